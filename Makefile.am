@@ -1,0 +1,32 @@
+AM_CPPFLAGS = -include config.h -I$(srcdir)/src -I$(srcdir)/ui $(ENGINE_CFLAGS) $(CURSES_CFLAGS) \
+	$(CMOCKA_CFLAGS)
+# Fused multiply-add rounds differently, and every machine must write the same bytes.
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -fno-math-errno $(WARNING_CFLAGS)
+
+# Each folder's sources.mk adds to these.
+noinst_LIBRARIES = libengine.a
+libengine_a_SOURCES =
+kernel_libraries =
+embedded_data =
+unit_tests =
+
+include src/base/sources.mk
+include src/codec/sources.mk
+include src/format/sources.mk
+include src/model/sources.mk
+include src/model/export/sources.mk
+
+LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
+
+nodist_libengine_a_SOURCES = src/base/embedded_files.c
+src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile
+	$(AM_V_GEN)$(MKDIR_P) src/base && \
+	$(SHELL) $(srcdir)/build-aux/embed-data $(srcdir) $(embedded_data) >$@.tmp && mv $@.tmp $@
+CLEANFILES = src/base/embedded_files.c
+
+if HAVE_CMOCKA
+check_PROGRAMS = $(unit_tests)
+TESTS = $(unit_tests)
+endif
+
+EXTRA_DIST = $(embedded_data) build-aux/embed-data

@@ -1,0 +1,32 @@
+AC_INIT([quantplan], [0.1.0])
+AC_CONFIG_SRCDIR([src/base/status.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall tar-ustar])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_CANONICAL_HOST
+AC_C_BIGENDIAN([AC_MSG_ERROR([quantplan needs a little-endian machine])])
+
+PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.68 jansson >= 2.11 yaml-0.1])
+PKG_CHECK_MODULES([CURSES], [ncursesw])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+AC_SEARCH_LIBS([sqrt], [m])
+AC_CHECK_FUNCS([fallocate sync_file_range])
+
+AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 \
+-Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef"
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AC_SUBST([WARNING_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

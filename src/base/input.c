@@ -1,0 +1,75 @@
+#include "base/input.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+Input *input_open(const char *path, GError **error)
+{
+    g_autoptr(Input) input = g_new0(Input, 1);
+    input->path = g_strdup(path);
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    input->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (input->descriptor < 0 || fstat(input->descriptor, &input->identity) != 0) {
+        status_errno(error, "%s: cannot open", path);
+        return NULL;
+    }
+    if (!S_ISREG(input->identity.st_mode)) {
+        status_fail(error, "%s: is a %s; name a regular file", path,
+                    S_ISDIR(input->identity.st_mode) ? "folder" : "pipe or device");
+        return NULL;
+    }
+    input->size = (uint64_t)input->identity.st_size;
+    return g_steal_pointer(&input);
+}
+
+void input_close(Input *input)
+{
+    if (!input)
+        return;
+    if (input->descriptor >= 0)
+        close(input->descriptor);
+    g_free(input->path);
+    g_free(input);
+}
+
+bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got =
+            pread(input->descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return status_fail(error, "%s: the file is cut short; copy or download it again",
+                               input->path);
+        if (got < 0 && errno != EINTR)
+            return status_errno(error, "%s: cannot read", input->path);
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return true;
+}
+
+GBytes *input_read_all(const char *path, uint64_t limit, GError **error)
+{
+    g_autoptr(Input) input = input_open(path, error);
+    if (!input)
+        return NULL;
+    if (input->size > limit) {
+        status_fail(error, "%s: is %s, past the limit of %s for such a file; check the path", path,
+                    text_bytes(input->size).text, text_bytes(limit).text);
+        return NULL;
+    }
+    g_autofree char *data = g_malloc(input->size + 1);
+    if (!input_read(input, 0, data, input->size, error))
+        return NULL;
+    data[input->size] = '\0';
+    return g_bytes_new_take(g_steal_pointer(&data), input->size);
+}
+
+bool input_is_at(const Input *input, const char *path)
+{
+    struct stat other;
+    return stat(path, &other) == 0 && other.st_dev == input->identity.st_dev &&
+           other.st_ino == input->identity.st_ino;
+}

@@ -1,0 +1,9 @@
+libengine_a_SOURCES += \
+	src/base/cpu.c src/base/cpu.h \
+	src/base/embedded.c src/base/embedded.h \
+	src/base/input.c src/base/input.h \
+	src/base/progress.h \
+	src/base/shape.c src/base/shape.h \
+	src/base/status.c src/base/status.h \
+	src/base/text.c src/base/text.h \
+	src/base/workers.c src/base/workers.h

@@ -1,0 +1,44 @@
+#include "base/status.h"
+
+#include <errno.h>
+
+static GQuark status_domain(void)
+{
+    return g_quark_from_static_string("quantplan");
+}
+
+void status_set(GError **error, StatusCode code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_propagate_error(error, g_error_new_valist(status_domain(), (int)code, format, arguments));
+    va_end(arguments);
+}
+
+void status_set_errno(GError **error, const char *format, ...)
+{
+    const char *cause = g_strerror(errno);
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *action = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    status_set(error, STATUS_FAILED, "%s: %s", action, cause);
+}
+
+bool status_is(const GError *error, StatusCode code)
+{
+    return g_error_matches(error, status_domain(), (int)code);
+}
+
+GPtrArray *warnings_new(void)
+{
+    return g_ptr_array_new_with_free_func(g_free);
+}
+
+void warnings_add(GPtrArray *warnings, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_ptr_array_add(warnings, g_strdup_vprintf(format, arguments));
+    va_end(arguments);
+}

@@ -1,0 +1,65 @@
+#include "base/workers.h"
+
+#include <pthread.h>
+
+typedef struct {
+    WorkerTask *run;
+    void *context;
+    Progress *progress;
+    size_t count;
+    atomic_size_t next;
+    atomic_bool failed;
+} Queue;
+
+typedef struct {
+    Queue *queue;
+    unsigned number;
+    pthread_t thread;
+    size_t task;
+    GError *error;
+} Worker;
+
+static void *work(void *argument)
+{
+    Worker *worker = argument;
+    Queue *queue = worker->queue;
+    Progress *progress = queue->progress;
+    while (!queue->failed && !progress->cancelled &&
+           (worker->task = queue->next++) < queue->count) {
+        if (!queue->run(queue->context, worker->task, worker->number, &worker->error))
+            queue->failed = true;
+        if (worker->number == 0 && progress->report)
+            progress->report(progress, progress->context);
+    }
+    return NULL;
+}
+
+bool workers_run(unsigned threads, size_t count, WorkerTask *run, void *context, Progress *progress,
+                 GError **error)
+{
+    Queue queue = {.run = run, .context = context, .progress = progress, .count = count};
+    g_autofree Worker *workers = g_new0(Worker, threads);
+    for (unsigned i = 0; i < threads; i++)
+        workers[i] = (Worker){.queue = &queue, .number = i};
+
+    /* Where the system refuses a thread, those that started share its tasks. */
+    unsigned started = 1;
+    while (started < MIN(threads, count) &&
+           pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0)
+        started++;
+    work(&workers[0]);
+    for (unsigned i = 1; i < started; i++)
+        pthread_join(workers[i].thread, NULL);
+
+    Worker *first = NULL;
+    for (unsigned i = 0; i < started; i++)
+        if (workers[i].error && (!first || workers[i].task < first->task))
+            first = &workers[i];
+    if (first)
+        g_propagate_error(error, g_steal_pointer(&first->error));
+    for (unsigned i = 0; i < started; i++)
+        g_clear_error(&workers[i].error);
+    if (first)
+        return false;
+    return !progress->cancelled || status_cancel(error);
+}

@@ -1,0 +1,71 @@
+/* The one table of number formats: every type that a GGUF or safetensors file can hold. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    /* Encoded and decoded, in order of size. */
+    TYPE_Q2_K,
+    TYPE_Q3_K,
+    TYPE_IQ4_XS,
+    TYPE_IQ4_NL,
+    TYPE_Q4_0,
+    TYPE_Q4_K,
+    TYPE_Q4_1,
+    TYPE_Q5_0,
+    TYPE_Q5_K,
+    TYPE_Q5_1,
+    TYPE_Q6_K,
+    TYPE_Q8_0,
+    TYPE_F16,
+    TYPE_BF16,
+    TYPE_F32,
+    TYPE_ENCODED_COUNT
+    /* The table goes on with the types that are only decoded or copied. */
+} TypeId;
+
+typedef enum {
+    TYPE_KIND_FLOAT,     /* a weight in each element: F16, BF16, F32, F64 */
+    TYPE_KIND_QUANTIZED, /* blocks of codes, or narrow floats that need a scale */
+    TYPE_KIND_OTHER      /* integers, booleans and complex numbers: data, not weights */
+} TypeKind;
+
+typedef struct {
+    const char *name; /* as ggml and safetensors spell it */
+    TypeKind kind;
+    int gguf_id; /* -1 where GGUF has no such type */
+    bool in_safetensors;
+    uint32_t block_length; /* weights in a block */
+    uint32_t block_bytes;
+    float largest; /* the greatest magnitude that the encoder takes */
+} Type;
+
+const Type *type_get(TypeId id);
+/* The position in the table: a TypeId for the types that have one. */
+unsigned type_index(const Type *type);
+
+/* Each returns NULL for a type that the table lacks. */
+const Type *type_named(const char *name); /* any case, with or without '-' and '_' */
+const Type *type_from_gguf(uint32_t gguf_id);
+const Type *type_from_safetensors(const char *dtype);
+
+bool type_can_encode(const Type *type);
+bool type_can_decode(const Type *type);
+
+/* Whether rows of this length are whole blocks. */
+static inline bool type_fits(const Type *type, uint64_t columns)
+{
+    return columns % type->block_length == 0;
+}
+
+/* `elements` is a multiple of the block length. */
+static inline uint64_t type_bytes(const Type *type, uint64_t elements)
+{
+    return elements / type->block_length * type->block_bytes;
+}
+
+static inline double type_bits(const Type *type)
+{
+    return 8.0 * type->block_bytes / type->block_length;
+}

@@ -1,0 +1,67 @@
+/* The keys and values of a GGUF file, in order. Values are kept as the bytes that the file holds,
+ * so that whatever was read is written back unchanged. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    GGUF_U8,
+    GGUF_I8,
+    GGUF_U16,
+    GGUF_I16,
+    GGUF_U32,
+    GGUF_I32,
+    GGUF_F32,
+    GGUF_BOOL,
+    GGUF_STRING,
+    GGUF_ARRAY,
+    GGUF_U64,
+    GGUF_I64,
+    GGUF_F64
+} GgufValueType;
+
+typedef struct {
+    char *key;
+    GgufValueType type;
+    GBytes *value; /* everything that follows the value's type in the file */
+} GgufField;
+
+typedef struct {
+    GPtrArray *fields; /* of GgufField */
+} GgufMetadata;
+
+GgufMetadata *gguf_metadata_new(void);
+/* Cheap: the values are shared. */
+GgufMetadata *gguf_metadata_copy(const GgufMetadata *metadata);
+void gguf_metadata_free(GgufMetadata *metadata);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GgufMetadata, gguf_metadata_free)
+
+/* Setters copy their arguments. A key that exists keeps its place. */
+void gguf_set_u32(GgufMetadata *metadata, const char *key, uint32_t value);
+void gguf_set_f32(GgufMetadata *metadata, const char *key, float value);
+void gguf_set_bool(GgufMetadata *metadata, const char *key, bool value);
+void gguf_set_string(GgufMetadata *metadata, const char *key, const char *value);
+/* An array of a fixed-width type. */
+void gguf_set_numbers(GgufMetadata *metadata, const char *key, GgufValueType type,
+                      const void *values, size_t count);
+
+/* Counted, because a token may hold a NUL. */
+typedef struct {
+    const char *text;
+    size_t length;
+} GgufString;
+void gguf_set_strings(GgufMetadata *metadata, const char *key, const GgufString *values,
+                      size_t count);
+
+void gguf_remove(GgufMetadata *metadata, const char *key);
+
+const GgufField *gguf_find(const GgufMetadata *metadata, const char *key);
+/* A non-negative integer of any width, or the first of an array of them; otherwise `absent`. */
+uint64_t gguf_get_count(const GgufMetadata *metadata, const char *key, uint64_t absent);
+/* A new copy of a string, or of the first of an array of them; otherwise NULL. */
+char *gguf_get_string(const GgufMetadata *metadata, const char *key);
+
+/* The value for people to read, as a new string: an array gives its length and element type. */
+char *gguf_field_describe(const GgufField *field);

@@ -1,0 +1,31 @@
+/* Importance matrices in both of llama.cpp's layouts, GGUF and legacy.
+ *
+ * Values are checked on opening and read again when needed: a large mixture of experts has a
+ * gigabyte of them. */
+#pragma once
+
+#include "base/input.h"
+
+typedef struct {
+    const char *name; /* the weight's GGUF name */
+    uint64_t length;  /* columns times experts */
+} ImatrixEntry;
+
+typedef struct {
+    Input *input;
+    GHashTable *entries;  /* by name */
+    char *dataset;        /* NULL when the file names none */
+    uint32_t chunk_count; /* 0 when the file does not say */
+} Imatrix;
+
+/* Refuses NaN, infinite and negative values, naming the entry. */
+Imatrix *imatrix_open(const char *path, GError **error);
+void imatrix_close(Imatrix *imatrix);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Imatrix, imatrix_close)
+
+const ImatrixEntry *imatrix_find(const Imatrix *imatrix, const char *name);
+
+/* The mean squared input of each column of one expert (0 for a plain matrix), or all ones where
+ * calibration never reached it. Safe on any thread. */
+bool imatrix_read(const Imatrix *imatrix, const ImatrixEntry *entry, uint64_t expert,
+                  size_t columns, float *importance, GError **error);

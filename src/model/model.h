@@ -1,0 +1,55 @@
+/* A model as its source holds it: a table of tensors, with the files and settings around them. */
+#pragma once
+
+#include "format/gguf_metadata.h"
+#include "model/view.h"
+
+#include <jansson.h>
+
+typedef struct {
+    char *name;
+    View *view;
+} Tensor;
+
+typedef struct {
+    char *path;         /* as it was given */
+    char *name;         /* for people; the same however the path was spelled */
+    char *architecture; /* general.architecture or model_type; NULL when the source has neither */
+    bool synthetic;
+
+    Tensor *tensors; /* never empty; in natural order of their names */
+    size_t tensor_count;
+    uint64_t weight_count;
+    uint64_t weight_bytes;
+    GPtrArray *inputs; /* of Input: the files that hold the tensors */
+
+    GgufMetadata *metadata;    /* for a GGUF source, without the keys of splitting; else NULL */
+    json_t *config;            /* config.json, or NULL */
+    char *folder;              /* where config.json and its companions lie, or NULL */
+    GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
+
+    GPtrArray *warnings;
+} Model;
+
+#define MODEL_DEMO "demo"
+
+/* Opens a folder, a safetensors or GGUF file, or MODEL_DEMO. Reads headers only. */
+Model *model_open(const char *path, GError **error);
+void model_free(Model *model);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Model, model_free)
+
+const Tensor *model_find(const Model *model, const char *name);
+
+/* The type that holds most of the weights. */
+const Type *model_main_type(const Model *model);
+
+/* A companion of config.json, such as tokenizer.json. A missing one is no error: the result is
+ * then NULL. The caller owns the result. */
+bool model_read_file(const Model *model, const char *name, GBytes **contents, GError **error);
+bool model_read_json(const Model *model, const char *name, json_t **document, GError **error);
+
+/* For the code that opens each kind of source: start, add every tensor, then finish, which sorts
+ * and totals them and refuses a model with none or with a name that comes twice. */
+Model *model_new(const char *path);
+void model_add_tensor(Model *model, const char *name, View *view); /* takes the view */
+bool model_finish(Model *model, GError **error);

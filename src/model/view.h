@@ -1,0 +1,44 @@
+/* The one way to read weights: some rows of a tensor, as floats. Views stack on one another to
+ * transpose, permute or shift, and any thread may read them. */
+#pragma once
+
+#include "base/input.h"
+#include "format/stored_tensor.h"
+
+/* Readers refuse longer rows, so that a few rows always fit in memory. */
+enum { VIEW_MAX_COLUMNS = 1 << 22 };
+
+typedef struct View View;
+typedef bool ViewRead(const View *view, uint64_t first_row, size_t rows, float *weights,
+                      GError **error);
+
+/* A kind of view embeds this as its first member. Every view is one allocation, freed with
+ * g_free, and borrows the view or file under it. */
+struct View {
+    ViewRead *read;
+    Shape shape;
+    /* A vector has a row for each element (or block), so that it can be sliced like a matrix.
+     * An empty tensor has no rows. */
+    uint64_t rows;
+    size_t columns;
+    const Type *type; /* the narrowest type that holds these values exactly */
+    /* Set only where the rows lie in a file as they are, in that type, and so can be copied. */
+    const Input *input;
+    uint64_t offset;
+};
+
+/* Fills the common part of a new kind of view. */
+void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type);
+
+/* Reading fails, naming the type, where there is no decoder. */
+View *view_new_stored(const Input *input, const StoredTensor *stored);
+
+static inline bool view_read(const View *view, uint64_t first_row, size_t rows, float *weights,
+                             GError **error)
+{
+    return view->read(view, first_row, rows, weights, error);
+}
+
+/* The stored bytes of some rows, for a view that has an input. */
+bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
+                      GError **error);
