@@ -2,6 +2,7 @@ AM_CPPFLAGS = -include config.h -I$(srcdir)/src -I$(srcdir)/ui $(ENGINE_CFLAGS) 
 	$(CMOCKA_CFLAGS)
 # Fused multiply-add rounds differently, and every machine must write the same bytes.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -fno-math-errno $(WARNING_CFLAGS)
+ARFLAGS = cr
 
 # Each folder's sources.mk adds to these.
 noinst_LIBRARIES = libengine.a
