@@ -1,0 +1,38 @@
+libengine_a_SOURCES += \
+	src/codec/blocks.h \
+	src/codec/codec.c src/codec/codec.h \
+	src/codec/type.c src/codec/type.h
+
+# One source is compiled for each instruction set, and only these objects get its flags.
+noinst_LIBRARIES += libkernels_baseline.a
+kernel_libraries += libkernels_baseline.a
+libkernels_baseline_a_SOURCES = \
+	src/codec/kernels/floats.h \
+	src/codec/kernels/kernels.h \
+	src/codec/kernels/lanes.h \
+	src/codec/kernels/types/fields.h \
+	src/codec/kernels/types/iq4_nl.h \
+	src/codec/kernels/types/iq4_xs.h \
+	src/codec/kernels/types/mxfp4.h \
+	src/codec/kernels/types/q2_k.h \
+	src/codec/kernels/types/q3_k.h \
+	src/codec/kernels/types/q4_0.h \
+	src/codec/kernels/types/q4_1.h \
+	src/codec/kernels/types/q4_k.h \
+	src/codec/kernels/types/q5_0.h \
+	src/codec/kernels/types/q5_1.h \
+	src/codec/kernels/types/q5_k.h \
+	src/codec/kernels/types/q6_k.h \
+	src/codec/kernels/types/q8_0.h \
+	src/codec/kernels/unpack.h \
+	src/codec/kernels/kernels.c
+
+if X86_64
+noinst_LIBRARIES += libkernels_avx2.a libkernels_avx512.a
+kernel_libraries += libkernels_avx2.a libkernels_avx512.a
+libkernels_avx2_a_SOURCES = src/codec/kernels/kernels.c
+libkernels_avx2_a_CFLAGS = $(AM_CFLAGS) -DKERNELS=kernels_avx2 -DKERNELS_AVX2 -mavx2 -mf16c
+libkernels_avx512_a_SOURCES = src/codec/kernels/kernels.c
+libkernels_avx512_a_CFLAGS = $(AM_CFLAGS) -DKERNELS=kernels_avx512 -DKERNELS_AVX512 \
+	-mavx512f -mavx512bw -mavx512dq -mavx512vl
+endif

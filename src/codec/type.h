@@ -21,8 +21,12 @@ typedef enum {
     TYPE_F16,
     TYPE_BF16,
     TYPE_F32,
-    TYPE_ENCODED_COUNT
-    /* The table goes on with the types that are only decoded or copied. */
+    TYPE_ENCODED_COUNT,
+    /* Only decoded. */
+    TYPE_F64 = TYPE_ENCODED_COUNT,
+    TYPE_MXFP4,
+    TYPE_DECODED_COUNT
+    /* The table goes on with the types that are only copied. */
 } TypeId;
 
 typedef enum {

@@ -1,0 +1,74 @@
+/* The bytes of each block type, in storage order. Every field is made of bytes, so a block may lie
+ * at any address. kernels/types/ draws the bits within the fields. */
+#pragma once
+
+#include <stdint.h>
+
+enum { SMALL_BLOCK = 32, LARGE_BLOCK = 256 }; /* weights */
+
+/* An IEEE half float, low byte first. */
+typedef struct {
+    uint8_t bytes[2];
+} StoredHalf;
+
+typedef struct {
+    StoredHalf step;
+    uint8_t codes[16];
+} BlockQ40, BlockIq4Nl;
+
+typedef struct {
+    StoredHalf step, offset;
+    uint8_t codes[16];
+} BlockQ41;
+
+typedef struct {
+    StoredHalf step;
+    uint8_t high[4], low[16];
+} BlockQ50;
+
+typedef struct {
+    StoredHalf step, offset;
+    uint8_t high[4], low[16];
+} BlockQ51;
+
+typedef struct {
+    StoredHalf step;
+    int8_t codes[32];
+} BlockQ80;
+
+typedef struct {
+    uint8_t exponent, codes[16];
+} BlockMxfp4;
+
+/* In a large block, each sub-block's step and offset are small multiples of the block's units. */
+
+typedef struct {
+    uint8_t multiples[16], codes[64];
+    StoredHalf step_unit, offset_unit;
+} BlockQ2K;
+
+typedef struct {
+    uint8_t high[32], low[64], multiples[12];
+    StoredHalf step_unit;
+} BlockQ3K;
+
+typedef struct {
+    StoredHalf step_unit, offset_unit;
+    uint8_t multiples[12], codes[128];
+} BlockQ4K;
+
+typedef struct {
+    StoredHalf step_unit, offset_unit;
+    uint8_t multiples[12], high[32], low[128];
+} BlockQ5K;
+
+typedef struct {
+    uint8_t low[128], high[64];
+    int8_t multiples[16];
+    StoredHalf step_unit;
+} BlockQ6K;
+
+typedef struct {
+    StoredHalf step_unit;
+    uint8_t multiples_high[2], multiples_low[4], codes[128];
+} BlockIq4Xs;

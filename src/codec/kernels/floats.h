@@ -1,0 +1,111 @@
+/* The types that hold a weight in each element, and the scan for the greatest magnitude. */
+#pragma once
+
+#include "codec/kernels/lanes.h"
+
+/* Magnitudes order as their bits do, with infinity and then NaN above every number. */
+static inline float floats_peak(const float *values, size_t count)
+{
+    enum { RUN = 4 * LANES };
+    int32_t peaks[RUN] = {0}, bits;
+    size_t done = 0;
+    for (; done + RUN <= count; done += RUN) {
+        for (size_t i = 0; i < RUN; i++) {
+            memcpy(&bits, values + done + i, sizeof bits);
+            bits &= MAGNITUDE_BITS;
+            peaks[i] = bits > peaks[i] ? bits : peaks[i];
+        }
+    }
+    int32_t peak = 0;
+    for (size_t i = 0; i < RUN; i++)
+        peak = peaks[i] > peak ? peaks[i] : peak;
+    for (; done < count; done++) {
+        memcpy(&bits, values + done, sizeof bits);
+        bits &= MAGNITUDE_BITS;
+        peak = bits > peak ? bits : peak;
+    }
+    float result;
+    memcpy(&result, &peak, sizeof result);
+    return result;
+}
+
+/* BF16 is the upper half of a float, rounded to nearest, ties to even. */
+INLINE Shorts to_bf16(Floats values)
+{
+    Words bits = (Words)values;
+    return __builtin_convertvector((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, Shorts);
+}
+
+INLINE Floats from_bf16(Shorts values)
+{
+    return (Floats)(__builtin_convertvector(values, Words) << 16);
+}
+
+INLINE void narrow_some(Shorts convert(Floats), const float *weights, size_t count, uint8_t *bytes)
+{
+    Floats wide = {0};
+    memcpy(&wide, weights, count * sizeof(float));
+    Shorts narrow = convert(wide);
+    memcpy(bytes, &narrow, count * sizeof(uint16_t));
+}
+
+INLINE void narrow_all(Shorts convert(Floats), const float *weights, size_t count, uint8_t *bytes)
+{
+    for (; count >= LANES; count -= LANES, weights += LANES, bytes += sizeof(Shorts))
+        narrow_some(convert, weights, LANES, bytes);
+    narrow_some(convert, weights, count, bytes);
+}
+
+INLINE void widen_some(Floats convert(Shorts), const uint8_t *bytes, size_t count, float *weights)
+{
+    Shorts narrow = {0};
+    memcpy(&narrow, bytes, count * sizeof(uint16_t));
+    Floats wide = convert(narrow);
+    memcpy(weights, &wide, count * sizeof(float));
+}
+
+INLINE void widen_all(Floats convert(Shorts), const uint8_t *bytes, size_t count, float *weights)
+{
+    for (; count >= LANES; count -= LANES, weights += LANES, bytes += sizeof(Shorts))
+        widen_some(convert, bytes, LANES, weights);
+    widen_some(convert, bytes, count, weights);
+}
+
+static inline void f16_encode(const float *weights, size_t count, void *elements)
+{
+    narrow_all(to_halves, weights, count, elements);
+}
+
+static inline void f16_decode(const void *elements, size_t count, float *weights)
+{
+    widen_all(from_halves, elements, count, weights);
+}
+
+static inline void bf16_encode(const float *weights, size_t count, void *elements)
+{
+    narrow_all(to_bf16, weights, count, elements);
+}
+
+static inline void bf16_decode(const void *elements, size_t count, float *weights)
+{
+    widen_all(from_bf16, elements, count, weights);
+}
+
+static inline void f32_encode(const float *weights, size_t count, void *elements)
+{
+    memcpy(elements, weights, count * sizeof(float));
+}
+
+static inline void f32_decode(const void *elements, size_t count, float *weights)
+{
+    memcpy(weights, elements, count * sizeof(float));
+}
+
+static inline void f64_decode(const void *elements, size_t count, float *weights)
+{
+    for (size_t i = 0; i < count; i++) {
+        double value;
+        memcpy(&value, (const uint8_t *)elements + i * sizeof value, sizeof value);
+        weights[i] = (float)value;
+    }
+}

@@ -1,0 +1,66 @@
+/* Gathers the types into one table. KERNELS names this instruction set's copy. */
+#include "codec/kernels/kernels.h"
+
+#include "codec/kernels/floats.h"
+#include "codec/kernels/types/iq4_nl.h"
+#include "codec/kernels/types/iq4_xs.h"
+#include "codec/kernels/types/mxfp4.h"
+#include "codec/kernels/types/q2_k.h"
+#include "codec/kernels/types/q3_k.h"
+#include "codec/kernels/types/q4_0.h"
+#include "codec/kernels/types/q4_1.h"
+#include "codec/kernels/types/q4_k.h"
+#include "codec/kernels/types/q5_0.h"
+#include "codec/kernels/types/q5_1.h"
+#include "codec/kernels/types/q5_k.h"
+#include "codec/kernels/types/q6_k.h"
+#include "codec/kernels/types/q8_0.h"
+
+#ifndef KERNELS
+#define KERNELS kernels_baseline
+#endif
+
+typedef struct {
+    void (*encode)(const float *weights, size_t count, void *elements);
+    void (*decode)(const void *elements, size_t count, float *weights);
+} FloatCodec;
+
+typedef struct {
+    void (*decode)(const void *block, float *weights);
+} BlockCodec;
+
+static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
+    [TYPE_F16] = {f16_encode, f16_decode},
+    [TYPE_BF16] = {bf16_encode, bf16_decode},
+    [TYPE_F32] = {f32_encode, f32_decode},
+    [TYPE_F64] = {NULL, f64_decode},
+};
+
+static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
+    [TYPE_IQ4_NL] = {iq4_nl_decode}, [TYPE_IQ4_XS] = {iq4_xs_decode}, [TYPE_MXFP4] = {mxfp4_decode},
+    [TYPE_Q2_K] = {q2_k_decode},     [TYPE_Q3_K] = {q3_k_decode},     [TYPE_Q4_0] = {q4_0_decode},
+    [TYPE_Q4_1] = {q4_1_decode},     [TYPE_Q4_K] = {q4_k_decode},     [TYPE_Q5_0] = {q5_0_decode},
+    [TYPE_Q5_1] = {q5_1_decode},     [TYPE_Q5_K] = {q5_k_decode},     [TYPE_Q6_K] = {q6_k_decode},
+    [TYPE_Q8_0] = {q8_0_decode},
+};
+
+static void encode(const Type *type, const float *weights, size_t rows, size_t columns,
+                   const float *importance, void *blocks)
+{
+    (void)importance;
+    float_codecs[type_index(type)].encode(weights, rows * columns, blocks);
+}
+
+static void decode(const Type *type, const void *blocks, size_t count, float *weights)
+{
+    if (type->kind == TYPE_KIND_FLOAT) {
+        float_codecs[type_index(type)].decode(blocks, count, weights);
+        return;
+    }
+    const BlockCodec *codec = &block_codecs[type_index(type)];
+    const uint8_t *block = blocks;
+    for (size_t done = 0; done < count; done += type->block_length, block += type->block_bytes)
+        codec->decode(block, weights + done);
+}
+
+const Kernels KERNELS = {floats_peak, encode, decode};

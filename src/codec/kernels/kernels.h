@@ -1,0 +1,15 @@
+/* What kernels.c provides. It is compiled once for each instruction set, under these names. */
+#pragma once
+
+#include "codec/type.h"
+
+#include <stddef.h>
+
+typedef struct {
+    float (*peak)(const float *values, size_t count);
+    void (*encode)(const Type *type, const float *weights, size_t rows, size_t columns,
+                   const float *importance, void *blocks);
+    void (*decode)(const Type *type, const void *blocks, size_t count, float *weights);
+} Kernels;
+
+extern const Kernels kernels_baseline, kernels_avx2, kernels_avx512;

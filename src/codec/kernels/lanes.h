@@ -1,0 +1,200 @@
+/* Vectors of LANES numbers, and the only code that differs between instruction sets.
+ *
+ * Every operation treats each lane alone and is exactly rounded, so a result depends on neither
+ * the instruction set nor LANES. C's operators work on these types; a comparison gives a mask of
+ * all ones or all zeros, and a cast keeps the bits. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* The build defines KERNELS_AVX2 or KERNELS_AVX512. The portable code takes any multiple of 4. */
+#if defined(KERNELS_AVX512)
+#include <immintrin.h>
+#define LANES 16
+#define X86(name) _mm512_##name
+#elif defined(KERNELS_AVX2)
+#include <immintrin.h>
+#define LANES 8
+#define X86(name) _mm256_##name
+#elif !defined(LANES)
+#define LANES 4
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#define X86(name) _mm_##name
+#endif
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
+
+enum { MAGNITUDE_BITS = 0x7FFFFFFF };
+
+INLINE Floats splat(float value)
+{
+    return value - (Floats){0};
+}
+
+INLINE Ints splat_int(int32_t value)
+{
+    return value + (Ints){0};
+}
+
+INLINE Floats to_floats(Ints values)
+{
+    return __builtin_convertvector(values, Floats);
+}
+
+/* Towards zero. */
+INLINE Ints to_ints(Floats values)
+{
+    return __builtin_convertvector(values, Ints);
+}
+
+INLINE Ints pick_ints(Ints mask, Ints if_set, Ints otherwise)
+{
+    return (if_set & mask) | (otherwise & ~mask);
+}
+
+INLINE Floats pick(Ints mask, Floats if_set, Floats otherwise)
+{
+    return (Floats)pick_ints(mask, (Ints)if_set, (Ints)otherwise);
+}
+
+INLINE Ints greater_ints(Ints a, Ints b)
+{
+    return pick_ints(a > b, a, b);
+}
+
+INLINE Floats magnitude(Floats values)
+{
+    return (Floats)((Ints)values & MAGNITUDE_BITS);
+}
+
+INLINE Floats lesser(Floats a, Floats b)
+{
+#if defined(X86)
+    return X86(min_ps)(a, b);
+#else
+    return pick(a < b, a, b);
+#endif
+}
+
+INLINE Floats greater(Floats a, Floats b)
+{
+#if defined(X86)
+    return X86(max_ps)(a, b);
+#else
+    return pick(a > b, a, b);
+#endif
+}
+
+INLINE Floats clamp(Floats values, Floats low, Floats high)
+{
+    return lesser(greater(values, low), high);
+}
+
+/* Zero where the divisor is. */
+INLINE Floats quotient(Floats dividend, Floats divisor)
+{
+    Ints usable = divisor != 0;
+    return (Floats)((Ints)(dividend / pick(usable, divisor, splat(1))) & usable);
+}
+
+/* The nearest integer, ties to even, for magnitudes below 2^22: the sum has no fraction bits. */
+INLINE Floats nearest_integer(Floats values)
+{
+    return values + 0x1.8p23F - 0x1.8p23F;
+}
+
+/* A quad is four neighbouring lanes. Quad k comes from `start + k * stride`, in bytes. */
+INLINE Words load_quads(const void *start, size_t stride)
+{
+    const char *bytes = start;
+#if defined(KERNELS_AVX2) || defined(KERNELS_AVX512)
+#define QUAD(k) _mm_loadu_ps((const void *)(bytes + (k)*stride))
+#endif
+#if defined(KERNELS_AVX512)
+    __m512 half = _mm512_insertf32x4(_mm512_castps128_ps512(QUAD(0)), QUAD(1), 1);
+    return (Words)_mm512_insertf32x4(_mm512_insertf32x4(half, QUAD(2), 2), QUAD(3), 3);
+#elif defined(KERNELS_AVX2)
+    return (Words)_mm256_insertf128_ps(_mm256_castps128_ps256(QUAD(0)), QUAD(1), 1);
+#else
+    Words quads;
+    for (size_t k = 0; k < LANES / 4; k++)
+        memcpy((char *)&quads + 16 * k, bytes + k * stride, 16);
+    return quads;
+#endif
+}
+
+INLINE void store_quads(void *start, size_t stride, Words quads)
+{
+    UNROLLED
+    for (size_t k = 0; k < LANES / 4; k++)
+        memcpy((char *)start + k * stride, (const char *)&quads + 16 * k, 16);
+}
+
+/* Within each quad, lanes 0 and 1 (or 2 and 3) of `a` and `b` in turn. */
+INLINE Words interleave(Words a, Words b, int upper)
+{
+#if defined(X86)
+    return (Words)(upper ? X86(unpackhi_ps)((Floats)a, (Floats)b)
+                         : X86(unpacklo_ps)((Floats)a, (Floats)b));
+#else
+    Words mixed = a;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        mixed[lane] = (lane % 2 ? b : a)[lane / 4 * 4 + 2 * upper + lane % 4 / 2];
+    return mixed;
+#endif
+}
+
+/* Within each quad, lane j of vector i becomes lane i of vector j. */
+INLINE void transpose_quads(const Words in[4], Words out[4])
+{
+    Words even_low = interleave(in[0], in[2], 0), even_high = interleave(in[0], in[2], 1);
+    Words odd_low = interleave(in[1], in[3], 0), odd_high = interleave(in[1], in[3], 1);
+    out[0] = interleave(even_low, odd_low, 0);
+    out[1] = interleave(even_low, odd_low, 1);
+    out[2] = interleave(even_high, odd_high, 0);
+    out[3] = interleave(even_high, odd_high, 1);
+}
+
+/* The nearest half floats, ties to even, for magnitudes up to 65504. */
+INLINE Shorts to_halves(Floats values)
+{
+#if defined(KERNELS_AVX2) || defined(KERNELS_AVX512)
+    return (Shorts)X86(cvtps_ph)(values, _MM_FROUND_TO_NEAREST_INT);
+#else
+    Floats size = magnitude(values);
+    Ints bits = (Ints)size;
+    Ints normal = (bits - ((127 - 15) << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+    /* The last bit of 0.5 is worth 2^-24, as that of a subnormal half is. */
+    Ints subnormal = (Ints)(size + 0.5F) - (Ints)splat(0.5F);
+    Ints sign = (Ints)values >> 16 & 0x8000;
+    return __builtin_convertvector(pick_ints(size < 0x1p-14F, subnormal, normal) | sign, Shorts);
+#endif
+}
+
+INLINE Floats from_halves(Shorts halves)
+{
+#if defined(KERNELS_AVX512)
+    return _mm512_cvtph_ps((__m256i)halves);
+#elif defined(KERNELS_AVX2)
+    return _mm256_cvtph_ps((__m128i)halves);
+#else
+    Words bits = __builtin_convertvector(halves, Words);
+    Ints size = (Ints)bits & 0x7FFF;
+    Ints normal = (size << 13) + ((127 - 15) << 23);
+    Ints subnormal = (Ints)(to_floats(size) * 0x1p-24F);
+    Ints infinite = (size >= 0x7C00) & 0x7F800000, quiet = (size > 0x7C00) & 0x00400000;
+    Ints sign = (Ints)(bits >> 15 << 31);
+    return (Floats)(pick_ints(size < 0x400, subnormal, normal) | infinite | quiet | sign);
+#endif
+}

@@ -1,0 +1,32 @@
+/* The fields that several types have in common. */
+#pragma once
+
+#include "codec/kernels/unpack.h"
+
+/* In a small block, byte i holds the low four bits of codes i and i + 16. */
+static const Striping small_nibbles = {SMALL_BLOCK, .stripe = 16, .width = 4};
+/* Bit i of a 32-bit word is the fifth bit of code i. */
+static const Striping small_fifth_bits = {SMALL_BLOCK, .stripe = 1, .width = 1, .first_bit = 4};
+
+static const Striping large_pairs = {LARGE_BLOCK, .stripe = 32, .width = 2};
+static const Striping large_nibbles = {LARGE_BLOCK, .stripe = 32, .width = 4};
+
+static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                     1,    13,   25,  38,  53,  69,  89,  113};
+
+/* Q4_K and Q5_K have eight step multiples s and eight offset multiples o, of six bits each:
+ *
+ *     bits             7 6            5 4      3 2 1 0
+ *     byte k       s[k+4] >> 4     |        s[k]             k from 0 to 3
+ *     byte k + 4   o[k+4] >> 4     |        o[k]
+ *     byte k + 8          o[k+4] & 15        | s[k+4] & 15
+ */
+INLINE void unpack_six_bit_pairs(const uint8_t field[12], uint8_t steps[8], uint8_t offsets[8])
+{
+    for (size_t k = 0; k < 4; k++) {
+        steps[k] = field[k] & 63;
+        offsets[k] = field[k + 4] & 63;
+        steps[k + 4] = (uint8_t)((field[k + 8] & 15) | field[k] >> 6 << 4);
+        offsets[k + 4] = (uint8_t)(field[k + 8] >> 4 | field[k + 4] >> 6 << 4);
+    }
+}

@@ -1,0 +1,118 @@
+#include "codec/type.h"
+
+#include "base/text.h"
+#include "codec/blocks.h"
+
+#include <float.h>
+#include <string.h>
+
+#define HALF_MAX 65504.0F
+#define BF16_MAX 0x1.FEp127F
+enum { NOT_IN_GGUF = -1 };
+
+static const Type types[] = {
+    /* `largest` is the greatest half float times the greatest multiple and level of either sign,
+     * or what the offset reaches in the types that have one. */
+    [TYPE_Q2_K] = {"Q2_K", TYPE_KIND_QUANTIZED, 10, false, 256, sizeof(BlockQ2K), HALF_MAX * 15},
+    [TYPE_Q3_K] = {"Q3_K", TYPE_KIND_QUANTIZED, 11, false, 256, sizeof(BlockQ3K),
+                   HALF_MAX * 31 * 3},
+    [TYPE_IQ4_XS] = {"IQ4_XS", TYPE_KIND_QUANTIZED, 23, false, 256, sizeof(BlockIq4Xs),
+                     HALF_MAX * 31 * 113},
+    [TYPE_IQ4_NL] = {"IQ4_NL", TYPE_KIND_QUANTIZED, 20, false, 32, sizeof(BlockIq4Nl),
+                     HALF_MAX * 113},
+    [TYPE_Q4_0] = {"Q4_0", TYPE_KIND_QUANTIZED, 2, false, 32, sizeof(BlockQ40), HALF_MAX * 7},
+    [TYPE_Q4_K] = {"Q4_K", TYPE_KIND_QUANTIZED, 12, false, 256, sizeof(BlockQ4K), HALF_MAX * 63},
+    [TYPE_Q4_1] = {"Q4_1", TYPE_KIND_QUANTIZED, 3, false, 32, sizeof(BlockQ41), HALF_MAX},
+    [TYPE_Q5_0] = {"Q5_0", TYPE_KIND_QUANTIZED, 6, false, 32, sizeof(BlockQ50), HALF_MAX * 15},
+    [TYPE_Q5_K] = {"Q5_K", TYPE_KIND_QUANTIZED, 13, false, 256, sizeof(BlockQ5K), HALF_MAX * 63},
+    [TYPE_Q5_1] = {"Q5_1", TYPE_KIND_QUANTIZED, 7, false, 32, sizeof(BlockQ51), HALF_MAX},
+    [TYPE_Q6_K] = {"Q6_K", TYPE_KIND_QUANTIZED, 14, false, 256, sizeof(BlockQ6K),
+                   HALF_MAX * 127 * 31},
+    [TYPE_Q8_0] = {"Q8_0", TYPE_KIND_QUANTIZED, 8, false, 32, sizeof(BlockQ80), HALF_MAX * 127},
+    [TYPE_F16] = {"F16", TYPE_KIND_FLOAT, 1, true, 1, 2, HALF_MAX},
+    [TYPE_BF16] = {"BF16", TYPE_KIND_FLOAT, 30, true, 1, 2, BF16_MAX},
+    [TYPE_F32] = {"F32", TYPE_KIND_FLOAT, 0, true, 1, 4, FLT_MAX},
+
+    [TYPE_F64] = {"F64", TYPE_KIND_FLOAT, 28, true, 1, 8, 0},
+    [TYPE_MXFP4] = {"MXFP4", TYPE_KIND_QUANTIZED, 39, false, 32, sizeof(BlockMxfp4), 0},
+
+    {"Q8_1", TYPE_KIND_QUANTIZED, 9, false, 32, 36, 0},
+    {"Q8_K", TYPE_KIND_QUANTIZED, 15, false, 256, 292, 0},
+    {"IQ2_XXS", TYPE_KIND_QUANTIZED, 16, false, 256, 66, 0},
+    {"IQ2_XS", TYPE_KIND_QUANTIZED, 17, false, 256, 74, 0},
+    {"IQ3_XXS", TYPE_KIND_QUANTIZED, 18, false, 256, 98, 0},
+    {"IQ1_S", TYPE_KIND_QUANTIZED, 19, false, 256, 50, 0},
+    {"IQ3_S", TYPE_KIND_QUANTIZED, 21, false, 256, 110, 0},
+    {"IQ2_S", TYPE_KIND_QUANTIZED, 22, false, 256, 82, 0},
+    {"IQ1_M", TYPE_KIND_QUANTIZED, 29, false, 256, 56, 0},
+    {"TQ1_0", TYPE_KIND_QUANTIZED, 34, false, 256, 54, 0},
+    {"TQ2_0", TYPE_KIND_QUANTIZED, 35, false, 256, 66, 0},
+    {"NVFP4", TYPE_KIND_QUANTIZED, 40, false, 64, 36, 0},
+    {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, 18, 0},
+    {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, 18, 0},
+
+    {"F8_E4M3", TYPE_KIND_QUANTIZED, 43, true, 1, 1, 0},
+    {"F8_E5M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
+    {"F8_E8M0", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
+    {"F8_E4M3FNUZ", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
+    {"F8_E5M2FNUZ", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
+    /* A block of a sub-byte dtype is the fewest elements that fill whole bytes. */
+    {"F6_E2M3", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 4, 3, 0},
+    {"F6_E3M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 4, 3, 0},
+    {"F4", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 2, 1, 0},
+
+    {"I8", TYPE_KIND_OTHER, 24, true, 1, 1, 0},
+    {"I16", TYPE_KIND_OTHER, 25, true, 1, 2, 0},
+    {"I32", TYPE_KIND_OTHER, 26, true, 1, 4, 0},
+    {"I64", TYPE_KIND_OTHER, 27, true, 1, 8, 0},
+    {"U8", TYPE_KIND_OTHER, NOT_IN_GGUF, true, 1, 1, 0},
+    {"U16", TYPE_KIND_OTHER, NOT_IN_GGUF, true, 1, 2, 0},
+    {"U32", TYPE_KIND_OTHER, NOT_IN_GGUF, true, 1, 4, 0},
+    {"U64", TYPE_KIND_OTHER, NOT_IN_GGUF, true, 1, 8, 0},
+    {"BOOL", TYPE_KIND_OTHER, NOT_IN_GGUF, true, 1, 1, 0},
+    {"C64", TYPE_KIND_OTHER, NOT_IN_GGUF, true, 1, 8, 0},
+};
+
+const Type *type_get(TypeId id)
+{
+    return &types[id];
+}
+
+unsigned type_index(const Type *type)
+{
+    return (unsigned)(type - types);
+}
+
+const Type *type_named(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (text_same_word(name, types[i].name))
+            return &types[i];
+    return NULL;
+}
+
+const Type *type_from_gguf(uint32_t gguf_id)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (types[i].gguf_id != NOT_IN_GGUF && (uint32_t)types[i].gguf_id == gguf_id)
+            return &types[i];
+    return NULL;
+}
+
+const Type *type_from_safetensors(const char *dtype)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (types[i].in_safetensors && strcmp(dtype, types[i].name) == 0)
+            return &types[i];
+    return NULL;
+}
+
+bool type_can_encode(const Type *type)
+{
+    return type_index(type) < TYPE_ENCODED_COUNT;
+}
+
+bool type_can_decode(const Type *type)
+{
+    return type_index(type) < TYPE_DECODED_COUNT;
+}
