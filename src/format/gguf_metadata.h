@@ -22,6 +22,9 @@ typedef enum {
     GGUF_F64
 } GgufValueType;
 
+/* The bytes in a value; 0 for strings and arrays, which say their own length. */
+size_t gguf_value_width(GgufValueType type);
+
 typedef struct {
     char *key;
     GgufValueType type;
@@ -54,6 +57,9 @@ typedef struct {
 } GgufString;
 void gguf_set_strings(GgufMetadata *metadata, const char *key, const GgufString *values,
                       size_t count);
+
+/* For readers: takes a well-formed value, under a key that is not there yet. */
+void gguf_append(GgufMetadata *metadata, const char *key, GgufValueType type, GBytes *value);
 
 void gguf_remove(GgufMetadata *metadata, const char *key);
 

@@ -7,8 +7,9 @@
 #include "base/input.h"
 
 typedef struct {
-    const char *name; /* the weight's GGUF name */
-    uint64_t length;  /* columns times experts */
+    const char *name;   /* the weight's GGUF name */
+    uint64_t length;    /* columns times experts */
+    uint64_t unreached; /* experts (1 for a plain matrix) for which the file counts no token */
 } ImatrixEntry;
 
 typedef struct {
