@@ -1,0 +1,11 @@
+libengine_a_SOURCES += \
+	src/model/companion.c src/model/companion.h \
+	src/model/model.c src/model/model.h \
+	src/model/open.c \
+	src/model/prequantized.c src/model/prequantized.h \
+	src/model/shard_name.c src/model/shard_name.h \
+	src/model/shard_set.c src/model/shard_set.h \
+	src/model/source.c src/model/source.h \
+	src/model/source_gguf.c \
+	src/model/source_safetensors.c \
+	src/model/view.c src/model/view.h

@@ -1,0 +1,11 @@
+/* Reads the small files that lie beside the weights: settings, vocabularies and indexes. */
+#pragma once
+
+#include "format/json_scan.h"
+
+/* A missing file is no error: the result is then NULL. A UTF-8 byte order mark is dropped, and a
+ * NUL follows the data. */
+bool companion_read(const char *path, GBytes **contents, GError **error);
+
+/* Likewise, for a file that holds a JSON object. */
+bool companion_read_json(const char *path, json_t **document, GError **error);

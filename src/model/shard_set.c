@@ -1,0 +1,266 @@
+#include "model/shard_set.h"
+
+#include "base/text.h"
+#include "format/identify.h"
+#include "model/companion.h"
+#include "model/shard_name.h"
+
+#include <dirent.h>
+#include <string.h>
+
+#define WEIGHTS_SUFFIX ".safetensors"
+#define INDEX_SUFFIX ".safetensors.index.json"
+/* Of several sets, transformers loads the one with this name. */
+#define USUAL_STEM "model"
+
+static int compare_names(const void *a, const void *b)
+{
+    return text_compare_naturally(*(char *const *)a, *(char *const *)b);
+}
+
+/* Hidden files are left out: macOS puts a ._NAME beside every file that it copies. */
+static GPtrArray *list_folder(const char *folder, GError **error)
+{
+    DIR *stream = opendir(folder);
+    if (!stream) {
+        status_errno(error, "%s: cannot list the folder", folder);
+        return NULL;
+    }
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    for (const struct dirent *entry; (entry = readdir(stream));)
+        if (entry->d_name[0] != '.')
+            g_ptr_array_add(names, g_strdup(entry->d_name));
+    closedir(stream);
+    g_ptr_array_sort(names, compare_names);
+    return names;
+}
+
+/* The result borrows the names. */
+static GPtrArray *with_suffix(const GPtrArray *names, const char *suffix)
+{
+    GPtrArray *found = g_ptr_array_new();
+    for (size_t i = 0; i < names->len; i++)
+        if (g_str_has_suffix(names->pdata[i], suffix))
+            g_ptr_array_add(found, names->pdata[i]);
+    return found;
+}
+
+static bool holds(GPtrArray *names, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL);
+}
+
+static char *few_names(const GPtrArray *names)
+{
+    enum { SHOWN = 3 };
+    GString *out = g_string_new(NULL);
+    for (size_t i = 0; i < MIN(names->len, SHOWN); i++)
+        g_string_append_printf(out, "%s%s", i ? ", " : "", (char *)names->pdata[i]);
+    if (names->len > SHOWN)
+        g_string_append_printf(out, " and %u more", names->len - SHOWN);
+    return g_string_free(out, FALSE);
+}
+
+static ShardSet *set_new(void)
+{
+    ShardSet *set = g_new0(ShardSet, 1);
+    set->files = g_ptr_array_new_with_free_func(g_free);
+    return set;
+}
+
+void shard_set_free(ShardSet *set)
+{
+    if (!set)
+        return;
+    g_ptr_array_unref(set->files);
+    g_free(set->index_path);
+    json_decref(set->weight_map);
+    g_free(set);
+}
+
+static ShardSet *set_from_name(const char *file)
+{
+    ShardSet *set = set_new();
+    ShardName name = shard_name_parse(file);
+    for (unsigned number = 1; number <= MAX(name.count, 1); number++)
+        g_ptr_array_add(set->files, shard_name_sibling(&name, number));
+    return set;
+}
+
+static bool stays_inside(const char *file)
+{
+    g_autofree char *enclosed = g_strconcat("/", file, "/", NULL);
+    return *file && !g_path_is_absolute(file) && !strstr(enclosed, "/../");
+}
+
+static bool list_indexed_files(ShardSet *set, GError **error)
+{
+    if (json_object_size(set->weight_map) == 0)
+        return status_fail(error, "%s: has no weight_map, or no tensors in it; download it again",
+                           set->index_path);
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    const char *tensor;
+    json_t *value;
+    json_object_foreach (set->weight_map, tensor, value) {
+        const char *file = json_string_value(value);
+        if (!file || strlen(file) != json_string_length(value))
+            return status_fail(error, "%s: gives no file name for tensor %s; download it again",
+                               set->index_path, tensor);
+        if (!g_hash_table_add(seen, (void *)file))
+            continue;
+        if (!stays_inside(file))
+            return status_fail(error,
+                               "%s: puts tensor %s in \"%s\", which is outside the folder; move "
+                               "the file there and mend the index",
+                               set->index_path, tensor, file);
+        g_ptr_array_add(set->files, g_strdup(file));
+    }
+    g_ptr_array_sort(set->files, compare_names);
+    return true;
+}
+
+static ShardSet *set_from_index(const char *folder, const char *index_name, GError **error)
+{
+    g_autoptr(ShardSet) set = set_new();
+    set->index_path = g_build_filename(folder, index_name, NULL);
+    g_autoptr(json_t) index = NULL;
+    if (!companion_read_json(set->index_path, &index, error))
+        return NULL;
+    set->weight_map = json_incref(json_object_get(index, "weight_map"));
+    return list_indexed_files(set, error) ? g_steal_pointer(&set) : NULL;
+}
+
+static ShardSet *set_of_file(const char *folder, const GPtrArray *names, const char *file,
+                             GError **error)
+{
+    g_autoptr(GPtrArray) indexes = with_suffix(names, INDEX_SUFFIX);
+    for (size_t i = 0; i < indexes->len; i++) {
+        g_autoptr(ShardSet) set = set_from_index(folder, indexes->pdata[i], error);
+        if (!set || holds(set->files, file))
+            return g_steal_pointer(&set);
+    }
+    return set_from_name(file);
+}
+
+/* One name for each set among the files: that of its first part, whether or not it is there. */
+static GPtrArray *first_parts(const GPtrArray *names, const char *suffix)
+{
+    g_autoptr(GPtrArray) files = with_suffix(names, suffix);
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    GPtrArray *firsts = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < files->len; i++) {
+        ShardName name = shard_name_parse(files->pdata[i]);
+        g_autofree char *first = shard_name_sibling(&name, 1);
+        if (!g_hash_table_contains(seen, first)) {
+            g_hash_table_add(seen, first);
+            g_ptr_array_add(firsts, g_steal_pointer(&first));
+        }
+    }
+    return firsts;
+}
+
+static bool refuse_folder(const char *folder, const GPtrArray *names, GError **error)
+{
+    g_autoptr(GPtrArray) ggufs = first_parts(names, ".gguf");
+    if (ggufs->len > 0) {
+        g_autofree char *list = few_names(ggufs);
+        g_autofree char *example = g_build_filename(folder, ggufs->pdata[0], NULL);
+        return status_fail(error, "%s: holds GGUF (%s) and no safetensors; name the file, as in %s",
+                           folder, list, example);
+    }
+    static const char *const pickle_suffixes[] = {".pt", ".pth", ".ckpt", ".bin"};
+    for (size_t i = 0; i < G_N_ELEMENTS(pickle_suffixes); i++) {
+        g_autoptr(GPtrArray) pickles = with_suffix(names, pickle_suffixes[i]);
+        if (pickles->len > 0) {
+            g_autofree char *path = g_build_filename(folder, pickles->pdata[0], NULL);
+            return identify_refuse_pickle(path, error);
+        }
+    }
+    return status_fail(error,
+                       "%s: holds no tensors: there is no .safetensors or .gguf file in it; name "
+                       "the folder or file that has the weights",
+                       folder);
+}
+
+/* The only one of the sets, or else the only one with the usual name; or NULL. */
+static const char *obvious_set(const GPtrArray *firsts)
+{
+    const char *usual = NULL;
+    for (size_t i = 0; i < firsts->len; i++) {
+        ShardName name = shard_name_parse(firsts->pdata[i]);
+        g_autofree char *stem = shard_name_stem(&name);
+        if (firsts->len > 1 && strcmp(stem, USUAL_STEM) != 0)
+            continue;
+        if (usual)
+            return NULL;
+        usual = name.path;
+    }
+    return usual;
+}
+
+static ShardSet *set_of_folder(const char *folder, GPtrArray *names, GError **error)
+{
+    if (holds(names, USUAL_STEM INDEX_SUFFIX))
+        return set_from_index(folder, USUAL_STEM INDEX_SUFFIX, error);
+    g_autoptr(GPtrArray) firsts = first_parts(names, WEIGHTS_SUFFIX);
+    const char *first = obvious_set(firsts);
+    if (first)
+        return set_of_file(folder, names, first, error);
+    g_autoptr(GPtrArray) indexes = with_suffix(names, INDEX_SUFFIX);
+    if (indexes->len == 1)
+        return set_from_index(folder, indexes->pdata[0], error);
+
+    g_autofree char *list = few_names(firsts);
+    if (firsts->len == 0)
+        refuse_folder(folder, names, error);
+    else
+        status_fail(error,
+                    "%s: holds %u sets of weights (%s) and no one index says which is the model; "
+                    "name a file of the set that you want",
+                    folder, firsts->len, list);
+    return NULL;
+}
+
+static bool check_complete(const char *folder, const ShardSet *set, GError **error)
+{
+    for (size_t i = 0; i < set->files->len; i++) {
+        g_autofree char *path = g_build_filename(folder, set->files->pdata[i], NULL);
+        if (!g_file_test(path, G_FILE_TEST_EXISTS))
+            return status_fail(error, "%s: is missing, and %s %s; download it into the same folder",
+                               path, set->index_path ? set->index_path : "the model",
+                               set->index_path ? "lists it" : "needs it");
+    }
+    return true;
+}
+
+static void warn_of_other_sets(const char *folder, const GPtrArray *names, const ShardSet *set,
+                               GPtrArray *warnings)
+{
+    g_autoptr(GPtrArray) others = with_suffix(names, WEIGHTS_SUFFIX);
+    for (guint i = others->len; i-- > 0;)
+        if (holds(set->files, others->pdata[i]))
+            g_ptr_array_remove_index(others, i);
+    if (others->len == 0)
+        return;
+    g_autofree char *left_out = few_names(others);
+    g_autofree char *read = few_names(set->files);
+    warnings_add(warnings, "%s: reading %s, and not %s; to read another set, name a file of it",
+                 folder, read, left_out);
+}
+
+ShardSet *shard_set_find(const char *folder, const char *file, GPtrArray *warnings, GError **error)
+{
+    g_autoptr(GPtrArray) names = list_folder(folder, error);
+    if (!names)
+        return NULL;
+    g_autoptr(ShardSet) set =
+        file ? set_of_file(folder, names, file, error) : set_of_folder(folder, names, error);
+    if (!set || !check_complete(folder, set, error))
+        return NULL;
+    if (!file)
+        warn_of_other_sets(folder, names, set, warnings);
+    else if (set->files->len > 1)
+        warnings_add(warnings, "%s: is one of %u shards in %s, which are opened together", file,
+                     set->files->len, folder);
+    return g_steal_pointer(&set);
+}

@@ -1,0 +1,16 @@
+/* Decides which of a folder's safetensors files make up the model. Sets are never mixed. */
+#pragma once
+
+#include "format/json_scan.h"
+
+typedef struct {
+    GPtrArray *files;   /* names within the folder, in natural order; every one exists */
+    char *index_path;   /* NULL when no index lists the files */
+    json_t *weight_map; /* the index's table from tensor to file, or NULL */
+} ShardSet;
+
+/* The set that `file` belongs to or, where that is NULL, the folder's own. A folder with no
+ * safetensors gets an error that says what it holds instead. */
+ShardSet *shard_set_find(const char *folder, const char *file, GPtrArray *warnings, GError **error);
+void shard_set_free(ShardSet *set);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ShardSet, shard_set_free)

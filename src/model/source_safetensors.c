@@ -1,0 +1,104 @@
+/* Opens a safetensors model: one file or several, with or without a config.json. */
+#include "model/companion.h"
+#include "model/prequantized.h"
+#include "model/shard_name.h"
+#include "model/shard_set.h"
+#include "model/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool read_config(Model *model, const char *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, "config.json", NULL);
+    if (!companion_read_json(path, &model->config, error))
+        return false;
+    if (!model->config)
+        return true;
+    model->folder = g_strdup(folder);
+    model->architecture = g_strdup(json_string_value(json_object_get(model->config, "model_type")));
+    return prequantized_check_config(path, model->config, error);
+}
+
+/* The Hugging Face cache keeps a repository in models--OWNER--NAME/snapshots/COMMIT. */
+static char *folder_name(const char *folder)
+{
+    char *resolved = realpath(folder, NULL);
+    g_auto(GStrv) parts = g_strsplit(resolved ? resolved : folder, "/", -1);
+    free(resolved);
+    size_t count = g_strv_length(parts);
+    if (count >= 3 && strcmp(parts[count - 2], "snapshots") == 0 &&
+        g_str_has_prefix(parts[count - 3], "models--"))
+        return g_strdup(g_strrstr(parts[count - 3], "--") + 2);
+    return g_strdup(*parts[count - 1] ? parts[count - 1] : "model");
+}
+
+/* A file's own name is used only where it says more than the folder's. */
+static char *model_name(const Model *model, const char *folder, const char *first_file)
+{
+    ShardName shard = shard_name_parse(first_file);
+    g_autofree char *stem = shard_name_stem(&shard);
+    g_autofree char *name =
+        model->config || strcmp(stem, "model") == 0 ? folder_name(folder) : g_strdup(stem);
+    return g_utf8_make_valid(name, -1);
+}
+
+/* Adds the file's tensors, but for stale copies of those that the index puts in another file. */
+static bool add_shard(Model *model, const char *folder, const char *file, const ShardSet *set,
+                      GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, file, NULL);
+    g_autoptr(Header) header = source_read_header(model, path, CONTAINER_SAFETENSORS, error);
+    if (!header || !prequantized_check_tensors(header, error))
+        return false;
+
+    size_t unlisted = 0, stale = 0;
+    for (size_t i = 0; i < header->tensors->len; i++) {
+        const StoredTensor *tensor = header_tensor(header, i);
+        const char *home = json_string_value(json_object_get(set->weight_map, tensor->name));
+        if (home && strcmp(home, file) != 0) {
+            stale++;
+            continue;
+        }
+        unlisted += home == NULL;
+        if (!source_add_tensor(model, header, tensor, error))
+            return false;
+    }
+    if (stale > 0)
+        warnings_add(model->warnings,
+                     "%s: leaving out %zu tensor%s that the index puts in other files", path, stale,
+                     text_plural(stale));
+    if (unlisted > 0 && set->weight_map)
+        warnings_add(model->warnings, "%s: also reading %zu tensor%s that the index does not list",
+                     path, unlisted, text_plural(unlisted));
+    return true;
+}
+
+static bool check_index_is_met(const Model *model, const ShardSet *set, GError **error)
+{
+    g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < model->tensor_count; i++)
+        g_hash_table_add(found, model->tensors[i].name);
+    const char *tensor;
+    json_t *file;
+    json_object_foreach (set->weight_map, tensor, file)
+        if (!g_hash_table_contains(found, tensor))
+            return status_fail(error,
+                               "%s: puts tensor %s in %s, which does not hold it; download the "
+                               "index and the shards again",
+                               set->index_path, tensor, json_string_value(file));
+    return true;
+}
+
+bool source_open_safetensors(Model *model, const char *folder, const char *file, GError **error)
+{
+    g_autoptr(ShardSet) set = shard_set_find(folder, file, model->warnings, error);
+    if (!set || !source_check_file_count(model, set->files->len, error) ||
+        !read_config(model, folder, error))
+        return false;
+    model->name = model_name(model, folder, set->files->pdata[0]);
+    for (size_t i = 0; i < set->files->len; i++)
+        if (!add_shard(model, folder, set->files->pdata[i], set, error))
+            return false;
+    return !set->weight_map || check_index_is_met(model, set, error);
+}

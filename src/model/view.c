@@ -1,0 +1,59 @@
+#include "model/view.h"
+
+#include "codec/codec.h"
+
+/* Small enough to be still in the core's cache when it is decoded. */
+enum { PIECE_BYTES = 64 << 10 };
+
+void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type)
+{
+    bool has_columns = shape->rank >= 2 && shape_columns(shape) > 0;
+    size_t columns = has_columns ? shape_columns(shape) : type->block_length;
+    *view = (View){.read = read,
+                   .shape = *shape,
+                   .rows = shape_elements(shape) / columns,
+                   .columns = columns,
+                   .type = type};
+}
+
+bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
+                      GError **error)
+{
+    uint64_t row_bytes = type_bytes(view->type, view->columns);
+    return input_read(view->input, view->offset + first_row * row_bytes, bytes, rows * row_bytes,
+                      error);
+}
+
+static bool read_and_decode(const View *view, uint64_t first_row, size_t rows, float *weights,
+                            GError **error)
+{
+    const Type *type = view->type;
+    if (type == type_get(TYPE_F32))
+        return view_read_stored(view, first_row, rows, weights, error);
+    if (!type_can_decode(type))
+        return status_fail(error,
+                           "%s: tensors of type %s can be copied but not decoded; exclude them, or "
+                           "start from the model in F32, F16 or BF16",
+                           view->input->path, type->name);
+
+    _Alignas(64) uint8_t piece[PIECE_BYTES];
+    size_t piece_length = sizeof piece / type->block_bytes * type->block_length;
+    size_t total = rows * view->columns;
+    for (size_t done = 0; done < total; done += piece_length) {
+        size_t length = MIN(piece_length, total - done);
+        uint64_t offset = view->offset + type_bytes(type, first_row * view->columns + done);
+        if (!input_read(view->input, offset, piece, type_bytes(type, length), error))
+            return false;
+        codec_decode(type, piece, length, weights + done);
+    }
+    return true;
+}
+
+View *view_new_stored(const Input *input, const StoredTensor *stored)
+{
+    View *view = g_new(View, 1);
+    view_init(view, read_and_decode, &stored->shape, stored->type);
+    view->input = input;
+    view->offset = stored->offset;
+    return view;
+}
