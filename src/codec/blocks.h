@@ -6,6 +6,8 @@
 
 enum { SMALL_BLOCK = 32, LARGE_BLOCK = 256 }; /* weights */
 
+#define HALF_MAX 65504.0F
+
 /* An IEEE half float, low byte first. */
 typedef struct {
     uint8_t bytes[2];

@@ -7,9 +7,18 @@ libengine_a_SOURCES += \
 noinst_LIBRARIES += libkernels_baseline.a
 kernel_libraries += libkernels_baseline.a
 libkernels_baseline_a_SOURCES = \
+	src/codec/kernels/costs.h \
+	src/codec/kernels/encode.h \
+	src/codec/kernels/fit_line.h \
+	src/codec/kernels/fit_step.h \
 	src/codec/kernels/floats.h \
 	src/codec/kernels/kernels.h \
 	src/codec/kernels/lanes.h \
+	src/codec/kernels/pack.h \
+	src/codec/kernels/recipe.h \
+	src/codec/kernels/rounding.h \
+	src/codec/kernels/scales.h \
+	src/codec/kernels/tile.h \
 	src/codec/kernels/types/fields.h \
 	src/codec/kernels/types/iq4_nl.h \
 	src/codec/kernels/types/iq4_xs.h \

@@ -6,7 +6,6 @@
 #include <float.h>
 #include <string.h>
 
-#define HALF_MAX 65504.0F
 #define BF16_MAX 0x1.FEp127F
 enum { NOT_IN_GGUF = -1 };
 

@@ -1,7 +1,7 @@
 /* The fields that several types have in common. */
 #pragma once
 
-#include "codec/kernels/unpack.h"
+#include "codec/kernels/pack.h"
 
 /* In a small block, byte i holds the low four bits of codes i and i + 16. */
 static const Striping small_nibbles = {SMALL_BLOCK, .stripe = 16, .width = 4};
@@ -10,9 +10,6 @@ static const Striping small_fifth_bits = {SMALL_BLOCK, .stripe = 1, .width = 1, 
 
 static const Striping large_pairs = {LARGE_BLOCK, .stripe = 32, .width = 2};
 static const Striping large_nibbles = {LARGE_BLOCK, .stripe = 32, .width = 4};
-
-static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                     1,    13,   25,  38,  53,  69,  89,  113};
 
 /* Q4_K and Q5_K have eight step multiples s and eight offset multiples o, of six bits each:
  *
@@ -28,5 +25,16 @@ INLINE void unpack_six_bit_pairs(const uint8_t field[12], uint8_t steps[8], uint
         offsets[k] = field[k + 4] & 63;
         steps[k + 4] = (uint8_t)((field[k + 8] & 15) | field[k] >> 6 << 4);
         offsets[k + 4] = (uint8_t)(field[k + 8] >> 4 | field[k + 4] >> 6 << 4);
+    }
+}
+
+INLINE void pack_six_bit_pairs(Packed *block, size_t at, const Scales *scales)
+{
+    for (size_t k = 0; k < 4; k++) {
+        Ints later_step = to_ints(scales->step_multiples[k + 4]);
+        Ints later_offset = to_ints(scales->offset_multiples[k + 4]);
+        pack_bits(block, at + k, to_ints(scales->step_multiples[k]) | later_step >> 4 << 6);
+        pack_bits(block, at + k + 4, to_ints(scales->offset_multiples[k]) | later_offset >> 4 << 6);
+        pack_bits(block, at + k + 8, (later_step & 15) | (later_offset & 15) << 4);
     }
 }

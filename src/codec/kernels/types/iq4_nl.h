@@ -10,3 +10,23 @@ static inline void iq4_nl_decode(const void *restrict bytes, float *restrict wei
     unpack_striped(block->codes, small_nibbles, codes);
     expand_levels(codes, SMALL_BLOCK, unpack_half(block->step), iq4_levels, weights);
 }
+
+static inline void iq4_nl_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    pack_half(block, offsetof(BlockIq4Nl, step), scales->step_unit);
+    pack_striped(block, offsetof(BlockIq4Nl, codes), small_nibbles, codes);
+}
+
+static const Start iq4_nl_starts[] = {{.peak = -127}, {.peak = -134}, {.peak = -120},
+                                      {.peak = -113}, {.peak = -105}, {.peak = 113},
+                                      {.peak = 120},  {.peak = 106}};
+
+static const Recipe iq4_nl_recipe = {
+    .length = SMALL_BLOCK,
+    .sub_length = SMALL_BLOCK,
+    .grid = {GRID_CURVED, -127, 113},
+    .emphasis = 1,
+    STARTS(iq4_nl_starts),
+    .refits = 1,
+    .pack = iq4_nl_pack,
+};

@@ -23,3 +23,29 @@ static inline void iq4_xs_decode(const void *restrict bytes, float *restrict wei
         expand_levels(codes + 32 * k, 32, step_unit * (float)(multiples[k] - 32), iq4_levels,
                       weights + 32 * k);
 }
+
+static inline void iq4_xs_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    Ints multiples[8];
+    biased_multiples(scales->step_multiples, 8, 32, multiples);
+    pack_half(block, offsetof(BlockIq4Xs, step_unit), scales->step_unit);
+    pack_striped(block, offsetof(BlockIq4Xs, multiples_high), iq4_xs_multiples_high, multiples);
+    pack_striped(block, offsetof(BlockIq4Xs, multiples_low), iq4_xs_multiples_low, multiples);
+    pack_striped(block, offsetof(BlockIq4Xs, codes), iq4_xs_codes, codes);
+}
+
+static const Start iq4_xs_starts[] = {{.peak = -127}, {.peak = -134}, {.peak = -120},
+                                      {.peak = -113}, {.peak = -105}, {.peak = 113},
+                                      {.peak = 120},  {.peak = 106}};
+
+static const Recipe iq4_xs_recipe = {
+    .length = LARGE_BLOCK,
+    .sub_length = 32,
+    .grid = {GRID_CURVED, -127, 113},
+    .lowest_multiple = -32,
+    .highest_multiple = 31,
+    .emphasis = 1,
+    STARTS(iq4_xs_starts),
+    .refits = 1,
+    .pack = iq4_xs_pack,
+};

@@ -17,3 +17,31 @@ static inline void q2_k_decode(const void *restrict bytes, float *restrict weigh
         expand_offset(codes + 16 * k, 16, step_unit * (float)(block->multiples[k] & 15),
                       -(offset_unit * (float)(block->multiples[k] >> 4)), weights + 16 * k);
 }
+
+static inline void q2_k_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    for (size_t k = 0; k < 16; k++)
+        pack_bits(block, offsetof(BlockQ2K, multiples) + k,
+                  to_ints(scales->step_multiples[k]) | to_ints(scales->offset_multiples[k]) << 4);
+    pack_striped(block, offsetof(BlockQ2K, codes), large_pairs, codes);
+    pack_half(block, offsetof(BlockQ2K, step_unit), scales->step_unit);
+    pack_half(block, offsetof(BlockQ2K, offset_unit), -scales->offset_unit);
+}
+
+static const Start q2_k_starts[] = {
+    {.least = 0.00F, .greatest = 3.00F},  {.least = -0.50F, .greatest = 3.50F},
+    {.least = -0.50F, .greatest = 3.00F}, {.least = 0.00F, .greatest = 3.50F},
+    {.least = 0.30F, .greatest = 2.70F},  {.least = 0.30F, .greatest = 3.30F},
+    {.least = -0.30F, .greatest = 2.70F}};
+
+static const Recipe q2_k_recipe = {
+    .length = LARGE_BLOCK,
+    .sub_length = 16,
+    .grid = {GRID_OFFSET, 0, 3},
+    .lowest_multiple = 0,
+    .highest_multiple = 15,
+    .emphasis = 1,
+    STARTS(q2_k_starts),
+    .refits = 1,
+    .pack = q2_k_pack,
+};

@@ -24,3 +24,29 @@ static inline void q3_k_decode(const void *restrict bytes, float *restrict weigh
         expand_centred(codes + 16 * k, 16, step_unit * (float)(multiples[k] - 32), 4,
                        weights + 16 * k);
 }
+
+static inline void q3_k_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    Ints multiples[16];
+    biased_multiples(scales->step_multiples, 16, 32, multiples);
+    pack_striped(block, offsetof(BlockQ3K, high), q3_k_high, codes);
+    pack_striped(block, offsetof(BlockQ3K, low), large_pairs, codes);
+    pack_striped(block, offsetof(BlockQ3K, multiples), q3_k_multiples_low, multiples);
+    pack_striped(block, offsetof(BlockQ3K, multiples) + 8, q3_k_multiples_high, multiples);
+    pack_half(block, offsetof(BlockQ3K, step_unit), scales->step_unit);
+}
+
+static const Start q3_k_starts[] = {{.peak = -4}, {.peak = -4.5F}, {.peak = -3.5F},
+                                    {.peak = -3}, {.peak = 3},     {.peak = 3.5F}};
+
+static const Recipe q3_k_recipe = {
+    .length = LARGE_BLOCK,
+    .sub_length = 16,
+    .grid = {GRID_CENTRED, -4, 3},
+    .lowest_multiple = -32,
+    .highest_multiple = 31,
+    .emphasis = 1,
+    STARTS(q3_k_starts),
+    .refits = 1,
+    .pack = q3_k_pack,
+};

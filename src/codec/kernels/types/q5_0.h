@@ -11,3 +11,23 @@ static inline void q5_0_decode(const void *restrict bytes, float *restrict weigh
     unpack_striped(block->high, small_fifth_bits, codes);
     expand_centred(codes, SMALL_BLOCK, unpack_half(block->step), 16, weights);
 }
+
+static inline void q5_0_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    pack_half(block, offsetof(BlockQ50, step), scales->step_unit);
+    pack_striped(block, offsetof(BlockQ50, high), small_fifth_bits, codes);
+    pack_striped(block, offsetof(BlockQ50, low), small_nibbles, codes);
+}
+
+static const Start q5_0_starts[] = {
+    {.peak = -16}, {.peak = -16.5F}, {.peak = -15.5F}, {.peak = -15}};
+
+static const Recipe q5_0_recipe = {
+    .length = SMALL_BLOCK,
+    .sub_length = SMALL_BLOCK,
+    .grid = {GRID_CENTRED, -16, 15},
+    .emphasis = 1,
+    STARTS(q5_0_starts),
+    .refits = 1,
+    .pack = q5_0_pack,
+};

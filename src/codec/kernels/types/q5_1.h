@@ -12,3 +12,27 @@ static inline void q5_1_decode(const void *restrict bytes, float *restrict weigh
     expand_offset(codes, SMALL_BLOCK, unpack_half(block->step), unpack_half(block->offset),
                   weights);
 }
+
+static inline void q5_1_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    pack_half(block, offsetof(BlockQ51, step), scales->step_unit);
+    pack_half(block, offsetof(BlockQ51, offset), scales->offset_unit);
+    pack_striped(block, offsetof(BlockQ51, high), small_fifth_bits, codes);
+    pack_striped(block, offsetof(BlockQ51, low), small_nibbles, codes);
+}
+
+static const Start q5_1_starts[] = {
+    {.least = 0.00F, .greatest = 31.00F},  {.least = -0.50F, .greatest = 31.50F},
+    {.least = -0.50F, .greatest = 31.00F}, {.least = 0.00F, .greatest = 31.50F},
+    {.least = 0.30F, .greatest = 30.70F},  {.least = 0.30F, .greatest = 31.30F},
+    {.least = -0.30F, .greatest = 30.70F}};
+
+static const Recipe q5_1_recipe = {
+    .length = SMALL_BLOCK,
+    .sub_length = SMALL_BLOCK,
+    .grid = {GRID_OFFSET, 0, 31},
+    .emphasis = 1,
+    STARTS(q5_1_starts),
+    .refits = 1,
+    .pack = q5_1_pack,
+};

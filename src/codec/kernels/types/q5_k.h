@@ -20,3 +20,30 @@ static inline void q5_k_decode(const void *restrict bytes, float *restrict weigh
         expand_offset(codes + 32 * k, 32, step_unit * (float)steps[k],
                       -(offset_unit * (float)offsets[k]), weights + 32 * k);
 }
+
+static inline void q5_k_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    pack_half(block, offsetof(BlockQ5K, step_unit), scales->step_unit);
+    pack_half(block, offsetof(BlockQ5K, offset_unit), -scales->offset_unit);
+    pack_six_bit_pairs(block, offsetof(BlockQ5K, multiples), scales);
+    pack_striped(block, offsetof(BlockQ5K, high), q5_k_high, codes);
+    pack_striped(block, offsetof(BlockQ5K, low), large_nibbles, codes);
+}
+
+static const Start q5_k_starts[] = {
+    {.least = 0.00F, .greatest = 31.00F},  {.least = -0.50F, .greatest = 31.50F},
+    {.least = -0.50F, .greatest = 31.00F}, {.least = 0.00F, .greatest = 31.50F},
+    {.least = 0.30F, .greatest = 30.70F},  {.least = 0.30F, .greatest = 31.30F},
+    {.least = -0.30F, .greatest = 30.70F}};
+
+static const Recipe q5_k_recipe = {
+    .length = LARGE_BLOCK,
+    .sub_length = 32,
+    .grid = {GRID_OFFSET, 0, 31},
+    .lowest_multiple = 0,
+    .highest_multiple = 63,
+    .emphasis = 1,
+    STARTS(q5_k_starts),
+    .refits = 1,
+    .pack = q5_k_pack,
+};

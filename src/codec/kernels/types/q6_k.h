@@ -20,3 +20,29 @@ static inline void q6_k_decode(const void *restrict bytes, float *restrict weigh
         expand_centred(codes + 16 * k, 16, step_unit * (float)block->multiples[k], 32,
                        weights + 16 * k);
 }
+
+static inline void q6_k_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    pack_striped(block, offsetof(BlockQ6K, low), q6_k_low, codes);
+    pack_striped(block, offsetof(BlockQ6K, high), q6_k_high, codes);
+    for (size_t k = 0; k < 16; k++)
+        pack_bits(block, offsetof(BlockQ6K, multiples) + k,
+                  to_ints(scales->step_multiples[k]) & 0xFF);
+    pack_half(block, offsetof(BlockQ6K, step_unit), scales->step_unit);
+}
+
+static const Start q6_k_starts[] = {{.peak = -32},    {.peak = -31.5F}, {.peak = -31},
+                                    {.peak = -30.5F}, {.peak = -30},    {.peak = -29},
+                                    {.peak = -28},    {.peak = -27}};
+
+static const Recipe q6_k_recipe = {
+    .length = LARGE_BLOCK,
+    .sub_length = 16,
+    .grid = {GRID_CENTRED, -32, 31},
+    .lowest_multiple = -128,
+    .highest_multiple = 127,
+    .emphasis = 1,
+    STARTS(q6_k_starts),
+    .refits = 1,
+    .pack = q6_k_pack,
+};

@@ -10,3 +10,22 @@ static inline void q8_0_decode(const void *restrict bytes, float *restrict weigh
     for (size_t i = 0; i < SMALL_BLOCK; i++)
         weights[i] = step * (float)block->codes[i];
 }
+
+static inline void q8_0_pack(const Scales *scales, const Ints *codes, Packed *block)
+{
+    pack_half(block, offsetof(BlockQ80, step), scales->step_unit);
+    for (size_t i = 0; i < SMALL_BLOCK; i++)
+        pack_bits(block, offsetof(BlockQ80, codes) + i, (codes[i] - 127) & 0xFF);
+}
+
+static const Start q8_0_starts[] = {{.peak = 127}, {.peak = 126}, {.peak = 125}};
+
+static const Recipe q8_0_recipe = {
+    .length = SMALL_BLOCK,
+    .sub_length = SMALL_BLOCK,
+    .grid = {GRID_CENTRED, -127, 127},
+    .emphasis = 1,
+    STARTS(q8_0_starts),
+    .refits = 1,
+    .pack = q8_0_pack,
+};

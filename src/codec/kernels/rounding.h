@@ -1,0 +1,57 @@
+/* Rounds weights to a grid whose scales are already chosen. */
+#pragma once
+
+#include "codec/kernels/recipe.h"
+
+/* Whether a position is nearer to iq4_levels[code] than to the level below. */
+INLINE Ints reaches_curved_code(Floats position, size_t code)
+{
+    return position > (iq4_levels[code - 1] + iq4_levels[code]) / 2;
+}
+
+INLINE Floats nearest_curved_level(Floats position)
+{
+    Ints level = splat_int((int32_t)iq4_levels[0]);
+    UNROLLED
+    for (size_t code = 1; code < 16; code++)
+        level += reaches_curved_code(position, code) &
+                 (int32_t)(iq4_levels[code] - iq4_levels[code - 1]);
+    return to_floats(level);
+}
+
+INLINE Floats nearest_level(Grid grid, Floats position)
+{
+    if (grid.kind == GRID_CURVED)
+        return nearest_curved_level(position);
+    return nearest_integer(clamp(position, splat(grid.lowest), splat(grid.highest)));
+}
+
+INLINE Ints nearest_code(Grid grid, Floats position)
+{
+    if (grid.kind != GRID_CURVED)
+        return to_ints(nearest_level(grid, position) - grid.lowest);
+    Ints count = {0};
+    UNROLLED
+    for (size_t code = 1; code < 16; code++)
+        count -= reaches_curved_code(position, code);
+    return count;
+}
+
+/* The cost of the errors that rounding would leave. */
+static inline Floats rounding_cost(Grid grid, SubBlock sub, Line line)
+{
+    Floats inverse = quotient(splat(1), line.step), cost = {0};
+    for (size_t i = 0; i < sub.length; i++) {
+        Floats target = sub.weights[i] - line.offset;
+        Floats error = target - line.step * nearest_level(grid, target * inverse);
+        cost += sub.costs[i] * error * error;
+    }
+    return cost;
+}
+
+static inline void round_to_codes(Grid grid, SubBlock sub, Line line, Ints *codes)
+{
+    Floats inverse = quotient(splat(1), line.step);
+    for (size_t i = 0; i < sub.length; i++)
+        codes[i] = nearest_code(grid, (sub.weights[i] - line.offset) * inverse);
+}
