@@ -72,7 +72,8 @@ class Stored:
         """The values of a type that has no blocks. BF16 becomes float32."""
         data = bytes(self.data)
         if self.type == "BF16":
-            return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").reshape(self.shape)
+            widened = np.frombuffer(data, "<u2").astype("<u4") << 16
+            return np.frombuffer(widened.tobytes(), "<f4").reshape(self.shape)
         return np.frombuffer(data, NUMPY_TYPES[self.type]).reshape(self.shape)
 
 
