@@ -16,7 +16,17 @@ include src/codec/sources.mk
 include src/format/sources.mk
 include src/model/sources.mk
 include src/model/export/sources.mk
+include src/measure/sources.mk
+include src/plan/sources.mk
+include src/job/sources.mk
 
+bin_PROGRAMS = quantplan
+quantplan_SOURCES =
+quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
+include ui/cli/sources.mk
+include ui/tui/sources.mk
+
+# For the unit tests.
 LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 nodist_libengine_a_SOURCES = src/base/embedded_files.c

@@ -15,3 +15,17 @@ struct Progress {
     void (*report)(const Progress *progress, void *context);
     void *context;
 };
+
+typedef struct {
+    double share; /* done, from 0 to 1 */
+    double rate;  /* weights a second */
+    double seconds_left;
+} Pace;
+
+static inline Pace progress_pace(const Progress *progress, double seconds)
+{
+    double done = (double)progress->done, total = (double)progress->total;
+    if (done == 0 || seconds <= 0)
+        return (Pace){0};
+    return (Pace){done / total, done / seconds, (total - done) * seconds / done};
+}

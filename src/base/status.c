@@ -42,3 +42,9 @@ void warnings_add(GPtrArray *warnings, const char *format, ...)
     g_ptr_array_add(warnings, g_strdup_vprintf(format, arguments));
     va_end(arguments);
 }
+
+void warnings_copy(GPtrArray *warnings, const GPtrArray *more)
+{
+    for (guint i = 0; i < more->len; i++)
+        g_ptr_array_add(warnings, g_strdup(more->pdata[i]));
+}

@@ -30,3 +30,4 @@ static inline bool status_false(void)
 /* Warnings are a GPtrArray that owns its strings. */
 GPtrArray *warnings_new(void);
 void warnings_add(GPtrArray *warnings, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void warnings_copy(GPtrArray *warnings, const GPtrArray *more);

@@ -49,6 +49,41 @@ const char *text_plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
+bool text_parse_bytes(const char *text, uint64_t *bytes)
+{
+    static const struct {
+        const char *name;
+        double size;
+    } units[] = {{"", 1},      {"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
+                 {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    char *unit;
+    double amount = g_ascii_strtod(text, &unit);
+    for (size_t i = 0; g_ascii_isdigit(*text) && i < G_N_ELEMENTS(units); i++) {
+        if (g_ascii_strcasecmp(unit + strspn(unit, " "), units[i].name) == 0 &&
+            amount * units[i].size < 0x1p62) {
+            *bytes = (uint64_t)(amount * units[i].size);
+            return true;
+        }
+    }
+    return false;
+}
+
+int text_character_width(gunichar character)
+{
+    return character < 0x80                   ? 1
+           : g_unichar_iszerowidth(character) ? 0
+           : g_unichar_iswide(character)      ? 2
+                                              : 1;
+}
+
+int text_width(const char *printable)
+{
+    int width = 0;
+    for (; *printable; printable = g_utf8_next_char(printable))
+        width += text_character_width(g_utf8_get_char(printable));
+    return width;
+}
+
 char *text_printable(const char *text)
 {
     GString *out = g_string_new(NULL);

@@ -17,6 +17,13 @@ ShortText text_duration(double seconds); /* "4.2 s", "3 min 05 s" */
 /* "s", unless the count is 1. */
 const char *text_plural(uint64_t count);
 
+/* Reads "1000000", "14GB" or "4.5 GiB". */
+bool text_parse_bytes(const char *text, uint64_t *bytes);
+
+/* The terminal cells that a character, or printable text, takes. */
+int text_character_width(gunichar character);
+int text_width(const char *printable);
+
 /* A new string that is safe on a terminal: control characters and invalid UTF-8 are escaped. */
 char *text_printable(const char *text);
 

@@ -1,0 +1,53 @@
+#include "base/path.h"
+
+#include <glib.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_STEPS_UP = 2 };
+
+char *path_expand_home(const char *path)
+{
+    if (path[0] == '~' && (!path[1] || path[1] == '/'))
+        return g_strconcat(g_get_home_dir(), path + 1, NULL);
+    return g_strdup(path);
+}
+
+char *path_beside(const char *file, const char *path)
+{
+    g_autofree char *expanded = path_expand_home(path);
+    g_autofree char *folder = g_path_get_dirname(file);
+    if (g_path_is_absolute(expanded) || g_str_equal(folder, "."))
+        return g_steal_pointer(&expanded);
+    return g_build_filename(folder, expanded, NULL);
+}
+
+char *path_absolute(const char *path)
+{
+    g_autofree char *trimmed = g_strdup(path);
+    for (size_t end = strlen(trimmed); end > 1 && trimmed[end - 1] == '/';)
+        trimmed[--end] = '\0';
+    g_autofree char *folder = g_path_get_dirname(trimmed);
+    g_autofree char *name = g_path_get_basename(trimmed);
+    g_autofree char *real = realpath(folder, NULL);
+    return real ? g_canonicalize_filename(name, real) : g_canonicalize_filename(trimmed, NULL);
+}
+
+char *path_seen_from(const char *file, const char *path)
+{
+    g_autofree char *target = path_absolute(path);
+    g_autofree char *ancestor = path_absolute(file);
+    g_autoptr(GString) relative = g_string_new(NULL);
+    for (int steps = 0; steps <= MOST_STEPS_UP; steps++) {
+        *strrchr(ancestor, '/') = '\0';
+        size_t length = strlen(ancestor);
+        if (length == 0)
+            break;
+        if (g_str_equal(target, ancestor))
+            return g_strdup(steps ? relative->str : ".");
+        if (g_str_has_prefix(target, ancestor) && target[length] == '/')
+            return g_strconcat(relative->str, target + length + 1, NULL);
+        g_string_append(relative, "../");
+    }
+    return g_steal_pointer(&target);
+}

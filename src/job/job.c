@@ -1,0 +1,107 @@
+#include "job/job.h"
+
+#include "base/path.h"
+#include "format/gguf_write.h"
+#include "job/output.h"
+#include "measure/encoding.h"
+#include "plan/manifest.h"
+
+#include <string.h>
+
+typedef struct {
+    const Layout *layout;
+    Output *output; /* or NULL */
+} Run;
+
+/* config.json, the tokenizer's files and the like. */
+static bool is_companion(const Model *model, const char *path)
+{
+    static const char *const suffixes[] = {".json", ".model", ".jinja", ".txt"};
+    if (!model->folder)
+        return false;
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *inside = g_build_filename(model->folder, name, NULL);
+    g_autoptr(Input) file = input_open(inside, NULL);
+    for (size_t i = 0; file && i < G_N_ELEMENTS(suffixes); i++)
+        if (g_str_has_suffix(name, suffixes[i]))
+            return input_is_at(file, path);
+    return false;
+}
+
+bool job_spares_inputs(const Layout *layout, const char *path, GError **error)
+{
+    const Model *model = layout->catalog->model;
+    const char *imatrix_path = plan_text(layout->plan, OPTION_IMATRIX);
+    g_autoptr(Input) imatrix = imatrix_path ? input_open(imatrix_path, NULL) : NULL;
+    bool is_input = is_companion(model, path) || (imatrix && input_is_at(imatrix, path));
+    for (guint i = 0; i < model->inputs->len; i++)
+        is_input |= input_is_at(model->inputs->pdata[i], path);
+    return !is_input ||
+           status_fail(error,
+                       "%s: is one of the inputs, which are never replaced; name another file",
+                       path);
+}
+
+static bool run_slice(void *context, size_t tensor, Slice slice, Scratch *scratch, Stats *stats,
+                      GError **error)
+{
+    const Run *run = context;
+    const Catalog *catalog = run->layout->catalog;
+    const StoredTensor *stored = &run->layout->tensors[tensor];
+    Encoding encoding = {catalog->model, &catalog->tensors[tensor], stored->type,
+                         run->layout->imatrix};
+    uint64_t row_bytes = type_bytes(stored->type, encoding.tensor->view->columns);
+    return encoding_run(&encoding, slice, scratch, stats, error) &&
+           (!run->output || output_write(run->output, stored->offset + slice.first_row * row_bytes,
+                                         scratch->blocks, slice.rows * row_bytes, error));
+}
+
+static Output *start_file(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    if (!job_spares_inputs(layout, job->output, error))
+        return NULL;
+    g_autoptr(Output) output = output_open(job->output, layout->bytes, job->replace, error);
+    g_autoptr(GBytes) header = gguf_header(layout->metadata, layout->tensors, layout->count);
+    if (!output ||
+        !output_write(output, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error))
+        return NULL;
+    return g_steal_pointer(&output);
+}
+
+bool job_run(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    g_autoptr(Output) output = job->output ? start_file(job, error) : NULL;
+    if (job->output && !output)
+        return false;
+
+    g_autofree const View **views = g_new(const View *, layout->count);
+    for (size_t i = 0; i < layout->count; i++)
+        views[i] = layout->catalog->tensors[i].view;
+    Run run = {layout, output};
+    return slices_run(views, layout->count, run_slice, &run, job->stats, job->threads,
+                      job->progress, error) &&
+           (!output || output_commit(output, error));
+}
+
+bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error)
+{
+    g_autofree char *text = manifest_text(layout->plan, path, error);
+    if (!text || !job_spares_inputs(layout, path, error))
+        return false;
+    size_t size = strlen(text);
+    g_autoptr(GBytes) existing = input_read_all(path, size, NULL);
+    if (existing && g_str_equal(g_bytes_get_data(existing, NULL), text))
+        return true;
+    g_autoptr(Output) output = output_open(path, size, replace, error);
+    return output && output_write(output, 0, text, size, error) && output_commit(output, error);
+}
+
+char *job_next_command(const Layout *layout, const char *output)
+{
+    g_autofree char *path = g_strconcat(output[0] == '-' ? "./" : "", output, NULL);
+    g_autofree char *word = text_shell_word(path);
+    bool runs = layout->catalog->export->runs_in_llama_cpp;
+    return g_strconcat(runs ? "llama-cli -m " : "quantplan inspect ", word, NULL);
+}

@@ -1,0 +1,34 @@
+/* Cuts tensors into slices of rows, the unit of threaded work, and holds a thread's buffers. */
+#pragma once
+
+#include "base/progress.h"
+#include "measure/stats.h"
+#include "model/view.h"
+
+typedef struct {
+    uint64_t first_row;
+    size_t rows;
+} Slice;
+
+uint64_t slice_count(const View *view);
+Slice slice_at(const View *view, uint64_t number);
+
+/* All zeros is an empty one. */
+typedef struct {
+    float *weights;
+    float *decoded;
+    float *importance;
+    void *blocks;
+    size_t capacity; /* in weights */
+} Scratch;
+
+void scratch_reserve(Scratch *scratch, size_t weights);
+void scratch_clear(Scratch *scratch);
+
+/* Handles one slice of views[tensor]. `stats` starts empty, and is NULL if none were asked for. */
+typedef bool SliceTask(void *context, size_t tensor, Slice slice, Scratch *scratch, Stats *stats,
+                       GError **error);
+
+/* Runs the task on every slice of every view. `totals` is NULL, or gathers each view's stats. */
+bool slices_run(const View *const *views, size_t count, SliceTask *task, void *context,
+                Stats *totals, unsigned threads, Progress *progress, GError **error);

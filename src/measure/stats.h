@@ -1,0 +1,51 @@
+/* How far decoded weights are from the original ones. */
+#pragma once
+
+#include "base/text.h"
+
+/* Sums over weights w and errors e = w - decoded. All zeros is an empty one. */
+typedef struct {
+    uint64_t count;
+    uint64_t outliers; /* weights past STATS_OUTLIER times their row's root mean square */
+    double signal;     /* sum of w * w */
+    double noise;      /* sum of e * e */
+    double cross;      /* sum of w * e */
+    float peak;        /* largest |w| */
+    float peak_error;  /* largest |e| */
+} Stats;
+
+enum { STATS_OUTLIER = 4 };
+
+void stats_add(Stats *stats, const float *weights, const float *decoded, size_t rows,
+               size_t columns);
+void stats_merge(Stats *stats, const Stats *other);
+
+/* Normalised mean squared error: noise / signal, and 0 where there is no noise. */
+double stats_nmse(const Stats *stats);
+double stats_rms(const Stats *stats);
+double stats_rmse(const Stats *stats);
+double stats_cosine(const Stats *stats);
+
+/* A model's error is the mean of its tensors' NMSE, each counted by its number of weights. Pooling
+ * the sums instead would let a few tensors with large values, such as norms, hide the rest. */
+typedef struct {
+    double weighted_nmse;
+    double weights;
+} MeanError;
+
+static inline void mean_error_add(MeanError *mean, double nmse, uint64_t weights)
+{
+    mean->weighted_nmse += nmse * (double)weights;
+    mean->weights += (double)weights;
+}
+
+static inline double mean_error_nmse(const MeanError *mean)
+{
+    return mean->weights > 0 ? mean->weighted_nmse / mean->weights : 0;
+}
+
+/* Signal-to-noise ratio in decibels; infinite where there is no error. */
+double nmse_decibels(double nmse);
+
+/* The error as people are shown it: its root mean square, as a percentage of the weights'. */
+ShortText nmse_text(double nmse);

@@ -1,0 +1,10 @@
+/* The part of a layout that gives each tensor its type. */
+#pragma once
+
+#include "plan/layout.h"
+
+/* Fills the layout's types, choices and the mixed ratio's figures. */
+bool choose_types(Layout *layout, GError **error);
+
+/* What --mix-priority is when unstated, ended by NULL. */
+const char *const *choose_default_priority(void);

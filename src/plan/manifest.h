@@ -1,0 +1,24 @@
+/* A plan as a YAML file, and as the command that would carry it out. man/quantplan.5 describes the
+ * format. */
+#pragma once
+
+#include "plan/plan.h"
+
+#define MANIFEST_VERSION_KEY "quantplan"
+enum { MANIFEST_VERSION = 1 };
+
+/* Whether a source is a manifest rather than a model. */
+bool manifest_is(const char *path);
+
+/* Paths in the result are usable from the current folder. Mistakes read FILE:LINE:COLUMN. */
+Plan *manifest_read(const char *path, GPtrArray *warnings, GError **error);
+
+/* The plan that a source stands for: a manifest's, or an empty one for that model. */
+Plan *manifest_or_model(const char *source, const char *origin, GPtrArray *warnings,
+                        GError **error);
+
+/* The text of a manifest that will lie at `path`, as a new string. */
+char *manifest_text(const Plan *plan, const char *path, GError **error);
+
+/* The words of `quantplan run` for this plan, quoted for a shell, each flag with its value. */
+GPtrArray *manifest_command(const Plan *plan);

@@ -1,0 +1,59 @@
+/* The one table of a plan's options. It drives the flags, the manifest's keys, the planner's
+ * settings and --help. */
+#pragma once
+
+#include "base/status.h"
+#include "base/text.h"
+
+typedef enum {
+    OPTION_MODEL,
+    OPTION_OUTPUT,
+    OPTION_FORMAT,
+    OPTION_TYPE,
+    OPTION_PURE,
+    OPTION_MIX_RATIO,
+    OPTION_MIX_TYPE,
+    OPTION_MIX_PRIORITY,
+    OPTION_METHOD,
+    OPTION_IMATRIX,
+    OPTION_PRE_TOKENIZER,
+    OPTION_EXCLUDE,
+    OPTION_SET,
+    OPTION_COUNT
+} OptionId;
+
+typedef enum {
+    OPTION_KIND_SWITCH, /* "true" or "false"; --NAME and --no-NAME on the command line */
+    OPTION_KIND_WORD,
+    OPTION_KIND_NUMBER,
+    OPTION_KIND_PATH,
+    OPTION_KIND_LIST, /* repeatable; flags replace a manifest's list */
+    OPTION_KIND_RULES /* repeatable; flags add to a manifest's list */
+} OptionKind;
+
+typedef struct {
+    const char *name; /* the flag; a manifest's key has '_' for '-' */
+    OptionKind kind;
+    const char *argument; /* its name in --help; NULL for a switch */
+    const char *help;
+    const char *allowed; /* in words, where there is no list of choices */
+    const char *const *(*choices)(void);
+    /* The standard spelling of a value, as a new string. NULL takes any text as it is. */
+    char *(*normalize)(const char *text, GPtrArray *warnings, GError **error);
+} Option;
+
+extern const Option options[OPTION_COUNT];
+
+static inline bool option_repeats(OptionId option)
+{
+    return options[option].kind == OPTION_KIND_LIST || options[option].kind == OPTION_KIND_RULES;
+}
+
+/* Checks a value and returns its standard spelling as a new string. Errors are STATUS_USAGE. */
+char *option_normalize(OptionId option, const char *text, GPtrArray *warnings, GError **error);
+
+/* The allowed values, in words or as a list, as a new string. */
+char *option_allowed(OptionId option);
+
+/* The shortest text that reads back as exactly this ratio. */
+ShortText option_ratio_text(double ratio);

@@ -1,0 +1,66 @@
+/* What the user asked for: a value, a list or nothing for each option, and where each came from. */
+#pragma once
+
+#include "plan/options.h"
+#include "plan/preset.h"
+
+#define ORIGIN_FLAG "command line"
+#define ORIGIN_PLANNER "planner"
+
+typedef struct {
+    char *text;   /* in its standard spelling */
+    char *origin; /* one of the above, or FILE:LINE:COLUMN */
+} Value;
+
+typedef struct {
+    GPtrArray *values[OPTION_COUNT]; /* of Value */
+} Plan;
+
+Plan *plan_new(void);
+Plan *plan_copy(const Plan *plan);
+void plan_free(Plan *plan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
+
+/* Origins do not count. */
+bool plan_equal(const Plan *a, const Plan *b);
+
+/* Checks a value as someone typed it, then puts it. */
+bool plan_set(Plan *plan, OptionId option, const char *text, const char *origin,
+              GPtrArray *warnings, GError **error);
+/* Replaces the option's value, or adds to its list. The text is in its standard spelling. */
+void plan_put(Plan *plan, OptionId option, const char *text, const char *origin);
+void plan_unset(Plan *plan, OptionId option);
+/* Lays the options that `above` states over the plan. */
+void plan_override(Plan *plan, const Plan *above);
+
+static inline size_t plan_count(const Plan *plan, OptionId option)
+{
+    return plan->values[option]->len;
+}
+
+static inline const Value *plan_value(const Plan *plan, OptionId option, size_t index)
+{
+    return g_ptr_array_index(plan->values[option], index);
+}
+
+/* The stated value, or NULL. */
+const char *plan_text(const Plan *plan, OptionId option);
+
+/* Whether the value was read from a manifest. */
+bool value_is_from_file(const Value *value);
+/* Puts a manifest's FILE:LINE:COLUMN before an error that the option's value led to. Is false. */
+bool plan_cite(const Plan *plan, OptionId option, GError **error);
+
+/* The values in force, defaults included. */
+const Preset *plan_preset(const Plan *plan);
+bool plan_is_pure(const Plan *plan);
+double plan_mix_ratio(const Plan *plan);
+const Type *plan_mix_type(const Plan *plan);
+/* The importance matrix that the method uses, or NULL. */
+const char *plan_imatrix(const Plan *plan);
+/* A new string: the stated output, or MODEL-TYPE.gguf in the current folder. */
+char *plan_output(const Plan *plan, const Model *model);
+
+/* The two halves of a value of OPTION_SET. The pattern is a new string. */
+char *rule_pattern(const char *rule);
+const Type *rule_type(const char *rule);

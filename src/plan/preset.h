@@ -1,0 +1,62 @@
+/* llama-quantize's presets: a base type, and rules that give some tensors another. They are data,
+ * in data/presets.json. */
+#pragma once
+
+#include "model/export/export.h"
+
+typedef enum {
+    PRESET_ROLE_NONE,
+    PRESET_ROLE_OUTPUT,
+    PRESET_ROLE_ATTN_K,
+    PRESET_ROLE_ATTN_V,
+    PRESET_ROLE_ATTN_OUTPUT,
+    PRESET_ROLE_FFN_DOWN,
+    PRESET_ROLE_COUNT
+} PresetRole;
+
+/* What a rule can ask. The tensor is number i, from 0, of the n that have its role. */
+typedef enum {
+    WHEN_FIRST_TWO = 1 << 0,
+    WHEN_FIRST_FOUR = 1 << 1,
+    WHEN_FIRST_SIXTEENTH = 1 << 2,
+    WHEN_FIRST_EIGHTH = 1 << 3,
+    WHEN_FAVOURED = 1 << 4, /* the first and last eighths, and every third between them */
+    WHEN_GROUPED = 1 << 5,  /* four or more query heads share a key head */
+    WHEN_70B = 1 << 6,
+    WHEN_EIGHT_EXPERTS = 1 << 7,
+    WHEN_FALCON = 1 << 8,
+    WHEN_IMATRIX = 1 << 9,
+    WHEN_MISFIT = 1 << 10 /* the rows are not whole blocks of the base type */
+} PresetCondition;
+
+/* All that the rules need to know of a tensor. */
+typedef struct {
+    PresetRole role;
+    unsigned conditions;
+    size_t columns;
+} PresetFacts;
+
+typedef struct {
+    const char *name;
+    const char *const *aliases; /* ended by NULL */
+    const char *suits;
+    const Type *base;
+    uint32_t file_type;  /* GGUF's general.file_type */
+    double nominal_bits; /* entrenar's figures; 0 where it has none */
+    int quality;
+    GArray *rules;
+} Preset;
+
+/* In order of size. */
+const Preset *presets(size_t *count);
+const char *const *preset_names(void);
+/* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. */
+const Preset *preset_named(const char *name);
+
+/* A new array, with an entry for each of the export's tensors. */
+PresetFacts *preset_facts(const Export *export);
+
+const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has_imatrix);
+
+/* The type itself if it fits rows of this length, or else llama-quantize's substitute. */
+const Type *preset_fitting_type(const Type *type, size_t columns);

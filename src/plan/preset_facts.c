@@ -1,0 +1,86 @@
+/* Reads from a model what the presets' rules ask about. */
+#include "plan/preset.h"
+
+#include <string.h>
+
+static uint64_t setting(const Export *export, const char *architecture, const char *name,
+                        uint64_t absent)
+{
+    g_autofree char *key = g_strconcat(architecture, ".", name, NULL);
+    return gguf_get_count(export->metadata, key, absent);
+}
+
+static unsigned model_conditions(const Export *export, const char *architecture)
+{
+    uint64_t heads = setting(export, architecture, "attention.head_count", 0);
+    uint64_t key_heads = setting(export, architecture, "attention.head_count_kv", heads);
+    uint64_t group = key_heads ? heads / key_heads : 0;
+    bool is_70b = setting(export, architecture, "block_count", 0) == 80 &&
+                  (g_str_equal(architecture, "qwen2") ||
+                   (g_str_equal(architecture, "llama") && heads != key_heads));
+    return (group >= 4 ? WHEN_GROUPED : 0) | (is_70b ? WHEN_70B : 0) |
+           (setting(export, architecture, "expert_count", 0) == 8 ? WHEN_EIGHT_EXPERTS : 0) |
+           (g_str_equal(architecture, "falcon") ? WHEN_FALCON : 0);
+}
+
+static unsigned depth_conditions(uint64_t i, uint64_t n)
+{
+    bool favoured = i < n / 8 || i >= 7 * n / 8 || (i - n / 8) % 3 == 2;
+    return (i < 2 ? WHEN_FIRST_TWO : 0) | (i < 4 ? WHEN_FIRST_FOUR : 0) |
+           (i < n / 16 ? WHEN_FIRST_SIXTEENTH : 0) | (i < n / 8 ? WHEN_FIRST_EIGHTH : 0) |
+           (favoured ? WHEN_FAVOURED : 0);
+}
+
+static PresetRole role_of(const ExportTensor *tensor, bool has_output)
+{
+    static const struct {
+        const char *part;
+        PresetRole role;
+    } parts[] = {
+        {"attn_v.weight", PRESET_ROLE_ATTN_V},    {"attn_qkv.weight", PRESET_ROLE_ATTN_V},
+        {"attn_kv_b.weight", PRESET_ROLE_ATTN_V}, {"attn_k.weight", PRESET_ROLE_ATTN_K},
+        {"ffn_down", PRESET_ROLE_FFN_DOWN},       {"attn_output.weight", PRESET_ROLE_ATTN_OUTPUT},
+    };
+    if (tensor->fixed_type)
+        return PRESET_ROLE_NONE;
+    if (tensor->tied || g_str_equal(tensor->name, "output.weight") ||
+        (!has_output && g_str_equal(tensor->name, "per_layer_token_embd.weight")))
+        return PRESET_ROLE_OUTPUT;
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        if (strstr(tensor->name, parts[i].part))
+            return parts[i].role;
+    return PRESET_ROLE_NONE;
+}
+
+PresetFacts *preset_facts(const Export *export)
+{
+    g_autofree char *stated = gguf_get_string(export->metadata, "general.architecture");
+    const char *architecture = stated ? stated : "";
+    bool has_output = false;
+    for (size_t i = 0; i < export->tensor_count; i++)
+        has_output |= g_str_equal(export->tensors[i].name, "output.weight");
+
+    PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
+    unsigned shared = model_conditions(export, architecture);
+    uint64_t total[PRESET_ROLE_COUNT] = {0}, seen[PRESET_ROLE_COUNT] = {0};
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        facts[i] = (PresetFacts){role_of(tensor, has_output), shared, tensor->view->columns};
+        total[facts[i].role]++;
+    }
+    total[PRESET_ROLE_FFN_DOWN] =
+        setting(export, architecture, "block_count", total[PRESET_ROLE_FFN_DOWN]);
+
+    /* A mixture of experts can have several ffn_down tensors in a block, so there the name gives
+     * the depth. */
+    bool has_experts = setting(export, architecture, "expert_count", 0) > 1;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        PresetRole role = facts[i].role;
+        const char *name = export->tensors[i].name;
+        uint64_t depth = seen[role]++;
+        if (role == PRESET_ROLE_FFN_DOWN && has_experts && g_str_has_prefix(name, "blk."))
+            depth = g_ascii_strtoull(name + strlen("blk."), NULL, 10);
+        facts[i].conditions |= depth_conditions(depth, total[role]);
+    }
+    return facts;
+}

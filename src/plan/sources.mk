@@ -1,0 +1,15 @@
+libengine_a_SOURCES += \
+	src/plan/catalog.c src/plan/catalog.h \
+	src/plan/choose.c src/plan/choose.h \
+	src/plan/layout.c src/plan/layout.h \
+	src/plan/layout_words.c \
+	src/plan/manifest.h \
+	src/plan/manifest_read.c \
+	src/plan/manifest_write.c \
+	src/plan/mix.c src/plan/mix.h \
+	src/plan/options.c src/plan/options.h \
+	src/plan/pattern.c src/plan/pattern.h \
+	src/plan/plan.c src/plan/plan.h \
+	src/plan/preset.c src/plan/preset.h \
+	src/plan/preset_facts.c
+embedded_data += data/presets.json

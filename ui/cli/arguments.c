@@ -1,0 +1,208 @@
+#include "cli/arguments.h"
+
+#include "base/workers.h"
+#include "cli/commands.h"
+#include "plan/manifest.h"
+
+#include <string.h>
+
+const Command commands[COMMAND_COUNT] = {
+    [COMMAND_PLANNER] = {"", "[SOURCE] [PLAN FLAGS]", "plan in the terminal", 0, 1, true,
+                         command_planner},
+    [COMMAND_PLAN] = {"plan", "SOURCE [PLAN FLAGS]", "show types and sizes; save a manifest", 0, 1,
+                      true, command_plan},
+    [COMMAND_RUN] = {"run", "SOURCE [PLAN FLAGS]", "convert", 0, 1, true, command_run},
+    [COMMAND_COMPARE] = {"compare", "MODEL OTHER", "measure OTHER's weight error", 2, 2, false,
+                         command_compare},
+    [COMMAND_INSPECT] = {"inspect", "MODEL", "list a model's tensors", 1, 1, false,
+                         command_inspect},
+    [COMMAND_TYPES] = {"types", "[--bytes N]", "list the types and what they suit", 0, 0, false,
+                       command_types},
+};
+
+#define ONLY(command) (1U << (command))
+#define EVERY (ONLY(COMMAND_COUNT) - 1)
+
+const Flag flags[FLAG_COUNT] = {
+    [FLAG_OUTPUT] = {"output", 'o', "PLAN.yaml", "Save the plan as a manifest", ONLY(COMMAND_PLAN)},
+    [FLAG_MEASURE] = {"measure", 0, NULL, "Measure each tensor's error",
+                      ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN)},
+    [FLAG_FORCE] = {"force", 'f', NULL, "Replace an existing output",
+                    ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN)},
+    [FLAG_BYTES] = {"bytes", 0, "N", "Estimate sizes for an F32 model of N bytes",
+                    ONLY(COMMAND_TYPES)},
+    [FLAG_THREADS] = {"threads", 'j', "N", "Use N threads instead of every core", EVERY},
+    [FLAG_ISA] = {"isa", 0, "NAME", "Use baseline, avx2 or avx512 kernels", EVERY},
+    [FLAG_JSON] = {"json", 0, NULL, "Print the result as JSON", EVERY},
+    [FLAG_QUIET] = {"quiet", 'q', NULL, "Show no progress and no closing summary", EVERY},
+    [FLAG_VERBOSE] = {"verbose", 'v', NULL, "Show more detail", EVERY},
+    [FLAG_HELP] = {"help", 'h', NULL, "Show this help", EVERY},
+    [FLAG_VERSION] = {"version", 0, NULL, "Show the version", EVERY},
+};
+
+/* One flag as it was typed, with the word after it where that is its value. */
+typedef struct {
+    char *name;
+    const char *value;
+    FlagId flag;     /* or FLAG_COUNT */
+    OptionId option; /* or OPTION_COUNT */
+    bool negated;
+} Typed;
+
+static void typed_clear(void *typed)
+{
+    g_free(((Typed *)typed)->name);
+}
+
+static bool refuse_flag(const char *word, const char *name, GError **error)
+{
+    const char *names[FLAG_COUNT + OPTION_COUNT + 1] = {0};
+    for (FlagId flag = 0; flag < FLAG_COUNT; flag++)
+        names[flag] = flags[flag].name;
+    for (OptionId option = 0; option < OPTION_COUNT; option++)
+        names[FLAG_COUNT + option] = options[option].name;
+    const char *nearest = strlen(name) > 2 ? text_nearest(name, names) : NULL;
+    return nearest ? status_usage(error, "unknown flag %s; did you mean --%s?", word, nearest)
+                   : status_usage(error, "unknown flag %s; see quantplan --help", word);
+}
+
+/* Flags are never abbreviated, so that a new one cannot change what a script means. */
+static bool read_flag(char ***cursor, Typed *typed, GError **error)
+{
+    const char *word = **cursor;
+    if (word[1] == '-') {
+        size_t length = strcspn(word + 2, "=");
+        typed->name = g_strdelimit(g_strndup(word + 2, length), "_", '-');
+        typed->value = word[2 + length] ? word + 3 + length : NULL;
+    } else {
+        FlagId flag = 0;
+        while (flag < FLAG_COUNT && flags[flag].letter != word[1])
+            flag++;
+        if (flag == FLAG_COUNT || (word[2] && !flags[flag].argument))
+            return refuse_flag(word, word + 1, error);
+        typed->name = g_strdup(flags[flag].name);
+        typed->value = word[2] ? word + 2 + (word[2] == '=') : NULL;
+    }
+
+    while (typed->flag < FLAG_COUNT && !g_str_equal(typed->name, flags[typed->flag].name))
+        typed->flag++;
+    for (; typed->option < OPTION_COUNT; typed->option++) {
+        const Option *option = &options[typed->option];
+        typed->negated = option->kind == OPTION_KIND_SWITCH &&
+                         g_str_has_prefix(typed->name, "no-") &&
+                         g_str_equal(typed->name + strlen("no-"), option->name);
+        if (typed->negated || g_str_equal(typed->name, option->name))
+            break;
+    }
+    if (typed->flag == FLAG_COUNT && typed->option == OPTION_COUNT)
+        return refuse_flag(word, typed->name, error);
+
+    const char *argument = typed->option < OPTION_COUNT ? options[typed->option].argument
+                                                        : flags[typed->flag].argument;
+    if (!argument)
+        return !typed->value || status_usage(error, "--%s takes no value", typed->name);
+    const char *next = (*cursor)[1];
+    if (!typed->value && next && !g_str_has_prefix(next, "--"))
+        typed->value = *++*cursor;
+    return typed->value ||
+           status_usage(error, "--%s needs a value: --%s %s", typed->name, typed->name, argument);
+}
+
+static bool apply_flag(Arguments *arguments, const Typed *typed, GError **error)
+{
+    const Command *command = &commands[arguments->command];
+    if (typed->flag < FLAG_COUNT && flags[typed->flag].commands & ONLY(arguments->command)) {
+        arguments->flags[typed->flag] = typed->value ? typed->value : "";
+        return true;
+    }
+    if (typed->option == OPTION_COUNT || !command->takes_plan)
+        return status_usage(error, "--%s does not apply to %s; see quantplan --help", typed->name,
+                            *command->name ? command->name : "the planner");
+    const char *value = typed->value ? typed->value : typed->negated ? "false" : "true";
+    if (plan_set(arguments->plan, typed->option, value, ORIGIN_FLAG, arguments->warnings, error))
+        return true;
+    g_prefix_error(error, "--%s: ", typed->name);
+    return false;
+}
+
+static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GError **error)
+{
+    const Command *command = &commands[arguments->command];
+    char **words = (char **)operands->pdata;
+    if (operands->len > command->most_operands && arguments->command == COMMAND_PLANNER)
+        return status_usage(
+            error, "'%s' is not a command; use plan, run, compare, inspect or types", words[0]);
+    if (operands->len > command->most_operands)
+        return status_usage(error, "unexpected argument '%s'; usage: quantplan %s %s",
+                            words[command->most_operands], command->name, command->synopsis);
+    if (operands->len < command->least_operands)
+        return status_usage(error, "an argument is missing; usage: quantplan %s %s", command->name,
+                            command->synopsis);
+    for (guint i = 0; i < operands->len; i++)
+        arguments->operands[i] = words[i];
+    return true;
+}
+
+static bool read_threads(Arguments *arguments, GError **error)
+{
+    const char *text = arguments->flags[FLAG_THREADS];
+    guint64 threads = MIN(g_get_num_processors(), WORKERS_LIMIT);
+    if (text && !g_ascii_string_to_unsigned(text, 10, 1, WORKERS_LIMIT, &threads, NULL))
+        return status_usage(error, "--threads: '%s' is not a whole number from 1 to %d", text,
+                            WORKERS_LIMIT);
+    arguments->threads = (unsigned)threads;
+    return true;
+}
+
+bool arguments_parse(Arguments *arguments, int count, char **words, GError **error)
+{
+    *arguments = (Arguments){.plan = plan_new(), .warnings = warnings_new()};
+    g_autoptr(GPtrArray) operands = g_ptr_array_new();
+    g_autoptr(GArray) typed = g_array_new(FALSE, TRUE, sizeof(Typed));
+    g_array_set_clear_func(typed, typed_clear);
+
+    bool flags_ended = false;
+    for (char **cursor = words + 1; cursor < words + count; cursor++) {
+        if (flags_ended || (*cursor)[0] != '-' || !(*cursor)[1]) {
+            g_ptr_array_add(operands, *cursor);
+        } else if (g_str_equal(*cursor, "--")) {
+            flags_ended = true;
+        } else {
+            g_array_set_size(typed, typed->len + 1);
+            if (!read_flag(&cursor, &g_array_index(typed, Typed, typed->len - 1), error))
+                return false;
+        }
+    }
+
+    for (CommandId id = COMMAND_PLANNER + 1; id < COMMAND_COUNT && operands->len > 0; id++) {
+        if (g_str_equal(operands->pdata[0], commands[id].name)) {
+            arguments->command = id;
+            g_ptr_array_remove_index(operands, 0);
+            break;
+        }
+    }
+    for (guint i = 0; i < typed->len; i++)
+        if (!apply_flag(arguments, &g_array_index(typed, Typed, i), error))
+            return false;
+    return arguments->flags[FLAG_HELP] || arguments->flags[FLAG_VERSION] ||
+           (apply_operands(arguments, operands, error) && read_threads(arguments, error));
+}
+
+void arguments_clear(Arguments *arguments)
+{
+    g_clear_pointer(&arguments->plan, plan_free);
+    g_clear_pointer(&arguments->warnings, g_ptr_array_unref);
+}
+
+Plan *arguments_plan(const Arguments *arguments, GPtrArray *warnings, GError **error)
+{
+    const char *source = arguments->operands[0];
+    if (source && plan_text(arguments->plan, OPTION_MODEL) && !manifest_is(source)) {
+        status_usage(error, "both '%s' and --model name a model; keep one", source);
+        return NULL;
+    }
+    Plan *plan = source ? manifest_or_model(source, ORIGIN_FLAG, warnings, error) : plan_new();
+    if (plan)
+        plan_override(plan, arguments->plan);
+    return plan;
+}

@@ -1,0 +1,66 @@
+/* The command line, parsed. A plan's flags come from the table of options; the rest are here. */
+#pragma once
+
+#include "plan/plan.h"
+
+typedef enum {
+    COMMAND_PLANNER,
+    COMMAND_PLAN,
+    COMMAND_RUN,
+    COMMAND_COMPARE,
+    COMMAND_INSPECT,
+    COMMAND_TYPES,
+    COMMAND_COUNT
+} CommandId;
+
+typedef enum {
+    FLAG_OUTPUT,
+    FLAG_MEASURE,
+    FLAG_FORCE,
+    FLAG_BYTES,
+    FLAG_THREADS,
+    FLAG_ISA,
+    FLAG_JSON,
+    FLAG_QUIET,
+    FLAG_VERBOSE,
+    FLAG_HELP,
+    FLAG_VERSION,
+    FLAG_COUNT
+} FlagId;
+
+typedef struct {
+    CommandId command;
+    const char *operands[2];
+    const char *flags[FLAG_COUNT]; /* NULL when absent; "" for one that takes no value */
+    Plan *plan;                    /* what the plan flags state */
+    unsigned threads;
+    GPtrArray *warnings;
+} Arguments;
+
+typedef struct {
+    const char *name; /* "" for the planner */
+    const char *synopsis;
+    const char *help;
+    size_t least_operands, most_operands;
+    bool takes_plan;
+    bool (*run)(const Arguments *arguments, GError **error);
+} Command;
+
+typedef struct {
+    const char *name;
+    char letter;          /* or 0 */
+    const char *argument; /* NULL for a flag that takes no value */
+    const char *help;
+    unsigned commands; /* a bit for each CommandId that takes it */
+} Flag;
+
+extern const Command commands[COMMAND_COUNT];
+extern const Flag flags[FLAG_COUNT];
+
+/* Clear the arguments whether or not it succeeds. */
+bool arguments_parse(Arguments *arguments, int count, char **words, GError **error);
+void arguments_clear(Arguments *arguments);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Arguments, arguments_clear)
+
+/* The plan of the source, if there is one, with the plan flags laid over it. */
+Plan *arguments_plan(const Arguments *arguments, GPtrArray *warnings, GError **error);

@@ -1,0 +1,147 @@
+/* `plan` and `run`, which differ in what they write. */
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/meter.h"
+#include "cli/report.h"
+#include "job/job.h"
+
+typedef struct {
+    Catalog *catalog;
+    Imatrix *imatrix;
+    Layout *layout;
+    Stats *stats; /* with --measure */
+    GPtrArray *warnings;
+} Batch;
+
+static void batch_clear(Batch *batch)
+{
+    g_free(batch->stats);
+    g_clear_pointer(&batch->layout, layout_free);
+    g_clear_pointer(&batch->imatrix, imatrix_close);
+    g_clear_pointer(&batch->catalog, catalog_free);
+    g_clear_pointer(&batch->warnings, g_ptr_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Batch, batch_clear)
+
+static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
+{
+    const char *source = arguments->operands[0];
+    g_autoptr(Plan) plan = arguments_plan(arguments, batch->warnings, error);
+    if (!plan)
+        return false;
+    if (!plan_text(plan, OPTION_MODEL))
+        return source ? status_fail(error, "%s: names no model; add 'model: PATH' or pass --model",
+                                    source)
+                      : status_usage(error, "name a model or a manifest, as in: quantplan %s demo",
+                                     commands[arguments->command].name);
+
+    if (!(batch->catalog = catalog_open(plan_text(plan, OPTION_MODEL), error)))
+        return plan_cite(plan, OPTION_MODEL, error);
+    warnings_copy(batch->warnings, batch->catalog->model->warnings);
+    warnings_copy(batch->warnings, batch->catalog->export->warnings);
+    if (plan_imatrix(plan) && !(batch->imatrix = imatrix_open(plan_imatrix(plan), error)))
+        return plan_cite(plan, OPTION_IMATRIX, error);
+    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, error)))
+        return false;
+    warnings_copy(batch->warnings, batch->layout->warnings);
+    if (arguments->flags[FLAG_MEASURE])
+        batch->stats = g_new0(Stats, batch->layout->count);
+    return true;
+}
+
+static bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
+{
+    batch->warnings = warnings_new();
+    warnings_copy(batch->warnings, arguments->warnings);
+    bool done = lay_out(batch, arguments, error);
+    console_warnings(batch->warnings);
+    return done;
+}
+
+static bool work(const Batch *batch, const Arguments *arguments, const char *output,
+                 double *seconds, GError **error)
+{
+    Job job = {
+        .layout = batch->layout,
+        .output = output,
+        .replace = arguments->flags[FLAG_FORCE],
+        .stats = batch->stats,
+        .threads = arguments->threads,
+        .progress = meter_start(arguments, output ? "Converting" : "Measuring"),
+    };
+    bool done = job_run(&job, error);
+    *seconds = meter_finish();
+    return done;
+}
+
+static json_t *batch_json(const Batch *batch)
+{
+    json_t *report = report_json(batch->layout, batch->stats);
+    json_object_set_new(report, "warnings", console_json_texts(batch->warnings));
+    return report;
+}
+
+bool command_plan(const Arguments *arguments, GError **error)
+{
+    const char *manifest = arguments->flags[FLAG_OUTPUT];
+    if (manifest && (!*manifest || g_str_has_suffix(manifest, ".gguf")))
+        return status_usage(
+            error,
+            "plan saves a manifest, such as plan.yaml, not '%s'; to convert, use quantplan run",
+            manifest);
+
+    g_auto(Batch) batch = {0};
+    double seconds;
+    if (!batch_open(&batch, arguments, error) ||
+        (manifest &&
+         !job_save_manifest(batch.layout, manifest, arguments->flags[FLAG_FORCE], error)) ||
+        (batch.stats && !work(&batch, arguments, NULL, &seconds, error)))
+        return false;
+
+    if (arguments->flags[FLAG_JSON]) {
+        console_json(batch_json(&batch));
+        return true;
+    }
+    if (!arguments->flags[FLAG_QUIET] &&
+        (!manifest || batch.stats || arguments->flags[FLAG_VERBOSE]))
+        report_tensors(batch.layout, batch.stats);
+    report_summary(batch.layout, batch.stats);
+    if (manifest) {
+        g_autofree char *word = text_shell_word(manifest);
+        console_line("Saved the plan. Convert with: quantplan run %s", word);
+    }
+    return true;
+}
+
+bool command_run(const Arguments *arguments, GError **error)
+{
+    g_auto(Batch) batch = {0};
+    if (!batch_open(&batch, arguments, error))
+        return false;
+    const Layout *layout = batch.layout;
+    g_autofree char *output = plan_output(layout->plan, batch.catalog->model);
+    g_autoptr(Input) source =
+        arguments->operands[0] ? input_open(arguments->operands[0], NULL) : NULL;
+    if (source && input_is_at(source, output))
+        return status_fail(error, "%s: is the input, which is never replaced; name another file",
+                           output);
+    double seconds;
+    if (!work(&batch, arguments, output, &seconds, error))
+        return false;
+
+    if (arguments->flags[FLAG_JSON]) {
+        json_t *report = batch_json(&batch);
+        json_object_set_new(report, "output", console_json_text(output));
+        json_object_set_new(report, "seconds", json_real(seconds));
+        console_json(report);
+    } else if (!arguments->flags[FLAG_QUIET]) {
+        if (arguments->flags[FLAG_VERBOSE])
+            report_tensors(layout, batch.stats);
+        report_summary(layout, batch.stats);
+        g_autofree char *next = job_next_command(layout, output);
+        console_line("Wrote %s in %s (%s weights/s)", output, text_duration(seconds).text,
+                     text_count((uint64_t)((double)layout->weights / seconds)).text);
+        console_line("Try it: %s", next);
+    }
+    return true;
+}

@@ -1,0 +1,56 @@
+/* --help, drawn from the tables of commands, flags and options. */
+#include "cli/commands.h"
+
+#include <stdio.h>
+
+static void print_flag(char letter, const char *name, const char *argument, const char *help)
+{
+    ShortText short_form = letter ? text_short("-%c, ", letter) : text_short("    ");
+    ShortText form = text_short("%s--%s %s", short_form.text, name, argument ? argument : "");
+    printf("  %-27s%s\n", form.text, help);
+}
+
+static void print_usage(const Command *command)
+{
+    ShortText usage =
+        text_short("quantplan %s%s%s", command->name, *command->name ? " " : "", command->synopsis);
+    printf("  %-38s%s\n", usage.text, command->help);
+}
+
+void print_help(CommandId id)
+{
+    bool overview = id == COMMAND_PLANNER;
+    puts(overview ? "Plan the quantization of a neural network, then carry it out.\n\nUsage:"
+                  : "Usage:");
+    for (CommandId other = 0; other < COMMAND_COUNT; other++)
+        if (overview || other == id)
+            print_usage(&commands[other]);
+
+    if (commands[id].takes_plan) {
+        puts("\nSOURCE is a Hugging Face folder, a .safetensors or .gguf file, a YAML manifest,\n"
+             "or the built-in demo.\n\nPlan flags:");
+        for (OptionId option = 0; option < OPTION_COUNT; option++)
+            if (option != OPTION_OUTPUT || id != COMMAND_PLAN)
+                print_flag(option == OPTION_OUTPUT ? flags[FLAG_OUTPUT].letter : '\0',
+                           options[option].name, options[option].argument, options[option].help);
+    }
+
+    puts("\nFlags:");
+    for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
+        ShortText help = text_short("%s", flag->help);
+        if (overview && !(flag->commands & 1U << id)) {
+            const char *separator = " (";
+            for (CommandId other = 0; other < COMMAND_COUNT; other++) {
+                if (flag->commands & 1U << other) {
+                    help = text_short("%s%s%s", help.text, separator, commands[other].name);
+                    separator = ", ";
+                }
+            }
+            help = text_short("%s)", help.text);
+        }
+        if (overview || flag->commands & 1U << id)
+            print_flag(flag->letter, flag->name, flag->argument, help.text);
+    }
+    puts("\nExample: quantplan run SmolLM2-360M-Instruct --type Q4_K_M -o model.gguf\n"
+         "The manual is 'man quantplan'.");
+}

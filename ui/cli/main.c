@@ -1,0 +1,45 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "codec/codec.h"
+
+#include <locale.h>
+#include <signal.h>
+#include <stdio.h>
+
+enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
+
+static bool run(int count, char **words, GError **error)
+{
+    g_auto(Arguments) arguments = {0};
+    if (!arguments_parse(&arguments, count, words, error))
+        return false;
+    if (arguments.flags[FLAG_HELP]) {
+        print_help(arguments.command);
+        return true;
+    }
+    if (arguments.flags[FLAG_VERSION]) {
+        puts(PACKAGE_STRING);
+        return true;
+    }
+    Isa isa = isa_best();
+    if (arguments.flags[FLAG_ISA] && !isa_parse(arguments.flags[FLAG_ISA], &isa, error))
+        return false;
+    codec_use_isa(isa);
+    return commands[arguments.command].run(&arguments, error);
+}
+
+int main(int count, char **words)
+{
+    /* Only the character set: numbers keep their decimal point in every language. */
+    setlocale(LC_CTYPE, "");
+    /* A limit on file size then fails a write, which is reported and cleaned up. */
+    signal(SIGXFSZ, SIG_IGN);
+
+    g_autoptr(GError) error = NULL;
+    if (run(count, words, &error) && (fflush(stdout) != 0 || ferror(stdout)))
+        status_errno(&error, "cannot write to standard output");
+    if (!error)
+        return EXIT_DONE;
+    console_message("%s", error->message);
+    return status_is(error, STATUS_USAGE) ? EXIT_USAGE : EXIT_FAILED;
+}

@@ -1,0 +1,127 @@
+#include "cli/report.h"
+
+#include "cli/console.h"
+
+#include <inttypes.h>
+
+void report_tensors(const Layout *layout, const Stats *stats)
+{
+    static const char *const plain[] = {"Tensor", "Shape", "Type", ">Size", "Why", NULL};
+    static const char *const measured[] = {"Tensor", "Shape", "Type", ">Size",
+                                           ">Error", "Why",   NULL};
+    Table *table = table_new(stats ? measured : plain);
+    for (size_t i = 0; i < layout->count; i++) {
+        const StoredTensor *tensor = &layout->tensors[i];
+        const Type *wanted = layout->choices[i].wanted;
+        const char *reason = layout_reason(layout, i);
+        table_add(table, layout->catalog->tensors[i].source_name);
+        table_add(table, shape_text(&tensor->shape).text);
+        table_add(table, tensor->type->name);
+        table_add(table, text_bytes(layout_tensor_bytes(layout, i)).text);
+        if (stats)
+            table_add(table, nmse_text(stats_nmse(&stats[i])).text);
+        table_add(table, wanted == tensor->type
+                             ? reason
+                             : text_short("%s (for %s)", reason, wanted->name).text);
+    }
+    table_print(table);
+    console_line("%s", "");
+}
+
+static double mean_nmse(const Stats *stats, size_t count)
+{
+    MeanError mean = {0};
+    for (size_t i = 0; i < count; i++)
+        mean_error_add(&mean, stats_nmse(&stats[i]), stats[i].count);
+    return mean_error_nmse(&mean);
+}
+
+void report_mean_error(const Stats *stats, size_t count)
+{
+    double nmse = mean_nmse(stats, count);
+    if (nmse == 0)
+        console_line("Error: none; the weights are the same");
+    else
+        console_line("Error: %s of the weights' magnitude (SNR %.1f dB)", nmse_text(nmse).text,
+                     nmse_decibels(nmse));
+}
+
+static void report_type_counts(const Layout *layout)
+{
+    g_autoptr(GString) line = g_string_new("Tensors:");
+    size_t counts[TYPE_ENCODED_COUNT + 1] = {0};
+    for (size_t i = 0; i < layout->count; i++)
+        counts[MIN(type_index(layout->tensors[i].type), TYPE_ENCODED_COUNT)]++;
+    for (TypeId id = 0; id <= TYPE_ENCODED_COUNT; id++)
+        if (counts[id] > 0)
+            g_string_append_printf(line, " %zu %s,", counts[id],
+                                   id < TYPE_ENCODED_COUNT ? type_get(id)->name : "copied");
+    console_line("%s", g_string_truncate(line, line->len - 1)->str);
+}
+
+void report_summary(const Layout *layout, const Stats *stats)
+{
+    console_model(layout->catalog->model);
+    console_line("%s as GGUF: %s (%" PRIu64 " bytes), %.2f bits per weight, %s",
+                 layout_type_name(layout).text, text_bytes(layout->bytes).text, layout->bytes,
+                 layout_bits_per_weight(layout), layout_compression(layout).text);
+    report_type_counts(layout);
+    if (layout->substitutions > 0)
+        console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",
+                     layout->substitutions, text_plural(layout->substitutions));
+    if (layout->mix_raised > 0)
+        console_line("Mixed ratio %g%%: %zu of %zu layers raised to %s, for %s",
+                     100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
+                     plan_mix_type(layout->plan)->name, text_bytes(layout->mix_bytes).text);
+    if (layout->imatrix)
+        console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
+                     layout->quantized);
+    if (stats)
+        report_mean_error(stats, layout->count);
+}
+
+void report_json_error(json_t *tensor, const Stats *stats)
+{
+    json_object_set_new(tensor, "nmse", console_json_number(stats_nmse(stats)));
+    json_object_set_new(tensor, "rmse", console_json_number(stats_rmse(stats)));
+    json_object_set_new(tensor, "max_error", console_json_number(stats->peak_error));
+    json_object_set_new(tensor, "cosine", console_json_number(stats_cosine(stats)));
+}
+
+void report_json_mean_error(json_t *report, const Stats *stats, size_t count)
+{
+    json_object_set_new(report, "mean_nmse", console_json_number(mean_nmse(stats, count)));
+}
+
+json_t *report_json(const Layout *layout, const Stats *stats)
+{
+    json_t *tensors = json_array();
+    for (size_t i = 0; i < layout->count; i++) {
+        const StoredTensor *stored = &layout->tensors[i];
+        json_t *tensor = json_pack(
+            "{ss ss so ss sI ss}", "name", layout->catalog->tensors[i].source_name, "target_name",
+            stored->name, "shape", console_json_shape(&stored->shape), "type", stored->type->name,
+            "bytes", (json_int_t)layout_tensor_bytes(layout, i), "reason",
+            layout_reason(layout, i));
+        if (layout->choices[i].wanted != stored->type)
+            json_object_set_new(tensor, "substitute_for",
+                                json_string(layout->choices[i].wanted->name));
+        if (stats)
+            report_json_error(tensor, &stats[i]);
+        json_array_append_new(tensors, tensor);
+    }
+
+    const Model *model = layout->catalog->model;
+    json_t *report = json_pack(
+        "{so so sb ss ss sI sI sf sI s{sf ss sI sI}}", "model", console_json_text(model->name),
+        "architecture", console_json_text(model->architecture), "synthetic", model->synthetic,
+        "format", "gguf", "type", plan_preset(layout->plan)->name, "bytes",
+        (json_int_t)layout->bytes, "weights", (json_int_t)layout->weights, "bits_per_weight",
+        layout_bits_per_weight(layout), "substitutions", (json_int_t)layout->substitutions, "mix",
+        "ratio", plan_mix_ratio(layout->plan), "type", plan_mix_type(layout->plan)->name, "layers",
+        (json_int_t)layout->mix_candidates, "raised", (json_int_t)layout->mix_raised);
+    if (stats)
+        report_json_mean_error(report, stats, layout->count);
+    json_object_set_new(report, "tensors", tensors);
+    return report;
+}

@@ -1,0 +1,14 @@
+/* A layout as text or JSON. `stats` is NULL, or has an entry for each tensor. */
+#pragma once
+
+#include "measure/stats.h"
+#include "plan/layout.h"
+
+void report_tensors(const Layout *layout, const Stats *stats);
+void report_summary(const Layout *layout, const Stats *stats);
+json_t *report_json(const Layout *layout, const Stats *stats);
+
+/* What `compare` prints in the same way. */
+void report_mean_error(const Stats *stats, size_t count);
+void report_json_error(json_t *tensor, const Stats *stats);
+void report_json_mean_error(json_t *report, const Stats *stats, size_t count);

@@ -1,0 +1,13 @@
+quantplan_SOURCES += \
+	ui/cli/arguments.c ui/cli/arguments.h \
+	ui/cli/command_compare.c \
+	ui/cli/command_inspect.c \
+	ui/cli/command_plan.c \
+	ui/cli/command_planner.c \
+	ui/cli/command_types.c \
+	ui/cli/commands.h \
+	ui/cli/console.c ui/cli/console.h \
+	ui/cli/help.c \
+	ui/cli/main.c \
+	ui/cli/meter.c ui/cli/meter.h \
+	ui/cli/report.c ui/cli/report.h

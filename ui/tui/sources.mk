@@ -1,0 +1,2 @@
+quantplan_SOURCES += \
+	ui/tui/planner.c ui/tui/planner.h
