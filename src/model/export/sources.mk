@@ -1,0 +1,35 @@
+libengine_a_SOURCES += \
+	src/model/demo.c src/model/demo.h \
+	src/model/demo_weights.c src/model/demo_weights.h \
+	src/model/export/architecture.c src/model/export/architecture.h \
+	src/model/export/bpe_tables.c src/model/export/bpe_tables.h \
+	src/model/export/chat_template.c src/model/export/chat_template.h \
+	src/model/export/export.c src/model/export/export.h \
+	src/model/export/from_folder.c \
+	src/model/export/from_tensors.c \
+	src/model/export/hyperparameters.c src/model/export/hyperparameters.h \
+	src/model/export/pre_tokenizer.c src/model/export/pre_tokenizer.h \
+	src/model/export/rope.c src/model/export/rope.h \
+	src/model/export/sentencepiece.c src/model/export/sentencepiece.h \
+	src/model/export/settings.c src/model/export/settings.h \
+	src/model/export/sources.h \
+	src/model/export/special_tokens.c src/model/export/special_tokens.h \
+	src/model/export/tensor_map.c src/model/export/tensor_map.h \
+	src/model/export/tensor_table.c src/model/export/tensor_table.h \
+	src/model/export/token.h \
+	src/model/export/vocabulary.c src/model/export/vocabulary.h \
+	src/model/transforms.c src/model/transforms.h
+
+embedded_data += \
+	data/architectures/gemma2.json \
+	data/architectures/gemma3.json \
+	data/architectures/gemma3_text.json \
+	data/architectures/gpt2.json \
+	data/architectures/llama.json \
+	data/architectures/mistral.json \
+	data/architectures/phi3.json \
+	data/architectures/qwen2.json \
+	data/architectures/qwen3.json \
+	data/decoder.json \
+	data/pre_tokenizers.json \
+	data/roles.json

@@ -1,0 +1,119 @@
+#include "model/export/architecture.h"
+
+#include "base/embedded.h"
+
+#include <string.h>
+
+#define FOLDER "architectures/"
+#define SUFFIX ".json"
+
+/* A description over the one that it extends. Objects merge member by member, and a member that is
+ * null takes away the inherited one. */
+static json_t *description_load(const char *file)
+{
+    json_t *own = embedded_json(file);
+    if (!member_text(own, "extends"))
+        return own;
+
+    json_t *merged = description_load(member_text(own, "extends"));
+    const char *part;
+    json_t *value;
+    json_object_foreach (own, part, value) {
+        json_t *inherited = json_object_get(merged, part);
+        if (!json_is_object(inherited)) {
+            json_object_set(merged, part, value);
+            continue;
+        }
+        const char *key;
+        json_t *member;
+        json_object_foreach (value, key, member) {
+            if (json_is_null(member))
+                json_object_del(inherited, key);
+            else
+                json_object_set(inherited, key, member);
+        }
+    }
+    json_decref(own);
+    return merged;
+}
+
+static json_t *description_find(const Model *model, GError **error)
+{
+    g_autoptr(GString) known = g_string_new(NULL);
+    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
+        if (!g_str_has_prefix(file->name, FOLDER))
+            continue;
+        g_autofree char *type =
+            g_strndup(file->name + strlen(FOLDER), strlen(file->name) - strlen(FOLDER SUFFIX));
+        if (strcmp(type, model->architecture) == 0)
+            return description_load(file->name);
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", type);
+    }
+    g_autofree char *path = settings_path(model, "config.json");
+    status_fail(error,
+                "%s: model_type '%s' does not convert from a folder (these do: %s); make a BF16 "
+                "GGUF with llama.cpp's convert_hf_to_gguf.py --outtype bf16, then give quantplan "
+                "that file",
+                path, model->architecture, known->str);
+    return NULL;
+}
+
+Architecture *architecture_open(const Model *model, GError **error)
+{
+    json_t *description = description_find(model, error);
+    if (!description)
+        return NULL;
+    Architecture *architecture = g_new0(Architecture, 1);
+    architecture->description = description;
+    architecture->name = member_text(description, "architecture");
+
+    json_t *values = json_copy(architecture_part(architecture, "defaults"));
+    json_object_update(values, model->config);
+    Settings *config = architecture->config = settings_new(model, "config.json", values);
+    config->derived = architecture_part(architecture, "derived");
+
+    const char *nest = member_text(description, "nested_config");
+    g_autoptr(json_t) nested =
+        nest ? json_incref(settings_get_typed(config, nest, JSON_OBJECT)) : NULL;
+    if (nested)
+        json_object_update(values, nested);
+    return architecture;
+}
+
+void architecture_free(Architecture *architecture)
+{
+    if (!architecture)
+        return;
+    settings_free(architecture->config);
+    json_decref(architecture->description);
+    g_free(architecture);
+}
+
+void architecture_set_count(const Architecture *architecture, GgufMetadata *metadata,
+                            const char *key, uint32_t value)
+{
+    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
+    gguf_set_u32(metadata, full, value);
+}
+
+void architecture_set_real(const Architecture *architecture, GgufMetadata *metadata,
+                           const char *key, double value)
+{
+    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
+    gguf_set_f32(metadata, full, (float)value);
+}
+
+void architecture_set_text(const Architecture *architecture, GgufMetadata *metadata,
+                           const char *key, const char *value)
+{
+    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
+    gguf_set_string(metadata, full, value);
+}
+
+bool list_has_text(const json_t *list, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (g_strcmp0(json_string_value(json_array_get(list, i)), text) == 0)
+            return true;
+    return false;
+}

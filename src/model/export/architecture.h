@@ -1,0 +1,38 @@
+/* A Hugging Face model's architecture: its description under data/architectures (docs/models.md has
+ * the schema), with its config.json read over that description's defaults. */
+#pragma once
+
+#include "model/export/settings.h"
+
+typedef struct {
+    const char *name; /* llama.cpp's */
+    json_t *description;
+    Settings *config;
+} Architecture;
+
+/* Refuses a model_type that has no description, and tells the way round. */
+Architecture *architecture_open(const Model *model, GError **error);
+void architecture_free(Architecture *architecture);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Architecture, architecture_free)
+
+static inline json_t *architecture_part(const Architecture *architecture, const char *part)
+{
+    return json_object_get(architecture->description, part);
+}
+
+/* Set a key of the architecture's own: "block_count" is written as "llama.block_count". */
+void architecture_set_count(const Architecture *architecture, GgufMetadata *metadata,
+                            const char *key, uint32_t value);
+void architecture_set_real(const Architecture *architecture, GgufMetadata *metadata,
+                           const char *key, double value);
+void architecture_set_text(const Architecture *architecture, GgufMetadata *metadata,
+                           const char *key, const char *value);
+
+/* For reading descriptions: NULL where the member is not a string. */
+static inline const char *member_text(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+/* Whether a list of strings holds this one. */
+bool list_has_text(const json_t *list, const char *text);

@@ -1,0 +1,36 @@
+/* Reads the tokens and merges of a BPE tokenizer, from tokenizer.json or from vocab.json and
+ * merges.txt.
+ *
+ * These two tables are nearly all of a file of up to tens of megabytes, and building Jansson's tree
+ * of them would take most of the time that opening a model does. So they are scanned in place, and
+ * Jansson gets the rest of the file, and any string with an escape. */
+#pragma once
+
+#include "model/export/settings.h"
+
+typedef struct {
+    GgufString text;
+    uint32_t id;
+} BpeToken;
+
+/* "left right" as GGUF has it. */
+typedef struct {
+    GgufString text;
+    size_t left_length;
+} BpeMerge;
+
+typedef struct {
+    char *path;
+    GArray *tokens; /* of BpeToken */
+    GArray *merges; /* of BpeMerge, by rank */
+    Settings *rest; /* the rest of tokenizer.json; NULL for vocab.json */
+
+    GPtrArray *files;        /* the texts point into these, */
+    GStringChunk *rewritten; /* or into this */
+} BpeTables;
+
+/* A missing file is no error: the result is then NULL. */
+bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error);
+bool bpe_tables_read_legacy(const Model *model, BpeTables **tables, GError **error);
+void bpe_tables_free(BpeTables *tables);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(BpeTables, bpe_tables_free)

@@ -1,0 +1,152 @@
+#include "model/export/special_tokens.h"
+
+#include "model/export/pre_tokenizer.h"
+
+#include <string.h>
+
+typedef enum { ROLE_BOS, ROLE_EOS, ROLE_COUNT = 7 } Role;
+
+static const struct {
+    const char *source; /* before "_token" */
+    const char *target; /* before "_token_id" */
+} roles[ROLE_COUNT] = {
+    {"bos", "bos"},     {"eos", "eos"},   {"eot", "eot"},       {"unk", "unknown"},
+    {"pad", "padding"}, {"mask", "mask"}, {"sep", "seperator"}, /* llama.cpp's spelling */
+};
+
+static void warn(Export *export, const Settings *settings, const char *key, const char *reason)
+{
+    g_ptr_array_add(export->warnings, settings_complaint(settings, key, reason));
+}
+
+static int64_t id_by_text(Export *export, const Vocabulary *vocabulary, Settings *settings,
+                          const char *role)
+{
+    ShortText key = text_short("%s_token", role);
+    if (json_is_object(settings_get(settings, key.text)))
+        key = text_short("%s_token.content", role);
+    const char *text = settings_text(settings, key.text, "");
+    int64_t id = vocabulary_find(vocabulary, text);
+    if (id == NO_TOKEN && *text)
+        warn(export, settings, key.text, "there is no such token, so the setting is left out");
+    return id;
+}
+
+static int64_t id_by_number(Export *export, const Vocabulary *vocabulary, Settings *settings,
+                            const char *role)
+{
+    ShortText key = text_short("%s_token_id", role);
+    const json_t *value = settings_get(settings, key.text);
+    if (json_is_array(value))
+        value = json_array_get(value, 0);
+    if (value && !json_is_integer(value))
+        settings_refuse(settings, key.text, "it must be a token's id; correct it");
+    /* Old files say "none" with -1. */
+    if (!json_is_integer(value) || json_integer_value(value) < 0)
+        return NO_TOKEN;
+    if (json_integer_value(value) < vocabulary->count)
+        return json_integer_value(value);
+    warn(export, settings, key.text, "there is no such token, so the setting is left out");
+    return NO_TOKEN;
+}
+
+/* transformers' tokenizer classes assume these when no file names one. */
+static int64_t customary_eos(const Vocabulary *vocabulary)
+{
+    static const char *const texts[] = {"<|endoftext|>", "</s>", "<eos>"};
+    int64_t id = NO_TOKEN;
+    for (size_t i = 0; id == NO_TOKEN && i < G_N_ELEMENTS(texts); i++)
+        id = vocabulary_find(vocabulary, texts[i]);
+    return id;
+}
+
+/* The token that tokenizer.json puts before (BOS) or after (EOS) every text, or NO_TOKEN. */
+static int64_t framing_token(const Vocabulary *vocabulary, Role role)
+{
+    const json_t *step =
+        tokenizer_step(vocabulary->details, "post_processor", "TemplateProcessing");
+    const json_t *items = json_object_get(step, "single");
+    const json_t *item = json_array_get(items, role == ROLE_BOS ? 0 : json_array_size(items) - 1);
+    const char *text = member_text(json_object_get(item, "SpecialToken"), "id");
+    return text ? vocabulary_find(vocabulary, text) : NO_TOKEN;
+}
+
+static void set_framing(Export *export, const Vocabulary *vocabulary, Role role, int64_t id)
+{
+    ShortText key = text_short("add_%s_token", roles[role].source);
+    bool implied = role == ROLE_BOS && !vocabulary->byte_level;
+    if (vocabulary->details) {
+        int64_t framing = framing_token(vocabulary, role);
+        implied = framing == id;
+        if (framing != NO_TOKEN && !implied)
+            warnings_add(export->warnings,
+                         "%s: adds a token to every text that is not the %s_token, which llama.cpp "
+                         "cannot do; put it in the prompt",
+                         vocabulary->details->path, roles[role].source);
+    }
+    gguf_set_bool(export->metadata, text_short("tokenizer.ggml.%s", key.text).text,
+                  settings_flag(vocabulary->config, key.text, implied));
+}
+
+/* When the name has "phi-3" or "phi3" in it, llama.cpp makes special tokens swallow the white space
+ * after them, and fails to load a vocabulary without Phi-3's. So the name has it exactly when the
+ * tokenizer behaves that way, whatever the folder is called. */
+static void set_name(Export *export, const Vocabulary *vocabulary)
+{
+    static const char *const required[] = {"<s>", "</s>", "<unk>", "<|endoftext|>"};
+    bool like_phi3 = vocabulary->strips_after;
+    for (size_t i = 0; i < G_N_ELEMENTS(required); i++)
+        like_phi3 &= vocabulary_find(vocabulary, required[i]) != NO_TOKEN;
+
+    g_autofree char *given = g_utf8_make_valid(export->model->name, -1);
+    g_autoptr(GRegex) trigger = g_regex_new("(phi)-?3", G_REGEX_CASELESS, 0, NULL);
+    g_autofree char *name = NULL;
+    if (like_phi3)
+        name = g_strconcat(given, g_regex_match(trigger, given, 0, NULL) ? "" : " (phi3)", NULL);
+    else
+        name = g_regex_replace(trigger, given, -1, 0, "\\1 3", 0, NULL);
+    gguf_set_string(export->metadata, "general.name", name);
+
+    if (vocabulary->strips_before || (vocabulary->strips_after && !like_phi3))
+        warnings_add(export->warnings,
+                     "%s: some added tokens swallow the white space beside them (lstrip, rstrip), "
+                     "which llama.cpp keeps; leave it out of prompts",
+                     export->model->path);
+}
+
+bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Settings *model_config,
+                           GError **error)
+{
+    g_autoptr(Settings) map = settings_read(export->model, "special_tokens_map.json", error);
+    if (!map)
+        return false;
+    int64_t ids[ROLE_COUNT];
+    for (size_t role = 0; role < ROLE_COUNT; role++) {
+        ids[role] = id_by_text(export, vocabulary, vocabulary->config, roles[role].source);
+        if (ids[role] == NO_TOKEN)
+            ids[role] = id_by_text(export, vocabulary, map, roles[role].source);
+        if (ids[role] == NO_TOKEN)
+            ids[role] = id_by_number(export, vocabulary, model_config, roles[role].source);
+    }
+
+    /* Without these two keys llama.cpp would give their roles to ordinary tokens. */
+    if (ids[ROLE_EOS] == NO_TOKEN)
+        ids[ROLE_EOS] = customary_eos(vocabulary);
+    if (ids[ROLE_EOS] == NO_TOKEN)
+        settings_refuse(vocabulary->config, "eos_token",
+                        "llama.cpp needs a token that ends a text; name one of the vocabulary's");
+    if (ids[ROLE_BOS] == NO_TOKEN)
+        ids[ROLE_BOS] = ids[ROLE_EOS];
+
+    for (size_t role = 0; role < ROLE_COUNT; role++)
+        if (ids[role] != NO_TOKEN)
+            gguf_set_u32(export->metadata,
+                         text_short("tokenizer.ggml.%s_token_id", roles[role].target).text,
+                         (uint32_t)ids[role]);
+    set_framing(export, vocabulary, ROLE_BOS, ids[ROLE_BOS]);
+    set_framing(export, vocabulary, ROLE_EOS, ids[ROLE_EOS]);
+    set_name(export, vocabulary);
+    return settings_ok(map, error) && settings_ok(model_config, error) &&
+           settings_ok(vocabulary->config, error) &&
+           (!vocabulary->details || settings_ok(vocabulary->details, error));
+}

@@ -1,0 +1,252 @@
+#include "model/export/tensor_map.h"
+
+#include "model/export/tensor_table.h"
+#include "model/transforms.h"
+
+#include <string.h>
+
+#define BLOCK_MARK ".N."
+
+typedef struct {
+    Export *export;
+    const Architecture *architecture;
+    GHashTable *unclaimed; /* a name without its prefix, to the Tensor */
+} Mapping;
+
+static const char *without_prefix(const Architecture *architecture, const char *name)
+{
+    const json_t *prefixes = architecture_part(architecture, "prefixes");
+    for (size_t i = 0; i < json_array_size(prefixes); i++) {
+        const char *prefix = json_string_value(json_array_get(prefixes, i));
+        if (g_str_has_prefix(name, prefix))
+            return name + strlen(prefix);
+    }
+    return name;
+}
+
+static bool matches_any(const json_t *patterns, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        if (g_pattern_match_simple(json_string_value(json_array_get(patterns, i)), name))
+            return true;
+    return false;
+}
+
+static bool index_tensors(Mapping *mapping, GError **error)
+{
+    const Model *model = mapping->export->model;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        Tensor *tensor = &model->tensors[i];
+        const char *name = without_prefix(mapping->architecture, tensor->name);
+        const Tensor *twin = g_hash_table_lookup(mapping->unclaimed, name);
+        if (twin)
+            return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
+                               model->path, twin->name, tensor->name);
+        g_hash_table_insert(mapping->unclaimed, (char *)name, tensor);
+    }
+    return true;
+}
+
+/* A new string with the block's number in the place of N. */
+static char *name_in_block(const char *pattern, uint32_t block)
+{
+    const char *mark = strstr(pattern, BLOCK_MARK);
+    return mark ? g_strdup_printf("%.*s.%u.%s", (int)(mark - pattern), pattern, block,
+                                  mark + strlen(BLOCK_MARK))
+                : g_strdup(pattern);
+}
+
+static Shape expected_shape(Settings *config, const json_t *formulas)
+{
+    Shape shape = {.rank = (unsigned)json_array_size(formulas)};
+    for (unsigned i = 0; i < shape.rank; i++)
+        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
+    return shape;
+}
+
+static bool check_tensor(const Mapping *mapping, const Tensor *tensor, const json_t *rule,
+                         const Shape *shape, GError **error)
+{
+    const char *path = mapping->export->model->path;
+    const View *view = tensor->view;
+    if (view->type->kind != TYPE_KIND_FLOAT)
+        return status_fail(error,
+                           "%s: %s holds %s codes, not weights; convert the model that it was "
+                           "quantized from",
+                           path, tensor->name, view->type->name);
+    if (shape_equal(&view->shape, shape))
+        return true;
+
+    g_autoptr(GString) origin = g_string_new(NULL);
+    size_t i;
+    json_t *formula;
+    json_array_foreach (json_object_get(rule, "shape"), i, formula)
+        g_string_append_printf(origin, "%s%s", i ? " by " : "", json_string_value(formula));
+    return status_fail(error,
+                       "%s: %s is %s, but config.json makes it %s (%s); use the config.json that "
+                       "came with these weights",
+                       path, tensor->name, shape_text(&view->shape).text, shape_text(shape).text,
+                       origin->str);
+}
+
+static const View *transformed(const Mapping *mapping, const Tensor *tensor, const char *transform,
+                               GError **error)
+{
+    Export *export = mapping->export;
+    const View *view = tensor->view;
+    if (!transform)
+        return view;
+    if (strcmp(transform, "add_one") == 0)
+        return tensor_table_keep(export, view_new_shifted(view, 1));
+    if (strcmp(transform, "interleave_heads") == 0)
+        return tensor_table_keep(
+            export,
+            view_new_interleaved(view, settings_count(mapping->architecture->config, "head_dim")));
+
+    g_assert(strcmp(transform, "transpose") == 0);
+    if (view->rows <= VIEW_MAX_COLUMNS)
+        return tensor_table_keep(export, view_new_transposed(view));
+    status_fail(error, "%s: %s would have rows longer than the limit of %d; check the file",
+                export->model->path, tensor->name, VIEW_MAX_COLUMNS);
+    return NULL;
+}
+
+static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule, GError **error)
+{
+    Export *export = mapping->export;
+    const json_t *description = mapping->architecture->description;
+    Settings *config = mapping->architecture->config;
+    uint32_t copies =
+        strstr(target, BLOCK_MARK) ? settings_count(config, member_text(description, "blocks")) : 1;
+    Shape shape = expected_shape(config, json_object_get(rule, "shape"));
+    if (!settings_ok(config, error))
+        return false;
+
+    for (uint32_t block = 0; block < copies; block++) {
+        g_autofree char *source = name_in_block(member_text(rule, "source"), block);
+        const Tensor *tensor = g_hash_table_lookup(mapping->unclaimed, source);
+        if (!tensor)
+            return status_fail(error,
+                               "%s: has no tensor %s, which config.json calls for; download the "
+                               "whole model again, or correct config.json",
+                               export->model->path, source);
+        if (!check_tensor(mapping, tensor, rule, &shape, error))
+            return false;
+        const View *view = transformed(mapping, tensor, member_text(rule, "transform"), error);
+        if (!view)
+            return false;
+        g_hash_table_remove(mapping->unclaimed, source);
+        const char *name = tensor_table_keep(export, name_in_block(target, block));
+        tensor_table_add(export,
+                         (ExportTensor){.source_name = tensor->name, .name = name, .view = view});
+    }
+    return true;
+}
+
+/* Compares a spread of rows: reading both whole would hold up the opening of every such model, and
+ * a layer that was trained apart differs in all of them. */
+static bool look_alike(const View *a, const View *b, bool *alike, GError **error)
+{
+    enum { SAMPLES = 32 };
+    *alike = shape_equal(&a->shape, &b->shape) && a->rows > 0;
+    g_autofree float *rows = g_new(float, 2 * a->columns);
+    for (uint64_t i = 0; *alike && i < SAMPLES; i++) {
+        uint64_t row = (a->rows - 1) * i / (SAMPLES - 1);
+        if (!view_read(a, row, 1, rows, error) || !view_read(b, row, 1, rows + a->columns, error))
+            return false;
+        for (size_t j = 0; j < a->columns; j++)
+            *alike &= !(rows[j] < rows[a->columns + j] || rows[j] > rows[a->columns + j]);
+    }
+    return true;
+}
+
+/* A tied checkpoint may store the shared matrix under either name, or both. */
+static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
+{
+    Settings *config = mapping->architecture->config;
+    const json_t *rules = architecture_part(mapping->architecture, "tensors");
+    const char *embedding_name = member_text(json_object_get(rules, GGUF_EMBEDDING), "source");
+    const char *output_name = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
+    const Tensor *embedding = g_hash_table_lookup(mapping->unclaimed, embedding_name);
+    Tensor *output = g_hash_table_lookup(mapping->unclaimed, output_name);
+
+    *tied = settings_flag(config, "tie_word_embeddings", false);
+    if (*tied && output && embedding) {
+        if (!look_alike(embedding->view, output->view, tied, error))
+            return false;
+        if (!*tied)
+            g_ptr_array_add(mapping->export->warnings,
+                            settings_complaint(config, "tie_word_embeddings",
+                                               "the stored output layer differs from the "
+                                               "embedding, so both are kept"));
+    }
+    if (*tied && output) {
+        g_hash_table_remove(mapping->unclaimed, output_name);
+        if (!embedding)
+            g_hash_table_insert(mapping->unclaimed, (char *)embedding_name, output);
+    }
+    if (!*tied && json_is_true(architecture_part(mapping->architecture, "always_tied")))
+        return status_fail(error,
+                           "%s: the output layer is not tied to the embedding, but llama.cpp ties "
+                           "it in every %s model; run this model with transformers",
+                           mapping->export->model->path, mapping->architecture->name);
+    return true;
+}
+
+static bool account_for_the_rest(const Mapping *mapping, GError **error)
+{
+    const Architecture *architecture = mapping->architecture;
+    const Model *model = mapping->export->model;
+    size_t vision_tensors = 0;
+    uint64_t vision_weights = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Tensor *tensor = &model->tensors[i];
+        const char *name = without_prefix(architecture, tensor->name);
+        if (!g_hash_table_contains(mapping->unclaimed, name) ||
+            matches_any(architecture_part(architecture, "buffers"), name))
+            continue;
+        if (!matches_any(architecture_part(architecture, "vision"), name))
+            return status_fail(error,
+                               "%s: tensor %s has no place in the %s model that config.json "
+                               "describes; correct config.json, or remove the tensor",
+                               model->path, tensor->name, architecture->name);
+        vision_tensors++;
+        vision_weights += shape_elements(&tensor->view->shape);
+    }
+    if (vision_tensors > 0)
+        warnings_add(mapping->export->warnings,
+                     "%s: left out %zu vision tensor%s (%s weights), so the file reads text only; "
+                     "llama.cpp's convert_hf_to_gguf.py --mmproj makes the companion for images",
+                     model->path, vision_tensors, text_plural(vision_tensors),
+                     text_count(vision_weights).text);
+    return true;
+}
+
+bool tensor_map_export(Export *export, const Architecture *architecture, GError **error)
+{
+    g_autoptr(GHashTable) unclaimed = g_hash_table_new(g_str_hash, g_str_equal);
+    Mapping mapping = {export, architecture, unclaimed};
+    bool tied;
+    if (!index_tensors(&mapping, error) || !settle_tie(&mapping, &tied, error))
+        return false;
+
+    const char *target;
+    json_t *rule;
+    json_object_foreach (architecture_part(architecture, "tensors"), target, rule) {
+        bool wanted = settings_hold(architecture->config, member_text(rule, "when")) &&
+                      !(tied && strcmp(target, GGUF_OUTPUT) == 0);
+        if (wanted && !apply_rule(&mapping, target, rule, error))
+            return false;
+    }
+    return settings_ok(architecture->config, error) && account_for_the_rest(&mapping, error);
+}
+
+void tensor_map_cut_vocabulary(Export *export, uint64_t tokens)
+{
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        if ((strcmp(tensor->name, GGUF_EMBEDDING) == 0 || strcmp(tensor->name, GGUF_OUTPUT) == 0) &&
+            tensor->view->rows > tokens)
+            tensor->view = tensor_table_keep(export, view_new_cut(tensor->view, tokens));
+    }
+}

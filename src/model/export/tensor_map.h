@@ -1,0 +1,11 @@
+/* Gives a Hugging Face model's tensors llama.cpp's names and arrangement, by the rules of its
+ * architecture. Every tensor must be accounted for, and have the shape that config.json implies. */
+#pragma once
+
+#include "model/export/architecture.h"
+#include "model/export/export.h"
+
+bool tensor_map_export(Export *export, const Architecture *architecture, GError **error);
+
+/* Cuts the embedding and the output layer to this many rows. */
+void tensor_map_cut_vocabulary(Export *export, uint64_t tokens);

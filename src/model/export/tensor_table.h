@@ -1,0 +1,20 @@
+/* Builds the table of an export's tensors, with what data/roles.json knows of GGUF's names. */
+#pragma once
+
+#include "model/export/export.h"
+
+#define GGUF_EMBEDDING "token_embd.weight"
+#define GGUF_OUTPUT "output.weight"
+
+void tensor_table_add(Export *export, ExportTensor tensor);
+
+/* Makes the export the owner of a name or a view, and returns it. */
+void *tensor_table_keep(Export *export, void *allocation);
+
+/* Why no tensor of this type and shape is quantized, whatever its role; or NULL. */
+const char *tensor_table_unquantizable(const char *name, const View *view);
+
+/* For tensors with llama.cpp's names: sorts them into the model's own order, marks a tied
+ * embedding, and fixes those that are never quantized at `fixed_type`, or at their own if that is
+ * NULL. */
+void tensor_table_finish(Export *export, const Type *fixed_type);

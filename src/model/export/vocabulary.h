@@ -1,0 +1,39 @@
+/* A folder's tokens as llama.cpp wants them: one for each row of the embedding, with the merges or
+ * scores that rank them. */
+#pragma once
+
+#include "model/export/architecture.h"
+#include "model/export/bpe_tables.h"
+#include "model/export/export.h"
+#include "model/export/sentencepiece.h"
+
+typedef struct {
+    Token *tokens; /* by id */
+    uint32_t count;
+    bool byte_level;           /* byte-level BPE; otherwise SentencePiece */
+    const char *pre_tokenizer; /* NULL when llama.cpp has none that matches */
+    bool adds_space_prefix;
+    /* Whether some added tokens swallow the white space before or after them. */
+    bool strips_before;
+    bool strips_after;
+
+    Settings *config;  /* tokenizer_config.json */
+    Settings *details; /* tokenizer.json without its tables, or NULL */
+
+    /* What the tokens' texts point into, and an index of them. */
+    BpeTables *tables;
+    SentencePiece *sentencepiece;
+    GStringChunk *texts;
+    GHashTable *by_text;
+} Vocabulary;
+
+Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture,
+                            GPtrArray *warnings, GError **error);
+void vocabulary_free(Vocabulary *vocabulary);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vocabulary, vocabulary_free)
+
+enum { NO_TOKEN = -1 };
+/* The id, or NO_TOKEN. */
+int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text);
+
+void vocabulary_export(const Vocabulary *vocabulary, Export *export);

@@ -1,0 +1,158 @@
+#include "model/transforms.h"
+
+#include "codec/codec.h"
+
+#include <string.h>
+
+typedef struct {
+    View view;
+    const View *source;
+    union {
+        size_t head_rows;
+        float addend;
+    };
+} Stacked;
+
+static Stacked *stack(const View *source, ViewRead *read, const Shape *shape, const Type *type)
+{
+    Stacked *stacked = g_new0(Stacked, 1);
+    view_init(&stacked->view, read, shape, type);
+    stacked->source = source;
+    return stacked;
+}
+
+static bool read_interleaved(const View *view, uint64_t first_row, size_t rows, float *weights,
+                             GError **error)
+{
+    const Stacked *self = (const Stacked *)view;
+    size_t head = self->head_rows;
+    size_t columns = view->columns;
+    g_autofree float *run = g_new(float, (MIN(rows, head) + 1) / 2 * columns);
+
+    for (size_t done = 0; done < rows;) {
+        size_t start = (first_row + done) % head;
+        uint64_t head_start = first_row + done - start;
+        size_t count = MIN(rows - done, head - start);
+        /* Every second row that is wanted from this head makes one run in the source. */
+        for (size_t skip = 0; skip < MIN(count, 2); skip++) {
+            size_t row = start + skip;
+            size_t length = (count - skip + 1) / 2;
+            if (!view_read(self->source, head_start + row % 2 * (head / 2) + row / 2, length, run,
+                           error))
+                return false;
+            for (size_t i = 0; i < length; i++)
+                memcpy(weights + (done + skip + 2 * i) * columns, run + i * columns,
+                       columns * sizeof *run);
+        }
+        done += count;
+    }
+    return true;
+}
+
+View *view_new_interleaved(const View *source, size_t head_rows)
+{
+    Stacked *self = stack(source, read_interleaved, &source->shape, source->type);
+    self->head_rows = head_rows;
+    return &self->view;
+}
+
+enum {
+    TILE_ROWS = 16,          /* source rows at a time: a cache line of each transposed row */
+    SKIP_WORTH_A_CALL = 4096 /* bytes that take about as long to copy as a system call takes */
+};
+
+/* Columns `first` to `first + width` of some rows of a stored matrix, packed together. */
+static bool read_stored_tile(const View *source, uint64_t first_row, size_t rows, size_t first,
+                             size_t width, void *bytes, float *tile, GError **error)
+{
+    size_t size = type_bytes(source->type, width);
+    for (size_t i = 0; i < rows; i++) {
+        uint64_t at = type_bytes(source->type, (first_row + i) * source->columns + first);
+        if (!input_read(source->input, source->offset + at, (char *)bytes + i * size, size, error))
+            return false;
+    }
+    codec_decode(source->type, bytes, rows * width, tile);
+    return true;
+}
+
+static bool read_transposed(const View *view, uint64_t first_row, size_t rows, float *weights,
+                            GError **error)
+{
+    const View *source = ((const Stacked *)view)->source;
+    bool narrow =
+        source->input && type_bytes(source->type, source->columns - rows) >= SKIP_WORTH_A_CALL;
+    size_t stride = narrow ? rows : source->columns;
+    g_autofree float *tile = g_new(float, TILE_ROWS *stride);
+    g_autofree void *bytes = narrow ? g_malloc(type_bytes(source->type, TILE_ROWS * rows)) : NULL;
+    const float *wanted = narrow ? tile : tile + first_row;
+
+    for (size_t column = 0; column < view->columns; column += TILE_ROWS) {
+        size_t count = MIN(TILE_ROWS, view->columns - column);
+        if (narrow ? !read_stored_tile(source, column, count, first_row, rows, bytes, tile, error)
+                   : !view_read(source, column, count, tile, error))
+            return false;
+        for (size_t row = 0; row < rows; row++)
+            for (size_t i = 0; i < count; i++)
+                weights[row * view->columns + column + i] = wanted[i * stride + row];
+    }
+    return true;
+}
+
+View *view_new_transposed(const View *source)
+{
+    Shape shape = {2, {source->shape.dims[1], source->shape.dims[0]}};
+    return &stack(source, read_transposed, &shape, source->type)->view;
+}
+
+static bool read_shifted(const View *view, uint64_t first_row, size_t rows, float *weights,
+                         GError **error)
+{
+    const Stacked *self = (const Stacked *)view;
+    if (!view_read(self->source, first_row, rows, weights, error))
+        return false;
+    for (size_t i = 0; i < rows * view->columns; i++)
+        weights[i] += self->addend;
+    return true;
+}
+
+View *view_new_shifted(const View *source, float addend)
+{
+    Stacked *self = stack(source, read_shifted, &source->shape, type_get(TYPE_F32));
+    self->addend = addend;
+    return &self->view;
+}
+
+static bool read_cut(const View *view, uint64_t first_row, size_t rows, float *weights,
+                     GError **error)
+{
+    return view_read(((const Stacked *)view)->source, first_row, rows, weights, error);
+}
+
+View *view_new_cut(const View *source, uint64_t rows)
+{
+    Shape shape = {2, {rows, source->columns}};
+    View *view = &stack(source, read_cut, &shape, source->type)->view;
+    view->input = source->input;
+    view->offset = source->offset;
+    return view;
+}
+
+typedef struct {
+    View view;
+    float values[];
+} Vector;
+
+static bool read_vector(const View *view, uint64_t first_row, size_t rows, float *weights,
+                        GError **error G_GNUC_UNUSED)
+{
+    memcpy(weights, ((const Vector *)view)->values + first_row, rows * sizeof *weights);
+    return true;
+}
+
+View *view_new_vector(const float *values, size_t count)
+{
+    Vector *self = g_malloc0(sizeof *self + count * sizeof *values);
+    view_init(&self->view, read_vector, &(Shape){1, {count}}, type_get(TYPE_F32));
+    memcpy(self->values, values, count * sizeof *values);
+    return &self->view;
+}

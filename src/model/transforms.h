@@ -1,0 +1,20 @@
+/* Views that rearrange or adjust another view. Each borrows its source. */
+#pragma once
+
+#include "model/view.h"
+
+/* Within each head of `head_rows` rows, alternates the rows of its first and second halves: the
+ * step from transformers' rotary layout to llama.cpp's. `head_rows` is even and divides the rows.
+ */
+View *view_new_interleaved(const View *source, size_t head_rows);
+
+/* The source is a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
+View *view_new_transposed(const View *source);
+
+View *view_new_shifted(const View *source, float addend);
+
+/* The first rows of a matrix. They can be copied if the source's can. */
+View *view_new_cut(const View *source, uint64_t rows);
+
+/* A vector that holds a copy of the values. */
+View *view_new_vector(const float *values, size_t count);
