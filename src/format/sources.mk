@@ -11,3 +11,9 @@ libengine_a_SOURCES += \
 	src/format/reader_limits.h \
 	src/format/safetensors_read.c src/format/safetensors_read.h \
 	src/format/stored_tensor.h
+
+scratch_sources = tests/unit/scratch.c tests/unit/scratch.h
+unit_tests += tests/unit/test_gguf tests/unit/test_imatrix tests/unit/test_safetensors
+tests_unit_test_gguf_SOURCES = tests/unit/test_gguf.c $(scratch_sources)
+tests_unit_test_imatrix_SOURCES = tests/unit/test_imatrix.c $(scratch_sources)
+tests_unit_test_safetensors_SOURCES = tests/unit/test_safetensors.c $(scratch_sources)

@@ -9,3 +9,6 @@ libengine_a_SOURCES += \
 	src/model/source_gguf.c \
 	src/model/source_safetensors.c \
 	src/model/view.c src/model/view.h
+
+unit_tests += tests/unit/test_model
+tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)
