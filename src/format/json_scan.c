@@ -7,6 +7,19 @@ enum { WALKED_DEPTH = 16 };
 
 static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth);
 
+JsonScan json_scan_start(GBytes *text)
+{
+    size_t size;
+    const char *data = g_bytes_get_data(text, &size);
+    return (JsonScan){.text = data ? data : "", .size = size};
+}
+
+static bool set_problem(JsonScan *scan, const char *problem)
+{
+    g_strlcpy(scan->problem, problem, sizeof scan->problem);
+    return false;
+}
+
 static void skip_space(JsonScan *scan)
 {
     while (scan->position < scan->size && g_ascii_isspace(scan->text[scan->position]))
@@ -25,37 +38,76 @@ static bool expect(JsonScan *scan, char mark)
 {
     if (accept(scan, mark))
         return true;
+    scan->position += scan->position < scan->size;
     g_snprintf(scan->problem, sizeof scan->problem, "'%c' expected", mark);
     return false;
 }
 
-static json_t *load(const JsonScan *scan, size_t end, size_t flags, json_error_t *outcome)
+static bool stands_for_itself(char character)
 {
-    return json_loadb(scan->text + scan->position, end - MIN(end, scan->position),
-                      flags | JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, outcome);
+    return g_ascii_isprint(character) && character != '"' && character != '\\';
 }
 
-json_t *json_scan_key(JsonScan *scan, bool first)
+bool json_scan_string(JsonScan *scan, GString *value)
 {
-    if ((first && !expect(scan, '{')) || accept(scan, '}') || (!first && !expect(scan, ',')) ||
-        !expect(scan, '"'))
-        return NULL;
-    scan->position--;
-    g_autoptr(json_t) key = scan_value(scan, scan->size, WALKED_DEPTH);
-    return key && expect(scan, ':') ? g_steal_pointer(&key) : NULL;
+    if (!expect(scan, '"'))
+        return false;
+    g_string_truncate(value, 0);
+    size_t start = scan->position, end = start;
+    while (end < scan->size && stands_for_itself(scan->text[end]))
+        end++;
+    if (end < scan->size && scan->text[end] == '"') {
+        g_string_append_len(value, scan->text + start, (gssize)(end - start));
+        scan->position = end + 1;
+        return true;
+    }
+    scan->position = start - 1;
+    g_autoptr(json_t) parsed = scan_value(scan, scan->size, WALKED_DEPTH);
+    if (parsed)
+        g_string_append_len(value, json_string_value(parsed), (gssize)json_string_length(parsed));
+    return parsed != NULL;
+}
+
+static bool scan_size(JsonScan *scan, uint64_t *size)
+{
+    skip_space(scan);
+    size_t start = scan->position;
+    for (*size = 0; scan->position < scan->size && g_ascii_isdigit(scan->text[scan->position]);) {
+        if (*size >= INT64_MAX / 10)
+            return false;
+        *size = *size * 10 + (uint64_t)(scan->text[scan->position++] - '0');
+    }
+    return scan->position > start;
+}
+
+bool json_scan_sizes(JsonScan *scan, uint64_t *sizes, size_t capacity, size_t *count)
+{
+    if (!expect(scan, '['))
+        return false;
+    for (*count = 0; !accept(scan, ']'); ++*count)
+        if (*count == capacity || (*count > 0 && !accept(scan, ',')) ||
+            !scan_size(scan, &sizes[*count]))
+            return set_problem(scan, "a short list of sizes expected");
+    return true;
+}
+
+bool json_scan_key(JsonScan *scan, bool first, GString *key)
+{
+    return (!first || expect(scan, '{')) && !accept(scan, '}') && (first || expect(scan, ',')) &&
+           json_scan_string(scan, key) && expect(scan, ':');
 }
 
 static json_t *walk_object(JsonScan *scan, size_t end, unsigned depth)
 {
     g_autoptr(json_t) object = json_object();
-    for (bool first = true;; first = false) {
-        g_autoptr(json_t) key = json_scan_key(scan, first);
-        json_t *value = key ? scan_value(scan, end, depth + 1) : NULL;
+    g_autoptr(GString) key = g_string_new(NULL);
+    for (bool first = true; json_scan_key(scan, first, key); first = false) {
+        json_t *value = scan_value(scan, end, depth + 1);
         if (!value)
-            return *scan->problem ? NULL : g_steal_pointer(&object);
-        json_object_setn_new_nocheck(object, json_string_value(key), json_string_length(key),
-                                     value);
+            return NULL;
+        json_object_setn_new_nocheck(object, key->str, key->len, value);
     }
+    return *scan->problem ? NULL : g_steal_pointer(&object);
 }
 
 /* Only an array with something in it can have been refused. */
@@ -72,6 +124,13 @@ static json_t *walk_array(JsonScan *scan, size_t end, unsigned depth)
     return expect(scan, ']') ? g_steal_pointer(&array) : NULL;
 }
 
+static json_t *load(const JsonScan *scan, size_t end, size_t flags, json_error_t *outcome)
+{
+    return json_loadb(scan->text + scan->position, end - MIN(end, scan->position),
+                      flags | JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, outcome);
+}
+
+/* Where Jansson refuses what Python allows, narrows down to that key or number. */
 static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth)
 {
     skip_space(scan);
@@ -87,16 +146,17 @@ static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth)
         value = load(scan, end, JSON_DECODE_INT_AS_REAL, &outcome);
     }
     scan->position += (size_t)outcome.position;
-    if (!value && scan->position >= end && end < scan->size)
-        g_strlcpy(scan->problem, "a value runs past the limit on its length", sizeof scan->problem);
-    else if (!value)
-        g_strlcpy(scan->problem, outcome.text, sizeof scan->problem);
+    if (!value)
+        set_problem(scan, scan->position >= end && end < scan->size
+                              ? "a value runs past the limit on its length"
+                              : outcome.text);
     return value;
 }
 
-json_t *json_scan_value(JsonScan *scan, size_t limit)
+bool json_scan_skip(JsonScan *scan, size_t limit)
 {
-    return scan_value(scan, MIN(scan->size, scan->position + limit), 0);
+    g_autoptr(json_t) value = scan_value(scan, MIN(scan->size, scan->position + limit), 0);
+    return value != NULL;
 }
 
 bool json_scan_finish(JsonScan *scan)
@@ -107,26 +167,27 @@ bool json_scan_finish(JsonScan *scan)
     if (scan->position == scan->size)
         return true;
     scan->position++;
-    g_strlcpy(scan->problem, "more follows the end of the document", sizeof scan->problem);
-    return false;
+    return set_problem(scan, "more follows the end of the document");
+}
+
+bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error)
+{
+    if (json_scan_finish(scan))
+        return true;
+    size_t line = 1, column = 0;
+    for (size_t i = 0; i < scan->position; i++) {
+        line += scan->text[i] == '\n';
+        /* A UTF-8 continuation byte starts no character. */
+        column = scan->text[i] == '\n' ? 0 : column + ((scan->text[i] & 0xc0) != 0x80);
+    }
+    return status_fail(error,
+                       "%s:%zu:%zu: %s; mend the file, as JSON in UTF-8, or download it again",
+                       path, line, MAX(column, 1), scan->problem);
 }
 
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error)
 {
-    JsonScan scan = {0};
-    const char *text = g_bytes_get_data(contents, &scan.size);
-    scan.text = text ? text : "";
-    g_autoptr(json_t) document = json_scan_value(&scan, scan.size);
-    if (json_scan_finish(&scan))
-        return g_steal_pointer(&document);
-
-    size_t line = 1, column = 0;
-    for (size_t i = 0; i < scan.position; i++) {
-        line += scan.text[i] == '\n';
-        /* A UTF-8 continuation byte starts no character. */
-        column = scan.text[i] == '\n' ? 0 : column + ((scan.text[i] & 0xc0) != 0x80);
-    }
-    status_fail(error, "%s:%zu:%zu: is not valid JSON in UTF-8: %s; mend it or download it again",
-                path, line, MAX(column, 1), scan.problem);
-    return NULL;
+    JsonScan scan = json_scan_start(contents);
+    g_autoptr(json_t) document = scan_value(&scan, scan.size, 0);
+    return json_scan_finish_file(&scan, path, error) ? g_steal_pointer(&document) : NULL;
 }

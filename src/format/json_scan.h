@@ -1,11 +1,14 @@
-/* Steps through JSON text a value at a time, with Jansson parsing each one. That keeps a long
- * table out of memory, and gets past two things that Python writes and Jansson refuses: a NUL in a
- * key, and an integer beyond 64 bits, which becomes a real. */
+/* Steps through JSON text a value at a time. Tables of a hundred thousand tensors are read this way
+ * without a tree being built: plain strings and sizes in place, and all else by Jansson.
+ *
+ * It also gets past two things that Python writes and Jansson refuses: a NUL in a key, and an
+ * integer beyond 64 bits, which becomes a real. */
 #pragma once
 
 #include <glib.h>
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
@@ -16,15 +19,26 @@ typedef struct {
     char problem[JSON_ERROR_TEXT_LENGTH]; /* empty until a call fails */
 } JsonScan;
 
-/* A new reference to the next value, which must lie within `limit` bytes; or NULL. */
-json_t *json_scan_value(JsonScan *scan, size_t limit);
+/* The result borrows the text. */
+JsonScan json_scan_start(GBytes *text);
 
-/* A new reference to the key of an object's next member, whose value the caller then takes. NULL
- * at the end of the object, and on failure. `first` says that the object is yet to be entered. */
-json_t *json_scan_key(JsonScan *scan, bool first);
+/* Passes over the next value, which must lie within `limit` bytes. */
+bool json_scan_skip(JsonScan *scan, size_t limit);
+
+bool json_scan_string(JsonScan *scan, GString *value);
+
+/* An array of at most `capacity` non-negative integers, each below 2^63. */
+bool json_scan_sizes(JsonScan *scan, uint64_t *sizes, size_t capacity, size_t *count);
+
+/* The key of an object's next member, whose value the caller then takes. False at the end of the
+ * object, and on failure. `first` says that the object is yet to be entered. */
+bool json_scan_key(JsonScan *scan, bool first, GString *key);
 
 /* Whether no call has failed and only white space is left. */
 bool json_scan_finish(JsonScan *scan);
 
-/* A new reference to a whole file's value. A mistake is reported as PATH:LINE:COLUMN. */
+/* Likewise, and reports the problem as PATH:LINE:COLUMN. */
+bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error);
+
+/* A new reference to a whole file's value. */
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error);

@@ -8,7 +8,6 @@ enum {
     LIMIT_NAME_BYTES = 1024,        /* of a tensor */
     LIMIT_GGUF_KEYS = 16384,
     LIMIT_GGUF_KEY_BYTES = 65535,
-    LIMIT_SAFETENSORS_ENTRY_BYTES = 64 << 10,
-    LIMIT_SAFETENSORS_METADATA_BYTES = 32 << 20,
-    LIMIT_COMPANION_BYTES = 128 << 20 /* config.json, tokenizer.json, an index */
+    LIMIT_SAFETENSORS_NOTE_BYTES = 16 << 20, /* __metadata__, or an unknown key's value */
+    LIMIT_COMPANION_BYTES = 128 << 20        /* config.json, tokenizer.json, an index */
 };

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "format/identify.h"
+#include "format/reader_limits.h"
 #include "model/companion.h"
 #include "model/shard_name.h"
 
@@ -74,7 +75,7 @@ void shard_set_free(ShardSet *set)
         return;
     g_ptr_array_unref(set->files);
     g_free(set->index_path);
-    json_decref(set->weight_map);
+    g_clear_pointer(&set->weight_map, g_hash_table_unref);
     g_free(set);
 }
 
@@ -87,34 +88,64 @@ static ShardSet *set_from_name(const char *file)
     return set;
 }
 
-static bool stays_inside(const char *file)
+static bool stays_inside(const GString *file)
 {
-    g_autofree char *enclosed = g_strconcat("/", file, "/", NULL);
-    return *file && !g_path_is_absolute(file) && !strstr(enclosed, "/../");
+    g_autofree char *enclosed = g_strconcat("/", file->str, "/", NULL);
+    return file->len > 0 && strlen(file->str) == file->len && !g_path_is_absolute(file->str) &&
+           !strstr(enclosed, "/../");
 }
 
-static bool list_indexed_files(ShardSet *set, GError **error)
+/* A mistake of syntax is left in `scan`. */
+static bool read_weight_map(ShardSet *set, JsonScan *scan, GError **error)
 {
-    if (json_object_size(set->weight_map) == 0)
+    g_autoptr(GHashTable) files = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GString) tensor = g_string_new(NULL);
+    g_autoptr(GString) file = g_string_new(NULL);
+    for (bool first = true; json_scan_key(scan, first, tensor) && json_scan_string(scan, file);
+         first = false) {
+        char *kept = g_hash_table_lookup(files, file->str);
+        if (!kept) {
+            if (!stays_inside(file))
+                return status_fail(error,
+                                   "%s: puts tensor %s in \"%s\", which is outside the folder; "
+                                   "move the file there and mend the index",
+                                   set->index_path, tensor->str, file->str);
+            kept = g_strdup(file->str);
+            g_ptr_array_add(set->files, kept);
+            g_hash_table_add(files, kept);
+        }
+        if (!g_hash_table_insert(set->weight_map, g_strdup(tensor->str), kept))
+            return status_fail(error, "%s: lists tensor %s twice; download it again",
+                               set->index_path, tensor->str);
+        if (g_hash_table_size(set->weight_map) > LIMIT_TENSORS)
+            return status_fail(error,
+                               "%s: lists more tensors than the limit of %d; if it is damaged, "
+                               "download it again",
+                               set->index_path, LIMIT_TENSORS);
+    }
+    return true;
+}
+
+static bool read_index(ShardSet *set, GError **error)
+{
+    g_autoptr(GBytes) contents = NULL;
+    if (!companion_read(set->index_path, &contents, error))
+        return false;
+    if (!contents)
+        return status_fail(error, "%s: has just been removed; try again", set->index_path);
+    JsonScan scan = json_scan_start(contents);
+    g_autoptr(GString) key = g_string_new(NULL);
+    for (bool first = true; !*scan.problem && json_scan_key(&scan, first, key); first = false) {
+        if (strcmp(key->str, "weight_map") != 0)
+            json_scan_skip(&scan, LIMIT_SAFETENSORS_NOTE_BYTES);
+        else if (!read_weight_map(set, &scan, error))
+            return false;
+    }
+    if (!json_scan_finish_file(&scan, set->index_path, error))
+        return false;
+    if (set->files->len == 0)
         return status_fail(error, "%s: has no weight_map, or no tensors in it; download it again",
                            set->index_path);
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    const char *tensor;
-    json_t *value;
-    json_object_foreach (set->weight_map, tensor, value) {
-        const char *file = json_string_value(value);
-        if (!file || strlen(file) != json_string_length(value))
-            return status_fail(error, "%s: gives no file name for tensor %s; download it again",
-                               set->index_path, tensor);
-        if (!g_hash_table_add(seen, (void *)file))
-            continue;
-        if (!stays_inside(file))
-            return status_fail(error,
-                               "%s: puts tensor %s in \"%s\", which is outside the folder; move "
-                               "the file there and mend the index",
-                               set->index_path, tensor, file);
-        g_ptr_array_add(set->files, g_strdup(file));
-    }
     g_ptr_array_sort(set->files, compare_names);
     return true;
 }
@@ -123,11 +154,8 @@ static ShardSet *set_from_index(const char *folder, const char *index_name, GErr
 {
     g_autoptr(ShardSet) set = set_new();
     set->index_path = g_build_filename(folder, index_name, NULL);
-    g_autoptr(json_t) index = NULL;
-    if (!companion_read_json(set->index_path, &index, error))
-        return NULL;
-    set->weight_map = json_incref(json_object_get(index, "weight_map"));
-    return list_indexed_files(set, error) ? g_steal_pointer(&set) : NULL;
+    set->weight_map = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return read_index(set, error) ? g_steal_pointer(&set) : NULL;
 }
 
 static ShardSet *set_of_file(const char *folder, const GPtrArray *names, const char *file,

@@ -1,12 +1,12 @@
 /* Decides which of a folder's safetensors files make up the model. Sets are never mixed. */
 #pragma once
 
-#include "format/json_scan.h"
+#include <glib.h>
 
 typedef struct {
-    GPtrArray *files;   /* names within the folder, in natural order; every one exists */
-    char *index_path;   /* NULL when no index lists the files */
-    json_t *weight_map; /* the index's table from tensor to file, or NULL */
+    GPtrArray *files;       /* names within the folder, in natural order; every one exists */
+    char *index_path;       /* NULL when no index lists the files */
+    GHashTable *weight_map; /* the index's table from tensor to one of `files`, or NULL */
 } ShardSet;
 
 /* The set that `file` belongs to or, where that is NULL, the folder's own. A folder with no

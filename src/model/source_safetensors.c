@@ -55,7 +55,8 @@ static bool add_shard(Model *model, const char *folder, const char *file, const 
     size_t unlisted = 0, stale = 0;
     for (size_t i = 0; i < header->tensors->len; i++) {
         const StoredTensor *tensor = header_tensor(header, i);
-        const char *home = json_string_value(json_object_get(set->weight_map, tensor->name));
+        const char *home =
+            set->weight_map ? g_hash_table_lookup(set->weight_map, tensor->name) : NULL;
         if (home && strcmp(home, file) != 0) {
             stale++;
             continue;
@@ -79,14 +80,14 @@ static bool check_index_is_met(const Model *model, const ShardSet *set, GError *
     g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < model->tensor_count; i++)
         g_hash_table_add(found, model->tensors[i].name);
-    const char *tensor;
-    json_t *file;
-    json_object_foreach (set->weight_map, tensor, file)
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, set->weight_map);
+    for (void *tensor, *file; g_hash_table_iter_next(&entries, &tensor, &file);)
         if (!g_hash_table_contains(found, tensor))
             return status_fail(error,
                                "%s: puts tensor %s in %s, which does not hold it; download the "
                                "index and the shards again",
-                               set->index_path, tensor, json_string_value(file));
+                               set->index_path, (char *)tensor, (char *)file);
     return true;
 }
 

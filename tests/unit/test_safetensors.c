@@ -54,12 +54,15 @@ static void each_fault_is_named(void **state G_GNUC_UNUSED)
         {"{'v':" ENTRY("[2]", "[0,8]") ",'w':" ENTRY("[1]", "[4,8]") "}", "w overlaps v"},
         {"{'w':" ENTRY("[2]", "[8,0]") "}", "not a range"},
         {"{'w':" ENTRY("[2]", "[0]") "}", "not a range"},
-        {"{'w':" ENTRY("[2]", "[0,99999999999999999999]") "}", "not a range"},
+        {"{'w':" ENTRY("[2]", "[0,99999999999999999999]") "}", "list of sizes expected"},
         {"{'w':" ENTRY("[-2]", "[0,8]") "}", "shape of tensor w"},
         {"{'w':" ENTRY("[1,1,1,1,1,1,1,1,2]", "[0,8]") "}", "up to 8 sizes"},
         {"{'w':" ENTRY("[4294967296,4294967296]", "[0,0]") "}", "impossible shape"},
         {"{'w':{'dtype':'Q4_0','shape':[32],'data_offsets':[0,18]}}", "unknown dtype Q4_0"},
-        {"{'w':3}", "no dtype"},
+        {"{'w':{}}", "no dtype"},
+        {"{'w':{'dtype':'F32'}}", "no shape"},
+        {"{'w':3}", "'{' expected"},
+        {"{'w':" ENTRY("[2.0]", "[0,8]") "}", "shape of tensor w"},
         {"{'a\\u0000b':" ENTRY("[2]", "[0,8]") "}", "a NUL after \"a\""},
         {"{'a\xff':" ENTRY("[2]", "[0,8]") "}", "not valid JSON in UTF-8"},
         {"{'w':" ENTRY("[2]", "[0,8]") ",}", "'\"' expected"},
@@ -74,10 +77,10 @@ static void each_fault_is_named(void **state G_GNUC_UNUSED)
     }
 }
 
-static void a_long_entry_is_refused(void **state G_GNUC_UNUSED)
+static void long_metadata_is_refused(void **state G_GNUC_UNUSED)
 {
-    g_autofree char *padding = g_strnfill(64 << 10, ' ');
-    g_autofree char *header = g_strconcat("{'w':{", padding, "}}", NULL);
+    g_autofree char *padding = g_strnfill(16 << 20, ' ');
+    g_autofree char *header = g_strconcat("{'__metadata__':{'a':'", padding, "'}}", NULL);
     g_autoptr(Input) input = written(header, 0);
     GError *error = NULL;
     assert_null(safetensors_read(input, &error));
@@ -125,7 +128,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(what_the_reference_library_accepts_is_read),
         scratch_test(each_fault_is_named),
-        scratch_test(a_long_entry_is_refused),
+        scratch_test(long_metadata_is_refused),
         cmocka_unit_test(json_may_hold_nul_keys_and_huge_integers),
         cmocka_unit_test(json_mistakes_have_a_line_and_column),
     };
