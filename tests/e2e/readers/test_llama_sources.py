@@ -1,5 +1,6 @@
-"""Files that llama.cpp's own tools wrote, as sources and as importance matrices."""
+"""Files that others wrote, as sources and importance matrices: llama.cpp's, and a real folder."""
 
+import json
 from pathlib import Path
 
 import gguf
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.files import read_gguf
-from support.programs import ROOT, llama, quantplan
+from support.programs import ROOT, llama, quantplan, real_model
 
 
 def convert(source: object, output: Path, *flags: object) -> Path:
@@ -59,3 +60,39 @@ def test_both_layouts_of_llama_imatrix_are_equivalent(demo: Path, tmp_path: Path
     assert outputs["gguf"].tensors != read_gguf(convert(demo, tmp_path / "plain.gguf")).tensors
     for output in outputs.values():
         assert output.metadata["quantize.imatrix.chunks_count"] == 2
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Path:
+    """A real model whose JSON files a test may change."""
+    copy = tmp_path / "model"
+    copy.mkdir()
+    original = real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    (copy / "model.safetensors").symlink_to(original / "model.safetensors")
+    for path in original.glob("*.json"):
+        (copy / path.name).write_bytes(path.read_bytes())
+    return copy
+
+
+def test_byte_order_marks_and_naming_the_file_change_nothing(folder: Path, tmp_path: Path) -> None:
+    expected = convert(folder, tmp_path / "plain.gguf", "--type", "Q4_0").read_bytes()
+    for path in folder.glob("*.json"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())
+    marked = convert(folder / "model.safetensors", tmp_path / "marked.gguf", "--type", "Q4_0")
+    assert marked.read_bytes() == expected
+
+
+def test_a_token_may_hold_a_nul(folder: Path, tmp_path: Path) -> None:
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    vocabulary = tokenizer["model"]["vocab"]
+    last = max(vocabulary, key=vocabulary.get)
+    vocabulary["a\0b"] = vocabulary.pop(last)
+    del tokenizer["model"]["merges"][-1]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    output = read_gguf(convert(folder, tmp_path / "out.gguf", "--type", "Q4_0"))
+    assert output.metadata["tokenizer.ggml.tokens"][-1] == "a\0b"
+
+
+def test_a_tokenizer_that_is_an_lfs_pointer_is_named(folder: Path) -> None:
+    (folder / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "tokenizer.json: is a Git LFS pointer" in quantplan("plan", folder, status=1).stderr
