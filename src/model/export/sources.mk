@@ -33,3 +33,5 @@ embedded_data += \
 	data/decoder.json \
 	data/pre_tokenizers.json \
 	data/roles.json
+
+unit_tests += tests/unit/test_demo tests/unit/test_export_views

@@ -1,0 +1,185 @@
+"""A small random model of each architecture gives transformers' logits in llama.cpp."""
+
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from support.folders import END_ID, byte_level_tokenizer, convert
+from support.llama import last_logits
+
+PROMPT = "Pack my box with 5 dozen liquor jugs, and the rest of them too."
+COMMON = dict(vocab_size=264, bos_token_id=END_ID, eos_token_id=END_ID, pad_token_id=END_ID)
+DECODER = dict(
+    hidden_size=64,
+    intermediate_size=96,
+    num_hidden_layers=2,
+    num_attention_heads=4,
+    num_key_value_heads=2,
+    max_position_embeddings=1024,
+)
+GEMMA = dict(head_dim=32, query_pre_attn_scalar=32, sliding_window=8)
+GEMMA3 = dict(GEMMA, num_hidden_layers=7, rope_scaling={"rope_type": "linear", "factor": 8.0})
+VISION = dict(
+    hidden_size=16,
+    intermediate_size=16,
+    num_hidden_layers=1,
+    num_attention_heads=2,
+    image_size=16,
+    patch_size=8,
+)
+GPT2 = dict(n_embd=64, n_layer=2, n_head=4, n_positions=256)
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+def longrope(pairs):
+    return {
+        "type": "longrope",
+        "short_factor": [1 + pair / 4 for pair in range(pairs)],
+        "long_factor": [2.0 + pair for pair in range(pairs)],
+    }
+
+
+@dataclass
+class Case:
+    model_type: str
+    settings: dict = field(default_factory=dict)
+    dtype: torch.dtype = torch.float32
+    shard_size: str = "1GB"
+    warning: str = ""
+    flags: tuple = ("--ctx-size", 256)
+
+
+CASES = {
+    "llama": Case("llama", dict(rope_theta=500.0, rms_norm_eps=0.01)),
+    "llama-tied-bf16": Case("llama", dict(tie_word_embeddings=True), torch.bfloat16),
+    "llama-sharded-f16": Case("llama", {}, torch.float16, "50KB"),
+    "llama-biases": Case("llama", dict(attention_bias=True, mlp_bias=True, head_dim=32)),
+    "llama-linear": Case("llama", dict(rope_scaling={"type": "linear", "factor": 4.0})),
+    "llama-llama3": Case("llama", dict(rope_scaling=LLAMA3)),
+    "llama-dynamic": Case(
+        "llama", dict(rope_scaling={"type": "dynamic", "factor": 2.0}), warning="dynamic"
+    ),
+    "llama-yarn-attention": Case("llama", dict(rope_scaling=YARN | {"attention_factor": 1.4})),
+    "llama-yarn-mscale": Case(
+        "llama", dict(rope_scaling=YARN | {"mscale": 2.0, "mscale_all_dim": 0.5})
+    ),
+    "llama-yarn-ramp": Case(
+        "llama",
+        dict(rope_scaling=YARN | {"beta_fast": 4.0, "beta_slow": 0.25}),
+        warning="--yarn-beta-fast 4",
+        flags=("--yarn-beta-fast", 4, "--yarn-beta-slow", 0.25),
+    ),
+    "mistral": Case("mistral", dict(sliding_window=None, head_dim=8)),
+    "mistral-window": Case("mistral", dict(sliding_window=128), warning="no sliding window"),
+    "qwen2": Case("qwen2"),
+    "qwen2-yarn-tied": Case("qwen2", dict(rope_scaling=YARN, tie_word_embeddings=True)),
+    "qwen3": Case("qwen3"),
+    "qwen3-yarn": Case("qwen3", dict(head_dim=32, rope_scaling=YARN)),
+    "gemma2": Case("gemma2", dict(GEMMA, num_hidden_layers=3, attn_logit_softcapping=2.0)),
+    "gemma2-linear": Case(
+        "gemma2", dict(GEMMA, rope_theta=500.0, rope_scaling={"type": "linear", "factor": 4.0})
+    ),
+    "gemma2-all-global": Case("gemma2", dict(GEMMA, layer_types=["full_attention"] * 2)),
+    "gemma3": Case("gemma3_text", GEMMA3, torch.bfloat16),
+    "gemma3-period": Case(
+        "gemma3_text",
+        dict(GEMMA, num_hidden_layers=4, sliding_window_pattern=3, rope_local_base_freq=100.0),
+    ),
+    "gemma3-untied-capped": Case(
+        "gemma3_text", dict(GEMMA, tie_word_embeddings=False, final_logit_softcapping=2.0)
+    ),
+    "gemma3-multimodal": Case("gemma3", GEMMA3, warning="vision tensors"),
+    "phi3": Case("phi3"),
+    "phi3-longrope-short": Case(
+        "phi3", dict(original_max_position_embeddings=256, rope_scaling=longrope(8))
+    ),
+    "phi3-longrope-long-partial": Case(
+        "phi3",
+        dict(
+            original_max_position_embeddings=32,
+            partial_rotary_factor=0.75,
+            rope_scaling=longrope(6),
+        ),
+    ),
+    "gpt2": Case("gpt2"),
+    "gpt2-untied": Case("gpt2", dict(n_inner=96, tie_word_embeddings=False), torch.float16),
+}
+
+
+def sparse_config(case):
+    """As older versions of transformers wrote it: top-level RoPE settings, and no defaults."""
+    config = COMMON | (GPT2 if case.model_type == "gpt2" else DECODER) | case.settings
+    if case.model_type == "gemma3":
+        config = dict(text_config=config, vision_config=VISION, mm_tokens_per_image=4)
+    return json.dumps(config | {"model_type": case.model_type})
+
+
+def random_model(case):
+    config = transformers.AutoConfig.for_model(**json.loads(sparse_config(case)))
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for name, weights in model.named_parameters():
+            is_gain = weights.ndim == 1 and "weight" in name and "gemma" not in case.model_type
+            weights.copy_(torch.normal(float(is_gain), 0.15, weights.shape).to(case.dtype))
+    return model.eval()
+
+
+def save(model, case, folder, **options):
+    state = {name: weights.to(case.dtype) for name, weights in model.state_dict().items()}
+    if model.config.tie_word_embeddings:
+        del state["lm_head.weight"]
+    model.save_pretrained(folder, state_dict=state, max_shard_size=case.shard_size, **options)
+    (folder / "tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
+
+
+def assert_same_logits(model, case, gguf):
+    ids, found = last_logits(gguf, PROMPT, *case.flags)
+    assert len(ids) > 48
+    with torch.no_grad():
+        expected = model(torch.tensor([ids])).logits[0, -1].numpy()
+    # llama.cpp looks GELU up in a table of half floats.
+    tolerance = 3e-3 if case.model_type.startswith("g") else 2e-5
+    assert len(found) == (END_ID + 1 if "gemma3" in case.model_type else len(expected))
+    assert np.abs(found - expected[: len(found)]).max() < tolerance * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_logits_are_those_of_transformers(name, tmp_path):
+    case, folder = CASES[name], tmp_path / "model"
+    model = random_model(case)
+    save(model, case, folder)
+    warnings = convert(folder, tmp_path / "new.gguf")
+    assert case.warning in warnings if case.warning else "warning" not in warnings
+    assert_same_logits(model, case, tmp_path / "new.gguf")
+
+    (folder / "config.json").write_text(sparse_config(case))
+    convert(folder, tmp_path / "old.gguf")
+    assert_same_logits(model, case, tmp_path / "old.gguf")
+
+
+def test_multimodal_gemma3_converts_alike_under_both_sets_of_names(tmp_path):
+    case, folder = CASES["gemma3-multimodal"], tmp_path / "model"
+    model = random_model(case)
+    save(model, case, folder)
+    weights = folder / "model.safetensors"
+    assert "language_model.model.norm.weight" in load_file(weights)
+    convert(folder, tmp_path / "old.gguf")
+
+    state = {name: tensor.to(case.dtype).clone() for name, tensor in model.state_dict().items()}
+    assert {"model.language_model.norm.weight", "lm_head.weight"} <= state.keys()
+    save_file(state, weights)
+    convert(folder, tmp_path / "new.gguf")
+    assert (tmp_path / "new.gguf").read_bytes() == (tmp_path / "old.gguf").read_bytes()

@@ -1,0 +1,59 @@
+"""Trained models, and the demo, work in llama.cpp once converted."""
+
+import difflib
+import math
+
+import numpy as np
+import pytest
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+
+from support.folders import convert
+from support.llama import answer, last_logits, perplexity
+from support.programs import real_model
+
+WINDOW, WINDOWS = 256, 2
+
+
+def transformers_perplexity(folder, text):
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    windows = torch.tensor(ids[: WINDOW * WINDOWS]).view(WINDOWS, WINDOW)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        logits = model(windows).logits[:, WINDOW // 2 : -1]
+    targets = windows[:, WINDOW // 2 + 1 :]
+    return math.exp(torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten()))
+
+
+@pytest.fixture
+def gguf(tmp_path):
+    """Removed afterwards, since pytest keeps its folders and these files are large."""
+    yield tmp_path / "model.gguf"
+    (tmp_path / "model.gguf").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(
+    "repository", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+)
+def test_perplexity_is_that_of_transformers(repository, gguf, tmp_path):
+    folder = real_model(repository)
+    text = tmp_path / "text.txt"
+    text.write_text(" ".join(f"{difflib.SequenceMatcher.__doc__} {difflib.Differ.__doc__}".split()))
+    convert(folder, gguf)
+    expected = transformers_perplexity(folder, text.read_text())
+    assert perplexity(gguf, text, WINDOW, WINDOWS) == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_quantized_model_chats(gguf):
+    convert(real_model("HuggingFaceTB/SmolLM2-360M-Instruct"), gguf, type_name="Q4_K_M")
+    reply = answer(gguf, "What is the capital of France?", tokens=64)
+    assert "Paris" in reply
+    assert "[end of text]" in reply
+
+
+def test_the_demo_runs(gguf):
+    convert("demo", gguf, type_name="Q4_K_M")
+    _, logits = last_logits(gguf, "hello there")
+    assert np.isfinite(logits).all() and logits.std() > 0.5
+    assert len(answer(gguf, "hello there", tokens=16).strip()) >= 16

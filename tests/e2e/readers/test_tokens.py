@@ -1,0 +1,186 @@
+"""llama.cpp splits text with our files as the tokenizers and sentencepiece libraries do."""
+
+import inspect
+import io
+import json
+import textwrap
+
+import pytest
+import sentencepiece
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+
+from support.files import read_gguf
+from support.folders import END, convert, tiny_llama
+from support.llama import token_ids
+from support.programs import ROOT, real_model
+
+PROSE = (
+    "The ferry didn't leave until 10:45, and we'd been waiting since 1987... or so it felt. "
+    "\"THEY'LL never believe it,\" said O'Neill;  he paid $1,234,567.89 for McDonald's iPhone.\n\n"
+)
+OTHER_SCRIPTS = (
+    "Паром ушёл без нас. 渡し船は私たちを待たずに出た。渡轮没等我们就开走了，２０２４年。\n"
+    "غادرت العبارة ١٢٣ नाव हमारे बिना चली गई। Ça m'énerve, Straße! 🚢👩‍👩‍👧 ½\r\n\t \n"
+)
+TEXT = PROSE + inspect.getsource(textwrap.TextWrapper)[-5000:] + OTHER_SCRIPTS
+UNSEEN = "Ǆ ᚠᛇᚻ 🦩 unheard-of"
+ROWS = 1100
+
+SPLITTERS = json.loads((ROOT / "data" / "pre_tokenizers.json").read_text())
+
+
+def pre_tokenizer_step(words):
+    if words.startswith("Split "):
+        return pre_tokenizers.Split(Regex(words.removeprefix("Split ")), "isolated")
+    if words == "Digits":
+        return pre_tokenizers.Digits(individual_digits=True)
+    return pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=words != "ByteLevel")
+
+
+def train_byte_level(splitter):
+    """Trained on unsplit lines, so that its merges cross any boundary that llama.cpp misplaces."""
+    tokenizer = Tokenizer(models.BPE(ignore_merges=splitter.get("ignore_merges", False)))
+    tokenizer.pre_tokenizer = pre_tokenizer_step("ByteLevel")
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, max_token_length=5)
+    tokenizer.train_from_iterator([TEXT, *[PROSE, OTHER_SCRIPTS] * 3], trainer)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*map(pre_tokenizer_step, splitter["steps"])])
+    tokenizer.add_special_tokens([END])
+    tokenizer.add_tokens(["<think>", "two words"])
+    return tokenizer
+
+
+def gguf_with(tmp_path, files, rows=ROWS, flags=()):
+    folder = tiny_llama(blocks=1, rows=rows)
+    folder.config |= {"bos_token_id": None, "eos_token_id": None}
+    folder.files = files
+    convert(folder.write(tmp_path / "model"), tmp_path / "model.gguf", *flags)
+    return tmp_path / "model.gguf"
+
+
+@pytest.mark.parametrize("name", SPLITTERS["recognised"])
+def test_byte_level(name, tmp_path):
+    tokenizer = train_byte_level(SPLITTERS["recognised"][name])
+    gguf = gguf_with(tmp_path, {"tokenizer.json": tokenizer.to_str(pretty=True).encode()})
+    assert read_gguf(gguf).metadata["tokenizer.ggml.pre"] == name
+    text = f"{TEXT}<think>in two words{END} {UNSEEN}"
+    assert token_ids(gguf, text) == tokenizer.encode(text).ids
+
+
+def test_llama_cpp_knows_every_name_that_the_flag_takes(tmp_path):
+    files = tiny_llama().files
+    for name in SPLITTERS["by_name_only"]:
+        gguf = gguf_with(tmp_path, files, flags=("--pre-tokenizer", name))
+        assert token_ids(gguf, "he") == [257], name
+
+
+def test_a_post_processor_adds_its_first_token(tmp_path):
+    tokenizer = train_byte_level(SPLITTERS["recognised"]["gpt-2"])
+    framing = processors.TemplateProcessing(
+        single=f"{END} $A", special_tokens=[(END, tokenizer.token_to_id(END))]
+    )
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), framing])
+    gguf = gguf_with(tmp_path, {"tokenizer.json": tokenizer.to_str().encode()})
+    assert token_ids(gguf, PROSE) == tokenizer.encode(PROSE).ids
+
+
+@pytest.mark.parametrize(
+    "repository, names",
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["tokenizer.json", "tokenizer_config.json"]),
+        ("openai-community/gpt2", ["tokenizer.json"]),
+        ("openai-community/gpt2", ["vocab.json", "merges.txt"]),
+    ],
+)
+def test_real_tokenizers(repository, names, tmp_path):
+    source = real_model(repository)
+    files = {"tokenizer_config.json": {"tokenizer_class": "GPT2Tokenizer"}}
+    files |= {name: (source / name).read_bytes() for name in names}
+    expected = Tokenizer.from_file(str(source / "tokenizer.json")).encode(TEXT).ids
+    assert token_ids(gguf_with(tmp_path, files, rows=50257), TEXT) == expected
+
+
+def train_sentencepiece(space_prefix):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(TEXT.splitlines()),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=900,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        add_dummy_prefix=space_prefix,
+        num_threads=1,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+@pytest.mark.parametrize("space_prefix", [True, False])
+def test_sentencepiece_model(space_prefix, tmp_path):
+    model = train_sentencepiece(space_prefix)
+    files = {"tokenizer.model": model, "tokenizer_config.json": {"bos_token": "<s>"}}
+    expected = sentencepiece.SentencePieceProcessor(model_proto=model).encode(TEXT + UNSEEN)
+    assert token_ids(gguf_with(tmp_path, files), TEXT + UNSEEN) == [1, *expected]
+
+
+def as_tokenizer_json(model):
+    """Every way to make a piece from two others is a merge, in the order of the pieces' scores."""
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+    vocab = {pieces.id_to_piece(number): number for number in range(len(pieces))}
+    splits = [(piece[:cut], piece[cut:]) for piece in vocab for cut in range(1, len(piece))]
+    merges = [pair for pair in splits if pair[0] in vocab and pair[1] in vocab]
+    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+@pytest.mark.parametrize("with_model", [False, True])
+@pytest.mark.parametrize("style", ["llama2", "metaspace", "gemma"])
+def test_byte_fallback_json(style, with_model, tmp_path):
+    model = train_sentencepiece(style != "gemma")
+    tokenizer = as_tokenizer_json(model)
+    spaces = normalizers.Replace(" ", "▁")
+    text = TEXT + UNSEEN
+    if style == "llama2":
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), spaces])
+    elif style == "metaspace":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    else:
+        tokenizer.normalizer = spaces
+        tokenizer.add_tokens([AddedToken(added, normalized=False) for added in ("\n\n", "<table>")])
+        text += "</s> a <table>"
+    files = {
+        "tokenizer.json": tokenizer.to_str().encode(),
+        "tokenizer_config.json": {"bos_token": "<s>"},
+    } | ({"tokenizer.model": model} if with_model else {})
+    assert token_ids(gguf_with(tmp_path, files), text) == tokenizer.encode(text).ids
+
+
+def test_tokens_that_swallow_spaces_as_in_phi3(tmp_path):
+    tokenizer = as_tokenizer_json(train_sentencepiece(space_prefix=False))
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.add_special_tokens([END, AddedToken("<|user|>", rstrip=True, normalized=False)])
+    files = {
+        "tokenizer.json": tokenizer.to_str().encode(),
+        "tokenizer_config.json": {"bos_token": "<s>"},
+    }
+    text = "<|user|>\n The ferry"
+    assert token_ids(gguf_with(tmp_path, files), text) == tokenizer.encode(text).ids
+
+
+def test_a_folder_named_after_phi3_loads_with_another_vocabulary(tmp_path):
+    convert(tiny_llama().write(tmp_path / "Phi-3-distilled"), tmp_path / "model.gguf")
+    assert token_ids(tmp_path / "model.gguf", "he") == [257]
