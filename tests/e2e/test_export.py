@@ -88,6 +88,7 @@ def test_an_output_layer_that_belies_the_tie_is_kept(folder, path):
     "settings, words",
     [
         ({"model_type": "mamba"}, ["'mamba'", "convert_hf_to_gguf.py", "gemma3", "qwen2"]),
+        ({"model_type": 7}, ["model_type must be a string"]),
         ({"hidden_size": "32"}, ['hidden_size is "32"', "whole number"]),
         ({"hidden_size": None}, ["hidden_size is not set"]),
         ({"num_attention_heads": 0}, ["num_attention_heads is 0"]),
@@ -141,6 +142,12 @@ def test_a_gemma_that_llama_cpp_would_misread_is_refused(model_type, settings, w
 def test_what_the_file_cannot_express_is_reported(settings, words, folder, path):
     folder.config |= settings
     assert words in converted(folder.write(path))[1]
+
+
+@pytest.mark.parametrize("period, words", [(1, "no layer"), (6, "every layer")])
+def test_a_gemma_with_one_kind_of_layer_is_reported(period, words, folder, path):
+    as_gemma(folder, "gemma3_text").config["sliding_window_pattern"] = period
+    assert f"{words} has a sliding window" in converted(folder.write(path))[1]
 
 
 def test_only_known_buffers_are_dropped(folder, path):
@@ -237,6 +244,12 @@ def test_an_unknown_pre_tokenizer_must_be_named(folder, path):
 def test_a_normalizer_is_reported(folder, path):
     folder.files["tokenizer.json"]["normalizer"] = {"type": "NFC"}
     assert "NFC normalizer" in converted(folder.write(path))[1]
+
+
+def test_a_split_that_sentencepiece_lacks_is_reported(folder, path):
+    folder.files["tokenizer.json"]["pre_tokenizer"] = {"type": "Digits", "individual_digits": True}
+    folder.files["tokenizer.json"]["model"]["byte_fallback"] = True
+    assert "skips the Digits pre_tokenizer" in converted(folder.write(path))[1]
 
 
 def test_named_special_tokens_beat_the_ids_of_config_json(folder, path):

@@ -24,7 +24,7 @@ static void test_weights_never_change(void **state G_GNUC_UNUSED)
         assert_true(view_read(view, view->rows - 1, 1, row, NULL));
         g_checksum_update(digest, (const guchar *)row, (gssize)(view->columns * sizeof *row));
     }
-    assert_string_equal(g_checksum_get_string(digest), "DIGEST");
+    assert_string_equal(g_checksum_get_string(digest), "c61a094914b8e09053a7cf1a59835ac7");
 }
 
 static void test_a_row_is_the_same_alone_and_is_exact_in_bf16(void **state G_GNUC_UNUSED)

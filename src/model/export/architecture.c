@@ -39,6 +39,11 @@ static json_t *description_load(const char *file)
 
 static json_t *description_find(const Model *model, GError **error)
 {
+    g_autofree char *path = settings_path(model, "config.json");
+    if (!model->architecture) {
+        status_fail(error, "%s: model_type must be a string; correct it", path);
+        return NULL;
+    }
     g_autoptr(GString) known = g_string_new(NULL);
     for (const EmbeddedFile *file = embedded_files; file->name; file++) {
         if (!g_str_has_prefix(file->name, FOLDER))
@@ -49,7 +54,6 @@ static json_t *description_find(const Model *model, GError **error)
             return description_load(file->name);
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", type);
     }
-    g_autofree char *path = settings_path(model, "config.json");
     status_fail(error,
                 "%s: model_type '%s' does not convert from a folder (these do: %s); make a BF16 "
                 "GGUF with llama.cpp's convert_hf_to_gguf.py --outtype bf16, then give quantplan "

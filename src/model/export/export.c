@@ -10,9 +10,10 @@ Export *export_gguf(const Model *model, GError **error)
     export->warnings = warnings_new();
     export->owned = g_ptr_array_new_with_free_func(g_free);
 
-    bool done = model->metadata                        ? export_from_gguf(export, error)
-                : model->config && model->architecture ? export_from_folder(export, error)
-                                                       : export_from_bare_tensors(export, error);
+    bool done = model->metadata ? export_from_gguf(export, error)
+                : json_object_get(model->config, "model_type")
+                    ? export_from_folder(export, error)
+                    : export_from_bare_tensors(export, error);
     return done ? g_steal_pointer(&export) : NULL;
 }
 

@@ -69,9 +69,15 @@ static void set_window_period(Export *export, const Architecture *architecture)
         return;
     const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
     uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
+    uint32_t period =
+        types ? period_of_layer_types(config, types, blocks) : settings_count(config, formula);
     architecture_set_count(architecture, export->metadata, "attention.sliding_window_pattern",
-                           types ? period_of_layer_types(config, types, blocks)
-                                 : settings_count(config, formula));
+                           period);
+    if (period == 1 || period > blocks)
+        warnings_add(export->warnings,
+                     "%s: %s layer has a sliding window, and llama.cpp (as of b9222) may abort on "
+                     "a %s model without both kinds; check layer_types",
+                     config->path, period == 1 ? "no" : "every", architecture->name);
 }
 
 bool hyperparameters_export(Export *export, const Architecture *architecture, GError **error)

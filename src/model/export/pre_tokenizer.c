@@ -135,3 +135,9 @@ const char *pre_tokenizer_by_class(const char *tokenizer_class)
             return name;
     return NULL;
 }
+
+const char *pre_tokenizer_caveat(const char *name)
+{
+    load_once();
+    return member_text(json_object_get(splitters, name), "caveat");
+}

@@ -15,3 +15,6 @@ const json_t *tokenizer_step(Settings *tokenizer, const char *stage, const char 
 const char *pre_tokenizer_by_structure(Settings *tokenizer);
 /* For a folder with no tokenizer.json. */
 const char *pre_tokenizer_by_class(const char *tokenizer_class);
+
+/* How llama.cpp's splitter of that name departs from the original, or NULL. */
+const char *pre_tokenizer_caveat(const char *name);

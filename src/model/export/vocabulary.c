@@ -167,33 +167,52 @@ static bool read_sentencepiece(const Reader *reader, GBytes *file, GError **erro
 
 static bool read_byte_level(const Reader *reader, GError **error)
 {
+    static const char *const affixes[] = {"model.continuing_subword_prefix",
+                                          "model.end_of_word_suffix"};
     Vocabulary *vocabulary = reader->vocabulary;
+    Settings *details = vocabulary->details;
     vocabulary->byte_level = true;
-    if (vocabulary->details) {
-        vocabulary->pre_tokenizer = pre_tokenizer_by_structure(vocabulary->details);
+    if (details) {
+        vocabulary->pre_tokenizer = pre_tokenizer_by_structure(details);
+        for (size_t i = 0; i < G_N_ELEMENTS(affixes); i++)
+            if (*settings_text(details, affixes[i], ""))
+                settings_refuse(details, affixes[i],
+                                "llama.cpp's BPE marks no part of a word; check that this is the "
+                                "model's tokenizer");
     } else if (!settings_flag(vocabulary->config, "add_prefix_space", false)) {
         const char *usual = settings_text(reader->architecture->config, "tokenizer_class", "");
         vocabulary->pre_tokenizer =
             pre_tokenizer_by_class(settings_text(vocabulary->config, "tokenizer_class", usual));
     }
+    const char *name = vocabulary->pre_tokenizer;
+    if (name && pre_tokenizer_caveat(name))
+        warnings_add(reader->warnings, "%s: llama.cpp's %s pre-tokenizer %s",
+                     vocabulary->tables->path, name, pre_tokenizer_caveat(name));
     return put_table_tokens(reader, error);
 }
 
-/* SentencePiece's two steps only spell spaces, which llama.cpp does too. */
-static void warn_of_normalizers(const Reader *reader, Settings *details)
+/* With SentencePiece, llama.cpp does the steps that only spell or find spaces. */
+static bool handles_spaces(const json_t *step)
 {
-    g_autoptr(json_t) steps = tokenizer_steps(details, "normalizer");
+    return g_strcmp0(member_text(step, "type"), "Metaspace") == 0 ||
+           g_strcmp0(member_text(step, "prepend"), SPACE_MARK) == 0 ||
+           g_strcmp0(member_text(step, "content"), SPACE_MARK) == 0 ||
+           g_strcmp0(member_text(json_object_get(step, "pattern"), "String"), " ") == 0;
+}
+
+static void warn_of_skipped_steps(const Reader *reader, const char *stage)
+{
+    Settings *details = reader->vocabulary->details;
+    g_autoptr(json_t) steps = tokenizer_steps(details, stage);
     size_t i;
     json_t *step;
     json_array_foreach (steps, i, step) {
         const char *type = member_text(step, "type");
-        bool spells_spaces = g_strcmp0(member_text(step, "prepend"), SPACE_MARK) == 0 ||
-                             g_strcmp0(member_text(step, "content"), SPACE_MARK) == 0;
-        if (reader->vocabulary->byte_level || !spells_spaces)
-            warnings_add(reader->warnings,
-                         "%s: llama.cpp skips the %s normalizer, so text that it would change gets "
-                         "other tokens",
-                         details->path, type ? type : "unnamed");
+        if (reader->vocabulary->byte_level || !handles_spaces(step))
+            warnings_add(
+                reader->warnings,
+                "%s: llama.cpp skips the %s %s, so text that it would change gets other tokens",
+                details->path, type ? type : "unnamed", stage);
     }
 }
 
@@ -377,7 +396,9 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
         !read_added_tokens(&reader, error) || !fill_and_index(&reader, error))
         return NULL;
     if (vocabulary->details) {
-        warn_of_normalizers(&reader, vocabulary->details);
+        warn_of_skipped_steps(&reader, "normalizer");
+        if (!vocabulary->byte_level)
+            warn_of_skipped_steps(&reader, "pre_tokenizer");
         if (!settings_ok(vocabulary->details, error))
             return NULL;
     }

@@ -91,14 +91,13 @@ CASES = {
     "gemma2-linear": Case(
         "gemma2", dict(GEMMA, rope_theta=500.0, rope_scaling={"type": "linear", "factor": 4.0})
     ),
-    "gemma2-all-global": Case("gemma2", dict(GEMMA, layer_types=["full_attention"] * 2)),
     "gemma3": Case("gemma3_text", GEMMA3, torch.bfloat16),
     "gemma3-period": Case(
         "gemma3_text",
         dict(GEMMA, num_hidden_layers=4, sliding_window_pattern=3, rope_local_base_freq=100.0),
     ),
     "gemma3-untied-capped": Case(
-        "gemma3_text", dict(GEMMA, tie_word_embeddings=False, final_logit_softcapping=2.0)
+        "gemma3_text", dict(GEMMA3, tie_word_embeddings=False, final_logit_softcapping=2.0)
     ),
     "gemma3-multimodal": Case("gemma3", GEMMA3, warning="vision tensors"),
     "phi3": Case("phi3"),

@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import textwrap
+import unicodedata
 
 import pytest
 import sentencepiece
@@ -73,6 +74,9 @@ def test_byte_level(name, tmp_path):
     gguf = gguf_with(tmp_path, {"tokenizer.json": tokenizer.to_str(pretty=True).encode()})
     assert read_gguf(gguf).metadata["tokenizer.ggml.pre"] == name
     text = f"{TEXT}<think>in two words{END} {UNSEEN}"
+    if "caveat" in SPLITTERS["recognised"][name]:
+        assert "combining marks" in convert(tmp_path / "model", gguf)
+        text = "".join(letter for letter in text if unicodedata.category(letter)[0] != "M")
     assert token_ids(gguf, text) == tokenizer.encode(text).ids
 
 
