@@ -5,9 +5,15 @@
 #include "codec/kernels/scales.h"
 #include "codec/kernels/tile.h"
 
+typedef struct {
+    const float *weights;
+    size_t rows, columns;
+    const float *importance; /* NULL, or one for each column */
+} Matrix;
+
 /* Overwrites `weights` and `costs`, which holds the importance if there is any. */
-static inline void encode_tile(const Recipe *recipe, Floats *weights, Floats *costs,
-                               bool has_importance, Packed *packed)
+INLINE void encode_tile(const Recipe *recipe, Floats *weights, Floats *costs, bool has_importance,
+                        Packed *packed)
 {
     for (size_t i = 0; i < recipe->length; i += recipe->sub_length)
         costs_prepare(weights + i, costs + i, recipe->sub_length, recipe->emphasis, has_importance);
@@ -23,22 +29,22 @@ static inline void encode_tile(const Recipe *recipe, Floats *weights, Floats *co
     recipe->pack(&scales, codes, packed);
 }
 
-static inline void encode_blocks(const Recipe *recipe, size_t block_bytes, const float *weights,
-                                 size_t rows, size_t columns, const float *importance,
-                                 uint8_t *blocks)
+/* Each type inlines this with its own recipe, whose fields then become constants. */
+INLINE void encode_blocks(const Recipe *recipe, const Matrix *matrix, uint8_t *blocks)
 {
-    size_t per_row = columns / recipe->length, total = rows * per_row;
+    size_t per_row = matrix->columns / recipe->length, total = matrix->rows * per_row;
     for (size_t first = 0; first < total; first += LANES) {
         /* Spare lanes at the end encode the first blocks again, and are not stored. */
-        Floats tile[LARGE_BLOCK], costs[LARGE_BLOCK];
-        tile_load_ring(weights, total, first, recipe->length, tile);
-        if (importance)
-            tile_load_ring(importance, per_row, first % per_row, recipe->length, costs);
+        Floats weights[LARGE_BLOCK], costs[LARGE_BLOCK];
+        tile_load_ring(matrix->weights, total, first, recipe->length, weights);
+        if (matrix->importance)
+            tile_load_ring(matrix->importance, per_row, first % per_row, recipe->length, costs);
 
         Packed packed;
-        memset(&packed, 0, (block_bytes + 15) / 16 * 16 * LANES);
-        encode_tile(recipe, tile, costs, importance != NULL, &packed);
-        tile_store(&packed, block_bytes, total - first < LANES ? total - first : LANES,
-                   blocks + first * block_bytes);
+        for (size_t i = 0; i < (recipe->bytes + 15) / 16 * 4; i++)
+            packed.words[i] = (Words){0};
+        encode_tile(recipe, weights, costs, matrix->importance != NULL, &packed);
+        tile_store(&packed, recipe->bytes, total - first < LANES ? total - first : LANES,
+                   blocks + first * recipe->bytes);
     }
 }

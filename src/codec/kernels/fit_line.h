@@ -19,9 +19,10 @@ typedef struct {
     Floats saving; /* the cost of storing the mean alone, less the cost of this fit */
 } LineFit;
 
-static inline void measure_spread(SubBlock sub, Spread *spread)
+INLINE void measure_spread(SubBlock sub, Spread *spread)
 {
     Floats least = sub.weights[0], greatest = least, total_cost = {0}, sum = {0};
+    IN_FOURS
     for (size_t i = 0; i < sub.length; i++) {
         least = lesser(least, sub.weights[i]);
         greatest = greater(greatest, sub.weights[i]);
@@ -33,6 +34,7 @@ static inline void measure_spread(SubBlock sub, Spread *spread)
     spread->greatest = greatest;
     spread->mean = mean;
     spread->per_total_cost = 1 / total_cost;
+    IN_FOURS
     for (size_t i = 0; i < sub.length; i++)
         spread->deviations[i] = sub.costs[i] * (sub.weights[i] - mean);
 }
@@ -45,6 +47,7 @@ INLINE void try_line(Grid grid, SubBlock sub, const Spread *spread, Floats inver
     Floats low = grid.lowest - centre, high = grid.highest - centre;
     Floats shift = mean_position - centre - spread->mean * inverse;
     Floats levels = {0}, squares = {0}, covariance = {0};
+    IN_FOURS
     for (size_t i = 0; i < sub.length; i++) {
         Floats level = nearest_integer(clamp(sub.weights[i] * inverse + shift, low, high));
         Floats costed = sub.costs[i] * level;
@@ -66,7 +69,7 @@ INLINE void try_line(Grid grid, SubBlock sub, const Spread *spread, Floats inver
 }
 
 /* A large block can only subtract its offsets, so there the offset is at most zero. */
-static inline Line fit_line(const Recipe *recipe, SubBlock sub, Floats *mean_level)
+INLINE Line fit_line(const Recipe *recipe, SubBlock sub, Floats *mean_level)
 {
     bool subtracts = recipe->length == LARGE_BLOCK;
     Spread spread;

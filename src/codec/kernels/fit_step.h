@@ -11,9 +11,10 @@ typedef struct {
 } StepFit;
 
 /* The weight of greatest magnitude, with its sign. */
-static inline Floats signed_peak(const Floats *values, size_t count)
+INLINE Floats signed_peak(const Floats *values, size_t count)
 {
     Floats least = values[0], greatest = values[0];
+    IN_FOURS
     for (size_t i = 1; i < count; i++) {
         least = lesser(least, values[i]);
         greatest = greater(greatest, values[i]);
@@ -24,6 +25,7 @@ static inline Floats signed_peak(const Floats *values, size_t count)
 INLINE void try_step(Grid grid, SubBlock sub, Floats inverse, StepFit *best)
 {
     Floats products = {0}, squares = {0};
+    IN_FOURS
     for (size_t i = 0; i < sub.length; i++) {
         Floats level = nearest_level(grid, sub.weights[i] * inverse);
         Floats costed = sub.costs[i] * level;
@@ -35,7 +37,7 @@ INLINE void try_step(Grid grid, SubBlock sub, Floats inverse, StepFit *best)
     best->saving = greater(saving, best->saving);
 }
 
-static inline Line fit_step(const Recipe *recipe, SubBlock sub)
+INLINE Line fit_step(const Recipe *recipe, SubBlock sub)
 {
     Floats per_peak = quotient(splat(1), signed_peak(sub.weights, sub.length));
     StepFit best = {{0}, {0}};

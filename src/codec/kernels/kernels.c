@@ -1,7 +1,6 @@
 /* Gathers the types into one table. KERNELS names this instruction set's copy. */
 #include "codec/kernels/kernels.h"
 
-#include "codec/kernels/encode.h"
 #include "codec/kernels/floats.h"
 #include "codec/kernels/types/iq4_nl.h"
 #include "codec/kernels/types/iq4_xs.h"
@@ -27,7 +26,7 @@ typedef struct {
 } FloatCodec;
 
 typedef struct {
-    const Recipe *recipe;
+    void (*encode)(const Matrix *matrix, uint8_t *blocks);
     void (*decode)(const void *block, float *weights);
 } BlockCodec;
 
@@ -39,19 +38,19 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
 };
 
 static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
-    [TYPE_IQ4_NL] = {&iq4_nl_recipe, iq4_nl_decode},
-    [TYPE_IQ4_XS] = {&iq4_xs_recipe, iq4_xs_decode},
+    [TYPE_IQ4_NL] = {iq4_nl_encode, iq4_nl_decode},
+    [TYPE_IQ4_XS] = {iq4_xs_encode, iq4_xs_decode},
     [TYPE_MXFP4] = {NULL, mxfp4_decode},
-    [TYPE_Q2_K] = {&q2_k_recipe, q2_k_decode},
-    [TYPE_Q3_K] = {&q3_k_recipe, q3_k_decode},
-    [TYPE_Q4_0] = {&q4_0_recipe, q4_0_decode},
-    [TYPE_Q4_1] = {&q4_1_recipe, q4_1_decode},
-    [TYPE_Q4_K] = {&q4_k_recipe, q4_k_decode},
-    [TYPE_Q5_0] = {&q5_0_recipe, q5_0_decode},
-    [TYPE_Q5_1] = {&q5_1_recipe, q5_1_decode},
-    [TYPE_Q5_K] = {&q5_k_recipe, q5_k_decode},
-    [TYPE_Q6_K] = {&q6_k_recipe, q6_k_decode},
-    [TYPE_Q8_0] = {&q8_0_recipe, q8_0_decode},
+    [TYPE_Q2_K] = {q2_k_encode, q2_k_decode},
+    [TYPE_Q3_K] = {q3_k_encode, q3_k_decode},
+    [TYPE_Q4_0] = {q4_0_encode, q4_0_decode},
+    [TYPE_Q4_1] = {q4_1_encode, q4_1_decode},
+    [TYPE_Q4_K] = {q4_k_encode, q4_k_decode},
+    [TYPE_Q5_0] = {q5_0_encode, q5_0_decode},
+    [TYPE_Q5_1] = {q5_1_encode, q5_1_decode},
+    [TYPE_Q5_K] = {q5_k_encode, q5_k_decode},
+    [TYPE_Q6_K] = {q6_k_encode, q6_k_decode},
+    [TYPE_Q8_0] = {q8_0_encode, q8_0_decode},
 };
 
 static void encode(const Type *type, const float *weights, size_t rows, size_t columns,
@@ -60,8 +59,8 @@ static void encode(const Type *type, const float *weights, size_t rows, size_t c
     if (type->kind == TYPE_KIND_FLOAT)
         float_codecs[type_index(type)].encode(weights, rows * columns, blocks);
     else
-        encode_blocks(block_codecs[type_index(type)].recipe, type->block_bytes, weights, rows,
-                      columns, importance, blocks);
+        block_codecs[type_index(type)].encode(&(Matrix){weights, rows, columns, importance},
+                                              blocks);
 }
 
 static void decode(const Type *type, const void *blocks, size_t count, float *weights)

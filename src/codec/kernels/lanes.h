@@ -28,6 +28,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define IN_FOURS _Pragma("GCC unroll 4")
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
@@ -107,10 +108,14 @@ INLINE Floats quotient(Floats dividend, Floats divisor)
     return (Floats)((Ints)(dividend / pick(usable, divisor, splat(1))) & usable);
 }
 
-/* The nearest integer, ties to even, for magnitudes below 2^22: the sum has no fraction bits. */
+/* The nearest integer, ties to even, for magnitudes below 2^22. A zero may have either sign. */
 INLINE Floats nearest_integer(Floats values)
 {
-    return values + 0x1.8p23F - 0x1.8p23F;
+#if defined(KERNELS_AVX2)
+    return _mm256_round_ps(values, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+    return values + 0x1.8p23F - 0x1.8p23F; /* the sum has no fraction bits */
+#endif
 }
 
 /* A quad is four neighbouring lanes. Quad k comes from `start + k * stride`, in bytes. */

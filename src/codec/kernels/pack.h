@@ -33,6 +33,7 @@ INLINE Ints striped_byte(Striping striping, const Ints *codes, size_t index)
 
 INLINE void pack_striped(Packed *block, size_t at, Striping striping, const Ints *codes)
 {
+    UNROLLED
     for (size_t i = 0; i < striping.count * striping.width / 8; i++)
         pack_bits(block, at + i, striped_byte(striping, codes, i));
 }

@@ -47,6 +47,7 @@ typedef struct {
 
 typedef struct {
     size_t length, sub_length; /* weights in a block and in a sub-block */
+    size_t bytes;
     Grid grid;
     float lowest_multiple, highest_multiple; /* large blocks only */
 

@@ -38,9 +38,10 @@ INLINE Ints nearest_code(Grid grid, Floats position)
 }
 
 /* The cost of the errors that rounding would leave. */
-static inline Floats rounding_cost(Grid grid, SubBlock sub, Line line)
+INLINE Floats rounding_cost(Grid grid, SubBlock sub, Line line)
 {
     Floats inverse = quotient(splat(1), line.step), cost = {0};
+    IN_FOURS
     for (size_t i = 0; i < sub.length; i++) {
         Floats target = sub.weights[i] - line.offset;
         Floats error = target - line.step * nearest_level(grid, target * inverse);
@@ -49,9 +50,10 @@ static inline Floats rounding_cost(Grid grid, SubBlock sub, Line line)
     return cost;
 }
 
-static inline void round_to_codes(Grid grid, SubBlock sub, Line line, Ints *codes)
+INLINE void round_to_codes(Grid grid, SubBlock sub, Line line, Ints *codes)
 {
     Floats inverse = quotient(splat(1), line.step);
+    IN_FOURS
     for (size_t i = 0; i < sub.length; i++)
         codes[i] = nearest_code(grid, (sub.weights[i] - line.offset) * inverse);
 }

@@ -40,7 +40,7 @@ INLINE Floats multiple_below(const Recipe *recipe, Floats ratio)
         clamp(ratio - 0.5F, splat(recipe->lowest_multiple), splat(recipe->highest_multiple - 1)));
 }
 
-static inline void choose_small_scales(const Recipe *recipe, SubBlock block, Scales *scales)
+INLINE void choose_small_scales(const Recipe *recipe, SubBlock block, Scales *scales)
 {
     Floats mean_level;
     Line line = recipe->grid.kind == GRID_OFFSET ? fit_line(recipe, block, &mean_level)
@@ -50,8 +50,8 @@ static inline void choose_small_scales(const Recipe *recipe, SubBlock block, Sca
     scales->step_multiples[0] = scales->offset_multiples[0] = splat(1);
 }
 
-static inline void choose_large_steps(const Recipe *recipe, const Floats *weights,
-                                      const Floats *costs, Scales *scales)
+INLINE void choose_large_steps(const Recipe *recipe, const Floats *weights, const Floats *costs,
+                               Scales *scales)
 {
     size_t count = LARGE_BLOCK / recipe->sub_length;
     Floats steps[MAX_SUB_BLOCKS] = {{0}};
@@ -74,8 +74,8 @@ static inline void choose_large_steps(const Recipe *recipe, const Floats *weight
 
 /* Tries both neighbours of the step, and for each, both neighbours of the offset that then keeps
  * the line through the mean. */
-static inline void choose_line_multiples(const Recipe *recipe, SubBlock sub, Line line,
-                                         Floats mean_level, size_t k, Scales *scales)
+INLINE void choose_line_multiples(const Recipe *recipe, SubBlock sub, Line line, Floats mean_level,
+                                  size_t k, Scales *scales)
 {
     Floats step_below = multiple_below(recipe, quotient(line.step, scales->step_unit));
     Floats per_offset_unit = quotient(splat(1), scales->offset_unit);
@@ -98,8 +98,8 @@ static inline void choose_line_multiples(const Recipe *recipe, SubBlock sub, Lin
     scales->offset_multiples[k] = best_offset;
 }
 
-static inline void choose_large_lines(const Recipe *recipe, const Floats *weights,
-                                      const Floats *costs, Scales *scales)
+INLINE void choose_large_lines(const Recipe *recipe, const Floats *weights, const Floats *costs,
+                               Scales *scales)
 {
     size_t count = LARGE_BLOCK / recipe->sub_length;
     Line lines[MAX_SUB_BLOCKS], extreme = {{0}, {0}};
@@ -116,8 +116,8 @@ static inline void choose_large_lines(const Recipe *recipe, const Floats *weight
                               mean_levels[k], k, scales);
 }
 
-static inline void choose_scales(const Recipe *recipe, const Floats *weights, const Floats *costs,
-                                 Scales *scales)
+INLINE void choose_scales(const Recipe *recipe, const Floats *weights, const Floats *costs,
+                          Scales *scales)
 {
     if (recipe->length == SMALL_BLOCK)
         choose_small_scales(recipe, sub_block(recipe, weights, costs, 0), scales);

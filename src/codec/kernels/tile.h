@@ -37,8 +37,7 @@ static inline void tile_load_ring(const float *ring, size_t total, size_t first,
 }
 
 /* Writes the blocks of the first `count` lanes. */
-static inline void tile_store(const Packed *packed, size_t block_bytes, size_t count,
-                              uint8_t *blocks)
+INLINE void tile_store(const Packed *packed, size_t block_bytes, size_t count, uint8_t *blocks)
 {
     uint8_t padded[LANES][sizeof(Packed) / LANES];
     for (size_t i = 0; 4 * i < block_bytes; i += 4) {

@@ -1,6 +1,7 @@
 /* IQ4_NL: 32 codes of four bits. weight = step * iq4_levels[code] */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void iq4_nl_decode(const void *restrict bytes, float *restrict weights)
@@ -24,9 +25,15 @@ static const Start iq4_nl_starts[] = {{.peak = -127}, {.peak = -134}, {.peak = -
 static const Recipe iq4_nl_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
+    .bytes = sizeof(BlockIq4Nl),
     .grid = {GRID_CURVED, -127, 113},
     .emphasis = 1,
     STARTS(iq4_nl_starts),
     .refits = 1,
     .pack = iq4_nl_pack,
 };
+
+static inline void iq4_nl_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&iq4_nl_recipe, matrix, blocks);
+}

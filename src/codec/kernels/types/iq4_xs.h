@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static const Striping iq4_xs_codes = {LARGE_BLOCK, .stripe = 16, .width = 4};
@@ -41,6 +42,7 @@ static const Start iq4_xs_starts[] = {{.peak = -127}, {.peak = -134}, {.peak = -
 static const Recipe iq4_xs_recipe = {
     .length = LARGE_BLOCK,
     .sub_length = 32,
+    .bytes = sizeof(BlockIq4Xs),
     .grid = {GRID_CURVED, -127, 113},
     .lowest_multiple = -32,
     .highest_multiple = 31,
@@ -49,3 +51,8 @@ static const Recipe iq4_xs_recipe = {
     .refits = 1,
     .pack = iq4_xs_pack,
 };
+
+static inline void iq4_xs_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&iq4_xs_recipe, matrix, blocks);
+}

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q2_k_decode(const void *restrict bytes, float *restrict weights)
@@ -37,6 +38,7 @@ static const Start q2_k_starts[] = {
 static const Recipe q2_k_recipe = {
     .length = LARGE_BLOCK,
     .sub_length = 16,
+    .bytes = sizeof(BlockQ2K),
     .grid = {GRID_OFFSET, 0, 3},
     .lowest_multiple = 0,
     .highest_multiple = 15,
@@ -45,3 +47,8 @@ static const Recipe q2_k_recipe = {
     .refits = 1,
     .pack = q2_k_pack,
 };
+
+static inline void q2_k_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q2_k_recipe, matrix, blocks);
+}

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static const Striping q3_k_high = {LARGE_BLOCK, .stripe = 32, .width = 1, .first_bit = 2};
@@ -42,6 +43,7 @@ static const Start q3_k_starts[] = {{.peak = -4}, {.peak = -4.5F}, {.peak = -3.5
 static const Recipe q3_k_recipe = {
     .length = LARGE_BLOCK,
     .sub_length = 16,
+    .bytes = sizeof(BlockQ3K),
     .grid = {GRID_CENTRED, -4, 3},
     .lowest_multiple = -32,
     .highest_multiple = 31,
@@ -50,3 +52,8 @@ static const Recipe q3_k_recipe = {
     .refits = 1,
     .pack = q3_k_pack,
 };
+
+static inline void q3_k_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q3_k_recipe, matrix, blocks);
+}

@@ -1,6 +1,7 @@
 /* Q4_0: 32 codes of four bits. weight = step * (code - 8) */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q4_0_decode(const void *restrict bytes, float *restrict weights)
@@ -22,9 +23,15 @@ static const Start q4_0_starts[] = {{.peak = -8}, {.peak = -8.5F}, {.peak = -7.5
 static const Recipe q4_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
+    .bytes = sizeof(BlockQ40),
     .grid = {GRID_CENTRED, -8, 7},
     .emphasis = 1,
     STARTS(q4_0_starts),
     .refits = 1,
     .pack = q4_0_pack,
 };
+
+static inline void q4_0_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q4_0_recipe, matrix, blocks);
+}

@@ -1,6 +1,7 @@
 /* Q4_1: 32 codes of four bits. weight = step * code + offset */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q4_1_decode(const void *restrict bytes, float *restrict weights)
@@ -28,9 +29,15 @@ static const Start q4_1_starts[] = {
 static const Recipe q4_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
+    .bytes = sizeof(BlockQ41),
     .grid = {GRID_OFFSET, 0, 15},
     .emphasis = 1,
     STARTS(q4_1_starts),
     .refits = 1,
     .pack = q4_1_pack,
 };
+
+static inline void q4_1_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q4_1_recipe, matrix, blocks);
+}

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q4_k_decode(const void *restrict bytes, float *restrict weights)
@@ -35,6 +36,7 @@ static const Start q4_k_starts[] = {
 static const Recipe q4_k_recipe = {
     .length = LARGE_BLOCK,
     .sub_length = 32,
+    .bytes = sizeof(BlockQ4K),
     .grid = {GRID_OFFSET, 0, 15},
     .lowest_multiple = 0,
     .highest_multiple = 63,
@@ -43,3 +45,8 @@ static const Recipe q4_k_recipe = {
     .refits = 1,
     .pack = q4_k_pack,
 };
+
+static inline void q4_k_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q4_k_recipe, matrix, blocks);
+}

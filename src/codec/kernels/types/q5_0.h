@@ -1,6 +1,7 @@
 /* Q5_0: 32 codes of five bits. weight = step * (code - 16) */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q5_0_decode(const void *restrict bytes, float *restrict weights)
@@ -25,9 +26,15 @@ static const Start q5_0_starts[] = {
 static const Recipe q5_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
+    .bytes = sizeof(BlockQ50),
     .grid = {GRID_CENTRED, -16, 15},
     .emphasis = 1,
     STARTS(q5_0_starts),
     .refits = 1,
     .pack = q5_0_pack,
 };
+
+static inline void q5_0_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q5_0_recipe, matrix, blocks);
+}

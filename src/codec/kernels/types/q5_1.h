@@ -1,6 +1,7 @@
 /* Q5_1: 32 codes of five bits. weight = step * code + offset */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q5_1_decode(const void *restrict bytes, float *restrict weights)
@@ -30,9 +31,15 @@ static const Start q5_1_starts[] = {
 static const Recipe q5_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
+    .bytes = sizeof(BlockQ51),
     .grid = {GRID_OFFSET, 0, 31},
     .emphasis = 1,
     STARTS(q5_1_starts),
     .refits = 1,
     .pack = q5_1_pack,
 };
+
+static inline void q5_1_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q5_1_recipe, matrix, blocks);
+}

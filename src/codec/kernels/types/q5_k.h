@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static const Striping q5_k_high = {LARGE_BLOCK, .stripe = 32, .width = 1, .first_bit = 4};
@@ -39,6 +40,7 @@ static const Start q5_k_starts[] = {
 static const Recipe q5_k_recipe = {
     .length = LARGE_BLOCK,
     .sub_length = 32,
+    .bytes = sizeof(BlockQ5K),
     .grid = {GRID_OFFSET, 0, 31},
     .lowest_multiple = 0,
     .highest_multiple = 63,
@@ -47,3 +49,8 @@ static const Recipe q5_k_recipe = {
     .refits = 1,
     .pack = q5_k_pack,
 };
+
+static inline void q5_k_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q5_k_recipe, matrix, blocks);
+}

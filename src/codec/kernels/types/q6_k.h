@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static const Striping q6_k_low = {LARGE_BLOCK, .stripe = 64, .width = 4};
@@ -38,6 +39,7 @@ static const Start q6_k_starts[] = {{.peak = -32},    {.peak = -31.5F}, {.peak =
 static const Recipe q6_k_recipe = {
     .length = LARGE_BLOCK,
     .sub_length = 16,
+    .bytes = sizeof(BlockQ6K),
     .grid = {GRID_CENTRED, -32, 31},
     .lowest_multiple = -128,
     .highest_multiple = 127,
@@ -46,3 +48,8 @@ static const Recipe q6_k_recipe = {
     .refits = 1,
     .pack = q6_k_pack,
 };
+
+static inline void q6_k_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q6_k_recipe, matrix, blocks);
+}

@@ -1,6 +1,7 @@
 /* Q8_0: 32 signed bytes. weight = step * code */
 #pragma once
 
+#include "codec/kernels/encode.h"
 #include "codec/kernels/types/fields.h"
 
 static inline void q8_0_decode(const void *restrict bytes, float *restrict weights)
@@ -23,9 +24,15 @@ static const Start q8_0_starts[] = {{.peak = 127}, {.peak = 126}, {.peak = 125}}
 static const Recipe q8_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
+    .bytes = sizeof(BlockQ80),
     .grid = {GRID_CENTRED, -127, 127},
     .emphasis = 1,
     STARTS(q8_0_starts),
     .refits = 1,
     .pack = q8_0_pack,
 };
+
+static inline void q8_0_encode(const Matrix *matrix, uint8_t *blocks)
+{
+    encode_blocks(&q8_0_recipe, matrix, blocks);
+}
