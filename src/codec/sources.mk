@@ -45,3 +45,7 @@ libkernels_avx512_a_SOURCES = src/codec/kernels/kernels.c
 libkernels_avx512_a_CFLAGS = $(AM_CFLAGS) -DKERNELS=kernels_avx512 -DKERNELS_AVX512 \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl
 endif
+
+unit_tests += tests/unit/test_codec_types tests/unit/test_codec_floats \
+	tests/unit/test_codec_blocks tests/unit/test_codec_bytes
+tests_unit_test_codec_bytes_SOURCES = tests/unit/test_codec_bytes.c tests/unit/test_codec_wide.c
