@@ -11,6 +11,7 @@ libkernels_baseline_a_SOURCES = \
 	src/codec/kernels/encode.h \
 	src/codec/kernels/fit_line.h \
 	src/codec/kernels/fit_step.h \
+	src/codec/kernels/fit_units.h \
 	src/codec/kernels/floats.h \
 	src/codec/kernels/kernels.h \
 	src/codec/kernels/lanes.h \
@@ -49,3 +50,5 @@ endif
 unit_tests += tests/unit/test_codec_types tests/unit/test_codec_floats \
 	tests/unit/test_codec_blocks tests/unit/test_codec_bytes
 tests_unit_test_codec_bytes_SOURCES = tests/unit/test_codec_bytes.c tests/unit/test_codec_wide.c
+# Its wide vectors are never passed to a function in another object.
+tests_unit_test_codec_bytes_CFLAGS = $(AM_CFLAGS) -Wno-psabi

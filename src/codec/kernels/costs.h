@@ -1,62 +1,56 @@
-/* Prepares a sub-block for the search: what each weight's squared error costs. Weights and costs
- * end in ranges where no sum overflows, and no term that matters underflows. */
+/* Prepares a tile for the search. Weights and costs end in ranges where no sum overflows, and no
+ * term that matters underflows. */
 #pragma once
 
 #include "codec/kernels/recipe.h"
 
 /* Half the smallest step that any block can store. */
 #define NEGLIGIBLE_WEIGHT 0x1p-25F
-/* These two are shares of the sub-block's greatest importance. */
-#define LEAST_IMPORTANCE 0x1p-20F
+/* These two are shares of the greatest importance nearby. */
+#define LEAST_COST 0x1p-20F
 /* Zero says that calibration never reached a column, not that its weights may be lost. */
-#define UNSEEN_IMPORTANCE 0x1p-8F
+#define UNSEEN_COST 0x1p-8F
 
-/* Sets negligible weights to zero, and returns the greatest magnitude. */
-INLINE Floats costs_clean_weights(Floats *weights, size_t length)
+INLINE void drop_negligible_weights(const Recipe *recipe, Tile *tile)
 {
-    Floats peak = {0};
     IN_FOURS
-    for (size_t i = 0; i < length; i++) {
-        Floats size = magnitude(weights[i]);
-        weights[i] = (Floats)((Ints)weights[i] & (size >= NEGLIGIBLE_WEIGHT));
-        peak = greater(peak, size);
-    }
-    return greater(peak, splat(NEGLIGIBLE_WEIGHT));
+    for (size_t i = 0; i < recipe->length; i++)
+        tile->weights[i] =
+            (Floats)((Ints)tile->weights[i] & (magnitude(tile->weights[i]) >= NEGLIGIBLE_WEIGHT));
 }
 
-/* Brings the greatest importance to between 1 and 2. It works on the exponent's bits, so neither
- * huge nor subnormal values need care. Where all are zero, all become equal. */
-INLINE void costs_normalise_importance(Floats *importance, size_t length)
+/* Divides by the power of two at or below the greatest value, and returns it. Where all are zero,
+ * all become equal. It works on the exponents' bits, so huge and subnormal values are safe. */
+INLINE Floats normalise_costs(Floats *costs, size_t count)
 {
     enum { EXPONENT_BITS = 0x7F800000 };
     Ints top = {0};
     IN_FOURS
-    for (size_t i = 0; i < length; i++)
-        top = greater_ints(top, (Ints)importance[i] & EXPONENT_BITS);
+    for (size_t i = 0; i < count; i++)
+        top = greater_ints(top, (Ints)costs[i] & EXPONENT_BITS);
     Ints shift = (Ints)splat(1) - top;
     IN_FOURS
-    for (size_t i = 0; i < length; i++) {
-        Ints bits = (Ints)magnitude(importance[i]);
-        Ints scaled = greater_ints(bits + shift, (Ints)splat(LEAST_IMPORTANCE));
-        importance[i] = pick(bits == 0, splat(UNSEEN_IMPORTANCE), (Floats)scaled);
+    for (size_t i = 0; i < count; i++) {
+        Ints bits = (Ints)magnitude(costs[i]);
+        Ints scaled = greater_ints(bits + shift, (Ints)splat(LEAST_COST));
+        costs[i] = pick(bits == 0, splat(UNSEEN_COST), (Floats)scaled);
     }
+    return (Floats)top;
 }
 
-/* If `has_importance`, `costs` holds it on entry. Large weights cost more, because clipping them
- * does a model more harm than its squared error says. */
-INLINE void costs_prepare(Floats *weights, Floats *costs, size_t length, float emphasis,
-                          bool has_importance)
+/* The tile's costs hold the importance on entry. */
+INLINE void costs_from_importance(const Recipe *recipe, Tile *tile)
 {
-    Floats peak = costs_clean_weights(weights, length);
-    Floats slope = emphasis / (peak * peak);
-    if (has_importance) {
-        costs_normalise_importance(costs, length);
-        IN_FOURS
-        for (size_t i = 0; i < length; i++)
-            costs[i] *= 1 + slope * (weights[i] * weights[i]);
-    } else {
-        IN_FOURS
-        for (size_t i = 0; i < length; i++)
-            costs[i] = 1 + slope * (weights[i] * weights[i]);
-    }
+    size_t count = recipe->length / recipe->sub_length;
+    for (size_t k = 0; k < count; k++)
+        tile->shares[k] = normalise_costs(tile->costs + k * recipe->sub_length, recipe->sub_length);
+    normalise_costs(tile->shares, count);
+}
+
+INLINE void make_costs_equal(const Recipe *recipe, Tile *tile)
+{
+    for (size_t i = 0; i < recipe->length; i++)
+        tile->costs[i] = splat(1);
+    for (size_t k = 0; k < recipe->length / recipe->sub_length; k++)
+        tile->shares[k] = splat(1);
 }

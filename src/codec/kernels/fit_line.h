@@ -78,14 +78,12 @@ INLINE Line fit_line(const Recipe *recipe, SubBlock sub, Floats *mean_level)
     Floats per_range = quotient(splat(1), spread.greatest - least);
 
     LineFit best = {.mean_level = splat(recipe->grid.highest)};
-    for (size_t i = 0; i < recipe->start_count; i++) {
-        Start start = recipe->starts[i];
+    for (size_t i = 0; i < sub.start_count; i++) {
+        Span start = recipe->spans[i];
         Floats inverse = (start.greatest - start.least) * per_range;
         try_line(recipe->grid, sub, &spread, inverse, start.least + (spread.mean - least) * inverse,
                  &best);
     }
-    for (unsigned i = 0; i < recipe->refits; i++)
-        try_line(recipe->grid, sub, &spread, quotient(splat(1), best.step), best.mean_level, &best);
 
     *mean_level = best.mean_level;
     Line line = {best.step, spread.mean - best.step * best.mean_level};

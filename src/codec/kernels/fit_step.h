@@ -41,9 +41,7 @@ INLINE Line fit_step(const Recipe *recipe, SubBlock sub)
 {
     Floats per_peak = quotient(splat(1), signed_peak(sub.weights, sub.length));
     StepFit best = {{0}, {0}};
-    for (size_t i = 0; i < recipe->start_count; i++)
-        try_step(recipe->grid, sub, recipe->starts[i].peak * per_peak, &best);
-    for (unsigned i = 0; i < recipe->refits; i++)
-        try_step(recipe->grid, sub, quotient(splat(1), best.step), &best);
+    for (size_t i = 0; i < sub.start_count; i++)
+        try_step(recipe->grid, sub, recipe->peaks[i] * per_peak, &best);
     return (Line){.step = best.step};
 }

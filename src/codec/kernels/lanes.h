@@ -26,7 +26,9 @@
 #endif
 #endif
 
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define UNROLLED _Pragma("GCC unroll 16")
 #define IN_FOURS _Pragma("GCC unroll 4")
 
@@ -70,7 +72,13 @@ INLINE Floats pick(Ints mask, Floats if_set, Floats otherwise)
 
 INLINE Ints greater_ints(Ints a, Ints b)
 {
+#if defined(KERNELS_AVX512)
+    return (Ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
+#elif defined(KERNELS_AVX2)
+    return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+#else
     return pick_ints(a > b, a, b);
+#endif
 }
 
 INLINE Floats magnitude(Floats values)

@@ -26,13 +26,9 @@ typedef struct {
 static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                      1,    13,   25,  38,  53,  69,  89,  113};
 
-/* A first guess at a sub-block's scale: where its extreme weights land among the levels. */
-typedef union {
-    float peak; /* without an offset: the weight of greatest magnitude */
-    struct {
-        float least, greatest;
-    };
-} Start;
+typedef struct {
+    float least, greatest;
+} Span;
 
 /* Scales as a block stores them. A small block's multiples are 1. */
 typedef struct {
@@ -51,25 +47,47 @@ typedef struct {
     Grid grid;
     float lowest_multiple, highest_multiple; /* large blocks only */
 
-    /* The error of a sub-block's peak counts this much more than that of a weight near zero. */
-    float emphasis;
-    const Start *starts;
+    /* The search's starts: where a sub-block's extreme weights land among the levels. */
+    const float *peaks; /* without an offset: the weight of greatest magnitude */
+    const Span *spans;  /* with one: the least and the greatest weight */
     size_t start_count;
-    unsigned refits; /* of the best start */
+    size_t plain_start_count; /* without importance, only so many are tried */
 
     /* Sets bits in a block of zeros. */
     void (*pack)(const Scales *scales, const Ints *codes, Packed *block);
 } Recipe;
 
-#define STARTS(list) .starts = (list), .start_count = sizeof(list) / sizeof(Start)
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/* LANES blocks, ready for the search. */
+typedef struct {
+    Floats weights[LARGE_BLOCK];
+    Floats costs[LARGE_BLOCK];     /* comparable within a sub-block */
+    Floats shares[MAX_SUB_BLOCKS]; /* a factor that makes them comparable within the block */
+    bool has_importance;
+} Tile;
 
 /* The same sub-block of each lane's block. */
 typedef struct {
     const Floats *weights;
     const Floats *costs; /* of each weight's squared error; positive */
     size_t length;
+    size_t start_count; /* how many starts its search tries */
 } SubBlock;
 
 typedef struct {
     Floats step, offset;
 } Line;
+
+INLINE SubBlock sub_block(const Recipe *recipe, const Tile *tile, size_t k)
+{
+    size_t first = k * recipe->sub_length;
+    return (SubBlock){tile->weights + first, tile->costs + first, recipe->sub_length,
+                      tile->has_importance ? recipe->start_count : recipe->plain_start_count};
+}
+
+INLINE Line stored_line(const Scales *scales, size_t k)
+{
+    return (Line){scales->step_unit * scales->step_multiples[k],
+                  scales->offset_unit * scales->offset_multiples[k]};
+}

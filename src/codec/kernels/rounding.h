@@ -1,7 +1,12 @@
-/* Rounds weights to a grid whose scales are already chosen. */
+/* Rounds scales to half floats, and weights to a grid whose scales are already chosen. */
 #pragma once
 
 #include "codec/kernels/recipe.h"
+
+INLINE Floats nearest_half(Floats values)
+{
+    return from_halves(to_halves(clamp(values, splat(-HALF_MAX), splat(HALF_MAX))));
+}
 
 /* Whether a position is nearer to iq4_levels[code] than to the level below. */
 INLINE Ints reaches_curved_code(Floats position, size_t code)

@@ -3,13 +3,9 @@
 
 #include "codec/kernels/fit_line.h"
 #include "codec/kernels/fit_step.h"
+#include "codec/kernels/fit_units.h"
 
 #include <float.h>
-
-INLINE Floats nearest_half(Floats values)
-{
-    return from_halves(to_halves(clamp(values, splat(-HALF_MAX), splat(HALF_MAX))));
-}
 
 /* Subnormal halves are coarse, and a scale that falls well short clips every large weight. So
  * those round away from zero. */
@@ -18,19 +14,6 @@ INLINE Floats covering_half(Floats values)
     Floats size = magnitude(values), half = nearest_half(size);
     half = pick((half < size) & (half < 0x1p-14F), half + 0x1p-24F, half);
     return pick(values < 0, -half, half);
-}
-
-INLINE SubBlock sub_block(const Recipe *recipe, const Floats *weights, const Floats *costs,
-                          size_t k)
-{
-    size_t first = k * recipe->sub_length;
-    return (SubBlock){weights + first, costs + first, recipe->sub_length};
-}
-
-INLINE Line stored_line(const Scales *scales, size_t k)
-{
-    return (Line){scales->step_unit * scales->step_multiples[k],
-                  scales->offset_unit * scales->offset_multiples[k]};
 }
 
 /* The two neighbouring multiples around a ratio are this one and the next. */
@@ -50,20 +33,19 @@ INLINE void choose_small_scales(const Recipe *recipe, SubBlock block, Scales *sc
     scales->step_multiples[0] = scales->offset_multiples[0] = splat(1);
 }
 
-INLINE void choose_large_steps(const Recipe *recipe, const Floats *weights, const Floats *costs,
-                               Scales *scales)
+INLINE void choose_large_steps(const Recipe *recipe, const Tile *tile, Scales *scales)
 {
     size_t count = LARGE_BLOCK / recipe->sub_length;
     Floats steps[MAX_SUB_BLOCKS] = {{0}};
     for (size_t k = 0; k < count; k++)
-        steps[k] = fit_step(recipe, sub_block(recipe, weights, costs, k)).step;
+        steps[k] = fit_step(recipe, sub_block(recipe, tile, k)).step;
 
     /* The multiples reach further below zero than above it. */
     Floats unit = covering_half(signed_peak(steps, count) / recipe->lowest_multiple);
     scales->step_unit = unit;
     scales->offset_unit = splat(0);
     for (size_t k = 0; k < count; k++) {
-        SubBlock sub = sub_block(recipe, weights, costs, k);
+        SubBlock sub = sub_block(recipe, tile, k);
         Floats below = multiple_below(recipe, quotient(steps[k], unit)), above = below + 1;
         Floats below_cost = rounding_cost(recipe->grid, sub, (Line){.step = unit * below});
         Floats above_cost = rounding_cost(recipe->grid, sub, (Line){.step = unit * above});
@@ -98,31 +80,31 @@ INLINE void choose_line_multiples(const Recipe *recipe, SubBlock sub, Line line,
     scales->offset_multiples[k] = best_offset;
 }
 
-INLINE void choose_large_lines(const Recipe *recipe, const Floats *weights, const Floats *costs,
-                               Scales *scales)
+INLINE void choose_large_lines(const Recipe *recipe, const Tile *tile, Scales *scales)
 {
     size_t count = LARGE_BLOCK / recipe->sub_length;
     Line lines[MAX_SUB_BLOCKS], extreme = {{0}, {0}};
     Floats mean_levels[MAX_SUB_BLOCKS];
     for (size_t k = 0; k < count; k++) {
-        lines[k] = fit_line(recipe, sub_block(recipe, weights, costs, k), &mean_levels[k]);
+        lines[k] = fit_line(recipe, sub_block(recipe, tile, k), &mean_levels[k]);
         extreme.step = greater(extreme.step, lines[k].step);
         extreme.offset = lesser(extreme.offset, lines[k].offset);
     }
     scales->step_unit = covering_half(extreme.step / recipe->highest_multiple);
     scales->offset_unit = covering_half(extreme.offset / recipe->highest_multiple);
     for (size_t k = 0; k < count; k++)
-        choose_line_multiples(recipe, sub_block(recipe, weights, costs, k), lines[k],
-                              mean_levels[k], k, scales);
+        choose_line_multiples(recipe, sub_block(recipe, tile, k), lines[k], mean_levels[k], k,
+                              scales);
 }
 
-INLINE void choose_scales(const Recipe *recipe, const Floats *weights, const Floats *costs,
-                          Scales *scales)
+INLINE void choose_scales(const Recipe *recipe, const Tile *tile, Scales *scales)
 {
     if (recipe->length == SMALL_BLOCK)
-        choose_small_scales(recipe, sub_block(recipe, weights, costs, 0), scales);
+        choose_small_scales(recipe, sub_block(recipe, tile, 0), scales);
     else if (recipe->grid.kind == GRID_OFFSET)
-        choose_large_lines(recipe, weights, costs, scales);
+        choose_large_lines(recipe, tile, scales);
     else
-        choose_large_steps(recipe, weights, costs, scales);
+        choose_large_steps(recipe, tile, scales);
+    if (recipe->length == LARGE_BLOCK && tile->has_importance)
+        fit_units(recipe, tile, scales);
 }

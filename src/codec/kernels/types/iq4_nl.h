@@ -18,18 +18,17 @@ static inline void iq4_nl_pack(const Scales *scales, const Ints *codes, Packed *
     pack_striped(block, offsetof(BlockIq4Nl, codes), small_nibbles, codes);
 }
 
-static const Start iq4_nl_starts[] = {{.peak = -127}, {.peak = -134}, {.peak = -120},
-                                      {.peak = -113}, {.peak = -105}, {.peak = 113},
-                                      {.peak = 120},  {.peak = 106}};
+static const float iq4_nl_starts[] = {-133, -124, -109, 116, -142, 128,
+                                      110,  -117, 89,   -91, 134,  -129};
 
 static const Recipe iq4_nl_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockIq4Nl),
     .grid = {GRID_CURVED, -127, 113},
-    .emphasis = 1,
-    STARTS(iq4_nl_starts),
-    .refits = 1,
+    .peaks = iq4_nl_starts,
+    .start_count = LENGTH(iq4_nl_starts),
+    .plain_start_count = 8,
     .pack = iq4_nl_pack,
 };
 

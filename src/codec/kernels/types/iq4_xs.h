@@ -35,9 +35,8 @@ static inline void iq4_xs_pack(const Scales *scales, const Ints *codes, Packed *
     pack_striped(block, offsetof(BlockIq4Xs, codes), iq4_xs_codes, codes);
 }
 
-static const Start iq4_xs_starts[] = {{.peak = -127}, {.peak = -134}, {.peak = -120},
-                                      {.peak = -113}, {.peak = -105}, {.peak = 113},
-                                      {.peak = 120},  {.peak = 106}};
+static const float iq4_xs_starts[] = {-133, -124, -109, 116, -142, 128,
+                                      110,  -117, 89,   -91, 134,  -129};
 
 static const Recipe iq4_xs_recipe = {
     .length = LARGE_BLOCK,
@@ -46,9 +45,9 @@ static const Recipe iq4_xs_recipe = {
     .grid = {GRID_CURVED, -127, 113},
     .lowest_multiple = -32,
     .highest_multiple = 31,
-    .emphasis = 1,
-    STARTS(iq4_xs_starts),
-    .refits = 1,
+    .peaks = iq4_xs_starts,
+    .start_count = LENGTH(iq4_xs_starts),
+    .plain_start_count = 8,
     .pack = iq4_xs_pack,
 };
 

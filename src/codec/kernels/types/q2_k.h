@@ -29,11 +29,8 @@ static inline void q2_k_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_half(block, offsetof(BlockQ2K, offset_unit), -scales->offset_unit);
 }
 
-static const Start q2_k_starts[] = {
-    {.least = 0.00F, .greatest = 3.00F},  {.least = -0.50F, .greatest = 3.50F},
-    {.least = -0.50F, .greatest = 3.00F}, {.least = 0.00F, .greatest = 3.50F},
-    {.least = 0.30F, .greatest = 2.70F},  {.least = 0.30F, .greatest = 3.30F},
-    {.least = -0.30F, .greatest = 2.70F}};
+static const Span q2_k_starts[] = {{-0.6F, 3}, {-0.4F, 3.4F}, {0, 3.6F},
+                                   {0, 2.8F},  {-0.2F, 3.6F}, {-0.6F, 2.6F}};
 
 static const Recipe q2_k_recipe = {
     .length = LARGE_BLOCK,
@@ -42,9 +39,9 @@ static const Recipe q2_k_recipe = {
     .grid = {GRID_OFFSET, 0, 3},
     .lowest_multiple = 0,
     .highest_multiple = 15,
-    .emphasis = 1,
-    STARTS(q2_k_starts),
-    .refits = 1,
+    .spans = q2_k_starts,
+    .start_count = LENGTH(q2_k_starts),
+    .plain_start_count = 3,
     .pack = q2_k_pack,
 };
 

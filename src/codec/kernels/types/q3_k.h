@@ -37,8 +37,7 @@ static inline void q3_k_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_half(block, offsetof(BlockQ3K, step_unit), scales->step_unit);
 }
 
-static const Start q3_k_starts[] = {{.peak = -4}, {.peak = -4.5F}, {.peak = -3.5F},
-                                    {.peak = -3}, {.peak = 3},     {.peak = 3.5F}};
+static const float q3_k_starts[] = {-4.8F, -4.1F, -3.1F, -6, 4.4F, -3.7F, 5, 2.8F};
 
 static const Recipe q3_k_recipe = {
     .length = LARGE_BLOCK,
@@ -47,9 +46,9 @@ static const Recipe q3_k_recipe = {
     .grid = {GRID_CENTRED, -4, 3},
     .lowest_multiple = -32,
     .highest_multiple = 31,
-    .emphasis = 1,
-    STARTS(q3_k_starts),
-    .refits = 1,
+    .peaks = q3_k_starts,
+    .start_count = LENGTH(q3_k_starts),
+    .plain_start_count = 3,
     .pack = q3_k_pack,
 };
 

@@ -18,16 +18,17 @@ static inline void q4_0_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_striped(block, offsetof(BlockQ40, codes), small_nibbles, codes);
 }
 
-static const Start q4_0_starts[] = {{.peak = -8}, {.peak = -8.5F}, {.peak = -7.5F}, {.peak = -7}};
+static const float q4_0_starts[] = {-8.8F, -8.1F, -7.2F, -10,  -6.1F, -7.8F, -8.4F,
+                                    -9.2F, -6.8F, 5.2F,  8.4F, -8.6F, -7.6F};
 
 static const Recipe q4_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ40),
     .grid = {GRID_CENTRED, -8, 7},
-    .emphasis = 1,
-    STARTS(q4_0_starts),
-    .refits = 1,
+    .peaks = q4_0_starts,
+    .start_count = LENGTH(q4_0_starts),
+    .plain_start_count = 3,
     .pack = q4_0_pack,
 };
 

@@ -20,20 +20,19 @@ static inline void q4_1_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_striped(block, offsetof(BlockQ41, codes), small_nibbles, codes);
 }
 
-static const Start q4_1_starts[] = {
-    {.least = 0.00F, .greatest = 15.00F},  {.least = -0.50F, .greatest = 15.50F},
-    {.least = -0.50F, .greatest = 15.00F}, {.least = 0.00F, .greatest = 15.50F},
-    {.least = 0.30F, .greatest = 14.70F},  {.least = 0.30F, .greatest = 15.30F},
-    {.least = -0.30F, .greatest = 14.70F}};
+static const Span q4_1_starts[] = {{-0.4F, 14.8F}, {-0.2F, 15.2F}, {0.2F, 15.4F},  {1.1F, 15},
+                                   {-0.2F, 15.6F}, {-0.9F, 15.2F}, {-0.2F, 13.9F}, {0.2F, 14.8F},
+                                   {1.1F, 13.9F},  {-0.6F, 15.2F}, {0, 15.9F},     {0.2F, 14.3F},
+                                   {0, 15},        {-0.6F, 14.3F}};
 
 static const Recipe q4_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ41),
     .grid = {GRID_OFFSET, 0, 15},
-    .emphasis = 1,
-    STARTS(q4_1_starts),
-    .refits = 1,
+    .spans = q4_1_starts,
+    .start_count = LENGTH(q4_1_starts),
+    .plain_start_count = 4,
     .pack = q4_1_pack,
 };
 

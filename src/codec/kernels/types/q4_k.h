@@ -27,11 +27,8 @@ static inline void q4_k_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_striped(block, offsetof(BlockQ4K, codes), large_nibbles, codes);
 }
 
-static const Start q4_k_starts[] = {
-    {.least = 0.00F, .greatest = 15.00F},  {.least = -0.50F, .greatest = 15.50F},
-    {.least = -0.50F, .greatest = 15.00F}, {.least = 0.00F, .greatest = 15.50F},
-    {.least = 0.30F, .greatest = 14.70F},  {.least = 0.30F, .greatest = 15.30F},
-    {.least = -0.30F, .greatest = 14.70F}};
+static const Span q4_k_starts[] = {{-0.6F, 15},    {0, 13.9F}, {0, 15},      {0, 15.6F},
+                                   {-0.4F, 15.4F}, {0, 14.3F}, {1.1F, 13.9F}};
 
 static const Recipe q4_k_recipe = {
     .length = LARGE_BLOCK,
@@ -40,9 +37,9 @@ static const Recipe q4_k_recipe = {
     .grid = {GRID_OFFSET, 0, 15},
     .lowest_multiple = 0,
     .highest_multiple = 63,
-    .emphasis = 1,
-    STARTS(q4_k_starts),
-    .refits = 1,
+    .spans = q4_k_starts,
+    .start_count = LENGTH(q4_k_starts),
+    .plain_start_count = 6,
     .pack = q4_k_pack,
 };
 

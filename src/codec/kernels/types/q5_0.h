@@ -20,17 +20,17 @@ static inline void q5_0_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_striped(block, offsetof(BlockQ50, low), small_nibbles, codes);
 }
 
-static const Start q5_0_starts[] = {
-    {.peak = -16}, {.peak = -16.5F}, {.peak = -15.5F}, {.peak = -15}};
+static const float q5_0_starts[] = {-16.8F, -16,    -15.2F, -14.2F, 11.8F,  -18,   -13.2F,
+                                    -16.4F, -14.8F, 11.4F,  -15.8F, -13.8F, -17.2F};
 
 static const Recipe q5_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ50),
     .grid = {GRID_CENTRED, -16, 15},
-    .emphasis = 1,
-    STARTS(q5_0_starts),
-    .refits = 1,
+    .peaks = q5_0_starts,
+    .start_count = LENGTH(q5_0_starts),
+    .plain_start_count = 4,
     .pack = q5_0_pack,
 };
 

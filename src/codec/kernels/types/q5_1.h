@@ -22,20 +22,19 @@ static inline void q5_1_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_striped(block, offsetof(BlockQ51, low), small_nibbles, codes);
 }
 
-static const Start q5_1_starts[] = {
-    {.least = 0.00F, .greatest = 31.00F},  {.least = -0.50F, .greatest = 31.50F},
-    {.least = -0.50F, .greatest = 31.00F}, {.least = 0.00F, .greatest = 31.50F},
-    {.least = 0.30F, .greatest = 30.70F},  {.least = 0.30F, .greatest = 31.30F},
-    {.least = -0.30F, .greatest = 30.70F}};
+static const Span q5_1_starts[] = {{-0.2F, 31},    {0.2F, 31.4F}, {1.1F, 31},     {1.1F, 29.9F},
+                                   {-0.4F, 30.8F}, {0, 31.2F},    {-0.2F, 29.9F}, {0.7F, 29.9F},
+                                   {1.1F, 30.3F},  {0.2F, 30.3F}, {-0.6F, 31.6F}, {-0.9F, 31},
+                                   {0.2F, 30.8F},  {-0.2F, 31.9F}};
 
 static const Recipe q5_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ51),
     .grid = {GRID_OFFSET, 0, 31},
-    .emphasis = 1,
-    STARTS(q5_1_starts),
-    .refits = 1,
+    .spans = q5_1_starts,
+    .start_count = LENGTH(q5_1_starts),
+    .plain_start_count = 4,
     .pack = q5_1_pack,
 };
 

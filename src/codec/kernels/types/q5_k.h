@@ -31,11 +31,8 @@ static inline void q5_k_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_striped(block, offsetof(BlockQ5K, low), large_nibbles, codes);
 }
 
-static const Start q5_k_starts[] = {
-    {.least = 0.00F, .greatest = 31.00F},  {.least = -0.50F, .greatest = 31.50F},
-    {.least = -0.50F, .greatest = 31.00F}, {.least = 0.00F, .greatest = 31.50F},
-    {.least = 0.30F, .greatest = 30.70F},  {.least = 0.30F, .greatest = 31.30F},
-    {.least = -0.30F, .greatest = 30.70F}};
+static const Span q5_k_starts[] = {{-0.2F, 30.8F}, {0, 29.9F},     {0, 31.2F},     {1.1F, 29.9F},
+                                   {0.2F, 30.3F},  {-0.2F, 31.9F}, {-0.4F, 31.2F}, {0.7F, 29.9F}};
 
 static const Recipe q5_k_recipe = {
     .length = LARGE_BLOCK,
@@ -44,9 +41,9 @@ static const Recipe q5_k_recipe = {
     .grid = {GRID_OFFSET, 0, 31},
     .lowest_multiple = 0,
     .highest_multiple = 63,
-    .emphasis = 1,
-    STARTS(q5_k_starts),
-    .refits = 1,
+    .spans = q5_k_starts,
+    .start_count = LENGTH(q5_k_starts),
+    .plain_start_count = 5,
     .pack = q5_k_pack,
 };
 

@@ -32,9 +32,7 @@ static inline void q6_k_pack(const Scales *scales, const Ints *codes, Packed *bl
     pack_half(block, offsetof(BlockQ6K, step_unit), scales->step_unit);
 }
 
-static const Start q6_k_starts[] = {{.peak = -32},    {.peak = -31.5F}, {.peak = -31},
-                                    {.peak = -30.5F}, {.peak = -30},    {.peak = -29},
-                                    {.peak = -28},    {.peak = -27}};
+static const float q6_k_starts[] = {-32, -31, -30, -28.8F, 25, -28, -33.4F, -27};
 
 static const Recipe q6_k_recipe = {
     .length = LARGE_BLOCK,
@@ -43,9 +41,9 @@ static const Recipe q6_k_recipe = {
     .grid = {GRID_CENTRED, -32, 31},
     .lowest_multiple = -128,
     .highest_multiple = 127,
-    .emphasis = 1,
-    STARTS(q6_k_starts),
-    .refits = 1,
+    .peaks = q6_k_starts,
+    .start_count = LENGTH(q6_k_starts),
+    .plain_start_count = 4,
     .pack = q6_k_pack,
 };
 

@@ -19,16 +19,16 @@ static inline void q8_0_pack(const Scales *scales, const Ints *codes, Packed *bl
         pack_bits(block, offsetof(BlockQ80, codes) + i, (codes[i] - 127) & 0xFF);
 }
 
-static const Start q8_0_starts[] = {{.peak = 127}, {.peak = 126}, {.peak = 125}};
+static const float q8_0_starts[] = {127, 126, 124, 125};
 
 static const Recipe q8_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ80),
     .grid = {GRID_CENTRED, -127, 127},
-    .emphasis = 1,
-    STARTS(q8_0_starts),
-    .refits = 1,
+    .peaks = q8_0_starts,
+    .start_count = LENGTH(q8_0_starts),
+    .plain_start_count = 3,
     .pack = q8_0_pack,
 };
 
