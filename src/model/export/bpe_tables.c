@@ -236,26 +236,16 @@ static BpeTables *tables_new(const Model *model, const char *name)
     return tables;
 }
 
-bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error)
+static bool scan_tokenizer(Scanner *scanner, const Model *model, const char *name, GError **error)
 {
-    static const char name[] = "tokenizer.json";
-    g_autoptr(BpeTables) read = tables_new(model, name);
-    g_auto(Scanner) scanner = {0};
-    *tables = NULL;
-    if (!scanner_open(&scanner, model, name, read, error))
-        return false;
-    if (!scanner.start)
-        return true;
-    if (!scan_object(&scanner, scan_top_member))
-        return explain(&scanner, model, name, error);
-
-    copy_to_rest(&scanner, scanner.end);
-    g_autoptr(GBytes) text = g_bytes_new_static(scanner.rest->str, scanner.rest->len);
-    json_t *rest = json_scan_file(read->path, text, NULL);
+    if (!scan_object(scanner, scan_top_member))
+        return explain(scanner, model, name, error);
+    copy_to_rest(scanner, scanner->end);
+    g_autoptr(GBytes) text = g_bytes_new_static(scanner->rest->str, scanner->rest->len);
+    json_t *rest = json_scan_file(name, text, NULL);
     if (!rest)
-        return explain(&scanner, model, name, error);
-    read->rest = settings_new(model, name, rest);
-    *tables = g_steal_pointer(&read);
+        return explain(scanner, model, name, error);
+    scanner->tables->rest = settings_new(model, name, rest);
     return true;
 }
 
@@ -284,22 +274,35 @@ static bool read_merge_lines(const Model *model, BpeTables *tables, GError **err
     return true;
 }
 
-bool bpe_tables_read_legacy(const Model *model, BpeTables **tables, GError **error)
+static bool scan_legacy(Scanner *scanner, const Model *model, const char *name, GError **error)
 {
-    static const char name[] = "vocab.json";
+    if (!scan_object(scanner, scan_token) || peek(scanner))
+        return explain(scanner, model, name, error);
+    return read_merge_lines(model, scanner->tables, error);
+}
+
+typedef bool FileScan(Scanner *scanner, const Model *model, const char *name, GError **error);
+
+static bool read_tables(const Model *model, const char *name, FileScan *scan, BpeTables **tables,
+                        GError **error)
+{
     g_autoptr(BpeTables) read = tables_new(model, name);
     g_auto(Scanner) scanner = {0};
-    *tables = NULL;
-    if (!scanner_open(&scanner, model, name, read, error))
+    if (!scanner_open(&scanner, model, name, read, error) ||
+        (scanner.start && !scan(&scanner, model, name, error)))
         return false;
-    if (!scanner.start)
-        return true;
-    if (!scan_object(&scanner, scan_token) || peek(&scanner))
-        return explain(&scanner, model, name, error);
-    if (!read_merge_lines(model, read, error))
-        return false;
-    *tables = g_steal_pointer(&read);
+    *tables = scanner.start ? g_steal_pointer(&read) : NULL;
     return true;
+}
+
+bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error)
+{
+    return read_tables(model, "tokenizer.json", scan_tokenizer, tables, error);
+}
+
+bool bpe_tables_read_legacy(const Model *model, BpeTables **tables, GError **error)
+{
+    return read_tables(model, "vocab.json", scan_legacy, tables, error);
 }
 
 void bpe_tables_free(BpeTables *tables)

@@ -10,8 +10,14 @@
 typedef struct {
     Export *export;
     const Architecture *architecture;
-    GHashTable *unclaimed; /* a name without its prefix, to the Tensor */
+    GHashTable *by_name; /* a name without its prefix, to the Tensor */
+    bool *claimed;       /* for each of the model's tensors */
 } Mapping;
+
+static void claim(Mapping *mapping, const Tensor *tensor)
+{
+    mapping->claimed[tensor - mapping->export->model->tensors] = true;
+}
 
 static const char *without_prefix(const Architecture *architecture, const char *name)
 {
@@ -38,11 +44,11 @@ static bool index_tensors(Mapping *mapping, GError **error)
     for (size_t i = 0; i < model->tensor_count; i++) {
         Tensor *tensor = &model->tensors[i];
         const char *name = without_prefix(mapping->architecture, tensor->name);
-        const Tensor *twin = g_hash_table_lookup(mapping->unclaimed, name);
+        const Tensor *twin = g_hash_table_lookup(mapping->by_name, name);
         if (twin)
             return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
                                model->path, twin->name, tensor->name);
-        g_hash_table_insert(mapping->unclaimed, (char *)name, tensor);
+        g_hash_table_insert(mapping->by_name, (char *)name, tensor);
     }
     return true;
 }
@@ -51,9 +57,19 @@ static bool index_tensors(Mapping *mapping, GError **error)
 static char *name_in_block(const char *pattern, uint32_t block)
 {
     const char *mark = strstr(pattern, BLOCK_MARK);
-    return mark ? g_strdup_printf("%.*s.%u.%s", (int)(mark - pattern), pattern, block,
-                                  mark + strlen(BLOCK_MARK))
-                : g_strdup(pattern);
+    if (!mark)
+        return g_strdup(pattern);
+    /* Not printf, which would take most of the time for a model with very many tensors. */
+    char digits[sizeof "4294967295"] = {0};
+    char *number = &digits[sizeof digits - 1];
+    do
+        *--number = (char)('0' + block % 10);
+    while ((block /= 10) > 0);
+    char *name = g_malloc(strlen(pattern) + strlen(number));
+    size_t head = (size_t)(mark - pattern) + strlen(".");
+    g_strlcpy(name, pattern, head + 1);
+    g_stpcpy(g_stpcpy(name + head, number), pattern + head + strlen("N"));
+    return name;
 }
 
 static Shape expected_shape(Settings *config, const json_t *formulas)
@@ -124,7 +140,7 @@ static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule,
 
     for (uint32_t block = 0; block < copies; block++) {
         g_autofree char *source = name_in_block(member_text(rule, "source"), block);
-        const Tensor *tensor = g_hash_table_lookup(mapping->unclaimed, source);
+        const Tensor *tensor = g_hash_table_lookup(mapping->by_name, source);
         if (!tensor)
             return status_fail(error,
                                "%s: has no tensor %s, which config.json calls for; download the "
@@ -135,7 +151,7 @@ static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule,
         const View *view = transformed(mapping, tensor, member_text(rule, "transform"), error);
         if (!view)
             return false;
-        g_hash_table_remove(mapping->unclaimed, source);
+        claim(mapping, tensor);
         const char *name = tensor_table_keep(export, name_in_block(target, block));
         tensor_table_add(export,
                          (ExportTensor){.source_name = tensor->name, .name = name, .view = view});
@@ -167,8 +183,8 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
     const json_t *rules = architecture_part(mapping->architecture, "tensors");
     const char *embedding_name = member_text(json_object_get(rules, GGUF_EMBEDDING), "source");
     const char *output_name = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
-    const Tensor *embedding = g_hash_table_lookup(mapping->unclaimed, embedding_name);
-    Tensor *output = g_hash_table_lookup(mapping->unclaimed, output_name);
+    const Tensor *embedding = g_hash_table_lookup(mapping->by_name, embedding_name);
+    Tensor *output = g_hash_table_lookup(mapping->by_name, output_name);
 
     *tied = settings_flag(config, "tie_word_embeddings", false);
     if (*tied && output && embedding) {
@@ -181,9 +197,9 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
                                                "embedding, so both are kept"));
     }
     if (*tied && output) {
-        g_hash_table_remove(mapping->unclaimed, output_name);
+        claim(mapping, output);
         if (!embedding)
-            g_hash_table_insert(mapping->unclaimed, (char *)embedding_name, output);
+            g_hash_table_insert(mapping->by_name, (char *)embedding_name, output);
     }
     if (!*tied && json_is_true(architecture_part(mapping->architecture, "always_tied")))
         return status_fail(error,
@@ -201,9 +217,10 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
     uint64_t vision_weights = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
+        if (mapping->claimed[i])
+            continue;
         const char *name = without_prefix(architecture, tensor->name);
-        if (!g_hash_table_contains(mapping->unclaimed, name) ||
-            matches_any(architecture_part(architecture, "buffers"), name))
+        if (matches_any(architecture_part(architecture, "buffers"), name))
             continue;
         if (!matches_any(architecture_part(architecture, "vision"), name))
             return status_fail(error,
@@ -224,8 +241,9 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
 
 bool tensor_map_export(Export *export, const Architecture *architecture, GError **error)
 {
-    g_autoptr(GHashTable) unclaimed = g_hash_table_new(g_str_hash, g_str_equal);
-    Mapping mapping = {export, architecture, unclaimed};
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autofree bool *claimed = g_new0(bool, export->model->tensor_count);
+    Mapping mapping = {export, architecture, by_name, claimed};
     bool tied;
     if (!index_tensors(&mapping, error) || !settle_tie(&mapping, &tied, error))
         return false;
