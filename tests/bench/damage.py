@@ -12,6 +12,7 @@ from bench import inputs
 from bench.report import Report
 from support.programs import llama, quantplan
 
+PRESETS = ["Q3_K_M", "Q4_K_M", "IQ4_XS"]
 MOST_RATIO = 1.03
 
 
@@ -76,7 +77,8 @@ def our_scores(
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    inputs.add_model_options(parser, "135M", ["Q3_K_M", "Q4_K_M", "IQ4_XS"])
+    inputs.add_model_options(parser, "135M")
+    parser.add_argument("--presets", nargs="+", type=str.upper, default=PRESETS)
     parser.add_argument("--chunks", type=int, default=8, help="of 512 tokens, from each text")
     parser.add_argument("--imatrix", nargs="+", choices=["no", "yes"], default=["no", "yes"])
     return parser.parse_args()

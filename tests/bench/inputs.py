@@ -18,9 +18,8 @@ SIZES = ["135M", "360M", "1.7B"]
 CHUNK_TOKENS = 512
 
 
-def add_model_options(parser: argparse.ArgumentParser, size: str, presets: list[str]) -> None:
+def add_model_options(parser: argparse.ArgumentParser, size: str) -> None:
     parser.add_argument("--model", choices=SIZES, default=size, help="the size of SmolLM2")
-    parser.add_argument("--presets", nargs="+", default=presets, type=str.upper)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--calibration-chunks", type=int, default=8, metavar="N")
 

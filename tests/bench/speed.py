@@ -46,7 +46,8 @@ def bring_into_page_cache(path: Path) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    inputs.add_model_options(parser, "1.7B", ["Q4_K_M"])
+    inputs.add_model_options(parser, "1.7B")
+    parser.add_argument("--presets", nargs="+", type=str.upper, default=["Q4_K_M"])
     parser.add_argument("--imatrix", action="store_true", help="give both an importance matrix")
     parser.add_argument("--isa", help="quantplan's instruction set")
     parser.add_argument("--memory", type=Path, default="/dev/shm", help="a memory-backed folder")

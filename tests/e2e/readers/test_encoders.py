@@ -1,0 +1,80 @@
+"""The codecs, judged by ggml's encoders and the gguf package's decoders."""
+
+import statistics
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import gguf
+import numpy as np
+import pytest
+
+from bench.encoders import Sample, encode, error_ratios, sample_matrices
+from bench.inputs import smollm2
+from support import ggml
+from support.files import read_gguf, write_safetensors
+from support.programs import llama, quantplan
+
+NAME = "blk.0.ffn_up.weight"
+
+
+@pytest.fixture(scope="module")
+def real_samples(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Sample]:
+    folder = tmp_path_factory.mktemp("encoders")
+    model, text, imatrix = folder / "model.gguf", folder / "text.txt", folder / "imatrix.gguf"
+    quantplan("run", smollm2("135M"), "--type", "BF16", "-o", model)
+    text.write_text(topics["types"])
+    llama("imatrix", "-m", model, "-f", text, "-c", 256, "--chunks", 1, "--no-ppl", "-o", imatrix)
+    return sample_matrices(model, imatrix, 8192)
+
+
+@pytest.mark.parametrize("weighted", [False, True], ids=["plain", "importance"])
+@pytest.mark.parametrize("type_name", ggml.BLOCK_TYPES)
+def test_error_on_real_weights_is_no_higher_than_ggmls(
+    real_samples: dict[str, Sample], type_name: str, weighted: bool
+) -> None:
+    assert statistics.mean(error_ratios(type_name, real_samples, weighted)) <= 1
+
+
+@pytest.mark.parametrize("type_name", [*ggml.BLOCK_TYPES, "MXFP4"])
+def test_random_blocks_decode_as_in_the_gguf_package(tmp_path: Path, type_name: str) -> None:
+    ggml_type = gguf.GGMLQuantizationType[type_name]
+    shape = gguf.quant_shape_to_byte_shape((1024, 256), ggml_type)
+    blocks = np.random.default_rng(1).integers(0, 256, shape, np.uint8)
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(gguf.dequantize(blocks, ggml_type)).all(axis=1)
+    assert finite.sum() > 256
+    writer = gguf.GGUFWriter(tmp_path / "in.gguf", "test")
+    writer.add_tensor(NAME, blocks[finite], raw_dtype=ggml_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    quantplan("run", tmp_path / "in.gguf", "--type", "F32", "-o", tmp_path / "out.gguf")
+    decoded = read_gguf(tmp_path / "out.gguf").tensors[NAME].array()
+    np.testing.assert_array_equal(decoded, gguf.dequantize(blocks[finite], ggml_type))
+
+
+@pytest.mark.parametrize("type_name", ["F16", "BF16"])
+def test_floats_round_as_in_ggml(tmp_path: Path, type_name: str) -> None:
+    random = np.random.default_rng(1)
+    weights = np.ldexp(random.uniform(-1, 1, (64, 250)), random.integers(-40, 16, (64, 250)))
+    source = write_safetensors(tmp_path / "in.safetensors", {NAME: weights.astype(np.float32)})
+    quantplan("run", source, "--type", type_name, "--pure", "-o", tmp_path / "out.gguf")
+    ours = read_gguf(tmp_path / "out.gguf").tensors[NAME]
+    assert ours == ggml.encode(type_name, weights.astype(np.float32))
+
+
+@pytest.mark.parametrize("type_name", ggml.BLOCK_TYPES)
+def test_hard_rows_are_read_back_by_the_gguf_package(type_name: str) -> None:
+    random = np.random.default_rng(1)
+    sizes = np.array([0, 1e-42, 1e-20, 1, 1e4])
+    weights = (random.normal(size=(len(sizes), 512)) * sizes[:, None]).astype(np.float32)
+    importance = random.exponential(size=512).astype(np.float32)
+    importance[:256] = importance[::7] = 0
+
+    decoded = ggml.decode(encode(type_name, {NAME: Sample(weights, importance)}, True)[NAME])
+    assert not decoded[:3].any()
+    errors = ((decoded - weights)[3:] ** 2).sum(axis=1) / (weights[3:] ** 2).sum(axis=1)
+    bits = int(type_name.lstrip("IQ")[0])
+    assert (errors < 3 / 4**bits).all()
