@@ -26,11 +26,16 @@
 #endif
 #endif
 
-#ifndef INLINE
+/* Builds that only check the kernels compile much faster without the inlining and unrolling. */
+#if defined(KERNELS_COMPACT) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static inline
+#define UNROLLED
+#define IN_FOURS
+#else
 #define INLINE static inline __attribute__((always_inline))
-#endif
 #define UNROLLED _Pragma("GCC unroll 16")
 #define IN_FOURS _Pragma("GCC unroll 4")
+#endif
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));

@@ -25,10 +25,10 @@ typedef struct {
 INLINE void unpack_striped(const uint8_t *restrict field, Striping striping,
                            uint8_t *restrict codes)
 {
-    size_t per_byte = 8 / striping.width;
+    size_t per_byte = 8 / striping.width, runs = striping.count / striping.stripe;
     unsigned mask = (1U << striping.width) - 1;
     UNROLLED
-    for (size_t run = 0; run < striping.count / striping.stripe; run++) {
+    for (size_t run = 0; run < runs; run++) {
         const uint8_t *bytes = field + run / per_byte * striping.stripe;
         size_t shift = run % per_byte * striping.width;
         for (size_t i = 0; i < striping.stripe; i++)
