@@ -13,12 +13,12 @@ AC_PROG_RANLIB
 AC_CANONICAL_HOST
 AC_C_BIGENDIAN([AC_MSG_ERROR([quantplan needs a little-endian machine])])
 
-PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.68 jansson >= 2.11 yaml-0.1])
+PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.72 jansson >= 2.11 yaml-0.1])
 PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
-AC_CHECK_FUNCS([fallocate sync_file_range])
+AC_CHECK_FUNCS([sync_file_range])
 
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 

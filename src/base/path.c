@@ -1,6 +1,5 @@
 #include "base/path.h"
 
-#include <glib.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,4 +49,14 @@ char *path_seen_from(const char *file, const char *path)
         g_string_append(relative, "../");
     }
     return g_steal_pointer(&target);
+}
+
+bool path_store(const char *path, const void *contents, size_t size, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    if (g_mkdir_with_parents(folder, 0700) != 0)
+        return status_errno(error, "%s: cannot create", folder);
+    return g_file_set_contents_full(
+        path, contents, (gssize)size,
+        G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0600, error);
 }

@@ -1,5 +1,8 @@
-/* Paths that one file holds about another. Each function returns a new string. */
+/* Paths that one file holds about another, and the program's own files. Strings returned are new.
+ */
 #pragma once
+
+#include "base/status.h"
 
 /* Replaces a leading "~/" as a shell would, for paths that no shell has seen. */
 char *path_expand_home(const char *path);
@@ -13,3 +16,6 @@ char *path_seen_from(const char *file, const char *path);
 
 /* Absolute, with the folder's links resolved. The last part stays, since it may name the model. */
 char *path_absolute(const char *path);
+
+/* Replaces a cache or a file of saved state whole, making its folder if need be. */
+bool path_store(const char *path, const void *contents, size_t size, GError **error);

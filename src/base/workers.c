@@ -1,6 +1,9 @@
 #include "base/workers.h"
 
-#include <pthread.h>
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <unistd.h>
 
 typedef struct {
     WorkerTask *run;
@@ -62,4 +65,34 @@ bool workers_run(unsigned threads, size_t count, WorkerTask *run, void *context,
     if (first)
         return false;
     return !progress->cancelled || status_cancel(error);
+}
+
+bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *argument,
+                              GError **error)
+{
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    /* A fault must reach its handler on the thread that made it. */
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (failure)
+        return status_fail(error, "cannot start a thread: %s; ask for fewer with --threads",
+                           g_strerror(failure));
+#ifdef SCHED_BATCH
+    pthread_setschedparam(*thread, SCHED_BATCH, &(struct sched_param){0});
+#endif
+    return true;
+}
+
+void workers_wake(int descriptor)
+{
+    /* If the pipe is full, its reader is about to wake anyway. */
+    int saved = errno;
+    if (write(descriptor, "", 1) < 0)
+        errno = saved;
 }

@@ -4,6 +4,8 @@
 #include "base/progress.h"
 #include "base/status.h"
 
+#include <pthread.h>
+
 enum { WORKERS_LIMIT = 1024 };
 
 /* `worker` is below the thread count, and lets a task use that thread's scratch memory. */
@@ -13,3 +15,10 @@ typedef bool WorkerTask(void *context, size_t task, unsigned worker, GError **er
  * that of the first failing task, whatever the thread count. The caller is one of the threads. */
 bool workers_run(unsigned threads, size_t count, WorkerTask *run, void *context, Progress *progress,
                  GError **error);
+
+/* Starts a thread that gives way to the interactive one, and leaves all signals to it. */
+bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *argument,
+                              GError **error);
+
+/* Wakes the thread that polls the other end of a non-blocking pipe. Safe in a signal handler. */
+void workers_wake(int descriptor);

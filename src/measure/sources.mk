@@ -1,5 +1,8 @@
 libengine_a_SOURCES += \
 	src/measure/compare.c src/measure/compare.h \
 	src/measure/encoding.c src/measure/encoding.h \
+	src/measure/figures.c src/measure/figures.h \
+	src/measure/preview.c src/measure/preview.h \
+	src/measure/sample.c src/measure/sample.h \
 	src/measure/slices.c src/measure/slices.h \
 	src/measure/stats.c src/measure/stats.h

@@ -77,3 +77,9 @@ ShortText layout_type_name(const Layout *layout);
 
 /* Against the source: "3.2x smaller", "2.0x larger" or "same size". */
 ShortText layout_compression(const Layout *layout);
+
+/* What an option amounts to while the plan leaves it unstated, as a new string. */
+char *layout_default(const Layout *layout, OptionId option);
+
+/* Why an option can have no effect on this layout, or NULL if it can. */
+const char *layout_ignores(const Layout *layout, OptionId option);

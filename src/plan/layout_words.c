@@ -1,5 +1,5 @@
 /* Puts a layout's choices into words. */
-#include "plan/layout.h"
+#include "plan/choose.h"
 
 static bool is_output(const Layout *layout, size_t tensor)
 {
@@ -80,4 +80,60 @@ ShortText layout_compression(const Layout *layout)
         return text_short("%.1fx smaller", ratio);
     return ratio > 0 && 1 / ratio >= 1.05 ? text_short("%.1fx larger", 1 / ratio)
                                           : text_short("same size");
+}
+
+char *layout_default(const Layout *layout, OptionId option)
+{
+    g_autoptr(Plan) plan = plan_copy(layout->plan);
+    plan_unset(plan, option);
+    switch (option) {
+    case OPTION_OUTPUT:
+        return plan_output(plan, layout->catalog->model);
+    case OPTION_FORMAT:
+        return g_strdup("gguf");
+    case OPTION_TYPE:
+        return g_strdup(plan_preset(plan)->name);
+    case OPTION_PURE:
+        return g_strdup("false");
+    case OPTION_MIX_RATIO:
+        return g_strdup(option_ratio_text(plan_mix_ratio(plan)).text);
+    case OPTION_MIX_TYPE:
+        return g_strdup(plan_mix_type(plan)->name);
+    case OPTION_MIX_PRIORITY:
+        return g_strjoinv(", ", (char **)choose_default_priority());
+    case OPTION_METHOD:
+        return g_strdup(plan_imatrix(plan) ? "imatrix" : "rtn");
+    case OPTION_PRE_TOKENIZER:
+        if (gguf_find(layout->catalog->export->metadata, "tokenizer.ggml.pre"))
+            return gguf_get_string(layout->catalog->export->metadata, "tokenizer.ggml.pre");
+        break;
+    default:
+        break;
+    }
+    return g_strdup("none");
+}
+
+const char *layout_ignores(const Layout *layout, OptionId option)
+{
+    switch (option) {
+    case OPTION_PURE:
+        return plan_preset(layout->plan)->rules->len == 0
+                   ? "a float type is the same for every tensor already"
+                   : NULL;
+    case OPTION_MIX_RATIO:
+    case OPTION_MIX_PRIORITY:
+        return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
+    case OPTION_METHOD:
+    case OPTION_IMATRIX:
+        if (layout->quantized == 0)
+            return "no tensor is quantized";
+        return option == OPTION_IMATRIX &&
+                       g_strcmp0(plan_text(layout->plan, OPTION_METHOD), "rtn") == 0
+                   ? "the rtn method uses no importance matrix"
+                   : NULL;
+    case OPTION_PRE_TOKENIZER:
+        return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
+    default:
+        return NULL;
+    }
 }

@@ -1,6 +1,7 @@
 libengine_a_SOURCES += \
 	src/plan/catalog.c src/plan/catalog.h \
 	src/plan/choose.c src/plan/choose.h \
+	src/plan/cover.c src/plan/cover.h \
 	src/plan/layout.c src/plan/layout.h \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
@@ -8,8 +9,10 @@ libengine_a_SOURCES += \
 	src/plan/manifest_write.c \
 	src/plan/mix.c src/plan/mix.h \
 	src/plan/options.c src/plan/options.h \
+	src/plan/outline.c src/plan/outline.h \
 	src/plan/pattern.c src/plan/pattern.h \
 	src/plan/plan.c src/plan/plan.h \
 	src/plan/preset.c src/plan/preset.h \
-	src/plan/preset_facts.c
+	src/plan/preset_facts.c \
+	src/plan/rules.c src/plan/rules.h
 embedded_data += data/presets.json

@@ -1,0 +1,151 @@
+#include "measure/figures.h"
+
+#include "base/path.h"
+#include "codec/codec.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Raise it when sampling or a Record changes. A change of encoder is noticed without it. */
+#define CACHE_VERSION "1"
+
+/* The cache is a run of these, for this machine alone. */
+typedef struct {
+    uint32_t tensor;
+    uint16_t slot;
+    uint16_t certainty;
+    Stats stats;
+} Record;
+
+struct Figures {
+    size_t tensor_count;
+    Figure *slots[SLOT_COUNT]; /* each made when it is first needed */
+    char *cache;               /* NULL for a model that has no files */
+    bool changed;
+};
+
+static void digest_file(GChecksum *digest, const Input *input)
+{
+    const struct stat *file = &input->identity;
+    int64_t identity[] = {(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
+                          file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
+    g_checksum_update(digest, (const guchar *)identity, sizeof identity);
+}
+
+static void digest_encoders(GChecksum *digest)
+{
+    enum { COUNT = 1024 };
+    float weights[COUNT], importance[COUNT], blocks[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        weights[i] = (float)(i * 7919 % 1009 - 504) / (float)(1 + i * 31 % 17);
+        importance[i] = (float)(1 + i * 13 % 29);
+    }
+    for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
+        for (int weighted = 0; weighted < 2; weighted++) {
+            codec_encode(type_get(id), weights, 1, COUNT, weighted ? importance : NULL, blocks);
+            g_checksum_update(digest, (const guchar *)blocks,
+                              (gssize)type_bytes(type_get(id), COUNT));
+        }
+    }
+}
+
+static char *cache_path(const Export *export, const Imatrix *imatrix)
+{
+    const Model *model = export->model;
+    if (model->inputs->len == 0)
+        return NULL;
+    g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_MD5);
+    g_checksum_update(digest, (const guchar *)PACKAGE_VERSION " " CACHE_VERSION, -1);
+    digest_encoders(digest);
+    for (guint i = 0; i < model->inputs->len; i++)
+        digest_file(digest, model->inputs->pdata[i]);
+    if (imatrix)
+        digest_file(digest, imatrix->input);
+    /* The same files give other tensors when config.json changes or goes. */
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        g_checksum_update(digest, (const guchar *)tensor->name, -1);
+        g_checksum_update(digest, (const guchar *)&tensor->view->rows, sizeof tensor->view->rows);
+    }
+    return g_build_filename(g_get_user_cache_dir(), PACKAGE, "figures",
+                            g_checksum_get_string(digest), NULL);
+}
+
+static bool is_sound(const Figures *figures, const Record *record)
+{
+    const Stats *stats = &record->stats;
+    return record->tensor < figures->tensor_count && record->slot < SLOT_COUNT &&
+           (record->certainty == FIGURE_ESTIMATE || record->certainty == FIGURE_EXACT) &&
+           stats->signal >= 0 && stats->noise >= 0 && isfinite(stats_nmse(stats));
+}
+
+static void load(Figures *figures)
+{
+    g_autoptr(GBytes) contents =
+        input_read_all(figures->cache, figures->tensor_count * SLOT_COUNT * sizeof(Record), NULL);
+    if (!contents)
+        return;
+    size_t size;
+    const Record *records = g_bytes_get_data(contents, &size);
+    size_t count = size / sizeof(Record);
+    for (size_t i = 0; i < count; i++)
+        if (!is_sound(figures, &records[i]))
+            return;
+    for (const Record *record = records; record < records + count; record++)
+        figures_put(figures, record->tensor, (Slot)record->slot,
+                    &(Figure){record->stats, record->certainty});
+    figures->changed = false;
+}
+
+static void save(const Figures *figures)
+{
+    g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(Record));
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+        for (uint32_t tensor = 0; figures->slots[slot] && tensor < figures->tensor_count;
+             tensor++) {
+            const Figure *figure = &figures->slots[slot][tensor];
+            Record record = {tensor, slot, (uint16_t)figure->certainty, figure->stats};
+            if (figure->certainty >= FIGURE_ESTIMATE)
+                g_array_append_val(records, record);
+        }
+    }
+    path_store(figures->cache, records->data, records->len * sizeof(Record), NULL);
+}
+
+Figures *figures_open(const Export *export, const Imatrix *imatrix)
+{
+    Figures *figures = g_new0(Figures, 1);
+    figures->tensor_count = export->tensor_count;
+    figures->cache = cache_path(export, imatrix);
+    if (figures->cache)
+        load(figures);
+    return figures;
+}
+
+void figures_close(Figures *figures)
+{
+    if (figures->cache && figures->changed)
+        save(figures);
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+        g_free(figures->slots[slot]);
+    g_free(figures->cache);
+    g_free(figures);
+}
+
+static const Figure unknown = {.certainty = FIGURE_UNKNOWN};
+
+const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot)
+{
+    return figures->slots[slot] ? &figures->slots[slot][tensor] : &unknown;
+}
+
+void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure)
+{
+    if (!figures->slots[slot]) {
+        figures->slots[slot] = g_new(Figure, figures->tensor_count);
+        for (size_t i = 0; i < figures->tensor_count; i++)
+            figures->slots[slot][i] = unknown;
+    }
+    figures->slots[slot][tensor] = *figure;
+    figures->changed = true;
+}

@@ -1,0 +1,38 @@
+/* The error of each tensor in each type, as far as it is known, and its cache on disk. */
+#pragma once
+
+#include "format/imatrix.h"
+#include "measure/stats.h"
+#include "model/export/export.h"
+
+/* From worst to best, so that the certainty of several figures is the least of theirs. */
+typedef enum { FIGURE_FAILED, FIGURE_UNKNOWN, FIGURE_ESTIMATE, FIGURE_EXACT } Certainty;
+
+typedef struct {
+    Stats stats; /* of the sampled rows alone, for an estimate */
+    Certainty certainty;
+} Figure;
+
+/* A type as one byte: its TypeId, or the last slot for a tensor that is copied as it is. */
+typedef uint8_t Slot;
+enum { SLOT_COPIED = TYPE_ENCODED_COUNT, SLOT_COUNT };
+
+static inline Slot slot_of(const Type *type)
+{
+    return (Slot)MIN(type_index(type), SLOT_COPIED);
+}
+
+static inline const Type *slot_type(Slot slot, const ExportTensor *tensor)
+{
+    return slot == SLOT_COPIED ? tensor->view->type : type_get(slot);
+}
+
+typedef struct Figures Figures;
+
+/* Starts from what an earlier run cached for the same files, importance matrix and encoders. */
+Figures *figures_open(const Export *export, const Imatrix *imatrix);
+/* Updates the cache. Failing to is no error: the figures are then measured again. */
+void figures_close(Figures *figures);
+
+const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot);
+void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure);

@@ -1,0 +1,270 @@
+#include "measure/preview.h"
+
+#include "base/workers.h"
+
+#include <unistd.h>
+
+/* What has been handed to a worker, for a tensor in a type. */
+enum { STARTED_HISTOGRAMS = 1, STARTED_ESTIMATE = 2, STARTED_EXACT = 4, HAS_FAILED = 8 };
+
+/* An exact figure in the making. */
+typedef struct {
+    uint64_t started, finished; /* slices */
+    Stats stats;
+} Pass;
+
+typedef struct {
+    Wish wish;
+    unsigned kind; /* one of STARTED_... */
+    uint64_t slice;
+    Figure figure;
+    Histograms *histograms;
+    GError *error;
+} Task;
+
+struct Preview {
+    const Export *export;
+    const Imatrix *imatrix;
+    int wake_descriptor;
+    pthread_t *threads;
+    unsigned thread_count;
+
+    /* The owner's. */
+    Figures *figures;
+    GHashTable *failures, *histograms; /* by cell */
+
+    /* Under the lock. */
+    pthread_mutex_t lock;
+    pthread_cond_t has_work;
+    bool paused, stopping;
+    GArray *lanes[LANE_COUNT];
+    guint served[LANE_COUNT];
+    uint8_t *started;   /* by cell */
+    GHashTable *passes; /* by cell */
+    GArray *answers;    /* of Task */
+};
+
+static size_t cell_of(size_t tensor, Slot slot)
+{
+    return tensor * SLOT_COUNT + slot;
+}
+
+static void *key_of(Wish wish)
+{
+    return GSIZE_TO_POINTER(cell_of(wish.tensor, wish.slot));
+}
+
+/* Claims the next piece of a wish; false once none is left. */
+static bool claim(Preview *preview, Lane lane, Wish wish, Task *task)
+{
+    const View *view = preview->export->tensors[wish.tensor].view;
+    unsigned kind = lane == LANE_HISTOGRAMS                              ? STARTED_HISTOGRAMS
+                    : lane < LANE_IN_VIEW_EXACT || sample_is_whole(view) ? STARTED_ESTIMATE
+                                                                         : STARTED_EXACT;
+    uint8_t *started = &preview->started[cell_of(wish.tensor, wish.slot)];
+    if (*started & (kind | HAS_FAILED))
+        return false;
+    *task = (Task){.wish = wish, .kind = kind};
+    if (kind == STARTED_EXACT) {
+        Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
+        if (!pass) {
+            pass = g_new0(Pass, 1);
+            g_hash_table_insert(preview->passes, key_of(wish), pass);
+        }
+        task->slice = pass->started++;
+        if (pass->started < slice_count(view))
+            return true;
+    }
+    *started |= (uint8_t)kind;
+    return true;
+}
+
+static bool next_task(Preview *preview, Task *task)
+{
+    for (Lane lane = 0; lane < LANE_COUNT && !preview->paused; lane++) {
+        const GArray *wishes = preview->lanes[lane];
+        for (guint *at = &preview->served[lane]; wishes && *at < wishes->len; ++*at)
+            if (claim(preview, lane, g_array_index(wishes, Wish, *at), task))
+                return true;
+    }
+    return false;
+}
+
+static void perform(const Preview *preview, Task *task, Scratch *scratch)
+{
+    const ExportTensor *tensor = &preview->export->tensors[task->wish.tensor];
+    Encoding encoding = {preview->export->model, tensor, slot_type(task->wish.slot, tensor),
+                         preview->imatrix};
+    Figure *figure = &task->figure;
+    figure->certainty = FIGURE_EXACT;
+    if (task->kind == STARTED_HISTOGRAMS) {
+        task->histograms = g_new0(Histograms, 1);
+        sample_histograms(&encoding, scratch, task->histograms, &task->error);
+    } else if (task->kind == STARTED_EXACT) {
+        encoding_run(&encoding, slice_at(tensor->view, task->slice), scratch, &figure->stats,
+                     &task->error);
+    } else {
+        sample_stats(&encoding, scratch, &figure->stats, &task->error);
+        figure->certainty = sample_is_whole(tensor->view) ? FIGURE_EXACT : FIGURE_ESTIMATE;
+    }
+}
+
+static void answer(Preview *preview, Task *task)
+{
+    Wish wish = task->wish;
+    if (task->error) {
+        preview->started[cell_of(wish.tensor, wish.slot)] |= HAS_FAILED;
+    } else if (task->kind == STARTED_EXACT) {
+        Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
+        stats_merge(&pass->stats, &task->figure.stats);
+        if (++pass->finished < slice_count(preview->export->tensors[wish.tensor].view))
+            return;
+        task->figure.stats = pass->stats;
+        g_hash_table_remove(preview->passes, key_of(wish));
+    }
+    g_array_append_val(preview->answers, *task);
+    if (preview->answers->len == 1)
+        workers_wake(preview->wake_descriptor);
+}
+
+static void *work(void *argument)
+{
+    Preview *preview = argument;
+    Scratch scratch = {0};
+    pthread_mutex_lock(&preview->lock);
+    while (!preview->stopping) {
+        Task task;
+        if (!next_task(preview, &task)) {
+            pthread_cond_wait(&preview->has_work, &preview->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&preview->lock);
+        perform(preview, &task, &scratch);
+        pthread_mutex_lock(&preview->lock);
+        answer(preview, &task);
+    }
+    pthread_mutex_unlock(&preview->lock);
+    scratch_clear(&scratch);
+    return NULL;
+}
+
+Preview *preview_new(const Export *export, const Imatrix *imatrix, unsigned threads,
+                     int wake_descriptor, GError **error)
+{
+    Preview *preview = g_new(Preview, 1);
+    *preview = (Preview){
+        .export = export,
+        .imatrix = imatrix,
+        .wake_descriptor = wake_descriptor,
+        .threads = g_new(pthread_t, threads),
+        .figures = figures_open(export, imatrix),
+        .failures = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .histograms = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .has_work = PTHREAD_COND_INITIALIZER,
+        .started = g_new0(uint8_t, export->tensor_count * SLOT_COUNT),
+        .passes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .answers = g_array_new(FALSE, FALSE, sizeof(Task)),
+    };
+    for (size_t tensor = 0; tensor < export->tensor_count; tensor++) {
+        for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+            Certainty known = figures_get(preview->figures, tensor, slot)->certainty;
+            preview->started[cell_of(tensor, slot)] =
+                (known >= FIGURE_ESTIMATE ? STARTED_ESTIMATE : 0) |
+                (known == FIGURE_EXACT ? STARTED_EXACT : 0);
+        }
+    }
+    for (; preview->thread_count < threads; preview->thread_count++) {
+        if (!workers_start_background(&preview->threads[preview->thread_count], work, preview,
+                                      error)) {
+            preview_free(preview);
+            return NULL;
+        }
+    }
+    return preview;
+}
+
+void preview_free(Preview *preview)
+{
+    if (!preview)
+        return;
+    pthread_mutex_lock(&preview->lock);
+    preview->stopping = true;
+    pthread_cond_broadcast(&preview->has_work);
+    pthread_mutex_unlock(&preview->lock);
+    for (unsigned i = 0; i < preview->thread_count; i++)
+        pthread_join(preview->threads[i], NULL);
+
+    preview_collect(preview);
+    figures_close(preview->figures);
+    for (Lane lane = 0; lane < LANE_COUNT; lane++)
+        g_clear_pointer(&preview->lanes[lane], g_array_unref);
+    g_hash_table_unref(preview->failures);
+    g_hash_table_unref(preview->histograms);
+    g_hash_table_unref(preview->passes);
+    g_array_unref(preview->answers);
+    g_free(preview->started);
+    g_free(preview->threads);
+    g_free(preview);
+}
+
+void preview_wish(Preview *preview, Lane lane, GArray *wishes)
+{
+    pthread_mutex_lock(&preview->lock);
+    g_autoptr(GArray) stale = preview->lanes[lane];
+    preview->lanes[lane] = wishes ? g_array_ref(wishes) : NULL;
+    preview->served[lane] = 0;
+    pthread_cond_broadcast(&preview->has_work);
+    pthread_mutex_unlock(&preview->lock);
+}
+
+void preview_pause(Preview *preview, bool paused)
+{
+    pthread_mutex_lock(&preview->lock);
+    preview->paused = paused;
+    pthread_cond_broadcast(&preview->has_work);
+    pthread_mutex_unlock(&preview->lock);
+}
+
+static void take_answer(Preview *preview, Task *task)
+{
+    Wish wish = task->wish;
+    Certainty known = figures_get(preview->figures, wish.tensor, wish.slot)->certainty;
+    if (task->error) {
+        g_hash_table_insert(preview->failures, key_of(wish), g_strdup(task->error->message));
+        figures_put(preview->figures, wish.tensor, wish.slot,
+                    &(Figure){.certainty = FIGURE_FAILED});
+        g_error_free(task->error);
+        g_free(task->histograms);
+    } else if (task->histograms) {
+        g_hash_table_insert(preview->histograms, key_of(wish), task->histograms);
+    } else if (known != FIGURE_FAILED && known < task->figure.certainty) {
+        figures_put(preview->figures, wish.tensor, wish.slot, &task->figure);
+    }
+}
+
+bool preview_collect(Preview *preview)
+{
+    pthread_mutex_lock(&preview->lock);
+    g_autoptr(GArray) answers = preview->answers;
+    preview->answers = g_array_new(FALSE, FALSE, sizeof(Task));
+    pthread_mutex_unlock(&preview->lock);
+    for (guint i = 0; i < answers->len; i++)
+        take_answer(preview, &g_array_index(answers, Task, i));
+    return answers->len > 0;
+}
+
+const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot)
+{
+    return figures_get(preview->figures, tensor, slot);
+}
+
+const char *preview_failure(const Preview *preview, size_t tensor, Slot slot)
+{
+    return g_hash_table_lookup(preview->failures, GSIZE_TO_POINTER(cell_of(tensor, slot)));
+}
+
+const Histograms *preview_histograms(const Preview *preview, size_t tensor, Slot slot)
+{
+    return g_hash_table_lookup(preview->histograms, GSIZE_TO_POINTER(cell_of(tensor, slot)));
+}

@@ -1,0 +1,44 @@
+/* Measures errors in the background, with the encoders that write the file.
+ *
+ * One thread owns a preview. It says what it wishes to know, in lanes of falling urgency, and
+ * collects the answers when it is woken. Replacing a lane drops its stale wishes within a slice of
+ * work; an exact figure that was half done goes on from there if it is wished for again. */
+#pragma once
+
+#include "measure/figures.h"
+#include "measure/sample.h"
+
+typedef enum {
+    LANE_HISTOGRAMS,
+    LANE_IN_VIEW, /* estimates, like the next two */
+    LANE_CHOICES,
+    LANE_PLAN,
+    LANE_IN_VIEW_EXACT,
+    LANE_PLAN_EXACT,
+    LANE_COUNT
+} Lane;
+
+typedef struct {
+    uint32_t tensor;
+    Slot slot; /* of a type that fits the tensor */
+} Wish;
+
+typedef struct Preview Preview;
+
+/* A worker writes a byte to `wake_descriptor` when there is something new to collect. */
+Preview *preview_new(const Export *export, const Imatrix *imatrix, unsigned threads,
+                     int wake_descriptor, GError **error);
+void preview_free(Preview *preview);
+
+/* Replaces a lane with an array of Wish, or with nothing. The array is shared, so it must not
+ * change afterwards. */
+void preview_wish(Preview *preview, Lane lane, GArray *wishes);
+void preview_pause(Preview *preview, bool paused);
+
+/* Takes in what the workers have found; false if there was nothing. */
+bool preview_collect(Preview *preview);
+
+const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot);
+/* Each is NULL where there is none, or none yet. */
+const char *preview_failure(const Preview *preview, size_t tensor, Slot slot);
+const Histograms *preview_histograms(const Preview *preview, size_t tensor, Slot slot);

@@ -1,0 +1,68 @@
+#include "measure/sample.h"
+
+#include <math.h>
+
+enum { SAMPLE_WEIGHTS = 1 << 18, MOST_RUNS = 512, FEWEST_RUNS = 8 };
+
+static uint64_t sampled_rows(const View *view)
+{
+    return MAX(SAMPLE_WEIGHTS / MAX(view->columns, 1), FEWEST_RUNS);
+}
+
+bool sample_is_whole(const View *view)
+{
+    return view->rows <= 2 * sampled_rows(view);
+}
+
+static uint64_t run_count(const View *view)
+{
+    return sample_is_whole(view) ? slice_count(view) : MIN(sampled_rows(view), MOST_RUNS);
+}
+
+/* One run from each of equal stretches of rows. Its place in the stretch is scrambled, because
+ * rows follow the period of the attention heads. */
+static Slice run_at(const View *view, uint64_t number)
+{
+    if (sample_is_whole(view))
+        return slice_at(view, number);
+    uint64_t runs = run_count(view), rows = sampled_rows(view) / runs;
+    uint64_t start = view->rows * number / runs, end = view->rows * (number + 1) / runs;
+    uint64_t scrambled = (number + 1) * UINT64_C(0x9E3779B97F4A7C15) >> 32;
+    return (Slice){start + (scrambled * ((end - start - rows + 1) & UINT32_MAX) >> 32), rows};
+}
+
+bool sample_stats(const Encoding *encoding, Scratch *scratch, Stats *stats, GError **error)
+{
+    const View *view = encoding->tensor->view;
+    for (uint64_t run = 0; run < run_count(view); run++)
+        if (!encoding_run(encoding, run_at(view, run), scratch, stats, error))
+            return false;
+    return true;
+}
+
+static void count_in(uint32_t *bins, double value, double rms)
+{
+    double position = (rms > 0 ? value / (HISTOGRAM_REACH * rms) + 1 : 1) * HISTOGRAM_BINS / 2;
+    if (position >= 0 && position < HISTOGRAM_BINS)
+        bins[(int)position]++;
+}
+
+bool sample_histograms(const Encoding *encoding, Scratch *scratch, Histograms *histograms,
+                       GError **error)
+{
+    Stats scale = {0};
+    if (!sample_stats(encoding, scratch, &scale, error))
+        return false;
+    double rms = stats_rms(&scale), rmse = stats_rmse(&scale);
+    const View *view = encoding->tensor->view;
+    for (uint64_t run = 0; run < run_count(view); run++) {
+        Stats stats = {0};
+        if (!encoding_run(encoding, run_at(view, run), scratch, &stats, error))
+            return false;
+        for (size_t i = 0; i < stats.count; i++) {
+            count_in(histograms->weights, scratch->weights[i], rms);
+            count_in(histograms->errors, scratch->weights[i] - scratch->decoded[i], rmse);
+        }
+    }
+    return true;
+}
