@@ -17,6 +17,8 @@ typedef struct {
 typedef uint8_t Slot;
 enum { SLOT_COPIED = TYPE_ENCODED_COUNT, SLOT_COUNT };
 
+typedef uint32_t SlotSet; /* a bit for each */
+
 static inline Slot slot_of(const Type *type)
 {
     return (Slot)MIN(type_index(type), SLOT_COPIED);

@@ -213,8 +213,10 @@ void preview_wish(Preview *preview, Lane lane, GArray *wishes)
     pthread_mutex_lock(&preview->lock);
     g_autoptr(GArray) stale = preview->lanes[lane];
     preview->lanes[lane] = wishes ? g_array_ref(wishes) : NULL;
-    preview->served[lane] = 0;
-    pthread_cond_broadcast(&preview->has_work);
+    if (wishes != stale) {
+        preview->served[lane] = 0;
+        pthread_cond_broadcast(&preview->has_work);
+    }
     pthread_mutex_unlock(&preview->lock);
 }
 

@@ -10,7 +10,8 @@
 
 typedef enum {
     LANE_HISTOGRAMS,
-    LANE_IN_VIEW, /* estimates, like the next two */
+    LANE_IN_VIEW, /* estimates, like the next three */
+    LANE_NEARBY,
     LANE_CHOICES,
     LANE_PLAN,
     LANE_IN_VIEW_EXACT,

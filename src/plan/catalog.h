@@ -18,6 +18,11 @@ Catalog *catalog_open(const char *path, GError **error);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 
+static inline uint64_t catalog_weights(const Catalog *catalog, size_t tensor)
+{
+    return catalog->facts[tensor].weights;
+}
+
 typedef struct {
     uint32_t *tensors; /* in order */
     size_t count;

@@ -136,7 +136,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
         StoredTensor *tensor = &layout->tensors[i];
         tensor->name = catalog->tensors[i].name;
         tensor->shape = catalog->tensors[i].view->shape;
-        layout->weights += layout_tensor_weights(layout, i);
+        layout->weights += catalog_weights(catalog, i);
         layout->substitutions += tensor->type != layout->choices[i].wanted;
         layout->quantized += tensor->type->kind == TYPE_KIND_QUANTIZED;
     }

@@ -49,15 +49,9 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
-static inline uint64_t layout_tensor_weights(const Layout *layout, size_t tensor)
-{
-    const View *view = layout->catalog->tensors[tensor].view;
-    return view->rows * view->columns;
-}
-
 static inline uint64_t layout_tensor_bytes(const Layout *layout, size_t tensor)
 {
-    return type_bytes(layout->tensors[tensor].type, layout_tensor_weights(layout, tensor));
+    return type_bytes(layout->tensors[tensor].type, catalog_weights(layout->catalog, tensor));
 }
 
 static inline double layout_bits_per_weight(const Layout *layout)

@@ -5,7 +5,7 @@
 /* Stands for a number in the text that identifies a role; valid UTF-8 never holds this byte. */
 #define NUMBER_MARK '\xff'
 
-static const char *without_prefix(const char *name)
+const char *outline_without_prefix(const char *name)
 {
     static const char *const prefixes[] = {"language_model.", "model.", "language_model.",
                                            "transformer."};
@@ -68,7 +68,7 @@ static Role role_from_key(const char *key, bool several_stacks)
 
     const char *mark = strchr(key, NUMBER_MARK);
     role.label =
-        without_suffix(mark && mark[1] && !several_stacks ? mark + 2 : without_prefix(key));
+        without_suffix(mark && mark[1] && !several_stacks ? mark + 2 : outline_without_prefix(key));
     g_strdelimit(role.label, (const char[]){NUMBER_MARK, '\0'}, '*');
     return role;
 }
@@ -125,7 +125,7 @@ Outline *outline_new(const Export *export)
         place->role = intern(role_positions, keys, text->str);
         place->block = OUTLINE_NO_BLOCK;
         if (block_end) {
-            const char *start = without_prefix(name);
+            const char *start = outline_without_prefix(name);
             g_string_append_len(g_string_truncate(text, 0), start, block_end - start);
             place->block = (int32_t)intern(block_positions, outline->blocks, text->str);
         }
@@ -153,12 +153,12 @@ void outline_free(Outline *outline)
 
 char *outline_name(const Outline *outline, size_t tensor)
 {
-    return without_suffix(without_prefix(outline->export->tensors[tensor].source_name));
+    return without_suffix(outline_without_prefix(outline->export->tensors[tensor].source_name));
 }
 
 char *outline_name_in_block(const Outline *outline, size_t tensor)
 {
-    const char *name = without_prefix(outline->export->tensors[tensor].source_name);
+    const char *name = outline_without_prefix(outline->export->tensors[tensor].source_name);
     int32_t block = outline->places[tensor].block;
     const char *rest =
         block == OUTLINE_NO_BLOCK ? "" : name + strlen(outline->blocks->pdata[block]);

@@ -37,6 +37,9 @@ static inline const Role *outline_role(const Outline *outline, size_t role)
     return &g_array_index(outline->roles, Role, role);
 }
 
+/* The name from its first telling part: "model." and the like are passed over. */
+const char *outline_without_prefix(const char *name);
+
 /* New strings: the tensor's name without what all names share, and that without its block. */
 char *outline_name(const Outline *outline, size_t tensor);
 char *outline_name_in_block(const Outline *outline, size_t tensor);

@@ -59,11 +59,21 @@ bool plan_set(Plan *plan, OptionId option, const char *text, const char *origin,
 
 void plan_put(Plan *plan, OptionId option, const char *text, const char *origin)
 {
-    Value *value = g_new(Value, 1);
-    *value = (Value){g_strdup(text), g_strdup(origin)};
-    if (!option_repeats(option))
-        plan_unset(plan, option);
-    g_ptr_array_add(plan->values[option], value);
+    plan_replace(plan, option, option_repeats(option) ? plan_count(plan, option) : 0, text, origin);
+}
+
+void plan_replace(Plan *plan, OptionId option, size_t index, const char *text, const char *origin)
+{
+    GPtrArray *values = plan->values[option];
+    guint position = (guint)MIN(index, values->len);
+    bool replaces = position < values->len;
+    if (text) {
+        Value *value = g_new(Value, 1);
+        *value = (Value){g_strdup(text), g_strdup(origin)};
+        g_ptr_array_insert(values, (int)position++, value);
+    }
+    if (replaces)
+        g_ptr_array_remove_index(values, position);
 }
 
 void plan_unset(Plan *plan, OptionId option)
@@ -133,15 +143,18 @@ const char *plan_imatrix(const Plan *plan)
     return plain ? NULL : plan_text(plan, OPTION_IMATRIX);
 }
 
-char *plan_output(const Plan *plan, const Model *model)
+char *plan_file_name(const Plan *plan, const Model *model, const char *suffix)
 {
-    const char *stated = plan_text(plan, OPTION_OUTPUT);
-    if (stated)
-        return g_strdup(stated);
     /* The name may come from a file's metadata, so it must not lead to another folder. */
     g_autofree char *name = g_strndup(model->name, 128);
     g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
-    return g_strdup_printf("%s-%s.gguf", name + strspn(name, ".-"), plan_preset(plan)->name);
+    return g_strdup_printf("%s-%s%s", name + strspn(name, ".-"), plan_preset(plan)->name, suffix);
+}
+
+char *plan_output(const Plan *plan, const Model *model)
+{
+    const char *stated = plan_text(plan, OPTION_OUTPUT);
+    return stated ? g_strdup(stated) : plan_file_name(plan, model, ".gguf");
 }
 
 char *rule_pattern(const char *rule)

@@ -29,6 +29,8 @@ bool plan_set(Plan *plan, OptionId option, const char *text, const char *origin,
               GPtrArray *warnings, GError **error);
 /* Replaces the option's value, or adds to its list. The text is in its standard spelling. */
 void plan_put(Plan *plan, OptionId option, const char *text, const char *origin);
+/* Replaces one value in its place, or adds it if `index` is past the end. NULL text removes it. */
+void plan_replace(Plan *plan, OptionId option, size_t index, const char *text, const char *origin);
 void plan_unset(Plan *plan, OptionId option);
 /* Lays the options that `above` states over the plan. */
 void plan_override(Plan *plan, const Plan *above);
@@ -58,7 +60,8 @@ double plan_mix_ratio(const Plan *plan);
 const Type *plan_mix_type(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
-/* A new string: the stated output, or MODEL-TYPE.gguf in the current folder. */
+/* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
+char *plan_file_name(const Plan *plan, const Model *model, const char *suffix);
 char *plan_output(const Plan *plan, const Model *model);
 
 /* The two halves of a value of OPTION_SET. The pattern is a new string. */

@@ -34,6 +34,7 @@ typedef struct {
     PresetRole role;
     unsigned conditions;
     size_t columns;
+    uint64_t weights;
 } PresetFacts;
 
 typedef struct {

@@ -65,7 +65,8 @@ PresetFacts *preset_facts(const Export *export)
     uint64_t total[PRESET_ROLE_COUNT] = {0}, seen[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        facts[i] = (PresetFacts){role_of(tensor, has_output), shared, tensor->view->columns};
+        facts[i] = (PresetFacts){role_of(tensor, has_output), shared, tensor->view->columns,
+                                 shape_elements(&tensor->view->shape)};
         total[facts[i].role]++;
     }
     total[PRESET_ROLE_FFN_DOWN] =

@@ -1,0 +1,58 @@
+/* The help, drawn from the table of keys. */
+#include "tui/actions.h"
+#include "tui/dialogs.h"
+
+static void add_entry(Page *page, const char *lead, const char *text)
+{
+    enum { LEAD_WIDTH = 15 };
+    page_add_led(page, text_short(" %s%*s", lead, LEAD_WIDTH - draw_width(lead), "").text,
+                 STYLE_PLAIN, text);
+}
+
+/* `context` is a screen's, or IN_SCREENS for the keys that all of them share. */
+static void add_keys(Page *page, const char *title, unsigned context)
+{
+    bool titled = false;
+    for (const Binding *binding = bindings; binding->action; binding++) {
+        bool shared = (binding->contexts & IN_SCREENS) == IN_SCREENS;
+        if (!binding->help || !(binding->contexts & context) || shared != (context == IN_SCREENS))
+            continue;
+        if (!titled)
+            page_add(page, STYLE_STRONG, "%s", title);
+        titled = true;
+        add_entry(page, keys_label(binding, true).text, binding->help);
+    }
+    if (titled)
+        page_add(page, STYLE_PLAIN, "%s", "");
+}
+
+void actions_help(App *app)
+{
+    Page *page = page_new();
+    add_keys(page, screens[app->screen]->title, screens[app->screen]->context);
+    add_keys(page, "Everywhere", IN_SCREENS);
+
+    page_add(page, STYLE_STRONG, "Reading the figures");
+    add_entry(
+        page, "error",
+        "How far the quantized weights lie from the originals, as a share of their magnitude. "
+        "It is not a measure of the model's answers.");
+    add_entry(page, "~", "An estimate from sampled rows, until the exact figure is in");
+    add_entry(page, "bpw", "Bits per weight, over the whole file");
+    add_entry(page, "Mixed ratio",
+              "The share of layers raised to a higher type, the most fragile roles first");
+    add_entry(
+        page, "last, pin",
+        "What the last change did to size and error, and how the plan differs from the pinned one");
+    add_entry(page, "● ○ ∙", "Follows the plan; excluded; never quantized");
+    page_add(page, STYLE_PLAIN, "%s", "");
+
+    for (int i = 0; i < SCREEN_COUNT; i++)
+        if (i != app->screen)
+            add_keys(page, screens[i]->title, screens[i]->context);
+    page_add(
+        page, STYLE_DIM,
+        "Rows, tabs, headings, the slider and the key bar take clicks; hold Shift to select text. "
+        "Ctrl-Z suspends. The manual is 'man quantplan'.");
+    dialog_page(app, "Help", page);
+}

@@ -1,0 +1,174 @@
+/* Converting from inside the planner: the path, the progress and the result. */
+#include "base/workers.h"
+#include "job/job.h"
+#include "job/output.h"
+#include "tui/actions.h"
+#include "tui/dialogs.h"
+
+enum { RUN_WIDTH = 64, FRAME_MS = 100 };
+
+/* No key reaches the plan while this dialog is open, so the job can borrow the layout. */
+typedef struct {
+    Dialog dialog;
+    Job job;
+    char *path;
+    Progress progress;
+    gint64 started;
+    int wake_descriptor;
+    pthread_t thread;
+    bool running; /* the thread has to be joined */
+    atomic_bool finished;
+    GError *error;
+} Run;
+
+static double seconds_of(const Run *run)
+{
+    return (double)(g_get_monotonic_time() - run->started) / G_USEC_PER_SEC;
+}
+
+static void *convert(void *argument)
+{
+    Run *run = argument;
+    job_run(&run->job, &run->error);
+    run->finished = true;
+    workers_wake(run->wake_descriptor);
+    return NULL;
+}
+
+static void show_result(App *app, const Run *run)
+{
+    const Layout *layout = run->job.layout;
+    g_autofree char *command = job_next_command(layout, run->path);
+    Page *page = page_new();
+    page_add(page, STYLE_PLAIN, "Wrote %s", run->path);
+    page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s", text_bytes(layout->bytes).text,
+             layout_bits_per_weight(layout), text_duration(seconds_of(run)).text);
+    page_add(page, STYLE_PLAIN, "%s", "");
+    page_add(page, STYLE_PLAIN, "Try it:");
+    page_add_led(page, "  ", STYLE_KEY, command);
+    dialog_page(app, "Done", page);
+    g_free(app->farewell);
+    app->farewell = g_strdup_printf("Wrote %s. Try it: %s", run->path, command);
+}
+
+static void poll_run(App *app, Dialog *dialog)
+{
+    Run *run = (Run *)dialog;
+    if (!run->finished)
+        return;
+    app_close_dialog(app, dialog);
+    preview_pause(app->workspace->preview, app->workspace->paused);
+    if (!run->error)
+        show_result(app, run);
+    else if (status_is(run->error, STATUS_CANCELLED))
+        app_say(app, STYLE_WARNING, "Cancelled; nothing was written");
+    else
+        app_fail(app, run->error);
+}
+
+static void draw_run(App *app, Dialog *dialog, Rect area)
+{
+    Run *run = (Run *)dialog;
+    Pace pace = progress_pace(&run->progress, seconds_of(run));
+    Rect inside = draw_box(area, RUN_WIDTH, 4, "Converting");
+    Pen pen = pen_at(inside, 0);
+    pen_tail(&pen, STYLE_PLAIN, inside.width, run->path);
+
+    pen = pen_at(inside, 2);
+    int width = inside.width - 5, filled = (int)(pace.share * width);
+    pen_repeat(&pen, STYLE_ACCENT, "█", filled);
+    pen_repeat(&pen, STYLE_DIM, "░", width - filled);
+    pen_format(&pen, STYLE_STRONG, " %3d%%", (int)(100 * pace.share));
+
+    pen = pen_at(inside, 3);
+    if (run->progress.cancelled)
+        pen_text(&pen, STYLE_WARNING, "Cancelling…");
+    else if (pace.share >= 1)
+        pen_text(&pen, STYLE_PLAIN, "Waiting for the disk…");
+    else if (pace.share > 0)
+        pen_format(&pen, STYLE_PLAIN, "%s weights/s   %s left",
+                   text_count((uint64_t)pace.rate).text, text_duration(pace.seconds_left).text);
+    app_frame_within(app, FRAME_MS);
+}
+
+static void handle_run(App *app G_GNUC_UNUSED, Dialog *dialog, Event event)
+{
+    if (event.action == ACTION_CANCEL)
+        ((Run *)dialog)->progress.cancelled = true;
+}
+
+static void destroy_run(Dialog *dialog)
+{
+    Run *run = (Run *)dialog;
+    run->progress.cancelled = true;
+    if (run->running)
+        pthread_join(run->thread, NULL);
+    g_clear_error(&run->error);
+    g_free(run->path);
+    g_free(run);
+}
+
+static void start(App *app, const char *path, bool replace)
+{
+    Workspace *workspace = app->workspace;
+    Run *run = g_new0(Run, 1);
+    run->dialog = (Dialog){IN_RUN, draw_run, handle_run, destroy_run, poll_run};
+    run->path = g_strdup(path);
+    run->job =
+        (Job){workspace->layout, run->path, replace, NULL, workspace->threads, &run->progress};
+    run->started = g_get_monotonic_time();
+    run->wake_descriptor = workspace->wake_descriptor;
+    preview_pause(workspace->preview, true);
+    run->running = workers_start_background(&run->thread, convert, run, &run->error);
+    if (!run->running)
+        run->finished = true;
+    app_open_dialog(app, &run->dialog);
+}
+
+static char *check_path(App *app, const char *path, void *data G_GNUC_UNUSED, GError **error)
+{
+    const Layout *layout = app->workspace->layout;
+    uint64_t free_bytes = 0;
+    if (!job_spares_inputs(layout, path, error) ||
+        !output_check(path, layout->bytes, true, &free_bytes, error))
+        return NULL;
+    return g_strdup_printf("It needs %s, and the disk has %s free.%s",
+                           text_bytes(layout->bytes).text, text_bytes(free_bytes).text,
+                           g_file_test(path, G_FILE_TEST_EXISTS) ? " This file exists." : "");
+}
+
+static void answer_replace(App *app, Action answer, void *path)
+{
+    if (answer == ACTION_ACCEPT)
+        start(app, path, true);
+    else
+        actions_run(app);
+}
+
+static void accept_path(App *app, const char *path, void *data G_GNUC_UNUSED)
+{
+    if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
+        start(app, path, false);
+        return;
+    }
+    g_autofree char *question = g_strdup_printf("Replace %s, once the new file is complete?", path);
+    dialog_question(app, IN_QUESTION, "The file exists", question, answer_replace,
+                    (Closure){g_strdup(path), g_free});
+}
+
+void actions_run(App *app)
+{
+    const Workspace *workspace = app->workspace;
+    if (workspace->failure) {
+        g_autoptr(GError) error = NULL;
+        status_fail(&error, "%s", workspace->failure);
+        app_fail(app, error);
+        return;
+    }
+    g_autofree char *path = plan_output(workspace_plan(workspace), workspace->catalog->model);
+    dialog_prompt(app, &(Prompt){.title = "Convert to",
+                                 .suggestion = path,
+                                 .is_path = true,
+                                 .check = check_path,
+                                 .accepted = accept_path});
+}

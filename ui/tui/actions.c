@@ -1,0 +1,207 @@
+#include "tui/actions.h"
+
+#include "plan/manifest.h"
+#include "tui/chrome.h"
+#include "tui/dialogs.h"
+#include "tui/state.h"
+
+#include <math.h>
+#include <unistd.h>
+
+static void set_ratio(App *app, int percent)
+{
+    const Plan *current = workspace_plan(app->workspace);
+    percent = CLAMP(percent, 0, 100);
+    if (percent / 100.0 == plan_mix_ratio(current)) {
+        app_say(app, STYLE_DIM, "The mixed ratio is at %d%% already", percent);
+        return;
+    }
+    g_autoptr(Plan) plan = plan_copy(current);
+    plan_unset(plan, OPTION_MIX_RATIO);
+    if (percent > 0)
+        plan_put(plan, OPTION_MIX_RATIO, option_ratio_text(percent / 100.0).text, ORIGIN_PLANNER);
+    app_change(app, plan, "Moved the mixed ratio to %d%%", percent);
+}
+
+/* To the next multiple of the step, from wherever a flag put it. */
+static void step_ratio(App *app, bool up)
+{
+    double steps = plan_mix_ratio(workspace_plan(app->workspace)) * 100 / RATIO_STEP_PERCENT;
+    set_ratio(app,
+              RATIO_STEP_PERCENT * (int)(up ? floor(steps + 1e-6) + 1 : ceil(steps - 1e-6) - 1));
+}
+
+static void travel(App *app, bool back)
+{
+    g_autoptr(GError) error = NULL;
+    const char *step = (back ? workspace_undo : workspace_redo)(app->workspace, &error);
+    if (step)
+        app_say(app, STYLE_PLAIN, "%s: %s", back ? "Undone" : "Redone", step);
+    else
+        app_say(app, STYLE_WARNING, "%s", error->message);
+}
+
+static void show_warnings(App *app)
+{
+    g_autoptr(GPtrArray) warnings = app_warnings(app);
+    if (warnings->len == 0) {
+        app_say(app, STYLE_DIM, "There are no warnings");
+        return;
+    }
+    Page *page = page_new();
+    for (guint i = 0; i < warnings->len; i++)
+        page_add_led(page, "! ", STYLE_PLAIN, warnings->pdata[i]);
+    dialog_page(app, "Warnings", page);
+}
+
+typedef struct {
+    void (*leave)(App *app);
+} Leaving;
+
+static void answer_leaving(App *app, Action answer, void *data)
+{
+    const Leaving *leaving = data;
+    if (answer == ACTION_WRITE)
+        actions_write(app, leaving->leave);
+    else if (answer == ACTION_ACCEPT)
+        leaving->leave(app);
+}
+
+static void leave_plan(App *app, const char *question, void (*leave)(App *app))
+{
+    if (!workspace_is_modified(app->workspace)) {
+        leave(app);
+        return;
+    }
+    dialog_question(app, IN_UNSAVED, "The plan has unsaved changes", question, answer_leaving,
+                    (Closure){g_memdup2(&(Leaving){leave}, sizeof(Leaving)), g_free});
+}
+
+static void quit(App *app)
+{
+    app->quitting = true;
+}
+
+static void pick_another(App *app)
+{
+    actions_pick_source(app, NULL);
+}
+
+static void toggle_pause(App *app)
+{
+    Workspace *workspace = app->workspace;
+    workspace->paused = !workspace->paused;
+    preview_pause(workspace->preview, workspace->paused);
+    app_say(app, STYLE_PLAIN,
+            workspace->paused ? "Measuring is paused; z resumes it" : "Measuring goes on");
+}
+
+bool actions_handle(App *app, Event event)
+{
+    switch (event.action) {
+    case ACTION_SCREEN:
+        app->screen = event.argument;
+        break;
+    case ACTION_NEXT_SCREEN:
+    case ACTION_PREVIOUS_SCREEN:
+        app->screen = (app->screen + (event.action == ACTION_NEXT_SCREEN ? 1 : SCREEN_COUNT - 1)) %
+                      SCREEN_COUNT;
+        break;
+    case ACTION_RAISE:
+    case ACTION_LOWER:
+        step_ratio(app, event.action == ACTION_RAISE);
+        break;
+    case ACTION_SET_RATIO:
+        set_ratio(app, event.argument);
+        break;
+    case ACTION_PRESET:
+        actions_edit_option(app, OPTION_TYPE, 0);
+        break;
+    case ACTION_UNDO:
+    case ACTION_REDO:
+        travel(app, event.action == ACTION_UNDO);
+        break;
+    case ACTION_PIN:
+        workspace_toggle_pin(app->workspace);
+        app_say(app, STYLE_PLAIN,
+                app->workspace->pinned
+                    ? "Pinned this plan; the header now shows the current one against it"
+                    : "Unpinned the plan");
+        break;
+    case ACTION_WRITE:
+        actions_write(app, NULL);
+        break;
+    case ACTION_RUN:
+        actions_run(app);
+        break;
+    case ACTION_OPEN:
+        leave_plan(app, "Open something else, and lose them?", pick_another);
+        break;
+    case ACTION_UNMARK:
+        workspace_clear_marks(app->workspace);
+        break;
+    case ACTION_PAUSE:
+        toggle_pause(app);
+        break;
+    case ACTION_WARNINGS:
+        show_warnings(app);
+        break;
+    case ACTION_HELP:
+        actions_help(app);
+        break;
+    case ACTION_QUIT:
+        leave_plan(app, "Quit, and lose them?", quit);
+        break;
+    default:
+        return false;
+    }
+    return true;
+}
+
+static void answer_draft(App *app, Action answer, void *path)
+{
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(GError) error = NULL;
+    if (answer == ACTION_CANCEL) {
+        unlink(path);
+        return;
+    }
+    g_autoptr(Plan) draft = manifest_read(path, warnings, &error);
+    if (!draft) {
+        app_fail(app, error);
+        return;
+    }
+    /* The draft's file is about to go, so its values count as the planner's. */
+    g_autoptr(Plan) plan = plan_new();
+    for (OptionId option = 0; option < OPTION_COUNT; option++)
+        for (size_t i = 0; i < plan_count(draft, option); i++)
+            plan_put(plan, option, plan_value(draft, option, i)->text, ORIGIN_PLANNER);
+    const Value *model = plan_value(workspace_plan(app->workspace), OPTION_MODEL, 0);
+    plan_put(plan, OPTION_MODEL, model->text, model->origin);
+    if (app_change(app, plan, "Restored the unsaved plan")) {
+        g_free(app->draft);
+        app->draft = g_strdup(path);
+    }
+}
+
+bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrArray *warnings,
+                  GError **error)
+{
+    if (!workspace_open(app->workspace, plan, manifest, error))
+        return false;
+    g_ptr_array_set_size(app->source_warnings, 0);
+    warnings_copy(app->source_warnings, warnings);
+    if (manifest)
+        state_note_manifest(manifest);
+    g_autoptr(GPtrArray) all = app_warnings(app);
+    if (all->len > 0)
+        app_say(app, STYLE_WARNING, "%s", (char *)all->pdata[0]);
+
+    g_autofree char *draft = state_draft_path(plan);
+    if (g_strcmp0(draft, app->draft) != 0 && g_file_test(draft, G_FILE_TEST_IS_REGULAR))
+        dialog_question(
+            app, IN_QUESTION, "An unsaved plan was recovered",
+            "The planner was cut off while this model had unsaved changes. Restore them?",
+            answer_draft, (Closure){g_steal_pointer(&draft), g_free});
+    return true;
+}

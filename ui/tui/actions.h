@@ -1,0 +1,18 @@
+/* What keys do on every screen. */
+#pragma once
+
+#include "tui/app.h"
+
+/* False if the event is the screen's own. */
+bool actions_handle(App *app, Event event);
+
+/* Opens a plan in place of the current one, and offers the model's draft if it has one. */
+bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrArray *warnings,
+                  GError **error);
+
+/* Each of these starts a dialog. */
+void actions_help(App *app);
+void actions_pick_source(App *app, const Plan *flags); /* which are laid over it; may be NULL */
+void actions_run(App *app);
+void actions_write(App *app, void (*then)(App *app)); /* optional, and only once it is written */
+void actions_edit_option(App *app, OptionId option, size_t index); /* past the end adds to a list */

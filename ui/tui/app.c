@@ -1,0 +1,103 @@
+#include "tui/app.h"
+
+#include "tui/dialogs.h"
+
+const Screen *const screens[SCREEN_COUNT] = {&screen_layers, &screen_tradeoffs, &screen_map,
+                                             &screen_settings, &screen_manifest};
+
+void app_say(App *app, Style style, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *previous = app->message;
+    app->message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    app->message_style = style;
+}
+
+void app_hint(App *app, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_free(app->hint);
+    app->hint = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+}
+
+void app_fail(App *app, const GError *error)
+{
+    Page *page = page_new();
+    page_add(page, STYLE_PLAIN, "%s", error->message);
+    dialog_page(app, "That did not work", page);
+}
+
+bool app_change(App *app, const Plan *plan, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *description = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+
+    Workspace *workspace = app->workspace;
+    unsigned version = workspace->plan_version;
+    g_autoptr(GPtrArray) known = app_warnings(app);
+    g_autoptr(GError) error = NULL;
+    if (!workspace_change(workspace, plan, description, &error)) {
+        app_fail(app, error);
+        return false;
+    }
+    if (workspace->plan_version == version)
+        app_say(app, STYLE_DIM, "The plan is that way already");
+    else
+        app_say(app, STYLE_PLAIN, "%s", description);
+    g_autoptr(GPtrArray) warnings = app_warnings(app);
+    for (guint i = 0; i < warnings->len; i++)
+        if (!g_ptr_array_find_with_equal_func(known, warnings->pdata[i], g_str_equal, NULL))
+            app_say(app, STYLE_WARNING, "%s", (char *)warnings->pdata[i]);
+    return true;
+}
+
+void app_open_dialog(App *app, Dialog *dialog)
+{
+    g_ptr_array_add(app->dialogs, dialog);
+}
+
+void app_close_dialog(App *app, Dialog *dialog)
+{
+    guint index;
+    if (g_ptr_array_find(app->dialogs, dialog, &index))
+        g_ptr_array_add(app->closed, g_ptr_array_steal_index(app->dialogs, index));
+}
+
+void app_wish(App *app, Lane lane, size_t tensor, Slot slot)
+{
+    if (!app->wishes[lane])
+        app->wishes[lane] = g_array_new(FALSE, FALSE, sizeof(Wish));
+    Wish wish = {(uint32_t)tensor, slot};
+    g_array_append_val(app->wishes[lane], wish);
+}
+
+void app_wish_all(App *app, Lane lane, GArray *wishes)
+{
+    g_autoptr(GArray) others = app->wishes[lane];
+    app->wishes[lane] = g_array_ref(wishes);
+}
+
+void app_frame_within(App *app, int milliseconds)
+{
+    if (app->next_frame_ms < 0 || milliseconds < app->next_frame_ms)
+        app->next_frame_ms = milliseconds;
+}
+
+GPtrArray *app_warnings(const App *app)
+{
+    const Workspace *workspace = app->workspace;
+    GPtrArray *warnings = warnings_new();
+    if (workspace->failure)
+        warnings_add(warnings, "%s", workspace->failure);
+    warnings_copy(warnings, app->source_warnings);
+    warnings_copy(warnings, workspace->catalog->model->warnings);
+    warnings_copy(warnings, workspace->catalog->export->warnings);
+    warnings_copy(warnings, workspace->layout->warnings);
+    return warnings;
+}

@@ -1,0 +1,33 @@
+/* The current plan under every preset, and under every type used alone, with its size and error.
+ * On a very large model they take a while, so they are worked out a little at a time. */
+#pragma once
+
+#include "tui/workspace.h"
+
+typedef struct {
+    GPtrArray *snapshots; /* in order of size */
+    GArray *wishes;       /* for their errors; NULL until all are laid out */
+
+    unsigned plan_version, figures_version;
+    Plan *basis;     /* the plan without its type */
+    size_t laid_out; /* of the candidates */
+    size_t next;     /* the snapshot to measure */
+    size_t stale;    /* how many still need it */
+} Choices;
+
+void choices_start(Choices *choices);
+void choices_clear(Choices *choices);
+
+/* Works for a few milliseconds; false if more remains. */
+bool choices_update(Choices *choices, const Workspace *workspace);
+
+static inline const Snapshot *choices_at(const Choices *choices, int index)
+{
+    return choices->snapshots->pdata[index];
+}
+
+/* The best choice that is no larger and has no more error than this one; NULL if there is none. */
+const Snapshot *choices_better(const Choices *choices, const Snapshot *snapshot);
+
+/* The one that gives every tensor the type that the current plan does, or -1. */
+int choices_current(const Choices *choices, const Workspace *workspace);

@@ -1,0 +1,221 @@
+#include "tui/chrome.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* "1,055,609,536" */
+static ShortText grouped(uint64_t number)
+{
+    return number < 1000 ? text_short("%" PRIu64, number)
+                         : text_short("%s,%03" PRIu64, grouped(number / 1000).text, number % 1000);
+}
+
+static void draw_title(const App *app, Rect area)
+{
+    const Workspace *workspace = app->workspace;
+    Pen pen = pen_at(area, 0);
+    pen_repeat(&pen, STYLE_TITLE, " ", area.width);
+    pen = pen_at(rect_padded(area), 0);
+    if (!workspace->layout) {
+        pen_text(&pen, STYLE_TITLE_STRONG, PACKAGE);
+        return;
+    }
+
+    const Model *model = workspace->catalog->model;
+    if (workspace_is_modified(workspace))
+        pen_pieces_right(&pen, &(Piece){{" modified"}, .style = STYLE_TITLE_STRONG}, 1);
+    Piece pieces[] = {
+        {{PACKAGE "  "}, STYLE_TITLE, 4, {0}},
+        {text_short("%s", model->name), STYLE_TITLE_STRONG, 0, {0}},
+        {text_short("%s", model->synthetic ? " (synthetic)" : ""), STYLE_TITLE, 0, {0}},
+        {{"  "}, STYLE_TITLE, 1, {0}},
+        {text_short("%s · ", model->architecture ? model->architecture : "tensors"),
+         STYLE_TITLE,
+         3,
+         {0}},
+        {text_short("%s · ", text_count(model->weight_count).text), STYLE_TITLE, 2, {0}},
+        {text_short("%s · %s", model_main_type(model)->name, text_bytes(model->weight_bytes).text),
+         STYLE_TITLE,
+         1,
+         {0}},
+    };
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+static void draw_outcome(const Workspace *workspace, Pen pen)
+{
+    const Layout *layout = workspace->layout;
+    Estimate error = workspace->now->error;
+    ShortText compression = layout_compression(layout);
+    const char *times = strchr(compression.text, 'x');
+    bool smaller = g_str_has_suffix(compression.text, "smaller");
+    bool lossy = error.certainty >= FIGURE_ESTIMATE && error.nmse > 0;
+    Piece pieces[] = {
+        {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
+        {text_short("%s", layout->imatrix ? " + imatrix" : ""), STYLE_ACCENT, 3, {0}},
+        {{" → gguf  "}, STYLE_PLAIN, 0, {0}},
+        {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
+        {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},
+        {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)), STYLE_PLAIN, 0, {0}},
+        {times ? text_short("%.*s×", (int)(times - compression.text), compression.text)
+               : compression,
+         STYLE_PLAIN,
+         1,
+         {0}},
+        {text_short("%s", times ? times + 1 : ""), STYLE_PLAIN, smaller ? 4 : 1, {0}},
+        {{"  error "}, STYLE_PLAIN, 0, {0}},
+        {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
+        {lossy ? text_short("  SNR %.1f dB", nmse_decibels(error.nmse)) : text_short("%s", ""),
+         STYLE_PLAIN,
+         5,
+         {0}},
+    };
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+static void draw_difference(Pen *pen, const char *label, const Snapshot *before,
+                            const Snapshot *now)
+{
+    Piece pieces[] = {
+        {text_short(" %s ", label), STYLE_DIM, 0, {0}},
+        {size_change_text(before->bytes, now->bytes),
+         change_style((double)before->bytes, (double)now->bytes),
+         0,
+         {0}},
+        {{" error"}, STYLE_DIM, 2, {0}},
+        {text_short(" %s", error_change_text(before->error, now->error).text),
+         change_style(estimate_percent(before->error), estimate_percent(now->error)),
+         1,
+         {0}},
+    };
+    pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+static void draw_slider(Pen *pen, double ratio, int width)
+{
+    pen_pieces(pen, &(Piece){{"◄ "}, STYLE_KEY, 0, {ACTION_LOWER, 0}}, 1);
+    int filled = (int)ceil(ratio * width - 1e-9);
+    for (int cell = 0; cell < width; cell++)
+        pen_pieces(pen,
+                   &(Piece){text_short(cell < filled ? "█" : "░"),
+                            cell < filled ? STYLE_ACCENT : STYLE_DIM,
+                            0,
+                            {ACTION_SET_RATIO, 100 * (cell + 1) / width}},
+                   1);
+    pen_format(pen, STYLE_STRONG, " %.4g%%", 100 * ratio);
+    pen_pieces(pen, &(Piece){{" ►"}, STYLE_KEY, 0, {ACTION_RAISE, 0}}, 1);
+}
+
+static void draw_ratio(const Workspace *workspace, Pen pen)
+{
+    enum { ROOM_FOR_A_LONG_SLIDER = 110, ROOM_FOR_THE_CHANGE = 23 };
+    const Layout *layout = workspace->layout;
+    int slider_width = pen_room(&pen) >= ROOM_FOR_A_LONG_SLIDER ? 20 : 10;
+    pen_text(&pen, STYLE_PLAIN, "Mixed ratio ");
+    draw_slider(&pen, plan_mix_ratio(layout->plan), slider_width);
+
+    Piece pieces[] = {
+        {text_short("  %zu of %zu", layout->mix_raised, layout->mix_candidates),
+         STYLE_PLAIN,
+         0,
+         {0}},
+        {{" layers"}, STYLE_PLAIN, 2, {0}},
+        {text_short(" at %s", plan_mix_type(layout->plan)->name), STYLE_PLAIN, 1, {0}},
+        {layout->mix_raised ? text_short(" for %s", text_bytes(layout->mix_bytes).text)
+                            : text_short("%s", ""),
+         STYLE_DIM,
+         3,
+         {0}},
+    };
+    int reserved = workspace->before ? ROOM_FOR_THE_CHANGE : 0;
+    pen.end -= reserved;
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+    pen.end += reserved;
+    if (workspace->before)
+        draw_difference(&pen, "last", workspace->before, workspace->now);
+}
+
+static void draw_tabs(const App *app, Pen pen)
+{
+    const Workspace *workspace = app->workspace;
+    for (int i = 0; i < SCREEN_COUNT; i++) {
+        bool current = i == app->screen;
+        Piece pieces[] = {
+            {text_short(" %d ", i + 1),
+             current ? STYLE_SELECTED : STYLE_KEY,
+             0,
+             {ACTION_SCREEN, i}},
+            {text_short("%s ", screens[i]->title),
+             current ? STYLE_SELECTED : STYLE_PLAIN,
+             0,
+             {ACTION_SCREEN, i}},
+        };
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+    }
+    pen.end--;
+
+    const ErrorSum *total = &workspace->total;
+    if (workspace->pinned)
+        draw_difference(&pen, "◇ pin", workspace->pinned, workspace->now);
+    if (workspace->paused || total->settled_weights < total->weights) {
+        int percent = (int)(100 * (double)total->settled_weights / (double)MAX(total->weights, 1));
+        Piece progress = {
+            text_short(" %s %d%% ", workspace->paused ? "paused at" : "measuring", percent),
+            STYLE_DIM,
+            1,
+            {ACTION_PAUSE, 0}};
+        pen_pieces_right(&pen, &progress, 1);
+    }
+}
+
+void chrome_draw_header(App *app, Rect area)
+{
+    draw_title(app, area);
+    if (!app->workspace->layout)
+        return;
+    draw_outcome(app->workspace, pen_at(rect_padded(area), 1));
+    draw_ratio(app->workspace, pen_at(rect_padded(area), 2));
+    draw_tabs(app, pen_at(area, 3));
+}
+
+void chrome_draw_status(const App *app, Rect area)
+{
+    Pen pen = pen_at(rect_padded(area), 0);
+    const Workspace *workspace = app->workspace;
+    if (workspace->layout) {
+        g_autoptr(GPtrArray) warnings = app_warnings(app);
+        Piece pieces[] = {
+            {text_short("  %zu marked", workspace->marked), STYLE_MARKED, 0, {ACTION_UNMARK, 0}},
+            {text_short("  ! %u warning%s", warnings->len, text_plural(warnings->len)),
+             workspace->failure ? STYLE_BAD : STYLE_WARNING,
+             0,
+             {ACTION_WARNINGS, 0}},
+        };
+        pen_pieces_right(&pen, &pieces[1], warnings->len > 0);
+        pen_pieces_right(&pen, &pieces[0], workspace->marked > 0);
+    }
+    if (app->message)
+        pen_text(&pen, app->message_style, app->message);
+    else if (app->hint)
+        pen_text(&pen, STYLE_DIM, app->hint);
+}
+
+void chrome_draw_keys(Context context, Rect area)
+{
+    g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
+    for (const Binding *binding = bindings; binding->action; binding++) {
+        if (!(binding->contexts & context) || !binding->hint)
+            continue;
+        Event click = {binding->action, 0};
+        Piece pair[] = {
+            {text_short("%s%s", pieces->len ? "  " : "", keys_label(binding, false).text),
+             STYLE_KEY, binding->rank, click},
+            {text_short(" %s", binding->hint), STYLE_PLAIN, binding->rank, click},
+        };
+        g_array_append_vals(pieces, pair, G_N_ELEMENTS(pair));
+    }
+    /* The pen stops short of the last cell, where some terminals would scroll. */
+    Pen pen = pen_at(rect_padded(area), 0);
+    pen_pieces(&pen, (const Piece *)(void *)pieces->data, pieces->len);
+}

@@ -1,0 +1,10 @@
+/* What is always in view: the plan's figures above a screen, and the status and keys below it. */
+#pragma once
+
+#include "tui/app.h"
+
+enum { HEADER_HEIGHT = 4, RATIO_STEP_PERCENT = 5 };
+
+void chrome_draw_header(App *app, Rect area);
+void chrome_draw_status(const App *app, Rect area);
+void chrome_draw_keys(Context context, Rect area);

@@ -1,0 +1,141 @@
+#include "tui/layer_table.h"
+
+enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, SIZE_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
+enum {
+    MARK_WIDTH = 1,
+    LEAST_NAME_WIDTH = 20,
+    AMPLE_NAME_WIDTH = 34,
+    LEAST_BAR = 4,
+    AMPLE_BAR = 30
+};
+/* A folded group of thousands would keep the rows below it waiting. */
+enum { MOST_WISHES_FOR_A_ROW = 16 };
+
+typedef struct {
+    int name, shape, bar; /* widths; the shape's is 0 where there is no room for it */
+    uint64_t most_bytes;
+    double most_error;
+} Scale;
+
+static Scale scale_for(const Tree *tree, int width)
+{
+    int fixed = MARK_WIDTH + TYPE_WIDTH + SIZE_WIDTH + ERROR_WIDTH + REASON_WIDTH + 8;
+    Scale scale = {
+        .shape = width >= fixed + SHAPE_WIDTH + LEAST_NAME_WIDTH + 2 * LEAST_BAR ? SHAPE_WIDTH : 0};
+    int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
+    scale.bar = CLAMP((room - AMPLE_NAME_WIDTH) / 2, LEAST_BAR, AMPLE_BAR);
+    scale.name = MIN(room - 2 * scale.bar, 2 * AMPLE_NAME_WIDTH);
+
+    /* Over all the rows rather than those in view, so that bars keep their length in scrolling. */
+    const Cost *costs = tree->workspace->costs;
+    for (guint i = 0; i < tree->tops->len; i++) {
+        const Row *top = &g_array_index(tree->tops, Row, i);
+        uint64_t bytes = 0;
+        for (uint32_t member = 0; member < top->count; member++) {
+            bytes += costs[top->tensors[member]].bytes;
+            scale.most_error = MAX(scale.most_error, costs[top->tensors[member]].error.nmse);
+        }
+        scale.most_bytes = MAX(scale.most_bytes, bytes);
+    }
+    scale.most_error = estimate_percent((Estimate){scale.most_error, FIGURE_EXACT});
+    return scale;
+}
+
+static void draw_heading(const Tree *tree, Pen *pen, Order order, const char *title, int width,
+                         bool right)
+{
+    /* Numbers are sorted from the largest, and text from A. */
+    bool falling = (order == BY_NAME || order == BY_REASON) == tree->inverted;
+    bool sorted = tree->order == order;
+    g_autofree char *text = g_strconcat(title, !sorted ? "" : falling ? "▼" : "▲", NULL);
+    draw_target((Rect){pen->x, pen->y, width, 1}, ACTION_SORT_BY, order);
+    (right ? pen_right : pen_left)(pen, sorted ? STYLE_KEY : STYLE_STRONG, width, text);
+}
+
+static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
+{
+    g_autofree char *name = tree->filter
+                                ? g_strdup_printf("Filter '%s': %zu", tree->filter, tree->shown)
+                                : g_strdup("Name");
+    pen.x += MARK_WIDTH;
+    if (tree->filter)
+        pen_left(&pen, STYLE_MARKED, scale->name, name);
+    else
+        draw_heading(tree, &pen, BY_NAME, name, scale->name, false);
+    if (scale->shape)
+        draw_heading(tree, &pen, BY_SHAPE, "Shape", scale->shape, true);
+    draw_heading(tree, &pen, BY_TYPE, "Type", TYPE_WIDTH, false);
+    draw_heading(tree, &pen, BY_SIZE, "Size", SIZE_WIDTH, true);
+    pen.x += scale->bar + 1;
+    draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
+    pen.x += scale->bar + 1;
+    draw_heading(tree, &pen, BY_REASON, "Why", REASON_WIDTH, false);
+}
+
+static void draw_name(const Tree *tree, const Row *row, const Total *total, int width, Pen *pen)
+{
+    int indent = row->group != NO_GROUP && !row->is_group ? 2 : 0;
+    const char *glyph = row->is_group          ? (tree->unfolded[row->group] ? "▾" : "▸")
+                        : total->editable == 0 ? "∙"
+                        : total->excluded      ? "○"
+                                               : "●";
+    Style style = total->marked          ? STYLE_MARKED
+                  : total->editable == 0 ? STYLE_DIM
+                  : row->is_group        ? STYLE_STRONG
+                                         : STYLE_PLAIN;
+    g_autofree char *label = tree_label(tree, row);
+    pen_repeat(pen, STYLE_MARKED, total->marked ? "►" : " ", MARK_WIDTH);
+    pen->x += indent;
+    pen_left(pen, total->editable == total->excluded ? STYLE_DIM : STYLE_ACCENT, 1, glyph);
+    pen_tail(pen, style, width - indent - 2, label);
+}
+
+static ShortText shape_of(const Workspace *workspace, const Row *row, const Total *total)
+{
+    if (row->is_group)
+        return text_count(total->weights);
+    g_autoptr(GString) shape =
+        g_string_new(shape_text(&workspace->layout->tensors[row->tensors[0]].shape).text);
+    g_string_replace(shape, "x", "×", 0);
+    return text_short("%s", shape->str);
+}
+
+static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen pen)
+{
+    Total total = workspace_total(tree->workspace, row->tensors, row->count);
+    Style style = total.editable ? STYLE_PLAIN : STYLE_DIM;
+    draw_name(tree, row, &total, scale->name, &pen);
+    if (scale->shape)
+        pen_right(&pen, STYLE_DIM, scale->shape, shape_of(tree->workspace, row, &total).text);
+    pen_left(&pen, style, TYPE_WIDTH, total.type ? total.type->name : "mixed");
+    pen_right(&pen, style, SIZE_WIDTH, text_bytes(total.bytes).text);
+    pen_bar(&pen, STYLE_ACCENT, scale->bar,
+            total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
+    pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
+    pen_bar(&pen, STYLE_WARNING, scale->bar, estimate_percent(total.error) / scale->most_error);
+
+    bool chosen = total.excluded || g_strcmp0(total.reason, "rule") == 0 ||
+                  g_strcmp0(total.reason, "ratio") == 0;
+    ShortText several =
+        total.excluded ? text_short("%zu excluded", total.excluded) : text_short("several");
+    pen_left(&pen, chosen ? STYLE_ACCENT : STYLE_DIM, REASON_WIDTH,
+             total.reason ? total.reason : several.text);
+}
+
+void layer_table_draw(App *app, const Tree *tree, List *list, Rect area)
+{
+    Scale scale = scale_for(tree, area.width);
+    draw_headings(tree, &scale, pen_at(rect_take_top(&area, 1), 0));
+    for (int end = list_show(list, area), index = list->top; index < end; index++) {
+        const Row *row = tree_row(tree, index);
+        Pen pen = list_pen(list, area, index);
+        pen.x -= MARK_WIDTH;
+        draw_row(tree, row, &scale, pen);
+        uint32_t wishes = MIN(row->count, MOST_WISHES_FOR_A_ROW);
+        for (uint32_t i = 0; i < wishes; i++) {
+            uint32_t tensor = row->tensors[(uint64_t)i * row->count / wishes];
+            app_wish(app, LANE_IN_VIEW, tensor, app->workspace->now->slots[tensor]);
+            app_wish(app, LANE_IN_VIEW_EXACT, tensor, app->workspace->now->slots[tensor]);
+        }
+    }
+}

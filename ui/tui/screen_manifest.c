@@ -1,0 +1,72 @@
+/* Screen 5: the manifest that would be written, and the batch command that does the same. */
+#include "plan/manifest.h"
+#include "tui/app.h"
+#include "tui/page.h"
+
+#include <string.h>
+
+typedef struct {
+    int top, height;
+} Manifest;
+
+static void *create(App *app G_GNUC_UNUSED)
+{
+    return g_new0(Manifest, 1);
+}
+
+static void add_yaml(Page *page, const Plan *plan, const char *path)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *text = manifest_text(plan, path, &error);
+    if (!text) {
+        page_add(page, STYLE_WARNING, "%s", error->message);
+        return;
+    }
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
+    for (char **line = lines; *line; line++) {
+        size_t lead = g_ascii_isalpha(**line) ? strcspn(*line, " ") : 0;
+        g_autofree char *key = g_strndup(*line, lead);
+        page_add_led(page, key, STYLE_PLAIN, *line + lead);
+    }
+}
+
+/* Broken between flags, with backslashes, so that it can be copied as it stands. */
+static void add_command(Page *page, const Plan *plan, int width)
+{
+    g_autoptr(GPtrArray) words = manifest_command(plan);
+    g_autoptr(GString) line = g_string_new(words->pdata[0]);
+    for (guint i = 1; i < words->len; i++) {
+        if (draw_width(line->str) + draw_width(words->pdata[i]) + 3 > width) {
+            page_add(page, STYLE_PLAIN, "%s \\", line->str);
+            g_string_assign(line, " ");
+        }
+        g_string_append_printf(line, " %s", (char *)words->pdata[i]);
+    }
+    page_add(page, STYLE_PLAIN, "%s", line->str);
+}
+
+static void draw(App *app, void *state, Rect area)
+{
+    Manifest *self = state;
+    const Plan *plan = workspace_plan(app->workspace);
+    g_autofree char *path = workspace_manifest_path(app->workspace);
+    g_autoptr(Page) page = page_new();
+    area = rect_padded(area);
+    page_add(page, STYLE_HEADING, "%s", path);
+    add_yaml(page, plan, path);
+    page_add(page, STYLE_PLAIN, "%s", "");
+    page_add(page, STYLE_HEADING, "The same in batch");
+    add_command(page, plan, area.width);
+    self->height = area.height;
+    page_draw(page, area, &self->top);
+    app_hint(app,
+             "w writes this file, and 'quantplan FILE' opens it again. Hold Shift to select text.");
+}
+
+static void handle(App *app G_GNUC_UNUSED, void *state, Event event)
+{
+    Manifest *self = state;
+    page_scroll(&self->top, event, self->height);
+}
+
+const Screen screen_manifest = {"Manifest", IN_MANIFEST, create, g_free, draw, handle};

@@ -1,0 +1,213 @@
+/* Screen 2: every preset and type, as a table and as a curve of size against error. */
+#include "tui/app.h"
+#include "tui/choices.h"
+#include "tui/list.h"
+#include "tui/plot.h"
+
+enum {
+    NAME_WIDTH = 11,
+    SIZE_WIDTH = 8,
+    BITS_WIDTH = 5,
+    ERROR_WIDTH = 6,
+    CHANGE_WIDTH = 9,
+    SNR_WIDTH = 7
+};
+enum { NARROW_TABLE = 38, WIDE_TABLE = 65, ROOM_FOR_WIDE_TABLE = 120, MOST_PLOT_ROWS = 44 };
+
+typedef struct {
+    Choices choices;
+    List list;
+    ShortText selected; /* the cursor follows this name while the choices are laid out again */
+} Tradeoffs;
+
+static void *create(App *app G_GNUC_UNUSED)
+{
+    Tradeoffs *self = g_new0(Tradeoffs, 1);
+    choices_start(&self->choices);
+    return self;
+}
+
+static void destroy(void *state)
+{
+    choices_clear(&((Tradeoffs *)state)->choices);
+    g_free(state);
+}
+
+static void update(App *app, Tradeoffs *self)
+{
+    Choices *choices = &self->choices;
+    if (!choices_update(choices, app->workspace))
+        app_frame_within(app, choices->wishes ? 20 : 0);
+    self->list.count = (int)choices->snapshots->len;
+    if (!*self->selected.text)
+        self->list.cursor = MAX(choices_current(choices, app->workspace), 0);
+    for (int i = 0; i < self->list.count; i++)
+        if (g_str_equal(choices_at(choices, i)->name.text, self->selected.text))
+            self->list.cursor = i;
+    self->list.cursor = MAX(MIN(self->list.cursor, self->list.count - 1), 0);
+}
+
+static void draw_headings(Pen pen, bool wide)
+{
+    pen.x += 3;
+    pen_left(&pen, STYLE_STRONG, NAME_WIDTH, "Choice");
+    pen_right(&pen, STYLE_STRONG, SIZE_WIDTH, "Size");
+    pen_right(&pen, STYLE_STRONG, BITS_WIDTH, "bpw");
+    pen_right(&pen, STYLE_STRONG, ERROR_WIDTH, "Error");
+    if (!wide)
+        return;
+    pen_right(&pen, STYLE_STRONG, SNR_WIDTH, "SNR");
+    pen_right(&pen, STYLE_STRONG, 2 * CHANGE_WIDTH, "Against now");
+}
+
+static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row,
+                     const Snapshot *now, bool wide)
+{
+    pen_left(&pen, style, 1, mark);
+    pen_left(&pen, style, NAME_WIDTH, row->name.text);
+    pen_right(&pen, style, SIZE_WIDTH, text_bytes(row->bytes).text);
+    pen_right(&pen, style, BITS_WIDTH, text_short("%.2f", row->bits_per_weight).text);
+    pen_right(&pen, style, ERROR_WIDTH, estimate_text(row->error).text);
+    if (!wide)
+        return;
+    pen_right(&pen, style, SNR_WIDTH,
+              estimate_percent(row->error) > 0
+                  ? text_short("%.1f dB", nmse_decibels(row->error.nmse)).text
+                  : "");
+    if (row == now || style == STYLE_KEY)
+        return;
+    bool dim = style == STYLE_DIM;
+    pen_right(&pen, dim ? style : change_style((double)now->bytes, (double)row->bytes),
+              CHANGE_WIDTH + 1, size_change_text(now->bytes, row->bytes).text);
+    pen_right(&pen, dim ? style : change_style(now->error.nmse, row->error.nmse), CHANGE_WIDTH - 2,
+              error_change_text(now->error, row->error).text);
+}
+
+static void draw_table(const Workspace *workspace, Tradeoffs *self, Rect area, bool wide)
+{
+    const Choices *choices = &self->choices;
+    draw_headings(pen_at(rect_take_top(&area, 1), 0), wide);
+    if (workspace->pinned) {
+        Rect foot = rect_take_bottom(&area, 2);
+        draw_rule(foot, "Pinned");
+        draw_row(pen_at(rect_padded(foot), 1), "◇", STYLE_MARKED, workspace->pinned, workspace->now,
+                 wide);
+    }
+    int current = choices_current(choices, workspace);
+    if (!*self->selected.text)
+        self->list.top = self->list.cursor - area.height / 2;
+    for (int end = list_show(&self->list, area), row = self->list.top; row < end; row++) {
+        const Snapshot *choice = choices_at(choices, row);
+        Style style = row == current                    ? STYLE_KEY
+                      : choices_better(choices, choice) ? STYLE_DIM
+                                                        : STYLE_PLAIN;
+        draw_row(list_pen(&self->list, area, row), row == current ? "◆" : "", style, choice,
+                 workspace->now, wide);
+    }
+}
+
+/* Floats are left out: their size would squeeze the curve into a corner. */
+static void add_point(GArray *points, const Snapshot *snapshot, Point point)
+{
+    point.bytes = (double)snapshot->bytes;
+    point.percent = estimate_percent(snapshot->error);
+    if (point.percent > 0 && plan_preset(snapshot->plan)->base->kind == TYPE_KIND_QUANTIZED)
+        g_array_append_val(points, point);
+}
+
+static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect area)
+{
+    const Choices *choices = &self->choices;
+    Pen pen = pen_at(rect_take_top(&area, 1), 0);
+    Piece legend[] = {
+        {{"Error against size"}, STYLE_STRONG, 0, {0}},
+        {{"  ◆ now"}, STYLE_KEY, 1, {0}},
+        {text_short("%s", workspace->pinned ? "  ◇ pin" : ""), STYLE_MARKED, 1, {0}},
+        {{"  ● best for its size"}, STYLE_ACCENT, 2, {0}},
+        {{"  ∙ beaten"}, STYLE_DIM, 2, {0}},
+    };
+    pen_pieces(&pen, legend, G_N_ELEMENTS(legend));
+
+    g_autoptr(GArray) points = g_array_new(FALSE, FALSE, sizeof(Point));
+    int current = choices_current(choices, workspace);
+    for (int best = 0; best < 2; best++) {
+        for (int i = 0; i < self->list.count; i++) {
+            const Snapshot *choice = choices_at(choices, i);
+            bool named =
+                best && i != current && i != self->list.cursor && !plan_is_pure(choice->plan);
+            if (best == !choices_better(choices, choice))
+                add_point(points, choice,
+                          (Point){.glyph = best ? "●" : "∙",
+                                  .style = best ? STYLE_ACCENT : STYLE_DIM,
+                                  .label = named ? choice->name.text : NULL,
+                                  .on_curve = best,
+                                  .click = {ACTION_POINT, i}});
+        }
+    }
+    if (workspace->pinned)
+        add_point(points, workspace->pinned, (Point){.glyph = "◇", .style = STYLE_MARKED});
+    bool apart = self->list.count > 0 && self->list.cursor != current;
+    add_point(points, workspace->now,
+              (Point){.glyph = "◆",
+                      .style = apart ? STYLE_KEY : STYLE_SELECTED,
+                      .label = workspace->now->name.text});
+    if (apart) {
+        const Snapshot *selected = choices_at(choices, self->list.cursor);
+        add_point(points, selected,
+                  (Point){.glyph = "●", .style = STYLE_SELECTED, .label = selected->name.text});
+    }
+    area.height = MIN(area.height, MOST_PLOT_ROWS);
+    plot_draw(area, (const Point *)(void *)points->data, points->len);
+}
+
+static void describe(App *app, const Tradeoffs *self)
+{
+    const Snapshot *now = app->workspace->now,
+                   *choice = choices_at(&self->choices, self->list.cursor);
+    const Snapshot *better = choices_better(&self->choices, choice);
+    bool is_current = self->list.cursor == choices_current(&self->choices, app->workspace);
+    ShortText change =
+        is_current ? text_short("the current plan")
+                   : text_short("%s, error %s", size_change_text(now->bytes, choice->bytes).text,
+                                error_change_text(now->error, choice->error).text);
+    if (better)
+        app_hint(app, "%s: %s; %s has less error in no more room", choice->name.text, change.text,
+                 better->name.text);
+    else if (plan_is_pure(choice->plan))
+        app_hint(app, "%s: %s; one type everywhere, the output too", choice->name.text,
+                 change.text);
+    else
+        app_hint(app, "%s: %s; for %s", choice->name.text, change.text,
+                 plan_preset(choice->plan)->suits);
+}
+
+static void draw(App *app, void *state, Rect area)
+{
+    Tradeoffs *self = state;
+    update(app, self);
+    if (self->choices.wishes)
+        app_wish_all(app, LANE_CHOICES, self->choices.wishes);
+    bool wide = area.width >= ROOM_FOR_WIDE_TABLE;
+    draw_table(app->workspace, self, rect_take_left(&area, wide ? WIDE_TABLE : NARROW_TABLE), wide);
+    draw_plot(app->workspace, self, rect_padded(area));
+    if (self->list.count > 0)
+        describe(app, self);
+}
+
+static void handle(App *app, void *state, Event event)
+{
+    Tradeoffs *self = state;
+    update(app, self);
+    if (self->list.count == 0)
+        return;
+    bool moved = list_move(&self->list, &event);
+    const Snapshot *choice = choices_at(&self->choices, self->list.cursor);
+    if (moved) {
+        self->selected = choice->name;
+    } else if (event.action == ACTION_ACCEPT) {
+        app_change(app, choice->plan, "Adopted %s", choice->name.text);
+        self->selected = text_short("%s", "");
+    }
+}
+
+const Screen screen_tradeoffs = {"Trade-offs", IN_TRADEOFFS, create, destroy, draw, handle};

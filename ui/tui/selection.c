@@ -1,0 +1,84 @@
+#include "tui/selection.h"
+
+#include "plan/rules.h"
+
+bool *selection_flags(const Workspace *workspace, const GArray *tensors)
+{
+    bool *flags = g_new0(bool, workspace->catalog->count);
+    for (guint i = 0; i < tensors->len; i++)
+        flags[g_array_index(tensors, uint32_t, i)] = true;
+    return flags;
+}
+
+/* NULL, with a message, if nothing in the selection can be changed. */
+static GArray *editable_tensors(App *app, Selection selection)
+{
+    const ExportTensor *all = app->workspace->catalog->tensors;
+    g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    for (size_t i = 0; i < selection.count; i++)
+        if (!all[selection.tensors[i]].fixed_type)
+            g_array_append_val(tensors, selection.tensors[i]);
+    if (tensors->len > 0)
+        return g_steal_pointer(&tensors);
+    if (selection.count > 0)
+        app_say(app, STYLE_WARNING, "%s is never quantized (%s)", selection.name,
+                all[selection.tensors[0]].fixed_reason);
+    return NULL;
+}
+
+static GArray *marked_tensors(const Workspace *workspace)
+{
+    GArray *tensors = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    for (uint32_t i = 0; i < workspace->catalog->count; i++)
+        if (workspace->marks[i])
+            g_array_append_val(tensors, i);
+    return tensors;
+}
+
+static Total total_of(const Workspace *workspace, const GArray *tensors)
+{
+    return workspace_total(workspace, &g_array_index(tensors, uint32_t, 0), tensors->len);
+}
+
+static void toggle_marks(Workspace *workspace, const GArray *tensors)
+{
+    size_t marked = total_of(workspace, tensors).marked;
+    bool mark = marked < tensors->len;
+    for (guint i = 0; i < tensors->len; i++)
+        workspace->marks[g_array_index(tensors, uint32_t, i)] = mark;
+    workspace->marked += (mark ? tensors->len : 0) - marked;
+}
+
+static void toggle_exclusion(App *app, const GArray *tensors, const char *name)
+{
+    Workspace *workspace = app->workspace;
+    bool exclude = total_of(workspace, tensors).excluded < tensors->len;
+    g_autofree bool *flags = selection_flags(workspace, tensors);
+    g_autoptr(Plan) plan = plan_copy(workspace_plan(workspace));
+    rules_exclude(plan, workspace->catalog, workspace->outline, flags, exclude);
+    if (app_change(app, plan, "%s %s", exclude ? "Excluded" : "Included", name))
+        workspace_clear_marks(workspace);
+}
+
+bool selection_handle(App *app, Selection selection, Event event)
+{
+    Workspace *workspace = app->workspace;
+    if (event.action != ACTION_MARK && event.action != ACTION_EXCLUDE &&
+        event.action != ACTION_TYPE)
+        return false;
+    bool use_marks = workspace->marked > 0 && event.action != ACTION_MARK;
+    ShortText marked =
+        text_short("%zu marked tensor%s", workspace->marked, text_plural(workspace->marked));
+    const char *name = use_marks ? marked.text : selection.name;
+    g_autoptr(GArray) tensors =
+        use_marks ? marked_tensors(workspace) : editable_tensors(app, selection);
+    if (!tensors)
+        return true;
+    if (event.action == ACTION_MARK)
+        toggle_marks(workspace, tensors);
+    else if (event.action == ACTION_EXCLUDE)
+        toggle_exclusion(app, tensors, name);
+    else
+        selection_choose_type(app, g_steal_pointer(&tensors), name);
+    return true;
+}

@@ -1,0 +1,287 @@
+#include "tui/workspace.h"
+
+#include <string.h>
+
+typedef struct {
+    Plan *plan; /* to go back to */
+    char *description;
+} Step;
+
+static void step_free(void *pointer)
+{
+    Step *step = pointer;
+    plan_free(step->plan);
+    g_free(step->description);
+    g_free(step);
+}
+
+Workspace *workspace_new(unsigned threads, int wake_descriptor)
+{
+    Workspace *workspace = g_new(Workspace, 1);
+    *workspace = (Workspace){
+        .threads = threads,
+        .wake_descriptor = wake_descriptor,
+        .undo = g_ptr_array_new_with_free_func(step_free),
+        .redo = g_ptr_array_new_with_free_func(step_free),
+    };
+    return workspace;
+}
+
+static void close_measuring(Workspace *workspace)
+{
+    g_clear_pointer(&workspace->preview, preview_free);
+    g_clear_pointer(&workspace->imatrix, imatrix_close);
+}
+
+static void close_model(Workspace *workspace)
+{
+    g_clear_pointer(&workspace->now, snapshot_free);
+    g_clear_pointer(&workspace->before, snapshot_free);
+    g_clear_pointer(&workspace->pinned, snapshot_free);
+    g_clear_pointer(&workspace->costs, g_free);
+    g_clear_pointer(&workspace->marks, g_free);
+    g_clear_pointer(&workspace->outline, outline_free);
+    g_clear_pointer(&workspace->catalog, catalog_free);
+    workspace->marked = 0;
+}
+
+void workspace_free(Workspace *workspace)
+{
+    close_measuring(workspace);
+    layout_free(workspace->layout);
+    close_model(workspace);
+    g_free(workspace->manifest);
+    plan_free(workspace->saved);
+    g_ptr_array_unref(workspace->undo);
+    g_ptr_array_unref(workspace->redo);
+    g_free(workspace);
+}
+
+/* The preview measures under one importance matrix, so a plan made under another keeps the figure
+ * that it had. */
+static bool is_measurable(const Workspace *workspace, const Snapshot *snapshot)
+{
+    return snapshot &&
+           g_strcmp0(plan_imatrix(snapshot->plan), plan_imatrix(workspace_plan(workspace))) == 0;
+}
+
+static void update_errors(Workspace *workspace)
+{
+    const Catalog *catalog = workspace->catalog;
+    const Slot *slots = workspace->now->slots;
+    workspace->total = (ErrorSum){0};
+    workspace->failure = NULL;
+    for (size_t i = 0; i < catalog->count; i++) {
+        Estimate error = workspace->costs[i].error =
+            estimate_tensor(workspace->preview, catalog, i, slots[i]);
+        error_sum_add(&workspace->total, error, catalog_weights(catalog, i));
+        if (error.certainty == FIGURE_FAILED && !workspace->failure)
+            workspace->failure = preview_failure(workspace->preview, i, slots[i]);
+    }
+    workspace->now->error = error_sum_estimate(&workspace->total);
+    if (is_measurable(workspace, workspace->before))
+        snapshot_measure(workspace->before, workspace->preview, catalog);
+    if (is_measurable(workspace, workspace->pinned))
+        snapshot_measure(workspace->pinned, workspace->preview, catalog);
+    workspace->figures_version++;
+}
+
+static void wish_for_plans(const Workspace *workspace)
+{
+    Snapshot *plans[] = {workspace->now, workspace->before, workspace->pinned};
+    for (size_t i = 0; i < G_N_ELEMENTS(plans); i++)
+        plans[i] = is_measurable(workspace, plans[i]) ? plans[i] : NULL;
+    g_autoptr(GArray) all = snapshot_wishes(plans, G_N_ELEMENTS(plans), workspace->catalog->count);
+    g_autoptr(GArray) current = snapshot_wishes(plans, 1, workspace->catalog->count);
+    preview_wish(workspace->preview, LANE_PLAN, all);
+    preview_wish(workspace->preview, LANE_PLAN_EXACT, current);
+}
+
+static void take_model(Workspace *workspace, Catalog *catalog)
+{
+    close_model(workspace);
+    workspace->catalog = catalog;
+    workspace->outline = outline_new(catalog->export);
+    workspace->costs = g_new0(Cost, catalog->count);
+    workspace->marks = g_new0(bool, catalog->count);
+    workspace->model_version++;
+}
+
+static void take_layout(Workspace *workspace, Layout *layout)
+{
+    layout_free(workspace->layout);
+    workspace->layout = layout;
+    snapshot_free(workspace->before);
+    workspace->before = workspace->now;
+    workspace->now = snapshot_new(layout);
+    for (size_t i = 0; i < layout->count; i++)
+        workspace->costs[i].bytes = layout_tensor_bytes(layout, i);
+    workspace->plan_version++;
+    wish_for_plans(workspace);
+    update_errors(workspace);
+}
+
+/* Opens whatever the plan needs that is not open, and lets go of nothing until all of it works. */
+static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **error)
+{
+    const char *model = plan_text(plan, OPTION_MODEL), *importance = plan_imatrix(plan);
+    bool new_model =
+        reopen || !g_str_equal(model, plan_text(workspace_plan(workspace), OPTION_MODEL));
+    bool new_measuring =
+        new_model || g_strcmp0(importance, plan_imatrix(workspace_plan(workspace))) != 0;
+
+    g_autoptr(Catalog) opened = new_model ? catalog_open(model, error) : NULL;
+    if (new_model && !opened)
+        return plan_cite(plan, OPTION_MODEL, error);
+    g_autoptr(Imatrix) imatrix =
+        new_measuring && importance ? imatrix_open(importance, error) : NULL;
+    if (new_measuring && importance && !imatrix)
+        return plan_cite(plan, OPTION_IMATRIX, error);
+    const Catalog *catalog = new_model ? opened : workspace->catalog;
+    g_autoptr(Layout) layout =
+        layout_new(catalog, plan, new_measuring ? imatrix : workspace->imatrix, error);
+    if (!layout)
+        return false;
+
+    if (new_measuring) {
+        Preview *preview = preview_new(catalog->export, imatrix, workspace->threads,
+                                       workspace->wake_descriptor, error);
+        if (!preview)
+            return false;
+        preview_pause(preview, workspace->paused);
+        close_measuring(workspace);
+        workspace->preview = preview;
+        workspace->imatrix = g_steal_pointer(&imatrix);
+    }
+    if (new_model)
+        take_model(workspace, g_steal_pointer(&opened));
+    take_layout(workspace, g_steal_pointer(&layout));
+    return true;
+}
+
+bool workspace_open(Workspace *workspace, const Plan *plan, const char *manifest, GError **error)
+{
+    if (!plan_text(plan, OPTION_MODEL))
+        return status_fail(error, "%s: names no model; add 'model: PATH' or pass --model",
+                           manifest);
+    if (!adopt(workspace, plan, true, error))
+        return false;
+    g_ptr_array_set_size(workspace->undo, 0);
+    g_ptr_array_set_size(workspace->redo, 0);
+    workspace_note_saved(workspace, manifest);
+    return true;
+}
+
+bool workspace_change(Workspace *workspace, const Plan *plan, const char *description,
+                      GError **error)
+{
+    if (plan_equal(plan, workspace_plan(workspace)))
+        return true;
+    g_autoptr(Plan) previous = plan_copy(workspace_plan(workspace));
+    if (!adopt(workspace, plan, false, error))
+        return false;
+    Step *step = g_new(Step, 1);
+    *step = (Step){g_steal_pointer(&previous), g_strdup(description)};
+    g_ptr_array_add(workspace->undo, step);
+    g_ptr_array_set_size(workspace->redo, 0);
+    return true;
+}
+
+static const char *travel(Workspace *workspace, GPtrArray *from, GPtrArray *to, const char *verb,
+                          GError **error)
+{
+    if (from->len == 0) {
+        status_fail(error, "There is nothing to %s", verb);
+        return NULL;
+    }
+    Step *step = from->pdata[from->len - 1];
+    g_autoptr(Plan) left = plan_copy(workspace_plan(workspace));
+    if (!adopt(workspace, step->plan, false, error))
+        return NULL;
+    plan_free(step->plan);
+    step->plan = g_steal_pointer(&left);
+    g_ptr_array_add(to, g_ptr_array_steal_index(from, from->len - 1));
+    return step->description;
+}
+
+const char *workspace_undo(Workspace *workspace, GError **error)
+{
+    return travel(workspace, workspace->undo, workspace->redo, "undo", error);
+}
+
+const char *workspace_redo(Workspace *workspace, GError **error)
+{
+    return travel(workspace, workspace->redo, workspace->undo, "redo", error);
+}
+
+bool workspace_is_modified(const Workspace *workspace)
+{
+    return workspace->layout && !plan_equal(workspace_plan(workspace), workspace->saved);
+}
+
+void workspace_note_saved(Workspace *workspace, const char *manifest)
+{
+    char *path = g_strdup(manifest);
+    g_free(workspace->manifest);
+    workspace->manifest = path;
+    plan_free(workspace->saved);
+    workspace->saved = plan_copy(workspace_plan(workspace));
+}
+
+char *workspace_manifest_path(const Workspace *workspace)
+{
+    if (workspace->manifest)
+        return g_strdup(workspace->manifest);
+    return plan_file_name(workspace_plan(workspace), workspace->catalog->model, ".yaml");
+}
+
+void workspace_toggle_pin(Workspace *workspace)
+{
+    bool is_pinned =
+        workspace->pinned && plan_equal(workspace->pinned->plan, workspace_plan(workspace));
+    snapshot_free(workspace->pinned);
+    workspace->pinned = is_pinned ? NULL : snapshot_new(workspace->layout);
+    update_errors(workspace);
+}
+
+void workspace_clear_marks(Workspace *workspace)
+{
+    memset(workspace->marks, 0, workspace->catalog->count * sizeof(bool));
+    workspace->marked = 0;
+}
+
+bool workspace_refresh(Workspace *workspace)
+{
+    if (!workspace->preview || !preview_collect(workspace->preview))
+        return false;
+    update_errors(workspace);
+    return true;
+}
+
+Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
+{
+    const Layout *layout = workspace->layout;
+    Total total = {.tensors = count};
+    ErrorSum sum = {0};
+    for (size_t i = 0; i < count; i++) {
+        uint32_t tensor = tensors[i];
+        Reason reason = layout->choices[tensor].reason;
+        error_sum_add(&sum, workspace->costs[tensor].error,
+                      catalog_weights(workspace->catalog, tensor));
+        total.bytes += workspace->costs[tensor].bytes;
+        total.marked += workspace->marks[tensor];
+        total.excluded += reason == REASON_EXCLUDED;
+        if (reason == REASON_FIXED && total.editable > 0)
+            continue;
+
+        bool first = i == 0 || (reason != REASON_FIXED && total.editable == 0);
+        total.editable += reason != REASON_FIXED;
+        const Type *type = layout->tensors[tensor].type;
+        const char *why = layout_reason(layout, tensor);
+        total.type = first || total.type == type ? type : NULL;
+        total.reason = first || g_strcmp0(total.reason, why) == 0 ? why : NULL;
+    }
+    total.weights = sum.weights;
+    total.error = error_sum_estimate(&sum);
+    return total;
+}

@@ -1,0 +1,87 @@
+/* What the planner works on: the open model, the plan with its history, and the live figures.
+ * It knows nothing of the terminal. */
+#pragma once
+
+#include "plan/outline.h"
+#include "tui/tally.h"
+
+/* A tensor under the current plan. */
+typedef struct {
+    uint64_t bytes;
+    Estimate error;
+} Cost;
+
+typedef struct {
+    unsigned threads;
+    int wake_descriptor;
+
+    /* All NULL until a model is open. */
+    Catalog *catalog;
+    Outline *outline;
+    Imatrix *imatrix;
+    Preview *preview;
+    Layout *layout; /* its plan is the current one */
+    Cost *costs;
+    bool *marks;
+    size_t marked;
+    ErrorSum total;
+    const char *failure; /* why some tensor cannot be converted, or NULL */
+    bool paused;
+
+    Snapshot *now;
+    Snapshot *before; /* the last change, or NULL */
+    Snapshot *pinned; /* or NULL */
+
+    char *manifest; /* the file that the plan was read from or written to, or NULL */
+    Plan *saved;    /* the plan as it was then, or at the start */
+    GPtrArray *undo, *redo;
+
+    /* Each rises with every change, which tells a screen when to redo its own work. A change of
+     * one is also a change of those after it. */
+    unsigned model_version, plan_version, figures_version;
+} Workspace;
+
+Workspace *workspace_new(unsigned threads, int wake_descriptor);
+void workspace_free(Workspace *workspace);
+
+static inline const Plan *workspace_plan(const Workspace *workspace)
+{
+    return workspace->layout->plan;
+}
+
+/* A failure of any of these changes nothing. */
+
+/* Starts afresh from a plan, which came from `manifest` unless that is NULL. */
+bool workspace_open(Workspace *workspace, const Plan *plan, const char *manifest, GError **error);
+/* A step that can be undone; the description says what it did. */
+bool workspace_change(Workspace *workspace, const Plan *plan, const char *description,
+                      GError **error);
+/* Each returns the step's description, which lasts until the next change. */
+const char *workspace_undo(Workspace *workspace, GError **error);
+const char *workspace_redo(Workspace *workspace, GError **error);
+
+bool workspace_is_modified(const Workspace *workspace);
+void workspace_note_saved(Workspace *workspace, const char *manifest);
+/* Where the manifest would be written, as a new string. */
+char *workspace_manifest_path(const Workspace *workspace);
+
+/* Pins the current plan, or unpins it if it is the one pinned. */
+void workspace_toggle_pin(Workspace *workspace);
+
+void workspace_clear_marks(Workspace *workspace);
+
+/* Takes in the preview's answers; false if there were none. */
+bool workspace_refresh(Workspace *workspace);
+
+/* Some tensors under the current plan, added up. */
+typedef struct {
+    size_t tensors, editable, excluded, marked;
+    uint64_t bytes, weights;
+    Estimate error;
+    /* NULL where they differ. Tensors that are never quantized count only if there are no others.
+     */
+    const Type *type;
+    const char *reason;
+} Total;
+
+Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
