@@ -25,6 +25,7 @@ quantplan_SOURCES =
 quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
 include ui/cli/sources.mk
 include ui/tui/sources.mk
+include tests/sources.mk
 
 # For the unit tests.
 LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
@@ -40,4 +41,4 @@ check_PROGRAMS = $(unit_tests)
 TESTS = $(unit_tests)
 endif
 
-EXTRA_DIST = $(embedded_data) build-aux/embed-data
+EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml

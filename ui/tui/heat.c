@@ -71,7 +71,7 @@ void heat_draw_cell(const Heat *heat, const Total *cell, Rect rect, bool selecte
 {
     double value = value_of(heat, cell);
     Style style = heat->view == HEAT_TYPE ? theme_type_style(cell->type)
-                  : value > 0             ? STYLE_HEAT + level_of(heat, value)
+                  : value > 0             ? (Style)(STYLE_HEAT + level_of(heat, value))
                                           : STYLE_DIM;
     ShortText text = cell->marked ? text_short("►") : cell_text(heat, cell, rect.width);
     if (selected && !*text.text)

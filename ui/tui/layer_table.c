@@ -1,6 +1,6 @@
 #include "tui/layer_table.h"
 
-enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, SIZE_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
+enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
 enum {
     MARK_WIDTH = 1,
     LEAST_NAME_WIDTH = 20,
@@ -19,7 +19,7 @@ typedef struct {
 
 static Scale scale_for(const Tree *tree, int width)
 {
-    int fixed = MARK_WIDTH + TYPE_WIDTH + SIZE_WIDTH + ERROR_WIDTH + REASON_WIDTH + 8;
+    int fixed = MARK_WIDTH + TYPE_WIDTH + BYTES_WIDTH + ERROR_WIDTH + REASON_WIDTH + 8;
     Scale scale = {
         .shape = width >= fixed + SHAPE_WIDTH + LEAST_NAME_WIDTH + 2 * LEAST_BAR ? SHAPE_WIDTH : 0};
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
@@ -65,7 +65,7 @@ static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
     if (scale->shape)
         draw_heading(tree, &pen, BY_SHAPE, "Shape", scale->shape, true);
     draw_heading(tree, &pen, BY_TYPE, "Type", TYPE_WIDTH, false);
-    draw_heading(tree, &pen, BY_SIZE, "Size", SIZE_WIDTH, true);
+    draw_heading(tree, &pen, BY_SIZE, "Size", BYTES_WIDTH, true);
     pen.x += scale->bar + 1;
     draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
     pen.x += scale->bar + 1;
@@ -108,7 +108,7 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     if (scale->shape)
         pen_right(&pen, STYLE_DIM, scale->shape, shape_of(tree->workspace, row, &total).text);
     pen_left(&pen, style, TYPE_WIDTH, total.type ? total.type->name : "mixed");
-    pen_right(&pen, style, SIZE_WIDTH, text_bytes(total.bytes).text);
+    pen_right(&pen, style, BYTES_WIDTH, text_bytes(total.bytes).text);
     pen_bar(&pen, STYLE_ACCENT, scale->bar,
             total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
     pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);

@@ -6,7 +6,7 @@
 
 enum {
     NAME_WIDTH = 11,
-    SIZE_WIDTH = 8,
+    BYTES_WIDTH = 8,
     BITS_WIDTH = 5,
     ERROR_WIDTH = 6,
     CHANGE_WIDTH = 9,
@@ -51,7 +51,7 @@ static void draw_headings(Pen pen, bool wide)
 {
     pen.x += 3;
     pen_left(&pen, STYLE_STRONG, NAME_WIDTH, "Choice");
-    pen_right(&pen, STYLE_STRONG, SIZE_WIDTH, "Size");
+    pen_right(&pen, STYLE_STRONG, BYTES_WIDTH, "Size");
     pen_right(&pen, STYLE_STRONG, BITS_WIDTH, "bpw");
     pen_right(&pen, STYLE_STRONG, ERROR_WIDTH, "Error");
     if (!wide)
@@ -65,7 +65,7 @@ static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row
 {
     pen_left(&pen, style, 1, mark);
     pen_left(&pen, style, NAME_WIDTH, row->name.text);
-    pen_right(&pen, style, SIZE_WIDTH, text_bytes(row->bytes).text);
+    pen_right(&pen, style, BYTES_WIDTH, text_bytes(row->bytes).text);
     pen_right(&pen, style, BITS_WIDTH, text_short("%.2f", row->bits_per_weight).text);
     pen_right(&pen, style, ERROR_WIDTH, estimate_text(row->error).text);
     if (!wide)

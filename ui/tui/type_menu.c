@@ -6,7 +6,7 @@
 enum {
     NAME_WIDTH = 9,
     BITS_WIDTH = 5,
-    SIZE_WIDTH = 9,
+    BYTES_WIDTH = 9,
     CHANGE_WIDTH = 10,
     ERROR_WIDTH = 7,
     BAR_WIDTH = 14
@@ -62,7 +62,7 @@ static void draw_heading(Pen *pen)
     pen->x += 2;
     pen_left(pen, STYLE_STRONG, NAME_WIDTH, "Type");
     pen_right(pen, STYLE_STRONG, BITS_WIDTH, "Bits");
-    pen_right(pen, STYLE_STRONG, SIZE_WIDTH, "Size");
+    pen_right(pen, STYLE_STRONG, BYTES_WIDTH, "Size");
     pen_right(pen, STYLE_STRONG, CHANGE_WIDTH, "Change");
     pen_right(pen, STYLE_STRONG, ERROR_WIDTH, "Error");
 }
@@ -85,7 +85,7 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
     pen_left(pen, STYLE_ACCENT, 1, current ? "◆" : "");
     pen_left(pen, current ? STYLE_STRONG : STYLE_PLAIN, NAME_WIDTH, offer->type->name);
     pen_right(pen, STYLE_DIM, BITS_WIDTH, text_short("%.2f", type_bits(offer->type)).text);
-    pen_right(pen, STYLE_PLAIN, SIZE_WIDTH, text_bytes(offer->bytes).text);
+    pen_right(pen, STYLE_PLAIN, BYTES_WIDTH, text_bytes(offer->bytes).text);
     pen_right(pen, change_style((double)menu->now.bytes, (double)offer->bytes), CHANGE_WIDTH,
               current ? "now" : size_change_text(menu->now.bytes, offer->bytes).text);
     pen_right(pen, estimate_style(offer->error), ERROR_WIDTH, estimate_text(offer->error).text);
@@ -136,7 +136,7 @@ void selection_choose_type(App *app, GArray *tensors, const char *name)
     dialog_menu(app, &(Menu){title,
                              menu->count + 1,
                              cursor,
-                             NAME_WIDTH + BITS_WIDTH + SIZE_WIDTH + CHANGE_WIDTH + ERROR_WIDTH +
+                             NAME_WIDTH + BITS_WIDTH + BYTES_WIDTH + CHANGE_WIDTH + ERROR_WIDTH +
                                  BAR_WIDTH + 7,
                              draw_heading,
                              draw_row,
