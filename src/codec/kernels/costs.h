@@ -47,10 +47,29 @@ INLINE void costs_from_importance(const Recipe *recipe, Tile *tile)
     normalise_costs(tile->shares, count);
 }
 
-INLINE void make_costs_equal(const Recipe *recipe, Tile *tile)
+/* Without importance, a weight's size is the only hint. Models are most sensitive to a sub-block's
+ * peak, and to weights near zero, which tend to meet very large inputs:
+ *
+ *     magnitude / peak   0   0.05   0.8   1
+ *     cost               3   1      1     2     and straight lines between
+ *
+ * A centred grid rounds weights near zero to zero whatever its step, so it needs no left side. */
+INLINE void guess_costs(Grid grid, const Floats *weights, size_t count, Floats *costs)
 {
-    for (size_t i = 0; i < recipe->length; i++)
-        tile->costs[i] = splat(1);
-    for (size_t k = 0; k < recipe->length / recipe->sub_length; k++)
-        tile->shares[k] = splat(1);
+    Floats peak = splat(NEGLIGIBLE_WEIGHT);
+    IN_FOURS
+    for (size_t i = 0; i < count; i++)
+        peak = greater(peak, magnitude(weights[i]));
+    Floats rise = 5 / peak, fall = 8 * rise;
+    IN_FOURS
+    for (size_t i = 0; i < count; i++) {
+        Floats size = magnitude(weights[i]), cost = greater(size * rise - 3, splat(1));
+        costs[i] = grid.kind == GRID_CENTRED ? cost : greater(cost, 3 - size * fall);
+    }
+}
+
+INLINE void costs_from_weights(const Recipe *recipe, Tile *tile)
+{
+    for (size_t i = 0; i < recipe->length; i += recipe->sub_length)
+        guess_costs(recipe->grid, tile->weights + i, recipe->sub_length, tile->costs + i);
 }

@@ -32,7 +32,6 @@ INLINE void encode_blocks(const Recipe *recipe, const Matrix *matrix, uint8_t *b
     size_t per_row = matrix->columns / recipe->length, total = matrix->rows * per_row;
     Tile tile;
     tile.has_importance = matrix->importance != NULL;
-    make_costs_equal(recipe, &tile);
     for (size_t first = 0; first < total; first += LANES) {
         /* Spare lanes at the end encode the first blocks again, and are not stored. */
         tile_load_ring(matrix->weights, total, first, recipe->length, tile.weights);
@@ -41,6 +40,8 @@ INLINE void encode_blocks(const Recipe *recipe, const Matrix *matrix, uint8_t *b
             tile_load_ring(matrix->importance, per_row, first % per_row, recipe->length,
                            tile.costs);
             costs_from_importance(recipe, &tile);
+        } else {
+            costs_from_weights(recipe, &tile);
         }
         Packed packed;
         encode_tile(recipe, &tile, &packed);

@@ -63,7 +63,7 @@ typedef struct {
 typedef struct {
     Floats weights[LARGE_BLOCK];
     Floats costs[LARGE_BLOCK];     /* comparable within a sub-block */
-    Floats shares[MAX_SUB_BLOCKS]; /* a factor that makes them comparable within the block */
+    Floats shares[MAX_SUB_BLOCKS]; /* with importance: makes them comparable in the block */
     bool has_importance;
 } Tile;
 
