@@ -26,6 +26,7 @@ quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
 include ui/cli/sources.mk
 include ui/tui/sources.mk
 include tests/sources.mk
+unit_tests += tests/unit/test_rules
 
 # For the unit tests.
 LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
@@ -37,7 +38,7 @@ src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile
 CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
-check_PROGRAMS = $(unit_tests)
+check_PROGRAMS = $(unit_tests) tests/support/preview_figures
 TESTS = $(unit_tests)
 endif
 

@@ -18,7 +18,7 @@ static ShortText scaled(uint64_t amount, double step, const char *const units[5]
 {
     double value = (double)amount;
     int unit = 0;
-    for (; value >= 999.5 && unit < 4; unit++)
+    for (; value >= step - 0.5 && unit < 4; unit++)
         value /= step;
     int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
     return text_short("%.*f%s", decimals, value, units[unit]);

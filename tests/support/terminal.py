@@ -63,7 +63,13 @@ class Terminal:
         return done.stdout
 
     def hang_up(self) -> None:
+        """Closes the terminal, and waits for what ran in it to end."""
+        running = [Path(f"/proc/{pid}/exe") for pid in self._jobs()]
         self._tmux("kill-server", check=False)
+        deadline = time.monotonic() + PATIENCE
+        while any(program.exists() for program in running):
+            assert time.monotonic() < deadline, "the program outlived its terminal"
+            time.sleep(0.02)
 
     def start(self, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
         """Runs quantplan; the shell prints "status N" when it ends."""
@@ -100,9 +106,13 @@ class Terminal:
         """One of tmux's facts about the pane, such as alternate_on."""
         return self._tmux("display-message", "-p", f"#{{{variable}}}").strip()
 
+    def _jobs(self) -> list[int]:
+        shell = self._tmux("display-message", "-p", "#{pane_pid}", check=False).strip()
+        children = Path(f"/proc/{shell}/task/{shell}/children")
+        return [int(pid) for pid in children.read_text().split()] if shell else []
+
     def planner_pid(self) -> int:
-        shell = self.ask("pane_pid")
-        return int(Path(f"/proc/{shell}/task/{shell}/children").read_text().split()[0])
+        return self._jobs()[0]
 
     def wait_for(self, *wanted: str | re.Pattern[str], without: str | None = None) -> str:
         """Returns the screen once it shows all that is wanted."""
@@ -119,4 +129,4 @@ class Terminal:
 
     def settle(self) -> str:
         """Returns the screen once the plan's error is exact."""
-        return self.wait_for(re.compile(r"error [\d<]"), without="measuring")
+        return self.wait_for(re.compile(r"gguf .* error [\d<]"))

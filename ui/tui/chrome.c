@@ -50,7 +50,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     ShortText compression = layout_compression(layout);
     const char *times = strchr(compression.text, 'x');
     bool smaller = g_str_has_suffix(compression.text, "smaller");
-    bool lossy = error.certainty >= FIGURE_ESTIMATE && error.nmse > 0;
+
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
         {text_short("%s", layout->imatrix ? " + imatrix" : ""), STYLE_ACCENT, 3, {0}},
@@ -66,7 +66,8 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
         {text_short("%s", times ? times + 1 : ""), STYLE_PLAIN, smaller ? 4 : 1, {0}},
         {{"  error "}, STYLE_PLAIN, 0, {0}},
         {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
-        {lossy ? text_short("  SNR %.1f dB", nmse_decibels(error.nmse)) : text_short("%s", ""),
+        {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
+                    estimate_decibels(error).text),
          STYLE_PLAIN,
          5,
          {0}},
@@ -74,11 +75,12 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
 }
 
-static void draw_difference(Pen *pen, const char *label, const Snapshot *before,
+static void draw_difference(Pen *pen, const char *label, const char *more, const Snapshot *before,
                             const Snapshot *now)
 {
     Piece pieces[] = {
         {text_short(" %s ", label), STYLE_DIM, 0, {0}},
+        {text_short("%s", more), STYLE_DIM, 3, {0}},
         {size_change_text(before->bytes, now->bytes),
          change_style((double)before->bytes, (double)now->bytes),
          0,
@@ -133,7 +135,23 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
     pen.end += reserved;
     if (workspace->before)
-        draw_difference(&pen, "last", workspace->before, workspace->now);
+        draw_difference(&pen, "last", "change ", workspace->before, workspace->now);
+}
+
+static void draw_measuring(const Workspace *workspace, Pen pen)
+{
+    const ErrorSum *total = &workspace->total;
+    size_t tensors = workspace->catalog->count, unknown = total->counts[FIGURE_UNKNOWN];
+    if (!workspace->paused && total->settled_weights == total->weights)
+        return;
+    double share = unknown ? 1 - (double)unknown / (double)tensors
+                           : (double)total->settled_weights / (double)MAX(total->weights, 1);
+    const char *stage = workspace->paused ? "paused at" : unknown ? "estimating" : "measuring";
+    pen_pieces_right(
+        &pen,
+        &(Piece){
+            text_short(" %s %d%%", stage, (int)(100 * share)), STYLE_DIM, 1, {ACTION_PAUSE, 0}},
+        1);
 }
 
 static void draw_tabs(const App *app, Pen pen)
@@ -155,18 +173,9 @@ static void draw_tabs(const App *app, Pen pen)
     }
     pen.end--;
 
-    const ErrorSum *total = &workspace->total;
     if (workspace->pinned)
-        draw_difference(&pen, "◇ pin", workspace->pinned, workspace->now);
-    if (workspace->paused || total->settled_weights < total->weights) {
-        int percent = (int)(100 * (double)total->settled_weights / (double)MAX(total->weights, 1));
-        Piece progress = {
-            text_short(" %s %d%% ", workspace->paused ? "paused at" : "measuring", percent),
-            STYLE_DIM,
-            1,
-            {ACTION_PAUSE, 0}};
-        pen_pieces_right(&pen, &progress, 1);
-    }
+        draw_difference(&pen, "◇ pin", "to now ", workspace->pinned, workspace->now);
+    draw_measuring(workspace, pen);
 }
 
 void chrome_draw_header(App *app, Rect area)

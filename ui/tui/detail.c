@@ -199,9 +199,18 @@ static bool has_ladder(const Detail *detail)
     return detail->selection.count == 1 && detail->total.editable == 1;
 }
 
+static ShortText extent_of(const Workspace *workspace, const Detail *detail)
+{
+    if (detail->selection.count == 1)
+        return shape_glyphs(&workspace->layout->tensors[detail->subject].shape);
+    return text_short("%s weights", text_count(detail->total.weights).text);
+}
+
 static void draw_at_foot(App *app, const Detail *detail, Rect pane)
 {
-    draw_rule(rect_take_top(&pane, 1), detail->selection.name);
+    g_autofree char *title =
+        g_strconcat(detail->selection.name, " · ", extent_of(app->workspace, detail).text, NULL);
+    draw_rule(rect_take_top(&pane, 1), title);
     pane = rect_padded(pane);
     Pen pen = pen_at(rect_take_bottom(&pane, 1), 0);
     pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
@@ -255,12 +264,10 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
     Pen pen = pen_at(pane, 0);
     pen_tail(&pen, STYLE_KEY, pane.width, detail->selection.name);
     pen = pen_at(pane, 1);
+    pen_text(&pen, STYLE_DIM, extent_of(workspace, detail).text);
     if (detail->selection.count == 1)
-        pen_format(&pen, STYLE_DIM, "%s in the file",
+        pen_format(&pen, STYLE_DIM, ", written as %s",
                    workspace->catalog->tensors[detail->subject].name);
-    else
-        pen_format(&pen, STYLE_DIM, "%zu tensors, %s weights", detail->total.tensors,
-                   text_count(detail->total.weights).text);
     rect_take_top(&pane, 3);
 
     int height = CLAMP((pane.height - 24) / 2, 2, 8);

@@ -146,11 +146,10 @@ void pen_tail(Pen *pen, Style style, int width, const char *text)
 
 void pen_bar(Pen *pen, Style style, int width, double share)
 {
-    static const char *const ends[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
     Pen field = take_field(pen, width);
-    int eighths = share > 0 ? MAX((int)(MIN(share, 1) * width * 8 + 0.5), 1) : 0;
-    pen_repeat(&field, style, "█", eighths / 8);
-    pen_text(&field, style, ends[eighths % 8]);
+    int halves = share > 0 ? MAX((int)(MIN(share, 1) * width * 2 + 0.5), 1) : 0;
+    pen_repeat(&field, style, "━", halves / 2);
+    pen_repeat(&field, style, "╸", halves % 2);
 }
 
 /* The highest rank at which the pieces fit, and their width then. */

@@ -62,8 +62,11 @@ static ShortText cell_text(const Heat *heat, const Total *cell, int width)
         return full;
     if (!theme_has_backgrounds())
         return text_short("%d", level_of(heat, value) + 1);
-    if (heat->view == HEAT_ERROR && width >= 4)
-        return text_short(value < 9.95 ? "%.1f" : "%.0f", value);
+    for (int decimals = value < 9.95; heat->view == HEAT_ERROR && decimals >= 0; decimals--) {
+        ShortText figure = text_short("%.*f", decimals, value);
+        if (draw_width(figure.text) < width)
+            return figure;
+    }
     return text_short("%s", "");
 }
 
@@ -83,7 +86,8 @@ void heat_draw_cell(const Heat *heat, const Total *cell, Rect rect, bool selecte
             pen_repeat(&pen, style, " ", (rect.width - draw_width(text.text)) / 2);
             pen_text(&pen, style, text.text);
         }
-        pen_repeat(&pen, style, " ", rect.width);
+        pen_repeat(&pen, style, " ", pen_room(&pen) - 1);
+        pen_repeat(&pen, style, theme_has_backgrounds() ? "▕" : " ", 1);
     }
 }
 

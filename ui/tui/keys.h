@@ -73,8 +73,9 @@ typedef enum {
     IN_QUESTION = 1 << 10,
     IN_UNSAVED = 1 << 11,
     IN_RUN = 1 << 12,
+    IN_LIVE_PROMPT = 1 << 13,
     IN_SCREENS = IN_LAYERS | IN_TRADEOFFS | IN_MAP | IN_SETTINGS | IN_MANIFEST,
-    IN_FIELDS = IN_PROMPT | IN_PATH_PROMPT | IN_PICKER
+    IN_FIELDS = IN_LIVE_PROMPT | IN_PROMPT | IN_PATH_PROMPT | IN_PICKER
 } Context;
 
 /* A character, or minus the curses code of a function key. */

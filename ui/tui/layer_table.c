@@ -1,13 +1,7 @@
 #include "tui/layer_table.h"
 
 enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
-enum {
-    MARK_WIDTH = 1,
-    LEAST_NAME_WIDTH = 20,
-    AMPLE_NAME_WIDTH = 34,
-    LEAST_BAR = 4,
-    AMPLE_BAR = 30
-};
+enum { MARK_WIDTH = 1, ROOM_FOR_SHAPE = 96, AMPLE_NAME_WIDTH = 28, LEAST_BAR = 4, AMPLE_BAR = 30 };
 /* A folded group of thousands would keep the rows below it waiting. */
 enum { MOST_WISHES_FOR_A_ROW = 16 };
 
@@ -20,10 +14,9 @@ typedef struct {
 static Scale scale_for(const Tree *tree, int width)
 {
     int fixed = MARK_WIDTH + TYPE_WIDTH + BYTES_WIDTH + ERROR_WIDTH + REASON_WIDTH + 8;
-    Scale scale = {
-        .shape = width >= fixed + SHAPE_WIDTH + LEAST_NAME_WIDTH + 2 * LEAST_BAR ? SHAPE_WIDTH : 0};
+    Scale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0};
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
-    scale.bar = CLAMP((room - AMPLE_NAME_WIDTH) / 2, LEAST_BAR, AMPLE_BAR);
+    scale.bar = CLAMP((room - MAX(AMPLE_NAME_WIDTH, room * 2 / 5)) / 2, LEAST_BAR, AMPLE_BAR);
     scale.name = MIN(room - 2 * scale.bar, 2 * AMPLE_NAME_WIDTH);
 
     /* Over all the rows rather than those in view, so that bars keep their length in scrolling. */
@@ -94,10 +87,7 @@ static ShortText shape_of(const Workspace *workspace, const Row *row, const Tota
 {
     if (row->is_group)
         return text_count(total->weights);
-    g_autoptr(GString) shape =
-        g_string_new(shape_text(&workspace->layout->tensors[row->tensors[0]].shape).text);
-    g_string_replace(shape, "x", "×", 0);
-    return text_short("%s", shape->str);
+    return shape_glyphs(&workspace->layout->tensors[row->tensors[0]].shape);
 }
 
 static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen pen)
@@ -114,12 +104,9 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
     pen_bar(&pen, STYLE_WARNING, scale->bar, estimate_percent(total.error) / scale->most_error);
 
-    bool chosen = total.excluded || g_strcmp0(total.reason, "rule") == 0 ||
-                  g_strcmp0(total.reason, "ratio") == 0;
-    ShortText several =
-        total.excluded ? text_short("%zu excluded", total.excluded) : text_short("several");
+    bool chosen = total.excluded || total.by_rule || total.by_ratio;
     pen_left(&pen, chosen ? STYLE_ACCENT : STYLE_DIM, REASON_WIDTH,
-             total.reason ? total.reason : several.text);
+             workspace_reason(tree->workspace, row->tensors, &total).text);
 }
 
 void layer_table_draw(App *app, const Tree *tree, List *list, Rect area)

@@ -63,8 +63,10 @@ static void draw_parts(App *app, Rect all)
     chrome_draw_header(app, rect_take_top(&area, app->workspace->layout ? HEADER_HEIGHT : 1));
     Rect key_bar = rect_take_bottom(&area, 1), dialog_area = area;
     Rect status = rect_take_bottom(&area, 1);
+    theme_mute(top_dialog(app) && context_of(app) != IN_LIVE_PROMPT);
     if (app->workspace->layout)
         screens[app->screen]->draw(app, screen_state(app), area);
+    theme_mute(false);
     if (top_dialog(app))
         g_clear_pointer(&app->hint, g_free);
     chrome_draw_status(app, status);

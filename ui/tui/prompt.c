@@ -129,7 +129,7 @@ static void destroy_live(Dialog *dialog)
 void dialog_live_prompt(App *app, const char *label, const char *text, Changed *changed, void *data)
 {
     LiveDialog *self = g_new(LiveDialog, 1);
-    *self = (LiveDialog){{IN_PROMPT, draw_live, handle_live, destroy_live, NULL},
+    *self = (LiveDialog){{IN_LIVE_PROMPT, draw_live, handle_live, destroy_live, NULL},
                          text_short("%s", label),
                          .changed = changed,
                          .data = data,

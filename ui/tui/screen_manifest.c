@@ -52,15 +52,14 @@ static void draw(App *app, void *state, Rect area)
     g_autofree char *path = workspace_manifest_path(app->workspace);
     g_autoptr(Page) page = page_new();
     area = rect_padded(area);
-    page_add(page, STYLE_HEADING, "%s", path);
+    page_add(page, STYLE_DIM, "# %s", path);
     add_yaml(page, plan, path);
     page_add(page, STYLE_PLAIN, "%s", "");
-    page_add(page, STYLE_HEADING, "The same in batch");
+    page_add(page, STYLE_DIM, "# The same in batch:");
     add_command(page, plan, area.width);
     self->height = area.height;
     page_draw(page, area, &self->top);
-    app_hint(app,
-             "w writes this file, and 'quantplan FILE' opens it again. Hold Shift to select text.");
+    app_hint(app, "w writes this file. Hold Shift to select text with the mouse.");
 }
 
 static void handle(App *app G_GNUC_UNUSED, void *state, Event event)

@@ -71,7 +71,7 @@ static void draw_help(App *app, Line line, Rect area)
     else if (!value)
         app_hint(app, "The plan does not state it, so this is the default");
     else
-        app_hint(app, "%s %s", value_is_from_file(value) ? "Read from" : "Set in the",
+        app_hint(app, "The value comes from %s%s", value_is_from_file(value) ? "" : "the ",
                  value->origin);
 }
 

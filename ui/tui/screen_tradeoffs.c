@@ -70,10 +70,7 @@ static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row
     pen_right(&pen, style, ERROR_WIDTH, estimate_text(row->error).text);
     if (!wide)
         return;
-    pen_right(&pen, style, SNR_WIDTH,
-              estimate_percent(row->error) > 0
-                  ? text_short("%.1f dB", nmse_decibels(row->error.nmse)).text
-                  : "");
+    pen_right(&pen, style, SNR_WIDTH, estimate_decibels(row->error).text);
     if (row == now || style == STYLE_KEY)
         return;
     bool dim = style == STYLE_DIM;

@@ -38,8 +38,10 @@ ShortText estimate_text(Estimate estimate)
 {
     if (estimate.certainty < FIGURE_ESTIMATE)
         return text_short(estimate.certainty == FIGURE_FAILED ? "bad" : "…");
-    return text_short("%s%s", estimate.certainty == FIGURE_ESTIMATE ? "~" : "",
-                      nmse_text(estimate.nmse).text);
+    ShortText figure = nmse_text(estimate.nmse);
+    return estimate.certainty == FIGURE_ESTIMATE && figure.text[0] != '<'
+               ? text_short("~%s", figure.text)
+               : figure;
 }
 
 Style estimate_style(Estimate estimate)
@@ -49,9 +51,23 @@ Style estimate_style(Estimate estimate)
     return estimate.certainty == FIGURE_UNKNOWN || estimate.nmse == 0 ? STYLE_DIM : STYLE_PLAIN;
 }
 
+ShortText estimate_decibels(Estimate estimate)
+{
+    double decibels = nmse_decibels(estimate.nmse);
+    return estimate_percent(estimate) > 0 ? text_short("%.*f dB", decibels < 99.95, decibels)
+                                          : (ShortText){""};
+}
+
 double estimate_percent(Estimate estimate)
 {
     return estimate.certainty >= FIGURE_ESTIMATE ? 100 * sqrt(estimate.nmse) : 0;
+}
+
+ShortText shape_glyphs(const Shape *shape)
+{
+    g_autoptr(GString) text = g_string_new(shape_text(shape).text);
+    g_string_replace(text, "x", "×", 0);
+    return text_short("%s", text->str);
 }
 
 ShortText size_change_text(uint64_t before, uint64_t after)

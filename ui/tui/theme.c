@@ -26,13 +26,13 @@ static const Look looks[STYLE_COUNT] = {
     [STYLE_TITLE] = {253, 24, USUAL, A_NORMAL, A_REVERSE},
     [STYLE_TITLE_STRONG] = {WHITE, 24, USUAL, A_BOLD, A_REVERSE},
     [STYLE_SELECTED] = {WHITE, 25, USUAL, A_NORMAL, A_REVERSE},
-    [STYLE_HEADING] = {USUAL, USUAL, USUAL, A_BOLD | A_UNDERLINE, A_NORMAL},
-    [STYLE_HEAT] = {BLACK, 229, USUAL, A_NORMAL, A_NORMAL},
+
+    [STYLE_HEAT] = {BLACK, 230, USUAL, A_NORMAL, A_NORMAL},
+    {BLACK, 229, USUAL, A_NORMAL, A_NORMAL},
     {BLACK, 222, USUAL, A_NORMAL, A_NORMAL},
     {BLACK, 215, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 208, USUAL, A_NORMAL, A_NORMAL},
-    {WHITE, 160, USUAL, A_NORMAL, A_NORMAL},
-    {WHITE, 88, USUAL, A_NORMAL, A_NORMAL},
+    {BLACK, 209, USUAL, A_NORMAL, A_NORMAL},
+    {BLACK, 167, USUAL, A_NORMAL, A_NORMAL},
     [STYLE_TYPE] = {BLACK, 210, USUAL, A_NORMAL, A_NORMAL}, /* 2 bits */
     {BLACK, 216, USUAL, A_NORMAL, A_NORMAL},
     {BLACK, 186, USUAL, A_NORMAL, A_NORMAL},
@@ -46,6 +46,7 @@ static const Look looks[STYLE_COUNT] = {
 static struct {
     int colours; /* 0, 8 or 256 */
     bool unicode;
+    bool muted;
 } theme;
 
 void theme_start(void)
@@ -66,8 +67,15 @@ void theme_start(void)
     }
 }
 
+void theme_mute(bool muted)
+{
+    theme.muted = muted;
+}
+
 void theme_use(Style style)
 {
+    if (theme.muted)
+        style = STYLE_DIM;
     const Look *look = &looks[style];
     attr_set(look->attributes | (theme.colours == 256 ? A_NORMAL : look->substitute),
              (short)(theme.colours ? style + 1 : 0), NULL);
@@ -87,7 +95,7 @@ gunichar theme_glyph(gunichar character)
 {
     /* Each glyph that the planner draws, followed by its twin. */
     static const char twins[] = "→>←<↑^↓v·|×x…~●*○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
-                                "█#▉#▊#▋#▌=▍=▎-▏-▁_▂.▃.▄:▅:▆|▇|░.▒:▓%∙.";
+                                "━=╸-▕ █#▁_▂.▃.▄:▅:▆|▇|░.∙.";
     if (character < 0x80 || theme.unicode)
         return character;
     const char *found = g_utf8_strchr(twins, -1, character);

@@ -20,7 +20,7 @@ typedef enum {
     STYLE_TITLE,
     STYLE_TITLE_STRONG,
     STYLE_SELECTED,
-    STYLE_HEADING,
+
     STYLE_HEAT,                            /* backgrounds, from low to high */
     STYLE_TYPE = STYLE_HEAT + HEAT_LEVELS, /* backgrounds, by bits per weight */
     STYLE_COUNT = STYLE_TYPE + TYPE_SHADES
@@ -29,6 +29,8 @@ typedef enum {
 /* After curses has started. */
 void theme_start(void);
 void theme_use(Style style);
+/* While it is on, every style is STYLE_DIM: for what lies behind a dialog. */
+void theme_mute(bool muted);
 
 /* Whether STYLE_HEAT and STYLE_TYPE differ from one another. */
 bool theme_has_backgrounds(void);

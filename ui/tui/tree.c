@@ -122,7 +122,7 @@ static SortKey key_of(const Tree *tree, const Row *row, uint32_t position)
     }
     Total total = workspace_total(tree->workspace, row->tensors, row->count);
     if (tree->order == BY_REASON)
-        key.text = total.reason ? total.reason : "several";
+        key.text = g_intern_string(workspace_reason(tree->workspace, row->tensors, &total).text);
     else if (tree->order == BY_ERROR)
         key.number = total.error.certainty == FIGURE_FAILED ? G_MAXDOUBLE : total.error.nmse;
     else if (tree->order == BY_TYPE)

@@ -271,17 +271,33 @@ Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_
         total.bytes += workspace->costs[tensor].bytes;
         total.marked += workspace->marks[tensor];
         total.excluded += reason == REASON_EXCLUDED;
+        total.by_rule += reason == REASON_RULE;
+        total.by_ratio += reason == REASON_RATIO;
         if (reason == REASON_FIXED && total.editable > 0)
             continue;
 
         bool first = i == 0 || (reason != REASON_FIXED && total.editable == 0);
         total.editable += reason != REASON_FIXED;
         const Type *type = layout->tensors[tensor].type;
-        const char *why = layout_reason(layout, tensor);
         total.type = first || total.type == type ? type : NULL;
-        total.reason = first || g_strcmp0(total.reason, why) == 0 ? why : NULL;
     }
     total.weights = sum.weights;
     total.error = error_sum_estimate(&sum);
     return total;
+}
+
+ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, const Total *total)
+{
+    if (total->tensors == 1 || total->editable == 0)
+        return text_short("%s", layout_reason(workspace->layout, tensors[0]));
+    size_t count = total->excluded  ? total->excluded
+                   : total->by_rule ? total->by_rule
+                                    : total->by_ratio;
+    const char *reason = total->excluded   ? "excluded"
+                         : total->by_rule  ? "rule"
+                         : total->by_ratio ? "ratio"
+                                           : "preset";
+    if (count == 0 || count == total->editable)
+        return text_short("%s", reason);
+    return text_short("%s %s%s", text_count(count).text, total->excluded ? "" : "by ", reason);
 }

@@ -75,13 +75,16 @@ bool workspace_refresh(Workspace *workspace);
 
 /* Some tensors under the current plan, added up. */
 typedef struct {
-    size_t tensors, editable, excluded, marked;
+    size_t tensors, editable, marked;
+    size_t excluded, by_rule, by_ratio;
     uint64_t bytes, weights;
     Estimate error;
     /* NULL where they differ. Tensors that are never quantized count only if there are no others.
      */
     const Type *type;
-    const char *reason;
 } Total;
 
 Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
+
+/* Why they have their types: for several, the reason of the highest precedence, with its count. */
+ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, const Total *total);

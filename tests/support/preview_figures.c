@@ -1,0 +1,63 @@
+/* Usage: preview_figures MODEL TYPE
+ *
+ * Prints each tensor's name, the NMSE that the planner's preview first estimates for it, and the
+ * one that it settles on. The planner itself shows the first only for a moment. */
+#include "measure/preview.h"
+#include "plan/layout.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static void await(Preview *preview, Lane lane, GArray *wishes, Certainty certainty, int wake)
+{
+    preview_wish(preview, lane, wishes);
+    for (guint i = 0; i < wishes->len; i++) {
+        Wish wish = g_array_index(wishes, Wish, i);
+        while (preview_figure(preview, wish.tensor, wish.slot)->certainty < certainty) {
+            char byte;
+            if (preview_failure(preview, wish.tensor, wish.slot) || read(wake, &byte, 1) != 1)
+                g_error("the preview failed");
+            preview_collect(preview);
+        }
+    }
+}
+
+static double nmse_of(const Preview *preview, const GArray *wishes, size_t index)
+{
+    Wish wish = g_array_index(wishes, Wish, index);
+    return stats_nmse(&preview_figure(preview, wish.tensor, wish.slot)->stats);
+}
+
+int main(int count, char **words)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Plan) plan = plan_new();
+    int wake[2];
+    if (count != 3 || pipe(wake) != 0 ||
+        !plan_set(plan, OPTION_TYPE, words[2], ORIGIN_FLAG, NULL, NULL))
+        return 2;
+    g_autoptr(Catalog) catalog = catalog_open(words[1], &error);
+    g_autoptr(Layout) layout = catalog ? layout_new(catalog, plan, NULL, &error) : NULL;
+    Preview *preview =
+        layout ? preview_new(catalog->export, NULL, g_get_num_processors(), wake[1], &error) : NULL;
+    if (!preview) {
+        fprintf(stderr, "%s\n", error->message);
+        return 1;
+    }
+
+    g_autoptr(GArray) wishes = g_array_new(FALSE, FALSE, sizeof(Wish));
+    for (uint32_t i = 0; i < layout->count; i++) {
+        Wish wish = {i, slot_of(layout->tensors[i].type)};
+        g_array_append_val(wishes, wish);
+    }
+    await(preview, LANE_PLAN, wishes, FIGURE_ESTIMATE, wake[0]);
+    g_autofree double *estimates = g_new0(double, layout->count);
+    for (size_t i = 0; i < layout->count; i++)
+        estimates[i] = nmse_of(preview, wishes, i);
+    await(preview, LANE_PLAN_EXACT, wishes, FIGURE_EXACT, wake[0]);
+    for (size_t i = 0; i < layout->count; i++)
+        printf("%s %.17g %.17g\n", catalog->tensors[i].source_name, estimates[i],
+               nmse_of(preview, wishes, i));
+    preview_free(preview);
+    return 0;
+}
