@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "codec/codec.h"
+#include "measure/encoding.h"
 
 #include <math.h>
 #include <string.h>
@@ -19,8 +20,9 @@ typedef struct {
 
 struct Figures {
     size_t tensor_count;
-    Figure *slots[SLOT_COUNT]; /* each made when it is first needed */
-    char *cache;               /* NULL for a model that has no files */
+    Figure *slots[SLOT_COUNT]; /* all zeros, and so no memory, until a figure is put */
+    Estimate *estimates[SLOT_COUNT];
+    char *cache; /* NULL for a model that has no files */
     bool changed;
 };
 
@@ -101,8 +103,9 @@ static void save(const Figures *figures)
 {
     g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(Record));
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-        for (uint32_t tensor = 0; figures->slots[slot] && tensor < figures->tensor_count;
-             tensor++) {
+        for (uint32_t tensor = 0; tensor < figures->tensor_count; tensor++) {
+            if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
+                continue;
             const Figure *figure = &figures->slots[slot][tensor];
             Record record = {tensor, slot, (uint16_t)figure->certainty, figure->stats};
             if (figure->certainty >= FIGURE_ESTIMATE)
@@ -116,6 +119,16 @@ Figures *figures_open(const Export *export, const Imatrix *imatrix)
 {
     Figures *figures = g_new0(Figures, 1);
     figures->tensor_count = export->tensor_count;
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+        figures->slots[slot] = g_new0(Figure, export->tensor_count);
+        figures->estimates[slot] = g_new0(Estimate, export->tensor_count);
+    }
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const View *view = export->tensors[i].view;
+        figures->estimates[slot_of(view->type)][i].certainty = FIGURE_EXACT;
+        if (encoding_is_lossless(view, type_get(TYPE_F32)))
+            figures->estimates[TYPE_F32][i].certainty = FIGURE_EXACT;
+    }
     figures->cache = cache_path(export, imatrix);
     if (figures->cache)
         load(figures);
@@ -126,26 +139,29 @@ void figures_close(Figures *figures)
 {
     if (figures->cache && figures->changed)
         save(figures);
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         g_free(figures->slots[slot]);
+        g_free(figures->estimates[slot]);
+    }
     g_free(figures->cache);
     g_free(figures);
 }
 
-static const Figure unknown = {.certainty = FIGURE_UNKNOWN};
-
 const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot)
 {
-    return figures->slots[slot] ? &figures->slots[slot][tensor] : &unknown;
+    return &figures->slots[slot][tensor];
+}
+
+const Estimate *const *figures_estimates(const Figures *figures)
+{
+    return (const Estimate *const *)figures->estimates;
 }
 
 void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure)
 {
-    if (!figures->slots[slot]) {
-        figures->slots[slot] = g_new(Figure, figures->tensor_count);
-        for (size_t i = 0; i < figures->tensor_count; i++)
-            figures->slots[slot][i] = unknown;
-    }
+    Estimate *estimate = &figures->estimates[slot][tensor];
+    if (estimate->certainty != FIGURE_EXACT || figure->certainty == FIGURE_FAILED)
+        *estimate = (Estimate){(float)stats_nmse(&figure->stats), figure->certainty};
     figures->slots[slot][tensor] = *figure;
     figures->changed = true;
 }

@@ -5,13 +5,19 @@
 #include "measure/stats.h"
 #include "model/export/export.h"
 
-/* From worst to best, so that the certainty of several figures is the least of theirs. */
-typedef enum { FIGURE_FAILED, FIGURE_UNKNOWN, FIGURE_ESTIMATE, FIGURE_EXACT } Certainty;
+/* In rising order. */
+typedef enum { FIGURE_UNKNOWN, FIGURE_FAILED, FIGURE_ESTIMATE, FIGURE_EXACT } Certainty;
 
 typedef struct {
     Stats stats; /* of the sampled rows alone, for an estimate */
     Certainty certainty;
 } Figure;
+
+/* A figure's NMSE alone, small enough that a whole model's add up at every key press. */
+typedef struct {
+    float nmse;
+    Certainty certainty;
+} Estimate;
 
 /* A type as one byte: its TypeId, or the last slot for a tensor that is copied as it is. */
 typedef uint8_t Slot;
@@ -37,4 +43,7 @@ Figures *figures_open(const Export *export, const Imatrix *imatrix);
 void figures_close(Figures *figures);
 
 const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot);
+/* For each slot, an array with an entry for each tensor, kept current. A type that holds a tensor's
+ * values exactly is known to lose nothing before it is measured. */
+const Estimate *const *figures_estimates(const Figures *figures);
 void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure);

@@ -168,6 +168,8 @@ Preview *preview_new(const Export *export, const Imatrix *imatrix, unsigned thre
     };
     for (size_t tensor = 0; tensor < export->tensor_count; tensor++) {
         for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+            if (preview_estimates(preview)[slot][tensor].certainty == FIGURE_UNKNOWN)
+                continue;
             Certainty known = figures_get(preview->figures, tensor, slot)->certainty;
             preview->started[cell_of(tensor, slot)] =
                 (known >= FIGURE_ESTIMATE ? STARTED_ESTIMATE : 0) |
@@ -259,6 +261,11 @@ bool preview_collect(Preview *preview)
 const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot)
 {
     return figures_get(preview->figures, tensor, slot);
+}
+
+const Estimate *const *preview_estimates(const Preview *preview)
+{
+    return figures_estimates(preview->figures);
 }
 
 const char *preview_failure(const Preview *preview, size_t tensor, Slot slot)

@@ -40,6 +40,8 @@ void preview_pause(Preview *preview, bool paused);
 bool preview_collect(Preview *preview);
 
 const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot);
+/* By slot, then by tensor. */
+const Estimate *const *preview_estimates(const Preview *preview);
 /* Each is NULL where there is none, or none yet. */
 const char *preview_failure(const Preview *preview, size_t tensor, Slot slot);
 const Histograms *preview_histograms(const Preview *preview, size_t tensor, Slot slot);

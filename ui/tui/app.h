@@ -45,6 +45,7 @@ struct App {
     Style message_style;
     char *hint; /* shown in its place; set anew by each frame */
 
+    bool answering; /* a key is waiting for this frame */
     /* Set anew by each frame: what it wishes measured, and how soon it wants another. */
     GArray *wishes[LANE_COUNT];
     int next_frame_ms;

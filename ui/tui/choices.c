@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { WORK_MICROSECONDS = 5000 };
+enum { WORK_MICROSECONDS = 4000, MOST_TENSORS_IN_A_HURRY = 10000 };
 
 void choices_start(Choices *choices)
 {
@@ -62,11 +62,13 @@ static void follow_plan(Choices *choices, const Workspace *workspace)
     choices->plan_version = workspace->plan_version;
 }
 
-bool choices_update(Choices *choices, const Workspace *workspace)
+bool choices_update(Choices *choices, const Workspace *workspace, bool hurried)
 {
     gint64 deadline = g_get_monotonic_time() + WORK_MICROSECONDS;
     if (choices->plan_version != workspace->plan_version)
         follow_plan(choices, workspace);
+    if (hurried && workspace->catalog->count > MOST_TENSORS_IN_A_HURRY)
+        return false;
     GPtrArray *snapshots = choices->snapshots;
     size_t count;
     const Preset *list = presets(&count);

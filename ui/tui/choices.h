@@ -18,8 +18,9 @@ typedef struct {
 void choices_start(Choices *choices);
 void choices_clear(Choices *choices);
 
-/* Works for a few milliseconds; false if more remains. */
-bool choices_update(Choices *choices, const Workspace *workspace);
+/* Works for a few milliseconds; false if more remains. In a hurry, it starts nothing that could
+ * take longer. */
+bool choices_update(Choices *choices, const Workspace *workspace, bool hurried);
 
 static inline const Snapshot *choices_at(const Choices *choices, int index)
 {

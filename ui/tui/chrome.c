@@ -35,7 +35,7 @@ static void draw_title(const App *app, Rect area)
          3,
          {0}},
         {text_short("%s · ", text_count(model->weight_count).text), STYLE_TITLE, 2, {0}},
-        {text_short("%s · %s", model_main_type(model)->name, text_bytes(model->weight_bytes).text),
+        {text_short("%s · %s", workspace->source_type->name, text_bytes(model->weight_bytes).text),
          STYLE_TITLE,
          1,
          {0}},

@@ -141,8 +141,7 @@ static Ladder climb(App *app, uint32_t tensor, bool finest_of_each_size)
         if (finest_of_each_size && older && type != own)
             continue;
         ladder.current = type == own ? ladder.count : ladder.current;
-        ladder.errors[ladder.count] =
-            estimate_tensor(workspace->preview, workspace->catalog, tensor, (Slot)id);
+        ladder.errors[ladder.count] = workspace->estimates[id][tensor];
         ladder.types[ladder.count++] = type;
         app_wish(app, LANE_NEARBY, tensor, (Slot)id);
     }

@@ -30,7 +30,7 @@ static Scale scale_for(const Tree *tree, int width)
         }
         scale.most_bytes = MAX(scale.most_bytes, bytes);
     }
-    scale.most_error = estimate_percent((Estimate){scale.most_error, FIGURE_EXACT});
+    scale.most_error = estimate_percent((Estimate){(float)scale.most_error, FIGURE_EXACT});
     return scale;
 }
 

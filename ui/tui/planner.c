@@ -90,6 +90,7 @@ static void draw(App *app)
             text_short("The planner needs a terminal of at least %d×%d.", LEAST_WIDTH, LEAST_HEIGHT)
                 .text);
     draw_end();
+    app->answering = false;
 
     static const Lane frame_lanes[] = {LANE_HISTOGRAMS, LANE_IN_VIEW, LANE_NEARBY, LANE_CHOICES,
                                        LANE_IN_VIEW_EXACT};
@@ -103,6 +104,7 @@ static void handle(App *app, Event event)
 {
     if (event.action == ACTION_NONE)
         return;
+    app->answering = true;
     g_clear_pointer(&app->message, g_free);
     if (event.action == ACTION_REPAINT)
         draw_repaint();
@@ -154,7 +156,7 @@ static void keep_draft(Loop *loop)
 static void turn(Loop *loop)
 {
     App *app = &loop->app;
-    bool figures_wait = now_ms() < loop->figures_due;
+    bool figures_wait = app->answering || now_ms() < loop->figures_due;
     if (!figures_wait && workspace_refresh(app->workspace))
         loop->figures_due = now_ms() + FIGURES_INTERVAL_MS;
     if (top_dialog(app) && top_dialog(app)->poll)

@@ -36,7 +36,7 @@ static void destroy(void *state)
 static void update(App *app, Tradeoffs *self)
 {
     Choices *choices = &self->choices;
-    if (!choices_update(choices, app->workspace))
+    if (!choices_update(choices, app->workspace, app->answering))
         app_frame_within(app, choices->wishes ? 20 : 0);
     self->list.count = (int)choices->snapshots->len;
     if (!*self->selected.text)

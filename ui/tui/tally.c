@@ -2,30 +2,9 @@
 
 #include <math.h>
 
-Estimate estimate_tensor(const Preview *preview, const Catalog *catalog, size_t tensor, Slot slot)
-{
-    const Figure *figure = preview_figure(preview, tensor, slot);
-    const ExportTensor *source = &catalog->tensors[tensor];
-    bool maybe_lossless = slot >= TYPE_F16 || source->view->type->kind == TYPE_KIND_QUANTIZED;
-    if (figure->certainty != FIGURE_FAILED && maybe_lossless &&
-        encoding_is_lossless(source->view, slot_type(slot, source)))
-        return (Estimate){0, FIGURE_EXACT};
-    return (Estimate){stats_nmse(&figure->stats), figure->certainty};
-}
-
-void error_sum_add(ErrorSum *sum, Estimate estimate, uint64_t weights)
-{
-    sum->counts[estimate.certainty]++;
-    sum->weights += weights;
-    if (estimate.certainty >= FIGURE_ESTIMATE)
-        mean_error_add(&sum->mean, estimate.nmse, weights);
-    if (estimate.certainty == FIGURE_EXACT || estimate.certainty == FIGURE_FAILED)
-        sum->settled_weights += weights;
-}
-
 Estimate error_sum_estimate(const ErrorSum *sum)
 {
-    double nmse = mean_error_nmse(&sum->mean);
+    float nmse = (float)mean_error_nmse(&sum->mean);
     if (sum->counts[FIGURE_FAILED] > 0)
         return (Estimate){nmse, FIGURE_FAILED};
     if (sum->counts[FIGURE_UNKNOWN] > 0)
@@ -60,7 +39,7 @@ ShortText estimate_decibels(Estimate estimate)
 
 double estimate_percent(Estimate estimate)
 {
-    return estimate.certainty >= FIGURE_ESTIMATE ? 100 * sqrt(estimate.nmse) : 0;
+    return estimate.certainty >= FIGURE_ESTIMATE ? 100 * sqrt((double)estimate.nmse) : 0;
 }
 
 ShortText shape_glyphs(const Shape *shape)
@@ -115,10 +94,10 @@ void snapshot_free(Snapshot *snapshot)
 
 void snapshot_measure(Snapshot *snapshot, const Preview *preview, const Catalog *catalog)
 {
+    const Estimate *const *estimates = preview_estimates(preview);
     ErrorSum sum = {0};
     for (size_t i = 0; i < catalog->count; i++)
-        error_sum_add(&sum, estimate_tensor(preview, catalog, i, snapshot->slots[i]),
-                      catalog_weights(catalog, i));
+        error_sum_add(&sum, estimates[snapshot->slots[i]][i], catalog_weights(catalog, i));
     snapshot->error = error_sum_estimate(&sum);
 }
 

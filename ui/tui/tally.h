@@ -5,14 +5,6 @@
 #include "plan/layout.h"
 #include "tui/theme.h"
 
-typedef struct {
-    double nmse;
-    Certainty certainty;
-} Estimate;
-
-/* A type that holds the values exactly needs no measuring. */
-Estimate estimate_tensor(const Preview *preview, const Catalog *catalog, size_t tensor, Slot slot);
-
 /* All zeros is an empty one. */
 typedef struct {
     MeanError mean;
@@ -20,7 +12,15 @@ typedef struct {
     size_t counts[FIGURE_EXACT + 1]; /* by certainty */
 } ErrorSum;
 
-void error_sum_add(ErrorSum *sum, Estimate estimate, uint64_t weights);
+static inline void error_sum_add(ErrorSum *sum, Estimate estimate, uint64_t weights)
+{
+    sum->counts[estimate.certainty]++;
+    sum->weights += weights;
+    if (estimate.certainty >= FIGURE_ESTIMATE)
+        mean_error_add(&sum->mean, estimate.nmse, weights);
+    if (estimate.certainty == FIGURE_EXACT || estimate.certainty == FIGURE_FAILED)
+        sum->settled_weights += weights;
+}
 /* An estimate as soon as some of the loss is known, and exact only when all of it is. */
 Estimate error_sum_estimate(const ErrorSum *sum);
 

@@ -48,8 +48,7 @@ static void measure(TypeMenu *menu, const Workspace *workspace)
         Slot slot = slot_of(offer->type);
         for (guint i = 0; i < menu->tensors->len; i++) {
             uint32_t tensor = g_array_index(menu->tensors, uint32_t, i);
-            error_sum_add(&sum,
-                          estimate_tensor(workspace->preview, workspace->catalog, tensor, slot),
+            error_sum_add(&sum, workspace->estimates[slot][tensor],
                           catalog_weights(workspace->catalog, tensor));
         }
         offer->error = error_sum_estimate(&sum);

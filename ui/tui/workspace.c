@@ -69,16 +69,16 @@ static void update_errors(Workspace *workspace)
 {
     const Catalog *catalog = workspace->catalog;
     const Slot *slots = workspace->now->slots;
-    workspace->total = (ErrorSum){0};
+    ErrorSum total = {0};
     workspace->failure = NULL;
     for (size_t i = 0; i < catalog->count; i++) {
-        Estimate error = workspace->costs[i].error =
-            estimate_tensor(workspace->preview, catalog, i, slots[i]);
-        error_sum_add(&workspace->total, error, catalog_weights(catalog, i));
+        Estimate error = workspace->costs[i].error = workspace->estimates[slots[i]][i];
+        error_sum_add(&total, error, workspace->costs[i].weights);
         if (error.certainty == FIGURE_FAILED && !workspace->failure)
             workspace->failure = preview_failure(workspace->preview, i, slots[i]);
     }
-    workspace->now->error = error_sum_estimate(&workspace->total);
+    workspace->total = total;
+    workspace->now->error = error_sum_estimate(&total);
     if (is_measurable(workspace, workspace->before))
         snapshot_measure(workspace->before, workspace->preview, catalog);
     if (is_measurable(workspace, workspace->pinned))
@@ -101,6 +101,7 @@ static void take_model(Workspace *workspace, Catalog *catalog)
 {
     close_model(workspace);
     workspace->catalog = catalog;
+    workspace->source_type = model_main_type(catalog->model);
     workspace->outline = outline_new(catalog->export);
     workspace->costs = g_new0(Cost, catalog->count);
     workspace->marks = g_new0(bool, catalog->count);
@@ -115,7 +116,11 @@ static void take_layout(Workspace *workspace, Layout *layout)
     workspace->before = workspace->now;
     workspace->now = snapshot_new(layout);
     for (size_t i = 0; i < layout->count; i++)
-        workspace->costs[i].bytes = layout_tensor_bytes(layout, i);
+        workspace->costs[i] = (Cost){layout_tensor_bytes(layout, i),
+                                     catalog_weights(layout->catalog, i),
+                                     layout->tensors[i].type,
+                                     layout->choices[i].reason,
+                                     {0}};
     workspace->plan_version++;
     wish_for_plans(workspace);
     update_errors(workspace);
@@ -151,6 +156,7 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
         preview_pause(preview, workspace->paused);
         close_measuring(workspace);
         workspace->preview = preview;
+        workspace->estimates = preview_estimates(preview);
         workspace->imatrix = g_steal_pointer(&imatrix);
     }
     if (new_model)
@@ -260,15 +266,14 @@ bool workspace_refresh(Workspace *workspace)
 
 Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
 {
-    const Layout *layout = workspace->layout;
     Total total = {.tensors = count};
     ErrorSum sum = {0};
     for (size_t i = 0; i < count; i++) {
         uint32_t tensor = tensors[i];
-        Reason reason = layout->choices[tensor].reason;
-        error_sum_add(&sum, workspace->costs[tensor].error,
-                      catalog_weights(workspace->catalog, tensor));
-        total.bytes += workspace->costs[tensor].bytes;
+        const Cost *cost = &workspace->costs[tensor];
+        Reason reason = cost->reason;
+        error_sum_add(&sum, cost->error, cost->weights);
+        total.bytes += cost->bytes;
         total.marked += workspace->marks[tensor];
         total.excluded += reason == REASON_EXCLUDED;
         total.by_rule += reason == REASON_RULE;
@@ -278,8 +283,7 @@ Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_
 
         bool first = i == 0 || (reason != REASON_FIXED && total.editable == 0);
         total.editable += reason != REASON_FIXED;
-        const Type *type = layout->tensors[tensor].type;
-        total.type = first || total.type == type ? type : NULL;
+        total.type = first || total.type == cost->type ? cost->type : NULL;
     }
     total.weights = sum.weights;
     total.error = error_sum_estimate(&sum);

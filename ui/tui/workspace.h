@@ -5,9 +5,12 @@
 #include "plan/outline.h"
 #include "tui/tally.h"
 
-/* A tensor under the current plan. */
+/* A tensor under the current plan: all that totals need, side by side, since every frame adds up
+ * many of them. */
 typedef struct {
-    uint64_t bytes;
+    uint64_t bytes, weights;
+    const Type *type;
+    Reason reason;
     Estimate error;
 } Cost;
 
@@ -17,10 +20,12 @@ typedef struct {
 
     /* All NULL until a model is open. */
     Catalog *catalog;
+    const Type *source_type;
     Outline *outline;
     Imatrix *imatrix;
     Preview *preview;
-    Layout *layout; /* its plan is the current one */
+    const Estimate *const *estimates; /* the preview's */
+    Layout *layout;                   /* its plan is the current one */
     Cost *costs;
     bool *marks;
     size_t marked;
