@@ -42,4 +42,12 @@ check_PROGRAMS = $(unit_tests) tests/support/preview_figures
 TESTS = $(unit_tests)
 endif
 
-EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml
+dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/encoders.md docs/models.md \
+	docs/planner.md docs/planner.png
+EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
+	tests/bench tests/e2e tests/support
+
+# Folders are distributed whole, with whatever running the tests left in them.
+dist-hook:
+	cd $(distdir)/tests && rm -rf support/.deps support/.dirstamp support/*.o \
+	support/preview_figures$(EXEEXT) && find . -name __pycache__ -prune -exec rm -rf {} +

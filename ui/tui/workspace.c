@@ -120,7 +120,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
                                      catalog_weights(layout->catalog, i),
                                      layout->tensors[i].type,
                                      layout->choices[i].reason,
-                                     {0}};
+                                     {0, FIGURE_UNKNOWN}};
     workspace->plan_version++;
     wish_for_plans(workspace);
     update_errors(workspace);
