@@ -18,7 +18,7 @@ Plan *manifest_or_model(const char *source, const char *origin, GPtrArray *warni
                         GError **error);
 
 /* The text of a manifest that will lie at `path`, as a new string. */
-char *manifest_text(const Plan *plan, const char *path, GError **error);
+char *manifest_text(const Plan *stated, const char *path, GError **error);
 
 /* The words of `quantplan run` for this plan, quoted for a shell, each flag with its value. */
 GPtrArray *manifest_command(const Plan *plan);

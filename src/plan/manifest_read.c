@@ -6,14 +6,35 @@
 #include <string.h>
 #include <yaml.h>
 
-enum { SIZE_LIMIT = 1 << 20, DEPTH_LIMIT = 32 };
+enum { SIZE_LIMIT = 1 << 20, DEPTH_LIMIT = 32, BYTE_ORDER_MARK = 0xFEFF };
 
 typedef struct {
     const char *path;
+    GBytes *contents;
     yaml_document_t document;
     Plan *plan;
     GPtrArray *warnings;
 } Reader;
+
+/* The encoding that a byte-order mark announces, or else UTF-8. */
+static const char *encoding_of(GBytes *contents)
+{
+    const char *start = g_bytes_get_data(contents, NULL);
+    return g_str_has_prefix(start, "\xff\xfe")   ? "UTF-16LE"
+           : g_str_has_prefix(start, "\xfe\xff") ? "UTF-16BE"
+                                                 : "UTF-8";
+}
+
+/* As much of the first `size` bytes as is valid text, as a new UTF-8 string. */
+static char *text_before(GBytes *contents, size_t size)
+{
+    const char *bytes = g_bytes_get_data(contents, NULL), *encoding = encoding_of(contents);
+    gsize valid = 0;
+    char *text = g_convert(bytes, (gssize)size, "UTF-8", encoding, &valid, NULL, NULL);
+    if (!text)
+        text = g_convert(bytes, (gssize)valid, "UTF-8", encoding, NULL, NULL, NULL);
+    return text ? text : g_strdup("");
+}
 
 bool manifest_is(const char *path)
 {
@@ -24,7 +45,8 @@ bool manifest_is(const char *path)
         return true;
     /* Both kinds of model file have a NUL in their first bytes, which ends the search. */
     g_autoptr(GBytes) contents = input_read_all(path, SIZE_LIMIT, NULL);
-    return contents && strstr(g_bytes_get_data(contents, NULL), MANIFEST_VERSION_KEY ":");
+    g_autofree char *text = contents ? text_before(contents, g_bytes_get_size(contents)) : NULL;
+    return text && strstr(text, MANIFEST_VERSION_KEY ":");
 }
 
 static char *place_of(const Reader *reader, yaml_mark_t mark)
@@ -45,16 +67,38 @@ static void set_mistake(const Reader *reader, yaml_mark_t mark, GError **error, 
 }
 #define mistake(...) (set_mistake(__VA_ARGS__), status_false())
 
+/* libyaml gives only an offset for a byte that it cannot decode. */
+static yaml_mark_t mark_at(GBytes *contents, size_t offset)
+{
+    g_autofree char *text = text_before(contents, MIN(offset, g_bytes_get_size(contents)));
+    yaml_mark_t mark = {0};
+    for (const char *at = text; *at; at = g_utf8_next_char(at)) {
+        mark.line += *at == '\n';
+        mark.column = *at == '\n' ? 0 : mark.column + (g_utf8_get_char(at) != BYTE_ORDER_MARK);
+    }
+    return mark;
+}
+
+/* Text pasted from a web page or a chat brings mistakes of its own. */
+static const char *syntax_advice(GBytes *contents)
+{
+    g_autofree char *text = text_before(contents, g_bytes_get_size(contents));
+    if (strstr(text, "```"))
+        return "remove the lines of Markdown's ``` fence";
+    if (strstr(text, "\u00a0"))
+        return "the file holds no-break spaces, so retype those as plain ones";
+    return "indent with spaces, and put quotes around a value that starts with a sign such as * or "
+           "[";
+}
+
 static bool refuse_syntax(const Reader *reader, const yaml_parser_t *parser, GError **error)
 {
     if (parser->error == YAML_READER_ERROR)
-        return status_fail(error, "%s: %s at byte %zu; save the file as UTF-8 text", reader->path,
-                           parser->problem, parser->problem_offset);
-    return mistake(reader, parser->problem_mark, error,
-                   "this is not valid YAML (%s%s%s); indent with spaces, and put quotes around a "
-                   "value that starts with a sign such as * or [",
+        return mistake(reader, mark_at(reader->contents, parser->problem_offset), error,
+                       "%s; save the file as UTF-8 text", parser->problem);
+    return mistake(reader, parser->problem_mark, error, "this is not valid YAML (%s%s%s); %s",
                    parser->problem, parser->context ? " " : "",
-                   parser->context ? parser->context : "");
+                   parser->context ? parser->context : "", syntax_advice(reader->contents));
 }
 
 static void start_parser(yaml_parser_t *parser, GBytes *contents)
@@ -65,10 +109,10 @@ static void start_parser(yaml_parser_t *parser, GBytes *contents)
 }
 
 /* Comes before loading, whose time grows with the square of the depth. */
-static bool check_structure(const Reader *reader, GBytes *contents, GError **error)
+static bool check_structure(const Reader *reader, GError **error)
 {
     yaml_parser_t parser;
-    start_parser(&parser, contents);
+    start_parser(&parser, reader->contents);
     bool valid = true;
     int depth = 0, documents = 0;
     for (yaml_event_type_t type = YAML_NO_EVENT; valid && type != YAML_STREAM_END_EVENT;) {
@@ -251,9 +295,9 @@ static bool read_root(Reader *reader, GError **error)
 Plan *manifest_read(const char *path, GPtrArray *warnings, GError **error)
 {
     g_autoptr(Plan) plan = plan_new();
-    Reader reader = {.path = path, .plan = plan, .warnings = warnings};
     g_autoptr(GBytes) contents = input_read_all(path, SIZE_LIMIT, error);
-    if (!contents || !check_structure(&reader, contents, error))
+    Reader reader = {.path = path, .contents = contents, .plan = plan, .warnings = warnings};
+    if (!contents || !check_structure(&reader, error))
         return NULL;
 
     yaml_parser_t parser;
