@@ -27,15 +27,26 @@ static void assign(Layout *layout, size_t tensor, Reason reason, const Type *typ
     layout->tensors[tensor].type = type;
 }
 
+/* Also fills in names and shapes: on the largest models, each pass over the tables costs more than
+ * the work done in it. */
 static void apply_preset(Layout *layout)
 {
+    enum { PREFETCH_DISTANCE = 16 };
     const Catalog *catalog = layout->catalog;
     const Preset *preset = plan_preset(layout->plan);
     bool pure = plan_is_pure(layout->plan);
     for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *source = &catalog->tensors[i];
         const PresetFacts *facts = &catalog->facts[i];
-        if (catalog->tensors[i].fixed_type) {
-            assign(layout, i, REASON_FIXED, catalog->tensors[i].fixed_type, NULL);
+        if (i + PREFETCH_DISTANCE < layout->count) {
+            const Shape *ahead = &source[PREFETCH_DISTANCE].view->shape;
+            __builtin_prefetch(ahead);
+            __builtin_prefetch(ahead + 1);
+        }
+        layout->tensors[i].name = source->name;
+        layout->tensors[i].shape = source->view->shape;
+        if (source->fixed_type) {
+            assign(layout, i, REASON_FIXED, source->fixed_type, NULL);
             continue;
         }
         const Type *type = pure ? preset->base : preset_type(preset, facts, layout->imatrix);
@@ -115,47 +126,65 @@ static bool check_rules_fit(const Layout *layout, GError **error)
     return true;
 }
 
-static size_t mark_containing(const Layout *layout, const char *text, bool *marks)
+static bool is_no_priority(const char *text)
+{
+    return g_ascii_strcasecmp(text, "none") == 0;
+}
+
+static void check_priority(Layout *layout)
+{
+    for (size_t i = 0; i < plan_count(layout->plan, OPTION_MIX_PRIORITY); i++) {
+        const Value *value = plan_value(layout->plan, OPTION_MIX_PRIORITY, i);
+        if (is_no_priority(value->text) ||
+            catalog_containing(layout->catalog, value->text)->count > 0)
+            continue;
+        g_autofree char *citation = cite(OPTION_MIX_PRIORITY, value);
+        warnings_add(layout->warnings, "%s is in no tensor's name; the nearest name is %s",
+                     citation, catalog_nearest(layout->catalog, value->text));
+    }
+}
+
+static void mark_containing(const Layout *layout, const char *text, bool *marks)
 {
     const Matches *matches = catalog_containing(layout->catalog, text);
     for (size_t i = 0; i < matches->count; i++)
         marks[matches->tensors[i]] = true;
-    return matches->count;
 }
 
-/* A new array that says, for each tensor, whether the mixed ratio takes it first. */
-static bool *find_priority(Layout *layout)
+/* A new array that says, for each candidate, whether the mixed ratio takes it first. */
+static bool *find_priority(const Layout *layout, const size_t *candidates, size_t count)
 {
     bool *priority = g_new0(bool, layout->count);
     size_t stated = plan_count(layout->plan, OPTION_MIX_PRIORITY);
     for (const char *const *text = choose_default_priority(); !stated && *text; text++)
         mark_containing(layout, *text, priority);
     for (size_t i = 0; i < stated; i++) {
-        const Value *value = plan_value(layout->plan, OPTION_MIX_PRIORITY, i);
-        if (g_ascii_strcasecmp(value->text, "none") == 0 ||
-            mark_containing(layout, value->text, priority) > 0)
-            continue;
-        g_autofree char *citation = cite(OPTION_MIX_PRIORITY, value);
-        warnings_add(layout->warnings, "%s is in no tensor's name; the nearest name is %s",
-                     citation, catalog_nearest(layout->catalog, value->text));
+        const char *text = plan_value(layout->plan, OPTION_MIX_PRIORITY, i)->text;
+        if (!is_no_priority(text))
+            mark_containing(layout, text, priority);
     }
+    for (size_t i = 0; i < count; i++)
+        priority[i] = priority[candidates[i]];
     return priority;
+}
+
+static bool would_raise(const Type *wanted, const Type *higher, size_t columns)
+{
+    return type_bits(preset_fitting_type(higher, columns)) >
+           type_bits(preset_fitting_type(wanted, columns));
 }
 
 static void apply_ratio(Layout *layout)
 {
     const PresetFacts *facts = layout->catalog->facts;
     const Type *higher = plan_mix_type(layout->plan);
-    g_autofree bool *priority = find_priority(layout);
-    g_autofree size_t *candidates = g_new0(size_t, layout->count);
+    g_autofree size_t *candidates = g_new(size_t, layout->count);
     size_t count = 0;
     for (size_t i = 0; i < layout->count; i++) {
-        if (layout->choices[i].reason == REASON_PRESET &&
-            type_bits(preset_fitting_type(higher, facts[i].columns)) >
-                type_bits(layout->tensors[i].type)) {
-            priority[count] = priority[i];
+        const Choice *choice = &layout->choices[i];
+        if (choice->reason == REASON_PRESET &&
+            would_raise(choice->wanted, higher, facts[i].columns))
             candidates[count++] = i;
-        }
     }
     layout->mix_candidates = count;
     layout->mix_raised = mix_count(count, plan_mix_ratio(layout->plan));
@@ -167,10 +196,17 @@ static void apply_ratio(Layout *layout)
     if (layout->mix_raised == 0)
         return;
 
+    g_autofree bool *priority = find_priority(layout, candidates, count);
     g_autofree size_t *ranking = g_new(size_t, count);
     mix_rank(priority, count, ranking);
-    for (size_t rank = 0; rank < layout->mix_raised; rank++) {
-        size_t tensor = candidates[ranking[rank]];
+    /* The ranking leaps about the model, and the tables are quicker to visit in order. */
+    g_autofree bool *selected = g_new0(bool, count);
+    for (size_t rank = 0; rank < layout->mix_raised; rank++)
+        selected[ranking[rank]] = true;
+    for (size_t i = 0; i < count; i++) {
+        if (!selected[i])
+            continue;
+        size_t tensor = candidates[i];
         uint64_t before = layout_tensor_bytes(layout, tensor);
         assign(layout, tensor, REASON_RATIO, higher, NULL);
         layout->tensors[tensor].type = preset_fitting_type(higher, facts[tensor].columns);
@@ -187,6 +223,7 @@ bool choose_types(Layout *layout, GError **error)
             return false;
     for (size_t i = 0; i < plan_count(plan, OPTION_EXCLUDE); i++)
         apply_exclusion(layout, plan_value(plan, OPTION_EXCLUDE, i));
+    check_priority(layout);
     apply_ratio(layout);
-    return check_rules_fit(layout, error);
+    return plan_count(plan, OPTION_SET) == 0 || check_rules_fit(layout, error);
 }

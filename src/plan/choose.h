@@ -3,7 +3,7 @@
 
 #include "plan/layout.h"
 
-/* Fills the layout's types, choices and the mixed ratio's figures. */
+/* Fills the layout's tensors but for their offsets, its choices and the mixed ratio's figures. */
 bool choose_types(Layout *layout, GError **error);
 
 /* What --mix-priority is when unstated, ended by NULL. */

@@ -11,9 +11,13 @@ static bool check_method(Layout *layout, GError **error)
 {
     const Plan *plan = layout->plan;
     const char *file = plan_text(plan, OPTION_IMATRIX);
-    if (!file && g_strcmp0(plan_text(plan, OPTION_METHOD), "imatrix") == 0)
-        return status_usage(error, "the imatrix method needs an importance matrix; make one with "
-                                   "llama-imatrix and name it with --imatrix FILE");
+    if (!file && g_strcmp0(plan_text(plan, OPTION_METHOD), "imatrix") == 0) {
+        bool from_file = value_is_from_file(plan_value(plan, OPTION_METHOD, 0));
+        static const char problem[] = "the imatrix method needs an importance matrix; make one "
+                                      "with llama-imatrix and name it with --imatrix FILE";
+        return from_file ? status_fail(error, problem) || plan_cite(plan, OPTION_METHOD, error)
+                         : status_usage(error, problem);
+    }
     if (file && !layout->imatrix)
         warnings_add(layout->warnings, "the rtn method does not use the importance matrix %s",
                      file);
@@ -24,14 +28,38 @@ static bool check_sources(const Layout *layout, GError **error)
 {
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];
-        const Type *stored = tensor->view->type;
-        if (layout->tensors[i].type != stored && !type_can_decode(stored))
+        if (!layout->catalog->facts[i].decodable && layout->tensors[i].type != tensor->view->type)
             return status_fail(error,
                                "%s: %s is %s, which quantplan cannot decode; start from an "
                                "unquantized model, or --exclude that tensor to copy it",
-                               layout->catalog->model->path, tensor->source_name, stored->name);
+                               layout->catalog->model->path, tensor->source_name,
+                               tensor->view->type->name);
     }
     return true;
+}
+
+static void warn_of_unreached_experts(Layout *layout)
+{
+    const char *example = NULL;
+    uint64_t experts = 0, unreached = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        if (tensor->fixed_type || tensor->view->shape.rank < 3 ||
+            layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
+            continue;
+        const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);
+        if (!entry)
+            continue;
+        experts += entry->length / tensor->view->columns;
+        unreached += entry->unreached;
+        if (entry->unreached > 0 && !example)
+            example = tensor->name;
+    }
+    if (example)
+        warnings_add(layout->warnings,
+                     "%s: calibration never reached %" PRIu64 " of %" PRIu64
+                     " experts' matrices, as in %s; those weigh all columns equally",
+                     layout->imatrix->input->path, unreached, experts, example);
 }
 
 static bool check_imatrix(Layout *layout, GError **error)
@@ -56,9 +84,10 @@ static bool check_imatrix(Layout *layout, GError **error)
         known += entry != NULL;
         if (layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
             continue;
-        layout->weighted += entry != NULL;
+        bool reached = entry && entry->unreached < length / tensor->view->columns;
+        layout->weighted += reached;
         /* llama-imatrix records only the blocks, unless it is told otherwise. */
-        if (!entry && g_str_has_prefix(tensor->name, "blk.") && unreached++ == 0)
+        if (!reached && g_str_has_prefix(tensor->name, "blk.") && unreached++ == 0)
             example = tensor->name;
     }
     if (known == 0)
@@ -73,6 +102,7 @@ static bool check_imatrix(Layout *layout, GError **error)
                      "%s covers %zu of %zu quantized tensors; the others, such as %s, weigh all "
                      "columns equally",
                      path, layout->weighted, layout->quantized, example);
+    warn_of_unreached_experts(layout);
     return true;
 }
 
@@ -133,9 +163,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
         return NULL;
 
     for (size_t i = 0; i < layout->count; i++) {
-        StoredTensor *tensor = &layout->tensors[i];
-        tensor->name = catalog->tensors[i].name;
-        tensor->shape = catalog->tensors[i].view->shape;
+        const StoredTensor *tensor = &layout->tensors[i];
         layout->weights += catalog_weights(catalog, i);
         layout->substitutions += tensor->type != layout->choices[i].wanted;
         layout->quantized += tensor->type->kind == TYPE_KIND_QUANTIZED;

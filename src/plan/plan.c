@@ -103,12 +103,11 @@ bool value_is_from_file(const Value *value)
     return !g_str_equal(value->origin, ORIGIN_FLAG) && !g_str_equal(value->origin, ORIGIN_PLANNER);
 }
 
-bool plan_cite(const Plan *plan, OptionId option, GError **error)
+void plan_prefix_error(const Plan *plan, OptionId option, GError **error)
 {
     const Value *value = plan_value(plan, option, 0);
     if (value_is_from_file(value))
         g_prefix_error(error, "%s: ", value->origin);
-    return false;
 }
 
 const Preset *plan_preset(const Plan *plan)

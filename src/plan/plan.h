@@ -50,8 +50,14 @@ const char *plan_text(const Plan *plan, OptionId option);
 
 /* Whether the value was read from a manifest. */
 bool value_is_from_file(const Value *value);
-/* Puts a manifest's FILE:LINE:COLUMN before an error that the option's value led to. Is false. */
-bool plan_cite(const Plan *plan, OptionId option, GError **error);
+/* Puts a manifest's FILE:LINE:COLUMN before an error that the option's value led to. */
+void plan_prefix_error(const Plan *plan, OptionId option, GError **error);
+/* The same, and false. Inline so that static analysis sees that. */
+static inline bool plan_cite(const Plan *plan, OptionId option, GError **error)
+{
+    plan_prefix_error(plan, option, error);
+    return false;
+}
 
 /* The values in force, defaults included. */
 const Preset *plan_preset(const Plan *plan);

@@ -29,10 +29,11 @@ typedef enum {
     WHEN_MISFIT = 1 << 10 /* the rows are not whole blocks of the base type */
 } PresetCondition;
 
-/* All that the rules need to know of a tensor. */
+/* What every layout asks of a tensor, packed so that a pass over a large model is quick. */
 typedef struct {
     PresetRole role;
-    unsigned conditions;
+    uint16_t conditions; /* of PresetCondition */
+    bool decodable;
     size_t columns;
     uint64_t weights;
 } PresetFacts;

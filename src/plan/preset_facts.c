@@ -10,7 +10,7 @@ static uint64_t setting(const Export *export, const char *architecture, const ch
     return gguf_get_count(export->metadata, key, absent);
 }
 
-static unsigned model_conditions(const Export *export, const char *architecture)
+static uint16_t model_conditions(const Export *export, const char *architecture)
 {
     uint64_t heads = setting(export, architecture, "attention.head_count", 0);
     uint64_t key_heads = setting(export, architecture, "attention.head_count_kv", heads);
@@ -23,7 +23,7 @@ static unsigned model_conditions(const Export *export, const char *architecture)
            (g_str_equal(architecture, "falcon") ? WHEN_FALCON : 0);
 }
 
-static unsigned depth_conditions(uint64_t i, uint64_t n)
+static uint16_t depth_conditions(uint64_t i, uint64_t n)
 {
     bool favoured = i < n / 8 || i >= 7 * n / 8 || (i - n / 8) % 3 == 2;
     return (i < 2 ? WHEN_FIRST_TWO : 0) | (i < 4 ? WHEN_FIRST_FOUR : 0) |
@@ -34,21 +34,32 @@ static unsigned depth_conditions(uint64_t i, uint64_t n)
 static PresetRole role_of(const ExportTensor *tensor, bool has_output)
 {
     static const struct {
-        const char *part;
+        const char *before, *after; /* an underscore */
         PresetRole role;
     } parts[] = {
-        {"attn_v.weight", PRESET_ROLE_ATTN_V},    {"attn_qkv.weight", PRESET_ROLE_ATTN_V},
-        {"attn_kv_b.weight", PRESET_ROLE_ATTN_V}, {"attn_k.weight", PRESET_ROLE_ATTN_K},
-        {"ffn_down", PRESET_ROLE_FFN_DOWN},       {"attn_output.weight", PRESET_ROLE_ATTN_OUTPUT},
+        {"attn", "v.weight", PRESET_ROLE_ATTN_V},
+        {"attn", "qkv.weight", PRESET_ROLE_ATTN_V},
+        {"attn", "kv_b.weight", PRESET_ROLE_ATTN_V},
+        {"attn", "k.weight", PRESET_ROLE_ATTN_K},
+        {"ffn", "down", PRESET_ROLE_FFN_DOWN},
+        {"attn", "output.weight", PRESET_ROLE_ATTN_OUTPUT},
     };
     if (tensor->fixed_type)
         return PRESET_ROLE_NONE;
     if (tensor->tied || g_str_equal(tensor->name, "output.weight") ||
         (!has_output && g_str_equal(tensor->name, "per_layer_token_embd.weight")))
         return PRESET_ROLE_OUTPUT;
-    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
-        if (strstr(tensor->name, parts[i].part))
-            return parts[i].role;
+    /* Looking around each underscore is far quicker than a search for each part. */
+    for (const char *mark = tensor->name; (mark = strchr(mark, '_')); mark++) {
+        for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+            if (mark[1] != parts[i].after[0] || !g_str_has_prefix(mark + 1, parts[i].after))
+                continue;
+            size_t length = strlen(parts[i].before);
+            if ((size_t)(mark - tensor->name) >= length &&
+                g_str_has_prefix(mark - length, parts[i].before))
+                return parts[i].role;
+        }
+    }
     return PRESET_ROLE_NONE;
 }
 
@@ -61,12 +72,13 @@ PresetFacts *preset_facts(const Export *export)
         has_output |= g_str_equal(export->tensors[i].name, "output.weight");
 
     PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
-    unsigned shared = model_conditions(export, architecture);
+    uint16_t shared = model_conditions(export, architecture);
     uint64_t total[PRESET_ROLE_COUNT] = {0}, seen[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        facts[i] = (PresetFacts){role_of(tensor, has_output), shared, tensor->view->columns,
-                                 shape_elements(&tensor->view->shape)};
+        facts[i] =
+            (PresetFacts){role_of(tensor, has_output), shared, type_can_decode(tensor->view->type),
+                          tensor->view->columns, shape_elements(&tensor->view->shape)};
         total[facts[i].role]++;
     }
     total[PRESET_ROLE_FFN_DOWN] =
