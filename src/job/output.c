@@ -25,9 +25,10 @@ static bool check_name(const char *path, bool replace, GError **error)
     struct stat existing;
     if (g_str_has_suffix(path, "/") || g_file_test(path, G_FILE_TEST_IS_DIR))
         return status_fail(error, "%s: is a folder; name a file in it", path);
-    if (stat(path, &existing) != 0)
+    /* A link to nowhere exists too. */
+    if (stat(path, &existing) != 0 && (errno != ENOENT || lstat(path, &existing) != 0))
         return errno == ENOENT || errno == ENOTDIR || status_errno(error, "%s: cannot write", path);
-    if (!S_ISREG(existing.st_mode))
+    if (!S_ISREG(existing.st_mode) && !S_ISLNK(existing.st_mode))
         return status_fail(error, "%s: is a pipe or device; name a regular file", path);
     return replace ||
            status_fail(error, "%s: already exists; add --force to replace it, or name another file",

@@ -65,6 +65,7 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     }
 
     comparison->tensors = g_new(ComparedTensor, originals->len);
+    comparison->tensor_count = 0;
     size_t missing = 0;
     const char *example = NULL;
     for (guint i = 0; i < originals->len; i++) {

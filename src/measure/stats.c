@@ -40,9 +40,10 @@ static void add_row(Stats *stats, const float *weights, const float *decoded, si
     Floats worst = {0};
     for (size_t i = 0; i < columns; i += 4) {
         Floats weight = load(weights + i, columns - i);
-        Floats error = weight - load(decoded + i, columns - i);
+        Floats copy = load(decoded + i, columns - i);
+        Floats error = weight - copy;
         Doubles w = __builtin_convertvector(weight, Doubles);
-        Doubles e = __builtin_convertvector(error, Doubles);
+        Doubles e = w - __builtin_convertvector(copy, Doubles);
         signal += w * w;
         noise += e * e;
         cross += w * e;

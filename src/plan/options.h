@@ -50,10 +50,10 @@ static inline bool option_repeats(OptionId option)
 }
 
 /* Checks a value and returns its standard spelling as a new string. Errors are STATUS_USAGE. */
-char *option_normalize(OptionId option, const char *text, GPtrArray *warnings, GError **error);
+char *option_normalize(OptionId id, const char *text, GPtrArray *warnings, GError **error);
 
 /* The allowed values, in words or as a list, as a new string. */
-char *option_allowed(OptionId option);
+char *option_allowed(OptionId id);
 
 /* The shortest text that reads back as exactly this ratio. */
 ShortText option_ratio_text(double ratio);

@@ -20,11 +20,12 @@ static size_t number_list_length(const char *glob, const char *at)
     return whole ? end + 1 : 0;
 }
 
+/* A number too long to hold counts as the largest. */
 static uint64_t take_number(const char **text)
 {
     uint64_t number = 0;
-    while (g_ascii_isdigit(**text))
-        number = number * 10 + (uint64_t)(*(*text)++ - '0');
+    for (; g_ascii_isdigit(**text); ++*text)
+        number = number < UINT64_MAX / 10 ? number * 10 + (uint64_t)(**text - '0') : UINT64_MAX;
     return number;
 }
 

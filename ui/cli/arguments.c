@@ -24,20 +24,20 @@ const Command commands[COMMAND_COUNT] = {
 #define EVERY (ONLY(COMMAND_COUNT) - 1)
 
 const Flag flags[FLAG_COUNT] = {
-    [FLAG_OUTPUT] = {"output", 'o', "PLAN.yaml", "Save the plan as a manifest", ONLY(COMMAND_PLAN)},
-    [FLAG_MEASURE] = {"measure", 0, NULL, "Measure each tensor's error",
-                      ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN)},
-    [FLAG_FORCE] = {"force", 'f', NULL, "Replace an existing output",
-                    ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN)},
-    [FLAG_BYTES] = {"bytes", 0, "N", "Estimate sizes for an F32 model of N bytes",
-                    ONLY(COMMAND_TYPES)},
-    [FLAG_THREADS] = {"threads", 'j', "N", "Use N threads instead of every core", EVERY},
-    [FLAG_ISA] = {"isa", 0, "NAME", "Use baseline, avx2 or avx512 kernels", EVERY},
-    [FLAG_JSON] = {"json", 0, NULL, "Print the result as JSON", EVERY},
-    [FLAG_QUIET] = {"quiet", 'q', NULL, "Show no progress and no closing summary", EVERY},
-    [FLAG_VERBOSE] = {"verbose", 'v', NULL, "Show more detail", EVERY},
-    [FLAG_HELP] = {"help", 'h', NULL, "Show this help", EVERY},
-    [FLAG_VERSION] = {"version", 0, NULL, "Show the version", EVERY},
+    [FLAG_OUTPUT] = {"output", 'o', ONLY(COMMAND_PLAN), "PLAN.yaml", "Save the plan as a manifest"},
+    [FLAG_MEASURE] = {"measure", 0, ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN), NULL,
+                      "Measure each tensor's error"},
+    [FLAG_FORCE] = {"force", 'f', ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN), NULL,
+                    "Replace an existing output"},
+    [FLAG_BYTES] = {"bytes", 0, ONLY(COMMAND_TYPES), "N",
+                    "Estimate sizes for an F32 model of N bytes"},
+    [FLAG_THREADS] = {"threads", 'j', EVERY, "N", "Use N threads instead of every core"},
+    [FLAG_ISA] = {"isa", 0, EVERY, "NAME", "Use baseline, avx2 or avx512 kernels"},
+    [FLAG_JSON] = {"json", 0, EVERY, NULL, "Print the result as JSON"},
+    [FLAG_QUIET] = {"quiet", 'q', EVERY, NULL, "Show no progress and no closing summary"},
+    [FLAG_VERBOSE] = {"verbose", 'v', EVERY, NULL, "Show more detail"},
+    [FLAG_HELP] = {"help", 'h', EVERY, NULL, "Show this help"},
+    [FLAG_VERSION] = {"version", 0, EVERY, NULL, "Show the version"},
 };
 
 /* One flag as it was typed, with the word after it where that is its value. */

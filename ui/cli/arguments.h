@@ -48,10 +48,10 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    char letter;          /* or 0 */
+    int letter;           /* or 0 */
+    unsigned commands;    /* a bit for each CommandId that takes it */
     const char *argument; /* NULL for a flag that takes no value */
     const char *help;
-    unsigned commands; /* a bit for each CommandId that takes it */
 } Flag;
 
 extern const Command commands[COMMAND_COUNT];

@@ -23,6 +23,16 @@ static void batch_clear(Batch *batch)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Batch, batch_clear)
 
+/* The planner keeps quiet about these, since there the ratio is one key away. */
+static void warn_of_idle_mix_options(const Plan *plan, GPtrArray *warnings)
+{
+    static const OptionId dependent[] = {OPTION_MIX_TYPE, OPTION_MIX_PRIORITY};
+    for (size_t i = 0; i < G_N_ELEMENTS(dependent); i++)
+        if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO))
+            warnings_add(warnings, "--%s has no effect without --mix-ratio",
+                         options[dependent[i]].name);
+}
+
 static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
 {
     const char *source = arguments->operands[0];
@@ -35,6 +45,7 @@ static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
                       : status_usage(error, "name a model or a manifest, as in: quantplan %s demo",
                                      commands[arguments->command].name);
 
+    warn_of_idle_mix_options(plan, batch->warnings);
     if (!(batch->catalog = catalog_open(plan_text(plan, OPTION_MODEL), error)))
         return plan_cite(plan, OPTION_MODEL, error);
     warnings_copy(batch->warnings, batch->catalog->model->warnings);

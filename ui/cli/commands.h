@@ -10,4 +10,4 @@ bool command_compare(const Arguments *arguments, GError **error);
 bool command_inspect(const Arguments *arguments, GError **error);
 bool command_types(const Arguments *arguments, GError **error);
 
-void print_help(CommandId command);
+void print_help(CommandId id);

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-static void print_flag(char letter, const char *name, const char *argument, const char *help)
+static void print_flag(int letter, const char *name, const char *argument, const char *help)
 {
     ShortText short_form = letter ? text_short("-%c, ", letter) : text_short("    ");
     ShortText form = text_short("%s--%s %s", short_form.text, name, argument ? argument : "");
