@@ -15,3 +15,8 @@ def planner(terminal):
     terminal.start("demo")
     terminal.wait_for("Mixed ratio", "q quit")
     return terminal
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
