@@ -51,10 +51,10 @@ static void test_natural_order_is_total(void **state G_GNUC_UNUSED)
     assert_int_not_equal(text_compare_naturally("a.01", "a.1"), 0);
 }
 
-static void test_amounts_keep_three_digits(void **state G_GNUC_UNUSED)
+static void test_amounts_change_unit_at_its_size(void **state G_GNUC_UNUSED)
 {
-    assert_string_equal(text_bytes(999).text, "999 B");
-    assert_string_equal(text_bytes(1023).text, "1.00 KiB");
+    assert_string_equal(text_bytes(1023).text, "1023 B");
+    assert_string_equal(text_bytes(1024).text, "1.00 KiB");
     assert_string_equal(text_bytes(UINT64_C(9) << 29).text, "4.50 GiB");
     assert_string_equal(text_count(999999).text, "1.00M");
     assert_string_equal(text_duration(59.96).text, "1 min 00 s");
@@ -88,7 +88,7 @@ int main(void)
         cmocka_unit_test(test_printable_text_escapes_what_a_terminal_would_obey),
         cmocka_unit_test(test_a_shell_word_is_quoted_only_where_it_must_be),
         cmocka_unit_test(test_natural_order_is_total),
-        cmocka_unit_test(test_amounts_keep_three_digits),
+        cmocka_unit_test(test_amounts_change_unit_at_its_size),
         cmocka_unit_test(test_sizes_are_read_with_their_units),
         cmocka_unit_test(test_slips_are_recognised),
     };
