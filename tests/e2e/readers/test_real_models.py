@@ -47,9 +47,15 @@ def test_perplexity_is_that_of_transformers(repository, gguf, tmp_path):
 
 def test_a_quantized_model_chats(gguf):
     convert(real_model("HuggingFaceTB/SmolLM2-360M-Instruct"), gguf, type_name="Q4_K_M")
-    reply = answer(gguf, "What is the capital of France?", tokens=64)
-    assert "Paris" in reply
-    assert "[end of text]" in reply
+    # Asked for a capital, this model is about as likely to apologise as to answer, even in BF16.
+    # For these questions its first token is clear.
+    for question, word in [
+        ("What is the opposite of hot?", "cold"),
+        ("What color is a ripe banana?", "yellow"),
+        ("What is the largest ocean?", "Pacific"),
+    ]:
+        reply = answer(gguf, question, tokens=64)
+        assert word in reply and "[end of text]" in reply, reply
 
 
 def test_the_demo_runs(gguf):
