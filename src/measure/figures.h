@@ -21,7 +21,8 @@ typedef struct {
 
 /* A type as one byte: its TypeId, or the last slot for a tensor that is copied as it is. */
 typedef uint8_t Slot;
-enum { SLOT_COPIED = TYPE_ENCODED_COUNT, SLOT_COUNT };
+#define SLOT_COPIED ((Slot)TYPE_ENCODED_COUNT)
+#define SLOT_COUNT ((Slot)(TYPE_ENCODED_COUNT + 1))
 
 typedef uint32_t SlotSet; /* a bit for each */
 

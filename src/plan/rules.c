@@ -4,7 +4,8 @@
 
 /* What a list of rules says of a tensor: nothing, that it is excluded, or a TypeId plus one. */
 typedef uint8_t Verdict;
-enum { NO_VERDICT, EXCLUDED, VERDICT_COUNT = TYPE_ENCODED_COUNT + 1 };
+enum { NO_VERDICT, EXCLUDED };
+#define VERDICT_COUNT ((Verdict)(TYPE_ENCODED_COUNT + 1))
 
 typedef struct {
     const Catalog *catalog;

@@ -77,7 +77,7 @@ static void choose(App *app, Editing *editing)
                  .chosen = accept_choice,
                  .closure = {editing, editing_free}};
     for (; choices[menu.count]; menu.count++)
-        if (g_str_equal(choices[menu.count], editing->current))
+        if (g_strcmp0(choices[menu.count], editing->current) == 0)
             menu.cursor = menu.count;
     dialog_menu(app, &menu);
 }

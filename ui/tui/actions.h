@@ -15,4 +15,4 @@ void actions_help(App *app);
 void actions_pick_source(App *app, const Plan *flags); /* which are laid over it; may be NULL */
 void actions_run(App *app);
 void actions_write(App *app, void (*then)(App *app)); /* optional, and only once it is written */
-void actions_edit_option(App *app, OptionId option, size_t index); /* past the end adds to a list */
+void actions_edit_option(App *app, OptionId id, size_t index); /* past the end adds to a list */

@@ -90,9 +90,9 @@ typedef struct {
     Action action;
     unsigned contexts;
     Key keys[5];       /* ended by 0, if there is room */
-    const char *help;  /* NULL leaves it out of the help */
+    int rank;          /* in the key bar, hints of a higher rank give way first */
     const char *hint;  /* NULL leaves it out of the key bar */
-    int rank;          /* hints of a higher rank give way first */
+    const char *help;  /* NULL leaves it out of the help */
     const char *label; /* where the names of the keys will not do */
 } Binding;
 
