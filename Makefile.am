@@ -26,7 +26,6 @@ quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
 include ui/cli/sources.mk
 include ui/tui/sources.mk
 include tests/sources.mk
-unit_tests += tests/unit/test_rules
 
 # For the unit tests.
 LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { MOST_STEPS_UP = 2 };
 
@@ -59,4 +60,26 @@ bool path_store(const char *path, const void *contents, size_t size, GError **er
     return g_file_set_contents_full(
         path, contents, (gssize)size,
         G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0600, error);
+}
+
+static time_t modified(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 ? file.st_mtime : 0;
+}
+
+static int compare_ages(const void *a, const void *b)
+{
+    time_t first = modified(*(char *const *)a), second = modified(*(char *const *)b);
+    return (first < second) - (first > second);
+}
+
+GPtrArray *path_list_newest_first(const char *folder)
+{
+    GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
+    for (const char *name; entries && (name = g_dir_read_name(entries));)
+        g_ptr_array_add(paths, g_build_filename(folder, name, NULL));
+    g_ptr_array_sort(paths, compare_ages);
+    return paths;
 }

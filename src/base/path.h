@@ -19,3 +19,6 @@ char *path_absolute(const char *path);
 
 /* Replaces a cache or a file of saved state whole, making its folder if need be. */
 bool path_store(const char *path, const void *contents, size_t size, GError **error);
+
+/* The paths of a folder's entries, in a new array that is empty if there is no such folder. */
+GPtrArray *path_list_newest_first(const char *folder);

@@ -8,8 +8,12 @@ ShortText text_short(const char *format, ...)
     ShortText out;
     va_list arguments;
     va_start(arguments, format);
-    g_vsnprintf(out.text, sizeof out.text, format, arguments);
+    int length = g_vsnprintf(out.text, sizeof out.text, format, arguments);
     va_end(arguments);
+    if (length >= (int)sizeof out.text) {
+        char *cut = g_utf8_find_prev_char(out.text, out.text + sizeof out.text - strlen("..."));
+        memcpy(cut ? cut : out.text, "...", sizeof "...");
+    }
     return out;
 }
 
@@ -54,8 +58,8 @@ bool text_parse_bytes(const char *text, uint64_t *bytes)
     static const struct {
         const char *name;
         double size;
-    } units[] = {{"", 1},      {"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
-                 {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    } units[] = {{"", 1},         {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
+                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
     char *unit;
     double amount = g_ascii_strtod(text, &unit);
     for (size_t i = 0; g_ascii_isdigit(*text) && i < G_N_ELEMENTS(units); i++) {

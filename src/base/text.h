@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Returned by value, so that `text_bytes(n).text` can be an argument of printf. */
+/* Returned by value, so that `text_bytes(n).text` can be an argument of printf. What does not
+ * fit ends in "...". */
 typedef struct {
     char text[64];
 } ShortText;

@@ -13,6 +13,12 @@ typedef struct {
     Output *output; /* or NULL */
 } Run;
 
+static bool is_same_file(const char *known, const char *path)
+{
+    g_autoptr(Input) file = known ? input_open(known, NULL) : NULL;
+    return file && input_is_at(file, path);
+}
+
 /* config.json, the tokenizer's files and the like. */
 static bool is_companion(const Model *model, const char *path)
 {
@@ -21,25 +27,46 @@ static bool is_companion(const Model *model, const char *path)
         return false;
     g_autofree char *name = g_path_get_basename(path);
     g_autofree char *inside = g_build_filename(model->folder, name, NULL);
-    g_autoptr(Input) file = input_open(inside, NULL);
-    for (size_t i = 0; file && i < G_N_ELEMENTS(suffixes); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++)
         if (g_str_has_suffix(name, suffixes[i]))
-            return input_is_at(file, path);
+            return is_same_file(inside, path);
     return false;
 }
 
-bool job_spares_inputs(const Layout *layout, const char *path, GError **error)
+static bool spares_inputs(const Layout *layout, const char *manifest, const char *path,
+                          GError **error)
 {
     const Model *model = layout->catalog->model;
-    const char *imatrix_path = plan_text(layout->plan, OPTION_IMATRIX);
-    g_autoptr(Input) imatrix = imatrix_path ? input_open(imatrix_path, NULL) : NULL;
-    bool is_input = is_companion(model, path) || (imatrix && input_is_at(imatrix, path));
+    bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
+                    is_same_file(plan_text(layout->plan, OPTION_IMATRIX), path);
     for (guint i = 0; i < model->inputs->len; i++)
         is_input |= input_is_at(model->inputs->pdata[i], path);
     return !is_input ||
            status_fail(error,
                        "%s: is one of the inputs, which are never replaced; name another file",
                        path);
+}
+
+bool job_check_output(const Layout *layout, const char *manifest, const char *path, GError **error)
+{
+    if (!spares_inputs(layout, manifest, path, error))
+        return false;
+    if (g_str_equal(path, "-") ||
+        g_regex_match_simple("\\.(ya?ml|safetensors)$", path, G_REGEX_CASELESS, 0))
+        return status_usage(
+            error, "%s: a conversion writes a GGUF file; name it so, as in model.gguf", path);
+    return true;
+}
+
+bool job_check_manifest(const Layout *layout, const char *path, GError **error)
+{
+    if (!*path || g_str_equal(path, "-") ||
+        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS, 0))
+        return status_usage(error,
+                            "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
+                            "convert, use quantplan run",
+                            path);
+    return spares_inputs(layout, NULL, path, error);
 }
 
 static bool run_slice(void *context, size_t tensor, Slice slice, Scratch *scratch, Stats *stats,
@@ -59,7 +86,7 @@ static bool run_slice(void *context, size_t tensor, Slice slice, Scratch *scratc
 static Output *start_file(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    if (!job_spares_inputs(layout, job->output, error))
+    if (!job_check_output(layout, job->manifest, job->output, error))
         return NULL;
     g_autoptr(Output) output = output_open(job->output, layout->bytes, job->replace, error);
     g_autoptr(GBytes) header = gguf_header(layout->metadata, layout->tensors, layout->count);
@@ -88,7 +115,7 @@ bool job_run(const Job *job, GError **error)
 bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error)
 {
     g_autofree char *text = manifest_text(layout->plan, path, error);
-    if (!text || !job_spares_inputs(layout, path, error))
+    if (!text || !job_check_manifest(layout, path, error))
         return false;
     size_t size = strlen(text);
     g_autoptr(GBytes) existing = input_read_all(path, size, NULL);
@@ -98,10 +125,20 @@ bool job_save_manifest(const Layout *layout, const char *path, bool replace, GEr
     return output && output_write(output, 0, text, size, error) && output_commit(output, error);
 }
 
+static char *command_on(const char *command, const char *file)
+{
+    g_autofree char *path = g_strconcat(file[0] == '-' ? "./" : "", file, NULL);
+    g_autofree char *word = text_shell_word(path);
+    return g_strconcat(command, " ", word, NULL);
+}
+
 char *job_next_command(const Layout *layout, const char *output)
 {
-    g_autofree char *path = g_strconcat(output[0] == '-' ? "./" : "", output, NULL);
-    g_autofree char *word = text_shell_word(path);
-    bool runs = layout->catalog->export->runs_in_llama_cpp;
-    return g_strconcat(runs ? "llama-cli -m " : "quantplan inspect ", word, NULL);
+    return command_on(
+        layout->catalog->export->runs_in_llama_cpp ? "llama-cli -m" : "quantplan inspect", output);
+}
+
+char *job_manifest_command(const char *manifest)
+{
+    return command_on("quantplan run", manifest);
 }

@@ -7,7 +7,8 @@
 
 typedef struct {
     const Layout *layout;
-    const char *output; /* NULL measures without writing */
+    const char *manifest; /* that the plan came from, or NULL */
+    const char *output;   /* NULL measures without writing */
     bool replace;
     Stats *stats; /* NULL, or an empty one for each tensor, to be filled */
     unsigned threads;
@@ -17,11 +18,14 @@ typedef struct {
 /* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */
 bool job_run(const Job *job, GError **error);
 
-/* Refuses a path that is one of the files that the layout reads. */
-bool job_spares_inputs(const Layout *layout, const char *path, GError **error);
+/* Each refuses a path that is one of the inputs, or that is named as another kind of file. */
+bool job_check_output(const Layout *layout, const char *manifest, const char *path, GError **error);
+bool job_check_manifest(const Layout *layout, const char *path, GError **error);
 
 /* Writes the layout's plan as a manifest. A file that already has that text needs no `replace`. */
 bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error);
 
-/* The command that uses the written file, quoted for a shell, as a new string. */
+/* The commands that use a written file and a written manifest, quoted for a shell, as new strings.
+ */
 char *job_next_command(const Layout *layout, const char *output);
+char *job_manifest_command(const char *manifest);

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ enum { WRITE_BACK_BYTES = 64 << 20 };
 
 struct Output {
     char *path;
+    char *target;    /* where the path leads */
     char *temporary; /* NULL once it has been renamed */
     int descriptor;
     bool replace;
@@ -35,12 +37,20 @@ static bool check_name(const char *path, bool replace, GError **error)
                        path);
 }
 
+/* A link stays, and the file that it leads to is replaced, on its own disk. */
+static char *follow_link(const char *path)
+{
+    char *target = g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? realpath(path, NULL) : NULL;
+    return target ? target : g_strdup(path);
+}
+
 bool output_check(const char *path, uint64_t size, bool replace, uint64_t *free_bytes,
                   GError **error)
 {
     if (!check_name(path, replace, error))
         return false;
-    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *target = follow_link(path);
+    g_autofree char *folder = g_path_get_dirname(target);
     if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
         return status_fail(error, "%s: the folder %s does not exist; create it first", path,
                            folder);
@@ -62,10 +72,12 @@ Output *output_open(const char *path, uint64_t size, bool replace, GError **erro
 {
     if (!output_check(path, size, replace, NULL, error))
         return NULL;
-    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *target = follow_link(path);
+    g_autofree char *folder = g_path_get_dirname(target);
     g_autofree char *temporary = g_build_filename(folder, "quantplan-XXXXXX.partial", NULL);
     g_autoptr(Output) output = g_new0(Output, 1);
     output->path = g_strdup(path);
+    output->target = g_steal_pointer(&target);
     output->replace = replace;
     output->descriptor = g_mkstemp_full(temporary, O_RDWR | O_CLOEXEC, 0666);
     if (output->descriptor >= 0)
@@ -101,7 +113,11 @@ bool output_commit(Output *output, GError **error)
     /* Again, since a file may have appeared during a long run. */
     if (!check_name(output->path, output->replace, error))
         return false;
-    if (rename(output->temporary, output->path) != 0)
+    /* Some file systems have no permissions to copy, so a failure to is no error. */
+    struct stat replaced;
+    if (stat(output->target, &replaced) == 0)
+        fchmod(output->descriptor, replaced.st_mode & ACCESSPERMS);
+    if (rename(output->temporary, output->target) != 0)
         return status_errno(error, "%s: cannot create", output->path);
     g_clear_pointer(&output->temporary, g_free);
     return true;
@@ -116,6 +132,7 @@ void output_free(Output *output)
     if (output->temporary)
         unlink(output->temporary);
     g_free(output->temporary);
+    g_free(output->target);
     g_free(output->path);
     g_free(output);
 }

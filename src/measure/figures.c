@@ -6,9 +6,12 @@
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Raise it when sampling or a Record changes. A change of encoder is noticed without it. */
 #define CACHE_VERSION "1"
+
+enum { MOST_CACHES = 50 };
 
 /* The cache is a run of these, for this machine alone. */
 typedef struct {
@@ -104,7 +107,8 @@ static void save(const Figures *figures)
     g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(Record));
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         for (uint32_t tensor = 0; tensor < figures->tensor_count; tensor++) {
-            if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
+            /* Asked first, to leave untouched the pages that hold no figure. */
+if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
                 continue;
             const Figure *figure = &figures->slots[slot][tensor];
             Record record = {tensor, slot, (uint16_t)figure->certainty, figure->stats};
@@ -113,6 +117,10 @@ static void save(const Figures *figures)
         }
     }
     path_store(figures->cache, records->data, records->len * sizeof(Record), NULL);
+
+g_autofree char *folder = g_path_get_dirname(figures->cache);
+g_autoptr(GPtrArray) caches = path_list_newest_first(folder);
+for (guint i = MOST_CACHES; i < caches->len; i++) unlink(caches->pdata[i]);
 }
 
 Figures *figures_open(const Export *export, const Imatrix *imatrix)

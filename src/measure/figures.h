@@ -25,6 +25,7 @@ typedef uint8_t Slot;
 #define SLOT_COUNT ((Slot)(TYPE_ENCODED_COUNT + 1))
 
 typedef uint32_t SlotSet; /* a bit for each */
+_Static_assert(SLOT_COUNT <= 8 * sizeof(SlotSet), "SlotSet needs more bits");
 
 static inline Slot slot_of(const Type *type)
 {

@@ -58,8 +58,9 @@ static void *key_of(Wish wish)
 static bool claim(Preview *preview, Lane lane, Wish wish, Task *task)
 {
     const View *view = preview->export->tensors[wish.tensor].view;
-    unsigned kind = lane == LANE_HISTOGRAMS                              ? STARTED_HISTOGRAMS
-                    : lane < LANE_IN_VIEW_EXACT || sample_is_whole(view) ? STARTED_ESTIMATE
+    bool exact = lane == LANE_IN_VIEW_EXACT || lane == LANE_PLAN_EXACT;
+unsigned kind = lane == LANE_HISTOGRAMS                              ? STARTED_HISTOGRAMS
+                    : !exact || sample_is_whole(view) ? STARTED_ESTIMATE
                                                                          : STARTED_EXACT;
     uint8_t *started = &preview->started[cell_of(wish.tensor, wish.slot)];
     if (*started & (kind | HAS_FAILED))
@@ -109,11 +110,18 @@ static void perform(const Preview *preview, Task *task, Scratch *scratch)
     }
 }
 
+/* Finding where a tensor is damaged means reading all of it, so that is done for one type only. */
+static bool fails(const Task *task, Slot slot)
+{
+return slot == task->wish.slot || status_is(task->error, STATUS_DAMAGED);
+}
+
 static void answer(Preview *preview, Task *task)
 {
     Wish wish = task->wish;
     if (task->error) {
-        preview->started[cell_of(wish.tensor, wish.slot)] |= HAS_FAILED;
+for (Slot slot = 0; slot < SLOT_COUNT; slot++) if (fails(task, slot))
+        preview->started[cell_of(wish.tensor, slot)] |= HAS_FAILED;
     } else if (task->kind == STARTED_EXACT) {
         Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
         stats_merge(&pass->stats, &task->figure.stats);
@@ -222,6 +230,21 @@ void preview_wish(Preview *preview, Lane lane, GArray *wishes)
     pthread_mutex_unlock(&preview->lock);
 }
 
+GArray *wishes_spread(const SlotSet *slots, size_t tensor_count)
+{
+    /* A prime, so that it shares no period with a model's blocks. */
+    enum { STRIDE = 61 };
+    guint total = 0, next = 0;
+    for (size_t tensor = 0; tensor < tensor_count; tensor++)
+        total += (guint)__builtin_popcount(slots[tensor]);
+    GArray *wishes = g_array_set_size(g_array_new(FALSE, FALSE, sizeof(Wish)), total);
+    for (uint32_t first = 0; first < STRIDE; first++)
+        for (uint32_t tensor = first; tensor < tensor_count; tensor += STRIDE)
+            for (SlotSet left = slots[tensor]; left; left &= left - 1)
+                g_array_index(wishes, Wish, next++) = (Wish){tensor, (Slot)__builtin_ctz(left)};
+    return wishes;
+}
+
 void preview_pause(Preview *preview, bool paused)
 {
     pthread_mutex_lock(&preview->lock);
@@ -235,9 +258,10 @@ static void take_answer(Preview *preview, Task *task)
     Wish wish = task->wish;
     Certainty known = figures_get(preview->figures, wish.tensor, wish.slot)->certainty;
     if (task->error) {
-        g_hash_table_insert(preview->failures, key_of(wish), g_strdup(task->error->message));
-        figures_put(preview->figures, wish.tensor, wish.slot,
-                    &(Figure){.certainty = FIGURE_FAILED});
+        for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+if (!fails(task, slot)) continue;
+g_hash_table_insert(preview->failures, key_of((Wish){wish.tensor, slot}), g_strdup(task->error->message));
+        figures_put(preview->figures, wish.tensor, slot, &(Figure){.certainty = FIGURE_FAILED});}
         g_error_free(task->error);
         g_free(task->histograms);
     } else if (task->histograms) {

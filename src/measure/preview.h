@@ -24,6 +24,10 @@ typedef struct {
     Slot slot; /* of a type that fits the tensor */
 } Wish;
 
+/* A new array of Wish, from a set of slots for each tensor. It strides through the model, so that
+ * its first answers already stand for the whole. */
+GArray *wishes_spread(const SlotSet *slots, size_t tensor_count);
+
 typedef struct Preview Preview;
 
 /* A worker writes a byte to `wake_descriptor` when there is something new to collect. */

@@ -1,6 +1,7 @@
 libengine_a_SOURCES += \
 	src/measure/compare.c src/measure/compare.h \
 	src/measure/encoding.c src/measure/encoding.h \
+	src/measure/error_sum.c src/measure/error_sum.h \
 	src/measure/figures.c src/measure/figures.h \
 	src/measure/preview.c src/measure/preview.h \
 	src/measure/sample.c src/measure/sample.h \

@@ -79,24 +79,6 @@ static bool add_all_parts(Model *model, Header *named, const ShardName *name, GE
     return true;
 }
 
-static void warn_if_quantized(Model *model)
-{
-    g_autoptr(GPtrArray) names = g_ptr_array_new();
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const Type *type = model->tensors[i].view->type;
-        if (type->kind == TYPE_KIND_QUANTIZED && !g_ptr_array_find(names, type->name, NULL))
-            g_ptr_array_add(names, (void *)type->name);
-    }
-    if (names->len == 0)
-        return;
-    g_ptr_array_add(names, NULL);
-    g_autofree char *list = g_strjoinv(", ", (char **)names->pdata);
-    warnings_add(model->warnings,
-                 "%s: is already quantized (%s), and quantizing it again adds to the damage; for "
-                 "the best result start from the model in F32, F16 or BF16",
-                 model->path, list);
-}
-
 /* NULL for a key that is missing or empty. */
 static char *text_of(const Model *model, const char *key)
 {
@@ -116,6 +98,6 @@ bool source_open_gguf(Model *model, const char *path, GError **error)
         g_autofree char *stem = shard_name_stem(&name);
         model->name = g_utf8_make_valid(stem, -1);
     }
-    warn_if_quantized(model);
+
     return true;
 }

@@ -19,6 +19,28 @@ static void answer_free(void *pointer)
     g_free(answer);
 }
 
+static void add_name(GString *names, const char *name)
+{
+    g_string_append_len(names, name, (gssize)strlen(name) + 1);
+}
+
+static void list_names(Catalog *catalog)
+{
+    catalog->names = g_string_new(NULL);
+    catalog->name_ends = g_new(size_t, catalog->count);
+    for (size_t i = 0; i < catalog->count; i++) {
+        const ExportTensor *tensor = &catalog->tensors[i];
+        add_name(catalog->names, tensor->source_name);
+        if (!g_str_equal(tensor->name, tensor->source_name))
+            add_name(catalog->names, tensor->name);
+        if (tensor->tied) {
+            add_name(catalog->names, "lm_head.weight");
+            add_name(catalog->names, "output.weight");
+        }
+        catalog->name_ends[i] = catalog->names->len;
+    }
+}
+
 Catalog *catalog_open(const char *path, GError **error)
 {
     g_autoptr(Model) model = model_open(path, error);
@@ -34,6 +56,7 @@ Catalog *catalog_open(const char *path, GError **error)
         .facts = preset_facts(export),
         .answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, answer_free),
     };
+    list_names(catalog);
     return catalog;
 }
 
@@ -43,17 +66,44 @@ void catalog_free(Catalog *catalog)
         return;
     g_hash_table_unref(catalog->answers);
     g_free(catalog->facts);
+    g_string_free(catalog->names, TRUE);
+    g_free(catalog->name_ends);
     export_free(catalog->export);
     model_free(catalog->model);
     g_free(catalog);
 }
 
-static bool tensor_matches(const ExportTensor *tensor, const Pattern *pattern)
+static const char *names_of(const Catalog *catalog, size_t tensor)
 {
-    return pattern_matches(pattern, tensor->source_name) ||
-           (tensor->name != tensor->source_name && pattern_matches(pattern, tensor->name)) ||
-           (tensor->tied && (pattern_matches(pattern, "lm_head.weight") ||
-                             pattern_matches(pattern, "output.weight")));
+    return catalog->names->str + (tensor > 0 ? catalog->name_ends[tensor - 1] : 0);
+}
+
+static bool tensor_matches(const Catalog *catalog, size_t tensor, const Pattern *pattern)
+{
+    for (const char *name = names_of(catalog, tensor); name < names_of(catalog, tensor + 1);
+         name += strlen(name) + 1)
+        if (pattern_matches(pattern, name))
+            return true;
+    return false;
+}
+
+/* The tensors that have the needle in a name and, unless it is NULL, match the pattern. */
+static Matches search(const Catalog *catalog, const char *needle, const Pattern *pattern)
+{
+    uint32_t *found = g_new(uint32_t, catalog->count);
+    size_t count = 0, length = strlen(needle);
+    const char *end = names_of(catalog, catalog->count);
+    for (uint32_t i = 0; i < catalog->count; i++) {
+        const char *start = names_of(catalog, i),
+                   *hit = memmem(start, (size_t)(end - start), needle, length);
+        if (!hit)
+            break;
+        while (names_of(catalog, i + 1) <= hit)
+            i++;
+        if (!pattern || tensor_matches(catalog, i, pattern))
+            found[count++] = i;
+    }
+    return (Matches){g_renew(uint32_t, found, count), count};
 }
 
 static Answer *answer_for(const Catalog *catalog, const char *text, bool is_pattern)
@@ -64,16 +114,9 @@ static Answer *answer_for(const Catalog *catalog, const char *text, bool is_patt
         return answer;
 
     g_autoptr(Pattern) pattern = is_pattern ? pattern_new(text, NULL) : NULL;
-    uint32_t *found = g_new(uint32_t, catalog->count);
-    size_t count = 0;
-    for (uint32_t i = 0; i < catalog->count; i++) {
-        const ExportTensor *tensor = &catalog->tensors[i];
-        if (pattern ? tensor_matches(tensor, pattern)
-                    : strstr(tensor->source_name, text) || strstr(tensor->name, text))
-            found[count++] = i;
-    }
+    g_assert(pattern || !is_pattern);
     answer = g_new0(Answer, 1);
-    answer->matches = (Matches){g_renew(uint32_t, found, count), count};
+    answer->matches = search(catalog, pattern ? pattern_needle(pattern) : text, pattern);
     g_hash_table_insert(catalog->answers, g_steal_pointer(&question), answer);
     return answer;
 }
@@ -120,14 +163,12 @@ const char *catalog_nearest(const Catalog *catalog, const char *pattern)
     for (size_t i = 0; i < catalog->count; i++) {
         if (i >= NAMES_TRIED_FOR_NEAREST / 2 && catalog->count - i > NAMES_TRIED_FOR_NEAREST / 2)
             continue;
-        const ExportTensor *tensor = &catalog->tensors[i];
-        const char *names[] = {tensor->source_name, tensor->name,
-                               tensor->tied ? "lm_head.weight" : NULL, NULL};
-        for (const char **name = names; *name; name++) {
-            size_t distance = distance_to_parts(typed, dots, *name);
+        for (const char *name = names_of(catalog, i); name < names_of(catalog, i + 1);
+             name += strlen(name) + 1) {
+            size_t distance = distance_to_parts(typed, dots, name);
             if (distance < least) {
                 least = distance;
-                answer->nearest = *name;
+                answer->nearest = name;
             }
         }
     }

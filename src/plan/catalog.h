@@ -11,6 +11,8 @@ typedef struct {
     const ExportTensor *tensors; /* the export's */
     size_t count;
     PresetFacts *facts;
+    GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
+    size_t *name_ends; /* of each tensor's */
     GHashTable *answers;
 } Catalog;
 
@@ -32,7 +34,7 @@ typedef struct {
  * embedding answers to the output layer's names too. */
 const Matches *catalog_match(const Catalog *catalog, const char *pattern);
 
-/* The tensors that have this text in either name. */
+/* The tensors that have this text in one of those names. */
 const Matches *catalog_containing(const Catalog *catalog, const char *text);
 
 /* For a pattern that matches nothing: the name that comes closest. */

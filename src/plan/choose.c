@@ -55,14 +55,23 @@ static void apply_preset(Layout *layout)
     }
 }
 
+static const char *syntax_hint(const char *pattern)
+{
+    if (g_str_has_prefix(pattern, "re:"))
+        return "";
+    if (strpbrk(pattern, "\\^$|()"))
+        return " (a regular expression starts with re:)";
+    return strchr(pattern, ',') && !strchr(pattern, '[') ? " (give each pattern on its own)" : "";
+}
+
 static const Matches *match_or_warn(Layout *layout, OptionId option, const Value *rule,
                                     const char *pattern)
 {
     const Matches *matches = catalog_match(layout->catalog, pattern);
     if (matches->count == 0) {
         g_autofree char *citation = cite(option, rule);
-        warnings_add(layout->warnings, "%s matches no tensor; the nearest name is %s", citation,
-                     catalog_nearest(layout->catalog, pattern));
+        warnings_add(layout->warnings, "%s matches no tensor; the nearest name is %s%s", citation,
+                     catalog_nearest(layout->catalog, pattern), syntax_hint(pattern));
     }
     return matches;
 }
@@ -102,6 +111,24 @@ static void apply_exclusion(Layout *layout, const Value *rule)
             assign(layout, tensor, REASON_EXCLUDED, can_keep ? view->type : type_get(TYPE_F32),
                    rule);
     }
+}
+
+/* Exclusions come first, which surprises whoever adds a rule to a manifest that has one. */
+static void warn_if_excluded(Layout *layout, const Value *rule)
+{
+    g_autofree char *pattern = rule_pattern(rule->text);
+    const Matches *matches = catalog_match(layout->catalog, pattern);
+    const Value *exclusion = NULL;
+    for (size_t i = 0; i < matches->count; i++) {
+        const Choice *choice = &layout->choices[matches->tensors[i]];
+        if (choice->reason == REASON_RULE)
+            return;
+        exclusion = choice->rule ? choice->rule : exclusion;
+    }
+    g_autofree char *citation = cite(OPTION_SET, rule);
+    if (exclusion && !g_str_equal(rule->origin, ORIGIN_PLANNER))
+        warnings_add(layout->warnings, "%s has no effect, since '%s' excludes what it matches",
+                     citation, exclusion->text);
 }
 
 static bool check_rules_fit(const Layout *layout, GError **error)
@@ -223,6 +250,8 @@ bool choose_types(Layout *layout, GError **error)
             return false;
     for (size_t i = 0; i < plan_count(plan, OPTION_EXCLUDE); i++)
         apply_exclusion(layout, plan_value(plan, OPTION_EXCLUDE, i));
+    for (size_t i = 0; i < plan_count(plan, OPTION_SET); i++)
+        warn_if_excluded(layout, plan_value(plan, OPTION_SET, i));
     check_priority(layout);
     apply_ratio(layout);
     return plan_count(plan, OPTION_SET) == 0 || check_rules_fit(layout, error);

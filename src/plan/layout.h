@@ -69,8 +69,13 @@ char *layout_explain(const Layout *layout, size_t tensor);
 /* The preset, or its base type and "pure". */
 ShortText layout_type_name(const Layout *layout);
 
-/* Against the source: "3.2x smaller", "2.0x larger" or "same size". */
-ShortText layout_compression(const Layout *layout);
+typedef struct {
+    double factor; /* at least 1 */
+    bool grows;
+} Compression;
+
+/* The file against the source's weights. */
+Compression layout_compression(const Layout *layout);
 
 /* What an option amounts to while the plan leaves it unstated, as a new string. */
 char *layout_default(const Layout *layout, OptionId option);

@@ -58,12 +58,13 @@ static char *explain_choice(const Layout *layout, size_t tensor)
 
 char *layout_explain(const Layout *layout, size_t tensor)
 {
-    g_autofree char *choice = explain_choice(layout, tensor);
-    const Type *wanted = layout->choices[tensor].wanted;
-    if (layout->tensors[tensor].type == wanted)
-        return g_steal_pointer(&choice);
-    return g_strdup_printf("%s, but rows of %zu do not divide by %u", choice,
-                           layout->catalog->facts[tensor].columns, wanted->block_length);
+    const Choice *choice = &layout->choices[tensor];
+    if (layout->tensors[tensor].type == choice->wanted)
+        return explain_choice(layout, tensor);
+    return g_strdup_printf("The %s asks for %s, but rows of %zu do not divide by %u",
+                           choice->reason == REASON_RATIO ? "mixed ratio" : "preset",
+                           choice->wanted->name, layout->catalog->facts[tensor].columns,
+                           choice->wanted->block_length);
 }
 
 ShortText layout_type_name(const Layout *layout)
@@ -73,13 +74,10 @@ ShortText layout_type_name(const Layout *layout)
                                       : text_short("%s", preset->name);
 }
 
-ShortText layout_compression(const Layout *layout)
+Compression layout_compression(const Layout *layout)
 {
-    double ratio = (double)layout->catalog->model->weight_bytes / (double)layout->bytes;
-    if (ratio >= 1.05)
-        return text_short("%.1fx smaller", ratio);
-    return ratio > 0 && 1 / ratio >= 1.05 ? text_short("%.1fx larger", 1 / ratio)
-                                          : text_short("same size");
+    double ratio = (double)MAX(layout->catalog->model->weight_bytes, 1) / (double)layout->bytes;
+    return ratio < 1 ? (Compression){1 / ratio, true} : (Compression){ratio, false};
 }
 
 char *layout_default(const Layout *layout, OptionId option)
@@ -103,10 +101,10 @@ char *layout_default(const Layout *layout, OptionId option)
         return g_strjoinv(", ", (char **)choose_default_priority());
     case OPTION_METHOD:
         return g_strdup(plan_imatrix(plan) ? "imatrix" : "rtn");
-    case OPTION_PRE_TOKENIZER:
-        if (gguf_find(layout->catalog->export->metadata, "tokenizer.ggml.pre"))
-            return gguf_get_string(layout->catalog->export->metadata, "tokenizer.ggml.pre");
-        break;
+    case OPTION_PRE_TOKENIZER: {
+        char *recognised = gguf_get_string(layout->catalog->export->metadata, "tokenizer.ggml.pre");
+        return recognised ? recognised : g_strdup("none");
+    }
     default:
         break;
     }

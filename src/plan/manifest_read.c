@@ -164,8 +164,7 @@ static bool set_value(Reader *reader, OptionId option, const yaml_node_t *node, 
 {
     g_autofree char *place = place_of(reader, node->start_mark);
     g_autofree char *path = NULL;
-    if (options[option].kind == OPTION_KIND_PATH && *text &&
-        !(option == OPTION_MODEL && g_str_equal(text, MODEL_DEMO)))
+    if (*text && option_is_path(option, text))
         text = path = path_beside(reader->path, text);
 
     g_autoptr(GPtrArray) warnings = warnings_new();
@@ -223,7 +222,7 @@ static bool refuse_key(const Reader *reader, const yaml_node_t *key, GError **er
 {
     g_auto(GStrv) keys = g_new0(char *, OPTION_COUNT + 1);
     for (OptionId option = 0; option < OPTION_COUNT; option++)
-        keys[option] = g_strdelimit(g_strdup(options[option].name), "-", '_');
+        keys[option] = g_strdup(option_key(option).text);
     const char *typed = text_of(key) ? text_of(key) : "?";
     const char *nearest = text_nearest(typed, (const char *const *)keys);
     if (nearest)

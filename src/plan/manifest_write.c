@@ -62,7 +62,7 @@ static int add_option(yaml_document_t *document, const Plan *plan, OptionId opti
         }
         return list;
     }
-    if (kind == OPTION_KIND_PATH && !(option == OPTION_MODEL && g_str_equal(text, MODEL_DEMO))) {
+    if (option_is_path(option, text)) {
         g_autofree char *relative = path_seen_from(path, text);
         /* These two would otherwise mean the built-in model and the home folder. */
         bool misread = g_str_equal(relative, MODEL_DEMO) || relative[0] == '~';
@@ -89,8 +89,7 @@ char *manifest_text(const Plan *stated, const char *path, GError **error)
     for (OptionId option = 0; option < OPTION_COUNT; option++) {
         if (plan_count(plan, option) == 0)
             continue;
-        g_autofree char *name = g_strdelimit(g_strdup(options[option].name), "-", '_');
-        key = add_text(&document, name);
+        key = add_text(&document, option_key(option).text);
         int value = add_option(&document, plan, option, path);
         if (!value) {
             yaml_document_delete(&document);

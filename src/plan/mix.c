@@ -56,6 +56,7 @@ void mix_rank(const bool *priority, size_t count, size_t *ranking)
     for (size_t i = 0; i < count; i++)
         tiers[i] = priority[i] ? PRIORITY_REST : OTHER_REST;
 
+    /* A fifth of the layers, rounded up, whatever the ratio. */
     size_t anchors = (count + 4) / 5;
     anchors -= pick_anchors(tiers, count, PRIORITY_REST, PRIORITY_ANCHOR, anchors, members);
     pick_anchors(tiers, count, OTHER_REST, OTHER_ANCHOR, anchors, members);

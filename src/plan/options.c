@@ -99,7 +99,8 @@ static char *normalize_ratio(const char *text, GPtrArray *warnings, GError **err
                      ratio);
     } else if (ratio < 0 || ratio > 1) {
         ratio = CLAMP(ratio, 0, 1);
-        warnings_add(warnings, "the mixed ratio %s is outside 0 to 1; using %g", text, ratio);
+        warnings_add(warnings, "the mixed ratio %s is outside 0 to 1; using %g%s", text, ratio,
+                     ratio == 1 && !strchr(text, '%') ? " (a percentage ends in %)" : "");
     }
     return g_strdup(option_ratio_text(fabs(ratio)).text);
 }
@@ -132,7 +133,7 @@ const Option options[OPTION_COUNT] = {
                        .allowed = "a path in a folder that exists"},
     [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME", "The kind of file to write",
                        .choices = format_names},
-    [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME", "The preset that gives each tensor a type",
+    [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME", "The preset, such as Q4_K_M (the default)",
                      .choices = preset_names, .normalize = normalize_preset},
     [OPTION_PURE] = {"pure", OPTION_KIND_SWITCH, NULL,
                      "Use the preset's base type wherever it fits", .choices = switch_names,
@@ -193,4 +194,17 @@ char *option_allowed(OptionId id)
     const Option *option = &options[id];
     return option->choices ? g_strjoinv(", ", (char **)option->choices())
                            : g_strdup(option->allowed);
+}
+
+ShortText option_key(OptionId id)
+{
+    ShortText key = text_short("%s", options[id].name);
+    g_strdelimit(key.text, "-", '_');
+    return key;
+}
+
+bool option_is_path(OptionId id, const char *text)
+{
+    return options[id].kind == OPTION_KIND_PATH &&
+           !(id == OPTION_MODEL && g_str_equal(text, MODEL_DEMO));
 }

@@ -52,6 +52,12 @@ static inline bool option_repeats(OptionId option)
 /* Checks a value and returns its standard spelling as a new string. Errors are STATUS_USAGE. */
 char *option_normalize(OptionId id, const char *text, GPtrArray *warnings, GError **error);
 
+/* The manifest's spelling of the name. */
+ShortText option_key(OptionId id);
+
+/* Whether the value names a file or folder, which the built-in model does not. */
+bool option_is_path(OptionId id, const char *text);
+
 /* The allowed values, in words or as a list, as a new string. */
 char *option_allowed(OptionId id);
 

@@ -6,7 +6,7 @@
 struct Pattern {
     GRegex *regex; /* or NULL, and then: */
     char *glob;
-    char *needle; /* text that every match holds, to pass over most names quickly */
+    char *needle;
 };
 
 /* The length of the list of numbers at `at`, brackets included, or 0 if it is plain text. */
@@ -129,8 +129,7 @@ bool pattern_matches(const Pattern *pattern, const char *name)
 {
     if (pattern->regex)
         return g_regex_match(pattern->regex, name, 0, NULL);
-    if (!strstr(name, pattern->needle))
-        return false;
+
     for (const char *part = name;; part++) {
         if (matches_at(pattern->glob, part))
             return true;
@@ -138,4 +137,9 @@ bool pattern_matches(const Pattern *pattern, const char *name)
         if (!part)
             return false;
     }
+}
+
+const char *pattern_needle(const Pattern *pattern)
+{
+    return pattern->needle ? pattern->needle : "";
 }

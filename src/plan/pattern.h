@@ -13,3 +13,6 @@ void pattern_free(Pattern *pattern);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pattern, pattern_free)
 
 bool pattern_matches(const Pattern *pattern, const char *name);
+
+/* Text that every match holds, perhaps empty: searching for it passes over most names quickly. */
+const char *pattern_needle(const Pattern *pattern);

@@ -142,12 +142,18 @@ const char *plan_imatrix(const Plan *plan)
     return plain ? NULL : plan_text(plan, OPTION_IMATRIX);
 }
 
+bool plan_rounds_alike(const Plan *a, const Plan *b)
+{
+    return g_strcmp0(plan_imatrix(a), plan_imatrix(b)) == 0;
+}
+
 char *plan_file_name(const Plan *plan, const Model *model, const char *suffix)
 {
     /* The name may come from a file's metadata, so it must not lead to another folder. */
     g_autofree char *name = g_strndup(model->name, 128);
     g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
-    return g_strdup_printf("%s-%s%s", name + strspn(name, ".-"), plan_preset(plan)->name, suffix);
+    return g_strdup_printf("%s-%s%s%s", name + strspn(name, ".-"), plan_preset(plan)->name,
+                           plan_is_pure(plan) ? "-pure" : "", suffix);
 }
 
 char *plan_output(const Plan *plan, const Model *model)

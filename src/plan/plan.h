@@ -66,6 +66,8 @@ double plan_mix_ratio(const Plan *plan);
 const Type *plan_mix_type(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
+/* Whether a tensor of a given type gets the same bytes under both plans. */
+bool plan_rounds_alike(const Plan *a, const Plan *b);
 /* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
 char *plan_file_name(const Plan *plan, const Model *model, const char *suffix);
 char *plan_output(const Plan *plan, const Model *model);

@@ -39,27 +39,34 @@ static void apply(const Edit *edit, const char *rule, Verdict *verdicts)
             verdicts[matches->tensors[i]] = verdict;
 }
 
+/* Whether it matches any tensor that it could change. */
+static bool has_effect(const Edit *edit, const char *rule)
+{
+    const Matches *matches = matches_of(edit, rule);
+    for (size_t i = 0; i < matches->count; i++)
+        if (!is_fixed(edit, matches->tensors[i]))
+            return true;
+    return false;
+}
+
 /* Later rules can overrule a rule, but none can take it back. */
 static bool still_holds(const Edit *edit, const char *rule)
 {
     const Matches *matches = matches_of(edit, rule);
     Verdict verdict = verdict_of(edit, rule);
-    bool has_effect = false, is_wanted = false;
+    bool is_wanted = false;
     for (size_t i = 0; i < matches->count; i++) {
         size_t tensor = matches->tensors[i];
-        if (is_fixed(edit, tensor))
-            continue;
-        if (edit->goal[tensor] == NO_VERDICT)
+        if (edit->goal[tensor] == NO_VERDICT && !is_fixed(edit, tensor))
             return false;
-        has_effect = true;
         is_wanted |= edit->goal[tensor] == verdict;
     }
-    return is_wanted || !has_effect;
+    return is_wanted;
 }
 
 /* Adds the rules that take `verdicts` to the goal. The commonest verdict goes first, in broad
  * patterns, and rarer ones follow as its exceptions. */
-static void complete(const Edit *edit, Plan *plan, Verdict *verdicts)
+static void add_missing_rules(const Edit *edit, Plan *plan, Verdict *verdicts)
 {
     size_t count = edit->catalog->count, pending[VERDICT_COUNT] = {0};
     for (size_t i = 0; i < count; i++)
@@ -93,7 +100,7 @@ static void complete(const Edit *edit, Plan *plan, Verdict *verdicts)
     }
 }
 
-/* A plan that holds only the rewritten list. Rules that match nothing always stay: they may be
+/* A plan that holds only the rewritten list. Rules that change nothing always stay: they may be
  * meant for another model. */
 static Plan *rewrite(const Edit *edit, const Plan *old, bool keep_users_rules)
 {
@@ -101,14 +108,14 @@ static Plan *rewrite(const Edit *edit, const Plan *old, bool keep_users_rules)
     g_autofree Verdict *verdicts = g_new0(Verdict, edit->catalog->count);
     for (size_t i = 0; i < plan_count(old, edit->option); i++) {
         const Value *rule = plan_value(old, edit->option, i);
-        if (matches_of(edit, rule->text)->count == 0 ||
+        if (!has_effect(edit, rule->text) ||
             (keep_users_rules && !g_str_equal(rule->origin, ORIGIN_PLANNER) &&
              still_holds(edit, rule->text))) {
             plan_put(plan, edit->option, rule->text, rule->origin);
             apply(edit, rule->text, verdicts);
         }
     }
-    complete(edit, plan, verdicts);
+    add_missing_rules(edit, plan, verdicts);
     return plan;
 }
 

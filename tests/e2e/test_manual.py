@@ -55,7 +55,7 @@ def test_the_commands_in_the_examples_run():
     commands = [shlex.split(line)[1:] for line in lines if "SmolLM2" not in line]
     assert len(commands) >= 5
     for words in commands:
-        assert "matches no tensor" not in quantplan(*words).stderr
+        assert "warning" not in quantplan(*words).stderr
 
 
 def test_the_example_manifest_opens(tmp_path):

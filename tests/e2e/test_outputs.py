@@ -122,3 +122,19 @@ def test_a_models_name_cannot_lead_the_default_output_elsewhere():
     quantplan("run", model.resolve(), cwd="work")
     [output] = Path("work").iterdir()
     assert UP in read_gguf(output).tensors
+
+
+def test_force_writes_through_a_link_and_keeps_permissions(model):
+    Path("elsewhere").mkdir()
+    target = Path("elsewhere/real.gguf")
+    target.touch(0o600)
+    Path("link.gguf").symlink_to(target)
+    quantplan("run", model, "-o", "link.gguf", "--force")
+    assert Path("link.gguf").is_symlink() and UP in read_gguf(target).tensors
+    assert target.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["plan.yaml", "model.safetensors", "-"])
+def test_a_conversion_is_not_named_as_another_kind_of_file(model, name):
+    assert "model.gguf" in quantplan("run", model, "-o", name, status=2).stderr
+    assert not Path(name).exists()

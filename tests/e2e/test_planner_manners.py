@@ -11,6 +11,7 @@ import pytest
 
 from support.files import hole, write_gguf, write_safetensors
 from support.programs import quantplan
+from support.terminal import Terminal
 
 
 def assert_restored(terminal):
@@ -61,7 +62,7 @@ def test_an_existing_file_is_replaced_only_on_a_yes(planner, tmp_path, key):
     planner.press("n")
     planner.wait_for("Tab complete")
     assert precious.read_text() == "mine"
-    planner.press(*"precious", "Enter", "y")
+    planner.press("Enter", "y")
     planner.wait_for(re.compile("Saved the plan|Done"))
     assert precious.read_bytes().startswith(b"GGUF" if key == "r" else b"quantplan: 1")
 
@@ -81,15 +82,43 @@ def test_a_crash_restores_the_terminal(planner):
     assert_restored(planner)
 
 
-def test_the_plan_is_offered_again_after_a_hang_up(planner):
+def test_the_plan_is_offered_again_after_a_hang_up(planner, tmp_path):
     planner.press("+", "+", "Space")
     size = re.search(r" [\d,]+ B", planner.wait_for("Excluded"))[0]
     planner.hang_up()
-    with type(planner)(planner.folder) as terminal:
-        terminal.start("demo")
+    (tmp_path / "other.yaml").write_text("quantplan: 1\nmodel: demo\ntype: Q8_0\n")
+    with Terminal(tmp_path) as terminal:
+        terminal.start()
+        terminal.wait_for(re.compile("demo +has an unsaved plan"))
+        terminal.press("Enter")
         terminal.wait_for("An unsaved plan was recovered", without=size)
-        terminal.press("y")
-        terminal.wait_for(size, " 10% ", "modified")
+        terminal.press("C-c", "q")
+        terminal.wait_for("status 0")
+
+        terminal.start("other.yaml")
+        terminal.wait_for("An unsaved plan was recovered")
+        terminal.press("y", "w", "Enter")
+        terminal.wait_for(size, " 10% ", "modified", "Replace other.yaml?")
+
+
+def test_a_running_planners_draft_is_left_alone(planner, tmp_path):
+    planner.press("+")
+    while not list(tmp_path.glob("state/quantplan/drafts/*.yaml")):
+        planner.wait_for("modified")
+    with Terminal(tmp_path) as second:
+        second.start("demo")
+        assert "recovered" not in second.wait_for("Mixed ratio", "q quit")
+
+
+@pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
+def test_pasted_text_and_unknown_keys_are_not_taken_for_commands(terminal, tmp_path, locale):
+    terminal.start("demo", environment={"LC_ALL": locale})
+    terminal.wait_for("Mixed ratio")
+    terminal.type("\x1b[1;5C\x1b[200~+q\x1b[201~w\x1b[200~é模\rq.yaml\r\x1b[201~\x1b[1;5D")
+    terminal.wait_for("q.yaml", "Tab complete", "embed_tokens", without="modified")
+    terminal.press("Enter")
+    terminal.wait_for("Saved the plan")
+    assert (tmp_path / "é模q.yaml").exists()
 
 
 def test_it_suspends_and_resumes(planner):
@@ -106,7 +135,7 @@ def test_it_follows_the_size_of_the_terminal(planner):
     planner.resize(40, 10)
     planner.wait_for("at least")
     planner.resize(200, 50)
-    planner.wait_for("Shape", "In other types", "layers.7", "s sort")
+    planner.wait_for("Shape", "In other types", "layers.7", "s sort", " 0% ")
     planner.resize(80, 24)
     screen = planner.wait_for("q quit", without="Shape")
     assert screen.splitlines()[23].endswith("q quit")

@@ -3,13 +3,14 @@
 import math
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
 from support.files import write_imatrix, write_safetensors
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, run
 
 
 def planned(*flags):
@@ -97,6 +98,30 @@ def test_settled_figures_are_those_of_the_written_file(planner, tmp_path):
     planner.wait_for(f"rmse {first['rmse']:.2g}", f"cos {first['cosine']:.4f}", "outliers", "SNR")
 
 
+def test_the_type_list_foresees_what_the_mixed_ratio_does_next(terminal):
+    terminal.resize(120, 30)
+    terminal.start("demo", "--mix-ratio", 0.2)
+    terminal.wait_for("Mixed ratio")
+    search(terminal, "layers.0.self_attn.o")
+    terminal.press("t")
+    offer = re.compile(r"Q2_K +2.62 +\S+ KiB +(\S+ KiB)")
+    promised = offer.search(terminal.wait_for(offer))[1]
+    terminal.press("Home", "Down", "Enter")
+    terminal.wait_for(f"last change {promised}", "the ratio moved")
+
+
+def test_a_command_too_wide_for_the_screen_can_still_be_copied(terminal, tmp_path):
+    name = "it's a long name, " * 6 + "$HOME \\ too.safetensors"
+    write_safetensors(tmp_path / name, {"a.weight": np.ones((2, 256), np.float32)})
+    terminal.start(name, "--mix-priority", "\u202e" * 30, "--exclude", "a")
+    terminal.wait_for("Mixed ratio")
+    terminal.press("5", "End")
+    screen = terminal.wait_for("--exclude a")
+    command = re.search(r"quantplan run.*--exclude a", screen, re.DOTALL)[0]
+    words = run(Path("bash"), "-c", command.replace("quantplan", "printf '%s\\n'", 1)).stdout
+    assert words.splitlines() == ["run", name, "--mix-priority", "\u202e" * 30, "--exclude", "a"]
+
+
 def test_exclusions_made_one_by_one_become_one_pattern(planner):
     search(planner, "down_proj")
     planner.press(*["Space", "n"] * 8)
@@ -108,7 +133,7 @@ def test_marks_subtrees_and_filters_choose_what_space_excludes(planner):
     planner.wait_for("14 marked")
     planner.press("Space")
     planner.wait_for(
-        exact_size("--exclude", "layers.0", "--exclude", "layers.2"), without=" marked\n"
+        exact_size("--exclude", "layers.0", "--exclude", "layers.2"), without="14 marked"
     )
     planner.press("u", "f", *"mlp", "Enter")
     planner.wait_for("Filter 'mlp': 24", without="self_attn")
@@ -150,7 +175,9 @@ def test_a_trade_off_is_adopted_and_shown_against_the_pinned_plan(planner):
     planner.click("Q6_K     ")
     planner.press("Enter")
     against_pin = re.compile(r"pin to now \+[\d.]+ MiB error -\d")
-    planner.wait_for("Q6_K → gguf", exact_size("--type", "Q6_K"), against_pin)
+    planner.wait_for("Q6_K → gguf", exact_size("--type", "Q6_K"), against_pin, "× Q4_1 ")
+    planner.press("1")
+    planner.wait_for(re.compile(r"embed_tokens .* Q6_K +◇"), "Q4_K in the pinned plan")
 
 
 def test_the_map_edits_a_cell_a_row_and_a_column(planner):
@@ -161,7 +188,7 @@ def test_the_map_edits_a_cell_a_row_and_a_column(planner):
     planner.press("End", "PageUp", "t", "Home", "Down", "Enter", "v")
     planner.wait_for(re.compile(r"Type .*Q2_K .*Q4_K .*BF16"))
     manifest = write_manifest(planner)
-    assert manifest["exclude"] == ["layers.[0-6].self_attn.k_proj", "layers.1.self_attn.q_proj"]
+    assert manifest["exclude"] == ["k_proj", "layers.1.self_attn.q_proj"]
     assert manifest["set"] == [{"layers.7": "Q2_K"}]
 
 
@@ -233,7 +260,7 @@ def test_the_picker_lists_folders_the_hub_cache_and_recent_plans(terminal, tmp_p
     terminal.wait_for(re.compile(r"owner/tiny +Hugging Face cache"), "demo", "deep/")
     terminal.type("broken\r")
     terminal.wait_for("That did not work", "broken.gguf")
-    terminal.press("Enter", "C-u", *"owner", "Enter")
+    terminal.press("Enter", "C-u", *"owner/ti", "Enter")
     terminal.wait_for("quantplan  tiny", "Q8_0 → gguf")
     write_manifest(terminal, "mine.yaml")
     terminal.press("o", *"dee", "Enter", "Enter")

@@ -133,3 +133,15 @@ def test_the_ratio_selects_what_the_comfyui_toolkit_selects():
         report = quantplan_json("plan", model, "--mix-ratio", case["ratio"], *priority)
         assert report["mix"]["ratio"] == case["effective_ratio"], case["name"]
         assert [name.split(":")[1] for name in raised(report)] == case["expected"], case["name"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        (["--exclude", "mlp", "--set", "up_proj=Q8_0"], "no effect, since 'mlp' excludes"),
+        (["--exclude", "q_proj,k_proj"], "give each pattern on its own"),
+        (["--exclude", r"blk\.0\..*"], "starts with re:"),
+    ],
+)
+def test_a_rule_that_does_nothing_is_explained(flags, warning):
+    assert warning in quantplan("plan", "demo", *flags).stderr

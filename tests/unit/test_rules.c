@@ -90,10 +90,11 @@ static void the_users_patterns_stay_while_they_hold(void **state G_GNUC_UNUSED)
     g_autoptr(Plan) plan = plan_new();
     plan_put(plan, OPTION_EXCLUDE, "re:attn_[qk]", ORIGIN_FLAG);
     plan_put(plan, OPTION_EXCLUDE, "vision_tower", ORIGIN_FLAG);
+    plan_put(plan, OPTION_EXCLUDE, "norm", ORIGIN_FLAG);
     exclude(plan, "lm_head", true);
-    assert_rules(plan, OPTION_EXCLUDE, "re:attn_[qk] vision_tower lm_head");
+    assert_rules(plan, OPTION_EXCLUDE, "re:attn_[qk] vision_tower norm lm_head");
     exclude(plan, "k_proj", false);
-    assert_rules(plan, OPTION_EXCLUDE, "vision_tower q_proj lm_head");
+    assert_rules(plan, OPTION_EXCLUDE, "vision_tower norm q_proj lm_head");
 }
 
 static void random_edits_change_exactly_their_tensors(void **state G_GNUC_UNUSED)

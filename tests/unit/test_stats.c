@@ -1,4 +1,4 @@
-#include "measure/stats.h"
+#include "measure/error_sum.h"
 
 #include <float.h>
 #include <math.h>
@@ -89,9 +89,23 @@ static void test_the_error_as_shown(void **state G_GNUC_UNUSED)
     assert_close(nmse_decibels(0.01), 20);
 }
 
+static void a_partial_sum_guesses_each_type_from_its_own_kind(void **state G_GNUC_UNUSED)
+{
+    ErrorSum sum = {0};
+    error_sum_add(&sum, (Estimate){0, FIGURE_EXACT}, TYPE_BF16, 400);
+    error_sum_add(&sum, (Estimate){0.125F, FIGURE_EXACT}, TYPE_Q6_K, 200);
+    assert_int_equal(error_sum_estimate(&sum).certainty, FIGURE_EXACT);
+    error_sum_add(&sum, (Estimate){0, FIGURE_UNKNOWN}, TYPE_Q4_K, 199);
+    assert_int_equal(error_sum_estimate(&sum).certainty, FIGURE_UNKNOWN);
+    error_sum_add(&sum, (Estimate){0.5F, FIGURE_ESTIMATE}, TYPE_Q4_K, 1);
+    assert_int_equal(error_sum_estimate(&sum).certainty, FIGURE_ESTIMATE);
+    assert_true(error_sum_estimate(&sum).nmse == (0.125F + 0.5F) / 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_partial_sum_guesses_each_type_from_its_own_kind),
         cmocka_unit_test(test_any_length_and_magnitude),
         cmocka_unit_test(test_an_error_can_pass_the_range_of_a_float),
         cmocka_unit_test(test_zeros_have_no_error),

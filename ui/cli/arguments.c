@@ -133,8 +133,10 @@ static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GErr
         return status_usage(
             error, "'%s' is not a command; use plan, run, compare, inspect or types", words[0]);
     if (operands->len > command->most_operands)
-        return status_usage(error, "unexpected argument '%s'; usage: quantplan %s %s",
-                            words[command->most_operands], command->name, command->synopsis);
+        return status_usage(error, "unexpected argument '%s'; usage: quantplan %s %s%s",
+                            words[command->most_operands], command->name, command->synopsis,
+                            arguments->command == COMMAND_RUN ? ", with -o FILE and --type NAME"
+                                                              : "");
     if (operands->len < command->least_operands)
         return status_usage(error, "an argument is missing; usage: quantplan %s %s", command->name,
                             command->synopsis);
@@ -174,6 +176,10 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
         }
     }
 
+    if (operands->len > 0 && g_str_equal(operands->pdata[0], "help")) {
+        arguments->flags[FLAG_HELP] = "";
+        g_ptr_array_remove_index(operands, 0);
+    }
     for (CommandId id = COMMAND_PLANNER + 1; id < COMMAND_COUNT && operands->len > 0; id++) {
         if (g_str_equal(operands->pdata[0], commands[id].name)) {
             arguments->command = id;

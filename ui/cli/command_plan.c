@@ -74,6 +74,7 @@ static bool work(const Batch *batch, const Arguments *arguments, const char *out
 {
     Job job = {
         .layout = batch->layout,
+        .manifest = arguments->operands[0],
         .output = output,
         .replace = arguments->flags[FLAG_FORCE],
         .stats = batch->stats,
@@ -95,12 +96,6 @@ static json_t *batch_json(const Batch *batch)
 bool command_plan(const Arguments *arguments, GError **error)
 {
     const char *manifest = arguments->flags[FLAG_OUTPUT];
-    if (manifest && (!*manifest || g_str_has_suffix(manifest, ".gguf")))
-        return status_usage(
-            error,
-            "plan saves a manifest, such as plan.yaml, not '%s'; to convert, use quantplan run",
-            manifest);
-
     g_auto(Batch) batch = {0};
     double seconds;
     if (!batch_open(&batch, arguments, error) ||
@@ -118,8 +113,8 @@ bool command_plan(const Arguments *arguments, GError **error)
         report_tensors(batch.layout, batch.stats);
     report_summary(batch.layout, batch.stats);
     if (manifest) {
-        g_autofree char *word = text_shell_word(manifest);
-        console_line("Saved the plan. Convert with: quantplan run %s", word);
+        g_autofree char *command = job_manifest_command(manifest);
+        console_line("Saved the plan. Convert with: %s", command);
     }
     return true;
 }
@@ -131,11 +126,6 @@ bool command_run(const Arguments *arguments, GError **error)
         return false;
     const Layout *layout = batch.layout;
     g_autofree char *output = plan_output(layout->plan, batch.catalog->model);
-    g_autoptr(Input) source =
-        arguments->operands[0] ? input_open(arguments->operands[0], NULL) : NULL;
-    if (source && input_is_at(source, output))
-        return status_fail(error, "%s: is the input, which is never replaced; name another file",
-                           output);
     double seconds;
     if (!work(&batch, arguments, output, &seconds, error))
         return false;

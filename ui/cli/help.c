@@ -28,7 +28,8 @@ void print_help(CommandId id)
 
     if (commands[id].takes_plan) {
         puts("\nSOURCE is a Hugging Face folder, a .safetensors or .gguf file, a YAML manifest,\n"
-             "or the built-in demo.\n\nPlan flags:");
+             "or the built-in demo. A PATTERN is whole parts of a name, such as lm_head,\n"
+             "layers.[0-3].mlp or layers.*.v_proj, or else re:REGEX.\n\nPlan flags:");
         for (OptionId option = 0; option < OPTION_COUNT; option++)
             if (option != OPTION_OUTPUT || id != COMMAND_PLAN)
                 print_flag(option == OPTION_OUTPUT ? flags[FLAG_OUTPUT].letter : '\0',

@@ -61,10 +61,11 @@ static void report_type_counts(const Layout *layout)
 
 void report_summary(const Layout *layout, const Stats *stats)
 {
-    console_model(layout->catalog->model);
-    console_line("%s as GGUF: %s (%" PRIu64 " bytes), %.2f bits per weight, %s",
+    Compression compression = layout_compression(layout);
+console_model(layout->catalog->model);
+    console_line("%s as GGUF: %s (%" PRIu64 " bytes), %.2f bits per weight, %.1fx %s",
                  layout_type_name(layout).text, text_bytes(layout->bytes).text, layout->bytes,
-                 layout_bits_per_weight(layout), layout_compression(layout).text);
+                 layout_bits_per_weight(layout), compression.factor, compression.grows ? "larger" : "smaller");
     report_type_counts(layout);
     if (layout->substitutions > 0)
         console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",

@@ -3,6 +3,7 @@
 #include "job/job.h"
 #include "job/output.h"
 #include "tui/actions.h"
+#include "tui/destination.h"
 #include "tui/dialogs.h"
 
 enum { RUN_WIDTH = 64, FRAME_MS = 100 };
@@ -108,14 +109,19 @@ static void destroy_run(Dialog *dialog)
     g_free(run);
 }
 
-static void start(App *app, const char *path, bool replace)
+static void start(App *app, const Destination *destination G_GNUC_UNUSED, const char *path,
+                  bool replace)
 {
     Workspace *workspace = app->workspace;
     Run *run = g_new0(Run, 1);
     run->dialog = (Dialog){IN_RUN, draw_run, handle_run, destroy_run, poll_run};
     run->path = g_strdup(path);
-    run->job =
-        (Job){workspace->layout, run->path, replace, NULL, workspace->threads, &run->progress};
+    run->job = (Job){.layout = workspace->layout,
+                     .manifest = workspace->manifest,
+                     .output = run->path,
+                     .replace = replace,
+                     .threads = workspace->threads,
+                     .progress = &run->progress};
     run->started = g_get_monotonic_time();
     run->wake_descriptor = workspace->wake_descriptor;
     preview_pause(workspace->preview, true);
@@ -125,50 +131,42 @@ static void start(App *app, const char *path, bool replace)
     app_open_dialog(app, &run->dialog);
 }
 
-static char *check_path(App *app, const char *path, void *data G_GNUC_UNUSED, GError **error)
+static char *check_path(App *app, const char *path, GError **error)
 {
     const Layout *layout = app->workspace->layout;
     uint64_t free_bytes = 0;
-    if (!job_spares_inputs(layout, path, error) ||
+    if (!job_check_output(layout, app->workspace->manifest, path, error) ||
         !output_check(path, layout->bytes, true, &free_bytes, error))
         return NULL;
     return g_strdup_printf("It needs %s, and the disk has %s free.%s",
                            text_bytes(layout->bytes).text, text_bytes(free_bytes).text,
-                           g_file_test(path, G_FILE_TEST_EXISTS) ? " This file exists." : "");
+                           layout->catalog->export->runs_in_llama_cpp
+                               ? ""
+                               : " llama.cpp will not run it; ! says why.");
 }
 
-static void answer_replace(App *app, Action answer, void *path)
+static void ask_for_path(App *app)
+{
+    g_autofree char *path =
+        plan_output(workspace_plan(app->workspace), app->workspace->catalog->model);
+    destination_ask(app, &(Destination){.title = "Convert to", .check = check_path, .write = start},
+                    path);
+}
+
+static void answer_try(App *app, Action answer, void *data G_GNUC_UNUSED)
 {
     if (answer == ACTION_ACCEPT)
-        start(app, path, true);
-    else
-        actions_run(app);
-}
-
-static void accept_path(App *app, const char *path, void *data G_GNUC_UNUSED)
-{
-    if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
-        start(app, path, false);
-        return;
-    }
-    g_autofree char *question = g_strdup_printf("Replace %s, once the new file is complete?", path);
-    dialog_question(app, IN_QUESTION, "The file exists", question, answer_replace,
-                    (Closure){g_strdup(path), g_free});
+        ask_for_path(app);
 }
 
 void actions_run(App *app)
 {
-    const Workspace *workspace = app->workspace;
-    if (workspace->failure) {
-        g_autoptr(GError) error = NULL;
-        status_fail(&error, "%s", workspace->failure);
-        app_fail(app, error);
+    if (!app->workspace->failure) {
+        ask_for_path(app);
         return;
     }
-    g_autofree char *path = plan_output(workspace_plan(workspace), workspace->catalog->model);
-    dialog_prompt(app, &(Prompt){.title = "Convert to",
-                                 .suggestion = path,
-                                 .is_path = true,
-                                 .check = check_path,
-                                 .accepted = accept_path});
+    /* The job checks again, and a read that failed may work by now. */
+    g_autofree char *question = g_strconcat(app->workspace->failure, ". Try all the same?", NULL);
+    dialog_question(app, IN_QUESTION, "The conversion would fail", question, answer_try,
+                    (Closure){0});
 }

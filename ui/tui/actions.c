@@ -1,12 +1,12 @@
 #include "tui/actions.h"
 
-#include "plan/manifest.h"
-#include "tui/chrome.h"
 #include "tui/dialogs.h"
-#include "tui/state.h"
+#include "tui/recent.h"
 
 #include <math.h>
 #include <unistd.h>
+
+enum { RATIO_STEP_PERCENT = 5 };
 
 static void set_ratio(App *app, int percent)
 {
@@ -18,17 +18,16 @@ static void set_ratio(App *app, int percent)
     }
     g_autoptr(Plan) plan = plan_copy(current);
     plan_unset(plan, OPTION_MIX_RATIO);
-    if (percent > 0)
+    if (percent / 100.0 != plan_mix_ratio(plan))
         plan_put(plan, OPTION_MIX_RATIO, option_ratio_text(percent / 100.0).text, ORIGIN_PLANNER);
     app_change(app, plan, "Moved the mixed ratio to %d%%", percent);
 }
 
 /* To the next multiple of the step, from wherever a flag put it. */
-static void step_ratio(App *app, bool up)
+static void step_ratio(App *app, int step, bool up)
 {
-    double steps = plan_mix_ratio(workspace_plan(app->workspace)) * 100 / RATIO_STEP_PERCENT;
-    set_ratio(app,
-              RATIO_STEP_PERCENT * (int)(up ? floor(steps + 1e-6) + 1 : ceil(steps - 1e-6) - 1));
+    double steps = plan_mix_ratio(workspace_plan(app->workspace)) * 100 / step;
+    set_ratio(app, step * (int)(up ? floor(steps + 1e-6) + 1 : ceil(steps - 1e-6) - 1));
 }
 
 static void travel(App *app, bool back)
@@ -109,7 +108,10 @@ bool actions_handle(App *app, Event event)
         break;
     case ACTION_RAISE:
     case ACTION_LOWER:
-        step_ratio(app, event.action == ACTION_RAISE);
+        step_ratio(app, RATIO_STEP_PERCENT, event.action == ACTION_RAISE);
+        break;
+    case ACTION_NUDGE:
+        step_ratio(app, 1, event.argument);
         break;
     case ACTION_SET_RATIO:
         set_ratio(app, event.argument);
@@ -125,7 +127,7 @@ bool actions_handle(App *app, Event event)
         workspace_toggle_pin(app->workspace);
         app_say(app, STYLE_PLAIN,
                 app->workspace->pinned
-                    ? "Pinned this plan; the header now shows the current one against it"
+                    ? "Pinned; the header shows the difference from it, and ◇ the rows that differ"
                     : "Unpinned the plan");
         break;
     case ACTION_WRITE:
@@ -160,28 +162,20 @@ bool actions_handle(App *app, Event event)
 
 static void answer_draft(App *app, Action answer, void *path)
 {
-    g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(GError) error = NULL;
-    if (answer == ACTION_CANCEL) {
+    if (answer == ACTION_DELETE)
         unlink(path);
+    if (answer != ACTION_ACCEPT)
         return;
-    }
-    g_autoptr(Plan) draft = manifest_read(path, warnings, &error);
-    if (!draft) {
+    Workspace *workspace = app->workspace;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Plan) plan = draft_read(path, workspace_plan(workspace), &error);
+    if (plan && !app_change(app, plan, "Restored the unsaved plan"))
+        return;
+    workspace->restored = true;
+    if (plan && draft_write(&app->draft, workspace, &error))
+        unlink(path);
+    else
         app_fail(app, error);
-        return;
-    }
-    /* The draft's file is about to go, so its values count as the planner's. */
-    g_autoptr(Plan) plan = plan_new();
-    for (OptionId option = 0; option < OPTION_COUNT; option++)
-        for (size_t i = 0; i < plan_count(draft, option); i++)
-            plan_put(plan, option, plan_value(draft, option, i)->text, ORIGIN_PLANNER);
-    const Value *model = plan_value(workspace_plan(app->workspace), OPTION_MODEL, 0);
-    plan_put(plan, OPTION_MODEL, model->text, model->origin);
-    if (app_change(app, plan, "Restored the unsaved plan")) {
-        g_free(app->draft);
-        app->draft = g_strdup(path);
-    }
 }
 
 bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrArray *warnings,
@@ -192,15 +186,20 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
     g_ptr_array_set_size(app->source_warnings, 0);
     warnings_copy(app->source_warnings, warnings);
     if (manifest)
-        state_note_manifest(manifest);
+        recent_note(manifest);
     g_autoptr(GPtrArray) all = app_warnings(app);
+    size_t substitutions = app->workspace->layout->substitutions;
     if (all->len > 0)
         app_say(app, STYLE_WARNING, "%s", (char *)all->pdata[0]);
+    else if (substitutions > 0)
+        app_say(app, STYLE_WARNING,
+                "Rows that do not fit the preset's type make %zu tensor%s fall back", substitutions,
+                text_plural(substitutions));
 
-    g_autofree char *draft = state_draft_path(plan);
-    if (g_strcmp0(draft, app->draft) != 0 && g_file_test(draft, G_FILE_TEST_IS_REGULAR))
+    g_autofree char *draft = draft_find_orphan(plan);
+    if (draft)
         dialog_question(
-            app, IN_QUESTION, "An unsaved plan was recovered",
+            app, IN_RECOVERY, "An unsaved plan was recovered",
             "The planner was cut off while this model had unsaved changes. Restore them?",
             answer_draft, (Closure){g_steal_pointer(&draft), g_free});
     return true;

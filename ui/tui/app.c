@@ -41,6 +41,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     Workspace *workspace = app->workspace;
     unsigned version = workspace->plan_version;
     g_autoptr(GPtrArray) known = app_warnings(app);
+    bool gains_imatrix = plan_imatrix(plan) && !workspace->imatrix;
     g_autoptr(GError) error = NULL;
     if (!workspace_change(workspace, plan, description, &error)) {
         app_fail(app, error);
@@ -48,6 +49,9 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     }
     if (workspace->plan_version == version)
         app_say(app, STYLE_DIM, "The plan is that way already");
+    else if (gains_imatrix)
+        app_say(app, STYLE_PLAIN,
+                "The error shown will rise, as it moves to where it matters least");
     else
         app_say(app, STYLE_PLAIN, "%s", description);
     g_autoptr(GPtrArray) warnings = app_warnings(app);

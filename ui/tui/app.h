@@ -2,7 +2,9 @@
  * in planner.c draws. */
 #pragma once
 
+#include "tui/draft.h"
 #include "tui/draw.h"
+#include "tui/figure_text.h"
 #include "tui/workspace.h"
 
 typedef struct App App;
@@ -45,12 +47,14 @@ struct App {
     Style message_style;
     char *hint; /* shown in its place; set anew by each frame */
 
-    bool answering; /* a key is waiting for this frame */
+    gint64 figures_due; /* no new figures are taken in before then */
+bool too_small; /* the terminal is */
+bool answering; /* a key is waiting for this frame */
     /* Set anew by each frame: what it wishes measured, and how soon it wants another. */
     GArray *wishes[LANE_COUNT];
     int next_frame_ms;
 
-    char *draft;    /* the draft that this run wrote, or NULL */
+    Draft draft;
     char *farewell; /* printed after the terminal is restored, or NULL */
     bool quitting;
 };

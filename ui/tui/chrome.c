@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 /* "1,055,609,536" */
 static ShortText grouped(uint64_t number)
@@ -10,6 +9,9 @@ static ShortText grouped(uint64_t number)
     return number < 1000 ? text_short("%" PRIu64, number)
                          : text_short("%s,%03" PRIu64, grouped(number / 1000).text, number % 1000);
 }
+
+/* Each line is a list of pieces: text, style, rank and what a click does. A piece of rank 0 is
+ * always shown, and the others give way from the highest rank down as the terminal narrows. */
 
 static void draw_title(const App *app, Rect area)
 {
@@ -47,9 +49,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
 {
     const Layout *layout = workspace->layout;
     Estimate error = workspace->now->error;
-    ShortText compression = layout_compression(layout);
-    const char *times = strchr(compression.text, 'x');
-    bool smaller = g_str_has_suffix(compression.text, "smaller");
+    Compression compression = layout_compression(layout);
 
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
@@ -58,18 +58,23 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
         {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},
         {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)), STYLE_PLAIN, 0, {0}},
-        {times ? text_short("%.*s×", (int)(times - compression.text), compression.text)
-               : compression,
+        {text_short("%.1f×", compression.factor), STYLE_PLAIN, 1, {0}},
+        {text_short(" %s", compression.grows ? "larger" : "smaller"),
          STYLE_PLAIN,
-         1,
+         compression.grows ? 1 : 4,
          {0}},
-        {text_short("%s", times ? times + 1 : ""), STYLE_PLAIN, smaller ? 4 : 1, {0}},
         {{"  error "}, STYLE_PLAIN, 0, {0}},
         {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
         {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
                     estimate_decibels(error).text),
          STYLE_PLAIN,
          5,
+         {0}},
+        {layout->substitutions ? text_short("  %zu fallback%s", layout->substitutions,
+                                            text_plural(layout->substitutions))
+                               : (ShortText){""},
+         STYLE_WARNING,
+         6,
          {0}},
     };
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
@@ -80,12 +85,13 @@ static void draw_difference(Pen *pen, const char *label, const char *more, const
 {
     Piece pieces[] = {
         {text_short(" %s ", label), STYLE_DIM, 0, {0}},
-        {text_short("%s", more), STYLE_DIM, 3, {0}},
+        {text_short("%s", more), STYLE_DIM, 4, {0}},
         {size_change_text(before->bytes, now->bytes),
          change_style((double)before->bytes, (double)now->bytes),
          0,
          {0}},
-        {{" error"}, STYLE_DIM, 2, {0}},
+        {{" err"}, STYLE_DIM, 2, {0}},
+        {{"or"}, STYLE_DIM, 3, {0}},
         {text_short(" %s", error_change_text(before->error, now->error).text),
          change_style(estimate_percent(before->error), estimate_percent(now->error)),
          1,
@@ -111,7 +117,7 @@ static void draw_slider(Pen *pen, double ratio, int width)
 
 static void draw_ratio(const Workspace *workspace, Pen pen)
 {
-    enum { ROOM_FOR_A_LONG_SLIDER = 110, ROOM_FOR_THE_CHANGE = 23 };
+    enum { ROOM_FOR_A_LONG_SLIDER = 110, ROOM_FOR_THE_CHANGE = 26 };
     const Layout *layout = workspace->layout;
     int slider_width = pen_room(&pen) >= ROOM_FOR_A_LONG_SLIDER ? 20 : 10;
     pen_text(&pen, STYLE_PLAIN, "Mixed ratio ");
@@ -122,12 +128,13 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
          STYLE_PLAIN,
          0,
          {0}},
-        {{" layers"}, STYLE_PLAIN, 2, {0}},
-        {text_short(" at %s", plan_mix_type(layout->plan)->name), STYLE_PLAIN, 1, {0}},
+        {{" layers"}, STYLE_PLAIN, 3, {0}},
+        {{" raised"}, STYLE_PLAIN, 2, {0}},
+        {text_short(" to %s", plan_mix_type(layout->plan)->name), STYLE_PLAIN, 1, {0}},
         {layout->mix_raised ? text_short(" for %s", text_bytes(layout->mix_bytes).text)
                             : text_short("%s", ""),
          STYLE_DIM,
-         3,
+         4,
          {0}},
     };
     int reserved = workspace->before ? ROOM_FOR_THE_CHANGE : 0;
@@ -141,11 +148,13 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
 static void draw_measuring(const Workspace *workspace, Pen pen)
 {
     const ErrorSum *total = &workspace->total;
-    size_t tensors = workspace->catalog->count, unknown = total->counts[FIGURE_UNKNOWN];
-    if (!workspace->paused && total->settled_weights == total->weights)
+    uint64_t weights = error_sum_weights(total);
+    uint64_t pending = total->weights[FIGURE_UNKNOWN] + total->weights[FIGURE_ESTIMATE];
+    size_t unknown = total->unknown_tensors;
+    if (!workspace->paused && pending == 0)
         return;
-    double share = unknown ? 1 - (double)unknown / (double)tensors
-                           : (double)total->settled_weights / (double)MAX(total->weights, 1);
+    double share = 1 - (unknown ? (double)unknown / (double)workspace->catalog->count
+                                : (double)pending / (double)MAX(weights, 1));
     const char *stage = workspace->paused ? "paused at" : unknown ? "estimating" : "measuring";
     pen_pieces_right(
         &pen,
@@ -174,7 +183,7 @@ static void draw_tabs(const App *app, Pen pen)
     pen.end--;
 
     if (workspace->pinned)
-        draw_difference(&pen, "◇ pin", "to now ", workspace->pinned, workspace->now);
+        draw_difference(&pen, "pin", "to now ", workspace->pinned, workspace->now);
     draw_measuring(workspace, pen);
 }
 

@@ -3,7 +3,7 @@
 
 #include "tui/app.h"
 
-enum { HEADER_HEIGHT = 4, RATIO_STEP_PERCENT = 5 };
+enum { HEADER_HEIGHT = 4 };
 
 void chrome_draw_header(App *app, Rect area);
 void chrome_draw_status(const App *app, Rect area);

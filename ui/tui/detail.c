@@ -7,10 +7,14 @@ enum {
     ROWS_FOR_SIDE_PANE = 26,
     SIDE_WIDTH = 52,
     LABEL_WIDTH = 8,
-    NARROW_BINS = 16
+    NARROW_BINS = 16,
+    ROWS_FOR_FULL_LADDER = 13,
+    SIDE_TEXT_ROWS = 24,
+    TALLEST_HISTOGRAM = 8,
+    ROOM_FOR_FIGURES = 60
 };
 
-/* What the pane is about. A group's histograms are those of its worst tensor. */
+/* What the pane is about. A group's histograms and statistics are those of its worst tensor. */
 typedef struct {
     Selection selection;
     Total total;
@@ -30,7 +34,14 @@ Rect detail_take_pane(Rect *area)
 
 Rect detail_take_foot(Rect *area)
 {
-    return rect_take_bottom(area, area->height >= 34 ? 8 : area->height >= 24 ? 6 : 4);
+    /* A title, two histograms that take a fifth of the room, and a last line. */
+    return rect_take_bottom(area, 2 + 2 * CLAMP(area->height / 11, 1, 3));
+}
+
+static bool is_worse(const Cost *a, const Cost *b)
+{
+    return a->error.nmse > b->error.nmse ||
+           (a->error.nmse == b->error.nmse && a->weights > b->weights);
 }
 
 static Detail gather(App *app, Selection selection)
@@ -38,17 +49,14 @@ static Detail gather(App *app, Selection selection)
     const Workspace *workspace = app->workspace;
     const Slot *slots = workspace->now->slots;
     Detail detail = {selection, workspace_total(workspace, selection.tensors, selection.count),
-                     .subject = selection.tensors[0], .mark = ""};
-    for (size_t i = 0; i < selection.count; i++) {
-        uint32_t tensor = selection.tensors[i];
-        const Figure *figure = preview_figure(workspace->preview, tensor, slots[tensor]);
-        if (workspace->costs[tensor].error.nmse > workspace->costs[detail.subject].error.nmse)
-            detail.subject = tensor;
-        if (workspace->catalog->tensors[tensor].fixed_type && detail.total.editable > 0)
-            continue;
-        stats_merge(&detail.stats, &figure->stats);
-        detail.mark = figure->certainty == FIGURE_EXACT ? detail.mark : "~";
-    }
+                     .subject = selection.tensors[0]};
+    for (size_t i = 0; i < selection.count; i++)
+        if (is_worse(&workspace->costs[selection.tensors[i]], &workspace->costs[detail.subject]))
+            detail.subject = selection.tensors[i];
+    const Figure *figure =
+        preview_figure(workspace->preview, detail.subject, slots[detail.subject]);
+    detail.stats = figure->stats;
+    detail.mark = figure->certainty == FIGURE_EXACT ? "" : "~";
     detail.measured = detail.stats.count > 0;
     detail.histograms =
         preview_histograms(workspace->preview, detail.subject, slots[detail.subject]);
@@ -61,7 +69,9 @@ static void draw_histogram(Rect rect, Style style, const uint32_t *bins)
 {
     static const char *const blocks[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
     double columns[HISTOGRAM_BINS] = {0}, tallest = 1;
-    for (int bin = 0; bins && bin < HISTOGRAM_BINS; bin++) {
+    if (!bins)
+        return;
+    for (int bin = 0; bin < HISTOGRAM_BINS; bin++) {
         double *column = &columns[bin * rect.width / HISTOGRAM_BINS];
         *column += bins[bin];
         tallest = MAX(tallest, *column);
@@ -82,7 +92,11 @@ static void add_figure(GArray *pieces, const Detail *detail, const char *name, S
 {
     Piece pair[] = {
         {text_short("%s%s ", pieces->len ? "  " : "", name), STYLE_DIM, rank, {0}},
-        {detail->measured ? text_short("%s%s", detail->mark, value.text) : text_short("…"),
+        {detail->measured
+             ? text_short("%s%s",
+                          g_ascii_isdigit(value.text[0]) && value.text[1] ? detail->mark : "",
+                          value.text)
+             : text_short("…"),
          STYLE_PLAIN,
          rank,
          {0}},
@@ -124,21 +138,23 @@ typedef struct {
     int count, current;
 } Ladder;
 
-static Ladder climb(App *app, uint32_t tensor, bool finest_of_each_size)
+/* With little room, the older types of 32 weights give way where rows fit blocks of 256. */
+static bool is_on_ladder(const Type *type, size_t columns, bool brief)
+{
+    bool superseded = type != type_get(TYPE_Q8_0) &&
+                      type->block_length < type_get(TYPE_Q4_K)->block_length &&
+                      type_fits(type_get(TYPE_Q4_K), columns);
+    return type->kind == TYPE_KIND_QUANTIZED && type_fits(type, columns) && !(brief && superseded);
+}
+
+static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
 {
     const Workspace *workspace = app->workspace;
     const Type *own = workspace->layout->tensors[tensor].type;
     Ladder ladder = {.count = 0};
-    for (TypeId id = 0; id <= TYPE_Q8_0 || (id < TYPE_ENCODED_COUNT && id <= type_index(own));
-         id++) {
+    for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
         const Type *type = type_get(id);
-        if (!type_fits(type, workspace->catalog->facts[tensor].columns) ||
-            (id > TYPE_Q8_0 && type != own))
-            continue;
-        /* Where rows fit blocks of 256, the older types of 32 are passed over. */
-        bool older = type->block_length == 32 && id != TYPE_Q8_0 &&
-                     workspace->catalog->facts[tensor].columns % 256 == 0;
-        if (finest_of_each_size && older && type != own)
+        if (type != own && !is_on_ladder(type, workspace->catalog->facts[tensor].columns, brief))
             continue;
         ladder.current = type == own ? ladder.count : ladder.current;
         ladder.errors[ladder.count] = workspace->estimates[id][tensor];
@@ -150,7 +166,7 @@ static Ladder climb(App *app, uint32_t tensor, bool finest_of_each_size)
 
 static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
 {
-    Ladder ladder = climb(app, tensor, true);
+    Ladder ladder = ladder_of(app, tensor, true);
     Piece pieces[2 * TYPE_ENCODED_COUNT];
     for (int i = 0; i < ladder.count; i++) {
         int rank = ABS(i - ladder.current);
@@ -168,7 +184,7 @@ static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
 
 static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
 {
-    Ladder ladder = climb(app, detail->subject, rect.height <= TYPE_Q8_0);
+    Ladder ladder = ladder_of(app, detail->subject, rect.height < ROWS_FOR_FULL_LADDER);
     double worst = 0;
     for (int i = 0; i < ladder.count; i++)
         worst = MAX(worst, estimate_percent(ladder.errors[i]));
@@ -178,8 +194,7 @@ static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
         uint64_t bytes = type_bytes(ladder.types[i], detail->total.weights);
         pen_left(&pen, STYLE_ACCENT, 1, own ? "◆" : "");
         pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, 7, ladder.types[i]->name);
-        pen_right(&pen, change_style((double)detail->total.bytes, (double)bytes), 10,
-                  own ? "now" : size_change_text(detail->total.bytes, bytes).text);
+        pen_right(&pen, STYLE_PLAIN, 10, text_bytes(bytes).text);
         pen_right(&pen, estimate_style(ladder.errors[i]), 7, estimate_text(ladder.errors[i]).text);
         pen_bar(&pen, STYLE_WARNING, pen_room(&pen), estimate_percent(ladder.errors[i]) / worst);
     }
@@ -190,7 +205,7 @@ static void draw_worst(const Workspace *workspace, const Detail *detail, Pen pen
     g_autofree char *name = outline_name(workspace->outline, detail->subject);
     pen_format(&pen, STYLE_PLAIN, "%s ",
                estimate_text(workspace->costs[detail->subject].error).text);
-    pen_format(&pen, STYLE_DIM, "in %s, shown above", name);
+    pen_format(&pen, STYLE_DIM, "in %s, as above", name);
 }
 
 static bool has_ladder(const Detail *detail)
@@ -221,9 +236,7 @@ static void draw_at_foot(App *app, const Detail *detail, Rect pane)
     else if (detail->selection.count > 1)
         draw_worst(app->workspace, detail, pen);
 
-    int bins = pane.width >= 110  ? 3 * NARROW_BINS
-               : pane.width >= 90 ? 2 * NARROW_BINS
-                                  : NARROW_BINS;
+    int bins = NARROW_BINS * CLAMP((pane.width - ROOM_FOR_FIGURES) / NARROW_BINS, 1, 3);
     int height = pane.height / 2;
     for (int errors = 0; errors < 2; errors++) {
         Rect strip = rect_take_top(&pane, height);
@@ -269,7 +282,7 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
                    workspace->catalog->tensors[detail->subject].name);
     rect_take_top(&pane, 3);
 
-    int height = CLAMP((pane.height - 24) / 2, 2, 8);
+    int height = CLAMP((pane.height - SIDE_TEXT_ROWS) / 2, 2, TALLEST_HISTOGRAM);
     draw_tall_histogram(&pane, "Weights", STYLE_ACCENT, histograms ? histograms->weights : NULL,
                         height);
     draw_figures(detail, pen_at(rect_take_top(&pane, 2), 0), WEIGHT_FIGURES);
@@ -302,10 +315,15 @@ static void set_hint(App *app, const Detail *detail)
                  8 * (double)total.bytes / (double)MAX(total.weights, 1), share.text);
     } else if (total.error.certainty == FIGURE_FAILED) {
         app_hint(app, "This tensor cannot be converted; ! says why");
+    } else if (total.unlike_pinned) {
+        const Type *pinned = slot_type(workspace->pinned->slots[detail->subject],
+                                       &workspace->catalog->tensors[detail->subject]);
+        g_autofree char *reason = layout_explain(workspace->layout, detail->subject);
+        app_hint(app, "◇ %s in the pinned plan. %s", pinned->name, reason);
     } else {
         g_autofree char *reason = layout_explain(workspace->layout, detail->subject);
-        app_hint(app, "%s%s%s", reason, total.editable ? "; " : "",
-                 total.editable ? share.text : "");
+        bool has_room = total.editable && !total.substituted;
+        app_hint(app, "%s%s%s", reason, has_room ? "; " : "", has_room ? share.text : "");
     }
 }
 

@@ -21,17 +21,16 @@ static void draw_page(App *app G_GNUC_UNUSED, Dialog *dialog, Rect area)
     int width = MIN(wanted, MIN(COMFORTABLE_WIDTH, area.width - BOX_MARGINS));
     Rect inside = draw_box(area, width, page_height(self->page, width), self->title);
     self->height = inside.height;
-    page_draw(self->page, inside, &self->top);
+    int height = page_draw(self->page, inside, &self->top);
+    inside.width++;
+    list_draw_scroll_bar(inside, self->top, height);
 }
 
 static void handle_page(App *app, Dialog *dialog, Event event)
 {
     PageDialog *self = (PageDialog *)dialog;
-    if (event.action != ACTION_CANCEL && event.action != ACTION_ACCEPT &&
-        event.action != ACTION_WRITE) {
-        page_scroll(&self->top, event, self->height);
+    if (page_scroll(&self->top, event, self->height))
         return;
-    }
     app_close_dialog(app, dialog);
     if (self->answered)
         self->answered(app, event.action, self->closure.data);

@@ -19,7 +19,7 @@ static inline void closure_clear(Closure *closure)
 /* Text to read. Takes the page. */
 void dialog_page(App *app, const char *title, Page *page);
 
-/* ACTION_ACCEPT for yes and ACTION_CANCEL for no; IN_UNSAVED also offers ACTION_WRITE. */
+/* The answers are the actions that the table of keys binds in the context. */
 typedef void Answered(App *app, Action answer, void *data);
 void dialog_question(App *app, Context context, const char *title, const char *question,
                      Answered *answered, Closure closure);

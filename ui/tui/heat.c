@@ -1,5 +1,7 @@
 #include "tui/heat.h"
 
+#include "tui/figure_text.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -43,7 +45,14 @@ static ShortText type_initial(const Type *type)
         "%c", type->kind == TYPE_KIND_FLOAT ? 'F' : type->name[strcspn(type->name, G_CSET_DIGITS)]);
 }
 
-/* The longest wording that fits. Without colours, a level's number has to stand in for it. */
+/* Stands in for a level's colour. */
+static const char *level_glyph(int level)
+{
+    static const char *const glyphs[HEAT_LEVELS] = {"▁", "▂", "▃", "▅", "▆", "█"};
+    return glyphs[level];
+}
+
+/* The longest wording that fits. */
 static ShortText cell_text(const Heat *heat, const Total *cell, int width)
 {
     double value = value_of(heat, cell);
@@ -60,9 +69,9 @@ static ShortText cell_text(const Heat *heat, const Total *cell, int width)
     ShortText full = heat->view == HEAT_SIZE ? value_text(heat, value) : estimate_text(cell->error);
     if (width > (heat->view == HEAT_SIZE ? 8 : 6))
         return full;
-    if (!theme_has_backgrounds())
-        return text_short("%d", level_of(heat, value) + 1);
-    for (int decimals = value < 9.95; heat->view == HEAT_ERROR && decimals >= 0; decimals--) {
+
+    for (int decimals = value < 9.95;
+         heat->view == HEAT_ERROR && theme_has_backgrounds() && decimals >= 0; decimals--) {
         ShortText figure = text_short("%.*f", decimals, value);
         if (draw_width(figure.text) < width)
             return figure;
@@ -77,16 +86,19 @@ void heat_draw_cell(const Heat *heat, const Total *cell, Rect rect, bool selecte
                   : value > 0             ? (Style)(STYLE_HEAT + level_of(heat, value))
                                           : STYLE_DIM;
     ShortText text = cell->marked ? text_short("►") : cell_text(heat, cell, rect.width);
+    const char *fill = theme_has_backgrounds() || heat->view == HEAT_TYPE || value == 0
+                           ? " "
+                           : level_glyph(level_of(heat, value));
     if (selected && !*text.text)
         text = text_short("◆");
     for (int row = 0; row < rect.height; row++) {
         Pen pen = pen_at(rect, row);
         pen.selected = selected;
         if (row == (rect.height - 1) / 2) {
-            pen_repeat(&pen, style, " ", (rect.width - draw_width(text.text)) / 2);
+            pen_repeat(&pen, style, fill, (rect.width - draw_width(text.text)) / 2);
             pen_text(&pen, style, text.text);
         }
-        pen_repeat(&pen, style, " ", pen_room(&pen) - 1);
+        pen_repeat(&pen, style, fill, pen_room(&pen) - (rect.width > 1));
         pen_repeat(&pen, style, theme_has_backgrounds() ? "▕" : " ", 1);
     }
 }
@@ -112,11 +124,13 @@ void heat_draw_legend(const Heat *heat, Pen pen)
             add_entry(pieces, theme_type_style(NULL), " m ", "mixed", 0);
     } else if (heat->most > 0) {
         for (int level = 0; level < HEAT_LEVELS; level++) {
+            if (heat->most == heat->least && level != level_of(heat, heat->most))
+                continue;
             bool last = level == HEAT_LEVELS - 1;
             double middle =
                 heat->least * pow(heat->most / heat->least, (double)level / (HEAT_LEVELS - 1));
             add_entry(pieces, STYLE_HEAT + level,
-                      theme_has_backgrounds() ? "  " : text_short("%d:", level + 1).text,
+                      theme_has_backgrounds() ? "  " : level_glyph(level),
                       value_text(heat, middle).text, level == 0 || last ? 0 : 1);
         }
     }

@@ -13,7 +13,7 @@ enum {
 /* clang-format off */
 const Binding bindings[] = {
     {ACTION_EXCLUDE, IN_EDITORS, {' '}, 1, "exclude",
-     "Exclude or include the selection, or the marked rows", NULL},
+     "Keep the selection or the marked rows unquantized, or undo that", NULL},
     {ACTION_TYPE, IN_EDITORS, {'t'}, 1, "type",
      "Choose a type for it, by size and measured error", NULL},
     {ACTION_ACCEPT, IN_LAYERS, {'\r'}, 0, NULL,
@@ -27,8 +27,9 @@ const Binding bindings[] = {
     {ACTION_ADD, IN_SETTINGS, {'a'}, 2, "add", "Add to a list", NULL},
     {ACTION_DELETE, IN_SETTINGS, {'d', -KEY_DC}, 1, "reset",
      "Remove from a list, or go back to the default", NULL},
-    {ACTION_RAISE, IN_SCREENS, {'+', '='}, 2, "ratio", "Raise or lower the mixed ratio", "+/-"},
+    {ACTION_RAISE, IN_SCREENS, {'+', '='}, 2, "ratio", "Raise or lower the mixed ratio by 5%", "+/-"},
     {ACTION_LOWER, IN_SCREENS, {'-', '_'}, 0, NULL, NULL, NULL},
+    {ACTION_NUDGE, IN_SCREENS, {'<', '>'}, 0, NULL, "Lower or raise it by 1%", NULL},
     {ACTION_MARK, IN_EDITORS, {'m'}, 6, "mark",
      "Mark or unmark the selection, to change several at once", NULL},
     {ACTION_UNMARK, IN_EDITORS, {'M'}, 0, NULL, "Clear all marks", NULL},
@@ -97,6 +98,9 @@ const Binding bindings[] = {
     {ACTION_WRITE, IN_UNSAVED, {'w'}, 0, "write it first", NULL, NULL},
     {ACTION_ACCEPT, IN_QUESTIONS, {'y', 'Y'}, 0, "yes", NULL, NULL},
     {ACTION_CANCEL, IN_QUESTIONS, {'n', 'N', ESCAPE, CONTROL('C')}, 0, "no", NULL, NULL},
+    {ACTION_ACCEPT, IN_RECOVERY, {'y', 'Y'}, 0, "restore", NULL, NULL},
+    {ACTION_DELETE, IN_RECOVERY, {'d'}, 0, "discard", NULL, NULL},
+    {ACTION_CANCEL, IN_RECOVERY, {'n', 'N', ESCAPE, CONTROL('C')}, 0, "not now", NULL, NULL},
     {ACTION_NONE, 0, {0}, 0, NULL, NULL, NULL},
 };
 /* clang-format on */

@@ -25,6 +25,7 @@ typedef enum {
     ACTION_PREVIOUS_SCREEN,
     ACTION_RAISE,
     ACTION_LOWER,
+    ACTION_NUDGE, /* the argument is 0 for down and 1 for up */
     ACTION_PRESET,
     ACTION_UNDO,
     ACTION_REDO,
@@ -74,6 +75,7 @@ typedef enum {
     IN_UNSAVED = 1 << 11,
     IN_RUN = 1 << 12,
     IN_LIVE_PROMPT = 1 << 13,
+    IN_RECOVERY = 1 << 14,
     IN_SCREENS = IN_LAYERS | IN_TRADEOFFS | IN_MAP | IN_SETTINGS | IN_MANIFEST,
     IN_FIELDS = IN_LIVE_PROMPT | IN_PROMPT | IN_PATH_PROMPT | IN_PICKER
 } Context;

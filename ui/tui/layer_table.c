@@ -1,22 +1,33 @@
 #include "tui/layer_table.h"
 
 enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
-enum { MARK_WIDTH = 1, ROOM_FOR_SHAPE = 96, AMPLE_NAME_WIDTH = 28, LEAST_BAR = 4, AMPLE_BAR = 30 };
+enum {
+    MARK_WIDTH = 1,
+    GAPS = 8,
+    /* between the columns, and for the scroll bar */ ROOM_FOR_SHAPE = 96,
+    ROOM_FOR_LONG_REASON = 120,
+    LONG_REASON_WIDTH = 19,
+    AMPLE_NAME_WIDTH = 28,
+    LEAST_BAR = 4,
+    AMPLE_BAR = 60
+};
 /* A folded group of thousands would keep the rows below it waiting. */
 enum { MOST_WISHES_FOR_A_ROW = 16 };
 
 typedef struct {
-    int name, shape, bar; /* widths; the shape's is 0 where there is no room for it */
+    int name, shape, bar, reason; /* widths; the shape's is 0 where there is no room for it */
     uint64_t most_bytes;
     double most_error;
 } Scale;
 
 static Scale scale_for(const Tree *tree, int width)
 {
-    int fixed = MARK_WIDTH + TYPE_WIDTH + BYTES_WIDTH + ERROR_WIDTH + REASON_WIDTH + 8;
-    Scale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0};
+    Scale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0,
+                   .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
+    int fixed = MARK_WIDTH + TYPE_WIDTH + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
-    scale.bar = CLAMP((room - MAX(AMPLE_NAME_WIDTH, room * 2 / 5)) / 2, LEAST_BAR, AMPLE_BAR);
+    int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
+    scale.bar = CLAMP((room - MAX(name, room / 3)) / 2, LEAST_BAR, AMPLE_BAR);
     scale.name = MIN(room - 2 * scale.bar, 2 * AMPLE_NAME_WIDTH);
 
     /* Over all the rows rather than those in view, so that bars keep their length in scrolling. */
@@ -98,15 +109,20 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     if (scale->shape)
         pen_right(&pen, STYLE_DIM, scale->shape, shape_of(tree->workspace, row, &total).text);
     pen_left(&pen, style, TYPE_WIDTH, total.type ? total.type->name : "mixed");
+    pen.x--;
+    pen_text(&pen, STYLE_MARKED, total.unlike_pinned ? "◇" : " ");
     pen_right(&pen, style, BYTES_WIDTH, text_bytes(total.bytes).text);
     pen_bar(&pen, STYLE_ACCENT, scale->bar,
             total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
     pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
     pen_bar(&pen, STYLE_WARNING, scale->bar, estimate_percent(total.error) / scale->most_error);
 
+    ShortText reason = workspace_reason(tree->workspace, row->tensors, &total);
+    if (!row->is_group && total.substituted && scale->reason == LONG_REASON_WIDTH)
+        reason = text_short("%s for %s", reason.text,
+                            tree->workspace->layout->choices[row->tensors[0]].wanted->name);
     bool chosen = total.excluded || total.by_rule || total.by_ratio;
-    pen_left(&pen, chosen ? STYLE_ACCENT : STYLE_DIM, REASON_WIDTH,
-             workspace_reason(tree->workspace, row->tensors, &total).text);
+    pen_left(&pen, chosen ? STYLE_ACCENT : STYLE_DIM, scale->reason, reason.text);
 }
 
 void layer_table_draw(App *app, const Tree *tree, List *list, Rect area)

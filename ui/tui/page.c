@@ -78,7 +78,7 @@ int page_height(const Page *page, int width)
     return height;
 }
 
-void page_draw(const Page *page, Rect rect, int *top)
+int page_draw(const Page *page, Rect rect, int *top)
 {
     int height = page_height(page, rect.width);
     *top = MAX(MIN(*top, height - rect.height), 0);
@@ -95,13 +95,13 @@ void page_draw(const Page *page, Rect rect, int *top)
             pen_text(&pen, paragraph->style, lines->pdata[line]);
         }
     }
-    rect.width++;
-    list_draw_scroll_bar(rect, *top, height);
+    return height;
 }
 
-void page_scroll(int *top, Event event, int height)
+bool page_scroll(int *top, Event event, int height)
 {
     List lines = {.count = INT32_MAX / 2, .cursor = *top, .page = height};
-    if (event.action != ACTION_POINT && list_move(&lines, &event))
-        *top = lines.cursor;
+    bool moved = list_move(&lines, &event);
+    *top = lines.cursor;
+    return moved;
 }

@@ -17,7 +17,7 @@ void page_add_led(Page *page, const char *lead, Style style, const char *text);
 int page_width(const Page *page);
 int page_height(const Page *page, int width);
 
-/* Draws from line `*top`, which it first brings into range. */
-void page_draw(const Page *page, Rect rect, int *top);
-/* Moves `*top` for a movement key. */
-void page_scroll(int *top, Event event, int height);
+/* Draws from line `*top`, which it first brings into range. Returns the page's height. */
+int page_draw(const Page *page, Rect rect, int *top);
+/* Moves `*top` for a movement key, and says whether the event was one. */
+bool page_scroll(int *top, Event event, int height);

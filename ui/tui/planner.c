@@ -3,27 +3,18 @@
 
 #include "tui/actions.h"
 #include "tui/chrome.h"
-#include "tui/state.h"
+#include "tui/keyboard.h"
 #include "tui/terminal.h"
 
 #include <signal.h>
 #include <stdio.h>
-#include <unistd.h>
 
 enum {
     LEAST_WIDTH = 60,
     LEAST_HEIGHT = 16,
     FIGURES_INTERVAL_MS = 60, /* between frames that only bring new figures */
-    DRAFT_DELAY_MS = 1000,
-    LONGEST_BURST_MS = 30 /* of typed-ahead keys without a frame */
+    LONGEST_BURST_MS = 30     /* of typed-ahead keys without a frame */
 };
-
-typedef struct {
-    App app;
-    gint64 figures_due;
-    gint64 draft_due; /* 0 when the draft is up to date */
-    unsigned drafted_version;
-} Loop;
 
 static gint64 now_ms(void)
 {
@@ -82,8 +73,11 @@ static void draw(App *app)
     app->next_frame_ms = -1;
     g_clear_pointer(&app->hint, g_free);
     Rect all = draw_begin();
-    if (all.width >= LEAST_WIDTH && all.height >= LEAST_HEIGHT)
+    app->too_small = all.width < LEAST_WIDTH || all.height < LEAST_HEIGHT;
+    if (!app->too_small)
         draw_parts(app, all);
+    else if (context_of(app) == IN_UNSAVED)
+        top_dialog(app)->draw(app, top_dialog(app), all);
     else
         draw_paragraph(
             all, STYLE_PLAIN,
@@ -102,7 +96,10 @@ static void draw(App *app)
 
 static void handle(App *app, Event event)
 {
-    if (event.action == ACTION_NONE)
+    /* Where the screen cannot be seen, keys can only lead out. */
+    bool leads_out = event.action == ACTION_QUIT || event.action == ACTION_CANCEL ||
+                     context_of(app) == IN_UNSAVED;
+    if (event.action == ACTION_NONE || (app->too_small && !leads_out))
         return;
     app->answering = true;
     g_clear_pointer(&app->message, g_free);
@@ -115,71 +112,40 @@ static void handle(App *app, Event event)
     g_ptr_array_set_size(app->closed, 0);
 }
 
-static void discard_draft(App *app)
+static void keep_draft(App *app, int *wait)
 {
-    if (app->draft)
-        unlink(app->draft);
-    g_clear_pointer(&app->draft, g_free);
-}
-
-static void write_draft(App *app)
-{
-    const Plan *plan = workspace_plan(app->workspace);
-    g_autofree char *path = state_draft_path(plan);
     g_autoptr(GError) error = NULL;
-    if (!state_write_draft(plan, path, &error)) {
-        app_say(app, STYLE_WARNING, "The plan would not survive a hang-up: %s", error->message);
-        return;
-    }
-    if (g_strcmp0(path, app->draft) != 0)
-        discard_draft(app);
-    g_free(app->draft);
-    app->draft = g_steal_pointer(&path);
+    if (!draft_follow(&app->draft, app->workspace, wait, &error))
+        app_say(app, STYLE_WARNING, "The plan would not survive a crash: %s", error->message);
 }
 
-/* The draft trails the plan a little, so that the disk never holds up a key. */
-static void keep_draft(Loop *loop)
+static void turn(App *app)
 {
-    App *app = &loop->app;
-    if (!workspace_is_modified(app->workspace)) {
-        discard_draft(app);
-        loop->draft_due = 0;
-    } else if (loop->drafted_version != app->workspace->plan_version) {
-        loop->draft_due = now_ms() + DRAFT_DELAY_MS;
-    } else if (loop->draft_due && now_ms() >= loop->draft_due) {
-        write_draft(app);
-        loop->draft_due = 0;
-    }
-    loop->drafted_version = app->workspace->plan_version;
-}
-
-static void turn(Loop *loop)
-{
-    App *app = &loop->app;
-    bool figures_wait = app->answering || now_ms() < loop->figures_due;
+    bool figures_wait = app->answering || now_ms() < app->figures_due;
     if (!figures_wait && workspace_refresh(app->workspace))
-        loop->figures_due = now_ms() + FIGURES_INTERVAL_MS;
+        app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
     if (top_dialog(app) && top_dialog(app)->poll)
         top_dialog(app)->poll(app, top_dialog(app));
     g_ptr_array_set_size(app->closed, 0);
-    keep_draft(loop);
+    int draft_wait;
+    keep_draft(app, &draft_wait);
     draw(app);
 
     if (figures_wait)
-        app_frame_within(app, (int)MAX(loop->figures_due - now_ms(), 0));
-    if (loop->draft_due)
-        app_frame_within(app, (int)MAX(loop->draft_due - now_ms(), 0));
+        app_frame_within(app, (int)MAX(app->figures_due - now_ms(), 0));
+    if (draft_wait >= 0)
+        app_frame_within(app, draft_wait);
 
     /* Curses may hold keys that it has read ahead, which no wait would notice. */
     Event event;
-    bool has_event = terminal_read(context_of(app), &event);
+    bool has_event = keyboard_read(context_of(app), &event);
     if (!has_event) {
         terminal_wait(app->next_frame_ms);
-        has_event = terminal_read(context_of(app), &event);
+        has_event = keyboard_read(context_of(app), &event);
     }
     for (gint64 limit = now_ms() + LONGEST_BURST_MS; has_event;) {
         handle(app, event);
-        has_event = !app->quitting && now_ms() < limit && terminal_read(context_of(app), &event);
+        has_event = !app->quitting && now_ms() < limit && keyboard_read(context_of(app), &event);
     }
 }
 
@@ -188,13 +154,24 @@ static void destroy_dialog(void *dialog)
     ((Dialog *)dialog)->destroy(dialog);
 }
 
+static void rescue_plan(App *app)
+{
+    g_autoptr(GError) error = NULL;
+    g_free(app->farewell);
+    if (draft_write(&app->draft, app->workspace, &error))
+        app->farewell = g_strdup_printf(
+            "The unsaved plan is in %s; opening the model again offers it.", app->draft.file->path);
+    else
+        app->farewell = g_strdup_printf("The unsaved plan could not be kept: %s", error->message);
+}
+
 static void finish(App *app)
 {
     int ending = terminal_signal();
     if (ending && workspace_is_modified(app->workspace))
-        write_draft(app);
+        rescue_plan(app);
     else
-        discard_draft(app);
+        draft_discard(&app->draft);
     /* A conversion stops here, before what it reads is freed. */
     g_ptr_array_unref(app->dialogs);
     g_ptr_array_unref(app->closed);
@@ -202,11 +179,6 @@ static void finish(App *app)
     workspace_free(app->workspace);
     terminal_close();
 
-    if (app->draft) {
-        g_free(app->farewell);
-        app->farewell = g_strdup_printf(
-            "The unsaved plan is in %s; opening the model again offers it.", app->draft);
-    }
     if (app->farewell) {
         g_autofree char *safe = text_printable(app->farewell);
         puts(safe);
@@ -214,7 +186,7 @@ static void finish(App *app)
     g_ptr_array_unref(app->source_warnings);
     g_free(app->message);
     g_free(app->hint);
-    g_free(app->draft);
+    draft_release(&app->draft);
     g_free(app->farewell);
     if (ending) {
         fflush(stdout);
@@ -227,20 +199,19 @@ bool planner_run(const Plan *plan, const char *manifest, const GPtrArray *warnin
 {
     if (!terminal_open(error))
         return false;
-    Loop loop = {.app = {
-                     .workspace = workspace_new(threads, terminal_wake_descriptor()),
-                     .dialogs = g_ptr_array_new_with_free_func(destroy_dialog),
-                     .closed = g_ptr_array_new_with_free_func(destroy_dialog),
-                     .source_warnings = warnings_new(),
-                 }};
-    App *app = &loop.app;
+    App *app = &(App){
+        .workspace = workspace_new(threads, terminal_wake_descriptor()),
+        .dialogs = g_ptr_array_new_with_free_func(destroy_dialog),
+        .closed = g_ptr_array_new_with_free_func(destroy_dialog),
+        .source_warnings = warnings_new(),
+    };
     bool opened = true;
     if (manifest || plan_text(plan, OPTION_MODEL))
         opened = actions_open(app, plan, manifest, warnings, error);
     else
         actions_pick_source(app, plan);
     while (opened && !app->quitting && !terminal_signal())
-        turn(&loop);
+        turn(app);
     finish(app);
     return opened;
 }

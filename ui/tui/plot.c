@@ -133,11 +133,15 @@ static void draw_label(Canvas *canvas, const Point *point)
                              {column - width - 1, row},
                              {column + 1, row - 1},
                              {column - width, row + 1}};
-    for (size_t i = 0; i < (point->style == STYLE_SELECTED ? 4U : 2U); i++) {
+    bool may_cross_curve = point->style == STYLE_SELECTED;
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         int x = places[i][0], y = places[i][1];
-        bool fits = x >= 0 && x + width <= canvas->rect.width && y >= 0 && y < canvas->rect.height;
-        for (int at = MAX(x - 1, 0); fits && at <= MIN(x + width, canvas->rect.width - 1); at++)
-            fits = !canvas->taken[y * canvas->rect.width + at];
+        bool fits = x >= 1 && x + width <= canvas->rect.width && y >= 0 && y < canvas->rect.height;
+        for (int at = x - 1; fits && at <= MIN(x + width, canvas->rect.width - 1); at++) {
+            int cell = y * canvas->rect.width + at;
+            fits = !canvas->taken[cell] &&
+                   (may_cross_curve || at < x || at == x + width || !canvas->dots[cell]);
+        }
         if (!fits)
             continue;
         for (int at = x; at < x + width; at++)

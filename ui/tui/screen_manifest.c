@@ -30,17 +30,44 @@ static void add_yaml(Page *page, const Plan *plan, const char *path)
     }
 }
 
-/* Broken between flags, with backslashes, so that it can be copied as it stands. */
+/* Adds a quoted word that is wider than the screen, in pieces that a shell joins again. */
+static void add_long_word(Page *page, GString *line, const char *word, int width)
+{
+    enum { ROOM_TO_BREAK = 8 }; /* for an escape, a closing quote and a backslash */
+    const char *quote = NULL;   /* how the open quotation began */
+    for (const char *at = word, *next; *at; at = next) {
+        if (draw_width(line->str) + ROOM_TO_BREAK > width) {
+            page_add(page, STYLE_PLAIN, "%s%s\\", line->str, quote ? "'" : "");
+            g_string_assign(line, quote ? quote : "");
+        }
+        next = g_utf8_next_char(at);
+        if (!quote && g_str_has_prefix(at, "$'"))
+            next = at + strlen(quote = "$'");
+        else if (*at == '\\' && g_strcmp0(quote, "'") != 0)
+            next = at + strlen(quote ? "\\000" : "\\'");
+        else if (*at == '\'')
+            quote = quote ? NULL : "'";
+        g_string_append_len(line, at, next - at);
+    }
+}
+
+/* Broken with backslashes, so that it can be copied as it stands. */
 static void add_command(Page *page, const Plan *plan, int width)
 {
     g_autoptr(GPtrArray) words = manifest_command(plan);
     g_autoptr(GString) line = g_string_new(words->pdata[0]);
     for (guint i = 1; i < words->len; i++) {
-        if (draw_width(line->str) + draw_width(words->pdata[i]) + 3 > width) {
+        const char *word = words->pdata[i];
+        int needed = draw_width(word) + draw_width("  \\");
+        if (draw_width(line->str) + needed > width) {
             page_add(page, STYLE_PLAIN, "%s \\", line->str);
             g_string_assign(line, " ");
         }
-        g_string_append_printf(line, " %s", (char *)words->pdata[i]);
+        g_string_append_c(line, ' ');
+        if (draw_width(line->str) + needed <= width + 1)
+            g_string_append(line, word);
+        else
+            add_long_word(page, line, word, width);
     }
     page_add(page, STYLE_PLAIN, "%s", line->str);
 }
@@ -51,15 +78,16 @@ static void draw(App *app, void *state, Rect area)
     const Plan *plan = workspace_plan(app->workspace);
     g_autofree char *path = workspace_manifest_path(app->workspace);
     g_autoptr(Page) page = page_new();
-    area = rect_padded(area);
+    /* There is no margin and no scroll bar, which would be copied with the command. */
     page_add(page, STYLE_DIM, "# %s", path);
     add_yaml(page, plan, path);
     page_add(page, STYLE_PLAIN, "%s", "");
     page_add(page, STYLE_DIM, "# The same in batch:");
     add_command(page, plan, area.width);
     self->height = area.height;
-    page_draw(page, area, &self->top);
-    app_hint(app, "w writes this file. Hold Shift to select text with the mouse.");
+    bool has_more = page_draw(page, area, &self->top) > self->top + area.height;
+    app_hint(app, "%s Hold Shift to select text with the mouse.",
+             has_more ? "↓ There is more below." : "w writes this file.");
 }
 
 static void handle(App *app G_GNUC_UNUSED, void *state, Event event)

@@ -5,7 +5,7 @@
 #include "tui/heat.h"
 #include "tui/list.h"
 
-enum { MOST_CELL_WIDTH = 10, MOST_CELL_HEIGHT = 4 };
+enum { MOST_CELL_WIDTH = 18, MOST_CELL_HEIGHT = 6, MOST_LABELS_MEASURED = 1000 };
 
 typedef struct {
     Grid grid;
@@ -72,7 +72,7 @@ static Sheet lay_out(const App *app, Map *map, Rect area)
 {
     const Grid *grid = &map->grid;
     int label_width = draw_width("all");
-    for (int row = 0; row < MIN(grid->row_count, 1000); row++) {
+    for (int row = 0; row < MIN(grid->row_count, MOST_LABELS_MEASURED); row++) {
         int width = draw_width(role_label(app, map, row));
         label_width = MAX(label_width, MIN(width, area.width / 3));
     }

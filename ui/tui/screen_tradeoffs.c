@@ -1,6 +1,6 @@
 /* Screen 2: every preset and type, as a table and as a curve of size against error. */
+#include "tui/alternatives.h"
 #include "tui/app.h"
-#include "tui/choices.h"
 #include "tui/list.h"
 #include "tui/plot.h"
 
@@ -12,37 +12,44 @@ enum {
     CHANGE_WIDTH = 9,
     SNR_WIDTH = 7
 };
-enum { NARROW_TABLE = 38, WIDE_TABLE = 65, ROOM_FOR_WIDE_TABLE = 120, MOST_PLOT_ROWS = 44 };
+enum {
+    NARROW_TABLE = 38,
+    WIDE_TABLE = 65,
+    ROOM_FOR_WIDE_TABLE = 120,
+    MOST_PLOT_ROWS = 44,
+    ROWS_FOR_PURE_LABELS = 30,
+    MEASURING_FRAME_MS = 20
+};
 
 typedef struct {
-    Choices choices;
+    Alternatives alternatives;
     List list;
-    ShortText selected; /* the cursor follows this name while the choices are laid out again */
+    ShortText selected; /* the cursor follows this name while the alternatives are laid out again */
 } Tradeoffs;
 
 static void *create(App *app G_GNUC_UNUSED)
 {
     Tradeoffs *self = g_new0(Tradeoffs, 1);
-    choices_start(&self->choices);
+    alternatives_start(&self->alternatives);
     return self;
 }
 
 static void destroy(void *state)
 {
-    choices_clear(&((Tradeoffs *)state)->choices);
+    alternatives_clear(&((Tradeoffs *)state)->alternatives);
     g_free(state);
 }
 
 static void update(App *app, Tradeoffs *self)
 {
-    Choices *choices = &self->choices;
-    if (!choices_update(choices, app->workspace, app->answering))
-        app_frame_within(app, choices->wishes ? 20 : 0);
-    self->list.count = (int)choices->snapshots->len;
+    Alternatives *alternatives = &self->alternatives;
+    if (!alternatives_update(alternatives, app->workspace, app->answering))
+        app_frame_within(app, alternatives->wishes ? MEASURING_FRAME_MS : 0);
+    self->list.count = (int)alternatives->snapshots->len;
     if (!*self->selected.text)
-        self->list.cursor = MAX(choices_current(choices, app->workspace), 0);
+        self->list.cursor = MAX(alternatives_current(alternatives, app->workspace), 0);
     for (int i = 0; i < self->list.count; i++)
-        if (g_str_equal(choices_at(choices, i)->name.text, self->selected.text))
+        if (g_str_equal(alternatives_at(alternatives, i)->name.text, self->selected.text))
             self->list.cursor = i;
     self->list.cursor = MAX(MIN(self->list.cursor, self->list.count - 1), 0);
 }
@@ -82,7 +89,7 @@ static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row
 
 static void draw_table(const Workspace *workspace, Tradeoffs *self, Rect area, bool wide)
 {
-    const Choices *choices = &self->choices;
+    const Alternatives *alternatives = &self->alternatives;
     draw_headings(pen_at(rect_take_top(&area, 1), 0), wide);
     if (workspace->pinned) {
         Rect foot = rect_take_bottom(&area, 2);
@@ -90,16 +97,19 @@ static void draw_table(const Workspace *workspace, Tradeoffs *self, Rect area, b
         draw_row(pen_at(rect_padded(foot), 1), "◇", STYLE_MARKED, workspace->pinned, workspace->now,
                  wide);
     }
-    int current = choices_current(choices, workspace);
+    int current = alternatives_current(alternatives, workspace);
     if (!*self->selected.text)
         self->list.top = self->list.cursor - area.height / 2;
     for (int end = list_show(&self->list, area), row = self->list.top; row < end; row++) {
-        const Snapshot *choice = choices_at(choices, row);
-        Style style = row == current                    ? STYLE_KEY
-                      : choices_better(choices, choice) ? STYLE_DIM
-                                                        : STYLE_PLAIN;
-        draw_row(list_pen(&self->list, area, row), row == current ? "◆" : "", style, choice,
-                 workspace->now, wide);
+        const Snapshot *choice = alternatives_at(alternatives, row);
+        Style style = row == current                              ? STYLE_KEY
+                      : alternatives_better(alternatives, choice) ? STYLE_DIM
+                                                                  : STYLE_PLAIN;
+        draw_row(list_pen(&self->list, area, row),
+                 row == current       ? "◆"
+                 : style == STYLE_DIM ? "×"
+                                      : "",
+                 style, choice, workspace->now, wide);
     }
 }
 
@@ -114,27 +124,28 @@ static void add_point(GArray *points, const Snapshot *snapshot, Point point)
 
 static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect area)
 {
-    const Choices *choices = &self->choices;
+    const Alternatives *alternatives = &self->alternatives;
     Pen pen = pen_at(rect_take_top(&area, 1), 0);
     Piece legend[] = {
-        {{"Error against size"}, STYLE_STRONG, 0, {0}},
-        {{"  ◆ now"}, STYLE_KEY, 1, {0}},
-        {text_short("%s", workspace->pinned ? "  ◇ pin" : ""), STYLE_MARKED, 1, {0}},
-        {{"  ● best for its size"}, STYLE_ACCENT, 2, {0}},
-        {{"  ∙ beaten"}, STYLE_DIM, 2, {0}},
+        {{"Error against size  "}, STYLE_STRONG, 2, {0}},
+        {{"◆ now"}, STYLE_KEY, 0, {0}},
+        {text_short("%s", workspace->pinned ? "  ◇ pin" : ""), STYLE_MARKED, 0, {0}},
+        {{"  ● best"}, STYLE_ACCENT, 1, {0}},
+        {{" for its size"}, STYLE_ACCENT, 3, {0}},
+        {{"  × beaten"}, STYLE_DIM, 1, {0}},
     };
     pen_pieces(&pen, legend, G_N_ELEMENTS(legend));
 
     g_autoptr(GArray) points = g_array_new(FALSE, FALSE, sizeof(Point));
-    int current = choices_current(choices, workspace);
+    int current = alternatives_current(alternatives, workspace);
     for (int best = 0; best < 2; best++) {
         for (int i = 0; i < self->list.count; i++) {
-            const Snapshot *choice = choices_at(choices, i);
-            bool named =
-                best && i != current && i != self->list.cursor && !plan_is_pure(choice->plan);
-            if (best == !choices_better(choices, choice))
+            const Snapshot *choice = alternatives_at(alternatives, i);
+            bool named = best && i != current && i != self->list.cursor &&
+                         (area.height > ROWS_FOR_PURE_LABELS || !plan_is_pure(choice->plan));
+            if (best == !alternatives_better(alternatives, choice))
                 add_point(points, choice,
-                          (Point){.glyph = best ? "●" : "∙",
+                          (Point){.glyph = best ? "●" : "×",
                                   .style = best ? STYLE_ACCENT : STYLE_DIM,
                                   .label = named ? choice->name.text : NULL,
                                   .on_curve = best,
@@ -149,7 +160,7 @@ static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect ar
                       .style = apart ? STYLE_KEY : STYLE_SELECTED,
                       .label = workspace->now->name.text});
     if (apart) {
-        const Snapshot *selected = choices_at(choices, self->list.cursor);
+        const Snapshot *selected = alternatives_at(alternatives, self->list.cursor);
         add_point(points, selected,
                   (Point){.glyph = "●", .style = STYLE_SELECTED, .label = selected->name.text});
     }
@@ -160,9 +171,10 @@ static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect ar
 static void describe(App *app, const Tradeoffs *self)
 {
     const Snapshot *now = app->workspace->now,
-                   *choice = choices_at(&self->choices, self->list.cursor);
-    const Snapshot *better = choices_better(&self->choices, choice);
-    bool is_current = self->list.cursor == choices_current(&self->choices, app->workspace);
+                   *choice = alternatives_at(&self->alternatives, self->list.cursor);
+    const Snapshot *better = alternatives_better(&self->alternatives, choice);
+    bool is_current =
+        self->list.cursor == alternatives_current(&self->alternatives, app->workspace);
     ShortText change =
         is_current ? text_short("the current plan")
                    : text_short("%s, error %s", size_change_text(now->bytes, choice->bytes).text,
@@ -171,10 +183,9 @@ static void describe(App *app, const Tradeoffs *self)
         app_hint(app, "%s: %s; %s has less error in no more room", choice->name.text, change.text,
                  better->name.text);
     else if (plan_is_pure(choice->plan))
-        app_hint(app, "%s: %s; one type everywhere, the output too", choice->name.text,
-                 change.text);
+        app_hint(app, "%s: %s; pure hurts more than this shows", choice->name.text, change.text);
     else
-        app_hint(app, "%s: %s; for %s", choice->name.text, change.text,
+        app_hint(app, "%s: %s. For %s", choice->name.text, change.text,
                  plan_preset(choice->plan)->suits);
 }
 
@@ -182,8 +193,8 @@ static void draw(App *app, void *state, Rect area)
 {
     Tradeoffs *self = state;
     update(app, self);
-    if (self->choices.wishes)
-        app_wish_all(app, LANE_CHOICES, self->choices.wishes);
+    if (self->alternatives.wishes)
+        app_wish_all(app, LANE_CHOICES, self->alternatives.wishes);
     bool wide = area.width >= ROOM_FOR_WIDE_TABLE;
     draw_table(app->workspace, self, rect_take_left(&area, wide ? WIDE_TABLE : NARROW_TABLE), wide);
     draw_plot(app->workspace, self, rect_padded(area));
@@ -198,7 +209,7 @@ static void handle(App *app, void *state, Event event)
     if (self->list.count == 0)
         return;
     bool moved = list_move(&self->list, &event);
-    const Snapshot *choice = choices_at(&self->choices, self->list.cursor);
+    const Snapshot *choice = alternatives_at(&self->alternatives, self->list.cursor);
     if (moved) {
         self->selected = choice->name;
     } else if (event.action == ACTION_ACCEPT) {

@@ -35,6 +35,14 @@ static GArray *marked_tensors(const Workspace *workspace)
     return tensors;
 }
 
+/* They may be out of sight, so one of them is named. */
+static char *name_marked(const Workspace *workspace, const GArray *tensors)
+{
+    g_autofree char *first = outline_name(workspace->outline, g_array_index(tensors, uint32_t, 0));
+    return tensors->len == 1 ? g_strdup_printf("the marked %s", first)
+                             : g_strdup_printf("%s and %u more marked", first, tensors->len - 1);
+}
+
 static Total total_of(const Workspace *workspace, const GArray *tensors)
 {
     return workspace_total(workspace, &g_array_index(tensors, uint32_t, 0), tensors->len);
@@ -49,6 +57,24 @@ static void toggle_marks(Workspace *workspace, const GArray *tensors)
     workspace->marked += (mark ? tensors->len : 0) - marked;
 }
 
+void selection_apply(App *app, const GArray *tensors, const Plan *plan, const char *description)
+{
+    Workspace *workspace = app->workspace;
+    unsigned version = workspace->plan_version;
+    if (!app_change(app, plan, "%s", description))
+        return;
+    workspace_clear_marks(workspace);
+    if (workspace->plan_version == version)
+        return;
+    g_autofree bool *edited = selection_flags(workspace, tensors);
+    size_t others = 0;
+    for (size_t i = 0; i < workspace->catalog->count; i++)
+        others += !edited[i] && workspace->before->slots[i] != workspace->now->slots[i];
+    if (others > 0)
+        app_say(app, STYLE_PLAIN, "%s; the ratio moved %zu other layer%s", description, others,
+                text_plural(others));
+}
+
 static void toggle_exclusion(App *app, const GArray *tensors, const char *name)
 {
     Workspace *workspace = app->workspace;
@@ -56,8 +82,8 @@ static void toggle_exclusion(App *app, const GArray *tensors, const char *name)
     g_autofree bool *flags = selection_flags(workspace, tensors);
     g_autoptr(Plan) plan = plan_copy(workspace_plan(workspace));
     rules_exclude(plan, workspace->catalog, workspace->outline, flags, exclude);
-    if (app_change(app, plan, "%s %s", exclude ? "Excluded" : "Included", name))
-        workspace_clear_marks(workspace);
+    g_autofree char *description = g_strconcat(exclude ? "Excluded " : "Included ", name, NULL);
+    selection_apply(app, tensors, plan, description);
 }
 
 bool selection_handle(App *app, Selection selection, Event event)
@@ -67,13 +93,11 @@ bool selection_handle(App *app, Selection selection, Event event)
         event.action != ACTION_TYPE)
         return false;
     bool use_marks = workspace->marked > 0 && event.action != ACTION_MARK;
-    ShortText marked =
-        text_short("%zu marked tensor%s", workspace->marked, text_plural(workspace->marked));
-    const char *name = use_marks ? marked.text : selection.name;
     g_autoptr(GArray) tensors =
         use_marks ? marked_tensors(workspace) : editable_tensors(app, selection);
     if (!tensors)
         return true;
+    g_autofree char *name = use_marks ? name_marked(workspace, tensors) : g_strdup(selection.name);
     if (event.action == ACTION_MARK)
         toggle_marks(workspace, tensors);
     else if (event.action == ACTION_EXCLUDE)

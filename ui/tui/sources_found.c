@@ -2,8 +2,9 @@
 
 #include "base/path.h"
 #include "model/model.h"
+#include "tui/draft.h"
 #include "tui/field.h"
-#include "tui/state.h"
+#include "tui/recent.h"
 
 #include <string.h>
 
@@ -120,16 +121,19 @@ GArray *sources_find(const char *typed)
     g_autoptr(GPtrArray) names = field_folder_names(typed, &search.name);
     g_autofree char *folder = g_strndup(typed, (size_t)(search.name - typed));
 
-    g_auto(GStrv) recent = *folder ? NULL : state_recent_manifests();
+    g_autoptr(GPtrArray) drafted = *folder ? NULL : draft_orphaned_models();
+    for (guint i = 0; drafted && i < drafted->len; i++)
+        offer(&search, drafted->pdata[i], drafted->pdata[i], "has an unsaved plan", true);
+    g_auto(GStrv) recent = *folder ? NULL : recent_manifests();
     for (char **path = recent; path && *path; path++)
         offer(&search, *path, *path, "recent plan", true);
     if (!*search.name && is_model_folder(*folder ? folder : "."))
         offer(&search, "./", *folder ? folder : ".", "model", true);
     offer_folder(&search, folder, names, true);
-    if (!*folder) {
-        offer_hub_cache(&search);
+    /* A repository's name has a slash that leads to no folder. */
+    offer_hub_cache(&(Search){search.found, typed});
+    if (!*folder)
         offer(&search, MODEL_DEMO, MODEL_DEMO, "built in, synthetic", true);
-    }
     offer_folder(&search, folder, names, false);
     g_autofree char *parent = g_strconcat(folder, "../", NULL);
     if (names->len > 0 || !*search.name)

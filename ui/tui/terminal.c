@@ -1,7 +1,7 @@
 #include "tui/terminal.h"
 
 #include "base/workers.h"
-#include "tui/draw.h"
+#include "tui/theme.h"
 
 #include <curses.h>
 #include <fcntl.h>
@@ -19,7 +19,7 @@ static const int crash_signals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SI
 static struct {
     SCREEN *screen;
     int wake[2];
-    volatile sig_atomic_t ending, resized;
+    volatile sig_atomic_t ending, resized, suspended;
     struct sigaction before_crash[G_N_ELEMENTS(crash_signals)];
 } terminal;
 
@@ -27,9 +27,36 @@ static void note_signal(int number)
 {
     if (number == SIGWINCH)
         terminal.resized = 1;
+    else if (number == SIGTSTP)
+        terminal.suspended = 1;
     else
         terminal.ending = number;
     workers_wake(terminal.wake[1]);
+}
+
+/* Asks the terminal to mark pasted text, or to stop. */
+static void mark_pastes(bool on)
+{
+    fputs(on ? "\033[?2004h" : "\033[?2004l", stdout);
+    fflush(stdout);
+}
+
+static void leave_screen(void)
+{
+    mark_pastes(false);
+    endwin();
+}
+
+static void suspend(void)
+{
+    struct sigaction ours, usual = {.sa_handler = SIG_DFL};
+    leave_screen();
+    sigaction(SIGTSTP, &usual, &ours);
+    raise(SIGTSTP);
+    sigaction(SIGTSTP, &ours, NULL);
+    refresh();
+    mark_pastes(true);
+    terminal.resized = 1;
 }
 
 static void forget_crashes(void)
@@ -42,15 +69,16 @@ static void forget_crashes(void)
 static void crash(int number)
 {
     forget_crashes();
-    endwin();
+    leave_screen();
     raise(number);
 }
 
-/* Before curses starts, so that it installs only its handler for Ctrl-Z. */
+/* Before curses starts, so that it installs no handlers of its own. */
 static void handle_signals(void)
 {
     struct sigaction note = {.sa_handler = note_signal}, restore = {.sa_handler = crash};
     sigaction(SIGWINCH, &note, NULL);
+    sigaction(SIGTSTP, &note, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(ending_signals); i++)
         sigaction(ending_signals[i], &note, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(crash_signals); i++)
@@ -94,6 +122,7 @@ bool terminal_open(GError **error)
     free_control_keys();
     mousemask(BUTTON1_PRESSED | BUTTON4_PRESSED | BUTTON5_PRESSED, NULL);
     mouseinterval(0);
+    mark_pastes(true);
     theme_start();
     return true;
 }
@@ -102,7 +131,7 @@ void terminal_close(void)
 {
     forget_crashes();
     if (terminal.screen) {
-        endwin();
+        leave_screen();
         delscreen(g_steal_pointer(&terminal.screen));
     }
     signal(SIGWINCH, SIG_DFL);
@@ -128,36 +157,16 @@ void terminal_wait(int timeout)
     while (read(terminal.wake[0], drained, sizeof drained) > 0)
         continue;
 
+    if (terminal.suspended) {
+        terminal.suspended = 0;
+        suspend();
+    }
     struct winsize size;
     if (terminal.resized) {
         terminal.resized = 0;
         if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 && size.ws_col > 0)
             resizeterm(size.ws_row, size.ws_col);
     }
-}
-
-static Event read_mouse(void)
-{
-    MEVENT mouse;
-    if (getmouse(&mouse) != OK)
-        return (Event){ACTION_NONE, 0};
-    if (mouse.bstate & (BUTTON4_PRESSED | BUTTON5_PRESSED))
-        return (Event){mouse.bstate & BUTTON4_PRESSED ? ACTION_UP : ACTION_DOWN, 0};
-    return mouse.bstate & BUTTON1_PRESSED ? draw_target_at(mouse.x, mouse.y)
-                                          : (Event){ACTION_NONE, 0};
-}
-
-bool terminal_read(Context context, Event *event)
-{
-    wint_t code;
-    int kind = get_wch(&code);
-    if (kind == ERR)
-        return false;
-    if (kind == KEY_CODE_YES && code == KEY_MOUSE)
-        *event = read_mouse();
-    else
-        *event = keys_event(context, kind == KEY_CODE_YES ? -(Key)code : (Key)code);
-    return true;
 }
 
 int terminal_signal(void)

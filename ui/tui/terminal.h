@@ -1,8 +1,7 @@
-/* Owns the terminal: sets it up, reads it, and restores it on every way out. */
+/* Owns the terminal: sets it up, waits on it, and restores it on every way out. */
 #pragma once
 
 #include "base/status.h"
-#include "tui/keys.h"
 
 bool terminal_open(GError **error);
 void terminal_close(void);
@@ -12,9 +11,6 @@ int terminal_wake_descriptor(void);
 
 /* Sleeps until input, a resize, a signal or a wake, or for some milliseconds (-1 is for ever). */
 void terminal_wait(int timeout);
-
-/* The next key or click that is waiting; false if there is none. */
-bool terminal_read(Context context, Event *event);
 
 /* The signal that asked the program to end, or 0. A terminal that has gone counts as SIGHUP. */
 int terminal_signal(void);

@@ -17,8 +17,8 @@ static const Look looks[STYLE_COUNT] = {
     [STYLE_PLAIN] = {USUAL, USUAL, USUAL, A_NORMAL, A_NORMAL},
     [STYLE_STRONG] = {USUAL, USUAL, USUAL, A_BOLD, A_NORMAL},
     [STYLE_DIM] = {244, USUAL, USUAL, A_NORMAL, A_DIM},
-    [STYLE_ACCENT] = {32, USUAL, COLOR_CYAN, A_NORMAL, A_NORMAL},
-    [STYLE_KEY] = {32, USUAL, COLOR_CYAN, A_BOLD, A_NORMAL},
+    [STYLE_ACCENT] = {32, USUAL, USUAL, A_NORMAL, A_NORMAL},
+    [STYLE_KEY] = {32, USUAL, USUAL, A_BOLD, A_NORMAL},
     [STYLE_GOOD] = {29, USUAL, COLOR_GREEN, A_NORMAL, A_NORMAL},
     [STYLE_WARNING] = {166, USUAL, COLOR_MAGENTA, A_NORMAL, A_NORMAL},
     [STYLE_BAD] = {196, USUAL, COLOR_RED, A_BOLD, A_NORMAL},
@@ -95,7 +95,7 @@ gunichar theme_glyph(gunichar character)
 {
     /* Each glyph that the planner draws, followed by its twin. */
     static const char twins[] = "→>←<↑^↓v·|×x…~●*○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
-                                "━=╸-▕ █#▁_▂.▃.▄:▅:▆|▇|░.∙.";
+                                "━=╸-▕ █#▁_▂.▃:▄:▅=▆%▇%░.∙.";
     if (character < 0x80 || theme.unicode)
         return character;
     const char *found = g_utf8_strchr(twins, -1, character);

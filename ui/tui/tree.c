@@ -230,7 +230,12 @@ char *tree_label(const Tree *tree, const Row *row)
         return g_strdup(group_label(tree, row->group));
     if (row->group != NO_GROUP && tree->grouping == GROUP_BY_BLOCK)
         return outline_name_in_block(tree->workspace->outline, row->tensors[0]);
-    return outline_name(tree->workspace->outline, row->tensors[0]);
+    const Outline *outline = tree->workspace->outline;
+    const Place *place = &outline->places[row->tensors[0]];
+    /* Under its role, a tensor needs only its block, unless the block has several of them. */
+    if (row->group != NO_GROUP && !strchr(outline_role(outline, place->role)->label, '*'))
+        return g_strdup(outline->blocks->pdata[place->block]);
+    return outline_name(outline, row->tensors[0]);
 }
 
 char *tree_name(const Tree *tree, const Row *row)

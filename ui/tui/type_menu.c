@@ -9,7 +9,7 @@ enum {
     BYTES_WIDTH = 9,
     CHANGE_WIDTH = 10,
     ERROR_WIDTH = 7,
-    BAR_WIDTH = 14
+    MENU_WIDTH = 61
 };
 
 typedef struct {
@@ -20,9 +20,11 @@ typedef struct {
 
 /* The first row hands the tensors back to the preset; the offers follow. */
 typedef struct {
-    GArray *tensors;
+    GArray *selected;
+    GArray *tensors; /* those of them that will change */
     char *name;
     Total now;
+    uint64_t other_bytes; /* the rest of the file, once these tensors have a rule */
     Offer offers[TYPE_ENCODED_COUNT];
     int count;
     double worst_percent;
@@ -33,6 +35,7 @@ typedef struct {
 static void type_menu_free(void *pointer)
 {
     TypeMenu *menu = pointer;
+    g_array_unref(menu->selected);
     g_array_unref(menu->tensors);
     g_array_unref(menu->wishes);
     g_free(menu->name);
@@ -48,7 +51,7 @@ static void measure(TypeMenu *menu, const Workspace *workspace)
         Slot slot = slot_of(offer->type);
         for (guint i = 0; i < menu->tensors->len; i++) {
             uint32_t tensor = g_array_index(menu->tensors, uint32_t, i);
-            error_sum_add(&sum, workspace->estimates[slot][tensor],
+            error_sum_add(&sum, workspace->estimates[slot][tensor], slot,
                           catalog_weights(workspace->catalog, tensor));
         }
         offer->error = error_sum_estimate(&sum);
@@ -62,7 +65,7 @@ static void draw_heading(Pen *pen)
     pen_left(pen, STYLE_STRONG, NAME_WIDTH, "Type");
     pen_right(pen, STYLE_STRONG, BITS_WIDTH, "Bits");
     pen_right(pen, STYLE_STRONG, BYTES_WIDTH, "Size");
-    pen_right(pen, STYLE_STRONG, CHANGE_WIDTH, "Change");
+    pen_right(pen, STYLE_STRONG, CHANGE_WIDTH, "File");
     pen_right(pen, STYLE_STRONG, ERROR_WIDTH, "Error");
 }
 
@@ -81,44 +84,82 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
 
     const Offer *offer = &menu->offers[row - 1];
     bool current = offer->type == menu->now.type;
+    uint64_t before = app->workspace->layout->bytes, after = menu->other_bytes + offer->bytes;
     pen_left(pen, STYLE_ACCENT, 1, current ? "◆" : "");
     pen_left(pen, current ? STYLE_STRONG : STYLE_PLAIN, NAME_WIDTH, offer->type->name);
     pen_right(pen, STYLE_DIM, BITS_WIDTH, text_short("%.2f", type_bits(offer->type)).text);
     pen_right(pen, STYLE_PLAIN, BYTES_WIDTH, text_bytes(offer->bytes).text);
-    pen_right(pen, change_style((double)menu->now.bytes, (double)offer->bytes), CHANGE_WIDTH,
-              current ? "now" : size_change_text(menu->now.bytes, offer->bytes).text);
+    pen_right(pen, current ? STYLE_DIM : change_style((double)before, (double)after), CHANGE_WIDTH,
+              current ? "now" : size_change_text(before, after).text);
     pen_right(pen, estimate_style(offer->error), ERROR_WIDTH, estimate_text(offer->error).text);
-    pen_bar(pen, STYLE_WARNING, BAR_WIDTH, estimate_percent(offer->error) / menu->worst_percent);
+    pen_bar(pen, STYLE_WARNING, pen_room(pen),
+            estimate_percent(offer->error) / menu->worst_percent);
+}
+
+/* Exclusions inside a larger selection stay, as they would against --set. A selection that is
+ * excluded whole is meant to come back. */
+static GArray *changing_tensors(const Workspace *workspace, GArray *selected)
+{
+    g_autoptr(GArray) included = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    for (guint i = 0; i < selected->len; i++)
+        if (workspace->costs[g_array_index(selected, uint32_t, i)].reason != REASON_EXCLUDED)
+            g_array_append_val(included, g_array_index(selected, uint32_t, i));
+    return g_array_ref(included->len > 0 ? included : selected);
+}
+
+static Plan *plan_with(const Workspace *workspace, const TypeMenu *menu, const Type *type)
+{
+    g_autofree bool *flags = selection_flags(workspace, menu->selected);
+    Plan *plan = plan_copy(workspace_plan(workspace));
+    if (menu->now.excluded > 0)
+        rules_exclude(plan, workspace->catalog, workspace->outline, flags, false);
+    rules_set_type(plan, workspace->catalog, workspace->outline, flags, type);
+    return plan;
+}
+
+/* A rule takes its tensors from the mixed ratio, which then picks its layers anew. What it picks
+ * does not depend on the rule's type, so one trial serves for them all. */
+static uint64_t other_bytes(const Workspace *workspace, const TypeMenu *menu)
+{
+    const Type *any = type_get(TYPE_F32);
+    g_autoptr(Plan) plan = workspace->layout->mix_raised ? plan_with(workspace, menu, any) : NULL;
+    g_autoptr(Layout) trial =
+        plan ? layout_new(workspace->catalog, plan, workspace->imatrix, NULL) : NULL;
+    return trial ? trial->bytes - type_bytes(any, menu->now.weights)
+                 : workspace->layout->bytes - menu->now.bytes;
 }
 
 static void choose(App *app, int row, void *data)
 {
     const TypeMenu *menu = data;
-    Workspace *workspace = app->workspace;
     const Type *type = row > 0 ? menu->offers[row - 1].type : NULL;
-    g_autofree bool *flags = selection_flags(workspace, menu->tensors);
-    g_autoptr(Plan) plan = plan_copy(workspace_plan(workspace));
-    rules_exclude(plan, workspace->catalog, workspace->outline, flags, false);
-    rules_set_type(plan, workspace->catalog, workspace->outline, flags, type);
-    if (app_change(app, plan, "Set %s to %s", menu->name, type ? type->name : "automatic"))
-        workspace_clear_marks(workspace);
+    g_autoptr(Plan) plan = plan_with(app->workspace, menu, type);
+    guint kept = menu->selected->len - menu->tensors->len;
+    g_autofree char *description =
+        g_strdup_printf("Set %s to %s%s", menu->name, type ? type->name : "automatic",
+                        kept ? text_short(", but for %u excluded", kept).text : "");
+    selection_apply(app, menu->tensors, plan, description);
 }
 
-void selection_choose_type(App *app, GArray *tensors, const char *name)
+void selection_choose_type(App *app, GArray *selected, const char *name)
 {
     const Workspace *workspace = app->workspace;
+    GArray *tensors = changing_tensors(workspace, selected);
     const uint32_t *members = &g_array_index(tensors, uint32_t, 0);
     TypeMenu *menu = g_new(TypeMenu, 1);
-    *menu = (TypeMenu){tensors, g_strdup(name), workspace_total(workspace, members, tensors->len),
-                       .count = 0};
-
+    *menu = (TypeMenu){.selected = selected,
+                       .tensors = tensors,
+                       .name = g_strdup(name),
+                       .now = workspace_total(workspace, members, tensors->len)};
+    menu->other_bytes = other_bytes(workspace, menu);
     int cursor = 0;
     SlotSet offered = 0;
     for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
         const Type *type = type_get(id);
         bool fits = true;
-        for (guint i = 0; fits && i < tensors->len; i++)
-            fits = type_fits(type, workspace->catalog->facts[members[i]].columns);
+        for (guint i = 0; fits && i < selected->len; i++)
+            fits = type_fits(
+                type, workspace->catalog->facts[g_array_index(selected, uint32_t, i)].columns);
         if (!fits)
             continue;
         offered |= 1U << id;
@@ -131,14 +172,14 @@ void selection_choose_type(App *app, GArray *tensors, const char *name)
         wanted[members[i]] = offered;
     menu->wishes = wishes_spread(wanted, workspace->catalog->count);
 
-    g_autofree char *title = g_strdup_printf("Type of %s", name);
-    dialog_menu(app, &(Menu){title,
-                             menu->count + 1,
-                             cursor,
-                             NAME_WIDTH + BITS_WIDTH + BYTES_WIDTH + CHANGE_WIDTH + ERROR_WIDTH +
-                                 BAR_WIDTH + 7,
-                             draw_heading,
-                             draw_row,
-                             choose,
-                             {menu, type_menu_free}});
+    g_autofree char *title = g_strdup_printf(
+        "%s %s", menu->count < TYPE_ENCODED_COUNT ? "Types that fit the rows of" : "Type of", name);
+    dialog_menu(app, &(Menu){.title = title,
+                             .count = menu->count + 1,
+                             .cursor = cursor,
+                             .width = MENU_WIDTH,
+                             .draw_heading = draw_heading,
+                             .draw_row = draw_row,
+                             .chosen = choose,
+                             .closure = {menu, type_menu_free}});
 }

@@ -61,8 +61,7 @@ void workspace_free(Workspace *workspace)
  * that it had. */
 static bool is_measurable(const Workspace *workspace, const Snapshot *snapshot)
 {
-    return snapshot &&
-           g_strcmp0(plan_imatrix(snapshot->plan), plan_imatrix(workspace_plan(workspace))) == 0;
+    return snapshot && plan_rounds_alike(snapshot->plan, workspace_plan(workspace));
 }
 
 static void update_errors(Workspace *workspace)
@@ -73,7 +72,7 @@ static void update_errors(Workspace *workspace)
     workspace->failure = NULL;
     for (size_t i = 0; i < catalog->count; i++) {
         Estimate error = workspace->costs[i].error = workspace->estimates[slots[i]][i];
-        error_sum_add(&total, error, workspace->costs[i].weights);
+        error_sum_add(&total, error, slots[i], workspace->costs[i].weights);
         if (error.certainty == FIGURE_FAILED && !workspace->failure)
             workspace->failure = preview_failure(workspace->preview, i, slots[i]);
     }
@@ -116,11 +115,14 @@ static void take_layout(Workspace *workspace, Layout *layout)
     workspace->before = workspace->now;
     workspace->now = snapshot_new(layout);
     for (size_t i = 0; i < layout->count; i++)
-        workspace->costs[i] = (Cost){layout_tensor_bytes(layout, i),
-                                     catalog_weights(layout->catalog, i),
-                                     layout->tensors[i].type,
-                                     layout->choices[i].reason,
-                                     {0, FIGURE_UNKNOWN}};
+        workspace->costs[i] = (Cost){
+            .bytes = layout_tensor_bytes(layout, i),
+            .weights = catalog_weights(layout->catalog, i),
+            .type = layout->tensors[i].type,
+            .reason = layout->choices[i].reason,
+            .slot = workspace->now->slots[i],
+            .substituted = layout->tensors[i].type != layout->choices[i].wanted,
+        };
     workspace->plan_version++;
     wish_for_plans(workspace);
     update_errors(workspace);
@@ -132,8 +134,7 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
     const char *model = plan_text(plan, OPTION_MODEL), *importance = plan_imatrix(plan);
     bool new_model =
         reopen || !g_str_equal(model, plan_text(workspace_plan(workspace), OPTION_MODEL));
-    bool new_measuring =
-        new_model || g_strcmp0(importance, plan_imatrix(workspace_plan(workspace))) != 0;
+    bool new_measuring = new_model || !plan_rounds_alike(plan, workspace_plan(workspace));
 
     g_autoptr(Catalog) opened = new_model ? catalog_open(model, error) : NULL;
     if (new_model && !opened)
@@ -230,6 +231,7 @@ void workspace_note_saved(Workspace *workspace, const char *manifest)
     char *path = g_strdup(manifest);
     g_free(workspace->manifest);
     workspace->manifest = path;
+    workspace->restored = false;
     plan_free(workspace->saved);
     workspace->saved = plan_copy(workspace_plan(workspace));
 }
@@ -264,44 +266,60 @@ bool workspace_refresh(Workspace *workspace)
     return true;
 }
 
+/* The type that they share, or NULL. */
+static const Type *shared_type(const Cost *costs, const uint32_t *tensors, size_t count, bool fixed)
+{
+    const Type *type = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const Cost *cost = &costs[tensors[i]];
+        if ((cost->reason == REASON_FIXED) != fixed)
+            continue;
+        if (type && type != cost->type)
+            return NULL;
+        type = cost->type;
+    }
+    return type;
+}
+
 Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
 {
     Total total = {.tensors = count};
     ErrorSum sum = {0};
     for (size_t i = 0; i < count; i++) {
-        uint32_t tensor = tensors[i];
-        const Cost *cost = &workspace->costs[tensor];
-        Reason reason = cost->reason;
-        error_sum_add(&sum, cost->error, cost->weights);
+        const Cost *cost = &workspace->costs[tensors[i]];
+        error_sum_add(&sum, cost->error, cost->slot, cost->weights);
         total.bytes += cost->bytes;
-        total.marked += workspace->marks[tensor];
-        total.excluded += reason == REASON_EXCLUDED;
-        total.by_rule += reason == REASON_RULE;
-        total.by_ratio += reason == REASON_RATIO;
-        if (reason == REASON_FIXED && total.editable > 0)
-            continue;
-
-        bool first = i == 0 || (reason != REASON_FIXED && total.editable == 0);
-        total.editable += reason != REASON_FIXED;
-        total.type = first || total.type == cost->type ? cost->type : NULL;
+        total.marked += workspace->marks[tensors[i]];
+        total.editable += cost->reason != REASON_FIXED;
+        total.excluded += cost->reason == REASON_EXCLUDED;
+        total.by_rule += cost->reason == REASON_RULE;
+        total.by_ratio += cost->reason == REASON_RATIO;
+        total.substituted += cost->substituted;
+        total.unlike_pinned +=
+            workspace->pinned && workspace->pinned->slots[tensors[i]] != cost->slot;
     }
-    total.weights = sum.weights;
+    total.weights = error_sum_weights(&sum);
     total.error = error_sum_estimate(&sum);
+    total.type = shared_type(workspace->costs, tensors, count, total.editable == 0);
     return total;
 }
 
 ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, const Total *total)
 {
+    const struct {
+        size_t count;
+        const char *of_all, *of_some;
+    } reasons[] = {{total->excluded, "excluded", "excluded"},
+                   {total->by_rule, "rule", "by rule"},
+                   {total->by_ratio, "ratio", "by ratio"},
+                   {total->substituted, "fallback", "fallback"}};
     if (total->tensors == 1 || total->editable == 0)
         return text_short("%s", layout_reason(workspace->layout, tensors[0]));
-    size_t count = total->excluded  ? total->excluded
-                   : total->by_rule ? total->by_rule
-                                    : total->by_ratio;
-    const char *reason = total->excluded   ? "excluded"
-                         : total->by_rule  ? "rule"
-                         : total->by_ratio ? "ratio"
-                                           : "preset";
-    if (count == 0 || count == total->editable)
-        return text_short("%s", reason);
-    return text_short("%s %s%s", text_count(count).text, total->excluded ? "" : "by ", reason);
+    for (size_t i = 0; i < G_N_ELEMENTS(reasons); i++) {
+        if (reasons[i].count == total->editable)
+            return text_short("%s", reasons[i].of_all);
+        if (reasons[i].count > 0)
+            return text_short("%s %s", text_count(reasons[i].count).text, reasons[i].of_some);
+    }
+    return text_short("preset");
 }

@@ -2,16 +2,19 @@
  * It knows nothing of the terminal. */
 #pragma once
 
+#include "measure/error_sum.h"
 #include "plan/outline.h"
-#include "tui/tally.h"
+#include "tui/snapshot.h"
 
 /* A tensor under the current plan: all that totals need, side by side, since every frame adds up
  * many of them. */
 typedef struct {
     uint64_t bytes, weights;
     const Type *type;
-    Reason reason;
     Estimate error;
+    Reason reason;
+    Slot slot;
+    bool substituted;
 } Cost;
 
 typedef struct {
@@ -39,6 +42,7 @@ typedef struct {
 
     char *manifest; /* the file that the plan was read from or written to, or NULL */
     Plan *saved;    /* the plan as it was then, or at the start */
+    bool restored;  /* since then, a draft of unknown parentage was taken up */
     GPtrArray *undo, *redo;
 
     /* Each rises with every change, which tells a screen when to redo its own work. A change of
@@ -81,7 +85,8 @@ bool workspace_refresh(Workspace *workspace);
 /* Some tensors under the current plan, added up. */
 typedef struct {
     size_t tensors, editable, marked;
-    size_t excluded, by_rule, by_ratio;
+    size_t excluded, by_rule, by_ratio, substituted;
+    size_t unlike_pinned;
     uint64_t bytes, weights;
     Estimate error;
     /* NULL where they differ. Tensors that are never quantized count only if there are no others.

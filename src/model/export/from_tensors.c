@@ -44,9 +44,33 @@ static bool describes_quantization(const char *key)
     return g_strv_contains(keys, key) || g_str_has_prefix(key, "quantize.");
 }
 
+static void warn_if_quantized(Export *export)
+{
+    const Model *model = export->model;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Type *type = model->tensors[i].view->type;
+        if (type->kind == TYPE_KIND_QUANTIZED && !g_ptr_array_find(names, type->name, NULL))
+            g_ptr_array_add(names, (void *)type->name);
+    }
+    if (names->len == 0)
+        return;
+    g_ptr_array_add(names, NULL);
+    g_autofree char *list = g_strjoinv(", ", (char **)names->pdata);
+    warnings_add(export->warnings,
+                 "%s: is already quantized (%s), and quantizing it again adds to the damage; for "
+                 "the best result start from the model in F32, F16 or BF16",
+                 model->path, list);
+}
+
 bool export_from_gguf(Export *export, GError **error)
 {
     const Model *model = export->model;
+    g_autofree char *kind = gguf_get_string(model->metadata, "general.type");
+    if (g_strcmp0(kind, "imatrix") == 0)
+        return status_fail(
+            error, "%s: is an importance matrix, not a model; name it with --imatrix", model->path);
+    warn_if_quantized(export);
     for (guint i = 0; i < model->metadata->fields->len; i++) {
         const GgufField *field = model->metadata->fields->pdata[i];
         if (describes_quantization(field->key))

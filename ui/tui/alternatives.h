@@ -13,22 +13,22 @@ typedef struct {
     size_t laid_out; /* of the candidates */
     size_t next;     /* the snapshot to measure */
     size_t stale;    /* how many still need it */
-} Choices;
+} Alternatives;
 
-void choices_start(Choices *choices);
-void choices_clear(Choices *choices);
+void alternatives_start(Alternatives *alternatives);
+void alternatives_clear(Alternatives *alternatives);
 
 /* Works for a few milliseconds; false if more remains. In a hurry, it starts nothing that could
  * take longer. */
-bool choices_update(Choices *choices, const Workspace *workspace, bool hurried);
+bool alternatives_update(Alternatives *alternatives, const Workspace *workspace, bool hurried);
 
-static inline const Snapshot *choices_at(const Choices *choices, int index)
+static inline const Snapshot *alternatives_at(const Alternatives *alternatives, int index)
 {
-    return choices->snapshots->pdata[index];
+    return alternatives->snapshots->pdata[index];
 }
 
 /* The best choice that is no larger and has no more error than this one; NULL if there is none. */
-const Snapshot *choices_better(const Choices *choices, const Snapshot *snapshot);
+const Snapshot *alternatives_better(const Alternatives *alternatives, const Snapshot *snapshot);
 
 /* The one that gives every tensor the type that the current plan does, or -1. */
-int choices_current(const Choices *choices, const Workspace *workspace);
+int alternatives_current(const Alternatives *alternatives, const Workspace *workspace);

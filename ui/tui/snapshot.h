@@ -1,0 +1,21 @@
+/* What a layout came to, kept small so that many can be compared. */
+#pragma once
+
+#include "measure/preview.h"
+#include "plan/layout.h"
+
+typedef struct {
+    Plan *plan;
+    ShortText name;
+    uint64_t bytes;
+    double bits_per_weight;
+    Slot *slots; /* for each tensor */
+    Estimate error;
+} Snapshot;
+
+Snapshot *snapshot_new(const Layout *layout);
+void snapshot_free(Snapshot *snapshot);
+void snapshot_measure(Snapshot *snapshot, const Preview *preview, const Catalog *catalog);
+
+/* A new array of the wishes that their errors need. NULL snapshots are passed over. */
+GArray *snapshot_wishes(Snapshot *const *snapshots, size_t count, size_t tensor_count);
