@@ -1,42 +1,28 @@
 #include "format/gguf_write.h"
 
 #include "format/gguf_put.h"
-#include "format/header.h"
 
 #include <string.h>
 
-static uint64_t aligned(uint64_t size)
+/* The terms here and below follow the order in which gguf_header writes the fields. */
+uint64_t gguf_entry_bytes(const char *name, const Shape *shape)
 {
-    return (size + GGUF_ALIGNMENT - 1) / GGUF_ALIGNMENT * GGUF_ALIGNMENT;
+    return 8 + strlen(name) + 4 + 8 * shape->rank + 4 + 8;
 }
 
-/* The terms follow the order in which gguf_header writes the fields. */
-static uint64_t padded_header_size(const GgufMetadata *metadata, const StoredTensor *tensors,
-                                   size_t count)
+uint64_t gguf_data_start(const GgufMetadata *metadata, uint64_t table_bytes)
 {
     uint64_t size = 4 + 4 + 8 + 8;
     for (size_t i = 0; i < metadata->fields->len; i++) {
         const GgufField *field = metadata->fields->pdata[i];
         size += 8 + strlen(field->key) + 4 + g_bytes_get_size(field->value);
     }
-    for (size_t i = 0; i < count; i++)
-        size += 8 + strlen(tensors[i].name) + 4 + 8 * tensors[i].shape.rank + 4 + 8;
-    return aligned(size);
-}
-
-uint64_t gguf_place(const GgufMetadata *metadata, StoredTensor *tensors, size_t count)
-{
-    uint64_t end = padded_header_size(metadata, tensors, count);
-    for (size_t i = 0; i < count; i++) {
-        tensors[i].offset = end;
-        end += aligned(stored_tensor_bytes(&tensors[i]));
-    }
-    return end;
+    return gguf_padded(size + table_bytes);
 }
 
 GBytes *gguf_header(const GgufMetadata *metadata, const StoredTensor *tensors, size_t count)
 {
-    uint64_t data_start = padded_header_size(metadata, tensors, count);
+    uint64_t data_start = count > 0 ? tensors[0].offset : gguf_data_start(metadata, 0);
     GString *out = g_string_sized_new(data_start);
     g_string_append(out, "GGUF");
     gguf_put_u32(out, 3);

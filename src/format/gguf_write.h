@@ -6,8 +6,17 @@
 
 enum { GGUF_ALIGNMENT = 32, GGUF_MAX_RANK = 4, GGUF_MAX_NAME = 63 };
 
-/* Gives every tensor its offset, in table order, and returns the size of the whole file. */
-uint64_t gguf_place(const GgufMetadata *metadata, StoredTensor *tensors, size_t count);
+/* The bytes that a tensor takes in the header's table, whatever its type. */
+uint64_t gguf_entry_bytes(const char *name, const Shape *shape);
 
-/* Everything before the first tensor's data, padding included, for tensors that were placed. */
+/* The first tensor's offset, given the bytes of all entries. */
+uint64_t gguf_data_start(const GgufMetadata *metadata, uint64_t table_bytes);
+
+/* Data follows in table order without gaps, each tensor taking this much. */
+static inline uint64_t gguf_padded(uint64_t bytes)
+{
+    return (bytes + GGUF_ALIGNMENT - 1) / GGUF_ALIGNMENT * GGUF_ALIGNMENT;
+}
+
+/* Everything before the first tensor's data, padding included, for tensors placed in that way. */
 GBytes *gguf_header(const GgufMetadata *metadata, const StoredTensor *tensors, size_t count);

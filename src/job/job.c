@@ -1,7 +1,7 @@
 #include "job/job.h"
 
 #include "base/path.h"
-#include "format/gguf_write.h"
+
 #include "job/output.h"
 #include "measure/encoding.h"
 #include "plan/manifest.h"
@@ -74,7 +74,7 @@ static bool run_slice(void *context, size_t tensor, Slice slice, Scratch *scratc
 {
     const Run *run = context;
     const Catalog *catalog = run->layout->catalog;
-    const StoredTensor *stored = &run->layout->tensors[tensor];
+    const Placement *stored = &run->layout->tensors[tensor];
     Encoding encoding = {catalog->model, &catalog->tensors[tensor], stored->type,
                          run->layout->imatrix};
     uint64_t row_bytes = type_bytes(stored->type, encoding.tensor->view->columns);
@@ -89,7 +89,7 @@ static Output *start_file(const Job *job, GError **error)
     if (!job_check_output(layout, job->manifest, job->output, error))
         return NULL;
     g_autoptr(Output) output = output_open(job->output, layout->bytes, job->replace, error);
-    g_autoptr(GBytes) header = gguf_header(layout->metadata, layout->tensors, layout->count);
+    g_autoptr(GBytes) header = layout_header(layout);
     if (!output ||
         !output_write(output, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error))
         return NULL;

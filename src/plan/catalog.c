@@ -1,5 +1,6 @@
 #include "plan/catalog.h"
 
+#include "format/gguf_write.h"
 #include "plan/pattern.h"
 
 #include <string.h>
@@ -57,6 +58,9 @@ Catalog *catalog_open(const char *path, GError **error)
         .answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, answer_free),
     };
     list_names(catalog);
+    for (size_t i = 0; i < catalog->count; i++)
+        catalog->table_bytes +=
+            gguf_entry_bytes(catalog->tensors[i].name, &catalog->tensors[i].view->shape);
     return catalog;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     const ExportTensor *tensors; /* the export's */
     size_t count;
     PresetFacts *facts;
+    uint64_t table_bytes; /* of the tensors' entries in the file's header */
     GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
     size_t *name_ends; /* of each tensor's */
     GHashTable *answers;

@@ -27,24 +27,15 @@ static void assign(Layout *layout, size_t tensor, Reason reason, const Type *typ
     layout->tensors[tensor].type = type;
 }
 
-/* Also fills in names and shapes: on the largest models, each pass over the tables costs more than
- * the work done in it. */
 static void apply_preset(Layout *layout)
 {
-    enum { PREFETCH_DISTANCE = 16 };
+
     const Catalog *catalog = layout->catalog;
     const Preset *preset = plan_preset(layout->plan);
     bool pure = plan_is_pure(layout->plan);
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *source = &catalog->tensors[i];
         const PresetFacts *facts = &catalog->facts[i];
-        if (i + PREFETCH_DISTANCE < layout->count) {
-            const Shape *ahead = &source[PREFETCH_DISTANCE].view->shape;
-            __builtin_prefetch(ahead);
-            __builtin_prefetch(ahead + 1);
-        }
-        layout->tensors[i].name = source->name;
-        layout->tensors[i].shape = source->view->shape;
         if (source->fixed_type) {
             assign(layout, i, REASON_FIXED, source->fixed_type, NULL);
             continue;
@@ -195,10 +186,10 @@ static bool *find_priority(const Layout *layout, const size_t *candidates, size_
     return priority;
 }
 
-static bool would_raise(const Type *wanted, const Type *higher, size_t columns)
+static bool would_raise(const Type *type, const Type *higher, size_t columns)
 {
-    return type_bits(preset_fitting_type(higher, columns)) >
-           type_bits(preset_fitting_type(wanted, columns));
+    higher = preset_fitting_type(higher, columns);
+    return higher->block_bytes * type->block_length > type->block_bytes * higher->block_length;
 }
 
 static void apply_ratio(Layout *layout)
@@ -208,9 +199,8 @@ static void apply_ratio(Layout *layout)
     g_autofree size_t *candidates = g_new(size_t, layout->count);
     size_t count = 0;
     for (size_t i = 0; i < layout->count; i++) {
-        const Choice *choice = &layout->choices[i];
-        if (choice->reason == REASON_PRESET &&
-            would_raise(choice->wanted, higher, facts[i].columns))
+        if (layout->choices[i].reason == REASON_PRESET &&
+            would_raise(layout->tensors[i].type, higher, facts[i].columns))
             candidates[count++] = i;
     }
     layout->mix_candidates = count;
@@ -234,10 +224,11 @@ static void apply_ratio(Layout *layout)
         if (!selected[i])
             continue;
         size_t tensor = candidates[i];
-        uint64_t before = layout_tensor_bytes(layout, tensor);
+        uint64_t before = type_bytes(layout->tensors[tensor].type, facts[tensor].weights);
         assign(layout, tensor, REASON_RATIO, higher, NULL);
         layout->tensors[tensor].type = preset_fitting_type(higher, facts[tensor].columns);
-        layout->mix_bytes += layout_tensor_bytes(layout, tensor) - before;
+        layout->mix_bytes +=
+            type_bytes(layout->tensors[tensor].type, facts[tensor].weights) - before;
     }
 }
 

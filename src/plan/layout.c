@@ -153,7 +153,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
         .catalog = catalog,
         .imatrix = imatrix,
         .plan = plan_copy(plan),
-        .tensors = g_new(StoredTensor, catalog->count),
+        .tensors = g_new(Placement, catalog->count),
         .choices = g_new(Choice, catalog->count),
         .count = catalog->count,
         .warnings = warnings_new(),
@@ -162,16 +162,28 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
         !check_sources(layout, error) || !build_metadata(layout, error))
         return NULL;
 
+    layout->bytes = gguf_data_start(layout->metadata, catalog->table_bytes);
     for (size_t i = 0; i < layout->count; i++) {
-        const StoredTensor *tensor = &layout->tensors[i];
+        Placement *tensor = &layout->tensors[i];
+        tensor->offset = layout->bytes;
+        tensor->bytes = type_bytes(tensor->type, catalog_weights(catalog, i));
+        layout->bytes += gguf_padded(tensor->bytes);
         layout->weights += catalog_weights(catalog, i);
         layout->substitutions += tensor->type != layout->choices[i].wanted;
         layout->quantized += tensor->type->kind == TYPE_KIND_QUANTIZED;
     }
-    if (imatrix && !check_imatrix(layout, error))
-        return NULL;
-    layout->bytes = gguf_place(layout->metadata, layout->tensors, layout->count);
-    return g_steal_pointer(&layout);
+    return !imatrix || check_imatrix(layout, error) ? g_steal_pointer(&layout) : NULL;
+}
+
+GBytes *layout_header(const Layout *layout)
+{
+    g_autofree StoredTensor *table = g_new(StoredTensor, layout->count);
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *source = &layout->catalog->tensors[i];
+        table[i] = (StoredTensor){source->name, layout->tensors[i].type, source->view->shape,
+                                  layout->tensors[i].offset};
+    }
+    return gguf_header(layout->metadata, table, layout->count);
 }
 
 void layout_free(Layout *layout)

@@ -22,12 +22,18 @@ typedef struct {
 } Choice;
 
 typedef struct {
+    const Type *type;
+    uint64_t offset; /* in the file */
+    uint64_t bytes;
+} Placement;
+
+typedef struct {
     const Catalog *catalog;
     const Imatrix *imatrix; /* or NULL */
     Plan *plan;             /* the layout's own copy */
 
     GgufMetadata *metadata;
-    StoredTensor *tensors; /* one for each of the catalog's */
+    Placement *tensors; /* one for each of the catalog's */
     Choice *choices;
     size_t count;
 
@@ -49,10 +55,8 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
-static inline uint64_t layout_tensor_bytes(const Layout *layout, size_t tensor)
-{
-    return type_bytes(layout->tensors[tensor].type, catalog_weights(layout->catalog, tensor));
-}
+/* Everything in the file before the first tensor. */
+GBytes *layout_header(const Layout *layout);
 
 static inline double layout_bits_per_weight(const Layout *layout)
 {

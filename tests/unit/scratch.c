@@ -54,10 +54,23 @@ void scratch_write_safetensors(const char *path, const char *header, const void 
         scratch_patch(path, sizeof length + length, data, size);
 }
 
+uint64_t scratch_place(const GgufMetadata *metadata, StoredTensor *tensors, size_t count)
+{
+    uint64_t table_bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        table_bytes += gguf_entry_bytes(tensors[i].name, &tensors[i].shape);
+    uint64_t end = gguf_data_start(metadata, table_bytes);
+    for (size_t i = 0; i < count; i++) {
+        tensors[i].offset = end;
+        end += gguf_padded(type_bytes(tensors[i].type, shape_elements(&tensors[i].shape)));
+    }
+    return end;
+}
+
 void scratch_write_gguf(const char *path, const GgufMetadata *metadata, StoredTensor *tensors,
                         size_t count, const void *const *data)
 {
-    uint64_t size = gguf_place(metadata, tensors, count);
+    uint64_t size = scratch_place(metadata, tensors, count);
     g_autoptr(GBytes) header = gguf_header(metadata, tensors, count);
     scratch_write(path, g_bytes_get_data(header, NULL), g_bytes_get_size(header));
     assert_int_equal(truncate(path, (off_t)size), 0);

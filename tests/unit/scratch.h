@@ -30,3 +30,6 @@ void scratch_patch(const char *path, uint64_t offset, const void *data, size_t s
 
 /* Fails the test unless the error is set and its message holds `words`; then clears it. */
 void assert_error_says(GError **error, const char *words);
+
+/* Gives every tensor its offset in a GGUF file, and returns the size of the file. */
+uint64_t scratch_place(const GgufMetadata *metadata, StoredTensor *tensors, size_t count);

@@ -71,7 +71,7 @@ static void a_header_has_the_specified_bytes(void **state G_GNUC_UNUSED)
     g_autoptr(GgufMetadata) metadata = gguf_metadata_new();
     gguf_set_u32(metadata, "k", 7);
     StoredTensor tensor = {"w", type_get(TYPE_Q8_0), {2, {3, 32}}, 0};
-    assert_int_equal(gguf_place(metadata, &tensor, 1), 96 + 128);
+    assert_int_equal(scratch_place(metadata, &tensor, 1), 96 + 128);
     assert_int_equal(tensor.offset, 96);
     g_autoptr(GBytes) header = gguf_header(metadata, &tensor, 1);
     assert_int_equal(g_bytes_get_size(header), sizeof expected);

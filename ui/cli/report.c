@@ -11,13 +11,13 @@ void report_tensors(const Layout *layout, const Stats *stats)
                                            ">Error", "Why",   NULL};
     Table *table = table_new(stats ? measured : plain);
     for (size_t i = 0; i < layout->count; i++) {
-        const StoredTensor *tensor = &layout->tensors[i];
+        const Placement *tensor = &layout->tensors[i];
         const Type *wanted = layout->choices[i].wanted;
         const char *reason = layout_reason(layout, i);
         table_add(table, layout->catalog->tensors[i].source_name);
-        table_add(table, shape_text(&tensor->shape).text);
+        table_add(table, shape_text(&layout->catalog->tensors[i].view->shape).text);
         table_add(table, tensor->type->name);
-        table_add(table, text_bytes(layout_tensor_bytes(layout, i)).text);
+        table_add(table, text_bytes(layout->tensors[i].bytes).text);
         if (stats)
             table_add(table, nmse_text(stats_nmse(&stats[i])).text);
         table_add(table, wanted == tensor->type
@@ -62,10 +62,11 @@ static void report_type_counts(const Layout *layout)
 void report_summary(const Layout *layout, const Stats *stats)
 {
     Compression compression = layout_compression(layout);
-console_model(layout->catalog->model);
+    console_model(layout->catalog->model);
     console_line("%s as GGUF: %s (%" PRIu64 " bytes), %.2f bits per weight, %.1fx %s",
                  layout_type_name(layout).text, text_bytes(layout->bytes).text, layout->bytes,
-                 layout_bits_per_weight(layout), compression.factor, compression.grows ? "larger" : "smaller");
+                 layout_bits_per_weight(layout), compression.factor,
+                 compression.grows ? "larger" : "smaller");
     report_type_counts(layout);
     if (layout->substitutions > 0)
         console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",
@@ -98,12 +99,13 @@ json_t *report_json(const Layout *layout, const Stats *stats)
 {
     json_t *tensors = json_array();
     for (size_t i = 0; i < layout->count; i++) {
-        const StoredTensor *stored = &layout->tensors[i];
-        json_t *tensor = json_pack(
-            "{ss ss so ss sI ss}", "name", layout->catalog->tensors[i].source_name, "target_name",
-            stored->name, "shape", console_json_shape(&stored->shape), "type", stored->type->name,
-            "bytes", (json_int_t)layout_tensor_bytes(layout, i), "reason",
-            layout_reason(layout, i));
+        const Placement *stored = &layout->tensors[i];
+        json_t *tensor =
+            json_pack("{ss ss so ss sI ss}", "name", layout->catalog->tensors[i].source_name,
+                      "target_name", layout->catalog->tensors[i].name, "shape",
+                      console_json_shape(&layout->catalog->tensors[i].view->shape), "type",
+                      stored->type->name, "bytes", (json_int_t)layout->tensors[i].bytes, "reason",
+                      layout_reason(layout, i));
         if (layout->choices[i].wanted != stored->type)
             json_object_set_new(tensor, "substitute_for",
                                 json_string(layout->choices[i].wanted->name));

@@ -216,7 +216,7 @@ static bool has_ladder(const Detail *detail)
 static ShortText extent_of(const Workspace *workspace, const Detail *detail)
 {
     if (detail->selection.count == 1)
-        return shape_glyphs(&workspace->layout->tensors[detail->subject].shape);
+        return shape_glyphs(&workspace->catalog->tensors[detail->subject].view->shape);
     return text_short("%s weights", text_count(detail->total.weights).text);
 }
 

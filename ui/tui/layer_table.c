@@ -98,7 +98,7 @@ static ShortText shape_of(const Workspace *workspace, const Row *row, const Tota
 {
     if (row->is_group)
         return text_count(total->weights);
-    return shape_glyphs(&workspace->layout->tensors[row->tensors[0]].shape);
+    return shape_glyphs(&workspace->catalog->tensors[row->tensors[0]].view->shape);
 }
 
 static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen pen)

@@ -116,7 +116,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
     workspace->now = snapshot_new(layout);
     for (size_t i = 0; i < layout->count; i++)
         workspace->costs[i] = (Cost){
-            .bytes = layout_tensor_bytes(layout, i),
+            .bytes = layout->tensors[i].bytes,
             .weights = catalog_weights(layout->catalog, i),
             .type = layout->tensors[i].type,
             .reason = layout->choices[i].reason,
