@@ -8,8 +8,12 @@
 #include <glib.h>
 #include <stdbool.h>
 
-typedef enum { STATUS_FAILED = 1, STATUS_DAMAGED, /* the weights are, so that no other choice would help */
-STATUS_USAGE, STATUS_CANCELLED } StatusCode;
+typedef enum {
+    STATUS_FAILED = 1,
+    STATUS_DAMAGED, /* the weights are, so that no other choice would help */
+    STATUS_USAGE,
+    STATUS_CANCELLED
+} StatusCode;
 
 /* Each sets the error and is false, so that `return status_fail(error, ...)` reads well. */
 #define status_fail(error, ...) (status_set(error, STATUS_FAILED, __VA_ARGS__), status_false())

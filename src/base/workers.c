@@ -77,7 +77,7 @@ bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *arg
     sigdelset(&blocked, SIGBUS);
     sigdelset(&blocked, SIGFPE);
     sigdelset(&blocked, SIGILL);
-sigdelset(&blocked, SIGTRAP);
+    sigdelset(&blocked, SIGTRAP);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     int failure = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);

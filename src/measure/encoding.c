@@ -40,11 +40,11 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
     }
     g_autofree char *position = describe_position(&view->shape, first);
     status_set(error, STATUS_DAMAGED,
-                       "%s: %s holds %" PRIu64 " NaN or infinite value%s, the first at %s; the "
-                       "model is damaged, so download or export it again",
-                       view->input ? view->input->path : model->path, name, count,
-                       text_plural(count), position);
-return false;
+               "%s: %s holds %" PRIu64 " NaN or infinite value%s, the first at %s; the "
+               "model is damaged, so download or export it again",
+               view->input ? view->input->path : model->path, name, count, text_plural(count),
+               position);
+    return false;
 }
 
 static bool check_range(const Encoding *encoding, const float *weights, size_t count, bool copied,

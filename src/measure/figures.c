@@ -108,7 +108,7 @@ static void save(const Figures *figures)
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         for (uint32_t tensor = 0; tensor < figures->tensor_count; tensor++) {
             /* Asked first, to leave untouched the pages that hold no figure. */
-if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
+            if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
                 continue;
             const Figure *figure = &figures->slots[slot][tensor];
             Record record = {tensor, slot, (uint16_t)figure->certainty, figure->stats};
@@ -118,9 +118,10 @@ if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
     }
     path_store(figures->cache, records->data, records->len * sizeof(Record), NULL);
 
-g_autofree char *folder = g_path_get_dirname(figures->cache);
-g_autoptr(GPtrArray) caches = path_list_newest_first(folder);
-for (guint i = MOST_CACHES; i < caches->len; i++) unlink(caches->pdata[i]);
+    g_autofree char *folder = g_path_get_dirname(figures->cache);
+    g_autoptr(GPtrArray) caches = path_list_newest_first(folder);
+    for (guint i = MOST_CACHES; i < caches->len; i++)
+        unlink(caches->pdata[i]);
 }
 
 Figures *figures_open(const Export *export, const Imatrix *imatrix)

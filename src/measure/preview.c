@@ -59,9 +59,9 @@ static bool claim(Preview *preview, Lane lane, Wish wish, Task *task)
 {
     const View *view = preview->export->tensors[wish.tensor].view;
     bool exact = lane == LANE_IN_VIEW_EXACT || lane == LANE_PLAN_EXACT;
-unsigned kind = lane == LANE_HISTOGRAMS                              ? STARTED_HISTOGRAMS
+    unsigned kind = lane == LANE_HISTOGRAMS           ? STARTED_HISTOGRAMS
                     : !exact || sample_is_whole(view) ? STARTED_ESTIMATE
-                                                                         : STARTED_EXACT;
+                                                      : STARTED_EXACT;
     uint8_t *started = &preview->started[cell_of(wish.tensor, wish.slot)];
     if (*started & (kind | HAS_FAILED))
         return false;
@@ -113,15 +113,16 @@ static void perform(const Preview *preview, Task *task, Scratch *scratch)
 /* Finding where a tensor is damaged means reading all of it, so that is done for one type only. */
 static bool fails(const Task *task, Slot slot)
 {
-return slot == task->wish.slot || status_is(task->error, STATUS_DAMAGED);
+    return slot == task->wish.slot || status_is(task->error, STATUS_DAMAGED);
 }
 
 static void answer(Preview *preview, Task *task)
 {
     Wish wish = task->wish;
     if (task->error) {
-for (Slot slot = 0; slot < SLOT_COUNT; slot++) if (fails(task, slot))
-        preview->started[cell_of(wish.tensor, slot)] |= HAS_FAILED;
+        for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+            if (fails(task, slot))
+                preview->started[cell_of(wish.tensor, slot)] |= HAS_FAILED;
     } else if (task->kind == STARTED_EXACT) {
         Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
         stats_merge(&pass->stats, &task->figure.stats);
@@ -259,9 +260,12 @@ static void take_answer(Preview *preview, Task *task)
     Certainty known = figures_get(preview->figures, wish.tensor, wish.slot)->certainty;
     if (task->error) {
         for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-if (!fails(task, slot)) continue;
-g_hash_table_insert(preview->failures, key_of((Wish){wish.tensor, slot}), g_strdup(task->error->message));
-        figures_put(preview->figures, wish.tensor, slot, &(Figure){.certainty = FIGURE_FAILED});}
+            if (!fails(task, slot))
+                continue;
+            g_hash_table_insert(preview->failures, key_of((Wish){wish.tensor, slot}),
+                                g_strdup(task->error->message));
+            figures_put(preview->figures, wish.tensor, slot, &(Figure){.certainty = FIGURE_FAILED});
+        }
         g_error_free(task->error);
         g_free(task->histograms);
     } else if (task->histograms) {

@@ -61,7 +61,10 @@ static size_t tensor_of_slice(const Run *run, uint64_t number)
     size_t low = 0, high = run->count;
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
-        if (run->first_slice[middle] <= number) low = middle; else high = middle;
+        if (run->first_slice[middle] <= number)
+            low = middle;
+        else
+            high = middle;
     }
     return low;
 }

@@ -101,7 +101,12 @@ void actions_edit_option(App *app, OptionId id, size_t index)
         choose(app, editing);
     } else {
         g_autofree char *note = g_strdup_printf("It can be %s.", option->allowed);
-        dialog_prompt(app, &(Prompt){.title = option->help, .suggestion = editing->current ? editing->current : "", .note = note,
- .is_path = option->kind == OPTION_KIND_PATH, .check = check_text, .accepted = accept_text, .closure = {editing, editing_free}});
+        dialog_prompt(app, &(Prompt){.title = option->help,
+                                     .suggestion = editing->current ? editing->current : "",
+                                     .note = note,
+                                     .is_path = option->kind == OPTION_KIND_PATH,
+                                     .check = check_text,
+                                     .accepted = accept_text,
+                                     .closure = {editing, editing_free}});
     }
 }

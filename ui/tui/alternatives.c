@@ -23,8 +23,8 @@ static bool same_types(const Snapshot *a, const Snapshot *b, const Workspace *wo
 }
 
 /* The presets come first, and then each again as pure, unless that changes nothing. */
-static void lay_out_next(Alternatives *alternatives, const Workspace *workspace, const Preset *preset,
-                         bool pure)
+static void lay_out_next(Alternatives *alternatives, const Workspace *workspace,
+                         const Preset *preset, bool pure)
 {
     if (pure && preset != preset_named(preset->base->name))
         return;
@@ -80,14 +80,14 @@ bool alternatives_update(Alternatives *alternatives, const Workspace *workspace,
     }
     if (!alternatives->wishes)
         alternatives->wishes = snapshot_wishes((Snapshot **)snapshots->pdata, snapshots->len,
-                                          workspace->catalog->count);
+                                               workspace->catalog->count);
 
     if (alternatives->figures_version != workspace->figures_version)
         alternatives->stale = snapshots->len;
     alternatives->figures_version = workspace->figures_version;
     for (; alternatives->stale > 0 && g_get_monotonic_time() <= deadline; alternatives->stale--)
-        snapshot_measure(snapshots->pdata[alternatives->next++ % snapshots->len], workspace->preview,
-                         workspace->catalog);
+        snapshot_measure(snapshots->pdata[alternatives->next++ % snapshots->len],
+                         workspace->preview, workspace->catalog);
     return alternatives->stale == 0;
 }
 

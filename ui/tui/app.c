@@ -9,7 +9,7 @@ void app_say(App *app, Style style, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autofree char *previous = app->message;
+    g_free(app->message);
     app->message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     app->message_style = style;
@@ -83,7 +83,7 @@ void app_wish(App *app, Lane lane, size_t tensor, Slot slot)
 
 void app_wish_all(App *app, Lane lane, GArray *wishes)
 {
-    g_autoptr(GArray) others = app->wishes[lane];
+    g_clear_pointer(&app->wishes[lane], g_array_unref);
     app->wishes[lane] = g_array_ref(wishes);
 }
 

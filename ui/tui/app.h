@@ -48,8 +48,8 @@ struct App {
     char *hint; /* shown in its place; set anew by each frame */
 
     gint64 figures_due; /* no new figures are taken in before then */
-bool too_small; /* the terminal is */
-bool answering; /* a key is waiting for this frame */
+    bool too_small;     /* the terminal is */
+    bool answering;     /* a key is waiting for this frame */
     /* Set anew by each frame: what it wishes measured, and how soon it wants another. */
     GArray *wishes[LANE_COUNT];
     int next_frame_ms;

@@ -9,7 +9,7 @@ struct Destination {
     /* A new note on a path, or NULL with the reason that it cannot be written. */
     char *(*check)(App *app, const char *path, GError **error);
     void (*write)(App *app, const Destination *destination, const char *path, bool replace);
-    void (*then)(App *app); /* for `write` to call if it wishes; may be NULL */
+    void (*then)(App *app);  /* for `write` to call if it wishes; may be NULL */
     bool suggestion_is_ours; /* and so is replaced without a question */
 };
 

@@ -60,4 +60,3 @@ Style change_style(double before, double after)
 {
     return after < before ? STYLE_GOOD : after > before ? STYLE_WARNING : STYLE_DIM;
 }
-

@@ -2,7 +2,6 @@
 
 #include "base/path.h"
 
-
 enum { MOST_RECENT = 10 };
 
 static char *recent_path(void)
@@ -35,4 +34,3 @@ void recent_note(const char *path)
     /* The list is a convenience, and not worth interrupting anyone for. */
     path_store(list, text->str, text->len, NULL);
 }
-

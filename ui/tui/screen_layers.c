@@ -57,7 +57,8 @@ static void rebuild_from_top(Layers *layers)
 static void keep_current(App *app, Layers *layers)
 {
     const Tree *tree = &layers->tree;
-    bool depends_on_plan = tree->filter || (tree->order != BY_MODEL && tree->order != BY_NAME && tree->order != BY_SHAPE);
+    bool depends_on_plan = tree->filter || (tree->order != BY_MODEL && tree->order != BY_NAME &&
+                                            tree->order != BY_SHAPE);
     bool new_errors =
         tree->order == BY_ERROR && layers->figures_version != app->workspace->figures_version;
     if ((depends_on_plan && layers->plan_version != app->workspace->plan_version) ||
@@ -211,7 +212,13 @@ static void handle(App *app, void *state, Event event)
         rebuild(layers);
         break;
     case ACTION_SORT:
-        dialog_menu(app, &(Menu){.title = "Sort by", .count = ORDER_COUNT, .cursor = (int)tree->order, .width = SORT_MENU_WIDTH, .draw_row = draw_order, .chosen = sort_by, .closure = {layers, NULL}});
+        dialog_menu(app, &(Menu){.title = "Sort by",
+                                 .count = ORDER_COUNT,
+                                 .cursor = (int)tree->order,
+                                 .width = SORT_MENU_WIDTH,
+                                 .draw_row = draw_order,
+                                 .chosen = sort_by,
+                                 .closure = {layers, NULL}});
         break;
     case ACTION_SORT_BY:
         sort_by(app, event.argument, layers);
