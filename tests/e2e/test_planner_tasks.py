@@ -178,6 +178,8 @@ def test_a_trade_off_is_adopted_and_shown_against_the_pinned_plan(planner):
     planner.wait_for("Q6_K → gguf", exact_size("--type", "Q6_K"), against_pin, "× Q4_1 ")
     planner.press("1")
     planner.wait_for(re.compile(r"embed_tokens .* Q6_K +◇"), "Q4_K in the pinned plan")
+    planner.press("u", "u")
+    planner.wait_for("Undone: Pinned the plan", exact_size(), without="pin to now")
 
 
 def test_the_map_edits_a_cell_a_row_and_a_column(planner):

@@ -44,6 +44,8 @@ void actions_help(App *app)
     add_entry(
         page, "last, pin",
         "What the last change did to size and error, and how the plan differs from the pinned one");
+    add_entry(page, "fallback",
+              "The rows do not fit the blocks of the type asked for, so a larger one stands in");
     add_entry(page, "● ○ ∙", "Follows the plan; excluded; never quantized");
     page_add(page, STYLE_PLAIN, "%s", "");
 

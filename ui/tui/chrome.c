@@ -219,11 +219,18 @@ void chrome_draw_status(const App *app, Rect area)
         pen_text(&pen, STYLE_DIM, app->hint);
 }
 
-void chrome_draw_keys(Context context, Rect area)
+static bool is_pointless(const Workspace *workspace, Action action)
+{
+    return (action == ACTION_UNDO && workspace->undo->len == 0) ||
+           (action == ACTION_REDO && workspace->redo->len == 0);
+}
+
+void chrome_draw_keys(const Workspace *workspace, Context context, Rect area)
 {
     g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
     for (const Binding *binding = bindings; binding->action; binding++) {
-        if (!(binding->contexts & context) || !binding->hint)
+        if (!(binding->contexts & context) || !binding->hint ||
+            is_pointless(workspace, binding->action))
             continue;
         Event click = {binding->action, 0};
         Piece pair[] = {

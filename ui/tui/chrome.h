@@ -7,4 +7,4 @@ enum { HEADER_HEIGHT = 4 };
 
 void chrome_draw_header(App *app, Rect area);
 void chrome_draw_status(const App *app, Rect area);
-void chrome_draw_keys(Context context, Rect area);
+void chrome_draw_keys(const Workspace *workspace, Context context, Rect area);

@@ -65,7 +65,7 @@ static void draw_parts(App *app, Rect all)
         draw_target(all, ACTION_NONE, 0);
         top_dialog(app)->draw(app, top_dialog(app), dialog_area);
     }
-    chrome_draw_keys(context_of(app), key_bar);
+    chrome_draw_keys(app->workspace, context_of(app), key_bar);
 }
 
 static void draw(App *app)

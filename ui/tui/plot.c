@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* A Braille character is two dots wide and four high. */
-enum { DOTS_ACROSS = 2, DOTS_DOWN = 4, AXIS_WIDTH = 5 };
+enum { DOTS_ACROSS = 2, DOTS_DOWN = 4, AXIS_WIDTH = 5, ROWS_FOR_LOOSE_LABELS = 28 };
 
 typedef struct {
     Rect rect;
@@ -134,7 +134,9 @@ static void draw_label(Canvas *canvas, const Point *point)
                              {column + 1, row - 1},
                              {column - width, row + 1}};
     bool may_cross_curve = point->style == STYLE_SELECTED;
-    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+    /* In a small plot, a label on another row could be taken for another point's. */
+    bool may_leave_row = may_cross_curve || canvas->rect.height >= ROWS_FOR_LOOSE_LABELS;
+    for (size_t i = 0; i < G_N_ELEMENTS(places) && (may_leave_row || places[i][1] == row); i++) {
         int x = places[i][0], y = places[i][1];
         bool fits = x >= 1 && x + width <= canvas->rect.width && y >= 0 && y < canvas->rect.height;
         for (int at = x - 1; fits && at <= MIN(x + width, canvas->rect.width - 1); at++) {

@@ -2,13 +2,35 @@
 #include "tui/actions.h"
 #include "tui/list.h"
 
-enum { NAME_WIDTH = 14, LEAST_ORIGIN_WIDTH = 14, MOST_VALUE_WIDTH = 70, HELP_HEIGHT = 4 };
+enum {
+    NAME_WIDTH = 14,
+    LEAST_ORIGIN_WIDTH = 14,
+    MOST_ORIGIN_WIDTH = 30,
+    MOST_VALUE_WIDTH = 60,
+    HELP_WIDTH = 52,
+    HELP_HEIGHT = 4,
+    GAPS = 6,
+    ROOM_FOR_HELP = 130
+};
 
 /* An option's value, one item of its list, or its default where the plan has none. */
 typedef struct {
     OptionId option;
     size_t index;
 } Line;
+
+typedef struct {
+    int value, origin, help; /* the last is 0 where there is no room for it */
+} Widths;
+
+static Widths widths_for(int width)
+{
+    Widths widths = {.help = width >= ROOM_FOR_HELP ? HELP_WIDTH : 0};
+    int room = width - NAME_WIDTH - widths.help - GAPS;
+    widths.origin = CLAMP(room / 3, LEAST_ORIGIN_WIDTH, MOST_ORIGIN_WIDTH);
+    widths.value = MIN(room - widths.origin, MOST_VALUE_WIDTH);
+    return widths;
+}
 
 static GArray *list_lines(const Plan *plan, List *list)
 {
@@ -32,7 +54,7 @@ static void *create(App *app G_GNUC_UNUSED)
     return g_new0(List, 1);
 }
 
-static void draw_line(const Layout *layout, Line line, int value_width, Pen pen)
+static void draw_line(const Layout *layout, Line line, Widths widths, Pen pen)
 {
     const Value *value = value_of(layout->plan, line);
     const char *ignored = layout_ignores(layout, line.option);
@@ -44,12 +66,14 @@ static void draw_line(const Layout *layout, Line line, int value_width, Pen pen)
         ignored ? STYLE_DIM
         : value ? STYLE_KEY
                 : STYLE_PLAIN,
-        value_width, value ? value->text : fallback);
+        widths.value, value ? value->text : fallback);
     pen.x++;
-    pen_tail(&pen, STYLE_DIM, pen_room(&pen),
+    pen_tail(&pen, STYLE_DIM, widths.origin,
              ignored && !value ? "does not apply"
              : value           ? value->origin
                                : "default");
+    if (widths.help && line.index == 0)
+        pen_text(&pen, ignored ? STYLE_DIM : STYLE_PLAIN, options[line.option].help);
 }
 
 static void draw_help(App *app, Line line, Rect area)
@@ -80,16 +104,16 @@ static void draw(App *app, void *state, Rect area)
     List *list = state;
     const Layout *layout = app->workspace->layout;
     g_autoptr(GArray) lines = list_lines(layout->plan, list);
-    int value_width = MIN(area.width - NAME_WIDTH - MAX(LEAST_ORIGIN_WIDTH, area.width / 4) - 5,
-                          MOST_VALUE_WIDTH);
+    Widths widths = widths_for(area.width);
     Pen pen = pen_at(rect_padded(rect_take_top(&area, 1)), 0);
     pen_left(&pen, STYLE_STRONG, NAME_WIDTH, "Option");
-    pen_left(&pen, STYLE_STRONG, value_width + 1, "Value");
-    pen_text(&pen, STYLE_STRONG, "From");
+    pen_left(&pen, STYLE_STRONG, widths.value + 1, "Value");
+    pen_left(&pen, STYLE_STRONG, widths.origin, "From");
+    pen_text(&pen, STYLE_STRONG, widths.help ? "Meaning" : "");
 
     Rect rows = rect_take_top(&area, MIN(list->count + 1, area.height - HELP_HEIGHT));
     for (int end = list_show(list, rows), row = list->top; row < end; row++)
-        draw_line(layout, g_array_index(lines, Line, row), value_width, list_pen(list, rows, row));
+        draw_line(layout, g_array_index(lines, Line, row), widths, list_pen(list, rows, row));
     draw_help(app, g_array_index(lines, Line, list->cursor), area);
 }
 

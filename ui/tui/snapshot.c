@@ -5,9 +5,14 @@
 Snapshot *snapshot_new(const Layout *layout)
 {
     Snapshot *snapshot = g_new(Snapshot, 1);
-    *snapshot =
-        (Snapshot){plan_copy(layout->plan),        layout_type_name(layout),   layout->bytes,
-                   layout_bits_per_weight(layout), g_new(Slot, layout->count), {0, FIGURE_UNKNOWN}};
+    *snapshot = (Snapshot){
+        .plan = plan_copy(layout->plan),
+        .name = layout_type_name(layout),
+        .bytes = layout->bytes,
+        .bits_per_weight = layout_bits_per_weight(layout),
+        .slots = g_new(Slot, layout->count),
+        .count = layout->count,
+    };
     for (size_t i = 0; i < layout->count; i++)
         snapshot->slots[i] = slot_of(layout->tensors[i].type);
     return snapshot;

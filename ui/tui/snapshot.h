@@ -10,6 +10,7 @@ typedef struct {
     uint64_t bytes;
     double bits_per_weight;
     Slot *slots; /* for each tensor */
+    size_t count;
     Estimate error;
 } Snapshot;
 

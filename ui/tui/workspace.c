@@ -3,7 +3,8 @@
 #include <string.h>
 
 typedef struct {
-    Plan *plan; /* to go back to */
+    Plan *plan;       /* to go back to; NULL for a change of pin */
+    Snapshot *pinned; /* to go back to then, or NULL */
     char *description;
 } Step;
 
@@ -11,6 +12,7 @@ static void step_free(void *pointer)
 {
     Step *step = pointer;
     plan_free(step->plan);
+    snapshot_free(step->pinned);
     g_free(step->description);
     g_free(step);
 }
@@ -179,6 +181,12 @@ bool workspace_open(Workspace *workspace, const Plan *plan, const char *manifest
     return true;
 }
 
+static void record(Workspace *workspace, Step step)
+{
+    g_ptr_array_add(workspace->undo, g_memdup2(&step, sizeof step));
+    g_ptr_array_set_size(workspace->redo, 0);
+}
+
 bool workspace_change(Workspace *workspace, const Plan *plan, const char *description,
                       GError **error)
 {
@@ -187,10 +195,29 @@ bool workspace_change(Workspace *workspace, const Plan *plan, const char *descri
     g_autoptr(Plan) previous = plan_copy(workspace_plan(workspace));
     if (!adopt(workspace, plan, false, error))
         return false;
-    Step *step = g_new(Step, 1);
-    *step = (Step){g_steal_pointer(&previous), g_strdup(description)};
-    g_ptr_array_add(workspace->undo, step);
-    g_ptr_array_set_size(workspace->redo, 0);
+    record(workspace, (Step){g_steal_pointer(&previous), NULL, g_strdup(description)});
+    return true;
+}
+
+/* Exchanges what the step remembers with what is current. */
+static bool swap_with(Workspace *workspace, Step *step, GError **error)
+{
+    if (step->plan) {
+        g_autoptr(Plan) left = plan_copy(workspace_plan(workspace));
+        if (!adopt(workspace, step->plan, false, error))
+            return false;
+        plan_free(step->plan);
+        step->plan = g_steal_pointer(&left);
+        return true;
+    }
+    /* The model may have been changed on disk and opened again since. */
+    if (step->pinned && step->pinned->count != workspace->catalog->count)
+        g_clear_pointer(&step->pinned, snapshot_free);
+    Snapshot *left = workspace->pinned;
+    workspace->pinned = step->pinned;
+    step->pinned = left;
+    wish_for_plans(workspace);
+    update_errors(workspace);
     return true;
 }
 
@@ -202,11 +229,8 @@ static const char *travel(Workspace *workspace, GPtrArray *from, GPtrArray *to, 
         return NULL;
     }
     Step *step = from->pdata[from->len - 1];
-    g_autoptr(Plan) left = plan_copy(workspace_plan(workspace));
-    if (!adopt(workspace, step->plan, false, error))
+    if (!swap_with(workspace, step, error))
         return NULL;
-    plan_free(step->plan);
-    step->plan = g_steal_pointer(&left);
     g_ptr_array_add(to, g_ptr_array_steal_index(from, from->len - 1));
     return step->description;
 }
@@ -247,9 +271,10 @@ void workspace_toggle_pin(Workspace *workspace)
 {
     bool is_pinned =
         workspace->pinned && plan_equal(workspace->pinned->plan, workspace_plan(workspace));
-    snapshot_free(workspace->pinned);
-    workspace->pinned = is_pinned ? NULL : snapshot_new(workspace->layout);
-    update_errors(workspace);
+    Step step = {NULL, is_pinned ? NULL : snapshot_new(workspace->layout),
+                 g_strdup(is_pinned ? "Unpinned the plan" : "Pinned the plan")};
+    swap_with(workspace, &step, NULL);
+    record(workspace, step);
 }
 
 void workspace_clear_marks(Workspace *workspace)

@@ -74,7 +74,7 @@ void workspace_note_saved(Workspace *workspace, const char *manifest);
 /* Where the manifest would be written, as a new string. */
 char *workspace_manifest_path(const Workspace *workspace);
 
-/* Pins the current plan, or unpins it if it is the one pinned. */
+/* Pins the current plan, or unpins it if it is the one pinned. This too can be undone. */
 void workspace_toggle_pin(Workspace *workspace);
 
 void workspace_clear_marks(Workspace *workspace);
