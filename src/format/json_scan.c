@@ -14,7 +14,7 @@ JsonScan json_scan_start(GBytes *text)
     return (JsonScan){.text = data ? data : "", .size = size};
 }
 
-static bool set_problem(JsonScan *scan, const char *problem)
+bool json_scan_refuse(JsonScan *scan, const char *problem)
 {
     g_strlcpy(scan->problem, problem, sizeof scan->problem);
     return false;
@@ -26,10 +26,15 @@ static void skip_space(JsonScan *scan)
         scan->position++;
 }
 
-static bool accept(JsonScan *scan, char mark)
+bool json_scan_at(JsonScan *scan, char mark)
 {
     skip_space(scan);
-    bool found = scan->position < scan->size && scan->text[scan->position] == mark;
+    return scan->position < scan->size && scan->text[scan->position] == mark;
+}
+
+static bool accept(JsonScan *scan, char mark)
+{
+    bool found = json_scan_at(scan, mark);
     scan->position += found;
     return found;
 }
@@ -45,7 +50,7 @@ static bool expect(JsonScan *scan, char mark)
 
 static bool stands_for_itself(char character)
 {
-    return g_ascii_isprint(character) && character != '"' && character != '\\';
+    return (unsigned char)character >= ' ' && character != '"' && character != '\\';
 }
 
 bool json_scan_string(JsonScan *scan, GString *value)
@@ -56,7 +61,8 @@ bool json_scan_string(JsonScan *scan, GString *value)
     size_t start = scan->position, end = start;
     while (end < scan->size && stands_for_itself(scan->text[end]))
         end++;
-    if (end < scan->size && scan->text[end] == '"') {
+    if (end < scan->size && scan->text[end] == '"' &&
+        g_utf8_validate_len(scan->text + start, end - start, NULL)) {
         g_string_append_len(value, scan->text + start, (gssize)(end - start));
         scan->position = end + 1;
         return true;
@@ -68,7 +74,7 @@ bool json_scan_string(JsonScan *scan, GString *value)
     return parsed != NULL;
 }
 
-static bool scan_size(JsonScan *scan, uint64_t *size)
+bool json_scan_size(JsonScan *scan, uint64_t *size)
 {
     skip_space(scan);
     size_t start = scan->position;
@@ -86,8 +92,8 @@ bool json_scan_sizes(JsonScan *scan, uint64_t *sizes, size_t capacity, size_t *c
         return false;
     for (*count = 0; !accept(scan, ']'); ++*count)
         if (*count == capacity || (*count > 0 && !accept(scan, ',')) ||
-            !scan_size(scan, &sizes[*count]))
-            return set_problem(scan, "a short list of sizes expected");
+            !json_scan_size(scan, &sizes[*count]))
+            return json_scan_refuse(scan, "a short list of sizes expected");
     return true;
 }
 
@@ -95,6 +101,11 @@ bool json_scan_key(JsonScan *scan, bool first, GString *key)
 {
     return (!first || expect(scan, '{')) && !accept(scan, '}') && (first || expect(scan, ',')) &&
            json_scan_string(scan, key) && expect(scan, ':');
+}
+
+bool json_scan_item(JsonScan *scan, bool first)
+{
+    return (!first || expect(scan, '[')) && !accept(scan, ']') && (first || expect(scan, ','));
 }
 
 static json_t *walk_object(JsonScan *scan, size_t end, unsigned depth)
@@ -110,18 +121,16 @@ static json_t *walk_object(JsonScan *scan, size_t end, unsigned depth)
     return *scan->problem ? NULL : g_steal_pointer(&object);
 }
 
-/* Only an array with something in it can have been refused. */
 static json_t *walk_array(JsonScan *scan, size_t end, unsigned depth)
 {
     g_autoptr(json_t) array = json_array();
-    scan->position++;
-    do {
+    for (bool first = true; json_scan_item(scan, first); first = false) {
         json_t *value = scan_value(scan, end, depth + 1);
         if (!value)
             return NULL;
         json_array_append_new(array, value);
-    } while (accept(scan, ','));
-    return expect(scan, ']') ? g_steal_pointer(&array) : NULL;
+    }
+    return *scan->problem ? NULL : g_steal_pointer(&array);
 }
 
 static json_t *load(const JsonScan *scan, size_t end, size_t flags, json_error_t *outcome)
@@ -147,10 +156,15 @@ static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth)
     }
     scan->position += (size_t)outcome.position;
     if (!value)
-        set_problem(scan, scan->position >= end && end < scan->size
-                              ? "a value runs past the limit on its length"
-                              : outcome.text);
+        json_scan_refuse(scan, scan->position >= end && end < scan->size
+                                   ? "a value runs past the limit on its length"
+                                   : outcome.text);
     return value;
+}
+
+json_t *json_scan_value(JsonScan *scan)
+{
+    return scan_value(scan, scan->size, 0);
 }
 
 bool json_scan_skip(JsonScan *scan, size_t limit)
@@ -167,7 +181,7 @@ bool json_scan_finish(JsonScan *scan)
     if (scan->position == scan->size)
         return true;
     scan->position++;
-    return set_problem(scan, "more follows the end of the document");
+    return json_scan_refuse(scan, "more follows the end of the document");
 }
 
 bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error)
@@ -188,6 +202,6 @@ bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error)
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error)
 {
     JsonScan scan = json_scan_start(contents);
-    g_autoptr(json_t) document = scan_value(&scan, scan.size, 0);
+    g_autoptr(json_t) document = json_scan_value(&scan);
     return json_scan_finish_file(&scan, path, error) ? g_steal_pointer(&document) : NULL;
 }

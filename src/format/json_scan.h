@@ -1,5 +1,6 @@
-/* Steps through JSON text a value at a time. Tables of a hundred thousand tensors are read this way
- * without a tree being built: plain strings and sizes in place, and all else by Jansson.
+/* Steps through JSON text a value at a time. Tables of a hundred thousand tensors or tokens are
+ * read this way without a tree being built: plain strings and sizes in place, and all else by
+ * Jansson.
  *
  * It also gets past two things that Python writes and Jansson refuses: a NUL in a key, and an
  * integer beyond 64 bits, which becomes a real. */
@@ -25,6 +26,18 @@ JsonScan json_scan_start(GBytes *text);
 /* Passes over the next value, which must lie within `limit` bytes. */
 bool json_scan_skip(JsonScan *scan, size_t limit);
 
+/* A new reference to the next value. */
+json_t *json_scan_value(JsonScan *scan);
+
+/* Whether the next value starts with this character. */
+bool json_scan_at(JsonScan *scan, char mark);
+
+/* Records a problem of the caller's at the current position. Is false. */
+bool json_scan_refuse(JsonScan *scan, const char *problem);
+
+/* A non-negative integer below 2^63. Failing records no problem. */
+bool json_scan_size(JsonScan *scan, uint64_t *size);
+
 bool json_scan_string(JsonScan *scan, GString *value);
 
 /* An array of at most `capacity` non-negative integers, each below 2^63. */
@@ -33,6 +46,9 @@ bool json_scan_sizes(JsonScan *scan, uint64_t *sizes, size_t capacity, size_t *c
 /* The key of an object's next member, whose value the caller then takes. False at the end of the
  * object, and on failure. `first` says that the object is yet to be entered. */
 bool json_scan_key(JsonScan *scan, bool first, GString *key);
+
+/* Likewise, whether an array has another item. */
+bool json_scan_item(JsonScan *scan, bool first);
 
 /* Whether no call has failed and only white space is left. */
 bool json_scan_finish(JsonScan *scan);

@@ -2,8 +2,8 @@
  * merges.txt.
  *
  * These two tables are nearly all of a file of up to tens of megabytes, and building Jansson's tree
- * of them would take most of the time that opening a model does. So they are scanned in place, and
- * Jansson gets the rest of the file, and any string with an escape. */
+ * of them would take most of the time that opening a model does. So they are scanned, and only the
+ * rest of the file becomes a tree. */
 #pragma once
 
 #include "model/export/settings.h"
@@ -25,8 +25,7 @@ typedef struct {
     GArray *merges; /* of BpeMerge, by rank */
     Settings *rest; /* the rest of tokenizer.json; NULL for vocab.json */
 
-    GPtrArray *files;        /* the texts point into these, */
-    GStringChunk *rewritten; /* or into this */
+    GStringChunk *texts;
 } BpeTables;
 
 /* A missing file is no error: the result is then NULL. */

@@ -18,6 +18,9 @@ libengine_a_SOURCES += \
 	src/model/export/tensor_table.c src/model/export/tensor_table.h \
 	src/model/export/token.h \
 	src/model/export/vocabulary.c src/model/export/vocabulary.h \
+	src/model/export/vocabulary_added.c \
+	src/model/export/vocabulary_export.c \
+	src/model/export/vocabulary_reader.h \
 	src/model/transforms.c src/model/transforms.h
 
 embedded_data += \

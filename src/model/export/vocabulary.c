@@ -1,4 +1,4 @@
-#include "model/export/vocabulary.h"
+#include "model/export/vocabulary_reader.h"
 
 #include "model/export/pre_tokenizer.h"
 
@@ -6,18 +6,8 @@
 #include <string.h>
 
 #define SPACE_MARK "\u2581"
-/* What llama.cpp's own files give the tokens that merging never makes. */
-#define ADDED_SCORE (-1000.0F)
 /* Below that of any merge. */
 #define UNMERGED_SCORE (-1e9F)
-
-typedef struct {
-    Vocabulary *vocabulary;
-    const Model *model;
-    const Architecture *architecture;
-    GPtrArray *warnings;
-    uint32_t rows;
-} Reader;
 
 /* A token starts with its text, so either is a key. */
 static guint hash_text(const void *key)
@@ -29,7 +19,7 @@ static guint hash_text(const void *key)
     return hash;
 }
 
-static gboolean same_text(const void *left, const void *right)
+gboolean vocabulary_same_text(const void *left, const void *right)
 {
     const GgufString *a = left;
     const GgufString *b = right;
@@ -43,12 +33,13 @@ int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text)
     return token ? token - vocabulary->tokens : NO_TOKEN;
 }
 
-static GgufString keep_text(Vocabulary *vocabulary, const char *text, size_t length)
+GgufString vocabulary_keep_text(Vocabulary *vocabulary, const char *text, size_t length)
 {
     return (GgufString){g_string_chunk_insert_len(vocabulary->texts, text, (gssize)length), length};
 }
 
-static bool put(const Reader *reader, const char *path, uint64_t id, Token token, GError **error)
+bool vocabulary_put(const VocabularyReader *reader, const char *path, uint64_t id, Token token,
+                    GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
     if (id < reader->rows) {
@@ -70,7 +61,7 @@ static bool is_byte_piece(GgufString text)
            g_ascii_isxdigit(text.text[3]) && g_ascii_isxdigit(text.text[4]) && text.text[5] == '>';
 }
 
-static bool put_table_tokens(const Reader *reader, GError **error)
+static bool put_table_tokens(const VocabularyReader *reader, GError **error)
 {
     const Vocabulary *vocabulary = reader->vocabulary;
     const BpeTables *tables = vocabulary->tables;
@@ -83,7 +74,7 @@ static bool put_table_tokens(const Reader *reader, GError **error)
                                tables->path, entry->id);
         bool is_byte = !vocabulary->byte_level && is_byte_piece(entry->text);
         Token token = {entry->text, is_byte ? TOKEN_BYTE : TOKEN_NORMAL, UNMERGED_SCORE};
-        if (!put(reader, tables->path, entry->id, token, error))
+        if (!vocabulary_put(reader, tables->path, entry->id, token, error))
             return false;
     }
     return true;
@@ -93,7 +84,7 @@ static bool put_table_tokens(const Reader *reader, GError **error)
  * first merge that makes it. */
 static void score_by_merges(Vocabulary *vocabulary)
 {
-    g_autoptr(GHashTable) pieces = g_hash_table_new(hash_text, same_text);
+    g_autoptr(GHashTable) pieces = g_hash_table_new(hash_text, vocabulary_same_text);
     for (uint32_t id = 0; id < vocabulary->count; id++)
         g_hash_table_add(pieces, &vocabulary->tokens[id]);
 
@@ -110,11 +101,11 @@ static void score_by_merges(Vocabulary *vocabulary)
     }
 }
 
-static bool put_pieces(const Reader *reader, const char *path, GError **error)
+static bool put_pieces(const VocabularyReader *reader, const char *path, GError **error)
 {
     const SentencePiece *model = reader->vocabulary->sentencepiece;
     for (guint id = 0; id < model->pieces->len; id++)
-        if (!put(reader, path, id, g_array_index(model->pieces, Token, id), error))
+        if (!vocabulary_put(reader, path, id, g_array_index(model->pieces, Token, id), error))
             return false;
     if (!model->is_bpe)
         warnings_add(reader->warnings,
@@ -136,7 +127,7 @@ static bool details_add_space_prefix(Settings *details)
             !json_is_false(json_object_get(metaspace, "add_prefix_space")));
 }
 
-static bool read_sentencepiece(const Reader *reader, GBytes *file, GError **error)
+static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
     Settings *details = vocabulary->details;
@@ -160,12 +151,12 @@ static bool read_sentencepiece(const Reader *reader, GBytes *file, GError **erro
     score_by_merges(vocabulary);
     const char *unknown = settings_text(details, "model.unk_token", "");
     for (uint32_t id = 0; *unknown && id < vocabulary->count; id++)
-        if (same_text(&vocabulary->tokens[id], &(GgufString){unknown, strlen(unknown)}))
+        if (vocabulary_same_text(&vocabulary->tokens[id], &(GgufString){unknown, strlen(unknown)}))
             vocabulary->tokens[id].type = TOKEN_UNKNOWN;
     return true;
 }
 
-static bool read_byte_level(const Reader *reader, GError **error)
+static bool read_byte_level(const VocabularyReader *reader, GError **error)
 {
     static const char *const affixes[] = {"model.continuing_subword_prefix",
                                           "model.end_of_word_suffix"};
@@ -200,7 +191,7 @@ static bool handles_spaces(const json_t *step)
            g_strcmp0(member_text(json_object_get(step, "pattern"), "String"), " ") == 0;
 }
 
-static void warn_of_skipped_steps(const Reader *reader, const char *stage)
+static void warn_of_skipped_steps(const VocabularyReader *reader, const char *stage)
 {
     Settings *details = reader->vocabulary->details;
     g_autoptr(json_t) steps = tokenizer_steps(details, stage);
@@ -216,7 +207,7 @@ static void warn_of_skipped_steps(const Reader *reader, const char *stage)
     }
 }
 
-static bool read_base_tokens(const Reader *reader, GError **error)
+static bool read_base_tokens(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
     if (!bpe_tables_read(reader->model, &vocabulary->tables, error))
@@ -249,97 +240,15 @@ static bool read_base_tokens(const Reader *reader, GError **error)
                        reader->model->path);
 }
 
-/* Tokenizers leave many control tokens unmarked, and those must not be printed as text. */
-static bool looks_like_control(const char *text)
-{
-    static const char *const patterns[] = {"<|*|>",  "<\uff5c*\uff5c>", "<unused*>", "<pad>",
-                                           "<mask>", "<2mass>",         "[@BOS@]"};
-    for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
-        if (*text == *patterns[i] && g_pattern_match_simple(patterns[i], text))
-            return true;
-    return false;
-}
-
-/* `entry` has the token's "content" and its flags. */
-static bool put_added(const Reader *reader, const char *path, int64_t id, const json_t *entry,
-                      GError **error)
-{
-    static const char *const flags[] = {"special", "lstrip", "rstrip"};
-    Vocabulary *vocabulary = reader->vocabulary;
-    const json_t *content = json_object_get(entry, "content");
-    bool valid = id >= 0 && json_string_length(content) > 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(flags); i++) {
-        const json_t *flag = json_object_get(entry, flags[i]);
-        valid &= !flag || json_is_boolean(flag);
-    }
-    if (!valid)
-        return status_fail(error,
-                           "%s: added token '%s' needs a whole-number id, a text, and flags that "
-                           "are true or false; correct it",
-                           path, json_is_string(content) ? json_string_value(content) : "");
-
-    const char *text = json_string_value(content);
-    bool control = json_is_true(json_object_get(entry, "special")) || looks_like_control(text);
-    Token token = {keep_text(vocabulary, text, json_string_length(content)),
-                   control ? TOKEN_CONTROL : TOKEN_USER_DEFINED, ADDED_SCORE};
-    if (id < reader->rows && same_text(&token, &vocabulary->tokens[id])) {
-        const Token *known = &vocabulary->tokens[id];
-        token.score = known->score;
-        if (known->type != TOKEN_NORMAL && known->type != TOKEN_USER_DEFINED &&
-            known->type != TOKEN_UNUSED)
-            token.type = known->type;
-    }
-    vocabulary->strips_before |= json_is_true(json_object_get(entry, "lstrip"));
-    vocabulary->strips_after |= json_is_true(json_object_get(entry, "rstrip"));
-    return put(reader, path, (uint64_t)id, token, error);
-}
-
-static int64_t id_of(const json_t *value)
-{
-    return json_is_integer(value) ? json_integer_value(value) : NO_TOKEN;
-}
-
-/* Three files may list added tokens. The newer kinds come later, and win. */
-static bool read_added_tokens(const Reader *reader, GError **error)
-{
-    Settings *config = reader->vocabulary->config;
-    Settings *details = reader->vocabulary->details;
-    g_autoptr(Settings) oldest = settings_read(reader->model, "added_tokens.json", error);
-    if (!oldest)
-        return false;
-
-    const char *key;
-    json_t *value;
-    json_object_foreach (oldest->values, key, value) {
-        g_autoptr(json_t) entry = json_pack("{ss}", "content", key);
-        if (!put_added(reader, oldest->path, id_of(value), entry, error))
-            return false;
-    }
-    json_t *by_id = settings_get_typed(config, "added_tokens_decoder", JSON_OBJECT);
-    json_object_foreach (by_id, key, value) {
-        gint64 id = NO_TOKEN;
-        g_ascii_string_to_signed(key, 10, 0, G_MAXINT64, &id, NULL);
-        if (!put_added(reader, config->path, id, value, error))
-            return false;
-    }
-    json_t *list = details ? settings_get_typed(details, "added_tokens", JSON_ARRAY) : NULL;
-    for (size_t i = 0; list && i < json_array_size(list); i++) {
-        value = json_array_get(list, i);
-        if (!put_added(reader, details->path, id_of(json_object_get(value, "id")), value, error))
-            return false;
-    }
-    return true;
-}
-
 /* llama.cpp looks for user-defined tokens in the text before it spells spaces as marks. */
 static GgufString with_plain_spaces(Vocabulary *vocabulary, GgufString text)
 {
     g_autoptr(GString) plain = g_string_new_len(text.text, (gssize)text.length);
     g_string_replace(plain, SPACE_MARK, " ", 0);
-    return keep_text(vocabulary, plain->str, plain->len);
+    return vocabulary_keep_text(vocabulary, plain->str, plain->len);
 }
 
-static bool fill_and_index(const Reader *reader, GError **error)
+static bool fill_and_index(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
     if (!json_is_true(architecture_part(reader->architecture, "cut_surplus_rows")))
@@ -350,8 +259,8 @@ static bool fill_and_index(const Reader *reader, GError **error)
         Token *token = &vocabulary->tokens[id];
         if (token->text.length == 0) {
             ShortText pad = text_short("[PAD%u]", id);
-            *token = (Token){keep_text(vocabulary, pad.text, strlen(pad.text)), TOKEN_UNUSED,
-                             ADDED_SCORE};
+            *token = (Token){vocabulary_keep_text(vocabulary, pad.text, strlen(pad.text)),
+                             TOKEN_UNUSED, ADDED_SCORE};
         } else if (token->type == TOKEN_USER_DEFINED && !vocabulary->byte_level) {
             token->text = with_plain_spaces(vocabulary, token->text);
         }
@@ -359,7 +268,7 @@ static bool fill_and_index(const Reader *reader, GError **error)
         if (g_hash_table_add(vocabulary->by_text, token))
             continue;
         uint32_t first = 0;
-        while (!same_text(&vocabulary->tokens[first], token))
+        while (!vocabulary_same_text(&vocabulary->tokens[first], token))
             first++;
         return status_fail(error,
                            "%s: tokens %u and %u are both '%.*s', which llama.cpp cannot load; "
@@ -389,11 +298,11 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
     g_autoptr(Vocabulary) vocabulary = g_new0(Vocabulary, 1);
     vocabulary->tokens = g_new0(Token, rows);
     vocabulary->texts = g_string_chunk_new(1 << 12);
-    vocabulary->by_text = g_hash_table_new(hash_text, same_text);
+    vocabulary->by_text = g_hash_table_new(hash_text, vocabulary_same_text);
     vocabulary->config = settings_read(model, "tokenizer_config.json", error);
-    Reader reader = {vocabulary, model, architecture, warnings, rows};
+    VocabularyReader reader = {vocabulary, model, architecture, warnings, rows};
     if (!vocabulary->config || !read_base_tokens(&reader, error) ||
-        !read_added_tokens(&reader, error) || !fill_and_index(&reader, error))
+        !vocabulary_read_added(&reader, error) || !fill_and_index(&reader, error))
         return NULL;
     if (vocabulary->details) {
         warn_of_skipped_steps(&reader, "normalizer");
@@ -416,43 +325,4 @@ void vocabulary_free(Vocabulary *vocabulary)
     g_string_chunk_free(vocabulary->texts);
     g_hash_table_unref(vocabulary->by_text);
     g_free(vocabulary);
-}
-
-static void set_merges(GgufMetadata *metadata, const GArray *merges)
-{
-    g_autofree GgufString *texts = g_new(GgufString, merges->len);
-    for (guint i = 0; i < merges->len; i++)
-        texts[i] = g_array_index(merges, BpeMerge, i).text;
-    gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
-}
-
-void vocabulary_export(const Vocabulary *vocabulary, Export *export)
-{
-    GgufMetadata *metadata = export->metadata;
-    const char *pre_tokenizer = vocabulary->pre_tokenizer;
-    gguf_set_string(metadata, "tokenizer.ggml.model", vocabulary->byte_level ? "gpt2" : "llama");
-    gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer ? pre_tokenizer : "default");
-    if (!pre_tokenizer)
-        export->pre_tokenizer_problem = g_strdup_printf(
-            "%s: splits text in a way that matches no known pre-tokenizer of llama.cpp's; name the "
-            "nearest with --pre-tokenizer, such as gpt-2, llama-bpe or qwen2",
-            vocabulary->tables->path);
-
-    uint32_t count = vocabulary->count;
-    g_autofree GgufString *texts = g_new(GgufString, count);
-    g_autofree int32_t *types = g_new(int32_t, count);
-    g_autofree float *scores = g_new(float, count);
-    for (uint32_t id = 0; id < count; id++) {
-        texts[id] = vocabulary->tokens[id].text;
-        types[id] = (int32_t)vocabulary->tokens[id].type;
-        scores[id] = vocabulary->tokens[id].score;
-    }
-    gguf_set_strings(metadata, "tokenizer.ggml.tokens", texts, count);
-    gguf_set_numbers(metadata, "tokenizer.ggml.token_type", GGUF_I32, types, count);
-    if (vocabulary->byte_level) {
-        set_merges(metadata, vocabulary->tables->merges);
-    } else {
-        gguf_set_numbers(metadata, "tokenizer.ggml.scores", GGUF_F32, scores, count);
-        gguf_set_bool(metadata, "tokenizer.ggml.add_space_prefix", vocabulary->adds_space_prefix);
-    }
 }
