@@ -35,7 +35,8 @@ UP, DOWN, RIGHT, LEFT, HOME = "\x1bOA", "\x1bOB", "\x1bOC", "\x1bOD", "\x1b[1~"
 # Every key changes the selection, the folding or the size, and a round ends where it began.
 ROUND = [
     *[DOWN, LEFT, RIGHT, DOWN, DOWN, " ", "+", "+", DOWN, "t", DOWN, "\r", "g", " ", "g", "g"],
-    *["2", DOWN, UP, "3", RIGHT, " ", LEFT, "4", DOWN, UP, "5", "-", "1", *"uuuuuuu", HOME],
+    *["2", DOWN, UP, "3", RIGHT, " ", LEFT, "4", DOWN, UP, "5", "-", "1", *"uuuuuuu"],
+    *[HOME, DOWN, RIGHT, HOME],
 ]
 
 
