@@ -1,8 +1,8 @@
 #include "base/workers.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 typedef struct {
@@ -84,10 +84,15 @@ bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *arg
     if (failure)
         return status_fail(error, "cannot start a thread: %s; ask for fewer with --threads",
                            g_strerror(failure));
-#ifdef SCHED_BATCH
-    pthread_setschedparam(*thread, SCHED_BATCH, &(struct sched_param){0});
-#endif
     return true;
+}
+
+void workers_give_way(void)
+{
+#ifdef __linux__
+    enum { NICENESS = 10 };
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+#endif
 }
 
 void workers_wake(int descriptor)

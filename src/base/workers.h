@@ -16,9 +16,12 @@ typedef bool WorkerTask(void *context, size_t task, unsigned worker, GError **er
 bool workers_run(unsigned threads, size_t count, WorkerTask *run, void *context, Progress *progress,
                  GError **error);
 
-/* Starts a thread that gives way to the interactive one, and leaves all signals to it. */
+/* Starts a thread that leaves all signals to the interactive one. */
 bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *argument,
                               GError **error);
+
+/* Lowers the calling thread's priority, on systems where a thread has its own. */
+void workers_give_way(void);
 
 /* Wakes the thread that polls the other end of a non-blocking pipe. Safe in a signal handler. */
 void workers_wake(int descriptor);

@@ -140,6 +140,7 @@ static void *work(void *argument)
 {
     Preview *preview = argument;
     Scratch scratch = {0};
+    workers_give_way();
     pthread_mutex_lock(&preview->lock);
     while (!preview->stopping) {
         Task task;

@@ -40,11 +40,11 @@ void draft_discard(Draft *draft)
 bool draft_write(Draft *draft, const Workspace *workspace, GError **error)
 {
     const Plan *plan = workspace_plan(workspace);
-    if (!draft->file)
-        draft->serial = text_short("%08x", g_random_int());
+
     g_autofree char *folder = drafts_folder();
+    /* A new name each time, since replacing a file waits for the disk and keys would wait too. */
     g_autofree char *path =
-        g_strdup_printf("%s/%s%s.yaml", folder, name_prefix(plan).text, draft->serial.text);
+        g_strdup_printf("%s/%s%08x.yaml", folder, name_prefix(plan).text, g_random_int());
     g_autofree char *text = manifest_text(plan, path, error);
     draft->due = 0;
     Input *file =
@@ -52,7 +52,7 @@ bool draft_write(Draft *draft, const Workspace *workspace, GError **error)
     if (!file)
         return false;
     flock(file->descriptor, LOCK_SH | LOCK_NB);
-    (draft->file && g_str_equal(path, draft->file->path) ? draft_release : draft_discard)(draft);
+    draft_discard(draft);
     draft->file = file;
     return true;
 }

@@ -6,8 +6,8 @@
 
 /* All zeros is one that has not been written. */
 typedef struct {
-    Input *file;           /* which holds the lock */
-    ShortText serial;      /* tells it from other drafts of the model */
+    Input *file; /* which holds the lock */
+
     unsigned plan_version; /* that it was last asked to follow */
     gint64 due;            /* in milliseconds; 0 when it is up to date */
 } Draft;
