@@ -80,11 +80,15 @@ static void update_errors(Workspace *workspace)
     }
     workspace->total = total;
     workspace->now->error = error_sum_estimate(&total);
-    if (is_measurable(workspace, workspace->before))
-        snapshot_measure(workspace->before, workspace->preview, catalog);
-    if (is_measurable(workspace, workspace->pinned))
-        snapshot_measure(workspace->pinned, workspace->preview, catalog);
     workspace->figures_version++;
+}
+
+static void update_earlier_errors(Workspace *workspace)
+{
+    if (is_measurable(workspace, workspace->before))
+        snapshot_measure(workspace->before, workspace->preview, workspace->catalog);
+    if (is_measurable(workspace, workspace->pinned))
+        snapshot_measure(workspace->pinned, workspace->preview, workspace->catalog);
 }
 
 static void wish_for_plans(const Workspace *workspace)
@@ -126,7 +130,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
             .substituted = layout->tensors[i].type != layout->choices[i].wanted,
         };
     workspace->plan_version++;
-    wish_for_plans(workspace);
+    workspace->wishes_stale = true;
     update_errors(workspace);
 }
 
@@ -216,8 +220,8 @@ static bool swap_with(Workspace *workspace, Step *step, GError **error)
     Snapshot *left = workspace->pinned;
     workspace->pinned = step->pinned;
     step->pinned = left;
-    wish_for_plans(workspace);
-    update_errors(workspace);
+    workspace->wishes_stale = true;
+    update_earlier_errors(workspace);
     return true;
 }
 
@@ -285,9 +289,13 @@ void workspace_clear_marks(Workspace *workspace)
 
 bool workspace_refresh(Workspace *workspace)
 {
+    if (workspace->wishes_stale)
+        wish_for_plans(workspace);
+    workspace->wishes_stale = false;
     if (!workspace->preview || !preview_collect(workspace->preview))
         return false;
     update_errors(workspace);
+    update_earlier_errors(workspace);
     return true;
 }
 

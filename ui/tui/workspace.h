@@ -35,6 +35,7 @@ typedef struct {
     ErrorSum total;
     const char *failure; /* why some tensor cannot be converted, or NULL */
     bool paused;
+    bool wishes_stale; /* they wait for the next refresh, so as not to hold up a key */
 
     Snapshot *now;
     Snapshot *before; /* the last change, or NULL */
@@ -79,7 +80,7 @@ void workspace_toggle_pin(Workspace *workspace);
 
 void workspace_clear_marks(Workspace *workspace);
 
-/* Takes in the preview's answers; false if there were none. */
+/* Tells the preview what the plans need, and takes in its answers; false if there were none. */
 bool workspace_refresh(Workspace *workspace);
 
 /* Some tensors under the current plan, added up. */
