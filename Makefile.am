@@ -14,8 +14,12 @@ unit_tests =
 include src/base/sources.mk
 include src/codec/sources.mk
 include src/format/sources.mk
+include src/format/formats/sources.mk
 include src/model/sources.mk
 include src/model/export/sources.mk
+include src/model/layers/sources.mk
+include src/model/comfyui/sources.mk
+include src/model/lora/sources.mk
 include src/measure/sources.mk
 include src/plan/sources.mk
 include src/job/sources.mk

@@ -13,7 +13,7 @@ AC_PROG_RANLIB
 AC_CANONICAL_HOST
 AC_C_BIGENDIAN([AC_MSG_ERROR([quantplan needs a little-endian machine])])
 
-PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.72 jansson >= 2.14 yaml-0.1])
+PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.72 jansson >= 2.14 yaml-0.1 libcurl])
 PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])

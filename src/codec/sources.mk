@@ -1,9 +1,14 @@
 libengine_a_SOURCES += \
 	src/codec/blocks.h \
 	src/codec/codec.c src/codec/codec.h \
+	src/codec/coding.c src/codec/coding.h \
 	src/codec/type.c src/codec/type.h
 
-# One source is compiled for each instruction set, and only these objects get its flags.
+# These are compiled for each instruction set, and only their objects get its flags.
+kernel_sources = src/codec/kernels/kernels.c
+include src/codec/grouped/sources.mk
+include src/codec/rotated/sources.mk
+
 noinst_LIBRARIES += libkernels_baseline.a
 kernel_libraries += libkernels_baseline.a
 libkernels_baseline_a_SOURCES = \
@@ -16,6 +21,7 @@ libkernels_baseline_a_SOURCES = \
 	src/codec/kernels/kernels.h \
 	src/codec/kernels/lanes.h \
 	src/codec/kernels/pack.h \
+	src/codec/kernels/per_isa.h \
 	src/codec/kernels/recipe.h \
 	src/codec/kernels/rounding.h \
 	src/codec/kernels/scales.h \
@@ -35,15 +41,15 @@ libkernels_baseline_a_SOURCES = \
 	src/codec/kernels/types/q6_k.h \
 	src/codec/kernels/types/q8_0.h \
 	src/codec/kernels/unpack.h \
-	src/codec/kernels/kernels.c
+	$(kernel_sources)
 
 if X86_64
 noinst_LIBRARIES += libkernels_avx2.a libkernels_avx512.a
 kernel_libraries += libkernels_avx2.a libkernels_avx512.a
-libkernels_avx2_a_SOURCES = src/codec/kernels/kernels.c
-libkernels_avx2_a_CFLAGS = $(AM_CFLAGS) -DKERNELS=kernels_avx2 -DKERNELS_AVX2 -mavx2 -mf16c
-libkernels_avx512_a_SOURCES = src/codec/kernels/kernels.c
-libkernels_avx512_a_CFLAGS = $(AM_CFLAGS) -DKERNELS=kernels_avx512 -DKERNELS_AVX512 \
+libkernels_avx2_a_SOURCES = $(kernel_sources)
+libkernels_avx2_a_CFLAGS = $(AM_CFLAGS) -DKERNELS_AVX2 -mavx2 -mf16c
+libkernels_avx512_a_SOURCES = $(kernel_sources)
+libkernels_avx512_a_CFLAGS = $(AM_CFLAGS) -DKERNELS_AVX512 \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl
 endif
 

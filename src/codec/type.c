@@ -9,6 +9,12 @@
 #define BF16_MAX 0x1.FEp127F
 enum { NOT_IN_GGUF = -1 };
 
+/* Eight codes fill whole bytes. The greatest magnitude depends on the coding. */
+#define SCALED(name, bits)                                                                         \
+    {                                                                                              \
+        name, TYPE_KIND_SCALED, NOT_IN_GGUF, false, 8, bits, 0                                     \
+    }
+
 static const Type types[] = {
     /* `largest` is the greatest half float times the greatest multiple and level of either sign,
      * or what the offset reaches in the types that have one. */
@@ -34,6 +40,23 @@ static const Type types[] = {
 
     [TYPE_F64] = {"F64", TYPE_KIND_FLOAT, 28, true, 1, 8, 0},
     [TYPE_MXFP4] = {"MXFP4", TYPE_KIND_QUANTIZED, 39, false, 32, sizeof(BlockMxfp4), 0},
+    [TYPE_F8_E4M3] = {"F8_E4M3", TYPE_KIND_QUANTIZED, 43, true, 1, 1, 0},
+    [TYPE_F8_E5M2] = {"F8_E5M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
+
+    [TYPE_INT2] = SCALED("int2", 2),
+    [TYPE_INT3] = SCALED("int3", 3),
+    [TYPE_W4A4] = SCALED("w4a4", 4),
+    [TYPE_INT4] = SCALED("int4", 4),
+    [TYPE_NF4] = SCALED("nf4", 4),
+    [TYPE_FP4] = SCALED("fp4", 4),
+    [TYPE_AFFINE4] = SCALED("affine4", 4),
+    [TYPE_W4A8] = SCALED("w4a8", 4),
+    [TYPE_INT6] = SCALED("int6", 6),
+    [TYPE_W6A8] = SCALED("w6a8", 6),
+    [TYPE_FP8] = SCALED("fp8", 8),
+    [TYPE_INT8] = SCALED("int8", 8),
+    [TYPE_INT8_CONVROT] = SCALED("int8_convrot", 8),
+    [TYPE_AFFINE8] = SCALED("affine8", 8),
 
     {"Q8_1", TYPE_KIND_QUANTIZED, 9, false, 32, 36, 0},
     {"Q8_K", TYPE_KIND_QUANTIZED, 15, false, 256, 292, 0},
@@ -50,8 +73,6 @@ static const Type types[] = {
     {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, 18, 0},
     {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, 18, 0},
 
-    {"F8_E4M3", TYPE_KIND_QUANTIZED, 43, true, 1, 1, 0},
-    {"F8_E5M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
     {"F8_E8M0", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
     {"F8_E4M3FNUZ", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
     {"F8_E5M2FNUZ", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},

@@ -1,4 +1,4 @@
-/* The one table of number formats: every type that a GGUF or safetensors file can hold. */
+/* The one table of number formats: every type that a file can hold or a plan can name. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,13 +25,32 @@ typedef enum {
     /* Only decoded. */
     TYPE_F64 = TYPE_ENCODED_COUNT,
     TYPE_MXFP4,
-    TYPE_DECODED_COUNT
+    TYPE_F8_E4M3,
+    TYPE_F8_E5M2,
+    TYPE_DECODED_COUNT,
+    /* Codes whose scales lie apart from them, in order of size; see coding.h. */
+    TYPE_INT2 = TYPE_DECODED_COUNT,
+    TYPE_INT3,
+    TYPE_W4A4,
+    TYPE_INT4,
+    TYPE_NF4,
+    TYPE_FP4,
+    TYPE_AFFINE4,
+    TYPE_W4A8,
+    TYPE_INT6,
+    TYPE_W6A8,
+    TYPE_FP8,
+    TYPE_INT8,
+    TYPE_INT8_CONVROT,
+    TYPE_AFFINE8,
+    TYPE_NAMED_COUNT
     /* The table goes on with the types that are only copied. */
 } TypeId;
 
 typedef enum {
     TYPE_KIND_FLOAT,     /* a weight in each element: F16, BF16, F32, F64 */
     TYPE_KIND_QUANTIZED, /* blocks of codes, or narrow floats that need a scale */
+    TYPE_KIND_SCALED,    /* codes of some width; a Coding says how they are scaled */
     TYPE_KIND_OTHER      /* integers, booleans and complex numbers: data, not weights */
 } TypeKind;
 
@@ -54,8 +73,20 @@ const Type *type_named(const char *name); /* any case, with or without '-' and '
 const Type *type_from_gguf(uint32_t gguf_id);
 const Type *type_from_safetensors(const char *dtype);
 
+/* Whether codec_encode and codec_decode take it. */
 bool type_can_encode(const Type *type);
 bool type_can_decode(const Type *type);
+
+/* Whether a plan can give it to a tensor, in one format or another. */
+static inline bool type_can_plan(const Type *type)
+{
+    return type_can_encode(type) || type->kind == TYPE_KIND_SCALED;
+}
+
+static inline bool type_is_quantized(const Type *type)
+{
+    return type->kind == TYPE_KIND_QUANTIZED || type->kind == TYPE_KIND_SCALED;
+}
 
 /* Whether rows of this length are whole blocks. */
 static inline bool type_fits(const Type *type, uint64_t columns)
@@ -69,6 +100,7 @@ static inline uint64_t type_bytes(const Type *type, uint64_t elements)
     return elements / type->block_length * type->block_bytes;
 }
 
+/* Without the scales, for a scaled type. */
 static inline double type_bits(const Type *type)
 {
     return 8.0 * type->block_bytes / type->block_length;

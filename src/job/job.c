@@ -135,7 +135,7 @@ static char *command_on(const char *command, const char *file)
 char *job_next_command(const Layout *layout, const char *output)
 {
     return command_on(
-        layout->catalog->export->runs_in_llama_cpp ? "llama-cli -m" : "quantplan inspect", output);
+        layout->catalog->export->readers ? "llama-cli -m" : "quantplan inspect", output);
 }
 
 char *job_manifest_command(const char *manifest)

@@ -15,6 +15,7 @@ Model *model_new(const char *path)
     Model *model = g_new0(Model, 1);
     model->path = g_strdup(path);
     model->inputs = g_ptr_array_new_with_free_func(close_input);
+    model->owned = g_ptr_array_new_with_free_func(g_free);
     model->warnings = warnings_new();
     return model;
 }
@@ -29,9 +30,11 @@ void model_free(Model *model)
     }
     g_free(model->tensors);
     g_ptr_array_unref(model->inputs);
+    g_ptr_array_unref(model->owned);
     g_ptr_array_unref(model->warnings);
     g_clear_pointer(&model->builtin_files, g_hash_table_unref);
     gguf_metadata_free(model->metadata);
+    json_decref(model->notes);
     json_decref(model->config);
     g_free(model->folder);
     g_free(model->architecture);

@@ -1,6 +1,7 @@
 /* A model as its source holds it: a table of tensors, with the files and settings around them. */
 #pragma once
 
+#include "format/formats/format.h"
 #include "format/gguf_metadata.h"
 #include "model/view.h"
 
@@ -24,10 +25,13 @@ typedef struct {
     GPtrArray *inputs; /* of Input: the files that hold the tensors */
 
     GgufMetadata *metadata;    /* for a GGUF source, without the keys of splitting; else NULL */
+    const Format *format;      /* of a safetensors source's quantized layers; NULL if it has none */
+    json_t *notes;             /* a safetensors source's __metadata__, or NULL */
     json_t *config;            /* config.json, or NULL */
     char *folder;              /* where config.json and its companions lie, or NULL */
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
 
+    GPtrArray *owned; /* anything else that the views need, freed with g_free */
     GPtrArray *warnings;
 } Model;
 

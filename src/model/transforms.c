@@ -17,6 +17,8 @@ static Stacked *stack(const View *source, ViewRead *read, const Shape *shape, co
 {
     Stacked *stacked = g_new0(Stacked, 1);
     view_init(&stacked->view, read, shape, type);
+    if (type == source->type)
+        stacked->view.stored_type = source->stored_type;
     stacked->source = source;
     return stacked;
 }

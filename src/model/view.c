@@ -13,7 +13,8 @@ void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type)
                    .shape = *shape,
                    .rows = shape_elements(shape) / columns,
                    .columns = columns,
-                   .type = type};
+                   .type = type,
+                   .stored_type = type};
 }
 
 bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,

@@ -2,8 +2,7 @@
  * transpose, permute or shift, and any thread may read them. */
 #pragma once
 
-#include "base/input.h"
-#include "format/stored_tensor.h"
+#include "format/formats/parts.h"
 
 /* Readers refuse longer rows, so that a few rows always fit in memory. */
 enum { VIEW_MAX_COLUMNS = 1 << 22 };
@@ -22,6 +21,11 @@ struct View {
     uint64_t rows;
     size_t columns;
     const Type *type; /* the narrowest type that holds these values exactly */
+    /* What the source holds them in. It differs from `type` for a quantized layer, whose type is
+     * F32, and once a LoRA has been merged. */
+    const Type *stored_type;
+    /* Set only where the view is a source's quantized layer, unchanged. */
+    const StoredLayer *layer;
     /* Set only where the rows lie in a file as they are, in that type, and so can be copied. */
     const Input *input;
     uint64_t offset;

@@ -7,30 +7,31 @@
 #include <string.h>
 
 #define RATIO_WHEN_UNREADABLE 0.2
+enum { MOST_SAMPLES = 1 << 20 };
 
-static const char *const *format_names(void)
-{
-    static const char *const names[] = {"gguf", NULL};
-    return names;
-}
+#define CHOICES(function, ...)                                                                     \
+    static const char *const *function(void)                                                       \
+    {                                                                                              \
+        static const char *const names[] = {__VA_ARGS__, NULL};                                    \
+        return names;                                                                              \
+    }
 
-static const char *const *method_names(void)
-{
-    static const char *const names[] = {"rtn", "imatrix", NULL};
-    return names;
-}
-
-static const char *const *switch_names(void)
-{
-    static const char *const names[] = {"false", "true", NULL};
-    return names;
-}
+/* Where there is an enum, these are in its order. */
+CHOICES(switch_names, "false", "true")
+CHOICES(method_names, "rtn", "imatrix", "awq", "gptq", "qat")
+CHOICES(order_names, "spread", "error")
+CHOICES(scheme_names, "symmetric", "asymmetric", "dynamic")
+CHOICES(grain_names, "per_tensor", "per_channel", "per_group", "per_block")
+CHOICES(range_names, "mse", "minmax", "percentile", "histogram", "entropy", "moving_average")
+CHOICES(awq_version_names, "gemm", "gemv")
+CHOICES(dtype_names, "F16", "BF16", "F32")
 
 static const char *const *type_names(void)
 {
-    static const char *names[TYPE_ENCODED_COUNT + 1];
-    for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++)
-        names[id] = type_get(id)->name;
+    static const char *names[TYPE_NAMED_COUNT + 1];
+    for (TypeId id = 0, count = 0; id < TYPE_NAMED_COUNT; id++)
+        if (type_can_plan(type_get(id)))
+            names[count++] = type_get(id)->name;
     return names;
 }
 
@@ -54,7 +55,7 @@ static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSE
 static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Type *type = type_named(text);
-    if (type && type_can_encode(type))
+    if (type && type_can_plan(type))
         return g_strdup(type->name);
     const Preset *preset = preset_named(text);
     if (!preset)
@@ -105,6 +106,55 @@ static char *normalize_ratio(const char *text, GPtrArray *warnings, GError **err
     return g_strdup(option_ratio_text(fabs(ratio)).text);
 }
 
+static char *whole_number(const char *text, unsigned most, GError **error)
+{
+    guint64 number;
+    if (g_ascii_string_to_unsigned(text, 10, 1, most, &number, NULL))
+        return g_strdup_printf("%u", (unsigned)number);
+    status_usage(error, "'%s' is not a whole number from 1 to %u", text, most);
+    return NULL;
+}
+
+static char *normalize_group(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    return whole_number(text, CODING_MAX_GROUP, error);
+}
+
+static char *normalize_samples(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    return whole_number(text, MOST_SAMPLES, error);
+}
+
+static char *normalize_percentile(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
+                                  GError **error)
+{
+    char *end;
+    double percentile = g_ascii_strtod(text, &end);
+    if ((!*end || g_str_equal(end, "%")) && percentile > 50 && percentile <= 100)
+        return g_strdup(option_ratio_text(percentile).text);
+    status_usage(error, "'%s' is not a percentile above 50 and at most 100, such as 99.99", text);
+    return NULL;
+}
+
+static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    const Preset *preset = preset_named(text);
+    return preset && preset->base->kind == TYPE_KIND_FLOAT
+               ? g_strdup(preset->name)
+               : refuse_choice(text, "a float type", dtype_names(), error);
+}
+
+static char *normalize_family(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    if (option_is_path(OPTION_FAMILY, text))
+        return g_strdup(text);
+    g_autofree char *word = g_strdelimit(g_strdup(text), " ", '_');
+    for (const char *const *name = export_families(); *name; name++)
+        if (text_same_word(word, *name))
+            return g_strdup(*name);
+    return refuse_choice(text, "a family or a .json file of them", export_families(), error);
+}
+
 static char *normalize_pattern(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     g_autoptr(Pattern) pattern = pattern_new(text, error);
@@ -128,16 +178,24 @@ static char *normalize_rule(const char *text, GPtrArray *warnings, GError **erro
 
 const Option options[OPTION_COUNT] = {
     [OPTION_MODEL] = {"model", OPTION_KIND_PATH, "MODEL", "The model; replaces a manifest's",
-                      .allowed = "a Hugging Face folder, a .safetensors or .gguf file, or demo"},
-    [OPTION_OUTPUT] = {"output", OPTION_KIND_PATH, "FILE", "The file to write",
+                      .allowed =
+                          "a Hugging Face folder or id, a .safetensors or .gguf file, or demo"},
+    [OPTION_OUTPUT] = {"output", OPTION_KIND_PATH, "PATH", "The file or folder to write",
                        .allowed = "a path in a folder that exists"},
-    [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME", "The kind of file to write",
+    [OPTION_PARENTS] = {"parents", OPTION_KIND_SWITCH, NULL,
+                        "Create the folders that lead to the output", .choices = switch_names,
+                        .normalize = normalize_switch},
+    [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME", "The format; else it follows the type",
                        .choices = format_names},
-    [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME", "The preset, such as Q4_K_M (the default)",
-                     .choices = preset_names, .normalize = normalize_preset},
+    [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME",
+                     "The preset or type: Q4_K_M (default), int4, ...", .choices = preset_names,
+                     .normalize = normalize_preset},
     [OPTION_PURE] = {"pure", OPTION_KIND_SWITCH, NULL,
                      "Use the preset's base type wherever it fits", .choices = switch_names,
                      .normalize = normalize_switch},
+    [OPTION_QUANTIZE] = {"quantize", OPTION_KIND_SWITCH, NULL,
+                         "When off, every tensor keeps its type", .choices = switch_names,
+                         .normalize = normalize_switch},
     [OPTION_MIX_RATIO] = {"mix-ratio", OPTION_KIND_NUMBER, "R",
                           "The share of layers raised to the mix type",
                           .allowed = "0 to 1, or a percentage such as 20%",
@@ -148,14 +206,45 @@ const Option options[OPTION_COUNT] = {
     [OPTION_MIX_PRIORITY] = {"mix-priority", OPTION_KIND_LIST, "TEXT",
                              "Raise layers whose name holds this text first",
                              .allowed = "any part of a name, or none"},
+    [OPTION_MIX_ORDER] = {"mix-order", OPTION_KIND_WORD, "NAME",
+                          "Spread raised layers evenly, or go by error", .choices = order_names},
+    [OPTION_SCHEME] = {"scheme", OPTION_KIND_WORD, "NAME", "How integer codes lie around zero",
+                       .choices = scheme_names},
+    [OPTION_GRANULARITY] = {"granularity", OPTION_KIND_WORD, "NAME", "Which weights share a scale",
+                            .choices = grain_names},
+    [OPTION_GROUP_SIZE] = {"group-size", OPTION_KIND_NUMBER, "N", "The weights in a group",
+                           .allowed = "1 to 8192; most readers take 32, 64 or 128",
+                           .normalize = normalize_group},
+    [OPTION_DOUBLE_QUANT] = {"double-quant", OPTION_KIND_SWITCH, NULL,
+                             "Quantize the groups' scales too", .choices = switch_names,
+                             .normalize = normalize_switch},
+    [OPTION_RANGE] = {"range", OPTION_KIND_WORD, "NAME", "How the codes' range is chosen",
+                      .choices = range_names},
+    [OPTION_PERCENTILE] = {"percentile", OPTION_KIND_NUMBER, "P", "Where the percentile range ends",
+                           .allowed = "above 50, and at most 100",
+                           .normalize = normalize_percentile},
+    [OPTION_AWQ_VERSION] = {"awq-version", OPTION_KIND_WORD, "NAME", "The awq format's packing",
+                            .choices = awq_version_names},
+    [OPTION_DTYPE] = {"dtype", OPTION_KIND_WORD, "TYPE", "The type of the tensors that stay float",
+                      .choices = dtype_names, .normalize = normalize_dtype},
     [OPTION_METHOD] = {"method", OPTION_KIND_WORD, "NAME",
                        "Round plainly (rtn) or by importance (imatrix)", .choices = method_names},
     [OPTION_IMATRIX] = {"imatrix", OPTION_KIND_PATH, "FILE",
                         "An importance matrix, to spare what matters most",
                         .allowed = "a file from llama-imatrix, in either of its layouts"},
+    [OPTION_CALIBRATION] = {"calibration", OPTION_KIND_PATH, "FILE",
+                            "Text for the methods that calibrate", .allowed = "a file of text"},
+    [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
+                        "Sequences of 512 tokens to calibrate on", .allowed = "a whole number",
+                        .normalize = normalize_samples},
     [OPTION_PRE_TOKENIZER] = {"pre-tokenizer", OPTION_KIND_WORD, "NAME",
                               "llama.cpp's name for the way text is split",
                               .choices = export_pre_tokenizers},
+    [OPTION_FAMILY] = {"family", OPTION_KIND_WORD, "NAME",
+                       "The ComfyUI model family, or a file of them", .choices = export_families,
+                       .normalize = normalize_family},
+    [OPTION_LORA] = {"lora", OPTION_KIND_LIST, "FILE[:STRENGTH]", "Merge a LoRA while converting",
+                     .allowed = "a .safetensors file or PEFT folder, then perhaps :STRENGTH"},
     [OPTION_EXCLUDE] = {"exclude", OPTION_KIND_RULES, "PATTERN",
                         "Keep matching tensors in the source's type",
                         .allowed = "whole parts of a name, with * for any text and [0-3,7] for "
@@ -205,6 +294,8 @@ ShortText option_key(OptionId id)
 
 bool option_is_path(OptionId id, const char *text)
 {
-    return options[id].kind == OPTION_KIND_PATH &&
-           !(id == OPTION_MODEL && g_str_equal(text, MODEL_DEMO));
+    if (id == OPTION_FAMILY)
+        return g_regex_match_simple("/|\\.json$", text, G_REGEX_CASELESS, 0);
+    return id == OPTION_LORA || (options[id].kind == OPTION_KIND_PATH &&
+                                 !(id == OPTION_MODEL && g_str_equal(text, MODEL_DEMO)));
 }

@@ -2,5 +2,5 @@
 
 #define KERNELS_COMPACT
 #define LANES 16
-#define KERNELS kernels_wide
+#define KERNELS_WIDE
 #include "codec/kernels/kernels.c"

@@ -140,7 +140,7 @@ static char *check_path(App *app, const char *path, GError **error)
         return NULL;
     return g_strdup_printf("It needs %s, and the disk has %s free.%s",
                            text_bytes(layout->bytes).text, text_bytes(free_bytes).text,
-                           layout->catalog->export->runs_in_llama_cpp
+                           layout->catalog->export->readers
                                ? ""
                                : " llama.cpp will not run it; ! says why.");
 }

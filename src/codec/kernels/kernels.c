@@ -1,4 +1,4 @@
-/* Gathers the types into one table. KERNELS names this instruction set's copy. */
+/* Gathers the types into one table. */
 #include "codec/kernels/kernels.h"
 
 #include "codec/kernels/floats.h"
@@ -15,10 +15,6 @@
 #include "codec/kernels/types/q5_k.h"
 #include "codec/kernels/types/q6_k.h"
 #include "codec/kernels/types/q8_0.h"
-
-#ifndef KERNELS
-#define KERNELS kernels_baseline
-#endif
 
 typedef struct {
     void (*encode)(const float *weights, size_t count, void *elements);
@@ -75,4 +71,4 @@ static void decode(const Type *type, const void *blocks, size_t count, float *we
         codec->decode(block, weights + done);
 }
 
-const Kernels KERNELS = {floats_peak, encode, decode};
+const Kernels PER_ISA(kernels) = {floats_peak, encode, decode};

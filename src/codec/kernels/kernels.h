@@ -1,6 +1,7 @@
-/* What kernels.c provides. It is compiled once for each instruction set, under these names. */
+/* What kernels.c provides. It is compiled once for each instruction set. */
 #pragma once
 
+#include "codec/kernels/per_isa.h"
 #include "codec/type.h"
 
 #include <stddef.h>
@@ -12,4 +13,4 @@ typedef struct {
     void (*decode)(const Type *type, const void *blocks, size_t count, float *weights);
 } Kernels;
 
-extern const Kernels kernels_baseline, kernels_avx2, kernels_avx512;
+extern const Kernels EVERY_ISA(kernels);

@@ -1,4 +1,4 @@
-/* A model as a GGUF file must hold it: llama.cpp's names, row order and metadata. What type each
+/* A model as a format must hold it: its readers' names, order of rows and settings. What type each
  * tensor gets is the layout's business. */
 #pragma once
 
@@ -13,30 +13,68 @@ typedef struct {
     const Type *fixed_type;
     const char *fixed_reason;
     bool tied; /* an embedding that is the output layer too */
+
+    /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
+     * matrix. */
+
+    /* NULL, or what is quantized instead of `view`: its transpose, where the model stores it as
+     * [inputs, outputs]. */
+    const View *matrix;
+    const char *module;        /* its name in config.json, or NULL if it needs no mention there */
+    const char *spared_reason; /* why it stays float unless a rule names it, or NULL */
+    /* The distance to the next of the tensors that vLLM fuses with it, which form a ring; 0 for one
+     * that stands alone. */
+    int32_t next_fused;
+    bool keeps_shape; /* its reader tells the architecture by it, so it takes only 8-bit types */
+    bool priority;    /* the mixed ratio takes it first, unless the plan says otherwise */
+    /* The mixed ratio counts it, and may spend a place on it, even though it cannot raise it. */
+    bool holds_place;
 } ExportTensor;
 
 typedef struct {
     const Model *model;
+    const Format *format;
     /* In the model's own order: embeddings, each block in the order that it computes, output. */
     ExportTensor *tensors;
     size_t tensor_count;
-    /* All but the keys that describe quantization: general.file_type, general.alignment,
+    unsigned readers; /* of ReaderFlag: those that know the architecture, as far as can be told */
+    GPtrArray *warnings;
+
+    /* GGUF. All but the keys that describe quantization: general.file_type, general.alignment,
      * general.quantization_version and quantize.*. */
     GgufMetadata *metadata;
-    /* False for a safetensors file with no config.json, which keeps its own names. */
-    bool runs_in_llama_cpp;
     /* Set when no pre-tokenizer of llama.cpp's matches the model's. It says so, and that
      * --pre-tokenizer names one; without that, the layout refuses. */
     char *pre_tokenizer_problem;
-    GPtrArray *warnings;
+
+    /* The other formats. Each may be NULL. */
+    json_t *config;           /* config.json, with no word of quantization */
+    json_t *notes;            /* __metadata__ */
+    GPtrArray *float_modules; /* names for config.json that have no tensor, as a tied output */
+    uint32_t *mix_order;      /* every tensor, as the mixed ratio lists them; else as they stand */
+    /* What `priority` stands for, ended by NULL; without it, a language model's usual roles. */
+    GStrv priority_names;
+    char *family;          /* of ComfyUI models */
+    char *family_evidence; /* why it is that one, as a sentence */
 
     GPtrArray *owned; /* the names and views that the tensors point to */
 } Export;
 
-/* Refuses whatever GGUF or llama.cpp could not hold. The model must outlive the result. */
+/* Each refuses whatever the format or its readers could not hold. The model must outlive the
+ * result. */
 Export *export_gguf(const Model *model, GError **error);
+/* For the formats that keep the source's own tensors, but for ComfyUI's. */
+Export *export_layers(const Model *model, const Format *format, GError **error);
+/* `family` is a name, auto, none, or the path of a user's file of families. */
+Export *export_comfyui(const Model *model, const char *family, GError **error);
+
+/* For those three: an export with no tensors yet. */
+Export *export_new(const Model *model, const Format *format);
 void export_free(Export *export);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Export, export_free)
+
+/* The names of the built-in families of ComfyUI models, after auto and none, ended by NULL. */
+const char *const *export_families(void);
 
 /* The names that tokenizer.ggml.pre may have, ended by NULL. */
 const char *const *export_pre_tokenizers(void);

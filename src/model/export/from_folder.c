@@ -53,6 +53,6 @@ bool export_from_folder(Export *export, GError **error)
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));
     set_size_label(export);
-    export->runs_in_llama_cpp = true;
+    export->readers = READER_LLAMA_CPP;
     return true;
 }

@@ -79,7 +79,8 @@ bool export_from_gguf(Export *export, GError **error)
     if (!add_all_unchanged(export, error))
         return false;
     tensor_table_finish(export, NULL);
-    export->runs_in_llama_cpp = model->architecture && strcmp(model->architecture, "unknown") != 0;
+    if (model->architecture && strcmp(model->architecture, "unknown") != 0)
+        export->readers = READER_LLAMA_CPP;
     return true;
 }
 

@@ -1,0 +1,2 @@
+libengine_a_SOURCES += \
+	src/codec/rotated/rotated.c src/codec/rotated/rotated.h

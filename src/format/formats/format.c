@@ -1,0 +1,118 @@
+#include "format/formats/format.h"
+
+static const Format format_gguf = {
+    .name = "gguf",
+    .types = TYPE_BIT(TYPE_F16) - 1,
+    .default_type = TYPE_Q4_K,
+    .single_file = true,
+};
+
+static const Format *const formats[FORMAT_COUNT] = {
+    [FORMAT_GGUF] = &format_gguf,
+    [FORMAT_COMPRESSED_TENSORS] = &format_compressed_tensors,
+    [FORMAT_AWQ] = &format_awq,
+    [FORMAT_BITSANDBYTES] = &format_bitsandbytes,
+    [FORMAT_MLX] = &format_mlx,
+    [FORMAT_COMFYUI] = &format_comfyui,
+    [FORMAT_SAFETENSORS] = &format_safetensors,
+};
+
+const Format *format_get(FormatId id)
+{
+    return formats[id];
+}
+
+const Format *format_named(const char *name)
+{
+    for (FormatId id = 0; id < FORMAT_COUNT; id++)
+        if (text_same_word(name, formats[id]->name))
+            return formats[id];
+    return NULL;
+}
+
+const char *const *format_names(void)
+{
+    static const char *names[FORMAT_COUNT + 1];
+    for (FormatId id = 0; id < FORMAT_COUNT; id++)
+        names[id] = formats[id]->name;
+    return names;
+}
+
+bool format_holds(const Format *format, const Type *type)
+{
+    return type_can_plan(type) &&
+           (type->kind == TYPE_KIND_FLOAT || format->types & TYPE_BIT(type_index(type)));
+}
+
+uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed)
+{
+    uint32_t shorter = 0, longer = 0;
+    for (; *allowed; allowed++) {
+        if (columns % *allowed != 0)
+            continue;
+        if (*allowed <= wanted)
+            shorter = MAX(shorter, *allowed);
+        else if (!longer || *allowed < longer)
+            longer = *allowed;
+    }
+    return shorter ? shorter : longer;
+}
+
+static Levels usual_levels(TypeId id, Scheme scheme)
+{
+    switch (id) {
+    case TYPE_NF4:
+        return LEVELS_NF4;
+    case TYPE_FP4:
+        return LEVELS_FP4;
+    case TYPE_FP8:
+        return LEVELS_FP8;
+    case TYPE_AFFINE4:
+    case TYPE_AFFINE8:
+        return LEVELS_AFFINE;
+    default:
+        return scheme == SCHEME_ASYMMETRIC ? LEVELS_ZERO_POINT : LEVELS_SYMMETRIC;
+    }
+}
+
+static uint32_t usual_group(TypeId id, uint64_t columns)
+{
+    static const uint32_t lengths[] = {128, 64, 32, 0};
+    if (id == TYPE_NF4 || id == TYPE_FP4 || id == TYPE_AFFINE4)
+        return 64;
+    uint32_t dividing = id == TYPE_AFFINE8 ? 0 : format_nearest_group(128, columns, lengths);
+    return dividing ? dividing : 128;
+}
+
+static Grain usual_grain(const Coding *coding, const Request *request)
+{
+    if (request->grain_stated)
+        return request->grain == GRAIN_TILE && coding->levels != LEVELS_FP8 ? GRAIN_GROUP
+                                                                            : request->grain;
+    bool by_rows = coding->bits == 8 && coding->levels != LEVELS_AFFINE && !request->group;
+    return by_rows ? GRAIN_CHANNEL : GRAIN_GROUP;
+}
+
+Coding format_usual_coding(const Type *type, const Request *request, const Shape *shape)
+{
+    enum { USUAL_TILE = 128 };
+    TypeId id = type_index(type);
+    Coding coding = {
+        .type = type,
+        .levels = usual_levels(id, request->scheme),
+        .bits = (unsigned)type_bits(type),
+        .scale_type = type_get(TYPE_F32),
+        .range = request->range,
+        .percentile = request->percentile,
+    };
+    coding.grain = usual_grain(&coding, request);
+    if (coding.grain == GRAIN_TILE)
+        coding.group = USUAL_TILE;
+    if (coding.grain != GRAIN_GROUP)
+        return coding;
+    coding.group = request->group ? request->group : usual_group(id, shape_columns(shape));
+    coding.double_quant = request->double_quant_stated
+                              ? request->double_quant
+                              : id == TYPE_AFFINE4 || id == TYPE_NF4 || id == TYPE_FP4;
+    return coding;
+}

@@ -1,0 +1,123 @@
+#include "format/formats/parts.h"
+
+#include "codec/codec.h"
+#include "format/header.h"
+
+#include <string.h>
+
+enum { LONGEST_TEXT = 64 << 10 };
+
+char *part_name(const char *layer, const char *tail, PartNaming naming)
+{
+    size_t kept = strlen(layer);
+    if (naming == PART_REPLACES_WEIGHT && g_str_has_suffix(layer, "weight"))
+        kept -= strlen("weight");
+    return g_strdup_printf("%.*s%s", (int)kept, layer, tail);
+}
+
+uint64_t parts_quantum(const Parts *parts, const Coding *coding, size_t columns)
+{
+    uint64_t quantum = coding_quantum(coding, columns);
+    return quantum == columns ? quantum * MAX(parts->row_multiple, 1) : quantum;
+}
+
+bool part_write_floats(const PartWriter *writer, size_t part, const Type *type, uint64_t first,
+                       const float *values, size_t count, GError **error)
+{
+    g_autofree void *bytes = g_malloc(type_bytes(type, count));
+    codec_encode(type, values, 1, count, NULL, bytes);
+    return part_write(writer, part, type_bytes(type, first), bytes, type_bytes(type, count), error);
+}
+
+bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size, GError **error)
+{
+    g_assert(offset + size <= stored_tensor_bytes(&part->tensor));
+    return input_read(part->input, part->tensor.offset + offset, bytes, size, error);
+}
+
+bool part_read_floats(const StoredPart *part, uint64_t first, size_t count, float *values,
+                      GError **error)
+{
+    const Type *type = part->tensor.type;
+    g_autofree void *bytes = g_malloc(type_bytes(type, count));
+    if (!part_read(part, type_bytes(type, first), bytes, type_bytes(type, count), error))
+        return false;
+    codec_decode(type, bytes, count, values);
+    return true;
+}
+
+GBytes *part_read_text(const StoredPart *part, GError **error)
+{
+    uint64_t size = stored_tensor_bytes(&part->tensor);
+    g_autofree char *what = g_strconcat("bytes in ", part->tensor.name, NULL);
+    if (!header_check_limit(part->input, what, size, LONGEST_TEXT, error))
+        return NULL;
+    g_autofree char *text = g_malloc0(size + 1);
+    return part_read(part, 0, text, size, error) ? g_bytes_new_take(g_steal_pointer(&text), size)
+                                                 : NULL;
+}
+
+const StoredPart *part_table_find(const PartTable *table, const char *layer, const char *tail,
+                                  PartNaming naming)
+{
+    g_autofree char *name = part_name(layer, tail, naming);
+    return g_hash_table_lookup(table->by_name, name);
+}
+
+StoredLayer *stored_layer_add(GPtrArray *layers, const struct Format *format, const char *name,
+                              const Shape *shape, const Coding *coding)
+{
+    StoredLayer *layer = g_new(StoredLayer, 1);
+    *layer = (StoredLayer){.format = format,
+                           .name = g_strdup(name),
+                           .shape = *shape,
+                           .coding = *coding,
+                           .quantum = coding_quantum(coding, MAX(shape_columns(shape), 1))};
+    g_ptr_array_add(layers, layer);
+    return layer;
+}
+
+void stored_layer_free(StoredLayer *layer)
+{
+    g_free(layer->name);
+    g_free(layer->table);
+    g_free(layer);
+}
+
+static Shape without_ones(const Shape *shape)
+{
+    Shape squeezed = {0};
+    for (unsigned i = 0; i < shape->rank; i++)
+        if (shape->dims[i] != 1)
+            squeezed.dims[squeezed.rank++] = shape->dims[i];
+    return squeezed;
+}
+
+static bool is_like(const StoredTensor *tensor, const Part *wanted)
+{
+    Shape found = without_ones(&tensor->shape), expected = without_ones(&wanted->shape);
+    bool floats = tensor->type->kind == TYPE_KIND_FLOAT && wanted->type->kind == TYPE_KIND_FLOAT;
+    return (floats || tensor->type == wanted->type) && shape_equal(&found, &expected);
+}
+
+bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const Part *wanted,
+                       GError **error)
+{
+    g_autofree char *name = part_name(layer->name, wanted->tail, wanted->naming);
+    const StoredPart *part = g_hash_table_lookup(table->by_name, name);
+    if (!part)
+        return status_fail(error,
+                           "%s: the quantized layer %s lacks its tensor %s; download or write the "
+                           "model again",
+                           table->path, layer->name, name);
+    const StoredTensor *found = &part->tensor;
+    if (wanted->type && !is_like(found, wanted))
+        return header_damaged(part->input, error, "tensor %s is %s %s, and its layer needs %s %s",
+                              name, found->type->name, shape_text(&found->shape).text,
+                              wanted->type->name, shape_text(&wanted->shape).text);
+    layer->parts[index] = *part;
+    layer->parts[index].tensor.name = g_intern_string(name);
+    layer->descriptions[index] = (Part){wanted->tail, wanted->naming, found->type, found->shape};
+    g_hash_table_remove(table->by_name, name);
+    return true;
+}

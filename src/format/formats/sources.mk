@@ -1,0 +1,15 @@
+libengine_a_SOURCES += \
+	src/format/formats/format.c src/format/formats/format.h \
+	src/format/formats/parts.c src/format/formats/parts.h
+
+libengine_a_SOURCES += src/format/formats/compressed_tensors.c
+
+libengine_a_SOURCES += src/format/formats/awq.c
+
+libengine_a_SOURCES += src/format/formats/bitsandbytes.c
+
+libengine_a_SOURCES += src/format/formats/mlx.c
+
+libengine_a_SOURCES += src/format/formats/comfyui.c
+
+libengine_a_SOURCES += src/format/formats/safetensors.c

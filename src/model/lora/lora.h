@@ -1,0 +1,8 @@
+/* Merges a LoRA into a model's views, so that its weights are merged as they are read. */
+#pragma once
+
+#include "model/model.h"
+
+/* `path` is a safetensors file, or a PEFT adapter's folder. Its files join the model's inputs, and
+ * keys that match no layer its warnings. A LoRA that matches none is an error. */
+bool lora_merge(Model *model, const char *path, double strength, GError **error);

@@ -1,0 +1,2 @@
+libengine_a_SOURCES += \
+	src/model/lora/lora.c src/model/lora/lora.h
