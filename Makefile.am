@@ -22,6 +22,7 @@ include src/model/comfyui/sources.mk
 include src/model/lora/sources.mk
 include src/measure/sources.mk
 include src/plan/sources.mk
+include src/plan/config/sources.mk
 include src/job/sources.mk
 
 bin_PROGRAMS = quantplan

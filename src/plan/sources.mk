@@ -5,8 +5,6 @@ libengine_a_SOURCES += \
 	src/plan/layout.c src/plan/layout.h \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
-	src/plan/manifest_read.c \
-	src/plan/manifest_write.c \
 	src/plan/mix.c src/plan/mix.h \
 	src/plan/options.c src/plan/options.h \
 	src/plan/outline.c src/plan/outline.h \
