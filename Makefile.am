@@ -16,6 +16,7 @@ include src/codec/sources.mk
 include src/format/sources.mk
 include src/format/formats/sources.mk
 include src/model/sources.mk
+include src/model/hub/sources.mk
 include src/model/export/sources.mk
 include src/model/layers/sources.mk
 include src/model/comfyui/sources.mk
