@@ -1,2 +1,8 @@
 libengine_a_SOURCES += \
-	src/model/layers/export_layers.c
+	src/model/layers/export_layers.c \
+	src/model/layers/layer_order.c src/model/layers/layer_order.h \
+	src/model/layers/layer_roles.c src/model/layers/layer_roles.h \
+	src/model/layers/layer_target.c src/model/layers/layer_target.h \
+	src/model/layers/layer_ties.c src/model/layers/layer_ties.h
+
+embedded_data += data/layers.json

@@ -1,0 +1,8 @@
+/* The embedding of tokens and the output layer, which may be one matrix. */
+#pragma once
+
+#include "model/export/export.h"
+#include "model/layers/layer_roles.h"
+
+/* Marks a tied embedding, and leaves out a second copy of it. */
+bool layer_ties_resolve(Export *export, LayerRoles *roles, GError **error);
