@@ -20,6 +20,7 @@ void header_free(Header *header)
     g_array_unref(header->tensors);
     g_string_chunk_free(header->names);
     gguf_metadata_free(header->metadata);
+    json_decref(header->notes);
     g_free(header);
 }
 

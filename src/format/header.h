@@ -5,11 +5,14 @@
 #include "format/gguf_metadata.h"
 #include "format/stored_tensor.h"
 
+#include <jansson.h>
+
 typedef struct {
     const Input *input;
     GArray *tensors;        /* of StoredTensor, in the header's order */
     GStringChunk *names;    /* what the tensors' names point into */
     GgufMetadata *metadata; /* NULL for safetensors */
+    json_t *notes;          /* safetensors' __metadata__, all strings; or NULL */
 } Header;
 
 Header *header_new(const Input *input);

@@ -167,9 +167,14 @@ json_t *json_scan_value(JsonScan *scan)
     return scan_value(scan, scan->size, 0);
 }
 
+json_t *json_scan_short_value(JsonScan *scan, size_t limit)
+{
+    return scan_value(scan, MIN(scan->size, scan->position + limit), 0);
+}
+
 bool json_scan_skip(JsonScan *scan, size_t limit)
 {
-    g_autoptr(json_t) value = scan_value(scan, MIN(scan->size, scan->position + limit), 0);
+    g_autoptr(json_t) value = json_scan_short_value(scan, limit);
     return value != NULL;
 }
 

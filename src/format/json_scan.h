@@ -26,7 +26,8 @@ JsonScan json_scan_start(GBytes *text);
 /* Passes over the next value, which must lie within `limit` bytes. */
 bool json_scan_skip(JsonScan *scan, size_t limit);
 
-/* A new reference to the next value. */
+/* A new reference to the next value; the first must lie within `limit` bytes. */
+json_t *json_scan_short_value(JsonScan *scan, size_t limit);
 json_t *json_scan_value(JsonScan *scan);
 
 /* Whether the next value starts with this character. */

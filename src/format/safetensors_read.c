@@ -5,6 +5,7 @@
 #include "format/reader_limits.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A tensor's entry, before it is checked. */
@@ -76,6 +77,22 @@ static bool read_entry(Header *header, JsonScan *scan, const char *name, GString
     return *scan->problem ? refuse_syntax(header, scan, error) : add_entry(header, &entry, error);
 }
 
+/* Readers refuse values that are not strings, so those are kept as their JSON text. */
+static void read_notes(Header *header, JsonScan *scan)
+{
+    g_autoptr(json_t) notes = json_scan_short_value(scan, LIMIT_SAFETENSORS_NOTE_BYTES);
+    if (!json_is_object(notes) || header->notes)
+        return;
+    header->notes = json_object();
+    for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at)) {
+        json_t *value = json_object_iter_value(at);
+        char *text = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
+        json_object_set_new(header->notes, json_object_iter_key(at),
+                            text ? json_string(text) : json_incref(value));
+        free(text);
+    }
+}
+
 static bool read_entries(Header *header, JsonScan *scan, GError **error)
 {
     g_autoptr(GString) word = g_string_new(NULL);
@@ -84,7 +101,7 @@ static bool read_entries(Header *header, JsonScan *scan, GError **error)
         if (!name)
             return false;
         if (strcmp(name, "__metadata__") == 0)
-            json_scan_skip(scan, LIMIT_SAFETENSORS_NOTE_BYTES);
+            read_notes(header, scan);
         else if (!read_entry(header, scan, name, word, error))
             return false;
     }

@@ -10,11 +10,17 @@ static void close_input(void *input)
     input_close(input);
 }
 
+static void free_layer(void *layer)
+{
+    stored_layer_free(layer);
+}
+
 Model *model_new(const char *path)
 {
     Model *model = g_new0(Model, 1);
     model->path = g_strdup(path);
     model->inputs = g_ptr_array_new_with_free_func(close_input);
+    model->layers = g_ptr_array_new_with_free_func(free_layer);
     model->owned = g_ptr_array_new_with_free_func(g_free);
     model->warnings = warnings_new();
     return model;
@@ -30,6 +36,7 @@ void model_free(Model *model)
     }
     g_free(model->tensors);
     g_ptr_array_unref(model->inputs);
+    g_ptr_array_unref(model->layers);
     g_ptr_array_unref(model->owned);
     g_ptr_array_unref(model->warnings);
     g_clear_pointer(&model->builtin_files, g_hash_table_unref);
@@ -64,7 +71,7 @@ static const char *file_of(const Model *model, const Tensor *tensor)
 
 static bool refuse_twins(const Model *model, const Tensor *one, const Tensor *other, GError **error)
 {
-    if (one->view->input == other->view->input)
+    if (one->view->input == other->view->input || one->view->layer || other->view->layer)
         return status_fail(error,
                            "%s: tensor %s comes twice; the file is damaged, so download or write "
                            "it again",
@@ -91,9 +98,8 @@ bool model_finish(Model *model, GError **error)
                                "with shorter rows",
                                file_of(model, tensor), tensor->name, tensor->view->columns,
                                VIEW_MAX_COLUMNS);
-        uint64_t elements = shape_elements(&tensor->view->shape);
-        model->weight_count += elements;
-        model->weight_bytes += type_bytes(tensor->view->type, elements);
+        model->weight_count += shape_elements(&tensor->view->shape);
+        model->weight_bytes += view_stored_bytes(tensor->view);
     }
     return true;
 }
@@ -104,23 +110,34 @@ const Tensor *model_find(const Model *model, const char *name)
     return bsearch(&wanted, model->tensors, model->tensor_count, sizeof(Tensor), compare_names);
 }
 
-const Type *model_main_type(const Model *model)
+static const Type *commonest_type(const Model *model, bool as_stored)
 {
     g_autoptr(GArray) totals = g_array_new(FALSE, TRUE, sizeof(uint64_t));
     const Type *main_type = model->tensors[0].view->type;
     uint64_t most = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const View *view = model->tensors[i].view;
-        unsigned index = type_index(view->type);
+        const Type *type = as_stored ? view->stored_type : view->type;
+        unsigned index = type_index(type);
         if (index >= totals->len)
             g_array_set_size(totals, index + 1);
         uint64_t total = g_array_index(totals, uint64_t, index) += shape_elements(&view->shape);
         if (total > most) {
             most = total;
-            main_type = view->type;
+            main_type = type;
         }
     }
     return main_type;
+}
+
+const Type *model_main_type(const Model *model)
+{
+    return commonest_type(model, false);
+}
+
+const Type *model_main_stored_type(const Model *model)
+{
+    return commonest_type(model, true);
 }
 
 bool model_read_file(const Model *model, const char *name, GBytes **contents, GError **error)

@@ -31,7 +31,8 @@ typedef struct {
     char *folder;              /* where config.json and its companions lie, or NULL */
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
 
-    GPtrArray *owned; /* anything else that the views need, freed with g_free */
+    GPtrArray *layers; /* of StoredLayer, which the views point to */
+    GPtrArray *owned;  /* anything else that the views need, freed with g_free */
     GPtrArray *warnings;
 } Model;
 
@@ -46,6 +47,8 @@ const Tensor *model_find(const Model *model, const char *name);
 
 /* The type that holds most of the weights. */
 const Type *model_main_type(const Model *model);
+/* Likewise as the source stores them: int4 for a quantized folder, whose views are F32. */
+const Type *model_main_stored_type(const Model *model);
 
 /* A companion of config.json, such as tokenizer.json. A missing one is no error: the result is
  * then NULL. The caller owns the result. */

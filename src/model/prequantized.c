@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define WAY_OUT "and its codes are not weights; start from the model in F32, F16 or BF16"
+#define WAY_OUT "in a way that quantplan cannot decode; start from the model in F32, F16 or BF16"
 
 /* The last part of a tensor's name, where only a quantizer would choose it. */
 static const struct {
@@ -13,21 +13,29 @@ static const struct {
     {"SCB", "bitsandbytes"},     {"weight_packed", "compressed-tensors"},
     {"comfy_quant", "ComfyUI"},  {"scaled_fp8", "ComfyUI"},
     {"weight_scale_inv", "FP8"}, {"qbiases", "MLX"},
+    {"qzeros", "AWQ or GPTQ"},   {"W_q", "HQQ"},
 };
 
 /* The last part of a name that means a matrix of weights, so that integers there are codes. */
-static const char *const weight_parts[] = {
-    "weight", "W_q", "_data", "down_proj_blocks", "gate_up_proj_blocks", NULL};
+static const char *const weight_parts[] = {"weight", "_data", "down_proj_blocks",
+                                           "gate_up_proj_blocks", NULL};
+
+static const struct {
+    const char *key;
+    const char *scheme; /* unless quant_method names it */
+} sections[] = {{"quantization", "MLX"},
+                {"quantization_config", "an unnamed method"},
+                {"compression_config", "compressed-tensors"}};
+
+void prequantized_strip_config(json_t *config)
+{
+    for (; config; config = json_object_get(config, "text_config"))
+        for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
+            json_object_del(config, sections[i].key);
+}
 
 bool prequantized_check_config(const char *path, const json_t *config, GError **error)
 {
-    static const struct {
-        const char *key;
-        const char *scheme; /* unless quant_method names it */
-    } sections[] = {{"quantization", "MLX"},
-                    {"quantization_config", "an unnamed method"},
-                    {"compression_config", "compressed-tensors"}};
-
     for (; config; config = json_object_get(config, "text_config")) {
         for (size_t i = 0; i < G_N_ELEMENTS(sections); i++) {
             const json_t *section = json_object_get(config, sections[i].key);
@@ -57,30 +65,64 @@ static const char *scheme_by_name(const StoredTensor *tensor)
     return NULL;
 }
 
-static const char *scheme_by_type(const StoredTensor *tensor)
+static const char *scheme_by_type(const Type *type)
 {
-    if (tensor->type->kind == TYPE_KIND_QUANTIZED)
-        return g_str_has_prefix(tensor->type->name, "F8") ? "FP8" : "narrow floats";
-    bool is_integer = strchr("IU", tensor->type->name[0]) != NULL;
-    if (is_integer && tensor->shape.rank >= 2 &&
-        g_strv_contains(weight_parts, last_part(tensor->name)))
-        return "integer codes";
-    return NULL;
+    if (type->kind == TYPE_KIND_QUANTIZED)
+        return g_str_has_prefix(type->name, "F8") ? "FP8" : "narrow floats";
+    return strchr("IU", type->name[0]) ? "integer codes" : NULL;
 }
 
-bool prequantized_check_tensors(const Header *header, GError **error)
+static const char *scheme_of_codes(const StoredTensor *tensor, bool has_config)
 {
-    /* Names come first, since they say more than types do. */
-    const char *(*const tests[])(const StoredTensor *) = {scheme_by_name, scheme_by_type};
-    for (size_t test = 0; test < G_N_ELEMENTS(tests); test++) {
-        for (size_t i = 0; i < header->tensors->len; i++) {
-            const StoredTensor *tensor = header_tensor(header, i);
-            const char *scheme = tests[test](tensor);
-            if (scheme)
-                return status_fail(error,
-                                   "%s: is already quantized (%s, by its %s tensor %s), " WAY_OUT,
-                                   header->input->path, scheme, tensor->type->name, tensor->name);
+    const Type *type = tensor->type;
+    bool codes = type->kind == TYPE_KIND_QUANTIZED
+                     ? has_config || !type_can_decode(type)
+                     : type->kind == TYPE_KIND_OTHER && tensor->shape.rank >= 2 &&
+                           g_strv_contains(weight_parts, last_part(tensor->name));
+    return codes ? scheme_by_type(type) : NULL;
+}
+
+/* X.scale beside X.weight, and X_scale or X.scale beside X. By itself X.scale is often a norm. */
+static const char *scheme_of_scale(const PartTable *table, const StoredTensor *tensor)
+{
+    const char *part = last_part(tensor->name), *word = strstr(part, "scale");
+    if (!word)
+        return NULL;
+    g_autofree char *module = g_strndup(tensor->name, (size_t)(part - tensor->name));
+    g_autofree char *stem = g_strndup(tensor->name, (size_t)MAX(word - tensor->name - 1, 0));
+    const StoredPart *owners[] = {part_table_find(table, module, "weight", PART_APPENDS),
+                                  part_table_find(table, stem, "", PART_APPENDS)};
+    for (size_t i = 0; i < G_N_ELEMENTS(owners); i++)
+        if (owners[i] && scheme_by_type(owners[i]->tensor.type))
+            return scheme_by_type(owners[i]->tensor.type);
+    bool stray = g_str_has_prefix(part, "weight_scale") || strcmp(part, "scale_weight") == 0;
+    return stray ? "scaled weights" : NULL;
+}
+
+static bool refuse(const StoredPart *part, const char *scheme, GError **error)
+{
+    return status_fail(error, "%s: is already quantized (%s, by its %s tensor %s), " WAY_OUT,
+                       part->input->path, scheme, part->tensor.type->name, part->tensor.name);
+}
+
+bool prequantized_check_tensors(const PartTable *table, bool has_config, GError **error)
+{
+    const StoredPart *suspect = NULL;
+    const char *suspected = NULL;
+    for (guint i = 0; i < table->parts->len; i++) {
+        const StoredPart *part = table->parts->pdata[i];
+        const char *named = scheme_by_name(&part->tensor);
+        const char *scheme = named ? named : scheme_of_codes(&part->tensor, has_config);
+        scheme = scheme ? scheme : scheme_of_scale(table, &part->tensor);
+        if (!scheme || !g_hash_table_contains(table->by_name, part->tensor.name))
+            continue;
+        /* Names say more than types do. */
+        if (named)
+            return refuse(part, named, error);
+        if (!suspect) {
+            suspect = part;
+            suspected = scheme;
         }
     }
-    return true;
+    return !suspect || refuse(suspect, suspected, error);
 }

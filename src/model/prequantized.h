@@ -1,11 +1,14 @@
-/* Recognises safetensors models that another tool has quantized. Their tensors are codes that mean
+/* Recognises quantized safetensors models that no format decodes. Their tensors are codes that mean
  * nothing without scales stored elsewhere, so they must not pass for weights. */
 #pragma once
 
-#include "format/header.h"
-
-#include <jansson.h>
+#include "format/formats/parts.h"
 
 /* Each fails, naming the scheme, where it finds a sign of one. */
 bool prequantized_check_config(const char *path, const json_t *config, GError **error);
-bool prequantized_check_tensors(const Header *header, GError **error);
+/* Looks at the tensors that no layer has taken. Where there is no config.json, FP8 tensors without
+ * a scale are plain floats. */
+bool prequantized_check_tensors(const PartTable *table, bool has_config, GError **error);
+
+/* Removes the keys that describe quantization. `config` may be NULL. */
+void prequantized_strip_config(json_t *config);

@@ -1,9 +1,10 @@
 /* Opens a safetensors model: one file or several, with or without a config.json. */
+#include "format/reader_limits.h"
 #include "model/companion.h"
-#include "model/prequantized.h"
 #include "model/shard_name.h"
 #include "model/shard_set.h"
 #include "model/source.h"
+#include "model/stored_layers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +18,7 @@ static bool read_config(Model *model, const char *folder, GError **error)
         return true;
     model->folder = g_strdup(folder);
     model->architecture = g_strdup(json_string_value(json_object_get(model->config, "model_type")));
-    return prequantized_check_config(path, model->config, error);
+    return true;
 }
 
 /* The Hugging Face cache keeps a repository in models--OWNER--NAME/snapshots/COMMIT. */
@@ -43,14 +44,24 @@ static char *model_name(const Model *model, const char *folder, const char *firs
     return g_utf8_make_valid(name, -1);
 }
 
+static void keep_notes(Model *model, const Header *header)
+{
+    if (!header->notes)
+        return;
+    if (!model->notes)
+        model->notes = json_object();
+    json_object_update_missing(model->notes, header->notes);
+}
+
 /* Adds the file's tensors, but for stale copies of those that the index puts in another file. */
 static bool add_shard(Model *model, const char *folder, const char *file, const ShardSet *set,
-                      GError **error)
+                      PartTable *table, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, file, NULL);
     g_autoptr(Header) header = source_read_header(model, path, CONTAINER_SAFETENSORS, error);
-    if (!header || !prequantized_check_tensors(header, error))
+    if (!header)
         return false;
+    keep_notes(model, header);
 
     size_t unlisted = 0, stale = 0;
     for (size_t i = 0; i < header->tensors->len; i++) {
@@ -62,8 +73,7 @@ static bool add_shard(Model *model, const char *folder, const char *file, const 
             continue;
         }
         unlisted += home == NULL;
-        if (!source_add_tensor(model, header, tensor, error))
-            return false;
+        part_table_add(table, header->input, tensor);
     }
     if (stale > 0)
         warnings_add(model->warnings,
@@ -72,18 +82,16 @@ static bool add_shard(Model *model, const char *folder, const char *file, const 
     if (unlisted > 0 && set->weight_map)
         warnings_add(model->warnings, "%s: also reading %zu tensor%s that the index does not list",
                      path, unlisted, text_plural(unlisted));
-    return true;
+    return header_check_limit(header->input, "tensors, with the files before it", table->parts->len,
+                              LIMIT_TENSORS, error);
 }
 
-static bool check_index_is_met(const Model *model, const ShardSet *set, GError **error)
+static bool check_index_is_met(const PartTable *table, const ShardSet *set, GError **error)
 {
-    g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);
-    for (size_t i = 0; i < model->tensor_count; i++)
-        g_hash_table_add(found, model->tensors[i].name);
     GHashTableIter entries;
     g_hash_table_iter_init(&entries, set->weight_map);
     for (void *tensor, *file; g_hash_table_iter_next(&entries, &tensor, &file);)
-        if (!g_hash_table_contains(found, tensor))
+        if (!g_hash_table_contains(table->by_name, tensor))
             return status_fail(error,
                                "%s: puts tensor %s in %s, which does not hold it; download the "
                                "index and the shards again",
@@ -98,8 +106,11 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
         !read_config(model, folder, error))
         return false;
     model->name = model_name(model, folder, set->files->pdata[0]);
+    g_autoptr(PartTable) table = part_table_new(model->path);
     for (size_t i = 0; i < set->files->len; i++)
-        if (!add_shard(model, folder, set->files->pdata[i], set, error))
+        if (!add_shard(model, folder, set->files->pdata[i], set, table, error))
             return false;
-    return !set->weight_map || check_index_is_met(model, set, error);
+    table->notes = model->notes;
+    return (!set->weight_map || check_index_is_met(table, set, error)) &&
+           stored_layers_add_all(model, table, error);
 }

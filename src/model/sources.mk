@@ -1,4 +1,5 @@
 libengine_a_SOURCES += \
+	src/model/coded_view.c src/model/coded_view.h \
 	src/model/companion.c src/model/companion.h \
 	src/model/model.c src/model/model.h \
 	src/model/open.c \
@@ -8,6 +9,7 @@ libengine_a_SOURCES += \
 	src/model/source.c src/model/source.h \
 	src/model/source_gguf.c \
 	src/model/source_safetensors.c \
+	src/model/stored_layers.c src/model/stored_layers.h \
 	src/model/view.c src/model/view.h
 
 unit_tests += tests/unit/test_model

@@ -100,10 +100,27 @@ static bool read_transposed(const View *view, uint64_t first_row, size_t rows, f
     return true;
 }
 
+static bool read_unchanged(const View *view, uint64_t first_row, size_t rows, float *weights,
+                           GError **error)
+{
+    return view_read(((const Stacked *)view)->source, first_row, rows, weights, error);
+}
+
 View *view_new_transposed(const View *source)
 {
     Shape shape = {2, {source->shape.dims[1], source->shape.dims[0]}};
+    /* Done twice, it would read the whole matrix for every few rows. */
+    if (source->read == read_transposed)
+        return &stack(((const Stacked *)source)->source, read_unchanged, &shape, source->type)
+                    ->view;
     return &stack(source, read_transposed, &shape, source->type)->view;
+}
+
+View *view_new_widened(const View *source)
+{
+    View *view = &stack(source, read_unchanged, &source->shape, type_get(TYPE_F32))->view;
+    view->stored_type = source->stored_type;
+    return view;
 }
 
 static bool read_shifted(const View *view, uint64_t first_row, size_t rows, float *weights,

@@ -11,6 +11,9 @@ View *view_new_interleaved(const View *source, size_t head_rows);
 /* The source is a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
 View *view_new_transposed(const View *source);
 
+/* The same values in F32, for a format that lacks the source's type. */
+View *view_new_widened(const View *source);
+
 View *view_new_shifted(const View *source, float addend);
 
 /* The first rows of a matrix. They can be copied if the source's can. */

@@ -17,6 +17,17 @@ void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type)
                    .stored_type = type};
 }
 
+uint64_t view_stored_bytes(const View *view)
+{
+    if (!view->layer)
+        return type_bytes(view->stored_type, shape_elements(&view->shape));
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < MOST_PARTS; i++)
+        if (view->layer->parts[i].input)
+            bytes += part_bytes(&view->layer->descriptions[i]);
+    return bytes;
+}
+
 bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
                       GError **error)
 {

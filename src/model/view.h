@@ -43,6 +43,9 @@ static inline bool view_read(const View *view, uint64_t first_row, size_t rows, 
     return view->read(view, first_row, rows, weights, error);
 }
 
+/* What the source spends on it, with a quantized layer's scales. */
+uint64_t view_stored_bytes(const View *view);
+
 /* The stored bytes of some rows, for a view that has an input. */
 bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
                       GError **error);

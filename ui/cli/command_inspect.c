@@ -3,9 +3,9 @@
 
 enum { LONGEST_VALUE_SHOWN = 60 };
 
-static uint64_t tensor_bytes(const Tensor *tensor)
+static const char *format_name(const Model *model)
 {
-    return type_bytes(tensor->view->type, shape_elements(&tensor->view->shape));
+    return model->format ? model->format->name : model->metadata ? "gguf" : "safetensors";
 }
 
 static void print_json(const Model *model)
@@ -15,8 +15,8 @@ static void print_json(const Model *model)
          tensor++)
         json_array_append_new(tensors, json_pack("{ss so ss sI}", "name", tensor->name, "shape",
                                                  console_json_shape(&tensor->view->shape), "type",
-                                                 tensor->view->type->name, "bytes",
-                                                 (json_int_t)tensor_bytes(tensor)));
+                                                 tensor->view->stored_type->name, "bytes",
+                                                 (json_int_t)view_stored_bytes(tensor->view)));
     json_t *files = json_array();
     uint64_t file_bytes = 0;
     for (guint i = 0; i < model->inputs->len; i++) {
@@ -26,8 +26,7 @@ static void print_json(const Model *model)
     }
     console_json(json_pack("{so so sb ss so sI sI so so}", "model", console_json_text(model->name),
                            "architecture", console_json_text(model->architecture), "synthetic",
-                           model->synthetic, "format", model->metadata ? "gguf" : "safetensors",
-                           "files", files, "bytes",
+                           model->synthetic, "format", format_name(model), "files", files, "bytes",
                            (json_int_t)(file_bytes ? file_bytes : model->weight_bytes), "weights",
                            (json_int_t)model->weight_count, "tensors", tensors, "warnings",
                            console_json_texts(model->warnings)));
@@ -58,8 +57,8 @@ static void print_tensors(const Model *model)
          tensor++) {
         table_add(table, tensor->name);
         table_add(table, shape_text(&tensor->view->shape).text);
-        table_add(table, tensor->view->type->name);
-        table_add(table, text_bytes(tensor_bytes(tensor)).text);
+        table_add(table, tensor->view->stored_type->name);
+        table_add(table, text_bytes(view_stored_bytes(tensor->view)).text);
     }
     table_print(table);
     console_line("%s", "");
@@ -82,8 +81,8 @@ bool command_inspect(const Arguments *arguments, GError **error)
     }
     console_model(model);
     if (model->inputs->len > 0)
-        console_line("%zu tensor%s in %u file%s", model->tensor_count,
+        console_line("%zu tensor%s in %u file%s (%s)", model->tensor_count,
                      text_plural(model->tensor_count), model->inputs->len,
-                     text_plural(model->inputs->len));
+                     text_plural(model->inputs->len), format_name(model));
     return true;
 }

@@ -37,7 +37,7 @@ void console_model(const Model *model)
     console_line("%s%s: %s, %s weights, %s, %s", model->name,
                  model->synthetic ? " (synthetic)" : "",
                  model->architecture ? model->architecture : "no architecture",
-                 text_count(model->weight_count).text, model_main_type(model)->name,
+                 text_count(model->weight_count).text, model_main_stored_type(model)->name,
                  text_bytes(model->weight_bytes).text);
 }
 

@@ -57,6 +57,33 @@ GBytes *part_read_text(const StoredPart *part, GError **error)
                                                  : NULL;
 }
 
+PartTable *part_table_new(const char *path)
+{
+    PartTable *table = g_new(PartTable, 1);
+    *table = (PartTable){.path = path,
+                         .parts = g_ptr_array_new_with_free_func(g_free),
+                         .by_name = g_hash_table_new(g_str_hash, g_str_equal)};
+    return table;
+}
+
+void part_table_free(PartTable *table)
+{
+    g_ptr_array_unref(table->parts);
+    g_hash_table_unref(table->by_name);
+    g_free(table);
+}
+
+void part_table_add(PartTable *table, const Input *input, const StoredTensor *tensor)
+{
+    size_t size = strlen(tensor->name) + 1;
+    StoredPart *part = g_malloc(sizeof *part + size);
+    *part = (StoredPart){input, *tensor};
+    char *name = memcpy(part + 1, tensor->name, size);
+    part->tensor.name = name;
+    g_ptr_array_add(table->parts, part);
+    g_hash_table_insert(table->by_name, name, part);
+}
+
 const StoredPart *part_table_find(const PartTable *table, const char *layer, const char *tail,
                                   PartNaming naming)
 {

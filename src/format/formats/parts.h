@@ -84,6 +84,12 @@ typedef struct {
     const json_t *notes; /* the files' __metadata__, or NULL */
 } PartTable;
 
+/* It borrows the path. */
+PartTable *part_table_new(const char *path);
+void part_table_free(PartTable *table);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PartTable, part_table_free)
+void part_table_add(PartTable *table, const Input *input, const StoredTensor *tensor);
+
 /* NULL if there is none, or it has been taken. */
 const StoredPart *part_table_find(const PartTable *table, const char *layer, const char *tail,
                                   PartNaming naming);

@@ -12,10 +12,30 @@ Export *export_new(const Model *model, const Format *format)
     return export;
 }
 
+void export_warn_if_quantized(Export *export)
+{
+    const Model *model = export->model;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Type *type = model->tensors[i].view->stored_type;
+        if (type_is_quantized(type) && !g_ptr_array_find(names, type->name, NULL))
+            g_ptr_array_add(names, (void *)type->name);
+    }
+    if (names->len == 0)
+        return;
+    g_ptr_array_add(names, NULL);
+    g_autofree char *list = g_strjoinv(", ", (char **)names->pdata);
+    warnings_add(export->warnings,
+                 "%s: is already quantized (%s), and quantizing it again adds to the damage; for "
+                 "the best result start from the model in F32, F16 or BF16",
+                 model->path, list);
+}
+
 Export *export_gguf(const Model *model, GError **error)
 {
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
     export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
+    export_warn_if_quantized(export);
     bool done = model->metadata ? export_from_gguf(export, error)
                 : json_object_get(model->config, "model_type")
                     ? export_from_folder(export, error)

@@ -70,6 +70,8 @@ Export *export_comfyui(const Model *model, const char *family, GError **error);
 
 /* For those three: an export with no tensors yet. */
 Export *export_new(const Model *model, const Format *format);
+/* Adds a warning if any of the model's tensors is stored in a quantized type. */
+void export_warn_if_quantized(Export *export);
 void export_free(Export *export);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Export, export_free)
 

@@ -3,13 +3,19 @@
 
 #include "format/gguf_write.h"
 #include "model/export/tensor_table.h"
+#include "model/transforms.h"
 
 #include <string.h>
 
 static bool add_unchanged(Export *export, const Tensor *tensor, GError **error)
 {
     const char *path = export->model->path;
-    const View *view = tensor->view;
+    View *view = tensor->view;
+    /* Outside GGUF only FP8 is of this kind, and it stands for plain floats. */
+    if (!export->model->metadata && view->type->kind == TYPE_KIND_QUANTIZED) {
+        view = view_new_widened(view);
+        g_ptr_array_add(export->owned, view);
+    }
     if (strlen(tensor->name) > GGUF_MAX_NAME)
         return status_fail(error,
                            "%s: the name %s has %zu bytes, and GGUF allows %d; shorten it in the "
@@ -44,25 +50,6 @@ static bool describes_quantization(const char *key)
     return g_strv_contains(keys, key) || g_str_has_prefix(key, "quantize.");
 }
 
-static void warn_if_quantized(Export *export)
-{
-    const Model *model = export->model;
-    g_autoptr(GPtrArray) names = g_ptr_array_new();
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const Type *type = model->tensors[i].view->type;
-        if (type->kind == TYPE_KIND_QUANTIZED && !g_ptr_array_find(names, type->name, NULL))
-            g_ptr_array_add(names, (void *)type->name);
-    }
-    if (names->len == 0)
-        return;
-    g_ptr_array_add(names, NULL);
-    g_autofree char *list = g_strjoinv(", ", (char **)names->pdata);
-    warnings_add(export->warnings,
-                 "%s: is already quantized (%s), and quantizing it again adds to the damage; for "
-                 "the best result start from the model in F32, F16 or BF16",
-                 model->path, list);
-}
-
 bool export_from_gguf(Export *export, GError **error)
 {
     const Model *model = export->model;
@@ -70,7 +57,6 @@ bool export_from_gguf(Export *export, GError **error)
     if (g_strcmp0(kind, "imatrix") == 0)
         return status_fail(
             error, "%s: is an importance matrix, not a model; name it with --imatrix", model->path);
-    warn_if_quantized(export);
     for (guint i = 0; i < model->metadata->fields->len; i++) {
         const GgufField *field = model->metadata->fields->pdata[i];
         if (describes_quantization(field->key))
@@ -118,11 +104,6 @@ bool export_from_bare_tensors(Export *export, GError **error)
         weights_are_named |= g_str_has_suffix(model->tensors[i].name, "weight");
     for (size_t i = 0; i < export->tensor_count; i++) {
         ExportTensor *tensor = &export->tensors[i];
-        if (tensor->view->type->kind == TYPE_KIND_QUANTIZED)
-            return status_fail(error,
-                               "%s: %s holds %s codes, not weights; convert the model that it was "
-                               "quantized from",
-                               model->path, tensor->name, tensor->view->type->name);
         tensor->fixed_reason = bare_fixed_reason(tensor, weights_are_named);
         tensor->fixed_type = tensor->fixed_reason ? tensor->view->type : NULL;
     }
