@@ -73,6 +73,9 @@ static const Type types[] = {
     {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, 18, 0},
     {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, 18, 0},
 
+    /* Names MLX's layers of that width, which are read but not written. */
+    {"int5", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, false, 8, 5, 0},
+
     {"F8_E8M0", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
     {"F8_E4M3FNUZ", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
     {"F8_E5M2FNUZ", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},

@@ -116,3 +116,38 @@ Coding format_usual_coding(const Type *type, const Request *request, const Shape
                               : id == TYPE_AFFINE4 || id == TYPE_NF4 || id == TYPE_FP4;
     return coding;
 }
+
+const json_t *format_config_section(const json_t *config, const char *method)
+{
+    for (; config; config = json_object_get(config, "text_config")) {
+        const json_t *section = json_object_get(config, "quantization_config");
+        const char *named = json_string_value(json_object_get(section, "quant_method"));
+        if (named && text_same_word(named, method))
+            return section;
+    }
+    return NULL;
+}
+
+/* Transformers also skips any module whose name ends in a listed one, as pre_classifier does in
+ * classifier. Where that would catch a quantized module, a regular expression stands for the name.
+ */
+json_t *format_float_modules(const Module *modules, size_t count)
+{
+    g_autoptr(GHashTable) harmless = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < count; i++)
+        if (!modules[i].coding)
+            g_hash_table_add(harmless, (char *)modules[i].module);
+    for (size_t i = 0; i < count; i++)
+        for (const char *ending = modules[i].module; modules[i].coding && *ending; ending++)
+            g_hash_table_remove(harmless, ending);
+
+    json_t *names = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const char *name = modules[i].module;
+        if (!modules[i].coding)
+            json_array_append_new(names, g_hash_table_contains(harmless, name)
+                                             ? json_string(name)
+                                             : json_sprintf("%s$", name));
+    }
+    return names;
+}

@@ -105,5 +105,11 @@ Coding format_usual_coding(const Type *type, const Request *request, const Shape
  * preferring shorter ones; 0 if none divides. */
 uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed);
 
+/* The quantization_config of a model or of its text model, if it has that quant_method. */
+const json_t *format_config_section(const json_t *config, const char *method);
+
+/* A new list of the modules that stay float, for transformers to skip. */
+json_t *format_float_modules(const Module *modules, size_t count);
+
 extern const Format format_compressed_tensors, format_awq, format_bitsandbytes, format_mlx,
     format_comfyui, format_safetensors;

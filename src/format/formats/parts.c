@@ -1,6 +1,7 @@
 #include "format/formats/parts.h"
 
 #include "codec/codec.h"
+#include "codec/grouped/bit_stream.h"
 #include "format/header.h"
 
 #include <string.h>
@@ -18,7 +19,11 @@ char *part_name(const char *layer, const char *tail, PartNaming naming)
 uint64_t parts_quantum(const Parts *parts, const Coding *coding, size_t columns)
 {
     uint64_t quantum = coding_quantum(coding, columns);
-    return quantum == columns ? quantum * MAX(parts->row_multiple, 1) : quantum;
+    if (quantum == columns)
+        return quantum * MAX(parts->row_multiple, 1);
+    while (coding->grain == GRAIN_GROUP && quantum / coding->group < parts->group_multiple)
+        quantum *= 2;
+    return quantum;
 }
 
 bool part_write_floats(const PartWriter *writer, size_t part, const Type *type, uint64_t first,
@@ -27,6 +32,18 @@ bool part_write_floats(const PartWriter *writer, size_t part, const Type *type, 
     g_autofree void *bytes = g_malloc(type_bytes(type, count));
     codec_encode(type, values, 1, count, NULL, bytes);
     return part_write(writer, part, type_bytes(type, first), bytes, type_bytes(type, count), error);
+}
+
+bool part_write_codes(const PartWriter *writer, size_t part, unsigned bits, uint64_t first,
+                      const uint8_t *codes, size_t count, GError **error)
+{
+    g_assert(first * bits % 8 == 0);
+    if (bits == 8)
+        return part_write(writer, part, first, codes, count, error);
+    size_t size = bit_stream_bytes(count, bits);
+    g_autofree uint8_t *bytes = g_malloc(size);
+    bit_stream_pack(codes, count, bits, bytes);
+    return part_write(writer, part, first * bits / 8, bytes, size, error);
 }
 
 bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size, GError **error)
@@ -43,6 +60,20 @@ bool part_read_floats(const StoredPart *part, uint64_t first, size_t count, floa
     if (!part_read(part, type_bytes(type, first), bytes, type_bytes(type, count), error))
         return false;
     codec_decode(type, bytes, count, values);
+    return true;
+}
+
+bool part_read_codes(const StoredPart *part, unsigned bits, uint64_t first, size_t count,
+                     uint8_t *codes, GError **error)
+{
+    g_assert(first * bits % 8 == 0);
+    if (bits == 8)
+        return part_read(part, first, codes, count, error);
+    size_t size = bit_stream_bytes(count, bits);
+    g_autofree uint8_t *bytes = g_malloc(size);
+    if (!part_read(part, first * bits / 8, bytes, size, error))
+        return false;
+    bit_stream_unpack(bytes, count, bits, codes);
     return true;
 }
 
@@ -146,5 +177,14 @@ bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const
     layer->parts[index].tensor.name = g_intern_string(name);
     layer->descriptions[index] = (Part){wanted->tail, wanted->naming, found->type, found->shape};
     g_hash_table_remove(table->by_name, name);
+    return true;
+}
+
+bool stored_layer_take_all(StoredLayer *layer, PartTable *table, const Parts *parts, GError **error)
+{
+    for (size_t i = 0; i < parts->count; i++)
+        if (!stored_layer_take(layer, i, table, &parts->parts[i], error))
+            return false;
+    layer->quantum = parts_quantum(parts, &layer->coding, MAX(shape_columns(&layer->shape), 1));
     return true;
 }

@@ -25,6 +25,8 @@ typedef struct {
     size_t count;
     /* Spans start at a multiple of this many rows, where the coding's quantum is whole rows. */
     size_t row_multiple;
+    /* And at a multiple of this many groups, a power of two, where it is not. */
+    size_t group_multiple;
     /* Rows are scattered over a part, so spans should be as tall as memory allows. */
     bool scattered;
 } Parts;
@@ -63,6 +65,10 @@ static inline bool part_write(const PartWriter *writer, size_t part, uint64_t of
 bool part_write_floats(const PartWriter *writer, size_t part, const Type *type, uint64_t first,
                        const float *values, size_t count, GError **error);
 
+/* Writes codes `first` onwards of a part that is one bit stream. They start on a byte. */
+bool part_write_codes(const PartWriter *writer, size_t part, unsigned bits, uint64_t first,
+                      const uint8_t *codes, size_t count, GError **error);
+
 /* A tensor of a source. */
 typedef struct {
     const Input *input; /* NULL for a part that a layer lacks */
@@ -73,6 +79,8 @@ bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size
 /* Elements `first` onwards of a part of any type that the codec decodes. */
 bool part_read_floats(const StoredPart *part, uint64_t first, size_t count, float *values,
                       GError **error);
+bool part_read_codes(const StoredPart *part, unsigned bits, uint64_t first, size_t count,
+                     uint8_t *codes, GError **error);
 /* All of a small part, such as a marker, with a NUL after it. */
 GBytes *part_read_text(const StoredPart *part, GError **error);
 
@@ -118,3 +126,6 @@ void stored_layer_free(StoredLayer *layer);
  * 1, and a NULL type takes any type and shape. The tail must be static. */
 bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const Part *wanted,
                        GError **error);
+/* Takes each of them, in order, and makes the layer's quantum theirs. */
+bool stored_layer_take_all(StoredLayer *layer, PartTable *table, const Parts *parts,
+                           GError **error);

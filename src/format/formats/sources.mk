@@ -4,7 +4,8 @@ libengine_a_SOURCES += \
 
 libengine_a_SOURCES += src/format/formats/compressed_tensors.c
 
-libengine_a_SOURCES += src/format/formats/awq.c
+libengine_a_SOURCES += src/format/formats/awq.c \
+	src/format/formats/awq_layouts.c src/format/formats/awq_layouts.h
 
 libengine_a_SOURCES += src/format/formats/bitsandbytes.c
 
@@ -12,4 +13,5 @@ libengine_a_SOURCES += src/format/formats/mlx.c
 
 libengine_a_SOURCES += src/format/formats/comfyui.c
 
-libengine_a_SOURCES += src/format/formats/safetensors.c
+libengine_a_SOURCES += src/format/formats/safetensors.c \
+	src/format/formats/safetensors_marker.c src/format/formats/safetensors_marker.h
