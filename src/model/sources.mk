@@ -1,6 +1,7 @@
 libengine_a_SOURCES += \
 	src/model/coded_view.c src/model/coded_view.h \
 	src/model/companion.c src/model/companion.h \
+	src/model/dialects.c src/model/dialects.h \
 	src/model/model.c src/model/model.h \
 	src/model/open.c \
 	src/model/prequantized.c src/model/prequantized.h \
@@ -11,6 +12,8 @@ libengine_a_SOURCES += \
 	src/model/source_safetensors.c \
 	src/model/stored_layers.c src/model/stored_layers.h \
 	src/model/view.c src/model/view.h
+
+embedded_data += data/awq.json data/mlx.json
 
 unit_tests += tests/unit/test_model
 tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)

@@ -1,6 +1,7 @@
 #include "model/stored_layers.h"
 
 #include "model/coded_view.h"
+#include "model/dialects.h"
 #include "model/prequantized.h"
 #include "model/transforms.h"
 
@@ -86,5 +87,6 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
     for (guint i = 0; i < model->layers->len; i++)
         if (!add_layer(model, model->layers->pdata[i], error))
             return false;
+    dialects_undo(model);
     return true;
 }

@@ -10,6 +10,7 @@ typedef struct {
     union {
         size_t head_rows;
         float addend;
+        const View *divisors;
     };
 } Stacked;
 
@@ -123,6 +124,28 @@ View *view_new_widened(const View *source)
     return view;
 }
 
+static bool read_divided(const View *view, uint64_t first_row, size_t rows, float *weights,
+                         GError **error)
+{
+    const Stacked *self = (const Stacked *)view;
+    g_autofree float *divisors = g_new(float, view->columns);
+    if (!view_read(self->divisors, 0, view->columns, divisors, error) ||
+        !view_read(self->source, first_row, rows, weights, error))
+        return false;
+    for (size_t row = 0; row < rows; row++)
+        for (size_t i = 0; i < view->columns; i++)
+            weights[row * view->columns + i] /= divisors[i];
+    return true;
+}
+
+View *view_new_divided(const View *source, const View *divisors)
+{
+    Stacked *self = stack(source, read_divided, &source->shape, type_get(TYPE_F32));
+    self->view.stored_type = source->stored_type;
+    self->divisors = divisors;
+    return &self->view;
+}
+
 static bool read_shifted(const View *view, uint64_t first_row, size_t rows, float *weights,
                          GError **error)
 {
@@ -174,4 +197,19 @@ View *view_new_vector(const float *values, size_t count)
     view_init(&self->view, read_vector, &(Shape){1, {count}}, type_get(TYPE_F32));
     memcpy(self->values, values, count * sizeof *values);
     return &self->view;
+}
+
+static bool read_ones(const View *view G_GNUC_UNUSED, uint64_t first_row G_GNUC_UNUSED, size_t rows,
+                      float *weights, GError **error G_GNUC_UNUSED)
+{
+    for (size_t i = 0; i < rows; i++)
+        weights[i] = 1;
+    return true;
+}
+
+View *view_new_ones(size_t count)
+{
+    View *view = g_new(View, 1);
+    view_init(view, read_ones, &(Shape){1, {count}}, type_get(TYPE_F16));
+    return view;
 }

@@ -16,8 +16,12 @@ View *view_new_widened(const View *source);
 
 View *view_new_shifted(const View *source, float addend);
 
+/* Each column of a matrix divided by its element of a vector, which is borrowed too. */
+View *view_new_divided(const View *source, const View *divisors);
+
 /* The first rows of a matrix. They can be copied if the source's can. */
 View *view_new_cut(const View *source, uint64_t rows);
 
 /* A vector that holds a copy of the values. */
 View *view_new_vector(const float *values, size_t count);
+View *view_new_ones(size_t count);

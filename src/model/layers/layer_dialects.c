@@ -1,0 +1,138 @@
+#include "model/layers/layer_dialects.h"
+
+#include "base/embedded.h"
+#include "model/dialects.h"
+#include "model/export/architecture.h"
+#include "model/export/tensor_table.h"
+#include "model/transforms.h"
+
+#include <string.h>
+
+static bool lists_model(const json_t *knowledge, const char *list, const Model *model)
+{
+    return model->architecture &&
+           list_has_text(json_object_get(knowledge, list), model->architecture);
+}
+
+static const char *renamed(Export *export, const json_t *entry, const char *name)
+{
+    const char *replaced = member_text(entry, "replaces");
+    if (g_str_has_prefix(name, replaced))
+        name += strlen(replaced);
+    return tensor_table_keep(export, g_strconcat(member_text(entry, "prefix"), name, NULL));
+}
+
+/* Under transformers' names mlx-lm would transpose a Conv1D layer, packed codes and all. Under its
+ * own it takes every layer, float or not, as [outputs, inputs]. */
+static void use_mlx_names(Export *export, const json_t *entry)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor tensor = export->tensors[i];
+        if (dialect_lists(entry, "left_out", tensor.name))
+            continue;
+        tensor.name = renamed(export, entry, tensor.name);
+        if (tensor.module)
+            tensor.module = renamed(export, entry, tensor.module);
+        if (tensor.matrix)
+            tensor.view = g_steal_pointer(&tensor.matrix);
+        export->tensors[kept++] = tensor;
+    }
+    size_t lost = export->tensor_count - kept;
+    export->tensor_count = kept;
+    if (lost > 0)
+        warnings_add(export->warnings,
+                     "%s: leaving out %zu attention mask%s, which mlx-lm makes itself",
+                     export->model->path, lost, text_plural(lost));
+}
+
+/* NULL, or a new string that a layer shares with its like in the block's other experts. */
+static char *stack_name(const char *name)
+{
+    const char *experts = strstr(name, ".experts.");
+    if (!experts)
+        return NULL;
+    const char *number = experts + strlen(".experts.");
+    return g_strdup_printf("%.*s%s", (int)(number - name), name,
+                           number + strspn(number, "0123456789"));
+}
+
+/* mlx-lm stacks the experts of a block into one tensor, so they must be alike. */
+static void link_experts(Export *export)
+{
+    g_autoptr(GHashTable) latest = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        char *name = tensor->fixed_type ? NULL : stack_name(tensor->name);
+        if (!name)
+            continue;
+        ExportTensor *last = g_hash_table_lookup(latest, name);
+        g_hash_table_insert(latest, name, tensor);
+        if (!last)
+            continue;
+        int32_t distance = (int32_t)(tensor - last);
+        tensor->next_fused = last->next_fused - distance;
+        last->next_fused = distance;
+    }
+}
+
+/* Left to itself, mlx-lm ties some architectures that transformers does not, and drops lm_head. */
+static void state_untied_output(Export *export)
+{
+    if (model_find(export->model, "lm_head.weight") &&
+        !json_object_get(export->config, "tie_word_embeddings"))
+        json_object_set_new(export->config, "tie_word_embeddings", json_false());
+}
+
+bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
+{
+    const Model *model = export->model;
+    g_autoptr(json_t) knowledge = embedded_json("mlx.json");
+    if (!lists_model(knowledge, "models", model)) {
+        export->readers &= ~(unsigned)READER_MLX_LM;
+        warnings_add(export->warnings,
+                     "%s: mlx-lm is not known to load %s models, so try the result before relying "
+                     "on it",
+                     model->path, model->architecture ? model->architecture : "such");
+    }
+    const json_t *entry = dialect_entry(knowledge, "renamed", model);
+    if (entry)
+        use_mlx_names(export, entry);
+    else
+        state_untied_output(export);
+    link_experts(export);
+    json_object_set_new(export->notes, "format", json_string("mlx"));
+    return true;
+}
+
+/* In some architectures, transformers and AutoAWQ divide an activation by scales that they load. */
+static void add_activation_scales(Export *export, const json_t *entry)
+{
+    for (size_t i = 0, count = export->tensor_count; i < count; i++) {
+        size_t columns = export->tensors[i].view->columns;
+        g_autofree char *name = dialect_activation_scales(entry, export->tensors[i].name);
+        if (!name || model_find(export->model, name))
+            continue;
+        const char *kept = tensor_table_keep(export, g_steal_pointer(&name));
+        tensor_table_add(export,
+                         (ExportTensor){.source_name = kept,
+                                        .name = kept,
+                                        .view = tensor_table_keep(export, view_new_ones(columns)),
+                                        .fixed_type = type_get(TYPE_F16),
+                                        .fixed_reason = "scales"});
+    }
+}
+
+bool layer_finish_awq(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
+{
+    g_autoptr(json_t) knowledge = embedded_json("awq.json");
+    if (!lists_model(knowledge, "autoawq_models", export->model))
+        export->readers &= ~(unsigned)READER_AUTOAWQ;
+    const json_t *entry = dialect_entry(knowledge, "scaled_activations", export->model);
+    if (entry) {
+        add_activation_scales(export, entry);
+        /* Whether vLLM takes those tensors is not known. */
+        export->readers &= ~(unsigned)READER_VLLM;
+    }
+    return true;
+}
