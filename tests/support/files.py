@@ -128,6 +128,21 @@ def write_safetensors(path: Path, tensors: Tensors) -> Path:
     return _write_aligned(path, [_counted(text), *(tensor.data for tensor in table.values())], 1)
 
 
+def read_safetensors(path: Path) -> dict[str, Stored]:
+    """The tensors of a file, or of every file in a folder."""
+    if path.is_dir():
+        files = sorted(path.glob("*.safetensors"))
+        return {name: tensor for file in files for name, tensor in read_safetensors(file).items()}
+    with path.open("rb") as file:
+        header = json.loads(file.read(_unpack(file, "<Q")[0]))
+        data = file.read()
+    header.pop("__metadata__", None)
+    return {
+        name: Stored(entry["dtype"], tuple(entry["shape"]), data[slice(*entry["data_offsets"])])
+        for name, entry in header.items()
+    }
+
+
 def _counted(text: bytes) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
