@@ -10,7 +10,17 @@ enum { MANIFEST_VERSION = 1 };
 /* Whether a source is a manifest rather than a model. */
 bool manifest_is(const char *path);
 
-/* Paths in the result are usable from the current folder. Mistakes read FILE:LINE:COLUMN. */
+/* The other tool whose configuration the file is, or NULL. Such a file holds more than a plan, so
+ * a manifest never replaces it. */
+const char *manifest_foreign_tool(const char *path);
+
+static inline bool manifest_takes_hub_id(OptionId option)
+{
+    return option == OPTION_MODEL || option == OPTION_IMATRIX || option == OPTION_LORA;
+}
+
+/* Reads our own form, entrenar's or oumi's. Paths in the result are usable from the current folder.
+ * Mistakes read FILE:LINE:COLUMN. */
 Plan *manifest_read(const char *path, GPtrArray *warnings, GError **error);
 
 /* The plan that a source stands for: a manifest's, or an empty one for that model. */

@@ -1,12 +1,16 @@
 """Manifests, as quantplan writes them and as people do."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 
 from support.batch import UP, choices, gguf_model, imatrix_for, llama_folder, noise, refusal
+from support.configs import SCHEMA, saved
 from support.files import read_gguf
 from support.programs import ROOT, quantplan, quantplan_json
 
@@ -14,6 +18,10 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 START = "quantplan: 1\nmodel: m.gguf\n"
 PLAN = Path("plan.yaml")
+# Each line is ten times the one before.
+LAUGHS = "k0: &k0 [laughter]\n" + "".join(
+    f"k{i + 1}: &k{i + 1} [{', '.join([f'*k{i}'] * 10)}]\n" for i in range(30)
+)
 
 
 @pytest.fixture
@@ -41,8 +49,9 @@ def test_version_1_still_opens_to_the_same_plan():
         "blk.1.ffn_up": "Q5_K",
         "output": "F32",
     }
-    quantplan("plan", PLAN, "-o", "again.yaml")
-    assert yaml.safe_load(Path("again.yaml").read_text()) == yaml.safe_load(PLAN.read_text())
+    again = {"quantplan": 1} | saved(PLAN)
+    assert again == yaml.safe_load(PLAN.read_text())
+    jsonschema.validate(again, SCHEMA)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +71,17 @@ def test_version_1_still_opens_to_the_same_plan():
         (START + "exclude:\n- *.ffn_up\n", "4:4", "put quotes around"),
         (START + "exclude:\n\t- ffn_up\n", "4:1", "indent with spaces"),
         (START + 'exclude: "a\\0b"\n', "3:10", "plain text"),
-        (START + "exclude: &a [*a]\n", "3:10", "plain text"),
+        (START + "exclude: &a [*a]\n", "3:14", "no anchor of that name"),
+        (START + "exclude: [*mlp]\n", "3:11", "put quotes around"),
+        (START + "type: !env TYPE\n", "3:7", "plain text"),
+        (START + "mix_ratio: 0.1\nMix-Ratio: 0.2\n", "4:1", "first on line 3"),
+        (START + "set:\n  - ffn_up: Q4_0\n    ffn_up: Q8_0\n", "5:5", "first on line 4"),
+        (START + "<<: [Q8_0]\n", "3:6", "merges only mappings"),
+        (START + "<<: {tpye: Q8_0}\n", "3:6", "did you mean type?"),
+        (START + "tpye: &t Q8_0\nmix_type: *t\n", "3:1", "did you mean type?"),
+        (START + "output: {{ name }}\n", "3:10", "put quotes around"),
+        (START + "type: " + "Q" * 4097, "3:7", "limit of 4096"),
+        (START + LAUGHS, "9:10", "limit of 2.00 MiB"),
         (START + "set:\n  - ffn_up: Q4_K_M\n", "4:5", "use Q4_K"),
         (START + "set:\n  ffn_up: [Q8_0]\n", "4:3", "PATTERN: TYPE"),
         ("```yaml\n" + START + "```\n", "1:1", "fence"),
@@ -135,8 +154,8 @@ def test_awkward_names_are_the_same_text_to_any_reader():
     ]:
         done = quantplan("plan", model, *flags, "-o", PLAN, "--force", "--verbose")
         assert not done.stderr and "\x1b" not in done.stdout
-        saved = yaml.safe_load(PLAN.read_bytes())
-        assert (saved["model"], saved[key]) == (model.name, expected)
+        written = yaml.safe_load(PLAN.read_bytes())
+        assert (written["model"], written[key]) == (model.name, expected)
         assert choices(PLAN) == choices(model, *flags)
 
 
@@ -145,3 +164,61 @@ def test_a_file_with_a_special_name_stays_a_file(model, name):
     model.rename(name)
     quantplan("plan", f"./{name}", "-o", PLAN)
     assert UP in choices(PLAN)
+
+
+def test_anchors_and_merge_keys_are_resolved(model):
+    PLAN.write_text(
+        "small: &small {type: Q2_K, pure: 'Yes', mix_ratio: 1}\n"
+        "large: &large {type: Q8_0, mix_type: &high q6_k}\n"
+        "usual: &usual {blk: Q4_0, blk.1: Q4_1}\n"
+        "<<: [*small, *large]\n"
+        "quantplan: '1'\nmodel: m.gguf\nMix-Ratio: '0.5'\n"
+        "set: {blk.1: *high, <<: *usual}\n"
+    )
+    assert saved(PLAN) == {
+        "model": "m.gguf",
+        "type": "Q2_K",
+        "pure": True,
+        "mix_ratio": 0.5,
+        "mix_type": "Q6_K",
+        "set": [{"blk": "Q4_0"}, {"blk.1": "Q6_K"}],
+    }
+
+
+def test_a_hub_id_is_no_path_but_a_folder_beside_the_manifest_is():
+    Path("sub/models").mkdir(parents=True)
+    gguf_model({UP: noise(2, 256)}, "sub/models/llama")
+    manifest = Path("sub/plan.yaml")
+    manifest.write_text("quantplan: 1\nmodel: models/llama\nmethod: rtn\nimatrix: hf://a/b/i.dat")
+    assert saved(manifest, to="sub/again.yaml")["model"] == "./models/llama"
+    assert saved("sub/again.yaml")["imatrix"] == "hf://a/b/i.dat"
+
+    manifest.write_text("quantplan: 1\nmodel: owner/name\n")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.devnull}
+    assert refusal("plan", manifest, env=offline).startswith("sub/plan.yaml:2:8: owner/name")
+
+
+def test_the_schema_has_every_option_and_its_choices():
+    flags = quantplan("run", "--help").stdout.split("Plan flags:")[1].split("Flags:")[0]
+    options = re.findall(r"^ +(?:-o, )?--([a-z-]+)( [A-Z])?", flags, re.MULTILINE)
+    properties = SCHEMA["properties"]
+    assert list(properties) == ["quantplan", *(name.replace("-", "_") for name, _ in options)]
+    for name, takes_value in options:
+        rule = properties[name.replace("-", "_")]
+        assert (rule.get("type") == "boolean") == (not takes_value)
+        if takes_value:
+            rule = SCHEMA["definitions"][rule["$ref"].split("/")[-1]] if "$ref" in rule else rule
+            message = quantplan("run", f"--{name}=?", "--threads=0", status=2).stderr
+            offered = re.findall(r"choose from (.*)", message)
+            listed = rule.get("anyOf", [rule])[0].get("enum")
+            assert offered == ([", ".join(listed)] if listed else []), name
+
+
+@pytest.mark.parametrize(
+    "line", ["tpye: Q8_0", "type: Q9_K", "pure: 1.5", "group_size: 0", "set: [{a: Q4_K_M}]"]
+)
+def test_the_schema_refuses_what_the_program_does(model, line):
+    PLAN.write_text(START + line)
+    assert refusal("plan", PLAN).startswith("plan.yaml:3:")
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(yaml.safe_load(PLAN.read_text()), SCHEMA)

@@ -1,0 +1,34 @@
+/* What entrenar's and oumi's fields have in common. */
+#include "base/path.h"
+#include "plan/config/forms.h"
+
+#include <string.h>
+
+bool foreign_set_path(Reading *reading, OptionId option, const Node *node, const char *text,
+                      GError **error)
+{
+    g_autofree char *path = path_expand_home(text);
+    return reading_set(reading, option, node, path, error);
+}
+
+bool foreign_set_output(Reading *reading, const Node *node, const char *path, const char *gguf,
+                        GError **error)
+{
+    bool is_folder = gguf && *path && !g_regex_match_simple("\\.gguf$", path, G_REGEX_CASELESS, 0);
+    g_autofree char *output =
+        is_folder ? g_build_filename(path, text_short("model-%s.gguf", gguf).text, NULL)
+                  : g_strdup(path);
+    reading_put(reading, OPTION_PARENTS, node, "true");
+    return foreign_set_path(reading, OPTION_OUTPUT, node, output, error);
+}
+
+bool foreign_take_dtype(Reading *reading, const Node *node, GError **error)
+{
+    if (!node || !field_is_text(node, "auto, float32, float16 or bfloat16", error))
+        return !node;
+    g_autofree char *lower = g_strstrip(g_ascii_strdown(node->text, -1));
+    const char *name = lower + (g_str_has_prefix(lower, "torch.") ? strlen("torch.") : 0);
+    return g_str_equal(name, "auto") ||
+           reading_set(reading, OPTION_DTYPE, node, g_str_equal(name, "float") ? "F32" : name,
+                       error);
+}

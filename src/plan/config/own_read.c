@@ -1,0 +1,89 @@
+/* quantplan's own manifest, whose keys are the table of options. */
+#include "base/path.h"
+#include "model/hub/hub_id.h"
+#include "plan/config/forms.h"
+#include "plan/manifest.h"
+
+#include <string.h>
+
+/* owner/name is a hub id, unless a folder of the first name lies beside the manifest. */
+static bool names_the_hub(const char *manifest, OptionId option, const char *text)
+{
+    g_autofree char *owner = g_strndup(text, strcspn(text, "/"));
+    g_autofree char *beside = path_beside(manifest, owner);
+    return manifest_takes_hub_id(option) && hub_is_id(text) &&
+           !g_file_test(beside, G_FILE_TEST_IS_DIR);
+}
+
+static bool read_rule_pairs(Reading *reading, const Node *map, GError **error)
+{
+    for (size_t i = 0; i < node_count(map); i++) {
+        const Entry *entry = node_entry(map, i);
+        if (entry->value->kind != NODE_TEXT)
+            return node_fail(entry->key, error, "write a rule as PATTERN: TYPE");
+        g_autofree char *rule = g_strconcat(entry->key->text, "=", entry->value->text, NULL);
+        if (!field_is_text(entry->value, "a type", error) ||
+            !reading_set(reading, OPTION_SET, entry->key, rule, error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_item(Reading *reading, OptionId option, const Node *node, GError **error)
+{
+    const char *text = node->text;
+    if (option == OPTION_SET && node->kind == NODE_MAP)
+        return read_rule_pairs(reading, node, error);
+    /* A pattern has no limit of its own, since the planner may write a long one. */
+    if (options[option].kind == OPTION_KIND_RULES && node->kind == NODE_TEXT)
+        return reading_set(reading, option, node, text, error);
+    if (node->kind != NODE_TEXT || !*text || !option_is_path(option, text) ||
+        names_the_hub(node->path, option, text))
+        return reading_take(reading, option, node, error);
+    g_autofree char *path = path_beside(node->path, text);
+    return reading_set(reading, option, node, path, error);
+}
+
+static bool read_option(Reading *reading, OptionId option, const Node *node, GError **error)
+{
+    if (!option_repeats(option))
+        return read_item(reading, option, node, error);
+    if (option == OPTION_MIX_PRIORITY && field_item_count(node) == 0)
+        reading_put(reading, option, node, "none");
+    for (size_t i = 0; i < field_item_count(node); i++)
+        if (!read_item(reading, option, field_item(node, i), error))
+            return false;
+    return true;
+}
+
+static bool check_version(const Node *root, GError **error)
+{
+    const Entry *stated = node_find(root, MANIFEST_VERSION_KEY);
+    if (!stated)
+        return node_fail(root, error,
+                         "this is not a configuration of quantplan's, entrenar's or oumi's; if it "
+                         "is meant as the first, add the line '" MANIFEST_VERSION_KEY ": %d'",
+                         MANIFEST_VERSION);
+    int version;
+    return field_integer(stated->value, MANIFEST_VERSION, MANIFEST_VERSION, &version, NULL) ||
+           node_fail(stated->value, error,
+                     "this release reads manifests of version %d; if the file has a later one, "
+                     "upgrade quantplan",
+                     MANIFEST_VERSION);
+}
+
+bool own_read(Reading *reading, const Node *root, GError **error)
+{
+    g_autoptr(GString) keys = g_string_new(MANIFEST_VERSION_KEY);
+    for (OptionId option = 0; option < OPTION_COUNT; option++)
+        g_string_append_printf(keys, " %s", option_key(option).text);
+    if (!check_version(root, error) ||
+        !reading_section(reading, root, &(Section){.prefix = "", .read = keys->str}, error))
+        return false;
+    for (OptionId option = 0; option < OPTION_COUNT; option++) {
+        const Node *node = node_get(root, options[option].name);
+        if (node && !read_option(reading, option, node, error))
+            return false;
+    }
+    return true;
+}
