@@ -17,6 +17,7 @@ libkernels_baseline_a_SOURCES = \
 	src/codec/kernels/fit_line.h \
 	src/codec/kernels/fit_step.h \
 	src/codec/kernels/fit_units.h \
+	src/codec/kernels/float8.h \
 	src/codec/kernels/floats.h \
 	src/codec/kernels/kernels.h \
 	src/codec/kernels/lanes.h \

@@ -1,6 +1,7 @@
 /* Gathers the types into one table. */
 #include "codec/kernels/kernels.h"
 
+#include "codec/kernels/float8.h"
 #include "codec/kernels/floats.h"
 #include "codec/kernels/types/iq4_nl.h"
 #include "codec/kernels/types/iq4_xs.h"
@@ -31,6 +32,8 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
     [TYPE_BF16] = {bf16_encode, bf16_decode},
     [TYPE_F32] = {f32_encode, f32_decode},
     [TYPE_F64] = {NULL, f64_decode},
+    [TYPE_F8_E4M3] = {NULL, e4m3_decode},
+    [TYPE_F8_E5M2] = {NULL, e5m2_decode},
 };
 
 static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
@@ -61,7 +64,7 @@ static void encode(const Type *type, const float *weights, size_t rows, size_t c
 
 static void decode(const Type *type, const void *blocks, size_t count, float *weights)
 {
-    if (type->kind == TYPE_KIND_FLOAT) {
+    if (type->block_length == 1) {
         float_codecs[type_index(type)].decode(blocks, count, weights);
         return;
     }

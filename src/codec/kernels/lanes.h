@@ -41,6 +41,7 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Shorts __attribute__((vector_size(2 * LANES)));
+typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 
 enum { MAGNITUDE_BITS = 0x7FFFFFFF };
 
@@ -214,5 +215,60 @@ INLINE Floats from_halves(Shorts halves)
     Ints infinite = (size >= 0x7C00) & 0x7F800000, quiet = (size > 0x7C00) & 0x00400000;
     Ints sign = (Ints)(bits >> 15 << 31);
     return (Floats)(pick_ints(size < 0x400, subnormal, normal) | infinite | quiet | sign);
+#endif
+}
+
+INLINE Floats square_root(Floats values)
+{
+#if defined(X86)
+    return X86(sqrt_ps)(values);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        values[lane] = __builtin_sqrtf(values[lane]);
+    return values;
+#endif
+}
+
+/* Entries of a table of 16. Only an index's low four bits count. */
+INLINE Floats look_up(const float table[16], Ints indices)
+{
+#if defined(KERNELS_AVX512)
+    return _mm512_permutexvar_ps((__m512i)indices, _mm512_loadu_ps(table));
+#elif defined(KERNELS_AVX2)
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)indices),
+                            _mm256_permutevar8x32_ps(_mm256_loadu_ps(table + 8), (__m256i)indices),
+                            (Floats)((Words)indices << 28));
+#else
+    Floats entries = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        entries[lane] = table[indices[lane] & 15];
+    return entries;
+#endif
+}
+
+INLINE Ints from_bytes(Bytes bytes)
+{
+#if defined(KERNELS_AVX512)
+    return (Ints)_mm512_cvtepu8_epi32((__m128i)bytes);
+#elif defined(KERNELS_AVX2)
+    return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)bytes));
+#else
+    return __builtin_convertvector(__builtin_convertvector(bytes, Shorts), Ints);
+#endif
+}
+
+/* For values from 0 to 255. */
+INLINE Bytes to_bytes(Ints values)
+{
+#if defined(KERNELS_AVX2)
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
+                                     _mm256_extracti128_si256((__m256i)values, 1));
+    return (Bytes)_mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts));
+#elif defined(X86) && LANES == 4
+    __m128i shorts = _mm_packs_epi32((__m128i)values, (__m128i)values);
+    return (Bytes)_mm_cvtsi128_si32(_mm_packus_epi16(shorts, shorts));
+#else
+    return __builtin_convertvector(values, Bytes);
 #endif
 }

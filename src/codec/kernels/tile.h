@@ -4,20 +4,26 @@
 
 #include "codec/kernels/recipe.h"
 
-/* Reads LANES consecutive blocks of `length` floats. */
-static inline void tile_load(const float *blocks, size_t length, Floats *tile)
+/* Reads `length` floats, a multiple of 4, from LANES places that lie `apart` floats apart. */
+static inline void tile_load_apart(const float *blocks, size_t apart, size_t length, Floats *tile)
 {
-    size_t stride = length * sizeof(float);
+    size_t stride = apart * sizeof(float);
     for (size_t i = 0; i < length; i += 4) {
         Words rows[4], columns[4];
         UNROLLED
         for (size_t j = 0; j < 4; j++)
-            rows[j] = load_quads(blocks + j * length + i, 4 * stride);
+            rows[j] = load_quads(blocks + j * apart + i, 4 * stride);
         transpose_quads(rows, columns);
         UNROLLED
         for (size_t j = 0; j < 4; j++)
             tile[i + j] = (Floats)columns[j];
     }
+}
+
+/* Reads LANES consecutive blocks of `length` floats. */
+static inline void tile_load(const float *blocks, size_t length, Floats *tile)
+{
+    tile_load_apart(blocks, length, length, tile);
 }
 
 /* Reads blocks `first` onwards from a ring of `total`, going round as often as the lanes need. */
