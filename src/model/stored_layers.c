@@ -2,6 +2,7 @@
 
 #include "model/coded_view.h"
 #include "model/dialects.h"
+#include "model/layers/layer_roles.h"
 #include "model/prequantized.h"
 #include "model/transforms.h"
 
@@ -19,6 +20,18 @@ static bool recognise_layers(Model *model, PartTable *table, GError **error)
         }
     }
     return true;
+}
+
+/* bitsandbytes holds every layer as [outputs, inputs], whatever the model does. */
+static void mark_transposed(Model *model)
+{
+    g_autoptr(LayerRoles) roles = layer_roles_new(model->config);
+    for (guint i = 0; i < model->layers->len; i++) {
+        StoredLayer *layer = model->layers->pdata[i];
+        if (layer->format == &format_bitsandbytes)
+            layer->transposed = layer_role(roles, layer->name)->kind == LAYER_TRANSPOSED &&
+                                layer->shape.dims[0] <= VIEW_MAX_COLUMNS;
+    }
 }
 
 static bool check_size(const Model *model, const StoredLayer *layer, GError **error)
@@ -82,6 +95,7 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
     if (!recognise_layers(model, table, error) || !check_config(model, error) ||
         !prequantized_check_tensors(table, model->config != NULL, error))
         return false;
+    mark_transposed(model);
     prequantized_strip_config(model->config);
     add_plain_tensors(model, table, g_hash_table_size(table->by_name) == table->parts->len);
     for (guint i = 0; i < model->layers->len; i++)

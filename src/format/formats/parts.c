@@ -46,6 +46,24 @@ bool part_write_codes(const PartWriter *writer, size_t part, unsigned bits, uint
     return part_write(writer, part, first * bits / 8, bytes, size, error);
 }
 
+/* Adds to each byte, modulo 256. */
+static void add_to_bytes(const uint8_t *bytes, size_t count, uint8_t addend, uint8_t *sums)
+{
+    typedef uint8_t Bytes __attribute__((vector_size(16), aligned(1), may_alias));
+    size_t i = 0;
+    for (; i + sizeof(Bytes) <= count; i += sizeof(Bytes))
+        *(Bytes *)(sums + i) = *(const Bytes *)(bytes + i) + addend;
+    for (; i < count; i++)
+        sums[i] = (uint8_t)(bytes[i] + addend);
+}
+
+bool part_write_signed(const PartWriter *writer, size_t part, const Coded *coded, GError **error)
+{
+    g_autofree uint8_t *bytes = g_malloc(coded->count);
+    add_to_bytes(coded->codes, coded->count, 128, bytes);
+    return part_write(writer, part, coded->first, bytes, coded->count, error);
+}
+
 bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size, GError **error)
 {
     g_assert(offset + size <= stored_tensor_bytes(&part->tensor));
@@ -74,6 +92,15 @@ bool part_read_codes(const StoredPart *part, unsigned bits, uint64_t first, size
     if (!part_read(part, first * bits / 8, bytes, size, error))
         return false;
     bit_stream_unpack(bytes, count, bits, codes);
+    return true;
+}
+
+bool part_read_signed(const StoredPart *part, uint64_t first, size_t count, unsigned bits,
+                      uint8_t *codes, GError **error)
+{
+    if (!part_read(part, first, codes, count, error))
+        return false;
+    add_to_bytes(codes, count, (uint8_t)(1U << (bits - 1)), codes);
     return true;
 }
 

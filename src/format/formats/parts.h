@@ -69,6 +69,9 @@ bool part_write_floats(const PartWriter *writer, size_t part, const Type *type, 
 bool part_write_codes(const PartWriter *writer, size_t part, unsigned bits, uint64_t first,
                       const uint8_t *codes, size_t count, GError **error);
 
+/* Writes a span of 8-bit codes to a part of I8, less 128. */
+bool part_write_signed(const PartWriter *writer, size_t part, const Coded *coded, GError **error);
+
 /* A tensor of a source. */
 typedef struct {
     const Input *input; /* NULL for a part that a layer lacks */
@@ -81,6 +84,9 @@ bool part_read_floats(const StoredPart *part, uint64_t first, size_t count, floa
                       GError **error);
 bool part_read_codes(const StoredPart *part, unsigned bits, uint64_t first, size_t count,
                      uint8_t *codes, GError **error);
+/* From a part of I8, with 2^(bits - 1) added. */
+bool part_read_signed(const StoredPart *part, uint64_t first, size_t count, unsigned bits,
+                      uint8_t *codes, GError **error);
 /* All of a small part, such as a marker, with a NUL after it. */
 GBytes *part_read_text(const StoredPart *part, GError **error);
 

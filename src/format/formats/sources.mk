@@ -2,12 +2,19 @@ libengine_a_SOURCES += \
 	src/format/formats/format.c src/format/formats/format.h \
 	src/format/formats/parts.c src/format/formats/parts.h
 
-libengine_a_SOURCES += src/format/formats/compressed_tensors.c
+libengine_a_SOURCES += \
+	src/format/formats/compressed_tensors.c src/format/formats/compressed_tensors.h \
+	src/format/formats/compressed_tensors_config.c \
+	src/format/formats/compressed_tensors_read.c \
+	src/format/formats/compressed_tensors_unpack.c \
+	src/format/formats/module_names.c src/format/formats/module_names.h
+embedded_data += data/module_names.json
 
 libengine_a_SOURCES += src/format/formats/awq.c \
 	src/format/formats/awq_layouts.c src/format/formats/awq_layouts.h
 
-libengine_a_SOURCES += src/format/formats/bitsandbytes.c
+libengine_a_SOURCES += src/format/formats/bitsandbytes.c src/format/formats/bitsandbytes.h \
+	src/format/formats/bitsandbytes_read.c
 
 libengine_a_SOURCES += src/format/formats/mlx.c
 

@@ -1,0 +1,29 @@
+/* What the files of the compressed-tensors format share. */
+#pragma once
+
+#include "format/formats/format.h"
+
+/* The places of a layer's parts. The last two may be missing. */
+enum { COMPRESSED_CODES, COMPRESSED_SCALES, COMPRESSED_SHAPE, COMPRESSED_ZERO_POINTS };
+
+enum { COMPRESSED_WORD_BITS = 32 };
+
+/* Whether the codes are a stream of bits in 32-bit words, and not a byte each. */
+static inline bool compressed_tensors_is_packed(const Coding *coding)
+{
+    return coding->levels != LEVELS_FP8 && !(coding->bits == 8 && coding->dynamic_activations);
+}
+
+static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)
+{
+    return (codes * bits + COMPRESSED_WORD_BITS - 1) / COMPRESSED_WORD_BITS;
+}
+
+Shape compressed_tensors_scales_shape(const Coding *coding, const Shape *shape);
+Part compressed_tensors_codes(const Coding *coding, const Shape *shape, bool packed);
+Part compressed_tensors_zero_points(const Coding *coding, const Shape *shape, bool packed);
+
+void compressed_tensors_describe(json_t *config, const Module *modules, size_t count);
+bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
+                                  GError **error);
+bool compressed_tensors_unpack(const StoredLayer *layer, Coded *coded, GError **error);

@@ -1,0 +1,105 @@
+/* The quantization_config of a compressed-tensors folder: a group for each scheme. */
+#include "format/formats/compressed_tensors.h"
+#include "format/formats/module_names.h"
+
+#include <string.h>
+
+typedef struct {
+    const Coding *coding;
+    size_t members;
+} Group;
+
+static bool same_scheme(const Coding *a, const Coding *b)
+{
+    return a->levels == b->levels && a->bits == b->bits && a->grain == b->grain &&
+           a->group == b->group && a->dynamic_activations == b->dynamic_activations;
+}
+
+/* Counts the module in, and returns its group's place from 1. */
+static unsigned join_group(GArray *groups, const Coding *coding)
+{
+    guint i = 0;
+    while (i < groups->len && !same_scheme(g_array_index(groups, Group, i).coding, coding))
+        i++;
+    if (i == groups->len)
+        g_array_append_val(groups, ((Group){coding, 0}));
+    g_array_index(groups, Group, i).members++;
+    return i + 1;
+}
+
+static const char *layout_name(const Coding *coding)
+{
+    return compressed_tensors_is_packed(coding) ? "pack-quantized"
+           : coding->levels == LEVELS_FP8       ? "float-quantized"
+                                                : "int-quantized";
+}
+
+static json_t *arguments(const Coding *coding, unsigned bits, const char *strategy, uint32_t group,
+                         bool dynamic)
+{
+    return json_pack("{si ss sb ss so sb}", "num_bits", (int)bits, "type",
+                     coding->levels == LEVELS_FP8 ? "float" : "int", "symmetric",
+                     coding->levels != LEVELS_ZERO_POINT, "strategy", strategy, "group_size",
+                     strcmp(strategy, "group") == 0 ? json_integer(group) : json_null(), "dynamic",
+                     dynamic);
+}
+
+/* Takes the targets. */
+static json_t *describe_group(const Coding *coding, json_t *targets)
+{
+    static const char *const strategies[] = {[GRAIN_TENSOR] = "tensor",
+                                             [GRAIN_CHANNEL] = "channel",
+                                             [GRAIN_GROUP] = "group",
+                                             [GRAIN_TILE] = "block"};
+    bool tiled = coding->grain == GRAIN_TILE;
+    json_t *weights =
+        arguments(coding, coding->bits, strategies[coding->grain], coding->group, false);
+    if (tiled)
+        json_object_set_new(weights, "block_structure",
+                            json_pack("[ii]", (int)coding->group, (int)coding->group));
+    json_t *inputs = coding->dynamic_activations
+                         ? arguments(coding, 8, tiled ? "group" : "token", coding->group, true)
+                         : json_null();
+    return json_pack("{so ss so so sn}", "targets", targets, "format", layout_name(coding),
+                     "weights", weights, "input_activations", inputs, "output_activations");
+}
+
+/* The main group takes every linear layer that no list names. */
+static json_t *list_modules(const ModuleNames *names, unsigned list, bool is_main)
+{
+    json_t *entries = is_main ? json_pack("[s]", "Linear") : module_names_exact(names, list);
+    g_autofree char *expression = module_names_expression(names, list, is_main);
+    if (expression)
+        json_array_append_new(entries, json_sprintf("re:%s", expression));
+    return entries;
+}
+
+void compressed_tensors_describe(json_t *config, const Module *modules, size_t count)
+{
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Group));
+    g_autofree unsigned *lists = g_new(unsigned, count);
+    for (size_t i = 0; i < count; i++)
+        lists[i] = modules[i].coding ? join_group(found, modules[i].coding) : MODULES_FLOAT;
+    const Group *groups = &g_array_index(found, Group, 0);
+    unsigned largest = 0;
+    for (unsigned i = 1; i < found->len; i++)
+        if (groups[i].members > groups[largest].members)
+            largest = i;
+
+    g_autoptr(ModuleNames) names = module_names_new(modules, lists, count);
+    json_t *described = json_object();
+    const char *layout = layout_name(groups[largest].coding);
+    for (unsigned place = 0; place < found->len; place++) {
+        unsigned i = (largest + place) % found->len;
+        json_object_set_new(
+            described, text_short("group_%u", place).text,
+            describe_group(groups[i].coding, list_modules(names, i + 1, place == 0)));
+        if (strcmp(layout, layout_name(groups[i].coding)) != 0)
+            layout = "mixed-precision";
+    }
+    json_object_set_new(config, "quantization_config",
+                        json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors",
+                                  "format", layout, "quantization_status", "compressed",
+                                  "config_groups", described, "ignore",
+                                  list_modules(names, MODULES_FLOAT, false)));
+}

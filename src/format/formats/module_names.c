@@ -1,0 +1,216 @@
+#include "format/formats/module_names.h"
+
+#include "base/embedded.h"
+#include "format/json_scan.h"
+
+#include <string.h>
+
+#define EXPERTS ".experts."
+#define ANY_NUMBER "\x01" /* in place of an expert's */
+
+enum { LONGEST_ENDING = 16 }; /* parts */
+
+typedef struct {
+    const char *text;
+    unsigned list;
+    bool exact; /* as the file has it */
+} Name;
+
+/* The lists of quantized modules in which a word or an ending occurs. */
+typedef struct {
+    unsigned list; /* one of them, or MODULES_FLOAT */
+    bool in_several;
+} Uses;
+
+struct ModuleNames {
+    GArray *names; /* of Name */
+    GStringChunk *texts;
+    GHashTable *known, *words, *endings; /* a set of texts, and two tables of Uses */
+};
+
+static const char *expert_number(const char *module)
+{
+    const char *experts = strstr(module, EXPERTS);
+    const char *number = experts ? experts + strlen(EXPERTS) : NULL;
+    return number && g_ascii_isdigit(*number) ? number : NULL;
+}
+
+bool module_is_expert(const char *module)
+{
+    return expert_number(module) != NULL;
+}
+
+/* Takes the key. */
+static void note_use(GHashTable *table, char *key, unsigned list)
+{
+    Uses *uses = g_hash_table_lookup(table, key);
+    if (uses) {
+        g_free(key);
+    } else {
+        uses = g_new0(Uses, 1);
+        g_hash_table_insert(table, key, uses);
+    }
+    if (list != MODULES_FLOAT) {
+        uses->in_several |= uses->list != MODULES_FLOAT && uses->list != list;
+        uses->list = list;
+    }
+}
+
+static bool belongs_to(GHashTable *table, const char *key, unsigned list)
+{
+    const Uses *uses = g_hash_table_lookup(table, key);
+    return list == MODULES_FLOAT ? uses->list == MODULES_FLOAT : !uses->in_several;
+}
+
+/* The ending that is a part longer, or NULL. An ending of NULL is the empty one. */
+static const char *longer_ending(const char *text, const char *ending)
+{
+    if (ending == text)
+        return NULL;
+    const char *start = ending ? ending - 1 : text + strlen(text);
+    while (start > text && start[-1] != '.')
+        start--;
+    return start;
+}
+
+static void add_name(ModuleNames *names, const char *text, unsigned list, bool exact)
+{
+    if (g_hash_table_contains(names->known, text))
+        return;
+    Name name = {g_string_chunk_insert(names->texts, text), list, exact};
+    g_hash_table_add(names->known, (char *)name.text);
+    g_array_append_val(names->names, name);
+    const char *ending = NULL;
+    for (int i = 0; i < LONGEST_ENDING && (ending = longer_ending(text, ending)); i++) {
+        note_use(names->endings, g_strdup(ending), list);
+        note_use(names->words, g_strndup(ending, strcspn(ending, ".")), list);
+    }
+}
+
+static void add_module(ModuleNames *names, const char *module, unsigned list, GString *scratch)
+{
+    const char *number = expert_number(module);
+    if (!number) {
+        add_name(names, module, list, true);
+        return;
+    }
+    g_string_truncate(scratch, 0);
+    g_string_append_len(scratch, module, number - module);
+    g_string_append(scratch, ANY_NUMBER);
+    g_string_append(scratch, number + strspn(number, "0123456789"));
+    add_name(names, scratch->str, list, false);
+}
+
+/* A renaming replaces whole parts, in the order that it lists them. */
+static void add_renamed(ModuleNames *names, size_t count, json_t *renaming, GString *scratch)
+{
+    for (size_t i = 0; i < count; i++) {
+        Name name = g_array_index(names->names, Name, i);
+        g_string_assign(scratch, ".");
+        g_string_append_c(g_string_append(scratch, name.text), '.');
+        guint changes = 0;
+        const char *from;
+        json_t *to;
+        json_object_foreach (renaming, from, to)
+            changes += g_string_replace(scratch, from, json_string_value(to), 1);
+        if (changes > 0 && scratch->len > 2)
+            add_name(names, g_string_truncate(scratch, scratch->len - 1)->str + 1, name.list,
+                     false);
+    }
+}
+
+ModuleNames *module_names_new(const Module *modules, const unsigned *lists, size_t count)
+{
+    ModuleNames *names = g_new(ModuleNames, 1);
+    *names = (ModuleNames){g_array_new(FALSE, FALSE, sizeof(Name)), g_string_chunk_new(1 << 12),
+                           g_hash_table_new(g_str_hash, g_str_equal),
+                           g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+                           g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
+    g_autoptr(GString) scratch = g_string_new(NULL);
+    for (size_t i = 0; i < count; i++)
+        add_module(names, modules[i].module, lists[i], scratch);
+
+    g_autoptr(json_t) knowledge = embedded_json("module_names.json");
+    size_t own = names->names->len, i;
+    json_t *entry;
+    json_array_foreach (json_object_get(knowledge, "renamings"), i, entry)
+        add_renamed(names, own, entry, scratch);
+    json_array_foreach (json_object_get(knowledge, "heads"), i, entry)
+        if (!g_hash_table_contains(names->endings, json_string_value(entry)))
+            add_name(names, json_string_value(entry), MODULES_FLOAT, false);
+    return names;
+}
+
+void module_names_free(ModuleNames *names)
+{
+    g_array_unref(names->names);
+    g_string_chunk_free(names->texts);
+    g_hash_table_unref(names->known);
+    g_hash_table_unref(names->words);
+    g_hash_table_unref(names->endings);
+    g_free(names);
+}
+
+json_t *module_names_exact(const ModuleNames *names, unsigned list)
+{
+    json_t *exact = json_array();
+    for (guint i = 0; i < names->names->len; i++) {
+        const Name *name = &g_array_index(names->names, Name, i);
+        if (name->list == list && name->exact)
+            json_array_append_new(exact, json_string(name->text));
+    }
+    return exact;
+}
+
+static char *escaped(const char *text, const char *before, const char *after)
+{
+    g_autofree char *plain = g_regex_escape_string(text, -1);
+    GString *expression = g_string_new(plain);
+    g_string_replace(expression, ANY_NUMBER, "\\d+", 0);
+    return g_string_free(g_string_append(g_string_prepend(expression, before), after), FALSE);
+}
+
+/* The outermost part under which everything stays float, as a whole tower does; or NULL. */
+static char *float_branch(const ModuleNames *names, const Name *name)
+{
+    g_autofree char *branch = NULL;
+    const char *ending = longer_ending(name->text, NULL);
+    for (int i = 1; i < LONGEST_ENDING && (ending = longer_ending(name->text, ending)); i++) {
+        g_autofree char *word = g_strndup(ending, strcspn(ending, "."));
+        /* Readers put "model" before any name. */
+        if (g_ascii_isalpha(*word) && strcmp(word, "model") != 0 &&
+            belongs_to(names->words, word, MODULES_FLOAT)) {
+            g_free(branch);
+            branch = g_steal_pointer(&word);
+        }
+    }
+    return branch ? escaped(branch, "", "\\..*") : NULL;
+}
+
+static char *shortest_ending(const ModuleNames *names, const Name *name)
+{
+    /* transformers knows the experts' scheme by that word in its targets. */
+    const char *experts = strstr(name->text, EXPERTS ANY_NUMBER);
+    const char *ending = NULL;
+    for (int i = 0; i < LONGEST_ENDING && (ending = longer_ending(name->text, ending)); i++)
+        if ((!experts || ending <= experts + 1) && belongs_to(names->endings, ending, name->list))
+            return escaped(ending, "", "");
+    return escaped(name->text, "^", "");
+}
+
+char *module_names_expression(const ModuleNames *names, unsigned list, bool only_experts)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GString) choices = g_string_new(NULL);
+    for (guint i = 0; i < names->names->len; i++) {
+        const Name *name = &g_array_index(names->names, Name, i);
+        if (name->list != list || (only_experts && !strstr(name->text, EXPERTS ANY_NUMBER)))
+            continue;
+        char *choice = list == MODULES_FLOAT ? float_branch(names, name) : NULL;
+        if (!choice)
+            choice = shortest_ending(names, name);
+        if (g_hash_table_add(seen, choice))
+            g_string_append(g_string_append_c(choices, '|'), choice);
+    }
+    return choices->len ? g_strdup_printf("(.*\\.)?(%s)$", choices->str + 1) : NULL;
+}

@@ -1,0 +1,27 @@
+/* Lists of modules for config.json that hold under whatever names a reader gives them.
+ *
+ * Readers match such lists against the model that they build, not against the file. Its modules
+ * may have gained or lost a prefix, been renamed, or have no tensor at all, as a new head. So
+ * beside its exact names, a list has one regular expression for the shortest endings that tell its
+ * modules from the others, under the other names in data/module_names.json too. */
+#pragma once
+
+#include "format/formats/format.h"
+
+enum { MODULES_FLOAT = 0 };
+
+typedef struct ModuleNames ModuleNames;
+
+/* `lists` gives the number of each module's list; MODULES_FLOAT is for those that stay float. That
+ * list is taken to win over the others. */
+ModuleNames *module_names_new(const Module *modules, const unsigned *lists, size_t count);
+void module_names_free(ModuleNames *names);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ModuleNames, module_names_free)
+
+/* A new array of a list's names. A mixture's experts are left to the expression. */
+json_t *module_names_exact(const ModuleNames *names, unsigned list);
+/* A new string that Python's re.match takes, or NULL if there is nothing for it to match. */
+char *module_names_expression(const ModuleNames *names, unsigned list, bool only_experts);
+
+/* Whether it is a layer of one of a mixture's numbered experts. */
+bool module_is_expert(const char *module);
