@@ -17,3 +17,13 @@ libengine_a_SOURCES += \
 	src/codec/grouped/tables.c src/codec/grouped/tables.h
 
 kernel_sources += src/codec/grouped/kernels/group_kernels.c
+
+unit_tests += tests/unit/test_grouped_formulas tests/unit/test_grouped_ranges \
+	tests/unit/test_grouped_bytes
+trial_sources = tests/unit/grouped_trial.c tests/unit/grouped_trial.h
+tests_unit_test_grouped_formulas_SOURCES = tests/unit/test_grouped_formulas.c $(trial_sources)
+tests_unit_test_grouped_ranges_SOURCES = tests/unit/test_grouped_ranges.c $(trial_sources)
+tests_unit_test_grouped_bytes_SOURCES = tests/unit/test_grouped_bytes.c \
+	tests/unit/test_grouped_wide.c $(trial_sources)
+# Its wide vectors are never passed to a function in another object.
+tests_unit_test_grouped_bytes_CFLAGS = $(AM_CFLAGS) -Wno-psabi
