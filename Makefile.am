@@ -43,7 +43,7 @@ src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile
 CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
-check_PROGRAMS = $(unit_tests) tests/support/preview_figures
+check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kernel_rates
 TESTS = $(unit_tests)
 endif
 
@@ -55,4 +55,5 @@ EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-for
 # Folders are distributed whole, with whatever running the tests left in them.
 dist-hook:
 	cd $(distdir)/tests && rm -rf support/.deps support/.dirstamp support/*.o \
-	support/preview_figures$(EXEEXT) && find . -name __pycache__ -prune -exec rm -rf {} +
+	support/preview_figures$(EXEEXT) support/kernel_rates$(EXEEXT) && \
+	find . -name __pycache__ -prune -exec rm -rf {} +
