@@ -121,3 +121,11 @@ bool list_has_text(const json_t *list, const char *text)
             return true;
     return false;
 }
+
+bool list_has_pattern_for(const json_t *patterns, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        if (g_pattern_match_simple(json_string_value(json_array_get(patterns, i)), name))
+            return true;
+    return false;
+}

@@ -36,3 +36,5 @@ static inline const char *member_text(const json_t *object, const char *key)
 
 /* Whether a list of strings holds this one. */
 bool list_has_text(const json_t *list, const char *text);
+/* Whether a list of patterns, with * for any text, has one that matches the name. */
+bool list_has_pattern_for(const json_t *patterns, const char *name);

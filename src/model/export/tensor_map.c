@@ -30,14 +30,6 @@ static const char *without_prefix(const Architecture *architecture, const char *
     return name;
 }
 
-static bool matches_any(const json_t *patterns, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (g_pattern_match_simple(json_string_value(json_array_get(patterns, i)), name))
-            return true;
-    return false;
-}
-
 static bool index_tensors(Mapping *mapping, GError **error)
 {
     const Model *model = mapping->export->model;
@@ -220,9 +212,9 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
         if (mapping->claimed[i])
             continue;
         const char *name = without_prefix(architecture, tensor->name);
-        if (matches_any(architecture_part(architecture, "buffers"), name))
+        if (list_has_pattern_for(architecture_part(architecture, "buffers"), name))
             continue;
-        if (!matches_any(architecture_part(architecture, "vision"), name))
+        if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
             return status_fail(error,
                                "%s: tensor %s has no place in the %s model that config.json "
                                "describes; correct config.json, or remove the tensor",

@@ -1,0 +1,10 @@
+#include "codec/product/product.h"
+
+#include "codec/codec.h"
+#include "codec/product/product_kernels.h"
+
+void product_add(const Product *product, float *weights, size_t stride)
+{
+    Isa isa = codec_isa();
+    FOR_ISA(product_kernels, isa)->add(product, weights, stride);
+}

@@ -1,0 +1,224 @@
+#include "model/lora/adapter.h"
+
+#include "base/embedded.h"
+#include "format/identify.h"
+#include "format/json_scan.h"
+#include "format/safetensors_read.h"
+#include "model/export/architecture.h"
+
+#include <string.h>
+
+/* PEFT's name, and diffusers'. */
+static const char *const file_stems[] = {"adapter_model", "pytorch_lora_weights"};
+
+static const char *const kind_names[KEY_KIND_COUNT] = {
+    "down",  "up",        "up_bias", "alpha", "magnitude", "difference", "bias_difference",
+    "saved", "saved_bias"};
+
+static char *find_in_folder(const char *folder, const char *suffix)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(file_stems); i++) {
+        g_autofree char *name = g_strconcat(file_stems[i], suffix, NULL);
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            return g_steal_pointer(&path);
+    }
+    return NULL;
+}
+
+static char *locate(const char *path, GError **error)
+{
+    if (!g_file_test(path, G_FILE_TEST_IS_DIR))
+        return g_strdup(path);
+    char *file = find_in_folder(path, ".safetensors");
+    if (file)
+        return file;
+    g_autofree char *pickle = find_in_folder(path, ".bin");
+    if (pickle)
+        identify_refuse_pickle(pickle, error);
+    else
+        status_fail(error, "%s: holds no adapter_model.safetensors; name the LoRA's file itself",
+                    path);
+    return NULL;
+}
+
+static Header *read_header(Model *model, const char *path, GError **error)
+{
+    Input *input = input_open(path, error);
+    if (!input)
+        return NULL;
+    g_ptr_array_add(model->inputs, input);
+    Container container;
+    if (!identify_container(input, &container, error))
+        return NULL;
+    if (container == CONTAINER_SAFETENSORS)
+        return safetensors_read(input, error);
+    status_fail(error, "%s: is %s; name the LoRA's safetensors file, or PEFT's folder", path,
+                container == CONTAINER_GGUF ? "a GGUF file" : "not a safetensors file");
+    return NULL;
+}
+
+static void free_module(void *module)
+{
+    g_free(((LoraModule *)module)->name);
+    g_free(module);
+}
+
+Adapter *adapter_open(Model *model, const char *path, GError **error)
+{
+    g_autofree char *file = locate(path, error);
+    Header *header = file ? read_header(model, file, error) : NULL;
+    if (!header)
+        return NULL;
+    Adapter *adapter = g_new(Adapter, 1);
+    *adapter = (Adapter){header->input->path, header, embedded_json("lora_keys.json"),
+                         g_ptr_array_new_with_free_func(free_module),
+                         g_hash_table_new(g_str_hash, g_str_equal)};
+    return adapter;
+}
+
+void adapter_free(Adapter *adapter)
+{
+    g_hash_table_unref(adapter->by_name);
+    g_ptr_array_unref(adapter->modules);
+    json_decref(adapter->spellings);
+    header_free(adapter->header);
+    g_free(adapter);
+}
+
+/* An entry of the data file, with its regular expression compiled. */
+typedef struct {
+    GRegex *regex;
+    const char *key;
+    const json_t *value;
+} Spelling;
+
+static void clear_spelling(void *spelling)
+{
+    g_regex_unref(((Spelling *)spelling)->regex);
+}
+
+static GArray *spellings_new(void)
+{
+    GArray *spellings = g_array_new(FALSE, FALSE, sizeof(Spelling));
+    g_array_set_clear_func(spellings, clear_spelling);
+    return spellings;
+}
+
+static void spellings_add(GArray *spellings, const char *pattern, const char *key,
+                          const json_t *value)
+{
+    Spelling spelling = {g_regex_new(pattern, G_REGEX_DOLLAR_ENDONLY, 0, NULL), key, value};
+    g_array_append_val(spellings, spelling);
+}
+
+/* The first that matches, and where it starts; or NULL. */
+static const Spelling *spellings_find(const GArray *spellings, const char *name, int *start)
+{
+    for (guint i = 0; i < spellings->len; i++) {
+        const Spelling *spelling = &g_array_index(spellings, Spelling, i);
+        g_autoptr(GMatchInfo) match = NULL;
+        if (g_regex_match(spelling->regex, name, 0, &match) &&
+            g_match_info_fetch_pos(match, 0, start, NULL))
+            return spelling;
+    }
+    return NULL;
+}
+
+static LoraModule *module_for(Adapter *adapter, const GArray *rewrites, const char *key, int length)
+{
+    g_autofree char *name = g_strndup(key, (size_t)length);
+    for (guint i = 0; i < rewrites->len; i++) {
+        const Spelling *rewrite = &g_array_index(rewrites, Spelling, i);
+        g_autofree char *before = name;
+        name = g_regex_replace_literal(rewrite->regex, before, -1, 0,
+                                       json_string_value(rewrite->value), 0, NULL);
+    }
+    LoraModule *module = g_hash_table_lookup(adapter->by_name, name);
+    if (!module) {
+        module = g_new0(LoraModule, 1);
+        module->name = g_steal_pointer(&name);
+        g_ptr_array_add(adapter->modules, module);
+        g_hash_table_insert(adapter->by_name, module->name, module);
+    }
+    return module;
+}
+
+/* A key with no known ending is a parameter that was saved whole. */
+static bool place_key(const Adapter *adapter, LoraModule *module, const StoredTensor *key,
+                      const Spelling *ending, GError **error)
+{
+    KeyKind kind = ending ? 0 : KEY_SAVED;
+    while (ending && strcmp(kind_names[kind], ending->key) != 0)
+        kind++;
+    if (module->keys[kind])
+        return status_fail(error,
+                           "%s: %s and %s are two values for one thing; save each adapter in a "
+                           "file of its own",
+                           adapter->path, module->keys[kind]->name, key->name);
+    module->keys[kind] = key;
+    module->embedding |= ending && json_is_true(json_object_get(ending->value, "embedding"));
+    module->peft |= ending && json_is_true(json_object_get(ending->value, "peft"));
+    return true;
+}
+
+static bool check_pair(const Adapter *adapter, const LoraModule *module, GError **error)
+{
+    const StoredTensor *const *keys = module->keys;
+    if (keys[KEY_DOWN] && keys[KEY_UP])
+        return true;
+    for (KeyKind kind = KEY_DOWN; kind <= KEY_MAGNITUDE; kind++)
+        if (keys[kind] && !(kind == KEY_ALPHA && keys[KEY_DIFFERENCE]))
+            return header_damaged(adapter->header->input, error, "%s comes without its layer's %s",
+                                  keys[kind]->name,
+                                  keys[KEY_DOWN] ? "B (up) matrix" : "A (down) matrix");
+    return true;
+}
+
+static bool check_modules(const Adapter *adapter, GError **error)
+{
+    bool is_lora = false;
+    for (guint i = 0; i < adapter->modules->len; i++) {
+        const LoraModule *module = adapter->modules->pdata[i];
+        if (!check_pair(adapter, module, error))
+            return false;
+        is_lora |= module->keys[KEY_DOWN] || module->keys[KEY_DIFFERENCE] ||
+                   module->keys[KEY_BIAS_DIFFERENCE];
+    }
+    return is_lora || status_fail(error,
+                                  "%s: is not a LoRA: it has no key such as lora_A.weight or "
+                                  "lora_down.weight; name the adapter's file",
+                                  adapter->path);
+}
+
+bool adapter_sort_keys(Adapter *adapter, GError **error)
+{
+    g_autoptr(GArray) endings = spellings_new();
+    g_autoptr(GArray) unsupported = spellings_new();
+    g_autoptr(GArray) rewrites = spellings_new();
+    size_t i;
+    const char *name;
+    json_t *value;
+    json_array_foreach (json_object_get(adapter->spellings, "endings"), i, value) {
+        g_autofree char *pattern = g_strdup_printf("(%s)$", member_text(value, "pattern"));
+        spellings_add(endings, pattern, member_text(value, "part"), value);
+    }
+    json_object_foreach (json_object_get(adapter->spellings, "unsupported"), name, value)
+        spellings_add(unsupported, json_string_value(value), name, value);
+    json_object_foreach (json_object_get(adapter->spellings, "module_spellings"), name, value)
+        spellings_add(rewrites, name, name, value);
+
+    for (i = 0; i < adapter->header->tensors->len; i++) {
+        const StoredTensor *key = header_tensor(adapter->header, i);
+        int start = (int)strlen(key->name);
+        const Spelling *method = spellings_find(unsupported, key->name, &start);
+        if (method)
+            return status_fail(error, "%s: uses %s (%s), which cannot be merged here; %s",
+                               adapter->path, method->key, key->name, LORA_MERGE_ELSEWHERE);
+        const Spelling *ending = spellings_find(endings, key->name, &start);
+        if (!place_key(adapter, module_for(adapter, rewrites, key->name, start), key, ending,
+                       error))
+            return false;
+    }
+    return check_modules(adapter, error);
+}

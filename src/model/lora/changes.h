@@ -1,0 +1,25 @@
+/* Turns one of a module's keys into a change of its target, once the shapes are seen to fit. */
+#pragma once
+
+#include "model/lora/lora_config.h"
+#include "model/lora/targets.h"
+
+typedef struct {
+    Model *model;
+    const Adapter *adapter;
+    const LoraConfig *config;
+    FactorCache *cache;
+    double strength;
+    bool conv1d;        /* the model stores GPT-2's kinds of layer with a row for each input */
+    bool assumed_alpha; /* for one of PEFT's own modules */
+} Merger;
+
+Merger merger_start(Model *model, const Adapter *adapter, const LoraConfig *config,
+                    double strength);
+
+/* Whether a module's A and B make a matrix of the target's shape. */
+bool merger_pair_fits(const Merger *merger, const LoraModule *module, const Target *target);
+
+/* Replaces the target's view. KEY_DOWN stands for the pair, with its alpha and magnitudes. */
+bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const Target *target,
+                  GError **error);

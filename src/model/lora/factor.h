@@ -1,0 +1,40 @@
+/* The two thin matrices of a LoRA's layer, read a tile at a time through a cache of bounded size
+ * that all threads share. */
+#pragma once
+
+#include "base/input.h"
+#include "codec/type.h"
+
+enum { FACTOR_MAX_RANK = 1 << 14 };
+
+typedef struct FactorCache FactorCache;
+FactorCache *factor_cache_new(size_t budget_bytes);
+void factor_cache_free(FactorCache *cache);
+size_t factor_cache_bytes(const FactorCache *cache);
+
+/* A line is the `rank` values that serve one row, or one column, of the layer. A factor must stay
+ * at its address for as long as its cache lives. */
+typedef struct {
+    FactorCache *cache;
+    const char *name;
+    const Input *input;
+    uint64_t offset;
+    const Type *type;
+    size_t rank;
+    uint64_t lines;
+    bool lines_are_rows; /* as in B; A is stored with a line in each column */
+} Factor;
+
+typedef struct {
+    uint64_t first_line;
+    size_t lines;
+    const float *values; /* laid out by product_place, with a line for a column */
+} FactorTile;
+
+/* The tile that holds a line. It stays in memory until it is released. */
+const FactorTile *factor_hold(const Factor *factor, uint64_t line, GError **error);
+void factor_release(const FactorTile *tile);
+
+/* Fails, naming a LoRA's tensor, unless all the values are finite. */
+bool factor_check_finite(const Input *input, const char *name, const float *values, size_t count,
+                         GError **error);

@@ -1,0 +1,22 @@
+/* What scales a LoRA's products: a module's own alpha, or else PEFT's settings, from
+ * adapter_config.json or from the metadata that diffusers writes. */
+#pragma once
+
+#include "model/lora/adapter.h"
+
+typedef struct LoraConfig LoraConfig;
+
+/* Refuses the settings under which the product is not the whole change. */
+LoraConfig *lora_config_read(Model *model, const Adapter *adapter, GError **error);
+void lora_config_free(LoraConfig *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoraConfig, lora_config_free)
+
+/* `assumed` says that nothing gives an alpha, so that the scale is 1. */
+bool lora_config_scale(const LoraConfig *config, const LoraModule *module, uint64_t rank,
+                       double *scale, bool *assumed, GError **error);
+
+/* Whether a setting of the whole adapter is true. */
+bool lora_config_flag(const LoraConfig *config, const char *key);
+
+/* Whether modules_to_save lists the module, which PEFT then trained as a copy. */
+bool lora_config_trains_whole(const LoraConfig *config, const LoraModule *module);

@@ -1,0 +1,243 @@
+#include "model/lora/merged.h"
+
+#include "codec/product/product.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Rows are worked on in batches of about this many weights, and of at most this many rows. */
+enum { BATCH_WEIGHTS = 1 << 17, BATCH_ROWS = 128 };
+
+typedef struct {
+    View view;
+    const View *source;
+    const View *original; /* under every merged view */
+    Change change;
+    size_t width;
+    float column_gains[]; /* for magnitudes by column */
+} Merged;
+
+/* Some matrix rows of the tensor, all within the change's span. */
+typedef struct {
+    uint64_t first;
+    size_t count;
+    float *weights;
+} Batch;
+
+static uint64_t row_in_lora(const RowSpan *span, uint64_t tensor_row)
+{
+    uint64_t row = tensor_row - span->first;
+    if (span->halves_swapped)
+        return (row + span->count / 2) % span->count;
+    if (span->head_rows == 0)
+        return row;
+    uint64_t within = row % span->head_rows;
+    return row - within + within % 2 * (span->head_rows / 2) + within / 2;
+}
+
+static bool read_matrix_rows(const View *view, size_t width, uint64_t first, size_t count,
+                             float *weights, GError **error)
+{
+    size_t each = width / view->columns;
+    return view_read(view, first * each, count * each, weights, error);
+}
+
+/* The dense tensor's rows for a batch, in the tensor's order. */
+static bool read_dense(const Change *change, size_t width, const Batch *batch, float *values,
+                       GError **error)
+{
+    const RowSpan *span = &change->span;
+    size_t run = span->halves_swapped || span->head_rows > 0 ? 1 : batch->count;
+    for (size_t i = 0; i < batch->count; i += run)
+        if (!read_matrix_rows(change->dense.view, width, row_in_lora(span, batch->first + i), run,
+                              values + i * width, error))
+            return false;
+    return factor_check_finite(change->dense.input, change->dense.name, values,
+                               batch->count * width, error);
+}
+
+static bool gather_left(const Change *change, const Batch *batch, float *left, GError **error)
+{
+    size_t rank = change->left.rank;
+    const FactorTile *tile = NULL;
+    for (size_t i = 0; i < batch->count; i++) {
+        uint64_t line = row_in_lora(&change->span, batch->first + i);
+        if (tile && (line < tile->first_line || line >= tile->first_line + tile->lines))
+            factor_release(g_steal_pointer(&tile));
+        if (!tile && !(tile = factor_hold(&change->left, line, error)))
+            return false;
+        for (size_t k = 0; k < rank; k++)
+            left[i * rank + k] = tile->values[product_place(rank, k, line - tile->first_line)];
+    }
+    g_clear_pointer(&tile, factor_release);
+    return true;
+}
+
+static bool add_product(const Merged *self, const Batch *batch, double scale, GError **error)
+{
+    const Change *change = &self->change;
+    size_t rank = change->left.rank;
+    g_autofree float *left = g_new(float, batch->count *rank);
+    if (!gather_left(change, batch, left, error))
+        return false;
+    for (size_t column = 0; column < self->width;) {
+        const FactorTile *tile = factor_hold(&change->right, column, error);
+        if (!tile)
+            return false;
+        product_add(&(Product){batch->count, rank, tile->lines, left, tile->values, (float)scale},
+                    batch->weights + column, self->width);
+        column += tile->lines;
+        factor_release(tile);
+    }
+    return true;
+}
+
+/* What takes a vector with this squared length to the magnitude. */
+static float gain_to(float magnitude, double square)
+{
+    return square > 0 ? (float)(magnitude / sqrt(square)) : 0;
+}
+
+static void scale_row(float *row, size_t width, float magnitude)
+{
+    double square = 0;
+    for (size_t j = 0; j < width; j++)
+        square += (double)row[j] * row[j];
+    float gain = gain_to(magnitude, square);
+    for (size_t j = 0; j < width; j++)
+        row[j] *= gain;
+}
+
+/* DoRA. Its strength blends the weights before with the weights after. */
+static bool add_decomposed(const Merged *self, const Batch *batch, GError **error)
+{
+    const Change *change = &self->change;
+    size_t width = self->width, count = batch->count * width;
+    g_autofree float *after = g_memdup2(batch->weights, count * sizeof *after);
+    float magnitudes[BATCH_ROWS];
+    if (!add_product(self, &(Batch){batch->first, batch->count, after}, change->scale, error) ||
+        (!change->magnitudes_by_column && !read_dense(change, 1, batch, magnitudes, error)))
+        return false;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (change->magnitudes_by_column)
+            for (size_t j = 0; j < width; j++)
+                after[i * width + j] *= self->column_gains[j];
+        else
+            scale_row(after + i * width, width, magnitudes[i]);
+    }
+    float strength = (float)change->strength;
+    for (size_t i = 0; i < count; i++)
+        batch->weights[i] = (1 - strength) * batch->weights[i] + strength * after[i];
+    return true;
+}
+
+static void add_scaled(float *weights, const float *values, size_t count, double scale)
+{
+    for (size_t i = 0; i < count; i++)
+        weights[i] += (float)scale * values[i];
+}
+
+static bool add_dense(const Merged *self, const Batch *batch, GError **error)
+{
+    const Change *change = &self->change;
+    size_t count = batch->count * self->width;
+    g_autofree float *values = g_new(float, count);
+    /* Taking the old weights away first leaves exactly the new ones, at a strength of 1. */
+    if (change->kind == CHANGE_REPLACEMENT) {
+        if (!read_matrix_rows(self->original, self->width, batch->first, batch->count, values,
+                              error))
+            return false;
+        add_scaled(batch->weights, values, count, -change->strength);
+    }
+    if (!read_dense(change, self->width, batch, values, error))
+        return false;
+    add_scaled(batch->weights, values, count, change->strength * change->scale);
+    return true;
+}
+
+static bool apply(const Merged *self, const Batch *batch, GError **error)
+{
+    const Change *change = &self->change;
+    if (change->kind != CHANGE_PRODUCT)
+        return add_dense(self, batch, error);
+    return change->dense.view ? add_decomposed(self, batch, error)
+                              : add_product(self, batch, change->strength * change->scale, error);
+}
+
+static size_t rows_in_batch(const Merged *self)
+{
+    return CLAMP(BATCH_WEIGHTS / self->width, 1, BATCH_ROWS);
+}
+
+static bool read_whole_rows(const Merged *self, uint64_t first, size_t count, float *weights,
+                            GError **error)
+{
+    if (!read_matrix_rows(self->source, self->width, first, count, weights, error))
+        return false;
+    const RowSpan *span = &self->change.span;
+    uint64_t end = MIN(first + count, span->first + span->count);
+    for (uint64_t row = MAX(first, span->first); row < end; row += rows_in_batch(self)) {
+        Batch batch = {row, MIN(rows_in_batch(self), end - row),
+                       weights + (row - first) * self->width};
+        if (!apply(self, &batch, error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_merged(const View *view, uint64_t first_row, size_t rows, float *weights,
+                        GError **error)
+{
+    const Merged *self = (const Merged *)view;
+    size_t each = self->width / view->columns;
+    uint64_t first = first_row / each;
+    size_t count = (first_row + rows + each - 1) / each - first;
+    if (count * each == rows)
+        return read_whole_rows(self, first, count, weights, error);
+
+    g_autofree float *whole = g_new(float, count * self->width);
+    if (!read_whole_rows(self, first, count, whole, error))
+        return false;
+    memcpy(weights, whole + first_row % each * view->columns, rows * view->columns * sizeof *whole);
+    return true;
+}
+
+static bool find_column_gains(Merged *self, GError **error)
+{
+    const Change *change = &self->change;
+    size_t width = self->width;
+    g_autofree double *squares = g_new0(double, width);
+    g_autofree float *weights = g_new(float, rows_in_batch(self) * width);
+    for (uint64_t row = 0; row < change->span.count; row += rows_in_batch(self)) {
+        Batch batch = {change->span.first + row, MIN(rows_in_batch(self), change->span.count - row),
+                       weights};
+        if (!read_matrix_rows(self->source, width, batch.first, batch.count, weights, error) ||
+            !add_product(self, &batch, change->scale, error))
+            return false;
+        for (size_t i = 0; i < batch.count * width; i++)
+            squares[i % width] += (double)weights[i] * weights[i];
+    }
+    const Dense *magnitudes = &change->dense;
+    if (!view_read(magnitudes->view, 0, magnitudes->view->rows, weights, error) ||
+        !factor_check_finite(magnitudes->input, magnitudes->name, weights, width, error))
+        return false;
+    for (size_t j = 0; j < width; j++)
+        self->column_gains[j] = gain_to(weights[j], squares[j]);
+    return true;
+}
+
+View *view_new_merged(const View *source, const Change *change, GError **error)
+{
+    size_t width = merged_width(&source->shape);
+    size_t gains = change->magnitudes_by_column ? width : 0;
+    g_autofree Merged *self = g_malloc0(sizeof *self + gains * sizeof(float));
+    view_init(&self->view, read_merged, &source->shape, type_get(TYPE_F32));
+    self->view.stored_type = source->stored_type;
+    self->source = source;
+    self->original = source->read == read_merged ? ((const Merged *)source)->original : source;
+    self->change = *change;
+    self->width = width;
+    if (gains > 0 && !find_column_gains(self, error))
+        return NULL;
+    return &((Merged *)g_steal_pointer(&self))->view;
+}

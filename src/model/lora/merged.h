@@ -1,0 +1,49 @@
+/* A view that applies one of a LoRA's changes to the view under it.
+ *
+ * Here a tensor is a matrix with a row for each index of its first dimension, which flattens a
+ * convolution's kernels and gives a bias rows of one. */
+#pragma once
+
+#include "model/lora/factor.h"
+#include "model/view.h"
+
+/* The rows of a tensor that one of the LoRA's layers stands for. */
+typedef struct {
+    uint64_t first, count;
+    bool halves_swapped;
+    size_t head_rows; /* not 0 where they lie as view_new_interleaved leaves them */
+} RowSpan;
+
+/* A LoRA's tensor that is used as it is. */
+typedef struct {
+    const View *view; /* NULL if there is none */
+    const Input *input;
+    const char *name;
+} Dense;
+
+typedef enum {
+    CHANGE_PRODUCT,    /* adds the product of `left` and `right` */
+    CHANGE_DIFFERENCE, /* adds `dense` */
+    CHANGE_REPLACEMENT /* adds the way from the model's own weights to `dense` */
+} ChangeKind;
+
+typedef struct {
+    ChangeKind kind;
+    RowSpan span;
+    double strength;
+    double scale; /* of a product or a difference */
+    Factor left, right;
+    /* With a product, DoRA's magnitudes: one for each row, or else for each column. */
+    Dense dense;
+    bool magnitudes_by_column;
+} Change;
+
+/* The length of a matrix row. */
+static inline uint64_t merged_width(const Shape *shape)
+{
+    return shape->rank > 0 && shape->dims[0] > 0 ? shape_elements(shape) / shape->dims[0] : 1;
+}
+
+/* The shapes must fit, and a matrix row be at most VIEW_MAX_COLUMNS long. Reads no weights, unless
+ * it needs the norms of the columns. */
+View *view_new_merged(const View *source, const Change *change, GError **error);

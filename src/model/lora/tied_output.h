@@ -1,0 +1,19 @@
+/* A language model whose output layer is its embedding, which a LoRA may treat as two. */
+#pragma once
+
+#include "model/lora/targets.h"
+
+#define LORA_OUTPUT_MODULE "lm_head"
+
+typedef struct {
+    Tensor *embedding; /* NULL unless the two are tied */
+    Tensor *copy;      /* the output layer, where the source stores it as well */
+} TiedOutput;
+
+TiedOutput tied_output_find(const Model *model, const Targets *targets, const Adapter *adapter);
+
+/* Whether a module's name is that of an output layer. */
+bool tied_output_is_named(const char *module);
+
+/* Gives the model an output layer of its own. Pointers to its tensors become invalid. */
+bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error);
