@@ -101,6 +101,11 @@ const Type *type_get(TypeId id)
     return &types[id];
 }
 
+const Type *type_by_size(unsigned place)
+{
+    return &types[(TYPE_DECODED_COUNT + place) % TYPE_NAMED_COUNT];
+}
+
 unsigned type_index(const Type *type)
 {
     return (unsigned)(type - types);

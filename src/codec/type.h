@@ -65,6 +65,8 @@ typedef struct {
 } Type;
 
 const Type *type_get(TypeId id);
+/* The types that have a TypeId again, arranged so that any one format's are in order of size. */
+const Type *type_by_size(unsigned place);
 /* The position in the table: a TypeId for the types that have one. */
 unsigned type_index(const Type *type);
 

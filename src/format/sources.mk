@@ -10,6 +10,8 @@ libengine_a_SOURCES += \
 	src/format/json_scan.c src/format/json_scan.h \
 	src/format/reader_limits.h \
 	src/format/safetensors_read.c src/format/safetensors_read.h \
+	src/format/safetensors_write.c src/format/safetensors_write.h \
+	src/format/storage.c src/format/storage.h \
 	src/format/stored_tensor.h
 
 scratch_sources = tests/unit/scratch.c tests/unit/scratch.h

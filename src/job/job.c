@@ -1,115 +1,173 @@
 #include "job/job.h"
 
-#include "base/path.h"
-
+#include "base/workers.h"
+#include "format/header.h"
+#include "job/delivery.h"
 #include "job/output.h"
 #include "measure/encoding.h"
 #include "plan/manifest.h"
 
 #include <string.h>
 
+/* A span whose rows are scattered over the file has about this many weights, to make each write
+ * worth its system call. */
+enum { TALL_SPAN = 1 << 22 };
+
+/* Some tensors, each in a type. */
 typedef struct {
-    const Layout *layout;
-    Output *output; /* or NULL */
+    Encoder *encoder;
+    const Wish *wishes;
+    const Delivery *delivery; /* or NULL */
 } Run;
 
-static bool is_same_file(const char *known, const char *path)
+typedef struct {
+    const Delivery *delivery;
+    size_t tensor;
+} Destination;
+
+static bool write_part(void *context, size_t part, uint64_t offset, const void *bytes, size_t size,
+                       GError **error)
 {
-    g_autoptr(Input) file = known ? input_open(known, NULL) : NULL;
-    return file && input_is_at(file, path);
+    const Destination *to = context;
+    return delivery_write(to->delivery, to->tensor, part, offset, bytes, size, error);
 }
 
-/* config.json, the tokenizer's files and the like. */
-static bool is_companion(const Model *model, const char *path)
+/* Each slice copies its share of every part. */
+static bool copy_parts(const View *view, Slice slice, const PartWriter *writer, GError **error)
 {
-    static const char *const suffixes[] = {".json", ".model", ".jinja", ".txt"};
-    if (!model->folder)
-        return false;
-    g_autofree char *name = g_path_get_basename(path);
-    g_autofree char *inside = g_build_filename(model->folder, name, NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++)
-        if (g_str_has_suffix(name, suffixes[i]))
-            return is_same_file(inside, path);
-    return false;
-}
-
-static bool spares_inputs(const Layout *layout, const char *manifest, const char *path,
-                          GError **error)
-{
-    const Model *model = layout->catalog->model;
-    bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
-                    is_same_file(plan_text(layout->plan, OPTION_IMATRIX), path);
-    for (guint i = 0; i < model->inputs->len; i++)
-        is_input |= input_is_at(model->inputs->pdata[i], path);
-    return !is_input ||
-           status_fail(error,
-                       "%s: is one of the inputs, which are never replaced; name another file",
-                       path);
-}
-
-bool job_check_output(const Layout *layout, const char *manifest, const char *path, GError **error)
-{
-    if (!spares_inputs(layout, manifest, path, error))
-        return false;
-    if (g_str_equal(path, "-") ||
-        g_regex_match_simple("\\.(ya?ml|safetensors)$", path, G_REGEX_CASELESS, 0))
-        return status_usage(
-            error, "%s: a conversion writes a GGUF file; name it so, as in model.gguf", path);
+    size_t written = 0;
+    for (const StoredPart *part = view->layer->parts; part < view->layer->parts + MOST_PARTS;
+         part++) {
+        if (!part->input)
+            continue;
+        uint64_t size = stored_tensor_bytes(&part->tensor), per_row = size / view->rows + 1;
+        uint64_t begin = MIN(slice.first_row * per_row, size);
+        size_t length = MIN(slice.rows * per_row, size - begin);
+        g_autofree void *bytes = g_malloc(length);
+        if (!part_read(part, begin, bytes, length, error) ||
+            !part_write(writer, written++, begin, bytes, length, error))
+            return false;
+    }
     return true;
 }
 
-bool job_check_manifest(const Layout *layout, const char *path, GError **error)
+static bool write_slice(const Encoding *encoding, Slice slice, const Scratch *scratch,
+                        const PartWriter *writer, GError **error)
 {
-    if (!*path || g_str_equal(path, "-") ||
-        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS, 0))
-        return status_usage(error,
-                            "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
-                            "convert, use quantplan run",
-                            path);
-    return spares_inputs(layout, NULL, path, error);
+    const Storage *storage = &encoding->storage;
+    const View *view = encoder_view(encoding->tensor, storage->type);
+    if (storage->copied)
+        return copy_parts(encoding->tensor->view, slice, writer, error);
+    if (storage->type->kind == TYPE_KIND_SCALED)
+        return scratch->coded.count == 0 ||
+               encoding->encoder->target.format->pack(&storage->coding, &view->shape,
+                                                      &scratch->coded, writer, error);
+    uint64_t row_bytes = type_bytes(storage->type, view->columns);
+    return part_write(writer, 0, slice.first_row * row_bytes, scratch->blocks,
+                      slice.rows * row_bytes, error);
 }
 
-static bool run_slice(void *context, size_t tensor, Slice slice, Scratch *scratch, Stats *stats,
+static void suit_spans_to_format(Encoding *encoding)
+{
+    const Storage *storage = &encoding->storage;
+    if (storage->type->kind != TYPE_KIND_SCALED || storage->copied)
+        return;
+    size_t columns = encoder_view(encoding->tensor, storage->type)->columns;
+    encoding->quantum = parts_quantum(&storage->parts, &storage->coding, columns);
+    if (storage->parts.scattered)
+        encoding->quantum *= MAX(TALL_SPAN / encoding->quantum, 1);
+}
+
+static bool start(const Run *run, size_t index, Encoding *encoding, Scratch *scratch,
+                  GError **error)
+{
+    Wish wish = run->wishes[index];
+    const Type *type = slot_type(wish.slot, &run->encoder->export->tensors[wish.tensor]);
+    return encoding_start(encoding, run->encoder, wish.tensor, type, scratch, error);
+}
+
+static bool survey_tensor(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
+                          GError **error)
+{
+    Encoding encoding;
+    Scratch scratch = {0};
+    bool done = start(context, index, &encoding, &scratch, error);
+    scratch_clear(&scratch);
+    return done;
+}
+
+static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch, Stats *stats,
                       GError **error)
 {
     const Run *run = context;
-    const Catalog *catalog = run->layout->catalog;
-    const Placement *stored = &run->layout->tensors[tensor];
-    Encoding encoding = {catalog->model, &catalog->tensors[tensor], stored->type,
-                         run->layout->imatrix};
-    uint64_t row_bytes = type_bytes(stored->type, encoding.tensor->view->columns);
+    Encoding encoding;
+    if (!start(run, index, &encoding, scratch, error))
+        return false;
+    if (!run->delivery)
+        return encoding_run(&encoding, slice, scratch, stats, error);
+    suit_spans_to_format(&encoding);
+    PartWriter writer = {write_part, &(Destination){run->delivery, run->wishes[index].tensor}};
     return encoding_run(&encoding, slice, scratch, stats, error) &&
-           (!run->output || output_write(run->output, stored->offset + slice.first_row * row_bytes,
-                                         scratch->blocks, slice.rows * row_bytes, error));
+           write_slice(&encoding, slice, scratch, &writer, error);
 }
 
-static Output *start_file(const Job *job, GError **error)
+/* Surveys come first, a tensor to a thread, so that no two threads make the same one. */
+static bool run_wishes(const Job *job, const Wish *wishes, size_t count, const Delivery *delivery,
+                       Stats *stats, GError **error)
 {
     const Layout *layout = job->layout;
-    if (!job_check_output(layout, job->manifest, job->output, error))
+    g_autoptr(Encoder) encoder =
+        encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
+    g_autofree const View **views = g_new(const View *, count);
+    for (size_t i = 0; i < count; i++)
+        views[i] = layout->catalog->tensors[wishes[i].tensor].view;
+    Run run = {encoder, wishes, delivery};
+    return workers_run(job->threads, count, survey_tensor, &run, job->progress, error) &&
+           slices_run(views, count, run_slice, &run, stats, job->threads, job->progress, error);
+}
+
+static Delivery *start_delivery(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    if (layout->refusal) {
+        status_fail(error, "%s", layout->refusal);
+        plan_prefix_error(layout->plan, OPTION_METHOD, error);
         return NULL;
-    g_autoptr(Output) output = output_open(job->output, layout->bytes, job->replace, error);
-    g_autoptr(GBytes) header = layout_header(layout);
-    if (!output ||
-        !output_write(output, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error))
-        return NULL;
-    return g_steal_pointer(&output);
+    }
+    return job_check_output(layout, job->manifest, job->output, NULL, error)
+               ? delivery_open(layout, job->output, job->replace, error)
+               : NULL;
 }
 
 bool job_run(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    g_autoptr(Output) output = job->output ? start_file(job, error) : NULL;
-    if (job->output && !output)
+    g_assert(layout->unmeasured->len == 0);
+    g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
+    if (job->output && !delivery)
         return false;
+    g_autofree Wish *wishes = g_new(Wish, layout->count);
+    for (uint32_t i = 0; i < layout->count; i++)
+        wishes[i] = (Wish){i, slot_of(layout->tensors[i].type)};
+    return run_wishes(job, wishes, layout->count, delivery, job->stats, error) &&
+           (!delivery || delivery_commit(delivery, error));
+}
 
-    g_autofree const View **views = g_new(const View *, layout->count);
-    for (size_t i = 0; i < layout->count; i++)
-        views[i] = layout->catalog->tensors[i].view;
-    Run run = {layout, output};
-    return slices_run(views, layout->count, run_slice, &run, job->stats, job->threads,
-                      job->progress, error) &&
-           (!output || output_commit(output, error));
+Layout *job_settle(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
+    g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
+    if (!run_wishes(job, wishes, layout->unmeasured->len, NULL, stats, error))
+        return NULL;
+    /* Each tensor is asked about in one type only, so one array serves for every slot. */
+    g_autofree Estimate *known = g_new0(Estimate, layout->count);
+    for (guint i = 0; i < layout->unmeasured->len; i++)
+        known[wishes[i].tensor] = (Estimate){(float)stats_nmse(&stats[i]), FIGURE_EXACT};
+    const Estimate *by_slot[SLOT_COUNT];
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+        by_slot[slot] = known;
+    return layout_new(layout->catalog, layout->plan, layout->imatrix, by_slot, error);
 }
 
 bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error)
@@ -121,24 +179,5 @@ bool job_save_manifest(const Layout *layout, const char *path, bool replace, GEr
     g_autoptr(GBytes) existing = input_read_all(path, size, NULL);
     if (existing && g_str_equal(g_bytes_get_data(existing, NULL), text))
         return true;
-    g_autoptr(Output) output = output_open(path, size, replace, error);
-    return output && output_write(output, 0, text, size, error) && output_commit(output, error);
-}
-
-static char *command_on(const char *command, const char *file)
-{
-    g_autofree char *path = g_strconcat(file[0] == '-' ? "./" : "", file, NULL);
-    g_autofree char *word = text_shell_word(path);
-    return g_strconcat(command, " ", word, NULL);
-}
-
-char *job_next_command(const Layout *layout, const char *output)
-{
-    return command_on(
-        layout->catalog->export->readers ? "llama-cli -m" : "quantplan inspect", output);
-}
-
-char *job_manifest_command(const char *manifest)
-{
-    return command_on("quantplan run", manifest);
+    return output_store(path, text, size, replace, error);
 }

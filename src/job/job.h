@@ -18,9 +18,18 @@ typedef struct {
 /* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */
 bool job_run(const Job *job, GError **error);
 
-/* Each refuses a path that is one of the inputs, or that is named as another kind of file. */
-bool job_check_output(const Layout *layout, const char *manifest, const char *path, GError **error);
+/* For a provisional layout that was given no errors: measures the errors that it waits for, and
+ * returns the final one. */
+Layout *job_settle(const Job *job, GError **error);
+
+/* Whether the job could write there now, if it may replace what is there. Each refuses a path that
+ * is one of the inputs, or that is named as another kind of file. `free_bytes` is optional. */
+bool job_check_output(const Layout *layout, const char *manifest, const char *path,
+                      uint64_t *free_bytes, GError **error);
 bool job_check_manifest(const Layout *layout, const char *path, GError **error);
+
+/* Whether the layout's result at that path is a folder. */
+bool job_writes_folder(const Layout *layout, const char *path);
 
 /* Writes the layout's plan as a manifest. A file that already has that text needs no `replace`. */
 bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error);

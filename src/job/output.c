@@ -51,9 +51,16 @@ bool output_check(const char *path, uint64_t size, bool replace, uint64_t *free_
         return false;
     g_autofree char *target = follow_link(path);
     g_autofree char *folder = g_path_get_dirname(target);
+    return output_check_room(path, folder, size, free_bytes, error);
+}
+
+bool output_check_room(const char *path, const char *folder, uint64_t size, uint64_t *free_bytes,
+                       GError **error)
+{
     if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
-        return status_fail(error, "%s: the folder %s does not exist; create it first", path,
-                           folder);
+        return status_fail(error,
+                           "%s: the folder %s does not exist; create it first, or add --parents",
+                           path, folder);
     struct statvfs disk;
     if (access(folder, W_OK) != 0 || statvfs(folder, &disk) != 0)
         return status_errno(error, "%s: cannot write in the folder %s", path, folder);
@@ -121,6 +128,12 @@ bool output_commit(Output *output, GError **error)
         return status_errno(error, "%s: cannot create", output->path);
     g_clear_pointer(&output->temporary, g_free);
     return true;
+}
+
+bool output_store(const char *path, const void *bytes, size_t size, bool replace, GError **error)
+{
+    g_autoptr(Output) output = output_open(path, size, replace, error);
+    return output && output_write(output, 0, bytes, size, error) && output_commit(output, error);
 }
 
 void output_free(Output *output)

@@ -1,3 +1,7 @@
 libengine_a_SOURCES += \
+	src/job/companions.c src/job/companions.h \
+	src/job/delivery.c src/job/delivery.h \
+	src/job/folder.c src/job/folder.h \
 	src/job/job.c src/job/job.h \
-	src/job/output.c src/job/output.h
+	src/job/output.c src/job/output.h \
+	src/job/paths.c

@@ -1,9 +1,15 @@
 #include "measure/encoding.h"
 
 #include "codec/codec.h"
+#include "codec/grouped/survey.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
+
+enum { SURVEYED_ROWS = 32 };
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
 
 bool encoding_is_lossless(const View *view, const Type *type)
 {
@@ -50,29 +56,90 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
 static bool check_range(const Encoding *encoding, const float *weights, size_t count, bool copied,
                         GError **error)
 {
+    const Model *model = encoding->encoder->export->model;
     const ExportTensor *tensor = encoding->tensor;
+    const Type *type = encoding->storage.type;
     float peak = codec_peak(weights, count);
     if (!isfinite(peak))
-        return encoding_refuse_not_finite(encoding->model, tensor->source_name, tensor->view,
-                                          error);
-    if (copied || peak <= encoding->type->largest)
+        return encoding_refuse_not_finite(model, tensor->source_name, tensor->view, error);
+    float largest =
+        type->kind == TYPE_KIND_SCALED ? coding_largest(&encoding->storage.coding) : type->largest;
+    if (copied || peak <= largest)
         return true;
     return status_fail(error,
                        "%s: %s holds a weight of %g, and %s holds at most %g; give that tensor "
                        "BF16 or F32 with --set, or --exclude it",
-                       encoding->model->path, tensor->source_name, (double)peak,
-                       encoding->type->name, (double)encoding->type->largest);
+                       model->path, tensor->source_name, (double)peak, type->name, (double)largest);
 }
 
-static bool encode(const Encoding *encoding, Slice slice, Scratch *scratch, GError **error)
+static bool needs_survey(const Storage *storage)
+{
+    return storage->type->kind == TYPE_KIND_SCALED && !storage->copied &&
+           survey_need(&storage->coding) != SURVEY_NONE;
+}
+
+static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
+{
+    const Coding *coding = &encoding->storage.coding;
+    const View *view = encoder_view(encoding->tensor, coding->type);
+    bool whole = survey_need(coding) == SURVEY_WHOLE;
+    uint64_t slices = whole ? slice_count(view) : MIN(view->rows, SURVEYED_ROWS);
+    g_autoptr(Survey) survey = survey_new(coding);
+    do {
+        for (uint64_t i = 0; i < slices; i++) {
+            Slice slice = whole ? slice_at(view, i) : (Slice){view->rows * i / slices, 1};
+            size_t count = slice.rows * view->columns;
+            scratch_reserve(scratch, count);
+            if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error) ||
+                !check_range(encoding, scratch->weights, count, false, error))
+                return false;
+            survey_add(survey, scratch->weights, count);
+        }
+    } while (!survey_finish(survey, &encoding->shared));
+    return true;
+}
+
+bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
+                    Scratch *scratch, GError **error)
+{
+    const ExportTensor *source = &encoder->export->tensors[tensor];
+    *encoding = (Encoding){.encoder = encoder,
+                           .tensor = source,
+                           .storage = encoder_storage(&encoder->target, source, type),
+                           .quantum = encoder_view(source, type)->columns};
+    g_assert(encoding->storage.fits);
+    if (type->kind == TYPE_KIND_SCALED && !encoding->storage.copied)
+        encoding->quantum = coding_quantum(&encoding->storage.coding, encoding->quantum);
+    if (!needs_survey(&encoding->storage))
+        return true;
+
+    /* Two threads that miss at once both find the same answer. */
+    void *key = GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(type));
+    pthread_mutex_lock(&encoder->lock);
+    const Shared *known = g_hash_table_lookup(encoder->surveys, key);
+    if (known)
+        encoding->shared = *known;
+    pthread_mutex_unlock(&encoder->lock);
+    if (known)
+        return true;
+    if (!survey_tensor(encoding, scratch, error))
+        return false;
+    pthread_mutex_lock(&encoder->lock);
+    g_hash_table_insert(encoder->surveys, key, g_memdup2(&encoding->shared, sizeof(Shared)));
+    pthread_mutex_unlock(&encoder->lock);
+    return true;
+}
+
+static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, GError **error)
 {
     const View *view = encoding->tensor->view;
+    const Type *type = encoding->storage.type;
+    const Imatrix *imatrix = encoding->encoder->imatrix;
     const ImatrixEntry *entry = NULL;
-    if (encoding->imatrix && encoding->type->kind == TYPE_KIND_QUANTIZED)
-        entry = imatrix_find(encoding->imatrix, encoding->tensor->name);
+    if (imatrix && type->kind == TYPE_KIND_QUANTIZED)
+        entry = imatrix_find(imatrix, encoding->tensor->name);
     if (!entry) {
-        codec_encode(encoding->type, scratch->weights, slice.rows, view->columns, NULL,
-                     scratch->blocks);
+        codec_encode(type, scratch->weights, slice.rows, view->columns, NULL, scratch->blocks);
         return true;
     }
 
@@ -81,21 +148,21 @@ static bool encode(const Encoding *encoding, Slice slice, Scratch *scratch, GErr
     for (size_t done = 0, rows; done < slice.rows; done += rows) {
         uint64_t row = slice.first_row + done;
         rows = MIN(slice.rows - done, expert_rows - row % expert_rows);
-        if (!imatrix_read(encoding->imatrix, entry, row / expert_rows, view->columns,
-                          scratch->importance, error))
+        if (!imatrix_read(imatrix, entry, row / expert_rows, view->columns, scratch->importance,
+                          error))
             return false;
-        codec_encode(encoding->type, scratch->weights + done * view->columns, rows, view->columns,
+        codec_encode(type, scratch->weights + done * view->columns, rows, view->columns,
                      scratch->importance,
-                     (char *)scratch->blocks + type_bytes(encoding->type, done * view->columns));
+                     (char *)scratch->blocks + type_bytes(type, done * view->columns));
     }
     return true;
 }
 
-bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
-                  GError **error)
+static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                       GError **error)
 {
     const View *view = encoding->tensor->view;
-    const Type *type = encoding->type;
+    const Type *type = encoding->storage.type;
     size_t count = slice.rows * view->columns;
     scratch_reserve(scratch, count);
 
@@ -110,7 +177,7 @@ bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats
         return false;
     }
     if (!check_range(encoding, scratch->weights, count, copied, error) ||
-        (!copied && !encode(encoding, slice, scratch, error)))
+        (!copied && !encode_blocks(encoding, slice, scratch, error)))
         return false;
 
     if (stats) {
@@ -118,4 +185,82 @@ bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats
         stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
     }
     return true;
+}
+
+static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, Stats *stats,
+                      GError **error)
+{
+    const Coding *coding = &encoding->storage.coding;
+    const View *view = encoder_view(encoding->tensor, coding->type);
+    size_t columns = view->columns, lead = piece->first % columns;
+    size_t rows = (lead + piece->count + columns - 1) / columns;
+    scratch_reserve(scratch, rows * columns);
+    float *weights = scratch->weights + lead;
+    if (!view_read(view, piece->first / columns, rows, scratch->weights, error) ||
+        !check_range(encoding, weights, piece->count, false, error))
+        return false;
+    coding_encode(coding, weights, piece);
+    if (!stats)
+        return true;
+
+    memmove(scratch->weights, weights, piece->count * sizeof *weights);
+    coding_decode(coding, piece, scratch->decoded);
+    bool whole_rows = piece->count == rows * columns;
+    stats_add(stats, scratch->weights, scratch->decoded, whole_rows ? rows : 1,
+              whole_rows ? columns : piece->count);
+    return true;
+}
+
+static uint64_t round_up(uint64_t count, uint64_t multiple)
+{
+    return (count + multiple - 1) / multiple * multiple;
+}
+
+/* A tall span is encoded in pieces of the slice's size, which stay near the core. */
+static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                       GError **error)
+{
+    const Coding *coding = &encoding->storage.coding;
+    const View *view = encoding->tensor->view;
+    size_t columns = encoder_view(encoding->tensor, coding->type)->columns;
+    uint64_t total = view->rows * view->columns, start = slice.first_row * view->columns;
+    uint64_t length = slice.rows * view->columns;
+    uint64_t first = MIN(round_up(start, encoding->quantum), total);
+    size_t count = MIN(round_up(start + length, encoding->quantum), total) - first;
+    scratch->coded = coded_in(&scratch->store, coding, columns, first, count);
+    scratch->coded.shared = encoding->shared;
+
+    size_t step = round_up(length, coding_quantum(coding, columns));
+    for (size_t done = 0; done < count; done += step) {
+        Coded piece = coded_within(&scratch->coded, coding, done, MIN(step, count - done));
+        if (!run_piece(encoding, &piece, scratch, stats, error))
+            return false;
+    }
+    return true;
+}
+
+/* A source's layer that is copied loses nothing, but is read for its figures. */
+static bool run_copied_layer(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                             GError **error)
+{
+    const View *view = encoding->tensor->view;
+    size_t count = slice.rows * view->columns;
+    if (!stats)
+        return true;
+    scratch_reserve(scratch, count);
+    if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error) ||
+        !check_range(encoding, scratch->weights, count, true, error))
+        return false;
+    memcpy(scratch->decoded, scratch->weights, count * sizeof(float));
+    stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
+    return true;
+}
+
+bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                  GError **error)
+{
+    if (encoding->storage.type->kind != TYPE_KIND_SCALED)
+        return run_blocks(encoding, slice, scratch, stats, error);
+    return (encoding->storage.copied ? run_copied_layer : run_scaled)(encoding, slice, scratch,
+                                                                      stats, error);
 }

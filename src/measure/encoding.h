@@ -2,23 +2,31 @@
  * here, so the error on screen is the error on disk. */
 #pragma once
 
-#include "format/imatrix.h"
+#include "measure/encoder.h"
 #include "measure/slices.h"
-#include "model/export/export.h"
 
 typedef struct {
-    const Model *model;
+    const Encoder *encoder;
     const ExportTensor *tensor;
-    const Type *type;
-    const Imatrix *imatrix; /* or NULL */
+    Storage storage;
+    Shared shared;
+    /* Each slice stands for the runs of this many weights that start in it, so any slices of
+     * tensor->view will do. A writer may raise it to a multiple. */
+    uint64_t quantum;
 } Encoding;
+
+/* The type fits the tensor. Some codings need a survey of the weights, which the encoder then
+ * remembers. Safe on any thread. */
+bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
+                    Scratch *scratch, GError **error);
 
 /* Whether the type holds the view's values exactly, whatever they are. */
 bool encoding_is_lossless(const View *view, const Type *type);
 
-/* Leaves the rows' bytes in scratch->blocks. With `stats`, also leaves the values before and after
- * in scratch->weights and scratch->decoded, and adds their error; data that are not weights add
- * nothing. Refuses values that are not finite or that the type cannot hold. */
+/* Leaves the result in scratch->coded for a scaled type that is not copied, and in scratch->blocks
+ * for the others. With `stats`, also adds the error, and leaves the values before and after in
+ * scratch->weights and scratch->decoded, unless the quantum was raised; data that are not weights
+ * add nothing. Refuses values that are not finite or that the type cannot hold. */
 bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
                   GError **error);
 

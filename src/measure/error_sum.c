@@ -13,9 +13,10 @@ Estimate error_sum_estimate(const ErrorSum *sum)
     double loss = 0;
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         const MeanError *known = &sum->lossy[slot];
-        if (sum->unknown[slot] > 0 && known->weights == 0)
+        if (known->weights == 0 && sum->unknown[slot] > 0)
             return (Estimate){0, FIGURE_UNKNOWN};
-        loss += known->weighted_nmse + mean_error_nmse(known) * (double)sum->unknown[slot];
+        if (known->weights > 0)
+            loss += known->weighted_nmse + mean_error_nmse(known) * (double)sum->unknown[slot];
     }
     uint64_t weights = error_sum_weights(sum);
     return (Estimate){(float)(loss / (double)MAX(weights, 1)),

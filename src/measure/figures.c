@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* Raise it when sampling or a Record changes. A change of encoder is noticed without it. */
-#define CACHE_VERSION "1"
+#define CACHE_VERSION "2"
 
 enum { MOST_CACHES = 50 };
 
@@ -37,35 +37,57 @@ static void digest_file(GChecksum *digest, const Input *input)
     g_checksum_update(digest, (const guchar *)identity, sizeof identity);
 }
 
-static void digest_encoders(GChecksum *digest)
+enum { PROBE_LENGTH = 1024 };
+
+static void digest_codings(GChecksum *digest, const Target *target, const float *weights)
 {
-    enum { COUNT = 1024 };
-    float weights[COUNT], importance[COUNT], blocks[COUNT];
-    for (int i = 0; i < COUNT; i++) {
+    CodedStore store = {0};
+    float decoded[PROBE_LENGTH];
+    for (TypeId id = TYPE_DECODED_COUNT; id < TYPE_NAMED_COUNT; id++) {
+        Storage storage = storage_of(target, type_get(id), &(Shape){2, {1, PROBE_LENGTH}}, NULL);
+        if (!storage.fits)
+            continue;
+        Coded coded = coded_in(&store, &storage.coding, PROBE_LENGTH, 0, PROBE_LENGTH);
+        coded.shared.scale = 1;
+        coding_encode(&storage.coding, weights, &coded);
+        coding_decode(&storage.coding, &coded, decoded);
+        g_checksum_update(digest, (const guchar *)decoded, sizeof decoded);
+    }
+    coded_store_clear(&store);
+}
+
+static void digest_encoders(GChecksum *digest, const Target *target)
+{
+    float weights[PROBE_LENGTH], importance[PROBE_LENGTH], blocks[PROBE_LENGTH];
+    for (int i = 0; i < PROBE_LENGTH; i++) {
         weights[i] = (float)(i * 7919 % 1009 - 504) / (float)(1 + i * 31 % 17);
         importance[i] = (float)(1 + i * 13 % 29);
     }
+    digest_codings(digest, target, weights);
     for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
         for (int weighted = 0; weighted < 2; weighted++) {
-            codec_encode(type_get(id), weights, 1, COUNT, weighted ? importance : NULL, blocks);
+            codec_encode(type_get(id), weights, 1, PROBE_LENGTH, weighted ? importance : NULL,
+                         blocks);
             g_checksum_update(digest, (const guchar *)blocks,
-                              (gssize)type_bytes(type_get(id), COUNT));
+                              (gssize)type_bytes(type_get(id), PROBE_LENGTH));
         }
     }
 }
 
-static char *cache_path(const Export *export, const Imatrix *imatrix)
+static char *cache_path(const Encoder *encoder, const char *recipe)
 {
+    const Export *export = encoder->export;
     const Model *model = export->model;
     if (model->inputs->len == 0)
         return NULL;
     g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_MD5);
     g_checksum_update(digest, (const guchar *)PACKAGE_VERSION " " CACHE_VERSION, -1);
-    digest_encoders(digest);
+    g_checksum_update(digest, (const guchar *)recipe, -1);
+    digest_encoders(digest, &encoder->target);
     for (guint i = 0; i < model->inputs->len; i++)
         digest_file(digest, model->inputs->pdata[i]);
-    if (imatrix)
-        digest_file(digest, imatrix->input);
+    if (encoder->imatrix)
+        digest_file(digest, encoder->imatrix->input);
     /* The same files give other tensors when config.json changes or goes. */
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
@@ -124,8 +146,9 @@ static void save(const Figures *figures)
         unlink(caches->pdata[i]);
 }
 
-Figures *figures_open(const Export *export, const Imatrix *imatrix)
+Figures *figures_open(const Encoder *encoder, const char *recipe)
 {
+    const Export *export = encoder->export;
     Figures *figures = g_new0(Figures, 1);
     figures->tensor_count = export->tensor_count;
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
@@ -138,7 +161,7 @@ Figures *figures_open(const Export *export, const Imatrix *imatrix)
         if (encoding_is_lossless(view, type_get(TYPE_F32)))
             figures->estimates[TYPE_F32][i].certainty = FIGURE_EXACT;
     }
-    figures->cache = cache_path(export, imatrix);
+    figures->cache = cache_path(encoder, recipe);
     if (figures->cache)
         load(figures);
     return figures;

@@ -1,9 +1,8 @@
 /* The error of each tensor in each type, as far as it is known, and its cache on disk. */
 #pragma once
 
-#include "format/imatrix.h"
+#include "measure/encoder.h"
 #include "measure/stats.h"
-#include "model/export/export.h"
 
 /* In rising order. */
 typedef enum { FIGURE_UNKNOWN, FIGURE_FAILED, FIGURE_ESTIMATE, FIGURE_EXACT } Certainty;
@@ -21,11 +20,16 @@ typedef struct {
 
 /* A type as one byte: its TypeId, or the last slot for a tensor that is copied as it is. */
 typedef uint8_t Slot;
-#define SLOT_COPIED ((Slot)TYPE_ENCODED_COUNT)
-#define SLOT_COUNT ((Slot)(TYPE_ENCODED_COUNT + 1))
+#define SLOT_COPIED ((Slot)TYPE_NAMED_COUNT)
+#define SLOT_COUNT ((Slot)(TYPE_NAMED_COUNT + 1))
 
-typedef uint32_t SlotSet; /* a bit for each */
+typedef uint64_t SlotSet; /* a bit for each */
 _Static_assert(SLOT_COUNT <= 8 * sizeof(SlotSet), "SlotSet needs more bits");
+
+typedef struct {
+    uint32_t tensor;
+    Slot slot; /* of a type that fits the tensor */
+} Wish;
 
 static inline Slot slot_of(const Type *type)
 {
@@ -39,8 +43,9 @@ static inline const Type *slot_type(Slot slot, const ExportTensor *tensor)
 
 typedef struct Figures Figures;
 
-/* Starts from what an earlier run cached for the same files, importance matrix and encoders. */
-Figures *figures_open(const Export *export, const Imatrix *imatrix);
+/* Starts from what an earlier run cached for the same files, importance matrix and encoders, and
+ * the same `recipe`: text that stands for whatever else decides the figures. */
+Figures *figures_open(const Encoder *encoder, const char *recipe);
 /* Updates the cache. Failing to is no error: the figures are then measured again. */
 void figures_close(Figures *figures);
 

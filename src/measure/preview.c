@@ -24,7 +24,7 @@ typedef struct {
 
 struct Preview {
     const Export *export;
-    const Imatrix *imatrix;
+    Encoder *encoder;
     int wake_descriptor;
     pthread_t *threads;
     unsigned thread_count;
@@ -94,8 +94,10 @@ static bool next_task(Preview *preview, Task *task)
 static void perform(const Preview *preview, Task *task, Scratch *scratch)
 {
     const ExportTensor *tensor = &preview->export->tensors[task->wish.tensor];
-    Encoding encoding = {preview->export->model, tensor, slot_type(task->wish.slot, tensor),
-                         preview->imatrix};
+    Encoding encoding;
+    if (!encoding_start(&encoding, preview->encoder, task->wish.tensor,
+                        slot_type(task->wish.slot, tensor), scratch, &task->error))
+        return;
     Figure *figure = &task->figure;
     figure->certainty = FIGURE_EXACT;
     if (task->kind == STARTED_HISTOGRAMS) {
@@ -158,16 +160,17 @@ static void *work(void *argument)
     return NULL;
 }
 
-Preview *preview_new(const Export *export, const Imatrix *imatrix, unsigned threads,
-                     int wake_descriptor, GError **error)
+Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int wake_descriptor,
+                     GError **error)
 {
+    const Export *export = encoder->export;
     Preview *preview = g_new(Preview, 1);
     *preview = (Preview){
         .export = export,
-        .imatrix = imatrix,
+        .encoder = encoder,
         .wake_descriptor = wake_descriptor,
         .threads = g_new(pthread_t, threads),
-        .figures = figures_open(export, imatrix),
+        .figures = figures_open(encoder, recipe),
         .failures = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .histograms = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -176,9 +179,12 @@ Preview *preview_new(const Export *export, const Imatrix *imatrix, unsigned thre
         .passes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .answers = g_array_new(FALSE, FALSE, sizeof(Task)),
     };
-    for (size_t tensor = 0; tensor < export->tensor_count; tensor++) {
-        for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-            if (preview_estimates(preview)[slot][tensor].certainty == FIGURE_UNKNOWN)
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+        const Estimate *estimates = preview_estimates(preview)[slot];
+        if (slot != SLOT_COPIED && !format_holds(export->format, type_get(slot)))
+            continue;
+        for (size_t tensor = 0; tensor < export->tensor_count; tensor++) {
+            if (estimates[tensor].certainty == FIGURE_UNKNOWN)
                 continue;
             Certainty known = figures_get(preview->figures, tensor, slot)->certainty;
             preview->started[cell_of(tensor, slot)] =
@@ -215,6 +221,7 @@ void preview_free(Preview *preview)
     g_hash_table_unref(preview->histograms);
     g_hash_table_unref(preview->passes);
     g_array_unref(preview->answers);
+    encoder_free(preview->encoder);
     g_free(preview->started);
     g_free(preview->threads);
     g_free(preview);
@@ -238,12 +245,12 @@ GArray *wishes_spread(const SlotSet *slots, size_t tensor_count)
     enum { STRIDE = 61 };
     guint total = 0, next = 0;
     for (size_t tensor = 0; tensor < tensor_count; tensor++)
-        total += (guint)__builtin_popcount(slots[tensor]);
+        total += (guint)__builtin_popcountll(slots[tensor]);
     GArray *wishes = g_array_set_size(g_array_new(FALSE, FALSE, sizeof(Wish)), total);
     for (uint32_t first = 0; first < STRIDE; first++)
         for (uint32_t tensor = first; tensor < tensor_count; tensor += STRIDE)
             for (SlotSet left = slots[tensor]; left; left &= left - 1)
-                g_array_index(wishes, Wish, next++) = (Wish){tensor, (Slot)__builtin_ctz(left)};
+                g_array_index(wishes, Wish, next++) = (Wish){tensor, (Slot)__builtin_ctzll(left)};
     return wishes;
 }
 

@@ -19,20 +19,16 @@ typedef enum {
     LANE_COUNT
 } Lane;
 
-typedef struct {
-    uint32_t tensor;
-    Slot slot; /* of a type that fits the tensor */
-} Wish;
-
 /* A new array of Wish, from a set of slots for each tensor. It strides through the model, so that
  * its first answers already stand for the whole. */
 GArray *wishes_spread(const SlotSet *slots, size_t tensor_count);
 
 typedef struct Preview Preview;
 
-/* A worker writes a byte to `wake_descriptor` when there is something new to collect. */
-Preview *preview_new(const Export *export, const Imatrix *imatrix, unsigned threads,
-                     int wake_descriptor, GError **error);
+/* Takes the encoder; `recipe` is figures_open's. A worker writes a byte to `wake_descriptor` when
+ * there is something new to collect. */
+Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int wake_descriptor,
+                     GError **error);
 void preview_free(Preview *preview);
 
 /* Replaces a lane with an array of Wish, or with nothing. The array is shared, so it must not

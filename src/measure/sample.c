@@ -14,18 +14,30 @@ bool sample_is_whole(const View *view)
     return view->rows <= 2 * sampled_rows(view);
 }
 
-static uint64_t run_count(const View *view)
+/* A run is long enough to hold the start of a quantum. */
+static uint64_t least_rows(const Encoding *encoding)
 {
-    return sample_is_whole(view) ? slice_count(view) : MIN(sampled_rows(view), MOST_RUNS);
+    const View *view = encoding->tensor->view;
+    return MIN((encoding->quantum + view->columns - 1) / view->columns, view->rows);
+}
+
+static uint64_t run_count(const Encoding *encoding)
+{
+    const View *view = encoding->tensor->view;
+    if (sample_is_whole(view))
+        return slice_count(view);
+    return CLAMP(sampled_rows(view) / least_rows(encoding), 1, MOST_RUNS);
 }
 
 /* One run from each of equal stretches of rows. Its place in the stretch is scrambled, because
  * rows follow the period of the attention heads. */
-static Slice run_at(const View *view, uint64_t number)
+static Slice run_at(const Encoding *encoding, uint64_t number)
 {
+    const View *view = encoding->tensor->view;
     if (sample_is_whole(view))
         return slice_at(view, number);
-    uint64_t runs = run_count(view), rows = sampled_rows(view) / runs;
+    uint64_t runs = run_count(encoding),
+             rows = MAX(sampled_rows(view) / runs, least_rows(encoding));
     uint64_t start = view->rows * number / runs, end = view->rows * (number + 1) / runs;
     uint64_t scrambled = (number + 1) * UINT64_C(0x9E3779B97F4A7C15) >> 32;
     return (Slice){start + (scrambled * ((end - start - rows + 1) & UINT32_MAX) >> 32), rows};
@@ -33,9 +45,8 @@ static Slice run_at(const View *view, uint64_t number)
 
 bool sample_stats(const Encoding *encoding, Scratch *scratch, Stats *stats, GError **error)
 {
-    const View *view = encoding->tensor->view;
-    for (uint64_t run = 0; run < run_count(view); run++)
-        if (!encoding_run(encoding, run_at(view, run), scratch, stats, error))
+    for (uint64_t run = 0; run < run_count(encoding); run++)
+        if (!encoding_run(encoding, run_at(encoding, run), scratch, stats, error))
             return false;
     return true;
 }
@@ -54,10 +65,9 @@ bool sample_histograms(const Encoding *encoding, Scratch *scratch, Histograms *h
     if (!sample_stats(encoding, scratch, &scale, error))
         return false;
     double rms = stats_rms(&scale), rmse = stats_rmse(&scale);
-    const View *view = encoding->tensor->view;
-    for (uint64_t run = 0; run < run_count(view); run++) {
+    for (uint64_t run = 0; run < run_count(encoding); run++) {
         Stats stats = {0};
-        if (!encoding_run(encoding, run_at(view, run), scratch, &stats, error))
+        if (!encoding_run(encoding, run_at(encoding, run), scratch, &stats, error))
             return false;
         for (size_t i = 0; i < stats.count; i++) {
             count_in(histograms->weights, scratch->weights[i], rms);

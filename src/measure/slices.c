@@ -23,11 +23,19 @@ Slice slice_at(const View *view, uint64_t number)
     return (Slice){first_row, MIN(rows_in_slice(view), view->rows - first_row)};
 }
 
+static void free_buffers(const Scratch *scratch)
+{
+    g_free(scratch->weights);
+    g_free(scratch->decoded);
+    g_free(scratch->importance);
+    g_free(scratch->blocks);
+}
+
 void scratch_reserve(Scratch *scratch, size_t weights)
 {
     if (weights <= scratch->capacity)
         return;
-    scratch_clear(scratch);
+    free_buffers(scratch);
     scratch->capacity = MAX(weights, SLICE_WEIGHTS);
     scratch->weights = g_new(float, scratch->capacity);
     scratch->decoded = g_new(float, scratch->capacity);
@@ -37,10 +45,8 @@ void scratch_reserve(Scratch *scratch, size_t weights)
 
 void scratch_clear(Scratch *scratch)
 {
-    g_free(scratch->weights);
-    g_free(scratch->decoded);
-    g_free(scratch->importance);
-    g_free(scratch->blocks);
+    free_buffers(scratch);
+    coded_store_clear(&scratch->store);
     *scratch = (Scratch){0};
 }
 

@@ -19,7 +19,9 @@ typedef struct {
     float *decoded;
     float *importance;
     void *blocks;
-    size_t capacity; /* in weights */
+    size_t capacity; /* of those, in weights */
+    Coded coded;
+    CodedStore store;
 } Scratch;
 
 void scratch_reserve(Scratch *scratch, size_t weights);

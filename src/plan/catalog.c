@@ -1,180 +1,224 @@
 #include "plan/catalog.h"
 
 #include "format/gguf_write.h"
-#include "plan/pattern.h"
+#include "format/safetensors_write.h"
+#include "model/lora/lora.h"
+#include "plan/aim.h"
 
-#include <string.h>
+#define USUAL_PERCENTILE 99.99
 
-/* Keeps a suggestion quick on the largest models, whose names repeat anyway. */
-enum { NAMES_TRIED_FOR_NEAREST = 2000 };
-
-typedef struct {
-    Matches matches;
-    const char *nearest;
-} Answer;
-
-static void answer_free(void *pointer)
+static void append_values(GString *text, const Plan *plan, OptionId option)
 {
-    Answer *answer = pointer;
-    g_free(answer->matches.tensors);
-    g_free(answer);
+    for (size_t i = 0; i < plan_count(plan, option); i++)
+        g_string_append_printf(text, "%d=%s\n", option, plan_value(plan, option, i)->text);
 }
 
-static void add_name(GString *names, const char *name)
+static char *source_of(const Plan *plan)
 {
-    g_string_append_len(names, name, (gssize)strlen(name) + 1);
+    GString *text = g_string_new(NULL);
+    append_values(text, plan, OPTION_MODEL);
+    append_values(text, plan, OPTION_LORA);
+    return g_string_free(text, FALSE);
 }
 
-static void list_names(Catalog *catalog)
+static const char *family_of(const Plan *plan, const Format *format)
 {
-    catalog->names = g_string_new(NULL);
-    catalog->name_ends = g_new(size_t, catalog->count);
+    const char *family = plan_text(plan, OPTION_FAMILY);
+    return family && format_is(format, FORMAT_COMFYUI) ? family : "auto";
+}
+
+static bool merge_loras(Model *model, const Plan *plan, GError **error)
+{
+    for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
+        double strength;
+        g_autofree char *path = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
+        if (!lora_merge(model, path, strength, error))
+            return plan_cite(plan, OPTION_LORA, error);
+    }
+    return true;
+}
+
+static void clear_model_box(void *box)
+{
+    model_free(*(Model **)box);
+}
+
+static bool open_model(Catalog *catalog, const Plan *plan, const Catalog *earlier, GError **error)
+{
+    if (earlier && g_str_equal(earlier->source, catalog->source)) {
+        catalog->model_box = g_rc_box_acquire(earlier->model_box);
+        catalog->model = earlier->model;
+        return true;
+    }
+    catalog->model_box = g_rc_box_new(Model *);
+    catalog->model = *catalog->model_box = model_open(plan_text(plan, OPTION_MODEL), error);
+    return catalog->model ? merge_loras(catalog->model, plan, error)
+                          : plan_cite(plan, OPTION_MODEL, error);
+}
+
+static guint hash_kind(const void *pointer)
+{
+    const View *view = ((const ExportTensor *)pointer)->view;
+    return (guint)(view->rows * 31 + view->columns);
+}
+
+static gboolean same_kind(const void *left, const void *right)
+{
+    const ExportTensor *a = left, *b = right;
+    return shape_equal(&a->view->shape, &b->view->shape) && !a->matrix == !b->matrix;
+}
+
+static void sort_into_kinds(Catalog *catalog)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(hash_kind, same_kind);
+    catalog->kinds = g_new(uint32_t, catalog->count);
     for (size_t i = 0; i < catalog->count; i++) {
         const ExportTensor *tensor = &catalog->tensors[i];
-        add_name(catalog->names, tensor->source_name);
-        if (!g_str_equal(tensor->name, tensor->source_name))
-            add_name(catalog->names, tensor->name);
-        if (tensor->tied) {
-            add_name(catalog->names, "lm_head.weight");
-            add_name(catalog->names, "output.weight");
-        }
-        catalog->name_ends[i] = catalog->names->len;
+        bool unique = storage_can_copy(catalog->export->format, tensor->view->layer);
+        const ExportTensor *like = unique ? NULL : g_hash_table_lookup(seen, tensor);
+        catalog->kinds[i] =
+            like ? catalog->kinds[like - catalog->tensors] : (uint32_t)catalog->kind_count++;
+        if (!like && !unique)
+            g_hash_table_add(seen, (void *)tensor);
     }
 }
 
-Catalog *catalog_open(const char *path, GError **error)
+static uint64_t greatest_divisor(uint64_t a, uint64_t b)
 {
-    g_autoptr(Model) model = model_open(path, error);
-    Export *export = model ? export_gguf(model, error) : NULL;
-    if (!export)
+    while (b != 0) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* The float type that holds most of the weights, which a quantized model still has some in. */
+static const Type *usual_float(const Model *model)
+{
+    uint64_t weights[TYPE_ENCODED_COUNT] = {0};
+    TypeId most = TYPE_BF16;
+    for (const Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++) {
+        const Type *type = tensor->view->stored_type;
+        if (type->kind == TYPE_KIND_FLOAT && type_can_encode(type) &&
+            (weights[type_index(type)] += shape_elements(&tensor->view->shape)) > weights[most])
+            most = type_index(type);
+    }
+    return type_get(most);
+}
+
+static void measure_tensors(Catalog *catalog)
+{
+    bool is_gguf = format_is(catalog->export->format, FORMAT_GGUF);
+    catalog->name_rooms = is_gguf ? NULL : g_new(uint32_t, catalog->count);
+    for (size_t i = 0; i < catalog->count; i++) {
+        const ExportTensor *tensor = &catalog->tensors[i];
+        if (is_gguf)
+            catalog->table_bytes += gguf_entry_bytes(tensor->name, &tensor->view->shape);
+        else
+            catalog->name_rooms[i] = (uint32_t)safetensors_name_room(tensor->name);
+        if (!tensor->fixed_type && !tensor->spared_reason)
+            catalog->common_columns =
+                greatest_divisor(catalog->facts[i].columns, catalog->common_columns);
+    }
+}
+
+Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error)
+{
+    g_autoptr(Catalog) catalog = g_new0(Catalog, 1);
+    catalog->source = source_of(plan);
+    if (!open_model(catalog, plan, earlier, error))
         return NULL;
-    Catalog *catalog = g_new(Catalog, 1);
-    *catalog = (Catalog){
-        .model = g_steal_pointer(&model),
-        .export = export,
-        .tensors = export->tensors,
-        .count = export->tensor_count,
-        .facts = preset_facts(export),
-        .answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, answer_free),
-    };
-    list_names(catalog);
-    for (size_t i = 0; i < catalog->count; i++)
-        catalog->table_bytes +=
-            gguf_entry_bytes(catalog->tensors[i].name, &catalog->tensors[i].view->shape);
-    return catalog;
+    const Model *model = catalog->model;
+    const Format *format = aim_of(plan, model, NULL).format;
+    catalog->family = g_strdup(family_of(plan, format));
+    catalog->export = format_is(format, FORMAT_GGUF) ? export_gguf(model, error)
+                      : format_is(format, FORMAT_COMFYUI)
+                          ? export_comfyui(model, catalog->family, error)
+                          : export_layers(model, format, error);
+    if (!catalog->export) {
+        plan_prefix_error(plan, OPTION_MODEL, error);
+        return NULL;
+    }
+    catalog->tensors = catalog->export->tensors;
+    catalog->count = catalog->export->tensor_count;
+    catalog->facts = preset_facts(catalog->export);
+    catalog->float_type = usual_float(model);
+    catalog_index_names(catalog);
+    sort_into_kinds(catalog);
+    measure_tensors(catalog);
+    return g_steal_pointer(&catalog);
+}
+
+bool catalog_serves(const Catalog *catalog, const Plan *plan)
+{
+    g_autofree char *source = source_of(plan);
+    const Format *format = catalog->export->format;
+    return g_str_equal(source, catalog->source) &&
+           aim_of(plan, catalog->model, NULL).format == format &&
+           g_str_equal(family_of(plan, format), catalog->family);
 }
 
 void catalog_free(Catalog *catalog)
 {
     if (!catalog)
         return;
-    g_hash_table_unref(catalog->answers);
-    g_free(catalog->facts);
-    g_string_free(catalog->names, TRUE);
+    if (catalog->names) {
+        g_hash_table_unref(catalog->answers);
+        g_string_free(catalog->names, TRUE);
+    }
     g_free(catalog->name_ends);
+    g_free(catalog->name_rooms);
+    g_free(catalog->kinds);
+    g_free(catalog->facts);
+    g_free(catalog->source);
+    g_free(catalog->family);
     export_free(catalog->export);
-    model_free(catalog->model);
+    g_rc_box_release_full(catalog->model_box, clear_model_box);
     g_free(catalog);
 }
 
-static const char *names_of(const Catalog *catalog, size_t tensor)
+static double number_of(const Plan *plan, OptionId option, double unstated)
 {
-    return catalog->names->str + (tensor > 0 ? catalog->name_ends[tensor - 1] : 0);
+    const char *text = plan_text(plan, option);
+    return text ? g_ascii_strtod(text, NULL) : unstated;
 }
 
-static bool tensor_matches(const Catalog *catalog, size_t tensor, const Pattern *pattern)
+Target catalog_target(const Catalog *catalog, const Plan *plan)
 {
-    for (const char *name = names_of(catalog, tensor); name < names_of(catalog, tensor + 1);
-         name += strlen(name) + 1)
-        if (pattern_matches(pattern, name))
-            return true;
-    return false;
+    const Format *format = catalog->export->format;
+    const char *dtype = plan_text(plan, OPTION_DTYPE);
+    const Type *float_type = dtype ? type_named(dtype) : catalog->float_type;
+    int grain = plan_choice(plan, OPTION_GRANULARITY), range = plan_choice(plan, OPTION_RANGE);
+    if (range < 0)
+        range = plan_text(plan, OPTION_PERCENTILE) ? RANGE_PERCENTILE : RANGE_MSE;
+    return (Target){
+        format,
+        {
+            .scheme = (Scheme)(SCHEME_SYMMETRIC + plan_choice(plan, OPTION_SCHEME)),
+            .grain_stated = grain >= 0,
+            .grain = (Grain)MAX(grain, 0),
+            .group = (uint32_t)number_of(plan, OPTION_GROUP_SIZE, 0),
+            .double_quant_stated = plan_text(plan, OPTION_DOUBLE_QUANT) != NULL,
+            .double_quant = plan_says(plan, OPTION_DOUBLE_QUANT, "true"),
+            .range = (RangeMethod)range,
+            .percentile = number_of(plan, OPTION_PERCENTILE, USUAL_PERCENTILE),
+            .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
+            .float_type = format->float_type ? format->float_type(float_type) : float_type,
+            .common_columns = MAX(catalog->common_columns, 1),
+        },
+    };
 }
 
-/* The tensors that have the needle in a name and, unless it is NULL, match the pattern. */
-static Matches search(const Catalog *catalog, const char *needle, const Pattern *pattern)
+char *catalog_recipe(const Catalog *catalog, const Plan *plan)
 {
-    uint32_t *found = g_new(uint32_t, catalog->count);
-    size_t count = 0, length = strlen(needle);
-    const char *end = names_of(catalog, catalog->count);
-    for (uint32_t i = 0; i < catalog->count; i++) {
-        const char *start = names_of(catalog, i),
-                   *hit = memmem(start, (size_t)(end - start), needle, length);
-        if (!hit)
-            break;
-        while (names_of(catalog, i + 1) <= hit)
-            i++;
-        if (!pattern || tensor_matches(catalog, i, pattern))
-            found[count++] = i;
-    }
-    return (Matches){g_renew(uint32_t, found, count), count};
-}
-
-static Answer *answer_for(const Catalog *catalog, const char *text, bool is_pattern)
-{
-    g_autofree char *question = g_strconcat(is_pattern ? "match " : "contain ", text, NULL);
-    Answer *answer = g_hash_table_lookup(catalog->answers, question);
-    if (answer)
-        return answer;
-
-    g_autoptr(Pattern) pattern = is_pattern ? pattern_new(text, NULL) : NULL;
-    g_assert(pattern || !is_pattern);
-    answer = g_new0(Answer, 1);
-    answer->matches = search(catalog, pattern ? pattern_needle(pattern) : text, pattern);
-    g_hash_table_insert(catalog->answers, g_steal_pointer(&question), answer);
-    return answer;
-}
-
-const Matches *catalog_match(const Catalog *catalog, const char *pattern)
-{
-    return &answer_for(catalog, pattern, true)->matches;
-}
-
-const Matches *catalog_containing(const Catalog *catalog, const char *text)
-{
-    return &answer_for(catalog, text, false)->matches;
-}
-
-/* The fewest edits from the pattern to a run of as many parts of the name. */
-static size_t distance_to_parts(const char *pattern, size_t dots, const char *name)
-{
-    size_t least = text_distance(pattern, name);
-    for (const char *start = name; *start; start += *start == '.') {
-        const char *end = start + strcspn(start, ".");
-        for (size_t i = 0; i < dots && *end; i++)
-            end += 1 + strcspn(end + 1, ".");
-        g_autofree char *run = g_strndup(start, (size_t)(end - start));
-        size_t distance = text_distance(pattern, run);
-        /* Half of a part, such as "down", means that part more surely than a short look-alike. */
-        if (strstr(run, pattern))
-            distance = 1;
-        least = MIN(least, distance);
-        start += strcspn(start, ".");
-    }
-    return least;
-}
-
-const char *catalog_nearest(const Catalog *catalog, const char *pattern)
-{
-    Answer *answer = answer_for(catalog, pattern, false);
-    if (answer->nearest)
-        return answer->nearest;
-    g_autofree char *typed = g_strndup(pattern + (g_str_has_prefix(pattern, "re:") ? 3 : 0), 128);
-    size_t dots = 0, least = SIZE_MAX;
-    for (const char *at = typed; *at; at++)
-        dots += *at == '.';
-
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (i >= NAMES_TRIED_FOR_NEAREST / 2 && catalog->count - i > NAMES_TRIED_FOR_NEAREST / 2)
-            continue;
-        for (const char *name = names_of(catalog, i); name < names_of(catalog, i + 1);
-             name += strlen(name) + 1) {
-            size_t distance = distance_to_parts(typed, dots, name);
-            if (distance < least) {
-                least = distance;
-                answer->nearest = name;
-            }
-        }
-    }
-    return answer->nearest;
+    const Format *format = catalog->export->format;
+    GString *text = g_string_new(format->name);
+    append_values(text, plan, OPTION_LORA);
+    if (format_is(format, FORMAT_GGUF))
+        g_string_append(text, plan_imatrix(plan) ? plan_imatrix(plan) : "");
+    for (OptionId option = OPTION_SCHEME; option <= OPTION_DTYPE && format->code; option++)
+        append_values(text, plan, option);
+    return g_string_free(text, FALSE);
 }

@@ -3,23 +3,49 @@
  * key press; for that reason a catalog serves one thread. */
 #pragma once
 
-#include "plan/preset.h"
+#include "format/storage.h"
+#include "plan/plan.h"
 
 typedef struct {
     Model *model;
+    Model **model_box; /* counts the catalogs that share it */
     Export *export;
     const ExportTensor *tensors; /* the export's */
     size_t count;
     PresetFacts *facts;
-    uint64_t table_bytes; /* of the tensors' entries in the file's header */
+    uint64_t table_bytes; /* of the tensors' entries in a GGUF header */
+    uint32_t *name_rooms; /* in a safetensors header; NULL for GGUF */
+    /* Tensors of one kind are stored alike in every type. A large model has only a few. */
+    uint32_t *kinds;
+    size_t kind_count;
+    const Type *float_type;  /* the model's own */
+    uint64_t common_columns; /* see Request */
+    char *source;            /* stands for the plan's model and LoRAs */
+    char *family;
     GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
     size_t *name_ends; /* of each tensor's */
     GHashTable *answers;
 } Catalog;
 
-Catalog *catalog_open(const char *path, GError **error);
+/* Opens the plan's model for the plan's format. `earlier` is NULL, or a catalog whose model is
+ * shared if it is the same one. */
+Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error);
+/* Whether opening that plan would give this catalog. */
+bool catalog_serves(const Catalog *catalog, const Plan *plan);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
+
+/* What the plan asks of the format. */
+Target catalog_target(const Catalog *catalog, const Plan *plan);
+
+/* New text that is the same for two plans only if each type gives a tensor the same values. */
+char *catalog_recipe(const Catalog *catalog, const Plan *plan);
+
+/* Visits a tensor, and then each that is fused with it. */
+#define FOR_FUSED(member, catalog, tensor)                                                         \
+    for (size_t member = (tensor), member##_visits = 0;                                            \
+         !member##_visits++ || (member) != (tensor);                                               \
+         (member) += (size_t)(catalog)->tensors[member].next_fused)
 
 static inline uint64_t catalog_weights(const Catalog *catalog, size_t tensor)
 {
@@ -40,3 +66,6 @@ const Matches *catalog_containing(const Catalog *catalog, const char *text);
 
 /* For a pattern that matches nothing: the name that comes closest. */
 const char *catalog_nearest(const Catalog *catalog, const char *pattern);
+
+/* The step of opening that those three need. */
+void catalog_index_names(Catalog *catalog);

@@ -1,48 +1,95 @@
-#include "plan/choose.h"
-
-#include "plan/mix.h"
+/* The part of a layout that gives each tensor its type by the preset, rules and exclusions. */
+#include "plan/layout_steps.h"
 
 #include <string.h>
 
-const char *const *choose_default_priority(void)
+char *choose_citation(OptionId option, const Value *value)
 {
-    /* The same three roles, by Hugging Face's names and by GGUF's. */
-    static const char *const names[] = {"down_proj", "v_proj",      "o_proj", "ffn_down",
-                                        "attn_v",    "attn_output", NULL};
-    return names;
+    return value_is_from_file(value)
+               ? g_strdup_printf("%s: %s '%s'", value->origin, options[option].name, value->text)
+               : g_strdup_printf("--%s '%s'", options[option].name, value->text);
 }
 
-/* Where a rule was stated, to begin a message with, as a new string. */
-static char *cite(OptionId option, const Value *rule)
+static void assign(Layout *layout, size_t tensor, Choice choice)
 {
-    return value_is_from_file(rule)
-               ? g_strdup_printf("%s: %s '%s'", rule->origin, options[option].name, rule->text)
-               : g_strdup_printf("--%s '%s'", options[option].name, rule->text);
+    layout->choices[tensor] = choice;
+    layout->tensors[tensor].type = choice.wanted;
 }
 
-static void assign(Layout *layout, size_t tensor, Reason reason, const Type *type,
-                   const Value *rule)
+/* The source's type where the format can hold it, and else a float that loses little or nothing. */
+static const Type *kept_type(const Layout *layout, size_t tensor)
 {
-    layout->choices[tensor] = (Choice){reason, type, rule};
-    layout->tensors[tensor].type = type;
+    const View *view = layout->catalog->tensors[tensor].view;
+    const Type *stored = view->stored_type;
+    if (layout->float_type)
+        return layout->float_type;
+    bool is_gguf = format_is(layout->target.format, FORMAT_GGUF);
+    bool can_copy = view->input && (is_gguf ? stored->gguf_id >= 0 : stored->in_safetensors);
+    /* Only where the source's codes can stay does an exclusion leave a layer quantized. */
+    bool can_code = stored->kind != TYPE_KIND_SCALED || layout->preset->copies ||
+                    storage_can_copy(layout->target.format, view->layer);
+    if (can_copy || (can_code && layout_allows(layout, tensor, stored)))
+        return stored;
+    return is_gguf ? type_get(TYPE_F32) : layout->catalog->float_type;
 }
 
-static void apply_preset(Layout *layout)
+const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type)
 {
+    if (layout_allows(layout, tensor, type))
+        return type;
+    const Type *substitute = preset_fallback(type);
+    if (substitute && layout_allows(layout, tensor, substitute))
+        return substitute;
+    const Format *format = layout->target.format;
+    if (format_is(format, FORMAT_GGUF))
+        return type_get(TYPE_F16);
+    substitute = type_get(format->default_type);
+    bool no_narrower = type_bits(substitute) >= type_bits(type);
+    return no_narrower && layout_allows(layout, tensor, substitute) ? substitute
+                                                                    : kept_type(layout, tensor);
+}
 
+static void apply_preset(Layout *layout, bool keeps_all)
+{
     const Catalog *catalog = layout->catalog;
-    const Preset *preset = plan_preset(layout->plan);
+    const Preset *preset = layout->preset;
     bool pure = plan_is_pure(layout->plan);
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *source = &catalog->tensors[i];
         const PresetFacts *facts = &catalog->facts[i];
         if (source->fixed_type) {
-            assign(layout, i, REASON_FIXED, source->fixed_type, NULL);
-            continue;
+            bool converts = layout->float_type && facts->decodable;
+            assign(layout, i,
+                   (Choice){REASON_FIXED,
+                            .wanted = converts ? layout->float_type : source->fixed_type});
+        } else if (keeps_all || source->spared_reason) {
+            assign(layout, i, (Choice){REASON_SPARED, .wanted = kept_type(layout, i)});
+        } else {
+            const Type *type = pure ? preset->base : preset_type(preset, facts, layout->imatrix);
+            assign(layout, i, (Choice){REASON_PRESET, .wanted = type});
+            layout->tensors[i].type = choose_fitting_type(layout, i, type);
         }
-        const Type *type = pure ? preset->base : preset_type(preset, facts, layout->imatrix);
-        assign(layout, i, REASON_PRESET, type, NULL);
-        layout->tensors[i].type = preset_fitting_type(type, facts->columns);
+    }
+}
+
+/* The matches, then the tensors that are fused with them. A NULL type excludes. */
+static void assign_matches(Layout *layout, const Matches *matches, const Value *rule,
+                           const Type *type)
+{
+    Reason reason = type ? REASON_RULE : REASON_EXCLUDED;
+    for (size_t i = 0; i < matches->count; i++) {
+        size_t match = matches->tensors[i];
+        if (layout->choices[match].reason == REASON_FIXED)
+            continue;
+        FOR_FUSED (tensor, layout->catalog, match) {
+            const Choice *choice = &layout->choices[tensor];
+            bool named =
+                choice->reason == reason && !choice->follows && (!type || choice->wanted == type);
+            if (choice->reason != REASON_FIXED && (tensor == match || !named))
+                assign(layout, tensor,
+                       (Choice){reason, tensor != match, type ? type : kept_type(layout, tensor),
+                                rule});
+        }
     }
 }
 
@@ -60,7 +107,7 @@ static const Matches *match_or_warn(Layout *layout, OptionId option, const Value
 {
     const Matches *matches = catalog_match(layout->catalog, pattern);
     if (matches->count == 0) {
-        g_autofree char *citation = cite(option, rule);
+        g_autofree char *citation = choose_citation(option, rule);
         warnings_add(layout->warnings, "%s matches no tensor; the nearest name is %s%s", citation,
                      catalog_nearest(layout->catalog, pattern), syntax_hint(pattern));
     }
@@ -75,33 +122,18 @@ static bool apply_rule(Layout *layout, const Value *rule, GError **error)
     const Type *type = rule_type(rule->text);
     const Matches *matches = match_or_warn(layout, OPTION_SET, rule, pattern);
     bool obeyed = matches->count == 0;
-    for (size_t i = 0; i < matches->count; i++) {
-        size_t tensor = matches->tensors[i];
-        if (layout->choices[tensor].reason != REASON_FIXED)
-            assign(layout, tensor, REASON_RULE, type, rule);
-        obeyed |= layout->tensors[tensor].type == type;
-    }
+    assign_matches(layout, matches, rule, type);
+    for (size_t i = 0; i < matches->count; i++)
+        obeyed |= layout->tensors[matches->tensors[i]].type == type;
     if (obeyed)
         return true;
     const ExportTensor *first = &layout->catalog->tensors[matches->tensors[0]];
-    g_autofree char *citation = cite(OPTION_SET, rule);
+    g_autofree char *citation = choose_citation(OPTION_SET, rule);
     return status_fail(error,
                        "%s matches only tensors that are never quantized, such as %s (%s), which "
                        "must be %s; remove the rule",
-                       citation, first->source_name, first->fixed_reason, first->fixed_type->name);
-}
-
-static void apply_exclusion(Layout *layout, const Value *rule)
-{
-    const Matches *matches = match_or_warn(layout, OPTION_EXCLUDE, rule, rule->text);
-    for (size_t i = 0; i < matches->count; i++) {
-        size_t tensor = matches->tensors[i];
-        const View *view = layout->catalog->tensors[tensor].view;
-        bool can_keep = view->input || type_can_encode(view->type);
-        if (layout->choices[tensor].reason != REASON_FIXED)
-            assign(layout, tensor, REASON_EXCLUDED, can_keep ? view->type : type_get(TYPE_F32),
-                   rule);
-    }
+                       citation, first->source_name, first->fixed_reason,
+                       layout->tensors[matches->tensors[0]].type->name);
 }
 
 /* Exclusions come first, which surprises whoever adds a rule to a manifest that has one. */
@@ -116,134 +148,92 @@ static void warn_if_excluded(Layout *layout, const Value *rule)
             return;
         exclusion = choice->rule ? choice->rule : exclusion;
     }
-    g_autofree char *citation = cite(OPTION_SET, rule);
+    g_autofree char *citation = choose_citation(OPTION_SET, rule);
     if (exclusion && !g_str_equal(rule->origin, ORIGIN_PLANNER))
         warnings_add(layout->warnings, "%s has no effect, since '%s' excludes what it matches",
                      citation, exclusion->text);
+}
+
+static void warn_of_followers(Layout *layout)
+{
+    size_t count = 0, first = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->choices[i].follows && count++ == 0)
+            first = i;
+    if (count > 0)
+        warnings_add(layout->warnings,
+                     "vLLM fuses some projections, so they are planned alike: '%s' also decides "
+                     "%s, one of %zu such tensor%s",
+                     layout->choices[first].rule->text, layout->catalog->tensors[first].source_name,
+                     count, text_plural(count));
+}
+
+static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type *type)
+{
+    const Format *format = layout->target.format;
+    size_t columns = layout->catalog->facts[tensor].columns;
+    if (!format_holds(format, type))
+        return text_short("the %s format has no %s", format->name, type->name);
+    if (type->kind != TYPE_KIND_SCALED)
+        return text_short("its rows of %zu are not a multiple of %u", columns, type->block_length);
+    if (!layout_form(layout, tensor, type)->storage.fits)
+        return text_short("its rows of %zu do not fit %s", columns, type->name);
+    return layout->catalog->tensors[tensor].keeps_shape
+               ? text_short("its reader tells the architecture by its shape")
+               : text_short("the %s format holds one width", format->name);
 }
 
 static bool check_rules_fit(const Layout *layout, GError **error)
 {
     for (size_t i = 0; i < layout->count; i++) {
         const Choice *choice = &layout->choices[i];
-        size_t columns = layout->catalog->facts[i].columns;
-        if (choice->reason != REASON_RULE || type_fits(choice->wanted, columns))
+        if (choice->reason != REASON_RULE || layout_allows(layout, i, choice->wanted))
             continue;
         g_autoptr(GString) fitting = g_string_new(NULL);
-        for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++)
-            if (type_fits(type_get(id), columns))
+        for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
+            if (layout_allows(layout, i, type_get(id)))
                 g_string_append_printf(fitting, "%s%s", fitting->len ? ", " : "",
                                        type_get(id)->name);
-        g_autofree char *citation = cite(OPTION_SET, choice->rule);
-        return status_fail(error,
-                           "%s cannot apply to %s: its rows of %zu are not a multiple of %u; these "
-                           "types fit: %s",
-                           citation, layout->catalog->tensors[i].source_name, columns,
-                           choice->wanted->block_length, fitting->str);
+        g_autofree char *citation = choose_citation(OPTION_SET, choice->rule);
+        return status_fail(error, "%s cannot apply to %s: %s; these types fit: %s", citation,
+                           layout->catalog->tensors[i].source_name,
+                           why_not_allowed(layout, i, choice->wanted).text, fitting->str);
     }
     return true;
 }
 
-static bool is_no_priority(const char *text)
+/* Under a float preset, only the rules say which width such a format has. */
+static bool check_one_width(const Layout *layout, GError **error)
 {
-    return g_ascii_strcasecmp(text, "none") == 0;
-}
-
-static void check_priority(Layout *layout)
-{
-    for (size_t i = 0; i < plan_count(layout->plan, OPTION_MIX_PRIORITY); i++) {
-        const Value *value = plan_value(layout->plan, OPTION_MIX_PRIORITY, i);
-        if (is_no_priority(value->text) ||
-            catalog_containing(layout->catalog, value->text)->count > 0)
+    const Type *first = NULL;
+    for (size_t i = 0; i < layout->count && layout->target.format->one_width; i++) {
+        const Type *type = layout->tensors[i].type;
+        if (type->kind != TYPE_KIND_SCALED)
             continue;
-        g_autofree char *citation = cite(OPTION_MIX_PRIORITY, value);
-        warnings_add(layout->warnings, "%s is in no tensor's name; the nearest name is %s",
-                     citation, catalog_nearest(layout->catalog, value->text));
+        if (first && type_bits(type) != type_bits(first))
+            return status_fail(error, "the %s format cannot hold both %s and %s; set only one",
+                               layout->target.format->name, first->name, type->name);
+        first = type;
     }
-}
-
-static void mark_containing(const Layout *layout, const char *text, bool *marks)
-{
-    const Matches *matches = catalog_containing(layout->catalog, text);
-    for (size_t i = 0; i < matches->count; i++)
-        marks[matches->tensors[i]] = true;
-}
-
-/* A new array that says, for each candidate, whether the mixed ratio takes it first. */
-static bool *find_priority(const Layout *layout, const size_t *candidates, size_t count)
-{
-    bool *priority = g_new0(bool, layout->count);
-    size_t stated = plan_count(layout->plan, OPTION_MIX_PRIORITY);
-    for (const char *const *text = choose_default_priority(); !stated && *text; text++)
-        mark_containing(layout, *text, priority);
-    for (size_t i = 0; i < stated; i++) {
-        const char *text = plan_value(layout->plan, OPTION_MIX_PRIORITY, i)->text;
-        if (!is_no_priority(text))
-            mark_containing(layout, text, priority);
-    }
-    for (size_t i = 0; i < count; i++)
-        priority[i] = priority[candidates[i]];
-    return priority;
-}
-
-static bool would_raise(const Type *type, const Type *higher, size_t columns)
-{
-    higher = preset_fitting_type(higher, columns);
-    return higher->block_bytes * type->block_length > type->block_bytes * higher->block_length;
-}
-
-static void apply_ratio(Layout *layout)
-{
-    const PresetFacts *facts = layout->catalog->facts;
-    const Type *higher = plan_mix_type(layout->plan);
-    g_autofree size_t *candidates = g_new(size_t, layout->count);
-    size_t count = 0;
-    for (size_t i = 0; i < layout->count; i++) {
-        if (layout->choices[i].reason == REASON_PRESET &&
-            would_raise(layout->tensors[i].type, higher, facts[i].columns))
-            candidates[count++] = i;
-    }
-    layout->mix_candidates = count;
-    layout->mix_raised = mix_count(count, plan_mix_ratio(layout->plan));
-    if (count == 0 && plan_mix_ratio(layout->plan) > 0)
-        warnings_add(layout->warnings,
-                     "the mixed ratio has no effect, since %s would raise no layer; name a higher "
-                     "--mix-type or a lower --type",
-                     higher->name);
-    if (layout->mix_raised == 0)
-        return;
-
-    g_autofree bool *priority = find_priority(layout, candidates, count);
-    g_autofree size_t *ranking = g_new(size_t, count);
-    mix_rank(priority, count, ranking);
-    /* The ranking leaps about the model, and the tables are quicker to visit in order. */
-    g_autofree bool *selected = g_new0(bool, count);
-    for (size_t rank = 0; rank < layout->mix_raised; rank++)
-        selected[ranking[rank]] = true;
-    for (size_t i = 0; i < count; i++) {
-        if (!selected[i])
-            continue;
-        size_t tensor = candidates[i];
-        uint64_t before = type_bytes(layout->tensors[tensor].type, facts[tensor].weights);
-        assign(layout, tensor, REASON_RATIO, higher, NULL);
-        layout->tensors[tensor].type = preset_fitting_type(higher, facts[tensor].columns);
-        layout->mix_bytes +=
-            type_bytes(layout->tensors[tensor].type, facts[tensor].weights) - before;
-    }
+    return true;
 }
 
 bool choose_types(Layout *layout, GError **error)
 {
     const Plan *plan = layout->plan;
-    apply_preset(layout);
+    bool is_off = plan_says(plan, OPTION_QUANTIZE, "false");
+    apply_preset(layout, is_off || layout->preset->copies);
+    if (is_off || plan_count(plan, OPTION_SET) + plan_count(plan, OPTION_EXCLUDE) == 0)
+        return true;
     for (size_t i = 0; i < plan_count(plan, OPTION_SET); i++)
         if (!apply_rule(layout, plan_value(plan, OPTION_SET, i), error))
             return false;
-    for (size_t i = 0; i < plan_count(plan, OPTION_EXCLUDE); i++)
-        apply_exclusion(layout, plan_value(plan, OPTION_EXCLUDE, i));
+    for (size_t i = 0; i < plan_count(plan, OPTION_EXCLUDE); i++) {
+        const Value *rule = plan_value(plan, OPTION_EXCLUDE, i);
+        assign_matches(layout, match_or_warn(layout, OPTION_EXCLUDE, rule, rule->text), rule, NULL);
+    }
     for (size_t i = 0; i < plan_count(plan, OPTION_SET); i++)
         warn_if_excluded(layout, plan_value(plan, OPTION_SET, i));
-    check_priority(layout);
-    apply_ratio(layout);
-    return plan_count(plan, OPTION_SET) == 0 || check_rules_fit(layout, error);
+    warn_of_followers(layout);
+    return check_rules_fit(layout, error) && check_one_width(layout, error);
 }

@@ -1,27 +1,85 @@
 #include "plan/layout.h"
 
-#include "format/gguf_write.h"
-#include "plan/choose.h"
+#include "format/safetensors_write.h"
+#include "plan/aim.h"
+#include "plan/layout_steps.h"
 
-#include <inttypes.h>
-
-enum { GGUF_QUANTIZATION_VERSION = 2 };
-
-static bool check_method(Layout *layout, GError **error)
+static Form *form_for(const Layout *layout, size_t tensor, const Type *type)
 {
-    const Plan *plan = layout->plan;
-    const char *file = plan_text(plan, OPTION_IMATRIX);
-    if (!file && g_strcmp0(plan_text(plan, OPTION_METHOD), "imatrix") == 0) {
-        bool from_file = value_is_from_file(plan_value(plan, OPTION_METHOD, 0));
-        static const char problem[] = "the imatrix method needs an importance matrix; make one "
-                                      "with llama-imatrix and name it with --imatrix FILE";
-        return from_file ? status_fail(error, problem) || plan_cite(plan, OPTION_METHOD, error)
-                         : status_usage(error, problem);
-    }
-    if (file && !layout->imatrix)
-        warnings_add(layout->warnings, "the rtn method does not use the importance matrix %s",
-                     file);
-    return true;
+    const Catalog *catalog = layout->catalog;
+    Form **known = &layout->forms_by_kind[catalog->kinds[tensor] * SLOT_COUNT + slot_of(type)];
+    /* The types that are only copied share a slot. */
+    if (*known && (*known)->storage.type == type)
+        return *known;
+
+    Form *form = *known = g_new(Form, 1);
+    *form = (Form){encoder_storage(&layout->target, &catalog->tensors[tensor], type),
+                   .example = tensor};
+    form->header_room = safetensors_parts_room(&form->storage.parts);
+    const Request *request = &layout->target.request;
+    bool wants_groups = request->group && (!request->grain_stated || request->grain == GRAIN_GROUP);
+    form->regrouped = type->kind == TYPE_KIND_SCALED && wants_groups &&
+                      catalog->facts[tensor].columns % request->group != 0 &&
+                      form->storage.coding.group != request->group;
+    g_ptr_array_add(layout->forms, form);
+    return form;
+}
+
+const Form *layout_form(const Layout *layout, size_t tensor, const Type *type)
+{
+    return form_for(layout, tensor, type);
+}
+
+bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
+{
+    const Format *format = layout->target.format;
+    const Type *base = layout->preset->base;
+    bool scaled = type->kind == TYPE_KIND_SCALED;
+    if (scaled && format->one_width && base->kind == TYPE_KIND_SCALED &&
+        type_bits(type) != type_bits(base))
+        return false;
+    if (scaled && type_bits(type) < 8 && layout->catalog->tensors[tensor].keeps_shape)
+        return false;
+    return format_holds(format, type) && layout_form(layout, tensor, type)->storage.fits;
+}
+
+static const Type *usual_mix_type(const Layout *layout)
+{
+    const Format *format = layout->target.format;
+    const Type *base = layout->preset->base;
+    if (format_is(format, FORMAT_GGUF))
+        return type_get(type_bits(base) < type_bits(type_get(TYPE_Q6_K)) ? TYPE_Q6_K : TYPE_Q8_0);
+    if (format_is(format, FORMAT_COMFYUI))
+        return type_get(TYPE_INT8_CONVROT);
+    if (format->one_width)
+        return layout->float_type ? layout->float_type : layout->catalog->float_type;
+    return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);
+}
+
+static void choose_mix_type(Layout *layout)
+{
+    const Format *format = layout->target.format;
+    const char *name = plan_text(layout->plan, OPTION_MIX_TYPE);
+    const Type *stated = name ? type_named(name) : NULL;
+    const Type *nearest = stated ? aim_nearest_type(format, stated) : NULL;
+    bool is_second_width = nearest && format->one_width && nearest->kind == TYPE_KIND_SCALED;
+    layout->mix_type = nearest && !is_second_width ? nearest : usual_mix_type(layout);
+    if (stated && layout->mix_type != stated)
+        warnings_add(layout->warnings, "the %s format cannot mix in %s; the mixed ratio uses %s",
+                     format->name, stated->name, layout->mix_type->name);
+}
+
+/* llama.cpp decides the types of a GGUF file's small tensors. */
+static const Type *float_type_of(const Layout *layout)
+{
+    const Preset *preset = layout->preset;
+    const char *dtype = plan_text(layout->plan, OPTION_DTYPE);
+    if (format_is(layout->target.format, FORMAT_GGUF) ||
+        plan_says(layout->plan, OPTION_QUANTIZE, "false"))
+        return NULL;
+    if (preset->base->kind == TYPE_KIND_FLOAT && !preset->copies)
+        return preset->base;
+    return dtype ? type_named(dtype) : NULL;
 }
 
 static bool check_sources(const Layout *layout, GError **error)
@@ -38,152 +96,101 @@ static bool check_sources(const Layout *layout, GError **error)
     return true;
 }
 
-static void warn_of_unreached_experts(Layout *layout)
+static void size_tensors(Layout *layout)
 {
-    const char *example = NULL;
-    uint64_t experts = 0, unreached = 0;
     for (size_t i = 0; i < layout->count; i++) {
-        const ExportTensor *tensor = &layout->catalog->tensors[i];
-        if (tensor->fixed_type || tensor->view->shape.rank < 3 ||
-            layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
-            continue;
-        const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);
-        if (!entry)
-            continue;
-        experts += entry->length / tensor->view->columns;
-        unreached += entry->unreached;
-        if (entry->unreached > 0 && !example)
-            example = tensor->name;
+        Placement *tensor = &layout->tensors[i];
+        Form *form = form_for(layout, i, tensor->type);
+        form->users++;
+        tensor->form = form;
+        tensor->bytes = form->storage.bytes;
+        layout->weights += catalog_weights(layout->catalog, i);
+        layout->substitutions += layout_is_substitute(layout, i);
+        layout->quantized += type_is_quantized(tensor->type);
     }
-    if (example)
-        warnings_add(layout->warnings,
-                     "%s: calibration never reached %" PRIu64 " of %" PRIu64
-                     " experts' matrices, as in %s; those weigh all columns equally",
-                     layout->imatrix->input->path, unreached, experts, example);
 }
 
-static bool check_imatrix(Layout *layout, GError **error)
+/* A file that asks for a method that cannot run is still worth opening. */
+static bool check_method(Layout *layout, GError **error)
 {
-    const char *path = layout->imatrix->input->path;
-    const char *example = NULL;
-    size_t known = 0, unreached = 0;
-    for (size_t i = 0; i < layout->count; i++) {
-        const ExportTensor *tensor = &layout->catalog->tensors[i];
-        if (tensor->fixed_type)
-            continue;
-        const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);
-        const Shape *shape = &tensor->view->shape;
-        uint64_t length =
-            tensor->view->columns * (shape->rank > 2 ? shape->dims[shape->rank - 3] : 1);
-        if (entry && entry->length != length)
-            return status_fail(error,
-                               "%s: the entry %s has %" PRIu64
-                               " values, but the tensor needs %" PRIu64
-                               "; use an importance matrix made from this model",
-                               path, entry->name, entry->length, length);
-        known += entry != NULL;
-        if (layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
-            continue;
-        bool reached = entry && entry->unreached < length / tensor->view->columns;
-        layout->weighted += reached;
-        /* llama-imatrix records only the blocks, unless it is told otherwise. */
-        if (!reached && g_str_has_prefix(tensor->name, "blk.") && unreached++ == 0)
-            example = tensor->name;
-    }
-    if (known == 0)
-        return status_fail(
-            error,
-            "%s: no entry names a tensor of %s; use an importance matrix made from this model",
-            path, layout->catalog->model->path);
-    if (layout->quantized == 0)
-        warnings_add(layout->warnings, "%s has no effect, since no tensor is quantized", path);
-    if (unreached > 0)
+    const Plan *plan = layout->plan;
+    const char *method = plan_text(plan, OPTION_METHOD);
+    if (!method || plan_says(plan, OPTION_METHOD, "rtn") || layout->imatrix)
+        return true;
+    if (!plan_says(plan, OPTION_METHOD, "imatrix"))
+        layout->refusal = g_strdup_printf("this release plans the %s method but cannot run it; "
+                                          "--method rtn rounds plainly, to the same size",
+                                          method);
+    else if (!format_is(layout->target.format, FORMAT_GGUF))
+        layout->refusal = g_strdup("the imatrix method serves GGUF alone; use --method rtn");
+    else
+        layout->refusal =
+            g_strdup("the imatrix method needs an importance matrix; make one with llama-imatrix "
+                     "and name it with --imatrix FILE, or use --method rtn");
+    if (plan_says(plan, OPTION_METHOD, "imatrix") &&
+        !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
+        return status_usage(error, "%s", layout->refusal);
+
+    if (layout->quantized > 0) {
+        warnings_add(layout->warnings, "%s. The errors shown are those of plain rounding",
+                     layout->refusal);
+    } else {
         warnings_add(layout->warnings,
-                     "%s covers %zu of %zu quantized tensors; the others, such as %s, weigh all "
-                     "columns equally",
-                     path, layout->weighted, layout->quantized, example);
-    warn_of_unreached_experts(layout);
+                     "the %s method has nothing to do, since no tensor is quantized", method);
+        g_clear_pointer(&layout->refusal, g_free);
+    }
     return true;
 }
 
-static void describe_imatrix(GgufMetadata *metadata, const Imatrix *imatrix)
+static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix)
 {
-    /* Without its folder, so that the same plan gives the same bytes from anywhere. */
-    g_autofree char *name = g_filename_display_basename(imatrix->input->path);
-    gguf_set_string(metadata, "quantize.imatrix.file", name);
-    if (imatrix->dataset)
-        gguf_set_string(metadata, "quantize.imatrix.dataset", imatrix->dataset);
-    gguf_set_u32(metadata, "quantize.imatrix.entries_count", g_hash_table_size(imatrix->entries));
-    if (imatrix->chunk_count > 0)
-        gguf_set_u32(metadata, "quantize.imatrix.chunks_count", imatrix->chunk_count);
-}
-
-static bool build_metadata(Layout *layout, GError **error)
-{
-    const Export *export = layout->catalog->export;
-    GgufMetadata *metadata = layout->metadata = gguf_metadata_copy(export->metadata);
-
-    const char *pre_tokenizer = plan_text(layout->plan, OPTION_PRE_TOKENIZER);
-    if (!pre_tokenizer && export->pre_tokenizer_problem)
-        return status_fail(error, "%s", export->pre_tokenizer_problem);
-    if (pre_tokenizer && layout_uses_pre_tokenizer(layout))
-        gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer);
-    else if (pre_tokenizer)
-        warnings_add(layout->warnings,
-                     "--pre-tokenizer has no effect, since %s has no byte-level BPE vocabulary",
-                     export->model->path);
-
-    gguf_set_u32(metadata, "general.quantization_version", GGUF_QUANTIZATION_VERSION);
-    gguf_set_u32(metadata, "general.file_type", plan_preset(layout->plan)->file_type);
-    if (layout->imatrix)
-        describe_imatrix(metadata, layout->imatrix);
-    return true;
-}
-
-bool layout_uses_pre_tokenizer(const Layout *layout)
-{
-    g_autofree char *kind = gguf_get_string(layout->metadata, "tokenizer.ggml.model");
-    return g_strcmp0(kind, "gpt2") == 0;
-}
-
-Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix, GError **error)
-{
-    g_autoptr(Layout) layout = g_new(Layout, 1);
+    const Format *format = catalog->export->format;
+    Layout *layout = g_new(Layout, 1);
     *layout = (Layout){
         .catalog = catalog,
-        .imatrix = imatrix,
+        .imatrix = format_is(format, FORMAT_GGUF) ? imatrix : NULL,
         .plan = plan_copy(plan),
+        .target = catalog_target(catalog, plan),
         .tensors = g_new(Placement, catalog->count),
         .choices = g_new(Choice, catalog->count),
         .count = catalog->count,
+        .forms = g_ptr_array_new_with_free_func(g_free),
+        .forms_by_kind = g_new0(Form *, catalog->kind_count * SLOT_COUNT),
+        .one_file = aim_is_one_file(plan, catalog->model, format),
+        .shards = g_array_new(FALSE, FALSE, sizeof(Shard)),
+        .readers = catalog->export->readers,
+        .unmeasured = g_array_new(FALSE, FALSE, sizeof(Wish)),
         .warnings = warnings_new(),
     };
-    if (!check_method(layout, error) || !choose_types(layout, error) ||
-        !check_sources(layout, error) || !build_metadata(layout, error))
-        return NULL;
-
-    layout->bytes = gguf_data_start(layout->metadata, catalog->table_bytes);
-    for (size_t i = 0; i < layout->count; i++) {
-        Placement *tensor = &layout->tensors[i];
-        tensor->offset = layout->bytes;
-        tensor->bytes = type_bytes(tensor->type, catalog_weights(catalog, i));
-        layout->bytes += gguf_padded(tensor->bytes);
-        layout->weights += catalog_weights(catalog, i);
-        layout->substitutions += tensor->type != layout->choices[i].wanted;
-        layout->quantized += tensor->type->kind == TYPE_KIND_QUANTIZED;
-    }
-    return !imatrix || check_imatrix(layout, error) ? g_steal_pointer(&layout) : NULL;
+    layout->preset = aim_of(plan, catalog->model, layout->warnings).preset;
+    /* It followed from the source, which a manifest's writer does not see. */
+    if (layout->preset->copies && !plan_text(plan, OPTION_TYPE))
+        plan_put(layout->plan, OPTION_TYPE, PRESET_COPY, ORIGIN_PLANNER);
+    layout->float_type = float_type_of(layout);
+    choose_mix_type(layout);
+    return layout;
 }
 
-GBytes *layout_header(const Layout *layout)
+Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
+                   const Estimate *const *errors, GError **error)
 {
-    g_autofree StoredTensor *table = g_new(StoredTensor, layout->count);
-    for (size_t i = 0; i < layout->count; i++) {
-        const ExportTensor *source = &layout->catalog->tensors[i];
-        table[i] = (StoredTensor){source->name, layout->tensors[i].type, source->view->shape,
-                                  layout->tensors[i].offset};
-    }
-    return gguf_header(layout->metadata, table, layout->count);
+    g_autoptr(Layout) layout = layout_start(catalog, plan, imatrix);
+    if (!choose_types(layout, error))
+        return NULL;
+    choose_by_ratio(layout, errors);
+    if (!check_sources(layout, error))
+        return NULL;
+    size_tensors(layout);
+    if (!check_method(layout, error))
+        return NULL;
+    if (!format_is(layout->target.format, FORMAT_GGUF))
+        place_in_safetensors(layout);
+    else if (!place_in_gguf(layout, error))
+        return NULL;
+    for (guint i = 0; i < layout->shards->len; i++)
+        layout->bytes += g_array_index(layout->shards, Shard, i).bytes;
+    warn_of_options(layout);
+    return g_steal_pointer(&layout);
 }
 
 void layout_free(Layout *layout)
@@ -194,6 +201,11 @@ void layout_free(Layout *layout)
     g_clear_pointer(&layout->metadata, gguf_metadata_free);
     g_free(layout->tensors);
     g_free(layout->choices);
+    g_ptr_array_unref(layout->forms);
+    g_free(layout->forms_by_kind);
+    g_array_unref(layout->shards);
+    g_array_unref(layout->unmeasured);
+    g_free(layout->refusal);
     g_ptr_array_unref(layout->warnings);
     g_free(layout);
 }

@@ -1,62 +1,101 @@
-/* Turns a model and a plan into a type, an offset, a size and a reason for every tensor. The
+/* Turns a model and a plan into a type, a place, a size and a reason for every tensor. The
  * planner, `plan` and `run` all come through here, so the size on screen is the size on disk. */
 #pragma once
 
-#include "format/imatrix.h"
+#include "measure/figures.h"
 #include "plan/catalog.h"
-#include "plan/plan.h"
 
 /* In order of precedence. */
 typedef enum {
     REASON_FIXED, /* never quantized */
     REASON_EXCLUDED,
     REASON_RULE,
+    REASON_SPARED, /* it keeps its type unless a rule names it */
     REASON_RATIO,
     REASON_PRESET
 } Reason;
 
 typedef struct {
     Reason reason;
+    bool follows;       /* the rule names a tensor that is fused with this one */
     const Type *wanted; /* differs from the tensor's type where the rows did not fit it */
     const Value *rule;  /* the exclusion or rule that decided, or NULL */
 } Choice;
 
+/* How the tensors of one kind are stored in one type. */
+typedef struct {
+    Storage storage;
+    size_t header_room;
+    bool regrouped; /* its groups are not the stated ones */
+    size_t users;   /* tensors */
+    size_t example; /* one of its kind */
+} Form;
+
 typedef struct {
     const Type *type;
-    uint64_t offset; /* in the file */
+    const Form *form;
     uint64_t bytes;
 } Placement;
+
+/* A file of weights, which holds a run of the tensors. */
+typedef struct {
+    size_t first, end;
+    uint64_t data_start, bytes;
+} Shard;
 
 typedef struct {
     const Catalog *catalog;
     const Imatrix *imatrix; /* or NULL */
     Plan *plan;             /* the layout's own copy */
+    const Preset *preset;
+    const Type *mix_type;
+    const Type *float_type; /* what all float tensors become; NULL leaves each its own */
+    Target target;
 
-    GgufMetadata *metadata;
     Placement *tensors; /* one for each of the catalog's */
     Choice *choices;
     size_t count;
+    GPtrArray *forms;
+    Form **forms_by_kind; /* then by slot */
 
-    uint64_t bytes; /* of the whole file */
+    bool one_file;
+    GArray *shards;
+    GgufMetadata *metadata; /* for GGUF */
+    unsigned readers;       /* of ReaderFlag */
+
+    uint64_t bytes; /* of all files of weights */
     uint64_t weights;
     size_t substitutions;
     size_t mix_candidates; /* layers that the mixed ratio could raise */
     size_t mix_raised;
     uint64_t mix_bytes; /* what raising them costs */
-    size_t quantized;   /* tensors of a block type */
-    size_t weighted;    /* those of them that the importance matrix covers */
+    /* Of Wish: errors that order the mixed ratio and are not exactly known yet. Until there are
+     * none, the layout is provisional. */
+    GArray *unmeasured;
+    size_t quantized; /* tensors */
+    size_t weighted;  /* those of them that the importance matrix covers */
+    char *refusal;    /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;
 
-/* `imatrix` is the open file that plan_imatrix names, if any. It and the catalog must outlive the
- * layout. Makes every refusal that needs no weights, and reads none. */
+/* The catalog serves the plan, and `imatrix` is the open file that plan_imatrix names, if any; both
+ * must outlive the layout. `errors` is NULL, or what is known of them by slot and tensor. Makes
+ * every refusal that needs no weights, and reads none. */
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
-                   GError **error);
+                   const Estimate *const *errors, GError **error);
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
-/* Everything in the file before the first tensor. */
-GBytes *layout_header(const Layout *layout);
+/* How the tensor would be stored in a type. It lasts as long as the layout. */
+const Form *layout_form(const Layout *layout, size_t tensor, const Type *type);
+/* Whether a rule could give the tensor that type. */
+bool layout_allows(const Layout *layout, size_t tensor, const Type *type);
+
+static inline bool layout_is_substitute(const Layout *layout, size_t tensor)
+{
+    const Placement *placed = &layout->tensors[tensor];
+    return placed->type != layout->choices[tensor].wanted || placed->form->regrouped;
+}
 
 static inline double layout_bits_per_weight(const Layout *layout)
 {
@@ -73,12 +112,24 @@ char *layout_explain(const Layout *layout, size_t tensor);
 /* The preset, or its base type and "pure". */
 ShortText layout_type_name(const Layout *layout);
 
+/* "asymmetric, groups of 64" */
+ShortText layout_coding_text(const Coding *coding);
+/* The coding of most tensors of the base type, or NULL if none has one. */
+const Coding *layout_main_coding(const Layout *layout);
+
+/* The programs that can load the result, as a new array. */
+GStrv layout_reader_names(const Layout *layout);
+
+/* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
+char *layout_file_name(const Layout *layout, const char *suffix);
+char *layout_output(const Layout *layout);
+
 typedef struct {
     double factor; /* at least 1 */
     bool grows;
 } Compression;
 
-/* The file against the source's weights. */
+/* The result against the source's weights. */
 Compression layout_compression(const Layout *layout);
 
 /* What an option amounts to while the plan leaves it unstated, as a new string. */

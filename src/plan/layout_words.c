@@ -1,10 +1,17 @@
 /* Puts a layout's choices into words. */
-#include "plan/choose.h"
+#include "plan/layout.h"
+
+#include <string.h>
 
 static bool is_output(const Layout *layout, size_t tensor)
 {
     return layout->catalog->facts[tensor].role == PRESET_ROLE_OUTPUT &&
-           layout->choices[tensor].wanted != plan_preset(layout->plan)->base;
+           layout->choices[tensor].wanted != layout->preset->base;
+}
+
+static bool is_off(const Layout *layout)
+{
+    return plan_says(layout->plan, OPTION_QUANTIZE, "false");
 }
 
 const char *layout_reason(const Layout *layout, size_t tensor)
@@ -18,13 +25,17 @@ const char *layout_reason(const Layout *layout, size_t tensor)
         return "excluded";
     case REASON_RULE:
         return "rule";
+    case REASON_SPARED:
+        return is_off(layout)           ? "disabled"
+               : layout->preset->copies ? "copy"
+                                        : source->spared_reason;
     case REASON_RATIO:
         return "ratio";
     case REASON_PRESET:
         break;
     }
-    if (layout->tensors[tensor].type != choice->wanted)
-        return "fallback";
+    if (layout_is_substitute(layout, tensor))
+        return source->keeps_shape ? "keeps shape" : "fallback";
     if (is_output(layout, tensor))
         return source->tied ? "tied output" : "output";
     return "preset";
@@ -34,8 +45,10 @@ static char *explain_choice(const Layout *layout, size_t tensor)
 {
     const ExportTensor *source = &layout->catalog->tensors[tensor];
     const Choice *choice = &layout->choices[tensor];
-    const Preset *preset = plan_preset(layout->plan);
+    const Preset *preset = layout->preset;
     const char *type = choice->wanted->name;
+    if (choice->follows)
+        return g_strdup_printf("vLLM fuses it with a layer that '%s' names", choice->rule->text);
     switch (choice->reason) {
     case REASON_FIXED:
         return g_strdup_printf("Never quantized (%s)", source->fixed_reason);
@@ -43,6 +56,11 @@ static char *explain_choice(const Layout *layout, size_t tensor)
         return g_strdup_printf("Excluded by '%s' (%s)", choice->rule->text, choice->rule->origin);
     case REASON_RULE:
         return g_strdup_printf("Set by '%s' (%s)", choice->rule->text, choice->rule->origin);
+    case REASON_SPARED:
+        if (is_off(layout))
+            return g_strdup("Quantization is switched off; the settings have the switch");
+        return g_strdup_printf("It keeps its type (%s) unless a rule names it",
+                               layout_reason(layout, tensor));
     case REASON_RATIO:
         return g_strdup_printf("The mixed ratio raises it to %s", type);
     case REASON_PRESET:
@@ -53,25 +71,42 @@ static char *explain_choice(const Layout *layout, size_t tensor)
                                source->tied ? "tied " : "", type);
     if (choice->wanted != preset->base)
         return g_strdup_printf("%s raises this layer to %s", preset->name, type);
+    if (choice->wanted->kind == TYPE_KIND_SCALED)
+        return g_strdup_printf(
+            "The base type, %s: %s", type,
+            layout_coding_text(&layout->tensors[tensor].form->storage.coding).text);
     return g_strdup_printf("The plan's base type is %s", type);
 }
 
 char *layout_explain(const Layout *layout, size_t tensor)
 {
     const Choice *choice = &layout->choices[tensor];
-    if (layout->tensors[tensor].type == choice->wanted)
+    const Placement *placed = &layout->tensors[tensor];
+    size_t columns = layout->catalog->facts[tensor].columns;
+    const char *asker = choice->reason == REASON_RATIO ? "mixed ratio" : "preset";
+    if (!layout_is_substitute(layout, tensor))
         return explain_choice(layout, tensor);
-    return g_strdup_printf("The %s asks for %s, but rows of %zu do not divide by %u",
-                           choice->reason == REASON_RATIO ? "mixed ratio" : "preset",
-                           choice->wanted->name, layout->catalog->facts[tensor].columns,
-                           choice->wanted->block_length);
+    if (placed->type == choice->wanted)
+        return g_strdup_printf("Rows of %zu do not divide by %u, so it is %s", columns,
+                               layout->target.request.group,
+                               layout_coding_text(&placed->form->storage.coding).text);
+    if (layout->catalog->tensors[tensor].keeps_shape)
+        return g_strdup("Its reader tells the architecture by its shape, so it stays at 8 bits");
+    if (choice->wanted->kind == TYPE_KIND_SCALED)
+        return g_strdup_printf("The %s asks for %s, which rows of %zu do not fit", asker,
+                               choice->wanted->name, columns);
+    return g_strdup_printf("The %s asks for %s, but rows of %zu do not divide by %u", asker,
+                           choice->wanted->name, columns, choice->wanted->block_length);
 }
 
 ShortText layout_type_name(const Layout *layout)
 {
-    const Preset *preset = plan_preset(layout->plan);
-    return plan_is_pure(layout->plan) ? text_short("%s pure", preset->base->name)
-                                      : text_short("%s", preset->name);
+    const Preset *preset = layout->preset;
+    if (is_off(layout))
+        return text_short("unquantized");
+    return plan_is_pure(layout->plan) && preset->rules->len > 0
+               ? text_short("%s pure", preset->base->name)
+               : text_short("%s", preset->name);
 }
 
 Compression layout_compression(const Layout *layout)
@@ -80,58 +115,67 @@ Compression layout_compression(const Layout *layout)
     return ratio < 1 ? (Compression){1 / ratio, true} : (Compression){ratio, false};
 }
 
-char *layout_default(const Layout *layout, OptionId option)
+ShortText layout_coding_text(const Coding *coding)
 {
-    g_autoptr(Plan) plan = plan_copy(layout->plan);
-    plan_unset(plan, option);
-    switch (option) {
-    case OPTION_OUTPUT:
-        return plan_output(plan, layout->catalog->model);
-    case OPTION_FORMAT:
-        return g_strdup("gguf");
-    case OPTION_TYPE:
-        return g_strdup(plan_preset(plan)->name);
-    case OPTION_PURE:
-        return g_strdup("false");
-    case OPTION_MIX_RATIO:
-        return g_strdup(option_ratio_text(plan_mix_ratio(plan)).text);
-    case OPTION_MIX_TYPE:
-        return g_strdup(plan_mix_type(plan)->name);
-    case OPTION_MIX_PRIORITY:
-        return g_strjoinv(", ", (char **)choose_default_priority());
-    case OPTION_METHOD:
-        return g_strdup(plan_imatrix(plan) ? "imatrix" : "rtn");
-    case OPTION_PRE_TOKENIZER: {
-        char *recognised = gguf_get_string(layout->catalog->export->metadata, "tokenizer.ggml.pre");
-        return recognised ? recognised : g_strdup("none");
-    }
-    default:
-        break;
-    }
-    return g_strdup("none");
+    static const char *const levels[LEVELS_GRID + 1] = {[LEVELS_SYMMETRIC] = "symmetric, ",
+                                                        [LEVELS_ZERO_POINT] = "asymmetric, ",
+                                                        [LEVELS_AFFINE] = "affine, "};
+    ShortText grain =
+        coding->grain == GRAIN_GROUP ? text_short("groups of %u", coding->group)
+        : coding->grain == GRAIN_TILE
+            ? text_short("blocks of %ux%u", coding->group, coding->group)
+            : text_short("per %s", coding->grain == GRAIN_TENSOR ? "tensor" : "channel");
+    return text_short("%s%s%s%s%s", coding->rotated ? "rotated, " : "",
+                      levels[coding->levels] ? levels[coding->levels] : "", grain.text,
+                      coding->double_quant ? ", double quantized" : "",
+                      coding->dynamic_activations ? ", dynamic activations" : "");
 }
 
-const char *layout_ignores(const Layout *layout, OptionId option)
+const Coding *layout_main_coding(const Layout *layout)
 {
-    switch (option) {
-    case OPTION_PURE:
-        return plan_preset(layout->plan)->rules->len == 0
-                   ? "a float type is the same for every tensor already"
-                   : NULL;
-    case OPTION_MIX_RATIO:
-    case OPTION_MIX_PRIORITY:
-        return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
-    case OPTION_METHOD:
-    case OPTION_IMATRIX:
-        if (layout->quantized == 0)
-            return "no tensor is quantized";
-        return option == OPTION_IMATRIX &&
-                       g_strcmp0(plan_text(layout->plan, OPTION_METHOD), "rtn") == 0
-                   ? "the rtn method uses no importance matrix"
-                   : NULL;
-    case OPTION_PRE_TOKENIZER:
-        return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
-    default:
-        return NULL;
+    const Form *commonest = NULL;
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        if (form->storage.type == layout->preset->base &&
+            form->storage.type->kind == TYPE_KIND_SCALED &&
+            form->users > (commonest ? commonest->users : 0))
+            commonest = form;
     }
+    return commonest ? &commonest->storage.coding : NULL;
+}
+
+GStrv layout_reader_names(const Layout *layout)
+{
+    /* In the order of ReaderFlag's bits. */
+    static const char *const names[] = {"llama.cpp", "transformers", "vLLM",
+                                        "mlx-lm",    "AutoAWQ",      "ComfyUI"};
+    g_autoptr(GStrvBuilder) list = g_strv_builder_new();
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        if (layout->readers & 1U << i)
+            g_strv_builder_add(list, names[i]);
+    if (!(layout->readers & ~READER_QUANTPLAN))
+        g_strv_builder_add(list, PACKAGE);
+    return g_strv_builder_end(list);
+}
+
+char *layout_file_name(const Layout *layout, const char *suffix)
+{
+    /* The name may come from a file's metadata, so it must not lead to another folder. */
+    g_autofree char *name = g_strndup(layout->catalog->model->name, 128);
+    g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
+    return g_strdup_printf("%s-%s%s%s", name + strspn(name, ".-"),
+                           is_off(layout) ? PRESET_COPY : layout->preset->name,
+                           plan_is_pure(layout->plan) ? "-pure" : "", suffix);
+}
+
+char *layout_output(const Layout *layout)
+{
+    const char *stated = plan_text(layout->plan, OPTION_OUTPUT);
+    const Format *format = layout->target.format;
+    if (stated)
+        return g_strdup(stated);
+    return layout_file_name(layout, format_is(format, FORMAT_GGUF)  ? ".gguf"
+                                    : format_is(format, FORMAT_MLX) ? "-mlx"
+                                    : layout->one_file              ? ".safetensors"
+                                                                    : "");
 }

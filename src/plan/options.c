@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define RATIO_WHEN_UNREADABLE 0.2
-enum { MOST_SAMPLES = 1 << 20 };
+enum { MOST_SAMPLES = 1 << 20, SMALLEST_SHARD = 1000000 };
 
 #define CHOICES(function, ...)                                                                     \
     static const char *const *function(void)                                                       \
@@ -58,7 +58,7 @@ static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
     if (type && type_can_plan(type))
         return g_strdup(type->name);
     const Preset *preset = preset_named(text);
-    if (!preset)
+    if (!preset || preset->copies)
         return refuse_choice(text, "a type that quantplan writes", type_names(), error);
     if (g_str_equal(preset->name, preset->base->name))
         return g_strdup(preset->name);
@@ -136,10 +136,19 @@ static char *normalize_percentile(const char *text, GPtrArray *warnings G_GNUC_U
     return NULL;
 }
 
+static char *normalize_split(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    uint64_t bytes;
+    if (text_parse_bytes(text, &bytes) && bytes >= SMALLEST_SHARD)
+        return g_strdup(text);
+    status_usage(error, "'%s' is not %s", text, options[OPTION_SPLIT_SIZE].allowed);
+    return NULL;
+}
+
 static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Preset *preset = preset_named(text);
-    return preset && preset->base->kind == TYPE_KIND_FLOAT
+    return preset && !preset->copies && preset->base->kind == TYPE_KIND_FLOAT
                ? g_strdup(preset->name)
                : refuse_choice(text, "a float type", dtype_names(), error);
 }
@@ -185,6 +194,10 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PARENTS] = {"parents", OPTION_KIND_SWITCH, NULL,
                         "Create the folders that lead to the output", .choices = switch_names,
                         .normalize = normalize_switch},
+    [OPTION_SPLIT_SIZE] = {"split-size", OPTION_KIND_WORD, "SIZE",
+                           "The most weights in a folder's shard",
+                           .allowed = "a size such as 5GB or 500MiB, of at least 1MB",
+                           .normalize = normalize_split},
     [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME", "The format; else it follows the type",
                        .choices = format_names},
     [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME",

@@ -9,6 +9,7 @@ typedef enum {
     OPTION_MODEL,
     OPTION_OUTPUT,
     OPTION_PARENTS,
+    OPTION_SPLIT_SIZE,
     OPTION_FORMAT,
     OPTION_TYPE,
     OPTION_PURE,
@@ -17,7 +18,7 @@ typedef enum {
     OPTION_MIX_TYPE,
     OPTION_MIX_PRIORITY,
     OPTION_MIX_ORDER,
-    OPTION_SCHEME,
+    OPTION_SCHEME, /* from here to OPTION_DTYPE, the options that make up a Request */
     OPTION_GRANULARITY,
     OPTION_GROUP_SIZE,
     OPTION_DOUBLE_QUANT,

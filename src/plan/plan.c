@@ -1,8 +1,7 @@
 #include "plan/plan.h"
 
+#include <math.h>
 #include <string.h>
-
-#define DEFAULT_PRESET "Q4_K_M"
 
 static void value_free(void *pointer)
 {
@@ -110,56 +109,53 @@ void plan_prefix_error(const Plan *plan, OptionId option, GError **error)
         g_prefix_error(error, "%s: ", value->origin);
 }
 
+bool plan_says(const Plan *plan, OptionId option, const char *text)
+{
+    return g_strcmp0(plan_text(plan, option), text) == 0;
+}
+
+int plan_choice(const Plan *plan, OptionId option)
+{
+    const char *const *choices = options[option].choices();
+    for (int i = 0; choices[i]; i++)
+        if (plan_says(plan, option, choices[i]))
+            return i;
+    return -1;
+}
+
 const Preset *plan_preset(const Plan *plan)
 {
-    const char *name = plan_text(plan, OPTION_TYPE);
-    return preset_named(name ? name : DEFAULT_PRESET);
+    const char *name = plan_text(plan, OPTION_TYPE), *stated = plan_text(plan, OPTION_FORMAT);
+    const Format *format = stated ? format_named(stated) : format_get(FORMAT_GGUF);
+    return preset_named(name ? name : type_get(format->default_type)->name);
 }
 
 bool plan_is_pure(const Plan *plan)
 {
-    return g_strcmp0(plan_text(plan, OPTION_PURE), "true") == 0;
+    return plan_says(plan, OPTION_PURE, "true");
 }
 
 double plan_mix_ratio(const Plan *plan)
 {
     const char *ratio = plan_text(plan, OPTION_MIX_RATIO);
-    return ratio ? g_ascii_strtod(ratio, NULL) : 0;
-}
-
-const Type *plan_mix_type(const Plan *plan)
-{
-    const char *name = plan_text(plan, OPTION_MIX_TYPE);
-    if (name)
-        return type_named(name);
-    const Type *usual = type_get(TYPE_Q6_K);
-    return type_bits(plan_preset(plan)->base) < type_bits(usual) ? usual : type_get(TYPE_Q8_0);
+    return ratio ? g_ascii_strtod(ratio, NULL) : plan_preset(plan)->mix_ratio;
 }
 
 const char *plan_imatrix(const Plan *plan)
 {
-    bool plain = g_strcmp0(plan_text(plan, OPTION_METHOD), "rtn") == 0;
-    return plain ? NULL : plan_text(plan, OPTION_IMATRIX);
+    bool used = !plan_text(plan, OPTION_METHOD) || plan_says(plan, OPTION_METHOD, "imatrix");
+    return used ? plan_text(plan, OPTION_IMATRIX) : NULL;
 }
 
-bool plan_rounds_alike(const Plan *a, const Plan *b)
+char *lora_path(const char *value, double *strength)
 {
-    return g_strcmp0(plan_imatrix(a), plan_imatrix(b)) == 0;
-}
-
-char *plan_file_name(const Plan *plan, const Model *model, const char *suffix)
-{
-    /* The name may come from a file's metadata, so it must not lead to another folder. */
-    g_autofree char *name = g_strndup(model->name, 128);
-    g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
-    return g_strdup_printf("%s-%s%s%s", name + strspn(name, ".-"), plan_preset(plan)->name,
-                           plan_is_pure(plan) ? "-pure" : "", suffix);
-}
-
-char *plan_output(const Plan *plan, const Model *model)
-{
-    const char *stated = plan_text(plan, OPTION_OUTPUT);
-    return stated ? g_strdup(stated) : plan_file_name(plan, model, ".gguf");
+    const char *colon = strrchr(value, ':');
+    char *end = NULL;
+    *strength = colon ? g_ascii_strtod(colon + 1, &end) : 1;
+    if (colon && colon[1] && !*end && isfinite(*strength))
+        return g_strndup(value, (size_t)(colon - value));
+    *strength = 1;
+    return g_strdup(value);
 }
 
 char *rule_pattern(const char *rule)

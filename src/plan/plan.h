@@ -59,18 +59,21 @@ static inline bool plan_cite(const Plan *plan, OptionId option, GError **error)
     return false;
 }
 
-/* The values in force, defaults included. */
+/* Whether the option is stated as this text. */
+bool plan_says(const Plan *plan, OptionId option, const char *text);
+/* The stated value's place among the option's choices, or -1. */
+int plan_choice(const Plan *plan, OptionId option);
+
+/* The values in force, defaults included. The preset is the one asked for; aim.h has the one that
+ * the format grants. */
 const Preset *plan_preset(const Plan *plan);
 bool plan_is_pure(const Plan *plan);
 double plan_mix_ratio(const Plan *plan);
-const Type *plan_mix_type(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
-/* Whether a tensor of a given type gets the same bytes under both plans. */
-bool plan_rounds_alike(const Plan *a, const Plan *b);
-/* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
-char *plan_file_name(const Plan *plan, const Model *model, const char *suffix);
-char *plan_output(const Plan *plan, const Model *model);
+
+/* The two halves of a value of OPTION_LORA. The path is a new string. */
+char *lora_path(const char *value, double *strength);
 
 /* The two halves of a value of OPTION_SET. The pattern is a new string. */
 char *rule_pattern(const char *rule);

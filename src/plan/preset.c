@@ -24,7 +24,7 @@ static struct {
     Preset *presets;
     size_t count;
     const char **names;
-    const Type *fallbacks[TYPE_ENCODED_COUNT];
+    const Type *fallbacks[TYPE_NAMED_COUNT];
 } table;
 
 static unsigned position_in(const char *const *names, const char *name)
@@ -65,11 +65,15 @@ static Preset load_preset(const json_t *row)
     for (size_t i = 0; i < json_array_size(aliases); i++)
         alias_names[i] = word_at(aliases, i);
 
+    const char *format = json_string_value(json_object_get(row, "format"));
     Preset preset = {
         .name = json_string_value(json_object_get(row, "name")),
         .aliases = alias_names,
         .suits = json_string_value(json_object_get(row, "suits")),
         .base = type_named(json_string_value(json_object_get(row, "base"))),
+        .format = format ? format_named(format) : format_get(FORMAT_GGUF),
+        .mix_ratio = json_number_value(json_object_get(row, "mix_ratio")),
+        .copies = json_is_true(json_object_get(row, "copies")),
         .file_type = (uint32_t)json_integer_value(json_object_get(row, "file_type")),
         .nominal_bits = json_number_value(json_object_get(row, "nominal_bits")),
         .quality = (int)json_integer_value(json_object_get(row, "quality")),
@@ -109,7 +113,7 @@ static void ensure_loaded(void)
 const Preset *presets(size_t *count)
 {
     ensure_loaded();
-    *count = table.count;
+    *count = table.count - 1; /* the last one copies */
     return table.presets;
 }
 
@@ -147,11 +151,8 @@ const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has
     return preset->base;
 }
 
-const Type *preset_fitting_type(const Type *type, size_t columns)
+const Type *preset_fallback(const Type *type)
 {
-    if (type_fits(type, columns))
-        return type;
     ensure_loaded();
-    const Type *substitute = table.fallbacks[type_index(type)];
-    return substitute && type_fits(substitute, columns) ? substitute : type_get(TYPE_F16);
+    return table.fallbacks[type_index(type)];
 }

@@ -1,5 +1,5 @@
-/* llama-quantize's presets: a base type, and rules that give some tensors another. They are data,
- * in data/presets.json. */
+/* What --type names: a base type and, for llama-quantize's presets, rules that give some tensors
+ * another. They are data, in data/presets.json. */
 #pragma once
 
 #include "model/export/export.h"
@@ -43,13 +43,18 @@ typedef struct {
     const char *const *aliases; /* ended by NULL */
     const char *suits;
     const Type *base;
-    uint32_t file_type;  /* GGUF's general.file_type */
-    double nominal_bits; /* entrenar's figures; 0 where it has none */
+    const Format *format; /* its home */
+    double mix_ratio;     /* when the plan states none */
+    bool copies;          /* it leaves each tensor its type, and its base means nothing */
+    uint32_t file_type;   /* GGUF's general.file_type */
+    double nominal_bits;  /* entrenar's figures; 0 where it has none */
     int quality;
     GArray *rules;
 } Preset;
 
-/* In order of size. */
+#define PRESET_COPY "copy"
+
+/* In order of size within each format, without the one that copies. */
 const Preset *presets(size_t *count);
 const char *const *preset_names(void);
 /* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. */
@@ -60,5 +65,5 @@ PresetFacts *preset_facts(const Export *export);
 
 const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has_imatrix);
 
-/* The type itself if it fits rows of this length, or else llama-quantize's substitute. */
-const Type *preset_fitting_type(const Type *type, size_t columns);
+/* The first substitute to try for a type that does not fit, or NULL. */
+const Type *preset_fallback(const Type *type);

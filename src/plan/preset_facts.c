@@ -63,7 +63,7 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
     return PRESET_ROLE_NONE;
 }
 
-PresetFacts *preset_facts(const Export *export)
+static void add_roles(const Export *export, PresetFacts *facts)
 {
     g_autofree char *stated = gguf_get_string(export->metadata, "general.architecture");
     const char *architecture = stated ? stated : "";
@@ -71,14 +71,11 @@ PresetFacts *preset_facts(const Export *export)
     for (size_t i = 0; i < export->tensor_count; i++)
         has_output |= g_str_equal(export->tensors[i].name, "output.weight");
 
-    PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
     uint16_t shared = model_conditions(export, architecture);
     uint64_t total[PRESET_ROLE_COUNT] = {0}, seen[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < export->tensor_count; i++) {
-        const ExportTensor *tensor = &export->tensors[i];
-        facts[i] =
-            (PresetFacts){role_of(tensor, has_output), shared, type_can_decode(tensor->view->type),
-                          tensor->view->columns, shape_elements(&tensor->view->shape)};
+        facts[i].role = role_of(&export->tensors[i], has_output);
+        facts[i].conditions = shared;
         total[facts[i].role]++;
     }
     total[PRESET_ROLE_FFN_DOWN] =
@@ -95,5 +92,19 @@ PresetFacts *preset_facts(const Export *export)
             depth = g_ascii_strtoull(name + strlen("blk."), NULL, 10);
         facts[i].conditions |= depth_conditions(depth, total[role]);
     }
+}
+
+PresetFacts *preset_facts(const Export *export)
+{
+    PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        facts[i] =
+            (PresetFacts){.decodable = type_can_decode(tensor->view->type),
+                          .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
+                          .weights = shape_elements(&tensor->view->shape)};
+    }
+    if (export->metadata)
+        add_roles(export, facts);
     return facts;
 }

@@ -5,7 +5,7 @@
 /* What a list of rules says of a tensor: nothing, that it is excluded, or a TypeId plus one. */
 typedef uint8_t Verdict;
 enum { NO_VERDICT, EXCLUDED };
-#define VERDICT_COUNT ((Verdict)(TYPE_ENCODED_COUNT + 1))
+#define VERDICT_COUNT ((Verdict)(TYPE_NAMED_COUNT + 1))
 
 typedef struct {
     const Catalog *catalog;
@@ -129,9 +129,11 @@ static void edit_rules(Plan *plan, Edit *edit, const bool *selected, Verdict ver
         has_users_rules |= !g_str_equal(plan_value(plan, option, i)->origin, ORIGIN_PLANNER);
     }
     for (size_t i = 0; i < edit->catalog->count; i++) {
-        if (selected[i] && !is_fixed(edit, i)) {
-            changes |= goal[i] != verdict;
-            goal[i] = verdict;
+        if (!selected[i] || is_fixed(edit, i))
+            continue;
+        FOR_FUSED (member, edit->catalog, i) {
+            changes |= goal[member] != verdict;
+            goal[member] = verdict;
         }
     }
     if (!changes)

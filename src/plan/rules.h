@@ -6,7 +6,8 @@
 #include "plan/outline.h"
 #include "plan/plan.h"
 
-/* `selected` has an entry for each tensor. Those that are never quantized are passed over. */
+/* `selected` has an entry for each tensor. Those that are never quantized are passed over, and
+ * those that are fused with a selected one go with it. */
 void rules_exclude(Plan *plan, const Catalog *catalog, const Outline *outline, const bool *selected,
                    bool excluded);
 

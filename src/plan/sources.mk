@@ -1,8 +1,15 @@
 libengine_a_SOURCES += \
+	src/plan/aim.c src/plan/aim.h \
 	src/plan/catalog.c src/plan/catalog.h \
-	src/plan/choose.c src/plan/choose.h \
+	src/plan/catalog_names.c \
+	src/plan/choose.c \
+	src/plan/choose_ratio.c \
 	src/plan/cover.c src/plan/cover.h \
 	src/plan/layout.c src/plan/layout.h \
+	src/plan/layout_gguf.c \
+	src/plan/layout_options.c \
+	src/plan/layout_safetensors.c \
+	src/plan/layout_steps.h \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
 	src/plan/mix.c src/plan/mix.h \

@@ -34,12 +34,14 @@ int main(int count, char **words)
     g_autoptr(Plan) plan = plan_new();
     int wake[2];
     if (count != 3 || pipe(wake) != 0 ||
+        !plan_set(plan, OPTION_MODEL, words[1], ORIGIN_FLAG, NULL, NULL) ||
         !plan_set(plan, OPTION_TYPE, words[2], ORIGIN_FLAG, NULL, NULL))
         return 2;
-    g_autoptr(Catalog) catalog = catalog_open(words[1], &error);
-    g_autoptr(Layout) layout = catalog ? layout_new(catalog, plan, NULL, &error) : NULL;
-    Preview *preview =
-        layout ? preview_new(catalog->export, NULL, g_get_num_processors(), wake[1], &error) : NULL;
+    g_autoptr(Catalog) catalog = catalog_open(plan, NULL, &error);
+    g_autoptr(Layout) layout = catalog ? layout_new(catalog, plan, NULL, NULL, &error) : NULL;
+    Preview *preview = layout ? preview_new(encoder_new(catalog->export, NULL, &layout->target),
+                                            words[2], g_get_num_processors(), wake[1], &error)
+                              : NULL;
     if (!preview) {
         fprintf(stderr, "%s\n", error->message);
         return 1;

@@ -24,8 +24,12 @@ static void test_the_last_slice_lies_past_4_gib(void **state G_GNUC_UNUSED)
     Slice slice = slice_at(view, slice_count(view) - 1);
     assert_int_equal(slice.first_row + slice.rows, ROWS);
 
-    Encoding encoding = {.tensor = &(ExportTensor){.view = view}, .type = type_get(TYPE_BF16)};
+    Export export = {.tensors = &(ExportTensor){.view = view}};
+    g_autoptr(Encoder) encoder =
+        encoder_new(&export, NULL, &(Target){.format = format_get(FORMAT_GGUF)});
+    Encoding encoding;
     Scratch scratch = {0};
+    assert_true(encoding_start(&encoding, encoder, 0, type_get(TYPE_BF16), &scratch, NULL));
     Stats stats = {0};
     assert_true(encoding_run(&encoding, slice, &scratch, &stats, NULL));
     scratch_clear(&scratch);

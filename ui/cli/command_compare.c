@@ -11,7 +11,7 @@ static void print_json(const Comparison *comparison)
         const ComparedTensor *compared = &comparison->tensors[i];
         json_t *tensor = json_pack("{ss so ss}", "name", compared->name, "shape",
                                    console_json_shape(&compared->other->shape), "type",
-                                   compared->other->type->name);
+                                   compared->other->stored_type->name);
         report_json_error(tensor, &comparison->stats[i]);
         json_array_append_new(tensors, tensor);
     }
@@ -29,7 +29,7 @@ static void print_table(const Comparison *comparison)
     for (size_t i = 0; i < comparison->tensor_count; i++) {
         const Stats *stats = &comparison->stats[i];
         table_add(table, comparison->tensors[i].name);
-        table_add(table, comparison->tensors[i].other->type->name);
+        table_add(table, comparison->tensors[i].other->stored_type->name);
         table_add(table, nmse_text(stats_nmse(stats)).text);
         table_add(table, text_short("%.3g", stats_rmse(stats)).text);
         table_add(table, text_short("%.3g", (double)stats->peak_error).text);

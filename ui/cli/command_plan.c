@@ -26,11 +26,23 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Batch, batch_clear)
 /* The planner keeps quiet about these, since there the ratio is one key away. */
 static void warn_of_idle_mix_options(const Plan *plan, GPtrArray *warnings)
 {
-    static const OptionId dependent[] = {OPTION_MIX_TYPE, OPTION_MIX_PRIORITY};
+    static const OptionId dependent[] = {OPTION_MIX_TYPE, OPTION_MIX_PRIORITY, OPTION_MIX_ORDER};
     for (size_t i = 0; i < G_N_ELEMENTS(dependent); i++)
-        if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO))
+        if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO) &&
+            plan_mix_ratio(plan) == 0)
             warnings_add(warnings, "--%s has no effect without --mix-ratio",
                          options[dependent[i]].name);
+}
+
+static bool settle(Batch *batch, const Arguments *arguments, GError **error)
+{
+    g_autoptr(Layout) provisional = batch->layout;
+    Job job = {.layout = provisional,
+               .threads = arguments->threads,
+               .progress = meter_start(arguments, "Ranking")};
+    batch->layout = job_settle(&job, error);
+    meter_finish();
+    return batch->layout != NULL;
 }
 
 static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
@@ -46,13 +58,14 @@ static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
                                      commands[arguments->command].name);
 
     warn_of_idle_mix_options(plan, batch->warnings);
-    if (!(batch->catalog = catalog_open(plan_text(plan, OPTION_MODEL), error)))
-        return plan_cite(plan, OPTION_MODEL, error);
+    if (!(batch->catalog = catalog_open(plan, NULL, error)))
+        return false;
     warnings_copy(batch->warnings, batch->catalog->model->warnings);
     warnings_copy(batch->warnings, batch->catalog->export->warnings);
     if (plan_imatrix(plan) && !(batch->imatrix = imatrix_open(plan_imatrix(plan), error)))
         return plan_cite(plan, OPTION_IMATRIX, error);
-    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, error)))
+    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, error)) ||
+        (batch->layout->unmeasured->len > 0 && !settle(batch, arguments, error)))
         return false;
     warnings_copy(batch->warnings, batch->layout->warnings);
     if (arguments->flags[FLAG_MEASURE])
@@ -125,7 +138,7 @@ bool command_run(const Arguments *arguments, GError **error)
     if (!batch_open(&batch, arguments, error))
         return false;
     const Layout *layout = batch.layout;
-    g_autofree char *output = plan_output(layout->plan, batch.catalog->model);
+    g_autofree char *output = layout_output(layout);
     double seconds;
     if (!work(&batch, arguments, output, &seconds, error))
         return false;

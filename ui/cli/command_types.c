@@ -1,12 +1,25 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 
+#include "format/storage.h"
+
 #include <inttypes.h>
+#include <math.h>
 
 /* entrenar's estimate for an F32 model, in its own arithmetic so that the figures agree. */
 static uint64_t estimated_bytes(const Preset *preset, uint64_t bytes)
 {
     return (uint64_t)((float)bytes * ((float)preset->nominal_bits / 32.0F));
+}
+
+/* With the scales, which for some types cost more in a small matrix than in this one. */
+static double true_bits(const Preset *preset)
+{
+    static const Shape square = {2, {4096, 4096}};
+    Target target = {preset->format, {.float_type = type_get(TYPE_BF16), .common_columns = 4096}};
+    double bits = 8.0 * (double)storage_of(&target, preset->base, &square, NULL).bytes /
+                  (double)shape_elements(&square);
+    return preset->base->kind == TYPE_KIND_SCALED ? round(100 * bits) / 100 : bits;
 }
 
 static void print_json(const Preset *list, size_t count, const uint64_t *bytes)
@@ -16,9 +29,9 @@ static void print_json(const Preset *list, size_t count, const uint64_t *bytes)
         json_t *aliases = json_array();
         for (const char *const *alias = preset->aliases; *alias; alias++)
             json_array_append_new(aliases, json_string(*alias));
-        json_t *type = json_pack("{ss so ss sf ss}", "name", preset->name, "aliases", aliases,
-                                 "base_type", preset->base->name, "bits_per_weight",
-                                 type_bits(preset->base), "suits", preset->suits);
+        json_t *type = json_pack("{ss so ss ss sf ss}", "name", preset->name, "aliases", aliases,
+                                 "format", preset->format->name, "base_type", preset->base->name,
+                                 "bits_per_weight", true_bits(preset), "suits", preset->suits);
         if (preset->quality) {
             json_object_set_new(type, "nominal_bits", json_real(preset->nominal_bits));
             json_object_set_new(type, "quality", json_integer(preset->quality));
@@ -41,7 +54,7 @@ static void print_table(const Preset *list, size_t count, const uint64_t *bytes)
     for (const Preset *preset = list; preset < list + count; preset++) {
         table_add(table, preset->name);
         table_add(table, preset->base->name);
-        table_add(table, text_short("%g", type_bits(preset->base)).text);
+        table_add(table, text_short("%g", true_bits(preset)).text);
         table_add(table, preset->quality ? text_short("%g", preset->nominal_bits).text : "");
         table_add(table, preset->quality ? text_short("%d", preset->quality).text : "");
         if (bytes)
@@ -54,6 +67,7 @@ static void print_table(const Preset *list, size_t count, const uint64_t *bytes)
     console_line("%s", "");
     console_line("Bits is the true cost of a weight in the base type. Presets raise some tensors");
     console_line("above it; 'quantplan plan MODEL --type NAME' gives a model's exact size.");
+    console_line("The lower-case types are counted in their usual format and groups.");
     console_line("Nominal bits and quality are entrenar's constants, not measurements.");
     if (bytes)
         console_line("The estimate, in bytes, is entrenar's too, and assumes an F32 model.");

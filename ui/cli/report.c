@@ -20,9 +20,12 @@ void report_tensors(const Layout *layout, const Stats *stats)
         table_add(table, text_bytes(layout->tensors[i].bytes).text);
         if (stats)
             table_add(table, nmse_text(stats_nmse(&stats[i])).text);
-        table_add(table, wanted == tensor->type
-                             ? reason
-                             : text_short("%s (for %s)", reason, wanted->name).text);
+        ShortText instead =
+            wanted != tensor->type ? text_short(" (for %s)", wanted->name)
+            : tensor->form->regrouped
+                ? text_short(" (%s)", layout_coding_text(&tensor->form->storage.coding).text)
+                : text_short("%s", "");
+        table_add(table, text_short("%s%s", reason, instead.text).text);
     }
     table_print(table);
     console_line("%s", "");
@@ -49,24 +52,45 @@ void report_mean_error(const Stats *stats, size_t count)
 static void report_type_counts(const Layout *layout)
 {
     g_autoptr(GString) line = g_string_new("Tensors:");
-    size_t counts[TYPE_ENCODED_COUNT + 1] = {0};
+    size_t counts[TYPE_NAMED_COUNT + 1] = {0};
     for (size_t i = 0; i < layout->count; i++)
-        counts[MIN(type_index(layout->tensors[i].type), TYPE_ENCODED_COUNT)]++;
-    for (TypeId id = 0; id <= TYPE_ENCODED_COUNT; id++)
+        counts[MIN(type_index(layout->tensors[i].type), TYPE_NAMED_COUNT)]++;
+    for (TypeId id = 0; id <= TYPE_NAMED_COUNT; id++)
         if (counts[id] > 0)
             g_string_append_printf(line, " %zu %s,", counts[id],
-                                   id < TYPE_ENCODED_COUNT ? type_get(id)->name : "copied");
+                                   id < TYPE_NAMED_COUNT ? type_get(id)->name : "copied");
     console_line("%s", g_string_truncate(line, line->len - 1)->str);
+}
+
+static void report_format(const Layout *layout)
+{
+    const Export *export = layout->catalog->export;
+    const Coding *coding = layout_main_coding(layout);
+    if (coding)
+        console_line("Coding: %s; %s range%s", layout_coding_text(coding).text,
+                     options[OPTION_RANGE].choices()[coding->range],
+                     format_is(export->format, FORMAT_AWQ) && !layout->refusal
+                         ? "; plain rounding in AWQ's packing, without AWQ's search"
+                         : "");
+    if (export->family)
+        console_line("Family: %s. %s", export->family,
+                     export->family_evidence ? export->family_evidence : "");
+    if (layout->shards->len > 1)
+        console_line("Shards: %u", layout->shards->len);
+    g_auto(GStrv) readers = layout_reader_names(layout);
+    g_autofree char *list = g_strjoinv(", ", readers);
+    console_line("Loads in: %s", list);
 }
 
 void report_summary(const Layout *layout, const Stats *stats)
 {
     Compression compression = layout_compression(layout);
     console_model(layout->catalog->model);
-    console_line("%s as GGUF: %s (%" PRIu64 " bytes), %.2f bits per weight, %.1fx %s",
-                 layout_type_name(layout).text, text_bytes(layout->bytes).text, layout->bytes,
-                 layout_bits_per_weight(layout), compression.factor,
-                 compression.grows ? "larger" : "smaller");
+    console_line("%s as %s: %s (%" PRIu64 " bytes), %.2f bits per weight, %.1fx %s",
+                 layout_type_name(layout).text,
+                 layout->metadata ? "GGUF" : layout->target.format->name,
+                 text_bytes(layout->bytes).text, layout->bytes, layout_bits_per_weight(layout),
+                 compression.factor, compression.grows ? "larger" : "smaller");
     report_type_counts(layout);
     if (layout->substitutions > 0)
         console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",
@@ -74,10 +98,11 @@ void report_summary(const Layout *layout, const Stats *stats)
     if (layout->mix_raised > 0)
         console_line("Mixed ratio %g%%: %zu of %zu layers raised to %s, for %s",
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
-                     plan_mix_type(layout->plan)->name, text_bytes(layout->mix_bytes).text);
+                     layout->mix_type->name, text_bytes(layout->mix_bytes).text);
     if (layout->imatrix)
         console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
                      layout->quantized);
+    report_format(layout);
     if (stats)
         report_mean_error(stats, layout->count);
 }
@@ -95,6 +120,35 @@ void report_json_mean_error(json_t *report, const Stats *stats, size_t count)
     json_object_set_new(report, "mean_nmse", console_json_number(mean_nmse(stats, count)));
 }
 
+static void add_json_coding(json_t *tensor, const Coding *coding)
+{
+    json_object_set_new(tensor, "granularity",
+                        json_string(options[OPTION_GRANULARITY].choices()[coding->grain]));
+    if (coding->group)
+        json_object_set_new(tensor, "group_size", json_integer(coding->group));
+    json_object_set_new(tensor, "double_quant", json_boolean(coding->double_quant));
+}
+
+static void add_json_format(json_t *report, const Layout *layout)
+{
+    const Export *export = layout->catalog->export;
+    g_auto(GStrv) names = layout_reader_names(layout);
+    json_t *readers = json_array();
+    for (GStrv name = names; *name; name++)
+        json_array_append_new(readers, json_string(*name));
+    const char *method = plan_text(layout->plan, OPTION_METHOD);
+    json_object_set_new(report, "method",
+                        json_string(layout->refusal   ? method
+                                    : layout->imatrix ? "imatrix"
+                                                      : "rtn"));
+    json_object_set_new(report, "readers", readers);
+    json_object_set_new(report, "shards", json_integer(layout->shards->len));
+    if (export->family) {
+        json_object_set_new(report, "family", console_json_text(export->family));
+        json_object_set_new(report, "family_evidence", console_json_text(export->family_evidence));
+    }
+}
+
 json_t *report_json(const Layout *layout, const Stats *stats)
 {
     json_t *tensors = json_array();
@@ -109,6 +163,8 @@ json_t *report_json(const Layout *layout, const Stats *stats)
         if (layout->choices[i].wanted != stored->type)
             json_object_set_new(tensor, "substitute_for",
                                 json_string(layout->choices[i].wanted->name));
+        if (stored->type->kind == TYPE_KIND_SCALED)
+            add_json_coding(tensor, &stored->form->storage.coding);
         if (stats)
             report_json_error(tensor, &stats[i]);
         json_array_append_new(tensors, tensor);
@@ -118,11 +174,12 @@ json_t *report_json(const Layout *layout, const Stats *stats)
     json_t *report = json_pack(
         "{so so sb ss ss sI sI sf sI s{sf ss sI sI}}", "model", console_json_text(model->name),
         "architecture", console_json_text(model->architecture), "synthetic", model->synthetic,
-        "format", "gguf", "type", plan_preset(layout->plan)->name, "bytes",
+        "format", layout->target.format->name, "type", layout->preset->name, "bytes",
         (json_int_t)layout->bytes, "weights", (json_int_t)layout->weights, "bits_per_weight",
         layout_bits_per_weight(layout), "substitutions", (json_int_t)layout->substitutions, "mix",
-        "ratio", plan_mix_ratio(layout->plan), "type", plan_mix_type(layout->plan)->name, "layers",
+        "ratio", plan_mix_ratio(layout->plan), "type", layout->mix_type->name, "layers",
         (json_int_t)layout->mix_candidates, "raised", (json_int_t)layout->mix_raised);
+    add_json_format(report, layout);
     if (stats)
         report_json_mean_error(report, stats, layout->count);
     json_object_set_new(report, "tensors", tensors);

@@ -60,7 +60,7 @@ static void draw_choice(App *app G_GNUC_UNUSED, Pen *pen, int row, void *data)
         pen_text(pen, STYLE_PLAIN, choice);
         return;
     }
-    pen_left(pen, STYLE_PLAIN, 8, choice);
+    pen_left(pen, STYLE_PLAIN, 13, choice);
     pen_text(pen, STYLE_DIM, preset_named(choice)->suits);
 }
 
@@ -91,8 +91,10 @@ void actions_edit_option(App *app, OptionId id, size_t index)
     bool stated = index < plan_count(layout->plan, id);
     if (stated)
         editing->current = g_strdup(plan_value(layout->plan, id, index)->text);
-    else if (!option_repeats(id) && id != OPTION_IMATRIX)
+    else if (!option_repeats(id) && id != OPTION_IMATRIX && id != OPTION_CALIBRATION)
         editing->current = layout_default(layout, id);
+    if (option->kind == OPTION_KIND_NUMBER && g_strcmp0(editing->current, "none") == 0)
+        g_clear_pointer(&editing->current, g_free);
 
     if (option->kind == OPTION_KIND_SWITCH) {
         accept_text(app, g_strcmp0(editing->current, "true") == 0 ? "false" : "true", editing);
@@ -101,12 +103,13 @@ void actions_edit_option(App *app, OptionId id, size_t index)
         choose(app, editing);
     } else {
         g_autofree char *note = g_strdup_printf("It can be %s.", option->allowed);
-        dialog_prompt(app, &(Prompt){.title = option->help,
-                                     .suggestion = editing->current ? editing->current : "",
-                                     .note = note,
-                                     .is_path = option->kind == OPTION_KIND_PATH,
-                                     .check = check_text,
-                                     .accepted = accept_text,
-                                     .closure = {editing, editing_free}});
+        dialog_prompt(app,
+                      &(Prompt){.title = option->help,
+                                .suggestion = editing->current ? editing->current : "",
+                                .note = note,
+                                .is_path = option->kind == OPTION_KIND_PATH || id == OPTION_LORA,
+                                .check = check_text,
+                                .accepted = accept_text,
+                                .closure = {editing, editing_free}});
     }
 }

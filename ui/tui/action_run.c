@@ -1,7 +1,6 @@
 /* Converting from inside the planner: the path, the progress and the result. */
 #include "base/workers.h"
 #include "job/job.h"
-#include "job/output.h"
 #include "tui/actions.h"
 #include "tui/destination.h"
 #include "tui/dialogs.h"
@@ -135,20 +134,18 @@ static char *check_path(App *app, const char *path, GError **error)
 {
     const Layout *layout = app->workspace->layout;
     uint64_t free_bytes = 0;
-    if (!job_check_output(layout, app->workspace->manifest, path, error) ||
-        !output_check(path, layout->bytes, true, &free_bytes, error))
+    if (!job_check_output(layout, app->workspace->manifest, path, &free_bytes, error))
         return NULL;
-    return g_strdup_printf("It needs %s, and the disk has %s free.%s",
+    g_auto(GStrv) readers = layout_reader_names(layout);
+    g_autofree char *list = g_strjoinv(", ", readers);
+    return g_strdup_printf("It needs %s, and the disk has %s free. The %s loads in %s.",
                            text_bytes(layout->bytes).text, text_bytes(free_bytes).text,
-                           layout->catalog->export->readers
-                               ? ""
-                               : " llama.cpp will not run it; ! says why.");
+                           job_writes_folder(layout, path) ? "folder" : "file", list);
 }
 
 static void ask_for_path(App *app)
 {
-    g_autofree char *path =
-        plan_output(workspace_plan(app->workspace), app->workspace->catalog->model);
+    g_autofree char *path = layout_output(app->workspace->layout);
     destination_ask(app, &(Destination){.title = "Convert to", .check = check_path, .write = start},
                     path);
 }
@@ -159,8 +156,31 @@ static void answer_try(App *app, Action answer, void *data G_GNUC_UNUSED)
         ask_for_path(app);
 }
 
+static void answer_plainly(App *app, Action answer, void *data G_GNUC_UNUSED)
+{
+    g_autoptr(Plan) plan = plan_copy(workspace_plan(app->workspace));
+    plan_put(plan, OPTION_METHOD, "rtn", ORIGIN_PLANNER);
+    if (answer == ACTION_ACCEPT && app_change(app, plan, "Set method to rtn"))
+        actions_run(app);
+}
+
 void actions_run(App *app)
 {
+    const Layout *layout = app->workspace->layout;
+    if (layout->refusal) {
+        g_autofree char *question = g_strdup_printf(
+            "The %s method cannot run here. Round plainly instead, to the same size?",
+            plan_text(layout->plan, OPTION_METHOD));
+        dialog_question(app, IN_QUESTION, "The method is not available", question, answer_plainly,
+                        (Closure){0});
+        return;
+    }
+    if (layout->unmeasured->len > 0) {
+        app_say(app, STYLE_WARNING,
+                "The mixed ratio goes by error, and waits for that of %u tensor%s",
+                layout->unmeasured->len, text_plural(layout->unmeasured->len));
+        return;
+    }
     if (!app->workspace->failure) {
         ask_for_path(app);
         return;

@@ -26,13 +26,18 @@ static bool same_types(const Snapshot *a, const Snapshot *b, const Workspace *wo
 static void lay_out_next(Alternatives *alternatives, const Workspace *workspace,
                          const Preset *preset, bool pure)
 {
-    if (pure && preset != preset_named(preset->base->name))
+    const Catalog *catalog = workspace->catalog;
+    const Format *format = catalog->export->format;
+    if (!format_holds(format, preset->base) ||
+        (pure && (preset != preset_named(preset->base->name) || preset->rules->len == 0)))
         return;
     g_autoptr(Plan) plan = plan_copy(alternatives->basis);
     plan_put(plan, OPTION_TYPE, preset->name, ORIGIN_PLANNER);
     if (pure)
         plan_put(plan, OPTION_PURE, "true", ORIGIN_PLANNER);
-    g_autoptr(Layout) layout = layout_new(workspace->catalog, plan, workspace->imatrix, NULL);
+    if (!catalog_serves(catalog, plan))
+        plan_put(plan, OPTION_FORMAT, format->name, ORIGIN_PLANNER);
+    g_autoptr(Layout) layout = workspace_try(workspace, plan);
     if (!layout)
         return;
 
@@ -54,11 +59,13 @@ static void follow_plan(Alternatives *alternatives, const Workspace *workspace)
     g_autoptr(Plan) basis = plan_copy(workspace_plan(workspace));
     plan_unset(basis, OPTION_TYPE);
     plan_unset(basis, OPTION_PURE);
-    if (!alternatives->basis || !plan_equal(basis, alternatives->basis)) {
+    if (!alternatives->basis || !plan_equal(basis, alternatives->basis) ||
+        alternatives->model_version != workspace->model_version) {
         alternatives_clear(alternatives);
         alternatives_start(alternatives);
         alternatives->basis = g_steal_pointer(&basis);
     }
+    alternatives->model_version = workspace->model_version;
     alternatives->plan_version = workspace->plan_version;
 }
 

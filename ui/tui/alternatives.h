@@ -1,5 +1,5 @@
-/* The current plan under every preset, and under every type used alone, with its size and error.
- * On a very large model they take a while, so they are worked out a little at a time. */
+/* The current plan under every preset of its format, and under every type used alone, with its size
+ * and error. On a very large model they take a while, so they are worked out a little at a time. */
 #pragma once
 
 #include "tui/workspace.h"
@@ -8,7 +8,7 @@ typedef struct {
     GPtrArray *snapshots; /* in order of size */
     GArray *wishes;       /* for their errors; NULL until all are laid out */
 
-    unsigned plan_version, figures_version;
+    unsigned model_version, plan_version, figures_version;
     Plan *basis;     /* the plan without its type */
     size_t laid_out; /* of the candidates */
     size_t next;     /* the snapshot to measure */

@@ -54,7 +54,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
         {text_short("%s", layout->imatrix ? " + imatrix" : ""), STYLE_ACCENT, 3, {0}},
-        {{" → gguf  "}, STYLE_PLAIN, 0, {0}},
+        {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
         {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},
         {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)), STYLE_PLAIN, 0, {0}},
@@ -130,7 +130,7 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
          {0}},
         {{" layers"}, STYLE_PLAIN, 3, {0}},
         {{" raised"}, STYLE_PLAIN, 2, {0}},
-        {text_short(" to %s", plan_mix_type(layout->plan)->name), STYLE_PLAIN, 1, {0}},
+        {text_short(" to %s", layout->mix_type->name), STYLE_PLAIN, 1, {0}},
         {layout->mix_raised ? text_short(" for %s", text_bytes(layout->mix_bytes).text)
                             : text_short("%s", ""),
          STYLE_DIM,

@@ -23,8 +23,9 @@ static Closure asking_new(const Destination *destination, const char *path)
 static char *check_path(App *app, const char *path, void *data, GError **error)
 {
     g_autofree char *note = ((const Asking *)data)->destination.check(app, path, error);
-    return note ? g_strconcat(
-                      note, g_file_test(path, G_FILE_TEST_EXISTS) ? " This file exists." : "", NULL)
+    return note ? g_strconcat(note,
+                              g_file_test(path, G_FILE_TEST_EXISTS) ? " It exists already." : "",
+                              NULL)
                 : NULL;
 }
 
@@ -48,8 +49,9 @@ static void accept_path(App *app, const char *path, void *data)
         return;
     }
     g_autofree char *question = g_strdup_printf("Replace %s?", path);
-    dialog_question(app, IN_QUESTION, "The file exists", question, answer_replace,
-                    asking_new(destination, path));
+    dialog_question(app, IN_QUESTION,
+                    g_file_test(path, G_FILE_TEST_IS_DIR) ? "The folder exists" : "The file exists",
+                    question, answer_replace, asking_new(destination, path));
 }
 
 void destination_ask(App *app, const Destination *destination, const char *suggestion)

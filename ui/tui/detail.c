@@ -133,18 +133,19 @@ static void draw_figures(const Detail *detail, Pen pen, unsigned shown)
 
 /* The types that fit one tensor, in order of size. */
 typedef struct {
-    const Type *types[TYPE_ENCODED_COUNT];
-    Estimate errors[TYPE_ENCODED_COUNT];
+    const Type *types[TYPE_NAMED_COUNT];
+    Estimate errors[TYPE_NAMED_COUNT];
     int count, current;
 } Ladder;
 
 /* With little room, the older types of 32 weights give way where rows fit blocks of 256. */
-static bool is_on_ladder(const Type *type, size_t columns, bool brief)
+static bool is_on_ladder(const Layout *layout, size_t tensor, const Type *type, bool brief)
 {
-    bool superseded = type != type_get(TYPE_Q8_0) &&
+    size_t columns = layout->catalog->facts[tensor].columns;
+    bool superseded = type->kind == TYPE_KIND_QUANTIZED && type != type_get(TYPE_Q8_0) &&
                       type->block_length < type_get(TYPE_Q4_K)->block_length &&
                       type_fits(type_get(TYPE_Q4_K), columns);
-    return type->kind == TYPE_KIND_QUANTIZED && type_fits(type, columns) && !(brief && superseded);
+    return type_is_quantized(type) && layout_allows(layout, tensor, type) && !(brief && superseded);
 }
 
 static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
@@ -152,9 +153,10 @@ static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
     const Workspace *workspace = app->workspace;
     const Type *own = workspace->layout->tensors[tensor].type;
     Ladder ladder = {.count = 0};
-    for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
-        const Type *type = type_get(id);
-        if (type != own && !is_on_ladder(type, workspace->catalog->facts[tensor].columns, brief))
+    for (TypeId place = 0; place < TYPE_NAMED_COUNT; place++) {
+        const Type *type = type_by_size(place);
+        TypeId id = type_index(type);
+        if (type != own && !is_on_ladder(workspace->layout, tensor, type, brief))
             continue;
         ladder.current = type == own ? ladder.count : ladder.current;
         ladder.errors[ladder.count] = workspace->estimates[id][tensor];
@@ -167,7 +169,7 @@ static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
 static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
 {
     Ladder ladder = ladder_of(app, tensor, true);
-    Piece pieces[2 * TYPE_ENCODED_COUNT];
+    Piece pieces[2 * TYPE_NAMED_COUNT];
     for (int i = 0; i < ladder.count; i++) {
         int rank = ABS(i - ladder.current);
         pieces[2 * i] = (Piece){text_short("%s ", ladder.types[i]->name),
@@ -186,14 +188,18 @@ static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
 {
     Ladder ladder = ladder_of(app, detail->subject, rect.height < ROWS_FOR_FULL_LADDER);
     double worst = 0;
-    for (int i = 0; i < ladder.count; i++)
+    int name_width = 7;
+    for (int i = 0; i < ladder.count; i++) {
         worst = MAX(worst, estimate_percent(ladder.errors[i]));
+        name_width = MAX(name_width, draw_width(ladder.types[i]->name));
+    }
     for (int i = 0; i < ladder.count; i++) {
         Pen pen = pen_at(rect, i);
         bool own = ladder.types[i] == detail->total.type;
-        uint64_t bytes = type_bytes(ladder.types[i], detail->total.weights);
+        uint64_t bytes =
+            layout_form(app->workspace->layout, detail->subject, ladder.types[i])->storage.bytes;
         pen_left(&pen, STYLE_ACCENT, 1, own ? "◆" : "");
-        pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, 7, ladder.types[i]->name);
+        pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, name_width, ladder.types[i]->name);
         pen_right(&pen, STYLE_PLAIN, 10, text_bytes(bytes).text);
         pen_right(&pen, estimate_style(ladder.errors[i]), 7, estimate_text(ladder.errors[i]).text);
         pen_bar(&pen, STYLE_WARNING, pen_room(&pen), estimate_percent(ladder.errors[i]) / worst);

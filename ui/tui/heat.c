@@ -17,7 +17,7 @@ void heat_add(Heat *heat, const Total *cell)
         heat->least = heat->least > 0 ? MIN(heat->least, value) : value;
         heat->most = MAX(heat->most, value);
     }
-    heat->types |= cell->type ? 1U << slot_of(cell->type) : 0;
+    heat->types |= cell->type ? TYPE_BIT(slot_of(cell->type)) : 0;
     heat->has_mixed |= !cell->type;
     heat->has_excluded |= cell->excluded == cell->editable;
 }
@@ -115,8 +115,8 @@ void heat_draw_legend(const Heat *heat, Pen pen)
 {
     g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
     if (heat->view == HEAT_TYPE) {
-        for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++)
-            if (heat->types & 1U << id)
+        for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
+            if (heat->types & TYPE_BIT(id))
                 add_entry(pieces, theme_type_style(type_get(id)),
                           text_short(" %s ", type_initial(type_get(id)).text).text,
                           type_get(id)->name, 0);

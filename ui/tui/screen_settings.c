@@ -92,6 +92,9 @@ static void draw_help(App *app, Line line, Rect area)
 
     if (ignored)
         app_hint(app, "It does not apply: %s", ignored);
+    else if (line.option == OPTION_FAMILY && layout->catalog->export->family_evidence)
+        app_hint(app, "%s: %s", layout->catalog->export->family,
+                 layout->catalog->export->family_evidence);
     else if (!value)
         app_hint(app, "The plan does not state it, so this is the default");
     else

@@ -118,7 +118,7 @@ static void add_point(GArray *points, const Snapshot *snapshot, Point point)
 {
     point.bytes = (double)snapshot->bytes;
     point.percent = estimate_percent(snapshot->error);
-    if (point.percent > 0 && plan_preset(snapshot->plan)->base->kind == TYPE_KIND_QUANTIZED)
+    if (point.percent > 0 && type_is_quantized(plan_preset(snapshot->plan)->base))
         g_array_append_val(points, point);
 }
 

@@ -10,14 +10,20 @@ bool *selection_flags(const Workspace *workspace, const GArray *tensors)
     return flags;
 }
 
-/* NULL, with a message, if nothing in the selection can be changed. */
+/* With those that are fused with them. NULL, with a message, if nothing in the selection can be
+ * changed. */
 static GArray *editable_tensors(App *app, Selection selection)
 {
     const ExportTensor *all = app->workspace->catalog->tensors;
     g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    for (size_t i = 0; i < selection.count; i++)
-        if (!all[selection.tensors[i]].fixed_type)
-            g_array_append_val(tensors, selection.tensors[i]);
+    g_autofree bool *listed = g_new0(bool, app->workspace->catalog->count);
+    for (size_t i = 0; i < selection.count; i++) {
+        FOR_FUSED (member, app->workspace->catalog, selection.tensors[i]) {
+            if (!all[member].fixed_type && !listed[member])
+                g_array_append_vals(tensors, &(uint32_t){(uint32_t)member}, 1);
+            listed[member] = true;
+        }
+    }
     if (tensors->len > 0)
         return g_steal_pointer(&tensors);
     if (selection.count > 0)
@@ -97,7 +103,13 @@ bool selection_handle(App *app, Selection selection, Event event)
         use_marks ? marked_tensors(workspace) : editable_tensors(app, selection);
     if (!tensors)
         return true;
-    g_autofree char *name = use_marks ? name_marked(workspace, tensors) : g_strdup(selection.name);
+    bool widened =
+        !use_marks &&
+        tensors->len > workspace_total(workspace, selection.tensors, selection.count).editable;
+    g_autofree char *name =
+        use_marks
+            ? name_marked(workspace, tensors)
+            : g_strconcat(selection.name, widened ? " and what vLLM fuses with it" : "", NULL);
     if (event.action == ACTION_MARK)
         toggle_marks(workspace, tensors);
     else if (event.action == ACTION_EXCLUDE)

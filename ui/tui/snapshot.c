@@ -7,6 +7,7 @@ Snapshot *snapshot_new(const Layout *layout)
     Snapshot *snapshot = g_new(Snapshot, 1);
     *snapshot = (Snapshot){
         .plan = plan_copy(layout->plan),
+        .recipe = catalog_recipe(layout->catalog, layout->plan),
         .name = layout_type_name(layout),
         .bytes = layout->bytes,
         .bits_per_weight = layout_bits_per_weight(layout),
@@ -23,6 +24,7 @@ void snapshot_free(Snapshot *snapshot)
     if (!snapshot)
         return;
     plan_free(snapshot->plan);
+    g_free(snapshot->recipe);
     g_free(snapshot->slots);
     g_free(snapshot);
 }
@@ -42,6 +44,6 @@ GArray *snapshot_wishes(Snapshot *const *snapshots, size_t count, size_t tensor_
     g_autofree SlotSet *slots = g_new0(SlotSet, tensor_count);
     for (size_t i = 0; i < count; i++)
         for (size_t tensor = 0; snapshots[i] && tensor < tensor_count; tensor++)
-            slots[tensor] |= 1U << snapshots[i]->slots[tensor];
+            slots[tensor] |= TYPE_BIT(snapshots[i]->slots[tensor]);
     return wishes_spread(slots, tensor_count);
 }

@@ -6,6 +6,7 @@
 
 typedef struct {
     Plan *plan;
+    char *recipe; /* the catalog's */
     ShortText name;
     uint64_t bytes;
     double bits_per_weight;

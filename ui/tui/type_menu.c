@@ -4,12 +4,12 @@
 #include "tui/selection.h"
 
 enum {
-    NAME_WIDTH = 9,
+    NAME_WIDTH = 12,
     BITS_WIDTH = 5,
     BYTES_WIDTH = 9,
     CHANGE_WIDTH = 10,
     ERROR_WIDTH = 7,
-    MENU_WIDTH = 61
+    MENU_WIDTH = 64
 };
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     char *name;
     Total now;
     uint64_t other_bytes; /* the rest of the file, once these tensors have a rule */
-    Offer offers[TYPE_ENCODED_COUNT];
+    Offer offers[TYPE_NAMED_COUNT];
     int count;
     double worst_percent;
     GArray *wishes;
@@ -87,7 +87,8 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
     uint64_t before = app->workspace->layout->bytes, after = menu->other_bytes + offer->bytes;
     pen_left(pen, STYLE_ACCENT, 1, current ? "◆" : "");
     pen_left(pen, current ? STYLE_STRONG : STYLE_PLAIN, NAME_WIDTH, offer->type->name);
-    pen_right(pen, STYLE_DIM, BITS_WIDTH, text_short("%.2f", type_bits(offer->type)).text);
+    pen_right(pen, STYLE_DIM, BITS_WIDTH,
+              text_short("%.2f", 8 * (double)offer->bytes / (double)menu->now.weights).text);
     pen_right(pen, STYLE_PLAIN, BYTES_WIDTH, text_bytes(offer->bytes).text);
     pen_right(pen, current ? STYLE_DIM : change_style((double)before, (double)after), CHANGE_WIDTH,
               current ? "now" : size_change_text(before, after).text);
@@ -123,8 +124,7 @@ static uint64_t other_bytes(const Workspace *workspace, const TypeMenu *menu)
 {
     const Type *any = type_get(TYPE_F32);
     g_autoptr(Plan) plan = workspace->layout->mix_raised ? plan_with(workspace, menu, any) : NULL;
-    g_autoptr(Layout) trial =
-        plan ? layout_new(workspace->catalog, plan, workspace->imatrix, NULL) : NULL;
+    g_autoptr(Layout) trial = plan ? workspace_try(workspace, plan) : NULL;
     return trial ? trial->bytes - type_bytes(any, menu->now.weights)
                  : workspace->layout->bytes - menu->now.bytes;
 }
@@ -141,6 +141,22 @@ static void choose(App *app, int row, void *data)
     selection_apply(app, menu->tensors, plan, description);
 }
 
+static bool fits_all(const Layout *layout, const GArray *tensors, const Type *type)
+{
+    for (guint i = 0; i < tensors->len; i++)
+        if (!layout_allows(layout, g_array_index(tensors, uint32_t, i), type))
+            return false;
+    return true;
+}
+
+static uint64_t bytes_as(const Layout *layout, const GArray *tensors, const Type *type)
+{
+    uint64_t bytes = 0;
+    for (guint i = 0; i < tensors->len; i++)
+        bytes += layout_form(layout, g_array_index(tensors, uint32_t, i), type)->storage.bytes;
+    return bytes;
+}
+
 void selection_choose_type(App *app, GArray *selected, const char *name)
 {
     const Workspace *workspace = app->workspace;
@@ -154,17 +170,18 @@ void selection_choose_type(App *app, GArray *selected, const char *name)
     menu->other_bytes = other_bytes(workspace, menu);
     int cursor = 0;
     SlotSet offered = 0;
-    for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
-        const Type *type = type_get(id);
-        bool fits = true;
-        for (guint i = 0; fits && i < selected->len; i++)
-            fits = type_fits(
-                type, workspace->catalog->facts[g_array_index(selected, uint32_t, i)].columns);
-        if (!fits)
+    bool all_fit = true;
+    for (unsigned place = 0; place < TYPE_NAMED_COUNT; place++) {
+        const Type *type = type_by_size(place);
+        if (!format_holds(workspace->layout->target.format, type))
             continue;
-        offered |= 1U << id;
+        if (!fits_all(workspace->layout, selected, type)) {
+            all_fit = false;
+            continue;
+        }
+        offered |= TYPE_BIT(type_index(type));
         menu->offers[menu->count++] =
-            (Offer){type, type_bytes(type, menu->now.weights), {0, FIGURE_UNKNOWN}};
+            (Offer){type, bytes_as(workspace->layout, tensors, type), {0, FIGURE_UNKNOWN}};
         cursor = type == menu->now.type ? menu->count : cursor;
     }
     g_autofree SlotSet *wanted = g_new0(SlotSet, workspace->catalog->count);
@@ -172,8 +189,8 @@ void selection_choose_type(App *app, GArray *selected, const char *name)
         wanted[members[i]] = offered;
     menu->wishes = wishes_spread(wanted, workspace->catalog->count);
 
-    g_autofree char *title = g_strdup_printf(
-        "%s %s", menu->count < TYPE_ENCODED_COUNT ? "Types that fit the rows of" : "Type of", name);
+    g_autofree char *title =
+        g_strdup_printf("%s %s", all_fit ? "Type of" : "Types that fit the rows of", name);
     dialog_menu(app, &(Menu){.title = title,
                              .count = menu->count + 1,
                              .cursor = cursor,

@@ -59,11 +59,11 @@ void workspace_free(Workspace *workspace)
     g_free(workspace);
 }
 
-/* The preview measures under one importance matrix, so a plan made under another keeps the figure
- * that it had. */
+/* The preview measures under one recipe, so a plan made under another keeps the figure that it
+ * had. */
 static bool is_measurable(const Workspace *workspace, const Snapshot *snapshot)
 {
-    return snapshot && plan_rounds_alike(snapshot->plan, workspace_plan(workspace));
+    return snapshot && g_str_equal(snapshot->recipe, workspace->now->recipe);
 }
 
 static void update_errors(Workspace *workspace)
@@ -98,6 +98,9 @@ static void wish_for_plans(const Workspace *workspace)
         plans[i] = is_measurable(workspace, plans[i]) ? plans[i] : NULL;
     g_autoptr(GArray) all = snapshot_wishes(plans, G_N_ELEMENTS(plans), workspace->catalog->count);
     g_autoptr(GArray) current = snapshot_wishes(plans, 1, workspace->catalog->count);
+    const GArray *ranking = workspace->layout->unmeasured;
+    g_array_append_vals(all, ranking->data, ranking->len);
+    g_array_prepend_vals(current, ranking->data, ranking->len);
     preview_wish(workspace->preview, LANE_PLAN, all);
     preview_wish(workspace->preview, LANE_PLAN_EXACT, current);
 }
@@ -117,8 +120,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
 {
     layout_free(workspace->layout);
     workspace->layout = layout;
-    snapshot_free(workspace->before);
-    workspace->before = workspace->now;
+    snapshot_free(workspace->now);
     workspace->now = snapshot_new(layout);
     for (size_t i = 0; i < layout->count; i++)
         workspace->costs[i] = (Cost){
@@ -127,37 +129,54 @@ static void take_layout(Workspace *workspace, Layout *layout)
             .type = layout->tensors[i].type,
             .reason = layout->choices[i].reason,
             .slot = workspace->now->slots[i],
-            .substituted = layout->tensors[i].type != layout->choices[i].wanted,
+            .substituted = layout_is_substitute(layout, i),
         };
     workspace->plan_version++;
     workspace->wishes_stale = true;
     update_errors(workspace);
 }
 
+Layout *workspace_try(const Workspace *workspace, const Plan *plan)
+{
+    return layout_new(workspace->catalog, plan, workspace->imatrix, workspace->estimates, NULL);
+}
+
+/* A mixed ratio that goes by error follows the figures as they come in. */
+static void settle_layout(Workspace *workspace)
+{
+    Layout *layout = workspace->layout->unmeasured->len > 0
+                         ? workspace_try(workspace, workspace_plan(workspace))
+                         : NULL;
+    if (layout)
+        take_layout(workspace, layout);
+}
+
 /* Opens whatever the plan needs that is not open, and lets go of nothing until all of it works. */
 static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **error)
 {
-    const char *model = plan_text(plan, OPTION_MODEL), *importance = plan_imatrix(plan);
-    bool new_model =
-        reopen || !g_str_equal(model, plan_text(workspace_plan(workspace), OPTION_MODEL));
-    bool new_measuring = new_model || !plan_rounds_alike(plan, workspace_plan(workspace));
-
-    g_autoptr(Catalog) opened = new_model ? catalog_open(model, error) : NULL;
-    if (new_model && !opened)
-        return plan_cite(plan, OPTION_MODEL, error);
-    g_autoptr(Imatrix) imatrix =
-        new_measuring && importance ? imatrix_open(importance, error) : NULL;
-    if (new_measuring && importance && !imatrix)
-        return plan_cite(plan, OPTION_IMATRIX, error);
+    bool new_model = reopen || !catalog_serves(workspace->catalog, plan);
+    g_autoptr(Catalog) opened =
+        new_model ? catalog_open(plan, reopen ? NULL : workspace->catalog, error) : NULL;
     const Catalog *catalog = new_model ? opened : workspace->catalog;
+    if (!catalog)
+        return false;
+    g_autofree char *recipe = catalog_recipe(catalog, plan);
+    bool new_measuring = new_model || !g_str_equal(recipe, workspace->now->recipe);
+
+    const char *importance = new_measuring ? plan_imatrix(plan) : NULL;
+    g_autoptr(Imatrix) imatrix = importance ? imatrix_open(importance, error) : NULL;
+    if (importance && !imatrix)
+        return plan_cite(plan, OPTION_IMATRIX, error);
     g_autoptr(Layout) layout =
-        layout_new(catalog, plan, new_measuring ? imatrix : workspace->imatrix, error);
+        new_measuring ? layout_new(catalog, plan, imatrix, NULL, error)
+                      : layout_new(catalog, plan, workspace->imatrix, workspace->estimates, error);
     if (!layout)
         return false;
 
     if (new_measuring) {
-        Preview *preview = preview_new(catalog->export, imatrix, workspace->threads,
-                                       workspace->wake_descriptor, error);
+        Preview *preview =
+            preview_new(encoder_new(catalog->export, layout->imatrix, &layout->target), recipe,
+                        workspace->threads, workspace->wake_descriptor, error);
         if (!preview)
             return false;
         preview_pause(preview, workspace->paused);
@@ -168,7 +187,11 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
     }
     if (new_model)
         take_model(workspace, g_steal_pointer(&opened));
+    snapshot_free(workspace->before);
+    workspace->before = g_steal_pointer(&workspace->now);
     take_layout(workspace, g_steal_pointer(&layout));
+    if (new_measuring)
+        settle_layout(workspace);
     return true;
 }
 
@@ -268,7 +291,7 @@ char *workspace_manifest_path(const Workspace *workspace)
 {
     if (workspace->manifest)
         return g_strdup(workspace->manifest);
-    return plan_file_name(workspace_plan(workspace), workspace->catalog->model, ".yaml");
+    return layout_file_name(workspace->layout, ".yaml");
 }
 
 void workspace_toggle_pin(Workspace *workspace)
@@ -289,14 +312,16 @@ void workspace_clear_marks(Workspace *workspace)
 
 bool workspace_refresh(Workspace *workspace)
 {
+    bool answered = workspace->preview && preview_collect(workspace->preview);
+    if (answered) {
+        settle_layout(workspace);
+        update_errors(workspace);
+        update_earlier_errors(workspace);
+    }
     if (workspace->wishes_stale)
         wish_for_plans(workspace);
     workspace->wishes_stale = false;
-    if (!workspace->preview || !preview_collect(workspace->preview))
-        return false;
-    update_errors(workspace);
-    update_earlier_errors(workspace);
-    return true;
+    return answered;
 }
 
 /* The type that they share, or NULL. */
@@ -326,6 +351,7 @@ Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_
         total.editable += cost->reason != REASON_FIXED;
         total.excluded += cost->reason == REASON_EXCLUDED;
         total.by_rule += cost->reason == REASON_RULE;
+        total.spared += cost->reason == REASON_SPARED;
         total.by_ratio += cost->reason == REASON_RATIO;
         total.substituted += cost->substituted;
         total.unlike_pinned +=
@@ -354,5 +380,9 @@ ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, 
         if (reasons[i].count > 0)
             return text_short("%s %s", text_count(reasons[i].count).text, reasons[i].of_some);
     }
-    return text_short("preset");
+    while (total->spared == total->editable && workspace->costs[*tensors].reason == REASON_FIXED)
+        tensors++;
+    return text_short("%s", total->spared == total->editable
+                                ? layout_reason(workspace->layout, *tensors)
+                                : "preset");
 }

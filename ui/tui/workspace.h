@@ -70,6 +70,9 @@ bool workspace_change(Workspace *workspace, const Plan *plan, const char *descri
 const char *workspace_undo(Workspace *workspace, GError **error);
 const char *workspace_redo(Workspace *workspace, GError **error);
 
+/* The layout of a plan that differs from the current one only in its choice of types, or NULL. */
+Layout *workspace_try(const Workspace *workspace, const Plan *plan);
+
 bool workspace_is_modified(const Workspace *workspace);
 void workspace_note_saved(Workspace *workspace, const char *manifest);
 /* Where the manifest would be written, as a new string. */
@@ -86,7 +89,7 @@ bool workspace_refresh(Workspace *workspace);
 /* Some tensors under the current plan, added up. */
 typedef struct {
     size_t tensors, editable, marked;
-    size_t excluded, by_rule, by_ratio, substituted;
+    size_t excluded, by_rule, spared, by_ratio, substituted;
     size_t unlike_pinned;
     uint64_t bytes, weights;
     Estimate error;

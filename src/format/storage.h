@@ -1,0 +1,27 @@
+/* How a tensor of a given type lies in a format: its coding, its parts and its size. */
+#pragma once
+
+#include "format/formats/format.h"
+
+/* All that decides that, but for the tensor and the type. */
+typedef struct {
+    const Format *format;
+    Request request;
+} Target;
+
+typedef struct {
+    const Type *type;
+    bool fits; /* if not, the rest is unset */
+    uint64_t bytes;
+    Coding coding;             /* for a scaled type */
+    Parts parts;               /* for the formats built on safetensors */
+    const StoredLayer *copied; /* set where the parts are the source's own */
+} Storage;
+
+/* Whether a source's layer can go into the format as it is. The formats with a config.json
+ * cannot take one, since that file describes a whole model. */
+bool storage_can_copy(const Format *format, const StoredLayer *layer);
+
+/* `shape` is that of the matrix, for a scaled type. `layer` is the source's, or NULL. */
+Storage storage_of(const Target *target, const Type *type, const Shape *shape,
+                   const StoredLayer *layer);

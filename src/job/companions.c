@@ -1,0 +1,147 @@
+#include "job/companions.h"
+
+#include "format/json_scan.h"
+#include "format/reader_limits.h"
+#include "job/output.h"
+
+#include <string.h>
+
+/* What a folder is copied for, and what in it would describe other weights than ours. */
+#define WANTED                                                                                     \
+    "^(LICEN[CS]E|NOTICE|USE_POLICY)|\\.(json|txt|model|jinja|py|tiktoken|spm|bpe|codes|vocab)$"
+#define UNWANTED                                                                                   \
+    "^\\.|^(config|(hf_)?quant\\w*_config|trainer_state|adapter_config)\\.json$|\\.index\\.json$"
+/* sentence-transformers numbers the folders of its further modules. */
+#define WANTED_FOLDER "^(additional_chat_templates|\\d+_\\w+)$"
+
+static bool store(Folder *folder, const char *name, const void *bytes, size_t size, GError **error)
+{
+    g_autofree char *path = folder_file(folder, name, error);
+    return path && output_store(path, bytes, size, false, error);
+}
+
+static bool store_bytes(Folder *folder, const char *name, GBytes *bytes, GError **error)
+{
+    return store(folder, name, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
+}
+
+static bool store_json(Folder *folder, const char *name, const json_t *value, GError **error)
+{
+    g_autofree char *dumped = json_dumps(value, JSON_INDENT(2));
+    g_autofree char *text = g_strconcat(dumped, "\n", NULL);
+    return store(folder, name, text, strlen(text), error);
+}
+
+static bool copy_file(const Model *model, const char *name, Folder *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(model->folder, name, NULL);
+    if (g_file_test(path, G_FILE_TEST_IS_DIR))
+        return true;
+    g_autoptr(GBytes) bytes = input_read_all(path, LIMIT_COMPANION_BYTES, error);
+    return bytes && store_bytes(folder, name, bytes, error);
+}
+
+static bool copy_subfolder(const Model *model, const char *name, Folder *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(model->folder, name, NULL);
+    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
+    for (const char *file; entries && (file = g_dir_read_name(entries));) {
+        g_autofree char *inside = g_build_filename(name, file, NULL);
+        if (!copy_file(model, inside, folder, error))
+            return false;
+    }
+    return true;
+}
+
+static bool is_wanted(const char *name)
+{
+    return g_regex_match_simple(WANTED, name, 0, 0) && !g_regex_match_simple(UNWANTED, name, 0, 0);
+}
+
+static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
+{
+    g_autoptr(GDir) entries = g_dir_open(model->folder, 0, error);
+    for (const char *name; entries && (name = g_dir_read_name(entries));) {
+        if (is_wanted(name) ? !copy_file(model, name, folder, error)
+                            : g_regex_match_simple(WANTED_FOLDER, name, 0, 0) &&
+                                  !copy_subfolder(model, name, folder, error))
+            return false;
+    }
+    return entries != NULL;
+}
+
+static bool copy_builtin(const Model *model, Folder *folder, GError **error)
+{
+    GHashTableIter files;
+    g_hash_table_iter_init(&files, model->builtin_files);
+    for (void *name, *bytes; g_hash_table_iter_next(&files, &name, &bytes);)
+        if (is_wanted(name) && !store_bytes(folder, name, bytes, error))
+            return false;
+    return true;
+}
+
+/* transformers has renamed the key, and nests it in the parts of a composite model. */
+static void set_dtype(json_t *config, const Type *type, bool is_top)
+{
+    const char *name = type == type_get(TYPE_F16)    ? "float16"
+                       : type == type_get(TYPE_BF16) ? "bfloat16"
+                                                     : "float32";
+    if (json_object_get(config, "dtype"))
+        json_object_set_new(config, "dtype", json_string(name));
+    if (json_object_get(config, "torch_dtype") || (is_top && !json_object_get(config, "dtype")))
+        json_object_set_new(config, "torch_dtype", json_string(name));
+}
+
+static void describe_modules(const Layout *layout, json_t *config)
+{
+    const GPtrArray *others = layout->catalog->export->float_modules;
+    g_autoptr(GArray) modules = g_array_new(FALSE, FALSE, sizeof(Module));
+    for (size_t i = 0; i < layout->count; i++) {
+        const Storage *storage = &layout->tensors[i].form->storage;
+        Module module = {layout->catalog->tensors[i].module,
+                         storage->type->kind == TYPE_KIND_SCALED ? &storage->coding : NULL};
+        if (module.module)
+            g_array_append_val(modules, module);
+    }
+    for (guint i = 0; others && i < others->len; i++)
+        g_array_append_vals(modules, &(Module){others->pdata[i], NULL}, 1);
+    layout->target.format->describe(config, &g_array_index(modules, Module, 0), modules->len);
+}
+
+static bool write_config(const Layout *layout, Folder *folder, GError **error)
+{
+    g_autoptr(json_t) config = json_deep_copy(layout->catalog->export->config);
+    if (!config)
+        return true;
+    const Type *dtype =
+        layout->quantized > 0 ? layout->target.request.float_type : layout->float_type;
+    if (dtype && (layout->float_type || dtype != layout->catalog->float_type)) {
+        const char *key;
+        json_t *part;
+        json_object_foreach (config, key, part)
+            set_dtype(part, dtype, false);
+        set_dtype(config, dtype, true);
+    }
+    if (layout->quantized > 0 && layout->target.format->describe)
+        describe_modules(layout, config);
+    return store_json(folder, "config.json", config, error);
+}
+
+static bool write_index(const Layout *layout, json_t *weight_map, Folder *folder, GError **error)
+{
+    json_int_t data = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        data += (json_int_t)layout->tensors[i].bytes;
+    g_autoptr(json_t) index =
+        json_pack("{s{sI} sO}", "metadata", "total_size", data, "weight_map", weight_map);
+    return store_json(folder, "model.safetensors.index.json", index, error);
+}
+
+bool companions_write(const Layout *layout, json_t *weight_map, Folder *folder, GError **error)
+{
+    const Model *model = layout->catalog->model;
+    return write_config(layout, folder, error) &&
+           (layout->shards->len == 1 || write_index(layout, weight_map, folder, error)) &&
+           (!model->folder || copy_from_folder(model, folder, error)) &&
+           (!model->builtin_files || copy_builtin(model, folder, error));
+}

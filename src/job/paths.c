@@ -1,0 +1,172 @@
+/* Which paths a job may write, and the commands that use what it wrote. */
+#include "job/folder.h"
+#include "job/job.h"
+#include "job/output.h"
+#include "plan/aim.h"
+
+static bool is_same_file(const char *known, const char *path)
+{
+    g_autoptr(Input) file = known ? input_open(known, NULL) : NULL;
+    return file && input_is_at(file, path);
+}
+
+/* config.json, the tokenizer's files and the like. */
+static bool is_companion(const Model *model, const char *path)
+{
+    static const char *const suffixes[] = {".json", ".model", ".jinja", ".txt"};
+    if (!model->folder)
+        return false;
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *inside = g_build_filename(model->folder, name, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++)
+        if (g_str_has_suffix(name, suffixes[i]))
+            return is_same_file(inside, path);
+    return false;
+}
+
+static bool spares_inputs(const Layout *layout, const char *manifest, const char *path,
+                          GError **error)
+{
+    const Model *model = layout->catalog->model;
+    bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
+                    is_same_file(plan_text(layout->plan, OPTION_IMATRIX), path);
+    for (guint i = 0; i < model->inputs->len; i++)
+        is_input |= input_is_at(model->inputs->pdata[i], path);
+    return !is_input ||
+           status_fail(error,
+                       "%s: is one of the inputs, which are never replaced; name another file",
+                       path);
+}
+
+static bool is_same_folder(const char *one, const char *other)
+{
+    struct stat first, second;
+    return one && stat(one, &first) == 0 && stat(other, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static bool spares_source_folder(const Model *model, const char *path, GError **error)
+{
+    bool is_source = is_same_folder(model->folder, path);
+    for (guint i = 0; i < model->inputs->len && !is_source; i++) {
+        const Input *input = model->inputs->pdata[i];
+        g_autofree char *folder = g_path_get_dirname(input->path);
+        g_autofree char *name = g_path_get_basename(input->path);
+        is_source = folder_replaces(name) && is_same_folder(folder, path);
+    }
+    return !is_source ||
+           status_fail(error, "%s: holds the source, which is never replaced; name another folder",
+                       path);
+}
+
+bool job_writes_folder(const Layout *layout, const char *path)
+{
+    const Format *format = layout->target.format;
+    return !format->single_file && (format->needs_config || !aim_is_named(path, ".safetensors"));
+}
+
+static bool check_name(const Layout *layout, const char *path, GError **error)
+{
+    const Format *format = layout->target.format;
+    bool is_gguf = format_is(format, FORMAT_GGUF), to_folder = job_writes_folder(layout, path);
+    bool misnamed = g_str_equal(path, "-") || aim_is_named(path, ".yaml") ||
+                    aim_is_named(path, ".yml") || (!is_gguf && aim_is_named(path, ".gguf")) ||
+                    ((is_gguf || to_folder) && aim_is_named(path, ".safetensors"));
+    if (misnamed && is_gguf)
+        return status_usage(error,
+                            "%s: this plan writes a GGUF file; name it so, as in model.gguf, or "
+                            "choose another --format",
+                            path);
+    if (misnamed && to_folder)
+        return status_usage(error,
+                            "%s: this plan writes a %s folder; name a folder, or choose another "
+                            "--format, such as safetensors for one file",
+                            path, format->name);
+    if (misnamed)
+        return status_usage(
+            error, "%s: this plan writes a safetensors file; name it so, as in model.safetensors",
+            path);
+    return to_folder || layout->shards->len == 1 ||
+           status_usage(error,
+                        "%s: this plan has %u shards; name a folder, or set the plan's output to "
+                        "this file first",
+                        path, layout->shards->len);
+}
+
+/* The path itself, or else the first of the missing folders that lead to it. */
+static char *first_missing(const char *path)
+{
+    char *missing = g_canonicalize_filename(path, NULL);
+    for (;;) {
+        char *parent = g_path_get_dirname(missing);
+        bool exists = g_file_test(parent, G_FILE_TEST_EXISTS);
+        g_free(exists ? parent : missing);
+        if (exists)
+            return missing;
+        missing = parent;
+    }
+}
+
+bool job_check_output(const Layout *layout, const char *manifest, const char *path,
+                      uint64_t *free_bytes, GError **error)
+{
+    if (!spares_inputs(layout, manifest, path, error) || !check_name(layout, path, error))
+        return false;
+    g_autofree char *missing = NULL;
+    if (plan_says(layout->plan, OPTION_PARENTS, "true") && !g_file_test(path, G_FILE_TEST_EXISTS))
+        missing = first_missing(path);
+    if (missing || !job_writes_folder(layout, path))
+        return output_check(missing ? missing : path, layout->bytes, true, free_bytes, error);
+    return spares_source_folder(layout->catalog->model, path, error) &&
+           folder_check(path, layout->bytes, true, free_bytes, error);
+}
+
+bool job_check_manifest(const Layout *layout, const char *path, GError **error)
+{
+    if (!*path || g_str_equal(path, "-") ||
+        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS, 0))
+        return status_usage(error,
+                            "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
+                            "convert, use quantplan run",
+                            path);
+    return spares_inputs(layout, NULL, path, error);
+}
+
+static char *command_on(const char *command, const char *file)
+{
+    g_autofree char *path = g_strconcat(file[0] == '-' ? "./" : "", file, NULL);
+    g_autofree char *word = text_shell_word(path);
+    return g_strconcat(command, " ", word, NULL);
+}
+
+static bool generates_text(const Model *model)
+{
+    const char *class =
+        json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
+    return class &&
+           (g_str_has_suffix(class, "ForCausalLM") || g_str_has_suffix(class, "LMHeadModel"));
+}
+
+char *job_next_command(const Layout *layout, const char *output)
+{
+    static const struct {
+        ReaderFlag reader;
+        const char *command;
+    } servers[] = {
+        {READER_VLLM, "vllm serve"},
+        {READER_TRANSFORMERS, "transformers serve"},
+        {READER_MLX_LM, "mlx_lm.generate --prompt Hello --model"},
+    };
+    if (layout->readers & READER_LLAMA_CPP)
+        return command_on("llama-cli -m", output);
+    bool serves = job_writes_folder(layout, output) && generates_text(layout->catalog->model);
+    for (size_t i = 0; serves && i < G_N_ELEMENTS(servers); i++)
+        if (layout->readers & servers[i].reader)
+            return command_on(servers[i].command, output);
+    return command_on("quantplan inspect", output);
+}
+
+char *job_manifest_command(const char *manifest)
+{
+    return command_on("quantplan run", manifest);
+}

@@ -1,0 +1,34 @@
+/* What decides a tensor's bytes in each type, shared by the threads that encode a model. */
+#pragma once
+
+#include "format/imatrix.h"
+#include "format/storage.h"
+#include "model/export/export.h"
+
+#include <pthread.h>
+
+typedef struct {
+    const Export *export;
+    const Imatrix *imatrix; /* or NULL */
+    Target target;
+
+    pthread_mutex_t lock;
+    GHashTable *surveys; /* of Shared, by tensor and type */
+} Encoder;
+
+/* The export and the matrix must outlive it. */
+Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const Target *target);
+void encoder_free(Encoder *encoder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Encoder, encoder_free)
+
+/* The weights as that type takes them. */
+static inline const View *encoder_view(const ExportTensor *tensor, const Type *type)
+{
+    return tensor->matrix && type->kind == TYPE_KIND_SCALED ? tensor->matrix : tensor->view;
+}
+
+static inline Storage encoder_storage(const Target *target, const ExportTensor *tensor,
+                                      const Type *type)
+{
+    return storage_of(target, type, &encoder_view(tensor, type)->shape, tensor->view->layer);
+}

@@ -1,0 +1,137 @@
+/* The part of a layout that is GGUF's alone: its metadata, its one file and importance matrices. */
+#include "format/gguf_write.h"
+#include "plan/layout_steps.h"
+
+#include <inttypes.h>
+
+enum { GGUF_QUANTIZATION_VERSION = 2 };
+
+static void warn_of_unreached_experts(Layout *layout)
+{
+    const char *example = NULL;
+    uint64_t experts = 0, unreached = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        if (tensor->fixed_type || tensor->view->shape.rank < 3 ||
+            layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
+            continue;
+        const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);
+        if (!entry)
+            continue;
+        experts += entry->length / tensor->view->columns;
+        unreached += entry->unreached;
+        if (entry->unreached > 0 && !example)
+            example = tensor->name;
+    }
+    if (example)
+        warnings_add(layout->warnings,
+                     "%s: calibration never reached %" PRIu64 " of %" PRIu64
+                     " experts' matrices, as in %s; those weigh all columns equally",
+                     layout->imatrix->input->path, unreached, experts, example);
+}
+
+static bool check_imatrix(Layout *layout, GError **error)
+{
+    const char *path = layout->imatrix->input->path;
+    const char *example = NULL;
+    size_t known = 0, unreached = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        if (tensor->fixed_type)
+            continue;
+        const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);
+        const Shape *shape = &tensor->view->shape;
+        uint64_t length =
+            tensor->view->columns * (shape->rank > 2 ? shape->dims[shape->rank - 3] : 1);
+        if (entry && entry->length != length)
+            return status_fail(error,
+                               "%s: the entry %s has %" PRIu64
+                               " values, but the tensor needs %" PRIu64
+                               "; use an importance matrix made from this model",
+                               path, entry->name, entry->length, length);
+        known += entry != NULL;
+        if (layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
+            continue;
+        bool reached = entry && entry->unreached < length / tensor->view->columns;
+        layout->weighted += reached;
+        /* llama-imatrix records only the blocks, unless it is told otherwise. */
+        if (!reached && g_str_has_prefix(tensor->name, "blk.") && unreached++ == 0)
+            example = tensor->name;
+    }
+    if (known == 0)
+        return status_fail(
+            error,
+            "%s: no entry names a tensor of %s; use an importance matrix made from this model",
+            path, layout->catalog->model->path);
+    if (layout->quantized == 0)
+        warnings_add(layout->warnings, "%s has no effect, since no tensor is quantized", path);
+    if (unreached > 0)
+        warnings_add(layout->warnings,
+                     "%s covers %zu of %zu quantized tensors; the others, such as %s, weigh all "
+                     "columns equally",
+                     path, layout->weighted, layout->quantized, example);
+    warn_of_unreached_experts(layout);
+    return true;
+}
+
+static void describe_imatrix(GgufMetadata *metadata, const Imatrix *imatrix)
+{
+    /* Without its folder, so that the same plan gives the same bytes from anywhere. */
+    g_autofree char *name = g_filename_display_basename(imatrix->input->path);
+    gguf_set_string(metadata, "quantize.imatrix.file", name);
+    if (imatrix->dataset)
+        gguf_set_string(metadata, "quantize.imatrix.dataset", imatrix->dataset);
+    gguf_set_u32(metadata, "quantize.imatrix.entries_count", g_hash_table_size(imatrix->entries));
+    if (imatrix->chunk_count > 0)
+        gguf_set_u32(metadata, "quantize.imatrix.chunks_count", imatrix->chunk_count);
+}
+
+/* A copy is named after the type that holds most of its weights. */
+static uint32_t file_type(const Layout *layout)
+{
+    const Preset *like = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false")
+                             ? preset_named(model_main_type(layout->catalog->model)->name)
+                             : NULL;
+    return (like ? like : layout->preset)->file_type;
+}
+
+static bool build_metadata(Layout *layout, GError **error)
+{
+    const Export *export = layout->catalog->export;
+    GgufMetadata *metadata = layout->metadata = gguf_metadata_copy(export->metadata);
+
+    const char *pre_tokenizer = plan_text(layout->plan, OPTION_PRE_TOKENIZER);
+    if (!pre_tokenizer && export->pre_tokenizer_problem)
+        return status_fail(error, "%s", export->pre_tokenizer_problem);
+    if (pre_tokenizer && layout_uses_pre_tokenizer(layout))
+        gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer);
+    else if (pre_tokenizer)
+        warnings_add(layout->warnings,
+                     "--pre-tokenizer has no effect, since %s has no byte-level BPE vocabulary",
+                     export->model->path);
+
+    gguf_set_u32(metadata, "general.quantization_version", GGUF_QUANTIZATION_VERSION);
+    gguf_set_u32(metadata, "general.file_type", file_type(layout));
+    if (layout->imatrix)
+        describe_imatrix(metadata, layout->imatrix);
+    return true;
+}
+
+bool layout_uses_pre_tokenizer(const Layout *layout)
+{
+    g_autofree char *kind =
+        layout->metadata ? gguf_get_string(layout->metadata, "tokenizer.ggml.model") : NULL;
+    return g_strcmp0(kind, "gpt2") == 0;
+}
+
+bool place_in_gguf(Layout *layout, GError **error)
+{
+    if (!build_metadata(layout, error))
+        return false;
+    uint64_t data_start = gguf_data_start(layout->metadata, layout->catalog->table_bytes);
+    Shard file = {0, layout->count, data_start, data_start};
+    for (size_t i = 0; i < layout->count; i++)
+        file.bytes += gguf_padded(layout->tensors[i].bytes);
+    g_array_append_val(layout->shards, file);
+    return !layout->imatrix || check_imatrix(layout, error);
+}

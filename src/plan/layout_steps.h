@@ -1,0 +1,26 @@
+/* The steps of layout_new, in their order. */
+#pragma once
+
+#include "plan/layout.h"
+
+#define USUAL_SPLIT_SIZE "5GB"
+
+/* Gives each tensor its type by the preset, the rules and the exclusions. */
+bool choose_types(Layout *layout, GError **error);
+void choose_by_ratio(Layout *layout, const Estimate *const *errors);
+
+/* Each fills the shards. */
+bool place_in_gguf(Layout *layout, GError **error);
+void place_in_safetensors(Layout *layout);
+
+/* Warns of stated options that have no effect, or not the one asked for. */
+void warn_of_options(Layout *layout);
+
+/* What they share. */
+
+/* The type itself if it fits the tensor, or else its substitute. */
+const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type);
+/* What --mix-priority is when unstated, ended by NULL. */
+const char *const *choose_default_priority(const Layout *layout);
+/* Where a value was stated, to begin a message with, as a new string. */
+char *choose_citation(OptionId option, const Value *value);
