@@ -54,8 +54,9 @@ typedef struct {
     /* F32, F16 or BF16; F8_E4M3 for LEVELS_GRID. Scales and affine offsets are rounded to it
      * before the codes are chosen. */
     const Type *scale_type;
-    bool double_quant; /* only with GRAIN_GROUP and F32 scales */
-    bool rotated;      /* the codes stand for rows rotated by a Hadamard matrix */
+    bool double_quant;       /* only with GRAIN_GROUP and F32 scales */
+    bool rotated;            /* the codes stand for rows rotated by a Hadamard matrix */
+    uint32_t other_rotation; /* 0, or the power of 4 that a source has for CODING_ROTATION */
     RangeMethod range;
     double percentile;
     /* These change only how a format stores the result. */
@@ -80,8 +81,9 @@ typedef struct {
     uint8_t *codes; /* a byte for each weight */
     /* For each group, row or tile, as a decoder sees them. GRAIN_TENSOR uses `shared` instead. */
     float *scales, *offsets;
-    float *row_scales;     /* LEVELS_GRID */
-    const float *codebook; /* LEVELS_GRID: a file's own 2^bits levels, or NULL for the usual ones */
+    float *row_scales; /* LEVELS_GRID */
+    /* LEVELS_GRID, and LEVELS_FP8 but for tiles: a file's own 2^bits levels, or NULL. */
+    const float *codebook;
 
     /* Double quantization: a byte for each scale and affine offset, and floats for each run.
      *   NF4 and FP4   scale = coding_scale_levels()[byte] * run_scale + scale_mean

@@ -152,6 +152,13 @@ void grouped_encode(const Coding *coding, const float *weights, Coded *coded)
     range_finder_free(encoder.finder);
 }
 
+static void decode_by_codebook(const Coded *coded, Scaling scaling, float *weights)
+{
+    for (size_t start = 0, group = 0; start < coded->count; start += scaling.length, group++)
+        for (size_t i = start; i < MIN(start + scaling.length, coded->count); i++)
+            weights[i] = coded->codebook[coded->codes[i]] * scaling.scales[group];
+}
+
 void grouped_decode(const Coding *coding, const Coded *coded, float *weights)
 {
     const GroupKernels *kernels = group_kernels();
@@ -163,6 +170,10 @@ void grouped_decode(const Coding *coding, const Coded *coded, float *weights)
         return;
     }
     Scaling scaling = {group_length(coding, coded), coded->scales, coded->offsets};
-    kernels->decode(&scheme, coding->grain == GRAIN_TENSOR ? shared_scaling(coded) : scaling,
-                    coded->codes, coded->count, weights);
+    if (coding->grain == GRAIN_TENSOR)
+        scaling = shared_scaling(coded);
+    if (coded->codebook)
+        decode_by_codebook(coded, scaling, weights);
+    else
+        kernels->decode(&scheme, scaling, coded->codes, coded->count, weights);
 }

@@ -67,6 +67,10 @@ bool part_write_signed(const PartWriter *writer, size_t part, const Coded *coded
 bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size, GError **error)
 {
     g_assert(offset + size <= stored_tensor_bytes(&part->tensor));
+    if (part->contents) {
+        memcpy(bytes, part->contents + offset, size);
+        return true;
+    }
     return input_read(part->input, part->tensor.offset + offset, bytes, size, error);
 }
 
@@ -135,7 +139,7 @@ void part_table_add(PartTable *table, const Input *input, const StoredTensor *te
 {
     size_t size = strlen(tensor->name) + 1;
     StoredPart *part = g_malloc(sizeof *part + size);
-    *part = (StoredPart){input, *tensor};
+    *part = (StoredPart){.input = input, .tensor = *tensor};
     char *name = memcpy(part + 1, tensor->name, size);
     part->tensor.name = name;
     g_ptr_array_add(table->parts, part);

@@ -76,6 +76,7 @@ bool part_write_signed(const PartWriter *writer, size_t part, const Coded *coded
 typedef struct {
     const Input *input; /* NULL for a part that a layer lacks */
     StoredTensor tensor;
+    const char *contents; /* NULL, or static bytes that part_read gives in place of the file's */
 } StoredPart;
 
 bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size, GError **error);

@@ -18,7 +18,8 @@ libengine_a_SOURCES += src/format/formats/bitsandbytes.c src/format/formats/bits
 
 libengine_a_SOURCES += src/format/formats/mlx.c
 
-libengine_a_SOURCES += src/format/formats/comfyui.c
+libengine_a_SOURCES += \
+	src/format/formats/comfyui.c src/format/formats/comfyui.h src/format/formats/comfyui_read.c
 
 libengine_a_SOURCES += src/format/formats/safetensors.c \
 	src/format/formats/safetensors_marker.c src/format/formats/safetensors_marker.h

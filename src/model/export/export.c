@@ -31,6 +31,19 @@ void export_warn_if_quantized(Export *export)
                  model->path, list);
 }
 
+bool export_check_decodable(const Model *model, GError **error)
+{
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Type *type = model->tensors[i].view->type;
+        if (!type->in_safetensors && !type_can_decode(type))
+            return status_fail(error,
+                               "%s: tensor %s is %s, which cannot be decoded; start from the model "
+                               "in F32, F16 or BF16",
+                               model->path, model->tensors[i].name, type->name);
+    }
+    return true;
+}
+
 Export *export_gguf(const Model *model, GError **error)
 {
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));

@@ -72,6 +72,8 @@ Export *export_comfyui(const Model *model, const char *family, GError **error);
 Export *export_new(const Model *model, const Format *format);
 /* Adds a warning if any of the model's tensors is stored in a quantized type. */
 void export_warn_if_quantized(Export *export);
+/* Fails if a tensor can be neither decoded nor copied into a safetensors file. */
+bool export_check_decodable(const Model *model, GError **error);
 void export_free(Export *export);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Export, export_free)
 

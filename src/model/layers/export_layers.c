@@ -143,19 +143,6 @@ static void warn_of_quantized_source(Export *export)
     }
 }
 
-static bool check_decodable(const Model *model, GError **error)
-{
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const Type *type = model->tensors[i].view->type;
-        if (!type->in_safetensors && !type_can_decode(type))
-            return status_fail(error,
-                               "%s: tensor %s is %s, which cannot be decoded; start from the model "
-                               "in F32, F16 or BF16",
-                               model->path, model->tensors[i].name, type->name);
-    }
-    return true;
-}
-
 static void copy_settings(Export *export)
 {
     export->config = json_deep_copy(export->model->config);
@@ -168,7 +155,7 @@ static void copy_settings(Export *export)
 
 Export *export_layers(const Model *model, const Format *format, GError **error)
 {
-    if (!check_decodable(model, error))
+    if (!export_check_decodable(model, error))
         return NULL;
     g_autoptr(Export) export = export_new(model, format);
     g_autoptr(LayerRoles) roles = layer_roles_new(model->config);

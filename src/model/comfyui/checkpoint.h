@@ -1,0 +1,29 @@
+/* What data/comfyui.json says of a checkpoint's names: which model a tensor belongs to, and what
+ * ComfyUI does with it. */
+#pragma once
+
+#include "model/model.h"
+
+typedef struct {
+    const char *module;    /* the tensor's name without its last part */
+    const char *bare;      /* the same without the model's prefix */
+    const char *companion; /* NULL, or what it is a part of beside the diffusion model */
+    const char *kind;      /* NULL, or what its module is, if not a linear layer */
+    bool shape_is_read;    /* to detect the architecture */
+} Member;
+
+typedef struct {
+    const Model *model;
+    Member *members; /* one for each of the model's tensors */
+    /* Of a text encoder in a file of its own, the module that shows it to be one; else NULL. */
+    const char *token_table;
+    bool loaded_as_floats; /* by a loader of ComfyUI's that knows no quantized layers */
+    GStringChunk *texts;
+} Checkpoint;
+
+Checkpoint *checkpoint_new(const Model *model);
+void checkpoint_free(Checkpoint *checkpoint);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
+
+/* Whether it is named and shaped as a linear layer's weight is. */
+bool checkpoint_is_matrix(const Tensor *tensor);
