@@ -47,7 +47,8 @@ check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kerne
 TESTS = $(unit_tests)
 endif
 
-dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/encoders.md docs/models.md \
+dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configurations.md \
+	docs/encoders.md docs/models.md \
 	docs/planner.md docs/planner.png docs/safetensors-layout.md
 EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
 	tests/bench tests/e2e tests/support

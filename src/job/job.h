@@ -34,6 +34,12 @@ bool job_writes_folder(const Layout *layout, const char *path);
 /* Writes the layout's plan as a manifest. A file that already has that text needs no `replace`. */
 bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error);
 
+/* The same two for the plan in another tool's form, which never replaces the plan's `manifest`. */
+bool job_check_translation(const Layout *layout, const char *manifest, const char *path,
+                           GError **error);
+bool job_save_translation(const Layout *layout, const char *manifest, const char *text,
+                          const char *path, bool replace, GError **error);
+
 /* The commands that use a written file and a written manifest, quoted for a shell, as new strings.
  */
 char *job_next_command(const Layout *layout, const char *output);

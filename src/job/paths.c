@@ -3,6 +3,7 @@
 #include "job/job.h"
 #include "job/output.h"
 #include "plan/aim.h"
+#include "plan/manifest.h"
 
 static bool is_same_file(const char *known, const char *path)
 {
@@ -121,7 +122,8 @@ bool job_check_output(const Layout *layout, const char *manifest, const char *pa
            folder_check(path, layout->bytes, true, free_bytes, error);
 }
 
-bool job_check_manifest(const Layout *layout, const char *path, GError **error)
+bool job_check_translation(const Layout *layout, const char *manifest, const char *path,
+                           GError **error)
 {
     if (!*path || g_str_equal(path, "-") ||
         g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS, 0))
@@ -129,7 +131,18 @@ bool job_check_manifest(const Layout *layout, const char *path, GError **error)
                             "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
                             "convert, use quantplan run",
                             path);
-    return spares_inputs(layout, NULL, path, error);
+    return spares_inputs(layout, manifest, path, error);
+}
+
+bool job_check_manifest(const Layout *layout, const char *path, GError **error)
+{
+    const char *tool = manifest_foreign_tool(path);
+    if (tool)
+        return status_fail(
+            error,
+            "%s: is a configuration of %s's, which a manifest never replaces; name another file",
+            path, tool);
+    return job_check_translation(layout, NULL, path, error);
 }
 
 static char *command_on(const char *command, const char *file)

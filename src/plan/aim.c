@@ -55,9 +55,9 @@ static const Format *home_of(const Preset *preset, const Plan *plan, const Model
         return preset->format;
     if (!is_hugging_face(model))
         return plain;
-    bool scaled_by_awq =
-        plan_says(plan, OPTION_METHOD, "awq") && preset->base == type_get(TYPE_INT4);
-    return scaled_by_awq ? format_get(FORMAT_AWQ) : preset->format;
+    bool names_awq = plan_says(plan, OPTION_METHOD, "awq") || plan_text(plan, OPTION_AWQ_VERSION);
+    return names_awq && preset->base == type_get(TYPE_INT4) ? format_get(FORMAT_AWQ)
+                                                            : preset->format;
 }
 
 static const Format *possible_format(const Format *format, const Model *model, GPtrArray *warnings)

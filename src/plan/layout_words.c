@@ -172,6 +172,11 @@ char *layout_output(const Layout *layout)
 {
     const char *stated = plan_text(layout->plan, OPTION_OUTPUT);
     const Format *format = layout->target.format;
+    /* Other tools name a folder whatever the format, and this is oumi's name for a file in it. */
+    if (format->single_file && stated && g_str_has_suffix(stated, "/"))
+        return g_strdup_printf("%smodel-%s.%s", stated,
+                               is_off(layout) ? PRESET_COPY : layout->preset->name,
+                               format_is(format, FORMAT_GGUF) ? "gguf" : "safetensors");
     if (stated)
         return g_strdup(stated);
     return layout_file_name(layout, format_is(format, FORMAT_GGUF)  ? ".gguf"

@@ -27,6 +27,10 @@ Plan *manifest_read(const char *path, GPtrArray *warnings, GError **error);
 Plan *manifest_or_model(const char *source, const char *origin, GPtrArray *warnings,
                         GError **error);
 
+/* Lays flags over the plan of a source. Where another tool's file implies a format, that gives way
+ * to another type, or to an output named .gguf. */
+void manifest_override(Plan *plan, const char *source, const Plan *flags);
+
 /* The text of a manifest that will lie at `path`, as a new string. */
 char *manifest_text(const Plan *stated, const char *path, GError **error);
 

@@ -35,7 +35,7 @@ static const char *const *type_names(void)
     return names;
 }
 
-static char *refuse_choice(const char *text, const char *what, const char *const *choices,
+char *option_refuse_choice(const char *text, const char *what, const char *const *choices,
                            GError **error)
 {
     const char *nearest = text_nearest(text, choices);
@@ -48,8 +48,9 @@ static char *refuse_choice(const char *text, const char *what, const char *const
 static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Preset *preset = preset_named(text);
-    return preset ? g_strdup(preset->name)
-                  : refuse_choice(text, "a type that quantplan writes", preset_names(), error);
+    return preset
+               ? g_strdup(preset->name)
+               : option_refuse_choice(text, "a type that quantplan writes", preset_names(), error);
 }
 
 static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
@@ -59,7 +60,7 @@ static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
         return g_strdup(type->name);
     const Preset *preset = preset_named(text);
     if (!preset || preset->copies)
-        return refuse_choice(text, "a type that quantplan writes", type_names(), error);
+        return option_refuse_choice(text, "a type that quantplan writes", type_names(), error);
     if (g_str_equal(preset->name, preset->base->name))
         return g_strdup(preset->name);
     status_usage(error, "%s is a mix of types, and a tensor has only one; use %s", preset->name,
@@ -69,11 +70,12 @@ static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
 
 static char *normalize_switch(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    static const char *const words[] = {"false", "true", "no", "yes", "off",
+                                        "on",    "0",    "1",  "n",   "y"};
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
         if (g_ascii_strcasecmp(text, words[i]) == 0)
             return g_strdup(words[i % 2]);
-    return refuse_choice(text, "a truth value", switch_names(), error);
+    return option_refuse_choice(text, "a truth value", switch_names(), error);
 }
 
 ShortText option_ratio_text(double ratio)
@@ -150,7 +152,7 @@ static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED
     const Preset *preset = preset_named(text);
     return preset && !preset->copies && preset->base->kind == TYPE_KIND_FLOAT
                ? g_strdup(preset->name)
-               : refuse_choice(text, "a float type", dtype_names(), error);
+               : option_refuse_choice(text, "a float type", dtype_names(), error);
 }
 
 static char *normalize_family(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
@@ -161,7 +163,7 @@ static char *normalize_family(const char *text, GPtrArray *warnings G_GNUC_UNUSE
     for (const char *const *name = export_families(); *name; name++)
         if (text_same_word(word, *name))
             return g_strdup(*name);
-    return refuse_choice(text, "a family or a .json file of them", export_families(), error);
+    return option_refuse_choice(text, "a family or a .json file of them", export_families(), error);
 }
 
 static char *normalize_pattern(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
@@ -287,8 +289,11 @@ char *option_normalize(OptionId id, const char *text, GPtrArray *warnings, GErro
     for (const char *const *choice = option->choices(); *choice; choice++)
         if (text_same_word(value, *choice))
             return g_strdup(*choice);
-    return refuse_choice(value, text_short("a %s that quantplan supports", option->name).text,
-                         option->choices(), error);
+    return option_refuse_choice(value,
+                                text_short("a%s %s that quantplan supports",
+                                           strchr("aeiou", *option->name) ? "n" : "", option->name)
+                                    .text,
+                                option->choices(), error);
 }
 
 char *option_allowed(OptionId id)

@@ -68,6 +68,10 @@ static inline bool option_repeats(OptionId option)
 /* Checks a value and returns its standard spelling as a new string. Errors are STATUS_USAGE. */
 char *option_normalize(OptionId id, const char *text, GPtrArray *warnings, GError **error);
 
+/* Sets the error "'TEXT' is not WHAT", with the choices and the nearest of them. Returns NULL. */
+char *option_refuse_choice(const char *text, const char *what, const char *const *choices,
+                           GError **error);
+
 /* The manifest's spelling of the name. */
 ShortText option_key(OptionId id);
 

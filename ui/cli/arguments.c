@@ -25,6 +25,8 @@ const Command commands[COMMAND_COUNT] = {
 
 const Flag flags[FLAG_COUNT] = {
     [FLAG_OUTPUT] = {"output", 'o', ONLY(COMMAND_PLAN), "PLAN.yaml", "Save the plan as a manifest"},
+    [FLAG_EXPORT] = {"export", 0, ONLY(COMMAND_PLAN), "FORM",
+                     "Print or save it for entrenar, oumi or llama-quantize"},
     [FLAG_MEASURE] = {"measure", 0, ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN), NULL,
                       "Measure each tensor's error"},
     [FLAG_FORCE] = {"force", 'f', ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN), NULL,
@@ -209,6 +211,6 @@ Plan *arguments_plan(const Arguments *arguments, GPtrArray *warnings, GError **e
     }
     Plan *plan = source ? manifest_or_model(source, ORIGIN_FLAG, warnings, error) : plan_new();
     if (plan)
-        plan_override(plan, arguments->plan);
+        manifest_override(plan, source, arguments->plan);
     return plan;
 }

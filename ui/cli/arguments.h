@@ -15,6 +15,7 @@ typedef enum {
 
 typedef enum {
     FLAG_OUTPUT,
+    FLAG_EXPORT,
     FLAG_MEASURE,
     FLAG_FORCE,
     FLAG_BYTES,

@@ -4,6 +4,9 @@
 #include "cli/meter.h"
 #include "cli/report.h"
 #include "job/job.h"
+#include "plan/config/translation.h"
+
+#include <stdio.h>
 
 typedef struct {
     Catalog *catalog;
@@ -106,8 +109,43 @@ static json_t *batch_json(const Batch *batch)
     return report;
 }
 
+static bool export_plan(const Arguments *arguments, GError **error)
+{
+    const char *path = arguments->flags[FLAG_OUTPUT];
+    const Dialect *dialect = dialect_named(arguments->flags[FLAG_EXPORT], error);
+    if (dialect && arguments->flags[FLAG_MEASURE])
+        return status_usage(error, "an export holds no measurements; drop --measure or --export");
+    g_auto(Batch) batch = {0};
+    if (!dialect || !batch_open(&batch, arguments, error))
+        return false;
+    g_autoptr(Translation) translation = translation_new(batch.layout, dialect, error);
+    if (!translation ||
+        (path && !job_save_translation(batch.layout, arguments->operands[0], translation->text,
+                                       path, arguments->flags[FLAG_FORCE], error)))
+        return false;
+
+    g_autoptr(GPtrArray) losses = warnings_new();
+    for (guint i = 0; i < translation->losses->len; i++)
+        warnings_add(losses, "%s cannot carry %s", dialect->name,
+                     (char *)translation->losses->pdata[i]);
+    console_warnings(losses);
+    warnings_copy(batch.warnings, losses);
+    if (arguments->flags[FLAG_JSON]) {
+        json_t *report = batch_json(&batch);
+        json_object_set_new(report, "export", console_json_text(translation->text));
+        console_json(report);
+    } else if (!path) {
+        fputs(translation->text, stdout); /* already escaped, for YAML or for a shell */
+    } else if (!arguments->flags[FLAG_QUIET]) {
+        console_line("Saved the plan for %s in %s", dialect->name, path);
+    }
+    return true;
+}
+
 bool command_plan(const Arguments *arguments, GError **error)
 {
+    if (arguments->flags[FLAG_EXPORT])
+        return export_plan(arguments, error);
     const char *manifest = arguments->flags[FLAG_OUTPUT];
     g_auto(Batch) batch = {0};
     double seconds;

@@ -1,4 +1,4 @@
-/* Writing the plan as a manifest. */
+/* Writing the plan as a manifest, or in another tool's form. */
 #include "job/job.h"
 #include "job/output.h"
 #include "tui/actions.h"
@@ -34,12 +34,51 @@ void actions_write(App *app, void (*then)(App *app))
 {
     const Workspace *workspace = app->workspace;
     g_autofree char *path = workspace_manifest_path(workspace);
-    destination_ask(
-        app,
-        &(Destination){.title = "Write the manifest to",
-                       .check = check_path,
-                       .write = save,
-                       .then = then,
-                       .suggestion_is_ours = workspace->manifest && !workspace->restored},
-        path);
+    destination_ask(app,
+                    &(Destination){.title = "Write the manifest to",
+                                   .check = check_path,
+                                   .write = save,
+                                   .then = then,
+                                   .suggestion_is_ours = workspace->manifest &&
+                                                         !workspace->imported &&
+                                                         !workspace->restored},
+                    path);
+}
+
+static void save_translation(App *app, const Destination *destination G_GNUC_UNUSED,
+                             const char *path, bool replace)
+{
+    const Workspace *workspace = app->workspace;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Translation) translation = translation_new(workspace->layout, app->dialect, &error);
+    if (translation && job_save_translation(workspace->layout, workspace->manifest,
+                                            translation->text, path, replace, &error))
+        app_say(app, STYLE_GOOD, "Saved the plan for %s in %s", app->dialect->name, path);
+    else
+        app_fail(app, error);
+}
+
+static char *check_translation_path(App *app, const char *path, GError **error)
+{
+    if (!job_check_translation(app->workspace->layout, app->workspace->manifest, path, error) ||
+        !output_check(path, 0, true, NULL, error))
+        return NULL;
+    return g_strdup_printf("The plan for %s, with comments on what that cannot carry.",
+                           app->dialect->name);
+}
+
+void actions_export(App *app)
+{
+    const Layout *layout = app->workspace->layout;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Translation) translation = translation_new(layout, app->dialect, &error);
+    g_autofree char *path = layout_file_name(layout, app->dialect->suffix);
+    if (translation)
+        destination_ask(app,
+                        &(Destination){.title = "Export the plan to",
+                                       .check = check_translation_path,
+                                       .write = save_translation},
+                        path);
+    else
+        app_fail(app, error);
 }

@@ -131,7 +131,10 @@ bool actions_handle(App *app, Event event)
                     : "Unpinned the plan");
         break;
     case ACTION_WRITE:
-        actions_write(app, NULL);
+        if (screens[app->screen] == &screen_manifest && app->dialect)
+            actions_export(app);
+        else
+            actions_write(app, NULL);
         break;
     case ACTION_RUN:
         actions_run(app);

@@ -14,5 +14,7 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
 void actions_help(App *app);
 void actions_pick_source(App *app, const Plan *flags); /* which are laid over it; may be NULL */
 void actions_run(App *app);
-void actions_write(App *app, void (*then)(App *app)); /* optional, and only once it is written */
+void actions_write(App *app, void (*then)(App *app));
+/* Asks where to write the form that the Manifest screen shows. */
+void actions_export(App *app); /* optional, and only once it is written */
 void actions_edit_option(App *app, OptionId id, size_t index); /* past the end adds to a list */

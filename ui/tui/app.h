@@ -2,6 +2,7 @@
  * in planner.c draws. */
 #pragma once
 
+#include "plan/config/translation.h"
 #include "tui/draft.h"
 #include "tui/draw.h"
 #include "tui/figure_text.h"
@@ -41,6 +42,8 @@ struct App {
     unsigned states_version; /* the model that they were made for */
     GPtrArray *dialogs;      /* the last one is on top */
     GPtrArray *closed;       /* dialogs that may still be running their handler */
+
+    const Dialect *dialect; /* the form that the Manifest screen shows; NULL for our own */
 
     GPtrArray *source_warnings; /* from the flags and the manifest */
     char *message;              /* shown until the next key, or NULL */

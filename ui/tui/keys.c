@@ -20,6 +20,8 @@ const Binding bindings[] = {
      "Fold or unfold a group; choose a tensor's type", NULL},
     {ACTION_TYPE, IN_MAP, {'\r'}, 0, NULL, NULL, NULL},
     {ACTION_VIEW, IN_MAP, {'v'}, 1, "view", "Colour by error, type or size", NULL},
+    {ACTION_VIEW, IN_MANIFEST, {'e'}, 1, "export",
+     "Show the plan for entrenar, oumi or llama-quantize, for w to write", NULL},
     {ACTION_ACCEPT, IN_TRADEOFFS, {'\r'}, 1, "adopt",
      "Adopt the choice, keeping exclusions, rules and ratio", NULL},
     {ACTION_PIN, IN_TRADEOFFS, {'p'}, 1, "pin", NULL, NULL},

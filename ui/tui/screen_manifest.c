@@ -1,4 +1,5 @@
-/* Screen 5: the manifest that would be written, and the batch command that does the same. */
+/* Screen 5: the manifest that would be written and the batch command that does the same, or the
+ * plan in another tool's form. */
 #include "plan/manifest.h"
 #include "tui/app.h"
 #include "tui/page.h"
@@ -14,19 +15,18 @@ static void *create(App *app G_GNUC_UNUSED)
     return g_new0(Manifest, 1);
 }
 
-static void add_yaml(Page *page, const Plan *plan, const char *path)
+/* `text` is NULL if there is an error. */
+static void add_text(Page *page, char *text, const GError *error)
 {
-    g_autoptr(GError) error = NULL;
-    g_autofree char *text = manifest_text(plan, path, &error);
     if (!text) {
         page_add(page, STYLE_WARNING, "%s", error->message);
         return;
     }
     g_auto(GStrv) lines = g_strsplit(g_strchomp(text), "\n", -1);
     for (char **line = lines; *line; line++) {
-        size_t lead = g_ascii_isalpha(**line) ? strcspn(*line, " ") : 0;
+        size_t lead = g_ascii_isalpha(**line) ? strcspn(*line, " ") : strspn(*line, " ");
         g_autofree char *key = g_strndup(*line, lead);
-        page_add_led(page, key, STYLE_PLAIN, *line + lead);
+        page_add_led(page, key, **line == '#' ? STYLE_WARNING : STYLE_PLAIN, *line + lead);
     }
 }
 
@@ -72,28 +72,50 @@ static void add_command(Page *page, const Plan *plan, int width)
     page_add(page, STYLE_PLAIN, "%s", line->str);
 }
 
+static void add_manifest(Page *page, const Workspace *workspace, int width)
+{
+    const Plan *plan = workspace_plan(workspace);
+    g_autofree char *path = workspace_manifest_path(workspace);
+    g_autoptr(GError) error = NULL;
+    g_autofree char *text = manifest_text(plan, path, &error);
+    page_add(page, STYLE_DIM, "# %s", path);
+    add_text(page, text, error);
+    page_add(page, STYLE_PLAIN, "%s", "");
+    page_add(page, STYLE_DIM, "# The same in batch:");
+    add_command(page, plan, width);
+}
+
+static void add_translation(Page *page, const Layout *layout, const Dialect *dialect)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Translation) translation = translation_new(layout, dialect, &error);
+    page_add(page, STYLE_DIM, "# For %s", dialect->name);
+    add_text(page, translation ? translation->text : NULL, error);
+}
+
 static void draw(App *app, void *state, Rect area)
 {
     Manifest *self = state;
-    const Plan *plan = workspace_plan(app->workspace);
-    g_autofree char *path = workspace_manifest_path(app->workspace);
     g_autoptr(Page) page = page_new();
     /* There is no margin and no scroll bar, which would be copied with the command. */
-    page_add(page, STYLE_DIM, "# %s", path);
-    add_yaml(page, plan, path);
-    page_add(page, STYLE_PLAIN, "%s", "");
-    page_add(page, STYLE_DIM, "# The same in batch:");
-    add_command(page, plan, area.width);
+    if (app->dialect)
+        add_translation(page, app->workspace->layout, app->dialect);
+    else
+        add_manifest(page, app->workspace, area.width);
     self->height = area.height;
     bool has_more = page_draw(page, area, &self->top) > self->top + area.height;
     app_hint(app, "%s Hold Shift to select text with the mouse.",
              has_more ? "↓ There is more below." : "w writes this file.");
 }
 
-static void handle(App *app G_GNUC_UNUSED, void *state, Event event)
+static void handle(App *app, void *state, Event event)
 {
     Manifest *self = state;
-    page_scroll(&self->top, event, self->height);
+    if (page_scroll(&self->top, event, self->height) || event.action != ACTION_VIEW)
+        return;
+    const Dialect *next = app->dialect ? app->dialect + 1 : dialects;
+    app->dialect = next < dialects + DIALECT_COUNT ? next : NULL;
+    self->top = 0;
 }
 
 const Screen screen_manifest = {"Manifest", IN_MANIFEST, create, g_free, draw, handle};

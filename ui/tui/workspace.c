@@ -1,5 +1,7 @@
 #include "tui/workspace.h"
 
+#include "plan/manifest.h"
+
 #include <string.h>
 
 typedef struct {
@@ -282,6 +284,7 @@ void workspace_note_saved(Workspace *workspace, const char *manifest)
     char *path = g_strdup(manifest);
     g_free(workspace->manifest);
     workspace->manifest = path;
+    workspace->imported = path && manifest_foreign_tool(path);
     workspace->restored = false;
     plan_free(workspace->saved);
     workspace->saved = plan_copy(workspace_plan(workspace));
@@ -289,7 +292,7 @@ void workspace_note_saved(Workspace *workspace, const char *manifest)
 
 char *workspace_manifest_path(const Workspace *workspace)
 {
-    if (workspace->manifest)
+    if (workspace->manifest && !workspace->imported)
         return g_strdup(workspace->manifest);
     return layout_file_name(workspace->layout, ".yaml");
 }

@@ -42,6 +42,7 @@ typedef struct {
     Snapshot *pinned; /* or NULL */
 
     char *manifest; /* the file that the plan was read from or written to, or NULL */
+    bool imported;  /* that file is another tool's */
     Plan *saved;    /* the plan as it was then, or at the start */
     bool restored;  /* since then, a draft of unknown parentage was taken up */
     GPtrArray *undo, *redo;

@@ -10,6 +10,8 @@ enum { SIZE_LIMIT = 1 << 20, EXTENT_LIMIT = 2 << 20, DEPTH_LIMIT = 32, BYTE_ORDE
 
 #define STANDARD_TAG "tag:yaml.org,2002:"
 #define MERGE_KEY "<<"
+#define NO_BREAK "\u00a0"
+#define NO_BREAK_ADVICE "the file holds no-break spaces, so retype those as plain ones"
 
 typedef struct {
     const char *path;
@@ -63,8 +65,8 @@ static const char *syntax_advice(GBytes *contents)
     const char *text = g_bytes_get_data(contents, NULL);
     if (strstr(text, "```"))
         return "remove the lines of Markdown's ``` fence";
-    if (strstr(text, "\u00a0"))
-        return "the file holds no-break spaces, so retype those as plain ones";
+    if (strstr(text, NO_BREAK))
+        return NO_BREAK_ADVICE;
     return "indent with spaces, and put quotes around a value that starts with a sign such as * or "
            "[";
 }
@@ -109,7 +111,7 @@ static const Node *load_alias(Loader *loader, GError **error)
     return NULL;
 }
 
-static void load_scalar(const yaml_event_t *event, Node *node)
+static bool load_scalar(const yaml_event_t *event, Node *node, GError **error)
 {
     g_free(node->text);
     const char *text = node->text = g_strdup((const char *)event->data.scalar.value);
@@ -119,6 +121,9 @@ static void load_scalar(const yaml_event_t *event, Node *node)
     node->kind = strlen(text) != event->data.scalar.length ? NODE_OTHER
                  : is_plain && is_null                     ? NODE_NULL
                                                            : NODE_TEXT;
+    /* In place of an indent, or of the space after a colon, it changes what the lines mean. */
+    return !is_plain || !(g_str_has_prefix(text, NO_BREAK) || strstr(text, ":" NO_BREAK)) ||
+           node_fail(node, error, NO_BREAK_ADVICE);
 }
 
 static const Node *load_node(Loader *loader, int depth, GError **error);
@@ -214,11 +219,9 @@ static const Node *load_node(Loader *loader, int depth, GError **error)
                                  "^" STANDARD_TAG "(str|int|float|bool|null|seq|map)$", tag, 0, 0);
     Node *node = node_at(loader, event->start_mark);
     size_t before = loader->extent;
-    if (event->type == YAML_SCALAR_EVENT)
-        load_scalar(event, node);
-    else if (!load_collection(loader, node, depth, error))
-        return NULL;
-    if (!grow(loader, strlen(node->text) + 1, error))
+    bool loaded = event->type == YAML_SCALAR_EVENT ? load_scalar(event, node, error)
+                                                   : load_collection(loader, node, depth, error);
+    if (!loaded || !grow(loader, strlen(node->text) + 1, error))
         return NULL;
     node->extent = loader->extent - before;
     node->kind = is_foreign ? NODE_OTHER : node->kind;

@@ -226,8 +226,7 @@ static bool read_output(Reading *reading, const Node *root, GError **error)
         return true;
     g_autofree char *path =
         folder ? entrenar_expand(folder, root, error) : g_strdup(DEFAULT_FOLDER);
-    const char *gguf = format == SAVED_GGUF ? plan_text(reading->plan, OPTION_TYPE) : NULL;
-    return path && foreign_set_output(reading, folder ? folder : root, path, gguf, error);
+    return path && foreign_set_output(reading, folder ? folder : root, path, error);
 }
 
 static bool check_version(const Node *root, GError **error)

@@ -1,5 +1,6 @@
 /* What entrenar's and oumi's fields have in common. */
 #include "base/path.h"
+#include "plan/aim.h"
 #include "plan/config/forms.h"
 
 #include <string.h>
@@ -11,13 +12,10 @@ bool foreign_set_path(Reading *reading, OptionId option, const Node *node, const
     return reading_set(reading, option, node, path, error);
 }
 
-bool foreign_set_output(Reading *reading, const Node *node, const char *path, const char *gguf,
-                        GError **error)
+bool foreign_set_output(Reading *reading, const Node *node, const char *path, GError **error)
 {
-    bool is_folder = gguf && *path && !g_regex_match_simple("\\.gguf$", path, G_REGEX_CASELESS, 0);
-    g_autofree char *output =
-        is_folder ? g_build_filename(path, text_short("model-%s.gguf", gguf).text, NULL)
-                  : g_strdup(path);
+    bool is_folder = *path && !aim_is_named(path, ".gguf") && !aim_is_named(path, ".safetensors");
+    g_autofree char *output = is_folder ? g_build_filename(path, "/", NULL) : g_strdup(path);
     reading_put(reading, OPTION_PARENTS, node, "true");
     return foreign_set_path(reading, OPTION_OUTPUT, node, output, error);
 }
@@ -31,4 +29,11 @@ bool foreign_take_dtype(Reading *reading, const Node *node, GError **error)
     return g_str_equal(name, "auto") ||
            reading_set(reading, OPTION_DTYPE, node, g_str_equal(name, "float") ? "F32" : name,
                        error);
+}
+
+const char *foreign_dtype_name(const Type *type)
+{
+    return type == type_get(TYPE_F16)    ? "float16"
+           : type == type_get(TYPE_BF16) ? "bfloat16"
+                                         : "float32";
 }

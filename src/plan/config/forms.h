@@ -10,12 +10,11 @@ bool oumi_read(Reading *reading, const Node *root, GError **error);
 /* For the other tools' forms: a path as they take it, from the current folder. */
 bool foreign_set_path(Reading *reading, OptionId option, const Node *node, const char *text,
                       GError **error);
-/* The output, in folders that are created as needed. For a GGUF file of the preset `gguf`, a path
- * without that suffix is the folder to put it in. */
-bool foreign_set_output(Reading *reading, const Node *node, const char *path, const char *gguf,
-                        GError **error);
+/* The output, which is created as needed: a folder, unless it is named as a file of weights. */
+bool foreign_set_output(Reading *reading, const Node *node, const char *path, GError **error);
 /* A float type by one of PyTorch's names, or auto. */
 bool foreign_take_dtype(Reading *reading, const Node *node, GError **error);
+const char *foreign_dtype_name(const Type *type);
 
 /* The node's text with entrenar's {{ name }} and the like filled in, as a new string. */
 char *entrenar_expand(const Node *node, const Node *root, GError **error);

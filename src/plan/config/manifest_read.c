@@ -1,4 +1,5 @@
 /* Tells the forms of configuration apart. */
+#include "plan/aim.h"
 #include "plan/config/forms.h"
 #include "plan/manifest.h"
 
@@ -81,4 +82,15 @@ Plan *manifest_or_model(const char *source, const char *origin, GPtrArray *warni
     g_autoptr(Plan) plan = plan_new();
     return plan_set(plan, OPTION_MODEL, source, origin, warnings, error) ? g_steal_pointer(&plan)
                                                                          : NULL;
+}
+
+void manifest_override(Plan *plan, const char *source, const Plan *flags)
+{
+    const char *type = plan_text(flags, OPTION_TYPE);
+    bool departs = (type && !plan_says(plan, OPTION_TYPE, type)) ||
+                   aim_is_named(plan_text(flags, OPTION_OUTPUT), ".gguf");
+    if (departs && plan_text(plan, OPTION_FORMAT) && !plan_says(plan, OPTION_FORMAT, "gguf") &&
+        manifest_foreign_tool(source))
+        plan_unset(plan, OPTION_FORMAT);
+    plan_override(plan, flags);
 }

@@ -15,7 +15,8 @@ static char *path_in_manifest(const char *manifest, OptionId option, const char 
     /* These would otherwise mean the built-in model, the home folder and a model on the hub. */
     g_autoptr(HubId) id = takes_id ? hub_id_parse(relative, NULL) : NULL;
     bool misread = !option_is_path(option, relative) || relative[0] == '~' || id;
-    return g_strconcat(misread ? "./" : "", relative, NULL);
+    bool is_folder = option == OPTION_OUTPUT && g_str_has_suffix(path, "/");
+    return g_strconcat(misread ? "./" : "", relative, is_folder ? "/" : "", NULL);
 }
 
 /* NULL for a path that is not UTF-8, which YAML cannot hold. */

@@ -255,19 +255,31 @@ static bool read_output(const Oumi *oumi, GError **error)
     else if (misnamed)
         reading_warn(oumi->reading, named, "the output is a folder, so it is named %s", path);
 
-    if (gguf && kind == TYPE_KIND_SCALED)
+    if (gguf && kind != TYPE_KIND_QUANTIZED)
         reading_put(oumi->reading, OPTION_FORMAT, stated ? stated : named, "gguf");
     else if (!gguf && kind == TYPE_KIND_FLOAT)
         put_default(oumi, OPTION_FORMAT, "safetensors");
-    return foreign_set_output(oumi->reading, named ? named : oumi->named, path,
-                              gguf ? oumi->recipe->type : NULL, error);
+    return foreign_set_output(oumi->reading, named ? named : oumi->named, path, error);
+}
+
+/* These have no effect here, but a wrong one is still a mistake. */
+static bool check_idle(const Node *root, GError **error)
+{
+    bool truth;
+    int number;
+    return field_truth(node_get(root, "verbose"), &truth, error) &&
+           field_truth(node_get(root, "cleanup_temp"), &truth, error) &&
+           field_truth(node_get(root, "save_compressed"), &truth, error) &&
+           field_integer(node_get(root, "batch_size"), 0, G_MAXINT, &number, error) &&
+           field_integer(node_get(root, "max_seq_length"), 0, G_MAXINT, &number, error);
 }
 
 bool oumi_read(Reading *reading, const Node *root, GError **error)
 {
     Oumi oumi = {.reading = reading, .root = root};
-    return reading_section(reading, root, &root_section, error) && read_recipe(&oumi, error) &&
-           read_model(reading, node_get(root, "model"), error) && read_algorithm(&oumi, error) &&
-           read_groups(&oumi, error) && read_calibration(&oumi, error) &&
-           read_ignored(&oumi, error) && read_output(&oumi, error);
+    return reading_section(reading, root, &root_section, error) && check_idle(root, error) &&
+           read_recipe(&oumi, error) && read_model(reading, node_get(root, "model"), error) &&
+           read_algorithm(&oumi, error) && read_groups(&oumi, error) &&
+           read_calibration(&oumi, error) && read_ignored(&oumi, error) &&
+           read_output(&oumi, error);
 }

@@ -198,9 +198,9 @@ bool field_word(const Node *node, const char *what, const char *const *words, si
             return true;
         }
     }
-    const char *nearest = strlen(typed) > 1 ? text_nearest(typed, words) : NULL;
-    return node_fail(node, error, "'%s' is not %s%s; choose from %s", typed, what,
-                     nearest ? text_short(" (did you mean %s?)", nearest).text : "", list);
+    g_autoptr(GError) problem = NULL;
+    option_refuse_choice(typed, what, words, &problem);
+    return node_fail(node, error, "%s", problem->message);
 }
 
 size_t field_item_count(const Node *node)
