@@ -39,7 +39,6 @@ void model_free(Model *model)
     g_ptr_array_unref(model->layers);
     g_ptr_array_unref(model->owned);
     g_datalist_clear(&model->shared);
-    g_clear_pointer(&model->lora_strengths, g_array_unref);
     g_ptr_array_unref(model->warnings);
     g_clear_pointer(&model->builtin_files, g_hash_table_unref);
     gguf_metadata_free(model->metadata);

@@ -32,8 +32,7 @@ typedef struct {
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
 
     GPtrArray *layers; /* of StoredLayer, which the views point to */
-    GArray *lora_strengths; /* of double: one for each LoRA that has been merged; or NULL */
-    GData *shared;          /* what views share that needs more than g_free */
+    GData *shared;     /* what views share that needs more than g_free */
     GPtrArray *owned;  /* anything else that the views need, freed with g_free */
     GPtrArray *warnings;
 } Model;

@@ -115,9 +115,9 @@ def _write_aligned(path: Path, pieces: list[bytes | int], alignment: int) -> Pat
     return path
 
 
-def write_safetensors(path: Path, tensors: Tensors) -> Path:
+def write_safetensors(path: Path, tensors: Tensors, notes: Mapping[str, str] | None = None) -> Path:
     table = {name: stored(tensor) for name, tensor in tensors.items()}
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    header: dict[str, Any] = {"__metadata__": notes or {"format": "pt"}}
     offset = 0
     for name, tensor in table.items():
         offsets = [offset, offset + tensor.size]

@@ -33,7 +33,7 @@ typedef struct {
 
 /* The tile that holds a line. It stays in memory until it is released. */
 const FactorTile *factor_hold(const Factor *factor, uint64_t line, GError **error);
-void factor_release(const FactorTile *tile);
+void factor_release(const FactorTile *held);
 
 /* Fails, naming a LoRA's tensor, unless all the values are finite. */
 bool factor_check_finite(const Input *input, const char *name, const float *values, size_t count,

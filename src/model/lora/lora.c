@@ -226,9 +226,5 @@ bool lora_merge(Model *model, const char *path, double strength, GError **error)
                 !take_step(&merge, module, steps[step].kind, steps[step].parameter, error))
                 return false;
         }
-
-    if (!model->lora_strengths)
-        model->lora_strengths = g_array_new(FALSE, FALSE, sizeof strength);
-    g_array_append_val(model->lora_strengths, strength);
     return report(&merge, error);
 }

@@ -129,6 +129,8 @@ bool lora_config_flag(const LoraConfig *config, const char *key)
 
 bool lora_config_trains_whole(const LoraConfig *config, const LoraModule *module)
 {
+    if (!config->values)
+        return module->keys[KEY_SAVED] && !module->keys[KEY_DOWN];
     const json_t *names = json_object_get(config->values, "modules_to_save");
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));

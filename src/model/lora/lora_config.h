@@ -18,5 +18,6 @@ bool lora_config_scale(const LoraConfig *config, const LoraModule *module, uint6
 /* Whether a setting of the whole adapter is true. */
 bool lora_config_flag(const LoraConfig *config, const char *key);
 
-/* Whether modules_to_save lists the module, which PEFT then trained as a copy. */
+/* Whether modules_to_save lists the module, which PEFT then trained as a copy. Without settings, a
+ * module that is only saved is taken to be one. */
 bool lora_config_trains_whole(const LoraConfig *config, const LoraModule *module);

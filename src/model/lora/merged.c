@@ -13,7 +13,7 @@ typedef struct {
     const View *source;
     const View *original; /* under every merged view */
     Change change;
-    size_t width;
+    size_t width, batch_rows;
     float column_gains[]; /* for magnitudes by column */
 } Merged;
 
@@ -164,11 +164,6 @@ static bool apply(const Merged *self, const Batch *batch, GError **error)
                               : add_product(self, batch, change->strength * change->scale, error);
 }
 
-static size_t rows_in_batch(const Merged *self)
-{
-    return CLAMP(BATCH_WEIGHTS / self->width, 1, BATCH_ROWS);
-}
-
 static bool read_whole_rows(const Merged *self, uint64_t first, size_t count, float *weights,
                             GError **error)
 {
@@ -176,8 +171,8 @@ static bool read_whole_rows(const Merged *self, uint64_t first, size_t count, fl
         return false;
     const RowSpan *span = &self->change.span;
     uint64_t end = MIN(first + count, span->first + span->count);
-    for (uint64_t row = MAX(first, span->first); row < end; row += rows_in_batch(self)) {
-        Batch batch = {row, MIN(rows_in_batch(self), end - row),
+    for (uint64_t row = MAX(first, span->first); row < end; row += self->batch_rows) {
+        Batch batch = {row, MIN(self->batch_rows, end - row),
                        weights + (row - first) * self->width};
         if (!apply(self, &batch, error))
             return false;
@@ -207,9 +202,9 @@ static bool find_column_gains(Merged *self, GError **error)
     const Change *change = &self->change;
     size_t width = self->width;
     g_autofree double *squares = g_new0(double, width);
-    g_autofree float *weights = g_new(float, rows_in_batch(self) * width);
-    for (uint64_t row = 0; row < change->span.count; row += rows_in_batch(self)) {
-        Batch batch = {change->span.first + row, MIN(rows_in_batch(self), change->span.count - row),
+    g_autofree float *weights = g_new(float, self->batch_rows *width);
+    for (uint64_t row = 0; row < change->span.count; row += self->batch_rows) {
+        Batch batch = {change->span.first + row, MIN(self->batch_rows, change->span.count - row),
                        weights};
         if (!read_matrix_rows(self->source, width, batch.first, batch.count, weights, error) ||
             !add_product(self, &batch, change->scale, error))
@@ -237,6 +232,7 @@ View *view_new_merged(const View *source, const Change *change, GError **error)
     self->original = source->read == read_merged ? ((const Merged *)source)->original : source;
     self->change = *change;
     self->width = width;
+    self->batch_rows = CLAMP(BATCH_WEIGHTS / width, 1, BATCH_ROWS);
     if (gains > 0 && !find_column_gains(self, error))
         return NULL;
     return &((Merged *)g_steal_pointer(&self))->view;

@@ -37,7 +37,7 @@ static void find_in_block(GArray *found, json_t *layers, const char *block, cons
     json_t *rule;
     json_object_foreach (layers, pattern, rule) {
         const char *rest = after(pattern, name, NULL);
-        if (rest && !*rest)
+        if (g_strcmp0(rest, "") == 0)
             add_rename(found, block,
                        json_is_string(rule) ? json_string_value(rule) : member_text(rule, "layer"),
                        rule);
