@@ -92,22 +92,6 @@ static void set_dtype(json_t *config, const Type *type, bool is_top)
         json_object_set_new(config, "torch_dtype", json_string(name));
 }
 
-static void describe_modules(const Layout *layout, json_t *config)
-{
-    const GPtrArray *others = layout->catalog->export->float_modules;
-    g_autoptr(GArray) modules = g_array_new(FALSE, FALSE, sizeof(Module));
-    for (size_t i = 0; i < layout->count; i++) {
-        const Storage *storage = &layout->tensors[i].form->storage;
-        Module module = {layout->catalog->tensors[i].module,
-                         storage->type->kind == TYPE_KIND_SCALED ? &storage->coding : NULL};
-        if (module.module)
-            g_array_append_val(modules, module);
-    }
-    for (guint i = 0; others && i < others->len; i++)
-        g_array_append_vals(modules, &(Module){others->pdata[i], NULL}, 1);
-    layout->target.format->describe(config, &g_array_index(modules, Module, 0), modules->len);
-}
-
 static bool write_config(const Layout *layout, Folder *folder, GError **error)
 {
     g_autoptr(json_t) config = json_deep_copy(layout->catalog->export->config);
@@ -122,8 +106,10 @@ static bool write_config(const Layout *layout, Folder *folder, GError **error)
             set_dtype(part, dtype, false);
         set_dtype(config, dtype, true);
     }
-    if (layout->quantized > 0 && layout->target.format->describe)
-        describe_modules(layout, config);
+    if (layout->quantized > 0 && layout->target.format->describe) {
+        g_autoptr(GArray) modules = layout_modules(layout);
+        layout->target.format->describe(config, &g_array_index(modules, Module, 0), modules->len);
+    }
     return store_json(folder, "config.json", config, error);
 }
 

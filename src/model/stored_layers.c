@@ -25,7 +25,7 @@ static bool recognise_layers(Model *model, PartTable *table, GError **error)
 /* bitsandbytes holds every layer as [outputs, inputs], whatever the model does. */
 static void mark_transposed(Model *model)
 {
-    g_autoptr(LayerRoles) roles = layer_roles_new(model->config);
+    g_autoptr(LayerRoles) roles = layer_roles_new(model->config, &format_bitsandbytes);
     for (guint i = 0; i < model->layers->len; i++) {
         StoredLayer *layer = model->layers->pdata[i];
         if (layer->format == &format_bitsandbytes)

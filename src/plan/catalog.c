@@ -207,6 +207,7 @@ Target catalog_target(const Catalog *catalog, const Plan *plan)
             .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
             .float_type = format->float_type ? format->float_type(float_type) : float_type,
             .common_columns = MAX(catalog->common_columns, 1),
+            .one_group = catalog->export->one_group,
         },
     };
 }

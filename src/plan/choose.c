@@ -180,7 +180,8 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
         return text_short("its rows of %zu do not fit %s", columns, type->name);
     return layout->catalog->tensors[tensor].keeps_shape
                ? text_short("its reader tells the architecture by its shape")
-               : text_short("the %s format holds one width", format->name);
+               : text_short("the %s format holds one width%s", format->name,
+                            format->one_width ? "" : " for this model");
 }
 
 static bool check_rules_fit(const Layout *layout, GError **error)

@@ -59,6 +59,7 @@ static bool *find_priority(const Layout *layout)
 static bool can_raise(const Layout *layout, size_t tensor)
 {
     return layout->choices[tensor].reason == REASON_PRESET &&
+           !layout->catalog->tensors[tensor].unmixed &&
            type_bits(choose_fitting_type(layout, tensor, layout->mix_type)) >
                type_bits(layout->tensors[tensor].type);
 }

@@ -35,7 +35,7 @@ bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
     const Format *format = layout->target.format;
     const Type *base = layout->preset->base;
     bool scaled = type->kind == TYPE_KIND_SCALED;
-    if (scaled && format->one_width && base->kind == TYPE_KIND_SCALED &&
+    if (scaled && layout_holds_one_width(layout) && base->kind == TYPE_KIND_SCALED &&
         type_bits(type) != type_bits(base))
         return false;
     if (scaled && type_bits(type) < 8 && layout->catalog->tensors[tensor].keeps_shape)
@@ -51,7 +51,7 @@ static const Type *usual_mix_type(const Layout *layout)
         return type_get(type_bits(base) < type_bits(type_get(TYPE_Q6_K)) ? TYPE_Q6_K : TYPE_Q8_0);
     if (format_is(format, FORMAT_COMFYUI))
         return type_get(TYPE_INT8_CONVROT);
-    if (format->one_width)
+    if (layout_holds_one_width(layout))
         return layout->float_type ? layout->float_type : layout->catalog->float_type;
     return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);
 }
@@ -62,11 +62,14 @@ static void choose_mix_type(Layout *layout)
     const char *name = plan_text(layout->plan, OPTION_MIX_TYPE);
     const Type *stated = name ? type_named(name) : NULL;
     const Type *nearest = stated ? aim_nearest_type(format, stated) : NULL;
-    bool is_second_width = nearest && format->one_width && nearest->kind == TYPE_KIND_SCALED;
+    bool is_second_width =
+        nearest && layout_holds_one_width(layout) && nearest->kind == TYPE_KIND_SCALED;
     layout->mix_type = nearest && !is_second_width ? nearest : usual_mix_type(layout);
     if (stated && layout->mix_type != stated)
-        warnings_add(layout->warnings, "the %s format cannot mix in %s; the mixed ratio uses %s",
-                     format->name, stated->name, layout->mix_type->name);
+        warnings_add(layout->warnings, "the %s format cannot mix in %s%s; the mixed ratio uses %s",
+                     format->name, stated->name,
+                     layout->catalog->export->one_width ? " for this model" : "",
+                     layout->mix_type->name);
 }
 
 /* llama.cpp decides the types of a GGUF file's small tensors. */

@@ -88,6 +88,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
 /* How the tensor would be stored in a type. It lasts as long as the layout. */
 const Form *layout_form(const Layout *layout, size_t tensor, const Type *type);
+/* A new array of Module, for config.json. */
+GArray *layout_modules(const Layout *layout);
+
 /* Whether a rule could give the tensor that type. */
 bool layout_allows(const Layout *layout, size_t tensor, const Type *type);
 

@@ -26,6 +26,36 @@ static Shard fill_shard(const Layout *layout, size_t first, uint64_t most)
     return (Shard){first, end, start, start + data};
 }
 
+GArray *layout_modules(const Layout *layout)
+{
+    const GPtrArray *others = layout->catalog->export->float_modules;
+    GArray *modules = g_array_new(FALSE, FALSE, sizeof(Module));
+    for (size_t i = 0; i < layout->count; i++) {
+        const Storage *storage = &layout->tensors[i].form->storage;
+        Module module = {layout->catalog->tensors[i].module,
+                         storage->type->kind == TYPE_KIND_SCALED ? &storage->coding : NULL};
+        if (module.module)
+            g_array_append_val(modules, module);
+    }
+    for (guint i = 0; others && i < others->len; i++)
+        g_array_append_vals(modules, &(Module){others->pdata[i], NULL}, 1);
+    return modules;
+}
+
+static void check_for_clash(Layout *layout)
+{
+    const Export *export = layout->catalog->export;
+    if (!export->one_group || !export->format->clash || layout->quantized == 0)
+        return;
+    g_autoptr(GArray) modules = layout_modules(layout);
+    const char *clash =
+        export->format->clash(export->config, &g_array_index(modules, Module, 0), modules->len);
+    if (!clash)
+        return;
+    layout->readers &= ~(unsigned)READER_TRANSFORMERS;
+    warnings_add(layout->warnings, "transformers will not load the result, since %s", clash);
+}
+
 void place_in_safetensors(Layout *layout)
 {
     uint64_t most = most_in_a_shard(layout);
@@ -41,4 +71,5 @@ void place_in_safetensors(Layout *layout)
         const View *view = encoder_view(&layout->catalog->tensors[form->example], storage->type);
         layout->readers &= layout->target.format->readers(&storage->coding, &view->shape);
     }
+    check_for_clash(layout);
 }

@@ -18,6 +18,11 @@ void warn_of_options(Layout *layout);
 
 /* What they share. */
 
+static inline bool layout_holds_one_width(const Layout *layout)
+{
+    return layout->target.format->one_width || layout->catalog->export->one_width;
+}
+
 /* The type itself if it fits the tensor, or else its substitute. */
 const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type);
 /* What --mix-priority is when unstated, ended by NULL. */

@@ -19,7 +19,9 @@ static void fall_back_to_rows(Coding *coding)
 static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
 {
     uint64_t columns = shape_columns(shape);
-    *coding = format_usual_coding(type, request, shape);
+    if (request->one_group && columns % request->common_columns == 0)
+        columns = request->common_columns;
+    *coding = format_usual_coding(type, request, &(Shape){2, {shape->dims[0], columns}});
     coding->scale_type = request->float_type;
     coding->double_quant = false;
     /* vLLM multiplies in FP8 only if the activations are FP8 too. */
@@ -187,6 +189,7 @@ const Format format_compressed_tensors = {
     .parts = parts,
     .pack = pack,
     .describe = compressed_tensors_describe,
+    .clash = compressed_tensors_clash,
     .recognise = compressed_tensors_recognise,
     .unpack = compressed_tensors_unpack,
 };

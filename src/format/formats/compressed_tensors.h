@@ -23,6 +23,11 @@ Shape compressed_tensors_scales_shape(const Coding *coding, const Shape *shape);
 Part compressed_tensors_codes(const Coding *coding, const Shape *shape, bool packed);
 Part compressed_tensors_zero_points(const Coding *coding, const Shape *shape, bool packed);
 
+/* Whether transformers touches the weights of such a model while loading it, and so fails on packed
+ * layers unless it decodes them at once, which it does with one scheme for all. */
+bool compressed_tensors_decoded_on_load(const json_t *config);
+
+const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count);
 void compressed_tensors_describe(json_t *config, const Module *modules, size_t count);
 bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
                                   GError **error);

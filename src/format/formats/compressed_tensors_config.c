@@ -1,6 +1,8 @@
 /* The quantization_config of a compressed-tensors folder: a group for each scheme. */
+#include "base/embedded.h"
 #include "format/formats/compressed_tensors.h"
 #include "format/formats/module_names.h"
+#include "format/json_scan.h"
 
 #include <string.h>
 
@@ -13,6 +15,56 @@ static bool same_scheme(const Coding *a, const Coding *b)
 {
     return a->levels == b->levels && a->bits == b->bits && a->grain == b->grain &&
            a->group == b->group && a->dynamic_activations == b->dynamic_activations;
+}
+
+bool compressed_tensors_decoded_on_load(const json_t *config)
+{
+    g_autoptr(json_t) knowledge = embedded_json("compressed_tensors.json");
+    size_t i;
+    json_t *type;
+    json_array_foreach (json_object_get(knowledge, "decoded_on_load"), i, type)
+        if (json_equal(type, json_object_get(config, "model_type")))
+            return true;
+    return false;
+}
+
+/* What some of a model's modules hold. */
+typedef struct {
+    const Coding *scheme; /* the first */
+    bool several, packed, floats;
+} Variety;
+
+static Variety variety_of(const Module *modules, size_t count, bool only_experts)
+{
+    Variety variety = {0};
+    for (const Module *module = modules; module < modules + count; module++) {
+        if (only_experts && !module_is_expert(module->module))
+            continue;
+        variety.floats |= !module->coding;
+        if (!module->coding)
+            continue;
+        variety.scheme = variety.scheme ? variety.scheme : module->coding;
+        variety.several |= !same_scheme(variety.scheme, module->coding);
+        variety.packed |= compressed_tensors_is_packed(module->coding);
+    }
+    return variety;
+}
+
+const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count)
+{
+    Variety all = variety_of(modules, count, false), experts = variety_of(modules, count, true);
+    if (all.several && all.packed && compressed_tensors_decoded_on_load(config))
+        return "it decodes all of this model's layers by one scheme; give them one type";
+    if (experts.several || (experts.floats && (experts.packed || all.packed)))
+        return "it decodes all experts by one scheme; give every one the same quantized type";
+    const Coding *scheme = experts.scheme;
+    if (scheme && scheme->levels == LEVELS_ZERO_POINT)
+        return "it decodes experts without zero points; use --scheme symmetric";
+    if (scheme && scheme->levels == LEVELS_SYMMETRIC && !experts.packed)
+        return "it decodes experts' integers only if they are packed; use --scheme symmetric";
+    if (scheme && scheme->levels == LEVELS_FP8 && scheme->group > 0)
+        return "it decodes experts' FP8 only by tensor or by row; use --granularity per_channel";
+    return NULL;
 }
 
 /* Counts the module in, and returns its group's place from 1. */
@@ -97,9 +149,11 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
         if (strcmp(layout, layout_name(groups[i].coding)) != 0)
             layout = "mixed-precision";
     }
-    json_object_set_new(config, "quantization_config",
-                        json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors",
-                                  "format", layout, "quantization_status", "compressed",
-                                  "config_groups", described, "ignore",
-                                  list_modules(names, MODULES_FLOAT, false)));
+    json_t *settings = json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors", "format",
+                                 layout, "quantization_status", "compressed", "config_groups",
+                                 described, "ignore", list_modules(names, MODULES_FLOAT, false));
+    if (found->len == 1 && compressed_tensors_is_packed(groups->coding) &&
+        compressed_tensors_decoded_on_load(config))
+        json_object_set_new(settings, "dequantize", json_true());
+    json_object_set_new(config, "quantization_config", settings);
 }

@@ -41,6 +41,7 @@ typedef struct {
     const Type *float_type; /* F32, F16 or BF16: what readers will load the model as */
     /* The greatest length that divides the rows of every layer that could be quantized. */
     uint64_t common_columns;
+    bool one_group; /* the readers of this model need its layers' groups to be of one length */
 } Request;
 
 /* A matrix of the model, for config.json. */
@@ -73,6 +74,9 @@ typedef struct Format {
                  const PartWriter *writer, GError **error);
     /* Adds what readers need to config.json; may be NULL. Called only if something is quantized. */
     void (*describe)(json_t *config, const Module *modules, size_t count);
+    /* Why transformers could not load those modules together, and the way out; or NULL. May be
+     * NULL, and is asked only of an export with `one_group`. */
+    const char *(*clash)(const json_t *config, const Module *modules, size_t count);
 
     /* Moves the parts of every layer of this format from the table to `layers` (StoredLayer).
      * Finding none is no error; a layer that is damaged, or of a variety that cannot be decoded,

@@ -28,16 +28,11 @@ struct ModuleNames {
     GHashTable *known, *words, *endings; /* a set of texts, and two tables of Uses */
 };
 
-static const char *expert_number(const char *module)
+const char *module_expert_number(const char *module)
 {
     const char *experts = strstr(module, EXPERTS);
     const char *number = experts ? experts + strlen(EXPERTS) : NULL;
     return number && g_ascii_isdigit(*number) ? number : NULL;
-}
-
-bool module_is_expert(const char *module)
-{
-    return expert_number(module) != NULL;
 }
 
 /* Takes the key. */
@@ -89,7 +84,7 @@ static void add_name(ModuleNames *names, const char *text, unsigned list, bool e
 
 static void add_module(ModuleNames *names, const char *module, unsigned list, GString *scratch)
 {
-    const char *number = expert_number(module);
+    const char *number = module_expert_number(module);
     if (!number) {
         add_name(names, module, list, true);
         return;

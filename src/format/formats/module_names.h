@@ -23,5 +23,10 @@ json_t *module_names_exact(const ModuleNames *names, unsigned list);
 /* A new string that Python's re.match takes, or NULL if there is nothing for it to match. */
 char *module_names_expression(const ModuleNames *names, unsigned list, bool only_experts);
 
-/* Whether it is a layer of one of a mixture's numbered experts. */
-bool module_is_expert(const char *module);
+/* Where the number lies in the name of a layer of a mixture's numbered expert; else NULL. */
+const char *module_expert_number(const char *module);
+
+static inline bool module_is_expert(const char *module)
+{
+    return module_expert_number(module) != NULL;
+}

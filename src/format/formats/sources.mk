@@ -8,7 +8,7 @@ libengine_a_SOURCES += \
 	src/format/formats/compressed_tensors_read.c \
 	src/format/formats/compressed_tensors_unpack.c \
 	src/format/formats/module_names.c src/format/formats/module_names.h
-embedded_data += data/module_names.json
+embedded_data += data/compressed_tensors.json data/module_names.json
 
 libengine_a_SOURCES += src/format/formats/awq.c \
 	src/format/formats/awq_layouts.c src/format/formats/awq_layouts.h

@@ -29,6 +29,7 @@ typedef struct {
     bool priority;    /* the mixed ratio takes it first, unless the plan says otherwise */
     /* The mixed ratio counts it, and may spend a place on it, even though it cannot raise it. */
     bool holds_place;
+    bool unmixed; /* the mixed ratio passes over it */
 } ExportTensor;
 
 typedef struct {
@@ -54,6 +55,9 @@ typedef struct {
     uint32_t *mix_order;      /* every tensor, as the mixed ratio lists them; else as they stand */
     /* What `priority` stands for, ended by NULL; without it, a language model's usual roles. */
     GStrv priority_names;
+    /* A reader decodes layers of this model by one scheme, so they need groups of one length; and
+     * it decodes all of them so, as if the format held one width. */
+    bool one_group, one_width;
     char *family;          /* of ComfyUI models */
     char *family_evidence; /* why it is that one, as a sentence */
 

@@ -1,6 +1,8 @@
 /* The export for the formats that keep a source's own tensors: which of them a format's readers
  * would decode, and which had better stay float. */
+#include "format/formats/module_names.h"
 #include "model/export/tensor_table.h"
+#include "model/layers/layer_fusion.h"
 #include "model/layers/layer_order.h"
 #include "model/layers/layer_target.h"
 #include "model/layers/layer_ties.h"
@@ -9,9 +11,7 @@
 #include <string.h>
 
 #define WEIGHT ".weight"
-
-/* The fewest outputs and inputs that any of vLLM's kernels takes. */
-enum { NARROWEST = 32 };
+#define STACKED "stacked experts"
 
 typedef struct {
     Export *export;
@@ -33,17 +33,9 @@ static const char *why_no_matrix(const char *name, const View *view)
         return reason;
     if (view->shape.rank == 2)
         return NULL;
-    if (strstr(name, "exp"))
-        return "stacked experts";
+    if (strstr(name, "expert") || strstr(name, "exps") || strstr(name, "moe"))
+        return STACKED;
     return g_str_has_suffix(name, WEIGHT) ? "convolution" : "not a matrix";
-}
-
-static const char *why_spared(const Exporter *exporter, const LayerRole *role, const Shape *shape)
-{
-    if (role->kind != LAYER_LINEAR && role->kind != LAYER_TRANSPOSED && role->kind != LAYER_RAW)
-        return role->reason;
-    bool narrow = MIN(shape->dims[0], shape->dims[1]) < NARROWEST;
-    return narrow && exporter->export->format->fuses ? "narrow" : NULL;
 }
 
 static void judge(const Exporter *exporter, ExportTensor *tensor)
@@ -66,7 +58,12 @@ static void judge(const Exporter *exporter, ExportTensor *tensor)
         fix(tensor, role->reason);
         return;
     }
-    tensor->spared_reason = why_spared(exporter, role, &tensor->view->shape);
+    if (target->refuses_experts && module_is_expert(tensor->module)) {
+        fix(tensor, "experts");
+        return;
+    }
+    if (role->kind != LAYER_LINEAR && role->kind != LAYER_TRANSPOSED)
+        tensor->spared_reason = role->reason;
     if (role->kind != LAYER_TRANSPOSED || target->any_matrix)
         return;
     if (tensor->view->rows > VIEW_MAX_COLUMNS)
@@ -75,82 +72,72 @@ static void judge(const Exporter *exporter, ExportTensor *tensor)
         tensor->matrix = tensor_table_keep(exporter->export, view_new_transposed(tensor->view));
 }
 
-static bool is_quantizable(const ExportTensor *tensor)
+/* A vision or audio model by itself has no embedding of tokens, and is quantized. */
+static void spare_sections(Export *export, LayerRoles *roles)
 {
-    return tensor->module && !tensor->fixed_type;
-}
-
-/* Towers and extra heads are spared only beside a language model. */
-static void spare_sections(const Exporter *exporter)
-{
-    Export *export = exporter->export;
+    if (!layer_ties_embedding(export, roles))
+        return;
     for (size_t i = 0; i < export->tensor_count; i++) {
         ExportTensor *tensor = &export->tensors[i];
-        if (is_quantizable(tensor) && !tensor->spared_reason)
-            tensor->spared_reason = layer_role(exporter->roles, tensor->name)->section;
+        if (tensor->module && !tensor->fixed_type && !tensor->spared_reason)
+            tensor->spared_reason = layer_role(roles, tensor->name)->section;
     }
 }
 
-static size_t parent_length(const char *module)
+/* Some models keep their heads for further tokens as blocks after the last one. */
+static void spare_extra_blocks(Export *export)
 {
-    const char *dot = strrchr(module, '.');
-    return dot ? (size_t)(dot - module) + 1 : 0;
-}
-
-/* Siblings lie together, so the one before a tensor in its set is never far. */
-static ExportTensor *fused_before(const Exporter *exporter, ExportTensor *tensor, int set)
-{
-    enum { FARTHEST = 32 };
-    size_t length = parent_length(tensor->module);
-    size_t reach = MIN((size_t)(tensor - exporter->export->tensors), FARTHEST);
-    for (ExportTensor *other = tensor; other-- > tensor - reach;) {
-        if (strncmp(other->name, tensor->name, length) != 0)
-            break;
-        if (is_quantizable(other) && parent_length(other->module) == length &&
-            layer_role(exporter->roles, other->name)->fused_set == set)
-            return other;
-    }
-    return NULL;
-}
-
-static void link_fused(const Exporter *exporter)
-{
-    for (size_t i = 0; i < exporter->export->tensor_count; i++) {
-        ExportTensor *tensor = &exporter->export->tensors[i];
-        int set = is_quantizable(tensor) ? layer_role(exporter->roles, tensor->name)->fused_set
-                                         : LAYER_UNFUSED;
-        ExportTensor *last = set == LAYER_UNFUSED ? NULL : fused_before(exporter, tensor, set);
-        if (!last)
-            continue;
-        int32_t distance = (int32_t)(tensor - last);
-        tensor->next_fused = last->next_fused - distance;
-        last->next_fused = distance;
-    }
-}
-
-static void warn_of_quantized_source(Export *export)
-{
-    const Model *model = export->model;
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const Type *type = model->tensors[i].view->stored_type;
-        if (!type_is_quantized(type))
-            continue;
-        warnings_add(export->warnings,
-                     "%s: is already quantized (%s), so quantizing it again adds to the damage; "
-                     "start from the model in F32, F16 or BF16 if you can",
-                     model->path, type->name);
+    json_int_t blocks = json_integer_value(json_object_get(export->config, "num_hidden_layers"));
+    if (json_integer_value(json_object_get(export->config, "num_nextn_predict_layers")) <= 0)
         return;
+    for (size_t i = 0; blocks > 0 && i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        const char *block = strstr(tensor->name, "layers.");
+        if (block && !tensor->fixed_type &&
+            g_ascii_strtoll(block + strlen("layers."), NULL, 10) >= blocks)
+            tensor->spared_reason = "multi-token";
     }
 }
 
-static void copy_settings(Export *export)
+/* vLLM runs models of text, and of encoder-decoders only those that transcribe speech. */
+static bool suits_vllm(const Export *export, LayerRoles *roles)
 {
-    export->config = json_deep_copy(export->model->config);
-    json_object_del(export->config, "quantization_config");
-    json_object_del(export->config, "quantization");
-    json_object_del(export->config, "compression_config");
-    json_object_del(json_object_get(export->config, "text_config"), "quantization_config");
-    export->notes = json_pack("{ss}", "format", "pt");
+    bool transcribes = json_object_get(export->config, "num_mel_bins");
+    return layer_ties_embedding(export, roles) &&
+           (transcribes || !json_is_true(json_object_get(export->config, "is_encoder_decoder")));
+}
+
+/* The plan gives each tensor's reason. This is for a model that a format can do little for. */
+static void warn_of_undecoded(Export *export, LayerRoles *roles)
+{
+    uint64_t undecoded = 0, decoded = 0;
+    const ExportTensor *example = NULL;
+    const char *way_out = "";
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        uint64_t weights = shape_elements(&tensor->view->shape);
+        if (!tensor->fixed_type) {
+            decoded += tensor->spared_reason ? 0 : weights;
+            continue;
+        }
+        LayerKind kind = tensor->module ? layer_role(roles, tensor->name)->kind : LAYER_TABLE;
+        if (kind != LAYER_LINEAR && kind != LAYER_TRANSPOSED && kind != LAYER_RAW &&
+            !g_str_equal(tensor->fixed_reason, STACKED))
+            continue;
+        undecoded += weights;
+        if (example && weights <= shape_elements(&example->view->shape))
+            continue;
+        example = tensor;
+        way_out = kind == LAYER_TRANSPOSED ? "; --format bitsandbytes or mlx can quantize them"
+                  : kind == LAYER_LINEAR   ? "; --format compressed-tensors can quantize them"
+                                           : "";
+    }
+    if (example && undecoded > decoded && export->format->needs_config)
+        warnings_add(export->warnings,
+                     "%s: most layers stay float in the %s format, whose readers would not decode "
+                     "those such as %s (%s)%s",
+                     export->model->path, export->format->name, example->source_name,
+                     example->fixed_reason, way_out);
 }
 
 Export *export_layers(const Model *model, const Format *format, GError **error)
@@ -158,12 +145,13 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     if (!export_check_decodable(model, error))
         return NULL;
     g_autoptr(Export) export = export_new(model, format);
-    g_autoptr(LayerRoles) roles = layer_roles_new(model->config);
+    g_autoptr(LayerRoles) roles = layer_roles_new(model->config, format);
     Exporter exporter = {export, layer_target(format), roles};
     export->readers = exporter.target->readers | READER_QUANTPLAN;
     export->float_modules = g_ptr_array_new();
-    copy_settings(export);
-    warn_of_quantized_source(export);
+    export->config = json_deep_copy(model->config);
+    export->notes = json_pack("{ss}", "format", "pt");
+    export_warn_if_quantized(export);
 
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *source = &model->tensors[i];
@@ -175,9 +163,13 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     layer_order_sort(export->tensors, export->tensor_count, layer_roles_knowledge(roles));
     if (!layer_ties_resolve(export, roles, error))
         return NULL;
-    spare_sections(&exporter);
+    spare_sections(export, roles);
+    spare_extra_blocks(export);
     if (format->fuses)
-        link_fused(&exporter);
+        layer_fusion_apply(export, roles);
+    if (!suits_vllm(export, roles))
+        export->readers &= ~(unsigned)READER_VLLM;
+    warn_of_undecoded(export, roles);
     if (exporter.target->finish && !exporter.target->finish(export, roles, error))
         return NULL;
     return g_steal_pointer(&export);

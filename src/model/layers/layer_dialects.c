@@ -1,9 +1,11 @@
 #include "model/layers/layer_dialects.h"
 
 #include "base/embedded.h"
+#include "format/formats/module_names.h"
 #include "model/dialects.h"
 #include "model/export/architecture.h"
 #include "model/export/tensor_table.h"
+#include "model/layers/layer_fusion.h"
 #include "model/transforms.h"
 
 #include <string.h>
@@ -68,11 +70,8 @@ static void link_experts(Export *export)
             continue;
         ExportTensor *last = g_hash_table_lookup(latest, name);
         g_hash_table_insert(latest, name, tensor);
-        if (!last)
-            continue;
-        int32_t distance = (int32_t)(tensor - last);
-        tensor->next_fused = last->next_fused - distance;
-        last->next_fused = distance;
+        if (last)
+            layer_fusion_link(last, tensor);
     }
 }
 
@@ -128,6 +127,10 @@ bool layer_finish_awq(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **
     g_autoptr(json_t) knowledge = embedded_json("awq.json");
     if (!lists_model(knowledge, "autoawq_models", export->model))
         export->readers &= ~(unsigned)READER_AUTOAWQ;
+    /* transformers merges experts into one parameter, and has no way to from AWQ's layers. */
+    for (size_t i = 0; i < export->tensor_count; i++)
+        if (module_is_expert(export->tensors[i].name))
+            export->readers &= ~(unsigned)READER_TRANSFORMERS;
     const json_t *entry = dialect_entry(knowledge, "scaled_activations", export->model);
     if (entry) {
         add_activation_scales(export, entry);

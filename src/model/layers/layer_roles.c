@@ -36,7 +36,7 @@ static bool has_model_type(const json_t *config, const json_t *types)
     return false;
 }
 
-LayerRoles *layer_roles_new(const json_t *config)
+LayerRoles *layer_roles_new(const json_t *config, const Format *format)
 {
     LayerRoles *roles = g_new(LayerRoles, 1);
     *roles = (LayerRoles){embedded_json("layers.json"), g_ptr_array_new(),
@@ -46,7 +46,9 @@ LayerRoles *layer_roles_new(const json_t *config)
     json_t *rule;
     json_array_foreach (json_object_get(roles->knowledge, "kinds"), i, rule) {
         const json_t *models = json_object_get(rule, "models");
-        if (!models || has_model_type(config, models))
+        const json_t *formats = json_object_get(rule, "formats");
+        if ((!models || has_model_type(config, models)) &&
+            (!formats || list_has_text(formats, format->name)))
             g_ptr_array_add(roles->rules, rule);
     }
     return roles;

@@ -2,9 +2,7 @@
  * the schema). Each name is judged once, whatever its numbers. */
 #pragma once
 
-#include <glib.h>
-#include <jansson.h>
-#include <stdbool.h>
+#include "format/formats/format.h"
 
 typedef enum {
     LAYER_LINEAR,
@@ -14,7 +12,7 @@ typedef enum {
     LAYER_OUTPUT,     /* over the vocabulary, so that it may be tied */
     LAYER_HEAD,       /* any other last layer */
     LAYER_ROUTER,
-    LAYER_RAW, /* the model's code reads the weights itself */
+    LAYER_RAW, /* the format's readers need it as plain floats */
     LAYER_KIND_COUNT
 } LayerKind;
 
@@ -30,7 +28,7 @@ typedef struct {
 typedef struct LayerRoles LayerRoles;
 
 /* `config` may be NULL. */
-LayerRoles *layer_roles_new(const json_t *config);
+LayerRoles *layer_roles_new(const json_t *config, const Format *format);
 void layer_roles_free(LayerRoles *roles);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LayerRoles, layer_roles_free)
 

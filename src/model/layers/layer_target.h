@@ -8,6 +8,8 @@ typedef struct {
     unsigned readers; /* of ReaderFlag */
     unsigned decodes; /* a bit for each LayerKind that can be quantized */
     bool any_matrix;  /* whatever its name, and as it is stored */
+    /* transformers merges numbered experts into one parameter, and cannot from this format. */
+    bool refuses_experts;
     /* Runs last, and may be NULL. */
     bool (*finish)(Export *export, LayerRoles *roles, GError **error);
 } LayerTarget;

@@ -19,6 +19,11 @@ static ExportTensor *largest_of(const Export *export, LayerRoles *roles, LayerKi
     return largest;
 }
 
+ExportTensor *layer_ties_embedding(const Export *export, LayerRoles *roles)
+{
+    return largest_of(export, roles, LAYER_EMBEDDING);
+}
+
 /* True, false, or NULL where config.json leaves it to the architecture. */
 static const json_t *tie_setting(const json_t *config)
 {
@@ -56,7 +61,7 @@ static void leave_out(Export *export, ExportTensor *copy, const ExportTensor *or
 bool layer_ties_resolve(Export *export, LayerRoles *roles, GError **error)
 {
     const json_t *setting = tie_setting(export->config);
-    ExportTensor *embedding = largest_of(export, roles, LAYER_EMBEDDING);
+    ExportTensor *embedding = layer_ties_embedding(export, roles);
     ExportTensor *output = largest_of(export, roles, LAYER_OUTPUT);
     if (!output) {
         g_ptr_array_add(export->float_modules, "lm_head");

@@ -4,5 +4,8 @@
 #include "model/export/export.h"
 #include "model/layers/layer_roles.h"
 
+/* The main model's embedding of tokens, or NULL. */
+ExportTensor *layer_ties_embedding(const Export *export, LayerRoles *roles);
+
 /* Marks a tied embedding, and leaves out a second copy of it. */
 bool layer_ties_resolve(Export *export, LayerRoles *roles, GError **error);
