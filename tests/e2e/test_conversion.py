@@ -18,6 +18,8 @@ RULES = ["--exclude", "layers.0.mlp.up_proj", "--set", "q_proj=IQ4_XS", "--mix-r
 def test_every_preset_writes_the_planned_bytes_and_types(width):
     model = llama_folder(width=width)
     for preset in quantplan_json("types")["types"]:
+        if preset["format"] != "gguf":
+            continue
         plan = quantplan_json("plan", model, "--type", preset["name"])
         assert len(written(model, "--type", preset["name"])) == plan["bytes"]
         tensors = read_gguf(Path("out.gguf")).tensors

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 PROGRAM = (ROOT / "man/quantplan.1").read_text()
 MANIFEST = (ROOT / "man/quantplan.5").read_text()
+NEGATIONS = {"no-pure", "no-parents", "no-quantize", "no-double-quant"}
 
 
 def long_flags(text):
@@ -31,9 +32,9 @@ def examples(page):
 def test_the_flags_are_those_of_help():
     offered = long_flags(quantplan("--help").stdout)
     assert len(offered) > 20
-    assert long_flags(items(PROGRAM).replace("Fl -", "--")) == offered | {"no-pure"}
+    assert long_flags(items(PROGRAM).replace("Fl -", "--")) == offered | NEGATIONS
     for page in (PROGRAM, MANIFEST):
-        assert long_flags(page.replace("Fl -", "--")) <= offered | {"no-pure"}
+        assert long_flags(page.replace("Fl -", "--")) <= offered | NEGATIONS
 
 
 def test_the_manifests_keys_are_the_plan_flags():

@@ -144,7 +144,10 @@ def test_a_layer_without_importance_is_rounded_plainly_and_reported():
     assert "covers 1 of 2" in warning and DOWN in warning
 
     assert converted(model, "--imatrix", imatrix, "--method", "rtn") == plain
-    assert "does not use" in quantplan("plan", model, "--imatrix", imatrix, "--method=rtn").stderr
+    assert (
+        "--imatrix has no effect"
+        in quantplan("plan", model, "--imatrix", imatrix, "--method=rtn").stderr
+    )
     assert "--imatrix FILE" in refusal("plan", model, "--method", "imatrix", status=2)
 
 

@@ -27,9 +27,10 @@ void print_help(CommandId id)
             print_usage(&commands[other]);
 
     if (commands[id].takes_plan) {
-        puts("\nSOURCE is a Hugging Face folder, a .safetensors or .gguf file, a YAML manifest,\n"
-             "or the built-in demo. A PATTERN is whole parts of a name, such as lm_head,\n"
-             "layers.[0-3].mlp or layers.*.v_proj, or else re:REGEX.\n\nPlan flags:");
+        puts("\nSOURCE is a Hugging Face folder or id, a .safetensors or .gguf file, a YAML\n"
+             "manifest (entrenar's and oumi's too), or the built-in demo. A PATTERN is whole\n"
+             "parts of a name, such as lm_head or layers.[0-3].mlp, or else re:REGEX.\n\nPlan "
+             "flags:");
         for (OptionId option = 0; option < OPTION_COUNT; option++)
             if (option != OPTION_OUTPUT || id != COMMAND_PLAN)
                 print_flag(option == OPTION_OUTPUT ? flags[FLAG_OUTPUT].letter : '\0',

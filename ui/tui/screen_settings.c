@@ -32,15 +32,38 @@ static Widths widths_for(int width)
     return widths;
 }
 
-static GArray *list_lines(const Plan *plan, List *list)
+typedef struct {
+    List list;
+    GArray *lines;
+    unsigned plan_version;
+} Settings;
+
+static Line line_at(const Settings *self, int row)
 {
-    GArray *lines = g_array_new(FALSE, FALSE, sizeof(Line));
-    for (Line line = {0}; line.option < OPTION_COUNT; line.option++)
-        for (line.index = 0; line.index < MAX(plan_count(plan, line.option), 1); line.index++)
-            g_array_append_val(lines, line);
-    list->count = (int)lines->len;
-    list->cursor = MIN(list->cursor, list->count - 1);
-    return lines;
+    return g_array_index(self->lines, Line, row);
+}
+
+/* Unstated options that do not apply go last. The cursor stays with its option. */
+static void follow_plan(Settings *self, const Workspace *workspace)
+{
+    const Layout *layout = workspace->layout;
+    if (self->plan_version == workspace->plan_version)
+        return;
+    self->plan_version = workspace->plan_version;
+    Line selected = self->lines->len > 0 ? line_at(self, self->list.cursor) : (Line){0};
+    g_array_set_size(self->lines, 0);
+    guint applying = 0;
+    for (Line line = {0}; line.option < OPTION_COUNT; line.option++) {
+        size_t stated = plan_count(layout->plan, line.option);
+        bool goes_last = stated == 0 && layout_ignores(layout, line.option);
+        for (line.index = 0; line.index < MAX(stated, 1); line.index++)
+            g_array_insert_vals(self->lines, goes_last ? self->lines->len : applying++, &line, 1);
+    }
+    self->list.count = (int)self->lines->len;
+    for (int row = 0; row < self->list.count; row++)
+        if (line_at(self, row).option == selected.option &&
+            line_at(self, row).index <= selected.index)
+            self->list.cursor = row;
 }
 
 static const Value *value_of(const Plan *plan, Line line)
@@ -51,7 +74,15 @@ static const Value *value_of(const Plan *plan, Line line)
 
 static void *create(App *app G_GNUC_UNUSED)
 {
-    return g_new0(List, 1);
+    Settings *self = g_new0(Settings, 1);
+    self->lines = g_array_new(FALSE, FALSE, sizeof(Line));
+    return self;
+}
+
+static void destroy(void *state)
+{
+    g_array_unref(((Settings *)state)->lines);
+    g_free(state);
 }
 
 static void draw_line(const Layout *layout, Line line, Widths widths, Pen pen)
@@ -104,9 +135,10 @@ static void draw_help(App *app, Line line, Rect area)
 
 static void draw(App *app, void *state, Rect area)
 {
-    List *list = state;
+    Settings *self = state;
+    List *list = &self->list;
     const Layout *layout = app->workspace->layout;
-    g_autoptr(GArray) lines = list_lines(layout->plan, list);
+    follow_plan(self, app->workspace);
     Widths widths = widths_for(area.width);
     Pen pen = pen_at(rect_padded(rect_take_top(&area, 1)), 0);
     pen_left(&pen, STYLE_STRONG, NAME_WIDTH, "Option");
@@ -116,8 +148,8 @@ static void draw(App *app, void *state, Rect area)
 
     Rect rows = rect_take_top(&area, MIN(list->count + 1, area.height - HELP_HEIGHT));
     for (int end = list_show(list, rows), row = list->top; row < end; row++)
-        draw_line(layout, g_array_index(lines, Line, row), widths, list_pen(list, rows, row));
-    draw_help(app, g_array_index(lines, Line, list->cursor), area);
+        draw_line(layout, line_at(self, row), widths, list_pen(list, rows, row));
+    draw_help(app, line_at(self, list->cursor), area);
 }
 
 static void reset(App *app, Line line)
@@ -139,12 +171,13 @@ static void reset(App *app, Line line)
 
 static void handle(App *app, void *state, Event event)
 {
-    List *list = state;
+    Settings *self = state;
+    List *list = &self->list;
     const Plan *plan = workspace_plan(app->workspace);
-    g_autoptr(GArray) lines = list_lines(plan, list);
+    follow_plan(self, app->workspace);
     if (list_move(list, &event))
         return;
-    Line line = g_array_index(lines, Line, list->cursor);
+    Line line = line_at(self, list->cursor);
     if (event.action == ACTION_ACCEPT)
         actions_edit_option(app, line.option, line.index);
     else if (event.action == ACTION_DELETE)
@@ -155,4 +188,4 @@ static void handle(App *app, void *state, Event event)
         app_say(app, STYLE_DIM, "%s has one value; Enter changes it", options[line.option].name);
 }
 
-const Screen screen_settings = {"Settings", IN_SETTINGS, create, g_free, draw, handle};
+const Screen screen_settings = {"Settings", IN_SETTINGS, create, destroy, draw, handle};

@@ -111,7 +111,9 @@ def their_types(model, preset, flags):
 
 def assert_presets_agree(model, *flags):
     differences = {}
-    for preset in (row["name"] for row in quantplan_json("types")["types"]):
+    for preset in (
+        row["name"] for row in quantplan_json("types")["types"] if row["format"] == "gguf"
+    ):
         plan = quantplan_json("plan", model, "--type", preset, *flags)
         ours = {tensor["name"]: tensor["type"] for tensor in plan["tensors"]}
         theirs = their_types(model, preset, flags)
