@@ -51,7 +51,7 @@ dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configura
 	docs/encoders.md docs/lora.md docs/models.md \
 	docs/planner.md docs/planner.png docs/safetensors-layout.md
 EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
-	tests/bench tests/e2e tests/support
+	tests/bench tests/e2e tests/formats tests/support
 
 # Folders are distributed whole, with whatever running the tests left in them.
 dist-hook:

@@ -14,10 +14,8 @@ bool manifest_is(const char *path);
  * a manifest never replaces it. */
 const char *manifest_foreign_tool(const char *path);
 
-static inline bool manifest_takes_hub_id(OptionId option)
-{
-    return option == OPTION_MODEL || option == OPTION_IMATRIX || option == OPTION_LORA;
-}
+/* Whether the value of an option that takes a path names something on the hub instead. */
+bool manifest_is_hub_id(OptionId option, const char *text);
 
 /* Reads our own form, entrenar's or oumi's. Paths in the result are usable from the current folder.
  * Mistakes read FILE:LINE:COLUMN. */

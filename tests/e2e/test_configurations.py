@@ -8,6 +8,7 @@ import pytest
 
 from support.batch import by_name, llama_folder, refusal
 from support.configs import saved
+from support.loras import Lora
 from support.programs import outside_data, quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -172,6 +173,14 @@ def test_entrenars_templates_are_filled_in(monkeypatch):
 def test_a_revision_joins_the_hub_id():
     FILE.write_text("model: {model_name: owner/name, model_revision: v2}")
     assert refusal("plan", FILE).startswith("config.yaml:1:21: owner/name@v2")
+
+
+def test_an_adapter_is_a_lora_in_both_directions():
+    lora = Lora()
+    lora.add("base_model.model.model.layers.0.self_attn.q_proj", (256, 256))
+    text = OUMI + f"  adapter_model: {lora.write_peft()}\nmethod: bnb_8bit"
+    assert settings(text)["lora"] == ["adapter"]
+    assert "  adapter_model: adapter\n" in quantplan("plan", FILE, "--export=oumi").stdout
 
 
 def test_ignored_layers_are_matched_as_modules():

@@ -12,6 +12,7 @@ import yaml
 from support.batch import UP, choices, gguf_model, imatrix_for, llama_folder, noise, refusal
 from support.configs import SCHEMA, saved
 from support.files import read_gguf
+from support.loras import Lora
 from support.programs import ROOT, quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -52,6 +53,24 @@ def test_version_1_still_opens_to_the_same_plan():
     again = {"quantplan": 1} | saved(PLAN)
     assert again == yaml.safe_load(PLAN.read_text())
     jsonschema.validate(again, SCHEMA)
+
+
+def test_version_1_still_has_its_keys_for_scaled_types():
+    llama_folder()
+    Path("loras").mkdir()
+    lora = Lora()
+    lora.add("model.layers.0.self_attn.q_proj", (256, 256))
+    lora.write("loras/a.safetensors")
+    shutil.copy(ROOT / "tests/formats/manifest-1-scaled.yaml", PLAN)
+    again = {"quantplan": 1} | saved(PLAN)
+    assert again == yaml.safe_load(PLAN.read_text())
+    jsonschema.validate(again, SCHEMA)
+    others = yaml.safe_load((ROOT / "tests/formats/manifest-1.yaml").read_text())
+    assert again.keys() | others.keys() == SCHEMA["properties"].keys()
+
+    quantplan("run", PLAN)
+    types = {tensor["type"] for tensor in quantplan_json("inspect", "out/small")["tensors"]}
+    assert types == {"int4", "int8", "BF16"} and len(list(Path("out/small").glob("model-*"))) > 1
 
 
 @pytest.mark.parametrize(

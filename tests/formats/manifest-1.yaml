@@ -1,4 +1,4 @@
-# Every key of version 1. Later releases must read this file as it is.
+# The keys of version 1 that GGUF uses. Later releases must read this file as it is.
 quantplan: 1
 model: llama
 output: small.gguf

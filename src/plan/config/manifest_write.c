@@ -1,20 +1,19 @@
 #include "plan/manifest.h"
 
 #include "base/path.h"
-#include "model/hub/hub_id.h"
 #include "plan/config/emit.h"
 
 #include <string.h>
 
 static char *path_in_manifest(const char *manifest, OptionId option, const char *path)
 {
-    bool takes_id = manifest_takes_hub_id(option);
-    if (takes_id && hub_is_id(path))
+    if (manifest_is_hub_id(option, path))
         return g_strdup(path);
     g_autofree char *relative = path_seen_from(manifest, path);
-    /* These would otherwise mean the built-in model, the home folder and a model on the hub. */
-    g_autoptr(HubId) id = takes_id ? hub_id_parse(relative, NULL) : NULL;
-    bool misread = !option_is_path(option, relative) || relative[0] == '~' || id;
+    /* These could be taken for the built-in model, the home folder and an id on the hub. */
+    bool misread = !option_is_path(option, relative) || relative[0] == '~' ||
+                   (option != OPTION_OUTPUT &&
+                    g_regex_match_simple("^\\w[^/]*/[^/]+$", relative, G_REGEX_RAW, 0));
     bool is_folder = option == OPTION_OUTPUT && g_str_has_suffix(path, "/");
     return g_strconcat(misread ? "./" : "", relative, is_folder ? "/" : "", NULL);
 }

@@ -6,13 +6,20 @@
 
 #include <string.h>
 
+bool manifest_is_hub_id(OptionId option, const char *text)
+{
+    double strength;
+    g_autofree char *name = option == OPTION_LORA ? lora_path(text, &strength) : g_strdup(text);
+    return (option == OPTION_MODEL || option == OPTION_IMATRIX || option == OPTION_LORA) &&
+           hub_is_id(name);
+}
+
 /* owner/name is a hub id, unless a folder of the first name lies beside the manifest. */
 static bool names_the_hub(const char *manifest, OptionId option, const char *text)
 {
     g_autofree char *owner = g_strndup(text, strcspn(text, "/"));
     g_autofree char *beside = path_beside(manifest, owner);
-    return manifest_takes_hub_id(option) && hub_is_id(text) &&
-           !g_file_test(beside, G_FILE_TEST_IS_DIR);
+    return manifest_is_hub_id(option, text) && !g_file_test(beside, G_FILE_TEST_IS_DIR);
 }
 
 static bool read_rule_pairs(Reading *reading, const Node *map, GError **error)

@@ -70,14 +70,10 @@ bool reading_section(Reading *reading, const Node *node, const Section *section,
             if (first != entry && !entry->merged)
                 return node_fail(key, error, "duplicate key '%s', first on line %zu; keep one",
                                  key->text, first->key->line);
-        } else if (key_among(idle, key->text)) {
+        } else if (!key_among(skipped, key->text) && !only_holds_anchor(entry, read)) {
+            if (!key_among(idle, key->text) && (!section->open || is_slip(key, read)))
+                return refuse_key(key, section, error);
             note_idle(reading, entry, section->prefix);
-        } else if (key_among(skipped, key->text) || only_holds_anchor(entry, read)) {
-            continue;
-        } else if (section->open && !is_slip(key, read)) {
-            note_idle(reading, entry, section->prefix);
-        } else {
-            return refuse_key(key, section, error);
         }
     }
     return true;

@@ -20,10 +20,24 @@ const Dialect *dialect_named(const char *name, GError **error)
     return NULL;
 }
 
+/* Layers whose rows need shorter groups get those again from the longest. */
+static char *longest_group(const Layout *layout)
+{
+    uint32_t longest = 0;
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        if (form->users > 0 && form->storage.type == layout->preset->base)
+            longest = MAX(longest, form->storage.coding.group);
+    }
+    return longest ? g_strdup_printf("%u", longest) : g_strdup("none");
+}
+
 char *translator_value(const Translator *translator, OptionId option)
 {
     const Layout *layout = translator->layout;
     const char *stated = plan_text(layout->plan, option);
+    if (option == OPTION_GROUP_SIZE && layout_main_coding(layout))
+        return longest_group(layout);
     if (option == OPTION_FORMAT)
         return g_strdup(layout->target.format->name);
     if (option == OPTION_TYPE)
