@@ -14,33 +14,42 @@ typedef struct {
     uint64_t serial; /* unlike an address, never used again */
 } CodedView;
 
-/* The span that a thread unpacked last. A quantum can be far longer than a read, and the next
- * read usually wants more of it. */
 typedef struct {
     uint64_t serial; /* 0 while it holds nothing */
     CodedStore store;
     Coded coded;
+} Span;
+
+/* The spans that a thread unpacked last. A quantum can be far longer than a read, and the next read
+ * usually wants more of it. There are two, since a comparison reads two layers in turn. */
+typedef struct {
+    Span newer, older;
 } Recent;
 
 static void recent_free(void *data)
 {
     Recent *recent = data;
-    coded_store_clear(&recent->store);
+    coded_store_clear(&recent->newer.store);
+    coded_store_clear(&recent->older.store);
     g_free(recent);
 }
 
-static Recent *recent_of_thread(void)
+/* The thread's span of that view, or else the one to reuse. */
+static Span *recent_span(uint64_t serial)
 {
     static GPrivate key = G_PRIVATE_INIT(recent_free);
     if (!g_private_get(&key))
         g_private_set(&key, g_new0(Recent, 1));
-    return g_private_get(&key);
+    Recent *recent = g_private_get(&key);
+    if (recent->newer.serial != serial)
+        *recent = (Recent){recent->older, recent->newer};
+    return &recent->newer;
 }
 
 /* A span that holds weight `first`, and perhaps more of those before `end`. */
 static const Coded *unpacked(const CodedView *self, uint64_t first, uint64_t end, GError **error)
 {
-    Recent *recent = recent_of_thread();
+    Span *recent = recent_span(self->serial);
     Coded *coded = &recent->coded;
     if (recent->serial == self->serial && first >= coded->first &&
         first < coded->first + coded->count)

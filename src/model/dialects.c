@@ -2,13 +2,25 @@
 
 #include "base/embedded.h"
 #include "format/json_scan.h"
+#include "format/reader_limits.h"
+#include "model/experts.h"
 #include "model/transforms.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static const char *text_of(const json_t *entry, const char *key)
 {
     return json_string_value(json_object_get(entry, key));
+}
+
+bool dialect_names_model(const json_t *knowledge, const char *list, const Model *model)
+{
+    const json_t *types = json_object_get(knowledge, list);
+    for (size_t i = 0; i < json_array_size(types); i++)
+        if (g_strcmp0(json_string_value(json_array_get(types, i)), model->architecture) == 0)
+            return true;
+    return false;
 }
 
 const json_t *dialect_entry(const json_t *knowledge, const char *table, const Model *model)
@@ -92,9 +104,7 @@ static void fold_activation_scales(Model *model, const json_t *entry)
             !shape_equal(&scales->view->shape, &(Shape){1, {tensor->view->columns}}))
             continue;
         View *divided = view_new_divided(tensor->view, scales->view);
-        /* The rest of what the source spends on the two is counted with the new view. */
-        model->weight_bytes += view_stored_bytes(tensor->view) + view_stored_bytes(scales->view) -
-                               view_stored_bytes(divided);
+        divided->stored_bytes = view_stored_bytes(tensor->view) + view_stored_bytes(scales->view);
         replace_view(model, tensor, divided);
         replace_view(model, scales, NULL);
     }
@@ -107,11 +117,55 @@ static void fold_activation_scales(Model *model, const json_t *entry)
     model->tensor_count = (size_t)(kept - model->tensors);
 }
 
-void dialects_undo(Model *model)
+static bool is_stack(const Tensor *tensor)
 {
-    bool awq = format_is(model->format, FORMAT_AWQ);
-    g_autoptr(json_t) knowledge = embedded_json(awq ? "awq.json" : "mlx.json");
-    const json_t *entry = dialect_entry(knowledge, awq ? "scaled_activations" : "renamed", model);
-    if (entry)
-        (awq ? fold_activation_scales : undo_mlx_names)(model, entry);
+    const View *view = tensor->view;
+    return view->shape.rank == 3 && view->rows > 0 && view->type->kind == TYPE_KIND_FLOAT &&
+           strstr(tensor->name, DIALECT_STACK);
+}
+
+static void split_stack(Model *model, size_t index)
+{
+    g_autofree char *name = model->tensors[index].name;
+    View *stack = model->tensors[index].view;
+    g_ptr_array_add(model->owned, stack);
+    const char *word = strstr(name, DIALECT_STACK);
+    for (uint64_t expert = 0; expert < stack->shape.dims[0]; expert++) {
+        g_autofree char *own =
+            g_strdup_printf("%.*s" DIALECT_EXPERTS "%" PRIu64 ".%s", (int)(word - name), name,
+                            expert, word + strlen(DIALECT_STACK));
+        if (expert == 0)
+            model->tensors[index] = (Tensor){g_steal_pointer(&own), view_new_expert(stack, 0)};
+        else
+            model_add_tensor(model, own, view_new_expert(stack, expert));
+    }
+}
+
+static bool split_stacks(Model *model, GError **error)
+{
+    for (size_t i = 0, count = model->tensor_count; i < count; i++) {
+        const Tensor *tensor = &model->tensors[i];
+        if (!is_stack(tensor))
+            continue;
+        if (model->tensor_count + tensor->view->shape.dims[0] > LIMIT_TENSORS)
+            return status_fail(error,
+                               "%s: the experts in %s take the model past the limit of %d tensors; "
+                               "if the file is damaged, download or write it again",
+                               model->path, tensor->name, LIMIT_TENSORS);
+        split_stack(model, i);
+    }
+    return true;
+}
+
+bool dialects_undo(Model *model, GError **error)
+{
+    g_autoptr(json_t) awq = embedded_json("awq.json");
+    g_autoptr(json_t) mlx = embedded_json("mlx.json");
+    const json_t *scaled = dialect_entry(awq, "scaled_activations", model);
+    const json_t *renamed = dialect_entry(mlx, "renamed", model);
+    if (scaled && format_is(model->format, FORMAT_AWQ))
+        fold_activation_scales(model, scaled);
+    if (renamed)
+        undo_mlx_names(model, renamed);
+    return !dialect_names_model(mlx, "stacked_experts", model) || split_stacks(model, error);
 }

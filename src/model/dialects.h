@@ -4,6 +4,13 @@
 
 #include "model/model.h"
 
+/* In the names of an expert, before its number, and of a stack of them in mlx-lm. */
+#define DIALECT_EXPERTS ".experts."
+#define DIALECT_STACK ".switch_mlp."
+
+/* Whether a list in one of those files has the model's type. */
+bool dialect_names_model(const json_t *knowledge, const char *list, const Model *model);
+
 /* The entry of a table in one of those files for the model's type, or NULL. */
 const json_t *dialect_entry(const json_t *knowledge, const char *table, const Model *model);
 
@@ -14,4 +21,4 @@ bool dialect_lists(const json_t *entry, const char *list, const char *name);
 char *dialect_activation_scales(const json_t *entry, const char *name);
 
 /* For a model whose tensors have all been added: gives it transformers' names and weights. */
-void dialects_undo(Model *model);
+bool dialects_undo(Model *model, GError **error);

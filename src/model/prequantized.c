@@ -58,6 +58,8 @@ static const char *last_part(const char *name)
 
 static const char *scheme_by_name(const StoredTensor *tensor)
 {
+    if (strstr(tensor->name, ".quantplan.") && tensor->type->kind == TYPE_KIND_OTHER)
+        return "quantplan's layout, without its marker";
     const char *part = last_part(tensor->name);
     for (size_t i = 0; i < G_N_ELEMENTS(markers); i++)
         if (strcmp(part, markers[i].part) == 0)
@@ -95,6 +97,8 @@ static const char *scheme_of_scale(const PartTable *table, const StoredTensor *t
     for (size_t i = 0; i < G_N_ELEMENTS(owners); i++)
         if (owners[i] && scheme_by_type(owners[i]->tensor.type))
             return scheme_by_type(owners[i]->tensor.type);
+    if (strcmp(part, "scales") == 0 && part_table_find(table, module, "biases", PART_APPENDS))
+        return "MLX";
     bool stray = g_str_has_prefix(part, "weight_scale") || strcmp(part, "scale_weight") == 0;
     return stray ? "scaled weights" : NULL;
 }

@@ -2,6 +2,7 @@ libengine_a_SOURCES += \
 	src/model/coded_view.c src/model/coded_view.h \
 	src/model/companion.c src/model/companion.h \
 	src/model/dialects.c src/model/dialects.h \
+	src/model/experts.c src/model/experts.h \
 	src/model/model.c src/model/model.h \
 	src/model/open.c \
 	src/model/prequantized.c src/model/prequantized.h \

@@ -101,6 +101,5 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
     for (guint i = 0; i < model->layers->len; i++)
         if (!add_layer(model, model->layers->pdata[i], error))
             return false;
-    dialects_undo(model);
-    return true;
+    return dialects_undo(model, error);
 }

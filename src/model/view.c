@@ -19,6 +19,8 @@ void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type)
 
 uint64_t view_stored_bytes(const View *view)
 {
+    if (view->stored_bytes > 0)
+        return view->stored_bytes;
     if (!view->layer)
         return type_bytes(view->stored_type, shape_elements(&view->shape));
     uint64_t bytes = 0;

@@ -24,6 +24,8 @@ struct View {
     /* What the source holds them in. It differs from `type` for a quantized layer, whose type is
      * F32, and once a LoRA has been merged. */
     const Type *stored_type;
+    /* 0, or its share of the source's bytes where neither that type nor `layer` tells it. */
+    uint64_t stored_bytes;
     /* Set only where the view is a source's quantized layer, unchanged. */
     const StoredLayer *layer;
     /* Set only where the rows lie in a file as they are, in that type, and so can be copied. */

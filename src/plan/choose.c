@@ -162,8 +162,10 @@ static void warn_of_followers(Layout *layout)
             first = i;
     if (count > 0)
         warnings_add(layout->warnings,
-                     "vLLM fuses some projections, so they are planned alike: '%s' also decides "
+                     "%s, so they are planned alike: '%s' also decides "
                      "%s, one of %zu such tensor%s",
+                     layout->target.format->fuses ? "vLLM fuses some projections"
+                                                  : "mlx-lm stacks a block's experts",
                      layout->choices[first].rule->text, layout->catalog->tensors[first].source_name,
                      count, text_plural(count));
 }

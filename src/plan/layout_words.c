@@ -48,7 +48,9 @@ static char *explain_choice(const Layout *layout, size_t tensor)
     const Preset *preset = layout->preset;
     const char *type = choice->wanted->name;
     if (choice->follows)
-        return g_strdup_printf("vLLM fuses it with a layer that '%s' names", choice->rule->text);
+        return g_strdup_printf("%s it with a layer that '%s' names",
+                               layout->target.format->fuses ? "vLLM fuses" : "mlx-lm stacks",
+                               choice->rule->text);
     switch (choice->reason) {
     case REASON_FIXED:
         return g_strdup_printf("Never quantized (%s)", source->fixed_reason);

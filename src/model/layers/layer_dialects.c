@@ -5,16 +5,10 @@
 #include "model/dialects.h"
 #include "model/export/architecture.h"
 #include "model/export/tensor_table.h"
-#include "model/layers/layer_fusion.h"
+#include "model/layers/layer_experts.h"
 #include "model/transforms.h"
 
 #include <string.h>
-
-static bool lists_model(const json_t *knowledge, const char *list, const Model *model)
-{
-    return model->architecture &&
-           list_has_text(json_object_get(knowledge, list), model->architecture);
-}
 
 static const char *renamed(Export *export, const json_t *entry, const char *name)
 {
@@ -48,33 +42,6 @@ static void use_mlx_names(Export *export, const json_t *entry)
                      export->model->path, lost, text_plural(lost));
 }
 
-/* NULL, or a new string that a layer shares with its like in the block's other experts. */
-static char *stack_name(const char *name)
-{
-    const char *experts = strstr(name, ".experts.");
-    if (!experts)
-        return NULL;
-    const char *number = experts + strlen(".experts.");
-    return g_strdup_printf("%.*s%s", (int)(number - name), name,
-                           number + strspn(number, "0123456789"));
-}
-
-/* mlx-lm stacks the experts of a block into one tensor, so they must be alike. */
-static void link_experts(Export *export)
-{
-    g_autoptr(GHashTable) latest = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (size_t i = 0; i < export->tensor_count; i++) {
-        ExportTensor *tensor = &export->tensors[i];
-        char *name = tensor->fixed_type ? NULL : stack_name(tensor->name);
-        if (!name)
-            continue;
-        ExportTensor *last = g_hash_table_lookup(latest, name);
-        g_hash_table_insert(latest, name, tensor);
-        if (last)
-            layer_fusion_link(last, tensor);
-    }
-}
-
 /* Left to itself, mlx-lm ties some architectures that transformers does not, and drops lm_head. */
 static void state_untied_output(Export *export)
 {
@@ -83,11 +50,11 @@ static void state_untied_output(Export *export)
         json_object_set_new(export->config, "tie_word_embeddings", json_false());
 }
 
-bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
+bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error)
 {
     const Model *model = export->model;
     g_autoptr(json_t) knowledge = embedded_json("mlx.json");
-    if (!lists_model(knowledge, "models", model)) {
+    if (!dialect_names_model(knowledge, "models", model)) {
         export->readers &= ~(unsigned)READER_MLX_LM;
         warnings_add(export->warnings,
                      "%s: mlx-lm is not known to load %s models, so try the result before relying "
@@ -99,8 +66,10 @@ bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **
         use_mlx_names(export, entry);
     else
         state_untied_output(export);
-    link_experts(export);
     json_object_set_new(export->notes, "format", json_string("mlx"));
+    if (dialect_names_model(knowledge, "stacked_experts", model))
+        return layer_experts_stack(export, error);
+    layer_experts_link(export);
     return true;
 }
 
@@ -125,7 +94,7 @@ static void add_activation_scales(Export *export, const json_t *entry)
 bool layer_finish_awq(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
 {
     g_autoptr(json_t) knowledge = embedded_json("awq.json");
-    if (!lists_model(knowledge, "autoawq_models", export->model))
+    if (!dialect_names_model(knowledge, "autoawq_models", export->model))
         export->readers &= ~(unsigned)READER_AUTOAWQ;
     /* transformers merges experts into one parameter, and has no way to from AWQ's layers. */
     for (size_t i = 0; i < export->tensor_count; i++)

@@ -30,7 +30,7 @@ static const LayerTarget targets[FORMAT_COUNT] = {
                              .decodes = LINEAR_KINDS | KIND(TRANSPOSED),
                              .refuses_experts = true},
     [FORMAT_MLX] = {.readers = READER_MLX_LM,
-                    .decodes = LINEAR_KINDS | KIND(TRANSPOSED) | KIND(EMBEDDING) | KIND(ROUTER),
+                    .decodes = LINEAR_KINDS | KIND(TRANSPOSED) | KIND(EMBEDDING),
                     .finish = layer_finish_mlx},
     [FORMAT_SAFETENSORS] = {.readers = READER_TRANSFORMERS, .any_matrix = true},
 };
