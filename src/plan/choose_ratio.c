@@ -3,6 +3,8 @@
 #include "plan/layout_steps.h"
 #include "plan/mix.h"
 
+#include <string.h>
+
 const char *const *choose_default_priority(const Layout *layout)
 {
     /* The same three roles, by Hugging Face's names and by GGUF's. */
@@ -17,16 +19,36 @@ static bool is_no_priority(const char *text)
     return g_ascii_strcasecmp(text, "none") == 0;
 }
 
+/* ComfyUI's selection looks only between a key's prefix and its ".weight". */
+static bool names_module(const Layout *layout, size_t tensor, const char *text)
+{
+    const char *module = layout->catalog->tensors[tensor].module;
+    return !format_is(layout->target.format, FORMAT_COMFYUI) || (module && strstr(module, text));
+}
+
+static bool names_any_module(const Layout *layout, const char *text)
+{
+    const Matches *matches = catalog_containing(layout->catalog, text);
+    for (size_t i = 0; i < matches->count; i++)
+        if (names_module(layout, matches->tensors[i], text))
+            return true;
+    return false;
+}
+
 static void check_priority(Layout *layout)
 {
     for (size_t i = 0; i < plan_count(layout->plan, OPTION_MIX_PRIORITY); i++) {
         const Value *value = plan_value(layout->plan, OPTION_MIX_PRIORITY, i);
-        if (is_no_priority(value->text) ||
-            catalog_containing(layout->catalog, value->text)->count > 0)
+        if (is_no_priority(value->text) || names_any_module(layout, value->text))
             continue;
         g_autofree char *citation = choose_citation(OPTION_MIX_PRIORITY, value);
-        warnings_add(layout->warnings, "%s is in no tensor's name; the nearest name is %s",
-                     citation, catalog_nearest(layout->catalog, value->text));
+        if (catalog_containing(layout->catalog, value->text)->count > 0)
+            warnings_add(layout->warnings,
+                         "%s is in no layer's name; leave out the model's prefix and .weight",
+                         citation);
+        else
+            warnings_add(layout->warnings, "%s is in no tensor's name; the nearest name is %s",
+                         citation, catalog_nearest(layout->catalog, value->text));
     }
 }
 
@@ -34,7 +56,7 @@ static void mark_containing(const Layout *layout, const char *text, bool *marks)
 {
     const Matches *matches = catalog_containing(layout->catalog, text);
     for (size_t i = 0; i < matches->count; i++)
-        marks[matches->tensors[i]] = true;
+        marks[matches->tensors[i]] |= names_module(layout, matches->tensors[i], text);
 }
 
 /* A new array that says, for each tensor, whether the mixed ratio takes it first. */

@@ -79,6 +79,8 @@ static void add_tensors(Export *export, const Checkpoint *checkpoint, const Fami
         const Type *stored = tensor.view->stored_type;
         if (tensor.fixed_reason)
             tensor.fixed_type = stored->in_safetensors ? stored : decoded;
+        if (!tensor.fixed_reason || tensor.holds_place)
+            tensor.module = tensor_table_keep(export, g_strdup(checkpoint->members[i].bare));
         tensor_table_add(export, tensor);
     }
 }

@@ -73,6 +73,8 @@ static char *match_signature(const Checkpoint *checkpoint, const json_t *signatu
         if (member->companion || !g_str_has_prefix(member->bare, prefix) ||
             !checkpoint_is_matrix(tensor))
             continue;
+        if (!inputs)
+            return g_strdup_printf("It has the layer %s.", member->bare);
         for (size_t k = 0; k < json_array_size(inputs); k++)
             if ((size_t)json_integer_value(json_array_get(inputs, k)) == tensor->view->columns)
                 return g_strdup_printf("Its layer %s has %zu inputs.", member->bare,

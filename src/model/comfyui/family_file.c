@@ -59,12 +59,13 @@ static bool check_signature(const char *family, json_t *signature, GError **erro
     if (!check_keys(place, signature, signature_keys, error))
         return false;
     const json_t *inputs = json_object_get(signature, "inputs");
-    if (!is_pattern(json_object_get(signature, "prefix")) || !is_list_of(inputs, is_count) ||
-        json_array_size(inputs) > MOST_PATTERNS)
-        return status_fail(error,
-                           "%s: needs a prefix, which is a text, and inputs, a list of up to %d "
-                           "row lengths",
-                           place, MOST_PATTERNS);
+    if (!is_pattern(json_object_get(signature, "prefix")) ||
+        (inputs && !is_list_of(inputs, is_count)) || json_array_size(inputs) > MOST_PATTERNS)
+        return status_fail(
+            error,
+            "%s: needs a prefix, which is a text, and may have inputs, a list of up to %d "
+            "row lengths",
+            place, MOST_PATTERNS);
     return true;
 }
 

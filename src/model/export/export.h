@@ -20,7 +20,7 @@ typedef struct {
     /* NULL, or what is quantized instead of `view`: its transpose, where the model stores it as
      * [inputs, outputs]. */
     const View *matrix;
-    const char *module;        /* its name in config.json, or NULL if it needs no mention there */
+    const char *module;        /* its name in config.json or in ComfyUI, or NULL if it needs none */
     const char *spared_reason; /* why it stays float unless a rule names it, or NULL */
     /* The distance to the next of the tensors that vLLM fuses with it, which form a ring; 0 for one
      * that stands alone. */
