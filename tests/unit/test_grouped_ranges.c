@@ -100,7 +100,7 @@ static void percentiles_are_sorted_values(void **state)
 }
 
 /* Against the best of many clips, each tried by the min/max formula's own arithmetic. */
-static void histogram_and_mse_come_near_the_best_clip(void **state)
+static void histogram_comes_near_the_best_clip(void **state)
 {
     (void)state;
     fill_like_weights(weights, COUNT, 3);
@@ -116,9 +116,21 @@ static void histogram_and_mse_come_near_the_best_clip(void **state)
     for (coding.grain = GRAIN_TENSOR; coding.grain <= GRAIN_CHANNEL; coding.grain++) {
         coding.levels = LEVELS_SYMMETRIC;
         assert_true(error_of(coding, RANGE_HISTOGRAM, 1, COUNT) < 1.05 * least);
-        assert_true(error_of(coding, RANGE_MSE, 1, COUNT) < 1.05 * least);
         coding.levels = LEVELS_AFFINE;
         assert_true(error_of(coding, RANGE_HISTOGRAM, 1, COUNT) < 1.05 * least);
+    }
+}
+
+/* The least squared error would clip this outlier by more than a tenth. */
+static void mse_spares_an_outlier(void **state)
+{
+    (void)state;
+    fill_like_weights(weights, LONG_ROW, 6);
+    weights[9] = 1;
+    Coding coding = plain_coding(LEVELS_SYMMETRIC, 6, 0);
+    for (Grain grain = GRAIN_TENSOR; grain <= GRAIN_CHANNEL; grain++) {
+        assert_true(31 * first_scale(coding, grain, RANGE_HISTOGRAM, LONG_ROW).scale < 0.9);
+        assert_true(31 * first_scale(coding, grain, RANGE_MSE, LONG_ROW).scale > 0.97);
     }
 }
 
@@ -254,7 +266,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mse_beats_minmax),
         cmocka_unit_test(percentiles_are_sorted_values),
-        cmocka_unit_test(histogram_and_mse_come_near_the_best_clip),
+        cmocka_unit_test(histogram_comes_near_the_best_clip),
+        cmocka_unit_test(mse_spares_an_outlier),
         cmocka_unit_test(entropy_drops_outliers_and_keeps_the_rest),
         cmocka_unit_test(hard_rows_get_sound_scales),
         cmocka_unit_test(a_tensor_of_zeros_decodes_to_zeros),

@@ -2,6 +2,7 @@
 
 #include "codec/grouped/kernels/group_kernels.h"
 
+#include <float.h>
 #include <glib.h>
 #include <math.h>
 #include <string.h>
@@ -146,14 +147,15 @@ typedef struct {
     const Scheme *scheme;
     size_t count;
     float means[HISTOGRAM_MAX_BINS], decoded[HISTOGRAM_MAX_BINS];
-    double costs[HISTOGRAM_MAX_BINS];
+    double counts[HISTOGRAM_MAX_BINS], costs[HISTOGRAM_MAX_BINS];
     uint8_t codes[HISTOGRAM_MAX_BINS];
     Batch batch;
     Range best;
-    double least_error;
+    double least_cost, error_limit;
 } Trial;
 
-static void try_range(Trial *trial, Range range)
+/* Returns the plain squared error. */
+static double try_range(Trial *trial, Range range)
 {
     const GroupKernels *kernels = group_kernels();
     trial->batch.least[0] = range.least;
@@ -162,15 +164,17 @@ static void try_range(Trial *trial, Range range)
     Scaling scaling = {trial->count, trial->batch.scales, trial->batch.offsets};
     kernels->encode(trial->scheme, scaling, trial->means, trial->count, trial->codes);
     kernels->decode(trial->scheme, scaling, trial->codes, trial->count, trial->decoded);
-    double error = 0;
+    double error = 0, cost = 0;
     for (size_t i = 0; i < trial->count; i++) {
         double miss = (double)trial->decoded[i] - trial->means[i];
-        error += trial->costs[i] * miss * miss;
+        error += trial->counts[i] * miss * miss;
+        cost += trial->costs[i] * miss * miss;
     }
-    if (error < trial->least_error) {
-        trial->least_error = error;
+    if (cost < trial->least_cost && error < trial->error_limit) {
+        trial->least_cost = cost;
         trial->best = range;
     }
+    return error;
 }
 
 /* Pulls one end of the best range, or both, from its extreme towards the centre. */
@@ -189,6 +193,20 @@ static void try_clipping(Trial *trial, Range extremes, float centre, bool low, b
     }
 }
 
+/* Clipping a tensor's outliers saves squared error but wrecks a language model, so a weight costs
+ * more the further out it lies. */
+static void set_costs(Trial *trial, double centre, double total)
+{
+    double variance = DBL_MIN;
+    for (size_t i = 0; i < trial->count; i++) {
+        double distance = trial->means[i] - centre;
+        trial->costs[i] = trial->counts[i] * distance * distance;
+        variance += trial->costs[i] / total;
+    }
+    for (size_t i = 0; i < trial->count; i++)
+        trial->costs[i] = trial->counts[i] + 0.5 * trial->costs[i] / variance;
+}
+
 Range histogram_least_error(const Histogram *histogram, const Scheme *scheme, Range extremes)
 {
     g_autofree Trial *trial = g_new0(Trial, 1);
@@ -200,14 +218,16 @@ Range histogram_least_error(const Histogram *histogram, const Scheme *scheme, Ra
             continue;
         sum += histogram->filled[bin].sum;
         trial->means[trial->count] = (float)(histogram->filled[bin].sum / count);
-        trial->costs[trial->count++] = count;
+        trial->counts[trial->count++] = count;
     }
-    trial->least_error = INFINITY;
-    try_range(trial, extremes);
-    trial->least_error *= 0.99; /* another range must gain more than the bins can hide */
-
     bool has_offset = levels_have_offset(scheme->levels);
-    float centre = has_offset ? (float)(sum / total_count(histogram)) : 0;
+    double total = total_count(histogram);
+    float centre = has_offset ? (float)(sum / total) : 0;
+    set_costs(trial, centre, total);
+
+    /* Another range must gain more than the bins can hide. */
+    trial->least_cost = trial->error_limit = INFINITY;
+    trial->error_limit = 0.99 * try_range(trial, extremes);
     try_clipping(trial, extremes, centre, true, true);
     if (has_offset) {
         try_clipping(trial, extremes, centre, true, false);

@@ -30,5 +30,5 @@ Range histogram_trimmed(const Histogram *histogram, double steps);
 /* The cut in a histogram of magnitudes at which `levels` levels lose the least information. */
 float histogram_entropy_cut(const Histogram *histogram, size_t levels);
 
-/* The part of `extremes` whose min/max scale leaves the least error in a histogram of weights. */
+/* The part of `extremes` whose min/max scale costs least on a histogram of weights. */
 Range histogram_least_error(const Histogram *histogram, const Scheme *scheme, Range extremes);

@@ -8,8 +8,10 @@ libengine_a_SOURCES += \
 	src/codec/grouped/kernels/group_kernels.h \
 	src/codec/grouped/kernels/levels.h \
 	src/codec/grouped/kernels/lines.h \
+	src/codec/grouped/kernels/misses.h \
 	src/codec/grouped/kernels/search.h \
 	src/codec/grouped/kernels/starts.h \
+	src/codec/grouped/kernels/window.h \
 	src/codec/grouped/range.c src/codec/grouped/range.h \
 	src/codec/grouped/rank.c src/codec/grouped/rank.h \
 	src/codec/grouped/scheme.c src/codec/grouped/scheme.h \

@@ -79,25 +79,21 @@ INLINE Ints round_away(Floats values)
     return to_ints(values + with_sign(splat(0x1.fffffep-2F), values));
 }
 
-/* A position's place among NF4's codes, less 7. It is within 0.02 of a half midway between two
- * levels, and stays by the outermost code up to a magnitude of 1.8. */
-INLINE Floats nf4_place(Floats position)
-{
-    Floats steps = pick(position < 0, splat(7 / 0.381F), splat(8 / 0.381F));
-    return steps * position / (position * position + 0.6363F / 0.381F);
-}
-
-/* Near enough for the search: close to a tie it may take the other neighbour. */
+/* For the search: close to a tie it may take the other neighbour. The fraction is a position's
+ * place among the codes, less 7, and stays by the outermost code up to a magnitude of 1.8. */
 INLINE Floats near_nf4_level(Floats position)
 {
-    return look_up(nf4_levels, (Ints)(nf4_place(position) + (0x1.8p23F + 7)));
+    Floats slope = greater(position * (8 / 0.381F), position * (7 / 0.381F));
+    Floats place = slope / (position * position + 0.6363F / 0.381F);
+    return look_up(nf4_levels, (Ints)(place + (0x1.8p23F + 7)));
 }
 
-/* Ties go down, as in bitsandbytes. */
+/* The curve takes midpoint k to between k and k + 1, which leaves one comparison. Ties go down, as
+ * in bitsandbytes. */
 INLINE Ints nf4_code(Floats position, const float midpoints[16])
 {
     position = clamp(position, splat(-1), splat(1));
-    Ints below = to_ints(nf4_place(position) + 7);
+    Ints below = to_ints(position * 12.2F + 7 + magnitude(position) * (0.5F - 4.5F * position));
     return below - (position > look_up(midpoints, below));
 }
 

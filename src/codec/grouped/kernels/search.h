@@ -1,61 +1,34 @@
-/* Looks for the scale and offset with the least error, a group in each lane.
+/* Looks for the scale and offset that cost least, a group in each lane.
  *
- * Each start rounds the weights, and a line is fitted to those levels by least squares. Sums are of
- * the misses, in steps, so they neither overflow nor cancel, and they give the error of the line as
- * it will be stored. */
+ * The cost is the squared error with more weight on the group's two extremes and, for affine
+ * levels, on zero: a language model suffers most there. Whatever wins has no more plain squared
+ * error than min/max. */
 #pragma once
 
+#include "codec/grouped/kernels/misses.h"
 #include "codec/grouped/kernels/starts.h"
-#include "codec/kernels/tile.h"
+#include "codec/grouped/kernels/window.h"
 
-#include <sys/param.h>
+/* Each extreme counts this many more times, for each squared deviation to the farther one. */
+#define EXTREME_COST 0.25F
+#define ZERO_COST 6.0F /* in extremes */
 
-enum { WINDOW = 128 };
-
-/* Part of up to LANES groups, side by side. */
+/* Errors and costs are in units of the group's peak, squared. */
 typedef struct {
-    Groups groups;
-    size_t start, length;
-    Floats weights[WINDOW];
-} Window;
-
-/* A miss is a position less its level. */
-typedef struct {
-    Floats misses_squared, products, levels_squared;
-    Floats misses, levels; /* only for affine levels */
-} Sums;
-
-typedef struct {
-    Lines lines;
-    Floats error;
-} Best;
-
-static void move_window(Window *window, size_t start)
-{
-    Groups groups = window->groups;
-    if (window->length > 0 && window->start == start)
-        return;
-    window->start = start;
-    window->length = MIN(WINDOW, groups.length - start);
-    if (groups.count == LANES && window->length % 4 == 0) {
-        tile_load_apart(groups.weights + start, groups.length, window->length, window->weights);
-        return;
-    }
-    float gathered[LANES * WINDOW];
-    size_t padded = roundup(window->length, 4);
-    memset(gathered, 0, LANES * padded * sizeof(float));
-    for (size_t lane = 0; lane < groups.count; lane++)
-        memcpy(gathered + lane * padded, groups.weights + lane * groups.length + start,
-               window->length * sizeof(float));
-    tile_load(gathered, padded, window->weights);
-}
+    Window window;
+    Shape shape;
+    Floats per_unit, extreme_cost;
+    Lines best;
+    Floats least_cost;
+    Floats error_limit; /* at most min/max's error */
+} Search;
 
 INLINE void measure_shape(const Scheme *scheme, Window *window, Shape *shape)
 {
     Floats origin = scheme->levels == LEVELS_AFFINE ? shape->least : splat(0);
     Floats sum = {0}, squares = {0};
     for (size_t start = 0; start < window->groups.length; start += WINDOW) {
-        move_window(window, start);
+        window_move(window, start);
         for (size_t i = 0; i < window->length; i++) {
             Floats weight = window->weights[i] - origin;
             sum += weight;
@@ -68,138 +41,110 @@ INLINE void measure_shape(const Scheme *scheme, Window *window, Shape *shape)
     shape->deviation = square_root(greater(squares * share - mean * mean, splat(0)));
 }
 
-/* How many of the search's steps make a scale. */
-INLINE float steps_in_scale(Levels levels)
+INLINE Floats extreme_cost(const Shape *shape, size_t length)
 {
-    return levels == LEVELS_LLM_INT8 ? LLM_INT8_MAX : levels == LEVELS_FP4 ? 12 : 1;
+    Floats distance = greater(shape->greatest - shape->mean, shape->mean - shape->least);
+    Floats deviations = distance / greater(shape->deviation, splat(LEAST_SCALE));
+    return EXTREME_COST * lesser(deviations * deviations, splat((float)length));
 }
 
-INLINE Floats level_near(Levels levels, Floats position, Floats low, Floats high)
+INLINE Sums add_costs(Levels levels, const Search *search, Placing placing, Sums sums)
 {
-    switch (levels) {
-    case LEVELS_NF4:
-        return near_nf4_level(position);
-    case LEVELS_FP4:
-        return nearest_fp4_twelfths(position);
-    case LEVELS_FP8:
-        return nearest_e4m3(position);
-    default:
-        return nearest_integer(clamp(position, low, high));
-    }
+    Floats least = search->shape.least, greatest = search->shape.greatest;
+    Sums more = add_sums(levels, miss_of(levels, placing, least), splat(1),
+                         miss_of(levels, placing, greatest));
+    if (levels == LEVELS_AFFINE)
+        more = add_sums(levels, more, splat(ZERO_COST),
+                        miss_of(levels, placing, clamp(splat(0), least, greatest)));
+    return add_sums(levels, sums, search->extreme_cost, more);
 }
 
-INLINE void add_misses_as(Levels levels, const Scheme *scheme, const Floats *weights, size_t count,
-                          const Lines *lines, Sums *total)
+INLINE void keep_better(Search *search, Lines lines, Floats error, Floats cost)
 {
-    Floats low = levels == LEVELS_SYMMETRIC    ? splat(-middle_code(scheme))
-                 : levels == LEVELS_ZERO_POINT ? -lines->offset
-                 : levels == LEVELS_LLM_INT8   ? splat(-LLM_INT8_MAX)
-                                               : splat(0);
-    Floats high = levels == LEVELS_LLM_INT8 ? -low : low + top_code(scheme);
-    Floats inverse = steps_in_scale(levels) / lines->scale;
-    Sums sums = *total;
-    for (size_t i = 0; i < count; i++) {
-        Floats position =
-            (levels == LEVELS_AFFINE ? weights[i] - lines->offset : weights[i]) * inverse;
-        Floats level = level_near(levels, position, low, high), miss = position - level;
-        sums.misses_squared += miss * miss;
-        sums.products += miss * level;
-        sums.levels_squared += level * level;
-        if (levels == LEVELS_AFFINE) {
-            sums.misses += miss;
-            sums.levels += level;
-        }
-    }
-    *total = sums;
+    Ints better = (cost < search->least_cost) & (error <= search->error_limit);
+    search->best.scale = pick(better, lines.scale, search->best.scale);
+    search->best.offset = pick(better, lines.offset, search->best.offset);
+    search->least_cost = pick(better, cost, search->least_cost);
 }
 
-static void add_misses(const Scheme *scheme, const Floats *weights, size_t count,
-                       const Lines *lines, Sums *sums)
+/* Offers a tried line, and the one fitted to its levels. */
+INLINE void judge(Levels levels, const Scheme *scheme, Search *search, Lines tried, Sums plain,
+                  Sums costed)
 {
-    WITH_LEVELS(scheme->levels, add_misses_as, scheme, weights, count, lines, sums);
+    Floats size = tried.scale * search->per_unit, area = size * size;
+    keep_better(search, tried, plain.misses_squared * area, costed.misses_squared * area);
+
+    Change change;
+    Lines fit = refit(levels, scheme, tried, costed, &change);
+    /* A fit must gain more than the sums' own rounding could. */
+    Floats doubt = costed.misses_squared * 0x1p-12F;
+    keep_better(search, fit, (misses_after(levels, plain, change) + doubt) * area,
+                (misses_after(levels, costed, change) + doubt) * area);
 }
 
-INLINE void keep_better(Best *best, Lines lines, Floats error)
+/* The first line is the best so far. */
+INLINE void try_lines_as(Levels levels, const Scheme *scheme, Search *search, const Lines *lines,
+                         size_t count)
 {
-    Ints better = error < best->error;
-    best->lines.scale = pick(better, lines.scale, best->lines.scale);
-    best->lines.offset = pick(better, lines.offset, best->lines.offset);
-    best->error = pick(better, error, best->error);
-}
-
-/* The fitted line, and the sum of its squared misses in the steps of the tried one. */
-INLINE Best refit(const Scheme *scheme, Lines tried, const Sums *sums, float count)
-{
-    Floats mean_level = sums->levels * (1 / count), inverse = 1 / tried.scale;
-    Floats variance = sums->levels_squared - mean_level * sums->levels;
-    Floats covariance = sums->products - mean_level * sums->misses;
-    /* If all the levels are equal, the variance is only rounding noise. */
-    Ints sloped = variance > sums->levels_squared * 0x1p-12F;
-    Floats growth = (Floats)((Ints)(covariance / greater(variance, splat(0x1p-20F))) & sloped);
-
-    Best fit = {{stored_scale(scheme, tried.scale + tried.scale * growth), tried.offset}, {0}};
-    growth = (fit.lines.scale - tried.scale) * inverse;
-    fit.error =
-        sums->misses_squared + growth * (growth * sums->levels_squared - 2 * sums->products);
-    if (scheme->levels == LEVELS_AFFINE) {
-        Floats left = sums->misses - growth * sums->levels;
-        fit.lines.offset = stored_offset(scheme, tried.offset + tried.scale * left * (1 / count));
-        Floats shift = (fit.lines.offset - tried.offset) * inverse;
-        fit.error += shift * (shift * count - 2 * left);
-    }
-    return fit;
-}
-
-/* Errors are in units of `unit` squared. */
-static void try_lines(const Scheme *scheme, Window *window, const Lines *lines, size_t count,
-                      Floats per_unit, Best *best)
-{
-    Sums sums[MAX_STARTS + 1];
-    memset(sums, 0, count * sizeof *sums);
-    for (size_t start = 0; start < window->groups.length; start += WINDOW) {
-        move_window(window, start);
+    Window *window = &search->window;
+    Placing placings[MAX_STARTS + 1];
+    Sums plain[MAX_STARTS + 1], costed[MAX_STARTS + 1];
+    for (size_t k = 0; k < count; k++)
+        placings[k] = placing_of(levels, scheme, lines[k]);
+    size_t start = 0;
+    do {
+        window_move(window, start);
         for (size_t k = 0; k < count; k++)
-            add_misses(scheme, window->weights, window->length, &lines[k], &sums[k]);
-    }
-    for (size_t k = 0; k < count; k++) {
-        Floats size = lines[k].scale * per_unit;
-        Best fit = refit(scheme, lines[k], &sums[k], (float)window->groups.length);
-        keep_better(best, lines[k], sums[k].misses_squared * size * size);
-        /* A fit must gain more than the sums' own rounding could. */
-        keep_better(best, fit.lines, (fit.error + sums[k].misses_squared * 0x1p-12F) * size * size);
-    }
+            plain[k] = add_misses(levels, placings[k], window->weights, window->length,
+                                  start > 0 ? plain[k] : (Sums){0});
+    } while ((start += WINDOW) < window->groups.length);
+    for (size_t k = 0; k < count; k++)
+        costed[k] = add_costs(levels, search, placings[k], plain[k]);
+
+    Floats size = lines[0].scale * search->per_unit;
+    search->error_limit = lesser(plain[0].misses_squared * (size * size), search->error_limit);
+    for (size_t k = 0; k < count; k++)
+        judge(levels, scheme, search, lines[k], plain[k], costed[k]);
 }
 
-INLINE Lines search_lanes(const Scheme *scheme, Window *window, Shape shape, Lines spanning)
+static void try_lines(const Scheme *scheme, Search *search, const Lines *lines, size_t count)
+{
+    WITH_LEVELS(scheme->levels, try_lines_as, scheme, search, lines, count);
+}
+
+/* The best lines are min/max's on entry. */
+INLINE void search_lanes(const Scheme *scheme, Search *search)
 {
     const Starts *starts = &starts_by_levels[scheme->levels];
-    measure_shape(scheme, window, &shape);
+    Shape *shape = &search->shape;
+    measure_shape(scheme, &search->window, shape);
     Lines lines[MAX_STARTS + 1];
-    lines[0] = spanning;
+    lines[0] = search->best;
     for (size_t k = 0; k < starts->count; k++)
-        lines[k + 1] = start_lines(scheme, &shape, starts->starts[k]);
+        lines[k + 1] = start_lines(scheme, shape, starts->starts[k]);
 
-    Best best = {spanning, splat(__builtin_inff())};
-    Floats per_unit = 1 / greater(greater(-shape.least, shape.greatest), splat(LEAST_SCALE));
-    try_lines(scheme, window, lines, starts->count + 1, per_unit, &best);
-    lines[0] = best.lines;
-    try_lines(scheme, window, lines, 1, per_unit, &best);
-    return best.lines;
+    search->per_unit = 1 / greater(greater(-shape->least, shape->greatest), splat(LEAST_SCALE));
+    search->extreme_cost = extreme_cost(shape, search->window.groups.length);
+    search->least_cost = search->error_limit = splat(__builtin_inff());
+    try_lines(scheme, search, lines, starts->count + 1);
+    lines[0] = search->best;
+    try_lines(scheme, search, lines, 1);
 }
 
 static void search_groups(const Scheme *scheme, Groups groups, Batch *batch, size_t first)
 {
-    Window window;
+    Search search;
     for (size_t done = 0; done < groups.count; done += LANES) {
         size_t some = MIN(LANES, groups.count - done), at = first + done;
-        window.groups = (Groups){groups.weights + done * groups.length, groups.length, some};
-        window.start = window.length = 0;
-        Shape shape = {.least = load_lanes(batch->least + at, some),
-                       .greatest = load_lanes(batch->greatest + at, some)};
-        Lines lines = {greater(load_lanes(batch->scales + at, some), splat(LEAST_SCALE / 256)),
-                       load_lanes(batch->offsets + at, some)};
-        lines = search_lanes(scheme, &window, shape, lines);
-        store_lanes(batch->scales + at, some, lines.scale);
-        store_lanes(batch->offsets + at, some, lines.offset);
+        window_open(&search.window,
+                    (Groups){groups.weights + done * groups.length, groups.length, some});
+        search.shape.least = load_lanes(batch->least + at, some);
+        search.shape.greatest = load_lanes(batch->greatest + at, some);
+        Floats scales = load_lanes(batch->scales + at, some);
+        search.best.scale = pick(scales > 0, scales, splat(1)); /* idle lanes have none */
+        search.best.offset = load_lanes(batch->offsets + at, some);
+        search_lanes(scheme, &search);
+        store_lanes(batch->scales + at, some, search.best.scale);
+        store_lanes(batch->offsets + at, some, search.best.offset);
     }
 }

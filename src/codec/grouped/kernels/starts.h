@@ -3,7 +3,7 @@
 
 #include "codec/grouped/kernels/lines.h"
 
-enum { MAX_STARTS = 24 };
+enum { MAX_STARTS = 4 };
 
 /* At 0 an extreme weight lands on the outermost level, and at 1 it is clipped by a full reach. */
 typedef struct {
@@ -19,16 +19,15 @@ typedef struct {
     Floats least, greatest, mean, deviation;
 } Shape;
 
+/* Chosen one at a time, for the most error removed on SmolLM2's weights. */
 static const Starts starts_by_levels[] = {
-    [LEVELS_SYMMETRIC] = {6,
-                          {{0, 0}, {0.2F, 0.2F}, {0.4F, 0.4F}, {0.6F, 0.6F}, {0.8F, 0.8F}, {1, 1}}},
-    [LEVELS_ZERO_POINT] =
-        {6, {{0.3F, 0.3F}, {0.6F, 0.6F}, {0.2F, 0.7F}, {0.7F, 0.2F}, {0.9F, 0.9F}, {-0.2F, -0.2F}}},
-    [LEVELS_AFFINE] = {5, {{0.3F, 0.3F}, {0.7F, 0.7F}, {0.1F, 0.6F}, {0.6F, 0.1F}, {-0.2F, -0.2F}}},
-    [LEVELS_NF4] = {3, {{0.3F, 0.3F}, {0.7F, 0.7F}, {-0.3F, -0.3F}}},
-    [LEVELS_FP4] = {4, {{0.5F, 0.5F}, {-0.5F, -0.5F}, {-1, -1}, {-1.6F, -1.6F}}},
+    [LEVELS_SYMMETRIC] = {4, {{0.6F, 0.6F}, {0.9F, 0.9F}, {0.3F, 0.3F}, {0, 0}}},
+    [LEVELS_ZERO_POINT] = {4, {{0.5F, 0.5F}, {0.75F, 0.75F}, {0.3F, 0.3F}, {-0.2F, -0.2F}}},
+    [LEVELS_AFFINE] = {3, {{-0.1F, 0.5F}, {0.5F, 0.1F}, {0.3F, 0.3F}}},
+    [LEVELS_NF4] = {2, {{0.3F, 0.3F}, {-0.3F, -0.3F}}},
+    [LEVELS_FP4] = {3, {{0.4F, 0.4F}, {0.2F, 0.2F}, {-0.2F, -0.2F}}},
     [LEVELS_LLM_INT8] = {3, {{0.3F, 0.3F}, {0.6F, 0.6F}, {1, 1}}},
-    [LEVELS_FP8] = {3, {{-0.5F, -0.5F}, {-1, -1}, {-1.5F, -1.5F}}},
+    [LEVELS_FP8] = {3, {{-2.2F, -2.2F}, {-3.4F, -3.4F}, {-3.1F, -3.1F}}},
 };
 
 /* Half the span of the levels that best fit a normal distribution, in deviations, by bits. */
