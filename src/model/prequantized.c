@@ -58,11 +58,11 @@ static const char *last_part(const char *name)
 
 static const char *scheme_by_name(const StoredTensor *tensor)
 {
-    if (strstr(tensor->name, ".quantplan.") && tensor->type->kind == TYPE_KIND_OTHER)
+    if (tensor->type->kind == TYPE_KIND_OTHER && strstr(tensor->name, ".quantplan."))
         return "quantplan's layout, without its marker";
     const char *part = last_part(tensor->name);
     for (size_t i = 0; i < G_N_ELEMENTS(markers); i++)
-        if (strcmp(part, markers[i].part) == 0)
+        if (*part == *markers[i].part && strcmp(part, markers[i].part) == 0)
             return markers[i].scheme;
     return NULL;
 }

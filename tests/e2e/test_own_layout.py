@@ -162,6 +162,13 @@ def test_plain_affine_groups_give_brainwires_vectors(weights, flags, codes, scal
     assert list(parts["offsets"]) == pytest.approx(offsets, rel=1e-6)
 
 
+def test_any_name_can_be_read_again():
+    names = ["w", "w.scales", "w.codes", 'a "b"\n', "x" * 960, "x" * 1024]
+    quantized({name: noise(4, 64) for name in names}, "--type", "affine4")
+    types = by_name(quantplan_json("inspect", OUT), "type")
+    assert [types[name] for name in names] == ["affine4"] * 5 + ["F32"]
+
+
 def test_version_1_is_still_read():
     floats = assert_read_as_documented(VERSION_1)
     assert len(floats) == 8

@@ -1,6 +1,7 @@
 /* The export for the formats that keep a source's own tensors: which of them a format's readers
  * would decode, and which had better stay float. */
 #include "format/formats/module_names.h"
+#include "format/reader_limits.h"
 #include "model/export/tensor_table.h"
 #include "model/layers/layer_fusion.h"
 #include "model/layers/layer_order.h"
@@ -12,6 +13,9 @@
 
 #define WEIGHT ".weight"
 #define STACKED "stacked experts"
+
+/* No format adds more to a layer's name, and the names of its parts must be readable again. */
+enum { LONGEST_TAIL = 64 };
 
 typedef struct {
     Export *export;
@@ -32,7 +36,7 @@ static const char *why_no_matrix(const char *name, const View *view)
     if (reason && !(view->shape.rank == 2 && strcmp(reason, "vector") == 0))
         return reason;
     if (view->shape.rank == 2)
-        return NULL;
+        return strlen(name) > LIMIT_NAME_BYTES - LONGEST_TAIL ? "long name" : NULL;
     if (strstr(name, "expert") || strstr(name, "exps") || strstr(name, "moe"))
         return STACKED;
     return g_str_has_suffix(name, WEIGHT) ? "convolution" : "not a matrix";
