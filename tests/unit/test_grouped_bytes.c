@@ -27,7 +27,8 @@ static void encode(const GroupKernels *kernels, const Scheme *scheme, Groups gro
     memcpy(result->scales, batch.scales, sizeof result->scales);
     memcpy(result->offsets, batch.offsets, sizeof result->offsets);
     Scaling scaling = {groups.length, batch.scales, batch.offsets};
-    kernels->encode(scheme, scaling, groups.weights, GROUPS * groups.length, result->codes);
+    kernels->encode(scheme, scaling, groups.weights, GROUPS * groups.length, result->codes,
+                    groups.weights);
     kernels->decode(scheme, scaling, result->codes, GROUPS * groups.length, result->decoded);
 }
 

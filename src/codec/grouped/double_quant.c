@@ -5,6 +5,7 @@
 
 #include <glib.h>
 #include <math.h>
+#include <string.h>
 
 static uint8_t nearest_byte(float position)
 {
@@ -47,12 +48,15 @@ void double_quant_prepare(Scheme *scheme, Batch *batch, size_t count)
         span_offsets(scheme, batch, count);
 }
 
-static size_t nearest_scale_level(const float *levels, float position)
+/* The binary searches advance together, so that none waits for its own last step. */
+static void find_levels_below(const float *levels, const float *positions, size_t count,
+                              uint8_t *codes)
 {
-    size_t below = 0;
-    for (size_t stride = 128; stride > 0; stride /= 2)
-        below += (levels[below + stride] <= position) * stride;
-    return below + (below < 255 && position - levels[below] > levels[below + 1] - position);
+    memset(codes, 0, count);
+    for (unsigned stride = 128; stride > 0; stride /= 2) {
+        for (size_t i = 0; i < count; i++)
+            codes[i] = (uint8_t)(codes[i] + (levels[codes[i] + stride] <= positions[i]) * stride);
+    }
 }
 
 /* Returns the run's scale. */
@@ -62,8 +66,13 @@ static float store_table_scales(float *scales, size_t count, float mean, uint8_t
     float peak = LEAST_SCALE;
     for (size_t i = 0; i < count; i++)
         peak = MAX(peak, fabsf(scales[i] - mean));
+    float positions[CODING_RUN];
+    for (size_t i = 0; i < count; i++)
+        positions[i] = (scales[i] - mean) / peak;
+    find_levels_below(levels, positions, count, codes);
     for (size_t i = 0; i < count; i++) {
-        size_t code = nearest_scale_level(levels, (scales[i] - mean) / peak);
+        size_t code = MIN(codes[i], 254);
+        code += positions[i] - levels[code] > levels[code + 1] - positions[i];
         /* A small group's scale must not come back as zero. */
         while (code < 255 && levels[code] * peak + mean < LEAST_SCALE)
             code++;

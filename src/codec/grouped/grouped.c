@@ -82,6 +82,15 @@ static size_t batch_size(const Coding *coding, size_t length)
     return CLAMP(CACHED_WEIGHTS / length / fewest * fewest, fewest, CODING_RUN);
 }
 
+/* Codes `count` weights from `start` on, while the same number `ahead` of them are fetched. */
+static void encode_part(const Encoder *encoder, Scaling scaling, const float *weights, Coded *coded,
+                        size_t start, size_t count, size_t ahead)
+{
+    encoder->kernels->encode(&encoder->scheme, scaling, weights + start, count,
+                             coded->codes + start,
+                             weights + MIN(start + ahead, coded->count - count));
+}
+
 static void encode_runs(Encoder *encoder, const float *weights, Coded *coded)
 {
     size_t length = group_length(encoder->coding, coded);
@@ -90,8 +99,7 @@ static void encode_runs(Encoder *encoder, const float *weights, Coded *coded)
         size_t start = first * length, count = MIN(groups * length, coded->count - start);
         fit_batch(encoder, weights + start, count, length, coded, first);
         Scaling scaling = {length, coded->scales + first, coded->offsets + first};
-        encoder->kernels->encode(&encoder->scheme, scaling, weights + start, count,
-                                 coded->codes + start);
+        encode_part(encoder, scaling, weights, coded, start, count, count);
     }
 }
 
@@ -126,9 +134,8 @@ static void encode_tiles(Encoder *encoder, const float *weights, Coded *coded)
             first += (width + side - 1) / side;
         }
         for (size_t row = top; row < top + height; row++)
-            encoder->kernels->encode(&encoder->scheme, row_of_tiles(encoder->coding, coded, row),
-                                     weights + row * columns, columns,
-                                     coded->codes + row * columns);
+            encode_part(encoder, row_of_tiles(encoder->coding, coded, row), weights, coded,
+                        row * columns, columns, side * columns);
     }
 }
 
@@ -143,8 +150,7 @@ void grouped_encode(const Coding *coding, const float *weights, Coded *coded)
         return;
     Encoder encoder = {.coding = coding, .kernels = group_kernels(), .scheme = scheme_of(coding)};
     if (coding->grain == GRAIN_TENSOR) {
-        encoder.kernels->encode(&encoder.scheme, shared_scaling(coded), weights, coded->count,
-                                coded->codes);
+        encode_part(&encoder, shared_scaling(coded), weights, coded, 0, coded->count, 0);
         return;
     }
     encoder.finder = range_finder_new(coding);

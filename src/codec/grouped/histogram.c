@@ -162,7 +162,7 @@ static double try_range(Trial *trial, Range range)
     trial->batch.greatest[0] = range.greatest;
     kernels->span(trial->scheme, 1, &trial->batch);
     Scaling scaling = {trial->count, trial->batch.scales, trial->batch.offsets};
-    kernels->encode(trial->scheme, scaling, trial->means, trial->count, trial->codes);
+    kernels->encode(trial->scheme, scaling, trial->means, trial->count, trial->codes, trial->means);
     kernels->decode(trial->scheme, scaling, trial->codes, trial->count, trial->decoded);
     double error = 0, cost = 0;
     for (size_t i = 0; i < trial->count; i++) {

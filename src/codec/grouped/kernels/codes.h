@@ -84,13 +84,15 @@ INLINE void decode_some(Levels levels, const Ruler *ruler, const uint8_t *codes,
 
 /* A group's last vector runs over into the next group, which then writes over it. */
 INLINE void encode_as(Levels levels, Ruler ruler, Scaling scaling, const float *weights,
-                      size_t count, uint8_t *codes)
+                      size_t count, uint8_t *codes, const float *next)
 {
     for (size_t start = 0, group = 0; start < count; start += scaling.length, group++) {
         set_group(levels, scaling, group, &ruler);
         size_t end = MIN(start + scaling.length, count), i = start;
-        for (size_t whole = MIN(end, count - MIN(count, LANES - 1)); i < whole; i += LANES)
+        for (size_t whole = MIN(end, count - MIN(count, LANES - 1)); i < whole; i += LANES) {
+            __builtin_prefetch(next + i, 0, 2);
             encode_some(levels, &ruler, weights + i, LANES, codes + i);
+        }
         if (i < end)
             encode_some(levels, &ruler, weights + i, end - i, codes + i);
     }
@@ -116,12 +118,12 @@ INLINE Ruler ruler_of(const Scheme *scheme, const float *table)
 }
 
 static void encode_groups(const Scheme *scheme, Scaling scaling, const float *weights, size_t count,
-                          uint8_t *codes)
+                          uint8_t *codes, const float *next)
 {
     float midpoints[16];
     nf4_midpoints(midpoints);
     Ruler ruler = ruler_of(scheme, midpoints);
-    WITH_LEVELS(scheme->levels, encode_as, ruler, scaling, weights, count, codes);
+    WITH_LEVELS(scheme->levels, encode_as, ruler, scaling, weights, count, codes, next);
 }
 
 static void decode_groups(const Scheme *scheme, Scaling scaling, const uint8_t *codes, size_t count,

@@ -18,8 +18,9 @@ typedef struct {
     /* Replaces them where others give less error. */
     void (*search)(const Scheme *scheme, Groups groups, Batch *batch, size_t first);
 
+    /* Meanwhile fetches `count` floats at `next` into the cache. */
     void (*encode)(const Scheme *scheme, Scaling scaling, const float *weights, size_t count,
-                   uint8_t *codes);
+                   uint8_t *codes, const float *next);
     void (*decode)(const Scheme *scheme, Scaling scaling, const uint8_t *codes, size_t count,
                    float *weights);
 } GroupKernels;

@@ -81,11 +81,11 @@ INLINE Ints round_away(Floats values)
 
 /* For the search: close to a tie it may take the other neighbour. The fraction is a position's
  * place among the codes, less 7, and stays by the outermost code up to a magnitude of 1.8. */
-INLINE Floats near_nf4_level(Floats position)
+INLINE Ints near_nf4_code(Floats position)
 {
     Floats slope = greater(position * (8 / 0.381F), position * (7 / 0.381F));
     Floats place = slope / (position * position + 0.6363F / 0.381F);
-    return look_up(nf4_levels, (Ints)(place + (0x1.8p23F + 7)));
+    return (Ints)(place + (0x1.8p23F + 7)); /* in the low bits */
 }
 
 /* The curve takes midpoint k to between k and k + 1, which leaves one comparison. Ties go down, as

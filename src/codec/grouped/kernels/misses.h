@@ -5,6 +5,7 @@
 #pragma once
 
 #include "codec/grouped/kernels/lines.h"
+#include "codec/grouped/kernels/window.h"
 
 typedef struct {
     Floats misses_squared, products, levels_squared;
@@ -31,7 +32,7 @@ INLINE Floats level_near(Levels levels, Floats position, Floats low, Floats high
 {
     switch (levels) {
     case LEVELS_NF4:
-        return near_nf4_level(position);
+        return look_up(nf4_levels, near_nf4_code(position));
     case LEVELS_FP4:
         return nearest_fp4_twelfths(position);
     case LEVELS_FP8:
@@ -52,12 +53,17 @@ INLINE Placing placing_of(Levels levels, const Scheme *scheme, Lines lines)
 }
 
 /* The sums of one weight. */
+INLINE Sums miss_between(Floats position, Floats level)
+{
+    Floats miss = position - level;
+    return (Sums){miss * miss, miss * level, level * level, miss, level, splat(1)};
+}
+
 INLINE Sums miss_of(Levels levels, Placing placing, Floats weight)
 {
     Floats position =
         (levels == LEVELS_AFFINE ? weight - placing.offset : weight) * placing.inverse;
-    Floats level = level_near(levels, position, placing.low, placing.high), miss = position - level;
-    return (Sums){miss * miss, miss * level, level * level, miss, level, splat(1)};
+    return miss_between(position, level_near(levels, position, placing.low, placing.high));
 }
 
 INLINE Sums add_sums(Levels levels, Sums sums, Floats times, Sums more)
@@ -73,9 +79,24 @@ INLINE Sums add_sums(Levels levels, Sums sums, Floats times, Sums more)
     return sums;
 }
 
+/* In one loop, the chain from weight to sum is too long for a processor to overlap. */
+INLINE Sums add_nf4_misses(Floats inverse, const Floats *weights, size_t count, Sums sums)
+{
+    Ints codes[WINDOW];
+    for (size_t i = 0; i < count; i++)
+        codes[i] = near_nf4_code(weights[i] * inverse);
+    for (size_t i = 0; i < count; i++)
+        sums = add_sums(LEVELS_NF4, sums, splat(1),
+                        miss_between(weights[i] * inverse, look_up(nf4_levels, codes[i])));
+    return sums;
+}
+
+/* For at most a window of weights. */
 INLINE Sums add_misses(Levels levels, Placing placing, const Floats *weights, size_t count,
                        Sums sums)
 {
+    if (levels == LEVELS_NF4)
+        return add_nf4_misses(placing.inverse, weights, count, sums);
     Floats total = sums.count + (float)count;
     for (size_t i = 0; i < count; i++)
         sums = add_sums(levels, sums, splat(1), miss_of(levels, placing, weights[i]));
@@ -97,7 +118,8 @@ INLINE Floats misses_after(Levels levels, Sums sums, Change change)
 INLINE Lines refit(Levels levels, const Scheme *scheme, Lines tried, Sums sums, Change *change)
 {
     Floats variance = sums.levels_squared, covariance = sums.products;
-    Floats per_count = 1 / sums.count, inverse = 1 / tried.scale;
+    Floats per_count = levels == LEVELS_AFFINE ? 1 / sums.count : splat(0),
+           inverse = 1 / tried.scale;
     if (levels == LEVELS_AFFINE) {
         variance -= sums.levels * per_count * sums.levels;
         covariance -= sums.levels * per_count * sums.misses;
