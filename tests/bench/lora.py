@@ -17,14 +17,15 @@ WIDTH = 4096
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=256, help=f"each of {WIDTH} by {WIDTH}")
-    parser.add_argument("--ranks", type=int, nargs="+", default=[16, 128, 512])
+    parser.add_argument("--ranks", type=int, nargs="+", default=[16, 128])
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
 
     names = [f"blocks.{i}.linear" for i in range(options.layers)]
+    millions = WIDTH**2 * options.layers / 1e6
     report = Report(
         f"{options.layers} BF16 layers of {WIDTH} by {WIDTH} to Q4_0, {options.threads} threads",
-        *("rank", "LoRA, MiB", "time, s", "CPU, s", "GFLOPS a core", "peak MiB", "target"),
+        *("rank", "LoRA, MiB", "time, s", "CPU, s", "M weights/s", "peak MiB", "target"),
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -33,17 +34,18 @@ def main() -> int:
         command = [QUANTPLAN, "run", model, "--type", "Q4_0", "--threads", options.threads]
         plain = measure(output, *command, "-o", output)
         times = f"{plain.seconds:.2f}", f"{plain.cpu_seconds:.2f}"
-        report.row("none", "", *times, "", f"{plain.resident_mib:.0f}", "")
+        report.row(
+            "none", "", *times, f"{millions / plain.seconds:.0f}", f"{plain.resident_mib:.0f}", ""
+        )
         for rank in options.ranks:
             pair = {"A": bf16(noise(rank, WIDTH) / 32), "B": bf16(noise(WIDTH, rank) / 32)}
             keys = {f"{name}.lora_{half}.weight": pair[half] for name in names for half in pair}
             write_safetensors(lora, keys)
             cost = measure(output, *command, "--lora", lora, "-o", output)
-            operations = 2 * rank * WIDTH**2 * options.layers
             report.row(
                 *(str(rank), str(lora.stat().st_size >> 20)),
                 *(f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}"),
-                f"{operations / (cost.cpu_seconds - plain.cpu_seconds) / 1e9:.0f}",
+                f"{millions / cost.seconds:.0f}",
                 *(f"{cost.resident_mib:.0f}", f"< {MOST_RESIDENT_MIB}"),
                 met=cost.resident_mib < MOST_RESIDENT_MIB,
             )

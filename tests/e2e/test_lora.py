@@ -211,6 +211,12 @@ def test_bad_settings(llama, settings, words):
     assert "adapter_config.json: " in message and words in message
 
 
+def test_patterns_that_would_take_too_long(llama):
+    lora = Lora({f"layer{i}.diff": noise(1) for i in range(1000)})
+    adapter = lora.write_peft(alpha_pattern={f"other{i}": 1 for i in range(40000)})
+    assert "too many patterns" in refusal("plan", "llama", "--lora", adapter)
+
+
 def test_files_that_are_not_loras(llama):
     Path("old").mkdir()
     Path("old/adapter_model.bin").write_bytes(b"PK\3\4" + bytes(60))

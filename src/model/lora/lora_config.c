@@ -10,16 +10,26 @@
 
 #define METADATA_KEY "lora_adapter_metadata"
 
-enum { PEFT_DEFAULT_ALPHA = 8 };
+enum {
+    PEFT_DEFAULT_ALPHA = 8,
+    MOST_PATTERN_TRIALS = 1 << 25 /* patterns times keys, since each is tried on each */
+};
 
 struct LoraConfig {
     const Adapter *adapter;
     char *path;     /* of the settings */
     json_t *values; /* or NULL. Diffusers' keys start with their component: "unet.lora_alpha" */
+    GHashTable *regexes; /* from a pattern to its GRegex */
 };
+
+static void free_regex(void *regex)
+{
+    g_regex_unref(regex);
+}
 
 void lora_config_free(LoraConfig *config)
 {
+    g_hash_table_unref(config->regexes);
     json_decref(config->values);
     g_free(config->path);
     g_free(config);
@@ -65,10 +75,13 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
     if ((strcmp(name, "use_rslora") == 0 || strcmp(name, "fan_in_fan_out") == 0) &&
         !json_is_boolean(value))
         return refuse(config, key, "must be true or false; correct it", error);
-    if ((strcmp(name, "rank_pattern") == 0 || strcmp(name, "alpha_pattern") == 0) &&
-        !json_is_object(value))
+    if (strcmp(name, "rank_pattern") != 0 && strcmp(name, "alpha_pattern") != 0)
+        return true;
+    if (!json_is_object(value))
         return refuse(config, key, "must be an object; correct it", error);
-    return true;
+    return json_object_size(value) * config->adapter->header->tensors->len <= MOST_PATTERN_TRIALS ||
+           refuse(config, key, "has too many patterns to try on so many keys; join or drop some",
+                  error);
 }
 
 static bool read_metadata(LoraConfig *config, const char *text, GError **error)
@@ -110,6 +123,7 @@ LoraConfig *lora_config_read(Model *model, const Adapter *adapter, GError **erro
 {
     g_autoptr(LoraConfig) config = g_new0(LoraConfig, 1);
     config->adapter = adapter;
+    config->regexes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_regex);
     const char *metadata = member_text(adapter->header->notes, METADATA_KEY);
     if (metadata ? !read_metadata(config, metadata, error)
                  : may_be_pefts(adapter) && !read_file(config, model, error))
@@ -170,9 +184,13 @@ static bool pattern_matches(const LoraConfig *config, const char *pattern, const
                    (length == whole || module[whole - length - 1] == '.');
         return true;
     }
-    g_autofree char *anchored = g_strdup_printf("^(.*\\.)?(%s)$", pattern);
     g_autoptr(GError) problem = NULL;
-    g_autoptr(GRegex) regex = g_regex_new(anchored, 0, 0, &problem);
+    GRegex *regex = g_hash_table_lookup(config->regexes, pattern);
+    if (!regex) {
+        g_autofree char *anchored = g_strdup_printf("^(.*\\.)?(%s)$", pattern);
+        if ((regex = g_regex_new(anchored, 0, 0, &problem)))
+            g_hash_table_insert(config->regexes, (char *)pattern, regex);
+    }
     *matches = regex && g_regex_match_full(regex, module, -1, 0, 0, NULL, &problem);
     return !problem ||
            refuse(config, pattern, "is not a usable regular expression; correct it", error);
