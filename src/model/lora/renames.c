@@ -4,19 +4,20 @@
 
 #include <string.h>
 
-/* What follows the pattern at the start of the name, or NULL. A dot matches kohya's underscore,
- * and N a number, which is then appended to `number`. */
-static const char *after(const char *pattern, const char *name, GString *number)
+/* How much of the name's start the pattern matches, or 0. A dot matches kohya's underscore, and N
+ * a number, which is then appended to `number`. */
+static size_t matched_length(const char *pattern, const char *start, GString *number)
 {
+    const char *name = start;
     for (; *pattern; pattern++) {
         size_t digits = *pattern == 'N' && number ? strspn(name, G_CSET_DIGITS) : 0;
         if (digits > 0)
             g_string_append_len(number, name, (gssize)digits);
         else if (*name != *pattern && !(*pattern == '.' && *name == '_'))
-            return NULL;
+            return 0;
         name += MAX(digits, 1);
     }
-    return name;
+    return (size_t)(name - start);
 }
 
 static void add_rename(GArray *found, const char *block, const char *layer, const json_t *rule)
@@ -36,8 +37,8 @@ static void find_in_block(GArray *found, json_t *layers, const char *block, cons
     const char *pattern;
     json_t *rule;
     json_object_foreach (layers, pattern, rule) {
-        const char *rest = after(pattern, name, NULL);
-        if (g_strcmp0(rest, "") == 0)
+        size_t length = matched_length(pattern, name, NULL);
+        if (length > 0 && !name[length])
             add_rename(found, block,
                        json_is_string(rule) ? json_string_value(rule) : member_text(rule, "layer"),
                        rule);
@@ -53,12 +54,12 @@ static void find_in_group(GArray *found, const json_t *group, const char *module
     const char *pattern;
     json_t *renamed;
     json_object_foreach (blocks, pattern, renamed) {
-        const char *rest = after(pattern, module, g_string_truncate(number, 0));
-        if (!rest)
+        size_t length = matched_length(pattern, module, g_string_truncate(number, 0));
+        if (length == 0)
             continue;
         g_autoptr(GString) block = g_string_new(json_string_value(renamed));
         g_string_replace(block, "N", number->str, 1);
-        find_in_block(found, layers, block->str, rest);
+        find_in_block(found, layers, block->str, module + length);
     }
 }
 
