@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+static _Thread_local InputTerms *thread_terms;
+
 Input *input_open(const char *path, GError **error)
 {
     g_autoptr(Input) input = g_new0(Input, 1);
@@ -31,18 +33,63 @@ void input_close(Input *input)
         return;
     if (input->descriptor >= 0)
         close(input->descriptor);
+    g_free(input->remote);
+    g_free(input->checksum);
     g_free(input->path);
     g_free(input);
 }
 
+Input *input_new_remote(const char *name, uint64_t size, InputRemote *remote)
+{
+    Input *input = g_new(Input, 1);
+    *input = (Input){.path = g_strdup(name), .descriptor = -1, .size = size, .remote = remote};
+    return input;
+}
+
+bool input_make_local(Input *input, const char *path, GError **error)
+{
+    g_autoptr(Input) copy = input_open(path, error);
+    if (!copy)
+        return false;
+    input->identity = copy->identity;
+    input->descriptor = atomic_exchange(&copy->descriptor, -1);
+    return true;
+}
+
+void input_set_terms(InputTerms *terms)
+{
+    thread_terms = terms;
+}
+
+bool input_terms_spend(InputTerms *terms, uint64_t bytes, GError **error)
+{
+    if (!terms)
+        return true;
+    if (terms->requests == 0 || bytes > terms->bytes) {
+        status_set(error, STATUS_TOO_DEAR, "needs too much of a file that is not downloaded");
+        return false;
+    }
+    terms->requests--;
+    terms->bytes -= bytes;
+    return true;
+}
+
+static bool refuse_short(const Input *input, GError **error)
+{
+    return status_fail(error, "%s: the file is cut short; copy or download it again", input->path);
+}
+
 bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error)
 {
+    if (input_is_remote(input))
+        return offset > input->size || size > input->size - offset
+                   ? refuse_short(input, error)
+                   : input->remote->read(input->remote, offset, buffer, size, thread_terms, error);
     for (size_t done = 0; done < size;) {
         ssize_t got =
             pread(input->descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));
         if (got == 0)
-            return status_fail(error, "%s: the file is cut short; copy or download it again",
-                               input->path);
+            return refuse_short(input, error);
         if (got < 0 && errno != EINTR)
             return status_errno(error, "%s: cannot read", input->path);
         done += got > 0 ? (size_t)got : 0;

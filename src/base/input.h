@@ -4,20 +4,50 @@
 
 #include "base/status.h"
 
+#include <stdatomic.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
+/* What a thread's reads may still cost where they go over the network. */
+typedef struct {
+    uint64_t bytes;
+    unsigned requests;
+} InputTerms;
+
+/* How to read a file that is not on this machine. Its maker embeds this in one allocation. */
+typedef struct InputRemote InputRemote;
+struct InputRemote {
+    bool (*read)(const InputRemote *remote, uint64_t offset, void *buffer, size_t size,
+                 InputTerms *terms, GError **error);
+};
+
 typedef struct {
     char *path;
-    int descriptor;
+    atomic_int descriptor; /* -1 while the file is remote */
     uint64_t size;
     struct stat identity; /* as it was on opening */
+    char *checksum;       /* of the contents, where it is known without reading them; or NULL */
+    InputRemote *remote;  /* or NULL */
 } Input;
 
 /* Refuses anything but a regular file. */
 Input *input_open(const char *path, GError **error);
 void input_close(Input *input);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Input, input_close)
+
+/* Takes `remote`. `name` stands for the path in messages. */
+Input *input_new_remote(const char *name, uint64_t size, InputRemote *remote);
+static inline bool input_is_remote(const Input *input)
+{
+    return input->descriptor < 0;
+}
+/* Turns to a copy of a remote file, even while other threads read. */
+bool input_make_local(Input *input, const char *path, GError **error);
+
+/* Holds the calling thread's reads to these terms, through any views, until it passes NULL. */
+void input_set_terms(InputTerms *terms);
+/* Takes one request from the terms, if there are any, or fails with STATUS_TOO_DEAR. */
+bool input_terms_spend(InputTerms *terms, uint64_t bytes, GError **error);
 
 /* Reads exactly `size` bytes; a file that ends sooner is an error. */
 bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error);

@@ -2,13 +2,16 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct Progress Progress;
 struct Progress {
-    /* In weights. Any thread may read them. */
+    /* In weights, or in bytes while downloading. Any thread may read them. */
     _Atomic uint64_t done;
     _Atomic uint64_t total;
+    atomic_bool downloading;
+    _Atomic(const char *) waiting_for; /* what holds up a download, such as "the hub"; or NULL */
     /* Any thread or signal handler may set it. */
     atomic_bool cancelled;
     /* Optional. Called often, and only on the thread that started the work. */
@@ -18,7 +21,7 @@ struct Progress {
 
 typedef struct {
     double share; /* done, from 0 to 1 */
-    double rate;  /* weights a second */
+    double rate;  /* weights or bytes a second */
     double seconds_left;
 } Pace;
 

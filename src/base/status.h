@@ -10,7 +10,9 @@
 
 typedef enum {
     STATUS_FAILED = 1,
-    STATUS_DAMAGED, /* the weights are, so that no other choice would help */
+    STATUS_DAMAGED,  /* the weights are, so that no other choice would help */
+    STATUS_NETWORK,  /* may pass by itself */
+    STATUS_TOO_DEAR, /* a remote read that its InputTerms do not allow */
     STATUS_USAGE,
     STATUS_CANCELLED
 } StatusCode;

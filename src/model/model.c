@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "model/companion.h"
+#include "model/hub/download.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,7 @@ void model_free(Model *model)
     gguf_metadata_free(model->metadata);
     json_decref(model->notes);
     json_decref(model->config);
+    hub_close(model->hub);
     g_free(model->folder);
     g_free(model->architecture);
     g_free(model->name);
@@ -145,7 +147,9 @@ bool model_read_file(const Model *model, const char *name, GBytes **contents, GE
 {
     if (model->folder) {
         g_autofree char *path = g_build_filename(model->folder, name, NULL);
-        return companion_read(path, contents, error);
+        *contents = NULL;
+        return hub_download_companion(model->hub, path, error) &&
+               companion_read(path, contents, error);
     }
     GBytes *builtin = model->builtin_files ? g_hash_table_lookup(model->builtin_files, name) : NULL;
     *contents = builtin ? g_bytes_ref(builtin) : NULL;
@@ -156,7 +160,9 @@ bool model_read_json(const Model *model, const char *name, json_t **document, GE
 {
     if (model->folder) {
         g_autofree char *path = g_build_filename(model->folder, name, NULL);
-        return companion_read_json(path, document, error);
+        *document = NULL;
+        return hub_download_companion(model->hub, path, error) &&
+               companion_read_json(path, document, error);
     }
     GBytes *builtin = model->builtin_files ? g_hash_table_lookup(model->builtin_files, name) : NULL;
     *document = builtin ? json_scan_file(name, builtin, error) : NULL;

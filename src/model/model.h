@@ -29,6 +29,7 @@ typedef struct {
     json_t *notes;             /* a safetensors source's __metadata__, or NULL */
     json_t *config;            /* config.json, or NULL */
     char *folder;              /* where config.json and its companions lie, or NULL */
+    struct HubRepository *hub; /* for a model that was named on the hub; see hub/fetch.h */
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
 
     GPtrArray *layers; /* of StoredLayer, which the views point to */
@@ -39,7 +40,7 @@ typedef struct {
 
 #define MODEL_DEMO "demo"
 
-/* Opens a folder, a safetensors or GGUF file, or MODEL_DEMO. Reads headers only. */
+/* Opens a folder, a safetensors or GGUF file, a hub name or MODEL_DEMO. Reads headers only. */
 Model *model_open(const char *path, GError **error);
 void model_free(Model *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Model, model_free)

@@ -1,36 +1,23 @@
 /* Tells what kind of source a path names, and opens it. */
 #include "model/demo.h"
+#include "model/hub/excerpts.h"
+#include "model/hub/fetch.h"
 #include "model/source.h"
 
 #include <errno.h>
 #include <string.h>
 
-static bool looks_like_hub_id(const char *path)
-{
-    if (!g_regex_match_simple("^\\w[\\w.-]*/\\w[\\w.-]*$", path, 0, 0) ||
-        g_regex_match_simple("\\.(gguf|safetensors|ya?ml|json|bin|pth?|ckpt)$", path, 0, 0))
-        return false;
-    /* Under a folder that exists, a slip in the name is the likelier mistake. */
-    g_autofree char *owner = g_path_get_dirname(path);
-    return !g_file_test(owner, G_FILE_TEST_IS_DIR);
-}
-
 static bool refuse_missing(const char *path, GError **error)
 {
-    if (!looks_like_hub_id(path))
-        return status_fail(error,
-                           "%s: no such file or folder; name a model's folder, a safetensors or "
-                           "GGUF file, or " MODEL_DEMO,
-                           path);
     return status_fail(error,
-                       "%s: no such file or folder; if it is a model on Hugging Face, download it "
-                       "first, with `hf download %s --local-dir %s`",
-                       path, path, strchr(path, '/') + 1);
+                       "%s: no such file or folder; name a model's folder, a safetensors or GGUF "
+                       "file, a model on the hub as hf://OWNER/NAME, or " MODEL_DEMO,
+                       path);
 }
 
 static bool open_file(Model *model, const char *path, GError **error)
 {
-    g_autoptr(Input) input = input_open(path, error);
+    g_autoptr(Input) input = hub_open_input(model->hub, path, error);
     Container container;
     if (!input || !source_identify(input, &container, error))
         return false;
@@ -51,12 +38,30 @@ static bool open_path(Model *model, const char *path, GError **error)
                                    : open_file(model, path, error);
 }
 
+static bool open_on_hub(Model *model, const char *name, GError **error)
+{
+    bool is_folder;
+    model->hub = hub_open(name, model->warnings, error);
+    g_autofree char *path = model->hub ? hub_named_path(model->hub, &is_folder, error) : NULL;
+    if (!path)
+        return false;
+    if (!(is_folder ? source_open_safetensors(model, path, NULL, error)
+                    : open_file(model, path, error))) {
+        if (error)
+            hub_reword(model->hub, &(*error)->message);
+        return false;
+    }
+    model_note_hub(model);
+    return true;
+}
+
 Model *model_open(const char *path, GError **error)
 {
     if (strcmp(path, MODEL_DEMO) == 0)
         return demo_new();
     g_autoptr(Model) model = model_new(path);
-    if (!open_path(model, path, error) || !model_finish(model, error))
+    if (!(hub_is_id(path) ? open_on_hub : open_path)(model, path, error) ||
+        !model_finish(model, error))
         return NULL;
     return g_steal_pointer(&model);
 }

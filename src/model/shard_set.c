@@ -4,6 +4,7 @@
 #include "format/identify.h"
 #include "format/reader_limits.h"
 #include "model/companion.h"
+#include "model/hub/download.h"
 #include "model/shard_name.h"
 
 #include <dirent.h>
@@ -20,7 +21,7 @@ static int compare_names(const void *a, const void *b)
 }
 
 /* Hidden files are left out: macOS puts a ._NAME beside every file that it copies. */
-static GPtrArray *list_folder(const char *folder, GError **error)
+static GPtrArray *list_folder(const HubRepository *hub, const char *folder, GError **error)
 {
     DIR *stream = opendir(folder);
     if (!stream) {
@@ -28,10 +29,18 @@ static GPtrArray *list_folder(const char *folder, GError **error)
         return NULL;
     }
     GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-    for (const struct dirent *entry; (entry = readdir(stream));)
-        if (entry->d_name[0] != '.')
+    for (const struct dirent *entry; (entry = readdir(stream));) {
+        g_autofree char *path = g_build_filename(folder, entry->d_name, NULL);
+        if (entry->d_name[0] != '.' && !hub_find(hub, path))
             g_ptr_array_add(names, g_strdup(entry->d_name));
+    }
     closedir(stream);
+    g_autoptr(GPtrArray) listed = hub_files_in(hub, folder);
+    for (guint i = 0; i < listed->len; i++) {
+        g_autofree char *name = g_path_get_basename(((HubFile *)listed->pdata[i])->path);
+        if (name[0] != '.')
+            g_ptr_array_add(names, g_steal_pointer(&name));
+    }
     g_ptr_array_sort(names, compare_names);
     return names;
 }
@@ -150,20 +159,23 @@ static bool read_index(ShardSet *set, GError **error)
     return true;
 }
 
-static ShardSet *set_from_index(const char *folder, const char *index_name, GError **error)
+static ShardSet *set_from_index(const HubRepository *hub, const char *folder,
+                                const char *index_name, GError **error)
 {
     g_autoptr(ShardSet) set = set_new();
     set->index_path = g_build_filename(folder, index_name, NULL);
     set->weight_map = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return read_index(set, error) ? g_steal_pointer(&set) : NULL;
+    return hub_download_needed(hub, set->index_path, error) && read_index(set, error)
+               ? g_steal_pointer(&set)
+               : NULL;
 }
 
-static ShardSet *set_of_file(const char *folder, const GPtrArray *names, const char *file,
-                             GError **error)
+static ShardSet *set_of_file(const HubRepository *hub, const char *folder, const GPtrArray *names,
+                             const char *file, GError **error)
 {
     g_autoptr(GPtrArray) indexes = with_suffix(names, INDEX_SUFFIX);
     for (size_t i = 0; i < indexes->len; i++) {
-        g_autoptr(ShardSet) set = set_from_index(folder, indexes->pdata[i], error);
+        g_autoptr(ShardSet) set = set_from_index(hub, folder, indexes->pdata[i], error);
         if (!set || holds(set->files, file))
             return g_steal_pointer(&set);
     }
@@ -226,17 +238,18 @@ static const char *obvious_set(const GPtrArray *firsts)
     return usual;
 }
 
-static ShardSet *set_of_folder(const char *folder, GPtrArray *names, GError **error)
+static ShardSet *set_of_folder(const HubRepository *hub, const char *folder, GPtrArray *names,
+                               GError **error)
 {
     if (holds(names, USUAL_STEM INDEX_SUFFIX))
-        return set_from_index(folder, USUAL_STEM INDEX_SUFFIX, error);
+        return set_from_index(hub, folder, USUAL_STEM INDEX_SUFFIX, error);
     g_autoptr(GPtrArray) firsts = first_parts(names, WEIGHTS_SUFFIX);
     const char *first = obvious_set(firsts);
     if (first)
-        return set_of_file(folder, names, first, error);
+        return set_of_file(hub, folder, names, first, error);
     g_autoptr(GPtrArray) indexes = with_suffix(names, INDEX_SUFFIX);
     if (indexes->len == 1)
-        return set_from_index(folder, indexes->pdata[0], error);
+        return set_from_index(hub, folder, indexes->pdata[0], error);
 
     g_autofree char *list = few_names(firsts);
     if (firsts->len == 0)
@@ -249,11 +262,12 @@ static ShardSet *set_of_folder(const char *folder, GPtrArray *names, GError **er
     return NULL;
 }
 
-static bool check_complete(const char *folder, const ShardSet *set, GError **error)
+static bool check_complete(const HubRepository *hub, const char *folder, const ShardSet *set,
+                           GError **error)
 {
     for (size_t i = 0; i < set->files->len; i++) {
         g_autofree char *path = g_build_filename(folder, set->files->pdata[i], NULL);
-        if (!g_file_test(path, G_FILE_TEST_EXISTS))
+        if (!hub_exists(hub, path))
             return status_fail(error, "%s: is missing, and %s %s; download it into the same folder",
                                path, set->index_path ? set->index_path : "the model",
                                set->index_path ? "lists it" : "needs it");
@@ -276,14 +290,15 @@ static void warn_of_other_sets(const char *folder, const GPtrArray *names, const
                  folder, read, left_out);
 }
 
-ShardSet *shard_set_find(const char *folder, const char *file, GPtrArray *warnings, GError **error)
+ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const char *file,
+                         GPtrArray *warnings, GError **error)
 {
-    g_autoptr(GPtrArray) names = list_folder(folder, error);
+    g_autoptr(GPtrArray) names = list_folder(hub, folder, error);
     if (!names)
         return NULL;
-    g_autoptr(ShardSet) set =
-        file ? set_of_file(folder, names, file, error) : set_of_folder(folder, names, error);
-    if (!set || !check_complete(folder, set, error))
+    g_autoptr(ShardSet) set = file ? set_of_file(hub, folder, names, file, error)
+                                   : set_of_folder(hub, folder, names, error);
+    if (!set || !check_complete(hub, folder, set, error))
         return NULL;
     if (!file)
         warn_of_other_sets(folder, names, set, warnings);

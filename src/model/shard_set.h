@@ -1,7 +1,7 @@
 /* Decides which of a folder's safetensors files make up the model. Sets are never mixed. */
 #pragma once
 
-#include <glib.h>
+#include "model/hub/repository.h"
 
 typedef struct {
     GPtrArray *files;       /* names within the folder, in natural order; every one exists */
@@ -10,7 +10,9 @@ typedef struct {
 } ShardSet;
 
 /* The set that `file` belongs to or, where that is NULL, the folder's own. A folder with no
- * safetensors gets an error that says what it holds instead. */
-ShardSet *shard_set_find(const char *folder, const char *file, GPtrArray *warnings, GError **error);
+ * safetensors gets an error that says what it holds instead. The files of `hub`, which may be
+ * NULL, count as being there. */
+ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const char *file,
+                         GPtrArray *warnings, GError **error);
 void shard_set_free(ShardSet *set);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ShardSet, shard_set_free)

@@ -3,6 +3,7 @@
 #include "format/gguf_read.h"
 #include "format/reader_limits.h"
 #include "format/safetensors_read.h"
+#include "model/hub/excerpts.h"
 
 #include <sys/resource.h>
 
@@ -34,7 +35,7 @@ bool source_identify(const Input *input, Container *container, GError **error)
 
 Header *source_read_header(Model *model, const char *path, Container expected, GError **error)
 {
-    Input *input = input_open(path, error);
+    Input *input = hub_open_input(model->hub, path, error);
     if (!input)
         return NULL;
     g_ptr_array_add(model->inputs, input);

@@ -1,4 +1,5 @@
 /* Opens a GGUF model, from its one file or from any of its parts. */
+#include "model/hub/repository.h"
 #include "model/shard_name.h"
 #include "model/source.h"
 
@@ -37,7 +38,7 @@ static bool add_sibling(Model *model, const ShardName *name, unsigned number, co
                         GError **error)
 {
     g_autofree char *path = shard_name_sibling(name, number);
-    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+    if (!hub_exists(model->hub, path))
         return status_fail(error, "%s: part %u of %u is missing; download it into the same folder",
                            path, number, name->count);
     g_autoptr(Header) part = source_read_header(model, path, CONTAINER_GGUF, error);

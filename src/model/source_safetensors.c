@@ -1,6 +1,8 @@
 /* Opens a safetensors model: one file or several, with or without a config.json. */
 #include "format/reader_limits.h"
 #include "model/companion.h"
+#include "model/hub/download.h"
+#include "model/hub/excerpts.h"
 #include "model/shard_name.h"
 #include "model/shard_set.h"
 #include "model/source.h"
@@ -12,7 +14,8 @@
 static bool read_config(Model *model, const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, "config.json", NULL);
-    if (!companion_read_json(path, &model->config, error))
+    if (!hub_download_companion(model->hub, path, error) ||
+        !companion_read_json(path, &model->config, error))
         return false;
     if (!model->config)
         return true;
@@ -101,9 +104,10 @@ static bool check_index_is_met(const PartTable *table, const ShardSet *set, GErr
 
 bool source_open_safetensors(Model *model, const char *folder, const char *file, GError **error)
 {
-    g_autoptr(ShardSet) set = shard_set_find(folder, file, model->warnings, error);
+    g_autoptr(ShardSet) set = shard_set_find(model->hub, folder, file, model->warnings, error);
     if (!set || !source_check_file_count(model, set->files->len, error) ||
-        !read_config(model, folder, error))
+        !read_config(model, folder, error) ||
+        !hub_read_ahead(model->hub, folder, set->files, error))
         return false;
     model->name = model_name(model, folder, set->files->pdata[0]);
     g_autoptr(PartTable) table = part_table_new(model->path);

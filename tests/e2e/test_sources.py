@@ -258,7 +258,7 @@ def test_a_file_with_no_tensors_is_refused(container: str) -> None:
 
 
 def test_a_missing_source_gets_advice() -> None:
-    assert_refused("Qwen/Qwen3-0.6B", "hf download Qwen/Qwen3-0.6B --local-dir Qwen3-0.6B")
+    assert_refused("Qwen/Qwen3-0.6B", "no such file or folder, here or in the hub's cache")
     assert_refused("./demo", "./demo: no such file or folder; name a")
     assert_refused("m/slip", "m/slip: no such file or folder; name a")
 

@@ -43,7 +43,7 @@ bool hub_is_id(const char *text)
 
 bool hub_path_is_safe(const char *path)
 {
-    return strlen(path) <= LONGEST_PATH && !matches("(^|/)\\.{0,2}(/|$)|[\\x01-\\x1f\\x7f]", path);
+    return strlen(path) <= LONGEST_PATH && !matches("(^|/)\\.{0,2}(/|$)", path);
 }
 
 bool hub_is_hex(const char *text, size_t digits)

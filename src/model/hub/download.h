@@ -1,0 +1,18 @@
+/* Brings whole files into the cache. A file gets its name there only once its checksum is right,
+ * and one that was cut off goes on from where it stopped. */
+#pragma once
+
+#include "model/hub/repository.h"
+#include "model/hub/watch.h"
+
+/* What the cache lacks of an array of HubFile. */
+uint64_t hub_missing_bytes(const HubRepository *hub, const GPtrArray *files);
+
+/* Counts bytes in `progress`, and leaves its counts at zero. */
+bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *progress,
+                  GError **error);
+
+/* Downloads the small file at `path`, if the hub lists one. */
+bool hub_download_needed(const HubRepository *hub, const char *path, GError **error);
+/* Likewise, but does without it where only the cache can be used. */
+bool hub_download_companion(const HubRepository *hub, const char *path, GError **error);

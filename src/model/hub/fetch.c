@@ -1,0 +1,179 @@
+#include "model/hub/fetch.h"
+
+#include "base/text.h"
+#include "format/reader_limits.h"
+#include "model/hub/download.h"
+#include "model/hub/excerpts.h"
+
+#include <string.h>
+
+#define COMPANION "\\.(json|txt|jinja|py|md|model|tiktoken|spm|vocab|codes)$|^(licen[cs]e|notice)"
+#define ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define ADAPTER_SETTINGS "adapter_config.json"
+/* These are downloaded merely to plan, so a model named by mistake is not. */
+#define LARGEST_EXTRA (UINT64_C(4) << 30)
+
+bool model_is_remote(const Model *model)
+{
+    for (guint i = 0; model->hub && i < model->inputs->len; i++)
+        if (input_is_remote(model->inputs->pdata[i]))
+            return true;
+    return false;
+}
+
+/* The index of the weights in use was fetched on opening, and no other is wanted. */
+static bool is_companion(const HubFile *file)
+{
+    g_autofree char *name = g_path_get_basename(file->path);
+    return file->size <= LIMIT_COMPANION_BYTES && *name != '.' &&
+           !g_str_has_suffix(name, ".index.json") &&
+           g_regex_match_simple(COMPANION, name, G_REGEX_CASELESS, 0);
+}
+
+static GPtrArray *missing_companions(const Model *model)
+{
+    GPtrArray *files = hub_files_in(model->folder ? model->hub : NULL, model->folder);
+    for (guint i = files->len; i-- > 0;)
+        if (!is_companion(files->pdata[i]) || hub_cache_has(&model->hub->cache, files->pdata[i]))
+            g_ptr_array_remove_index(files, i);
+    return files;
+}
+
+static GPtrArray *wanted_files(const Model *model)
+{
+    GPtrArray *files = model->hub->client ? missing_companions(model) : g_ptr_array_new();
+    for (guint i = 0; i < model->inputs->len; i++)
+        if (input_is_remote(model->inputs->pdata[i]))
+            g_ptr_array_add(files, (void *)hub_file_of(model->inputs->pdata[i]));
+    return files;
+}
+
+uint64_t model_missing_bytes(const Model *model)
+{
+    g_autoptr(GPtrArray) files = model->hub ? wanted_files(model) : NULL;
+    return files ? hub_missing_bytes(model->hub, files) : 0;
+}
+
+bool model_fetch(const Model *model, Progress *progress, GError **error)
+{
+    const HubRepository *hub = model->hub;
+    if (!hub)
+        return true;
+    g_autoptr(GPtrArray) files = wanted_files(model);
+    if (!hub_download(hub, files, progress, error))
+        return false;
+    for (guint i = 0; i < model->inputs->len; i++) {
+        Input *input = model->inputs->pdata[i];
+        if (!input_is_remote(input))
+            continue;
+        g_autofree char *path =
+            g_build_filename(hub->cache.snapshot, hub_file_of(input)->path, NULL);
+        if (!input_make_local(input, path, error))
+            return false;
+    }
+    hub_forget_excerpts(hub);
+    hub_cache_write_ref(&hub->cache, hub->id->revision);
+    return true;
+}
+
+void model_note_hub(Model *model)
+{
+    const HubRepository *hub = model->hub;
+    for (guint i = 0; i < model->warnings->len; i++)
+        hub_reword(hub, (char **)&model->warnings->pdata[i]);
+    /* Until this commit is downloaded, an older one that is stays the one to use offline. */
+    g_autofree char *older = hub_cache_read_ref(&hub->cache, hub->id->revision);
+    if (!older || !model_is_remote(model))
+        hub_cache_write_ref(&hub->cache, hub->id->revision);
+
+    g_autoptr(GPtrArray) missing = hub->client ? NULL : missing_companions(model);
+    if (missing && missing->len > 0) {
+        g_autoptr(GString) names = g_string_new(NULL);
+        for (guint i = 0; i < missing->len; i++)
+            g_string_append_printf(names, "%s%s", i ? ", " : "",
+                                   ((HubFile *)missing->pdata[i])->path);
+        warnings_add(model->warnings, "%s: going on without %s, which the cache lacks", hub->name,
+                     names->str);
+    }
+}
+
+/* Adds the file to those to download, if the hub lists it. */
+static bool want(GPtrArray *files, const HubRepository *hub, const char *folder, const char *name)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    if (hub_find(hub, path))
+        g_ptr_array_add(files, (void *)hub_find(hub, path));
+    return hub_exists(hub, path);
+}
+
+/* PEFT's folder, or else the folder's only safetensors file. */
+static char *adapter_in(const HubRepository *hub, const char *folder, GPtrArray *files,
+                        GError **error)
+{
+    if (want(files, hub, folder, ADAPTER_WEIGHTS))
+        return g_strdup(folder);
+    g_autoptr(GPtrArray) all = hub_files_in(hub, folder);
+    for (guint i = 0; i < all->len; i++)
+        if (g_str_has_suffix(((HubFile *)all->pdata[i])->path, ".safetensors"))
+            g_ptr_array_add(files, all->pdata[i]);
+    const HubFile *first = files->len ? files->pdata[0] : NULL;
+    if (files->len == 1)
+        return g_build_filename(hub->cache.snapshot, first->path, NULL);
+    if (first)
+        status_fail(error, "%s: holds %u safetensors files; name the adapter, as in %s/%s",
+                    hub->name, files->len, hub->name, first->path);
+    else
+        status_fail(error,
+                    "%s: holds no adapter in safetensors; name its folder or file, as %s/PATH",
+                    hub->name, hub->name);
+    return NULL;
+}
+
+static bool download_extra(const HubRepository *hub, const char *name, const GPtrArray *files,
+                           GError **error)
+{
+    uint64_t bytes = hub_missing_bytes(hub, files);
+    if (bytes > LARGEST_EXTRA)
+        return status_fail(error,
+                           "%s: is %s, past the limit of %s for what is downloaded to make a plan; "
+                           "if it is the right file, fetch it with `hf download` first",
+                           name, text_bytes(bytes).text, text_bytes(LARGEST_EXTRA).text);
+    if (!hub_download(hub, files, hub_watcher(), error))
+        return false;
+    hub_cache_write_ref(&hub->cache, hub->id->revision);
+    return true;
+}
+
+static char *fetch_extra(const char *name, bool adapter, GPtrArray *warnings, GError **error)
+{
+    if (!hub_is_id(name))
+        return g_strdup(name);
+    bool is_folder;
+    g_autoptr(HubRepository) hub = hub_open(name, warnings, error);
+    g_autofree char *named = hub ? hub_named_path(hub, &is_folder, error) : NULL;
+    if (!named)
+        return NULL;
+    if (is_folder && !adapter) {
+        status_fail(error, "%s: is a folder on the hub; name one file, as %s/FILE", name,
+                    hub->name);
+        return NULL;
+    }
+    g_autoptr(GPtrArray) files = g_ptr_array_new();
+    g_autofree char *folder = is_folder ? g_strdup(named) : g_path_get_dirname(named);
+    g_autofree char *path = is_folder ? adapter_in(hub, folder, files, error) : g_strdup(named);
+    if (!is_folder)
+        want(files, hub, named, NULL);
+    if (adapter)
+        want(files, hub, folder, ADAPTER_SETTINGS);
+    return path && download_extra(hub, name, files, error) ? g_steal_pointer(&path) : NULL;
+}
+
+char *hub_fetch_file(const char *name, GPtrArray *warnings, GError **error)
+{
+    return fetch_extra(name, false, warnings, error);
+}
+
+char *hub_fetch_adapter(const char *name, GPtrArray *warnings, GError **error)
+{
+    return fetch_extra(name, true, warnings, error);
+}

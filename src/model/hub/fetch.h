@@ -1,0 +1,24 @@
+/* Decides what to download: for a model that was opened from the hub, and for the other files that
+ * a plan may name there. */
+#pragma once
+
+#include "base/progress.h"
+#include "model/model.h"
+
+/* Whether some of its weights are still read over the network. */
+bool model_is_remote(const Model *model);
+
+/* What model_fetch would download. */
+uint64_t model_missing_bytes(const Model *model);
+
+/* Downloads the weights, and the small files of model->folder, and reads from the disk from then
+ * on. Other threads may be reading meanwhile. It does nothing for a model from anywhere else. */
+bool model_fetch(const Model *model, Progress *progress, GError **error);
+
+/* The last step of opening a model on the hub. */
+void model_note_hub(Model *model);
+
+/* Each returns a path on this machine: `name` itself, unless it is a hub name.
+ * An adapter is a file or a folder, and comes with its settings. */
+char *hub_fetch_file(const char *name, GPtrArray *warnings, GError **error);
+char *hub_fetch_adapter(const char *name, GPtrArray *warnings, GError **error);
