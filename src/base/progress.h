@@ -1,6 +1,8 @@
 /* How long work says where it is, and how it is told to stop. */
 #pragma once
 
+#include "base/text.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -31,4 +33,27 @@ static inline Pace progress_pace(const Progress *progress, double seconds)
     if (done == 0 || seconds <= 0)
         return (Pace){0};
     return (Pace){done / total, done / seconds, (total - done) * seconds / done};
+}
+
+/* "310M weights/s", or "1.20 GiB of 3.19 GiB  85.0 MiB/s". */
+static inline ShortText progress_rate_text(const Progress *progress, Pace pace)
+{
+    if (!progress->downloading)
+        return text_short("%s weights/s", text_count((uint64_t)pace.rate).text);
+    return text_short("%s of %s  %s/s", text_bytes(progress->done).text,
+                      text_bytes(progress->total).text, text_bytes((uint64_t)pace.rate).text);
+}
+
+/* Times the download and the work after it apart. All zeros is one that has not started. */
+typedef struct {
+    gint64 started;
+    bool downloading;
+} Stopwatch;
+
+static inline double stopwatch_seconds(Stopwatch *watch, const Progress *progress)
+{
+    gint64 now = g_get_monotonic_time();
+    if (!watch->started || watch->downloading != progress->downloading)
+        *watch = (Stopwatch){now, progress->downloading};
+    return (double)(now - watch->started) / G_USEC_PER_SEC;
 }

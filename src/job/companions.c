@@ -3,16 +3,13 @@
 #include "format/json_scan.h"
 #include "format/reader_limits.h"
 #include "job/output.h"
+#include "model/companion.h"
 
 #include <string.h>
 
-/* What a folder is copied for, and what in it would describe other weights than ours. */
-#define WANTED                                                                                     \
-    "^(LICEN[CS]E|NOTICE|USE_POLICY)|\\.(json|txt|model|jinja|py|tiktoken|spm|bpe|codes|vocab)$"
+/* What would describe other weights than ours. */
 #define UNWANTED                                                                                   \
     "^\\.|^(config|(hf_)?quant\\w*_config|trainer_state|adapter_config)\\.json$|\\.index\\.json$"
-/* sentence-transformers numbers the folders of its further modules. */
-#define WANTED_FOLDER "^(additional_chat_templates|\\d+_\\w+)$"
 
 static bool store(Folder *folder, const char *name, const void *bytes, size_t size, GError **error)
 {
@@ -55,7 +52,8 @@ static bool copy_subfolder(const Model *model, const char *name, Folder *folder,
 
 static bool is_wanted(const char *name)
 {
-    return g_regex_match_simple(WANTED, name, 0, 0) && !g_regex_match_simple(UNWANTED, name, 0, 0);
+    return g_regex_match_simple(COMPANION_FILES, name, 0, 0) &&
+           !g_regex_match_simple(UNWANTED, name, 0, 0);
 }
 
 static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
@@ -63,7 +61,7 @@ static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
     g_autoptr(GDir) entries = g_dir_open(model->folder, 0, error);
     for (const char *name; entries && (name = g_dir_read_name(entries));) {
         if (is_wanted(name) ? !copy_file(model, name, folder, error)
-                            : g_regex_match_simple(WANTED_FOLDER, name, 0, 0) &&
+                            : g_regex_match_simple(COMPANION_FOLDERS, name, 0, 0) &&
                                   !copy_subfolder(model, name, folder, error))
             return false;
     }

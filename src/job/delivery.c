@@ -115,10 +115,13 @@ Delivery *delivery_open(const Layout *layout, const char *path, bool replace, GE
     for (guint i = 0; i < layout->shards->len; i++)
         if (!start_shard(delivery, i, path, replace, error))
             return NULL;
-    if (delivery->folder &&
-        !companions_write(layout, delivery->weight_map, delivery->folder, error))
-        return NULL;
     return g_steal_pointer(&delivery);
+}
+
+bool delivery_add_companions(const Delivery *delivery, GError **error)
+{
+    return !delivery->folder ||
+           companions_write(delivery->layout, delivery->weight_map, delivery->folder, error);
 }
 
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,

@@ -8,6 +8,8 @@ typedef struct Delivery Delivery;
 
 /* The path has passed job_check_output. */
 Delivery *delivery_open(const Layout *layout, const char *path, bool replace, GError **error);
+/* Writes the rest of a folder, once the model's own files are on this machine. */
+bool delivery_add_companions(const Delivery *delivery, GError **error);
 /* Writes within one of a tensor's parts. Safe on any thread. */
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,
                     const void *bytes, size_t size, GError **error);

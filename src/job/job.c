@@ -5,6 +5,7 @@
 #include "job/delivery.h"
 #include "job/output.h"
 #include "measure/encoding.h"
+#include "model/hub/fetch.h"
 #include "plan/manifest.h"
 
 #include <string.h>
@@ -139,12 +140,23 @@ static Delivery *start_delivery(const Job *job, GError **error)
                : NULL;
 }
 
+/* After the output is opened, so that nothing is downloaded for a run that would be refused. The
+ * download may take the output's room. */
+static bool gather(const Job *job, const Delivery *delivery, GError **error)
+{
+    const Model *model = job->layout->catalog->model;
+    return model_fetch(model, job->progress, error) &&
+           (!delivery || !model->hub ||
+            job_check_output(job->layout, job->manifest, job->output, NULL, error)) &&
+           (!delivery || delivery_add_companions(delivery, error));
+}
+
 bool job_run(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
     g_assert(layout->unmeasured->len == 0);
     g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
-    if (job->output && !delivery)
+    if ((job->output && !delivery) || !gather(job, delivery, error))
         return false;
     g_autofree Wish *wishes = g_new(Wish, layout->count);
     for (uint32_t i = 0; i < layout->count; i++)
@@ -158,7 +170,8 @@ Layout *job_settle(const Job *job, GError **error)
     const Layout *layout = job->layout;
     const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
     g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
-    if (!run_wishes(job, wishes, layout->unmeasured->len, NULL, stats, error))
+    if (!gather(job, NULL, error) ||
+        !run_wishes(job, wishes, layout->unmeasured->len, NULL, stats, error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */
     g_autofree Estimate *known = g_new0(Estimate, layout->count);

@@ -11,6 +11,7 @@ typedef struct {
     const Export *export;
     const Imatrix *imatrix; /* or NULL */
     Target target;
+    bool sparing; /* of the network: samples are small, and stand for surveys too */
 
     pthread_mutex_t lock;
     GHashTable *surveys; /* of Shared, by tensor and type */

@@ -2,6 +2,8 @@
 
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
+#include "measure/sample.h"
+#include "model/hub/fetch.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -34,6 +36,13 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
     if (source)
         view = source->view;
 
+    if (model_is_remote(model)) {
+        status_set(error, STATUS_DAMAGED,
+                   "%s: %s holds NaN or infinite values; the model is damaged, so try another "
+                   "revision",
+                   model->path, name);
+        return false;
+    }
     uint64_t count = 0, first = 0;
     for (uint64_t number = 0; number < slice_count(view); number++) {
         Slice slice = slice_at(view, number);
@@ -81,13 +90,20 @@ static bool needs_survey(const Storage *storage)
 static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
 {
     const Coding *coding = &encoding->storage.coding;
-    const View *view = encoder_view(encoding->tensor, coding->type);
+    bool sampled =
+        encoding->encoder->sparing && !sample_is_whole(encoding->encoder, encoding->tensor->view);
+    const View *view =
+        sampled ? encoding->tensor->view : encoder_view(encoding->tensor, coding->type);
     bool whole = survey_need(coding) == SURVEY_WHOLE;
-    uint64_t slices = whole ? slice_count(view) : MIN(view->rows, SURVEYED_ROWS);
+    uint64_t slices = sampled ? sample_run_count(encoding)
+                      : whole ? slice_count(view)
+                              : MIN(view->rows, SURVEYED_ROWS);
     g_autoptr(Survey) survey = survey_new(coding);
     do {
         for (uint64_t i = 0; i < slices; i++) {
-            Slice slice = whole ? slice_at(view, i) : (Slice){view->rows * i / slices, 1};
+            Slice slice = sampled ? sample_run_at(encoding, i)
+                          : whole ? slice_at(view, i)
+                                  : (Slice){view->rows * i / slices, 1};
             size_t count = slice.rows * view->columns;
             scratch_reserve(scratch, count);
             if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error) ||

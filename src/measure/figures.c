@@ -31,6 +31,10 @@ struct Figures {
 
 static void digest_file(GChecksum *digest, const Input *input)
 {
+    if (input->checksum) {
+        g_checksum_update(digest, (const guchar *)input->checksum, -1);
+        return;
+    }
     const struct stat *file = &input->identity;
     int64_t identity[] = {(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
                           file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};

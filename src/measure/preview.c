@@ -1,11 +1,18 @@
 #include "measure/preview.h"
 
 #include "base/workers.h"
+#include "measure/ration.h"
+#include "model/hub/fetch.h"
+#include "model/hub/watch.h"
 
+#include <string.h>
 #include <unistd.h>
 
 /* What has been handed to a worker, for a tensor in a type. */
 enum { STARTED_HISTOGRAMS = 1, STARTED_ESTIMATE = 2, STARTED_EXACT = 4, HAS_FAILED = 8 };
+
+/* For a model on the hub, whose workers mostly wait. */
+enum { NETWORK_THREADS = 8, OUTAGE_SECONDS = 10 };
 
 /* An exact figure in the making. */
 typedef struct {
@@ -17,6 +24,7 @@ typedef struct {
     Wish wish;
     unsigned kind; /* one of STARTED_... */
     uint64_t slice;
+    InputTerms given, left;
     Figure figure;
     Histograms *histograms;
     GError *error;
@@ -32,6 +40,10 @@ struct Preview {
     /* The owner's. */
     Figures *figures;
     GHashTable *failures, *histograms; /* by cell */
+    char *outage;
+    bool has_gaps;
+
+    Progress network; /* cancelled on stopping */
 
     /* Under the lock. */
     pthread_mutex_t lock;
@@ -39,9 +51,11 @@ struct Preview {
     bool paused, stopping;
     GArray *lanes[LANE_COUNT];
     guint served[LANE_COUNT];
-    uint8_t *started;   /* by cell */
-    GHashTable *passes; /* by cell */
-    GArray *answers;    /* of Task */
+    uint8_t *started;     /* by cell */
+    GHashTable *passes;   /* by cell */
+    GArray *answers;      /* of Task */
+    Ration *ration;       /* for a model on the hub; else NULL */
+    time_t resting_until; /* after the network has failed */
 };
 
 static size_t cell_of(size_t tensor, Slot slot)
@@ -59,13 +73,16 @@ static bool claim(Preview *preview, Lane lane, Wish wish, Task *task)
 {
     const View *view = preview->export->tensors[wish.tensor].view;
     bool exact = lane == LANE_IN_VIEW_EXACT || lane == LANE_PLAN_EXACT;
-    unsigned kind = lane == LANE_HISTOGRAMS           ? STARTED_HISTOGRAMS
-                    : !exact || sample_is_whole(view) ? STARTED_ESTIMATE
-                                                      : STARTED_EXACT;
+    unsigned kind = lane == LANE_HISTOGRAMS ? STARTED_HISTOGRAMS
+                    : !exact || preview->ration || sample_is_whole(preview->encoder, view)
+                        ? STARTED_ESTIMATE
+                        : STARTED_EXACT;
     uint8_t *started = &preview->started[cell_of(wish.tensor, wish.slot)];
     if (*started & (kind | HAS_FAILED))
         return false;
     *task = (Task){.wish = wish, .kind = kind};
+    if (preview->ration)
+        task->given = task->left = ration_left(preview->ration, wish.tensor);
     if (kind == STARTED_EXACT) {
         Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
         if (!pass) {
@@ -108,7 +125,8 @@ static void perform(const Preview *preview, Task *task, Scratch *scratch)
                      &task->error);
     } else {
         sample_stats(&encoding, scratch, &figure->stats, &task->error);
-        figure->certainty = sample_is_whole(tensor->view) ? FIGURE_EXACT : FIGURE_ESTIMATE;
+        figure->certainty =
+            sample_is_whole(preview->encoder, tensor->view) ? FIGURE_EXACT : FIGURE_ESTIMATE;
     }
 }
 
@@ -118,10 +136,22 @@ static bool fails(const Task *task, Slot slot)
     return slot == task->wish.slot || status_is(task->error, STATUS_DAMAGED);
 }
 
+static void try_again_later(Preview *preview, const Task *task)
+{
+    preview->started[cell_of(task->wish.tensor, task->wish.slot)] &= (uint8_t)~task->kind;
+    memset(preview->served, 0, sizeof preview->served);
+    preview->resting_until = time(NULL) + OUTAGE_SECONDS;
+}
+
 static void answer(Preview *preview, Task *task)
 {
     Wish wish = task->wish;
-    if (task->error) {
+    bool outage = status_is(task->error, STATUS_NETWORK);
+    if (preview->ration && !outage)
+        ration_spend(preview->ration, wish.tensor, task->given, task->left);
+    if (outage) {
+        try_again_later(preview, task);
+    } else if (task->error) {
         for (Slot slot = 0; slot < SLOT_COUNT; slot++)
             if (fails(task, slot))
                 preview->started[cell_of(wish.tensor, slot)] |= HAS_FAILED;
@@ -143,15 +173,23 @@ static void *work(void *argument)
     Preview *preview = argument;
     Scratch scratch = {0};
     workers_give_way();
+    hub_set_watcher(&preview->network);
     pthread_mutex_lock(&preview->lock);
     while (!preview->stopping) {
         Task task;
+        if (time(NULL) < preview->resting_until) {
+            pthread_cond_timedwait(&preview->has_work, &preview->lock,
+                                   &(struct timespec){.tv_sec = preview->resting_until});
+            continue;
+        }
         if (!next_task(preview, &task)) {
             pthread_cond_wait(&preview->has_work, &preview->lock);
             continue;
         }
         pthread_mutex_unlock(&preview->lock);
+        input_set_terms(&task.left);
         perform(preview, &task, &scratch);
+        input_set_terms(NULL);
         pthread_mutex_lock(&preview->lock);
         answer(preview, &task);
     }
@@ -164,6 +202,9 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
                      GError **error)
 {
     const Export *export = encoder->export;
+    encoder->sparing = model_is_remote(export->model);
+    if (encoder->sparing)
+        threads = NETWORK_THREADS;
     Preview *preview = g_new(Preview, 1);
     *preview = (Preview){
         .export = export,
@@ -178,6 +219,7 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
         .started = g_new0(uint8_t, export->tensor_count * SLOT_COUNT),
         .passes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .answers = g_array_new(FALSE, FALSE, sizeof(Task)),
+        .ration = encoder->sparing ? ration_new(export) : NULL,
     };
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         const Estimate *estimates = preview_estimates(preview)[slot];
@@ -207,7 +249,7 @@ void preview_free(Preview *preview)
     if (!preview)
         return;
     pthread_mutex_lock(&preview->lock);
-    preview->stopping = true;
+    preview->stopping = preview->network.cancelled = true;
     pthread_cond_broadcast(&preview->has_work);
     pthread_mutex_unlock(&preview->lock);
     for (unsigned i = 0; i < preview->thread_count; i++)
@@ -222,6 +264,8 @@ void preview_free(Preview *preview)
     g_hash_table_unref(preview->passes);
     g_array_unref(preview->answers);
     encoder_free(preview->encoder);
+    g_free(preview->ration);
+    g_free(preview->outage);
     g_free(preview->started);
     g_free(preview->threads);
     g_free(preview);
@@ -262,12 +306,23 @@ void preview_pause(Preview *preview, bool paused)
     pthread_mutex_unlock(&preview->lock);
 }
 
+static bool is_about_weights(const GError *error)
+{
+    return status_is(error, STATUS_FAILED) || status_is(error, STATUS_DAMAGED);
+}
+
 static void take_answer(Preview *preview, Task *task)
 {
     Wish wish = task->wish;
     Certainty known = figures_get(preview->figures, wish.tensor, wish.slot)->certainty;
+    bool outage = status_is(task->error, STATUS_NETWORK);
+    if (outage || task->left.requests < task->given.requests) {
+        g_free(preview->outage);
+        preview->outage = outage ? g_strdup(task->error->message) : NULL;
+    }
+    preview->has_gaps |= status_is(task->error, STATUS_TOO_DEAR);
     if (task->error) {
-        for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+        for (Slot slot = 0; slot < SLOT_COUNT && is_about_weights(task->error); slot++) {
             if (!fails(task, slot))
                 continue;
             g_hash_table_insert(preview->failures, key_of((Wish){wish.tensor, slot}),
@@ -302,6 +357,21 @@ const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot)
 const Estimate *const *preview_estimates(const Preview *preview)
 {
     return figures_estimates(preview->figures);
+}
+
+bool preview_is_sparing(const Preview *preview)
+{
+    return preview->encoder->sparing;
+}
+
+const char *preview_outage(const Preview *preview)
+{
+    return preview->outage;
+}
+
+bool preview_has_gaps(const Preview *preview)
+{
+    return preview->has_gaps;
 }
 
 const char *preview_failure(const Preview *preview, size_t tensor, Slot slot)

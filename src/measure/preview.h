@@ -42,6 +42,13 @@ bool preview_collect(Preview *preview);
 const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot);
 /* By slot, then by tensor. */
 const Estimate *const *preview_estimates(const Preview *preview);
+/* Whether it began on a model on the hub. It then makes estimates only, from small samples. */
+bool preview_is_sparing(const Preview *preview);
+/* Why the network fails it just now, or NULL. It tries again by itself. */
+const char *preview_outage(const Preview *preview);
+/* Whether some tensor has no estimate, because that would take too much downloading. */
+bool preview_has_gaps(const Preview *preview);
+
 /* Each is NULL where there is none, or none yet. */
 const char *preview_failure(const Preview *preview, size_t tensor, Slot slot);
 const Histograms *preview_histograms(const Preview *preview, size_t tensor, Slot slot);

@@ -4,14 +4,21 @@
 
 enum { SAMPLE_WEIGHTS = 1 << 18, MOST_RUNS = 512, FEWEST_RUNS = 8 };
 
-static uint64_t sampled_rows(const View *view)
+/* Over the network, where each run is a request. */
+enum { SPARING_WEIGHTS = 1 << 16, SPARING_SHARE = 64, SPARING_RUNS = 4, SPARING_WHOLE = 1 << 14 };
+
+static uint64_t sampled_rows(const Encoder *encoder, const View *view)
 {
-    return MAX(SAMPLE_WEIGHTS / MAX(view->columns, 1), FEWEST_RUNS);
+    size_t columns = MAX(view->columns, 1);
+    if (encoder->sparing)
+        return MAX(MIN(view->rows / SPARING_SHARE, SPARING_WEIGHTS / columns), SPARING_RUNS);
+    return MAX(SAMPLE_WEIGHTS / columns, FEWEST_RUNS);
 }
 
-bool sample_is_whole(const View *view)
+bool sample_is_whole(const Encoder *encoder, const View *view)
 {
-    return view->rows <= 2 * sampled_rows(view);
+    return view->rows <= 2 * sampled_rows(encoder, view) ||
+           (encoder->sparing && view->rows * view->columns <= SPARING_WHOLE);
 }
 
 /* A run is long enough to hold the start of a quantum. */
@@ -21,23 +28,24 @@ static uint64_t least_rows(const Encoding *encoding)
     return MIN((encoding->quantum + view->columns - 1) / view->columns, view->rows);
 }
 
-static uint64_t run_count(const Encoding *encoding)
+uint64_t sample_run_count(const Encoding *encoding)
 {
     const View *view = encoding->tensor->view;
-    if (sample_is_whole(view))
+    if (sample_is_whole(encoding->encoder, view))
         return slice_count(view);
-    return CLAMP(sampled_rows(view) / least_rows(encoding), 1, MOST_RUNS);
+    return CLAMP(sampled_rows(encoding->encoder, view) / least_rows(encoding), 1,
+                 encoding->encoder->sparing ? SPARING_RUNS : MOST_RUNS);
 }
 
 /* One run from each of equal stretches of rows. Its place in the stretch is scrambled, because
  * rows follow the period of the attention heads. */
-static Slice run_at(const Encoding *encoding, uint64_t number)
+Slice sample_run_at(const Encoding *encoding, uint64_t number)
 {
     const View *view = encoding->tensor->view;
-    if (sample_is_whole(view))
+    if (sample_is_whole(encoding->encoder, view))
         return slice_at(view, number);
-    uint64_t runs = run_count(encoding),
-             rows = MAX(sampled_rows(view) / runs, least_rows(encoding));
+    uint64_t runs = sample_run_count(encoding),
+             rows = MAX(sampled_rows(encoding->encoder, view) / runs, least_rows(encoding));
     uint64_t start = view->rows * number / runs, end = view->rows * (number + 1) / runs;
     uint64_t scrambled = (number + 1) * UINT64_C(0x9E3779B97F4A7C15) >> 32;
     return (Slice){start + (scrambled * ((end - start - rows + 1) & UINT32_MAX) >> 32), rows};
@@ -45,8 +53,8 @@ static Slice run_at(const Encoding *encoding, uint64_t number)
 
 bool sample_stats(const Encoding *encoding, Scratch *scratch, Stats *stats, GError **error)
 {
-    for (uint64_t run = 0; run < run_count(encoding); run++)
-        if (!encoding_run(encoding, run_at(encoding, run), scratch, stats, error))
+    for (uint64_t run = 0; run < sample_run_count(encoding); run++)
+        if (!encoding_run(encoding, sample_run_at(encoding, run), scratch, stats, error))
             return false;
     return true;
 }
@@ -65,9 +73,9 @@ bool sample_histograms(const Encoding *encoding, Scratch *scratch, Histograms *h
     if (!sample_stats(encoding, scratch, &scale, error))
         return false;
     double rms = stats_rms(&scale), rmse = stats_rmse(&scale);
-    for (uint64_t run = 0; run < run_count(encoding); run++) {
+    for (uint64_t run = 0; run < sample_run_count(encoding); run++) {
         Stats stats = {0};
-        if (!encoding_run(encoding, run_at(encoding, run), scratch, &stats, error))
+        if (!encoding_run(encoding, sample_run_at(encoding, run), scratch, &stats, error))
             return false;
         for (size_t i = 0; i < stats.count; i++) {
             count_in(histograms->weights, scratch->weights[i], rms);

@@ -12,7 +12,11 @@ typedef struct {
 } Histograms;
 
 /* Whether a sample would be the whole tensor, and so exact. */
-bool sample_is_whole(const View *view);
+bool sample_is_whole(const Encoder *encoder, const View *view);
+
+/* The runs of rows of encoding->tensor->view that make up its sample. */
+uint64_t sample_run_count(const Encoding *encoding);
+Slice sample_run_at(const Encoding *encoding, uint64_t number);
 
 bool sample_stats(const Encoding *encoding, Scratch *scratch, Stats *stats, GError **error);
 bool sample_histograms(const Encoding *encoding, Scratch *scratch, Histograms *histograms,

@@ -5,6 +5,7 @@ libengine_a_SOURCES += \
 	src/measure/error_sum.c src/measure/error_sum.h \
 	src/measure/figures.c src/measure/figures.h \
 	src/measure/preview.c src/measure/preview.h \
+	src/measure/ration.c src/measure/ration.h \
 	src/measure/sample.c src/measure/sample.h \
 	src/measure/slices.c src/measure/slices.h \
 	src/measure/stats.c src/measure/stats.h

@@ -2,6 +2,7 @@
 
 #include "format/gguf_write.h"
 #include "format/safetensors_write.h"
+#include "model/hub/fetch.h"
 #include "model/lora/lora.h"
 #include "plan/aim.h"
 
@@ -31,8 +32,9 @@ static bool merge_loras(Model *model, const Plan *plan, GError **error)
 {
     for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
         double strength;
-        g_autofree char *path = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
-        if (!lora_merge(model, path, strength, error))
+        g_autofree char *name = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
+        g_autofree char *path = hub_fetch_adapter(name, model->warnings, error);
+        if (!path || !lora_merge(model, path, strength, error))
             return plan_cite(plan, OPTION_LORA, error);
     }
     return true;

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -85,6 +86,18 @@ def test_planning_reads_headers_and_running_downloads_one_set(hub, files, simple
     assert [request.path for request in hub.requests] == [f"/api/models/{NAME}/revision/main"]
 
 
+def test_a_folder_gets_the_same_companions_as_from_the_disk(hub, files):
+    Path("tiny/1_Pooling").mkdir()
+    for name in ["1_Pooling/config.json", "preprocessor_config.json", "NOTICE"]:
+        Path("tiny", name).write_text("{}")
+    hub.publish(NAME, {**files_of(Path("tiny")), "1_Pooling/pytorch_model.bin": b"unwanted"})
+    quantplan("run", "tiny", "--type", "int8", "-o", "local")
+    assert "--force" in failure("run", NAME, "--type", "int8", "-o", "local")
+    assert not blob(files).exists()
+    quantplan("run", NAME, "--type", "int8", "-o", "remote")
+    assert files_of(Path("remote")) == files_of(Path("local"))
+
+
 def test_every_way_to_name_a_revision_or_file(hub):
     content = write_safetensors(Path("w.safetensors"), {"w": noise(2, 32)}).read_bytes()
     hub.publish(NAME, {})
@@ -148,7 +161,11 @@ def test_an_importance_matrix_comes_from_the_hub(hub):
     hub.publish(NAME, {"i.gguf": imatrix_for(model).read_bytes(), "large.gguf": b"unwanted"})
     remote = quantplan_json("plan", model, "--measure", "--imatrix", f"hf://{NAME}/i.gguf")
     local = quantplan_json("plan", model, "--measure", "--imatrix", "imatrix.gguf")
-    assert remote["tensors"] == local["tensors"] != quantplan_json("plan", model, "--measure")["tensors"]
+    assert (
+        remote["tensors"]
+        == local["tensors"]
+        != quantplan_json("plan", model, "--measure")["tensors"]
+    )
     assert "name one file" in failure("plan", model, "--imatrix", NAME)
     assert hub.sent("large") == 0
 
@@ -163,7 +180,9 @@ def test_an_adapter_comes_from_the_hub_with_its_settings(hub, files):
     hub.publish("owner/adapter", files_of(Path("adapter")))
     merged = written("tiny", *FAST, "--lora", "adapter")
     assert merged != written("tiny", *FAST)
-    assert written("tiny", *FAST, "--lora", "hf://owner/adapter/adapter_model.safetensors") == merged
+    assert (
+        written("tiny", *FAST, "--lora", "hf://owner/adapter/adapter_model.safetensors") == merged
+    )
     assert written(NAME, *FAST, "--lora", "owner/adapter") == merged
 
 
@@ -299,6 +318,28 @@ def test_a_hostile_listing_is_refused(hub, files, change, words):
     hub.tamper = relist
     assert words in failure("plan", NAME)
     assert not list(Path().rglob("outside*"))
+
+
+def test_a_download_that_the_disk_cannot_hold_does_not_start(hub, files):
+    """The header is real, and the listing and the replies say that 1 TiB follows it."""
+    size = 1 << 40
+    if shutil.disk_usage(".").free > size // 2:
+        pytest.skip("the disk has room")
+    entry = {
+        "dtype": "F32",
+        "shape": [(1 << 22) - 1, 1 << 16],
+        "data_offsets": [0, size - (1 << 18)],
+    }
+    header = json.dumps({"w": entry}).encode().ljust((1 << 18) - 8)
+    hub.publish(NAME, {WEIGHTS: len(header).to_bytes(8, "little") + header})
+
+    def enlarge(_, reply):
+        reply.body = reply.body.replace(b'"size": 262144', b'"size": %d' % size)
+        if span := reply.headers.get("Content-Range"):
+            reply.headers["Content-Range"] = f"{span.split('/')[0]}/{size}"
+
+    hub.tamper = enlarge
+    assert "downloading needs 1.00 TiB" in failure("plan", NAME, "--measure")
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,10 @@ def _handler(hub: Hub, on_storage: bool) -> type[BaseHTTPRequestHandler]:
 
         def do_GET(self) -> None:
             span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-            start, end = int(span[1]) if span else None, int(span[2]) + 1 if span and span[2] else None
+            start, end = (
+                int(span[1]) if span else None,
+                int(span[2]) + 1 if span and span[2] else None,
+            )
             token = self.headers.get("Authorization", "").removeprefix("Bearer ") or None
             port = self.client_address[1]
             request = Request(self.command, self.path, token, start, end, on_storage, port)

@@ -3,6 +3,7 @@
 #include "cli/meter.h"
 #include "cli/report.h"
 #include "measure/compare.h"
+#include "model/hub/fetch.h"
 
 static void print_json(const Comparison *comparison)
 {
@@ -48,8 +49,11 @@ bool command_compare(const Arguments *arguments, GError **error)
     console_warnings(original->warnings);
     console_warnings(other->warnings);
 
-    g_autoptr(Comparison) comparison = compare_models(original, other, arguments->threads,
-                                                      meter_start(arguments, "Comparing"), error);
+    Progress *progress = meter_start(arguments, "Comparing");
+    g_autoptr(Comparison) comparison =
+        model_fetch(original, progress, error) && model_fetch(other, progress, error)
+            ? compare_models(original, other, arguments->threads, progress, error)
+            : NULL;
     meter_finish();
     if (!comparison)
         return false;

@@ -4,6 +4,7 @@
 #include "cli/meter.h"
 #include "cli/report.h"
 #include "job/job.h"
+#include "model/hub/fetch.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
@@ -65,7 +66,8 @@ static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
         return false;
     warnings_copy(batch->warnings, batch->catalog->model->warnings);
     warnings_copy(batch->warnings, batch->catalog->export->warnings);
-    if (plan_imatrix(plan) && !(batch->imatrix = imatrix_open(plan_imatrix(plan), error)))
+    if (plan_imatrix(plan) &&
+        !(batch->imatrix = hub_open_imatrix(plan_imatrix(plan), batch->warnings, error)))
         return plan_cite(plan, OPTION_IMATRIX, error);
     if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, error)) ||
         (batch->layout->unmeasured->len > 0 && !settle(batch, arguments, error)))
@@ -80,6 +82,7 @@ static bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
 {
     batch->warnings = warnings_new();
     warnings_copy(batch->warnings, arguments->warnings);
+    meter_watch_hub(arguments);
     bool done = lay_out(batch, arguments, error);
     console_warnings(batch->warnings);
     return done;

@@ -2,6 +2,7 @@
 
 #include "cli/console.h"
 #include "codec/codec.h"
+#include "model/hub/watch.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +18,7 @@ static struct {
     Progress progress;
     const char *activity;
     gint64 started, shown; /* microseconds */
+    Stopwatch stopwatch;
     bool on_terminal, drawn;
     volatile sig_atomic_t signal_number;
 } meter;
@@ -37,20 +39,35 @@ static void handle_signals(void (*handler)(int))
     }
 }
 
+static void erase_line(void)
+{
+    if (meter.drawn)
+        fputs("\r\033[K", stderr);
+    meter.drawn = false;
+}
+
 static void show(const Progress *progress, void *context G_GNUC_UNUSED)
 {
+    Pace pace = progress_pace(progress, stopwatch_seconds(&meter.stopwatch, progress));
+    const char *activity = progress->downloading ? "Downloading" : meter.activity;
     gint64 now = g_get_monotonic_time();
-    if (now - meter.shown < 1000 * (meter.on_terminal ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS))
+    if (!activity)
+        erase_line();
+    if (!activity ||
+        now - meter.shown < 1000 * (meter.on_terminal ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS))
         return;
     meter.shown = now;
 
-    Pace pace = progress_pace(progress, (double)(now - meter.started) / G_USEC_PER_SEC);
     char bar[BAR_WIDTH + 1] = "";
-    memset(bar, '-', BAR_WIDTH);
-    memset(bar, '#', (size_t)(pace.share * BAR_WIDTH));
-    g_autofree char *line = g_strdup_printf(
-        "%s [%s] %3d%%  %s weights/s  %s left", meter.activity, bar, (int)(100 * pace.share),
-        text_count((uint64_t)pace.rate).text, text_duration(pace.seconds_left).text);
+    int width = progress->downloading ? BAR_WIDTH / 2 : BAR_WIDTH;
+    memset(bar, '-', (size_t)width);
+    memset(bar, '#', (size_t)(pace.share * width));
+    const char *cause = progress->waiting_for;
+    ShortText state = cause ? text_short("waiting for %s", cause)
+                            : text_short("%s  %s left", progress_rate_text(progress, pace).text,
+                                         text_duration(pace.seconds_left).text);
+    g_autofree char *line =
+        g_strdup_printf("%s [%s] %3d%%  %s", activity, bar, (int)(100 * pace.share), state.text);
     struct winsize size;
     if (!meter.on_terminal)
         console_message("%s", line);
@@ -59,23 +76,35 @@ static void show(const Progress *progress, void *context G_GNUC_UNUSED)
     meter.drawn = meter.on_terminal;
 }
 
+static void prepare(const Arguments *arguments, const char *activity)
+{
+    meter.activity = activity;
+    meter.started = meter.shown = g_get_monotonic_time();
+    meter.stopwatch = (Stopwatch){.started = meter.started};
+    meter.on_terminal = isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
+    meter.progress.report = arguments->flags[FLAG_QUIET] ? NULL : show;
+}
+
+void meter_watch_hub(const Arguments *arguments)
+{
+    prepare(arguments, NULL);
+    hub_set_watcher(&meter.progress);
+}
+
 Progress *meter_start(const Arguments *arguments, const char *activity)
 {
     if (arguments->flags[FLAG_VERBOSE])
         console_message("%s on %u thread%s with the %s kernels", activity, arguments->threads,
                         text_plural(arguments->threads), isa_name(codec_isa()));
-    meter.activity = activity;
-    meter.started = meter.shown = g_get_monotonic_time();
-    meter.on_terminal = isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
-    meter.progress.report = arguments->flags[FLAG_QUIET] ? NULL : show;
+    prepare(arguments, activity);
     handle_signals(stop);
     return &meter.progress;
 }
 
 double meter_finish(void)
 {
-    if (meter.drawn)
-        fputs("\r\033[K", stderr);
+    erase_line();
+    meter.activity = NULL;
     handle_signals(SIG_DFL);
     if (meter.signal_number) {
         console_message("interrupted");

@@ -7,5 +7,8 @@
 /* One at a time. The result stays valid until meter_finish. */
 Progress *meter_start(const Arguments *arguments, const char *activity);
 
+/* Shows the downloads that making a plan may need. */
+void meter_watch_hub(const Arguments *arguments);
+
 /* Returns the seconds that passed. If a signal stopped the work, it ends the process instead. */
 double meter_finish(void);

@@ -1,9 +1,11 @@
 /* Converting from inside the planner: the path, the progress and the result. */
 #include "base/workers.h"
 #include "job/job.h"
+#include "model/hub/fetch.h"
 #include "tui/actions.h"
 #include "tui/destination.h"
 #include "tui/dialogs.h"
+#include "tui/waiting.h"
 
 enum { RUN_WIDTH = 64, FRAME_MS = 100 };
 
@@ -11,9 +13,10 @@ enum { RUN_WIDTH = 64, FRAME_MS = 100 };
 typedef struct {
     Dialog dialog;
     Job job;
-    char *path;
+    char *path; /* NULL where the model is only downloaded */
     Progress progress;
     gint64 started;
+    Stopwatch stopwatch;
     int wake_descriptor;
     pthread_t thread;
     bool running; /* the thread has to be joined */
@@ -29,7 +32,10 @@ static double seconds_of(const Run *run)
 static void *convert(void *argument)
 {
     Run *run = argument;
-    job_run(&run->job, &run->error);
+    if (run->path)
+        job_run(&run->job, &run->error);
+    else
+        model_fetch(run->job.layout->catalog->model, &run->progress, &run->error);
     run->finished = true;
     workers_wake(run->wake_descriptor);
     return NULL;
@@ -57,8 +63,11 @@ static void poll_run(App *app, Dialog *dialog)
     if (!run->finished)
         return;
     app_close_dialog(app, dialog);
+    workspace_follow_download(app->workspace, run->error ? NULL : &run->error);
     preview_pause(app->workspace->preview, app->workspace->paused);
-    if (!run->error)
+    if (!run->error && !run->path)
+        app_say(app, STYLE_PLAIN, "Downloaded; the layers are now ranked by their errors");
+    else if (!run->error)
         show_result(app, run);
     else if (status_is(run->error, STATUS_CANCELLED))
         app_say(app, STYLE_WARNING, "Cancelled; nothing was written");
@@ -69,25 +78,13 @@ static void poll_run(App *app, Dialog *dialog)
 static void draw_run(App *app, Dialog *dialog, Rect area)
 {
     Run *run = (Run *)dialog;
-    Pace pace = progress_pace(&run->progress, seconds_of(run));
-    Rect inside = draw_box(area, RUN_WIDTH, 4, "Converting");
-    Pen pen = pen_at(inside, 0);
-    pen_tail(&pen, STYLE_PLAIN, inside.width, run->path);
-
-    pen = pen_at(inside, 2);
-    int width = inside.width - 5, filled = (int)(pace.share * width);
-    pen_repeat(&pen, STYLE_ACCENT, "█", filled);
-    pen_repeat(&pen, STYLE_DIM, "░", width - filled);
-    pen_format(&pen, STYLE_STRONG, " %3d%%", (int)(100 * pace.share));
-
-    pen = pen_at(inside, 3);
-    if (run->progress.cancelled)
-        pen_text(&pen, STYLE_WARNING, "Cancelling…");
-    else if (pace.share >= 1)
-        pen_text(&pen, STYLE_PLAIN, "Waiting for the disk…");
-    else if (pace.share > 0)
-        pen_format(&pen, STYLE_PLAIN, "%s weights/s   %s left",
-                   text_count((uint64_t)pace.rate).text, text_duration(pace.seconds_left).text);
+    bool downloading = run->progress.downloading || !run->path;
+    Rect inside = draw_box(area, RUN_WIDTH, 4, downloading ? "Downloading" : "Converting");
+    Pen pen = pen_at(rect_take_top(&inside, 2), 0);
+    pen_tail(&pen, STYLE_PLAIN, inside.width,
+             downloading ? run->job.layout->catalog->model->path : run->path);
+    waiting_draw_progress(inside, &run->progress,
+                          stopwatch_seconds(&run->stopwatch, &run->progress));
     app_frame_within(app, FRAME_MS);
 }
 
@@ -138,8 +135,11 @@ static char *check_path(App *app, const char *path, GError **error)
         return NULL;
     g_auto(GStrv) readers = layout_reader_names(layout);
     g_autofree char *list = g_strjoinv(", ", readers);
-    return g_strdup_printf("It needs %s, and the disk has %s free. The %s loads in %s.",
-                           text_bytes(layout->bytes).text, text_bytes(free_bytes).text,
+    uint64_t download = app->workspace->download_bytes;
+    ShortText first = text_short("It first downloads %s from the hub. ", text_bytes(download).text);
+    return g_strdup_printf("%sIt needs %s, and the disk has %s free. The %s loads in %s.",
+                           download > 0 ? first.text : "", text_bytes(layout->bytes).text,
+                           text_bytes(free_bytes).text,
                            job_writes_folder(layout, path) ? "folder" : "file", list);
 }
 
@@ -164,6 +164,12 @@ static void answer_plainly(App *app, Action answer, void *data G_GNUC_UNUSED)
         actions_run(app);
 }
 
+static void answer_download(App *app, Action answer, void *data G_GNUC_UNUSED)
+{
+    if (answer == ACTION_ACCEPT)
+        start(app, NULL, NULL, false);
+}
+
 void actions_run(App *app)
 {
     const Layout *layout = app->workspace->layout;
@@ -172,6 +178,14 @@ void actions_run(App *app)
             "The %s method cannot run here. Round plainly instead, to the same size?",
             plan_text(layout->plan, OPTION_METHOD));
         dialog_question(app, IN_QUESTION, "The method is not available", question, answer_plainly,
+                        (Closure){0});
+        return;
+    }
+    if (layout->unmeasured->len > 0 && preview_is_sparing(app->workspace->preview)) {
+        g_autofree char *question = g_strdup_printf(
+            "The mixed ratio goes by error, which takes all the weights. Download %s now?",
+            text_bytes(app->workspace->download_bytes).text);
+        dialog_question(app, IN_QUESTION, "The model is on the hub", question, answer_download,
                         (Closure){0});
         return;
     }

@@ -99,6 +99,11 @@ GPtrArray *app_warnings(const App *app)
     GPtrArray *warnings = warnings_new();
     if (workspace->failure)
         warnings_add(warnings, "%s", workspace->failure);
+    if (preview_outage(workspace->preview))
+        warnings_add(warnings, "%s", preview_outage(workspace->preview));
+    if (preview_has_gaps(workspace->preview))
+        warnings_add(warnings, "Some tensors have no estimate until the model is downloaded, since "
+                               "sampling them would fetch too much of it");
     warnings_copy(warnings, app->source_warnings);
     warnings_copy(warnings, workspace->catalog->model->warnings);
     warnings_copy(warnings, workspace->catalog->export->warnings);

@@ -27,6 +27,12 @@ static void draw_title(const App *app, Rect area)
     const Model *model = workspace->catalog->model;
     if (workspace_is_modified(workspace))
         pen_pieces_right(&pen, &(Piece){{" modified"}, .style = STYLE_TITLE_STRONG}, 1);
+    if (preview_is_sparing(workspace->preview))
+        pen_pieces_right(&pen,
+                         &(Piece){text_short(" on the hub: r downloads %s",
+                                             text_bytes(workspace->download_bytes).text),
+                                  .style = STYLE_TITLE_STRONG},
+                         1);
     Piece pieces[] = {
         {{PACKAGE "  "}, STYLE_TITLE, 4, {0}},
         {text_short("%s", model->name), STYLE_TITLE_STRONG, 0, {0}},
@@ -151,11 +157,20 @@ static void draw_measuring(const Workspace *workspace, Pen pen)
     uint64_t weights = error_sum_weights(total);
     uint64_t pending = total->weights[FIGURE_UNKNOWN] + total->weights[FIGURE_ESTIMATE];
     size_t unknown = total->unknown_tensors;
+    if (preview_outage(workspace->preview)) {
+        pen_pieces_right(&pen,
+                         &(Piece){{" hub unreachable"}, STYLE_WARNING, 0, {ACTION_WARNINGS, 0}}, 1);
+        return;
+    }
     if (!workspace->paused && pending == 0)
         return;
-    double share = 1 - (unknown ? (double)unknown / (double)workspace->catalog->count
-                                : (double)pending / (double)MAX(weights, 1));
-    const char *stage = workspace->paused ? "paused at" : unknown ? "estimating" : "measuring";
+    bool sparing = preview_is_sparing(workspace->preview);
+    double share = 1 - (unknown || sparing ? (double)unknown / (double)workspace->catalog->count
+                                           : (double)pending / (double)MAX(weights, 1));
+    const char *stage = workspace->paused ? "paused at"
+                        : sparing         ? "sampled"
+                        : unknown         ? "estimating"
+                                          : "measuring";
     pen_pieces_right(
         &pen,
         &(Piece){

@@ -5,6 +5,7 @@
 #include "tui/chrome.h"
 #include "tui/keyboard.h"
 #include "tui/terminal.h"
+#include "tui/waiting.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -121,6 +122,7 @@ static void keep_draft(App *app, int *wait)
 
 static void turn(App *app)
 {
+    waiting_reset();
     bool figures_wait = app->answering || now_ms() < app->figures_due;
     if (!figures_wait && workspace_refresh(app->workspace))
         app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
@@ -206,12 +208,14 @@ bool planner_run(const Plan *plan, const char *manifest, const GPtrArray *warnin
         .source_warnings = warnings_new(),
     };
     bool opened = true;
+    waiting_reset();
     if (manifest || plan_text(plan, OPTION_MODEL))
         opened = actions_open(app, plan, manifest, warnings, error);
     else
         actions_pick_source(app, plan);
     while (opened && !app->quitting && !terminal_signal())
         turn(app);
+    waiting_stop();
     finish(app);
     return opened;
 }

@@ -38,4 +38,5 @@ quantplan_SOURCES += \
 	ui/tui/theme.c ui/tui/theme.h \
 	ui/tui/tree.c ui/tui/tree.h \
 	ui/tui/type_menu.c \
+	ui/tui/waiting.c ui/tui/waiting.h \
 	ui/tui/workspace.c ui/tui/workspace.h

@@ -1,6 +1,8 @@
 #include "tui/sources_found.h"
 
 #include "base/path.h"
+#include "model/hub/environment.h"
+#include "model/hub/hub_id.h"
 #include "model/model.h"
 #include "tui/draft.h"
 #include "tui/field.h"
@@ -68,24 +70,19 @@ static void offer_folder(Search *search, const char *folder, const GPtrArray *na
     }
 }
 
-static char *hub_cache(void)
-{
-    static const char *const variables[][2] = {
-        {"HF_HUB_CACHE", ""}, {"HUGGINGFACE_HUB_CACHE", ""}, {"HF_HOME", "hub"}};
-    for (size_t i = 0; i < G_N_ELEMENTS(variables); i++) {
-        const char *value = g_getenv(variables[i][0]);
-        if (value && *value)
-            return g_build_filename(value, variables[i][1], "/", NULL);
-    }
-    return g_build_filename(g_get_user_cache_dir(), "huggingface", "hub", "/", NULL);
-}
-
 static void offer_snapshot(Search *search, const char *repository, const char *snapshot)
 {
     const char *unused;
-    if (is_model_folder(snapshot))
-        offer(search, repository, snapshot, "Hugging Face cache", true);
     g_autoptr(GPtrArray) names = field_folder_names(snapshot, &unused);
+    bool has_weights = false;
+    for (guint i = 0; i < names->len; i++)
+        has_weights |= g_str_has_suffix(names->pdata[i], ".safetensors");
+    /* A model that was only planned has left its small files. */
+    g_autofree char *on_hub = g_strconcat("hf://", repository, NULL);
+    if (has_weights && is_model_folder(snapshot))
+        offer(search, repository, snapshot, "Hugging Face cache", true);
+    else if (!has_weights && has_file(snapshot, "config.json"))
+        offer(search, repository, on_hub, "on the hub", true);
     for (guint i = 0; i < names->len; i++) {
         g_autofree char *label = g_strconcat(repository, "/", names->pdata[i], NULL);
         g_autofree char *path = g_strconcat(snapshot, names->pdata[i], NULL);
@@ -97,7 +94,7 @@ static void offer_snapshot(Search *search, const char *repository, const char *s
 static void offer_hub_cache(Search *search)
 {
     const char *unused;
-    g_autofree char *cache = hub_cache();
+    g_autofree char *folder = hub_cache_folder(), *cache = g_strconcat(folder, "/", NULL);
     g_autoptr(GPtrArray) names = field_folder_names(cache, &unused);
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
@@ -132,6 +129,8 @@ GArray *sources_find(const char *typed)
     offer_folder(&search, folder, names, true);
     /* A repository's name has a slash that leads to no folder. */
     offer_hub_cache(&(Search){search.found, typed});
+    if (hub_is_id(typed))
+        offer(&(Search){search.found, ""}, typed, typed, "on the hub", true);
     if (!*folder)
         offer(&search, MODEL_DEMO, MODEL_DEMO, "built in, synthetic", true);
     offer_folder(&search, folder, names, false);

@@ -1,5 +1,6 @@
 #include "tui/workspace.h"
 
+#include "model/hub/fetch.h"
 #include "plan/manifest.h"
 
 #include <string.h>
@@ -112,6 +113,7 @@ static void take_model(Workspace *workspace, Catalog *catalog)
     close_model(workspace);
     workspace->catalog = catalog;
     workspace->source_type = model_main_type(catalog->model);
+    workspace->download_bytes = model_missing_bytes(catalog->model);
     workspace->outline = outline_new(catalog->export);
     workspace->costs = g_new0(Cost, catalog->count);
     workspace->marks = g_new0(bool, catalog->count);
@@ -166,7 +168,8 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
     bool new_measuring = new_model || !g_str_equal(recipe, workspace->now->recipe);
 
     const char *importance = new_measuring ? plan_imatrix(plan) : NULL;
-    g_autoptr(Imatrix) imatrix = importance ? imatrix_open(importance, error) : NULL;
+    g_autoptr(Imatrix) imatrix =
+        importance ? hub_open_imatrix(importance, catalog->model->warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
     g_autoptr(Layout) layout =
@@ -194,6 +197,26 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
     take_layout(workspace, g_steal_pointer(&layout));
     if (new_measuring)
         settle_layout(workspace);
+    return true;
+}
+
+bool workspace_follow_download(Workspace *workspace, GError **error)
+{
+    const Catalog *catalog = workspace->catalog;
+    const Layout *layout = workspace->layout;
+    workspace->download_bytes = model_missing_bytes(catalog->model);
+    if (!preview_is_sparing(workspace->preview) || model_is_remote(catalog->model))
+        return true;
+    Preview *preview =
+        preview_new(encoder_new(catalog->export, layout->imatrix, &layout->target),
+                    workspace->now->recipe, workspace->threads, workspace->wake_descriptor, error);
+    if (!preview)
+        return false;
+    preview_free(workspace->preview);
+    workspace->preview = preview;
+    workspace->estimates = preview_estimates(preview);
+    workspace->wishes_stale = true;
+    update_errors(workspace);
     return true;
 }
 

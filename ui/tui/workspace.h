@@ -24,6 +24,7 @@ typedef struct {
     /* All NULL until a model is open. */
     Catalog *catalog;
     const Type *source_type;
+    uint64_t download_bytes; /* what a run would first fetch from the hub */
     Outline *outline;
     Imatrix *imatrix;
     Preview *preview;
@@ -73,6 +74,9 @@ const char *workspace_redo(Workspace *workspace, GError **error);
 
 /* The layout of a plan that differs from the current one only in its choice of types, or NULL. */
 Layout *workspace_try(const Workspace *workspace, const Plan *plan);
+
+/* After a run, which may have downloaded the model: measures it in full from then on. */
+bool workspace_follow_download(Workspace *workspace, GError **error);
 
 bool workspace_is_modified(const Workspace *workspace);
 void workspace_note_saved(Workspace *workspace, const char *manifest);

@@ -131,6 +131,9 @@ static bool fetch(const Remote *remote, uint64_t offset, size_t size, GError **e
     if (!arrived) {
         g_tree_remove(excerpts->all, excerpt);
         g_prefix_error(error, "%s/%s: ", hub->name, remote->file->path);
+        /* Whatever the hub said, it says nothing of the weights. */
+        if (error && !status_is(*error, STATUS_CANCELLED))
+            (*error)->code = STATUS_NETWORK;
         return false;
     }
     forget_past(excerpts, KEPT_BYTES - size);

@@ -2,12 +2,12 @@
 
 #include "base/text.h"
 #include "format/reader_limits.h"
+#include "model/companion.h"
 #include "model/hub/download.h"
 #include "model/hub/excerpts.h"
 
 #include <string.h>
 
-#define COMPANION "\\.(json|txt|jinja|py|md|model|tiktoken|spm|vocab|codes)$|^(licen[cs]e|notice)"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define ADAPTER_SETTINGS "adapter_config.json"
 /* These are downloaded merely to plan, so a model named by mistake is not. */
@@ -21,21 +21,30 @@ bool model_is_remote(const Model *model)
     return false;
 }
 
-/* The index of the weights in use was fetched on opening, and no other is wanted. */
-static bool is_companion(const HubFile *file)
+/* `path` is from the model's folder. The index of the weights in use was fetched on opening. */
+static bool is_companion(const char *path)
 {
-    g_autofree char *name = g_path_get_basename(file->path);
-    return file->size <= LIMIT_COMPANION_BYTES && *name != '.' &&
-           !g_str_has_suffix(name, ".index.json") &&
-           g_regex_match_simple(COMPANION, name, G_REGEX_CASELESS, 0);
+    g_auto(GStrv) parts = g_strsplit(path, "/", -1);
+    if (parts[1] && (parts[2] || !g_regex_match_simple(COMPANION_FOLDERS, parts[0], 0, 0)))
+        return false;
+    const char *name = parts[1] ? parts[1] : parts[0];
+    return *name != '.' && !g_str_has_suffix(name, ".index.json") &&
+           (g_regex_match_simple(COMPANION_FILES, name, 0, 0) ||
+            (parts[1] && g_str_has_suffix(name, ".safetensors")));
 }
 
 static GPtrArray *missing_companions(const Model *model)
 {
-    GPtrArray *files = hub_files_in(model->folder ? model->hub : NULL, model->folder);
-    for (guint i = files->len; i-- > 0;)
-        if (!is_companion(files->pdata[i]) || hub_cache_has(&model->hub->cache, files->pdata[i]))
-            g_ptr_array_remove_index(files, i);
+    const HubRepository *hub = model->hub;
+    GPtrArray *files = g_ptr_array_new();
+    g_autofree char *prefix = model->folder ? hub_prefix(hub, model->folder) : NULL;
+    for (GTreeNode *node = prefix ? g_tree_node_first(hub->listing) : NULL; node;
+         node = g_tree_node_next(node)) {
+        HubFile *file = g_tree_node_value(node);
+        if (g_str_has_prefix(file->path, prefix) && is_companion(file->path + strlen(prefix)) &&
+            file->size <= LIMIT_COMPANION_BYTES && !hub_cache_has(&hub->cache, file))
+            g_ptr_array_add(files, file);
+    }
     return files;
 }
 
@@ -168,12 +177,13 @@ static char *fetch_extra(const char *name, bool adapter, GPtrArray *warnings, GE
     return path && download_extra(hub, name, files, error) ? g_steal_pointer(&path) : NULL;
 }
 
-char *hub_fetch_file(const char *name, GPtrArray *warnings, GError **error)
-{
-    return fetch_extra(name, false, warnings, error);
-}
-
 char *hub_fetch_adapter(const char *name, GPtrArray *warnings, GError **error)
 {
     return fetch_extra(name, true, warnings, error);
+}
+
+Imatrix *hub_open_imatrix(const char *name, GPtrArray *warnings, GError **error)
+{
+    g_autofree char *path = fetch_extra(name, false, warnings, error);
+    return path ? imatrix_open(path, error) : NULL;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "format/imatrix.h"
 #include "model/model.h"
 
 /* Whether some of its weights are still read over the network. */
@@ -18,7 +19,9 @@ bool model_fetch(const Model *model, Progress *progress, GError **error);
 /* The last step of opening a model on the hub. */
 void model_note_hub(Model *model);
 
-/* Each returns a path on this machine: `name` itself, unless it is a hub name.
- * An adapter is a file or a folder, and comes with its settings. */
-char *hub_fetch_file(const char *name, GPtrArray *warnings, GError **error);
+/* A path on this machine: `name` itself, unless it is a hub name. An adapter is a file or a folder,
+ * and comes with its settings. */
 char *hub_fetch_adapter(const char *name, GPtrArray *warnings, GError **error);
+
+/* From a path, or from a hub name of one file. */
+Imatrix *hub_open_imatrix(const char *name, GPtrArray *warnings, GError **error);

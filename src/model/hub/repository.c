@@ -106,13 +106,18 @@ const HubFile *hub_find(const HubRepository *hub, const char *path)
     return inside ? g_tree_lookup(hub->listing, inside) : NULL;
 }
 
+char *hub_prefix(const HubRepository *hub, const char *folder)
+{
+    const char *inside = within(hub, folder);
+    return inside ? g_strconcat(inside, *inside ? "/" : "", NULL) : NULL;
+}
+
 GPtrArray *hub_files_in(const HubRepository *hub, const char *folder)
 {
     GPtrArray *files = g_ptr_array_new();
-    const char *inside = within(hub, folder);
-    if (!inside)
+    g_autofree char *prefix = hub_prefix(hub, folder);
+    if (!prefix)
         return files;
-    g_autofree char *prefix = g_strconcat(inside, *inside ? "/" : "", NULL);
     for (GTreeNode *node = g_tree_lower_bound(hub->listing, prefix);
          node && g_str_has_prefix(g_tree_node_key(node), prefix); node = g_tree_node_next(node))
         if (!strchr((char *)g_tree_node_key(node) + strlen(prefix), '/'))

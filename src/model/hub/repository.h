@@ -29,6 +29,9 @@ char *hub_named_path(const HubRepository *hub, bool *is_folder, GError **error);
 
 const HubFile *hub_find(const HubRepository *hub, const char *path);
 
+/* What the listed paths under a folder start with, as a new string; NULL for one elsewhere. */
+char *hub_prefix(const HubRepository *hub, const char *folder);
+
 /* A new array that borrows the HubFiles directly in a folder. */
 GPtrArray *hub_files_in(const HubRepository *hub, const char *folder);
 

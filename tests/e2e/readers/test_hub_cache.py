@@ -1,0 +1,53 @@
+"""The cache is shared with huggingface_hub, and the real hub answers as the mock does."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.batch import llama_folder, written
+from support.hub import files_of
+from support.programs import quantplan_json, real_model, run
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+
+def python(script):
+    """The client reads its variables on import, so it gets a process of its own."""
+    return run(Path(sys.executable), "-c", f"import huggingface_hub as h\n{script}")
+
+
+def test_each_client_uses_what_the_other_downloaded(hub):
+    files = files_of(llama_folder("tiny", width=64))
+    for name in ("ours", "theirs", "by-file"):
+        hub.publish(f"owner/{name}", files)
+    expected = written("tiny")
+    assert written("owner/ours") == expected
+
+    hub.requests.clear()
+    done = python(
+        "print(h.snapshot_download('owner/ours', local_files_only=True))\n"
+        "h.snapshot_download('owner/ours')\n"
+        "h.snapshot_download('owner/theirs')\n"
+        f"for file in {list(files)}: h.hf_hub_download('owner/by-file', file)\n"
+        "cache = h.scan_cache_dir()\n"
+        "assert len(cache.repos) == 3 and not cache.warnings, cache"
+    )
+    assert files_of(Path(done.stdout.strip())) == files
+    assert hub.sent("model.safetensors") < 2.1 * len(files["model.safetensors"])
+
+    hub.requests.clear()
+    for name in ("theirs", "by-file"):
+        assert written(f"owner/{name}", env={**os.environ, "HF_HUB_OFFLINE": "1"}) == expected
+        assert written(f"owner/{name}") == expected
+    assert all(request.path.startswith("/api/") for request in hub.requests)
+
+
+def test_a_real_model_is_planned_without_its_weights(request):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    local = quantplan_json("plan", real_model(name))
+    request.getfixturevalue("scratch_hub_home")
+    remote = quantplan_json("plan", name)
+    assert (remote["tensors"], remote["bytes"]) == (local["tensors"], local["bytes"])
+    assert sum(blob.stat().st_size for blob in Path().glob("huggingface/hub/*/blobs/*")) < 5 << 20
