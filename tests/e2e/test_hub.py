@@ -33,7 +33,8 @@ def files(hub):
 
 
 def failure(*arguments):
-    lines = quantplan(*arguments, status=1).stderr.splitlines()
+    said = quantplan(*arguments, status=1).stderr.splitlines()
+    lines = [line for line in said if not line.startswith("warning: ")]
     assert len(lines) == 1, lines
     return lines[0]
 
@@ -242,6 +243,19 @@ def test_a_download_outlasts_cuts_limits_and_expiry(hub, files):
     assert blob(files).read_bytes() == files[WEIGHTS]
     starts = [request.start for request in hub.requests if is_download(request)]
     assert starts == [0, *[200_000] * 4, 300_000]
+
+
+def test_a_signed_address_is_reused_until_it_expires(hub):
+    keys = {"general.architecture": "llama", "words": ["word" * 50] * 2000}
+    hub.publish(NAME, {"m.gguf": write_gguf(Path("m.gguf"), keys, {UP: noise(8, 32)}).read_bytes()})
+
+    def expire(request, _):
+        hub.signature |= request.on_storage and request.start > 0
+
+    hub.tamper = expire
+    quantplan("inspect", f"hf://{NAME}/m.gguf")
+    assert sum("/resolve/" in request.path for request in hub.requests) == 2
+    assert sum(request.on_storage for request in hub.requests) > 4
 
 
 def test_a_long_rate_limit_is_reported_and_not_sat_out(hub):

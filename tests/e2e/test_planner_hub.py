@@ -38,13 +38,13 @@ def test_it_estimates_from_a_little_and_downloads_to_run(hub, terminal):
     terminal.start(NAME)
     screen = terminal.wait_for("on the hub: r downloads 19.", "sampled 100%", ESTIMATE)
     estimate = float(ESTIMATE.search(screen)[1])
-    hub.signature += 1
-    terminal.press("3")
+    terminal.press("2")
     terminal.wait_for("Q2_K", without="…")
     assert hub.sent("model.safetensors") < size / 25
     spans = sorted((r.start, r.end) for r in hub.requests if r.on_storage and r.sent)
     assert all(end <= start for (_, end), (start, _) in zip(spans, spans[1:], strict=False))
 
+    hub.signature += 1
     terminal.press("r")
     terminal.wait_for("It first downloads 19.")
     terminal.press("Enter")
