@@ -149,7 +149,7 @@ void bitsandbytes_swap_nibbles(uint8_t *bytes, size_t size)
 }
 
 /* transformers tries every entry on every module, so thousands of experts are not named. */
-static json_t *skipped_modules(const Module *modules, size_t count)
+static json_t *skipped_modules(const json_t *config, const Module *modules, size_t count)
 {
     g_autofree unsigned *lists = g_new(unsigned, count);
     g_autofree Module *named = g_new(Module, count);
@@ -159,7 +159,7 @@ static json_t *skipped_modules(const Module *modules, size_t count)
         if (!module_is_expert(modules[i].module))
             named[named_count++] = modules[i];
     }
-    g_autoptr(ModuleNames) names = module_names_new(modules, lists, count);
+    g_autoptr(ModuleNames) names = module_names_new(config, modules, lists, count);
     json_t *skipped = format_float_modules(named, named_count);
     g_autofree char *expression = module_names_expression(names, MODULES_FLOAT, false);
     if (expression)
@@ -192,7 +192,7 @@ static void describe(json_t *config, const Module *modules, size_t count)
             : json_pack("{ss sb ss ss}", "bnb_4bit_quant_type", kind_name(coding),
                         "bnb_4bit_use_double_quant", coding->double_quant, "bnb_4bit_compute_dtype",
                         compute_type(config), "bnb_4bit_quant_storage", "uint8"));
-    json_object_set_new(settings, "llm_int8_skip_modules", skipped_modules(modules, count));
+    json_object_set_new(settings, "llm_int8_skip_modules", skipped_modules(config, modules, count));
     json_object_set_new(config, "quantization_config", settings);
 }
 

@@ -17,15 +17,28 @@ static bool same_scheme(const Coding *a, const Coding *b)
            a->group == b->group && a->dynamic_activations == b->dynamic_activations;
 }
 
+/* Generating calls the encoder by itself, before the model's first pass has decoded anything. */
+static bool is_encoder_decoder(const json_t *config)
+{
+    return json_is_true(json_object_get(config, "is_encoder_decoder"));
+}
+
 bool compressed_tensors_decoded_on_load(const json_t *config)
 {
     g_autoptr(json_t) knowledge = embedded_json("compressed_tensors.json");
-    size_t i;
-    json_t *type;
-    json_array_foreach (json_object_get(knowledge, "decoded_on_load"), i, type)
-        if (json_equal(type, json_object_get(config, "model_type")))
-            return true;
-    return false;
+    return is_encoder_decoder(config) ||
+           format_lists_model(json_object_get(knowledge, "decoded_on_load"), config);
+}
+
+bool compressed_tensors_never_loaded(const json_t *config)
+{
+    g_autoptr(json_t) knowledge = embedded_json("compressed_tensors.json");
+    return format_lists_model_within(json_object_get(knowledge, "never_loaded"), config);
+}
+
+static bool needs_decoding(const json_t *config, bool packed)
+{
+    return packed ? compressed_tensors_decoded_on_load(config) : is_encoder_decoder(config);
 }
 
 /* What some of a model's modules hold. */
@@ -53,7 +66,7 @@ static Variety variety_of(const Module *modules, size_t count, bool only_experts
 const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count)
 {
     Variety all = variety_of(modules, count, false), experts = variety_of(modules, count, true);
-    if (all.several && all.packed && compressed_tensors_decoded_on_load(config))
+    if (all.several && needs_decoding(config, all.packed))
         return "it decodes all of this model's layers by one scheme; give them one type";
     if (experts.several || (experts.floats && (experts.packed || all.packed)))
         return "it decodes all experts by one scheme; give every one the same quantized type";
@@ -138,7 +151,7 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
         if (groups[i].members > groups[largest].members)
             largest = i;
 
-    g_autoptr(ModuleNames) names = module_names_new(modules, lists, count);
+    g_autoptr(ModuleNames) names = module_names_new(config, modules, lists, count);
     json_t *described = json_object();
     const char *layout = layout_name(groups[largest].coding);
     for (unsigned place = 0; place < found->len; place++) {
@@ -152,8 +165,7 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
     json_t *settings = json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors", "format",
                                  layout, "quantization_status", "compressed", "config_groups",
                                  described, "ignore", list_modules(names, MODULES_FLOAT, false));
-    if (found->len == 1 && compressed_tensors_is_packed(groups->coding) &&
-        compressed_tensors_decoded_on_load(config))
+    if (found->len == 1 && needs_decoding(config, compressed_tensors_is_packed(groups->coding)))
         json_object_set_new(settings, "dequantize", json_true());
     json_object_set_new(config, "quantization_config", settings);
 }

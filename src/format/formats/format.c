@@ -117,6 +117,25 @@ Coding format_usual_coding(const Type *type, const Request *request, const Shape
     return coding;
 }
 
+bool format_lists_model(const json_t *types, const json_t *config)
+{
+    for (size_t i = 0; i < json_array_size(types); i++)
+        if (json_equal(json_array_get(types, i), json_object_get(config, "model_type")))
+            return true;
+    return false;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): Jansson limits the depth
+bool format_lists_model_within(const json_t *types, const json_t *config)
+{
+    const char *key;
+    json_t *part;
+    json_object_foreach ((json_t *)config, key, part)
+        if (json_is_object(part) && format_lists_model_within(types, part))
+            return true;
+    return format_lists_model(types, config);
+}
+
 const json_t *format_config_section(const json_t *config, const char *method)
 {
     for (; config; config = json_object_get(config, "text_config")) {

@@ -109,6 +109,10 @@ Coding format_usual_coding(const Type *type, const Request *request, const Shape
  * preferring shorter ones; 0 if none divides. */
 uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed);
 
+/* Whether a list of strings has the model's model_type; and that or one of a model within it. */
+bool format_lists_model(const json_t *types, const json_t *config);
+bool format_lists_model_within(const json_t *types, const json_t *config);
+
 /* The quantization_config of a model or of its text model, if it has that quant_method. */
 const json_t *format_config_section(const json_t *config, const char *method);
 

@@ -114,7 +114,8 @@ static void add_renamed(ModuleNames *names, size_t count, json_t *renaming, GStr
     }
 }
 
-ModuleNames *module_names_new(const Module *modules, const unsigned *lists, size_t count)
+ModuleNames *module_names_new(const json_t *config, const Module *modules, const unsigned *lists,
+                              size_t count)
 {
     ModuleNames *names = g_new(ModuleNames, 1);
     *names = (ModuleNames){g_array_new(FALSE, FALSE, sizeof(Name)), g_string_chunk_new(1 << 12),
@@ -126,14 +127,28 @@ ModuleNames *module_names_new(const Module *modules, const unsigned *lists, size
         add_module(names, modules[i].module, lists[i], scratch);
 
     g_autoptr(json_t) knowledge = embedded_json("module_names.json");
-    size_t own = names->names->len, i;
-    json_t *entry;
-    json_array_foreach (json_object_get(knowledge, "renamings"), i, entry)
-        add_renamed(names, own, entry, scratch);
-    json_array_foreach (json_object_get(knowledge, "heads"), i, entry)
-        if (!g_hash_table_contains(names->endings, json_string_value(entry)))
-            add_name(names, json_string_value(entry), MODULES_FLOAT, false);
+    size_t own = names->names->len, i, j;
+    json_t *entry, *item;
+    g_autoptr(GPtrArray) heads = g_ptr_array_new();
+    json_array_foreach (json_object_get(knowledge, "known"), i, entry) {
+        const json_t *models = json_object_get(entry, "models");
+        if (models && !format_lists_model_within(models, config))
+            continue;
+        json_array_foreach (json_object_get(entry, "renamings"), j, item)
+            add_renamed(names, own, item, scratch);
+        json_array_foreach (json_object_get(entry, "heads"), j, item)
+            if (!g_hash_table_contains(names->endings, json_string_value(item)))
+                g_ptr_array_add(heads, (char *)json_string_value(item));
+    }
+    for (i = 0; i < heads->len; i++)
+        add_name(names, heads->pdata[i], MODULES_FLOAT, false);
     return names;
+}
+
+bool module_names_unknown(const json_t *config)
+{
+    g_autoptr(json_t) knowledge = embedded_json("module_names.json");
+    return format_lists_model(json_object_get(knowledge, "unknown"), config);
 }
 
 void module_names_free(ModuleNames *names)

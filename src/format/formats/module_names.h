@@ -14,9 +14,13 @@ typedef struct ModuleNames ModuleNames;
 
 /* `lists` gives the number of each module's list; MODULES_FLOAT is for those that stay float. That
  * list is taken to win over the others. */
-ModuleNames *module_names_new(const Module *modules, const unsigned *lists, size_t count);
+ModuleNames *module_names_new(const json_t *config, const Module *modules, const unsigned *lists,
+                              size_t count);
 void module_names_free(ModuleNames *names);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ModuleNames, module_names_free)
+
+/* Whether transformers renames the modules of such a model in ways that the lists may miss. */
+bool module_names_unknown(const json_t *config);
 
 /* A new array of a list's names. A mixture's experts are left to the expression. */
 json_t *module_names_exact(const ModuleNames *names, unsigned list);

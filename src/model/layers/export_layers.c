@@ -174,6 +174,11 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     if (!suits_vllm(export, roles))
         export->readers &= ~(unsigned)READER_VLLM;
     warn_of_undecoded(export, roles);
+    if (format->fuses && module_names_unknown(export->config))
+        warnings_add(export->warnings,
+                     "%s: transformers renames this architecture's layers in ways that quantplan "
+                     "does not know; if it reports missing keys, it has not loaded the result",
+                     model->path);
     if (exporter.target->finish && !exporter.target->finish(export, roles, error))
         return NULL;
     return g_steal_pointer(&export);

@@ -21,21 +21,6 @@ struct LayerRoles {
     GString *stem;
 };
 
-/* The model's own type, or that of a model within it. */
-// NOLINTNEXTLINE(misc-no-recursion): Jansson limits the depth
-static bool has_model_type(const json_t *config, const json_t *types)
-{
-    const char *type = member_text(config, "model_type");
-    if (type && list_has_text(types, type))
-        return true;
-    const char *key;
-    json_t *value;
-    json_object_foreach ((json_t *)config, key, value)
-        if (json_is_object(value) && has_model_type(value, types))
-            return true;
-    return false;
-}
-
 LayerRoles *layer_roles_new(const json_t *config, const Format *format)
 {
     LayerRoles *roles = g_new(LayerRoles, 1);
@@ -47,7 +32,7 @@ LayerRoles *layer_roles_new(const json_t *config, const Format *format)
     json_array_foreach (json_object_get(roles->knowledge, "kinds"), i, rule) {
         const json_t *models = json_object_get(rule, "models");
         const json_t *formats = json_object_get(rule, "formats");
-        if ((!models || has_model_type(config, models)) &&
+        if ((!models || format_lists_model_within(models, config)) &&
             (!formats || list_has_text(formats, format->name)))
             g_ptr_array_add(roles->rules, rule);
     }

@@ -64,7 +64,8 @@ bool layer_ties_resolve(Export *export, LayerRoles *roles, GError **error)
     ExportTensor *embedding = layer_ties_embedding(export, roles);
     ExportTensor *output = largest_of(export, roles, LAYER_OUTPUT);
     if (!output) {
-        g_ptr_array_add(export->float_modules, "lm_head");
+        if (!model_find(export->model, "lm_head.dense.weight"))
+            g_ptr_array_add(export->float_modules, "lm_head");
         if (embedding)
             embedding->tied = !json_is_false(setting);
         return true;
