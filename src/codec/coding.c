@@ -102,7 +102,10 @@ Coded coded_within(const Coded *whole, const Coding *coding, size_t skipped, siz
 
 void coding_encode(const Coding *coding, const float *weights, Coded *coded)
 {
-    (coding->rotated ? rotated_encode : grouped_encode)(coding, weights, coded);
+    if (coding->refit_only)
+        rotated_refit(weights, coded);
+    else
+        (coding->rotated ? rotated_encode : grouped_encode)(coding, weights, coded);
 }
 
 void coding_decode(const Coding *coding, const Coded *coded, float *weights)

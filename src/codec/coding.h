@@ -57,6 +57,7 @@ typedef struct {
     bool double_quant;       /* only with GRAIN_GROUP and F32 scales */
     bool rotated;            /* the codes stand for rows rotated by a Hadamard matrix */
     uint32_t other_rotation; /* 0, or the power of 4 that a source has for CODING_ROTATION */
+    bool refit_only; /* for symmetric 8-bit rows: least squares takes the place of a search */
     RangeMethod range;
     double percentile;
     /* These change only how a format stores the result. */

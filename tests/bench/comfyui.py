@@ -51,8 +51,32 @@ def check_memory(options: argparse.Namespace) -> Report:
     return report
 
 
-def check_encoders(options: argparse.Namespace, folder: Path) -> Report:
-    # Only now, because a child's peak memory starts at its parent's.
+def run_peer(source: Path, output: Path, mode: str, dtype: str) -> tuple[float, float, float]:
+    """Its seconds from file to file, those in its encoder alone, and its mean error."""
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    from support import kitchen
+
+    parts: dict[str, torch.Tensor] = {}
+    start, encoding, encoded = time.perf_counter(), 0.0, {}
+    layers = load_file(source)
+    for name, stored in layers.items():
+        weights = stored.to(getattr(torch, dtype), copy=True)
+        encoding -= time.perf_counter()
+        encoded[name] = kitchen.encode(weights, mode)
+        encoding += time.perf_counter()
+        parts |= kitchen.stored_parts(encoded[name], mode, name.removesuffix(".weight"))
+    save_file(parts, output)
+    seconds = time.perf_counter() - start
+    output.unlink()
+    errors = [kitchen.relative_error(layers[name], encoded[name].dequantize()) for name in layers]
+    return seconds, encoding, statistics.mean(errors)
+
+
+def write_source(options: argparse.Namespace, path: Path) -> float:
+    """Returns how many millions of weights it has."""
+    # Not sooner, because a child's peak memory starts at its parent's.
     import torch
     from safetensors.torch import save_file
 
@@ -61,43 +85,34 @@ def check_encoders(options: argparse.Namespace, folder: Path) -> Report:
     torch.set_num_threads(options.threads)
     blocks = [f"model.layers.{block}." for block in range(options.blocks)]
     layers = kitchen.real_layers(inputs.smollm2(options.model), *blocks)
-    millions = sum(weights.numel() for weights in layers.values()) / 1e6
+    save_file(layers, path)
+    return sum(weights.numel() for weights in layers.values()) / 1e6
+
+
+def check_encoders(options: argparse.Namespace, folder: Path) -> Report:
     source, output = folder / "source.safetensors", folder / "output.safetensors"
-    save_file(layers, source)
-
-    def run_peer(mode: str, dtype: torch.dtype) -> tuple[float, float]:
-        """Its seconds, and its mean error."""
-        seconds, errors = 0.0, []
-        for stored in layers.values():
-            weights, start = stored.to(dtype), time.perf_counter()
-            encoded = kitchen.encode(weights, mode)
-            seconds += time.perf_counter() - start
-            errors.append(kitchen.relative_error(weights, encoded.dequantize()))
-        return seconds, statistics.mean(errors)
-
+    millions = write_source(options, source)
     report = Report(
-        f"{millions:.0f}M weights of SmolLM2-{options.model}, {options.threads} threads, in "
-        "millions a second.\nOurs is the whole process, the median of 3 runs; the peer's is its "
-        "encoder alone, at its best of BF16 and F32",
-        *("mode".rjust(12), "ours", "peer", "ratio", "target", "error ratio", "target"),
+        f"{millions:.0f}M weights of SmolLM2-{options.model} from file to file, {options.threads} "
+        "threads, in millions a second.\nOurs is the median of 3 runs; the peer's is its better of "
+        "BF16 and F32. 'Bare' leaves out its reading and writing, but not ours",
+        *("mode".rjust(12), "ours", "peer", "ratio", "target", "bare peer", "ratio"),
+        *("error ratio", "target"),
     )
     for mode in options.modes:
-        peer_runs = [run_peer(mode, dtype) for dtype in (torch.bfloat16, torch.float32)]
-        peer_seconds, peer_error = map(min, zip(*peer_runs, strict=True))
+        peer_runs = [run_peer(source, output, mode, dtype) for dtype in ("bfloat16", "float32")]
+        peer, bare, peer_error = map(min, zip(*peer_runs, strict=True))
         flags = [source, "--format", "comfyui", "--family", "none", "--type", mode]
         command = [QUANTPLAN, "run", *flags, "--threads", options.threads, "-o", output]
-        seconds = statistics.median(measure(output, *command).seconds for _ in range(3))
+        ours = statistics.median(measure(output, *command).seconds for _ in range(3))
         measured = quantplan_json("plan", *flags, "--measure")["tensors"]
         error_ratio = statistics.mean(tensor["nmse"] for tensor in measured) / peer_error
-        ratio, least, most = (
-            peer_seconds / seconds,
-            LEAST_RATE_RATIOS[mode],
-            MOST_ERROR_RATIOS[mode],
-        )
+        least, most = LEAST_RATE_RATIOS[mode], MOST_ERROR_RATIOS[mode]
         report.row(
-            *(mode, f"{millions / seconds:.0f}", f"{millions / peer_seconds:.1f}"),
-            *(f"{ratio:.1f}", f">= {least}", f"{error_ratio:.3f}", f"<= {most}"),
-            met=ratio >= least and error_ratio <= most,
+            *(mode, f"{millions / ours:.0f}", f"{millions / peer:.1f}"),
+            *(f"{peer / ours:.1f}", f">= {least}", f"{millions / bare:.1f}", f"{bare / ours:.1f}"),
+            *(f"{error_ratio:.4f}", f"<= {most}"),
+            met=peer / ours >= least and error_ratio <= most,
         )
     return report
 

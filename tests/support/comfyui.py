@@ -7,7 +7,7 @@ import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -91,20 +91,22 @@ def floats_of(tensor: Stored) -> NDArray[Any]:
         return tensor.array()
     codes = np.frombuffer(bytes(tensor.data), np.uint8).astype(int).reshape(tensor.shape)
     if tensor.type == "F8_E5M2":
-        return (codes << 8).astype("<u2").view("<f2").astype(np.float32)
+        return np.asarray((codes << 8).astype("<u2").view("<f2"), np.float32)
     exponent, fraction = codes >> 3 & 15, codes & 7
     size = np.ldexp(fraction + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 10)
-    return np.where(codes > 127, -size, size).astype(np.float32)
+    return np.asarray(np.where(codes > 127, -size, size), np.float32)
 
 
 def _unrotate(rows: NDArray[Any], run: int) -> NDArray[Any]:
     four = (1 - 2 * np.eye(4)[::-1]) / 2
-    matrix: NDArray[Any] = reduce(np.kron, [four] * (run.bit_length() // 2))
-    return (rows.reshape(-1, run) @ matrix).reshape(rows.shape)
+    matrix: NDArray[Any] = four
+    while len(matrix) < run:
+        matrix = np.kron(matrix, four)
+    return np.reshape(rows.reshape(-1, run) @ matrix, rows.shape)
 
 
 def _fields(data: NDArray[Any], bits: int) -> NDArray[Any]:
-    fields = data[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+    fields: NDArray[Any] = data[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1
     return fields.reshape(len(data), -1)
 
 

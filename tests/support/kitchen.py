@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from comfy_kitchen import tensor as layouts
+from comfy_kitchen import tensor as layouts  # type: ignore[import-untyped]
 from safetensors import safe_open
 
 from support.comfyui import marker

@@ -1,4 +1,5 @@
 /* The rotated codings: their matrix, their error, and the same bytes on every instruction set. */
+#include "codec/codec.h"
 #include "codec/rotated/rotated_kernels.h"
 #include "format/formats/comfyui.h"
 
@@ -176,6 +177,34 @@ static void hard_rows_keep_their_values(G_GNUC_UNUSED void **state)
     coded_store_clear(&store);
 }
 
+/* Rows of an odd length, which drift across the hard rows. */
+static void refitting_is_the_same_everywhere_and_never_worse(G_GNUC_UNUSED void **state)
+{
+    enum { LENGTH = COLUMNS - 3, TOTAL = ROWS * LENGTH };
+    static uint8_t codes[2][TOTAL];
+    float scales[2][ROWS];
+    Coded first = {.count = TOTAL, .columns = LENGTH, .codes = codes[0], .scales = scales[0]};
+    Coded other = {.count = TOTAL, .columns = LENGTH, .codes = codes[1], .scales = scales[1]};
+    fill(true);
+    rotated_kernels_wide.refit(weights, &first);
+    for (Isa isa = ISA_BASELINE; isa < ISA_COUNT; isa++) {
+        if (!isa_available(isa))
+            continue;
+        FOR_ISA(rotated_kernels, isa)->refit(weights, &other);
+        assert_true(memcmp(codes[0], codes[1], TOTAL) == 0);
+        assert_memory_equal(scales[0], scales[1], sizeof scales[0]);
+    }
+    for (size_t row = 0; row < ROWS; row++) {
+        double peak = codec_peak(weights + row * LENGTH, LENGTH), ours = 0, plain = 0;
+        for (size_t i = row * LENGTH; i < (row + 1) * LENGTH; i++) {
+            ours += pow(weights[i] - (codes[0][i] - 128.0) * scales[0][row], 2);
+            plain += peak > 0 ? pow(remainder(weights[i], peak / 127), 2) : 0;
+        }
+        assert_true(isnormal(scales[0][row]));
+        assert_true(ours <= plain + 1e-10 * peak * peak || peak < 0x1p-90);
+    }
+}
+
 static void a_damaged_scale_is_not_hidden(G_GNUC_UNUSED void **state)
 {
     fill(false);
@@ -195,6 +224,7 @@ int main(void)
         cmocka_unit_test(one_code_decodes_to_a_row_of_the_matrix),
         cmocka_unit_test(searching_lowers_the_error),
         cmocka_unit_test(hard_rows_keep_their_values),
+        cmocka_unit_test(refitting_is_the_same_everywhere_and_never_worse),
         cmocka_unit_test(a_damaged_scale_is_not_hidden),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

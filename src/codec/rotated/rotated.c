@@ -27,3 +27,8 @@ void rotated_decode(const Coding *coding, const Coded *coded, float *weights)
 {
     kernels()->decode(coding, coded, weights);
 }
+
+void rotated_refit(const float *weights, Coded *coded)
+{
+    kernels()->refit(weights, coded);
+}

@@ -12,3 +12,6 @@ extern const float rotated_codebook[ROTATED_CODEBOOK_LENGTH];
 
 void rotated_encode(const Coding *coding, const float *weights, Coded *coded);
 void rotated_decode(const Coding *coding, const Coded *coded, float *weights);
+
+/* coding_encode for a coding that is `refit_only`. */
+void rotated_refit(const float *weights, Coded *coded);

@@ -4,9 +4,23 @@
 #include "codec/kernels/floats.h"
 #include "codec/rotated/grid_search.h"
 #include "codec/rotated/rotation.h"
+#include "codec/rotated/row_refit.h"
 
 /* Smaller rows are scaled as if this were their peak, so that every scale has a finite inverse. */
 #define LEAST_PEAK 0x1p-90F
+
+static Row row_of(const float *weights, size_t length)
+{
+    return (Row){weights, length, fmaxf(floats_peak(weights, length), LEAST_PEAK)};
+}
+
+static void refit(const float *weights, Coded *coded)
+{
+    size_t columns = coded->columns;
+    for (size_t index = 0, start = 0; start < coded->count; index++, start += columns)
+        coded->scales[index] =
+            row_round_and_refit(row_of(weights + start, columns), coded->codes + start);
+}
 
 static void encode(const Coding *coding, const float *weights, Coded *coded, float *scratch)
 {
@@ -16,7 +30,7 @@ static void encode(const Coding *coding, const float *weights, Coded *coded, flo
     memset(scratch + columns, 0, ROTATED_PADDING * sizeof(float));
     for (size_t index = 0, start = 0; start < coded->count; index++, start += columns) {
         rotate(weights + start, columns, scratch);
-        Row row = {scratch, columns, fmaxf(floats_peak(scratch, columns), LEAST_PEAK)};
+        Row row = row_of(scratch, columns);
         uint8_t *codes = coded->codes + start;
         if (coding->levels != LEVELS_GRID) {
             coded->scales[index] = row_encode(coding, &row, codes);
@@ -78,4 +92,4 @@ static void decode(const Coding *coding, const Coded *coded, float *weights)
     }
 }
 
-const RotatedKernels PER_ISA(rotated_kernels) = {encode, decode};
+const RotatedKernels PER_ISA(rotated_kernels) = {encode, decode, refit};

@@ -16,6 +16,7 @@ static inline size_t rotated_scratch_length(size_t columns)
 typedef struct {
     void (*encode)(const Coding *coding, const float *weights, Coded *coded, float *scratch);
     void (*decode)(const Coding *coding, const Coded *coded, float *weights);
+    void (*refit)(const float *weights, Coded *coded);
 } RotatedKernels;
 
 extern const RotatedKernels EVERY_ISA(rotated_kernels);

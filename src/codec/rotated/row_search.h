@@ -8,8 +8,8 @@
 
 typedef struct {
     const float *weights;
-    size_t length; /* a multiple of CODING_ROTATION */
-    float peak;    /* at least the greatest magnitude, and never near underflow */
+    size_t length;
+    float peak; /* at least the greatest magnitude, and never near underflow */
 } Row;
 
 /* What rounding leaves when the top level stands for `range`, a share of the peak. */

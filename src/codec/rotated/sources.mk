@@ -3,6 +3,7 @@ libengine_a_SOURCES += \
 	src/codec/rotated/rotated.c src/codec/rotated/rotated.h \
 	src/codec/rotated/rotated_kernels.h \
 	src/codec/rotated/rotation.h \
+	src/codec/rotated/row_refit.h \
 	src/codec/rotated/row_search.h \
 	src/codec/rotated/row_sums.h
 kernel_sources += src/codec/rotated/rotated_kernels.c

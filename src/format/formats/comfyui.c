@@ -42,6 +42,7 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
     *coding = comfyui_coding(type);
     coding->range = request->range;
     coding->percentile = request->percentile;
+    coding->refit_only = !coding->rotated && coding->range == RANGE_MSE;
     if (!coding->rotated)
         return true;
     if (coding->range != RANGE_MINMAX)
