@@ -21,6 +21,7 @@ include src/model/export/sources.mk
 include src/model/layers/sources.mk
 include src/model/comfyui/sources.mk
 include src/model/lora/sources.mk
+include src/runtime/sources.mk
 include src/measure/sources.mk
 include src/plan/sources.mk
 include src/plan/config/sources.mk
@@ -43,7 +44,8 @@ src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile
 CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
-check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kernel_rates
+check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kernel_rates \
+	tests/support/logits
 TESTS = $(unit_tests)
 endif
 
@@ -56,5 +58,5 @@ EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-for
 # Folders are distributed whole, with whatever running the tests left in them.
 dist-hook:
 	cd $(distdir)/tests && rm -rf support/.deps support/.dirstamp support/*.o \
-	support/preview_figures$(EXEEXT) support/kernel_rates$(EXEEXT) && \
+	support/preview_figures$(EXEEXT) support/kernel_rates$(EXEEXT) support/logits$(EXEEXT) && \
 	find . -name __pycache__ -prune -exec rm -rf {} +

@@ -18,6 +18,10 @@ PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([sqrt], [m])
+AC_CHECK_HEADER([dnnl.h], [], [AC_MSG_ERROR([quantplan needs oneDNN 2 or 3 (Debian's libdnnl-dev)])])
+AC_SEARCH_LIBS([dnnl_sgemm], [dnnl], [], [AC_MSG_ERROR([cannot link with oneDNN; see config.log])])
+dnl Only to keep oneDNN from starting threads.
+AC_SEARCH_LIBS([omp_set_num_threads], [gomp omp])
 AC_CHECK_FUNCS([sync_file_range])
 
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])

@@ -186,6 +186,16 @@ uint64_t gguf_get_count(const GgufMetadata *metadata, const char *key, uint64_t 
     return load_unsigned(elements.first, gguf_value_width(elements.type));
 }
 
+double gguf_get_real(const GgufMetadata *metadata, const char *key, double absent)
+{
+    const GgufField *field = gguf_find(metadata, key);
+    if (!field || field->type != GGUF_F32)
+        return absent;
+    float value;
+    memcpy(&value, g_bytes_get_data(field->value, NULL), sizeof value);
+    return value;
+}
+
 char *gguf_get_string(const GgufMetadata *metadata, const char *key)
 {
     Elements elements = elements_of(gguf_find(metadata, key));

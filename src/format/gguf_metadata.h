@@ -66,6 +66,8 @@ void gguf_remove(GgufMetadata *metadata, const char *key);
 const GgufField *gguf_find(const GgufMetadata *metadata, const char *key);
 /* A non-negative integer of any width, or the first of an array of them; otherwise `absent`. */
 uint64_t gguf_get_count(const GgufMetadata *metadata, const char *key, uint64_t absent);
+/* An F32; otherwise `absent`. */
+double gguf_get_real(const GgufMetadata *metadata, const char *key, double absent);
 /* A new copy of a string, or of the first of an array of them; otherwise NULL. */
 char *gguf_get_string(const GgufMetadata *metadata, const char *key);
 

@@ -1,5 +1,6 @@
 libengine_a_SOURCES += \
 	src/measure/compare.c src/measure/compare.h \
+	src/measure/corpus.h \
 	src/measure/encoder.c src/measure/encoder.h \
 	src/measure/encoding.c src/measure/encoding.h \
 	src/measure/error_sum.c src/measure/error_sum.h \

@@ -62,6 +62,21 @@ static json_t *description_find(const Model *model, GError **error)
     return NULL;
 }
 
+json_t *architecture_describe(const char *name, GString *known)
+{
+    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
+        g_autoptr(json_t) own =
+            g_str_has_prefix(file->name, FOLDER) ? embedded_json(file->name) : NULL;
+        const char *own_name = member_text(own, "architecture");
+        if (!own_name)
+            continue;
+        if (g_strcmp0(own_name, name) == 0)
+            return description_load(file->name);
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", own_name);
+    }
+    return NULL;
+}
+
 Architecture *architecture_open(const Model *model, GError **error)
 {
     json_t *description = description_find(model, error);

@@ -15,6 +15,10 @@ Architecture *architecture_open(const Model *model, GError **error);
 void architecture_free(Architecture *architecture);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Architecture, architecture_free)
 
+/* A new reference to a description, by llama.cpp's name. If there is none, `known` lists the names
+ * that have one. */
+json_t *architecture_describe(const char *name, GString *known);
+
 static inline json_t *architecture_part(const Architecture *architecture, const char *part)
 {
     return json_object_get(architecture->description, part);

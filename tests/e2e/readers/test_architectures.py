@@ -1,4 +1,4 @@
-"""A small random model of each architecture gives transformers' logits in llama.cpp."""
+"""A small random model of each architecture gives transformers' logits in llama.cpp and here."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from support.folders import END_ID, byte_level_tokenizer, convert
 from support.llama import last_logits
+from support.runtime import runtime_logits
 
 PROMPT = "Pack my box with 5 dozen liquor jugs, and the rest of them too."
 COMMON = dict(vocab_size=264, bos_token_id=END_ID, eos_token_id=END_ID, pad_token_id=END_ID)
@@ -155,6 +156,15 @@ def assert_same_logits(model, case, gguf):
     assert np.abs(found - expected[: len(found)]).max() < tolerance * np.abs(expected).max()
 
 
+def assert_runs_alike(model, case, source):
+    ids = np.random.default_rng(0).integers(END_ID, size=(3, 70))
+    found = runtime_logits(source, ids)
+    with torch.no_grad():
+        expected = model(torch.tensor(ids)).logits.numpy()
+    assert found.shape[2] == (END_ID + 1 if "gemma3" in case.model_type else expected.shape[2])
+    assert np.abs(found - expected[..., : found.shape[2]]).max() < 1e-4
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_logits_are_those_of_transformers(name, tmp_path):
     case, folder = CASES[name], tmp_path / "model"
@@ -163,10 +173,12 @@ def test_logits_are_those_of_transformers(name, tmp_path):
     warnings = convert(folder, tmp_path / "new.gguf")
     assert case.warning in warnings if case.warning else "warning" not in warnings
     assert_same_logits(model, case, tmp_path / "new.gguf")
+    assert_runs_alike(model, case, folder)
 
     (folder / "config.json").write_text(sparse_config(case))
     convert(folder, tmp_path / "old.gguf")
     assert_same_logits(model, case, tmp_path / "old.gguf")
+    assert_runs_alike(model, case, tmp_path / "old.gguf")
 
 
 def test_multimodal_gemma3_converts_alike_under_both_sets_of_names(tmp_path):

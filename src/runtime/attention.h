@@ -1,0 +1,19 @@
+/* Causal attention with shared keys, within a window where the block has one. */
+#pragma once
+
+#include "runtime/block.h"
+
+/* A token's queries, then its keys, then its values. */
+static inline size_t attention_qkv_width(const Network *network)
+{
+    return (network->heads + 2 * network->kv_heads) * network->head_width;
+}
+
+/* A token's keys and values. */
+static inline size_t attention_cache_width(const Network *network)
+{
+    return 2 * network->kv_heads * network->head_width;
+}
+
+/* From the batch's `qkv`, which it normalises and turns, to its `mixed`. */
+bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runtime, GError **error);

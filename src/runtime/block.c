@@ -1,0 +1,184 @@
+#include "runtime/block.h"
+
+#include "runtime/attention.h"
+#include "runtime/kernels/row_kernels.h"
+
+bool block_read(Block *block, const Network *network, size_t index, const Runtime *runtime,
+                GError **error)
+{
+    block->network = network;
+    block->index = index;
+    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
+        if (!weights_read(&block->modules[kind], network, network->blocks[index].modules[kind], 0,
+                          0, runtime, error))
+            return false;
+    return true;
+}
+
+void block_clear(Block *block)
+{
+    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
+        weights_clear(&block->modules[kind]);
+}
+
+uint64_t batch_token_bytes(const Network *network)
+{
+    return sizeof(float) * (2 * network->width + attention_qkv_width(network) +
+                            network->heads * network->head_width + 2 * network->feed_width);
+}
+
+TokenBatch *batch_new(const Network *network, size_t sequences, size_t length, size_t longest,
+                      GError **error)
+{
+    if (!network_check_length(network, longest, error))
+        return NULL;
+    g_autoptr(TokenBatch) batch = g_new(TokenBatch, 1);
+    *batch = (TokenBatch){
+        .network = network, .sequences = sequences, .length = length, .longest = longest};
+    size_t tokens = sequences * length;
+    if (!(batch->residual =
+              runtime_floats(tokens * batch_token_bytes(network) / sizeof(float), error)))
+        return NULL;
+    batch->normed = batch->residual + tokens * network->width;
+    batch->qkv = batch->normed + tokens * network->width;
+    batch->mixed = batch->qkv + tokens * attention_qkv_width(network);
+    batch->gate = batch->mixed + tokens * network->heads * network->head_width;
+    batch->up = batch->gate + tokens * network->feed_width;
+    if (!network->positions.weight &&
+        (!(batch->turns = rotary_table(&network->rotary, longest, error)) ||
+         !(batch->window_turns = rotary_table(&network->window_rotary, longest, error))))
+        return NULL;
+    return g_steal_pointer(&batch);
+}
+
+void batch_free(TokenBatch *batch)
+{
+    if (!batch)
+        return;
+    g_free(batch->residual);
+    g_free(batch->turns);
+    g_free(batch->window_turns);
+    g_free(batch);
+}
+
+typedef struct {
+    const Block *block;
+    const Network *network;
+    TokenBatch *batch;
+    size_t tokens;
+    const Runtime *runtime;
+    const Weights *post_norm; /* of the half that is being added to the residual */
+} Pass;
+
+static bool normalise(const Pass *pass, ModuleKind kind, GError **error)
+{
+    return weights_normalise_rows(&pass->block->modules[kind], pass->network, pass->batch->residual,
+                                  pass->tokens, pass->batch->normed, pass->runtime, error);
+}
+
+static void add_row(const void *context, size_t row)
+{
+    const Pass *pass = context;
+    size_t width = pass->network->width;
+    float *change = pass->batch->normed + row * width;
+    if (pass->post_norm->tensor)
+        weights_normalise(pass->post_norm, pass->network, change, change);
+    row_kernels()->add(pass->batch->residual + row * width, change, 1, width);
+}
+
+static bool add_to_residual(Pass *pass, ModuleKind matrix, ModuleKind norm, const float *inputs,
+                            GError **error)
+{
+    pass->post_norm = &pass->block->modules[norm];
+    return weights_multiply(&pass->block->modules[matrix], inputs, pass->tokens,
+                            pass->batch->normed, pass->network->width, pass->runtime, error) &&
+           runtime_each_row(pass->runtime, pass->tokens, add_row, pass, error);
+}
+
+static bool attend(const Pass *pass, GError **error)
+{
+    float *outputs = pass->batch->qkv;
+    for (ModuleKind kind = MODULE_QKV; kind <= MODULE_VALUE; kind++) {
+        const Weights *weights = &pass->block->modules[kind];
+        if (weights->tensor &&
+            !weights_multiply(weights, pass->batch->normed, pass->tokens, outputs,
+                              attention_qkv_width(pass->network), pass->runtime, error))
+            return false;
+        outputs += weights->rows;
+    }
+    return attention_apply(pass->block, pass->batch, pass->runtime, error);
+}
+
+static bool is_gated(const Block *block)
+{
+    const Weights *modules = block->modules;
+    return modules[MODULE_GATE].rows + modules[MODULE_UP].rows > block->network->feed_width;
+}
+
+static void activate_row(const void *context, size_t row)
+{
+    const Pass *pass = context;
+    size_t width = pass->network->feed_width;
+    row_kernels()->activate(pass->batch->gate + row * width,
+                            is_gated(pass->block) ? pass->batch->up + row * width : NULL, width,
+                            pass->network->activation == ACTIVATION_GELU);
+}
+
+/* The gate's rows and the up matrix's, as one list, fill the batch's `gate` and then its `up`. */
+static bool expand(const Pass *pass, GError **error)
+{
+    size_t width = pass->network->feed_width;
+    float *outputs = pass->batch->gate;
+    for (ModuleKind kind = MODULE_GATE; kind <= MODULE_UP; kind++) {
+        const Weights *whole = &pass->block->modules[kind];
+        for (size_t row = 0; row < whole->rows; row += width, outputs = pass->batch->up) {
+            Weights part = {whole->tensor, width, whole->columns,
+                            whole->values + row * whole->columns,
+                            whole->bias ? whole->bias + row : NULL};
+            if (!weights_multiply(&part, pass->batch->normed, pass->tokens, outputs, width,
+                                  pass->runtime, error))
+                return false;
+        }
+    }
+    return runtime_each_row(pass->runtime, pass->tokens, activate_row, pass, error);
+}
+
+/* Computes a tap's inputs from those of the tap before. */
+static bool reach(Pass *pass, Inputs *inputs, GError **error)
+{
+    const Network *network = pass->network;
+    const TokenBatch *batch = pass->batch;
+    inputs->values = batch->normed;
+    inputs->columns = network->width;
+    switch (inputs->tap) {
+    case TAP_QKV:
+        return normalise(pass, MODULE_ATTENTION_NORM, error);
+    case TAP_ATTENTION_OUTPUT:
+        inputs->values = batch->mixed;
+        inputs->columns = network->heads * network->head_width;
+        return attend(pass, error);
+    case TAP_UP:
+        return add_to_residual(pass, MODULE_ATTENTION_OUTPUT, MODULE_POST_ATTENTION_NORM,
+                               batch->mixed, error) &&
+               normalise(pass, MODULE_FEED_NORM, error);
+    default:
+        inputs->values = batch->gate;
+        inputs->columns = network->feed_width;
+        return expand(pass, error);
+    }
+}
+
+bool block_apply(const Block *block, TokenBatch *batch, const Observer *observer, Tap last,
+                 const Runtime *runtime, GError **error)
+{
+    Pass pass = {block, block->network, batch, batch->sequences * batch->length, runtime, NULL};
+    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
+        Inputs inputs = {.block = block, .tap = tap, .tokens = pass.tokens};
+        if (!reach(&pass, &inputs, error) ||
+            (observer && observer->see && !observer->see(observer->context, &inputs, error)))
+            return false;
+        if (tap == last)
+            return true;
+    }
+    return add_to_residual(&pass, MODULE_DOWN, MODULE_POST_FEED_NORM, batch->gate, error);
+}

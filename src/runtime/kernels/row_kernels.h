@@ -1,0 +1,32 @@
+/* What a forward pass does to one row at a time. row_kernels.c is compiled once for each
+ * instruction set; their sums differ in the last bits. */
+#pragma once
+
+#include "codec/codec.h"
+#include "codec/kernels/per_isa.h"
+
+typedef struct {
+    /* sums += factor * values */
+    void (*add)(float *sums, const float *values, float factor, size_t count);
+    /* sums += values * values */
+    void (*add_squares)(float *sums, const float *values, size_t count);
+    float (*dot)(const float *a, const float *b, size_t count);
+    void (*normalise)(const float *input, const float *gains, size_t count, bool centred,
+                      float epsilon, float *output);
+    /* `turns` is a position's part of a rotary_table. */
+    void (*turn)(float *head, const float *turns, size_t dimensions, bool neighbours);
+    /* values = limit * tanh(values / limit) */
+    void (*cap)(float *values, size_t count, float limit);
+    /* Of the scaled scores, capped unless `limit` is 0. */
+    void (*softmax)(float *scores, size_t count, float scale, float limit);
+    /* SiLU, or GELU's tanh form, times `up` unless that is NULL. */
+    void (*activate)(float *gate, const float *up, size_t count, bool gelu);
+    void (*to_bf16)(const float *values, size_t count, uint16_t *rounded);
+} RowKernels;
+
+extern const RowKernels EVERY_ISA(row_kernels);
+
+static inline const RowKernels *row_kernels(void)
+{
+    return FOR_ISA(row_kernels, codec_isa());
+}

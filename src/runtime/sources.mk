@@ -1,0 +1,12 @@
+libengine_a_SOURCES += \
+	src/runtime/attention.c src/runtime/attention.h \
+	src/runtime/block.c src/runtime/block.h \
+	src/runtime/forward.c src/runtime/forward.h \
+	src/runtime/kernels/row_kernels.h src/runtime/kernels/vectors.h \
+	src/runtime/matmul.c src/runtime/matmul.h \
+	src/runtime/network.c src/runtime/network.h \
+	src/runtime/rotary.c src/runtime/rotary.h \
+	src/runtime/runtime.c src/runtime/runtime.h \
+	src/runtime/streams.c src/runtime/streams.h \
+	src/runtime/weights.c src/runtime/weights.h
+kernel_sources += src/runtime/kernels/row_kernels.c

@@ -1,0 +1,100 @@
+#include "runtime/streams.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+size_t streams_resident(size_t count, size_t length, size_t width, const Runtime *runtime)
+{
+    return MIN(count, runtime->memory / (length * width * sizeof(float)));
+}
+
+static size_t sequence_bytes(const Streams *streams)
+{
+    return streams->length * streams->width * sizeof(float);
+}
+
+static bool open_file(Streams *streams, const char *kept_in, GError **error)
+{
+    const char *folder = kept_in ? kept_in : g_get_tmp_dir();
+    uint64_t bytes = (streams->count - streams->resident) * sequence_bytes(streams);
+    streams->path = g_build_filename(folder, "quantplan-streams-XXXXXX", NULL);
+    streams->file = g_mkstemp_full(streams->path, O_RDWR | O_CLOEXEC, 0600);
+    int failure = streams->file < 0 ? errno : posix_fallocate(streams->file, 0, (off_t)bytes);
+    if (streams->file >= 0 && (!kept_in || failure))
+        unlink(streams->path);
+    return !failure ||
+           status_fail(error,
+                       "%s: cannot hold %s of activations: %s; raise --memory, or set TMPDIR to "
+                       "another folder",
+                       folder, text_bytes(bytes).text, g_strerror(failure));
+}
+
+Streams *streams_new(size_t count, size_t length, size_t width, const Runtime *runtime,
+                     GError **error)
+{
+    g_autoptr(Streams) streams = g_new(Streams, 1);
+    size_t resident = streams_resident(count, length, width, runtime);
+    *streams = (Streams){count, length, width, resident, NULL, -1, NULL};
+    if (!(streams->memory = runtime_floats(resident * length * width, error)) ||
+        (resident < count && !open_file(streams, runtime->folder, error)))
+        return NULL;
+    return g_steal_pointer(&streams);
+}
+
+void streams_free(Streams *streams)
+{
+    if (!streams)
+        return;
+    if (streams->file >= 0)
+        close(streams->file);
+    g_free(streams->memory);
+    g_free(streams->path);
+    g_free(streams);
+}
+
+static bool move_sequence(const Streams *streams, size_t index, char *bytes, bool writing,
+                          GError **error)
+{
+    size_t size = sequence_bytes(streams);
+    if (index < streams->resident) {
+        char *held = (char *)streams->memory + index * size;
+        memcpy(writing ? held : bytes, writing ? bytes : held, size);
+        return true;
+    }
+    for (size_t done = 0; done < size;) {
+        off_t offset = (off_t)((index - streams->resident) * size + done);
+        ssize_t moved = writing ? pwrite(streams->file, bytes + done, size - done, offset)
+                                : pread(streams->file, bytes + done, size - done, offset);
+        if (moved == 0)
+            return status_fail(error, "%s: was cut short while in use; run again", streams->path);
+        if (moved < 0 && errno != EINTR)
+            return status_errno(error, "%s: cannot %s activations", streams->path,
+                                writing ? "write" : "read");
+        done += (size_t)MAX(moved, 0);
+    }
+    return true;
+}
+
+static bool move(const Streams *streams, size_t first, size_t count, char *bytes, bool writing,
+                 GError **error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!move_sequence(streams, first + i, bytes + i * sequence_bytes(streams), writing, error))
+            return false;
+    return true;
+}
+
+bool streams_read(const Streams *streams, size_t first, size_t count, float *values, GError **error)
+{
+    return move(streams, first, count, (char *)values, false, error);
+}
+
+bool streams_write(Streams *streams, size_t first, size_t count, const float *values,
+                   GError **error)
+{
+    return move(streams, first, count, (char *)values, true, error);
+}

@@ -1,0 +1,28 @@
+/* A row of floats for every token of some sequences: the residual streams between two blocks.
+ * Sequences past the runtime's memory are kept in a file. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+typedef struct {
+    size_t count, length, width;
+    size_t resident; /* how many sequences are in `memory` */
+    float *memory;
+    int file;   /* the others, or -1 */
+    char *path; /* of that file */
+} Streams;
+
+/* Fails at once if the disk has no room. */
+Streams *streams_new(size_t count, size_t length, size_t width, const Runtime *runtime,
+                     GError **error);
+void streams_free(Streams *streams);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Streams, streams_free)
+
+/* How many of the sequences would stay in memory. */
+size_t streams_resident(size_t count, size_t length, size_t width, const Runtime *runtime);
+
+/* Whole sequences. Any thread may read. */
+bool streams_read(const Streams *streams, size_t first, size_t count, float *values,
+                  GError **error);
+bool streams_write(Streams *streams, size_t first, size_t count, const float *values,
+                   GError **error);

@@ -1,0 +1,60 @@
+/* Usage: logits MODEL LENGTH THREADS OUTPUT TOKEN...
+ *
+ * Writes the runtime's logits after each token, as float32, for sequences of LENGTH tokens. Only
+ * the first sequence stays in memory, and the vocabulary is taken in slabs. */
+#include "runtime/forward.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SLAB = 100, FIRST_TOKEN = 5 };
+
+static bool write_logits(const Network *network, const Sequences *sequences, const Runtime *runtime,
+                         const char *path, GError **error)
+{
+    size_t tokens = sequences->count * sequences->length, vocabulary = network->vocabulary;
+    g_autoptr(Streams) streams = forward_run(network, sequences, NULL, runtime, error);
+    g_autofree float *hidden = g_new(float, tokens * network->width);
+    g_autofree float *some = g_new(float, tokens *SLAB);
+    g_autofree float *all = g_new(float, tokens *vocabulary);
+    if (!streams || !streams_read(streams, 0, sequences->count, hidden, error))
+        return false;
+    g_auto(Weights) slab = {0};
+    for (size_t first = 0; first < vocabulary; first += SLAB) {
+        size_t rows = MIN(SLAB, vocabulary - first);
+        if (!weights_read(&slab, network, network->output, first, rows, runtime, error) ||
+            !forward_logits(network, &slab, hidden, tokens, some, runtime, error))
+            return false;
+        for (size_t token = 0; token < tokens; token++)
+            memcpy(all + token * vocabulary + first, some + token * rows, rows * sizeof *all);
+    }
+    return g_file_set_contents(path, (char *)all, (gssize)(tokens * vocabulary * sizeof *all),
+                               error);
+}
+
+int main(int count, char **words)
+{
+    if (count <= FIRST_TOKEN)
+        return 2;
+    size_t length = strtoul(words[2], NULL, 10);
+    g_autoptr(Sequences) sequences = sequences_new((count - FIRST_TOKEN) / length, length);
+    for (size_t i = 0; i < sequences->count * length; i++)
+        sequences->tokens[i] = (uint32_t)strtoul(words[FIRST_TOKEN + i], NULL, 10);
+
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Model) model = model_open(words[1], &error);
+    g_autoptr(Export) export = model ? export_gguf(model, &error) : NULL;
+    g_autoptr(Network) network = export ? network_new(export, &error) : NULL;
+    if (network) {
+        Progress progress = {0};
+        Runtime runtime = runtime_default((unsigned)strtoul(words[3], NULL, 10), &progress);
+        runtime.float32 = true;
+        runtime.batch = 2;
+        runtime.memory = length * network->width * sizeof(float);
+        if (write_logits(network, sequences, &runtime, words[4], &error))
+            return 0;
+    }
+    fprintf(stderr, "%s\n", error->message);
+    return 1;
+}
