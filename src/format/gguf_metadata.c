@@ -137,6 +137,22 @@ void gguf_set_numbers(GgufMetadata *metadata, const char *key, GgufValueType typ
     set_value(metadata, key, GGUF_ARRAY, g_string_free_to_bytes(out));
 }
 
+guint gguf_string_hash(const void *key)
+{
+    const GgufString *text = key;
+    guint hash = 2166136261U; /* FNV-1a */
+    for (size_t i = 0; i < text->length; i++)
+        hash = (hash ^ (unsigned char)text->text[i]) * 16777619U;
+    return hash;
+}
+
+gboolean gguf_string_equal(const void *left, const void *right)
+{
+    const GgufString *a = left;
+    const GgufString *b = right;
+    return a->length == b->length && (a->length == 0 || memcmp(a->text, b->text, a->length) == 0);
+}
+
 void gguf_set_strings(GgufMetadata *metadata, const char *key, const GgufString *values,
                       size_t count)
 {
@@ -202,6 +218,34 @@ char *gguf_get_string(const GgufMetadata *metadata, const char *key)
     if (elements.count == 0 || elements.type != GGUF_STRING)
         return NULL;
     return g_strndup(elements.first + 8, load_unsigned(elements.first, 8));
+}
+
+bool gguf_get_bool(const GgufMetadata *metadata, const char *key, bool absent)
+{
+    Elements elements = elements_of(gguf_find(metadata, key));
+    return elements.count == 1 && elements.type == GGUF_BOOL ? *elements.first != 0 : absent;
+}
+
+GArray *gguf_get_strings(const GgufMetadata *metadata, const char *key)
+{
+    Elements elements = elements_of(gguf_find(metadata, key));
+    GArray *strings = g_array_new(FALSE, FALSE, sizeof(GgufString));
+    const char *next = elements.first;
+    for (uint64_t i = 0; elements.type == GGUF_STRING && i < elements.count; i++) {
+        GgufString string = {next + 8, load_unsigned(next, 8)};
+        g_array_append_val(strings, string);
+        next = string.text + string.length;
+    }
+    return strings;
+}
+
+void *gguf_get_numbers(const GgufMetadata *metadata, const char *key, GgufValueType type,
+                       size_t count)
+{
+    Elements elements = elements_of(gguf_find(metadata, key));
+    if (elements.type != type || elements.count != count)
+        return NULL;
+    return g_memdup2(elements.first, count * gguf_value_width(type));
 }
 
 static char *describe_real(const char *format, double value)

@@ -55,6 +55,9 @@ typedef struct {
     const char *text;
     size_t length;
 } GgufString;
+/* For a GHashTable whose keys are, or start with, a GgufString. */
+guint gguf_string_hash(const void *key);
+gboolean gguf_string_equal(const void *left, const void *right);
 void gguf_set_strings(GgufMetadata *metadata, const char *key, const GgufString *values,
                       size_t count);
 
@@ -70,6 +73,13 @@ uint64_t gguf_get_count(const GgufMetadata *metadata, const char *key, uint64_t 
 double gguf_get_real(const GgufMetadata *metadata, const char *key, double absent);
 /* A new copy of a string, or of the first of an array of them; otherwise NULL. */
 char *gguf_get_string(const GgufMetadata *metadata, const char *key);
+/* A flag; otherwise `absent`. */
+bool gguf_get_bool(const GgufMetadata *metadata, const char *key, bool absent);
+/* A new array of GgufString, whose texts are borrowed; empty unless the value is strings. */
+GArray *gguf_get_strings(const GgufMetadata *metadata, const char *key);
+/* A new copy of an array of exactly this type and length; otherwise NULL. */
+void *gguf_get_numbers(const GgufMetadata *metadata, const char *key, GgufValueType type,
+                       size_t count);
 
 /* The value for people to read, as a new string: an array gives its length and element type. */
 char *gguf_field_describe(const GgufField *field);

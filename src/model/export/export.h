@@ -47,6 +47,9 @@ typedef struct {
     /* Set when no pre-tokenizer of llama.cpp's matches the model's. It says so, and that
      * --pre-tokenizer names one; without that, the layout refuses. */
     char *pre_tokenizer_problem;
+    /* What a folder's tokenizer first does to text, for which GGUF has no key. */
+    bool normalizes;
+    GNormalizeMode normal_form;
 
     /* The other formats. Each may be NULL. */
     json_t *config;           /* config.json, with no word of quantization */

@@ -9,23 +9,6 @@
 /* Below that of any merge. */
 #define UNMERGED_SCORE (-1e9F)
 
-/* A token starts with its text, so either is a key. */
-static guint hash_text(const void *key)
-{
-    const GgufString *text = key;
-    guint hash = 2166136261U; /* FNV-1a */
-    for (size_t i = 0; i < text->length; i++)
-        hash = (hash ^ (unsigned char)text->text[i]) * 16777619U;
-    return hash;
-}
-
-gboolean vocabulary_same_text(const void *left, const void *right)
-{
-    const GgufString *a = left;
-    const GgufString *b = right;
-    return a->length == b->length && (a->length == 0 || memcmp(a->text, b->text, a->length) == 0);
-}
-
 int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text)
 {
     const Token *token =
@@ -84,7 +67,7 @@ static bool put_table_tokens(const VocabularyReader *reader, GError **error)
  * first merge that makes it. */
 static void score_by_merges(Vocabulary *vocabulary)
 {
-    g_autoptr(GHashTable) pieces = g_hash_table_new(hash_text, vocabulary_same_text);
+    g_autoptr(GHashTable) pieces = g_hash_table_new(gguf_string_hash, gguf_string_equal);
     for (uint32_t id = 0; id < vocabulary->count; id++)
         g_hash_table_add(pieces, &vocabulary->tokens[id]);
 
@@ -151,7 +134,7 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
     score_by_merges(vocabulary);
     const char *unknown = settings_text(details, "model.unk_token", "");
     for (uint32_t id = 0; *unknown && id < vocabulary->count; id++)
-        if (vocabulary_same_text(&vocabulary->tokens[id], &(GgufString){unknown, strlen(unknown)}))
+        if (gguf_string_equal(&vocabulary->tokens[id], &(GgufString){unknown, strlen(unknown)}))
             vocabulary->tokens[id].type = TOKEN_UNKNOWN;
     return true;
 }
@@ -268,7 +251,7 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
         if (g_hash_table_add(vocabulary->by_text, token))
             continue;
         uint32_t first = 0;
-        while (!vocabulary_same_text(&vocabulary->tokens[first], token))
+        while (!gguf_string_equal(&vocabulary->tokens[first], token))
             first++;
         return status_fail(error,
                            "%s: tokens %u and %u are both '%.*s', which llama.cpp cannot load; "
@@ -298,7 +281,7 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
     g_autoptr(Vocabulary) vocabulary = g_new0(Vocabulary, 1);
     vocabulary->tokens = g_new0(Token, rows);
     vocabulary->texts = g_string_chunk_new(1 << 12);
-    vocabulary->by_text = g_hash_table_new(hash_text, vocabulary_same_text);
+    vocabulary->by_text = g_hash_table_new(gguf_string_hash, gguf_string_equal);
     vocabulary->config = settings_read(model, "tokenizer_config.json", error);
     VocabularyReader reader = {vocabulary, model, architecture, warnings, rows};
     if (!vocabulary->config || !read_base_tokens(&reader, error) ||

@@ -34,7 +34,7 @@ static bool put_added(const VocabularyReader *reader, const char *path, int64_t 
     bool control = json_is_true(json_object_get(entry, "special")) || looks_like_control(text);
     Token token = {vocabulary_keep_text(vocabulary, text, json_string_length(content)),
                    control ? TOKEN_CONTROL : TOKEN_USER_DEFINED, ADDED_SCORE};
-    if (id < reader->rows && vocabulary_same_text(&token, &vocabulary->tokens[id])) {
+    if (id < reader->rows && gguf_string_equal(&token, &vocabulary->tokens[id])) {
         const Token *known = &vocabulary->tokens[id];
         token.score = known->score;
         if (known->type != TOKEN_NORMAL && known->type != TOKEN_USER_DEFINED &&

@@ -1,12 +1,28 @@
 /* Writes a vocabulary as GGUF's keys. */
 #include "model/export/vocabulary.h"
 
+#include "model/export/pre_tokenizer.h"
+
 static void set_merges(GgufMetadata *metadata, const GArray *merges)
 {
     g_autofree GgufString *texts = g_new(GgufString, merges->len);
     for (guint i = 0; i < merges->len; i++)
         texts[i] = g_array_index(merges, BpeMerge, i).text;
     gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
+}
+
+static void set_normal_form(Export *export, Settings *details)
+{
+    static const char *const forms[] = {[G_NORMALIZE_NFD] = "NFD",
+                                        [G_NORMALIZE_NFC] = "NFC",
+                                        [G_NORMALIZE_NFKD] = "NFKD",
+                                        [G_NORMALIZE_NFKC] = "NFKC"};
+    for (size_t i = 0; details && i < G_N_ELEMENTS(forms); i++) {
+        if (tokenizer_step(details, "normalizer", forms[i])) {
+            export->normalizes = true;
+            export->normal_form = (GNormalizeMode)i;
+        }
+    }
 }
 
 void vocabulary_export(const Vocabulary *vocabulary, Export *export)
@@ -20,6 +36,7 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
             "%s: splits text in a way that matches no known pre-tokenizer of llama.cpp's; name the "
             "nearest with --pre-tokenizer, such as gpt-2, llama-bpe or qwen2",
             vocabulary->tables->path);
+    set_normal_form(export, vocabulary->details);
 
     uint32_t count = vocabulary->count;
     g_autofree GgufString *texts = g_new(GgufString, count);

@@ -22,6 +22,5 @@ bool vocabulary_put(const VocabularyReader *reader, const char *path, uint64_t i
 GgufString vocabulary_keep_text(Vocabulary *vocabulary, const char *text, size_t length);
 
 /* Each is a Token or a GgufString. */
-gboolean vocabulary_same_text(const void *left, const void *right);
 
 bool vocabulary_read_added(const VocabularyReader *reader, GError **error);
