@@ -22,6 +22,7 @@ include src/model/layers/sources.mk
 include src/model/comfyui/sources.mk
 include src/model/lora/sources.mk
 include src/runtime/sources.mk
+include src/runtime/tokenizer/sources.mk
 include src/measure/sources.mk
 include src/plan/sources.mk
 include src/plan/config/sources.mk
@@ -45,7 +46,7 @@ CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
 check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kernel_rates \
-	tests/support/logits
+	tests/support/logits tests/support/token_ids
 TESTS = $(unit_tests)
 endif
 
@@ -53,11 +54,12 @@ dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configura
 	docs/comfyui.md docs/encoders.md docs/lora.md docs/models.md \
 	docs/planner.md docs/planner.png docs/safetensors-layout.md
 dist_doc_DATA += docs/formats.md
-EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
+EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
 	tests/bench tests/e2e tests/formats tests/support
 
 # Folders are distributed whole, with whatever running the tests left in them.
 dist-hook:
 	cd $(distdir)/tests && rm -rf support/.deps support/.dirstamp support/*.o \
-	support/preview_figures$(EXEEXT) support/kernel_rates$(EXEEXT) support/logits$(EXEEXT) && \
+	support/preview_figures$(EXEEXT) support/kernel_rates$(EXEEXT) support/logits$(EXEEXT) \
+	support/token_ids$(EXEEXT) && \
 	find . -name __pycache__ -prune -exec rm -rf {} +

@@ -5,6 +5,7 @@
 #include "runtime/runtime.h"
 
 enum { CORPUS_LENGTH = 512, CORPUS_SAMPLES = 64 };
+#define CORPUS_DEFAULT_NAME "the built-in text"
 
 /* Up to `most` sequences of CORPUS_LENGTH tokens, by the vocabulary of a GGUF-side export: the
  * first consecutive ones of a file of plain text or JSON Lines, as llama-imatrix takes them, or of
@@ -12,3 +13,6 @@ enum { CORPUS_LENGTH = 512, CORPUS_SAMPLES = 64 };
  * none is refused. */
 Sequences *corpus_read(const Export *export, const char *path, size_t most, GPtrArray *warnings,
                        GError **error);
+/* Likewise, where fewer are no cause for a warning. */
+Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
+                            GPtrArray *warnings, GError **error);

@@ -36,8 +36,7 @@ static GString *read_start(const Input *input, size_t bytes, GError **error)
 
     const char *end;
     if (g_utf8_validate_len(text->str, text->len, &end) ||
-        (bytes < input->size && text->str + text->len - end < LONGEST_CHARACTER))
-    {
+        (bytes < input->size && text->str + text->len - end < LONGEST_CHARACTER)) {
         g_string_truncate(text, (gsize)(end - text->str));
         return g_steal_pointer(&text);
     }

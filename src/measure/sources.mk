@@ -1,6 +1,7 @@
 libengine_a_SOURCES += \
 	src/measure/compare.c src/measure/compare.h \
-	src/measure/corpus.h \
+	src/measure/corpus.c src/measure/corpus.h \
+	src/measure/corpus_text.c src/measure/corpus_text.h \
 	src/measure/encoder.c src/measure/encoder.h \
 	src/measure/encoding.c src/measure/encoding.h \
 	src/measure/error_sum.c src/measure/error_sum.h \
@@ -10,3 +11,4 @@ libengine_a_SOURCES += \
 	src/measure/sample.c src/measure/sample.h \
 	src/measure/slices.c src/measure/slices.h \
 	src/measure/stats.c src/measure/stats.h
+embedded_data += data/text/default.txt

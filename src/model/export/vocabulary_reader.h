@@ -21,6 +21,4 @@ bool vocabulary_put(const VocabularyReader *reader, const char *path, uint64_t i
 /* A copy that lasts as long as the vocabulary. */
 GgufString vocabulary_keep_text(Vocabulary *vocabulary, const char *text, size_t length);
 
-/* Each is a Token or a GgufString. */
-
 bool vocabulary_read_added(const VocabularyReader *reader, GError **error);

@@ -1,4 +1,4 @@
-"""llama.cpp splits text with our files as the tokenizers and sentencepiece libraries do."""
+"""We, and llama.cpp with our files, split text as the tokenizers and sentencepiece libraries do."""
 
 import inspect
 import io
@@ -19,9 +19,9 @@ from tokenizers import (
     trainers,
 )
 
+from support import llama, tokens
 from support.files import read_gguf
 from support.folders import END, convert, tiny_llama
-from support.llama import token_ids
 from support.programs import ROOT, real_model
 
 PROSE = (
@@ -37,6 +37,14 @@ UNSEEN = "Ǆ ᚠᛇᚻ 🦩 unheard-of"
 ROWS = 1100
 
 SPLITTERS = json.loads((ROOT / "data" / "pre_tokenizers.json").read_text())
+
+
+def token_ids(gguf, text):
+    """llama.cpp's, once ours from the GGUF and from the folder beside it have agreed."""
+    ids = llama.token_ids(gguf, text)
+    for model in (gguf, gguf.with_suffix("")):
+        assert tokens.token_ids(model, text, gguf.parent) == ids
+    return ids
 
 
 def pre_tokenizer_step(words):
@@ -76,15 +84,30 @@ def test_byte_level(name, tmp_path):
     text = f"{TEXT}<think>in two words{END} {UNSEEN}"
     if "caveat" in SPLITTERS["recognised"][name]:
         assert "combining marks" in convert(tmp_path / "model", gguf)
+        assert tokens.token_ids(gguf, text, tmp_path) == tokenizer.encode(text).ids
         text = "".join(letter for letter in text if unicodedata.category(letter)[0] != "M")
     assert token_ids(gguf, text) == tokenizer.encode(text).ids
 
 
 def test_llama_cpp_knows_every_name_that_the_flag_takes(tmp_path):
-    files = tiny_llama().files
+    tokenizer = train_byte_level(SPLITTERS["recognised"]["gpt-2"])
+    files = {"tokenizer.json": tokenizer.to_str().encode()}
+    text = "".join(letter for letter in TEXT if unicodedata.category(letter)[0] != "M")
     for name in SPLITTERS["by_name_only"]:
         gguf = gguf_with(tmp_path, files, flags=("--pre-tokenizer", name))
-        assert token_ids(gguf, "he") == [257], name
+        ids = llama.token_ids(gguf, text)
+        assert "".join(map(tokenizer.id_to_token, ids)).startswith("The"), name
+        if name in SPLITTERS["splits_as"]:
+            assert tokens.token_ids(gguf, text, tmp_path) == ids, name
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])
+def test_a_folder_normalizes_as_its_tokenizer_says(form, tmp_path):
+    tokenizer = train_byte_level(SPLITTERS["recognised"]["qwen2"])
+    tokenizer.normalizer = getattr(normalizers, form)()
+    gguf_with(tmp_path, {"tokenizer.json": tokenizer.to_str().encode()})
+    text = f"{OTHER_SCRIPTS}cafe\u0301 \ufb01n a\u0307\u0323 \u1112\u1161\u11ab \0\u00e9"
+    assert tokens.token_ids(tmp_path / "model", text, tmp_path) == tokenizer.encode(text).ids
 
 
 def test_a_post_processor_adds_its_first_token(tmp_path):
@@ -187,4 +210,4 @@ def test_tokens_that_swallow_spaces_as_in_phi3(tmp_path):
 
 def test_a_folder_named_after_phi3_loads_with_another_vocabulary(tmp_path):
     convert(tiny_llama().write(tmp_path / "Phi-3-distilled"), tmp_path / "model.gguf")
-    assert token_ids(tmp_path / "model.gguf", "he") == [257]
+    assert llama.token_ids(tmp_path / "model.gguf", "he") == [257]
