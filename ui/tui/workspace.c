@@ -168,8 +168,8 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
     bool new_measuring = new_model || !g_str_equal(recipe, workspace->now->recipe);
 
     const char *importance = new_measuring ? plan_imatrix(plan) : NULL;
-    g_autoptr(Imatrix) imatrix =
-        importance ? hub_open_imatrix(importance, catalog->model->warnings, error) : NULL;
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Imatrix) imatrix = importance ? hub_open_imatrix(importance, warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
     g_autoptr(Layout) layout =
@@ -177,6 +177,7 @@ static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **
                       : layout_new(catalog, plan, workspace->imatrix, workspace->estimates, error);
     if (!layout)
         return false;
+    warnings_copy(layout->warnings, warnings);
 
     if (new_measuring) {
         Preview *preview =
