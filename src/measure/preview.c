@@ -249,7 +249,8 @@ void preview_free(Preview *preview)
     if (!preview)
         return;
     pthread_mutex_lock(&preview->lock);
-    preview->stopping = preview->network.cancelled = true;
+    preview->stopping = true;
+    preview->network.cancelled = true;
     pthread_cond_broadcast(&preview->has_work);
     pthread_mutex_unlock(&preview->lock);
     for (unsigned i = 0; i < preview->thread_count; i++)

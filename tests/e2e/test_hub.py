@@ -4,6 +4,7 @@ import fcntl
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -227,6 +228,11 @@ def test_the_cache_serves_offline_and_when_the_hub_fails(hub, files, monkeypatch
     hub.tamper = lambda *_: Reply(503, {"Retry-After": "0"})
     assert "using the cache's copy" in quantplan("plan", NAME).stderr
     assert "HTTP 503" in failure("plan", "owner/other")
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        assert "may be out of date: cannot reach" in quantplan("plan", NAME).stderr
 
 
 def test_a_download_outlasts_cuts_limits_and_expiry(hub, files):

@@ -66,7 +66,7 @@ static void poll_run(App *app, Dialog *dialog)
     workspace_follow_download(app->workspace, run->error ? NULL : &run->error);
     preview_pause(app->workspace->preview, app->workspace->paused);
     if (!run->error && !run->path)
-        app_say(app, STYLE_PLAIN, "Downloaded; the layers are now ranked by their errors");
+        app_say(app, STYLE_PLAIN, "Downloaded; ranking the layers by their errors");
     else if (!run->error)
         show_result(app, run);
     else if (status_is(run->error, STATUS_CANCELLED))

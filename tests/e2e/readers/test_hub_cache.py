@@ -21,16 +21,16 @@ def python(script):
 def test_each_client_uses_what_the_other_downloaded(hub):
     files = files_of(llama_folder("tiny", width=64))
     for name in ("ours", "theirs", "by-file"):
-        hub.publish(f"owner/{name}", files)
+        hub.publish(f"{name}/tiny", files)
     expected = written("tiny")
-    assert written("owner/ours") == expected
+    assert written("ours/tiny") == expected
 
     hub.requests.clear()
     done = python(
-        "print(h.snapshot_download('owner/ours', local_files_only=True))\n"
-        "h.snapshot_download('owner/ours')\n"
-        "h.snapshot_download('owner/theirs')\n"
-        f"for file in {list(files)}: h.hf_hub_download('owner/by-file', file)\n"
+        "print(h.snapshot_download('ours/tiny', local_files_only=True))\n"
+        "h.snapshot_download('ours/tiny')\n"
+        "h.snapshot_download('theirs/tiny')\n"
+        f"for file in {list(files)}: h.hf_hub_download('by-file/tiny', file)\n"
         "cache = h.scan_cache_dir()\n"
         "assert len(cache.repos) == 3 and not cache.warnings, cache"
     )
@@ -39,8 +39,8 @@ def test_each_client_uses_what_the_other_downloaded(hub):
 
     hub.requests.clear()
     for name in ("theirs", "by-file"):
-        assert written(f"owner/{name}", env={**os.environ, "HF_HUB_OFFLINE": "1"}) == expected
-        assert written(f"owner/{name}") == expected
+        assert written(f"{name}/tiny", env={**os.environ, "HF_HUB_OFFLINE": "1"}) == expected
+        assert written(f"{name}/tiny") == expected
     assert all(request.path.startswith("/api/") for request in hub.requests)
 
 
