@@ -74,11 +74,11 @@ static const char *scheme_by_type(const Type *type)
     return strchr("IU", type->name[0]) ? "integer codes" : NULL;
 }
 
-static const char *scheme_of_codes(const StoredTensor *tensor, bool has_config)
+static const char *scheme_of_codes(const StoredTensor *tensor, bool fp8_needs_scales)
 {
     const Type *type = tensor->type;
     bool codes = type->kind == TYPE_KIND_QUANTIZED
-                     ? has_config || !type_can_decode(type)
+                     ? fp8_needs_scales || !type_can_decode(type)
                      : type->kind == TYPE_KIND_OTHER && tensor->shape.rank >= 2 &&
                            g_strv_contains(weight_parts, last_part(tensor->name));
     return codes ? scheme_by_type(type) : NULL;
@@ -109,14 +109,14 @@ static bool refuse(const StoredPart *part, const char *scheme, GError **error)
                        part->input->path, scheme, part->tensor.type->name, part->tensor.name);
 }
 
-bool prequantized_check_tensors(const PartTable *table, bool has_config, GError **error)
+bool prequantized_check_tensors(const PartTable *table, bool fp8_needs_scales, GError **error)
 {
     const StoredPart *suspect = NULL;
     const char *suspected = NULL;
     for (guint i = 0; i < table->parts->len; i++) {
         const StoredPart *part = table->parts->pdata[i];
         const char *named = scheme_by_name(&part->tensor);
-        const char *scheme = named ? named : scheme_of_codes(&part->tensor, has_config);
+        const char *scheme = named ? named : scheme_of_codes(&part->tensor, fp8_needs_scales);
         scheme = scheme ? scheme : scheme_of_scale(table, &part->tensor);
         if (!scheme || !g_hash_table_contains(table->by_name, part->tensor.name))
             continue;

@@ -6,9 +6,9 @@
 
 /* Each fails, naming the scheme, where it finds a sign of one. */
 bool prequantized_check_config(const char *path, const json_t *config, GError **error);
-/* Looks at the tensors that no layer has taken. Where there is no config.json, FP8 tensors without
- * a scale are plain floats. */
-bool prequantized_check_tensors(const PartTable *table, bool has_config, GError **error);
+/* Looks at the tensors that no layer has taken. Unless they need scales, FP8 tensors without
+ * one are plain floats. */
+bool prequantized_check_tensors(const PartTable *table, bool fp8_needs_scales, GError **error);
 
 /* Removes the keys that describe quantization. `config` may be NULL. */
 void prequantized_strip_config(json_t *config);

@@ -85,6 +85,12 @@ static bool check_config(const Model *model, GError **error)
     return prequantized_check_config(path, model->config, error);
 }
 
+/* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
+static bool fp8_needs_scales(const json_t *config)
+{
+    return config && !json_object_get(config, "_class_name");
+}
+
 bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
 {
     if (g_hash_table_size(table->by_name) < table->parts->len) {
@@ -93,7 +99,7 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
         return true;
     }
     if (!recognise_layers(model, table, error) || !check_config(model, error) ||
-        !prequantized_check_tensors(table, model->config != NULL, error))
+        !prequantized_check_tensors(table, fp8_needs_scales(model->config), error))
         return false;
     mark_transposed(model);
     prequantized_strip_config(model->config);

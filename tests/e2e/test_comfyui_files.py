@@ -225,6 +225,12 @@ def test_fp8_sources_convert_with_their_scales(form):
     assert error(weights, decode(found, "fc")) < 1e-4
 
 
+def test_plain_fp8_converts_beside_a_diffusion_models_config():
+    write_safetensors(SOURCE, {"fc.weight": E4M3})
+    Path("config.json").write_text('{"_class_name": "WanModel", "model_type": "t2v"}')
+    assert error(floats_of(E4M3), decode(convert("int8_convrot"), "fc")) < 1e-4
+
+
 def test_fp8_that_stays_unquantized_is_copied_or_decoded():
     plain = {
         f"{PREFIX}img_in.weight": E4M3,
@@ -262,6 +268,7 @@ INT8 = row_layer(noise(6, 1))
         (grid_layer(4, noise(6, 32), group_size=0), "the group_size of layer fc.weight"),
         (grid_layer(6, noise(6, 16)), "needs F32 6x32"),
         (grid_layer(6, noise(6, 32)) | {"weight_codebook": noise(16)}, "tensor weight_codebook"),
+        (row_layer(ONE_SCALE, quarot=True), "the setting quarot"),
         (W4A8 | {"weight_correction": noise(32, 6)}, "the tensor weight_correction"),
         (W4A8 | {"weight_s_rel": Stored("U8", (6, 32), b"\x7f" * 192)}, "NaN"),
         ({"weight": noise(6, 256), "scale_weight": ONE_SCALE}, "fc.scale_weight"),

@@ -56,6 +56,7 @@ static void decode_steps(const uint8_t *restrict codes, size_t count, int zero, 
 
 static void decode_grid(const Coding *coding, const Coded *coded, size_t start, float *weights)
 {
+    float row_scale = coded->row_scales[start / coded->columns];
     const float *codebook = coded->codebook     ? coded->codebook
                             : coding->bits == 4 ? rotated_codebook
                                                 : NULL;
@@ -67,7 +68,6 @@ static void decode_grid(const Coding *coding, const Coded *coded, size_t start, 
         for (size_t i = 0; codebook && i < coding->group; i++)
             weights[first + i] = codebook[codes[i]] * scale;
     }
-    float row_scale = coded->row_scales[start / coded->columns];
     /* Adding zero gives every instruction set's zeros the same sign. */
     for (size_t i = 0; i < coded->columns; i += LANES)
         row_store(weights + i, (on_grid(row_load(weights + i)) + 0.0F) * row_scale);

@@ -106,14 +106,16 @@ static const Type *marked_type(const Found *found, GError **error)
 /* Each of these changes what the codes mean. */
 static bool check_variety(const Found *found, const Type *type, GError **error)
 {
-    static const char *const tails[] = {"weight_correction", "pre_quant_scale", "weight_codebook"};
-    static const char *const flags[] = {"quarot", "hadanorm", "convrot"};
-    for (size_t i = 0; i < G_N_ELEMENTS(tails) - (type == type_get(TYPE_W4A8)); i++)
-        if (sibling(found, tails[i]))
-            return refuse(found, "tensor", tails[i], error);
-    for (size_t i = 0; i < G_N_ELEMENTS(flags) - (type != type_get(TYPE_FP8)); i++)
-        if (is_set(setting(found, flags[i])))
-            return refuse(found, "setting", flags[i], error);
+    const char *tails[] = {"weight_correction", "pre_quant_scale",
+                           type == type_get(TYPE_W4A8) ? NULL : "weight_codebook", NULL};
+    for (const char **tail = tails; *tail; tail++)
+        if (sibling(found, *tail))
+            return refuse(found, "tensor", *tail, error);
+    const char *flags[] = {"quarot", "hadanorm", type == type_get(TYPE_FP8) ? "convrot" : NULL,
+                           NULL};
+    for (const char **flag = flags; *flag; flag++)
+        if (is_set(setting(found, *flag)))
+            return refuse(found, "setting", *flag, error);
     return true;
 }
 
