@@ -8,7 +8,7 @@ from support.programs import run
 from support.tokens import DRIVER, sequences, token_ids
 
 TEXT = "".join(f"line {number}: naïve 渡し船 <|im_end|>\n" for number in range(60))
-LONG = "so many words " * 50
+LONG = "so many words " * 80
 
 
 def saved(path, data):

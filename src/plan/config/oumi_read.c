@@ -145,9 +145,16 @@ static bool read_calibration(const Oumi *oumi, GError **error)
     const char *method = value_of(oumi, OPTION_METHOD);
     bool calibrates = method && !g_str_equal(method, "rtn");
     const Node *data = node_get(oumi->root, "calibration_dataset");
-    /* Calibration reads a file of text, and no data set of the hub's. */
-    data = field_if(oumi, calibrates && data && g_file_test(data->text, G_FILE_TEST_IS_REGULAR),
-                    "calibration_dataset");
+    if (calibrates && data && *data->text && !g_file_test(data->text, G_FILE_TEST_IS_REGULAR)) {
+        reading_warn(oumi->reading, data,
+                     "'%s' is not a file, and quantplan reads no data set of the hub's, so it "
+                     "calibrates on its default text; to use that data, save it as JSON Lines and "
+                     "name the file",
+                     data->text);
+        data = NULL;
+    } else {
+        data = field_if(oumi, calibrates, "calibration_dataset");
+    }
     put_default(oumi, OPTION_SAMPLES, calibrates ? text_short("%d", OUMI_SAMPLES).text : NULL);
     return reading_take(oumi->reading, OPTION_CALIBRATION, data, error) &&
            reading_take(oumi->reading, OPTION_SAMPLES,
