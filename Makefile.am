@@ -49,6 +49,7 @@ endif
 
 dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configurations.md \
 	docs/comfyui.md docs/encoders.md docs/lora.md docs/hub.md docs/models.md \
+	docs/scaled-types.md \
 	docs/planner.md docs/planner.png docs/safetensors-layout.md
 dist_doc_DATA += docs/formats.md
 EXTRA_DIST = $(embedded_data) build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \

@@ -131,7 +131,7 @@ static void encode_tiles(Encoder *encoder, const float *weights, Coded *coded)
             size_t width = MIN(stride, columns - left);
             gather_tiles(weights + top * columns + left, height, columns, width, side, tiles);
             fit_batch(encoder, tiles, height * width, height * side, coded, first);
-            first += (width + side - 1) / side;
+            first += coding_scales(encoder->coding, width, height * width);
         }
         for (size_t row = top; row < top + height; row++)
             encode_part(encoder, row_of_tiles(encoder->coding, coded, row), weights, coded,

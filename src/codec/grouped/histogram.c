@@ -127,12 +127,15 @@ float histogram_entropy_cut(const Histogram *histogram, size_t levels)
                                    before[bin].count_log_count + times_log(count, count)};
     }
     double total = before[bins].count, least = INFINITY;
+    /* Few weights get fewer cuts: about two logarithms for each weight. */
+    size_t stride = MAX(bins * levels / (2 * (size_t)total), 1), next = bins;
+    size_t lowest = MAX(levels, bins / 16);
     /* A cut in an empty bin diverges without bound. One that keeps hardly anything can diverge by
      * nothing at all, so at least half the weights are kept. */
-    for (size_t cut = bins; cut >= MAX(levels, bins / 16) && 2 * before[cut].count >= total;
-         cut--) {
-        if (histogram->filled[cut - 1].count == 0)
+    for (size_t cut = bins; cut >= lowest && 2 * before[cut].count >= total; cut--) {
+        if (cut > next || histogram->filled[cut - 1].count == 0)
             continue;
+        next = cut - MIN(stride, cut);
         double tried = divergence(before, cut, levels, total);
         if (tried < least - 1e-9 * total) {
             least = tried;
