@@ -47,11 +47,33 @@ static inline void store(uint8_t *bytes, size_t count, uint64_t word)
 /* While 64 codes remain, the stream has room for a whole word. */
 enum { WORD_OF_ROOM = 64 };
 
+/* Four bits are the common case, and compilers vectorise loops of a fixed length. */
+enum { NIBBLE_RUN = 32 };
+
+static inline void join_nibbles(const uint8_t *restrict codes, uint8_t *restrict bytes)
+{
+    for (size_t i = 0; i < NIBBLE_RUN / 2; i++)
+        bytes[i] = (uint8_t)((codes[2 * i] & 15) | codes[2 * i + 1] << 4);
+}
+
+static inline void part_nibbles(const uint8_t *restrict bytes, uint8_t *restrict codes)
+{
+    for (size_t i = 0; i < NIBBLE_RUN / 2; i++) {
+        codes[2 * i] = bytes[i] & 15;
+        codes[2 * i + 1] = bytes[i] >> 4;
+    }
+}
+
 void bit_stream_pack(const uint8_t *codes, size_t count, unsigned bits, uint8_t *bytes)
 {
     if (bits == 8 && count > 0) {
         memcpy(bytes, codes, count);
         return;
+    }
+    for (; bits == 4 && count >= NIBBLE_RUN; count -= NIBBLE_RUN) {
+        join_nibbles(codes, bytes);
+        codes += NIBBLE_RUN;
+        bytes += NIBBLE_RUN / 2;
     }
     for (; count >= WORD_OF_ROOM; count -= 8, codes += 8, bytes += bits)
         store(bytes, 8, join(load(codes, 8), bits));
@@ -66,6 +88,11 @@ void bit_stream_unpack(const uint8_t *bytes, size_t count, unsigned bits, uint8_
     if (bits == 8 && count > 0) {
         memcpy(codes, bytes, count);
         return;
+    }
+    for (; bits == 4 && count >= NIBBLE_RUN; count -= NIBBLE_RUN) {
+        part_nibbles(bytes, codes);
+        codes += NIBBLE_RUN;
+        bytes += NIBBLE_RUN / 2;
     }
     for (; count >= WORD_OF_ROOM; count -= 8, codes += 8, bytes += bits)
         store(codes, 8, part(load(bytes, 8), bits));

@@ -116,19 +116,25 @@ static void try_lines(const Scheme *scheme, Search *search, const Lines *lines, 
 INLINE void search_lanes(const Scheme *scheme, Search *search)
 {
     const Starts *starts = &starts_by_levels[scheme->levels];
+    /* More work pays where clipping is deep, and where the offset cannot be fitted. */
+    bool thorough = scheme->levels == LEVELS_ZERO_POINT || scheme->bits < 4 ||
+                    search->window.groups.length > WINDOW;
+    size_t count = thorough ? starts->count : starts->few;
     Shape *shape = &search->shape;
     measure_shape(scheme, &search->window, shape);
     Lines lines[MAX_STARTS + 1];
     lines[0] = search->best;
-    for (size_t k = 0; k < starts->count; k++)
+    for (size_t k = 0; k < count; k++)
         lines[k + 1] = start_lines(scheme, shape, starts->starts[k]);
 
     search->per_unit = 1 / greater(greater(-shape->least, shape->greatest), splat(LEAST_SCALE));
     search->extreme_cost = extreme_cost(shape, search->window.groups.length);
     search->least_cost = search->error_limit = splat(__builtin_inff());
-    try_lines(scheme, search, lines, starts->count + 1);
-    lines[0] = search->best;
-    try_lines(scheme, search, lines, 1);
+    try_lines(scheme, search, lines, count + 1);
+    if (thorough) {
+        lines[0] = search->best;
+        try_lines(scheme, search, lines, 1);
+    }
 }
 
 static void search_groups(const Scheme *scheme, Groups groups, Batch *batch, size_t first)

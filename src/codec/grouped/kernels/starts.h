@@ -11,7 +11,7 @@ typedef struct {
 } Start;
 
 typedef struct {
-    size_t count;
+    size_t few, count; /* a quick search tries only the first few */
     Start starts[MAX_STARTS];
 } Starts;
 
@@ -21,13 +21,13 @@ typedef struct {
 
 /* Chosen one at a time, for the most error removed on SmolLM2's weights. */
 static const Starts starts_by_levels[] = {
-    [LEVELS_SYMMETRIC] = {4, {{0.6F, 0.6F}, {0.9F, 0.9F}, {0.3F, 0.3F}, {0, 0}}},
-    [LEVELS_ZERO_POINT] = {4, {{0.5F, 0.5F}, {0.75F, 0.75F}, {0.3F, 0.3F}, {-0.2F, -0.2F}}},
-    [LEVELS_AFFINE] = {3, {{-0.1F, 0.5F}, {0.5F, 0.1F}, {0.3F, 0.3F}}},
-    [LEVELS_NF4] = {2, {{0.3F, 0.3F}, {-0.3F, -0.3F}}},
-    [LEVELS_FP4] = {3, {{0.4F, 0.4F}, {0.2F, 0.2F}, {-0.2F, -0.2F}}},
-    [LEVELS_LLM_INT8] = {3, {{0.3F, 0.3F}, {0.6F, 0.6F}, {1, 1}}},
-    [LEVELS_FP8] = {3, {{-2.2F, -2.2F}, {-3.4F, -3.4F}, {-3.1F, -3.1F}}},
+    [LEVELS_SYMMETRIC] = {4, 4, {{0.6F, 0.6F}, {0.9F, 0.9F}, {0.3F, 0.3F}, {0, 0}}},
+    [LEVELS_ZERO_POINT] = {4, 4, {{0.5F, 0.5F}, {0.75F, 0.75F}, {0.3F, 0.3F}, {-0.2F, -0.2F}}},
+    [LEVELS_AFFINE] = {2, 4, {{0, 0.45F}, {0.45F, 0}, {0.4F, 0.4F}, {0.8F, 0.8F}}},
+    [LEVELS_NF4] = {2, 3, {{0.3F, 0.3F}, {-0.3F, -0.3F}, {0.6F, 0.6F}}},
+    [LEVELS_FP4] = {3, 3, {{0.4F, 0.4F}, {0.2F, 0.2F}, {-0.2F, -0.2F}}},
+    [LEVELS_LLM_INT8] = {3, 3, {{0.3F, 0.3F}, {0.6F, 0.6F}, {1, 1}}},
+    [LEVELS_FP8] = {3, 3, {{-2.2F, -2.2F}, {-3.4F, -3.4F}, {-3.1F, -3.1F}}},
 };
 
 /* Half the span of the levels that best fit a normal distribution, in deviations, by bits. */
