@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,10 @@ def measure(output: Path, *command: object) -> Cost:
         if process.returncode != 0:
             log.seek(0)
             sys.exit(f"{command[0]} failed:\n{log.read()[-3000:]}")
-    output.unlink()
+    if output.is_dir():
+        shutil.rmtree(output)
+    else:
+        output.unlink()
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 

@@ -26,8 +26,6 @@ Part compressed_tensors_zero_points(const Coding *coding, const Shape *shape, bo
 /* Whether transformers touches the weights of such a model while loading it, and so fails on packed
  * layers unless it decodes them at once, which it does with one scheme for all. */
 bool compressed_tensors_decoded_on_load(const json_t *config);
-/* Whether it splits a matrix of such a model while loading, which it refuses to in this format. */
-bool compressed_tensors_never_loaded(const json_t *config);
 
 const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count);
 void compressed_tensors_describe(json_t *config, const Module *modules, size_t count);

@@ -30,12 +30,6 @@ bool compressed_tensors_decoded_on_load(const json_t *config)
            format_lists_model(json_object_get(knowledge, "decoded_on_load"), config);
 }
 
-bool compressed_tensors_never_loaded(const json_t *config)
-{
-    g_autoptr(json_t) knowledge = embedded_json("compressed_tensors.json");
-    return format_lists_model_within(json_object_get(knowledge, "never_loaded"), config);
-}
-
 static bool needs_decoding(const json_t *config, bool packed)
 {
     return packed ? compressed_tensors_decoded_on_load(config) : is_encoder_decoder(config);

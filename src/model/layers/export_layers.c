@@ -5,6 +5,7 @@
 #include "model/export/tensor_table.h"
 #include "model/layers/layer_fusion.h"
 #include "model/layers/layer_order.h"
+#include "model/layers/layer_readers.h"
 #include "model/layers/layer_target.h"
 #include "model/layers/layer_ties.h"
 #include "model/transforms.h"
@@ -12,7 +13,6 @@
 #include <string.h>
 
 #define WEIGHT ".weight"
-#define STACKED "stacked experts"
 
 /* No format adds more to a layer's name, and the names of its parts must be readable again. */
 enum { LONGEST_TAIL = 64 };
@@ -38,7 +38,7 @@ static const char *why_no_matrix(const char *name, const View *view)
     if (view->shape.rank == 2)
         return strlen(name) > LIMIT_NAME_BYTES - LONGEST_TAIL ? "long name" : NULL;
     if (strstr(name, "expert") || strstr(name, "exps") || strstr(name, "moe"))
-        return STACKED;
+        return LAYER_STACKED;
     return g_str_has_suffix(name, WEIGHT) ? "convolution" : "not a matrix";
 }
 
@@ -103,47 +103,6 @@ static void spare_extra_blocks(Export *export)
     }
 }
 
-/* vLLM runs models of text, and of encoder-decoders only those that transcribe speech. */
-static bool suits_vllm(const Export *export, LayerRoles *roles)
-{
-    bool transcribes = json_object_get(export->config, "num_mel_bins");
-    return layer_ties_embedding(export, roles) &&
-           (transcribes || !json_is_true(json_object_get(export->config, "is_encoder_decoder")));
-}
-
-/* The plan gives each tensor's reason. This is for a model that a format can do little for. */
-static void warn_of_undecoded(Export *export, LayerRoles *roles)
-{
-    uint64_t undecoded = 0, decoded = 0;
-    const ExportTensor *example = NULL;
-    const char *way_out = "";
-    for (size_t i = 0; i < export->tensor_count; i++) {
-        const ExportTensor *tensor = &export->tensors[i];
-        uint64_t weights = shape_elements(&tensor->view->shape);
-        if (!tensor->fixed_type) {
-            decoded += tensor->spared_reason ? 0 : weights;
-            continue;
-        }
-        LayerKind kind = tensor->module ? layer_role(roles, tensor->name)->kind : LAYER_TABLE;
-        if (kind != LAYER_LINEAR && kind != LAYER_TRANSPOSED && kind != LAYER_RAW &&
-            !g_str_equal(tensor->fixed_reason, STACKED))
-            continue;
-        undecoded += weights;
-        if (example && weights <= shape_elements(&example->view->shape))
-            continue;
-        example = tensor;
-        way_out = kind == LAYER_TRANSPOSED ? "; --format bitsandbytes or mlx can quantize them"
-                  : kind == LAYER_LINEAR   ? "; --format compressed-tensors can quantize them"
-                                           : "";
-    }
-    if (example && undecoded > decoded && export->format->needs_config)
-        warnings_add(export->warnings,
-                     "%s: most layers stay float in the %s format, whose readers would not decode "
-                     "those such as %s (%s)%s",
-                     export->model->path, export->format->name, example->source_name,
-                     example->fixed_reason, way_out);
-}
-
 Export *export_layers(const Model *model, const Format *format, GError **error)
 {
     if (!export_check_decodable(model, error))
@@ -171,14 +130,7 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     spare_extra_blocks(export);
     if (format->fuses)
         layer_fusion_apply(export, roles);
-    if (!suits_vllm(export, roles))
-        export->readers &= ~(unsigned)READER_VLLM;
-    warn_of_undecoded(export, roles);
-    if (format->fuses && module_names_unknown(export->config))
-        warnings_add(export->warnings,
-                     "%s: transformers renames this architecture's layers in ways that quantplan "
-                     "does not know; if it reports missing keys, it has not loaded the result",
-                     model->path);
+    layer_readers_narrow(export, roles);
     if (exporter.target->finish && !exporter.target->finish(export, roles, error))
         return NULL;
     return g_steal_pointer(&export);

@@ -10,14 +10,8 @@
 static bool finish_compressed_tensors(Export *export, LayerRoles *roles G_GNUC_UNUSED,
                                       GError **error G_GNUC_UNUSED)
 {
-    if (compressed_tensors_never_loaded(export->config)) {
-        export->readers &= ~(unsigned)READER_TRANSFORMERS;
-        warnings_add(export->warnings,
-                     "%s: transformers cannot load this architecture from compressed-tensors; it "
-                     "can from --format bitsandbytes",
-                     export->model->path);
+    if (!(export->readers & READER_TRANSFORMERS))
         return true;
-    }
     export->one_group = export->one_width = compressed_tensors_decoded_on_load(export->config);
     for (size_t i = 0; i < export->tensor_count; i++) {
         ExportTensor *tensor = &export->tensors[i];

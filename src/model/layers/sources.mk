@@ -4,6 +4,7 @@ libengine_a_SOURCES += \
 	src/model/layers/layer_fusion.c src/model/layers/layer_fusion.h \
 	src/model/layers/layer_experts.c src/model/layers/layer_experts.h \
 	src/model/layers/layer_order.c src/model/layers/layer_order.h \
+	src/model/layers/layer_readers.c src/model/layers/layer_readers.h \
 	src/model/layers/layer_roles.c src/model/layers/layer_roles.h \
 	src/model/layers/layer_target.c src/model/layers/layer_target.h \
 	src/model/layers/layer_ties.c src/model/layers/layer_ties.h

@@ -1,9 +1,9 @@
-"""compressed-tensors and bitsandbytes folders, judged by transformers and by their own libraries."""
+"""compressed-tensors and bitsandbytes folders, judged by transformers and their own libraries."""
 
 import json
 import shutil
+from unittest import mock
 
-import bitsandbytes as bnb
 import pytest
 import torch
 import transformers
@@ -19,6 +19,10 @@ from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
 from support.programs import quantplan, quantplan_json, real_model
+
+# Online, it would fetch a kernel from the hub.
+with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+    import bitsandbytes as bnb
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -289,7 +293,9 @@ def test_folders_that_compressed_tensors_wrote_are_read(llama, tmp_path, weights
     ],
 )
 def test_folders_that_bitsandbytes_wrote_are_read(tmp_path, settings):
-    source = tiny(tmp_path / "gpt2", "GPT2LMHeadModel", n_embd=128, n_layer=1, n_head=4, vocab_size=96)
+    source = tiny(
+        tmp_path / "gpt2", "GPT2LMHeadModel", n_embd=128, n_layer=1, n_head=4, vocab_size=96
+    )
     config = transformers.BitsAndBytesConfig(**settings)
     folder = tmp_path / "theirs"
     transformers.GPT2LMHeadModel.from_pretrained(

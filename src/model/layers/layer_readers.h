@@ -1,0 +1,10 @@
+/* Which of a format's readers know a model, and warnings of what they would make of it. */
+#pragma once
+
+#include "model/export/export.h"
+#include "model/layers/layer_roles.h"
+
+#define LAYER_STACKED "stacked experts"
+
+/* For an export whose tensors have all been judged. */
+void layer_readers_narrow(Export *export, LayerRoles *roles);
