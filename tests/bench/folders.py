@@ -26,6 +26,7 @@ model.save_pretrained(output)
 AutoTokenizer.from_pretrained(source).save_pretrained(output)
 """
 MLX_LM = """
+import torch  # first, for the newer C++ library that it needs
 from mlx_lm import convert
 start = time.perf_counter()
 convert(source, output, quantize=True, q_bits=4, q_group_size=64)
