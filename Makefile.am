@@ -26,6 +26,7 @@ include src/runtime/tokenizer/sources.mk
 include src/measure/sources.mk
 include src/plan/sources.mk
 include src/plan/config/sources.mk
+include src/refine/sources.mk
 include src/job/sources.mk
 
 bin_PROGRAMS = quantplan

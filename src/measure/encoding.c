@@ -155,7 +155,11 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
     if (imatrix && type->kind == TYPE_KIND_QUANTIZED)
         entry = imatrix_find(imatrix, encoding->tensor->name);
     if (!entry) {
-        codec_encode(type, scratch->weights, slice.rows, view->columns, NULL, scratch->blocks);
+        const View *own = encoding->tensor->importance;
+        if (own && !view_read(own, 0, view->columns, scratch->importance, error))
+            return false;
+        codec_encode(type, scratch->weights, slice.rows, view->columns,
+                     own ? scratch->importance : NULL, scratch->blocks);
         return true;
     }
 

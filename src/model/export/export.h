@@ -13,6 +13,8 @@ typedef struct {
     const Type *fixed_type;
     const char *fixed_reason;
     bool tied; /* an embedding that is the output layer too */
+    /* NULL, or a vector that calibration gave it, which stands for an importance matrix's entry. */
+    const View *importance;
 
     /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
      * matrix. */

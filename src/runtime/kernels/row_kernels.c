@@ -119,5 +119,11 @@ static void to_bf16(const float *values, size_t count, uint16_t *rounded)
     });
 }
 
+static void limit(const float *values, size_t count, float least, float greatest, float *limited)
+{
+    EACH_VECTOR(count, store(limited + at, some,
+                             clamp(load(values + at, some), splat(least), splat(greatest))));
+}
+
 const RowKernels PER_ISA(row_kernels) = {add, add_squares, dot,      normalise, turn,
-                                         cap, softmax,     activate, to_bf16};
+                                         cap, softmax,     activate, to_bf16, limit};

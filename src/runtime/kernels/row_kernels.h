@@ -22,6 +22,7 @@ typedef struct {
     /* SiLU, or GELU's tanh form, times `up` unless that is NULL. */
     void (*activate)(float *gate, const float *up, size_t count, bool gelu);
     void (*to_bf16)(const float *values, size_t count, uint16_t *rounded);
+    void (*limit)(const float *values, size_t count, float least, float greatest, float *limited);
 } RowKernels;
 
 extern const RowKernels EVERY_ISA(row_kernels);

@@ -1,0 +1,215 @@
+#include "refine/awq.h"
+
+#include "codec/codec.h"
+#include "refine/awq_clipping.h"
+#include "refine/awq_scales.h"
+#include "refine/awq_views.h"
+#include "runtime/forward.h"
+#include "runtime/matmul.h"
+
+/* Raise it when the search or the notebook's contents change. */
+#define SEARCH_VERSION "awq 1"
+
+/* The views that a fold's search fills. Each may be NULL. */
+typedef struct {
+    const View *of_channels, *of_columns; /* the scales */
+    const View *importance;
+    const View *clipped[MOST_USERS];
+} Findings;
+
+typedef struct {
+    Refinement *refinement;
+    const Runtime *runtime;
+    Fold *folds;
+    Findings *findings; /* for each fold */
+    size_t fold_count;
+    Covariance covariances[FOLDS_IN_BLOCK];
+    Scratches scratches;
+} Awq;
+
+static const View *new_vector(Refinement *refinement, size_t count)
+{
+    return refinement_keep(refinement, notebook_new_vector(refinement->notebook, count));
+}
+
+static void divide_rows(Refinement *refinement, size_t tensor, const View *scales, float offset)
+{
+    const View **view = &refinement->export.tensors[tensor].view;
+    *view = refinement_keep(refinement, view_new_rows_divided(*view, scales, offset));
+}
+
+static void stack_scales(Refinement *refinement, const Fold *fold, Findings *findings)
+{
+    findings->of_channels = new_vector(refinement, fold->channels);
+    findings->of_columns = new_vector(refinement, fold->columns);
+    divide_rows(refinement, fold->maker, findings->of_channels, fold->norm_offset);
+    if (fold->maker_bias != NO_TENSOR)
+        divide_rows(refinement, fold->maker_bias, findings->of_channels, 0);
+    for (size_t user = 0; user < fold->user_count; user++) {
+        size_t tensor = fold->users[user].tensor;
+        const View **view = &refinement->export.tensors[tensor].view;
+        *view = refinement_keep(refinement, view_new_multiplied(*view, findings->of_columns));
+        refinement->input_divisors[tensor] = findings->of_columns;
+    }
+}
+
+static void stack_clipping(Refinement *refinement, const Fold *fold, Findings *findings)
+{
+    if (format_is(refinement->export.format, FORMAT_GGUF))
+        findings->importance = new_vector(refinement, fold->columns);
+    for (size_t user = 0; user < fold->user_count; user++) {
+        size_t place = fold->users[user].tensor;
+        if (!refinement_is_rounded(refinement, place))
+            continue;
+        ExportTensor *tensor = &refinement->export.tensors[place];
+        View *clipped = view_new_clipped(tensor->view, refinement_storage(refinement, place),
+                                         refinement->notebook);
+        tensor->importance = findings->importance;
+        if (clipped)
+            tensor->view = findings->clipped[user] = refinement_keep(refinement, clipped);
+    }
+}
+
+/* A matrix is clipped after both its columns and its rows are scaled. */
+static void stack_views(const Awq *awq)
+{
+    for (size_t i = 0; i < awq->fold_count; i++)
+        if (awq->folds[i].scaled)
+            stack_scales(awq->refinement, &awq->folds[i], &awq->findings[i]);
+    for (size_t i = 0; i < awq->fold_count; i++)
+        if (awq->folds[i].rounded)
+            stack_clipping(awq->refinement, &awq->folds[i], &awq->findings[i]);
+}
+
+static bool see_inputs(void *context, const Inputs *inputs, GError **error)
+{
+    Awq *awq = context;
+    size_t place = inputs->tap - TAP_QKV;
+    return !awq->folds[inputs->block->index * FOLDS_IN_BLOCK + place].rounded ||
+           covariance_add(&awq->covariances[place], inputs, awq->runtime, error);
+}
+
+static bool search_scales(Awq *awq, const Block *block, size_t index, GError **error)
+{
+    const Fold *fold = &awq->folds[index];
+    Covariance *covariance = &awq->covariances[index % FOLDS_IN_BLOCK];
+    if (fold->rounded && !covariance_finish(covariance))
+        return refinement_refuse_not_finite(awq->refinement, block->index, error);
+    if (!fold->scaled)
+        return true;
+    g_autofree float *of_channels = g_new0(float, fold->channels);
+    g_autofree float *of_columns = g_new(float, fold->columns);
+    ScaleSearch search = {awq->refinement, fold, block, covariance, awq->scratches, awq->runtime};
+    if (!awq_search_scales(&search, of_channels, error))
+        return false;
+    for (size_t i = 0; i < fold->columns; i++)
+        of_columns[i] = of_channels[fold_channel(fold, i)];
+    covariance_divide(covariance, of_columns);
+    return notebook_write_vector(awq->findings[index].of_channels, of_channels, error) &&
+           notebook_write_vector(awq->findings[index].of_columns, of_columns, error);
+}
+
+static bool search_clipping(const Awq *awq, size_t index, GError **error)
+{
+    const Findings *findings = &awq->findings[index];
+    const Covariance *covariance = &awq->covariances[index % FOLDS_IN_BLOCK];
+    g_autofree float *importance = findings->importance ? g_new(float, covariance->columns) : NULL;
+    for (size_t i = 0; importance && i < covariance->columns; i++)
+        importance[i] = covariance_energy(covariance, i);
+    if (importance && !notebook_write_vector(findings->importance, importance, error))
+        return false;
+    for (size_t user = 0; user < MOST_USERS; user++)
+        if (findings->clipped[user] &&
+            !awq_search_clipping(findings->clipped[user], covariance, importance, awq->scratches,
+                                 awq->runtime, error))
+            return false;
+    return true;
+}
+
+/* Every block is fed by the unquantized model. */
+static bool search_block(Awq *awq, const Block *block, Streams *streams, TokenBatch *batch,
+                         GError **error)
+{
+    size_t first = block->index * FOLDS_IN_BLOCK;
+    for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
+        if (!covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
+            return false;
+    Observer observer = {.see = see_inputs, .context = awq};
+    if (!forward_block(block, streams, batch, &observer, TAP_NONE, awq->runtime, error))
+        return false;
+    for (size_t i = first; i < first + FOLDS_IN_BLOCK; i++)
+        if (!search_scales(awq, block, i, error))
+            return false;
+    for (size_t i = first; i < first + FOLDS_IN_BLOCK; i++)
+        if (!search_clipping(awq, i, error))
+            return false;
+    return true;
+}
+
+static bool search_model(Awq *awq, const Sequences *sequences, GError **error)
+{
+    const Network *network = awq->refinement->network;
+    const Runtime *runtime = awq->runtime;
+    runtime->progress->done = 0;
+    runtime->progress->total = network->block_weights;
+    g_autoptr(Streams) streams = forward_embed(network, sequences, runtime, error);
+    g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
+    if (!batch)
+        return false;
+    g_auto(Block) block = {0};
+    for (size_t i = 0; i < network->block_count; i++)
+        if (!block_read(&block, network, i, runtime, error) ||
+            !search_block(awq, &block, streams, batch, error))
+            return false;
+    return notebook_keep(awq->refinement->notebook, error);
+}
+
+/* A new string, or NULL for a model that has no files. */
+static char *cache_key(const Awq *awq, const Sequences *sequences)
+{
+    const Layout *layout = awq->refinement->layout;
+    g_autoptr(Encoder) encoder = encoder_new(layout->catalog->export, NULL, &layout->target);
+    g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
+    g_autofree char *weights = figures_key(encoder, recipe);
+    if (!weights || getenv("NOCACHE")) //X
+        return NULL;
+    g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_MD5);
+    ShortText manner = text_short(SEARCH_VERSION " %s %s %d %zu", weights, isa_name(codec_isa()),
+                                  matmul_uses_bf16(awq->runtime), awq->runtime->batch);
+    g_checksum_update(digest, (const guchar *)manner.text, -1);
+    g_checksum_update(digest, (const guchar *)sequences->tokens,
+                      (gssize)(sequences->count * sequences->length * sizeof(uint32_t)));
+    for (size_t i = 0; i < layout->count; i++)
+        g_checksum_update(digest, (const guchar *)layout->tensors[i].type->name, -1);
+    const GPtrArray *settings = awq->refinement->network->export->metadata->fields;
+    for (guint i = 0; i < settings->len; i++) {
+        const GgufField *field = settings->pdata[i];
+        g_checksum_update(digest, (const guchar *)field->key, -1);
+        g_checksum_update(digest, g_bytes_get_data(field->value, NULL),
+                          (gssize)g_bytes_get_size(field->value));
+    }
+    return g_strdup(g_checksum_get_string(digest));
+}
+
+bool awq_refine(Refinement *refinement, const Sequences *sequences, const Runtime *runtime,
+                GError **error)
+{
+    size_t count = refinement->network->block_count * FOLDS_IN_BLOCK;
+    g_autofree Fold *folds = folds_find(refinement);
+    g_autofree Findings *findings = g_new0(Findings, count);
+    Awq awq = {.refinement = refinement,
+               .runtime = runtime,
+               .folds = folds,
+               .findings = findings,
+               .fold_count = count,
+               .scratches = scratches_new(runtime->threads)};
+    stack_views(&awq);
+    g_autofree char *key = cache_key(&awq, sequences);
+    bool found;
+    bool done = notebook_open(refinement->notebook, key, &found, error) &&
+                (found || search_model(&awq, sequences, error));
+    for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
+        covariance_clear(&awq.covariances[i]);
+    scratches_clear(&awq.scratches);
+    return done;
+}

@@ -1,0 +1,15 @@
+/* AWQ's clipping: each group's extremes are pulled in by whichever amounts cost the outputs least
+ * after rounding. The choices take a byte for each group, in the notebook. */
+#pragma once
+
+#include "refine/covariance.h"
+#include "refine/notebook.h"
+#include "refine/rounder.h"
+
+/* The source with its groups clipped, once they are searched; NULL where the storage has no groups
+ * or nothing to gain. It borrows all three. */
+View *view_new_clipped(const View *source, const Storage *storage, Notebook *notebook);
+
+/* `importance` is what the encoder will be given, or NULL. */
+bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
+                         Scratches scratches, const Runtime *runtime, GError **error);

@@ -1,0 +1,94 @@
+#include "refine/refinement.h"
+
+#include "codec/codec.h"
+#include "measure/encoding.h"
+
+#include <math.h>
+
+static void find_places(Refinement *refinement)
+{
+    const Export *own = &refinement->export, *run = refinement->network->export;
+    g_autoptr(GHashTable) by_source = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < own->tensor_count; i++)
+        g_hash_table_insert(by_source, (char *)own->tensors[i].source_name, &own->tensors[i]);
+    refinement->places = g_new(size_t, run->tensor_count);
+    for (size_t i = 0; i < run->tensor_count; i++) {
+        const ExportTensor *same = g_hash_table_lookup(by_source, run->tensors[i].source_name);
+        refinement->places[i] = same ? (size_t)(same - own->tensors) : NO_TENSOR;
+    }
+}
+
+Refinement *refinement_new(const Layout *layout, const Network *network)
+{
+    const Export *export = layout->catalog->export;
+    Refinement *refinement = g_new(Refinement, 1);
+    *refinement = (Refinement){.layout = layout,
+                               .network = network,
+                               .export = *export,
+                               .input_divisors = g_new0(const View *, export->tensor_count),
+                               .notebook = notebook_new()};
+    refinement->export.tensors =
+        g_memdup2(export->tensors, export->tensor_count * sizeof *export->tensors);
+    refinement->export.owned = g_ptr_array_new_with_free_func(g_free);
+    find_places(refinement);
+    return refinement;
+}
+
+void refinement_free(Refinement *refinement)
+{
+    if (!refinement)
+        return;
+    g_free(refinement->export.tensors);
+    g_ptr_array_unref(refinement->export.owned);
+    g_free(refinement->places);
+    g_free(refinement->input_divisors);
+    notebook_free(refinement->notebook);
+    g_free(refinement);
+}
+
+const View *refinement_keep(Refinement *refinement, View *view)
+{
+    g_ptr_array_add(refinement->export.owned, view);
+    return view;
+}
+
+bool refinement_is_copied(const Refinement *refinement, size_t tensor)
+{
+    const Type *type = refinement->layout->tensors[tensor].type;
+    return !type_can_plan(type) ||
+           (type_is_quantized(type) &&
+            type == refinement->layout->catalog->tensors[tensor].view->type);
+}
+
+bool refinement_is_rounded(const Refinement *refinement, size_t tensor)
+{
+    return tensor != NO_TENSOR && type_is_quantized(refinement->layout->tensors[tensor].type) &&
+           !refinement_is_copied(refinement, tensor);
+}
+
+static bool check_finite(const Model *model, const ExportTensor *tensor, GError **error)
+{
+    const View *view = tensor ? tensor->view : NULL;
+    for (uint64_t number = 0; view && number < slice_count(view); number++) {
+        Slice slice = slice_at(view, number);
+        g_autofree float *weights = g_new(float, slice.rows * view->columns);
+        if (!view_read(view, slice.first_row, slice.rows, weights, error))
+            return false;
+        if (!isfinite(codec_peak(weights, slice.rows * view->columns)))
+            return encoding_refuse_not_finite(model, tensor->source_name, view, error);
+    }
+    return true;
+}
+
+bool refinement_refuse_not_finite(const Refinement *refinement, size_t block, GError **error)
+{
+    const Export *export = refinement->network->export;
+    for (size_t i = 0; i < export->tensor_count; i++)
+        if (!check_finite(export->model, &export->tensors[i], error))
+            return false;
+    status_set(error, STATUS_DAMAGED,
+               "%s: activations overflow in block %zu, so the model cannot be calibrated; check "
+               "that it is sound, or use --method rtn",
+               export->model->path, block);
+    return false;
+}

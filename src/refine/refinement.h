@@ -1,0 +1,45 @@
+/* A layout's tensors as calibration has changed them. The ordinary encoders take it from there. */
+#pragma once
+
+#include "plan/layout.h"
+#include "refine/notebook.h"
+#include "runtime/network.h"
+
+#define NO_TENSOR SIZE_MAX
+
+typedef struct {
+    const Layout *layout;
+    const Network *network; /* the source's; needed only while searching */
+    Export export;          /* the layout's, but for `tensors` and `owned` */
+    size_t *places;         /* for each of the network's tensors: the layout's, or NO_TENSOR */
+    /* For each tensor: NULL, or the vector that its inputs are now divided by. */
+    const View **input_divisors;
+    Notebook *notebook;
+} Refinement;
+
+/* One that changes nothing yet. The layout must outlive it. */
+Refinement *refinement_new(const Layout *layout, const Network *network);
+void refinement_free(Refinement *refinement);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Refinement, refinement_free)
+
+/* Takes a view, for as long as the refinement lasts. */
+const View *refinement_keep(Refinement *refinement, View *view);
+
+/* `tensor` is one of the network's, or NULL. */
+static inline size_t refinement_place(const Refinement *refinement, const ExportTensor *tensor)
+{
+    return tensor ? refinement->places[tensor - refinement->network->export->tensors] : NO_TENSOR;
+}
+
+static inline const Storage *refinement_storage(const Refinement *refinement, size_t tensor)
+{
+    return &refinement->layout->tensors[tensor].form->storage;
+}
+
+/* Whether the tensor's bytes are the source's own codes, which any change would spoil. */
+bool refinement_is_copied(const Refinement *refinement, size_t tensor);
+/* Whether it is quantized on its way out. */
+bool refinement_is_rounded(const Refinement *refinement, size_t tensor);
+
+/* The refusal for activations that are not finite in a block. It blames weights, if any are. */
+bool refinement_refuse_not_finite(const Refinement *refinement, size_t block, GError **error);
