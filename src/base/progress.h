@@ -14,12 +14,28 @@ struct Progress {
     _Atomic uint64_t total;
     atomic_bool downloading;
     _Atomic(const char *) waiting_for; /* what holds up a download, such as "the hub"; or NULL */
+    _Atomic(const char *) stage; /* a step before the work itself, such as "Calibrating"; or NULL */
     /* Any thread or signal handler may set it. */
     atomic_bool cancelled;
     /* Optional. Called often, and only on the thread that started the work. */
     void (*report)(const Progress *progress, void *context);
+    /* Optional, on that thread too: a line to be read before the work ends, such as its cost. */
+    void (*tell)(const char *line, void *context);
     void *context;
 };
+
+static inline void progress_begin(Progress *progress, const char *stage, uint64_t total)
+{
+    progress->done = 0;
+    progress->total = total;
+    progress->stage = stage;
+}
+
+static inline void progress_tell(const Progress *progress, const char *line)
+{
+    if (progress->tell)
+        progress->tell(line, progress->context);
+}
 
 typedef struct {
     double share; /* done, from 0 to 1 */
@@ -44,16 +60,18 @@ static inline ShortText progress_rate_text(const Progress *progress, Pace pace)
                       text_bytes(progress->total).text, text_bytes((uint64_t)pace.rate).text);
 }
 
-/* Times the download and the work after it apart. All zeros is one that has not started. */
+/* Times the download, each stage and the work apart. All zeros is one that has not started. */
 typedef struct {
     gint64 started;
     bool downloading;
+    const char *stage;
 } Stopwatch;
 
 static inline double stopwatch_seconds(Stopwatch *watch, const Progress *progress)
 {
     gint64 now = g_get_monotonic_time();
-    if (!watch->started || watch->downloading != progress->downloading)
-        *watch = (Stopwatch){now, progress->downloading};
+    if (!watch->started || watch->downloading != progress->downloading ||
+        watch->stage != progress->stage)
+        *watch = (Stopwatch){now, progress->downloading, progress->stage};
     return (double)(now - watch->started) / G_USEC_PER_SEC;
 }

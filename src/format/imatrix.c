@@ -9,9 +9,6 @@
 #include <math.h>
 #include <string.h>
 
-#define SUMS_SUFFIX ".in_sum2"
-#define COUNTS_SUFFIX ".counts"
-
 /* Importance is a sum divided by a count. GGUF stores a count for each expert, and the legacy
  * layout one for the whole entry. */
 typedef struct {
@@ -79,8 +76,8 @@ static bool add_entry(Imatrix *imatrix, const char *name, size_t name_length, co
 static bool add_gguf_entry(Imatrix *imatrix, const StoredTensor *sums, GHashTable *tensors,
                            GError **error)
 {
-    g_autofree char *name = g_strndup(sums->name, strlen(sums->name) - strlen(SUMS_SUFFIX));
-    g_autofree char *counts_name = g_strconcat(name, COUNTS_SUFFIX, NULL);
+    g_autofree char *name = g_strndup(sums->name, strlen(sums->name) - strlen(IMATRIX_SUMS_SUFFIX));
+    g_autofree char *counts_name = g_strconcat(name, IMATRIX_COUNTS_SUFFIX, NULL);
     const StoredTensor *counts = g_hash_table_lookup(tensors, counts_name);
     if (!counts)
         return header_damaged(imatrix->input, error, "entry %s has sums but no counts", name);
@@ -118,7 +115,7 @@ static bool read_gguf_layout(Imatrix *imatrix, GError **error)
     }
     for (size_t i = 0; i < header->tensors->len; i++) {
         const StoredTensor *tensor = header_tensor(header, i);
-        if (g_str_has_suffix(tensor->name, SUMS_SUFFIX) &&
+        if (g_str_has_suffix(tensor->name, IMATRIX_SUMS_SUFFIX) &&
             !add_gguf_entry(imatrix, tensor, tensors, error))
             return false;
     }

@@ -6,6 +6,9 @@
 
 #include "base/input.h"
 
+#define IMATRIX_SUMS_SUFFIX ".in_sum2"
+#define IMATRIX_COUNTS_SUFFIX ".counts"
+
 typedef struct {
     const char *name;   /* the weight's GGUF name */
     uint64_t length;    /* columns times experts */

@@ -7,6 +7,7 @@ libengine_a_SOURCES += \
 	src/format/header.c src/format/header.h \
 	src/format/identify.c src/format/identify.h \
 	src/format/imatrix.c src/format/imatrix.h \
+	src/format/imatrix_write.c src/format/imatrix_write.h \
 	src/format/json_scan.c src/format/json_scan.h \
 	src/format/reader_limits.h \
 	src/format/safetensors_read.c src/format/safetensors_read.h \

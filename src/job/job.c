@@ -5,6 +5,7 @@
 #include "job/delivery.h"
 #include "job/output.h"
 #include "measure/encoding.h"
+#include "measure/importance.h"
 #include "model/hub/fetch.h"
 #include "plan/manifest.h"
 
@@ -113,12 +114,11 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 }
 
 /* Surveys come first, a tensor to a thread, so that no two threads make the same one. */
-static bool run_wishes(const Job *job, const Wish *wishes, size_t count, const Delivery *delivery,
-                       Stats *stats, GError **error)
+static bool run_wishes(const Job *job, const Imatrix *imatrix, const Wish *wishes, size_t count,
+                       const Delivery *delivery, Stats *stats, GError **error)
 {
     const Layout *layout = job->layout;
-    g_autoptr(Encoder) encoder =
-        encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
+    g_autoptr(Encoder) encoder = encoder_new(layout->catalog->export, imatrix, &layout->target);
     g_autofree const View **views = g_new(const View *, count);
     for (size_t i = 0; i < count; i++)
         views[i] = layout->catalog->tensors[wishes[i].tensor].view;
@@ -151,6 +151,17 @@ static bool gather(const Job *job, const Delivery *delivery, GError **error)
            (!delivery || delivery_add_companions(delivery, error));
 }
 
+static Imatrix *make_imatrix(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
+    g_autoptr(Calibration) calibration =
+        calibration_open(layout->catalog->export, &request, job->warnings, error);
+    Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, error) : NULL;
+    progress_begin(job->progress, NULL, 0);
+    return imatrix;
+}
+
 bool job_run(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
@@ -158,10 +169,14 @@ bool job_run(const Job *job, GError **error)
     g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
     if ((job->output && !delivery) || !gather(job, delivery, error))
         return false;
+    g_autoptr(Imatrix) made = NULL;
+    if (layout->calibrates && layout_has_importance(layout) && !(made = make_imatrix(job, error)))
+        return false;
     g_autofree Wish *wishes = g_new(Wish, layout->count);
     for (uint32_t i = 0; i < layout->count; i++)
         wishes[i] = (Wish){i, slot_of(layout->tensors[i].type)};
-    return run_wishes(job, wishes, layout->count, delivery, job->stats, error) &&
+    return run_wishes(job, made ? made : layout->imatrix, wishes, layout->count, delivery,
+                      job->stats, error) &&
            (!delivery || delivery_commit(delivery, error));
 }
 
@@ -171,7 +186,7 @@ Layout *job_settle(const Job *job, GError **error)
     const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
     g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
     if (!gather(job, NULL, error) ||
-        !run_wishes(job, wishes, layout->unmeasured->len, NULL, stats, error))
+        !run_wishes(job, layout->imatrix, wishes, layout->unmeasured->len, NULL, stats, error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */
     g_autofree Estimate *known = g_new0(Estimate, layout->count);

@@ -13,6 +13,7 @@ typedef struct {
     Stats *stats; /* NULL, or an empty one for each tensor, to be filled */
     unsigned threads;
     Progress *progress;
+    GPtrArray *warnings; /* to add to, for a layout that calibrates */
 } Job;
 
 /* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */
@@ -27,6 +28,10 @@ Layout *job_settle(const Job *job, GError **error);
 bool job_check_output(const Layout *layout, const char *manifest, const char *path,
                       uint64_t *free_bytes, GError **error);
 bool job_check_manifest(const Layout *layout, const char *path, GError **error);
+
+/* The part of that check that needs no layout. `manifest` may be NULL. */
+bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifest, const char *path,
+                       GError **error);
 
 /* Whether the layout's result at that path is a folder. */
 bool job_writes_folder(const Layout *layout, const char *path);

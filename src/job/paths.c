@@ -25,12 +25,12 @@ static bool is_companion(const Model *model, const char *path)
     return false;
 }
 
-static bool spares_inputs(const Layout *layout, const char *manifest, const char *path,
-                          GError **error)
+bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifest, const char *path,
+                       GError **error)
 {
-    const Model *model = layout->catalog->model;
     bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
-                    is_same_file(plan_text(layout->plan, OPTION_IMATRIX), path);
+                    is_same_file(plan_text(plan, OPTION_IMATRIX), path) ||
+                    is_same_file(plan_text(plan, OPTION_CALIBRATION), path);
     for (guint i = 0; i < model->inputs->len; i++)
         is_input |= input_is_at(model->inputs->pdata[i], path);
     return !is_input ||
@@ -111,7 +111,8 @@ static char *first_missing(const char *path)
 bool job_check_output(const Layout *layout, const char *manifest, const char *path,
                       uint64_t *free_bytes, GError **error)
 {
-    if (!spares_inputs(layout, manifest, path, error) || !check_name(layout, path, error))
+    if (!job_spares_inputs(layout->catalog->model, layout->plan, manifest, path, error) ||
+        !check_name(layout, path, error))
         return false;
     g_autofree char *missing = NULL;
     if (plan_says(layout->plan, OPTION_PARENTS, "true") && !g_file_test(path, G_FILE_TEST_EXISTS))
@@ -131,7 +132,7 @@ bool job_check_translation(const Layout *layout, const char *manifest, const cha
                             "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
                             "convert, use quantplan run",
                             path);
-    return spares_inputs(layout, manifest, path, error);
+    return job_spares_inputs(layout->catalog->model, layout->plan, manifest, path, error);
 }
 
 bool job_check_manifest(const Layout *layout, const char *path, GError **error)

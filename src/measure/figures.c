@@ -1,12 +1,11 @@
 #include "measure/figures.h"
 
-#include "base/path.h"
 #include "codec/codec.h"
+#include "measure/cache.h"
 #include "measure/encoding.h"
 
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Raise it when sampling or a Record changes. A change of encoder is noticed without it. */
 #define CACHE_VERSION "2"
@@ -28,18 +27,6 @@ struct Figures {
     char *cache; /* NULL for a model that has no files */
     bool changed;
 };
-
-static void digest_file(GChecksum *digest, const Input *input)
-{
-    if (input->checksum) {
-        g_checksum_update(digest, (const guchar *)input->checksum, -1);
-        return;
-    }
-    const struct stat *file = &input->identity;
-    int64_t identity[] = {(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
-                          file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
-    g_checksum_update(digest, (const guchar *)identity, sizeof identity);
-}
 
 enum { PROBE_LENGTH = 1024 };
 
@@ -78,28 +65,26 @@ static void digest_encoders(GChecksum *digest, const Target *target)
     }
 }
 
-static char *cache_path(const Encoder *encoder, const char *recipe)
+static char *figures_path(const Encoder *encoder, const char *recipe)
 {
     const Export *export = encoder->export;
     const Model *model = export->model;
     if (model->inputs->len == 0)
         return NULL;
-    g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_MD5);
-    g_checksum_update(digest, (const guchar *)PACKAGE_VERSION " " CACHE_VERSION, -1);
+    g_autoptr(GChecksum) digest = cache_key_new(CACHE_VERSION);
     g_checksum_update(digest, (const guchar *)recipe, -1);
     digest_encoders(digest, &encoder->target);
     for (guint i = 0; i < model->inputs->len; i++)
-        digest_file(digest, model->inputs->pdata[i]);
+        cache_key_add_file(digest, model->inputs->pdata[i]);
     if (encoder->imatrix)
-        digest_file(digest, encoder->imatrix->input);
+        cache_key_add_file(digest, encoder->imatrix->input);
     /* The same files give other tensors when config.json changes or goes. */
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
         g_checksum_update(digest, (const guchar *)tensor->name, -1);
         g_checksum_update(digest, (const guchar *)&tensor->view->rows, sizeof tensor->view->rows);
     }
-    return g_build_filename(g_get_user_cache_dir(), PACKAGE, "figures",
-                            g_checksum_get_string(digest), NULL);
+    return cache_path("figures", digest);
 }
 
 static bool is_sound(const Figures *figures, const Record *record)
@@ -142,12 +127,7 @@ static void save(const Figures *figures)
                 g_array_append_val(records, record);
         }
     }
-    path_store(figures->cache, records->data, records->len * sizeof(Record), NULL);
-
-    g_autofree char *folder = g_path_get_dirname(figures->cache);
-    g_autoptr(GPtrArray) caches = path_list_newest_first(folder);
-    for (guint i = MOST_CACHES; i < caches->len; i++)
-        unlink(caches->pdata[i]);
+    cache_store(figures->cache, records->data, records->len * sizeof(Record), MOST_CACHES, NULL);
 }
 
 Figures *figures_open(const Encoder *encoder, const char *recipe)
@@ -165,7 +145,7 @@ Figures *figures_open(const Encoder *encoder, const char *recipe)
         if (encoding_is_lossless(view, type_get(TYPE_F32)))
             figures->estimates[TYPE_F32][i].certainty = FIGURE_EXACT;
     }
-    figures->cache = cache_path(encoder, recipe);
+    figures->cache = figures_path(encoder, recipe);
     if (figures->cache)
         load(figures);
     return figures;

@@ -1,10 +1,14 @@
 libengine_a_SOURCES += \
+	src/measure/cache.c src/measure/cache.h \
+	src/measure/calibration.c src/measure/calibration.h \
 	src/measure/compare.c src/measure/compare.h \
-	src/measure/corpus.h \
+	src/measure/corpus.c src/measure/corpus.h \
 	src/measure/encoder.c src/measure/encoder.h \
 	src/measure/encoding.c src/measure/encoding.h \
 	src/measure/error_sum.c src/measure/error_sum.h \
 	src/measure/figures.c src/measure/figures.h \
+	src/measure/importance.c src/measure/importance.h \
+	src/measure/own_text.c src/measure/own_text.h \
 	src/measure/preview.c src/measure/preview.h \
 	src/measure/ration.c src/measure/ration.h \
 	src/measure/sample.c src/measure/sample.h \

@@ -65,7 +65,8 @@ static void apply_preset(Layout *layout, bool keeps_all)
         } else if (keeps_all || source->spared_reason) {
             assign(layout, i, (Choice){REASON_SPARED, .wanted = kept_type(layout, i)});
         } else {
-            const Type *type = pure ? preset->base : preset_type(preset, facts, layout->imatrix);
+            const Type *type =
+                pure ? preset->base : preset_type(preset, facts, layout_has_importance(layout));
             assign(layout, i, (Choice){REASON_PRESET, .wanted = type});
             layout->tensors[i].type = choose_fitting_type(layout, i, type);
         }

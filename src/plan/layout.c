@@ -120,17 +120,20 @@ static bool check_method(Layout *layout, GError **error)
     const char *method = plan_text(plan, OPTION_METHOD);
     if (!method || plan_says(plan, OPTION_METHOD, "rtn") || layout->imatrix)
         return true;
+    g_autoptr(GError) failure = NULL;
     if (!plan_says(plan, OPTION_METHOD, "imatrix"))
         layout->refusal = g_strdup_printf("this release plans the %s method but cannot run it; "
                                           "--method rtn rounds plainly, to the same size",
                                           method);
     else if (!format_is(layout->target.format, FORMAT_GGUF))
         layout->refusal = g_strdup("the imatrix method serves GGUF alone; use --method rtn");
-    else
+    else if (!calibration_check(layout->catalog->export, &failure))
         layout->refusal =
-            g_strdup("the imatrix method needs an importance matrix; make one with llama-imatrix "
-                     "and name it with --imatrix FILE, or use --method rtn");
-    if (plan_says(plan, OPTION_METHOD, "imatrix") &&
+            g_strdup_printf("%s. The imatrix method also takes a ready matrix, with --imatrix FILE",
+                            failure->message);
+    else if ((layout->calibrates = layout->quantized > 0))
+        return true;
+    if (layout->refusal && plan_says(plan, OPTION_METHOD, "imatrix") &&
         !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
         return status_usage(error, "%s", layout->refusal);
 

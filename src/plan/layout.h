@@ -74,6 +74,7 @@ typedef struct {
     GArray *unmeasured;
     size_t quantized; /* tensors */
     size_t weighted;  /* those of them that the importance matrix covers */
+    bool calibrates;  /* the job runs the model first */
     char *refusal;    /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;
@@ -98,6 +99,13 @@ static inline bool layout_is_substitute(const Layout *layout, size_t tensor)
 {
     const Placement *placed = &layout->tensors[tensor];
     return placed->type != layout->choices[tensor].wanted || placed->form->regrouped;
+}
+
+/* Whether errors are weighed by an importance matrix, which may be one that the job makes. */
+static inline bool layout_has_importance(const Layout *layout)
+{
+    return layout->imatrix || (format_is(layout->target.format, FORMAT_GGUF) &&
+                               plan_says(layout->plan, OPTION_METHOD, "imatrix"));
 }
 
 static inline double layout_bits_per_weight(const Layout *layout)

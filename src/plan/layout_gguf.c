@@ -114,6 +114,10 @@ static bool build_metadata(Layout *layout, GError **error)
     gguf_set_u32(metadata, "general.file_type", file_type(layout));
     if (layout->imatrix)
         describe_imatrix(metadata, layout->imatrix);
+    if (layout->calibrates && layout_has_importance(layout)) {
+        g_autofree char *dataset = calibration_dataset(plan_text(layout->plan, OPTION_CALIBRATION));
+        gguf_set_string(metadata, "quantize.imatrix.dataset", dataset);
+    }
     return true;
 }
 

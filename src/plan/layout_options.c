@@ -1,4 +1,5 @@
 /* What each option amounts to in a layout: its default, and whether it has the effect asked for. */
+#include "measure/corpus.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
 
@@ -43,6 +44,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
         return USUAL_SPLIT_SIZE;
     case OPTION_PARENTS:
     case OPTION_PURE:
+    case OPTION_KEEP_TEMP:
         return "false";
     case OPTION_QUANTIZE:
         return "true";
@@ -63,6 +65,16 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
         return catalog->float_type->name;
     case OPTION_METHOD:
         return layout->imatrix ? "imatrix" : "rtn";
+    case OPTION_CALIBRATION:
+        return "built-in";
+    case OPTION_SAMPLES:
+    case OPTION_BATCH_SIZE:
+        *number = text_short("%d", option == OPTION_SAMPLES ? CORPUS_SAMPLES : RUNTIME_BATCH);
+        return number->text;
+    case OPTION_MEMORY:
+        *number = text_short("%dGiB", RUNTIME_MEMORY >> 30);
+        return number->text;
+    case OPTION_PRECISION:
     case OPTION_FAMILY:
         return "auto";
     default:
@@ -166,7 +178,9 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
     if (option == OPTION_METHOD)
         return NULL;
     if (option != OPTION_IMATRIX)
-        return layout->refusal ? NULL : "the method does not calibrate";
+        return layout->refusal || layout->calibrates ? NULL
+               : layout->imatrix                     ? "the importance matrix is ready made"
+                                                     : "the method does not calibrate";
     if (!format_is(layout->target.format, FORMAT_GGUF))
         return "an importance matrix serves GGUF alone";
     return plan_text(plan, OPTION_METHOD) && !plan_says(plan, OPTION_METHOD, "imatrix")
@@ -179,6 +193,8 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     const Format *format = layout->target.format;
     if (option >= OPTION_SCHEME && option <= OPTION_DTYPE)
         return ignored_by_coding(layout, option);
+    if (option >= OPTION_METHOD && option <= OPTION_KEEP_TEMP)
+        return ignored_by_method(layout, option);
     switch (option) {
     case OPTION_SPLIT_SIZE:
         return layout->one_file ? "the output is one file" : NULL;
@@ -192,11 +208,6 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     case OPTION_MIX_RATIO:
     case OPTION_MIX_ORDER:
         return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
-    case OPTION_METHOD:
-    case OPTION_IMATRIX:
-    case OPTION_CALIBRATION:
-    case OPTION_SAMPLES:
-        return ignored_by_method(layout, option);
     case OPTION_PRE_TOKENIZER:
         if (!format_is(format, FORMAT_GGUF))
             return "the format is not gguf";

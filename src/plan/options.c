@@ -1,5 +1,6 @@
 #include "plan/options.h"
 
+#include "measure/calibration.h"
 #include "plan/pattern.h"
 #include "plan/preset.h"
 
@@ -24,6 +25,7 @@ CHOICES(scheme_names, "symmetric", "asymmetric", "dynamic")
 CHOICES(grain_names, "per_tensor", "per_channel", "per_group", "per_block")
 CHOICES(range_names, "mse", "minmax", "percentile", "histogram", "entropy", "moving_average")
 CHOICES(awq_version_names, "gemm", "gemv")
+CHOICES(precision_names, "auto", "float32")
 CHOICES(dtype_names, "F16", "BF16", "F32")
 
 static const char *const *type_names(void)
@@ -147,6 +149,15 @@ static char *normalize_split(const char *text, GPtrArray *warnings G_GNUC_UNUSED
     return NULL;
 }
 
+static char *normalize_memory(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    uint64_t bytes;
+    if (text_parse_bytes(text, &bytes))
+        return g_strdup(text);
+    status_usage(error, "'%s' is not %s", text, options[OPTION_MEMORY].allowed);
+    return NULL;
+}
+
 static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Preset *preset = preset_named(text);
@@ -246,12 +257,23 @@ const Option options[OPTION_COUNT] = {
                        "Round plainly (rtn) or by importance (imatrix)", .choices = method_names},
     [OPTION_IMATRIX] = {"imatrix", OPTION_KIND_PATH, "FILE",
                         "An importance matrix, to spare what matters most",
-                        .allowed = "a file from llama-imatrix, in either of its layouts"},
+                        .allowed = "a file from quantplan calibrate or llama-imatrix"},
     [OPTION_CALIBRATION] = {"calibration", OPTION_KIND_PATH, "FILE",
-                            "Text for the methods that calibrate", .allowed = "a file of text"},
+                            "Text to calibrate on, or self for the model's own",
+                            .allowed = "a file of text or JSON Lines, or self"},
     [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
                         "Sequences of 512 tokens to calibrate on", .allowed = "a whole number",
                         .normalize = normalize_samples},
+    [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences that run together",
+                           .allowed = "a whole number", .normalize = normalize_samples},
+    [OPTION_MEMORY] = {"memory", OPTION_KIND_WORD, "SIZE", "Activations past this size go to disk",
+                       .allowed = "a size such as 4GiB", .normalize = normalize_memory},
+    [OPTION_PRECISION] = {"precision", OPTION_KIND_WORD, "NAME",
+                          "Run in BF16 if the CPU has it (auto), or float32",
+                          .choices = precision_names},
+    [OPTION_KEEP_TEMP] = {"keep-temp", OPTION_KIND_SWITCH, NULL,
+                          "Keep calibration's working folder", .choices = switch_names,
+                          .normalize = normalize_switch},
     [OPTION_PRE_TOKENIZER] = {"pre-tokenizer", OPTION_KIND_WORD, "NAME",
                               "llama.cpp's name for the way text is split",
                               .choices = export_pre_tokenizers},
@@ -314,6 +336,8 @@ bool option_is_path(OptionId id, const char *text)
 {
     if (id == OPTION_FAMILY)
         return g_regex_match_simple("/|\\.json$", text, G_REGEX_CASELESS, 0);
+    if (id == OPTION_CALIBRATION)
+        return !g_str_equal(text, CALIBRATION_SELF);
     return id == OPTION_LORA || (options[id].kind == OPTION_KIND_PATH &&
                                  !(id == OPTION_MODEL && g_str_equal(text, MODEL_DEMO)));
 }

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include "measure/corpus.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -145,6 +147,25 @@ const char *plan_imatrix(const Plan *plan)
 {
     bool used = !plan_text(plan, OPTION_METHOD) || plan_says(plan, OPTION_METHOD, "imatrix");
     return used ? plan_text(plan, OPTION_IMATRIX) : NULL;
+}
+
+static size_t count_or(const Plan *plan, OptionId option, size_t unstated)
+{
+    return plan_text(plan, option) ? g_ascii_strtoull(plan_text(plan, option), NULL, 10) : unstated;
+}
+
+CalibrationRequest plan_calibration(const Plan *plan, unsigned threads, Progress *progress)
+{
+    Runtime runtime = runtime_default(threads, progress);
+    runtime.float32 = plan_says(plan, OPTION_PRECISION, "float32");
+    runtime.batch = count_or(plan, OPTION_BATCH_SIZE, runtime.batch);
+    if (plan_text(plan, OPTION_MEMORY))
+        text_parse_bytes(plan_text(plan, OPTION_MEMORY), &runtime.memory);
+    return (CalibrationRequest){.text = plan_text(plan, OPTION_CALIBRATION),
+                                .samples = count_or(plan, OPTION_SAMPLES, CORPUS_SAMPLES),
+                                .pre_tokenizer = plan_text(plan, OPTION_PRE_TOKENIZER),
+                                .keep_temp = plan_says(plan, OPTION_KEEP_TEMP, "true"),
+                                .runtime = runtime};
 }
 
 char *lora_path(const char *value, double *strength)

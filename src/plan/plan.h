@@ -1,6 +1,7 @@
 /* What the user asked for: a value, a list or nothing for each option, and where each came from. */
 #pragma once
 
+#include "measure/calibration.h"
 #include "plan/options.h"
 #include "plan/preset.h"
 
@@ -71,6 +72,8 @@ bool plan_is_pure(const Plan *plan);
 double plan_mix_ratio(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
+/* It borrows the plan's text. */
+CalibrationRequest plan_calibration(const Plan *plan, unsigned threads, Progress *progress);
 
 /* The two halves of a value of OPTION_LORA. The path is a new string. */
 char *lora_path(const char *value, double *strength);

@@ -51,6 +51,17 @@ static bool gather(Gathered *gathered, const Network *network, const Sequences *
                           gather_rows, gathered, error);
 }
 
+void forward_embed_token(const Network *network, const float *row, const Weights *positions,
+                         size_t position, float *residual)
+{
+    size_t width = network->width;
+    if (positions->values)
+        memcpy(residual, positions->values + position * width, width * sizeof *residual);
+    else
+        memset(residual, 0, width * sizeof *residual);
+    row_kernels()->add(residual, row, network->embedding_scale, width);
+}
+
 static bool fill(Streams *streams, const Network *network, const Sequences *sequences,
                  const Gathered *gathered, const Runtime *runtime, GError **error)
 {
@@ -60,14 +71,10 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
     if (!rows || !weights_read(&positions, network, network->positions, 0, length, runtime, error))
         return false;
     for (size_t sequence = 0; sequence < sequences->count; sequence++) {
-        if (positions.values)
-            memcpy(rows, positions.values, length * width * sizeof *rows);
-        else
-            memset(rows, 0, length * width * sizeof *rows);
         for (size_t i = 0; i < length; i++) {
             size_t place = gathered->places[sequences->tokens[sequence * length + i]] - 1;
-            row_kernels()->add(rows + i * width, gathered->rows + place * width,
-                               network->embedding_scale, width);
+            forward_embed_token(network, gathered->rows + place * width, &positions, i,
+                                rows + i * width);
         }
         if (!streams_write(streams, sequence, 1, rows, error))
             return false;

@@ -16,6 +16,9 @@ Streams *forward_run(const Network *network, const Sequences *sequences, const O
 /* Refuses a token that the model lacks. */
 Streams *forward_embed(const Network *network, const Sequences *sequences, const Runtime *runtime,
                        GError **error);
+/* One token's stream, from its row of the embedding and the network's `positions`. */
+void forward_embed_token(const Network *network, const float *row, const Weights *positions,
+                         size_t position, float *residual);
 /* A batch that suits these streams. */
 TokenBatch *forward_batch(const Network *network, const Streams *streams, const Runtime *runtime,
                           GError **error);

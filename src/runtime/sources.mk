@@ -1,7 +1,9 @@
 libengine_a_SOURCES += \
 	src/runtime/attention.c src/runtime/attention.h \
 	src/runtime/block.c src/runtime/block.h \
+	src/runtime/forecast.c src/runtime/forecast.h \
 	src/runtime/forward.c src/runtime/forward.h \
+	src/runtime/generate.c src/runtime/generate.h \
 	src/runtime/kernels/row_kernels.h src/runtime/kernels/vectors.h \
 	src/runtime/matmul.c src/runtime/matmul.h \
 	src/runtime/network.c src/runtime/network.h \

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 PROGRAM = (ROOT / "man/quantplan.1").read_text()
 MANIFEST = (ROOT / "man/quantplan.5").read_text()
-NEGATIONS = {"no-pure", "no-parents", "no-quantize", "no-double-quant"}
+NEGATIONS = {"no-pure", "no-parents", "no-quantize", "no-double-quant", "no-keep-temp"}
 
 
 def long_flags(text):

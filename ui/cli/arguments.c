@@ -6,18 +6,26 @@
 
 #include <string.h>
 
+#define OPTION(name) (UINT64_C(1) << OPTION_##name)
+_Static_assert(OPTION_COUNT <= 64, "Command.options needs more bits");
+
 const Command commands[COMMAND_COUNT] = {
     [COMMAND_PLANNER] = {"", "[SOURCE] [PLAN FLAGS]", "plan in the terminal", 0, 1, true,
-                         command_planner},
+                         command_planner, 0},
     [COMMAND_PLAN] = {"plan", "SOURCE [PLAN FLAGS]", "show types and sizes; save a manifest", 0, 1,
-                      true, command_plan},
-    [COMMAND_RUN] = {"run", "SOURCE [PLAN FLAGS]", "convert", 0, 1, true, command_run},
+                      true, command_plan, 0},
+    [COMMAND_RUN] = {"run", "SOURCE [PLAN FLAGS]", "convert", 0, 1, true, command_run, 0},
     [COMMAND_COMPARE] = {"compare", "MODEL OTHER", "measure OTHER's weight error", 2, 2, false,
-                         command_compare},
-    [COMMAND_INSPECT] = {"inspect", "MODEL", "list a model's tensors", 1, 1, false,
-                         command_inspect},
+                         command_compare, 0},
+    [COMMAND_CALIBRATE] = {"calibrate", "MODEL -o FILE", "make an importance matrix", 1, 1, false,
+                           command_calibrate,
+                           OPTION(OUTPUT) | OPTION(CALIBRATION) | OPTION(SAMPLES) |
+                               OPTION(BATCH_SIZE) | OPTION(MEMORY) | OPTION(PRECISION) |
+                               OPTION(KEEP_TEMP) | OPTION(PRE_TOKENIZER) | OPTION(LORA)},
+    [COMMAND_INSPECT] = {"inspect", "MODEL", "list a model's tensors", 1, 1, false, command_inspect,
+                         0},
     [COMMAND_TYPES] = {"types", "[--bytes N]", "list the types and what they suit", 0, 0, false,
-                       command_types},
+                       command_types, 0},
 };
 
 #define ONLY(command) (1U << (command))
@@ -29,8 +37,8 @@ const Flag flags[FLAG_COUNT] = {
                      "Print or save it for entrenar, oumi or llama-quantize"},
     [FLAG_MEASURE] = {"measure", 0, ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN), NULL,
                       "Measure each tensor's error"},
-    [FLAG_FORCE] = {"force", 'f', ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN), NULL,
-                    "Replace an existing output"},
+    [FLAG_FORCE] = {"force", 'f', ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN) | ONLY(COMMAND_CALIBRATE),
+                    NULL, "Replace an existing output"},
     [FLAG_BYTES] = {"bytes", 0, ONLY(COMMAND_TYPES), "N",
                     "Estimate sizes for an F32 model of N bytes"},
     [FLAG_THREADS] = {"threads", 'j', EVERY, "N", "Use N threads instead of every core"},
@@ -117,7 +125,7 @@ static bool apply_flag(Arguments *arguments, const Typed *typed, GError **error)
         arguments->flags[typed->flag] = typed->value ? typed->value : "";
         return true;
     }
-    if (typed->option == OPTION_COUNT || !command->takes_plan)
+    if (typed->option == OPTION_COUNT || !command_takes(command, typed->option))
         return status_usage(error, "--%s does not apply to %s; see quantplan --help", typed->name,
                             *command->name ? command->name : "the planner");
     const char *value = typed->value ? typed->value : typed->negated ? "false" : "true";
@@ -133,7 +141,8 @@ static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GErr
     char **words = (char **)operands->pdata;
     if (operands->len > command->most_operands && arguments->command == COMMAND_PLANNER)
         return status_usage(
-            error, "'%s' is not a command; use plan, run, compare, inspect or types", words[0]);
+            error, "'%s' is not a command; use plan, run, compare, calibrate, inspect or types",
+            words[0]);
     if (operands->len > command->most_operands)
         return status_usage(error, "unexpected argument '%s'; usage: quantplan %s %s%s",
                             words[command->most_operands], command->name, command->synopsis,

@@ -8,6 +8,7 @@ typedef enum {
     COMMAND_PLAN,
     COMMAND_RUN,
     COMMAND_COMPARE,
+    COMMAND_CALIBRATE,
     COMMAND_INSPECT,
     COMMAND_TYPES,
     COMMAND_COUNT
@@ -45,7 +46,14 @@ typedef struct {
     size_t least_operands, most_operands;
     bool takes_plan;
     bool (*run)(const Arguments *arguments, GError **error);
+    uint64_t
+        options; /* for one that takes no plan: a bit for each OptionId that it takes even so */
 } Command;
+
+static inline bool command_takes(const Command *command, OptionId option)
+{
+    return command->takes_plan || command->options >> option & 1;
+}
 
 typedef struct {
     const char *name;

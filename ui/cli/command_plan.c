@@ -91,6 +91,7 @@ static bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
 static bool work(const Batch *batch, const Arguments *arguments, const char *output,
                  double *seconds, GError **error)
 {
+    g_autoptr(GPtrArray) warnings = warnings_new();
     Job job = {
         .layout = batch->layout,
         .manifest = arguments->operands[0],
@@ -99,9 +100,12 @@ static bool work(const Batch *batch, const Arguments *arguments, const char *out
         .stats = batch->stats,
         .threads = arguments->threads,
         .progress = meter_start(arguments, output ? "Converting" : "Measuring"),
+        .warnings = warnings,
     };
     bool done = job_run(&job, error);
     *seconds = meter_finish();
+    console_warnings(warnings);
+    warnings_copy(batch->warnings, warnings);
     return done;
 }
 

@@ -7,6 +7,7 @@ bool command_planner(const Arguments *arguments, GError **error);
 bool command_plan(const Arguments *arguments, GError **error);
 bool command_run(const Arguments *arguments, GError **error);
 bool command_compare(const Arguments *arguments, GError **error);
+bool command_calibrate(const Arguments *arguments, GError **error);
 bool command_inspect(const Arguments *arguments, GError **error);
 bool command_types(const Arguments *arguments, GError **error);
 

@@ -26,18 +26,20 @@ void print_help(CommandId id)
         if (overview || other == id)
             print_usage(&commands[other]);
 
-    if (commands[id].takes_plan) {
+    if (commands[id].takes_plan)
         puts("\nSOURCE is a Hugging Face folder or id, a .safetensors or .gguf file, a YAML\n"
              "manifest (entrenar's and oumi's too), or the built-in demo. A PATTERN is whole\n"
              "parts of a name, such as lm_head or layers.[0-3].mlp, or else re:REGEX.\n\nPlan "
              "flags:");
-        for (OptionId option = 0; option < OPTION_COUNT; option++)
-            if (option != OPTION_OUTPUT || id != COMMAND_PLAN)
-                print_flag(option == OPTION_OUTPUT ? flags[FLAG_OUTPUT].letter : '\0',
-                           options[option].name, options[option].argument, options[option].help);
-    }
+    else
+        puts("\nFlags:");
+    for (OptionId option = 0; option < OPTION_COUNT; option++)
+        if (command_takes(&commands[id], option) && (option != OPTION_OUTPUT || id != COMMAND_PLAN))
+            print_flag(option == OPTION_OUTPUT ? flags[FLAG_OUTPUT].letter : '\0',
+                       options[option].name, options[option].argument, options[option].help);
 
-    puts("\nFlags:");
+    if (commands[id].takes_plan)
+        puts("\nFlags:");
     for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
         ShortText help = text_short("%s", flag->help);
         if (overview && !(flag->commands & 1U << id)) {

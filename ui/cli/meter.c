@@ -49,7 +49,9 @@ static void erase_line(void)
 static void show(const Progress *progress, void *context G_GNUC_UNUSED)
 {
     Pace pace = progress_pace(progress, stopwatch_seconds(&meter.stopwatch, progress));
-    const char *activity = progress->downloading ? "Downloading" : meter.activity;
+    const char *activity = progress->downloading ? "Downloading"
+                           : progress->stage     ? progress->stage
+                                                 : meter.activity;
     gint64 now = g_get_monotonic_time();
     if (!activity)
         erase_line();
@@ -76,6 +78,12 @@ static void show(const Progress *progress, void *context G_GNUC_UNUSED)
     meter.drawn = meter.on_terminal;
 }
 
+static void tell(const char *line, void *context G_GNUC_UNUSED)
+{
+    erase_line();
+    console_message("%s", line);
+}
+
 static void prepare(const Arguments *arguments, const char *activity)
 {
     meter.activity = activity;
@@ -83,6 +91,8 @@ static void prepare(const Arguments *arguments, const char *activity)
     meter.stopwatch = (Stopwatch){.started = meter.started};
     meter.on_terminal = isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
     meter.progress.report = arguments->flags[FLAG_QUIET] ? NULL : show;
+    meter.progress.tell = arguments->flags[FLAG_QUIET] ? NULL : tell;
+    meter.progress.stage = NULL;
 }
 
 void meter_watch_hub(const Arguments *arguments)

@@ -102,6 +102,8 @@ void report_summary(const Layout *layout, const Stats *stats)
     if (layout->imatrix)
         console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
                      layout->quantized);
+    else if (layout->calibrates && layout_has_importance(layout))
+        console_line("Importance matrix: made on the way, for the matrices of every block");
     report_format(layout);
     if (stats)
         report_mean_error(stats, layout->count);
@@ -138,9 +140,9 @@ static void add_json_format(json_t *report, const Layout *layout)
         json_array_append_new(readers, json_string(*name));
     const char *method = plan_text(layout->plan, OPTION_METHOD);
     json_object_set_new(report, "method",
-                        json_string(layout->refusal   ? method
-                                    : layout->imatrix ? "imatrix"
-                                                      : "rtn"));
+                        json_string(layout->refusal                 ? method
+                                    : layout_has_importance(layout) ? "imatrix"
+                                                                    : "rtn"));
     json_object_set_new(report, "readers", readers);
     json_object_set_new(report, "shards", json_integer(layout->shards->len));
     if (export->family) {

@@ -21,12 +21,20 @@ typedef struct {
     pthread_t thread;
     bool running; /* the thread has to be joined */
     atomic_bool finished;
+    GPtrArray *warnings; /* the job's, until it has finished */
+    GAsyncQueue *told;   /* lines on their way from the job */
+    GPtrArray *lines;    /* those that have arrived */
     GError *error;
 } Run;
 
 static double seconds_of(const Run *run)
 {
     return (double)(g_get_monotonic_time() - run->started) / G_USEC_PER_SEC;
+}
+
+static void tell(const char *line, void *context)
+{
+    g_async_queue_push(((Run *)context)->told, g_strdup(line));
 }
 
 static void *convert(void *argument)
@@ -49,6 +57,10 @@ static void show_result(App *app, const Run *run)
     page_add(page, STYLE_PLAIN, "Wrote %s", run->path);
     page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s", text_bytes(layout->bytes).text,
              layout_bits_per_weight(layout), text_duration(seconds_of(run)).text);
+    for (guint i = 0; i < run->warnings->len; i++)
+        page_add(page, STYLE_WARNING, "%s", (char *)run->warnings->pdata[i]);
+    for (guint i = 0; plan_says(layout->plan, OPTION_KEEP_TEMP, "true") && i < run->lines->len; i++)
+        page_add(page, STYLE_DIM, "%s", (char *)run->lines->pdata[i]);
     page_add(page, STYLE_PLAIN, "%s", "");
     page_add(page, STYLE_PLAIN, "Try it:");
     page_add_led(page, "  ", STYLE_KEY, command);
@@ -60,7 +72,10 @@ static void show_result(App *app, const Run *run)
 static void poll_run(App *app, Dialog *dialog)
 {
     Run *run = (Run *)dialog;
-    if (!run->finished)
+    bool finished = run->finished;
+    for (char *line; (line = g_async_queue_try_pop(run->told));)
+        g_ptr_array_add(run->lines, line);
+    if (!finished)
         return;
     app_close_dialog(app, dialog);
     workspace_follow_download(app->workspace, run->error ? NULL : &run->error);
@@ -79,12 +94,22 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
 {
     Run *run = (Run *)dialog;
     bool downloading = run->progress.downloading || !run->path;
-    Rect inside = draw_box(area, RUN_WIDTH, 4, downloading ? "Downloading" : "Converting");
+    const char *stage = run->progress.stage;
+    g_autoptr(Page) told = page_new();
+    for (guint i = 0; i < run->lines->len; i++)
+        page_add(told, STYLE_DIM, "%s", (char *)run->lines->pdata[i]);
+    int told_height = run->lines->len ? page_height(told, MIN(RUN_WIDTH, area.width - 4)) : 0;
+    Rect inside = draw_box(area, RUN_WIDTH, 4 + told_height,
+                           downloading ? "Downloading"
+                           : stage     ? stage
+                                       : "Converting");
     Pen pen = pen_at(rect_take_top(&inside, 2), 0);
     pen_tail(&pen, STYLE_PLAIN, inside.width,
              downloading ? run->job.layout->catalog->model->path : run->path);
-    waiting_draw_progress(inside, &run->progress,
+    waiting_draw_progress(rect_take_top(&inside, 2), &run->progress,
                           stopwatch_seconds(&run->stopwatch, &run->progress));
+    if (told_height > 0)
+        page_draw(told, inside, &(int){0});
     app_frame_within(app, FRAME_MS);
 }
 
@@ -101,6 +126,9 @@ static void destroy_run(Dialog *dialog)
     if (run->running)
         pthread_join(run->thread, NULL);
     g_clear_error(&run->error);
+    g_ptr_array_unref(run->warnings);
+    g_async_queue_unref(run->told);
+    g_ptr_array_unref(run->lines);
     g_free(run->path);
     g_free(run);
 }
@@ -112,12 +140,18 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     Run *run = g_new0(Run, 1);
     run->dialog = (Dialog){IN_RUN, draw_run, handle_run, destroy_run, poll_run};
     run->path = g_strdup(path);
+    run->warnings = warnings_new();
+    run->told = g_async_queue_new_full(g_free);
+    run->lines = g_ptr_array_new_with_free_func(g_free);
+    run->progress.tell = tell;
+    run->progress.context = run;
     run->job = (Job){.layout = workspace->layout,
                      .manifest = workspace->manifest,
                      .output = run->path,
                      .replace = replace,
                      .threads = workspace->threads,
-                     .progress = &run->progress};
+                     .progress = &run->progress,
+                     .warnings = run->warnings};
     run->started = g_get_monotonic_time();
     run->wake_descriptor = workspace->wake_descriptor;
     preview_pause(workspace->preview, true);

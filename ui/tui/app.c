@@ -39,6 +39,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     va_end(arguments);
 
     Workspace *workspace = app->workspace;
+    bool calibrated = workspace->layout->calibrates;
     unsigned version = workspace->plan_version;
     g_autoptr(GPtrArray) known = app_warnings(app);
     bool gains_imatrix = plan_imatrix(plan) && !workspace->imatrix;
@@ -52,6 +53,9 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     else if (gains_imatrix)
         app_say(app, STYLE_PLAIN,
                 "The error shown will rise, as it moves to where it matters least");
+    else if (workspace->layout->calibrates && !calibrated)
+        app_say(app, STYLE_PLAIN,
+                "Calibration runs on converting; the errors shown are those of plain rounding");
     else
         app_say(app, STYLE_PLAIN, "%s", description);
     g_autoptr(GPtrArray) warnings = app_warnings(app);

@@ -59,7 +59,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
 
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
-        {text_short("%s", layout->imatrix ? " + imatrix" : ""), STYLE_ACCENT, 3, {0}},
+        {text_short("%s", layout_has_importance(layout) ? " + imatrix" : ""), STYLE_ACCENT, 3, {0}},
         {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
         {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},
@@ -69,7 +69,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
          STYLE_PLAIN,
          compression.grows ? 1 : 4,
          {0}},
-        {{"  error "}, STYLE_PLAIN, 0, {0}},
+        {text_short("  %serror ", layout->calibrates ? "plain " : ""), STYLE_PLAIN, 0, {0}},
         {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
         {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
                     estimate_decibels(error).text),

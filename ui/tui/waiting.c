@@ -22,7 +22,7 @@ void waiting_draw_progress(Rect area, const Progress *progress, double seconds)
     pen_format(&pen, STYLE_STRONG, " %3d%%", (int)(100 * pace.share));
 
     pen = pen_at(area, 1);
-    const char *cause = pace.share >= 1 ? "the disk" : progress->waiting_for;
+    const char *cause = pace.share >= 1 && !progress->stage ? "the disk" : progress->waiting_for;
     if (progress->cancelled)
         pen_text(&pen, STYLE_WARNING, "Cancelling…");
     else if (cause)

@@ -1,0 +1,65 @@
+#include "measure/cache.h"
+
+#include "base/path.h"
+
+#include <unistd.h>
+
+GChecksum *cache_key_new(const char *version)
+{
+    GChecksum *key = g_checksum_new(G_CHECKSUM_MD5);
+    g_checksum_update(key, (const guchar *)PACKAGE_VERSION " ", -1);
+    g_checksum_update(key, (const guchar *)version, -1);
+    return key;
+}
+
+void cache_key_add_file(GChecksum *key, const Input *input)
+{
+    if (input->checksum) {
+        g_checksum_update(key, (const guchar *)input->checksum, -1);
+        return;
+    }
+    const struct stat *file = &input->identity;
+    int64_t identity[] = {(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
+                          file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
+    g_checksum_update(key, (const guchar *)identity, sizeof identity);
+}
+
+bool cache_key_add_export(GChecksum *key, const Export *export, GError **error)
+{
+    for (guint i = 0; i < export->model->inputs->len; i++)
+        cache_key_add_file(key, export->model->inputs->pdata[i]);
+    for (guint i = 0; i < export->metadata->fields->len; i++) {
+        const GgufField *field = export->metadata->fields->pdata[i];
+        g_checksum_update(key, (const guchar *)field->key, -1);
+        g_checksum_update(key, g_bytes_get_data(field->value, NULL),
+                          (gssize)g_bytes_get_size(field->value));
+    }
+    /* The same files give other weights under a LoRA's strength and settings. */
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const View *view = export->tensors[i].view;
+        size_t rows = view->shape.rank == 1 ? view->rows : 1;
+        g_autofree float *values = g_new(float, rows * view->columns);
+        if (!view_read(view, view->rows - rows, rows, values, error))
+            return false;
+        g_checksum_update(key, (const guchar *)values,
+                          (gssize)(rows * view->columns * sizeof *values));
+    }
+    return true;
+}
+
+char *cache_path(const char *kind, GChecksum *key)
+{
+    return g_build_filename(g_get_user_cache_dir(), PACKAGE, kind, g_checksum_get_string(key),
+                            NULL);
+}
+
+bool cache_store(const char *path, const void *contents, size_t size, unsigned most, GError **error)
+{
+    if (!path_store(path, contents, size, error))
+        return false;
+    g_autofree char *folder = g_path_get_dirname(path);
+    g_autoptr(GPtrArray) kept = path_list_newest_first(folder);
+    for (guint i = most; i < kept->len; i++)
+        unlink(kept->pdata[i]);
+    return true;
+}

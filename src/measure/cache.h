@@ -1,0 +1,17 @@
+/* Results kept under XDG_CACHE_HOME, in a folder for each kind and named by what decides them. */
+#pragma once
+
+#include "model/export/export.h"
+
+/* Starts a key with the release and `version`, which names the result's layout and method. */
+GChecksum *cache_key_new(const char *version);
+/* By its identity, without reading it. */
+void cache_key_add_file(GChecksum *key, const Input *input);
+/* All that decides what a GGUF-side export computes. It reads a row of each tensor. */
+bool cache_key_add_export(GChecksum *key, const Export *export, GError **error);
+
+/* A new string. */
+char *cache_path(const char *kind, GChecksum *key);
+/* Stores a result, and removes the oldest of its kind past `most`. */
+bool cache_store(const char *path, const void *contents, size_t size, unsigned most,
+                 GError **error);

@@ -1,0 +1,95 @@
+#include "measure/calibration.h"
+
+#include "base/path.h"
+#include "measure/corpus.h"
+#include "measure/own_text.h"
+
+static Network *open_network(const Export *export, GError **error)
+{
+    g_autoptr(Network) network = network_new(export, error);
+    return network && network_check_length(network, CORPUS_LENGTH, error)
+               ? g_steal_pointer(&network)
+               : NULL;
+}
+
+bool calibration_check(const Export *export, GError **error)
+{
+    g_autoptr(Network) network = open_network(export, error);
+    return network != NULL;
+}
+
+char *calibration_dataset(const char *text)
+{
+    return text ? g_filename_display_basename(text) : g_strdup("built-in");
+}
+
+static Sequences *read_text(const Calibration *calibration, const CalibrationRequest *request,
+                            GPtrArray *warnings, GError **error)
+{
+    if (g_strcmp0(request->text, CALIBRATION_SELF) == 0)
+        return own_text(calibration->network, request->samples, &calibration->runtime, warnings,
+                        error);
+    Export export = *calibration->network->export;
+    g_autoptr(GgufMetadata) metadata = export.metadata = gguf_metadata_copy(export.metadata);
+    if (request->pre_tokenizer) {
+        gguf_set_string(metadata, "tokenizer.ggml.pre", request->pre_tokenizer);
+        export.pre_tokenizer_problem = NULL;
+    }
+    return corpus_read(&export, request->text, request->samples, warnings, error);
+}
+
+/* It starts with the tokens, a line for each sequence. */
+static bool make_folder(Calibration *calibration, GError **error)
+{
+    calibration->folder = g_build_filename(g_get_tmp_dir(), "quantplan-calibration-XXXXXX", NULL);
+    if (!g_mkdtemp(calibration->folder))
+        return status_errno(error, "%s: cannot make calibration's working folder; set TMPDIR",
+                            g_get_tmp_dir());
+    calibration->runtime.folder = calibration->folder;
+    const Sequences *sequences = calibration->sequences;
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (size_t i = 0; i < sequences->count * sequences->length; i++)
+        g_string_append_printf(text, "%u%c", sequences->tokens[i],
+                               (i + 1) % sequences->length ? ' ' : '\n');
+    g_autofree char *path = g_build_filename(calibration->folder, "tokens.txt", NULL);
+    g_autofree char *line =
+        g_strconcat("Keeping calibration's files in ", calibration->folder, NULL);
+    progress_tell(calibration->runtime.progress, line);
+    return path_store(path, text->str, text->len, error);
+}
+
+Calibration *calibration_open(const Export *export, const CalibrationRequest *request,
+                              GPtrArray *warnings, GError **error)
+{
+    g_autoptr(Calibration) calibration = g_new0(Calibration, 1);
+    calibration->runtime = request->runtime;
+    calibration->dataset = calibration_dataset(request->text);
+    if (!(calibration->network = open_network(export, error)) ||
+        !(calibration->sequences = read_text(calibration, request, warnings, error)) ||
+        (request->keep_temp && !make_folder(calibration, error)))
+        return NULL;
+    return g_steal_pointer(&calibration);
+}
+
+void calibration_free(Calibration *calibration)
+{
+    if (!calibration)
+        return;
+    network_free(calibration->network);
+    sequences_free(calibration->sequences);
+    g_free(calibration->dataset);
+    g_free(calibration->folder);
+    g_free(calibration);
+}
+
+bool calibration_begin(const Calibration *calibration, const Forecast *forecast, unsigned passes,
+                       GError **error)
+{
+    size_t count = calibration->sequences->count;
+    ShortText what = text_short("Calibrating on %zu sequence%s", count, text_plural(count));
+    if (!forecast_tell(forecast, what.text, &calibration->runtime, error))
+        return false;
+    progress_begin(calibration->runtime.progress, "Calibrating",
+                   passes * calibration->network->block_weights);
+    return true;
+}

@@ -1,0 +1,47 @@
+/* What every calibrated method starts from: a model ready to run, and the tokens to run it on. */
+#pragma once
+
+#include "runtime/forecast.h"
+
+/* In place of a file: text that the model writes itself. */
+#define CALIBRATION_SELF "self"
+
+typedef struct {
+    const char *text; /* a file, CALIBRATION_SELF, or NULL for the built-in text */
+    size_t samples;
+    const char *pre_tokenizer; /* NULL, or a name in place of the model's own */
+    bool keep_temp;            /* leave the working folder, and tell its path */
+    Runtime runtime;
+} CalibrationRequest;
+
+typedef struct {
+    Network *network;
+    Sequences *sequences;
+    Runtime runtime;
+    char *dataset; /* the text's name, without its folder */
+    char *folder;  /* the working folder, if it is kept; or NULL */
+} Calibration;
+
+/* `export` is GGUF-side, and must outlive the result. This may take long, and begin a stage of the
+ * progress, where the model has to write the text. */
+Calibration *calibration_open(const Export *export, const CalibrationRequest *request,
+                              GPtrArray *warnings, GError **error);
+void calibration_free(Calibration *calibration);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Calibration, calibration_free)
+
+/* Refuses a model that calibration_open would, without reading anything. */
+bool calibration_check(const Export *export, GError **error);
+
+/* How a file that was calibrated on this text names it, as a new string. */
+char *calibration_dataset(const char *text);
+
+/* The cost of one forward pass. */
+static inline Forecast calibration_forecast(const Calibration *calibration)
+{
+    return forecast_forward(calibration->network, calibration->sequences->count,
+                            calibration->sequences->length, &calibration->runtime);
+}
+
+/* Tells the forecast, and begins the stage "Calibrating" with `passes` forward passes to go. */
+bool calibration_begin(const Calibration *calibration, const Forecast *forecast, unsigned passes,
+                       GError **error);

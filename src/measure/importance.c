@@ -1,0 +1,178 @@
+#include "measure/importance.h"
+
+#include "base/path.h"
+#include "format/imatrix_write.h"
+#include "measure/cache.h"
+#include "runtime/forward.h"
+#include "runtime/kernels/row_kernels.h"
+#include "runtime/matmul.h"
+
+#include <math.h>
+#include <unistd.h>
+
+#define CACHE_VERSION "1"
+
+/* Floats add up a run of tokens, and doubles the runs. A run lies within a sequence, so the batch's
+ * size does not change the sums. */
+enum { RUN_TOKENS = 128, STRIP_COLUMNS = 512, MOST_CACHES = 20 };
+
+typedef struct {
+    const Runtime *runtime;
+    const Inputs *inputs;
+    double *sums[TAP_OUTPUT]; /* of the block at hand */
+    GArray *entries;          /* of ImatrixSums */
+    GPtrArray *owned;
+} Tally;
+
+static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED,
+                      GError **error G_GNUC_UNUSED)
+{
+    const Tally *tally = context;
+    const Inputs *inputs = tally->inputs;
+    size_t first = strip * STRIP_COLUMNS, columns = MIN(STRIP_COLUMNS, inputs->columns - first);
+    for (size_t start = 0; start < inputs->tokens; start += RUN_TOKENS) {
+        float run[STRIP_COLUMNS] = {0};
+        for (size_t token = start; token < MIN(start + RUN_TOKENS, inputs->tokens); token++)
+            row_kernels()->add_squares(run, inputs->values + token * inputs->columns + first,
+                                       columns);
+        for (size_t i = 0; i < columns; i++)
+            tally->sums[inputs->tap][first + i] += run[i];
+    }
+    return true;
+}
+
+static bool see(void *context, const Inputs *inputs, GError **error)
+{
+    Tally *tally = context;
+    if (inputs->tap == TAP_OUTPUT)
+        return true;
+    if (!tally->sums[inputs->tap])
+        tally->sums[inputs->tap] = g_new0(double, inputs->columns);
+    tally->inputs = inputs;
+    return runtime_spread(tally->runtime, (inputs->columns + STRIP_COLUMNS - 1) / STRIP_COLUMNS,
+                          add_strip, tally, error);
+}
+
+static void forget_sums(Tally *tally)
+{
+    for (Tap tap = 0; tap < TAP_OUTPUT; tap++)
+        g_clear_pointer(&tally->sums[tap], g_free);
+}
+
+static bool block_done(void *context, Block *block, GError **error)
+{
+    Tally *tally = context;
+    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
+        const Weights *weights = &block->modules[kind];
+        if (!weights->tensor || module_tap(kind) == TAP_NONE)
+            continue;
+        float *sums = g_new(float, weights->columns);
+        g_ptr_array_add(tally->owned, sums);
+        for (size_t i = 0; i < weights->columns; i++) {
+            if (isfinite(sums[i] = (float)tally->sums[module_tap(kind)][i]))
+                continue;
+            status_set(error, STATUS_DAMAGED,
+                       "%s: the inputs of %s are not finite, so a weight before it is damaged; get "
+                       "the model again",
+                       block->network->export->model->path, weights->tensor->source_name);
+            return false;
+        }
+        ImatrixSums entry = {weights->tensor->name, sums, weights->columns};
+        g_array_append_val(tally->entries, entry);
+    }
+    forget_sums(tally);
+    return true;
+}
+
+static bool keep_copy(const Calibration *calibration, GBytes *file, GError **error)
+{
+    g_autofree char *path = g_build_filename(calibration->folder, "imatrix.gguf", NULL);
+    return path_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error);
+}
+
+GBytes *importance_measure(const Calibration *calibration, GError **error)
+{
+    const Sequences *sequences = calibration->sequences;
+    Forecast forecast = calibration_forecast(calibration);
+    if (!calibration_begin(calibration, &forecast, 1, error))
+        return NULL;
+    g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(ImatrixSums));
+    g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func(g_free);
+    Tally tally = {.runtime = &calibration->runtime, .entries = entries, .owned = owned};
+    g_autoptr(Streams) streams =
+        forward_run(calibration->network, sequences, &(Observer){see, block_done, &tally},
+                    tally.runtime, error);
+    forget_sums(&tally);
+    if (!streams)
+        return NULL;
+    g_autoptr(GBytes) file =
+        imatrix_file(&g_array_index(entries, ImatrixSums, 0), entries->len, calibration->dataset,
+                     (uint32_t)sequences->count, (uint32_t)sequences->length);
+    return !calibration->folder || keep_copy(calibration, file, error) ? g_steal_pointer(&file)
+                                                                       : NULL;
+}
+
+static char *cached_path(const Calibration *calibration, GError **error)
+{
+    const Sequences *sequences = calibration->sequences;
+    bool bf16 = matmul_uses_bf16(&calibration->runtime);
+    g_autoptr(GChecksum) key = cache_key_new(bf16 ? CACHE_VERSION " bf16" : CACHE_VERSION);
+    g_checksum_update(key, (const guchar *)calibration->dataset, -1);
+    g_checksum_update(key, (const guchar *)sequences->tokens,
+                      (gssize)(sequences->count * sequences->length * sizeof *sequences->tokens));
+    return cache_key_add_export(key, calibration->network->export, error)
+               ? cache_path("imatrix", key)
+               : NULL;
+}
+
+/* The file stays open after its name is gone. */
+static Imatrix *open_uncached(GBytes *file, GError **error)
+{
+    g_autofree char *name = g_strdup_printf("quantplan-imatrix-%08x", g_random_int());
+    g_autofree char *path = g_build_filename(g_get_tmp_dir(), name, NULL);
+    if (!path_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error))
+        return NULL;
+    Imatrix *imatrix = imatrix_open(path, error);
+    unlink(path);
+    return imatrix;
+}
+
+Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GError **error)
+{
+    g_autofree char *path = cached_path(calibration, error);
+    /* A working folder is kept to see the work. */
+    Imatrix *cached = path && !calibration->folder ? imatrix_open(path, NULL) : NULL;
+    if (cached || !path)
+        return cached;
+    g_autoptr(GBytes) file = importance_measure(calibration, error);
+    if (!file)
+        return NULL;
+    g_autoptr(GError) failure = NULL;
+    if (cache_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MOST_CACHES,
+                    &failure))
+        return imatrix_open(path, error);
+    warnings_add(warnings, "the importance matrix is not kept for another run: %s",
+                 failure->message);
+    return open_uncached(file, error);
+}
+
+bool importance_coverage(const Imatrix *imatrix, const Export *export, Coverage *coverage,
+                         GError **error)
+{
+    *coverage = (Coverage){0};
+    for (const ExportTensor *tensor = export->tensors;
+         tensor < export->tensors + export->tensor_count; tensor++) {
+        const ImatrixEntry *entry = imatrix_find(imatrix, tensor->name);
+        coverage->tensors += entry || !tensor->fixed_type;
+        if (!entry)
+            continue;
+        g_autofree float *importance = g_new(float, entry->length);
+        if (!imatrix_read(imatrix, entry, 0, entry->length, importance, error))
+            return false;
+        coverage->covered++;
+        coverage->columns += entry->length;
+        for (size_t i = 0; i < entry->length; i++)
+            coverage->silent += importance[i] == 0;
+    }
+    return true;
+}

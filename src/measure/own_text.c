@@ -1,0 +1,103 @@
+#include "measure/own_text.h"
+
+#include "measure/cache.h"
+#include "measure/corpus.h"
+#include "runtime/generate.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define CACHE_VERSION "1"
+
+enum { MOST_TOGETHER = 64, FEWEST_TOGETHER = 8, SEED = 1729, MOST_CACHES = 50 };
+
+/* Three quarters of the machine's, or of its container's. */
+static uint64_t spare_memory(void)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    g_autofree char *text = NULL;
+    guint64 limit;
+    if (g_file_get_contents("/sys/fs/cgroup/memory.max", &text, NULL, NULL) &&
+        g_ascii_string_to_unsigned(g_strstrip(text), 10, 1, memory, &limit, NULL))
+        memory = limit;
+    return memory / 4 * 3;
+}
+
+static bool load(Sequences *sequences, const char *path, size_t vocabulary)
+{
+    size_t count = sequences->count * sequences->length, size = count * sizeof(uint32_t);
+    g_autoptr(GBytes) cached = input_read_all(path, size, NULL);
+    if (!cached || g_bytes_get_size(cached) != size)
+        return false;
+    memcpy(sequences->tokens, g_bytes_get_data(cached, NULL), size);
+    for (size_t i = 0; i < count; i++)
+        if (sequences->tokens[i] >= vocabulary)
+            return false;
+    return true;
+}
+
+/* Each sequence opens with a random token, after BOS where the model expects that. Returns how many
+ * tokens that makes. */
+static size_t open_sequences(Sequences *sequences, const Network *network)
+{
+    const GgufMetadata *metadata = network->export->metadata;
+    const GgufField *adds = gguf_find(metadata, "tokenizer.ggml.add_bos_token");
+    g_autofree char *kind = gguf_get_string(metadata, "tokenizer.ggml.model");
+    uint64_t bos = gguf_get_count(metadata, "tokenizer.ggml.bos_token_id", UINT64_MAX);
+    bool has_bos =
+        bos < network->vocabulary && (adds ? *(const char *)g_bytes_get_data(adds->value, NULL) != 0
+                                           : g_strcmp0(kind, "llama") == 0);
+    g_autoptr(GRand) chance = g_rand_new_with_seed(SEED);
+    for (size_t i = 0; i < sequences->count; i++) {
+        uint32_t *tokens = sequences->tokens + i * sequences->length;
+        tokens[0] = (uint32_t)bos;
+        tokens[has_bos] = (uint32_t)(g_rand_int(chance) % network->vocabulary);
+    }
+    return 1 + has_bos;
+}
+
+static bool write_text(Sequences *sequences, const Network *network, size_t together,
+                       const Runtime *runtime, GError **error)
+{
+    size_t count = sequences->count, length = sequences->length;
+    Forecast forecast = generate_forecast(network, count, length, together);
+    if (!forecast_tell(&forecast, "Writing the model's own text", runtime, error))
+        return false;
+    progress_begin(runtime->progress, "Writing text",
+                   count * (length - 1) * generate_step_work(network));
+    return generate(network, sequences, open_sequences(sequences, network), together, runtime,
+                    error);
+}
+
+Sequences *own_text(const Network *network, size_t count, const Runtime *runtime,
+                    GPtrArray *warnings, GError **error)
+{
+    size_t together = MOST_TOGETHER;
+    uint64_t spare = spare_memory(), needed;
+    while ((needed = generate_forecast(network, count, CORPUS_LENGTH, together).memory) > spare &&
+           together > FEWEST_TOGETHER)
+        together /= 2;
+    if (needed > spare) {
+        warnings_add(warnings,
+                     "%s needs %s of memory to write its own text, and this machine can spare %s; "
+                     "calibrating on the built-in text instead",
+                     network->export->model->path, text_bytes(needed).text, text_bytes(spare).text);
+        return corpus_read(network->export, NULL, count, warnings, error);
+    }
+
+    g_autoptr(GChecksum) key = cache_key_new(text_short(CACHE_VERSION " %zu", count).text);
+    if (!cache_key_add_export(key, network->export, error))
+        return NULL;
+    g_autofree char *path = cache_path("text", key);
+    g_autoptr(Sequences) sequences = sequences_new(count, CORPUS_LENGTH);
+    if (load(sequences, path, network->vocabulary))
+        return g_steal_pointer(&sequences);
+    if (!write_text(sequences, network, together, runtime, error))
+        return NULL;
+    g_autoptr(GError) failure = NULL;
+    if (!cache_store(path, sequences->tokens, count * CORPUS_LENGTH * sizeof(uint32_t), MOST_CACHES,
+                     &failure))
+        warnings_add(warnings, "the model's text is not kept for another run: %s",
+                     failure->message);
+    return g_steal_pointer(&sequences);
+}

@@ -1,0 +1,9 @@
+/* Calibration text that the model writes itself, from a fixed seed, and its cache. */
+#pragma once
+
+#include "runtime/network.h"
+#include "runtime/runtime.h"
+
+/* Like corpus_read. A model that does not fit in memory gets the built-in text, and a warning. */
+Sequences *own_text(const Network *network, size_t count, const Runtime *runtime,
+                    GPtrArray *warnings, GError **error);

@@ -1,0 +1,140 @@
+#include "runtime/generate.h"
+
+#include "runtime/attention.h"
+#include "runtime/forward.h"
+#include "runtime/kernels/row_kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Against a forward pass: the weights come from memory for a few rows at a time. */
+#define DECODING_SLOWNESS 2.5
+
+typedef struct {
+    const Network *network;
+    const Runtime *runtime;
+    Block *blocks;
+    Weights positions, norm, output;
+    TokenBatch *batch;
+    float *caches; /* block after block */
+    size_t cache_length;
+    float *logits;
+
+    uint32_t *tokens; /* of the sequences being written */
+    GRand **chances;  /* one for each of them */
+} Writer;
+
+Forecast generate_forecast(const Network *network, size_t count, size_t length, size_t together)
+{
+    uint64_t weights = generate_step_work(network);
+    uint64_t cached = network->block_count * length * attention_cache_width(network);
+    return (Forecast){
+        .operations = DECODING_SLOWNESS * 2 * (double)(count * length) * (double)weights,
+        .memory = sizeof(float) * (weights + MIN(together, count) * (cached + network->vocabulary)),
+    };
+}
+
+static void writer_clear(Writer *writer)
+{
+    for (size_t i = 0; i < writer->network->block_count; i++)
+        block_clear(&writer->blocks[i]);
+    g_free(writer->blocks);
+    weights_clear(&writer->positions);
+    weights_clear(&writer->norm);
+    weights_clear(&writer->output);
+    batch_free(writer->batch);
+    g_free(writer->caches);
+    g_free(writer->logits);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Writer, writer_clear)
+
+static bool writer_load(Writer *writer, size_t together, size_t length, GError **error)
+{
+    const Network *network = writer->network;
+    const Runtime *runtime = writer->runtime;
+    writer->cache_length = together * length * attention_cache_width(network);
+    if (!(writer->batch = batch_new(network, together, 1, length, error)) ||
+        !(writer->caches = runtime_floats(network->block_count * writer->cache_length, error)) ||
+        !(writer->logits = runtime_floats(together * network->vocabulary, error)))
+        return false;
+    for (size_t i = 0; i < network->block_count; i++)
+        if (!block_read(&writer->blocks[i], network, i, runtime, error))
+            return false;
+    return weights_read(&writer->positions, network, network->positions, 0, length, runtime,
+                        error) &&
+           weights_read(&writer->norm, network, network->output_norm, 0, 0, runtime, error) &&
+           weights_read(&writer->output, network, network->output, 0, 0, runtime, error);
+}
+
+static bool embed(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED, GError **error)
+{
+    const Writer *writer = context;
+    const Network *network = writer->network;
+    const TokenBatch *batch = writer->batch;
+    size_t width = network->width;
+    float *row = batch->normed + sequence * width, *residual = batch->residual + sequence * width;
+    if (!view_read(network_view(network, network->embedding.weight),
+                   writer->tokens[sequence * batch->longest + batch->position], 1, row, error))
+        return false;
+    forward_embed_token(network, row, &writer->positions, batch->position, residual);
+    return true;
+}
+
+static bool sample(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED, GError **error)
+{
+    const Writer *writer = context;
+    size_t vocabulary = writer->network->vocabulary, token = 0;
+    float *shares = writer->logits + sequence * vocabulary;
+    row_kernels()->softmax(shares, vocabulary, 1, 0);
+    double left = g_rand_double(writer->chances[sequence]);
+    while (token + 1 < vocabulary && (left -= shares[token]) >= 0)
+        token++;
+    writer->tokens[sequence * writer->batch->longest + writer->batch->position + 1] =
+        (uint32_t)token;
+    if (isnan(left))
+        status_set(error, STATUS_DAMAGED,
+                   "%s: its logits are not finite, so its weights are damaged; get it again",
+                   writer->network->export->model->path);
+    return !isnan(left);
+}
+
+static bool step(Writer *writer, bool samples, GError **error)
+{
+    const Network *network = writer->network;
+    const Runtime *runtime = writer->runtime;
+    TokenBatch *batch = writer->batch;
+    if (!runtime_spread(runtime, batch->sequences, embed, writer, error))
+        return false;
+    for (size_t i = 0; i < network->block_count; i++) {
+        batch->cache = writer->caches + i * writer->cache_length;
+        if (!block_apply(&writer->blocks[i], batch, NULL, TAP_NONE, runtime, error))
+            return false;
+    }
+    runtime->progress->done += batch->sequences * generate_step_work(network);
+    return !samples || (weights_normalise_rows(&writer->norm, network, batch->residual,
+                                               batch->sequences, batch->normed, runtime, error) &&
+                        forward_logits(network, &writer->output, batch->normed, batch->sequences,
+                                       writer->logits, runtime, error) &&
+                        runtime_spread(runtime, batch->sequences, sample, writer, error));
+}
+
+bool generate(const Network *network, Sequences *sequences, size_t given, size_t together,
+              const Runtime *runtime, GError **error)
+{
+    g_auto(Writer) writer = {network, runtime, .blocks = g_new0(Block, network->block_count)};
+    if (!writer_load(&writer, MIN(together, sequences->count), sequences->length, error))
+        return false;
+    TokenBatch *batch = writer.batch;
+    for (size_t first = 0; first < sequences->count; first += batch->sequences) {
+        batch->sequences = MIN(together, sequences->count - first);
+        g_autoptr(GPtrArray) chances = g_ptr_array_new_with_free_func((GDestroyNotify)g_rand_free);
+        for (size_t i = 0; i < batch->sequences; i++)
+            g_ptr_array_add(chances, g_rand_new_with_seed((guint32)(first + i)));
+        writer.chances = (GRand **)chances->pdata;
+        writer.tokens = sequences->tokens + first * sequences->length;
+        for (batch->position = 0; batch->position + 1 < sequences->length; batch->position++)
+            if (!step(&writer, batch->position + 1 >= given, error))
+                return false;
+    }
+    return true;
+}
