@@ -61,7 +61,7 @@ typedef struct {
     RangeMethod range;
     double percentile;
     /* These change only how a format stores the result. */
-    bool dynamic_activations;
+    bool dynamic_activations, static_activations; /* never both */
     bool packed_by_rows; /* AWQ's GEMV layout rather than GEMM */
 } Coding;
 
@@ -69,6 +69,7 @@ typedef struct {
 typedef struct {
     float scale, offset; /* under GRAIN_TENSOR */
     float scale_mean;    /* what NF4 and FP4 subtract from scales before double quantization */
+    float input_scale;   /* for static activations */
 } Shared;
 
 /* A span of a flattened tensor, in codes. It starts at a multiple of coding_quantum, and ends at

@@ -8,6 +8,7 @@
 #include "measure/importance.h"
 #include "model/hub/fetch.h"
 #include "plan/manifest.h"
+#include "refine/refine.h"
 
 #include <string.h>
 
@@ -114,14 +115,13 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 }
 
 /* Surveys come first, a tensor to a thread, so that no two threads make the same one. */
-static bool run_wishes(const Job *job, const Imatrix *imatrix, const Wish *wishes, size_t count,
+static bool run_wishes(const Job *job, const Export *export, const Imatrix *imatrix, const Wish *wishes, size_t count,
                        const Delivery *delivery, Stats *stats, GError **error)
 {
-    const Layout *layout = job->layout;
-    g_autoptr(Encoder) encoder = encoder_new(layout->catalog->export, imatrix, &layout->target);
+    g_autoptr(Encoder) encoder = encoder_new(export, imatrix, &job->layout->target);
     g_autofree const View **views = g_new(const View *, count);
     for (size_t i = 0; i < count; i++)
-        views[i] = layout->catalog->tensors[wishes[i].tensor].view;
+        views[i] = export->tensors[wishes[i].tensor].view;
     Run run = {encoder, wishes, delivery};
     return workers_run(job->threads, count, survey_tensor, &run, job->progress, error) &&
            slices_run(views, count, run_slice, &run, stats, job->threads, job->progress, error);
@@ -172,10 +172,13 @@ bool job_run(const Job *job, GError **error)
     g_autoptr(Imatrix) made = NULL;
     if (layout->calibrates && layout_has_importance(layout) && !(made = make_imatrix(job, error)))
         return false;
+    g_autoptr(Refinement) refined = NULL;
+    if (refine_is_needed(layout) && !(refined = refine(layout, job->threads, job->progress, job->warnings, error)))
+        return false;
     g_autofree Wish *wishes = g_new(Wish, layout->count);
     for (uint32_t i = 0; i < layout->count; i++)
         wishes[i] = (Wish){i, slot_of(layout->tensors[i].type)};
-    return run_wishes(job, made ? made : layout->imatrix, wishes, layout->count, delivery,
+    return run_wishes(job, refined ? &refined->export : layout->catalog->export, made ? made : layout->imatrix, wishes, layout->count, delivery,
                       job->stats, error) &&
            (!delivery || delivery_commit(delivery, error));
 }
@@ -186,7 +189,7 @@ Layout *job_settle(const Job *job, GError **error)
     const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
     g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
     if (!gather(job, NULL, error) ||
-        !run_wishes(job, layout->imatrix, wishes, layout->unmeasured->len, NULL, stats, error))
+        !run_wishes(job, layout->catalog->export, layout->imatrix, wishes, layout->unmeasured->len, NULL, stats, error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */
     g_autofree Estimate *known = g_new0(Estimate, layout->count);

@@ -53,13 +53,18 @@ char *cache_path(const char *kind, GChecksum *key)
                             NULL);
 }
 
-bool cache_store(const char *path, const void *contents, size_t size, unsigned most, GError **error)
+void cache_trim(const char *path, unsigned most)
 {
-    if (!path_store(path, contents, size, error))
-        return false;
     g_autofree char *folder = g_path_get_dirname(path);
     g_autoptr(GPtrArray) kept = path_list_newest_first(folder);
     for (guint i = most; i < kept->len; i++)
         unlink(kept->pdata[i]);
+}
+
+bool cache_store(const char *path, const void *contents, size_t size, unsigned most, GError **error)
+{
+    if (!path_store(path, contents, size, error))
+        return false;
+    cache_trim(path, most);
     return true;
 }

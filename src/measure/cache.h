@@ -12,6 +12,8 @@ bool cache_key_add_export(GChecksum *key, const Export *export, GError **error);
 
 /* A new string. */
 char *cache_path(const char *kind, GChecksum *key);
-/* Stores a result, and removes the oldest of its kind past `most`. */
+/* Removes the oldest results of that path's kind, past `most`. */
+void cache_trim(const char *path, unsigned most);
+/* Stores a result, and trims its kind. */
 bool cache_store(const char *path, const void *contents, size_t size, unsigned most,
                  GError **error);

@@ -249,6 +249,7 @@ static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, 
     size_t count = MIN(round_up(start + length, encoding->quantum), total) - first;
     scratch->coded = coded_in(&scratch->store, coding, columns, first, count);
     scratch->coded.shared = encoding->shared;
+    scratch->coded.shared.input_scale = encoding->tensor->input_scale;
 
     size_t step = round_up(length, coding_quantum(coding, columns));
     for (size_t done = 0; done < count; done += step) {

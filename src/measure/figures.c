@@ -47,7 +47,7 @@ static void digest_codings(GChecksum *digest, const Target *target, const float 
     coded_store_clear(&store);
 }
 
-static void digest_encoders(GChecksum *digest, const Target *target)
+void figures_digest_encoders(GChecksum *digest, const Target *target)
 {
     float weights[PROBE_LENGTH], importance[PROBE_LENGTH], blocks[PROBE_LENGTH];
     for (int i = 0; i < PROBE_LENGTH; i++) {
@@ -73,7 +73,7 @@ static char *figures_path(const Encoder *encoder, const char *recipe)
         return NULL;
     g_autoptr(GChecksum) digest = cache_key_new(CACHE_VERSION);
     g_checksum_update(digest, (const guchar *)recipe, -1);
-    digest_encoders(digest, &encoder->target);
+    figures_digest_encoders(digest, &encoder->target);
     for (guint i = 0; i < model->inputs->len; i++)
         cache_key_add_file(digest, model->inputs->pdata[i]);
     if (encoder->imatrix)

@@ -54,3 +54,6 @@ const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot);
  * values exactly is known to lose nothing before it is measured. */
 const Estimate *const *figures_estimates(const Figures *figures);
 void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure);
+
+/* Adds to a cache's key what each encoder makes of a probe, so that a change of one is noticed. */
+void figures_digest_encoders(GChecksum *digest, const Target *target);

@@ -113,41 +113,6 @@ static void size_tensors(Layout *layout)
     }
 }
 
-/* A file that asks for a method that cannot run is still worth opening. */
-static bool check_method(Layout *layout, GError **error)
-{
-    const Plan *plan = layout->plan;
-    const char *method = plan_text(plan, OPTION_METHOD);
-    if (!method || plan_says(plan, OPTION_METHOD, "rtn") || layout->imatrix)
-        return true;
-    g_autoptr(GError) failure = NULL;
-    if (!plan_says(plan, OPTION_METHOD, "imatrix"))
-        layout->refusal = g_strdup_printf("this release plans the %s method but cannot run it; "
-                                          "--method rtn rounds plainly, to the same size",
-                                          method);
-    else if (!format_is(layout->target.format, FORMAT_GGUF))
-        layout->refusal = g_strdup("the imatrix method serves GGUF alone; use --method rtn");
-    else if (!calibration_check(layout->catalog->export, &failure))
-        layout->refusal =
-            g_strdup_printf("%s. The imatrix method also takes a ready matrix, with --imatrix FILE",
-                            failure->message);
-    else if ((layout->calibrates = layout->quantized > 0))
-        return true;
-    if (layout->refusal && plan_says(plan, OPTION_METHOD, "imatrix") &&
-        !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
-        return status_usage(error, "%s", layout->refusal);
-
-    if (layout->quantized > 0) {
-        warnings_add(layout->warnings, "%s. The errors shown are those of plain rounding",
-                     layout->refusal);
-    } else {
-        warnings_add(layout->warnings,
-                     "the %s method has nothing to do, since no tensor is quantized", method);
-        g_clear_pointer(&layout->refusal, g_free);
-    }
-    return true;
-}
-
 static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix)
 {
     const Format *format = catalog->export->format;

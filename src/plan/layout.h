@@ -75,6 +75,7 @@ typedef struct {
     size_t quantized; /* tensors */
     size_t weighted;  /* those of them that the importance matrix covers */
     bool calibrates;  /* the job runs the model first */
+    bool awq, static_activations; /* what it does that for, besides an importance matrix */
     char *refusal;    /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;

@@ -26,6 +26,8 @@ static const char *value_in(const Coding *coding, OptionId option, ShortText *nu
         return coding->group ? number->text : NULL;
     case OPTION_DOUBLE_QUANT:
         return choice_at(option, coding->double_quant);
+    case OPTION_ACTIVATIONS:
+        return coding->dynamic_activations ? "dynamic" : NULL;
     default:
         return NULL;
     }
@@ -163,6 +165,8 @@ static const char *ignored_by_coding(const Layout *layout, OptionId option)
     case OPTION_PERCENTILE:
         return layout->target.request.range == RANGE_PERCENTILE ? NULL
                                                                 : "the range is not percentile";
+    case OPTION_ACTIVATIONS:
+        return format_is(format, FORMAT_COMPRESSED_TENSORS) ? NULL : "the format is not compressed-tensors";
     case OPTION_AWQ_VERSION:
         return format_is(format, FORMAT_AWQ) ? NULL : "the format is not awq";
     default:
@@ -232,6 +236,9 @@ static const char *asked_value(const Layout *layout, OptionId option)
 static void warn_if_not_granted(Layout *layout, OptionId option)
 {
     const char *asked = asked_value(layout, option);
+    /* The scheme "dynamic" stands for just these two. */
+    if (g_strcmp0(asked, "symmetric") == 0 && plan_text(layout->plan, OPTION_ACTIVATIONS))
+        return;
     const Form *example = NULL;
     size_t count = 0;
     for (guint i = 0; asked && i < layout->forms->len; i++) {

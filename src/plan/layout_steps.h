@@ -9,6 +9,9 @@
 bool choose_types(Layout *layout, GError **error);
 void choose_by_ratio(Layout *layout, const Estimate *const *errors);
 
+/* Decides whether the job calibrates, and what for. */
+bool check_method(Layout *layout, GError **error);
+
 /* Each fills the shards. */
 bool place_in_gguf(Layout *layout, GError **error);
 void place_in_safetensors(Layout *layout);

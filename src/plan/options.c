@@ -24,6 +24,7 @@ CHOICES(order_names, "spread", "error")
 CHOICES(scheme_names, "symmetric", "asymmetric", "dynamic")
 CHOICES(grain_names, "per_tensor", "per_channel", "per_group", "per_block")
 CHOICES(range_names, "mse", "minmax", "percentile", "histogram", "entropy", "moving_average")
+CHOICES(activation_names, "dynamic", "static")
 CHOICES(awq_version_names, "gemm", "gemv")
 CHOICES(precision_names, "auto", "float32")
 CHOICES(dtype_names, "F16", "BF16", "F32")
@@ -249,12 +250,15 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PERCENTILE] = {"percentile", OPTION_KIND_NUMBER, "P", "Where the percentile range ends",
                            .allowed = "above 50, and at most 100",
                            .normalize = normalize_percentile},
+    [OPTION_ACTIVATIONS] = {"activations", OPTION_KIND_WORD, "NAME",
+                            "Round activations to 8 bits: dynamic or static",
+                            .choices = activation_names},
     [OPTION_AWQ_VERSION] = {"awq-version", OPTION_KIND_WORD, "NAME", "The awq format's packing",
                             .choices = awq_version_names},
     [OPTION_DTYPE] = {"dtype", OPTION_KIND_WORD, "TYPE", "The type of the tensors that stay float",
                       .choices = dtype_names, .normalize = normalize_dtype},
     [OPTION_METHOD] = {"method", OPTION_KIND_WORD, "NAME",
-                       "Round plainly (rtn) or by importance (imatrix)", .choices = method_names},
+                       "Round plainly (rtn), or calibrate: imatrix, awq", .choices = method_names},
     [OPTION_IMATRIX] = {"imatrix", OPTION_KIND_PATH, "FILE",
                         "An importance matrix, to spare what matters most",
                         .allowed = "a file from quantplan calibrate or llama-imatrix"},

@@ -6,7 +6,7 @@ libengine_a_SOURCES += \
 	src/plan/choose_ratio.c \
 	src/plan/cover.c src/plan/cover.h \
 	src/plan/layout.c src/plan/layout.h \
-	src/plan/layout_gguf.c \
+	src/plan/layout_gguf.c src/plan/layout_method.c \
 	src/plan/layout_options.c \
 	src/plan/layout_safetensors.c \
 	src/plan/layout_steps.h \

@@ -1,14 +1,10 @@
 #include "refine/awq.h"
 
-#include "codec/codec.h"
 #include "refine/awq_clipping.h"
 #include "refine/awq_scales.h"
 #include "refine/awq_views.h"
 #include "runtime/forward.h"
-#include "runtime/matmul.h"
-
-/* Raise it when the search or the notebook's contents change. */
-#define SEARCH_VERSION "awq 1"
+#include <stdio.h> //X
 
 /* The views that a fold's search fills. Each may be NULL. */
 typedef struct {
@@ -17,7 +13,7 @@ typedef struct {
     const View *clipped[MOST_USERS];
 } Findings;
 
-typedef struct {
+struct Awq {
     Refinement *refinement;
     const Runtime *runtime;
     Fold *folds;
@@ -25,7 +21,7 @@ typedef struct {
     size_t fold_count;
     Covariance covariances[FOLDS_IN_BLOCK];
     Scratches scratches;
-} Awq;
+};
 
 static const View *new_vector(Refinement *refinement, size_t count)
 {
@@ -70,15 +66,54 @@ static void stack_clipping(Refinement *refinement, const Fold *fold, Findings *f
     }
 }
 
-/* A matrix is clipped after both its columns and its rows are scaled. */
-static void stack_views(const Awq *awq)
+Awq *awq_new(Refinement *refinement)
 {
-    for (size_t i = 0; i < awq->fold_count; i++)
+    size_t count = refinement->network->block_count * FOLDS_IN_BLOCK;
+    Awq *awq = g_new(Awq, 1);
+    *awq = (Awq){.refinement = refinement,
+                 .folds = folds_find(refinement),
+                 .findings = g_new0(Findings, count),
+                 .fold_count = count};
+    for (size_t i = 0; i < count; i++)
         if (awq->folds[i].scaled)
-            stack_scales(awq->refinement, &awq->folds[i], &awq->findings[i]);
-    for (size_t i = 0; i < awq->fold_count; i++)
+            stack_scales(refinement, &awq->folds[i], &awq->findings[i]);
+    /* A matrix is clipped after both its columns and its rows are scaled. */
+    for (size_t i = 0; i < count; i++)
         if (awq->folds[i].rounded)
-            stack_clipping(awq->refinement, &awq->folds[i], &awq->findings[i]);
+            stack_clipping(refinement, &awq->folds[i], &awq->findings[i]);
+    return awq;
+}
+
+static void forget_work(Awq *awq)
+{
+    for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
+        covariance_clear(&awq->covariances[i]);
+    scratches_clear(&awq->scratches);
+}
+
+void awq_free(Awq *awq)
+{
+    if (!awq)
+        return;
+    forget_work(awq);
+    g_free(awq->folds);
+    g_free(awq->findings);
+    g_free(awq);
+}
+
+void awq_add_cost(const Awq *awq, const Sequences *sequences, Forecast *forecast)
+{
+    double tokens = (double)(sequences->count * sequences->length);
+    for (size_t i = 0; i < awq->fold_count; i++) {
+        uint64_t square = awq->folds[i].columns * awq->folds[i].columns;
+        if (i < FOLDS_IN_BLOCK)
+            forecast->memory += square * sizeof(float);
+        if (awq->folds[i].rounded)
+            forecast->operations += COVARIANCE_OPERATIONS * tokens * (double)square;
+        for (size_t user = 0; user < MOST_USERS; user++)
+            if (awq->findings[i].clipped[user])
+                forecast->operations += awq_clipping_operations(awq->findings[i].clipped[user]);
+    }
 }
 
 static bool see_inputs(void *context, const Inputs *inputs, GError **error)
@@ -94,7 +129,7 @@ static bool search_scales(Awq *awq, const Block *block, size_t index, GError **e
     const Fold *fold = &awq->folds[index];
     Covariance *covariance = &awq->covariances[index % FOLDS_IN_BLOCK];
     if (fold->rounded && !covariance_finish(covariance))
-        return refinement_refuse_not_finite(awq->refinement, block->index, error);
+        return refinement_refuse_not_finite(awq->refinement, error);
     if (!fold->scaled)
         return true;
     g_autofree float *of_channels = g_new0(float, fold->channels);
@@ -135,8 +170,12 @@ static bool search_block(Awq *awq, const Block *block, Streams *streams, TokenBa
         if (!covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
             return false;
     Observer observer = {.see = see_inputs, .context = awq};
+    FILE *xf = NULL; ShortText xn = text_short("%s.%zu", getenv("COV") ? getenv("COV") : "", block->index); //X
+    if (getenv("COV") && (xf = fopen(xn.text, "r"))) { for (int i = 0; i < 4; i++) if (!fread(awq->covariances[i].sums, 4, awq->covariances[i].columns * awq->covariances[i].columns, xf)) abort(); } else //X
     if (!forward_block(block, streams, batch, &observer, TAP_NONE, awq->runtime, error))
         return false;
+    if (getenv("COV") && !xf && (xf = fopen(xn.text, "w"))) for (int i = 0; i < 4; i++) fwrite(awq->covariances[i].sums, 4, awq->covariances[i].columns * awq->covariances[i].columns, xf); //X
+    if (xf) fclose(xf); //X
     for (size_t i = first; i < first + FOLDS_IN_BLOCK; i++)
         if (!search_scales(awq, block, i, error))
             return false;
@@ -146,13 +185,12 @@ static bool search_block(Awq *awq, const Block *block, Streams *streams, TokenBa
     return true;
 }
 
-static bool search_model(Awq *awq, const Sequences *sequences, GError **error)
+bool awq_search(Awq *awq, const Calibration *calibration, GError **error)
 {
-    const Network *network = awq->refinement->network;
-    const Runtime *runtime = awq->runtime;
-    runtime->progress->done = 0;
-    runtime->progress->total = network->block_weights;
-    g_autoptr(Streams) streams = forward_embed(network, sequences, runtime, error);
+    const Network *network = calibration->network;
+    const Runtime *runtime = awq->runtime = &calibration->runtime;
+    awq->scratches = scratches_new(runtime->threads);
+    g_autoptr(Streams) streams = forward_embed(network, calibration->sequences, runtime, error);
     g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
     if (!batch)
         return false;
@@ -161,55 +199,6 @@ static bool search_model(Awq *awq, const Sequences *sequences, GError **error)
         if (!block_read(&block, network, i, runtime, error) ||
             !search_block(awq, &block, streams, batch, error))
             return false;
-    return notebook_keep(awq->refinement->notebook, error);
-}
-
-/* A new string, or NULL for a model that has no files. */
-static char *cache_key(const Awq *awq, const Sequences *sequences)
-{
-    const Layout *layout = awq->refinement->layout;
-    g_autoptr(Encoder) encoder = encoder_new(layout->catalog->export, NULL, &layout->target);
-    g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
-    g_autofree char *weights = figures_key(encoder, recipe);
-    if (!weights || getenv("NOCACHE")) //X
-        return NULL;
-    g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_MD5);
-    ShortText manner = text_short(SEARCH_VERSION " %s %s %d %zu", weights, isa_name(codec_isa()),
-                                  matmul_uses_bf16(awq->runtime), awq->runtime->batch);
-    g_checksum_update(digest, (const guchar *)manner.text, -1);
-    g_checksum_update(digest, (const guchar *)sequences->tokens,
-                      (gssize)(sequences->count * sequences->length * sizeof(uint32_t)));
-    for (size_t i = 0; i < layout->count; i++)
-        g_checksum_update(digest, (const guchar *)layout->tensors[i].type->name, -1);
-    const GPtrArray *settings = awq->refinement->network->export->metadata->fields;
-    for (guint i = 0; i < settings->len; i++) {
-        const GgufField *field = settings->pdata[i];
-        g_checksum_update(digest, (const guchar *)field->key, -1);
-        g_checksum_update(digest, g_bytes_get_data(field->value, NULL),
-                          (gssize)g_bytes_get_size(field->value));
-    }
-    return g_strdup(g_checksum_get_string(digest));
-}
-
-bool awq_refine(Refinement *refinement, const Sequences *sequences, const Runtime *runtime,
-                GError **error)
-{
-    size_t count = refinement->network->block_count * FOLDS_IN_BLOCK;
-    g_autofree Fold *folds = folds_find(refinement);
-    g_autofree Findings *findings = g_new0(Findings, count);
-    Awq awq = {.refinement = refinement,
-               .runtime = runtime,
-               .folds = folds,
-               .findings = findings,
-               .fold_count = count,
-               .scratches = scratches_new(runtime->threads)};
-    stack_views(&awq);
-    g_autofree char *key = cache_key(&awq, sequences);
-    bool found;
-    bool done = notebook_open(refinement->notebook, key, &found, error) &&
-                (found || search_model(&awq, sequences, error));
-    for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
-        covariance_clear(&awq.covariances[i]);
-    scratches_clear(&awq.scratches);
-    return done;
+    forget_work(awq);
+    return true;
 }

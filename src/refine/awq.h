@@ -2,10 +2,17 @@
  * rounding, the scales are folded into whatever makes those channels, and groups are clipped. */
 #pragma once
 
+#include "measure/calibration.h"
 #include "refine/refinement.h"
-#include "runtime/runtime.h"
 
-/* Stacks the result on the refinement's views, from the cache or by running the model on the
- * sequences a block at a time. Sets the progress's total. */
-bool awq_refine(Refinement *refinement, const Sequences *sequences, const Runtime *runtime,
-                GError **error);
+typedef struct Awq Awq;
+
+/* Stacks views on the refinement's, which read what the search will write in the notebook. */
+Awq *awq_new(Refinement *refinement);
+void awq_free(Awq *awq);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Awq, awq_free)
+
+/* What the search costs beyond its one forward pass. */
+void awq_add_cost(const Awq *awq, const Sequences *sequences, Forecast *forecast);
+
+bool awq_search(Awq *awq, const Calibration *calibration, GError **error);

@@ -204,6 +204,14 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
                           error);
 }
 
+double awq_clipping_operations(const View *clipped)
+{
+    enum { ENCODING = 500, IN_FLOAT32 = 4 };
+    const Clipped *self = (const Clipped *)clipped;
+    size_t each = CHOICES * (ENCODING + IN_FLOAT32 * self->unit) + IN_FLOAT32 * clipped->columns / 2;
+    return (double)each * (double)shape_elements(&clipped->shape);
+}
+
 bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
                          Scratches scratches, const Runtime *runtime, GError **error)
 {

@@ -10,6 +10,9 @@
  * or nothing to gain. It borrows all three. */
 View *view_new_clipped(const View *source, const Storage *storage, Notebook *notebook);
 
+/* The search takes about as long as this many operations of the runtime's products. */
+double awq_clipping_operations(const View *clipped);
+
 /* `importance` is what the encoder will be given, or NULL. */
 bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
                          Scratches scratches, const Runtime *runtime, GError **error);

@@ -3,6 +3,9 @@
 
 #include "runtime/block.h"
 
+/* For each token and element, with most of the lower triangle skipped. */
+#define COVARIANCE_OPERATIONS 1.4
+
 /* All zeros is an empty one. */
 typedef struct {
     size_t columns;

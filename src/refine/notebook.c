@@ -1,7 +1,7 @@
 #include "refine/notebook.h"
 
-#include "base/path.h"
 #include "base/text.h"
+#include "measure/cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -48,6 +48,11 @@ uint64_t notebook_reserve(Notebook *notebook, uint64_t bytes)
 {
     notebook->size += bytes;
     return notebook->size - bytes;
+}
+
+uint64_t notebook_size(const Notebook *notebook)
+{
+    return notebook->size;
 }
 
 static bool move(const Notebook *notebook, uint64_t offset, char *bytes, size_t size, bool writing,
@@ -123,10 +128,9 @@ static int create(Notebook *notebook, const char *folder, const char *kept_path)
     return failure;
 }
 
-bool notebook_open(Notebook *notebook, const char *key, bool *found, GError **error)
+bool notebook_open(Notebook *notebook, const char *path, bool *found, GError **error)
 {
-    g_autofree char *folder = g_build_filename(g_get_user_cache_dir(), PACKAGE, "searches", NULL);
-    g_autofree char *path = key ? g_build_filename(folder, key, NULL) : NULL;
+    g_autofree char *folder = path ? g_path_get_dirname(path) : NULL;
     *found = path && open_cached(notebook, path);
     if (*found ||
         (path && g_mkdir_with_parents(folder, 0700) == 0 && create(notebook, folder, path) == 0))
@@ -152,11 +156,7 @@ bool notebook_keep(Notebook *notebook, GError **error)
         return true;
     g_free(notebook->path);
     notebook->path = g_steal_pointer(&notebook->kept_path);
-
-    g_autofree char *folder = g_path_get_dirname(notebook->path);
-    g_autoptr(GPtrArray) cached = path_list_newest_first(folder);
-    for (guint i = MOST_CACHED; i < cached->len; i++)
-        unlink(cached->pdata[i]);
+    cache_trim(notebook->path, MOST_CACHED);
     return true;
 }
 

@@ -11,10 +11,11 @@ void notebook_free(Notebook *notebook);
 
 /* Before opening: sets some bytes aside, and returns their offset. */
 uint64_t notebook_reserve(Notebook *notebook, uint64_t bytes);
+uint64_t notebook_size(const Notebook *notebook);
 
-/* `key` stands for everything that decides the contents; NULL keeps them out of the cache. `found`
- * says whether they are there already. */
-bool notebook_open(Notebook *notebook, const char *key, bool *found, GError **error);
+/* `path` is from cache_path, or NULL to stay out of the cache. `found` says whether the contents
+ * are there already. */
+bool notebook_open(Notebook *notebook, const char *path, bool *found, GError **error);
 
 /* Both are safe on any thread. */
 bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_t size,

@@ -80,15 +80,15 @@ static bool check_finite(const Model *model, const ExportTensor *tensor, GError 
     return true;
 }
 
-bool refinement_refuse_not_finite(const Refinement *refinement, size_t block, GError **error)
+bool refinement_refuse_not_finite(const Refinement *refinement, GError **error)
 {
     const Export *export = refinement->network->export;
     for (size_t i = 0; i < export->tensor_count; i++)
         if (!check_finite(export->model, &export->tensors[i], error))
             return false;
     status_set(error, STATUS_DAMAGED,
-               "%s: activations overflow in block %zu, so the model cannot be calibrated; check "
-               "that it is sound, or use --method rtn",
-               export->model->path, block);
+               "%s: its activations overflow, so it cannot be calibrated; check that the "
+               "model is sound",
+               export->model->path);
     return false;
 }

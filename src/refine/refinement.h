@@ -41,5 +41,5 @@ bool refinement_is_copied(const Refinement *refinement, size_t tensor);
 /* Whether it is quantized on its way out. */
 bool refinement_is_rounded(const Refinement *refinement, size_t tensor);
 
-/* The refusal for activations that are not finite in a block. It blames weights, if any are. */
-bool refinement_refuse_not_finite(const Refinement *refinement, size_t block, GError **error);
+/* The refusal for activations that are not finite. It blames weights, if any are. */
+bool refinement_refuse_not_finite(const Refinement *refinement, GError **error);

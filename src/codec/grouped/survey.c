@@ -23,6 +23,13 @@ SurveyNeed survey_need(const Coding *coding)
     return coding->double_quant && levels_are_table(coding->levels) ? SURVEY_SAMPLE : SURVEY_NONE;
 }
 
+unsigned survey_most_passes(RangeMethod range)
+{
+    if (range == RANGE_MINMAX || range == RANGE_MOVING_AVERAGE)
+        return 1;
+    return range == RANGE_PERCENTILE ? 3 : 2; /* a rank is found 16 bits at a time */
+}
+
 Survey *survey_new(const Coding *coding)
 {
     Survey *survey = g_new0(Survey, 1);

@@ -11,6 +11,9 @@ typedef enum {
 
 SurveyNeed survey_need(const Coding *coding);
 
+/* Under GRAIN_TENSOR. */
+unsigned survey_most_passes(RangeMethod range);
+
 typedef struct Survey Survey;
 
 Survey *survey_new(const Coding *coding);

@@ -3,7 +3,8 @@
  *   weight_packed      I32 [N, words]   each row a stream of bits; with weight_shape, I64 [2]
  *   weight             I8 or F8 [N, K]  in their place, for W8A8 and FP8
  *   weight_scale       [1], [N, 1], [N, groups] or [tiles, tiles]
- *   weight_zero_point  I32 [words, groups], a stream down each column; I8 [1] for a whole tensor */
+ *   weight_zero_point  I32 [words, groups], a stream down each column; I8 [1] for a whole tensor
+ *   input_scale        [1], for static activations */
 #include "format/formats/compressed_tensors.h"
 
 #include "codec/grouped/bit_stream.h"
@@ -16,6 +17,19 @@ static void fall_back_to_rows(Coding *coding)
     coding->group = 0;
 }
 
+static void code_activations(const Request *request, Coding *coding)
+{
+    /* vLLM multiplies in FP8 only if the activations are FP8 too. */
+    bool rounded = request->activations != ACTIVATIONS_UNSTATED ||
+                   request->scheme == SCHEME_DYNAMIC ||
+                   (coding->levels == LEVELS_FP8 && request->scheme == SCHEME_UNSTATED);
+    coding->static_activations = request->activations == ACTIVATIONS_STATIC;
+    coding->dynamic_activations = rounded && !coding->static_activations;
+    /* No kernel multiplies integers by weights that have zero points. */
+    if (rounded && coding->levels == LEVELS_ZERO_POINT)
+        coding->levels = LEVELS_SYMMETRIC;
+}
+
 static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
 {
     uint64_t columns = shape_columns(shape);
@@ -24,10 +38,7 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
     *coding = format_usual_coding(type, request, &(Shape){2, {shape->dims[0], columns}});
     coding->scale_type = request->float_type;
     coding->double_quant = false;
-    /* vLLM multiplies in FP8 only if the activations are FP8 too. */
-    coding->dynamic_activations =
-        request->scheme == SCHEME_DYNAMIC ||
-        (coding->levels == LEVELS_FP8 && request->scheme == SCHEME_UNSTATED);
+    code_activations(request, coding);
     if (coding->grain == GRAIN_GROUP && columns % coding->group != 0) {
         coding->group = format_nearest_group(coding->group, columns, kernel_groups);
         if (coding->group == 0)
@@ -42,11 +53,12 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
 static bool vllm_has_kernel(const Coding *coding)
 {
     if (!compressed_tensors_is_packed(coding))
-        return coding->grain != GRAIN_GROUP;
+        return coding->grain != GRAIN_GROUP &&
+               !(coding->grain == GRAIN_TILE && coding->static_activations);
     bool usual_group =
         coding->grain == GRAIN_GROUP &&
         format_nearest_group(coding->group, coding->group, kernel_groups) == coding->group;
-    return (usual_group || coding->grain == GRAIN_CHANNEL) && !coding->dynamic_activations &&
+    return (usual_group || coding->grain == GRAIN_CHANNEL) && !compressed_tensors_rounds_inputs(coding) &&
            (coding->bits == 4 || (coding->bits == 8 && coding->levels == LEVELS_SYMMETRIC));
 }
 
@@ -101,6 +113,8 @@ static Parts parts(const Coding *coding, const Shape *shape)
         parts_add(&parts, compressed_tensors_zero_points(coding, shape, packed));
         parts.row_multiple = COMPRESSED_WORD_BITS;
     }
+    if (coding->static_activations)
+        parts_add(&parts, (Part){"input_scale", PART_REPLACES_WEIGHT, coding->scale_type, {1, {1}}});
     return parts;
 }
 
@@ -151,6 +165,10 @@ static bool write_shared(const Coding *coding, const Shape *shape, const Shared 
 {
     if (compressed_tensors_is_packed(coding) &&
         !part_write(writer, COMPRESSED_SHAPE, 0, shape->dims, 2 * sizeof *shape->dims, error))
+        return false;
+    if (coding->static_activations &&
+        !part_write_floats(writer, parts(coding, shape).count - 1, coding->scale_type, 0,
+                           &shared->input_scale, 1, error))
         return false;
     if (coding->grain != GRAIN_TENSOR)
         return true;

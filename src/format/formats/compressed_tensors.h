@@ -8,10 +8,15 @@ enum { COMPRESSED_CODES, COMPRESSED_SCALES, COMPRESSED_SHAPE, COMPRESSED_ZERO_PO
 
 enum { COMPRESSED_WORD_BITS = 32 };
 
+static inline bool compressed_tensors_rounds_inputs(const Coding *coding)
+{
+    return coding->dynamic_activations || coding->static_activations;
+}
+
 /* Whether the codes are a stream of bits in 32-bit words, and not a byte each. */
 static inline bool compressed_tensors_is_packed(const Coding *coding)
 {
-    return coding->levels != LEVELS_FP8 && !(coding->bits == 8 && coding->dynamic_activations);
+    return coding->levels != LEVELS_FP8 && !(coding->bits == 8 && compressed_tensors_rounds_inputs(coding));
 }
 
 static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)

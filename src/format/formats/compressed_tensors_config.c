@@ -118,7 +118,8 @@ static json_t *describe_group(const Coding *coding, json_t *targets)
                             json_pack("[ii]", (int)coding->group, (int)coding->group));
     json_t *inputs = coding->dynamic_activations
                          ? arguments(coding, 8, tiled ? "group" : "token", coding->group, true)
-                         : json_null();
+                     : coding->static_activations ? arguments(coding, 8, "tensor", 0, false)
+                                                  : json_null();
     return json_pack("{so ss so so sn}", "targets", targets, "format", layout_name(coding),
                      "weights", weights, "input_activations", inputs, "output_activations");
 }

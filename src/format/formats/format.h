@@ -28,6 +28,8 @@ typedef enum {
 
 typedef enum { SCHEME_UNSTATED, SCHEME_SYMMETRIC, SCHEME_ASYMMETRIC, SCHEME_DYNAMIC } Scheme;
 
+typedef enum { ACTIVATIONS_UNSTATED, ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC } Activations;
+
 /* What a plan asks of every scaled type. A format grants what it can, and otherwise the nearest. */
 typedef struct {
     Scheme scheme;
@@ -37,6 +39,7 @@ typedef struct {
     bool double_quant;
     RangeMethod range;
     double percentile;
+    Activations activations;
     bool packed_by_rows;
     const Type *float_type; /* F32, F16 or BF16: what readers will load the model as */
     /* The greatest length that divides the rows of every layer that could be quantized. */

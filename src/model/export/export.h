@@ -15,6 +15,7 @@ typedef struct {
     bool tied; /* an embedding that is the output layer too */
     /* NULL, or a vector that calibration gave it, which stands for an importance matrix's entry. */
     const View *importance;
+    float input_scale; /* likewise from calibration, for a coding with static activations */
 
     /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
      * matrix. */

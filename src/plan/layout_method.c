@@ -1,0 +1,103 @@
+/* The part of a layout that decides what calibration is to do, and whether it can. */
+#include "model/export/architecture.h"
+#include "plan/layout_steps.h"
+
+#include <string.h>
+
+/* A new string, or NULL. Outside GGUF this goes by the architecture alone: the rest would take a
+ * second export, and is left to the job. */
+static char *why_not_run(const Layout *layout)
+{
+    const Model *model = layout->catalog->model;
+    g_autoptr(GError) failure = NULL;
+    if (format_is(layout->target.format, FORMAT_GGUF))
+        return calibration_check(layout->catalog->export, &failure) ? NULL
+                                                                    : g_strdup(failure->message);
+    g_autoptr(Architecture) architecture = architecture_open(model, NULL);
+    return architecture ? NULL
+                        : g_strdup_printf("%s: quantplan cannot run the architecture '%s'",
+                                          model->path, model->architecture);
+}
+
+static char *refuse_imatrix(const Layout *layout)
+{
+    if (!format_is(layout->target.format, FORMAT_GGUF))
+        return g_strdup("the imatrix method serves GGUF alone; use --method rtn");
+    g_autofree char *why = why_not_run(layout);
+    return why ? g_strdup_printf(
+                     "%s. The imatrix method also takes a ready matrix, with --imatrix FILE", why)
+               : NULL;
+}
+
+static bool quantizes_blocks(const Layout *layout)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        bool in_block = strpbrk(tensor->name, "0123456789") != NULL;
+        const Type *type = layout->tensors[i].type;
+        if (in_block && type_is_quantized(type) && type != tensor->view->type)
+            return true;
+    }
+    return false;
+}
+
+static char *refuse_awq(const Layout *layout)
+{
+    const Format *format = layout->target.format;
+    if (!format_is(format, FORMAT_AWQ) && !format_is(format, FORMAT_COMPRESSED_TENSORS) &&
+        !format_is(format, FORMAT_MLX) && !format_is(format, FORMAT_GGUF))
+        return g_strdup_printf("the awq method serves awq, compressed-tensors, mlx and gguf, and "
+                               "not the %s format; --method rtn rounds plainly, to the same size",
+                               format->name);
+    g_autofree char *why = why_not_run(layout);
+    if (!why && !quantizes_blocks(layout))
+        why = g_strdup("no matrix of the blocks is quantized anew");
+    return why ? g_strdup_printf("%s. So the awq method cannot be used; --method rtn rounds "
+                                 "plainly, to the same size",
+                                 why)
+               : NULL;
+}
+
+static bool check_activations(Layout *layout, GError **error)
+{
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        layout->static_activations |= form->users > 0 && form->storage.coding.static_activations;
+    }
+    layout->calibrates = layout->static_activations;
+    g_autofree char *why = layout->static_activations ? why_not_run(layout) : NULL;
+    return !why ||
+           status_fail(error, "%s, so it cannot find static scales; use --activations dynamic", why);
+}
+
+/* A file that asks for a method that cannot run is still worth opening. */
+bool check_method(Layout *layout, GError **error)
+{
+    const Plan *plan = layout->plan;
+    const char *method = plan_text(plan, OPTION_METHOD);
+    if (!check_activations(layout, error))
+        return false;
+    if (!method || g_str_equal(method, "rtn") || layout->imatrix)
+        return true;
+    bool by_importance = g_str_equal(method, "imatrix"), by_awq = g_str_equal(method, "awq");
+    g_autofree char *refusal =
+        by_importance ? refuse_imatrix(layout)
+        : by_awq      ? refuse_awq(layout)
+                      : g_strdup_printf("this release plans the %s method but cannot run it; "
+                                        "--method rtn rounds plainly, to the same size",
+                                        method);
+    if (refusal && by_importance && !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
+        return status_usage(error, "%s", refusal);
+
+    if (layout->quantized == 0) {
+        warnings_add(layout->warnings,
+                     "the %s method has nothing to do, since no tensor is quantized", method);
+    } else if (refusal) {
+        warnings_add(layout->warnings, "%s. The errors shown are those of plain rounding", refusal);
+        layout->refusal = g_steal_pointer(&refusal);
+    } else {
+        layout->calibrates = true;
+        layout->awq = by_awq;
+    }
+    return true;
+}

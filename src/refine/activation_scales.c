@@ -1,0 +1,248 @@
+#include "refine/activation_scales.h"
+
+#include "codec/codec.h"
+#include "codec/grouped/survey.h"
+#include "runtime/forward.h"
+
+#include <math.h>
+
+/* The newest sequence's share of a moving average, as in PyTorch. */
+#define AVERAGING 0.01F
+/* Squares of these stay finite. */
+#define MOST_ACTIVATION 0x1p48F
+
+/* The range of one tap's inputs, while it is being found. */
+typedef struct {
+    size_t tensor; /* the first layer that needs it */
+    Survey *survey; /* NULL if none does, and once it is found */
+    float *divisors;
+    bool averaged;
+    float ends[2]; /* the moving averages of the least and greatest */
+    size_t sequences;
+} Gauge;
+
+struct ActivationScales {
+    Refinement *refinement;
+    size_t *leaders;   /* for each tensor: the first that shares its inputs, or NO_TENSOR */
+    size_t *of_taps;   /* those first ones, by block and tap; the output layer comes last */
+    const View *found; /* a scale for each tensor that leads */
+    Gauge gauges[TAP_OUTPUT + 1];
+    const Calibration *calibration;
+    float *values;
+};
+
+static bool is_static(const Refinement *refinement, size_t tensor)
+{
+    return tensor != NO_TENSOR && refinement_storage(refinement, tensor)->coding.static_activations;
+}
+
+static size_t *leader_at(const ActivationScales *scales, size_t block, Tap tap)
+{
+    return &scales->of_taps[block * (TAP_OUTPUT + 1) + tap];
+}
+
+static void join(const ActivationScales *scales, size_t block, Tap tap, const ExportTensor *weight)
+{
+    size_t tensor = refinement_place(scales->refinement, weight);
+    size_t *leader = leader_at(scales, block, tap);
+    if (!is_static(scales->refinement, tensor))
+        return;
+    *leader = *leader == NO_TENSOR ? tensor : *leader;
+    scales->leaders[tensor] = *leader;
+}
+
+static size_t *no_tensors(size_t count)
+{
+    size_t *tensors = g_new(size_t, count);
+    for (size_t i = 0; i < count; i++)
+        tensors[i] = NO_TENSOR;
+    return tensors;
+}
+
+ActivationScales *activation_scales_new(Refinement *refinement, GError **error)
+{
+    const Network *network = refinement->network;
+    size_t count = refinement->export.tensor_count;
+    g_autoptr(ActivationScales) scales = g_new(ActivationScales, 1);
+    *scales = (ActivationScales){
+        .refinement = refinement,
+        .leaders = no_tensors(count),
+        .of_taps = no_tensors((network->block_count + 1) * (TAP_OUTPUT + 1)),
+        .found = refinement_keep(refinement, notebook_new_vector(refinement->notebook, count))};
+    for (size_t block = 0; block < network->block_count; block++)
+        for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
+            join(scales, block, module_tap(kind), network->blocks[block].modules[kind].weight);
+    join(scales, network->block_count, TAP_OUTPUT, network->output.weight);
+    for (size_t i = 0; i < count; i++) {
+        if (!is_static(refinement, i) || scales->leaders[i] != NO_TENSOR)
+            continue;
+        status_set(error, STATUS_FAILED,
+                   "%s: calibration does not reach %s, so it can have no static scale; --exclude "
+                   "it, or use --activations dynamic",
+                   refinement->export.model->path, refinement->export.tensors[i].source_name);
+        return NULL;
+    }
+    return g_steal_pointer(&scales);
+}
+
+static void gauge_clear(Gauge *gauge)
+{
+    survey_free(gauge->survey);
+    g_free(gauge->divisors);
+    *gauge = (Gauge){0};
+}
+
+void activation_scales_free(ActivationScales *scales)
+{
+    if (!scales)
+        return;
+    for (Tap tap = 0; tap <= TAP_OUTPUT; tap++)
+        gauge_clear(&scales->gauges[tap]);
+    g_free(scales->leaders);
+    g_free(scales->of_taps);
+    g_free(scales->values);
+    g_free(scales);
+}
+
+unsigned activation_scales_passes(const ActivationScales *scales)
+{
+    return survey_most_passes(scales->refinement->layout->target.request.range);
+}
+
+static bool start_gauges(ActivationScales *scales, size_t block, GError **error)
+{
+    const Refinement *refinement = scales->refinement;
+    for (Tap tap = TAP_QKV; tap <= TAP_OUTPUT; tap++) {
+        Gauge *gauge = &scales->gauges[tap];
+        size_t tensor = *leader_at(scales, block, tap);
+        if (tensor == NO_TENSOR)
+            continue;
+        Coding coding = refinement_storage(refinement, tensor)->coding;
+        coding.bits = 8;
+        coding.grain = GRAIN_TENSOR;
+        const View *divisors = refinement->input_divisors[tensor];
+        *gauge = (Gauge){.tensor = tensor,
+                         .survey = survey_new(&coding),
+                         .divisors = divisors ? g_new(float, divisors->rows) : NULL,
+                         .averaged = coding.range == RANGE_MOVING_AVERAGE};
+        if (divisors && !view_read(divisors, 0, divisors->rows, gauge->divisors, error))
+            return false;
+    }
+    return true;
+}
+
+static void add_to_average(Gauge *gauge, const float *values, size_t count)
+{
+    float least = values[0], greatest = values[0], share = gauge->sequences++ ? AVERAGING : 1;
+    for (size_t i = 1; i < count; i++) {
+        least = MIN(least, values[i]);
+        greatest = MAX(greatest, values[i]);
+    }
+    gauge->ends[0] += share * (least - gauge->ends[0]);
+    gauge->ends[1] += share * (greatest - gauge->ends[1]);
+}
+
+/* A sequence at a time, so that the size of a batch changes nothing. */
+static bool see_inputs(void *context, const Inputs *inputs, GError **error)
+{
+    ActivationScales *scales = context;
+    Gauge *gauge = &scales->gauges[inputs->tap];
+    if (!gauge->survey)
+        return true;
+    size_t columns = inputs->columns, count = scales->calibration->sequences->length * columns;
+    g_autofree float *divided = gauge->divisors ? g_new(float, count) : NULL;
+    for (size_t first = 0; first < inputs->tokens * columns; first += count) {
+        const float *values = inputs->values + first;
+        for (size_t start = 0; divided && start < count; start += columns)
+            for (size_t i = 0; i < columns; i++)
+                divided[start + i] = values[start + i] / gauge->divisors[i];
+        values = divided ? divided : values;
+        if (!(codec_peak(values, count) <= MOST_ACTIVATION))
+            return refinement_refuse_not_finite(scales->refinement, error);
+        if (gauge->averaged)
+            add_to_average(gauge, values, count);
+        else
+            survey_add(gauge->survey, values, count);
+    }
+    return true;
+}
+
+static void end_pass(ActivationScales *scales)
+{
+    for (Gauge *gauge = scales->gauges; gauge <= scales->gauges + TAP_OUTPUT; gauge++) {
+        Shared shared;
+        if (gauge->averaged)
+            survey_add(gauge->survey, gauge->ends, G_N_ELEMENTS(gauge->ends));
+        if (!gauge->survey || !survey_finish(gauge->survey, &shared))
+            continue;
+        scales->values[gauge->tensor] = shared.scale;
+        gauge_clear(gauge);
+    }
+}
+
+/* Only the last pass moves the streams on. */
+static bool measure_block(ActivationScales *scales, const Block *block, Streams *streams,
+                          TokenBatch *batch, GError **error)
+{
+    const Runtime *runtime = &scales->calibration->runtime;
+    Observer observer = {.see = see_inputs, .context = scales};
+    if (!start_gauges(scales, block->index, error))
+        return false;
+    for (unsigned left = activation_scales_passes(scales); left-- > 0;) {
+        if (!forward_block(block, streams, batch, &observer, left ? TAP_DOWN : TAP_NONE, runtime,
+                           error))
+            return false;
+        if (left)
+            runtime->progress->done += block->network->blocks[block->index].weight_count;
+        end_pass(scales);
+    }
+    return true;
+}
+
+static bool measure_output(ActivationScales *scales, Streams *streams, TokenBatch *batch,
+                           GError **error)
+{
+    if (!start_gauges(scales, batch->network->block_count, error) ||
+        !forward_finish(streams, batch, NULL, &scales->calibration->runtime, error))
+        return false;
+    Inputs inputs = {NULL, TAP_OUTPUT, batch->normed, streams->length, streams->width};
+    while (scales->gauges[TAP_OUTPUT].survey) {
+        for (size_t i = 0; i < streams->count; i++)
+            if (!streams_read(streams, i, 1, batch->normed, error) ||
+                !see_inputs(scales, &inputs, error))
+                return false;
+        end_pass(scales);
+    }
+    return true;
+}
+
+bool activation_scales_search(ActivationScales *scales, const Calibration *calibration,
+                              GError **error)
+{
+    const Network *network = calibration->network;
+    const Runtime *runtime = &calibration->runtime;
+    scales->calibration = calibration;
+    scales->values = g_new0(float, scales->found->rows);
+    g_autoptr(Streams) streams = forward_embed(network, calibration->sequences, runtime, error);
+    g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
+    if (!batch)
+        return false;
+    g_auto(Block) block = {0};
+    for (size_t i = 0; i < network->block_count; i++)
+        if (!block_read(&block, network, i, runtime, error) ||
+            !measure_block(scales, &block, streams, batch, error))
+            return false;
+    return measure_output(scales, streams, batch, error) &&
+           notebook_write_vector(scales->found, scales->values, error);
+}
+
+bool activation_scales_apply(const ActivationScales *scales, GError **error)
+{
+    g_autofree float *values = g_new(float, scales->found->rows);
+    if (!view_read(scales->found, 0, scales->found->rows, values, error))
+        return false;
+    for (size_t i = 0; i < scales->found->rows; i++)
+        if (scales->leaders[i] != NO_TENSOR)
+            scales->refinement->export.tensors[i].input_scale = values[scales->leaders[i]];
+    return true;
+}

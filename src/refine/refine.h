@@ -1,0 +1,14 @@
+/* Everything that a layout asks calibration to change in its tensors. */
+#pragma once
+
+#include "refine/refinement.h"
+
+static inline bool refine_is_needed(const Layout *layout)
+{
+    return layout->awq || layout->static_activations;
+}
+
+/* Runs the model, unless the cache has the result, in stages of the progress. The model's files are
+ * on this machine, and the layout must outlive the result. */
+Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, GPtrArray *warnings,
+                   GError **error);
