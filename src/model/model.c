@@ -27,6 +27,18 @@ Model *model_new(const char *path)
     return model;
 }
 
+Model *model_new_like(const Model *other, const char *path)
+{
+    Model *model = model_new(path);
+    model->name = g_strdup(other->name);
+    model->architecture = g_strdup(other->architecture);
+    model->synthetic = other->synthetic;
+    model->config = json_deep_copy(other->config);
+    model->folder = g_strdup(other->folder);
+    model->builtin_files = other->builtin_files ? g_hash_table_ref(other->builtin_files) : NULL;
+    return model;
+}
+
 void model_free(Model *model)
 {
     if (!model)

@@ -60,5 +60,7 @@ bool model_read_json(const Model *model, const char *name, json_t **document, GE
 /* For the code that opens each kind of source: start, add every tensor, then finish, which sorts
  * and totals them and refuses a model with none or with a name that comes twice. */
 Model *model_new(const char *path);
+/* One that shares another's name, config.json and companions, but not its tensors or metadata. */
+Model *model_new_like(const Model *other, const char *path);
 void model_add_tensor(Model *model, const char *name, View *view); /* takes the view */
 bool model_finish(Model *model, GError **error);

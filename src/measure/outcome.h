@@ -1,0 +1,9 @@
+/* A model as it would be read back if it were written: every read encodes some weights and decodes
+ * them again. */
+#pragma once
+
+#include "measure/encoder.h"
+
+/* The encoder's export with a type for each tensor. It borrows the encoder; `path` is for messages.
+ * A hub model has been fetched. */
+Model *outcome_model(Encoder *encoder, const Type *const *types, const char *path, GError **error);
