@@ -123,13 +123,16 @@ static json_t *describe_group(const Coding *coding, json_t *targets)
                      "weights", weights, "input_activations", inputs, "output_activations");
 }
 
-/* The main group takes every linear layer that no list names. */
+/* The main group takes every linear layer that no list names. The others have no exact names, since
+ * the library warns of each target that is not the first to match some module. */
 static json_t *list_modules(const ModuleNames *names, unsigned list, bool is_main)
 {
-    json_t *entries = is_main ? json_pack("[s]", "Linear") : module_names_exact(names, list);
+    json_t *entries = list == MODULES_FLOAT ? module_names_exact(names, list) : json_array();
     g_autofree char *expression = module_names_expression(names, list, is_main);
     if (expression)
         json_array_append_new(entries, json_sprintf("re:%s", expression));
+    if (is_main)
+        json_array_append_new(entries, json_string("Linear"));
     return entries;
 }
 
@@ -148,7 +151,11 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
     g_autoptr(ModuleNames) names = module_names_new(config, modules, lists, count);
     json_t *described = json_object();
     const char *layout = layout_name(groups[largest].coding);
-    for (unsigned place = 0; place < found->len; place++) {
+    /* The main group goes last for that warning's sake, but transformers takes experts' scheme from
+     * the first group that mentions any, even shared ones. */
+    unsigned first = variety_of(modules, count, true).scheme ? 0 : 1;
+    for (unsigned step = 0; step < found->len; step++) {
+        unsigned place = (first + step) % found->len;
         unsigned i = (largest + place) % found->len;
         json_object_set_new(
             described, text_short("group_%u", place).text,
