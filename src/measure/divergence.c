@@ -77,7 +77,8 @@ static double take_side(const Scoring *scoring, size_t row, int side)
 {
     size_t count = scoring->slab_tokens, first = scoring->first_token;
     const Sequences *sequences = scoring->sequences;
-    size_t truth = sequences->tokens[scoring->window * sequences->length + scoring->skipped + row + 1];
+    size_t truth =
+        sequences->tokens[scoring->window * sequences->length + scoring->skipped + row + 1];
     Prediction *prediction = &scoring->predictions[scoring->window * scoring->scored + row];
     float *logits = scoring->logits[side] + row * count;
     size_t top = find_top(logits, count);
@@ -179,10 +180,11 @@ static bool sum_up(const Scoring *scoring, Divergence *divergence, GError **erro
     }
     for (int side = 0; side < SIDES; side++)
         if (!isfinite(losses[side]))
-            return status_fail(error,
-                               "%s: predicts NaN or infinity on this text; look for damaged weights "
-                               "with quantplan plan --measure",
-                               scoring->networks[side]->export->model->path);
+            return status_fail(
+                error,
+                "%s: predicts NaN or infinity on this text; look for damaged weights "
+                "with quantplan plan --measure",
+                scoring->networks[side]->export->model->path);
     double tokens = (double)count, mean = sum / tokens;
     *divergence = (Divergence){
         .windows = scoring->sequences->count,
@@ -264,9 +266,18 @@ bool divergence_measure(Baseline *baseline, const Model *copy, const Runtime *ru
     return measure(baseline, other, runtime, divergence, error);
 }
 
-ShortText kld_text(double kld)
+static int decimals_for(double kld)
 {
     enum { MOST_DECIMALS = 6 };
-    int decimals = kld > 0 ? CLAMP(2 - (int)floor(log10(kld)), 0, MOST_DECIMALS) : 0;
-    return text_short("%.*f", decimals, kld);
+    return kld > 0 ? CLAMP(2 - (int)floor(log10(kld)), 0, MOST_DECIMALS) : 0;
+}
+
+ShortText kld_text(double kld)
+{
+    return text_short("%.*f", decimals_for(kld), kld);
+}
+
+ShortText kld_error_text(const Divergence *divergence)
+{
+    return text_short("%.*f", decimals_for(divergence->kld), divergence->kld_error);
 }

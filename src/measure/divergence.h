@@ -28,5 +28,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Baseline, baseline_free)
 bool divergence_measure(Baseline *baseline, const Model *copy, const Runtime *runtime,
                         Divergence *divergence, GError **error);
 
-/* Three figures: "0.0312". */
+/* Three figures, as in "0.0312"; and the standard error, to the same place. */
 ShortText kld_text(double kld);
+ShortText kld_error_text(const Divergence *divergence);

@@ -262,7 +262,7 @@ const Option options[OPTION_COUNT] = {
                             "Text to calibrate on, or self for the model's own",
                             .allowed = "a file of text or JSON Lines, or self"},
     [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
-                        "Sequences of 512 tokens to calibrate on", .allowed = "a whole number",
+                        "Sequences of 512 tokens to run the model on", .allowed = "a whole number",
                         .normalize = normalize_samples},
     [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences that run together",
                            .allowed = "a whole number", .normalize = normalize_samples},

@@ -19,6 +19,7 @@ typedef enum {
     FLAG_EXPORT,
     FLAG_MEASURE,
     FLAG_FORCE,
+    FLAG_TEXT,
     FLAG_BYTES,
     FLAG_THREADS,
     FLAG_ISA,

@@ -1,92 +1,13 @@
 /* `plan` and `run`, which differ in what they write. */
+#include "cli/batch.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/meter.h"
 #include "cli/report.h"
 #include "job/job.h"
-#include "model/hub/fetch.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
-
-typedef struct {
-    Catalog *catalog;
-    Imatrix *imatrix;
-    Layout *layout;
-    Stats *stats; /* with --measure */
-    GPtrArray *warnings;
-} Batch;
-
-static void batch_clear(Batch *batch)
-{
-    g_free(batch->stats);
-    g_clear_pointer(&batch->layout, layout_free);
-    g_clear_pointer(&batch->imatrix, imatrix_close);
-    g_clear_pointer(&batch->catalog, catalog_free);
-    g_clear_pointer(&batch->warnings, g_ptr_array_unref);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Batch, batch_clear)
-
-/* The planner keeps quiet about these, since there the ratio is one key away. */
-static void warn_of_idle_mix_options(const Plan *plan, GPtrArray *warnings)
-{
-    static const OptionId dependent[] = {OPTION_MIX_TYPE, OPTION_MIX_PRIORITY, OPTION_MIX_ORDER};
-    for (size_t i = 0; i < G_N_ELEMENTS(dependent); i++)
-        if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO) &&
-            plan_mix_ratio(plan) == 0)
-            warnings_add(warnings, "--%s has no effect without --mix-ratio",
-                         options[dependent[i]].name);
-}
-
-static bool settle(Batch *batch, const Arguments *arguments, GError **error)
-{
-    g_autoptr(Layout) provisional = batch->layout;
-    Job job = {.layout = provisional,
-               .threads = arguments->threads,
-               .progress = meter_start(arguments, "Ranking")};
-    batch->layout = job_settle(&job, error);
-    meter_finish();
-    return batch->layout != NULL;
-}
-
-static bool lay_out(Batch *batch, const Arguments *arguments, GError **error)
-{
-    const char *source = arguments->operands[0];
-    g_autoptr(Plan) plan = arguments_plan(arguments, batch->warnings, error);
-    if (!plan)
-        return false;
-    if (!plan_text(plan, OPTION_MODEL))
-        return source ? status_fail(error, "%s: names no model; add 'model: PATH' or pass --model",
-                                    source)
-                      : status_usage(error, "name a model or a manifest, as in: quantplan %s demo",
-                                     commands[arguments->command].name);
-
-    warn_of_idle_mix_options(plan, batch->warnings);
-    if (!(batch->catalog = catalog_open(plan, NULL, error)))
-        return false;
-    warnings_copy(batch->warnings, batch->catalog->model->warnings);
-    warnings_copy(batch->warnings, batch->catalog->export->warnings);
-    if (plan_imatrix(plan) &&
-        !(batch->imatrix = hub_open_imatrix(plan_imatrix(plan), batch->warnings, error)))
-        return plan_cite(plan, OPTION_IMATRIX, error);
-    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, error)) ||
-        (batch->layout->unmeasured->len > 0 && !settle(batch, arguments, error)))
-        return false;
-    warnings_copy(batch->warnings, batch->layout->warnings);
-    if (arguments->flags[FLAG_MEASURE])
-        batch->stats = g_new0(Stats, batch->layout->count);
-    return true;
-}
-
-static bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
-{
-    batch->warnings = warnings_new();
-    warnings_copy(batch->warnings, arguments->warnings);
-    meter_watch_hub(arguments);
-    bool done = lay_out(batch, arguments, error);
-    console_warnings(batch->warnings);
-    return done;
-}
 
 static bool work(const Batch *batch, const Arguments *arguments, const char *output,
                  double *seconds, GError **error)

@@ -1,5 +1,6 @@
 quantplan_SOURCES += \
 	ui/cli/arguments.c ui/cli/arguments.h \
+	ui/cli/batch.c ui/cli/batch.h \
 	ui/cli/command_calibrate.c \
 	ui/cli/command_compare.c \
 	ui/cli/command_inspect.c \

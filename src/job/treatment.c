@@ -1,0 +1,51 @@
+#include "job/treatment.h"
+
+#include "measure/importance.h"
+#include "measure/outcome.h"
+#include "model/hub/fetch.h"
+
+static Imatrix *make_imatrix(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
+    g_autoptr(Calibration) calibration =
+        calibration_open(layout->catalog->export, &request, job->warnings, error);
+    Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, error) : NULL;
+    progress_begin(job->progress, NULL, 0);
+    return imatrix;
+}
+
+bool treatment_start(Treatment *treatment, const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    if (layout->calibrates && layout_has_importance(layout) &&
+        !(treatment->made = make_imatrix(job, error)))
+        return false;
+    treatment->encoder =
+        encoder_new(layout->catalog->export, treatment->made ? treatment->made : layout->imatrix,
+                    &layout->target);
+    return true;
+}
+
+void treatment_clear(Treatment *treatment)
+{
+    g_clear_pointer(&treatment->encoder, encoder_free);
+    g_clear_pointer(&treatment->made, imatrix_close);
+}
+
+Model *treatment_outcome(Treatment *treatment, const Job *job, const char *path, GError **error)
+{
+    const Layout *layout = job->layout;
+    if (layout->refusal) {
+        status_fail(error, "%s", layout->refusal);
+        plan_prefix_error(layout->plan, OPTION_METHOD, error);
+        return NULL;
+    }
+    if (!model_fetch(layout->catalog->model, job->progress, error) ||
+        !treatment_start(treatment, job, error))
+        return NULL;
+    g_autofree const Type **types = g_new(const Type *, layout->count);
+    for (size_t i = 0; i < layout->count; i++)
+        types[i] = layout->tensors[i].type;
+    return outcome_model(treatment->encoder, types, path, error);
+}
