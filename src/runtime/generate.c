@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Against a forward pass: the weights come from memory for a few rows at a time. */
-#define DECODING_SLOWNESS 2.5
+#define DECODING_SLOWNESS 2.0
 
 typedef struct {
     const Network *network;

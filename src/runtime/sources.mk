@@ -12,3 +12,4 @@ libengine_a_SOURCES += \
 	src/runtime/streams.c src/runtime/streams.h \
 	src/runtime/weights.c src/runtime/weights.h
 kernel_sources += src/runtime/kernels/row_kernels.c
+unit_tests += tests/unit/test_forward tests/unit/test_matmul tests/unit/test_row_kernels

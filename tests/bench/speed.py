@@ -25,7 +25,8 @@ class Cost:
     resident_mib: float
 
 
-def measure(output: Path, *command: object) -> Cost:
+def measure(output: Path | None, *command: object) -> Cost:
+    """Removes the output, if one is named."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)
@@ -35,9 +36,9 @@ def measure(output: Path, *command: object) -> Cost:
         if process.returncode != 0:
             log.seek(0)
             sys.exit(f"{command[0]} failed:\n{log.read()[-3000:]}")
-    if output.is_dir():
+    if output and output.is_dir():
         shutil.rmtree(output)
-    else:
+    elif output:
         output.unlink()
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 

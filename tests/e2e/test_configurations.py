@@ -198,10 +198,10 @@ def test_ignored_layers_are_matched_as_modules():
         (
             ENTRENAR + "  device: cuda\ntraining: {epochs: 3}\nnotes: mine\nquantize: {bits: 4,"
             " group_size: 128, qat: {enabled: false, observer: minmax},"
-            " calibration: {samples: 8, percentile: 99}}",
+            " calibration: {percentile: 99}}",
             "6:3",
             "model.device notes quantize.group_size quantize.qat.observer"
-            " quantize.calibration.samples quantize.calibration.percentile",
+            " quantize.calibration.percentile",
         ),
         (
             OUMI + "  tokenizer_name: llama\n  model_revision: v2\n  adapter_model: null\n"

@@ -1,4 +1,4 @@
-"""The logits of quantplan's own forward pass, in float32."""
+"""What quantplan's own forward pass gives: logits in float32, and importance matrices."""
 
 import tempfile
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from support.files import read_gguf
 from support.programs import ROOT, run
 
 
@@ -15,3 +16,18 @@ def runtime_logits(model: Path, ids: NDArray[np.int64], threads: int = 2) -> NDA
         output = Path(folder) / "logits"
         run(ROOT / "tests/support/logits", model, ids.shape[1], threads, output, *ids.flat)
         return np.fromfile(output, np.float32).reshape(*ids.shape, -1)
+
+
+def importance(path: Path) -> dict[str, NDArray[np.float32]]:
+    """The mean squared input of each column, by the name of the weight."""
+    tensors = read_gguf(path).tensors
+    names = [name.removesuffix(".in_sum2") for name in tensors if name.endswith(".in_sum2")]
+    return {n: tensors[f"{n}.in_sum2"].array() / tensors[f"{n}.counts"].array() for n in names}
+
+
+def importance_differences(
+    found: dict[str, NDArray[np.float32]], expected: dict[str, NDArray[np.float32]]
+) -> NDArray[np.float32]:
+    """Relative, for every column of every entry."""
+    assert found.keys() == expected.keys()
+    return np.concatenate([np.abs(found[name] / expected[name] - 1) for name in expected])

@@ -109,13 +109,10 @@ static bool read_range(Reading *reading, const Node *block, GError **error)
         !reading_take(reading, OPTION_SAMPLES, node_get(calibration, "samples"), error))
         return false;
 
-    if (trains) {
+    if (trains)
         reading_put(reading, OPTION_METHOD, qat, "qat");
-    } else {
+    else
         reading_idle(reading, qat, qat_section.prefix, "observer");
-        reading_idle(reading, calibration, calibration_section.prefix, "samples");
-        plan_unset(reading->plan, OPTION_SAMPLES);
-    }
     if (trains && observer)
         reading_idle(reading, calibration, calibration_section.prefix, "method");
     if (g_strcmp0(plan_text(reading->plan, OPTION_RANGE), "percentile") != 0) {

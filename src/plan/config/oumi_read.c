@@ -10,9 +10,9 @@
 static const Section root_section = {
     .prefix = "",
     .read = "model method scheme algorithm output_path output_format awq_group_size awq_zero_point "
-            "awq_version group_size ignore_layers calibration_samples calibration_dataset",
-    .idle = "batch_size verbose cleanup_temp calibration_split max_seq_length dampening_frac "
-            "save_compressed"};
+            "awq_version group_size ignore_layers calibration_samples calibration_dataset "
+            "batch_size cleanup_temp",
+    .idle = "verbose calibration_split max_seq_length dampening_frac save_compressed"};
 static const Section model_section = {
     .prefix = "model.",
     .read = "model_name model_revision adapter_model torch_dtype_str model_kwargs tokenizer_name",
@@ -156,7 +156,15 @@ static bool read_calibration(const Oumi *oumi, GError **error)
         data = field_if(oumi, calibrates, "calibration_dataset");
     }
     put_default(oumi, OPTION_SAMPLES, calibrates ? text_short("%d", OUMI_SAMPLES).text : NULL);
+    const Node *cleanup = field_if(oumi, calibrates, "cleanup_temp");
+    bool cleans = true;
+    if (!field_truth(cleanup, &cleans, error))
+        return false;
+    if (!cleans)
+        reading_put(oumi->reading, OPTION_KEEP_TEMP, cleanup, "true");
     return reading_take(oumi->reading, OPTION_CALIBRATION, data, error) &&
+           reading_take(oumi->reading, OPTION_BATCH_SIZE, field_if(oumi, calibrates, "batch_size"),
+                        error) &&
            reading_take(oumi->reading, OPTION_SAMPLES,
                         field_if(oumi, calibrates, "calibration_samples"), error);
 }
@@ -269,7 +277,7 @@ static bool read_output(const Oumi *oumi, GError **error)
     return foreign_set_output(oumi->reading, named ? named : oumi->named, path, error);
 }
 
-/* These have no effect here, but a wrong one is still a mistake. */
+/* These may have no effect here, but a wrong one is still a mistake. */
 static bool check_idle(const Node *root, GError **error)
 {
     bool truth;

@@ -165,6 +165,12 @@ static void add_method(Translator *translator, json_t *root, Pick pick)
     translator_settle(translator, OPTION_METHOD, theirs);
     if (!g_str_equal(theirs, "rtn") && translator_carry(translator, OPTION_SAMPLES))
         set_count(root, "calibration_samples", translator_carry(translator, OPTION_SAMPLES));
+    if (!is_auto_awq(pick))
+        return;
+    if (translator_carry(translator, OPTION_BATCH_SIZE))
+        set_count(root, "batch_size", translator_carry(translator, OPTION_BATCH_SIZE));
+    if (g_strcmp0(translator_carry(translator, OPTION_KEEP_TEMP), "true") == 0)
+        json_object_set_new(root, "cleanup_temp", json_false());
 }
 
 /* A stated list replaces oumi's own, which spares the output layer. */

@@ -1,0 +1,37 @@
+"""Our importance matrices are llama-imatrix's, and llama-quantize reads them."""
+
+import numpy as np
+import pytest
+from test_architectures import CASES, Case, random_model, save
+
+from support.files import read_gguf
+from support.folders import convert
+from support.programs import llama, quantplan
+from support.runtime import importance, importance_differences
+
+MODELS = {
+    "llama": CASES["llama"],
+    "gemma3": CASES["gemma3-period"],
+    "phi3": CASES["phi3"],
+    "gpt2": Case("gpt2", dict(n_positions=512)),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_is_what_llama_imatrix_measures(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    case, model, text = MODELS[name], tmp_path / "model.gguf", tmp_path / "text.txt"
+    save(random_model(case), case, tmp_path / "model")
+    convert(tmp_path / "model", model)
+    text.write_text("".join(np.random.default_rng(0).choice(list("the quick fox,"), 2000)))
+    quantplan("calibrate", "model", "--calibration", text, "--samples", 3, "-o", "ours.gguf")
+    sizes = ("-c", 512, "--chunks", 3, "-t", 1, "--no-ppl")
+    llama("imatrix", "-m", model, "-f", text, *sizes, "-o", "theirs.gguf")
+    ours, theirs = (importance(tmp_path / f"{side}.gguf") for side in ("ours", "theirs"))
+    differences = importance_differences(ours, theirs)
+    assert np.median(differences) < 0.002 and differences.max() < 0.05
+
+    llama("quantize", "--imatrix", "ours.gguf", model, "q.gguf", "Q4_0", 1)
+    recorded = read_gguf(tmp_path / "q.gguf").metadata
+    assert recorded["quantize.imatrix.entries_count"] == len(theirs)
+    assert recorded["quantize.imatrix.chunks_count"] == 3

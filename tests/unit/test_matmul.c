@@ -1,0 +1,122 @@
+/* Also built against oneDNN 3, by `./dev test --all`. */
+#include "runtime/matmul.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum { PADDING = 3 };
+
+static float *noise(size_t count, guint32 seed)
+{
+    g_autoptr(GRand) chance = g_rand_new_with_seed(seed);
+    float *values = g_new(float, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)g_rand_double_range(chance, -1, 1);
+    return values;
+}
+
+static Operand operand(size_t rows, size_t columns, bool transposed, guint32 seed)
+{
+    size_t stride = (transposed ? rows : columns) + PADDING;
+    return (Operand){noise((transposed ? columns : rows) * stride, seed), stride, transposed};
+}
+
+static double element(Operand matrix, size_t row, size_t column)
+{
+    return matrix
+        .values[matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column];
+}
+
+static void assert_product(const Matmul *product, const float *before, double tolerance)
+{
+    for (size_t row = 0; row < product->rows; row++) {
+        for (size_t column = 0; column < product->stride; column++) {
+            size_t place = row * product->stride + column;
+            bool inside = column < product->columns;
+            double expected = inside && !product->accumulate ? 0 : before[place];
+            for (size_t k = 0; inside && k < product->depth; k++)
+                expected += element(product->left, row, k) * element(product->right, k, column);
+            if (!(fabs(product->result[place] - expected) <= (inside ? tolerance : 0)))
+                fail_msg("[%zu, %zu] is %g, not %g", row, column, product->result[place], expected);
+        }
+    }
+}
+
+/* The bits of `manner` transpose each operand and accumulate. */
+static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bool float32)
+{
+    size_t stride = columns + PADDING, size = rows * stride * sizeof(float);
+    g_autofree float *before = noise(rows * stride, 3);
+    g_autofree float *alone = g_memdup2(before, size), *together = g_memdup2(before, size);
+    Matmul product = {rows,
+                      depth,
+                      columns,
+                      operand(rows, depth, manner & 1, 1),
+                      operand(depth, columns, manner & 2, 2),
+                      alone,
+                      stride,
+                      manner & 4};
+    Progress progress = {0};
+    Runtime runtime = runtime_default(1, &progress);
+    runtime.float32 = float32;
+    assert_true(matmul(&runtime, &product, NULL));
+    assert_product(&product, before, matmul_uses_bf16(&runtime) ? 0.05 : 1e-5);
+
+    runtime.threads = 3;
+    product.result = together;
+    assert_true(matmul(&runtime, &product, NULL));
+    assert_memory_equal(alone, together, size);
+
+    memcpy(together, before, size);
+    assert_true(matmul_here(&product, NULL));
+    assert_product(&product, before, 1e-5);
+    g_free((float *)product.left.values);
+    g_free((float *)product.right.values);
+}
+
+static void test_every_manner_and_edge_of_a_tile(void **state G_GNUC_UNUSED)
+{
+    static const size_t shapes[][3] = {{1, 1, 1},    {1, 9, 300},   {7, 1, 5},     {40, 17, 1},
+                                       {3, 33, 600}, {513, 19, 21}, {130, 5, 1100}};
+    for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++)
+        for (unsigned manner = 0; manner < 8; manner++)
+            check(shapes[i][0], shapes[i][1], shapes[i][2], manner, true);
+}
+
+static void test_bf16_where_the_cpu_has_it(void **state G_GNUC_UNUSED)
+{
+    if (!matmul_uses_bf16(&(Runtime){0}))
+        skip();
+    for (unsigned manner = 0; manner < 8; manner++)
+        check(600, 33, 70, manner, false);
+}
+
+static void test_no_thread_outlives_a_product(void **state G_GNUC_UNUSED)
+{
+    check(200, 200, 200, 2, true);
+    g_autoptr(GDir) tasks = g_dir_open("/proc/self/task", 0, NULL);
+    if (!tasks)
+        skip();
+    /* A thread that was joined may still be listed for a moment. */
+    unsigned count = 2;
+    for (int tries = 0; count > 1 && tries < 1000; tries++, g_dir_rewind(tasks)) {
+        for (count = 0; g_dir_read_name(tasks);)
+            count++;
+        g_usleep(1000);
+    }
+    assert_int_equal(count, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_every_manner_and_edge_of_a_tile),
+        cmocka_unit_test(test_bf16_where_the_cpu_has_it),
+        cmocka_unit_test(test_no_thread_outlives_a_product),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
