@@ -1,5 +1,7 @@
 #include "plan/aim.h"
 
+#include "model/export/export.h"
+
 #include <string.h>
 
 bool aim_is_named(const char *path, const char *suffix)
@@ -95,6 +97,18 @@ Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings)
         warnings_add(warnings, "the %s format cannot hold %s; writing %s as %s instead",
                      format->name, preset->name, aim.preset->name, aim.format->name);
     return aim;
+}
+
+void aim_suit(Plan *plan, const Model *model)
+{
+    if (plan_text(plan, OPTION_TYPE) || plan_text(plan, OPTION_FORMAT) || own_format(model) ||
+        aim_is_named(plan_text(plan, OPTION_OUTPUT), ".gguf") ||
+        value_is_from_file(plan_value(plan, OPTION_MODEL, 0)))
+        return;
+    if (is_hugging_face(model) && !export_gguf_knows(model))
+        plan_put(plan, OPTION_TYPE, type_get(TYPE_INT4)->name, ORIGIN_PLANNER);
+    else if (export_is_diffusion_checkpoint(model))
+        plan_put(plan, OPTION_TYPE, type_get(TYPE_INT8_CONVROT)->name, ORIGIN_PLANNER);
 }
 
 bool aim_is_one_file(const Plan *plan, const Model *model, const Format *format)

@@ -12,6 +12,9 @@ typedef struct {
 /* `warnings` may be NULL. */
 Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings);
 
+/* Gives a type to a plan that asks for nothing, if the default GGUF would not suit the model. */
+void aim_suit(Plan *plan, const Model *model);
+
 /* The type itself if the format holds it, else the format's type of that width, or NULL. */
 const Type *aim_nearest_type(const Format *format, const Type *type);
 

@@ -47,6 +47,7 @@ static void clear_model_box(void *box)
 
 static bool open_model(Catalog *catalog, const Plan *plan, const Catalog *earlier, GError **error)
 {
+    catalog->source = source_of(plan);
     if (earlier && g_str_equal(earlier->source, catalog->source)) {
         catalog->model_box = g_rc_box_acquire(earlier->model_box);
         catalog->model = earlier->model;
@@ -126,12 +127,8 @@ static void measure_tensors(Catalog *catalog)
     }
 }
 
-Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error)
+static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
 {
-    g_autoptr(Catalog) catalog = g_new0(Catalog, 1);
-    catalog->source = source_of(plan);
-    if (!open_model(catalog, plan, earlier, error))
-        return NULL;
     const Model *model = catalog->model;
     const Format *format = aim_of(plan, model, NULL).format;
     catalog->family = g_strdup(family_of(plan, format));
@@ -139,10 +136,8 @@ Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error)
                       : format_is(format, FORMAT_COMFYUI)
                           ? export_comfyui(model, catalog->family, error)
                           : export_layers(model, format, error);
-    if (!catalog->export) {
-        plan_prefix_error(plan, OPTION_MODEL, error);
-        return NULL;
-    }
+    if (!catalog->export)
+        return plan_cite(plan, OPTION_MODEL, error);
     catalog->tensors = catalog->export->tensors;
     catalog->count = catalog->export->tensor_count;
     catalog->facts = preset_facts(catalog->export);
@@ -150,7 +145,24 @@ Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error)
     catalog_index_names(catalog);
     sort_into_kinds(catalog);
     measure_tensors(catalog);
-    return g_steal_pointer(&catalog);
+    return true;
+}
+
+Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error)
+{
+    g_autoptr(Catalog) catalog = g_new0(Catalog, 1);
+    return open_model(catalog, plan, earlier, error) && take_format(catalog, plan, error)
+               ? g_steal_pointer(&catalog)
+               : NULL;
+}
+
+Catalog *catalog_open_suited(Plan *plan, GError **error)
+{
+    g_autoptr(Catalog) catalog = g_new0(Catalog, 1);
+    if (!open_model(catalog, plan, NULL, error))
+        return NULL;
+    aim_suit(plan, catalog->model);
+    return take_format(catalog, plan, error) ? g_steal_pointer(&catalog) : NULL;
 }
 
 bool catalog_serves(const Catalog *catalog, const Plan *plan)

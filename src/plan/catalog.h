@@ -30,6 +30,8 @@ typedef struct {
 /* Opens the plan's model for the plan's format. `earlier` is NULL, or a catalog whose model is
  * shared if it is the same one. */
 Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error);
+/* The same for a plan to start from, which aim_suit may change. */
+Catalog *catalog_open_suited(Plan *plan, GError **error);
 /* Whether opening that plan would give this catalog. */
 bool catalog_serves(const Catalog *catalog, const Plan *plan);
 void catalog_free(Catalog *catalog);

@@ -193,6 +193,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
     for (guint i = 0; i < layout->shards->len; i++)
         layout->bytes += g_array_index(layout->shards, Shard, i).bytes;
     warn_of_options(layout);
+    warn_of_outcome(layout);
     return g_steal_pointer(&layout);
 }
 

@@ -15,6 +15,7 @@ void place_in_safetensors(Layout *layout);
 
 /* Warns of stated options that have no effect, or not the one asked for. */
 void warn_of_options(Layout *layout);
+void warn_of_outcome(Layout *layout);
 
 /* What they share. */
 

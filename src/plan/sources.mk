@@ -8,6 +8,7 @@ libengine_a_SOURCES += \
 	src/plan/layout.c src/plan/layout.h \
 	src/plan/layout_gguf.c \
 	src/plan/layout_options.c \
+	src/plan/layout_outcome.c \
 	src/plan/layout_safetensors.c \
 	src/plan/layout_steps.h \
 	src/plan/layout_words.c \

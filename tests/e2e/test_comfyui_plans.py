@@ -269,3 +269,22 @@ def test_the_toolkits_own_results():
         flags = [f"--mix-priority={text}" for text in priority]
         found = raised("--family", "none", f"--mix-ratio={case['ratio']}", *flags)
         assert {name[4:] for name in found} == set(case["expected"]), case["name"]
+
+
+def test_a_result_that_comfyui_would_not_load_is_warned_of():
+    hollow_checkpoint({"time_in.in_layer": SQUARE, "blocks.0.mlp": SQUARE})
+    for name in ["int8", "fp8", "Q8_0"]:
+        assert "--format comfyui" in " ".join(plan(type=name)["warnings"])
+    for format in ["comfyui", "safetensors"]:
+        assert plan("--format", format, type="int8")["warnings"] == []
+    assert plan("--format", "safetensors", type="F16")["readers"] == ["ComfyUI"]
+    done = quantplan("run", "m.safetensors", "--type", "w4a8", "-o", "m.ckpt")
+    assert "end the name in .safetensors" in done.stderr
+
+
+def test_a_quantized_checkpoint_is_warned_of_unless_its_layers_are_copied():
+    hollow_checkpoint({"blocks.0.mlp": SQUARE}, "float.safetensors")
+    quantplan("run", "float.safetensors", "--type", "w4a8", "-o", "m.safetensors")
+    assert plan(type="w4a8")["warnings"] == []
+    assert "quantizing it again" in plan(type="w6a8")["warnings"][0]
+    assert "decoding it does not undo" in plan("--format", "comfyui", type="F16")["warnings"][0]

@@ -4,6 +4,7 @@ import re
 
 from support.batch import noise
 from support.files import write_safetensors
+from support.folders import tiny_llama
 from support.programs import quantplan_json
 
 
@@ -62,3 +63,15 @@ def test_every_screen_works_on_a_comfyui_checkpoint(terminal, tmp_path):
     terminal.wait_for(re.compile("wan: .*time_projection"))
     terminal.press("5")
     terminal.wait_for("type: w4a8_mixed")
+
+
+def test_the_planner_starts_in_a_format_that_suits_the_model(terminal, tmp_path):
+    folder = tiny_llama(width=64)
+    folder.config["model_type"] = "olmo"
+    terminal.start(folder.write(tmp_path / "olmo"))
+    terminal.wait_for("int4 → compressed-tensors")
+    terminal.press("q")
+    terminal.wait_for("status 0")
+    layers = {f"{name}.weight": noise(64, 256) for name in ["time_in.in_layer", "blocks.0.mlp"]}
+    terminal.start(write_safetensors(tmp_path / "image.safetensors", layers))
+    terminal.wait_for("int8_convrot → comfyui")

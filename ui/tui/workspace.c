@@ -156,11 +156,13 @@ static void settle_layout(Workspace *workspace)
 }
 
 /* Opens whatever the plan needs that is not open, and lets go of nothing until all of it works. */
-static bool adopt(Workspace *workspace, const Plan *plan, bool reopen, GError **error)
+static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError **error)
 {
+    g_autoptr(Plan) plan = plan_copy(asked);
     bool new_model = reopen || !catalog_serves(workspace->catalog, plan);
-    g_autoptr(Catalog) opened =
-        new_model ? catalog_open(plan, reopen ? NULL : workspace->catalog, error) : NULL;
+    g_autoptr(Catalog) opened = reopen      ? catalog_open_suited(plan, error)
+                                : new_model ? catalog_open(plan, workspace->catalog, error)
+                                            : NULL;
     const Catalog *catalog = new_model ? opened : workspace->catalog;
     if (!catalog)
         return false;

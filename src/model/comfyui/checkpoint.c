@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "format/json_scan.h"
+#include "model/export/export.h"
 
 #include <string.h>
 
@@ -160,6 +161,21 @@ Checkpoint *checkpoint_new(const Model *model)
             first_layer_among(checkpoint, json_object_get(knowledge, "loaded_as_floats")) != NULL;
     }
     return checkpoint;
+}
+
+bool export_is_diffusion_checkpoint(const Model *model)
+{
+    if (model->metadata || model->config)
+        return false;
+    g_autoptr(json_t) knowledge = embedded_json("comfyui.json");
+    const json_t *prefixes = json_object_get(knowledge, "diffusion_prefixes");
+    g_autoptr(GPtrArray) denoisers = patterns_new(json_object_get(knowledge, "denoisers"));
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const char *name = model->tensors[i].name;
+        if (prefix_length(prefixes, name) > 0 || patterns_match(denoisers, name))
+            return true;
+    }
+    return false;
 }
 
 void checkpoint_free(Checkpoint *checkpoint)

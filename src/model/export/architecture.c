@@ -1,6 +1,7 @@
 #include "model/export/architecture.h"
 
 #include "base/embedded.h"
+#include "model/export/export.h"
 
 #include <string.h>
 
@@ -55,11 +56,17 @@ static json_t *description_find(const Model *model, GError **error)
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", type);
     }
     status_fail(error,
-                "%s: model_type '%s' does not convert from a folder (these do: %s); make a BF16 "
-                "GGUF with llama.cpp's convert_hf_to_gguf.py --outtype bf16, then give quantplan "
-                "that file",
+                "%s: model_type '%s' does not convert to GGUF from a folder (these do: %s); "
+                "choose another format, as with --type int4 or nf4, or make a BF16 GGUF with "
+                "llama.cpp's convert_hf_to_gguf.py --outtype bf16 and give quantplan that file",
                 path, model->architecture, known->str);
     return NULL;
+}
+
+bool export_gguf_knows(const Model *model)
+{
+    json_auto_t *description = description_find(model, NULL);
+    return description != NULL;
 }
 
 Architecture *architecture_open(const Model *model, GError **error)

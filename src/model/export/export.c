@@ -2,19 +2,8 @@
 
 #include "model/export/sources.h"
 
-Export *export_new(const Model *model, const Format *format)
+static char *list_quantized_types(const Model *model)
 {
-    Export *export = g_new(Export, 1);
-    *export = (Export){.model = model,
-                       .format = format,
-                       .warnings = warnings_new(),
-                       .owned = g_ptr_array_new_with_free_func(g_free)};
-    return export;
-}
-
-void export_warn_if_quantized(Export *export)
-{
-    const Model *model = export->model;
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Type *type = model->tensors[i].view->stored_type;
@@ -22,13 +11,21 @@ void export_warn_if_quantized(Export *export)
             g_ptr_array_add(names, (void *)type->name);
     }
     if (names->len == 0)
-        return;
+        return NULL;
     g_ptr_array_add(names, NULL);
-    g_autofree char *list = g_strjoinv(", ", (char **)names->pdata);
-    warnings_add(export->warnings,
-                 "%s: is already quantized (%s), and quantizing it again adds to the damage; for "
-                 "the best result start from the model in F32, F16 or BF16",
-                 model->path, list);
+    return g_strjoinv(", ", (char **)names->pdata);
+}
+
+Export *export_new(const Model *model, const Format *format)
+{
+    Export *export = g_new(Export, 1);
+    *export = (Export){.model = model,
+                       .format = format,
+                       .quantized_types = list_quantized_types(model),
+                       .is_diffusion_checkpoint = export_is_diffusion_checkpoint(model),
+                       .warnings = warnings_new(),
+                       .owned = g_ptr_array_new_with_free_func(g_free)};
+    return export;
 }
 
 bool export_check_decodable(const Model *model, GError **error)
@@ -48,7 +45,6 @@ Export *export_gguf(const Model *model, GError **error)
 {
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
     export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
-    export_warn_if_quantized(export);
     bool done = model->metadata ? export_from_gguf(export, error)
                 : json_object_get(model->config, "model_type")
                     ? export_from_folder(export, error)
@@ -61,6 +57,7 @@ void export_free(Export *export)
     if (!export)
         return;
     g_free(export->tensors);
+    g_free(export->quantized_types);
     gguf_metadata_free(export->metadata);
     g_free(export->pre_tokenizer_problem);
     json_decref(export->config);

@@ -39,6 +39,8 @@ typedef struct {
     ExportTensor *tensors;
     size_t tensor_count;
     unsigned readers; /* of ReaderFlag: those that know the architecture, as far as can be told */
+    char *quantized_types; /* a list of those that the source stores, or NULL if it has none */
+    bool is_diffusion_checkpoint;
     GPtrArray *warnings;
 
     /* GGUF. All but the keys that describe quantization: general.file_type, general.alignment,
@@ -74,12 +76,15 @@ Export *export_comfyui(const Model *model, const char *family, GError **error);
 
 /* For those three: an export with no tensors yet. */
 Export *export_new(const Model *model, const Format *format);
-/* Adds a warning if any of the model's tensors is stored in a quantized type. */
-void export_warn_if_quantized(Export *export);
 /* Fails if a tensor can be neither decoded nor copied into a safetensors file. */
 bool export_check_decodable(const Model *model, GError **error);
 void export_free(Export *export);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Export, export_free)
+
+/* Whether export_gguf knows the architecture of this Hugging Face model. */
+bool export_gguf_knows(const Model *model);
+/* Whether it is an image or video model in a file of its own, to judge by its names. */
+bool export_is_diffusion_checkpoint(const Model *model);
 
 /* The names of the built-in families of ComfyUI models, after auto and none, ended by NULL. */
 const char *const *export_families(void);

@@ -111,10 +111,13 @@ bool export_from_bare_tensors(Export *export, GError **error)
     g_autofree char *name = g_utf8_make_valid(model->name, -1);
     gguf_set_string(export->metadata, "general.architecture", "unknown");
     gguf_set_string(export->metadata, "general.name", name);
-    warnings_add(export->warnings,
-                 "%s: %s, so the tensors keep their names and llama.cpp will not run the result; "
-                 "for a language model, give a folder with its config.json and tokenizer files",
-                 model->path,
-                 model->config ? "config.json has no model_type" : "there is no config.json");
+    warnings_add(
+        export->warnings,
+        "%s: %s, so the tensors keep their names and llama.cpp will not run the result; "
+        "%s",
+        model->path, model->config ? "config.json has no model_type" : "there is no config.json",
+        export->is_diffusion_checkpoint
+            ? "for ComfyUI, choose --format comfyui or a type such as w4a8_mixed"
+            : "for a language model, give a folder with its config.json and tokenizer files");
     return true;
 }

@@ -110,11 +110,13 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     g_autoptr(Export) export = export_new(model, format);
     g_autoptr(LayerRoles) roles = layer_roles_new(model->config, format);
     Exporter exporter = {export, layer_target(format), roles};
-    export->readers = exporter.target->readers | READER_QUANTPLAN;
+    export->readers = model->architecture && model->config ? exporter.target->readers
+                      : export->is_diffusion_checkpoint    ? READER_COMFYUI
+                                                           : 0;
+    export->readers |= READER_QUANTPLAN;
     export->float_modules = g_ptr_array_new();
     export->config = json_deep_copy(model->config);
     export->notes = json_pack("{ss}", "format", "pt");
-    export_warn_if_quantized(export);
 
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *source = &model->tensors[i];

@@ -1,0 +1,46 @@
+/* Warnings about a result that is what the plan asks for, but may not be what its maker expects. */
+#include "plan/aim.h"
+#include "plan/layout_steps.h"
+
+static void warn_of_quantized_source(Layout *layout)
+{
+    const Export *export = layout->catalog->export;
+    bool decodes = false, encodes = false;
+    for (size_t i = 0; export->quantized_types && !encodes && i < layout->count; i++) {
+        const View *view = export->tensors[i].view;
+        const Storage *storage = &layout->tensors[i].form->storage;
+        if (!type_is_quantized(view->stored_type) || storage->copied ||
+            (storage->type == view->stored_type && storage->type == view->type))
+            continue;
+        decodes = true;
+        encodes = type_is_quantized(storage->type);
+    }
+    if (decodes)
+        warnings_add(layout->warnings,
+                     "%s: is already quantized (%s), and %s the damage; for the best result start "
+                     "from the model in F32, F16 or BF16",
+                     export->model->path, export->quantized_types,
+                     encodes ? "quantizing it again adds to" : "decoding it does not undo");
+}
+
+static void warn_if_lost_to_comfyui(Layout *layout)
+{
+    const Format *format = layout->target.format;
+    const char *output = plan_text(layout->plan, OPTION_OUTPUT);
+    if (format_is(format, FORMAT_SAFETENSORS) && layout->quantized > 0 &&
+        layout->catalog->export->is_diffusion_checkpoint && !plan_text(layout->plan, OPTION_FORMAT))
+        warnings_add(layout->warnings,
+                     "ComfyUI will not load the result, which is in quantplan's own layout; for "
+                     "ComfyUI, add --format comfyui");
+    if (format_is(format, FORMAT_COMFYUI) && output && !aim_is_named(output, ".safetensors") &&
+        !aim_is_named(output, ".sft") && !aim_is_named(output, "/"))
+        warnings_add(layout->warnings,
+                     "%s: ComfyUI reads a file by its suffix, so end the name in .safetensors",
+                     output);
+}
+
+void warn_of_outcome(Layout *layout)
+{
+    warn_of_quantized_source(layout);
+    warn_if_lost_to_comfyui(layout);
+}
