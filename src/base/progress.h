@@ -51,13 +51,18 @@ static inline Pace progress_pace(const Progress *progress, double seconds)
     return (Pace){done / total, done / seconds, (total - done) * seconds / done};
 }
 
-/* "310M weights/s", or "1.20 GiB of 3.19 GiB  85.0 MiB/s". */
-static inline ShortText progress_rate_text(const Progress *progress, Pace pace)
+/* "310M weights/s  4.2 s left", or "1.20 GiB of 3.19 GiB  85.0 MiB/s  4.2 s left". A stage goes
+ * over its weights many times, so its rate would mean nothing. */
+static inline ShortText progress_pace_text(const Progress *progress, Pace pace)
 {
-    if (!progress->downloading)
-        return text_short("%s weights/s", text_count((uint64_t)pace.rate).text);
-    return text_short("%s of %s  %s/s", text_bytes(progress->done).text,
-                      text_bytes(progress->total).text, text_bytes((uint64_t)pace.rate).text);
+    ShortText left = text_short("%s left", text_duration(pace.seconds_left).text);
+    if (progress->downloading)
+        return text_short("%s of %s  %s/s  %s", text_bytes(progress->done).text,
+                          text_bytes(progress->total).text, text_bytes((uint64_t)pace.rate).text,
+                          left.text);
+    return progress->stage
+               ? left
+               : text_short("%s weights/s  %s", text_count((uint64_t)pace.rate).text, left.text);
 }
 
 /* Times the download, each stage and the work apart. All zeros is one that has not started. */

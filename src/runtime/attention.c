@@ -111,20 +111,34 @@ static bool attend_tile(const Attention *attention, const Head *head, size_t fir
     return matmul_here(&mixing, error);
 }
 
-/* For a single query, a matrix product's setting up would cost more than its work. */
-static void attend_once(const Attention *attention, const Head *head, float *scores)
+/* For a sequence's single token, a matrix product's setting up would cost more than its work. All
+ * heads go together, so that the cache is read in one sweep. */
+static bool attend_once(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED,
+                        GError **error G_GNUC_UNUSED)
 {
+    const Attention *attention = context;
     const Network *network = attention->network;
     const RowKernels *kernels = row_kernels();
-    size_t position = attention->batch->position, width = network->head_width;
+    size_t position = attention->batch->position, width = network->head_width,
+           count = network->heads;
     size_t start = first_seen(attention, position), seen = position + 1 - start;
+    g_autofree float *scores = g_new(float, count *seen);
+    g_autofree Head *heads = g_new(Head, count);
+    for (size_t h = 0; h < count; h++)
+        heads[h] = head_of(attention, sequence, h);
     for (size_t i = 0; i < seen; i++)
-        scores[i] =
-            kernels->dot(head->queries.values, from_row(head->keys, start + i).values, width);
-    kernels->softmax(scores, seen, network->query_scale, network->attention_cap);
-    memset(head->mixed, 0, width * sizeof(float));
+        for (size_t h = 0; h < count; h++)
+            scores[h * seen + i] = kernels->dot(heads[h].queries.values,
+                                                from_row(heads[h].keys, start + i).values, width);
+    for (size_t h = 0; h < count; h++) {
+        kernels->softmax(scores + h * seen, seen, network->query_scale, network->attention_cap);
+        memset(heads[h].mixed, 0, width * sizeof(float));
+    }
     for (size_t i = 0; i < seen; i++)
-        kernels->add(head->mixed, from_row(head->values, start + i).values, scores[i], width);
+        for (size_t h = 0; h < count; h++)
+            kernels->add(heads[h].mixed, from_row(heads[h].values, start + i).values,
+                         scores[h * seen + i], width);
+    return true;
 }
 
 static bool attend_head(void *context, size_t task, unsigned worker G_GNUC_UNUSED, GError **error)
@@ -134,10 +148,6 @@ static bool attend_head(void *context, size_t task, unsigned worker G_GNUC_UNUSE
     Head head = head_of(attention, task / heads, task % heads);
     g_autofree float *scores =
         g_new(float, MIN(TILE, length) * (attention->batch->position + length));
-    if (length == 1) {
-        attend_once(attention, &head, scores);
-        return true;
-    }
     for (size_t first = 0; first < length; first += TILE)
         if (!attend_tile(attention, &head, first, MIN(TILE, length - first), scores, error))
             return false;
@@ -148,8 +158,11 @@ bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runti
 {
     const Network *network = block->network;
     Attention attention = {block, network, &network->blocks[block->index], batch};
-    return runtime_each_row(runtime, batch->sequences * batch->length, prepare_token, &attention,
-                            error) &&
-           runtime_spread(runtime, batch->sequences * network->heads, attend_head, &attention,
-                          error);
+    if (!runtime_each_row(runtime, batch->sequences * batch->length, prepare_token, &attention,
+                          error))
+        return false;
+    return batch->length == 1
+               ? runtime_spread(runtime, batch->sequences, attend_once, &attention, error)
+               : runtime_spread(runtime, batch->sequences * network->heads, attend_head, &attention,
+                                error);
 }

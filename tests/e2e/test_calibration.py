@@ -210,6 +210,7 @@ def test_a_long_run_says_its_cost_first_and_a_signal_leaves_nothing():
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         line = process.stderr.readline()
         process.send_signal(signal.SIGINT)
+        process.communicate()
     assert re.fullmatch(
         r"Calibrating on 64 sequences takes about .* and 56.0 MiB of temp.*\n", line
     )

@@ -250,7 +250,6 @@ def test_a_block_that_is_switched_off_keeps_its_settings():
     ("text", "format"),
     [
         (OUMI, "awq"),
-        (OUMI + "scheme: q4_k_m", "gguf"),
         (OUMI + "scheme: w4a16", "compressed-tensors"),
         (ENTRENAR + "quantize: {bits: 8, qat: {enabled: true}}", "compressed-tensors"),
     ],

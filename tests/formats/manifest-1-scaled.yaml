@@ -20,6 +20,10 @@ dtype: BF16
 method: rtn
 calibration: calibration.txt
 samples: 8
+batch_size: 2
+memory: 2GiB
+precision: float32
+keep_temp: false
 family: none
 lora:
 - ./loras/a.safetensors:0.5

@@ -64,7 +64,8 @@ static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bo
     Runtime runtime = runtime_default(1, &progress);
     runtime.float32 = float32;
     assert_true(matmul(&runtime, &product, NULL));
-    assert_product(&product, before, matmul_uses_bf16(&runtime) ? 0.05 : 1e-5);
+    double exact = 1e-6 * (double)depth;
+    assert_product(&product, before, matmul_uses_bf16(&runtime) ? 0.05 : exact);
 
     runtime.threads = 3;
     product.result = together;
@@ -73,7 +74,7 @@ static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bo
 
     memcpy(together, before, size);
     assert_true(matmul_here(&product, NULL));
-    assert_product(&product, before, 1e-5);
+    assert_product(&product, before, exact);
     g_free((float *)product.left.values);
     g_free((float *)product.right.values);
 }

@@ -65,9 +65,8 @@ static void show(const Progress *progress, void *context G_GNUC_UNUSED)
     memset(bar, '-', (size_t)width);
     memset(bar, '#', (size_t)(pace.share * width));
     const char *cause = progress->waiting_for;
-    ShortText state = cause ? text_short("waiting for %s", cause)
-                            : text_short("%s  %s left", progress_rate_text(progress, pace).text,
-                                         text_duration(pace.seconds_left).text);
+    ShortText state =
+        cause ? text_short("waiting for %s", cause) : progress_pace_text(progress, pace);
     g_autofree char *line =
         g_strdup_printf("%s [%s] %3d%%  %s", activity, bar, (int)(100 * pace.share), state.text);
     struct winsize size;

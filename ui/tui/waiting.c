@@ -28,8 +28,7 @@ void waiting_draw_progress(Rect area, const Progress *progress, double seconds)
     else if (cause)
         pen_format(&pen, STYLE_PLAIN, "Waiting for %s…", cause);
     else if (pace.share > 0)
-        pen_format(&pen, STYLE_PLAIN, "%s   %s left", progress_rate_text(progress, pace).text,
-                   text_duration(pace.seconds_left).text);
+        pen_text(&pen, STYLE_PLAIN, progress_pace_text(progress, pace).text);
 }
 
 static void show(const Progress *progress, void *context G_GNUC_UNUSED)
