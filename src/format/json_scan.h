@@ -6,12 +6,9 @@
  * integer beyond 64 bits, which becomes a real. */
 #pragma once
 
-#include <glib.h>
-#include <jansson.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "format/json_members.h"
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+#include <stdint.h>
 
 typedef struct {
     const char *text;

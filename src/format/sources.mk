@@ -8,6 +8,7 @@ libengine_a_SOURCES += \
 	src/format/identify.c src/format/identify.h \
 	src/format/imatrix.c src/format/imatrix.h \
 	src/format/json_scan.c src/format/json_scan.h \
+	src/format/json_members.c src/format/json_members.h \
 	src/format/reader_limits.h \
 	src/format/safetensors_read.c src/format/safetensors_read.h \
 	src/format/safetensors_write.c src/format/safetensors_write.h \

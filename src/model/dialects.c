@@ -1,6 +1,7 @@
 #include "model/dialects.h"
 
 #include "base/embedded.h"
+#include "format/json_members.h"
 #include "format/json_scan.h"
 #include "format/reader_limits.h"
 #include "model/experts.h"
@@ -9,18 +10,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char *text_of(const json_t *entry, const char *key)
-{
-    return json_string_value(json_object_get(entry, key));
-}
-
 bool dialect_names_model(const json_t *knowledge, const char *list, const Model *model)
 {
-    const json_t *types = json_object_get(knowledge, list);
-    for (size_t i = 0; i < json_array_size(types); i++)
-        if (g_strcmp0(json_string_value(json_array_get(types, i)), model->architecture) == 0)
-            return true;
-    return false;
+    return list_has_text(json_object_get(knowledge, list), model->architecture);
 }
 
 const json_t *dialect_entry(const json_t *knowledge, const char *table, const Model *model)
@@ -39,11 +31,11 @@ bool dialect_lists(const json_t *entry, const char *list, const char *name)
 
 char *dialect_activation_scales(const json_t *entry, const char *name)
 {
-    const char *ending = text_of(entry, "before");
+    const char *ending = member_text(entry, "before");
     if (!g_str_has_suffix(name, ending))
         return NULL;
     return g_strdup_printf("%.*s%s", (int)(strlen(name) - strlen(ending)), name,
-                           text_of(entry, "scales"));
+                           member_text(entry, "scales"));
 }
 
 static GHashTable *tensors_by_name(const Model *model)
@@ -78,9 +70,9 @@ static bool is_matrix(const View *view)
 static void undo_mlx_names(Model *model, const json_t *entry)
 {
     g_autoptr(GHashTable) tensors = tensors_by_name(model);
-    if (!g_hash_table_contains(tensors, text_of(entry, "known_by")))
+    if (!g_hash_table_contains(tensors, member_text(entry, "known_by")))
         return;
-    const char *prefix = text_of(entry, "prefix");
+    const char *prefix = member_text(entry, "prefix");
     for (Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
         if (!g_str_has_prefix(tensor->name, prefix))
             continue;

@@ -1,5 +1,7 @@
 #include "model/prequantized.h"
 
+#include "format/json_members.h"
+
 #include <string.h>
 
 #define WAY_OUT "in a way that quantplan cannot decode; start from the model in F32, F16 or BF16"
@@ -41,7 +43,7 @@ bool prequantized_check_config(const char *path, const json_t *config, GError **
             const json_t *section = json_object_get(config, sections[i].key);
             if (json_object_size(section) == 0)
                 continue;
-            const char *method = json_string_value(json_object_get(section, "quant_method"));
+            const char *method = member_text(section, "quant_method");
             return status_fail(error,
                                "%s: the model is already quantized (%s, by its %s), " WAY_OUT, path,
                                method ? method : sections[i].scheme, sections[i].key);

@@ -1,4 +1,5 @@
 /* Opens a safetensors model: one file or several, with or without a config.json. */
+#include "format/json_members.h"
 #include "format/reader_limits.h"
 #include "model/companion.h"
 #include "model/hub/download.h"
@@ -20,7 +21,7 @@ static bool read_config(Model *model, const char *folder, GError **error)
     if (!model->config)
         return true;
     model->folder = g_strdup(folder);
-    model->architecture = g_strdup(json_string_value(json_object_get(model->config, "model_type")));
+    model->architecture = g_strdup(member_text(model->config, "model_type"));
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "plan/preset.h"
 
 #include "base/embedded.h"
+#include "format/json_members.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -65,12 +66,12 @@ static Preset load_preset(const json_t *row)
     for (size_t i = 0; i < json_array_size(aliases); i++)
         alias_names[i] = word_at(aliases, i);
 
-    const char *format = json_string_value(json_object_get(row, "format"));
+    const char *format = member_text(row, "format");
     Preset preset = {
-        .name = json_string_value(json_object_get(row, "name")),
+        .name = member_text(row, "name"),
         .aliases = alias_names,
-        .suits = json_string_value(json_object_get(row, "suits")),
-        .base = type_named(json_string_value(json_object_get(row, "base"))),
+        .suits = member_text(row, "suits"),
+        .base = type_named(member_text(row, "base")),
         .format = format ? format_named(format) : format_get(FORMAT_GGUF),
         .mix_ratio = json_number_value(json_object_get(row, "mix_ratio")),
         .copies = json_is_true(json_object_get(row, "copies")),

@@ -3,6 +3,7 @@
 #include "format/formats/awq_layouts.h"
 #include "format/formats/format.h"
 #include "format/header.h"
+#include "format/json_members.h"
 
 #include <string.h>
 
@@ -78,9 +79,9 @@ static json_int_t integer_or(const json_t *section, const char *key, json_int_t 
 
 static bool read_coding(const char *path, const json_t *section, Coding *coding, GError **error)
 {
-    const char *version = json_string_value(json_object_get(section, "version"));
+    const char *version = member_text(section, "version");
     if (!version)
-        version = json_string_value(json_object_get(section, "format"));
+        version = member_text(section, "format");
     if (!version)
         version = "gemm";
     json_int_t bits = integer_or(section, "bits", AWQ_BITS);

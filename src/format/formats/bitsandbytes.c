@@ -7,6 +7,7 @@
 
 #include "codec/grouped/bit_stream.h"
 #include "format/formats/module_names.h"
+#include "format/json_members.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -170,9 +171,9 @@ static json_t *skipped_modules(const json_t *config, const Module *modules, size
 static const char *compute_type(const json_t *config)
 {
     static const char *const narrow[] = {"bfloat16", "float16", NULL};
-    const char *name = json_string_value(json_object_get(config, "dtype"));
+    const char *name = member_text(config, "dtype");
     if (!name)
-        name = json_string_value(json_object_get(config, "torch_dtype"));
+        name = member_text(config, "torch_dtype");
     return name && g_strv_contains(narrow, name) ? name : "float32";
 }
 

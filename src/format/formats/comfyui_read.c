@@ -4,6 +4,7 @@
 #include "codec/codec.h"
 #include "codec/rotated/rotated.h"
 #include "format/header.h"
+#include "format/json_members.h"
 #include "format/json_scan.h"
 
 #include <string.h>
@@ -92,7 +93,7 @@ static const Type *marked_type(const Found *found, GError **error)
     } formats[] = {{"int8_tensorwise", TYPE_INT8}, {"convrot_w4a4", TYPE_W4A4},
                    {"asym_w4a8_int8", TYPE_W4A8},  {"w6a8_int8", TYPE_W6A8},
                    {"float8_e4m3fn", TYPE_FP8},    {"float8_e5m2", TYPE_FP8}};
-    const char *format = json_string_value(json_object_get(found->marker, "format"));
+    const char *format = member_text(found->marker, "format");
     for (size_t i = 0; format && i < G_N_ELEMENTS(formats); i++) {
         if (strcmp(format, formats[i].format) != 0)
             continue;
@@ -257,7 +258,7 @@ static const StoredPart *find_noted(const PartTable *table, const char *module)
 /* The metadata overrides markers. Tools that decode a model often leave it behind, stale. */
 static bool take_noted_layers(PartTable *table, GPtrArray *layers, GError **error)
 {
-    const char *text = json_string_value(json_object_get(table->notes, COMFY_METADATA));
+    const char *text = member_text(table->notes, COMFY_METADATA);
     if (!text)
         return true;
     g_autoptr(json_t) noted = json_loads(text, 0, NULL);

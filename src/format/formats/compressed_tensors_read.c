@@ -4,6 +4,7 @@
  * A layer's scheme is the one in config.json that its tensors fit. Matching targets instead would
  * take the names and classes of the reader's own modules. */
 #include "format/formats/compressed_tensors.h"
+#include "format/json_members.h"
 
 #include <string.h>
 
@@ -17,7 +18,7 @@ typedef struct {
 
 static bool says(const json_t *object, const char *key, const char *text)
 {
-    return g_strcmp0(json_string_value(json_object_get(object, key)), text) == 0;
+    return g_strcmp0(member_text(object, key), text) == 0;
 }
 
 static const Type *integer_type(json_int_t bits)

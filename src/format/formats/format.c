@@ -1,5 +1,7 @@
 #include "format/formats/format.h"
 
+#include "format/json_members.h"
+
 static const Format format_gguf = {
     .name = "gguf",
     .types = TYPE_BIT(TYPE_F16) - 1,
@@ -119,10 +121,7 @@ Coding format_usual_coding(const Type *type, const Request *request, const Shape
 
 bool format_lists_model(const json_t *types, const json_t *config)
 {
-    for (size_t i = 0; i < json_array_size(types); i++)
-        if (json_equal(json_array_get(types, i), json_object_get(config, "model_type")))
-            return true;
-    return false;
+    return list_has_text(types, member_text(config, "model_type"));
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): Jansson limits the depth
@@ -140,7 +139,7 @@ const json_t *format_config_section(const json_t *config, const char *method)
 {
     for (; config; config = json_object_get(config, "text_config")) {
         const json_t *section = json_object_get(config, "quantization_config");
-        const char *named = json_string_value(json_object_get(section, "quant_method"));
+        const char *named = member_text(section, "quant_method");
         if (named && text_same_word(named, method))
             return section;
     }

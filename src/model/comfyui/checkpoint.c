@@ -1,6 +1,7 @@
 #include "model/comfyui/checkpoint.h"
 
 #include "base/embedded.h"
+#include "format/json_members.h"
 #include "format/json_scan.h"
 #include "model/export/export.h"
 
@@ -11,17 +12,6 @@ bool checkpoint_is_matrix(const Tensor *tensor)
     const Shape *shape = &tensor->view->shape;
     return shape->rank == 2 && shape->dims[0] > 1 && shape->dims[1] > 1 &&
            g_str_has_suffix(tensor->name, ".weight");
-}
-
-/* Of the first of the prefixes that the name has, or 0. */
-static size_t prefix_length(const json_t *prefixes, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(prefixes); i++) {
-        const json_t *prefix = json_array_get(prefixes, i);
-        if (strncmp(name, json_string_value(prefix), json_string_length(prefix)) == 0)
-            return json_string_length(prefix);
-    }
-    return 0;
 }
 
 static void pattern_free(void *pattern)
@@ -70,10 +60,10 @@ static bool name_modules(Checkpoint *checkpoint, const json_t *knowledge)
         const char *name = checkpoint->model->tensors[i].name, *dot = strrchr(name, '.');
         Member *member = &checkpoint->members[i];
         member->module = g_string_chunk_insert_len(checkpoint->texts, name, dot ? dot - name : 0);
-        size_t skipped = prefix_length(json_object_get(knowledge, "diffusion_prefixes"), name);
+        size_t skipped = list_prefix_length(json_object_get(knowledge, "diffusion_prefixes"), name);
         any_prefixed |= skipped > 0;
         if (skipped == 0)
-            skipped = prefix_length(json_object_get(knowledge, "other_prefixes"), name);
+            skipped = list_prefix_length(json_object_get(knowledge, "other_prefixes"), name);
         member->bare = member->module + MIN(skipped, strlen(member->module));
     }
     return any_prefixed;
@@ -84,9 +74,9 @@ static const char *companion_of(const json_t *knowledge, const char *name, bool 
     const char *companion;
     json_t *prefixes;
     json_object_foreach (json_object_get(knowledge, "companion_prefixes"), companion, prefixes)
-        if (prefix_length(prefixes, name) > 0)
+        if (list_prefix_length(prefixes, name) > 0)
             return g_intern_string(companion);
-    bool outside = prefix_length(json_object_get(knowledge, "diffusion_prefixes"), name) == 0;
+    bool outside = list_prefix_length(json_object_get(knowledge, "diffusion_prefixes"), name) == 0;
     return any_prefixed && outside ? "other model" : NULL;
 }
 

@@ -1,5 +1,6 @@
 #include "model/comfyui/family.h"
 
+#include "format/json_members.h"
 #include "model/comfyui/family_file.h"
 #include "model/export/export.h"
 
@@ -65,7 +66,7 @@ void family_free(Family *family)
 /* The evidence, if the checkpoint has a layer with the signature's name and inputs. */
 static char *match_signature(const Checkpoint *checkpoint, const json_t *signature)
 {
-    const char *prefix = json_string_value(json_object_get(signature, "prefix"));
+    const char *prefix = member_text(signature, "prefix");
     const json_t *inputs = json_object_get(signature, "inputs");
     for (size_t i = 0; prefix && i < checkpoint->model->tensor_count; i++) {
         const Member *member = &checkpoint->members[i];

@@ -120,19 +120,3 @@ void architecture_set_text(const Architecture *architecture, GgufMetadata *metad
     g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
     gguf_set_string(metadata, full, value);
 }
-
-bool list_has_text(const json_t *list, const char *text)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (g_strcmp0(json_string_value(json_array_get(list, i)), text) == 0)
-            return true;
-    return false;
-}
-
-bool list_has_pattern_for(const json_t *patterns, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (g_pattern_match_simple(json_string_value(json_array_get(patterns, i)), name))
-            return true;
-    return false;
-}

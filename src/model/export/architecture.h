@@ -2,6 +2,7 @@
  * the schema), with its config.json read over that description's defaults. */
 #pragma once
 
+#include "format/json_members.h"
 #include "model/export/settings.h"
 
 typedef struct {
@@ -27,14 +28,3 @@ void architecture_set_real(const Architecture *architecture, GgufMetadata *metad
                            const char *key, double value);
 void architecture_set_text(const Architecture *architecture, GgufMetadata *metadata,
                            const char *key, const char *value);
-
-/* For reading descriptions: NULL where the member is not a string. */
-static inline const char *member_text(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-/* Whether a list of strings holds this one. */
-bool list_has_text(const json_t *list, const char *text);
-/* Whether a list of patterns, with * for any text, has one that matches the name. */
-bool list_has_pattern_for(const json_t *patterns, const char *name);

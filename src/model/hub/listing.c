@@ -1,5 +1,6 @@
 #include "model/hub/listing.h"
 
+#include "format/json_members.h"
 #include "model/companion.h"
 #include "model/hub/cache.h"
 #include "model/hub/hub_id.h"
@@ -37,11 +38,6 @@ char *hub_file_url(const HubClient *client, const char *commit, const HubFile *f
                            path);
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static bool refuse_answer(const HubClient *client, GError **error)
 {
     status_set(error, STATUS_NETWORK,
@@ -65,8 +61,8 @@ char *listing_resolve(const HubClient *client, const char *revision, GError **er
     g_autofree char *url = g_strdup_printf("%s/api/models/%s/revision/%s", client->endpoint,
                                            client->repository, escaped);
     g_autoptr(json_t) facts = fetch_json(client, url, &next, error);
-    if (hub_is_hex(text_at(facts, "sha"), HUB_COMMIT_DIGITS))
-        return g_strdup(text_at(facts, "sha"));
+    if (hub_is_hex(member_text(facts, "sha"), HUB_COMMIT_DIGITS))
+        return g_strdup(member_text(facts, "sha"));
     if (facts)
         refuse_answer(client, error);
     return NULL;
@@ -97,12 +93,12 @@ static bool add_file(GTree *listing, const HubFile *draft, const json_t *size, G
 static bool add_entry(GTree *listing, const json_t *entry, const HubClient *client,
                       const char *commit, GError **error)
 {
-    if (g_strcmp0(text_at(entry, "type"), "file") != 0)
+    if (g_strcmp0(member_text(entry, "type"), "file") != 0)
         return true;
-    HubFile draft = {.path = (char *)text_at(entry, "path"),
-                     .blob_id = (char *)text_at(entry, "oid"),
-                     .sha256 = (char *)text_at(json_object_get(entry, "lfs"), "oid"),
-                     .xet_hash = (char *)text_at(entry, "xetHash")};
+    HubFile draft = {.path = (char *)member_text(entry, "path"),
+                     .blob_id = (char *)member_text(entry, "oid"),
+                     .sha256 = (char *)member_text(json_object_get(entry, "lfs"), "oid"),
+                     .xet_hash = (char *)member_text(entry, "xetHash")};
     /* A gated model's checksums may be starred out. Asking for the file gives one, or the reason.
      */
     g_autofree char *asked = NULL;
@@ -153,8 +149,8 @@ GTree *listing_load(const char *path)
     const char *name;
     json_object_foreach (files, name, entry) {
         HubFile draft = {.path = (char *)name,
-                         .blob_id = (char *)text_at(entry, "blob_id"),
-                         .sha256 = (char *)text_at(entry, "lfs_sha256")};
+                         .blob_id = (char *)member_text(entry, "blob_id"),
+                         .sha256 = (char *)member_text(entry, "lfs_sha256")};
         if (!add_file(listing, &draft, json_object_get(entry, "size"), NULL))
             return NULL;
     }

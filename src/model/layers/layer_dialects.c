@@ -2,8 +2,8 @@
 
 #include "base/embedded.h"
 #include "format/formats/module_names.h"
+#include "format/json_members.h"
 #include "model/dialects.h"
-#include "model/export/architecture.h"
 #include "model/export/tensor_table.h"
 #include "model/layers/layer_experts.h"
 #include "model/transforms.h"

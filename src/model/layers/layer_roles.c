@@ -1,7 +1,7 @@
 #include "model/layers/layer_roles.h"
 
 #include "base/embedded.h"
-#include "model/export/architecture.h"
+#include "format/json_members.h"
 
 #include <string.h>
 

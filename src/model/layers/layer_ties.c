@@ -1,6 +1,6 @@
 #include "model/layers/layer_ties.h"
 
-#include "model/export/architecture.h"
+#include "format/json_members.h"
 
 #include <string.h>
 

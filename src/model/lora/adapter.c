@@ -2,9 +2,9 @@
 
 #include "base/embedded.h"
 #include "format/identify.h"
+#include "format/json_members.h"
 #include "format/json_scan.h"
 #include "format/safetensors_read.h"
-#include "model/export/architecture.h"
 
 #include <string.h>
 

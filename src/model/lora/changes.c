@@ -1,6 +1,6 @@
 #include "model/lora/changes.h"
 
-#include "model/export/architecture.h"
+#include "format/json_members.h"
 #include "model/transforms.h"
 
 #include <float.h>

@@ -1,8 +1,8 @@
 #include "model/lora/lora_config.h"
 
 #include "codec/codec.h"
+#include "format/json_members.h"
 #include "model/companion.h"
-#include "model/export/architecture.h"
 
 #include <inttypes.h>
 #include <math.h>

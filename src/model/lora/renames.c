@@ -1,6 +1,6 @@
 #include "model/lora/renames.h"
 
-#include "model/export/architecture.h"
+#include "format/json_members.h"
 
 #include <string.h>
 

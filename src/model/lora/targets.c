@@ -1,6 +1,7 @@
 #include "model/lora/targets.h"
 
 #include "base/embedded.h"
+#include "format/json_members.h"
 #include "model/export/architecture.h"
 #include "model/lora/renames.h"
 
@@ -39,12 +40,8 @@ static const json_t *component_prefixes(const Targets *targets, unsigned compone
 /* NULL if the name has none of the prefixes. */
 static const char *after_prefix(const json_t *prefixes, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(prefixes); i++) {
-        const char *prefix = json_string_value(json_array_get(prefixes, i));
-        if (g_str_has_prefix(name, prefix))
-            return name + strlen(prefix);
-    }
-    return NULL;
+    size_t length = list_prefix_length(prefixes, name);
+    return length > 0 ? name + length : NULL;
 }
 
 static const char *unwrapped(const Targets *targets, const char *name)

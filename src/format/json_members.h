@@ -1,0 +1,21 @@
+/* Questions about JSON values. Each takes NULL, or a value of another kind, as an empty one. */
+#pragma once
+
+#include <glib.h>
+#include <jansson.h>
+#include <stdbool.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+/* NULL where the member is not a string. */
+static inline const char *member_text(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+/* The rest are about lists of strings. */
+bool list_has_text(const json_t *list, const char *text);
+/* A pattern has * for any text. */
+bool list_has_pattern_for(const json_t *patterns, const char *name);
+/* The length of the first of the prefixes that the name has, or 0. */
+size_t list_prefix_length(const json_t *prefixes, const char *name);
