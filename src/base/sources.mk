@@ -2,6 +2,7 @@ libengine_a_SOURCES += \
 	src/base/cpu.c src/base/cpu.h \
 	src/base/embedded.c src/base/embedded.h \
 	src/base/input.c src/base/input.h \
+	src/base/integers.h \
 	src/base/path.c src/base/path.h \
 	src/base/progress.h \
 	src/base/shape.c src/base/shape.h \

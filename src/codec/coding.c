@@ -1,5 +1,6 @@
 #include "codec/coding.h"
 
+#include "base/integers.h"
 #include "codec/blocks.h"
 #include "codec/grouped/grouped.h"
 #include "codec/rotated/rotated.h"
@@ -8,11 +9,6 @@
 
 /* Far enough below the greatest float that ranges and sums of squares stay finite. */
 #define SAFE_MAGNITUDE 0x1p48F
-
-static uint64_t divide_up(uint64_t count, uint64_t divisor)
-{
-    return (count + divisor - 1) / divisor;
-}
 
 uint64_t coding_quantum(const Coding *coding, size_t columns)
 {

@@ -1,5 +1,6 @@
 #include "format/gguf_read.h"
 
+#include "base/integers.h"
 #include "format/cursor.h"
 #include "format/gguf_write.h"
 #include "format/reader_limits.h"
@@ -143,7 +144,7 @@ static bool read_header(Cursor *cursor, Header *header, GError **error)
                                                           : GGUF_ALIGNMENT;
     if (alignment == 0 || alignment > UINT32_MAX)
         return header_damaged(cursor->input, error, "%s is not a positive 32-bit integer", key);
-    uint64_t data_start = (cursor->position + alignment - 1) / alignment * alignment;
+    uint64_t data_start = round_up(cursor->position, alignment);
     return header_finish(header, data_start, HEADER_PADDED, error);
 }
 

@@ -1,5 +1,6 @@
 #include "format/safetensors_write.h"
 
+#include "base/integers.h"
 #include "format/header.h"
 #include "format/json_scan.h"
 
@@ -44,7 +45,7 @@ uint64_t safetensors_data_start(const json_t *notes, uint64_t room, size_t entri
     room += sizeof(uint64_t) + strlen("{}") + 2 * entries * digits_of(data_bytes);
     if (notes)
         room += strlen(NOTES_KEY) + json_dumpb(notes, NULL, 0, NOTES_STYLE);
-    return (room + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return round_up(room, ALIGNMENT);
 }
 
 static unsigned alignment_of(const Type *type)

@@ -1,5 +1,6 @@
 #include "measure/encoding.h"
 
+#include "base/integers.h"
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
 #include "measure/sample.h"
@@ -209,7 +210,7 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
     const Coding *coding = &encoding->storage.coding;
     const View *view = encoder_view(encoding->tensor, coding->type);
     size_t columns = view->columns, lead = piece->first % columns;
-    size_t rows = (lead + piece->count + columns - 1) / columns;
+    size_t rows = divide_up(lead + piece->count, columns);
     scratch_reserve(scratch, rows * columns);
     float *weights = scratch->weights + lead;
     if (!view_read(view, piece->first / columns, rows, scratch->weights, error) ||
@@ -225,11 +226,6 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
     stats_add(stats, scratch->weights, scratch->decoded, whole_rows ? rows : 1,
               whole_rows ? columns : piece->count);
     return true;
-}
-
-static uint64_t round_up(uint64_t count, uint64_t multiple)
-{
-    return (count + multiple - 1) / multiple * multiple;
 }
 
 /* A tall span is encoded in pieces of the slice's size, which stay near the core. */

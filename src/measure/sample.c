@@ -1,5 +1,7 @@
 #include "measure/sample.h"
 
+#include "base/integers.h"
+
 #include <math.h>
 
 enum { SAMPLE_WEIGHTS = 1 << 18, MOST_RUNS = 512, FEWEST_RUNS = 8 };
@@ -25,7 +27,7 @@ bool sample_is_whole(const Encoder *encoder, const View *view)
 static uint64_t least_rows(const Encoding *encoding)
 {
     const View *view = encoding->tensor->view;
-    return MIN((encoding->quantum + view->columns - 1) / view->columns, view->rows);
+    return MIN(divide_up(encoding->quantum, view->columns), view->rows);
 }
 
 uint64_t sample_run_count(const Encoding *encoding)

@@ -1,5 +1,6 @@
 #include "measure/slices.h"
 
+#include "base/integers.h"
 #include "base/workers.h"
 
 #include <pthread.h>
@@ -14,7 +15,7 @@ static size_t rows_in_slice(const View *view)
 
 uint64_t slice_count(const View *view)
 {
-    return (view->rows + rows_in_slice(view) - 1) / rows_in_slice(view);
+    return divide_up(view->rows, rows_in_slice(view));
 }
 
 Slice slice_at(const View *view, uint64_t number)

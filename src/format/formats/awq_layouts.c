@@ -1,5 +1,6 @@
 #include "format/formats/awq_layouts.h"
 
+#include "base/integers.h"
 #include "codec/codec.h"
 
 #include <string.h>
@@ -31,7 +32,7 @@ static Band band_of(const Coding *coding, const Shape *shape, const Coded *coded
 static uint64_t padded_groups(uint64_t columns, uint64_t groups)
 {
     uint64_t multiple = AWQ_PER_WORD * CLAMP(128 / (columns / groups), 1, 4);
-    return (groups + multiple - 1) / multiple * multiple;
+    return round_up(groups, multiple);
 }
 
 Parts awq_parts(const Coding *coding, const Shape *shape)

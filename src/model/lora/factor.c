@@ -1,5 +1,6 @@
 #include "model/lora/factor.h"
 
+#include "base/integers.h"
 #include "codec/codec.h"
 #include "codec/product/product.h"
 
@@ -95,7 +96,7 @@ static Tile *load(const Tile *wanted, GError **error)
     if (!read_values(factor, &wanted->tile, stored, error))
         return NULL;
 
-    size_t strips = (lines + PRODUCT_STRIP - 1) / PRODUCT_STRIP;
+    size_t strips = divide_up(lines, PRODUCT_STRIP);
     size_t bytes = sizeof(Tile) + strips * PRODUCT_STRIP * rank * sizeof(float);
     Tile *tile = g_malloc0(bytes);
     *tile = (Tile){wanted->tile, factor, .link.data = tile, .holders = 1, .bytes = bytes};

@@ -1,5 +1,6 @@
 #include "model/lora/merged.h"
 
+#include "base/integers.h"
 #include "codec/product/product.h"
 
 #include <math.h>
@@ -186,7 +187,7 @@ static bool read_merged(const View *view, uint64_t first_row, size_t rows, float
     const Merged *self = (const Merged *)view;
     size_t each = self->width / view->columns;
     uint64_t first = first_row / each;
-    size_t count = (first_row + rows + each - 1) / each - first;
+    size_t count = divide_up(first_row + rows, each) - first;
     if (count * each == rows)
         return read_whole_rows(self, first, count, weights, error);
 
