@@ -81,9 +81,7 @@ static bool copy_builtin(const Model *model, Folder *folder, GError **error)
 /* transformers has renamed the key, and nests it in the parts of a composite model. */
 static void set_dtype(json_t *config, const Type *type, bool is_top)
 {
-    const char *name = type == type_get(TYPE_F16)    ? "float16"
-                       : type == type_get(TYPE_BF16) ? "bfloat16"
-                                                     : "float32";
+    const char *name = format_torch_dtype(type);
     if (json_object_get(config, "dtype"))
         json_object_set_new(config, "dtype", json_string(name));
     if (json_object_get(config, "torch_dtype") || (is_top && !json_object_get(config, "dtype")))

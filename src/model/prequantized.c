@@ -52,17 +52,11 @@ bool prequantized_check_config(const char *path, const json_t *config, GError **
     return true;
 }
 
-static const char *last_part(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
-}
-
 static const char *scheme_by_name(const StoredTensor *tensor)
 {
     if (tensor->type->kind == TYPE_KIND_OTHER && strstr(tensor->name, ".quantplan."))
         return "quantplan's layout, without its marker";
-    const char *part = last_part(tensor->name);
+    const char *part = name_last_word(tensor->name);
     for (size_t i = 0; i < G_N_ELEMENTS(markers); i++)
         if (*part == *markers[i].part && strcmp(part, markers[i].part) == 0)
             return markers[i].scheme;
@@ -82,14 +76,14 @@ static const char *scheme_of_codes(const StoredTensor *tensor, bool fp8_needs_sc
     bool codes = type->kind == TYPE_KIND_QUANTIZED
                      ? fp8_needs_scales || !type_can_decode(type)
                      : type->kind == TYPE_KIND_OTHER && tensor->shape.rank >= 2 &&
-                           g_strv_contains(weight_parts, last_part(tensor->name));
+                           g_strv_contains(weight_parts, name_last_word(tensor->name));
     return codes ? scheme_by_type(type) : NULL;
 }
 
 /* X.scale beside X.weight, and X_scale or X.scale beside X. By itself X.scale is often a norm. */
 static const char *scheme_of_scale(const PartTable *table, const StoredTensor *tensor)
 {
-    const char *part = last_part(tensor->name), *word = strstr(part, "scale");
+    const char *part = name_last_word(tensor->name), *word = strstr(part, "scale");
     if (!word)
         return NULL;
     g_autofree char *module = g_strndup(tensor->name, (size_t)(part - tensor->name));

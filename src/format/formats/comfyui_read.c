@@ -320,27 +320,22 @@ static bool take_by_old_scale(const Found *found, const StoredPart *part, GPtrAr
     return true;
 }
 
-static const char *last_part(const StoredPart *part)
-{
-    const char *dot = strrchr(part->tensor.name, '.');
-    return dot ? dot + 1 : part->tensor.name;
-}
-
 bool comfyui_recognise(PartTable *table, G_GNUC_UNUSED const json_t *config, GPtrArray *layers,
                        GError **error)
 {
     bool flagged = false;
     for (guint i = 0; i < table->parts->len; i++) {
-        if (strcmp(last_part(table->parts->pdata[i]), "scaled_fp8") == 0) {
+        const StoredPart *part = table->parts->pdata[i];
+        if (strcmp(name_last_word(part->tensor.name), "scaled_fp8") == 0) {
             flagged = true;
-            discard(table, table->parts->pdata[i]);
+            discard(table, part);
         }
     }
     if (!take_noted_layers(table, layers, error))
         return false;
     for (guint i = 0; i < table->parts->len; i++) {
         const StoredPart *part = table->parts->pdata[i];
-        const char *tail = last_part(part);
+        const char *tail = name_last_word(part->tensor.name);
         bool marker = strcmp(tail, MARKER) == 0;
         bool scale = strcmp(tail, OLD_SCALE) == 0 || (flagged && strcmp(tail, "weight_scale") == 0);
         if (!(marker || scale) || !g_hash_table_contains(table->by_name, part->tensor.name))

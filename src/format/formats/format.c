@@ -135,6 +135,13 @@ bool format_lists_model_within(const json_t *types, const json_t *config)
     return format_lists_model(types, config);
 }
 
+const char *format_torch_dtype(const Type *type)
+{
+    return type == type_get(TYPE_F16)    ? "float16"
+           : type == type_get(TYPE_BF16) ? "bfloat16"
+                                         : "float32";
+}
+
 const json_t *format_config_section(const json_t *config, const char *method)
 {
     for (; config; config = json_object_get(config, "text_config")) {

@@ -113,6 +113,8 @@ uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t 
 bool format_lists_model(const json_t *types, const json_t *config);
 bool format_lists_model_within(const json_t *types, const json_t *config);
 
+/* PyTorch's name for F16, BF16 or F32. */
+const char *format_torch_dtype(const Type *type);
 /* The quantization_config of a model or of its text model, if it has that quant_method. */
 const json_t *format_config_section(const json_t *config, const char *method);
 

@@ -16,6 +16,12 @@ char *part_name(const char *layer, const char *tail, PartNaming naming)
     return g_strdup_printf("%.*s%s", (int)kept, layer, tail);
 }
 
+const char *name_last_word(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
 uint64_t parts_quantum(const Parts *parts, const Coding *coding, size_t columns)
 {
     uint64_t quantum = coding_quantum(coding, columns);

@@ -45,6 +45,8 @@ static inline uint64_t part_bytes(const Part *part)
 /* A new string. */
 char *part_name(const char *layer, const char *tail, PartNaming naming);
 
+/* What follows the last dot, or else the whole name. */
+const char *name_last_word(const char *name);
 /* The weights at which spans may start are the multiples of this. */
 uint64_t parts_quantum(const Parts *parts, const Coding *coding, size_t columns);
 

@@ -125,7 +125,7 @@ char *entrenar_write(Translator *translator, GError **error)
         !set_path(translator, output, "dir", folder, error))
         return NULL;
     if (dtype)
-        json_object_set_new(model, "dtype", json_string(foreign_dtype_name(type_named(dtype))));
+        json_object_set_new(model, "dtype", json_string(format_torch_dtype(type_named(dtype))));
     json_object_set_new(output, "model", json_pack("{ss}", "format", format_of(translator)));
     return emit_yaml(root);
 }

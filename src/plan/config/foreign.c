@@ -30,10 +30,3 @@ bool foreign_take_dtype(Reading *reading, const Node *node, GError **error)
            reading_set(reading, OPTION_DTYPE, node, g_str_equal(name, "float") ? "F32" : name,
                        error);
 }
-
-const char *foreign_dtype_name(const Type *type)
-{
-    return type == type_get(TYPE_F16)    ? "float16"
-           : type == type_get(TYPE_BF16) ? "bfloat16"
-                                         : "float32";
-}

@@ -14,7 +14,6 @@ bool foreign_set_path(Reading *reading, OptionId option, const Node *node, const
 bool foreign_set_output(Reading *reading, const Node *node, const char *path, GError **error);
 /* A float type by one of PyTorch's names, or auto. */
 bool foreign_take_dtype(Reading *reading, const Node *node, GError **error);
-const char *foreign_dtype_name(const Type *type);
 
 /* The node's text with entrenar's {{ name }} and the like filled in, as a new string. */
 char *entrenar_expand(const Node *node, const Node *root, GError **error);

@@ -121,7 +121,7 @@ static bool add_model(Translator *translator, json_t *root, Pick pick, GError **
     /* That method would otherwise make everything F16. */
     if (dtype || g_str_equal(pick.recipe->name, "bnb_4bit"))
         set_text(model, "torch_dtype_str",
-                 foreign_dtype_name(dtype ? type_named(dtype) : layout->catalog->float_type));
+                 format_torch_dtype(dtype ? type_named(dtype) : layout->catalog->float_type));
     return add_adapter(translator, model, error);
 }
 
