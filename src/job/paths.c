@@ -11,6 +11,14 @@ static bool is_same_file(const char *known, const char *path)
     return file && input_is_at(file, path);
 }
 
+static bool is_read_by(const Model *model, const char *path)
+{
+    for (guint i = 0; i < model->inputs->len; i++)
+        if (input_is_at(model->inputs->pdata[i], path))
+            return true;
+    return false;
+}
+
 /* config.json, the tokenizer's files and the like. */
 static bool is_companion(const Model *model, const char *path)
 {
@@ -46,14 +54,14 @@ static bool is_same_folder(const char *one, const char *other)
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+/* By identity rather than by name, since the source may be links that lead into the folder. */
 static bool spares_source_folder(const Model *model, const char *path, GError **error)
 {
     bool is_source = is_same_folder(model->folder, path);
-    for (guint i = 0; i < model->inputs->len && !is_source; i++) {
-        const Input *input = model->inputs->pdata[i];
-        g_autofree char *folder = g_path_get_dirname(input->path);
-        g_autofree char *name = g_path_get_basename(input->path);
-        is_source = folder_replaces(name) && is_same_folder(folder, path);
+    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
+    for (const char *name; !is_source && entries && (name = g_dir_read_name(entries));) {
+        g_autofree char *file = g_build_filename(path, name, NULL);
+        is_source = folder_replaces(name) && is_read_by(model, file);
     }
     return !is_source ||
            status_fail(error, "%s: holds the source, which is never replaced; name another folder",

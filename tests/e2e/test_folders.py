@@ -94,6 +94,16 @@ def test_outputs_that_cannot_be_are_refused():
     assert Path("a/b/c/config.json").exists()
 
 
+def test_a_source_of_links_into_the_output_is_spared():
+    model = llama_folder()
+    Path("links").mkdir()
+    for path in model.iterdir():
+        Path("links", path.name).symlink_to(path.resolve())
+    before = files_of(model)
+    assert "holds the source" in refusal("run", "links", "--type", "int4", "-o", model, "--force")
+    assert files_of(model) == before
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [
