@@ -2,6 +2,7 @@
 #include "job/folder.h"
 #include "job/job.h"
 #include "job/output.h"
+#include "model/companion.h"
 #include "plan/aim.h"
 #include "plan/manifest.h"
 
@@ -22,14 +23,21 @@ static bool is_read_by(const Model *model, const char *path)
 /* config.json, the tokenizer's files and the like. */
 static bool is_companion(const Model *model, const char *path)
 {
-    static const char *const suffixes[] = {".json", ".model", ".jinja", ".txt"};
     if (!model->folder)
         return false;
     g_autofree char *name = g_path_get_basename(path);
     g_autofree char *inside = g_build_filename(model->folder, name, NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++)
-        if (g_str_has_suffix(name, suffixes[i]))
-            return is_same_file(inside, path);
+    return g_regex_match_simple(COMPANION_FILES, name, G_REGEX_RAW, 0) &&
+           is_same_file(inside, path);
+}
+
+static bool is_named_as_input(const Plan *plan, const char *path)
+{
+    for (OptionId option = 0; option < OPTION_COUNT; option++) {
+        const char *text = option == OPTION_OUTPUT ? NULL : plan_text(plan, option);
+        if (text && option_is_path(option, text) && is_same_file(text, path))
+            return true;
+    }
     return false;
 }
 
@@ -38,9 +46,7 @@ static bool spares_inputs(const Layout *layout, const char *manifest, const char
 {
     const Model *model = layout->catalog->model;
     bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
-                    is_same_file(plan_text(layout->plan, OPTION_IMATRIX), path);
-    for (guint i = 0; i < model->inputs->len; i++)
-        is_input |= input_is_at(model->inputs->pdata[i], path);
+                    is_read_by(model, path) || is_named_as_input(layout->plan, path);
     return !is_input ||
            status_fail(error,
                        "%s: is one of the inputs, which are never replaced; name another file",

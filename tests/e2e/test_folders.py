@@ -104,6 +104,18 @@ def test_a_source_of_links_into_the_output_is_spared():
     assert files_of(model) == before
 
 
+@pytest.mark.parametrize("name", ["family.json", "text.txt", "llama/modeling.py"])
+def test_no_input_is_replaced(name):
+    model = llama_folder()
+    text = '{"families": {"mine": {}}}'
+    for path in ["family.json", "text.txt", "llama/modeling.py"]:
+        Path(path).write_text(text)
+    plan = [model, "--type", "w4a8", "--family", "family.json", "--calibration", "text.txt"]
+    for command in ["plan", "run"]:
+        assert "one of the inputs" in refusal(command, *plan, "-o", name, "--force")
+    assert Path(name).read_text() == text
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [
