@@ -8,14 +8,22 @@
 struct Folder {
     char *path;
     char *temporary; /* NULL once it has been renamed */
-    bool existed;
+    bool existed, replace;
     GPtrArray *names;
 };
 
-static bool is_empty(const char *path)
+/* `ours` is NULL, or the name of an entry that does not count. */
+static bool check_empty(const char *path, const char *ours, GError **error)
 {
     g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
-    return entries && !g_dir_read_name(entries);
+    const char *name = entries ? g_dir_read_name(entries) : NULL;
+    if (name && g_strcmp0(name, ours) == 0)
+        name = g_dir_read_name(entries);
+    return (entries && !name) ||
+           status_fail(error,
+                       "%s: already exists; add --force to replace the model in it, or name "
+                       "another folder",
+                       path);
 }
 
 /* Where the temporary folder goes: inside one that exists, which may be a disk of its own. */
@@ -36,11 +44,8 @@ bool folder_check(const char *path, uint64_t size, bool replace, uint64_t *free_
     if (!exists && g_file_test(path, G_FILE_TEST_EXISTS | G_FILE_TEST_IS_SYMLINK))
         return status_fail(error, "%s: is a file, and this plan writes a folder; name another",
                            path);
-    if (exists && !replace && !is_empty(path))
-        return status_fail(error,
-                           "%s: already exists; add --force to replace the model in it, or name "
-                           "another folder",
-                           path);
+    if (exists && !replace && !check_empty(path, NULL, error))
+        return false;
     g_autofree char *place = place_for_temporary(path);
     return output_check_room(path, place, size, free_bytes, error);
 }
@@ -64,7 +69,7 @@ Folder *folder_open(const char *path, uint64_t size, bool replace, GError **erro
     Folder *folder = g_new(Folder, 1);
     *folder =
         (Folder){g_strdup(path), g_steal_pointer(&temporary), g_file_test(path, G_FILE_TEST_IS_DIR),
-                 g_ptr_array_new_with_free_func(g_free)};
+                 replace, g_ptr_array_new_with_free_func(g_free)};
     return folder;
 }
 
@@ -106,6 +111,10 @@ bool folder_commit(Folder *folder, GError **error)
         g_clear_pointer(&folder->temporary, g_free);
         return true;
     }
+    /* Again, since files may have appeared during a long run. */
+    g_autofree char *ours = g_path_get_basename(folder->temporary);
+    if (!folder->replace && !check_empty(folder->path, ours, error))
+        return false;
     for (guint i = 0; i < folder->names->len; i++) {
         g_autofree char *from = g_build_filename(folder->temporary, folder->names->pdata[i], NULL);
         g_autofree char *to = make_way(folder->path, folder->names->pdata[i], error);

@@ -5,3 +5,6 @@ libengine_a_SOURCES += \
 	src/job/job.c src/job/job.h \
 	src/job/output.c src/job/output.h \
 	src/job/paths.c
+
+unit_tests += tests/unit/test_folder
+tests_unit_test_folder_SOURCES = tests/unit/test_folder.c $(scratch_sources)
