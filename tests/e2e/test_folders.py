@@ -116,6 +116,13 @@ def test_no_input_is_replaced(name):
     assert Path(name).read_text() == text
 
 
+def test_an_earlier_result_inside_the_source_is_no_companion():
+    model = llama_folder()
+    quantplan("run", model, "--type", "int4", "-o", model / "4_bit")
+    quantplan("run", model, "--type", "int8", "-o", "out")
+    assert not Path("out/4_bit").exists()
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [
