@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define NOTES_KEY "\"__metadata__\":"
+#define NOTES_KEY "\"" SAFETENSORS_NOTES "\":"
 #define EMPTY_ENTRY "\"\":{\"dtype\":\"\",\"shape\":[],\"data_offsets\":[,]},"
 
 enum { ALIGNMENT = 8, LONGEST_ESCAPE = 6, NOTES_STYLE = JSON_COMPACT | JSON_SORT_KEYS };

@@ -6,6 +6,9 @@
 
 #include "format/formats/parts.h"
 
+/* The key of a header that no tensor can have. */
+#define SAFETENSORS_NOTES "__metadata__"
+
 /* The room for a name, which each of a layer's parts needs, and for the rest of their entries. */
 size_t safetensors_name_room(const char *name);
 size_t safetensors_parts_room(const Parts *parts);

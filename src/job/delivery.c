@@ -34,6 +34,10 @@ static bool list_parts(Delivery *delivery, size_t tensor, const char *file, GErr
     delivery->places[tensor].first_part = delivery->parts->len;
     for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
         g_autofree char *name = part_name(catalog->tensors[tensor].name, part->tail, part->naming);
+        if (!delivery->layout->metadata && g_str_equal(name, SAFETENSORS_NOTES))
+            return status_fail(
+                error, "%s: safetensors cannot hold a tensor named %s; rename it in the source",
+                catalog->model->path, name);
         if (json_object_get(delivery->weight_map, name))
             return status_fail(error,
                                "%s: the result would hold two tensors named %s; rename that one "

@@ -123,6 +123,12 @@ def test_an_earlier_result_inside_the_source_is_no_companion():
     assert not Path("out/4_bit").exists()
 
 
+def test_a_tensor_named_as_the_metadata_is_refused():
+    source = gguf_model({"__metadata__": noise(64, 256)})
+    assert "cannot hold" in refusal("run", source, "--type", "F16", "-o", "out.safetensors")
+    assert not Path("out.safetensors").exists()
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [
