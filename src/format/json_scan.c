@@ -2,8 +2,14 @@
 
 #include "base/status.h"
 
+#include <string.h>
+
+#define NOT_FINITE "not finite: "
+
 /* Deeper containers are left to Jansson, which has its own limit. */
 enum { WALKED_DEPTH = 16 };
+
+static const char *const not_finite_words[] = {"Infinity", "-Infinity", "NaN"};
 
 static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth);
 
@@ -139,15 +145,34 @@ static json_t *load(const JsonScan *scan, size_t end, size_t flags, json_error_t
                       flags | JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, outcome);
 }
 
+/* Python's word for a number that is not finite, if one touches that position; else NULL. */
+static const char *not_finite_word_at(const JsonScan *scan, size_t position)
+{
+    for (size_t i = 0; scan->whole_file && i < G_N_ELEMENTS(not_finite_words); i++) {
+        size_t length = strlen(not_finite_words[i]);
+        size_t first = MAX(scan->position, position - MIN(position, length));
+        size_t end = MIN(position + length, scan->size);
+        if (first < end && memmem(scan->text + first, end - first, not_finite_words[i], length))
+            return not_finite_words[i];
+    }
+    return NULL;
+}
+
 /* Where Jansson refuses what Python allows, narrows down to that key or number. */
 static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth)
 {
     skip_space(scan);
+    const char *word = not_finite_word_at(scan, scan->position);
+    if (word) {
+        scan->position += strlen(word);
+        return json_sprintf(NOT_FINITE "%s", word);
+    }
     json_error_t outcome;
     json_t *value = load(scan, end, 0, &outcome);
     if (!value && depth < WALKED_DEPTH &&
         (json_error_code(&outcome) == json_error_null_byte_in_key ||
-         json_error_code(&outcome) == json_error_numeric_overflow)) {
+         json_error_code(&outcome) == json_error_numeric_overflow ||
+         not_finite_word_at(scan, scan->position + (size_t)outcome.position))) {
         if (scan->text[scan->position] == '{')
             return walk_object(scan, end, depth);
         if (scan->text[scan->position] == '[')
@@ -207,6 +232,18 @@ bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error)
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error)
 {
     JsonScan scan = json_scan_start(contents);
+    scan.whole_file = true;
     g_autoptr(json_t) document = json_scan_value(&scan);
     return json_scan_finish_file(&scan, path, error) ? g_steal_pointer(&document) : NULL;
+}
+
+char *json_file_text(const json_t *value)
+{
+    g_autofree char *dumped = json_dumps(value, JSON_INDENT(2));
+    GString *text = g_string_new(dumped);
+    for (size_t i = 0; i < G_N_ELEMENTS(not_finite_words); i++) {
+        g_autofree char *quoted = g_strdup_printf("\"" NOT_FINITE "%s\"", not_finite_words[i]);
+        g_string_replace(text, quoted, not_finite_words[i], 0);
+    }
+    return g_string_free(g_string_append_c(text, '\n'), FALSE);
 }

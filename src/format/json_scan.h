@@ -15,6 +15,7 @@ typedef struct {
     size_t size;                          /* below 2 GiB */
     size_t position;                      /* after a failure, where it was noticed */
     char problem[JSON_ERROR_TEXT_LENGTH]; /* empty until a call fails */
+    bool whole_file;                      /* see json_scan_file */
 } JsonScan;
 
 /* The result borrows the text. */
@@ -54,5 +55,8 @@ bool json_scan_finish(JsonScan *scan);
 /* Likewise, and reports the problem as PATH:LINE:COLUMN. */
 bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error);
 
-/* A new reference to a whole file's value. */
+/* A new reference to a whole file's value. Python's Infinity, -Infinity and NaN, for which Jansson
+ * has no number, become strings that json_file_text turns back. */
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error);
+/* The text of a file that holds the value, as a new string. */
+char *json_file_text(const json_t *value);

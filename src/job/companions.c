@@ -24,8 +24,7 @@ static bool store_bytes(Folder *folder, const char *name, GBytes *bytes, GError 
 
 static bool store_json(Folder *folder, const char *name, const json_t *value, GError **error)
 {
-    g_autofree char *dumped = json_dumps(value, JSON_INDENT(2));
-    g_autofree char *text = g_strconcat(dumped, "\n", NULL);
+    g_autofree char *text = json_file_text(value);
     return store(folder, name, text, strlen(text), error);
 }
 

@@ -129,6 +129,19 @@ def test_a_tensor_named_as_the_metadata_is_refused():
     assert not Path("out.safetensors").exists()
 
 
+def test_numbers_that_only_python_writes_pass_through_the_config():
+    """Mamba 2 and its hybrids have a time_step_limit of [0.0, Infinity]."""
+    config = llama_folder() / "config.json"
+    odd = {"limit": [0.0, np.inf], "inner": {"least": -np.inf, "none": np.nan, "text": "NaN"}}
+    config.write_text(json.dumps({**json.loads(config.read_text()), **odd}))
+    quantplan("run", config.parent, "--type", "int4", "-o", "out")
+    written = json.loads(Path("out/config.json").read_text())
+    assert json.dumps({key: written[key] for key in odd}) == json.dumps(odd)
+    for damaged in ['{"limit": Infinityx}', "{NaN: 1}", '{"limit": -NaN}']:
+        config.write_text(damaged)
+        assert "config.json:1:" in refusal("plan", config.parent, "--type", "int4")
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [
