@@ -162,7 +162,7 @@ bool export_is_diffusion_checkpoint(const Model *model)
     g_autoptr(GPtrArray) denoisers = patterns_new(json_object_get(knowledge, "denoisers"));
     for (size_t i = 0; i < model->tensor_count; i++) {
         const char *name = model->tensors[i].name;
-        if (prefix_length(prefixes, name) > 0 || patterns_match(denoisers, name))
+        if (list_prefix_length(prefixes, name) > 0 || patterns_match(denoisers, name))
             return true;
     }
     return false;
