@@ -1,12 +1,13 @@
 #include "format/safetensors_write.h"
 
+#include "base/integers.h"
 #include "format/header.h"
 #include "format/json_scan.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#define NOTES_KEY "\"__metadata__\":"
+#define NOTES_KEY "\"" SAFETENSORS_NOTES "\":"
 #define EMPTY_ENTRY "\"\":{\"dtype\":\"\",\"shape\":[],\"data_offsets\":[,]},"
 
 enum { ALIGNMENT = 8, LONGEST_ESCAPE = 6, NOTES_STYLE = JSON_COMPACT | JSON_SORT_KEYS };
@@ -44,7 +45,7 @@ uint64_t safetensors_data_start(const json_t *notes, uint64_t room, size_t entri
     room += sizeof(uint64_t) + strlen("{}") + 2 * entries * digits_of(data_bytes);
     if (notes)
         room += strlen(NOTES_KEY) + json_dumpb(notes, NULL, 0, NOTES_STYLE);
-    return (room + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return round_up(room, ALIGNMENT);
 }
 
 static unsigned alignment_of(const Type *type)

@@ -6,3 +6,6 @@ libengine_a_SOURCES += \
 	src/job/treatment.c src/job/treatment.h \
 	src/job/output.c src/job/output.h \
 	src/job/paths.c
+
+unit_tests += tests/unit/test_folder
+tests_unit_test_folder_SOURCES = tests/unit/test_folder.c $(scratch_sources)

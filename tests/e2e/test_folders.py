@@ -94,6 +94,54 @@ def test_outputs_that_cannot_be_are_refused():
     assert Path("a/b/c/config.json").exists()
 
 
+def test_a_source_of_links_into_the_output_is_spared():
+    model = llama_folder()
+    Path("links").mkdir()
+    for path in model.iterdir():
+        Path("links", path.name).symlink_to(path.resolve())
+    before = files_of(model)
+    assert "holds the source" in refusal("run", "links", "--type", "int4", "-o", model, "--force")
+    assert files_of(model) == before
+
+
+@pytest.mark.parametrize("name", ["family.json", "text.txt", "llama/modeling.py"])
+def test_no_input_is_replaced(name):
+    model = llama_folder()
+    text = '{"families": {"mine": {}}}'
+    for path in ["family.json", "text.txt", "llama/modeling.py"]:
+        Path(path).write_text(text)
+    plan = [model, "--type", "w4a8", "--family", "family.json", "--calibration", "text.txt"]
+    for command in ["plan", "run"]:
+        assert "one of the inputs" in refusal(command, *plan, "-o", name, "--force")
+    assert Path(name).read_text() == text
+
+
+def test_an_earlier_result_inside_the_source_is_no_companion():
+    model = llama_folder()
+    quantplan("run", model, "--type", "int4", "-o", model / "4_bit")
+    quantplan("run", model, "--type", "int8", "-o", "out")
+    assert not Path("out/4_bit").exists()
+
+
+def test_a_tensor_named_as_the_metadata_is_refused():
+    source = gguf_model({"__metadata__": noise(64, 256)})
+    assert "cannot hold" in refusal("run", source, "--type", "F16", "-o", "out.safetensors")
+    assert not Path("out.safetensors").exists()
+
+
+def test_numbers_that_only_python_writes_pass_through_the_config():
+    """Mamba 2 and its hybrids have a time_step_limit of [0.0, Infinity]."""
+    config = llama_folder() / "config.json"
+    odd = {"limit": [0.0, np.inf], "inner": {"least": -np.inf, "none": np.nan, "text": "NaN"}}
+    config.write_text(json.dumps({**json.loads(config.read_text()), **odd}))
+    quantplan("run", config.parent, "--type", "int4", "-o", "out")
+    written = json.loads(Path("out/config.json").read_text())
+    assert json.dumps({key: written[key] for key in odd}) == json.dumps(odd)
+    for damaged in ['{"limit": Infinityx}', "{NaN: 1}", '{"limit": -NaN}']:
+        config.write_text(damaged)
+        assert "config.json:1:" in refusal("plan", config.parent, "--type", "int4")
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [

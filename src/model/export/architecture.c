@@ -1,6 +1,7 @@
 #include "model/export/architecture.h"
 
 #include "base/embedded.h"
+#include "model/export/export.h"
 
 #include <string.h>
 
@@ -55,9 +56,9 @@ static json_t *description_find(const Model *model, GError **error)
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", type);
     }
     status_fail(error,
-                "%s: model_type '%s' does not convert from a folder (these do: %s); make a BF16 "
-                "GGUF with llama.cpp's convert_hf_to_gguf.py --outtype bf16, then give quantplan "
-                "that file",
+                "%s: model_type '%s' does not convert to GGUF from a folder (these do: %s); "
+                "choose another format, as with --type int4 or nf4, or make a BF16 GGUF with "
+                "llama.cpp's convert_hf_to_gguf.py --outtype bf16 and give quantplan that file",
                 path, model->architecture, known->str);
     return NULL;
 }
@@ -75,6 +76,12 @@ json_t *architecture_describe(const char *name, GString *known)
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", own_name);
     }
     return NULL;
+}
+
+bool export_gguf_knows(const Model *model)
+{
+    json_auto_t *description = description_find(model, NULL);
+    return description != NULL;
 }
 
 Architecture *architecture_open(const Model *model, GError **error)
@@ -127,20 +134,4 @@ void architecture_set_text(const Architecture *architecture, GgufMetadata *metad
 {
     g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
     gguf_set_string(metadata, full, value);
-}
-
-bool list_has_text(const json_t *list, const char *text)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (g_strcmp0(json_string_value(json_array_get(list, i)), text) == 0)
-            return true;
-    return false;
-}
-
-bool list_has_pattern_for(const json_t *patterns, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(patterns); i++)
-        if (g_pattern_match_simple(json_string_value(json_array_get(patterns, i)), name))
-            return true;
-    return false;
 }
