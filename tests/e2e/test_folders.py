@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.batch import by_name, choices, gguf_model, llama_folder, noise, refusal
-from support.files import write_safetensors
+from support.files import files_of, write_safetensors
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -24,11 +24,6 @@ PLANS = [
     "--type affine4 --group-size 100",
     "--format safetensors --type BF16",
 ]
-
-
-def files_of(folder):
-    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def resolved(*arguments):

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from support.batch import UP, gguf_model, imatrix_for, llama_folder, noise, written
-from support.files import write_gguf, write_safetensors
-from support.hub import Reply, etag, files_of
+from support.files import files_of, write_gguf, write_safetensors
+from support.hub import Reply, etag
 from support.programs import QUANTPLAN, quantplan, quantplan_json
 from support.terminal import PATIENCE
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from support.batch import llama_folder, written
-from support.hub import Reply, files_of
+from support.files import files_of
+from support.hub import Reply
 from support.terminal import Terminal
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.batch import by_name, llama_folder, noise, refusal
+from support.batch import by_name, floats_of, llama_folder, noise, refusal
 from support.files import Stored, read_gguf, read_safetensors, write_safetensors
 from support.folders import Folder
 from support.programs import quantplan, quantplan_json
@@ -25,11 +25,6 @@ def converted(source, flags, output="q"):
 
 def arrays(path):
     return {name: tensor.array() for name, tensor in read_safetensors(path).items()}
-
-
-def floats_of(source):
-    quantplan("run", source, "--type", "F32", "-o", "floats.safetensors", "--force")
-    return arrays(Path("floats.safetensors"))
 
 
 def config_of(folder):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from support.files import Tensors, write_gguf, write_imatrix
+from support.files import Tensors, read_safetensors, write_gguf, write_imatrix
 from support.folders import tiny_llama
 from support.programs import quantplan, quantplan_json
 
@@ -66,3 +66,10 @@ def refusal(*arguments: object, status: int = 1, **options: Any) -> str:
     assert len(lines) == 1 and not done.stdout, done.stderr
     assert sorted(Path().rglob("*")) == before
     return lines[0]
+
+
+def floats_of(source: object) -> dict[str, NDArray[Any]]:
+    """A model's weights as quantplan decodes them."""
+    path = Path("floats.safetensors")
+    quantplan("run", source, "--type", "F32", "-o", path, "--force")
+    return {name: tensor.array() for name, tensor in read_safetensors(path).items()}

@@ -143,6 +143,11 @@ def read_safetensors(path: Path) -> dict[str, Stored]:
     }
 
 
+def files_of(folder: Path | str) -> dict[str, bytes]:
+    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
 def _counted(text: bytes) -> bytes:
     return struct.pack("<Q", len(text)) + text
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
@@ -23,11 +22,6 @@ def git_hash(content: bytes) -> str:
 def etag(path: str, content: bytes) -> str:
     large = path.endswith(LARGE_SUFFIXES)
     return hashlib.sha256(content).hexdigest() if large else git_hash(content)
-
-
-def files_of(folder: Path) -> Files:
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.batch import llama_folder, written
-from support.hub import files_of
+from support.files import files_of
 from support.programs import quantplan_json, real_model, run
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")

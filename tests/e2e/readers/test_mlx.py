@@ -13,16 +13,11 @@ import pytest
 from mlx_lm.utils import load_model, quantize_model, save_config, save_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from support.batch import by_name, llama_folder
+from support.batch import by_name, floats_of, llama_folder
 from support.files import read_safetensors
-from support.programs import quantplan, quantplan_json, real_model
+from support.programs import quantplan_json, real_model
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
-
-
-def floats_of(folder):
-    quantplan("run", folder, "--type", "F32", "-o", "floats.safetensors", "--force")
-    return {name: t.array() for name, t in read_safetensors(Path("floats.safetensors")).items()}
 
 
 def loaded(source, *flags):
