@@ -51,8 +51,8 @@ static bool copy_subfolder(const Model *model, const char *name, Folder *folder,
 
 static bool is_wanted(const char *name)
 {
-    return g_regex_match_simple(COMPANION_FILES, name, 0, 0) &&
-           !g_regex_match_simple(UNWANTED, name, 0, 0);
+    return g_regex_match_simple(COMPANION_FILES, name, G_REGEX_RAW, 0) &&
+           !g_regex_match_simple(UNWANTED, name, G_REGEX_RAW, 0);
 }
 
 static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
@@ -60,7 +60,7 @@ static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
     g_autoptr(GDir) entries = g_dir_open(model->folder, 0, error);
     for (const char *name; entries && (name = g_dir_read_name(entries));) {
         if (is_wanted(name) ? !copy_file(model, name, folder, error)
-                            : g_regex_match_simple(COMPANION_FOLDERS, name, 0, 0) &&
+                            : g_regex_match_simple(COMPANION_FOLDERS, name, G_REGEX_RAW, 0) &&
                                   !copy_subfolder(model, name, folder, error))
             return false;
     }

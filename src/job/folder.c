@@ -52,8 +52,8 @@ bool folder_check(const char *path, uint64_t size, bool replace, uint64_t *free_
 
 bool folder_replaces(const char *name)
 {
-    return g_regex_match_simple("^model(-\\d+-of-\\d+)?\\.safetensors(\\.index\\.json)?$", name, 0,
-                                0);
+    return g_regex_match_simple("^model(-\\d+-of-\\d+)?\\.safetensors(\\.index\\.json)?$", name,
+                                G_REGEX_RAW, 0);
 }
 
 Folder *folder_open(const char *path, uint64_t size, bool replace, GError **error)

@@ -140,7 +140,7 @@ bool job_check_translation(const Layout *layout, const char *manifest, const cha
                            GError **error)
 {
     if (!*path || g_str_equal(path, "-") ||
-        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS, 0))
+        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
         return status_usage(error,
                             "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
                             "convert, use quantplan run",

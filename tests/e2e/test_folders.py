@@ -1,6 +1,7 @@
 """Planning the formats built on safetensors, and writing their files and folders safely."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +136,13 @@ def test_numbers_that_only_python_writes_pass_through_the_config():
     for damaged in ['{"limit": Infinityx}', "{NaN: 1}", '{"limit": -NaN}']:
         config.write_text(damaged)
         assert "config.json:1:" in refusal("plan", config.parent, "--type", "int4")
+
+
+def test_a_companion_whose_name_is_not_utf8_is_copied():
+    model, name = llama_folder(), os.fsdecode(b"caf\xe9.txt")
+    (model / name).write_text("notes")
+    quantplan("run", model, "--type", "int8", "-o", "out")
+    assert Path("out", name).read_text() == "notes"
 
 
 def test_the_format_follows_from_the_type_the_source_and_the_output():
