@@ -31,8 +31,16 @@ static bool store_json(Folder *folder, const char *name, const json_t *value, GE
 static bool copy_file(const Model *model, const char *name, Folder *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(model->folder, name, NULL);
-    if (g_file_test(path, G_FILE_TEST_IS_DIR))
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && S_ISDIR(status.st_mode))
         return true;
+    if (exists && status.st_size > LIMIT_COMPANION_BYTES)
+        return status_fail(error,
+                           "%s: is %s, past the limit of %s for a file that is copied with the "
+                           "model; move it out of the model's folder",
+                           path, text_bytes((uint64_t)status.st_size).text,
+                           text_bytes(LIMIT_COMPANION_BYTES).text);
     g_autoptr(GBytes) bytes = input_read_all(path, LIMIT_COMPANION_BYTES, error);
     return bytes && store_bytes(folder, name, bytes, error);
 }

@@ -145,6 +145,14 @@ def test_a_companion_whose_name_is_not_utf8_is_copied():
     assert Path("out", name).read_text() == "notes"
 
 
+def test_a_data_set_beside_the_model_is_to_be_moved():
+    model = llama_folder()
+    with (model / "train.json").open("wb") as file:
+        file.truncate(200 << 20)
+    assert "move it out" in refusal("run", model, "--type", "int8", "-o", "out")
+    assert not Path("out").exists()
+
+
 def test_the_format_follows_from_the_type_the_source_and_the_output():
     model, gguf = llama_folder(), gguf_model({"a.weight": noise(64, 256)})
     for source, name, format in [
