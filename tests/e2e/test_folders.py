@@ -1,13 +1,14 @@
 """Planning the formats built on safetensors, and writing their files and folders safely."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.batch import by_name, choices, gguf_model, llama_folder, noise, refusal
-from support.files import write_safetensors
+from support.files import files_of, write_safetensors
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -24,11 +25,6 @@ PLANS = [
     "--type affine4 --group-size 100",
     "--format safetensors --type BF16",
 ]
-
-
-def files_of(folder):
-    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def resolved(*arguments):
@@ -140,6 +136,21 @@ def test_numbers_that_only_python_writes_pass_through_the_config():
     for damaged in ['{"limit": Infinityx}', "{NaN: 1}", '{"limit": -NaN}']:
         config.write_text(damaged)
         assert "config.json:1:" in refusal("plan", config.parent, "--type", "int4")
+
+
+def test_a_companion_whose_name_is_not_utf8_is_copied():
+    model, name = llama_folder(), os.fsdecode(b"caf\xe9.txt")
+    (model / name).write_text("notes")
+    quantplan("run", model, "--type", "int8", "-o", "out")
+    assert Path("out", name).read_text() == "notes"
+
+
+def test_a_data_set_beside_the_model_is_to_be_moved():
+    model = llama_folder()
+    with (model / "train.json").open("wb") as file:
+        file.truncate(200 << 20)
+    assert "move it out" in refusal("run", model, "--type", "int8", "-o", "out")
+    assert not Path("out").exists()
 
 
 def test_the_format_follows_from_the_type_the_source_and_the_output():
