@@ -62,7 +62,7 @@ typedef struct {
     double percentile;
     /* These change only how a format stores the result. */
     bool dynamic_activations, static_activations; /* never both */
-    bool packed_by_rows; /* AWQ's GEMV layout rather than GEMM */
+    bool packed_by_rows;                          /* AWQ's GEMV layout rather than GEMM */
 } Coding;
 
 /* What a whole tensor's spans share; see survey.h. */

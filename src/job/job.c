@@ -4,11 +4,10 @@
 #include "format/header.h"
 #include "job/delivery.h"
 #include "job/output.h"
+#include "job/treatment.h"
 #include "measure/encoding.h"
-#include "measure/importance.h"
 #include "model/hub/fetch.h"
 #include "plan/manifest.h"
-#include "refine/refine.h"
 
 #include <string.h>
 
@@ -115,13 +114,12 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 }
 
 /* Surveys come first, a tensor to a thread, so that no two threads make the same one. */
-static bool run_wishes(const Job *job, const Export *export, const Imatrix *imatrix, const Wish *wishes, size_t count,
+static bool run_wishes(const Job *job, Encoder *encoder, const Wish *wishes, size_t count,
                        const Delivery *delivery, Stats *stats, GError **error)
 {
-    g_autoptr(Encoder) encoder = encoder_new(export, imatrix, &job->layout->target);
     g_autofree const View **views = g_new(const View *, count);
     for (size_t i = 0; i < count; i++)
-        views[i] = export->tensors[wishes[i].tensor].view;
+        views[i] = encoder->export->tensors[wishes[i].tensor].view;
     Run run = {encoder, wishes, delivery};
     return workers_run(job->threads, count, survey_tensor, &run, job->progress, error) &&
            slices_run(views, count, run_slice, &run, stats, job->threads, job->progress, error);
@@ -151,17 +149,6 @@ static bool gather(const Job *job, const Delivery *delivery, GError **error)
            (!delivery || delivery_add_companions(delivery, error));
 }
 
-static Imatrix *make_imatrix(const Job *job, GError **error)
-{
-    const Layout *layout = job->layout;
-    CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
-    g_autoptr(Calibration) calibration =
-        calibration_open(layout->catalog->export, &request, job->warnings, error);
-    Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, error) : NULL;
-    progress_begin(job->progress, NULL, 0);
-    return imatrix;
-}
-
 bool job_run(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
@@ -169,17 +156,13 @@ bool job_run(const Job *job, GError **error)
     g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
     if ((job->output && !delivery) || !gather(job, delivery, error))
         return false;
-    g_autoptr(Imatrix) made = NULL;
-    if (layout->calibrates && layout_has_importance(layout) && !(made = make_imatrix(job, error)))
-        return false;
-    g_autoptr(Refinement) refined = NULL;
-    if (refine_is_needed(layout) && !(refined = refine(layout, job->threads, job->progress, job->warnings, error)))
+    g_auto(Treatment) treatment = {0};
+    if (!treatment_start(&treatment, job, error))
         return false;
     g_autofree Wish *wishes = g_new(Wish, layout->count);
     for (uint32_t i = 0; i < layout->count; i++)
         wishes[i] = (Wish){i, slot_of(layout->tensors[i].type)};
-    return run_wishes(job, refined ? &refined->export : layout->catalog->export, made ? made : layout->imatrix, wishes, layout->count, delivery,
-                      job->stats, error) &&
+    return run_wishes(job, treatment.encoder, wishes, layout->count, delivery, job->stats, error) &&
            (!delivery || delivery_commit(delivery, error));
 }
 
@@ -188,8 +171,10 @@ Layout *job_settle(const Job *job, GError **error)
     const Layout *layout = job->layout;
     const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
     g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
+    g_autoptr(Encoder) encoder =
+        encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
     if (!gather(job, NULL, error) ||
-        !run_wishes(job, layout->catalog->export, layout->imatrix, wishes, layout->unmeasured->len, NULL, stats, error))
+        !run_wishes(job, encoder, wishes, layout->unmeasured->len, NULL, stats, error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */
     g_autofree Estimate *known = g_new0(Estimate, layout->count);

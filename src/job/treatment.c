@@ -3,6 +3,7 @@
 #include "measure/importance.h"
 #include "measure/outcome.h"
 #include "model/hub/fetch.h"
+#include "refine/refine.h"
 
 static Imatrix *make_imatrix(const Job *job, GError **error)
 {
@@ -21,15 +22,19 @@ bool treatment_start(Treatment *treatment, const Job *job, GError **error)
     if (layout->calibrates && layout_has_importance(layout) &&
         !(treatment->made = make_imatrix(job, error)))
         return false;
+    if (refine_is_needed(layout) &&
+        !(treatment->refined = refine(layout, job->threads, job->progress, job->warnings, error)))
+        return false;
     treatment->encoder =
-        encoder_new(layout->catalog->export, treatment->made ? treatment->made : layout->imatrix,
-                    &layout->target);
+        encoder_new(treatment->refined ? &treatment->refined->export : layout->catalog->export,
+                    treatment->made ? treatment->made : layout->imatrix, &layout->target);
     return true;
 }
 
 void treatment_clear(Treatment *treatment)
 {
     g_clear_pointer(&treatment->encoder, encoder_free);
+    g_clear_pointer(&treatment->refined, refinement_free);
     g_clear_pointer(&treatment->made, imatrix_close);
 }
 

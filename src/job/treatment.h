@@ -3,10 +3,12 @@
 
 #include "job/job.h"
 #include "measure/encoder.h"
+#include "refine/refinement.h"
 
 /* All zeros is one that has not started. */
 typedef struct {
-    Imatrix *made; /* or NULL */
+    Imatrix *made;       /* or NULL */
+    Refinement *refined; /* or NULL */
     Encoder *encoder;
 } Treatment;
 

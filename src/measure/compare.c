@@ -118,6 +118,25 @@ static bool compare_slice(void *context, size_t index, Slice slice, Scratch *scr
     return true;
 }
 
+/* Storing a norm in any float type changes it far less than this. */
+#define FOLDED_NMSE 1e-3
+
+static void warn_if_folded(Comparison *comparison)
+{
+    for (size_t i = 0; i < comparison->tensor_count; i++) {
+        const ComparedTensor *tensor = &comparison->tensors[i];
+        if (tensor->other->shape.rank != 1 || type_is_quantized(tensor->other->stored_type) ||
+            stats_nmse(&comparison->stats[i]) < FOLDED_NMSE)
+            continue;
+        warnings_add(comparison->warnings,
+                     "vectors such as %s differ by more than rounding. If AWQ folded scales into "
+                     "them, the weights' error counts those scales and not the damage, which "
+                     "--text measures",
+                     tensor->name);
+        return;
+    }
+}
+
 Comparison *compare_models(const Model *original, const Model *other, unsigned threads,
                            Progress *progress, GError **error)
 {
@@ -133,6 +152,7 @@ Comparison *compare_models(const Model *original, const Model *other, unsigned t
     if (!slices_run(views, comparison->tensor_count, compare_slice, comparison, comparison->stats,
                     threads, progress, error))
         return NULL;
+    warn_if_folded(comparison);
     return g_steal_pointer(&comparison);
 }
 

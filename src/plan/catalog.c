@@ -218,7 +218,8 @@ Target catalog_target(const Catalog *catalog, const Plan *plan)
             .double_quant = plan_says(plan, OPTION_DOUBLE_QUANT, "true"),
             .range = (RangeMethod)range,
             .percentile = number_of(plan, OPTION_PERCENTILE, USUAL_PERCENTILE),
-            .activations = (Activations)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
+            .activations =
+                (Activations)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
             .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
             .float_type = format->float_type ? format->float_type(float_type) : float_type,
             .common_columns = MAX(catalog->common_columns, 1),

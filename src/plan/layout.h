@@ -72,11 +72,11 @@ typedef struct {
     /* Of Wish: errors that order the mixed ratio and are not exactly known yet. Until there are
      * none, the layout is provisional. */
     GArray *unmeasured;
-    size_t quantized; /* tensors */
-    size_t weighted;  /* those of them that the importance matrix covers */
-    bool calibrates;  /* the job runs the model first */
+    size_t quantized;             /* tensors */
+    size_t weighted;              /* those of them that the importance matrix covers */
+    bool calibrates;              /* the job runs the model first */
     bool awq, static_activations; /* what it does that for, besides an importance matrix */
-    char *refusal;    /* why it can be planned but not run, or NULL */
+    char *refusal;                /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;
 

@@ -67,7 +67,8 @@ static bool check_activations(Layout *layout, GError **error)
     layout->calibrates = layout->static_activations;
     g_autofree char *why = layout->static_activations ? why_not_run(layout) : NULL;
     return !why ||
-           status_fail(error, "%s, so it cannot find static scales; use --activations dynamic", why);
+           status_fail(error, "%s, so it cannot find static scales; use --activations dynamic",
+                       why);
 }
 
 /* A file that asks for a method that cannot run is still worth opening. */
@@ -84,7 +85,7 @@ bool check_method(Layout *layout, GError **error)
         by_importance ? refuse_imatrix(layout)
         : by_awq      ? refuse_awq(layout)
                       : g_strdup_printf("this release plans the %s method but cannot run it; "
-                                        "--method rtn rounds plainly, to the same size",
+                                             "--method rtn rounds plainly, to the same size",
                                         method);
     if (refusal && by_importance && !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
         return status_usage(error, "%s", refusal);

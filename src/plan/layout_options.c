@@ -166,7 +166,9 @@ static const char *ignored_by_coding(const Layout *layout, OptionId option)
         return layout->target.request.range == RANGE_PERCENTILE ? NULL
                                                                 : "the range is not percentile";
     case OPTION_ACTIVATIONS:
-        return format_is(format, FORMAT_COMPRESSED_TENSORS) ? NULL : "the format is not compressed-tensors";
+        return format_is(format, FORMAT_COMPRESSED_TENSORS)
+                   ? NULL
+                   : "the format is not compressed-tensors";
     case OPTION_AWQ_VERSION:
         return format_is(format, FORMAT_AWQ) ? NULL : "the format is not awq";
     default:

@@ -130,7 +130,9 @@ ShortText layout_coding_text(const Coding *coding)
     return text_short("%s%s%s%s%s", coding->rotated ? "rotated, " : "",
                       levels[coding->levels] ? levels[coding->levels] : "", grain.text,
                       coding->double_quant ? ", double quantized" : "",
-                      coding->dynamic_activations ? ", dynamic activations" : coding->static_activations ? ", static activations" : "");
+                      coding->dynamic_activations  ? ", dynamic activations"
+                      : coding->static_activations ? ", static activations"
+                                                   : "");
 }
 
 const Coding *layout_main_coding(const Layout *layout)

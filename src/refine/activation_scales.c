@@ -13,7 +13,7 @@
 
 /* The range of one tap's inputs, while it is being found. */
 typedef struct {
-    size_t tensor; /* the first layer that needs it */
+    size_t tensor;  /* the first layer that needs it */
     Survey *survey; /* NULL if none does, and once it is found */
     float *divisors;
     bool averaged;

@@ -1,8 +1,8 @@
 #include "refine/covariance.h"
 
 #include "codec/codec.h"
+#include "measure/corpus.h"
 #include "runtime/matmul.h"
-#include "runtime/kernels/row_kernels.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,23 +21,34 @@ bool covariance_start(Covariance *covariance, size_t columns, GError **error)
     return covariance->sums != NULL;
 }
 
-bool covariance_add(Covariance *covariance, const Inputs *inputs, const Runtime *runtime,
-                    GError **error)
+static bool add_run(Covariance *covariance, const float *values, size_t tokens,
+                    const Runtime *runtime, GError **error)
 {
     size_t columns = covariance->columns;
     size_t band = (columns + BANDS * BAND_STEP - 1) / (BANDS * BAND_STEP) * BAND_STEP;
     for (size_t first = 0; first < columns; first += band) {
         Matmul product = {.rows = MIN(band, columns - first),
-                          .depth = inputs->tokens,
+                          .depth = tokens,
                           .columns = columns - first,
-                          .left = {inputs->values + first, columns, true},
-                          .right = {inputs->values + first, columns, false},
+                          .left = {values + first, columns, true},
+                          .right = {values + first, columns, false},
                           .result = covariance->sums + first * (columns + 1),
                           .stride = columns,
                           .accumulate = true};
         if (!matmul(runtime, &product, error))
             return false;
     }
+    return true;
+}
+
+/* A sequence at a time, so that the size of a batch changes nothing. */
+bool covariance_add(Covariance *covariance, const Inputs *inputs, const Runtime *runtime,
+                    GError **error)
+{
+    for (size_t first = 0; first < inputs->tokens; first += CORPUS_LENGTH)
+        if (!add_run(covariance, inputs->values + first * inputs->columns,
+                     MIN(CORPUS_LENGTH, inputs->tokens - first), runtime, error))
+            return false;
     return true;
 }
 

@@ -16,8 +16,8 @@ static char *cached_path(const Layout *layout, const Calibration *calibration, G
     const Runtime *runtime = &calibration->runtime;
     g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
     g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
-    ShortText manner = text_short("%d %s %d %zu", layout->awq, isa_name(codec_isa()),
-                                  matmul_uses_bf16(runtime), runtime->batch);
+    ShortText manner =
+        text_short("%d %s %d", layout->awq, isa_name(codec_isa()), matmul_uses_bf16(runtime));
     g_checksum_update(key, (const guchar *)recipe, -1);
     g_checksum_update(key, (const guchar *)manner.text, -1);
     g_checksum_update(key, (const guchar *)sequences->tokens,

@@ -66,6 +66,7 @@ def test_version_1_still_has_its_keys_for_scaled_types():
     assert again == yaml.safe_load(PLAN.read_text())
     jsonschema.validate(again, SCHEMA)
     others = yaml.safe_load((ROOT / "tests/formats/manifest-1.yaml").read_text())
+    others |= yaml.safe_load((ROOT / "tests/formats/manifest-1-activations.yaml").read_text())
     assert again.keys() | others.keys() == SCHEMA["properties"].keys()
 
     quantplan("run", PLAN)

@@ -1,7 +1,12 @@
 /* Usage: logits MODEL LENGTH THREADS OUTPUT TOKEN...
  *
  * Writes the runtime's logits after each token, as float32, for sequences of LENGTH tokens. Only
- * the first sequence stays in memory, and the vocabulary is taken in slabs. */
+ * the first sequence stays in memory, and the vocabulary is taken in slabs.
+ *
+ * MODEL may be a manifest. It then stands for what its method hands to the encoders. */
+#include "job/treatment.h"
+#include "measure/outcome.h"
+#include "plan/manifest.h"
 #include "runtime/forward.h"
 
 #include <stdio.h>
@@ -33,6 +38,39 @@ static bool write_logits(const Network *network, const Sequences *sequences, con
                                error);
 }
 
+typedef struct {
+    Catalog *catalog;
+    Layout *layout;
+    Treatment treatment;
+} Planned;
+
+static void planned_clear(Planned *planned)
+{
+    treatment_clear(&planned->treatment);
+    layout_free(planned->layout);
+    catalog_free(planned->catalog);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Planned, planned_clear)
+
+/* Float tensors get their planned types, and the quantized ones F32. */
+static Model *open_unrounded(Planned *planned, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Plan) plan = manifest_read(path, warnings, error);
+    if (!plan || !(planned->catalog = catalog_open(plan, NULL, error)) ||
+        !(planned->layout = layout_new(planned->catalog, plan, NULL, NULL, error)))
+        return NULL;
+    const Layout *layout = planned->layout;
+    Job job = {.layout = layout, .threads = 1, .progress = &(Progress){0}, .warnings = warnings};
+    if (!treatment_start(&planned->treatment, &job, error))
+        return NULL;
+    g_autofree const Type **types = g_new(const Type *, layout->count);
+    for (size_t i = 0; i < layout->count; i++)
+        types[i] = type_is_quantized(layout->tensors[i].type) ? type_get(TYPE_F32)
+                                                              : layout->tensors[i].type;
+    return outcome_model(planned->treatment.encoder, types, path, error);
+}
+
 int main(int count, char **words)
 {
     if (count <= FIRST_TOKEN)
@@ -43,7 +81,9 @@ int main(int count, char **words)
         sequences->tokens[i] = (uint32_t)strtoul(words[FIRST_TOKEN + i], NULL, 10);
 
     g_autoptr(GError) error = NULL;
-    g_autoptr(Model) model = model_open(words[1], &error);
+    g_auto(Planned) planned = {0};
+    g_autoptr(Model) model = manifest_is(words[1]) ? open_unrounded(&planned, words[1], &error)
+                                                   : model_open(words[1], &error);
     g_autoptr(Export) export = model ? export_gguf(model, &error) : NULL;
     g_autoptr(Network) network = export ? network_new(export, &error) : NULL;
     if (network) {

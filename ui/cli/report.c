@@ -69,7 +69,7 @@ static void report_format(const Layout *layout)
     if (coding)
         console_line("Coding: %s; %s range%s", layout_coding_text(coding).text,
                      options[OPTION_RANGE].choices()[coding->range],
-                     format_is(export->format, FORMAT_AWQ) && !layout->refusal
+                     format_is(export->format, FORMAT_AWQ) && !layout->refusal && !layout->awq
                          ? "; plain rounding in AWQ's packing, without AWQ's search"
                          : "");
     if (export->family)
@@ -104,9 +104,14 @@ void report_summary(const Layout *layout, const Stats *stats)
                      layout->quantized);
     else if (layout->calibrates && layout_has_importance(layout))
         console_line("Importance matrix: made on the way, for the matrices of every block");
+    if (layout->awq)
+        console_line("Method: AWQ, which scales and clips the matrices of every block");
     report_format(layout);
     if (stats)
         report_mean_error(stats, layout->count);
+    if (stats && layout->awq)
+        console_line("That is against the weights as AWQ scaled and clipped them, not the "
+                     "source's; quantplan compare --text measures the damage");
 }
 
 void report_json_error(json_t *tensor, const Stats *stats)
@@ -140,7 +145,7 @@ static void add_json_format(json_t *report, const Layout *layout)
         json_array_append_new(readers, json_string(*name));
     const char *method = plan_text(layout->plan, OPTION_METHOD);
     json_object_set_new(report, "method",
-                        json_string(layout->refusal                 ? method
+                        json_string(layout->refusal || layout->awq  ? method
                                     : layout_has_importance(layout) ? "imatrix"
                                                                     : "rtn"));
     json_object_set_new(report, "readers", readers);
@@ -182,8 +187,11 @@ json_t *report_json(const Layout *layout, const Stats *stats)
         "ratio", plan_mix_ratio(layout->plan), "type", layout->mix_type->name, "layers",
         (json_int_t)layout->mix_candidates, "raised", (json_int_t)layout->mix_raised);
     add_json_format(report, layout);
-    if (stats)
+    if (stats) {
         report_json_mean_error(report, stats, layout->count);
+        json_object_set_new(report, "error_against",
+                            json_string(layout->awq ? "refined" : "source"));
+    }
     json_object_set_new(report, "tensors", tensors);
     return report;
 }

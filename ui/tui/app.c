@@ -31,6 +31,11 @@ void app_fail(App *app, const GError *error)
     dialog_page(app, "That did not work", page);
 }
 
+static bool shows_plain_rounding(const Layout *layout)
+{
+    return layout->awq || (layout->calibrates && layout_has_importance(layout));
+}
+
 bool app_change(App *app, const Plan *plan, const char *format, ...)
 {
     va_list arguments;
@@ -39,7 +44,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     va_end(arguments);
 
     Workspace *workspace = app->workspace;
-    bool calibrated = workspace->layout->calibrates;
+    bool calibrated = shows_plain_rounding(workspace->layout);
     unsigned version = workspace->plan_version;
     g_autoptr(GPtrArray) known = app_warnings(app);
     bool gains_imatrix = plan_imatrix(plan) && !workspace->imatrix;
@@ -53,7 +58,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     else if (gains_imatrix)
         app_say(app, STYLE_PLAIN,
                 "The error shown will rise, as it moves to where it matters least");
-    else if (workspace->layout->calibrates && !calibrated)
+    else if (shows_plain_rounding(workspace->layout) && !calibrated)
         app_say(app, STYLE_PLAIN,
                 "Calibration runs on converting; the errors shown are those of plain rounding");
     else

@@ -59,7 +59,12 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
 
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
-        {text_short("%s", layout_has_importance(layout) ? " + imatrix" : ""), STYLE_ACCENT, 3, {0}},
+        {text_short("%s", layout_has_importance(layout) ? " + imatrix"
+                          : layout->awq                 ? " + awq"
+                                                        : ""),
+         STYLE_ACCENT,
+         3,
+         {0}},
         {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
         {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},

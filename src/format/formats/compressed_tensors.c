@@ -58,7 +58,8 @@ static bool vllm_has_kernel(const Coding *coding)
     bool usual_group =
         coding->grain == GRAIN_GROUP &&
         format_nearest_group(coding->group, coding->group, kernel_groups) == coding->group;
-    return (usual_group || coding->grain == GRAIN_CHANNEL) && !compressed_tensors_rounds_inputs(coding) &&
+    return (usual_group || coding->grain == GRAIN_CHANNEL) &&
+           !compressed_tensors_rounds_inputs(coding) &&
            (coding->bits == 4 || (coding->bits == 8 && coding->levels == LEVELS_SYMMETRIC));
 }
 
@@ -114,7 +115,8 @@ static Parts parts(const Coding *coding, const Shape *shape)
         parts.row_multiple = COMPRESSED_WORD_BITS;
     }
     if (coding->static_activations)
-        parts_add(&parts, (Part){"input_scale", PART_REPLACES_WEIGHT, coding->scale_type, {1, {1}}});
+        parts_add(&parts,
+                  (Part){"input_scale", PART_REPLACES_WEIGHT, coding->scale_type, {1, {1}}});
     return parts;
 }
 

@@ -16,7 +16,8 @@ static inline bool compressed_tensors_rounds_inputs(const Coding *coding)
 /* Whether the codes are a stream of bits in 32-bit words, and not a byte each. */
 static inline bool compressed_tensors_is_packed(const Coding *coding)
 {
-    return coding->levels != LEVELS_FP8 && !(coding->bits == 8 && compressed_tensors_rounds_inputs(coding));
+    return coding->levels != LEVELS_FP8 &&
+           !(coding->bits == 8 && compressed_tensors_rounds_inputs(coding));
 }
 
 static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)

@@ -126,4 +126,4 @@ static void limit(const float *values, size_t count, float least, float greatest
 }
 
 const RowKernels PER_ISA(row_kernels) = {add, add_squares, dot,      normalise, turn,
-                                         cap, softmax,     activate, to_bf16, limit};
+                                         cap, softmax,     activate, to_bf16,   limit};
