@@ -9,8 +9,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from support.batch import by_name
 from support.folders import END_ID, byte_level_tokenizer, convert
 from support.llama import last_logits
+from support.programs import quantplan, quantplan_json
 from support.runtime import runtime_logits
 
 PROMPT = "Pack my box with 5 dozen liquor jugs, and the rest of them too."
@@ -194,3 +196,40 @@ def test_multimodal_gemma3_converts_alike_under_both_sets_of_names(tmp_path):
     save_file(state, weights)
     convert(folder, tmp_path / "new.gguf")
     assert (tmp_path / "new.gguf").read_bytes() == (tmp_path / "old.gguf").read_bytes()
+
+
+FOLDED = ["llama-biases", "llama-tied-bf16", "mistral", "qwen2", "qwen3", "gemma2", "gemma3"]
+FOLDED += ["gemma3-multimodal", "phi3", "gpt2"]
+
+
+def make_channels_uneven(model, case):
+    """Or AWQ would find nothing to scale."""
+    makers = ("input_layernorm", "pre_feed", "ln_1", "ln_2", "v_proj", "up_proj", "c_attn")
+    if "gemma" not in case.model_type:
+        makers += ("post_attention",)
+    with torch.no_grad():
+        for name, weights in model.named_parameters():
+            if any(maker in name for maker in makers):
+                by_rows = weights.ndim == 2 and case.model_type != "gpt2"
+                factors = torch.randn((len(weights), 1) if by_rows else weights.shape[-1:]).exp()
+                offset = "gemma" in case.model_type and weights.ndim == 1
+                weights.copy_(((weights + offset) * factors / 2 - float(offset)).to(case.dtype))
+
+
+@pytest.mark.parametrize("name", FOLDED)
+def test_awqs_folds_alone_keep_the_logits(name, tmp_path, monkeypatch):
+    """At 8 bits nothing is clipped, and the runtime is given the weights before their rounding."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    case, folder, plan = CASES[name], tmp_path / "model", tmp_path / "plan.yaml"
+    if name == "gpt2":
+        case = Case("gpt2", dict(n_positions=512))
+    model = random_model(case)
+    make_channels_uneven(model, case)
+    save(model, case, folder)
+    for flags in (["--type=Q8_0"], ["--type=int8", "--format=mlx"]):
+        quantplan("plan", folder, *flags, "--method=awq", "--samples=1", "-o", plan, "--force")
+        assert_runs_alike(model, case, plan)
+        errors = by_name(quantplan_json("compare", folder, plan), "nmse")
+        moved = [name for name, error in errors.items() if ".0." in name and error > 0.002]
+        matrices = {"gpt2": 3, "phi3": 4}.get(name, 7)
+        assert len([name for name in moved if name.endswith("weight")]) == 2 + matrices, moved
