@@ -125,7 +125,8 @@ Delivery *delivery_open(const Layout *layout, const char *path, bool replace, GE
 bool delivery_add_companions(const Delivery *delivery, GError **error)
 {
     return !delivery->folder ||
-           companions_write(delivery->layout, delivery->weight_map, delivery->folder, error);
+           (companions_write(delivery->layout, delivery->weight_map, delivery->folder, error) &&
+            folder_check_strays(delivery->folder, error));
 }
 
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,

@@ -89,15 +89,35 @@ char *folder_file(Folder *folder, const char *name, GError **error)
     return make_way(folder->temporary, name, error);
 }
 
+static bool is_ours(const Folder *folder, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(folder->names, name, g_str_equal, NULL);
+}
+
+bool folder_check_strays(const Folder *folder, GError **error)
+{
+    static const char *const read_unasked[] = {
+        "config.json",       "adapter_config.json",   "generation_config.json",
+        "tokenizer.json",    "tokenizer_config.json", "tokenizer.model",
+        "added_tokens.json", "chat_template.jinja",   "special_tokens_map.json"};
+    for (size_t i = 0; i < G_N_ELEMENTS(read_unasked); i++) {
+        g_autofree char *path = g_build_filename(folder->path, read_unasked[i], NULL);
+        if (!is_ours(folder, read_unasked[i]) && g_file_test(path, G_FILE_TEST_EXISTS))
+            return status_fail(error,
+                               "%s: belongs to another model, and readers would take it for this "
+                               "one's; move it, or name another folder",
+                               path);
+    }
+    return true;
+}
+
 /* Left beside the new ones, readers would prefer them or mix them in. */
 static bool remove_earlier_weights(const Folder *folder, GError **error)
 {
     g_autoptr(GDir) entries = g_dir_open(folder->path, 0, NULL);
     for (const char *name; entries && (name = g_dir_read_name(entries));) {
         g_autofree char *path = g_build_filename(folder->path, name, NULL);
-        if (folder_replaces(name) &&
-            !g_ptr_array_find_with_equal_func(folder->names, name, g_str_equal, NULL) &&
-            unlink(path) != 0)
+        if (folder_replaces(name) && !is_ours(folder, name) && unlink(path) != 0)
             return status_errno(error, "%s: cannot remove these earlier weights", path);
     }
     return true;

@@ -19,6 +19,9 @@ bool folder_replaces(const char *name);
 Folder *folder_open(const char *path, uint64_t size, bool replace, GError **error);
 /* Where to write a file of the folder for now, as a new string. The name may have one '/'. */
 char *folder_file(Folder *folder, const char *name, GError **error);
+/* Once every file has been named: refuses an existing folder whose other files readers would take
+ * for this model's. */
+bool folder_check_strays(const Folder *folder, GError **error);
 bool folder_commit(Folder *folder, GError **error);
 /* Removes what was not committed. */
 void folder_free(Folder *folder);

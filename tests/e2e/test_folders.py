@@ -61,6 +61,9 @@ def test_a_folder_has_its_shards_index_and_companions_and_nothing_stale():
 
     Path("out/mine.txt").write_text("stays")
     assert "--force" in refusal("run", model, *flags)
+    Path("out/chat_template.jinja").write_text("another model's")
+    assert "belongs to another model" in refusal("run", model, *flags, "--force")
+    Path("out/chat_template.jinja").unlink()
     quantplan("run", model, *flags, "--force")
     tokenizer = [path.name for path in model.glob("tokenizer*")]
     expected = {"config.json", "model.safetensors", "mine.txt", *copied, *tokenizer}
@@ -236,3 +239,11 @@ def test_with_quantization_off_every_tensor_keeps_its_type():
     assert by_name(report, "type") == by_name(quantplan_json("inspect", model), "type")
     assert "switched off" in report["warnings"][0]
     assert "quantization_config" not in json.loads(Path("out/config.json").read_text())
+
+
+def test_the_sources_metadata_is_kept():
+    source = write_safetensors(
+        Path("m.safetensors"), {"a.weight": noise(8, 64)}, notes={"by": "me"}
+    )
+    quantplan("run", source, "--type", "affine4", "-o", "out.safetensors")
+    assert b'"__metadata__":{"by":"me","format":"pt"}' in Path("out.safetensors").read_bytes()

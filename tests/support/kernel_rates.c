@@ -156,7 +156,8 @@ int main(int count, char **words)
     Work work = {.weights = (void *)bytes,
                  .count = size / sizeof(float) / columns * columns,
                  .columns = columns};
-    g_autofree float *output = work.output = g_new(float, work.count);
+    g_autofree float *output = g_new(float, work.count);
+    work.output = output;
     printf("memcpy copy %.0f 0\n", rate_of(copy, &work));
     for (size_t index = 0; index < G_N_ELEMENTS(cases); index++)
         time_case(&work, index, words + 4);

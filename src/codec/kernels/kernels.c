@@ -28,12 +28,9 @@ typedef struct {
 } BlockCodec;
 
 static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
-    [TYPE_F16] = {f16_encode, f16_decode},
-    [TYPE_BF16] = {bf16_encode, bf16_decode},
-    [TYPE_F32] = {f32_encode, f32_decode},
-    [TYPE_F64] = {NULL, f64_decode},
-    [TYPE_F8_E4M3] = {NULL, e4m3_decode},
-    [TYPE_F8_E5M2] = {NULL, e5m2_decode},
+    [TYPE_F16] = {f16_encode, f16_decode}, [TYPE_BF16] = {bf16_encode, bf16_decode},
+    [TYPE_F32] = {f32_encode, f32_decode}, [TYPE_F64] = {NULL, f64_decode},
+    [TYPE_F8_E4M3] = {NULL, e4m3_decode},  [TYPE_F8_E5M2] = {NULL, e5m2_decode},
 };
 
 static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {

@@ -80,7 +80,7 @@ static void forget_past(Excerpts *excerpts, uint64_t bytes)
 
 void hub_forget_excerpts(const HubRepository *hub)
 {
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&hub->excerpts->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&hub->excerpts->lock);
     forget_past(hub->excerpts, 0);
 }
 
@@ -158,7 +158,7 @@ static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, 
 {
     const Remote *remote = (const Remote *)base;
     Excerpts *excerpts = remote->hub->excerpts;
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&excerpts->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&excerpts->lock);
     for (uint64_t at = offset, end = offset + size, gap_end; at < end;) {
         const Excerpt *known = look_up(excerpts, remote->file, at, &gap_end);
         if (hub_watcher()->cancelled)

@@ -1,5 +1,6 @@
 /* The export for the formats that keep a source's own tensors: which of them a format's readers
  * would decode, and which had better stay float. */
+#include "format/formats/comfyui.h"
 #include "format/formats/module_names.h"
 #include "format/reader_limits.h"
 #include "model/export/tensor_table.h"
@@ -116,7 +117,9 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     export->readers |= READER_QUANTPLAN;
     export->float_modules = g_ptr_array_new();
     export->config = json_deep_copy(model->config);
-    export->notes = json_pack("{ss}", "format", "pt");
+    export->notes = model->notes ? json_deep_copy(model->notes) : json_object();
+    json_object_del(export->notes, COMFY_METADATA);
+    json_object_set_new(export->notes, "format", json_string("pt"));
 
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *source = &model->tensors[i];
