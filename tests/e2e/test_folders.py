@@ -1,13 +1,14 @@
 """Planning the formats built on safetensors, and writing their files and folders safely."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.batch import by_name, choices, gguf_model, llama_folder, noise, refusal
-from support.files import write_safetensors
+from support.files import files_of, write_safetensors
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -24,11 +25,6 @@ PLANS = [
     "--type affine4 --group-size 100",
     "--format safetensors --type BF16",
 ]
-
-
-def files_of(folder):
-    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def resolved(*arguments):
@@ -65,6 +61,9 @@ def test_a_folder_has_its_shards_index_and_companions_and_nothing_stale():
 
     Path("out/mine.txt").write_text("stays")
     assert "--force" in refusal("run", model, *flags)
+    Path("out/chat_template.jinja").write_text("another model's")
+    assert "belongs to another model" in refusal("run", model, *flags, "--force")
+    Path("out/chat_template.jinja").unlink()
     quantplan("run", model, *flags, "--force")
     tokenizer = [path.name for path in model.glob("tokenizer*")]
     expected = {"config.json", "model.safetensors", "mine.txt", *copied, *tokenizer}
@@ -140,6 +139,21 @@ def test_numbers_that_only_python_writes_pass_through_the_config():
     for damaged in ['{"limit": Infinityx}', "{NaN: 1}", '{"limit": -NaN}']:
         config.write_text(damaged)
         assert "config.json:1:" in refusal("plan", config.parent, "--type", "int4")
+
+
+def test_a_companion_whose_name_is_not_utf8_is_copied():
+    model, name = llama_folder(), os.fsdecode(b"caf\xe9.txt")
+    (model / name).write_text("notes")
+    quantplan("run", model, "--type", "int8", "-o", "out")
+    assert Path("out", name).read_text() == "notes"
+
+
+def test_a_data_set_beside_the_model_is_to_be_moved():
+    model = llama_folder()
+    with (model / "train.json").open("wb") as file:
+        file.truncate(200 << 20)
+    assert "move it out" in refusal("run", model, "--type", "int8", "-o", "out")
+    assert not Path("out").exists()
 
 
 def test_the_format_follows_from_the_type_the_source_and_the_output():
@@ -225,3 +239,11 @@ def test_with_quantization_off_every_tensor_keeps_its_type():
     assert by_name(report, "type") == by_name(quantplan_json("inspect", model), "type")
     assert "switched off" in report["warnings"][0]
     assert "quantization_config" not in json.loads(Path("out/config.json").read_text())
+
+
+def test_the_sources_metadata_is_kept():
+    source = write_safetensors(
+        Path("m.safetensors"), {"a.weight": noise(8, 64)}, notes={"by": "me"}
+    )
+    quantplan("run", source, "--type", "affine4", "-o", "out.safetensors")
+    assert b'"__metadata__":{"by":"me","format":"pt"}' in Path("out.safetensors").read_bytes()
