@@ -33,8 +33,9 @@ bool splitter_init(Splitter *splitter, const char *name)
     const json_t *steps = json_object_get(entry, "steps");
     for (size_t i = 0; i < json_array_size(steps); i++) {
         const char *pattern = step_pattern(json_string_value(json_array_get(steps, i)));
+        /* Unless it is optimized, each match checks the UTF-8 of all the rest of the text. */
         if (pattern)
-            g_ptr_array_add(splitter->steps, g_regex_new(pattern, 0, 0, NULL));
+            g_ptr_array_add(splitter->steps, g_regex_new(pattern, G_REGEX_OPTIMIZE, 0, NULL));
     }
     return true;
 }
