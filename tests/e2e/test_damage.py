@@ -1,0 +1,92 @@
+"""`compare` on text, and against plans that were never run."""
+
+import numpy as np
+import pytest
+
+from support.folders import tiny_llama
+from support.programs import ROOT, quantplan, quantplan_json, run
+from support.tokens import sequences
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+SCORING = ("--text", "built-in", "--samples", "1", "--threads", "1")
+FIGURES = ("kld", "kld_error", "same_top", "perplexity", "other_perplexity")
+
+
+@pytest.fixture
+def model(tmp_path):
+    return tiny_llama(blocks=1, width=128).write(tmp_path / "model")
+
+
+def log_probabilities(model, ids):
+    run(ROOT / "tests/support/logits", model, 512, 1, "logits", *ids)
+    logits = np.fromfile("logits", np.float32).reshape(len(ids) // 512, 512, -1)[:, 256:511]
+    logits = logits.astype(np.float64)
+    return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+
+
+def test_the_figures_are_those_of_whole_logits(tmp_path):
+    """The vocabulary spans two slabs, and the second window lies on disk."""
+    folder = tiny_llama(blocks=1, rows=4200)
+    folder.tensors["model.norm.weight"] *= 30
+    folder.tensors["lm_head.weight"][4096:] *= 1.5
+    model = folder.write(tmp_path / "model")
+    quantplan("run", model, "--type", "Q4_0", "--pure", "-o", "small.gguf")
+    flags = ("--samples", 2, "--precision", "float32", "--memory", "64KiB")
+    found = quantplan_json("compare", model, "small.gguf", "--text", "built-in", *flags)
+
+    ids, _ = sequences(model, "default", 2)
+    own, other = log_probabilities(model, ids), log_probabilities("small.gguf", ids)
+    truth = np.reshape(ids, (2, 512, 1))[:, 257:]
+    kld = (np.exp(own) * (own - other)).sum(-1)
+    expected = [
+        kld.mean(),
+        kld.std(ddof=1) / np.sqrt(kld.size),
+        (own.argmax(-1) == other.argmax(-1)).mean(),
+        *(np.exp(-np.take_along_axis(side, truth, -1).mean()) for side in (own, other)),
+    ]
+    assert (found["windows"], found["tokens"]) == (2, 510)
+    assert [found[name] for name in FIGURES] == pytest.approx(expected, rel=1e-3)
+    assert 0 < found["same_top"] < 1
+
+
+@pytest.mark.parametrize(
+    "flags, output",
+    [
+        ("--type Q4_K_M", "out.gguf"),
+        ("--type Q4_0 --method imatrix --samples 1", "out.gguf"),
+        ("--type int4 --group-size 32", "out"),
+        ("--type nf4 --double-quant", "out"),
+        ("--type int4 --format awq", "out"),
+        ("--type int4 --format mlx", "out"),
+        ("--type int8 --format safetensors --granularity per_tensor", "out.safetensors"),
+        ("--type int4 --format safetensors --group-size 48", "out.safetensors"),
+        ("--type fp8 --granularity per_block", "out"),
+    ],
+)
+def test_a_manifest_scores_as_what_it_writes(model, flags, output, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    quantplan("plan", model, *flags.split(), "-o", "plan.yaml")
+    planned = quantplan_json("compare", model, "plan.yaml", *SCORING)
+    quantplan("run", "plan.yaml", "-o", output)
+    written = quantplan_json("compare", model, output, *SCORING)
+    assert planned["kld"] > 0
+    for key in ("tensors", *FIGURES):
+        assert planned[key] == written[key]
+
+
+def test_a_model_does_not_differ_from_itself(model, tmp_path):
+    (tmp_path / "text.txt").write_text("1234567890" * 110)
+    done = quantplan("compare", model, model, "--text", "text.txt")
+    assert "KL divergence: 0 +/- 0, over 510 tokens in 2 windows" in done.stdout
+    assert "Same top token: 100.0%" in done.stdout and not done.stderr
+
+
+def test_a_manifest_that_names_no_model_takes_the_first(model, tmp_path):
+    (tmp_path / "plan.yaml").write_text("quantplan: 1\ntype: Q8_0\n")
+    assert "plan.yaml: Q8_0 as gguf" in quantplan("compare", model, "plan.yaml").stdout
+    assert "name the model first" in quantplan("compare", "plan.yaml", model, status=2).stderr
+
+
+def test_refusals(model):
+    assert "only with --text" in quantplan("compare", model, model, "--samples", 1, status=2).stderr
+    assert "gone.txt" in quantplan("compare", model, model, "--text", "gone.txt", status=1).stderr
