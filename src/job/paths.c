@@ -2,6 +2,7 @@
 #include "job/folder.h"
 #include "job/job.h"
 #include "job/output.h"
+#include "model/companion.h"
 #include "plan/aim.h"
 #include "plan/manifest.h"
 
@@ -11,17 +12,32 @@ static bool is_same_file(const char *known, const char *path)
     return file && input_is_at(file, path);
 }
 
+static bool is_read_by(const Model *model, const char *path)
+{
+    for (guint i = 0; i < model->inputs->len; i++)
+        if (input_is_at(model->inputs->pdata[i], path))
+            return true;
+    return false;
+}
+
 /* config.json, the tokenizer's files and the like. */
 static bool is_companion(const Model *model, const char *path)
 {
-    static const char *const suffixes[] = {".json", ".model", ".jinja", ".txt"};
     if (!model->folder)
         return false;
     g_autofree char *name = g_path_get_basename(path);
     g_autofree char *inside = g_build_filename(model->folder, name, NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++)
-        if (g_str_has_suffix(name, suffixes[i]))
-            return is_same_file(inside, path);
+    return g_regex_match_simple(COMPANION_FILES, name, G_REGEX_RAW, 0) &&
+           is_same_file(inside, path);
+}
+
+static bool is_named_as_input(const Plan *plan, const char *path)
+{
+    for (OptionId option = 0; option < OPTION_COUNT; option++) {
+        const char *text = option == OPTION_OUTPUT ? NULL : plan_text(plan, option);
+        if (text && option_is_path(option, text) && is_same_file(text, path))
+            return true;
+    }
     return false;
 }
 
@@ -29,10 +45,7 @@ bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifes
                        GError **error)
 {
     bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
-                    is_same_file(plan_text(plan, OPTION_IMATRIX), path) ||
-                    is_same_file(plan_text(plan, OPTION_CALIBRATION), path);
-    for (guint i = 0; i < model->inputs->len; i++)
-        is_input |= input_is_at(model->inputs->pdata[i], path);
+                    is_read_by(model, path) || is_named_as_input(plan, path);
     return !is_input ||
            status_fail(error,
                        "%s: is one of the inputs, which are never replaced; name another file",
@@ -46,14 +59,14 @@ static bool is_same_folder(const char *one, const char *other)
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+/* By identity rather than by name, since the source may be links that lead into the folder. */
 static bool spares_source_folder(const Model *model, const char *path, GError **error)
 {
     bool is_source = is_same_folder(model->folder, path);
-    for (guint i = 0; i < model->inputs->len && !is_source; i++) {
-        const Input *input = model->inputs->pdata[i];
-        g_autofree char *folder = g_path_get_dirname(input->path);
-        g_autofree char *name = g_path_get_basename(input->path);
-        is_source = folder_replaces(name) && is_same_folder(folder, path);
+    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
+    for (const char *name; !is_source && entries && (name = g_dir_read_name(entries));) {
+        g_autofree char *file = g_build_filename(path, name, NULL);
+        is_source = folder_replaces(name) && is_read_by(model, file);
     }
     return !is_source ||
            status_fail(error, "%s: holds the source, which is never replaced; name another folder",

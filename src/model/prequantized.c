@@ -1,5 +1,7 @@
 #include "model/prequantized.h"
 
+#include "format/json_members.h"
+
 #include <string.h>
 
 #define WAY_OUT "in a way that quantplan cannot decode; start from the model in F32, F16 or BF16"
@@ -41,7 +43,7 @@ bool prequantized_check_config(const char *path, const json_t *config, GError **
             const json_t *section = json_object_get(config, sections[i].key);
             if (json_object_size(section) == 0)
                 continue;
-            const char *method = json_string_value(json_object_get(section, "quant_method"));
+            const char *method = member_text(section, "quant_method");
             return status_fail(error,
                                "%s: the model is already quantized (%s, by its %s), " WAY_OUT, path,
                                method ? method : sections[i].scheme, sections[i].key);
@@ -50,17 +52,11 @@ bool prequantized_check_config(const char *path, const json_t *config, GError **
     return true;
 }
 
-static const char *last_part(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
-}
-
 static const char *scheme_by_name(const StoredTensor *tensor)
 {
     if (tensor->type->kind == TYPE_KIND_OTHER && strstr(tensor->name, ".quantplan."))
         return "quantplan's layout, without its marker";
-    const char *part = last_part(tensor->name);
+    const char *part = name_last_word(tensor->name);
     for (size_t i = 0; i < G_N_ELEMENTS(markers); i++)
         if (*part == *markers[i].part && strcmp(part, markers[i].part) == 0)
             return markers[i].scheme;
@@ -80,14 +76,14 @@ static const char *scheme_of_codes(const StoredTensor *tensor, bool fp8_needs_sc
     bool codes = type->kind == TYPE_KIND_QUANTIZED
                      ? fp8_needs_scales || !type_can_decode(type)
                      : type->kind == TYPE_KIND_OTHER && tensor->shape.rank >= 2 &&
-                           g_strv_contains(weight_parts, last_part(tensor->name));
+                           g_strv_contains(weight_parts, name_last_word(tensor->name));
     return codes ? scheme_by_type(type) : NULL;
 }
 
 /* X.scale beside X.weight, and X_scale or X.scale beside X. By itself X.scale is often a norm. */
 static const char *scheme_of_scale(const PartTable *table, const StoredTensor *tensor)
 {
-    const char *part = last_part(tensor->name), *word = strstr(part, "scale");
+    const char *part = name_last_word(tensor->name), *word = strstr(part, "scale");
     if (!word)
         return NULL;
     g_autofree char *module = g_strndup(tensor->name, (size_t)(part - tensor->name));
