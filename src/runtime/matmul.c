@@ -14,6 +14,15 @@ void omp_set_num_threads(int count);
 #error "quantplan needs a oneDNN that was built for OpenMP, or for no threads"
 #endif
 
+#if defined(__SANITIZE_THREAD__)
+/* ThreadSanitizer sees oneDNN's allocations but not the atomics that publish them. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "race:libdnnl.so\n";
+}
+#endif
+
 /* Large enough that packing the operands costs little beside multiplying them. With few rows the
  * weights' traffic is what counts: tiles are narrower, to share it, and rounding would add to it.
  */
