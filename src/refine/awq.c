@@ -4,7 +4,6 @@
 #include "refine/awq_scales.h"
 #include "refine/awq_views.h"
 #include "runtime/forward.h"
-#include <stdio.h> //X
 
 /* The views that a fold's search fills. Each may be NULL. */
 typedef struct {
@@ -170,12 +169,8 @@ static bool search_block(Awq *awq, const Block *block, Streams *streams, TokenBa
         if (!covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
             return false;
     Observer observer = {.see = see_inputs, .context = awq};
-    FILE *xf = NULL; ShortText xn = text_short("%s.%zu", getenv("COV") ? getenv("COV") : "", block->index); //X
-    if (getenv("COV") && (xf = fopen(xn.text, "r"))) { for (int i = 0; i < 4; i++) if (!fread(awq->covariances[i].sums, 4, awq->covariances[i].columns * awq->covariances[i].columns, xf)) abort(); } else //X
     if (!forward_block(block, streams, batch, &observer, TAP_NONE, awq->runtime, error))
         return false;
-    if (getenv("COV") && !xf && (xf = fopen(xn.text, "w"))) for (int i = 0; i < 4; i++) fwrite(awq->covariances[i].sums, 4, awq->covariances[i].columns * awq->covariances[i].columns, xf); //X
-    if (xf) fclose(xf); //X
     for (size_t i = first; i < first + FOLDS_IN_BLOCK; i++)
         if (!search_scales(awq, block, i, error))
             return false;

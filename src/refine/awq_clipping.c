@@ -5,11 +5,10 @@
 #include "runtime/matmul.h"
 
 #include <math.h>
-#include <stdio.h> //X
 #include <string.h>
 
 /* How far each end of a group may be pulled in, as a share of its range at 4 bits. */
-static float pulls[] = {0, 0.03F, 0.065F, 0.11F};
+static const float pulls[] = {0, 0.03F, 0.065F, 0.11F};
 enum { PULLS = G_N_ELEMENTS(pulls), CHOICES = PULLS * PULLS };
 
 enum {
@@ -102,7 +101,7 @@ typedef struct {
     Scratch *scratch;
     size_t rows;
     float *weights;
-    float *errors;  /* of the units that are chosen; the others are 0 */
+    float *errors;  /* of the units that are chosen so far */
     float *carried; /* rows by unit: those errors times the covariance with this unit */
     uint8_t *choices;
 } Task;
@@ -130,7 +129,7 @@ static void try_choices(const Task *task, size_t start)
                            task->weights + i / CHOICES * columns + start, -1, unit);
 }
 
-/* A choice's cost counts how its errors add to those of the row's other units, or cancel them. */
+/* A choice's cost counts how its errors add to those of the row's earlier units, or cancel them. */
 static void choose(const Task *task, size_t start, size_t row)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
@@ -151,12 +150,10 @@ static void choose(const Task *task, size_t start, size_t row)
     memcpy(task->errors + row * columns + start, errors + best * unit, unit * sizeof *errors);
 }
 
-static bool search_unit(const Task *task, size_t start, size_t chosen, GError **error)
+static bool search_unit(const Task *task, size_t start, GError **error)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
     const float *sums = task->search->covariance->sums;
-    for (size_t row = 0; row < task->rows; row++)
-        memset(task->errors + row * columns + start, 0, unit * sizeof(float));
     try_choices(task, start);
     Matmul own = {.rows = task->rows * CHOICES,
                   .depth = unit,
@@ -166,13 +163,13 @@ static bool search_unit(const Task *task, size_t start, size_t chosen, GError **
                   .result = task->scratch->weights,
                   .stride = unit};
     Matmul others = {.rows = task->rows,
-                     .depth = chosen,
+                     .depth = start,
                      .columns = unit,
                      .left = {task->errors, columns, false},
                      .right = {sums + start, columns, false},
                      .result = task->carried,
                      .stride = unit};
-    if (!matmul_here(&own, error) || (chosen > 0 && !matmul_here(&others, error)))
+    if (!matmul_here(&own, error) || (start > 0 && !matmul_here(&others, error)))
         return false;
     for (size_t row = 0; row < task->rows; row++)
         choose(task, start, row);
@@ -186,20 +183,19 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
     size_t columns = self->view.columns, units = columns / self->unit;
     uint64_t first = number * search->task_rows;
     size_t rows = MIN(search->task_rows, self->view.rows - first);
-    g_autofree float *memory = g_new0(float, rows * (2 * columns + self->unit));
+    g_autofree float *memory = g_new0(float, rows *(2 * columns + self->unit));
     g_autofree uint8_t *choices = g_malloc0(rows * units);
-    Task task = {search, &search->scratches.each[worker], rows,   memory,
-                 memory + rows * columns, memory + 2 * rows * columns, choices};
+    Task task = {search, &search->scratches.each[worker], rows,
+                 memory, memory + rows * columns,         memory + 2 * rows * columns,
+                 choices};
     scratch_reserve(task.scratch, rows * CHOICES * self->unit);
     if (!view_read(self->source, first, rows, task.weights, error))
         return false;
     /* Weights that the type cannot hold are left for the encoder to refuse. */
     bool fits = codec_peak(task.weights, rows * columns) <= rounder_largest(self->storage);
-    int sweeps = getenv("SWEEPS") ? atoi(getenv("SWEEPS")) : 1; //X
-    for (int sweep = 0; fits && sweep < sweeps; sweep++)
-        for (size_t start = 0; start < columns; start += self->unit)
-            if (!search_unit(&task, start, sweep == 0 ? start : columns, error))
-                return false;
+    for (size_t start = 0; fits && start < columns; start += self->unit)
+        if (!search_unit(&task, start, error))
+            return false;
     return notebook_write(self->notebook, self->offset + first * units, choices, rows * units,
                           error);
 }
@@ -208,14 +204,14 @@ double awq_clipping_operations(const View *clipped)
 {
     enum { ENCODING = 500, IN_FLOAT32 = 4 };
     const Clipped *self = (const Clipped *)clipped;
-    size_t each = CHOICES * (ENCODING + IN_FLOAT32 * self->unit) + IN_FLOAT32 * clipped->columns / 2;
+    size_t each =
+        CHOICES * (ENCODING + IN_FLOAT32 * self->unit) + IN_FLOAT32 * clipped->columns / 2;
     return (double)each * (double)shape_elements(&clipped->shape);
 }
 
 bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
                          Scratches scratches, const Runtime *runtime, GError **error)
 {
-    if (getenv("PULLS")) sscanf(getenv("PULLS"), "%f,%f,%f", pulls+1, pulls+2, pulls+3); //X
     const Clipped *self = (const Clipped *)clipped;
     size_t rows = CLAMP(TASK_WEIGHTS / self->unit, 1, TASK_ROWS);
     Search search = {self, covariance, importance, scratches, rows};

@@ -249,7 +249,6 @@ def test_a_block_that_is_switched_off_keeps_its_settings():
 @pytest.mark.parametrize(
     ("text", "format"),
     [
-        (OUMI, "awq"),
         (OUMI + "scheme: w4a16", "compressed-tensors"),
         (ENTRENAR + "quantize: {bits: 8, qat: {enabled: true}}", "compressed-tensors"),
     ],

@@ -226,10 +226,11 @@ def test_awqs_folds_alone_keep_the_logits(name, tmp_path, monkeypatch):
     model = random_model(case)
     make_channels_uneven(model, case)
     save(model, case, folder)
+    convert(folder, tmp_path / "source.gguf")
     for flags in (["--type=Q8_0"], ["--type=int8", "--format=mlx"]):
         quantplan("plan", folder, *flags, "--method=awq", "--samples=1", "-o", plan, "--force")
         assert_runs_alike(model, case, plan)
-        errors = by_name(quantplan_json("compare", folder, plan), "nmse")
+        errors = by_name(quantplan_json("compare", tmp_path / "source.gguf", plan), "nmse")
         moved = [name for name, error in errors.items() if ".0." in name and error > 0.002]
         matrices = {"gpt2": 3, "phi3": 4}.get(name, 7)
         assert len([name for name in moved if name.endswith("weight")]) == 2 + matrices, moved

@@ -18,6 +18,7 @@ from compressed_tensors.quantization.utils import calculate_qparams
 from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
+from support.folders import byte_level_tokenizer
 from support.programs import quantplan, quantplan_json, real_model
 
 # Online, it would fetch a kernel from the hub.
@@ -165,6 +166,25 @@ def test_real_models_compute_as_they_did(
     original, amiss = load(source, class_name)
     _, output = check(source, tmp_path, class_name, inputs, flags, amiss)
     assert distance(output, original(**inputs)[0]) < most_distance
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--type int8 --activations static",
+        "--type int8 --activations static --method awq --set lm_head=int8 --range minmax",
+        "--type fp8 --activations static --granularity per_tensor --exclude layers.0.mlp",
+        "--type int6 --activations static --percentile 99.99",
+        "--type int4 --scheme asymmetric --format compressed-tensors --method awq",
+    ],
+)
+def test_calibrated_folders_load_and_compute_as_the_source(tmp_path, monkeypatch, flags):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source = tiny(tmp_path / "llama", "LlamaForCausalLM", **LLAMA | {"vocab_size": 264})
+    (source / "tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
+    _, output = check(source, tmp_path, "LlamaForCausalLM", TEXT, f"{flags} --samples 2")
+    original, _ = load(source, "LlamaForCausalLM")
+    assert distance(output, original(**TEXT)[0]) < (0.25 if "int4" in flags else 0.1)
 
 
 @pytest.mark.parametrize("flags", ["--type int4 --mix-ratio 0.4", "--type nf4 --mix-ratio 0.4"])
