@@ -33,6 +33,11 @@ static bool merge_loras(Model *model, const Plan *plan, GError **error)
     for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
         double strength;
         g_autofree char *name = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
+        if (g_regex_match_simple(":-?\\d+(,\\d+|%)$", name, G_REGEX_RAW, 0) &&
+            !g_file_test(name, G_FILE_TEST_EXISTS)) {
+            status_fail(error, "%s: write the strength as a number with a point, as in :0.8", name);
+            return plan_cite(plan, OPTION_LORA, error);
+        }
         g_autofree char *path = hub_fetch_adapter(name, model->warnings, error);
         if (!path || !lora_merge(model, path, strength, error))
             return plan_cite(plan, OPTION_LORA, error);

@@ -184,8 +184,11 @@ void choose_by_ratio(Layout *layout, const Estimate *const *errors)
     if (count == 0 && plan_mix_ratio(plan) > 0)
         warnings_add(layout->warnings,
                      "the mixed ratio has no effect, since %s would raise no layer; name a higher "
-                     "--mix-type or a lower --type",
-                     layout->mix_type->name);
+                     "--mix-type%s or a lower --type",
+                     layout->mix_type->name,
+                     type_is_quantized(layout->mix_type) && type_is_quantized(layout->preset->base)
+                         ? ", such as BF16,"
+                         : "");
     if (layout->mix_raised == 0)
         return;
 

@@ -239,10 +239,14 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
     ShortText wish = option == OPTION_DOUBLE_QUANT
                          ? text_short("%s quantization", asked[0] == 't' ? "double" : "single")
                          : text_short("%s %s", options[option].name, asked);
+    ShortText cause =
+        option == OPTION_GROUP_SIZE && example->regrouped
+            ? text_short(" has rows of %zu and", layout->catalog->facts[example->example].columns)
+            : (ShortText){""};
     warnings_add(layout->warnings,
-                 "the %s format cannot store %s for %zu tensor%s; %s, for one, is %s, %s",
+                 "the %s format cannot store %s for %zu tensor%s; %s, for one,%s is %s, %s",
                  layout->target.format->name, wish.text, count, text_plural(count),
-                 layout->catalog->tensors[example->example].source_name,
+                 layout->catalog->tensors[example->example].source_name, cause.text,
                  example->storage.type->name, layout_coding_text(&example->storage.coding).text);
 }
 

@@ -45,9 +45,28 @@ char *option_refuse_choice(const char *text, const char *what, const char *const
     return NULL;
 }
 
+/* Other tools have one word for these. The nearest spelling would be a type of ComfyUI's. */
+static const char *recipe_called(const char *text)
+{
+    static const char *const recipes[][2] = {
+        {"w4a16", "type int4"},      {"w4a16_asym", "type int4 with scheme asymmetric"},
+        {"w8a16", "type int8"},      {"w8a8", "type int8 with scheme dynamic"},
+        {"fp8_dynamic", "type fp8"}, {"fp8_block", "type fp8 with granularity per_block"},
+        {"awq", "format awq"},       {"mlx", "format mlx"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(recipes); i++)
+        if (text_same_word(text, recipes[i][0]))
+            return recipes[i][1];
+    return NULL;
+}
+
 static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Preset *preset = preset_named(text);
+    if (!preset && recipe_called(text)) {
+        status_usage(error, "'%s' is not a type here; ask for %s", text, recipe_called(text));
+        return NULL;
+    }
     return preset
                ? g_strdup(preset->name)
                : option_refuse_choice(text, "a type that quantplan writes", preset_names(), error);

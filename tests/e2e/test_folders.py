@@ -188,6 +188,14 @@ def test_what_cannot_be_had_becomes_the_nearest_thing_with_a_warning(flags, form
     assert outcome == [format, name] and words in warnings
 
 
+def test_other_tools_words_and_habits_are_answered_with_ours():
+    model = llama_folder()
+    assert "int8 with scheme dynamic" in refusal("plan", model, "--type", "W8A8", status=2)
+    assert "such as BF16" in resolved(model, "--type", "fp8", "--mix-ratio", 0.2)[2]
+    assert "has rows of 256" in resolved(model, "--type", "int4", "--group-size", 100)[2]
+    assert "as in :0.8" in refusal("plan", model, "--lora", "style.safetensors:0,8")
+
+
 def test_a_rule_that_the_format_cannot_obey_lists_the_types_that_fit():
     message = refusal("plan", llama_folder(), "--type", "nf4", "--set", "down_proj=int8")
     assert "holds one width" in message and "nf4, fp4" in message
