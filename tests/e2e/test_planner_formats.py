@@ -75,3 +75,8 @@ def test_the_planner_starts_in_a_format_that_suits_the_model(terminal, tmp_path)
     layers = {f"{name}.weight": noise(64, 256) for name in ["time_in.in_layer", "blocks.0.mlp"]}
     terminal.start(write_safetensors(tmp_path / "image.safetensors", layers))
     terminal.wait_for("int8_convrot → comfyui")
+
+
+def test_a_narrow_table_tells_the_affine_types_apart(terminal):
+    terminal.start("demo", "--type", "affine4", "--set", "q_proj=affine8")
+    terminal.wait_for(re.compile("q_proj +affine8"), re.compile("k_proj +affine4"))

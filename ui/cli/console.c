@@ -34,9 +34,9 @@ void console_warnings(const GPtrArray *warnings)
 
 void console_model(const Model *model)
 {
-    console_line("%s%s: %s, %s weights, %s, %s", model->name,
+    console_line("%s%s: %s%s%s weights, %s, %s", model->name,
                  model->synthetic ? " (synthetic)" : "",
-                 model->architecture ? model->architecture : "no architecture",
+                 model->architecture ? model->architecture : "", model->architecture ? ", " : "",
                  text_count(model->weight_count).text, model_main_stored_type(model)->name,
                  text_bytes(model->weight_bytes).text);
 }

@@ -82,15 +82,28 @@ static void report_format(const Layout *layout)
     console_line("Loads in: %s", list);
 }
 
+static void report_loras(const Plan *plan)
+{
+    for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
+        double strength;
+        g_autofree char *path = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
+        console_line("LoRA: %s, at strength %g", path, strength);
+    }
+}
+
 void report_summary(const Layout *layout, const Stats *stats)
 {
     Compression compression = layout_compression(layout);
+    ShortText change =
+        compression.factor < 1.05
+            ? text_short("about the same size")
+            : text_short("%.1fx %s", compression.factor, compression.grows ? "larger" : "smaller");
     console_model(layout->catalog->model);
-    console_line("%s as %s: %s (%" PRIu64 " bytes), %.2f bits per weight, %.1fx %s",
-                 layout_type_name(layout).text,
-                 layout->metadata ? "GGUF" : layout->target.format->name,
-                 text_bytes(layout->bytes).text, layout->bytes, layout_bits_per_weight(layout),
-                 compression.factor, compression.grows ? "larger" : "smaller");
+    report_loras(layout->plan);
+    console_line(
+        "%s as %s: %s (%" PRIu64 " bytes), %.2f bits per weight, %s", layout_type_name(layout).text,
+        layout->metadata ? "GGUF" : layout->target.format->name, text_bytes(layout->bytes).text,
+        layout->bytes, layout_bits_per_weight(layout), change.text);
     report_type_counts(layout);
     if (layout->substitutions > 0)
         console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",

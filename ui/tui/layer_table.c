@@ -1,5 +1,7 @@
 #include "tui/layer_table.h"
 
+#include <string.h>
+
 enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
 enum {
     MARK_WIDTH = 1,
@@ -15,16 +17,27 @@ enum {
 enum { MOST_WISHES_FOR_A_ROW = 16 };
 
 typedef struct {
-    int name, shape, bar, reason; /* widths; the shape's is 0 where there is no room for it */
+    int name, shape, type, bar, reason; /* widths; the shape's is 0 where there is no room for it */
     uint64_t most_bytes;
     double most_error;
 } Scale;
 
+/* Enough to tell the format's types apart, and for their whole names where there is room. */
+static int type_width(const Format *format, int width)
+{
+    int longest = TYPE_WIDTH;
+    for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
+        if (type_can_plan(type_get(id)) && format_holds(format, type_get(id)))
+            longest = MAX(longest, (int)strlen(type_get(id)->name));
+    return width >= ROOM_FOR_SHAPE ? longest : MIN(longest, TYPE_WIDTH + 1);
+}
+
 static Scale scale_for(const Tree *tree, int width)
 {
     Scale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0,
+                   .type = type_width(tree->workspace->layout->target.format, width),
                    .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
-    int fixed = MARK_WIDTH + TYPE_WIDTH + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
+    int fixed = MARK_WIDTH + scale.type + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
     int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
     scale.bar = CLAMP((room - MAX(name, room / 3)) / 2, LEAST_BAR, AMPLE_BAR);
@@ -68,7 +81,7 @@ static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
         draw_heading(tree, &pen, BY_NAME, name, scale->name, false);
     if (scale->shape)
         draw_heading(tree, &pen, BY_SHAPE, "Shape", scale->shape, true);
-    draw_heading(tree, &pen, BY_TYPE, "Type", TYPE_WIDTH, false);
+    draw_heading(tree, &pen, BY_TYPE, "Type", scale->type, false);
     draw_heading(tree, &pen, BY_SIZE, "Size", BYTES_WIDTH, true);
     pen.x += scale->bar + 1;
     draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
@@ -108,7 +121,7 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     draw_name(tree, row, &total, scale->name, &pen);
     if (scale->shape)
         pen_right(&pen, STYLE_DIM, scale->shape, shape_of(tree->workspace, row, &total).text);
-    pen_left(&pen, style, TYPE_WIDTH, total.type ? total.type->name : "mixed");
+    pen_left(&pen, style, scale->type, total.type ? total.type->name : "mixed");
     pen.x--;
     pen_text(&pen, STYLE_MARKED, total.unlike_pinned ? "◇" : " ");
     pen_right(&pen, style, BYTES_WIDTH, text_bytes(total.bytes).text);
