@@ -301,6 +301,9 @@ def test_flags_make_sense_over_an_imported_file(lines, flags, format, type):
         (ENTRENAR + "output: {dir: '{{ seed }}'}", "6:15", "'seed: ...'"),
         (ENTRENAR + "output: {dir: '{{ env.NOT_SET_HERE }}'}", "6:15", "is not set"),
         (LEGACY + "quantize: {bits: 4, symmetric: maybe}", "6:32", "false, true"),
+        (ENTRENAR + "quantize:\nbits: 4", "7:1", "indent 'bits'"),
+        (ENTRENAR + "quantization: {bits: 4}", "6:1", "did you mean quantize?"),
+        ("model:\nmodel_name: llama\nmethod: f16", "2:1", "indent 'model_name'"),
         (OUMI + "method: awq_q4", "3:9", "did you mean awq_q4_0?"),
         (OUMI + "metod: bnb_4bit", "3:1", "did you mean method?"),
         (OUMI + "  tokeniser_name: a", "3:3", "did you mean tokenizer_name?"),
@@ -317,6 +320,12 @@ def test_a_mistake_is_located(text, place, words):
     FILE.write_text(text)
     message = refusal("plan", FILE)
     assert message.startswith(f"{FILE}:{place}: ") and words in message
+
+
+def test_another_type_replaces_the_coding_that_oumis_word_implies():
+    FILE.write_text(OUMI + "scheme: fp8_dynamic")
+    flags = ["--model", "demo", "--type", "int4"]
+    assert quantplan_json("plan", FILE, *flags) == quantplan_json("plan", *flags[1:])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -87,6 +87,8 @@ def test_version_1_still_has_its_keys_for_scaled_types():
         (START + "type: Q8_0\ntype: Q6_K\n", "4:1", "first on line 3"),
         (START + "pure: maybe\n", "3:7", "truth value"),
         (START + "exclude:\n- *.ffn_up\n", "4:4", "put quotes around"),
+        (START + 'output: "C:\\models"\n', "3:12", "single quotes"),
+        (START + "type:Q8_0\n", "4:1", "a colon and a space"),
         (START + "exclude:\n\t- ffn_up\n", "4:1", "indent with spaces"),
         (START + 'exclude: "a\\0b"\n', "3:10", "plain text"),
         (START + "exclude: &a [*a]\n", "3:14", "no anchor of that name"),

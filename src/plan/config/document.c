@@ -60,13 +60,18 @@ static yaml_mark_t mark_of_bad_byte(const Loader *loader)
 }
 
 /* Text pasted from a web page or a chat brings mistakes of its own. */
-static const char *syntax_advice(GBytes *contents)
+static const char *syntax_advice(GBytes *contents, const char *problem)
 {
     const char *text = g_bytes_get_data(contents, NULL);
     if (strstr(text, "```"))
         return "remove the lines of Markdown's ``` fence";
     if (strstr(text, NO_BREAK))
         return NO_BREAK_ADVICE;
+    if (strstr(problem, "escape") || strstr(problem, "hexdecimal"))
+        return "put single quotes around a value that holds a backslash";
+    if (strstr(problem, "expected ':'") || strstr(problem, "mapping values"))
+        return "check this line and the one before for a colon and a space after the key, and for "
+               "their indentation";
     return "indent with spaces, and put quotes around a value that starts with a sign such as * or "
            "[";
 }
@@ -83,7 +88,7 @@ static bool advance(Loader *loader, GError **error)
     return node_fail(node_at(loader, parser->problem_mark), error,
                      "this is not valid YAML (%s%s%s); %s", parser->problem,
                      parser->context ? " " : "", parser->context ? parser->context : "",
-                     syntax_advice(loader->contents));
+                     syntax_advice(loader->contents, parser->problem));
 }
 
 static bool grow(Loader *loader, size_t bytes, GError **error)

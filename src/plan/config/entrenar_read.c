@@ -175,6 +175,13 @@ static bool read_quantization(Reading *reading, const Node *root, GError **error
         reading_idle(reading, lora, "lora.", "quantize_base");
     if (block)
         return read_block(reading, block, error);
+    /* Either slip would leave the model unquantized. */
+    const Entry *loose = node_find(root, "bits"), *misnamed = node_find(root, "quantization");
+    if (loose)
+        return node_fail(loose->key, error, "indent 'bits' and its neighbours under 'quantize:'");
+    if (misnamed && node_find(misnamed->value, "bits"))
+        return node_fail(misnamed->key, error,
+                         "unknown key 'quantization'; did you mean quantize?");
     reading_warn(reading, root, "this file has no quantize block");
     reading_put(reading, OPTION_TYPE, root, "int8");
     reading_put(reading, OPTION_QUANTIZE, root, "false");

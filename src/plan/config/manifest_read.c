@@ -84,6 +84,15 @@ Plan *manifest_or_model(const char *source, const char *origin, GPtrArray *warni
                                                                          : NULL;
 }
 
+/* One word of oumi's stands for a type and its coding, so another type replaces both. */
+static void drop_implied_coding(Plan *plan)
+{
+    const char *word = plan_value(plan, OPTION_TYPE, 0)->origin;
+    for (OptionId option = OPTION_SCHEME; option <= OPTION_AWQ_VERSION; option++)
+        if (plan_text(plan, option) && g_str_equal(plan_value(plan, option, 0)->origin, word))
+            plan_unset(plan, option);
+}
+
 void manifest_override(Plan *plan, const char *source, const Plan *flags)
 {
     const char *type = plan_text(flags, OPTION_TYPE);
@@ -92,5 +101,9 @@ void manifest_override(Plan *plan, const char *source, const Plan *flags)
     if (departs && plan_text(plan, OPTION_FORMAT) && !plan_says(plan, OPTION_FORMAT, "gguf") &&
         manifest_foreign_tool(source))
         plan_unset(plan, OPTION_FORMAT);
+    if (type && plan_text(plan, OPTION_TYPE) && !plan_says(plan, OPTION_TYPE, type) &&
+        value_is_from_file(plan_value(plan, OPTION_TYPE, 0)) &&
+        g_strcmp0(manifest_foreign_tool(source), oumi.tool) == 0)
+        drop_implied_coding(plan);
     plan_override(plan, flags);
 }

@@ -66,6 +66,9 @@ static bool read_option(Reading *reading, OptionId option, const Node *node, GEr
 static bool check_version(const Node *root, GError **error)
 {
     const Entry *stated = node_find(root, MANIFEST_VERSION_KEY);
+    const Entry *loose = node_find(root, "model_name");
+    if (!stated && loose)
+        return node_fail(loose->key, error, "indent 'model_name' under 'model:', as oumi has it");
     if (!stated)
         return node_fail(root, error,
                          "this is not a configuration of quantplan's, entrenar's or oumi's; if it "
