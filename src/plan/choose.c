@@ -25,9 +25,10 @@ static const Type *kept_type(const Layout *layout, size_t tensor)
         return layout->float_type;
     bool is_gguf = format_is(layout->target.format, FORMAT_GGUF);
     bool can_copy = view->input && (is_gguf ? stored->gguf_id >= 0 : stored->in_safetensors);
-    /* Only where the source's codes can stay does an exclusion leave a layer quantized. */
-    bool can_code = stored->kind != TYPE_KIND_SCALED || layout->preset->copies ||
-                    storage_can_copy(layout->target.format, view->layer);
+    /* A layer stays quantized only in its own format, and only if that needs no config.json. */
+    const Format *format = layout->target.format;
+    bool can_code = stored->kind != TYPE_KIND_SCALED ||
+                    (layout->catalog->model->format == format && !format->needs_config);
     if (can_copy || (can_code && layout_allows(layout, tensor, stored)))
         return stored;
     return is_gguf ? type_get(TYPE_F32) : layout->catalog->float_type;

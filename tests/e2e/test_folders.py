@@ -255,3 +255,9 @@ def test_the_sources_metadata_is_kept():
     )
     quantplan("run", source, "--type", "affine4", "-o", "out.safetensors")
     assert b'"__metadata__":{"by":"me","format":"pt"}' in Path("out.safetensors").read_bytes()
+
+
+def test_a_copy_of_a_quantized_folder_is_decoded_rather_than_rounded_again():
+    quantplan("run", llama_folder(), "--type", "int4", "--dtype", "F32", "-o", "int4")
+    report = quantplan_json("run", "int4", "--type", "copy", "--measure", "-o", "out")
+    assert set(by_name(report, "type").values()) == {"F32"} and report["mean_nmse"] == 0
