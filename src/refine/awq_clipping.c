@@ -129,7 +129,7 @@ static void try_choices(const Task *task, size_t start)
                            task->weights + i / CHOICES * columns + start, -1, unit);
 }
 
-/* A choice's cost counts how its errors add to those of the row's earlier units, or cancel them. */
+/* A choice's cost counts how its errors add to those of the row's other units, or cancel them. */
 static void choose(const Task *task, size_t start, size_t row)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
@@ -150,10 +150,13 @@ static void choose(const Task *task, size_t start, size_t row)
     memcpy(task->errors + row * columns + start, errors + best * unit, unit * sizeof *errors);
 }
 
-static bool search_unit(const Task *task, size_t start, GError **error)
+/* The first `chosen` columns have their errors. */
+static bool search_unit(const Task *task, size_t start, size_t chosen, GError **error)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
     const float *sums = task->search->covariance->sums;
+    for (size_t row = 0; row < task->rows; row++)
+        memset(task->errors + row * columns + start, 0, unit * sizeof(float));
     try_choices(task, start);
     Matmul own = {.rows = task->rows * CHOICES,
                   .depth = unit,
@@ -163,17 +166,23 @@ static bool search_unit(const Task *task, size_t start, GError **error)
                   .result = task->scratch->weights,
                   .stride = unit};
     Matmul others = {.rows = task->rows,
-                     .depth = start,
+                     .depth = chosen,
                      .columns = unit,
                      .left = {task->errors, columns, false},
                      .right = {sums + start, columns, false},
                      .result = task->carried,
                      .stride = unit};
-    if (!matmul_here(&own, error) || (start > 0 && !matmul_here(&others, error)))
+    if (!matmul_here(&own, error) || (chosen > 0 && !matmul_here(&others, error)))
         return false;
     for (size_t row = 0; row < task->rows; row++)
         choose(task, start, row);
     return true;
+}
+
+/* In the second, each unit chooses again, knowing the errors of those after it. */
+static size_t sweeps(const Clipped *self)
+{
+    return self->unit < self->view.columns ? 2 : 1;
 }
 
 static bool search_rows(void *context, size_t number, unsigned worker, GError **error)
@@ -193,8 +202,8 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
         return false;
     /* Weights that the type cannot hold are left for the encoder to refuse. */
     bool fits = codec_peak(task.weights, rows * columns) <= rounder_largest(self->storage);
-    for (size_t start = 0; fits && start < columns; start += self->unit)
-        if (!search_unit(&task, start, error))
+    for (size_t step = 0; fits && step < sweeps(self) * units; step++)
+        if (!search_unit(&task, step % units * self->unit, MIN(step, units) * self->unit, error))
             return false;
     return notebook_write(self->notebook, self->offset + first * units, choices, rows * units,
                           error);
@@ -204,9 +213,8 @@ double awq_clipping_operations(const View *clipped)
 {
     enum { ENCODING = 500, IN_FLOAT32 = 4 };
     const Clipped *self = (const Clipped *)clipped;
-    size_t each =
-        CHOICES * (ENCODING + IN_FLOAT32 * self->unit) + IN_FLOAT32 * clipped->columns / 2;
-    return (double)each * (double)shape_elements(&clipped->shape);
+    size_t each = CHOICES * (ENCODING + IN_FLOAT32 * self->unit) + IN_FLOAT32 * clipped->columns;
+    return (double)(sweeps(self) * each) * (double)shape_elements(&clipped->shape);
 }
 
 bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,

@@ -8,7 +8,7 @@
 #include "runtime/matmul.h"
 
 /* Raise it when a search or the notebook's contents change. */
-#define CACHE_VERSION "1"
+#define CACHE_VERSION "2"
 
 static char *cached_path(const Layout *layout, const Calibration *calibration, GError **error)
 {
