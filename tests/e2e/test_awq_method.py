@@ -148,6 +148,17 @@ def test_errors_say_what_they_measure(llama):
     assert report["error_against"] == "refined" and 0 < max(by_name(report, "nmse").values()) < 0.02
 
 
+def test_the_planner_shows_plain_errors_and_writes_what_run_does(llama, terminal):
+    flags = (llama.resolve(), "--type=Q4_0", *AWQ)
+    terminal.start(*flags)
+    terminal.wait_for("Q4_0 + awq", "plain error")
+    terminal.press("r")
+    terminal.wait_for("> llama-Q4_0.gguf")
+    terminal.press("Enter")
+    terminal.wait_for("Wrote llama-Q4_0.gguf")
+    assert Path("llama-Q4_0.gguf").read_bytes() == written(*flags)
+
+
 @pytest.mark.parametrize(
     ("method", "output", "format_name"),
     [
