@@ -2,7 +2,7 @@
 
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
-#include "runtime/forward.h"
+#include "refine/walk.h"
 
 #include <math.h>
 
@@ -181,9 +181,10 @@ static void end_pass(ActivationScales *scales)
 }
 
 /* Only the last pass moves the streams on. */
-static bool measure_block(ActivationScales *scales, const Block *block, Streams *streams,
-                          TokenBatch *batch, GError **error)
+static bool measure_block(void *context, const Block *block, Streams *streams, TokenBatch *batch,
+                          GError **error)
 {
+    ActivationScales *scales = context;
     const Runtime *runtime = &scales->calibration->runtime;
     Observer observer = {.see = see_inputs, .context = scales};
     if (!start_gauges(scales, block->index, error))
@@ -199,9 +200,9 @@ static bool measure_block(ActivationScales *scales, const Block *block, Streams 
     return true;
 }
 
-static bool measure_output(ActivationScales *scales, Streams *streams, TokenBatch *batch,
-                           GError **error)
+static bool measure_output(void *context, Streams *streams, TokenBatch *batch, GError **error)
 {
+    ActivationScales *scales = context;
     if (!start_gauges(scales, batch->network->block_count, error) ||
         !forward_finish(streams, batch, NULL, &scales->calibration->runtime, error))
         return false;
@@ -219,20 +220,9 @@ static bool measure_output(ActivationScales *scales, Streams *streams, TokenBatc
 bool activation_scales_search(ActivationScales *scales, const Calibration *calibration,
                               GError **error)
 {
-    const Network *network = calibration->network;
-    const Runtime *runtime = &calibration->runtime;
     scales->calibration = calibration;
     scales->values = g_new0(float, scales->found->rows);
-    g_autoptr(Streams) streams = forward_embed(network, calibration->sequences, runtime, error);
-    g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
-    if (!batch)
-        return false;
-    g_auto(Block) block = {0};
-    for (size_t i = 0; i < network->block_count; i++)
-        if (!block_read(&block, network, i, runtime, error) ||
-            !measure_block(scales, &block, streams, batch, error))
-            return false;
-    return measure_output(scales, streams, batch, error) &&
+    return walk_blocks(calibration, (Walker){measure_block, measure_output, scales}, error) &&
            notebook_write_vector(scales->found, scales->values, error);
 }
 

@@ -3,7 +3,7 @@
 #include "refine/awq_clipping.h"
 #include "refine/awq_scales.h"
 #include "refine/awq_views.h"
-#include "runtime/forward.h"
+#include "refine/walk.h"
 
 /* The views that a fold's search fills. Each may be NULL. */
 typedef struct {
@@ -161,9 +161,10 @@ static bool search_clipping(const Awq *awq, size_t index, GError **error)
 }
 
 /* Every block is fed by the unquantized model. */
-static bool search_block(Awq *awq, const Block *block, Streams *streams, TokenBatch *batch,
+static bool search_block(void *context, const Block *block, Streams *streams, TokenBatch *batch,
                          GError **error)
 {
+    Awq *awq = context;
     size_t first = block->index * FOLDS_IN_BLOCK;
     for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
         if (!covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
@@ -182,18 +183,9 @@ static bool search_block(Awq *awq, const Block *block, Streams *streams, TokenBa
 
 bool awq_search(Awq *awq, const Calibration *calibration, GError **error)
 {
-    const Network *network = calibration->network;
-    const Runtime *runtime = awq->runtime = &calibration->runtime;
-    awq->scratches = scratches_new(runtime->threads);
-    g_autoptr(Streams) streams = forward_embed(network, calibration->sequences, runtime, error);
-    g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
-    if (!batch)
-        return false;
-    g_auto(Block) block = {0};
-    for (size_t i = 0; i < network->block_count; i++)
-        if (!block_read(&block, network, i, runtime, error) ||
-            !search_block(awq, &block, streams, batch, error))
-            return false;
+    awq->runtime = &calibration->runtime;
+    awq->scratches = scratches_new(awq->runtime->threads);
+    bool done = walk_blocks(calibration, (Walker){search_block, NULL, awq}, error);
     forget_work(awq);
-    return true;
+    return done;
 }

@@ -9,4 +9,5 @@ libengine_a_SOURCES += \
 	src/refine/notebook.c src/refine/notebook.h \
 	src/refine/refine.c src/refine/refine.h \
 	src/refine/refinement.c src/refine/refinement.h \
-	src/refine/rounder.c src/refine/rounder.h
+	src/refine/rounder.c src/refine/rounder.h \
+	src/refine/walk.c src/refine/walk.h
