@@ -150,7 +150,7 @@ static bool see_inputs(void *context, const Inputs *inputs, GError **error)
     if (!gauge->survey)
         return true;
     size_t columns = inputs->columns, count = scales->calibration->sequences->length * columns;
-    g_autofree float *divided = gauge->divisors ? g_new(float, count) : NULL;
+    g_autofree float *divided = gauge->divisors ? g_new0(float, count) : NULL;
     for (size_t first = 0; first < inputs->tokens * columns; first += count) {
         const float *values = inputs->values + first;
         for (size_t start = 0; divided && start < count; start += columns)

@@ -7,8 +7,9 @@
 #include <math.h>
 #include <string.h>
 
-/* How far each end of a group may be pulled in, as a share of its range at 4 bits. */
-static const float pulls[] = {0, 0.03F, 0.065F, 0.11F};
+/* How far each end of a group may be pulled in, as a share of its range at 4 bits. Chosen by the
+ * KL divergence of SmolLM2. */
+static const float pulls[] = {0, 0.02F, 0.045F, 0.08F};
 enum { PULLS = G_N_ELEMENTS(pulls), CHOICES = PULLS * PULLS };
 
 enum {
@@ -202,9 +203,10 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
         return false;
     /* Weights that the type cannot hold are left for the encoder to refuse. */
     bool fits = codec_peak(task.weights, rows * columns) <= rounder_largest(self->storage);
-    for (size_t step = 0; fits && step < sweeps(self) * units; step++)
-        if (!search_unit(&task, step % units * self->unit, MIN(step, units) * self->unit, error))
-            return false;
+    for (size_t sweep = 0; fits && sweep < sweeps(self); sweep++)
+        for (size_t start = 0; start < columns; start += self->unit)
+            if (!search_unit(&task, start, sweep == 0 ? start : columns, error))
+                return false;
     return notebook_write(self->notebook, self->offset + first * units, choices, rows * units,
                           error);
 }

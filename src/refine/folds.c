@@ -56,8 +56,9 @@ static float norm_offset(const Refinement *refinement, const json_t *description
 {
     const json_t *rule = json_object_get(json_object_get(description, "tensors"),
                                          text_short("blk.N.%s.weight", name).text);
-    return !format_is(refinement->export.format, FORMAT_GGUF) &&
-           g_strcmp0(member_text(rule, "transform"), "add_one") == 0;
+    bool adds_one = !format_is(refinement->export.format, FORMAT_GGUF) &&
+                    g_strcmp0(member_text(rule, "transform"), "add_one") == 0;
+    return adds_one ? 1 : 0;
 }
 
 static void find_maker(Fold *fold, const Refinement *refinement, const json_t *description,
