@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 
 from support.hub import serving
 from support.terminal import Terminal
+
+# A shell starts background jobs with Ctrl-C ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
