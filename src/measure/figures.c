@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Raise it when sampling or a Record changes. A change of encoder is noticed without it. */
-#define CACHE_VERSION "2"
+#define CACHE_VERSION "3"
 
 enum { MOST_CACHES = 50 };
 
@@ -24,7 +24,8 @@ struct Figures {
     size_t tensor_count;
     Figure *slots[SLOT_COUNT]; /* all zeros, and so no memory, until a figure is put */
     Estimate *estimates[SLOT_COUNT];
-    char *cache; /* NULL for a model that has no files */
+    Estimate *weighted[SLOT_COUNT]; /* all NULL without an importance matrix */
+    char *cache;                    /* NULL for a model that has no files */
     bool changed;
 };
 
@@ -92,7 +93,8 @@ static bool is_sound(const Figures *figures, const Record *record)
     const Stats *stats = &record->stats;
     return record->tensor < figures->tensor_count && record->slot < SLOT_COUNT &&
            (record->certainty == FIGURE_ESTIMATE || record->certainty == FIGURE_EXACT) &&
-           stats->signal >= 0 && stats->noise >= 0 && isfinite(stats_nmse(stats));
+           stats->signal >= 0 && stats->noise >= 0 && isfinite(stats_nmse(stats)) &&
+           stats->weighted_noise >= 0 && isfinite(stats_weighted_nmse(stats));
 }
 
 static void load(Figures *figures)
@@ -145,6 +147,9 @@ Figures *figures_open(const Encoder *encoder, const char *recipe)
         if (encoding_is_lossless(view, type_get(TYPE_F32)))
             figures->estimates[TYPE_F32][i].certainty = FIGURE_EXACT;
     }
+    for (Slot slot = 0; encoder->imatrix && slot < SLOT_COUNT; slot++)
+        figures->weighted[slot] =
+            g_memdup2(figures->estimates[slot], export->tensor_count * sizeof(Estimate));
     figures->cache = figures_path(encoder, recipe);
     if (figures->cache)
         load(figures);
@@ -158,6 +163,7 @@ void figures_close(Figures *figures)
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         g_free(figures->slots[slot]);
         g_free(figures->estimates[slot]);
+        g_free(figures->weighted[slot]);
     }
     g_free(figures->cache);
     g_free(figures);
@@ -173,11 +179,20 @@ const Estimate *const *figures_estimates(const Figures *figures)
     return (const Estimate *const *)figures->estimates;
 }
 
+const Estimate *const *figures_weighted_estimates(const Figures *figures)
+{
+    return (const Estimate *const *)(figures->weighted[0] ? figures->weighted : figures->estimates);
+}
+
 void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure)
 {
     Estimate *estimate = &figures->estimates[slot][tensor];
-    if (estimate->certainty != FIGURE_EXACT || figure->certainty == FIGURE_FAILED)
+    if (estimate->certainty != FIGURE_EXACT || figure->certainty == FIGURE_FAILED) {
         *estimate = (Estimate){(float)stats_nmse(&figure->stats), figure->certainty};
+        if (figures->weighted[slot])
+            figures->weighted[slot][tensor] =
+                (Estimate){(float)stats_weighted_nmse(&figure->stats), figure->certainty};
+    }
     figures->slots[slot][tensor] = *figure;
     figures->changed = true;
 }

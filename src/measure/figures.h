@@ -53,4 +53,6 @@ const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot);
 /* For each slot, an array with an entry for each tensor, kept current. A type that holds a tensor's
  * values exactly is known to lose nothing before it is measured. */
 const Estimate *const *figures_estimates(const Figures *figures);
+/* Likewise, weighted by the importance matrix if there is one. */
+const Estimate *const *figures_weighted_estimates(const Figures *figures);
 void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure);

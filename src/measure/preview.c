@@ -360,6 +360,11 @@ const Estimate *const *preview_estimates(const Preview *preview)
     return figures_estimates(preview->figures);
 }
 
+const Estimate *const *preview_weighted_estimates(const Preview *preview)
+{
+    return figures_weighted_estimates(preview->figures);
+}
+
 bool preview_is_sparing(const Preview *preview)
 {
     return preview->encoder->sparing;

@@ -42,6 +42,7 @@ bool preview_collect(Preview *preview);
 const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot);
 /* By slot, then by tensor. */
 const Estimate *const *preview_estimates(const Preview *preview);
+const Estimate *const *preview_weighted_estimates(const Preview *preview);
 /* Whether it began on a model on the hub. It then makes estimates only, from small samples. */
 bool preview_is_sparing(const Preview *preview);
 /* Why the network fails it just now, or NULL. It tries again by itself. */

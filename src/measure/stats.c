@@ -74,6 +74,26 @@ void stats_add(Stats *stats, const float *weights, const float *decoded, size_t 
         add_row(stats, weights + row * columns, decoded + row * columns, columns);
 }
 
+void stats_add_weighted(Stats *stats, const float *weights, const float *decoded,
+                        const float *importance, size_t rows, size_t columns)
+{
+    Doubles signal = {0}, noise = {0};
+    for (size_t start = 0; start < rows * columns; start += columns) {
+        for (size_t i = 0; i < columns; i += 4) {
+            Doubles share = __builtin_convertvector(load(importance + i, columns - i), Doubles);
+            Doubles w = __builtin_convertvector(load(weights + start + i, columns - i), Doubles);
+            Doubles e =
+                w - __builtin_convertvector(load(decoded + start + i, columns - i), Doubles);
+            signal += share * w * w;
+            noise += share * e * e;
+        }
+    }
+    for (int lane = 0; lane < 4; lane++) {
+        stats->weighted_signal += signal[lane];
+        stats->weighted_noise += noise[lane];
+    }
+}
+
 void stats_merge(Stats *stats, const Stats *other)
 {
     stats->count += other->count;
@@ -81,6 +101,8 @@ void stats_merge(Stats *stats, const Stats *other)
     stats->signal += other->signal;
     stats->noise += other->noise;
     stats->cross += other->cross;
+    stats->weighted_signal += other->weighted_signal;
+    stats->weighted_noise += other->weighted_noise;
     stats->peak = MAX(stats->peak, other->peak);
     stats->peak_error = MAX(stats->peak_error, other->peak_error);
 }
@@ -88,6 +110,12 @@ void stats_merge(Stats *stats, const Stats *other)
 double stats_nmse(const Stats *stats)
 {
     return stats->noise == 0 ? 0 : stats->noise / stats->signal;
+}
+
+double stats_weighted_nmse(const Stats *stats)
+{
+    return stats->weighted_signal > 0 ? stats->weighted_noise / stats->weighted_signal
+                                      : stats_nmse(stats);
 }
 
 double stats_rms(const Stats *stats)

@@ -10,18 +10,25 @@ typedef struct {
     double signal;     /* sum of w * w */
     double noise;      /* sum of e * e */
     double cross;      /* sum of w * e */
-    float peak;        /* largest |w| */
-    float peak_error;  /* largest |e| */
+    /* The first two again, with each column counted by its importance; 0 where it has none. */
+    double weighted_signal, weighted_noise;
+    float peak;       /* largest |w| */
+    float peak_error; /* largest |e| */
 } Stats;
 
 enum { STATS_OUTLIER = 4 };
 
 void stats_add(Stats *stats, const float *weights, const float *decoded, size_t rows,
                size_t columns);
+/* Adds to the weighted sums alone. */
+void stats_add_weighted(Stats *stats, const float *weights, const float *decoded,
+                        const float *importance, size_t rows, size_t columns);
 void stats_merge(Stats *stats, const Stats *other);
 
 /* Normalised mean squared error: noise / signal, and 0 where there is no noise. */
 double stats_nmse(const Stats *stats);
+/* Weighted by importance, where there is any. */
+double stats_weighted_nmse(const Stats *stats);
 double stats_rms(const Stats *stats);
 double stats_rmse(const Stats *stats);
 double stats_cosine(const Stats *stats);

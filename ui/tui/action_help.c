@@ -37,6 +37,9 @@ void actions_help(App *app)
         page, "error",
         "How far the quantized weights lie from the originals, as a share of their magnitude. "
         "It is not a measure of the model's answers.");
+    add_entry(page, "KLD",
+              "KL divergence: how far the predictions move, on a sample of text. 0 is no change, "
+              "and a good 4-bit model has a few hundredths. A stale one is an earlier plan's");
     add_entry(page, "~", "An estimate from sampled rows, until the exact figure is in");
     add_entry(page, "bpw", "Bits per weight, over the whole file");
     add_entry(page, "Mixed ratio",

@@ -145,6 +145,12 @@ bool actions_handle(App *app, Event event)
     case ACTION_UNMARK:
         workspace_clear_marks(app->workspace);
         break;
+    case ACTION_GAUGE:
+        actions_gauge(app);
+        break;
+    case ACTION_WEIGH:
+        actions_weigh(app);
+        break;
     case ACTION_PAUSE:
         toggle_pause(app);
         break;

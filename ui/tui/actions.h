@@ -18,3 +18,8 @@ void actions_write(App *app, void (*then)(App *app));
 /* Asks where to write the form that the Manifest screen shows. */
 void actions_export(App *app); /* optional, and only once it is written */
 void actions_edit_option(App *app, OptionId id, size_t index); /* past the end adds to a list */
+
+/* Starts or cancels a measurement of KL divergence; and, before each frame, takes in its news. */
+void actions_gauge(App *app);
+void actions_follow_gauge(App *app);
+void actions_weigh(App *app);

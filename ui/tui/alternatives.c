@@ -94,7 +94,7 @@ bool alternatives_update(Alternatives *alternatives, const Workspace *workspace,
     alternatives->figures_version = workspace->figures_version;
     for (; alternatives->stale > 0 && g_get_monotonic_time() <= deadline; alternatives->stale--)
         snapshot_measure(snapshots->pdata[alternatives->next++ % snapshots->len],
-                         workspace->preview, workspace->catalog);
+                         workspace->estimates, workspace->catalog);
     return alternatives->stale == 0;
 }
 

@@ -51,6 +51,20 @@ static void draw_title(const App *app, Rect area)
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
 }
 
+/* The current plan's, or else the latest, which is then stale. */
+static Piece divergence_piece(const Workspace *workspace)
+{
+    const GaugeReading *own = gauge_find(workspace->gauge, workspace->now);
+    const GaugeReading *shown = own ? own : gauge_latest(workspace->gauge);
+    if (!shown)
+        return (Piece){0};
+    return (Piece){
+        text_short("  KLD %s%s", kld_text(shown->divergence.kld).text, own ? "" : " stale"),
+        own ? STYLE_STRONG : STYLE_DIM,
+        0,
+        {ACTION_GAUGE, 0}};
+}
+
 static void draw_outcome(const Workspace *workspace, Pen pen)
 {
     const Layout *layout = workspace->layout;

@@ -71,8 +71,12 @@ static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
     draw_heading(tree, &pen, BY_TYPE, "Type", TYPE_WIDTH, false);
     draw_heading(tree, &pen, BY_SIZE, "Size", BYTES_WIDTH, true);
     pen.x += scale->bar + 1;
-    draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
-    pen.x += scale->bar + 1;
+    if (tree->workspace->weighted) {
+        draw_heading(tree, &pen, BY_ERROR, "Weighted", ERROR_WIDTH + 1 + scale->bar, false);
+    } else {
+        draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
+        pen.x += scale->bar + 1;
+    }
     draw_heading(tree, &pen, BY_REASON, "Why", REASON_WIDTH, false);
 }
 

@@ -126,6 +126,7 @@ static void turn(App *app)
     bool figures_wait = app->answering || now_ms() < app->figures_due;
     if (!figures_wait && workspace_refresh(app->workspace))
         app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
+    actions_follow_gauge(app);
     if (top_dialog(app) && top_dialog(app)->poll)
         top_dialog(app)->poll(app, top_dialog(app));
     g_ptr_array_set_size(app->closed, 0);

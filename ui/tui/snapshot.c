@@ -29,9 +29,8 @@ void snapshot_free(Snapshot *snapshot)
     g_free(snapshot);
 }
 
-void snapshot_measure(Snapshot *snapshot, const Preview *preview, const Catalog *catalog)
+void snapshot_measure(Snapshot *snapshot, const Estimate *const *estimates, const Catalog *catalog)
 {
-    const Estimate *const *estimates = preview_estimates(preview);
     ErrorSum sum = {0};
     for (size_t i = 0; i < catalog->count; i++)
         error_sum_add(&sum, estimates[snapshot->slots[i]][i], snapshot->slots[i],

@@ -13,11 +13,12 @@ typedef struct {
     Slot *slots; /* for each tensor */
     size_t count;
     Estimate error;
+    Estimate other_error; /* as it last was under the other weighting */
 } Snapshot;
 
 Snapshot *snapshot_new(const Layout *layout);
 void snapshot_free(Snapshot *snapshot);
-void snapshot_measure(Snapshot *snapshot, const Preview *preview, const Catalog *catalog);
+void snapshot_measure(Snapshot *snapshot, const Estimate *const *estimates, const Catalog *catalog);
 
 /* A new array of the wishes that their errors need. NULL snapshots are passed over. */
 GArray *snapshot_wishes(Snapshot *const *snapshots, size_t count, size_t tensor_count);

@@ -1,4 +1,5 @@
 quantplan_SOURCES += \
+	ui/tui/action_gauge.c \
 	ui/tui/action_help.c \
 	ui/tui/action_option.c \
 	ui/tui/action_pick.c \
@@ -15,6 +16,7 @@ quantplan_SOURCES += \
 	ui/tui/draw.c ui/tui/draw.h \
 	ui/tui/field.c ui/tui/field.h \
 	ui/tui/figure_text.c ui/tui/figure_text.h \
+	ui/tui/gauge.c ui/tui/gauge.h \
 	ui/tui/grid.c ui/tui/grid.h \
 	ui/tui/heat.c ui/tui/heat.h \
 	ui/tui/keyboard.c ui/tui/keyboard.h \

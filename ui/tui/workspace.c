@@ -26,6 +26,7 @@ Workspace *workspace_new(unsigned threads, int wake_descriptor)
     *workspace = (Workspace){
         .threads = threads,
         .wake_descriptor = wake_descriptor,
+        .gauge = gauge_new(threads, wake_descriptor),
         .undo = g_ptr_array_new_with_free_func(step_free),
         .redo = g_ptr_array_new_with_free_func(step_free),
     };
@@ -52,6 +53,7 @@ static void close_model(Workspace *workspace)
 
 void workspace_free(Workspace *workspace)
 {
+    gauge_free(workspace->gauge);
     close_measuring(workspace);
     layout_free(workspace->layout);
     close_model(workspace);
@@ -66,7 +68,8 @@ void workspace_free(Workspace *workspace)
  * had. */
 static bool is_measurable(const Workspace *workspace, const Snapshot *snapshot)
 {
-    return snapshot && g_str_equal(snapshot->recipe, workspace->now->recipe);
+    return snapshot && snapshot->count == workspace->now->count &&
+           g_str_equal(snapshot->recipe, workspace->now->recipe);
 }
 
 static void update_errors(Workspace *workspace)
@@ -86,12 +89,49 @@ static void update_errors(Workspace *workspace)
     workspace->figures_version++;
 }
 
+static GPtrArray *earlier_plans(const Workspace *workspace)
+{
+    GPtrArray *plans = g_ptr_array_new();
+    if (workspace->before)
+        g_ptr_array_add(plans, workspace->before);
+    if (workspace->pinned)
+        g_ptr_array_add(plans, workspace->pinned);
+    const GPtrArray *readings = workspace->gauge->readings;
+    for (guint i = 0; i < readings->len; i++)
+        g_ptr_array_add(plans, ((GaugeReading *)readings->pdata[i])->snapshot);
+    if (workspace->gauge->pending && !workspace->gauge->outdated)
+        g_ptr_array_add(plans, workspace->gauge->pending->snapshot);
+    return plans;
+}
+
 static void update_earlier_errors(Workspace *workspace)
 {
-    if (is_measurable(workspace, workspace->before))
-        snapshot_measure(workspace->before, workspace->preview, workspace->catalog);
-    if (is_measurable(workspace, workspace->pinned))
-        snapshot_measure(workspace->pinned, workspace->preview, workspace->catalog);
+    g_autoptr(GPtrArray) earlier = earlier_plans(workspace);
+    for (guint i = 0; i < earlier->len; i++)
+        if (is_measurable(workspace, earlier->pdata[i]))
+            snapshot_measure(earlier->pdata[i], workspace->estimates, workspace->catalog);
+}
+
+static void take_preview(Workspace *workspace, Preview *preview)
+{
+    workspace->preview = preview;
+    workspace->estimates =
+        workspace->weighted ? preview_weighted_estimates(preview) : preview_estimates(preview);
+}
+
+void workspace_toggle_weighting(Workspace *workspace)
+{
+    workspace->weighted = !workspace->weighted;
+    take_preview(workspace, workspace->preview);
+    g_autoptr(GPtrArray) earlier = earlier_plans(workspace);
+    for (guint i = 0; i < earlier->len; i++) {
+        Snapshot *snapshot = earlier->pdata[i];
+        Estimate left = snapshot->error;
+        snapshot->error = snapshot->other_error;
+        snapshot->other_error = left;
+    }
+    update_errors(workspace);
+    update_earlier_errors(workspace);
 }
 
 static void wish_for_plans(const Workspace *workspace)
@@ -110,6 +150,8 @@ static void wish_for_plans(const Workspace *workspace)
 
 static void take_model(Workspace *workspace, Catalog *catalog)
 {
+    if (!workspace->catalog || workspace->catalog->model != catalog->model)
+        gauge_forget(workspace->gauge);
     close_model(workspace);
     workspace->catalog = catalog;
     workspace->source_type = model_main_type(catalog->model);
@@ -142,7 +184,8 @@ static void take_layout(Workspace *workspace, Layout *layout)
 
 Layout *workspace_try(const Workspace *workspace, const Plan *plan)
 {
-    return layout_new(workspace->catalog, plan, workspace->imatrix, workspace->estimates, NULL);
+    return layout_new(workspace->catalog, plan, workspace->imatrix,
+                      preview_estimates(workspace->preview), NULL);
 }
 
 /* A mixed ratio that goes by error follows the figures as they come in. */
@@ -174,9 +217,10 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
     g_autoptr(Imatrix) imatrix = importance ? hub_open_imatrix(importance, warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
-    g_autoptr(Layout) layout =
-        new_measuring ? layout_new(catalog, plan, imatrix, NULL, error)
-                      : layout_new(catalog, plan, workspace->imatrix, workspace->estimates, error);
+    g_autoptr(Layout) layout = new_measuring
+                                   ? layout_new(catalog, plan, imatrix, NULL, error)
+                                   : layout_new(catalog, plan, workspace->imatrix,
+                                                preview_estimates(workspace->preview), error);
     if (!layout)
         return false;
     warnings_copy(layout->warnings, warnings);
@@ -188,9 +232,10 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
         if (!preview)
             return false;
         preview_pause(preview, workspace->paused);
+        if (workspace->weighted && !imatrix)
+            workspace_toggle_weighting(workspace);
         close_measuring(workspace);
-        workspace->preview = preview;
-        workspace->estimates = preview_estimates(preview);
+        take_preview(workspace, preview);
         workspace->imatrix = g_steal_pointer(&imatrix);
     }
     if (new_model)
@@ -216,8 +261,7 @@ bool workspace_follow_download(Workspace *workspace, GError **error)
     if (!preview)
         return false;
     preview_free(workspace->preview);
-    workspace->preview = preview;
-    workspace->estimates = preview_estimates(preview);
+    take_preview(workspace, preview);
     workspace->wishes_stale = true;
     update_errors(workspace);
     return true;

@@ -4,7 +4,7 @@
 
 #include "measure/error_sum.h"
 #include "plan/outline.h"
-#include "tui/snapshot.h"
+#include "tui/gauge.h"
 
 /* A tensor under the current plan: all that totals need, side by side, since every frame adds up
  * many of them. */
@@ -20,6 +20,8 @@ typedef struct {
 typedef struct {
     unsigned threads;
     int wake_descriptor;
+    Gauge *gauge;
+    bool weighted; /* errors are shown weighted by the importance matrix */
 
     /* All NULL until a model is open. */
     Catalog *catalog;
@@ -28,7 +30,7 @@ typedef struct {
     Outline *outline;
     Imatrix *imatrix;
     Preview *preview;
-    const Estimate *const *estimates; /* the preview's */
+    const Estimate *const *estimates; /* the preview's, as they are shown */
     Layout *layout;                   /* its plan is the current one */
     Cost *costs;
     bool *marks;
@@ -85,6 +87,8 @@ char *workspace_manifest_path(const Workspace *workspace);
 
 /* Pins the current plan, or unpins it if it is the one pinned. This too can be undone. */
 void workspace_toggle_pin(Workspace *workspace);
+
+void workspace_toggle_weighting(Workspace *workspace);
 
 void workspace_clear_marks(Workspace *workspace);
 

@@ -1,0 +1,23 @@
+/* A quick measurement of a plan's KL divergence. It opens the model for itself and shares nothing,
+ * so it can run beside a planner that goes on changing. */
+#pragma once
+
+#include "measure/divergence.h"
+#include "plan/catalog.h"
+
+enum { TRIAL_WINDOWS = 8 };
+
+/* What one trial leaves for the next on the same model and text. All zeros is an empty one. */
+typedef struct {
+    Catalog *catalog; /* GGUF-side */
+    Baseline *baseline;
+    char *text;  /* stands for the windows */
+    bool unseen; /* they come after those that calibration takes */
+} TrialGround;
+
+void trial_ground_clear(TrialGround *ground);
+
+/* Scores the plan on windows of its calibration file or of the built-in text: those after the ones
+ * that calibration would take, as far as there are any. */
+bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress *progress,
+               Divergence *divergence, GPtrArray *warnings, GError **error);
