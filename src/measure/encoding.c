@@ -156,7 +156,11 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
     if (imatrix && type->kind == TYPE_KIND_QUANTIZED)
         entry = imatrix_find(imatrix, encoding->tensor->name);
     if (!entry) {
-        codec_encode(type, scratch->weights, slice.rows, view->columns, NULL, scratch->blocks);
+        const View *own = encoding->tensor->importance;
+        if (own && !view_read(own, 0, view->columns, scratch->importance, error))
+            return false;
+        codec_encode(type, scratch->weights, slice.rows, view->columns,
+                     own ? scratch->importance : NULL, scratch->blocks);
         return true;
     }
 
@@ -241,6 +245,7 @@ static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, 
     size_t count = MIN(round_up(start + length, encoding->quantum), total) - first;
     scratch->coded = coded_in(&scratch->store, coding, columns, first, count);
     scratch->coded.shared = encoding->shared;
+    scratch->coded.shared.input_scale = encoding->tensor->input_scale;
 
     size_t step = round_up(length, coding_quantum(coding, columns));
     for (size_t done = 0; done < count; done += step) {

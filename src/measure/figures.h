@@ -56,3 +56,6 @@ const Estimate *const *figures_estimates(const Figures *figures);
 /* Likewise, weighted by the importance matrix if there is one. */
 const Estimate *const *figures_weighted_estimates(const Figures *figures);
 void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure);
+
+/* Adds to a cache's key what each encoder makes of a probe, so that a change of one is noticed. */
+void figures_digest_encoders(GChecksum *digest, const Target *target);
