@@ -147,14 +147,47 @@ bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const T
     return true;
 }
 
+static const ImatrixEntry *entry_of(const Encoding *encoding)
+{
+    const Imatrix *imatrix = encoding->encoder->imatrix;
+    return imatrix && encoding->storage.type->kind == TYPE_KIND_QUANTIZED
+               ? imatrix_find(imatrix, encoding->tensor->name)
+               : NULL;
+}
+
+/* Each expert of a stack has its own importance. Reads that of the slice's row `done`, and returns
+ * how many rows from there share it; 0 on failure. */
+static size_t read_importance(const Encoding *encoding, const ImatrixEntry *entry, Slice slice,
+                              size_t done, Scratch *scratch, GError **error)
+{
+    const View *view = encoding->tensor->view;
+    uint64_t expert_rows = view->rows / (entry->length / view->columns);
+    uint64_t row = slice.first_row + done;
+    return imatrix_read(encoding->encoder->imatrix, entry, row / expert_rows, view->columns,
+                        scratch->importance, error)
+               ? MIN(slice.rows - done, expert_rows - row % expert_rows)
+               : 0;
+}
+
+static bool weigh_errors(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                         GError **error)
+{
+    const ImatrixEntry *entry = entry_of(encoding);
+    size_t columns = encoding->tensor->view->columns;
+    for (size_t done = 0, rows; entry && done < slice.rows; done += rows) {
+        if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
+            return false;
+        stats_add_weighted(stats, scratch->weights + done * columns,
+                           scratch->decoded + done * columns, scratch->importance, rows, columns);
+    }
+    return true;
+}
+
 static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, GError **error)
 {
     const View *view = encoding->tensor->view;
     const Type *type = encoding->storage.type;
-    const Imatrix *imatrix = encoding->encoder->imatrix;
-    const ImatrixEntry *entry = NULL;
-    if (imatrix && type->kind == TYPE_KIND_QUANTIZED)
-        entry = imatrix_find(imatrix, encoding->tensor->name);
+    const ImatrixEntry *entry = entry_of(encoding);
     if (!entry) {
         const View *own = encoding->tensor->importance;
         if (own && !view_read(own, 0, view->columns, scratch->importance, error))
@@ -164,13 +197,8 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
         return true;
     }
 
-    /* Each expert of a stack has its own importance. */
-    uint64_t expert_rows = view->rows / (entry->length / view->columns);
     for (size_t done = 0, rows; done < slice.rows; done += rows) {
-        uint64_t row = slice.first_row + done;
-        rows = MIN(slice.rows - done, expert_rows - row % expert_rows);
-        if (!imatrix_read(imatrix, entry, row / expert_rows, view->columns, scratch->importance,
-                          error))
+        if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
             return false;
         codec_encode(type, scratch->weights + done * view->columns, rows, view->columns,
                      scratch->importance,
@@ -201,11 +229,11 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
         (!copied && !encode_blocks(encoding, slice, scratch, error)))
         return false;
 
-    if (stats) {
-        codec_decode(type, scratch->blocks, count, scratch->decoded);
-        stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
-    }
-    return true;
+    if (!stats)
+        return true;
+    codec_decode(type, scratch->blocks, count, scratch->decoded);
+    stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
+    return copied || weigh_errors(encoding, slice, scratch, stats, error);
 }
 
 static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, Stats *stats,

@@ -70,6 +70,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     const Layout *layout = workspace->layout;
     Estimate error = workspace->now->error;
     Compression compression = layout_compression(layout);
+    const char *kind = workspace->weighted ? "weighted " : layout->calibrates ? "plain " : "";
 
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
@@ -88,8 +89,9 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
          STYLE_PLAIN,
          compression.grows ? 1 : 4,
          {0}},
-        {text_short("  %serror ", layout->calibrates ? "plain " : ""), STYLE_PLAIN, 0, {0}},
+        {text_short("  %serror ", kind), STYLE_PLAIN, 0, {0}},
         {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
+        divergence_piece(workspace),
         {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
                     estimate_decibels(error).text),
          STYLE_PLAIN,
@@ -197,7 +199,26 @@ static void draw_measuring(const Workspace *workspace, Pen pen)
         1);
 }
 
-static void draw_tabs(const App *app, Pen pen)
+static void draw_gauge(App *app, Pen *pen)
+{
+    enum { FRAME_MS = 200 };
+    Gauge *gauge = app->workspace->gauge;
+    const Progress *progress = &gauge->progress;
+    Pace pace = progress_pace(progress, stopwatch_seconds(&gauge->stopwatch, progress));
+    const char *stage = progress->stage;
+    ShortText left = text_short(", %s left", text_duration(pace.seconds_left).text);
+    Event cancel = {ACTION_GAUGE, 0};
+    Piece pieces[] = {
+        {text_short(" %s", stage ? stage : "Preparing"), STYLE_ACCENT, 1, cancel},
+        {text_short(" %d%%", (int)(100 * fmin(pace.share, 1))), STYLE_ACCENT, 0, cancel},
+        {pace.seconds_left > 0 ? left : (ShortText){""}, STYLE_DIM, 2, cancel},
+    };
+    pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
+    if (!gauge->finished)
+        app_frame_within(app, FRAME_MS);
+}
+
+static void draw_tabs(App *app, Pen pen)
 {
     const Workspace *workspace = app->workspace;
     for (int i = 0; i < SCREEN_COUNT; i++) {
@@ -216,6 +237,10 @@ static void draw_tabs(const App *app, Pen pen)
     }
     pen.end--;
 
+    if (workspace->gauge->pending) {
+        draw_gauge(app, &pen);
+        return;
+    }
     if (workspace->pinned)
         draw_difference(&pen, "pin", "to now ", workspace->pinned, workspace->now);
     draw_measuring(workspace, pen);

@@ -122,6 +122,55 @@ static void add_point(GArray *points, const Snapshot *snapshot, Point point)
         g_array_append_val(points, point);
 }
 
+/* The name, and the KL divergence where that has been measured. */
+static ShortText label_of(const Workspace *workspace, const Snapshot *snapshot)
+{
+    const GaugeReading *reading = gauge_find(workspace->gauge, snapshot);
+    return reading ? text_short("%s KLD %s", snapshot->name.text,
+                                kld_text(reading->divergence.kld).text)
+                   : snapshot->name;
+}
+
+/* Those of the current plan and of the selection, which may be NULL, are in their own labels. */
+static void add_readings(GArray *points, const Workspace *workspace, const Snapshot *selected,
+                         GStringChunk *labels)
+{
+    const Gauge *gauge = workspace->gauge;
+    for (guint i = 0; i < gauge->readings->len; i++) {
+        const GaugeReading *reading = gauge->readings->pdata[i];
+        ShortText label = text_short("KLD %s", kld_text(reading->divergence.kld).text);
+        if (reading != gauge_find(gauge, workspace->now) &&
+            !(selected && reading == gauge_find(gauge, selected)))
+            add_point(points, reading->snapshot,
+                      (Point){.glyph = "○",
+                              .style = STYLE_STRONG,
+                              .label = g_string_chunk_insert(labels, label.text),
+                              .insistent = true});
+    }
+}
+
+/* `selected` is NULL where the cursor is on the current plan. */
+static void add_own_points(GArray *points, const Workspace *workspace, const Snapshot *selected,
+                           GStringChunk *labels)
+{
+    const Snapshot *now = workspace->now;
+    add_readings(points, workspace, selected, labels);
+    if (workspace->pinned)
+        add_point(points, workspace->pinned, (Point){.glyph = "◇", .style = STYLE_MARKED});
+    add_point(points, now,
+              (Point){.glyph = "◆",
+                      .style = selected ? STYLE_KEY : STYLE_SELECTED,
+                      .label = g_string_chunk_insert(labels, label_of(workspace, now).text),
+                      .insistent = !selected || gauge_find(workspace->gauge, now)});
+    if (selected)
+        add_point(
+            points, selected,
+            (Point){.glyph = "●",
+                    .style = STYLE_SELECTED,
+                    .label = g_string_chunk_insert(labels, label_of(workspace, selected).text),
+                    .insistent = true});
+}
+
 static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect area)
 {
     const Alternatives *alternatives = &self->alternatives;
@@ -152,18 +201,10 @@ static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect ar
                                   .click = {ACTION_POINT, i}});
         }
     }
-    if (workspace->pinned)
-        add_point(points, workspace->pinned, (Point){.glyph = "◇", .style = STYLE_MARKED});
     bool apart = self->list.count > 0 && self->list.cursor != current;
-    add_point(points, workspace->now,
-              (Point){.glyph = "◆",
-                      .style = apart ? STYLE_KEY : STYLE_SELECTED,
-                      .label = workspace->now->name.text});
-    if (apart) {
-        const Snapshot *selected = alternatives_at(alternatives, self->list.cursor);
-        add_point(points, selected,
-                  (Point){.glyph = "●", .style = STYLE_SELECTED, .label = selected->name.text});
-    }
+    g_autoptr(GStringChunk) labels = g_string_chunk_new(sizeof(ShortText));
+    add_own_points(points, workspace,
+                   apart ? alternatives_at(alternatives, self->list.cursor) : NULL, labels);
     area.height = MIN(area.height, MOST_PLOT_ROWS);
     plot_draw(area, (const Point *)(void *)points->data, points->len);
 }
