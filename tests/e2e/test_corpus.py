@@ -48,6 +48,12 @@ def test_only_the_start_of_a_huge_file_is_read(line, tmp_path):
     assert sequences("demo", path, 2) == (expected, "")
 
 
+def test_the_built_in_text_outlasts_calibration():
+    ids, warnings = sequences("demo", "default", 72)
+    assert len({tuple(ids[start : start + 512]) for start in range(0, len(ids), 512)}) == 72
+    assert not warnings
+
+
 def test_too_little_text_is_reported(tmp_path):
     ids, warnings = sequences("demo", saved(tmp_path / "a.txt", LONG.encode()), 64)
     assert len(ids) == 512 and "has only 1 sequence of 512 tokens, not 64" in warnings
