@@ -80,7 +80,7 @@ def test_errors_are_weighted_by_activations(terminal, model, tmp_path):
 
     def row(shares):
         nmse = (shares * errors**2).sum() / (shares * weights**2).sum()
-        return re.compile(rf"up_proj .* {100 * math.sqrt(nmse):.2f}%")
+        return re.compile(rf"up_proj .* {100 * math.sqrt(nmse):#.3g}%")
 
     assert row(1) != row(importance)
     terminal.start(model, *flags)
