@@ -66,6 +66,21 @@ static void print_summary(const Result *result, double seconds)
     console_line("Use it: quantplan run %s --imatrix %s", model, output);
 }
 
+/* The export's own refusal would advise another format, which is no help here. */
+static Catalog *open_catalog(const Plan *plan, GError **error)
+{
+    Catalog *catalog = catalog_open(plan, NULL, error);
+    g_autoptr(Model) model = catalog ? NULL : model_open(plan_text(plan, OPTION_MODEL), NULL);
+    if (model && model->config && model->architecture && !export_gguf_knows(model)) {
+        g_clear_error(error);
+        status_set(error, STATUS_FAILED,
+                   "%s: quantplan cannot run model_type '%s'; make a GGUF and its importance "
+                   "matrix with llama.cpp's tools",
+                   model->path, model->architecture);
+    }
+    return catalog;
+}
+
 bool command_calibrate(const Arguments *arguments, GError **error)
 {
     const char *output = plan_text(arguments->plan, OPTION_OUTPUT);
@@ -76,7 +91,7 @@ bool command_calibrate(const Arguments *arguments, GError **error)
     plan_put(plan, OPTION_MODEL, arguments->operands[0], ORIGIN_FLAG);
     plan_put(plan, OPTION_FORMAT, "gguf", ORIGIN_FLAG);
     meter_watch_hub(arguments);
-    g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
+    g_autoptr(Catalog) catalog = open_catalog(plan, error);
     if (!catalog || !job_spares_inputs(catalog->model, plan, NULL, output, error) ||
         !output_check(output, 0, replace, NULL, error))
         return false;

@@ -22,8 +22,8 @@ typedef struct {
     bool running; /* the thread has to be joined */
     atomic_bool finished;
     GPtrArray *warnings; /* the job's, until it has finished */
-    GAsyncQueue *told;   /* lines on their way from the job */
-    GPtrArray *lines;    /* those that have arrived */
+    GPtrArray *lines;    /* what it has told, under the lock */
+    pthread_mutex_t lock;
     GError *error;
 } Run;
 
@@ -34,7 +34,10 @@ static double seconds_of(const Run *run)
 
 static void tell(const char *line, void *context)
 {
-    g_async_queue_push(((Run *)context)->told, g_strdup(line));
+    Run *run = context;
+    pthread_mutex_lock(&run->lock);
+    g_ptr_array_add(run->lines, g_strdup(line));
+    pthread_mutex_unlock(&run->lock);
 }
 
 static void *convert(void *argument)
@@ -72,10 +75,7 @@ static void show_result(App *app, const Run *run)
 static void poll_run(App *app, Dialog *dialog)
 {
     Run *run = (Run *)dialog;
-    bool finished = run->finished;
-    for (char *line; (line = g_async_queue_try_pop(run->told));)
-        g_ptr_array_add(run->lines, line);
-    if (!finished)
+    if (!run->finished)
         return;
     app_close_dialog(app, dialog);
     workspace_follow_download(app->workspace, run->error ? NULL : &run->error);
@@ -96,9 +96,11 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
     bool downloading = run->progress.downloading || !run->path;
     const char *stage = run->progress.stage;
     g_autoptr(Page) told = page_new();
+    pthread_mutex_lock(&run->lock);
     for (guint i = 0; i < run->lines->len; i++)
         page_add(told, STYLE_DIM, "%s", (char *)run->lines->pdata[i]);
     int told_height = run->lines->len ? page_height(told, MIN(RUN_WIDTH, area.width - 4)) : 0;
+    pthread_mutex_unlock(&run->lock);
     Rect inside = draw_box(area, RUN_WIDTH, 4 + told_height,
                            downloading ? "Downloading"
                            : stage     ? stage
@@ -127,7 +129,6 @@ static void destroy_run(Dialog *dialog)
         pthread_join(run->thread, NULL);
     g_clear_error(&run->error);
     g_ptr_array_unref(run->warnings);
-    g_async_queue_unref(run->told);
     g_ptr_array_unref(run->lines);
     g_free(run->path);
     g_free(run);
@@ -141,7 +142,7 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     run->dialog = (Dialog){IN_RUN, draw_run, handle_run, destroy_run, poll_run};
     run->path = g_strdup(path);
     run->warnings = warnings_new();
-    run->told = g_async_queue_new_full(g_free);
+    pthread_mutex_init(&run->lock, NULL);
     run->lines = g_ptr_array_new_with_free_func(g_free);
     run->progress.tell = tell;
     run->progress.context = run;
