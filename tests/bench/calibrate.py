@@ -31,26 +31,23 @@ def race(options: argparse.Namespace, folder: Path) -> bool:
     bring_into_page_cache(source)
     report = Report(
         f"SmolLM2-{options.model} in BF16, {chunks} sequences, {threads} threads",
-        *("llama-imatrix", "ours, s", "CPU, s", "peer, s", "CPU, s", "ratio", "target"),
+        *("ours, s", "CPU, s", "peer, s", "CPU, s", "ratio", "target"),
         *("difference", "target"),
     )
     ours = calibrate(source, chunks, threads, folder / "ours.gguf")
     text = ["-f", inputs.wikipedia("calibration"), "-c", inputs.CHUNK_TOKENS, "--chunks", chunks]
-    # Without --no-ppl it also computes logits, which an importance matrix does not need.
-    for name, flags in {"--no-ppl": ["--no-ppl"], "as it is": []}.items():
-        program, output = READERS / "bin" / "llama-imatrix", folder / "peer.gguf"
-        peer = measure(None, program, "-m", source, *text, "-t", threads, *flags, "-o", output)
-        ratio = peer.seconds / ours.seconds
-        difference = statistics.median(
-            importance_differences(importance(folder / "ours.gguf"), importance(output))
-        )
-        times = (ours.seconds, ours.cpu_seconds, peer.seconds, peer.cpu_seconds)
-        report.row(
-            name,
-            *(f"{seconds:.1f}" for seconds in times),
-            *(f"{ratio:.2f}", f">= {LEAST_RATIO}", f"{difference:.3%}", f"< {MOST_DIFFERENCE:.0%}"),
-            met=ratio >= LEAST_RATIO and difference < MOST_DIFFERENCE,
-        )
+    program, output = READERS / "bin" / "llama-imatrix", folder / "peer.gguf"
+    peer = measure(None, program, "-m", source, *text, "-t", threads, "--no-ppl", "-o", output)
+    ratio = peer.seconds / ours.seconds
+    difference = statistics.median(
+        importance_differences(importance(folder / "ours.gguf"), importance(output))
+    )
+    times = (ours.seconds, ours.cpu_seconds, peer.seconds, peer.cpu_seconds)
+    report.row(
+        *(f"{seconds:.1f}" for seconds in times),
+        *(f"{ratio:.2f}", f">= {LEAST_RATIO}", f"{difference:.3%}", f"< {MOST_DIFFERENCE:.0%}"),
+        met=ratio >= LEAST_RATIO and difference < MOST_DIFFERENCE,
+    )
     return report.missed
 
 
