@@ -46,9 +46,14 @@ def tensors_of(folder):
     return read_safetensors(Path(folder, "model.safetensors"))
 
 
+def random_text(seed):
+    path = Path(f"text-{seed}.txt")
+    path.write_bytes(np.random.default_rng(seed).integers(32, 127, 2200, "u1").tobytes())
+    return path
+
+
 def divergence(other):
-    Path("unseen.txt").write_text((ROOT / "docs/architecture.md").read_text())
-    return quantplan_json("compare", "llama", other, "--text=unseen.txt", "--samples=1")["kld"]
+    return quantplan_json("compare", "llama", other, "--text", random_text(0))["kld"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +68,8 @@ def divergence(other):
 def test_awq_does_less_damage_at_the_planned_size(llama, flags, output):
     flags = [*flags.split(), "--exclude=lm_head", "--exclude=embed_tokens"]
     plain = quantplan_json("run", llama, *flags, "-o", f"plain-{output}")
-    planned = quantplan_json("plan", llama, *flags, *AWQ, "-o", "plan.yaml")
+    flags += [*AWQ, "--calibration", random_text(1)]
+    planned = quantplan_json("plan", llama, *flags, "-o", "plan.yaml")
     assert (plain["method"], planned["method"], planned["warnings"]) == ("rtn", "awq", [])
     quantplan("run", "plan.yaml", "-o", output)
     weights = Path(output) if output.endswith(".gguf") else Path(output, "model.safetensors")
