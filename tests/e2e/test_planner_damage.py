@@ -37,9 +37,9 @@ def test_the_divergence_is_that_of_compare_on_unseen_text_and_goes_stale(termina
     assert float(shown) == pytest.approx(expected["kld"], rel=0.01)
 
     terminal.press("2")
-    terminal.wait_for(f"Q4_0 KLD {shown}")
+    terminal.wait_for(f"◆ KLD {shown}")
     terminal.press("End", "Up", "Up", "Up", "Up", "Enter")
-    terminal.wait_for(f"KLD {shown} stale", "○")
+    terminal.wait_for(f"KLD {shown} stale", f"a KLD {shown}")
     terminal.press("K")
     assert float(FRESH.search(terminal.wait_for(FRESH))[1]) < float(shown)
     terminal.press("u")

@@ -9,7 +9,7 @@ static void say_reading(App *app, const GaugeReading *reading, const GPtrArray *
                 (char *)warnings->pdata[warnings->len - 1]);
         return;
     }
-    app_say(app, STYLE_PLAIN, "KLD %s ± %s; same top token %.1f%%; perplexity %.4g → %.4g",
+    app_say(app, STYLE_PLAIN, "KLD %s ± %s; same top token %.1f%%; perplexity %.5g → %.5g",
             kld_text(found->kld).text, kld_error_text(found).text, 100 * found->same_top,
             found->perplexity, found->other_perplexity);
 }

@@ -69,6 +69,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
 {
     const Layout *layout = workspace->layout;
     Estimate error = workspace->now->error;
+    Piece divergence = divergence_piece(workspace);
     Compression compression = layout_compression(layout);
     const char *kind = workspace->weighted ? "weighted " : layout->calibrates ? "plain " : "";
 
@@ -83,7 +84,10 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
         {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
         {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},
-        {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)), STYLE_PLAIN, 0, {0}},
+        {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)),
+         STYLE_PLAIN,
+         *divergence.text.text ? 1 : 0,
+         {0}},
         {text_short("%.1f×", compression.factor), STYLE_PLAIN, 1, {0}},
         {text_short(" %s", compression.grows ? "larger" : "smaller"),
          STYLE_PLAIN,
@@ -91,7 +95,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
          {0}},
         {text_short("  %serror ", kind), STYLE_PLAIN, 0, {0}},
         {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
-        divergence_piece(workspace),
+        divergence,
         {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
                     estimate_decibels(error).text),
          STYLE_PLAIN,

@@ -133,7 +133,7 @@ static void draw_label(Canvas *canvas, const Point *point)
                              {column - width - 1, row},
                              {column + 1, row - 1},
                              {column - width, row + 1}};
-    bool may_cross_curve = point->insistent;
+    bool may_cross_curve = point->style == STYLE_SELECTED;
     /* In a small plot, a label on another row could be taken for another point's. */
     bool may_leave_row = may_cross_curve || canvas->rect.height >= ROWS_FOR_LOOSE_LABELS;
     for (size_t i = 0; i < G_N_ELEMENTS(places) && (may_leave_row || places[i][1] == row); i++) {

@@ -9,7 +9,6 @@ typedef struct {
     const char *glyph;
     Style style;
     const char *label; /* or NULL */
-    bool insistent;    /* the label may cross the curve, or take the next row */
     bool on_curve;     /* those that are must come in order of size */
     Event click;
 } Point;

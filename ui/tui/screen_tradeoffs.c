@@ -122,53 +122,33 @@ static void add_point(GArray *points, const Snapshot *snapshot, Point point)
         g_array_append_val(points, point);
 }
 
-/* The name, and the KL divergence where that has been measured. */
-static ShortText label_of(const Workspace *workspace, const Snapshot *snapshot)
+/* The latest readings of KL divergence: a letter for each on the curve, and a line below it. */
+static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
 {
-    const GaugeReading *reading = gauge_find(workspace->gauge, snapshot);
-    return reading ? text_short("%s KLD %s", snapshot->name.text,
-                                kld_text(reading->divergence.kld).text)
-                   : snapshot->name;
-}
-
-/* Those of the current plan and of the selection, which may be NULL, are in their own labels. */
-static void add_readings(GArray *points, const Workspace *workspace, const Snapshot *selected,
-                         GStringChunk *labels)
-{
-    const Gauge *gauge = workspace->gauge;
-    for (guint i = 0; i < gauge->readings->len; i++) {
-        const GaugeReading *reading = gauge->readings->pdata[i];
-        ShortText label = text_short("KLD %s", kld_text(reading->divergence.kld).text);
-        if (reading != gauge_find(gauge, workspace->now) &&
-            !(selected && reading == gauge_find(gauge, selected)))
-            add_point(points, reading->snapshot,
-                      (Point){.glyph = "○",
-                              .style = STYLE_STRONG,
-                              .label = g_string_chunk_insert(labels, label.text),
-                              .insistent = true});
+    static const char *const letters[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
+    const GPtrArray *readings = workspace->gauge->readings;
+    const GaugeReading *current = gauge_find(workspace->gauge, workspace->now);
+    int count = MIN((int)MIN(readings->len, G_N_ELEMENTS(letters)), area->height / 4);
+    Rect key = rect_take_bottom(area, count);
+    for (int row = 0; row < count; row++) {
+        guint index = readings->len - (guint)(count - row);
+        const GaugeReading *reading = readings->pdata[index];
+        const char *letter = letters[index % G_N_ELEMENTS(letters)];
+        Style style = reading == current ? STYLE_KEY : STYLE_STRONG;
+        add_point(points, reading->snapshot, (Point){.glyph = letter, .style = style});
+        Piece pieces[] = {
+            {text_short("%s KLD %s", reading == current ? "◆" : letter,
+                        kld_text(reading->divergence.kld).text),
+             style,
+             0,
+             {0}},
+            {text_short(" ± %s", kld_error_text(&reading->divergence).text), STYLE_DIM, 3, {0}},
+            {text_short("  %s", reading->snapshot->name.text), STYLE_PLAIN, 1, {0}},
+            {text_short("  %s", text_bytes(reading->snapshot->bytes).text), STYLE_PLAIN, 2, {0}},
+        };
+        Pen pen = pen_at(key, row);
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
     }
-}
-
-/* `selected` is NULL where the cursor is on the current plan. */
-static void add_own_points(GArray *points, const Workspace *workspace, const Snapshot *selected,
-                           GStringChunk *labels)
-{
-    const Snapshot *now = workspace->now;
-    add_readings(points, workspace, selected, labels);
-    if (workspace->pinned)
-        add_point(points, workspace->pinned, (Point){.glyph = "◇", .style = STYLE_MARKED});
-    add_point(points, now,
-              (Point){.glyph = "◆",
-                      .style = selected ? STYLE_KEY : STYLE_SELECTED,
-                      .label = g_string_chunk_insert(labels, label_of(workspace, now).text),
-                      .insistent = !selected || gauge_find(workspace->gauge, now)});
-    if (selected)
-        add_point(
-            points, selected,
-            (Point){.glyph = "●",
-                    .style = STYLE_SELECTED,
-                    .label = g_string_chunk_insert(labels, label_of(workspace, selected).text),
-                    .insistent = true});
 }
 
 static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect area)
@@ -201,11 +181,20 @@ static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect ar
                                   .click = {ACTION_POINT, i}});
         }
     }
-    bool apart = self->list.count > 0 && self->list.cursor != current;
-    g_autoptr(GStringChunk) labels = g_string_chunk_new(sizeof(ShortText));
-    add_own_points(points, workspace,
-                   apart ? alternatives_at(alternatives, self->list.cursor) : NULL, labels);
     area.height = MIN(area.height, MOST_PLOT_ROWS);
+    add_readings(points, workspace, &area);
+    if (workspace->pinned)
+        add_point(points, workspace->pinned, (Point){.glyph = "◇", .style = STYLE_MARKED});
+    bool apart = self->list.count > 0 && self->list.cursor != current;
+    add_point(points, workspace->now,
+              (Point){.glyph = "◆",
+                      .style = apart ? STYLE_KEY : STYLE_SELECTED,
+                      .label = workspace->now->name.text});
+    if (apart) {
+        const Snapshot *selected = alternatives_at(alternatives, self->list.cursor);
+        add_point(points, selected,
+                  (Point){.glyph = "●", .style = STYLE_SELECTED, .label = selected->name.text});
+    }
     plot_draw(area, (const Point *)(void *)points->data, points->len);
 }
 
