@@ -21,7 +21,8 @@ typedef struct {
     bool accumulate; /* add to the result instead of replacing it */
 } Matmul;
 
-/* Sums are in float32. Operands are rounded to BF16 where matmul_uses_bf16 says so. */
+/* Sums are in float32. Operands are rounded to BF16 where matmul_uses_bf16 says so, unless the
+ * product has at most 128 rows. */
 bool matmul(const Runtime *runtime, const Matmul *product, GError **error);
 
 /* In float32 on the calling thread, for work that is already spread over threads. */

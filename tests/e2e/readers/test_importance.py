@@ -24,12 +24,18 @@ def test_it_is_what_llama_imatrix_measures(name, tmp_path, monkeypatch):
     save(random_model(case), case, tmp_path / "model")
     convert(tmp_path / "model", model)
     text.write_text("".join(np.random.default_rng(0).choice(list("the quick fox,"), 2000)))
-    quantplan("calibrate", "model", "--calibration", text, "--samples", 3, "-o", "ours.gguf")
     sizes = ("-c", 512, "--chunks", 3, "-t", 1, "--no-ppl")
     llama("imatrix", "-m", model, "-f", text, *sizes, "-o", "theirs.gguf")
-    ours, theirs = (importance(tmp_path / f"{side}.gguf") for side in ("ours", "theirs"))
-    differences = importance_differences(ours, theirs)
-    assert np.median(differences) < 0.002 and differences.max() < 0.05
+    theirs = importance(tmp_path / "theirs.gguf")
+
+    def differences(precision):
+        flags = ("--calibration", text, "--samples", 3, "--precision", precision)
+        quantplan("calibrate", "model", *flags, "-o", "ours.gguf", "--force")
+        return importance_differences(importance(tmp_path / "ours.gguf"), theirs)
+
+    in_float32 = differences("float32")
+    assert np.median(in_float32) < 0.002 and in_float32.max() < 0.05
+    assert np.median(differences("auto")) < 0.01, "BF16, on a CPU that has it"
 
     llama("quantize", "--imatrix", "ours.gguf", model, "q.gguf", "Q4_0", 1)
     recorded = read_gguf(tmp_path / "q.gguf").metadata
