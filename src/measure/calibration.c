@@ -20,7 +20,7 @@ bool calibration_check(const Export *export, GError **error)
 
 char *calibration_dataset(const char *text)
 {
-    return text ? g_filename_display_basename(text) : g_strdup("built-in");
+    return text ? g_filename_display_basename(text) : g_strdup(CORPUS_BUILT_IN);
 }
 
 static Sequences *read_text(const Calibration *calibration, const CalibrationRequest *request,

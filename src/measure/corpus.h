@@ -5,7 +5,14 @@
 #include "runtime/runtime.h"
 
 enum { CORPUS_LENGTH = 512, CORPUS_SAMPLES = 64 };
+#define CORPUS_BUILT_IN "built-in" /* in place of a file */
 #define CORPUS_DEFAULT_NAME "the built-in text"
+
+/* The file that a user's value names, or NULL for the built-in text. */
+static inline const char *corpus_path(const char *value)
+{
+    return g_strcmp0(value, CORPUS_BUILT_IN) == 0 ? NULL : value;
+}
 
 /* Up to `most` sequences of CORPUS_LENGTH tokens, by the vocabulary of a GGUF-side export: the
  * first consecutive ones of a file of plain text or JSON Lines, as llama-imatrix takes them, or of

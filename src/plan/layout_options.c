@@ -68,7 +68,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_METHOD:
         return layout->imatrix ? "imatrix" : "rtn";
     case OPTION_CALIBRATION:
-        return "built-in";
+        return CORPUS_BUILT_IN;
     case OPTION_SAMPLES:
     case OPTION_BATCH_SIZE:
         *number = text_short("%d", option == OPTION_SAMPLES ? CORPUS_SAMPLES : RUNTIME_BATCH);

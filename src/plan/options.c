@@ -1,6 +1,7 @@
 #include "plan/options.h"
 
 #include "measure/calibration.h"
+#include "measure/corpus.h"
 #include "plan/pattern.h"
 #include "plan/preset.h"
 
@@ -283,7 +284,7 @@ const Option options[OPTION_COUNT] = {
                         .allowed = "a file from quantplan calibrate or llama-imatrix"},
     [OPTION_CALIBRATION] = {"calibration", OPTION_KIND_PATH, "FILE",
                             "Text to calibrate on, or self for the model's own",
-                            .allowed = "a file of text or JSON Lines, or self"},
+                            .allowed = "a file of text or JSON Lines, built-in or self"},
     [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
                         "Sequences of 512 tokens to run the model on", .allowed = "a whole number",
                         .normalize = normalize_samples},
@@ -360,7 +361,7 @@ bool option_is_path(OptionId id, const char *text)
     if (id == OPTION_FAMILY)
         return g_regex_match_simple("/|\\.json$", text, G_REGEX_CASELESS, 0);
     if (id == OPTION_CALIBRATION)
-        return !g_str_equal(text, CALIBRATION_SELF);
+        return corpus_path(text) && !g_str_equal(text, CALIBRATION_SELF);
     return id == OPTION_LORA || (options[id].kind == OPTION_KIND_PATH &&
                                  !(id == OPTION_MODEL && g_str_equal(text, MODEL_DEMO)));
 }

@@ -161,7 +161,7 @@ CalibrationRequest plan_calibration(const Plan *plan, unsigned threads, Progress
     runtime.batch = count_or(plan, OPTION_BATCH_SIZE, runtime.batch);
     if (plan_text(plan, OPTION_MEMORY))
         text_parse_bytes(plan_text(plan, OPTION_MEMORY), &runtime.memory);
-    return (CalibrationRequest){.text = plan_text(plan, OPTION_CALIBRATION),
+    return (CalibrationRequest){.text = corpus_path(plan_text(plan, OPTION_CALIBRATION)),
                                 .samples = count_or(plan, OPTION_SAMPLES, CORPUS_SAMPLES),
                                 .pre_tokenizer = plan_text(plan, OPTION_PRE_TOKENIZER),
                                 .keep_temp = plan_says(plan, OPTION_KEEP_TEMP, "true"),

@@ -119,6 +119,15 @@ def test_the_models_own_text_is_repeatable_and_cached():
     assert "calibration: self\n" in Path("plans/p.yaml").read_text()
 
 
+def test_the_built_in_text_can_be_named():
+    usual = ("llama", "--samples=1")
+    assert calibrated(*usual, "--calibration=built-in") == calibrated(*usual)
+    Path("plans").mkdir()
+    quantplan("plan", *ON_THE_WAY, "--samples=1", "--calibration=built-in", "-o", "plans/p.yaml")
+    assert "calibration: built-in\n" in Path("plans/p.yaml").read_text()
+    assert written("plans/p.yaml") == written(*ON_THE_WAY, "--samples=1")
+
+
 def test_columns_that_nothing_reaches_are_reported_and_their_weights_survive():
     folder = tiny_llama()
     folder.tensors["model.layers.0.mlp.up_proj.weight"][:32] = 0

@@ -11,7 +11,6 @@
 #include "plan/manifest.h"
 #include "runtime/matmul.h"
 
-#define BUILT_IN_TEXT "built-in"
 /* Unless --samples says otherwise. */
 enum { MOST_WINDOWS = 1024 };
 
@@ -132,7 +131,7 @@ static bool open_both(Pairing *pairing, const Arguments *arguments, GError **err
 static bool read_text(Pairing *pairing, const Arguments *arguments, GError **error)
 {
     const char *text = arguments->flags[FLAG_TEXT];
-    const char *path = g_str_equal(text, BUILT_IN_TEXT) ? NULL : text;
+    const char *path = corpus_path(text);
     if (!(pairing->export = export_gguf(pairing->original, error)) ||
         !(pairing->baseline = baseline_new(pairing->export, error)))
         return false;
