@@ -3,11 +3,12 @@
 #include "measure/cache.h"
 #include "measure/corpus.h"
 #include "runtime/generate.h"
+#include "runtime/tokenizer/tokenizer.h"
 
 #include <string.h>
 #include <unistd.h>
 
-#define CACHE_VERSION "1"
+#define CACHE_VERSION "2"
 
 enum { MOST_TOGETHER = 64, FEWEST_TOGETHER = 8, SEED = 1729, MOST_CACHES = 50 };
 
@@ -41,12 +42,8 @@ static bool load(Sequences *sequences, const char *path, size_t vocabulary)
 static size_t open_sequences(Sequences *sequences, const Network *network)
 {
     const GgufMetadata *metadata = network->export->metadata;
-    const GgufField *adds = gguf_find(metadata, "tokenizer.ggml.add_bos_token");
-    g_autofree char *kind = gguf_get_string(metadata, "tokenizer.ggml.model");
     uint64_t bos = gguf_get_count(metadata, "tokenizer.ggml.bos_token_id", UINT64_MAX);
-    bool has_bos =
-        bos < network->vocabulary && (adds ? *(const char *)g_bytes_get_data(adds->value, NULL) != 0
-                                           : g_strcmp0(kind, "llama") == 0);
+    bool has_bos = bos < network->vocabulary && tokenizer_adds_bos(metadata);
     g_autoptr(GRand) chance = g_rand_new_with_seed(SEED);
     for (size_t i = 0; i < sequences->count; i++) {
         uint32_t *tokens = sequences->tokens + i * sequences->length;

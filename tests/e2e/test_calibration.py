@@ -119,6 +119,20 @@ def test_the_models_own_text_is_repeatable_and_cached():
     assert "calibration: self\n" in Path("plans/p.yaml").read_text()
 
 
+def test_the_models_own_text_opens_with_bos_where_a_file_would():
+    """A GGUF of Llama 3 may leave that to the pre-tokenizer's name."""
+    source, _ = converted(Path("llama"))
+    metadata = source.metadata | {
+        "tokenizer.ggml.pre": "llama-bpe",
+        "tokenizer.ggml.bos_token_id": 7,
+    }
+    metadata = {k: v for k, v in metadata.items() if not isinstance(v, list) and "add_bos" not in k}
+    model = write_gguf(Path("odd.gguf"), metadata, source.tensors)
+    calibrated(model, "--calibration=self", "--samples=2")
+    [path] = cached("text")
+    assert list(np.fromfile(path, "<u4")[::512]) == [7, 7]
+
+
 def test_the_built_in_text_can_be_named():
     usual = ("llama", "--samples=1")
     assert calibrated(*usual, "--calibration=built-in") == calibrated(*usual)

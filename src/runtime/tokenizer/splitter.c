@@ -17,18 +17,28 @@ static const char *step_pattern(const char *step)
     return NULL;
 }
 
+static const json_t *find_entry(const json_t *data, const char *name)
+{
+    const char *same = json_string_value(json_object_get(json_object_get(data, "splits_as"), name));
+    return json_object_get(json_object_get(data, "recognised"), same ? same : name);
+}
+
+bool splitter_adds_bos(const char *name)
+{
+    g_autoptr(json_t) data = embedded_json("pre_tokenizers.json");
+    return json_is_true(json_object_get(find_entry(data, name), "adds_bos"));
+}
+
 bool splitter_init(Splitter *splitter, const char *name)
 {
     g_autoptr(json_t) data = embedded_json("pre_tokenizers.json");
-    const char *same = json_string_value(json_object_get(json_object_get(data, "splits_as"), name));
-    const json_t *entry = json_object_get(json_object_get(data, "recognised"), same ? same : name);
+    const json_t *entry = find_entry(data, name);
     if (!entry)
         return false;
     *splitter = (Splitter){
         .steps = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref),
         .ignores_merges = json_is_true(json_object_get(entry, "ignore_merges")) ||
                           json_is_true(json_object_get(entry, "usually_ignores_merges")),
-        .adds_bos = json_is_true(json_object_get(entry, "adds_bos")),
     };
     const json_t *steps = json_object_get(entry, "steps");
     for (size_t i = 0; i < json_array_size(steps); i++) {

@@ -10,12 +10,14 @@
 typedef struct {
     GPtrArray *steps;    /* of GRegex: each cuts the words of the one before it */
     bool ignores_merges; /* a word that is a token needs no merging */
-    bool adds_bos;       /* where the model does not say */
 } Splitter;
 
 /* False, with nothing to clear, if the name is not described. */
 bool splitter_init(Splitter *splitter, const char *name);
 void splitter_clear(Splitter *splitter);
+
+/* Whether models with this pre-tokenizer take BOS, where their GGUF does not say. */
+bool splitter_adds_bos(const char *name);
 
 typedef void WordTask(void *context, GgufString word);
 bool splitter_run(const Splitter *splitter, GgufString text, WordTask *take, void *context,

@@ -137,6 +137,14 @@ static bool check_tables(const Tokenizer *tokenizer, const char *kind, GError **
     return true;
 }
 
+bool tokenizer_adds_bos(const GgufMetadata *metadata)
+{
+    g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
+    g_autofree char *name = gguf_get_string(metadata, KEY("pre"));
+    bool usually = g_strcmp0(kind, "llama") == 0 || (name && splitter_adds_bos(name));
+    return gguf_get_bool(metadata, KEY("add_bos_token"), usually);
+}
+
 Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **error)
 {
     const GgufMetadata *metadata = export->metadata;
@@ -152,15 +160,13 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
     if (!check_tables(tokenizer, kind, error))
         return NULL;
 
-    bool byte_level = g_str_equal(kind, "gpt2");
-    if (byte_level)
+    if (g_str_equal(kind, "gpt2"))
         open_byte_level(tokenizer, warnings);
     else
         open_sentencepiece(tokenizer);
     open_added(tokenizer);
-    bool adds_bos =
-        gguf_get_bool(metadata, KEY("add_bos_token"), !byte_level || tokenizer->splitter.adds_bos);
-    tokenizer->first_token = adds_bos ? special_token(tokenizer, KEY("bos_token_id")) : NONE;
+    tokenizer->first_token =
+        tokenizer_adds_bos(metadata) ? special_token(tokenizer, KEY("bos_token_id")) : NONE;
     return g_steal_pointer(&tokenizer);
 }
 

@@ -11,6 +11,9 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
 void tokenizer_free(Tokenizer *tokenizer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tokenizer, tokenizer_free)
 
+/* Whether texts start with BOS. It needs no tokenizer that runs. */
+bool tokenizer_adds_bos(const GgufMetadata *metadata);
+
 /* The token that goes before every text, or -1. */
 int64_t tokenizer_first_token(const Tokenizer *tokenizer);
 
