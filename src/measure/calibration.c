@@ -1,8 +1,11 @@
 #include "measure/calibration.h"
 
 #include "base/path.h"
+#include "codec/codec.h"
+#include "measure/cache.h"
 #include "measure/corpus.h"
 #include "measure/own_text.h"
+#include "runtime/matmul.h"
 
 static Network *open_network(const Export *export, GError **error)
 {
@@ -80,6 +83,17 @@ void calibration_free(Calibration *calibration)
     g_free(calibration->dataset);
     g_free(calibration->folder);
     g_free(calibration);
+}
+
+bool calibration_add_to_key(const Calibration *calibration, GChecksum *key, GError **error)
+{
+    const Sequences *sequences = calibration->sequences;
+    ShortText arithmetic =
+        text_short("%s %d", isa_name(codec_isa()), matmul_uses_bf16(&calibration->runtime));
+    g_checksum_update(key, (const guchar *)arithmetic.text, -1);
+    g_checksum_update(key, (const guchar *)sequences->tokens,
+                      (gssize)(sequences->count * sequences->length * sizeof *sequences->tokens));
+    return cache_key_add_export(key, calibration->network->export, error);
 }
 
 bool calibration_begin(const Calibration *calibration, const Forecast *forecast, unsigned passes,

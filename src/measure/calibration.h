@@ -35,6 +35,9 @@ bool calibration_check(const Export *export, GError **error);
 /* How a file that was calibrated on this text names it, as a new string. */
 char *calibration_dataset(const char *text);
 
+/* Adds all that decides a forward pass to a cache's key: model, tokens and arithmetic. */
+bool calibration_add_to_key(const Calibration *calibration, GChecksum *key, GError **error);
+
 /* The cost of one forward pass. */
 static inline Forecast calibration_forecast(const Calibration *calibration)
 {

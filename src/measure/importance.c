@@ -5,7 +5,6 @@
 #include "measure/cache.h"
 #include "runtime/forward.h"
 #include "runtime/kernels/row_kernels.h"
-#include "runtime/matmul.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -114,15 +113,9 @@ GBytes *importance_measure(const Calibration *calibration, GError **error)
 
 static char *cached_path(const Calibration *calibration, GError **error)
 {
-    const Sequences *sequences = calibration->sequences;
-    bool bf16 = matmul_uses_bf16(&calibration->runtime);
-    g_autoptr(GChecksum) key = cache_key_new(bf16 ? CACHE_VERSION " bf16" : CACHE_VERSION);
+    g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
     g_checksum_update(key, (const guchar *)calibration->dataset, -1);
-    g_checksum_update(key, (const guchar *)sequences->tokens,
-                      (gssize)(sequences->count * sequences->length * sizeof *sequences->tokens));
-    return cache_key_add_export(key, calibration->network->export, error)
-               ? cache_path("imatrix", key)
-               : NULL;
+    return calibration_add_to_key(calibration, key, error) ? cache_path("imatrix", key) : NULL;
 }
 
 /* The file stays open after its name is gone. */

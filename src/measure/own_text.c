@@ -1,5 +1,6 @@
 #include "measure/own_text.h"
 
+#include "codec/codec.h"
 #include "measure/cache.h"
 #include "measure/corpus.h"
 #include "runtime/generate.h"
@@ -82,7 +83,8 @@ Sequences *own_text(const Network *network, size_t count, const Runtime *runtime
         return corpus_read(network->export, NULL, count, warnings, error);
     }
 
-    g_autoptr(GChecksum) key = cache_key_new(text_short(CACHE_VERSION " %zu", count).text);
+    g_autoptr(GChecksum) key =
+        cache_key_new(text_short(CACHE_VERSION " %zu %s", count, isa_name(codec_isa())).text);
     if (!cache_key_add_export(key, network->export, error))
         return NULL;
     g_autofree char *path = cache_path("text", key);

@@ -1,33 +1,23 @@
 #include "refine/refine.h"
 
-#include "codec/codec.h"
 #include "measure/cache.h"
 #include "measure/figures.h"
 #include "refine/activation_scales.h"
 #include "refine/awq.h"
-#include "runtime/matmul.h"
 
 /* Raise it when a search or the notebook's contents change. */
 #define CACHE_VERSION "2"
 
 static char *cached_path(const Layout *layout, const Calibration *calibration, GError **error)
 {
-    const Sequences *sequences = calibration->sequences;
-    const Runtime *runtime = &calibration->runtime;
     g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
     g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
-    ShortText manner =
-        text_short("%d %s %d", layout->awq, isa_name(codec_isa()), matmul_uses_bf16(runtime));
     g_checksum_update(key, (const guchar *)recipe, -1);
-    g_checksum_update(key, (const guchar *)manner.text, -1);
-    g_checksum_update(key, (const guchar *)sequences->tokens,
-                      (gssize)(sequences->count * sequences->length * sizeof *sequences->tokens));
+    g_checksum_update(key, (const guchar *)&layout->awq, sizeof layout->awq);
     for (size_t i = 0; i < layout->count; i++)
         g_checksum_update(key, (const guchar *)layout->tensors[i].type->name, -1);
     figures_digest_encoders(key, &layout->target);
-    return cache_key_add_export(key, calibration->network->export, error)
-               ? cache_path("searches", key)
-               : NULL;
+    return calibration_add_to_key(calibration, key, error) ? cache_path("searches", key) : NULL;
 }
 
 static bool begin(const Refinement *refinement, const Awq *awq, const ActivationScales *scales,

@@ -97,6 +97,13 @@ def test_the_cache_serves_only_the_same_model_and_text():
     assert len(cached("imatrix")) == 3
 
 
+@pytest.mark.skipif(len(isas()) < 2, reason="this CPU runs one instruction set")
+def test_the_cache_serves_only_the_same_instruction_set():
+    for isa in isas()[:2]:
+        written(*ON_THE_WAY, "--calibration=self", "--samples=1", "--isa", isa)
+    assert len(cached("imatrix")) == len(cached("text")) == 2
+
+
 def test_a_cache_that_cannot_be_written_is_only_a_warning():
     Path("cache").write_text("a file")
     report = quantplan_json("run", *ON_THE_WAY, *TEXT, "-o", "out.gguf")
