@@ -6,6 +6,7 @@ libengine_a_SOURCES += \
 	src/base/path.c src/base/path.h \
 	src/base/progress.h \
 	src/base/shape.c src/base/shape.h \
+	src/base/spill.c src/base/spill.h \
 	src/base/status.c src/base/status.h \
 	src/base/text.c src/base/text.h \
 	src/base/workers.c src/base/workers.h

@@ -1,9 +1,9 @@
 #include "refine/notebook.h"
 
+#include "base/spill.h"
 #include "base/text.h"
 #include "measure/cache.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,28 +13,24 @@
 enum { MOST_CACHED = 8, DIGEST_BYTES = 16, PIECE_BYTES = 1 << 20 };
 
 struct Notebook {
-    int file;
+    Spill file;
     uint64_t size;
-    char *path;      /* that it was opened under */
     char *kept_path; /* its name in the cache, while it has yet to get it */
 };
 
 Notebook *notebook_new(void)
 {
     Notebook *notebook = g_new(Notebook, 1);
-    *notebook = (Notebook){.file = -1};
+    *notebook = (Notebook){.file = {-1, NULL, "what calibration found"}};
     return notebook;
 }
 
 static void shut(Notebook *notebook)
 {
-    if (notebook->file >= 0)
-        close(notebook->file);
     if (notebook->kept_path)
-        unlink(notebook->path);
-    g_free(notebook->path);
-    g_free(notebook->kept_path);
-    *notebook = (Notebook){.file = -1, .size = notebook->size};
+        unlink(notebook->file.path);
+    g_clear_pointer(&notebook->kept_path, g_free);
+    spill_close(&notebook->file);
 }
 
 void notebook_free(Notebook *notebook)
@@ -55,33 +51,16 @@ uint64_t notebook_size(const Notebook *notebook)
     return notebook->size;
 }
 
-static bool move(const Notebook *notebook, uint64_t offset, char *bytes, size_t size, bool writing,
-                 GError **error)
-{
-    for (size_t done = 0; done < size;) {
-        off_t at = (off_t)(offset + done);
-        ssize_t moved = writing ? pwrite(notebook->file, bytes + done, size - done, at)
-                                : pread(notebook->file, bytes + done, size - done, at);
-        if (moved == 0)
-            return status_fail(error, "%s: was cut short while in use; run again", notebook->path);
-        if (moved < 0 && errno != EINTR)
-            return status_errno(error, "%s: cannot %s what calibration found", notebook->path,
-                                writing ? "write" : "read");
-        done += (size_t)MAX(moved, 0);
-    }
-    return true;
-}
-
 bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_t size,
                    GError **error)
 {
-    return move(notebook, offset, bytes, size, false, error);
+    return spill_read(&notebook->file, offset, bytes, size, error);
 }
 
 bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes, size_t size,
                     GError **error)
 {
-    return move(notebook, offset, (char *)bytes, size, true, error);
+    return spill_write(&notebook->file, offset, bytes, size, error);
 }
 
 static bool digest_contents(const Notebook *notebook, uint8_t *digest, GError **error)
@@ -101,9 +80,9 @@ static bool digest_contents(const Notebook *notebook, uint8_t *digest, GError **
 static bool open_cached(Notebook *notebook, const char *path)
 {
     uint8_t stated[DIGEST_BYTES], found[DIGEST_BYTES];
-    notebook->path = g_strdup(path);
-    notebook->file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (notebook->file >= 0 &&
+    notebook->file.path = g_strdup(path);
+    notebook->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (notebook->file.descriptor >= 0 &&
         notebook_read(notebook, notebook->size, stated, sizeof stated, NULL) &&
         digest_contents(notebook, found, NULL) && memcmp(stated, found, sizeof found) == 0)
         return true;
@@ -114,17 +93,10 @@ static bool open_cached(Notebook *notebook, const char *path)
 /* Returns an errno. Without `kept_path` the file has no name. */
 static int create(Notebook *notebook, const char *folder, const char *kept_path)
 {
-    notebook->path = g_build_filename(folder, "quantplan-search-XXXXXX", NULL);
-    notebook->file = g_mkstemp_full(notebook->path, O_RDWR | O_CLOEXEC, 0600);
-    int failure = errno;
-    if (notebook->file >= 0) {
+    int failure = spill_create(&notebook->file, folder, "search", notebook->size + DIGEST_BYTES,
+                               kept_path != NULL);
+    if (!failure)
         notebook->kept_path = g_strdup(kept_path);
-        if (!kept_path)
-            unlink(notebook->path);
-        failure = posix_fallocate(notebook->file, 0, (off_t)(notebook->size + DIGEST_BYTES));
-    }
-    if (failure)
-        shut(notebook);
     return failure;
 }
 
@@ -152,11 +124,11 @@ bool notebook_keep(Notebook *notebook, GError **error)
         !notebook_write(notebook, notebook->size, digest, sizeof digest, error))
         return false;
     /* The open file serves this run, whatever becomes of its name. */
-    if (rename(notebook->path, notebook->kept_path) != 0)
+    if (rename(notebook->file.path, notebook->kept_path) != 0)
         return true;
-    g_free(notebook->path);
-    notebook->path = g_steal_pointer(&notebook->kept_path);
-    cache_trim(notebook->path, MOST_CACHED);
+    g_free(notebook->file.path);
+    notebook->file.path = g_steal_pointer(&notebook->kept_path);
+    cache_trim(notebook->file.path, MOST_CACHED);
     return true;
 }
 

@@ -2,10 +2,7 @@
 
 #include "base/text.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 size_t streams_resident(size_t count, size_t length, size_t width, const Runtime *runtime)
 {
@@ -21,11 +18,7 @@ static bool open_file(Streams *streams, const char *kept_in, GError **error)
 {
     const char *folder = kept_in ? kept_in : g_get_tmp_dir();
     uint64_t bytes = (streams->count - streams->resident) * sequence_bytes(streams);
-    streams->path = g_build_filename(folder, "quantplan-streams-XXXXXX", NULL);
-    streams->file = g_mkstemp_full(streams->path, O_RDWR | O_CLOEXEC, 0600);
-    int failure = streams->file < 0 ? errno : posix_fallocate(streams->file, 0, (off_t)bytes);
-    if (streams->file >= 0 && (!kept_in || failure))
-        unlink(streams->path);
+    int failure = spill_create(&streams->file, folder, "streams", bytes, kept_in != NULL);
     return !failure ||
            status_fail(error,
                        "%s: cannot hold %s of activations: %s; raise --memory, or set TMPDIR to "
@@ -38,7 +31,7 @@ Streams *streams_new(size_t count, size_t length, size_t width, const Runtime *r
 {
     g_autoptr(Streams) streams = g_new(Streams, 1);
     size_t resident = streams_resident(count, length, width, runtime);
-    *streams = (Streams){count, length, width, resident, NULL, -1, NULL};
+    *streams = (Streams){count, length, width, resident, NULL, {-1, NULL, "activations"}};
     if (!(streams->memory = runtime_floats(resident * length * width, error)) ||
         (resident < count && !open_file(streams, runtime->folder, error)))
         return NULL;
@@ -49,10 +42,8 @@ void streams_free(Streams *streams)
 {
     if (!streams)
         return;
-    if (streams->file >= 0)
-        close(streams->file);
+    spill_close(&streams->file);
     g_free(streams->memory);
-    g_free(streams->path);
     g_free(streams);
 }
 
@@ -65,18 +56,9 @@ static bool move_sequence(const Streams *streams, size_t index, char *bytes, boo
         memcpy(writing ? held : bytes, writing ? bytes : held, size);
         return true;
     }
-    for (size_t done = 0; done < size;) {
-        off_t offset = (off_t)((index - streams->resident) * size + done);
-        ssize_t moved = writing ? pwrite(streams->file, bytes + done, size - done, offset)
-                                : pread(streams->file, bytes + done, size - done, offset);
-        if (moved == 0)
-            return status_fail(error, "%s: was cut short while in use; run again", streams->path);
-        if (moved < 0 && errno != EINTR)
-            return status_errno(error, "%s: cannot %s activations", streams->path,
-                                writing ? "write" : "read");
-        done += (size_t)MAX(moved, 0);
-    }
-    return true;
+    uint64_t offset = (index - streams->resident) * size;
+    return writing ? spill_write(&streams->file, offset, bytes, size, error)
+                   : spill_read(&streams->file, offset, bytes, size, error);
 }
 
 static bool move(const Streams *streams, size_t first, size_t count, char *bytes, bool writing,

@@ -2,14 +2,14 @@
  * Sequences past the runtime's memory are kept in a file. */
 #pragma once
 
+#include "base/spill.h"
 #include "runtime/runtime.h"
 
 typedef struct {
     size_t count, length, width;
     size_t resident; /* how many sequences are in `memory` */
     float *memory;
-    int file;   /* the others, or -1 */
-    char *path; /* of that file */
+    Spill file; /* the others */
 } Streams;
 
 /* Fails at once if the disk has no room. */

@@ -1,0 +1,22 @@
+/* Working files of a known size, for what must not stay in memory. */
+#pragma once
+
+#include "base/status.h"
+
+#include <stdint.h>
+
+typedef struct {
+    int descriptor;       /* -1 while it is not open */
+    char *path;           /* that it was opened under */
+    const char *contents; /* in words, for messages */
+} Spill;
+
+/* Makes quantplan-KIND-XXXXXX in `folder`, with room for `size` bytes. Unless it is `named`, the
+ * name goes at once. Returns 0, or an errno with nothing left open or on disk. */
+int spill_create(Spill *spill, const char *folder, const char *kind, uint64_t size, bool named);
+void spill_close(Spill *spill);
+
+/* Any thread may call these. */
+bool spill_read(const Spill *spill, uint64_t offset, void *bytes, size_t size, GError **error);
+bool spill_write(const Spill *spill, uint64_t offset, const void *bytes, size_t size,
+                 GError **error);
