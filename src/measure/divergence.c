@@ -132,8 +132,8 @@ static uint64_t scoring_work(const Network *network, size_t tokens)
 static bool score_slab(Scoring *scoring, Weights *slabs, const Runtime *runtime, GError **error)
 {
     for (int side = 0; side < SIDES; side++)
-        if (!weights_read(&slabs[side], scoring->networks[side], scoring->networks[side]->output,
-                          scoring->first_token, scoring->slab_tokens, runtime, error))
+        if (!weights_read(&slabs[side], scoring->networks[side]->output, scoring->first_token,
+                          scoring->slab_tokens, runtime, error))
             return false;
     uint64_t work = scoring_work(scoring->networks[MODEL], scoring->slab_tokens);
     size_t windows = scoring->sequences->count;

@@ -9,8 +9,8 @@ bool block_read(Block *block, const Network *network, size_t index, const Runtim
     block->network = network;
     block->index = index;
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (!weights_read(&block->modules[kind], network, network->blocks[index].modules[kind], 0,
-                          0, runtime, error))
+        if (!weights_read(&block->modules[kind], network->blocks[index].modules[kind], 0, 0,
+                          runtime, error))
             return false;
     return true;
 }

@@ -68,7 +68,7 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
     size_t length = sequences->length, width = network->width;
     g_auto(Weights) positions = {0};
     g_autofree float *rows = runtime_floats(length * width, error);
-    if (!rows || !weights_read(&positions, network, network->positions, 0, length, runtime, error))
+    if (!rows || !weights_read(&positions, network->positions, 0, length, runtime, error))
         return false;
     for (size_t sequence = 0; sequence < sequences->count; sequence++) {
         for (size_t i = 0; i < length; i++) {
@@ -90,7 +90,7 @@ Streams *forward_embed(const Network *network, const Sequences *sequences, const
     g_autoptr(Streams) streams =
         streams_new(sequences->count, sequences->length, network->width, runtime, error);
     g_autofree uint32_t *places = g_new0(uint32_t, network->vocabulary);
-    Gathered gathered = {network_view(network, network->embedding.weight), places, NULL};
+    Gathered gathered = {network->embedding.weight->view, places, NULL};
     bool done = streams && gather(&gathered, network, sequences, runtime, error) &&
                 fill(streams, network, sequences, &gathered, runtime, error);
     g_free(gathered.rows);
@@ -134,7 +134,7 @@ bool forward_finish(Streams *streams, TokenBatch *batch, const Observer *observe
 {
     const Network *network = batch->network;
     g_auto(Weights) norm = {0};
-    if (!weights_read(&norm, network, network->output_norm, 0, 0, runtime, error))
+    if (!weights_read(&norm, network->output_norm, 0, 0, runtime, error))
         return false;
     for (size_t first = 0; first < streams->count; first += batch->sequences) {
         if (!take_batch(batch, streams, first, runtime, error))

@@ -60,10 +60,9 @@ static bool writer_load(Writer *writer, size_t together, size_t length, GError *
     for (size_t i = 0; i < network->block_count; i++)
         if (!block_read(&writer->blocks[i], network, i, runtime, error))
             return false;
-    return weights_read(&writer->positions, network, network->positions, 0, length, runtime,
-                        error) &&
-           weights_read(&writer->norm, network, network->output_norm, 0, 0, runtime, error) &&
-           weights_read(&writer->output, network, network->output, 0, 0, runtime, error);
+    return weights_read(&writer->positions, network->positions, 0, length, runtime, error) &&
+           weights_read(&writer->norm, network->output_norm, 0, 0, runtime, error) &&
+           weights_read(&writer->output, network->output, 0, 0, runtime, error);
 }
 
 static bool embed(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED, GError **error)
@@ -73,7 +72,7 @@ static bool embed(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED,
     const TokenBatch *batch = writer->batch;
     size_t width = network->width;
     float *row = batch->normed + sequence * width, *residual = batch->residual + sequence * width;
-    if (!view_read(network_view(network, network->embedding.weight),
+    if (!view_read(network->embedding.weight->view,
                    writer->tokens[sequence * batch->longest + batch->position], 1, row, error))
         return false;
     forward_embed_token(network, row, &writer->positions, batch->position, residual);

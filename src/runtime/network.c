@@ -287,10 +287,8 @@ static void read_blocks(Reading *reading)
 static bool read_network(Reading *reading, GError **error)
 {
     const Export *export = reading->network->export;
-    for (size_t i = 0; i < export->tensor_count; i++) {
-        reading->network->views[i] = export->tensors[i].view;
+    for (size_t i = 0; i < export->tensor_count; i++)
         g_hash_table_insert(reading->unused, (char *)export->tensors[i].name, &export->tensors[i]);
-    }
     read_sizes(reading);
     read_manners(reading);
     read_ends(reading);
@@ -324,7 +322,6 @@ Network *network_new(const Export *export, GError **error)
     }
     g_autoptr(Network) network = g_new0(Network, 1);
     network->export = export;
-    network->views = g_new(const View *, export->tensor_count);
     g_autoptr(GHashTable) unused = g_hash_table_new(g_str_hash, g_str_equal);
     Reading reading = {network, name, json_object_get(description, "runtime"), unused, NULL};
     bool read = read_network(&reading, error);
@@ -346,6 +343,5 @@ void network_free(Network *network)
     if (!network)
         return;
     g_free(network->blocks);
-    g_free(network->views);
     g_free(network);
 }

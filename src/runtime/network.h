@@ -60,8 +60,6 @@ typedef struct {
     NetworkBlock *blocks;
     size_t block_count;
     uint64_t block_weights; /* of all blocks together */
-
-    const View **views; /* for each of the export's tensors */
 } Network;
 
 /* Reads no weights. Refuses an architecture or a tensor that it cannot run, by name, and any tensor
@@ -72,16 +70,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Network, network_free)
 
 /* Fails if the model has no positions for sequences this long. */
 bool network_check_length(const Network *network, size_t length, GError **error);
-
-/* From now on one of the export's tensors is read from `view`, which has the same shape and is
- * borrowed. It is read in slices of any rows, on several threads. */
-static inline void network_substitute(Network *network, const ExportTensor *tensor,
-                                      const View *view)
-{
-    network->views[tensor - network->export->tensors] = view;
-}
-
-static inline const View *network_view(const Network *network, const ExportTensor *tensor)
-{
-    return network->views[tensor - network->export->tensors];
-}

@@ -38,14 +38,14 @@ static bool read_bias(Weights *weights, const View *view, size_t first, size_t c
     return true;
 }
 
-bool weights_read(Weights *weights, const Network *network, NetworkModule module, size_t first_row,
-                  size_t rows, const Runtime *runtime, GError **error)
+bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size_t rows,
+                  const Runtime *runtime, GError **error)
 {
     if (!module.weight) {
         weights_clear(weights);
         return true;
     }
-    const View *view = network_view(network, module.weight);
+    const View *view = module.weight->view;
     bool is_norm = view->shape.rank == 1;
     rows = rows ? rows : view->rows;
     /* Blocks are alike, and fresh pages cost as much as filling them. */
@@ -57,7 +57,7 @@ bool weights_read(Weights *weights, const Network *network, NetworkModule module
     *weights =
         (Weights){module.weight, is_norm ? 1 : rows, shape_columns(&view->shape), values, NULL};
     return load_rows(view, first_row, rows, values, runtime, error) &&
-           (!module.bias || read_bias(weights, network_view(network, module.bias), first_row,
+           (!module.bias || read_bias(weights, module.bias->view, first_row,
                                       is_norm ? weights->columns : rows, error));
 }
 

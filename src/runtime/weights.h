@@ -14,8 +14,8 @@ typedef struct {
 
 /* Reads some rows of a matrix or, if `rows` is 0, the whole module, in place of whatever `weights`
  * held. It starts zeroed. */
-bool weights_read(Weights *weights, const Network *network, NetworkModule module, size_t first_row,
-                  size_t rows, const Runtime *runtime, GError **error);
+bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size_t rows,
+                  const Runtime *runtime, GError **error);
 void weights_clear(Weights *weights);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Weights, weights_clear)
 

@@ -28,7 +28,7 @@ static bool write_logits(const Network *network, const Sequences *sequences, con
     g_auto(Weights) slab = {0};
     for (size_t first = 0; first < vocabulary; first += SLAB) {
         size_t rows = MIN(SLAB, vocabulary - first);
-        if (!weights_read(&slab, network, network->output, first, rows, runtime, error) ||
+        if (!weights_read(&slab, network->output, first, rows, runtime, error) ||
             !forward_logits(network, &slab, hidden, tokens, some, runtime, error))
             return false;
         for (size_t token = 0; token < tokens; token++)

@@ -1,5 +1,4 @@
 /* The logits themselves are checked against transformers, in tests/e2e/readers. */
-#include "model/transforms.h"
 #include "runtime/forward.h"
 #include "runtime/generate.h"
 
@@ -57,7 +56,7 @@ static float *logits_of(const Fixture *fixture)
     g_autoptr(Streams) streams = forward_run(network, fixture->sequences, NULL, runtime, NULL);
     g_auto(Weights) output = {0};
     float *logits = g_new(float, TOKENS * network->vocabulary);
-    assert_true(weights_read(&output, network, network->output, 0, 0, runtime, NULL));
+    assert_true(weights_read(&output, network->output, 0, 0, runtime, NULL));
     assert_true(forward_logits(network, &output, streams->memory, TOKENS, logits, runtime, NULL));
     return logits;
 }
@@ -89,22 +88,6 @@ static void test_decoding_with_a_cache_samples_from_the_logits_of_a_whole_pass(v
             assert_true(
                 holds(logits + (i - 1) * vocabulary, vocabulary, tokens[i], g_rand_double(chance)));
     }
-}
-
-static void test_a_substitute_is_read_instead(void **state)
-{
-    Fixture *fixture = *state;
-    const ExportTensor *norm = fixture->network->output_norm.weight;
-    g_autofree float *before = logits_of(fixture);
-    g_autofree float *gains = g_new(float, norm->view->rows);
-    assert_true(view_read(norm->view, 0, norm->view->rows, gains, NULL));
-    for (size_t i = 0; i < norm->view->rows; i++)
-        gains[i] *= 2;
-    g_autofree View *doubled = view_new_vector(gains, norm->view->rows);
-    network_substitute(fixture->network, norm, doubled);
-    g_autofree float *after = logits_of(fixture);
-    for (size_t i = 0; i < TOKENS * fixture->network->vocabulary; i++)
-        assert_true(after[i] == 2 * before[i] && after[i] != 0);
 }
 
 static bool note_tap(void *context, const Inputs *inputs, GError **error G_GNUC_UNUSED)
@@ -150,7 +133,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(test_decoding_with_a_cache_samples_from_the_logits_of_a_whole_pass),
-        TEST(test_a_substitute_is_read_instead),
         TEST(test_a_pass_that_stops_at_a_tap_leaves_the_streams_alone),
         TEST(test_a_token_past_the_vocabulary_is_refused),
     };
