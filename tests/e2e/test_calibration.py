@@ -97,9 +97,9 @@ def test_the_cache_serves_only_the_same_model_and_text():
     assert len(cached("imatrix")) == 3
 
 
-@pytest.mark.skipif(len(isas()) < 2, reason="this CPU runs one instruction set")
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text().split(), reason="needs AVX2")
 def test_the_cache_serves_only_the_same_instruction_set():
-    for isa in isas()[:2]:
+    for isa in "baseline", "avx2":
         written(*ON_THE_WAY, "--calibration=self", "--samples=1", "--isa", isa)
     assert len(cached("imatrix")) == len(cached("text")) == 2
 
