@@ -48,6 +48,19 @@ def test_the_divergence_is_that_of_compare_on_unseen_text_and_goes_stale(termina
     terminal.wait_for("status 0")
 
 
+def test_the_divergence_goes_stale_with_the_precision(terminal, model):
+    terminal.start(model, "--type", "Q4_0", "--method", "imatrix", "--samples", 1)
+    terminal.wait_for("Mixed ratio")
+    terminal.press("K")
+    shown = FRESH.search(terminal.wait_for(FRESH, "same top token"))[1]
+    terminal.resize(80, 48)
+    terminal.press("4")
+    terminal.wait_for("precision ")
+    terminal.click("precision ")
+    terminal.press("Enter", "Down", "Enter")
+    terminal.wait_for(f"KLD {shown} stale")
+
+
 def test_a_measurement_is_cancelled_by_its_key_and_by_quitting(terminal):
     terminal.start("demo", "--method", "imatrix", "--threads", 1)
     terminal.wait_for("Mixed ratio")

@@ -95,7 +95,8 @@ void gauge_forget(Gauge *gauge)
 
 static bool same_result(const Snapshot *a, const Snapshot *b)
 {
-    static const OptionId deciding[] = {OPTION_METHOD, OPTION_CALIBRATION, OPTION_SAMPLES};
+    static const OptionId deciding[] = {OPTION_METHOD, OPTION_CALIBRATION, OPTION_SAMPLES,
+                                        OPTION_PRECISION, OPTION_PRE_TOKENIZER};
     for (size_t i = 0; i < G_N_ELEMENTS(deciding); i++)
         if (g_strcmp0(plan_text(a->plan, deciding[i]), plan_text(b->plan, deciding[i])) != 0)
             return false;
