@@ -41,4 +41,5 @@ quantplan_SOURCES += \
 	ui/tui/tree.c ui/tui/tree.h \
 	ui/tui/type_menu.c \
 	ui/tui/waiting.c ui/tui/waiting.h \
-	ui/tui/workspace.c ui/tui/workspace.h
+	ui/tui/workspace.c ui/tui/workspace.h \
+	ui/tui/workspace_totals.c
