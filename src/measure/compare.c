@@ -52,6 +52,13 @@ static bool add_pair(Comparison *comparison, const ExportTensor *original, const
     return true;
 }
 
+/* GPT-2 and its kin are saved with or without this prefix. */
+static char *pairing_name(const ExportTensor *tensor)
+{
+    static const char prefix[] = "transformer.";
+    return (char *)tensor->name + (g_str_has_prefix(tensor->name, prefix) ? sizeof prefix - 1 : 0);
+}
+
 static bool pair_tensors(Comparison *comparison, GError **error)
 {
     g_autoptr(GArray) originals = list_tensors(comparison, 0, error);
@@ -61,7 +68,7 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     g_autoptr(GHashTable) unpaired = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < others->len; i++) {
         ExportTensor *tensor = &g_array_index(others, ExportTensor, i);
-        g_hash_table_insert(unpaired, (char *)tensor->name, tensor);
+        g_hash_table_insert(unpaired, pairing_name(tensor), tensor);
     }
 
     comparison->tensors = g_new(ComparedTensor, originals->len);
@@ -70,8 +77,8 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     const char *example = NULL;
     for (guint i = 0; i < originals->len; i++) {
         const ExportTensor *tensor = &g_array_index(originals, ExportTensor, i);
-        const ExportTensor *other = g_hash_table_lookup(unpaired, tensor->name);
-        g_hash_table_remove(unpaired, tensor->name);
+        const ExportTensor *other = g_hash_table_lookup(unpaired, pairing_name(tensor));
+        g_hash_table_remove(unpaired, pairing_name(tensor));
         if (!other && missing++ == 0)
             example = tensor->source_name;
         if (other && !add_pair(comparison, tensor, other->view, error))

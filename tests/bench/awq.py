@@ -22,10 +22,10 @@ MOST_RATIO = 0.6
 
 
 def load(folder: Path) -> Any:
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+    loader: Any = AutoModelForCausalLM
+    model, report = loader.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
-    model, report = loaded
     assert not report["missing_keys"] and not report["unexpected_keys"], report
     return model
 

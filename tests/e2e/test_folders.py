@@ -261,3 +261,11 @@ def test_a_copy_of_a_quantized_folder_is_decoded_rather_than_rounded_again():
     quantplan("run", llama_folder(), "--type", "int4", "--dtype", "F32", "-o", "int4")
     report = quantplan_json("run", "int4", "--type", "copy", "--measure", "-o", "out")
     assert set(by_name(report, "type").values()) == {"F32"} and report["mean_nmse"] == 0
+
+
+def test_compare_pairs_names_with_and_without_the_base_models_prefix():
+    weights = noise(8, 64)
+    write_safetensors(Path("a.safetensors"), {"transformer.h.0.weight": weights})
+    write_safetensors(Path("b.safetensors"), {"h.0.weight": weights / 2})
+    report = quantplan_json("compare", "a.safetensors", "b.safetensors")
+    assert by_name(report, "nmse") == {"transformer.h.0.weight": pytest.approx(0.25)}

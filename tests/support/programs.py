@@ -1,5 +1,6 @@
 """Runs quantplan and llama.cpp's tools, and finds the real models and texts."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -40,14 +41,18 @@ def real_model(repository: str) -> Path:
     """A Hugging Face model's folder, downloaded on first use."""
     folder = CACHE / "models" / repository.split("/")[1]
     complete = folder / ".complete"
-    if not complete.exists():
-        from huggingface_hub import snapshot_download
+    folder.mkdir(parents=True, exist_ok=True)
+    # Tests run side by side, and only one of them should download.
+    with (folder / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            from huggingface_hub import snapshot_download
 
-        patterns = ["*.json", "*.txt", "*.jinja", "model*.safetensors"]
-        snapshot_download(
-            repository, local_dir=folder, allow_patterns=patterns, ignore_patterns=["*/*"]
-        )
-        complete.touch()
+            patterns = ["*.json", "*.txt", "*.jinja", "model*.safetensors"]
+            snapshot_download(
+                repository, local_dir=folder, allow_patterns=patterns, ignore_patterns=["*/*"]
+            )
+            complete.touch()
     return folder
 
 
