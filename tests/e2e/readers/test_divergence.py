@@ -20,7 +20,8 @@ def test_the_figures_for_a_4_bit_file(tmp_path):
     flags = ("--ctx-size", 512, "--batch-size", 512, "--kl-divergence-base", logits, *THREADS)
     llama("perplexity", "-m", whole, "-f", TEXT, "--chunks", WINDOWS, *flags)
     printed = llama("perplexity", "-m", small, "--kl-divergence", *flags).stdout
-    ours = quantplan_json("compare", folder, small, "--text", TEXT, "--samples", WINDOWS)
+    scoring = ("--text", TEXT, "--samples", WINDOWS, "--precision", "float32")
+    ours = quantplan_json("compare", folder, small, *scoring)
     for large in (whole, small, logits):
         large.unlink()
 
