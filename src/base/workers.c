@@ -1,7 +1,6 @@
 #include "base/workers.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -67,8 +66,7 @@ bool workers_run(unsigned threads, size_t count, WorkerTask *run, void *context,
     return !progress->cancelled || status_cancel(error);
 }
 
-bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *argument,
-                              GError **error)
+sigset_t workers_block_signals(void)
 {
     sigset_t blocked, previous;
     sigfillset(&blocked);
@@ -78,7 +76,14 @@ bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *arg
     sigdelset(&blocked, SIGFPE);
     sigdelset(&blocked, SIGILL);
     sigdelset(&blocked, SIGTRAP);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    return previous;
+}
+
+bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *argument,
+                              GError **error)
+{
+    sigset_t previous = workers_block_signals();
     int failure = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (failure)

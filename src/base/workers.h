@@ -5,6 +5,7 @@
 #include "base/status.h"
 
 #include <pthread.h>
+#include <signal.h>
 
 enum { WORKERS_LIMIT = 1024 };
 
@@ -15,6 +16,9 @@ typedef bool WorkerTask(void *context, size_t task, unsigned worker, GError **er
  * that of the first failing task, whatever the thread count. The caller is one of the threads. */
 bool workers_run(unsigned threads, size_t count, WorkerTask *run, void *context, Progress *progress,
                  GError **error);
+
+/* Blocks all signals but faults in the calling thread, and returns its mask as it was. */
+sigset_t workers_block_signals(void);
 
 /* Starts a thread that leaves all signals to the interactive one. */
 bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *argument,

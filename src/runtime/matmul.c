@@ -4,6 +4,7 @@
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
+#include <signal.h>
 
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
 /* Not from omp.h, which belongs to one compiler. The setting is the calling thread's own. */
@@ -91,6 +92,19 @@ static bool succeeded(dnnl_status_t status, GError **error)
                        dnnl_status2str(status));
 }
 
+/* Some of oneDNN's kernels point the stack at the start of a buffer on the heap, where a signal's
+ * handler would overwrite whatever lies before it. So signals wait while one runs. */
+static sigset_t enter_library(void)
+{
+    omp_set_num_threads(1);
+    return workers_block_signals();
+}
+
+static void leave_library(const sigset_t *blocked_before)
+{
+    pthread_sigmask(SIG_SETMASK, blocked_before, NULL);
+}
+
 static void call_clear(Call *call)
 {
     for (int i = 0; i < ARGUMENTS; i++)
@@ -176,10 +190,11 @@ static bool multiply_tile(void *context, size_t task, unsigned worker G_GNUC_UNU
     if (tile.rows == 1 || tile.columns == 1 || tile.depth == 1)
         return matmul_here(&tile, error);
 
-    omp_set_num_threads(1);
+    sigset_t blocked = enter_library();
     Call call = {0};
     dnnl_status_t status = execute(&call, tiling, &tile);
     call_clear(&call);
+    leave_library(&blocked);
     return succeeded(status, error);
 }
 
@@ -217,13 +232,14 @@ bool matmul(const Runtime *runtime, const Matmul *product, GError **error)
 bool matmul_here(const Matmul *product, GError **error)
 {
     const Operand *left = &product->left, *right = &product->right;
-    omp_set_num_threads(1);
-    return succeeded(dnnl_sgemm(left->transposed ? 'T' : 'N', right->transposed ? 'T' : 'N',
-                                (dnnl_dim_t)product->rows, (dnnl_dim_t)product->columns,
-                                (dnnl_dim_t)product->depth, 1, left->values,
-                                (dnnl_dim_t)left->stride, right->values, (dnnl_dim_t)right->stride,
-                                product->accumulate, product->result, (dnnl_dim_t)product->stride),
-                     error);
+    sigset_t blocked = enter_library();
+    dnnl_status_t status = dnnl_sgemm(
+        left->transposed ? 'T' : 'N', right->transposed ? 'T' : 'N', (dnnl_dim_t)product->rows,
+        (dnnl_dim_t)product->columns, (dnnl_dim_t)product->depth, 1, left->values,
+        (dnnl_dim_t)left->stride, right->values, (dnnl_dim_t)right->stride, product->accumulate,
+        product->result, (dnnl_dim_t)product->stride);
+    leave_library(&blocked);
+    return succeeded(status, error);
 }
 
 bool matmul_uses_bf16(const Runtime *runtime)

@@ -3,8 +3,10 @@
 
 #include <math.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/time.h>
 
 #include <cmocka.h>
 
@@ -112,12 +114,43 @@ static void test_no_thread_outlives_a_product(void **state G_GNUC_UNUSED)
     assert_int_equal(count, 1);
 }
 
+static uintptr_t stack_place;
+static volatile sig_atomic_t signals, strays;
+
+static void note_stack(int signal_number G_GNUC_UNUSED)
+{
+    signals++;
+    strays += stack_place - (uintptr_t)__builtin_frame_address(0) > 4 << 20;
+}
+
+static void test_a_signal_is_never_handled_on_a_kernels_own_stack(void **state G_GNUC_UNUSED)
+{
+    enum { ROWS = 512, DEPTH = 512, COLUMNS = 128 };
+    g_autofree float *values = noise((size_t)ROWS * DEPTH, 1);
+    g_autofree float *result = noise((size_t)ROWS * COLUMNS, 2);
+    Matmul product = {ROWS,   DEPTH,   COLUMNS, {values, DEPTH, false}, {values, DEPTH, true},
+                      result, COLUMNS, false};
+    Progress progress = {0};
+    Runtime runtime = runtime_default(1, &progress);
+    runtime.float32 = true;
+    stack_place = (uintptr_t)__builtin_frame_address(0);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = note_stack}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);
+    bool done = true;
+    for (int i = 0; done && !strays && (i < 20 || signals < 20); i++)
+        done = matmul(&runtime, &product, NULL) && matmul_here(&product, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    assert_true(done);
+    assert_int_equal(strays, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_manner_and_edge_of_a_tile),
         cmocka_unit_test(test_bf16_where_the_cpu_has_it),
         cmocka_unit_test(test_no_thread_outlives_a_product),
+        cmocka_unit_test(test_a_signal_is_never_handled_on_a_kernels_own_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
