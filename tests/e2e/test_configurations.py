@@ -238,6 +238,14 @@ def test_what_cannot_be_had_becomes_the_nearest_thing(text, words, format):
     assert report["format"] == format and any(words in line for line in report["warnings"])
 
 
+@pytest.mark.parametrize("preset", ["Q4_0", "Q4_1", "Q8_0"])
+@pytest.mark.parametrize("output", ["output_path: m.gguf", "output_format: GGUF"])
+def test_oumis_awq_in_gguf_is_the_type_that_it_names(preset, output):
+    report = planned(OUMI + f"method: awq_{preset.lower()}\n{output}")
+    assert (report["format"], report["type"], report["method"]) == ("gguf", preset, "awq")
+    assert not report["warnings"]
+
+
 def test_a_block_that_is_switched_off_keeps_its_settings():
     text = ENTRENAR + "quantize: {enabled: false, bits: 4}"
     report = planned(text)

@@ -28,6 +28,7 @@ typedef struct {
     const Node *root;
     const Node *named; /* the method or scheme, or else the root: where defaults come from */
     const Recipe *recipe;
+    Recipe adapted; /* where `recipe` points, if the output changes it */
     bool has_scheme;
 } Oumi;
 
@@ -55,6 +56,18 @@ static TypeKind kind_of(const Oumi *oumi)
     return preset_named(oumi->recipe->type)->base->kind;
 }
 
+static bool ends_in(const char *path, const char *suffixes)
+{
+    return g_regex_match_simple(text_short(".\\.(%s)$", suffixes).text, path, G_REGEX_CASELESS, 0);
+}
+
+static bool asks_for_gguf(const Node *root)
+{
+    const Node *format = node_get(root, "output_format"), *path = node_get(root, "output_path");
+    return format ? g_ascii_strcasecmp(format->text, "gguf") == 0
+                  : path && ends_in(path->text, "gguf");
+}
+
 static bool read_recipe(Oumi *oumi, GError **error)
 {
     const Node *method = node_get(oumi->root, "method"), *scheme = node_get(oumi->root, "scheme");
@@ -72,7 +85,12 @@ static bool read_recipe(Oumi *oumi, GError **error)
                     (const char *const *)names->pdata, &index, error))
         return false;
 
-    const Recipe *recipe = oumi->recipe = &recipes[index];
+    const Recipe *recipe = &recipes[index];
+    if (recipe->in_gguf && asks_for_gguf(oumi->root)) {
+        oumi->adapted = (Recipe){recipe->name, recipe->in_gguf, .method = recipe->method};
+        recipe = &oumi->adapted;
+    }
+    oumi->recipe = recipe;
     oumi->named = named ? named : oumi->root;
     oumi->has_scheme = scheme != NULL;
     put_default(oumi, OPTION_TYPE, recipe->type);
@@ -85,7 +103,7 @@ static bool read_recipe(Oumi *oumi, GError **error)
     if (g_str_equal(recipe->name, "awq_f16"))
         reading_warn(oumi->reading, oumi->named,
                      "AWQ has nothing to do at 16 bits, so this is a plain F16 copy");
-    if (g_str_equal(recipe->name, "awq_q8_0"))
+    if (g_str_equal(recipe->name, "awq_q8_0") && recipe != &oumi->adapted)
         reading_warn(oumi->reading, oumi->named,
                      "the awq format holds only 4 bits, so 8-bit AWQ goes into compressed-tensors");
     return true;
@@ -233,11 +251,6 @@ static bool read_model(Reading *reading, const Node *model, GError **error)
            (!adapter || foreign_set_path(reading, OPTION_LORA, adapter, adapter->text, error));
 }
 
-static bool ends_in(const char *path, const char *suffixes)
-{
-    return g_regex_match_simple(text_short(".\\.(%s)$", suffixes).text, path, G_REGEX_CASELESS, 0);
-}
-
 static bool read_output(const Oumi *oumi, GError **error)
 {
     enum { SAFETENSORS, GGUF, PICKLE };
@@ -250,8 +263,7 @@ static bool read_output(const Oumi *oumi, GError **error)
         return false;
 
     TypeKind kind = kind_of(oumi);
-    bool gguf = kind == TYPE_KIND_QUANTIZED || format == GGUF ||
-                (!stated && named && ends_in(named->text, "gguf"));
+    bool gguf = kind == TYPE_KIND_QUANTIZED || asks_for_gguf(oumi->root);
     g_autofree char *path = g_strdup(named                       ? named->text
                                      : gguf && !oumi->has_scheme ? DEFAULT_OUTPUT ".gguf"
                                                                  : DEFAULT_OUTPUT);

@@ -3,9 +3,9 @@
 #define GROUPS(how) .scheme = (how), .granularity = "per_group"
 
 const Recipe oumi_methods[] = {
-    {"awq_q4_0", "int4", .method = "awq", GROUPS("asymmetric")},
-    {"awq_q4_1", "int4", .method = "awq", GROUPS("asymmetric")},
-    {"awq_q8_0", "int8", .method = "awq", GROUPS("asymmetric")},
+    {"awq_q4_0", "int4", .method = "awq", GROUPS("asymmetric"), .in_gguf = "Q4_0"},
+    {"awq_q4_1", "int4", .method = "awq", GROUPS("asymmetric"), .in_gguf = "Q4_1"},
+    {"awq_q8_0", "int8", .method = "awq", GROUPS("asymmetric"), .in_gguf = "Q8_0"},
     {"awq_f16", .type = "F16"},
     {"bnb_4bit", "nf4", .double_quant = true},
     {"bnb_8bit", "int8", .format = "bitsandbytes"},

@@ -9,7 +9,8 @@ typedef struct {
     /* Each is NULL where the option stays unstated. */
     const char *method;
     const char *scheme, *granularity;
-    const char *format; /* only where it does not follow from the type */
+    const char *format;  /* only where it does not follow from the type */
+    const char *in_gguf; /* the preset of the same name, for an output that is GGUF */
     bool double_quant;
     bool takes_algorithm; /* rtn, gptq or awq may replace `method` */
 } Recipe;
