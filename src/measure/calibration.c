@@ -15,6 +15,15 @@ static Network *open_network(const Export *export, GError **error)
                : NULL;
 }
 
+bool calibration_check_kind(const Model *model, GError **error)
+{
+    return !model->config || !model->architecture || export_gguf_knows(model) ||
+           status_fail(error,
+                       "%s: quantplan cannot run model_type '%s', so it can measure only the "
+                       "error of its weights",
+                       model->path, model->architecture);
+}
+
 bool calibration_check(const Export *export, GError **error)
 {
     g_autoptr(Network) network = open_network(export, error);

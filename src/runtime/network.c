@@ -313,11 +313,18 @@ Network *network_new(const Export *export, GError **error)
     g_autofree char *name = gguf_get_string(export->metadata, "general.architecture");
     g_autoptr(GString) known = g_string_new(NULL);
     g_autoptr(json_t) description = architecture_describe(name, known);
+    if (!description && (!name || g_str_equal(name, "unknown"))) {
+        status_set(error, STATUS_FAILED,
+                   "%s: names no architecture, so quantplan cannot run it; give a language model's "
+                   "folder, with its config.json, or its GGUF",
+                   export->model->path);
+        return NULL;
+    }
     if (!description) {
         status_set(error, STATUS_FAILED,
                    "%s: quantplan cannot run the architecture '%s' (it runs %s); use llama.cpp's "
                    "tools",
-                   export->model->path, name ? name : "unknown", known->str);
+                   export->model->path, name, known->str);
         return NULL;
     }
     g_autoptr(Network) network = g_new0(Network, 1);

@@ -132,7 +132,8 @@ static bool read_text(Pairing *pairing, const Arguments *arguments, GError **err
 {
     const char *text = arguments->flags[FLAG_TEXT];
     const char *path = corpus_path(text);
-    if (!(pairing->export = export_gguf(pairing->original, error)) ||
+    if (!calibration_check_kind(pairing->original, error) ||
+        !(pairing->export = export_gguf(pairing->original, error)) ||
         !(pairing->baseline = baseline_new(pairing->export, error)))
         return false;
     bool stated = plan_text(arguments->plan, OPTION_SAMPLES);

@@ -28,7 +28,8 @@ void actions_gauge(App *app)
         app_say(app, STYLE_WARNING, "Running the model takes all its weights; r downloads them");
     else if (workspace->layout->unmeasured->len > 0)
         app_say(app, STYLE_WARNING, "The mixed ratio goes by error, and is not settled yet");
-    else if (gauge_start(gauge, workspace->layout, workspace->now->error, &error))
+    else if (calibration_check_kind(workspace->layout->catalog->model, &error) &&
+             gauge_start(gauge, workspace->layout, workspace->now->error, &error))
         app_say(app, STYLE_PLAIN, "Measuring this plan's KL divergence; K cancels");
     else
         app_fail(app, error);
