@@ -62,6 +62,33 @@ static Layout *settled_layout(const Catalog *catalog, const Plan *plan, const Im
                                                  : g_steal_pointer(&layout);
 }
 
+static bool plan_rounds_activations(const Layout *layout)
+{
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        if (form->users > 0 && form->storage.coding.dynamic_activations)
+            return true;
+    }
+    return layout->static_activations;
+}
+
+static bool model_rounds_activations(const Model *model)
+{
+    const json_t *settings = json_object_get(model->config, "quantization_config");
+    json_t *groups = json_object_get(settings, "config_groups"), *group;
+    const char *name;
+    json_object_foreach (groups, name, group)
+        if (json_is_object(json_object_get(group, "input_activations")))
+            return true;
+    return json_is_string(json_object_get(settings, "activation_scheme"));
+}
+
+void trial_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings)
+{
+    if (layout ? plan_rounds_activations(layout) : model_rounds_activations(written))
+        warnings_add(warnings, "only weights are rounded here; rounding activations adds damage");
+}
+
 bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress *progress,
                Divergence *divergence, GPtrArray *warnings, GError **error)
 {
@@ -80,6 +107,7 @@ bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress
     if (layout->calibrates && !ground->unseen)
         warnings_add(warnings, "calibration read the same text, which flatters the figure; give a "
                                "longer one, or lower --samples");
+    trial_warn_of_activations(layout, NULL, warnings);
     g_auto(Treatment) treatment = {0};
     g_autoptr(Model) outcome = treatment_outcome(&treatment, &job, "the plan", error);
     return outcome &&

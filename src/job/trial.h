@@ -3,7 +3,7 @@
 #pragma once
 
 #include "measure/divergence.h"
-#include "plan/catalog.h"
+#include "plan/layout.h"
 
 enum { TRIAL_WINDOWS = 8 };
 
@@ -16,6 +16,10 @@ typedef struct {
 } TrialGround;
 
 void trial_ground_clear(TrialGround *ground);
+
+/* Scoring rounds no activations. This says so if the readers of the plan would, or without a
+ * `layout`, those of the written model. */
+void trial_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings);
 
 /* Scores the plan on windows of its calibration file or of the built-in text: those after the ones
  * that calibration would take, as far as there are any. */

@@ -87,6 +87,20 @@ def test_a_manifest_that_names_no_model_takes_the_first(model, tmp_path):
     assert "name the model first" in quantplan("compare", "plan.yaml", model, status=2).stderr
 
 
+def test_a_figure_that_flatters_says_why(model, monkeypatch, tmp_path):
+    def warnings(other, *scoring):
+        return " ".join(quantplan_json("compare", model, other, *scoring)["warnings"])
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "text.txt").write_text("1234567890" * 60)
+    quantplan("plan", model, "--type=int8", "--activations=static", "--samples=1", "-o", "p.yaml")
+    quantplan("run", "p.yaml", "-o", "out")
+    assert "same text" in warnings("p.yaml", *SCORING)
+    for other in "p.yaml", "out":
+        said = warnings(other, "--text", "text.txt")
+        assert "only weights" in said and "same text" not in said
+
+
 def test_refusals(model):
     assert "only with --text" in quantplan("compare", model, model, "--samples", 1, status=2).stderr
     assert "gone.txt" in quantplan("compare", model, model, "--text", "gone.txt", status=1).stderr

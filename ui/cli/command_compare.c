@@ -1,9 +1,11 @@
+#include "base/path.h"
 #include "cli/batch.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/meter.h"
 #include "cli/report.h"
 #include "job/treatment.h"
+#include "job/trial.h"
 #include "measure/compare.h"
 #include "measure/corpus.h"
 #include "measure/divergence.h"
@@ -160,6 +162,24 @@ static bool gather_other(Pairing *pairing, const Arguments *arguments, Progress 
     return pairing->other != NULL;
 }
 
+static bool is_same_text(const char *path, const char *other)
+{
+    if (!path || !other)
+        return path == other;
+    g_autofree char *whole = path_absolute(path), *other_whole = path_absolute(other);
+    return g_str_equal(whole, other_whole);
+}
+
+static void warn_of_flattery(const Pairing *pairing, const char *text)
+{
+    const Layout *layout = pairing->batch.layout;
+    if (layout && layout->calibrates &&
+        is_same_text(corpus_path(text), plan_calibration(layout->plan, 0, NULL).text))
+        warnings_add(pairing->warnings, "calibration read the same text, which flatters the "
+                                        "figures; score on another");
+    trial_warn_of_activations(layout, pairing->other, pairing->warnings);
+}
+
 /* The text comes first, since a mistake in it should not wait for a download or a calibration. */
 static bool compare(Pairing *pairing, const Arguments *arguments, Progress *progress,
                     GError **error)
@@ -171,6 +191,8 @@ static bool compare(Pairing *pairing, const Arguments *arguments, Progress *prog
                                                arguments->threads, progress, error)))
         return false;
     warnings_copy(pairing->warnings, pairing->comparison->warnings);
+    if (pairing->baseline)
+        warn_of_flattery(pairing, arguments->flags[FLAG_TEXT]);
     Runtime runtime = plan_calibration(arguments->plan, arguments->threads, progress).runtime;
     pairing->bf16 = pairing->baseline && matmul_uses_bf16(&runtime);
     return !pairing->baseline || divergence_measure(pairing->baseline, pairing->other, &runtime,
