@@ -264,6 +264,7 @@ def test_a_block_that_is_switched_off_keeps_its_settings():
 def test_a_calibrated_method_is_planned_but_run_only_as_rtn(text, format):
     size = planned(text)["bytes"]
     assert "--method rtn" in refusal("run", FILE)
+    assert quantplan("run", FILE, status=1).stderr.count("--method rtn") == 1
     report = quantplan_json("run", FILE, "--method", "rtn")
     assert (report["format"], report["bytes"]) == (format, size)
 

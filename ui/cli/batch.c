@@ -37,6 +37,18 @@ static bool settle(Batch *batch, const Arguments *arguments, GError **error)
     return batch->layout != NULL;
 }
 
+/* A command that carries out the method is about to fail with its refusal, so need not warn. */
+static void copy_warnings(Batch *batch, const Arguments *arguments)
+{
+    const Layout *layout = batch->layout;
+    bool fails = layout->refusal && arguments->command != COMMAND_PLAN;
+    for (guint i = 0; i < layout->warnings->len; i++) {
+        const char *warning = layout->warnings->pdata[i];
+        if (!fails || !g_str_has_prefix(warning, layout->refusal))
+            warnings_add(batch->warnings, "%s", warning);
+    }
+}
+
 static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, GError **error)
 {
     warn_of_idle_mix_options(plan, batch->warnings);
@@ -50,7 +62,7 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
     if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, error)) ||
         (batch->layout->unmeasured->len > 0 && !settle(batch, arguments, error)))
         return false;
-    warnings_copy(batch->warnings, batch->layout->warnings);
+    copy_warnings(batch, arguments);
     if (arguments->flags[FLAG_MEASURE])
         batch->stats = g_new0(Stats, batch->layout->count);
     return true;
