@@ -72,20 +72,9 @@ static bool plan_rounds_activations(const Layout *layout)
     return layout->static_activations;
 }
 
-static bool model_rounds_activations(const Model *model)
-{
-    const json_t *settings = json_object_get(model->config, "quantization_config");
-    json_t *groups = json_object_get(settings, "config_groups"), *group;
-    const char *name;
-    json_object_foreach (groups, name, group)
-        if (json_is_object(json_object_get(group, "input_activations")))
-            return true;
-    return json_is_string(json_object_get(settings, "activation_scheme"));
-}
-
 void trial_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings)
 {
-    if (layout ? plan_rounds_activations(layout) : model_rounds_activations(written))
+    if (layout ? plan_rounds_activations(layout) : written->rounds_activations)
         warnings_add(warnings, "only weights are rounded here; rounding activations adds damage");
 }
 

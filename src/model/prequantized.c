@@ -29,6 +29,17 @@ static const struct {
                 {"quantization_config", "an unnamed method"},
                 {"compression_config", "compressed-tensors"}};
 
+bool prequantized_rounds_activations(const json_t *config)
+{
+    const json_t *settings = json_object_get(config, "quantization_config");
+    json_t *groups = json_object_get(settings, "config_groups"), *group;
+    const char *name;
+    json_object_foreach (groups, name, group)
+        if (json_is_object(json_object_get(group, "input_activations")))
+            return true;
+    return json_is_string(json_object_get(settings, "activation_scheme"));
+}
+
 void prequantized_strip_config(json_t *config)
 {
     for (; config; config = json_object_get(config, "text_config"))

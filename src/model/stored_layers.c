@@ -102,6 +102,7 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
         !prequantized_check_tensors(table, fp8_needs_scales(model->config), error))
         return false;
     mark_transposed(model);
+    model->rounds_activations = prequantized_rounds_activations(model->config);
     prequantized_strip_config(model->config);
     add_plain_tensors(model, table, g_hash_table_size(table->by_name) == table->parts->len);
     for (guint i = 0; i < model->layers->len; i++)
