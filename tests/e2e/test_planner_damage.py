@@ -37,7 +37,7 @@ def test_the_divergence_is_that_of_compare_on_unseen_text_and_goes_stale(termina
     assert float(shown) == pytest.approx(expected["kld"], rel=0.01)
 
     terminal.press("2")
-    terminal.wait_for(f"◆ KLD {shown}")
+    terminal.wait_for(re.compile(rf"◆ KLD {shown} .*Q4_0 \+ imatrix"), "Q4_0 + imatrix → gguf")
     terminal.press("End", "Up", "Up", "Up", "Up", "Enter")
     terminal.wait_for(f"KLD {shown} stale", f"a KLD {shown}")
     terminal.press("K")

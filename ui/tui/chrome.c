@@ -75,15 +75,10 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
 
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
-        {text_short("%s", layout_has_importance(layout) ? " + imatrix"
-                          : layout->awq                 ? " + awq"
-                                                        : ""),
-         STYLE_ACCENT,
-         3,
-         {0}},
+        {text_short("%s", workspace->now->method), STYLE_ACCENT, 2, {0}},
         {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
-        {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 2, {0}},
+        {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 3, {0}},
         {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)),
          STYLE_PLAIN,
          *divergence.text.text ? 1 : 0,

@@ -143,7 +143,10 @@ static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
              0,
              {0}},
             {text_short(" ± %s", kld_error_text(&reading->divergence).text), STYLE_DIM, 3, {0}},
-            {text_short("  %s", reading->snapshot->name.text), STYLE_PLAIN, 1, {0}},
+            {text_short("  %s%s", reading->snapshot->name.text, reading->snapshot->method),
+             STYLE_PLAIN,
+             1,
+             {0}},
             {text_short("  %s", text_bytes(reading->snapshot->bytes).text), STYLE_PLAIN, 2, {0}},
         };
         Pen pen = pen_at(key, row);

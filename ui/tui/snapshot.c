@@ -9,6 +9,9 @@ Snapshot *snapshot_new(const Layout *layout)
         .plan = plan_copy(layout->plan),
         .recipe = catalog_recipe(layout->catalog, layout->plan),
         .name = layout_type_name(layout),
+        .method = layout_has_importance(layout) ? " + imatrix"
+                  : layout->awq                 ? " + awq"
+                                                : "",
         .bytes = layout->bytes,
         .bits_per_weight = layout_bits_per_weight(layout),
         .slots = g_new(Slot, layout->count),

@@ -8,6 +8,7 @@ typedef struct {
     Plan *plan;
     char *recipe; /* the catalog's */
     ShortText name;
+    const char *method; /* what follows the name, such as " + awq"; may be empty */
     uint64_t bytes;
     double bits_per_weight;
     Slot *slots; /* for each tensor */
