@@ -24,17 +24,24 @@ void cache_key_add_file(GChecksum *key, const Input *input)
     g_checksum_update(key, (const guchar *)identity, sizeof identity);
 }
 
+void cache_key_add_model(GChecksum *key, const Model *model)
+{
+    for (guint i = 0; i < model->inputs->len; i++)
+        cache_key_add_file(key, model->inputs->pdata[i]);
+    g_checksum_update(key, (const guchar *)model->merged_factors->data,
+                      (gssize)(model->merged_factors->len * sizeof(double)));
+}
+
 bool cache_key_add_export(GChecksum *key, const Export *export, GError **error)
 {
-    for (guint i = 0; i < export->model->inputs->len; i++)
-        cache_key_add_file(key, export->model->inputs->pdata[i]);
+    cache_key_add_model(key, export->model);
     for (guint i = 0; i < export->metadata->fields->len; i++) {
         const GgufField *field = export->metadata->fields->pdata[i];
         g_checksum_update(key, (const guchar *)field->key, -1);
         g_checksum_update(key, g_bytes_get_data(field->value, NULL),
                           (gssize)g_bytes_get_size(field->value));
     }
-    /* The same files give other weights under a LoRA's strength and settings. */
+    /* Some tensors follow from settings rather than from files. */
     for (size_t i = 0; i < export->tensor_count; i++) {
         const View *view = export->tensors[i].view;
         size_t rows = view->shape.rank == 1 ? view->rows : 1;

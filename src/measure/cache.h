@@ -7,6 +7,8 @@
 GChecksum *cache_key_new(const char *version);
 /* By its identity, without reading it. */
 void cache_key_add_file(GChecksum *key, const Input *input);
+/* Its files, and how strongly LoRAs were merged. */
+void cache_key_add_model(GChecksum *key, const Model *model);
 /* All that decides what a GGUF-side export computes. It reads a row of each tensor. */
 bool cache_key_add_export(GChecksum *key, const Export *export, GError **error);
 

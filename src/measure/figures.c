@@ -75,8 +75,7 @@ static char *figures_path(const Encoder *encoder, const char *recipe)
     g_autoptr(GChecksum) digest = cache_key_new(CACHE_VERSION);
     g_checksum_update(digest, (const guchar *)recipe, -1);
     figures_digest_encoders(digest, &encoder->target);
-    for (guint i = 0; i < model->inputs->len; i++)
-        cache_key_add_file(digest, model->inputs->pdata[i]);
+    cache_key_add_model(digest, model);
     if (encoder->imatrix)
         cache_key_add_file(digest, encoder->imatrix->input);
     /* The same files give other tensors when config.json changes or goes. */

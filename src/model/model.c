@@ -22,6 +22,7 @@ Model *model_new(const char *path)
     model->path = g_strdup(path);
     model->inputs = g_ptr_array_new_with_free_func(close_input);
     model->layers = g_ptr_array_new_with_free_func(free_layer);
+    model->merged_factors = g_array_new(FALSE, FALSE, sizeof(double));
     model->owned = g_ptr_array_new_with_free_func(g_free);
     model->warnings = warnings_new();
     return model;
@@ -50,6 +51,7 @@ void model_free(Model *model)
     g_free(model->tensors);
     g_ptr_array_unref(model->inputs);
     g_ptr_array_unref(model->layers);
+    g_array_unref(model->merged_factors);
     g_ptr_array_unref(model->owned);
     g_datalist_clear(&model->shared);
     g_ptr_array_unref(model->warnings);

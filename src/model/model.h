@@ -32,9 +32,10 @@ typedef struct {
     struct HubRepository *hub; /* for a model that was named on the hub; see hub/fetch.h */
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
 
-    GPtrArray *layers; /* of StoredLayer, which the views point to */
-    GData *shared;     /* what views share that needs more than g_free */
-    GPtrArray *owned;  /* anything else that the views need, freed with g_free */
+    GPtrArray *layers;      /* of StoredLayer, which the views point to */
+    GData *shared;          /* what views share that needs more than g_free */
+    GArray *merged_factors; /* of double: the strength and scale of each change by a LoRA */
+    GPtrArray *owned;       /* anything else that the views need, freed with g_free */
     GPtrArray *warnings;
 } Model;
 

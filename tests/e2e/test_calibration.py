@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from support.batch import DOWN, UP, refusal, written
-from support.files import read_gguf, write_gguf
+from support.files import read_gguf, write_gguf, write_safetensors
 from support.folders import converted, tiny_llama
 from support.programs import QUANTPLAN, quantplan, quantplan_json
 from support.runtime import importance
@@ -98,6 +98,17 @@ def test_the_cache_serves_only_the_same_model_and_text():
 
 
 @pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text().split(), reason="needs AVX2")
+def test_the_cache_serves_only_the_same_strength_of_a_lora():
+    rows, columns = tiny_llama().tensors["model.layers.0.mlp.up_proj.weight"].shape
+    first_row_only = np.eye(rows, 1, dtype=np.float32)
+    pair = {"lora_down": np.ones((1, columns), np.float32), "lora_up": first_row_only}
+    keys = {f"model.layers.0.mlp.up_proj.{half}.weight": values for half, values in pair.items()}
+    write_safetensors(Path("l.safetensors"), keys)
+    for strength in (1, 0.5, 1):
+        written(*ON_THE_WAY, *TEXT, "--lora", f"l.safetensors:{strength}")
+    assert len(cached("imatrix")) == 2
+
+
 def test_the_cache_serves_only_the_same_instruction_set():
     for isa in "baseline", "avx2":
         written(*ON_THE_WAY, "--calibration=self", "--samples=1", "--isa", isa)

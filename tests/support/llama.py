@@ -1,6 +1,7 @@
 """Asks llama.cpp what it makes of a GGUF file."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from support.programs import llama
 
-THREADS = ("--threads", "2")
+THREADS = ("--threads", os.environ.get("LLAMA_ARG_THREADS", "2"))
 
 
 def token_ids(model: Path, text: str) -> list[int]:

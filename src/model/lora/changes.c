@@ -215,6 +215,8 @@ bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const 
     if (!(fabs(change.strength * change.scale) <= FLT_MAX))
         return status_fail(error, "%s: a strength of %g and a scale of %g overflow; lower them",
                            merger->adapter->path, change.strength, change.scale);
+    const double factors[] = {change.strength, change.scale};
+    g_array_append_vals(merger->model->merged_factors, factors, G_N_ELEMENTS(factors));
     if (change.strength == 0)
         return true;
     View *merged = view_new_merged(tensor->view, &change, error);
