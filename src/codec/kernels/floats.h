@@ -6,19 +6,21 @@
 /* Magnitudes order as their bits do, with infinity and then NaN above every number. */
 static inline float floats_peak(const float *values, size_t count)
 {
-    enum { RUN = 4 * LANES };
-    int32_t peaks[RUN] = {0}, bits;
+    enum { CHAINS = 4, RUN = CHAINS * LANES };
+    Ints peaks[CHAINS] = {{0}};
     size_t done = 0;
     for (; done + RUN <= count; done += RUN) {
-        for (size_t i = 0; i < RUN; i++) {
-            memcpy(&bits, values + done + i, sizeof bits);
-            bits &= MAGNITUDE_BITS;
-            peaks[i] = bits > peaks[i] ? bits : peaks[i];
+        UNROLLED
+        for (size_t i = 0; i < CHAINS; i++) {
+            Ints some;
+            memcpy(&some, values + done + i * LANES, sizeof some);
+            peaks[i] = greater_ints(peaks[i], some & MAGNITUDE_BITS);
         }
     }
-    int32_t peak = 0;
-    for (size_t i = 0; i < RUN; i++)
-        peak = peaks[i] > peak ? peaks[i] : peak;
+    Ints lanes = greater_ints(greater_ints(peaks[0], peaks[1]), greater_ints(peaks[2], peaks[3]));
+    int32_t peak = 0, bits;
+    for (size_t i = 0; i < LANES; i++)
+        peak = lanes[i] > peak ? lanes[i] : peak;
     for (; done < count; done++) {
         memcpy(&bits, values + done, sizeof bits);
         bits &= MAGNITUDE_BITS;
@@ -38,7 +40,7 @@ INLINE Shorts to_bf16(Floats values)
 
 INLINE Floats from_bf16(Shorts values)
 {
-    return (Floats)(__builtin_convertvector(values, Words) << 16);
+    return (Floats)(widen_shorts(values) << 16);
 }
 
 INLINE void narrow_some(Shorts convert(Floats), const float *weights, size_t count, uint8_t *bytes)

@@ -66,6 +66,16 @@ INLINE Ints to_ints(Floats values)
     return __builtin_convertvector(values, Ints);
 }
 
+/* gcc would widen each half apart. */
+INLINE Words widen_shorts(Shorts values)
+{
+#if defined(KERNELS_AVX2)
+    return (Words)_mm256_cvtepu16_epi32((__m128i)values);
+#else
+    return __builtin_convertvector(values, Words);
+#endif
+}
+
 INLINE Ints pick_ints(Ints mask, Ints if_set, Ints otherwise)
 {
     return (if_set & mask) | (otherwise & ~mask);
