@@ -11,9 +11,9 @@
 
 #include <string.h>
 
-/* A span whose rows are scattered over the file has about this many weights, to make each write
- * worth its system call. */
-enum { TALL_SPAN = 1 << 22 };
+/* A span has about this many weights, to make each write worth its system call: the second where
+ * its rows are scattered over the file. */
+enum { SPAN = 1 << 19, TALL_SPAN = 1 << 22 };
 
 /* Some tensors, each in a type. */
 typedef struct {
@@ -76,8 +76,7 @@ static void suit_spans_to_format(Encoding *encoding)
         return;
     size_t columns = encoder_view(encoding->tensor, storage->type)->columns;
     encoding->quantum = parts_quantum(&storage->parts, &storage->coding, columns);
-    if (storage->parts.scattered)
-        encoding->quantum *= MAX(TALL_SPAN / encoding->quantum, 1);
+    encoding->quantum *= MAX((storage->parts.scattered ? TALL_SPAN : SPAN) / encoding->quantum, 1);
 }
 
 static bool start(const Run *run, size_t index, Encoding *encoding, Scratch *scratch,

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SURVEYED_ROWS = 32 };
+enum { SURVEYED_ROWS = 32, PIECE_WEIGHTS = 1 << 15 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
 
@@ -260,7 +260,8 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
     return true;
 }
 
-/* A tall span is encoded in pieces of the slice's size, which stay near the core. */
+/* A span is encoded in pieces that stay near the core. One that is measured is not cut below the
+ * slice's size, so that a sample's values are all left in the scratch. */
 static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
                        GError **error)
 {
@@ -275,7 +276,8 @@ static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, 
     scratch->coded.shared = encoding->shared;
     scratch->coded.shared.input_scale = encoding->tensor->input_scale;
 
-    size_t step = round_up(length, coding_quantum(coding, columns));
+    size_t step =
+        round_up(stats ? length : MIN(length, PIECE_WEIGHTS), coding_quantum(coding, columns));
     for (size_t done = 0; done < count; done += step) {
         Coded piece = coded_within(&scratch->coded, coding, done, MIN(step, count - done));
         if (!run_piece(encoding, &piece, scratch, stats, error))
