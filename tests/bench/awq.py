@@ -23,9 +23,7 @@ MOST_RATIO = 0.6
 
 def load(folder: Path) -> Any:
     loader: Any = AutoModelForCausalLM
-    model, report = loader.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
+    model, report = loader.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"], report
     return model
 
