@@ -269,3 +269,9 @@ def test_the_planner_calibrates_when_it_converts(terminal):
     terminal.press("Enter")
     terminal.wait_for("Wrote", "quantplan-calibration-")
     assert Path("llama-Q4_0.gguf").read_bytes() == written(*ON_THE_WAY, *TEXT)
+
+
+def test_a_plan_warns_of_calibration_text_that_is_missing():
+    assert quantplan_json("plan", *ON_THE_WAY, *TEXT)["warnings"] == []
+    [warning] = quantplan_json("plan", *ON_THE_WAY, "--calibration", "absent.txt")["warnings"]
+    assert warning.startswith("absent.txt: no such file")

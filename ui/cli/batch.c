@@ -49,6 +49,15 @@ static void copy_warnings(Batch *batch, const Arguments *arguments)
     }
 }
 
+/* A command that calibrates will say so as an error. */
+static void warn_of_missing_text(Batch *batch, const Arguments *arguments)
+{
+    const char *text = plan_calibration(batch->layout->plan, 0, NULL).text;
+    if (arguments->command == COMMAND_PLAN && !batch->stats && batch->layout->calibrates && text &&
+        !g_str_equal(text, CALIBRATION_SELF) && !g_file_test(text, G_FILE_TEST_EXISTS))
+        warnings_add(batch->warnings, "%s: no such file; running this plan will need it", text);
+}
+
 static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, GError **error)
 {
     warn_of_idle_mix_options(plan, batch->warnings);
@@ -65,6 +74,7 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
     copy_warnings(batch, arguments);
     if (arguments->flags[FLAG_MEASURE])
         batch->stats = g_new0(Stats, batch->layout->count);
+    warn_of_missing_text(batch, arguments);
     return true;
 }
 

@@ -231,7 +231,7 @@ bool command_compare(const Arguments *arguments, GError **error)
         print_json(&pairing);
         return true;
     }
-    if (!arguments->flags[FLAG_QUIET])
+    if (!arguments->flags[FLAG_QUIET] && (!pairing.baseline || arguments->flags[FLAG_VERBOSE]))
         print_table(pairing.comparison);
     print_summary(&pairing);
     return true;
