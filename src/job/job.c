@@ -127,12 +127,8 @@ static bool run_wishes(const Job *job, Encoder *encoder, const Wish *wishes, siz
 static Delivery *start_delivery(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    if (layout->refusal) {
-        status_fail(error, "%s", layout->refusal);
-        plan_prefix_error(layout->plan, OPTION_METHOD, error);
-        return NULL;
-    }
-    return job_check_output(layout, job->manifest, job->output, NULL, error)
+    return treatment_check(layout, error) &&
+                   job_check_output(layout, job->manifest, job->output, NULL, error)
                ? delivery_open(layout, job->output, job->replace, error)
                : NULL;
 }

@@ -16,6 +16,12 @@ static Imatrix *make_imatrix(const Job *job, GError **error)
     return imatrix;
 }
 
+bool treatment_check(const Layout *layout, GError **error)
+{
+    return !layout->refusal || status_fail(error, "%s", layout->refusal) ||
+           plan_cite(layout->plan, OPTION_METHOD, error);
+}
+
 bool treatment_start(Treatment *treatment, const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
@@ -41,12 +47,8 @@ void treatment_clear(Treatment *treatment)
 Model *treatment_outcome(Treatment *treatment, const Job *job, const char *path, GError **error)
 {
     const Layout *layout = job->layout;
-    if (layout->refusal) {
-        status_fail(error, "%s", layout->refusal);
-        plan_prefix_error(layout->plan, OPTION_METHOD, error);
-        return NULL;
-    }
-    if (!model_fetch(layout->catalog->model, job->progress, error) ||
+    if (!treatment_check(layout, error) ||
+        !model_fetch(layout->catalog->model, job->progress, error) ||
         !treatment_start(treatment, job, error))
         return NULL;
     g_autofree const Type **types = g_new(const Type *, layout->count);

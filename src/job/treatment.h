@@ -12,6 +12,9 @@ typedef struct {
     Encoder *encoder;
 } Treatment;
 
+/* Fails where the layout can be planned but its method cannot run. */
+bool treatment_check(const Layout *layout, GError **error);
+
 /* Calibrates, if the layout does. The model has been fetched. */
 bool treatment_start(Treatment *treatment, const Job *job, GError **error);
 void treatment_clear(Treatment *treatment);

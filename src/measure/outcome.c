@@ -1,5 +1,6 @@
 #include "measure/outcome.h"
 
+#include "base/integers.h"
 #include "codec/codec.h"
 #include "measure/encoding.h"
 #include "model/dialects.h"
@@ -25,7 +26,7 @@ static bool round_span(const RoundTrip *self, uint64_t first, uint64_t end, Scra
     encoding.tensor = &self->tensor;
     size_t columns = self->tensor.view->columns;
     uint64_t first_row = first / encoding.quantum * encoding.quantum / columns;
-    Slice slice = {first_row, (end + columns - 1) / columns - first_row};
+    Slice slice = {first_row, divide_up(end, columns) - first_row};
     if (!encoding_run(&encoding, slice, scratch, NULL, error))
         return false;
     if (self->type->kind == TYPE_KIND_SCALED) {

@@ -1,5 +1,6 @@
 #include "refine/awq_clipping.h"
 
+#include "base/integers.h"
 #include "codec/codec.h"
 #include "runtime/kernels/row_kernels.h"
 #include "runtime/matmul.h"
@@ -225,5 +226,5 @@ bool awq_search_clipping(const View *clipped, const Covariance *covariance, cons
     const Clipped *self = (const Clipped *)clipped;
     size_t rows = CLAMP(TASK_WEIGHTS / self->unit, 1, TASK_ROWS);
     Search search = {self, covariance, importance, scratches, rows};
-    return runtime_spread(runtime, (clipped->rows + rows - 1) / rows, search_rows, &search, error);
+    return runtime_spread(runtime, divide_up(clipped->rows, rows), search_rows, &search, error);
 }

@@ -1,5 +1,6 @@
 #include "runtime/matmul.h"
 
+#include "base/integers.h"
 #include "runtime/kernels/row_kernels.h"
 
 #include <dnnl.h>
@@ -210,22 +211,17 @@ static dnnl_status_t find_engine(dnnl_engine_t *found)
     return status;
 }
 
-static size_t parts_of(size_t count, size_t most)
-{
-    return (count + most - 1) / most;
-}
-
 bool matmul(const Runtime *runtime, const Matmul *product, GError **error)
 {
     if (product->rows == 0 || product->columns == 0)
         return true;
     bool few = product->rows <= FEW_ROWS;
-    size_t across = parts_of(product->columns, few ? NARROW_COLUMNS : TILE_COLUMNS);
+    size_t across = divide_up(product->columns, few ? NARROW_COLUMNS : TILE_COLUMNS);
     Tiling tiling = {.product = product, .bf16 = !few && matmul_uses_bf16(runtime)};
-    tiling.columns = parts_of(parts_of(product->columns, across), ALIGNED) * ALIGNED;
-    tiling.across = parts_of(product->columns, tiling.columns);
+    tiling.columns = round_up(divide_up(product->columns, across), ALIGNED);
+    tiling.across = divide_up(product->columns, tiling.columns);
     return succeeded(find_engine(&tiling.engine), error) &&
-           runtime_spread(runtime, parts_of(product->rows, TILE_ROWS) * tiling.across,
+           runtime_spread(runtime, divide_up(product->rows, TILE_ROWS) * tiling.across,
                           multiply_tile, &tiling, error);
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/weights.h"
 
+#include "base/integers.h"
 #include "runtime/kernels/row_kernels.h"
 #include "runtime/matmul.h"
 
@@ -25,7 +26,7 @@ static bool load_rows(const View *view, size_t first_row, size_t rows, float *va
 {
     size_t slice_rows = (SLICE_WEIGHTS / view->columns / SLICE_ROWS_STEP + 1) * SLICE_ROWS_STEP;
     Load load = {view, first_row, rows, slice_rows, values};
-    return runtime_spread(runtime, (rows + slice_rows - 1) / slice_rows, load_slice, &load, error);
+    return runtime_spread(runtime, divide_up(rows, slice_rows), load_slice, &load, error);
 }
 
 static bool read_bias(Weights *weights, const View *view, size_t first, size_t count,

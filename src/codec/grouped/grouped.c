@@ -2,6 +2,7 @@
  * in the cache. */
 #include "codec/grouped/grouped.h"
 
+#include "base/integers.h"
 #include "codec/grouped/double_quant.h"
 #include "codec/grouped/kernels/group_kernels.h"
 #include "codec/grouped/range.h"
@@ -105,7 +106,7 @@ static void encode_runs(Encoder *encoder, const float *weights, Coded *coded)
 
 static Scaling row_of_tiles(const Coding *coding, const Coded *coded, size_t row)
 {
-    size_t across = (coded->columns + coding->group - 1) / coding->group;
+    size_t across = divide_up(coded->columns, coding->group);
     return (Scaling){coding->group, coded->scales + row / coding->group * across, NULL};
 }
 
