@@ -143,42 +143,57 @@ static bool expand(const Pass *pass, GError **error)
     return runtime_each_row(pass->runtime, pass->tokens, activate_row, pass, error);
 }
 
-/* Computes a tap's inputs from those of the tap before. */
-static bool reach(Pass *pass, Inputs *inputs, GError **error)
+static Pass pass_of(const Block *block, TokenBatch *batch, const Runtime *runtime)
 {
-    const Network *network = pass->network;
-    const TokenBatch *batch = pass->batch;
-    inputs->values = batch->normed;
-    inputs->columns = network->width;
-    switch (inputs->tap) {
-    case TAP_QKV:
-        return normalise(pass, MODULE_ATTENTION_NORM, error);
-    case TAP_ATTENTION_OUTPUT:
-        inputs->values = batch->mixed;
-        inputs->columns = network->heads * network->head_width;
-        return attend(pass, error);
-    case TAP_UP:
-        return add_to_residual(pass, MODULE_ATTENTION_OUTPUT, MODULE_POST_ATTENTION_NORM,
-                               batch->mixed, error) &&
-               normalise(pass, MODULE_FEED_NORM, error);
-    default:
-        inputs->values = batch->gate;
-        inputs->columns = network->feed_width;
-        return expand(pass, error);
-    }
+    return (Pass){block, block->network, batch, batch->sequences * batch->length, runtime, NULL};
+}
+
+size_t tap_columns(const Network *network, Tap tap)
+{
+    return tap == TAP_ATTENTION_OUTPUT ? network->heads * network->head_width
+           : tap == TAP_DOWN           ? network->feed_width
+                                       : network->width;
+}
+
+float *batch_inputs(const TokenBatch *batch, Tap tap)
+{
+    return tap == TAP_ATTENTION_OUTPUT ? batch->mixed
+           : tap == TAP_DOWN           ? batch->gate
+                                       : batch->normed;
+}
+
+bool block_reach(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
+                 GError **error)
+{
+    Pass pass = pass_of(block, batch, runtime);
+    if (tap_ends_half(tap))
+        return (tap == TAP_DOWN ? expand : attend)(&pass, error);
+    return normalise(&pass, tap == TAP_QKV ? MODULE_ATTENTION_NORM : MODULE_FEED_NORM, error);
+}
+
+bool block_end_half(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
+                    GError **error)
+{
+    Pass pass = pass_of(block, batch, runtime);
+    bool feeds = tap == TAP_DOWN;
+    return add_to_residual(&pass, feeds ? MODULE_DOWN : MODULE_ATTENTION_OUTPUT,
+                           feeds ? MODULE_POST_FEED_NORM : MODULE_POST_ATTENTION_NORM,
+                           batch_inputs(batch, tap), error);
 }
 
 bool block_apply(const Block *block, TokenBatch *batch, const Observer *observer, Tap last,
                  const Runtime *runtime, GError **error)
 {
-    Pass pass = {block, block->network, batch, batch->sequences * batch->length, runtime, NULL};
     for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
-        Inputs inputs = {.block = block, .tap = tap, .tokens = pass.tokens};
-        if (!reach(&pass, &inputs, error) ||
+        Inputs inputs = {block, tap, batch_inputs(batch, tap), batch->sequences * batch->length,
+                         tap_columns(block->network, tap)};
+        if (!block_reach(block, batch, tap, runtime, error) ||
             (observer && observer->see && !observer->see(observer->context, &inputs, error)))
             return false;
         if (tap == last)
             return true;
+        if (tap_ends_half(tap) && !block_end_half(block, batch, tap, runtime, error))
+            return false;
     }
-    return add_to_residual(&pass, MODULE_DOWN, MODULE_POST_FEED_NORM, batch->gate, error);
+    return true;
 }

@@ -61,3 +61,21 @@ typedef struct {
  * observer has seen that tap, and the residual is of no further use. `observer` may be NULL. */
 bool block_apply(const Block *block, TokenBatch *batch, const Observer *observer, Tap last,
                  const Runtime *runtime, GError **error);
+
+/* The steps of that. A block has two halves, each with a first tap and a last. */
+
+static inline bool tap_ends_half(Tap tap)
+{
+    return tap == TAP_ATTENTION_OUTPUT || tap == TAP_DOWN;
+}
+
+size_t tap_columns(const Network *network, Tap tap);
+/* Where the batch holds a tap's inputs. */
+float *batch_inputs(const TokenBatch *batch, Tap tap);
+
+/* Computes a half's first inputs from the residual, or its last from its first. */
+bool block_reach(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
+                 GError **error);
+/* Multiplies a half's last inputs, and adds the result to the residual. */
+bool block_end_half(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
+                    GError **error);

@@ -1,0 +1,24 @@
+/* What each tensor costs, in KL divergence, in each type. A plan's cost is the sum of its tensors'.
+ */
+#pragma once
+
+#include "measure/calibration.h"
+#include "measure/figures.h"
+
+typedef struct {
+    /* By slot, then by the export's tensor: in nats for each token, after rounding with an
+     * importance matrix where the type takes one. 0 where the type loses nothing, and NAN where it
+     * does not fit the tensor or the format. Slots that no tensor has are NULL. */
+    float *costs[SLOT_COUNT];
+    size_t count;
+    /* What a plan's sum is multiplied by to predict its KL divergence: a measured one over its sum.
+     */
+    double scale;
+} Sensitivity;
+
+/* Runs the model backward on the calibration's first sequences, unless the cache has the result.
+ * The encoder's export is of the same model, in any format. */
+Sensitivity *sensitivity_open(const Calibration *calibration, Encoder *encoder, GPtrArray *warnings,
+                              GError **error);
+void sensitivity_free(Sensitivity *sensitivity);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sensitivity, sensitivity_free)
