@@ -1,4 +1,4 @@
-/* Division that rounds up. Neither takes a divisor of 0. */
+/* Division that rounds up, or that shares out. None takes a divisor of 0. */
 #pragma once
 
 #include <stdint.h>
@@ -11,4 +11,10 @@ static inline uint64_t divide_up(uint64_t count, uint64_t divisor)
 static inline uint64_t round_up(uint64_t count, uint64_t multiple)
 {
     return divide_up(count, multiple) * multiple;
+}
+
+/* What parts `first` to `end` get of a whole that is cut into `parts`. All of them add up to it. */
+static inline uint64_t portion(uint64_t whole, uint64_t first, uint64_t end, uint64_t parts)
+{
+    return whole * end / parts - whole * first / parts;
 }

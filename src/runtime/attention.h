@@ -17,3 +17,8 @@ static inline size_t attention_cache_width(const Network *network)
 
 /* From the batch's `qkv`, which it normalises and turns, to its `mixed`. */
 bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runtime, GError **error);
+
+/* Follows attention_apply on whole sequences, which filled `kept`. The batch's `mixed` now holds
+ * its gradient, and `gradient` gets that of `qkv` as it first was. */
+bool attention_backward(const Block *block, TokenBatch *batch, const Overwritten *kept,
+                        float *gradient, const Runtime *runtime, GError **error);

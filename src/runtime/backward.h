@@ -16,26 +16,31 @@ typedef struct {
     size_t first_row, rows, stride;
 } Gradients;
 
-/* Calls come in order on the caller's thread. Each function may be NULL. */
+/* Calls come in order on the caller's thread. Each function may be NULL. None may change weights.
+ */
 typedef struct {
     bool (*see)(void *context, const Gradients *gradients, GError **error);
 
     /* The rest is for backward_run. */
 
     /* Before any block: the output layer at work on some tokens, for a slab of the vocabulary.
-     * `shares` is tokens by the slab's rows, and holds the model's probabilities. */
+     * `shares` is tokens by the slab's rows, and holds the model's probabilities. `slopes` is
+     * NULL, or like it holds the derivatives of the logits' cap. */
     bool (*see_output)(void *context, const Inputs *inputs, size_t first_token, size_t first_row,
-                       size_t rows, const float *shares, GError **error);
+                       size_t rows, const float *shares, const float *slopes, GError **error);
     /* Once every sequence has been back through a block, whose weights are still in memory. */
     bool (*block_done)(void *context, const Block *block, GError **error);
     /* Last: the gradients of the rows that the embedding gave, for every token. */
     bool (*see_embedding)(void *context, const Streams *gradients, GError **error);
     void *context;
+    size_t unscored; /* tokens at the start of each sequence whose predictions the loss omits */
 } GradientObserver;
 
 /* What a batch's way forward through one block leaves for its way back. */
 typedef struct Tape Tape;
 
+uint64_t tape_token_bytes(const Network *network);
+/* With room for the sequences that the batch now has. */
 Tape *tape_new(const TokenBatch *batch, GError **error);
 void tape_free(Tape *tape);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tape, tape_free)
@@ -43,8 +48,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tape, tape_free)
 /* As block_apply, for whole sequences. */
 bool block_record(const Block *block, TokenBatch *batch, Tape *tape, const Runtime *runtime,
                   GError **error);
-/* Follows block_record. `gradient` is like the batch's residual: it comes as that of what left the
- * block, and becomes that of what entered it. */
+/* The same for a caller that only goes back: it leaves the batch's residual unfinished. */
+bool block_retrace(const Block *block, TokenBatch *batch, Tape *tape, const Runtime *runtime,
+                   GError **error);
+/* Follows either, once. `gradient` is like the batch's residual: it comes as that of what left the
+ * block, and becomes that of what entered it. `observer` may be NULL. */
 bool block_backward(const Block *block, TokenBatch *batch, Tape *tape, float *gradient,
                     const GradientObserver *observer, const Runtime *runtime, GError **error);
 
@@ -54,6 +62,7 @@ Forecast backward_forecast(const Network *network, size_t count, size_t length,
 enum { BACKWARD_PASSES = 3 };
 
 /* The loss is the summed cross-entropy of labels that are sampled from the model's own predictions,
- * from a fixed seed. So a gradient's mean square is the curvature of the KL divergence. */
+ * from a fixed seed. So a gradient's mean square is the curvature of the KL divergence.
+ * Predictions that are not finite are refused as STATUS_DAMAGED. */
 bool backward_run(const Network *network, const Sequences *sequences,
                   const GradientObserver *observer, const Runtime *runtime, GError **error);

@@ -3,6 +3,8 @@
 #include "runtime/attention.h"
 #include "runtime/kernels/row_kernels.h"
 
+#include <string.h>
+
 bool block_read(Block *block, const Network *network, size_t index, const Runtime *runtime,
                 GError **error)
 {
@@ -68,6 +70,7 @@ typedef struct {
     size_t tokens;
     const Runtime *runtime;
     const Weights *post_norm; /* of the half that is being added to the residual */
+    bool feeds;               /* that half is the second */
 } Pass;
 
 static bool normalise(const Pass *pass, ModuleKind kind, GError **error)
@@ -81,6 +84,9 @@ static void add_row(const void *context, size_t row)
     const Pass *pass = context;
     size_t width = pass->network->width;
     float *change = pass->batch->normed + row * width;
+    if (pass->post_norm->tensor && pass->batch->kept)
+        memcpy(pass->batch->kept->changes[pass->feeds] + row * width, change,
+               width * sizeof *change);
     if (pass->post_norm->tensor)
         weights_normalise(pass->post_norm, pass->network, change, change);
     row_kernels()->add(pass->batch->residual + row * width, change, 1, width);
@@ -109,7 +115,7 @@ static bool attend(const Pass *pass, GError **error)
     return attention_apply(pass->block, pass->batch, pass->runtime, error);
 }
 
-static bool is_gated(const Block *block)
+bool block_is_gated(const Block *block)
 {
     const Weights *modules = block->modules;
     return modules[MODULE_GATE].rows + modules[MODULE_UP].rows > block->network->feed_width;
@@ -119,9 +125,12 @@ static void activate_row(const void *context, size_t row)
 {
     const Pass *pass = context;
     size_t width = pass->network->feed_width;
-    row_kernels()->activate(pass->batch->gate + row * width,
-                            is_gated(pass->block) ? pass->batch->up + row * width : NULL, width,
-                            pass->network->activation == ACTIVATION_GELU);
+    float *gate = pass->batch->gate + row * width;
+    if (pass->batch->kept)
+        memcpy(pass->batch->kept->gate + row * width, gate, width * sizeof *gate);
+    row_kernels()->activate(gate,
+                            block_is_gated(pass->block) ? pass->batch->up + row * width : NULL,
+                            width, pass->network->activation == ACTIVATION_GELU);
 }
 
 /* The gate's rows and the up matrix's, as one list, fill the batch's `gate` and then its `up`. */
@@ -145,7 +154,8 @@ static bool expand(const Pass *pass, GError **error)
 
 static Pass pass_of(const Block *block, TokenBatch *batch, const Runtime *runtime)
 {
-    return (Pass){block, block->network, batch, batch->sequences * batch->length, runtime, NULL};
+    return (Pass){block,   block->network, batch, batch->sequences * batch->length,
+                  runtime, NULL,           false};
 }
 
 size_t tap_columns(const Network *network, Tap tap)
@@ -175,9 +185,9 @@ bool block_end_half(const Block *block, TokenBatch *batch, Tap tap, const Runtim
                     GError **error)
 {
     Pass pass = pass_of(block, batch, runtime);
-    bool feeds = tap == TAP_DOWN;
-    return add_to_residual(&pass, feeds ? MODULE_DOWN : MODULE_ATTENTION_OUTPUT,
-                           feeds ? MODULE_POST_FEED_NORM : MODULE_POST_ATTENTION_NORM,
+    pass.feeds = tap == TAP_DOWN;
+    return add_to_residual(&pass, pass.feeds ? MODULE_DOWN : MODULE_ATTENTION_OUTPUT,
+                           pass.feeds ? MODULE_POST_FEED_NORM : MODULE_POST_ATTENTION_NORM,
                            batch_inputs(batch, tap), error);
 }
 

@@ -15,6 +15,13 @@ bool block_read(Block *block, const Network *network, size_t index, const Runtim
 void block_clear(Block *block);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Block, block_clear)
 
+/* Rows that a batch's way through a block overwrites, and that its way back needs. */
+typedef struct {
+    float *qkv;        /* before the heads' norms, where there are any */
+    float *gate;       /* before the activation */
+    float *changes[2]; /* what each half gave its post norm, where it has one */
+} Overwritten;
+
 /* The same positions of some sequences, and the memory for working on them. Every array has a
  * dense row for each token, one sequence after another. */
 typedef struct {
@@ -30,6 +37,7 @@ typedef struct {
 
     float *normed, *qkv, *mixed, *gate, *up;
     float *turns, *window_turns; /* tables from rotary_table */
+    const Overwritten *kept;     /* where to copy those rows, or NULL */
 } TokenBatch;
 
 /* With room for `length` tokens each of up to `sequences`, which will grow to `longest`. */
@@ -68,6 +76,9 @@ static inline bool tap_ends_half(Tap tap)
 {
     return tap == TAP_ATTENTION_OUTPUT || tap == TAP_DOWN;
 }
+
+/* Whether the feed-forward half multiplies its activations by the batch's `up`. */
+bool block_is_gated(const Block *block);
 
 size_t tap_columns(const Network *network, Tap tap);
 /* Where the batch holds a tap's inputs. */

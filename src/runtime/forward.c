@@ -1,5 +1,6 @@
 #include "runtime/forward.h"
 
+#include "base/integers.h"
 #include "runtime/kernels/row_kernels.h"
 
 #include <string.h>
@@ -123,8 +124,8 @@ bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
             continue;
         if (!streams_write(streams, first, batch->sequences, batch->residual, error))
             return false;
-        runtime->progress->done += weights * (first + batch->sequences) / streams->count -
-                                   weights * first / streams->count;
+        runtime->progress->done +=
+            portion(weights, first, first + batch->sequences, streams->count);
     }
     return true;
 }

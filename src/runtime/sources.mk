@@ -1,10 +1,12 @@
 libengine_a_SOURCES += \
 	src/runtime/attention.c src/runtime/attention.h \
-	src/runtime/block.c src/runtime/block.h \
+	src/runtime/backward.c src/runtime/backward.h \
+	src/runtime/block.c src/runtime/block.h src/runtime/block_backward.c \
 	src/runtime/forecast.c src/runtime/forecast.h \
 	src/runtime/forward.c src/runtime/forward.h \
 	src/runtime/generate.c src/runtime/generate.h \
 	src/runtime/kernels/row_kernels.h src/runtime/kernels/vectors.h \
+	src/runtime/loss.c src/runtime/loss.h \
 	src/runtime/matmul.c src/runtime/matmul.h \
 	src/runtime/network.c src/runtime/network.h \
 	src/runtime/rotary.c src/runtime/rotary.h \
@@ -12,4 +14,4 @@ libengine_a_SOURCES += \
 	src/runtime/streams.c src/runtime/streams.h \
 	src/runtime/weights.c src/runtime/weights.h
 kernel_sources += src/runtime/kernels/row_kernels.c
-unit_tests += tests/unit/test_forward tests/unit/test_matmul tests/unit/test_row_kernels
+unit_tests += tests/unit/test_backward tests/unit/test_forward tests/unit/test_matmul tests/unit/test_row_kernels

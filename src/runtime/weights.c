@@ -99,6 +99,21 @@ bool weights_multiply(const Weights *weights, const float *inputs, size_t count,
            (!weights->bias || runtime_each_row(runtime, count, add_bias, &rows, error));
 }
 
+bool weights_multiply_back(const Weights *weights, const float *outputs, size_t stride,
+                           size_t count, float *inputs, bool accumulate, const Runtime *runtime,
+                           GError **error)
+{
+    Matmul product = {.rows = count,
+                      .depth = weights->rows,
+                      .columns = weights->columns,
+                      .left = {outputs, stride, false},
+                      .right = {weights->values, weights->columns, false},
+                      .result = inputs,
+                      .stride = weights->columns,
+                      .accumulate = accumulate};
+    return matmul(runtime, &product, error);
+}
+
 void weights_normalise(const Weights *norm, const Network *network, const float *input,
                        float *output)
 {
@@ -106,6 +121,13 @@ void weights_normalise(const Weights *norm, const Network *network, const float 
                              output);
     if (norm->bias)
         row_kernels()->add(output, norm->bias, 1, norm->columns);
+}
+
+void weights_normalise_back(const Weights *norm, const Network *network, const float *input,
+                            float *gradient)
+{
+    row_kernels()->normalise_back(input, norm->values, norm->columns, network->centred,
+                                  network->epsilon, gradient);
 }
 
 static void normalise_row(const void *context, size_t row)

@@ -1,4 +1,5 @@
-/* A module's weights in memory, as floats, and the two things that a module can do. */
+/* A module's weights in memory, as floats, and the two things that a module can do, forward and
+ * back. */
 #pragma once
 
 #include "runtime/network.h"
@@ -23,9 +24,18 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Weights, weights_clear)
 bool weights_multiply(const Weights *weights, const float *inputs, size_t count, float *outputs,
                       size_t stride, const Runtime *runtime, GError **error);
 
+/* The gradients of those inputs, from those of the outputs: inputs = outputs · W, or with
+ * `accumulate` inputs += outputs · W. */
+bool weights_multiply_back(const Weights *weights, const float *outputs, size_t stride,
+                           size_t count, float *inputs, bool accumulate, const Runtime *runtime,
+                           GError **error);
+
 /* One row through a norm. The two may be the same. */
 void weights_normalise(const Weights *norm, const Network *network, const float *input,
                        float *output);
-/* Likewise for dense rows. */
+/* `gradient` comes as that of the norm's output for this input, and becomes that of the input. */
+void weights_normalise_back(const Weights *norm, const Network *network, const float *input,
+                            float *gradient);
+/* weights_normalise for dense rows. */
 bool weights_normalise_rows(const Weights *norm, const Network *network, const float *inputs,
                             size_t count, float *outputs, const Runtime *runtime, GError **error);

@@ -25,8 +25,17 @@ static float dot(const float *a, const float *b, size_t count)
     return total(sums);
 }
 
-static void normalise(const float *input, const float *gains, size_t count, bool centred,
-                      float epsilon, float *output)
+static void multiply(const float *a, const float *b, size_t count, float *products)
+{
+    EACH_VECTOR(count, store(products + at, some, load(a + at, some) * load(b + at, some)));
+}
+
+/* What a norm subtracts from a row, and then multiplies it by. */
+typedef struct {
+    float mean, scale;
+} Standard;
+
+INLINE Standard standard_of(const float *input, size_t count, bool centred, float epsilon)
 {
     Floats sums = {0}, squares = {0};
     if (centred)
@@ -36,9 +45,40 @@ static void normalise(const float *input, const float *gains, size_t count, bool
         Floats deviations = load_or(input + at, some, mean) - mean;
         squares += deviations * deviations;
     });
-    float scale = 1 / sqrtf(total(squares) / (float)count + epsilon);
-    EACH_VECTOR(count, store(output + at, some,
-                             (load(input + at, some) - mean) * scale * load(gains + at, some)));
+    return (Standard){mean, 1 / sqrtf(total(squares) / (float)count + epsilon)};
+}
+
+INLINE Floats standardise(Floats values, Standard standard)
+{
+    return (values - standard.mean) * standard.scale;
+}
+
+static void normalise(const float *input, const float *gains, size_t count, bool centred,
+                      float epsilon, float *output)
+{
+    Standard standard = standard_of(input, count, centred, epsilon);
+    EACH_VECTOR(count,
+                store(output + at, some,
+                      standardise(load(input + at, some), standard) * load(gains + at, some)));
+}
+
+static void normalise_back(const float *input, const float *gains, size_t count, bool centred,
+                           float epsilon, float *gradient)
+{
+    Standard standard = standard_of(input, count, centred, epsilon);
+    Floats sums = {0}, products = {0};
+    EACH_VECTOR(count, {
+        Floats gained = load(gradient + at, some) * load(gains + at, some);
+        sums += gained;
+        products += gained * standardise(load(input + at, some), standard);
+    });
+    /* The norm undoes any change of the row's size, or of its mean. */
+    float level = centred ? total(sums) / (float)count : 0, along = total(products) / (float)count;
+    EACH_VECTOR(count, {
+        Floats gained = load(gradient + at, some) * load(gains + at, some);
+        Floats undone = level + along * standardise(load(input + at, some), standard);
+        store(gradient + at, some, (gained - undone) * standard.scale);
+    });
 }
 
 INLINE Floats swap_neighbours(Floats vector)
@@ -47,7 +87,7 @@ INLINE Floats swap_neighbours(Floats vector)
     return (Floats)((Pairs)vector << 32 | (Pairs)vector >> 32);
 }
 
-static void turn(float *head, const float *turns, size_t dimensions, bool neighbours)
+static void turn(float *head, const float *turns, size_t dimensions, bool neighbours, float sense)
 {
     const float *cosines = turns, *sines = turns + dimensions;
     size_t half = dimensions / 2;
@@ -55,13 +95,14 @@ static void turn(float *head, const float *turns, size_t dimensions, bool neighb
         EACH_VECTOR(2 * half, {
             Floats own = load(head + at, some);
             store(head + at, some,
-                  own * load(cosines + at, some) + swap_neighbours(own) * load(sines + at, some));
+                  own * load(cosines + at, some) +
+                      swap_neighbours(own) * (sense * load(sines + at, some)));
         });
         return;
     }
     EACH_VECTOR(half, {
         Floats first = load(head + at, some), second = load(head + half + at, some);
-        Floats cosine = load(cosines + at, some), sine = load(sines + at, some);
+        Floats cosine = load(cosines + at, some), sine = sense * load(sines + at, some);
         store(head + at, some, first * cosine + second * sine);
         store(head + half + at, some, second * cosine - first * sine);
     });
@@ -79,7 +120,20 @@ static void cap(float *values, size_t count, float limit)
     scale_and_cap(values, count, 1, limit);
 }
 
-static void softmax(float *scores, size_t count, float scale, float limit)
+static void cap_slopes(const float *capped, size_t count, float limit, float *slopes)
+{
+    EACH_VECTOR(count, {
+        Floats share = load(capped + at, some) * (1 / limit);
+        store(slopes + at, some, 1 - share * share);
+    });
+}
+
+static void exponentiate(float *values, size_t count, float offset)
+{
+    EACH_VECTOR(count, store(values + at, some, exponential(load(values + at, some) - offset)));
+}
+
+static float softmax(float *scores, size_t count, float scale, float limit)
 {
     if (limit > 0) {
         scale_and_cap(scores, count, scale, limit);
@@ -97,16 +151,45 @@ static void softmax(float *scores, size_t count, float scale, float limit)
     });
     float inverse = 1 / total(sums);
     EACH_VECTOR(count, store(scores + at, some, load(scores + at, some) * inverse));
+    return peak * scale - logf(inverse);
+}
+
+static void softmax_back(const float *shares, size_t count, float scale, float *gradient)
+{
+    /* Products of smaller shares could be subnormal, which is slow. */
+    const float least = 1e-12F;
+    float mean = dot(shares, gradient, count);
+    EACH_VECTOR(count, {
+        Floats share = load(shares + at, some);
+        store(gradient + at, some,
+              pick(share < least, splat(0), share) * scale * (load(gradient + at, some) - mean));
+    });
 }
 
 /* Both are x times a logistic function: of x for SiLU, and of a cubic for GELU. */
+#define GELU_LINEAR (-1.5957691216F)
+#define GELU_CUBIC (-0.0713548163F)
+
 static void activate(float *gate, const float *up, size_t count, bool gelu)
 {
-    float linear = gelu ? -1.5957691216F : -1, cubic = gelu ? -0.0713548163F : 0;
+    float linear = gelu ? GELU_LINEAR : -1, cubic = gelu ? GELU_CUBIC : 0;
     EACH_VECTOR(count, {
         Floats x = load(gate + at, some);
         Floats activated = x / (1 + exponential(x * (linear + cubic * x * x)));
         store(gate + at, some, up ? activated * load(up + at, some) : activated);
+    });
+}
+
+static void activate_back(const float *gate, float *up, size_t count, bool gelu, float *gradient)
+{
+    float linear = gelu ? GELU_LINEAR : -1, cubic = gelu ? GELU_CUBIC : 0;
+    EACH_VECTOR(count, {
+        Floats x = load(gate + at, some), given = load(gradient + at, some);
+        Floats logistic = 1 / (1 + exponential(x * (linear + cubic * x * x)));
+        Floats slope = logistic * (1 - x * (1 - logistic) * (linear + 3 * cubic * x * x));
+        store(gradient + at, some, up ? given * slope * load(up + at, some) : given * slope);
+        if (up)
+            store(up + at, some, given * x * logistic);
     });
 }
 
@@ -125,5 +208,7 @@ static void limit(const float *values, size_t count, float least, float greatest
                              clamp(load(values + at, some), splat(least), splat(greatest))));
 }
 
-const RowKernels PER_ISA(row_kernels) = {add, add_squares, dot,      normalise, turn,
-                                         cap, softmax,     activate, to_bf16,   limit};
+const RowKernels PER_ISA(row_kernels) = {
+    add,          add_squares,  dot,      multiply, normalise, turn,           cap,
+    exponentiate, softmax,      activate, to_bf16,  limit,     normalise_back, cap_slopes,
+    softmax_back, activate_back};

@@ -1,0 +1,192 @@
+#include "runtime/backward.h"
+
+#include "base/integers.h"
+#include "runtime/loss.h"
+
+/* The logits twice, and their way back. */
+enum { OUTPUT_PRODUCTS = 3 };
+
+typedef struct {
+    const Network *network;
+    const GradientObserver *observer;
+    const Runtime *runtime;
+    size_t count;
+    /* Every sequence as it entered the first block, then the second, and at last the final norm. */
+    Streams *checkpoints;
+    Streams *gradients; /* of the checkpoint that the way back has come to */
+    Block block;
+    TokenBatch *batch;
+    Tape *tape;
+    float *gradient;    /* the batch's */
+    size_t first_token; /* the batch's, among all */
+} Journey;
+
+static void journey_clear(Journey *journey)
+{
+    streams_free(journey->checkpoints);
+    streams_free(journey->gradients);
+    block_clear(&journey->block);
+    batch_free(journey->batch);
+    tape_free(journey->tape);
+    g_free(journey->gradient);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Journey, journey_clear)
+
+Forecast backward_forecast(const Network *network, size_t count, size_t length,
+                           const Runtime *runtime)
+{
+    uint64_t token_bytes = network->width * sizeof(float), sequence_bytes = length * token_bytes;
+    size_t kept = count * (network->block_count + 1);
+    size_t resident = streams_resident(kept, length, network->width, runtime);
+    Forecast forecast = forecast_forward(network, count, length, runtime);
+    forecast.operations =
+        BACKWARD_PASSES * forecast.operations + OUTPUT_PRODUCTS * 2.0 * (double)(count * length) *
+                                                    (double)(network->vocabulary * network->width);
+    forecast.memory +=
+        (resident + streams_resident(count, length, network->width, runtime)) * sequence_bytes +
+        MIN(runtime->batch, count) * length * (tape_token_bytes(network) + token_bytes) +
+        loss_bytes(network, length);
+    forecast.disk = 2 * forecast.disk + (kept - resident) * sequence_bytes;
+    return forecast;
+}
+
+/* The output layer's part of the progress that the way back adds. */
+static uint64_t output_work(const Network *network)
+{
+    double output = OUTPUT_PRODUCTS * (double)(network->vocabulary * network->width);
+    double blocks = (BACKWARD_PASSES - 1) * (double)network->block_weights;
+    return (uint64_t)(blocks * output / (blocks + output));
+}
+
+static bool keep(const Journey *journey, const Streams *streams, size_t checkpoint, GError **error)
+{
+    float *rows = journey->batch->residual;
+    for (size_t i = 0; i < journey->count; i++)
+        if (!streams_read(streams, i, 1, rows, error) ||
+            !streams_write(journey->checkpoints, checkpoint * journey->count + i, 1, rows, error))
+            return false;
+    return true;
+}
+
+static bool make_room(Journey *journey, const Streams *streams, GError **error)
+{
+    const Network *network = journey->network;
+    return (journey->checkpoints =
+                streams_new(streams->count * (network->block_count + 1), streams->length,
+                            network->width, journey->runtime, error)) &&
+           (journey->batch = forward_batch(network, streams, journey->runtime, error)) &&
+           (journey->tape = tape_new(journey->batch, error)) &&
+           (journey->gradient = runtime_floats(
+                journey->batch->sequences * streams->length * network->width, error));
+}
+
+/* Leaves the checkpoints, and the gradients of the final norm's outputs. */
+static bool go_forward(Journey *journey, const Sequences *sequences, GError **error)
+{
+    const Network *network = journey->network;
+    const Runtime *runtime = journey->runtime;
+    g_autoptr(Streams) streams = forward_embed(network, sequences, runtime, error);
+    if (!streams || !make_room(journey, streams, error))
+        return false;
+    for (size_t i = 0; i < network->block_count; i++)
+        if (!keep(journey, streams, i, error) ||
+            !block_read(&journey->block, network, i, runtime, error) ||
+            !forward_block(&journey->block, streams, journey->batch, NULL, TAP_NONE, runtime,
+                           error))
+            return false;
+    if (!keep(journey, streams, network->block_count, error) ||
+        !forward_finish(streams, journey->batch, NULL, runtime, error))
+        return false;
+    uint64_t work = output_work(network), drawing = work / OUTPUT_PRODUCTS;
+    g_autofree Label *labels =
+        loss_draw_labels(network, streams, journey->observer->unscored, drawing, runtime, error);
+    return labels &&
+           (journey->gradients = loss_gradient(network, streams, labels, journey->observer,
+                                               work - drawing, runtime, error));
+}
+
+/* Changes the batch's gradient, given a checkpoint in its residual. */
+typedef bool Step(Journey *journey, const void *context, GError **error);
+
+static bool step_back(Journey *journey, size_t checkpoint, Step *step, const void *context,
+                      uint64_t work, GError **error)
+{
+    TokenBatch *batch = journey->batch;
+    size_t count = journey->count;
+    for (size_t first = 0; first < count; first += batch->sequences) {
+        batch->sequences = MIN(journey->runtime->batch, count - first);
+        journey->first_token = first * batch->length;
+        if (!streams_read(journey->checkpoints, checkpoint * count + first, batch->sequences,
+                          batch->residual, error) ||
+            !streams_read(journey->gradients, first, batch->sequences, journey->gradient, error) ||
+            !step(journey, context, error) ||
+            !streams_write(journey->gradients, first, batch->sequences, journey->gradient, error))
+            return false;
+        journey->runtime->progress->done += portion(work, first, first + batch->sequences, count);
+    }
+    return true;
+}
+
+static bool cross_norm(Journey *journey, const void *norm, GError **error G_GNUC_UNUSED)
+{
+    const TokenBatch *batch = journey->batch;
+    size_t width = journey->network->width;
+    for (size_t i = 0; i < batch->sequences * batch->length; i++)
+        weights_normalise_back(norm, journey->network, batch->residual + i * width,
+                               journey->gradient + i * width);
+    return true;
+}
+
+static bool see_among_all(void *context, const Gradients *gradients, GError **error)
+{
+    const Journey *journey = context;
+    Gradients placed = *gradients;
+    placed.first_token = journey->first_token;
+    return !journey->observer->see ||
+           journey->observer->see(journey->observer->context, &placed, error);
+}
+
+static bool cross_block(Journey *journey, const void *context G_GNUC_UNUSED, GError **error)
+{
+    GradientObserver relay = {.see = see_among_all, .context = journey};
+    return block_retrace(&journey->block, journey->batch, journey->tape, journey->runtime, error) &&
+           block_backward(&journey->block, journey->batch, journey->tape, journey->gradient, &relay,
+                          journey->runtime, error);
+}
+
+static bool cross_embedding_scale(Journey *journey, const void *context G_GNUC_UNUSED,
+                                  GError **error G_GNUC_UNUSED)
+{
+    const TokenBatch *batch = journey->batch;
+    for (size_t i = 0; i < batch->sequences * batch->length * journey->network->width; i++)
+        journey->gradient[i] *= journey->network->embedding_scale;
+    return true;
+}
+
+static bool go_back(Journey *journey, GError **error)
+{
+    const Network *network = journey->network;
+    const GradientObserver *observer = journey->observer;
+    size_t blocks = network->block_count;
+    uint64_t work = (BACKWARD_PASSES - 1) * network->block_weights - output_work(network);
+    g_auto(Weights) norm = {0};
+    if (!weights_read(&norm, network->output_norm, 0, 0, journey->runtime, error) ||
+        !step_back(journey, blocks, cross_norm, &norm, 0, error))
+        return false;
+    for (size_t i = blocks; i-- > 0;)
+        if ((i + 1 < blocks && !block_read(&journey->block, network, i, journey->runtime, error)) ||
+            !step_back(journey, i, cross_block, NULL, portion(work, i, i + 1, blocks), error) ||
+            (observer->block_done &&
+             !observer->block_done(observer->context, &journey->block, error)))
+            return false;
+    return !observer->see_embedding ||
+           (step_back(journey, 0, cross_embedding_scale, NULL, 0, error) &&
+            observer->see_embedding(observer->context, journey->gradients, error));
+}
+
+bool backward_run(const Network *network, const Sequences *sequences,
+                  const GradientObserver *observer, const Runtime *runtime, GError **error)
+{
+    g_auto(Journey) journey = {network, observer, runtime, .count = sequences->count};
+    return go_forward(&journey, sequences, error) && go_back(&journey, error);
+}
