@@ -178,7 +178,7 @@ Layout *job_settle(const Job *job, GError **error)
     const Estimate *by_slot[SLOT_COUNT];
     for (Slot slot = 0; slot < SLOT_COUNT; slot++)
         by_slot[slot] = known;
-    return layout_new(layout->catalog, layout->plan, layout->imatrix, by_slot, error);
+    return layout_new(layout->catalog, layout->plan, layout->imatrix, by_slot, NULL, error);
 }
 
 static bool save_text(const char *text, const char *path, bool replace, GError **error)

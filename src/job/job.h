@@ -19,8 +19,12 @@ typedef struct {
 /* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */
 bool job_run(const Job *job, GError **error);
 
-/* For a provisional layout that was given no errors: measures the errors that it waits for, and
- * returns the final one. */
+/* Measures costs of either kind for the layout's plan; COSTS_MEASURED needs a model that runs. Like
+ * job_run, it may run beside the planner's thread. It uses the job's warnings. */
+Costs *job_measure_costs(const Job *job, CostKind kind, GError **error);
+
+/* For a provisional layout that was given no errors: measures the errors or costs that it waits
+ * for, and returns the final one. */
 Layout *job_settle(const Job *job, GError **error);
 
 /* Whether the job could write there now, if it may replace what is there. Each refuses a path that

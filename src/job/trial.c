@@ -56,7 +56,7 @@ static bool prepare(TrialGround *ground, const Plan *plan, const CalibrationRequ
 static Layout *settled_layout(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
                               Job job, GError **error)
 {
-    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, error);
+    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
     job.layout = layout;
     return layout && layout->unmeasured->len > 0 ? job_settle(&job, error)
                                                  : g_steal_pointer(&layout);

@@ -143,9 +143,11 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
 }
 
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
-                   const Estimate *const *errors, GError **error)
+                   const Estimate *const *errors, const Costs *costs, GError **error)
 {
     g_autoptr(Layout) layout = layout_start(catalog, plan, imatrix);
+    if (costs_serve(costs, catalog, plan) && costs->kind == layout->wants_costs)
+        layout->costs = costs_ref(costs);
     if (!choose_types(layout, error))
         return NULL;
     choose_by_ratio(layout, errors);
@@ -177,6 +179,7 @@ void layout_free(Layout *layout)
     g_free(layout->forms_by_kind);
     g_array_unref(layout->shards);
     g_array_unref(layout->unmeasured);
+    costs_unref(layout->costs);
     g_free(layout->refusal);
     g_ptr_array_unref(layout->warnings);
     g_free(layout);

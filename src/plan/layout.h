@@ -2,8 +2,7 @@
  * planner, `plan` and `run` all come through here, so the size on screen is the size on disk. */
 #pragma once
 
-#include "measure/figures.h"
-#include "plan/catalog.h"
+#include "plan/costs.h"
 
 /* In order of precedence. */
 typedef enum {
@@ -11,6 +10,7 @@ typedef enum {
     REASON_EXCLUDED,
     REASON_RULE,
     REASON_SPARED, /* it keeps its type unless a rule names it */
+    REASON_BUDGET,
     REASON_RATIO,
     REASON_PRESET
 } Reason;
@@ -72,6 +72,11 @@ typedef struct {
     /* Of Wish: errors that order the mixed ratio and are not exactly known yet. Until there are
      * none, the layout is provisional. */
     GArray *unmeasured;
+    /* What a budget or the ratio's order chooses by. While the costs are NULL, it is provisional.
+     */
+    CostKind wants_costs;
+    Costs *costs;
+    uint64_t budget;              /* the most bytes that the files may have; 0 without a budget */
     size_t quantized;             /* tensors */
     size_t weighted;              /* those of them that the importance matrix covers */
     bool calibrates;              /* the job runs the model first */
@@ -81,12 +86,27 @@ typedef struct {
 } Layout;
 
 /* The catalog serves the plan, and `imatrix` is the open file that plan_imatrix names, if any; both
- * must outlive the layout. `errors` is NULL, or what is known of them by slot and tensor. Makes
- * every refusal that needs no weights, and reads none. */
+ * must outlive the layout. `errors` is NULL, or what is known of them by slot and tensor.
+ * `costs` may be NULL, and count only if they serve the plan and are of the kind that it wants.
+ * Makes every refusal that needs no weights, and reads none. */
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
-                   const Estimate *const *errors, GError **error);
+                   const Estimate *const *errors, const Costs *costs, GError **error);
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
+
+static inline bool layout_lacks_costs(const Layout *layout)
+{
+    return layout->wants_costs != COSTS_NONE && !layout->costs;
+}
+
+/* Whether its types may change once more is measured. */
+static inline bool layout_is_provisional(const Layout *layout)
+{
+    return layout->unmeasured->len > 0 || layout_lacks_costs(layout);
+}
+
+/* Why the model cannot be run, as a new string; NULL if it can. */
+char *layout_why_not_run(const Layout *layout);
 
 /* How the tensor would be stored in a type. It lasts as long as the layout. */
 const Form *layout_form(const Layout *layout, size_t tensor, const Type *type);

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-/* A new string, or NULL. Outside GGUF this goes by the architecture alone: the rest would take a
+/* Outside GGUF this goes by the architecture alone: the rest would take a
  * second export, and is left to the job. */
-static char *why_not_run(const Layout *layout)
+char *layout_why_not_run(const Layout *layout)
 {
     const Model *model = layout->catalog->model;
     g_autoptr(GError) failure = NULL;
@@ -23,7 +23,7 @@ static char *refuse_imatrix(const Layout *layout)
 {
     if (!format_is(layout->target.format, FORMAT_GGUF))
         return g_strdup("the imatrix method serves GGUF alone; use --method rtn");
-    g_autofree char *why = why_not_run(layout);
+    g_autofree char *why = layout_why_not_run(layout);
     return why ? g_strdup_printf(
                      "%s. The imatrix method also takes a ready matrix, with --imatrix FILE", why)
                : NULL;
@@ -49,7 +49,7 @@ static char *refuse_awq(const Layout *layout)
         return g_strdup_printf("the awq method serves awq, compressed-tensors, mlx and gguf, and "
                                "not the %s format; --method rtn rounds plainly, to the same size",
                                format->name);
-    g_autofree char *why = why_not_run(layout);
+    g_autofree char *why = layout_why_not_run(layout);
     if (!why && !quantizes_blocks(layout))
         why = g_strdup("no matrix of the blocks is quantized anew");
     return why ? g_strdup_printf("%s. So the awq method cannot be used; --method rtn rounds "
@@ -65,7 +65,7 @@ static bool check_activations(Layout *layout, GError **error)
         layout->static_activations |= form->users > 0 && form->storage.coding.static_activations;
     }
     layout->calibrates = layout->static_activations;
-    g_autofree char *why = layout->static_activations ? why_not_run(layout) : NULL;
+    g_autofree char *why = layout->static_activations ? layout_why_not_run(layout) : NULL;
     return !why ||
            status_fail(error, "%s, so it cannot find static scales; use --activations dynamic",
                        why);

@@ -67,6 +67,8 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
         return catalog->float_type->name;
     case OPTION_METHOD:
         return layout->imatrix ? "imatrix" : "rtn";
+    case OPTION_EFFORT:
+        return "1";
     case OPTION_CALIBRATION:
         return CORPUS_BUILT_IN;
     case OPTION_SAMPLES:
@@ -183,6 +185,11 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
         return NOTHING_QUANTIZED;
     if (option == OPTION_METHOD)
         return NULL;
+    if (option == OPTION_EFFORT)
+        return plan_says(plan, OPTION_METHOD, "gptq") || plan_says(plan, OPTION_METHOD, "qat") ||
+                       plan_says(plan, OPTION_METHOD, "best")
+                   ? NULL
+                   : "the method is not gptq, qat or best";
     if (option != OPTION_IMATRIX)
         return layout->refusal || layout->calibrates ? NULL
                : layout->imatrix                     ? "the importance matrix is ready made"

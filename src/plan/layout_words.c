@@ -29,6 +29,8 @@ const char *layout_reason(const Layout *layout, size_t tensor)
         return is_off(layout)           ? "disabled"
                : layout->preset->copies ? "copy"
                                         : source->spared_reason;
+    case REASON_BUDGET:
+        return "budget";
     case REASON_RATIO:
         return "ratio";
     case REASON_PRESET:
@@ -63,6 +65,8 @@ static char *explain_choice(const Layout *layout, size_t tensor)
             return g_strdup("Quantization is switched off; the settings have the switch");
         return g_strdup_printf("It keeps its type (%s) unless a rule names it",
                                layout_reason(layout, tensor));
+    case REASON_BUDGET:
+        return g_strdup_printf("The best mix within the budget has it at %s", type);
     case REASON_RATIO:
         return g_strdup_printf("The mixed ratio raises it to %s", type);
     case REASON_PRESET:

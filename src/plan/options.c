@@ -8,8 +8,10 @@
 #include <math.h>
 #include <string.h>
 
+#define ANY_SIZE "a size such as 4GiB"
 #define RATIO_WHEN_UNREADABLE 0.2
 enum { MOST_SAMPLES = 1 << 20, SMALLEST_SHARD = 1000000 };
+enum { MOST_EFFORT = 8, MOST_CONTEXT = 1 << 24, MOST_BITS = 64 };
 
 #define CHOICES(function, ...)                                                                     \
     static const char *const *function(void)                                                       \
@@ -20,8 +22,9 @@ enum { MOST_SAMPLES = 1 << 20, SMALLEST_SHARD = 1000000 };
 
 /* Where there is an enum, these are in its order. */
 CHOICES(switch_names, "false", "true")
-CHOICES(method_names, "rtn", "imatrix", "awq", "gptq", "qat")
-CHOICES(order_names, "spread", "error")
+CHOICES(method_names, "rtn", "imatrix", "awq", "gptq", "qat", "best")
+CHOICES(order_names, "spread", "error", "sensitivity")
+CHOICES(cache_names, "f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 CHOICES(scheme_names, "symmetric", "asymmetric", "dynamic")
 CHOICES(grain_names, "per_tensor", "per_channel", "per_group", "per_block")
 CHOICES(range_names, "mse", "minmax", "percentile", "histogram", "entropy", "moving_average")
@@ -150,6 +153,26 @@ static char *normalize_samples(const char *text, GPtrArray *warnings G_GNUC_UNUS
     return whole_number(text, MOST_SAMPLES, error);
 }
 
+static char *normalize_effort(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    return whole_number(text, MOST_EFFORT, error);
+}
+
+static char *normalize_context(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    return whole_number(text, MOST_CONTEXT, error);
+}
+
+static char *normalize_bits(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    char *end;
+    double bits = g_ascii_strtod(text, &end);
+    if (!*end && bits > 0 && bits <= MOST_BITS)
+        return g_strdup(option_ratio_text(bits).text);
+    status_usage(error, "'%s' is not %s", text, options[OPTION_BPW].allowed);
+    return NULL;
+}
+
 static char *normalize_percentile(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
                                   GError **error)
 {
@@ -170,12 +193,12 @@ static char *normalize_split(const char *text, GPtrArray *warnings G_GNUC_UNUSED
     return NULL;
 }
 
-static char *normalize_memory(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_size(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     uint64_t bytes;
     if (text_parse_bytes(text, &bytes))
         return g_strdup(text);
-    status_usage(error, "'%s' is not %s", text, options[OPTION_MEMORY].allowed);
+    status_usage(error, "'%s' is not %s", text, ANY_SIZE);
     return NULL;
 }
 
@@ -243,6 +266,18 @@ const Option options[OPTION_COUNT] = {
     [OPTION_QUANTIZE] = {"quantize", OPTION_KIND_SWITCH, NULL,
                          "When off, every tensor keeps its type", .choices = switch_names,
                          .normalize = normalize_switch},
+    [OPTION_SIZE] = {"size", OPTION_KIND_WORD, "SIZE", "The best mix of types within this size",
+                     .allowed = ANY_SIZE, .normalize = normalize_size},
+    [OPTION_BPW] = {"bpw", OPTION_KIND_NUMBER, "BITS", "The best mix within these bits per weight",
+                    .allowed = "a number above 0 and at most 64, such as 4.25",
+                    .normalize = normalize_bits},
+    [OPTION_FIT] = {"fit", OPTION_KIND_WORD, "SIZE",
+                    "The best mix that llama.cpp runs in this memory", .allowed = ANY_SIZE,
+                    .normalize = normalize_size},
+    [OPTION_CONTEXT] = {"context", OPTION_KIND_NUMBER, "N", "The tokens that --fit leaves room for",
+                        .allowed = "a whole number", .normalize = normalize_context},
+    [OPTION_CACHE_TYPE] = {"cache-type", OPTION_KIND_WORD, "TYPE",
+                           "The type of the KV cache under --fit", .choices = cache_names},
     [OPTION_MIX_RATIO] = {"mix-ratio", OPTION_KIND_NUMBER, "R",
                           "The share of layers raised to the mix type",
                           .allowed = "0 to 1, or a percentage such as 20%",
@@ -254,7 +289,8 @@ const Option options[OPTION_COUNT] = {
                              "Raise layers whose name holds this text first",
                              .allowed = "any part of a name, or none"},
     [OPTION_MIX_ORDER] = {"mix-order", OPTION_KIND_WORD, "NAME",
-                          "Spread raised layers evenly, or go by error", .choices = order_names},
+                          "Spread raised layers, or go by error or sensitivity",
+                          .choices = order_names},
     [OPTION_SCHEME] = {"scheme", OPTION_KIND_WORD, "NAME", "How integer codes lie around zero",
                        .choices = scheme_names},
     [OPTION_GRANULARITY] = {"granularity", OPTION_KIND_WORD, "NAME", "Which weights share a scale",
@@ -278,7 +314,10 @@ const Option options[OPTION_COUNT] = {
     [OPTION_DTYPE] = {"dtype", OPTION_KIND_WORD, "TYPE", "The type of the tensors that stay float",
                       .choices = dtype_names, .normalize = normalize_dtype},
     [OPTION_METHOD] = {"method", OPTION_KIND_WORD, "NAME",
-                       "Round plainly (rtn), or calibrate: imatrix, awq", .choices = method_names},
+                       "rtn, or calibrate: imatrix, awq, gptq, qat, best", .choices = method_names},
+    [OPTION_EFFORT] = {"effort", OPTION_KIND_NUMBER, "N",
+                       "Spend about N times as long, for less damage", .allowed = "1 to 8",
+                       .normalize = normalize_effort},
     [OPTION_IMATRIX] = {"imatrix", OPTION_KIND_PATH, "FILE",
                         "An importance matrix, to spare what matters most",
                         .allowed = "a file from quantplan calibrate or llama-imatrix"},
@@ -291,7 +330,7 @@ const Option options[OPTION_COUNT] = {
     [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences that run together",
                            .allowed = "a whole number", .normalize = normalize_samples},
     [OPTION_MEMORY] = {"memory", OPTION_KIND_WORD, "SIZE", "Activations past this size go to disk",
-                       .allowed = "a size such as 4GiB", .normalize = normalize_memory},
+                       .allowed = ANY_SIZE, .normalize = normalize_size},
     [OPTION_PRECISION] = {"precision", OPTION_KIND_WORD, "NAME",
                           "Run in BF16 if the CPU has it (auto), or float32",
                           .choices = precision_names},

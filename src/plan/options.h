@@ -14,6 +14,11 @@ typedef enum {
     OPTION_TYPE,
     OPTION_PURE,
     OPTION_QUANTIZE,
+    OPTION_SIZE, /* from here to OPTION_FIT, the budgets, of which a plan has one at most */
+    OPTION_BPW,
+    OPTION_FIT,
+    OPTION_CONTEXT,
+    OPTION_CACHE_TYPE,
     OPTION_MIX_RATIO,
     OPTION_MIX_TYPE,
     OPTION_MIX_PRIORITY,
@@ -28,6 +33,7 @@ typedef enum {
     OPTION_AWQ_VERSION,
     OPTION_DTYPE,
     OPTION_METHOD,
+    OPTION_EFFORT,
     OPTION_IMATRIX,
     OPTION_CALIBRATION, /* from here to OPTION_KEEP_TEMP, those of a CalibrationRequest */
     OPTION_SAMPLES,

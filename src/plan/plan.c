@@ -82,8 +82,16 @@ void plan_unset(Plan *plan, OptionId option)
     g_ptr_array_set_size(plan->values[option], 0);
 }
 
+void plan_unset_budget(Plan *plan)
+{
+    for (OptionId option = OPTION_SIZE; option <= OPTION_FIT; option++)
+        plan_unset(plan, option);
+}
+
 void plan_override(Plan *plan, const Plan *above)
 {
+    if (plan_budget(above) != OPTION_COUNT)
+        plan_unset_budget(plan);
     for (OptionId option = 0; option < OPTION_COUNT; option++) {
         if (plan_count(above, option) > 0 && options[option].kind != OPTION_KIND_RULES)
             plan_unset(plan, option);
@@ -143,6 +151,14 @@ double plan_mix_ratio(const Plan *plan)
     return ratio ? g_ascii_strtod(ratio, NULL) : plan_preset(plan)->mix_ratio;
 }
 
+OptionId plan_budget(const Plan *plan)
+{
+    for (OptionId option = OPTION_SIZE; option <= OPTION_FIT; option++)
+        if (plan_text(plan, option))
+            return option;
+    return OPTION_COUNT;
+}
+
 const char *plan_imatrix(const Plan *plan)
 {
     bool used = !plan_text(plan, OPTION_METHOD) || plan_says(plan, OPTION_METHOD, "imatrix");
@@ -152,6 +168,11 @@ const char *plan_imatrix(const Plan *plan)
 static size_t count_or(const Plan *plan, OptionId option, size_t unstated)
 {
     return plan_text(plan, option) ? g_ascii_strtoull(plan_text(plan, option), NULL, 10) : unstated;
+}
+
+unsigned plan_effort(const Plan *plan)
+{
+    return (unsigned)count_or(plan, OPTION_EFFORT, 1);
 }
 
 CalibrationRequest plan_calibration(const Plan *plan, unsigned threads, Progress *progress)

@@ -33,7 +33,8 @@ void plan_put(Plan *plan, OptionId option, const char *text, const char *origin)
 /* Replaces one value in its place, or adds it if `index` is past the end. NULL text removes it. */
 void plan_replace(Plan *plan, OptionId option, size_t index, const char *text, const char *origin);
 void plan_unset(Plan *plan, OptionId option);
-/* Lays the options that `above` states over the plan. */
+void plan_unset_budget(Plan *plan);
+/* Lays the options that `above` states over the plan. A budget replaces one of any kind. */
 void plan_override(Plan *plan, const Plan *above);
 
 static inline size_t plan_count(const Plan *plan, OptionId option)
@@ -70,6 +71,9 @@ int plan_choice(const Plan *plan, OptionId option);
 const Preset *plan_preset(const Plan *plan);
 bool plan_is_pure(const Plan *plan);
 double plan_mix_ratio(const Plan *plan);
+/* The first of OPTION_SIZE, OPTION_BPW and OPTION_FIT that is stated, or OPTION_COUNT. */
+OptionId plan_budget(const Plan *plan);
+unsigned plan_effort(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
 /* It borrows the plan's text. */

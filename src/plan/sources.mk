@@ -1,9 +1,11 @@
 libengine_a_SOURCES += \
 	src/plan/aim.c src/plan/aim.h \
+	src/plan/budget.h \
 	src/plan/catalog.c src/plan/catalog.h \
 	src/plan/catalog_names.c \
 	src/plan/choose.c \
 	src/plan/choose_ratio.c \
+	src/plan/costs.c src/plan/costs.h \
 	src/plan/cover.c src/plan/cover.h \
 	src/plan/layout.c src/plan/layout.h \
 	src/plan/layout_gguf.c src/plan/layout_method.c \

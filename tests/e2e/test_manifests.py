@@ -65,9 +65,9 @@ def test_version_1_still_has_its_keys_for_scaled_types():
     again = {"quantplan": 1} | saved(PLAN)
     assert again == yaml.safe_load(PLAN.read_text())
     jsonschema.validate(again, SCHEMA)
-    others = yaml.safe_load((ROOT / "tests/formats/manifest-1.yaml").read_text())
-    others |= yaml.safe_load((ROOT / "tests/formats/manifest-1-activations.yaml").read_text())
-    assert again.keys() | others.keys() == SCHEMA["properties"].keys()
+    kept = (ROOT / "tests/formats").glob("manifest-1*.yaml")
+    keys = {key for path in kept for key in yaml.safe_load(path.read_text())}
+    assert keys == SCHEMA["properties"].keys()
 
     quantplan("run", PLAN)
     types = {tensor["type"] for tensor in quantplan_json("inspect", "out/small")["tensors"]}

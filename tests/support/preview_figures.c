@@ -38,7 +38,7 @@ int main(int count, char **words)
         !plan_set(plan, OPTION_TYPE, words[2], ORIGIN_FLAG, NULL, NULL))
         return 2;
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, &error);
-    g_autoptr(Layout) layout = catalog ? layout_new(catalog, plan, NULL, NULL, &error) : NULL;
+    g_autoptr(Layout) layout = catalog ? layout_new(catalog, plan, NULL, NULL, NULL, &error) : NULL;
     Preview *preview = layout ? preview_new(encoder_new(catalog->export, NULL, &layout->target),
                                             words[2], g_get_num_processors(), wake[1], &error)
                               : NULL;

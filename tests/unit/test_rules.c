@@ -120,7 +120,7 @@ static void random_edits_change_exactly_their_tensors(void **state G_GNUC_UNUSED
         else
             rules_exclude(plan, catalog, outline, selected, kind == 4);
 
-        g_autoptr(Layout) layout = layout_new(catalog, plan, NULL, NULL, NULL);
+        g_autoptr(Layout) layout = layout_new(catalog, plan, NULL, NULL, NULL, NULL);
         assert_non_null(layout);
         for (size_t i = 0; i < catalog->count; i++) {
             Reason expected = catalog->tensors[i].fixed_type ? REASON_FIXED

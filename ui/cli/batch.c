@@ -68,7 +68,7 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
     if (plan_imatrix(plan) &&
         !(batch->imatrix = hub_open_imatrix(plan_imatrix(plan), batch->warnings, error)))
         return plan_cite(plan, OPTION_IMATRIX, error);
-    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, error)) ||
+    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, NULL, error)) ||
         (batch->layout->unmeasured->len > 0 && !settle(batch, arguments, error)))
         return false;
     copy_warnings(batch, arguments);

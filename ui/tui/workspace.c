@@ -185,7 +185,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
 Layout *workspace_try(const Workspace *workspace, const Plan *plan)
 {
     return layout_new(workspace->catalog, plan, workspace->imatrix,
-                      preview_estimates(workspace->preview), NULL);
+                      preview_estimates(workspace->preview), NULL, NULL);
 }
 
 /* A mixed ratio that goes by error follows the figures as they come in. */
@@ -218,9 +218,9 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
     g_autoptr(Layout) layout = new_measuring
-                                   ? layout_new(catalog, plan, imatrix, NULL, error)
+                                   ? layout_new(catalog, plan, imatrix, NULL, NULL, error)
                                    : layout_new(catalog, plan, workspace->imatrix,
-                                                preview_estimates(workspace->preview), error);
+                                                preview_estimates(workspace->preview), NULL, error);
     if (!layout)
         return false;
     warnings_copy(layout->warnings, warnings);
