@@ -5,6 +5,8 @@
 #include "measure/calibration.h"
 #include "measure/figures.h"
 
+enum { SENSITIVITY_SEQUENCES = 16 };
+
 typedef struct {
     /* By slot, then by the export's tensor: in nats for each token, after rounding with an
      * importance matrix where the type takes one. 0 where the type loses nothing, and NAN where it
@@ -17,8 +19,11 @@ typedef struct {
 } Sensitivity;
 
 /* Runs the model backward on the calibration's first sequences, unless the cache has the result.
- * The encoder's export is of the same model, in any format. */
+ * The encoder's export is of the same model, in any format; its importance matrix is not used. A
+ * hub model has been fetched. */
 Sensitivity *sensitivity_open(const Calibration *calibration, Encoder *encoder, GPtrArray *warnings,
                               GError **error);
+/* The same from the cache alone: NULL, and no error, if it is not there. */
+Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder);
 void sensitivity_free(Sensitivity *sensitivity);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sensitivity, sensitivity_free)

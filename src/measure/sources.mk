@@ -4,6 +4,7 @@ libengine_a_SOURCES += \
 	src/measure/compare.c src/measure/compare.h \
 	src/measure/corpus.c src/measure/corpus.h \
 	src/measure/corpus_text.c src/measure/corpus_text.h \
+	src/measure/curvature.c src/measure/curvature.h \
 	src/measure/divergence.c src/measure/divergence.h \
 	src/measure/encoder.c src/measure/encoder.h \
 	src/measure/encoding.c src/measure/encoding.h \
@@ -13,8 +14,10 @@ libengine_a_SOURCES += \
 	src/measure/importance.c src/measure/importance.h \
 	src/measure/own_text.c src/measure/own_text.h \
 	src/measure/preview.c src/measure/preview.h \
+	src/measure/pricing.c src/measure/pricing.h \
 	src/measure/ration.c src/measure/ration.h \
 	src/measure/sample.c src/measure/sample.h \
+	src/measure/sensitivity.c src/measure/sensitivity.h \
 	src/measure/slices.c src/measure/slices.h \
 	src/measure/stats.c src/measure/stats.h
 embedded_data += data/text/default.txt

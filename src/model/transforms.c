@@ -117,6 +117,11 @@ View *view_new_transposed(const View *source)
     return &stack(source, read_transposed, &shape, source->type)->view;
 }
 
+bool view_is_transposed(const View *view)
+{
+    return view->read == read_transposed;
+}
+
 View *view_new_widened(const View *source)
 {
     View *view = &stack(source, read_unchanged, &source->shape, type_get(TYPE_F32))->view;
@@ -182,21 +187,33 @@ View *view_new_cut(const View *source, uint64_t rows)
 typedef struct {
     View view;
     float values[];
-} Vector;
+} Held;
 
-static bool read_vector(const View *view, uint64_t first_row, size_t rows, float *weights,
-                        GError **error G_GNUC_UNUSED)
+static bool read_held(const View *view, uint64_t first_row, size_t rows, float *weights,
+                      GError **error G_GNUC_UNUSED)
 {
-    memcpy(weights, ((const Vector *)view)->values + first_row, rows * sizeof *weights);
+    memcpy(weights, ((const Held *)view)->values + first_row * view->columns,
+           rows * view->columns * sizeof *weights);
     return true;
+}
+
+static View *view_new_held(const float *values, const Shape *shape)
+{
+    size_t size = shape_elements(shape) * sizeof *values;
+    Held *self = g_malloc0(sizeof *self + size);
+    view_init(&self->view, read_held, shape, type_get(TYPE_F32));
+    memcpy(self->values, values, size);
+    return &self->view;
 }
 
 View *view_new_vector(const float *values, size_t count)
 {
-    Vector *self = g_malloc0(sizeof *self + count * sizeof *values);
-    view_init(&self->view, read_vector, &(Shape){1, {count}}, type_get(TYPE_F32));
-    memcpy(self->values, values, count * sizeof *values);
-    return &self->view;
+    return view_new_held(values, &(Shape){1, {count}});
+}
+
+View *view_new_matrix(const float *values, size_t rows, size_t columns)
+{
+    return view_new_held(values, &(Shape){2, {rows, columns}});
 }
 
 static bool read_ones(const View *view G_GNUC_UNUSED, uint64_t first_row G_GNUC_UNUSED, size_t rows,

@@ -10,6 +10,8 @@ View *view_new_interleaved(const View *source, size_t head_rows);
 
 /* The source is a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
 View *view_new_transposed(const View *source);
+/* Whether it is one of those, and does not merely undo another. */
+bool view_is_transposed(const View *view);
 
 /* The same values in F32, for a format that lacks the source's type. */
 View *view_new_widened(const View *source);
@@ -24,4 +26,6 @@ View *view_new_cut(const View *source, uint64_t rows);
 
 /* A vector that holds a copy of the values. */
 View *view_new_vector(const float *values, size_t count);
+/* Likewise a matrix. */
+View *view_new_matrix(const float *values, size_t rows, size_t columns);
 View *view_new_ones(size_t count);

@@ -115,7 +115,8 @@ Label *loss_draw_labels(const Network *network, const Streams *hidden, size_t un
         if (isfinite(labels[i].log_total))
             continue;
         status_set(error, STATUS_DAMAGED,
-                   "%s: its logits are not finite, so its weights are damaged; get it again",
+                   "%s: its logits are not finite, so it cannot be calibrated; check that the "
+                   "model is sound",
                    network->export->model->path);
         return NULL;
     }
