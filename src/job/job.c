@@ -147,7 +147,7 @@ static bool gather(const Job *job, const Delivery *delivery, GError **error)
 bool job_run(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    g_assert(layout->unmeasured->len == 0);
+    g_assert(!layout_is_provisional(layout));
     g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
     if ((job->output && !delivery) || !gather(job, delivery, error))
         return false;
@@ -164,6 +164,12 @@ bool job_run(const Job *job, GError **error)
 Layout *job_settle(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
+    if (layout_lacks_costs(layout)) {
+        g_autoptr(Costs) costs = job_measure_costs(job, layout->wants_costs, error);
+        return costs
+                   ? layout_new(layout->catalog, layout->plan, layout->imatrix, NULL, costs, error)
+                   : NULL;
+    }
     const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
     g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
     g_autoptr(Encoder) encoder =

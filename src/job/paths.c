@@ -184,6 +184,11 @@ char *job_next_command(const Layout *layout, const char *output)
         {READER_TRANSFORMERS, "transformers serve"},
         {READER_MLX_LM, "mlx_lm.generate --prompt Hello --model"},
     };
+    if (layout->fit.memory) {
+        g_autofree char *command = command_on("llama-server -m", output);
+        g_autofree char *flags = footprint_flags(&layout->fit.footprint);
+        return g_strconcat(command, " ", flags, NULL);
+    }
     if (layout->readers & READER_LLAMA_CPP)
         return command_on("llama-cli -m", output);
     bool serves = job_writes_folder(layout, output) && generates_text(layout->catalog->model);

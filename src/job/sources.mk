@@ -1,5 +1,6 @@
 libengine_a_SOURCES += \
 	src/job/companions.c src/job/companions.h \
+	src/job/costing.c \
 	src/job/delivery.c src/job/delivery.h \
 	src/job/folder.c src/job/folder.h \
 	src/job/job.c src/job/job.h \

@@ -58,8 +58,8 @@ static Layout *settled_layout(const Catalog *catalog, const Plan *plan, const Im
 {
     g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
     job.layout = layout;
-    return layout && layout->unmeasured->len > 0 ? job_settle(&job, error)
-                                                 : g_steal_pointer(&layout);
+    return layout && layout_is_provisional(layout) ? job_settle(&job, error)
+                                                   : g_steal_pointer(&layout);
 }
 
 static bool plan_rounds_activations(const Layout *layout)

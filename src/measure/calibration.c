@@ -15,6 +15,14 @@ static Network *open_network(const Export *export, GError **error)
                : NULL;
 }
 
+Export *calibration_export(const Model *model, GError **error)
+{
+    Export *export = export_gguf(model, error);
+    if (!export)
+        g_prefix_error(error, "calibration runs the model as llama.cpp would, and cannot: ");
+    return export;
+}
+
 bool calibration_check_kind(const Model *model, GError **error)
 {
     return !model->config || !model->architecture || export_gguf_knows(model) ||

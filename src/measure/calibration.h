@@ -29,6 +29,9 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
 void calibration_free(Calibration *calibration);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Calibration, calibration_free)
 
+/* The export to run, where the plan's own is not GGUF-side. */
+Export *calibration_export(const Model *model, GError **error);
+
 /* Refuses a folder of a kind that does not run. Its export would too, with advice on formats. */
 bool calibration_check_kind(const Model *model, GError **error);
 

@@ -16,8 +16,7 @@ static void assign(Layout *layout, size_t tensor, Choice choice)
     layout->tensors[tensor].type = choice.wanted;
 }
 
-/* The source's type where the format can hold it, and else a float that loses little or nothing. */
-static const Type *kept_type(const Layout *layout, size_t tensor)
+const Type *choose_kept_type(const Layout *layout, size_t tensor)
 {
     const View *view = layout->catalog->tensors[tensor].view;
     const Type *stored = view->stored_type;
@@ -46,8 +45,9 @@ const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type 
         return type_get(TYPE_F16);
     substitute = type_get(format->default_type);
     bool no_narrower = type_bits(substitute) >= type_bits(type);
-    return no_narrower && layout_allows(layout, tensor, substitute) ? substitute
-                                                                    : kept_type(layout, tensor);
+    return no_narrower && layout_allows(layout, tensor, substitute)
+               ? substitute
+               : choose_kept_type(layout, tensor);
 }
 
 static void apply_preset(Layout *layout, bool keeps_all)
@@ -64,7 +64,7 @@ static void apply_preset(Layout *layout, bool keeps_all)
                    (Choice){REASON_FIXED,
                             .wanted = converts ? layout->float_type : source->fixed_type});
         } else if (keeps_all || source->spared_reason) {
-            assign(layout, i, (Choice){REASON_SPARED, .wanted = kept_type(layout, i)});
+            assign(layout, i, (Choice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
         } else {
             const Type *type =
                 pure ? preset->base : preset_type(preset, facts, layout_has_importance(layout));
@@ -89,8 +89,8 @@ static void assign_matches(Layout *layout, const Matches *matches, const Value *
                 choice->reason == reason && !choice->follows && (!type || choice->wanted == type);
             if (choice->reason != REASON_FIXED && (tensor == match || !named))
                 assign(layout, tensor,
-                       (Choice){reason, tensor != match, type ? type : kept_type(layout, tensor),
-                                rule});
+                       (Choice){reason, tensor != match,
+                                type ? type : choose_kept_type(layout, tensor), rule});
         }
     }
 }

@@ -3,6 +3,7 @@
 #include "plan/layout_steps.h"
 #include "plan/mix.h"
 
+#include <math.h>
 #include <string.h>
 
 const char *const *choose_default_priority(const Layout *layout)
@@ -86,11 +87,11 @@ static bool can_raise(const Layout *layout, size_t tensor)
                type_bits(layout->tensors[tensor].type);
 }
 
-static bool is_candidate(const Layout *layout, size_t tensor, bool by_error)
+static bool is_candidate(const Layout *layout, size_t tensor, bool measured)
 {
     if (!can_raise(layout, tensor)) {
         Reason reason = layout->choices[tensor].reason;
-        return layout->catalog->tensors[tensor].holds_place && !by_error &&
+        return layout->catalog->tensors[tensor].holds_place && !measured &&
                reason != REASON_EXCLUDED && reason != REASON_RULE;
     }
     FOR_FUSED (member, layout->catalog, tensor)
@@ -100,7 +101,7 @@ static bool is_candidate(const Layout *layout, size_t tensor, bool by_error)
 }
 
 /* A new array, which is empty unless the ratio could raise some layer. */
-static GArray *list_candidates(const Layout *layout, bool by_error)
+static GArray *list_candidates(const Layout *layout, bool measured)
 {
     const uint32_t *order = layout->catalog->export->mix_order;
     GArray *candidates = g_array_sized_new(FALSE, FALSE, sizeof(size_t), (guint)layout->count);
@@ -108,7 +109,7 @@ static GArray *list_candidates(const Layout *layout, bool by_error)
     guint count = 0;
     for (size_t i = 0; i < layout->count; i++) {
         size_t tensor = order ? order[i] : i;
-        if (!is_candidate(layout, tensor, by_error))
+        if (!is_candidate(layout, tensor, measured))
             continue;
         g_array_index(candidates, size_t, count++) = tensor;
         any_raised = any_raised || can_raise(layout, tensor);
@@ -157,6 +158,32 @@ static void rank_by_error(Layout *layout, const size_t *candidates, size_t count
     g_qsort_with_data(ranking, (int)count, sizeof *ranking, worse_first, losses);
 }
 
+/* The cost that raising the layer saves, for each byte. */
+static double layer_worth(const Layout *layout, size_t tensor)
+{
+    double saving = 0, bytes = 0;
+    FOR_FUSED (member, layout->catalog, tensor) {
+        if (!can_raise(layout, member))
+            continue;
+        const Type *low = layout->tensors[member].type;
+        const Type *high = choose_fitting_type(layout, member, layout->mix_type);
+        saving += costs_get(layout->costs, layout->catalog, member, low) -
+                  costs_get(layout->costs, layout->catalog, member, high);
+        bytes += (double)layout_form(layout, member, high)->storage.bytes -
+                 (double)layout_form(layout, member, low)->storage.bytes;
+    }
+    return isfinite(saving) ? saving / MAX(bytes, 1) : 0;
+}
+
+static void rank_by_costs(const Layout *layout, const size_t *candidates, size_t count,
+                          size_t *ranking)
+{
+    g_autofree double *worths = g_new(double, count);
+    for (size_t i = 0; i < count; i++)
+        worths[i] = layer_worth(layout, candidates[i]);
+    g_qsort_with_data(ranking, (int)count, sizeof *ranking, worse_first, worths);
+}
+
 static void raise_layer(Layout *layout, size_t tensor)
 {
     FOR_FUSED (member, layout->catalog, tensor) {
@@ -173,11 +200,11 @@ static void raise_layer(Layout *layout, size_t tensor)
 void choose_by_ratio(Layout *layout, const Estimate *const *errors)
 {
     const Plan *plan = layout->plan;
-    if (plan_says(plan, OPTION_QUANTIZE, "false"))
+    if (plan_says(plan, OPTION_QUANTIZE, "false") || layout->budget)
         return;
     check_priority(layout);
     bool by_error = plan_says(plan, OPTION_MIX_ORDER, "error");
-    g_autoptr(GArray) listed = list_candidates(layout, by_error);
+    g_autoptr(GArray) listed = list_candidates(layout, plan_choice(plan, OPTION_MIX_ORDER) > 0);
     const size_t *candidates = &g_array_index(listed, size_t, 0);
     size_t count = layout->mix_candidates = listed->len;
     layout->mix_raised = mix_count(count, plan_mix_ratio(plan));
@@ -196,6 +223,8 @@ void choose_by_ratio(Layout *layout, const Estimate *const *errors)
     rank_by_spread(layout, candidates, count, ranking);
     if (by_error && layout->mix_raised < count)
         rank_by_error(layout, candidates, count, ranking, errors);
+    else if (layout->costs)
+        rank_by_costs(layout, candidates, count, ranking);
     /* The ranking leaps about the model, and the tables are quicker to visit in order. */
     g_autofree bool *selected = g_new0(bool, count);
     for (size_t rank = 0; rank < layout->mix_raised; rank++)

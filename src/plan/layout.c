@@ -4,6 +4,8 @@
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
 
+#include <string.h>
+
 static Form *form_for(const Layout *layout, size_t tensor, const Type *type)
 {
     const Catalog *catalog = layout->catalog;
@@ -142,26 +144,45 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
     return layout;
 }
 
+static bool place(Layout *layout, GError **error)
+{
+    if (!format_is(layout->target.format, FORMAT_GGUF))
+        place_in_safetensors(layout);
+    else if (!place_in_gguf(layout, error))
+        return false;
+    for (guint i = 0; i < layout->shards->len; i++)
+        layout->bytes += g_array_index(layout->shards, Shard, i).bytes;
+    return true;
+}
+
+bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t *bytes,
+                       GError **error)
+{
+    g_autoptr(Layout) other = layout_start(layout->catalog, layout->plan, layout->imatrix);
+    memcpy(other->choices, layout->choices, layout->count * sizeof *other->choices);
+    for (size_t i = 0; i < layout->count; i++)
+        other->tensors[i].type = types[i];
+    size_tensors(other);
+    /* The method may add to the header. Its refusals are for the types that are chosen. */
+    check_method(other, NULL);
+    bool placed = place(other, error);
+    *bytes = other->bytes;
+    return placed;
+}
+
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
                    const Estimate *const *errors, const Costs *costs, GError **error)
 {
     g_autoptr(Layout) layout = layout_start(catalog, plan, imatrix);
-    if (costs_serve(costs, catalog, plan) && costs->kind == layout->wants_costs)
-        layout->costs = costs_ref(costs);
-    if (!choose_types(layout, error))
+    choose_costs(layout, costs);
+    if (!choose_types(layout, error) || !choose_by_budget(layout, error))
         return NULL;
     choose_by_ratio(layout, errors);
     if (!check_sources(layout, error))
         return NULL;
     size_tensors(layout);
-    if (!check_method(layout, error))
+    if (!check_method(layout, error) || !place(layout, error))
         return NULL;
-    if (!format_is(layout->target.format, FORMAT_GGUF))
-        place_in_safetensors(layout);
-    else if (!place_in_gguf(layout, error))
-        return NULL;
-    for (guint i = 0; i < layout->shards->len; i++)
-        layout->bytes += g_array_index(layout->shards, Shard, i).bytes;
     warn_of_options(layout);
     warn_of_outcome(layout);
     return g_steal_pointer(&layout);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "plan/costs.h"
+#include "plan/footprint.h"
 
 /* In order of precedence. */
 typedef enum {
@@ -43,6 +44,13 @@ typedef struct {
     uint64_t data_start, bytes;
 } Shard;
 
+/* What --fit shares out besides the file; all zeros without it. */
+typedef struct {
+    uint64_t memory;
+    uint64_t tied; /* the second copy of a tied embedding */
+    Footprint footprint;
+} Fit;
+
 typedef struct {
     const Catalog *catalog;
     const Imatrix *imatrix; /* or NULL */
@@ -76,7 +84,8 @@ typedef struct {
      */
     CostKind wants_costs;
     Costs *costs;
-    uint64_t budget;              /* the most bytes that the files may have; 0 without a budget */
+    uint64_t budget; /* the most bytes that the files may have; 0 without a budget */
+    Fit fit;
     size_t quantized;             /* tensors */
     size_t weighted;              /* those of them that the importance matrix covers */
     bool calibrates;              /* the job runs the model first */
@@ -141,7 +150,7 @@ bool layout_uses_pre_tokenizer(const Layout *layout);
 const char *layout_reason(const Layout *layout, size_t tensor);
 char *layout_explain(const Layout *layout, size_t tensor);
 
-/* The preset, or its base type and "pure". */
+/* The preset, or its base type and "pure", or what stands for a budget's mix. */
 ShortText layout_type_name(const Layout *layout);
 
 /* "asymmetric, groups of 64" */

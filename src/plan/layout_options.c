@@ -50,6 +50,11 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
         return "false";
     case OPTION_QUANTIZE:
         return "true";
+    case OPTION_CONTEXT:
+        *number = text_short("%" G_GUINT64_FORMAT, footprint_context(catalog, plan));
+        return number->text;
+    case OPTION_CACHE_TYPE:
+        return choice_at(option, 0);
     case OPTION_MIX_RATIO:
         *number = option_ratio_text(plan_mix_ratio(plan));
         return number->text;
@@ -181,6 +186,9 @@ static const char *ignored_by_coding(const Layout *layout, OptionId option)
 static const char *ignored_by_method(const Layout *layout, OptionId option)
 {
     const Plan *plan = layout->plan;
+    if (layout->wants_costs == COSTS_MEASURED && option >= OPTION_CALIBRATION &&
+        option <= OPTION_PRECISION)
+        return NULL;
     if (layout->quantized == 0)
         return NOTHING_QUANTIZED;
     if (option == OPTION_METHOD)
@@ -201,9 +209,19 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
                : NULL;
 }
 
+static bool is_ruled_by_budget(const Layout *layout, OptionId option)
+{
+    return layout->budget &&
+           (option == OPTION_PURE || (option >= OPTION_MIX_RATIO && option <= OPTION_MIX_ORDER) ||
+            (option == OPTION_TYPE && format_is(layout->target.format, FORMAT_GGUF) &&
+             !layout->preset->copies));
+}
+
 const char *layout_ignores(const Layout *layout, OptionId option)
 {
     const Format *format = layout->target.format;
+    if (is_ruled_by_budget(layout, option))
+        return "the budget chooses the types";
     if (option >= OPTION_SCHEME && option <= OPTION_DTYPE)
         return ignored_by_coding(layout, option);
     if (option >= OPTION_METHOD && option <= OPTION_KEEP_TEMP)
@@ -211,15 +229,22 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     switch (option) {
     case OPTION_SPLIT_SIZE:
         return layout->one_file ? "the output is one file" : NULL;
+    case OPTION_CONTEXT:
+    case OPTION_CACHE_TYPE:
+        return plan_text(layout->plan, OPTION_FIT) ? NULL : "the plan has no --fit";
     case OPTION_PURE:
         return layout->preset->rules->len == 0 ? "this type is the same for every tensor already"
                                                : NULL;
     case OPTION_MIX_PRIORITY:
         if (plan_says(layout->plan, OPTION_MIX_ORDER, "error"))
             return "the mixed ratio goes by error";
+        if (plan_says(layout->plan, OPTION_MIX_ORDER, "sensitivity"))
+            return "the mixed ratio goes by sensitivity";
         G_GNUC_FALLTHROUGH;
     case OPTION_MIX_RATIO:
     case OPTION_MIX_ORDER:
+        if (option == OPTION_MIX_ORDER && layout->wants_costs == COSTS_MEASURED)
+            return NULL;
         return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
     case OPTION_PRE_TOKENIZER:
         if (!format_is(format, FORMAT_GGUF))
@@ -286,6 +311,9 @@ static const char *idle_reason(const Layout *layout, OptionId option)
                   (option == OPTION_PRE_TOKENIZER && is_gguf) ||
                   (option == OPTION_IMATRIX && layout->imatrix) ||
                   (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && has_coding);
+    /* The planner leaves its earlier choices in the plan, for when the budget is taken off. */
+    if (is_ruled_by_budget(layout, option) && plan_text(layout->plan, option))
+        warned = g_str_equal(plan_value(layout->plan, option, 0)->origin, ORIGIN_PLANNER);
     return warned || !plan_text(layout->plan, option) ? NULL : layout_ignores(layout, option);
 }
 

@@ -7,6 +7,9 @@
 
 /* Gives each tensor its type by the preset, the rules and the exclusions. */
 bool choose_types(Layout *layout, GError **error);
+/* Decides which costs the layout wants, and takes these if they are such. */
+void choose_costs(Layout *layout, const Costs *costs);
+bool choose_by_budget(Layout *layout, GError **error);
 void choose_by_ratio(Layout *layout, const Estimate *const *errors);
 
 /* Decides whether the job calibrates, and what for. */
@@ -27,6 +30,12 @@ static inline bool layout_holds_one_width(const Layout *layout)
     return layout->target.format->one_width || layout->catalog->export->one_width;
 }
 
+/* What the files would come to if the tensors had those types. */
+bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t *bytes,
+                       GError **error);
+
+/* The source's type where the format can hold it, and else a float that loses little or nothing. */
+const Type *choose_kept_type(const Layout *layout, size_t tensor);
 /* The type itself if it fits the tensor, or else its substitute. */
 const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type);
 /* What --mix-priority is when unstated, ended by NULL. */

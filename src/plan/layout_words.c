@@ -110,6 +110,8 @@ ShortText layout_type_name(const Layout *layout)
     const Preset *preset = layout->preset;
     if (is_off(layout))
         return text_short("unquantized");
+    if (layout->budget)
+        return layout->metadata ? text_short("Best mix") : text_short("Best %s mix", preset->name);
     return plan_is_pure(layout->plan) && preset->rules->len > 0
                ? text_short("%s pure", preset->base->name)
                : text_short("%s", preset->name);
@@ -171,9 +173,11 @@ char *layout_file_name(const Layout *layout, const char *suffix)
     /* The name may come from a file's metadata, so it must not lead to another folder. */
     g_autofree char *name = g_strndup(layout->catalog->model->name, 128);
     g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
+    ShortText manner = layout->budget ? text_short("-%.2fbpw", layout_bits_per_weight(layout))
+                                      : text_short("%s", plan_is_pure(layout->plan) ? "-pure" : "");
     return g_strdup_printf("%s-%s%s%s", name + strspn(name, ".-"),
-                           is_off(layout) ? PRESET_COPY : layout->preset->name,
-                           plan_is_pure(layout->plan) ? "-pure" : "", suffix);
+                           is_off(layout) ? PRESET_COPY : layout->preset->name, manner.text,
+                           suffix);
 }
 
 char *layout_output(const Layout *layout)

@@ -1,12 +1,15 @@
 libengine_a_SOURCES += \
 	src/plan/aim.c src/plan/aim.h \
-	src/plan/budget.h \
+	src/plan/budget.c src/plan/budget.h \
 	src/plan/catalog.c src/plan/catalog.h \
 	src/plan/catalog_names.c \
 	src/plan/choose.c \
+	src/plan/choose_budget.c \
 	src/plan/choose_ratio.c \
 	src/plan/costs.c src/plan/costs.h \
 	src/plan/cover.c src/plan/cover.h \
+	src/plan/footprint.c src/plan/footprint.h \
+	src/plan/knapsack.c src/plan/knapsack.h \
 	src/plan/layout.c src/plan/layout.h \
 	src/plan/layout_gguf.c src/plan/layout_method.c \
 	src/plan/layout_options.c \
@@ -15,6 +18,7 @@ libengine_a_SOURCES += \
 	src/plan/layout_steps.h \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
+	src/plan/menu.c src/plan/menu.h \
 	src/plan/mix.c src/plan/mix.h \
 	src/plan/options.c src/plan/options.h \
 	src/plan/outline.c src/plan/outline.h \
@@ -22,5 +26,6 @@ libengine_a_SOURCES += \
 	src/plan/plan.c src/plan/plan.h \
 	src/plan/preset.c src/plan/preset.h \
 	src/plan/preset_facts.c \
+	src/plan/prior.c src/plan/prior.h \
 	src/plan/rules.c src/plan/rules.h
-embedded_data += data/presets.json
+embedded_data += data/presets.json data/priors.json

@@ -53,21 +53,13 @@ static bool search(Refinement *refinement, const Calibration *calibration, GErro
     return !scales || activation_scales_apply(scales, error);
 }
 
-static Export *export_to_run(const Model *model, GError **error)
-{
-    Export *export = export_gguf(model, error);
-    if (!export)
-        g_prefix_error(error, "calibration runs the model as llama.cpp would, and cannot: ");
-    return export;
-}
-
 Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, GPtrArray *warnings,
                    GError **error)
 {
     const Export *export = layout->catalog->export;
     g_autoptr(Export) converted = NULL;
     if (!format_is(export->format, FORMAT_GGUF) &&
-        !(export = converted = export_to_run(export->model, error)))
+        !(export = converted = calibration_export(export->model, error)))
         return NULL;
     CalibrationRequest request = plan_calibration(layout->plan, threads, progress);
     g_autoptr(Calibration) calibration = calibration_open(export, &request, warnings, error);

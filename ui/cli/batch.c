@@ -16,12 +16,14 @@ void batch_clear(Batch *batch)
 }
 
 /* The planner keeps quiet about these, since there the ratio is one key away. */
-static void warn_of_idle_mix_options(const Plan *plan, GPtrArray *warnings)
+static void warn_of_idle_mix_options(const Layout *layout, GPtrArray *warnings)
 {
+    const Plan *plan = layout->plan;
     static const OptionId dependent[] = {OPTION_MIX_TYPE, OPTION_MIX_PRIORITY, OPTION_MIX_ORDER};
     for (size_t i = 0; i < G_N_ELEMENTS(dependent); i++)
         if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO) &&
-            plan_mix_ratio(plan) == 0)
+            plan_mix_ratio(plan) == 0 && !layout->budget &&
+            !(dependent[i] == OPTION_MIX_ORDER && layout->costs))
             warnings_add(warnings, "--%s has no effect without --mix-ratio",
                          options[dependent[i]].name);
 }
@@ -31,7 +33,8 @@ static bool settle(Batch *batch, const Arguments *arguments, GError **error)
     g_autoptr(Layout) provisional = batch->layout;
     Job job = {.layout = provisional,
                .threads = arguments->threads,
-               .progress = meter_start(arguments, "Ranking")};
+               .progress = meter_start(arguments, "Ranking"),
+               .warnings = batch->warnings};
     batch->layout = job_settle(&job, error);
     meter_finish();
     return batch->layout != NULL;
@@ -60,7 +63,6 @@ static void warn_of_missing_text(Batch *batch, const Arguments *arguments)
 
 static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, GError **error)
 {
-    warn_of_idle_mix_options(plan, batch->warnings);
     if (!(batch->catalog = catalog_open(plan, NULL, error)))
         return false;
     warnings_copy(batch->warnings, batch->catalog->model->warnings);
@@ -69,8 +71,9 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
         !(batch->imatrix = hub_open_imatrix(plan_imatrix(plan), batch->warnings, error)))
         return plan_cite(plan, OPTION_IMATRIX, error);
     if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, NULL, error)) ||
-        (batch->layout->unmeasured->len > 0 && !settle(batch, arguments, error)))
+        (layout_is_provisional(batch->layout) && !settle(batch, arguments, error)))
         return false;
+    warn_of_idle_mix_options(batch->layout, batch->warnings);
     copy_warnings(batch, arguments);
     if (arguments->flags[FLAG_MEASURE])
         batch->stats = g_new0(Stats, batch->layout->count);

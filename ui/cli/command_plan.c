@@ -25,6 +25,11 @@ static bool work(const Batch *batch, const Arguments *arguments, const char *out
     };
     bool done = job_run(&job, error);
     *seconds = meter_finish();
+    /* Measuring costs read the same text. */
+    for (guint i = warnings->len; i-- > 0;)
+        if (g_ptr_array_find_with_equal_func(batch->warnings, warnings->pdata[i], g_str_equal,
+                                             NULL))
+            g_ptr_array_remove_index(warnings, i);
     console_warnings(warnings);
     warnings_copy(batch->warnings, warnings);
     return done;
@@ -91,6 +96,10 @@ bool command_plan(const Arguments *arguments, GError **error)
         (!manifest || batch.stats || arguments->flags[FLAG_VERBOSE]))
         report_tensors(batch.layout, batch.stats);
     report_summary(batch.layout, batch.stats);
+    g_autofree char *output = layout_output(batch.layout);
+    g_autofree char *server = job_next_command(batch.layout, output);
+    if (batch.layout->fit.memory)
+        console_line("Once converted, serve it with: %s", server);
     if (manifest) {
         g_autofree char *command = job_manifest_command(manifest);
         console_line("Saved the plan. Convert with: %s", command);

@@ -1,6 +1,7 @@
 #include "cli/report.h"
 
 #include "cli/console.h"
+#include "cli/report_budget.h"
 
 #include <inttypes.h>
 
@@ -112,6 +113,7 @@ void report_summary(const Layout *layout, const Stats *stats)
         console_line("Mixed ratio %g%%: %zu of %zu layers raised to %s, for %s",
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
                      layout->mix_type->name, text_bytes(layout->mix_bytes).text);
+    report_budget(layout);
     if (layout->imatrix)
         console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
                      layout->quantized);
@@ -185,6 +187,7 @@ json_t *report_json(const Layout *layout, const Stats *stats)
                                 json_string(layout->choices[i].wanted->name));
         if (stored->type->kind == TYPE_KIND_SCALED)
             add_json_coding(tensor, &stored->form->storage.coding);
+        report_json_prediction(tensor, layout, i);
         if (stats)
             report_json_error(tensor, &stats[i]);
         json_array_append_new(tensors, tensor);
@@ -200,6 +203,7 @@ json_t *report_json(const Layout *layout, const Stats *stats)
         "ratio", plan_mix_ratio(layout->plan), "type", layout->mix_type->name, "layers",
         (json_int_t)layout->mix_candidates, "raised", (json_int_t)layout->mix_raised);
     add_json_format(report, layout);
+    report_json_budget(report, layout);
     if (stats) {
         report_json_mean_error(report, stats, layout->count);
         json_object_set_new(report, "error_against",

@@ -12,4 +12,5 @@ quantplan_SOURCES += \
 	ui/cli/help.c \
 	ui/cli/main.c \
 	ui/cli/meter.c ui/cli/meter.h \
-	ui/cli/report.c ui/cli/report.h
+	ui/cli/report.c ui/cli/report.h \
+	ui/cli/report_budget.c ui/cli/report_budget.h

@@ -38,9 +38,15 @@ static json_t *value_json(OptionId option, const char *text, const char *manifes
 
 char *manifest_text(const Plan *stated, const char *path, GError **error)
 {
-    /* The type is always written, so that the file does not depend on a release's default. */
+    /* The type is always written, so that the file does not depend on a release's default. To
+     * a budget, GGUF's presets mean only the format. */
     g_autoptr(Plan) plan = plan_copy(stated);
-    plan_put(plan, OPTION_TYPE, plan_preset(plan)->name, ORIGIN_PLANNER);
+    const Preset *preset = plan_preset(plan);
+    if (plan_budget(plan) != OPTION_COUNT && !plan_text(plan, OPTION_TYPE) &&
+        format_is(preset->format, FORMAT_GGUF))
+        plan_put(plan, OPTION_FORMAT, "gguf", ORIGIN_PLANNER);
+    else
+        plan_put(plan, OPTION_TYPE, preset->name, ORIGIN_PLANNER);
 
     json_auto_t *root = json_pack("{si}", MANIFEST_VERSION_KEY, MANIFEST_VERSION);
     for (OptionId option = 0; option < OPTION_COUNT; option++) {

@@ -1,0 +1,239 @@
+/* The part of a layout that chooses the mix of types that costs least within a budget. */
+#include "format/gguf_write.h"
+#include "plan/layout_steps.h"
+#include "plan/menu.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* A mix that leaves more of its budget than this is remarked on. */
+#define MOST_UNSPENT 0.005
+
+static bool names_calibration(const Plan *plan)
+{
+    return plan_text(plan, OPTION_CALIBRATION) || plan_imatrix(plan) ||
+           (plan_text(plan, OPTION_METHOD) && !plan_says(plan, OPTION_METHOD, "rtn"));
+}
+
+void choose_costs(Layout *layout, const Costs *costs)
+{
+    const Plan *plan = layout->plan;
+    bool has_budget = plan_budget(plan) != OPTION_COUNT;
+    if (plan_says(plan, OPTION_QUANTIZE, "false") ||
+        (!has_budget && !plan_says(plan, OPTION_MIX_ORDER, "sensitivity")))
+        return;
+    g_autofree char *why = layout_why_not_run(layout);
+    if (!why && names_calibration(plan)) {
+        layout->wants_costs = COSTS_MEASURED;
+    } else if (has_budget || plan_mix_ratio(plan) > 0) {
+        layout->wants_costs = COSTS_BY_ERROR;
+        warnings_add(layout->warnings,
+                     "the %s goes by weight error and a prior by role and depth, %s%s",
+                     has_budget ? "budget" : "mixed ratio",
+                     why ? "since sensitivity cannot be measured: "
+                         : "not by measured sensitivity; for that, add --calibration built-in or a "
+                           "calibrated --method",
+                     why ? why : "");
+    }
+    if (costs && costs->kind == layout->wants_costs && costs_serve(costs, layout->catalog, plan))
+        layout->costs = costs_ref(costs);
+}
+
+static char *cite_budget(const Layout *layout, OptionId option)
+{
+    return choose_citation(option, plan_value(layout->plan, option, 0));
+}
+
+static bool check_one_budget(const Layout *layout, OptionId first, GError **error)
+{
+    for (OptionId option = first + 1; option <= OPTION_FIT; option++) {
+        if (!plan_text(layout->plan, option))
+            continue;
+        status_set(
+            error,
+            value_is_from_file(plan_value(layout->plan, option, 0)) ? STATUS_FAILED : STATUS_USAGE,
+            "%s and %s are both budgets; keep one", options[first].name, options[option].name);
+        return plan_cite(layout->plan, option, error);
+    }
+    return true;
+}
+
+static double all_weights(const Layout *layout)
+{
+    uint64_t weights = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        weights += catalog_weights(layout->catalog, i);
+    return (double)MAX(weights, 1);
+}
+
+/* The budget in bytes: of files, or under --fit of memory. */
+static uint64_t stated_bytes(const Layout *layout, OptionId option)
+{
+    const char *text = plan_text(layout->plan, option);
+    uint64_t bytes = 0;
+    if (option != OPTION_BPW)
+        return text_parse_bytes(text, &bytes) ? bytes : 0;
+    return (uint64_t)MIN(g_ascii_strtod(text, NULL) * all_weights(layout) / 8, 0x1p63);
+}
+
+static bool find_footprint(Layout *layout, GError **error)
+{
+    if (!format_is(layout->target.format, FORMAT_GGUF)) {
+        status_fail(error,
+                    "--fit counts what llama.cpp needs, so it serves GGUF and not %s; use --size",
+                    layout->target.format->name);
+        return plan_cite(layout->plan, OPTION_FIT, error);
+    }
+    return footprint_find(layout->catalog, layout->plan, &layout->fit.footprint, layout->warnings,
+                          error);
+}
+
+/* llama.cpp loads a tied embedding a second time wherever the output layer lies in other memory
+ * than the input's: on a GPU, or repacked for the CPU. */
+static uint64_t tied_bytes(const Layout *layout, const Type *const *types)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; layout->fit.footprint.context && i < layout->count; i++)
+        if (layout->catalog->tensors[i].tied)
+            bytes += gguf_padded(layout_form(layout, i, types[i])->storage.bytes);
+    return bytes;
+}
+
+/* Some types for all tensors, and what they take of the budget. */
+typedef struct {
+    const Type **types;
+    uint64_t files, tied, total;
+} Mix;
+
+static void mix_clear(Mix *mix)
+{
+    g_free(mix->types);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Mix, mix_clear)
+
+static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
+{
+    const Footprint *footprint = &menu->layout->fit.footprint;
+    g_free(mix->types);
+    mix->types = menu_types(menu, labels);
+    if (!layout_bytes_with(menu->layout, mix->types, &mix->files, error))
+        return false;
+    mix->tied = tied_bytes(menu->layout, mix->types);
+    mix->total = mix->files + mix->tied + footprint->cache + footprint->compute;
+    return true;
+}
+
+static const char *way_to_less(const Layout *layout, OptionId option)
+{
+    if (layout->preset->copies)
+        return "; name a --type, since the source is otherwise copied";
+    if (option == OPTION_FIT)
+        return "; a shorter --context or a narrower --cache-type needs less";
+    if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)
+        return " with these rules and exclusions";
+    if (format_is(layout->target.format, FORMAT_COMPRESSED_TENSORS) &&
+        layout->preset->base != type_get(TYPE_INT2))
+        return "; --type int2 goes lower, but not in vLLM";
+    return "";
+}
+
+static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, GError **error)
+{
+    g_autofree char *citation = cite_budget(layout, option);
+    const Footprint *footprint = &layout->fit.footprint;
+    ShortText detail =
+        option == OPTION_FIT
+            ? text_short("%s of them cache and buffers",
+                         text_bytes(footprint->cache + footprint->compute).text)
+            : text_short("%.3f bits per weight",
+                         ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
+    return status_fail(
+        error, "%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
+        citation, layout->catalog->model->path, text_bytes(smallest->total).text, smallest->total,
+        detail.text, way_to_less(layout, option));
+}
+
+/* `mix` starts as the smallest. The menu knows the header's size only roughly, so the capacity is
+ * corrected by what the last mix really took. */
+static bool fill(Mix *mix, Menu *menu, uint64_t limit, bool *lossless, GError **error)
+{
+    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
+    uint64_t least = knapsack_smallest(menu->knapsack, NULL).bytes;
+    uint64_t capacity = least + MIN(limit - mix->total, INT64_MAX);
+    Load cheapest = knapsack_cheapest(menu->knapsack, labels);
+    if (cheapest.bytes - cheapest.bytes / 16 <= capacity) {
+        if (!weigh(mix, menu, labels, error))
+            return false;
+        if ((*lossless = mix->total <= limit))
+            return true;
+    }
+    do {
+        uint64_t taken = knapsack_solve(menu->knapsack, capacity, labels).bytes;
+        if (!weigh(mix, menu, labels, error))
+            return false;
+        capacity = taken - MIN(mix->total - limit, taken);
+    } while (mix->total > limit);
+    return true;
+}
+
+/* A GGUF file is labelled, and named, after the type that holds most of its weights. */
+static const Preset *describing_preset(const Layout *layout)
+{
+    uint64_t weights[TYPE_ENCODED_COUNT] = {0};
+    TypeId most = TYPE_F32;
+    for (size_t i = 0; i < layout->count; i++) {
+        unsigned id = type_index(layout->tensors[i].type);
+        if (id < TYPE_ENCODED_COUNT &&
+            (weights[id] += catalog_weights(layout->catalog, i)) > weights[most])
+            most = id;
+    }
+    return preset_named(type_get(most)->name);
+}
+
+static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, bool lossless)
+{
+    g_autofree char *citation = cite_budget(layout, option);
+    warnings_add(layout->warnings, "%s leaves %s unspent, since %s", citation,
+                 text_bytes(bytes).text,
+                 lossless ? "all that it may choose is lossless already"
+                          : "the types' steps allow no better mix nearer to it");
+}
+
+static void adopt(Layout *layout, const Mix *mix)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        if (!menu_covers(layout, i))
+            continue;
+        layout->tensors[i].type = mix->types[i];
+        layout->choices[i] = (Choice){REASON_BUDGET, .wanted = mix->types[i]};
+    }
+    if (format_is(layout->target.format, FORMAT_GGUF) && !layout->preset->copies)
+        layout->preset = describing_preset(layout);
+}
+
+bool choose_by_budget(Layout *layout, GError **error)
+{
+    OptionId option = plan_budget(layout->plan);
+    if (option == OPTION_COUNT || plan_says(layout->plan, OPTION_QUANTIZE, "false"))
+        return true;
+    if (!check_one_budget(layout, option, error) ||
+        (option == OPTION_FIT && !find_footprint(layout, error)))
+        return false;
+    uint64_t limit = stated_bytes(layout, option);
+    g_autoptr(Menu) menu = menu_new(layout, layout->costs, option == OPTION_FIT);
+    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
+    knapsack_smallest(menu->knapsack, labels);
+    g_auto(Mix) mix = {0};
+    bool lossless = false;
+    if (!weigh(&mix, menu, labels, error) ||
+        (mix.total > limit && !refuse(layout, option, &mix, error)) ||
+        !fill(&mix, menu, limit, &lossless, error))
+        return false;
+    adopt(layout, &mix);
+    layout->budget = mix.files + (limit - mix.total);
+    layout->fit.memory = option == OPTION_FIT ? limit : 0;
+    layout->fit.tied = mix.tied;
+    if (layout->costs && (double)(limit - mix.total) > MOST_UNSPENT * (double)limit)
+        warn_of_unspent(layout, option, limit - mix.total, lossless);
+    return true;
+}

@@ -1,0 +1,22 @@
+/* The memory that llama.cpp takes to run a GGUF model, besides the file's weights. */
+#pragma once
+
+#include "plan/catalog.h"
+
+typedef struct {
+    uint64_t context; /* tokens */
+    const Type *cache_type;
+    size_t blocks, sliding_blocks;
+    uint64_t cache;   /* of keys and values */
+    uint64_t compute; /* a bound on the compute and output buffers */
+} Footprint;
+
+/* The plan's context, or the usual one for the model. */
+uint64_t footprint_context(const Catalog *catalog, const Plan *plan);
+
+/* For the plan's context and cache type, from the metadata alone. */
+bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footprint,
+                    GPtrArray *warnings, GError **error);
+
+/* The flags that make llama-server take just that, as a new string. */
+char *footprint_flags(const Footprint *footprint);

@@ -1,0 +1,45 @@
+/* Picks one offer for each item so that the bytes fit and the summed cost is least.
+ *
+ * A price for each byte, applied to each item's convex hull, comes within one step of the best
+ * choice. A search among the items that are nearest to changing their minds then spends the rest.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { KNAPSACK_MOST_OFFERS = 32 };
+
+typedef struct {
+    uint64_t bytes;
+    float cost;
+    uint8_t label; /* the caller's */
+} Offer;
+
+typedef struct Knapsack Knapsack;
+
+/* Room for that many items, of that many offers each. */
+Knapsack *knapsack_new(size_t items, size_t offers);
+void knapsack_free(Knapsack *knapsack);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Knapsack, knapsack_free)
+
+/* Adds an item with one or more offers of finite cost, and sorts them. An offer that an earlier one
+ * equals, or that any other beats in both ways, is never picked. */
+void knapsack_add(Knapsack *knapsack, Offer *offers, size_t count);
+
+typedef struct {
+    uint64_t bytes;
+    double cost;
+} Load;
+
+/* Each fills `labels`, unless it is NULL, with that of each item's pick. The first two pick every
+ * smallest offer, and every cheapest. */
+Load knapsack_smallest(const Knapsack *knapsack, uint8_t *labels);
+Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels);
+/* A capacity below the smallest load gets that load. */
+Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint8_t *labels);
+
+/* For rising capacities, the costs on the line through the loads that some price picks: a bound
+ * that knapsack_solve comes close to, in one pass for them all. */
+void knapsack_bounds(const Knapsack *knapsack, Load *loads, size_t count);

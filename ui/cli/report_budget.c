@@ -1,0 +1,92 @@
+#include "cli/report_budget.h"
+
+#include "cli/console.h"
+#include "job/job.h"
+#include "plan/budget.h"
+
+#include <inttypes.h>
+
+static bool predicts(const Layout *layout)
+{
+    return layout->wants_costs == COSTS_MEASURED;
+}
+
+static uint64_t memory_taken(const Layout *layout)
+{
+    const Fit *fit = &layout->fit;
+    return layout->bytes + fit->tied + fit->footprint.cache + fit->footprint.compute;
+}
+
+static void report_fit(const Layout *layout)
+{
+    const Footprint *footprint = &layout->fit.footprint;
+    console_line("Memory in llama.cpp: %s of %s", text_bytes(memory_taken(layout)).text,
+                 text_bytes(layout->fit.memory).text);
+    console_line("  %10s  weights", text_bytes(layout->bytes).text);
+    if (layout->fit.tied)
+        console_line("  %10s  the tied embedding again, as the output layer",
+                     text_bytes(layout->fit.tied).text);
+    ShortText sliding = footprint->sliding_blocks
+                            ? text_short("; %zu of %zu blocks keep only a window",
+                                         footprint->sliding_blocks, footprint->blocks)
+                            : (ShortText){""};
+    console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s",
+                 text_bytes(footprint->cache).text, footprint->context, footprint->cache_type->name,
+                 sliding.text);
+    console_line("  %10s  compute buffers, at most", text_bytes(footprint->compute).text);
+}
+
+void report_budget(const Layout *layout)
+{
+    if (layout->budget)
+        console_line("Budget: %.2f%% of %s, chosen by %s",
+                     100 * (double)layout->bytes / (double)layout->budget,
+                     text_bytes(layout->budget).text,
+                     predicts(layout) ? "measured sensitivity" : "weight error and a prior");
+    if (layout->fit.memory)
+        report_fit(layout);
+    if (predicts(layout))
+        console_line("Predicted KL divergence: %.3g, for rounding by importance (not measured; "
+                     "gptq, qat and best do better)",
+                     budget_cost(layout, layout->costs));
+}
+
+static json_t *json_bytes(uint64_t bytes)
+{
+    return json_integer((json_int_t)MIN(bytes, INT64_MAX));
+}
+
+static json_t *fit_json(const Layout *layout)
+{
+    const Footprint *footprint = &layout->fit.footprint;
+    g_autofree char *output = layout_output(layout);
+    g_autofree char *command = job_next_command(layout, output);
+    g_autofree char *cache_type = g_ascii_strdown(footprint->cache_type->name, -1);
+    return json_pack("{so so ss so so so so so so}", "memory", json_bytes(layout->fit.memory),
+                     "context", json_bytes(footprint->context), "cache_type", cache_type, "weights",
+                     json_bytes(layout->bytes), "tied_copy", json_bytes(layout->fit.tied),
+                     "kv_cache", json_bytes(footprint->cache), "compute",
+                     json_bytes(footprint->compute), "total", json_bytes(memory_taken(layout)),
+                     "command", console_json_text(command));
+}
+
+void report_json_budget(json_t *report, const Layout *layout)
+{
+    if (layout->budget)
+        json_object_set_new(report, "budget", json_bytes(layout->budget));
+    if (layout->fit.memory)
+        json_object_set_new(report, "fit", fit_json(layout));
+    if (layout->costs)
+        json_object_set_new(report, "costs",
+                            json_string(predicts(layout) ? "sensitivity" : "error"));
+    if (predicts(layout))
+        json_object_set_new(report, "predicted_kld",
+                            console_json_number(budget_cost(layout, layout->costs)));
+}
+
+void report_json_prediction(json_t *tensor, const Layout *layout, size_t index)
+{
+    if (predicts(layout))
+        json_object_set_new(tensor, "predicted_kld",
+                            console_json_number(budget_tensor_cost(layout, layout->costs, index)));
+}
