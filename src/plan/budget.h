@@ -21,7 +21,8 @@ typedef struct {
 } CurvePoint;
 
 /* A new array of at most `count` (2 or more) CurvePoint: best mixes from the least size to the
- * greatest, in even ratios. Sizes may be off by a header's padding. */
+ * greatest, in even ratios. A point between two mixes lies on the line that joins them, so
+ * that where steps are coarse a budget of its size costs somewhat more. */
 GArray *budget_curve(const Layout *layout, const Costs *costs, size_t count);
 
 /* A change of one tensor, with those that are fused with it, to a larger type. */

@@ -73,7 +73,9 @@ static guint hash_kind(const void *pointer)
 static gboolean same_kind(const void *left, const void *right)
 {
     const ExportTensor *a = left, *b = right;
-    return shape_equal(&a->view->shape, &b->view->shape) && !a->matrix == !b->matrix;
+    return shape_equal(&a->view->shape, &b->view->shape) && !a->matrix == !b->matrix &&
+           a->keeps_shape == b->keeps_shape && a->view->type == b->view->type &&
+           a->view->stored_type == b->view->stored_type && !a->view->input == !b->view->input;
 }
 
 static void sort_into_kinds(Catalog *catalog)

@@ -15,7 +15,8 @@ typedef struct {
     PresetFacts *facts;
     uint64_t table_bytes; /* of the tensors' entries in a GGUF header */
     uint32_t *name_rooms; /* in a safetensors header; NULL for GGUF */
-    /* Tensors of one kind are stored alike in every type. A large model has only a few. */
+    /* Tensors of one kind can take the same types, and are stored alike in each. A large model has
+     * only a few. */
     uint32_t *kinds;
     size_t kind_count;
     const Type *float_type;  /* the model's own */

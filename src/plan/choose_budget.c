@@ -168,7 +168,9 @@ static bool fill(Mix *mix, Menu *menu, uint64_t limit, bool *lossless, GError **
             return true;
     }
     do {
-        uint64_t taken = knapsack_solve(menu->knapsack, capacity, labels).bytes;
+        uint64_t taken = knapsack_solve(menu->knapsack, capacity,
+                                        (uint64_t)(MOST_UNSPENT * (double)limit), labels)
+                             .bytes;
         if (!weigh(mix, menu, labels, error))
             return false;
         capacity = taken - MIN(mix->total - limit, taken);
@@ -196,7 +198,7 @@ static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, boo
     warnings_add(layout->warnings, "%s leaves %s unspent, since %s", citation,
                  text_bytes(bytes).text,
                  lossless ? "all that it may choose is lossless already"
-                          : "the types' steps allow no better mix nearer to it");
+                          : "the types' steps allow no mix as good that is nearer to it");
 }
 
 static void adopt(Layout *layout, const Mix *mix)

@@ -11,6 +11,10 @@ enum { CORE_ITEMS = 512, MOST_STATES = 512 };
 enum { LARGE_SHARE = 500, MOST_PINNED = 2 };
 /* Worths are sorted by the leading bits of their floats, which is to within 0.4%. */
 enum { RANK_SHIFT = 15, RANKS = 1 << (31 - RANK_SHIFT) };
+/* Topping up tries pairs among at most this many offers; more than that have fine enough steps. It
+ * may add this share of the cost, which is less than costs are known to. */
+enum { MOST_PAIRED = 2048 };
+#define TOP_UP_COST 0.02
 
 typedef struct {
     uint64_t bytes;
@@ -23,6 +27,7 @@ struct Knapsack {
     size_t *starts; /* of each item's rungs, whose bytes rise and costs fall; and of the next's */
     Rung *rungs;
     uint8_t *labels;
+    Load smallest, cheapest;
     Load *by_rank; /* the bytes and savings of all steps along the hulls, by their worth */
 };
 
@@ -37,7 +42,7 @@ Knapsack *knapsack_new(size_t items, size_t offers)
 {
     Knapsack *knapsack = g_new(Knapsack, 1);
     *knapsack = (Knapsack){0, g_new0(size_t, items + 1), g_new(Rung, items * offers),
-                           g_new(uint8_t, items * offers), g_new0(Load, RANKS)};
+                           g_new(uint8_t, items * offers), .by_rank = g_new0(Load, RANKS)};
     return knapsack;
 }
 
@@ -88,6 +93,12 @@ static void mark_hull(Knapsack *knapsack, Rung *rungs, size_t count)
     }
 }
 
+static void add_to(Load *load, const Rung *rung)
+{
+    load->bytes += rung->bytes;
+    load->cost += rung->cost;
+}
+
 void knapsack_add(Knapsack *knapsack, Offer *offers, size_t count)
 {
     sort_offers(offers, count);
@@ -101,6 +112,8 @@ void knapsack_add(Knapsack *knapsack, Offer *offers, size_t count)
         rungs[kept++] = (Rung){offer->bytes, offer->cost, 0};
     }
     mark_hull(knapsack, rungs, kept);
+    add_to(&knapsack->smallest, rungs);
+    add_to(&knapsack->cheapest, &rungs[kept - 1]);
     knapsack->starts[++knapsack->count] = start + kept;
 }
 
@@ -109,8 +122,7 @@ static Load load_of(const Knapsack *knapsack, const size_t *picks, uint8_t *labe
 {
     Load load = {0};
     for (size_t i = 0; i < knapsack->count; i++) {
-        load.bytes += knapsack->rungs[picks[i]].bytes;
-        load.cost += knapsack->rungs[picks[i]].cost;
+        add_to(&load, &knapsack->rungs[picks[i]]);
         if (labels)
             labels[i] = knapsack->labels[picks[i]];
     }
@@ -119,21 +131,22 @@ static Load load_of(const Knapsack *knapsack, const size_t *picks, uint8_t *labe
 
 Load knapsack_smallest(const Knapsack *knapsack, uint8_t *labels)
 {
-    return load_of(knapsack, knapsack->starts, labels);
+    for (size_t i = 0; labels && i < knapsack->count; i++)
+        labels[i] = knapsack->labels[knapsack->starts[i]];
+    return knapsack->smallest;
 }
 
 Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels)
 {
-    g_autofree size_t *picks = g_new(size_t, knapsack->count);
-    for (size_t i = 0; i < knapsack->count; i++)
-        picks[i] = knapsack->starts[i + 1] - 1;
-    return load_of(knapsack, picks, labels);
+    for (size_t i = 0; labels && i < knapsack->count; i++)
+        labels[i] = knapsack->labels[knapsack->starts[i + 1] - 1];
+    return knapsack->cheapest;
 }
 
 void knapsack_bounds(const Knapsack *knapsack, Load *loads, size_t count)
 {
     /* Summed from the cheap end, where a difference from the dear one would be all rounding. */
-    Load at = knapsack_cheapest(knapsack, NULL);
+    Load at = knapsack->cheapest;
     const Load *steps = knapsack->by_rank, *end = steps + RANKS;
     for (size_t i = count; i-- > 0;) {
         uint64_t bytes = loads[i].bytes;
@@ -227,9 +240,13 @@ static void pick_by_price(Attempt *attempt)
         size_t end = is_pinned(attempt, item) ? 0 : knapsack->starts[item + 1];
         for (size_t rung = knapsack->starts[item] + 1; rung < end; rung++) {
             uint32_t rank = rank_of(rungs[rung].worth);
+            if (rungs[rung].worth == 0)
+                continue;
+            if (rank < margin)
+                break;
             if (rank > margin)
                 move(attempt, item, rung);
-            else if (rank == margin && rungs[rung].worth > 0)
+            else
                 g_array_append_val(marginal, ((Keyed){item, -rungs[rung].worth}));
         }
     }
@@ -292,15 +309,16 @@ static GArray *find_core(const Attempt *attempt)
 {
     const Knapsack *knapsack = attempt->knapsack;
     GArray *core = g_array_new(FALSE, FALSE, sizeof(Keyed));
-    double most_regret = attempt->price * (double)attempt->spare, most_key = INFINITY;
+    double most_regret = attempt->price * (double)attempt->spare, most_key = FLT_MAX;
     for (size_t item = 0; item < knapsack->count; item++) {
         Keyed keyed = {item, most_key};
         size_t end = is_pinned(attempt, item) ? 0 : knapsack->starts[item + 1];
         for (size_t rung = knapsack->starts[item]; rung < end; rung++) {
             State change = difference(attempt, item, rung);
             double lost = regret(attempt, change);
-            if (lost < most_regret && change.bytes != 0)
-                keyed.key = MIN(keyed.key, lost / fabs((double)change.bytes));
+            double bytes = fabs((double)change.bytes);
+            if (lost < MIN(most_regret, keyed.key * bytes))
+                keyed.key = lost / bytes;
         }
         if (keyed.key < most_key)
             g_array_append_val(core, keyed);
@@ -405,15 +423,16 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
     Attempt attempt = *start;
     attempt.picks = picks;
     pick_by_price(&attempt);
-    double cost = load_of(knapsack, picks, NULL).cost;
-    if (cost - attempt.price * (double)attempt.spare >= *best_cost)
+    if (start->pinned_count > 0 &&
+        load_of(knapsack, picks, NULL).cost - attempt.price * (double)attempt.spare >= *best_cost)
         return;
     size_t large = attempt.missed;
     bool pins = knapsack->count > CORE_ITEMS && attempt.missed_bytes > capacity / LARGE_SHARE &&
                 start->pinned_count < MOST_PINNED;
     if (attempt.missed_bytes)
         search_core(&attempt);
-    if ((cost = load_of(knapsack, picks, NULL).cost) < *best_cost) {
+    double cost = load_of(knapsack, picks, NULL).cost;
+    if (cost < *best_cost) {
         *best_cost = cost;
         memcpy(best, picks, size);
     }
@@ -429,15 +448,49 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
     }
 }
 
-Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint8_t *labels)
+/* Makes the cheapest one or two changes that leave little enough spare. */
+static void top_up(Attempt *attempt, uint64_t most_spare, double most_cost)
 {
-    Load smallest = knapsack_smallest(knapsack, labels);
-    if (capacity <= smallest.bytes || knapsack->count == 0)
-        return smallest;
-    capacity = MIN(capacity, INT64_MAX);
+    const Knapsack *knapsack = attempt->knapsack;
+    const size_t *starts = knapsack->starts;
+    Change best[2] = {0};
+    for (size_t item = 0; item < knapsack->count; item++) {
+        for (size_t rung = starts[item]; rung < starts[item + 1]; rung++) {
+            State up = difference(attempt, item, rung);
+            for (size_t other = 0; up.bytes > 0 && other < knapsack->count; other++) {
+                for (size_t to = starts[other]; other != item && to < starts[other + 1]; to++) {
+                    State second = difference(attempt, other, to);
+                    int64_t spare = (int64_t)attempt->spare - up.bytes - second.bytes;
+                    if (spare < 0 || (uint64_t)spare > most_spare ||
+                        up.cost + second.cost > most_cost)
+                        continue;
+                    most_cost = up.cost + second.cost;
+                    best[0] = (Change){item, rung, 0};
+                    best[1] = (Change){other, to, 0};
+                }
+            }
+        }
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(best) && best[0].item != best[1].item; i++)
+        move(attempt, best[i].item, best[i].rung);
+}
+
+Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint64_t most_spare,
+                    uint8_t *labels)
+{
+    Load smallest = knapsack->smallest;
+    if (capacity <= smallest.bytes)
+        return knapsack_smallest(knapsack, labels);
+    if (capacity >= knapsack->cheapest.bytes)
+        return knapsack_cheapest(knapsack, labels);
     g_autofree size_t *best = g_memdup2(knapsack->starts, knapsack->count * sizeof *best);
     double best_cost = INFINITY;
     solve_from(&(Attempt){knapsack, knapsack->starts, .spare = capacity - smallest.bytes}, capacity,
                best, &best_cost);
+    Load load = load_of(knapsack, best, labels);
+    if (capacity - load.bytes <= most_spare || knapsack->starts[knapsack->count] > MOST_PAIRED)
+        return load;
+    top_up(&(Attempt){knapsack, best, .spare = capacity - load.bytes}, most_spare,
+           TOP_UP_COST * load.cost);
     return load_of(knapsack, best, labels);
 }

@@ -37,8 +37,10 @@ typedef struct {
  * smallest offer, and every cheapest. */
 Load knapsack_smallest(const Knapsack *knapsack, uint8_t *labels);
 Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels);
-/* A capacity below the smallest load gets that load. */
-Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint8_t *labels);
+/* A capacity below the smallest load gets that load. Where the best load leaves more than
+ * `most_spare`, one that does not is taken if it costs at most 2% more. */
+Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint64_t most_spare,
+                    uint8_t *labels);
 
 /* For rising capacities, the costs on the line through the loads that some price picks: a bound
  * that knapsack_solve comes close to, in one pass for them all. */

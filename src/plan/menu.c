@@ -35,8 +35,7 @@ typedef struct {
 } Step;
 
 struct Ladder {
-    const ExportTensor *example; /* NULL until it is filled */
-    Step steps[KNAPSACK_MOST_OFFERS];
+    Step steps[KNAPSACK_MOST_OFFERS]; /* the first has no type until they are filled */
 };
 
 /* A preset of floats names no family, so there a rule's type or else the format's own does. */
@@ -90,20 +89,12 @@ static Step step_to(const Menu *menu, size_t tensor, const Type *type)
     return step;
 }
 
-static bool are_stored_alike(const ExportTensor *a, const ExportTensor *b)
-{
-    return a->keeps_shape == b->keeps_shape && a->view->type == b->view->type &&
-           a->view->stored_type == b->view->stored_type && !a->view->input == !b->view->input;
-}
-
 static const Step *steps_of(Menu *menu, size_t tensor)
 {
     const Layout *layout = menu->layout;
-    const ExportTensor *source = &layout->catalog->tensors[tensor];
     Ladder *ladder = &menu->ladders[layout->catalog->kinds[tensor]];
-    if (ladder->example && are_stored_alike(ladder->example, source))
+    if (ladder->steps[0].type)
         return ladder->steps;
-    ladder->example = source;
     ladder->steps[0] = step_to(menu, tensor, choose_kept_type(layout, tensor));
     unsigned readers =
         readers_of(layout, tensor, choose_fitting_type(layout, tensor, menu->leading));

@@ -29,3 +29,4 @@ libengine_a_SOURCES += \
 	src/plan/prior.c src/plan/prior.h \
 	src/plan/rules.c src/plan/rules.h
 embedded_data += data/presets.json data/priors.json
+unit_tests += tests/unit/test_budget tests/unit/test_knapsack

@@ -1,0 +1,138 @@
+/* What the planner asks about budgets, held to the layouts that those budgets give. */
+#include "job/job.h"
+#include "plan/budget.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <setjmp.h>
+
+#include <cmocka.h>
+
+typedef struct {
+    Catalog *catalog;
+    Layout *layout; /* of the preset */
+    Costs *costs;
+} Fixture;
+
+static int open_demo(void **state, const char *type)
+{
+    g_autoptr(Plan) plan = plan_new();
+    plan_put(plan, OPTION_MODEL, MODEL_DEMO, ORIGIN_FLAG);
+    plan_put(plan, OPTION_TYPE, type, ORIGIN_FLAG);
+    plan_put(plan, OPTION_EXCLUDE, "layers.0.mlp", ORIGIN_FLAG);
+    Fixture *fixture = *state = g_new(Fixture, 1);
+    fixture->catalog = catalog_open(plan, NULL, NULL);
+    fixture->layout = layout_new(fixture->catalog, plan, NULL, NULL, NULL, NULL);
+    Job job = {fixture->layout, .threads = 2, .progress = &(Progress){0}};
+    fixture->costs = job_measure_costs(&job, COSTS_BY_ERROR, NULL);
+    return fixture->costs ? 0 : -1;
+}
+
+static int close_demo(void **state)
+{
+    Fixture *fixture = *state;
+    costs_unref(fixture->costs);
+    layout_free(fixture->layout);
+    catalog_free(fixture->catalog);
+    g_free(fixture);
+    return 0;
+}
+
+static Layout *with(const Fixture *fixture, OptionId option, const char *text)
+{
+    g_autoptr(Plan) plan = plan_copy(fixture->layout->plan);
+    plan_put(plan, option, text, ORIGIN_PLANNER);
+    return layout_new(fixture->catalog, plan, NULL, NULL, fixture->costs, NULL);
+}
+
+static Layout *within(const Fixture *fixture, uint64_t bytes)
+{
+    return with(fixture, OPTION_SIZE, text_short("%" PRIu64, bytes).text);
+}
+
+static void test_the_range_is_what_budgets_reach(void **state)
+{
+    const Fixture *fixture = *state;
+    SizeRange range = budget_range(fixture->layout);
+    g_autoptr(Layout) least = within(fixture, range.least);
+    g_autoptr(Layout) greatest = within(fixture, range.greatest);
+    assert_null(within(fixture, range.least - 1));
+    assert_false(layout_is_provisional(least));
+    assert_int_equal(least->bytes, range.least);
+    assert_int_equal(greatest->bytes, range.greatest);
+    assert_true(budget_cost(greatest, fixture->costs) == 0);
+}
+
+static void test_the_curve_is_what_budgets_cost(void **state)
+{
+    const Fixture *fixture = *state;
+    g_autoptr(GArray) curve = budget_curve(fixture->layout, fixture->costs, 20);
+    assert_int_equal(curve->len, 20);
+    for (guint i = 0; i + 1 < curve->len; i++) {
+        const CurvePoint *point = &g_array_index(curve, CurvePoint, i);
+        assert_true(point[1].bytes > point->bytes && point[1].cost < point->cost);
+        g_autoptr(Layout) layout = within(fixture, point->bytes);
+        double cost = budget_cost(layout, fixture->costs);
+        assert_true(layout->bytes <= point->bytes);
+        assert_true(cost > 0.99 * point->cost &&
+                    cost <= (i ? point[-1].cost : 1.001 * point->cost));
+    }
+    g_autoptr(Layout) rival = within(fixture, fixture->layout->bytes);
+    assert_true(budget_cost(rival, fixture->costs) <= budget_cost(fixture->layout, fixture->costs));
+}
+
+static void test_a_bargain_is_what_its_rule_brings(void **state)
+{
+    const Fixture *fixture = *state;
+    g_autoptr(GArray) bargains = budget_bargains(fixture->layout, fixture->costs, 5);
+    assert_int_equal(bargains->len, 5);
+    double worth = INFINITY, before = budget_cost(fixture->layout, fixture->costs);
+    for (guint i = 0; i < bargains->len; i++) {
+        Bargain bargain = g_array_index(bargains, Bargain, i);
+        assert_true(bargain.saving / (double)bargain.bytes <= worth);
+        worth = bargain.saving / (double)bargain.bytes;
+        g_autofree char *rule = g_strjoin(
+            "=", fixture->catalog->tensors[bargain.tensor].source_name, bargain.type->name, NULL);
+        g_autoptr(Layout) layout = with(fixture, OPTION_SET, rule);
+        assert_in_range(layout->bytes - fixture->layout->bytes, bargain.bytes - 32,
+                        bargain.bytes + 32);
+        assert_true(fabs((before - budget_cost(layout, fixture->costs)) / bargain.saving - 1) <
+                    1e-4);
+    }
+}
+
+static void test_costs_of_another_plan_are_not_taken(void **state)
+{
+    const Fixture *fixture = *state;
+    g_autoptr(Plan) plan = plan_copy(fixture->layout->plan);
+    plan_put(plan, OPTION_BPW, "12", ORIGIN_FLAG);
+    plan_put(plan,
+             format_is(fixture->layout->target.format, FORMAT_GGUF) ? OPTION_LORA
+                                                                    : OPTION_GROUP_SIZE,
+             "32", ORIGIN_FLAG);
+    g_autoptr(Layout) layout = layout_new(fixture->catalog, plan, NULL, NULL, fixture->costs, NULL);
+    assert_true(layout_is_provisional(layout));
+    assert_in_range(layout->bytes, layout->budget * 99 / 100, layout->budget);
+}
+
+static int open_as_gguf(void **state)
+{
+    return open_demo(state, "Q4_K_M");
+}
+
+static int open_as_folder(void **state)
+{
+    return open_demo(state, "int4");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_range_is_what_budgets_reach),
+        cmocka_unit_test(test_the_curve_is_what_budgets_cost),
+        cmocka_unit_test(test_a_bargain_is_what_its_rule_brings),
+        cmocka_unit_test(test_costs_of_another_plan_are_not_taken),
+    };
+    return cmocka_run_group_tests(tests, open_as_gguf, close_demo) +
+           cmocka_run_group_tests(tests, open_as_folder, close_demo);
+}
