@@ -144,8 +144,8 @@ static void count_blocks(const Geometry *geometry, Footprint *footprint)
     uint64_t masks = 6 * batch * (cells + (geometry->window ? window_cells : 0));
     uint64_t copy = footprint->cache_type == type_get(TYPE_F32) ? 2 * cells * most_cached : 0;
     uint64_t in_block = masks + copy + 4 * batch * MAX(3 * most_feed, experts);
-    footprint->compute =
-        4 * batch * around + MAX(in_block, 4 * batch * vocabulary) + 4 * vocabulary;
+    uint64_t at_logits = 4 * batch * (vocabulary + 2 * geometry->width);
+    footprint->compute = 4 * batch * around + MAX(in_block, at_logits) + 4 * vocabulary;
 }
 
 bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footprint,

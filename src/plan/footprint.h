@@ -8,7 +8,7 @@ typedef struct {
     const Type *cache_type;
     size_t blocks, sliding_blocks;
     uint64_t cache;   /* of keys and values */
-    uint64_t compute; /* a bound on the compute and output buffers */
+    uint64_t compute; /* a generous estimate of the compute and output buffers */
 } Footprint;
 
 /* The plan's context, or the usual one for the model. */

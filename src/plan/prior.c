@@ -25,6 +25,13 @@ static double number_in(const json_t *object, const char *key)
     return json_number_value(json_object_get(object, key));
 }
 
+static double cost_of(const json_t *entry, const Model *model)
+{
+    const json_t *own =
+        json_object_get(json_object_get(entry, "by_architecture"), model->architecture);
+    return own ? json_number_value(own) : number_in(entry, "cost");
+}
+
 /* The list spans the blocks evenly; `depth` is from 0 to 1. */
 static double at_depth(const json_t *factors, double depth)
 {
@@ -70,10 +77,11 @@ float *prior_factors(const Export *export)
         if (tensor->fixed_type || share->weights == 0)
             continue;
         double weights = (double)shape_elements(&tensor->view->shape);
-        double factor = share->entry ? number_in(share->entry, "cost") * weights / share->weights
-                                     : number_in(priors, "others") * weights / all_weights;
+        double factor = share->entry
+                            ? cost_of(share->entry, export->model) * weights / share->weights
+                            : number_in(priors, "others") * weights / all_weights;
         if (tensor->tied)
-            factor += number_in(entry_for(json_object_get(priors, "roles"), "output"), "cost");
+            factor += cost_of(entry_for(json_object_get(priors, "roles"), "output"), export->model);
         if (share->last_block > share->first_block)
             factor *= at_depth(json_object_get(share->entry ? share->entry : priors, "by_depth"),
                                (double)(outline->places[i].block - share->first_block) /

@@ -2,4 +2,4 @@
 quantplan: 1
 model: llama
 type: int4
-bpw: 8.5
+bpw: 12.5

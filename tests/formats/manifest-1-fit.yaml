@@ -7,3 +7,4 @@ context: 512
 cache_type: q8_0
 method: best
 effort: 2
+samples: 1

@@ -24,11 +24,11 @@ static Problem problem_new(guint32 seed, size_t count, unsigned first_size)
         uint64_t size = i ? (uint64_t)g_rand_int_range(random, 1, 4) : first_size;
         double scale = (double)size * exp(g_rand_double_range(random, -2, 2));
         Offer shuffled[OFFERS];
-        for (uint8_t label = 0; label < OFFERS; label++) {
+        for (size_t label = 0; label < OFFERS; label++) {
             int bits = g_rand_int_range(random, 2, 9);
             double cost = scale * exp2(-2 * bits + g_rand_double_range(random, -1.5, 1.5));
             shuffled[label] = problem.offers[i][label] =
-                (Offer){size * (uint64_t)bits, (float)cost, label};
+                (Offer){size * (uint64_t)bits, (float)cost, (uint8_t)label};
         }
         knapsack_add(problem.knapsack, shuffled, OFFERS);
     }

@@ -33,7 +33,7 @@ static void report_fit(const Layout *layout)
     console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s",
                  text_bytes(footprint->cache).text, footprint->context, footprint->cache_type->name,
                  sliding.text);
-    console_line("  %10s  compute buffers, at most", text_bytes(footprint->compute).text);
+    console_line("  %10s  compute buffers, estimated", text_bytes(footprint->compute).text);
 }
 
 void report_budget(const Layout *layout)

@@ -118,6 +118,12 @@ def types_of(plan):
     return {tensor["type"] for tensor in plan["tensors"]}
 
 
+@pytest.mark.parametrize("flags", ["--type int4 --bpw 10", "--type int2 --bpw 7"])
+def test_a_budgets_mix_of_widths(llama, tmp_path, flags):
+    plan, _ = check(llama, tmp_path, "LlamaForCausalLM", TEXT, flags)
+    assert plan["bytes"] <= plan["budget"] and len(types_of(plan) - {"F32"}) > 1
+
+
 @pytest.mark.parametrize(
     "flags",
     [
