@@ -90,7 +90,9 @@ static bool cost_by_sensitivity(const Job *job, Costs *costs, GError **error)
         calibration_open(converted ? converted : export, &request, job->warnings, error);
     g_autoptr(Encoder) encoder = encoder_new(export, NULL, &layout->target);
     g_autoptr(Sensitivity) sensitivity =
-        calibration ? sensitivity_open(calibration, encoder, job->warnings, error) : NULL;
+        !calibration       ? NULL
+        : job->cached_only ? sensitivity_find(calibration, encoder)
+                           : sensitivity_open(calibration, encoder, job->warnings, error);
     for (Slot slot = 0; sensitivity && slot < SLOT_COUNT; slot++) {
         costs->by_slot[slot] = g_steal_pointer(&sensitivity->costs[slot]);
         for (size_t i = 0; costs->by_slot[slot] && i < layout->count; i++)

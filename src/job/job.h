@@ -10,7 +10,8 @@ typedef struct {
     const char *manifest; /* that the plan came from, or NULL */
     const char *output;   /* NULL measures without writing */
     bool replace;
-    Stats *stats; /* NULL, or an empty one for each tensor, to be filled */
+    bool cached_only; /* sensitivity that is not in the cache is NULL, with no error */
+    Stats *stats;     /* NULL, or an empty one for each tensor, to be filled */
     unsigned threads;
     Progress *progress;
     GPtrArray *warnings; /* to add to, for a layout that calibrates */

@@ -30,6 +30,7 @@ from support.programs import QUANTPLAN, ROOT, run
 from support.terminal import private_environment
 
 WIDTH, HEIGHT = 160, 48
+TABS_ROW = 4
 SELECTED_BACKGROUND = "005faf"
 UP, DOWN, RIGHT, LEFT, HOME = "\x1bOA", "\x1bOB", "\x1bOC", "\x1bOD", "\x1b[1~"
 # Every key changes the selection, the folding or the size, and a round ends where it began.
@@ -107,10 +108,10 @@ def state_of(screen: pyte.Screen) -> object:
     """What keys change, and arriving figures do not."""
     selected = [
         (row, next((x for x in range(WIDTH) if screen.buffer[row][x].bg == SELECTED_BACKGROUND), 0))
-        for row in range(3, HEIGHT)
+        for row in range(TABS_ROW, HEIGHT)
         if any(cell.bg == SELECTED_BACKGROUND for cell in screen.buffer[row].values())
     ]
-    return selected, line(screen, 1).split("bpw")[0], [line(screen, row, 9) for row in (5, 6, 7)]
+    return selected, line(screen, 1).split("bpw")[0], [line(screen, row, 9) for row in (6, 7, 8)]
 
 
 def latencies_ms(recording: Recording) -> list[float]:
@@ -128,7 +129,7 @@ def latencies_ms(recording: Recording) -> list[float]:
 
 def first_moment(recording: Recording, pattern: str) -> float:
     for moment, screen in frames(recording):
-        if re.search(pattern, line(screen, 3) + line(screen, HEIGHT - 1)):
+        if re.search(pattern, line(screen, TABS_ROW) + line(screen, HEIGHT - 1)):
             return 1000 * moment
     return float("inf")
 

@@ -11,7 +11,7 @@ from support.files import write_safetensors
 # F3 stands in for '/', which could lead a typed path out of the test's folder. No key here quits.
 KEYS = [
     *["Up", "Down", "Down", "Left", "Right", "Enter", "Enter", "Space", "Escape"] * 4,
-    *"1112345++-tTmMgsInN*vadpuuUzfrw!?0l<>KA",
+    *"1112345++-tTmMgsInN*vadpuuUzfrw!?0l<>KA[[]]{}bBcS",
     *["PageUp", "PageDown", "Home", "End", "Tab", "BTab", "BSpace", "DC", "F3", "C-l", "é", "漢"],
 ]
 

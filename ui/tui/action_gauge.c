@@ -21,13 +21,15 @@ void actions_gauge(App *app)
     const GaugeReading *known = gauge_find(gauge, workspace->now);
     g_autoptr(GError) error = NULL;
     if (gauge->pending)
-        gauge->progress.cancelled = true;
+        gauge->errand.progress.cancelled = true;
     else if (known)
         say_reading(app, known, NULL);
     else if (preview_is_sparing(workspace->preview))
         app_say(app, STYLE_WARNING, "Running the model takes all its weights; r downloads them");
     else if (workspace->layout->unmeasured->len > 0)
         app_say(app, STYLE_WARNING, "The mixed ratio goes by error, and is not settled yet");
+    else if (layout_lacks_costs(workspace->layout))
+        actions_need_costs(app);
     else if (calibration_check_kind(workspace->layout->catalog->model, &error) &&
              gauge_start(gauge, workspace->layout, workspace->now->error, &error))
         app_say(app, STYLE_PLAIN, "Measuring this plan's KL divergence; K cancels");
@@ -38,18 +40,20 @@ void actions_gauge(App *app)
 void actions_follow_gauge(App *app)
 {
     Gauge *gauge = app->workspace->gauge;
-    g_autofree char *told = atomic_exchange(&gauge->told, NULL);
+    g_autofree char *told = atomic_exchange(&gauge->errand.told, NULL);
     if (told)
         app_say(app, STYLE_PLAIN, "%s", told);
     /* A failure may need a dialog, which must not take the keys from one that is open. */
     if (app->dialogs->len > 0 || !gauge_collect(gauge))
         return;
-    if (!gauge->error)
-        say_reading(app, gauge_latest(gauge), gauge->warnings);
-    else if (status_is(gauge->error, STATUS_CANCELLED))
+    if (!gauge->errand.error) {
+        workspace_update_prediction(app->workspace);
+        say_reading(app, gauge_latest(gauge), gauge->errand.warnings);
+    } else if (status_is(gauge->errand.error, STATUS_CANCELLED)) {
         app_say(app, STYLE_WARNING, "Stopped measuring the KL divergence");
-    else
-        app_fail(app, gauge->error);
+    } else {
+        app_fail(app, gauge->errand.error);
+    }
 }
 
 void actions_weigh(App *app)

@@ -40,10 +40,16 @@ void actions_help(App *app)
     add_entry(page, "KLD",
               "KL divergence: how far the predictions move, on a sample of text. 0 is no change, "
               "and a good 4-bit model has a few hundredths. A stale one is an earlier plan's");
+    add_entry(page, "≈",
+              "A KL divergence predicted from each layer's sensitivity, which S measures. It is "
+              "for rounding with an importance matrix, until K measures a plan of the same method");
     add_entry(page, "~", "An estimate from sampled rows, until the exact figure is in");
     add_entry(page, "bpw", "Bits per weight, over the whole file");
     add_entry(page, "Mixed ratio",
               "The share of layers raised to a higher type, the most fragile roles first");
+    add_entry(page, "Budget",
+              "A size that chooses the types in place of the preset and the ratio. A provisional "
+              "mix will change once the measuring is done");
     add_entry(
         page, "last, pin",
         "What the last change did to size and error, and how the plan differs from the pinned one");
@@ -57,7 +63,7 @@ void actions_help(App *app)
             add_keys(page, screens[i]->title, screens[i]->context);
     page_add(
         page, STYLE_DIM,
-        "Rows, tabs, headings, the slider and the key bar take clicks; hold Shift to select text. "
+        "Rows, tabs, headings, the sliders and the key bar take clicks; hold Shift to select text. "
         "Ctrl-Z suspends. The manual is 'man quantplan'.");
     dialog_page(app, "Help", page);
 }

@@ -26,6 +26,8 @@ static void accept_text(App *app, const char *text, void *data)
         return;
     }
     g_autoptr(Plan) plan = plan_copy(workspace_plan(app->workspace));
+    if (option >= OPTION_SIZE && option <= OPTION_FIT && option != plan_budget(plan))
+        plan_unset_budget(plan);
     plan_replace(plan, option, editing->index, value, ORIGIN_PLANNER);
     app_change(app, plan, "Set %s to %s", options[option].name, value);
 }

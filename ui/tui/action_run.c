@@ -81,7 +81,10 @@ static void poll_run(App *app, Dialog *dialog)
     workspace_follow_download(app->workspace, run->error ? NULL : &run->error);
     preview_pause(app->workspace->preview, app->workspace->paused);
     if (!run->error && !run->path)
-        app_say(app, STYLE_PLAIN, "Downloaded; ranking the layers by their errors");
+        app_say(app, STYLE_PLAIN,
+                workspace_awaited(app->workspace)
+                    ? "Downloaded; measuring the sensitivity"
+                    : "Downloaded; ranking the layers by their errors");
     else if (!run->error)
         show_result(app, run);
     else if (status_is(run->error, STATUS_CANCELLED))
@@ -216,12 +219,19 @@ void actions_run(App *app)
                         (Closure){0});
         return;
     }
-    if (layout->unmeasured->len > 0 && preview_is_sparing(app->workspace->preview)) {
+    bool by_sensitivity = workspace_awaited(app->workspace) == app->workspace->by_sensitivity;
+    if ((by_sensitivity || layout->unmeasured->len > 0) &&
+        preview_is_sparing(app->workspace->preview)) {
         g_autofree char *question = g_strdup_printf(
-            "The mixed ratio goes by error, which takes all the weights. Download %s now?",
+            "%s, which takes all the weights. Download %s now?",
+            by_sensitivity ? "The types go by sensitivity" : "The mixed ratio goes by error",
             text_bytes(app->workspace->download_bytes).text);
         dialog_question(app, IN_QUESTION, "The model is on the hub", question, answer_download,
                         (Closure){0});
+        return;
+    }
+    if (layout_lacks_costs(layout)) {
+        actions_need_costs(app);
         return;
     }
     if (layout->unmeasured->len > 0) {

@@ -1,5 +1,6 @@
 #include "tui/actions.h"
 
+#include "tui/dial.h"
 #include "tui/dialogs.h"
 #include "tui/recent.h"
 
@@ -16,11 +17,13 @@ static void set_ratio(App *app, int percent)
         app_say(app, STYLE_DIM, "The mixed ratio is at %d%% already", percent);
         return;
     }
-    g_autoptr(Plan) plan = plan_copy(current);
+    /* A budget would leave the ratio nothing to decide. */
+    g_autoptr(Plan) plan = dial_set(current, OPTION_COUNT, NULL);
     plan_unset(plan, OPTION_MIX_RATIO);
     if (percent / 100.0 != plan_mix_ratio(plan))
         plan_put(plan, OPTION_MIX_RATIO, option_ratio_text(percent / 100.0).text, ORIGIN_PLANNER);
-    app_change(app, plan, "Moved the mixed ratio to %d%%", percent);
+    app_change(app, plan, "Moved the mixed ratio to %d%%%s", percent,
+               plan_budget(current) == OPTION_COUNT ? "" : ", and turned the budget off");
 }
 
 /* To the next multiple of the step, from wherever a flag put it. */
@@ -115,6 +118,19 @@ bool actions_handle(App *app, Event event)
         break;
     case ACTION_SET_RATIO:
         set_ratio(app, event.argument);
+        break;
+    case ACTION_BUDGET:
+    case ACTION_SET_BUDGET:
+    case ACTION_STEP_BUDGET:
+    case ACTION_NUDGE_BUDGET:
+    case ACTION_DROP_BUDGET:
+        actions_budget(app, event);
+        break;
+    case ACTION_SENSITIVITY:
+        actions_sensitivity(app);
+        break;
+    case ACTION_BARGAINS:
+        actions_bargains(app);
         break;
     case ACTION_PRESET:
         actions_edit_option(app, OPTION_TYPE, 0);

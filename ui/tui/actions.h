@@ -11,6 +11,7 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
                   GError **error);
 
 /* Each of these starts a dialog. */
+void actions_bargains(App *app);
 void actions_help(App *app);
 void actions_pick_source(App *app, const Plan *flags); /* which are laid over it; may be NULL */
 void actions_run(App *app);
@@ -23,3 +24,13 @@ void actions_edit_option(App *app, OptionId id, size_t index); /* past the end a
 void actions_gauge(App *app);
 void actions_follow_gauge(App *app);
 void actions_weigh(App *app);
+
+/* The same two for sensitivity, which also starts by itself when the plan needs it. */
+void actions_sensitivity(App *app);
+void actions_follow_surveys(App *app);
+/* The best costs at hand for a plan that waits for none. Otherwise NULL: it has them measured, and
+ * says so. */
+const Costs *actions_need_costs(App *app);
+
+/* Any of the budget's keys, or a click on its slider. */
+void actions_budget(App *app, Event event);

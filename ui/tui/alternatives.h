@@ -1,5 +1,6 @@
-/* The current plan under every preset of its format, and under every type used alone, with its size
- * and error. On a very large model they take a while, so they are worked out a little at a time. */
+/* The current plan under every preset of its format, under every type used alone and, once costs
+ * are known, under a row of budgets. On a very large model they take a while, so they are worked
+ * out a little at a time. */
 #pragma once
 
 #include "tui/workspace.h"
@@ -9,7 +10,9 @@ typedef struct {
     GArray *wishes;       /* for their errors; NULL until all are laid out */
 
     unsigned model_version, plan_version, figures_version;
-    Plan *basis;     /* the plan without its type */
+    Plan *basis;     /* the plan without its type and its budget */
+    Plan *mix_basis; /* with its type, to give budgets to; NULL while there are no mixes */
+    bool predicted;  /* the sensitivity was known */
     size_t laid_out; /* of the candidates */
     size_t next;     /* the snapshot to measure */
     size_t stale;    /* how many still need it */
@@ -20,14 +23,20 @@ void alternatives_clear(Alternatives *alternatives);
 
 /* Works for a few milliseconds; false if more remains. In a hurry, it starts nothing that could
  * take longer. */
-bool alternatives_update(Alternatives *alternatives, const Workspace *workspace, bool hurried);
+bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool hurried);
 
 static inline const Snapshot *alternatives_at(const Alternatives *alternatives, int index)
 {
     return alternatives->snapshots->pdata[index];
 }
 
-/* The best choice that is no larger and has no more error than this one; NULL if there is none. */
+static inline bool alternatives_is_mix(const Snapshot *snapshot)
+{
+    return plan_budget(snapshot->plan) != OPTION_COUNT;
+}
+
+/* The best preset that is no larger than this preset, and has no more predicted KL divergence, or
+ * else error; NULL if there is none. */
 const Snapshot *alternatives_better(const Alternatives *alternatives, const Snapshot *snapshot);
 
 /* The one that gives every tensor the type that the current plan does, or -1. */

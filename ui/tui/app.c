@@ -31,9 +31,9 @@ void app_fail(App *app, const GError *error)
     dialog_page(app, "That did not work", page);
 }
 
-static bool shows_plain_rounding(const Layout *layout)
+static bool shows_plain_rounding(const Workspace *workspace)
 {
-    return layout->awq || (layout->calibrates && layout_has_importance(layout));
+    return workspace->layout->calibrates && *workspace->now->method.text;
 }
 
 bool app_change(App *app, const Plan *plan, const char *format, ...)
@@ -44,7 +44,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     va_end(arguments);
 
     Workspace *workspace = app->workspace;
-    bool calibrated = shows_plain_rounding(workspace->layout);
+    bool calibrated = shows_plain_rounding(workspace);
     unsigned version = workspace->plan_version;
     g_autoptr(GPtrArray) known = app_warnings(app);
     bool gains_imatrix = plan_imatrix(plan) && !workspace->imatrix;
@@ -58,7 +58,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     else if (gains_imatrix)
         app_say(app, STYLE_PLAIN,
                 "The error shown will rise, as it moves to where it matters least");
-    else if (shows_plain_rounding(workspace->layout) && !calibrated)
+    else if (shows_plain_rounding(workspace) && !calibrated)
         app_say(app, STYLE_PLAIN,
                 "Calibration runs on converting; the errors shown are those of plain rounding");
     else

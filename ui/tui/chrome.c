@@ -1,7 +1,12 @@
 #include "tui/chrome.h"
 
+#include "tui/dial.h"
+
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
+
+enum { LOW_HEADER = 4, ROWS_FOR_IDLE_BUDGET = 24, ROOM_FOR_A_LONG_SLIDER = 110 };
 
 /* "1,055,609,536" */
 static ShortText grouped(uint64_t number)
@@ -51,11 +56,17 @@ static void draw_title(const App *app, Rect area)
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
 }
 
-/* The current plan's, or else the latest, which is then stale. */
+/* The current plan's reading, or else its prediction, or else the latest reading, which is stale.
+ */
 static Piece divergence_piece(const Workspace *workspace)
 {
     const GaugeReading *own = gauge_find(workspace->gauge, workspace->now);
     const GaugeReading *shown = own ? own : gauge_latest(workspace->gauge);
+    if (!own && workspace->sensitivity)
+        return (Piece){text_short("  KLD %s", prediction_text(workspace->kld).text),
+                       STYLE_STRONG,
+                       0,
+                       {ACTION_GAUGE, 0}};
     if (!shown)
         return (Piece){0};
     return (Piece){
@@ -70,45 +81,60 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     const Layout *layout = workspace->layout;
     Estimate error = workspace->now->error;
     Piece divergence = divergence_piece(workspace);
+    bool predicted = workspace->sensitivity && !gauge_find(workspace->gauge, workspace->now);
     Compression compression = layout_compression(layout);
     const char *kind = workspace->weighted ? "weighted " : layout->calibrates ? "plain " : "";
 
+    /* A prediction and what is said of it take the first ranks. */
+    int after = predicted ? 3 : 0, error_rank = predicted ? 2 : 0;
+
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
-        {text_short("%s", workspace->now->method), STYLE_ACCENT, 2, {0}},
+        {workspace->now->method, STYLE_ACCENT, predicted ? 1 : 2, {0}},
         {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
-        {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, 3, {0}},
-        {text_short("  %.2f bpw  ", layout_bits_per_weight(layout)),
+        {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, after + 3, {0}},
+        {text_short("  %.2f bpw", layout_bits_per_weight(layout)),
          STYLE_PLAIN,
-         *divergence.text.text ? 1 : 0,
+         after + (*divergence.text.text != 0),
          {0}},
-        {text_short("%.1f×", compression.factor), STYLE_PLAIN, 1, {0}},
+        {text_short("  %.1f×", compression.factor), STYLE_PLAIN, after + 1 + predicted, {0}},
         {text_short(" %s", compression.grows ? "larger" : "smaller"),
          STYLE_PLAIN,
-         compression.grows ? 1 : 4,
+         after + (compression.grows ? 1 + predicted : 4),
          {0}},
-        {text_short("  %serror ", kind), STYLE_PLAIN, 0, {0}},
-        {estimate_text(error), error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG, 0, {0}},
+        {text_short("  %serror ", kind), STYLE_PLAIN, error_rank, {0}},
+        {estimate_text(error),
+         error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG,
+         error_rank,
+         {0}},
         divergence,
+        {text_short("%s", predicted ? " predicted" : ""), STYLE_DIM, 1, {ACTION_GAUGE, 0}},
+        {predicted ? workspace_prediction_proviso(workspace) : (ShortText){""},
+         STYLE_DIM,
+         3,
+         {ACTION_GAUGE, 0}},
         {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
                     estimate_decibels(error).text),
          STYLE_PLAIN,
-         5,
+         after + 5,
          {0}},
         {layout->substitutions ? text_short("  %zu fallback%s", layout->substitutions,
                                             text_plural(layout->substitutions))
                                : (ShortText){""},
          STYLE_WARNING,
-         6,
+         after + 6,
          {0}},
     };
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
 }
 
-static void draw_difference(Pen *pen, const char *label, const char *more, const Snapshot *before,
-                            const Snapshot *now)
+/* In predicted KL divergence where there is one, and otherwise in error. */
+static void draw_difference(const Workspace *workspace, Pen *pen, const char *label,
+                            const char *more, const Snapshot *before)
 {
+    const Snapshot *now = workspace->now;
+    double kld = workspace_predict(workspace, before);
     Piece pieces[] = {
         {text_short(" %s ", label), STYLE_DIM, 0, {0}},
         {text_short("%s", more), STYLE_DIM, 4, {0}},
@@ -123,31 +149,52 @@ static void draw_difference(Pen *pen, const char *label, const char *more, const
          1,
          {0}},
     };
+    if (kld > 0) {
+        pieces[3] = (Piece){{" ≈KLD"}, STYLE_DIM, 1, {0}};
+        pieces[4] = (Piece){0};
+        pieces[5].text = text_short(" %s", prediction_change_text(kld, workspace->kld).text);
+        pieces[5].style = change_style(kld, workspace->kld);
+    }
     pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
 }
 
-static void draw_slider(Pen *pen, double ratio, int width)
+typedef struct {
+    const char *label;
+    double share;
+    Piece value;
+    Event lower, raise;
+    Action set; /* takes a percentage */
+} Slider;
+
+static void draw_slider(Pen *pen, const Slider *slider)
 {
-    pen_pieces(pen, &(Piece){{"◄ "}, STYLE_KEY, 0, {ACTION_LOWER, 0}}, 1);
-    int filled = (int)ceil(ratio * width - 1e-9);
+    int width = pen_room(pen) >= ROOM_FOR_A_LONG_SLIDER ? 20 : 10;
+    pen_left(pen, STYLE_PLAIN, draw_width("Mixed ratio"), slider->label);
+    pen_pieces(pen, &(Piece){{"◄ "}, STYLE_KEY, 0, slider->lower}, 1);
+    int filled = (int)ceil(slider->share * width - 1e-9);
     for (int cell = 0; cell < width; cell++)
         pen_pieces(pen,
                    &(Piece){text_short(cell < filled ? "█" : "░"),
                             cell < filled ? STYLE_ACCENT : STYLE_DIM,
                             0,
-                            {ACTION_SET_RATIO, 100 * (cell + 1) / width}},
+                            {slider->set, 100 * (cell + 1) / width}},
                    1);
-    pen_format(pen, STYLE_STRONG, " %.4g%%", 100 * ratio);
-    pen_pieces(pen, &(Piece){{" ►"}, STYLE_KEY, 0, {ACTION_RAISE, 0}}, 1);
+    pen->x++;
+    pen_pieces(pen, &slider->value, 1);
+    pen_pieces(pen, &(Piece){{" ►"}, STYLE_KEY, 0, slider->raise}, 1);
 }
 
 static void draw_ratio(const Workspace *workspace, Pen pen)
 {
-    enum { ROOM_FOR_A_LONG_SLIDER = 110, ROOM_FOR_THE_CHANGE = 26 };
+    enum { ROOM_FOR_THE_CHANGE = 26 };
     const Layout *layout = workspace->layout;
-    int slider_width = pen_room(&pen) >= ROOM_FOR_A_LONG_SLIDER ? 20 : 10;
-    pen_text(&pen, STYLE_PLAIN, "Mixed ratio ");
-    draw_slider(&pen, plan_mix_ratio(layout->plan), slider_width);
+    double ratio = plan_mix_ratio(layout->plan);
+    draw_slider(&pen, &(Slider){"Mixed ratio",
+                                ratio,
+                                {text_short("%.4g%%", 100 * ratio), STYLE_STRONG, 0, {0}},
+                                {ACTION_LOWER, 0},
+                                {ACTION_RAISE, 0},
+                                ACTION_SET_RATIO});
 
     Piece pieces[] = {
         {text_short("  %zu of %zu", layout->mix_raised, layout->mix_candidates),
@@ -156,6 +203,10 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
          {0}},
         {{" layers"}, STYLE_PLAIN, 3, {0}},
         {{" raised"}, STYLE_PLAIN, 2, {0}},
+        {text_short("%s", layout_lacks_costs(layout) ? " for now" : ""),
+         STYLE_WARNING,
+         0,
+         {ACTION_SENSITIVITY, 0}},
         {text_short(" to %s", layout->mix_type->name), STYLE_PLAIN, 1, {0}},
         {layout->mix_raised ? text_short(" for %s", text_bytes(layout->mix_bytes).text)
                             : text_short("%s", ""),
@@ -165,10 +216,87 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
     };
     int reserved = workspace->before ? ROOM_FOR_THE_CHANGE : 0;
     pen.end -= reserved;
-    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+    Piece idle[] = {{{"  unused"}, STYLE_DIM, 0, {0}}, {{" under a budget"}, STYLE_DIM, 1, {0}}};
+    if (layout->budget > 0)
+        pen_pieces(&pen, idle, G_N_ELEMENTS(idle));
+    else
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
     pen.end += reserved;
     if (workspace->before)
-        draw_difference(&pen, "last", "change ", workspace->before, workspace->now);
+        draw_difference(workspace, &pen, "last", "change ", workspace->before);
+}
+
+/* What the budget chooses by, and whether that is final. */
+static void draw_grounds(const Workspace *workspace, Pen pen)
+{
+    const Layout *layout = workspace->layout;
+    const Surveyor *awaited = workspace_awaited(workspace);
+    bool by_sensitivity = layout->wants_costs == COSTS_MEASURED;
+    Event survey = {ACTION_SENSITIVITY, 0};
+    if (awaited) {
+        const char *rest = by_sensitivity && preview_is_sparing(workspace->preview)
+                               ? "; r downloads"
+                           : !surveyor_is_measuring(awaited) ? "; S measures"
+                                                             : "";
+        Piece pieces[] = {
+            {{"  provisional"}, STYLE_WARNING, 0, survey},
+            {{", by a prior"}, STYLE_WARNING, 2, survey},
+            {text_short("%s", *rest            ? rest
+                              : by_sensitivity ? " until sensitivity is in"
+                                               : " until errors are in"),
+             STYLE_DIM, *rest ? 1 : 3, survey},
+        };
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+        return;
+    }
+    bool fits = plan_budget(layout->plan) == OPTION_FIT;
+    double used = floor(1000 * (double)layout->bytes / (double)layout->budget) / 10;
+    Piece pieces[] = {
+        {fits ? text_short("  context %" PRIu64, (uint64_t)layout->fit.footprint.context)
+              : text_short("  %.1f%% used", used),
+         STYLE_PLAIN,
+         1,
+         {0}},
+        {fits ? text_short(" leaves %s", text_bytes(layout->budget).text) : (ShortText){""},
+         STYLE_PLAIN,
+         3,
+         {0}},
+        {text_short("  by %s", by_sensitivity ? "sensitivity" : "weight error"), STYLE_PLAIN, 0,
+         survey},
+        {text_short("%s", by_sensitivity ? "" : " and a prior"), STYLE_PLAIN, 2, survey},
+        {{"  B off"}, STYLE_DIM, 4, {ACTION_DROP_BUDGET, 0}},
+    };
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+static void draw_budget(Workspace *workspace, Pen pen)
+{
+    const Layout *layout = workspace->layout;
+    bool on = layout->budget > 0;
+    draw_slider(
+        &pen,
+        &(Slider){"Budget",
+                  on ? fmax(dial_share(workspace_range(workspace), layout->budget), 1e-3) : 0,
+                  {dial_text(layout->plan), on ? STYLE_STRONG : STYLE_DIM, 0, {ACTION_BUDGET, 0}},
+                  {ACTION_STEP_BUDGET, 0},
+                  {ACTION_STEP_BUDGET, 1},
+                  ACTION_SET_BUDGET});
+    if (on) {
+        draw_grounds(workspace, pen);
+        return;
+    }
+    Event other = {workspace->sensitivity ? ACTION_BARGAINS : ACTION_SENSITIVITY, 0};
+    Piece pieces[] = {
+        {{" b"}, STYLE_KEY, 0, {ACTION_BUDGET, 0}},
+        {{" name a size"}, STYLE_DIM, 0, {ACTION_BUDGET, 0}},
+        {{"  [ ]"}, STYLE_KEY, 1, {0}},
+        {{" slide"}, STYLE_DIM, 1, {0}},
+        {text_short("  %s", workspace->sensitivity ? "c" : "S"), STYLE_KEY, 2, other},
+        {text_short(" %s", workspace->sensitivity ? "best changes" : "predict KLD"), STYLE_DIM, 2,
+         other},
+    };
+    pen.x++;
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
 }
 
 static void draw_measuring(const Workspace *workspace, Pen pen)
@@ -198,22 +326,24 @@ static void draw_measuring(const Workspace *workspace, Pen pen)
         1);
 }
 
-static void draw_gauge(App *app, Pen *pen)
+static void draw_errand(App *app, Pen *pen, Errand *errand, Action stops)
 {
-    enum { FRAME_MS = 200 };
-    Gauge *gauge = app->workspace->gauge;
-    const Progress *progress = &gauge->progress;
-    Pace pace = progress_pace(progress, stopwatch_seconds(&gauge->stopwatch, progress));
+    enum { FRAME_MS = 200, ROOM_FOR_FIGURES = 10 };
+    const Progress *progress = &errand->progress;
+    Pace pace = progress_pace(progress, stopwatch_seconds(&errand->stopwatch, progress));
     const char *stage = progress->stage;
+    /* A long name is cut down to its last word. */
+    if (stage && strrchr(stage, ' ') && draw_width(stage) + ROOM_FOR_FIGURES > pen_room(pen))
+        stage = strrchr(stage, ' ') + 1;
     ShortText left = text_short(", %s left", text_duration(pace.seconds_left).text);
-    Event cancel = {ACTION_GAUGE, 0};
+    Event cancel = {stops, 0};
     Piece pieces[] = {
         {text_short(" %s", stage ? stage : "Preparing"), STYLE_ACCENT, 1, cancel},
         {text_short(" %d%%", (int)(100 * fmin(pace.share, 1))), STYLE_ACCENT, 0, cancel},
         {pace.seconds_left > 0 ? left : (ShortText){""}, STYLE_DIM, 2, cancel},
     };
     pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
-    if (!gauge->finished)
+    if (!errand->finished)
         app_frame_within(app, FRAME_MS);
 }
 
@@ -237,12 +367,27 @@ static void draw_tabs(App *app, Pen pen)
     pen.end--;
 
     if (workspace->gauge->pending) {
-        draw_gauge(app, &pen);
+        draw_errand(app, &pen, &workspace->gauge->errand, ACTION_GAUGE);
+        return;
+    }
+    Surveyor *surveyor = surveyor_is_measuring(workspace->by_sensitivity)
+                             ? workspace->by_sensitivity
+                             : workspace->by_error;
+    if (surveyor_is_measuring(surveyor)) {
+        draw_errand(app, &pen, &surveyor->errand,
+                    surveyor == workspace->by_error ? ACTION_NONE : ACTION_SENSITIVITY);
         return;
     }
     if (workspace->pinned)
-        draw_difference(&pen, "pin", "to now ", workspace->pinned, workspace->now);
+        draw_difference(workspace, &pen, "pin", "to now ", workspace->pinned);
     draw_measuring(workspace, pen);
+}
+
+int chrome_header_height(const Workspace *workspace, Rect all)
+{
+    if (!workspace->layout)
+        return 1;
+    return LOW_HEADER + (all.height >= ROWS_FOR_IDLE_BUDGET || workspace->layout->budget > 0);
 }
 
 void chrome_draw_header(App *app, Rect area)
@@ -252,7 +397,9 @@ void chrome_draw_header(App *app, Rect area)
         return;
     draw_outcome(app->workspace, pen_at(rect_padded(area), 1));
     draw_ratio(app->workspace, pen_at(rect_padded(area), 2));
-    draw_tabs(app, pen_at(area, 3));
+    if (area.height > LOW_HEADER)
+        draw_budget(app->workspace, pen_at(rect_padded(area), 3));
+    draw_tabs(app, pen_at(area, area.height - 1));
 }
 
 void chrome_draw_status(const App *app, Rect area)

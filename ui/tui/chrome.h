@@ -3,8 +3,8 @@
 
 #include "tui/app.h"
 
-enum { HEADER_HEIGHT = 4 };
-
+/* In a terminal of that size. */
+int chrome_header_height(const Workspace *workspace, Rect all);
 void chrome_draw_header(App *app, Rect area);
 void chrome_draw_status(const App *app, Rect area);
 void chrome_draw_keys(const Workspace *workspace, Context context, Rect area);

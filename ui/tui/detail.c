@@ -4,7 +4,7 @@
 
 enum {
     ROOM_FOR_SIDE_PANE = 140,
-    ROWS_FOR_SIDE_PANE = 26,
+    ROWS_FOR_SIDE_PANE = 25,
     SIDE_WIDTH = 52,
     LABEL_WIDTH = 8,
     NARROW_BINS = 16,
@@ -135,6 +135,7 @@ static void draw_figures(const Detail *detail, Pen pen, unsigned shown)
 typedef struct {
     const Type *types[TYPE_NAMED_COUNT];
     Estimate errors[TYPE_NAMED_COUNT];
+    double klds[TYPE_NAMED_COUNT]; /* predicted, where the sensitivity is known */
     int count, current;
 } Ladder;
 
@@ -160,6 +161,7 @@ static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
             continue;
         ladder.current = type == own ? ladder.count : ladder.current;
         ladder.errors[ladder.count] = workspace->estimates[id][tensor];
+        ladder.klds[ladder.count] = workspace_predict_tensor(workspace, tensor, (Slot)id);
         ladder.types[ladder.count++] = type;
         app_wish(app, LANE_NEARBY, tensor, (Slot)id);
     }
@@ -172,11 +174,13 @@ static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
     Piece pieces[2 * TYPE_NAMED_COUNT];
     for (int i = 0; i < ladder.count; i++) {
         int rank = ABS(i - ladder.current);
+        ShortText figure = app->workspace->sensitivity ? prediction_text(ladder.klds[i])
+                                                       : estimate_text(ladder.errors[i]);
         pieces[2 * i] = (Piece){text_short("%s ", ladder.types[i]->name),
                                 rank ? STYLE_DIM : STYLE_KEY,
                                 rank,
                                 {ACTION_TYPE, 0}};
-        pieces[2 * i + 1] = (Piece){text_short("%s  ", estimate_text(ladder.errors[i]).text),
+        pieces[2 * i + 1] = (Piece){text_short("%s  ", figure.text),
                                     rank ? STYLE_PLAIN : STYLE_KEY,
                                     rank,
                                     {ACTION_TYPE, 0}};
@@ -187,10 +191,11 @@ static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
 static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
 {
     Ladder ladder = ladder_of(app, detail->subject, rect.height < ROWS_FOR_FULL_LADDER);
+    bool predicts = app->workspace->sensitivity;
     double worst = 0;
     int name_width = 7;
     for (int i = 0; i < ladder.count; i++) {
-        worst = MAX(worst, estimate_percent(ladder.errors[i]));
+        worst = fmax(worst, predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i]));
         name_width = MAX(name_width, draw_width(ladder.types[i]->name));
     }
     for (int i = 0; i < ladder.count; i++) {
@@ -202,7 +207,10 @@ static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
         pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, name_width, ladder.types[i]->name);
         pen_right(&pen, STYLE_PLAIN, 10, text_bytes(bytes).text);
         pen_right(&pen, estimate_style(ladder.errors[i]), 7, estimate_text(ladder.errors[i]).text);
-        pen_bar(&pen, STYLE_WARNING, pen_room(&pen), estimate_percent(ladder.errors[i]) / worst);
+        if (predicts)
+            pen_right(&pen, STYLE_PLAIN, 9, prediction_column_text(ladder.klds[i]).text);
+        pen_bar(&pen, STYLE_WARNING, pen_room(&pen),
+                (predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i])) / worst);
     }
 }
 
@@ -226,15 +234,28 @@ static ShortText extent_of(const Workspace *workspace, const Detail *detail)
     return text_short("%s weights", text_count(detail->total.weights).text);
 }
 
+/* Empty where there is nothing to tell. */
+static ShortText prediction_of(const Workspace *workspace, const Detail *detail)
+{
+    double kld = detail->total.kld;
+    if (!(kld > 0 && workspace->kld > 0))
+        return (ShortText){""};
+    double share = 100 * kld / workspace->kld;
+    return text_short("KLD %s, %s%.*f%% of the plan's", prediction_text(kld).text,
+                      share < 0.1 ? "<" : "", share < 9.95, fmax(share, 0.1));
+}
+
 static void draw_at_foot(App *app, const Detail *detail, Rect pane)
 {
+    ShortText prediction = prediction_of(app->workspace, detail);
     g_autofree char *title =
-        g_strconcat(detail->selection.name, " · ", extent_of(app->workspace, detail).text, NULL);
+        g_strconcat(detail->selection.name, " · ", extent_of(app->workspace, detail).text,
+                    *prediction.text ? " · " : "", prediction.text, NULL);
     draw_rule(rect_take_top(&pane, 1), title);
     pane = rect_padded(pane);
     Pen pen = pen_at(rect_take_bottom(&pane, 1), 0);
     pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
-             has_ladder(detail)            ? "types"
+             has_ladder(detail)            ? (app->workspace->sensitivity ? "KLD in" : "types")
              : detail->selection.count > 1 ? "worst"
                                            : "");
     if (has_ladder(detail))
@@ -286,7 +307,10 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
     if (detail->selection.count == 1)
         pen_format(&pen, STYLE_DIM, ", written as %s",
                    workspace->catalog->tensors[detail->subject].name);
-    rect_take_top(&pane, 3);
+    ShortText prediction = prediction_of(workspace, detail);
+    pen = pen_at(pane, 2);
+    pen_format(&pen, STYLE_PLAIN, "%s%s", *prediction.text ? "Predicted " : "", prediction.text);
+    rect_take_top(&pane, *prediction.text ? 4 : 3);
 
     int height = CLAMP((pane.height - SIDE_TEXT_ROWS) / 2, 2, TALLEST_HISTOGRAM);
     draw_tall_histogram(&pane, "Weights", STYLE_ACCENT, histograms ? histograms->weights : NULL,
@@ -299,7 +323,9 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
 
     pen = pen_at(rect_take_top(&pane, 1), 0);
     pen_text(&pen, STYLE_STRONG,
-             has_ladder(detail)            ? "In other types"
+             has_ladder(detail)
+                 ? (workspace->sensitivity ? "In other types, with error and predicted KLD"
+                                           : "In other types")
              : detail->selection.count > 1 ? "Worst error"
                                            : "");
     if (has_ladder(detail))

@@ -31,6 +31,31 @@ double estimate_percent(Estimate estimate)
     return estimate.certainty >= FIGURE_ESTIMATE ? 100 * sqrt((double)estimate.nmse) : 0;
 }
 
+ShortText prediction_text(double kld)
+{
+    if (!(kld > 0))
+        return text_short(isnan(kld) ? "?" : "0");
+    if (kld < 1e-5)
+        return text_short("≈%.0e", kld);
+    return text_short("≈%.*f", MAX(1 - (int)floor(log10(kld * 1.005)), 0), kld);
+}
+
+ShortText prediction_column_text(double kld)
+{
+    if (!(kld > 0) || kld >= 9.9)
+        return prediction_text(kld);
+    return kld < 5e-6 ? text_short("<0.00001") : text_short("≈%.5f", kld);
+}
+
+ShortText prediction_change_text(double before, double after)
+{
+    if (!(before > 0) || isnan(after))
+        return text_short("%s", "");
+    double percent = 100 * (after / before - 1);
+    return percent >= 900 ? text_short("×%.0f", after / before)
+                          : text_short("%+.*f%%", fabs(percent) < 9.95, percent);
+}
+
 ShortText shape_glyphs(const Shape *shape)
 {
     g_autoptr(GString) text = g_string_new(shape_text(shape).text);

@@ -12,6 +12,13 @@ ShortText estimate_decibels(Estimate estimate);
 /* The percentage that estimate_text shows, or 0. */
 double estimate_percent(Estimate estimate);
 
+/* "≈0.031": a predicted KL divergence, to two figures. NAN is one that cannot be told. */
+ShortText prediction_text(double kld);
+/* "≈0.00013": the same for a column, where all have as many decimals. */
+ShortText prediction_column_text(double kld);
+/* "-12%" */
+ShortText prediction_change_text(double before, double after);
+
 /* "2048×8192" */
 ShortText shape_glyphs(const Shape *shape);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/trial.h"
+#include "tui/errand.h"
 #include "tui/snapshot.h"
 
 typedef struct {
@@ -12,20 +13,10 @@ typedef struct {
 typedef struct {
     GPtrArray *readings;   /* of the open model, the latest last */
     GaugeReading *pending; /* NULL unless the thread is running */
-    Progress progress;
-    Stopwatch stopwatch;
-    _Atomic(char *) told; /* the thread's latest line, for the owner to take and free */
-
-    /* The thread's while it runs. */
-    TrialGround ground;
-    GPtrArray *warnings;
-    GError *error;
-
-    bool outdated; /* the ground is another model's */
+    Errand errand;
+    TrialGround ground; /* the thread's while it runs */
+    bool outdated;      /* the ground is another model's */
     unsigned threads;
-    int wake_descriptor;
-    pthread_t thread;
-    atomic_bool finished;
 } Gauge;
 
 Gauge *gauge_new(unsigned threads, int wake_descriptor);
@@ -33,7 +24,7 @@ void gauge_free(Gauge *gauge);
 
 /* Only when none is pending. */
 bool gauge_start(Gauge *gauge, const Layout *layout, Estimate weight_error, GError **error);
-/* Never waits. True once for each start, when `error` and `warnings` say how it went. */
+/* Never waits. True once for each start, when the errand says how it went. */
 bool gauge_collect(Gauge *gauge);
 /* For another model: drops the readings, and cancels any that is pending. */
 void gauge_forget(Gauge *gauge);

@@ -5,8 +5,13 @@
 #include <math.h>
 #include <string.h>
 
+/* Cells that are smaller than the largest by more than the span share the lowest level. */
+enum { KLD_WIDTH = 9, KLD_SPAN = 1000 };
+
 static double value_of(const Heat *heat, const Total *cell)
 {
+    if (heat->view == HEAT_KLD)
+        return cell->kld > 0 ? cell->kld : 0;
     return heat->view == HEAT_SIZE ? (double)cell->bytes : estimate_percent(cell->error);
 }
 
@@ -16,6 +21,8 @@ void heat_add(Heat *heat, const Total *cell)
     if (value > 0) {
         heat->least = heat->least > 0 ? MIN(heat->least, value) : value;
         heat->most = MAX(heat->most, value);
+        if (heat->view == HEAT_KLD)
+            heat->least = MAX(heat->least, heat->most / KLD_SPAN);
     }
     heat->types |= cell->type ? TYPE_BIT(slot_of(cell->type)) : 0;
     heat->has_mixed |= !cell->type;
@@ -33,6 +40,8 @@ static int level_of(const Heat *heat, double value)
 
 static ShortText value_text(const Heat *heat, double value)
 {
+    if (heat->view == HEAT_KLD)
+        return prediction_text(value);
     return heat->view == HEAT_SIZE ? text_bytes((uint64_t)value) : nmse_text(value * value / 10000);
 }
 
@@ -58,11 +67,16 @@ static ShortText cell_text(const Heat *heat, const Total *cell, int width)
     double value = value_of(heat, cell);
     if (cell->error.certainty == FIGURE_FAILED)
         return text_short("!");
-    if (cell->excluded == cell->editable && (width < 5 || heat->view == HEAT_ERROR))
+    if (cell->excluded == cell->editable &&
+        (width < 5 || heat->view == HEAT_ERROR || heat->view == HEAT_KLD))
         return text_short("○");
     if (heat->view == HEAT_TYPE) {
         ShortText name = text_short("%s", cell->type ? cell->type->name : "mixed");
         return draw_width(name.text) < width ? name : type_initial(cell->type);
+    }
+    if (heat->view == HEAT_KLD) {
+        ShortText figure = prediction_text(cell->kld);
+        return width > KLD_WIDTH || value == 0 ? figure : (ShortText){""};
     }
     if (value == 0)
         return text_short(cell->error.certainty == FIGURE_UNKNOWN ? "…" : "0");

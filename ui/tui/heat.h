@@ -1,10 +1,11 @@
-/* How the map colours a cell by its type, error or size, and the legend that says so. */
+/* How the map colours a cell by its type, error, size or predicted KL divergence, and the legend
+ * that says so. */
 #pragma once
 
 #include "tui/draw.h"
 #include "tui/workspace.h"
 
-typedef enum { HEAT_ERROR, HEAT_TYPE, HEAT_SIZE, HEAT_VIEW_COUNT } HeatView;
+typedef enum { HEAT_ERROR, HEAT_TYPE, HEAT_SIZE, HEAT_KLD, HEAT_VIEW_COUNT } HeatView;
 
 /* Start with only the view set, then add every cell. */
 typedef struct {

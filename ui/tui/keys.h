@@ -6,10 +6,11 @@
 
 typedef enum {
     ACTION_NONE,
-    ACTION_CHARACTER, /* typed into a field; the argument is the character */
-    ACTION_POINT,     /* a click; the argument says on what */
-    ACTION_SET_RATIO, /* a click on the slider; the argument is a percentage */
-    ACTION_SORT_BY,   /* a click on a heading */
+    ACTION_CHARACTER,  /* typed into a field; the argument is the character */
+    ACTION_POINT,      /* a click; the argument says on what */
+    ACTION_SET_RATIO,  /* a click on the slider; the argument is a percentage */
+    ACTION_SET_BUDGET, /* likewise, on the budget's */
+    ACTION_SORT_BY,    /* a click on a heading */
     ACTION_UP,
     ACTION_DOWN,
     ACTION_LEFT,
@@ -25,7 +26,13 @@ typedef enum {
     ACTION_PREVIOUS_SCREEN,
     ACTION_RAISE,
     ACTION_LOWER,
-    ACTION_NUDGE, /* the argument is 0 for down and 1 for up */
+    ACTION_NUDGE,       /* the argument is 0 for down and 1 for up */
+    ACTION_STEP_BUDGET, /* likewise, as for the next */
+    ACTION_NUDGE_BUDGET,
+    ACTION_BUDGET,
+    ACTION_DROP_BUDGET,
+    ACTION_SENSITIVITY,
+    ACTION_BARGAINS,
     ACTION_PRESET,
     ACTION_UNDO,
     ACTION_REDO,

@@ -1,5 +1,6 @@
 #include "tui/layer_table.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
@@ -8,6 +9,7 @@ enum {
     GAPS = 8,
     /* between the columns, and for the scroll bar */ ROOM_FOR_SHAPE = 96,
     ROOM_FOR_LONG_REASON = 120,
+    KLD_WIDTH = 8,
     LONG_REASON_WIDTH = 19,
     AMPLE_NAME_WIDTH = 28,
     LEAST_BAR = 4,
@@ -18,8 +20,9 @@ enum { MOST_WISHES_FOR_A_ROW = 16 };
 
 typedef struct {
     int name, shape, type, bar, reason; /* widths; the shape's is 0 where there is no room for it */
+    int size_bar;                       /* likewise */
     uint64_t most_bytes;
-    double most_error;
+    double most_error, most_kld;
 } Scale;
 
 /* Enough to tell the format's types apart, and for their whole names where there is room. */
@@ -39,9 +42,13 @@ static Scale scale_for(const Tree *tree, int width)
                    .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
     int fixed = MARK_WIDTH + scale.type + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
+    bool predicts = tree->workspace->sensitivity;
+    int bars = predicts && !scale.shape ? 1 : 2;
+    room -= (predicts ? KLD_WIDTH + 1 : 0) - (2 - bars);
     int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
-    scale.bar = CLAMP((room - MAX(name, room / 3)) / 2, LEAST_BAR, AMPLE_BAR);
-    scale.name = MIN(room - 2 * scale.bar, 2 * AMPLE_NAME_WIDTH);
+    scale.bar = CLAMP((room - MAX(name, room / 3)) / bars, LEAST_BAR, AMPLE_BAR);
+    scale.size_bar = bars == 2 ? scale.bar : 0;
+    scale.name = MIN(room - bars * scale.bar, 2 * AMPLE_NAME_WIDTH);
 
     /* Over all the rows rather than those in view, so that bars keep their length in scrolling. */
     const Cost *costs = tree->workspace->costs;
@@ -53,6 +60,9 @@ static Scale scale_for(const Tree *tree, int width)
             scale.most_error = MAX(scale.most_error, costs[top->tensors[member]].error.nmse);
         }
         scale.most_bytes = MAX(scale.most_bytes, bytes);
+        if (predicts)
+            scale.most_kld = fmax(scale.most_kld,
+                                  workspace_total(tree->workspace, top->tensors, top->count).kld);
     }
     scale.most_error = estimate_percent((Estimate){(float)scale.most_error, FIGURE_EXACT});
     return scale;
@@ -83,8 +93,13 @@ static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
         draw_heading(tree, &pen, BY_SHAPE, "Shape", scale->shape, true);
     draw_heading(tree, &pen, BY_TYPE, "Type", scale->type, false);
     draw_heading(tree, &pen, BY_SIZE, "Size", BYTES_WIDTH, true);
-    pen.x += scale->bar + 1;
-    if (tree->workspace->weighted) {
+    pen.x += scale->size_bar ? scale->size_bar + 1 : 0;
+    if (tree->workspace->sensitivity) {
+        draw_heading(tree, &pen, BY_ERROR, tree->workspace->weighted ? "Wtd." : "Error",
+                     ERROR_WIDTH, true);
+        draw_heading(tree, &pen, BY_KLD, scale->bar < 6 ? "Pred. KLD" : "Predicted KLD",
+                     KLD_WIDTH + 1 + scale->bar, false);
+    } else if (tree->workspace->weighted) {
         draw_heading(tree, &pen, BY_ERROR, "Weighted", ERROR_WIDTH + 1 + scale->bar, false);
     } else {
         draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
@@ -129,10 +144,17 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     pen.x--;
     pen_text(&pen, STYLE_MARKED, total.unlike_pinned ? "◇" : " ");
     pen_right(&pen, style, BYTES_WIDTH, text_bytes(total.bytes).text);
-    pen_bar(&pen, STYLE_ACCENT, scale->bar,
-            total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
+    if (scale->size_bar)
+        pen_bar(&pen, STYLE_ACCENT, scale->size_bar,
+                total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
     pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
-    pen_bar(&pen, STYLE_WARNING, scale->bar, estimate_percent(total.error) / scale->most_error);
+    bool predicts = tree->workspace->sensitivity;
+    if (predicts)
+        pen_right(&pen, total.kld > 0 ? STYLE_PLAIN : STYLE_DIM, KLD_WIDTH,
+                  prediction_column_text(total.kld).text);
+    pen_bar(&pen, STYLE_WARNING, scale->bar,
+            predicts ? total.kld / scale->most_kld
+                     : estimate_percent(total.error) / scale->most_error);
 
     ShortText reason = workspace_reason(tree->workspace, row->tensors, &total);
     if (!row->is_group && total.substituted && scale->reason == LONG_REASON_WIDTH)

@@ -52,7 +52,7 @@ static void *screen_state(App *app)
 static void draw_parts(App *app, Rect all)
 {
     Rect area = all;
-    chrome_draw_header(app, rect_take_top(&area, app->workspace->layout ? HEADER_HEIGHT : 1));
+    chrome_draw_header(app, rect_take_top(&area, chrome_header_height(app->workspace, all)));
     Rect key_bar = rect_take_bottom(&area, 1), dialog_area = area;
     Rect status = rect_take_bottom(&area, 1);
     theme_mute(top_dialog(app) && context_of(app) != IN_LIVE_PROMPT);
@@ -127,6 +127,7 @@ static void turn(App *app)
     if (!figures_wait && workspace_refresh(app->workspace))
         app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
     actions_follow_gauge(app);
+    actions_follow_surveys(app);
     if (top_dialog(app) && top_dialog(app)->poll)
         top_dialog(app)->poll(app, top_dialog(app));
     g_ptr_array_set_size(app->closed, 0);

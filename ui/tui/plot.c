@@ -18,9 +18,9 @@ static double dot_x(const Canvas *canvas, double bytes)
            (canvas->rect.width * DOTS_ACROSS - 1);
 }
 
-static double dot_y(const Canvas *canvas, double percent)
+static double dot_y(const Canvas *canvas, double damage)
 {
-    return (canvas->most_log - log(percent)) / (canvas->most_log - canvas->least_log) *
+    return (canvas->most_log - log(damage)) / (canvas->most_log - canvas->least_log) *
            (canvas->rect.height * DOTS_DOWN - 1);
 }
 
@@ -29,9 +29,9 @@ static int column_of(const Canvas *canvas, double bytes)
     return (int)lround(dot_x(canvas, bytes)) / DOTS_ACROSS;
 }
 
-static int row_of(const Canvas *canvas, double percent)
+static int row_of(const Canvas *canvas, double damage)
 {
-    return (int)lround(dot_y(canvas, percent)) / DOTS_DOWN;
+    return (int)lround(dot_y(canvas, damage)) / DOTS_DOWN;
 }
 
 static void fit(Canvas *canvas, const Point *points, size_t count)
@@ -41,8 +41,8 @@ static void fit(Canvas *canvas, const Point *points, size_t count)
     for (const Point *point = points; point < points + count; point++) {
         canvas->least_bytes = fmin(canvas->least_bytes, point->bytes * 0.97);
         canvas->most_bytes = fmax(canvas->most_bytes, point->bytes * 1.02);
-        canvas->least_log = fmin(canvas->least_log, log(point->percent) - 0.1);
-        canvas->most_log = fmax(canvas->most_log, log(point->percent) + 0.1);
+        canvas->least_log = fmin(canvas->least_log, log(point->damage) - 0.1);
+        canvas->most_log = fmax(canvas->most_log, log(point->damage) + 0.1);
     }
 }
 
@@ -51,7 +51,7 @@ static void trace(Canvas *canvas, const Point *from, const Point *to)
     static const uint8_t bits[DOTS_DOWN][DOTS_ACROSS] = {
         {0x01, 0x08}, {0x02, 0x10}, {0x04, 0x20}, {0x40, 0x80}};
     double x = dot_x(canvas, from->bytes), across = dot_x(canvas, to->bytes) - x;
-    double y = dot_y(canvas, from->percent), down = dot_y(canvas, to->percent) - y;
+    double y = dot_y(canvas, from->damage), down = dot_y(canvas, to->damage) - y;
     int steps = (int)fmax(fabs(across), fabs(down)) + 1;
     for (int step = 0; step <= steps; step++) {
         int at_x = (int)lround(x + across * step / steps),
@@ -83,23 +83,31 @@ static void draw_curve(Canvas *canvas, const Point *points, size_t count)
         if (theme_has_unicode())
             g_unichar_to_utf8(0x2800U + canvas->dots[cell], glyph);
         Pen pen = pen_in(canvas, cell % canvas->rect.width, cell / canvas->rect.width);
-        pen_text(&pen, STYLE_ACCENT, glyph);
+        pen_text(&pen, previous ? previous->style : STYLE_ACCENT, glyph);
     }
 }
 
-static void draw_axes(const Canvas *canvas, Rect left, Rect below)
+static void draw_axes(const Canvas *canvas, Rect left, Rect below, const char *unit)
 {
     for (int row = 0; row < left.height; row++) {
         Pen pen = pen_at(left, row);
         pen.x += AXIS_WIDTH;
         pen_text(&pen, STYLE_DIM, "│");
     }
-    static const double marks[] = {0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100};
-    for (size_t i = 0; i < G_N_ELEMENTS(marks); i++) {
-        if (log(marks[i]) < canvas->least_log || log(marks[i]) > canvas->most_log)
-            continue;
-        Pen pen = pen_at(left, row_of(canvas, marks[i]));
-        pen_format(&pen, STYLE_DIM, "%*g%%┤", AXIS_WIDTH - 1, marks[i]);
+    static const double leads[] = {1, 2, 5};
+    bool crowded = (canvas->most_log - canvas->least_log) / log(2) > left.height;
+    for (int power = (int)floor(canvas->least_log / G_LN10); power * G_LN10 <= canvas->most_log;
+         power++) {
+        for (size_t i = 0; i < (crowded ? 1 : G_N_ELEMENTS(leads)); i++) {
+            double mark = leads[i] * pow(10, power);
+            if (log(mark) < canvas->least_log || log(mark) > canvas->most_log)
+                continue;
+            ShortText label = text_short("%g%s", mark, unit);
+            if (draw_width(label.text) > AXIS_WIDTH)
+                label = text_short("%ge%d%s", leads[i], power, unit);
+            Pen pen = pen_at(left, row_of(canvas, mark));
+            pen_format(&pen, STYLE_DIM, "%*s┤", AXIS_WIDTH, label.text);
+        }
     }
 
     Pen line = pen_at(below, 0);
@@ -128,7 +136,7 @@ static void draw_axes(const Canvas *canvas, Rect left, Rect below)
 static void draw_label(Canvas *canvas, const Point *point)
 {
     int width = draw_width(point->label), column = column_of(canvas, point->bytes),
-        row = row_of(canvas, point->percent);
+        row = row_of(canvas, point->damage);
     const int places[][2] = {{column + 2, row},
                              {column - width - 1, row},
                              {column + 1, row - 1},
@@ -154,7 +162,7 @@ static void draw_label(Canvas *canvas, const Point *point)
     }
 }
 
-void plot_draw(Rect area, const Point *points, size_t count)
+void plot_draw(Rect area, const Point *points, size_t count, const char *unit)
 {
     Rect below = rect_take_bottom(&area, 2), left = rect_take_left(&area, AXIS_WIDTH + 1);
     if (count == 0 || area.width < 8 || area.height < 3)
@@ -163,11 +171,11 @@ void plot_draw(Rect area, const Point *points, size_t count)
     g_autofree bool *taken = g_new0(bool, (size_t)area.width *(size_t)area.height);
     Canvas canvas = {.rect = area, .dots = dots, .taken = taken};
     fit(&canvas, points, count);
-    draw_axes(&canvas, left, below);
+    draw_axes(&canvas, left, below, unit);
     draw_curve(&canvas, points, count);
 
     for (const Point *point = points; point < points + count; point++) {
-        int column = column_of(&canvas, point->bytes), row = row_of(&canvas, point->percent);
+        int column = column_of(&canvas, point->bytes), row = row_of(&canvas, point->damage);
         Pen pen = pen_in(&canvas, column, row);
         pen_pieces(&pen, &(Piece){text_short("%s", point->glyph), point->style, 0, point->click},
                    1);

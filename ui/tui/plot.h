@@ -1,11 +1,11 @@
-/* A scatter plot of error, on a logarithmic scale, against size. */
+/* A scatter plot of error or KL divergence, on a logarithmic scale, against size. */
 #pragma once
 
 #include "tui/draw.h"
 
 typedef struct {
     double bytes;
-    double percent; /* above 0 */
+    double damage; /* above 0 */
     const char *glyph;
     Style style;
     const char *label; /* or NULL */
@@ -13,5 +13,6 @@ typedef struct {
     Event click;
 } Point;
 
-/* Later points lie on top, and have first claim to room for their labels. */
-void plot_draw(Rect area, const Point *points, size_t count);
+/* Later points lie on top, and have first claim to room for their labels. `unit` follows the
+ * figures on the axis of damage. */
+void plot_draw(Rect area, const Point *points, size_t count, const char *unit);

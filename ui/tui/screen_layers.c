@@ -22,7 +22,7 @@ typedef struct {
 } Layers;
 
 static const char *const order_names[ORDER_COUNT] = {
-    "the model's order", "name", "shape", "type", "size", "error", "reason"};
+    "the model's order", "name", "shape", "type", "size", "error", "reason", "predicted KLD"};
 
 static const Row *current_row(const Layers *layers)
 {
@@ -59,8 +59,8 @@ static void keep_current(App *app, Layers *layers)
     const Tree *tree = &layers->tree;
     bool depends_on_plan = tree->filter || (tree->order != BY_MODEL && tree->order != BY_NAME &&
                                             tree->order != BY_SHAPE);
-    bool new_errors =
-        tree->order == BY_ERROR && layers->figures_version != app->workspace->figures_version;
+    bool new_errors = (tree->order == BY_ERROR || tree->order == BY_KLD) &&
+                      layers->figures_version != app->workspace->figures_version;
     if ((depends_on_plan && layers->plan_version != app->workspace->plan_version) ||
         (new_errors && g_get_monotonic_time() - layers->built >= RESORT_INTERVAL_US))
         rebuild(layers);
@@ -213,7 +213,9 @@ static void handle(App *app, void *state, Event event)
         break;
     case ACTION_SORT:
         dialog_menu(app, &(Menu){.title = "Sort by",
-                                 .count = ORDER_COUNT,
+                                 .count = app->workspace->sensitivity || tree->order == BY_KLD
+                                              ? ORDER_COUNT
+                                              : BY_KLD,
                                  .cursor = (int)tree->order,
                                  .width = SORT_MENU_WIDTH,
                                  .draw_row = draw_order,

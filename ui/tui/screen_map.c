@@ -170,9 +170,10 @@ static void draw_cells(App *app, const Map *map, const Sheet *sheet, Heat *heat)
 
 static void draw_legend(const Map *map, const Heat *heat, Pen pen)
 {
-    static const char *const names[HEAT_VIEW_COUNT] = {"Error", "Type", "Size"};
-    pen_pieces(
-        &pen, &(Piece){text_short("%-6s", names[map->view]), STYLE_STRONG, 0, {ACTION_VIEW, 0}}, 1);
+    static const char *const names[HEAT_VIEW_COUNT] = {"Error", "Type", "Size", "Predicted KLD"};
+    pen_pieces(&pen,
+               &(Piece){text_short("%-5s ", names[map->view]), STYLE_STRONG, 0, {ACTION_VIEW, 0}},
+               1);
     heat_draw_legend(heat, pen);
 }
 
@@ -184,6 +185,8 @@ static void draw(App *app, void *state, Rect area)
                        "This model has no tensor that can be quantized.");
         return;
     }
+    if (map->view == HEAT_KLD && !app->workspace->sensitivity)
+        map->view = HEAT_ERROR;
     g_autoptr(GArray) tensors = grid_select(&map->grid, map->row, map->column);
     g_autofree char *name = selection_name(app, map, tensors);
     Selection selection = {(const uint32_t *)(void *)tensors->data, tensors->len, name};
@@ -252,7 +255,7 @@ static void handle(App *app, void *state, Event event)
     if (map->grid.row_count == 0 || move(map, &event))
         return;
     if (event.action == ACTION_VIEW) {
-        map->view = (map->view + 1) % HEAT_VIEW_COUNT;
+        map->view = (map->view + 1) % (app->workspace->sensitivity ? HEAT_VIEW_COUNT : HEAT_KLD);
         return;
     }
     g_autoptr(GArray) tensors = grid_select(&map->grid, map->row, map->column);

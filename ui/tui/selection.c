@@ -77,8 +77,8 @@ void selection_apply(App *app, const GArray *tensors, const Plan *plan, const ch
     for (size_t i = 0; i < workspace->catalog->count; i++)
         others += !edited[i] && workspace->before->slots[i] != workspace->now->slots[i];
     if (others > 0)
-        app_say(app, STYLE_PLAIN, "%s; the ratio moved %zu other layer%s", description, others,
-                text_plural(others));
+        app_say(app, STYLE_PLAIN, "%s; the %s moved %zu other layer%s", description,
+                workspace->layout->budget ? "budget" : "ratio", others, text_plural(others));
 }
 
 static void toggle_exclusion(App *app, const GArray *tensors, const char *name)

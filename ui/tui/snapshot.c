@@ -2,6 +2,16 @@
 
 #include "measure/error_sum.h"
 
+#include <math.h>
+
+static ShortText method_of(const Layout *layout)
+{
+    const char *method = plan_text(layout->plan, OPTION_METHOD);
+    if (method && layout->calibrates && !layout->refusal && !g_str_equal(method, "rtn"))
+        return text_short(" + %s", method);
+    return text_short("%s", layout_has_importance(layout) ? " + imatrix" : "");
+}
+
 Snapshot *snapshot_new(const Layout *layout)
 {
     Snapshot *snapshot = g_new(Snapshot, 1);
@@ -9,13 +19,12 @@ Snapshot *snapshot_new(const Layout *layout)
         .plan = plan_copy(layout->plan),
         .recipe = catalog_recipe(layout->catalog, layout->plan),
         .name = layout_type_name(layout),
-        .method = layout_has_importance(layout) ? " + imatrix"
-                  : layout->awq                 ? " + awq"
-                                                : "",
+        .method = method_of(layout),
         .bytes = layout->bytes,
         .bits_per_weight = layout_bits_per_weight(layout),
         .slots = g_new(Slot, layout->count),
         .count = layout->count,
+        .kld = NAN,
     };
     for (size_t i = 0; i < layout->count; i++)
         snapshot->slots[i] = slot_of(layout->tensors[i].type);
@@ -39,6 +48,18 @@ void snapshot_measure(Snapshot *snapshot, const Estimate *const *estimates, cons
         error_sum_add(&sum, estimates[snapshot->slots[i]][i], snapshot->slots[i],
                       catalog_weights(catalog, i));
     snapshot->error = error_sum_estimate(&sum);
+}
+
+bool snapshot_same_method(const Snapshot *a, const Snapshot *b)
+{
+    static const OptionId deciding[] = {OPTION_METHOD, OPTION_EFFORT, OPTION_SAMPLES,
+                                        OPTION_PRECISION, OPTION_PRE_TOKENIZER};
+    for (size_t i = 0; i < G_N_ELEMENTS(deciding); i++)
+        if (g_strcmp0(plan_text(a->plan, deciding[i]), plan_text(b->plan, deciding[i])) != 0)
+            return false;
+    return g_strcmp0(plan_calibration(a->plan, 1, NULL).text,
+                     plan_calibration(b->plan, 1, NULL).text) == 0 &&
+           a->count == b->count && g_str_equal(a->recipe, b->recipe);
 }
 
 GArray *snapshot_wishes(Snapshot *const *snapshots, size_t count, size_t tensor_count)

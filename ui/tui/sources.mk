@@ -1,9 +1,12 @@
 quantplan_SOURCES += \
+	ui/tui/action_bargains.c \
+	ui/tui/action_budget.c \
 	ui/tui/action_gauge.c \
 	ui/tui/action_help.c \
 	ui/tui/action_option.c \
 	ui/tui/action_pick.c \
 	ui/tui/action_run.c \
+	ui/tui/action_survey.c \
 	ui/tui/action_write.c \
 	ui/tui/actions.c ui/tui/actions.h \
 	ui/tui/alternatives.c ui/tui/alternatives.h \
@@ -11,9 +14,11 @@ quantplan_SOURCES += \
 	ui/tui/chrome.c ui/tui/chrome.h \
 	ui/tui/destination.c ui/tui/destination.h \
 	ui/tui/detail.c ui/tui/detail.h \
+	ui/tui/dial.c ui/tui/dial.h \
 	ui/tui/dialogs.c ui/tui/dialogs.h \
 	ui/tui/draft.c ui/tui/draft.h \
 	ui/tui/draw.c ui/tui/draw.h \
+	ui/tui/errand.c ui/tui/errand.h \
 	ui/tui/field.c ui/tui/field.h \
 	ui/tui/figure_text.c ui/tui/figure_text.h \
 	ui/tui/gauge.c ui/tui/gauge.h \
@@ -36,10 +41,12 @@ quantplan_SOURCES += \
 	ui/tui/selection.c ui/tui/selection.h \
 	ui/tui/snapshot.c ui/tui/snapshot.h \
 	ui/tui/sources_found.c ui/tui/sources_found.h \
+	ui/tui/surveyor.c ui/tui/surveyor.h \
 	ui/tui/terminal.c ui/tui/terminal.h \
 	ui/tui/theme.c ui/tui/theme.h \
 	ui/tui/tree.c ui/tui/tree.h \
 	ui/tui/type_menu.c \
 	ui/tui/waiting.c ui/tui/waiting.h \
 	ui/tui/workspace.c ui/tui/workspace.h \
+	ui/tui/workspace_prediction.c \
 	ui/tui/workspace_totals.c

@@ -94,7 +94,7 @@ bool theme_has_unicode(void)
 gunichar theme_glyph(gunichar character)
 {
     /* Each glyph that the planner draws, followed by its twin. */
-    static const char twins[] = "→>←<↑^↓v·|×x±~…~●*○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
+    static const char twins[] = "→>←<↑^↓v·|×x±~≈~…~●*▪m○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
                                 "━=╸-▕ █#▁_▂.▃:▄:▅=▆%▇%░.∙.";
     if (character < 0x80 || theme.unicode)
         return character;

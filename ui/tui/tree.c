@@ -125,6 +125,8 @@ static SortKey key_of(const Tree *tree, const Row *row, uint32_t position)
         key.text = g_intern_string(workspace_reason(tree->workspace, row->tensors, &total).text);
     else if (tree->order == BY_ERROR)
         key.number = total.error.certainty == FIGURE_FAILED ? G_MAXDOUBLE : total.error.nmse;
+    else if (tree->order == BY_KLD)
+        key.number = total.kld > 0 ? total.kld : 0;
     else if (tree->order == BY_TYPE)
         key.number = (double)total.bytes / (double)MAX(total.weights, 1);
     else

@@ -12,6 +12,7 @@ typedef enum {
     BY_SIZE,
     BY_ERROR,
     BY_REASON,
+    BY_KLD, /* last, since it is not always there */
     ORDER_COUNT
 } Order;
 enum { NO_GROUP = -1 };

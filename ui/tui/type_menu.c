@@ -78,7 +78,9 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
     if (row == 0) {
         pen->x += 2;
         pen_left(pen, STYLE_PLAIN, NAME_WIDTH, "automatic");
-        pen_text(pen, STYLE_DIM, " as the preset and the mixed ratio decide");
+        pen_text(pen, STYLE_DIM,
+                 app->workspace->layout->budget ? " as the budget decides"
+                                                : " as the preset and the mixed ratio decide");
         return;
     }
 
@@ -124,7 +126,7 @@ static uint64_t other_bytes(const Workspace *workspace, const TypeMenu *menu)
 {
     const Type *any = type_get(TYPE_F32);
     g_autoptr(Plan) plan = workspace->layout->mix_raised ? plan_with(workspace, menu, any) : NULL;
-    g_autoptr(Layout) trial = plan ? workspace_try(workspace, plan) : NULL;
+    g_autoptr(Layout) trial = plan ? workspace_try(workspace, plan, NULL) : NULL;
     return trial ? trial->bytes - type_bytes(any, menu->now.weights)
                  : workspace->layout->bytes - menu->now.bytes;
 }

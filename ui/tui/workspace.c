@@ -2,6 +2,7 @@
 
 #include "model/hub/fetch.h"
 #include "plan/manifest.h"
+#include "tui/dial.h"
 
 #include <string.h>
 
@@ -27,6 +28,8 @@ Workspace *workspace_new(unsigned threads, int wake_descriptor)
         .threads = threads,
         .wake_descriptor = wake_descriptor,
         .gauge = gauge_new(threads, wake_descriptor),
+        .by_sensitivity = surveyor_new(COSTS_MEASURED, threads, wake_descriptor),
+        .by_error = surveyor_new(COSTS_BY_ERROR, threads, wake_descriptor),
         .undo = g_ptr_array_new_with_free_func(step_free),
         .redo = g_ptr_array_new_with_free_func(step_free),
     };
@@ -54,6 +57,9 @@ static void close_model(Workspace *workspace)
 void workspace_free(Workspace *workspace)
 {
     gauge_free(workspace->gauge);
+    surveyor_free(workspace->by_sensitivity);
+    surveyor_free(workspace->by_error);
+    costs_unref(workspace->sensitivity);
     close_measuring(workspace);
     layout_free(workspace->layout);
     close_model(workspace);
@@ -66,7 +72,7 @@ void workspace_free(Workspace *workspace)
 
 /* The preview measures under one recipe, so a plan made under another keeps the figure that it
  * had. */
-static bool is_measurable(const Workspace *workspace, const Snapshot *snapshot)
+bool workspace_can_measure(const Workspace *workspace, const Snapshot *snapshot)
 {
     return snapshot && snapshot->count == workspace->now->count &&
            g_str_equal(snapshot->recipe, workspace->now->recipe);
@@ -108,7 +114,7 @@ static void update_earlier_errors(Workspace *workspace)
 {
     g_autoptr(GPtrArray) earlier = earlier_plans(workspace);
     for (guint i = 0; i < earlier->len; i++)
-        if (is_measurable(workspace, earlier->pdata[i]))
+        if (workspace_can_measure(workspace, earlier->pdata[i]))
             snapshot_measure(earlier->pdata[i], workspace->estimates, workspace->catalog);
 }
 
@@ -138,7 +144,7 @@ static void wish_for_plans(const Workspace *workspace)
 {
     Snapshot *plans[] = {workspace->now, workspace->before, workspace->pinned};
     for (size_t i = 0; i < G_N_ELEMENTS(plans); i++)
-        plans[i] = is_measurable(workspace, plans[i]) ? plans[i] : NULL;
+        plans[i] = workspace_can_measure(workspace, plans[i]) ? plans[i] : NULL;
     g_autoptr(GArray) all = snapshot_wishes(plans, G_N_ELEMENTS(plans), workspace->catalog->count);
     g_autoptr(GArray) current = snapshot_wishes(plans, 1, workspace->catalog->count);
     const GArray *ranking = workspace->layout->unmeasured;
@@ -150,8 +156,11 @@ static void wish_for_plans(const Workspace *workspace)
 
 static void take_model(Workspace *workspace, Catalog *catalog)
 {
-    if (!workspace->catalog || workspace->catalog->model != catalog->model)
+    if (!workspace->catalog || workspace->catalog->model != catalog->model) {
         gauge_forget(workspace->gauge);
+        surveyor_forget(workspace->by_sensitivity);
+        surveyor_forget(workspace->by_error);
+    }
     close_model(workspace);
     workspace->catalog = catalog;
     workspace->source_type = model_main_type(catalog->model);
@@ -177,25 +186,78 @@ static void take_layout(Workspace *workspace, Layout *layout)
             .slot = workspace->now->slots[i],
             .substituted = layout_is_substitute(layout, i),
         };
+    workspace->range = (SizeRange){0};
+    workspace_update_prediction(workspace);
     workspace->plan_version++;
     workspace->wishes_stale = true;
     update_errors(workspace);
 }
 
-Layout *workspace_try(const Workspace *workspace, const Plan *plan)
+static Surveyor *surveyor_of(const Workspace *workspace, CostKind kind)
 {
-    return layout_new(workspace->catalog, plan, workspace->imatrix,
-                      preview_estimates(workspace->preview), NULL, NULL);
+    return kind == COSTS_MEASURED ? workspace->by_sensitivity : workspace->by_error;
+}
+
+Surveyor *workspace_awaited(const Workspace *workspace)
+{
+    const Layout *layout = workspace->layout;
+    return layout_lacks_costs(layout) ? surveyor_of(workspace, layout->wants_costs) : NULL;
+}
+
+/* Only a layout can tell which costs it wants, so the first guess is the current one's. */
+static Layout *lay_out(const Workspace *workspace, const Catalog *catalog, const Plan *plan,
+                       const Imatrix *imatrix, const Estimate *const *errors, GError **error)
+{
+    const Costs *costs = workspace->layout->costs;
+    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, errors, costs, error);
+    costs = layout && layout_lacks_costs(layout)
+                ? surveyor_find(surveyor_of(workspace, layout->wants_costs), catalog, plan)
+                : NULL;
+    return costs ? layout_new(catalog, plan, imatrix, errors, costs, error)
+                 : g_steal_pointer(&layout);
+}
+
+Layout *workspace_try(const Workspace *workspace, const Plan *plan, GError **error)
+{
+    return lay_out(workspace, workspace->catalog, plan, workspace->imatrix,
+                   preview_estimates(workspace->preview), error);
+}
+
+Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const char *value)
+{
+    Plan *plan = dial_set(workspace_plan(workspace), option, value);
+    if (option != OPTION_COUNT &&
+        (workspace->sensitivity || surveyor_is_measuring(workspace->by_sensitivity)))
+        dial_go_by_sensitivity(plan, workspace->catalog->export->format);
+    return plan;
+}
+
+SizeRange workspace_range(Workspace *workspace)
+{
+    if (workspace->range.greatest == 0)
+        workspace->range = budget_range(workspace->layout);
+    return workspace->range;
+}
+
+static void lay_out_again(Workspace *workspace)
+{
+    Layout *layout = workspace_try(workspace, workspace_plan(workspace), NULL);
+    if (layout)
+        take_layout(workspace, layout);
 }
 
 /* A mixed ratio that goes by error follows the figures as they come in. */
 static void settle_layout(Workspace *workspace)
 {
-    Layout *layout = workspace->layout->unmeasured->len > 0
-                         ? workspace_try(workspace, workspace_plan(workspace))
-                         : NULL;
-    if (layout)
-        take_layout(workspace, layout);
+    if (workspace->layout->unmeasured->len > 0)
+        lay_out_again(workspace);
+}
+
+void workspace_take_costs(Workspace *workspace)
+{
+    if (layout_lacks_costs(workspace->layout))
+        lay_out_again(workspace);
+    workspace_update_prediction(workspace);
 }
 
 /* Opens whatever the plan needs that is not open, and lets go of nothing until all of it works. */
@@ -217,10 +279,10 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
     g_autoptr(Imatrix) imatrix = importance ? hub_open_imatrix(importance, warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
-    g_autoptr(Layout) layout = new_measuring
-                                   ? layout_new(catalog, plan, imatrix, NULL, NULL, error)
-                                   : layout_new(catalog, plan, workspace->imatrix,
-                                                preview_estimates(workspace->preview), NULL, error);
+    g_autoptr(Layout) layout = reopen ? layout_new(catalog, plan, imatrix, NULL, NULL, error)
+                               : new_measuring
+                                   ? lay_out(workspace, catalog, plan, imatrix, NULL, error)
+                                   : workspace_try(workspace, plan, error);
     if (!layout)
         return false;
     warnings_copy(layout->warnings, warnings);

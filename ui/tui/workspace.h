@@ -3,8 +3,10 @@
 #pragma once
 
 #include "measure/error_sum.h"
+#include "plan/budget.h"
 #include "plan/outline.h"
 #include "tui/gauge.h"
+#include "tui/surveyor.h"
 
 /* A tensor under the current plan: all that totals need, side by side, since every frame adds up
  * many of them. */
@@ -21,6 +23,7 @@ typedef struct {
     unsigned threads;
     int wake_descriptor;
     Gauge *gauge;
+    Surveyor *by_sensitivity, *by_error;
     bool weighted; /* errors are shown weighted by the importance matrix */
 
     /* All NULL until a model is open. */
@@ -39,6 +42,13 @@ typedef struct {
     const char *failure; /* why some tensor cannot be converted, or NULL */
     bool paused;
     bool wishes_stale; /* they wait for the next refresh, so as not to hold up a key */
+
+    Costs *sensitivity; /* NULL until it is known; there are no predictions without it */
+    double kld;         /* predicted for the plan */
+    double kld_scale;   /* of the sensitivity's figures */
+    bool rescaled;      /* that comes from the gauge */
+    unsigned prediction_version;
+    SizeRange range; /* zeros until it is asked for */
 
     Snapshot *now;
     Snapshot *before; /* the last change, or NULL */
@@ -75,7 +85,31 @@ const char *workspace_undo(Workspace *workspace, GError **error);
 const char *workspace_redo(Workspace *workspace, GError **error);
 
 /* The layout of a plan that differs from the current one only in its choice of types, or NULL. */
-Layout *workspace_try(const Workspace *workspace, const Plan *plan);
+Layout *workspace_try(const Workspace *workspace, const Plan *plan, GError **error);
+
+/* A copy of the plan with that budget, or with none for OPTION_COUNT. It goes by sensitivity where
+ * that is known or on its way. */
+Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const char *value);
+/* The sizes that a budget can reach. */
+SizeRange workspace_range(Workspace *workspace);
+
+/* The surveyor whose costs the layout waits for, or NULL. */
+Surveyor *workspace_awaited(const Workspace *workspace);
+/* After a surveyor has found some. */
+void workspace_take_costs(Workspace *workspace);
+
+/* Whether the figures in hand hold for an earlier plan, which may be NULL. */
+bool workspace_can_measure(const Workspace *workspace, const Snapshot *snapshot);
+
+/* Predicted KL divergences, or NAN. */
+double workspace_predict(const Workspace *workspace, const Snapshot *snapshot);
+double workspace_predict_layout(const Workspace *workspace, const Layout *layout);
+double workspace_predict_tensor(const Workspace *workspace, size_t tensor, Slot slot);
+/* " if imatrix" or " before gptq", where the plan is rounded in another way than the sensitivity
+ * assumes and no reading makes up for that; otherwise empty. */
+ShortText workspace_prediction_proviso(const Workspace *workspace);
+/* After a change of the plan, the sensitivity or the gauge's readings. */
+void workspace_update_prediction(Workspace *workspace);
 
 /* After a run, which may have downloaded the model: measures it in full from then on. */
 bool workspace_follow_download(Workspace *workspace, GError **error);
@@ -98,10 +132,11 @@ bool workspace_refresh(Workspace *workspace);
 /* Some tensors under the current plan, added up. */
 typedef struct {
     size_t tensors, editable, marked;
-    size_t excluded, by_rule, spared, by_ratio, substituted;
+    size_t excluded, by_rule, spared, by_budget, by_ratio, substituted;
     size_t unlike_pinned;
     uint64_t bytes, weights;
     Estimate error;
+    double kld; /* predicted; 0 without the sensitivity */
     /* NULL where they differ. Tensors that are never quantized count only if there are no others.
      */
     const Type *type;

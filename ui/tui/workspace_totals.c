@@ -29,11 +29,15 @@ Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_
         total.excluded += cost->reason == REASON_EXCLUDED;
         total.by_rule += cost->reason == REASON_RULE;
         total.spared += cost->reason == REASON_SPARED;
+        total.by_budget += cost->reason == REASON_BUDGET;
         total.by_ratio += cost->reason == REASON_RATIO;
         total.substituted += cost->substituted;
         total.unlike_pinned +=
             workspace->pinned && workspace->pinned->slots[tensors[i]] != cost->slot;
     }
+    for (size_t i = 0; workspace->sensitivity && i < count; i++)
+        total.kld +=
+            workspace_predict_tensor(workspace, tensors[i], workspace->costs[tensors[i]].slot);
     total.weights = error_sum_weights(&sum);
     total.error = error_sum_estimate(&sum);
     total.type = shared_type(workspace->costs, tensors, count, total.editable == 0);
@@ -47,6 +51,7 @@ ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, 
         const char *of_all, *of_some;
     } reasons[] = {{total->excluded, "excluded", "excluded"},
                    {total->by_rule, "rule", "by rule"},
+                   {total->by_budget, "budget", "by budget"},
                    {total->by_ratio, "ratio", "by ratio"},
                    {total->substituted, "fallback", "fallback"}};
     if (total->tensors == 1 || total->editable == 0)

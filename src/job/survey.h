@@ -1,0 +1,13 @@
+/* Finds a plan's costs on a model that it opens for itself, so that it can run beside a planner
+ * that goes on changing. */
+#pragma once
+
+#include "job/job.h"
+
+/* Of the job it takes the threads, the progress and the warnings. */
+Costs *survey_run(const Plan *plan, CostKind kind, Job job, GError **error);
+
+/* Whether any model's sensitivity is cached, which is quick to tell. */
+bool survey_has_cache(void);
+/* COSTS_MEASURED from the cache, or NULL. It takes over the progress's `tell`. */
+Costs *survey_recall(const Plan *plan, Job job);
