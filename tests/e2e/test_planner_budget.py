@@ -54,7 +54,7 @@ def test_the_slider_takes_keys_clicks_and_text_and_undo_takes_it_back(terminal, 
 
     start(terminal, model)
     terminal.type("b1000\r")
-    terminal.wait_for("the smallest possible is")
+    terminal.wait_for("is too little")
     terminal.press("C-u", "x")
     terminal.wait_for("It can be a size")
     terminal.type("\x1590KiB\r")
@@ -96,22 +96,26 @@ def test_the_final_mix_is_the_one_that_a_run_writes(terminal, model, tmp_path):
 
 
 def test_cached_sensitivity_predicts_everywhere_and_a_reading_scales_it(terminal, model, batch):
-    flags = (model, "--method", "imatrix", "--samples", 1)
+    flags = (model, "--calibration", "built-in", "--samples", 1)
     report = batch("plan", *flags, "--size", "80KiB")
     start(terminal, *flags)
-    terminal.wait_for(PREDICTED, "Predicted KLD", "% of the plan's", "KLD in", " off ►")
+    terminal.wait_for(
+        PREDICTED, "if imatrix", "Predicted KLD", "% of the plan's", "KLD in", " off ►"
+    )
     terminal.press("3", "v", "v", "v")
     terminal.wait_for(re.compile(r"Predicted KLD +≈"))
     terminal.type("b80KiB\r")
     predicted = float(PREDICTED.search(terminal.wait_for(exact(report), PREDICTED))[1])
-    assert predicted == pytest.approx(report["budget"]["predicted_kld"], rel=0.05)
+    assert predicted == pytest.approx(report["predicted_kld"], rel=0.05)
 
     terminal.press("K")
     measured = float(MEASURED.search(terminal.wait_for(MEASURED, without="predicted"))[1])
     smaller = batch("plan", *flags, "--size", "76KiB")
     terminal.type("b76KiB\r")
-    scaled = float(PREDICTED.search(terminal.wait_for(exact(smaller), PREDICTED))[1])
-    growth = smaller["budget"]["predicted_kld"] / report["budget"]["predicted_kld"]
+    scaled = float(
+        PREDICTED.search(terminal.wait_for(exact(smaller), PREDICTED, without="if imatrix"))[1]
+    )
+    growth = smaller["predicted_kld"] / report["predicted_kld"]
     assert abs(measured / predicted - 1) > 0.1, "the test could not tell the two scales apart"
     assert scaled == pytest.approx(measured * growth, rel=0.05)
 
@@ -122,8 +126,11 @@ def test_a_best_mix_and_the_best_changes_can_be_adopted(terminal, model, batch):
     terminal.press("c")
     terminal.wait_for("Measured the sensitivity")
     terminal.press("2")
-    screen = terminal.wait_for("▪ best mix", "the best mix of that size has")
-    size = re.findall(r"▪ Mix (\w+)", screen)[2]
+    second_mix = re.compile(r"▪ Mix .*?▪ Mix (\w+)", re.DOTALL)
+    screen = terminal.wait_for(
+        "▪ best mix", "the best mix of that size has", second_mix, without="…"
+    )
+    size = second_mix.search(screen)[1]
     terminal.click(f"Mix {size}")
     terminal.press("Enter")
     before = terminal.wait_for(f" {size} ►", exact(batch("plan", *flags, "--size", size)))
@@ -164,3 +171,19 @@ def test_a_model_that_cannot_run_goes_by_weight_error(terminal, model):
     terminal.wait_for("q quit")
     terminal.press("c")
     terminal.wait_for("The best changes, " + BY_ERROR, without="KLD ≈")
+
+
+@pytest.mark.parametrize(("method", "row"), [("gptq", 3), ("qat", 4), ("best", 5)])
+def test_a_calibrated_method_is_chosen_in_settings_and_run(terminal, model, tmp_path, method, row):
+    flags = (model, "--type", "Q4_0", "--samples", 2)
+    start(terminal, *flags)
+    terminal.resize(132, 60)
+    terminal.press("4")
+    terminal.click(" method  ")
+    terminal.press("Enter", *["Down"] * row, "Enter")
+    terminal.wait_for(f"Q4_0 + {method} → gguf", "plain error", "those of plain rounding")
+    terminal.type("rplanner.gguf\r")
+    terminal.wait_for("Try it")
+    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    quantplan("run", *flags, "--method", method, "-o", tmp_path / "batch.gguf", env=cache)
+    assert (tmp_path / "planner.gguf").read_bytes() == (tmp_path / "batch.gguf").read_bytes()

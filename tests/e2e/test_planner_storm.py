@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support.files import write_safetensors
+from support.folders import tiny_llama
 
 # F3 stands in for '/', which could lead a typed path out of the test's folder. No key here quits.
 KEYS = [
@@ -31,10 +32,15 @@ def odd_model(folder):
     return write_safetensors(folder / "odd.safetensors", tensors)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_storm_leaves_the_planner_working(terminal, seed):
     chance = random.Random(seed)
-    terminal.start("demo" if seed % 2 else odd_model(terminal.folder), "--threads", 3)
+    if seed == 4:
+        # Its sensitivity is in at once, so most of the storm meets predictions.
+        model = tiny_llama(width=64).write(terminal.folder / "tiny")
+        terminal.start(model, "--bpw", 6, "--method", "imatrix", "--samples", 1, "--threads", 3)
+    else:
+        terminal.start("demo" if seed % 2 else odd_model(terminal.folder), "--threads", 3)
     terminal.wait_for("Mixed ratio")
     for _ in range(100):
         terminal.press(*chance.choices(KEYS, k=12))

@@ -199,7 +199,7 @@ def test_settings_show_every_option_and_where_its_value_came_from(terminal, tmp_
     terminal.start("p.yaml", "--exclude", "lm_head")
     terminal.wait_for("Mixed ratio")
     terminal.press("4")
-    terminal.resize(80, 48)
+    terminal.resize(80, 60)
     screen = terminal.wait_for(
         re.compile(r"type +F16 +p.yaml:3:7"),
         re.compile(r"exclude +lm_head +command line"),
@@ -229,7 +229,8 @@ def test_an_importance_matrix_is_chosen_with_completion_and_changes_the_error(pl
     matrix = write_imatrix(tmp_path / "importance.gguf", dict.fromkeys(names, importance))
     weighted = shown_error(planned("--imatrix", matrix, "--measure")["mean_nmse"])
     assert f"error {weighted}" not in planner.settle()
-    planner.press("4", "PageDown")
+    planner.resize(80, 60)
+    planner.press("4")
     planner.click("imatrix ")
     planner.press("Enter", *"imp", "Tab")
     planner.wait_for("> importance.gguf")

@@ -25,11 +25,18 @@ static void accept_text(App *app, const char *text, void *data)
         app_fail(app, error);
         return;
     }
-    g_autoptr(Plan) plan = plan_copy(workspace_plan(app->workspace));
-    if (option >= OPTION_SIZE && option <= OPTION_FIT && option != plan_budget(plan))
-        plan_unset_budget(plan);
+    const Workspace *workspace = app->workspace;
+    bool is_budget = option >= OPTION_SIZE && option <= OPTION_FIT;
+    /* A GGUF budget would leave the preset nothing to decide. */
+    bool ends_budget = option == OPTION_TYPE && workspace->layout->budget &&
+                       format_is(workspace->layout->target.format, FORMAT_GGUF);
+    g_autoptr(Plan) plan =
+        is_budget || ends_budget
+            ? workspace_with_budget(workspace, is_budget ? option : OPTION_COUNT, value)
+            : plan_copy(workspace_plan(workspace));
     plan_replace(plan, option, editing->index, value, ORIGIN_PLANNER);
-    app_change(app, plan, "Set %s to %s", options[option].name, value);
+    app_change(app, plan, "Set %s to %s%s", options[option].name, value,
+               ends_budget ? ", and turned the budget off" : "");
 }
 
 /* A flag that cannot be read falls back with a warning. Here it can simply be typed again. */
@@ -95,7 +102,8 @@ void actions_edit_option(App *app, OptionId id, size_t index)
         editing->current = g_strdup(plan_value(layout->plan, id, index)->text);
     else if (!option_repeats(id) && id != OPTION_IMATRIX && id != OPTION_CALIBRATION)
         editing->current = layout_default(layout, id);
-    if (option->kind == OPTION_KIND_NUMBER && g_strcmp0(editing->current, "none") == 0)
+    if ((option->kind == OPTION_KIND_NUMBER || id == OPTION_SIZE || id == OPTION_FIT) &&
+        g_strcmp0(editing->current, "none") == 0)
         g_clear_pointer(&editing->current, g_free);
 
     if (option->kind == OPTION_KIND_SWITCH) {

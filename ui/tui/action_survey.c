@@ -116,7 +116,7 @@ static void collect(App *app, Surveyor *surveyor)
     Errand *errand = &surveyor->errand;
     bool shown = surveyor_is_measuring(surveyor);
     g_autofree char *told = atomic_exchange(&errand->told, NULL);
-    if (told && shown && !app->answering)
+    if (told && shown && !(app->message && app->message_style == STYLE_WARNING))
         app_say(app, STYLE_PLAIN, "%s", told);
     /* A failure needs a dialog, which must not take the keys from one that is open. */
     if (!errand->finished || (shown && errand->error && app->dialogs->len > 0) ||

@@ -114,6 +114,8 @@ ShortText dial_step(const Layout *layout, SizeRange range, bool up, bool fine)
 
 ShortText dial_nearest(const Layout *layout, SizeRange range, uint64_t bytes)
 {
+    if (bytes + 1 >= range.greatest)
+        return dial_enough(layout, range.greatest);
     return within(layout, range, rounded(dial_option(layout->plan), amount_for(layout, bytes)));
 }
 
