@@ -77,7 +77,7 @@ def test_the_slider_takes_keys_clicks_and_text_and_undo_takes_it_back(terminal, 
     terminal.press("u", "B")
     shows("off")
     terminal.press("u")
-    assert saved(terminal) == {"quantplan": 1, "model": "model", "fit": "1GiB"}
+    assert saved(terminal) == {"quantplan": 1, "model": "model", "format": "gguf", "fit": "1GiB"}
 
 
 def test_the_final_mix_is_the_one_that_a_run_writes(terminal, model, tmp_path):
@@ -96,7 +96,10 @@ def test_the_final_mix_is_the_one_that_a_run_writes(terminal, model, tmp_path):
 
 
 def test_cached_sensitivity_predicts_everywhere_and_a_reading_scales_it(terminal, model, batch):
-    flags = (model, "--calibration", "built-in", "--samples", 1)
+    """Each digit is a token. The windows that K reads are unlike the one for sensitivity."""
+    text = terminal.folder / "text.txt"
+    text.write_text("1" * 512 + "23456789" * 576)
+    flags = (model, "--calibration", text, "--samples", 1)
     report = batch("plan", *flags, "--size", "80KiB")
     start(terminal, *flags)
     terminal.wait_for(

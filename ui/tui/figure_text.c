@@ -35,9 +35,9 @@ ShortText prediction_text(double kld)
 {
     if (!(kld > 0))
         return text_short(isnan(kld) ? "?" : "0");
-    if (kld < 1e-5)
-        return text_short("≈%.0e", kld);
-    return text_short("≈%.*f", MAX(1 - (int)floor(log10(kld * 1.005)), 0), kld);
+    int power = (int)floor(log10(kld * 1.005));
+    return power < -4 ? text_short("≈%.1fe%d", kld / pow(10, power), power)
+                      : text_short("≈%.*f", MAX(1 - power, 0), kld);
 }
 
 ShortText prediction_column_text(double kld)
