@@ -37,6 +37,9 @@ void choose_costs(Layout *layout, const Costs *costs)
     }
     if (costs && costs->kind == layout->wants_costs && costs_serve(costs, layout->catalog, plan))
         layout->costs = costs_ref(costs);
+    else if (has_budget && costs_serve(costs, layout->catalog, plan) &&
+             costs->kind == COSTS_BY_ERROR)
+        layout->stand_in = costs_ref(costs);
 }
 
 static char *cite_budget(const Layout *layout, OptionId option)
@@ -222,7 +225,8 @@ bool choose_by_budget(Layout *layout, GError **error)
         (option == OPTION_FIT && !find_footprint(layout, error)))
         return false;
     uint64_t limit = stated_bytes(layout, option);
-    g_autoptr(Menu) menu = menu_new(layout, layout->costs, option == OPTION_FIT);
+    g_autoptr(Menu) menu =
+        menu_new(layout, layout->costs ? layout->costs : layout->stand_in, option == OPTION_FIT);
     g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
     knapsack_smallest(menu->knapsack, labels);
     g_auto(Mix) mix = {0};

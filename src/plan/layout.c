@@ -201,6 +201,7 @@ void layout_free(Layout *layout)
     g_array_unref(layout->shards);
     g_array_unref(layout->unmeasured);
     costs_unref(layout->costs);
+    costs_unref(layout->stand_in);
     g_free(layout->refusal);
     g_ptr_array_unref(layout->warnings);
     g_free(layout);

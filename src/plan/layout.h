@@ -84,6 +84,7 @@ typedef struct {
      */
     CostKind wants_costs;
     Costs *costs;
+    Costs *stand_in; /* by error, for a budget to go by while it waits for sensitivity; or NULL */
     uint64_t budget; /* the most bytes that the files may have; 0 without a budget */
     Fit fit;
     size_t quantized;             /* tensors */
@@ -96,7 +97,8 @@ typedef struct {
 
 /* The catalog serves the plan, and `imatrix` is the open file that plan_imatrix names, if any; both
  * must outlive the layout. `errors` is NULL, or what is known of them by slot and tensor.
- * `costs` may be NULL, and count only if they serve the plan and are of the kind that it wants.
+ * `costs` may be NULL, and count only if they serve the plan and are of the kind that it wants,
+ * or can stand in for it.
  * Makes every refusal that needs no weights, and reads none. */
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
                    const Estimate *const *errors, const Costs *costs, GError **error);

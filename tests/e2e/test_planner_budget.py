@@ -151,12 +151,14 @@ def test_a_best_mix_and_the_best_changes_can_be_adopted(terminal, model, batch):
 
 
 def test_a_provisional_mix_says_so_and_its_measuring_can_be_cancelled(terminal):
-    terminal.start("demo", "--bpw", 5, "--method", "imatrix", "--threads", 1)
+    terminal.start("demo", "--bpw", 5, "--calibration", "built-in", "--threads", 1)
     terminal.wait_for("provisional", re.compile(r"ensitivity \d+%"))
     terminal.press("S")
     terminal.wait_for("Stopped measuring the sensitivity", "S measures")
+    terminal.resize(132, 36)
     terminal.press("]")
-    terminal.wait_for("5.2 bpw ►", "S measures")
+    by_error = quantplan_json("plan", "demo", "--bpw", 5.2)
+    terminal.wait_for("5.2 bpw ►  provisional, by weight error; S measures", exact(by_error))
     terminal.press("r")
     terminal.wait_for("That needs the sensitivity", re.compile(r"ensitivity \d+%"))
     terminal.press("q", "y")

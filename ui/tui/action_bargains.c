@@ -6,8 +6,8 @@
 
 enum {
     MOST_BARGAINS = 8,
-    NAME_WIDTH = 28,
-    TYPES_WIDTH = 17,
+    NAME_WIDTH = 29,
+    TYPES_WIDTH = 16,
     BYTES_WIDTH = 10,
     SAVING_WIDTH = 7,
     MENU_WIDTH = 74
@@ -58,6 +58,16 @@ static void draw_guessed_heading(Pen *pen)
     draw_heading(pen, "≈Damage");
 }
 
+/* With the count of those that are fused with it. */
+static char *name_of(const Workspace *workspace, const Bargain *bargain)
+{
+    g_autofree char *name = outline_name(workspace->outline, bargain->tensor);
+    size_t members = 0;
+    FOR_FUSED (member, workspace->catalog, bargain->tensor)
+        members++;
+    return members > 1 ? g_strdup_printf("%s +%zu", name, members - 1) : g_steal_pointer(&name);
+}
+
 static double worth(const Bargain *bargain)
 {
     return bargain->saving / (double)MAX(bargain->bytes, 1);
@@ -68,8 +78,8 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
     const Offers *offers = data;
     const Bargain *bargain = bargain_at(offers, row);
     bool all = bargain == &offers->all;
-    g_autofree char *name = all ? g_strdup_printf("All %d of them", row)
-                                : outline_name(app->workspace->outline, bargain->tensor);
+    g_autofree char *name =
+        all ? g_strdup_printf("All %d of them", row) : name_of(app->workspace, bargain);
     pen_tail(pen, all ? STYLE_STRONG : STYLE_PLAIN, name_width(pen), name);
     pen_left(pen, STYLE_PLAIN, TYPES_WIDTH,
              all ? "" : text_short("%s → %s", offers->from[row]->name, bargain->type->name).text);
@@ -102,8 +112,7 @@ static void choose(App *app, int row, void *data)
         if (all || i == row)
             add_rule(plan, workspace, bargain_at(offers, i));
 
-    g_autofree char *name =
-        all ? g_strdup_printf("%d layers", row) : outline_name(workspace->outline, chosen->tensor);
+    g_autofree char *name = all ? g_strdup_printf("%d layers", row) : name_of(workspace, chosen);
     app_change(app, plan, "Raised %s%s%s%s%s", name, all ? "" : " to ",
                all ? "" : chosen->type->name, grows ? ", and the budget to " : "",
                grows ? dial_text(plan).text : "");

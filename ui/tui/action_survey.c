@@ -128,15 +128,23 @@ static void collect(App *app, Surveyor *surveyor)
         report(app, surveyor);
 }
 
+/* Weight errors also stand in for sensitivity, under a budget that waits for it. */
+static bool is_needed(const Workspace *workspace, const Surveyor *surveyor)
+{
+    const Surveyor *awaited = workspace_awaited(workspace);
+    return surveyor == awaited ||
+           (awaited && workspace->layout->budget && surveyor->kind == COSTS_BY_ERROR);
+}
+
 /* What was cancelled or failed is not tried again unless it is asked for. */
 static SurveyDepth depth_needed(const Workspace *workspace, const Surveyor *surveyor)
 {
     if (needs_download(workspace, surveyor) ||
         surveyor_find(surveyor, workspace->catalog, workspace_plan(workspace)))
         return SURVEY_NONE;
-    SurveyDepth depth = surveyor->asked || surveyor == workspace_awaited(workspace) ? SURVEY_MEASURE
-                        : surveyor->kind == COSTS_MEASURED                          ? SURVEY_RECALL
-                                                                                    : SURVEY_NONE;
+    SurveyDepth depth = surveyor->asked || is_needed(workspace, surveyor) ? SURVEY_MEASURE
+                        : surveyor->kind == COSTS_MEASURED                ? SURVEY_RECALL
+                                                                          : SURVEY_NONE;
     return is_about_plan(workspace, surveyor) && surveyor->depth >= depth ? SURVEY_NONE : depth;
 }
 
@@ -149,6 +157,9 @@ static void follow(App *app, Surveyor *surveyor)
                     subject_name(surveyor));
         surveyor_abandon(surveyor);
     }
+    if (surveyor->kind == COSTS_BY_ERROR && surveyor->errand.running && workspace->sensitivity &&
+        !is_needed(workspace, surveyor))
+        surveyor_abandon(surveyor);
     if (surveyor->errand.running)
         collect(app, surveyor);
     if (surveyor->errand.running)
@@ -162,7 +173,9 @@ static void follow(App *app, Surveyor *surveyor)
 
 void actions_follow_surveys(App *app)
 {
-    if (!app->workspace->layout)
+    /* A run borrows the layout, which new costs would replace. */
+    const Dialog *top = app_top_dialog(app);
+    if (!app->workspace->layout || (top && top->context == IN_RUN))
         return;
     follow(app, app->workspace->by_sensitivity);
     follow(app, app->workspace->by_error);

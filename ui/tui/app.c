@@ -70,6 +70,11 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     return true;
 }
 
+Dialog *app_top_dialog(const App *app)
+{
+    return app->dialogs->len ? app->dialogs->pdata[app->dialogs->len - 1] : NULL;
+}
+
 void app_open_dialog(App *app, Dialog *dialog)
 {
     g_ptr_array_add(app->dialogs, dialog);

@@ -70,6 +70,7 @@ void app_fail(App *app, const GError *error);
 /* Changes the plan as a step that can be undone, and says so; or shows why not. */
 bool app_change(App *app, const Plan *plan, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
+Dialog *app_top_dialog(const App *app); /* or NULL */
 void app_open_dialog(App *app, Dialog *dialog);
 void app_close_dialog(App *app, Dialog *dialog);
 

@@ -216,7 +216,7 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
     };
     int reserved = workspace->before ? ROOM_FOR_THE_CHANGE : 0;
     pen.end -= reserved;
-    Piece idle[] = {{{"  unused"}, STYLE_DIM, 0, {0}}, {{" under a budget"}, STYLE_DIM, 1, {0}}};
+    Piece idle[] = {{{"  unused"}, STYLE_DIM, 1, {0}}, {{" under a budget"}, STYLE_DIM, 2, {0}}};
     if (layout->budget > 0)
         pen_pieces(&pen, idle, G_N_ELEMENTS(idle));
     else
@@ -240,7 +240,8 @@ static void draw_grounds(const Workspace *workspace, Pen pen)
                                                              : "";
         Piece pieces[] = {
             {{"  provisional"}, STYLE_WARNING, 0, survey},
-            {{", by a prior"}, STYLE_WARNING, 2, survey},
+            {text_short(", by %s", layout->stand_in ? "weight error" : "a prior"), STYLE_WARNING, 2,
+             survey},
             {text_short("%s", *rest            ? rest
                               : by_sensitivity ? " until sensitivity is in"
                                                : " until errors are in"),

@@ -52,8 +52,11 @@ ShortText prediction_change_text(double before, double after)
     if (!(before > 0) || isnan(after))
         return text_short("%s", "");
     double percent = 100 * (after / before - 1);
-    return percent >= 900 ? text_short("×%.0f", after / before)
-                          : text_short("%+.*f%%", fabs(percent) < 9.95, percent);
+    return percent >= 900
+               ? text_short("×%.0f", after / before)
+               : text_short("%+.*f%%",
+                            (fabs(percent) < 9.95) + (percent != 0 && fabs(percent) < 0.095),
+                            percent);
 }
 
 ShortText shape_glyphs(const Shape *shape)

@@ -9,6 +9,7 @@ enum {
     GAPS = 8,
     /* between the columns, and for the scroll bar */ ROOM_FOR_SHAPE = 96,
     ROOM_FOR_LONG_REASON = 120,
+    ROOM_FOR_ERROR_AND_KLD = 76,
     KLD_WIDTH = 8,
     LONG_REASON_WIDTH = 19,
     AMPLE_NAME_WIDTH = 28,
@@ -20,7 +21,7 @@ enum { MOST_WISHES_FOR_A_ROW = 16 };
 
 typedef struct {
     int name, shape, type, bar, reason; /* widths; the shape's is 0 where there is no room for it */
-    int size_bar;                       /* likewise */
+    int size_bar, error;                /* likewise */
     uint64_t most_bytes;
     double most_error, most_kld;
 } Scale;
@@ -44,7 +45,8 @@ static Scale scale_for(const Tree *tree, int width)
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
     bool predicts = tree->workspace->sensitivity;
     int bars = predicts && !scale.shape ? 1 : 2;
-    room -= (predicts ? KLD_WIDTH + 1 : 0) - (2 - bars);
+    scale.error = predicts && width < ROOM_FOR_ERROR_AND_KLD ? 0 : ERROR_WIDTH;
+    room += (2 - bars) + (scale.error ? 0 : ERROR_WIDTH + 1) - (predicts ? KLD_WIDTH + 1 : 0);
     int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
     scale.bar = CLAMP((room - MAX(name, room / 3)) / bars, LEAST_BAR, AMPLE_BAR);
     scale.size_bar = bars == 2 ? scale.bar : 0;
@@ -95,8 +97,9 @@ static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
     draw_heading(tree, &pen, BY_SIZE, "Size", BYTES_WIDTH, true);
     pen.x += scale->size_bar ? scale->size_bar + 1 : 0;
     if (tree->workspace->sensitivity) {
-        draw_heading(tree, &pen, BY_ERROR, tree->workspace->weighted ? "Wtd." : "Error",
-                     ERROR_WIDTH, true);
+        if (scale->error)
+            draw_heading(tree, &pen, BY_ERROR, tree->workspace->weighted ? "Wtd." : "Error",
+                         ERROR_WIDTH, true);
         draw_heading(tree, &pen, BY_KLD, scale->bar < 6 ? "Pred. KLD" : "Predicted KLD",
                      KLD_WIDTH + 1 + scale->bar, false);
     } else if (tree->workspace->weighted) {
@@ -147,7 +150,8 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     if (scale->size_bar)
         pen_bar(&pen, STYLE_ACCENT, scale->size_bar,
                 total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
-    pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
+    if (scale->error)
+        pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
     bool predicts = tree->workspace->sensitivity;
     if (predicts)
         pen_right(&pen, total.kld > 0 ? STYLE_PLAIN : STYLE_DIM, KLD_WIDTH,

@@ -22,14 +22,9 @@ static gint64 now_ms(void)
     return g_get_monotonic_time() / 1000;
 }
 
-static Dialog *top_dialog(const App *app)
-{
-    return app->dialogs->len ? app->dialogs->pdata[app->dialogs->len - 1] : NULL;
-}
-
 static Context context_of(const App *app)
 {
-    return top_dialog(app) ? top_dialog(app)->context : screens[app->screen]->context;
+    return app_top_dialog(app) ? app_top_dialog(app)->context : screens[app->screen]->context;
 }
 
 static void destroy_states(App *app)
@@ -55,16 +50,16 @@ static void draw_parts(App *app, Rect all)
     chrome_draw_header(app, rect_take_top(&area, chrome_header_height(app->workspace, all)));
     Rect key_bar = rect_take_bottom(&area, 1), dialog_area = area;
     Rect status = rect_take_bottom(&area, 1);
-    theme_mute(top_dialog(app) && context_of(app) != IN_LIVE_PROMPT);
+    theme_mute(app_top_dialog(app) && context_of(app) != IN_LIVE_PROMPT);
     if (app->workspace->layout)
         screens[app->screen]->draw(app, screen_state(app), area);
     theme_mute(false);
-    if (top_dialog(app))
+    if (app_top_dialog(app))
         g_clear_pointer(&app->hint, g_free);
     chrome_draw_status(app, status);
-    if (top_dialog(app)) {
+    if (app_top_dialog(app)) {
         draw_target(all, ACTION_NONE, 0);
-        top_dialog(app)->draw(app, top_dialog(app), dialog_area);
+        app_top_dialog(app)->draw(app, app_top_dialog(app), dialog_area);
     }
     chrome_draw_keys(app->workspace, context_of(app), key_bar);
 }
@@ -78,7 +73,7 @@ static void draw(App *app)
     if (!app->too_small)
         draw_parts(app, all);
     else if (context_of(app) == IN_UNSAVED)
-        top_dialog(app)->draw(app, top_dialog(app), all);
+        app_top_dialog(app)->draw(app, app_top_dialog(app), all);
     else
         draw_paragraph(
             all, STYLE_PLAIN,
@@ -106,8 +101,8 @@ static void handle(App *app, Event event)
     g_clear_pointer(&app->message, g_free);
     if (event.action == ACTION_REPAINT)
         draw_repaint();
-    else if (top_dialog(app))
-        top_dialog(app)->handle(app, top_dialog(app), event);
+    else if (app_top_dialog(app))
+        app_top_dialog(app)->handle(app, app_top_dialog(app), event);
     else if (!actions_handle(app, event))
         screens[app->screen]->handle(app, screen_state(app), event);
     g_ptr_array_set_size(app->closed, 0);
@@ -128,8 +123,8 @@ static void turn(App *app)
         app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
     actions_follow_gauge(app);
     actions_follow_surveys(app);
-    if (top_dialog(app) && top_dialog(app)->poll)
-        top_dialog(app)->poll(app, top_dialog(app));
+    if (app_top_dialog(app) && app_top_dialog(app)->poll)
+        app_top_dialog(app)->poll(app, app_top_dialog(app));
     g_ptr_array_set_size(app->closed, 0);
     int draft_wait;
     keep_draft(app, &draft_wait);

@@ -208,11 +208,14 @@ Surveyor *workspace_awaited(const Workspace *workspace)
 static Layout *lay_out(const Workspace *workspace, const Catalog *catalog, const Plan *plan,
                        const Imatrix *imatrix, const Estimate *const *errors, GError **error)
 {
-    const Costs *costs = workspace->layout->costs;
+    const Layout *current = workspace->layout;
+    const Costs *costs = current->costs ? current->costs : current->stand_in;
     g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, errors, costs, error);
-    costs = layout && layout_lacks_costs(layout)
-                ? surveyor_find(surveyor_of(workspace, layout->wants_costs), catalog, plan)
-                : NULL;
+    if (!layout || !layout_lacks_costs(layout))
+        return g_steal_pointer(&layout);
+    costs = surveyor_find(surveyor_of(workspace, layout->wants_costs), catalog, plan);
+    if (!costs && layout->budget && !layout->stand_in)
+        costs = surveyor_find(workspace->by_error, catalog, plan);
     return costs ? layout_new(catalog, plan, imatrix, errors, costs, error)
                  : g_steal_pointer(&layout);
 }
