@@ -274,7 +274,9 @@ static bool group_backward(void *context, size_t task, unsigned worker G_GNUC_UN
     const Network *network = attention->network;
     size_t length = attention->batch->length, size = MIN(TILE, length) * length;
     size_t sharing = network->heads / network->kv_heads;
-    g_autofree float *room = g_new(float, 3 * size);
+    g_autofree float *room = runtime_floats(3 * size, error);
+    if (!room)
+        return false;
     for (size_t i = 0; i < sharing; i++) {
         Head head =
             head_of(attention, task / network->kv_heads, task % network->kv_heads * sharing + i);

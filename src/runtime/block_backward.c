@@ -181,7 +181,7 @@ static void activation_row(const void *context, size_t row)
 static bool feed_backward(Return *back, GError **error)
 {
     size_t width = back->network->feed_width, count = 0;
-    Stretch parts[2];
+    Stretch parts[2] = {0};
     for (ModuleKind kind = MODULE_GATE; kind <= MODULE_UP; kind++)
         for (size_t row = 0; row < back->block->modules[kind].rows; row += width, count++)
             parts[count] =
@@ -196,7 +196,7 @@ static bool attend_backward(Return *back, GError **error)
 {
     const float *gradients = back->tape->qkv_gradient;
     size_t count = 0;
-    Stretch parts[MODULE_VALUE - MODULE_QKV + 1];
+    Stretch parts[MODULE_VALUE - MODULE_QKV + 1] = {0};
     for (ModuleKind kind = MODULE_QKV; kind <= MODULE_VALUE; kind++) {
         size_t rows = back->block->modules[kind].rows;
         if (rows)
