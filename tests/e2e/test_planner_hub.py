@@ -86,3 +86,16 @@ def test_keys_do_not_wait_for_a_silent_hub(hub, terminal):
     terminal.wait_for("Cancelled")
     terminal.press("q")
     terminal.wait_for("status 0")
+
+
+def test_a_budget_goes_by_samples_and_sensitivity_waits_for_the_download(hub, terminal):
+    size = publish(hub, 512)
+    terminal.start(NAME, "--bpw", 5, "--samples", 1)
+    terminal.wait_for("used  by weight error")
+    assert hub.sent("model.safetensors") < size / 10
+    terminal.press("S")
+    terminal.wait_for("provisional", "r downloads them")
+    terminal.press("r")
+    terminal.wait_for("The types go by sensitivity")
+    terminal.press("y")
+    terminal.wait_for("used  by sensitivity", "predicted", without="on the hub")

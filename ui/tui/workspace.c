@@ -171,8 +171,17 @@ static void take_model(Workspace *workspace, Catalog *catalog)
     workspace->model_version++;
 }
 
+static bool differ_only_in_budget(const Layout *a, const Layout *b)
+{
+    g_autoptr(Plan) first = dial_set(a->plan, OPTION_COUNT, NULL);
+    g_autoptr(Plan) second = dial_set(b->plan, OPTION_COUNT, NULL);
+    return a->catalog == b->catalog && a->costs == b->costs && plan_equal(first, second);
+}
+
 static void take_layout(Workspace *workspace, Layout *layout)
 {
+    if (workspace->range.greatest > 0 && !differ_only_in_budget(workspace->layout, layout))
+        workspace->range = (SizeRange){0};
     layout_free(workspace->layout);
     workspace->layout = layout;
     snapshot_free(workspace->now);
@@ -186,7 +195,6 @@ static void take_layout(Workspace *workspace, Layout *layout)
             .slot = workspace->now->slots[i],
             .substituted = layout_is_substitute(layout, i),
         };
-    workspace->range = (SizeRange){0};
     workspace_update_prediction(workspace);
     workspace->plan_version++;
     workspace->wishes_stale = true;

@@ -40,15 +40,14 @@ typedef struct {
     size_t marked;
     ErrorSum total;
     const char *failure; /* why some tensor cannot be converted, or NULL */
+    bool rescaled;       /* kld_scale comes from the gauge */
     bool paused;
     bool wishes_stale; /* they wait for the next refresh, so as not to hold up a key */
 
     Costs *sensitivity; /* NULL until it is known; there are no predictions without it */
     double kld;         /* predicted for the plan */
     double kld_scale;   /* of the sensitivity's figures */
-    bool rescaled;      /* that comes from the gauge */
-    unsigned prediction_version;
-    SizeRange range; /* zeros until it is asked for */
+    SizeRange range;    /* zeros until it is asked for */
 
     Snapshot *now;
     Snapshot *before; /* the last change, or NULL */
@@ -62,7 +61,7 @@ typedef struct {
 
     /* Each rises with every change, which tells a screen when to redo its own work. A change of
      * one is also a change of those after it. */
-    unsigned model_version, plan_version, figures_version;
+    unsigned model_version, plan_version, prediction_version, figures_version;
 } Workspace;
 
 Workspace *workspace_new(unsigned threads, int wake_descriptor);
