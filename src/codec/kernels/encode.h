@@ -26,23 +26,28 @@ INLINE void encode_tile(const Recipe *recipe, const Tile *tile, Packed *packed)
     recipe->pack(&scales, codes, packed);
 }
 
+/* Takes the matrix's blocks from `first` on. Spare lanes at the end get the first blocks again. */
+INLINE void prepare_tile(const Recipe *recipe, const Matrix *matrix, size_t first, Tile *tile)
+{
+    size_t per_row = matrix->columns / recipe->length;
+    tile->has_importance = matrix->importance != NULL;
+    tile_load_ring(matrix->weights, matrix->rows * per_row, first, recipe->length, tile->weights);
+    drop_negligible_weights(recipe, tile);
+    if (tile->has_importance) {
+        tile_load_ring(matrix->importance, per_row, first % per_row, recipe->length, tile->costs);
+        costs_from_importance(recipe, tile);
+    } else {
+        costs_from_weights(recipe, tile);
+    }
+}
+
 /* Each type inlines this with its own recipe, whose fields then become constants. */
 INLINE void encode_blocks(const Recipe *recipe, const Matrix *matrix, uint8_t *blocks)
 {
-    size_t per_row = matrix->columns / recipe->length, total = matrix->rows * per_row;
+    size_t total = matrix->rows * (matrix->columns / recipe->length);
     Tile tile;
-    tile.has_importance = matrix->importance != NULL;
     for (size_t first = 0; first < total; first += LANES) {
-        /* Spare lanes at the end encode the first blocks again, and are not stored. */
-        tile_load_ring(matrix->weights, total, first, recipe->length, tile.weights);
-        drop_negligible_weights(recipe, &tile);
-        if (tile.has_importance) {
-            tile_load_ring(matrix->importance, per_row, first % per_row, recipe->length,
-                           tile.costs);
-            costs_from_importance(recipe, &tile);
-        } else {
-            costs_from_weights(recipe, &tile);
-        }
+        prepare_tile(recipe, matrix, first, &tile);
         Packed packed;
         encode_tile(recipe, &tile, &packed);
         tile_store(&packed, recipe->bytes, total - first < LANES ? total - first : LANES,

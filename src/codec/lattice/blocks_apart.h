@@ -1,0 +1,116 @@
+/* The block types' encoder in two parts, with a lattice between them. One copy serves every recipe,
+ * since little time is spent here. */
+#pragma once
+
+#include "codec/kernels/types/iq4_nl.h"
+#include "codec/kernels/types/iq4_xs.h"
+#include "codec/kernels/types/q2_k.h"
+#include "codec/kernels/types/q3_k.h"
+#include "codec/kernels/types/q4_0.h"
+#include "codec/kernels/types/q4_1.h"
+#include "codec/kernels/types/q4_k.h"
+#include "codec/kernels/types/q5_0.h"
+#include "codec/kernels/types/q5_1.h"
+#include "codec/kernels/types/q5_k.h"
+#include "codec/kernels/types/q6_k.h"
+#include "codec/kernels/types/q8_0.h"
+#include "codec/lattice/lattice.h"
+
+static const Recipe *const recipes[TYPE_ENCODED_COUNT] = {
+    [TYPE_Q2_K] = &q2_k_recipe,     [TYPE_Q3_K] = &q3_k_recipe, [TYPE_IQ4_XS] = &iq4_xs_recipe,
+    [TYPE_IQ4_NL] = &iq4_nl_recipe, [TYPE_Q4_0] = &q4_0_recipe, [TYPE_Q4_K] = &q4_k_recipe,
+    [TYPE_Q4_1] = &q4_1_recipe,     [TYPE_Q5_0] = &q5_0_recipe, [TYPE_Q5_K] = &q5_k_recipe,
+    [TYPE_Q5_1] = &q5_1_recipe,     [TYPE_Q6_K] = &q6_k_recipe, [TYPE_Q8_0] = &q8_0_recipe,
+};
+
+static void describe_blocks(Lattice *lattice)
+{
+    const Recipe *recipe = recipes[type_index(lattice->type)];
+    Snap snap = recipe->length == LARGE_BLOCK ? SNAP_MULTIPLE : SNAP_F16;
+    bool has_offset = recipe->grid.kind == GRID_OFFSET;
+    lattice->group = recipe->sub_length;
+    lattice->ladder = (Ladder){.curved = recipe->grid.kind == GRID_CURVED,
+                               .lowest = recipe->grid.lowest,
+                               .highest = recipe->grid.highest,
+                               .step_snap = snap,
+                               .offset_snap = has_offset ? snap : SNAP_ZERO,
+                               .lowest_multiple = recipe->lowest_multiple,
+                               .highest_multiple = recipe->highest_multiple,
+                               .signed_steps = !has_offset};
+}
+
+static void keep_tile(Lattice *lattice, const Recipe *recipe, const Tile *tile, size_t first_block,
+                      size_t count)
+{
+    Scales scales;
+    choose_scales(recipe, tile, &scales);
+    size_t length = recipe->sub_length, groups = recipe->length / length;
+    for (size_t k = 0; k < groups; k++) {
+        Line line = stored_line(&scales, k);
+        Ints codes[MAX_SUB_LENGTH];
+        round_to_codes(recipe->grid, sub_block(recipe, tile, k), line, codes);
+        for (size_t lane = 0; lane < count; lane++) {
+            size_t group = (first_block + lane) * groups + k;
+            lattice->steps[group] = line.step[lane];
+            lattice->offsets[group] = line.offset[lane];
+            for (size_t i = 0; i < length; i++)
+                lattice->codes[group * length + i] = (uint8_t)codes[i][lane];
+        }
+    }
+    for (size_t lane = 0; lane < count && groups > 1; lane++) {
+        lattice->step_units[first_block + lane] = scales.step_unit[lane];
+        lattice->offset_units[first_block + lane] = scales.offset_unit[lane];
+    }
+}
+
+static void encode_apart(Lattice *lattice, size_t first_row, size_t rows, const float *weights,
+                         const float *importance)
+{
+    const Recipe *recipe = recipes[type_index(lattice->type)];
+    Matrix matrix = {weights, rows, lattice->columns, importance};
+    size_t per_row = lattice->columns / recipe->length, total = rows * per_row;
+    Tile tile;
+    for (size_t first = 0; first < total; first += LANES) {
+        prepare_tile(recipe, &matrix, first, &tile);
+        keep_tile(lattice, recipe, &tile, first_row * per_row + first,
+                  total - first < LANES ? total - first : LANES);
+    }
+}
+
+static void take_tile(const Lattice *lattice, const Recipe *recipe, size_t first_block,
+                      size_t count, Scales *scales, Ints *codes)
+{
+    size_t groups = recipe->length / recipe->sub_length;
+    for (size_t lane = 0; lane < LANES; lane++) {
+        size_t block = first_block + (lane < count ? lane : 0);
+        scales->step_unit[lane] = (groups > 1 ? lattice->step_units : lattice->steps)[block];
+        scales->offset_unit[lane] = (groups > 1 ? lattice->offset_units : lattice->offsets)[block];
+        for (size_t k = 0; k < groups; k++) {
+            scales->step_multiples[k][lane] = lattice->steps[block * groups + k];
+            scales->offset_multiples[k][lane] = lattice->offsets[block * groups + k];
+        }
+        for (size_t i = 0; i < recipe->length; i++)
+            codes[i][lane] = lattice->codes[block * recipe->length + i];
+    }
+    for (size_t k = 0; k < groups; k++) {
+        scales->step_multiples[k] =
+            nearest_integer(quotient(scales->step_multiples[k], scales->step_unit));
+        scales->offset_multiples[k] =
+            nearest_integer(quotient(scales->offset_multiples[k], scales->offset_unit));
+    }
+}
+
+static void pack_apart(const Lattice *lattice, uint8_t *blocks)
+{
+    const Recipe *recipe = recipes[type_index(lattice->type)];
+    size_t total = lattice->rows * lattice->columns / recipe->length;
+    Scales scales = {.step_unit = {0}};
+    Ints codes[LARGE_BLOCK] = {{0}};
+    for (size_t first = 0; first < total; first += LANES) {
+        size_t count = total - first < LANES ? total - first : LANES;
+        take_tile(lattice, recipe, first, count, &scales, codes);
+        Packed packed = {{{0}}};
+        recipe->pack(&scales, codes, &packed);
+        tile_store(&packed, recipe->bytes, count, blocks + first * recipe->bytes);
+    }
+}

@@ -1,0 +1,33 @@
+#include "codec/lattice/lattice_kernels.h"
+
+#include "codec/lattice/blocks_apart.h"
+#include "codec/lattice/group_search.h"
+
+INLINE void decode_some(const Lattice *lattice, size_t group, size_t first, size_t count,
+                        float *weights)
+{
+    Bytes bytes = {0};
+    memcpy(&bytes, lattice->codes + first, count);
+    Ints codes = from_bytes(bytes);
+    Floats levels = lattice->ladder.curved ? look_up(iq4_levels, codes)
+                                           : to_floats(codes) + lattice->ladder.lowest;
+    Floats values = lattice->steps[group] * levels + lattice->offsets[group];
+    memcpy(weights, &values, count * sizeof *weights);
+}
+
+static void decode_lattice(const Lattice *lattice, size_t first, size_t count, float *weights)
+{
+    for (size_t group = first / lattice->group, done = 0; done < count; group++) {
+        size_t end = (group + 1) * lattice->group - first;
+        end = end < count ? end : count;
+        for (; done + LANES <= end; done += LANES)
+            decode_some(lattice, group, first + done, LANES, weights + done);
+        if (done < end)
+            decode_some(lattice, group, first + done, end - done, weights + done);
+        done = end;
+    }
+}
+
+const LatticeKernels PER_ISA(lattice_kernels) = {describe_blocks, encode_apart, pack_apart,
+                                                 snap_lines,      search_strip, round_strip,
+                                                 decode_lattice};
