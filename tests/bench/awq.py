@@ -45,8 +45,13 @@ def divergences(original: Any, others: list[Any], windows: torch.Tensor) -> list
     return means
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def windows_of(source: Path, text: Path, count: int) -> torch.Tensor:
+    ids = AutoTokenizer.from_pretrained(source)(text.read_text(), verbose=False)["input_ids"]
+    return torch.tensor(ids).unfold(0, inputs.CHUNK_TOKENS, inputs.CHUNK_TOKENS)[:count]
+
+
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", choices=inputs.SIZES, default="135M", help="the size of SmolLM2")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--samples", type=int, help="to calibrate on, instead of the default")
@@ -55,7 +60,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> int:
-    options = parse_options()
+    options = parse_options(__doc__)
     source = inputs.smollm2(options.model)
     torch.set_num_threads(options.threads)
     samples = ["--samples", options.samples] if options.samples else []
@@ -67,15 +72,13 @@ def main() -> int:
         seconds = quantplan_json(*run, "--method", "awq", *samples, "-o", awq, env=cold)["seconds"]
         original, others = load(source), [load(plain), load(awq)]
 
-        tokenizer = AutoTokenizer.from_pretrained(source)
         report = Report(
             f"KL divergence of SmolLM2-{options.model}, {options.chunks} chunks a text; "
             f"AWQ took {seconds:.0f} s",
             *("text".rjust(9), "plain", "AWQ", "ratio", "target"),
         )
         for name, text in inputs.evaluation_texts().items():
-            ids = torch.tensor(tokenizer(text.read_text(), verbose=False)["input_ids"])
-            windows = ids.unfold(0, inputs.CHUNK_TOKENS, inputs.CHUNK_TOKENS)[: options.chunks]
+            windows = windows_of(source, text, options.chunks)
             rounded, searched = divergences(original, others, windows)
             ratio = searched / rounded
             cells = [f"{rounded:.4f}", f"{searched:.4f}", f"{ratio:.3f}", f"<= {MOST_RATIO}"]
