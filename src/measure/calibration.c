@@ -7,6 +7,8 @@
 #include "measure/own_text.h"
 #include "runtime/matmul.h"
 
+#include <string.h>
+
 static Network *open_network(const Export *export, GError **error)
 {
     g_autoptr(Network) network = network_new(export, error);
@@ -47,8 +49,8 @@ static Sequences *read_text(const Calibration *calibration, const CalibrationReq
                             GPtrArray *warnings, GError **error)
 {
     if (g_strcmp0(request->text, CALIBRATION_SELF) == 0)
-        return own_text(calibration->network, request->samples, &calibration->runtime, warnings,
-                        error);
+        return own_text(calibration->network, request->samples + request->own_samples,
+                        &calibration->runtime, warnings, error);
     Export export = *calibration->network->export;
     g_autoptr(GgufMetadata) metadata = export.metadata = gguf_metadata_copy(export.metadata);
     if (request->pre_tokenizer) {
@@ -56,6 +58,23 @@ static Sequences *read_text(const Calibration *calibration, const CalibrationReq
         export.pre_tokenizer_problem = NULL;
     }
     return corpus_read(&export, request->text, request->samples, warnings, error);
+}
+
+static bool add_own_text(Calibration *calibration, const CalibrationRequest *request,
+                         GPtrArray *warnings, GError **error)
+{
+    if (request->own_samples == 0 || g_strcmp0(request->text, CALIBRATION_SELF) == 0)
+        return true;
+    g_autoptr(Sequences) own = own_text(calibration->network, request->own_samples,
+                                        &calibration->runtime, warnings, error);
+    if (!own)
+        return false;
+    Sequences *all = calibration->sequences;
+    size_t had = all->count * all->length, added = own->count * own->length;
+    all->tokens = g_renew(uint32_t, all->tokens, had + added);
+    memcpy(all->tokens + had, own->tokens, added * sizeof *own->tokens);
+    all->count += own->count;
+    return true;
 }
 
 /* It starts with the tokens, a line for each sequence. */
@@ -86,6 +105,7 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
     calibration->dataset = calibration_dataset(request->text);
     if (!(calibration->network = open_network(export, error)) ||
         !(calibration->sequences = read_text(calibration, request, warnings, error)) ||
+        !add_own_text(calibration, request, warnings, error) ||
         (request->keep_temp && !make_folder(calibration, error)))
         return NULL;
     return g_steal_pointer(&calibration);

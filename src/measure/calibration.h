@@ -9,6 +9,7 @@
 typedef struct {
     const char *text; /* a file, CALIBRATION_SELF, or NULL for the built-in text */
     size_t samples;
+    size_t own_samples;        /* further ones, which the model writes itself */
     const char *pre_tokenizer; /* NULL, or a name in place of the model's own */
     bool keep_temp;            /* leave the working folder, and tell its path */
     Runtime runtime;

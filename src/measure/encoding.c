@@ -187,6 +187,9 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
 {
     const View *view = encoding->tensor->view;
     const Type *type = encoding->storage.type;
+    const ChosenCodes *chosen = encoding->tensor->codes;
+    if (chosen)
+        return chosen->read_blocks(chosen, slice.first_row, slice.rows, scratch->blocks, error);
     const ImatrixEntry *entry = entry_of(encoding);
     if (!entry) {
         const View *own = encoding->tensor->importance;
@@ -248,7 +251,11 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
     if (!view_read(view, piece->first / columns, rows, scratch->weights, error) ||
         !check_range(encoding, weights, piece->count, false, error))
         return false;
-    coding_encode(coding, weights, piece);
+    const ChosenCodes *chosen = encoding->tensor->codes;
+    if (!chosen)
+        coding_encode(coding, weights, piece);
+    else if (!chosen->read_span(chosen, piece, error))
+        return false;
     if (!stats)
         return true;
 

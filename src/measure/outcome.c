@@ -59,8 +59,7 @@ static bool read_kept(const View *view, uint64_t first_row, size_t rows, float *
     return view_read(((const RoundTrip *)view)->tensor.view, first_row, rows, weights, error);
 }
 
-/* Of the weights as the type takes them. */
-static View *view_new_round_trip(Encoder *encoder, size_t tensor, const Type *type)
+View *view_new_round_trip(Encoder *encoder, size_t tensor, const Type *type)
 {
     const ExportTensor *source = &encoder->export->tensors[tensor];
     RoundTrip *self = g_new(RoundTrip, 1);

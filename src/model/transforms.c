@@ -52,6 +52,14 @@ static bool read_interleaved(const View *view, uint64_t first_row, size_t rows, 
     return true;
 }
 
+uint64_t view_source_row(const View *view, uint64_t row)
+{
+    if (view->read != read_interleaved)
+        return row;
+    size_t head = ((const Stacked *)view)->head_rows, within = row % head;
+    return row - within + within % 2 * (head / 2) + within / 2;
+}
+
 View *view_new_interleaved(const View *source, size_t head_rows)
 {
     Stacked *self = stack(source, read_interleaved, &source->shape, source->type);

@@ -7,6 +7,8 @@
  * step from transformers' rotary layout to llama.cpp's. `head_rows` is even and divides the rows.
  */
 View *view_new_interleaved(const View *source, size_t head_rows);
+/* Where a row of such a view lies in its source. Any other view's rows stay where they are. */
+uint64_t view_source_row(const View *view, uint64_t row);
 
 /* The source is a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
 View *view_new_transposed(const View *source);

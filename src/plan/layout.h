@@ -44,6 +44,9 @@ typedef struct {
     uint64_t data_start, bytes;
 } Shard;
 
+/* The methods that choose codes with error feedback. */
+typedef enum { FEEDBACK_NONE, FEEDBACK_GPTQ, FEEDBACK_QAT, FEEDBACK_BEST } FeedbackMethod;
+
 /* What --fit shares out besides the file; all zeros without it. */
 typedef struct {
     uint64_t memory;
@@ -91,6 +94,7 @@ typedef struct {
     size_t weighted;              /* those of them that the importance matrix covers */
     bool calibrates;              /* the job runs the model first */
     bool awq, static_activations; /* what it does that for, besides an importance matrix */
+    FeedbackMethod feedback;      /* likewise */
     char *refusal;                /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;

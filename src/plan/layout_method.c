@@ -1,8 +1,11 @@
 /* The part of a layout that decides what calibration is to do, and whether it can. */
+#include "codec/lattice/lattice.h"
 #include "model/export/architecture.h"
 #include "plan/layout_steps.h"
 
 #include <string.h>
+
+#define ROUND_PLAINLY "--method rtn rounds plainly, to the same size"
 
 /* Outside GGUF this goes by the architecture alone: the rest would take a
  * second export, and is left to the job. */
@@ -41,21 +44,46 @@ static bool quantizes_blocks(const Layout *layout)
     return false;
 }
 
+static char *refuse_unless_run(const Layout *layout, const char *method)
+{
+    g_autofree char *why = layout_why_not_run(layout);
+    if (!why && !quantizes_blocks(layout))
+        why = g_strdup("no matrix of the blocks is quantized anew");
+    return why ? g_strdup_printf("%s. So the %s method cannot be used; " ROUND_PLAINLY, why, method)
+               : NULL;
+}
+
 static char *refuse_awq(const Layout *layout)
 {
     const Format *format = layout->target.format;
     if (!format_is(format, FORMAT_AWQ) && !format_is(format, FORMAT_COMPRESSED_TENSORS) &&
         !format_is(format, FORMAT_MLX) && !format_is(format, FORMAT_GGUF))
         return g_strdup_printf("the awq method serves awq, compressed-tensors, mlx and gguf, and "
-                               "not the %s format; --method rtn rounds plainly, to the same size",
+                               "not the %s format; " ROUND_PLAINLY,
                                format->name);
-    g_autofree char *why = layout_why_not_run(layout);
-    if (!why && !quantizes_blocks(layout))
-        why = g_strdup("no matrix of the blocks is quantized anew");
-    return why ? g_strdup_printf("%s. So the awq method cannot be used; --method rtn rounds "
-                                 "plainly, to the same size",
-                                 why)
-               : NULL;
+    return refuse_unless_run(layout, "awq");
+}
+
+static char *refuse_feedback(const Layout *layout, const char *method)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        const Storage *storage = &layout->tensors[i].form->storage;
+        if (type_is_quantized(storage->type) && !storage->copied &&
+            storage->type != layout->catalog->tensors[i].view->type &&
+            !lattice_serves(storage->type, &storage->coding))
+            return g_strdup_printf("the %s method serves GGUF's block types and the plain integer "
+                                   "ones, and not %s in the %s format; " ROUND_PLAINLY,
+                                   method, storage->type->name, layout->target.format->name);
+    }
+    return refuse_unless_run(layout, method);
+}
+
+static FeedbackMethod feedback_of(const char *method)
+{
+    return g_str_equal(method, "gptq")   ? FEEDBACK_GPTQ
+           : g_str_equal(method, "qat")  ? FEEDBACK_QAT
+           : g_str_equal(method, "best") ? FEEDBACK_BEST
+                                         : FEEDBACK_NONE;
 }
 
 static bool check_activations(Layout *layout, GError **error)
@@ -81,12 +109,9 @@ bool check_method(Layout *layout, GError **error)
     if (!method || g_str_equal(method, "rtn") || layout->imatrix)
         return true;
     bool by_importance = g_str_equal(method, "imatrix"), by_awq = g_str_equal(method, "awq");
-    g_autofree char *refusal =
-        by_importance ? refuse_imatrix(layout)
-        : by_awq      ? refuse_awq(layout)
-                      : g_strdup_printf("this release plans the %s method but cannot run it; "
-                                             "--method rtn rounds plainly, to the same size",
-                                        method);
+    g_autofree char *refusal = by_importance ? refuse_imatrix(layout)
+                               : by_awq      ? refuse_awq(layout)
+                                             : refuse_feedback(layout, method);
     if (refusal && by_importance && !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
         return status_usage(error, "%s", refusal);
 
@@ -99,6 +124,7 @@ bool check_method(Layout *layout, GError **error)
     } else {
         layout->calibrates = true;
         layout->awq = by_awq;
+        layout->feedback = feedback_of(method);
     }
     return true;
 }

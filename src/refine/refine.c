@@ -4,53 +4,86 @@
 #include "measure/figures.h"
 #include "refine/activation_scales.h"
 #include "refine/awq.h"
+#include "refine/gptq.h"
+#include "refine/gptq_recipe.h"
 
 /* Raise it when a search or the notebook's contents change. */
-#define CACHE_VERSION "2"
+#define CACHE_VERSION "3"
+/* Chosen codes are as large as the result, and several results are kept. */
+#define LARGEST_CACHED (UINT64_C(1) << 30)
 
 static char *cached_path(const Layout *layout, const Calibration *calibration, GError **error)
 {
     g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
     g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
     g_checksum_update(key, (const guchar *)recipe, -1);
-    g_checksum_update(key, (const guchar *)&layout->awq, sizeof layout->awq);
+    ShortText method =
+        text_short("%d %d %u", layout->awq, layout->feedback, plan_effort(layout->plan));
+    g_checksum_update(key, (const guchar *)method.text, -1);
     for (size_t i = 0; i < layout->count; i++)
         g_checksum_update(key, (const guchar *)layout->tensors[i].type->name, -1);
     figures_digest_encoders(key, &layout->target);
     return calibration_add_to_key(calibration, key, error) ? cache_path("searches", key) : NULL;
 }
 
-static bool begin(const Refinement *refinement, const Awq *awq, const ActivationScales *scales,
+/* Each may be NULL. */
+typedef struct {
+    Awq *awq;
+    ActivationScales *scales;
+} Searches;
+
+static void searches_clear(Searches *searches)
+{
+    awq_free(searches->awq);
+    activation_scales_free(searches->scales);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Searches, searches_clear)
+
+static bool begin(const Refinement *refinement, const Searches *searches,
                   const Calibration *calibration, GError **error)
 {
-    unsigned passes = (awq != NULL) + (scales ? activation_scales_passes(scales) : 0);
+    unsigned passes = (searches->awq != NULL) +
+                      (searches->scales ? activation_scales_passes(searches->scales) : 0);
     Forecast forecast = calibration_forecast(calibration);
     forecast.operations *= passes;
     forecast.disk += notebook_size(refinement->notebook);
-    if (awq)
-        awq_add_cost(awq, calibration->sequences, &forecast);
+    if (searches->awq)
+        awq_add_cost(searches->awq, calibration->sequences, &forecast);
+    if (refinement->layout->feedback != FEEDBACK_NONE)
+        passes += gptq_add_cost(refinement->layout, calibration, &forecast);
     return calibration_begin(calibration, &forecast, passes, error);
 }
 
-static bool search(Refinement *refinement, const Calibration *calibration, GError **error)
+static bool run_searches(const Refinement *refinement, const Searches *searches,
+                         const Calibration *calibration, GPtrArray *warnings, GError **error)
+{
+    guint warned = warnings->len;
+    /* A warning would be lost on whoever found the result in the cache. */
+    return begin(refinement, searches, calibration, error) &&
+           (!searches->awq || awq_search(searches->awq, calibration, error)) &&
+           (refinement->layout->feedback == FEEDBACK_NONE ||
+            gptq_search(refinement, calibration, warnings, error)) &&
+           (!searches->scales || activation_scales_search(searches->scales, calibration, error)) &&
+           (warnings->len > warned || notebook_keep(refinement->notebook, error));
+}
+
+static bool search(Refinement *refinement, const Calibration *calibration, GPtrArray *warnings,
+                   GError **error)
 {
     const Layout *layout = refinement->layout;
-    g_autoptr(Awq) awq = layout->awq ? awq_new(refinement) : NULL;
-    g_autoptr(ActivationScales) scales = NULL;
-    if (layout->static_activations && !(scales = activation_scales_new(refinement, error)))
+    g_auto(Searches) searches = {0};
+    searches.awq = layout->awq ? awq_new(refinement) : NULL;
+    if (layout->feedback != FEEDBACK_NONE)
+        gptq_reserve(refinement);
+    if (layout->static_activations && !(searches.scales = activation_scales_new(refinement, error)))
         return false;
     g_autofree char *path = cached_path(layout, calibration, error);
-    bool found = false;
     /* A working folder is kept to see the work. */
-    if (!path ||
-        !notebook_open(refinement->notebook, calibration->folder ? NULL : path, &found, error))
-        return false;
-    if (!found && (!begin(refinement, awq, scales, calibration, error) ||
-                   (awq && !awq_search(awq, calibration, error)) ||
-                   (scales && !activation_scales_search(scales, calibration, error)) ||
-                   !notebook_keep(refinement->notebook, error)))
-        return false;
-    return !scales || activation_scales_apply(scales, error);
+    bool cached = !calibration->folder && notebook_size(refinement->notebook) <= LARGEST_CACHED;
+    bool found = false;
+    return path && notebook_open(refinement->notebook, cached ? path : NULL, &found, error) &&
+           (found || run_searches(refinement, &searches, calibration, warnings, error)) &&
+           (!searches.scales || activation_scales_apply(searches.scales, error));
 }
 
 Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, GPtrArray *warnings,
@@ -62,11 +95,12 @@ Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, G
         !(export = converted = calibration_export(export->model, error)))
         return NULL;
     CalibrationRequest request = plan_calibration(layout->plan, threads, progress);
+    request.own_samples = gptq_own_samples(layout, request.samples);
     g_autoptr(Calibration) calibration = calibration_open(export, &request, warnings, error);
     if (!calibration)
         return NULL;
     g_autoptr(Refinement) refinement = refinement_new(layout, calibration->network);
-    bool done = search(refinement, calibration, error);
+    bool done = search(refinement, calibration, warnings, error);
     refinement->network = NULL;
     progress_begin(progress, NULL, 0);
     return done ? g_steal_pointer(&refinement) : NULL;

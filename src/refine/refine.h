@@ -5,7 +5,7 @@
 
 static inline bool refine_is_needed(const Layout *layout)
 {
-    return layout->awq || layout->static_activations;
+    return layout->awq || layout->feedback != FEEDBACK_NONE || layout->static_activations;
 }
 
 /* Runs the model, unless the cache has the result, in stages of the progress. The model's files are

@@ -4,10 +4,22 @@ libengine_a_SOURCES += \
 	src/refine/awq_clipping.c src/refine/awq_clipping.h \
 	src/refine/awq_scales.c src/refine/awq_scales.h \
 	src/refine/awq_views.c src/refine/awq_views.h \
+	src/refine/chosen.c src/refine/chosen.h \
 	src/refine/covariance.c src/refine/covariance.h \
+	src/refine/feedback.c src/refine/feedback.h \
 	src/refine/folds.c src/refine/folds.h \
+	src/refine/gptq.c src/refine/gptq.h \
+	src/refine/gptq_recipe.c src/refine/gptq_recipe.h \
+	src/refine/guide.c src/refine/guide.h \
+	src/refine/matrix_rounding.c src/refine/matrix_rounding.h \
+	src/refine/metric.c src/refine/metric.h \
 	src/refine/notebook.c src/refine/notebook.h \
+	src/refine/pupil.c src/refine/pupil.h \
 	src/refine/refine.c src/refine/refine.h \
 	src/refine/refinement.c src/refine/refinement.h \
 	src/refine/rounder.c src/refine/rounder.h \
+	src/refine/training.c src/refine/training.h \
+	src/refine/triangle.c src/refine/triangle.h \
+	src/refine/twins.c src/refine/twins.h \
 	src/refine/walk.c src/refine/walk.h
+unit_tests += tests/unit/test_feedback

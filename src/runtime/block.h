@@ -77,6 +77,16 @@ static inline bool tap_ends_half(Tap tap)
     return tap == TAP_ATTENTION_OUTPUT || tap == TAP_DOWN;
 }
 
+/* The modules that end the half with this last tap. */
+static inline ModuleKind half_matrix(Tap tap)
+{
+    return tap == TAP_DOWN ? MODULE_DOWN : MODULE_ATTENTION_OUTPUT;
+}
+
+static inline ModuleKind half_post_norm(Tap tap)
+{
+    return tap == TAP_DOWN ? MODULE_POST_FEED_NORM : MODULE_POST_ATTENTION_NORM;
+}
 /* Whether the feed-forward half multiplies its activations by the batch's `up`. */
 bool block_is_gated(const Block *block);
 

@@ -233,14 +233,6 @@ def test_the_error_order_raises_the_worst_layers(name):
     assert raised == set(sorted(errors, key=errors.get)[-3:])
 
 
-def test_a_method_that_cannot_run_is_planned_and_offers_plain_rounding():
-    flags = [llama_folder(), "--type", "int4", "--method", "gptq"]
-    plan = quantplan_json("plan", *flags)
-    assert "--method rtn" in refusal("run", *flags, "-o", "out")
-    done = quantplan_json("run", *flags, "--method", "rtn", "-o", "out")
-    assert (done["bytes"], done["method"], plan["method"]) == (plan["bytes"], "rtn", "gptq")
-
-
 def test_with_quantization_off_every_tensor_keeps_its_type():
     model = llama_folder()
     report = quantplan_json("run", model, "--type", "int4", "--no-quantize", "-o", "out")

@@ -32,6 +32,11 @@ void report_tensors(const Layout *layout, const Stats *stats)
     console_line("%s", "");
 }
 
+static const char *const feedback_words[] = {
+    [FEEDBACK_GPTQ] = "gptq, in which each weight makes up for the errors before it",
+    [FEEDBACK_QAT] = "qat, which trains each block from gptq's codes",
+    [FEEDBACK_BEST] = "best, which is gptq guided by the model's gradients"};
+
 static double mean_nmse(const Stats *stats, size_t count)
 {
     MeanError mean = {0};
@@ -121,12 +126,17 @@ void report_summary(const Layout *layout, const Stats *stats)
         console_line("Importance matrix: made on the way, for the matrices of every block");
     if (layout->awq)
         console_line("Method: AWQ, which scales and clips the matrices of every block");
+    if (layout->feedback)
+        console_line("Method: %s", feedback_words[layout->feedback]);
     report_format(layout);
     if (stats)
         report_mean_error(stats, layout->count);
     if (stats && layout->awq)
         console_line("That is against the weights as AWQ scaled and clipped them, not the "
                      "source's; quantplan compare --text measures the damage");
+    if (stats && layout->feedback)
+        console_line("Feedback adds error to the weights to take it from the outputs; quantplan "
+                     "compare --text measures the damage");
 }
 
 void report_json_error(json_t *tensor, const Stats *stats)
@@ -160,9 +170,9 @@ static void add_json_format(json_t *report, const Layout *layout)
         json_array_append_new(readers, json_string(*name));
     const char *method = plan_text(layout->plan, OPTION_METHOD);
     json_object_set_new(report, "method",
-                        json_string(layout->refusal || layout->awq  ? method
-                                    : layout_has_importance(layout) ? "imatrix"
-                                                                    : "rtn"));
+                        json_string(layout->refusal || layout->awq || layout->feedback ? method
+                                    : layout_has_importance(layout)                    ? "imatrix"
+                                                                                       : "rtn"));
     json_object_set_new(report, "readers", readers);
     json_object_set_new(report, "shards", json_integer(layout->shards->len));
     if (export->family) {

@@ -4,6 +4,14 @@
 
 #include "model/model.h"
 
+/* Codes that calibration chose for a tensor in its planned type, which stand for the encoder's. */
+typedef struct ChosenCodes ChosenCodes;
+struct ChosenCodes {
+    bool (*read_blocks)(const ChosenCodes *codes, uint64_t first_row, size_t rows, void *blocks,
+                        GError **error);
+    bool (*read_span)(const ChosenCodes *codes, Coded *span, GError **error);
+};
+
 typedef struct {
     const char *source_name; /* the target's, for a tensor that the source does not store */
     const char *name;        /* the target's */
@@ -15,7 +23,8 @@ typedef struct {
     bool tied; /* an embedding that is the output layer too */
     /* NULL, or a vector that calibration gave it, which stands for an importance matrix's entry. */
     const View *importance;
-    float input_scale; /* likewise from calibration, for a coding with static activations */
+    float input_scale;        /* likewise from calibration, for a coding with static activations */
+    const ChosenCodes *codes; /* likewise, or NULL */
 
     /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
      * matrix. */

@@ -25,6 +25,11 @@ static float dot(const float *a, const float *b, size_t count)
     return total(sums);
 }
 
+static void scale_by(float *values, size_t count, float factor)
+{
+    EACH_VECTOR(count, store(values + at, some, factor * load(values + at, some)));
+}
+
 static void multiply(const float *a, const float *b, size_t count, float *products)
 {
     EACH_VECTOR(count, store(products + at, some, load(a + at, some) * load(b + at, some)));
@@ -208,7 +213,32 @@ static void limit(const float *values, size_t count, float least, float greatest
                              clamp(load(values + at, some), splat(least), splat(greatest))));
 }
 
+static void descend(float *values, float *gradients, float *means, float *squares, size_t count,
+                    float rate)
+{
+    EACH_VECTOR(count, {
+        Floats gradient = load(gradients + at, some);
+        Floats mean = ADAM_MEAN_DECAY * load(means + at, some) + (1 - ADAM_MEAN_DECAY) * gradient;
+        Floats square = ADAM_SQUARE_DECAY * load(squares + at, some) +
+                        (1 - ADAM_SQUARE_DECAY) * gradient * gradient + 0x1p-100F;
+        store(values + at, some, load(values + at, some) - rate * mean / square_root(square));
+        store(gradients + at, some, splat(0));
+        store(means + at, some, mean);
+        store(squares + at, some, square);
+    });
+}
+
+static void to_codes(float *values, size_t count, float top, uint8_t *codes)
+{
+    EACH_VECTOR(count, {
+        Floats value = clamp(load(values + at, some), splat(0), splat(top));
+        Bytes bytes = to_bytes(to_ints(nearest_integer(value)));
+        memcpy(codes + at, &bytes, some);
+        store(values + at, some, value);
+    });
+}
+
 const RowKernels PER_ISA(row_kernels) = {
-    add,          add_squares,  dot,      multiply, normalise, turn,           cap,
-    exponentiate, softmax,      activate, to_bf16,  limit,     normalise_back, cap_slopes,
-    softmax_back, activate_back};
+    add,        add_squares,  dot,           scale_by, multiply, normalise, turn,
+    cap,        exponentiate, softmax,       activate, to_bf16,  limit,     normalise_back,
+    cap_slopes, softmax_back, activate_back, descend,  to_codes};

@@ -5,12 +5,17 @@
 #include "codec/codec.h"
 #include "codec/kernels/per_isa.h"
 
+/* How long `descend` remembers a gradient, and its square. */
+#define ADAM_MEAN_DECAY 0.9F
+#define ADAM_SQUARE_DECAY 0.99F
+
 typedef struct {
     /* sums += factor * values */
     void (*add)(float *sums, const float *values, float factor, size_t count);
     /* sums += values * values */
     void (*add_squares)(float *sums, const float *values, size_t count);
     float (*dot)(const float *a, const float *b, size_t count);
+    void (*scale)(float *values, size_t count, float factor);
     /* The products may replace either factor. */
     void (*multiply)(const float *a, const float *b, size_t count, float *products);
     void (*normalise)(const float *input, const float *gains, size_t count, bool centred,
@@ -37,6 +42,14 @@ typedef struct {
     void (*softmax_back)(const float *shares, size_t count, float scale, float *gradient);
     /* `gate` is as it was before `activate`. Unless it is NULL, `up` becomes its own gradient. */
     void (*activate_back)(const float *gate, float *up, size_t count, bool gelu, float *gradient);
+
+    /* Training. */
+
+    /* A step of Adam's, which clears the gradients. */
+    void (*descend)(float *values, float *gradients, float *means, float *squares, size_t count,
+                    float rate);
+    /* Keeps the values from 0 to `top`, and rounds them. */
+    void (*to_codes)(float *values, size_t count, float top, uint8_t *codes);
 } RowKernels;
 
 extern const RowKernels EVERY_ISA(row_kernels);

@@ -234,3 +234,55 @@ def test_awqs_folds_alone_keep_the_logits(name, tmp_path, monkeypatch):
         moved = [name for name, error in errors.items() if ".0." in name and error > 0.002]
         matrices = {"gpt2": 3, "phi3": 4}.get(name, 7)
         assert len([name for name in moved if name.endswith("weight")]) == 2 + matrices, moved
+
+
+def squared_error(found, expected):
+    return float(np.square(found - expected[..., : found.shape[-1]]).mean())
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("llama-biases", "best"),
+        ("llama-tied-bf16", "qat"),
+        ("qwen3", "gptq"),
+        ("gemma2", "qat"),
+        ("gemma3-multimodal", "best"),
+        ("phi3", "best"),
+        ("gpt2", "gptq"),
+    ],
+)
+def test_feedback_brings_each_architecture_nearer(name, method, tmp_path, monkeypatch):
+    """A row in the wrong place, or a matrix the wrong way round, would take it far away."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    case, folder, gguf = CASES[name], tmp_path / "model", tmp_path / "q.gguf"
+    if name == "gpt2":
+        case = Case("gpt2", dict(n_positions=512))
+    model = random_model(case)
+    make_channels_uneven(model, case)
+    save(model, case, folder)
+    ids = np.frombuffer(PROMPT.encode() * 4, np.uint8).astype(np.int64)[None]
+    with torch.no_grad():
+        expected = model(torch.tensor(ids)).logits.numpy()
+
+    def errors(*flags):
+        quantplan("run", folder, "--type=Q4_1", "--pure", *flags, "-o", gguf, "--force")
+        integers = ["--format=mlx", "--group-size=32", *flags]
+        quantplan("run", folder, *integers, "-o", tmp_path / "q", "--force")
+        return [squared_error(runtime_logits(q, ids), expected) for q in (gguf, tmp_path / "q")]
+
+    plain, fed = errors(), errors(f"--method={method}", "--samples=4")
+    assert fed[0] < 0.8 * plain[0] and fed[1] < 0.8 * plain[1]
+    seen, found = last_logits(gguf, PROMPT, *case.flags)
+    assert squared_error(found, runtime_logits(gguf, np.array([seen]))[0, -1]) < fed[0] / 4
+
+
+@pytest.mark.parametrize("method", ["gptq", "qat"])
+def test_transformers_loads_the_codes_that_feedback_chose(method, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    case, folder, output = CASES["qwen2"], tmp_path / "model", tmp_path / "q"
+    save(random_model(case), case, folder)
+    flags = ["--type=int4", "--scheme=asymmetric", f"--method={method}", "--samples=4"]
+    quantplan("run", folder, *flags, "-o", output)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(output, dtype=torch.float32)
+    assert_runs_alike(loaded, case, output)

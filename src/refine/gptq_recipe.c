@@ -1,0 +1,105 @@
+#include "refine/gptq_recipe.h"
+
+#include "base/integers.h"
+#include "refine/guide.h"
+#include "refine/training.h"
+
+enum {
+    EPOCHS = 2,
+    HELD_OUT_SHARE = 8,
+    TRAINING_GUIDE_SEQUENCES = 32,
+    EMBEDDING_SEQUENCES = 8,
+    TWIN_PASSES = TAP_DOWN - TAP_QKV + 1 /* the progress counts one for each tap */
+};
+
+/* Factors and feedback, in the operations of a product: for each element of a covariance, times its
+ * columns and its matrices' rows. They are in float32. */
+#define FACTOR_OPERATIONS 1.0
+#define ROUNDING_OPERATIONS 10.0
+
+size_t gptq_own_samples(const Layout *layout, size_t samples)
+{
+    bool reads_more = layout->feedback == FEEDBACK_GPTQ || layout->feedback == FEEDBACK_BEST;
+    return reads_more ? samples * (plan_effort(layout->plan) - 1) : 0;
+}
+
+static bool rounds_tied_embedding(const Layout *layout)
+{
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->catalog->tensors[i].tied && type_is_quantized(layout->tensors[i].type))
+            return true;
+    return false;
+}
+
+GptqRecipe gptq_recipe(const Layout *layout, const Calibration *calibration)
+{
+    size_t count = calibration->sequences->count;
+    if (layout->feedback == FEEDBACK_BEST)
+        return (GptqRecipe){.guided = true, .counted = count, .measured = count};
+    GptqRecipe recipe = {.counted = count};
+    if (layout->feedback == FEEDBACK_QAT) {
+        recipe.counted -= MAX(count / HELD_OUT_SHARE, 1);
+        recipe.steps = recipe.counted * EPOCHS * plan_effort(layout->plan);
+        recipe.measured = MIN(recipe.counted, TRAINING_GUIDE_SEQUENCES);
+        recipe.training_passes = (unsigned)divide_up(STEP_PASSES * recipe.steps, count) + 1;
+    }
+    recipe.probed = rounds_tied_embedding(layout) ? MIN(recipe.counted, EMBEDDING_SEQUENCES) : 0;
+    return recipe;
+}
+
+Calibration gptq_first_sequences(const Calibration *calibration, size_t count, Sequences *room)
+{
+    Calibration brief = *calibration;
+    *room = *calibration->sequences;
+    room->count = count;
+    brief.sequences = room;
+    return brief;
+}
+
+static void add_streams(const Calibration *calibration, size_t width, Forecast *forecast)
+{
+    size_t count = calibration->sequences->count, length = calibration->sequences->length;
+    size_t resident = streams_resident(count, length, width, &calibration->runtime);
+    forecast->memory += resident * length * width * sizeof(float);
+    forecast->disk += (count - resident) * length * width * sizeof(float);
+}
+
+/* Beyond the two forward passes. */
+static void add_taps(const Calibration *calibration, Forecast *forecast)
+{
+    const Network *network = calibration->network;
+    double tokens = (double)(calibration->sequences->count * calibration->sequences->length);
+    uint64_t widest = MAX(network->width, network->feed_width);
+    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
+        double columns = (double)tap_columns(network, tap), width = (double)network->width;
+        forecast->operations +=
+            (double)network->block_count * columns *
+            (tokens * (COVARIANCE_OPERATIONS * columns + 2 * width) +
+             columns * (FACTOR_OPERATIONS * columns + ROUNDING_OPERATIONS * width));
+        if (tap_ends_half(tap))
+            add_streams(calibration, tap_columns(network, tap), forecast);
+    }
+    forecast->memory += sizeof(float) * widest * (2 * widest + 4 * network->width);
+}
+
+unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, Forecast *forecast)
+{
+    const Network *network = calibration->network;
+    GptqRecipe recipe = gptq_recipe(layout, calibration);
+    Forecast pass = calibration_forecast(calibration);
+    forecast->operations += pass.operations * (2 + recipe.training_passes);
+    forecast->memory += pass.memory;
+    forecast->disk += pass.disk;
+    add_taps(calibration, forecast);
+    if (recipe.steps) {
+        forecast->memory += PUPIL_BYTES * network->block_weights / network->block_count;
+        add_streams(calibration, network->width, forecast);
+    }
+    if (recipe.measured) {
+        Sequences room;
+        Calibration brief = gptq_first_sequences(calibration, recipe.measured, &room);
+        guide_add_cost(&brief, recipe.guided ? GUIDE_MATRICES : GUIDE_BLOCKS, forecast);
+    }
+    return TWIN_PASSES + recipe.training_passes + (recipe.probed > 0) +
+           (recipe.measured ? BACKWARD_PASSES : 0);
+}

@@ -1,0 +1,30 @@
+/* One matrix of a layout, from its moments to its codes. */
+#pragma once
+
+#include "measure/encoder.h"
+#include "refine/feedback.h"
+#include "refine/refinement.h"
+#include "refine/twins.h"
+
+/* What the matrices of a search share. */
+typedef struct {
+    const Refinement *refinement;
+    Encoder *encoder; /* of the refinement's export */
+    const Runtime *runtime;
+    GPtrArray *warnings;
+
+    /* The tap's. */
+    const Moments *moments;
+    float damping;
+    Metric columns; /* as the last matrix wanted it */
+} MatrixRounding;
+
+/* Finishes the moments, and refuses ones that are not finite. */
+bool rounding_take_moments(MatrixRounding *rounding, Moments *moments, float damping,
+                           GError **error);
+
+/* The whole of a layout's tensor. `rows` is as in Feedback. */
+bool rounding_whole(MatrixRounding *rounding, size_t tensor, const Metric *rows, Lattice *lattice,
+                    GError **error);
+/* An embedding or an output layer, a slab at a time, straight into the notebook. */
+bool rounding_in_slabs(MatrixRounding *rounding, size_t tensor, GError **error);
