@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 ShortText text_short(const char *format, ...)
@@ -17,25 +18,34 @@ ShortText text_short(const char *format, ...)
     return out;
 }
 
+static const char *const byte_units[] = {" B", " KiB", " MiB", " GiB", " TiB"};
+
 /* Three significant digits and the largest of five units that applies. */
-static ShortText scaled(uint64_t amount, double step, const char *const units[5])
+static ShortText scaled(uint64_t amount, double step, const char *const units[5], bool upwards)
 {
     double value = (double)amount;
     int unit = 0;
     for (; value >= step - 0.5 && unit < 4; unit++)
         value /= step;
     int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+    if (upwards)
+        value = ceil(value * pow(10, decimals)) / pow(10, decimals);
     return text_short("%.*f%s", decimals, value, units[unit]);
 }
 
 ShortText text_bytes(uint64_t bytes)
 {
-    return scaled(bytes, 1024, (const char *const[]){" B", " KiB", " MiB", " GiB", " TiB"});
+    return scaled(bytes, 1024, byte_units, false);
+}
+
+ShortText text_bytes_up(uint64_t bytes)
+{
+    return scaled(bytes, 1024, byte_units, true);
 }
 
 ShortText text_count(uint64_t count)
 {
-    return scaled(count, 1000, (const char *const[]){"", "K", "M", "B", "T"});
+    return scaled(count, 1000, (const char *const[]){"", "K", "M", "B", "T"}, false);
 }
 
 ShortText text_duration(double seconds)

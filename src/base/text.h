@@ -13,6 +13,7 @@ typedef struct {
 
 ShortText text_short(const char *format, ...) G_GNUC_PRINTF(1, 2);
 ShortText text_bytes(uint64_t bytes);    /* "1.01 GiB" */
+ShortText text_bytes_up(uint64_t bytes); /* rounded up, so that typing it back is enough */
 ShortText text_count(uint64_t count);    /* "1.71B" */
 ShortText text_duration(double seconds); /* "4.2 s", "3 min 05 s" */
 /* "s", unless the count is 1. */

@@ -150,9 +150,12 @@ static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, G
                          text_bytes(footprint->cache + footprint->compute).text)
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
+    const char *stated = plan_text(layout->plan, option);
+    bool lacks_unit = option != OPTION_BPW && g_ascii_isdigit(stated[strlen(stated) - 1]);
     return status_fail(
-        error, "%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
-        citation, layout->catalog->model->path, text_bytes(smallest->total).text, smallest->total,
+        error, "%s%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
+        citation, lacks_unit ? " (bytes, without a unit such as GiB)" : "",
+        layout->catalog->model->path, text_bytes_up(smallest->total).text, smallest->total,
         detail.text, way_to_less(layout, option));
 }
 

@@ -48,7 +48,7 @@ static char *refuse_unless_run(const Layout *layout, const char *method)
 {
     g_autofree char *why = layout_why_not_run(layout);
     if (!why && !quantizes_blocks(layout))
-        why = g_strdup("no matrix of the blocks is quantized anew");
+        why = g_strdup("every matrix of the blocks keeps the source's type or becomes a float");
     return why ? g_strdup_printf("%s. So the %s method cannot be used; " ROUND_PLAINLY, why, method)
                : NULL;
 }

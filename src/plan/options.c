@@ -160,7 +160,13 @@ static char *normalize_effort(const char *text, GPtrArray *warnings G_GNUC_UNUSE
 
 static char *normalize_context(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return whole_number(text, MOST_CONTEXT, error);
+    char *end;
+    guint64 count = g_ascii_strtoull(text, &end, 10);
+    if (g_ascii_strcasecmp(end, "k") != 0 || count == 0 || count > MOST_CONTEXT / 1024)
+        return whole_number(text, MOST_CONTEXT, error);
+    status_usage(error, "'%s' is not a whole number; did you mean %u?", text,
+                 (unsigned)count * 1024);
+    return NULL;
 }
 
 static char *normalize_bits(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
@@ -198,7 +204,11 @@ static char *normalize_size(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
     uint64_t bytes;
     if (text_parse_bytes(text, &bytes))
         return g_strdup(text);
-    status_usage(error, "'%s' is not %s", text, ANY_SIZE);
+    g_autofree char *binary = g_strconcat(text, "iB", NULL);
+    if (text_parse_bytes(binary, &bytes))
+        status_usage(error, "'%s' could be %sB or %s; write one of those", text, text, binary);
+    else
+        status_usage(error, "'%s' is not %s", text, ANY_SIZE);
     return NULL;
 }
 

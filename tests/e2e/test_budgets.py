@@ -115,6 +115,35 @@ def test_an_impossible_budget_is_told_the_smallest(flags):
     assert smallest("llama", "--size", least - 1, *flags) == least
 
 
+def test_the_smallest_size_can_be_typed_back_as_it_is_shown():
+    message = refusal("plan", "demo", "--size=4.5")
+    assert "'4.5' (bytes, without a unit" in message
+    [shown] = re.findall(r"smallest possible is (.*?) \(", message)
+    assert plan("demo", "--size", shown)["bytes"] >= smallest("demo", "--size=1kB")
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [
+        ("--method=imatrix", "rounding by importance"),
+        ("--method=best", "rounding by importance, before best"),
+        ("--calibration=built-in", "this plan rounds plainly, which does worse"),
+        ("--calibration=built-in --type=int4", "plain rounding"),
+        ("--method=gptq --type=int4", "plain rounding, before gptq"),
+    ],
+)
+def test_a_prediction_says_which_rounding_it_is_for(flags, ending):
+    model = tiny_llama().write(Path("tiny"))
+    done = quantplan("plan", model, "--mix-order=sensitivity", "--samples=1", *flags.split())
+    [line] = re.findall(r"Predicted KL divergence: .*", done.stdout)
+    assert line.endswith(ending)
+
+
+def test_sensitivity_without_calibration_says_how_to_get_a_prediction():
+    [warning] = plan("demo", "--mix-order=sensitivity")["warnings"]
+    assert "for a predicted KL divergence, add --calibration" in warning
+
+
 def test_a_budget_that_cannot_be_filled_says_why():
     model = gguf_model({UP: noise(64, 256)})
     assert "lossless already" in plan(model, "--size=1GB")["warnings"][-1]

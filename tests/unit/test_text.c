@@ -56,6 +56,8 @@ static void test_amounts_change_unit_at_its_size(void **state G_GNUC_UNUSED)
     assert_string_equal(text_bytes(1023).text, "1023 B");
     assert_string_equal(text_bytes(1024).text, "1.00 KiB");
     assert_string_equal(text_bytes(UINT64_C(9) << 29).text, "4.50 GiB");
+    assert_string_equal(text_bytes_up(UINT64_C(9) << 29).text, "4.50 GiB");
+    assert_string_equal(text_bytes_up((UINT64_C(9) << 29) + 1).text, "4.51 GiB");
     assert_string_equal(text_count(999999).text, "1.00M");
     assert_string_equal(text_duration(59.96).text, "1 min 00 s");
     assert_string_equal(text_duration(3720).text, "1 h 02 min");

@@ -67,6 +67,22 @@ static void typed_clear(void *typed)
     g_free(((Typed *)typed)->name);
 }
 
+/* What other tools call a flag, or people guess, where the nearest spelling would mislead. */
+static const char *flag_meant_by(const char *name)
+{
+    static const struct {
+        const char *name;
+        OptionId option;
+    } guesses[] = {{"budget", OPTION_SIZE},      {"max-size", OPTION_SIZE},
+                   {"target-size", OPTION_SIZE}, {"ram", OPTION_FIT},
+                   {"vram", OPTION_FIT},         {"c", OPTION_CONTEXT},
+                   {"ctx", OPTION_CONTEXT},      {"ctx-size", OPTION_CONTEXT}};
+    for (size_t i = 0; i < G_N_ELEMENTS(guesses); i++)
+        if (g_str_equal(name, guesses[i].name))
+            return options[guesses[i].option].name;
+    return NULL;
+}
+
 static bool refuse_flag(const char *word, const char *name, GError **error)
 {
     const char *names[FLAG_COUNT + OPTION_COUNT + 1] = {0};
@@ -74,7 +90,9 @@ static bool refuse_flag(const char *word, const char *name, GError **error)
         names[flag] = flags[flag].name;
     for (OptionId option = 0; option < OPTION_COUNT; option++)
         names[FLAG_COUNT + option] = options[option].name;
-    const char *nearest = strlen(name) > 2 ? text_nearest(name, names) : NULL;
+    const char *nearest = flag_meant_by(name);
+    if (!nearest && strlen(name) > 2)
+        nearest = text_nearest(name, names);
     return nearest ? status_usage(error, "unknown flag %s; did you mean --%s?", word, nearest)
                    : status_usage(error, "unknown flag %s; see quantplan --help", word);
 }
@@ -138,10 +156,20 @@ static bool apply_flag(Arguments *arguments, const Typed *typed, GError **error)
     return false;
 }
 
+static bool is_unit_of_size(const char *word)
+{
+    uint64_t bytes;
+    return g_ascii_isalpha(*word) && text_parse_bytes(text_short("1 %s", word).text, &bytes);
+}
+
 static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GError **error)
 {
     const Command *command = &commands[arguments->command];
     char **words = (char **)operands->pdata;
+    for (guint i = 0; operands->len > command->most_operands && i < operands->len; i++)
+        if (is_unit_of_size(words[i]))
+            return status_usage(error, "unexpected argument '%s'; a size is one word, such as 4%s",
+                                words[i], words[i]);
     if (operands->len > command->most_operands && arguments->command == COMMAND_PLANNER)
         return status_usage(
             error, "'%s' is not a command; use plan, run, compare, calibrate, inspect or types",

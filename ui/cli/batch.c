@@ -15,6 +15,16 @@ void batch_clear(Batch *batch)
     g_clear_pointer(&batch->warnings, g_ptr_array_unref);
 }
 
+static const char *way_to_predict(const Layout *layout)
+{
+    if (!plan_says(layout->plan, OPTION_MIX_ORDER, "sensitivity"))
+        return "";
+    g_autofree char *why = layout_why_not_run(layout);
+    return why ? ""
+               : "; for a predicted KL divergence, add --calibration built-in or a calibrated "
+                 "--method";
+}
+
 /* The planner keeps quiet about these, since there the ratio is one key away. */
 static void warn_of_idle_mix_options(const Layout *layout, GPtrArray *warnings)
 {
@@ -24,8 +34,9 @@ static void warn_of_idle_mix_options(const Layout *layout, GPtrArray *warnings)
         if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO) &&
             plan_mix_ratio(plan) == 0 && !layout->budget &&
             !(dependent[i] == OPTION_MIX_ORDER && layout->costs))
-            warnings_add(warnings, "--%s has no effect without --mix-ratio",
-                         options[dependent[i]].name);
+            warnings_add(warnings, "--%s has no effect without --mix-ratio%s",
+                         options[dependent[i]].name,
+                         dependent[i] == OPTION_MIX_ORDER ? way_to_predict(layout) : "");
 }
 
 static bool settle(Batch *batch, const Arguments *arguments, GError **error)

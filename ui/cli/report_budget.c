@@ -36,6 +36,20 @@ static void report_fit(const Layout *layout)
     console_line("  %10s  compute buffers, estimated", text_bytes(footprint->compute).text);
 }
 
+/* The costs are those of one way of rounding, whatever the plan's method. */
+static void report_prediction(const Layout *layout)
+{
+    bool by_importance = format_is(layout->target.format, FORMAT_GGUF);
+    ShortText own = {""};
+    if (layout->awq || layout->feedback != FEEDBACK_NONE)
+        own = text_short(", before %s", plan_text(layout->plan, OPTION_METHOD));
+    else if (by_importance && layout->quantized > 0 && !layout->imatrix && !layout->calibrates)
+        own = text_short("; this plan rounds plainly, which does worse");
+    console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
+                 budget_cost(layout, layout->costs),
+                 by_importance ? "rounding by importance" : "plain rounding", own.text);
+}
+
 void report_budget(const Layout *layout)
 {
     if (layout->budget)
@@ -46,9 +60,7 @@ void report_budget(const Layout *layout)
     if (layout->fit.memory)
         report_fit(layout);
     if (predicts(layout))
-        console_line("Predicted KL divergence: %.3g, for rounding by importance (not measured; "
-                     "gptq, qat and best do better)",
-                     budget_cost(layout, layout->costs));
+        report_prediction(layout);
 }
 
 static json_t *json_bytes(uint64_t bytes)

@@ -3,6 +3,8 @@
 #include "tui/dial.h"
 #include "tui/dialogs.h"
 
+#include <inttypes.h>
+
 #define BUDGET_FORMS                                                                               \
     "a size (4.5GiB), bits per weight (4.25 bpw), llama.cpp's memory (fit 8GiB), or off"
 
@@ -44,9 +46,17 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
         return NULL;
     double kld = workspace_predict_layout(workspace, layout);
     ShortText predicted = text_short(", with a predicted KLD of %s", prediction_text(kld).text);
-    return g_strdup_printf("That gives %s at %.2f bpw%s. It can be " BUDGET_FORMS ".",
-                           text_bytes(layout->bytes).text, layout_bits_per_weight(layout),
-                           kld > 0 && !layout_is_provisional(layout) ? predicted.text : "");
+    const Footprint *footprint = &layout->fit.footprint;
+    g_autofree char *more =
+        layout->fit.memory
+            ? g_strdup_printf("llama.cpp adds %s of KV cache for %" PRIu64
+                              " tokens, and %s more. Settings has context and cache-type.",
+                              text_bytes(footprint->cache).text, footprint->context,
+                              text_bytes(footprint->compute + layout->fit.tied).text)
+            : g_strdup("It can be " BUDGET_FORMS ".");
+    return g_strdup_printf("That gives %s at %.2f bpw%s. %s", text_bytes(layout->bytes).text,
+                           layout_bits_per_weight(layout),
+                           kld > 0 && !layout_is_provisional(layout) ? predicted.text : "", more);
 }
 
 static void accept_text(App *app, const char *text, void *data G_GNUC_UNUSED)
@@ -84,7 +94,7 @@ static void move(App *app, Event event)
     else if (event.argument)
         app_say(app, STYLE_DIM, "No mix needs more than %s", text_bytes(range.greatest).text);
     else
-        app_say(app, STYLE_DIM, "No mix is smaller than %s", text_bytes(range.least).text);
+        app_say(app, STYLE_DIM, "No mix is smaller than %s", text_bytes_up(range.least).text);
 }
 
 void actions_budget(App *app, Event event)
