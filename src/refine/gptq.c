@@ -65,7 +65,7 @@ void gptq_reserve(Refinement *refinement)
     const Network *network = refinement->network;
     reserve(refinement, network->output.weight);
     /* Only a guide knows what an error costs in an embedding that is nothing else. */
-    if (refinement->layout->feedback == FEEDBACK_BEST && !is_tied(network))
+    if (gptq_is_guided(refinement->layout) && !is_tied(network))
         reserve(refinement, network->embedding.weight);
     for (size_t i = 0; i < network->block_count; i++)
         for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
@@ -83,13 +83,12 @@ static size_t place_of(const Search *search, const ExportTensor *tensor)
 
 static bool measure_guide(Search *search, GError **error)
 {
-    if (search->recipe.measured == 0)
+    if (!search->recipe.guided)
         return true;
     Sequences room;
-    Calibration brief = gptq_first_sequences(search->calibration, search->recipe.measured, &room);
+    Calibration brief = gptq_first_sequences(search->calibration, search->recipe.counted, &room);
     g_autoptr(GError) failure = NULL;
-    search->guide =
-        guide_measure(&brief, search->recipe.guided ? GUIDE_MATRICES : GUIDE_BLOCKS, &failure);
+    search->guide = guide_measure(&brief, &failure);
     if (failure && failure->code == STATUS_DAMAGED)
         return refinement_refuse_not_finite(search->refinement, error);
     if (failure)
@@ -183,7 +182,7 @@ static bool read_gradients(const Search *search, ModuleKind kind, const uint32_t
     if (!guide_read_rows(search->guide, search->twins.rounded.block.index, kind, places, covariance,
                          error))
         return false;
-    size_t tokens = search->recipe.measured * search->calibration->sequences->length;
+    size_t tokens = search->recipe.counted * search->calibration->sequences->length;
     *damping = GRADIENT_DAMPING(guide_band(search->guide, kind), tokens);
     return covariance_finish(covariance) || refinement_refuse_not_finite(search->refinement, error);
 }

@@ -1,6 +1,6 @@
 /* Sequential error feedback: each matrix, in the order that the model computes, is moved to make up
  * for the errors before it, and then rounded with feedback. `best` does so under a guide, and `qat`
- * trains each block afterwards. */
+ * also trains each block afterwards. */
 #pragma once
 
 #include "measure/calibration.h"

@@ -7,7 +7,6 @@
 enum {
     EPOCHS = 2,
     HELD_OUT_SHARE = 8,
-    TRAINING_GUIDE_SEQUENCES = 32,
     EMBEDDING_SEQUENCES = 8,
     TWIN_PASSES = TAP_DOWN - TAP_QKV + 1 /* the progress counts one for each tap */
 };
@@ -34,16 +33,14 @@ static bool rounds_tied_embedding(const Layout *layout)
 GptqRecipe gptq_recipe(const Layout *layout, const Calibration *calibration)
 {
     size_t count = calibration->sequences->count;
-    if (layout->feedback == FEEDBACK_BEST)
-        return (GptqRecipe){.guided = true, .counted = count, .measured = count};
-    GptqRecipe recipe = {.counted = count};
+    GptqRecipe recipe = {.guided = gptq_is_guided(layout), .counted = count};
     if (layout->feedback == FEEDBACK_QAT) {
         recipe.counted -= MAX(count / HELD_OUT_SHARE, 1);
         recipe.steps = recipe.counted * EPOCHS * plan_effort(layout->plan);
-        recipe.measured = MIN(recipe.counted, TRAINING_GUIDE_SEQUENCES);
         recipe.training_passes = (unsigned)divide_up(STEP_PASSES * recipe.steps, count) + 1;
     }
-    recipe.probed = rounds_tied_embedding(layout) ? MIN(recipe.counted, EMBEDDING_SEQUENCES) : 0;
+    if (!recipe.guided && rounds_tied_embedding(layout))
+        recipe.probed = MIN(count, EMBEDDING_SEQUENCES);
     return recipe;
 }
 
@@ -95,11 +92,11 @@ unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, For
         forecast->memory += PUPIL_BYTES * network->block_weights / network->block_count;
         add_streams(calibration, network->width, forecast);
     }
-    if (recipe.measured) {
+    if (recipe.guided) {
         Sequences room;
-        Calibration brief = gptq_first_sequences(calibration, recipe.measured, &room);
-        guide_add_cost(&brief, recipe.guided ? GUIDE_MATRICES : GUIDE_BLOCKS, forecast);
+        Calibration brief = gptq_first_sequences(calibration, recipe.counted, &room);
+        guide_add_cost(&brief, forecast);
     }
     return TWIN_PASSES + recipe.training_passes + (recipe.probed > 0) +
-           (recipe.measured ? BACKWARD_PASSES : 0);
+           (recipe.guided ? BACKWARD_PASSES : 0);
 }

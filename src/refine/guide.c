@@ -34,10 +34,10 @@ struct Guide {
     size_t scaled_room;
 };
 
-static Bands bands_of(const Network *network, GuideScope scope, size_t block, ModuleKind kind)
+static Bands bands_of(const Network *network, size_t block, ModuleKind kind)
 {
     const ExportTensor *tensor = network->blocks[block].modules[kind].weight;
-    if (!tensor || module_tap(kind) == TAP_NONE || (scope == GUIDE_BLOCKS && kind != MODULE_DOWN))
+    if (!tensor || module_tap(kind) == TAP_NONE)
         return (Bands){0};
     size_t rows = tensor->view->rows;
     size_t part = module_tap(kind) == TAP_UP ? network->feed_width : rows, count = 1;
@@ -56,7 +56,7 @@ static uint64_t tokens_offset(const Guide *guide, size_t block, Tap tap)
     return (block * TAPS_IN_BLOCK + tap - TAP_QKV) * guide->tokens * sizeof(float);
 }
 
-void guide_add_cost(const Calibration *calibration, GuideScope scope, Forecast *forecast)
+void guide_add_cost(const Calibration *calibration, Forecast *forecast)
 {
     const Network *network = calibration->network;
     const Sequences *sequences = calibration->sequences;
@@ -65,7 +65,7 @@ void guide_add_cost(const Calibration *calibration, GuideScope scope, Forecast *
     uint64_t elements = 0;
     for (size_t i = 0; i < network->block_count; i++)
         for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-            elements += bands_bytes(bands_of(network, scope, i, kind)) / sizeof(float);
+            elements += bands_bytes(bands_of(network, i, kind)) / sizeof(float);
     forecast->operations += own.operations + COVARIANCE_OPERATIONS * (double)elements *
                                                  (double)(sequences->count * sequences->length);
     forecast->memory =
@@ -107,8 +107,6 @@ static bool see(void *context, const Gradients *seen, GError **error)
 {
     Guide *guide = context;
     Bands bands = guide->bands[seen->block->index * MODULE_COUNT + seen->kind];
-    if (bands.rows == 0)
-        return true;
     if (guide->scaled_room < seen->tokens * seen->rows) {
         g_free(guide->scaled);
         if (!(guide->scaled =
@@ -198,7 +196,7 @@ static bool see_embedding(void *context, const Streams *gradients, GError **erro
     return rows != NULL;
 }
 
-Guide *guide_measure(const Calibration *calibration, GuideScope scope, GError **error)
+Guide *guide_measure(const Calibration *calibration, GError **error)
 {
     const Network *network = calibration->network;
     size_t tokens = calibration->sequences->count * calibration->sequences->length;
@@ -212,8 +210,7 @@ Guide *guide_measure(const Calibration *calibration, GuideScope scope, GError **
                      .gradient_energies = g_new0(float, MODULE_COUNT *tokens)};
     notebook_reserve(guide->notebook, tokens_offset(guide, network->block_count, TAP_QKV));
     for (size_t i = 0; i < network->block_count * MODULE_COUNT; i++) {
-        guide->bands[i] =
-            bands_of(network, scope, i / MODULE_COUNT, (ModuleKind)(i % MODULE_COUNT));
+        guide->bands[i] = bands_of(network, i / MODULE_COUNT, (ModuleKind)(i % MODULE_COUNT));
         guide->bands[i].offset = notebook_reserve(guide->notebook, bands_bytes(guide->bands[i]));
     }
     GradientObserver observer = {.see = see,

@@ -7,13 +7,10 @@
 
 typedef struct Guide Guide;
 
-/* Whose outputs are measured: every matrix's, or only those of each block's last. */
-typedef enum { GUIDE_MATRICES, GUIDE_BLOCKS } GuideScope;
-
 /* Adds what guide_measure costs. It makes BACKWARD_PASSES passes. */
-void guide_add_cost(const Calibration *calibration, GuideScope scope, Forecast *forecast);
+void guide_add_cost(const Calibration *calibration, Forecast *forecast);
 
-Guide *guide_measure(const Calibration *calibration, GuideScope scope, GError **error);
+Guide *guide_measure(const Calibration *calibration, GError **error);
 void guide_free(Guide *guide);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Guide, guide_free)
 

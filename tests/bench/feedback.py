@@ -25,7 +25,7 @@ def main() -> int:
     texts = inputs.evaluation_texts()
     windows = [windows_of(source, text, options.chunks) for text in texts.values()]
     runs = {
-        "qat's start": ("gptq", samples - max(samples // HELD_OUT_SHARE, 1)),
+        "qat's start": ("best", samples - max(samples // HELD_OUT_SHARE, 1)),
         "qat": ("qat", samples),
         "awq": ("awq", samples),
         "gptq": ("gptq", samples),

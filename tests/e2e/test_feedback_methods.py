@@ -105,7 +105,7 @@ def test_entrenars_qat_trains_from_its_observers_ranges(llama):
         return divergence(observer)
 
     results = trained("minmax"), trained("histogram")
-    flags = ["--range=minmax", *method("gptq", 14)]
+    flags = ["--range=minmax", *method("best", 14)]
     quantplan("run", "entrenar.yaml", *flags, "-o", "start")
     assert results[1] != results[0] < divergence("start")
 

@@ -34,7 +34,7 @@ void report_tensors(const Layout *layout, const Stats *stats)
 
 static const char *const feedback_words[] = {
     [FEEDBACK_GPTQ] = "gptq, in which each weight makes up for the errors before it",
-    [FEEDBACK_QAT] = "qat, which trains each block from gptq's codes",
+    [FEEDBACK_QAT] = "qat, which trains each block from best's codes",
     [FEEDBACK_BEST] = "best, which is gptq guided by the model's gradients"};
 
 static double mean_nmse(const Stats *stats, size_t count)
