@@ -2,8 +2,7 @@
 #include "codec/lattice/lattice.h"
 #include "model/export/architecture.h"
 #include "plan/layout_steps.h"
-
-#include <string.h>
+#include "plan/outline.h"
 
 #define ROUND_PLAINLY "--method rtn rounds plainly, to the same size"
 
@@ -32,15 +31,17 @@ static char *refuse_imatrix(const Layout *layout)
                : NULL;
 }
 
+static bool is_quantized_anew(const Layout *layout, size_t tensor)
+{
+    const Type *type = layout->tensors[tensor].type;
+    return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
+}
+
 static bool quantizes_blocks(const Layout *layout)
 {
-    for (size_t i = 0; i < layout->count; i++) {
-        const ExportTensor *tensor = &layout->catalog->tensors[i];
-        bool in_block = strpbrk(tensor->name, "0123456789") != NULL;
-        const Type *type = layout->tensors[i].type;
-        if (in_block && type_is_quantized(type) && type != tensor->view->type)
+    for (size_t i = 0; i < layout->count; i++)
+        if (is_quantized_anew(layout, i) && outline_is_in_block(layout->catalog->tensors[i].name))
             return true;
-    }
     return false;
 }
 
@@ -68,12 +69,18 @@ static char *refuse_feedback(const Layout *layout, const char *method)
 {
     for (size_t i = 0; i < layout->count; i++) {
         const Storage *storage = &layout->tensors[i].form->storage;
-        if (type_is_quantized(storage->type) && !storage->copied &&
-            storage->type != layout->catalog->tensors[i].view->type &&
-            !lattice_serves(storage->type, &storage->coding))
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        if (!is_quantized_anew(layout, i) || storage->copied)
+            continue;
+        if (!lattice_serves(storage->type, &storage->coding))
             return g_strdup_printf("the %s method serves GGUF's block types and the plain integer "
                                    "ones, and not %s in the %s format; " ROUND_PLAINLY,
                                    method, storage->type->name, layout->target.format->name);
+        if (tensor->crosswise)
+            return g_strdup_printf(
+                "the %s method needs a matrix's rows to be its outputs, and the %s format keeps %s "
+                "the other way round; --format gguf and mlx do not, and " ROUND_PLAINLY,
+                method, layout->target.format->name, tensor->source_name);
     }
     return refuse_unless_run(layout, method);
 }

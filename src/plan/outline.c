@@ -58,6 +58,12 @@ static const char *split_name(const char *name, Place *place, GString *key)
     }
 }
 
+bool outline_is_in_block(const char *name)
+{
+    g_autoptr(GString) key = g_string_new(NULL);
+    return split_name(name, &(Place){0}, key) != NULL;
+}
+
 static Role role_from_key(const char *key, bool several_stacks)
 {
     Role role = {.parts = g_strsplit(key, ".", -1)};

@@ -37,6 +37,9 @@ static inline const Role *outline_role(const Outline *outline, size_t role)
     return &g_array_index(outline->roles, Role, role);
 }
 
+/* Whether a whole part of the name is a number, which "fc1" is not. */
+bool outline_is_in_block(const char *name);
+
 /* The name from its first telling part: "model." and the like are passed over. */
 const char *outline_without_prefix(const char *name);
 

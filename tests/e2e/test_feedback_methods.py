@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from support.batch import by_name, noise, refusal, written
-from support.folders import tiny_llama
+from support.folders import tiny_gpt2, tiny_llama
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -156,3 +156,18 @@ def test_what_feedback_cannot_serve_is_planned_but_never_rounded_plainly(flags, 
     line = refusal("run", *flags, "-o", "q")
     assert words in line and "--method rtn" in line
     assert quantplan_json("run", *flags, "--method=rtn", "-o", "q")["bytes"] == plan["bytes"]
+
+
+def test_a_layer_that_the_format_keeps_transposed_is_refused():
+    flags = [tiny_gpt2().write(Path("gpt2")), "--type=int4", *method("gptq"), "-o", "q"]
+    line = refusal("run", *flags, "--format=safetensors")
+    assert "h.0.attn.c_attn.weight the other way round" in line and "mlx" in line
+    assert quantplan_json("run", *flags, "--format=mlx")["method"] == "gptq"
+
+
+def test_a_digit_in_a_name_makes_no_block():
+    folder = skewed_llama()
+    folder.tensors["adapter.fc1.weight"] = noise(64, 128)
+    flags = ["--format=safetensors", "--type=F32", "--set=fc1=int4", "--method=gptq"]
+    [warning] = quantplan_json("plan", folder.write(Path("llama")), *flags)["warnings"]
+    assert "no matrix of the blocks is quantized" in warning

@@ -106,3 +106,21 @@ def converted(source: Path, *flags: str) -> tuple[Gguf, str]:
     output = source.with_name("converted.gguf")
     warnings = convert(source, output, *flags)
     return read_gguf(output), warnings
+
+
+def tiny_gpt2(width: int = 64) -> Folder:
+    """Its matrices are stored transposed. A few outputs are large, so groups' direction matters."""
+    random = np.random.default_rng(0)
+    tensors = {"wte.weight": random.normal(0, 0.2, (264, width))}
+    tensors["wpe.weight"] = random.normal(0, 0.1, (512, width))
+    for norm in ["h.0.ln_1", "h.0.ln_2", "ln_f"]:
+        tensors |= {f"{norm}.weight": np.ones(width), f"{norm}.bias": np.zeros(width)}
+    sizes = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
+    for name, (inputs, outputs) in sizes.items():
+        weights = random.normal(0, 0.05, (inputs * width, outputs * width))
+        weights[:, ::32] *= 9
+        tensors |= {f"h.0.{name}.weight": weights, f"h.0.{name}.bias": np.zeros(outputs * width)}
+    config = dict(model_type="gpt2", vocab_size=264, n_positions=512, n_embd=width, n_head=4)
+    config |= dict(n_layer=1, bos_token_id=END_ID, eos_token_id=END_ID)
+    floats = {name: values.astype("<f4") for name, values in tensors.items()}
+    return Folder(config, floats, tiny_llama().files)

@@ -69,9 +69,11 @@ static void judge(const Exporter *exporter, ExportTensor *tensor)
     }
     if (role->kind != LAYER_LINEAR && role->kind != LAYER_TRANSPOSED)
         tensor->spared_reason = role->reason;
-    if (role->kind != LAYER_TRANSPOSED || target->any_matrix)
+    if (role->kind != LAYER_TRANSPOSED)
         return;
-    if (tensor->view->rows > VIEW_MAX_COLUMNS)
+    if (target->any_matrix)
+        tensor->crosswise = true;
+    else if (tensor->view->rows > VIEW_MAX_COLUMNS)
         fix(tensor, "too tall");
     else
         tensor->matrix = tensor_table_keep(exporter->export, view_new_transposed(tensor->view));
