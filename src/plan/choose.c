@@ -55,6 +55,7 @@ static void apply_preset(Layout *layout, bool keeps_all)
     const Catalog *catalog = layout->catalog;
     const Preset *preset = layout->preset;
     bool pure = plan_is_pure(layout->plan);
+    bool has_importance = layout_has_importance(layout);
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *source = &catalog->tensors[i];
         const PresetFacts *facts = &catalog->facts[i];
@@ -66,8 +67,7 @@ static void apply_preset(Layout *layout, bool keeps_all)
         } else if (keeps_all || source->spared_reason) {
             assign(layout, i, (Choice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
         } else {
-            const Type *type =
-                pure ? preset->base : preset_type(preset, facts, layout_has_importance(layout));
+            const Type *type = pure ? preset->base : preset_type(preset, facts, has_importance);
             assign(layout, i, (Choice){REASON_PRESET, .wanted = type});
             layout->tensors[i].type = choose_fitting_type(layout, i, type);
         }

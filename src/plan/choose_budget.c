@@ -9,39 +9,6 @@
 /* A mix that leaves more of its budget than this is remarked on. */
 #define MOST_UNSPENT 0.005
 
-static bool names_calibration(const Plan *plan)
-{
-    return plan_text(plan, OPTION_CALIBRATION) || plan_imatrix(plan) ||
-           (plan_text(plan, OPTION_METHOD) && !plan_says(plan, OPTION_METHOD, "rtn"));
-}
-
-void choose_costs(Layout *layout, const Costs *costs)
-{
-    const Plan *plan = layout->plan;
-    bool has_budget = plan_budget(plan) != OPTION_COUNT;
-    if (plan_says(plan, OPTION_QUANTIZE, "false") ||
-        (!has_budget && !plan_says(plan, OPTION_MIX_ORDER, "sensitivity")))
-        return;
-    g_autofree char *why = layout_why_not_run(layout);
-    if (!why && names_calibration(plan)) {
-        layout->wants_costs = COSTS_MEASURED;
-    } else if (has_budget || plan_mix_ratio(plan) > 0) {
-        layout->wants_costs = COSTS_BY_ERROR;
-        warnings_add(layout->warnings,
-                     "the %s goes by weight error and a prior by role and depth, %s%s",
-                     has_budget ? "budget" : "mixed ratio",
-                     why ? "since sensitivity cannot be measured: "
-                         : "not by measured sensitivity; for that, add --calibration built-in or a "
-                           "calibrated --method",
-                     why ? why : "");
-    }
-    if (costs && costs->kind == layout->wants_costs && costs_serve(costs, layout->catalog, plan))
-        layout->costs = costs_ref(costs);
-    else if (has_budget && costs_serve(costs, layout->catalog, plan) &&
-             costs->kind == COSTS_BY_ERROR)
-        layout->stand_in = costs_ref(costs);
-}
-
 static char *cite_budget(const Layout *layout, OptionId option)
 {
     return choose_citation(option, plan_value(layout->plan, option, 0));

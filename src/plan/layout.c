@@ -159,6 +159,7 @@ bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t 
                        GError **error)
 {
     g_autoptr(Layout) other = layout_start(layout->catalog, layout->plan, layout->imatrix);
+    other->wants_costs = layout->wants_costs;
     memcpy(other->choices, layout->choices, layout->count * sizeof *other->choices);
     for (size_t i = 0; i < layout->count; i++)
         other->tensors[i].type = types[i];

@@ -137,12 +137,12 @@ static inline bool layout_is_substitute(const Layout *layout, size_t tensor)
     return placed->type != layout->choices[tensor].wanted || placed->form->regrouped;
 }
 
+/* The method when none is stated, and the one in force. */
+const char *layout_default_method(const Layout *layout);
+const char *layout_method(const Layout *layout);
+
 /* Whether errors are weighed by an importance matrix, which may be one that the job makes. */
-static inline bool layout_has_importance(const Layout *layout)
-{
-    return layout->imatrix || (format_is(layout->target.format, FORMAT_GGUF) &&
-                               plan_says(layout->plan, OPTION_METHOD, "imatrix"));
-}
+bool layout_has_importance(const Layout *layout);
 
 static inline double layout_bits_per_weight(const Layout *layout)
 {

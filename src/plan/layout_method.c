@@ -21,6 +21,28 @@ char *layout_why_not_run(const Layout *layout)
                                           model->path, model->architecture);
 }
 
+/* GGUF's measured costs are those of rounding by importance, and a mix that is chosen by them does
+ * far worse without it. */
+const char *layout_default_method(const Layout *layout)
+{
+    bool is_priced_so = format_is(layout->target.format, FORMAT_GGUF) &&
+                        layout->wants_costs == COSTS_MEASURED &&
+                        plan_text(layout->plan, OPTION_CALIBRATION);
+    return layout->imatrix || is_priced_so ? "imatrix" : "rtn";
+}
+
+const char *layout_method(const Layout *layout)
+{
+    const char *stated = plan_text(layout->plan, OPTION_METHOD);
+    return stated ? stated : layout_default_method(layout);
+}
+
+bool layout_has_importance(const Layout *layout)
+{
+    return layout->imatrix || (format_is(layout->target.format, FORMAT_GGUF) &&
+                               g_str_equal(layout_method(layout), "imatrix"));
+}
+
 static char *refuse_imatrix(const Layout *layout)
 {
     if (!format_is(layout->target.format, FORMAT_GGUF))
@@ -110,10 +132,11 @@ static bool check_activations(Layout *layout, GError **error)
 bool check_method(Layout *layout, GError **error)
 {
     const Plan *plan = layout->plan;
-    const char *method = plan_text(plan, OPTION_METHOD);
+    const char *method = layout_method(layout);
     if (!check_activations(layout, error))
         return false;
-    if (!method || g_str_equal(method, "rtn") || layout->imatrix)
+    if (g_str_equal(method, "rtn") || layout->imatrix ||
+        (layout->quantized == 0 && !plan_text(plan, OPTION_METHOD)))
         return true;
     bool by_importance = g_str_equal(method, "imatrix"), by_awq = g_str_equal(method, "awq");
     g_autofree char *refusal = by_importance ? refuse_imatrix(layout)

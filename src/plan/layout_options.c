@@ -71,7 +71,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_DTYPE:
         return catalog->float_type->name;
     case OPTION_METHOD:
-        return layout->imatrix ? "imatrix" : "rtn";
+        return layout_default_method(layout);
     case OPTION_EFFORT:
         return "1";
     case OPTION_CALIBRATION:

@@ -159,6 +159,11 @@ OptionId plan_budget(const Plan *plan)
     return OPTION_COUNT;
 }
 
+bool plan_names_calibrated_method(const Plan *plan)
+{
+    return plan_text(plan, OPTION_METHOD) && !plan_says(plan, OPTION_METHOD, "rtn");
+}
+
 const char *plan_imatrix(const Plan *plan)
 {
     bool used = !plan_text(plan, OPTION_METHOD) || plan_says(plan, OPTION_METHOD, "imatrix");

@@ -73,6 +73,7 @@ bool plan_is_pure(const Plan *plan);
 double plan_mix_ratio(const Plan *plan);
 /* The first of OPTION_SIZE, OPTION_BPW and OPTION_FIT that is stated, or OPTION_COUNT. */
 OptionId plan_budget(const Plan *plan);
+bool plan_names_calibrated_method(const Plan *plan);
 unsigned plan_effort(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);

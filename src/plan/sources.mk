@@ -5,6 +5,7 @@ libengine_a_SOURCES += \
 	src/plan/catalog_names.c \
 	src/plan/choose.c \
 	src/plan/choose_budget.c \
+	src/plan/choose_costs.c \
 	src/plan/choose_ratio.c \
 	src/plan/costs.c src/plan/costs.h \
 	src/plan/cover.c src/plan/cover.h \

@@ -218,6 +218,20 @@ def test_the_ratio_can_go_by_sensitivity_which_alone_predicts(lopsided):
     assert BY_ERROR in warning
 
 
+@pytest.mark.parametrize("chooser", ["--bpw=7", "--mix-order=sensitivity --mix-ratio=0.5"])
+def test_gguf_goes_by_sensitivity_only_if_it_rounds_by_importance(lopsided, chooser):
+    flags = (lopsided, *chooser.split(), "--calibration=built-in", "--samples=1")
+    report = quantplan_json("run", *flags, "-o", "implied.gguf")
+    assert (report["method"], report["costs"], report["warnings"]) == ("imatrix", "sensitivity", [])
+    quantplan("run", *flags, "--method=imatrix", "-o", "stated.gguf")
+    assert Path("implied.gguf").read_bytes() == Path("stated.gguf").read_bytes()
+
+    plain = plan(*flags, "--method=rtn")
+    assert (plain["method"], plain["costs"]) == ("rtn", "error")
+    prior, idle = plain["warnings"]
+    assert BY_ERROR in prior and "--calibration, --samples have no effect" in idle
+
+
 def test_a_model_that_cannot_run_goes_by_error():
     report = plan(gguf_model({UP: noise(64, 256)}), "--bpw=4.6", "--calibration=built-in")
     assert report["costs"] == "error" and "cannot be measured" in report["warnings"][0]

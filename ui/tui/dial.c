@@ -142,8 +142,7 @@ ShortText dial_text(const Plan *plan)
 
 static bool rounds_plainly(const Plan *plan)
 {
-    return !plan_imatrix(plan) &&
-           (!plan_text(plan, OPTION_METHOD) || plan_says(plan, OPTION_METHOD, "rtn"));
+    return !plan_imatrix(plan) && !plan_names_calibrated_method(plan);
 }
 
 Plan *dial_set(const Plan *plan, OptionId option, const char *value)
@@ -167,11 +166,11 @@ Plan *dial_set(const Plan *plan, OptionId option, const char *value)
 
 void dial_go_by_sensitivity(Plan *plan, const Format *format)
 {
-    if (plan_text(plan, OPTION_CALIBRATION) || !rounds_plainly(plan))
-        return;
-    if (format_is(format, FORMAT_GGUF) && !plan_text(plan, OPTION_METHOD))
+    bool is_gguf = format_is(format, FORMAT_GGUF);
+    if (is_gguf && rounds_plainly(plan))
         plan_put(plan, OPTION_METHOD, "imatrix", ORIGIN_PLANNER);
-    else
+    else if (!is_gguf && !plan_names_calibrated_method(plan) &&
+             !plan_text(plan, OPTION_CALIBRATION))
         plan_put(plan, OPTION_CALIBRATION, CORPUS_BUILT_IN, ORIGIN_PLANNER);
 }
 

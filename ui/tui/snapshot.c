@@ -57,7 +57,8 @@ bool snapshot_same_method(const Snapshot *a, const Snapshot *b)
     for (size_t i = 0; i < G_N_ELEMENTS(deciding); i++)
         if (g_strcmp0(plan_text(a->plan, deciding[i]), plan_text(b->plan, deciding[i])) != 0)
             return false;
-    return g_strcmp0(plan_calibration(a->plan, 1, NULL).text,
+    return g_str_equal(a->method.text, b->method.text) &&
+           g_strcmp0(plan_calibration(a->plan, 1, NULL).text,
                      plan_calibration(b->plan, 1, NULL).text) == 0 &&
            a->count == b->count && g_str_equal(a->recipe, b->recipe);
 }

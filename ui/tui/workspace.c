@@ -237,9 +237,12 @@ Layout *workspace_try(const Workspace *workspace, const Plan *plan, GError **err
 Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const char *value)
 {
     Plan *plan = dial_set(workspace_plan(workspace), option, value);
-    if (option != OPTION_COUNT &&
+    const Format *format = workspace->catalog->export->format;
+    /* In GGUF that takes another method, and one that was named stays. */
+    bool keeps_method = format_is(format, FORMAT_GGUF) && plan_text(plan, OPTION_METHOD);
+    if (option != OPTION_COUNT && !keeps_method &&
         (workspace->sensitivity || surveyor_is_measuring(workspace->by_sensitivity)))
-        dial_go_by_sensitivity(plan, workspace->catalog->export->format);
+        dial_go_by_sensitivity(plan, format);
     return plan;
 }
 
