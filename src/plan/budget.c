@@ -3,8 +3,6 @@
 #include "plan/layout_steps.h"
 #include "plan/menu.h"
 
-#include <math.h>
-
 double budget_tensor_cost(const Layout *layout, const Costs *costs, size_t tensor)
 {
     const Placement *placed = &layout->tensors[tensor];
@@ -35,30 +33,6 @@ SizeRange budget_range(const Layout *layout)
 {
     g_autoptr(Menu) menu = menu_new(layout, layout->costs, false);
     return (SizeRange){bytes_at(menu, knapsack_smallest), bytes_at(menu, knapsack_cheapest)};
-}
-
-GArray *budget_curve(const Layout *layout, const Costs *costs, size_t count)
-{
-    g_autoptr(Menu) menu = menu_new(layout, costs, false);
-    double held = 0;
-    for (size_t i = 0; i < layout->count; i++)
-        held += menu_covers(layout, i) ? 0 : budget_tensor_cost(layout, costs, i);
-    uint64_t least = bytes_at(menu, knapsack_smallest);
-    uint64_t start = knapsack_smallest(menu->knapsack, NULL).bytes;
-    uint64_t span = knapsack_cheapest(menu->knapsack, NULL).bytes - start;
-    count = span > 0 ? count : 1;
-
-    g_autofree Load *loads = g_new(Load, count);
-    for (size_t i = 0; i < count; i++) {
-        double ratio = pow(1 + (double)span / (double)least, (double)i / (double)MAX(count - 1, 1));
-        loads[i].bytes = start + (i + 1 < count ? (uint64_t)((ratio - 1) * (double)least) : span);
-    }
-    knapsack_bounds(menu->knapsack, loads, count);
-    GArray *curve = g_array_new(FALSE, FALSE, sizeof(CurvePoint));
-    for (size_t i = 0; i < count; i++)
-        g_array_append_val(curve,
-                           ((CurvePoint){least + loads[i].bytes - start, held + loads[i].cost}));
-    return curve;
 }
 
 static bool is_better(const Bargain *bargain, const Bargain *other)

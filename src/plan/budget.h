@@ -15,16 +15,6 @@ typedef struct {
 /* The sizes that --size can reach under the layout's rules, exclusions and format. */
 SizeRange budget_range(const Layout *layout);
 
-typedef struct {
-    uint64_t bytes;
-    double cost;
-} CurvePoint;
-
-/* A new array of at most `count` (2 or more) CurvePoint: best mixes from the least size to the
- * greatest, in even ratios. A point between two mixes lies on the line that joins them, so
- * that where steps are coarse a budget of its size costs somewhat more. */
-GArray *budget_curve(const Layout *layout, const Costs *costs, size_t count);
-
 /* A change of one tensor, with those that are fused with it, to a larger type. */
 typedef struct {
     size_t tensor;

@@ -28,7 +28,7 @@ struct Knapsack {
     Rung *rungs;
     uint8_t *labels;
     Load smallest, cheapest;
-    Load *by_rank; /* the bytes and savings of all steps along the hulls, by their worth */
+    uint64_t *by_rank; /* the bytes of all steps along the hulls, by their worth */
 };
 
 static uint32_t rank_of(float worth)
@@ -42,7 +42,7 @@ Knapsack *knapsack_new(size_t items, size_t offers)
 {
     Knapsack *knapsack = g_new(Knapsack, 1);
     *knapsack = (Knapsack){0, g_new0(size_t, items + 1), g_new(Rung, items * offers),
-                           g_new(uint8_t, items * offers), .by_rank = g_new0(Load, RANKS)};
+                           g_new(uint8_t, items * offers), .by_rank = g_new0(uint64_t, RANKS)};
     return knapsack;
 }
 
@@ -87,9 +87,7 @@ static void mark_hull(Knapsack *knapsack, Rung *rungs, size_t count)
     }
     for (size_t i = 1; i <= last; i++) {
         const Rung *from = &rungs[corners[i - 1]], *to = &rungs[corners[i]];
-        Load *steps = &knapsack->by_rank[rank_of(to->worth)];
-        steps->bytes += to->bytes - from->bytes;
-        steps->cost += (double)from->cost - to->cost;
+        knapsack->by_rank[rank_of(to->worth)] += to->bytes - from->bytes;
     }
 }
 
@@ -143,21 +141,6 @@ Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels)
     return knapsack->cheapest;
 }
 
-void knapsack_bounds(const Knapsack *knapsack, Load *loads, size_t count)
-{
-    /* Summed from the cheap end, where a difference from the dear one would be all rounding. */
-    Load at = knapsack->cheapest;
-    const Load *steps = knapsack->by_rank, *end = steps + RANKS;
-    for (size_t i = count; i-- > 0;) {
-        uint64_t bytes = loads[i].bytes;
-        for (; steps < end && at.bytes - steps->bytes >= bytes; steps++)
-            at = (Load){at.bytes - steps->bytes, at.cost + steps->cost};
-        loads[i].cost = at.cost;
-        if (steps < end && at.bytes > bytes)
-            loads[i].cost += steps->cost * (double)(at.bytes - bytes) / (double)steps->bytes;
-    }
-}
-
 typedef struct {
     const Knapsack *knapsack;
     size_t *picks;
@@ -197,7 +180,7 @@ static uint32_t marginal_rank(const Attempt *attempt)
     for (size_t i = 0; i < attempt->pinned_count; i++)
         corners[i] = knapsack->starts[attempt->pinned[i]];
     for (uint32_t rank = RANKS - 1; rank > 0; rank--) {
-        uint64_t bytes = knapsack->by_rank[rank].bytes;
+        uint64_t bytes = knapsack->by_rank[rank];
         for (size_t i = 0, next; bytes > 0 && i < attempt->pinned_count; i++)
             for (; (next = corner_after(knapsack, attempt->pinned[i], corners[i])) &&
                    rank_of(knapsack->rungs[next].worth) == rank;

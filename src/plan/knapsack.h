@@ -41,7 +41,3 @@ Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels);
  * `most_spare`, one that does not is taken if it costs at most 2% more. */
 Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint64_t most_spare,
                     uint8_t *labels);
-
-/* For rising capacities, the costs on the line through the loads that some price picks: a bound
- * that knapsack_solve comes close to, in one pass for them all. */
-void knapsack_bounds(const Knapsack *knapsack, Load *loads, size_t count);

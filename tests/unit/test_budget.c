@@ -63,19 +63,16 @@ static void test_the_range_is_what_budgets_reach(void **state)
     assert_true(budget_cost(greatest, fixture->costs) == 0);
 }
 
-static void test_the_curve_is_what_budgets_cost(void **state)
+static void test_larger_budgets_cost_less_and_none_more_than_a_preset(void **state)
 {
     const Fixture *fixture = *state;
-    g_autoptr(GArray) curve = budget_curve(fixture->layout, fixture->costs, 20);
-    assert_int_equal(curve->len, 20);
-    for (guint i = 0; i + 1 < curve->len; i++) {
-        const CurvePoint *point = &g_array_index(curve, CurvePoint, i);
-        assert_true(point[1].bytes > point->bytes && point[1].cost < point->cost);
-        g_autoptr(Layout) layout = within(fixture, point->bytes);
-        double cost = budget_cost(layout, fixture->costs);
-        assert_true(layout->bytes <= point->bytes);
-        assert_true(cost > 0.99 * point->cost &&
-                    cost <= (i ? point[-1].cost : 1.001 * point->cost));
+    SizeRange range = budget_range(fixture->layout);
+    double before = INFINITY;
+    for (uint64_t tenths = 0; tenths <= 10; tenths++) {
+        uint64_t bytes = range.least + (range.greatest - range.least) * tenths / 10;
+        g_autoptr(Layout) layout = within(fixture, bytes);
+        assert_true(layout->bytes <= bytes && budget_cost(layout, fixture->costs) < before);
+        before = budget_cost(layout, fixture->costs);
     }
     g_autoptr(Layout) rival = within(fixture, fixture->layout->bytes);
     assert_true(budget_cost(rival, fixture->costs) <= budget_cost(fixture->layout, fixture->costs));
@@ -129,7 +126,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_range_is_what_budgets_reach),
-        cmocka_unit_test(test_the_curve_is_what_budgets_cost),
+        cmocka_unit_test(test_larger_budgets_cost_less_and_none_more_than_a_preset),
         cmocka_unit_test(test_a_bargain_is_what_its_rule_brings),
         cmocka_unit_test(test_costs_of_another_plan_are_not_taken),
     };

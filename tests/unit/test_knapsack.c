@@ -60,25 +60,17 @@ static void check_capacities(Problem problem, double tolerance)
     g_autofree double *least = least_costs(&problem, last);
     g_autofree uint8_t *labels = g_new(uint8_t, problem.count);
     assert_true(isinf(least[first - 1]));
-    Load bounds[STEPS + 1];
-    for (uint64_t step = 0; step <= STEPS; step++)
-        bounds[step].bytes = first + (last - first) * step / STEPS;
-    knapsack_bounds(problem.knapsack, bounds, STEPS + 1);
-
-    for (const Load *bound = bounds; bound <= bounds + STEPS; bound++) {
-        Load load = knapsack_solve(problem.knapsack, bound->bytes, UINT64_MAX, labels),
-             summed = {0};
+    for (uint64_t step = 0; step <= STEPS; step++) {
+        uint64_t capacity = first + (last - first) * step / STEPS;
+        Load load = knapsack_solve(problem.knapsack, capacity, UINT64_MAX, labels), summed = {0};
         for (size_t i = 0; i < problem.count; i++) {
             summed.bytes += problem.offers[i][labels[i]].bytes;
             summed.cost += problem.offers[i][labels[i]].cost;
         }
         assert_true(load.bytes == summed.bytes && load.cost == summed.cost);
-        assert_true(load.bytes <= bound->bytes);
-        assert_true(load.cost <= least[bound->bytes] * (1 + tolerance));
-        assert_true(bound->cost <= least[bound->bytes] * 1.001);
+        assert_true(load.bytes <= capacity);
+        assert_true(load.cost <= least[capacity] * (1 + tolerance));
     }
-    assert_true(fabs(bounds[0].cost / least[first] - 1) < 1e-5);
-    assert_true(fabs(bounds[STEPS].cost / least[last] - 1) < 1e-5);
     knapsack_free(problem.knapsack);
     g_free(problem.offers);
 }
