@@ -122,6 +122,15 @@ void calibration_free(Calibration *calibration)
     g_free(calibration);
 }
 
+Calibration calibration_first(const Calibration *calibration, size_t most, Sequences *room)
+{
+    Calibration first = *calibration;
+    *room = *calibration->sequences;
+    room->count = MIN(room->count, most);
+    first.sequences = room;
+    return first;
+}
+
 bool calibration_add_to_key(const Calibration *calibration, GChecksum *key, GError **error)
 {
     const Sequences *sequences = calibration->sequences;

@@ -30,6 +30,9 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
 void calibration_free(Calibration *calibration);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Calibration, calibration_free)
 
+/* The same on its first sequences alone. It borrows from the whole one, and from `room`. */
+Calibration calibration_first(const Calibration *calibration, size_t most, Sequences *room);
+
 /* The export to run, where the plan's own is not GGUF-side. */
 Export *calibration_export(const Model *model, GError **error);
 

@@ -39,7 +39,7 @@ static void digest_record(const Record *record, size_t size, guint8 digest[DIGES
 static Sensitivity *sensitivity_of(const Record *record, size_t count)
 {
     Sensitivity *sensitivity = g_new(Sensitivity, 1);
-    *sensitivity = (Sensitivity){.count = count, .scale = record->scale};
+    *sensitivity = (Sensitivity){.scale = record->scale};
     for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
         const float *costs = record->costs + slot * count;
         for (size_t i = 0; i < count && !sensitivity->costs[slot]; i++)
@@ -54,16 +54,6 @@ void sensitivity_free(Sensitivity *sensitivity)
     for (Slot slot = 0; sensitivity && slot < SLOT_COUNT; slot++)
         g_free(sensitivity->costs[slot]);
     g_free(sensitivity);
-}
-
-/* It borrows from the whole one, and from `sequences`. */
-static Calibration first_of(const Calibration *calibration, Sequences *sequences)
-{
-    Calibration first = *calibration;
-    *sequences = *calibration->sequences;
-    sequences->count = MIN(sequences->count, SENSITIVITY_SEQUENCES);
-    first.sequences = sequences;
-    return first;
 }
 
 /* By the codings that it comes to, so that requests which are granted alike share a result. */
@@ -113,7 +103,7 @@ static Sensitivity *load(const char *path, const Export *export)
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder)
 {
     Sequences sequences;
-    Calibration first = first_of(calibration, &sequences);
+    Calibration first = calibration_first(calibration, SENSITIVITY_SEQUENCES, &sequences);
     g_autofree char *path = cached_path(&first, encoder, NULL);
     return path ? load(path, encoder->export) : NULL;
 }
@@ -186,7 +176,7 @@ static bool measure_scale(const Calibration *first, const Pricing *pricing, doub
     Divergence divergence;
     if (!divergence_measure(baseline, copy, &first->runtime, &divergence, error))
         return false;
-    if (divergence.kld > 0)
+    if (divergence.kld > 0 && isnormal(divergence.kld / predicted))
         *scale = divergence.kld / predicted;
     return true;
 }
@@ -205,15 +195,14 @@ static Record *measure(const Calibration *first, const Encoder *encoder, GError 
     return g_steal_pointer(&record);
 }
 
-Sensitivity *sensitivity_open(const Calibration *calibration, Encoder *encoder, GPtrArray *warnings,
-                              GError **error)
+Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *encoder,
+                              GPtrArray *warnings, GError **error)
 {
     const Export *export = encoder->export;
     Sequences sequences;
-    Calibration first = first_of(calibration, &sequences);
+    Calibration first = calibration_first(calibration, SENSITIVITY_SEQUENCES, &sequences);
     g_autofree char *path = cached_path(&first, encoder, error);
-    /* A working folder is kept to see the work. */
-    Sensitivity *cached = path && !calibration->folder ? load(path, export) : NULL;
+    Sensitivity *cached = path ? load(path, export) : NULL;
     if (cached || !path)
         return cached;
     g_autofree Record *record = measure(&first, encoder, error);

@@ -12,7 +12,6 @@ typedef struct {
      * importance matrix where the type takes one. 0 where the type loses nothing, and NAN where it
      * does not fit the tensor or the format. Slots that no tensor has are NULL. */
     float *costs[SLOT_COUNT];
-    size_t count;
     /* What a plan's sum is multiplied by to predict its KL divergence: a measured one over its sum.
      */
     double scale;
@@ -21,8 +20,8 @@ typedef struct {
 /* Runs the model backward on the calibration's first sequences, unless the cache has the result.
  * The encoder's export is of the same model, in any format; its importance matrix is not used. A
  * hub model has been fetched. */
-Sensitivity *sensitivity_open(const Calibration *calibration, Encoder *encoder, GPtrArray *warnings,
-                              GError **error);
+Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *encoder,
+                              GPtrArray *warnings, GError **error);
 /* The same from the cache alone: NULL, and no error, if it is not there. */
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder);
 void sensitivity_free(Sensitivity *sensitivity);

@@ -9,7 +9,7 @@ enum { USUAL_CONTEXT = 4096 };
 /* llama.cpp's: the tokens that it computes together, and the multiple of a cache's cells. */
 enum { MICRO_BATCH = 512, CELL_MULTIPLE = 256 };
 /* They keep every product below within 64 bits. */
-enum { MOST_BLOCKS = 4096, MOST_HEADS = 4096, MOST_WIDTH = 1 << 24, MOST_HEAD_WIDTH = 8192 };
+enum { MOST_BLOCKS = 4096, MOST_HEADS = 2048, MOST_WIDTH = 1 << 24, MOST_HEAD_WIDTH = 8192 };
 
 typedef struct {
     const Catalog *catalog;

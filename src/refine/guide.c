@@ -69,7 +69,7 @@ void guide_add_cost(const Calibration *calibration, GuideScope scope, Forecast *
     forecast->operations += own.operations + COVARIANCE_OPERATIONS * (double)elements *
                                                  (double)(sequences->count * sequences->length);
     forecast->memory =
-        MAX(forecast->memory, own.memory + elements * sizeof(float) / network->block_count);
+        MAX(forecast->memory, own.memory + elements * sizeof(float) / MAX(network->block_count, 1));
     forecast->disk += own.disk + elements * sizeof(float);
 }
 

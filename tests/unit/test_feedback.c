@@ -128,23 +128,26 @@ static void test_feedback_gains_in_every_block_type(void **state G_GNUC_UNUSED)
         assert_feedback_gains(type_get(id), NULL);
 }
 
+static void assert_gains_in_int4(Coding coding)
+{
+    coding.bits = 4;
+    coding.type = type_get(TYPE_INT4);
+    assert_feedback_gains(coding.type, &coding);
+}
+
 static void test_feedback_gains_in_the_integer_codings(void **state G_GNUC_UNUSED)
 {
     const Type *f32 = type_get(TYPE_F32);
-    const Coding codings[] = {
-        {.levels = LEVELS_SYMMETRIC, .grain = GRAIN_GROUP, 128, type_get(TYPE_BF16)},
-        {.levels = LEVELS_ZERO_POINT, .grain = GRAIN_GROUP, 64, type_get(TYPE_F16)},
-        {.levels = LEVELS_AFFINE, .grain = GRAIN_GROUP, 32, f32},
-        {.levels = LEVELS_ZERO_POINT, .grain = GRAIN_GROUP, 32, f32, .double_quant = true},
-        {.levels = LEVELS_SYMMETRIC, .grain = GRAIN_GROUP, 48, f32},
-        {.levels = LEVELS_ZERO_POINT, .grain = GRAIN_CHANNEL, 0, f32},
-        {.levels = LEVELS_SYMMETRIC, .grain = GRAIN_TENSOR, 0, f32},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(codings); i++) {
-        Coding coding = codings[i];
-        coding.bits = 4;
-        assert_feedback_gains(coding.type = type_get(TYPE_INT4), &coding);
-    }
+    assert_gains_in_int4(
+        (Coding){.levels = LEVELS_SYMMETRIC, .grain = GRAIN_GROUP, 128, type_get(TYPE_BF16)});
+    assert_gains_in_int4(
+        (Coding){.levels = LEVELS_ZERO_POINT, .grain = GRAIN_GROUP, 64, type_get(TYPE_F16)});
+    assert_gains_in_int4((Coding){.levels = LEVELS_AFFINE, .grain = GRAIN_GROUP, 32, f32});
+    assert_gains_in_int4(
+        (Coding){.levels = LEVELS_ZERO_POINT, .grain = GRAIN_GROUP, 32, f32, .double_quant = true});
+    assert_gains_in_int4((Coding){.levels = LEVELS_SYMMETRIC, .grain = GRAIN_GROUP, 48, f32});
+    assert_gains_in_int4((Coding){.levels = LEVELS_ZERO_POINT, .grain = GRAIN_CHANNEL, 0, f32});
+    assert_gains_in_int4((Coding){.levels = LEVELS_SYMMETRIC, .grain = GRAIN_TENSOR, 0, f32});
 }
 
 static void test_rows_make_up_for_one_another(void **state G_GNUC_UNUSED)
