@@ -158,6 +158,7 @@ def test_a_provisional_mix_says_so_and_its_measuring_can_be_cancelled(terminal):
     terminal.resize(132, 36)
     terminal.press("]")
     by_error = quantplan_json("plan", "demo", "--bpw", 5.2)
+    by_error["bytes"] += 32  # the header names the importance matrix's text
     terminal.wait_for("5.2 bpw ►  provisional, by weight error; S measures", exact(by_error))
     terminal.press("r")
     terminal.wait_for("That needs the sensitivity", re.compile(r"ensitivity \d+%"))
