@@ -170,4 +170,4 @@ def test_a_digit_in_a_name_makes_no_block():
     folder.tensors["adapter.fc1.weight"] = noise(64, 128)
     flags = ["--format=safetensors", "--type=F32", "--set=fc1=int4", "--method=gptq"]
     [warning] = quantplan_json("plan", folder.write(Path("llama")), *flags)["warnings"]
-    assert "no matrix of the blocks is quantized" in warning
+    assert "every matrix of the blocks keeps" in warning
