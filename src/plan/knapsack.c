@@ -9,8 +9,8 @@ enum { CORE_ITEMS = 512, MOST_STATES = 512 };
 /* Where the search cannot take every item, one whose step is over this share of the capacity is
  * tried at each of its offers, to this depth. */
 enum { LARGE_SHARE = 500, MOST_PINNED = 2 };
-/* There, too, a price that leaves less than this share of the capacity leaves nothing to gain. */
-enum { NEGLIGIBLE_SHARE = 1 << 16 };
+/* There, too, it is left out if it could save no more than this share of the cost. */
+#define NEGLIGIBLE_GAIN 5e-4
 /* Worths are sorted by the leading bits of their floats, which is to within 0.4%. */
 enum { RANK_SHIFT = 15, RANKS = 1 << (31 - RANK_SHIFT) };
 /* Topping up tries pairs among at most this many offers; more than that have fine enough steps. It
@@ -408,16 +408,18 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
     Attempt attempt = *start;
     attempt.picks = picks;
     pick_by_price(&attempt);
-    if (start->pinned_count > 0 &&
-        load_of(knapsack, picks, NULL).cost - attempt.price * (double)attempt.spare >= *best_cost)
+    double cost = load_of(knapsack, picks, NULL).cost;
+    double most_gain = attempt.price * (double)attempt.spare;
+    if (start->pinned_count > 0 && cost - most_gain >= *best_cost)
         return;
     size_t large = attempt.missed;
     bool is_vast = knapsack->count > CORE_ITEMS;
     bool pins = is_vast && attempt.missed_bytes > capacity / LARGE_SHARE &&
                 start->pinned_count < MOST_PINNED;
-    if (attempt.missed_bytes && !(is_vast && attempt.spare < capacity / NEGLIGIBLE_SHARE))
+    if (attempt.missed_bytes && !(is_vast && most_gain < NEGLIGIBLE_GAIN * cost)) {
         search_core(&attempt);
-    double cost = load_of(knapsack, picks, NULL).cost;
+        cost = load_of(knapsack, picks, NULL).cost;
+    }
     if (cost < *best_cost) {
         *best_cost = cost;
         memcpy(best, picks, size);
