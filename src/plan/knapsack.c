@@ -9,8 +9,9 @@ enum { CORE_ITEMS = 512, MOST_STATES = 512 };
 /* Where the search cannot take every item, one whose step is over this share of the capacity is
  * tried at each of its offers, to this depth. */
 enum { LARGE_SHARE = 500, MOST_PINNED = 2 };
-/* There, too, it is left out if it could save no more than this share of the cost. */
-#define NEGLIGIBLE_GAIN 5e-4
+/* Among this many items, the search is left out if it could save under this share of the cost. */
+enum { VAST_ITEMS = 8192 };
+#define NEGLIGIBLE_GAIN 0.005
 /* Worths are sorted by the leading bits of their floats, which is to within 0.4%. */
 enum { RANK_SHIFT = 15, RANKS = 1 << (31 - RANK_SHIFT) };
 /* Topping up tries pairs among at most this many offers; more than that have fine enough steps. It
@@ -413,10 +414,10 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
     if (start->pinned_count > 0 && cost - most_gain >= *best_cost)
         return;
     size_t large = attempt.missed;
-    bool is_vast = knapsack->count > CORE_ITEMS;
-    bool pins = is_vast && attempt.missed_bytes > capacity / LARGE_SHARE &&
+    bool pins = knapsack->count > CORE_ITEMS && attempt.missed_bytes > capacity / LARGE_SHARE &&
                 start->pinned_count < MOST_PINNED;
-    if (attempt.missed_bytes && !(is_vast && most_gain < NEGLIGIBLE_GAIN * cost)) {
+    bool near_enough = knapsack->count > VAST_ITEMS && !pins && most_gain < NEGLIGIBLE_GAIN * cost;
+    if (attempt.missed_bytes && !near_enough) {
         search_core(&attempt);
         cost = load_of(knapsack, picks, NULL).cost;
     }
