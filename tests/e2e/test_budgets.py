@@ -127,7 +127,7 @@ def test_the_smallest_size_can_be_typed_back_as_it_is_shown():
     [
         ("--method=imatrix", "rounding by importance"),
         ("--method=best", "rounding by importance, before best"),
-        ("--calibration=built-in", "this plan rounds plainly, which does worse"),
+        ("--calibration=built-in", "rounding by importance"),
         ("--calibration=built-in --type=int4", "plain rounding"),
         ("--method=gptq --type=int4", "plain rounding, before gptq"),
     ],

@@ -122,5 +122,6 @@ def tiny_gpt2(width: int = 64) -> Folder:
         tensors |= {f"h.0.{name}.weight": weights, f"h.0.{name}.bias": np.zeros(outputs * width)}
     config = dict(model_type="gpt2", vocab_size=264, n_positions=512, n_embd=width, n_head=4)
     config |= dict(n_layer=1, bos_token_id=END_ID, eos_token_id=END_ID)
-    floats = {name: values.astype("<f4") for name, values in tensors.items()}
-    return Folder(config, floats, tiny_llama().files)
+    return Folder(
+        config, {name: values.astype("<f4") for name, values in tensors.items()}, tiny_llama().files
+    )

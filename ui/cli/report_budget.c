@@ -43,8 +43,6 @@ static void report_prediction(const Layout *layout)
     ShortText own = {""};
     if (layout->awq || layout->feedback != FEEDBACK_NONE)
         own = text_short(", before %s", plan_text(layout->plan, OPTION_METHOD));
-    else if (by_importance && layout->quantized > 0 && !layout->imatrix && !layout->calibrates)
-        own = text_short("; this plan rounds plainly, which does worse");
     console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
                  budget_cost(layout, layout->costs),
                  by_importance ? "rounding by importance" : "plain rounding", own.text);
