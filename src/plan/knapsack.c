@@ -9,6 +9,9 @@ enum { CORE_ITEMS = 512, MOST_STATES = 512 };
 /* Where the search cannot take every item, one whose step is over this share of the capacity is
  * tried at each of its offers, to this depth. */
 enum { LARGE_SHARE = 500, MOST_PINNED = 2 };
+/* Among this many items, the search is left out if it could save under this share of the cost. */
+enum { VAST_ITEMS = 8192 };
+#define NEGLIGIBLE_GAIN 0.005
 /* Worths are sorted by the leading bits of their floats, which is to within 0.4%. */
 enum { RANK_SHIFT = 15, RANKS = 1 << (31 - RANK_SHIFT) };
 /* Topping up tries pairs among at most this many offers; more than that have fine enough steps. It
@@ -28,7 +31,7 @@ struct Knapsack {
     Rung *rungs;
     uint8_t *labels;
     Load smallest, cheapest;
-    Load *by_rank; /* the bytes and savings of all steps along the hulls, by their worth */
+    uint64_t *by_rank; /* the bytes of all steps along the hulls, by their worth */
 };
 
 static uint32_t rank_of(float worth)
@@ -42,7 +45,7 @@ Knapsack *knapsack_new(size_t items, size_t offers)
 {
     Knapsack *knapsack = g_new(Knapsack, 1);
     *knapsack = (Knapsack){0, g_new0(size_t, items + 1), g_new(Rung, items * offers),
-                           g_new(uint8_t, items * offers), .by_rank = g_new0(Load, RANKS)};
+                           g_new(uint8_t, items * offers), .by_rank = g_new0(uint64_t, RANKS)};
     return knapsack;
 }
 
@@ -87,9 +90,7 @@ static void mark_hull(Knapsack *knapsack, Rung *rungs, size_t count)
     }
     for (size_t i = 1; i <= last; i++) {
         const Rung *from = &rungs[corners[i - 1]], *to = &rungs[corners[i]];
-        Load *steps = &knapsack->by_rank[rank_of(to->worth)];
-        steps->bytes += to->bytes - from->bytes;
-        steps->cost += (double)from->cost - to->cost;
+        knapsack->by_rank[rank_of(to->worth)] += to->bytes - from->bytes;
     }
 }
 
@@ -143,21 +144,6 @@ Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels)
     return knapsack->cheapest;
 }
 
-void knapsack_bounds(const Knapsack *knapsack, Load *loads, size_t count)
-{
-    /* Summed from the cheap end, where a difference from the dear one would be all rounding. */
-    Load at = knapsack->cheapest;
-    const Load *steps = knapsack->by_rank, *end = steps + RANKS;
-    for (size_t i = count; i-- > 0;) {
-        uint64_t bytes = loads[i].bytes;
-        for (; steps < end && at.bytes - steps->bytes >= bytes; steps++)
-            at = (Load){at.bytes - steps->bytes, at.cost + steps->cost};
-        loads[i].cost = at.cost;
-        if (steps < end && at.bytes > bytes)
-            loads[i].cost += steps->cost * (double)(at.bytes - bytes) / (double)steps->bytes;
-    }
-}
-
 typedef struct {
     const Knapsack *knapsack;
     size_t *picks;
@@ -197,7 +183,7 @@ static uint32_t marginal_rank(const Attempt *attempt)
     for (size_t i = 0; i < attempt->pinned_count; i++)
         corners[i] = knapsack->starts[attempt->pinned[i]];
     for (uint32_t rank = RANKS - 1; rank > 0; rank--) {
-        uint64_t bytes = knapsack->by_rank[rank].bytes;
+        uint64_t bytes = knapsack->by_rank[rank];
         for (size_t i = 0, next; bytes > 0 && i < attempt->pinned_count; i++)
             for (; (next = corner_after(knapsack, attempt->pinned[i], corners[i])) &&
                    rank_of(knapsack->rungs[next].worth) == rank;
@@ -423,15 +409,18 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
     Attempt attempt = *start;
     attempt.picks = picks;
     pick_by_price(&attempt);
-    if (start->pinned_count > 0 &&
-        load_of(knapsack, picks, NULL).cost - attempt.price * (double)attempt.spare >= *best_cost)
+    double cost = load_of(knapsack, picks, NULL).cost;
+    double most_gain = attempt.price * (double)attempt.spare;
+    if (start->pinned_count > 0 && cost - most_gain >= *best_cost)
         return;
     size_t large = attempt.missed;
     bool pins = knapsack->count > CORE_ITEMS && attempt.missed_bytes > capacity / LARGE_SHARE &&
                 start->pinned_count < MOST_PINNED;
-    if (attempt.missed_bytes)
+    bool near_enough = knapsack->count > VAST_ITEMS && !pins && most_gain < NEGLIGIBLE_GAIN * cost;
+    if (attempt.missed_bytes && !near_enough) {
         search_core(&attempt);
-    double cost = load_of(knapsack, picks, NULL).cost;
+        cost = load_of(knapsack, picks, NULL).cost;
+    }
     if (cost < *best_cost) {
         *best_cost = cost;
         memcpy(best, picks, size);

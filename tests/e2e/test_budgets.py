@@ -127,7 +127,7 @@ def test_the_smallest_size_can_be_typed_back_as_it_is_shown():
     [
         ("--method=imatrix", "rounding by importance"),
         ("--method=best", "rounding by importance, before best"),
-        ("--calibration=built-in", "this plan rounds plainly, which does worse"),
+        ("--calibration=built-in", "rounding by importance"),
         ("--calibration=built-in --type=int4", "plain rounding"),
         ("--method=gptq --type=int4", "plain rounding, before gptq"),
     ],
@@ -245,6 +245,20 @@ def test_the_ratio_can_go_by_sensitivity_which_alone_predicts(lopsided):
         "warnings"
     ]
     assert BY_ERROR in warning
+
+
+@pytest.mark.parametrize("chooser", ["--bpw=7", "--mix-order=sensitivity --mix-ratio=0.5"])
+def test_gguf_goes_by_sensitivity_only_if_it_rounds_by_importance(lopsided, chooser):
+    flags = (lopsided, *chooser.split(), "--calibration=built-in", "--samples=1")
+    report = quantplan_json("run", *flags, "-o", "implied.gguf")
+    assert (report["method"], report["costs"], report["warnings"]) == ("imatrix", "sensitivity", [])
+    quantplan("run", *flags, "--method=imatrix", "-o", "stated.gguf")
+    assert Path("implied.gguf").read_bytes() == Path("stated.gguf").read_bytes()
+
+    plain = plan(*flags, "--method=rtn")
+    assert (plain["method"], plain["costs"]) == ("rtn", "error")
+    prior, idle = plain["warnings"]
+    assert BY_ERROR in prior and "--calibration, --samples have no effect" in idle
 
 
 def test_a_model_that_cannot_run_goes_by_error():
