@@ -65,6 +65,12 @@ static bool add_own_text(Calibration *calibration, const CalibrationRequest *req
 {
     if (request->own_samples == 0 || g_strcmp0(request->text, CALIBRATION_SELF) == 0)
         return true;
+    if (!own_text_fits(calibration->network, request->own_samples))
+        return status_fail(
+            error,
+            "%s: --effort has the model write more text, and it does not fit in this "
+            "machine's memory; give a longer --calibration and more --samples instead",
+            calibration->network->export->model->path);
     g_autoptr(Sequences) own = own_text(calibration->network, request->own_samples,
                                         &calibration->runtime, warnings, error);
     if (!own)

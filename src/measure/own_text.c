@@ -67,6 +67,12 @@ static bool write_text(Sequences *sequences, const Network *network, size_t toge
                     error);
 }
 
+bool own_text_fits(const Network *network, size_t count)
+{
+    return generate_forecast(network, count, CORPUS_LENGTH, FEWEST_TOGETHER).memory <=
+           spare_memory();
+}
+
 Sequences *own_text(const Network *network, size_t count, const Runtime *runtime,
                     GPtrArray *warnings, GError **error)
 {

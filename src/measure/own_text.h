@@ -7,3 +7,5 @@
 /* Like corpus_read. A model that does not fit in memory gets the built-in text, and a warning. */
 Sequences *own_text(const Network *network, size_t count, const Runtime *runtime,
                     GPtrArray *warnings, GError **error);
+
+bool own_text_fits(const Network *network, size_t count);

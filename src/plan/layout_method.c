@@ -89,6 +89,9 @@ static char *refuse_awq(const Layout *layout)
 
 static char *refuse_feedback(const Layout *layout, const char *method)
 {
+    if (g_str_equal(method, "qat") && plan_says(layout->plan, OPTION_SAMPLES, "1"))
+        return g_strdup(
+            "the qat method needs at least 2 sequences, to hold one out; raise --samples");
     for (size_t i = 0; i < layout->count; i++) {
         const Storage *storage = &layout->tensors[i].form->storage;
         const ExportTensor *tensor = &layout->catalog->tensors[i];

@@ -86,7 +86,7 @@ static bool measure_guide(Search *search, GError **error)
     if (!search->recipe.guided)
         return true;
     Sequences room;
-    Calibration brief = gptq_first_sequences(search->calibration, search->recipe.counted, &room);
+    Calibration brief = calibration_first(search->calibration, search->recipe.counted, &room);
     g_autoptr(GError) failure = NULL;
     search->guide = guide_measure(&brief, &failure);
     if (failure && failure->code == STATUS_DAMAGED)

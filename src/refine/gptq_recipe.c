@@ -44,15 +44,6 @@ GptqRecipe gptq_recipe(const Layout *layout, const Calibration *calibration)
     return recipe;
 }
 
-Calibration gptq_first_sequences(const Calibration *calibration, size_t count, Sequences *room)
-{
-    Calibration brief = *calibration;
-    *room = *calibration->sequences;
-    room->count = count;
-    brief.sequences = room;
-    return brief;
-}
-
 static void add_streams(const Calibration *calibration, size_t width, Forecast *forecast)
 {
     size_t count = calibration->sequences->count, length = calibration->sequences->length;
@@ -94,7 +85,7 @@ unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, For
     }
     if (recipe.guided) {
         Sequences room;
-        Calibration brief = gptq_first_sequences(calibration, recipe.counted, &room);
+        Calibration brief = calibration_first(calibration, recipe.counted, &room);
         guide_add_cost(&brief, forecast);
     }
     return TWIN_PASSES + recipe.training_passes + (recipe.probed > 0) +

@@ -22,8 +22,5 @@ static inline bool gptq_is_guided(const Layout *layout)
 
 GptqRecipe gptq_recipe(const Layout *layout, const Calibration *calibration);
 
-/* The calibration on its first sequences, which `room` then describes. */
-Calibration gptq_first_sequences(const Calibration *calibration, size_t count, Sequences *room);
-
 /* Adds what the search costs, and returns the passes that it adds to the progress. */
 unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, Forecast *forecast);

@@ -111,8 +111,10 @@ def test_entrenars_qat_trains_from_its_observers_ranges(llama):
 
 
 def test_training_needs_a_sequence_to_hold_out(llama):
-    line = refusal("run", llama, "--type=int4", *method("qat", 1), "-o", "q")
-    assert "at least 2" in line and "--samples" in line
+    assert "at least 2" in quantplan("plan", llama, "--type=int4", *method("qat", 1)).stderr
+    Path("short.txt").write_bytes(random_text(1).read_bytes()[:600])
+    flags = ["--type=int4", "--method=qat", "--calibration=short.txt"]
+    assert "a longer text" in refusal("run", llama, *flags, "-o", "q")
 
 
 @pytest.mark.parametrize("name", ["gptq", "qat", "best"])
