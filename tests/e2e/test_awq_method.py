@@ -131,7 +131,7 @@ def test_weights_that_are_not_finite_are_named(cache):
         ("--type=nf4", {}, "not the bitsandbytes format"),
         ("--format=safetensors", {}, "not the safetensors format"),
         ("--type=int4", {"model_type": "olmo"}, "cannot run the architecture 'olmo'"),
-        ("--format=mlx --exclude=layers --set=lm_head=int4", {}, "no matrix of the blocks"),
+        ("--format=mlx --exclude=layers --set=lm_head=int4", {}, "keeps the source's type"),
     ],
 )
 def test_what_awq_cannot_serve_is_refused_and_never_rounded_plainly(flags, config, words):

@@ -255,18 +255,17 @@ def test_a_block_that_is_switched_off_keeps_its_settings():
 
 
 @pytest.mark.parametrize(
-    ("text", "format"),
+    ("text", "method"),
     [
-        (OUMI + "scheme: w4a16", "compressed-tensors"),
-        (ENTRENAR + "quantize: {bits: 8, qat: {enabled: true}}", "compressed-tensors"),
+        (OUMI + "scheme: w4a16", "gptq"),
+        (ENTRENAR + "quantize: {bits: 8, qat: {enabled: true}}", "qat"),
     ],
 )
-def test_a_calibrated_method_is_planned_but_run_only_as_rtn(text, format):
+def test_a_calibrated_method_runs_at_the_planned_size(text, method):
     size = planned(text)["bytes"]
-    assert "--method rtn" in refusal("run", FILE)
-    assert quantplan("run", FILE, status=1).stderr.count("--method rtn") == 1
-    report = quantplan_json("run", FILE, "--method", "rtn")
-    assert (report["format"], report["bytes"]) == (format, size)
+    report = quantplan_json("run", FILE, "--samples=2")
+    assert (report["format"], report["bytes"]) == ("compressed-tensors", size)
+    assert report["method"] == method
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,8 @@ def test_a_model_that_cannot_run_goes_by_weight_error(terminal, model):
     terminal.press("[")
     terminal.wait_for("The model cannot be run", BY_ERROR)
     terminal.press("S")
-    terminal.wait_for("architecture", "cannot be measured")
+    # The path's length decides where the lines break.
+    terminal.wait_for("architecture", "sensitivity", "measured,")
     terminal.press("Escape")
     terminal.wait_for("q quit")
     terminal.press("c")
