@@ -5,6 +5,7 @@ libengine_a_SOURCES += \
 	src/base/integers.h \
 	src/base/path.c src/base/path.h \
 	src/base/progress.h \
+	src/base/search.h \
 	src/base/shape.c src/base/shape.h \
 	src/base/spill.c src/base/spill.h \
 	src/base/status.c src/base/status.h \

@@ -1,5 +1,6 @@
 #include "measure/curvature.h"
 
+#include "base/search.h"
 #include "runtime/backward.h"
 #include "runtime/kernels/row_kernels.h"
 #include "runtime/matmul.h"
@@ -187,15 +188,7 @@ static bool block_done(void *context, const Block *block G_GNUC_UNUSED, GError *
 /* How many of a sample's rows come before that one. */
 static size_t rank_of(const Curvature *sample, uint64_t row)
 {
-    size_t low = 0, high = sample->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (sample->rows[middle] < row)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return search_count_below(sample->rows, sample->count, row);
 }
 
 /* Here the mean over all labels is known: a logit's curvature is p (1 - p). */
@@ -291,7 +284,7 @@ bool curvature_measure(const Calibration *calibration, CurvatureSink *sink, void
     progress_begin(runtime->progress, "Measuring sensitivity",
                    BACKWARD_PASSES * network->block_weights);
     GradientObserver observer = {see,           see_output, block_done,
-                                 see_embedding, &study,     study.unscored};
+                                 see_embedding, &study,     .unscored = study.unscored};
     return sample_ends(&study, error) &&
            backward_run(network, sequences, &observer, runtime, error);
 }

@@ -99,8 +99,8 @@ GBytes *importance_measure(const Calibration *calibration, GError **error)
     g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func(g_free);
     Tally tally = {.runtime = &calibration->runtime, .entries = entries, .owned = owned};
     g_autoptr(Streams) streams =
-        forward_run(calibration->network, sequences, &(Observer){see, block_done, &tally},
-                    tally.runtime, error);
+        forward_run(calibration->network, sequences,
+                    &(Observer){see, block_done, .context = &tally}, tally.runtime, error);
     forget_sums(&tally);
     if (!streams)
         return NULL;

@@ -89,7 +89,7 @@ static bool measure_guide(Search *search, GError **error)
     Calibration brief = calibration_first(search->calibration, search->recipe.counted, &room);
     g_autoptr(GError) failure = NULL;
     search->guide = guide_measure(&brief, &failure);
-    if (failure && failure->code == STATUS_DAMAGED)
+    if (status_is(failure, STATUS_DAMAGED))
         return refinement_refuse_not_finite(search->refinement, error);
     if (failure)
         g_propagate_error(error, g_steal_pointer(&failure));
@@ -105,11 +105,11 @@ static bool see_hidden(void *context, const Inputs *inputs, GError **error)
 
 static bool gather_hidden(Search *search, GError **error)
 {
-    Sequences first = *search->calibration->sequences;
-    first.count = search->recipe.probed;
+    Sequences room;
+    Calibration first = calibration_first(search->calibration, search->recipe.probed, &room);
     Observer observer = {.see = see_hidden, .context = search};
     g_autoptr(Streams) streams =
-        forward_run(search->network, &first, &observer, search->rounding.runtime, error);
+        forward_run(search->network, first.sequences, &observer, search->rounding.runtime, error);
     return streams != NULL;
 }
 
@@ -222,11 +222,7 @@ static bool round_module(Search *search, ModuleKind kind, GError **error)
 static bool keep_entering(const Search *search, GError **error)
 {
     const Twin *rounded = &search->twins.rounded;
-    for (size_t i = 0; i < rounded->streams->count; i++)
-        if (!streams_read(rounded->streams, i, 1, rounded->batch->residual, error) ||
-            !streams_write(search->entering, i, 1, rounded->batch->residual, error))
-            return false;
-    return true;
+    return streams_copy(rounded->streams, search->entering, 0, rounded->batch->residual, error);
 }
 
 static bool train_block(Search *search, GError **error)

@@ -1,6 +1,7 @@
 #include "runtime/backward.h"
 
 #include "base/integers.h"
+#include "runtime/kernels/row_kernels.h"
 #include "runtime/loss.h"
 
 /* The logits twice, and their way back. */
@@ -60,12 +61,8 @@ static uint64_t output_work(const Network *network)
 
 static bool keep(const Journey *journey, const Streams *streams, size_t checkpoint, GError **error)
 {
-    float *rows = journey->batch->residual;
-    for (size_t i = 0; i < journey->count; i++)
-        if (!streams_read(streams, i, 1, rows, error) ||
-            !streams_write(journey->checkpoints, checkpoint * journey->count + i, 1, rows, error))
-            return false;
-    return true;
+    return streams_copy(streams, journey->checkpoints, checkpoint * journey->count,
+                        journey->batch->residual, error);
 }
 
 static bool make_room(Journey *journey, const Streams *streams, GError **error)
@@ -146,9 +143,15 @@ static bool see_among_all(void *context, const Gradients *gradients, GError **er
            journey->observer->see(journey->observer->context, &placed, error);
 }
 
+static bool see_experts(void *context, const ExpertGradients *gradients, GError **error)
+{
+    const GradientObserver *observer = ((const Journey *)context)->observer;
+    return !observer->see_experts || observer->see_experts(observer->context, gradients, error);
+}
+
 static bool cross_block(Journey *journey, const void *context G_GNUC_UNUSED, GError **error)
 {
-    GradientObserver relay = {.see = see_among_all, .context = journey};
+    GradientObserver relay = {.see = see_among_all, .context = journey, .see_experts = see_experts};
     return block_retrace(&journey->block, journey->batch, journey->tape, journey->runtime, error) &&
            block_backward(&journey->block, journey->batch, journey->tape, journey->gradient, &relay,
                           journey->runtime, error);
@@ -158,8 +161,9 @@ static bool cross_embedding_scale(Journey *journey, const void *context G_GNUC_U
                                   GError **error G_GNUC_UNUSED)
 {
     const TokenBatch *batch = journey->batch;
-    for (size_t i = 0; i < batch->sequences * batch->length * journey->network->width; i++)
-        journey->gradient[i] *= journey->network->embedding_scale;
+    row_kernels()->scale(journey->gradient,
+                         batch->sequences * batch->length * journey->network->width,
+                         journey->network->embedding_scale);
     return true;
 }
 

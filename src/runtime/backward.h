@@ -16,6 +16,14 @@ typedef struct {
     size_t first_row, rows, stride;
 } Gradients;
 
+/* A stack of experts at work on some whole sequences. Rows are dense, one for each visit. */
+typedef struct {
+    const Block *block;
+    ModuleKind kind;
+    const Mixture *mixture;
+    const float *inputs, *gradients;
+} ExpertGradients;
+
 /* Calls come in order on the caller's thread. Each function may be NULL. None may change weights.
  */
 typedef struct {
@@ -25,7 +33,7 @@ typedef struct {
 
     /* Before any block: the output layer at work on some tokens, for a slab of the vocabulary.
      * `shares` is tokens by the slab's rows, and holds the model's probabilities. `slopes` is
-     * NULL, or like it holds the derivatives of the logits' cap. */
+     * NULL, or like it holds the derivatives of the logits' scale and cap. */
     bool (*see_output)(void *context, const Inputs *inputs, size_t first_token, size_t first_row,
                        size_t rows, const float *shares, const float *slopes, GError **error);
     /* Once every sequence has been back through a block, whose weights are still in memory. */
@@ -34,6 +42,9 @@ typedef struct {
     bool (*see_embedding)(void *context, const Streams *gradients, GError **error);
     void *context;
     size_t unscored; /* tokens at the start of each sequence whose predictions the loss omits */
+
+    /* As `see`, for a mixture. Its router is not shown. */
+    bool (*see_experts)(void *context, const ExpertGradients *gradients, GError **error);
 } GradientObserver;
 
 /* What a batch's way forward through one block leaves for its way back. */

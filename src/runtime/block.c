@@ -1,7 +1,9 @@
 #include "runtime/block.h"
 
 #include "runtime/attention.h"
+#include "runtime/feed.h"
 #include "runtime/kernels/row_kernels.h"
+#include "runtime/mixture.h"
 
 #include <string.h>
 
@@ -23,10 +25,15 @@ void block_clear(Block *block)
         weights_clear(&block->modules[kind]);
 }
 
-uint64_t batch_token_bytes(const Network *network)
+static uint64_t own_token_bytes(const Network *network)
 {
     return sizeof(float) * (2 * network->width + attention_qkv_width(network) +
                             network->heads * network->head_width + 2 * network->feed_width);
+}
+
+uint64_t batch_token_bytes(const Network *network)
+{
+    return own_token_bytes(network) + mixture_token_bytes(network);
 }
 
 TokenBatch *batch_new(const Network *network, size_t sequences, size_t length, size_t longest,
@@ -39,7 +46,8 @@ TokenBatch *batch_new(const Network *network, size_t sequences, size_t length, s
         .network = network, .sequences = sequences, .length = length, .longest = longest};
     size_t tokens = sequences * length;
     if (!(batch->residual =
-              runtime_floats(tokens * batch_token_bytes(network) / sizeof(float), error)))
+              runtime_floats(tokens * own_token_bytes(network) / sizeof(float), error)) ||
+        (network->experts && !(batch->mixture = mixture_new(network, tokens, error))))
         return NULL;
     batch->normed = batch->residual + tokens * network->width;
     batch->qkv = batch->normed + tokens * network->width;
@@ -58,6 +66,7 @@ void batch_free(TokenBatch *batch)
     if (!batch)
         return;
     g_free(batch->residual);
+    mixture_free(batch->mixture);
     g_free(batch->turns);
     g_free(batch->window_turns);
     g_free(batch);
@@ -89,16 +98,8 @@ static void add_row(const void *context, size_t row)
                width * sizeof *change);
     if (pass->post_norm->tensor)
         weights_normalise(pass->post_norm, pass->network, change, change);
-    row_kernels()->add(pass->batch->residual + row * width, change, 1, width);
-}
-
-static bool add_to_residual(Pass *pass, ModuleKind matrix, ModuleKind norm, const float *inputs,
-                            GError **error)
-{
-    pass->post_norm = &pass->block->modules[norm];
-    return weights_multiply(&pass->block->modules[matrix], inputs, pass->tokens,
-                            pass->batch->normed, pass->network->width, pass->runtime, error) &&
-           runtime_each_row(pass->runtime, pass->tokens, add_row, pass, error);
+    row_kernels()->add(pass->batch->residual + row * width, change, pass->network->residual_scale,
+                       width);
 }
 
 static bool attend(const Pass *pass, GError **error)
@@ -113,43 +114,6 @@ static bool attend(const Pass *pass, GError **error)
         outputs += weights->rows;
     }
     return attention_apply(pass->block, pass->batch, pass->runtime, error);
-}
-
-bool block_is_gated(const Block *block)
-{
-    const Weights *modules = block->modules;
-    return modules[MODULE_GATE].rows + modules[MODULE_UP].rows > block->network->feed_width;
-}
-
-static void activate_row(const void *context, size_t row)
-{
-    const Pass *pass = context;
-    size_t width = pass->network->feed_width;
-    float *gate = pass->batch->gate + row * width;
-    if (pass->batch->kept)
-        memcpy(pass->batch->kept->gate + row * width, gate, width * sizeof *gate);
-    row_kernels()->activate(gate,
-                            block_is_gated(pass->block) ? pass->batch->up + row * width : NULL,
-                            width, pass->network->activation == ACTIVATION_GELU);
-}
-
-/* The gate's rows and the up matrix's, as one list, fill the batch's `gate` and then its `up`. */
-static bool expand(const Pass *pass, GError **error)
-{
-    size_t width = pass->network->feed_width;
-    float *outputs = pass->batch->gate;
-    for (ModuleKind kind = MODULE_GATE; kind <= MODULE_UP; kind++) {
-        const Weights *whole = &pass->block->modules[kind];
-        for (size_t row = 0; row < whole->rows; row += width, outputs = pass->batch->up) {
-            Weights part = {whole->tensor, width, whole->columns,
-                            whole->values + row * whole->columns,
-                            whole->bias ? whole->bias + row : NULL};
-            if (!weights_multiply(&part, pass->batch->normed, pass->tokens, outputs, width,
-                                  pass->runtime, error))
-                return false;
-        }
-    }
-    return runtime_each_row(pass->runtime, pass->tokens, activate_row, pass, error);
 }
 
 static Pass pass_of(const Block *block, TokenBatch *batch, const Runtime *runtime)
@@ -177,7 +141,7 @@ bool block_reach(const Block *block, TokenBatch *batch, Tap tap, const Runtime *
 {
     Pass pass = pass_of(block, batch, runtime);
     if (tap_ends_half(tap))
-        return (tap == TAP_DOWN ? expand : attend)(&pass, error);
+        return tap == TAP_DOWN ? feed_expand(block, batch, runtime, error) : attend(&pass, error);
     return normalise(&pass, tap == TAP_QKV ? MODULE_ATTENTION_NORM : MODULE_FEED_NORM, error);
 }
 
@@ -186,19 +150,31 @@ bool block_end_half(const Block *block, TokenBatch *batch, Tap tap, const Runtim
 {
     Pass pass = pass_of(block, batch, runtime);
     pass.feeds = tap == TAP_DOWN;
-    return add_to_residual(&pass, pass.feeds ? MODULE_DOWN : MODULE_ATTENTION_OUTPUT,
-                           pass.feeds ? MODULE_POST_FEED_NORM : MODULE_POST_ATTENTION_NORM,
-                           batch_inputs(batch, tap), error);
+    pass.post_norm = &block->modules[half_post_norm(tap)];
+    return (pass.feeds ? feed_contract(block, batch, runtime, error)
+                       : weights_multiply(&block->modules[half_matrix(tap)],
+                                          batch_inputs(batch, tap), pass.tokens, batch->normed,
+                                          block->network->width, runtime, error)) &&
+           runtime_each_row(runtime, pass.tokens, add_row, &pass, error);
+}
+
+static bool show(const Observer *observer, const Block *block, const TokenBatch *batch, Tap tap,
+                 GError **error)
+{
+    Inputs inputs = {block, tap, batch_inputs(batch, tap), batch->sequences * batch->length,
+                     tap_columns(block->network, tap)};
+    if (observer->see && inputs.columns && !observer->see(observer->context, &inputs, error))
+        return false;
+    return tap != TAP_DOWN || !observer->see_experts || !block_has_experts(block) ||
+           observer->see_experts(observer->context, block, batch->mixture, error);
 }
 
 bool block_apply(const Block *block, TokenBatch *batch, const Observer *observer, Tap last,
                  const Runtime *runtime, GError **error)
 {
     for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
-        Inputs inputs = {block, tap, batch_inputs(batch, tap), batch->sequences * batch->length,
-                         tap_columns(block->network, tap)};
         if (!block_reach(block, batch, tap, runtime, error) ||
-            (observer && observer->see && !observer->see(observer->context, &inputs, error)))
+            (observer && !show(observer, block, batch, tap, error)))
             return false;
         if (tap == last)
             return true;

@@ -15,6 +15,13 @@ bool block_read(Block *block, const Network *network, size_t index, const Runtim
 void block_clear(Block *block);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Block, block_clear)
 
+static inline bool block_has_experts(const Block *block)
+{
+    return block->modules[MODULE_ROUTER].tensor != NULL;
+}
+
+typedef struct Mixture Mixture;
+
 /* Rows that a batch's way through a block overwrites, and that its way back needs. */
 typedef struct {
     float *qkv;        /* before the heads' norms, where there are any */
@@ -36,6 +43,7 @@ typedef struct {
     size_t longest;
 
     float *normed, *qkv, *mixed, *gate, *up;
+    Mixture *mixture;            /* NULL for a network without experts */
     float *turns, *window_turns; /* tables from rotary_table */
     const Overwritten *kept;     /* where to copy those rows, or NULL */
 } TokenBatch;
@@ -56,13 +64,15 @@ typedef struct {
     size_t tokens, columns;
 } Inputs;
 
-/* Calls come in order on the caller's thread, so they may use matmul and need no lock. Either
+/* Calls come in order on the caller's thread, so they may use matmul and need no lock. Each
  * function may be NULL. */
 typedef struct {
     bool (*see)(void *context, const Inputs *inputs, GError **error);
     /* Once every sequence has been through a block, whose weights are still in memory. */
     bool (*block_done)(void *context, Block *block, GError **error);
     void *context;
+    /* With TAP_DOWN: the mixture's `wide` and `active` rows are its experts' inputs. */
+    bool (*see_experts)(void *context, const Block *block, const Mixture *mixture, GError **error);
 } Observer;
 
 /* Adds the block's work to the batch's residual. With `last` other than TAP_NONE it stops once the
@@ -87,8 +97,6 @@ static inline ModuleKind half_post_norm(Tap tap)
 {
     return tap == TAP_DOWN ? MODULE_POST_FEED_NORM : MODULE_POST_ATTENTION_NORM;
 }
-/* Whether the feed-forward half multiplies its activations by the batch's `up`. */
-bool block_is_gated(const Block *block);
 
 size_t tap_columns(const Network *network, Tap tap);
 /* Where the batch holds a tap's inputs. */

@@ -1,7 +1,9 @@
 /* The part of backward.h that takes one batch through one block. */
 #include "runtime/attention.h"
 #include "runtime/backward.h"
+#include "runtime/feed.h"
 #include "runtime/kernels/row_kernels.h"
+#include "runtime/mixture_backward.h"
 
 #include <string.h>
 
@@ -44,17 +46,16 @@ void tape_free(Tape *tape)
 typedef struct {
     size_t index;
     Tap first_tap, last_tap;
-    ModuleKind norm, last_matrix, post_norm;
+    ModuleKind norm;
 } Half;
 
-static const Half attending = {0,
-                               TAP_QKV,
-                               TAP_ATTENTION_OUTPUT,
-                               MODULE_ATTENTION_NORM,
-                               MODULE_ATTENTION_OUTPUT,
-                               MODULE_POST_ATTENTION_NORM};
-static const Half feeding = {
-    1, TAP_UP, TAP_DOWN, MODULE_FEED_NORM, MODULE_DOWN, MODULE_POST_FEED_NORM};
+static const Half attending = {0, TAP_QKV, TAP_ATTENTION_OUTPUT, MODULE_ATTENTION_NORM};
+static const Half feeding = {1, TAP_UP, TAP_DOWN, MODULE_FEED_NORM};
+
+static const Weights *post_norm_of(const Block *block, const Half *half)
+{
+    return &block->modules[half_post_norm(half->last_tap)];
+}
 
 static bool record_half(const Block *block, TokenBatch *batch, Tape *tape, const Half *half,
                         bool ends, const Runtime *runtime, GError **error)
@@ -79,7 +80,7 @@ bool block_record(const Block *block, TokenBatch *batch, Tape *tape, const Runti
 bool block_retrace(const Block *block, TokenBatch *batch, Tape *tape, const Runtime *runtime,
                    GError **error)
 {
-    bool needs_end = block->modules[feeding.post_norm].tensor != NULL;
+    bool needs_end = post_norm_of(block, &feeding)->tensor != NULL;
     return record_half(block, batch, tape, &attending, true, runtime, error) &&
            record_half(block, batch, tape, &feeding, needs_end, runtime, error);
 }
@@ -128,30 +129,35 @@ static bool cross(const Return *back, const Stretch *parts, size_t count, GError
     return true;
 }
 
-static void post_norm_row(const void *context, size_t row)
+static void change_row(const void *context, size_t row)
 {
     const Return *back = context;
+    const Weights *post_norm = post_norm_of(back->block, back->half);
     size_t width = back->network->width, place = row * width;
-    memcpy(back->batch->normed + place, back->gradient + place, width * sizeof(float));
-    weights_normalise_back(&back->block->modules[back->half->post_norm], back->network,
-                           back->tape->kept.changes[back->half->index] + place,
-                           back->batch->normed + place);
+    float *change = back->batch->normed + place;
+    memcpy(change, back->gradient + place, width * sizeof *change);
+    row_kernels()->scale(change, width, back->network->residual_scale);
+    if (post_norm->tensor)
+        weights_normalise_back(post_norm, back->network,
+                               back->tape->kept.changes[back->half->index] + place, change);
 }
 
+/* It leaves the gradient of the matrix's outputs in the batch's `normed`. */
 static bool cross_last_matrix(const Return *back, GError **error)
 {
     size_t width = back->network->width;
-    bool normed = back->block->modules[back->half->post_norm].tensor != NULL;
-    Stretch whole = {back->half->last_matrix, 0, width,
-                     normed ? back->batch->normed : back->gradient, width};
-    return (!normed || runtime_each_row(back->runtime, back->tokens, post_norm_row, back, error)) &&
-           cross(back, &whole, 1, error);
+    Stretch whole = {half_matrix(back->half->last_tap), 0, width, back->batch->normed, width};
+    return runtime_each_row(back->runtime, back->tokens, change_row, back, error) &&
+           (!back->block->modules[whole.kind].tensor || cross(back, &whole, 1, error));
 }
 
 static void norm_row(const void *context, size_t row)
 {
     const Return *back = context;
     size_t width = back->network->width, place = row * width;
+    if (back->half == &feeding && block_has_experts(back->block))
+        row_kernels()->add(back->batch->normed + place, back->batch->mixture->inputs + place, 1,
+                           width);
     weights_normalise_back(&back->block->modules[back->half->norm], back->network,
                            back->tape->entered[back->half->index] + place,
                            back->batch->normed + place);
@@ -187,9 +193,16 @@ static bool feed_backward(Return *back, GError **error)
             parts[count] =
                 (Stretch){kind, row, width, count ? back->batch->up : back->batch->gate, width};
     back->half = &feeding;
-    return cross_last_matrix(back, error) &&
-           runtime_each_row(back->runtime, back->tokens, activation_row, back, error) &&
-           cross_first_matrices(back, parts, count, error);
+    if (!cross_last_matrix(back, error) ||
+        (block_has_experts(back->block) &&
+         !mixture_backward(back->batch->mixture, back->block, back->batch->normed, back->observer,
+                           back->runtime, error)))
+        return false;
+    if (count > 0)
+        return runtime_each_row(back->runtime, back->tokens, activation_row, back, error) &&
+               cross_first_matrices(back, parts, count, error);
+    memset(back->batch->normed, 0, back->tokens * back->network->width * sizeof(float));
+    return runtime_each_row(back->runtime, back->tokens, norm_row, back, error);
 }
 
 static bool attend_backward(Return *back, GError **error)

@@ -170,21 +170,26 @@ Streams *forward_run(const Network *network, const Sequences *sequences, const O
 }
 
 typedef struct {
-    float *logits;
+    float *values;
     size_t columns;
-    float cap;
-} Capping;
+    const Network *network;
+} Logits;
 
-static void cap_row(const void *context, size_t row)
+static void finish_logits(const void *context, size_t row)
 {
-    const Capping *capping = context;
-    row_kernels()->cap(capping->logits + row * capping->columns, capping->columns, capping->cap);
+    const Logits *logits = context;
+    const Network *network = logits->network;
+    float *values = logits->values + row * logits->columns;
+    row_kernels()->scale(values, logits->columns, network->logit_scale);
+    if (network->logit_cap > 0)
+        row_kernels()->cap(values, logits->columns, network->logit_cap);
 }
 
 bool forward_logits(const Network *network, const Weights *slab, const float *hidden, size_t count,
                     float *logits, const Runtime *runtime, GError **error)
 {
-    Capping capping = {logits, slab->rows, network->logit_cap};
+    Logits raw = {logits, slab->rows, network};
     return weights_multiply(slab, hidden, count, logits, slab->rows, runtime, error) &&
-           (capping.cap == 0 || runtime_each_row(runtime, count, cap_row, &capping, error));
+           (!forward_bends_logits(network) ||
+            runtime_each_row(runtime, count, finish_logits, &raw, error));
 }

@@ -30,6 +30,12 @@ bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
 bool forward_finish(Streams *streams, TokenBatch *batch, const Observer *observer,
                     const Runtime *runtime, GError **error);
 
+/* Whether logits are other than the output layer's products. */
+static inline bool forward_bends_logits(const Network *network)
+{
+    return network->logit_cap > 0 || network->logit_scale != 1;
+}
+
 /* The logits of a slab of the vocabulary, which is weights_read of the network's `output`, for
  * `count` rows from finished streams: count by the slab's rows. */
 bool forward_logits(const Network *network, const Weights *slab, const float *hidden, size_t count,

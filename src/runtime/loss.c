@@ -17,7 +17,7 @@ typedef struct {
     Weights slab;
     size_t first_row, sequence, first_token, tokens;
     float *rows;            /* the whole sequence's */
-    float *logits, *slopes; /* tokens by the slab's rows; no slopes without a cap */
+    float *logits, *slopes; /* tokens by the slab's rows; no slopes without a scale or a cap */
 } Visit;
 
 typedef bool Visitor(void *context, GError **error);
@@ -55,7 +55,7 @@ static bool visit_all(Visit *visit, Visitor *visitor, void *context, uint64_t wo
     visit->tokens = length - visit->unscored;
     visit->rows = room;
     visit->logits = room + length * network->width;
-    visit->slopes = network->logit_cap > 0 ? visit->logits + length * SLAB : NULL;
+    visit->slopes = forward_bends_logits(network) ? visit->logits + length * SLAB : NULL;
     bool done = true;
     for (size_t i = 0; done && i < slabs; i++) {
         visit->first_row = i * SLAB;
@@ -130,6 +130,17 @@ typedef struct {
     Streams *gradients;
 } Descent;
 
+static void find_slopes(const Network *network, const float *logits, size_t count, float *slopes)
+{
+    if (network->logit_cap > 0) {
+        row_kernels()->cap_slopes(logits, count, network->logit_cap, slopes);
+        row_kernels()->scale(slopes, count, network->logit_scale);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        slopes[i] = network->logit_scale;
+}
+
 static void share_row(const void *context, size_t row)
 {
     const Descent *descent = context;
@@ -137,8 +148,7 @@ static void share_row(const void *context, size_t row)
     size_t count = visit->slab.rows;
     float *logits = visit->logits + row * count;
     if (visit->slopes)
-        row_kernels()->cap_slopes(logits, count, visit->network->logit_cap,
-                                  visit->slopes + row * count);
+        find_slopes(visit->network, logits, count, visit->slopes + row * count);
     row_kernels()->exponentiate(logits, count,
                                 (float)descent->labels[visit->first_token + row].log_total);
 }

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_BLOCKS = 4096, MOST_HEADS = 4096, MOST_HEAD_WIDTH = 4096 };
+enum { MOST_BLOCKS = 4096, MOST_HEADS = 4096, MOST_HEAD_WIDTH = 4096, MOST_EXPERTS = 4096 };
 
 static const struct {
     const char *name;
@@ -24,6 +24,10 @@ static const struct {
     [MODULE_GATE] = {"ffn_gate", TAP_UP},
     [MODULE_UP] = {"ffn_up", TAP_UP},
     [MODULE_DOWN] = {"ffn_down", TAP_DOWN},
+    [MODULE_ROUTER] = {"ffn_gate_inp", TAP_NONE},
+    [MODULE_EXPERT_GATE] = {"ffn_gate_exps", TAP_NONE},
+    [MODULE_EXPERT_UP] = {"ffn_up_exps", TAP_NONE},
+    [MODULE_EXPERT_DOWN] = {"ffn_down_exps", TAP_NONE},
     [MODULE_POST_FEED_NORM] = {"post_ffw_norm", TAP_NONE},
 };
 
@@ -80,16 +84,20 @@ static double manner_number(const Reading *reading, const char *key)
     return json_number_value(json_object_get(reading->manners, key));
 }
 
-/* `rows` is 0 for a vector. */
-static const ExportTensor *claim(Reading *reading, const char *name, size_t rows, size_t columns)
+static const ExportTensor *claim_shaped(Reading *reading, const char *name, Shape wanted)
 {
     const ExportTensor *tensor = g_hash_table_lookup(reading->unused, name);
     g_hash_table_remove(reading->unused, name);
-    Shape wanted = rows ? (Shape){2, {rows, columns}} : (Shape){1, {columns}};
     if (tensor && !shape_equal(&tensor->view->shape, &wanted))
         complain(reading, "%s is %s where its settings call for %s", name,
                  shape_text(&tensor->view->shape).text, shape_text(&wanted).text);
     return tensor;
+}
+
+/* `rows` is 0 for a vector. */
+static const ExportTensor *claim(Reading *reading, const char *name, size_t rows, size_t columns)
+{
+    return claim_shaped(reading, name, rows ? (Shape){2, {rows, columns}} : (Shape){1, {columns}});
 }
 
 static NetworkModule claim_module(Reading *reading, const char *name, size_t rows, size_t columns,
@@ -122,6 +130,34 @@ static void read_sizes(Reading *reading)
                                    1, MOST_HEAD_WIDTH);
     if (network->heads % network->kv_heads != 0)
         complain(reading, "its %zu heads cannot share %zu keys", network->heads, network->kv_heads);
+}
+
+static void read_expert_sizes(Reading *reading)
+{
+    Network *network = reading->network;
+    if (!(network->experts = count_of(reading, "expert_count", 0, 0, MOST_EXPERTS)))
+        return;
+    network->experts_used = count_of(reading, "expert_used_count", 0, 1, network->experts);
+    network->expert_width =
+        count_of(reading, "expert_feed_forward_length", network->feed_width, 1, VIEW_MAX_COLUMNS);
+    network->feed_width = 0;
+}
+
+/* llama.cpp takes 0 to mean that there is none. */
+static float multiplier_of(Reading *reading, const char *key, float usual)
+{
+    bool has_any = json_is_true(json_object_get(reading->manners, "multipliers"));
+    float value = has_any ? real_of(reading, key, 0) : 0;
+    return value > 0 ? value : usual;
+}
+
+static void read_multipliers(Reading *reading)
+{
+    Network *network = reading->network;
+    network->embedding_scale = multiplier_of(reading, "embedding_scale", network->embedding_scale);
+    network->query_scale = multiplier_of(reading, "attention.scale", network->query_scale);
+    network->residual_scale = multiplier_of(reading, "residual_scale", 1);
+    network->logit_scale = 1 / multiplier_of(reading, "logit_scale", 1);
 }
 
 static void read_manners(Reading *reading)
@@ -246,16 +282,46 @@ static void read_attention(Reading *reading, size_t index)
     claim_in_block(reading, index, MODULE_POST_ATTENTION_NORM, 0, width, false);
 }
 
-static void read_feed_forward(Reading *reading, size_t index)
+static void claim_stack(Reading *reading, size_t index, ModuleKind kind, size_t rows,
+                        size_t columns)
+{
+    const Network *network = reading->network;
+    NetworkBlock *block = &network->blocks[index];
+    ShortText name = text_short("blk.%zu.%s.weight", index, kinds[kind].name);
+    if (!(block->modules[kind].weight =
+              claim_shaped(reading, name.text, (Shape){3, {network->experts, rows, columns}})))
+        complain(reading, "%s is missing", name.text);
+    block->weight_count += network->experts_used * rows * columns;
+}
+
+static void read_mixture(Reading *reading, size_t index)
+{
+    size_t width = reading->network->width, inner = reading->network->expert_width;
+    claim_in_block(reading, index, MODULE_ROUTER, reading->network->experts, width, true);
+    claim_stack(reading, index, MODULE_EXPERT_GATE, inner, width);
+    claim_stack(reading, index, MODULE_EXPERT_UP, inner, width);
+    claim_stack(reading, index, MODULE_EXPERT_DOWN, width, inner);
+}
+
+static void read_dense(Reading *reading, size_t index)
 {
     size_t width = reading->network->width, inner = reading->network->feed_width;
-    claim_in_block(reading, index, MODULE_FEED_NORM, 0, width, true);
     if (manner_is(reading, "gate", "separate"))
         claim_in_block(reading, index, MODULE_GATE, inner, width, true);
     claim_in_block(reading, index, MODULE_UP,
                    manner_is(reading, "gate", "fused") ? 2 * inner : inner, width, true);
     claim_in_block(reading, index, MODULE_DOWN, width, inner, true);
-    claim_in_block(reading, index, MODULE_POST_FEED_NORM, 0, width, false);
+}
+
+static void read_feed_forward(Reading *reading, size_t index)
+{
+    const Network *network = reading->network;
+    claim_in_block(reading, index, MODULE_FEED_NORM, 0, network->width, true);
+    if (network->feed_width)
+        read_dense(reading, index);
+    if (network->experts)
+        read_mixture(reading, index);
+    claim_in_block(reading, index, MODULE_POST_FEED_NORM, 0, network->width, false);
 }
 
 /* The last block of each period sees everything. With a period of 0, none does. */
@@ -290,12 +356,10 @@ static bool read_network(Reading *reading, GError **error)
     for (size_t i = 0; i < export->tensor_count; i++)
         g_hash_table_insert(reading->unused, (char *)export->tensors[i].name, &export->tensors[i]);
     read_sizes(reading);
+    read_expert_sizes(reading);
     read_manners(reading);
+    read_multipliers(reading);
     read_ends(reading);
-    if (count_of(reading, "expert_count", 0, 0, UINT32_MAX) > 0)
-        return status_fail(error,
-                           "%s: quantplan cannot run a mixture of experts; use llama.cpp's tools",
-                           export->model->path);
     read_blocks(reading);
     if (reading->problem)
         return status_fail(error, "%s: cannot be run, since %s; convert the model again",

@@ -21,6 +21,10 @@ typedef enum {
     MODULE_GATE,
     MODULE_UP, /* with twice the rows and no MODULE_GATE, the gate's rows come first */
     MODULE_DOWN,
+    MODULE_ROUTER, /* with the next three, a mixture of experts; see mixture.h */
+    MODULE_EXPERT_GATE,
+    MODULE_EXPERT_UP,
+    MODULE_EXPERT_DOWN,
     MODULE_POST_FEED_NORM,
     MODULE_COUNT
 } ModuleKind;
@@ -28,7 +32,7 @@ typedef enum {
 /* The inputs of matrices, in the order that they are computed. */
 typedef enum { TAP_NONE, TAP_QKV, TAP_ATTENTION_OUTPUT, TAP_UP, TAP_DOWN, TAP_OUTPUT } Tap;
 
-/* What a module multiplies; TAP_NONE for a norm. */
+/* What a module multiplies; TAP_NONE for a norm, and for the modules of a mixture. */
 Tap module_tap(ModuleKind kind);
 
 /* Both are NULL for a module that the model lacks. */
@@ -40,7 +44,7 @@ typedef struct {
     NetworkModule modules[MODULE_COUNT];
     size_t window;        /* how many tokens one attends to, itself included; 0 for all before it */
     const Rotary *rotary; /* NULL where positions are embedded instead */
-    uint64_t weight_count;
+    uint64_t weight_count; /* that one token passes through */
 } NetworkBlock;
 
 typedef enum { ACTIVATION_SILU, ACTIVATION_GELU } Activation;
@@ -48,10 +52,14 @@ typedef enum { ACTIVATION_SILU, ACTIVATION_GELU } Activation;
 typedef struct {
     const Export *export;
     size_t width, feed_width, heads, kv_heads, head_width, vocabulary;
+    /* All are 0 without a mixture, and `feed_width` is 0 where there is nothing beside one. */
+    size_t experts, experts_used, expert_width;
     size_t longest; /* the most tokens that a sequence may have */
     bool centred;   /* norms subtract the mean */
     Activation activation;
     float epsilon, embedding_scale, query_scale;
+    float residual_scale;           /* of what each half of a block adds */
+    float logit_scale;              /* before any cap */
     float attention_cap, logit_cap; /* 0 for none */
     Rotary rotary, window_rotary;
 

@@ -2,12 +2,16 @@ libengine_a_SOURCES += \
 	src/runtime/attention.c src/runtime/attention.h \
 	src/runtime/backward.c src/runtime/backward.h \
 	src/runtime/block.c src/runtime/block.h src/runtime/block_backward.c \
+	src/runtime/expert_products.c src/runtime/expert_products.h \
+	src/runtime/feed.c src/runtime/feed.h \
 	src/runtime/forecast.c src/runtime/forecast.h \
 	src/runtime/forward.c src/runtime/forward.h \
 	src/runtime/generate.c src/runtime/generate.h \
 	src/runtime/kernels/row_kernels.h src/runtime/kernels/vectors.h \
 	src/runtime/loss.c src/runtime/loss.h \
 	src/runtime/matmul.c src/runtime/matmul.h \
+	src/runtime/mixture.c src/runtime/mixture.h \
+	src/runtime/mixture_backward.c src/runtime/mixture_backward.h \
 	src/runtime/network.c src/runtime/network.h \
 	src/runtime/rotary.c src/runtime/rotary.h \
 	src/runtime/runtime.c src/runtime/runtime.h \

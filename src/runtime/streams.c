@@ -6,7 +6,7 @@
 
 size_t streams_resident(size_t count, size_t length, size_t width, const Runtime *runtime)
 {
-    return MIN(count, runtime->memory / (length * width * sizeof(float)));
+    return MIN(count, runtime->memory / MAX(length * width * sizeof(float), 1));
 }
 
 static size_t sequence_bytes(const Streams *streams)
@@ -79,4 +79,21 @@ bool streams_write(Streams *streams, size_t first, size_t count, const float *va
                    GError **error)
 {
     return move(streams, first, count, (char *)values, true, error);
+}
+
+bool streams_read_token(const Streams *streams, size_t token, float *row, GError **error)
+{
+    size_t size = streams->width * sizeof *row, held = streams->resident * streams->length;
+    if (token >= held)
+        return spill_read(&streams->file, (token - held) * size, row, size, error);
+    memcpy(row, streams->memory + token * streams->width, size);
+    return true;
+}
+
+bool streams_copy(const Streams *from, Streams *to, size_t first, float *room, GError **error)
+{
+    for (size_t i = 0; i < from->count; i++)
+        if (!streams_read(from, i, 1, room, error) || !streams_write(to, first + i, 1, room, error))
+            return false;
+    return true;
 }

@@ -26,3 +26,7 @@ bool streams_read(const Streams *streams, size_t first, size_t count, float *val
                   GError **error);
 bool streams_write(Streams *streams, size_t first, size_t count, const float *values,
                    GError **error);
+/* One token's row, counting through all the sequences. */
+bool streams_read_token(const Streams *streams, size_t token, float *row, GError **error);
+/* All of `from` becomes the sequences of `to` from `first` on. `room` holds a sequence. */
+bool streams_copy(const Streams *from, Streams *to, size_t first, float *room, GError **error);

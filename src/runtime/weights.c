@@ -47,6 +47,11 @@ bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size
         return true;
     }
     const View *view = module.weight->view;
+    if (view->shape.rank == 3 && rows == 0) {
+        weights_clear(weights);
+        *weights = (Weights){module.weight, view->shape.dims[1], view->columns, .stack = view};
+        return true;
+    }
     bool is_norm = view->shape.rank == 1;
     rows = rows ? rows : view->rows;
     /* Blocks are alike, and fresh pages cost as much as filling them. */
@@ -56,7 +61,7 @@ bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size
     if (!values && !(values = runtime_floats(rows * view->columns, error)))
         return false;
     *weights =
-        (Weights){module.weight, is_norm ? 1 : rows, shape_columns(&view->shape), values, NULL};
+        (Weights){module.weight, is_norm ? 1 : rows, shape_columns(&view->shape), .values = values};
     return load_rows(view, first_row, rows, values, runtime, error) &&
            (!module.bias || read_bias(weights, module.bias->view, first_row,
                                       is_norm ? weights->columns : rows, error));

@@ -11,6 +11,9 @@ typedef struct {
     size_t rows, columns;       /* a norm has one row */
     float *values;
     float *bias; /* or NULL */
+    /* A stack of experts has no values, and the rows of one expert. It is read from here as it is
+     * used. */
+    const View *stack;
 } Weights;
 
 /* Reads some rows of a matrix or, if `rows` is 0, the whole module, in place of whatever `weights`

@@ -223,7 +223,7 @@ def test_a_damaged_weight_is_traced_to_its_block():
     ("keys", "tensors", "words"),
     [
         ({"general.architecture": "mamba"}, {}, "architecture 'mamba' (it runs "),
-        ({"llama.expert_count": 8}, {}, "mixture of experts"),
+        ({"llama.expert_count": 8}, {}, "llama.expert_used_count is 0"),
         ({"llama.block_count": 3}, {}, "blk.2.attn_norm.weight is missing"),
         ({"llama.block_count": 1 << 30}, {}, "llama.block_count"),
         ({"llama.attention.head_count_kv": 3}, {}, "cannot share"),

@@ -2,6 +2,7 @@
 #include "codec/codec.h"
 #include "runtime/attention.h"
 #include "runtime/loss.h"
+#include "runtime/mixture.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -20,6 +21,8 @@ typedef struct {
     bool neighbours, centred, gelu, biased, fused_qkv, head_norms, post_norms, tied;
     enum { GATE_SEPARATE, GATE_FUSED, GATE_NONE } gate;
     float cap, embedding_scale;
+    bool multipliers, experts_alone;
+    size_t experts, experts_used;
 } Manner;
 
 static const Manner manners[] = {
@@ -31,6 +34,10 @@ static const Manner manners[] = {
     {"phi", 50, .kv_heads = 4, .rotated = 6, .fused_qkv = true, .gate = GATE_FUSED},
     {"gpt2", 50, .kv_heads = 4, .centred = true, .gelu = true, .biased = true, .fused_qkv = true,
      .gate = GATE_NONE},
+    {"granitemoe", 50, .kv_heads = 2, .rotated = 10, .embedding_scale = 2, .multipliers = true,
+     .experts = 3, .experts_used = 2, .experts_alone = true},
+    {"shared expert", 50, .kv_heads = 2, .rotated = 10, .post_norms = true, .experts = 3,
+     .experts_used = 3},
 };
 
 typedef struct {
@@ -52,6 +59,7 @@ typedef struct {
     Progress progress;
     Runtime runtime;
     Label *labels;
+    uint64_t routes; /* a hash of the experts that the last loss chose */
 } Trial;
 
 static float *random_floats(Trial *trial, size_t count, double middle, double reach)
@@ -112,15 +120,22 @@ static void add_block(Trial *trial, NetworkBlock *block)
         [MODULE_ATTENTION_OUTPUT] = {true, WIDTH, queries},
         [MODULE_POST_ATTENTION_NORM] = {manner->post_norms, 0, WIDTH},
         [MODULE_FEED_NORM] = {true, 0, WIDTH},
-        [MODULE_GATE] = {manner->gate == GATE_SEPARATE, inner, WIDTH},
-        [MODULE_UP] = {true, manner->gate == GATE_FUSED ? 2 * inner : inner, WIDTH},
-        [MODULE_DOWN] = {true, WIDTH, inner},
+        [MODULE_GATE] = {inner && manner->gate == GATE_SEPARATE, inner, WIDTH},
+        [MODULE_UP] = {inner > 0, manner->gate == GATE_FUSED ? 2 * inner : inner, WIDTH},
+        [MODULE_DOWN] = {inner > 0, WIDTH, inner},
+        [MODULE_ROUTER] = {manner->experts > 0, manner->experts, WIDTH},
         [MODULE_POST_FEED_NORM] = {manner->post_norms, 0, WIDTH},
     };
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         if (modules[kind].present)
             block->modules[kind] = add_module(trial, modules[kind].rows, modules[kind].columns);
         block->weight_count += modules[kind].present * modules[kind].rows * modules[kind].columns;
+    }
+    for (ModuleKind kind = MODULE_EXPERT_GATE; manner->experts && kind <= MODULE_EXPERT_DOWN;
+         kind++) {
+        size_t rows = kind == MODULE_EXPERT_DOWN ? WIDTH : network->expert_width;
+        Shape shape = {3, {manner->experts, rows, WIDTH + network->expert_width - rows}};
+        block->modules[kind].weight = add_tensor(trial, shape, 0, 0.4);
     }
     network->block_weights += block->weight_count;
     block->window = block == trial->blocks ? manner->window : 0;
@@ -141,13 +156,29 @@ static Trial *trial_new(const Manner *manner)
         .chance = g_rand_new_with_seed(1),
         .model.path = (char *)manner->name,
         .export.model = &trial->model,
-        .network = {&trial->export, WIDTH, .feed_width = 35, .heads = 4,
-                    .kv_heads = manner->kv_heads, .head_width = 10,
-                    .vocabulary = manner->vocabulary, .longest = LENGTH, .centred = manner->centred,
+        .network = {&trial->export,
+                    WIDTH,
+                    .feed_width = manner->experts_alone ? 0 : 35,
+                    .experts = manner->experts,
+                    .experts_used = manner->experts_used,
+                    .expert_width = 19,
+                    .residual_scale = manner->multipliers ? 0.6F : 1,
+                    .logit_scale = manner->multipliers ? 0.7F : 1,
+                    .heads = 4,
+                    .kv_heads = manner->kv_heads,
+                    .head_width = 10,
+                    .vocabulary = manner->vocabulary,
+                    .longest = LENGTH,
+                    .centred = manner->centred,
                     .activation = manner->gelu ? ACTIVATION_GELU : ACTIVATION_SILU,
-                    .epsilon = 0.01F, .embedding_scale = MAX(manner->embedding_scale, 1),
-                    .query_scale = 0.4F, .attention_cap = manner->cap, .logit_cap = manner->cap,
-                    .rotary = rotary, .window_rotary = rotary, .blocks = trial->blocks,
+                    .epsilon = 0.01F,
+                    .embedding_scale = MAX(manner->embedding_scale, 1),
+                    .query_scale = 0.4F,
+                    .attention_cap = manner->cap,
+                    .logit_cap = manner->cap,
+                    .rotary = rotary,
+                    .window_rotary = rotary,
+                    .blocks = trial->blocks,
                     .block_count = BLOCKS},
         .sequences = sequences_new(COUNT, LENGTH),
         .runtime = {1, &trial->progress, .float32 = true, .batch = 2, .memory = RUNTIME_MEMORY}};
@@ -201,6 +232,18 @@ static bool see(void *context, const Gradients *seen, GError **error G_GNUC_UNUS
     return true;
 }
 
+static bool see_experts(void *context, const ExpertGradients *seen, GError **error G_GNUC_UNUSED)
+{
+    const Weights *stack = &seen->block->modules[seen->kind];
+    for (size_t visit = 0; visit < mixture_visit_count(seen->mixture); visit++)
+        for (size_t row = 0; row < stack->rows; row++)
+            add_to_row(held_of(context, stack->tensor),
+                       mixture_expert_of(seen->mixture, visit) * stack->rows + row,
+                       seen->gradients[visit * stack->rows + row],
+                       seen->inputs + visit * stack->columns);
+    return true;
+}
+
 static bool see_output(void *context, const Inputs *inputs, size_t first_token, size_t first_row,
                        size_t rows, const float *shares, const float *slopes,
                        GError **error G_GNUC_UNUSED)
@@ -234,7 +277,8 @@ static void find_gradients(Trial *trial)
         forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
     trial->labels = loss_draw_labels(&trial->network, hidden, unscored, 0, &trial->runtime, NULL);
     trial->progress.done = 0;
-    GradientObserver observer = {see, see_output, NULL, see_embedding, trial, unscored};
+    GradientObserver observer = {see,   see_output, NULL,       see_embedding,
+                                 trial, unscored,   see_experts};
     assert_true(backward_run(&trial->network, trial->sequences, &observer, &trial->runtime, NULL));
     assert_int_equal(trial->progress.done, BACKWARD_PASSES * trial->network.block_weights);
 }
@@ -254,10 +298,20 @@ static double *probabilities(const Trial *trial, const Weights *output, const fl
 
 typedef double Loss(Trial *trial, void *context);
 
+static bool note_routes(void *context, const Block *block G_GNUC_UNUSED, const Mixture *mixture,
+                        GError **error G_GNUC_UNUSED)
+{
+    Trial *trial = context;
+    for (size_t visit = 0; visit < mixture_visit_count(mixture); visit++)
+        trial->routes = trial->routes * 31 + mixture->visitors[visit];
+    return true;
+}
+
 static double model_loss(Trial *trial, void *context G_GNUC_UNUSED)
 {
+    Observer observer = {.see_experts = note_routes, .context = trial};
     g_autoptr(Streams) hidden =
-        forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
+        forward_run(&trial->network, trial->sequences, &observer, &trial->runtime, NULL);
     g_auto(Weights) output = {0};
     assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));
     double loss = 0;
@@ -270,8 +324,9 @@ static double model_loss(Trial *trial, void *context G_GNUC_UNUSED)
     return loss;
 }
 
-/* Along a random direction, in which the slope is usually about the gradient's length. */
-static void check_slope(Trial *trial, Held *held, Loss *loss, void *context)
+/* Along a random direction, in which the slope is usually about the gradient's length. False if
+ * a token changes its experts on the way, since the loss jumps there. */
+static bool try_slope(Trial *trial, Held *held, Loss *loss, void *context)
 {
     const float step = 1e-3F;
     size_t count = shape_elements(&held->view.shape);
@@ -282,21 +337,34 @@ static void check_slope(Trial *trial, Held *held, Loss *loss, void *context)
         expected += held->gradient[i] * direction[i];
         squares += held->gradient[i] * held->gradient[i];
     }
+    uint64_t routes[2];
     for (int sign = -1; sign <= 1; sign += 2) {
         for (size_t i = 0; i < count; i++)
             held->values[i] = before[i] + (float)sign * step * direction[i];
+        trial->routes = 0;
         found += sign * loss(trial, context) / (2 * step);
+        routes[sign > 0] = trial->routes;
     }
     memcpy(held->values, before, count * sizeof *before);
+    if (routes[0] != routes[1])
+        return false;
     if (!(fabs(found - expected) < 2e-3 * sqrt(squares)))
         fail_msg("%s: tensor %td has a slope of %g, not %g", trial->manner->name,
                  held - trial->held, found, expected);
+    return true;
+}
+
+static void check_slope(Trial *trial, Held *held, Loss *loss, void *context)
+{
+    for (int tries = 0; !try_slope(trial, held, loss, context); tries++)
+        assert_in_range(tries, 0, 200);
 }
 
 static void check_matrices(Trial *trial, const NetworkBlock *block, Loss *loss, void *context)
 {
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (block->modules[kind].weight && module_tap(kind) != TAP_NONE)
+        if (block->modules[kind].weight && block->modules[kind].weight->view->shape.rank > 1 &&
+            kind != MODULE_ROUTER)
             check_slope(trial, held_of(trial, block->modules[kind].weight), loss, context);
 }
 
@@ -330,7 +398,9 @@ static double block_loss(Trial *trial, void *context)
 {
     Lesson *lesson = context;
     prepare(trial, lesson);
-    assert_true(block_apply(&lesson->block, lesson->batch, NULL, TAP_NONE, &trial->runtime, NULL));
+    Observer observer = {.see_experts = note_routes, .context = trial};
+    assert_true(
+        block_apply(&lesson->block, lesson->batch, &observer, TAP_NONE, &trial->runtime, NULL));
     double loss = 0;
     for (size_t i = 0; i < TOKENS * WIDTH; i++)
         loss += (double)lesson->batch->residual[i] * lesson->aim[i];
@@ -353,7 +423,7 @@ static void check_block(const Manner *manner)
     assert_true(block_record(&lesson.block, batch, tape, &trial->runtime, NULL));
     assert_memory_equal(applied, batch->residual, sizeof applied);
     memcpy(gradient, aim, sizeof gradient);
-    GradientObserver observer = {.see = see, .context = trial};
+    GradientObserver observer = {.see = see, .context = trial, .see_experts = see_experts};
     assert_true(
         block_backward(&lesson.block, batch, tape, gradient, &observer, &trial->runtime, NULL));
     for (size_t i = 0; i < TOKENS * WIDTH; i++)

@@ -1,5 +1,7 @@
 #include "tui/grid.h"
 
+#include "base/search.h"
+
 #include <stdlib.h>
 
 static uint64_t cell_key(const Grid *grid, int row, int column)
@@ -72,15 +74,7 @@ void grid_clear(Grid *grid)
 
 static size_t first_from(const Grid *grid, uint64_t cell)
 {
-    size_t low = 0, high = grid->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (grid->cells[middle] < cell)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return search_count_below(grid->cells, grid->count, cell);
 }
 
 Selection grid_cell(const Grid *grid, int row, int column)

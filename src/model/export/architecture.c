@@ -8,15 +8,10 @@
 #define FOLDER "architectures/"
 #define SUFFIX ".json"
 
-/* A description over the one that it extends. Objects merge member by member, and a member that is
- * null takes away the inherited one. */
-static json_t *description_load(const char *file)
+/* Objects merge member by member, and a member that is null takes away the inherited one. It takes
+ * `own`. */
+static void lay_over(json_t *merged, json_t *own)
 {
-    json_t *own = embedded_json(file);
-    if (!member_text(own, "extends"))
-        return own;
-
-    json_t *merged = description_load(member_text(own, "extends"));
     const char *part;
     json_t *value;
     json_object_foreach (own, part, value) {
@@ -35,6 +30,18 @@ static json_t *description_load(const char *file)
         }
     }
     json_decref(own);
+}
+
+/* A description over the one that it extends. */
+static json_t *description_load(const char *file)
+{
+    json_t *own = embedded_json(file);
+    if (!member_text(own, "extends"))
+        return own;
+    json_t *merged = description_load(member_text(own, "extends"));
+    if (member_text(own, "with"))
+        lay_over(merged, embedded_json(member_text(own, "with")));
+    lay_over(merged, own);
     return merged;
 }
 

@@ -25,6 +25,9 @@ typedef struct {
     const View *importance;
     float input_scale;        /* likewise from calibration, for a coding with static activations */
     const ChosenCodes *codes; /* likewise, or NULL */
+    /* For a GGUF's stack of experts that the source holds apart: each one's name there. Else NULL.
+     */
+    const char *const *expert_names;
 
     /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
      * matrix. */

@@ -14,6 +14,7 @@ libengine_a_SOURCES += \
 	src/model/export/settings.c src/model/export/settings.h \
 	src/model/export/sources.h \
 	src/model/export/special_tokens.c src/model/export/special_tokens.h \
+	src/model/export/spellings.c src/model/export/spellings.h \
 	src/model/export/tensor_map.c src/model/export/tensor_map.h \
 	src/model/export/tensor_table.c src/model/export/tensor_table.h \
 	src/model/export/token.h \
@@ -28,12 +29,17 @@ embedded_data += \
 	data/architectures/gemma3.json \
 	data/architectures/gemma3_text.json \
 	data/architectures/gpt2.json \
+	data/architectures/granite.json \
+	data/architectures/granitemoe.json \
 	data/architectures/llama.json \
 	data/architectures/mistral.json \
+	data/architectures/mixtral.json \
 	data/architectures/phi3.json \
 	data/architectures/qwen2.json \
 	data/architectures/qwen3.json \
+	data/architectures/qwen3_moe.json \
 	data/decoder.json \
+	data/experts.json \
 	data/pre_tokenizers.json \
 	data/roles.json
 

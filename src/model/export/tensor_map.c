@@ -1,23 +1,16 @@
 #include "model/export/tensor_map.h"
 
+#include "model/export/spellings.h"
 #include "model/export/tensor_table.h"
 #include "model/transforms.h"
 
 #include <string.h>
 
-#define BLOCK_MARK ".N."
-
 typedef struct {
     Export *export;
     const Architecture *architecture;
-    GHashTable *by_name; /* a name without its prefix, to the Tensor */
-    bool *claimed;       /* for each of the model's tensors */
+    Holdings holdings;
 } Mapping;
-
-static void claim(Mapping *mapping, const Tensor *tensor)
-{
-    mapping->claimed[tensor - mapping->export->model->tensors] = true;
-}
 
 static const char *without_prefix(const Architecture *architecture, const char *name)
 {
@@ -36,32 +29,13 @@ static bool index_tensors(Mapping *mapping, GError **error)
     for (size_t i = 0; i < model->tensor_count; i++) {
         Tensor *tensor = &model->tensors[i];
         const char *name = without_prefix(mapping->architecture, tensor->name);
-        const Tensor *twin = g_hash_table_lookup(mapping->by_name, name);
+        const Tensor *twin = g_hash_table_lookup(mapping->holdings.by_name, name);
         if (twin)
             return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
                                model->path, twin->name, tensor->name);
-        g_hash_table_insert(mapping->by_name, (char *)name, tensor);
+        g_hash_table_insert(mapping->holdings.by_name, (char *)name, tensor);
     }
     return true;
-}
-
-/* A new string with the block's number in the place of N. */
-static char *name_in_block(const char *pattern, uint32_t block)
-{
-    const char *mark = strstr(pattern, BLOCK_MARK);
-    if (!mark)
-        return g_strdup(pattern);
-    /* Not printf, which would take most of the time for a model with very many tensors. */
-    char digits[sizeof "4294967295"] = {0};
-    char *number = &digits[sizeof digits - 1];
-    do
-        *--number = (char)('0' + block % 10);
-    while ((block /= 10) > 0);
-    char *name = g_malloc(strlen(pattern) + strlen(number));
-    size_t head = (size_t)(mark - pattern) + strlen(".");
-    g_strlcpy(name, pattern, head + 1);
-    g_stpcpy(g_stpcpy(name + head, number), pattern + head + strlen("N"));
-    return name;
 }
 
 static Shape expected_shape(Settings *config, const json_t *formulas)
@@ -72,33 +46,8 @@ static Shape expected_shape(Settings *config, const json_t *formulas)
     return shape;
 }
 
-static bool check_tensor(const Mapping *mapping, const Tensor *tensor, const json_t *rule,
-                         const Shape *shape, GError **error)
-{
-    const char *path = mapping->export->model->path;
-    const View *view = tensor->view;
-    if (view->type->kind != TYPE_KIND_FLOAT)
-        return status_fail(error,
-                           "%s: %s holds %s codes, not weights; convert the model that it was "
-                           "quantized from",
-                           path, tensor->name, view->type->name);
-    if (shape_equal(&view->shape, shape))
-        return true;
-
-    g_autoptr(GString) origin = g_string_new(NULL);
-    size_t i;
-    json_t *formula;
-    json_array_foreach (json_object_get(rule, "shape"), i, formula)
-        g_string_append_printf(origin, "%s%s", i ? " by " : "", json_string_value(formula));
-    return status_fail(error,
-                       "%s: %s is %s, but config.json makes it %s (%s); use the config.json that "
-                       "came with these weights",
-                       path, tensor->name, shape_text(&view->shape).text, shape_text(shape).text,
-                       origin->str);
-}
-
-static const View *transformed(const Mapping *mapping, const Tensor *tensor, const char *transform,
-                               GError **error)
+static const View *transformed(const Mapping *mapping, const ExportTensor *tensor,
+                               const char *transform, GError **error)
 {
     Export *export = mapping->export;
     const View *view = tensor->view;
@@ -115,7 +64,7 @@ static const View *transformed(const Mapping *mapping, const Tensor *tensor, con
     if (view->rows <= VIEW_MAX_COLUMNS)
         return tensor_table_keep(export, view_new_transposed(view));
     status_fail(error, "%s: %s would have rows longer than the limit of %d; check the file",
-                export->model->path, tensor->name, VIEW_MAX_COLUMNS);
+                export->model->path, tensor->source_name, VIEW_MAX_COLUMNS);
     return NULL;
 }
 
@@ -131,22 +80,11 @@ static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule,
         return false;
 
     for (uint32_t block = 0; block < copies; block++) {
-        g_autofree char *source = name_in_block(member_text(rule, "source"), block);
-        const Tensor *tensor = g_hash_table_lookup(mapping->by_name, source);
-        if (!tensor)
-            return status_fail(error,
-                               "%s: has no tensor %s, which config.json calls for; download the "
-                               "whole model again, or correct config.json",
-                               export->model->path, source);
-        if (!check_tensor(mapping, tensor, rule, &shape, error))
+        ExportTensor tensor = {.name = tensor_table_keep(export, name_in_block(target, block))};
+        if (!spellings_find(&mapping->holdings, rule, block, &shape, &tensor, error) ||
+            !(tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error)))
             return false;
-        const View *view = transformed(mapping, tensor, member_text(rule, "transform"), error);
-        if (!view)
-            return false;
-        claim(mapping, tensor);
-        const char *name = tensor_table_keep(export, name_in_block(target, block));
-        tensor_table_add(export,
-                         (ExportTensor){.source_name = tensor->name, .name = name, .view = view});
+        tensor_table_add(export, tensor);
     }
     return true;
 }
@@ -175,8 +113,8 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
     const json_t *rules = architecture_part(mapping->architecture, "tensors");
     const char *embedding_name = member_text(json_object_get(rules, GGUF_EMBEDDING), "source");
     const char *output_name = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
-    const Tensor *embedding = g_hash_table_lookup(mapping->by_name, embedding_name);
-    Tensor *output = g_hash_table_lookup(mapping->by_name, output_name);
+    const Tensor *embedding = g_hash_table_lookup(mapping->holdings.by_name, embedding_name);
+    Tensor *output = g_hash_table_lookup(mapping->holdings.by_name, output_name);
 
     *tied = settings_flag(config, "tie_word_embeddings", false);
     if (*tied && output && embedding) {
@@ -189,9 +127,9 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
                                                "embedding, so both are kept"));
     }
     if (*tied && output) {
-        claim(mapping, output);
+        holdings_claim(&mapping->holdings, output);
         if (!embedding)
-            g_hash_table_insert(mapping->by_name, (char *)embedding_name, output);
+            g_hash_table_insert(mapping->holdings.by_name, (char *)embedding_name, output);
     }
     if (!*tied && json_is_true(architecture_part(mapping->architecture, "always_tied")))
         return status_fail(error,
@@ -209,7 +147,7 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
     uint64_t vision_weights = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
-        if (mapping->claimed[i])
+        if (mapping->holdings.claimed[i])
             continue;
         const char *name = without_prefix(architecture, tensor->name);
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name))
@@ -235,7 +173,7 @@ bool tensor_map_export(Export *export, const Architecture *architecture, GError 
 {
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *claimed = g_new0(bool, export->model->tensor_count);
-    Mapping mapping = {export, architecture, by_name, claimed};
+    Mapping mapping = {export, architecture, {export, by_name, claimed}};
     bool tied;
     if (!index_tensors(&mapping, error) || !settle_tie(&mapping, &tied, error))
         return false;

@@ -35,6 +35,13 @@ VISION = dict(
     image_size=16,
     patch_size=8,
 )
+EXPERTS = dict(num_local_experts=6, num_experts_per_tok=3)
+QWEN_EXPERTS = dict(
+    num_experts=6, num_experts_per_tok=2, moe_intermediate_size=32, norm_topk_prob=True
+)
+GRANITE = dict(
+    attention_multiplier=0.4, embedding_multiplier=3.0, residual_multiplier=0.6, logits_scaling=2.0
+)
 GPT2 = dict(n_embd=64, n_layer=2, n_head=4, n_positions=256)
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 LLAMA3 = {
@@ -62,6 +69,7 @@ class Case:
     shard_size: str = "1GB"
     warning: str = ""
     flags: tuple = ("--ctx-size", 256)
+    original_names: bool = True
 
 
 CASES = {
@@ -115,6 +123,13 @@ CASES = {
             rope_scaling=longrope(6),
         ),
     ),
+    "granite": Case("granite", dict(GRANITE, mlp_bias=True)),
+    "granitemoe": Case("granitemoe", dict(GRANITE, **EXPERTS, tie_word_embeddings=True)),
+    "granitemoe-renamed": Case("granitemoe", original_names=False),
+    "mixtral": Case("mixtral"),
+    "mixtral-fused": Case("mixtral", EXPERTS, torch.bfloat16, original_names=False),
+    "qwen3moe": Case("qwen3_moe", QWEN_EXPERTS),
+    "qwen3moe-fused": Case("qwen3_moe", dict(QWEN_EXPERTS, head_dim=32), original_names=False),
     "gpt2": Case("gpt2"),
     "gpt2-untied": Case("gpt2", dict(n_inner=96, tie_word_embeddings=False), torch.float16),
 }
@@ -143,6 +158,7 @@ def save(model, case, folder, **options):
     state = {name: weights.to(case.dtype) for name, weights in model.state_dict().items()}
     if model.config.tie_word_embeddings:
         del state["lm_head.weight"]
+    options["save_original_format"] = case.original_names
     model.save_pretrained(folder, state_dict=state, max_shard_size=case.shard_size, **options)
     (folder / "tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
 
@@ -153,7 +169,7 @@ def assert_same_logits(model, case, gguf):
     with torch.no_grad():
         expected = model(torch.tensor([ids])).logits[0, -1].numpy()
     # llama.cpp looks GELU up in a table of half floats.
-    tolerance = 3e-3 if case.model_type.startswith("g") else 2e-5
+    tolerance = 3e-3 if case.model_type.startswith(("gemma", "gpt")) else 2e-5
     assert len(found) == (END_ID + 1 if "gemma3" in case.model_type else len(expected))
     assert np.abs(found - expected[: len(found)]).max() < tolerance * np.abs(expected).max()
 
