@@ -8,6 +8,9 @@ typedef struct {
     const char *name;  /* the weight's GGUF name */
     const float *sums; /* of each column's squared inputs, over all tokens */
     size_t columns;
+    /* For a stack of experts: a row of sums for each, and the tokens that each has seen. */
+    size_t experts;
+    const float *counts;
 } ImatrixSums;
 
 /* The whole file, for `chunks` sequences of `chunk_size` tokens. */

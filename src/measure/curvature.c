@@ -1,6 +1,7 @@
 #include "measure/curvature.h"
 
 #include "base/search.h"
+#include "measure/expert_curvature.h"
 #include "runtime/backward.h"
 #include "runtime/kernels/row_kernels.h"
 #include "runtime/matmul.h"
@@ -80,6 +81,7 @@ typedef struct {
     Curvature ends[ENDS];
     Curvature samples[MOST_SAMPLES]; /* of the block at hand, in the order that they are shown */
     size_t count, next;
+    ExpertStudy experts; /* likewise */
 } Study;
 
 static void study_clear(Study *study)
@@ -88,6 +90,7 @@ static void study_clear(Study *study)
         curvature_clear(&study->ends[i]);
     for (size_t i = 0; i < MOST_SAMPLES; i++)
         curvature_clear(&study->samples[i]);
+    expert_study_clear(&study->experts);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Study, study_clear)
 
@@ -177,12 +180,22 @@ static bool see(void *context, const Gradients *seen, GError **error)
     return true;
 }
 
+static bool see_experts(void *context, const ExpertGradients *seen, GError **error)
+{
+    Study *study = context;
+    return expert_study_add(&study->experts, seen, study->runtime, error);
+}
+
 static bool block_done(void *context, const Block *block G_GNUC_UNUSED, GError **error)
 {
     Study *study = context;
     size_t count = study->count;
     study->count = study->next = 0;
-    return hand_over(study, study->samples, count, error);
+    size_t of_experts = expert_study_finish(&study->experts, study->sequences);
+    bool done = hand_over(study, study->samples, count, error) &&
+                (of_experts == 0 || hand_over(study, study->experts.samples, of_experts, error));
+    expert_study_clear(&study->experts);
+    return done;
 }
 
 /* How many of a sample's rows come before that one. */
@@ -283,8 +296,8 @@ bool curvature_measure(const Calibration *calibration, CurvatureSink *sink, void
         return false;
     progress_begin(runtime->progress, "Measuring sensitivity",
                    BACKWARD_PASSES * network->block_weights);
-    GradientObserver observer = {see,           see_output, block_done,
-                                 see_embedding, &study,     .unscored = study.unscored};
+    GradientObserver observer = {see,    see_output,     block_done, see_embedding,
+                                 &study, study.unscored, see_experts};
     return sample_ends(&study, error) &&
            backward_run(network, sequences, &observer, runtime, error);
 }

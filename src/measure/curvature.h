@@ -8,6 +8,8 @@
  * sum of each price times its weight's squared error. */
 typedef struct {
     const ExportTensor *tensor;
+    /* Where that is a stack, a sample is of one expert, and counts its rows from 0. */
+    size_t expert;
     size_t count, columns;
     uint64_t *rows;          /* in rising order */
     float *stands_for;       /* how many of the matrix's rows each does */
@@ -22,7 +24,7 @@ bool curvature_sample(Curvature *sample, const View *view, const double *shares,
 void curvature_clear(Curvature *sample);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Curvature, curvature_clear)
 
-/* Gets a block's samples, or those of the model's two ends. */
+/* Gets a block's samples, or those of the model's two ends. A stack's lie together, in order. */
 typedef bool CurvatureSink(void *context, const Curvature *samples, size_t count, GError **error);
 
 /* One backward pass, with its forecast and its stage of the progress. */

@@ -155,16 +155,19 @@ static const ImatrixEntry *entry_of(const Encoding *encoding)
                : NULL;
 }
 
-/* Each expert of a stack has its own importance. Reads that of the slice's row `done`, and returns
- * how many rows from there share it; 0 on failure. */
+/* Each expert of a stack has its own importance. Reads that of the slice's row `done`, from the
+ * entry or else the tensor, and returns how many rows from there share it; 0 on failure. */
 static size_t read_importance(const Encoding *encoding, const ImatrixEntry *entry, Slice slice,
                               size_t done, Scratch *scratch, GError **error)
 {
     const View *view = encoding->tensor->view;
-    uint64_t expert_rows = view->rows / (entry->length / view->columns);
-    uint64_t row = slice.first_row + done;
-    return imatrix_read(encoding->encoder->imatrix, entry, row / expert_rows, view->columns,
-                        scratch->importance, error)
+    const View *own = encoding->tensor->importance;
+    uint64_t expert_rows = view->rows / ((entry ? entry->length : own->rows) / view->columns);
+    uint64_t row = slice.first_row + done, expert = row / expert_rows;
+    return (entry
+                ? imatrix_read(encoding->encoder->imatrix, entry, expert, view->columns,
+                               scratch->importance, error)
+                : view_read(own, expert * view->columns, view->columns, scratch->importance, error))
                ? MIN(slice.rows - done, expert_rows - row % expert_rows)
                : 0;
 }
@@ -191,12 +194,8 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
     if (chosen)
         return chosen->read_blocks(chosen, slice.first_row, slice.rows, scratch->blocks, error);
     const ImatrixEntry *entry = entry_of(encoding);
-    if (!entry) {
-        const View *own = encoding->tensor->importance;
-        if (own && !view_read(own, 0, view->columns, scratch->importance, error))
-            return false;
-        codec_encode(type, scratch->weights, slice.rows, view->columns,
-                     own ? scratch->importance : NULL, scratch->blocks);
+    if (!entry && !encoding->tensor->importance) {
+        codec_encode(type, scratch->weights, slice.rows, view->columns, NULL, scratch->blocks);
         return true;
     }
 

@@ -5,8 +5,11 @@
 #include "measure/cache.h"
 #include "runtime/forward.h"
 #include "runtime/kernels/row_kernels.h"
+#include "runtime/mixture.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #define CACHE_VERSION "1"
@@ -19,7 +22,10 @@ typedef struct {
     const Runtime *runtime;
     const Inputs *inputs;
     double *sums[TAP_OUTPUT]; /* of the block at hand */
-    GArray *entries;          /* of ImatrixSums */
+    const Mixture *mixture;
+    /* Likewise by expert: of the first matrices' inputs, of the last's, and of tokens. */
+    double *wide_sums, *inner_sums, *visits;
+    GArray *entries; /* of ImatrixSums */
     GPtrArray *owned;
 } Tally;
 
@@ -52,10 +58,69 @@ static bool see(void *context, const Inputs *inputs, GError **error)
                           add_strip, tally, error);
 }
 
+static void add_visits(const Mixture *mixture, size_t expert, const float *inputs, size_t columns,
+                       double *sums)
+{
+    g_autofree float *run = g_new(float, columns);
+    for (size_t visit = mixture->starts[expert]; visit < mixture->starts[expert + 1];) {
+        memset(run, 0, columns * sizeof *run);
+        for (size_t end = mixture_run_end(mixture, expert, visit); visit < end; visit++)
+            row_kernels()->add_squares(run, inputs + visit * columns, columns);
+        for (size_t i = 0; i < columns; i++)
+            sums[expert * columns + i] += run[i];
+    }
+}
+
+static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED,
+                       GError **error G_GNUC_UNUSED)
+{
+    const Tally *tally = context;
+    const Mixture *mixture = tally->mixture;
+    add_visits(mixture, expert, mixture->wide, mixture->network->width, tally->wide_sums);
+    add_visits(mixture, expert, mixture->active, mixture->network->expert_width, tally->inner_sums);
+    tally->visits[expert] += (double)(mixture->starts[expert + 1] - mixture->starts[expert]);
+    return true;
+}
+
+static bool see_experts(void *context, const Block *block, const Mixture *mixture, GError **error)
+{
+    Tally *tally = context;
+    const Network *network = block->network;
+    if (!tally->visits) {
+        tally->wide_sums = g_new0(double, network->experts * network->width);
+        tally->inner_sums = g_new0(double, network->experts * network->expert_width);
+        tally->visits = g_new0(double, network->experts);
+    }
+    tally->mixture = mixture;
+    return runtime_spread(tally->runtime, network->experts, add_expert, tally, error);
+}
+
 static void forget_sums(Tally *tally)
 {
     for (Tap tap = 0; tap < TAP_OUTPUT; tap++)
         g_clear_pointer(&tally->sums[tap], g_free);
+    g_clear_pointer(&tally->wide_sums, g_free);
+    g_clear_pointer(&tally->inner_sums, g_free);
+    g_clear_pointer(&tally->visits, g_free);
+}
+
+/* NULL for a module that has no entry. */
+static const double *sums_of(const Tally *tally, const Weights *weights, ModuleKind kind)
+{
+    if (weights->stack)
+        return kind == MODULE_EXPERT_DOWN ? tally->inner_sums : tally->wide_sums;
+    return weights->tensor ? tally->sums[kind == MODULE_ROUTER ? TAP_UP : module_tap(kind)] : NULL;
+}
+
+/* NULL if any is not finite. */
+static const float *keep_as_floats(Tally *tally, const double *values, size_t count)
+{
+    float *kept = g_new(float, count);
+    g_ptr_array_add(tally->owned, kept);
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(kept[i] = (float)values[i]))
+            return NULL;
+    return kept;
 }
 
 static bool block_done(void *context, Block *block, GError **error)
@@ -63,20 +128,21 @@ static bool block_done(void *context, Block *block, GError **error)
     Tally *tally = context;
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         const Weights *weights = &block->modules[kind];
-        if (!weights->tensor || module_tap(kind) == TAP_NONE)
+        const double *sums = sums_of(tally, weights, kind);
+        if (!sums)
             continue;
-        float *sums = g_new(float, weights->columns);
-        g_ptr_array_add(tally->owned, sums);
-        for (size_t i = 0; i < weights->columns; i++) {
-            if (isfinite(sums[i] = (float)tally->sums[module_tap(kind)][i]))
-                continue;
+        size_t experts = weights->stack ? block->network->experts : 0;
+        ImatrixSums entry = {weights->tensor->name,
+                             keep_as_floats(tally, sums, MAX(experts, 1) * weights->columns),
+                             weights->columns, experts,
+                             experts ? keep_as_floats(tally, tally->visits, experts) : NULL};
+        if (!entry.sums) {
             status_set(error, STATUS_DAMAGED,
                        "%s: the inputs of %s are not finite, so a weight before it is damaged; get "
                        "the model again",
                        block->network->export->model->path, weights->tensor->source_name);
             return false;
         }
-        ImatrixSums entry = {weights->tensor->name, sums, weights->columns};
         g_array_append_val(tally->entries, entry);
     }
     forget_sums(tally);
@@ -100,7 +166,7 @@ GBytes *importance_measure(const Calibration *calibration, GError **error)
     Tally tally = {.runtime = &calibration->runtime, .entries = entries, .owned = owned};
     g_autoptr(Streams) streams =
         forward_run(calibration->network, sequences,
-                    &(Observer){see, block_done, .context = &tally}, tally.runtime, error);
+                    &(Observer){see, block_done, &tally, see_experts}, tally.runtime, error);
     forget_sums(&tally);
     if (!streams)
         return NULL;
@@ -130,7 +196,7 @@ static Imatrix *open_uncached(GBytes *file, GError **error)
     return imatrix;
 }
 
-Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GError **error)
+static Imatrix *find_or_measure(const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
     g_autofree char *path = cached_path(calibration, error);
     /* A working folder is kept to see the work. */
@@ -149,19 +215,49 @@ Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GE
     return open_uncached(file, error);
 }
 
+static void count_experts(const Imatrix *imatrix, const Export *export, Coverage *coverage)
+{
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ImatrixEntry *entry = imatrix_find(imatrix, export->tensors[i].name);
+        const View *view = export->tensors[i].view;
+        if (entry && view->shape.rank == 3) {
+            coverage->experts += view->shape.dims[0];
+            coverage->unreached += entry->unreached;
+        }
+    }
+}
+
+Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GError **error)
+{
+    Imatrix *imatrix = find_or_measure(calibration, warnings, error);
+    Coverage coverage = {0};
+    if (imatrix)
+        count_experts(imatrix, calibration->network->export, &coverage);
+    if (coverage.unreached > 0)
+        warnings_add(warnings,
+                     "calibration never reached %" PRIu64 " of %" PRIu64
+                     " experts' matrices, which weigh all columns equally; more --samples or more "
+                     "varied text may reach them",
+                     coverage.unreached, coverage.experts);
+    return imatrix;
+}
+
 bool importance_coverage(const Imatrix *imatrix, const Export *export, Coverage *coverage,
                          GError **error)
 {
     *coverage = (Coverage){0};
+    count_experts(imatrix, export, coverage);
     for (const ExportTensor *tensor = export->tensors;
          tensor < export->tensors + export->tensor_count; tensor++) {
         const ImatrixEntry *entry = imatrix_find(imatrix, tensor->name);
         coverage->tensors += entry || !tensor->fixed_type;
         if (!entry)
             continue;
+        size_t columns = tensor->view->columns;
         g_autofree float *importance = g_new(float, entry->length);
-        if (!imatrix_read(imatrix, entry, 0, entry->length, importance, error))
-            return false;
+        for (size_t first = 0; first < entry->length; first += columns)
+            if (!imatrix_read(imatrix, entry, first / columns, columns, importance + first, error))
+                return false;
         coverage->covered++;
         coverage->columns += entry->length;
         for (size_t i = 0; i < entry->length; i++)

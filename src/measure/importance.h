@@ -13,7 +13,8 @@ Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GE
 /* What a matrix says about an export's tensors that can be quantized. */
 typedef struct {
     size_t tensors, covered;
-    uint64_t columns, silent; /* of the covered ones; a silent column's input was always 0 */
+    uint64_t columns, silent;    /* of the covered ones; a silent column's input was always 0 */
+    uint64_t experts, unreached; /* the matrices in stacks, and those that no token came to */
 } Coverage;
 
 bool importance_coverage(const Imatrix *imatrix, const Export *export, Coverage *coverage,

@@ -5,6 +5,7 @@
 #include "model/transforms.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { IDLE_ROWS = 64 };
 
@@ -121,6 +122,11 @@ static double squared_error(const Scratch *scratch, size_t at)
     return miss * miss;
 }
 
+static bool is_of_expert(const Curvature *sample)
+{
+    return sample->tensor->view->shape.rank == 3;
+}
+
 /* The rows are encoded as a matrix of their own, with the scales that the whole one shares. So it
  * does not matter in which order the format holds them. */
 static bool quote_rows(Quote *quote, Encoding encoding, Scratch *scratch, GError **error)
@@ -130,6 +136,10 @@ static bool quote_rows(Quote *quote, Encoding encoding, Scratch *scratch, GError
     ExportTensor rows = *encoding.tensor;
     rows.view = view;
     rows.matrix = NULL;
+    g_autofree View *own = is_of_expert(sample) && sample->importance
+                               ? view_new_vector(sample->importance, sample->columns)
+                               : NULL;
+    rows.importance = own ? own : rows.importance;
     encoding.tensor = &rows;
     if (!encoding_run(&encoding, (Slice){0, sample->count}, scratch, &(Stats){0}, error))
         return false;
@@ -189,9 +199,31 @@ static double whole_cost(const Curvature *sample)
     return cost;
 }
 
-static bool take_sample(Pricing *pricing, const Curvature *sample, GArray *quotes, GError **error)
+/* The format may hold apart the experts that the network stacks. */
+static ExportTensor *tensor_of(const Pricing *pricing, const Curvature *sample)
 {
     ExportTensor *tensor = g_hash_table_lookup(pricing->by_source, sample->tensor->source_name);
+    const char *const *names = sample->tensor->expert_names;
+    return tensor || !names ? tensor
+                            : g_hash_table_lookup(pricing->by_source, names[sample->expert]);
+}
+
+/* For a stack, `first` is its first expert's sample. */
+static View *importance_view(const ExportTensor *tensor, const Curvature *first)
+{
+    size_t columns = first->columns;
+    if (tensor->view->shape.rank < 3)
+        return view_new_vector(first->importance, columns);
+    size_t experts = tensor->view->shape.dims[0];
+    g_autofree float *all = g_new(float, experts *columns);
+    for (size_t i = 0; i < experts; i++)
+        memcpy(all + i * columns, first[i].importance, columns * sizeof *all);
+    return view_new_vector(all, experts * columns);
+}
+
+static bool take_sample(Pricing *pricing, const Curvature *sample, GArray *quotes, GError **error)
+{
+    ExportTensor *tensor = tensor_of(pricing, sample);
     double cost = whole_cost(sample);
     if (!isfinite(cost) ||
         (sample->importance && !isfinite(codec_peak(sample->importance, sample->columns)))) {
@@ -205,7 +237,7 @@ static bool take_sample(Pricing *pricing, const Curvature *sample, GArray *quote
         return true;
     size_t index = (size_t)(tensor - pricing->export.tensors);
     if (sample->importance && !tensor->importance) {
-        View *importance = view_new_vector(sample->importance, sample->columns);
+        View *importance = importance_view(tensor, sample);
         g_ptr_array_add(pricing->export.owned, importance);
         tensor->importance = importance;
     }

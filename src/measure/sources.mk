@@ -9,6 +9,7 @@ libengine_a_SOURCES += \
 	src/measure/encoder.c src/measure/encoder.h \
 	src/measure/encoding.c src/measure/encoding.h \
 	src/measure/error_sum.c src/measure/error_sum.h \
+	src/measure/expert_curvature.c src/measure/expert_curvature.h \
 	src/measure/figures.c src/measure/figures.h \
 	src/measure/outcome.c src/measure/outcome.h \
 	src/measure/importance.c src/measure/importance.h \

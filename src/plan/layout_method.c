@@ -1,5 +1,6 @@
 /* The part of a layout that decides what calibration is to do, and whether it can. */
 #include "codec/lattice/lattice.h"
+#include "format/formats/module_names.h"
 #include "model/export/architecture.h"
 #include "plan/layout_steps.h"
 #include "plan/outline.h"
@@ -67,6 +68,26 @@ static bool quantizes_blocks(const Layout *layout)
     return false;
 }
 
+static bool is_of_experts(const ExportTensor *tensor)
+{
+    return tensor->view->shape.rank == 3 || module_is_expert(tensor->source_name);
+}
+
+static void warn_of_experts(Layout *layout)
+{
+    bool quantized = false;
+    for (size_t i = 0; i < layout->count && !quantized; i++)
+        quantized = is_quantized_anew(layout, i) && is_of_experts(&layout->catalog->tensors[i]);
+    if (quantized && layout->awq)
+        warnings_add(
+            layout->warnings,
+            "the awq method neither scales nor clips experts, so they are rounded plainly; "
+            "--method best calibrates each of them");
+    if (quantized && layout->feedback == FEEDBACK_QAT)
+        warnings_add(layout->warnings, "the qat method does not train experts, so they keep the "
+                                       "codes that error feedback gives them");
+}
+
 static char *refuse_unless_run(const Layout *layout, const char *method)
 {
     g_autofree char *why = layout_why_not_run(layout);
@@ -125,6 +146,14 @@ static bool check_activations(Layout *layout, GError **error)
         layout->static_activations |= form->users > 0 && form->storage.coding.static_activations;
     }
     layout->calibrates = layout->static_activations;
+    for (size_t i = 0; layout->static_activations && i < layout->count; i++)
+        if (layout->tensors[i].form->storage.coding.static_activations &&
+            is_of_experts(&layout->catalog->tensors[i]))
+            return status_fail(error,
+                               "%s: calibration finds no static scales for experts, such as %s; "
+                               "--exclude experts, or use --activations dynamic",
+                               layout->catalog->model->path,
+                               layout->catalog->tensors[i].source_name);
     g_autofree char *why = layout->static_activations ? layout_why_not_run(layout) : NULL;
     return !why ||
            status_fail(error, "%s, so it cannot find static scales; use --activations dynamic",
@@ -158,6 +187,7 @@ bool check_method(Layout *layout, GError **error)
         layout->calibrates = true;
         layout->awq = by_awq;
         layout->feedback = feedback_of(method);
+        warn_of_experts(layout);
     }
     return true;
 }

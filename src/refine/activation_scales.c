@@ -45,7 +45,7 @@ static void join(const ActivationScales *scales, size_t block, Tap tap, const Ex
 {
     size_t tensor = refinement_place(scales->refinement, weight);
     size_t *leader = leader_at(scales, block, tap);
-    if (!is_static(scales->refinement, tensor))
+    if (tap == TAP_NONE || !is_static(scales->refinement, tensor))
         return;
     *leader = *leader == NO_TENSOR ? tensor : *leader;
     scales->leaders[tensor] = *leader;

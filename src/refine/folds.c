@@ -70,7 +70,9 @@ static void find_maker(Fold *fold, const Refinement *refinement, const json_t *d
     const char *name = NULL;
     for (size_t i = 0; !maker && i < json_array_size(names); i++)
         maker = module_named(network, block, name = json_string_value(json_array_get(names, i)));
-    if (!maker || !can_divide(refinement, maker))
+    /* A mixture would see the scales, and not be compensated. */
+    bool feeds_experts = tap == TAP_UP && network->blocks[block].modules[MODULE_ROUTER].weight;
+    if (!maker || feeds_experts || !can_divide(refinement, maker))
         return;
     for (size_t i = 0; i < fold->user_count; i++)
         if (!can_change(refinement, network->blocks[block].modules[fold->users[i].kind].weight))

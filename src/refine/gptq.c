@@ -3,14 +3,13 @@
 #include "measure/outcome.h"
 #include "model/transforms.h"
 #include "refine/chosen.h"
+#include "refine/expert_rounding.h"
 #include "refine/gptq_recipe.h"
 #include "refine/guide.h"
 #include "refine/matrix_rounding.h"
 #include "refine/training.h"
 
-/* The fewer the tokens for each dimension, the less their correlations can be trusted, and those of
- * gradients less than those of inputs. */
-#define INPUT_DAMPING(dimensions, tokens) (2 * (float)(dimensions) / (float)(tokens))
+/* The correlations of gradients can be trusted less than those of inputs. */
 #define GRADIENT_DAMPING(dimensions, tokens) (0.1F + 2 * INPUT_DAMPING(dimensions, tokens))
 /* Without a guide, damping also stands for a tied embedding's work as an input. */
 #define EMBEDDING_DAMPING 0.3F
@@ -25,6 +24,7 @@ typedef struct {
     Guide *guide;
     Twins twins;
     Moments moments;
+    ExpertRounding experts;
 
     /* Of the block at hand. */
     Lattice lattices[MODULE_COUNT];
@@ -40,6 +40,7 @@ static void search_clear(Search *search)
     guide_free(search->guide);
     twins_clear(&search->twins);
     moments_clear(&search->moments);
+    expert_rounding_clear(&search->experts);
     streams_free(search->entering);
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         lattice_clear(&search->lattices[kind]);
@@ -71,6 +72,7 @@ void gptq_reserve(Refinement *refinement)
         for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
             if (module_tap(kind) != TAP_NONE)
                 reserve(refinement, network->blocks[i].modules[kind].weight);
+    expert_rounding_reserve(refinement);
 }
 
 /* NO_TENSOR unless the search rounds it. */
@@ -229,18 +231,20 @@ static bool train_block(Search *search, GError **error)
 {
     const Block *block = &search->twins.rounded.block;
     Covariance outputs = {0};
-    Training training = {
-        .twins = &search->twins,
-        .entering = search->entering,
-        .lattices = search->lattices,
-        .row_places = search->row_places,
-        /* Unless a norm follows it, the last matrix's gradients are the block's. */
-        .outputs = block->modules[MODULE_POST_FEED_NORM].tensor ? NULL : &outputs,
-        .steps = search->recipe.steps,
-        .work =
-            search->recipe.training_passes * search->network->blocks[block->index].weight_count};
+    /* Unless a norm follows it, the last matrix's gradients are the block's. */
+    bool weighed =
+        block->modules[MODULE_DOWN].tensor && !block->modules[MODULE_POST_FEED_NORM].tensor;
+    Training training = {.twins = &search->twins,
+                         .entering = search->entering,
+                         .lattices = search->lattices,
+                         .row_places = search->row_places,
+                         .outputs = weighed ? &outputs : NULL,
+                         .steps = search->recipe.steps,
+                         .work = search->recipe.training_passes *
+                                 search->network->blocks[block->index].weight_count};
     float damping = 0;
-    bool kept = false, done = read_gradients(search, MODULE_DOWN, NULL, &outputs, &damping, error);
+    bool kept = false,
+         done = !weighed || read_gradients(search, MODULE_DOWN, NULL, &outputs, &damping, error);
     for (size_t i = 0; done && i < outputs.columns; i++)
         outputs.sums[i * (outputs.columns + 1)] *= 1 + damping;
     done = done && training_run(&training, &kept, error);
@@ -260,6 +264,22 @@ static bool write_block(Search *search, GError **error)
     return true;
 }
 
+static bool round_at(Search *search, Tap tap, GError **error)
+{
+    const Block *block = &search->twins.rounded.block;
+    if (tap == TAP_UP && block_has_experts(block) &&
+        !expert_rounding_run(&search->experts, &search->twins, &search->rounding, error))
+        return false;
+    if (tap >= TAP_UP && !block->modules[MODULE_DOWN].tensor)
+        return true;
+    if (!gather(search, tap, error))
+        return false;
+    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
+        if (module_tap(kind) == tap && !round_module(search, kind, error))
+            return false;
+    return true;
+}
+
 static bool round_block(Search *search, size_t index, GError **error)
 {
     bool trains = search->recipe.steps > 0;
@@ -267,12 +287,8 @@ static bool round_block(Search *search, size_t index, GError **error)
         (trains && !keep_entering(search, error)))
         return false;
     for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
-        if (!gather(search, tap, error))
-            return false;
-        for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-            if (module_tap(kind) == tap && !round_module(search, kind, error))
-                return false;
-        if (tap_ends_half(tap) && !twins_end_half(&search->twins, tap, error))
+        if (!round_at(search, tap, error) ||
+            (tap_ends_half(tap) && !twins_end_half(&search->twins, tap, error)))
             return false;
         search->rounding.runtime->progress->done += search->network->blocks[index].weight_count;
     }
@@ -306,6 +322,7 @@ bool gptq_search(const Refinement *refinement, const Calibration *calibration, G
     for (size_t i = 0; i < network->block_count; i++)
         if (!round_block(&search, i, error))
             return false;
+    expert_rounding_report(&search.experts, warnings);
     if (search.recipe.steps > 0)
         progress_tell(calibration->runtime.progress,
                       text_short("Training lowered the held-out error in %zu of %zu blocks",

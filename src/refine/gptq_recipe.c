@@ -70,6 +70,23 @@ static void add_taps(const Calibration *calibration, Forecast *forecast)
     forecast->memory += sizeof(float) * widest * (2 * widest + 4 * network->width);
 }
 
+static void add_experts(const Calibration *calibration, Forecast *forecast)
+{
+    const Network *network = calibration->network;
+    double visits = (double)(calibration->sequences->count * calibration->sequences->length *
+                             network->experts_used);
+    double width = (double)network->width, inner = (double)network->expert_width;
+    double squares = width * width + inner * inner;
+    double each = FACTOR_OPERATIONS * (width * width * width + inner * inner * inner) +
+                  ROUNDING_OPERATIONS * width * inner * (2 * width + inner);
+    forecast->operations += (double)network->block_count *
+                            (visits * (COVARIANCE_OPERATIONS * squares + 4 * width * inner) +
+                             (double)network->experts * each);
+    forecast->memory +=
+        sizeof(float) * network->expert_width * (2 * network->expert_width + 4 * network->width);
+    add_streams(calibration, network->width, forecast);
+}
+
 unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, Forecast *forecast)
 {
     const Network *network = calibration->network;
@@ -79,6 +96,8 @@ unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, For
     forecast->memory += pass.memory;
     forecast->disk += pass.disk;
     add_taps(calibration, forecast);
+    if (network->experts)
+        add_experts(calibration, forecast);
     if (recipe.steps) {
         forecast->memory += PUPIL_BYTES * network->block_weights / network->block_count;
         add_streams(calibration, network->width, forecast);

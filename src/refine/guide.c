@@ -284,6 +284,8 @@ void guide_add_embedding(const Guide *guide, bool tied, Covariance *covariance)
 {
     size_t count = covariance->columns * covariance->columns;
     row_kernels()->add(covariance->sums, guide->as_input.sums, 1, count);
+    float scale = guide->network->logit_scale;
     if (tied)
-        row_kernels()->add(covariance->sums, guide->as_output.sums, USUAL_DOUBT, count);
+        row_kernels()->add(covariance->sums, guide->as_output.sums, USUAL_DOUBT * scale * scale,
+                           count);
 }

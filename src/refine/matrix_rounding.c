@@ -104,18 +104,24 @@ bool rounding_whole(MatrixRounding *rounding, size_t tensor, const Metric *rows,
                        error);
 }
 
+bool rounding_of_slice(MatrixRounding *rounding, size_t tensor, Slice slice, GError **error)
+{
+    Lattice lattice = {0};
+    bool done = round_slice(rounding, tensor, slice, NULL, &lattice, error) &&
+                chosen_write(rounding->refinement, tensor, slice.first_row, &lattice, error);
+    lattice_clear(&lattice);
+    return done;
+}
+
 bool rounding_in_slabs(MatrixRounding *rounding, size_t tensor, GError **error)
 {
     const Storage *storage = refinement_storage(rounding->refinement, tensor);
     const View *view = view_of(rounding, tensor);
     size_t step =
         round_up(SLAB_ROWS, lattice_row_quantum(storage->type, &storage->coding, view->columns));
-    Lattice lattice = {0};
-    bool done = true;
-    for (size_t first = 0; done && first < view->rows; first += step)
-        done = round_slice(rounding, tensor, (Slice){first, MIN(step, view->rows - first)}, NULL,
-                           &lattice, error) &&
-               chosen_write(rounding->refinement, tensor, first, &lattice, error);
-    lattice_clear(&lattice);
-    return done;
+    for (size_t first = 0; first < view->rows; first += step)
+        if (!rounding_of_slice(rounding, tensor, (Slice){first, MIN(step, view->rows - first)},
+                               error))
+            return false;
+    return true;
 }

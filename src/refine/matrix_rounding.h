@@ -2,9 +2,13 @@
 #pragma once
 
 #include "measure/encoder.h"
+#include "measure/slices.h"
 #include "refine/feedback.h"
 #include "refine/refinement.h"
 #include "refine/twins.h"
+
+/* The fewer the tokens for each dimension, the less their correlations can be trusted. */
+#define INPUT_DAMPING(dimensions, tokens) (2 * (float)(dimensions) / (float)(tokens))
 
 /* What the matrices of a search share. */
 typedef struct {
@@ -26,5 +30,7 @@ bool rounding_take_moments(MatrixRounding *rounding, Moments *moments, float dam
 /* The whole of a layout's tensor. `rows` is as in Feedback. */
 bool rounding_whole(MatrixRounding *rounding, size_t tensor, const Metric *rows, Lattice *lattice,
                     GError **error);
+/* Some of its rows, straight into the notebook. */
+bool rounding_of_slice(MatrixRounding *rounding, size_t tensor, Slice slice, GError **error);
 /* An embedding or an output layer, a slab at a time, straight into the notebook. */
 bool rounding_in_slabs(MatrixRounding *rounding, size_t tensor, GError **error);

@@ -5,17 +5,31 @@
 
 #include <math.h>
 
+static size_t place_named(const Refinement *refinement, const char *source_name)
+{
+    const ExportTensor *same = g_hash_table_lookup(refinement->by_source, source_name);
+    return same ? (size_t)(same - refinement->export.tensors) : NO_TENSOR;
+}
+
 static void find_places(Refinement *refinement)
 {
     const Export *own = &refinement->export, *run = refinement->network->export;
-    g_autoptr(GHashTable) by_source = g_hash_table_new(g_str_hash, g_str_equal);
+    refinement->by_source = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < own->tensor_count; i++)
-        g_hash_table_insert(by_source, (char *)own->tensors[i].source_name, &own->tensors[i]);
+        g_hash_table_insert(refinement->by_source, (char *)own->tensors[i].source_name,
+                            &own->tensors[i]);
     refinement->places = g_new(size_t, run->tensor_count);
-    for (size_t i = 0; i < run->tensor_count; i++) {
-        const ExportTensor *same = g_hash_table_lookup(by_source, run->tensors[i].source_name);
-        refinement->places[i] = same ? (size_t)(same - own->tensors) : NO_TENSOR;
-    }
+    for (size_t i = 0; i < run->tensor_count; i++)
+        refinement->places[i] = place_named(refinement, run->tensors[i].source_name);
+}
+
+ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
+                                    size_t expert)
+{
+    size_t whole = refinement_place(refinement, stack);
+    if (whole == NO_TENSOR && stack->expert_names)
+        return (ExpertPlace){place_named(refinement, stack->expert_names[expert]), 0};
+    return (ExpertPlace){whole, expert * stack->view->shape.dims[1]};
 }
 
 Refinement *refinement_new(const Layout *layout, const Network *network)
@@ -41,6 +55,7 @@ void refinement_free(Refinement *refinement)
     g_free(refinement->export.tensors);
     g_ptr_array_unref(refinement->export.owned);
     g_free(refinement->places);
+    g_hash_table_unref(refinement->by_source);
     g_free(refinement->input_divisors);
     notebook_free(refinement->notebook);
     g_free(refinement);

@@ -12,6 +12,7 @@ typedef struct {
     const Network *network; /* the source's; needed only while searching */
     Export export;          /* the layout's, but for `tensors` and `owned` */
     size_t *places;         /* for each of the network's tensors: the layout's, or NO_TENSOR */
+    GHashTable *by_source;  /* the layout's tensors */
     /* For each tensor: NULL, or the vector that its inputs are now divided by. */
     const View **input_divisors;
     Notebook *notebook;
@@ -30,6 +31,15 @@ static inline size_t refinement_place(const Refinement *refinement, const Export
 {
     return tensor ? refinement->places[tensor - refinement->network->export->tensors] : NO_TENSOR;
 }
+
+/* Where one expert of the network's stack lies in the layout, which may hold them apart. */
+typedef struct {
+    size_t tensor; /* or NO_TENSOR */
+    size_t first_row;
+} ExpertPlace;
+
+ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
+                                    size_t expert);
 
 static inline const Storage *refinement_storage(const Refinement *refinement, size_t tensor)
 {

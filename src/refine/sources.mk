@@ -6,6 +6,7 @@ libengine_a_SOURCES += \
 	src/refine/awq_views.c src/refine/awq_views.h \
 	src/refine/chosen.c src/refine/chosen.h \
 	src/refine/covariance.c src/refine/covariance.h \
+	src/refine/expert_rounding.c src/refine/expert_rounding.h \
 	src/refine/feedback.c src/refine/feedback.h \
 	src/refine/folds.c src/refine/folds.h \
 	src/refine/gptq.c src/refine/gptq.h \

@@ -169,6 +169,7 @@ static void weigh_token(const void *context, size_t token)
     if (gathering->moments->outputs) {
         const float *bias = rounded->block.modules[half_matrix(gathering->tap)].bias;
         row_kernels()->add(wanted, rounded->batch->residual + token * width, -1, width);
+        row_kernels()->scale(wanted, width, 1 / gathering->twins->network->residual_scale);
         if (bias)
             row_kernels()->add(wanted, bias, -1, width);
     } else {
@@ -222,12 +223,18 @@ static bool gather_batch(const Gathering *gathering, GError **error)
     return add_batch(gathering, error);
 }
 
+static bool ends_with_experts(const Twins *twins, Tap tap)
+{
+    return tap == TAP_DOWN && block_has_experts(&twins->original.block);
+}
+
 static bool start_moments(const Twins *twins, Tap tap, Moments *moments, GError **error)
 {
     size_t columns = tap_columns(twins->network, tap);
     moments_clear(moments);
-    /* Through a norm, a matrix cannot aim at the residual. */
-    if (tap_ends_half(tap) && !twins->original.block.modules[half_post_norm(tap)].tensor)
+    /* Through a norm, or beside experts, a matrix cannot aim at the residual. */
+    if (tap_ends_half(tap) && !twins->original.block.modules[half_post_norm(tap)].tensor &&
+        !ends_with_experts(twins, tap))
         moments->outputs = twins->network->width;
     return covariance_start(&moments->covariance, columns, error) &&
            (moments->cross =
@@ -257,9 +264,21 @@ bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *mo
     return done;
 }
 
+static bool cross_half(Twins *twins, const Twin *twin, Tap tap, GError **error)
+{
+    for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
+        if (!reach_tap(&gathering, twin, error) || !move_on(&gathering, twin, error))
+            return false;
+    return true;
+}
+
 bool twins_end_half(Twins *twins, Tap tap, GError **error)
 {
     const Twin *rounded = &twins->rounded;
+    if (ends_with_experts(twins, tap))
+        return cross_half(twins, rounded, tap, error) &&
+               (rounded->block.modules[MODULE_DOWN].tensor ||
+                cross_half(twins, &twins->original, tap, error));
     for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
         if (!take_batch(&gathering, rounded, error) ||
             !streams_read(*inputs_at(twins, tap), gathering.first, gathering.count,

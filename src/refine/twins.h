@@ -50,5 +50,6 @@ bool twins_read_block(Twins *twins, size_t index, GError **error);
  * `token_weights` is NULL, or the squared size of each token's gradient there. */
 bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *moments,
                   GError **error);
-/* Moves the rounded model on, once the half's last matrix is rounded. */
+/* Moves the rounded model on, once the half's last matrix is rounded. A half that has only experts
+ * is not gathered at, so there it moves both. */
 bool twins_end_half(Twins *twins, Tap tap, GError **error);

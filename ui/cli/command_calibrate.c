@@ -39,13 +39,15 @@ static void print_json(const Result *result, double seconds)
 {
     const Coverage *coverage = &result->coverage;
     console_json(json_pack(
-        "{so so sI sI ss s{sI sI sI sI} sf so}", "model",
+        "{so so sI sI ss s{sI sI sI sI sI sI} sf so}", "model",
         console_json_text(result->catalog->model->name), "output",
         console_json_text(result->output), "samples", (json_int_t)result->sequences, "tokens",
         (json_int_t)result->tokens, "precision", result->bf16 ? "bf16" : "float32", "coverage",
         "tensors", (json_int_t)coverage->tensors, "covered", (json_int_t)coverage->covered,
         "columns", (json_int_t)coverage->columns, "silent_columns", (json_int_t)coverage->silent,
-        "seconds", seconds, "warnings", console_json_texts(result->warnings)));
+        "expert_matrices", (json_int_t)coverage->experts, "unreached_expert_matrices",
+        (json_int_t)coverage->unreached, "seconds", seconds, "warnings",
+        console_json_texts(result->warnings)));
 }
 
 static void print_summary(const Result *result, double seconds)
@@ -54,6 +56,10 @@ static void print_summary(const Result *result, double seconds)
     console_model(result->catalog->model);
     console_line("Covers %zu of %zu matrices: those of every block", coverage->covered,
                  coverage->tensors);
+    if (coverage->experts > 0)
+        console_line("Reached %" G_GUINT64_FORMAT " of %" G_GUINT64_FORMAT " experts' matrices%s",
+                     coverage->experts - coverage->unreached, coverage->experts,
+                     coverage->unreached ? "; the others weigh all columns equally" : "");
     if (coverage->silent > 0)
         console_line("%" G_GUINT64_FORMAT " of their %" G_GUINT64_FORMAT
                      " columns had no input but 0; more varied text may reach them",
