@@ -257,7 +257,8 @@ static bool write_block(Search *search, GError **error)
 {
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         size_t place = place_of(search, search->twins.rounded.block.modules[kind].tensor);
-        if (place != NO_TENSOR &&
+        /* Experts were written as they were rounded. */
+        if (place != NO_TENSOR && module_tap(kind) != TAP_NONE &&
             !chosen_write(search->refinement, place, 0, &search->lattices[kind], error))
             return false;
     }

@@ -35,18 +35,27 @@ static bool calibrate(Result *result, const CalibrationRequest *request, bool re
     return written && importance_coverage(written, export, &result->coverage, error);
 }
 
+static json_t *coverage_json(const Coverage *coverage)
+{
+    json_t *counts =
+        json_pack("{sI sI sI sI}", "tensors", (json_int_t)coverage->tensors, "covered",
+                  (json_int_t)coverage->covered, "columns", (json_int_t)coverage->columns,
+                  "silent_columns", (json_int_t)coverage->silent);
+    if (coverage->experts > 0) {
+        json_object_set_new(counts, "expert_matrices", json_integer((json_int_t)coverage->experts));
+        json_object_set_new(counts, "unreached_expert_matrices",
+                            json_integer((json_int_t)coverage->unreached));
+    }
+    return counts;
+}
+
 static void print_json(const Result *result, double seconds)
 {
-    const Coverage *coverage = &result->coverage;
     console_json(json_pack(
-        "{so so sI sI ss s{sI sI sI sI sI sI} sf so}", "model",
-        console_json_text(result->catalog->model->name), "output",
-        console_json_text(result->output), "samples", (json_int_t)result->sequences, "tokens",
-        (json_int_t)result->tokens, "precision", result->bf16 ? "bf16" : "float32", "coverage",
-        "tensors", (json_int_t)coverage->tensors, "covered", (json_int_t)coverage->covered,
-        "columns", (json_int_t)coverage->columns, "silent_columns", (json_int_t)coverage->silent,
-        "expert_matrices", (json_int_t)coverage->experts, "unreached_expert_matrices",
-        (json_int_t)coverage->unreached, "seconds", seconds, "warnings",
+        "{so so sI sI ss so sf so}", "model", console_json_text(result->catalog->model->name),
+        "output", console_json_text(result->output), "samples", (json_int_t)result->sequences,
+        "tokens", (json_int_t)result->tokens, "precision", result->bf16 ? "bf16" : "float32",
+        "coverage", coverage_json(&result->coverage), "seconds", seconds, "warnings",
         console_json_texts(result->warnings)));
 }
 
