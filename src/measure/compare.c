@@ -1,9 +1,19 @@
 #include "measure/compare.h"
 
 #include "codec/codec.h"
+#include "format/formats/module_names.h"
 #include "measure/encoding.h"
+#include "model/unfused.h"
 
 #include <math.h>
+
+static bool numbers_experts(const Model *model)
+{
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (module_is_expert(model->tensors[i].name))
+            return true;
+    return false;
+}
 
 /* A GGUF file holds a folder's weights under other names and in another order of rows, so both
  * are seen as GGUF sees them. Two folders are compared as they are, whatever their architecture. */
@@ -17,10 +27,13 @@ static GArray *list_tensors(Comparison *comparison, int side, GError **error)
             return NULL;
         g_array_append_vals(tensors, export->tensors, (guint) export->tensor_count);
     } else {
-        for (const Tensor *from = model->tensors; from < model->tensors + model->tensor_count;
-             from++) {
+        /* A format may have taken fused experts apart. */
+        bool split = numbers_experts(comparison->models[!side]);
+        g_autoptr(GArray) own = unfused_tensors(model, split, comparison->owned);
+        for (guint i = 0; i < own->len; i++) {
+            const UnfusedTensor *from = &g_array_index(own, UnfusedTensor, i);
             ExportTensor tensor = {
-                .source_name = from->name, .name = from->name, .view = from->view};
+                .source_name = from->stored_name, .name = from->name, .view = from->view};
             g_array_append_val(tensors, tensor);
         }
     }
@@ -148,7 +161,9 @@ Comparison *compare_models(const Model *original, const Model *other, unsigned t
                            Progress *progress, GError **error)
 {
     g_autoptr(Comparison) comparison = g_new0(Comparison, 1);
-    *comparison = (Comparison){.models = {original, other}, .warnings = warnings_new()};
+    *comparison = (Comparison){.models = {original, other},
+                               .warnings = warnings_new(),
+                               .owned = g_ptr_array_new_with_free_func(g_free)};
     if (!pair_tensors(comparison, error))
         return NULL;
 
@@ -171,6 +186,7 @@ void comparison_free(Comparison *comparison)
     g_clear_pointer(&comparison->exports[1], export_free);
     g_free(comparison->tensors);
     g_free(comparison->stats);
+    g_ptr_array_unref(comparison->owned);
     g_ptr_array_unref(comparison->warnings);
     g_free(comparison);
 }

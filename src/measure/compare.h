@@ -17,6 +17,7 @@ typedef struct {
     Stats *stats;
     size_t tensor_count;
     GPtrArray *warnings; /* about tensors that could not be compared */
+    GPtrArray *owned;    /* names and views that the tensors point to */
 } Comparison;
 
 /* Fails if the models have no weights in common. They must outlive the result. */

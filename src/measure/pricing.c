@@ -79,15 +79,12 @@ Pricing *pricing_new(const Export *export, const Target *target, const Runtime *
     *pricing = (Pricing){.runtime = runtime,
                          .export = *export,
                          .encoder = encoder_new(&pricing->export, NULL, target),
-                         .by_source = g_hash_table_new(g_str_hash, g_str_equal),
                          .costs = g_new(float, SLOT_COUNT *count),
                          .priced = g_new0(bool, count),
                          .scratch = g_new0(Scratch, runtime->threads)};
-    ExportTensor *tensors = pricing->export.tensors =
-        g_memdup2(export->tensors, count * sizeof *tensors);
+    pricing->export.tensors = g_memdup2(export->tensors, count * sizeof *export->tensors);
     pricing->export.owned = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < count; i++)
-        g_hash_table_insert(pricing->by_source, (char *)tensors[i].source_name, &tensors[i]);
+    pricing->by_source = export_by_source(&pricing->export);
     return runtime_spread(runtime, count, open_tensor, pricing, error) ? g_steal_pointer(&pricing)
                                                                        : NULL;
 }
@@ -199,15 +196,6 @@ static double whole_cost(const Curvature *sample)
     return cost;
 }
 
-/* The format may hold apart the experts that the network stacks. */
-static ExportTensor *tensor_of(const Pricing *pricing, const Curvature *sample)
-{
-    ExportTensor *tensor = g_hash_table_lookup(pricing->by_source, sample->tensor->source_name);
-    const char *const *names = sample->tensor->expert_names;
-    return tensor || !names ? tensor
-                            : g_hash_table_lookup(pricing->by_source, names[sample->expert]);
-}
-
 /* For a stack, `first` is its first expert's sample. */
 static View *importance_view(const ExportTensor *tensor, const Curvature *first)
 {
@@ -223,7 +211,7 @@ static View *importance_view(const ExportTensor *tensor, const Curvature *first)
 
 static bool take_sample(Pricing *pricing, const Curvature *sample, GArray *quotes, GError **error)
 {
-    ExportTensor *tensor = tensor_of(pricing, sample);
+    ExportTensor *tensor = export_find_expert(pricing->by_source, sample->tensor, sample->expert);
     double cost = whole_cost(sample);
     if (!isfinite(cost) ||
         (sample->importance && !isfinite(codec_peak(sample->importance, sample->columns)))) {

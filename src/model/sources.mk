@@ -3,6 +3,7 @@ libengine_a_SOURCES += \
 	src/model/companion.c src/model/companion.h \
 	src/model/dialects.c src/model/dialects.h \
 	src/model/experts.c src/model/experts.h \
+	src/model/fp8_stacks.c src/model/fp8_stacks.h \
 	src/model/model.c src/model/model.h \
 	src/model/open.c \
 	src/model/prequantized.c src/model/prequantized.h \
@@ -12,6 +13,7 @@ libengine_a_SOURCES += \
 	src/model/source_gguf.c \
 	src/model/source_safetensors.c \
 	src/model/stored_layers.c src/model/stored_layers.h \
+	src/model/unfused.c src/model/unfused.h \
 	src/model/view.c src/model/view.h
 
 embedded_data += data/awq.json data/mlx.json

@@ -2,6 +2,7 @@
 
 #include "model/coded_view.h"
 #include "model/dialects.h"
+#include "model/fp8_stacks.h"
 #include "model/layers/layer_roles.h"
 #include "model/prequantized.h"
 #include "model/transforms.h"
@@ -79,7 +80,7 @@ static void add_plain_tensors(Model *model, const PartTable *table, bool all)
 
 static bool check_config(const Model *model, GError **error)
 {
-    if (!model->config || model->layers->len > 0)
+    if (!model->config || model->layers->len > 0 || model->tensor_count > 0)
         return true;
     g_autofree char *path = g_build_filename(model->folder, "config.json", NULL);
     return prequantized_check_config(path, model->config, error);
@@ -98,7 +99,8 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
         add_plain_tensors(model, table, true);
         return true;
     }
-    if (!recognise_layers(model, table, error) || !check_config(model, error) ||
+    if (!fp8_stacks_add(model, table, error) || !recognise_layers(model, table, error) ||
+        !check_config(model, error) ||
         !prequantized_check_tensors(table, fp8_needs_scales(model->config), error))
         return false;
     mark_transposed(model);

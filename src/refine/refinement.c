@@ -5,31 +5,28 @@
 
 #include <math.h>
 
-static size_t place_named(const Refinement *refinement, const char *source_name)
+static size_t place_of(const Refinement *refinement, const ExportTensor *own)
 {
-    const ExportTensor *same = g_hash_table_lookup(refinement->by_source, source_name);
-    return same ? (size_t)(same - refinement->export.tensors) : NO_TENSOR;
+    return own ? (size_t)(own - refinement->export.tensors) : NO_TENSOR;
 }
 
 static void find_places(Refinement *refinement)
 {
-    const Export *own = &refinement->export, *run = refinement->network->export;
-    refinement->by_source = g_hash_table_new(g_str_hash, g_str_equal);
-    for (size_t i = 0; i < own->tensor_count; i++)
-        g_hash_table_insert(refinement->by_source, (char *)own->tensors[i].source_name,
-                            &own->tensors[i]);
+    const Export *run = refinement->network->export;
+    refinement->by_source = export_by_source(&refinement->export);
     refinement->places = g_new(size_t, run->tensor_count);
     for (size_t i = 0; i < run->tensor_count; i++)
-        refinement->places[i] = place_named(refinement, run->tensors[i].source_name);
+        refinement->places[i] = place_of(
+            refinement, g_hash_table_lookup(refinement->by_source, run->tensors[i].source_name));
 }
 
 ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
                                     size_t expert)
 {
-    size_t whole = refinement_place(refinement, stack);
-    if (whole == NO_TENSOR && stack->expert_names)
-        return (ExpertPlace){place_named(refinement, stack->expert_names[expert]), 0};
-    return (ExpertPlace){whole, expert * stack->view->shape.dims[1]};
+    const ExportTensor *own = export_find_expert(refinement->by_source, stack, expert);
+    bool stacked = own && own->view->shape.rank == 3;
+    return (ExpertPlace){place_of(refinement, own),
+                         stacked ? expert * stack->view->shape.dims[1] : 0};
 }
 
 Refinement *refinement_new(const Layout *layout, const Network *network)

@@ -28,6 +28,26 @@ Export *export_new(const Model *model, const Format *format)
     return export;
 }
 
+GHashTable *export_by_source(const Export *export)
+{
+    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
+    for (ExportTensor *tensor = export->tensors; tensor < export->tensors + export->tensor_count;
+         tensor++) {
+        g_hash_table_insert(table, (char *)tensor->source_name, tensor);
+        for (size_t i = 0; tensor->expert_names && i < tensor->view->shape.dims[0]; i++)
+            g_hash_table_insert(table, (char *)tensor->expert_names[i], tensor);
+    }
+    return table;
+}
+
+ExportTensor *export_find_expert(GHashTable *by_source, const ExportTensor *stack, size_t expert)
+{
+    ExportTensor *whole = g_hash_table_lookup(by_source, stack->source_name);
+    return whole || !stack->expert_names
+               ? whole
+               : g_hash_table_lookup(by_source, stack->expert_names[expert]);
+}
+
 bool export_check_decodable(const Model *model, GError **error)
 {
     for (size_t i = 0; i < model->tensor_count; i++) {

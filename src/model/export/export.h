@@ -25,8 +25,7 @@ typedef struct {
     const View *importance;
     float input_scale;        /* likewise from calibration, for a coding with static activations */
     const ChosenCodes *codes; /* likewise, or NULL */
-    /* For a GGUF's stack of experts that the source holds apart: each one's name there. Else NULL.
-     */
+    /* NULL, or for a stack of experts the source name that each has where they are apart. */
     const char *const *expert_names;
 
     /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
@@ -95,6 +94,10 @@ Export *export_comfyui(const Model *model, const char *family, GError **error);
 
 /* For those three: an export with no tensors yet. */
 Export *export_new(const Model *model, const Format *format);
+/* A new table from each source name to its ExportTensor, and from each expert's to its stack. */
+GHashTable *export_by_source(const Export *export);
+/* In such a table, of another export of the model: what holds one expert of a stack, or NULL. */
+ExportTensor *export_find_expert(GHashTable *by_source, const ExportTensor *stack, size_t expert);
 /* Fails if a tensor can be neither decoded nor copied into a safetensors file. */
 bool export_check_decodable(const Model *model, GError **error);
 void export_free(Export *export);

@@ -40,6 +40,7 @@ embedded_data += \
 	data/architectures/qwen3_moe.json \
 	data/decoder.json \
 	data/experts.json \
+	data/fused_experts.json \
 	data/pre_tokenizers.json \
 	data/roles.json
 

@@ -3,6 +3,7 @@
 #include "format/json_members.h"
 #include "model/experts.h"
 #include "model/export/tensor_table.h"
+#include "model/unfused.h"
 
 #include <string.h>
 
@@ -133,13 +134,18 @@ static bool take_spelled(const Wanted *wanted, const char *spelling, const Tenso
                          ExportTensor *found, GError **error)
 {
     const char *half = half_of(wanted, spelling);
-    if (half)
-        return take_half(wanted, half, first, found, error);
     if (strstr(spelling, EXPERT_MARK))
         return stack_experts(wanted, spelling, first, found, error);
     found->source_name = first->name;
     found->view = first->view;
-    return take(wanted, first, wanted->shape, false, error);
+    if (half ? !take_half(wanted, half, first, found, error)
+             : !take(wanted, first, wanted->shape, false, error))
+        return false;
+    Export *export = wanted->holdings->export;
+    if (wanted->shape->rank == 3)
+        found->expert_names =
+            unfused_names(export->model, found->source_name, wanted->shape->dims[0], export->owned);
+    return true;
 }
 
 bool spellings_find(const Holdings *holdings, const json_t *rule, uint32_t block,

@@ -10,6 +10,7 @@
 #include "model/layers/layer_target.h"
 #include "model/layers/layer_ties.h"
 #include "model/transforms.h"
+#include "model/unfused.h"
 
 #include <string.h>
 
@@ -79,6 +80,23 @@ static void judge(const Exporter *exporter, ExportTensor *tensor)
         tensor->matrix = tensor_table_keep(exporter->export, view_new_transposed(tensor->view));
 }
 
+static void add_tensors(const Exporter *exporter)
+{
+    Export *export = exporter->export;
+    const Model *model = export->model;
+    g_autoptr(GArray) sources =
+        unfused_tensors(model, unfused_suits(model, export->format), export->owned);
+    for (guint i = 0; i < sources->len; i++) {
+        const UnfusedTensor *source = &g_array_index(sources, UnfusedTensor, i);
+        ExportTensor tensor = {
+            .source_name = source->stored_name, .name = source->name, .view = source->view};
+        judge(exporter, &tensor);
+        tensor_table_add(export, tensor);
+    }
+    if (unfused_loses_transformers(model))
+        export->readers &= ~(unsigned)(READER_TRANSFORMERS | READER_VLLM);
+}
+
 /* A vision or audio model by itself has no embedding of tokens, and is quantized. */
 static void spare_sections(Export *export, LayerRoles *roles)
 {
@@ -123,13 +141,7 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     json_object_del(export->notes, COMFY_METADATA);
     json_object_set_new(export->notes, "format", json_string("pt"));
 
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const Tensor *source = &model->tensors[i];
-        ExportTensor tensor = {
-            .source_name = source->name, .name = source->name, .view = source->view};
-        judge(&exporter, &tensor);
-        tensor_table_add(export, tensor);
-    }
+    add_tensors(&exporter);
     layer_order_sort(export->tensors, export->tensor_count, layer_roles_knowledge(roles));
     if (!layer_ties_resolve(export, roles, error))
         return NULL;

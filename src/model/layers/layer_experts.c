@@ -40,6 +40,7 @@ static bool stack_ring(Export *export, const ExportTensor *first, ExportTensor *
                        GError **error)
 {
     g_autoptr(GPtrArray) views = g_ptr_array_new();
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
     const ExportTensor *tensor = first;
     uint64_t number = 0;
     do {
@@ -50,11 +51,13 @@ static bool stack_ring(Export *export, const ExportTensor *first, ExportTensor *
                                "shape, and %s is not; choose another format",
                                export->model->path, tensor->source_name);
         g_ptr_array_add(views, (void *)tensor->view);
+        g_ptr_array_add(names, (void *)tensor->source_name);
         tensor += tensor->next_fused;
     } while (tensor != first);
 
     *stack = *first;
     stack->next_fused = 0;
+    stack->expert_names = tensor_table_keep(export, g_ptr_array_steal(names, NULL));
     stack->view =
         tensor_table_keep(export, view_new_stack((const View *const *)views->pdata, views->len));
     stack->source_name =
