@@ -1,5 +1,7 @@
 #include "tui/tree.h"
 
+#include "format/formats/module_names.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +18,7 @@ void tree_start(Tree *tree, const Workspace *workspace)
         .rows = g_array_new(FALSE, FALSE, sizeof(Row)),
         .tops = g_array_new(FALSE, FALSE, sizeof(Row)),
         .members = g_new(uint32_t, workspace->catalog->count),
+        .runs = g_new(uint32_t, workspace->catalog->count),
     };
     tree->unfolded = g_new0(bool, tree_group_limit(tree));
     /* One open block shows what the others hold. */
@@ -28,6 +31,7 @@ void tree_clear(Tree *tree)
     g_free(tree->filter);
     g_free(tree->unfolded);
     g_free(tree->members);
+    g_free(tree->runs);
     g_array_unref(tree->rows);
     g_array_unref(tree->tops);
 }
@@ -60,6 +64,59 @@ static bool passes(const Tree *tree, uint32_t tensor)
            g_ascii_strcasecmp(layout_reason(layout, tensor), tree->filter) == 0;
 }
 
+static bool row_holds(const Tree *tree, const Row *row, const char *text)
+{
+    for (uint32_t i = 0; i < row->count; i++)
+        if (name_holds(tree, row->tensors[i], text))
+            return true;
+    return false;
+}
+
+/* For each tensor that has a top, the first of those that share its row. Freed with g_free. */
+static uint32_t *find_leaders(const Tree *tree, const uint32_t *top_of_tensor)
+{
+    const Outline *outline = tree->workspace->outline;
+    size_t count = tree->workspace->catalog->count;
+    uint32_t *leaders = g_new0(uint32_t, count);
+    g_autofree uint32_t *latest = g_new0(uint32_t, outline->roles->len); /* plus one */
+    g_autofree bool *folds = g_new0(bool, outline->roles->len);
+    for (guint role = 0; role < outline->roles->len; role++)
+        folds[role] = strstr(outline_role(outline, role)->label, "experts.*.") != NULL;
+    for (uint32_t tensor = 0; tensor < count; tensor++) {
+        const Place *place = &outline->places[tensor];
+        uint32_t *leader = &latest[place->role];
+        if (!top_of_tensor[tensor])
+            continue;
+        if (!folds[place->role] || !*leader || group_of(tree, tensor) == NO_GROUP ||
+            outline->places[*leader - 1].block != place->block)
+            *leader = tensor + 1;
+        leaders[tensor] = *leader - 1;
+    }
+    return leaders;
+}
+
+/* The tops have their places, and counts of 0. */
+static void place_members(Tree *tree, const uint32_t *top_of_tensor)
+{
+    size_t count = tree->workspace->catalog->count;
+    g_autofree uint32_t *leaders = find_leaders(tree, top_of_tensor);
+    /* By leader: how many share its row, and once it is placed, the next one's place. */
+    g_autofree uint32_t *next = g_new0(uint32_t, count);
+    for (uint32_t tensor = 0; tensor < count; tensor++)
+        next[leaders[tensor]] += top_of_tensor[tensor] > 0;
+    for (uint32_t tensor = 0; tensor < count; tensor++) {
+        if (!top_of_tensor[tensor])
+            continue;
+        if (leaders[tensor] == tensor) {
+            Row *top = &g_array_index(tree->tops, Row, top_of_tensor[tensor] - 1);
+            uint32_t start = (uint32_t)(top->tensors - tree->members) + top->count;
+            top->count += tree->runs[start] = next[tensor];
+            next[tensor] = start;
+        }
+        tree->members[next[leaders[tensor]]++] = tensor;
+    }
+}
+
 /* Lays out the tops in the model's order, each with its members side by side. */
 static void gather(Tree *tree)
 {
@@ -89,12 +146,7 @@ static void gather(Tree *tree)
         tree->shown += top->count;
         top->count = 0;
     }
-    for (uint32_t tensor = 0; tensor < count; tensor++) {
-        if (top_of_tensor[tensor]) {
-            Row *top = &g_array_index(tree->tops, Row, top_of_tensor[tensor] - 1);
-            tree->members[top->tensors - tree->members + top->count++] = tensor;
-        }
-    }
+    place_members(tree, top_of_tensor);
 }
 
 typedef struct {
@@ -158,10 +210,12 @@ static void sort_rows(const Tree *tree, Row *rows, uint32_t count)
 static void append_members(const Tree *tree, const Row *group, GArray *rows)
 {
     guint start = rows->len;
-    g_array_set_size(rows, start + group->count);
-    for (uint32_t i = 0; i < group->count; i++)
-        g_array_index(rows, Row, start + i) = (Row){group->tensors + i, 1, group->group, false};
-    sort_rows(tree, &g_array_index(rows, Row, start), group->count);
+    const uint32_t *runs = tree->runs + (group->tensors - tree->members);
+    for (uint32_t i = 0; i < group->count; i += runs[i]) {
+        Row row = {group->tensors + i, runs[i], group->group, false};
+        g_array_append_val(rows, row);
+    }
+    sort_rows(tree, &g_array_index(rows, Row, start), rows->len - start);
 }
 
 void tree_rebuild(Tree *tree)
@@ -177,6 +231,14 @@ void tree_rebuild(Tree *tree)
     }
 }
 
+static bool row_has(const Row *row, uint32_t tensor)
+{
+    for (uint32_t i = 0; i < row->count; i++)
+        if (row->tensors[i] == tensor)
+            return true;
+    return false;
+}
+
 int tree_find(const Tree *tree, uint32_t tensor, bool as_group)
 {
     int32_t group = group_of(tree, tensor);
@@ -185,7 +247,7 @@ int tree_find(const Tree *tree, uint32_t tensor, bool as_group)
         const Row *row = tree_row(tree, i);
         if (row->is_group && row->group == group)
             group_row = i;
-        else if (!row->is_group && row->tensors[0] == tensor && !(as_group && group_row >= 0))
+        else if (!row->is_group && row_has(row, tensor) && !(as_group && group_row >= 0))
             return i;
     }
     return group_row;
@@ -197,10 +259,9 @@ static const uint32_t *search_folded(const Tree *tree, const Row *group, const c
     g_autoptr(GArray) members = g_array_new(FALSE, FALSE, sizeof(Row));
     append_members(tree, group, members);
     for (guint i = 0; i < members->len; i++) {
-        const uint32_t *tensor =
-            g_array_index(members, Row, step < 0 ? members->len - 1 - i : i).tensors;
-        if (name_holds(tree, *tensor, text))
-            return tensor;
+        const Row *row = &g_array_index(members, Row, step < 0 ? members->len - 1 - i : i);
+        if (row_holds(tree, row, text))
+            return row->tensors;
     }
     return NULL;
 }
@@ -211,7 +272,7 @@ int tree_search(Tree *tree, const char *text, int from, int step)
     for (int i = 0; i < count; i++) {
         int at = step < 0 ? (from - 1 - i + 2 * count) % count : (from + step + i) % count;
         const Row *row = tree_row(tree, at);
-        if (!row->is_group && name_holds(tree, row->tensors[0], text))
+        if (!row->is_group && row_holds(tree, row, text))
             return at;
         const uint32_t *found = row->is_group && !tree->unfolded[row->group]
                                     ? search_folded(tree, row, text, step)
@@ -226,10 +287,33 @@ int tree_search(Tree *tree, const char *text, int from, int step)
     return -1;
 }
 
+/* The first expert's name in full, with * for its number. */
+static char *experts_name(const Tree *tree, const Row *row)
+{
+    g_autofree char *name = outline_name(tree->workspace->outline, row->tensors[0]);
+    const char *number = module_expert_number(name);
+    return number ? g_strdup_printf("%.*s*%s", (int)(number - name), name,
+                                    number + strspn(number, "0123456789"))
+                  : g_steal_pointer(&name);
+}
+
+static char *experts_label(const Tree *tree, const Row *row)
+{
+    const Outline *outline = tree->workspace->outline;
+    const Place *place = &outline->places[row->tensors[0]];
+    return g_strdup_printf("%s ×%u",
+                           tree->grouping == GROUP_BY_BLOCK
+                               ? outline_role(outline, place->role)->label
+                               : (char *)outline->blocks->pdata[place->block],
+                           row->count);
+}
+
 char *tree_label(const Tree *tree, const Row *row)
 {
     if (row->is_group)
         return g_strdup(group_label(tree, row->group));
+    if (row->count > 1)
+        return experts_label(tree, row);
     if (row->group != NO_GROUP && tree->grouping == GROUP_BY_BLOCK)
         return outline_name_in_block(tree->workspace->outline, row->tensors[0]);
     const Outline *outline = tree->workspace->outline;
@@ -243,7 +327,8 @@ char *tree_label(const Tree *tree, const Row *row)
 char *tree_name(const Tree *tree, const Row *row)
 {
     if (!row->is_group)
-        return outline_name(tree->workspace->outline, row->tensors[0]);
+        return row->count > 1 ? experts_name(tree, row)
+                              : outline_name(tree->workspace->outline, row->tensors[0]);
     return g_strconcat(tree->grouping == GROUP_BY_ROLE && !tree->filter ? "every " : "",
                        group_label(tree, row->group), tree->filter ? " (as filtered)" : "", NULL);
 }

@@ -17,7 +17,7 @@ typedef enum {
 } Order;
 enum { NO_GROUP = -1 };
 
-/* A group, or one tensor. */
+/* A group, one tensor, or the like matrices of a block's numbered experts. */
 typedef struct {
     const uint32_t *tensors;
     uint32_t count;
@@ -37,6 +37,7 @@ typedef struct {
     GArray *rows;
     GArray *tops;      /* the rows that are in no group, folded or not */
     uint32_t *members; /* of all the tops */
+    uint32_t *runs;    /* for each member that starts a row, the tensors in that row */
     size_t shown;      /* tensors that pass the filter */
 } Tree;
 
