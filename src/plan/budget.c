@@ -31,7 +31,8 @@ static uint64_t bytes_at(Menu *menu, Load (*pick)(const Knapsack *, uint8_t *))
 
 SizeRange budget_range(const Layout *layout)
 {
-    g_autoptr(Menu) menu = menu_new(layout, layout->costs, false);
+    g_autoptr(Menu) menu =
+        menu_new(layout, layout->costs, layout->fit.ram ? MENU_BUT_EXPERTS : MENU_ALL, false);
     return (SizeRange){bytes_at(menu, knapsack_smallest), bytes_at(menu, knapsack_cheapest)};
 }
 
@@ -60,7 +61,7 @@ static Bargain best_step_up(Menu *menu, size_t tensor)
 
 GArray *budget_bargains(const Layout *layout, const Costs *costs, size_t count)
 {
-    g_autoptr(Menu) menu = menu_new(layout, costs, false);
+    g_autoptr(Menu) menu = menu_new(layout, costs, MENU_ALL, false);
     GArray *bargains = g_array_new(FALSE, FALSE, sizeof(Bargain));
     for (guint i = 0; i < menu->layers->len; i++) {
         Bargain bargain = best_step_up(menu, g_array_index(menu->layers, size_t, i));

@@ -12,7 +12,8 @@ typedef struct {
     uint64_t least, greatest; /* the second is that of the first mix that loses nothing */
 } SizeRange;
 
-/* The sizes that --size can reach under the layout's rules, exclusions and format. */
+/* The sizes that --size can reach under the layout's rules, exclusions and format. Under --ram
+ * the experts stay as they are. */
 SizeRange budget_range(const Layout *layout);
 
 /* A change of one tensor, with those that are fused with it, to a larger type. */

@@ -69,6 +69,17 @@ static uint64_t tied_bytes(const Layout *layout, const Type *const *types)
     return bytes;
 }
 
+/* With the types that the tensors have now, if `types` is NULL. */
+static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (footprint_is_of_experts(&layout->catalog->tensors[i]))
+            bytes += gguf_padded(
+                layout_form(layout, i, types ? types[i] : layout->tensors[i].type)->storage.bytes);
+    return bytes;
+}
+
 /* Some types for all tensors, and what they take of the budget. */
 typedef struct {
     const Type **types;
@@ -89,7 +100,8 @@ static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
     if (!layout_bytes_with(menu->layout, mix->types, &mix->files, error))
         return false;
     mix->tied = tied_bytes(menu->layout, mix->types);
-    mix->total = mix->files + mix->tied + footprint->cache + footprint->compute;
+    mix->total =
+        mix->files - menu->layout->fit.experts + mix->tied + footprint->cache + footprint->compute;
     return true;
 }
 
@@ -97,6 +109,8 @@ static const char *way_to_less(const Layout *layout, OptionId option)
 {
     if (layout->preset->copies)
         return "; name a --type, since the source is otherwise copied";
+    if (option == OPTION_FIT && !layout->fit.ram && expert_bytes(layout, NULL) > 0)
+        return "; --ram SIZE keeps the experts in system memory";
     if (option == OPTION_FIT)
         return "; a shorter --context or a narrower --cache-type needs less";
     if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)
@@ -186,17 +200,58 @@ static void adopt(Layout *layout, const Mix *mix)
         layout->preset = describing_preset(layout);
 }
 
+static const Costs *costs_of(const Layout *layout)
+{
+    return layout->costs ? layout->costs : layout->stand_in;
+}
+
+/* The two memories share nothing, so the experts' types are chosen first, and by themselves. */
+static bool fill_ram(Layout *layout, GError **error)
+{
+    const char *path = layout->catalog->model->path;
+    g_autofree char *citation = cite_budget(layout, OPTION_RAM);
+    if (expert_bytes(layout, NULL) == 0)
+        return status_fail(error, "%s holds a mixture's experts, and %s has none; leave it out",
+                           citation, path);
+    uint64_t limit = stated_bytes(layout, OPTION_RAM);
+    g_autoptr(Menu) menu = menu_new(layout, costs_of(layout), MENU_EXPERTS, false);
+    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
+    uint64_t chosen = knapsack_smallest(menu->knapsack, labels).bytes;
+    g_autofree const Type **smallest = menu_types(menu, labels);
+    uint64_t least = expert_bytes(layout, smallest);
+    if (least > limit)
+        return status_fail(
+            error,
+            "%s is too little for the experts of %s: the smallest possible is %s (%" PRIu64
+            " bytes)",
+            citation, path, text_bytes_up(least).text, least);
+    uint64_t capacity = chosen + MIN(limit - least, INT64_MAX);
+    bool lossless = knapsack_cheapest(menu->knapsack, labels).bytes <= capacity;
+    if (!lossless)
+        knapsack_solve(menu->knapsack, capacity, (uint64_t)(MOST_UNSPENT * (double)limit), labels);
+    g_autofree const Type **types = menu_types(menu, labels);
+    for (size_t i = 0; i < layout->count; i++)
+        layout->tensors[i].type = types[i];
+    layout->fit.ram = limit;
+    layout->fit.experts = expert_bytes(layout, NULL);
+    if (layout->costs && (double)(limit - layout->fit.experts) > MOST_UNSPENT * (double)limit)
+        warn_of_unspent(layout, OPTION_RAM, limit - layout->fit.experts, lossless);
+    return true;
+}
+
 bool choose_by_budget(Layout *layout, GError **error)
 {
     OptionId option = plan_budget(layout->plan);
     if (option == OPTION_COUNT || plan_says(layout->plan, OPTION_QUANTIZE, "false"))
         return true;
     if (!check_one_budget(layout, option, error) ||
-        (option == OPTION_FIT && !find_footprint(layout, error)))
+        (option == OPTION_FIT && !find_footprint(layout, error)) ||
+        (layout->fit.footprint.experts_apart && !fill_ram(layout, error)))
         return false;
     uint64_t limit = stated_bytes(layout, option);
     g_autoptr(Menu) menu =
-        menu_new(layout, layout->costs ? layout->costs : layout->stand_in, option == OPTION_FIT);
+        menu_new(layout, costs_of(layout), layout->fit.ram ? MENU_BUT_EXPERTS : MENU_ALL,
+                 option == OPTION_FIT);
     g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
     knapsack_smallest(menu->knapsack, labels);
     g_auto(Mix) mix = {0};

@@ -4,6 +4,7 @@
 #include "model/export/architecture.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { USUAL_CONTEXT = 4096 };
 /* llama.cpp's: the tokens that it computes together, and the multiple of a cache's cells. */
@@ -162,7 +163,8 @@ bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footpri
                            "%s: llama.cpp cannot cache heads of %" PRIu64 " as %s, whose blocks "
                            "have %u; use --cache-type f16",
                            catalog->model->path, geometry.key_width, stated, type->block_length);
-    *footprint = (Footprint){footprint_context(catalog, plan), type, .blocks = geometry.blocks};
+    *footprint = (Footprint){footprint_context(catalog, plan), type, .blocks = geometry.blocks,
+                             .experts_apart = plan_text(plan, OPTION_RAM) != NULL};
     uint64_t trained = setting(&geometry, "context_length", 0, UINT64_MAX);
     if (trained && footprint->context > trained)
         warnings_add(warnings, "--context %" PRIu64 " is more than the model's own %" PRIu64,
@@ -171,12 +173,21 @@ bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footpri
     return true;
 }
 
+bool footprint_is_of_experts(const ExportTensor *tensor)
+{
+    return strstr(tensor->name, ".ffn_") && strstr(tensor->name, "_exps.");
+}
+
+/* Without the last, experts are copied to the GPU for a long prompt, and need room there. */
+#define EXPERTS_APART " --n-gpu-layers all --cpu-moe --no-op-offload"
+
 char *footprint_flags(const Footprint *footprint)
 {
     g_autofree char *type = g_ascii_strdown(footprint->cache_type->name, -1);
     /* Left alone, the server also keeps gigabytes of earlier prompts, and copies of windows. */
     return g_strdup_printf("--ctx-size %" PRIu64 " --parallel 1 --flash-attn on --cache-type-k %s "
-                           "--cache-type-v %s --cache-ram 0%s",
+                           "--cache-type-v %s --cache-ram 0%s%s",
                            footprint->context, type, type,
-                           footprint->sliding_blocks ? " --ctx-checkpoints 0" : "");
+                           footprint->sliding_blocks ? " --ctx-checkpoints 0" : "",
+                           footprint->experts_apart ? EXPERTS_APART : "");
 }

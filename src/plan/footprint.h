@@ -7,8 +7,9 @@ typedef struct {
     uint64_t context; /* tokens */
     const Type *cache_type;
     size_t blocks, sliding_blocks;
-    uint64_t cache;   /* of keys and values */
-    uint64_t compute; /* a generous estimate of the compute and output buffers */
+    uint64_t cache;     /* of keys and values */
+    uint64_t compute;   /* a generous estimate of the compute and output buffers */
+    bool experts_apart; /* they stay in system memory, and are multiplied there */
 } Footprint;
 
 /* The plan's context, or the usual one for the model. */
@@ -20,3 +21,6 @@ bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footpri
 
 /* The flags that make llama-server take just that, as a new string. */
 char *footprint_flags(const Footprint *footprint);
+
+/* Whether llama.cpp keeps the tensor in system memory when it is told to keep the experts there. */
+bool footprint_is_of_experts(const ExportTensor *tensor);

@@ -50,7 +50,8 @@ typedef enum { FEEDBACK_NONE, FEEDBACK_GPTQ, FEEDBACK_QAT, FEEDBACK_BEST } Feedb
 /* What --fit shares out besides the file; all zeros without it. */
 typedef struct {
     uint64_t memory;
-    uint64_t tied; /* the second copy of a tied embedding */
+    uint64_t tied;         /* the second copy of a tied embedding */
+    uint64_t ram, experts; /* with --ram: that memory, and the part of the file that it holds */
     Footprint footprint;
 } Fit;
 

@@ -229,6 +229,7 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     switch (option) {
     case OPTION_SPLIT_SIZE:
         return layout->one_file ? "the output is one file" : NULL;
+    case OPTION_RAM:
     case OPTION_CONTEXT:
     case OPTION_CACHE_TYPE:
         return plan_text(layout->plan, OPTION_FIT) ? NULL : "the plan has no --fit";

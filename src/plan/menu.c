@@ -160,7 +160,12 @@ const Type *menu_type(Menu *menu, size_t tensor, uint8_t label)
     return steps_of(menu, tensor)[label].type;
 }
 
-Menu *menu_new(const Layout *layout, const Costs *costs, bool doubles_tied)
+static bool is_in_part(const ExportTensor *tensor, MenuPart part)
+{
+    return part == MENU_ALL || footprint_is_of_experts(tensor) == (part == MENU_EXPERTS);
+}
+
+Menu *menu_new(const Layout *layout, const Costs *costs, MenuPart part, bool doubles_tied)
 {
     Menu *menu = g_new(Menu, 1);
     *menu = (Menu){layout,
@@ -173,7 +178,7 @@ Menu *menu_new(const Layout *layout, const Costs *costs, bool doubles_tied)
     menu->knapsack = knapsack_new(layout->count, menu->width_count);
     g_autofree bool *listed = g_new0(bool, layout->count);
     for (size_t i = 0; i < layout->count; i++) {
-        if (listed[i] || !menu_covers(layout, i))
+        if (listed[i] || !menu_covers(layout, i) || !is_in_part(&layout->catalog->tensors[i], part))
             continue;
         FOR_FUSED (member, layout->catalog, i)
             listed[member] = true;

@@ -7,6 +7,9 @@
 
 typedef struct Ladder Ladder;
 
+/* Experts in system memory have a budget of their own. */
+typedef enum { MENU_ALL, MENU_EXPERTS, MENU_BUT_EXPERTS } MenuPart;
+
 typedef struct {
     const Layout *layout;
     const Costs *costs;
@@ -23,7 +26,7 @@ typedef struct {
 
 /* Without costs, a type is taken to lose what its width usually does. With `doubles_tied`, a tied
  * embedding's bytes count twice. */
-Menu *menu_new(const Layout *layout, const Costs *costs, bool doubles_tied);
+Menu *menu_new(const Layout *layout, const Costs *costs, MenuPart part, bool doubles_tied);
 void menu_free(Menu *menu);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Menu, menu_free)
 

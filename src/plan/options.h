@@ -17,6 +17,7 @@ typedef enum {
     OPTION_SIZE, /* from here to OPTION_FIT, the budgets, of which a plan has one at most */
     OPTION_BPW,
     OPTION_FIT,
+    OPTION_RAM,
     OPTION_CONTEXT,
     OPTION_CACHE_TYPE,
     OPTION_MIX_RATIO,

@@ -74,9 +74,9 @@ static const char *flag_meant_by(const char *name)
         const char *name;
         OptionId option;
     } guesses[] = {{"budget", OPTION_SIZE},      {"max-size", OPTION_SIZE},
-                   {"target-size", OPTION_SIZE}, {"ram", OPTION_FIT},
-                   {"vram", OPTION_FIT},         {"c", OPTION_CONTEXT},
-                   {"ctx", OPTION_CONTEXT},      {"ctx-size", OPTION_CONTEXT}};
+                   {"target-size", OPTION_SIZE}, {"vram", OPTION_FIT},
+                   {"c", OPTION_CONTEXT},        {"ctx", OPTION_CONTEXT},
+                   {"ctx-size", OPTION_CONTEXT}};
     for (size_t i = 0; i < G_N_ELEMENTS(guesses); i++)
         if (g_str_equal(name, guesses[i].name))
             return options[guesses[i].option].name;

@@ -14,7 +14,7 @@ static bool predicts(const Layout *layout)
 static uint64_t memory_taken(const Layout *layout)
 {
     const Fit *fit = &layout->fit;
-    return layout->bytes + fit->tied + fit->footprint.cache + fit->footprint.compute;
+    return layout->bytes - fit->experts + fit->tied + fit->footprint.cache + fit->footprint.compute;
 }
 
 static void report_fit(const Layout *layout)
@@ -22,7 +22,8 @@ static void report_fit(const Layout *layout)
     const Footprint *footprint = &layout->fit.footprint;
     console_line("Memory in llama.cpp: %s of %s", text_bytes(memory_taken(layout)).text,
                  text_bytes(layout->fit.memory).text);
-    console_line("  %10s  weights", text_bytes(layout->bytes).text);
+    console_line("  %10s  weights%s", text_bytes(layout->bytes - layout->fit.experts).text,
+                 layout->fit.ram ? ", but for the experts" : "");
     if (layout->fit.tied)
         console_line("  %10s  the tied embedding again, as the output layer",
                      text_bytes(layout->fit.tied).text);
@@ -34,6 +35,9 @@ static void report_fit(const Layout *layout)
                  text_bytes(footprint->cache).text, footprint->context, footprint->cache_type->name,
                  sliding.text);
     console_line("  %10s  compute buffers, estimated", text_bytes(footprint->compute).text);
+    if (layout->fit.ram)
+        console_line("Experts in system memory: %s of %s", text_bytes(layout->fit.experts).text,
+                     text_bytes(layout->fit.ram).text);
 }
 
 /* The costs are those of one way of rounding, whatever the plan's method. */
@@ -72,12 +76,17 @@ static json_t *fit_json(const Layout *layout)
     g_autofree char *output = layout_output(layout);
     g_autofree char *command = job_next_command(layout, output);
     g_autofree char *cache_type = g_ascii_strdown(footprint->cache_type->name, -1);
-    return json_pack("{so so ss so so so so so so}", "memory", json_bytes(layout->fit.memory),
-                     "context", json_bytes(footprint->context), "cache_type", cache_type, "weights",
-                     json_bytes(layout->bytes), "tied_copy", json_bytes(layout->fit.tied),
-                     "kv_cache", json_bytes(footprint->cache), "compute",
-                     json_bytes(footprint->compute), "total", json_bytes(memory_taken(layout)),
-                     "command", console_json_text(command));
+    json_t *fit = json_pack(
+        "{so so ss so so so so so so}", "memory", json_bytes(layout->fit.memory), "context",
+        json_bytes(footprint->context), "cache_type", cache_type, "weights",
+        json_bytes(layout->bytes - layout->fit.experts), "tied_copy", json_bytes(layout->fit.tied),
+        "kv_cache", json_bytes(footprint->cache), "compute", json_bytes(footprint->compute),
+        "total", json_bytes(memory_taken(layout)), "command", console_json_text(command));
+    if (layout->fit.ram) {
+        json_object_set_new(fit, "ram", json_bytes(layout->fit.ram));
+        json_object_set_new(fit, "experts", json_bytes(layout->fit.experts));
+    }
+    return fit;
 }
 
 void report_json_budget(json_t *report, const Layout *layout)

@@ -102,7 +102,8 @@ void actions_edit_option(App *app, OptionId id, size_t index)
         editing->current = g_strdup(plan_value(layout->plan, id, index)->text);
     else if (!option_repeats(id) && id != OPTION_IMATRIX && id != OPTION_CALIBRATION)
         editing->current = layout_default(layout, id);
-    if ((option->kind == OPTION_KIND_NUMBER || id == OPTION_SIZE || id == OPTION_FIT) &&
+    if ((option->kind == OPTION_KIND_NUMBER || id == OPTION_SIZE || id == OPTION_FIT ||
+         id == OPTION_RAM) &&
         g_strcmp0(editing->current, "none") == 0)
         g_clear_pointer(&editing->current, g_free);
 

@@ -152,6 +152,7 @@ Plan *dial_set(const Plan *plan, OptionId option, const char *value)
         return changed;
     plan_unset_budget(changed);
     if (option != OPTION_FIT && plan_budget(plan) == OPTION_FIT) {
+        plan_unset(changed, OPTION_RAM);
         plan_unset(changed, OPTION_CONTEXT);
         plan_unset(changed, OPTION_CACHE_TYPE);
     }

@@ -166,9 +166,10 @@ static void append_inputs_flags(GString *command, Translator *translator)
 static const char *append_types(GString *command, Translator *translator)
 {
     static const OptionId covered[] = {
-        OPTION_FORMAT, OPTION_TYPE,     OPTION_PURE,         OPTION_QUANTIZE,  OPTION_EXCLUDE,
-        OPTION_SET,    OPTION_MIX_TYPE, OPTION_MIX_PRIORITY, OPTION_MIX_ORDER, OPTION_MIX_RATIO,
-        OPTION_SIZE,   OPTION_BPW,      OPTION_FIT,          OPTION_CONTEXT,   OPTION_CACHE_TYPE};
+        OPTION_FORMAT,    OPTION_TYPE,      OPTION_PURE,     OPTION_QUANTIZE,
+        OPTION_EXCLUDE,   OPTION_SET,       OPTION_MIX_TYPE, OPTION_MIX_PRIORITY,
+        OPTION_MIX_ORDER, OPTION_MIX_RATIO, OPTION_SIZE,     OPTION_BPW,
+        OPTION_FIT,       OPTION_RAM,       OPTION_CONTEXT,  OPTION_CACHE_TYPE};
     for (size_t i = 0; i < G_N_ELEMENTS(covered); i++)
         translator_carry(translator, covered[i]);
     const Layout *layout = translator->layout;
