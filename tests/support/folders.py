@@ -96,6 +96,28 @@ def tiny_llama(blocks: int = 2, width: int = 32, rows: int = 264) -> Folder:
     )
 
 
+def tiny_mixture(experts: int = 4, fused: bool = False, width: int = 64) -> Folder:
+    """tiny_llama as a Mixtral, whose experts are as wide as it is. Each token visits two."""
+    folder, random = tiny_llama(width=width), np.random.default_rng(1)
+    folder.config |= dict(model_type="mixtral", intermediate_size=width)
+    folder.config |= dict(num_local_experts=experts, num_experts_per_tok=2)
+    folder.tensors = {name: t for name, t in folder.tensors.items() if ".mlp." not in name}
+    for block in range(2):
+        module = f"model.layers.{block}.{'mlp' if fused else 'block_sparse_moe'}"
+        gate, down, up = random.normal(0, 0.3, (3, experts, width, width)).astype("<f4")
+        folder.tensors[f"{module}.gate.weight"] = random.normal(0, 1, (experts, width)).astype(
+            "<f4"
+        )
+        if fused:
+            folder.tensors[f"{module}.experts.gate_up_proj"] = np.concatenate([gate, up], axis=1)
+            folder.tensors[f"{module}.experts.down_proj"] = down
+            continue
+        for role, stack in {"w1": gate, "w2": down, "w3": up}.items():
+            for expert, matrix in enumerate(stack):
+                folder.tensors[f"{module}.experts.{expert}.{role}.weight"] = matrix
+    return folder
+
+
 def convert(source: Path | str, output: Path, *flags: str, type_name: str = "F32") -> str:
     """Returns the warnings."""
     return quantplan("run", source, "--type", type_name, "-o", output, "--force", *flags).stderr
