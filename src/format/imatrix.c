@@ -57,13 +57,19 @@ static bool check_values(const Imatrix *imatrix, const char *name, uint64_t offs
     return true;
 }
 
+static Entry *copy_entry(const Entry *original, const char *name, size_t name_length)
+{
+    Entry *entry = g_malloc0(sizeof *entry + name_length + 1);
+    *entry = *original;
+    entry->public.name = memcpy(entry->name, name, name_length);
+    return entry;
+}
+
 /* Checks the values that `found` locates, and adds a copy of it under the name. */
 static bool add_entry(Imatrix *imatrix, const char *name, size_t name_length, const Entry *found,
                       GError **error)
 {
-    Entry *entry = g_malloc0(sizeof *entry + name_length + 1);
-    *entry = *found;
-    entry->public.name = memcpy(entry->name, name, name_length);
+    Entry *entry = copy_entry(found, name, name_length);
     if (!g_hash_table_replace(imatrix->entries, entry->name, entry))
         return header_damaged(imatrix->input, error, "entry %s comes twice", entry->name);
     uint64_t zero_sums;
@@ -218,6 +224,21 @@ void imatrix_close(Imatrix *imatrix)
 const ImatrixEntry *imatrix_find(const Imatrix *imatrix, const char *name)
 {
     return g_hash_table_lookup(imatrix->entries, name);
+}
+
+void imatrix_rename(Imatrix *imatrix, char *(*rename)(const char *name, const void *context),
+                    const void *context)
+{
+    g_autoptr(GHashTable) former = imatrix->entries;
+    imatrix->entries = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, former);
+    for (void *former_name, *original; g_hash_table_iter_next(&entries, &former_name, &original);) {
+        g_autofree char *name = rename(former_name, context);
+        Entry *entry = name ? copy_entry(original, name, strlen(name)) : NULL;
+        if (entry)
+            g_hash_table_replace(imatrix->entries, entry->name, entry);
+    }
 }
 
 bool imatrix_read(const Imatrix *imatrix, const ImatrixEntry *entry, uint64_t expert,

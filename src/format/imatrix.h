@@ -29,6 +29,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Imatrix, imatrix_close)
 
 const ImatrixEntry *imatrix_find(const Imatrix *imatrix, const char *name);
 
+/* Gives each entry the new string that `rename` returns, or drops it for NULL. */
+void imatrix_rename(Imatrix *imatrix, char *(*rename)(const char *name, const void *context),
+                    const void *context);
+
 /* The mean squared input of each column of one expert (0 for a plain matrix), or all ones where
  * calibration never reached it. Safe on any thread. */
 bool imatrix_read(const Imatrix *imatrix, const ImatrixEntry *entry, uint64_t expert,

@@ -4,9 +4,9 @@
 #include "format/header.h"
 #include "job/delivery.h"
 #include "job/output.h"
+#include "job/supply.h"
 #include "job/treatment.h"
 #include "measure/encoding.h"
-#include "model/hub/fetch.h"
 #include "plan/manifest.h"
 
 #include <string.h>
@@ -112,7 +112,8 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
            write_slice(&encoding, slice, scratch, &writer, error);
 }
 
-/* Surveys come first, a tensor to a thread, so that no two threads make the same one. */
+/* Surveys come first, a tensor to a thread, so that no two threads make the same one. A stream
+ * leaves each until its tensor is at hand. */
 static bool run_wishes(const Job *job, Encoder *encoder, const Wish *wishes, size_t count,
                        const Delivery *delivery, Stats *stats, GError **error)
 {
@@ -120,7 +121,8 @@ static bool run_wishes(const Job *job, Encoder *encoder, const Wish *wishes, siz
     for (size_t i = 0; i < count; i++)
         views[i] = encoder->export->tensors[wishes[i].tensor].view;
     Run run = {encoder, wishes, delivery};
-    return workers_run(job->threads, count, survey_tensor, &run, job->progress, error) &&
+    return (layout_streams(job->layout) ||
+            workers_run(job->threads, count, survey_tensor, &run, job->progress, error)) &&
            slices_run(views, count, run_slice, &run, stats, job->threads, job->progress, error);
 }
 
@@ -135,10 +137,10 @@ static Delivery *start_delivery(const Job *job, GError **error)
 
 /* After the output is opened, so that nothing is downloaded for a run that would be refused. The
  * download may take the output's room. */
-static bool gather(const Job *job, const Delivery *delivery, GError **error)
+static bool gather(const Job *job, const Delivery *delivery, Stream **stream, GError **error)
 {
     const Model *model = job->layout->catalog->model;
-    return model_fetch(model, job->progress, error) &&
+    return supply_weights(job, stream, error) &&
            (!delivery || !model->hub ||
             job_check_output(job->layout, job->manifest, job->output, NULL, error)) &&
            (!delivery || delivery_add_companions(delivery, error));
@@ -149,7 +151,8 @@ bool job_run(const Job *job, GError **error)
     const Layout *layout = job->layout;
     g_assert(!layout_is_provisional(layout));
     g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
-    if ((job->output && !delivery) || !gather(job, delivery, error))
+    g_autoptr(Stream) stream = NULL;
+    if ((job->output && !delivery) || !gather(job, delivery, &stream, error))
         return false;
     g_auto(Treatment) treatment = {0};
     if (!treatment_start(&treatment, job, error))
@@ -174,7 +177,8 @@ Layout *job_settle(const Job *job, GError **error)
     g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
     g_autoptr(Encoder) encoder =
         encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
-    if (!gather(job, NULL, error) ||
+    g_autoptr(Stream) stream = NULL;
+    if (!gather(job, NULL, &stream, error) ||
         !run_wishes(job, encoder, wishes, layout->unmeasured->len, NULL, stats, error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */

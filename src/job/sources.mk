@@ -5,6 +5,7 @@ libengine_a_SOURCES += \
 	src/job/folder.c src/job/folder.h \
 	src/job/job.c src/job/job.h \
 	src/job/trial.c src/job/trial.h \
+	src/job/supply.c src/job/supply.h \
 	src/job/survey.c src/job/survey.h \
 	src/job/treatment.c src/job/treatment.h \
 	src/job/output.c src/job/output.h \

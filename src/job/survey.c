@@ -1,14 +1,14 @@
 #include "job/survey.h"
 
 #include "measure/cache.h"
-#include "model/hub/fetch.h"
+#include "plan/amend.h"
 
 Costs *survey_run(const Plan *plan, CostKind kind, Job job, GError **error)
 {
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
     g_autoptr(Imatrix) imatrix = NULL;
-    if (!catalog || (plan_imatrix(plan) &&
-                     !(imatrix = hub_open_imatrix(plan_imatrix(plan), job.warnings, error))))
+    if (!catalog ||
+        (plan_imatrix(plan) && !(imatrix = amend_open_imatrix(plan, job.warnings, error))))
         return NULL;
     g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
     job.layout = layout;

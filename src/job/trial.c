@@ -3,6 +3,7 @@
 #include "job/treatment.h"
 #include "measure/corpus.h"
 #include "model/hub/fetch.h"
+#include "plan/amend.h"
 
 #include <string.h>
 
@@ -86,8 +87,7 @@ bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress
         return false;
     g_autoptr(Catalog) catalog = catalog_open(plan, ground->catalog, error);
     g_autoptr(Imatrix) imatrix = NULL;
-    if (!catalog ||
-        (plan_imatrix(plan) && !(imatrix = hub_open_imatrix(plan_imatrix(plan), warnings, error))))
+    if (!catalog || (plan_imatrix(plan) && !(imatrix = amend_open_imatrix(plan, warnings, error))))
         return false;
     Job job = {.threads = threads, .progress = progress, .warnings = warnings};
     g_autoptr(Layout) layout = settled_layout(catalog, plan, imatrix, job, error);

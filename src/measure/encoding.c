@@ -130,7 +130,11 @@ bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const T
     if (!needs_survey(&encoding->storage))
         return true;
 
-    /* Two threads that miss at once both find the same answer. */
+    /* Two threads that miss at once both find the same answer. Over the network they take turns,
+     * so that only one of them reads the tensor for it. */
+    static GMutex network;
+    bool is_streamed = !encoder->sparing && model_is_remote(encoder->export->model);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) turn = is_streamed ? g_mutex_locker_new(&network) : NULL;
     void *key = GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(type));
     pthread_mutex_lock(&encoder->lock);
     const Shared *known = g_hash_table_lookup(encoder->surveys, key);

@@ -5,6 +5,7 @@
 #include "model/hub/fetch.h"
 #include "model/lora/lora.h"
 #include "plan/aim.h"
+#include "plan/amend.h"
 
 #define USUAL_PERCENTILE 99.99
 
@@ -19,6 +20,14 @@ static char *source_of(const Plan *plan)
     GString *text = g_string_new(NULL);
     append_values(text, plan, OPTION_MODEL);
     append_values(text, plan, OPTION_LORA);
+    return g_string_free(text, FALSE);
+}
+
+static char *amendments_of(const Plan *plan)
+{
+    GString *text = g_string_new(NULL);
+    append_values(text, plan, OPTION_PRUNE_LAYERS);
+    append_values(text, plan, OPTION_OVERRIDE_KV);
     return g_string_free(text, FALSE);
 }
 
@@ -145,6 +154,9 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
                           : export_layers(model, format, error);
     if (!catalog->export)
         return plan_cite(plan, OPTION_MODEL, error);
+    catalog->amendments = amendments_of(plan);
+    if (format_is(format, FORMAT_GGUF) && !amend_export(catalog->export, plan, error))
+        return plan_cite(plan, OPTION_PRUNE_LAYERS, error);
     catalog->tensors = catalog->export->tensors;
     catalog->count = catalog->export->tensor_count;
     catalog->facts = preset_facts(catalog->export);
@@ -174,9 +186,9 @@ Catalog *catalog_open_suited(Plan *plan, GError **error)
 
 bool catalog_serves(const Catalog *catalog, const Plan *plan)
 {
-    g_autofree char *source = source_of(plan);
+    g_autofree char *source = source_of(plan), *amendments = amendments_of(plan);
     const Format *format = catalog->export->format;
-    return g_str_equal(source, catalog->source) &&
+    return g_str_equal(source, catalog->source) && g_str_equal(amendments, catalog->amendments) &&
            aim_of(plan, catalog->model, NULL).format == format &&
            g_str_equal(family_of(plan, format), catalog->family);
 }
@@ -195,6 +207,7 @@ void catalog_free(Catalog *catalog)
     g_free(catalog->facts);
     g_free(catalog->source);
     g_free(catalog->family);
+    g_free(catalog->amendments);
     export_free(catalog->export);
     g_rc_box_release_full(catalog->model_box, clear_model_box);
     g_free(catalog);
@@ -242,6 +255,8 @@ char *catalog_recipe(const Catalog *catalog, const Plan *plan)
     append_values(text, plan, OPTION_LORA);
     if (format_is(format, FORMAT_GGUF))
         g_string_append(text, plan_imatrix(plan) ? plan_imatrix(plan) : "");
+    for (OptionId option = OPTION_PRUNE_LAYERS; option <= OPTION_IMATRIX_SKIP; option++)
+        append_values(text, plan, option);
     for (OptionId option = OPTION_SCHEME; option <= OPTION_DTYPE && format->code; option++)
         append_values(text, plan, option);
     return g_string_free(text, FALSE);

@@ -23,6 +23,7 @@ typedef struct {
     uint64_t common_columns; /* see Request */
     char *source;            /* stands for the plan's model and LoRAs */
     char *family;
+    char *amendments;  /* stands for what the plan changes in the export */
     GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
     size_t *name_ends; /* of each tensor's */
     GHashTable *answers;

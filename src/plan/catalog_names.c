@@ -33,7 +33,9 @@ void catalog_index_names(Catalog *catalog)
     for (size_t i = 0; i < catalog->count; i++) {
         const ExportTensor *tensor = &catalog->tensors[i];
         add_name(catalog->names, tensor->source_name);
-        if (!g_str_equal(tensor->name, tensor->source_name))
+        /* After pruning, a GGUF name could mean two tensors; it stays the source's. */
+        bool is_ambiguous = g_str_has_prefix(tensor->source_name, "blk.");
+        if (!is_ambiguous && !g_str_equal(tensor->name, tensor->source_name))
             add_name(catalog->names, tensor->name);
         if (tensor->tied) {
             add_name(catalog->names, "lm_head.weight");

@@ -182,7 +182,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
     if (!check_sources(layout, error))
         return NULL;
     size_tensors(layout);
-    if (!check_method(layout, error) || !place(layout, error))
+    if (!check_method(layout, error) || !check_stream(layout, error) || !place(layout, error))
         return NULL;
     warn_of_options(layout);
     warn_of_outcome(layout);

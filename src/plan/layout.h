@@ -120,6 +120,9 @@ static inline bool layout_is_provisional(const Layout *layout)
     return layout->unmeasured->len > 0 || layout_lacks_costs(layout);
 }
 
+/* Whether a job would read the weights from the hub as it goes, and store none. */
+bool layout_streams(const Layout *layout);
+
 /* Why the model cannot be run, as a new string; NULL if it can. */
 char *layout_why_not_run(const Layout *layout);
 

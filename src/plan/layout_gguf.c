@@ -86,13 +86,45 @@ static void describe_imatrix(GgufMetadata *metadata, const Imatrix *imatrix)
         gguf_set_u32(metadata, "quantize.imatrix.chunks_count", imatrix->chunk_count);
 }
 
-/* A copy is named after the type that holds most of its weights. */
+static bool copies(const Layout *layout)
+{
+    return layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
+}
+
+/* Whether it is a copy of a GGUF file in which every tensor keeps its type. */
+static bool is_plain_copy(const Layout *layout)
+{
+    bool plain = copies(layout) && layout->catalog->model->metadata;
+    for (size_t i = 0; plain && i < layout->count; i++)
+        plain = layout->tensors[i].type == layout->catalog->tensors[i].view->stored_type;
+    return plain;
+}
+
+/* A copy keeps its label, or is named after the type that holds most of its weights. */
 static uint32_t file_type(const Layout *layout)
 {
-    const Preset *like = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false")
-                             ? preset_named(model_main_type(layout->catalog->model)->name)
-                             : NULL;
-    return (like ? like : layout->preset)->file_type;
+    const Model *model = layout->catalog->model;
+    const Preset *like = copies(layout) ? preset_named(model_main_type(model)->name) : NULL;
+    uint32_t label = (like ? like : layout->preset)->file_type;
+    return is_plain_copy(layout)
+               ? (uint32_t)gguf_get_count(model->metadata, "general.file_type", label)
+               : label;
+}
+
+static void keep_provenance(GgufMetadata *metadata, const GgufMetadata *source)
+{
+    for (guint i = 0; i < source->fields->len; i++) {
+        const GgufField *field = source->fields->pdata[i];
+        if (g_str_has_prefix(field->key, "quantize.") && !gguf_find(metadata, field->key))
+            gguf_append(metadata, field->key, field->type, g_bytes_ref(field->value));
+    }
+}
+
+/* An export has no such key of its own. */
+static void set_unless_overridden(GgufMetadata *metadata, const char *key, uint32_t value)
+{
+    if (!gguf_find(metadata, key))
+        gguf_set_u32(metadata, key, value);
 }
 
 static bool build_metadata(Layout *layout, GError **error)
@@ -110,8 +142,10 @@ static bool build_metadata(Layout *layout, GError **error)
                      "--pre-tokenizer has no effect, since %s has no byte-level BPE vocabulary",
                      export->model->path);
 
-    gguf_set_u32(metadata, "general.quantization_version", GGUF_QUANTIZATION_VERSION);
-    gguf_set_u32(metadata, "general.file_type", file_type(layout));
+    set_unless_overridden(metadata, "general.quantization_version", GGUF_QUANTIZATION_VERSION);
+    set_unless_overridden(metadata, "general.file_type", file_type(layout));
+    if (is_plain_copy(layout))
+        keep_provenance(metadata, export->model->metadata);
     if (layout->imatrix)
         describe_imatrix(metadata, layout->imatrix);
     if (layout->calibrates && layout_has_importance(layout)) {

@@ -1,5 +1,7 @@
 /* What each option amounts to in a layout: its default, and whether it has the effect asked for. */
 #include "measure/corpus.h"
+#include "model/hub/fetch.h"
+#include "model/hub/stream.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
 
@@ -47,6 +49,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_PARENTS:
     case OPTION_PURE:
     case OPTION_KEEP_TEMP:
+    case OPTION_STREAM:
         return "false";
     case OPTION_QUANTIZE:
         return "true";
@@ -81,7 +84,8 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
         *number = text_short("%d", option == OPTION_SAMPLES ? CORPUS_SAMPLES : RUNTIME_BATCH);
         return number->text;
     case OPTION_MEMORY:
-        *number = text_short("%dGiB", RUNTIME_MEMORY >> 30);
+        *number = layout_streams(layout) ? text_short("%dMiB", STREAM_USUAL_MEMORY >> 20)
+                                         : text_short("%dGiB", RUNTIME_MEMORY >> 30);
         return number->text;
     case OPTION_PRECISION:
     case OPTION_FAMILY:
@@ -222,6 +226,8 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     const Format *format = layout->target.format;
     if (is_ruled_by_budget(layout, option))
         return "the budget chooses the types";
+    if (option == OPTION_MEMORY && layout_streams(layout))
+        return NULL;
     if (option >= OPTION_SCHEME && option <= OPTION_DTYPE)
         return ignored_by_coding(layout, option);
     if (option >= OPTION_METHOD && option <= OPTION_KEEP_TEMP)
@@ -252,6 +258,14 @@ const char *layout_ignores(const Layout *layout, OptionId option)
         return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
     case OPTION_FAMILY:
         return format_is(format, FORMAT_COMFYUI) ? NULL : "the format is not comfyui";
+    case OPTION_STREAM:
+        return model_is_remote(layout->catalog->model) ? NULL : "the weights are on this machine";
+    case OPTION_PRUNE_LAYERS:
+    case OPTION_OVERRIDE_KV:
+        return format_is(format, FORMAT_GGUF) ? NULL : "the format is not gguf";
+    case OPTION_IMATRIX_ONLY:
+    case OPTION_IMATRIX_SKIP:
+        return layout->imatrix ? NULL : "no ready importance matrix is used";
     default:
         return NULL;
     }

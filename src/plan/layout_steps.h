@@ -14,6 +14,8 @@ void choose_by_ratio(Layout *layout, const Estimate *const *errors);
 
 /* Decides whether the job calibrates, and what for. */
 bool check_method(Layout *layout, GError **error);
+/* Refuses to stream a plan that goes over the weights more than once. */
+bool check_stream(const Layout *layout, GError **error);
 
 /* Each fills the shards. */
 bool place_in_gguf(Layout *layout, GError **error);

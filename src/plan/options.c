@@ -2,6 +2,7 @@
 
 #include "measure/calibration.h"
 #include "measure/corpus.h"
+#include "plan/amend.h"
 #include "plan/pattern.h"
 #include "plan/preset.h"
 
@@ -339,8 +340,9 @@ const Option options[OPTION_COUNT] = {
                         .normalize = normalize_samples},
     [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences that run together",
                            .allowed = "a whole number", .normalize = normalize_samples},
-    [OPTION_MEMORY] = {"memory", OPTION_KIND_WORD, "SIZE", "Activations past this size go to disk",
-                       .allowed = ANY_SIZE, .normalize = normalize_size},
+    [OPTION_MEMORY] = {"memory", OPTION_KIND_WORD, "SIZE",
+                       "The memory for activations, or for --stream", .allowed = ANY_SIZE,
+                       .normalize = normalize_size},
     [OPTION_PRECISION] = {"precision", OPTION_KIND_WORD, "NAME",
                           "Run in BF16 if the CPU has it (auto), or float32",
                           .choices = precision_names},
@@ -353,6 +355,23 @@ const Option options[OPTION_COUNT] = {
     [OPTION_FAMILY] = {"family", OPTION_KIND_WORD, "NAME",
                        "The ComfyUI model family, or a file of them", .choices = export_families,
                        .normalize = normalize_family},
+    [OPTION_STREAM] = {"stream", OPTION_KIND_SWITCH, NULL,
+                       "Convert from the hub without storing the source", .choices = switch_names,
+                       .normalize = normalize_switch},
+    [OPTION_PRUNE_LAYERS] = {"prune-layers", OPTION_KIND_WORD, "LIST",
+                             "Remove these blocks, and renumber the rest",
+                             .allowed = "numbers from 0 and ranges, such as 3,20-23",
+                             .normalize = amend_normalize_blocks},
+    [OPTION_OVERRIDE_KV] = {"override-kv", OPTION_KIND_LIST, "KEY=VALUE",
+                            "Set metadata, as in general.name=str:Mine",
+                            .allowed = "a key, =, then int:, float:, bool: or str: and the value",
+                            .normalize = amend_normalize_override},
+    [OPTION_IMATRIX_ONLY] = {"imatrix-only", OPTION_KIND_LIST, "TEXT",
+                             "Use only the matrix's entries with this text",
+                             .allowed = "any part of a GGUF name"},
+    [OPTION_IMATRIX_SKIP] = {"imatrix-skip", OPTION_KIND_LIST, "TEXT",
+                             "Leave out the matrix's entries with this text",
+                             .allowed = "any part of a GGUF name"},
     [OPTION_LORA] = {"lora", OPTION_KIND_LIST, "FILE[:STRENGTH]", "Merge a LoRA while converting",
                      .allowed = "a .safetensors file or PEFT folder, then perhaps :STRENGTH"},
     [OPTION_EXCLUDE] = {"exclude", OPTION_KIND_RULES, "PATTERN",
@@ -370,7 +389,8 @@ char *option_normalize(OptionId id, const char *text, GPtrArray *warnings, GErro
 {
     const Option *option = &options[id];
     bool is_path = option->kind == OPTION_KIND_PATH;
-    g_autofree char *value = is_path ? g_strdup(text) : g_strstrip(g_strdup(text));
+    bool keeps_spaces = is_path || id == OPTION_OVERRIDE_KV;
+    g_autofree char *value = keeps_spaces ? g_strdup(text) : g_strstrip(g_strdup(text));
     if (!*value || (!is_path && !g_utf8_validate(value, -1, NULL))) {
         g_autofree char *allowed = option_allowed(id);
         status_usage(error, "the value is %s; it can be %s", *value ? "not UTF-8" : "empty",

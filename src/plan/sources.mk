@@ -1,5 +1,6 @@
 libengine_a_SOURCES += \
 	src/plan/aim.c src/plan/aim.h \
+	src/plan/amend.c src/plan/amend.h \
 	src/plan/budget.c src/plan/budget.h \
 	src/plan/catalog.c src/plan/catalog.h \
 	src/plan/catalog_names.c \
@@ -17,6 +18,7 @@ libengine_a_SOURCES += \
 	src/plan/layout_outcome.c \
 	src/plan/layout_safetensors.c \
 	src/plan/layout_steps.h \
+	src/plan/layout_stream.c \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
 	src/plan/menu.c src/plan/menu.h \

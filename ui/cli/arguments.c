@@ -27,6 +27,8 @@ const Command commands[COMMAND_COUNT] = {
                          0},
     [COMMAND_TYPES] = {"types", "[--bytes N]", "list the types and what they suit", 0, 0, false,
                        command_types, 0},
+    [COMMAND_LLAMA_QUANTIZE] = {"llama-quantize", "ARGS", "convert by that tool's command line", 0,
+                                0, false, command_llama_quantize, 0},
 };
 
 #define ONLY(command) (1U << (command))
@@ -198,6 +200,25 @@ static bool read_threads(Arguments *arguments, GError **error)
     return true;
 }
 
+static bool is_for_every_command(const char *word)
+{
+    for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
+        if (flag->commands == EVERY && g_str_has_prefix(word, "--") &&
+            g_str_equal(word + 2, flag->name))
+            return true;
+    return g_str_equal(word, "-h");
+}
+
+/* Where the words that follow llama-quantize start, be it the program's name or the command. */
+static char **foreign_words(int count, char **words)
+{
+    const char *name = commands[COMMAND_LLAMA_QUANTIZE].name;
+    g_autofree char *program = g_path_get_basename(count > 0 ? words[0] : "");
+    if (g_str_equal(program, name))
+        return words + 1;
+    return count > 1 && g_str_equal(words[1], name) ? words + 2 : NULL;
+}
+
 bool arguments_parse(Arguments *arguments, int count, char **words, GError **error)
 {
     *arguments = (Arguments){.plan = plan_new(), .warnings = warnings_new()};
@@ -205,9 +226,16 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
     g_autoptr(GArray) typed = g_array_new(FALSE, TRUE, sizeof(Typed));
     g_array_set_clear_func(typed, typed_clear);
 
+    char **foreign = foreign_words(count, words);
+    if (foreign) {
+        arguments->command = COMMAND_LLAMA_QUANTIZE;
+        arguments->foreign = g_ptr_array_new();
+    }
     bool flags_ended = false;
-    for (char **cursor = words + 1; cursor < words + count; cursor++) {
-        if (flags_ended || (*cursor)[0] != '-' || !(*cursor)[1]) {
+    for (char **cursor = foreign ? foreign : words + 1; cursor < words + count; cursor++) {
+        if (foreign && !is_for_every_command(*cursor)) {
+            g_ptr_array_add(arguments->foreign, *cursor);
+        } else if (flags_ended || (*cursor)[0] != '-' || !(*cursor)[1]) {
             g_ptr_array_add(operands, *cursor);
         } else if (g_str_equal(*cursor, "--")) {
             flags_ended = true;
@@ -217,6 +245,8 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
                 return false;
         }
     }
+    if (foreign)
+        g_ptr_array_add(arguments->foreign, NULL);
 
     if (operands->len > 0 && g_str_equal(operands->pdata[0], "help")) {
         arguments->flags[FLAG_HELP] = "";
@@ -239,6 +269,7 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
 void arguments_clear(Arguments *arguments)
 {
     g_clear_pointer(&arguments->plan, plan_free);
+    g_clear_pointer(&arguments->foreign, g_ptr_array_unref);
     g_clear_pointer(&arguments->warnings, g_ptr_array_unref);
 }
 

@@ -11,6 +11,7 @@ typedef enum {
     COMMAND_CALIBRATE,
     COMMAND_INSPECT,
     COMMAND_TYPES,
+    COMMAND_LLAMA_QUANTIZE,
     COMMAND_COUNT
 } CommandId;
 
@@ -36,6 +37,7 @@ typedef struct {
     const char *operands[2];
     const char *flags[FLAG_COUNT]; /* NULL when absent; "" for one that takes no value */
     Plan *plan;                    /* what the plan flags state */
+    GPtrArray *foreign; /* llama-quantize's words, ended by NULL; NULL for another command */
     unsigned threads;
     GPtrArray *warnings;
 } Arguments;

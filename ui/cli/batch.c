@@ -3,7 +3,7 @@
 #include "cli/console.h"
 #include "cli/meter.h"
 #include "job/job.h"
-#include "model/hub/fetch.h"
+#include "plan/amend.h"
 #include "plan/manifest.h"
 
 void batch_clear(Batch *batch)
@@ -78,8 +78,7 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
         return false;
     warnings_copy(batch->warnings, batch->catalog->model->warnings);
     warnings_copy(batch->warnings, batch->catalog->export->warnings);
-    if (plan_imatrix(plan) &&
-        !(batch->imatrix = hub_open_imatrix(plan_imatrix(plan), batch->warnings, error)))
+    if (plan_imatrix(plan) && !(batch->imatrix = amend_open_imatrix(plan, batch->warnings, error)))
         return plan_cite(plan, OPTION_IMATRIX, error);
     if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, NULL, error)) ||
         (layout_is_provisional(batch->layout) && !settle(batch, arguments, error)))

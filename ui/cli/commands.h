@@ -10,5 +10,6 @@ bool command_compare(const Arguments *arguments, GError **error);
 bool command_calibrate(const Arguments *arguments, GError **error);
 bool command_inspect(const Arguments *arguments, GError **error);
 bool command_types(const Arguments *arguments, GError **error);
+bool command_llama_quantize(const Arguments *arguments, GError **error);
 
 void print_help(CommandId id);

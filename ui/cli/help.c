@@ -1,5 +1,6 @@
 /* --help, drawn from the tables of commands, flags and options. */
 #include "cli/commands.h"
+#include "plan/config/llama_command.h"
 
 #include <stdio.h>
 
@@ -17,8 +18,30 @@ static void print_usage(const Command *command)
     printf("  %-38s%s\n", usage.text, command->help);
 }
 
+static void print_llama_quantize_help(void)
+{
+    puts("Usage:\n  quantplan llama-quantize [OPTIONS] IN.gguf [OUT.gguf] PRESET [THREADS]\n\n"
+         "Each tensor gets the type that llama-quantize gives it. PRESET is a name or its\n"
+         "number, or COPY. An output that exists is replaced.\n\nOptions:");
+    for (const LlamaFlag *flag = llama_flags; flag->name; flag++)
+        printf("  %-31s%s\n",
+               text_short("--%s %s", flag->name, flag->argument ? flag->argument : "").text,
+               flag->help);
+    puts("\nPresets:");
+    size_t count;
+    const Preset *all = presets(&count);
+    for (const Preset *preset = all; preset < all + count; preset++)
+        if (format_is(preset->format, FORMAT_GGUF))
+            printf("  %2u  or  %-10s: %s\n", preset->file_type, preset->name, preset->suits);
+    puts("\nThe manual is 'man quantplan'.");
+}
+
 void print_help(CommandId id)
 {
+    if (id == COMMAND_LLAMA_QUANTIZE) {
+        print_llama_quantize_help();
+        return;
+    }
     bool overview = id == COMMAND_PLANNER;
     puts(overview ? "Plan the quantization of a neural network, then carry it out.\n\nUsage:"
                   : "Usage:");

@@ -4,6 +4,7 @@ quantplan_SOURCES += \
 	ui/cli/command_calibrate.c \
 	ui/cli/command_compare.c \
 	ui/cli/command_inspect.c \
+	ui/cli/command_llama_quantize.c \
 	ui/cli/command_plan.c \
 	ui/cli/command_planner.c \
 	ui/cli/command_types.c \

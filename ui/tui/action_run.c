@@ -174,7 +174,9 @@ static char *check_path(App *app, const char *path, GError **error)
     g_auto(GStrv) readers = layout_reader_names(layout);
     g_autofree char *list = g_strjoinv(", ", readers);
     uint64_t download = app->workspace->download_bytes;
-    ShortText first = text_short("It first downloads %s from the hub. ", text_bytes(download).text);
+    ShortText first = text_short("It %s %s from the hub. ",
+                                 layout_streams(layout) ? "streams" : "first downloads",
+                                 text_bytes(download).text);
     return g_strdup_printf("%sIt needs %s, and the disk has %s free. The %s loads in %s.",
                            download > 0 ? first.text : "", text_bytes(layout->bytes).text,
                            text_bytes(free_bytes).text,

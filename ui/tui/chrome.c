@@ -33,11 +33,13 @@ static void draw_title(const App *app, Rect area)
     if (workspace_is_modified(workspace))
         pen_pieces_right(&pen, &(Piece){{" modified"}, .style = STYLE_TITLE_STRONG}, 1);
     if (preview_is_sparing(workspace->preview))
-        pen_pieces_right(&pen,
-                         &(Piece){text_short(" on the hub: r downloads %s",
-                                             text_bytes(workspace->download_bytes).text),
-                                  .style = STYLE_TITLE_STRONG},
-                         1);
+        pen_pieces_right(
+            &pen,
+            &(Piece){text_short(" on the hub: r %s %s",
+                                layout_streams(workspace->layout) ? "streams" : "downloads",
+                                text_bytes(workspace->download_bytes).text),
+                     .style = STYLE_TITLE_STRONG},
+            1);
     Piece pieces[] = {
         {{PACKAGE "  "}, STYLE_TITLE, 4, {0}},
         {text_short("%s", model->name), STYLE_TITLE_STRONG, 0, {0}},

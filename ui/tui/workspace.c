@@ -1,6 +1,7 @@
 #include "tui/workspace.h"
 
 #include "model/hub/fetch.h"
+#include "plan/amend.h"
 #include "plan/manifest.h"
 #include "tui/dial.h"
 
@@ -290,7 +291,7 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
 
     const char *importance = new_measuring ? plan_imatrix(plan) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(Imatrix) imatrix = importance ? hub_open_imatrix(importance, warnings, error) : NULL;
+    g_autoptr(Imatrix) imatrix = importance ? amend_open_imatrix(plan, warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
     g_autoptr(Layout) layout = reopen ? layout_new(catalog, plan, imatrix, NULL, NULL, error)

@@ -9,6 +9,7 @@ libengine_a_SOURCES += \
 	src/model/export/from_tensors.c \
 	src/model/export/hyperparameters.c src/model/export/hyperparameters.h \
 	src/model/export/pre_tokenizer.c src/model/export/pre_tokenizer.h \
+	src/model/export/prune.c src/model/export/prune.h \
 	src/model/export/rope.c src/model/export/rope.h \
 	src/model/export/sentencepiece.c src/model/export/sentencepiece.h \
 	src/model/export/settings.c src/model/export/settings.h \

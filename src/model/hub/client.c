@@ -214,7 +214,7 @@ static bool start_body(Reception *reception, const HttpReply *reply)
     bool partial = reply->status == HTTP_PARTIAL;
     reception->started = true;
     reception->position = partial ? range->offset : 0;
-    if (!partial && range->offset > 0 && !range->patient)
+    if (!partial && range->offset > 0 && (!range->patient || range->is_one_of_many))
         return status_fail(error, "the server cannot send part of a file; download the model "
                                   "first, with `hf download`");
 

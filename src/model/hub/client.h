@@ -33,6 +33,7 @@ typedef struct {
     uint64_t offset, end; /* `offset` advances as bytes are taken */
     /* Set for a download, which sits out long outages and a server that knows no ranges. */
     bool patient;
+    bool is_one_of_many; /* so that such a server would send the file many times over */
     bool (*take)(void *context, const char *bytes, size_t size, GError **error);
     void *context;
 } HubRange;

@@ -27,6 +27,10 @@ struct Excerpts {
     GQueue by_age;         /* those that have arrived */
     uint64_t bytes;        /* in those */
     GHashTable *shortcuts; /* from HubFile to its signed address */
+
+    GRWLock diverting;
+    HubDiversion *diversion; /* or NULL */
+    void *diversion_context;
 };
 
 typedef struct {
@@ -54,6 +58,7 @@ Excerpts *excerpts_new(void)
     Excerpts *excerpts = g_new0(Excerpts, 1);
     g_mutex_init(&excerpts->lock);
     g_cond_init(&excerpts->arrived);
+    g_rw_lock_init(&excerpts->diverting);
     excerpts->all = g_tree_new_full(compare_places, NULL, excerpt_free, NULL);
     excerpts->shortcuts = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     return excerpts;
@@ -64,6 +69,7 @@ void excerpts_free(Excerpts *excerpts)
     g_tree_unref(excerpts->all);
     g_queue_clear(&excerpts->by_age);
     g_hash_table_unref(excerpts->shortcuts);
+    g_rw_lock_clear(&excerpts->diverting);
     g_cond_clear(&excerpts->arrived);
     g_mutex_clear(&excerpts->lock);
     g_free(excerpts);
@@ -153,10 +159,9 @@ static size_t request_size(const Remote *remote, uint64_t offset, size_t wanted)
     return unbroken == offset ? MAX(wanted, MAX(FIRST_BYTES, offset / 2)) : wanted;
 }
 
-static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, size_t size,
-                        InputTerms *terms, GError **error)
+static bool read_excerpts(const Remote *remote, uint64_t offset, void *buffer, size_t size,
+                          InputTerms *terms, GError **error)
 {
-    const Remote *remote = (const Remote *)base;
     Excerpts *excerpts = remote->hub->excerpts;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&excerpts->lock);
     for (uint64_t at = offset, end = offset + size, gap_end; at < end;) {
@@ -178,6 +183,30 @@ static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, 
         }
     }
     return true;
+}
+
+static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, size_t size,
+                        InputTerms *terms, GError **error)
+{
+    const Remote *remote = (const Remote *)base;
+    Excerpts *excerpts = remote->hub->excerpts;
+    if (!terms) {
+        G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) locked =
+            g_rw_lock_reader_locker_new(&excerpts->diverting);
+        if (excerpts->diversion)
+            return excerpts->diversion(excerpts->diversion_context, remote->file, offset, buffer,
+                                       size, error);
+    }
+    return read_excerpts(remote, offset, buffer, size, terms, error);
+}
+
+void hub_divert_reads(const HubRepository *hub, HubDiversion *read, void *context)
+{
+    Excerpts *excerpts = hub->excerpts;
+    g_rw_lock_writer_lock(&excerpts->diverting);
+    excerpts->diversion = read;
+    excerpts->diversion_context = context;
+    g_rw_lock_writer_unlock(&excerpts->diverting);
 }
 
 Input *hub_open_input(const HubRepository *hub, const char *path, GError **error)

@@ -17,5 +17,11 @@ const HubFile *hub_file_of(const Input *input);
 bool hub_read_ahead(const HubRepository *hub, const char *folder, const GPtrArray *names,
                     GError **error);
 
+/* Has another function read the remote files, but for samples, which come with InputTerms. NULL
+ * ends that, once the reads under way are over. */
+typedef bool HubDiversion(void *context, const HubFile *file, uint64_t offset, void *buffer,
+                          size_t size, GError **error);
+void hub_divert_reads(const HubRepository *hub, HubDiversion *read, void *context);
+
 /* Frees the memory, once the files are on disk. */
 void hub_forget_excerpts(const HubRepository *hub);

@@ -85,6 +85,12 @@ bool model_fetch(const Model *model, Progress *progress, GError **error)
     return true;
 }
 
+bool model_fetch_companions(const Model *model, Progress *progress, GError **error)
+{
+    g_autoptr(GPtrArray) files = missing_companions(model);
+    return hub_download(model->hub, files, progress, error);
+}
+
 void model_note_hub(Model *model)
 {
     const HubRepository *hub = model->hub;

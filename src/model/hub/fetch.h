@@ -16,6 +16,9 @@ uint64_t model_missing_bytes(const Model *model);
  * on. Other threads may be reading meanwhile. It does nothing for a model from anywhere else. */
 bool model_fetch(const Model *model, Progress *progress, GError **error);
 
+/* Only those small files, for a model that is remote. */
+bool model_fetch_companions(const Model *model, Progress *progress, GError **error);
+
 /* The last step of opening a model on the hub. */
 void model_note_hub(Model *model);
 

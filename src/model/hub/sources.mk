@@ -8,6 +8,8 @@ libengine_a_SOURCES += \
 	src/model/hub/http.c src/model/hub/http.h \
 	src/model/hub/hub_id.c src/model/hub/hub_id.h \
 	src/model/hub/listing.c src/model/hub/listing.h \
+	src/model/hub/pieces.c src/model/hub/pieces.h \
 	src/model/hub/refusal.c src/model/hub/refusal.h \
 	src/model/hub/repository.c src/model/hub/repository.h \
+	src/model/hub/stream.c src/model/hub/stream.h \
 	src/model/hub/watch.c src/model/hub/watch.h

@@ -61,6 +61,12 @@ static bool any_departs(const Layout *layout, const Preset *preset, bool pure)
     return false;
 }
 
+/* llama-quantize then goes by the former number of blocks in choosing for ffn_down. */
+static bool prunes(const Layout *layout)
+{
+    return plan_text(layout->plan, OPTION_PRUNE_LAYERS) != NULL;
+}
+
 static void note_override(GPtrArray *overrides, GHashTable *known, const char *name,
                           const Type *type)
 {
@@ -104,7 +110,7 @@ static void append_override(GString *command, const Override *override)
 static void append_overrides(GString *command, const Layout *layout, const Preset *preset)
 {
     const Catalog *catalog = layout->catalog;
-    bool touched[PRESET_ROLE_COUNT] = {0};
+    bool touched[PRESET_ROLE_COUNT] = {[PRESET_ROLE_FFN_DOWN] = prunes(layout)};
     for (size_t i = 0; i < layout->count; i++) {
         PresetRole role = catalog->facts[i].role;
         touched[role] |= (role == PRESET_ROLE_ATTN_V || role == PRESET_ROLE_FFN_DOWN) &&
@@ -143,6 +149,15 @@ static char *append_conversion(GString *command, Translator *translator)
     return source;
 }
 
+static void append_values(GString *command, Translator *translator, OptionId option,
+                          const char *flag)
+{
+    const Plan *plan = translator->layout->plan;
+    translator_carry(translator, option);
+    for (size_t i = 0; i < plan_count(plan, option); i++)
+        append_word(command, flag, plan_value(plan, option, i)->text);
+}
+
 static void append_inputs_flags(GString *command, Translator *translator)
 {
     const Layout *layout = translator->layout;
@@ -154,11 +169,18 @@ static void append_inputs_flags(GString *command, Translator *translator)
     if (layout->imatrix) {
         const char *path = translator_carry(translator, OPTION_IMATRIX);
         append_path(command, " --imatrix ", path);
+        /* It takes only one of the two kinds. */
+        if (plan_text(layout->plan, OPTION_IMATRIX_ONLY))
+            append_values(command, translator, OPTION_IMATRIX_ONLY, " --include-weights ");
+        else
+            append_values(command, translator, OPTION_IMATRIX_SKIP, " --exclude-weights ");
         if (hub_is_id(path))
             translator_lose(translator, "the download of %s; name a copy of it instead", path);
     } else if (g_str_equal(layout->preset->name, "Q2_K_S")) {
         translator_lose(translator, "Q2_K_S without an importance matrix, which it refuses");
     }
+    append_values(command, translator, OPTION_PRUNE_LAYERS, " --prune-layers ");
+    append_values(command, translator, OPTION_OVERRIDE_KV, NEXT_LINE "--override-kv ");
     translator_settle(translator, OPTION_METHOD, layout->imatrix ? "imatrix" : "rtn");
 }
 
@@ -174,7 +196,8 @@ static const char *append_types(GString *command, Translator *translator)
     const Layout *layout = translator->layout;
     bool copies = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
     const Preset *preset = copies ? NULL : layout->preset;
-    if (!any_departs(layout, preset, false))
+    bool miscounts = prunes(layout) && preset && type_is_quantized(preset->base);
+    if (!miscounts && !any_departs(layout, preset, false))
         return preset ? preset->name : "COPY";
     if (plan_is_pure(layout->plan) && preset && !any_departs(layout, preset, true)) {
         g_string_append(command, " --pure");

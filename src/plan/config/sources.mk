@@ -6,6 +6,9 @@ libengine_a_SOURCES += \
 	src/plan/config/entrenar_write.c \
 	src/plan/config/foreign.c \
 	src/plan/config/forms.h \
+	src/plan/config/llama_command.h \
+	src/plan/config/llama_command_plan.c \
+	src/plan/config/llama_command_read.c \
 	src/plan/config/llama_quantize_write.c \
 	src/plan/config/manifest_read.c \
 	src/plan/config/manifest_write.c \
@@ -19,3 +22,4 @@ libengine_a_SOURCES += \
 
 schemadir = $(pkgdatadir)
 dist_schema_DATA = schema/quantplan.schema.json
+embedded_data += data/llama_quantize.json

@@ -1,0 +1,76 @@
+#include "model/hub/pieces.h"
+
+#include "format/gguf_read.h"
+#include "format/identify.h"
+#include "format/safetensors_read.h"
+#include "model/hub/excerpts.h"
+
+static int compare_offsets(const void *one, const void *other)
+{
+    const StoredTensor *a = one, *b = other;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* The bytes from `data_end` on are padding. */
+static void cut(GArray *pieces, uint64_t start, uint64_t data_end, uint64_t end, size_t longest)
+{
+    size_t tensor = pieces->len;
+    for (uint64_t at = start; at < end; at += longest) {
+        uint64_t piece_end = MIN(at + longest, end);
+        Piece piece = {.offset = at,
+                       .size = piece_end - at,
+                       .padding = piece_end - CLAMP(data_end, at, piece_end),
+                       .tensor = tensor};
+        g_array_append_val(pieces, piece);
+    }
+}
+
+Pieces *pieces_new(const Input *input, size_t longest, GError **error)
+{
+    Container container;
+    if (!identify_container(input, &container, error))
+        return NULL;
+    g_autoptr(Header) header =
+        container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
+    if (!header)
+        return NULL;
+    g_array_sort(header->tensors, compare_offsets);
+
+    GArray *all = g_array_new(FALSE, FALSE, sizeof(Piece));
+    uint64_t start = 0, data_end = 0;
+    for (size_t i = 0; i < header->tensors->len; i++) {
+        const StoredTensor *tensor = header_tensor(header, i);
+        if (stored_tensor_bytes(tensor) == 0)
+            continue;
+        cut(all, start, data_end, tensor->offset, longest);
+        start = tensor->offset;
+        data_end = start + stored_tensor_bytes(tensor);
+    }
+    cut(all, start, data_end, input->size, longest);
+
+    Pieces *pieces = g_new(Pieces, 1);
+    *pieces = (Pieces){hub_file_of(input), all, NULL};
+    return pieces;
+}
+
+void pieces_free(Pieces *pieces)
+{
+    for (guint i = 0; i < pieces->pieces->len; i++)
+        g_free(g_array_index(pieces->pieces, Piece, i).bytes);
+    g_array_unref(pieces->pieces);
+    g_free(pieces->shortcut);
+    g_free(pieces);
+}
+
+Piece *pieces_find(const Pieces *pieces, uint64_t offset)
+{
+    Piece *low = &g_array_index(pieces->pieces, Piece, 0), *high = pieces_end(pieces);
+    while (high - low > 1) {
+        Piece *middle = low + (high - low) / 2;
+        if (middle->offset <= offset)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}

@@ -1,0 +1,21 @@
+/* Serves one pass over a model's weights straight from the hub, in large requests that run ahead
+ * of the readers. Nothing goes to the disk.
+ *
+ * Files are cut where their tensors start, since a job takes tensors in another order than theirs.
+ * What has been read stays while there is room, for whatever goes over a tensor twice. */
+#pragma once
+
+#include "base/progress.h"
+#include "model/model.h"
+
+enum { STREAM_USUAL_MEMORY = 256 << 20 };
+
+typedef struct Stream Stream;
+
+/* Until it is closed, the model's remote files are read through it, by any thread. It holds about
+ * `memory` bytes at most. Waits obey `progress`, and report to it on the calling thread. */
+Stream *stream_open(const Model *model, uint64_t memory, Progress *progress, GPtrArray *warnings,
+                    GError **error);
+/* Warns if the memory was too little to fetch the weights only once. */
+void stream_close(Stream *stream);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stream, stream_close)
