@@ -39,7 +39,7 @@ def test_the_divergence_is_that_of_compare_on_unseen_text_and_goes_stale(termina
     terminal.press("2")
     terminal.wait_for(re.compile(rf"◆ KLD {shown} .*Q4_0 \+ imatrix"), "Q4_0 + imatrix → gguf")
     terminal.press("End", "Up", "Up", "Up", "Up", "Enter")
-    terminal.wait_for(f"KLD {shown} stale", f"a KLD {shown}")
+    terminal.wait_for(re.compile("Adopted Q[568]"), f"KLD {shown} stale", f"a KLD {shown}")
     terminal.press("K")
     assert float(FRESH.search(terminal.wait_for(FRESH))[1]) < float(shown)
     terminal.press("u")

@@ -153,6 +153,15 @@ bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool 
     return alternatives->stale == 0;
 }
 
+void alternatives_complete(Alternatives *alternatives, Workspace *workspace)
+{
+    if (workspace->catalog->count > MOST_TENSORS_IN_A_HURRY)
+        return;
+    do
+        alternatives_update(alternatives, workspace, false);
+    while (!alternatives->wishes);
+}
+
 /* NAN until it is known. */
 static double damage_of(const Snapshot *snapshot, bool predicted)
 {

@@ -24,6 +24,8 @@ void alternatives_clear(Alternatives *alternatives);
 /* Works for a few milliseconds; false if more remains. In a hurry, it starts nothing that could
  * take longer. */
 bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool hurried);
+/* Lays out the rest now, unless the model is so large that a key would wait for it. */
+void alternatives_complete(Alternatives *alternatives, Workspace *workspace);
 
 static inline const Snapshot *alternatives_at(const Alternatives *alternatives, int index)
 {

@@ -331,6 +331,8 @@ static void draw(App *app, void *state, Rect area)
 static void handle(App *app, void *state, Event event)
 {
     Tradeoffs *self = state;
+    /* Keys that are typed ahead must reach the same row as those that wait for the list. */
+    alternatives_complete(&self->alternatives, app->workspace);
     update(app, self);
     if (self->list.count == 0)
         return;
