@@ -56,6 +56,7 @@ dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configura
 	docs/scaled-types.md \
 	docs/planner.md docs/planner.png docs/curve.png docs/safetensors-layout.md
 dist_doc_DATA += docs/awq.md docs/feedback.md docs/budgets.md docs/formats.md
+dist_doc_DATA += docs/llama-quantize.md
 dist_doc_DATA += docs/calibration.md docs/damage.md docs/sensitivity.md
 EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
 	tests/bench tests/e2e tests/formats tests/support

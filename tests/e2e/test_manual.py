@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 PROGRAM = (ROOT / "man/quantplan.1").read_text()
 MANIFEST = (ROOT / "man/quantplan.5").read_text()
 NEGATIONS = {"no-pure", "no-parents", "no-quantize", "no-double-quant", "no-keep-temp"}
+NEGATIONS |= {"no-stream"}
 
 
 def long_flags(text):
@@ -30,7 +31,7 @@ def examples(page):
 
 
 def test_the_flags_are_those_of_help():
-    offered = long_flags(quantplan("--help").stdout)
+    offered = long_flags(quantplan("--help").stdout + quantplan("llama-quantize", "--help").stdout)
     assert len(offered) > 20
     assert long_flags(items(PROGRAM).replace("Fl -", "--")) == offered | NEGATIONS
     for page in (PROGRAM, MANIFEST):

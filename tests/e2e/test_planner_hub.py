@@ -57,6 +57,20 @@ def test_it_estimates_from_a_little_and_downloads_to_run(hub, terminal):
     assert output.read_bytes() == written("tiny")
 
 
+def test_it_streams_when_the_plan_says_so(hub, terminal):
+    publish(hub, 256)
+    terminal.start(NAME, "--stream", "--type", "Q8_0")
+    terminal.wait_for("on the hub: r streams")
+    terminal.press("r")
+    terminal.wait_for("It streams")
+    terminal.press("Enter")
+    terminal.wait_for("Wrote")
+    terminal.press("Escape")
+    terminal.wait_for("on the hub: r streams", "sampled 100%", ESTIMATE)
+    [output] = Path().glob("*.gguf")
+    assert output.read_bytes() == written("tiny", "--type", "Q8_0")
+
+
 def test_a_failing_network_is_not_taken_for_damage(hub, terminal):
     publish(hub, 256)
     hub.tamper = lambda request, _: is_sample(request) and Reply(503, {"Retry-After": "0"})

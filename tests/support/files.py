@@ -47,6 +47,11 @@ GGUF_TYPES = {
     "I64": (27, 1, 8),
     "F64": (28, 1, 8),
     "BF16": (30, 1, 2),
+    "IQ1_S": (19, 256, 50),
+    "IQ1_M": (29, 256, 56),
+    "TQ1_0": (34, 256, 54),
+    "TQ2_0": (35, 256, 66),
+    "Q1_0": (41, 128, 18),
 }
 
 # A metadata value's type id is its position here; numbers have numpy's names.

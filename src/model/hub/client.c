@@ -66,7 +66,8 @@ HubClient *hub_client_new(const char *repository, GError **error)
     if (!hub_token(&token, error))
         return NULL;
     HubClient *client = g_new(HubClient, 1);
-    *client = (HubClient){g_steal_pointer(&endpoint), g_strdup(repository), token, http_new()};
+    *client = (HubClient){g_steal_pointer(&endpoint), g_strdup(repository), token, http_new(),
+                          g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     return client;
 }
 
@@ -75,6 +76,7 @@ void hub_client_free(HubClient *client)
     if (!client)
         return;
     http_free(client->http);
+    g_hash_table_unref(client->tags);
     g_free(client->endpoint);
     g_free(client->repository);
     g_free(client->token);
@@ -207,6 +209,25 @@ typedef struct {
     uint64_t position; /* in the file, of the body's next byte */
 } Reception;
 
+/* No checksum covers a file that is read in parts, so they must at least be of one version. */
+static bool check_unchanged(const Reception *reception, const HttpReply *reply, GError **error)
+{
+    static GMutex lock;
+    const char *tag = strchr(http_header(reply, "etag"), '"'); /* past the mark of a weak one */
+    if (!tag || (reception->range->patient && !reception->range->is_one_of_many))
+        return true;
+    GHashTable *tags = reception->call->client->tags;
+    g_autofree char *server = origin_of(reception->call->url);
+    g_autofree char *key = g_strjoin(" ", reception->range->url, server, NULL);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&lock);
+    const char *first = g_hash_table_lookup(tags, key);
+    if (!first)
+        g_hash_table_insert(tags, g_steal_pointer(&key), g_strdup(tag));
+    return !first || g_str_equal(first, tag) ||
+           status_fail(error, "has changed on the server while it was read; check HF_ENDPOINT and "
+                              "any proxy, or download it, which verifies its checksum");
+}
+
 static bool start_body(Reception *reception, const HttpReply *reply)
 {
     const HubRange *range = reception->range;
@@ -224,10 +245,12 @@ static bool start_body(Reception *reception, const HttpReply *reply)
         partial ? g_str_has_prefix(stated, text_short("bytes %" PRIu64 "-", range->offset).text) &&
                       g_str_has_suffix(stated, text_short("/%s", size.text).text)
                 : !*stated || strcmp(stated, size.text) == 0;
-    return as_listed || status_fail(error,
-                                    "the server sends something other than the file of %s bytes "
-                                    "that the hub lists; check HF_ENDPOINT and any proxy",
-                                    size.text);
+    if (!as_listed)
+        return status_fail(error,
+                           "the server sends something other than the file of %s bytes that the "
+                           "hub lists; check HF_ENDPOINT and any proxy",
+                           size.text);
+    return check_unchanged(reception, reply, error);
 }
 
 static bool receive_range(void *context, const HttpReply *reply, const char *bytes, size_t size)

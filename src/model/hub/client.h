@@ -13,6 +13,7 @@ typedef struct {
     char *repository;
     char *token; /* or NULL */
     Http *http;
+    GHashTable *tags; /* the ETag that each server first gave each file that is read in parts */
 } HubClient;
 
 HubClient *hub_client_new(const char *repository, GError **error);

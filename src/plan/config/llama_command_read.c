@@ -191,7 +191,8 @@ static bool means(const char *word, const char *name, json_int_t file_type)
 static bool take_preset(LlamaCommand *command, const char *name, double nominal_bits)
 {
     const Preset *preset = preset_named(name);
-    bool writes_gguf = preset && (preset->copies || format_is(preset->format, FORMAT_GGUF));
+    bool writes_gguf = preset && (preset->copies || (format_is(preset->format, FORMAT_GGUF) &&
+                                                     type_can_encode(preset->base)));
     command->name = text_short("%s", name);
     command->preset = writes_gguf ? preset : NULL;
     command->nominal_bits = nominal_bits;
