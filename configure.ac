@@ -22,7 +22,7 @@ AC_CHECK_HEADER([dnnl.h], [], [AC_MSG_ERROR([quantplan needs oneDNN 2 or 3 (Debi
 AC_SEARCH_LIBS([dnnl_sgemm], [dnnl], [], [AC_MSG_ERROR([cannot link with oneDNN; see config.log])])
 dnl Only to keep oneDNN from starting threads.
 AC_SEARCH_LIBS([omp_set_num_threads], [gomp omp])
-AC_CHECK_FUNCS([sync_file_range])
+AC_CHECK_FUNCS([lgetxattr])
 
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 

@@ -114,6 +114,15 @@ GBytes *input_read_all(const char *path, uint64_t limit, GError **error)
     return g_bytes_new_take(g_steal_pointer(&data), input->size);
 }
 
+bool input_has_changed(const Input *input)
+{
+    struct stat now;
+    const struct stat *then = &input->identity;
+    return !input->remote && fstat(input->descriptor, &now) == 0 &&
+           (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+}
+
 bool input_is_at(const Input *input, const char *path)
 {
     struct stat other;

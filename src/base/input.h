@@ -55,5 +55,8 @@ bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, 
 /* The whole of a file of at most `limit` bytes. A NUL follows the data. */
 GBytes *input_read_all(const char *path, uint64_t limit, GError **error);
 
+/* Whether a file on this machine has been written to since it was opened. */
+bool input_has_changed(const Input *input);
+
 /* Whether `path` is this file, by whatever name or link. */
 bool input_is_at(const Input *input, const char *path);

@@ -1,10 +1,15 @@
 #include "base/path.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-enum { MOST_STEPS_UP = 2 };
+enum { MOST_STEPS_UP = 2, MOST_OPEN_FOLDERS = 8 };
 
 char *path_expand_home(const char *path)
 {
@@ -60,6 +65,30 @@ bool path_store(const char *path, const void *contents, size_t size, GError **er
     return g_file_set_contents_full(
         path, contents, (gssize)size,
         G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0600, error);
+}
+
+bool path_sync_folder(const char *folder, GError **error)
+{
+    /* A folder may be closed to reading, and some file systems sync none. */
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return true;
+    bool done = fsync(descriptor) == 0 || errno == EINVAL || errno == ENOTSUP ||
+                status_errno(error, "%s: cannot write", folder);
+    close(descriptor);
+    return done;
+}
+
+static int remove_entry(const char *path, const struct stat *file G_GNUC_UNUSED,
+                        int kind G_GNUC_UNUSED, struct FTW *place G_GNUC_UNUSED)
+{
+    remove(path);
+    return 0;
+}
+
+void path_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, MOST_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
 static time_t modified(const char *path)

@@ -20,5 +20,11 @@ char *path_absolute(const char *path);
 /* Replaces a cache or a file of saved state whole, making its folder if need be. */
 bool path_store(const char *path, const void *contents, size_t size, GError **error);
 
+/* Makes a folder's entries last through a loss of power. */
+bool path_sync_folder(const char *folder, GError **error);
+
+/* Removes what it can of a file or a folder, following no link. */
+void path_remove_tree(const char *path);
+
 /* The paths of a folder's entries, in a new array that is empty if there is no such folder. */
 GPtrArray *path_list_newest_first(const char *folder);

@@ -17,6 +17,7 @@ struct Progress {
     _Atomic(const char *) stage; /* a step before the work itself, such as "Calibrating"; or NULL */
     /* Any thread or signal handler may set it. */
     atomic_bool cancelled;
+    atomic_bool abandoned; /* set before that, where nobody means to go on later */
     /* Optional. Called often, and only on the thread that started the work. */
     void (*report)(const Progress *progress, void *context);
     /* Optional, on that thread too: a line to be read before the work ends, such as its cost. */

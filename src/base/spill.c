@@ -22,6 +22,17 @@ int spill_create(Spill *spill, const char *folder, const char *kind, uint64_t si
     return failure;
 }
 
+int spill_open(Spill *spill, const char *path, uint64_t size)
+{
+    spill->path = g_strdup(path);
+    spill->descriptor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    int failure =
+        spill->descriptor < 0 || ftruncate(spill->descriptor, (off_t)size) != 0 ? errno : 0;
+    if (failure)
+        spill_close(spill);
+    return failure;
+}
+
 void spill_close(Spill *spill)
 {
     if (spill->descriptor >= 0)
@@ -56,4 +67,10 @@ bool spill_write(const Spill *spill, uint64_t offset, const void *bytes, size_t 
                  GError **error)
 {
     return move(spill, offset, (char *)bytes, size, true, error);
+}
+
+bool spill_sync(const Spill *spill, GError **error)
+{
+    return fsync(spill->descriptor) == 0 ||
+           status_errno(error, "%s: cannot write %s", spill->path, spill->contents);
 }

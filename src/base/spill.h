@@ -14,9 +14,12 @@ typedef struct {
 /* Makes quantplan-KIND-XXXXXX in `folder`, with room for `size` bytes. Unless it is `named`, the
  * name goes at once. Returns 0, or an errno with nothing left open or on disk. */
 int spill_create(Spill *spill, const char *folder, const char *kind, uint64_t size, bool named);
+/* Likewise under a path of the caller's, where a file that is there already keeps its contents. */
+int spill_open(Spill *spill, const char *path, uint64_t size);
 void spill_close(Spill *spill);
 
 /* Any thread may call these. */
 bool spill_read(const Spill *spill, uint64_t offset, void *bytes, size_t size, GError **error);
 bool spill_write(const Spill *spill, uint64_t offset, const void *bytes, size_t size,
                  GError **error);
+bool spill_sync(const Spill *spill, GError **error);

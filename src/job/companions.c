@@ -11,24 +11,28 @@
 #define UNWANTED                                                                                   \
     "^\\.|^(config|(hf_)?quant\\w*_config|trainer_state|adapter_config)\\.json$|\\.index\\.json$"
 
-static bool store(Folder *folder, const char *name, const void *bytes, size_t size, GError **error)
+static bool store(const char *folder, const char *name, const void *bytes, size_t size,
+                  GError **error)
 {
-    g_autofree char *path = folder_file(folder, name, error);
-    return path && output_store(path, bytes, size, false, error);
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    g_autofree char *parent = g_path_get_dirname(path);
+    return (g_mkdir_with_parents(parent, 0777) == 0 ||
+            status_errno(error, "%s: cannot create", parent)) &&
+           output_store(path, bytes, size, false, error);
 }
 
-static bool store_bytes(Folder *folder, const char *name, GBytes *bytes, GError **error)
+static bool store_bytes(const char *folder, const char *name, GBytes *bytes, GError **error)
 {
     return store(folder, name, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
 }
 
-static bool store_json(Folder *folder, const char *name, const json_t *value, GError **error)
+static bool store_json(const char *folder, const char *name, const json_t *value, GError **error)
 {
     g_autofree char *text = json_file_text(value);
     return store(folder, name, text, strlen(text), error);
 }
 
-static bool copy_file(const Model *model, const char *name, Folder *folder, GError **error)
+static bool copy_file(const Model *model, const char *name, const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(model->folder, name, NULL);
     struct stat status;
@@ -45,7 +49,7 @@ static bool copy_file(const Model *model, const char *name, Folder *folder, GErr
     return bytes && store_bytes(folder, name, bytes, error);
 }
 
-static bool copy_subfolder(const Model *model, const char *name, Folder *folder, GError **error)
+static bool copy_subfolder(const Model *model, const char *name, const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(model->folder, name, NULL);
     g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
@@ -63,7 +67,7 @@ static bool is_wanted(const char *name)
            !g_regex_match_simple(UNWANTED, name, G_REGEX_RAW, 0);
 }
 
-static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
+static bool copy_from_folder(const Model *model, const char *folder, GError **error)
 {
     g_autoptr(GDir) entries = g_dir_open(model->folder, 0, error);
     for (const char *name; entries && (name = g_dir_read_name(entries));) {
@@ -75,7 +79,7 @@ static bool copy_from_folder(const Model *model, Folder *folder, GError **error)
     return entries != NULL;
 }
 
-static bool copy_builtin(const Model *model, Folder *folder, GError **error)
+static bool copy_builtin(const Model *model, const char *folder, GError **error)
 {
     GHashTableIter files;
     g_hash_table_iter_init(&files, model->builtin_files);
@@ -95,7 +99,7 @@ static void set_dtype(json_t *config, const Type *type, bool is_top)
         json_object_set_new(config, "torch_dtype", json_string(name));
 }
 
-static bool write_config(const Layout *layout, Folder *folder, GError **error)
+static bool write_config(const Layout *layout, const char *folder, GError **error)
 {
     g_autoptr(json_t) config = json_deep_copy(layout->catalog->export->config);
     if (!config)
@@ -116,7 +120,8 @@ static bool write_config(const Layout *layout, Folder *folder, GError **error)
     return store_json(folder, "config.json", config, error);
 }
 
-static bool write_index(const Layout *layout, json_t *weight_map, Folder *folder, GError **error)
+static bool write_index(const Layout *layout, json_t *weight_map, const char *folder,
+                        GError **error)
 {
     json_int_t data = 0;
     for (size_t i = 0; i < layout->count; i++)
@@ -126,7 +131,7 @@ static bool write_index(const Layout *layout, json_t *weight_map, Folder *folder
     return store_json(folder, "model.safetensors.index.json", index, error);
 }
 
-bool companions_write(const Layout *layout, json_t *weight_map, Folder *folder, GError **error)
+bool companions_write(const Layout *layout, json_t *weight_map, const char *folder, GError **error)
 {
     const Model *model = layout->catalog->model;
     return write_config(layout, folder, error) &&

@@ -2,8 +2,7 @@
  * source's tokenizer, processor and generation files. */
 #pragma once
 
-#include "job/folder.h"
 #include "plan/layout.h"
 
 /* `weight_map` gives each stored tensor's shard. */
-bool companions_write(const Layout *layout, json_t *weight_map, Folder *folder, GError **error);
+bool companions_write(const Layout *layout, json_t *weight_map, const char *folder, GError **error);

@@ -27,7 +27,7 @@ static bool sample_type(const Sampling *sampling, size_t tensor, const Type *typ
         sample_stats(&encoding, scratch, &stats, &failure))
         sampling->costs->by_slot[slot_of(type)][tensor] =
             sampling->priors[tensor] * (float)stats_weighted_nmse(&stats);
-    if (!failure || status_is(failure, STATUS_FAILED))
+    if (!failure || status_is(failure, STATUS_UNFIT))
         return true;
     g_propagate_error(error, g_steal_pointer(&failure));
     return false;

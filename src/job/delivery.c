@@ -1,159 +1,313 @@
 #include "job/delivery.h"
 
-#include "format/gguf_write.h"
+#include "base/path.h"
 #include "format/header.h"
-#include "format/json_scan.h"
-#include "format/safetensors_write.h"
 #include "job/companions.h"
-#include "job/job.h"
+#include "job/folder.h"
 #include "job/output.h"
+#include "job/paths.h"
+#include "job/reuse.h"
+#include "measure/bookmark.h"
 
-typedef struct {
-    Output *output;
-    guint first_part;
-} Place;
+#include <stdio.h>
+#include <string.h>
 
-struct Delivery {
-    const Layout *layout;
-    Folder *folder;     /* or NULL */
-    GPtrArray *outputs; /* for each shard */
-    Place *places;      /* for each tensor */
-    GArray *parts;      /* of StoredTensor, tensor after tensor */
-    json_t *weight_map; /* which also keeps the parts' names */
-};
+/* In the stage: the files that will be the output's folder. */
+#define READY "ready"
 
-static StoredTensor *part_at(const Delivery *delivery, size_t index)
+static const Shard *shard_at(const Delivery *delivery, guint number)
 {
-    return &g_array_index(delivery->parts, StoredTensor, index);
+    return &g_array_index(delivery->job->layout->shards, Shard, number);
 }
 
-static bool list_parts(Delivery *delivery, size_t tensor, const char *file, GError **error)
+static char *staged_path(const Delivery *delivery, guint shard)
 {
-    const Catalog *catalog = delivery->layout->catalog;
-    const Parts *parts = &delivery->layout->tensors[tensor].form->storage.parts;
-    delivery->places[tensor].first_part = delivery->parts->len;
-    for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
-        g_autofree char *name = part_name(catalog->tensors[tensor].name, part->tail, part->naming);
-        if (!delivery->layout->metadata && g_str_equal(name, SAFETENSORS_NOTES))
-            return status_fail(
-                error, "%s: safetensors cannot hold a tensor named %s; rename it in the source",
-                catalog->model->path, name);
-        if (json_object_get(delivery->weight_map, name))
-            return status_fail(error,
-                               "%s: the result would hold two tensors named %s; rename that one "
-                               "in the source, or --exclude the layer beside it",
-                               catalog->model->path, name);
-        json_object_set_new(delivery->weight_map, name, json_string(file));
-        StoredTensor stored = {
-            json_object_iter_key(json_object_iter_at(delivery->weight_map, name)), part->type,
-            part->shape, 0};
-        g_array_append_val(delivery->parts, stored);
+    return stage_file(delivery->stage, text_short("weights-%u", shard + 1).text);
+}
+
+static char *ready_path(const Delivery *delivery, guint shard)
+{
+    g_autofree char *name = g_path_get_basename(delivery->site->files->pdata[shard]);
+    return g_build_filename(delivery->stage->path, READY, name, NULL);
+}
+
+/* Of the files as they are, wherever each has come to on its way out. */
+static Digest find_seal(const Delivery *delivery)
+{
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    for (guint i = delivery->site->first; i < delivery->site->end; i++) {
+        g_autofree char *staged = staged_path(delivery, i);
+        g_autofree char *ready = ready_path(delivery, i);
+        struct stat file;
+        if (stat(staged, &file) != 0 && stat(ready, &file) != 0 &&
+            stat(delivery->site->files->pdata[i], &file) != 0)
+            continue;
+        int64_t identity[] = {(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                              file.st_mtim.tv_nsec};
+        g_checksum_update(sum, (const guchar *)identity, sizeof identity);
+    }
+    return digest_finish(sum);
+}
+
+static bool has_its_files(const Delivery *delivery)
+{
+    const Journal *journal = &delivery->stage->journal;
+    if (journal->sealed)
+        return digest_equal(journal->seal, find_seal(delivery));
+    for (guint i = delivery->site->first; i < delivery->site->end; i++) {
+        g_autofree char *path = staged_path(delivery, i);
+        struct stat file;
+        if (stat(path, &file) != 0 || (uint64_t)file.st_size != shard_at(delivery, i)->bytes)
+            return false;
     }
     return true;
 }
 
-static GBytes *place_parts(const Layout *layout, const Shard *shard, StoredTensor *parts,
-                           size_t count)
+/* Why the stage's work does not serve this run, or NULL if it does. */
+static const char *find_mismatch(const Delivery *delivery)
 {
-    if (!layout->metadata) {
-        safetensors_place(parts, count, shard->data_start);
-        return safetensors_header(layout->catalog->export->notes, parts, count, shard->data_start);
-    }
-    uint64_t offset = shard->data_start;
-    for (size_t i = 0; i < count; i++) {
-        parts[i].offset = offset;
-        offset += gguf_padded(stored_tensor_bytes(&parts[i]));
-    }
-    return gguf_header(layout->metadata, parts, count);
+    const Journal *journal = &delivery->stage->journal;
+    if (!digest_equal(journal->source, delivery->fingerprint.source))
+        return "the source has changed";
+    if (!digest_equal(journal->plan, delivery->fingerprint.plan))
+        return "the plan has changed";
+    return has_its_files(delivery) ? NULL : "its files have changed";
 }
 
-static bool start_shard(Delivery *delivery, guint number, const char *path, bool replace,
-                        GError **error)
+static bool has_work(const Delivery *delivery, Frontier written)
 {
-    const Layout *layout = delivery->layout;
-    const Shard *shard = &g_array_index(layout->shards, Shard, number);
-    ShortText name = layout->shards->len == 1 ? text_short("model.safetensors")
-                                              : text_short("model-%05u-of-%05u.safetensors",
-                                                           number + 1, layout->shards->len);
-    g_autofree char *file =
-        delivery->folder ? folder_file(delivery->folder, name.text, error) : g_strdup(path);
-    Output *output = file ? output_open(file, shard->bytes, replace, error) : NULL;
-    if (!output)
+    return frontier_is_before((Frontier){delivery->first, 0}, written) ||
+           bookmarks_exist(delivery->calibration);
+}
+
+static void take_up(Delivery *delivery)
+{
+    const Journal *journal = &delivery->stage->journal;
+    delivery->sealed = journal->sealed;
+    if (frontier_is_before(delivery->resumed, journal->written))
+        delivery->resumed = delivery->recorded = journal->written;
+    for (guint i = 0; delivery->job->stats && i < journal->figures->len; i++) {
+        const TensorFigures *figures = &g_array_index(journal->figures, TensorFigures, i);
+        if (figures->tensor >= delivery->job->layout->count)
+            continue;
+        delivery->measured[figures->tensor] = true;
+        delivery->job->stats[figures->tensor] = figures->stats;
+    }
+}
+
+static bool take_up_or_restart(Delivery *delivery, GError **error)
+{
+    const Job *job = delivery->job;
+    const Journal *journal = &delivery->stage->journal;
+    delivery->inherited = journal->bytes > 0 && has_work(delivery, journal->written);
+    const char *mismatch = delivery->inherited ? find_mismatch(delivery) : NULL;
+    if (delivery->inherited && !mismatch)
+        take_up(delivery);
+    if (!site_check_rivals(delivery->site, error) ||
+        (!job->replace && !delivery->sealed && !site_check_vacant(delivery->site, error)))
         return false;
-    g_ptr_array_add(delivery->outputs, output);
+    if (delivery->inherited && !mismatch)
+        return true;
+    if (mismatch)
+        warnings_add(job->warnings, "%s: %s since the unfinished run, so this one starts afresh",
+                     job->output, mismatch);
+    delivery->inherited = false;
+    return stage_restart(delivery->stage, delivery->fingerprint.source, delivery->fingerprint.plan,
+                         error);
+}
 
-    guint first = delivery->parts->len;
-    for (size_t i = shard->first; i < shard->end; i++) {
-        delivery->places[i].output = output;
-        if (!list_parts(delivery, i, name.text, error))
+static bool open_shard(Delivery *delivery, guint shard, GError **error)
+{
+    const char *name = delivery->site->files->pdata[shard];
+    g_autofree char *path = staged_path(delivery, shard);
+    Spill *file = &delivery->files[shard];
+    int failure = spill_open(file, path, shard_at(delivery, shard)->bytes);
+    if (failure)
+        return status_fail(error, "%s: cannot create: %s", name, g_strerror(failure));
+    /* Messages name the output. */
+    g_free(file->path);
+    file->path = g_strdup(name);
+    GBytes *header = delivery->placing->headers->pdata[shard];
+    delivery->dirty[shard] = true;
+    return spill_write(file, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error);
+}
+
+static bool start(Delivery *delivery, GError **error)
+{
+    const Job *job = delivery->job;
+    const Site *site = delivery->site;
+    if (!paths_check_site(site, job->manifest, NULL, error) ||
+        !(delivery->placing = placing_new(job->layout, site->files, error)) ||
+        !site_prepare(site, error) ||
+        !(delivery->stage = stage_open(site->stage, site->path, job->warnings, error)))
+        return false;
+    delivery->calibration = stage_file(delivery->stage, "calibration");
+    delivery->fingerprint = fingerprint_of(delivery->placing);
+    if (!take_up_or_restart(delivery, error))
+        return false;
+    for (guint i = site->first; !delivery->sealed && i < site->end; i++)
+        if (!open_shard(delivery, i, error))
             return false;
-    }
-    g_autoptr(GBytes) header =
-        place_parts(layout, shard, part_at(delivery, first), delivery->parts->len - first);
-    return output_write(output, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error);
+    return true;
 }
 
-static bool make_parents(const char *path, GError **error)
+void delivery_close(Delivery *delivery, bool stays)
 {
-    g_autofree char *whole = g_canonicalize_filename(path, NULL);
-    g_autofree char *parent = g_path_get_dirname(whole);
-    return g_mkdir_with_parents(parent, 0777) == 0 ||
-           status_errno(error, "%s: cannot create the folder %s", path, parent);
+    for (guint i = 0; i < delivery->job->layout->shards->len; i++)
+        spill_close(&delivery->files[i]);
+    if (delivery->stage)
+        stage_close(delivery->stage, stays);
+    site_free(delivery->site);
+    placing_free(delivery->placing);
+    g_free(delivery->calibration);
+    g_free(delivery->measured);
+    g_free(delivery->files);
+    g_free((void *)delivery->dirty);
+    g_free(delivery);
 }
 
-Delivery *delivery_open(const Layout *layout, const char *path, bool replace, GError **error)
+Delivery *delivery_open(const Job *job, GError **error)
 {
-    g_autoptr(Delivery) delivery = g_new(Delivery, 1);
-    *delivery = (Delivery){
-        .layout = layout,
-        .outputs = g_ptr_array_new_with_free_func((GDestroyNotify)output_free),
-        .places = g_new(Place, layout->count),
-        .parts = g_array_new(FALSE, FALSE, sizeof(StoredTensor)),
-        .weight_map = json_object(),
-    };
-    if (plan_says(layout->plan, OPTION_PARENTS, "true") && !make_parents(path, error))
-        return NULL;
-    if (job_writes_folder(layout, path) &&
-        !(delivery->folder = folder_open(path, layout->bytes, replace, error)))
-        return NULL;
+    const Layout *layout = job->layout;
+    Delivery *delivery = g_new(Delivery, 1);
+    *delivery = (Delivery){job, site_new(layout, job->output, job->part),
+                           .measured = g_new0(bool, layout->count),
+                           .files = g_new(Spill, layout->shards->len),
+                           .dirty = g_new0(atomic_bool, layout->shards->len)};
     for (guint i = 0; i < layout->shards->len; i++)
-        if (!start_shard(delivery, i, path, replace, error))
-            return NULL;
-    return g_steal_pointer(&delivery);
+        delivery->files[i] = (Spill){-1, NULL, "the weights"};
+    delivery->first = shard_at(delivery, delivery->site->first)->first;
+    delivery->end = shard_at(delivery, delivery->site->end - 1)->end;
+    delivery->resumed = delivery->recorded = (Frontier){delivery->first, 0};
+    if (start(delivery, error))
+        return delivery;
+    delivery_close(delivery, delivery->inherited);
+    return NULL;
 }
 
-bool delivery_add_companions(const Delivery *delivery, GError **error)
+bool delivery_add_companions(Delivery *delivery, GError **error)
 {
-    return !delivery->folder ||
-           (companions_write(delivery->layout, delivery->weight_map, delivery->folder, error) &&
-            folder_check_strays(delivery->folder, error));
+    const Site *site = delivery->site;
+    if (!site->is_folder || delivery->sealed)
+        return true;
+    g_autofree char *ready = stage_file(delivery->stage, READY);
+    path_remove_tree(ready);
+    if (mkdir(ready, 0777) != 0)
+        return status_errno(error, "%s: cannot create", ready);
+    return site->first > 0 ||
+           (companions_write(site->layout, delivery->placing->weight_map, ready, error) &&
+            folder_check_strays(site->path, ready, error));
 }
 
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,
                     const void *bytes, size_t size, GError **error)
 {
-    const Place *place = &delivery->places[tensor];
-    const StoredTensor *stored = part_at(delivery, place->first_part + part);
+    const StoredTensor *stored = placing_part(delivery->placing, tensor, part);
+    guint shard = delivery->placing->shards[tensor];
     g_assert(offset + size <= stored_tensor_bytes(stored));
-    return output_write(place->output, stored->offset + offset, bytes, size, error);
+    bool done = spill_write(&delivery->files[shard], stored->offset + offset, bytes, size, error);
+    delivery->dirty[shard] = true;
+    return done;
 }
 
+/* After a failed sync, the system may drop the data and let the next one succeed. */
+static bool sync_files(Delivery *delivery, GError **error)
+{
+    for (guint i = delivery->site->first; i < delivery->site->end; i++)
+        if (atomic_exchange(&delivery->dirty[i], false) &&
+            !spill_sync(&delivery->files[i], error)) {
+            delivery->unsound = true;
+            return false;
+        }
+    return true;
+}
+
+bool delivery_record(Delivery *delivery, Frontier frontier, GError **error)
+{
+    if (delivery->unsound)
+        return true;
+    if (frontier.tensor >= delivery->end)
+        frontier = (Frontier){delivery->end, 0};
+    g_autoptr(GByteArray) records = g_byte_array_new();
+    for (size_t i = delivery->first; delivery->job->stats && i < frontier.tensor; i++) {
+        if (!delivery->measured[i])
+            journal_put_figures(records, &(TensorFigures){i, delivery->job->stats[i]});
+        delivery->measured[i] = true;
+    }
+    bool advances = frontier_is_before(delivery->recorded, frontier);
+    if (advances)
+        journal_put_written(records, frontier);
+    if (records->len == 0)
+        return true;
+    if (!sync_files(delivery, error) || !stage_append(delivery->stage, records, error))
+        return false;
+    if (advances)
+        delivery->recorded = frontier;
+    return true;
+}
+
+static bool seal(Delivery *delivery, GError **error)
+{
+    const Site *site = delivery->site;
+    /* Again, since files may have appeared during a long run. */
+    if (!delivery->job->replace && !site_check_vacant(site, error))
+        return false;
+    for (guint i = site->first; i < site->end; i++)
+        reuse_label(delivery->files[i].descriptor, delivery->fingerprint.origin);
+    g_autofree char *ready = stage_file(delivery->stage, READY);
+    if (!sync_files(delivery, error) || !path_sync_folder(ready, error))
+        return false;
+    g_autoptr(GByteArray) records = g_byte_array_new();
+    journal_put_seal(records, find_seal(delivery));
+    return delivery->sealed = stage_append(delivery->stage, records, error);
+}
+
+static bool move_shard(const Delivery *delivery, guint shard, GError **error)
+{
+    const char *path = delivery->site->files->pdata[shard];
+    g_autofree char *staged = staged_path(delivery, shard);
+    g_autofree char *ready = ready_path(delivery, shard);
+    if (!g_file_test(staged, G_FILE_TEST_EXISTS))
+        return true;
+    if (!delivery->site->is_folder)
+        return output_publish(staged, path, delivery->job->replace, error);
+    return rename(staged, ready) == 0 || status_errno(error, "%s: cannot create", path);
+}
+
+/* Readers start from the first shard, so it comes last. */
 bool delivery_commit(Delivery *delivery, GError **error)
 {
-    for (guint i = 0; i < delivery->outputs->len; i++)
-        if (!output_commit(delivery->outputs->pdata[i], error))
+    const Site *site = delivery->site;
+    if (!delivery->sealed && !seal(delivery, error))
+        return false;
+    for (guint i = site->end; i-- > site->first;)
+        if (!move_shard(delivery, i, error))
             return false;
-    return !delivery->folder || folder_commit(delivery->folder, error);
+    g_autofree char *ready = stage_file(delivery->stage, READY);
+    g_autofree char *parent = g_path_get_dirname(site->stage);
+    return site->is_folder
+               ? folder_publish(site->path, ready, site->files, delivery->job->replace, error)
+               : path_sync_folder(parent, error);
 }
 
-void delivery_free(Delivery *delivery)
+bool delivery_is_worth_keeping(const Delivery *delivery, const GError *failure)
 {
-    if (!delivery)
+    if (status_is(failure, STATUS_DAMAGED) || status_is(failure, STATUS_UNFIT) ||
+        status_is(failure, STATUS_STALE))
+        return false;
+    return delivery->inherited ||
+           (!delivery->job->progress->abandoned && has_work(delivery, delivery->recorded));
+}
+
+void delivery_tell_kept(const Delivery *delivery, GError *failure)
+{
+    g_autofree char *note =
+        g_strdup_printf("The finished work stays in %s, and the same command goes on from it",
+                        delivery->stage->path);
+    if (status_is(failure, STATUS_CANCELLED)) {
+        progress_tell(delivery->job->progress, note);
         return;
-    g_ptr_array_unref(delivery->outputs);
-    folder_free(delivery->folder);
-    g_free(delivery->places);
-    g_array_unref(delivery->parts);
-    json_decref(delivery->weight_map);
-    g_free(delivery);
+    }
+    g_autofree char *cause = failure->message;
+    failure->message = g_strconcat(cause, ". ", note, NULL);
 }

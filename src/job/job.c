@@ -1,214 +1,181 @@
 #include "job/job.h"
 
-#include "base/workers.h"
-#include "format/header.h"
-#include "job/delivery.h"
+#include "job/conversion.h"
 #include "job/output.h"
 #include "job/supply.h"
-#include "job/treatment.h"
-#include "measure/encoding.h"
-#include "plan/manifest.h"
+#include "refine/refine.h"
 
-#include <string.h>
-
-/* A span has about this many weights, to make each write worth its system call: the second where
- * its rows are scattered over the file. */
-enum { SPAN = 1 << 19, TALL_SPAN = 1 << 22 };
-
-/* Some tensors, each in a type. */
-typedef struct {
-    Encoder *encoder;
-    const Wish *wishes;
-    const Delivery *delivery; /* or NULL */
-} Run;
-
-typedef struct {
-    const Delivery *delivery;
-    size_t tensor;
-} Destination;
-
-static bool write_part(void *context, size_t part, uint64_t offset, const void *bytes, size_t size,
-                       GError **error)
+static bool check_part(const Job *job, GError **error)
 {
-    const Destination *to = context;
-    return delivery_write(to->delivery, to->tensor, part, offset, bytes, size, error);
+    const Layout *layout = job->layout;
+    if (!layout_can_split(layout))
+        return status_usage(error,
+                            "%s: this plan writes one %s file, which has no parts; drop --part",
+                            job->output, layout->target.format->name);
+    if (refine_is_needed(layout))
+        return status_usage(
+            error,
+            "%s runs the whole model for one plan, each block on the results of those before, so "
+            "it "
+            "cannot be split into parts; convert on one machine with --shards, or drop that",
+            layout->awq || layout->feedback ? text_short("--method %s", layout_method(layout)).text
+                                            : "finding static activation scales");
+    if (layout->calibrates)
+        warnings_add(job->warnings,
+                     "every part calibrates for itself; quantplan calibrate does it once, for "
+                     "--imatrix");
+    return true;
 }
 
-/* Each slice copies its share of every part. */
-static bool copy_parts(const View *view, Slice slice, const PartWriter *writer, GError **error)
+static bool open_reuse(Product *product, GError **error)
 {
-    size_t written = 0;
-    for (const StoredPart *part = view->layer->parts; part < view->layer->parts + MOST_PARTS;
-         part++) {
-        if (!part->input)
+    const Job *job = product->job;
+    const Delivery *delivery = product->delivery;
+    if (!plan_text(job->layout->plan, OPTION_REUSE) || delivery->sealed)
+        return true;
+    if (job->stats) {
+        warnings_add(job->warnings, "--reuse has no effect, since measuring encodes every tensor");
+        return true;
+    }
+    product->reuse =
+        reuse_open(delivery->placing, delivery->fingerprint.origin, job->warnings, error);
+    return product->reuse != NULL;
+}
+
+static void take_stock(const Product *product)
+{
+    const Job *job = product->job;
+    const Delivery *delivery = product->delivery;
+    Receipt receipt = {.bytes = delivery->site->bytes};
+    for (size_t i = delivery->first; i < delivery->end; i++) {
+        const View *view = job->layout->catalog->tensors[i].view;
+        Frontier resumed = delivery->resumed;
+        uint64_t rows = i < resumed.tensor ? view->rows : i == resumed.tensor ? resumed.row : 0;
+        receipt.weights += view->rows * view->columns;
+        receipt.resumed_weights += MIN(rows, view->rows) * view->columns;
+        receipt.reused_tensors += reuse_parts(product->reuse, i) != NULL;
+    }
+    if (delivery->inherited) {
+        g_autofree char *line = g_strdup_printf(
+            "Going on from %s, with %.0f%% written", delivery->stage->path,
+            100.0 * (double)receipt.resumed_weights / (double)MAX(receipt.weights, 1));
+        progress_tell(job->progress, line);
+    }
+    if (job->receipt)
+        *job->receipt = receipt;
+}
+
+static bool open_output(Product *product, GError **error)
+{
+    const Job *job = product->job;
+    if (!treatment_check(job->layout, error) || (job->part && !check_part(job, error)) ||
+        !(product->delivery = delivery_open(job, error)) || !open_reuse(product, error))
+        return false;
+    take_stock(product);
+    return true;
+}
+
+/* The outputs share a disk, as a rule. A download may have taken their room. */
+static bool check_room(const Product *products, size_t count, GError **error)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += products[i].delivery->sealed ? 0 : site_bytes_wanted(products[i].delivery->site);
+    const Delivery *first = products->delivery;
+    return output_check_room(first->site->path, first->stage->path, bytes, NULL, error);
+}
+
+static bool encodes_anything(const Product *product)
+{
+    for (size_t i = 0; i < product->job->layout->count; i++)
+        if (product_encodes(product, i))
+            return true;
+    return false;
+}
+
+static bool treat(Product *products, size_t count, GError **error)
+{
+    const Treatment *earlier = NULL;
+    for (Product *product = products; product < products + count; product++) {
+        if (!encodes_anything(product))
             continue;
-        uint64_t size = stored_tensor_bytes(&part->tensor), per_row = size / view->rows + 1;
-        uint64_t begin = MIN(slice.first_row * per_row, size);
-        size_t length = MIN(slice.rows * per_row, size - begin);
-        g_autofree void *bytes = g_malloc(length);
-        if (!part_read(part, begin, bytes, length, error) ||
-            !part_write(writer, written++, begin, bytes, length, error))
+        product->treatment.borrowed = earlier ? treatment_imatrix(earlier) : NULL;
+        product->treatment.folder = product->delivery ? product->delivery->calibration : NULL;
+        if (!treatment_start(&product->treatment, product->job, error))
             return false;
+        if (treatment_imatrix(&product->treatment))
+            earlier = &product->treatment;
     }
     return true;
 }
 
-static bool write_slice(const Encoding *encoding, Slice slice, const Scratch *scratch,
-                        const PartWriter *writer, GError **error)
+static bool check_unchanged(const Model *model, GError **error)
 {
-    const Storage *storage = &encoding->storage;
-    const View *view = encoder_view(encoding->tensor, storage->type);
-    if (storage->copied)
-        return copy_parts(encoding->tensor->view, slice, writer, error);
-    if (storage->type->kind == TYPE_KIND_SCALED)
-        return scratch->coded.count == 0 ||
-               encoding->encoder->target.format->pack(&storage->coding, &view->shape,
-                                                      &scratch->coded, writer, error);
-    uint64_t row_bytes = type_bytes(storage->type, view->columns);
-    return part_write(writer, 0, slice.first_row * row_bytes, scratch->blocks,
-                      slice.rows * row_bytes, error);
-}
-
-static void suit_spans_to_format(Encoding *encoding)
-{
-    const Storage *storage = &encoding->storage;
-    if (storage->type->kind != TYPE_KIND_SCALED || storage->copied)
-        return;
-    size_t columns = encoder_view(encoding->tensor, storage->type)->columns;
-    encoding->quantum = parts_quantum(&storage->parts, &storage->coding, columns);
-    encoding->quantum *= MAX((storage->parts.scattered ? TALL_SPAN : SPAN) / encoding->quantum, 1);
-}
-
-static bool start(const Run *run, size_t index, Encoding *encoding, Scratch *scratch,
-                  GError **error)
-{
-    Wish wish = run->wishes[index];
-    const Type *type = slot_type(wish.slot, &run->encoder->export->tensors[wish.tensor]);
-    return encoding_start(encoding, run->encoder, wish.tensor, type, scratch, error);
-}
-
-static bool survey_tensor(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
-                          GError **error)
-{
-    Encoding encoding;
-    Scratch scratch = {0};
-    bool done = start(context, index, &encoding, &scratch, error);
-    scratch_clear(&scratch);
-    return done;
-}
-
-static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch, Stats *stats,
-                      GError **error)
-{
-    const Run *run = context;
-    Encoding encoding;
-    if (!start(run, index, &encoding, scratch, error))
+    for (guint i = 0; i < model->inputs->len; i++) {
+        const Input *input = model->inputs->pdata[i];
+        if (!input_has_changed(input))
+            continue;
+        status_set(error, STATUS_STALE,
+                   "%s: changed while it was being converted; run again once it is complete",
+                   input->path);
         return false;
-    if (!run->delivery)
-        return encoding_run(&encoding, slice, scratch, stats, error);
-    suit_spans_to_format(&encoding);
-    PartWriter writer = {write_part, &(Destination){run->delivery, run->wishes[index].tensor}};
-    return encoding_run(&encoding, slice, scratch, stats, error) &&
-           write_slice(&encoding, slice, scratch, &writer, error);
+    }
+    return true;
 }
 
-/* Surveys come first, a tensor to a thread, so that no two threads make the same one. A stream
- * leaves each until its tensor is at hand. */
-static bool run_wishes(const Job *job, Encoder *encoder, const Wish *wishes, size_t count,
-                       const Delivery *delivery, Stats *stats, GError **error)
+typedef bool DeliveryStep(Delivery *delivery, GError **error);
+
+static bool each_delivery(Product *products, size_t count, DeliveryStep *step, GError **error)
 {
-    g_autofree const View **views = g_new(const View *, count);
-    for (size_t i = 0; i < count; i++)
-        views[i] = encoder->export->tensors[wishes[i].tensor].view;
-    Run run = {encoder, wishes, delivery};
-    return (layout_streams(job->layout) ||
-            workers_run(job->threads, count, survey_tensor, &run, job->progress, error)) &&
-           slices_run(views, count, run_slice, &run, stats, job->threads, job->progress, error);
+    for (size_t i = 0; i < count && products[i].delivery; i++)
+        if (!step(products[i].delivery, error))
+            return false;
+    return true;
 }
 
-static Delivery *start_delivery(const Job *job, GError **error)
+/* The outputs are opened first, so that nothing is downloaded for a run that would be refused. */
+static bool produce(Product *products, size_t count, GError **error)
 {
-    const Layout *layout = job->layout;
-    return treatment_check(layout, error) &&
-                   job_check_output(layout, job->manifest, job->output, NULL, error)
-               ? delivery_open(layout, job->output, job->replace, error)
-               : NULL;
-}
-
-/* After the output is opened, so that nothing is downloaded for a run that would be refused. The
- * download may take the output's room. */
-static bool gather(const Job *job, const Delivery *delivery, Stream **stream, GError **error)
-{
+    const Job *job = products->job;
     const Model *model = job->layout->catalog->model;
-    return supply_weights(job, stream, error) &&
-           (!delivery || !model->hub ||
-            job_check_output(job->layout, job->manifest, job->output, NULL, error)) &&
-           (!delivery || delivery_add_companions(delivery, error));
+    for (size_t i = 0; job->output && i < count; i++)
+        if (!open_output(&products[i], error))
+            return false;
+    g_autoptr(Stream) stream = NULL;
+    return supply_weights(job, &stream, error) &&
+           (!job->output || check_room(products, count, error)) &&
+           each_delivery(products, count, delivery_add_companions, error) &&
+           treat(products, count, error) && conversion_run(products, count, error) &&
+           check_unchanged(model, error) && each_delivery(products, count, delivery_commit, error);
+}
+
+bool job_run_together(const Job *jobs, size_t count, GError **error)
+{
+    g_autofree Product *products = g_new0(Product, count);
+    for (size_t i = 0; i < count; i++) {
+        g_assert(!layout_is_provisional(jobs[i].layout));
+        products[i].job = &jobs[i];
+    }
+    GError *failure = NULL;
+    bool done = produce(products, count, &failure), told = false;
+    for (size_t i = count; i-- > 0;) {
+        treatment_clear(&products[i].treatment);
+        reuse_free(products[i].reuse);
+    }
+    for (size_t i = 0; i < count && products[i].delivery; i++) {
+        /* After a failure a finished output keeps its journal, so that the rerun knows it. */
+        bool stays = !done && delivery_is_worth_keeping(products[i].delivery, failure);
+        if (stays && !told)
+            delivery_tell_kept(products[i].delivery, failure);
+        told |= stays;
+        delivery_close(products[i].delivery, stays);
+    }
+    if (failure)
+        g_propagate_error(error, failure);
+    return done;
 }
 
 bool job_run(const Job *job, GError **error)
 {
-    const Layout *layout = job->layout;
-    g_assert(!layout_is_provisional(layout));
-    g_autoptr(Delivery) delivery = job->output ? start_delivery(job, error) : NULL;
-    g_autoptr(Stream) stream = NULL;
-    if ((job->output && !delivery) || !gather(job, delivery, &stream, error))
-        return false;
-    g_auto(Treatment) treatment = {0};
-    if (!treatment_start(&treatment, job, error))
-        return false;
-    g_autofree Wish *wishes = g_new(Wish, layout->count);
-    for (uint32_t i = 0; i < layout->count; i++)
-        wishes[i] = (Wish){i, slot_of(layout->tensors[i].type)};
-    return run_wishes(job, treatment.encoder, wishes, layout->count, delivery, job->stats, error) &&
-           (!delivery || delivery_commit(delivery, error));
-}
-
-Layout *job_settle(const Job *job, GError **error)
-{
-    const Layout *layout = job->layout;
-    if (layout_lacks_costs(layout)) {
-        g_autoptr(Costs) costs = job_measure_costs(job, layout->wants_costs, error);
-        return costs
-                   ? layout_new(layout->catalog, layout->plan, layout->imatrix, NULL, costs, error)
-                   : NULL;
-    }
-    const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
-    g_autofree Stats *stats = g_new0(Stats, layout->unmeasured->len);
-    g_autoptr(Encoder) encoder =
-        encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
-    g_autoptr(Stream) stream = NULL;
-    if (!gather(job, NULL, &stream, error) ||
-        !run_wishes(job, encoder, wishes, layout->unmeasured->len, NULL, stats, error))
-        return NULL;
-    /* Each tensor is asked about in one type only, so one array serves for every slot. */
-    g_autofree Estimate *known = g_new0(Estimate, layout->count);
-    for (guint i = 0; i < layout->unmeasured->len; i++)
-        known[wishes[i].tensor] = (Estimate){(float)stats_nmse(&stats[i]), FIGURE_EXACT};
-    const Estimate *by_slot[SLOT_COUNT];
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
-        by_slot[slot] = known;
-    return layout_new(layout->catalog, layout->plan, layout->imatrix, by_slot, NULL, error);
-}
-
-static bool save_text(const char *text, const char *path, bool replace, GError **error)
-{
-    size_t size = strlen(text);
-    g_autoptr(GBytes) existing = input_read_all(path, size, NULL);
-    if (existing && g_str_equal(g_bytes_get_data(existing, NULL), text))
-        return true;
-    return output_store(path, text, size, replace, error);
-}
-
-bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error)
-{
-    g_autofree char *text = manifest_text(layout->plan, path, error);
-    return text && job_check_manifest(layout, path, error) && save_text(text, path, replace, error);
-}
-
-bool job_save_translation(const Layout *layout, const char *manifest, const char *text,
-                          const char *path, bool replace, GError **error)
-{
-    return job_check_translation(layout, manifest, path, error) &&
-           save_text(text, path, replace, error);
+    return job_run_together(job, 1, error);
 }

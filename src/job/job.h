@@ -5,20 +5,32 @@
 #include "measure/stats.h"
 #include "plan/layout.h"
 
+/* What a job's output came to. */
+typedef struct {
+    uint64_t bytes, weights;  /* of its own shards */
+    uint64_t resumed_weights; /* those that an unfinished run had written */
+    size_t reused_tensors;
+} Receipt;
+
 typedef struct {
     const Layout *layout;
     const char *manifest; /* that the plan came from, or NULL */
     const char *output;   /* NULL measures without writing */
+    unsigned part;        /* the one shard to write, counted from 1; 0 for all */
     bool replace;
     bool cached_only; /* sensitivity that is not in the cache is NULL, with no error */
     Stats *stats;     /* NULL, or an empty one for each tensor, to be filled */
+    Receipt *receipt; /* or NULL */
     unsigned threads;
     Progress *progress;
-    GPtrArray *warnings; /* to add to, for a layout that calibrates */
+    GPtrArray *warnings; /* to add to */
 } Job;
 
 /* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */
 bool job_run(const Job *job, GError **error);
+/* Jobs that differ only in their layouts of one catalog and in their results, for one reading of
+ * the source. */
+bool job_run_together(const Job *jobs, size_t count, GError **error);
 
 /* Measures costs of either kind for the layout's plan; COSTS_MEASURED needs a model that runs. Like
  * job_run, it may run beside the planner's thread. It uses the job's warnings. */
@@ -38,6 +50,12 @@ bool job_check_manifest(const Layout *layout, const char *path, GError **error);
 bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifest, const char *path,
                        GError **error);
 
+/* Whether writing there would replace anything. */
+bool job_output_is_taken(const Layout *layout, const char *path);
+/* What readers are pointed at, as a new string: the folder, the file, or its first shard. For a
+ * part, that part's file. */
+char *job_output_file(const Layout *layout, const char *path, unsigned part);
+
 /* Whether the layout's result at that path is a folder. */
 bool job_writes_folder(const Layout *layout, const char *path);
 
@@ -52,5 +70,5 @@ bool job_save_translation(const Layout *layout, const char *manifest, const char
 
 /* The commands that use a written file and a written manifest, quoted for a shell, as new strings.
  */
-char *job_next_command(const Layout *layout, const char *output);
+char *job_next_command(const Layout *layout, const char *path);
 char *job_manifest_command(const char *manifest);

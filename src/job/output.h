@@ -1,29 +1,25 @@
-/* A file that is written under a temporary name and takes its own only when it is complete, so
- * that a failure loses nothing. */
+/* The rules for a file that is written: it takes its name only when it is complete, so that a
+ * failure loses nothing. */
 #pragma once
 
 #include "base/status.h"
 
 #include <stdint.h>
 
-typedef struct Output Output;
-
-/* Whether a file of this size could be written there now. `free_bytes` is optional. */
+/* Whether the path could become a file. */
+bool output_check_name(const char *path, bool replace, GError **error);
+/* Whether a folder has room for it; `path` is for messages, and `free_bytes` is optional. */
+bool output_check_room(const char *path, const char *folder, uint64_t size, uint64_t *free_bytes,
+                       GError **error);
+/* Both of those. */
 bool output_check(const char *path, uint64_t size, bool replace, uint64_t *free_bytes,
                   GError **error);
 
-/* The same for the room in a folder; `path` is for messages. */
-bool output_check_room(const char *path, const char *folder, uint64_t size, uint64_t *free_bytes,
-                       GError **error);
+/* A link stays, and the file that it leads to is replaced, on its own disk. A new string. */
+char *output_target(const char *path);
 
-/* Checks, then creates the file, full of zeros. */
-Output *output_open(const char *path, uint64_t size, bool replace, GError **error);
-/* Safe on any thread. */
-bool output_write(Output *output, uint64_t offset, const void *bytes, size_t size, GError **error);
-/* Syncs the file and gives it its name. */
-bool output_commit(Output *output, GError **error);
-/* All of that, for a small file. */
+/* Gives a complete file the path's name, and the permissions of what it replaces. */
+bool output_publish(const char *complete, const char *path, bool replace, GError **error);
+
+/* Writes a small file under a temporary name, and publishes it. */
 bool output_store(const char *path, const void *bytes, size_t size, bool replace, GError **error);
-/* Removes the file, unless it was committed. */
-void output_free(Output *output);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Output, output_free)

@@ -1,7 +1,8 @@
 /* Which paths a job may write, and the commands that use what it wrote. */
+#include "job/paths.h"
+
 #include "job/folder.h"
 #include "job/job.h"
-#include "job/output.h"
 #include "model/companion.h"
 #include "plan/aim.h"
 #include "plan/manifest.h"
@@ -34,7 +35,8 @@ static bool is_companion(const Model *model, const char *path)
 static bool is_named_as_input(const Plan *plan, const char *path)
 {
     for (OptionId option = 0; option < OPTION_COUNT; option++) {
-        const char *text = option == OPTION_OUTPUT ? NULL : plan_text(plan, option);
+        const char *text =
+            option == OPTION_OUTPUT || option == OPTION_REUSE ? NULL : plan_text(plan, option);
         if (text && option_is_path(option, text) && is_same_file(text, path))
             return true;
     }
@@ -100,40 +102,44 @@ static bool check_name(const Layout *layout, const char *path, GError **error)
         return status_usage(
             error, "%s: this plan writes a safetensors file; name it so, as in model.safetensors",
             path);
-    return to_folder || layout->shards->len == 1 ||
+    return to_folder || is_gguf || layout->shards->len == 1 ||
            status_usage(error,
                         "%s: this plan has %u shards; name a folder, or set the plan's output to "
                         "this file first",
                         path, layout->shards->len);
 }
 
-/* The path itself, or else the first of the missing folders that lead to it. */
-static char *first_missing(const char *path)
+bool paths_check_site(const Site *site, const char *manifest, uint64_t *free_bytes, GError **error)
 {
-    char *missing = g_canonicalize_filename(path, NULL);
-    for (;;) {
-        char *parent = g_path_get_dirname(missing);
-        bool exists = g_file_test(parent, G_FILE_TEST_EXISTS);
-        g_free(exists ? parent : missing);
-        if (exists)
-            return missing;
-        missing = parent;
-    }
+    const Layout *layout = site->layout;
+    const Model *model = layout->catalog->model;
+    if (!job_spares_inputs(model, layout->plan, manifest, site->path, error) ||
+        !check_name(layout, site->path, error) ||
+        (site->is_folder && !spares_source_folder(model, site->path, error)))
+        return false;
+    for (guint i = site->first; !site->is_folder && i < site->end; i++)
+        if (!job_spares_inputs(model, layout->plan, manifest, site->files->pdata[i], error))
+            return false;
+    return site_check_room(site, free_bytes, error);
 }
 
 bool job_check_output(const Layout *layout, const char *manifest, const char *path,
                       uint64_t *free_bytes, GError **error)
 {
-    if (!job_spares_inputs(layout->catalog->model, layout->plan, manifest, path, error) ||
-        !check_name(layout, path, error))
-        return false;
-    g_autofree char *missing = NULL;
-    if (plan_says(layout->plan, OPTION_PARENTS, "true") && !g_file_test(path, G_FILE_TEST_EXISTS))
-        missing = first_missing(path);
-    if (missing || !job_writes_folder(layout, path))
-        return output_check(missing ? missing : path, layout->bytes, true, free_bytes, error);
-    return spares_source_folder(layout->catalog->model, path, error) &&
-           folder_check(path, layout->bytes, true, free_bytes, error);
+    g_autoptr(Site) site = site_new(layout, path, 0);
+    return paths_check_site(site, manifest, free_bytes, error);
+}
+
+bool job_output_is_taken(const Layout *layout, const char *path)
+{
+    g_autoptr(Site) site = site_new(layout, path, 0);
+    return !site_check_vacant(site, NULL);
+}
+
+char *job_output_file(const Layout *layout, const char *path, unsigned part)
+{
+    g_autoptr(Site) site = site_new(layout, path, part);
+    return g_strdup(site->is_folder && !part ? path : site->files->pdata[site->first]);
 }
 
 bool job_check_translation(const Layout *layout, const char *manifest, const char *path,
@@ -174,8 +180,9 @@ static bool generates_text(const Model *model)
            (g_str_has_suffix(class, "ForCausalLM") || g_str_has_suffix(class, "LMHeadModel"));
 }
 
-char *job_next_command(const Layout *layout, const char *output)
+char *job_next_command(const Layout *layout, const char *path)
 {
+    g_autofree char *output = job_output_file(layout, path, 0);
     static const struct {
         ReaderFlag reader;
         const char *command;

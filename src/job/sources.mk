@@ -1,15 +1,25 @@
 libengine_a_SOURCES += \
 	src/job/companions.c src/job/companions.h \
-	src/job/costing.c \
+	src/job/conversion.c src/job/conversion.h \
 	src/job/delivery.c src/job/delivery.h \
+	src/job/fingerprint.c src/job/fingerprint.h \
 	src/job/folder.c src/job/folder.h \
 	src/job/job.c src/job/job.h \
-	src/job/trial.c src/job/trial.h \
+	src/job/journal.c src/job/journal.h \
+	src/job/output.c src/job/output.h \
+	src/job/paths.c src/job/paths.h \
+	src/job/placing.c src/job/placing.h \
+	src/job/reuse.c src/job/reuse.h \
+	src/job/scribe.c src/job/scribe.h \
+	src/job/series.c src/job/series.h \
+	src/job/site.c src/job/site.h \
+	src/job/slice_output.c src/job/slice_output.h \
+	src/job/stage.c src/job/stage.h \
 	src/job/supply.c src/job/supply.h \
 	src/job/survey.c src/job/survey.h \
 	src/job/treatment.c src/job/treatment.h \
-	src/job/output.c src/job/output.h \
-	src/job/paths.c
+	src/job/trial.c src/job/trial.h \
+	src/job/costing.c src/job/saving.c src/job/settling.c
 
-unit_tests += tests/unit/test_folder
-tests_unit_test_folder_SOURCES = tests/unit/test_folder.c $(scratch_sources)
+unit_tests += tests/unit/test_journal
+tests_unit_test_journal_SOURCES = tests/unit/test_journal.c

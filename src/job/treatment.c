@@ -5,12 +5,10 @@
 #include "model/hub/fetch.h"
 #include "refine/refine.h"
 
-static Imatrix *make_imatrix(const Job *job, GError **error)
+static Imatrix *make_imatrix(const Job *job, const CalibrationRequest *request, GError **error)
 {
-    const Layout *layout = job->layout;
-    CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
     g_autoptr(Calibration) calibration =
-        calibration_open(layout->catalog->export, &request, job->warnings, error);
+        calibration_open(job->layout->catalog->export, request, job->warnings, error);
     Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, error) : NULL;
     progress_begin(job->progress, NULL, 0);
     return imatrix;
@@ -25,15 +23,17 @@ bool treatment_check(const Layout *layout, GError **error)
 bool treatment_start(Treatment *treatment, const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    if (layout->calibrates && layout_has_importance(layout) &&
-        !(treatment->made = make_imatrix(job, error)))
+    CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
+    request.bookmarks = treatment->folder;
+    if (layout->calibrates && layout_has_importance(layout) && !treatment->borrowed &&
+        !(treatment->made = make_imatrix(job, &request, error)))
         return false;
     if (refine_is_needed(layout) &&
-        !(treatment->refined = refine(layout, job->threads, job->progress, job->warnings, error)))
+        !(treatment->refined = refine(layout, request, job->warnings, error)))
         return false;
-    treatment->encoder =
-        encoder_new(treatment->refined ? &treatment->refined->export : layout->catalog->export,
-                    treatment->made ? treatment->made : layout->imatrix, &layout->target);
+    treatment->encoder = encoder_new(
+        treatment->refined ? &treatment->refined->export : layout->catalog->export,
+        layout->imatrix ? layout->imatrix : treatment_imatrix(treatment), &layout->target);
     return true;
 }
 

@@ -7,10 +7,21 @@
 
 /* All zeros is one that has not started. */
 typedef struct {
+    /* Either may be set before it starts: a matrix that another has made for the same model and
+     * text, and a folder in which calibration keeps its place. */
+    const Imatrix *borrowed;
+    const char *folder;
+
     Imatrix *made;       /* or NULL */
     Refinement *refined; /* or NULL */
     Encoder *encoder;
 } Treatment;
+
+/* The one that calibration made, or NULL. */
+static inline const Imatrix *treatment_imatrix(const Treatment *treatment)
+{
+    return treatment->made ? treatment->made : treatment->borrowed;
+}
 
 /* Fails where the layout can be planned but its method cannot run. */
 bool treatment_check(const Layout *layout, GError **error);

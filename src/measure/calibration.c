@@ -108,6 +108,7 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
 {
     g_autoptr(Calibration) calibration = g_new0(Calibration, 1);
     calibration->runtime = request->runtime;
+    calibration->bookmarks = request->bookmarks;
     calibration->dataset = calibration_dataset(request->text);
     if (!(calibration->network = open_network(export, error)) ||
         !(calibration->sequences = read_text(calibration, request, warnings, error)) ||

@@ -12,6 +12,7 @@ typedef struct {
     size_t own_samples;        /* further ones, which the model writes itself */
     const char *pre_tokenizer; /* NULL, or a name in place of the model's own */
     bool keep_temp;            /* leave the working folder, and tell its path */
+    const char *bookmarks;     /* NULL, or a folder to keep its place in; see bookmark.h */
     Runtime runtime;
 } CalibrationRequest;
 
@@ -19,8 +20,9 @@ typedef struct {
     Network *network;
     Sequences *sequences;
     Runtime runtime;
-    char *dataset; /* the text's name, without its folder */
-    char *folder;  /* the working folder, if it is kept; or NULL */
+    char *dataset;         /* the text's name, without its folder */
+    char *folder;          /* the working folder, if it is kept; or NULL */
+    const char *bookmarks; /* the request's */
 } Calibration;
 
 /* `export` is GGUF-side, and must outlive the result. This may take long, and begin a stage of the

@@ -76,10 +76,11 @@ static bool check_range(const Encoding *encoding, const float *weights, size_t c
         type->kind == TYPE_KIND_SCALED ? coding_largest(&encoding->storage.coding) : type->largest;
     if (copied || peak <= largest)
         return true;
-    return status_fail(error,
-                       "%s: %s holds a weight of %g, and %s holds at most %g; give that tensor "
-                       "BF16 or F32 with --set, or --exclude it",
-                       model->path, tensor->source_name, (double)peak, type->name, (double)largest);
+    status_set(error, STATUS_UNFIT,
+               "%s: %s holds a weight of %g, and %s holds at most %g; give that tensor "
+               "BF16 or F32 with --set, or --exclude it",
+               model->path, tensor->source_name, (double)peak, type->name, (double)largest);
+    return false;
 }
 
 static bool needs_survey(const Storage *storage)
@@ -100,6 +101,7 @@ static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
                       : whole ? slice_count(view)
                               : MIN(view->rows, SURVEYED_ROWS);
     g_autoptr(Survey) survey = survey_new(coding);
+    scratch->held = NULL;
     do {
         for (uint64_t i = 0; i < slices; i++) {
             Slice slice = sampled ? sample_run_at(encoding, i)
@@ -223,12 +225,13 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
 
     bool copied = type == view->type && view->input;
     if (copied) {
+        scratch->held = NULL;
         if (!view_read_stored(view, slice.first_row, slice.rows, scratch->blocks, error))
             return false;
         if (!type_can_decode(type))
             return true;
         codec_decode(type, scratch->blocks, count, scratch->weights);
-    } else if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error)) {
+    } else if (!scratch_read(scratch, view, slice, error)) {
         return false;
     }
     if (!check_range(encoding, scratch->weights, count, copied, error) ||
@@ -318,6 +321,7 @@ bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats
 {
     if (encoding->storage.type->kind != TYPE_KIND_SCALED)
         return run_blocks(encoding, slice, scratch, stats, error);
+    scratch->held = NULL;
     return (encoding->storage.copied ? run_copied_layer : run_scaled)(encoding, slice, scratch,
                                                                       stats, error);
 }

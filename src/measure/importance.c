@@ -2,8 +2,9 @@
 
 #include "base/path.h"
 #include "format/imatrix_write.h"
+#include "measure/bookmark.h"
 #include "measure/cache.h"
-#include "runtime/forward.h"
+#include "measure/walk.h"
 #include "runtime/kernels/row_kernels.h"
 #include "runtime/mixture.h"
 
@@ -49,8 +50,6 @@ static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED
 static bool see(void *context, const Inputs *inputs, GError **error)
 {
     Tally *tally = context;
-    if (inputs->tap == TAP_OUTPUT)
-        return true;
     if (!tally->sums[inputs->tap])
         tally->sums[inputs->tap] = g_new0(double, inputs->columns);
     tally->inputs = inputs;
@@ -123,9 +122,8 @@ static const float *keep_as_floats(Tally *tally, const double *values, size_t co
     return kept;
 }
 
-static bool block_done(void *context, Block *block, GError **error)
+static bool add_entries(Tally *tally, const Block *block, GError **error)
 {
-    Tally *tally = context;
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         const Weights *weights = &block->modules[kind];
         const double *sums = sums_of(tally, weights, kind);
@@ -149,6 +147,62 @@ static bool block_done(void *context, Block *block, GError **error)
     return true;
 }
 
+static bool measure_block(void *context, const Block *block, Streams *streams, TokenBatch *batch,
+                          GError **error)
+{
+    Tally *tally = context;
+    Observer observer = {see, NULL, tally, see_experts};
+    return forward_block(block, streams, batch, &observer, TAP_NONE, tally->runtime, error) &&
+           add_entries(tally, block, error);
+}
+
+#define SAVED_ENTRIES "a(sttayay)"
+
+static GVariant *save_entries(void *context, GError **error G_GNUC_UNUSED)
+{
+    const GArray *entries = ((const Tally *)context)->entries;
+    GVariantBuilder saved;
+    g_variant_builder_init(&saved, G_VARIANT_TYPE(SAVED_ENTRIES));
+    for (guint i = 0; i < entries->len; i++) {
+        const ImatrixSums *entry = &g_array_index(entries, ImatrixSums, i);
+        g_variant_builder_add(&saved, "(stt@ay@ay)", entry->name, (guint64)entry->columns,
+                              (guint64)entry->experts,
+                              bookmark_floats(entry->sums, MAX(entry->experts, 1) * entry->columns),
+                              bookmark_floats(entry->counts, entry->experts));
+    }
+    return g_variant_builder_end(&saved);
+}
+
+static const float *own_floats(Tally *tally, GVariant *saved, size_t count)
+{
+    void *values = g_memdup2(bookmark_get_floats(saved, count), count * sizeof(float));
+    g_ptr_array_add(tally->owned, values);
+    return values;
+}
+
+static bool load_entries(void *context, GVariant *saved)
+{
+    Tally *tally = context;
+    if (!g_variant_is_of_type(saved, G_VARIANT_TYPE(SAVED_ENTRIES)))
+        return false;
+    for (size_t i = 0; i < g_variant_n_children(saved); i++) {
+        char *name;
+        guint64 columns, experts;
+        g_autoptr(GVariant) sums = NULL;
+        g_autoptr(GVariant) counts = NULL;
+        g_variant_get_child(saved, i, "(stt@ay@ay)", &name, &columns, &experts, &sums, &counts);
+        g_ptr_array_add(tally->owned, name);
+        if (columns > VIEW_MAX_COLUMNS || experts > VIEW_MAX_COLUMNS)
+            return false;
+        ImatrixSums entry = {name, own_floats(tally, sums, MAX(experts, 1) * columns), columns,
+                             experts, own_floats(tally, counts, experts)};
+        if (!entry.sums || (experts && !entry.counts))
+            return false;
+        g_array_append_val(tally->entries, entry);
+    }
+    return true;
+}
+
 static bool keep_copy(const Calibration *calibration, GBytes *file, GError **error)
 {
     g_autofree char *path = g_build_filename(calibration->folder, "imatrix.gguf", NULL);
@@ -164,11 +218,10 @@ GBytes *importance_measure(const Calibration *calibration, GError **error)
     g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(ImatrixSums));
     g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func(g_free);
     Tally tally = {.runtime = &calibration->runtime, .entries = entries, .owned = owned};
-    g_autoptr(Streams) streams =
-        forward_run(calibration->network, sequences,
-                    &(Observer){see, block_done, &tally, see_experts}, tally.runtime, error);
+    Walker walker = {measure_block, NULL, &tally, "importance", save_entries, load_entries};
+    bool done = walk_blocks(calibration, walker, error);
     forget_sums(&tally);
-    if (!streams)
+    if (!done)
         return NULL;
     g_autoptr(GBytes) file =
         imatrix_file(&g_array_index(entries, ImatrixSums, 0), entries->len, calibration->dataset,

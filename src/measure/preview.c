@@ -309,7 +309,8 @@ void preview_pause(Preview *preview, bool paused)
 
 static bool is_about_weights(const GError *error)
 {
-    return status_is(error, STATUS_FAILED) || status_is(error, STATUS_DAMAGED);
+    return status_is(error, STATUS_FAILED) || status_is(error, STATUS_DAMAGED) ||
+           status_is(error, STATUS_UNFIT);
 }
 
 static void take_answer(Preview *preview, Task *task)

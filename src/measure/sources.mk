@@ -1,4 +1,6 @@
 libengine_a_SOURCES += \
+	src/measure/bookmark.c src/measure/bookmark.h \
+	src/measure/walk.c src/measure/walk.h \
 	src/measure/cache.c src/measure/cache.h \
 	src/measure/calibration.c src/measure/calibration.h \
 	src/measure/compare.c src/measure/compare.h \

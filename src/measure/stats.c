@@ -137,6 +137,14 @@ double stats_cosine(const Stats *stats)
     return lengths > 0 ? (stats->signal - stats->cross) / lengths : 0;
 }
 
+double stats_mean_nmse(const Stats *stats, size_t count)
+{
+    MeanError mean = {0};
+    for (size_t i = 0; i < count; i++)
+        mean_error_add(&mean, stats_nmse(&stats[i]), stats[i].count);
+    return mean_error_nmse(&mean);
+}
+
 double nmse_decibels(double nmse)
 {
     return -10 * log10(nmse);

@@ -51,6 +51,9 @@ static inline double mean_error_nmse(const MeanError *mean)
     return mean->weights > 0 ? mean->weighted_nmse / mean->weights : 0;
 }
 
+/* That mean, of these tensors. */
+double stats_mean_nmse(const Stats *stats, size_t count);
+
 /* Signal-to-noise ratio in decibels; infinite where there is no error. */
 double nmse_decibels(double nmse);
 

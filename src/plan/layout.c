@@ -146,6 +146,8 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
 
 static bool place(Layout *layout, GError **error)
 {
+    if (!cut_into_shards(layout, error))
+        return false;
     if (!format_is(layout->target.format, FORMAT_GGUF))
         place_in_safetensors(layout);
     else if (!place_in_gguf(layout, error))
@@ -182,7 +184,8 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
     if (!check_sources(layout, error))
         return NULL;
     size_tensors(layout);
-    if (!check_method(layout, error) || !check_stream(layout, error) || !place(layout, error))
+    if (!check_method(layout, error) || !check_stream(layout, error) || !place(layout, error) ||
+        !check_shards(layout, error))
         return NULL;
     warn_of_options(layout);
     warn_of_outcome(layout);

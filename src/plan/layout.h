@@ -124,6 +124,12 @@ static inline bool layout_is_provisional(const Layout *layout)
 /* Whether a job would read the weights from the hub as it goes, and store none. */
 bool layout_streams(const Layout *layout);
 
+/* Whether its weights could lie in several files, and whether their names say K-of-N. */
+bool layout_can_split(const Layout *layout);
+bool layout_numbers_shards(const Layout *layout);
+/* The keys of a GGUF shard, counted from 0, as a new list. */
+GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard);
+
 /* Why the model cannot be run, as a new string; NULL if it can. */
 char *layout_why_not_run(const Layout *layout);
 
@@ -174,6 +180,11 @@ GStrv layout_reader_names(const Layout *layout);
 /* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
 char *layout_file_name(const Layout *layout, const char *suffix);
 char *layout_output(const Layout *layout);
+/* That output with LAYOUT_TYPE_MARK still in the type's place, and any path with the mark filled.
+ */
+#define LAYOUT_TYPE_MARK "{type}"
+char *layout_output_pattern(const Layout *layout);
+char *layout_fill_path(const Layout *layout, const char *pattern);
 
 typedef struct {
     double factor; /* at least 1 */

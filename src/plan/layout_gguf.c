@@ -1,4 +1,4 @@
-/* The part of a layout that is GGUF's alone: its metadata, its one file and importance matrices. */
+/* The part of a layout that is GGUF's alone: its metadata, its files and importance matrices. */
 #include "format/gguf_write.h"
 #include "plan/layout_steps.h"
 
@@ -162,14 +162,41 @@ bool layout_uses_pre_tokenizer(const Layout *layout)
     return g_strcmp0(kind, "gpt2") == 0;
 }
 
+/* llama.cpp looks for the model's keys in the first shard alone. */
+GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard)
+{
+    GgufMetadata *metadata =
+        shard == 0 ? gguf_metadata_copy(layout->metadata) : gguf_metadata_new();
+    if (!layout_numbers_shards(layout))
+        return metadata;
+    uint16_t number = (uint16_t)shard, count = (uint16_t)layout->shards->len;
+    int32_t tensors = (int32_t)layout->count;
+    gguf_append(metadata, "split.no", GGUF_U16, g_bytes_new(&number, sizeof number));
+    gguf_append(metadata, "split.count", GGUF_U16, g_bytes_new(&count, sizeof count));
+    gguf_append(metadata, "split.tensors.count", GGUF_I32, g_bytes_new(&tensors, sizeof tensors));
+    return metadata;
+}
+
+static void size_shard(const Layout *layout, guint number, Shard *shard)
+{
+    const Catalog *catalog = layout->catalog;
+    bool is_whole = layout->shards->len == 1;
+    uint64_t table = is_whole ? catalog->table_bytes : 0, data = 0;
+    for (size_t i = shard->first; i < shard->end; i++) {
+        if (!is_whole)
+            table += gguf_entry_bytes(catalog->tensors[i].name, &catalog->tensors[i].view->shape);
+        data += gguf_padded(layout->tensors[i].bytes);
+    }
+    g_autoptr(GgufMetadata) metadata = layout_shard_metadata(layout, number);
+    shard->data_start = gguf_data_start(metadata, table);
+    shard->bytes = shard->data_start + data;
+}
+
 bool place_in_gguf(Layout *layout, GError **error)
 {
     if (!build_metadata(layout, error))
         return false;
-    uint64_t data_start = gguf_data_start(layout->metadata, layout->catalog->table_bytes);
-    Shard file = {0, layout->count, data_start, data_start};
-    for (size_t i = 0; i < layout->count; i++)
-        file.bytes += gguf_padded(layout->tensors[i].bytes);
-    g_array_append_val(layout->shards, file);
+    for (guint i = 0; i < layout->shards->len; i++)
+        size_shard(layout, i, &g_array_index(layout->shards, Shard, i));
     return !layout->imatrix || check_imatrix(layout, error);
 }

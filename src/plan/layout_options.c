@@ -45,7 +45,10 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_TYPE:
         return aim_of(plan, catalog->model, NULL).preset->name;
     case OPTION_SPLIT_SIZE:
-        return USUAL_SPLIT_SIZE;
+        return layout->one_file ? NULL : USUAL_SPLIT_SIZE;
+    case OPTION_SHARDS:
+        *number = text_short("%u", layout->shards->len);
+        return number->text;
     case OPTION_PARENTS:
     case OPTION_PURE:
     case OPTION_KEEP_TEMP:
@@ -234,7 +237,8 @@ const char *layout_ignores(const Layout *layout, OptionId option)
         return ignored_by_method(layout, option);
     switch (option) {
     case OPTION_SPLIT_SIZE:
-        return layout->one_file ? "the output is one file" : NULL;
+    case OPTION_SHARDS:
+        return layout_can_split(layout) ? NULL : "the output is one file";
     case OPTION_RAM:
     case OPTION_CONTEXT:
     case OPTION_CACHE_TYPE:

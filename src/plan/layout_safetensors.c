@@ -1,29 +1,19 @@
-/* The part of a layout that cuts it into safetensors files. */
+/* The part of a layout that is safetensors' alone: its headers' sizes and its modules. */
 #include "format/safetensors_write.h"
 #include "plan/layout_steps.h"
 
-static uint64_t most_in_a_shard(const Layout *layout)
-{
-    const char *stated = plan_text(layout->plan, OPTION_SPLIT_SIZE);
-    uint64_t bytes = UINT64_MAX;
-    if (!layout->one_file)
-        text_parse_bytes(stated ? stated : USUAL_SPLIT_SIZE, &bytes);
-    return bytes;
-}
-
-/* A layer's parts stay together, and one that passes the limit has a shard to itself. */
-static Shard fill_shard(const Layout *layout, size_t first, uint64_t most)
+static void size_shard(const Layout *layout, Shard *shard)
 {
     uint64_t data = 0, room = 0;
-    size_t entries = 0, end = first;
-    for (; end < layout->count && (data == 0 || data + layout->tensors[end].bytes <= most); end++) {
-        const Form *form = layout->tensors[end].form;
+    size_t entries = 0;
+    for (size_t i = shard->first; i < shard->end; i++) {
+        const Form *form = layout->tensors[i].form;
         data += form->storage.bytes;
         entries += form->storage.parts.count;
-        room += form->header_room + form->storage.parts.count * layout->catalog->name_rooms[end];
+        room += form->header_room + form->storage.parts.count * layout->catalog->name_rooms[i];
     }
-    uint64_t start = safetensors_data_start(layout->catalog->export->notes, room, entries, data);
-    return (Shard){first, end, start, start + data};
+    shard->data_start = safetensors_data_start(layout->catalog->export->notes, room, entries, data);
+    shard->bytes = shard->data_start + data;
 }
 
 GArray *layout_modules(const Layout *layout)
@@ -58,11 +48,8 @@ static void check_for_clash(Layout *layout)
 
 void place_in_safetensors(Layout *layout)
 {
-    uint64_t most = most_in_a_shard(layout);
-    for (Shard shard = {0}; shard.end < layout->count;) {
-        shard = fill_shard(layout, shard.end, most);
-        g_array_append_val(layout->shards, shard);
-    }
+    for (guint i = 0; i < layout->shards->len; i++)
+        size_shard(layout, &g_array_index(layout->shards, Shard, i));
     for (guint i = 0; i < layout->forms->len; i++) {
         const Form *form = layout->forms->pdata[i];
         const Storage *storage = &form->storage;

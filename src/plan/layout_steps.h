@@ -17,7 +17,10 @@ bool check_method(Layout *layout, GError **error);
 /* Refuses to stream a plan that goes over the weights more than once. */
 bool check_stream(const Layout *layout, GError **error);
 
-/* Each fills the shards. */
+/* Gives the shards their tensors; and refuses a count other than the stated one. */
+bool cut_into_shards(Layout *layout, GError **error);
+bool check_shards(const Layout *layout, GError **error);
+/* Each gives them their sizes. */
 bool place_in_gguf(Layout *layout, GError **error);
 void place_in_safetensors(Layout *layout);
 

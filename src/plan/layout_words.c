@@ -168,31 +168,48 @@ GStrv layout_reader_names(const Layout *layout)
     return g_strv_builder_end(list);
 }
 
-char *layout_file_name(const Layout *layout, const char *suffix)
+static char *name_pattern(const Layout *layout, const char *suffix)
 {
     /* The name may come from a file's metadata, so it must not lead to another folder. */
     g_autofree char *name = g_strndup(layout->catalog->model->name, 128);
     g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
     ShortText manner = layout->budget ? text_short("-%.2fbpw", layout_bits_per_weight(layout))
                                       : text_short("%s", plan_is_pure(layout->plan) ? "-pure" : "");
-    return g_strdup_printf("%s-%s%s%s", name + strspn(name, ".-"),
-                           is_off(layout) ? PRESET_COPY : layout->preset->name, manner.text,
-                           suffix);
+    return g_strconcat(name + strspn(name, ".-"), "-" LAYOUT_TYPE_MARK, manner.text, suffix, NULL);
 }
 
-char *layout_output(const Layout *layout)
+char *layout_fill_path(const Layout *layout, const char *pattern)
+{
+    GString *path = g_string_new(pattern);
+    g_string_replace(path, LAYOUT_TYPE_MARK, is_off(layout) ? PRESET_COPY : layout->preset->name,
+                     0);
+    return g_string_free(path, FALSE);
+}
+
+char *layout_file_name(const Layout *layout, const char *suffix)
+{
+    g_autofree char *pattern = name_pattern(layout, suffix);
+    return layout_fill_path(layout, pattern);
+}
+
+char *layout_output_pattern(const Layout *layout)
 {
     const char *stated = plan_text(layout->plan, OPTION_OUTPUT);
     const Format *format = layout->target.format;
     /* Other tools name a folder whatever the format, and this is oumi's name for a file in it. */
     if (format->single_file && stated && g_str_has_suffix(stated, "/"))
-        return g_strdup_printf("%smodel-%s.%s", stated,
-                               is_off(layout) ? PRESET_COPY : layout->preset->name,
-                               format_is(format, FORMAT_GGUF) ? "gguf" : "safetensors");
+        return g_strconcat(stated, "model-" LAYOUT_TYPE_MARK,
+                           format_is(format, FORMAT_GGUF) ? ".gguf" : ".safetensors", NULL);
     if (stated)
         return g_strdup(stated);
-    return layout_file_name(layout, format_is(format, FORMAT_GGUF)  ? ".gguf"
-                                    : format_is(format, FORMAT_MLX) ? "-mlx"
-                                    : layout->one_file              ? ".safetensors"
-                                                                    : "");
+    return name_pattern(layout, format_is(format, FORMAT_GGUF)  ? ".gguf"
+                                : format_is(format, FORMAT_MLX) ? "-mlx"
+                                : layout->one_file              ? ".safetensors"
+                                                                : "");
+}
+
+char *layout_output(const Layout *layout)
+{
+    g_autofree char *pattern = layout_output_pattern(layout);
+    return layout_fill_path(layout, pattern);
 }

@@ -154,6 +154,11 @@ static char *normalize_samples(const char *text, GPtrArray *warnings G_GNUC_UNUS
     return whole_number(text, MOST_SAMPLES, error);
 }
 
+static char *normalize_shards(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    return whole_number(text, MOST_SHARDS, error);
+}
+
 static char *normalize_effort(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     return whole_number(text, MOST_EFFORT, error);
@@ -262,15 +267,21 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PARENTS] = {"parents", OPTION_KIND_SWITCH, NULL,
                         "Create the folders that lead to the output", .choices = switch_names,
                         .normalize = normalize_switch},
-    [OPTION_SPLIT_SIZE] = {"split-size", OPTION_KIND_WORD, "SIZE",
-                           "The most weights in a folder's shard",
+    [OPTION_SPLIT_SIZE] = {"split-size", OPTION_KIND_WORD, "SIZE", "The most weights in a shard",
                            .allowed = "a size such as 5GB or 500MiB, of at least 1MB",
                            .normalize = normalize_split},
+    [OPTION_SHARDS] = {"shards", OPTION_KIND_NUMBER, "N", "Cut the weights into N even shards",
+                       .allowed = "1 to 65535", .normalize = normalize_shards},
+    [OPTION_REUSE] = {"reuse", OPTION_KIND_PATH, "OLD", "Copy unchanged tensors from this output",
+                      .allowed = "a file or folder that quantplan wrote from this model"},
     [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME", "The format; else it follows the type",
                        .choices = format_names},
     [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME",
                      "The preset or type: Q4_K_M (default), int4, ...", .choices = preset_names,
                      .normalize = normalize_preset},
+    [OPTION_ALSO_TYPE] = {"also-type", OPTION_KIND_LIST, "NAME",
+                          "Write this type too, as does --type A,B", .choices = preset_names,
+                          .normalize = normalize_preset},
     [OPTION_PURE] = {"pure", OPTION_KIND_SWITCH, NULL,
                      "Use the preset's base type wherever it fits", .choices = switch_names,
                      .normalize = normalize_switch},

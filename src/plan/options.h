@@ -10,8 +10,11 @@ typedef enum {
     OPTION_OUTPUT,
     OPTION_PARENTS,
     OPTION_SPLIT_SIZE,
+    OPTION_SHARDS,
+    OPTION_REUSE,
     OPTION_FORMAT,
     OPTION_TYPE,
+    OPTION_ALSO_TYPE,
     OPTION_PURE,
     OPTION_QUANTIZE,
     OPTION_SIZE, /* from here to OPTION_FIT, the budgets, of which a plan has one at most */
@@ -76,6 +79,9 @@ typedef struct {
 } Option;
 
 extern const Option options[OPTION_COUNT];
+
+/* GGUF counts them in 16 bits. */
+enum { MOST_SHARDS = 65535 };
 
 static inline bool option_repeats(OptionId option)
 {

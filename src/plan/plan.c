@@ -49,9 +49,27 @@ bool plan_equal(const Plan *a, const Plan *b)
     return true;
 }
 
+static bool set_types(Plan *plan, const char *list, const char *origin, GPtrArray *warnings,
+                      GError **error)
+{
+    g_auto(GStrv) names = g_strsplit(list, ",", -1);
+    g_autoptr(Plan) types = plan_new();
+    for (GStrv name = names; *name; name++) {
+        OptionId option = name == names ? OPTION_TYPE : OPTION_ALSO_TYPE;
+        g_autofree char *standard = option_normalize(option, *name, warnings, error);
+        if (!standard)
+            return false;
+        plan_put(types, option, standard, origin);
+    }
+    plan_override(plan, types);
+    return true;
+}
+
 bool plan_set(Plan *plan, OptionId option, const char *text, const char *origin,
               GPtrArray *warnings, GError **error)
 {
+    if (option == OPTION_TYPE && strchr(text, ','))
+        return set_types(plan, text, origin, warnings, error);
     g_autofree char *standard = option_normalize(option, text, warnings, error);
     if (standard)
         plan_put(plan, option, standard, origin);
@@ -92,6 +110,8 @@ void plan_override(Plan *plan, const Plan *above)
 {
     if (plan_budget(above) != OPTION_COUNT)
         plan_unset_budget(plan);
+    if (plan_text(above, OPTION_TYPE))
+        plan_unset(plan, OPTION_ALSO_TYPE);
     for (OptionId option = 0; option < OPTION_COUNT; option++) {
         if (plan_count(above, option) > 0 && options[option].kind != OPTION_KIND_RULES)
             plan_unset(plan, option);
@@ -173,6 +193,11 @@ const char *plan_imatrix(const Plan *plan)
 static size_t count_or(const Plan *plan, OptionId option, size_t unstated)
 {
     return plan_text(plan, option) ? g_ascii_strtoull(plan_text(plan, option), NULL, 10) : unstated;
+}
+
+unsigned plan_shards(const Plan *plan)
+{
+    return (unsigned)count_or(plan, OPTION_SHARDS, 0);
 }
 
 unsigned plan_effort(const Plan *plan)

@@ -25,7 +25,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
 /* Origins do not count. */
 bool plan_equal(const Plan *a, const Plan *b);
 
-/* Checks a value as someone typed it, then puts it. */
+/* Checks a value as someone typed it, then puts it. Types after a comma go to OPTION_ALSO_TYPE. */
 bool plan_set(Plan *plan, OptionId option, const char *text, const char *origin,
               GPtrArray *warnings, GError **error);
 /* Replaces the option's value, or adds to its list. The text is in its standard spelling. */
@@ -34,7 +34,8 @@ void plan_put(Plan *plan, OptionId option, const char *text, const char *origin)
 void plan_replace(Plan *plan, OptionId option, size_t index, const char *text, const char *origin);
 void plan_unset(Plan *plan, OptionId option);
 void plan_unset_budget(Plan *plan);
-/* Lays the options that `above` states over the plan. A budget replaces one of any kind. */
+/* Lays the options that `above` states over the plan. A budget replaces one of any kind, and a type
+ * replaces all of them. */
 void plan_override(Plan *plan, const Plan *above);
 
 static inline size_t plan_count(const Plan *plan, OptionId option)
@@ -74,6 +75,7 @@ double plan_mix_ratio(const Plan *plan);
 /* The first of OPTION_SIZE, OPTION_BPW and OPTION_FIT that is stated, or OPTION_COUNT. */
 OptionId plan_budget(const Plan *plan);
 bool plan_names_calibrated_method(const Plan *plan);
+unsigned plan_shards(const Plan *plan); /* 0 unless stated */
 unsigned plan_effort(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);

@@ -17,6 +17,7 @@ libengine_a_SOURCES += \
 	src/plan/layout_options.c \
 	src/plan/layout_outcome.c \
 	src/plan/layout_safetensors.c \
+	src/plan/layout_shards.c \
 	src/plan/layout_steps.h \
 	src/plan/layout_stream.c \
 	src/plan/layout_words.c \

@@ -2,9 +2,11 @@
 
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
-#include "refine/walk.h"
+#include "measure/bookmark.h"
+#include "measure/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 /* The newest sequence's share of a moving average, as in PyTorch. */
 #define AVERAGING 0.01F
@@ -217,12 +219,29 @@ static bool measure_output(void *context, Streams *streams, TokenBatch *batch, G
     return true;
 }
 
+static GVariant *save_values(void *context, GError **error G_GNUC_UNUSED)
+{
+    const ActivationScales *scales = context;
+    return bookmark_floats(scales->values, scales->found->rows);
+}
+
+static bool load_values(void *context, GVariant *saved)
+{
+    const ActivationScales *scales = context;
+    const void *values = bookmark_get_floats(saved, scales->found->rows);
+    if (values)
+        memcpy(scales->values, values, scales->found->rows * sizeof *scales->values);
+    return values != NULL;
+}
+
 bool activation_scales_search(ActivationScales *scales, const Calibration *calibration,
                               GError **error)
 {
     scales->calibration = calibration;
     scales->values = g_new0(float, scales->found->rows);
-    return walk_blocks(calibration, (Walker){measure_block, measure_output, scales}, error) &&
+    Walker walker = {measure_block, measure_output, scales,
+                     "activations", save_values,    load_values};
+    return walk_blocks(calibration, walker, error) &&
            notebook_write_vector(scales->found, scales->values, error);
 }
 

@@ -1,9 +1,9 @@
 #include "refine/awq.h"
 
+#include "measure/walk.h"
 #include "refine/awq_clipping.h"
 #include "refine/awq_scales.h"
 #include "refine/awq_views.h"
-#include "refine/walk.h"
 
 /* The views that a fold's search fills. Each may be NULL. */
 typedef struct {
@@ -181,11 +181,19 @@ static bool search_block(void *context, const Block *block, Streams *streams, To
     return true;
 }
 
+/* All that it finds is in the notebook. */
+static GVariant *save_findings(void *context, GError **error)
+{
+    const Awq *awq = context;
+    return notebook_sync(awq->refinement->notebook, error) ? g_variant_new("()") : NULL;
+}
+
 bool awq_search(Awq *awq, const Calibration *calibration, GError **error)
 {
     awq->runtime = &calibration->runtime;
     awq->scratches = scratches_new(awq->runtime->threads);
-    bool done = walk_blocks(calibration, (Walker){search_block, NULL, awq}, error);
+    bool done = walk_blocks(calibration,
+                            (Walker){search_block, NULL, awq, "awq", save_findings, NULL}, error);
     forget_work(awq);
     return done;
 }

@@ -1,6 +1,8 @@
 #include "refine/gptq.h"
 
+#include "measure/bookmark.h"
 #include "measure/outcome.h"
+#include "measure/walk.h"
 #include "model/transforms.h"
 #include "refine/chosen.h"
 #include "refine/expert_rounding.h"
@@ -304,6 +306,54 @@ static bool round_output(Search *search, GError **error)
             rounding_in_slabs(&search->rounding, place, error));
 }
 
+/* The next block, and the counts that are reported at the end. */
+#define PLACE "(ttttt)"
+
+static bool keep_place(const Search *search, Bookmark *bookmark, guint64 next, GError **error)
+{
+    const ExpertRounding *experts = &search->experts;
+    return !bookmark_is_due(bookmark) ||
+           (notebook_sync(search->refinement->notebook, error) &&
+            bookmark_save(bookmark,
+                          g_variant_new(PLACE, next, (guint64)search->blocks_improved,
+                                        (guint64)experts->rounded, (guint64)experts->starved,
+                                        (guint64)experts->unreached),
+                          error));
+}
+
+static bool resume(Search *search, Bookmark *bookmark, guint64 *next, GError **error)
+{
+    g_autoptr(GVariant) place = bookmark_load(bookmark, PLACE, error);
+    if (!place)
+        return false;
+    guint64 improved, rounded, starved, unreached;
+    g_variant_get(place, PLACE, next, &improved, &rounded, &starved, &unreached);
+    search->blocks_improved = improved;
+    search->experts =
+        (ExpertRounding){.rounded = rounded, .starved = starved, .unreached = unreached};
+    walk_tell_resumed(search->calibration, *next);
+    return true;
+}
+
+static bool round_blocks(Search *search, GError **error)
+{
+    GPtrArray *warnings = search->rounding.warnings;
+    Bookmark bookmark = {search->calibration, "feedback", .warnings = warnings,
+                         .first_warning = warnings->len};
+    bool resumes = bookmark_exists(&bookmark);
+    if ((!resumes && !round_embedding(search, error)) || !start_twins(search, error))
+        return false;
+    bookmark.streams[0] = search->twins.original.streams;
+    bookmark.streams[1] = search->twins.rounded.streams;
+    guint64 first = 0;
+    if (resumes && !resume(search, &bookmark, &first, error))
+        return false;
+    for (size_t i = first; i < search->network->block_count; i++)
+        if (!round_block(search, i, error) || !keep_place(search, &bookmark, i + 1, error))
+            return false;
+    return true;
+}
+
 bool gptq_search(const Refinement *refinement, const Calibration *calibration, GPtrArray *warnings,
                  GError **error)
 {
@@ -317,12 +367,8 @@ bool gptq_search(const Refinement *refinement, const Calibration *calibration, G
                            "%s: the qat method needs at least 2 sequences of calibration, to hold "
                            "one out; raise --samples, or give a longer text",
                            network->export->model->path);
-    if (!measure_guide(&search, error) || !round_embedding(&search, error) ||
-        !start_twins(&search, error))
+    if (!measure_guide(&search, error) || !round_blocks(&search, error))
         return false;
-    for (size_t i = 0; i < network->block_count; i++)
-        if (!round_block(&search, i, error))
-            return false;
     expert_rounding_report(&search.experts, warnings);
     if (search.recipe.steps > 0)
         progress_tell(calibration->runtime.progress,

@@ -1,5 +1,6 @@
 #include "refine/guide.h"
 
+#include "measure/bookmark.h"
 #include "refine/notebook.h"
 #include "runtime/backward.h"
 #include "runtime/kernels/row_kernels.h"
@@ -196,6 +197,41 @@ static bool see_embedding(void *context, const Streams *gradients, GError **erro
     return rows != NULL;
 }
 
+static bool measure(Guide *guide, Bookmark *bookmark, GError **error)
+{
+    GradientObserver observer = {.see = see,
+                                 .see_output = see_output,
+                                 .block_done = block_done,
+                                 .see_embedding = see_embedding,
+                                 .context = guide};
+    const Network *network = guide->network;
+    if (!backward_run(network, bookmark->calibration->sequences, &observer, guide->runtime, error))
+        return false;
+    g_clear_pointer(&guide->scaled, g_free);
+    size_t count = network->width * network->width;
+    return !bookmark_is_due(bookmark) ||
+           (notebook_sync(guide->notebook, error) &&
+            bookmark_save(bookmark,
+                          g_variant_new("(@ay@ay)", bookmark_floats(guide->as_input.sums, count),
+                                        bookmark_floats(guide->as_output.sums, count)),
+                          error));
+}
+
+static bool recall(Guide *guide, Bookmark *bookmark, GError **error)
+{
+    g_autoptr(GVariant) state = bookmark_load(bookmark, "(ayay)", error);
+    size_t count = guide->network->width * guide->network->width;
+    float *sums[] = {guide->as_input.sums, guide->as_output.sums};
+    for (size_t i = 0; state && i < G_N_ELEMENTS(sums); i++) {
+        g_autoptr(GVariant) saved = g_variant_get_child_value(state, i);
+        const void *values = bookmark_get_floats(saved, count);
+        if (!values)
+            return bookmark_refuse(bookmark, error);
+        memcpy(sums[i], values, count * sizeof *sums[i]);
+    }
+    return state != NULL;
+}
+
 Guide *guide_measure(const Calibration *calibration, GError **error)
 {
     const Network *network = calibration->network;
@@ -213,18 +249,14 @@ Guide *guide_measure(const Calibration *calibration, GError **error)
         guide->bands[i] = bands_of(network, i / MODULE_COUNT, (ModuleKind)(i % MODULE_COUNT));
         guide->bands[i].offset = notebook_reserve(guide->notebook, bands_bytes(guide->bands[i]));
     }
-    GradientObserver observer = {.see = see,
-                                 .see_output = see_output,
-                                 .block_done = block_done,
-                                 .see_embedding = see_embedding,
-                                 .context = guide};
     bool found;
-    if (!notebook_open(guide->notebook, NULL, &found, error) ||
+    g_autofree char *path = bookmarks_file(calibration, "guide", &found);
+    Bookmark bookmark = {.calibration = calibration, .name = "guide"};
+    if (!notebook_open(guide->notebook, path, error) ||
         !covariance_start(&guide->as_input, network->width, error) ||
         !covariance_start(&guide->as_output, network->width, error) ||
-        !backward_run(network, calibration->sequences, &observer, guide->runtime, error))
+        !(found && bookmark_exists(&bookmark) ? recall : measure)(guide, &bookmark, error))
         return NULL;
-    g_clear_pointer(&guide->scaled, g_free);
     return g_steal_pointer(&guide);
 }
 

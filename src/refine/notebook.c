@@ -15,7 +15,6 @@ enum { MOST_CACHED = 8, DIGEST_BYTES = 16, PIECE_BYTES = 1 << 20 };
 struct Notebook {
     Spill file;
     uint64_t size;
-    char *kept_path; /* its name in the cache, while it has yet to get it */
 };
 
 Notebook *notebook_new(void)
@@ -25,18 +24,10 @@ Notebook *notebook_new(void)
     return notebook;
 }
 
-static void shut(Notebook *notebook)
-{
-    if (notebook->kept_path)
-        unlink(notebook->file.path);
-    g_clear_pointer(&notebook->kept_path, g_free);
-    spill_close(&notebook->file);
-}
-
 void notebook_free(Notebook *notebook)
 {
     if (notebook)
-        shut(notebook);
+        spill_close(&notebook->file);
     g_free(notebook);
 }
 
@@ -63,13 +54,20 @@ bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes
     return spill_write(&notebook->file, offset, bytes, size, error);
 }
 
-static bool digest_contents(const Notebook *notebook, uint8_t *digest, GError **error)
+bool notebook_sync(const Notebook *notebook, GError **error)
+{
+    return spill_sync(&notebook->file, error);
+}
+
+/* `copy` is NULL, or a file that gets the contents on the way. */
+static bool digest_contents(const Notebook *notebook, const Spill *copy, uint8_t *digest)
 {
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
     g_autofree guchar *piece = g_malloc(PIECE_BYTES);
     for (uint64_t done = 0; done < notebook->size; done += PIECE_BYTES) {
         size_t size = MIN(PIECE_BYTES, notebook->size - done);
-        if (!notebook_read(notebook, done, piece, size, error))
+        if (!notebook_read(notebook, done, piece, size, NULL) ||
+            (copy && !spill_write(copy, done, piece, size, NULL)))
             return false;
         g_checksum_update(sum, piece, (gssize)size);
     }
@@ -77,59 +75,46 @@ static bool digest_contents(const Notebook *notebook, uint8_t *digest, GError **
     return true;
 }
 
-static bool open_cached(Notebook *notebook, const char *path)
+bool notebook_recall(Notebook *notebook, const char *path)
 {
     uint8_t stated[DIGEST_BYTES], found[DIGEST_BYTES];
     notebook->file.path = g_strdup(path);
     notebook->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (notebook->file.descriptor >= 0 &&
         notebook_read(notebook, notebook->size, stated, sizeof stated, NULL) &&
-        digest_contents(notebook, found, NULL) && memcmp(stated, found, sizeof found) == 0)
+        digest_contents(notebook, NULL, found) && memcmp(stated, found, sizeof found) == 0)
         return true;
-    shut(notebook);
+    spill_close(&notebook->file);
     return false;
 }
 
-/* Returns an errno. Without `kept_path` the file has no name. */
-static int create(Notebook *notebook, const char *folder, const char *kept_path)
+bool notebook_open(Notebook *notebook, const char *path, GError **error)
 {
-    int failure = spill_create(&notebook->file, folder, "search", notebook->size + DIGEST_BYTES,
-                               kept_path != NULL);
-    if (!failure)
-        notebook->kept_path = g_strdup(kept_path);
-    return failure;
-}
-
-bool notebook_open(Notebook *notebook, const char *path, bool *found, GError **error)
-{
-    g_autofree char *folder = path ? g_path_get_dirname(path) : NULL;
-    *found = path && open_cached(notebook, path);
-    if (*found ||
-        (path && g_mkdir_with_parents(folder, 0700) == 0 && create(notebook, folder, path) == 0))
-        return true;
-    int failure = create(notebook, g_get_tmp_dir(), NULL);
+    int failure = path ? spill_open(&notebook->file, path, notebook->size)
+                       : spill_create(&notebook->file, g_get_tmp_dir(), "search",
+                                      MAX(notebook->size, 1), false);
     return !failure ||
-           status_fail(error,
-                       "%s: cannot hold the %s that calibration will find: %s; set TMPDIR to "
-                       "another folder",
-                       g_get_tmp_dir(), text_bytes(notebook->size).text, g_strerror(failure));
+           status_fail(error, "%s: cannot hold the %s that calibration will find: %s; %s",
+                       path ? path : g_get_tmp_dir(), text_bytes(notebook->size).text,
+                       g_strerror(failure),
+                       path ? "make space or write elsewhere" : "set TMPDIR to another folder");
 }
 
-bool notebook_keep(Notebook *notebook, GError **error)
+void notebook_keep(const Notebook *notebook, const char *path)
 {
+    g_autofree char *folder = g_path_get_dirname(path);
+    Spill copy = {-1, NULL, notebook->file.contents};
     uint8_t digest[DIGEST_BYTES];
-    if (!notebook->kept_path)
-        return true;
-    if (!digest_contents(notebook, digest, error) ||
-        !notebook_write(notebook, notebook->size, digest, sizeof digest, error))
-        return false;
-    /* The open file serves this run, whatever becomes of its name. */
-    if (rename(notebook->file.path, notebook->kept_path) != 0)
-        return true;
-    g_free(notebook->file.path);
-    notebook->file.path = g_steal_pointer(&notebook->kept_path);
-    cache_trim(notebook->file.path, MOST_CACHED);
-    return true;
+    if (g_mkdir_with_parents(folder, 0700) != 0 ||
+        spill_create(&copy, folder, "search", notebook->size + DIGEST_BYTES, true) != 0)
+        return;
+    if (digest_contents(notebook, &copy, digest) &&
+        spill_write(&copy, notebook->size, digest, sizeof digest, NULL) &&
+        rename(copy.path, path) == 0)
+        cache_trim(path, MOST_CACHED);
+    else
+        unlink(copy.path);
+    spill_close(&copy);
 }
 
 typedef struct {

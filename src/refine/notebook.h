@@ -13,9 +13,10 @@ void notebook_free(Notebook *notebook);
 uint64_t notebook_reserve(Notebook *notebook, uint64_t bytes);
 uint64_t notebook_size(const Notebook *notebook);
 
-/* `path` is from cache_path, or NULL to stay out of the cache. `found` says whether the contents
- * are there already. */
-bool notebook_open(Notebook *notebook, const char *path, bool *found, GError **error);
+/* Opens a finished one, if the cache has it under that path from cache_path. */
+bool notebook_recall(Notebook *notebook, const char *path);
+/* Opens one to write in: a file that keeps what it has, or for NULL a nameless one in TMPDIR. */
+bool notebook_open(Notebook *notebook, const char *path, GError **error);
 
 /* Both are safe on any thread. */
 bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_t size,
@@ -23,8 +24,9 @@ bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_
 bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes, size_t size,
                     GError **error);
 
-/* Once all is written. */
-bool notebook_keep(Notebook *notebook, GError **error);
+bool notebook_sync(const Notebook *notebook, GError **error);
+/* Once all is written: copies it to the cache, if that has room. */
+void notebook_keep(const Notebook *notebook, const char *path);
 
 /* A vector of floats in a place of its own, which is reserved. */
 View *notebook_new_vector(Notebook *notebook, size_t count);

@@ -1,5 +1,6 @@
 #include "refine/refine.h"
 
+#include "measure/bookmark.h"
 #include "measure/cache.h"
 #include "measure/figures.h"
 #include "refine/activation_scales.h"
@@ -57,14 +58,31 @@ static bool begin(const Refinement *refinement, const Searches *searches,
 static bool run_searches(const Refinement *refinement, const Searches *searches,
                          const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
-    guint warned = warnings->len;
-    /* A warning would be lost on whoever found the result in the cache. */
     return begin(refinement, searches, calibration, error) &&
            (!searches->awq || awq_search(searches->awq, calibration, error)) &&
            (refinement->layout->feedback == FEEDBACK_NONE ||
             gptq_search(refinement, calibration, warnings, error)) &&
-           (!searches->scales || activation_scales_search(searches->scales, calibration, error)) &&
-           (warnings->len > warned || notebook_keep(refinement->notebook, error));
+           (!searches->scales || activation_scales_search(searches->scales, calibration, error));
+}
+
+static bool fill_notebook(const Refinement *refinement, const Searches *searches,
+                          const Calibration *calibration, GPtrArray *warnings, GError **error)
+{
+    bool found;
+    g_autofree char *path = bookmarks_file(calibration, "notebook", &found);
+    Bookmark finished = {calibration, "searched", .warnings = warnings,
+                         .first_warning = warnings->len};
+    if (path && !found && bookmarks_exist(calibration->bookmarks))
+        return bookmark_refuse(&finished, error);
+    if (!notebook_open(refinement->notebook, path, error))
+        return false;
+    if (bookmark_exists(&finished)) {
+        g_autoptr(GVariant) nothing = bookmark_load(&finished, "()", error);
+        return nothing != NULL;
+    }
+    return run_searches(refinement, searches, calibration, warnings, error) &&
+           (!path || (notebook_sync(refinement->notebook, error) &&
+                      bookmark_save(&finished, g_variant_new("()"), error)));
 }
 
 static bool search(Refinement *refinement, const Calibration *calibration, GPtrArray *warnings,
@@ -80,13 +98,17 @@ static bool search(Refinement *refinement, const Calibration *calibration, GPtrA
     g_autofree char *path = cached_path(layout, calibration, error);
     /* A working folder is kept to see the work. */
     bool cached = !calibration->folder && notebook_size(refinement->notebook) <= LARGEST_CACHED;
-    bool found = false;
-    return path && notebook_open(refinement->notebook, cached ? path : NULL, &found, error) &&
-           (found || run_searches(refinement, &searches, calibration, warnings, error)) &&
-           (!searches.scales || activation_scales_apply(searches.scales, error));
+    bool found = path && cached && notebook_recall(refinement->notebook, path);
+    guint warned = warnings->len;
+    if (!path || (!found && !fill_notebook(refinement, &searches, calibration, warnings, error)))
+        return false;
+    /* A warning would be lost on whoever found the result in the cache. */
+    if (cached && !found && warnings->len == warned)
+        notebook_keep(refinement->notebook, path);
+    return !searches.scales || activation_scales_apply(searches.scales, error);
 }
 
-Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, GPtrArray *warnings,
+Refinement *refine(const Layout *layout, CalibrationRequest request, GPtrArray *warnings,
                    GError **error)
 {
     const Export *export = layout->catalog->export;
@@ -94,7 +116,6 @@ Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, G
     if (!format_is(export->format, FORMAT_GGUF) &&
         !(export = converted = calibration_export(export->model, error)))
         return NULL;
-    CalibrationRequest request = plan_calibration(layout->plan, threads, progress);
     request.own_samples = gptq_own_samples(layout, request.samples);
     g_autoptr(Calibration) calibration = calibration_open(export, &request, warnings, error);
     if (!calibration)
@@ -102,6 +123,6 @@ Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, G
     g_autoptr(Refinement) refinement = refinement_new(layout, calibration->network);
     bool done = search(refinement, calibration, warnings, error);
     refinement->network = NULL;
-    progress_begin(progress, NULL, 0);
+    progress_begin(request.runtime.progress, NULL, 0);
     return done ? g_steal_pointer(&refinement) : NULL;
 }

@@ -10,5 +10,5 @@ static inline bool refine_is_needed(const Layout *layout)
 
 /* Runs the model, unless the cache has the result, in stages of the progress. The model's files are
  * on this machine, and the layout must outlive the result. */
-Refinement *refine(const Layout *layout, unsigned threads, Progress *progress, GPtrArray *warnings,
+Refinement *refine(const Layout *layout, CalibrationRequest request, GPtrArray *warnings,
                    GError **error);

@@ -21,6 +21,5 @@ libengine_a_SOURCES += \
 	src/refine/rounder.c src/refine/rounder.h \
 	src/refine/training.c src/refine/training.h \
 	src/refine/triangle.c src/refine/triangle.h \
-	src/refine/twins.c src/refine/twins.h \
-	src/refine/walk.c src/refine/walk.h
+	src/refine/twins.c src/refine/twins.h
 unit_tests += tests/unit/test_feedback

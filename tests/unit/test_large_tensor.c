@@ -1,7 +1,7 @@
 /* Converting a whole tensor above 4 GiB takes long, so this takes only its last slice through. */
 #include "scratch.h"
 
-#include "job/output.h"
+#include "base/spill.h"
 #include "measure/encoding.h"
 
 enum { COLUMNS = 1 << 13, ROWS = (1 << 17) + 1 };
@@ -13,11 +13,10 @@ static void test_the_last_slice_lies_past_4_gib(void **state G_GNUC_UNUSED)
     uint64_t bytes = type_bytes(stored.type, shape_elements(&stored.shape));
     assert_true(bytes > UINT32_MAX);
     const float last = 1 + 0x1p-9F;
-    g_autoptr(Output) output = output_open("large", bytes, false, NULL);
-    if (!output)
-        skip(); /* the disk has no room */
-    assert_true(output_write(output, bytes - sizeof last, &last, sizeof last, NULL));
-    assert_true(output_commit(output, NULL));
+    Spill file = {-1, NULL, "weights"};
+    assert_int_equal(spill_open(&file, "large", bytes), 0);
+    assert_true(spill_write(&file, bytes - sizeof last, &last, sizeof last, NULL));
+    spill_close(&file);
 
     g_autoptr(Input) input = input_open("large", NULL);
     g_autofree View *view = view_new_stored(input, &stored);

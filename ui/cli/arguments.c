@@ -42,6 +42,7 @@ const Flag flags[FLAG_COUNT] = {
                       "Measure each tensor's error"},
     [FLAG_FORCE] = {"force", 'f', ONLY(COMMAND_PLAN) | ONLY(COMMAND_RUN) | ONLY(COMMAND_CALIBRATE),
                     NULL, "Replace an existing output"},
+    [FLAG_PART] = {"part", 0, ONLY(COMMAND_RUN), "K/N", "Write only shard K of N"},
     [FLAG_TEXT] = {"text", 0, ONLY(COMMAND_COMPARE), "FILE",
                    "Measure KL divergence on it, or on built-in"},
     [FLAG_BYTES] = {"bytes", 0, ONLY(COMMAND_TYPES), "N",
@@ -200,6 +201,30 @@ static bool read_threads(Arguments *arguments, GError **error)
     return true;
 }
 
+static bool read_part(Arguments *arguments, GError **error)
+{
+    const char *text = arguments->flags[FLAG_PART];
+    if (!text)
+        return true;
+    g_auto(GStrv) halves = g_strsplit(text, "/", 2);
+    guint64 part, count;
+    if (!halves[0] || !halves[1] ||
+        !g_ascii_string_to_unsigned(halves[1], 10, 1, MOST_SHARDS, &count, NULL) ||
+        !g_ascii_string_to_unsigned(halves[0], 10, 1, count, &part, NULL))
+        return status_usage(error, "--part: '%s' is not K/N with K from 1 to N, such as 2/3", text);
+    unsigned stated = plan_shards(arguments->plan);
+    if (stated && stated != count)
+        return status_usage(error, "--part %s and --shards %u disagree; drop the second", text,
+                            stated);
+    if (arguments->flags[FLAG_MEASURE])
+        return status_usage(error,
+                            "a part has too few tensors to measure the model; drop --measure, "
+                            "and use quantplan plan --measure or compare");
+    arguments->part = (unsigned)part;
+    plan_put(arguments->plan, OPTION_SHARDS, text_short("%u", (unsigned)count).text, ORIGIN_FLAG);
+    return true;
+}
+
 static bool is_for_every_command(const char *word)
 {
     for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
@@ -263,7 +288,8 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
         if (!apply_flag(arguments, &g_array_index(typed, Typed, i), error))
             return false;
     return arguments->flags[FLAG_HELP] || arguments->flags[FLAG_VERSION] ||
-           (apply_operands(arguments, operands, error) && read_threads(arguments, error));
+           (apply_operands(arguments, operands, error) && read_threads(arguments, error) &&
+            read_part(arguments, error));
 }
 
 void arguments_clear(Arguments *arguments)

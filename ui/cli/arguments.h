@@ -20,6 +20,7 @@ typedef enum {
     FLAG_EXPORT,
     FLAG_MEASURE,
     FLAG_FORCE,
+    FLAG_PART,
     FLAG_TEXT,
     FLAG_BYTES,
     FLAG_THREADS,
@@ -38,6 +39,7 @@ typedef struct {
     const char *flags[FLAG_COUNT]; /* NULL when absent; "" for one that takes no value */
     Plan *plan;                    /* what the plan flags state */
     GPtrArray *foreign; /* llama-quantize's words, ended by NULL; NULL for another command */
+    unsigned part;      /* from 1, or 0 for all; its N is the plan's count of shards */
     unsigned threads;
     GPtrArray *warnings;
 } Arguments;

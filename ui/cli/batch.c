@@ -8,7 +8,7 @@
 
 void batch_clear(Batch *batch)
 {
-    g_free(batch->stats);
+    g_clear_pointer(&batch->series, series_free);
     g_clear_pointer(&batch->layout, layout_free);
     g_clear_pointer(&batch->imatrix, imatrix_close);
     g_clear_pointer(&batch->catalog, catalog_free);
@@ -43,6 +43,7 @@ static bool settle(Batch *batch, const Arguments *arguments, GError **error)
 {
     g_autoptr(Layout) provisional = batch->layout;
     Job job = {.layout = provisional,
+               .part = arguments->part,
                .threads = arguments->threads,
                .progress = meter_start(arguments, "Ranking"),
                .warnings = batch->warnings};
@@ -67,8 +68,9 @@ static void copy_warnings(Batch *batch, const Arguments *arguments)
 static void warn_of_missing_text(Batch *batch, const Arguments *arguments)
 {
     const char *text = plan_calibration(batch->layout->plan, 0, NULL).text;
-    if (arguments->command == COMMAND_PLAN && !batch->stats && batch->layout->calibrates && text &&
-        !g_str_equal(text, CALIBRATION_SELF) && !g_file_test(text, G_FILE_TEST_EXISTS))
+    if (arguments->command == COMMAND_PLAN && !arguments->flags[FLAG_MEASURE] &&
+        batch->layout->calibrates && text && !g_str_equal(text, CALIBRATION_SELF) &&
+        !g_file_test(text, G_FILE_TEST_EXISTS))
         warnings_add(batch->warnings, "%s: no such file; running this plan will need it", text);
 }
 
@@ -85,8 +87,6 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
         return false;
     warn_of_idle_mix_options(batch->layout, batch->warnings);
     copy_warnings(batch, arguments);
-    if (arguments->flags[FLAG_MEASURE])
-        batch->stats = g_new0(Stats, batch->layout->count);
     warn_of_missing_text(batch, arguments);
     return true;
 }
@@ -112,6 +112,43 @@ bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
     meter_watch_hub(arguments);
     bool done = lay_out_source(batch, arguments, error);
     console_warnings(batch->warnings);
+    return done;
+}
+
+/* Several layouts, and measuring their costs, may each warn of the same thing. */
+static void show_new_warnings(Batch *batch, GPtrArray *warnings)
+{
+    guint known = batch->warnings->len;
+    for (guint i = 0; i < warnings->len; i++)
+        if (!g_ptr_array_find_with_equal_func(batch->warnings, warnings->pdata[i], g_str_equal,
+                                              NULL))
+            warnings_add(batch->warnings, "%s", (char *)warnings->pdata[i]);
+    console_warnings(&(GPtrArray){batch->warnings->pdata + known, batch->warnings->len - known});
+}
+
+bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
+{
+    bool writes = arguments->command == COMMAND_RUN;
+    bool several = series_is_wanted(batch->layout->plan);
+    bool measures = arguments->flags[FLAG_MEASURE] || (writes && several && !arguments->part);
+    bool works = writes || measures;
+    g_autofree char *output = writes ? layout_output_pattern(batch->layout) : NULL;
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    Job first = {
+        .layout = batch->layout,
+        .manifest = arguments->operands[0],
+        .output = output,
+        .part = arguments->part,
+        .replace = arguments->flags[FLAG_FORCE],
+        .threads = arguments->threads,
+        .progress =
+            works || several ? meter_start(arguments, writes ? "Converting" : "Measuring") : NULL,
+        .warnings = warnings,
+    };
+    Series *series = batch->series = series_new(&first, measures, error);
+    bool done = series && (!works || job_run_together(series->jobs, series->count, error));
+    batch->seconds = meter_finish();
+    show_new_warnings(batch, warnings);
     return done;
 }
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "cli/arguments.h"
-#include "measure/stats.h"
-#include "plan/layout.h"
+#include "job/series.h"
 
 typedef struct {
     Catalog *catalog;
     Imatrix *imatrix;
     Layout *layout;
-    Stats *stats; /* with --measure */
+    Series *series; /* once it has worked */
+    double seconds;
     GPtrArray *warnings;
 } Batch;
 
@@ -18,5 +18,7 @@ bool batch_open(Batch *batch, const Arguments *arguments, GError **error);
 /* `model` serves if the manifest names none. */
 bool batch_open_manifest(Batch *batch, const char *manifest, const char *model,
                          const Arguments *arguments, GError **error);
+/* Lays out the plan's other types, and converts or measures if the command asks for that. */
+bool batch_work(Batch *batch, const Arguments *arguments, GError **error);
 void batch_clear(Batch *batch);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Batch, batch_clear)

@@ -2,44 +2,64 @@
 #include "cli/batch.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/meter.h"
 #include "cli/report.h"
-#include "job/job.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
 
-static bool work(const Batch *batch, const Arguments *arguments, const char *output,
-                 double *seconds, GError **error)
+static const Stats *own_stats(const Batch *batch)
 {
-    g_autoptr(GPtrArray) warnings = warnings_new();
-    Job job = {
-        .layout = batch->layout,
-        .manifest = arguments->operands[0],
-        .output = output,
-        .replace = arguments->flags[FLAG_FORCE],
-        .stats = batch->stats,
-        .threads = arguments->threads,
-        .progress = meter_start(arguments, output ? "Converting" : "Measuring"),
-        .warnings = warnings,
-    };
-    bool done = job_run(&job, error);
-    *seconds = meter_finish();
-    /* Measuring costs read the same text. */
-    for (guint i = warnings->len; i-- > 0;)
-        if (g_ptr_array_find_with_equal_func(batch->warnings, warnings->pdata[i], g_str_equal,
-                                             NULL))
-            g_ptr_array_remove_index(warnings, i);
-    console_warnings(warnings);
-    warnings_copy(batch->warnings, warnings);
-    return done;
+    return batch->series ? batch->series->jobs->stats : NULL;
+}
+
+static bool has_several(const Batch *batch)
+{
+    return batch->series && batch->series->count > 1;
+}
+
+static void add_json_output(json_t *report, const Job *job)
+{
+    g_autofree char *file = job_output_file(job->layout, job->output, job->part);
+    json_object_set_new(report, "output", console_json_text(file));
+    json_object_set_new(report, "resumed_weights",
+                        json_integer((json_int_t)job->receipt->resumed_weights));
+    json_object_set_new(report, "reused_tensors",
+                        json_integer((json_int_t)job->receipt->reused_tensors));
+    if (job->part)
+        json_object_set_new(
+            report, "part",
+            json_pack("{si sI}", "number", job->part, "bytes", (json_int_t)job->receipt->bytes));
+}
+
+static void add_json_series(json_t *report, const Series *series)
+{
+    json_t *outputs = json_array();
+    for (const Job *job = series->jobs; job < series->jobs + series->count; job++) {
+        json_t *one = report_json(job->layout, job->stats);
+        if (job->output)
+            add_json_output(one, job);
+        json_array_append_new(outputs, one);
+    }
+    json_object_set_new(report, "outputs", outputs);
+    g_autoptr(GPtrArray) lines = series_card(series);
+    json_object_set_new(report, "card", console_json_texts(lines));
 }
 
 static json_t *batch_json(const Batch *batch)
 {
-    json_t *report = report_json(batch->layout, batch->stats);
+    json_t *report = report_json(batch->layout, own_stats(batch));
+    if (has_several(batch))
+        add_json_series(report, batch->series);
     json_object_set_new(report, "warnings", console_json_texts(batch->warnings));
     return report;
+}
+
+static void show_card(const Batch *batch)
+{
+    g_autoptr(GPtrArray) lines = series_card(batch->series);
+    console_line("%s", "");
+    for (guint i = 0; i < lines->len; i++)
+        console_line("%s", (char *)lines->pdata[i]);
 }
 
 static bool export_plan(const Arguments *arguments, GError **error)
@@ -81,21 +101,20 @@ bool command_plan(const Arguments *arguments, GError **error)
         return export_plan(arguments, error);
     const char *manifest = arguments->flags[FLAG_OUTPUT];
     g_auto(Batch) batch = {0};
-    double seconds;
     if (!batch_open(&batch, arguments, error) ||
         (manifest &&
          !job_save_manifest(batch.layout, manifest, arguments->flags[FLAG_FORCE], error)) ||
-        (batch.stats && !work(&batch, arguments, NULL, &seconds, error)))
+        !batch_work(&batch, arguments, error))
         return false;
+    const Stats *stats = own_stats(&batch);
 
     if (arguments->flags[FLAG_JSON]) {
         console_json(batch_json(&batch));
         return true;
     }
-    if (!arguments->flags[FLAG_QUIET] &&
-        (!manifest || batch.stats || arguments->flags[FLAG_VERBOSE]))
-        report_tensors(batch.layout, batch.stats);
-    report_summary(batch.layout, batch.stats);
+    if (!arguments->flags[FLAG_QUIET] && (!manifest || stats || arguments->flags[FLAG_VERBOSE]))
+        report_tensors(batch.layout, stats);
+    report_summary(batch.layout, stats);
     g_autofree char *output = layout_output(batch.layout);
     g_autofree char *server = job_next_command(batch.layout, output);
     if (batch.layout->fit.memory)
@@ -104,33 +123,55 @@ bool command_plan(const Arguments *arguments, GError **error)
         g_autofree char *command = job_manifest_command(manifest);
         console_line("Saved the plan. Convert with: %s", command);
     }
+    if (has_several(&batch))
+        show_card(&batch);
     return true;
+}
+
+static void show_written(const Batch *batch, const Job *job)
+{
+    const Receipt *receipt = job->receipt;
+    guint shards = job->layout->shards->len;
+    g_autofree char *file = job_output_file(job->layout, job->output, job->part);
+    ShortText share = job->part ? text_short(", part %u of %u,", job->part, shards)
+                      : shards > 1 && !job_writes_folder(job->layout, job->output)
+                          ? text_short(" and %u more shard%s", shards - 1, text_plural(shards - 1))
+                          : (ShortText){""};
+    double rate = (double)(receipt->weights - receipt->resumed_weights) / batch->seconds;
+    if (receipt->reused_tensors > 0)
+        console_line("Copied %zu tensor%s from %s", receipt->reused_tensors,
+                     text_plural(receipt->reused_tensors),
+                     plan_text(job->layout->plan, OPTION_REUSE));
+    console_line("Wrote %s%s in %s (%s weights/s)", file, share.text,
+                 text_duration(batch->seconds).text, text_count((uint64_t)rate).text);
 }
 
 bool command_run(const Arguments *arguments, GError **error)
 {
     g_auto(Batch) batch = {0};
-    if (!batch_open(&batch, arguments, error))
+    if (!batch_open(&batch, arguments, error) || !batch_work(&batch, arguments, error))
         return false;
-    const Layout *layout = batch.layout;
-    g_autofree char *output = layout_output(layout);
-    double seconds;
-    if (!work(&batch, arguments, output, &seconds, error))
-        return false;
+    const Job *jobs = batch.series->jobs;
 
     if (arguments->flags[FLAG_JSON]) {
         json_t *report = batch_json(&batch);
-        json_object_set_new(report, "output", console_json_text(output));
-        json_object_set_new(report, "seconds", json_real(seconds));
+        add_json_output(report, jobs);
+        json_object_set_new(report, "seconds", json_real(batch.seconds));
         console_json(report);
-    } else if (!arguments->flags[FLAG_QUIET]) {
-        if (arguments->flags[FLAG_VERBOSE])
-            report_tensors(layout, batch.stats);
-        report_summary(layout, batch.stats);
-        g_autofree char *next = job_next_command(layout, output);
-        console_line("Wrote %s in %s (%s weights/s)", output, text_duration(seconds).text,
-                     text_count((uint64_t)((double)layout->weights / seconds)).text);
-        console_line("Try it: %s", next);
+        return true;
     }
+    for (const Job *job = jobs; !arguments->flags[FLAG_QUIET] && job < jobs + batch.series->count;
+         job++) {
+        if (job > jobs)
+            console_line("%s", "");
+        if (arguments->flags[FLAG_VERBOSE])
+            report_tensors(job->layout, job->stats);
+        report_summary(job->layout, job->stats);
+        show_written(&batch, job);
+        g_autofree char *next = job_next_command(job->layout, job->output);
+        console_line("%s: %s", job->part ? "Once all parts are there, try it" : "Try it", next);
+    }
+    if (has_several(&batch) && !arguments->part)
+        show_card(&batch);
     return true;
 }

@@ -37,17 +37,9 @@ static const char *const feedback_words[] = {
     [FEEDBACK_QAT] = "qat, which trains each block from best's codes",
     [FEEDBACK_BEST] = "best, which is gptq guided by the model's gradients"};
 
-static double mean_nmse(const Stats *stats, size_t count)
-{
-    MeanError mean = {0};
-    for (size_t i = 0; i < count; i++)
-        mean_error_add(&mean, stats_nmse(&stats[i]), stats[i].count);
-    return mean_error_nmse(&mean);
-}
-
 void report_mean_error(const Stats *stats, size_t count)
 {
-    double nmse = mean_nmse(stats, count);
+    double nmse = stats_mean_nmse(stats, count);
     if (nmse == 0)
         console_line("Error: none; the weights are the same");
     else
@@ -149,7 +141,7 @@ void report_json_error(json_t *tensor, const Stats *stats)
 
 void report_json_mean_error(json_t *report, const Stats *stats, size_t count)
 {
-    json_object_set_new(report, "mean_nmse", console_json_number(mean_nmse(stats, count)));
+    json_object_set_new(report, "mean_nmse", console_json_number(stats_mean_nmse(stats, count)));
 }
 
 static void add_json_coding(json_t *tensor, const Coding *coding)

@@ -64,8 +64,8 @@ static void draw_choice(App *app G_GNUC_UNUSED, Pen *pen, int row, void *data)
 {
     const Editing *editing = data;
     const char *choice = options[editing->option].choices()[row];
-    pen_left(pen, STYLE_ACCENT, 1, g_str_equal(choice, editing->current) ? "◆" : "");
-    if (editing->option != OPTION_TYPE) {
+    pen_left(pen, STYLE_ACCENT, 1, g_strcmp0(choice, editing->current) == 0 ? "◆" : "");
+    if (options[editing->option].choices != preset_names) {
         pen_text(pen, STYLE_PLAIN, choice);
         return;
     }
@@ -100,11 +100,9 @@ void actions_edit_option(App *app, OptionId id, size_t index)
     bool stated = index < plan_count(layout->plan, id);
     if (stated)
         editing->current = g_strdup(plan_value(layout->plan, id, index)->text);
-    else if (!option_repeats(id) && id != OPTION_IMATRIX && id != OPTION_CALIBRATION)
+    else if (!option_repeats(id) && id != OPTION_CALIBRATION)
         editing->current = layout_default(layout, id);
-    if ((option->kind == OPTION_KIND_NUMBER || id == OPTION_SIZE || id == OPTION_FIT ||
-         id == OPTION_RAM) &&
-        g_strcmp0(editing->current, "none") == 0)
+    if (!stated && !option->choices && g_strcmp0(editing->current, "none") == 0)
         g_clear_pointer(&editing->current, g_free);
 
     if (option->kind == OPTION_KIND_SWITCH) {

@@ -1,6 +1,6 @@
 /* Converting from inside the planner: the path, the progress and the result. */
 #include "base/workers.h"
-#include "job/job.h"
+#include "job/series.h"
 #include "model/hub/fetch.h"
 #include "tui/actions.h"
 #include "tui/destination.h"
@@ -12,8 +12,9 @@ enum { RUN_WIDTH = 64, FRAME_MS = 100 };
 /* No key reaches the plan while this dialog is open, so the job can borrow the layout. */
 typedef struct {
     Dialog dialog;
-    Job job;
-    char *path; /* NULL where the model is only downloaded */
+    const Model *model;
+    Series *series; /* NULL where the model is only downloaded */
+    char *path;
     Progress progress;
     gint64 started;
     Stopwatch stopwatch;
@@ -43,10 +44,10 @@ static void tell(const char *line, void *context)
 static void *convert(void *argument)
 {
     Run *run = argument;
-    if (run->path)
-        job_run(&run->job, &run->error);
+    if (run->series)
+        job_run_together(run->series->jobs, run->series->count, &run->error);
     else
-        model_fetch(run->job.layout->catalog->model, &run->progress, &run->error);
+        model_fetch(run->model, &run->progress, &run->error);
     run->finished = true;
     workers_wake(run->wake_descriptor);
     return NULL;
@@ -54,12 +55,27 @@ static void *convert(void *argument)
 
 static void show_result(App *app, const Run *run)
 {
-    const Layout *layout = run->job.layout;
-    g_autofree char *command = job_next_command(layout, run->path);
+    const Job *job = run->series->jobs;
+    const Layout *layout = job->layout;
+    g_autofree char *file = job_output_file(layout, job->output, 0);
+    g_autofree char *command = job_next_command(layout, job->output);
     Page *page = page_new();
-    page_add(page, STYLE_PLAIN, "Wrote %s", run->path);
-    page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s", text_bytes(layout->bytes).text,
-             layout_bits_per_weight(layout), text_duration(seconds_of(run)).text);
+    if (run->series->count > 1) {
+        g_autoptr(GPtrArray) card = series_card(run->series);
+        page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", run->series->count,
+                 text_duration(seconds_of(run)).text);
+        for (guint i = 0; i < card->len; i++)
+            page_add(page, STYLE_PLAIN, "%s", (char *)card->pdata[i]);
+    } else {
+        page_add(page, STYLE_PLAIN, "Wrote %s", file);
+        page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s",
+                 text_bytes(layout->bytes).text, layout_bits_per_weight(layout),
+                 text_duration(seconds_of(run)).text);
+    }
+    if (job->receipt->reused_tensors > 0)
+        page_add(page, STYLE_PLAIN, "Copied %zu of %zu tensors from %s",
+                 job->receipt->reused_tensors, layout->count,
+                 plan_text(layout->plan, OPTION_REUSE));
     for (guint i = 0; i < run->warnings->len; i++)
         page_add(page, STYLE_WARNING, "%s", (char *)run->warnings->pdata[i]);
     for (guint i = 0; plan_says(layout->plan, OPTION_KEEP_TEMP, "true") && i < run->lines->len; i++)
@@ -69,7 +85,7 @@ static void show_result(App *app, const Run *run)
     page_add_led(page, "  ", STYLE_KEY, command);
     dialog_page(app, "Done", page);
     g_free(app->farewell);
-    app->farewell = g_strdup_printf("Wrote %s. Try it: %s", run->path, command);
+    app->farewell = g_strdup_printf("Wrote %s. Try it: %s", file, command);
 }
 
 static void poll_run(App *app, Dialog *dialog)
@@ -109,8 +125,7 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
                            : stage     ? stage
                                        : "Converting");
     Pen pen = pen_at(rect_take_top(&inside, 2), 0);
-    pen_tail(&pen, STYLE_PLAIN, inside.width,
-             downloading ? run->job.layout->catalog->model->path : run->path);
+    pen_tail(&pen, STYLE_PLAIN, inside.width, downloading ? run->model->path : run->path);
     waiting_draw_progress(rect_take_top(&inside, 2), &run->progress,
                           stopwatch_seconds(&run->stopwatch, &run->progress));
     if (told_height > 0)
@@ -120,8 +135,9 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
 
 static void handle_run(App *app G_GNUC_UNUSED, Dialog *dialog, Event event)
 {
+    Progress *progress = &((Run *)dialog)->progress;
     if (event.action == ACTION_CANCEL)
-        ((Run *)dialog)->progress.cancelled = true;
+        progress->cancelled = progress->abandoned = true;
 }
 
 static void destroy_run(Dialog *dialog)
@@ -130,11 +146,23 @@ static void destroy_run(Dialog *dialog)
     run->progress.cancelled = true;
     if (run->running)
         pthread_join(run->thread, NULL);
+    series_free(run->series);
     g_clear_error(&run->error);
     g_ptr_array_unref(run->warnings);
     g_ptr_array_unref(run->lines);
     g_free(run->path);
     g_free(run);
+}
+
+static Series *series_at(const App *app, const char *path, GPtrArray *warnings, GError **error)
+{
+    const Workspace *workspace = app->workspace;
+    Job first = {.layout = workspace->layout,
+                 .manifest = workspace->manifest,
+                 .output = path,
+                 .threads = workspace->threads,
+                 .warnings = warnings};
+    return series_new(&first, series_is_wanted(workspace->layout->plan), error);
 }
 
 static void start(App *app, const Destination *destination G_GNUC_UNUSED, const char *path,
@@ -149,17 +177,16 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     run->lines = g_ptr_array_new_with_free_func(g_free);
     run->progress.tell = tell;
     run->progress.context = run;
-    run->job = (Job){.layout = workspace->layout,
-                     .manifest = workspace->manifest,
-                     .output = run->path,
-                     .replace = replace,
-                     .threads = workspace->threads,
-                     .progress = &run->progress,
-                     .warnings = run->warnings};
+    run->model = workspace->layout->catalog->model;
+    run->series = path ? series_at(app, path, run->warnings, &run->error) : NULL;
+    for (size_t i = 0; run->series && i < run->series->count; i++) {
+        run->series->jobs[i].replace = replace;
+        run->series->jobs[i].progress = &run->progress;
+    }
     run->started = g_get_monotonic_time();
     run->wake_descriptor = workspace->wake_descriptor;
     preview_pause(workspace->preview, true);
-    run->running = workers_start_background(&run->thread, convert, run, &run->error);
+    run->running = !run->error && workers_start_background(&run->thread, convert, run, &run->error);
     if (!run->running)
         run->finished = true;
     app_open_dialog(app, &run->dialog);
@@ -168,9 +195,16 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
 static char *check_path(App *app, const char *path, GError **error)
 {
     const Layout *layout = app->workspace->layout;
-    uint64_t free_bytes = 0;
-    if (!job_check_output(layout, app->workspace->manifest, path, &free_bytes, error))
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Series) series = series_at(app, path, warnings, error);
+    if (!series)
         return NULL;
+    uint64_t bytes = 0, free_bytes = 0;
+    for (const Job *job = series->jobs; job < series->jobs + series->count; job++) {
+        if (!job_check_output(job->layout, job->manifest, job->output, &free_bytes, error))
+            return NULL;
+        bytes += job->layout->bytes;
+    }
     g_auto(GStrv) readers = layout_reader_names(layout);
     g_autofree char *list = g_strjoinv(", ", readers);
     uint64_t download = app->workspace->download_bytes;
@@ -178,16 +212,31 @@ static char *check_path(App *app, const char *path, GError **error)
                                  layout_streams(layout) ? "streams" : "first downloads",
                                  text_bytes(download).text);
     return g_strdup_printf("%sIt needs %s, and the disk has %s free. The %s loads in %s.",
-                           download > 0 ? first.text : "", text_bytes(layout->bytes).text,
+                           download > 0 ? first.text : "", text_bytes(bytes).text,
                            text_bytes(free_bytes).text,
                            job_writes_folder(layout, path) ? "folder" : "file", list);
 }
 
+static char *find_taken(App *app, const char *path)
+{
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Series) series = series_at(app, path, warnings, NULL);
+    for (size_t i = 0; series && i < series->count; i++)
+        if (job_output_is_taken(series->jobs[i].layout, series->jobs[i].output))
+            return job_output_file(series->jobs[i].layout, series->jobs[i].output, 0);
+    return NULL;
+}
+
 static void ask_for_path(App *app)
 {
-    g_autofree char *path = layout_output(app->workspace->layout);
-    destination_ask(app, &(Destination){.title = "Convert to", .check = check_path, .write = start},
-                    path);
+    const Layout *layout = app->workspace->layout;
+    g_autofree char *path =
+        (series_is_wanted(layout->plan) ? layout_output_pattern : layout_output)(layout);
+    destination_ask(
+        app,
+        &(Destination){
+            .title = "Convert to", .check = check_path, .taken = find_taken, .write = start},
+        path);
 }
 
 static void answer_try(App *app, Action answer, void *data G_GNUC_UNUSED)

@@ -20,13 +20,19 @@ static Closure asking_new(const Destination *destination, const char *path)
     return (Closure){asking, asking_free};
 }
 
+static char *find_taken(App *app, const Destination *destination, const char *path)
+{
+    if (destination->taken)
+        return destination->taken(app, path);
+    return g_file_test(path, G_FILE_TEST_EXISTS) ? g_strdup(path) : NULL;
+}
+
 static char *check_path(App *app, const char *path, void *data, GError **error)
 {
-    g_autofree char *note = ((const Asking *)data)->destination.check(app, path, error);
-    return note ? g_strconcat(note,
-                              g_file_test(path, G_FILE_TEST_EXISTS) ? " It exists already." : "",
-                              NULL)
-                : NULL;
+    const Destination *destination = &((const Asking *)data)->destination;
+    g_autofree char *note = destination->check(app, path, error);
+    g_autofree char *taken = note ? find_taken(app, destination, path) : NULL;
+    return note ? g_strconcat(note, taken ? " It exists already." : "", NULL) : NULL;
 }
 
 static void answer_replace(App *app, Action answer, void *data)
@@ -44,13 +50,15 @@ static void accept_path(App *app, const char *path, void *data)
     const Asking *asking = data;
     const Destination *destination = &asking->destination;
     bool ours = destination->suggestion_is_ours && g_str_equal(path, asking->path);
-    if (ours || !g_file_test(path, G_FILE_TEST_EXISTS)) {
+    g_autofree char *taken = find_taken(app, destination, path);
+    if (ours || !taken) {
         destination->write(app, destination, path, ours);
         return;
     }
-    g_autofree char *question = g_strdup_printf("Replace %s?", path);
+    g_autofree char *question = g_strdup_printf("Replace %s?", taken);
     dialog_question(app, IN_QUESTION,
-                    g_file_test(path, G_FILE_TEST_IS_DIR) ? "The folder exists" : "The file exists",
+                    g_file_test(taken, G_FILE_TEST_IS_DIR) ? "The folder exists"
+                                                           : "The file exists",
                     question, answer_replace, asking_new(destination, path));
 }
 

@@ -1,4 +1,4 @@
-/* Takes a search through a model, with one block in memory at a time. */
+/* Takes a measurement or a search through a model, with one block in memory at a time. */
 #pragma once
 
 #include "measure/calibration.h"
@@ -11,6 +11,15 @@ typedef struct {
     /* Gets those that leave the last. It may be NULL. */
     bool (*end)(void *context, Streams *streams, TokenBatch *batch, GError **error);
     void *context;
+
+    /* For its bookmark. `save` returns what it has found so far, as a floating value, having synced
+     * what it keeps on disk. `load` takes that back, unless it makes no sense; it may be NULL. */
+    const char *name;
+    GVariant *(*save)(void *context, GError **error);
+    bool (*load)(void *context, GVariant *found);
 } Walker;
 
 bool walk_blocks(const Calibration *calibration, Walker walker, GError **error);
+
+/* Tells that a bookmark spares the blocks before `next`. */
+void walk_tell_resumed(const Calibration *calibration, size_t next);

@@ -1,0 +1,22 @@
+/* The pass over the weights: each slice goes into every output that still lacks it before the next
+ * is read, and the journals follow. */
+#pragma once
+
+#include "job/delivery.h"
+#include "job/reuse.h"
+#include "job/treatment.h"
+
+/* A job at work. All zeros, but for the job, is one that has not started. */
+typedef struct {
+    const Job *job;
+    Delivery *delivery; /* NULL where it only measures */
+    Reuse *reuse;       /* or NULL */
+    Treatment treatment;
+} Product;
+
+/* Whether a tensor has yet to be written or measured; and whether that takes an encoder. */
+bool product_lacks(const Product *product, size_t tensor);
+bool product_encodes(const Product *product, size_t tensor);
+
+/* The products share a catalog. Each that encodes anything has started its treatment. */
+bool conversion_run(Product *products, size_t count, GError **error);

@@ -1,0 +1,14 @@
+/* Digests of what decides an output's bytes, by which a run knows whether earlier work serves it.
+ * Files count by their identity, and are not read. */
+#pragma once
+
+#include "job/journal.h"
+#include "job/placing.h"
+
+typedef struct {
+    Digest source;
+    Digest origin; /* with it, all that decides what each type makes of each tensor */
+    Digest plan;   /* with that, the types and the files */
+} Fingerprint;
+
+Fingerprint fingerprint_of(const Placing *placing);

@@ -1,0 +1,154 @@
+#include "job/series.h"
+
+#include <string.h>
+
+static bool check_plan(const Layout *first, const Plan *plan, GError **error)
+{
+    if (first->budget)
+        return status_usage(
+            error,
+            "--%s chooses the types itself, so it makes one output; drop it, or name one type",
+            options[plan_budget(plan)].name);
+    return catalog_serves(first->catalog, plan) ||
+           status_usage(error,
+                        "%s and %s are for different formats, and one run writes one; convert them "
+                        "separately",
+                        first->preset->name, plan_text(plan, OPTION_TYPE));
+}
+
+static Layout *lay_out(const Job *first, const char *type, GError **error)
+{
+    const Layout *own = first->layout;
+    g_autoptr(Plan) plan = plan_copy(own->plan);
+    plan_unset(plan, OPTION_ALSO_TYPE);
+    plan_put(plan, OPTION_TYPE, type, ORIGIN_FLAG);
+    if (!check_plan(own, plan, error))
+        return NULL;
+    g_autoptr(Layout) layout =
+        layout_new(own->catalog, plan, own->imatrix, NULL, own->costs, error);
+    if (!layout || !layout_is_provisional(layout))
+        return g_steal_pointer(&layout);
+    Job settling = *first;
+    settling.layout = layout;
+    if (first->progress)
+        return job_settle(&settling, error);
+    status_fail(error,
+                "the mixed ratio of %s has yet to be measured; save the plan, and convert "
+                "it with quantplan run",
+                type);
+    return NULL;
+}
+
+static void pass_on_warnings(const Job *first, const Layout *layout)
+{
+    for (guint i = 0; i < layout->warnings->len; i++) {
+        const char *warning = layout->warnings->pdata[i];
+        if (!g_ptr_array_find_with_equal_func(first->layout->warnings, warning, g_str_equal, NULL))
+            warnings_add(first->warnings, "%s: %s", layout->preset->name, warning);
+    }
+}
+
+static void add_job(Series *series, const Job *first, const Layout *layout, bool measures)
+{
+    Job *job = &series->jobs[series->count++];
+    *job = *first;
+    job->layout = layout;
+    job->output = first->output ? layout_fill_path(layout, first->output) : NULL;
+    job->stats = measures ? g_new0(Stats, layout->count) : NULL;
+    job->receipt = g_new0(Receipt, 1);
+}
+
+static bool check_distinct(const Series *series, GError **error)
+{
+    const Job *last = &series->jobs[series->count - 1];
+    for (const Job *job = series->jobs; job < last; job++) {
+        if (job->layout->preset == last->layout->preset)
+            return status_usage(error, "the types come to %s twice; name it once",
+                                job->layout->preset->name);
+        if (job->output && g_str_equal(job->output, last->output))
+            return status_usage(error,
+                                "%s: would be the output of every type; put " LAYOUT_TYPE_MARK
+                                " in its name, as in model-" LAYOUT_TYPE_MARK ".gguf",
+                                job->output);
+    }
+    return true;
+}
+
+Series *series_new(const Job *first, bool measures, GError **error)
+{
+    const Plan *plan = first->layout->plan;
+    size_t others = plan_count(plan, OPTION_ALSO_TYPE);
+    g_autoptr(Series) series = g_new(Series, 1);
+    *series = (Series){g_new(Job, others + 1), 0,
+                       g_ptr_array_new_with_free_func((GDestroyNotify)layout_free)};
+    add_job(series, first, first->layout, measures);
+    for (size_t i = 0; i < others; i++) {
+        Layout *layout = lay_out(first, plan_value(plan, OPTION_ALSO_TYPE, i)->text, error);
+        if (layout) {
+            g_ptr_array_add(series->layouts, layout);
+            pass_on_warnings(first, layout);
+            add_job(series, first, layout, measures);
+        }
+        if (!layout || !check_distinct(series, error)) {
+            plan_prefix_error(plan, OPTION_ALSO_TYPE, error);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&series);
+}
+
+void series_free(Series *series)
+{
+    if (!series)
+        return;
+    for (Job *job = series->jobs; job < series->jobs + series->count; job++) {
+        g_free((char *)job->output);
+        g_free(job->stats);
+        g_free(job->receipt);
+    }
+    g_free(series->jobs);
+    g_ptr_array_unref(series->layouts);
+    g_free(series);
+}
+
+/* An underscore within a word means nothing to Markdown, and names are full of them. */
+static void append_as_text(GString *line, const char *path)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *text = text_printable(name);
+    for (const char *at = text; *at; at++) {
+        bool in_word = at > text && g_ascii_isalnum(at[-1]) && g_ascii_isalnum(at[1]);
+        if (strchr("\\`*[]<>|&~$", *at) || (*at == '_' && !in_word))
+            g_string_append_c(line, '\\');
+        g_string_append_c(line, *at);
+    }
+}
+
+static char *card_row(const Job *job)
+{
+    const Layout *layout = job->layout;
+    g_autofree char *output = job->output ? g_strdup(job->output) : layout_output(layout);
+    g_autofree char *file = job_output_file(layout, output, 0);
+    GString *line = g_string_new("| ");
+    append_as_text(line, file);
+    g_string_append_printf(line, " | %s | %s | %.2f |", layout_type_name(layout).text,
+                           text_bytes(layout->bytes).text, layout_bits_per_weight(layout));
+    double nmse = job->stats ? stats_mean_nmse(job->stats, layout->count) : 0;
+    if (nmse > 0)
+        g_string_append_printf(line, " %s | %.1f dB |", nmse_text(nmse).text, nmse_decibels(nmse));
+    else if (job->stats)
+        g_string_append(line, " none | exact |");
+    return g_string_free(line, FALSE);
+}
+
+GPtrArray *series_card(const Series *series)
+{
+    bool measured = series->jobs->stats != NULL;
+    GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(lines, g_strconcat("| File | Type | Size | Bits per weight |",
+                                       measured ? " Weight error | SNR |" : "", NULL));
+    g_ptr_array_add(lines, g_strconcat("|---|---|---:|---:|", measured ? "---:|---:|" : "", NULL));
+    for (size_t i = 0; i < series->count; i++)
+        g_ptr_array_add(lines, card_row(&series->jobs[i]));
+    return lines;
+}

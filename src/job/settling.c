@@ -1,0 +1,72 @@
+/* Measures what a provisional layout waits for. */
+#include "job/job.h"
+#include "job/supply.h"
+#include "measure/encoding.h"
+
+typedef struct {
+    Encoder *encoder;
+    const Wish *wishes;
+} Measuring;
+
+static bool measure_slice(void *context, size_t index, Slice slice, Scratch *scratch, Stats *stats,
+                          GError **error)
+{
+    const Measuring *measuring = context;
+    Wish wish = measuring->wishes[index];
+    const Type *type = slot_type(wish.slot, &measuring->encoder->export->tensors[wish.tensor]);
+    Encoding encoding;
+    return encoding_start(&encoding, measuring->encoder, wish.tensor, type, scratch, error) &&
+           encoding_run(&encoding, slice, scratch, stats, error);
+}
+
+static Layout *settle_errors(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
+    size_t count = layout->unmeasured->len;
+    g_autofree Stats *stats = g_new0(Stats, count);
+    g_autofree const View **views = g_new(const View *, count);
+    for (size_t i = 0; i < count; i++)
+        views[i] = layout->catalog->tensors[wishes[i].tensor].view;
+    g_autoptr(Encoder) encoder =
+        encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
+    g_autoptr(Stream) stream = NULL;
+    if (!supply_weights(job, &stream, error) ||
+        !slices_run(views, count, measure_slice, &(Measuring){encoder, wishes}, stats, job->threads,
+                    job->progress, error))
+        return NULL;
+    /* Each tensor is asked about in one type only, so one array serves for every slot. */
+    g_autofree Estimate *known = g_new0(Estimate, layout->count);
+    for (size_t i = 0; i < count; i++)
+        known[wishes[i].tensor] = (Estimate){(float)stats_nmse(&stats[i]), FIGURE_EXACT};
+    const Estimate *by_slot[SLOT_COUNT];
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+        by_slot[slot] = known;
+    return layout_new(layout->catalog, layout->plan, layout->imatrix, by_slot, NULL, error);
+}
+
+/* Sensitivity differs from one processor to another, and parts that each measured it could choose
+ * different types. */
+static Layout *settle_costs(const Job *job, GError **error)
+{
+    const Layout *layout = job->layout;
+    Job measuring = *job;
+    measuring.cached_only = job->part > 0;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Costs) costs = job_measure_costs(&measuring, layout->wants_costs, &failure);
+    if (costs)
+        return layout_new(layout->catalog, layout->plan, layout->imatrix, NULL, costs, error);
+    if (failure)
+        g_propagate_error(error, g_steal_pointer(&failure));
+    else
+        status_fail(error,
+                    "the parts must agree on the types, and this plan's sensitivity is not in the "
+                    "cache; first run quantplan plan with the same plan, on such a processor and "
+                    "with the same XDG_CACHE_HOME");
+    return NULL;
+}
+
+Layout *job_settle(const Job *job, GError **error)
+{
+    return (layout_lacks_costs(job->layout) ? settle_costs : settle_errors)(job, error);
+}

@@ -1,0 +1,154 @@
+#include "job/site.h"
+
+#include "job/folder.h"
+#include "job/job.h"
+#include "job/output.h"
+#include "job/stage.h"
+#include "plan/aim.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define STAGE_SUFFIX ".partial"
+#define STAGE_IN_FOLDER "quantplan" STAGE_SUFFIX
+
+static char *shard_path(const Site *site, guint shard)
+{
+    const Layout *layout = site->layout;
+    ShortText count = layout_numbers_shards(layout)
+                          ? text_short("-%05u-of-%05u", shard + 1, layout->shards->len)
+                          : (ShortText){""};
+    if (site->is_folder)
+        return g_build_filename(site->path, text_short("model%s.safetensors", count.text).text,
+                                NULL);
+    if (!*count.text)
+        return g_strdup(site->path);
+    size_t stem = strlen(site->path) - (aim_is_named(site->path, ".gguf") ? strlen(".gguf") : 0);
+    return g_strdup_printf("%.*s%s.gguf", (int)stem, site->path, count.text);
+}
+
+static char *stage_beside(const char *path)
+{
+    g_autofree char *target = output_target(path);
+    while (g_str_has_suffix(target, "/") && target[1])
+        *strrchr(target, '/') = '\0';
+    g_autofree char *name = g_path_get_basename(target);
+    if (strlen(name) + strlen(STAGE_SUFFIX) <= NAME_MAX)
+        return g_strconcat(target, STAGE_SUFFIX, NULL);
+    g_autofree char *folder = g_path_get_dirname(target);
+    g_autofree char *shorter = g_compute_checksum_for_string(G_CHECKSUM_MD5, name, -1);
+    return g_strconcat(folder, "/", shorter, STAGE_SUFFIX, NULL);
+}
+
+/* A folder that exists may be a disk of its own, so the stage goes inside. One that lies beside it
+ * is from a run that made the folder, or that began before someone did. */
+static char *stage_of_whole(const Site *site)
+{
+    char *beside = stage_beside(site->path);
+    if (!site->is_folder || !g_file_test(site->path, G_FILE_TEST_IS_DIR) ||
+        g_file_test(beside, G_FILE_TEST_IS_DIR))
+        return beside;
+    g_free(beside);
+    return g_build_filename(site->path, STAGE_IN_FOLDER, NULL);
+}
+
+Site *site_new(const Layout *layout, const char *path, unsigned part)
+{
+    guint count = layout->shards->len;
+    g_assert(part <= count);
+    Site *site = g_new(Site, 1);
+    *site = (Site){layout,
+                   g_strdup(path),
+                   job_writes_folder(layout, path),
+                   part,
+                   .first = part ? part - 1 : 0,
+                   .end = part ? part : count,
+                   .files = g_ptr_array_new_with_free_func(g_free)};
+    for (guint i = 0; i < count; i++)
+        g_ptr_array_add(site->files, shard_path(site, i));
+    for (guint i = site->first; i < site->end; i++)
+        site->bytes += g_array_index(layout->shards, Shard, i).bytes;
+    site->stage = part ? stage_beside(site->files->pdata[site->first]) : stage_of_whole(site);
+    return site;
+}
+
+void site_free(Site *site)
+{
+    if (!site)
+        return;
+    g_free(site->path);
+    g_ptr_array_unref(site->files);
+    g_free(site->stage);
+    g_free(site);
+}
+
+static bool makes_parents(const Site *site)
+{
+    return plan_says(site->layout->plan, OPTION_PARENTS, "true");
+}
+
+/* The folder that the stage is made in, or else the one that those leading to it are made in. */
+static char *ground_of(const Site *site)
+{
+    char *folder = g_path_get_dirname(site->stage);
+    bool climbs = makes_parents(site) || (site->is_folder && site->part);
+    for (; climbs && !g_file_test(folder, G_FILE_TEST_EXISTS); climbs = makes_parents(site)) {
+        g_autofree char *missing = g_canonicalize_filename(folder, NULL);
+        g_free(folder);
+        folder = g_path_get_dirname(missing);
+    }
+    return folder;
+}
+
+static bool check_files(const Site *site, bool replace, GError **error)
+{
+    for (guint i = site->first; i < site->end; i++)
+        if (!output_check_name(site->files->pdata[i], replace, error))
+            return false;
+    return true;
+}
+
+uint64_t site_bytes_wanted(const Site *site)
+{
+    uint64_t staged = stage_bytes(site->stage);
+    return site->bytes - MIN(site->bytes, staged);
+}
+
+bool site_check_room(const Site *site, uint64_t *free_bytes, GError **error)
+{
+    if (site->is_folder
+            ? !folder_check_name(site->path, error)
+            : !output_check_name(site->path, true, error) || !check_files(site, true, error))
+        return false;
+    g_autofree char *ground = ground_of(site);
+    return output_check_room(site->path, ground, site_bytes_wanted(site), free_bytes, error);
+}
+
+bool site_check_vacant(const Site *site, GError **error)
+{
+    if (site->is_folder && !site->part)
+        return folder_check_empty(site->path, STAGE_IN_FOLDER, error);
+    return check_files(site, false, error) &&
+           (!site->is_folder || folder_check_no_other_weights(site->path, site->files, error));
+}
+
+bool site_check_rivals(const Site *site, GError **error)
+{
+    if (site->part) {
+        g_autofree char *whole = stage_of_whole(site);
+        return stage_check_idle(whole, site->path, error);
+    }
+    for (guint i = 0; i < site->files->len; i++) {
+        g_autofree char *stage = stage_beside(site->files->pdata[i]);
+        if (!g_str_equal(stage, site->stage) && !stage_check_idle(stage, site->path, error))
+            return false;
+    }
+    return true;
+}
+
+bool site_prepare(const Site *site, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(site->stage);
+    return g_mkdir_with_parents(folder, 0777) == 0 ||
+           status_errno(error, "%s: cannot create the folder %s", site->path, folder);
+}

@@ -1,0 +1,60 @@
+#include "job/slice_output.h"
+
+#include "format/header.h"
+
+/* A span has about this many weights, to make each write worth its system call: the second where
+ * its rows are scattered over the file. */
+enum { SPAN = 1 << 19, TALL_SPAN = 1 << 22 };
+
+bool slice_output_copied(const StoredPart *parts, uint64_t rows, Slice slice,
+                         const PartWriter *writer, GError **error)
+{
+    size_t written = 0;
+    for (const StoredPart *part = parts; part < parts + MOST_PARTS; part++) {
+        if (!part->input)
+            continue;
+        uint64_t size = stored_tensor_bytes(&part->tensor), per_row = size / rows + 1;
+        uint64_t begin = MIN(slice.first_row * per_row, size);
+        size_t length = MIN(slice.rows * per_row, size - begin);
+        g_autofree void *bytes = g_malloc(length);
+        if (!part_read(part, begin, bytes, length, error) ||
+            !part_write(writer, written++, begin, bytes, length, error))
+            return false;
+    }
+    return true;
+}
+
+static bool write_slice(const Encoding *encoding, Slice slice, const Scratch *scratch,
+                        const PartWriter *writer, GError **error)
+{
+    const Storage *storage = &encoding->storage;
+    const View *view = encoder_view(encoding->tensor, storage->type);
+    if (storage->copied)
+        return slice_output_copied(encoding->tensor->view->layer->parts,
+                                   encoding->tensor->view->rows, slice, writer, error);
+    if (storage->type->kind == TYPE_KIND_SCALED)
+        return scratch->coded.count == 0 ||
+               encoding->encoder->target.format->pack(&storage->coding, &view->shape,
+                                                      &scratch->coded, writer, error);
+    uint64_t row_bytes = type_bytes(storage->type, view->columns);
+    return part_write(writer, 0, slice.first_row * row_bytes, scratch->blocks,
+                      slice.rows * row_bytes, error);
+}
+
+static void suit_spans_to_format(Encoding *encoding)
+{
+    const Storage *storage = &encoding->storage;
+    if (storage->type->kind != TYPE_KIND_SCALED || storage->copied)
+        return;
+    size_t columns = encoder_view(encoding->tensor, storage->type)->columns;
+    encoding->quantum = parts_quantum(&storage->parts, &storage->coding, columns);
+    encoding->quantum *= MAX((storage->parts.scattered ? TALL_SPAN : SPAN) / encoding->quantum, 1);
+}
+
+bool slice_output_encoded(Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                          const PartWriter *writer, GError **error)
+{
+    suit_spans_to_format(encoding);
+    return encoding_run(encoding, slice, scratch, stats, error) &&
+           write_slice(encoding, slice, scratch, writer, error);
+}

@@ -1,0 +1,198 @@
+"""Shards, parts, several types in one run, and reuse of an earlier output."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from support.batch import by_name, imatrix_for, llama_folder, refusal, written
+from support.files import files_of, read_gguf
+from support.programs import QUANTPLAN, ROOT, quantplan, quantplan_json, run
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def llama(in_scratch_folder):
+    return llama_folder()
+
+
+@pytest.mark.parametrize("cut", [("--split-size", "1MB"), ("--shards", 3)])
+def test_gguf_shards_hold_the_model_at_the_planned_size(llama, cut):
+    report = quantplan_json("run", llama, "--type=F32", *cut, "-o", "p.gguf")
+    count = report["shards"]
+    paths = [Path(f"p-{i + 1:05}-of-{count:05}.gguf") for i in range(count)]
+    assert count >= 3 and sorted(Path().glob("p*")) == paths and report["output"] == str(paths[0])
+    assert sum(path.stat().st_size for path in paths) == report["bytes"]
+    for number, path in enumerate(paths):
+        keys = read_gguf(path).metadata
+        assert (keys["split.no"], keys["split.count"]) == (number, count)
+        assert keys["split.tensors.count"] == len(report["tensors"])
+    assert written(paths[1], "--type=F32") == written(llama, "--type=F32")
+    assert "--force" in refusal("run", llama, "--type=F32", *cut, "-o", "p.gguf")
+
+
+def test_every_tensor_can_have_a_shard(llama):
+    count = len(quantplan_json("plan", llama)["tensors"])
+    assert quantplan_json("run", llama, "--shards", count, "-o", "p.gguf")["shards"] == count
+    assert "too few" in refusal("plan", llama, "--shards", count + 1)
+
+
+def test_a_shard_is_never_the_source(llama):
+    quantplan("run", llama, "--shards=2", "-o", "p.gguf")
+    source = "p-00001-of-00002.gguf"
+    assert "never replaced" in refusal("run", source, "--part=2/2", "-o", "p.gguf", "--force")
+
+
+@pytest.mark.parametrize(("flags", "name"), [((), "p.gguf"), (("--type=int4",), "")])
+def test_parts_in_any_order_are_the_shards_of_one_run(llama, flags, name):
+    flags = flags or ("--imatrix", imatrix_for(llama))
+    quantplan("run", llama, *flags, "--shards=3", "--parents", "-o", f"whole/{name}")
+    for part in (3, 1, 2):
+        command = ("run", llama, *flags, f"--part={part}/3", "--parents", "-o", f"parts/{name}")
+        report = quantplan_json(*command)
+        assert Path(report["output"]).stat().st_size == report["part"]["bytes"]
+    assert files_of("parts") == files_of("whole")
+    assert "--force" in refusal(*command)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--part=4/3",), "K from 1 to N"),
+        (("--part=1/2", "--shards=3"), "disagree"),
+        (("--part=1/2", "--type=F32", "--split-size=1MB"), "makes"),
+        (("--part=1/2", "--method=gptq"), "each block on the results of those before"),
+        (("--part=1/2", "--type=int8", "-o", "one.safetensors", "--format=safetensors"), "no parts"),
+        (("--type=Q4_0,Q8_0", "-o", "one.gguf"), "put {type} in its name"),
+        (("--type=Q4_0,q4_0",), "twice"),
+        (("--type=Q4_0,int4",), "different formats"),
+        (("--type=Q4_0,Q9_0",), "Q9_0"),
+        (("--type=Q4_0,Q8_0", "--bpw=5"), "makes one output"),
+    ],
+)
+def test_what_cannot_be_shared_out_says_why(llama, flags, words):
+    done = quantplan("run", llama, *flags, status=2)
+    assert words in done.stderr and os.listdir() == ["llama"]
+
+
+def test_parts_take_a_measured_budget_only_from_the_cache():
+    plan = (llama_folder(width=64), "--bpw=7", "--calibration=built-in", "--samples=1")
+    assert "first run quantplan plan" in refusal("run", *plan, "--part=1/2")
+    planned = quantplan_json("plan", *plan, "--shards=2")
+    assert by_name(quantplan_json("run", *plan, "--part=1/2"), "type") == by_name(planned, "type")
+
+
+@pytest.mark.parametrize("method", ["rtn", "imatrix", "awq"])
+def test_several_types_are_each_as_if_made_alone(method):
+    plan = (llama_folder(width=64), "--method", method, *["--samples=1"] * (method != "rtn"))
+    types = ["Q4_0", "F16", "Q8_0"][:: 1 if method == "rtn" else 2]
+    report = quantplan_json("run", *plan, "--type", ",".join(types), "-o", "m-{type}.gguf")
+    for name, output in zip(types, report["outputs"], strict=True):
+        alone = quantplan_json("run", *plan, "--type", name, "--measure", "-o", "alone.gguf", "-f")
+        assert Path(f"m-{name}.gguf").read_bytes() == Path("alone.gguf").read_bytes()
+        assert by_name(output, "nmse") == pytest.approx(by_name(alone, "nmse"))
+
+
+def test_several_folders_end_with_a_table_for_the_card(llama):
+    done = quantplan("run", llama, "--type=int4,int8", "-o", "a|b_-{type}")
+    heading, rule, *rows = done.stdout.splitlines()[-4:]
+    assert heading.count("|") == rule.count("|") == 7
+    for name, row in zip(("int4", "int8"), rows, strict=True):
+        alone = quantplan_json("run", llama, "--type", name, "--measure", "-o", name)
+        assert files_of(name) == files_of(f"a|b_-{name}")
+        cells = re.split(r" \| ", row.strip("| "))
+        assert cells[:2] == [rf"a\|b\_-{name}", name]
+        assert float(cells[4][:-1]) == pytest.approx(100 * alone["mean_nmse"] ** 0.5, rel=0.05)
+
+
+def test_several_types_read_the_source_once(llama):
+    def bytes_read(*flags):
+        script = '"$@" >/dev/null && grep rchar /proc/$$/io'
+        done = run(Path("/bin/sh"), "-c", script, "sh", QUANTPLAN, "run", llama, "-f", *flags)
+        return int(done.stdout.split()[1])
+
+    source = (llama / "model.safetensors").stat().st_size
+    assert bytes_read("--type=Q4_K_M,Q5_K_M,Q8_0") - bytes_read("--type=Q8_0") < source / 20
+
+
+def test_a_manifest_holds_it_all_and_a_flags_type_replaces_its_list(llama):
+    shutil.copy(ROOT / "tests/formats/manifest-1-series.yaml", "plan.yaml")
+    quantplan("plan", "plan.yaml", "-o", "again.yaml")
+    again = yaml.safe_load(Path("again.yaml").read_text())
+    assert again == yaml.safe_load(Path("plan.yaml").read_text())
+    jsonschema.validate(again, yaml.safe_load((ROOT / "schema/quantplan.schema.json").read_text()))
+    assert "no effect, since measuring" in quantplan("run", "plan.yaml").stderr
+    assert len(list(Path().glob("m-Q*-of-00002.gguf"))) == 6
+    assert "outputs" not in quantplan_json("plan", "plan.yaml", "--type=Q6_K")
+
+
+@pytest.mark.parametrize(
+    ("flags", "rule", "suffix"),
+    [
+        (("--type=Q4_K_M",), "Q8_0", ".gguf"),
+        (("--type=int4",), "int8", ""),
+        (("--type=nf4", "--format=safetensors"), "fp4", ""),
+    ],
+)
+def test_reuse_copies_just_the_tensors_that_stay(llama, flags, rule, suffix):
+    changed = (llama, *flags, "--set", f"down_proj={rule}", "--parents")
+    quantplan("run", llama, *flags, "--parents", "-o", f"old/m{suffix}")
+    quantplan("run", *changed, "-o", f"fresh/m{suffix}")
+    report = quantplan_json("run", *changed, "--reuse", f"old/m{suffix}", "-f", "-o", f"old/m{suffix}")
+    assert report["reused_tensors"] == len(report["tensors"]) - 2
+    folder = "" if suffix else "/m"
+    assert files_of("old" + folder) == files_of("fresh" + folder)
+
+
+def spoil(path):
+    with path.open("r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"!")
+    os.utime(path, (1, 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "words"),
+    [
+        (lambda: spoil(Path("old.gguf")), (), "has been changed"),
+        (lambda: spoil(Path("llama/model.safetensors")), (), "another source"),
+        (lambda: imatrix_for("llama"), ("--imatrix=imatrix.gguf",), "importance matrix"),
+        (lambda: os.rename(shutil.copyfile("old.gguf", "c"), "old.gguf"), (), "cp -a"),
+    ],
+)
+def test_an_output_that_does_not_serve_is_not_reused(llama, change, flags, words):
+    quantplan("run", llama, "-o", "old.gguf")
+    change()
+    report = quantplan_json("run", llama, *flags, "--reuse=old.gguf", "-o", "new.gguf")
+    assert report["reused_tensors"] == 0 and words in report["warnings"][-1]
+    assert Path("new.gguf").read_bytes() == written(llama, *flags)
+
+
+def test_nothing_to_reuse_is_an_error(llama):
+    assert "no such file or folder to reuse" in refusal("run", llama, "--reuse=some/where")
+
+
+def test_the_planner_writes_every_type_and_asks_before_replacing_a_shard(terminal, llama):
+    terminal.start(llama.resolve(), "--type=Q4_0,Q8_0", "--shards=2", "-o", Path.cwd() / "{type}.gguf")
+    terminal.wait_for("Mixed ratio")
+    terminal.press("r")
+    terminal.wait_for("Convert to", "{type}.gguf")
+    terminal.press("Enter")
+    terminal.wait_for("Wrote 2 models", "| Q8_0-00001-of-00002.gguf")
+    assert len(list(Path().glob("Q?_0-*-of-00002.gguf"))) == 4
+    terminal.press("Escape")
+    terminal.wait_for("Mixed ratio", without="Wrote 2 models")
+    terminal.press("r")
+    terminal.wait_for("exists already")
+    terminal.press("Enter")
+    terminal.wait_for("The file exists")
