@@ -2,7 +2,10 @@
 
 #include "base/path.h"
 
+#include <string.h>
 #include <unistd.h>
+
+enum { DIGEST_BYTES = 16 };
 
 GChecksum *cache_key_new(const char *version)
 {
@@ -74,4 +77,34 @@ bool cache_store(const char *path, const void *contents, size_t size, unsigned m
         return false;
     cache_trim(path, most);
     return true;
+}
+
+static void digest_of(const void *contents, size_t size, guint8 digest[DIGEST_BYTES])
+{
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    g_checksum_update(sum, contents, (gssize)size);
+    g_checksum_get_digest(sum, digest, &(gsize){DIGEST_BYTES});
+}
+
+bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error)
+{
+    g_autofree guint8 *file = g_malloc(size + DIGEST_BYTES);
+    if (size > 0)
+        memcpy(file, contents, size);
+    digest_of(file, size, file + size);
+    return cache_store(path, file, size + DIGEST_BYTES, most, error);
+}
+
+GBytes *cache_load(const char *path, size_t limit)
+{
+    g_autoptr(GBytes) file = input_read_all(path, limit + DIGEST_BYTES, NULL);
+    if (!file || g_bytes_get_size(file) < DIGEST_BYTES)
+        return NULL;
+    size_t size = g_bytes_get_size(file) - DIGEST_BYTES;
+    const guint8 *contents = g_bytes_get_data(file, NULL);
+    guint8 digest[DIGEST_BYTES];
+    digest_of(contents, size, digest);
+    return memcmp(digest, contents + size, DIGEST_BYTES) == 0
+               ? g_bytes_new_from_bytes(file, 0, size)
+               : NULL;
 }

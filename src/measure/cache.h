@@ -19,3 +19,7 @@ void cache_trim(const char *path, unsigned most);
 /* Stores a result, and trims its kind. */
 bool cache_store(const char *path, const void *contents, size_t size, unsigned most,
                  GError **error);
+/* The same with a digest after it, by which cache_load notices damage. */
+bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error);
+/* What cache_keep was given; NULL if that is missing, damaged or longer than `limit`. */
+GBytes *cache_load(const char *path, size_t limit);

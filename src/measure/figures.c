@@ -96,22 +96,27 @@ static bool is_sound(const Figures *figures, const Record *record)
            stats->weighted_noise >= 0 && isfinite(stats_weighted_nmse(stats));
 }
 
-static void load(Figures *figures)
+bool figures_restore(Figures *figures, GBytes *contents)
 {
-    g_autoptr(GBytes) contents =
-        input_read_all(figures->cache, figures->tensor_count * SLOT_COUNT * sizeof(Record), NULL);
-    if (!contents)
-        return;
     size_t size;
     const Record *records = g_bytes_get_data(contents, &size);
     size_t count = size / sizeof(Record);
     for (size_t i = 0; i < count; i++)
         if (!is_sound(figures, &records[i]))
-            return;
-    for (const Record *record = records; record < records + count; record++)
-        figures_put(figures, record->tensor, (Slot)record->slot,
-                    &(Figure){record->stats, record->certainty});
+            return false;
+    for (size_t i = 0; i < count; i++)
+        figures_put(figures, records[i].tensor, (Slot)records[i].slot,
+                    &(Figure){records[i].stats, records[i].certainty});
     figures->changed = false;
+    return true;
+}
+
+static void load(Figures *figures)
+{
+    g_autoptr(GBytes) contents =
+        cache_load(figures->cache, figures->tensor_count * SLOT_COUNT * sizeof(Record));
+    if (contents)
+        figures_restore(figures, contents);
 }
 
 static void save(const Figures *figures)
@@ -128,7 +133,7 @@ static void save(const Figures *figures)
                 g_array_append_val(records, record);
         }
     }
-    cache_store(figures->cache, records->data, records->len * sizeof(Record), MOST_CACHES, NULL);
+    cache_keep(figures->cache, records->data, records->len * sizeof(Record), MOST_CACHES, NULL);
 }
 
 Figures *figures_open(const Encoder *encoder, const char *recipe)

@@ -46,6 +46,8 @@ typedef struct Figures Figures;
 /* Starts from what an earlier run cached for the same files, importance matrix and encoders, and
  * the same `recipe`: text that stands for whatever else decides the figures. */
 Figures *figures_open(const Encoder *encoder, const char *recipe);
+/* Takes what a file of the cache holds: all of it or, if any is unsound, none. */
+bool figures_restore(Figures *figures, GBytes *contents);
 /* Updates the cache. Failing to is no error: the figures are then measured again. */
 void figures_close(Figures *figures);
 

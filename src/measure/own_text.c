@@ -25,11 +25,10 @@ static uint64_t spare_memory(void)
     return memory / 4 * 3;
 }
 
-static bool load(Sequences *sequences, const char *path, size_t vocabulary)
+bool own_text_restore(Sequences *sequences, GBytes *cached, size_t vocabulary)
 {
     size_t count = sequences->count * sequences->length, size = count * sizeof(uint32_t);
-    g_autoptr(GBytes) cached = input_read_all(path, size, NULL);
-    if (!cached || g_bytes_get_size(cached) != size)
+    if (g_bytes_get_size(cached) != size)
         return false;
     memcpy(sequences->tokens, g_bytes_get_data(cached, NULL), size);
     for (size_t i = 0; i < count; i++)
@@ -95,13 +94,14 @@ Sequences *own_text(const Network *network, size_t count, const Runtime *runtime
         return NULL;
     g_autofree char *path = cache_path("text", key);
     g_autoptr(Sequences) sequences = sequences_new(count, CORPUS_LENGTH);
-    if (load(sequences, path, network->vocabulary))
+    size_t size = count * CORPUS_LENGTH * sizeof(uint32_t);
+    g_autoptr(GBytes) cached = cache_load(path, size);
+    if (cached && own_text_restore(sequences, cached, network->vocabulary))
         return g_steal_pointer(&sequences);
     if (!write_text(sequences, network, together, runtime, error))
         return NULL;
     g_autoptr(GError) failure = NULL;
-    if (!cache_store(path, sequences->tokens, count * CORPUS_LENGTH * sizeof(uint32_t), MOST_CACHES,
-                     &failure))
+    if (!cache_keep(path, sequences->tokens, size, MOST_CACHES, &failure))
         warnings_add(warnings, "the model's text is not kept for another run: %s",
                      failure->message);
     return g_steal_pointer(&sequences);

@@ -9,3 +9,6 @@ Sequences *own_text(const Network *network, size_t count, const Runtime *runtime
                     GPtrArray *warnings, GError **error);
 
 bool own_text_fits(const Network *network, size_t count);
+
+/* Fills the sequences with what a file of the cache holds, if that is sound. */
+bool own_text_restore(Sequences *sequences, GBytes *cached, size_t vocabulary);

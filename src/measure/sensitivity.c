@@ -15,25 +15,17 @@
 #define TRIAL_BLOCK_BITS 4.5
 #define TRIAL_END_BITS 6.5
 
-enum { TRIAL_SEQUENCES = 2, MOST_CACHES = 50, DIGEST_BYTES = 16 };
+enum { TRIAL_SEQUENCES = 2, MOST_CACHES = 50 };
 
 /* The cache's file, for this machine alone. */
 typedef struct {
-    guint8 digest[DIGEST_BYTES]; /* of the rest */
     double scale;
     float costs[]; /* as pricing_costs has them */
 } Record;
 
-static size_t record_size(const Export *export)
+static size_t record_size(size_t tensor_count)
 {
-    return sizeof(Record) + SLOT_COUNT * export->tensor_count * sizeof(float);
-}
-
-static void digest_record(const Record *record, size_t size, guint8 digest[DIGEST_BYTES])
-{
-    g_autoptr(GChecksum) sum = cache_key_new(CACHE_VERSION);
-    g_checksum_update(sum, (const guchar *)record + DIGEST_BYTES, (gssize)(size - DIGEST_BYTES));
-    g_checksum_get_digest(sum, digest, &(gsize){DIGEST_BYTES});
+    return sizeof(Record) + SLOT_COUNT * tensor_count * sizeof(float);
 }
 
 static Sensitivity *sensitivity_of(const Record *record, size_t count)
@@ -86,18 +78,19 @@ static char *cached_path(const Calibration *first, const Encoder *encoder, GErro
     return calibration_add_to_key(first, key, error) ? cache_path("sensitivity", key) : NULL;
 }
 
+Sensitivity *sensitivity_restore(GBytes *contents, size_t tensor_count)
+{
+    size_t size;
+    const Record *record = g_bytes_get_data(contents, &size);
+    return size == record_size(tensor_count) && isfinite(record->scale) && record->scale > 0
+               ? sensitivity_of(record, tensor_count)
+               : NULL;
+}
+
 static Sensitivity *load(const char *path, const Export *export)
 {
-    size_t size = record_size(export);
-    g_autoptr(GBytes) contents = input_read_all(path, size, NULL);
-    if (!contents || g_bytes_get_size(contents) != size)
-        return NULL;
-    const Record *record = g_bytes_get_data(contents, NULL);
-    guint8 digest[DIGEST_BYTES];
-    digest_record(record, size, digest);
-    return memcmp(digest, record->digest, DIGEST_BYTES) == 0
-               ? sensitivity_of(record, export->tensor_count)
-               : NULL;
+    g_autoptr(GBytes) contents = cache_load(path, record_size(export->tensor_count));
+    return contents ? sensitivity_restore(contents, export->tensor_count) : NULL;
 }
 
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder)
@@ -183,7 +176,7 @@ static bool measure_scale(const Calibration *first, const Pricing *pricing, doub
 
 static Record *measure(const Calibration *first, const Encoder *encoder, GError **error)
 {
-    size_t size = record_size(encoder->export);
+    size_t size = record_size(encoder->export->tensor_count);
     g_autofree Record *record = g_malloc0(size);
     g_autoptr(Pricing) pricing =
         pricing_new(encoder->export, &encoder->target, &first->runtime, error);
@@ -191,7 +184,6 @@ static Record *measure(const Calibration *first, const Encoder *encoder, GError 
         !pricing_finish(pricing, error) || !measure_scale(first, pricing, &record->scale, error))
         return NULL;
     memcpy(record->costs, pricing_costs(pricing), size - sizeof *record);
-    digest_record(record, size, record->digest);
     return g_steal_pointer(&record);
 }
 
@@ -209,7 +201,7 @@ Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *enc
     if (!record)
         return NULL;
     g_autoptr(GError) failure = NULL;
-    if (!cache_store(path, record, record_size(export), MOST_CACHES, &failure))
+    if (!cache_keep(path, record, record_size(export->tensor_count), MOST_CACHES, &failure))
         warnings_add(warnings, "the sensitivity is not kept for another run: %s", failure->message);
     return sensitivity_of(record, export->tensor_count);
 }

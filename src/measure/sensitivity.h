@@ -24,5 +24,7 @@ Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *enc
                               GPtrArray *warnings, GError **error);
 /* The same from the cache alone: NULL, and no error, if it is not there. */
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder);
+/* From what a file of the cache holds; NULL if that is unsound. */
+Sensitivity *sensitivity_restore(GBytes *contents, size_t tensor_count);
 void sensitivity_free(Sensitivity *sensitivity);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sensitivity, sensitivity_free)

@@ -126,10 +126,10 @@ def test_the_models_own_text_is_repeatable_and_cached():
     own = ("llama", "--calibration", "self", "--samples", 2)
     first = calibrated(*own, "-j1")
     [(path, inode)] = cached("text").items()
-    tokens = np.fromfile(path, "<u4")
+    tokens = np.frombuffer(path.read_bytes()[:-16], "<u4")  # a digest follows
     assert tokens.size == 1024 and len(set(tokens)) > 200
     assert calibrated(*own) == first and cached("text") == {path: inode}
-    path.write_bytes(b"\xff" * 4096)
+    path.write_bytes((tokens ^ 1).tobytes() + path.read_bytes()[-16:])
     assert calibrated(*own, "-j2") == first
 
     Path("plans").mkdir()
@@ -148,7 +148,7 @@ def test_the_models_own_text_opens_with_bos_where_a_file_would():
     model = write_gguf(Path("odd.gguf"), metadata, source.tensors)
     calibrated(model, "--calibration=self", "--samples=2")
     [path] = cached("text")
-    assert list(np.fromfile(path, "<u4")[::512]) == [7, 7]
+    assert list(np.frombuffer(path.read_bytes()[:-16], "<u4")[::512]) == [7, 7]
 
 
 def test_the_built_in_text_can_be_named():
