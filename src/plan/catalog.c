@@ -5,6 +5,7 @@
 #include "model/hub/fetch.h"
 #include "model/lora/lora.h"
 #include "plan/aim.h"
+#include "plan/namesakes.h"
 
 #define USUAL_PERCENTILE 99.99
 
@@ -152,6 +153,8 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     catalog_index_names(catalog);
     sort_into_kinds(catalog);
     measure_tensors(catalog);
+    if (!format_is(format, FORMAT_GGUF))
+        catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
     return true;
 }
 
@@ -191,6 +194,7 @@ void catalog_free(Catalog *catalog)
     }
     g_free(catalog->name_ends);
     g_free(catalog->name_rooms);
+    g_clear_pointer(&catalog->namesakes, g_array_unref);
     g_free(catalog->kinds);
     g_free(catalog->facts);
     g_free(catalog->source);

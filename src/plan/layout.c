@@ -3,6 +3,7 @@
 #include "format/safetensors_write.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
+#include "plan/namesakes.h"
 
 #include <string.h>
 
@@ -182,7 +183,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
     if (!check_sources(layout, error))
         return NULL;
     size_tensors(layout);
-    if (!check_method(layout, error) || !place(layout, error))
+    if (!namesakes_check(layout, error) || !check_method(layout, error) || !place(layout, error))
         return NULL;
     warn_of_options(layout);
     warn_of_outcome(layout);

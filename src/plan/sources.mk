@@ -21,6 +21,7 @@ libengine_a_SOURCES += \
 	src/plan/manifest.h \
 	src/plan/menu.c src/plan/menu.h \
 	src/plan/mix.c src/plan/mix.h \
+	src/plan/namesakes.c src/plan/namesakes.h \
 	src/plan/options.c src/plan/options.h \
 	src/plan/outline.c src/plan/outline.h \
 	src/plan/pattern.c src/plan/pattern.h \
