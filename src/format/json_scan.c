@@ -1,13 +1,18 @@
 #include "format/json_scan.h"
 
 #include "base/status.h"
+#include "base/text.h"
+#include "format/json_limits.h"
+#include "format/reader_limits.h"
 
 #include <string.h>
 
 #define NOT_FINITE "not finite: "
 
-/* Deeper containers are left to Jansson, which has its own limit. */
+/* Deeper containers are left to Jansson. */
 enum { WALKED_DEPTH = 16 };
+/* A smaller document fits in little memory however far it is read. */
+enum { COUNTED_AHEAD_BYTES = 16 << 20 };
 
 static const char *const not_finite_words[] = {"Infinity", "-Infinity", "NaN"};
 
@@ -24,6 +29,22 @@ bool json_scan_refuse(JsonScan *scan, const char *problem)
 {
     g_strlcpy(scan->problem, problem, sizeof scan->problem);
     return false;
+}
+
+bool json_scan_refuse_count(JsonScan *scan, const char *what, size_t limit)
+{
+    return json_scan_refuse(scan, text_short("the %s go past the limit of %zu", what, limit).text);
+}
+
+bool json_scan_count_ahead(JsonScan *scan, const char *what, size_t limit, size_t others)
+{
+    if (scan->size < COUNTED_AHEAD_BYTES)
+        return true;
+    size_t surplus = json_find_surplus(scan->text, scan->size, limit + others);
+    if (surplus == scan->size)
+        return true;
+    scan->position = surplus;
+    return json_scan_refuse_count(scan, what, limit);
 }
 
 static void skip_space(JsonScan *scan)
@@ -54,6 +75,17 @@ static bool expect(JsonScan *scan, char mark)
     return false;
 }
 
+/* Whether the next value, as far as `end`, may be parsed. */
+static bool check_limits(JsonScan *scan, size_t end)
+{
+    json_error_t outcome;
+    if (json_within_limits(scan->text + scan->position, end - scan->position, &scan->values,
+                           &outcome))
+        return true;
+    scan->position += (size_t)outcome.position;
+    return json_scan_refuse(scan, outcome.text);
+}
+
 static bool stands_for_itself(char character)
 {
     return (unsigned char)character >= ' ' && character != '"' && character != '\\';
@@ -65,7 +97,8 @@ bool json_scan_string(JsonScan *scan, GString *value)
         return false;
     g_string_truncate(value, 0);
     size_t start = scan->position, end = start;
-    while (end < scan->size && stands_for_itself(scan->text[end]))
+    size_t last = MIN(scan->size, start + LIMIT_JSON_STRING_BYTES);
+    while (end < last && stands_for_itself(scan->text[end]))
         end++;
     if (end < scan->size && scan->text[end] == '"' &&
         g_utf8_validate_len(scan->text + start, end - start, NULL)) {
@@ -74,7 +107,8 @@ bool json_scan_string(JsonScan *scan, GString *value)
         return true;
     }
     scan->position = start - 1;
-    g_autoptr(json_t) parsed = scan_value(scan, scan->size, WALKED_DEPTH);
+    g_autoptr(json_t) parsed =
+        check_limits(scan, scan->size) ? scan_value(scan, scan->size, WALKED_DEPTH) : NULL;
     if (parsed)
         g_string_append_len(value, json_string_value(parsed), (gssize)json_string_length(parsed));
     return parsed != NULL;
@@ -181,20 +215,28 @@ static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth)
     }
     scan->position += (size_t)outcome.position;
     if (!value)
-        json_scan_refuse(scan, scan->position >= end && end < scan->size
-                                   ? "a value runs past the limit on its length"
-                                   : outcome.text);
+        json_scan_refuse(scan, outcome.text);
     return value;
 }
 
 json_t *json_scan_value(JsonScan *scan)
 {
-    return scan_value(scan, scan->size, 0);
+    return json_scan_short_value(scan, scan->size);
 }
 
 json_t *json_scan_short_value(JsonScan *scan, size_t limit)
 {
-    return scan_value(scan, MIN(scan->size, scan->position + limit), 0);
+    size_t end = MIN(scan->size, scan->position + limit);
+    /* check_limits counts what a value holds, so this counts the value itself. */
+    if (++scan->values > LIMIT_JSON_VALUES) {
+        json_scan_refuse_count(scan, "values", LIMIT_JSON_VALUES);
+        return NULL;
+    }
+    json_t *value = check_limits(scan, end) ? scan_value(scan, end, 0) : NULL;
+    if (!value && scan->position >= end && end < scan->size)
+        json_scan_refuse(
+            scan, text_short("a value runs past the limit of %s", text_bytes(limit).text).text);
+    return value;
 }
 
 bool json_scan_skip(JsonScan *scan, size_t limit)

@@ -15,6 +15,7 @@ typedef struct {
     size_t size;                          /* below 2 GiB */
     size_t position;                      /* after a failure, where it was noticed */
     char problem[JSON_ERROR_TEXT_LENGTH]; /* empty until a call fails */
+    size_t values;                        /* that have been given to Jansson */
     bool whole_file;                      /* see json_scan_file */
 } JsonScan;
 
@@ -33,6 +34,10 @@ bool json_scan_at(JsonScan *scan, char mark);
 
 /* Records a problem of the caller's at the current position. Is false. */
 bool json_scan_refuse(JsonScan *scan, const char *problem);
+bool json_scan_refuse_count(JsonScan *scan, const char *what, size_t limit);
+/* Refuses a large document with too many of `what` in one object or list, which also has up to
+ * `others` members, before memory is spent on them. The caller still counts as it reads. */
+bool json_scan_count_ahead(JsonScan *scan, const char *what, size_t limit, size_t others);
 
 /* A non-negative integer below 2^63. Failing records no problem. */
 bool json_scan_size(JsonScan *scan, uint64_t *size);

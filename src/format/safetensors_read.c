@@ -3,6 +3,7 @@
 #include "format/cursor.h"
 #include "format/json_scan.h"
 #include "format/reader_limits.h"
+#include "format/safetensors_write.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@ typedef struct {
 static bool refuse_syntax(const Header *header, const JsonScan *scan, GError **error)
 {
     return header_damaged(header->input, error,
-                          "the header is not valid JSON in UTF-8 at byte %zu: %s",
+                          "the header cannot be read as JSON in UTF-8 at byte %zu: %s",
                           sizeof(uint64_t) + scan->position, scan->problem);
 }
 
@@ -96,11 +97,13 @@ static void read_notes(Header *header, JsonScan *scan)
 static bool read_entries(Header *header, JsonScan *scan, GError **error)
 {
     g_autoptr(GString) word = g_string_new(NULL);
+    bool has_notes = memmem(scan->text, scan->size, SAFETENSORS_NOTES, strlen(SAFETENSORS_NOTES));
+    json_scan_count_ahead(scan, "tensors", LIMIT_TENSORS, has_notes);
     for (bool first = true; !*scan->problem && json_scan_key(scan, first, word); first = false) {
         const char *name = header_keep_name(header, word->str, word->len, error);
         if (!name)
             return false;
-        if (strcmp(name, "__metadata__") == 0)
+        if (strcmp(name, SAFETENSORS_NOTES) == 0)
             read_notes(header, scan);
         else if (!read_entry(header, scan, name, word, error))
             return false;

@@ -9,6 +9,7 @@ libengine_a_SOURCES += \
 	src/format/imatrix.c src/format/imatrix.h \
 	src/format/imatrix_write.c src/format/imatrix_write.h \
 	src/format/json_scan.c src/format/json_scan.h \
+	src/format/json_limits.c src/format/json_limits.h \
 	src/format/json_members.c src/format/json_members.h \
 	src/format/reader_limits.h \
 	src/format/safetensors_read.c src/format/safetensors_read.h \

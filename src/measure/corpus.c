@@ -1,6 +1,7 @@
 #include "measure/corpus.h"
 
 #include "base/embedded.h"
+#include "format/reader_limits.h"
 #include "measure/corpus_text.h"
 #include "runtime/tokenizer/tokenizer.h"
 
@@ -9,8 +10,7 @@
 enum {
     USUAL_TOKEN_BYTES = 5,
     /* The last tokens before a cut may not be those of the whole text. */
-    UNSURE_TOKENS = 256,
-    MOST_BYTES = 128 << 20
+    UNSURE_TOKENS = 256
 };
 
 static void start_ids(GArray *ids, const Tokenizer *tokenizer)
@@ -30,7 +30,7 @@ static bool encode_file(GArray *ids, const Tokenizer *tokenizer, const char *pat
         return false;
     for (uint64_t bytes = (wanted + UNSURE_TOKENS) * USUAL_TOKEN_BYTES;; bytes *= 2) {
         g_auto(CorpusText) start = {0};
-        if (!corpus_text_read(&start, input, MIN(bytes, MOST_BYTES), error))
+        if (!corpus_text_read(&start, input, MIN(bytes, LIMIT_CORPUS_BYTES), error))
             return false;
         start_ids(ids, tokenizer);
         GgufString text = {start.text->str, start.text->len};
@@ -41,11 +41,11 @@ static bool encode_file(GArray *ids, const Tokenizer *tokenizer, const char *pat
         }
         if (start.whole || ids->len >= wanted + UNSURE_TOKENS)
             return true;
-        if (bytes >= MOST_BYTES)
+        if (bytes >= LIMIT_CORPUS_BYTES)
             return status_fail(error,
                                "%s: its first %s, which is the most that is read, give only %u "
                                "sequences of %d tokens; lower --samples",
-                               path, text_bytes(MOST_BYTES).text, ids->len / CORPUS_LENGTH,
+                               path, text_bytes(LIMIT_CORPUS_BYTES).text, ids->len / CORPUS_LENGTH,
                                CORPUS_LENGTH);
     }
 }
@@ -62,7 +62,7 @@ Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
 {
     g_autoptr(Tokenizer) tokenizer = tokenizer_new(export, warnings, error);
     g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    size_t wanted = MIN(most, MOST_BYTES) * CORPUS_LENGTH;
+    size_t wanted = MIN(most, LIMIT_CORPUS_BYTES) * CORPUS_LENGTH;
     if (!tokenizer || !(path ? encode_file(ids, tokenizer, path, wanted, error)
                              : encode_default(ids, tokenizer, error)))
         return NULL;

@@ -1,5 +1,6 @@
 #include "measure/corpus_text.h"
 
+#include "format/json_limits.h"
 #include "format/json_scan.h"
 
 #include <string.h>
@@ -48,7 +49,8 @@ static GString *read_start(const Input *input, size_t bytes, GError **error)
 
 static json_t *parse_line(const char *line, json_error_t *problem)
 {
-    return json_loadb(line, strcspn(line, "\n"), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, problem);
+    return json_load_limited(line, strcspn(line, "\n"), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL,
+                             problem);
 }
 
 /* By the file's name, or else by its first line. */

@@ -143,6 +143,7 @@ static bool read_index(ShardSet *set, GError **error)
     if (!contents)
         return status_fail(error, "%s: has just been removed; try again", set->index_path);
     JsonScan scan = json_scan_start(contents);
+    json_scan_count_ahead(&scan, "tensors", LIMIT_TENSORS, 0);
     g_autoptr(GString) key = g_string_new(NULL);
     for (bool first = true; !*scan.problem && json_scan_key(&scan, first, key); first = false) {
         if (strcmp(key->str, "weight_map") != 0)

@@ -64,7 +64,7 @@ static void each_fault_is_named(void **state G_GNUC_UNUSED)
         {"{'w':3}", "'{' expected"},
         {"{'w':" ENTRY("[2.0]", "[0,8]") "}", "shape of tensor w"},
         {"{'a\\u0000b':" ENTRY("[2]", "[0,8]") "}", "a NUL after \"a\""},
-        {"{'a\xff':" ENTRY("[2]", "[0,8]") "}", "not valid JSON in UTF-8"},
+        {"{'a\xff':" ENTRY("[2]", "[0,8]") "}", "cannot be read as JSON in UTF-8"},
         {"{'w':" ENTRY("[2]", "[0,8]") ",}", "'\"' expected"},
         {"{'w':" ENTRY("[2]", "[0,8]"), "',' expected"},
         {"{'w':" ENTRY("[2]", "[0,8]") "}x", "more follows"},

@@ -1,6 +1,9 @@
 #include "tui/recent.h"
 
+#include "base/input.h"
 #include "base/path.h"
+
+#include <limits.h>
 
 enum { MOST_RECENT = 10 };
 
@@ -12,10 +15,9 @@ static char *recent_path(void)
 GStrv recent_manifests(void)
 {
     g_autofree char *path = recent_path();
-    g_autofree char *contents = NULL;
+    g_autoptr(GBytes) contents = input_read_all(path, (uint64_t)MOST_RECENT * PATH_MAX, NULL);
     g_autoptr(GStrvBuilder) existing = g_strv_builder_new();
-    g_auto(GStrv) lines =
-        g_file_get_contents(path, &contents, NULL, NULL) ? g_strsplit(contents, "\n", -1) : NULL;
+    g_auto(GStrv) lines = contents ? g_strsplit(g_bytes_get_data(contents, NULL), "\n", -1) : NULL;
     for (char **line = lines; line && *line; line++)
         if (g_file_test(*line, G_FILE_TEST_IS_REGULAR))
             g_strv_builder_add(existing, *line);

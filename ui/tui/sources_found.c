@@ -99,10 +99,11 @@ static void offer_hub_cache(Search *search)
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
         g_autofree char *reference = g_build_filename(cache, name, "refs", "main", NULL);
-        g_autofree char *commit = NULL;
-        if (!g_str_has_prefix(name, "models--") ||
-            !g_file_get_contents(reference, &commit, NULL, NULL))
+        g_autoptr(GBytes) contents =
+            g_str_has_prefix(name, "models--") ? input_read_all(reference, NAME_MAX, NULL) : NULL;
+        if (!contents)
             continue;
+        g_autofree char *commit = g_strdup(g_bytes_get_data(contents, NULL));
         g_autofree char *snapshot =
             g_build_filename(cache, name, "snapshots", g_strstrip(commit), "/", NULL);
         g_autoptr(GString) repository = g_string_new(name + strlen("models--"));

@@ -4,6 +4,7 @@
 #include "codec/codec.h"
 #include "codec/rotated/rotated.h"
 #include "format/header.h"
+#include "format/json_limits.h"
 #include "format/json_members.h"
 #include "format/json_scan.h"
 
@@ -261,7 +262,7 @@ static bool take_noted_layers(PartTable *table, GPtrArray *layers, GError **erro
     const char *text = member_text(table->notes, COMFY_METADATA);
     if (!text)
         return true;
-    g_autoptr(json_t) noted = json_loads(text, 0, NULL);
+    g_autoptr(json_t) noted = json_load_limited(text, strlen(text), 0, NULL);
     const char *module;
     json_t *marker;
     json_object_foreach (json_object_get(noted, "layers"), module, marker) {

@@ -3,10 +3,9 @@
 #include "codec/codec.h"
 #include "codec/grouped/bit_stream.h"
 #include "format/header.h"
+#include "format/reader_limits.h"
 
 #include <string.h>
-
-enum { LONGEST_TEXT = 64 << 10 };
 
 char *part_name(const char *layer, const char *tail, PartNaming naming)
 {
@@ -118,7 +117,7 @@ GBytes *part_read_text(const StoredPart *part, GError **error)
 {
     uint64_t size = stored_tensor_bytes(&part->tensor);
     g_autofree char *what = g_strconcat("bytes in ", part->tensor.name, NULL);
-    if (!header_check_limit(part->input, what, size, LONGEST_TEXT, error))
+    if (!header_check_limit(part->input, what, size, LIMIT_MARKER_BYTES, error))
         return NULL;
     g_autofree char *text = g_malloc0(size + 1);
     return part_read(part, 0, text, size, error) ? g_bytes_new_take(g_steal_pointer(&text), size)

@@ -1,6 +1,7 @@
 #include "model/export/bpe_tables.h"
 
 #include "format/json_scan.h"
+#include "format/reader_limits.h"
 
 #include <string.h>
 
@@ -9,11 +10,18 @@ static GgufString keep(BpeTables *tables, const char *text, size_t length)
     return (GgufString){g_string_chunk_insert_len(tables->texts, text, (gssize)length), length};
 }
 
+static bool has_room(JsonScan *scan, const GArray *table, const char *what)
+{
+    return table->len < LIMIT_TOKENS || json_scan_refuse_count(scan, what, LIMIT_TOKENS);
+}
+
 static bool scan_tokens(JsonScan *scan, BpeTables *tables)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     for (bool first = true; json_scan_key(scan, first, text); first = false) {
         uint64_t id;
+        if (!has_room(scan, tables->tokens, "tokens"))
+            return false;
         if (!json_scan_size(scan, &id) || id > UINT32_MAX)
             return json_scan_refuse(scan, "expected tokens with whole-number ids");
         BpeToken token = {keep(tables, text->str, text->len), (uint32_t)id};
@@ -56,9 +64,12 @@ static bool scan_merges(JsonScan *scan, BpeTables *tables)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     g_autoptr(GString) right = g_string_new(NULL);
-    for (bool first = true; json_scan_item(scan, first); first = false)
+    for (bool first = true; json_scan_item(scan, first); first = false) {
+        if (!has_room(scan, tables->merges, "merges"))
+            return false;
         if (!scan_merge(scan, tables, text, right))
             return json_scan_refuse(scan, "expected merges of two tokens each");
+    }
     return !*scan->problem;
 }
 
@@ -91,13 +102,20 @@ static bool read_merge_lines(const Model *model, BpeTables *tables, GError **err
         return status_fail(error, "%s: is missing, and vocab.json needs it; download it", path);
     size_t size;
     const char *data = g_bytes_get_data(file, &size);
+    size_t lines = 0;
+    for (size_t i = 0; i < size; i++)
+        lines += data[i] == '\n';
+    if (lines > LIMIT_TOKENS)
+        return status_fail(error, "%s: has %zu lines, past the limit of %d; download it again",
+                           path, lines, LIMIT_TOKENS);
     if (!g_utf8_validate_len(data, size, NULL))
         return status_fail(error, "%s: is not UTF-8 text; download it again", path);
 
     g_autofree char *text = g_strndup(size ? data : "", size);
-    g_auto(GStrv) lines = g_strsplit_set(text, "\n", -1);
-    for (size_t i = 0; lines[i]; i++) {
-        const char *line = g_strstrip(lines[i]);
+    char *rest = text;
+    for (size_t i = 0; rest; i++) {
+        char *line = strsep(&rest, "\n");
+        g_strstrip(line);
         if (*line && !(i == 0 && g_str_has_prefix(line, "#version")) &&
             !add_spaced_merge(tables, line, strlen(line)))
             return status_fail(error, "%s:%zu: expected two tokens; download the file again", path,
@@ -124,9 +142,10 @@ static bool read_tables(const Model *model, bool legacy, BpeTables **result, GEr
         .texts = g_string_chunk_new(1 << 16),
     };
     JsonScan scan = json_scan_start(file);
-    if (legacy)
+    bool fits = json_scan_count_ahead(&scan, "tokens or merges", LIMIT_TOKENS, 0);
+    if (fits && legacy)
         scan_tokens(&scan, tables);
-    else
+    else if (fits)
         tables->rest = settings_new(model, name, scan_members(&scan, tables, false));
     if (!json_scan_finish_file(&scan, tables->path, error) ||
         (legacy && !read_merge_lines(model, tables, error)))

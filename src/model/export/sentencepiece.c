@@ -1,5 +1,8 @@
 #include "model/export/sentencepiece.h"
 
+#include "base/text.h"
+#include "format/reader_limits.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -112,7 +115,8 @@ static bool parse_model(SentencePiece *model, Span span)
     for (Field field; span.left > 0;) {
         if (!take_field(&span, &field))
             return false;
-        if (field.tag == MODEL_PIECE && !parse_piece(model, field.bytes))
+        if (field.tag == MODEL_PIECE &&
+            (model->pieces->len == LIMIT_TOKENS || !parse_piece(model, field.bytes)))
             return false;
         if ((field.tag == MODEL_TRAINER || field.tag == MODEL_NORMALIZER) &&
             !parse_options(model, field.tag, field.bytes))
@@ -129,10 +133,11 @@ SentencePiece *sentencepiece_parse(GBytes *file, const char *path, GError **erro
     model->file = g_bytes_ref(file);
     if (parse_model(model, (Span){g_bytes_get_data(file, NULL), g_bytes_get_size(file)}))
         return g_steal_pointer(&model);
-    status_fail(error,
-                "%s: is not a whole SentencePiece model; download it again, or replace it with the "
-                "model's tokenizer.json",
-                path);
+    ShortText flaw = model->pieces->len == LIMIT_TOKENS
+                         ? text_short("the tokens go past the limit of %d", LIMIT_TOKENS)
+                         : text_short("is not a whole SentencePiece model");
+    status_fail(error, "%s: %s; download it again, or replace it with the model's tokenizer.json",
+                path, flaw.text);
     return NULL;
 }
 

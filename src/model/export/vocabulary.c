@@ -1,5 +1,6 @@
 #include "model/export/vocabulary_reader.h"
 
+#include "format/reader_limits.h"
 #include "model/export/pre_tokenizer.h"
 
 #include <inttypes.h>
@@ -270,11 +271,10 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
 Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture,
                             GPtrArray *warnings, GError **error)
 {
-    enum { MOST_TOKENS = 1 << 22 };
     uint32_t rows = settings_count(architecture->config, "vocab_size");
-    if (rows > MOST_TOKENS)
+    if (rows > LIMIT_TOKENS)
         settings_refuse(architecture->config, "vocab_size", "the limit is %d; check the value",
-                        MOST_TOKENS);
+                        LIMIT_TOKENS);
     if (!settings_ok(architecture->config, error))
         return NULL;
 

@@ -1,6 +1,8 @@
 #include "model/hub/listing.h"
 
+#include "format/json_limits.h"
 #include "format/json_members.h"
+#include "format/reader_limits.h"
 #include "model/companion.h"
 #include "model/hub/cache.h"
 #include "model/hub/hub_id.h"
@@ -8,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_FILES = 100000, MOST_PAGES = 1000, SHA256_DIGITS = 64, SAVED_VERSION = 1 };
+enum { MOST_PAGES = 1000, SHA256_DIGITS = 64, SAVED_VERSION = 1 };
 #define LARGEST_FILE (INT64_C(1) << 40)
 
 static void file_free(void *pointer)
@@ -49,7 +51,7 @@ static bool refuse_answer(const HubClient *client, GError **error)
 static json_t *fetch_json(const HubClient *client, const char *url, char **next, GError **error)
 {
     g_autoptr(GString) text = hub_client_page(client, url, next, error);
-    json_t *document = text ? json_loadb(text->str, text->len, 0, NULL) : NULL;
+    json_t *document = text ? json_load_limited(text->str, text->len, 0, NULL) : NULL;
     if (text && !document)
         refuse_answer(client, error);
     return document;
@@ -126,11 +128,11 @@ GTree *listing_fetch(const HubClient *client, const char *commit, GError **error
         for (size_t i = 0; i < json_array_size(page); i++)
             if (!add_entry(listing, json_array_get(page, i), client, commit, error))
                 return NULL;
-        if (g_tree_nnodes(listing) > MOST_FILES || pages > MOST_PAGES) {
+        if (g_tree_nnodes(listing) > LIMIT_HUB_FILES || pages > MOST_PAGES) {
             status_fail(error,
                         "its listing runs past the limit of %d files or %d pages; fetch what you "
                         "need with `hf download`",
-                        MOST_FILES, MOST_PAGES);
+                        LIMIT_HUB_FILES, MOST_PAGES);
             return NULL;
         }
     }

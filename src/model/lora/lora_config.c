@@ -1,6 +1,7 @@
 #include "model/lora/lora_config.h"
 
 #include "codec/codec.h"
+#include "format/json_limits.h"
 #include "format/json_members.h"
 #include "model/companion.h"
 
@@ -87,7 +88,7 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
 static bool read_metadata(LoraConfig *config, const char *text, GError **error)
 {
     config->path = g_strconcat(config->adapter->path, ": " METADATA_KEY, NULL);
-    config->values = json_loads(text, 0, NULL);
+    config->values = json_load_limited(text, strlen(text), 0, NULL);
     return json_is_object(config->values) ||
            header_damaged(config->adapter->header->input, error, "its %s is not a JSON object",
                           METADATA_KEY);

@@ -2,11 +2,12 @@
 
 #include "base/input.h"
 #include "base/text.h"
+#include "format/reader_limits.h"
 
 #include <string.h>
 #include <yaml.h>
 
-enum { SIZE_LIMIT = 1 << 20, EXTENT_LIMIT = 2 << 20, DEPTH_LIMIT = 32, BYTE_ORDER_MARK = 0xFEFF };
+enum { BYTE_ORDER_MARK = 0xFEFF };
 
 #define STANDARD_TAG "tag:yaml.org,2002:"
 #define MERGE_KEY "<<"
@@ -94,11 +95,11 @@ static bool advance(Loader *loader, GError **error)
 static bool grow(Loader *loader, size_t bytes, GError **error)
 {
     loader->extent += bytes;
-    return loader->extent <= EXTENT_LIMIT ||
+    return loader->extent <= LIMIT_MANIFEST_EXTENT_BYTES ||
            node_fail(node_at(loader, loader->event.start_mark), error,
                      "with its aliases written out, the file passes the limit of %s; see "
                      "quantplan(5)",
-                     text_bytes(EXTENT_LIMIT).text);
+                     text_bytes(LIMIT_MANIFEST_EXTENT_BYTES).text);
 }
 
 static const Node *load_alias(Loader *loader, GError **error)
@@ -202,9 +203,9 @@ static bool load_map(Loader *loader, Node *map, int depth, GError **error)
 
 static bool load_collection(Loader *loader, Node *node, int depth, GError **error)
 {
-    if (depth == DEPTH_LIMIT)
+    if (depth == LIMIT_MANIFEST_DEPTH)
         return node_fail(node, error, "nesting passes the limit of %d levels; see quantplan(5)",
-                         DEPTH_LIMIT);
+                         LIMIT_MANIFEST_DEPTH);
     node->entries = g_array_new(FALSE, FALSE, sizeof(Entry));
     node->kind = loader->event.type == YAML_MAPPING_START_EVENT ? NODE_MAP : NODE_LIST;
     return (node->kind == NODE_MAP ? load_map : load_list)(loader, node, depth + 1, error);
@@ -267,7 +268,7 @@ static void start_parser(yaml_parser_t *parser, GBytes *contents)
 
 Document *document_read(const char *path, GError **error)
 {
-    g_autoptr(GBytes) contents = input_read_all(path, SIZE_LIMIT, error);
+    g_autoptr(GBytes) contents = input_read_all(path, LIMIT_MANIFEST_BYTES, error);
     if (!contents)
         return NULL;
     g_autoptr(Document) document = g_new0(Document, 1);
@@ -291,15 +292,16 @@ void document_free(Document *document)
 
 bool document_has_key(const char *path, const char *const *keys)
 {
-    g_autoptr(GBytes) contents = input_read_all(path, SIZE_LIMIT, NULL);
+    g_autoptr(GBytes) contents = input_read_all(path, LIMIT_MANIFEST_BYTES, NULL);
     if (!contents)
         return false;
     yaml_parser_t parser;
     start_parser(&parser, contents);
     bool found = false;
     yaml_token_type_t previous = YAML_NO_TOKEN;
-    for (yaml_token_t token; !found && previous != YAML_STREAM_END_TOKEN &&
-                             parser.flow_level <= DEPTH_LIMIT && yaml_parser_scan(&parser, &token);
+    for (yaml_token_t token;
+         !found && previous != YAML_STREAM_END_TOKEN && parser.flow_level <= LIMIT_MANIFEST_DEPTH &&
+         yaml_parser_scan(&parser, &token);
          yaml_token_delete(&token)) {
         found = previous == YAML_KEY_TOKEN && token.type == YAML_SCALAR_TOKEN &&
                 g_strv_contains(keys, (const char *)token.data.scalar.value);

@@ -1,8 +1,10 @@
 #include "plan/config/reading.h"
 
+#include "format/reader_limits.h"
+
 #include <string.h>
 
-enum { LONGEST_WORD = 4096, MOST_IDLE_NAMES = 24 };
+enum { MOST_IDLE_NAMES = 24 };
 
 static GStrv split_keys(const char *keys)
 {
@@ -150,9 +152,9 @@ bool field_is_text(const Node *node, const char *wanted, GError **error)
 {
     if (node && node->kind != NODE_TEXT)
         return node_fail(node, error, "expected plain text here: %s", wanted);
-    return !node || strlen(node->text) <= LONGEST_WORD ||
+    return !node || strlen(node->text) <= LIMIT_MANIFEST_WORD_BYTES ||
            node_fail(node, error, "the value passes the limit of %d bytes; see quantplan(5)",
-                     LONGEST_WORD);
+                     LIMIT_MANIFEST_WORD_BYTES);
 }
 
 bool field_truth(const Node *node, bool *truth, GError **error)
