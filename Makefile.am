@@ -35,6 +35,7 @@ quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
 include ui/cli/sources.mk
 include ui/tui/sources.mk
 include tests/sources.mk
+include tests/fuzz/sources.mk
 
 # For the unit tests.
 LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
@@ -57,8 +58,9 @@ dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configura
 	docs/planner.md docs/planner.png docs/curve.png docs/safetensors-layout.md
 dist_doc_DATA += docs/awq.md docs/feedback.md docs/budgets.md docs/formats.md
 dist_doc_DATA += docs/calibration.md docs/damage.md docs/sensitivity.md
+dist_doc_DATA += docs/robustness.md
 EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
-	tests/bench tests/e2e tests/formats tests/support
+	tests/bench tests/e2e tests/formats tests/support $(fuzz_data)
 
 # Folders are distributed whole, with whatever running the tests left in them.
 dist-hook:

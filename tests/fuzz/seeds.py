@@ -1,0 +1,191 @@
+"""Writes the seeds in tests/fuzz/corpus, from generated files and from quantplan's own results.
+
+After `make check`: PYTHONPATH=tests python3 tests/fuzz/seeds.py
+"""
+
+import json
+import os
+import struct
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from support.batch import UP, noise
+from support.files import bf16, write_gguf, write_imatrix, write_safetensors
+from support.folders import Folder, tiny_llama
+from support.programs import ROOT, quantplan, run
+
+Seeds = Iterator[tuple[str, bytes]]
+
+# As in fuzz_models.c.
+BETWEEN_FILES = b"\n--next--\n"
+FOLDER_FILES = """model.safetensors config.json model.safetensors.index.json other.safetensors
+    tokenizer.json tokenizer_config.json tokenizer.model generation_config.json""".split()
+CONVERSIONS = 8
+DIGEST_BYTES = 16
+
+ENTRENAR = """entrenar: "1.0"
+name: tiny
+version: 0.1.0
+model: {source: llama, dtype: float16}
+quantize:
+  enabled: true
+  bits: 4
+  scheme: asymmetric
+  granularity: per_group
+  group_size: 64
+  exclude: [lm_head]
+  qat: {enabled: false, observer: histogram}
+  calibration: {samples: 9, method: percentile, percentile: 99.9}
+output: {dir: "out/{{ name }}-${version}"}
+"""
+OUMI = """base: &base {model_name: llama, torch_dtype_str: bfloat16}
+model:
+  <<: *base
+method: awq_q4_0
+output_path: out
+awq_group_size: 64
+calibration_samples: 16
+"""
+
+
+def field(number: int, data: bytes) -> bytes:
+    return bytes([number << 3 | 2, len(data)]) + data
+
+
+def sentencepiece_model() -> bytes:
+    pieces = [("<unk>", 2), ("<s>", 3), ("</s>", 3), ("<0x41>", 6), ("▁a", 1), ("▁▁", 4)]
+    model = b"".join(
+        field(1, field(1, text.encode()) + struct.pack("<BfBB", 0x15, -rank, 0x18, kind))
+        for rank, (text, kind) in enumerate(pieces)
+    )
+    return model + field(2, b"\x18\x02") + field(3, field(2, b"map") + b"\x18\x01")
+
+
+def smallest_llama() -> Folder:
+    folder = tiny_llama(blocks=1, width=8, rows=8)
+    folder.config |= {"bos_token_id": 1, "eos_token_id": 2, "rope_theta": 1e4}
+    folder.tensors = {name: bf16(np.asarray(values)) for name, values in folder.tensors.items()}
+    tokenizer = folder.files["tokenizer.json"]
+    tokenizer["added_tokens"][0]["id"] = 4
+    tokenizer["model"] |= {"vocab": {"h": 0, "e": 1, "he": 2, "Ġ": 3}, "merges": [["h", "e"]]}
+    folder.files["tokenizer_config.json"] = {"eos_token": "he", "chat_template": "{{ a }}"}
+    folder.files["generation_config.json"] = {"eos_token_id": [2, 4]}
+    return folder
+
+
+def bundle(folder: str, conversion: int) -> bytes:
+    """Padded with an empty JSON object's spaces, since the length chooses the conversion."""
+    paths = [Path(folder, name) for name in FOLDER_FILES]
+    files = [path.read_bytes() if path.exists() else b"" for path in paths]
+    data = BETWEEN_FILES.join(files) + (b"" if files[-1] else b"{}")
+    return data + b" " * ((conversion - len(data)) % CONVERSIONS)
+
+
+def gguf() -> Seeds:
+    quantplan("run", smallest_llama().write(Path("llama")), "--type", "F16", "-o", "llama.gguf")
+    numbers = {f"a.{kind}": np.dtype(kind).type(1) for kind in ["i1", "u2", "i8", "f8", "?"]}
+    metadata = {"general.architecture": "llama", "general.alignment": 8, "list": ["a", ""]}
+    tensors = {UP: bf16(noise(2, 256)), "empty": noise(0, 4), "ids": np.arange(4, dtype="<i4")}
+    write_gguf(Path("plain.gguf"), metadata | numbers | {"split.count": 1}, tensors)
+    quantplan("run", "plain.gguf", "--type", "Q4_K_S", "-o", "quantized.gguf")
+    for name in ["llama", "plain", "quantized"]:
+        data = Path(f"{name}.gguf").read_bytes()
+        yield name, data + bytes(-len(data) % CONVERSIONS)
+
+
+def safetensors() -> Seeds:
+    folder = smallest_llama()
+    folder.write(Path("bpe"))
+    yield "bpe", bundle("bpe", 0)
+    folder.files = {"tokenizer.model": sentencepiece_model()}
+    folder.write(Path("pieces"))
+    yield "pieces", bundle("pieces", 3)
+
+    name = "model.layers.0.mlp.up_proj.weight"
+    Folder({"model_type": "llama"}, {name: bf16(noise(8, 64))}).write(Path("layer"))
+    for number, (target, type_name) in enumerate(
+        [
+            ("safetensors", "int4"),
+            ("compressed-tensors", "int4"),
+            ("compressed-tensors", "fp8"),
+            ("awq", "int4"),
+            ("bitsandbytes", "nf4"),
+            ("mlx", "affine4"),
+        ]
+    ):
+        result = f"{target}-{type_name}"
+        quantplan("run", "layer", "--format", target, "--type", type_name, "-o", f"{result}/")
+        yield result, bundle(result, number + 1)
+
+    Path("comfyui").mkdir()
+    source = write_safetensors(Path("unet.safetensors"), {"blocks.0.a.weight": noise(2, 256)})
+    flags = ["--format", "comfyui", "--set", "blocks=int8_convrot"]
+    quantplan("run", source, *flags, "-o", "comfyui/model.safetensors")
+    yield "comfyui", bundle("comfyui", 7)
+
+    write_safetensors(Path("layer/other.safetensors"), {"scale": noise(1), "b.bias": noise(2)})
+    places = {name: "model.safetensors", "scale": "./other.safetensors"}
+    index = {"metadata": {"total_size": 1}, "weight_map": places}
+    Path("layer/model.safetensors.index.json").write_text(json.dumps(index))
+    yield "index", bundle("layer", 1)
+    places[name] = "../outside.safetensors"
+    Path("layer/model.safetensors.index.json").write_text(json.dumps(index))
+    yield "outside", bundle("layer", 1)
+
+
+def imatrix() -> Seeds:
+    importance = {UP: noise(6) ** 2, "experts": noise(3, 2) ** 2}
+    yield "gguf", write_imatrix(Path("i"), importance).read_bytes()
+    yield "legacy", write_imatrix(Path("i"), importance, "legacy").read_bytes()
+
+
+def sentencepiece() -> Seeds:
+    yield "pieces", sentencepiece_model()
+
+
+def manifest() -> Seeds:
+    for name in ["manifest-1", "manifest-1-scaled", "manifest-1-fit"]:
+        yield name, (ROOT / f"tests/formats/{name}.yaml").read_bytes()
+    yield "entrenar", ENTRENAR.encode()
+    yield "oumi", OUMI.encode()
+    yield "exported", quantplan("plan", "demo", "--type=int4", "--export=oumi").stdout.encode()
+
+
+def pattern() -> Seeds:
+    names = "\nmodel.layers.12.mlp.up_proj.weight\nblk.3.attn_q.weight"
+    yield "glob", ("layers.[0-3,12].*_proj" + names).encode()
+    yield "regex", (r"re:^blk\.(\d+)\.attn_[qk]" + names).encode()
+
+
+def caches() -> Seeds:
+    """Each starts with its kind, as in fuzz_caches.c, and whether a digest is to follow it."""
+    folder = tiny_llama(blocks=1).write(Path("runs"))
+    run(ROOT / "tests/support/preview_figures", folder, "Q4_0")
+    flags = ["--type=Q4_0", "--calibration=self", "--samples=1"]
+    quantplan("plan", folder, *flags, "--bpw=12")
+    quantplan("run", folder, *flags, "--method=awq", "-o", "awq.gguf")
+    for kind, name in enumerate(["figures", "sensitivity", "text", "searches"]):
+        path = min(Path("cache/quantplan", name).iterdir())
+        yield name, bytes([kind, 1]) + path.read_bytes()[:-DIGEST_BYTES]
+    file = {"size": 5, "blob_id": "a" * 40, "lfs_sha256": "b" * 64}
+    listing = {"format_version": 1, "files": {"unet/model.safetensors": file}}
+    yield "listing", bytes([4, 0]) + json.dumps(listing).encode()
+    yield "revision", bytes([5, 0]) + b"c" * 40 + b"\n"
+
+
+def main() -> None:
+    for target in [gguf, safetensors, imatrix, sentencepiece, manifest, pattern, caches]:
+        corpus = ROOT / "tests/fuzz/corpus" / target.__name__
+        corpus.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            os.environ |= {"XDG_CACHE_HOME": f"{scratch}/cache", "HF_HUB_OFFLINE": "1"}
+            for name, data in target():
+                (corpus / f"seed-{name}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    main()
