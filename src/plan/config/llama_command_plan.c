@@ -199,7 +199,8 @@ static bool imitate(Imitation *self, GError **error)
 {
     const Catalog *catalog = self->catalog;
     g_autofree const Type **stated = self->stated = g_new0(const Type *, catalog->count);
-    g_autofree size_t *matches = self->matches = g_new0(size_t, self->command->overrides->len);
+    g_autofree size_t *matches = g_new0(size_t, self->command->overrides->len);
+    self->matches = matches;
     bool copies = self->command->preset->copies;
     for (size_t i = 0; !copies && i < catalog->count; i++)
         stated[i] = catalog->tensors[i].fixed_type ? NULL : stated_type(self, i);
