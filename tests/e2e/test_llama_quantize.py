@@ -36,7 +36,7 @@ def test_it_writes_what_run_does_beside_the_input_and_over_an_earlier_output(mod
     source = model.rename("models/m.gguf")
     output = Path("models/ggml-model-Q4_K.gguf")
     output.write_text("earlier")
-    convert(source, "15", "2")
+    assert not convert("-q", source, "15", "2").stdout
     assert output.read_bytes() == written(source, "--type", "Q4_K_M")
 
 
@@ -95,6 +95,7 @@ def test_refusals(model, line, status, words):
         ("--tensor-type absent=q8_0 m.gguf Q4_0", "matches no tensor"),
         ("--token-embedding-type q8_0 m.gguf Q4_0", "--token-embedding-type has no effect"),
         ("--include-weights up m.gguf Q4_0", "no effect without --imatrix"),
+        ("--tensor-type-file /dev/null m.gguf Q4_0", "holds no REGEX=TYPE"),
         ("--prune-layers 9 m.gguf Q4_0", "has no block 9"),
         ("m.gguf Q4_0 1 --pure", "'--pure' and any words after it are ignored"),
     ],

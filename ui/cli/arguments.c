@@ -203,10 +203,11 @@ static bool read_threads(Arguments *arguments, GError **error)
 static bool is_for_every_command(const char *word)
 {
     for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
-        if (flag->commands == EVERY && g_str_has_prefix(word, "--") &&
-            g_str_equal(word + 2, flag->name))
+        if (flag->commands == EVERY &&
+            (g_str_equal(word, text_short("--%s", flag->name).text) ||
+             (flag->letter && g_str_equal(word, text_short("-%c", flag->letter).text))))
             return true;
-    return g_str_equal(word, "-h");
+    return false;
 }
 
 /* Where the words that follow llama-quantize start, be it the program's name or the command. */

@@ -85,12 +85,16 @@ static bool read_override_file(LlamaCommand *command, const char *path, GPtrArra
 {
     g_autoptr(GString) text = read_words(path, error);
     g_auto(GStrv) words = text ? g_strsplit_set(text->str, " \t\n\v\f\r", -1) : NULL;
+    guint earlier = command->overrides->len;
     for (char **word = words; word && *word; word++) {
         if (**word && !read_override(command, *word, warnings, error)) {
             g_prefix_error(error, "%s: ", path);
             return false;
         }
     }
+    if (words && command->overrides->len == earlier)
+        warnings_add(warnings, "%s: holds no REGEX=TYPE, so --tensor-type-file has no effect",
+                     path);
     return words != NULL;
 }
 
