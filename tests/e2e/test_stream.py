@@ -10,7 +10,9 @@ import pytest
 
 from support.batch import imatrix_for, llama_folder, noise, written
 from support.files import files_of, write_safetensors
+from support.folders import tiny_gpt2, tiny_mixture
 from support.hub import Reply, etag
+from support.loras import Lora
 from support.programs import QUANTPLAN, quantplan, quantplan_json
 from support.terminal import PATIENCE
 
@@ -68,6 +70,19 @@ def test_folders_are_the_same_in_little_memory(hub, files, flags):
     quantplan("run", NAME, *flags, *STREAM, "--threads", "3", "-o", "remote")
     assert files_of("remote") == files_of("local")
     assert cached_bytes() < len(files[WEIGHTS]) / 20
+
+
+@pytest.mark.parametrize("kind", ["experts", "fused experts", "transposed", "merged"])
+def test_tensors_that_are_put_together_are_the_same(hub, kind):
+    folder = tiny_gpt2(128) if kind == "transposed" else tiny_mixture(4, "fused" in kind, 128)
+    hub.publish(NAME, files_of(folder.write(Path("tiny"))))
+    flags = FAST
+    if kind == "merged":
+        lora = Lora()
+        lora.add("model.layers.0.self_attn.q_proj", (128, 128))
+        lora.write("lora.safetensors")
+        flags += ("--lora", "lora.safetensors")
+    assert written(NAME, *flags, *STREAM) == written("tiny", *flags)
 
 
 def test_shards_come_from_the_cache_or_the_hub_as_a_manifest_says(hub):
