@@ -266,6 +266,8 @@ def squared_error(found, expected):
         ("gemma3-multimodal", "best"),
         ("phi3", "best"),
         ("gpt2", "gptq"),
+        ("granitemoe", "best"),
+        ("mixtral", "gptq"),
     ],
 )
 def test_feedback_brings_each_architecture_nearer(name, method, tmp_path, monkeypatch):

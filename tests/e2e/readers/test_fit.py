@@ -7,9 +7,10 @@ import subprocess
 import pytest
 
 from support.batch import noise
-from support.folders import tiny_llama
+from support.files import read_gguf
+from support.folders import tiny_llama, tiny_mixture
 from support.llama import answer
-from support.programs import READERS, quantplan_json, real_model
+from support.programs import READERS, llama, quantplan_json, real_model
 
 MIB = 1 << 20
 
@@ -43,8 +44,9 @@ def check(source, output, *flags):
     sizes = served(fit["command"])
     assert sizes["KV"] == pytest.approx(fit["kv_cache"], abs=0.011 * MIB)
     assert 0.5 * fit["compute"] < sizes["compute"] + sizes["output"] <= fit["compute"]
-    assert sizes["model"] <= fit["weights"] + fit["tied_copy"] + 0.011 * MIB
-    assert sum(sizes.values()) <= fit["total"] <= fit["memory"]
+    in_ram = fit.get("experts", 0)
+    assert sizes["model"] - in_ram <= fit["weights"] + fit["tied_copy"] + 0.011 * MIB
+    assert sum(sizes.values()) - in_ram <= fit["total"] <= fit["memory"]
     return fit
 
 
@@ -77,6 +79,16 @@ def generated(model_type, blocks, **settings):
 def test_generated_models(model_type, blocks, settings, flags, tmp_path):
     source = generated(model_type, blocks, **settings).write(tmp_path / "model")
     check(source, tmp_path / "a model.gguf", "--fit=1GiB", *flags.split())
+
+
+def test_a_mixture_with_its_experts_in_system_memory(tmp_path):
+    source, output = tiny_mixture(width=128).write(tmp_path / "model"), tmp_path / "m.gguf"
+    fit = check(source, output, "--fit=1GiB", "--ram=300KiB", "--context=2048")
+    flags = [*shlex.split(fit["command"])[1:3], "--cpu-moe", "-p", "a", "-n", 1, "--verbose"]
+    log = llama("completion", *flags, "--threads", 1).stderr
+    kept = set(re.findall(r"tensor (\S+) .*buffer type overridden", log))
+    assert "--cpu-moe" in fit["command"] and len(kept) == 6
+    assert sum(read_gguf(output).tensors[name].size for name in kept) == fit["experts"]
 
 
 def test_a_real_model_fills_its_memory_and_answers(tmp_path):

@@ -13,6 +13,7 @@ MODELS = {
     "llama": CASES["llama"],
     "gemma3": CASES["gemma3-period"],
     "phi3": CASES["phi3"],
+    "granitemoe": CASES["granitemoe"],
     "gpt2": Case("gpt2", dict(n_positions=512)),
 }
 
@@ -33,8 +34,12 @@ def test_it_is_what_llama_imatrix_measures(name, tmp_path, monkeypatch):
         quantplan("calibrate", "model", *flags, "-o", "ours.gguf", "--force")
         return importance_differences(importance(tmp_path / "ours.gguf"), theirs)
 
+    def shapes(name):
+        return {key: tensor.shape for key, tensor in read_gguf(tmp_path / name).tensors.items()}
+
     in_float32 = differences("float32")
     assert np.median(in_float32) < 0.002 and in_float32.max() < 0.05
+    assert shapes("ours.gguf") == shapes("theirs.gguf")
     assert np.median(differences("auto")) < 0.01, "BF16, on a CPU that has it"
 
     llama("quantize", "--imatrix", "ours.gguf", model, "q.gguf", "Q4_0", 1)

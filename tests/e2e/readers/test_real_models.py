@@ -58,6 +58,11 @@ def test_a_quantized_model_chats(gguf):
         assert word in reply and "[end of text]" in reply, reply
 
 
+def test_a_mixture_of_experts_chats(gguf):
+    convert(real_model("ibm-granite/granite-3.1-1b-a400m-instruct"), gguf, type_name="Q8_0")
+    assert "Paris" in answer(gguf, "What is the capital of France?", tokens=12)
+
+
 def test_the_demo_runs(gguf):
     convert("demo", gguf, type_name="Q4_K_M")
     _, logits = last_logits(gguf, "hello there")
