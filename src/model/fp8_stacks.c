@@ -68,6 +68,11 @@ static bool add_stack(Model *model, PartTable *table, const json_t *settings,
     view_init(&self->view, read_scaled, shape, type_get(TYPE_F32));
     self->view.stored_type = type_get(TYPE_FP8);
     self->view.stored_bytes = view_stored_bytes(self->codes) + view_stored_bytes(self->scales);
+    /* A static scheme's scales of the inputs say nothing of the weights. */
+    const StoredPart *of_inputs =
+        part_table_find(table, codes->tensor.name, "_activation_scale", PART_APPENDS);
+    if (of_inputs)
+        g_hash_table_remove(table->by_name, of_inputs->tensor.name);
     model_add_tensor(model, codes->tensor.name, &self->view);
     return true;
 }

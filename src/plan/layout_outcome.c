@@ -1,4 +1,5 @@
 /* Warnings about a result that is what the plan asks for, but may not be what its maker expects. */
+#include "model/layers/layer_readers.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
 
@@ -39,8 +40,26 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+/* The other formats' exports say so themselves, but this one's also serves to write floats. */
+static void warn_of_float_experts(Layout *layout)
+{
+    if (!format_is(layout->target.format, FORMAT_SAFETENSORS) || layout->quantized == 0)
+        return;
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        if (g_strcmp0(tensor->fixed_reason, LAYER_STACKED) == 0) {
+            warnings_add(layout->warnings,
+                         "the safetensors format quantizes only matrices, so stacked experts such "
+                         "as %s stay float",
+                         tensor->source_name);
+            return;
+        }
+    }
+}
+
 void warn_of_outcome(Layout *layout)
 {
+    warn_of_float_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);
 }

@@ -78,6 +78,15 @@ def test_a_missing_expert_is_named():
     assert f"has no tensor {name}" in refusal("plan", folder.write(Path("m")))
 
 
+def test_a_format_that_cannot_hold_fused_experts_says_so():
+    source = mixture(fused=True)
+    assert (
+        "(stacked experts); --format gguf or mlx" in quantplan("plan", source, "--type=nf4").stderr
+    )
+    assert "experts.gate_up_proj stay float" in quantplan("plan", source, "--type=affine4").stderr
+    assert not quantplan("plan", source, "--type=F16", "--format=safetensors").stderr
+
+
 def in_fp8(folder, side=24):
     """Gives the experts random codes and scales, and returns the weights that those stand for."""
     random, weights = np.random.default_rng(0), {}
@@ -90,6 +99,8 @@ def in_fp8(folder, side=24):
         scales = np.float32(random.uniform(0.001, 0.002, grid))
         folder.tensors[name] = Stored("F8_E4M3", shape, codes.tobytes())
         folder.tensors[f"{name}_scale_inv"] = scales
+        if experts:
+            folder.tensors[f"{name}_activation_scale"] = np.ones(experts, np.float32)
         values = np.float32((1 - 2 * signs) * 2.0 ** (exponents - 6) * (1 + fractions / 8))
         spread = scales.repeat(side, -2).repeat(side, -1)
         weights[name] = values * spread[..., :rows, :columns]

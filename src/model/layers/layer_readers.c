@@ -2,6 +2,7 @@
 
 #include "format/formats/module_names.h"
 #include "model/layers/layer_ties.h"
+#include "model/unfused.h"
 
 /* vLLM runs models of text, and of encoder-decoders only those that transcribe speech. */
 static bool suits_vllm(const Export *export, LayerRoles *roles)
@@ -34,7 +35,9 @@ static void warn_of_undecoded(Export *export, LayerRoles *roles)
         example = tensor;
         way_out = kind == LAYER_TRANSPOSED ? "; --format bitsandbytes or mlx can quantize them"
                   : kind == LAYER_LINEAR   ? "; --format compressed-tensors can quantize them"
-                                           : "";
+                  : unfused_suits(export->model, format_get(FORMAT_MLX))
+                      ? "; --format gguf or mlx can quantize them"
+                      : "";
     }
     if (example && undecoded > decoded && export->format->needs_config)
         warnings_add(export->warnings,
