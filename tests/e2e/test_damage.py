@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.folders import tiny_llama
-from support.programs import ROOT, quantplan, quantplan_json, run
+from support.programs import DRIVERS, quantplan, quantplan_json, run
 from support.tokens import sequences
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -18,7 +18,7 @@ def model(tmp_path):
 
 
 def log_probabilities(model, ids):
-    run(ROOT / "tests/support/logits", model, 512, 1, "logits", *ids)
+    run(DRIVERS / "logits", model, 512, 1, "logits", *ids)
     logits = np.fromfile("logits", np.float32).reshape(len(ids) // 512, 512, -1)[:, 256:511]
     logits = logits.astype(np.float64)
     return logits - np.log(np.exp(logits).sum(-1, keepdims=True))

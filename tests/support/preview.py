@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.programs import ROOT, run
+from support.programs import DRIVERS, run
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ def preview_figures(model: Path, preset: str) -> dict[str, Figure]:
     """Each tensor's NMSE, measured afresh. `make check` builds the program."""
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "XDG_CACHE_HOME": cache}
-        printed = run(ROOT / "tests/support/preview_figures", model, preset, env=environment).stdout
+        printed = run(DRIVERS / "preview_figures", model, preset, env=environment).stdout
     rows = (line.split() for line in printed.splitlines())
     return {name: Figure(float(estimate), float(settled)) for name, estimate, settled in rows}
 

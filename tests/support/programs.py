@@ -10,6 +10,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 QUANTPLAN = Path(os.environ.get("QUANTPLAN", ROOT / "quantplan"))
+# The small programs that `make check` builds beside it.
+DRIVERS = QUANTPLAN.parent / "tests/support"
 CACHE = Path(os.environ.get("QUANTPLAN_DEV_CACHE", Path.home() / ".cache" / "quantplan-dev"))
 # llama.cpp is installed in the same environment as the Python that runs the readers' tests.
 READERS = Path(sys.prefix)

@@ -116,7 +116,7 @@ class Terminal:
 
     def wait_for(self, *wanted: str | re.Pattern[str], without: str | None = None) -> str:
         """Returns the screen once it shows all that is wanted."""
-        deadline = time.monotonic() + PATIENCE
+        start = time.monotonic()
         while True:
             screen = self.screen()
             shown = all(
@@ -124,8 +124,10 @@ class Terminal:
             )
             if shown and not (without and without in screen):
                 return screen
-            assert time.monotonic() < deadline, f"no {wanted} without {without!r} in:\n{screen}"
-            time.sleep(0.02)
+            waited = time.monotonic() - start
+            assert waited < PATIENCE, f"no {wanted} without {without!r} in:\n{screen}"
+            # Each look starts a process, which takes time from the program that is awaited.
+            time.sleep(min(max(waited / 8, 0.02), 0.1))
 
     def settle(self) -> str:
         """Returns the screen once the plan's error is exact."""

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from support.programs import ROOT, run
+from support.programs import DRIVERS, run
 
-DRIVER = ROOT / "tests/support/token_ids"
+DRIVER = DRIVERS / "token_ids"
 
 
 def token_ids(model: Path | str, text: str, scratch: Path) -> list[int]:
