@@ -10,7 +10,6 @@ AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
-AC_CANONICAL_HOST
 AC_C_BIGENDIAN([AC_MSG_ERROR([quantplan needs a little-endian machine])])
 
 PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.72 jansson >= 2.14 yaml-0.1 libcurl])
@@ -22,9 +21,15 @@ AC_CHECK_HEADER([dnnl.h], [], [AC_MSG_ERROR([quantplan needs oneDNN 2 or 3 (Debi
 AC_SEARCH_LIBS([dnnl_sgemm], [dnnl], [], [AC_MSG_ERROR([cannot link with oneDNN; see config.log])])
 dnl Only to keep oneDNN from starting threads.
 AC_SEARCH_LIBS([omp_set_num_threads], [gomp omp])
-AC_CHECK_FUNCS([sync_file_range])
+dnl What macOS lacks, or spells otherwise.
+AC_CHECK_FUNCS([posix_fallocate sync_file_range])
+AC_CHECK_MEMBERS([struct stat.st_mtim])
 
-AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+dnl The compiler is asked, as the sources ask it: hosts have other names, such as amd64 and arm64.
+AC_CHECK_DECL([__x86_64__])
+AC_CHECK_DECL([__aarch64__])
+AM_CONDITIONAL([X86_64], [test "$ac_cv_have_decl___x86_64__" = yes])
+AM_CONDITIONAL([AARCH64], [test "$ac_cv_have_decl___aarch64__" = yes])
 
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wformat=2 \
 -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef"

@@ -20,6 +20,9 @@ bool isa_available(Isa isa)
     case ISA_AVX512:
         return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#elif defined(__aarch64__)
+    case ISA_NEON: /* part of the architecture */
+        return true;
 #endif
     default:
         return false;

@@ -4,6 +4,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+/* Returns 0 or an errno. Where space cannot be set aside, a full disk fails a later write. */
+static int reserve(int descriptor, uint64_t size)
+{
+#ifdef HAVE_POSIX_FALLOCATE
+    return posix_fallocate(descriptor, 0, (off_t)size);
+#else
+    return ftruncate(descriptor, (off_t)size) == 0 ? 0 : errno;
+#endif
+}
+
 int spill_create(Spill *spill, const char *folder, const char *kind, uint64_t size, bool named)
 {
     g_autofree char *name = g_strconcat("quantplan-", kind, "-XXXXXX", NULL);
@@ -13,7 +23,7 @@ int spill_create(Spill *spill, const char *folder, const char *kind, uint64_t si
     if (spill->descriptor >= 0) {
         if (!named)
             unlink(spill->path);
-        failure = posix_fallocate(spill->descriptor, 0, (off_t)size);
+        failure = reserve(spill->descriptor, size);
         if (named && failure)
             unlink(spill->path);
     }

@@ -56,6 +56,13 @@ libkernels_avx512_a_CFLAGS = $(AM_CFLAGS) -DKERNELS_AVX512 \
 	-mavx512f -mavx512bw -mavx512dq -mavx512vl
 endif
 
+if AARCH64
+noinst_LIBRARIES += libkernels_neon.a
+kernel_libraries += libkernels_neon.a
+libkernels_neon_a_SOURCES = $(kernel_sources)
+libkernels_neon_a_CFLAGS = $(AM_CFLAGS) -DKERNELS_NEON
+endif
+
 unit_tests += tests/unit/test_codec_types tests/unit/test_codec_floats \
 	tests/unit/test_codec_blocks tests/unit/test_codec_bytes
 tests_unit_test_codec_bytes_SOURCES = tests/unit/test_codec_bytes.c tests/unit/test_codec_wide.c

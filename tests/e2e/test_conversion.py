@@ -49,7 +49,7 @@ def test_threads_and_instruction_sets_change_no_byte():
     for threads in (2, 7):
         assert written(*flags, "--threads", threads) == expected
     features = Path("/proc/cpuinfo").read_text().split()
-    for isa, feature in {"avx2": "avx2", "avx512": "avx512vl"}.items():
+    for isa, feature in {"avx2": "avx2", "avx512": "avx512vl", "neon": "asimd"}.items():
         if feature in features:
             assert written(*flags, "--isa", isa) == expected
 

@@ -45,7 +45,7 @@ const Flag flags[FLAG_COUNT] = {
     [FLAG_BYTES] = {"bytes", 0, ONLY(COMMAND_TYPES), "N",
                     "Estimate sizes for an F32 model of N bytes"},
     [FLAG_THREADS] = {"threads", 'j', EVERY, "N", "Use N threads instead of every core"},
-    [FLAG_ISA] = {"isa", 0, EVERY, "NAME", "Use baseline, avx2 or avx512 kernels"},
+    [FLAG_ISA] = {"isa", 0, EVERY, "NAME", "Use baseline, avx2, avx512 or neon kernels"},
     [FLAG_JSON] = {"json", 0, EVERY, NULL, "Print the result as JSON"},
     [FLAG_QUIET] = {"quiet", 'q', EVERY, NULL, "Show no progress and no closing summary"},
     [FLAG_VERBOSE] = {"verbose", 'v', EVERY, NULL, "Show more detail"},

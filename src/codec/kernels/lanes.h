@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* The build defines KERNELS_AVX2 or KERNELS_AVX512. The portable code takes any multiple of 4. */
+/* The build defines one of these three, or none. The portable code takes any multiple of 4. */
 #if defined(KERNELS_AVX512)
 #include <immintrin.h>
 #define LANES 16
@@ -18,6 +18,9 @@
 #include <immintrin.h>
 #define LANES 8
 #define X86(name) _mm256_##name
+#elif defined(KERNELS_NEON)
+#include <arm_neon.h>
+#define LANES 4
 #elif !defined(LANES)
 #define LANES 4
 #if defined(__SSE2__)
@@ -60,7 +63,7 @@ INLINE Floats to_floats(Ints values)
     return __builtin_convertvector(values, Floats);
 }
 
-/* Towards zero. */
+/* Towards zero. Processors disagree on a value that is NaN or out of range. */
 INLINE Ints to_ints(Floats values)
 {
     return __builtin_convertvector(values, Ints);
@@ -71,6 +74,8 @@ INLINE Words widen_shorts(Shorts values)
 {
 #if defined(KERNELS_AVX2)
     return (Words)_mm256_cvtepu16_epi32((__m128i)values);
+#elif defined(KERNELS_NEON)
+    return (Words)vmovl_u16((uint16x4_t)values);
 #else
     return __builtin_convertvector(values, Words);
 #endif
@@ -92,6 +97,8 @@ INLINE Ints greater_ints(Ints a, Ints b)
     return (Ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
 #elif defined(KERNELS_AVX2)
     return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+#elif defined(KERNELS_NEON)
+    return (Ints)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
 #else
     return pick_ints(a > b, a, b);
 #endif
@@ -102,6 +109,7 @@ INLINE Floats magnitude(Floats values)
     return (Floats)((Ints)values & MAGNITUDE_BITS);
 }
 
+/* Here and in the next, NEON's own instructions would differ from x86's on zeros and NaNs. */
 INLINE Floats lesser(Floats a, Floats b)
 {
 #if defined(X86)
@@ -137,6 +145,8 @@ INLINE Floats nearest_integer(Floats values)
 {
 #if defined(KERNELS_AVX2)
     return _mm256_round_ps(values, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(KERNELS_NEON)
+    return (Floats)vrndnq_f32((float32x4_t)values);
 #else
     return values + 0x1.8p23F - 0x1.8p23F; /* the sum has no fraction bits */
 #endif
@@ -175,6 +185,9 @@ INLINE Words interleave(Words a, Words b, int upper)
 #if defined(X86)
     return (Words)(upper ? X86(unpackhi_ps)((Floats)a, (Floats)b)
                          : X86(unpacklo_ps)((Floats)a, (Floats)b));
+#elif defined(KERNELS_NEON)
+    return (Words)(upper ? vzip2q_u32((uint32x4_t)a, (uint32x4_t)b)
+                         : vzip1q_u32((uint32x4_t)a, (uint32x4_t)b));
 #else
     Words mixed = a;
     UNROLLED
@@ -200,6 +213,8 @@ INLINE Shorts to_halves(Floats values)
 {
 #if defined(KERNELS_AVX2) || defined(KERNELS_AVX512)
     return (Shorts)X86(cvtps_ph)(values, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(KERNELS_NEON)
+    return (Shorts)vreinterpret_u16_f16(vcvt_f16_f32((float32x4_t)values));
 #else
     Floats size = magnitude(values);
     Ints bits = (Ints)size;
@@ -217,6 +232,8 @@ INLINE Floats from_halves(Shorts halves)
     return _mm512_cvtph_ps((__m256i)halves);
 #elif defined(KERNELS_AVX2)
     return _mm256_cvtph_ps((__m128i)halves);
+#elif defined(KERNELS_NEON)
+    return (Floats)vcvt_f32_f16(vreinterpret_f16_u16((uint16x4_t)halves));
 #else
     Words bits = __builtin_convertvector(halves, Words);
     Ints size = (Ints)bits & 0x7FFF;
@@ -232,6 +249,8 @@ INLINE Floats square_root(Floats values)
 {
 #if defined(X86)
     return X86(sqrt_ps)(values);
+#elif defined(KERNELS_NEON)
+    return (Floats)vsqrtq_f32((float32x4_t)values);
 #else
     for (int lane = 0; lane < LANES; lane++)
         values[lane] = __builtin_sqrtf(values[lane]);
@@ -248,6 +267,9 @@ INLINE Floats look_up(const float table[16], Ints indices)
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)indices),
                             _mm256_permutevar8x32_ps(_mm256_loadu_ps(table + 8), (__m256i)indices),
                             (Floats)((Words)indices << 28));
+#elif defined(KERNELS_NEON)
+    Words places = ((Words)indices & 15) * 0x04040404 + 0x03020100; /* of an entry's four bytes */
+    return (Floats)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), (uint8x16_t)places);
 #else
     Floats entries = {0};
     UNROLLED
@@ -263,6 +285,9 @@ INLINE Ints from_bytes(Bytes bytes)
     return (Ints)_mm512_cvtepu8_epi32((__m128i)bytes);
 #elif defined(KERNELS_AVX2)
     return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)bytes));
+#elif defined(KERNELS_NEON)
+    uint8x8_t twice = vreinterpret_u8_u32(vdup_n_u32((uint32_t)bytes));
+    return (Ints)vmovl_u16(vget_low_u16(vmovl_u8(twice)));
 #else
     return __builtin_convertvector(__builtin_convertvector(bytes, Shorts), Ints);
 #endif
@@ -278,6 +303,9 @@ INLINE Bytes to_bytes(Ints values)
 #elif defined(X86) && LANES == 4
     __m128i shorts = _mm_packs_epi32((__m128i)values, (__m128i)values);
     return (Bytes)_mm_cvtsi128_si32(_mm_packus_epi16(shorts, shorts));
+#elif defined(KERNELS_NEON)
+    uint16x4_t shorts = vmovn_u32((uint32x4_t)values);
+    return (Bytes)vget_lane_u32(vreinterpret_u32_u8(vuzp1_u8((uint8x8_t)shorts, vdup_n_u8(0))), 0);
 #else
     return __builtin_convertvector(values, Bytes);
 #endif
