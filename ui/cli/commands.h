@@ -12,3 +12,5 @@ bool command_inspect(const Arguments *arguments, GError **error);
 bool command_types(const Arguments *arguments, GError **error);
 
 void print_help(CommandId id);
+/* The words follow the program's name, and the last is the one to complete. */
+void print_completions(int count, char **words);

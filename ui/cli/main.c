@@ -10,6 +10,10 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
 static bool run(int count, char **words, GError **error)
 {
+    if (count > 1 && g_str_equal(words[1], "__complete")) {
+        print_completions(count - 2, words + 2);
+        return true;
+    }
     g_auto(Arguments) arguments = {0};
     if (!arguments_parse(&arguments, count, words, error))
         return false;

@@ -8,6 +8,7 @@ quantplan_SOURCES += \
 	ui/cli/command_planner.c \
 	ui/cli/command_types.c \
 	ui/cli/commands.h \
+	ui/cli/complete.c \
 	ui/cli/console.c ui/cli/console.h \
 	ui/cli/help.c \
 	ui/cli/main.c \
