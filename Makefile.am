@@ -48,8 +48,17 @@ CLEANFILES = src/base/embedded_files.c
 if HAVE_CMOCKA
 check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kernel_rates \
 	tests/support/logits tests/support/token_ids
+check_PROGRAMS += tests/support/digests
 TESTS = $(unit_tests)
 endif
+tests_support_digests_SOURCES = tests/support/digests.c $(trial_sources)
+
+dist_bashcompletion_DATA = completions/bash/quantplan
+dist_zshcompletion_DATA = completions/zsh/_quantplan
+dist_fishcompletion_DATA = completions/fish/quantplan.fish
+bashcompletiondir = $(datadir)/bash-completion/completions
+zshcompletiondir = $(datadir)/zsh/site-functions
+fishcompletiondir = $(datadir)/fish/vendor_completions.d
 
 dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configurations.md \
 	docs/comfyui.md docs/encoders.md docs/lora.md docs/hub.md docs/models.md \
@@ -58,11 +67,10 @@ dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configura
 dist_doc_DATA += docs/awq.md docs/feedback.md docs/budgets.md docs/formats.md
 dist_doc_DATA += docs/calibration.md docs/damage.md docs/sensitivity.md
 EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
-	tests/bench tests/e2e tests/formats tests/support tools
+	tests/bench tests/e2e tests/formats tests/support tools debian
 
 # Folders are distributed whole, with whatever running the tests left in them.
 dist-hook:
-	cd $(distdir)/tests && rm -rf support/.deps support/.dirstamp support/*.o \
-	support/preview_figures$(EXEEXT) support/kernel_rates$(EXEEXT) support/logits$(EXEEXT) \
-	support/token_ids$(EXEEXT) && \
+	cd $(distdir)/tests && rm -rf support/.deps support/.dirstamp support/*.o && \
+	for source in support/*.c; do rm -f "$${source%.c}$(EXEEXT)"; done && \
 	find . -name __pycache__ -prune -exec rm -rf {} +
