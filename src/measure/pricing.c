@@ -5,6 +5,7 @@
 #include "model/transforms.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { IDLE_ROWS = 64 };
 
@@ -78,15 +79,12 @@ Pricing *pricing_new(const Export *export, const Target *target, const Runtime *
     *pricing = (Pricing){.runtime = runtime,
                          .export = *export,
                          .encoder = encoder_new(&pricing->export, NULL, target),
-                         .by_source = g_hash_table_new(g_str_hash, g_str_equal),
                          .costs = g_new(float, SLOT_COUNT *count),
                          .priced = g_new0(bool, count),
                          .scratch = g_new0(Scratch, runtime->threads)};
-    ExportTensor *tensors = pricing->export.tensors =
-        g_memdup2(export->tensors, count * sizeof *tensors);
+    pricing->export.tensors = g_memdup2(export->tensors, count * sizeof *export->tensors);
     pricing->export.owned = g_ptr_array_new_with_free_func(g_free);
-    for (size_t i = 0; i < count; i++)
-        g_hash_table_insert(pricing->by_source, (char *)tensors[i].source_name, &tensors[i]);
+    pricing->by_source = export_by_source(&pricing->export);
     return runtime_spread(runtime, count, open_tensor, pricing, error) ? g_steal_pointer(&pricing)
                                                                        : NULL;
 }
@@ -121,6 +119,11 @@ static double squared_error(const Scratch *scratch, size_t at)
     return miss * miss;
 }
 
+static bool is_of_expert(const Curvature *sample)
+{
+    return sample->tensor->view->shape.rank == 3;
+}
+
 /* The rows are encoded as a matrix of their own, with the scales that the whole one shares. So it
  * does not matter in which order the format holds them. */
 static bool quote_rows(Quote *quote, Encoding encoding, Scratch *scratch, GError **error)
@@ -130,6 +133,10 @@ static bool quote_rows(Quote *quote, Encoding encoding, Scratch *scratch, GError
     ExportTensor rows = *encoding.tensor;
     rows.view = view;
     rows.matrix = NULL;
+    g_autofree View *own = is_of_expert(sample) && sample->importance
+                               ? view_new_vector(sample->importance, sample->columns)
+                               : NULL;
+    rows.importance = own ? own : rows.importance;
     encoding.tensor = &rows;
     if (!encoding_run(&encoding, (Slice){0, sample->count}, scratch, &(Stats){0}, error))
         return false;
@@ -189,9 +196,22 @@ static double whole_cost(const Curvature *sample)
     return cost;
 }
 
+/* For a stack, `first` is its first expert's sample. */
+static View *importance_view(const ExportTensor *tensor, const Curvature *first)
+{
+    size_t columns = first->columns;
+    if (tensor->view->shape.rank < 3)
+        return view_new_vector(first->importance, columns);
+    size_t experts = tensor->view->shape.dims[0];
+    g_autofree float *all = g_new(float, experts *columns);
+    for (size_t i = 0; i < experts; i++)
+        memcpy(all + i * columns, first[i].importance, columns * sizeof *all);
+    return view_new_vector(all, experts * columns);
+}
+
 static bool take_sample(Pricing *pricing, const Curvature *sample, GArray *quotes, GError **error)
 {
-    ExportTensor *tensor = g_hash_table_lookup(pricing->by_source, sample->tensor->source_name);
+    ExportTensor *tensor = export_find_expert(pricing->by_source, sample->tensor, sample->expert);
     double cost = whole_cost(sample);
     if (!isfinite(cost) ||
         (sample->importance && !isfinite(codec_peak(sample->importance, sample->columns)))) {
@@ -205,7 +225,7 @@ static bool take_sample(Pricing *pricing, const Curvature *sample, GArray *quote
         return true;
     size_t index = (size_t)(tensor - pricing->export.tensors);
     if (sample->importance && !tensor->importance) {
-        View *importance = view_new_vector(sample->importance, sample->columns);
+        View *importance = importance_view(tensor, sample);
         g_ptr_array_add(pricing->export.owned, importance);
         tensor->importance = importance;
     }

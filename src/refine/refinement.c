@@ -5,17 +5,28 @@
 
 #include <math.h>
 
+static size_t place_of(const Refinement *refinement, const ExportTensor *own)
+{
+    return own ? (size_t)(own - refinement->export.tensors) : NO_TENSOR;
+}
+
 static void find_places(Refinement *refinement)
 {
-    const Export *own = &refinement->export, *run = refinement->network->export;
-    g_autoptr(GHashTable) by_source = g_hash_table_new(g_str_hash, g_str_equal);
-    for (size_t i = 0; i < own->tensor_count; i++)
-        g_hash_table_insert(by_source, (char *)own->tensors[i].source_name, &own->tensors[i]);
+    const Export *run = refinement->network->export;
+    refinement->by_source = export_by_source(&refinement->export);
     refinement->places = g_new(size_t, run->tensor_count);
-    for (size_t i = 0; i < run->tensor_count; i++) {
-        const ExportTensor *same = g_hash_table_lookup(by_source, run->tensors[i].source_name);
-        refinement->places[i] = same ? (size_t)(same - own->tensors) : NO_TENSOR;
-    }
+    for (size_t i = 0; i < run->tensor_count; i++)
+        refinement->places[i] = place_of(
+            refinement, g_hash_table_lookup(refinement->by_source, run->tensors[i].source_name));
+}
+
+ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
+                                    size_t expert)
+{
+    const ExportTensor *own = export_find_expert(refinement->by_source, stack, expert);
+    bool stacked = own && own->view->shape.rank == 3;
+    return (ExpertPlace){place_of(refinement, own),
+                         stacked ? expert * stack->view->shape.dims[1] : 0};
 }
 
 Refinement *refinement_new(const Layout *layout, const Network *network)
@@ -41,6 +52,7 @@ void refinement_free(Refinement *refinement)
     g_free(refinement->export.tensors);
     g_ptr_array_unref(refinement->export.owned);
     g_free(refinement->places);
+    g_hash_table_unref(refinement->by_source);
     g_free(refinement->input_divisors);
     notebook_free(refinement->notebook);
     g_free(refinement);
