@@ -45,6 +45,8 @@ def test_values_follow_their_flag():
     assert candidates("run", "-o", "d") == [":files"]
     assert candidates("-o", "run", "ru") == ["run", ":files"]
     assert candidates("compare", "demo", "d") == ["demo", ":files"]
+    assert candidates("llama-quantize", "--tensor-type-") == ["--tensor-type-file"]
+    assert candidates("llama-quantize", "in.gguf", "Q6") == ["Q6_K", ":files"]
 
 
 @pytest.mark.parametrize("word", ["", "-", "--", "-=", "--=", "--nonsense=", "="])

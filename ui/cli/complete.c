@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "measure/calibration.h"
 #include "measure/corpus.h"
+#include "plan/config/llama_command.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
@@ -134,6 +135,22 @@ static void offer_operands(Partial partial, CommandId command)
     offer_option_values(partial, OPTION_MODEL);
 }
 
+/* Presets are offered only in capitals, which keeps them from crowding out the files. */
+static void offer_for_llama_quantize(Partial partial)
+{
+    if (partial.text[0] == '-') {
+        for (const LlamaFlag *flag = llama_flags; flag->name; flag++)
+            offer(partial, text_short("--%s", flag->name).text, flag->help);
+        return;
+    }
+    size_t count;
+    const Preset *all = presets(&count);
+    for (const Preset *preset = all; preset < all + count; preset++)
+        if (g_ascii_isupper(partial.text[0]) && format_is(preset->format, FORMAT_GGUF))
+            offer(partial, preset->name, preset->suits);
+    puts(FILES_TOO);
+}
+
 void print_completions(int count, char **words)
 {
     CommandId command = COMMAND_PLANNER;
@@ -152,7 +169,9 @@ void print_completions(int count, char **words)
 
     Partial partial = {count > 0 ? words[count - 1] : "", 0};
     size_t name_length = strcspn(partial.text, "=");
-    if (is_something(awaiting))
+    if (command == COMMAND_LLAMA_QUANTIZE)
+        offer_for_llama_quantize(partial);
+    else if (is_something(awaiting))
         offer_values(partial, awaiting);
     else if (partial.text[0] == '-' && partial.text[name_length])
         offer_values((Partial){partial.text, name_length + 1},
