@@ -6,6 +6,8 @@ import shlex
 import pytest
 import yaml
 
+from support.files import files_of
+from support.folders import tiny_llama
 from support.programs import ROOT, quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -14,6 +16,19 @@ PROGRAM = (ROOT / "man/quantplan.1").read_text()
 MANIFEST = (ROOT / "man/quantplan.5").read_text()
 NEGATIONS = {"no-pure", "no-parents", "no-quantize", "no-double-quant", "no-keep-temp"}
 NEGATIONS |= {"no-stream"}
+SOURCES = [file.read_text() for top in ("src", "ui") for file in (ROOT / top).rglob("*.[ch]")]
+READ_BY_GLIB = {
+    "g_get_home_dir": "HOME",
+    "g_get_tmp_dir": "TMPDIR",
+    "g_get_user_cache_dir": "XDG_CACHE_HOME",
+    "g_get_user_config_dir": "XDG_CONFIG_HOME",
+    "g_get_user_data_dir": "XDG_DATA_HOME",
+    "g_get_user_state_dir": "XDG_STATE_HOME",
+}
+
+
+def section(title, page=PROGRAM):
+    return page.split(f".Sh {title}\n")[1].split("\n.Sh ")[0]
 
 
 def long_flags(text):
@@ -25,8 +40,8 @@ def items(page):
 
 
 def examples(page):
-    section = page.split(".Sh EXAMPLES\n")[1].split("\n.Sh ")[0]
-    blocks = re.findall(r"^\.Bd -literal.*?\n(.*?)^\.Ed", section, re.MULTILINE | re.DOTALL)
+    text = section("EXAMPLES", page)
+    blocks = re.findall(r"^\.Bd -literal.*?\n(.*?)^\.Ed", text, re.MULTILINE | re.DOTALL)
     return [block.replace("\\e", "\\") for block in blocks]
 
 
@@ -46,18 +61,61 @@ def test_the_manifests_keys_are_the_plan_flags():
 
 
 def test_every_preset_is_listed():
-    section = PROGRAM.split(".Sh PRESETS")[1].split(".Sh ")[0]
     assert {row["name"] for row in quantplan_json("types")["types"]} <= set(
-        re.findall(r"\w+", section)
+        re.findall(r"\w+", section("PRESETS"))
     )
 
 
-def test_the_commands_in_the_examples_run():
-    lines = "".join(examples(PROGRAM)).replace("\\\n", "").splitlines()
-    commands = [shlex.split(line)[1:] for line in lines if "SmolLM2" not in line]
-    assert len(commands) >= 5
-    for words in commands:
-        assert "warning" not in quantplan(*words).stderr
+def test_every_command_is_described_and_has_an_example():
+    commands = set(re.findall(r"^  quantplan ([a-z-]+)", quantplan("--help").stdout, re.MULTILINE))
+    assert len(commands) >= 7
+    for text, before in [
+        (section("SYNOPSIS"), r"\.Nm\n\.Cm "),
+        (section("DESCRIPTION").split("\n.Ss ")[0], r"\.It Cm "),
+        ("".join(examples(PROGRAM)), "quantplan "),
+    ]:
+        assert set(re.findall(f"^{before}([a-z-]+)", text, re.MULTILINE)) == commands
+
+
+def test_the_variables_are_those_that_the_sources_read():
+    read = set()
+    for text in SOURCES:
+        read |= {name for call, name in READ_BY_GLIB.items() if f"{call}(" in text}
+        # Some files pass the names through functions of their own.
+        if "getenv(" in text:
+            read |= set(re.findall(r'"([A-Z][A-Z0-9_]{3,})"', text))
+    assert set(re.findall(r"\b[A-Z][A-Z0-9_]{3,}\b", items(section("ENVIRONMENT")))) == read
+
+
+def test_the_files_are_those_that_the_sources_keep():
+    sources, listed = "".join(SOURCES), items(section("FILES"))
+    for variable, call in [("CACHE", r"cache_path\("), ("STATE", r"state_dir\(\), PACKAGE, ")]:
+        kept = set(re.findall(call + r'"([\w-]+)"', sources))
+        assert set(re.findall(rf"XDG_{variable}_HOME/quantplan/([\w-]+)", listed)) == kept != set()
+
+
+def test_the_exit_statuses_are_those_listed():
+    assert re.findall(r"\d+", items(section("EXIT STATUS"))) == ["0", "1", "2"]
+    quantplan("plan", "demo", "--exclude", "matches_nothing", status=0)
+    quantplan("plan", "absent.gguf", status=1)
+    quantplan("plan", "demo", "--type", "nonsense", status=2)
+
+
+def test_every_page_is_installed():
+    makefile = (ROOT / "Makefile.am").read_text().replace("\\\n", " ")
+    listed = " ".join(re.findall(r"^dist_doc_DATA \+?=(.*)", makefile, re.MULTILINE)).split()
+    pages = [f"docs/{page.name}" for page in (ROOT / "docs").glob("*[!~]") if page.name[0] != "."]
+    assert sorted(listed) == sorted(["README.md", *pages])
+
+
+def test_the_commands_in_the_examples_run(hub, tmp_path, monkeypatch):
+    """A tiny model stands in for the real one, in a folder and on the hub."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    name = "SmolLM2-360M-Instruct"
+    hub.publish(f"HuggingFaceTB/{name}", files_of(tiny_llama(blocks=1).write(tmp_path / name)))
+    for line in "".join(examples(PROGRAM)).replace("\\\n", "").splitlines():
+        messages = quantplan(*shlex.split(line)[1:]).stderr
+        assert name in line or "warning" not in messages
 
 
 def test_the_example_manifest_opens(tmp_path):
