@@ -61,7 +61,7 @@ zshcompletiondir = $(datadir)/zsh/site-functions
 fishcompletiondir = $(datadir)/fish/vendor_completions.d
 
 dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configurations.md \
-	docs/comfyui.md docs/encoders.md docs/lora.md docs/hub.md docs/models.md \
+	docs/comfyui.md docs/encoders.md docs/install.md docs/lora.md docs/hub.md docs/models.md \
 	docs/scaled-types.md \
 	docs/planner.md docs/planner.png docs/curve.png docs/safetensors-layout.md
 dist_doc_DATA += docs/awq.md docs/feedback.md docs/budgets.md docs/formats.md
