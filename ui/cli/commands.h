@@ -13,3 +13,5 @@ bool command_types(const Arguments *arguments, GError **error);
 bool command_llama_quantize(const Arguments *arguments, GError **error);
 
 void print_help(CommandId id);
+/* The words follow the program's name, and the last is the one to complete. */
+void print_completions(int count, char **words);
