@@ -13,7 +13,7 @@ static bool read_scaled(const View *view, uint64_t first_row, size_t rows, float
 {
     const ScaledStack *self = (const ScaledStack *)view;
     uint64_t expert_rows = view->shape.dims[1], loaded = UINT64_MAX;
-    g_autofree float *scales = g_new(float, self->scales->columns);
+    g_autofree float *scales = g_new0(float, self->scales->columns);
     if (!view_read(self->codes, first_row, rows, weights, error))
         return false;
     for (uint64_t row = first_row; row < first_row + rows; row++, weights += view->columns) {
