@@ -48,7 +48,7 @@ const Flag flags[FLAG_COUNT] = {
     [FLAG_BYTES] = {"bytes", 0, ONLY(COMMAND_TYPES), "N",
                     "Estimate sizes for an F32 model of N bytes"},
     [FLAG_THREADS] = {"threads", 'j', EVERY, "N", "Use N threads instead of every core"},
-    [FLAG_ISA] = {"isa", 0, EVERY, "NAME", "Use baseline, avx2 or avx512 kernels"},
+    [FLAG_ISA] = {"isa", 0, EVERY, "NAME", "Use baseline, avx2, avx512 or neon kernels"},
     [FLAG_JSON] = {"json", 0, EVERY, NULL, "Print the result as JSON"},
     [FLAG_QUIET] = {"quiet", 'q', EVERY, NULL, "Show no progress and no closing summary"},
     [FLAG_VERBOSE] = {"verbose", 'v', EVERY, NULL, "Show more detail"},
@@ -228,10 +228,11 @@ static bool read_part(Arguments *arguments, GError **error)
 static bool is_for_every_command(const char *word)
 {
     for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
-        if (flag->commands == EVERY && g_str_has_prefix(word, "--") &&
-            g_str_equal(word + 2, flag->name))
+        if (flag->commands == EVERY &&
+            (g_str_equal(word, text_short("--%s", flag->name).text) ||
+             (flag->letter && g_str_equal(word, text_short("-%c", flag->letter).text))))
             return true;
-    return g_str_equal(word, "-h");
+    return false;
 }
 
 /* Where the words that follow llama-quantize start, be it the program's name or the command. */
