@@ -1,9 +1,11 @@
 #include "base/input.h"
 
+#include "base/path.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 static _Thread_local InputTerms *thread_terms;
@@ -117,10 +119,10 @@ GBytes *input_read_all(const char *path, uint64_t limit, GError **error)
 bool input_has_changed(const Input *input)
 {
     struct stat now;
-    const struct stat *then = &input->identity;
-    return !input->remote && fstat(input->descriptor, &now) == 0 &&
-           (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+    if (input->remote || fstat(input->descriptor, &now) != 0)
+        return false;
+    FileStamp before = path_stamp_written(&input->identity), after = path_stamp_written(&now);
+    return memcmp(&before, &after, sizeof before) != 0;
 }
 
 bool input_is_at(const Input *input, const char *path)

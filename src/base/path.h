@@ -4,6 +4,9 @@
 
 #include "base/status.h"
 
+#include <stdint.h>
+#include <sys/stat.h>
+
 /* Replaces a leading "~/" as a shell would, for paths that no shell has seen. */
 char *path_expand_home(const char *path);
 
@@ -19,6 +22,15 @@ char *path_absolute(const char *path);
 
 /* Replaces a cache or a file of saved state whole, making its folder if need be. */
 bool path_store(const char *path, const void *contents, size_t size, GError **error);
+
+/* What tells one state of a file from another. It has no padding, so its bytes can be compared. */
+typedef struct {
+    int64_t size, seconds, nanoseconds;
+} FileStamp;
+
+/* When its contents were last written; and when anything about it last changed. */
+FileStamp path_stamp_written(const struct stat *file);
+FileStamp path_stamp_changed(const struct stat *file);
 
 /* Makes a folder's entries last through a loss of power. */
 bool path_sync_folder(const char *folder, GError **error);

@@ -42,9 +42,9 @@ static Digest find_seal(const Delivery *delivery)
         if (stat(staged, &file) != 0 && stat(ready, &file) != 0 &&
             stat(delivery->site->files->pdata[i], &file) != 0)
             continue;
-        int64_t identity[] = {(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec,
-                              file.st_mtim.tv_nsec};
-        g_checksum_update(sum, (const guchar *)identity, sizeof identity);
+        FileStamp stamp = path_stamp_written(&file);
+        g_checksum_update(sum, (const guchar *)&file.st_ino, sizeof file.st_ino);
+        g_checksum_update(sum, (const guchar *)&stamp, sizeof stamp);
     }
     return digest_finish(sum);
 }

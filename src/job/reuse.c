@@ -1,5 +1,6 @@
 #include "job/reuse.h"
 
+#include "base/path.h"
 #include "format/gguf_read.h"
 #include "format/safetensors_read.h"
 #include "refine/refine.h"
@@ -17,15 +18,15 @@ struct Reuse {
     GPtrArray *parts; /* for each tensor, or NULL */
 };
 
-/* The size and the time tell a file that was written to afterwards. */
+/* The stamp tells a file that was written to afterwards. */
 typedef struct {
     Digest origin;
-    int64_t size, seconds, nanoseconds;
+    FileStamp stamp;
 } Label;
 
 static Label label_for(const struct stat *file, Digest origin)
 {
-    return (Label){origin, file->st_size, file->st_mtim.tv_sec, file->st_mtim.tv_nsec};
+    return (Label){origin, path_stamp_written(file)};
 }
 
 /* Of the labelling calls, only Linux's family has lgetxattr. */

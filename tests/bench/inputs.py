@@ -77,3 +77,12 @@ def importance_matrix(size: str, chunks: int, threads: int) -> Path:
         f"{size}-imatrix-{fingerprint(text)}-{chunks}.gguf",
         lambda path: llama("imatrix", "-m", bf16_gguf(size), *options, "-o", path),
     )
+
+
+def own_importance_matrix(size: str, chunks: int, threads: int) -> Path:
+    """Quicker to make, and needs no outside text."""
+    options = ["--samples", chunks, "--threads", threads]
+    return cached(
+        f"{size}-own-imatrix-{chunks}.gguf",
+        lambda path: quantplan("calibrate", bf16_gguf(size), *options, "-o", path),
+    )

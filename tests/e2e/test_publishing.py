@@ -72,7 +72,10 @@ def test_parts_in_any_order_are_the_shards_of_one_run(llama, flags, name):
         (("--part=1/2", "--shards=3"), "disagree"),
         (("--part=1/2", "--type=F32", "--split-size=1MB"), "makes"),
         (("--part=1/2", "--method=gptq"), "each block on the results of those before"),
-        (("--part=1/2", "--type=int8", "-o", "one.safetensors", "--format=safetensors"), "no parts"),
+        (
+            ("--part=1/2", "--type=int8", "-o", "one.safetensors", "--format=safetensors"),
+            "no parts",
+        ),
         (("--type=Q4_0,Q8_0", "-o", "one.gguf"), "put {type} in its name"),
         (("--type=Q4_0,q4_0",), "twice"),
         (("--type=Q4_0,int4",), "different formats"),
@@ -148,7 +151,9 @@ def test_reuse_copies_just_the_tensors_that_stay(llama, flags, rule, suffix):
     changed = (llama, *flags, "--set", f"down_proj={rule}", "--parents")
     quantplan("run", llama, *flags, "--parents", "-o", f"old/m{suffix}")
     quantplan("run", *changed, "-o", f"fresh/m{suffix}")
-    report = quantplan_json("run", *changed, "--reuse", f"old/m{suffix}", "-f", "-o", f"old/m{suffix}")
+    report = quantplan_json(
+        "run", *changed, "--reuse", f"old/m{suffix}", "-f", "-o", f"old/m{suffix}"
+    )
     assert report["reused_tensors"] == len(report["tensors"]) - 2
     folder = "" if suffix else "/m"
     assert files_of("old" + folder) == files_of("fresh" + folder)
@@ -183,7 +188,9 @@ def test_nothing_to_reuse_is_an_error(llama):
 
 
 def test_the_planner_writes_every_type_and_asks_before_replacing_a_shard(terminal, llama):
-    terminal.start(llama.resolve(), "--type=Q4_0,Q8_0", "--shards=2", "-o", Path.cwd() / "{type}.gguf")
+    terminal.start(
+        llama.resolve(), "--type=Q4_0,Q8_0", "--shards=2", "-o", Path.cwd() / "{type}.gguf"
+    )
     terminal.wait_for("Mixed ratio")
     terminal.press("r")
     terminal.wait_for("Convert to", "{type}.gguf")

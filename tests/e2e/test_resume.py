@@ -72,6 +72,15 @@ def test_a_rerun_reports_every_tensors_error(earlier):
     assert by_name(report, "nmse") == pytest.approx(expected, rel=1e-9)
 
 
+def test_the_journal_is_written_while_the_threads_work():
+    command = ("run", model_of(8), "--type=Q4_0,Q8_0", "-o", "{type}.gguf", "--threads=2")
+    with start(*command, pause=40_000, calls="fsync", at=8, signal=TERM) as process:
+        assert "stays in Q4_0.gguf.partial" in process.communicate()[1]
+    for output in quantplan_json(*command)["outputs"]:
+        assert output["resumed_weights"] > 0
+        assert Path(output["output"]).read_bytes() == written("m.gguf", "--type", output["type"])
+
+
 @pytest.mark.parametrize(
     ("change", "flags", "words"),
     [
@@ -123,7 +132,13 @@ def test_a_source_that_changes_during_the_run_is_refused():
 
 @pytest.mark.parametrize(("output", "theirs"), [("out.gguf", "out.gguf"), ("out", "out/notes")])
 def test_what_appears_during_the_run_stays_and_so_does_the_work(output, theirs):
-    command = (llama_folder(width=32), "-o", output, "--type", "int8" if output == "out" else "Q8_0")
+    command = (
+        llama_folder(width=32),
+        "-o",
+        output,
+        "--type",
+        "int8" if output == "out" else "Q8_0",
+    )
     with halted(*command) as process:
         Path(theirs).parent.mkdir(exist_ok=True)
         Path(theirs).write_text("precious")
@@ -236,7 +251,9 @@ def test_calibration_keeps_its_finished_blocks(cache, make, flags, bookmarks):
     expected = quantplan_json("run", *plan, "-o", "whole.gguf")
     shutil.rmtree(cache)
     # Only bookmarks are renamed so early, and the first of each kind is always due.
-    status, _ = attempt("run", *plan, "-o", "out.gguf", calls="rename", at=bookmarks + 1, signal=KILL)
+    status, _ = attempt(
+        "run", *plan, "-o", "out.gguf", calls="rename", at=bookmarks + 1, signal=KILL
+    )
     assert status == -KILL and list(STAGE.glob("calibration/*.bookmark"))
     shutil.rmtree(cache, ignore_errors=True)
     done = quantplan("run", *plan, "-o", "out.gguf")

@@ -1,0 +1,92 @@
+"""What a second thread gains, and what would hold many back: serial work and waiting on locks."""
+
+import argparse
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import inputs
+from bench.report import Report
+from bench.speed import bring_into_page_cache, measure
+from support.programs import QUANTPLAN
+
+LEAST_GAIN = 1.8
+MANY = 64
+# With this much, 64 threads still give over 32 times one.
+MOST_SERIAL_SHARE = 1 / MANY
+
+
+def traced(output: Path, calls: str, *command: object) -> list[tuple[int, float, str]]:
+    """Each call's thread, its time, and the rest of strace's line."""
+    log = output.with_suffix(".log")
+    options = ("-f", "--seccomp-bpf", "-ttt", "-T", "-e", f"trace={calls}", "-o", log)
+    measure(output, "strace", *options, *command)
+    lines = (line.split(maxsplit=2) for line in log.read_text().splitlines())
+    return [(int(thread), float(moment), rest) for thread, moment, rest in lines]
+
+
+def serial_seconds(events: list[tuple[int, float, str]]) -> float:
+    """Before the last worker starts, and after the first one to end after that has."""
+    start = max(moment for _, moment, rest in events if rest.startswith("clone"))
+    end = min(moment for _, moment, rest in events if moment > start and rest.startswith("exit"))
+    return (start - events[0][1]) + (events[-1][1] - end)
+
+
+def seconds_in(events: list[tuple[int, float, str]], call: str, *words: str) -> float:
+    """In those calls that have all the words, whose lines another thread's may have split."""
+    total, begun = 0.0, {}
+    for thread, _, rest in events:
+        if rest.startswith(call):
+            begun[thread] = all(word in rest for word in words)
+        taken = re.search(r"<([\d.]+)>$", rest)
+        if taken and begun.pop(thread, False):
+            total += float(taken[1])
+    return total
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    inputs.add_model_options(parser, "1.7B")
+    parser.add_argument("--memory", type=Path, default="/dev/shm", help="a memory-backed folder")
+    options = parser.parse_args()
+    source = inputs.bf16_gguf(options.model)
+    bring_into_page_cache(source)
+    report = Report(f"SmolLM2-{options.model} to Q4_K_M", "figure".rjust(44), "measured", "target")
+    with tempfile.TemporaryDirectory(dir=options.memory) as folder:
+        output = Path(folder) / "output.gguf"
+        command = (QUANTPLAN, "run", source, "-o", output, "--threads")
+        pairs = [[measure(output, *command, count).seconds for count in (1, 2)] for _ in range(5)]
+        alone = statistics.median(one for one, _ in pairs)
+        gain = statistics.median(one / two for one, two in pairs)
+        report.row("one thread, s", f"{alone:.2f}", "none")
+        report.row(
+            "two threads over one", f"{gain:.2f}", f">= {LEAST_GAIN}", met=gain >= LEAST_GAIN
+        )
+
+        serial = serial_seconds(traced(output, "execve,clone,clone3,exit,exit_group", *command, 2))
+        share = serial / alone
+        report.row("serial, ms", f"{1000 * serial:.0f}", "none")
+        report.row(
+            "serial share of one thread's time",
+            *(f"{share:.2%}", f"< {MOST_SERIAL_SHARE:.2%}"),
+            met=share < MOST_SERIAL_SHARE,
+        )
+        # A mutex waits on a private futex, and joining a thread on a shared one.
+        for flags in ((), ("--measure",)):
+            waits = seconds_in(
+                traced(output, "futex", *command, MANY, *flags), "futex", "WAIT", "PRIVATE"
+            )
+            report.row(
+                f"{MANY} threads' waits on locks, ms {' '.join(flags)}",
+                f"{1000 * waits:.1f}",
+                "none",
+            )
+        writing = seconds_in(traced(output, "pwrite64", *command, 1), "pwrite64")
+        report.row("writes, which take turns in the kernel, s", f"{writing:.2f}", "none")
+    return int(report.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
