@@ -47,6 +47,14 @@ def test_a_link_of_that_name_is_the_command(model):
     assert [tensors("o")[name].type for name in (UP, DOWN)] == ["Q4_0", "F16"]
 
 
+def test_a_split_is_kept_only_on_request(model):
+    quantplan("run", model, "--type", "F32", "--shards", "2", "-o", "s.gguf")
+    convert("s-00001-of-00002.gguf", "whole.gguf", "Q8_0")
+    convert("--keep-split", "s-00001-of-00002.gguf", "kept", "Q8_0")
+    kept = tensors("kept-00001-of-00002.gguf") | tensors("kept-00002-of-00002.gguf")
+    assert kept == tensors("whole.gguf")
+
+
 def test_a_dry_run_writes_nothing(model):
     assert "(q8_0)" in convert("--dry-run", model, "Q8_0").stderr
     plan = quantplan_json("llama-quantize", "--dry-run", model, "Q8_0")

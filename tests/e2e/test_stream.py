@@ -10,7 +10,7 @@ import pytest
 
 from support.batch import imatrix_for, llama_folder, noise, written
 from support.files import files_of, write_safetensors
-from support.folders import tiny_gpt2, tiny_mixture
+from support.folders import tiny_gpt2, tiny_llama, tiny_mixture
 from support.hub import Reply, etag
 from support.loras import Lora
 from support.programs import QUANTPLAN, quantplan, quantplan_json
@@ -151,6 +151,25 @@ def test_a_file_that_changes_on_the_server_stops_the_run(hub, files, change, wor
     hub.tamper = lambda request, reply: is_late(request) and change(reply)
     said = failure()
     assert words in said and f"hf://{NAME}/{WEIGHTS}" in said
+
+
+@pytest.mark.parametrize("pushed", [False, True])
+def test_a_run_that_failed_ends_with_the_bytes_of_todays_source(hub, files, pushed):
+    hub.tamper = lambda request, _: is_late(request) and request.start > 3 << 20 and Reply(404)
+    failure()
+    hub.tamper = lambda *_: None
+    if pushed:
+        folder = tiny_llama(width=256)
+        folder.tensors = {name: -values for name, values in folder.tensors.items()}
+        write_safetensors(Path("tiny", WEIGHTS), folder.tensors)
+        hub.publish(NAME, files_of("tiny"))
+    assert written(NAME, *FAST, *STREAM) == written("tiny", *FAST)
+
+
+def test_several_types_share_one_pass(hub, files):
+    quantplan("run", NAME, "--type", "Q8_0,Q4_0", *STREAM, "-o", "{type}.gguf")
+    assert hub.sent(WEIGHTS) < 1.3 * len(files[WEIGHTS])
+    assert Path("Q4_0.gguf").read_bytes() == written("tiny", "--type", "Q4_0")
 
 
 def test_an_interruption_does_not_wait_for_a_silent_hub(hub, files, monkeypatch):

@@ -257,6 +257,16 @@ static bool settle_imatrix(Imitation *self, GError **error)
     return true;
 }
 
+/* Even one shard is numbered, and every name ends in .gguf. */
+static void keep_split(Plan *plan, const Model *model)
+{
+    plan_put(plan, OPTION_SHARDS, text_short("%u", MAX(model->inputs->len, 1)).text, ORIGIN_FLAG);
+    const char *output = plan_text(plan, OPTION_OUTPUT);
+    g_autofree char *suffixed =
+        g_strconcat(output, g_str_has_suffix(output, ".gguf") ? "" : ".gguf", NULL);
+    plan_put(plan, OPTION_OUTPUT, suffixed, ORIGIN_FLAG);
+}
+
 /* The budget is the preset's own bits, or the fewest that this model can have. */
 static bool refuse_preset(const Imitation *self, GError **error)
 {
@@ -288,6 +298,8 @@ Plan *llama_command_plan(const LlamaCommand *command, GPtrArray *warnings, GErro
 {
     g_autoptr(Plan) plan = plan_copy(command->plan);
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
+    if (catalog && command->keeps_split)
+        keep_split(plan, catalog->model);
     Imitation self = {.command = command, .catalog = catalog, .plan = plan, .warnings = warnings};
     bool done = catalog && settle_imatrix(&self, error) &&
                 (command->preset ? imitate(&self, error) : refuse_preset(&self, error));

@@ -130,6 +130,7 @@ static bool read_metadata(LlamaCommand *command, const char *value, GPtrArray *w
     }
 SWITCH(allow_requantizing, requantizes)
 SWITCH(leave_output, leaves_output)
+SWITCH(keep_split, keeps_split)
 SWITCH(run_dry, is_dry_run)
 
 const LlamaFlag llama_flags[] = {
@@ -149,6 +150,7 @@ const LlamaFlag llama_flags[] = {
     {"prune-layers", "LIST", "Remove these blocks, as in 3,4", OPTION_PRUNE_LAYERS, read_blocks},
     {"override-kv", "KEY=TYPE:VALUE", "Set metadata: int, float, bool or str", OPTION_OVERRIDE_KV,
      read_metadata},
+    {"keep-split", NULL, "Write as many shards as the input has", OPTION_COUNT, keep_split},
     {"dry-run", NULL, "Show types and sizes, and write nothing", OPTION_COUNT, run_dry},
     {0},
 };

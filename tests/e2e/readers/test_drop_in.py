@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,30 @@ def test_written_files_agree(experts):
     assert_files_agree("", Path("theirs.gguf").rename("small.gguf"), "COPY")
     llama("quantize", "model.gguf", "small.gguf", "Q4_0", 1)
     assert_files_agree("--allow-requantize --leave-output-tensor", "small.gguf", "Q5_0")
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("part-00001-of-00003.gguf", ["out.gguf"]),
+        ("part-00001-of-00003.gguf", ["out.bin"]),
+        ("model.gguf", []),
+    ],
+)
+def test_kept_splits_have_the_same_names_and_tensors(monkeypatch, source, output):
+    found = []
+    for side, tool in enumerate([partial(quantplan, "llama-quantize"), partial(llama, "quantize")]):
+        folder = Path(f"side{side}")
+        folder.mkdir()
+        with monkeypatch.context() as inside:
+            inside.chdir(folder)
+            write_model(Path(), Shape(blocks=2))
+            llama("gguf-split", "--split-max-tensors", 8, "model.gguf", "part")
+            before = set(Path().iterdir())
+            tool("--keep-split", source, *output, "Q4_K_M", 1)
+            shards = sorted(set(Path().iterdir()) - before)
+            found.append((shards, table(llama("quantize", "--dry-run", shards[0], "COPY").stderr)))
+    assert found[0] == found[1]
 
 
 def test_every_preset_of_theirs_is_taken_or_refused_by_name():
