@@ -43,6 +43,13 @@ bool product_encodes(const Product *product, size_t tensor)
     return product_lacks(product, tensor) && !reuse_parts(product->reuse, tensor);
 }
 
+Frontier product_frontier(const Product *product, Frontier reached)
+{
+    bool copies =
+        reached.tensor < product->job->layout->count && reuse_parts(product->reuse, reached.tensor);
+    return (Frontier){reached.tensor, copies ? 0 : reached.row};
+}
+
 static bool start(const Product *product, size_t tensor, Encoding *encoding, Scratch *scratch,
                   GError **error)
 {
@@ -134,9 +141,11 @@ static bool record(void *context, GError **error)
     const Conversion *conversion = context;
     Frontier frontier = slicing_frontier(conversion->slicing);
     frontier.tensor += conversion->first;
-    for (size_t i = 0; i < conversion->count; i++)
-        if (!delivery_record(conversion->products[i].delivery, frontier, error))
+    for (size_t i = 0; i < conversion->count; i++) {
+        const Product *product = &conversion->products[i];
+        if (!delivery_record(product->delivery, product_frontier(product, frontier), error))
             return false;
+    }
     return true;
 }
 

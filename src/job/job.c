@@ -30,7 +30,7 @@ static bool check_part(const Job *job, GError **error)
 static bool open_reuse(Product *product, GError **error)
 {
     const Job *job = product->job;
-    const Delivery *delivery = product->delivery;
+    Delivery *delivery = product->delivery;
     if (!plan_text(job->layout->plan, OPTION_REUSE) || delivery->sealed)
         return true;
     if (job->stats) {
@@ -39,6 +39,7 @@ static bool open_reuse(Product *product, GError **error)
     }
     product->reuse =
         reuse_open(delivery->placing, delivery->fingerprint.origin, job->warnings, error);
+    delivery->resumed = product_frontier(product, delivery->resumed);
     return product->reuse != NULL;
 }
 

@@ -72,6 +72,19 @@ def test_a_rerun_reports_every_tensors_error(earlier):
     assert by_name(report, "nmse") == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.parametrize("reuses_first", [False, True])
+@pytest.mark.parametrize("flags", [("--type=Q8_0",), ("--type=int8", "--format=safetensors")])
+def test_one_run_may_copy_a_tensor_that_the_other_encodes(flags, reuses_first):
+    suffix = ".gguf" if len(flags) == 1 else ".safetensors"
+    command = ("run", model_of(1, rows=8192), *flags, "--threads=1", "-o")
+    quantplan(*command, f"old{suffix}")
+    first, second = ((), (f"--reuse=old{suffix}",))[:: -1 if reuses_first else 1]
+    status, _ = attempt(*command, f"out{suffix}", *first, calls="pwrite", at=5, signal=TERM)
+    assert status == -TERM
+    quantplan(*command, f"out{suffix}", *second)
+    assert Path(f"out{suffix}").read_bytes() == Path(f"old{suffix}").read_bytes()
+
+
 def test_the_journal_is_written_while_the_threads_work():
     command = ("run", model_of(8), "--type=Q4_0,Q8_0", "-o", "{type}.gguf", "--threads=2")
     with start(*command, pause=40_000, calls="fsync", at=8, signal=TERM) as process:
