@@ -81,7 +81,7 @@ static bool check_room(const Product *products, size_t count, GError **error)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        bytes += products[i].delivery->sealed ? 0 : site_bytes_wanted(products[i].delivery->site);
+        bytes += site_bytes_wanted(products[i].delivery->site);
     const Delivery *first = products->delivery;
     return output_check_room(first->site->path, first->stage->path, bytes, NULL, error);
 }

@@ -1,5 +1,6 @@
 #include "job/stage.h"
 
+#include "base/input.h"
 #include "base/path.h"
 
 #include <errno.h>
@@ -141,6 +142,18 @@ uint64_t stage_bytes(const char *path)
             bytes += (uint64_t)file.st_blocks * STAT_BLOCK_BYTES;
     }
     return bytes;
+}
+
+bool stage_is_sealed(const char *path)
+{
+    g_autofree char *file = g_build_filename(path, JOURNAL, NULL);
+    g_autoptr(GBytes) bytes = input_read_all(file, MOST_JOURNAL_BYTES, NULL);
+    if (!bytes)
+        return false;
+    Journal journal = journal_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+    bool sealed = journal.sealed;
+    journal_clear(&journal);
+    return sealed;
 }
 
 char *stage_file(const Stage *stage, const char *name)

@@ -20,6 +20,8 @@ void stage_close(Stage *stage, bool stays);
 bool stage_check_idle(const char *path, const char *output, GError **error);
 /* The room on disk that the folder takes, if there is one. */
 uint64_t stage_bytes(const char *path);
+/* Whether its journal says that the files are complete. */
+bool stage_is_sealed(const char *path);
 
 /* A new path in the folder. */
 char *stage_file(const Stage *stage, const char *name);

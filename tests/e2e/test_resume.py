@@ -7,6 +7,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -85,10 +86,26 @@ def test_one_run_may_copy_a_tensor_that_the_other_encodes(flags, reuses_first):
     assert Path(f"out{suffix}").read_bytes() == Path(f"old{suffix}").read_bytes()
 
 
+def tells_of_weights(journal):
+    return journal.exists() and b"qpjW" in journal.read_bytes()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def test_the_journal_is_written_while_the_threads_work():
     command = ("run", model_of(8), "--type=Q4_0,Q8_0", "-o", "{type}.gguf", "--threads=2")
-    with start(*command, pause=40_000, calls="fsync", at=8, signal=TERM) as process:
-        assert "stays in Q4_0.gguf.partial" in process.communicate()[1]
+    journals = [Path(f"{name}.gguf.partial/quantplan.journal") for name in ("Q4_0", "Q8_0")]
+    # Both threads stand still for good in the fourth tensor, so only another thread can write a record.
+    with start(*command, stall=900_000) as process:
+        try:
+            wait_until(lambda: all(map(tells_of_weights, journals)))
+        finally:
+            process.kill()
     for output in quantplan_json(*command)["outputs"]:
         assert output["resumed_weights"] > 0
         assert Path(output["output"]).read_bytes() == written("m.gguf", "--type", output["type"])
@@ -159,6 +176,17 @@ def test_what_appears_during_the_run_stays_and_so_does_the_work(output, theirs):
     assert Path(theirs).read_text() == "precious"
     report = quantplan_json("run", *command, "--force")
     assert report["resumed_weights"] == report["weights"]
+
+
+def test_an_output_that_has_its_name_needs_no_room_and_no_force_in_the_rerun():
+    command = ("run", model_of(2, 4), "--type=Q4_0,Q8_0", "-o", "{type}.gguf")
+    assert "0 B free" in attempt(*command, full=1)[1]
+    assert attempt(*command, calls="rename", at=2)[0] == 1 and Path("Q4_0.gguf").exists()
+    status, messages = attempt(*command, full=1)
+    assert status == 0, messages
+    assert sorted(os.listdir()) == ["Q4_0.gguf", "Q8_0.gguf", "m.gguf"]
+    for name in ("Q4_0", "Q8_0"):
+        assert Path(f"{name}.gguf").read_bytes() == written("m.gguf", "--type", name)
 
 
 def test_a_stage_that_is_not_ours_is_left_alone():

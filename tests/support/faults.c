@@ -4,7 +4,9 @@
  * FAULT_AT       which of those goes wrong, from 1
  * FAULT_SIGNAL   the signal that comes just before it; without one, the call fails
  * FAULT_MARK     a folder that is made when that happens
- * FAULT_PAUSE    the microseconds that every write takes, as on a slow disk */
+ * FAULT_PAUSE    the microseconds that every write takes, as on a slow disk
+ * FAULT_STALL    the offset from which a write never returns
+ * FAULT_FULL     1 for a disk that reports no free space */
 #include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
@@ -14,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 static long setting(const char *name)
@@ -40,10 +43,13 @@ static bool fails(const char *call)
 #define UNLESS_IT_FAILS(call, ...)                                                                 \
     (fails(#call) ? -1 : ((__typeof__(call) *)dlsym(RTLD_NEXT, #call))(__VA_ARGS__))
 
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved. */
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's are reserved.
+ */
 ssize_t pwrite(int descriptor, const void *bytes, size_t size, off_t offset)
 {
     usleep((useconds_t)setting("FAULT_PAUSE"));
+    while (setting("FAULT_STALL") && offset >= setting("FAULT_STALL"))
+        pause();
     return UNLESS_IT_FAILS(pwrite, descriptor, bytes, size, offset);
 }
 
@@ -70,5 +76,13 @@ int unlink(const char *path)
 int rmdir(const char *path)
 {
     return UNLESS_IT_FAILS(rmdir, path);
+}
+
+int statvfs(const char *restrict path, struct statvfs *restrict disk)
+{
+    int result = UNLESS_IT_FAILS(statvfs, path, disk);
+    if (result == 0 && setting("FAULT_FULL"))
+        disk->f_bavail = 0;
+    return result;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
