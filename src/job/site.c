@@ -27,9 +27,10 @@ static char *shard_path(const Site *site, guint shard)
     return g_strdup_printf("%.*s%s.gguf", (int)stem, site->path, count.text);
 }
 
-static char *stage_beside(const char *path)
+/* Only a link that is itself replaced leads the work to another disk. */
+static char *stage_beside(const char *path, bool follows_link)
 {
-    g_autofree char *target = output_target(path);
+    g_autofree char *target = follows_link ? output_target(path) : g_strdup(path);
     while (g_str_has_suffix(target, "/") && target[1])
         *strrchr(target, '/') = '\0';
     g_autofree char *name = g_path_get_basename(target);
@@ -44,12 +45,18 @@ static char *stage_beside(const char *path)
  * is from a run that made the folder, or that began before someone did. */
 static char *stage_of_whole(const Site *site)
 {
-    char *beside = stage_beside(site->path);
+    char *beside =
+        stage_beside(site->path, site->is_folder || !layout_numbers_shards(site->layout));
     if (!site->is_folder || !g_file_test(site->path, G_FILE_TEST_IS_DIR) ||
         g_file_test(beside, G_FILE_TEST_IS_DIR))
         return beside;
     g_free(beside);
     return g_build_filename(site->path, STAGE_IN_FOLDER, NULL);
+}
+
+static char *stage_of_part(const Site *site, guint shard)
+{
+    return stage_beside(site->files->pdata[shard], !site->is_folder);
 }
 
 Site *site_new(const Layout *layout, const char *path, unsigned part)
@@ -68,7 +75,7 @@ Site *site_new(const Layout *layout, const char *path, unsigned part)
         g_ptr_array_add(site->files, shard_path(site, i));
     for (guint i = site->first; i < site->end; i++)
         site->bytes += g_array_index(layout->shards, Shard, i).bytes;
-    site->stage = part ? stage_beside(site->files->pdata[site->first]) : stage_of_whole(site);
+    site->stage = part ? stage_of_part(site, site->first) : stage_of_whole(site);
     return site;
 }
 
@@ -140,7 +147,7 @@ bool site_check_rivals(const Site *site, GError **error)
         return stage_check_idle(whole, site->path, error);
     }
     for (guint i = 0; i < site->files->len; i++) {
-        g_autofree char *stage = stage_beside(site->files->pdata[i]);
+        g_autofree char *stage = stage_of_part(site, i);
         if (!g_str_equal(stage, site->stage) && !stage_check_idle(stage, site->path, error))
             return false;
     }

@@ -152,6 +152,23 @@ def test_two_runs_cannot_write_one_output(first, second):
     assert process.returncode == 0 and not list(Path().glob("*.partial"))
 
 
+@pytest.mark.parametrize(
+    ("link", "flags"),
+    [
+        ("out.gguf", ("--shards=2", "-o", "out.gguf")),
+        ("out/model-00002-of-00002.safetensors", ("--type=int8", "--part=2/2", "-o", "out")),
+    ],
+)
+def test_the_work_lies_on_the_disk_where_it_will_stay(link, flags):
+    for folder in ("far", "out"):
+        Path(folder).mkdir()
+    Path("far/blob").write_text("precious")
+    Path(link).symlink_to(Path("far/blob").resolve())
+    with halted(small_folder(), *flags, "--force") as process:
+        assert os.listdir("far") == ["blob"]
+    assert process.returncode == 0 and Path("far/blob").read_text() == "precious"
+
+
 def test_a_source_that_changes_during_the_run_is_refused():
     model = model_of(2)
     with halted(model, "-o", "out.gguf") as process:
