@@ -151,7 +151,7 @@ static bool measure_block(void *context, const Block *block, Streams *streams, T
                           GError **error)
 {
     Tally *tally = context;
-    Observer observer = {see, NULL, tally, see_experts};
+    Observer observer = {see, tally, see_experts};
     return forward_block(block, streams, batch, &observer, TAP_NONE, tally->runtime, error) &&
            add_entries(tally, block, error);
 }

@@ -68,8 +68,6 @@ typedef struct {
  * function may be NULL. */
 typedef struct {
     bool (*see)(void *context, const Inputs *inputs, GError **error);
-    /* Once every sequence has been through a block, whose weights are still in memory. */
-    bool (*block_done)(void *context, Block *block, GError **error);
     void *context;
     /* With TAP_DOWN: the mixture's `wide` and `active` rows are its experts' inputs. */
     bool (*see_experts)(void *context, const Block *block, const Mixture *mixture, GError **error);

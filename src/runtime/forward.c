@@ -161,9 +161,7 @@ Streams *forward_run(const Network *network, const Sequences *sequences, const O
     g_auto(Block) block = {0};
     for (size_t i = 0; i < network->block_count; i++)
         if (!block_read(&block, network, i, runtime, error) ||
-            !forward_block(&block, streams, batch, observer, TAP_NONE, runtime, error) ||
-            (observer && observer->block_done &&
-             !observer->block_done(observer->context, &block, error)))
+            !forward_block(&block, streams, batch, observer, TAP_NONE, runtime, error))
             return NULL;
     return forward_finish(streams, batch, observer, runtime, error) ? g_steal_pointer(&streams)
                                                                     : NULL;

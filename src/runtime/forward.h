@@ -23,7 +23,7 @@ void forward_embed_token(const Network *network, const float *row, const Weights
 TokenBatch *forward_batch(const Network *network, const Streams *streams, const Runtime *runtime,
                           GError **error);
 /* Takes every sequence through a block. With `last` other than TAP_NONE it stops at that tap and
- * leaves the streams and the progress as they were. It does not call block_done. */
+ * leaves the streams and the progress as they were. */
 bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
                    const Observer *observer, Tap last, const Runtime *runtime, GError **error);
 /* Applies the last norm, and shows TAP_OUTPUT. */
