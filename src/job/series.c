@@ -58,20 +58,25 @@ static void add_job(Series *series, const Job *first, const Layout *layout, bool
     job->receipt = g_new0(Receipt, 1);
 }
 
-static bool check_distinct(const Series *series, GError **error)
+static bool check_new_type(const Series *series, const Layout *layout, GError **error)
 {
-    const Job *last = &series->jobs[series->count - 1];
-    for (const Job *job = series->jobs; job < last; job++) {
-        if (job->layout->preset == last->layout->preset)
+    for (const Job *job = series->jobs; job < series->jobs + series->count; job++)
+        if (job->layout->preset == layout->preset)
             return status_usage(error, "the types come to %s twice; name it once",
-                                job->layout->preset->name);
-        if (job->output && g_str_equal(job->output, last->output))
-            return status_usage(error,
-                                "%s: would be the output of every type; put " LAYOUT_TYPE_MARK
-                                " in its name, as in model-" LAYOUT_TYPE_MARK ".gguf",
-                                job->output);
-    }
+                                layout->preset->name);
     return true;
+}
+
+static bool check_pattern(const Job *first, GError **error)
+{
+    const Plan *plan = first->layout->plan;
+    if (!first->output || strstr(first->output, LAYOUT_TYPE_MARK))
+        return true;
+    status_usage(error,
+                 "%s: would be the output of every type; put " LAYOUT_TYPE_MARK
+                 " in its name, as in model-" LAYOUT_TYPE_MARK ".gguf",
+                 first->output);
+    return plan_says(plan, OPTION_OUTPUT, first->output) && plan_cite(plan, OPTION_OUTPUT, error);
 }
 
 Series *series_new(const Job *first, bool measures, GError **error)
@@ -84,17 +89,16 @@ Series *series_new(const Job *first, bool measures, GError **error)
     add_job(series, first, first->layout, measures);
     for (size_t i = 0; i < others; i++) {
         Layout *layout = lay_out(first, plan_value(plan, OPTION_ALSO_TYPE, i)->text, error);
-        if (layout) {
+        if (layout)
             g_ptr_array_add(series->layouts, layout);
-            pass_on_warnings(first, layout);
-            add_job(series, first, layout, measures);
-        }
-        if (!layout || !check_distinct(series, error)) {
+        if (!layout || !check_new_type(series, layout, error)) {
             plan_prefix_error(plan, OPTION_ALSO_TYPE, error);
             return NULL;
         }
+        pass_on_warnings(first, layout);
+        add_job(series, first, layout, measures);
     }
-    return g_steal_pointer(&series);
+    return others == 0 || check_pattern(first, error) ? g_steal_pointer(&series) : NULL;
 }
 
 void series_free(Series *series)

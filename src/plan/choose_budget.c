@@ -19,10 +19,8 @@ static bool check_one_budget(const Layout *layout, OptionId first, GError **erro
     for (OptionId option = first + 1; option <= OPTION_FIT; option++) {
         if (!plan_text(layout->plan, option))
             continue;
-        status_set(
-            error,
-            value_is_from_file(plan_value(layout->plan, option, 0)) ? STATUS_FAILED : STATUS_USAGE,
-            "%s and %s are both budgets; keep one", options[first].name, options[option].name);
+        status_set(error, STATUS_USAGE, "%s and %s are both budgets; keep one", options[first].name,
+                   options[option].name);
         return plan_cite(layout->plan, option, error);
     }
     return true;

@@ -49,7 +49,8 @@ bool cut_into_shards(Layout *layout, GError **error)
     if (count > layout->count)
         return status_fail(error, "%s has %zu tensor%s, too few for %u shards; ask for fewer",
                            layout->catalog->model->path, layout->count, text_plural(layout->count),
-                           count);
+                           count) ||
+               plan_cite(plan, OPTION_SHARDS, error);
     uint64_t most = UINT64_MAX;
     if (size || !layout->one_file)
         text_parse_bytes(size ? size : USUAL_SPLIT_SIZE, &most);
@@ -71,7 +72,8 @@ bool check_shards(const Layout *layout, GError **error)
                         "--split-size %s makes %u shard%s, and not %u; ask for %u, or drop "
                         "--split-size to have %u even ones",
                         plan_text(layout->plan, OPTION_SPLIT_SIZE), count, text_plural(count),
-                        stated, count, stated);
+                        stated, count, stated) ||
+           plan_cite(layout->plan, OPTION_SHARDS, error);
 }
 
 bool layout_numbers_shards(const Layout *layout)

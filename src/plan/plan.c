@@ -135,8 +135,12 @@ bool value_is_from_file(const Value *value)
 void plan_prefix_error(const Plan *plan, OptionId option, GError **error)
 {
     const Value *value = plan_value(plan, option, 0);
-    if (value_is_from_file(value))
-        g_prefix_error(error, "%s: ", value->origin);
+    if (!value_is_from_file(value))
+        return;
+    g_prefix_error(error, "%s: ", value->origin);
+    /* The mistake is then the file's, and not the command line's. */
+    if (error && status_is(*error, STATUS_USAGE))
+        (*error)->code = STATUS_FAILED;
 }
 
 bool plan_says(const Plan *plan, OptionId option, const char *text)

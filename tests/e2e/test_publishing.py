@@ -88,6 +88,21 @@ def test_what_cannot_be_shared_out_says_why(llama, flags, words):
     assert words in done.stderr and os.listdir() == ["llama"]
 
 
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("also_type: [q4_0]", "4:13: the types come to Q4_0 twice"),
+        ("also_type: [int4]", "4:13: Q4_0 and int4 are for different formats"),
+        ("output: one.gguf\nalso_type: [Q8_0]", "4:9: one.gguf: would be the output of every type"),
+        ("shards: 900", "4:9: llama has 21 tensors"),
+        ("shards: 2\nsplit_size: 1GB", "4:9: --split-size 1GB makes 1 shard"),
+    ],
+)
+def test_a_manifests_mistake_is_a_failure_with_its_place(llama, keys, words):
+    Path("plan.yaml").write_text(f"quantplan: 1\nmodel: llama\ntype: Q4_0\n{keys}\n")
+    assert refusal("run", "plan.yaml").startswith(f"plan.yaml:{words}")
+
+
 def test_parts_take_a_measured_budget_only_from_the_cache():
     plan = (llama_folder(width=64), "--bpw=7", "--calibration=built-in", "--samples=1")
     assert "first run quantplan plan" in refusal("run", *plan, "--part=1/2")
