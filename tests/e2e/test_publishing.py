@@ -103,6 +103,10 @@ def test_a_manifests_mistake_is_a_failure_with_its_place(llama, keys, words):
     assert refusal("run", "plan.yaml").startswith(f"plan.yaml:{words}")
 
 
+def test_types_that_are_refused_are_not_saved(llama):
+    assert "twice" in refusal("plan", llama, "--type=Q4_0,q4_0", "-o", "plan.yaml", status=2)
+
+
 def test_parts_take_a_measured_budget_only_from_the_cache():
     plan = (llama_folder(width=64), "--bpw=7", "--calibration=built-in", "--samples=1")
     assert "first run quantplan plan" in refusal("run", *plan, "--part=1/2")

@@ -101,10 +101,14 @@ bool command_plan(const Arguments *arguments, GError **error)
         return export_plan(arguments, error);
     const char *manifest = arguments->flags[FLAG_OUTPUT];
     g_auto(Batch) batch = {0};
-    if (!batch_open(&batch, arguments, error) ||
+    if (!batch_open(&batch, arguments, error))
+        return false;
+    /* Saving comes before a long measurement, but further types are checked only by the work. */
+    bool works_first = series_is_wanted(batch.layout->plan);
+    if ((works_first && !batch_work(&batch, arguments, error)) ||
         (manifest &&
          !job_save_manifest(batch.layout, manifest, arguments->flags[FLAG_FORCE], error)) ||
-        !batch_work(&batch, arguments, error))
+        (!works_first && !batch_work(&batch, arguments, error)))
         return false;
     const Stats *stats = own_stats(&batch);
 
