@@ -138,11 +138,11 @@ static bool start(Delivery *delivery, GError **error)
     const Site *site = delivery->site;
     if (!paths_check_site(site, job->manifest, NULL, error) ||
         !(delivery->placing = placing_new(job->layout, site->files, error)) ||
+        !fingerprint_take(&delivery->fingerprint, delivery->placing, error) ||
         !site_prepare(site, error) ||
         !(delivery->stage = stage_open(site->stage, site->path, job->warnings, error)))
         return false;
     delivery->calibration = stage_file(delivery->stage, "calibration");
-    delivery->fingerprint = fingerprint_of(delivery->placing);
     if (!take_up_or_restart(delivery, error))
         return false;
     for (guint i = site->first; !delivery->sealed && i < site->end; i++)

@@ -17,10 +17,32 @@ static void add_text(GChecksum *sum, const char *text)
     g_checksum_update(sum, (const guchar *)(text ? text : ""), text ? (gssize)strlen(text) + 1 : 1);
 }
 
+static void add_bytes(GChecksum *sum, GBytes *bytes)
+{
+    g_checksum_update(sum, g_bytes_get_data(bytes, NULL), (gssize)g_bytes_get_size(bytes));
+}
+
 static void add_types(GChecksum *sum, const Layout *layout)
 {
     for (size_t i = 0; i < layout->count; i++)
         add_text(sum, layout->tensors[i].type->name);
+}
+
+/* It turns the calibration's text into what the model is run on. */
+static bool add_tokenizer(GChecksum *sum, const Model *model, GError **error)
+{
+    static const char *const names[] = {
+        "tokenizer.json", "tokenizer.model",   "tokenizer_config.json",  "vocab.json",
+        "merges.txt",     "added_tokens.json", "special_tokens_map.json"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autoptr(GBytes) file = NULL;
+        if (!model_read_file(model, names[i], &file, error))
+            return false;
+        add_text(sum, names[i]);
+        if (file)
+            add_bytes(sum, file);
+    }
+    return true;
 }
 
 static void add_source(GChecksum *sum, const Model *model)
@@ -73,20 +95,20 @@ static Digest so_far(const GChecksum *sum)
     return digest_finish(copy);
 }
 
-Fingerprint fingerprint_of(const Placing *placing)
+bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, GError **error)
 {
     const Layout *layout = placing->layout;
-    Fingerprint fingerprint;
+    const Model *model = layout->catalog->model;
     g_autoptr(GChecksum) sum = cache_key_new(VERSION_OF_WORK);
-    add_source(sum, layout->catalog->model);
-    fingerprint.source = so_far(sum);
+    add_source(sum, model);
+    fingerprint->source = so_far(sum);
+    if (layout->calibrates && !add_tokenizer(sum, model, error))
+        return false;
     add_encoding(sum, layout);
-    fingerprint.origin = so_far(sum);
+    fingerprint->origin = so_far(sum);
     add_types(sum, layout);
-    for (guint i = 0; i < placing->headers->len; i++) {
-        GBytes *header = placing->headers->pdata[i];
-        g_checksum_update(sum, g_bytes_get_data(header, NULL), (gssize)g_bytes_get_size(header));
-    }
-    fingerprint.plan = so_far(sum);
-    return fingerprint;
+    for (guint i = 0; i < placing->headers->len; i++)
+        add_bytes(sum, placing->headers->pdata[i]);
+    fingerprint->plan = so_far(sum);
+    return true;
 }

@@ -1,5 +1,5 @@
 /* Digests of what decides an output's bytes, by which a run knows whether earlier work serves it.
- * Files count by their identity, and are not read. */
+ * Weights, matrices and texts count by their files' identity, and are not read. */
 #pragma once
 
 #include "job/journal.h"
@@ -11,4 +11,4 @@ typedef struct {
     Digest plan;   /* with that, the types and the files */
 } Fingerprint;
 
-Fingerprint fingerprint_of(const Placing *placing);
+bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, GError **error);

@@ -1,5 +1,6 @@
 """Shards, parts, several types in one run, and reuse of an earlier output."""
 
+import json
 import os
 import re
 import shutil
@@ -200,6 +201,20 @@ def test_an_output_that_does_not_serve_is_not_reused(llama, change, flags, words
     report = quantplan_json("run", llama, *flags, "--reuse=old.gguf", "-o", "new.gguf")
     assert report["reused_tensors"] == 0 and words in report["warnings"][-1]
     assert Path("new.gguf").read_bytes() == written(llama, *flags)
+
+
+def test_what_was_calibrated_with_another_tokenizer_is_not_reused():
+    plan = (llama_folder(width=64), "--type=Q4_0", "--method=imatrix", "--samples=1")
+    quantplan("run", *plan, "-o", "old.gguf")
+    again = ("run", *plan, "--reuse=old.gguf", "-f", "-o", "new.gguf")
+    assert quantplan_json(*again)["reused_tensors"] > 0
+    path = Path("llama/tokenizer.json")
+    tokenizer = json.loads(path.read_text())
+    ids = tokenizer["model"]["vocab"]
+    ids["e"], ids["z"] = ids["z"], ids["e"]
+    path.write_text(json.dumps(tokenizer))
+    quantplan(*again)
+    assert Path("new.gguf").read_bytes() == written(*plan)
 
 
 def test_nothing_to_reuse_is_an_error(llama):
