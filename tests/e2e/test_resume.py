@@ -133,7 +133,7 @@ def test_a_change_since_the_interruption_is_noticed(change, flags, words):
 def halted(*arguments):
     """A run that stands still at its second write, and goes on at the end."""
     with start("run", *arguments, calls="pwrite", at=2, signal=STOP) as process:
-        os.waitpid(process.pid, os.WUNTRACED)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1]), process.stderr.read()
         try:
             yield process
         finally:
@@ -164,7 +164,7 @@ def test_the_work_lies_on_the_disk_where_it_will_stay(link, flags):
         Path(folder).mkdir()
     Path("far/blob").write_text("precious")
     Path(link).symlink_to(Path("far/blob").resolve())
-    with halted(small_folder(), *flags, "--force") as process:
+    with halted(llama_folder(width=32), *flags, "--force") as process:
         assert os.listdir("far") == ["blob"]
     assert process.returncode == 0 and Path("far/blob").read_text() == "precious"
 
@@ -196,7 +196,7 @@ def test_what_appears_during_the_run_stays_and_so_does_the_work(output, theirs):
 
 
 def test_an_output_that_has_its_name_needs_no_room_and_no_force_in_the_rerun():
-    command = ("run", model_of(2, 4), "--type=Q4_0,Q8_0", "-o", "{type}.gguf")
+    command = ("run", model_of(2, 256), "--type=Q4_0,Q8_0", "-o", "{type}.gguf")
     assert "0 B free" in attempt(*command, full=1)[1]
     assert attempt(*command, calls="rename", at=2)[0] == 1 and Path("Q4_0.gguf").exists()
     status, messages = attempt(*command, full=1)
@@ -221,7 +221,11 @@ def small_folder():
     folder = tiny_llama(1)
     kept = ("model.embed_tokens.weight", "model.layers.0.mlp.up_proj.weight")
     folder.tensors = {name: folder.tensors[name] for name in kept}
-    return folder.write(Path("llama"))
+    path = folder.write(Path("llama"))
+    # Each further file adds the same calls again.
+    for file in path.glob("tokenizer*"):
+        file.unlink()
+    return path
 
 
 @pytest.mark.parametrize("fault", [{}, {"signal": KILL}], ids=["failure", "kill"])
