@@ -14,7 +14,7 @@ import numpy as np
 from bench.report import Report
 from support.batch import noise
 from support.files import Stored, bf16, hole, write_gguf, write_safetensors
-from support.folders import Folder, tiny_llama
+from support.folders import Folder, tiny_llama, tiny_mixture
 from support.oversized import CAP, CROWDED, MIB, OVERSIZED, cap_memory
 from support.programs import QUANTPLAN, quantplan, run
 
@@ -68,6 +68,10 @@ def deep_llama(path: Path, count: int) -> Path:
     return folder.write(path)
 
 
+def wide_mixtral(path: Path, count: int) -> Path:
+    return tiny_mixture(experts=count // 6, width=32).write(path)
+
+
 def deep_diffusion(path: Path, count: int) -> Path:
     names = (f"blocks.{i // 4}.attn.{'qkvo'[i % 4]}.weight" for i in range(count))
     return write_safetensors(path, dict.fromkeys(names, small_matrix()))
@@ -78,6 +82,7 @@ BY_BYTES = {"to Q4_K": "--type=Q4_K_S --pure", "to nf4": "--format=safetensors -
 BY_TENSORS: dict[str, tuple[Writer, str]] = {
     "GGUF to Q4_K_M": (deep_gguf, "--type=Q4_K_M --mix-ratio=0.2 --exclude=attn_k"),
     "folder to GGUF": (deep_llama, "--type=Q8_0"),
+    "experts to GGUF": (wide_mixtral, "--type=Q8_0"),
     "experts to int4": (many_experts, "--type=int4"),
     "experts to MLX": (many_experts, "--format=mlx --type=affine4"),
     "to ComfyUI": (deep_diffusion, "--format=comfyui --set=blocks=w4a8"),
@@ -134,17 +139,22 @@ def scale_tensors(options: argparse.Namespace) -> bool:
     return report.missed
 
 
+def children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def time_refusals(options: argparse.Namespace) -> bool:
     title = f"Refusals, in {CAP // MIB} MiB of address space"
-    report = Report(title, "                 past the limit", "seconds", "target")
+    report = Report(title, "                 past the limit", "seconds", "CPU, s", "target")
     for name, case in (OVERSIZED | CROWDED).items():
         with tempfile.TemporaryDirectory(dir=options.memory) as folder, contextlib.chdir(folder):
             source = case.write()
-            start = time.perf_counter()
+            start, spent = time.perf_counter(), children_seconds()
             done = quantplan("plan", source, status=1, preexec_fn=cap_memory)
-            seconds = time.perf_counter() - start
+            seconds, spent = time.perf_counter() - start, children_seconds() - spent
         met = seconds < MOST_REFUSAL_SECONDS and f"limit of {case.limit}" in done.stderr
-        report.row(name, f"{seconds:.2f}", f"< {MOST_REFUSAL_SECONDS}", met=met)
+        report.row(name, f"{seconds:.2f}", f"{spent:.2f}", f"< {MOST_REFUSAL_SECONDS}", met=met)
     return report.missed
 
 
