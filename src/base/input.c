@@ -1,9 +1,11 @@
 #include "base/input.h"
 
+#include "base/path.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 static _Thread_local InputTerms *thread_terms;
@@ -112,6 +114,15 @@ GBytes *input_read_all(const char *path, uint64_t limit, GError **error)
         return NULL;
     data[input->size] = '\0';
     return g_bytes_new_take(g_steal_pointer(&data), input->size);
+}
+
+bool input_has_changed(const Input *input)
+{
+    struct stat now;
+    if (input->remote || fstat(input->descriptor, &now) != 0)
+        return false;
+    FileStamp before = path_stamp_written(&input->identity), after = path_stamp_written(&now);
+    return memcmp(&before, &after, sizeof before) != 0;
 }
 
 bool input_is_at(const Input *input, const char *path)

@@ -147,6 +147,8 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
 
 static bool place(Layout *layout, GError **error)
 {
+    if (!cut_into_shards(layout, error))
+        return false;
     if (!format_is(layout->target.format, FORMAT_GGUF))
         place_in_safetensors(layout);
     else if (!place_in_gguf(layout, error))
@@ -184,7 +186,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
         return NULL;
     size_tensors(layout);
     if (!namesakes_check(layout, error) || !check_method(layout, error) ||
-        !check_stream(layout, error) || !place(layout, error))
+        !check_stream(layout, error) || !place(layout, error) || !check_shards(layout, error))
         return NULL;
     warn_of_options(layout);
     warn_of_outcome(layout);
