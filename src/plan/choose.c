@@ -79,11 +79,15 @@ static void assign_matches(Layout *layout, const Matches *matches, const Value *
                            const Type *type)
 {
     Reason reason = type ? REASON_RULE : REASON_EXCLUDED;
+    g_autofree bool *visited = g_new0(bool, layout->count);
     for (size_t i = 0; i < matches->count; i++) {
         size_t match = matches->tensors[i];
         if (layout->choices[match].reason == REASON_FIXED)
             continue;
         FOR_FUSED (tensor, layout->catalog, match) {
+            if (visited[tensor] && tensor != match)
+                break;
+            visited[tensor] = true;
             const Choice *choice = &layout->choices[tensor];
             bool named =
                 choice->reason == reason && !choice->follows && (!type || choice->wanted == type);

@@ -87,17 +87,26 @@ static bool can_raise(const Layout *layout, size_t tensor)
                type_bits(layout->tensors[tensor].type);
 }
 
-static bool is_candidate(const Layout *layout, size_t tensor, bool measured)
+/* A new array that says of each tensor whether another stands for it. A block's experts are all one
+ * layer, so each is walked only once. */
+static bool *find_followers(const Layout *layout)
+{
+    bool *follows = g_new0(bool, layout->count);
+    for (size_t i = 0; i < layout->count; i++)
+        if (!follows[i] && layout->catalog->tensors[i].next_fused > 0 && can_raise(layout, i))
+            FOR_FUSED (member, layout->catalog, i)
+                follows[member] = member != i;
+    return follows;
+}
+
+static bool is_candidate(const Layout *layout, size_t tensor, bool follows, bool measured)
 {
     if (!can_raise(layout, tensor)) {
         Reason reason = layout->choices[tensor].reason;
         return layout->catalog->tensors[tensor].holds_place && !measured &&
                reason != REASON_EXCLUDED && reason != REASON_RULE;
     }
-    FOR_FUSED (member, layout->catalog, tensor)
-        if (member < tensor && can_raise(layout, member))
-            return false;
-    return true;
+    return !follows;
 }
 
 /* A new array, which is empty unless the ratio could raise some layer. */
@@ -105,11 +114,12 @@ static GArray *list_candidates(const Layout *layout, bool measured)
 {
     const uint32_t *order = layout->catalog->export->mix_order;
     GArray *candidates = g_array_sized_new(FALSE, FALSE, sizeof(size_t), (guint)layout->count);
+    g_autofree bool *follows = find_followers(layout);
     bool any_raised = false;
     guint count = 0;
     for (size_t i = 0; i < layout->count; i++) {
         size_t tensor = order ? order[i] : i;
-        if (!is_candidate(layout, tensor, measured))
+        if (!is_candidate(layout, tensor, follows[tensor], measured))
             continue;
         g_array_index(candidates, size_t, count++) = tensor;
         any_raised = any_raised || can_raise(layout, tensor);

@@ -128,10 +128,12 @@ static void edit_rules(Plan *plan, Edit *edit, const bool *selected, Verdict ver
         apply(edit, plan_value(plan, option, i)->text, goal);
         has_users_rules |= !g_str_equal(plan_value(plan, option, i)->origin, ORIGIN_PLANNER);
     }
+    g_autofree bool *visited = g_new0(bool, edit->catalog->count);
     for (size_t i = 0; i < edit->catalog->count; i++) {
-        if (!selected[i] || is_fixed(edit, i))
+        if (!selected[i] || visited[i] || is_fixed(edit, i))
             continue;
         FOR_FUSED (member, edit->catalog, i) {
+            visited[member] = true;
             changes |= goal[member] != verdict;
             goal[member] = verdict;
         }

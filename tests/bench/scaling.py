@@ -85,6 +85,7 @@ BY_TENSORS: dict[str, tuple[Writer, str]] = {
     "experts to GGUF": (wide_mixtral, "--type=Q8_0"),
     "experts to int4": (many_experts, "--type=int4"),
     "experts to MLX": (many_experts, "--format=mlx --type=affine4"),
+    "a rule on experts": (wide_mixtral, "--type=int8 --exclude=layers.0"),
     "to ComfyUI": (deep_diffusion, "--format=comfyui --set=blocks=w4a8"),
 }
 
@@ -107,7 +108,7 @@ def compare(sources: list[Path], flags: list[str], runs: int) -> tuple[list[floa
 
 def growth_report(title: str) -> Report:
     headings = ["small, s", "large, s", "ratio", "target", "small MiB", "large MiB"]
-    return Report(title, "      conversion", *headings)
+    return Report(title, "       conversion", *headings)
 
 
 def growth_cells(seconds: list[float], peaks: list[float], most: int) -> list[str]:

@@ -18,8 +18,10 @@ static GArray *editable_tensors(App *app, Selection selection)
     g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(uint32_t));
     g_autofree bool *listed = g_new0(bool, app->workspace->catalog->count);
     for (size_t i = 0; i < selection.count; i++) {
+        if (listed[selection.tensors[i]])
+            continue;
         FOR_FUSED (member, app->workspace->catalog, selection.tensors[i]) {
-            if (!all[member].fixed_type && !listed[member])
+            if (!all[member].fixed_type)
                 g_array_append_vals(tensors, &(uint32_t){(uint32_t)member}, 1);
             listed[member] = true;
         }
