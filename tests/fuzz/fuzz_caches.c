@@ -63,9 +63,8 @@ static bool read_search(size_t size)
     g_autofree void *bytes = g_malloc(size);
     Notebook *notebook = notebook_new();
     notebook_reserve(notebook, size);
-    bool found;
-    if (!notebook_open(notebook, CACHED, &found, &error) ||
-        (found && !notebook_read(notebook, 0, bytes, size, &error)))
+    bool found = notebook_recall(notebook, CACHED);
+    if (found && !notebook_read(notebook, 0, bytes, size, &error))
         g_error("%s", error->message);
     notebook_free(notebook);
     return found;

@@ -7,10 +7,15 @@
 #include <unistd.h>
 
 const FuzzTarget fuzz_targets[] = {
-    {"gguf", fuzz_gguf},         {"safetensors", fuzz_safetensors},
-    {"imatrix", fuzz_imatrix},   {"sentencepiece", fuzz_sentencepiece},
-    {"manifest", fuzz_manifest}, {"pattern", fuzz_pattern},
-    {"caches", fuzz_caches},     {NULL, NULL},
+    {"gguf", fuzz_gguf},
+    {"safetensors", fuzz_safetensors},
+    {"imatrix", fuzz_imatrix},
+    {"sentencepiece", fuzz_sentencepiece},
+    {"manifest", fuzz_manifest},
+    {"pattern", fuzz_pattern},
+    {"caches", fuzz_caches},
+    {"journal", fuzz_journal},
+    {NULL, NULL},
 };
 
 static char *scratch;

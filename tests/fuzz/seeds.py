@@ -5,6 +5,7 @@ After `make check`: PYTHONPATH=tests python3 tests/fuzz/seeds.py
 
 import json
 import os
+import signal
 import struct
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from support.batch import UP, noise
+from support.batch import UP, gguf_model, noise
+from support.faults import attempt
 from support.files import bf16, write_gguf, write_imatrix, write_safetensors
 from support.folders import Folder, tiny_llama
 from support.programs import ROOT, quantplan, run
@@ -176,8 +178,15 @@ def caches() -> Seeds:
     yield "revision", bytes([5, 0]) + b"c" * 40 + b"\n"
 
 
+def journal() -> Seeds:
+    source = gguf_model({f"blk.{i}.ffn_up.weight": noise(1024, 256) for i in range(4)})
+    command = ["run", source, "--measure", "--threads=1", "-o", "out.gguf"]
+    attempt(*command, calls="pwrite", at=7, signal=int(signal.SIGTERM))
+    yield "stopped", Path("out.gguf.partial/quantplan.journal").read_bytes()
+
+
 def main() -> None:
-    for target in [gguf, safetensors, imatrix, sentencepiece, manifest, pattern, caches]:
+    for target in [gguf, safetensors, imatrix, sentencepiece, manifest, pattern, caches, journal]:
         corpus = ROOT / "tests/fuzz/corpus" / target.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:

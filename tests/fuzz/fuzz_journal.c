@@ -1,0 +1,77 @@
+/* The journal. No fuzzer finds a checksum, so the input also directs the writing of a sound one,
+ * which is then damaged. */
+#include "fuzz.h"
+
+#include "job/journal.h"
+
+#include <string.h>
+
+enum { MOST_RECORDS = 32 };
+
+/* Each record is made of one of these. */
+typedef struct {
+    uint8_t kind;
+    uint16_t damage_at;
+    uint8_t damage; /* to XOR there; 0 cuts the journal instead */
+    union {
+        Digest digest;
+        Frontier written;
+        TensorFigures figures;
+    };
+} Direction;
+
+/* Returns how many bytes are sound, having checked that they alone say the same. */
+static size_t sound_bytes(const void *data, size_t size)
+{
+    Journal whole = journal_parse(data, size);
+    g_assert(whole.bytes <= size);
+    Journal sound = journal_parse(data, whole.bytes);
+    g_assert(sound.bytes == whole.bytes && sound.sealed == whole.sealed &&
+             sound.figures->len == whole.figures->len && digest_equal(sound.plan, whole.plan) &&
+             sound.written.tensor == whole.written.tensor &&
+             sound.written.row == whole.written.row);
+    size_t bytes = whole.bytes;
+    journal_clear(&whole);
+    journal_clear(&sound);
+    return bytes;
+}
+
+static void put(GByteArray *records, const Direction *direction)
+{
+    if (records->len == 0)
+        journal_put_start(records, direction->digest, direction->digest);
+    else if (direction->kind % 3 == 0)
+        journal_put_written(records, direction->written);
+    else if (direction->kind % 3 == 1)
+        journal_put_figures(records, &direction->figures);
+    else
+        journal_put_seal(records, direction->digest);
+}
+
+static void write_and_damage(const Direction *directions, size_t count)
+{
+    g_autoptr(GByteArray) records = g_byte_array_new();
+    size_t ends[MOST_RECORDS + 1] = {0};
+    for (size_t i = 0; i < count; i++) {
+        put(records, &directions[i]);
+        ends[i + 1] = records->len;
+    }
+    g_assert(sound_bytes(records->data, records->len) == records->len);
+
+    size_t place = directions->damage_at % records->len, spared = 0;
+    while (ends[spared + 1] <= place)
+        spared++;
+    records->data[place] ^= directions->damage;
+    g_assert(sound_bytes(records->data, directions->damage ? records->len : place) == ends[spared]);
+}
+
+bool fuzz_journal(GBytes *input)
+{
+    size_t size;
+    const void *data = g_bytes_get_data(input, &size);
+    Direction directions[MOST_RECORDS];
+    size_t count = MIN(size / sizeof *directions, MOST_RECORDS);
+    if (count > 0)
+        write_and_damage(memcpy(directions, data, count * sizeof *directions), count);
+    return sound_bytes(data, size) > 0;
+}
