@@ -13,7 +13,7 @@ from typing import Self
 from support.programs import QUANTPLAN
 
 # Generous, since it bounds a wait and measures nothing; sanitizers and busy machines are slow.
-PATIENCE = 120.0
+PATIENCE = 300.0
 PROMPT = "shell$"
 
 
