@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 /* The first rows are hard ones. No lane count divides the rows. */
-enum { ROWS = 23, HARD_ROWS = 18, COLUMNS = 512, COUNT = ROWS * COLUMNS };
+enum { ROWS = 23, HARD_ROWS = 18, COLUMNS = 512, COUNT = ROWS * COLUMNS, REQUESTS = 4 };
 
 static float weights[COUNT], decoded[COUNT];
 
@@ -63,15 +63,27 @@ static void note_coding(GString *lines, const char *name, const Coding *coding)
     note(lines, name, "decoded", trial.decoded, sizeof decoded);
 }
 
+static Request request_numbered(size_t number)
+{
+    switch (number) {
+    case 0:
+        return (Request){.range = RANGE_MSE};
+    case 1:
+        return (Request){.range = RANGE_MSE, .scheme = SCHEME_ASYMMETRIC, .group = 32};
+    case 2:
+        return (Request){
+            .range = RANGE_MINMAX, .double_quant_stated = true, .double_quant = true, .group = 64};
+    default:
+        return (Request){.range = RANGE_PERCENTILE,
+                         .percentile = 99,
+                         .grain_stated = true,
+                         .grain = GRAIN_TENSOR};
+    }
+}
+
 /* In every format that holds it. False if none takes it. */
 static bool note_scaled(GString *lines, const Type *type)
 {
-    static const Request requests[] = {
-        {.range = RANGE_MSE},
-        {.range = RANGE_MSE, .scheme = SCHEME_ASYMMETRIC, .group = 32},
-        {.range = RANGE_MINMAX, .double_quant_stated = true, .double_quant = true, .group = 64},
-        {.range = RANGE_PERCENTILE, .percentile = 99, .grain_stated = true, .grain = GRAIN_TENSOR},
-    };
     static const TypeId float_types[] = {TYPE_BF16, TYPE_F16, TYPE_F32};
     /* Some formats want more rows than it takes to try a coding. */
     Shape shape = {.rank = 2, .dims = {COLUMNS, COLUMNS}};
@@ -80,8 +92,8 @@ static bool note_scaled(GString *lines, const Type *type)
         const Format *format = format_get(id);
         if (!format->code || !format_holds(format, type))
             continue;
-        for (size_t i = 0; i < G_N_ELEMENTS(requests); i++) {
-            Request request = requests[i];
+        for (size_t i = 0; i < REQUESTS; i++) {
+            Request request = request_numbered(i);
             request.common_columns = COLUMNS;
             request.float_type = type_get(float_types[(id + i) % G_N_ELEMENTS(float_types)]);
             if (format->float_type)
