@@ -17,12 +17,14 @@ libengine_a_SOURCES += \
 	src/plan/layout_options.c \
 	src/plan/layout_outcome.c \
 	src/plan/layout_safetensors.c \
+	src/plan/layout_shards.c \
 	src/plan/layout_steps.h \
 	src/plan/layout_stream.c \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
 	src/plan/menu.c src/plan/menu.h \
 	src/plan/mix.c src/plan/mix.h \
+	src/plan/namesakes.c src/plan/namesakes.h \
 	src/plan/options.c src/plan/options.h \
 	src/plan/outline.c src/plan/outline.h \
 	src/plan/pattern.c src/plan/pattern.h \
