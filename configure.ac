@@ -23,7 +23,9 @@ dnl Only to keep oneDNN from starting threads.
 AC_SEARCH_LIBS([omp_set_num_threads], [gomp omp])
 dnl What macOS lacks, or spells otherwise.
 AC_CHECK_FUNCS([lgetxattr posix_fallocate])
-AC_CHECK_MEMBERS([struct stat.st_mtim])
+AC_CHECK_MEMBER([struct stat.st_mtim], [],
+    [AC_DEFINE([st_mtim], [st_mtimespec], [What macOS calls it.])
+     AC_DEFINE([st_ctim], [st_ctimespec], [What macOS calls it.])])
 
 dnl The compiler is asked, as the sources ask it: hosts have other names, such as amd64 and arm64.
 AC_CHECK_DECL([__x86_64__])

@@ -22,13 +22,8 @@ void cache_key_add_file(GChecksum *key, const Input *input)
         return;
     }
     const struct stat *file = &input->identity;
-#ifdef HAVE_STRUCT_STAT_ST_MTIM
-    struct timespec written = file->st_mtim, changed = file->st_ctim;
-#else
-    struct timespec written = file->st_mtimespec, changed = file->st_ctimespec;
-#endif
-    int64_t identity[] = {(int64_t)file->st_ino, file->st_size,  written.tv_sec,
-                          written.tv_nsec,       changed.tv_sec, changed.tv_nsec};
+    int64_t identity[] = {(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
+                          file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
     g_checksum_update(key, (const guchar *)identity, sizeof identity);
 }
 
