@@ -22,9 +22,9 @@ void cache_key_add_file(GChecksum *key, const Input *input)
         return;
     }
     const struct stat *file = &input->identity;
-    int64_t identity[] = {(int64_t)file->st_ino, file->st_size,        file->st_mtim.tv_sec,
-                          file->st_mtim.tv_nsec, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
-    g_checksum_update(key, (const guchar *)identity, sizeof identity);
+    FileStamp stamps[] = {path_stamp_written(file), path_stamp_changed(file)};
+    g_checksum_update(key, (const guchar *)&file->st_ino, sizeof file->st_ino);
+    g_checksum_update(key, (const guchar *)stamps, sizeof stamps);
 }
 
 void cache_key_add_model(GChecksum *key, const Model *model)
