@@ -9,6 +9,7 @@
 #include "job/reuse.h"
 #include "measure/bookmark.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -122,6 +123,11 @@ static bool open_shard(Delivery *delivery, guint shard, GError **error)
     g_autofree char *path = staged_path(delivery, shard);
     Spill *file = &delivery->files[shard];
     int failure = spill_open(file, path, shard_at(delivery, shard)->bytes);
+    if (failure == EMFILE)
+        return status_fail(error,
+                           "%s: has more shards than this process may keep open; raise the limit "
+                           "with `ulimit -n`, or write fewer",
+                           delivery->site->path);
     if (failure)
         return status_fail(error, "%s: cannot create: %s", name, g_strerror(failure));
     /* Messages name the output. */

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 from pathlib import Path
 
@@ -46,6 +47,13 @@ def test_every_tensor_can_have_a_shard(llama):
     count = len(quantplan_json("plan", llama)["tensors"])
     assert quantplan_json("run", llama, "--shards", count, "-o", "p.gguf")["shards"] == count
     assert "too few" in refusal("plan", llama, "--shards", count + 1)
+
+
+def test_more_shards_than_may_be_open_name_the_way_out(llama):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+
+    assert "ulimit -n" in refusal("run", llama, "--shards=20", preexec_fn=limit)
 
 
 def test_a_shard_is_never_the_source(llama):
