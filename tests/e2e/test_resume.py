@@ -324,6 +324,18 @@ def test_calibration_keeps_its_finished_blocks(cache, make, flags, bookmarks):
     assert Path("out.gguf").read_bytes() == Path("whole.gguf").read_bytes()
 
 
+def test_a_search_for_static_scales_keeps_its_finished_blocks(cache):
+    model = llama_folder(width=64)
+    plan = ("run", model, "--type=fp8", "--activations=static", "--samples=2", "-o")
+    quantplan(*plan, "whole")
+    shutil.rmtree(cache)
+    # The folder's other files are renamed first, and then the bookmarks.
+    others = len(os.listdir("whole")) - 1
+    assert attempt(*plan, "out", calls="rename", at=others + 2, signal=KILL)[0] == -KILL
+    assert "Calibration keeps 1 finished of 2 blocks" in quantplan(*plan, "out").stderr
+    assert contents("out") == contents("whole")
+
+
 def test_a_damaged_bookmark_is_refused_once(cache):
     plan = (llama_folder(width=64), "--type=Q4_0", "--samples=2", "--method=gptq", "-o", "out.gguf")
     attempt("run", *plan, calls="rename", at=2, signal=KILL)
