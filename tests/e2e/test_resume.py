@@ -100,7 +100,7 @@ def wait_until(condition):
 def test_the_journal_is_written_while_the_threads_work():
     command = ("run", model_of(8), "--type=Q4_0,Q8_0", "-o", "{type}.gguf", "--threads=2")
     journals = [Path(f"{name}.gguf.partial/quantplan.journal") for name in ("Q4_0", "Q8_0")]
-    # Both threads stand still for good in the fourth tensor, so only another thread can write a record.
+    # Both threads stand still for good in the fourth tensor, so neither can write a record.
     with start(*command, stall=900_000) as process:
         try:
             wait_until(lambda: all(map(tells_of_weights, journals)))
