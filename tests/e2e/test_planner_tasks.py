@@ -107,7 +107,8 @@ def test_the_type_list_foresees_what_the_mixed_ratio_does_next(terminal):
     offer = re.compile(r"Q2_K +2.62 +\S+ KiB +(\S+ KiB)")
     promised = offer.search(terminal.wait_for(offer))[1]
     terminal.press("Home", "Down", "Enter")
-    terminal.wait_for(f"last change {promised}", "the ratio moved")
+    # The label is shortened once the error is known too.
+    terminal.wait_for(re.compile(f"last (change )?{re.escape(promised)}"), "the ratio moved")
 
 
 def test_a_command_too_wide_for_the_screen_can_still_be_copied(terminal, tmp_path):
