@@ -104,19 +104,23 @@ def test_it_outlasts_cuts_limits_and_expiry(hub, files):
     faults = [
         *[lambda reply: Reply(206, reply.headers, reply.body, len(reply.body) // 3)] * 6,
         lambda reply: Reply(206, reply.headers, reply.body, stop_at=0),
-        lambda _: Reply(403),
         lambda _: Reply(429, {"RateLimit": '"resolvers";r=0;t=0'}),
         lambda _: Reply(502, {"Retry-After": "0"}),
     ]
-    lock = threading.Lock()
+    expiries, just_signed, lock = [Reply(403)], set(), threading.Lock()
 
     def tamper(request, reply):
         with lock:
+            if not request.on_storage:
+                just_signed.add(request.start)
+            # Only an address that was kept from an earlier request can have expired.
+            if expiries and is_late(request) and request.start not in just_signed:
+                return expiries.pop()
             return faults and is_late(request) and faults.pop()(reply)
 
     hub.tamper = tamper
     assert written(NAME, *FAST, *STREAM) == written("tiny", *FAST)
-    assert not faults
+    assert not faults and not expiries
 
 
 def test_a_push_meanwhile_changes_nothing_and_is_seen_by_the_next_run(hub, files):
