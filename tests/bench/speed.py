@@ -1,4 +1,7 @@
-"""Times quantplan beside llama-quantize, whole process, with the output in memory."""
+"""Times quantplan beside llama-quantize, whole process, with the output in memory.
+
+For a folder the peer would first run llama.cpp's converter, which is left out in its favour.
+"""
 
 import argparse
 import os
@@ -107,11 +110,6 @@ def parse_options() -> argparse.Namespace:
     names = [str(case) for case in CASES]
     parser.add_argument("--cases", nargs="+", choices=names, default=names[: len(HEADLINE)])
     parser.add_argument("--all", dest="cases", action="store_const", const=names)
-    parser.add_argument(
-        "--converter",
-        type=Path,
-        help="llama.cpp's convert_hf_to_gguf.py, whose time counts as 0 without this",
-    )
     parser.add_argument("--memory", type=Path, default="/dev/shm", help="a memory-backed folder")
     return parser.parse_args()
 
@@ -139,10 +137,6 @@ def main() -> int:
             if words not in peers:
                 peers[words] = measure(output, READERS / "bin" / "llama-quantize", *words)
             peer = peers[words]
-            if case.from_folder and options.converter:
-                flags = ("--outtype", "bf16", "--outfile", output)
-                first = measure(output, sys.executable, options.converter, folder, *flags)
-                peer = Cost(peer.seconds + first.seconds, peer.cpu_seconds + first.cpu_seconds, 0)
 
             plan = [folder if case.from_folder else gguf, "--type", case.preset, *shared]
             plan += ["--threads", threads, *(["--isa", case.isa] if case.isa else [])]
