@@ -229,10 +229,12 @@ def test_the_schema_has_every_option_and_its_choices():
         rule = properties[name.replace("-", "_")]
         assert (rule.get("type") == "boolean") == (not takes_value)
         if takes_value:
-            rule = SCHEMA["definitions"][rule["$ref"].split("/")[-1]] if "$ref" in rule else rule
+            while "$ref" in rule or "anyOf" in rule:
+                place = rule.get("$ref", "").split("/")
+                rule = SCHEMA[place[1]][place[2]] if "$ref" in rule else rule["anyOf"][0]
             message = quantplan("run", f"--{name}=?", "--threads=0", status=2).stderr
             offered = re.findall(r"choose from (.*)", message)
-            listed = rule.get("anyOf", [rule])[0].get("enum")
+            listed = rule.get("enum")
             assert offered == ([", ".join(listed)] if listed else []), name
 
 
