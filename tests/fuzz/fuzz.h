@@ -29,4 +29,9 @@ void fuzz_write(const char *path, const void *data, size_t size);
 void fuzz_write_bytes(const char *path, GBytes *bytes);
 
 /* Checks that a step failed if and only if it said why, clears the error, and returns `done`. */
-bool fuzz_check(bool done, GError **error);
+static inline bool fuzz_check(bool done, GError **error)
+{
+    g_assert(done ? !*error : *error && *(*error)->message);
+    g_clear_error(error);
+    return done;
+}

@@ -70,10 +70,3 @@ void fuzz_write_bytes(const char *path, GBytes *bytes)
 {
     fuzz_write(path, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
 }
-
-bool fuzz_check(bool done, GError **error)
-{
-    g_assert(done ? !*error : *error && *(*error)->message);
-    g_clear_error(error);
-    return done;
-}

@@ -15,7 +15,7 @@ import numpy as np
 
 from support.batch import UP, gguf_model, noise
 from support.faults import attempt
-from support.files import bf16, write_gguf, write_imatrix, write_safetensors
+from support.files import Tensors, bf16, write_gguf, write_imatrix, write_safetensors
 from support.folders import Folder, tiny_llama
 from support.programs import ROOT, quantplan, run
 
@@ -90,7 +90,11 @@ def gguf() -> Seeds:
     quantplan("run", smallest_llama().write(Path("llama")), "--type", "F16", "-o", "llama.gguf")
     numbers = {f"a.{kind}": np.dtype(kind).type(1) for kind in ["i1", "u2", "i8", "f8", "?"]}
     metadata = {"general.architecture": "llama", "general.alignment": 8, "list": ["a", ""]}
-    tensors = {UP: bf16(noise(2, 256)), "empty": noise(0, 4), "ids": np.arange(4, dtype="<i4")}
+    tensors: Tensors = {
+        UP: bf16(noise(2, 256)),
+        "empty": noise(0, 4),
+        "ids": np.arange(4, dtype="<i4"),
+    }
     write_gguf(Path("plain.gguf"), metadata | numbers | {"split.count": 1}, tensors)
     quantplan("run", "plain.gguf", "--type", "Q4_K_S", "-o", "quantized.gguf")
     for name in ["llama", "plain", "quantized"]:
