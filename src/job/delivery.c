@@ -9,6 +9,7 @@
 #include "job/reuse.h"
 #include "measure/bookmark.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -122,6 +123,11 @@ static bool open_shard(Delivery *delivery, guint shard, GError **error)
     g_autofree char *path = staged_path(delivery, shard);
     Spill *file = &delivery->files[shard];
     int failure = spill_open(file, path, shard_at(delivery, shard)->bytes);
+    if (failure == EMFILE)
+        return status_fail(error,
+                           "%s: has more shards than this process may keep open; raise the limit "
+                           "with `ulimit -n`, or write fewer",
+                           delivery->site->path);
     if (failure)
         return status_fail(error, "%s: cannot create: %s", name, g_strerror(failure));
     /* Messages name the output. */
@@ -138,11 +144,11 @@ static bool start(Delivery *delivery, GError **error)
     const Site *site = delivery->site;
     if (!paths_check_site(site, job->manifest, NULL, error) ||
         !(delivery->placing = placing_new(job->layout, site->files, error)) ||
+        !fingerprint_take(&delivery->fingerprint, delivery->placing, error) ||
         !site_prepare(site, error) ||
         !(delivery->stage = stage_open(site->stage, site->path, job->warnings, error)))
         return false;
     delivery->calibration = stage_file(delivery->stage, "calibration");
-    delivery->fingerprint = fingerprint_of(delivery->placing);
     if (!take_up_or_restart(delivery, error))
         return false;
     for (guint i = site->first; !delivery->sealed && i < site->end; i++)
