@@ -74,3 +74,32 @@ typedef struct {
     StoredHalf step_unit;
     uint8_t multiples_high[2], multiples_low[4], codes[128];
 } BlockIq4Xs;
+
+/* The codebook types; codebook/types/ draws their bits. */
+
+typedef struct {
+    StoredHalf unit;
+    struct {
+        uint8_t indices[4], sign_word[4];
+    } subs[8];
+} BlockIq2Xxs;
+
+typedef struct {
+    StoredHalf unit;
+    uint8_t octets[32][2], multiples[8];
+} BlockIq2Xs;
+
+typedef struct {
+    StoredHalf unit;
+    uint8_t low[32], signs[32], high[8], multiples[8];
+} BlockIq2S;
+
+typedef struct {
+    StoredHalf unit;
+    uint8_t indices[64], sign_words[8][4];
+} BlockIq3Xxs;
+
+typedef struct {
+    StoredHalf unit;
+    uint8_t low[64], high[8], signs[32], multiples[4];
+} BlockIq3S;

@@ -6,6 +6,7 @@ libengine_a_SOURCES += \
 
 # These are compiled for each instruction set, and only their objects get its flags.
 kernel_sources = src/codec/kernels/kernels.c
+include src/codec/codebook/sources.mk
 include src/codec/grouped/sources.mk
 include src/codec/lattice/sources.mk
 include src/codec/product/sources.mk

@@ -15,7 +15,19 @@ enum { NOT_IN_GGUF = -1 };
         name, TYPE_KIND_SCALED, NOT_IN_GGUF, false, 8, bits, 0                                     \
     }
 
+/* Not every vector has a high level, so only the lowest is sure to be reached. */
+#define CODEBOOK(name, gguf_id, Block)                                                             \
+    {                                                                                              \
+        name, TYPE_KIND_QUANTIZED, gguf_id, false, 256, sizeof(Block), HALF_MAX * 31               \
+    }
+
 static const Type types[] = {
+    [TYPE_IQ2_XXS] = CODEBOOK("IQ2_XXS", 16, BlockIq2Xxs),
+    [TYPE_IQ2_XS] = CODEBOOK("IQ2_XS", 17, BlockIq2Xs),
+    [TYPE_IQ2_S] = CODEBOOK("IQ2_S", 22, BlockIq2S),
+    [TYPE_IQ3_XXS] = CODEBOOK("IQ3_XXS", 18, BlockIq3Xxs),
+    [TYPE_IQ3_S] = CODEBOOK("IQ3_S", 21, BlockIq3S),
+
     /* `largest` is the greatest half float times the greatest multiple and level of either sign,
      * or what the offset reaches in the types that have one. */
     [TYPE_Q2_K] = {"Q2_K", TYPE_KIND_QUANTIZED, 10, false, 256, sizeof(BlockQ2K), HALF_MAX * 15},
@@ -60,12 +72,7 @@ static const Type types[] = {
 
     {"Q8_1", TYPE_KIND_QUANTIZED, 9, false, 32, 36, 0},
     {"Q8_K", TYPE_KIND_QUANTIZED, 15, false, 256, 292, 0},
-    {"IQ2_XXS", TYPE_KIND_QUANTIZED, 16, false, 256, 66, 0},
-    {"IQ2_XS", TYPE_KIND_QUANTIZED, 17, false, 256, 74, 0},
-    {"IQ3_XXS", TYPE_KIND_QUANTIZED, 18, false, 256, 98, 0},
     {"IQ1_S", TYPE_KIND_QUANTIZED, 19, false, 256, 50, 0},
-    {"IQ3_S", TYPE_KIND_QUANTIZED, 21, false, 256, 110, 0},
-    {"IQ2_S", TYPE_KIND_QUANTIZED, 22, false, 256, 82, 0},
     {"IQ1_M", TYPE_KIND_QUANTIZED, 29, false, 256, 56, 0},
     {"TQ1_0", TYPE_KIND_QUANTIZED, 34, false, 256, 54, 0},
     {"TQ2_0", TYPE_KIND_QUANTIZED, 35, false, 256, 66, 0},

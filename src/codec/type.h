@@ -6,7 +6,12 @@
 
 typedef enum {
     /* Encoded and decoded, in order of size. */
+    TYPE_IQ2_XXS,
+    TYPE_IQ2_XS,
+    TYPE_IQ2_S,
     TYPE_Q2_K,
+    TYPE_IQ3_XXS,
+    TYPE_IQ3_S,
     TYPE_Q3_K,
     TYPE_IQ4_XS,
     TYPE_IQ4_NL,

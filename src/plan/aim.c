@@ -90,7 +90,7 @@ Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings)
     const Type *nearest = aim_nearest_type(format, preset->base);
     if (nearest == preset->base)
         return (Aim){format, preset};
-    Aim aim = {format, nearest ? preset_named(nearest->name) : preset};
+    Aim aim = {format, nearest ? preset_of_type(nearest) : preset};
     if (!nearest)
         aim.format = possible_format(home_of(preset, plan, model), model, warnings);
     if (warnings)

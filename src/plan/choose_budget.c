@@ -162,7 +162,7 @@ static const Preset *describing_preset(const Layout *layout)
             (weights[id] += catalog_weights(layout->catalog, i)) > weights[most])
             most = id;
     }
-    return preset_named(type_get(most)->name);
+    return preset_of_type(type_get(most));
 }
 
 static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, bool lossless)

@@ -90,7 +90,7 @@ static void describe_imatrix(GgufMetadata *metadata, const Imatrix *imatrix)
 static uint32_t file_type(const Layout *layout)
 {
     const Preset *like = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false")
-                             ? preset_named(model_main_type(layout->catalog->model)->name)
+                             ? preset_of_type(model_main_type(layout->catalog->model))
                              : NULL;
     return (like ? like : layout->preset)->file_type;
 }

@@ -13,11 +13,11 @@ typedef struct {
 } Rule;
 
 static const char *const role_names[] = {"",         "output", "attn_k", "attn_v", "attn_output",
-                                         "ffn_down", NULL};
+                                         "ffn_down", "embedding", "attn_q", "ffn_gate", "ffn_up", NULL};
 /* In the order of PresetCondition's bits. */
 static const char *const condition_names[] = {
     "first_two", "first_four",    "first_sixteenth", "first_eighth", "favoured", "grouped",
-    "70b",       "eight_experts", "falcon",          "imatrix",      "misfit",   NULL};
+    "70b",       "eight_experts", "falcon",          "imatrix",      "misfit", "last_eighth", "first_eighth_seen", "four_experts", NULL};
 
 /* Loaded once, and kept for the life of the process. */
 static struct {
@@ -26,6 +26,7 @@ static struct {
     size_t count;
     const char **names;
     const Type *fallbacks[TYPE_NAMED_COUNT];
+    bool need_importance[TYPE_ENCODED_COUNT];
 } table;
 
 static unsigned position_in(const char *const *names, const char *name)
@@ -75,13 +76,15 @@ static Preset load_preset(const json_t *row)
         .format = format ? format_named(format) : format_get(FORMAT_GGUF),
         .mix_ratio = json_number_value(json_object_get(row, "mix_ratio")),
         .copies = json_is_true(json_object_get(row, "copies")),
+        .base_needs_importance = json_is_true(json_object_get(row, "base_needs_importance")),
         .file_type = (uint32_t)json_integer_value(json_object_get(row, "file_type")),
         .nominal_bits = json_number_value(json_object_get(row, "nominal_bits")),
         .quality = (int)json_integer_value(json_object_get(row, "quality")),
         .rules = g_array_new(FALSE, FALSE, sizeof(Rule)),
     };
     if (preset.base->kind == TYPE_KIND_QUANTIZED) {
-        load_rules(preset.rules, json_object_get(table.document, "before"));
+        const char *before = member_text(row, "before");
+        load_rules(preset.rules, json_object_get(table.document, before ? before : "before"));
         load_rules(preset.rules, json_object_get(row, "rules"));
         load_rules(preset.rules, json_object_get(table.document, "after"));
     }
@@ -103,6 +106,9 @@ static void load_table(void)
     json_t *substitute;
     json_object_foreach (json_object_get(table.document, "fallbacks"), name, substitute)
         table.fallbacks[type_index(type_named(name))] = type_named(json_string_value(substitute));
+    const json_t *needy = json_object_get(table.document, "need_importance");
+    for (size_t i = 0; i < json_array_size(needy); i++)
+        table.need_importance[type_index(type_named(word_at(needy, i)))] = true;
 }
 
 static void ensure_loaded(void)
@@ -137,6 +143,17 @@ const Preset *preset_named(const char *name)
     return NULL;
 }
 
+const Preset *preset_of_type(const Type *type)
+{
+    const Preset *named = preset_named(type->name);
+    if (named && named->base == type)
+        return named;
+    for (const Preset *preset = table.presets; preset < table.presets + table.count; preset++)
+        if (preset->base == type)
+            return preset;
+    return NULL;
+}
+
 const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has_imatrix)
 {
     if (facts->role == PRESET_ROLE_NONE)
@@ -150,6 +167,24 @@ const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has
             return rule->type;
     }
     return preset->base;
+}
+
+bool preset_counts_role(const Preset *preset, PresetRole role)
+{
+    for (guint i = 0; i < preset->rules->len; i++) {
+        const Rule *rule = &g_array_index(preset->rules, Rule, i);
+        if (rule->role == role && (rule->required | rule->forbidden) & WHEN_FIRST_EIGHTH)
+            return true;
+    }
+    return role == PRESET_ROLE_ATTN_V || role == PRESET_ROLE_FFN_DOWN;
+}
+
+bool preset_needs_importance(const Preset *preset, const PresetFacts *facts, const Type *type)
+{
+    if (facts->role == PRESET_ROLE_OUTPUT || facts->role == PRESET_ROLE_EMBEDDING)
+        return false;
+    return (type_can_encode(type) && table.need_importance[type_index(type)]) ||
+           (preset->base_needs_importance && type == preset->base);
 }
 
 const Type *preset_fallback(const Type *type)

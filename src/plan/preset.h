@@ -11,6 +11,10 @@ typedef enum {
     PRESET_ROLE_ATTN_V,
     PRESET_ROLE_ATTN_OUTPUT,
     PRESET_ROLE_FFN_DOWN,
+    PRESET_ROLE_EMBEDDING, /* unless it is the output too */
+    PRESET_ROLE_ATTN_Q,
+    PRESET_ROLE_FFN_GATE,
+    PRESET_ROLE_FFN_UP,
     PRESET_ROLE_COUNT
 } PresetRole;
 
@@ -26,7 +30,10 @@ typedef enum {
     WHEN_EIGHT_EXPERTS = 1 << 7,
     WHEN_FALCON = 1 << 8,
     WHEN_IMATRIX = 1 << 9,
-    WHEN_MISFIT = 1 << 10 /* the rows are not whole blocks of the base type */
+    WHEN_MISFIT = 1 << 10, /* the rows are not whole blocks of the base type */
+    WHEN_LAST_EIGHTH = 1 << 11,
+    WHEN_FIRST_EIGHTH_SEEN = 1 << 12, /* where a block has several, each counts as a block */
+    WHEN_FOUR_EXPERTS = 1 << 13 /* or more */
 } PresetCondition;
 
 /* What every layout asks of a tensor, packed so that a pass over a large model is quick. */
@@ -46,6 +53,7 @@ typedef struct {
     const Format *format; /* its home */
     double mix_ratio;     /* when the plan states none */
     bool copies;          /* it leaves each tensor its type, and its base means nothing */
+    bool base_needs_importance; /* as it does not under other presets */
     uint32_t file_type;   /* GGUF's general.file_type */
     double nominal_bits;  /* entrenar's figures; 0 where it has none */
     int quality;
@@ -59,11 +67,20 @@ const Preset *presets(size_t *count);
 const char *const *preset_names(void);
 /* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. */
 const Preset *preset_named(const char *name);
+/* The one that stands for a type; NULL if none has it as its base. The names can differ: IQ2_S is
+ * the base of IQ2_M. */
+const Preset *preset_of_type(const Type *type);
 
 /* A new array, with an entry for each of the export's tensors. */
 PresetFacts *preset_facts(const Export *export);
 
 const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has_imatrix);
+
+/* Whether a tensor's type may depend on how many of its role came before it. */
+bool preset_counts_role(const Preset *preset, PresetRole role);
+
+/* Whether llama-quantize refuses to give a tensor that type without its importance. */
+bool preset_needs_importance(const Preset *preset, const PresetFacts *facts, const Type *type);
 
 /* The first substitute to try for a type that does not fit, or NULL. */
 const Type *preset_fallback(const Type *type);

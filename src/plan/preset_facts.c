@@ -15,11 +15,12 @@ static uint16_t model_conditions(const Export *export, const char *architecture)
     uint64_t heads = setting(export, architecture, "attention.head_count", 0);
     uint64_t key_heads = setting(export, architecture, "attention.head_count_kv", heads);
     uint64_t group = key_heads ? heads / key_heads : 0;
+    uint64_t experts = setting(export, architecture, "expert_count", 0);
     bool is_70b = setting(export, architecture, "block_count", 0) == 80 &&
                   (g_str_equal(architecture, "qwen2") ||
                    (g_str_equal(architecture, "llama") && heads != key_heads));
     return (group >= 4 ? WHEN_GROUPED : 0) | (is_70b ? WHEN_70B : 0) |
-           (setting(export, architecture, "expert_count", 0) == 8 ? WHEN_EIGHT_EXPERTS : 0) |
+           (experts == 8 ? WHEN_EIGHT_EXPERTS : 0) | (experts >= 4 ? WHEN_FOUR_EXPERTS : 0) |
            (g_str_equal(architecture, "falcon") ? WHEN_FALCON : 0);
 }
 
@@ -28,7 +29,7 @@ static uint16_t depth_conditions(uint64_t i, uint64_t n)
     bool favoured = i < n / 8 || i >= 7 * n / 8 || (i - n / 8) % 3 == 2;
     return (i < 2 ? WHEN_FIRST_TWO : 0) | (i < 4 ? WHEN_FIRST_FOUR : 0) |
            (i < n / 16 ? WHEN_FIRST_SIXTEENTH : 0) | (i < n / 8 ? WHEN_FIRST_EIGHTH : 0) |
-           (favoured ? WHEN_FAVOURED : 0);
+           (i >= 7 * n / 8 ? WHEN_LAST_EIGHTH : 0) | (favoured ? WHEN_FAVOURED : 0);
 }
 
 static PresetRole role_of(const ExportTensor *tensor, bool has_output)
@@ -43,6 +44,10 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
         {"attn", "k.weight", PRESET_ROLE_ATTN_K},
         {"ffn", "down", PRESET_ROLE_FFN_DOWN},
         {"attn", "output.weight", PRESET_ROLE_ATTN_OUTPUT},
+        {"attn", "q.weight", PRESET_ROLE_ATTN_Q},
+        {"ffn", "gate", PRESET_ROLE_FFN_GATE},
+        {"ffn", "up", PRESET_ROLE_FFN_UP},
+        {"token", "embd.weight", PRESET_ROLE_EMBEDDING},
     };
     if (tensor->fixed_type)
         return PRESET_ROLE_NONE;
@@ -63,6 +68,11 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
     return PRESET_ROLE_NONE;
 }
 
+static bool is_feed_forward(PresetRole role)
+{
+    return role == PRESET_ROLE_FFN_DOWN || role == PRESET_ROLE_FFN_GATE || role == PRESET_ROLE_FFN_UP;
+}
+
 static void add_roles(const Export *export, PresetFacts *facts)
 {
     g_autofree char *stated = gguf_get_string(export->metadata, "general.architecture");
@@ -78,17 +88,19 @@ static void add_roles(const Export *export, PresetFacts *facts)
         facts[i].conditions = shared;
         total[facts[i].role]++;
     }
-    total[PRESET_ROLE_FFN_DOWN] =
-        setting(export, architecture, "block_count", total[PRESET_ROLE_FFN_DOWN]);
+    for (PresetRole role = 0; role < PRESET_ROLE_COUNT; role++)
+        if (is_feed_forward(role))
+            total[role] = setting(export, architecture, "block_count", total[role]);
 
-    /* A mixture of experts can have several ffn_down tensors in a block, so there the name gives
+    /* A mixture of experts can have several tensors of a role in a block, so there the name gives
      * the depth. */
     bool has_experts = setting(export, architecture, "expert_count", 0) > 1;
     for (size_t i = 0; i < export->tensor_count; i++) {
         PresetRole role = facts[i].role;
         const char *name = export->tensors[i].name;
         uint64_t depth = seen[role]++;
-        if (role == PRESET_ROLE_FFN_DOWN && has_experts && g_str_has_prefix(name, "blk."))
+        facts[i].conditions |= depth < total[role] / 8 ? WHEN_FIRST_EIGHTH_SEEN : 0;
+        if (is_feed_forward(role) && has_experts && g_str_has_prefix(name, "blk."))
             depth = g_ascii_strtoull(name + strlen("blk."), NULL, 10);
         facts[i].conditions |= depth_conditions(depth, total[role]);
     }

@@ -14,6 +14,13 @@ enum { PANEL = 256, FIXED_RUN = 32, ROW_ROUNDS = 16, ENCODED_ROWS = 64 };
 
 /* Lines that each group tries; three times as many where it has an offset. More gain nothing. */
 enum { TRIES = 12 };
+/* Multiples that a codebook's group tries. */
+#define VECTOR_TRIES (size_t)atoi(getenv("VT"))
+
+static size_t tries_for(const Ladder *ladder)
+{
+    return ladder->codebook ? VECTOR_TRIES : ladder->offset_snap == SNAP_ZERO ? TRIES : 3 * TRIES;
+}
 
 size_t feedback_group(const Lattice *lattice)
 {
@@ -21,6 +28,11 @@ size_t feedback_group(const Lattice *lattice)
     return range_is_free && lattice->adjustable && lattice->group <= LONGEST_SEARCHED_GROUP
                ? lattice->group
                : 1;
+}
+
+size_t feedback_vector(const Lattice *lattice)
+{
+    return lattice->ladder.codebook ? OCTET : 1;
 }
 
 typedef struct {
@@ -108,7 +120,7 @@ static void search_line(const Work *work, size_t column, StripGroup group)
     group.step_units = step_units;
     group.offset_units = offset_units;
     take_lines(work, column, *group.steps, *group.offsets);
-    lattice_kernels()->search(&group, group.ladder->offset_snap == SNAP_ZERO ? TRIES : 3 * TRIES);
+    lattice_kernels(lattice)->search(&group, tries_for(group.ladder));
     for (size_t lane = 0; lane < work->count; lane++) {
         size_t line = (work->starts[lane] + column) / lattice->group;
         lattice->steps[line] = (*group.steps)[lane];
@@ -137,7 +149,7 @@ static void round_run(Work *work, size_t first, size_t count, Strip *aims)
     } else {
         for (size_t i = 0; i < count; i++)
             take_lines(work, columns[i], steps[i], offsets[i]);
-        lattice_kernels()->round(&group);
+        lattice_kernels(lattice)->round(&group);
     }
     row_kernels()->add(work->misses[first], *weights, -1, count * STRIP);
     for (size_t lane = 0; lane < work->count; lane++)
@@ -237,6 +249,8 @@ bool feedback_round(const Feedback *feedback, Lattice *lattice, const float *wei
     g_autofree float *importance = g_new(float, lattice->columns);
     metric_costs(feedback->columns, importance);
     Round round = {feedback, lattice, weights, .end = lattice->rows};
-    return feedback_encode(lattice, weights, importance, runtime, error) &&
-           (feedback->rows ? round_in_turn : round_rows)(&round, runtime, error);
+    if (!feedback_encode(lattice, weights, importance, runtime, error))
+        return false;
+    lattice_leave_room(lattice);
+    return (feedback->rows ? round_in_turn : round_rows)(&round, runtime, error);
 }

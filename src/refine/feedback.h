@@ -12,6 +12,9 @@ typedef struct {
 
 /* The columns whose line is searched as they are rounded, or 1 where the encoder's lines stay. */
 size_t feedback_group(const Lattice *lattice);
+/* The columns that are rounded together, and so must keep their order in the metric. Where that is
+ * more than one, its groups must be feedback_group's. */
+size_t feedback_vector(const Lattice *lattice);
 
 /* The type's ordinary encoder, on the runtime's threads. */
 bool feedback_encode(Lattice *lattice, const float *weights, const float *importance,

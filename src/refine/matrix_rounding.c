@@ -24,12 +24,13 @@ bool rounding_take_moments(MatrixRounding *rounding, Moments *moments, float dam
            refinement_refuse_not_finite(rounding->refinement, error);
 }
 
-static bool find_metric(MatrixRounding *rounding, size_t tensor, size_t group, GError **error)
+static bool find_metric(MatrixRounding *rounding, size_t tensor, const Lattice *lattice, GError **error)
 {
     Metric *metric = &rounding->columns;
-    if (metric->group == group)
+    size_t group = feedback_group(lattice), vector = feedback_vector(lattice);
+    if (metric->group == group && metric->vector == vector)
         return true;
-    if (!metric_find(metric, &rounding->moments->covariance, group, rounding->damping,
+    if (!metric_find_for_vectors(metric, &rounding->moments->covariance, group, vector, rounding->damping,
                      rounding->runtime, error))
         return false;
     if (metric->diagonal)
@@ -84,7 +85,7 @@ static bool round_slice(MatrixRounding *rounding, size_t tensor, Slice slice, co
         return false;
     lattice_start(lattice, storage->type, &storage->coding, shared, slice.first_row, slice.rows,
                   weights.columns);
-    if (!find_metric(rounding, tensor, feedback_group(lattice), error) ||
+    if (!find_metric(rounding, tensor, lattice, error) ||
         !cancel_drift(rounding, &weights, error))
         return false;
     size_t count = weights.rows * weights.columns;

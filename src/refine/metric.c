@@ -28,16 +28,28 @@ static float typical_energy(Metric *metric)
     return greatest > 0x1p-60F ? MAX(median, greatest * 0x1p-30F) : 1;
 }
 
+/* A new array of the energy of each run of elements. */
+static float *run_energies(const Metric *metric, size_t length)
+{
+    float *totals = g_new0(float, metric->size / length);
+    for (size_t i = 0; i < metric->size; i++)
+        totals[i / length] += metric->energies[i];
+    return totals;
+}
+
 static void find_order(Metric *metric)
 {
-    size_t group = metric->group, groups = metric->size / group;
-    g_autofree float *totals = g_new0(float, groups);
+    size_t vector = metric->vector, groups = metric->size / metric->group;
+    size_t each = metric->group / vector;
+    g_autofree float *of_groups = run_energies(metric, metric->group);
+    g_autofree float *of_vectors = run_energies(metric, vector);
     g_autofree uint32_t *ranking = g_new0(uint32_t, groups);
-    for (size_t i = 0; i < metric->size; i++)
-        totals[i / group] += metric->energies[i];
-    sort_run(ranking, 0, groups, totals);
+    g_autofree uint32_t *vectors = g_new0(uint32_t, groups * each);
+    sort_run(ranking, 0, groups, of_groups);
     for (size_t i = 0; i < groups; i++)
-        sort_run(metric->order + i * group, ranking[i] * group, group, metric->energies);
+        sort_run(vectors + i * each, ranking[i] * each, each, of_vectors);
+    for (size_t place = 0; place < metric->size; place++)
+        metric->order[place] = (uint32_t)(vectors[place / vector] * vector + place % vector);
 }
 
 typedef struct {
@@ -58,12 +70,12 @@ static void fill_row(const void *context, size_t place)
     row[place] = metric->energies[metric->order[place]] * (1 + filling->damping);
 }
 
-bool metric_find(Metric *metric, const Covariance *covariance, size_t group, float damping,
-                 const Runtime *runtime, GError **error)
+bool metric_find_for_vectors(Metric *metric, const Covariance *covariance, size_t group,
+                             size_t vector, float damping, const Runtime *runtime, GError **error)
 {
     size_t size = covariance->columns;
     metric_clear(metric);
-    *metric = (Metric){size, group, g_new0(uint32_t, size), .energies = g_new0(float, size)};
+    *metric = (Metric){size, group, vector, g_new0(uint32_t, size), .energies = g_new0(float, size)};
     if (!(metric->factor = runtime_floats(size * size, error)))
         return false;
     for (size_t i = 0; i < size; i++)

@@ -9,6 +9,7 @@
 typedef struct {
     size_t size;
     size_t group;    /* runs of this many elements stay together */
+    size_t vector;   /* and within those, runs of this many keep their order */
     uint32_t *order; /* the element in each place */
     float *factor;   /* U, by places */
     float *energies; /* the damped diagonal, by elements */
@@ -18,8 +19,15 @@ typedef struct {
 
 /* In place of whatever it held. The covariance is finished. Each diagonal entry grows by the share
  * `damping` of itself, which draws correlations that were measured on few tokens towards none. */
-bool metric_find(Metric *metric, const Covariance *covariance, size_t group, float damping,
-                 const Runtime *runtime, GError **error);
+bool metric_find_for_vectors(Metric *metric, const Covariance *covariance, size_t group,
+                             size_t vector, float damping, const Runtime *runtime, GError **error);
+
+static inline bool metric_find(Metric *metric, const Covariance *covariance, size_t group,
+                               float damping, const Runtime *runtime, GError **error)
+{
+    return metric_find_for_vectors(metric, covariance, group, 1, damping, runtime, error);
+}
+
 void metric_clear(Metric *metric);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Metric, metric_clear)
 

@@ -133,6 +133,11 @@ static void step_codes(const Pupil *pupil, size_t row)
     size_t columns = lattice->columns, start = pupil->places[row] * columns;
     float *values = pupil->codes.values + row * columns;
     float *gradients = pupil->codes.gradients + row * columns;
+    /* A code that moved by itself would take its vector out of the codebook. */
+    if (lattice->ladder.codebook) {
+        memset(gradients, 0, columns * sizeof *gradients);
+        return;
+    }
     for (size_t i = 0; i < columns;) {
         size_t group = (start + i) / lattice->group;
         size_t end = MIN(columns, (group + 1) * lattice->group - start);

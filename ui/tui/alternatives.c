@@ -50,7 +50,7 @@ static void lay_out_next(Alternatives *alternatives, const Workspace *workspace,
     const Catalog *catalog = workspace->catalog;
     const Format *format = catalog->export->format;
     if (!format_holds(format, preset->base) ||
-        (pure && (preset != preset_named(preset->base->name) || preset->rules->len == 0)))
+        (pure && (preset != preset_of_type(preset->base) || preset->rules->len == 0)))
         return;
     g_autoptr(Plan) plan = plan_copy(alternatives->basis);
     plan_put(plan, OPTION_TYPE, preset->name, ORIGIN_PLANNER);

@@ -1,6 +1,8 @@
 /* Gathers the types into one table. */
 #include "codec/kernels/kernels.h"
 
+#include "codec/codebook/book_decode.h"
+#include "codec/codebook/book_encode.h"
 #include "codec/kernels/float8.h"
 #include "codec/kernels/floats.h"
 #include "codec/kernels/types/iq4_nl.h"
@@ -54,6 +56,8 @@ static void encode(const Type *type, const float *weights, size_t rows, size_t c
 {
     if (type->kind == TYPE_KIND_FLOAT)
         float_codecs[type_index(type)].encode(weights, rows * columns, blocks);
+    else if (type_has_codebook(type))
+        book_encode(type, &(Matrix){weights, rows, columns, importance}, blocks);
     else
         block_codecs[type_index(type)].encode(&(Matrix){weights, rows, columns, importance},
                                               blocks);
@@ -63,6 +67,10 @@ static void decode(const Type *type, const void *blocks, size_t count, float *we
 {
     if (type->block_length == 1) {
         float_codecs[type_index(type)].decode(blocks, count, weights);
+        return;
+    }
+    if (type_has_codebook(type)) {
+        book_decode(type, blocks, count, weights);
         return;
     }
     const BlockCodec *codec = &block_codecs[type_index(type)];

@@ -2,10 +2,17 @@
 
 #include "base/integers.h"
 #include "codec/blocks.h"
-#include "codec/lattice/lattice_kernels.h"
+#include "codec/lattice/book_lattice.h"
 
 #include <glib.h>
 #include <math.h>
+
+#define UNIT_GROWTH (float)atof(getenv("GROW"))
+
+const LatticeKernels *lattice_kernels(const Lattice *lattice)
+{
+    return type_has_codebook(lattice->type) ? &book_lattice : FOR_ISA(lattice_kernels, codec_isa());
+}
 
 bool lattice_serves(const Type *type, const Coding *coding)
 {
@@ -60,7 +67,7 @@ void lattice_start(Lattice *lattice, const Type *type, const Coding *coding, Sha
         lattice->coded.shared = shared;
         lattice->codes = lattice->coded.codes;
     } else {
-        lattice_kernels()->describe(lattice);
+        lattice_kernels(lattice)->describe(lattice);
         lattice->codes = lattice->store.memory = g_malloc(count);
     }
     size_t groups = divide_up(count, lattice->group), blocks = divide_up(count, LARGE_BLOCK);
@@ -93,7 +100,7 @@ void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float
 {
     const Coding *coding = lattice->coding;
     if (!coding) {
-        lattice_kernels()->encode(lattice, first_row, rows, weights, importance);
+        lattice_kernels(lattice)->encode(lattice, first_row, rows, weights, importance);
         return;
     }
     size_t columns = lattice->columns;
@@ -106,18 +113,29 @@ void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float
 
 void lattice_decode(const Lattice *lattice, size_t first_row, size_t rows, float *weights)
 {
-    lattice_kernels()->decode(lattice, first_row * lattice->columns, rows * lattice->columns,
+    lattice_kernels(lattice)->decode(lattice, first_row * lattice->columns, rows * lattice->columns,
                               weights);
+}
+
+void lattice_leave_room(Lattice *lattice)
+{
+    size_t count = lattice->rows * lattice->columns / LARGE_BLOCK;
+    for (size_t i = 0; lattice->ladder.codebook && i < count; i++) {
+        float wanted = fminf(lattice->step_units[i] * UNIT_GROWTH, HALF_MAX);
+        StoredHalf half;
+        codec_encode(type_get(TYPE_F16), &wanted, 1, 1, NULL, &half);
+        codec_decode(type_get(TYPE_F16), &half, 1, &lattice->step_units[i]);
+    }
 }
 
 void lattice_snap(Lattice *lattice, size_t first_group, size_t count)
 {
-    lattice_kernels()->snap(lattice, first_group, count);
+    lattice_kernels(lattice)->snap(lattice, first_group, count);
 }
 
 void lattice_pack(const Lattice *lattice, void *blocks)
 {
-    lattice_kernels()->pack(lattice, blocks);
+    lattice_kernels(lattice)->pack(lattice, blocks);
 }
 
 const Coded *lattice_coded(Lattice *lattice)

@@ -6,6 +6,7 @@
  * A step and an offset make a line, and the weights that share one a group. */
 #pragma once
 
+#include "codec/codebook/codebook.h"
 #include "codec/coding.h"
 
 /* The values that a step or an offset can be stored as. */
@@ -24,6 +25,7 @@ typedef struct {
     Snap step_snap, offset_snap;
     float lowest_multiple, highest_multiple;
     bool signed_steps;
+    const Codebook *codebook; /* NULL, or it says what codes and multiples there are instead */
 } Ladder;
 
 /* Some whole rows. All zeros is an empty one. */
@@ -58,6 +60,10 @@ size_t lattice_row_quantum(const Type *type, const Coding *coding, size_t column
 void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float *weights,
                     const float *importance);
 void lattice_decode(const Lattice *lattice, size_t first_row, size_t rows, float *weights);
+
+/* Coarsens a codebook's units, since feedback makes weights larger than those that they were fitted
+ * to. Every step must then be chosen again. */
+void lattice_leave_room(Lattice *lattice);
 
 /* Moves the lines of some groups to the nearest that can be stored. */
 void lattice_snap(Lattice *lattice, size_t first_group, size_t count);

@@ -41,7 +41,4 @@ typedef struct {
 
 extern const LatticeKernels EVERY_ISA(lattice_kernels);
 
-static inline const LatticeKernels *lattice_kernels(void)
-{
-    return FOR_ISA(lattice_kernels, codec_isa());
-}
+const LatticeKernels *lattice_kernels(const Lattice *lattice);

@@ -107,8 +107,7 @@ static void append_overrides(GString *command, const Layout *layout, const Prese
     bool touched[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < layout->count; i++) {
         PresetRole role = catalog->facts[i].role;
-        touched[role] |= (role == PRESET_ROLE_ATTN_V || role == PRESET_ROLE_FFN_DOWN) &&
-                         departs(layout, i, preset, false);
+        touched[role] |= preset_counts_role(preset, role) && departs(layout, i, preset, false);
     }
     g_autoptr(GPtrArray) overrides = g_ptr_array_new_with_free_func(override_free);
     g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -156,8 +155,11 @@ static void append_inputs_flags(GString *command, Translator *translator)
         append_path(command, " --imatrix ", path);
         if (hub_is_id(path))
             translator_lose(translator, "the download of %s; name a copy of it instead", path);
-    } else if (g_str_equal(layout->preset->name, "Q2_K_S")) {
-        translator_lose(translator, "Q2_K_S without an importance matrix, which it refuses");
+    } else if (layout_first_lacking_importance(layout, NULL) < layout->count) {
+        size_t tensor = layout_first_lacking_importance(layout, NULL);
+        const Type *type = layout->tensors[tensor].type;
+        translator_lose(translator, "%s without an importance matrix, which it refuses",
+                        type == layout->preset->base ? layout->preset->name : type->name);
     }
     translator_settle(translator, OPTION_METHOD, layout->imatrix ? "imatrix" : "rtn");
 }
