@@ -144,6 +144,10 @@ const char *layout_method(const Layout *layout);
 /* Whether errors are weighed by an importance matrix, which may be one that the job makes. */
 bool layout_has_importance(const Layout *layout);
 
+/* The first tensor that llama-quantize would refuse to give its type, since the importance matrix
+ * is missing or leaves it out; the count of tensors if there is none. */
+size_t layout_first_lacking_importance(const Layout *layout);
+
 static inline double layout_bits_per_weight(const Layout *layout)
 {
     return layout->weights ? 8.0 * (double)layout->bytes / (double)layout->weights : 0;

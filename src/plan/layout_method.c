@@ -59,6 +59,17 @@ static bool is_quantized_anew(const Layout *layout, size_t tensor)
     return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
 }
 
+size_t layout_first_lacking_importance(const Layout *layout)
+{
+    const Catalog *catalog = layout->catalog;
+    for (size_t i = 0; i < layout->count; i++)
+        if (is_quantized_anew(layout, i) &&
+            preset_needs_importance(layout->preset, &catalog->facts[i], layout->tensors[i].type) &&
+            !(layout->imatrix && imatrix_find(layout->imatrix, catalog->tensors[i].name)))
+            return i;
+    return layout->count;
+}
+
 static bool quantizes_blocks(const Layout *layout)
 {
     for (size_t i = 0; i < layout->count; i++)

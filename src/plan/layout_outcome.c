@@ -1,4 +1,5 @@
 /* Warnings about a result that is what the plan asks for, but may not be what its maker expects. */
+#include "codec/codebook/codebook.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
 
@@ -39,8 +40,21 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+static void warn_of_blind_codebook(Layout *layout)
+{
+    if (layout->imatrix || !g_str_equal(layout_method(layout), "rtn"))
+        return;
+    size_t tensor = layout_first_lacking_importance(layout);
+    if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))
+        warnings_add(layout->warnings,
+                     "%s does much more damage without calibration; add --imatrix FILE, --method "
+                     "imatrix or --method best",
+                     layout->tensors[tensor].type->name);
+}
+
 void warn_of_outcome(Layout *layout)
 {
+    warn_of_blind_codebook(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);
 }

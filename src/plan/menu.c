@@ -34,6 +34,8 @@ typedef struct {
     uint64_t bytes;
 } Step;
 
+_Static_assert((int)TYPE_ENCODED_COUNT < KNAPSACK_MOST_OFFERS, "a menu needs room for more types");
+
 struct Ladder {
     Step steps[KNAPSACK_MOST_OFFERS]; /* the first has no type until they are filled */
 };

@@ -12,12 +12,14 @@ typedef struct {
     unsigned required, forbidden; /* of PresetCondition */
 } Rule;
 
-static const char *const role_names[] = {"",         "output", "attn_k", "attn_v", "attn_output",
-                                         "ffn_down", "embedding", "attn_q", "ffn_gate", "ffn_up", NULL};
+static const char *const role_names[] = {
+    "",          "output", "attn_k",   "attn_v", "attn_output", "ffn_down",
+    "embedding", "attn_q", "ffn_gate", "ffn_up", NULL};
 /* In the order of PresetCondition's bits. */
 static const char *const condition_names[] = {
-    "first_two", "first_four",    "first_sixteenth", "first_eighth", "favoured", "grouped",
-    "70b",       "eight_experts", "falcon",          "imatrix",      "misfit", "last_eighth", "first_eighth_seen", "four_experts", NULL};
+    "first_two", "first_four",  "first_sixteenth",   "first_eighth", "favoured",
+    "grouped",   "70b",         "eight_experts",     "falcon",       "imatrix",
+    "misfit",    "last_eighth", "first_eighth_seen", "four_experts", NULL};
 
 /* Loaded once, and kept for the life of the process. */
 static struct {

@@ -33,7 +33,7 @@ typedef enum {
     WHEN_MISFIT = 1 << 10, /* the rows are not whole blocks of the base type */
     WHEN_LAST_EIGHTH = 1 << 11,
     WHEN_FIRST_EIGHTH_SEEN = 1 << 12, /* where a block has several, each counts as a block */
-    WHEN_FOUR_EXPERTS = 1 << 13 /* or more */
+    WHEN_FOUR_EXPERTS = 1 << 13       /* or more */
 } PresetCondition;
 
 /* What every layout asks of a tensor, packed so that a pass over a large model is quick. */
@@ -50,12 +50,12 @@ typedef struct {
     const char *const *aliases; /* ended by NULL */
     const char *suits;
     const Type *base;
-    const Format *format; /* its home */
-    double mix_ratio;     /* when the plan states none */
-    bool copies;          /* it leaves each tensor its type, and its base means nothing */
+    const Format *format;       /* its home */
+    double mix_ratio;           /* when the plan states none */
+    bool copies;                /* it leaves each tensor its type, and its base means nothing */
     bool base_needs_importance; /* as it does not under other presets */
-    uint32_t file_type;   /* GGUF's general.file_type */
-    double nominal_bits;  /* entrenar's figures; 0 where it has none */
+    uint32_t file_type;         /* GGUF's general.file_type */
+    double nominal_bits;        /* entrenar's figures; 0 where it has none */
     int quality;
     GArray *rules;
 } Preset;

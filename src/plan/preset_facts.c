@@ -70,7 +70,8 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
 
 static bool is_feed_forward(PresetRole role)
 {
-    return role == PRESET_ROLE_FFN_DOWN || role == PRESET_ROLE_FFN_GATE || role == PRESET_ROLE_FFN_UP;
+    return role == PRESET_ROLE_FFN_DOWN || role == PRESET_ROLE_FFN_GATE ||
+           role == PRESET_ROLE_FFN_UP;
 }
 
 static void add_roles(const Export *export, PresetFacts *facts)

@@ -24,14 +24,15 @@ bool rounding_take_moments(MatrixRounding *rounding, Moments *moments, float dam
            refinement_refuse_not_finite(rounding->refinement, error);
 }
 
-static bool find_metric(MatrixRounding *rounding, size_t tensor, const Lattice *lattice, GError **error)
+static bool find_metric(MatrixRounding *rounding, size_t tensor, const Lattice *lattice,
+                        GError **error)
 {
     Metric *metric = &rounding->columns;
     size_t group = feedback_group(lattice), vector = feedback_vector(lattice);
     if (metric->group == group && metric->vector == vector)
         return true;
-    if (!metric_find_for_vectors(metric, &rounding->moments->covariance, group, vector, rounding->damping,
-                     rounding->runtime, error))
+    if (!metric_find_for_vectors(metric, &rounding->moments->covariance, group, vector,
+                                 rounding->damping, rounding->runtime, error))
         return false;
     if (metric->diagonal)
         warnings_add(rounding->warnings,
@@ -85,8 +86,7 @@ static bool round_slice(MatrixRounding *rounding, size_t tensor, Slice slice, co
         return false;
     lattice_start(lattice, storage->type, &storage->coding, shared, slice.first_row, slice.rows,
                   weights.columns);
-    if (!find_metric(rounding, tensor, lattice, error) ||
-        !cancel_drift(rounding, &weights, error))
+    if (!find_metric(rounding, tensor, lattice, error) || !cancel_drift(rounding, &weights, error))
         return false;
     size_t count = weights.rows * weights.columns;
     if (!isfinite(codec_peak(weights.values, count)))

@@ -75,7 +75,8 @@ bool metric_find_for_vectors(Metric *metric, const Covariance *covariance, size_
 {
     size_t size = covariance->columns;
     metric_clear(metric);
-    *metric = (Metric){size, group, vector, g_new0(uint32_t, size), .energies = g_new0(float, size)};
+    *metric =
+        (Metric){size, group, vector, g_new0(uint32_t, size), .energies = g_new0(float, size)};
     if (!(metric->factor = runtime_floats(size * size, error)))
         return false;
     for (size_t i = 0; i < size; i++)

@@ -7,15 +7,13 @@
 #include "codec/codebook/nearest.h"
 #include "codec/kernels/encode.h"
 
-#ifndef TUNE
 /* Where a start puts a sub-block's typical size, as a share of the type's landing. */
-static const float book_starts[] = {0.8F, 0.9F, 1, 1.1F, 1.22F};
-enum { BOOK_STARTS = LENGTH(book_starts), UNIT_TRIES = 16 };
+static const float book_starts[] = {0.82F, 0.94F, 1.06F, 1.2F};
+enum { BOOK_STARTS = LENGTH(book_starts), UNIT_TRIES = 8 };
 
 /* Units are tried from this share of the one that just reaches the greatest step, upwards. */
-#define LEAST_UNIT 0.9F
-#define UNIT_SPACING 0.02F
-#endif
+#define LEAST_UNIT 0.92F
+#define UNIT_SPACING 0.03F
 
 /* Sums over a sub-block's levels, weighted by cost. */
 typedef struct {
@@ -160,7 +158,8 @@ static inline void store_lane(const BookSearch *search, size_t lane, uint8_t *bl
 static inline void book_encode(const Type *type, const Matrix *matrix, uint8_t *blocks)
 {
     BookSearch search = {.book = codebook_of(type)};
-    const Recipe recipe = {LARGE_BLOCK, search.book->format.sub_length, .grid = {.kind = GRID_CENTRED}};
+    const Recipe recipe = {LARGE_BLOCK, search.book->format.sub_length,
+                           .grid = {.kind = GRID_CENTRED}};
     size_t total = matrix->rows * (matrix->columns / LARGE_BLOCK);
     search.sub_count = LARGE_BLOCK / recipe.sub_length;
     memset(blocks, 0, total * type->block_bytes);

@@ -1,8 +1,8 @@
 /* Finds signs, and the codebook's cheapest vector, for different weights in each lane.
  *
- * The search is exhaustive, yet takes about an operation for each vector. A vector's cost is the sum of
- * its halves', and those are few enough to list. Each lower half's cost carries its pattern in its
- * last bits, so the least among a family's partners also says which one it is. */
+ * The search is exhaustive, yet takes about an operation for each vector. A vector's cost is the
+ * sum of its halves', and those are few enough to list. Each lower half's cost carries its pattern
+ * in its last bits, so the least among a family's partners also says which one it is. */
 #pragma once
 
 #include "codec/codebook/codebook.h"

@@ -6,6 +6,7 @@
 
 #include <glib.h>
 #include <math.h>
+#include <stdlib.h>
 
 #define UNIT_GROWTH (float)atof(getenv("GROW"))
 
@@ -114,7 +115,7 @@ void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float
 void lattice_decode(const Lattice *lattice, size_t first_row, size_t rows, float *weights)
 {
     lattice_kernels(lattice)->decode(lattice, first_row * lattice->columns, rows * lattice->columns,
-                              weights);
+                                     weights);
 }
 
 void lattice_leave_room(Lattice *lattice)

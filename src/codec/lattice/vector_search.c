@@ -51,8 +51,8 @@ static void couple(const StripGroup *group, Couplings *couplings)
     float greatest = 0;
     for (size_t i = 0; i < group->length; i++)
         greatest = fmaxf(greatest, group->factor[i * (group->stride + 1)]);
-    *couplings =
-        (Couplings){.book = group->ladder->codebook, .length = group->length, .scale = 1 / greatest};
+    *couplings = (Couplings){
+        .book = group->ladder->codebook, .length = group->length, .scale = 1 / greatest};
     for (size_t i = 0; i < group->length; i++)
         for (size_t j = i; j < group->length; j++)
             couplings->factor[i][j] = group->factor[i * group->stride + j] * couplings->scale;

@@ -155,9 +155,10 @@ static void append_inputs_flags(GString *command, Translator *translator)
         append_path(command, " --imatrix ", path);
         if (hub_is_id(path))
             translator_lose(translator, "the download of %s; name a copy of it instead", path);
-    } else if (layout_first_lacking_importance(layout, NULL) < layout->count) {
-        size_t tensor = layout_first_lacking_importance(layout, NULL);
-        const Type *type = layout->tensors[tensor].type;
+    }
+    size_t lacking = layout_first_lacking_importance(layout);
+    if (lacking < layout->count) {
+        const Type *type = layout->tensors[lacking].type;
         translator_lose(translator, "%s without an importance matrix, which it refuses",
                         type == layout->preset->base ? layout->preset->name : type->name);
     }

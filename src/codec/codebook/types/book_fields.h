@@ -27,7 +27,8 @@ static inline void unpack_multiples(const uint8_t *bytes, size_t count, BookFiel
         fields->multiples[k] = bytes[k / 2] >> k % 2 * 4 & 15;
 }
 
-/* A word for sub-block k, low byte first: seven signs for each of four octets, then the multiple. */
+/* A word for sub-block k, low byte first: seven signs for each of four octets, then the multiple.
+ */
 static inline void pack_sign_word(const BookFields *fields, size_t k, uint8_t bytes[4])
 {
     uint32_t word = (uint32_t)fields->multiples[k] << 28;

@@ -23,7 +23,7 @@ static inline void iq2_s_unpack(const void *bytes, BookFields *fields)
 
 static const BookFormat iq2_s_format = {
     .sub_length = 16,
-    .landing = 4.0F,
+    .landing = 4.6F,
     .pack = iq2_s_pack,
     .unpack = iq2_s_unpack,
 };

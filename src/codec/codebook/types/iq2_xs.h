@@ -29,7 +29,7 @@ static inline void iq2_xs_unpack(const void *bytes, BookFields *fields)
 static const BookFormat iq2_xs_format = {
     .sub_length = 16,
     .even_signs = true,
-    .landing = 4.0F,
+    .landing = 4.6F,
     .pack = iq2_xs_pack,
     .unpack = iq2_xs_unpack,
 };

@@ -26,7 +26,7 @@ static inline void iq2_xxs_unpack(const void *bytes, BookFields *fields)
 static const BookFormat iq2_xxs_format = {
     .sub_length = 32,
     .even_signs = true,
-    .landing = 4.0F,
+    .landing = 4.6F,
     .pack = iq2_xxs_pack,
     .unpack = iq2_xxs_unpack,
 };

@@ -23,7 +23,7 @@ static inline void iq3_s_unpack(const void *bytes, BookFields *fields)
 
 static const BookFormat iq3_s_format = {
     .sub_length = 32,
-    .landing = 9.5F,
+    .landing = 10.9F,
     .pack = iq3_s_pack,
     .unpack = iq3_s_unpack,
 };

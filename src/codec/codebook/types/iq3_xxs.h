@@ -27,7 +27,7 @@ static inline void iq3_xxs_unpack(const void *bytes, BookFields *fields)
 static const BookFormat iq3_xxs_format = {
     .sub_length = 32,
     .even_signs = true,
-    .landing = 9.5F,
+    .landing = 10.9F,
     .pack = iq3_xxs_pack,
     .unpack = iq3_xxs_unpack,
 };
