@@ -13,6 +13,7 @@ typedef struct {
     char *repository;
     char *token; /* or NULL */
     Http *http;
+    GHashTable *tags; /* the ETag that each server first gave each file that is read in parts */
 } HubClient;
 
 HubClient *hub_client_new(const char *repository, GError **error);
@@ -33,6 +34,7 @@ typedef struct {
     uint64_t offset, end; /* `offset` advances as bytes are taken */
     /* Set for a download, which sits out long outages and a server that knows no ranges. */
     bool patient;
+    bool is_one_of_many; /* so that such a server would send the file many times over */
     bool (*take)(void *context, const char *bytes, size_t size, GError **error);
     void *context;
 } HubRange;
