@@ -17,7 +17,12 @@ from bench.report import Report
 from bench.speed import Cost, bring_into_page_cache, measure
 from support.programs import QUANTPLAN, READERS
 
-TARGETS = {"135M": ("IQ4_XS", 0.40), "360M": ("Q4_K_M", 0.45), "1.7B": ("Q4_K_M", 0.55)}
+# A model's first preset is its default.
+TARGETS = {
+    "135M": {"IQ4_XS": 0.40},
+    "360M": {"Q4_K_M": 0.45},
+    "1.7B": {"Q4_K_M": 0.55, "IQ2_M": 0.60},
+}
 TEXT_SLACK = 0.1
 MOST_TIME_RATIO = 3
 MOST_RESIDENT_MIB = 6144
@@ -34,7 +39,13 @@ def parse_options() -> argparse.Namespace:
         action="store_true",
         help="make the peer's matrix with quantplan calibrate, from the same text",
     )
-    return parser.parse_args()
+    parser.add_argument("--preset", type=str.upper, help="of the peer's file")
+    options = parser.parse_args()
+    presets = list(TARGETS[options.model])
+    options.preset = options.preset or presets[0]
+    if options.preset not in presets:
+        parser.error(f"the presets with a target for {options.model} are {', '.join(presets)}")
+    return options
 
 
 def make_peer(options: argparse.Namespace, source: Path, output: Path) -> float:
@@ -48,7 +59,7 @@ def make_peer(options: argparse.Namespace, source: Path, output: Path) -> float:
     quantize = [READERS / "bin" / "llama-quantize", "--imatrix", matrix, source, output]
     return (
         measure(None, *calibrate, "-o", matrix).seconds
-        + measure(None, *quantize, TARGETS[options.model][0], threads).seconds
+        + measure(None, *quantize, options.preset, threads).seconds
     )
 
 
@@ -66,7 +77,7 @@ def report_cost(ours: Cost, peer_seconds: float | None) -> bool:
 
 
 def report_damage(options: argparse.Namespace, ours: Path, peer: Path) -> bool:
-    preset, target = TARGETS[options.model]
+    preset, target = options.preset, TARGETS[options.model][options.preset]
     report = Report(
         f"KL divergence of SmolLM2-{options.model}, {options.chunks} chunks a text: "
         f"{ours.stat().st_size} bytes against {preset}'s {peer.stat().st_size}",

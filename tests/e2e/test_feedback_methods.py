@@ -59,6 +59,7 @@ def divergence(other):
 @pytest.mark.parametrize(
     ("name", "flags", "output", "model"),
     [
+        ("best", "--type=IQ2_M", "q.gguf", {"width": 256}),
         ("gptq", "--type=Q3_K_M", "q.gguf", {"width": 256}),
         ("gptq", "--type=IQ4_NL --pure", "q.gguf", {"tied": True}),
         ("gptq", "--format=awq --group-size=32", "q", {}),

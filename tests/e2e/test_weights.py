@@ -103,8 +103,8 @@ def test_rules_and_the_ratio_leave_carried_tensors_alone():
     assert tensors == {name: stored(values) for name, values in carried.items()}
 
 
-def test_a_codebook_type_can_be_copied():
-    codes = Stored("IQ2_XXS", (2, 256), bytes(range(132)))
+def test_a_type_with_no_decoder_can_be_copied():
+    codes = Stored("IQ1_S", (2, 256), bytes(range(100)))
     model = gguf_model({UP: codes, DOWN: noise(2, 256)})
     assert converted(model, "--exclude", "ffn_up")[UP] == codes
 

@@ -1,8 +1,12 @@
 /* Usage: kernel_rates FLOATS COLUMNS ISA RANGE...
+ *        kernel_rates FLOATS COLUMNS ISA TYPE
  *
  * Times the scaled types' kernels on a file of raw floats, on one thread, and prints lines of a
  * name, a step, millions of weights a second, and squared error over the weights' own squares. Each
- * rate is the best of several rounds, by the thread's processor time. */
+ * rate is the best of several rounds, by the thread's processor time.
+ *
+ * Given one of GGUF's types, it prints only the rate of that encoder, and takes the first row for
+ * the importance of the rest. */
 #include "codec/codec.h"
 #include "codec/grouped/bit_stream.h"
 #include "codec/grouped/survey.h"
@@ -48,6 +52,8 @@ typedef struct {
     float *output;
     Coding coding;
     Coded coded;
+    const Type *type;
+    const float *importance;
 } Work;
 
 static void copy(Work *work)
@@ -67,6 +73,12 @@ static void survey(Work *work)
 static void encode(Work *work)
 {
     coding_encode(&work->coding, work->weights, &work->coded);
+}
+
+static void encode_blocks(Work *work)
+{
+    codec_encode(work->type, work->weights, work->count / work->columns, work->columns,
+                 work->importance, work->output);
 }
 
 static void decode(Work *work)
@@ -158,6 +170,13 @@ int main(int count, char **words)
                  .columns = columns};
     g_autofree float *output = g_new(float, work.count);
     work.output = output;
+    if ((work.type = type_named(words[4]))) {
+        work.importance = work.weights;
+        work.weights += columns;
+        work.count -= columns;
+        printf("%.1f\n", rate_of(encode_blocks, &work));
+        return 0;
+    }
     printf("memcpy copy %.0f 0\n", rate_of(copy, &work));
     for (size_t index = 0; index < G_N_ELEMENTS(cases); index++)
         time_case(&work, index, words + 4);

@@ -1,4 +1,5 @@
 /* How closely each block type gives weights back, ordinary ones and hard ones. */
+#include "codec/codebook/codebook.h"
 #include "codec/codec.h"
 
 #include <float.h>
@@ -12,9 +13,11 @@ enum { ROWS = 32, COLUMNS = 512, COUNT = ROWS * COLUMNS };
 
 /* Of normal weights, as a share of their energy: a little above what ggml's searches leave. */
 static const double error_limits[] = {
-    [TYPE_Q2_K] = 0.078,   [TYPE_Q3_K] = 0.0235, [TYPE_IQ4_XS] = 0.0061, [TYPE_IQ4_NL] = 0.006,
-    [TYPE_Q4_0] = 0.0074,  [TYPE_Q4_K] = 0.0053, [TYPE_Q4_1] = 0.0055,   [TYPE_Q5_0] = 0.0018,
-    [TYPE_Q5_K] = 0.00133, [TYPE_Q5_1] = 0.0013, [TYPE_Q6_K] = 0.00032,  [TYPE_Q8_0] = 0.00003,
+    [TYPE_IQ2_XXS] = 0.12, [TYPE_IQ2_XS] = 0.093, [TYPE_IQ2_S] = 0.07,  [TYPE_IQ3_XXS] = 0.036,
+    [TYPE_IQ3_S] = 0.021,  [TYPE_Q2_K] = 0.078,   [TYPE_Q3_K] = 0.0235, [TYPE_IQ4_XS] = 0.0061,
+    [TYPE_IQ4_NL] = 0.006, [TYPE_Q4_0] = 0.0074,  [TYPE_Q4_K] = 0.0053, [TYPE_Q4_1] = 0.0055,
+    [TYPE_Q5_0] = 0.0018,  [TYPE_Q5_K] = 0.00133, [TYPE_Q5_1] = 0.0013, [TYPE_Q6_K] = 0.00032,
+    [TYPE_Q8_0] = 0.00003,
 };
 
 static TypeId tested;
@@ -76,7 +79,9 @@ static void zeros_decode_to_zeros(void **state)
     memset(weights + COLUMNS + 32, 0, 32 * sizeof(float));
     round_trip(NULL);
     assert_true(codec_peak(decoded, COLUMNS) == 0);
-    assert_true(codec_peak(decoded + COLUMNS + 32, 32) == 0);
+    /* A codebook has no level of zero, so it takes the least of its steps. */
+    assert_true(codec_peak(decoded + COLUMNS + 32, 32) <=
+                (type_has_codebook(type_get(tested)) ? 0.04F : 0));
 }
 
 static void vanishing_weights_stay_small(void **state)
@@ -95,11 +100,13 @@ static void the_largest_weights_are_reached(void **state)
 {
     (void)state;
     float largest = type_get(tested)->largest;
+    /* Some codebooks hold only an even number of negative weights, so there signs go in pairs. */
+    size_t sign_mask = type_has_codebook(type_get(tested)) ? ~(size_t)1 : SIZE_MAX;
     fill_normal(largest);
     for (size_t i = 0; i < COUNT; i++)
         weights[i] = i < COLUMNS       ? largest
                      : i < 2 * COLUMNS ? -largest
-                                       : copysignf(largest, weights[i]);
+                                       : copysignf(largest, weights[i & sign_mask]);
     round_trip(NULL);
     for (size_t i = 0; i < COUNT; i++)
         assert_true(fabsf(decoded[i] - weights[i]) <= 0.15F * largest);

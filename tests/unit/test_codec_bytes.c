@@ -1,5 +1,6 @@
 /* The bytes depend on the weights and the importance, and on nothing else. */
 #include "base/cpu.h"
+#include "codec/codebook/codebook.h"
 #include "codec/kernels/kernels.h"
 
 #include <math.h>
@@ -18,6 +19,12 @@ extern const Kernels kernels_wide;
 enum { ROWS = 101, COLUMNS = 768, COUNT = ROWS * COLUMNS, KINDS_OF_ROW = 8 };
 
 static float weights[COUNT], importance[COLUMNS];
+
+/* A codebook's search is slow enough to take fewer. */
+static size_t rows_of(const Type *type)
+{
+    return type_has_codebook(type) ? 2 * KINDS_OF_ROW + 1 : ROWS;
+}
 
 static double hard_weight(GRand *random, size_t row, size_t column, double size)
 {
@@ -62,14 +69,14 @@ typedef void Encode(const Kernels *kernels, const Type *type, const float *colum
 static void encode_at_once(const Kernels *kernels, const Type *type, const float *column_importance,
                            uint8_t *blocks)
 {
-    kernels->encode(type, weights, ROWS, COLUMNS, column_importance, blocks);
+    kernels->encode(type, weights, rows_of(type), COLUMNS, column_importance, blocks);
 }
 
 static void encode_in_batches(const Kernels *kernels, const Type *type,
                               const float *column_importance, uint8_t *blocks)
 {
-    for (size_t row = 0, batch = 1; row < ROWS; row += batch, batch++)
-        kernels->encode(type, weights + row * COLUMNS, MIN(batch, ROWS - row), COLUMNS,
+    for (size_t row = 0, batch = 1; row < rows_of(type); row += batch, batch++)
+        kernels->encode(type, weights + row * COLUMNS, MIN(batch, rows_of(type) - row), COLUMNS,
                         column_importance, blocks + type_bytes(type, row * COLUMNS));
 }
 
@@ -89,7 +96,7 @@ static void assert_encodes_as_baseline(const Kernels *kernels, Encode *encode)
 {
     for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
         const Type *type = type_get(id);
-        size_t size = type_bytes(type, COUNT);
+        size_t count = rows_of(type) * COLUMNS, size = type_bytes(type, count);
         fill(type);
         g_autofree uint8_t *expected = g_malloc(size);
         g_autofree uint8_t *misaligned = g_malloc(size + 1);
@@ -99,8 +106,8 @@ static void assert_encodes_as_baseline(const Kernels *kernels, Encode *encode)
             encode(kernels, type, weighted ? importance : NULL, misaligned + 1);
             if (memcmp(expected, misaligned + 1, size) != 0)
                 fail_msg("%s differs %s importance", type->name, weighted ? "with" : "without");
-            kernels->decode(type, misaligned + 1, COUNT, decoded);
-            assert_true(isfinite(kernels->peak(decoded, COUNT)));
+            kernels->decode(type, misaligned + 1, count, decoded);
+            assert_true(isfinite(kernels->peak(decoded, count)));
         }
     }
 }

@@ -14,12 +14,14 @@ static void sizes_and_ids_are_those_of_gguf(void **state)
         const char *name;
         uint32_t id, length, bytes;
     } known[] = {
-        {"F32", 0, 1, 4},       {"F16", 1, 1, 2},         {"Q4_0", 2, 32, 18},
-        {"Q4_1", 3, 32, 20},    {"Q5_0", 6, 32, 22},      {"Q5_1", 7, 32, 24},
-        {"Q8_0", 8, 32, 34},    {"Q2_K", 10, 256, 84},    {"Q3_K", 11, 256, 110},
-        {"Q4_K", 12, 256, 144}, {"Q5_K", 13, 256, 176},   {"Q6_K", 14, 256, 210},
-        {"IQ4_NL", 20, 32, 18}, {"IQ4_XS", 23, 256, 136}, {"F64", 28, 1, 8},
-        {"BF16", 30, 1, 2},     {"MXFP4", 39, 32, 17},
+        {"F32", 0, 1, 4},        {"F16", 1, 1, 2},         {"Q4_0", 2, 32, 18},
+        {"Q4_1", 3, 32, 20},     {"Q5_0", 6, 32, 22},      {"Q5_1", 7, 32, 24},
+        {"Q8_0", 8, 32, 34},     {"Q2_K", 10, 256, 84},    {"Q3_K", 11, 256, 110},
+        {"Q4_K", 12, 256, 144},  {"Q5_K", 13, 256, 176},   {"Q6_K", 14, 256, 210},
+        {"IQ4_NL", 20, 32, 18},  {"IQ4_XS", 23, 256, 136}, {"F64", 28, 1, 8},
+        {"BF16", 30, 1, 2},      {"MXFP4", 39, 32, 17},    {"IQ2_XXS", 16, 256, 66},
+        {"IQ2_XS", 17, 256, 74}, {"IQ2_S", 22, 256, 82},   {"IQ3_XXS", 18, 256, 98},
+        {"IQ3_S", 21, 256, 110},
     };
     for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
         const Type *type = type_from_gguf(known[i].id);
@@ -49,7 +51,7 @@ static void encoded_types_are_in_order_of_size(void **state)
         assert_true(id == 0 || type_bits(type_get(id - 1)) <= type_bits(type_get(id)));
     }
     assert_false(type_can_encode(type_named("MXFP4")));
-    assert_false(type_can_decode(type_named("IQ2_XXS")));
+    assert_false(type_can_decode(type_named("IQ1_S")));
 }
 
 static void users_may_spell_loosely_but_files_may_not(void **state)

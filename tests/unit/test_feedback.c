@@ -77,8 +77,8 @@ static void round_with(Lattice *lattice, const float *weights, const Covariance 
                        const Metric *rows, bool searched)
 {
     g_auto(Metric) metric = {0};
-    assert_true(metric_find(&metric, columns, searched ? feedback_group(lattice) : 1, 0.01F,
-                            &runtime, NULL));
+    assert_true(metric_find_for_vectors(&metric, columns, searched ? feedback_group(lattice) : 1,
+                                        feedback_vector(lattice), 0.01F, &runtime, NULL));
     assert_true(feedback_round(&(Feedback){&metric, rows}, lattice, weights, &runtime, NULL));
     assert_stored_exactly(lattice);
 }
@@ -92,12 +92,14 @@ static void assert_feedback_gains(const Type *type, const Coding *coding)
     lattice_start(&lattice, type, coding, (Shared){.scale = 0.25F}, 0, ROWS, COLUMNS);
     lattice_encode(&lattice, 0, ROWS, weights, NULL);
     double plain = cost_of(&lattice, weights, &covariance, false);
-    round_with(&lattice, weights, &covariance, NULL, false);
+    bool always_searched = feedback_vector(&lattice) > 1;
+    round_with(&lattice, weights, &covariance, NULL, always_searched);
     double fed = cost_of(&lattice, weights, &covariance, false);
     round_with(&lattice, weights, &covariance, NULL, true);
     double searched = cost_of(&lattice, weights, &covariance, false);
     assert_true(fed < 0.4 * plain);
-    assert_true(feedback_group(&lattice) > 1 ? searched < fed : searched == fed);
+    assert_true(feedback_group(&lattice) > 1 && !always_searched ? searched < fed
+                                                                 : searched == fed);
 
     float zeros[COLUMNS];
     lattice_decode(&lattice, 0, 1, zeros);
@@ -126,6 +128,30 @@ static void test_feedback_gains_in_every_block_type(void **state G_GNUC_UNUSED)
 {
     for (TypeId id = 0; id <= TYPE_Q8_0; id++)
         assert_feedback_gains(type_get(id), NULL);
+}
+
+static void test_vectors_are_rounded_alike_on_every_instruction_set(void **state G_GNUC_UNUSED)
+{
+    const TypeId ids[] = {TYPE_IQ2_XXS, TYPE_IQ3_XXS};
+    g_autofree float *weights = noise(COUNT, 6);
+    Covariance covariance = correlated(COLUMNS);
+    for (size_t i = 0; i < G_N_ELEMENTS(ids); i++) {
+        const Type *type = type_get(ids[i]);
+        size_t size = type_bytes(type, COUNT);
+        g_autofree uint8_t *blocks = g_malloc(ISA_COUNT * size);
+        for (Isa isa = ISA_BASELINE; isa < ISA_COUNT; isa++) {
+            if (!isa_available(isa))
+                continue;
+            codec_use_isa(isa);
+            Lattice lattice = {0};
+            lattice_start(&lattice, type, NULL, (Shared){0}, 0, ROWS, COLUMNS);
+            round_with(&lattice, weights, &covariance, NULL, true);
+            lattice_pack(&lattice, blocks + isa * size);
+            assert_memory_equal(blocks + isa * size, blocks + ISA_BASELINE * size, size);
+            lattice_clear(&lattice);
+        }
+    }
+    covariance_clear(&covariance);
 }
 
 static void assert_gains_in_int4(Coding coding)
@@ -209,6 +235,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_lattice_holds_what_the_encoder_writes),
         cmocka_unit_test(test_feedback_gains_in_every_block_type),
+        cmocka_unit_test(test_vectors_are_rounded_alike_on_every_instruction_set),
         cmocka_unit_test(test_feedback_gains_in_the_integer_codings),
         cmocka_unit_test(test_rows_make_up_for_one_another),
         cmocka_unit_test(test_a_shift_solves_the_damped_equations),

@@ -6,9 +6,8 @@
 
 #include <glib.h>
 #include <math.h>
-#include <stdlib.h>
 
-#define UNIT_GROWTH (float)atof(getenv("GROW"))
+#define UNIT_GROWTH 1.15F
 
 const LatticeKernels *lattice_kernels(const Lattice *lattice)
 {

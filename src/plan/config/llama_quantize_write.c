@@ -61,7 +61,7 @@ static bool any_departs(const Layout *layout, const Preset *preset, bool pure)
     return false;
 }
 
-/* llama-quantize then goes by the former number of blocks in choosing for ffn_down. */
+/* llama-quantize then goes by the former number of blocks for the feed-forward layers. */
 static bool prunes(const Layout *layout)
 {
     return plan_text(layout->plan, OPTION_PRUNE_LAYERS) != NULL;
@@ -110,10 +110,12 @@ static void append_override(GString *command, const Override *override)
 static void append_overrides(GString *command, const Layout *layout, const Preset *preset)
 {
     const Catalog *catalog = layout->catalog;
-    bool touched[PRESET_ROLE_COUNT] = {[PRESET_ROLE_FFN_DOWN] = prunes(layout)};
+    bool touched[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < layout->count; i++) {
         PresetRole role = catalog->facts[i].role;
-        touched[role] |= preset_counts_role(preset, role) && departs(layout, i, preset, false);
+        bool miscounted = prunes(layout) && role != PRESET_ROLE_ATTN_V;
+        touched[role] |=
+            preset_counts_role(preset, role) && (miscounted || departs(layout, i, preset, false));
     }
     g_autoptr(GPtrArray) overrides = g_ptr_array_new_with_free_func(override_free);
     g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);

@@ -1,5 +1,6 @@
 """The codecs, judged by ggml's encoders and the gguf package's decoders."""
 
+import json
 import statistics
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -12,7 +13,7 @@ from bench.encoders import Sample, encode, error_ratios, sample_matrices
 from bench.inputs import smollm2
 from support import ggml
 from support.files import read_gguf, write_safetensors
-from support.programs import llama, quantplan
+from support.programs import ROOT, llama, quantplan
 
 NAME = "blk.0.ffn_up.weight"
 
@@ -53,6 +54,18 @@ def test_random_blocks_decode_as_in_the_gguf_package(tmp_path: Path, type_name: 
     quantplan("run", tmp_path / "in.gguf", "--type", "F32", "-o", tmp_path / "out.gguf")
     decoded = read_gguf(tmp_path / "out.gguf").tensors[NAME].array()
     np.testing.assert_array_equal(decoded, gguf.dequantize(blocks[finite], ggml_type))
+
+
+@pytest.mark.parametrize("type_name", ggml.CODEBOOK_TYPES)
+def test_a_codebook_is_the_gguf_packages_grid(type_name: str) -> None:
+    book = json.loads((ROOT / "data/codebooks.json").read_text())[type_name]
+    members = int("".join(book["members"])[::-1], 16)
+    numbers = np.array([n for n in range(members.bit_length()) if members >> n & 1])
+    levels = np.array(book["levels"])
+    vectors = levels[numbers[:, None] // len(levels) ** np.arange(book["length"]) % len(levels)]
+    theirs = getattr(gguf.quants, type_name)
+    theirs.init_grid()
+    np.testing.assert_array_equal(vectors, theirs.grid.squeeze() / theirs.grid.min())
 
 
 @pytest.mark.parametrize("type_name", ["F16", "BF16"])

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
         ("demo", "--type=Q4_0 --mix-ratio=0.3 --mix-type=Q5_1 --exclude=embed_tokens"),
         ("untied", "--type=Q4_K_M --set=0.self_attn.v_proj=Q8_0 --exclude=0.mlp.down_proj"),
         ("untied", "--type=Q3_K_M --pure"),
+        ("untied", "--type=IQ3_M --set=0.mlp.up_proj=Q4_0"),
         ("untied", "--type=F16 --set=up_proj=Q4_K --exclude=lm_head"),
         ("untied", "--no-quantize"),
         ("tied", "--type=Q3_K_M --pure --set=lm_head=Q5_0"),
