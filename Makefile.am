@@ -29,15 +29,18 @@ include src/plan/config/sources.mk
 include src/refine/sources.mk
 include src/job/sources.mk
 
+# The kernels take their codebooks from the engine.
+engine_libraries = libengine.a $(kernel_libraries) libengine.a
+
 bin_PROGRAMS = quantplan
 quantplan_SOURCES =
-quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
+quantplan_LDADD = $(engine_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
 include ui/cli/sources.mk
 include ui/tui/sources.mk
 include tests/sources.mk
 
 # For the unit tests.
-LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
+LDADD = $(engine_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 nodist_libengine_a_SOURCES = src/base/embedded_files.c
 src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile

@@ -40,9 +40,10 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+/* A budget without calibration has a warning of its own. */
 static void warn_of_blind_codebook(Layout *layout)
 {
-    if (layout->imatrix || !g_str_equal(layout_method(layout), "rtn"))
+    if (layout->imatrix || layout->budget || !g_str_equal(layout_method(layout), "rtn"))
         return;
     size_t tensor = layout_first_lacking_importance(layout);
     if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))

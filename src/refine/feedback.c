@@ -14,8 +14,8 @@ enum { PANEL = 256, FIXED_RUN = 32, ROW_ROUNDS = 16, ENCODED_ROWS = 64 };
 
 /* Lines that each group tries; three times as many where it has an offset. More gain nothing. */
 enum { TRIES = 12 };
-/* Multiples that a codebook's group tries. */
-#define VECTOR_TRIES (size_t) atoi(getenv("VT"))
+/* Likewise the multiples that a codebook's group tries. */
+enum { VECTOR_TRIES = 6 };
 
 static size_t tries_for(const Ladder *ladder)
 {

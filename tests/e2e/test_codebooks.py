@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.batch import DOWN, UP, by_name, gguf_model, noise
+from support.batch import UP, by_name, gguf_model, noise
 from support.files import read_gguf, write_imatrix
 from support.programs import quantplan, quantplan_json
 
@@ -14,12 +14,12 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 @pytest.fixture
 def model():
-    return gguf_model({UP: noise(64, 512), DOWN: noise(64, 512, seed=1)})
+    return gguf_model({UP: noise(128, 512)})
 
 
 @pytest.fixture
 def imatrix():
-    return write_imatrix(Path("i.gguf"), dict.fromkeys([UP, DOWN], np.ones(512)))
+    return write_imatrix(Path("i.gguf"), {UP: np.ones(512)})
 
 
 def test_going_without_calibration_is_warned_of(model, imatrix):

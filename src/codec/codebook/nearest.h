@@ -12,6 +12,9 @@
 
 /* Keeps a cost that carries a pattern from being subnormal. */
 #define LEAST_MISS 0x1p-80F
+/* Of a typical size's square to the mean square. Codebooks lack vectors of high levels throughout.
+ */
+#define LEAST_SQUARE_RATIO 1.7F
 enum { QUARTER_ROOM = 16 }; /* above any quarter's pattern */
 
 /* A bit for each negative weight. Where `parity` is not NULL, their number is made even or odd as
@@ -43,17 +46,19 @@ INLINE Ints pattern_place(Ints pattern, size_t length, size_t i)
     return pattern >> (int)i * pattern_bits(length) & ((1 << pattern_bits(length)) - 1);
 }
 
-/* A size that is a sub-block's peak where one weight outweighs the rest, and under twice its root
- * mean square where none does. */
+/* A size that is a sub-block's peak where one large weight outweighs the rest, and under twice its
+ * root mean square where none does. */
 INLINE Floats typical_size(const Floats *weights, const Floats *costs, size_t count)
 {
-    Floats squares = {0}, fourths = {0};
+    Floats plain = {0}, squares = {0}, fourths = {0};
     for (size_t i = 0; i < count; i++) {
         Floats square = weights[i] * weights[i], costed = costs[i] * square;
+        plain += square;
         squares += costed;
         fourths += costed * square;
     }
-    return square_root(quotient(fourths, squares));
+    return square_root(
+        greater(quotient(fourths, squares), plain * (LEAST_SQUARE_RATIO / (float)count)));
 }
 
 /* The odd multiple of a unit that is nearest to a ratio. */
