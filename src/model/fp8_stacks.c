@@ -13,7 +13,7 @@ static bool read_scaled(const View *view, uint64_t first_row, size_t rows, float
 {
     const ScaledStack *self = (const ScaledStack *)view;
     uint64_t expert_rows = view->shape.dims[1], loaded = UINT64_MAX;
-    g_autofree float *scales = g_new(float, self->scales->columns);
+    g_autofree float *scales = g_new0(float, self->scales->columns);
     if (!view_read(self->codes, first_row, rows, weights, error))
         return false;
     for (uint64_t row = first_row; row < first_row + rows; row++, weights += view->columns) {
@@ -68,6 +68,11 @@ static bool add_stack(Model *model, PartTable *table, const json_t *settings,
     view_init(&self->view, read_scaled, shape, type_get(TYPE_F32));
     self->view.stored_type = type_get(TYPE_FP8);
     self->view.stored_bytes = view_stored_bytes(self->codes) + view_stored_bytes(self->scales);
+    /* A static scheme's scales of the inputs say nothing of the weights. */
+    const StoredPart *of_inputs =
+        part_table_find(table, codes->tensor.name, "_activation_scale", PART_APPENDS);
+    if (of_inputs)
+        g_hash_table_remove(table->by_name, of_inputs->tensor.name);
     model_add_tensor(model, codes->tensor.name, &self->view);
     return true;
 }
