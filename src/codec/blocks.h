@@ -42,6 +42,11 @@ typedef struct {
     uint8_t exponent, codes[16];
 } BlockMxfp4;
 
+/* 64 weights. */
+typedef struct {
+    uint8_t steps[4], codes[32];
+} BlockNvfp4;
+
 /* In a large block, each sub-block's step and offset are small multiples of the block's units. */
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include "base/integers.h"
 #include "codec/blocks.h"
 #include "codec/grouped/grouped.h"
+#include "codec/microscaled/microscaled.h"
 #include "codec/rotated/rotated.h"
 
 #include <glib.h>
@@ -100,11 +101,16 @@ void coding_encode(const Coding *coding, const float *weights, Coded *coded)
 {
     if (coding->refit_only)
         rotated_refit(weights, coded);
+    else if (coding->levels == LEVELS_E2M1)
+        microscaled_kernels()->encode(coding, weights, coded);
     else
         (coding->rotated ? rotated_encode : grouped_encode)(coding, weights, coded);
 }
 
 void coding_decode(const Coding *coding, const Coded *coded, float *weights)
 {
-    (coding->rotated ? rotated_decode : grouped_decode)(coding, coded, weights);
+    if (coding->levels == LEVELS_E2M1)
+        microscaled_kernels()->decode(coding, coded, weights);
+    else
+        (coding->rotated ? rotated_decode : grouped_decode)(coding, coded, weights);
 }

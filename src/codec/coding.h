@@ -9,6 +9,9 @@
 
 #include <stddef.h>
 
+/* No scale is smaller, so its reciprocal and its square are ordinary floats. */
+#define LEAST_SCALE 0x1p-60F
+
 /* How a code c, which is never negative, becomes a weight. */
 typedef enum {
     LEVELS_SYMMETRIC,  /* (c - 2^(bits - 1)) * scale */
@@ -18,6 +21,7 @@ typedef enum {
     LEVELS_FP4,
     LEVELS_LLM_INT8, /* (c - 128) * scale / 127, and c is never 0 */
     LEVELS_FP8,      /* the E4M3 number with the bits of c, * scale */
+    LEVELS_E2M1,     /* the c-th lowest E2M1 number, * scale; see microscaled.h */
     LEVELS_GRID      /* row scale * clamp(round(level(c) * scale), -127, 127) */
 } Levels;
 
@@ -51,8 +55,8 @@ typedef struct {
     unsigned bits;
     Grain grain;
     uint32_t group; /* its length, or a tile's side; 0 for the other grains */
-    /* F32, F16 or BF16; F8_E4M3 for LEVELS_GRID. Scales and affine offsets are rounded to it
-     * before the codes are chosen. */
+    /* F32, F16 or BF16; F8_E4M3 for LEVELS_GRID; that or F8_E8M0 for LEVELS_E2M1. Scales and
+     * affine offsets are rounded to it before the codes are chosen. */
     const Type *scale_type;
     bool double_quant;       /* only with GRAIN_GROUP and F32 scales */
     bool rotated;            /* the codes stand for rows rotated by a Hadamard matrix */
@@ -67,7 +71,7 @@ typedef struct {
 
 /* What a whole tensor's spans share; see survey.h. */
 typedef struct {
-    float scale, offset; /* under GRAIN_TENSOR */
+    float scale, offset; /* under GRAIN_TENSOR; and the upper of two scales */
     float scale_mean;    /* what NF4 and FP4 subtract from scales before double quantization */
     float input_scale;   /* for static activations */
 } Shared;
@@ -94,6 +98,12 @@ typedef struct {
     uint8_t *scale_codes, *offset_codes;
     float *run_scales, *run_offset_steps, *run_offset_leasts;
 } Coded;
+
+/* NVFP4: each group's scale is an E4M3 number times a scale for the whole tensor. */
+static inline bool coding_has_two_scales(const Coding *coding)
+{
+    return coding->levels == LEVELS_E2M1 && coding->scale_type == type_get(TYPE_F8_E4M3);
+}
 
 /* The fewest weights that can be encoded by themselves: whole rows wherever groups allow it, and
  * otherwise a multiple of 8. */

@@ -8,13 +8,16 @@ libengine_a_SOURCES += \
 kernel_sources = src/codec/kernels/kernels.c
 include src/codec/grouped/sources.mk
 include src/codec/lattice/sources.mk
+include src/codec/microscaled/sources.mk
 include src/codec/product/sources.mk
 include src/codec/rotated/sources.mk
 
 noinst_LIBRARIES += libkernels_baseline.a
 kernel_libraries += libkernels_baseline.a
 libkernels_baseline_a_SOURCES = \
+	src/codec/kernels/coarse_steps.h \
 	src/codec/kernels/costs.h \
+	src/codec/kernels/e2m1.h \
 	src/codec/kernels/encode.h \
 	src/codec/kernels/fit_line.h \
 	src/codec/kernels/fit_step.h \
@@ -33,6 +36,7 @@ libkernels_baseline_a_SOURCES = \
 	src/codec/kernels/types/iq4_nl.h \
 	src/codec/kernels/types/iq4_xs.h \
 	src/codec/kernels/types/mxfp4.h \
+	src/codec/kernels/types/nvfp4.h \
 	src/codec/kernels/types/q2_k.h \
 	src/codec/kernels/types/q3_k.h \
 	src/codec/kernels/types/q4_0.h \

@@ -34,12 +34,13 @@ static const Type types[] = {
     [TYPE_Q6_K] = {"Q6_K", TYPE_KIND_QUANTIZED, 14, false, 256, sizeof(BlockQ6K),
                    HALF_MAX * 127 * 31},
     [TYPE_Q8_0] = {"Q8_0", TYPE_KIND_QUANTIZED, 8, false, 32, sizeof(BlockQ80), HALF_MAX * 127},
+    [TYPE_MXFP4] = {"MXFP4", TYPE_KIND_QUANTIZED, 39, false, 32, sizeof(BlockMxfp4), 0x1p48F},
+    [TYPE_NVFP4] = {"NVFP4", TYPE_KIND_QUANTIZED, 40, false, 64, sizeof(BlockNvfp4), 448 * 6},
     [TYPE_F16] = {"F16", TYPE_KIND_FLOAT, 1, true, 1, 2, HALF_MAX},
     [TYPE_BF16] = {"BF16", TYPE_KIND_FLOAT, 30, true, 1, 2, BF16_MAX},
     [TYPE_F32] = {"F32", TYPE_KIND_FLOAT, 0, true, 1, 4, FLT_MAX},
 
     [TYPE_F64] = {"F64", TYPE_KIND_FLOAT, 28, true, 1, 8, 0},
-    [TYPE_MXFP4] = {"MXFP4", TYPE_KIND_QUANTIZED, 39, false, 32, sizeof(BlockMxfp4), 0},
     [TYPE_F8_E4M3] = {"F8_E4M3", TYPE_KIND_QUANTIZED, 43, true, 1, 1, 0},
     [TYPE_F8_E5M2] = {"F8_E5M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
 
@@ -47,6 +48,8 @@ static const Type types[] = {
     [TYPE_INT3] = SCALED("int3", 3),
     [TYPE_W4A4] = SCALED("w4a4", 4),
     [TYPE_INT4] = SCALED("int4", 4),
+    [TYPE_SCALED_MXFP4] = SCALED("mxfp4", 4),
+    [TYPE_SCALED_NVFP4] = SCALED("nvfp4", 4),
     [TYPE_NF4] = SCALED("nf4", 4),
     [TYPE_FP4] = SCALED("fp4", 4),
     [TYPE_AFFINE4] = SCALED("affine4", 4),
@@ -69,7 +72,6 @@ static const Type types[] = {
     {"IQ1_M", TYPE_KIND_QUANTIZED, 29, false, 256, 56, 0},
     {"TQ1_0", TYPE_KIND_QUANTIZED, 34, false, 256, 54, 0},
     {"TQ2_0", TYPE_KIND_QUANTIZED, 35, false, 256, 66, 0},
-    {"NVFP4", TYPE_KIND_QUANTIZED, 40, false, 64, 36, 0},
     {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, 18, 0},
     {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, 18, 0},
 
@@ -114,8 +116,19 @@ unsigned type_index(const Type *type)
 const Type *type_named(const char *name)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (strcmp(name, types[i].name) == 0)
+            return &types[i];
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
         if (text_same_word(name, types[i].name))
             return &types[i];
+    return NULL;
+}
+
+const Type *type_namesake(const Type *type)
+{
+    for (const Type *other = types; other < types + TYPE_NAMED_COUNT; other++)
+        if (other != type && g_ascii_strcasecmp(other->name, type->name) == 0)
+            return other;
     return NULL;
 }
 

@@ -8,7 +8,9 @@ typedef enum {
     /* Encoded and decoded, in order of size. */
     TYPE_Q2_K,
     TYPE_Q3_K,
+    TYPE_MXFP4,
     TYPE_IQ4_XS,
+    TYPE_NVFP4,
     TYPE_IQ4_NL,
     TYPE_Q4_0,
     TYPE_Q4_K,
@@ -24,7 +26,6 @@ typedef enum {
     TYPE_ENCODED_COUNT,
     /* Only decoded. */
     TYPE_F64 = TYPE_ENCODED_COUNT,
-    TYPE_MXFP4,
     TYPE_F8_E4M3,
     TYPE_F8_E5M2,
     TYPE_DECODED_COUNT,
@@ -33,6 +34,8 @@ typedef enum {
     TYPE_INT3,
     TYPE_W4A4,
     TYPE_INT4,
+    TYPE_SCALED_MXFP4, /* these two hold the same numbers as their namesakes among the blocks */
+    TYPE_SCALED_NVFP4,
     TYPE_NF4,
     TYPE_FP4,
     TYPE_AFFINE4,
@@ -70,10 +73,14 @@ const Type *type_by_size(unsigned place);
 /* The position in the table: a TypeId for the types that have one. */
 unsigned type_index(const Type *type);
 
-/* Each returns NULL for a type that the table lacks. */
-const Type *type_named(const char *name); /* any case, with or without '-' and '_' */
+/* Each returns NULL for a type that the table lacks. A name may be in any case, with or without
+ * '-' and '_'; only namesakes are told apart by their exact spelling. */
+const Type *type_named(const char *name);
 const Type *type_from_gguf(uint32_t gguf_id);
 const Type *type_from_safetensors(const char *dtype);
+
+/* The type whose name differs only in case, which other formats have in its place; or NULL. */
+const Type *type_namesake(const Type *type);
 
 /* Whether codec_encode and codec_decode take it. */
 bool type_can_encode(const Type *type);

@@ -2,7 +2,7 @@
 
 bool storage_can_copy(const Format *format, const StoredLayer *layer)
 {
-    return layer && layer->format == format && !format->needs_config &&
+    return layer && layer->format == format && !format->needs_config && !layer->unmarked &&
            format_holds(format, layer->coding.type);
 }
 

@@ -3,9 +3,6 @@
 
 #include "codec/coding.h"
 
-/* No scale is smaller, so its reciprocal and its square are ordinary floats. */
-#define LEAST_SCALE 0x1p-60F
-
 typedef enum { STORED_F32, STORED_F16, STORED_BF16, STORED_BYTE } Storage;
 
 typedef struct {

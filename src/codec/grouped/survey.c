@@ -4,6 +4,7 @@
 #include "codec/codec.h"
 #include "codec/grouped/kernels/group_kernels.h"
 #include "codec/grouped/range.h"
+#include "codec/microscaled/microscaled.h"
 
 #include <glib.h>
 
@@ -18,7 +19,7 @@ struct Survey {
 
 SurveyNeed survey_need(const Coding *coding)
 {
-    if (coding->grain == GRAIN_TENSOR)
+    if (coding->grain == GRAIN_TENSOR || coding_has_two_scales(coding))
         return SURVEY_WHOLE;
     return coding->double_quant && levels_are_table(coding->levels) ? SURVEY_SAMPLE : SURVEY_NONE;
 }
@@ -66,7 +67,9 @@ void survey_add(Survey *survey, const float *weights, size_t count)
 {
     if (count == 0 || survey_need(&survey->coding) == SURVEY_NONE)
         return;
-    if (survey->coding.grain != GRAIN_TENSOR)
+    if (coding_has_two_scales(&survey->coding))
+        add_extremes(survey, weights, count);
+    else if (survey->coding.grain != GRAIN_TENSOR)
         add_peaks(survey, weights, count);
     else if (survey->finder)
         range_finder_add(survey->finder, weights, count);
@@ -89,6 +92,11 @@ static bool finish_range(Survey *survey)
 
 bool survey_finish(Survey *survey, Shared *shared)
 {
+    if (coding_has_two_scales(&survey->coding)) {
+        float peak = MAX(-survey->range.least, survey->range.greatest);
+        *shared = (Shared){.scale = microscaled_tensor_scale(peak)};
+        return true;
+    }
     if (survey->coding.grain != GRAIN_TENSOR) {
         *shared = (Shared){.scale_mean = (float)(survey->peaks / (double)MAX(survey->count, 1))};
         return true;

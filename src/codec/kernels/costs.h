@@ -53,23 +53,31 @@ INLINE void costs_from_importance(const Recipe *recipe, Tile *tile)
  *     magnitude / peak   0   0.05   0.8   1
  *     cost               3   1      1     2     and straight lines between
  *
- * A centred grid rounds weights near zero to zero whatever its step, so it needs no left side. */
+ * A centred grid rounds weights near zero to zero whatever its step, so it needs no left side, and
+ * neither does E2M1. */
 INLINE void guess_costs(Grid grid, const Floats *weights, size_t count, Floats *costs)
 {
     Floats peak = splat(NEGLIGIBLE_WEIGHT);
     IN_FOURS
     for (size_t i = 0; i < count; i++)
         peak = greater(peak, magnitude(weights[i]));
+    bool has_zero = grid.kind == GRID_CENTRED || grid.kind == GRID_E2M1;
     Floats rise = 5 / peak, fall = 8 * rise;
     IN_FOURS
     for (size_t i = 0; i < count; i++) {
         Floats size = magnitude(weights[i]), cost = greater(size * rise - 3, splat(1));
-        costs[i] = grid.kind == GRID_CENTRED ? cost : greater(cost, 3 - size * fall);
+        costs[i] = has_zero ? cost : greater(cost, 3 - size * fall);
     }
 }
 
+/* Powers of two leave so little choice that a guess would cost all that the search gains. */
 INLINE void costs_from_weights(const Recipe *recipe, Tile *tile)
 {
+    if (recipe->steps == STEPS_POWER) {
+        for (size_t i = 0; i < recipe->length; i++)
+            tile->costs[i] = splat(1);
+        return;
+    }
     for (size_t i = 0; i < recipe->length; i += recipe->sub_length)
         guess_costs(recipe->grid, tile->weights + i, recipe->sub_length, tile->costs + i);
 }

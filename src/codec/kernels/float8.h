@@ -7,13 +7,14 @@
 #include "codec/kernels/lanes.h"
 
 #define E4M3_MAX 448.0F
+#define E4M3_LEAST 0x1p-9F
 
 /* The nearest E4M3 number, ties to even. It saturates. */
 INLINE Floats nearest_e4m3(Floats values)
 {
     values = clamp(values, splat(-E4M3_MAX), splat(E4M3_MAX));
     /* The last bit of the sum is worth an eighth of the value's power of two. */
-    Floats power = greater((Floats)((Ints)values & 0x7F800000), splat(0x1p-6F));
+    Floats power = greater(power_below(values), splat(0x1p-6F));
     Floats large = power * 0x1.8p20F;
     return values + large - large;
 }

@@ -32,10 +32,15 @@ static inline float floats_peak(const float *values, size_t count)
 }
 
 /* BF16 is the upper half of a float, rounded to nearest, ties to even. */
-INLINE Shorts to_bf16(Floats values)
+INLINE Floats nearest_bf16(Floats values)
 {
     Words bits = (Words)values;
-    return __builtin_convertvector((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, Shorts);
+    return (Floats)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
+}
+
+INLINE Shorts to_bf16(Floats values)
+{
+    return __builtin_convertvector((Words)nearest_bf16(values) >> 16, Shorts);
 }
 
 INLINE Floats from_bf16(Shorts values)

@@ -6,6 +6,7 @@
 #include "codec/kernels/types/iq4_nl.h"
 #include "codec/kernels/types/iq4_xs.h"
 #include "codec/kernels/types/mxfp4.h"
+#include "codec/kernels/types/nvfp4.h"
 #include "codec/kernels/types/q2_k.h"
 #include "codec/kernels/types/q3_k.h"
 #include "codec/kernels/types/q4_0.h"
@@ -36,7 +37,8 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
 static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
     [TYPE_IQ4_NL] = {iq4_nl_encode, iq4_nl_decode},
     [TYPE_IQ4_XS] = {iq4_xs_encode, iq4_xs_decode},
-    [TYPE_MXFP4] = {NULL, mxfp4_decode},
+    [TYPE_MXFP4] = {mxfp4_encode, mxfp4_decode},
+    [TYPE_NVFP4] = {nvfp4_encode, nvfp4_decode},
     [TYPE_Q2_K] = {q2_k_encode, q2_k_decode},
     [TYPE_Q3_K] = {q3_k_encode, q3_k_decode},
     [TYPE_Q4_0] = {q4_0_encode, q4_0_decode},

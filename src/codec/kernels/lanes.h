@@ -102,6 +102,12 @@ INLINE Floats magnitude(Floats values)
     return (Floats)((Ints)values & MAGNITUDE_BITS);
 }
 
+/* The power of two at or below the magnitude; zero for a subnormal. */
+INLINE Floats power_below(Floats values)
+{
+    return (Floats)((Ints)values & 0x7F800000);
+}
+
 INLINE Floats lesser(Floats a, Floats b)
 {
 #if defined(X86)

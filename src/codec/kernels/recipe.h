@@ -14,6 +14,7 @@ enum { MAX_SUB_LENGTH = 32, MAX_SUB_BLOCKS = 16 };
 typedef enum {
     GRID_CENTRED, /* consecutive integers around zero, and no offset */
     GRID_CURVED,  /* iq4_levels, and no offset */
+    GRID_E2M1,    /* e2m1_levels, and no offset */
     GRID_OFFSET   /* consecutive integers from zero, and an offset */
 } GridKind;
 
@@ -22,6 +23,13 @@ typedef struct {
     GridKind kind;
     float lowest, highest;
 } Grid;
+
+/* How a sub-block's step is stored. */
+typedef enum {
+    STEPS_HALF,  /* as a half float, or a multiple of one */
+    STEPS_POWER, /* as a power of two. Here and in the next, Scales has it as a multiple of 1 */
+    STEPS_E4M3
+} StepKind;
 
 static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                      1,    13,   25,  38,  53,  69,  89,  113};
@@ -45,6 +53,7 @@ typedef struct {
     size_t length, sub_length; /* weights in a block and in a sub-block */
     size_t bytes;
     Grid grid;
+    StepKind steps;
     float lowest_multiple, highest_multiple; /* large blocks only */
 
     /* The search's starts: where a sub-block's extreme weights land among the levels. */

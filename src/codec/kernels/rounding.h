@@ -1,6 +1,7 @@
 /* Rounds scales to half floats, and weights to a grid whose scales are already chosen. */
 #pragma once
 
+#include "codec/kernels/e2m1.h"
 #include "codec/kernels/recipe.h"
 
 INLINE Floats nearest_half(Floats values)
@@ -28,11 +29,15 @@ INLINE Floats nearest_level(Grid grid, Floats position)
 {
     if (grid.kind == GRID_CURVED)
         return nearest_curved_level(position);
+    if (grid.kind == GRID_E2M1)
+        return nearest_e2m1(position);
     return nearest_integer(clamp(position, splat(grid.lowest), splat(grid.highest)));
 }
 
 INLINE Ints nearest_code(Grid grid, Floats position)
 {
+    if (grid.kind == GRID_E2M1)
+        return e2m1_rank(nearest_e2m1(position));
     if (grid.kind != GRID_CURVED)
         return to_ints(nearest_level(grid, position) - grid.lowest);
     Ints count = {0};

@@ -1,6 +1,7 @@
 /* Chooses a block's scales: fits each sub-block freely, then finds the best that can be stored. */
 #pragma once
 
+#include "codec/kernels/coarse_steps.h"
 #include "codec/kernels/fit_line.h"
 #include "codec/kernels/fit_step.h"
 #include "codec/kernels/fit_units.h"
@@ -99,7 +100,9 @@ INLINE void choose_large_lines(const Recipe *recipe, const Tile *tile, Scales *s
 
 INLINE void choose_scales(const Recipe *recipe, const Tile *tile, Scales *scales)
 {
-    if (recipe->length == SMALL_BLOCK)
+    if (recipe->steps != STEPS_HALF)
+        choose_coarse_steps(recipe, tile, scales);
+    else if (recipe->length == SMALL_BLOCK)
         choose_small_scales(recipe, sub_block(recipe, tile, 0), scales);
     else if (recipe->grid.kind == GRID_OFFSET)
         choose_large_lines(recipe, tile, scales);

@@ -4,6 +4,8 @@
 
 #include "codec/kernels/types/iq4_nl.h"
 #include "codec/kernels/types/iq4_xs.h"
+#include "codec/kernels/types/mxfp4.h"
+#include "codec/kernels/types/nvfp4.h"
 #include "codec/kernels/types/q2_k.h"
 #include "codec/kernels/types/q3_k.h"
 #include "codec/kernels/types/q4_0.h"
@@ -21,6 +23,7 @@ static const Recipe *const recipes[TYPE_ENCODED_COUNT] = {
     [TYPE_IQ4_NL] = &iq4_nl_recipe, [TYPE_Q4_0] = &q4_0_recipe, [TYPE_Q4_K] = &q4_k_recipe,
     [TYPE_Q4_1] = &q4_1_recipe,     [TYPE_Q5_0] = &q5_0_recipe, [TYPE_Q5_K] = &q5_k_recipe,
     [TYPE_Q5_1] = &q5_1_recipe,     [TYPE_Q6_K] = &q6_k_recipe, [TYPE_Q8_0] = &q8_0_recipe,
+    [TYPE_MXFP4] = &mxfp4_recipe,   [TYPE_NVFP4] = &nvfp4_recipe,
 };
 
 static void describe_blocks(Lattice *lattice)
@@ -29,7 +32,11 @@ static void describe_blocks(Lattice *lattice)
     Snap snap = recipe->length == LARGE_BLOCK ? SNAP_MULTIPLE : SNAP_F16;
     bool has_offset = recipe->grid.kind == GRID_OFFSET;
     lattice->group = recipe->sub_length;
-    lattice->ladder = (Ladder){.curved = recipe->grid.kind == GRID_CURVED,
+    if (recipe->grid.kind == GRID_E2M1) {
+        lattice->ladder = ladder_of_e2m1(recipe->steps == STEPS_E4M3 ? SNAP_E4M3 : SNAP_POWER, 1);
+        return;
+    }
+    lattice->ladder = (Ladder){.rungs = recipe->grid.kind == GRID_CURVED ? RUNGS_IQ4 : RUNGS_EVEN,
                                .lowest = recipe->grid.lowest,
                                .highest = recipe->grid.highest,
                                .step_snap = snap,
@@ -57,7 +64,7 @@ static void keep_tile(Lattice *lattice, const Recipe *recipe, const Tile *tile, 
                 lattice->codes[group * length + i] = (uint8_t)codes[i][lane];
         }
     }
-    for (size_t lane = 0; lane < count && groups > 1; lane++) {
+    for (size_t lane = 0; lane < count && recipe->length == LARGE_BLOCK; lane++) {
         lattice->step_units[first_block + lane] = scales.step_unit[lane];
         lattice->offset_units[first_block + lane] = scales.offset_unit[lane];
     }
@@ -81,10 +88,11 @@ static void take_tile(const Lattice *lattice, const Recipe *recipe, size_t first
                       size_t count, Scales *scales, Ints *codes)
 {
     size_t groups = recipe->length / recipe->sub_length;
+    bool large = recipe->length == LARGE_BLOCK;
     for (size_t lane = 0; lane < LANES; lane++) {
         size_t block = first_block + (lane < count ? lane : 0);
-        scales->step_unit[lane] = (groups > 1 ? lattice->step_units : lattice->steps)[block];
-        scales->offset_unit[lane] = (groups > 1 ? lattice->offset_units : lattice->offsets)[block];
+        scales->step_unit[lane] = (large ? lattice->step_units : lattice->steps)[block];
+        scales->offset_unit[lane] = (large ? lattice->offset_units : lattice->offsets)[block];
         for (size_t k = 0; k < groups; k++) {
             scales->step_multiples[k][lane] = lattice->steps[block * groups + k];
             scales->offset_multiples[k][lane] = lattice->offsets[block * groups + k];
@@ -92,7 +100,7 @@ static void take_tile(const Lattice *lattice, const Recipe *recipe, size_t first
         for (size_t i = 0; i < recipe->length; i++)
             codes[i][lane] = lattice->codes[block * recipe->length + i];
     }
-    for (size_t k = 0; k < groups; k++) {
+    for (size_t k = 0; k < groups && recipe->steps == STEPS_HALF; k++) {
         scales->step_multiples[k] =
             nearest_integer(quotient(scales->step_multiples[k], scales->step_unit));
         scales->offset_multiples[k] =

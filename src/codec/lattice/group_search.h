@@ -81,7 +81,9 @@ INLINE Floats pull_on(const Coupling *coupling, size_t j, const Floats *values)
 
 INLINE Grid grid_of(const Ladder *ladder)
 {
-    return (Grid){ladder->curved ? GRID_CURVED : GRID_CENTRED, ladder->lowest, ladder->highest};
+    static const GridKind kinds[] = {
+        [RUNGS_EVEN] = GRID_CENTRED, [RUNGS_IQ4] = GRID_CURVED, [RUNGS_E2M1] = GRID_E2M1};
+    return (Grid){kinds[ladder->rungs], ladder->lowest, ladder->highest};
 }
 
 INLINE MissSums round_on_line(const Contest *contest, Line line, Floats *levels)
@@ -151,7 +153,8 @@ static void enter_line(Contest *contest, Line line)
 static float overshoot(const Contest *contest, float share)
 {
     const Ladder *ladder = contest->ladder;
-    float rung = ladder->curved ? 22 : 1;
+    static const float last_rungs[] = {[RUNGS_EVEN] = 1, [RUNGS_IQ4] = 22, [RUNGS_E2M1] = 2};
+    float rung = last_rungs[ladder->rungs];
     float beyond = 0.9F * sqrtf((float)contest->coupling->length / 32);
     float within = sqrtf((ladder->highest - ladder->lowest) / rung) *
                    (ladder->offset_snap == SNAP_ZERO ? 0.5F : 0.3F);

@@ -13,23 +13,30 @@ bool lattice_serves(const Type *type, const Coding *coding)
         return type->kind == TYPE_KIND_QUANTIZED && type_can_encode(type);
     return !coding->rotated && !coding->refit_only &&
            (coding->levels == LEVELS_SYMMETRIC || coding->levels == LEVELS_ZERO_POINT ||
-            coding->levels == LEVELS_AFFINE);
+            coding->levels == LEVELS_AFFINE || coding->levels == LEVELS_E2M1);
 }
 
-static void describe_coding(Lattice *lattice)
+static Ladder ladder_of(const Coding *coding, Shared shared)
 {
-    const Coding *coding = lattice->coding;
+    if (coding->levels == LEVELS_E2M1)
+        return ladder_of_e2m1(coding_has_two_scales(coding) ? SNAP_E4M3 : SNAP_POWER, shared.scale);
     Snap snap = coding->scale_type == type_get(TYPE_F16)    ? SNAP_F16
                 : coding->scale_type == type_get(TYPE_BF16) ? SNAP_BF16
                                                             : SNAP_F32;
     float levels = (float)(1U << coding->bits);
     float lowest = coding->levels == LEVELS_SYMMETRIC ? -levels / 2 : 0;
-    lattice->ladder = (Ladder){.lowest = lowest,
+    return (Ladder){.lowest = lowest,
                                .highest = lowest + levels - 1,
                                .step_snap = snap,
                                .offset_snap = coding->levels == LEVELS_SYMMETRIC ? SNAP_ZERO
                                               : coding->levels == LEVELS_AFFINE  ? snap
                                                                                  : SNAP_ZERO_POINT};
+}
+
+static void describe_coding(Lattice *lattice, Shared shared)
+{
+    const Coding *coding = lattice->coding;
+    lattice->ladder = ladder_of(coding, shared);
     lattice->group = coding->grain == GRAIN_TENSOR    ? lattice->rows * lattice->columns
                      : coding->grain == GRAIN_CHANNEL ? lattice->columns
                                                       : coding->group;
@@ -55,7 +62,7 @@ void lattice_start(Lattice *lattice, const Type *type, const Coding *coding, Sha
     size_t count = rows * columns;
     if (type->kind == TYPE_KIND_SCALED) {
         lattice->coding = coding;
-        describe_coding(lattice);
+        describe_coding(lattice, shared);
         lattice->coded = coded_in(&lattice->store, coding, columns, first_row * columns, count);
         lattice->coded.shared = shared;
         lattice->codes = lattice->coded.codes;

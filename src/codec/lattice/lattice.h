@@ -1,5 +1,5 @@
 /* A matrix between its encoder and its packing, in one form for GGUF's blocks and the integer
- * codings, so that calibration can choose other codes and scales:
+ * and E2M1 codings, so that calibration can choose other codes and scales:
  *
  *     weight = step * level(code) + offset
  *
@@ -14,17 +14,28 @@ typedef enum {
     SNAP_F16,
     SNAP_BF16,
     SNAP_F32,
+    SNAP_POWER,     /* of two */
+    SNAP_E4M3,      /* times the tensor's scale */
     SNAP_MULTIPLE,  /* of its large block's unit */
     SNAP_ZERO_POINT /* an offset of a whole number of steps */
 } Snap;
 
+/* The levels: consecutive integers, or those of a table. */
+typedef enum { RUNGS_EVEN, RUNGS_IQ4, RUNGS_E2M1 } Rungs;
+
 typedef struct {
-    bool curved; /* the levels are IQ4's; otherwise they are consecutive integers */
+    Rungs rungs;
     float lowest, highest;
     Snap step_snap, offset_snap;
     float lowest_multiple, highest_multiple;
+    float tensor_scale;
     bool signed_steps;
 } Ladder;
+
+static inline Ladder ladder_of_e2m1(Snap step_snap, float tensor_scale)
+{
+    return (Ladder){RUNGS_E2M1, -6, 6, step_snap, .tensor_scale = tensor_scale};
+}
 
 /* Some whole rows. All zeros is an empty one. */
 typedef struct {
@@ -64,7 +75,10 @@ void lattice_snap(Lattice *lattice, size_t first_group, size_t count);
 
 static inline float lattice_top_code(const Lattice *lattice)
 {
-    return lattice->ladder.curved ? 15 : lattice->ladder.highest - lattice->ladder.lowest;
+    const Ladder *ladder = &lattice->ladder;
+    return ladder->rungs == RUNGS_IQ4    ? 15
+           : ladder->rungs == RUNGS_E2M1 ? 14
+                                         : ladder->highest - ladder->lowest;
 }
 
 /* For a block type. */

@@ -9,8 +9,10 @@ INLINE void decode_some(const Lattice *lattice, size_t group, size_t first, size
     Bytes bytes = {0};
     memcpy(&bytes, lattice->codes + first, count);
     Ints codes = from_bytes(bytes);
-    Floats levels = lattice->ladder.curved ? look_up(iq4_levels, codes)
-                                           : to_floats(codes) + lattice->ladder.lowest;
+    Rungs rungs = lattice->ladder.rungs;
+    Floats levels = rungs == RUNGS_EVEN
+                        ? to_floats(codes) + lattice->ladder.lowest
+                        : look_up(rungs == RUNGS_IQ4 ? iq4_levels : e2m1_levels, codes);
     Floats values = lattice->steps[group] * levels + lattice->offsets[group];
     memcpy(weights, &values, count * sizeof *weights);
 }

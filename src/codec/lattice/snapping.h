@@ -1,11 +1,9 @@
 /* The nearest line that a type can store, a group in each lane. */
 #pragma once
 
+#include "codec/kernels/floats.h"
 #include "codec/kernels/scales.h"
 #include "codec/lattice/lattice.h"
-
-/* Its reciprocal and its square are ordinary floats. */
-#define LEAST_STEP 0x1p-60F
 
 INLINE Floats snap_number(const Ladder *ladder, Snap snap, Floats value, Floats unit)
 {
@@ -13,7 +11,12 @@ INLINE Floats snap_number(const Ladder *ladder, Snap snap, Floats value, Floats 
     case SNAP_F16:
         return covering_half(value);
     case SNAP_BF16:
-        return (Floats)(((Words)value + 0x8000) & 0xFFFF0000);
+        return nearest_bf16(value);
+    case SNAP_POWER:
+        return power_below(value * (4.0F / 3));
+    case SNAP_E4M3:
+        return ladder->tensor_scale *
+               greater(nearest_e4m3(value / ladder->tensor_scale), splat(E4M3_LEAST));
     case SNAP_F32:
         return value;
     case SNAP_MULTIPLE:
@@ -27,7 +30,7 @@ INLINE Floats snap_number(const Ladder *ladder, Snap snap, Floats value, Floats 
 INLINE Floats snap_step(const Ladder *ladder, Floats step, Floats unit)
 {
     if (!ladder->signed_steps)
-        step = greater(step, splat(LEAST_STEP));
+        step = greater(step, splat(LEAST_SCALE));
     return snap_number(ladder, ladder->step_snap, step, unit);
 }
 

@@ -7,6 +7,7 @@
 #include "format/formats/comfyui.h"
 
 #include "codec/rotated/rotated.h"
+#include "format/formats/e2m1_parts.h"
 
 #include <string.h>
 
@@ -17,10 +18,14 @@ static const char *const markers[TYPE_NAMED_COUNT] = {
     [TYPE_W4A4] = "{\"format\":\"convrot_w4a4\",\"convrot_groupsize\":256}",
     [TYPE_W4A8] = "{\"format\":\"asym_w4a8_int8\",\"group_size\":16,\"convrot_groupsize\":256}",
     [TYPE_W6A8] = "{\"format\":\"w6a8_int8\",\"group_size\":32,\"convrot_groupsize\":256}",
+    [TYPE_FP8] = "{\"format\":\"float8_e4m3fn\"}",
+    [TYPE_SCALED_NVFP4] = "{\"format\":\"nvfp4\"}",
 };
 
 Coding comfyui_coding(const Type *type)
 {
+    if (type_is_scaled_e2m1(type))
+        return e2m1_coding(type, RANGE_MSE);
     TypeId id = type_index(type);
     Coding coding = {.type = type,
                      .levels = id == TYPE_FP8 ? LEVELS_FP8 : LEVELS_SYMMETRIC,
@@ -42,6 +47,13 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
     *coding = comfyui_coding(type);
     coding->range = request->range;
     coding->percentile = request->percentile;
+    /* ComfyUI pads other shapes, and the file would then not tell the true one. */
+    if (coding->levels == LEVELS_E2M1)
+        return shape->dims[0] % NVFP4_GROUP == 0 && shape_columns(shape) % NVFP4_GROUP == 0;
+    if (coding->levels == LEVELS_FP8) {
+        coding->grain = GRAIN_TENSOR;
+        return true;
+    }
     coding->refit_only = !coding->rotated && coding->range == RANGE_MSE;
     if (!coding->rotated)
         return true;
@@ -60,15 +72,26 @@ Parts comfyui_parts(const Coding *coding, const Shape *shape)
     uint64_t rows = shape->dims[0], columns = shape_columns(shape);
     const char *marker = markers[type_index(coding->type)];
     const Type *f32 = type_get(TYPE_F32);
+    const char *codes = coding->levels == LEVELS_FP8    ? "F8_E4M3"
+                        : coding->levels == LEVELS_E2M1 ? "U8"
+                                                        : "I8";
     Parts parts = {0};
     parts_add(&parts, (Part){"",
                              PART_APPENDS,
-                             type_from_safetensors("I8"),
+                             type_from_safetensors(codes),
                              {2, {rows, columns * coding->bits / 8}}});
     parts_add(&parts, (Part){"comfy_quant",
                              PART_REPLACES_WEIGHT,
                              type_from_safetensors("U8"),
-                             {1, {marker ? strlen(marker) : 0}}});
+                             {1, {strlen(marker)}}});
+    if (coding->levels == LEVELS_E2M1) {
+        comfyui_add_nvfp4_scales(&parts, coding, shape);
+        return parts;
+    }
+    if (coding->grain == GRAIN_TENSOR) {
+        parts_add(&parts, (Part){"_scale", PART_APPENDS, f32, {0}});
+        return parts;
+    }
     if (coding->levels != LEVELS_GRID) {
         /* Without its second dimension, an 8-bit layer's scale would multiply the columns. */
         parts_add(&parts, (Part){"_scale", PART_APPENDS, f32,
@@ -151,21 +174,33 @@ static bool write_group_scales(const Coding *coding, const Coded *coded, const P
     return part_write(writer, COMFY_SCALES, coded->first / coding->group, bytes, count, error);
 }
 
-static bool write_constants(const Coding *coding, const PartWriter *writer, GError **error)
+static bool write_constants(const Coding *coding, const Shared *shared, const PartWriter *writer,
+                            GError **error)
 {
+    const Type *f32 = type_get(TYPE_F32);
     const char *marker = markers[type_index(coding->type)];
-    return part_write(writer, COMFY_MARKER, 0, marker, strlen(marker), error) &&
-           (coding->type != type_get(TYPE_W4A8) ||
-            part_write_floats(writer, COMFY_CODEBOOK, type_get(TYPE_F32), 0, rotated_codebook,
-                              ROTATED_CODEBOOK_LENGTH, error));
+    if (!part_write(writer, COMFY_MARKER, 0, marker, strlen(marker), error))
+        return false;
+    if (coding->grain == GRAIN_TENSOR)
+        return part_write_floats(writer, COMFY_SCALES, f32, 0, &shared->scale, 1, error);
+    if (coding_has_two_scales(coding))
+        return part_write_floats(writer, COMFY_TENSOR_SCALE, f32, 0, &shared->scale, 1, error);
+    return coding->type != type_get(TYPE_W4A8) ||
+           part_write_floats(writer, COMFY_CODEBOOK, f32, 0, rotated_codebook,
+                             ROTATED_CODEBOOK_LENGTH, error);
 }
 
 static bool pack(const Coding *coding, G_GNUC_UNUSED const Shape *shape, const Coded *coded,
                  const PartWriter *writer, GError **error)
 {
+    if (coded->first == 0 && !write_constants(coding, &coded->shared, writer, error))
+        return false;
+    if (coding->levels == LEVELS_E2M1)
+        return comfyui_pack_nvfp4(coding, coded, writer, error);
+    if (coding->grain == GRAIN_TENSOR)
+        return write_codes(coding, coded, writer, error);
     bool grid = coding->levels == LEVELS_GRID;
-    return (coded->first > 0 || write_constants(coding, writer, error)) &&
-           write_codes(coding, coded, writer, error) &&
+    return write_codes(coding, coded, writer, error) &&
            (!grid || write_group_scales(coding, coded, writer, error)) &&
            part_write_floats(writer, grid ? COMFY_ROW_SCALES : COMFY_SCALES, type_get(TYPE_F32),
                              coded->first / coded->columns,
@@ -201,6 +236,8 @@ static bool unpack(const StoredLayer *layer, Coded *coded, GError **error)
     const Coding *coding = &layer->coding;
     coded->shared = layer->shared;
     coded->codebook = layer->table;
+    if (coding->levels == LEVELS_E2M1)
+        return comfyui_unpack_nvfp4(layer, coded, error);
     if (!read_codes(layer, coded, error))
         return false;
     if (coding->grain == GRAIN_TENSOR)
@@ -219,7 +256,8 @@ static bool unpack(const StoredLayer *layer, Coded *coded, GError **error)
 const Format format_comfyui = {
     .name = "comfyui",
     .types = TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_INT8_CONVROT) | TYPE_BIT(TYPE_W4A4) |
-             TYPE_BIT(TYPE_W4A8) | TYPE_BIT(TYPE_W6A8),
+             TYPE_BIT(TYPE_W4A8) | TYPE_BIT(TYPE_W6A8) | TYPE_BIT(TYPE_SCALED_NVFP4) | TYPE_BIT(TYPE_FP8),
+    .decoded_types = TYPE_BIT(TYPE_FP8),
     .default_type = TYPE_INT8,
     .single_file = true,
     .code = code,

@@ -10,9 +10,17 @@
 
 /* A layout has as many of these as it needs, from the first. */
 enum { COMFY_CODES, COMFY_MARKER, COMFY_SCALES, COMFY_ROW_SCALES, COMFY_CODEBOOK };
+/* NVFP4 has the first in place of row scales. The second is only ever copied. */
+enum { COMFY_TENSOR_SCALE = COMFY_ROW_SCALES, COMFY_INPUT_SCALE = COMFY_CODEBOOK + 1 };
 
 /* The coding that is written for a type. */
 Coding comfyui_coding(const Type *type);
 Parts comfyui_parts(const Coding *coding, const Shape *shape);
 
 bool comfyui_recognise(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
+
+/* NVFP4's scales, and a span's codes and groups' scales. */
+void comfyui_add_nvfp4_scales(Parts *parts, const Coding *coding, const Shape *shape);
+bool comfyui_pack_nvfp4(const Coding *coding, const Coded *coded, const PartWriter *writer,
+                        GError **error);
+bool comfyui_unpack_nvfp4(const StoredLayer *layer, Coded *coded, GError **error);

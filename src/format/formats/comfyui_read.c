@@ -77,10 +77,12 @@ static bool read_lengths(const Found *found, uint64_t columns, Coding *coding, G
     if ((rotation & (rotation - 1)) != 0 || rotation % 3 != 1)
         return refuse(found, "convrot_groupsize", text_short("%u", rotation).text, error);
     coding->other_rotation = rotation == CODING_ROTATION ? 0 : rotation;
-    if (coding->levels != LEVELS_GRID)
+    if (coding->grain != GRAIN_GROUP)
         return true;
     if (columns % 16 != 0)
         return refuse(found, "row length", text_short("%" G_GUINT64_FORMAT, columns).text, error);
+    if (coding->levels != LEVELS_GRID)
+        return true;
     coding->group = 16;
     return read_length(found, "group_size", columns, CODING_MAX_GROUP, &coding->group, error);
 }
@@ -92,7 +94,8 @@ static const Type *marked_type(const Found *found, GError **error)
         TypeId type;
     } formats[] = {{"int8_tensorwise", TYPE_INT8}, {"convrot_w4a4", TYPE_W4A4},
                    {"asym_w4a8_int8", TYPE_W4A8},  {"w6a8_int8", TYPE_W6A8},
-                   {"float8_e4m3fn", TYPE_FP8},    {"float8_e5m2", TYPE_FP8}};
+                   {"float8_e4m3fn", TYPE_FP8},    {"float8_e5m2", TYPE_FP8},
+{"nvfp4", TYPE_SCALED_NVFP4}};
     const char *format = member_text(found->marker, "format");
     for (size_t i = 0; format && i < G_N_ELEMENTS(formats); i++) {
         if (strcmp(format, formats[i].format) != 0)
@@ -104,6 +107,11 @@ static const Type *marked_type(const Found *found, GError **error)
     return NULL;
 }
 
+static bool is_float(const Type *type)
+{
+    return type == type_get(TYPE_FP8) || type == type_get(TYPE_SCALED_NVFP4);
+}
+
 /* Each of these changes what the codes mean. */
 static bool check_variety(const Found *found, const Type *type, GError **error)
 {
@@ -112,8 +120,7 @@ static bool check_variety(const Found *found, const Type *type, GError **error)
     for (const char **tail = tails; *tail; tail++)
         if (sibling(found, *tail))
             return refuse(found, "tensor", *tail, error);
-    const char *flags[] = {"quarot", "hadanorm", type == type_get(TYPE_FP8) ? "convrot" : NULL,
-                           NULL};
+    const char *flags[] = {"quarot", "hadanorm", is_float(type) ? "convrot" : NULL, NULL};
     for (const char **flag = flags; *flag; flag++)
         if (is_set(setting(found, *flag)))
             return refuse(found, "setting", *flag, error);
@@ -189,6 +196,30 @@ static bool take_grid(const Found *found, StoredLayer *layer, Parts *wanted, GEr
            take_codebook(found, layer, &wanted->parts[COMFY_CODEBOOK], error);
 }
 
+static bool take_nvfp4_scales(const Found *found, StoredLayer *layer, Parts *wanted, GError **error)
+{
+    const StoredPart *scales = sibling(found, "weight_scale");
+    if (scales && strcmp(scales->tensor.type->name, "U8") == 0)
+        wanted->parts[COMFY_SCALES].type = scales->tensor.type;
+    for (size_t i = COMFY_SCALES; i <= COMFY_TENSOR_SCALE; i++)
+        if (!stored_layer_take(layer, i, found->table, &wanted->parts[i], error))
+            return false;
+    layer->quantum = parts_quantum(wanted, &layer->coding, MAX(layer->shape.dims[1], 1));
+    return part_read_floats(&layer->parts[COMFY_TENSOR_SCALE], 0, 1, &layer->shared.scale, error);
+}
+
+/* ComfyUI rounds the inputs of float codes by it, so it goes with a copy of them. */
+static bool take_input_scale(const Found *found, StoredLayer *layer, GError **error)
+{
+    static const Part wanted = {.tail = "input_scale", .naming = PART_REPLACES_WEIGHT};
+    const StoredPart *scale = sibling(found, wanted.tail);
+    discard(found->table, sibling(found, "scale_input"));
+    if (scale && is_float(layer->coding.type))
+        return stored_layer_take(layer, COMFY_INPUT_SCALE, found->table, &wanted, error);
+    discard(found->table, scale);
+    return true;
+}
+
 static float *e5m2_levels(void)
 {
     uint8_t codes[FP8_CODES];
@@ -227,13 +258,16 @@ static bool take_layer(const Found *found, const Type *type, const char *text, G
         keep_marker(found, layer, wanted.parts[COMFY_MARKER], text);
     if (found->codes->tensor.type == type_get(TYPE_F8_E5M2))
         layer->table = e5m2_levels();
-    discard(found->table, sibling(found, "input_scale"));
-    discard(found->table, sibling(found, "scale_input"));
+    layer->unmarked = !text || sibling(found, OLD_SCALE);
     wanted.parts[COMFY_CODES].type = NULL;
-    return stored_layer_take(layer, COMFY_CODES, found->table, &wanted.parts[COMFY_CODES], error) &&
-           (coding.levels == LEVELS_GRID
-                ? take_grid(found, layer, &wanted, error)
-                : take_scales(found, layer, wanted.parts[COMFY_SCALES], error));
+    if (!take_input_scale(found, layer, error) ||
+        !stored_layer_take(layer, COMFY_CODES, found->table, &wanted.parts[COMFY_CODES], error))
+        return false;
+    if (coding.levels == LEVELS_E2M1)
+        return take_nvfp4_scales(found, layer, &wanted, error);
+    return coding.levels == LEVELS_GRID
+               ? take_grid(found, layer, &wanted, error)
+               : take_scales(found, layer, wanted.parts[COMFY_SCALES], error);
 }
 
 static bool take_marked(const Found *found, const char *text, GPtrArray *layers, GError **error)

@@ -8,6 +8,7 @@
 #include "format/formats/compressed_tensors.h"
 
 #include "codec/grouped/bit_stream.h"
+#include "format/formats/e2m1_parts.h"
 
 static const uint32_t kernel_groups[] = {32, 64, 128, 0};
 
@@ -32,6 +33,8 @@ static void code_activations(const Request *request, Coding *coding)
 
 static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
 {
+    if (type_is_scaled_e2m1(type))
+        return compressed_tensors_code_e2m1(type, request, shape, coding);
     uint64_t columns = shape_columns(shape);
     if (request->one_group && columns % request->common_columns == 0)
         columns = request->common_columns;
@@ -52,6 +55,8 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
 /* The kernels that come with vLLM and run on most GPUs: Marlin's and CUTLASS's. */
 static bool vllm_has_kernel(const Coding *coding)
 {
+    if (coding->levels == LEVELS_E2M1)
+        return true;
     if (!compressed_tensors_is_packed(coding))
         return coding->grain != GRAIN_GROUP &&
                !(coding->grain == GRAIN_TILE && coding->static_activations);
@@ -103,6 +108,8 @@ Part compressed_tensors_zero_points(const Coding *coding, const Shape *shape, bo
 
 static Parts parts(const Coding *coding, const Shape *shape)
 {
+    if (coding->levels == LEVELS_E2M1)
+        return compressed_tensors_e2m1_parts(coding, shape);
     bool packed = compressed_tensors_is_packed(coding);
     Parts parts = {.row_multiple = 1};
     parts_add(&parts, compressed_tensors_codes(coding, shape, packed));
@@ -186,6 +193,8 @@ static bool write_shared(const Coding *coding, const Shape *shape, const Shared 
 static bool pack(const Coding *coding, const Shape *shape, const Coded *coded,
                  const PartWriter *writer, GError **error)
 {
+    if (coding->levels == LEVELS_E2M1)
+        return compressed_tensors_pack_e2m1(coding, coded, writer, error);
     if (!write_codes(coding, coded, writer, error) ||
         (coded->first == 0 && !write_shared(coding, shape, &coded->shared, writer, error)))
         return false;
@@ -200,7 +209,7 @@ static bool pack(const Coding *coding, const Shape *shape, const Coded *coded,
 const Format format_compressed_tensors = {
     .name = "compressed-tensors",
     .types = TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |
-             TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_FP8),
+             TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_FP8) | TYPE_BIT(TYPE_SCALED_MXFP4) | TYPE_BIT(TYPE_SCALED_NVFP4),
     .default_type = TYPE_INT4,
     .needs_config = true,
     .fuses = true,

@@ -38,3 +38,12 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
 bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
                                   GError **error);
 bool compressed_tensors_unpack(const StoredLayer *layer, Coded *coded, GError **error);
+
+/* The same steps for LEVELS_E2M1, whose parts differ. */
+bool compressed_tensors_code_e2m1(const Type *type, const Request *request, const Shape *shape,
+                                  Coding *coding);
+Parts compressed_tensors_e2m1_parts(const Coding *coding, const Shape *shape);
+bool compressed_tensors_pack_e2m1(const Coding *coding, const Coded *coded,
+                                  const PartWriter *writer, GError **error);
+bool compressed_tensors_take_e2m1(StoredLayer *layer, PartTable *table, GError **error);
+bool compressed_tensors_unpack_e2m1(const StoredLayer *layer, Coded *coded, GError **error);

@@ -88,6 +88,8 @@ static unsigned join_group(GArray *groups, const Coding *coding)
 
 static const char *layout_name(const Coding *coding)
 {
+    if (coding->levels == LEVELS_E2M1)
+        return coding_has_two_scales(coding) ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
     return compressed_tensors_is_packed(coding) ? "pack-quantized"
            : coding->levels == LEVELS_FP8       ? "float-quantized"
                                                 : "int-quantized";
@@ -103,25 +105,51 @@ static json_t *arguments(const Coding *coding, unsigned bits, const char *strate
                      dynamic);
 }
 
-/* Takes the targets. */
-static json_t *describe_group(const Coding *coding, json_t *targets)
+/* Takes `dynamic`. */
+static json_t *e2m1_arguments(const Coding *coding, json_t *dynamic)
 {
+    bool two = coding_has_two_scales(coding);
+    return json_pack("{si ss sb ss si so ss}", "num_bits", 4, "type", "float", "symmetric", true,
+                     "strategy", two ? "tensor_group" : "group", "group_size", (int)coding->group,
+                     "dynamic", dynamic, "scale_dtype",
+                     two ? "torch.float8_e4m3fn" : "torch.uint8");
+}
+
+static json_t *describe_weights(const Coding *coding)
+{
+    if (coding->levels == LEVELS_E2M1)
+        return e2m1_arguments(coding, json_false());
     static const char *const strategies[] = {[GRAIN_TENSOR] = "tensor",
                                              [GRAIN_CHANNEL] = "channel",
                                              [GRAIN_GROUP] = "group",
                                              [GRAIN_TILE] = "block"};
-    bool tiled = coding->grain == GRAIN_TILE;
     json_t *weights =
         arguments(coding, coding->bits, strategies[coding->grain], coding->group, false);
-    if (tiled)
+    if (coding->grain == GRAIN_TILE)
         json_object_set_new(weights, "block_structure",
                             json_pack("[ii]", (int)coding->group, (int)coding->group));
-    json_t *inputs = coding->dynamic_activations
-                         ? arguments(coding, 8, tiled ? "group" : "token", coding->group, true)
-                     : coding->static_activations ? arguments(coding, 8, "tensor", 0, false)
-                                                  : json_null();
+    return weights;
+}
+
+static json_t *describe_inputs(const Coding *coding)
+{
+    if (!compressed_tensors_rounds_inputs(coding))
+        return json_null();
+    if (coding->levels == LEVELS_E2M1)
+        return e2m1_arguments(coding,
+                              coding->static_activations ? json_string("local") : json_true());
+    if (coding->static_activations)
+        return arguments(coding, 8, "tensor", 0, false);
+    return arguments(coding, 8, coding->grain == GRAIN_TILE ? "group" : "token", coding->group,
+                     true);
+}
+
+/* Takes the targets. */
+static json_t *describe_group(const Coding *coding, json_t *targets)
+{
     return json_pack("{so ss so so sn}", "targets", targets, "format", layout_name(coding),
-                     "weights", weights, "input_activations", inputs, "output_activations");
+                     "weights", describe_weights(coding), "input_activations",
+                     describe_inputs(coding), "output_activations");
 }
 
 /* The main group takes every linear layer that no list names. The others have no exact names, since

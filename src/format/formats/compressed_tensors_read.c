@@ -4,6 +4,7 @@
  * A layer's scheme is the one in config.json that its tensors fit. Matching targets instead would
  * take the names and classes of the reader's own modules. */
 #include "format/formats/compressed_tensors.h"
+#include "format/formats/e2m1_parts.h"
 #include "format/json_members.h"
 
 #include <string.h>
@@ -51,8 +52,13 @@ static const char *read_scheme(const json_t *weights, Coding *coding)
     bool symmetric = !json_is_false(json_object_get(weights, "symmetric"));
     if (says(weights, "type", "codebook"))
         return "codebooks";
+    if (is_float && bits == 4 && symmetric && (group == NVFP4_GROUP || group == MXFP4_GROUP)) {
+        *coding = e2m1_coding(
+            type_get(group == NVFP4_GROUP ? TYPE_SCALED_NVFP4 : TYPE_SCALED_MXFP4), RANGE_MSE);
+        return NULL;
+    }
     if (is_float && (bits != 8 || !symmetric))
-        return "NVFP4, MXFP4 or other floats than FP8";
+        return "other floats than FP8, NVFP4 and MXFP4";
     coding->type = is_float ? type_get(TYPE_FP8) : integer_type(bits);
     if (!coding->type)
         return "integers that are not of 1 to 8 bits";
@@ -125,6 +131,7 @@ typedef struct {
     const char *name, *scales_tail;
     const StoredPart *codes, *scales, *zero_points;
     bool packed;
+    bool in_nibbles; /* as only E2M1 is packed */
     Shape shape;
 } Found;
 
@@ -132,7 +139,9 @@ static bool fits(const Coding *coding, const Found *found)
 {
     if (coding->grain == GRAIN_GROUP && found->shape.dims[1] % coding->group != 0)
         return false;
-    Part codes = compressed_tensors_codes(coding, &found->shape, found->packed);
+    Part codes = coding->levels == LEVELS_E2M1
+                     ? e2m1_codes_part("", &found->shape)
+                     : compressed_tensors_codes(coding, &found->shape, found->packed);
     Shape scales = compressed_tensors_scales_shape(coding, &found->shape);
     return codes.type == found->codes->tensor.type &&
            shape_equal(&codes.shape, &found->codes->tensor.shape) &&
@@ -159,7 +168,9 @@ static bool read_shape(const Finder *finder, Found *found, GError **error)
 {
     found->shape = found->codes->tensor.shape;
     const StoredPart *part = part_table_find(finder->table, found->name, "_shape", PART_APPENDS);
-    if (found->packed && part && part->tensor.type->kind == TYPE_KIND_OTHER &&
+    if (found->in_nibbles) {
+        found->shape.dims[1] *= 2;
+    } else if (found->packed && part && part->tensor.type->kind == TYPE_KIND_OTHER &&
         shape_elements(&part->tensor.shape) == 2) {
         size_t width = MIN(part->tensor.type->block_bytes, sizeof(uint64_t));
         uint8_t bytes[2 * sizeof(uint64_t)];
@@ -205,7 +216,7 @@ static bool add_layer(const Finder *finder, Found *found, GError **error)
     PartTable *table = finder->table;
     if (part_table_find(table, found->name, "_g_idx", PART_APPENDS))
         return refuse(table, "activation ordering (weight_g_idx)", error);
-    if (found->scales->tensor.type->kind != TYPE_KIND_FLOAT)
+    if (!found->in_nibbles && found->scales->tensor.type->kind != TYPE_KIND_FLOAT)
         return refuse(table, "scales that are not plain floats, as in MXFP8", error);
     if (!read_shape(finder, found, error))
         return false;
@@ -218,9 +229,12 @@ static bool add_layer(const Finder *finder, Found *found, GError **error)
             "download or write the model again",
             table->path, found->name);
     Coding coding = *scheme;
-    coding.scale_type = found->scales->tensor.type;
+    if (coding.levels != LEVELS_E2M1)
+        coding.scale_type = found->scales->tensor.type;
     StoredLayer *layer = stored_layer_add(finder->layers, &format_compressed_tensors, found->name,
                                           &found->shape, &coding);
+    if (coding.levels == LEVELS_E2M1)
+        return compressed_tensors_take_e2m1(layer, table, error);
     return take_parts(finder, found, layer, error) &&
            (coding.grain != GRAIN_TENSOR ||
             part_read_floats(&layer->parts[COMPRESSED_SCALES], 0, 1, &layer->shared.scale, error));
@@ -254,6 +268,7 @@ static bool find_layer(const Finder *finder, const StoredPart *scales, const cha
     Found found = {.name = name, .scales_tail = tail, .scales = scales};
     found.codes = part_table_find(finder->table, name, "_packed", PART_APPENDS);
     found.packed = found.codes != NULL;
+    found.in_nibbles = found.packed && found.codes->tensor.type == type_from_safetensors("U8");
     if (!found.packed)
         found.codes = part_table_find(finder->table, name, "", PART_APPENDS);
     if (!found.codes || found.codes->tensor.type->kind == TYPE_KIND_FLOAT)

@@ -68,6 +68,8 @@ bool compressed_tensors_unpack(const StoredLayer *layer, Coded *coded, GError **
     size_t count = coding_scales(coding, coded->columns, coded->count);
     bool whole = coding->grain == GRAIN_TENSOR;
     coded->shared = layer->shared;
+    if (coding->levels == LEVELS_E2M1)
+        return compressed_tensors_unpack_e2m1(layer, coded, error);
     if (!read_codes(layer, coded, error) ||
         (!whole &&
          !part_read_floats(&layer->parts[COMPRESSED_SCALES], first, count, coded->scales, error)))

@@ -46,6 +46,17 @@ bool format_holds(const Format *format, const Type *type)
            (type->kind == TYPE_KIND_FLOAT || format->types & TYPE_BIT(type_index(type)));
 }
 
+bool format_keeps(const Format *format, const Type *type)
+{
+    return format_holds(format, type) && !(format->decoded_types & TYPE_BIT(type_index(type)));
+}
+
+const Type *format_own_type(const Format *format, const Type *type)
+{
+    const Type *namesake = format_holds(format, type) ? NULL : type_namesake(type);
+    return namesake && format_holds(format, namesake) ? namesake : type;
+}
+
 uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed)
 {
     uint32_t shorter = 0, longer = 0;

@@ -56,6 +56,7 @@ typedef struct {
 typedef struct Format {
     const char *name;
     uint64_t types;      /* a TYPE_BIT for each type that it quantizes to */
+    uint64_t decoded_types; /* of those: a source's layers keep them only if the plan asks */
     TypeId default_type; /* where a plan names the format alone */
     bool needs_config;   /* its readers load a folder; the others' layers describe themselves */
     bool single_file;    /* never a folder, and never sharded */
@@ -103,6 +104,11 @@ static inline bool format_is(const Format *format, FormatId id)
 
 /* Every format holds F16, BF16 and F32. */
 bool format_holds(const Format *format, const Type *type);
+
+/* Whether a source's layer of that type stays in it where the plan leaves the layer alone. */
+bool format_keeps(const Format *format, const Type *type);
+/* The type, or its namesake if the format holds that instead. */
+const Type *format_own_type(const Format *format, const Type *type);
 
 /* The coding that a type has where a format sets no limits, with F32 scales: a place for `code`
  * to start. An unstated group is the longest usual one that divides the rows, if any does. */

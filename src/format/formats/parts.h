@@ -117,6 +117,7 @@ typedef struct {
     char *name;      /* of the weight that it stands for */
     Shape shape;     /* [outputs, inputs] */
     bool transposed; /* the unquantized model stores it as [inputs, outputs] */
+    bool unmarked;   /* its parts do not say what they are, so they cannot be copied */
     Coding coding;
     uint64_t quantum; /* of the spans that `unpack` takes */
     Shared shared;

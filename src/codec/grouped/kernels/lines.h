@@ -17,12 +17,6 @@ INLINE Floats nearest_f16(Floats values)
     return from_halves(to_halves(clamp(values, splat(-HALF_MAX), splat(HALF_MAX))));
 }
 
-INLINE Floats nearest_bf16(Floats values)
-{
-    Words bits = (Words)values;
-    return (Floats)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
-}
-
 INLINE Floats nearest_byte(Floats values, float least)
 {
     return to_floats(round_away(clamp(values, splat(least), splat(255))));

@@ -1,6 +1,7 @@
 /* The fields that several types have in common. */
 #pragma once
 
+#include "codec/kernels/e2m1.h"
 #include "codec/kernels/pack.h"
 
 /* In a small block, byte i holds the low four bits of codes i and i + 16. */
@@ -10,6 +11,14 @@ static const Striping small_fifth_bits = {SMALL_BLOCK, .stripe = 1, .width = 1, 
 
 static const Striping large_pairs = {LARGE_BLOCK, .stripe = 32, .width = 2};
 static const Striping large_nibbles = {LARGE_BLOCK, .stripe = 32, .width = 4};
+
+INLINE void pack_e2m1(Packed *block, size_t at, Striping striping, const Ints *ranks)
+{
+    Ints bits[2 * SMALL_BLOCK];
+    for (size_t i = 0; i < striping.count; i++)
+        bits[i] = e2m1_bits(ranks[i]);
+    pack_striped(block, at, striping, bits);
+}
 
 /* Q4_K and Q5_K have eight step multiples s and eight offset multiples o, of six bits each:
  *
