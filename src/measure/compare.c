@@ -2,8 +2,50 @@
 
 #include "codec/codec.h"
 #include "measure/encoding.h"
+#include "model/transforms.h"
 
 #include <math.h>
+#include <string.h>
+
+/* In a GGUF file, llama.cpp multiplies X.weight by X.scale: one number, or one for each expert.
+ * NVFP4 that was converted from other formats has them. */
+static bool is_scale_of(const View *scale, const View *weight)
+{
+    const Shape *shape = &weight->shape;
+    return scale->shape.rank == 1 && scale->type->kind == TYPE_KIND_FLOAT && weight->rows > 0 &&
+           shape->rank >= 2 && scale->rows == (shape->rank == 3 ? shape->dims[0] : 1);
+}
+
+/* A scale that both models have is a weight like any other. */
+static void fold_scales(Export *export, GArray *tensors, const GArray *others)
+{
+    g_autoptr(GHashTable) own = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < tensors->len; i++) {
+        const ExportTensor *tensor = &g_array_index(tensors, ExportTensor, i);
+        g_hash_table_insert(own, (char *)tensor->name, (View *)tensor->view);
+    }
+    for (guint i = 0; i < others->len; i++)
+        g_hash_table_remove(own, g_array_index(others, ExportTensor, i).name);
+
+    g_autoptr(GHashTable) folded = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < tensors->len; i++) {
+        ExportTensor *tensor = &g_array_index(tensors, ExportTensor, i);
+        if (!g_str_has_suffix(tensor->name, ".weight"))
+            continue;
+        g_autofree char *name = g_strdup_printf(
+            "%.*sscale", (int)(strlen(tensor->name) - strlen("weight")), tensor->name);
+        View *scale = g_hash_table_lookup(own, name);
+        if (!scale || !is_scale_of(scale, tensor->view))
+            continue;
+        View *scaled = view_new_multiplied(tensor->view, scale);
+        g_ptr_array_add(export->owned, scaled);
+        tensor->view = scaled;
+        g_hash_table_add(folded, scale);
+    }
+    for (guint i = tensors->len; i-- > 0;)
+        if (g_hash_table_contains(folded, g_array_index(tensors, ExportTensor, i).view))
+            g_array_remove_index(tensors, i);
+}
 
 /* A GGUF file holds a folder's weights under other names and in another order of rows, so both
  * are seen as GGUF sees them. Two folders are compared as they are, whatever their architecture. */
@@ -65,6 +107,10 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     g_autoptr(GArray) others = originals ? list_tensors(comparison, 1, error) : NULL;
     if (!others)
         return false;
+    if (comparison->models[0]->metadata)
+        fold_scales(comparison->exports[0], originals, others);
+    if (comparison->models[1]->metadata)
+        fold_scales(comparison->exports[1], others, originals);
     g_autoptr(GHashTable) unpaired = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < others->len; i++) {
         ExportTensor *tensor = &g_array_index(others, ExportTensor, i);

@@ -116,22 +116,11 @@ static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
     return true;
 }
 
-bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
-                    Scratch *scratch, GError **error)
+static bool find_shared(Encoding *encoding, Encoder *encoder, Scratch *scratch, GError **error)
 {
-    const ExportTensor *source = &encoder->export->tensors[tensor];
-    *encoding = (Encoding){.encoder = encoder,
-                           .tensor = source,
-                           .storage = encoder_storage(&encoder->target, source, type),
-                           .quantum = encoder_view(source, type)->columns};
-    g_assert(encoding->storage.fits);
-    if (type->kind == TYPE_KIND_SCALED && !encoding->storage.copied)
-        encoding->quantum = coding_quantum(&encoding->storage.coding, encoding->quantum);
-    if (!needs_survey(&encoding->storage))
-        return true;
-
     /* Two threads that miss at once both find the same answer. */
-    void *key = GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(type));
+    size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
+    void *key = GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(encoding->storage.type));
     pthread_mutex_lock(&encoder->lock);
     const Shared *known = g_hash_table_lookup(encoder->surveys, key);
     if (known)
@@ -145,6 +134,43 @@ bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const T
     g_hash_table_insert(encoder->surveys, key, g_memdup2(&encoding->shared, sizeof(Shared)));
     pthread_mutex_unlock(&encoder->lock);
     return true;
+}
+
+/* vLLM keeps one of NVFP4's upper scales for the layers that it multiplies as one matrix, so they
+ * all take the greatest. Those are siblings; a ring of experts holds many such sets. */
+static bool share_with_fused(Encoding *encoding, Encoder *encoder, Scratch *scratch, GError **error)
+{
+    const ExportTensor *own = encoding->tensor;
+    const char *dot = own->next_fused ? strrchr(own->module, '.') : NULL;
+    size_t parent = dot ? (size_t)(dot + 1 - own->module) : 0;
+    Encoding other = *encoding;
+    while ((other.tensor += other.tensor->next_fused) != own) {
+        if (strncmp(other.tensor->module, own->module, parent) != 0 ||
+            other.tensor->view->columns != own->view->columns)
+            continue;
+        if (!find_shared(&other, encoder, scratch, error))
+            return false;
+        encoding->shared.scale = MAX(encoding->shared.scale, other.shared.scale);
+    }
+    return true;
+}
+
+bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
+                    Scratch *scratch, GError **error)
+{
+    const ExportTensor *source = &encoder->export->tensors[tensor];
+    *encoding = (Encoding){.encoder = encoder,
+                           .tensor = source,
+                           .storage = encoder_storage(&encoder->target, source, type),
+                           .quantum = encoder_view(source, type)->columns};
+    g_assert(encoding->storage.fits);
+    if (type->kind == TYPE_KIND_SCALED && !encoding->storage.copied)
+        encoding->quantum = coding_quantum(&encoding->storage.coding, encoding->quantum);
+    if (!needs_survey(&encoding->storage))
+        return true;
+    return find_shared(encoding, encoder, scratch, error) &&
+           (!coding_has_two_scales(&encoding->storage.coding) ||
+            share_with_fused(encoding, encoder, scratch, error));
 }
 
 static const ImatrixEntry *entry_of(const Encoding *encoding)

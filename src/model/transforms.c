@@ -10,7 +10,7 @@ typedef struct {
     union {
         size_t head_rows;
         float addend;
-        const View *divisors;
+        const View *divisors, *factors;
     };
 } Stacked;
 
@@ -156,6 +156,31 @@ View *view_new_divided(const View *source, const View *divisors)
     Stacked *self = stack(source, read_divided, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->divisors = divisors;
+    return &self->view;
+}
+
+static bool read_multiplied(const View *view, uint64_t first_row, size_t rows, float *weights,
+                            GError **error)
+{
+    const Stacked *self = (const Stacked *)view;
+    g_autofree float *factors = g_new(float, self->factors->rows);
+    if (!view_read(self->factors, 0, self->factors->rows, factors, error) ||
+        !view_read(self->source, first_row, rows, weights, error))
+        return false;
+    uint64_t run = view->rows / self->factors->rows;
+    for (size_t row = 0; row < rows; row++) {
+        float factor = factors[(first_row + row) / run];
+        for (size_t i = 0; i < view->columns; i++)
+            weights[row * view->columns + i] *= factor;
+    }
+    return true;
+}
+
+View *view_new_multiplied(const View *source, const View *factors)
+{
+    Stacked *self = stack(source, read_multiplied, &source->shape, type_get(TYPE_F32));
+    self->view.stored_type = source->stored_type;
+    self->factors = factors;
     return &self->view;
 }
 

@@ -12,6 +12,7 @@ bool aim_is_named(const char *path, const char *suffix)
 
 const Type *aim_nearest_type(const Format *format, const Type *type)
 {
+    type = format_own_type(format, type);
     if (format_holds(format, type))
         return type;
     int width = (int)type_bits(type);
@@ -36,10 +37,24 @@ static const Format *own_format(const Model *model)
         return NULL;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Type *type = model->tensors[i].view->stored_type;
-        if (type->kind == TYPE_KIND_SCALED && format_holds(format, type))
+        if (type->kind == TYPE_KIND_SCALED && format_keeps(format, type))
             return format;
     }
     return NULL;
+}
+
+/* A type that GGUF and other formats both have goes where the source and the output's name point,
+ * and failing that, where its spelling does. */
+static const Format *home_of_namesake(const Preset *preset, const char *output, const Model *model)
+{
+    const Format *gguf = format_get(FORMAT_GGUF), *comfyui = format_get(FORMAT_COMFYUI);
+    bool is_file = aim_is_named(output, ".safetensors");
+    if (!is_file && !aim_is_named(output, "/") && (preset->format == gguf || model->metadata))
+        return gguf;
+    if (is_hugging_face(model))
+        return format_get(FORMAT_COMPRESSED_TENSORS);
+    return is_file || format_holds(comfyui, format_own_type(comfyui, preset->base)) ? comfyui
+                                                                                    : gguf;
 }
 
 static const Format *home_of(const Preset *preset, const Plan *plan, const Model *model)
@@ -53,6 +68,8 @@ static const Format *home_of(const Preset *preset, const Plan *plan, const Model
     if (preset->base->kind == TYPE_KIND_FLOAT &&
         (aim_is_named(output, ".safetensors") || aim_is_named(output, "/")))
         return plain;
+    if (type_namesake(preset->base) && !preset->dense)
+        return home_of_namesake(preset, output, model);
     if (!format_is(preset->format, FORMAT_COMPRESSED_TENSORS))
         return preset->format;
     if (!is_hugging_face(model))
@@ -93,7 +110,7 @@ Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings)
     Aim aim = {format, nearest ? preset_named(nearest->name) : preset};
     if (!nearest)
         aim.format = possible_format(home_of(preset, plan, model), model, warnings);
-    if (warnings)
+    if (warnings && !(nearest && text_same_word(aim.preset->name, preset->name)))
         warnings_add(warnings, "the %s format cannot hold %s; writing %s as %s instead",
                      format->name, preset->name, aim.preset->name, aim.format->name);
     return aim;

@@ -26,8 +26,9 @@ const Type *choose_kept_type(const Layout *layout, size_t tensor)
     bool can_copy = view->input && (is_gguf ? stored->gguf_id >= 0 : stored->in_safetensors);
     /* A layer stays quantized only in its own format, and only if that needs no config.json. */
     const Format *format = layout->target.format;
-    bool can_code = stored->kind != TYPE_KIND_SCALED ||
-                    (layout->catalog->model->format == format && !format->needs_config);
+    bool can_code =
+        stored->kind != TYPE_KIND_SCALED || (layout->catalog->model->format == format &&
+                                             !format->needs_config && format_keeps(format, stored));
     if (can_copy || (can_code && layout_allows(layout, tensor, stored)))
         return stored;
     return is_gguf ? type_get(TYPE_F32) : layout->catalog->float_type;
@@ -121,7 +122,7 @@ static const Matches *match_or_warn(Layout *layout, OptionId option, const Value
 static bool apply_rule(Layout *layout, const Value *rule, GError **error)
 {
     g_autofree char *pattern = rule_pattern(rule->text);
-    const Type *type = rule_type(rule->text);
+    const Type *type = format_own_type(layout->target.format, rule_type(rule->text));
     const Matches *matches = match_or_warn(layout, OPTION_SET, rule, pattern);
     bool obeyed = matches->count == 0;
     assign_matches(layout, matches, rule, type);

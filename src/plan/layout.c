@@ -1,5 +1,6 @@
 #include "plan/layout.h"
 
+#include "format/formats/e2m1_parts.h"
 #include "format/safetensors_write.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
@@ -51,10 +52,12 @@ static const Type *usual_mix_type(const Layout *layout)
     const Type *base = layout->preset->base;
     if (format_is(format, FORMAT_GGUF))
         return type_get(type_bits(base) < type_bits(type_get(TYPE_Q6_K)) ? TYPE_Q6_K : TYPE_Q8_0);
-    if (format_is(format, FORMAT_COMFYUI))
-        return type_get(TYPE_INT8_CONVROT);
     if (layout_holds_one_width(layout))
         return layout->float_type ? layout->float_type : layout->catalog->float_type;
+    if (type_is_scaled_e2m1(base))
+        return type_get(TYPE_FP8);
+    if (format_is(format, FORMAT_COMFYUI))
+        return type_get(TYPE_INT8_CONVROT);
     return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);
 }
 
@@ -62,7 +65,7 @@ static void choose_mix_type(Layout *layout)
 {
     const Format *format = layout->target.format;
     const char *name = plan_text(layout->plan, OPTION_MIX_TYPE);
-    const Type *stated = name ? type_named(name) : NULL;
+    const Type *stated = name ? format_own_type(format, type_named(name)) : NULL;
     const Type *nearest = stated ? aim_nearest_type(format, stated) : NULL;
     bool is_second_width =
         nearest && layout_holds_one_width(layout) && nearest->kind == TYPE_KIND_SCALED;

@@ -98,9 +98,10 @@ static char *refuse_feedback(const Layout *layout, const char *method)
         if (!is_quantized_anew(layout, i) || storage->copied)
             continue;
         if (!lattice_serves(storage->type, &storage->coding))
-            return g_strdup_printf("the %s method serves GGUF's block types and the plain integer "
-                                   "ones, and not %s in the %s format; " ROUND_PLAINLY,
-                                   method, storage->type->name, layout->target.format->name);
+            return g_strdup_printf(
+                "the %s method serves GGUF's block types, the plain integer "
+                "ones, mxfp4 and nvfp4, and not %s in the %s format; " ROUND_PLAINLY,
+                method, storage->type->name, layout->target.format->name);
         if (tensor->crosswise)
             return g_strdup_printf(
                 "the %s method needs a matrix's rows to be its outputs, and the %s format keeps %s "

@@ -302,6 +302,40 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
                  example->storage.type->name, layout_coding_text(&example->storage.coding).text);
 }
 
+/* Each of the 4-bit floats has one way to round activations, and two to scale weights. */
+static void warn_of_e2m1(Layout *layout, const Coding *coding)
+{
+    const Request *request = &layout->target.request;
+    const char *type = coding->type->name;
+    if (request->activations == ACTIVATIONS_STATIC && coding->dynamic_activations)
+        warnings_add(layout->warnings, "%s has no static scales, so its activations are dynamic",
+                     type);
+    if (request->activations == ACTIVATIONS_DYNAMIC && !coding->dynamic_activations &&
+        !layout_ignores(layout, OPTION_ACTIVATIONS))
+        warnings_add(layout->warnings,
+                     "%s's activations stay float, since rounding them takes a calibrated scale; "
+                     "ask for --activations static",
+                     type);
+    if (request->range != RANGE_MSE && request->range != RANGE_MINMAX &&
+        request->range != RANGE_MOVING_AVERAGE && !coding->static_activations)
+        warnings_add(layout->warnings, "%s has no %s range; its scales are those of minmax", type,
+                     choice_at(OPTION_RANGE, (int)request->range));
+}
+
+static void warn_of_e2m1_types(Layout *layout)
+{
+    uint64_t seen = 0;
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        const Storage *storage = &form->storage;
+        if (!is_coded(form) || storage->coding.levels != LEVELS_E2M1 || storage->copied ||
+            seen & TYPE_BIT(type_index(storage->type)))
+            continue;
+        seen |= TYPE_BIT(type_index(storage->type));
+        warn_of_e2m1(layout, &storage->coding);
+    }
+}
+
 /* The steps that own the other options have more to say of them. */
 static const char *idle_reason(const Layout *layout, OptionId option)
 {
@@ -350,6 +384,7 @@ void warn_of_options(Layout *layout)
         return;
     }
     warn_of_idle_options(layout);
+    warn_of_e2m1_types(layout);
     const Request *request = &layout->target.request;
     bool has_groups = !request->grain_stated || request->grain == GRAIN_GROUP;
     for (OptionId option = OPTION_SCHEME; option <= OPTION_DOUBLE_QUANT; option++) {

@@ -39,8 +39,22 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+static void warn_if_no_experts(Layout *layout)
+{
+    const Preset *preset = layout->preset;
+    bool idle = preset->dense && !plan_is_pure(layout->plan) && layout->quantized > 0;
+    for (size_t i = 0; idle && i < layout->count; i++)
+        idle = !layout->catalog->facts[i].stacked;
+    if (idle)
+        warnings_add(
+            layout->warnings,
+            "%s: has no experts, so %s comes to %s; --type %s gives that type to any layer",
+            layout->catalog->model->path, preset->name, preset->dense->name, preset->base->name);
+}
+
 void warn_of_outcome(Layout *layout)
 {
+    warn_if_no_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);
 }

@@ -13,6 +13,8 @@ enum { OFFSETS_ROOM = 20 };
     (TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |       \
      TYPE_BIT(TYPE_INT8))
 #define ROTATED (TYPE_BIT(TYPE_W6A8) | TYPE_BIT(TYPE_INT8_CONVROT))
+/* These are for the GPUs that multiply them; GGUF has types of their sizes that lose less. */
+#define UNBUDGETED (TYPE_BIT(TYPE_MXFP4) | TYPE_BIT(TYPE_NVFP4))
 
 /* A type goes with the first of these that has it. */
 static const uint64_t families[] = {
@@ -23,6 +25,9 @@ static const uint64_t families[] = {
     TYPE_BIT(TYPE_FP4) | TYPE_BIT(TYPE_INT8),
     TYPE_BIT(TYPE_W4A8) | ROTATED,
     TYPE_BIT(TYPE_W4A4) | ROTATED,
+    TYPE_BIT(TYPE_FP8),
+    TYPE_BIT(TYPE_SCALED_NVFP4) | TYPE_BIT(TYPE_FP8),
+    TYPE_BIT(TYPE_SCALED_MXFP4) | TYPE_BIT(TYPE_FP8),
 };
 
 /* What a width comes to for a tensor. */
@@ -56,7 +61,8 @@ static void list_widths(Menu *menu, const Type *leading)
         family = families[i] & own ? families[i] : family;
     menu->width_count = 1;
     for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
-        if (family & TYPE_BIT(id) && format_holds(menu->layout->target.format, type_get(id)))
+        if (family & ~UNBUDGETED & TYPE_BIT(id) &&
+            format_holds(menu->layout->target.format, type_get(id)))
             menu->widths[menu->width_count++] = type_get(id);
 }
 

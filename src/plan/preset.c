@@ -66,12 +66,14 @@ static Preset load_preset(const json_t *row)
     for (size_t i = 0; i < json_array_size(aliases); i++)
         alias_names[i] = word_at(aliases, i);
 
-    const char *format = member_text(row, "format");
+    const char *format = member_text(row, "format"), *dense = member_text(row, "dense");
     Preset preset = {
         .name = member_text(row, "name"),
         .aliases = alias_names,
         .suits = member_text(row, "suits"),
         .base = type_named(member_text(row, "base")),
+        .dense = dense ? type_named(dense) : NULL,
+        .ours_alone = json_is_true(json_object_get(row, "ours_alone")),
         .format = format ? format_named(format) : format_get(FORMAT_GGUF),
         .mix_ratio = json_number_value(json_object_get(row, "mix_ratio")),
         .copies = json_is_true(json_object_get(row, "copies")),
@@ -127,6 +129,9 @@ const char *const *preset_names(void)
 const Preset *preset_named(const char *name)
 {
     ensure_loaded();
+    for (size_t i = 0; i < table.count; i++)
+        if (strcmp(name, table.presets[i].name) == 0)
+            return &table.presets[i];
     for (const Preset *preset = table.presets; preset < table.presets + table.count; preset++) {
         if (text_same_word(name, preset->name))
             return preset;
@@ -139,6 +144,8 @@ const Preset *preset_named(const char *name)
 
 const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has_imatrix)
 {
+    if (preset->dense)
+        return facts->stacked ? preset->base : preset->dense;
     if (facts->role == PRESET_ROLE_NONE)
         return preset->base;
     unsigned conditions = facts->conditions | (has_imatrix ? WHEN_IMATRIX : 0) |

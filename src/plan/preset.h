@@ -34,6 +34,7 @@ typedef struct {
     PresetRole role;
     uint16_t conditions; /* of PresetCondition */
     bool decodable;
+    bool stacked; /* it holds several experts */
     size_t columns;
     uint64_t weights;
 } PresetFacts;
@@ -43,6 +44,8 @@ typedef struct {
     const char *const *aliases; /* ended by NULL */
     const char *suits;
     const Type *base;
+    const Type *dense;    /* NULL, or in place of rules, the type of all but stacks of experts */
+    bool ours_alone;      /* llama-quantize lacks it */
     const Format *format; /* its home */
     double mix_ratio;     /* when the plan states none */
     bool copies;          /* it leaves each tensor its type, and its base means nothing */
@@ -57,7 +60,8 @@ typedef struct {
 /* In order of size within each format, without the one that copies. */
 const Preset *presets(size_t *count);
 const char *const *preset_names(void);
-/* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. */
+/* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. Only
+ * those of namesakes are told apart by their exact spelling. */
 const Preset *preset_named(const char *name);
 
 /* A new array, with an entry for each of the export's tensors. */

@@ -99,10 +99,12 @@ PresetFacts *preset_facts(const Export *export)
     PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
+        const Shape *shape = &tensor->view->shape;
         facts[i] =
             (PresetFacts){.decodable = type_can_decode(tensor->view->type),
+                          .stacked = shape->rank > 2 && shape->dims[shape->rank - 3] > 1,
                           .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
-                          .weights = shape_elements(&tensor->view->shape)};
+                          .weights = shape_elements(shape)};
     }
     if (export->metadata)
         add_roles(export, facts);

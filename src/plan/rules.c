@@ -16,7 +16,10 @@ typedef struct {
 
 static Verdict verdict_of(const Edit *edit, const char *rule)
 {
-    return edit->option == OPTION_SET ? (Verdict)(type_index(rule_type(rule)) + 1) : EXCLUDED;
+    if (edit->option != OPTION_SET)
+        return EXCLUDED;
+    const Type *type = format_own_type(edit->catalog->export->format, rule_type(rule));
+    return (Verdict)(type_index(type) + 1);
 }
 
 static const Matches *matches_of(const Edit *edit, const char *rule)

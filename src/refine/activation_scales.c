@@ -118,6 +118,11 @@ static bool start_gauges(ActivationScales *scales, size_t block, GError **error)
         if (tensor == NO_TENSOR)
             continue;
         Coding coding = refinement_storage(refinement, tensor)->coding;
+        /* NVFP4's is the scale of its groups' scales, which are E4M3. */
+        if (coding.levels == LEVELS_E2M1) {
+            coding.levels = LEVELS_FP8;
+            coding.scale_type = type_get(TYPE_F32);
+        }
         coding.bits = 8;
         coding.grain = GRAIN_TENSOR;
         const View *divisors = refinement->input_divisors[tensor];

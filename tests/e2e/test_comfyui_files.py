@@ -253,7 +253,8 @@ INT8 = row_layer(noise(6, 1))
 @pytest.mark.parametrize(
     ("parts", "complaint"),
     [
-        (INT8 | {"comfy_quant": marker(format="nvfp4")}, "the format nvfp4"),
+        (INT8 | {"comfy_quant": marker(format="mxfp8")}, "the format mxfp8"),
+        (INT8 | {"comfy_quant": marker(format="nvfp4")}, "fc.weight_scale is F32 6x1"),
         (INT8 | {"comfy_quant": marker(per_row=True)}, "the format (unnamed)"),
         (INT8 | {"comfy_quant": np.frombuffer(b"{format", np.uint8)}, "not a JSON object"),
         (INT8 | {"comfy_quant": np.zeros(0, np.uint8)}, "not a JSON object"),

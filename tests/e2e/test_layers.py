@@ -191,7 +191,7 @@ def test_the_plain_fp8_method_is_read_with_its_short_blocks():
         ({}, {}, {"weight_g_idx": np.zeros(256, np.int32)}, "activation ordering"),
         ({"transform_config": {"config_groups": {}}}, {}, {}, "transforms"),
         ({"sparsity_config": {"format": "sparse-24-bitmask"}}, {}, {}, "sparse"),
-        ({}, {"type": "float"}, {}, "NVFP4"),
+        ({}, {"type": "float"}, {}, "other floats than"),
         ({}, {"num_bits": 8}, {}, "fit no scheme"),
         ({}, {"symmetric": False}, {}, "lacks its tensor"),
         ({}, {}, {"weight_shape": np.array([128, 1 << 40])}, "fit no scheme"),

@@ -13,6 +13,7 @@ from support.programs import quantplan, quantplan_json
 UP = "blk.0.ffn_up.weight"
 DOWN = "blk.0.ffn_down.weight"
 BLOCK_TYPES = "Q2_K Q3_K Q4_K Q5_K Q6_K Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 IQ4_NL IQ4_XS".split()
+BLOCK_TYPES += ["MXFP4", "NVFP4"]
 
 
 def noise(*shape: int, seed: int = 0) -> NDArray[np.float32]:

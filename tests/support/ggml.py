@@ -13,6 +13,7 @@ from support.programs import READERS
 Floats = NDArray[np.float32]
 
 BLOCK_TYPES = "Q2_K Q3_K IQ4_XS IQ4_NL Q4_0 Q4_K Q4_1 Q5_0 Q5_K Q5_1 Q6_K Q8_0".split()
+BLOCK_TYPES += ["MXFP4", "NVFP4"]
 
 
 @functools.cache

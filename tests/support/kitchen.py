@@ -13,6 +13,7 @@ from support.comfyui import marker
 
 INT8, W4A4, GRID = "TensorWiseINT8Layout", "TensorCoreConvRotW4A4Layout", "AsymW4A8Int8Layout"
 FORMATS = {"int8_tensorwise": INT8, "convrot_w4a4": W4A4, "asym_w4a8_int8": GRID, "w6a8_int8": GRID}
+FORMATS |= {"float8_e4m3fn": "TensorCoreFP8Layout", "nvfp4": "TensorCoreNVFP4Layout"}
 
 # For each mode, the marker's format and what the toolkit asks of the encoder.
 MODES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -21,6 +22,8 @@ MODES: dict[str, tuple[str, dict[str, Any]]] = {
     "int4_full": ("convrot_w4a4", {}),
     "w4a8": ("asym_w4a8_int8", {"group_size": 16}),
     "w6a8": ("w6a8_int8", {"bits": 6, "group_size": 32}),
+    "fp8": ("float8_e4m3fn", {}),
+    "nvfp4": ("nvfp4", {}),
 }
 SETTINGS = ("convrot", "convrot_groupsize", "group_size")
 
@@ -55,6 +58,9 @@ def load(tensors: Mapping[str, torch.Tensor], layer: str, shape: torch.Size) -> 
         params["scale"] = tensors[f"{layer}.weight_s_rel"]
         params["s_channel"] = tensors[f"{layer}.weight_s_channel"]
         params["codebook"] = tensors.get(f"{layer}.weight_codebook")
+    elif found["format"] == "nvfp4":
+        params["scale"] = tensors[f"{layer}.weight_scale_2"]
+        params["block_scale"] = tensors[f"{layer}.weight_scale"]
     else:
         params["scale"] = tensors[f"{layer}.weight_scale"]
     whole = getattr(layouts, layout).Params(

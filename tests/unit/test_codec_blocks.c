@@ -12,9 +12,10 @@ enum { ROWS = 32, COLUMNS = 512, COUNT = ROWS * COLUMNS };
 
 /* Of normal weights, as a share of their energy: a little above what ggml's searches leave. */
 static const double error_limits[] = {
-    [TYPE_Q2_K] = 0.078,   [TYPE_Q3_K] = 0.0235, [TYPE_IQ4_XS] = 0.0061, [TYPE_IQ4_NL] = 0.006,
-    [TYPE_Q4_0] = 0.0074,  [TYPE_Q4_K] = 0.0053, [TYPE_Q4_1] = 0.0055,   [TYPE_Q5_0] = 0.0018,
-    [TYPE_Q5_K] = 0.00133, [TYPE_Q5_1] = 0.0013, [TYPE_Q6_K] = 0.00032,  [TYPE_Q8_0] = 0.00003,
+    [TYPE_Q2_K] = 0.078,   [TYPE_Q3_K] = 0.0235,  [TYPE_IQ4_XS] = 0.0061, [TYPE_IQ4_NL] = 0.006,
+    [TYPE_Q4_0] = 0.0074,  [TYPE_Q4_K] = 0.0053,  [TYPE_Q4_1] = 0.0055,   [TYPE_Q5_0] = 0.0018,
+    [TYPE_Q5_K] = 0.00133, [TYPE_Q5_1] = 0.0013,  [TYPE_Q6_K] = 0.00032,  [TYPE_Q8_0] = 0.00003,
+    [TYPE_MXFP4] = 0.0133, [TYPE_NVFP4] = 0.0075,
 };
 
 static TypeId tested;

@@ -19,7 +19,7 @@ static void sizes_and_ids_are_those_of_gguf(void **state)
         {"Q8_0", 8, 32, 34},    {"Q2_K", 10, 256, 84},    {"Q3_K", 11, 256, 110},
         {"Q4_K", 12, 256, 144}, {"Q5_K", 13, 256, 176},   {"Q6_K", 14, 256, 210},
         {"IQ4_NL", 20, 32, 18}, {"IQ4_XS", 23, 256, 136}, {"F64", 28, 1, 8},
-        {"BF16", 30, 1, 2},     {"MXFP4", 39, 32, 17},
+        {"BF16", 30, 1, 2},     {"MXFP4", 39, 32, 17},    {"NVFP4", 40, 64, 36},
     };
     for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
         const Type *type = type_from_gguf(known[i].id);
@@ -48,7 +48,7 @@ static void encoded_types_are_in_order_of_size(void **state)
         assert_true(type_can_encode(type_get(id)));
         assert_true(id == 0 || type_bits(type_get(id - 1)) <= type_bits(type_get(id)));
     }
-    assert_false(type_can_encode(type_named("MXFP4")));
+    assert_false(type_can_encode(type_named("F64")));
     assert_false(type_can_decode(type_named("IQ2_XXS")));
 }
 

@@ -35,20 +35,13 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
 };
 
 static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
-    [TYPE_IQ4_NL] = {iq4_nl_encode, iq4_nl_decode},
-    [TYPE_IQ4_XS] = {iq4_xs_encode, iq4_xs_decode},
-    [TYPE_MXFP4] = {mxfp4_encode, mxfp4_decode},
-    [TYPE_NVFP4] = {nvfp4_encode, nvfp4_decode},
-    [TYPE_Q2_K] = {q2_k_encode, q2_k_decode},
-    [TYPE_Q3_K] = {q3_k_encode, q3_k_decode},
-    [TYPE_Q4_0] = {q4_0_encode, q4_0_decode},
-    [TYPE_Q4_1] = {q4_1_encode, q4_1_decode},
-    [TYPE_Q4_K] = {q4_k_encode, q4_k_decode},
-    [TYPE_Q5_0] = {q5_0_encode, q5_0_decode},
-    [TYPE_Q5_1] = {q5_1_encode, q5_1_decode},
-    [TYPE_Q5_K] = {q5_k_encode, q5_k_decode},
-    [TYPE_Q6_K] = {q6_k_encode, q6_k_decode},
-    [TYPE_Q8_0] = {q8_0_encode, q8_0_decode},
+    [TYPE_IQ4_NL] = {iq4_nl_encode, iq4_nl_decode}, [TYPE_IQ4_XS] = {iq4_xs_encode, iq4_xs_decode},
+    [TYPE_MXFP4] = {mxfp4_encode, mxfp4_decode},    [TYPE_NVFP4] = {nvfp4_encode, nvfp4_decode},
+    [TYPE_Q2_K] = {q2_k_encode, q2_k_decode},       [TYPE_Q3_K] = {q3_k_encode, q3_k_decode},
+    [TYPE_Q4_0] = {q4_0_encode, q4_0_decode},       [TYPE_Q4_1] = {q4_1_encode, q4_1_decode},
+    [TYPE_Q4_K] = {q4_k_encode, q4_k_decode},       [TYPE_Q5_0] = {q5_0_encode, q5_0_decode},
+    [TYPE_Q5_1] = {q5_1_encode, q5_1_decode},       [TYPE_Q5_K] = {q5_k_encode, q5_k_decode},
+    [TYPE_Q6_K] = {q6_k_encode, q6_k_decode},       [TYPE_Q8_0] = {q8_0_encode, q8_0_decode},
 };
 
 static void encode(const Type *type, const float *weights, size_t rows, size_t columns,

@@ -26,11 +26,11 @@ static Ladder ladder_of(const Coding *coding, Shared shared)
     float levels = (float)(1U << coding->bits);
     float lowest = coding->levels == LEVELS_SYMMETRIC ? -levels / 2 : 0;
     return (Ladder){.lowest = lowest,
-                               .highest = lowest + levels - 1,
-                               .step_snap = snap,
-                               .offset_snap = coding->levels == LEVELS_SYMMETRIC ? SNAP_ZERO
-                                              : coding->levels == LEVELS_AFFINE  ? snap
-                                                                                 : SNAP_ZERO_POINT};
+                    .highest = lowest + levels - 1,
+                    .step_snap = snap,
+                    .offset_snap = coding->levels == LEVELS_SYMMETRIC ? SNAP_ZERO
+                                   : coding->levels == LEVELS_AFFINE  ? snap
+                                                                      : SNAP_ZERO_POINT};
 }
 
 static void describe_coding(Lattice *lattice, Shared shared)

@@ -72,7 +72,8 @@ INLINE void pack_pairs(const uint8_t *codes, size_t pairs, NibbleOrder order, ui
     memcpy(&both, codes, 2 * pairs);
     Ints wide = (Ints)widen_shorts(both);
     Ints first = e2m1_bits(wide & 15), second = e2m1_bits(wide >> 8);
-    store_bytes(bytes, pairs, order == LOW_NIBBLE_FIRST ? first | second << 4 : second | first << 4);
+    store_bytes(bytes, pairs,
+                order == LOW_NIBBLE_FIRST ? first | second << 4 : second | first << 4);
 }
 
 static void pack_codes(const Coded *coded, NibbleOrder order, uint8_t *bytes)

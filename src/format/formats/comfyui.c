@@ -256,7 +256,8 @@ static bool unpack(const StoredLayer *layer, Coded *coded, GError **error)
 const Format format_comfyui = {
     .name = "comfyui",
     .types = TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_INT8_CONVROT) | TYPE_BIT(TYPE_W4A4) |
-             TYPE_BIT(TYPE_W4A8) | TYPE_BIT(TYPE_W6A8) | TYPE_BIT(TYPE_SCALED_NVFP4) | TYPE_BIT(TYPE_FP8),
+             TYPE_BIT(TYPE_W4A8) | TYPE_BIT(TYPE_W6A8) | TYPE_BIT(TYPE_SCALED_NVFP4) |
+             TYPE_BIT(TYPE_FP8),
     .decoded_types = TYPE_BIT(TYPE_FP8),
     .default_type = TYPE_INT8,
     .single_file = true,

@@ -13,9 +13,9 @@ enum { TILE_ROWS = 128, TILE_GROUPS = 4, TILE_FOLD = 32 };
 
 void comfyui_add_nvfp4_scales(Parts *parts, const Coding *coding, const Shape *shape)
 {
-    Shape tiled = {2,
-                   {round_up(shape->dims[0], TILE_ROWS),
-                    round_up(shape->dims[1] / NVFP4_GROUP, TILE_GROUPS)}};
+    Shape tiled = {
+        2,
+        {round_up(shape->dims[0], TILE_ROWS), round_up(shape->dims[1] / NVFP4_GROUP, TILE_GROUPS)}};
     parts_add(parts, (Part){"_scale", PART_APPENDS, coding->scale_type, tiled});
     parts_add(parts, (Part){"_scale_2", PART_APPENDS, type_get(TYPE_F32), {0}});
     parts->row_multiple = TILE_ROWS;

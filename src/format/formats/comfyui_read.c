@@ -95,7 +95,7 @@ static const Type *marked_type(const Found *found, GError **error)
     } formats[] = {{"int8_tensorwise", TYPE_INT8}, {"convrot_w4a4", TYPE_W4A4},
                    {"asym_w4a8_int8", TYPE_W4A8},  {"w6a8_int8", TYPE_W6A8},
                    {"float8_e4m3fn", TYPE_FP8},    {"float8_e5m2", TYPE_FP8},
-{"nvfp4", TYPE_SCALED_NVFP4}};
+                   {"nvfp4", TYPE_SCALED_NVFP4}};
     const char *format = member_text(found->marker, "format");
     for (size_t i = 0; format && i < G_N_ELEMENTS(formats); i++) {
         if (strcmp(format, formats[i].format) != 0)

@@ -209,7 +209,8 @@ static bool pack(const Coding *coding, const Shape *shape, const Coded *coded,
 const Format format_compressed_tensors = {
     .name = "compressed-tensors",
     .types = TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |
-             TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_FP8) | TYPE_BIT(TYPE_SCALED_MXFP4) | TYPE_BIT(TYPE_SCALED_NVFP4),
+             TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_FP8) | TYPE_BIT(TYPE_SCALED_MXFP4) |
+             TYPE_BIT(TYPE_SCALED_NVFP4),
     .default_type = TYPE_INT4,
     .needs_config = true,
     .fuses = true,

@@ -65,6 +65,8 @@ const char *compressed_tensors_clash(const json_t *config, const Module *modules
     if (experts.several || (experts.floats && (experts.packed || all.packed)))
         return "it decodes all experts by one scheme; give every one the same quantized type";
     const Coding *scheme = experts.scheme;
+    if (scheme && coding_has_two_scales(scheme))
+        return "it decodes experts without NVFP4's global scales; use --type mxfp4";
     if (scheme && scheme->levels == LEVELS_ZERO_POINT)
         return "it decodes experts without zero points; use --scheme symmetric";
     if (scheme && scheme->levels == LEVELS_SYMMETRIC && !experts.packed)

@@ -17,8 +17,10 @@ bool compressed_tensors_code_e2m1(const Type *type, const Request *request, cons
     coding->percentile = request->percentile;
     bool rounded =
         request->activations != ACTIVATIONS_UNSTATED || request->scheme == SCHEME_DYNAMIC;
-    coding->static_activations = rounded && coding_has_two_scales(coding);
-    coding->dynamic_activations = rounded && !coding->static_activations;
+    if (coding_has_two_scales(coding))
+        coding->static_activations = request->activations == ACTIVATIONS_STATIC;
+    else
+        coding->dynamic_activations = rounded;
     return shape_columns(shape) % coding->group == 0;
 }
 

@@ -171,7 +171,7 @@ static bool read_shape(const Finder *finder, Found *found, GError **error)
     if (found->in_nibbles) {
         found->shape.dims[1] *= 2;
     } else if (found->packed && part && part->tensor.type->kind == TYPE_KIND_OTHER &&
-        shape_elements(&part->tensor.shape) == 2) {
+               shape_elements(&part->tensor.shape) == 2) {
         size_t width = MIN(part->tensor.type->block_bytes, sizeof(uint64_t));
         uint8_t bytes[2 * sizeof(uint64_t)];
         if (!part_read(part, 0, bytes, 2 * width, error))

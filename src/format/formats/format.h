@@ -55,13 +55,13 @@ typedef struct {
 
 typedef struct Format {
     const char *name;
-    uint64_t types;      /* a TYPE_BIT for each type that it quantizes to */
+    uint64_t types;         /* a TYPE_BIT for each type that it quantizes to */
     uint64_t decoded_types; /* of those: a source's layers keep them only if the plan asks */
-    TypeId default_type; /* where a plan names the format alone */
-    bool needs_config;   /* its readers load a folder; the others' layers describe themselves */
-    bool single_file;    /* never a folder, and never sharded */
-    bool one_width;      /* all quantized layers have the same number of bits */
-    bool fuses;          /* vLLM reads it, so q, k and v, and gate and up, must be alike */
+    TypeId default_type;    /* where a plan names the format alone */
+    bool needs_config;      /* its readers load a folder; the others' layers describe themselves */
+    bool single_file;       /* never a folder, and never sharded */
+    bool one_width;         /* all quantized layers have the same number of bits */
+    bool fuses;             /* vLLM reads it, so q, k and v, and gate and up, must be alike */
     /* Asked of the plan where it cannot store the model's own float type; otherwise NULL. */
     const Type *(*float_type)(const Type *wanted);
 

@@ -1,10 +1,12 @@
 libengine_a_SOURCES += \
+	src/format/formats/e2m1_parts.c src/format/formats/e2m1_parts.h \
 	src/format/formats/format.c src/format/formats/format.h \
 	src/format/formats/parts.c src/format/formats/parts.h
 
 libengine_a_SOURCES += \
 	src/format/formats/compressed_tensors.c src/format/formats/compressed_tensors.h \
 	src/format/formats/compressed_tensors_config.c \
+	src/format/formats/compressed_tensors_e2m1.c \
 	src/format/formats/compressed_tensors_read.c \
 	src/format/formats/compressed_tensors_unpack.c \
 	src/format/formats/module_names.c src/format/formats/module_names.h
@@ -19,7 +21,8 @@ libengine_a_SOURCES += src/format/formats/bitsandbytes.c src/format/formats/bits
 libengine_a_SOURCES += src/format/formats/mlx.c
 
 libengine_a_SOURCES += \
-	src/format/formats/comfyui.c src/format/formats/comfyui.h src/format/formats/comfyui_read.c
+	src/format/formats/comfyui.c src/format/formats/comfyui.h \
+	src/format/formats/comfyui_nvfp4.c src/format/formats/comfyui_read.c
 
 libengine_a_SOURCES += src/format/formats/safetensors.c \
 	src/format/formats/safetensors_marker.c src/format/formats/safetensors_marker.h

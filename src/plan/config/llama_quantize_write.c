@@ -174,6 +174,10 @@ static const char *append_types(GString *command, Translator *translator)
     const Layout *layout = translator->layout;
     bool copies = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
     const Preset *preset = copies ? NULL : layout->preset;
+    if (preset && preset->ours_alone)
+        preset = preset_named("MXFP4_MOE");
+    if (preset && preset->file_type != layout->preset->file_type)
+        translator_lose(translator, "the file's label, which becomes %s", preset->name);
     if (!any_departs(layout, preset, false))
         return preset ? preset->name : "COPY";
     if (plan_is_pure(layout->plan) && preset && !any_departs(layout, preset, true)) {

@@ -9,6 +9,7 @@ import pytest
 from support.files import hole, write_gguf, write_imatrix
 from support.programs import llama, quantplan_json
 
+OURS_ALONE = ("MXFP4", "NVFP4")
 TENSOR_LINE = re.compile(r"^\[ *\d+/ *\d+\] +(\S+) +- \[.*?\], type = +(\w+),(.*)$", re.MULTILINE)
 
 
@@ -112,7 +113,9 @@ def their_types(model, preset, flags):
 def assert_presets_agree(model, *flags):
     differences = {}
     for preset in (
-        row["name"] for row in quantplan_json("types")["types"] if row["format"] == "gguf"
+        row["name"]
+        for row in quantplan_json("types")["types"]
+        if row["format"] == "gguf" and row["name"] not in OURS_ALONE
     ):
         plan = quantplan_json("plan", model, "--type", preset, *flags)
         ours = {tensor["name"]: tensor["type"] for tensor in plan["tensors"]}
