@@ -37,7 +37,7 @@ static void fold_scales(Export *export, GArray *tensors, const GArray *others)
         View *scale = g_hash_table_lookup(own, name);
         if (!scale || !is_scale_of(scale, tensor->view))
             continue;
-        View *scaled = view_new_multiplied(tensor->view, scale);
+        View *scaled = view_new_scaled_runs(tensor->view, scale);
         g_ptr_array_add(export->owned, scaled);
         tensor->view = scaled;
         g_hash_table_add(folded, scale);

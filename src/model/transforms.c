@@ -159,8 +159,8 @@ View *view_new_divided(const View *source, const View *divisors)
     return &self->view;
 }
 
-static bool read_multiplied(const View *view, uint64_t first_row, size_t rows, float *weights,
-                            GError **error)
+static bool read_scaled_runs(const View *view, uint64_t first_row, size_t rows, float *weights,
+                             GError **error)
 {
     const Stacked *self = (const Stacked *)view;
     g_autofree float *factors = g_new(float, self->factors->rows);
@@ -176,9 +176,9 @@ static bool read_multiplied(const View *view, uint64_t first_row, size_t rows, f
     return true;
 }
 
-View *view_new_multiplied(const View *source, const View *factors)
+View *view_new_scaled_runs(const View *source, const View *factors)
 {
-    Stacked *self = stack(source, read_multiplied, &source->shape, type_get(TYPE_F32));
+    Stacked *self = stack(source, read_scaled_runs, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->factors = factors;
     return &self->view;

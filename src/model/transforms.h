@@ -24,7 +24,7 @@ View *view_new_shifted(const View *source, float addend);
 View *view_new_divided(const View *source, const View *divisors);
 
 /* The rows in equal runs, each times its element of a vector, which is borrowed too. */
-View *view_new_multiplied(const View *source, const View *factors);
+View *view_new_scaled_runs(const View *source, const View *factors);
 
 /* The first rows of a matrix. They can be copied if the source's can. */
 View *view_new_cut(const View *source, uint64_t rows);

@@ -316,6 +316,11 @@ static void warn_of_e2m1(Layout *layout, const Coding *coding)
                      "%s's activations stay float, since rounding them takes a calibrated scale; "
                      "ask for --activations static",
                      type);
+    if (layout->readers & READER_TRANSFORMERS && request->float_type != type_get(TYPE_BF16))
+        warnings_add(layout->warnings,
+                     "transformers decodes %s to BF16, and fails to run it in a model of %s; add "
+                     "--dtype BF16, or load it in that type",
+                     type, request->float_type->name);
     if (request->range != RANGE_MSE && request->range != RANGE_MINMAX &&
         request->range != RANGE_MOVING_AVERAGE && !coding->static_activations)
         warnings_add(layout->warnings, "%s has no %s range; its scales are those of minmax", type,

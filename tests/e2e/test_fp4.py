@@ -28,12 +28,12 @@ def checkpoint(**layers):
     ("source", "flags", "format_name", "type_name"),
     [
         ("folder", "--type=NVFP4", "gguf", "NVFP4"),
-        ("folder", "--type=nvfp4", "compressed-tensors", "nvfp4"),
+        ("folder", "--type=nvfp4 --dtype=BF16", "compressed-tensors", "nvfp4"),
         ("folder", "--type=mxfp4 --format=gguf", "gguf", "MXFP4"),
         ("folder", "--type=mxfp4 -o q.gguf", "gguf", "MXFP4"),
-        ("folder", "--type=MXFP4 -o q/", "compressed-tensors", "mxfp4"),
+        ("folder", "--type=MXFP4 --dtype=BF16 -o q/", "compressed-tensors", "mxfp4"),
         ("folder", "--type=Q8_0 --set=down_proj=nvfp4", "gguf", "NVFP4"),
-        ("folder", "--type=fp8 --set=down_proj=NVFP4", "compressed-tensors", "nvfp4"),
+        ("folder", "--type=fp8 --set=down_proj=NVFP4 --dtype=BF16", "compressed-tensors", "nvfp4"),
         ("folder", "--type=Q3_K_S --pure --mix-type=nvfp4 --mix-ratio=1", "gguf", "NVFP4"),
         ("gguf", "--type=nvfp4", "gguf", "NVFP4"),
         ("file", "--type=nvfp4 --family=none", "comfyui", "nvfp4"),
@@ -106,10 +106,11 @@ def test_layers_that_vllm_fuses_share_their_global_scales(tmp_path, monkeypatch)
         ("--type=nvfp4 --scheme=dynamic", False, "cannot store scheme dynamic"),
         ("--type=nvfp4 --group-size=32", False, "groups of 16"),
         ("--type=mxfp4 --range=entropy", False, "those of minmax"),
+        ("--type=mxfp4 --dtype=F16", False, "add --dtype BF16"),
     ],
 )
 def test_what_the_types_cannot_grant_is_told(flags, inputs, warning):
-    done = quantplan_json("run", llama_folder(width=64), *flags.split(), "-o", "q")
+    done = quantplan_json("run", llama_folder(width=64), "--dtype=BF16", *flags.split(), "-o", "q")
     assert [warning in line for line in done["warnings"]] == ([True] if warning else [])
     config = json.loads(Path("q/config.json").read_text())["quantization_config"]
     assert bool(config["config_groups"]["group_0"]["input_activations"]) == inputs

@@ -47,6 +47,8 @@ GGUF_TYPES = {
     "I64": (27, 1, 8),
     "F64": (28, 1, 8),
     "BF16": (30, 1, 2),
+    "MXFP4": (39, 32, 17),
+    "NVFP4": (40, 64, 36),
 }
 
 # A metadata value's type id is its position here; numbers have numpy's names.

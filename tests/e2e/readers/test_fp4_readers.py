@@ -94,8 +94,8 @@ def test_transformers_decodes_experts_only_without_a_global_scale():
 
     done = quantplan_json("run", source, "--type=nvfp4", "-o", "nv")
     assert "transformers" not in done["readers"]
-    with pytest.raises((AssertionError, RuntimeError)):
-        assert relative_error(load(source)(IDS).logits, load("nv")(IDS).logits) < 0.1
+    broken = transformers.AutoModelForCausalLM.from_pretrained("nv")
+    assert relative_error(load(source)(IDS).logits, broken(IDS).logits) > 0.5
 
 
 def library_layer(weight, type_name):

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
         ("untied", "--type=Q3_K_M --pure"),
         ("untied", "--type=F16 --set=up_proj=Q4_K --exclude=lm_head"),
         ("untied", "--no-quantize"),
+        ("untied", "--type=NVFP4 --set=up_proj=MXFP4"),
+        ("untied", "--type=MXFP4 --pure"),
         ("tied", "--type=Q3_K_M --pure --set=lm_head=Q5_0"),
         ("misfit", "--type=Q5_K_M --pure --mix-ratio=0.5"),
         ("quantized", "--type=Q4_0 --imatrix=imatrix.gguf --exclude=q_proj --exclude=attn_k"),
