@@ -1,50 +1,19 @@
 #include "measure/compare.h"
 
 #include "codec/codec.h"
+#include "format/formats/module_names.h"
 #include "measure/encoding.h"
-#include "model/transforms.h"
+#include "measure/side_scales.h"
+#include "model/unfused.h"
 
 #include <math.h>
-#include <string.h>
 
-/* In a GGUF file, llama.cpp multiplies X.weight by X.scale: one number, or one for each expert.
- * NVFP4 that was converted from other formats has them. */
-static bool is_scale_of(const View *scale, const View *weight)
+static bool numbers_experts(const Model *model)
 {
-    const Shape *shape = &weight->shape;
-    return scale->shape.rank == 1 && scale->type->kind == TYPE_KIND_FLOAT && weight->rows > 0 &&
-           shape->rank >= 2 && scale->rows == (shape->rank == 3 ? shape->dims[0] : 1);
-}
-
-/* A scale that both models have is a weight like any other. */
-static void fold_scales(Export *export, GArray *tensors, const GArray *others)
-{
-    g_autoptr(GHashTable) own = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < tensors->len; i++) {
-        const ExportTensor *tensor = &g_array_index(tensors, ExportTensor, i);
-        g_hash_table_insert(own, (char *)tensor->name, (View *)tensor->view);
-    }
-    for (guint i = 0; i < others->len; i++)
-        g_hash_table_remove(own, g_array_index(others, ExportTensor, i).name);
-
-    g_autoptr(GHashTable) folded = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < tensors->len; i++) {
-        ExportTensor *tensor = &g_array_index(tensors, ExportTensor, i);
-        if (!g_str_has_suffix(tensor->name, ".weight"))
-            continue;
-        g_autofree char *name = g_strdup_printf(
-            "%.*sscale", (int)(strlen(tensor->name) - strlen("weight")), tensor->name);
-        View *scale = g_hash_table_lookup(own, name);
-        if (!scale || !is_scale_of(scale, tensor->view))
-            continue;
-        View *scaled = view_new_scaled_runs(tensor->view, scale);
-        g_ptr_array_add(export->owned, scaled);
-        tensor->view = scaled;
-        g_hash_table_add(folded, scale);
-    }
-    for (guint i = tensors->len; i-- > 0;)
-        if (g_hash_table_contains(folded, g_array_index(tensors, ExportTensor, i).view))
-            g_array_remove_index(tensors, i);
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (module_is_expert(model->tensors[i].name))
+            return true;
+    return false;
 }
 
 /* A GGUF file holds a folder's weights under other names and in another order of rows, so both
@@ -59,10 +28,13 @@ static GArray *list_tensors(Comparison *comparison, int side, GError **error)
             return NULL;
         g_array_append_vals(tensors, export->tensors, (guint) export->tensor_count);
     } else {
-        for (const Tensor *from = model->tensors; from < model->tensors + model->tensor_count;
-             from++) {
+        /* A format may have taken fused experts apart. */
+        bool split = numbers_experts(comparison->models[!side]);
+        g_autoptr(GArray) own = unfused_tensors(model, split, comparison->owned);
+        for (guint i = 0; i < own->len; i++) {
+            const UnfusedTensor *from = &g_array_index(own, UnfusedTensor, i);
             ExportTensor tensor = {
-                .source_name = from->name, .name = from->name, .view = from->view};
+                .source_name = from->stored_name, .name = from->name, .view = from->view};
             g_array_append_val(tensors, tensor);
         }
     }
@@ -108,9 +80,9 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     if (!others)
         return false;
     if (comparison->models[0]->metadata)
-        fold_scales(comparison->exports[0], originals, others);
+        side_scales_fold(comparison->exports[0], originals, others);
     if (comparison->models[1]->metadata)
-        fold_scales(comparison->exports[1], others, originals);
+        side_scales_fold(comparison->exports[1], others, originals);
     g_autoptr(GHashTable) unpaired = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < others->len; i++) {
         ExportTensor *tensor = &g_array_index(others, ExportTensor, i);
@@ -194,7 +166,9 @@ Comparison *compare_models(const Model *original, const Model *other, unsigned t
                            Progress *progress, GError **error)
 {
     g_autoptr(Comparison) comparison = g_new0(Comparison, 1);
-    *comparison = (Comparison){.models = {original, other}, .warnings = warnings_new()};
+    *comparison = (Comparison){.models = {original, other},
+                               .warnings = warnings_new(),
+                               .owned = g_ptr_array_new_with_free_func(g_free)};
     if (!pair_tensors(comparison, error))
         return NULL;
 
@@ -217,6 +191,7 @@ void comparison_free(Comparison *comparison)
     g_clear_pointer(&comparison->exports[1], export_free);
     g_free(comparison->tensors);
     g_free(comparison->stats);
+    g_ptr_array_unref(comparison->owned);
     g_ptr_array_unref(comparison->warnings);
     g_free(comparison);
 }

@@ -50,7 +50,8 @@ typedef enum { FEEDBACK_NONE, FEEDBACK_GPTQ, FEEDBACK_QAT, FEEDBACK_BEST } Feedb
 /* What --fit shares out besides the file; all zeros without it. */
 typedef struct {
     uint64_t memory;
-    uint64_t tied; /* the second copy of a tied embedding */
+    uint64_t tied;         /* the second copy of a tied embedding */
+    uint64_t ram, experts; /* with --ram: that memory, and the part of the file that it holds */
     Footprint footprint;
 } Fit;
 
@@ -119,6 +120,9 @@ static inline bool layout_is_provisional(const Layout *layout)
 {
     return layout->unmeasured->len > 0 || layout_lacks_costs(layout);
 }
+
+/* Whether a job would read the weights from the hub as it goes, and store none. */
+bool layout_streams(const Layout *layout);
 
 /* Why the model cannot be run, as a new string; NULL if it can. */
 char *layout_why_not_run(const Layout *layout);
