@@ -147,14 +147,6 @@ static bool check_activations(Layout *layout, GError **error)
         layout->static_activations |= form->users > 0 && form->storage.coding.static_activations;
     }
     layout->calibrates = layout->static_activations;
-    for (size_t i = 0; layout->static_activations && i < layout->count; i++)
-        if (layout->tensors[i].form->storage.coding.static_activations &&
-            is_of_experts(&layout->catalog->tensors[i]))
-            return status_fail(error,
-                               "%s: calibration finds no static scales for experts, such as %s; "
-                               "--exclude experts, or use --activations dynamic",
-                               layout->catalog->model->path,
-                               layout->catalog->tensors[i].source_name);
     g_autofree char *why = layout->static_activations ? layout_why_not_run(layout) : NULL;
     return !why ||
            status_fail(error, "%s, so it cannot find static scales; use --activations dynamic",

@@ -3,15 +3,21 @@
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
 #include "refine/walk.h"
+#include "runtime/mixture.h"
 
 #include <math.h>
+#include <string.h>
 
 /* The newest sequence's share of a moving average, as in PyTorch. */
 #define AVERAGING 0.01F
 /* Squares of these stay finite. */
 #define MOST_ACTIVATION 0x1p48F
 
-/* The range of one tap's inputs, while it is being found. */
+/* Where inputs are seen: at a tap, or at one of these. A block's experts share their scales, as
+ * vLLM's kernels need, so one that calibration never visits has them too. */
+enum { SITE_EXPERTS_UP = TAP_OUTPUT + 1, SITE_EXPERTS_DOWN, SITE_COUNT };
+
+/* The range of one site's inputs, while it is being found. */
 typedef struct {
     size_t tensor;  /* the first layer that needs it */
     Survey *survey; /* NULL if none does, and once it is found */
@@ -24,9 +30,9 @@ typedef struct {
 struct ActivationScales {
     Refinement *refinement;
     size_t *leaders;   /* for each tensor: the first that shares its inputs, or NO_TENSOR */
-    size_t *of_taps;   /* those first ones, by block and tap; the output layer comes last */
+    size_t *of_sites;  /* those first ones, by block and site; the output layer comes last */
     const View *found; /* a scale for each tensor that leads */
-    Gauge gauges[TAP_OUTPUT + 1];
+    Gauge gauges[SITE_COUNT];
     const Calibration *calibration;
     float *values;
 };
@@ -36,19 +42,35 @@ static bool is_static(const Refinement *refinement, size_t tensor)
     return tensor != NO_TENSOR && refinement_storage(refinement, tensor)->coding.static_activations;
 }
 
-static size_t *leader_at(const ActivationScales *scales, size_t block, Tap tap)
+static size_t *leader_at(const ActivationScales *scales, size_t block, unsigned site)
 {
-    return &scales->of_taps[block * (TAP_OUTPUT + 1) + tap];
+    return &scales->of_sites[block * SITE_COUNT + site];
 }
 
-static void join(const ActivationScales *scales, size_t block, Tap tap, const ExportTensor *weight)
+static void join(const ActivationScales *scales, size_t block, unsigned site, size_t tensor)
 {
-    size_t tensor = refinement_place(scales->refinement, weight);
-    size_t *leader = leader_at(scales, block, tap);
-    if (tap == TAP_NONE || !is_static(scales->refinement, tensor))
+    size_t *leader = leader_at(scales, block, site);
+    if (site == TAP_NONE || !is_static(scales->refinement, tensor))
         return;
     *leader = *leader == NO_TENSOR ? tensor : *leader;
     scales->leaders[tensor] = *leader;
+}
+
+static void join_block(const ActivationScales *scales, size_t block)
+{
+    const Refinement *refinement = scales->refinement;
+    const Network *network = refinement->network;
+    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
+        const ExportTensor *weight = network->blocks[block].modules[kind].weight;
+        bool is_down = kind == MODULE_EXPERT_DOWN;
+        if (!is_down && kind != MODULE_EXPERT_GATE && kind != MODULE_EXPERT_UP) {
+            join(scales, block, module_tap(kind), refinement_place(refinement, weight));
+            continue;
+        }
+        for (size_t expert = 0; weight && expert < network->experts; expert++)
+            join(scales, block, is_down ? SITE_EXPERTS_DOWN : SITE_EXPERTS_UP,
+                 refinement_expert_place(refinement, weight, expert).tensor);
+    }
 }
 
 static size_t *no_tensors(size_t count)
@@ -67,12 +89,12 @@ ActivationScales *activation_scales_new(Refinement *refinement, GError **error)
     *scales = (ActivationScales){
         .refinement = refinement,
         .leaders = no_tensors(count),
-        .of_taps = no_tensors((network->block_count + 1) * (TAP_OUTPUT + 1)),
+        .of_sites = no_tensors((network->block_count + 1) * SITE_COUNT),
         .found = refinement_keep(refinement, notebook_new_vector(refinement->notebook, count))};
     for (size_t block = 0; block < network->block_count; block++)
-        for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-            join(scales, block, module_tap(kind), network->blocks[block].modules[kind].weight);
-    join(scales, network->block_count, TAP_OUTPUT, network->output.weight);
+        join_block(scales, block);
+    join(scales, network->block_count, TAP_OUTPUT,
+         refinement_place(refinement, network->output.weight));
     for (size_t i = 0; i < count; i++) {
         if (!is_static(refinement, i) || scales->leaders[i] != NO_TENSOR)
             continue;
@@ -96,10 +118,10 @@ void activation_scales_free(ActivationScales *scales)
 {
     if (!scales)
         return;
-    for (Tap tap = 0; tap <= TAP_OUTPUT; tap++)
-        gauge_clear(&scales->gauges[tap]);
+    for (unsigned site = 0; site < SITE_COUNT; site++)
+        gauge_clear(&scales->gauges[site]);
     g_free(scales->leaders);
-    g_free(scales->of_taps);
+    g_free(scales->of_sites);
     g_free(scales->values);
     g_free(scales);
 }
@@ -112,9 +134,9 @@ unsigned activation_scales_passes(const ActivationScales *scales)
 static bool start_gauges(ActivationScales *scales, size_t block, GError **error)
 {
     const Refinement *refinement = scales->refinement;
-    for (Tap tap = TAP_QKV; tap <= TAP_OUTPUT; tap++) {
-        Gauge *gauge = &scales->gauges[tap];
-        size_t tensor = *leader_at(scales, block, tap);
+    for (unsigned site = TAP_QKV; site < SITE_COUNT; site++) {
+        Gauge *gauge = &scales->gauges[site];
+        size_t tensor = *leader_at(scales, block, site);
         if (tensor == NO_TENSOR)
             continue;
         Coding coding = refinement_storage(refinement, tensor)->coding;
@@ -148,6 +170,20 @@ static void add_to_average(Gauge *gauge, const float *values, size_t count)
 }
 
 /* A sequence at a time, so that the size of a batch changes nothing. */
+static bool add_sequence(const ActivationScales *scales, Gauge *gauge, const float *values,
+                         size_t count, GError **error)
+{
+    if (!gauge->survey)
+        return true;
+    if (!(codec_peak(values, count) <= MOST_ACTIVATION))
+        return refinement_refuse_not_finite(scales->refinement, error);
+    if (gauge->averaged)
+        add_to_average(gauge, values, count);
+    else
+        survey_add(gauge->survey, values, count);
+    return true;
+}
+
 static bool see_inputs(void *context, const Inputs *inputs, GError **error)
 {
     ActivationScales *scales = context;
@@ -161,20 +197,35 @@ static bool see_inputs(void *context, const Inputs *inputs, GError **error)
         for (size_t start = 0; divided && start < count; start += columns)
             for (size_t i = 0; i < columns; i++)
                 divided[start + i] = values[start + i] / gauge->divisors[i];
-        values = divided ? divided : values;
-        if (!(codec_peak(values, count) <= MOST_ACTIVATION))
-            return refinement_refuse_not_finite(scales->refinement, error);
-        if (gauge->averaged)
-            add_to_average(gauge, values, count);
-        else
-            survey_add(gauge->survey, values, count);
+        if (!add_sequence(scales, gauge, divided ? divided : values, count, error))
+            return false;
+    }
+    return true;
+}
+
+static bool see_experts(void *context, const Block *block, const Mixture *mixture, GError **error)
+{
+    ActivationScales *scales = context;
+    const Network *network = block->network;
+    size_t visits = mixture->length * network->experts_used, width = network->expert_width;
+    g_autofree float *active = g_new(float, visits *width);
+    for (size_t token = 0; token < mixture->tokens; token += mixture->length) {
+        const uint32_t *own = mixture->visits + token * network->experts_used;
+        for (size_t i = 0; i < visits; i++)
+            memcpy(active + i * width, mixture->active + own[i] * width, width * sizeof *active);
+        if (!add_sequence(scales, &scales->gauges[SITE_EXPERTS_UP],
+                          mixture->inputs + token * network->width,
+                          mixture->length * network->width, error) ||
+            !add_sequence(scales, &scales->gauges[SITE_EXPERTS_DOWN], active, visits * width,
+                          error))
+            return false;
     }
     return true;
 }
 
 static void end_pass(ActivationScales *scales)
 {
-    for (Gauge *gauge = scales->gauges; gauge <= scales->gauges + TAP_OUTPUT; gauge++) {
+    for (Gauge *gauge = scales->gauges; gauge < scales->gauges + SITE_COUNT; gauge++) {
         Shared shared;
         if (gauge->averaged)
             survey_add(gauge->survey, gauge->ends, G_N_ELEMENTS(gauge->ends));
@@ -191,7 +242,7 @@ static bool measure_block(void *context, const Block *block, Streams *streams, T
 {
     ActivationScales *scales = context;
     const Runtime *runtime = &scales->calibration->runtime;
-    Observer observer = {.see = see_inputs, .context = scales};
+    Observer observer = {.see = see_inputs, .context = scales, .see_experts = see_experts};
     if (!start_gauges(scales, block->index, error))
         return false;
     for (unsigned left = activation_scales_passes(scales); left-- > 0;) {

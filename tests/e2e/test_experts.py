@@ -183,8 +183,7 @@ def test_methods_say_what_they_leave_undone_for_experts():
     trained = quantplan("run", source, "--method=qat", "--samples=2", "-o", "q.gguf")
     assert "does not train experts" in trained.stderr
     static = ["--type=int8", "--activations=static", "--samples=1"]
-    assert "no static scales for experts" in refusal("plan", source, *static)
-    quantplan("run", source, *static, "--method=awq", "--exclude=experts", "-o", "q")
+    quantplan("run", source, *static, "--method=awq", "-o", "q")
 
 
 def test_a_budget_spends_on_the_experts_that_matter():

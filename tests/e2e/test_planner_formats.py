@@ -39,6 +39,15 @@ def test_a_type_changes_the_format_and_the_folder_is_what_was_shown(terminal, tm
     terminal.wait_for("Q4_K_M → gguf", size_of("demo"))
 
 
+def test_the_spelling_of_nvfp4_chooses_its_format(terminal):
+    start_wide(terminal, "demo", "--type", "nvfp4")
+    terminal.wait_for("nvfp4 → compressed-tensors", size_of("demo", "--type", "nvfp4"))
+    terminal.press("T")
+    terminal.click("NVFP4  ")
+    terminal.press("Enter")
+    terminal.wait_for("NVFP4 → gguf", size_of("demo", "--type", "NVFP4"))
+
+
 def test_the_error_order_settles_on_what_batch_chooses(terminal):
     flags = ["demo", "--type", "affine4", "--mix-ratio", "0.3", "--mix-order", "error"]
     start_wide(terminal, *flags)

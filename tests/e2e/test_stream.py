@@ -62,6 +62,7 @@ def test_it_fetches_the_weights_once_and_stores_only_the_output(hub, files, simp
     [
         ("--type", "int8", "--granularity", "per_tensor"),
         ("--type", "nf4"),
+        ("--type", "nvfp4"),
         ("--type", "int4", "--bpw", "12"),
     ],
 )

@@ -217,7 +217,8 @@ static bool read_preset(LlamaCommand *command, const char *word)
                                json_number_value(json_object_get(row, "bits")));
     const Preset *all = presets(&count);
     for (const Preset *preset = all; preset < all + count; preset++)
-        if (format_is(preset->format, FORMAT_GGUF) && means(word, preset->name, preset->file_type))
+        if (format_is(preset->format, FORMAT_GGUF) && !preset->ours_alone &&
+            means(word, preset->name, preset->file_type))
             return take_preset(command, preset->name, 0);
     return means(word, "COPY", -1) && take_preset(command, "COPY", 0);
 }

@@ -39,7 +39,8 @@ def test_kitchen_decodes_and_multiplies_our_layers(layers, mode):
         # Its encoder does best on floats, since it rotates in the type that it is given.
         theirs = kitchen.encode(weights.float(), mode)
         their_error = relative_error(weights, theirs.dequantize())
-        most_error = MOST_ERROR_RATIOS.get(mode, 1) * their_error
+        # For FP8 both find the same codes, and only the scale's last bit can differ.
+        most_error = (MOST_ERROR_RATIOS | {"nvfp4": 0.8, "fp8": 1 + 1e-6})[mode] * their_error
         assert relative_error(weights, decoded[name]) <= most_error
 
         # What is left is the rounding of the inputs, to 4 bits or to 8.

@@ -17,6 +17,7 @@ DRY_RUNS = [
     ("", "q4_k"),
     ("", "12"),
     ("", "COPY"),
+    ("--tensor-type ffn_down=nvfp4 --token-embedding-type mxfp4", "MXFP4_MOE"),
     (MATRIX, "Q4_0"),
     (f"{MATRIX} --include-weights attn_q", "IQ4_XS"),
     (f"{MATRIX} --include-weights absent", "IQ4_XS"),

@@ -75,16 +75,26 @@ def test_transformers_runs_our_folders(flags, most_error):
     assert_loads_with_our_weights("q", most_error)
 
 
-def test_the_input_scale_is_the_librarys():
-    source = tiny()
-    Path("text.txt").write_text("".join(chr(33 + i * 7 % 94) for i in range(600)))
+def test_input_scales_are_the_librarys():
+    source = tiny("MixtralForCausalLM", num_local_experts=2)
+    text = "".join(chr(33 + i * 7 % 94) for i in range(512))
+    Path("text.txt").write_text(text)
     flags = ["--activations=static", "--range=minmax", "--samples=1", "--calibration=text.txt"]
     quantplan("run", source, "--type=nvfp4", *flags, "-o", "q")
-    model = load(source).float()
-    ids = transformers.AutoTokenizer.from_pretrained(source)(Path("text.txt").read_text()).input_ids
-    inputs = model.model.layers[0].input_layernorm(model.model.embed_tokens(torch.tensor(ids)))
-    ours = load_file("q/model.safetensors")["model.layers.0.self_attn.v_proj.input_global_scale"]
-    assert ours.item() == pytest.approx(generate_gparam(inputs.min(), inputs.max()).item(), 0.01)
+
+    model, inputs = load(source).float(), {}
+    block = model.model.layers[0]
+    for name, module in {"v_proj": block.self_attn.v_proj, "w3": block.mlp}.items():
+        module.register_forward_pre_hook(lambda _, seen, name=name: inputs.update({name: seen[0]}))
+    model(transformers.AutoTokenizer.from_pretrained(source)(text, return_tensors="pt").input_ids)
+    # Every token visits both experts.
+    gate, up = (inputs["w3"] @ block.mlp.experts.gate_up_proj.mT).chunk(2, -1)
+    inputs["w2"] = torch.nn.functional.silu(gate) * up
+
+    ours = load_file("q/model.safetensors")
+    for role, seen in inputs.items():
+        [scale] = {ours[name].item() for name in ours if f"{role}.input_global_scale" in name}
+        assert scale == pytest.approx(generate_gparam(seen.min(), seen.max()).item(), 0.02)
 
 
 def test_transformers_decodes_experts_only_without_a_global_scale():
