@@ -95,7 +95,7 @@ def test_rows_that_do_not_divide_get_a_substitute_unless_a_rule_insists():
     assert "Substitutions: 2 tensors" in quantplan("plan", model).stdout
     message = refusal("run", model, "--set", "ffn_up=Q4_K")
     assert UP in message and "rows of 96" in message
-    assert message.endswith("fit: IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, F16, BF16, F32")
+    assert message.endswith("fit: MXFP4, IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, F16, BF16, F32")
 
 
 def test_the_ratio_takes_down_value_and_output_projections_first():
