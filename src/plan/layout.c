@@ -4,6 +4,7 @@
 #include "format/safetensors_write.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
+#include "plan/namesakes.h"
 
 #include <string.h>
 
@@ -185,7 +186,8 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
     if (!check_sources(layout, error))
         return NULL;
     size_tensors(layout);
-    if (!check_method(layout, error) || !check_stream(layout, error) || !place(layout, error))
+    if (!namesakes_check(layout, error) || !check_method(layout, error) ||
+        !check_stream(layout, error) || !place(layout, error))
         return NULL;
     warn_of_options(layout);
     warn_of_outcome(layout);
