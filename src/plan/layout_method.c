@@ -130,9 +130,10 @@ static char *refuse_feedback(const Layout *layout, const char *method)
         if (!is_quantized_anew(layout, i) || storage->copied)
             continue;
         if (!lattice_serves(storage->type, &storage->coding))
-            return g_strdup_printf("the %s method serves GGUF's block types and the plain integer "
-                                   "ones, and not %s in the %s format; " ROUND_PLAINLY,
-                                   method, storage->type->name, layout->target.format->name);
+            return g_strdup_printf(
+                "the %s method serves GGUF's block types, the plain integer "
+                "ones, mxfp4 and nvfp4, and not %s in the %s format; " ROUND_PLAINLY,
+                method, storage->type->name, layout->target.format->name);
         if (tensor->crosswise)
             return g_strdup_printf(
                 "the %s method needs a matrix's rows to be its outputs, and the %s format keeps %s "
@@ -157,14 +158,6 @@ static bool check_activations(Layout *layout, GError **error)
         layout->static_activations |= form->users > 0 && form->storage.coding.static_activations;
     }
     layout->calibrates = layout->static_activations;
-    for (size_t i = 0; layout->static_activations && i < layout->count; i++)
-        if (layout->tensors[i].form->storage.coding.static_activations &&
-            is_of_experts(&layout->catalog->tensors[i]))
-            return status_fail(error,
-                               "%s: calibration finds no static scales for experts, such as %s; "
-                               "--exclude experts, or use --activations dynamic",
-                               layout->catalog->model->path,
-                               layout->catalog->tensors[i].source_name);
     g_autofree char *why = layout->static_activations ? layout_why_not_run(layout) : NULL;
     return !why ||
            status_fail(error, "%s, so it cannot find static scales; use --activations dynamic",

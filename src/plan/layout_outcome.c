@@ -54,6 +54,19 @@ static void warn_of_blind_codebook(Layout *layout)
                      layout->tensors[tensor].type->name);
 }
 
+static void warn_if_no_experts(Layout *layout)
+{
+    const Preset *preset = layout->preset;
+    bool idle = preset->dense && !plan_is_pure(layout->plan) && layout->quantized > 0;
+    for (size_t i = 0; idle && i < layout->count; i++)
+        idle = !layout->catalog->facts[i].stacked;
+    if (idle)
+        warnings_add(
+            layout->warnings,
+            "%s: has no experts, so %s comes to %s; --type %s gives that type to any layer",
+            layout->catalog->model->path, preset->name, preset->dense->name, preset->base->name);
+}
+
 /* The other formats' exports say so themselves, but this one's also serves to write floats. */
 static void warn_of_float_experts(Layout *layout)
 {
@@ -74,6 +87,7 @@ static void warn_of_float_experts(Layout *layout)
 void warn_of_outcome(Layout *layout)
 {
     warn_of_blind_codebook(layout);
+    warn_if_no_experts(layout);
     warn_of_float_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);

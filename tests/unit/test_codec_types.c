@@ -21,7 +21,7 @@ static void sizes_and_ids_are_those_of_gguf(void **state)
         {"IQ4_NL", 20, 32, 18},  {"IQ4_XS", 23, 256, 136}, {"F64", 28, 1, 8},
         {"BF16", 30, 1, 2},      {"MXFP4", 39, 32, 17},    {"IQ2_XXS", 16, 256, 66},
         {"IQ2_XS", 17, 256, 74}, {"IQ2_S", 22, 256, 82},   {"IQ3_XXS", 18, 256, 98},
-        {"IQ3_S", 21, 256, 110},
+        {"IQ3_S", 21, 256, 110}, {"NVFP4", 40, 64, 36},
     };
     for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
         const Type *type = type_from_gguf(known[i].id);
@@ -50,7 +50,7 @@ static void encoded_types_are_in_order_of_size(void **state)
         assert_true(type_can_encode(type_get(id)));
         assert_true(id == 0 || type_bits(type_get(id - 1)) <= type_bits(type_get(id)));
     }
-    assert_false(type_can_encode(type_named("MXFP4")));
+    assert_false(type_can_encode(type_named("F64")));
     assert_false(type_can_decode(type_named("IQ1_S")));
 }
 
