@@ -22,7 +22,7 @@ AC_SEARCH_LIBS([dnnl_sgemm], [dnnl], [], [AC_MSG_ERROR([cannot link with oneDNN;
 dnl Only to keep oneDNN from starting threads.
 AC_SEARCH_LIBS([omp_set_num_threads], [gomp omp])
 dnl What macOS lacks, or spells otherwise.
-AC_CHECK_FUNCS([posix_fallocate sync_file_range])
+AC_CHECK_FUNCS([lgetxattr posix_fallocate])
 AC_CHECK_MEMBERS([struct stat.st_mtim])
 
 dnl The compiler is asked, as the sources ask it: hosts have other names, such as amd64 and arm64.
