@@ -11,3 +11,6 @@ libengine_a_SOURCES += \
 	src/codec/codebook/types/iq3_s.h \
 	src/codec/codebook/types/iq3_xxs.h
 embedded_data += data/codebooks.json
+
+noticedir = $(docdir)
+dist_notice_DATA = data/codebooks.LICENSE
