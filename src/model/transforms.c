@@ -2,6 +2,7 @@
 
 #include "codec/codec.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -175,6 +176,27 @@ View *view_new_shifted(const View *source, float addend)
     Stacked *self = stack(source, read_shifted, &source->shape, type_get(TYPE_F32));
     self->addend = addend;
     return &self->view;
+}
+
+static bool read_rates(const View *view, uint64_t first_row, size_t rows, float *weights,
+                       GError **error)
+{
+    if (!read_unchanged(view, first_row, rows, weights, error))
+        return false;
+    for (size_t i = 0; i < rows * view->columns; i++)
+        weights[i] = -expf(weights[i]);
+    return true;
+}
+
+View *view_new_negative_exponential(const View *source)
+{
+    return &stack(source, read_rates, &source->shape, type_get(TYPE_F32))->view;
+}
+
+View *view_new_matrix_of_rows(const View *source)
+{
+    Shape shape = {2, {source->rows, source->columns}};
+    return &stack(source, read_unchanged, &shape, source->type)->view;
 }
 
 static bool read_cut(const View *view, uint64_t first_row, size_t rows, float *weights,

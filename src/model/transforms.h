@@ -19,6 +19,10 @@ bool view_is_transposed(const View *view);
 View *view_new_widened(const View *source);
 
 View *view_new_shifted(const View *source, float addend);
+/* -exp(x), for each value. */
+View *view_new_negative_exponential(const View *source);
+/* The same rows in two dimensions. */
+View *view_new_matrix_of_rows(const View *source);
 
 /* Each column of a matrix divided by its element of a vector, which is borrowed too. */
 View *view_new_divided(const View *source, const View *divisors);

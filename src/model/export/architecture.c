@@ -103,6 +103,17 @@ Architecture *architecture_open(const Model *model, GError **error)
         nest ? json_incref(settings_get_typed(config, nest, JSON_OBJECT)) : NULL;
     if (nested)
         json_object_update(values, nested);
+    /* Whichever part says so, a tied checkpoint may lack its output layer. */
+    if (nested && json_is_true(json_object_get(model->config, "tie_word_embeddings")))
+        json_object_set_new(values, "tie_word_embeddings", json_true());
+
+    size_t i;
+    json_t *key;
+    json_array_foreach (architecture_part(architecture, "zero_is_none"), i, key) {
+        const json_t *value = json_object_get(values, json_string_value(key));
+        if (json_is_integer(value) && json_integer_value(value) == 0)
+            json_object_del(values, json_string_value(key));
+    }
     return architecture;
 }
 
@@ -112,6 +123,8 @@ void architecture_free(Architecture *architecture)
         return;
     settings_free(architecture->config);
     json_decref(architecture->description);
+    json_decref(architecture->whole);
+    json_decref(architecture->blocks);
     g_free(architecture);
 }
 
@@ -120,6 +133,13 @@ void architecture_set_count(const Architecture *architecture, GgufMetadata *meta
 {
     g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
     gguf_set_u32(metadata, full, value);
+}
+
+void architecture_set_list(const Architecture *architecture, GgufMetadata *metadata,
+                           const char *key, GgufValueType type, const void *values, size_t count)
+{
+    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
+    gguf_set_numbers(metadata, full, type, values, count);
 }
 
 void architecture_set_real(const Architecture *architecture, GgufMetadata *metadata,

@@ -9,6 +9,9 @@ typedef struct {
     const char *name; /* llama.cpp's */
     json_t *description;
     Settings *config;
+    /* NULL, or what the config holds for the model, and a list of what it does for each block; see
+     * block_settings.h. */
+    json_t *whole, *blocks;
 } Architecture;
 
 /* Refuses a model_type that has no description, and tells the way round. */
@@ -28,6 +31,8 @@ static inline json_t *architecture_part(const Architecture *architecture, const 
 /* Set a key of the architecture's own: "block_count" is written as "llama.block_count". */
 void architecture_set_count(const Architecture *architecture, GgufMetadata *metadata,
                             const char *key, uint32_t value);
+void architecture_set_list(const Architecture *architecture, GgufMetadata *metadata,
+                           const char *key, GgufValueType type, const void *values, size_t count);
 void architecture_set_real(const Architecture *architecture, GgufMetadata *metadata,
                            const char *key, double value);
 void architecture_set_text(const Architecture *architecture, GgufMetadata *metadata,

@@ -1,5 +1,6 @@
 #include "model/export/sources.h"
 
+#include "model/export/block_settings.h"
 #include "model/export/chat_template.h"
 #include "model/export/hyperparameters.h"
 #include "model/export/rope.h"
@@ -43,7 +44,7 @@ static bool export_tokenizer(Export *export, const Architecture *architecture, G
 bool export_from_folder(Export *export, GError **error)
 {
     g_autoptr(Architecture) architecture = architecture_open(export->model, error);
-    if (!architecture)
+    if (!architecture || !block_settings_find(architecture, export, error))
         return false;
     set_identity(export, architecture);
     /* The shapes of the tensors vouch for the sizes that the later steps allocate. */

@@ -1,19 +1,109 @@
 #include "model/export/hyperparameters.h"
 
+#include "model/export/block_settings.h"
+
+/* One count if the blocks agree, and otherwise a list. */
+static void set_counts(Export *export, const Architecture *architecture, const char *key,
+                       const char *formula)
+{
+    uint32_t blocks = block_settings_count(architecture);
+    g_autofree uint32_t *counts = g_new0(uint32_t, blocks);
+    bool alike = true;
+    for (uint32_t block = 0; block < blocks; block++) {
+        block_settings_select(architecture, block);
+        counts[block] = settings_count(architecture->config, formula);
+        alike &= counts[block] == counts[0];
+    }
+    if (alike)
+        architecture_set_count(architecture, export->metadata, key, counts[0]);
+    else
+        architecture_set_list(architecture, export->metadata, key, GGUF_U32, counts, blocks);
+}
+
+static void set_flags(Export *export, const Architecture *architecture, const char *key,
+                      const char *condition)
+{
+    uint32_t blocks = block_settings_count(architecture);
+    g_autofree uint8_t *flags = g_new(uint8_t, blocks);
+    for (uint32_t block = 0; block < blocks; block++) {
+        block_settings_select(architecture, block);
+        flags[block] = settings_hold(architecture->config, condition);
+    }
+    architecture_set_list(architecture, export->metadata, key, GGUF_BOOL, flags, blocks);
+}
+
+/* What the blocks of one kind must have in common. */
+static uint32_t count_in_blocks(const Architecture *architecture, const char *formula,
+                                const char *kind)
+{
+    Settings *config = architecture->config;
+    uint32_t count = 0;
+    for (uint32_t block = 0;
+         (block = block_settings_select_next(architecture, block, kind)) != WHOLE_MODEL; block++) {
+        uint32_t own = settings_count(config, formula);
+        if (count && own != count)
+            settings_refuse(config, formula,
+                            "an earlier layer of %s has %u, and llama.cpp gives them all the same; "
+                            "check per_layer_config",
+                            kind, count);
+        count = own;
+    }
+    if (count == 0)
+        settings_refuse(config, "layer_types",
+                        "llama.cpp needs a layer of %s in a %s model; check the value", kind,
+                        architecture->name);
+    return count;
+}
+
+/* llama.cpp takes no list of such layers, only the distance between them. */
+static uint32_t period_of_blocks(const Architecture *architecture, const char *kind)
+{
+    Settings *config = architecture->config;
+    uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
+    uint32_t period = MIN(block_settings_select_next(architecture, 0, kind), blocks) + 1;
+    for (uint32_t block = 0; block < blocks; block++) {
+        block_settings_select(architecture, block);
+        if (period > blocks || settings_hold(config, kind) != ((block + 1) % period == 0))
+            settings_refuse(config, "layer_types",
+                            "llama.cpp needs layers of %s at a fixed period; check the value",
+                            kind);
+    }
+    return period;
+}
+
+static void set_key(Export *export, const Architecture *architecture, const char *key,
+                    const json_t *rule)
+{
+    Settings *config = architecture->config;
+    GgufMetadata *metadata = export->metadata;
+    const char *count = member_text(rule, "count"), *kind = member_text(rule, "in_blocks");
+    if (count)
+        architecture_set_count(architecture, metadata, key,
+                               kind ? count_in_blocks(architecture, count, kind)
+                                    : settings_count(config, count));
+    else if (member_text(rule, "counts"))
+        set_counts(export, architecture, key, member_text(rule, "counts"));
+    else if (member_text(rule, "flags"))
+        set_flags(export, architecture, key, member_text(rule, "flags"));
+    else if (member_text(rule, "period"))
+        architecture_set_count(architecture, metadata, key,
+                               period_of_blocks(architecture, member_text(rule, "period")));
+    else
+        architecture_set_real(architecture, metadata, key,
+                              settings_real(config, member_text(rule, "real"), 0));
+    block_settings_select(architecture, WHOLE_MODEL);
+}
+
 static void set_keys(Export *export, const Architecture *architecture)
 {
     Settings *config = architecture->config;
     const char *key;
     json_t *rule;
     json_object_foreach (architecture_part(architecture, "metadata"), key, rule) {
-        if (!settings_hold(config, member_text(rule, "when")))
-            continue;
-        if (member_text(rule, "count"))
-            architecture_set_count(architecture, export->metadata, key,
-                                   settings_count(config, member_text(rule, "count")));
-        else
-            architecture_set_real(architecture, export->metadata, key,
-                                  settings_real(config, member_text(rule, "real"), 0));
+        if (settings_hold(config, member_text(rule, "when")))
+            set_key(export, architecture, key, rule);
+        else if (json_is_true(json_object_get(rule, "else_zero")))
+            architecture_set_count(architecture, export->metadata, key, 0);
     }
 }
 
@@ -38,8 +128,13 @@ static void apply_limits(Export *export, const Architecture *architecture)
     const char *key;
     json_t *limits;
     json_object_foreach (architecture_part(architecture, "limits"), key, limits)
-        for (size_t i = 0; i < json_array_size(limits); i++)
-            apply_limit(export, architecture->config, key, json_array_get(limits, i));
+        for (size_t i = 0; i < json_array_size(limits); i++) {
+            const json_t *limit = json_array_get(limits, i);
+            const char *blocks = member_text(limit, "in_blocks");
+            if (!blocks || block_settings_select_next(architecture, 0, blocks) != WHOLE_MODEL)
+                apply_limit(export, architecture->config, key, limit);
+            block_settings_select(architecture, WHOLE_MODEL);
+        }
 }
 
 /* llama.cpp takes no list of layers, only a period: the last layer of each sees the whole context.

@@ -1,5 +1,6 @@
 #include "model/export/rope.h"
 
+#include "model/export/block_settings.h"
 #include "model/export/tensor_table.h"
 #include "model/transforms.h"
 
@@ -208,6 +209,21 @@ static void scale_longrope(const Rope *rope)
     add_longrope_factors(rope, "short_factor", "rope_factors_short.weight");
 }
 
+/* The rates are those of a whole head, of which only the fastest pairs turn. */
+static void scale_proportionally(const Rope *rope)
+{
+    const float still = 1e30F;
+    double share = scaling_real(rope, "partial_rotary_factor", 1);
+    float factor = (float)scaling_real(rope, "factor", 1);
+    if (share > 1)
+        settings_refuse(rope->config, scaling_key(rope, "partial_rotary_factor").text,
+                        "it cannot be above 1; correct it");
+    g_autofree float *divisors = g_new(float, rope->dimensions / 2);
+    for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++)
+        divisors[pair] = pair + 1 <= share * rope->dimensions / 2 ? factor : still;
+    add_divisors(rope, "rope_freqs.weight", divisors);
+}
+
 static const struct {
     const char *name;
     void (*apply)(const Rope *rope);
@@ -221,13 +237,14 @@ static const struct {
                            "truncate", "finetuned", NULL}},
     {"longrope", scale_longrope,
      (const char *const[]){"attention_factor", "long_factor", "short_factor", NULL}},
+    {"proportional", scale_proportionally, (const char *const[]){NULL}},
 };
 
 static void warn_of_unknown_members(const Rope *rope, const char *const *known)
 {
     static const char *const common[] = {
         "type",           "rope_type", "rope_theta", "factor", "partial_rotary_factor",
-        ORIGINAL_CONTEXT, NULL};
+        ORIGINAL_CONTEXT, "mrope_section", "mrope_interleaved", NULL};
     const char *name;
     json_t *value;
     json_object_foreach (settings_get(rope->config, rope->scaling), name, value)
@@ -242,12 +259,13 @@ static void apply_scaling(const Rope *rope, const json_t *description)
     /* A factor with no kind is a slip, not a wish for no scaling. */
     const char *type =
         settings_text(rope->config, key.text, scaling_has(rope, "factor") ? "" : "default");
-    if (strcmp(type, "default") == 0)
+    bool optional = !json_is_true(json_object_get(description, "always_scaled"));
+    if (optional && strcmp(type, "default") == 0)
         return;
     const char *alias = member_text(json_object_get(description, "aliases"), type);
     type = alias ? alias : type;
 
-    g_autoptr(GString) possible = g_string_new("default");
+    g_autoptr(GString) possible = g_string_new(optional ? "default" : "");
     for (size_t i = 0; i < G_N_ELEMENTS(scalings); i++) {
         if (!list_has_text(json_object_get(description, "scalings"), scalings[i].name))
             continue;
@@ -256,7 +274,7 @@ static void apply_scaling(const Rope *rope, const json_t *description)
             warn_of_unknown_members(rope, scalings[i].members);
             return;
         }
-        g_string_append_printf(possible, ", %s", scalings[i].name);
+        g_string_append_printf(possible, "%s%s", possible->len ? ", " : "", scalings[i].name);
     }
     settings_refuse(rope->config, key.text, "a %s GGUF can hold only these: %s; check the value",
                     rope->architecture->name, possible->str);
@@ -275,10 +293,41 @@ static void set_sliding_base(const Rope *rope, const char *old_key)
     set_real(rope, "rope.freq_base_swa", settings_real(rope->config, key, 0));
 }
 
-static uint32_t rotating_dimensions(const Rope *rope, bool may_be_partial)
+/* How pairs are dealt out to an image's time, height and width. Text has one position for all
+ * three, but llama.cpp does not turn a pair that none of them takes. */
+static void set_sections(const Rope *rope, const json_t *usual)
 {
+    enum { AXES = 3 };
+    Key key = moved_key(rope, "mrope_section");
+    const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : usual;
+    int32_t sections[AXES + 1] = {0};
+    uint32_t total = 0;
+    for (size_t axis = 0; axis < AXES; axis++) {
+        json_int_t pairs = json_integer_value(json_array_get(list, axis));
+        if (json_array_size(list) != AXES || pairs < 1 || pairs > UINT16_MAX) {
+            settings_refuse(rope->config, key.text,
+                            "it must list three whole numbers above 0; correct it");
+            return;
+        }
+        sections[axis] = (int32_t)pairs;
+        total += (uint32_t)pairs;
+    }
+    for (uint32_t pair = 0; pair < MIN(total, rope->dimensions / 2); pair++)
+        if (pair / AXES >= (uint32_t)sections[pair % AXES])
+            settings_refuse(rope->config, key.text,
+                            "llama.cpp turns every pair only if the sections are as even as they "
+                            "can be; check the value");
+    architecture_set_list(rope->architecture, rope->export->metadata, "rope.dimension_sections",
+                          GGUF_I32, sections, AXES + 1);
+}
+
+static uint32_t rotating_dimensions(const Rope *rope, const json_t *description)
+{
+    bool may_be_partial = json_is_true(json_object_get(description, "partial"));
     Key key = moved_key(rope, "partial_rotary_factor");
-    double share = settings_real(rope->config, key.text, 1);
+    double share = list_has_text(json_object_get(description, "scalings"), "proportional")
+                       ? 1
+                       : settings_real(rope->config, key.text, 1);
     double dimensions = floor(settings_count(rope->config, "head_dim") * share);
     if (share != 1 && !may_be_partial)
         settings_refuse(rope->config, key.text,
@@ -311,13 +360,16 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
     bool old_style = json_object_size(settings_get_typed(config, "rope_scaling", JSON_OBJECT)) > 0;
     rope.scaling = old_style ? "rope_scaling" : rope.parameters;
     rope.base = settings_real(config, moved_key(&rope, "rope_theta").text, 0);
-    rope.dimensions =
-        rotating_dimensions(&rope, json_is_true(json_object_get(description, "partial")));
+    block_settings_select_next(architecture, 0, "full_attention");
+    rope.dimensions = rotating_dimensions(&rope, description);
+    block_settings_select(architecture, WHOLE_MODEL);
 
     set_count(&rope, "rope.dimension_count", rope.dimensions);
     set_real(&rope, "rope.freq_base", rope.base);
     if (sliding_base)
         set_sliding_base(&rope, sliding_base);
+    if (json_object_get(description, "sections"))
+        set_sections(&rope, json_object_get(description, "sections"));
     apply_scaling(&rope, description);
     return settings_ok(config, error);
 }

@@ -161,6 +161,8 @@ static bool passes(Settings *settings, const char *test)
         return !settings_flag(settings, rest + 1, false);
     if (g_str_has_prefix(test, "has "))
         return settings_get(settings, rest + 1);
+    if (g_str_has_prefix(test, "lacks "))
+        return !settings_get(settings, rest + 1);
 
     const char *sign = test + strcspn(test, "=!<");
     g_autofree char *left_formula = g_strndup(test, (size_t)(sign - test) - 1);

@@ -47,6 +47,6 @@ double settings_real(Settings *settings, const char *key, double absent);
  * operator: "2 * intermediate_size". Its keys and its result are from 1 to UINT32_MAX. */
 uint32_t settings_count(Settings *settings, const char *formula);
 
-/* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", or
- * two formulas around "==", "!=" or "<". NULL always holds. */
+/* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", "lacks KEY",
+ * or two formulas around "==", "!=" or "<". NULL always holds. */
 bool settings_hold(Settings *settings, const char *condition);

@@ -2,6 +2,7 @@ libengine_a_SOURCES += \
 	src/model/demo.c src/model/demo.h \
 	src/model/demo_weights.c src/model/demo_weights.h \
 	src/model/export/architecture.c src/model/export/architecture.h \
+	src/model/export/block_settings.c src/model/export/block_settings.h \
 	src/model/export/bpe_tables.c src/model/export/bpe_tables.h \
 	src/model/export/chat_template.c src/model/export/chat_template.h \
 	src/model/export/export.c src/model/export/export.h \
@@ -21,6 +22,7 @@ libengine_a_SOURCES += \
 	src/model/export/vocabulary_added.c \
 	src/model/export/vocabulary_export.c \
 	src/model/export/vocabulary_reader.h \
+	src/model/tiled.c src/model/tiled.h \
 	src/model/transforms.c src/model/transforms.h
 
 embedded_data += \

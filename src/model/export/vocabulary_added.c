@@ -32,6 +32,7 @@ static bool put_added(const VocabularyReader *reader, const char *path, int64_t 
 
     const char *text = json_string_value(content);
     bool control = json_is_true(json_object_get(entry, "special")) || looks_like_control(text);
+    control &= !list_has_text(architecture_part(reader->architecture, "visible_tokens"), text);
     Token token = {vocabulary_keep_text(vocabulary, text, json_string_length(content)),
                    control ? TOKEN_CONTROL : TOKEN_USER_DEFINED, ADDED_SCORE};
     if (id < reader->rows && gguf_string_equal(&token, &vocabulary->tokens[id])) {

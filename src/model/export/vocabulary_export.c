@@ -29,7 +29,9 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
 {
     GgufMetadata *metadata = export->metadata;
     const char *pre_tokenizer = vocabulary->pre_tokenizer;
-    gguf_set_string(metadata, "tokenizer.ggml.model", vocabulary->byte_level ? "gpt2" : "llama");
+    const char *usual_kind = vocabulary->byte_level ? "gpt2" : "llama";
+    gguf_set_string(metadata, "tokenizer.ggml.model",
+                    vocabulary->merging_kind ? vocabulary->merging_kind : usual_kind);
     gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer ? pre_tokenizer : "default");
     if (!pre_tokenizer)
         export->pre_tokenizer_problem = g_strdup_printf(
@@ -49,9 +51,9 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
     }
     gguf_set_strings(metadata, "tokenizer.ggml.tokens", texts, count);
     gguf_set_numbers(metadata, "tokenizer.ggml.token_type", GGUF_I32, types, count);
-    if (vocabulary->byte_level) {
+    if (vocabulary->byte_level || vocabulary->merging_kind)
         set_merges(metadata, vocabulary->tables->merges);
-    } else {
+    if (!vocabulary->byte_level) {
         gguf_set_numbers(metadata, "tokenizer.ggml.scores", GGUF_F32, scores, count);
         gguf_set_bool(metadata, "tokenizer.ggml.add_space_prefix", vocabulary->adds_space_prefix);
     }

@@ -32,6 +32,7 @@ struct Tokenizer {
     Splitter splitter;
 
     /* SentencePiece. */
+    bool ranks_merges; /* as byte-level BPE does, and has no use for scores */
     float *scores;
     bool adds_space_prefix;
 };
@@ -96,7 +97,7 @@ static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
 static void open_sentencepiece(Tokenizer *tokenizer)
 {
     tokenizer->adds_space_prefix =
-        gguf_get_bool(tokenizer->export->metadata, KEY("add_space_prefix"), true);
+        !tokenizer->ranks_merges && gguf_get_bool(tokenizer->export->metadata, KEY("add_space_prefix"), true);
     for (unsigned byte = 0; byte < BYTES; byte++)
         tokenizer->byte_tokens[byte] = find_token(tokenizer, text_short("<0x%02X>", byte).text);
 }
@@ -124,10 +125,10 @@ static bool check_tables(const Tokenizer *tokenizer, const char *kind, GError **
                            "%s: has no tokenizer, so it cannot read text; give a language model's "
                            "folder or GGUF",
                            path);
-    if (!g_str_equal(kind, "gpt2") && !g_str_equal(kind, "llama"))
+    if (!g_str_equal(kind, "gpt2") && !g_str_equal(kind, "llama") && !g_str_equal(kind, "gemma4"))
         return status_fail(error,
                            "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
-                           "(byte-level BPE) and llama (SentencePiece); use llama.cpp's tools",
+                           "(byte-level BPE), llama (SentencePiece) and gemma4; use llama.cpp's tools",
                            path, kind);
     if (!tokenizer->types || (g_str_equal(kind, "llama") && !tokenizer->scores))
         return status_fail(error,
@@ -142,7 +143,8 @@ bool tokenizer_adds_bos(const GgufMetadata *metadata)
     g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
     g_autofree char *name = gguf_get_string(metadata, KEY("pre"));
     bool usually = g_strcmp0(kind, "llama") == 0 || (name && splitter_adds_bos(name));
-    return gguf_get_bool(metadata, KEY("add_bos_token"), usually);
+    /* llama.cpp overrules such a file, since the model is lost without the token. */
+    return g_strcmp0(kind, "gemma4") == 0 || gguf_get_bool(metadata, KEY("add_bos_token"), usually);
 }
 
 Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **error)
@@ -160,6 +162,7 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
     if (!check_tables(tokenizer, kind, error))
         return NULL;
 
+    tokenizer->ranks_merges = !g_str_equal(kind, "llama");
     if (g_str_equal(kind, "gpt2"))
         open_byte_level(tokenizer, warnings);
     else
@@ -342,7 +345,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, GgufString text, bool controls
     g_autoptr(GString) word = g_string_new(NULL);
     g_autoptr(GString) pair = g_string_new(NULL);
     Encoding encoding = {.tokenizer = tokenizer, .ids = ids, .word = word, .pair = pair};
-    merger_init(&encoding.merger, tokenizer->splitter.steps ? rank_by_merge : rank_by_score,
+    merger_init(&encoding.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score,
                 &encoding);
     bool done = encode_all(&encoding, text, controls, error);
     merger_clear(&encoding.merger);
