@@ -163,6 +163,8 @@ static bool passes(Settings *settings, const char *test)
         return settings_get(settings, rest + 1);
     if (g_str_has_prefix(test, "lacks "))
         return !settings_get(settings, rest + 1);
+    if (g_str_has_prefix(test, "any "))
+        return json_array_size(settings_get_typed(settings, rest + 1, JSON_ARRAY)) > 0;
 
     const char *sign = test + strcspn(test, "=!<");
     g_autofree char *left_formula = g_strndup(test, (size_t)(sign - test) - 1);

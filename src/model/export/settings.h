@@ -48,5 +48,5 @@ double settings_real(Settings *settings, const char *key, double absent);
 uint32_t settings_count(Settings *settings, const char *formula);
 
 /* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", "lacks KEY",
- * or two formulas around "==", "!=" or "<". NULL always holds. */
+ * "any LIST", or two formulas around "==", "!=" or "<". NULL always holds. */
 bool settings_hold(Settings *settings, const char *condition);
