@@ -19,7 +19,7 @@ static Network *open_network(const Export *export, GError **error)
 
 Export *calibration_export(const Model *model, GError **error)
 {
-    Export *export = export_gguf(model, error);
+    Export *export = export_gguf_to_run(model, error);
     if (!export)
         g_prefix_error(error, "calibration runs the model as llama.cpp would, and cannot: ");
     return export;

@@ -288,7 +288,7 @@ static bool round_block(Search *search, size_t index, GError **error)
         return false;
     for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
         if (!round_at(search, tap, error) ||
-            (tap_ends_half(tap) && !twins_end_half(&search->twins, tap, error)))
+            (tap_ends_stage(tap) && !twins_end_stage(&search->twins, tap, error)))
             return false;
         search->rounding.runtime->progress->done += search->network->blocks[index].weight_count;
     }

@@ -64,7 +64,7 @@ static void add_taps(const Calibration *calibration, Forecast *forecast)
             (double)network->block_count * columns *
             (tokens * (COVARIANCE_OPERATIONS * columns + 2 * width) +
              columns * (FACTOR_OPERATIONS * columns + ROUNDING_OPERATIONS * width));
-        if (tap_ends_half(tap))
+        if (tap_ends_stage(tap))
             add_streams(calibration, tap_columns(network, tap), forecast);
     }
     forecast->memory += sizeof(float) * widest * (2 * widest + 4 * network->width);

@@ -59,7 +59,7 @@ bool twins_start(Twins *twins, const Calibration *calibration, const View *embed
     const Sequences *sequences = calibration->sequences;
     *twins = (Twins){network, &calibration->runtime, .counted = counted};
     for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++)
-        if (tap_ends_half(tap) && !(*inputs_at(twins, tap) = streams_new(
+        if (tap_ends_stage(tap) && !(*inputs_at(twins, tap) = streams_new(
                                         sequences->count, sequences->length,
                                         tap_columns(network, tap), twins->runtime, error)))
             return false;
@@ -118,13 +118,13 @@ static bool reach_tap(const Gathering *gathering, const Twin *twin, GError **err
         return weights_normalise_rows(&gathering->output_norm, batch->network, batch->residual,
                                       batch->sequences * batch->length, batch->normed, runtime,
                                       error);
-    return (!tap_ends_half(tap) || block_reach(&twin->block, batch, tap - 1, runtime, error)) &&
+    return (!tap_ends_stage(tap) || block_reach(&twin->block, batch, tap - 1, runtime, error)) &&
            block_reach(&twin->block, batch, tap, runtime, error);
 }
 
 static bool move_on(const Gathering *gathering, const Twin *twin, GError **error)
 {
-    return block_end_half(&twin->block, twin->batch, gathering->tap, gathering->twins->runtime,
+    return block_end_stage(&twin->block, twin->batch, gathering->tap, gathering->twins->runtime,
                           error) &&
            streams_write(twin->streams, gathering->first, gathering->count, twin->batch->residual,
                          error);
@@ -148,7 +148,7 @@ static float token_factor(const Gathering *gathering, size_t token)
     size_t width = batch->network->width;
     const float *residual = batch->residual + token * width;
     float weight = 1;
-    if (tap_ends_half(gathering->tap))
+    if (tap_ends_stage(gathering->tap))
         weight /=
             row_kernels()->dot(residual, residual, width) / (float)width + batch->network->epsilon;
     if (gathering->token_weights)
@@ -167,7 +167,7 @@ static void weigh_token(const void *context, size_t token)
     float *wanted = wanted_rows(gathering, &width);
     wanted += token * width;
     if (gathering->moments->outputs) {
-        const float *bias = rounded->block.modules[half_matrix(gathering->tap)].bias;
+        const float *bias = rounded->block.modules[stage_matrix(gathering->tap)].bias;
         row_kernels()->add(wanted, rounded->batch->residual + token * width, -1, width);
         row_kernels()->scale(wanted, width, 1 / gathering->twins->network->residual_scale);
         if (bias)
@@ -215,7 +215,7 @@ static bool gather_batch(const Gathering *gathering, GError **error)
     if (!reach_tap(gathering, &twins->original, error) ||
         !reach_tap(gathering, &twins->rounded, error))
         return false;
-    if (tap_ends_half(tap) &&
+    if (tap_ends_stage(tap) &&
         (!move_on(gathering, &twins->original, error) ||
          !streams_write(*inputs_at(twins, tap), gathering->first, gathering->count,
                         batch_inputs(twins->rounded.batch, tap), error)))
@@ -233,7 +233,7 @@ static bool start_moments(const Twins *twins, Tap tap, Moments *moments, GError 
     size_t columns = tap_columns(twins->network, tap);
     moments_clear(moments);
     /* Through a norm, or beside experts, a matrix cannot aim at the residual. */
-    if (tap_ends_half(tap) && !twins->original.block.modules[half_post_norm(tap)].tensor &&
+    if (tap_ends_stage(tap) && !twins->original.block.modules[stage_post_norm(tap)].tensor &&
         !ends_with_experts(twins, tap))
         moments->outputs = twins->network->width;
     return covariance_start(&moments->covariance, columns, error) &&
@@ -264,7 +264,7 @@ bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *mo
     return done;
 }
 
-static bool cross_half(Twins *twins, const Twin *twin, Tap tap, GError **error)
+static bool cross_stage(Twins *twins, const Twin *twin, Tap tap, GError **error)
 {
     for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
         if (!reach_tap(&gathering, twin, error) || !move_on(&gathering, twin, error))
@@ -272,13 +272,13 @@ static bool cross_half(Twins *twins, const Twin *twin, Tap tap, GError **error)
     return true;
 }
 
-bool twins_end_half(Twins *twins, Tap tap, GError **error)
+bool twins_end_stage(Twins *twins, Tap tap, GError **error)
 {
     const Twin *rounded = &twins->rounded;
     if (ends_with_experts(twins, tap))
-        return cross_half(twins, rounded, tap, error) &&
+        return cross_stage(twins, rounded, tap, error) &&
                (rounded->block.modules[MODULE_DOWN].tensor ||
-                cross_half(twins, &twins->original, tap, error));
+                cross_stage(twins, &twins->original, tap, error));
     for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
         if (!take_batch(&gathering, rounded, error) ||
             !streams_read(*inputs_at(twins, tap), gathering.first, gathering.count,

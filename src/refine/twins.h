@@ -52,4 +52,4 @@ bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *mo
                   GError **error);
 /* Moves the rounded model on, once the half's last matrix is rounded. A half that has only experts
  * is not gathered at, so there it moves both. */
-bool twins_end_half(Twins *twins, Tap tap, GError **error);
+bool twins_end_stage(Twins *twins, Tap tap, GError **error);

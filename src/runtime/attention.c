@@ -11,11 +11,24 @@ enum { TILE = 64 };
 typedef struct {
     const Block *block;
     const Network *network;
-    const NetworkBlock *shape;
+    const BlockShape *shape;
     TokenBatch *batch;
     const Overwritten *kept;
-    float *gradient; /* of the batch's `qkv`, on the way back */
+    size_t stride;        /* of the batch's `qkv` */
+    size_t query_spacing; /* from one head's queries to the next's */
+    size_t first_key;     /* in a row of `qkv` */
+    size_t carried_stride;
+    float *gradient, *of_carried; /* on the way back: of the batch's `qkv`, and its carried keys */
 } Attention;
+
+static Attention attention_of(const Block *block, TokenBatch *batch, const Overwritten *kept)
+{
+    const Network *network = block->network;
+    const BlockShape *shape = block_shape(block);
+    size_t spacing = (network->gated_queries ? 2 : 1) * shape->head_width;
+    return (Attention){block, network, shape, batch, kept, attention_qkv_width(network, shape), spacing,
+                       shape->heads * spacing, .carried_stride = carried_keys_width(network)};
+}
 
 /* One head of one sequence. Keys and values start at position 0; the rest at the batch's. */
 typedef struct {
@@ -24,16 +37,42 @@ typedef struct {
     size_t stride; /* of `mixed` */
 } Head;
 
-/* Of a head of queries or, after those, of keys. */
-static const Weights *norm_of(const Attention *attention, size_t head)
+/* One head's part of a token's queries, keys or values. */
+typedef struct {
+    size_t place; /* in the row */
+    bool normed, turned;
+    const Weights *norm; /* NULL for one without gains */
+} Part;
+
+/* Those that are changed before they are used. */
+static size_t part_count(const Attention *attention)
 {
-    return &attention->block
-                ->modules[head < attention->network->heads ? MODULE_QUERY_NORM : MODULE_KEY_NORM];
+    const BlockShape *shape = attention->shape;
+    return shape->heads +
+           (shape->borrows ? 0 : shape->kv_heads * (attention->network->normed_values ? 2 : 1));
+}
+
+static Part part_at(const Attention *attention, size_t index)
+{
+    const BlockShape *shape = attention->shape;
+    bool is_query = index < shape->heads;
+    size_t place = is_query ? index * attention->query_spacing
+                            : attention->first_key + (index - shape->heads) * shape->head_width;
+    if (index >= shape->heads + shape->kv_heads)
+        return (Part){place, .normed = true};
+    const Weights *norm = &attention->block->modules[is_query ? MODULE_QUERY_NORM : MODULE_KEY_NORM];
+    return (Part){place, norm->tensor != NULL, true, norm};
+}
+
+static bool keys_are_values(const Attention *attention)
+{
+    const Weights *modules = attention->block->modules;
+    return modules[MODULE_KEY].tensor && !modules[MODULE_VALUE].tensor;
 }
 
 static void turn_head(const Attention *attention, float *head, size_t position, float sense)
 {
-    const Rotary *rotary = attention->shape->rotary;
+    const Rotary *rotary = attention->network->blocks[attention->block->index].rotary;
     const TokenBatch *batch = attention->batch;
     const float *turns = rotary == &attention->network->rotary ? batch->turns : batch->window_turns;
     if (rotary)
@@ -41,45 +80,62 @@ static void turn_head(const Attention *attention, float *head, size_t position, 
                             rotary->neighbours, sense);
 }
 
+static void prepare_part(const Attention *attention, Part part, size_t token, size_t position)
+{
+    size_t place = token * attention->stride + part.place, width = attention->shape->head_width;
+    float *head = attention->batch->qkv + place;
+    if (part.normed && attention->kept)
+        memcpy(attention->kept->qkv + place, head, width * sizeof *head);
+    if (part.normed && part.norm)
+        weights_normalise(part.norm, attention->network, head, head);
+    else if (part.normed)
+        row_kernels()->normalise(head, NULL, width, false, attention->network->epsilon, head);
+    if (part.turned)
+        turn_head(attention, head, position, 1);
+}
+
 static void prepare_token(const void *context, size_t token)
 {
     const Attention *attention = context;
-    const Network *network = attention->network;
     const TokenBatch *batch = attention->batch;
     size_t position = batch->position + token % batch->length;
-    float *qkv = batch->qkv + token * attention_qkv_width(network);
-    for (size_t i = 0; i < network->heads + network->kv_heads; i++) {
-        float *head = qkv + i * network->head_width;
-        const Weights *norm = norm_of(attention, i);
-        if (norm->tensor && attention->kept)
-            memcpy(attention->kept->qkv + (head - batch->qkv), head, norm->columns * sizeof *head);
-        if (norm->tensor)
-            weights_normalise(norm, network, head, head);
-        turn_head(attention, head, position, 1);
-    }
-    size_t width = attention_cache_width(network);
+    size_t width = attention_cache_width(attention->shape);
+    float *keys = batch->qkv + token * attention->stride + attention->first_key;
+    if (keys_are_values(attention))
+        memcpy(keys + width / 2, keys, width / 2 * sizeof *keys);
+    for (size_t i = 0; i < part_count(attention); i++)
+        prepare_part(attention, part_at(attention, i), token, position);
+    if (batch->cache && !attention->shape->borrows)
+        memcpy(batch->cache + (token / batch->length * batch->longest + position) * width, keys,
+               width * sizeof *keys);
+    if (attention->shape->lends)
+        memcpy(batch->carried.keys + token * attention->carried_stride, keys, width * sizeof *keys);
+}
+
+static Operand keys_of(const Attention *attention, size_t sequence)
+{
+    const TokenBatch *batch = attention->batch;
+    size_t first = sequence * batch->length, cached = attention_cache_width(attention->shape);
     if (batch->cache)
-        memcpy(batch->cache + (token / batch->length * batch->longest + position) * width,
-               qkv + network->heads * network->head_width, width * sizeof(float));
+        return (Operand){batch->cache + sequence * batch->longest * cached, cached, true};
+    if (attention->shape->borrows)
+        return (Operand){batch->carried.keys + first * attention->carried_stride,
+                         attention->carried_stride, true};
+    return (Operand){batch->qkv + first * attention->stride + attention->first_key, attention->stride, true};
 }
 
 static Head head_of(const Attention *attention, size_t sequence, size_t index)
 {
-    const Network *network = attention->network;
+    const BlockShape *shape = attention->shape;
     const TokenBatch *batch = attention->batch;
-    size_t width = network->head_width, queries = network->heads * width;
-    size_t stride = attention_qkv_width(network);
-    const float *qkv = batch->qkv + sequence * batch->length * stride;
-    Head head = {.queries = {qkv + index * width, stride, false},
-                 .keys = {qkv + queries, stride, true},
-                 .mixed = batch->mixed + sequence * batch->length * queries + index * width,
-                 .stride = queries};
-    if (batch->cache) {
-        head.keys.stride = attention_cache_width(network);
-        head.keys.values = batch->cache + sequence * batch->longest * head.keys.stride;
-    }
-    head.keys.values += index / (network->heads / network->kv_heads) * width;
-    head.values = (Operand){head.keys.values + network->kv_heads * width, head.keys.stride, false};
+    size_t width = shape->head_width, first = sequence * batch->length;
+    Head head = {.queries = {batch->qkv + first * attention->stride + index * attention->query_spacing,
+                             attention->stride, false},
+                 .keys = keys_of(attention, sequence),
+                 .mixed = batch->mixed + (first * shape->heads + index) * width,
+                 .stride = shape->heads * width};
+    head.keys.values += index / (shape->heads / shape->kv_heads) * width;
+    head.values = (Operand){head.keys.values + shape->kv_heads * width, head.keys.stride, false};
     return head;
 }
 
@@ -116,7 +172,7 @@ static bool multiply_pairs(const Attention *attention, const Tile *tile, Operand
 {
     by_key.transposed = true;
     Matmul product = {.rows = tile->count,
-                      .depth = attention->network->head_width,
+                      .depth = attention->shape->head_width,
                       .columns = tile->seen,
                       .left = from_row(by_query, tile->first),
                       .right = from_row(by_key, tile->start),
@@ -132,7 +188,7 @@ static bool gather_keys(const Attention *attention, const Tile *tile, const floa
     by_key.transposed = false;
     Matmul product = {.rows = tile->count,
                       .depth = tile->seen,
-                      .columns = attention->network->head_width,
+                      .columns = attention->shape->head_width,
                       .left = {pairs, tile->seen, false},
                       .right = from_row(by_key, tile->start),
                       .result = result + tile->first * stride,
@@ -172,8 +228,8 @@ static bool attend_once(void *context, size_t sequence, unsigned worker G_GNUC_U
     const Attention *attention = context;
     const Network *network = attention->network;
     const RowKernels *kernels = row_kernels();
-    size_t position = attention->batch->position, width = network->head_width,
-           count = network->heads;
+    size_t position = attention->batch->position, width = attention->shape->head_width,
+           count = attention->shape->heads;
     size_t start = first_seen(attention, position), seen = position + 1 - start;
     g_autofree float *scores = g_new(float, count *seen);
     g_autofree Head *heads = g_new(Head, count);
@@ -197,7 +253,7 @@ static bool attend_once(void *context, size_t sequence, unsigned worker G_GNUC_U
 static bool attend_head(void *context, size_t task, unsigned worker G_GNUC_UNUSED, GError **error)
 {
     const Attention *attention = context;
-    size_t heads = attention->network->heads, length = attention->batch->length;
+    size_t heads = attention->shape->heads, length = attention->batch->length;
     Head head = head_of(attention, task / heads, task % heads);
     g_autofree float *scores =
         g_new(float, MIN(TILE, length) * (attention->batch->position + length));
@@ -210,39 +266,56 @@ static bool attend_head(void *context, size_t task, unsigned worker G_GNUC_UNUSE
     return true;
 }
 
-bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runtime, GError **error)
+/* Where a head's gates lie in a row of `qkv`. */
+static size_t gate_place(const Attention *attention, size_t head)
 {
-    const Network *network = block->network;
-    Attention attention = {block, network,     &network->blocks[block->index],
-                           batch, batch->kept, NULL};
-    if (!runtime_each_row(runtime, batch->sequences * batch->length, prepare_token, &attention,
-                          error))
-        return false;
-    return batch->length == 1
-               ? runtime_spread(runtime, batch->sequences, attend_once, &attention, error)
-               : runtime_spread(runtime, batch->sequences * network->heads, attend_head, &attention,
-                                error);
+    return head * attention->query_spacing + attention->shape->head_width;
 }
 
-/* The reverse of gather_keys, which adds to rows that are as far apart as those of `qkv`. */
-static bool gather_queries(const Attention *attention, const Tile *tile, const float *pairs,
-                           Operand by_query, float *sums, GError **error)
+static void gate_token(const void *context, size_t token)
 {
-    size_t stride = attention_qkv_width(attention->network);
+    const Attention *attention = context;
+    size_t heads = attention->shape->heads, width = attention->shape->head_width;
+    float *mixed = attention->batch->mixed + token * heads * width;
+    for (size_t head = 0; head < heads; head++) {
+        const float *gate = attention->batch->qkv + token * attention->stride + gate_place(attention, head);
+        for (size_t i = 0; i < width; i++)
+            mixed[head * width + i] *= logistic(gate[i]);
+    }
+    if (attention->kept)
+        memcpy(attention->kept->mixed + token * heads * width, mixed, heads * width * sizeof *mixed);
+}
+
+bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runtime, GError **error)
+{
+    Attention attention = attention_of(block, batch, batch->kept);
+    size_t tokens = batch->sequences * batch->length;
+    return runtime_each_row(runtime, tokens, prepare_token, &attention, error) &&
+           (batch->length == 1
+               ? runtime_spread(runtime, batch->sequences, attend_once, &attention, error)
+               : runtime_spread(runtime, batch->sequences * attention.shape->heads, attend_head, &attention,
+                                error)) &&
+           (!block->network->gated_queries ||
+            runtime_each_row(runtime, tokens, gate_token, &attention, error));
+}
+
+/* The reverse of gather_keys, which adds to the gradient of some keys or values. */
+static bool gather_queries(const Attention *attention, const Tile *tile, const float *pairs,
+                           Operand by_query, Operand by_key, GError **error)
+{
+    const TokenBatch *batch = attention->batch;
+    float *sums = attention->shape->borrows ? attention->of_carried + (by_key.values - batch->carried.keys)
+                                            : attention->gradient + (by_key.values - batch->qkv);
+    size_t stride = by_key.stride;
     Matmul product = {.rows = tile->seen,
                       .depth = tile->count,
-                      .columns = attention->network->head_width,
+                      .columns = attention->shape->head_width,
                       .left = {pairs, tile->seen, true},
                       .right = from_row(by_query, tile->first),
                       .result = sums + tile->start * stride,
                       .stride = stride,
                       .accumulate = true};
     return matmul_here(&product, error);
-}
-
-static float *gradient_of(const Attention *attention, Operand part)
-{
-    return attention->gradient + (part.values - attention->batch->qkv);
 }
 
 /* The shares are computed again, since keeping them would take a square for each head. */
@@ -258,12 +331,10 @@ static bool tile_backward(const Attention *attention, const Head *head, const Ti
                                     attention->network->query_scale, pairs + i * tile->seen);
     if (tile->slopes)
         row_kernels()->multiply(pairs, tile->slopes, tile->count * tile->seen, pairs);
-    return gather_keys(attention, tile, pairs, head->keys, gradient_of(attention, head->queries),
-                       head->queries.stride, error) &&
-           gather_queries(attention, tile, pairs, head->queries, gradient_of(attention, head->keys),
-                          error) &&
-           gather_queries(attention, tile, tile->shares, given,
-                          gradient_of(attention, head->values), error);
+    float *of_queries = attention->gradient + (head->queries.values - attention->batch->qkv);
+    return gather_keys(attention, tile, pairs, head->keys, of_queries, head->queries.stride, error) &&
+           gather_queries(attention, tile, pairs, head->queries, head->keys, error) &&
+           gather_queries(attention, tile, tile->shares, given, head->values, error);
 }
 
 /* The heads that share keys go together, so that their sums have one order. */
@@ -273,13 +344,13 @@ static bool group_backward(void *context, size_t task, unsigned worker G_GNUC_UN
     const Attention *attention = context;
     const Network *network = attention->network;
     size_t length = attention->batch->length, size = MIN(TILE, length) * length;
-    size_t sharing = network->heads / network->kv_heads;
+    size_t sharing = attention->shape->heads / attention->shape->kv_heads;
     g_autofree float *room = runtime_floats(3 * size, error);
     if (!room)
         return false;
     for (size_t i = 0; i < sharing; i++) {
         Head head =
-            head_of(attention, task / network->kv_heads, task % network->kv_heads * sharing + i);
+            head_of(attention, task / attention->shape->kv_heads, task % attention->shape->kv_heads * sharing + i);
         for (size_t first = 0; first < length; first += TILE) {
             Tile tile = tile_at(attention, first, room,
                                 network->attention_cap > 0 ? room + 2 * size : NULL);
@@ -290,35 +361,62 @@ static bool group_backward(void *context, size_t task, unsigned worker G_GNUC_UN
     return true;
 }
 
-static void clear_token(const void *context, size_t token)
+static void gate_backward(const Attention *attention, size_t token)
+{
+    size_t heads = attention->shape->heads, width = attention->shape->head_width;
+    for (size_t head = 0; head < heads; head++) {
+        size_t gate = token * attention->stride + gate_place(attention, head);
+        size_t place = (token * heads + head) * width;
+        float *given = attention->batch->mixed + place;
+        for (size_t i = 0; i < width; i++) {
+            float open = logistic(attention->batch->qkv[gate + i]);
+            attention->gradient[gate + i] = given[i] * attention->kept->mixed[place + i] * (1 - open);
+            given[i] *= open;
+        }
+    }
+}
+
+static void start_token(const void *context, size_t token)
 {
     const Attention *attention = context;
-    size_t width = attention_qkv_width(attention->network);
-    memset(attention->gradient + token * width, 0, width * sizeof(float));
+    float *gradient = attention->gradient + token * attention->stride;
+    memset(gradient, 0, attention->stride * sizeof *gradient);
+    if (attention->shape->lends)
+        memcpy(gradient + attention->first_key, attention->of_carried + token * attention->carried_stride,
+               attention_cache_width(attention->shape) * sizeof *gradient);
+    if (attention->network->gated_queries)
+        gate_backward(attention, token);
 }
 
 static void token_backward(const void *context, size_t token)
 {
     const Attention *attention = context;
     const Network *network = attention->network;
-    for (size_t i = 0; i < network->heads + network->kv_heads; i++) {
-        size_t place = token * attention_qkv_width(network) + i * network->head_width;
-        const Weights *norm = norm_of(attention, i);
-        turn_head(attention, attention->gradient + place, token % attention->batch->length, -1);
-        if (norm->tensor)
-            weights_normalise_back(norm, network, attention->kept->qkv + place,
-                                   attention->gradient + place);
+    const float *before = attention->kept->qkv + token * attention->stride;
+    float *gradient = attention->gradient + token * attention->stride;
+    for (size_t i = 0; i < part_count(attention); i++) {
+        Part part = part_at(attention, i);
+        if (part.turned)
+            turn_head(attention, gradient + part.place, token % attention->batch->length, -1);
+        if (part.normed)
+            row_kernels()->normalise_back(before + part.place, part.norm ? part.norm->values : NULL,
+                                          attention->shape->head_width, network->centred,
+                                          network->epsilon, gradient + part.place);
     }
+    size_t keys = attention_cache_width(attention->shape) / 2;
+    if (keys_are_values(attention))
+        row_kernels()->add(gradient + attention->first_key, gradient + attention->first_key + keys, 1, keys);
 }
 
 bool attention_backward(const Block *block, TokenBatch *batch, const Overwritten *kept,
-                        float *gradient, const Runtime *runtime, GError **error)
+                        float *gradient, float *of_carried, const Runtime *runtime, GError **error)
 {
-    const Network *network = block->network;
-    Attention attention = {block, network, &network->blocks[block->index], batch, kept, gradient};
+    Attention attention = attention_of(block, batch, kept);
+    attention.gradient = gradient;
+    attention.of_carried = of_carried;
     size_t tokens = batch->sequences * batch->length;
-    return runtime_each_row(runtime, tokens, clear_token, &attention, error) &&
-           runtime_spread(runtime, batch->sequences * network->kv_heads, group_backward, &attention,
+    return runtime_each_row(runtime, tokens, start_token, &attention, error) &&
+           runtime_spread(runtime, batch->sequences * attention.shape->kv_heads, group_backward, &attention,
                           error) &&
            runtime_each_row(runtime, tokens, token_backward, &attention, error);
 }

@@ -1,6 +1,7 @@
 #include "runtime/backward.h"
 
 #include "base/integers.h"
+#include "runtime/block_inputs.h"
 #include "runtime/kernels/row_kernels.h"
 #include "runtime/loss.h"
 
@@ -14,6 +15,7 @@ typedef struct {
     size_t count;
     /* Every sequence as it entered the first block, then the second, and at last the final norm. */
     Streams *checkpoints;
+    Streams *finished; /* with what the way forward carried */
     Streams *gradients; /* of the checkpoint that the way back has come to */
     Block block;
     TokenBatch *batch;
@@ -25,6 +27,7 @@ typedef struct {
 static void journey_clear(Journey *journey)
 {
     streams_free(journey->checkpoints);
+    streams_free(journey->finished);
     streams_free(journey->gradients);
     block_clear(&journey->block);
     batch_free(journey->batch);
@@ -47,6 +50,7 @@ Forecast backward_forecast(const Network *network, size_t count, size_t length,
         (resident + streams_resident(count, length, network->width, runtime)) * sequence_bytes +
         MIN(runtime->batch, count) * length * (tape_token_bytes(network) + token_bytes) +
         loss_bytes(network, length);
+    forecast.memory += forecast_carried(network, count, length, runtime).memory;
     forecast.disk = 2 * forecast.disk + (kept - resident) * sequence_bytes;
     return forecast;
 }
@@ -82,7 +86,7 @@ static bool go_forward(Journey *journey, const Sequences *sequences, GError **er
 {
     const Network *network = journey->network;
     const Runtime *runtime = journey->runtime;
-    g_autoptr(Streams) streams = forward_embed(network, sequences, runtime, error);
+    Streams *streams = journey->finished = forward_embed(network, sequences, runtime, error);
     if (!streams || !make_room(journey, streams, error))
         return false;
     for (size_t i = 0; i < network->block_count; i++)
@@ -99,7 +103,8 @@ static bool go_forward(Journey *journey, const Sequences *sequences, GError **er
         loss_draw_labels(network, streams, journey->observer->unscored, drawing, runtime, error);
     return labels &&
            (journey->gradients = loss_gradient(network, streams, labels, journey->observer,
-                                               work - drawing, runtime, error));
+                                               work - drawing, runtime, error)) &&
+           carried_start(journey->gradients, network, runtime, error);
 }
 
 /* Changes the batch's gradient, given a checkpoint in its residual. */
@@ -152,9 +157,34 @@ static bool see_experts(void *context, const ExpertGradients *gradients, GError 
 static bool cross_block(Journey *journey, const void *context G_GNUC_UNUSED, GError **error)
 {
     GradientObserver relay = {.see = see_among_all, .context = journey, .see_experts = see_experts};
-    return block_retrace(&journey->block, journey->batch, journey->tape, journey->runtime, error) &&
-           block_backward(&journey->block, journey->batch, journey->tape, journey->gradient, &relay,
-                          journey->runtime, error);
+    const Network *network = journey->network;
+    const Carried *gradients = tape_carried_gradients(journey->tape);
+    TokenBatch *batch = journey->batch;
+    size_t index = journey->block.index, first = journey->first_token / batch->length;
+    return carried_read(journey->finished, network, index, first, batch->sequences, &batch->carried, error) &&
+           carried_read(journey->gradients, network, index, first, batch->sequences, gradients, error) &&
+           block_retrace(&journey->block, batch, journey->tape, journey->runtime, error) &&
+           block_backward(&journey->block, batch, journey->tape, journey->gradient, &relay,
+                          journey->runtime, error) &&
+           carried_write(journey->gradients, network, index, first, batch->sequences, gradients, error);
+}
+
+static bool cross_block_inputs(const Journey *journey, GError **error)
+{
+    const GradientObserver *observer = journey->observer;
+    float *embedded = journey->batch->residual;
+    g_auto(BlockInputs) inputs = {0};
+    if (!block_inputs_start(&inputs, journey->network, journey->batch->length, journey->runtime, error))
+        return false;
+    for (size_t i = 0; inputs.columns && i < journey->count; i++)
+        if (!streams_read(journey->checkpoints, i, 1, embedded, error) ||
+            !streams_read(journey->gradients, i, 1, journey->gradient, error) ||
+            !block_inputs_backward(&inputs, journey->gradients, i, embedded, journey->gradient, journey->runtime, error) ||
+            !streams_write(journey->gradients, i, 1, journey->gradient, error) ||
+            (observer->see_input_embedding &&
+             !observer->see_input_embedding(observer->context, i, inputs.rows, error)))
+            return false;
+    return true;
 }
 
 static bool cross_embedding_scale(Journey *journey, const void *context G_GNUC_UNUSED,
@@ -184,7 +214,8 @@ static bool go_back(Journey *journey, GError **error)
              !observer->block_done(observer->context, &journey->block, error)))
             return false;
     return !observer->see_embedding ||
-           (step_back(journey, 0, cross_embedding_scale, NULL, 0, error) &&
+           (cross_block_inputs(journey, error) &&
+            step_back(journey, 0, cross_embedding_scale, NULL, 0, error) &&
             observer->see_embedding(observer->context, journey->gradients, error));
 }
 

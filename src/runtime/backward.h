@@ -45,6 +45,8 @@ typedef struct {
 
     /* As `see`, for a mixture. Its router is not shown. */
     bool (*see_experts)(void *context, const ExpertGradients *gradients, GError **error);
+    /* Before see_embedding: likewise for the network's input_embedding, a sequence at a time. */
+    bool (*see_input_embedding)(void *context, size_t sequence, const float *gradients, GError **error);
 } GradientObserver;
 
 /* What a batch's way forward through one block leaves for its way back. */
@@ -53,6 +55,8 @@ typedef struct Tape Tape;
 uint64_t tape_token_bytes(const Network *network);
 /* With room for the sequences that the batch now has. */
 Tape *tape_new(const TokenBatch *batch, GError **error);
+/* The gradients of what the batch carries. They start as zeros, and block_backward updates them. */
+const Carried *tape_carried_gradients(const Tape *tape);
 void tape_free(Tape *tape);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tape, tape_free)
 

@@ -1,39 +1,68 @@
 /* The part of backward.h that takes one batch through one block. */
 #include "runtime/attention.h"
 #include "runtime/backward.h"
+#include "runtime/delta_net.h"
 #include "runtime/feed.h"
 #include "runtime/kernels/row_kernels.h"
+#include "runtime/mixture.h"
 #include "runtime/mixture_backward.h"
 
 #include <string.h>
 
 /* One allocation. Pages that a block has no use for are never touched. */
 struct Tape {
-    float *entered[2]; /* the residual, as each half found it */
+    float *entered[STAGES_IN_BLOCK]; /* the residual, as each stage found it */
     Overwritten kept;
     float *qkv_gradient;
+    Carried gradients;
 };
+
+static float *take(float *room, size_t *used, size_t count)
+{
+    *used += count;
+    return room ? room + *used - count : NULL;
+}
+
+/* Returns the floats that it takes. `room` may be NULL, to count them. */
+static size_t lay_out(Tape *tape, const Network *network, size_t tokens, float *room)
+{
+    size_t used = 0, stream = tokens * network->width;
+    size_t qkv = tokens * network_most(network, block_qkv_width);
+    for (size_t i = 0; i <= tap_stage(network_last_tap(network)); i++) {
+        tape->entered[i] = take(room, &used, stream);
+        tape->kept.changes[i] = take(room, &used, stream);
+    }
+    tape->kept.qkv = take(room, &used, qkv);
+    tape->qkv_gradient = take(room, &used, qkv);
+    tape->kept.mixed = take(room, &used, network->gated_queries ? tokens * network_most(network, block_mixed_width) : 0);
+    tape->kept.gate = take(room, &used, tokens * network_most(network, block_feed_width));
+    tape->kept.dense = take(room, &used, network->experts ? stream : 0);
+    tape->kept.experts = take(room, &used, network->experts ? stream : 0);
+    tape->kept.input_gate = take(room, &used, tokens * network->input_width);
+    tape->gradients.keys = take(room, &used, tokens * carried_keys_width(network));
+    tape->gradients.inputs = take(room, &used, tokens * network->input_width);
+    return used;
+}
 
 uint64_t tape_token_bytes(const Network *network)
 {
-    return sizeof(float) *
-           (4 * network->width + 2 * attention_qkv_width(network) + network->feed_width);
+    return sizeof(float) * lay_out(&(Tape){0}, network, 1, NULL);
 }
 
 Tape *tape_new(const TokenBatch *batch, GError **error)
 {
-    const Network *network = batch->network;
-    size_t tokens = batch->sequences * batch->length, stream = tokens * network->width;
-    float *rows = runtime_floats(tokens * tape_token_bytes(network) / sizeof(float), error);
-    if (!rows)
+    size_t tokens = batch->sequences * batch->length;
+    float *room = runtime_floats(tokens * tape_token_bytes(batch->network) / sizeof(float), error);
+    if (!room)
         return NULL;
-    Tape *tape = g_new(Tape, 1);
-    *tape = (Tape){
-        .entered = {rows, rows + stream},
-        .kept = {.changes = {rows + 2 * stream, rows + 3 * stream}, .gate = rows + 4 * stream}};
-    tape->kept.qkv = tape->kept.gate + tokens * network->feed_width;
-    tape->qkv_gradient = tape->kept.qkv + tokens * attention_qkv_width(network);
+    Tape *tape = g_new0(Tape, 1);
+    lay_out(tape, batch->network, tokens, room);
     return tape;
+}
+
+const Carried *tape_carried_gradients(const Tape *tape)
+{
+    return &tape->gradients;
 }
 
 void tape_free(Tape *tape)
@@ -43,29 +72,19 @@ void tape_free(Tape *tape)
     g_free(tape);
 }
 
-typedef struct {
-    size_t index;
-    Tap first_tap, last_tap;
-    ModuleKind norm;
-} Half;
-
-static const Half attending = {0, TAP_QKV, TAP_ATTENTION_OUTPUT, MODULE_ATTENTION_NORM};
-static const Half feeding = {1, TAP_UP, TAP_DOWN, MODULE_FEED_NORM};
-
-static const Weights *post_norm_of(const Block *block, const Half *half)
+static bool record(const Block *block, TokenBatch *batch, Tape *tape, bool ends,
+                   const Runtime *runtime, GError **error)
 {
-    return &block->modules[half_post_norm(half->last_tap)];
-}
-
-static bool record_half(const Block *block, TokenBatch *batch, Tape *tape, const Half *half,
-                        bool ends, const Runtime *runtime, GError **error)
-{
-    memcpy(tape->entered[half->index], batch->residual,
-           batch->sequences * batch->length * block->network->width * sizeof(float));
+    Tap last = network_last_tap(block->network);
+    bool done = true;
     batch->kept = &tape->kept;
-    bool done = block_reach(block, batch, half->first_tap, runtime, error) &&
-                block_reach(block, batch, half->last_tap, runtime, error) &&
-                (!ends || block_end_half(block, batch, half->last_tap, runtime, error));
+    for (Tap tap = TAP_ATTENTION_OUTPUT; done && tap <= last; tap += 2) {
+        memcpy(tape->entered[tap_stage(tap)], batch->residual,
+               batch->sequences * batch->length * block->network->width * sizeof(float));
+        done = block_reach(block, batch, tap - 1, runtime, error) &&
+               block_reach(block, batch, tap, runtime, error) &&
+               ((tap == last && !ends) || block_end_stage(block, batch, tap, runtime, error));
+    }
     batch->kept = NULL;
     return done;
 }
@@ -73,16 +92,20 @@ static bool record_half(const Block *block, TokenBatch *batch, Tape *tape, const
 bool block_record(const Block *block, TokenBatch *batch, Tape *tape, const Runtime *runtime,
                   GError **error)
 {
-    return record_half(block, batch, tape, &attending, true, runtime, error) &&
-           record_half(block, batch, tape, &feeding, true, runtime, error);
+    return record(block, batch, tape, true, runtime, error);
+}
+
+static bool feeds_both_ways(const Block *block)
+{
+    return block_has_experts(block) && block->modules[MODULE_DOWN].tensor;
 }
 
 bool block_retrace(const Block *block, TokenBatch *batch, Tape *tape, const Runtime *runtime,
                    GError **error)
 {
-    bool needs_end = post_norm_of(block, &feeding)->tensor != NULL;
-    return record_half(block, batch, tape, &attending, true, runtime, error) &&
-           record_half(block, batch, tape, &feeding, needs_end, runtime, error);
+    bool needs_end = feeds_both_ways(block) ||
+                     block->modules[stage_post_norm(network_last_tap(block->network))].tensor;
+    return record(block, batch, tape, needs_end, runtime, error);
 }
 
 /* On the way back, each of the batch's arrays is replaced by its gradient once it has been shown.
@@ -96,7 +119,7 @@ typedef struct {
     float *gradient;
     const GradientObserver *observer;
     const Runtime *runtime;
-    const Half *half;
+    Tap tap; /* the last of the stage at hand */
 } Return;
 
 /* Some rows of a matrix, and the gradients of their outputs. */
@@ -132,103 +155,148 @@ static bool cross(const Return *back, const Stretch *parts, size_t count, GError
 static void change_row(const void *context, size_t row)
 {
     const Return *back = context;
-    const Weights *post_norm = post_norm_of(back->block, back->half);
+    const Weights *post_norm = &back->block->modules[stage_post_norm(back->tap)];
     size_t width = back->network->width, place = row * width;
-    float *change = back->batch->normed + place;
+    float *change = back->batch->normed + place, scale = stage_output_scale(back->block, back->tap);
+    if (scale != 1)
+        row_kernels()->scale(back->gradient + place, width, scale);
     memcpy(change, back->gradient + place, width * sizeof *change);
     row_kernels()->scale(change, width, back->network->residual_scale);
     if (post_norm->tensor)
         weights_normalise_back(post_norm, back->network,
-                               back->tape->kept.changes[back->half->index] + place, change);
+                               back->tape->kept.changes[tap_stage(back->tap)] + place, change);
 }
 
-/* It leaves the gradient of the matrix's outputs in the batch's `normed`. */
+/* It leaves the gradient of what the stage's last matrices give in the batch's `normed`. */
+static bool enter_stage(Return *back, Tap tap, GError **error)
+{
+    back->tap = tap;
+    return runtime_each_row(back->runtime, back->tokens, change_row, back, error);
+}
+
 static bool cross_last_matrix(const Return *back, GError **error)
 {
     size_t width = back->network->width;
-    Stretch whole = {half_matrix(back->half->last_tap), 0, width, back->batch->normed, width};
-    return runtime_each_row(back->runtime, back->tokens, change_row, back, error) &&
-           (!back->block->modules[whole.kind].tensor || cross(back, &whole, 1, error));
+    return cross(back, &(Stretch){stage_matrix(back->tap), 0, width, back->batch->normed, width}, 1, error);
+}
+
+/* NULL for the stage that takes the residual as it is. */
+static const Weights *first_norm(const Return *back)
+{
+    return back->tap == TAP_INPUT_PROJECTION ? NULL
+           : &back->block->modules[back->tap == TAP_DOWN ? MODULE_FEED_NORM : MODULE_ATTENTION_NORM];
 }
 
 static void norm_row(const void *context, size_t row)
 {
     const Return *back = context;
     size_t width = back->network->width, place = row * width;
-    if (back->half == &feeding && block_has_experts(back->block))
-        row_kernels()->add(back->batch->normed + place, back->batch->mixture->inputs + place, 1,
-                           width);
-    weights_normalise_back(&back->block->modules[back->half->norm], back->network,
-                           back->tape->entered[back->half->index] + place,
-                           back->batch->normed + place);
-    row_kernels()->add(back->gradient + place, back->batch->normed + place, 1, width);
+    const float *entered = back->tape->entered[tap_stage(back->tap)] + place;
+    float *of_normed = back->batch->normed + place;
+    if (back->tap == TAP_DOWN && block_has_experts(back->block))
+        feed_join_gradient(back->block, back->batch, &back->tape->kept, row, entered, of_normed,
+                           back->gradient + place);
+    if (first_norm(back))
+        weights_normalise_back(first_norm(back), back->network, entered, of_normed);
+    row_kernels()->add(back->gradient + place, of_normed, 1, width);
 }
 
 /* Their inputs were overwritten, and cost less to compute again than to keep. */
 static bool cross_first_matrices(const Return *back, const Stretch *parts, size_t count,
                                  GError **error)
 {
-    return weights_normalise_rows(&back->block->modules[back->half->norm], back->network,
-                                  back->tape->entered[back->half->index], back->tokens,
-                                  back->batch->normed, back->runtime, error) &&
-           cross(back, parts, count, error) &&
+    const float *entered = back->tape->entered[tap_stage(back->tap)];
+    if (!first_norm(back))
+        memcpy(back->batch->normed, entered, back->tokens * back->network->width * sizeof *entered);
+    else if (!weights_normalise_rows(first_norm(back), back->network, entered, back->tokens,
+                                     back->batch->normed, back->runtime, error))
+        return false;
+    return cross(back, parts, count, error) &&
            runtime_each_row(back->runtime, back->tokens, norm_row, back, error);
+}
+
+static void admission_row(const void *context, size_t row)
+{
+    const Return *back = context;
+    size_t width = back->network->input_width, place = row * width;
+    float *inputs = back->tape->gradients.inputs + place;
+    memcpy(inputs, back->batch->carried.inputs + place, width * sizeof *inputs);
+    row_kernels()->activate_back(back->tape->kept.input_gate + place, inputs, width,
+                                 back->network->activation == ACTIVATION_GELU,
+                                 back->batch->input_gate + place);
+}
+
+static bool admit_backward(Return *back, GError **error)
+{
+    size_t width = back->network->input_width;
+    return enter_stage(back, TAP_INPUT_PROJECTION, error) && cross_last_matrix(back, error) &&
+           runtime_each_row(back->runtime, back->tokens, admission_row, back, error) &&
+           cross_first_matrices(back, &(Stretch){MODULE_INPUT_GATE, 0, width, back->batch->input_gate, width}, 1, error);
 }
 
 static void activation_row(const void *context, size_t row)
 {
     const Return *back = context;
-    size_t width = back->network->feed_width, place = row * width;
+    size_t width = block_shape(back->block)->feed_width, place = row * width;
     row_kernels()->activate_back(
         back->tape->kept.gate + place, block_is_gated(back->block) ? back->batch->up + place : NULL,
         width, back->network->activation == ACTIVATION_GELU, back->batch->gate + place);
 }
 
+static bool cross_mixture(const Return *back, GError **error)
+{
+    TokenBatch *batch = back->batch;
+    bool both = feeds_both_ways(back->block);
+    return (!both || feed_split_gradient(back->block, batch, &back->tape->kept, back->runtime, error)) &&
+           mixture_backward(batch->mixture, back->block, both ? batch->mixture->outputs : batch->normed,
+                            back->observer, back->runtime, error);
+}
+
 static bool feed_backward(Return *back, GError **error)
 {
-    size_t width = back->network->feed_width, count = 0;
+    size_t width = block_shape(back->block)->feed_width, count = 0;
     Stretch parts[2] = {0};
     for (ModuleKind kind = MODULE_GATE; kind <= MODULE_UP; kind++)
         for (size_t row = 0; row < back->block->modules[kind].rows; row += width, count++)
             parts[count] =
                 (Stretch){kind, row, width, count ? back->batch->up : back->batch->gate, width};
-    back->half = &feeding;
-    if (!cross_last_matrix(back, error) ||
-        (block_has_experts(back->block) &&
-         !mixture_backward(back->batch->mixture, back->block, back->batch->normed, back->observer,
-                           back->runtime, error)))
+    if (!enter_stage(back, TAP_DOWN, error) ||
+        (block_has_experts(back->block) && !cross_mixture(back, error)))
         return false;
     if (count > 0)
-        return runtime_each_row(back->runtime, back->tokens, activation_row, back, error) &&
+        return cross_last_matrix(back, error) &&
+               runtime_each_row(back->runtime, back->tokens, activation_row, back, error) &&
                cross_first_matrices(back, parts, count, error);
     memset(back->batch->normed, 0, back->tokens * back->network->width * sizeof(float));
     return runtime_each_row(back->runtime, back->tokens, norm_row, back, error);
 }
 
-static bool attend_backward(Return *back, GError **error)
+static bool mix_backward(Return *back, GError **error)
 {
-    const float *gradients = back->tape->qkv_gradient;
+    const Tape *tape = back->tape;
+    const BlockShape *shape = block_shape(back->block);
+    const float *gradients = tape->qkv_gradient;
     size_t count = 0;
-    Stretch parts[MODULE_VALUE - MODULE_QKV + 1] = {0};
-    for (ModuleKind kind = MODULE_QKV; kind <= MODULE_VALUE; kind++) {
+    Stretch parts[MODULE_COUNT] = {0};
+    for (ModuleKind kind = MODULE_QKV; module_tap(kind) == TAP_QKV; kind++) {
         size_t rows = back->block->modules[kind].rows;
         if (rows)
-            parts[count++] =
-                (Stretch){kind, 0, rows, gradients, attention_qkv_width(back->network)};
+            parts[count++] = (Stretch){kind, 0, rows, gradients, block_qkv_width(back->network, shape)};
         gradients += rows;
     }
-    back->half = &attending;
-    return cross_last_matrix(back, error) &&
-           attention_backward(back->block, back->batch, &back->tape->kept, back->tape->qkv_gradient,
-                              back->runtime, error) &&
+    return enter_stage(back, TAP_ATTENTION_OUTPUT, error) && cross_last_matrix(back, error) &&
+           (shape->recurrent
+                ? delta_net_backward(back->block, back->batch, tape->qkv_gradient, back->runtime, error)
+                : attention_backward(back->block, back->batch, &tape->kept, tape->qkv_gradient,
+                                     tape->gradients.keys, back->runtime, error)) &&
            cross_first_matrices(back, parts, count, error);
 }
 
 bool block_backward(const Block *block, TokenBatch *batch, Tape *tape, float *gradient,
                     const GradientObserver *observer, const Runtime *runtime, GError **error)
 {
-    Return back = {block, block->network, batch,    batch->sequences * batch->length,
-                   tape,  gradient,       observer, runtime,
-                   NULL};
-    return feed_backward(&back, error) && attend_backward(&back, error);
+    Return back = {block, block->network, batch, batch->sequences * batch->length,
+                   tape, gradient, observer, runtime, TAP_NONE};
+    return (!block->network->input_width || admit_backward(&back, error)) &&
+           feed_backward(&back, error) && mix_backward(&back, error);
 }

@@ -25,7 +25,7 @@ typedef struct {
  * their gradients have one order. */
 typedef struct {
     const Block *block;
-    const NetworkBlock *shape;
+    const BlockShape *shape;
     size_t key_head, tokens, position, width, stride;
     const float *qkv;
     float *mixed, *qkv_gradient;
@@ -55,7 +55,7 @@ static DeltaRows take_rows(float **next, size_t tokens, size_t width)
 
 static bool group_start(Group *group, const DeltaNet *net, size_t task, GError **error)
 {
-    const NetworkBlock *shape = block_shape(net->block);
+    const BlockShape *shape = block_shape(net->block);
     const TokenBatch *batch = net->batch;
     size_t sequence = task / shape->kv_heads, tokens = batch->length, width = shape->head_width;
     size_t stride = delta_net_qkv_width(shape), size = tokens * width;
@@ -93,7 +93,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Group, group_clear)
 
 static size_t head_in(const Group *group, size_t member)
 {
-    const NetworkBlock *shape = group->shape;
+    const BlockShape *shape = group->shape;
     return group->block->network->export->heads_grouped
                ? group->key_head * (shape->heads / shape->kv_heads) + member
                : member * shape->kv_heads + group->key_head;
@@ -112,7 +112,7 @@ static void load_taps(const Group *group, const Channels *channels)
 /* The cache has a ring of the last positions' inputs. */
 static float *remembered(const Group *group, size_t position)
 {
-    const NetworkBlock *shape = group->shape;
+    const BlockShape *shape = group->shape;
     return group->cache + shape->heads * group->width * group->width +
            position % shape->convolution * delta_net_channels(shape);
 }
@@ -195,11 +195,6 @@ static Places places_of(const Group *group, size_t head)
     size_t gates = delta_net_channels(group->shape), heads = group->shape->heads;
     size_t decay = gates + heads * group->width + head;
     return (Places){gates + head * group->width, decay, decay + heads};
-}
-
-static float logistic(float x)
-{
-    return 1 / (1 + expf(-x));
 }
 
 static float head_value(const Group *group, ModuleKind kind, size_t head)

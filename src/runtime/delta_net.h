@@ -9,18 +9,18 @@
 #include "runtime/block.h"
 
 /* Those that are convolved. */
-static inline size_t delta_net_channels(const NetworkBlock *shape)
+static inline size_t delta_net_channels(const BlockShape *shape)
 {
     return (2 * shape->kv_heads + shape->heads) * shape->head_width;
 }
 
-static inline size_t delta_net_qkv_width(const NetworkBlock *shape)
+static inline size_t delta_net_qkv_width(const BlockShape *shape)
 {
     return delta_net_channels(shape) + shape->heads * (shape->head_width + 2);
 }
 
 /* What a sequence keeps from one batch to the next: every head's state, and its last inputs. */
-static inline size_t delta_net_cache_floats(const NetworkBlock *shape)
+static inline size_t delta_net_cache_floats(const BlockShape *shape)
 {
     return shape->heads * shape->head_width * shape->head_width +
            shape->convolution * delta_net_channels(shape);

@@ -8,22 +8,35 @@
 /* A pass against the probe, for attention, the other row kernels and reading. */
 #define PASS_SLOWNESS 1.15
 
+/* With a state, for each token: it decays, recalls, learns and answers. */
+enum { RECURRENCE_PRODUCTS = 4 };
 enum { PROBE_ROWS = 512, PROBE_WIDTH = 1024, PROBE_TRIES = 3, PROGRAM_BYTES = 64 << 20 };
+
+Forecast forecast_carried(const Network *network, size_t count, size_t length, const Runtime *runtime)
+{
+    uint64_t bytes = count * length * carried_stream_floats(network) * sizeof(float);
+    uint64_t resident = MIN(bytes, runtime->memory);
+    return (Forecast){.memory = resident, .disk = bytes - resident};
+}
 
 Forecast forecast_forward(const Network *network, size_t count, size_t length,
                           const Runtime *runtime)
 {
-    uint64_t largest = 0;
-    for (size_t i = 0; i < network->block_count; i++)
+    uint64_t largest = 0, mixing = 0;
+    for (size_t i = 0; i < network->block_count; i++) {
+        const BlockShape *shape = &network->blocks[i].shape;
         largest = MAX(largest, network->blocks[i].weight_count);
-    uint64_t attention = network->block_count * network->heads * network->head_width * length;
+        mixing += block_mixed_width(network, shape) *
+                  (shape->recurrent ? RECURRENCE_PRODUCTS * shape->head_width : length);
+    }
     uint64_t sequence_bytes = length * network->width * sizeof(float);
     size_t resident = streams_resident(count, length, network->width, runtime);
+    Forecast carried = forecast_carried(network, count, length, runtime);
     return (Forecast){
-        .operations = 2.0 * (double)(count * length) * (double)(network->block_weights + attention),
-        .memory = PROGRAM_BYTES + largest * sizeof(float) + resident * sequence_bytes +
+        .operations = 2.0 * (double)(count * length) * (double)(network->block_weights + mixing),
+        .memory = PROGRAM_BYTES + largest * sizeof(float) + resident * sequence_bytes + carried.memory +
                   MIN(runtime->batch, count) * length * batch_token_bytes(network),
-        .disk = (count - resident) * sequence_bytes,
+        .disk = (count - resident) * sequence_bytes + carried.disk,
     };
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/forward.h"
 
 #include "base/integers.h"
+#include "runtime/block_inputs.h"
 #include "runtime/kernels/row_kernels.h"
 
 #include <string.h>
@@ -69,7 +70,9 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
     size_t length = sequences->length, width = network->width;
     g_auto(Weights) positions = {0};
     g_autofree float *rows = runtime_floats(length * width, error);
-    if (!rows || !weights_read(&positions, network->positions, 0, length, runtime, error))
+    g_auto(BlockInputs) inputs = {0};
+    if (!rows || !weights_read(&positions, network->positions, 0, length, runtime, error) ||
+        !block_inputs_start(&inputs, network, length, runtime, error))
         return false;
     for (size_t sequence = 0; sequence < sequences->count; sequence++) {
         for (size_t i = 0; i < length; i++) {
@@ -77,7 +80,9 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
             forward_embed_token(network, gathered->rows + place * width, &positions, i,
                                 rows + i * width);
         }
-        if (!streams_write(streams, sequence, 1, rows, error))
+        if (!streams_write(streams, sequence, 1, rows, error) ||
+            !block_inputs_find(&inputs, sequences->tokens + sequence * length, 1, rows, length, runtime, error) ||
+            !block_inputs_store(&inputs, streams, sequence, error))
             return false;
     }
     return true;
@@ -92,7 +97,7 @@ Streams *forward_embed(const Network *network, const Sequences *sequences, const
         streams_new(sequences->count, sequences->length, network->width, runtime, error);
     g_autofree uint32_t *places = g_new0(uint32_t, network->vocabulary);
     Gathered gathered = {network->embedding.weight->view, places, NULL};
-    bool done = streams && gather(&gathered, network, sequences, runtime, error) &&
+    bool done = streams && carried_start(streams, network, runtime, error) && gather(&gathered, network, sequences, runtime, error) &&
                 fill(streams, network, sequences, &gathered, runtime, error);
     g_free(gathered.rows);
     return done ? g_steal_pointer(&streams) : NULL;
@@ -105,24 +110,18 @@ TokenBatch *forward_batch(const Network *network, const Streams *streams, const 
                      error);
 }
 
-static bool take_batch(TokenBatch *batch, const Streams *streams, size_t first,
-                       const Runtime *runtime, GError **error)
-{
-    batch->sequences = MIN(runtime->batch, streams->count - first);
-    return streams_read(streams, first, batch->sequences, batch->residual, error);
-}
-
 bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
                    const Observer *observer, Tap last, const Runtime *runtime, GError **error)
 {
     uint64_t weights = block->network->blocks[block->index].weight_count;
     for (size_t first = 0; first < streams->count; first += batch->sequences) {
-        if (!take_batch(batch, streams, first, runtime, error) ||
+        batch->sequences = MIN(runtime->batch, streams->count - first);
+        if (!batch_read(batch, streams, block->index, first, error) ||
             !block_apply(block, batch, observer, last, runtime, error))
             return false;
         if (last != TAP_NONE)
             continue;
-        if (!streams_write(streams, first, batch->sequences, batch->residual, error))
+        if (!batch_write(batch, streams, block->index, first, error))
             return false;
         runtime->progress->done +=
             portion(weights, first, first + batch->sequences, streams->count);
@@ -138,7 +137,8 @@ bool forward_finish(Streams *streams, TokenBatch *batch, const Observer *observe
     if (!weights_read(&norm, network->output_norm, 0, 0, runtime, error))
         return false;
     for (size_t first = 0; first < streams->count; first += batch->sequences) {
-        if (!take_batch(batch, streams, first, runtime, error))
+        batch->sequences = MIN(runtime->batch, streams->count - first);
+        if (!streams_read(streams, first, batch->sequences, batch->residual, error))
             return false;
         Inputs inputs = {NULL, TAP_OUTPUT, batch->normed, batch->sequences * batch->length,
                          network->width};
@@ -165,6 +165,7 @@ Streams *forward_run(const Network *network, const Sequences *sequences, const O
             (observer && observer->block_done &&
              !observer->block_done(observer->context, &block, error)))
             return NULL;
+    carried_drop(streams);
     return forward_finish(streams, batch, observer, runtime, error) ? g_steal_pointer(&streams)
                                                                     : NULL;
 }

@@ -1,6 +1,6 @@
 #include "runtime/generate.h"
 
-#include "runtime/attention.h"
+#include "runtime/block_inputs.h"
 #include "runtime/forward.h"
 #include "runtime/kernels/row_kernels.h"
 
@@ -16,8 +16,8 @@ typedef struct {
     Block *blocks;
     Weights positions, norm, output;
     TokenBatch *batch;
-    float *caches; /* block after block */
-    size_t cache_length;
+    BlockInputs inputs;
+    float **caches; /* each block's; NULL for one that borrows another's */
     float *logits;
 
     uint32_t *tokens; /* of the sequences being written */
@@ -27,7 +27,9 @@ typedef struct {
 Forecast generate_forecast(const Network *network, size_t count, size_t length, size_t together)
 {
     uint64_t weights = generate_step_work(network);
-    uint64_t cached = network->block_count * length * attention_cache_width(network);
+    uint64_t cached = 0;
+    for (size_t i = 0; i < network->block_count; i++)
+        cached += block_cache_floats(&network->blocks[i].shape, length);
     return (Forecast){
         .operations = DECODING_SLOWNESS * 2 * (double)(count * length) * (double)weights,
         .memory = sizeof(float) * (weights + MIN(together, count) * (cached + network->vocabulary)),
@@ -36,8 +38,11 @@ Forecast generate_forecast(const Network *network, size_t count, size_t length, 
 
 static void writer_clear(Writer *writer)
 {
-    for (size_t i = 0; i < writer->network->block_count; i++)
+    for (size_t i = 0; i < writer->network->block_count; i++) {
         block_clear(&writer->blocks[i]);
+        g_free(writer->caches[i]);
+    }
+    block_inputs_clear(&writer->inputs);
     g_free(writer->blocks);
     weights_clear(&writer->positions);
     weights_clear(&writer->norm);
@@ -52,14 +57,16 @@ static bool writer_load(Writer *writer, size_t together, size_t length, GError *
 {
     const Network *network = writer->network;
     const Runtime *runtime = writer->runtime;
-    writer->cache_length = together * length * attention_cache_width(network);
     if (!(writer->batch = batch_new(network, together, 1, length, error)) ||
-        !(writer->caches = runtime_floats(network->block_count * writer->cache_length, error)) ||
+        !block_inputs_start(&writer->inputs, network, together, runtime, error) ||
         !(writer->logits = runtime_floats(together * network->vocabulary, error)))
         return false;
-    for (size_t i = 0; i < network->block_count; i++)
-        if (!block_read(&writer->blocks[i], network, i, runtime, error))
+    for (size_t i = 0; i < network->block_count; i++) {
+        size_t cached = together * block_cache_floats(&network->blocks[i].shape, length);
+        if (!block_read(&writer->blocks[i], network, i, runtime, error) ||
+            (cached && !(writer->caches[i] = runtime_floats(cached, error))))
             return false;
+    }
     return weights_read(&writer->positions, network->positions, 0, length, runtime, error) &&
            weights_read(&writer->norm, network->output_norm, 0, 0, runtime, error) &&
            weights_read(&writer->output, network->output, 0, 0, runtime, error);
@@ -102,10 +109,14 @@ static bool step(Writer *writer, bool samples, GError **error)
     const Network *network = writer->network;
     const Runtime *runtime = writer->runtime;
     TokenBatch *batch = writer->batch;
-    if (!runtime_spread(runtime, batch->sequences, embed, writer, error))
+    if (!runtime_spread(runtime, batch->sequences, embed, writer, error) ||
+        !block_inputs_find(&writer->inputs, writer->tokens + batch->position, batch->longest,
+                           batch->residual, batch->sequences, runtime, error))
         return false;
     for (size_t i = 0; i < network->block_count; i++) {
-        batch->cache = writer->caches + i * writer->cache_length;
+        const BlockShape *shape = &network->blocks[i].shape;
+        batch->cache = writer->caches[shape->borrows ? shape->lender : i];
+        block_inputs_take(&writer->inputs, i, batch->sequences, batch->carried.inputs);
         if (!block_apply(&writer->blocks[i], batch, NULL, TAP_NONE, runtime, error))
             return false;
     }
@@ -120,7 +131,8 @@ static bool step(Writer *writer, bool samples, GError **error)
 bool generate(const Network *network, Sequences *sequences, size_t given, size_t together,
               const Runtime *runtime, GError **error)
 {
-    g_auto(Writer) writer = {network, runtime, .blocks = g_new0(Block, network->block_count)};
+    g_auto(Writer) writer = {network, runtime, .blocks = g_new0(Block, network->block_count),
+ .caches = g_new0(float *, network->block_count)};
     if (!writer_load(&writer, MIN(together, sequences->count), sequences->length, error))
         return false;
     TokenBatch *batch = writer.batch;

@@ -9,8 +9,8 @@ enum { INNER_ARRAYS = 4 };
 
 static uint64_t token_floats(const Network *network)
 {
-    return network->width + network->experts +
-           network->experts_used * (1 + network->width + INNER_ARRAYS * network->expert_width);
+    return 3 * network->width + network->experts +
+           network->experts_used * (2 + network->width + INNER_ARRAYS * network->expert_width);
 }
 
 uint64_t mixture_token_bytes(const Network *network)
@@ -37,6 +37,9 @@ Mixture *mixture_new(const Network *network, size_t tokens, GError **error)
     mixture->slopes = mixture->active + inner;
     mixture->scores = mixture->slopes + inner;
     mixture->shares = mixture->scores + tokens * network->experts;
+    mixture->chances = mixture->shares + visits;
+    mixture->routed = mixture->chances + visits;
+    mixture->outputs = mixture->routed + tokens * network->width;
     return mixture;
 }
 
@@ -85,7 +88,7 @@ static void choose_experts(const void *context, size_t token)
     row_kernels()->softmax(scores, used, 1, 0);
 }
 
-static void sort_visits(Mixture *mixture)
+static void sort_visits(Mixture *mixture, const float *scales)
 {
     size_t experts = mixture->network->experts, used = mixture->network->experts_used;
     g_autofree size_t *next = g_new0(size_t, experts);
@@ -97,27 +100,47 @@ static void sort_visits(Mixture *mixture)
     }
     for (size_t token = 0; token < mixture->tokens; token++) {
         for (size_t i = 0; i < used; i++) {
-            size_t visit = next[mixture->visits[token * used + i]]++;
+            size_t expert = mixture->visits[token * used + i], visit = next[expert]++;
             mixture->visits[token * used + i] = (uint32_t)visit;
             mixture->visitors[visit] = (uint32_t)token;
-            mixture->shares[visit] = mixture->scores[token * experts + i];
+            mixture->chances[visit] = mixture->scores[token * experts + i];
+            mixture->shares[visit] = mixture->chances[visit] * (scales ? scales[expert] : 1);
         }
     }
 }
 
-bool mixture_route(Mixture *mixture, const Block *block, const float *inputs, size_t sequences,
-                   size_t length, const Runtime *runtime, GError **error)
+static bool find_inputs(const Block *block, const TokenBatch *batch, const Runtime *runtime, GError **error)
+{
+    const Network *network = block->network;
+    const Mixture *mixture = batch->mixture;
+    size_t count = mixture->tokens * network->width;
+    if (!block->modules[MODULE_ROUTER_NORM].tensor) {
+        memcpy(mixture->inputs, batch->normed, count * sizeof(float));
+        return true;
+    }
+    if (!weights_normalise_rows(&block->modules[MODULE_EXPERT_NORM], network, batch->residual,
+                                mixture->tokens, mixture->inputs, runtime, error) ||
+        !weights_normalise_rows(&block->modules[MODULE_ROUTER_NORM], network, batch->residual,
+                                mixture->tokens, mixture->routed, runtime, error))
+        return false;
+    row_kernels()->scale(mixture->routed, count, mixture_router_scale(network));
+    return true;
+}
+
+bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *runtime, GError **error)
 {
     /* Close scores would change places in BF16. */
     Runtime exact = *runtime;
     exact.float32 = true;
-    mixture->tokens = sequences * length;
-    mixture->length = length;
-    if (!weights_multiply(&block->modules[MODULE_ROUTER], inputs, mixture->tokens, mixture->scores,
+    Mixture *mixture = batch->mixture;
+    mixture->tokens = batch->sequences * batch->length;
+    mixture->length = batch->length;
+    if (!find_inputs(block, batch, runtime, error) ||
+        !weights_multiply(&block->modules[MODULE_ROUTER], mixture_routed(mixture, block), mixture->tokens, mixture->scores,
                           block->network->experts, &exact, error) ||
         !runtime_each_row(runtime, mixture->tokens, choose_experts, mixture, error))
         return false;
-    sort_visits(mixture);
+    sort_visits(mixture, block->modules[MODULE_EXPERT_SCALE].values);
     return true;
 }
 
@@ -174,11 +197,9 @@ static void activate_row(const void *context, size_t visit)
                             mixture->network->activation == ACTIVATION_GELU);
 }
 
-bool mixture_expand(Mixture *mixture, const Block *block, const float *inputs,
-                    const Runtime *runtime, GError **error)
+bool mixture_expand(Mixture *mixture, const Block *block, const Runtime *runtime, GError **error)
 {
-    memcpy(mixture->inputs, inputs, mixture->tokens * block->network->width * sizeof *inputs);
-    return mixture_scatter(mixture, inputs, false, runtime, error) &&
+    return mixture_scatter(mixture, mixture->inputs, false, runtime, error) &&
            experts_multiply(mixture, &block->modules[MODULE_EXPERT_GATE], mixture->wide,
                             mixture->gate, runtime, error) &&
            experts_multiply(mixture, &block->modules[MODULE_EXPERT_UP], mixture->wide, mixture->up,

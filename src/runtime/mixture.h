@@ -7,6 +7,8 @@
 #include "base/search.h"
 #include "runtime/block.h"
 
+#include <math.h>
+
 /* A visit is one token's to one expert. Visits are in the order of their experts, then of their
  * tokens. */
 struct Mixture {
@@ -15,10 +17,12 @@ struct Mixture {
     uint64_t *starts;      /* each expert's first visit, and at last the number of all */
     uint32_t *visitors;    /* each visit's token */
     uint32_t *visits;      /* each token's, `experts_used` of them */
-    float *shares;         /* each visit's */
+    float *chances, *shares; /* each visit's: from the softmax, and times its expert's scale */
 
     /* A row for each token. On the way back each becomes its gradient. */
     float *inputs, *scores;
+    float *routed; /* the router's inputs, where it has a norm of its own */
+    float *outputs; /* where they are not added straight to the dense ones */
     /* A row for each visit. `wide` is of the network's width: the inputs, then the outputs. */
     float *wide, *gate, *up, *active;
     float *slopes; /* on the way back: the gradient of `active`, then of `gate` */
@@ -42,12 +46,22 @@ static inline size_t mixture_expert_of(const Mixture *mixture, size_t visit)
  * runs, so that the size of a batch changes nothing. */
 size_t mixture_run_end(const Mixture *mixture, size_t expert, size_t first);
 
-/* The steps forward. `inputs` and `outputs` have a row for each token. */
+static inline float *mixture_routed(const Mixture *mixture, const Block *block)
+{
+    return block->modules[MODULE_ROUTER_NORM].tensor ? mixture->routed : mixture->inputs;
+}
 
-bool mixture_route(Mixture *mixture, const Block *block, const float *inputs, size_t sequences,
-                   size_t length, const Runtime *runtime, GError **error);
-bool mixture_expand(Mixture *mixture, const Block *block, const float *inputs,
-                    const Runtime *runtime, GError **error);
+/* What follows the router's own norm. */
+static inline float mixture_router_scale(const Network *network)
+{
+    return 1 / sqrtf((float)network->width);
+}
+
+/* The steps forward. `outputs` has a row for each token. */
+
+/* Finds the inputs and the visits of the mixture of a batch that has come to TAP_UP. */
+bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *runtime, GError **error);
+bool mixture_expand(Mixture *mixture, const Block *block, const Runtime *runtime, GError **error);
 /* Adds to `outputs`. */
 bool mixture_contract(Mixture *mixture, const Block *block, float *outputs, const Runtime *runtime,
                       GError **error);

@@ -25,7 +25,7 @@ static void find_score_gradients(const void *context, size_t token)
         total += scores[mixture_expert_of(mixture, visits[i])] = row_kernels()->dot(
             mixture->slopes + visits[i] * width, mixture->active + visits[i] * width, width);
     for (size_t i = 0; i < network->experts_used; i++)
-        scores[mixture_expert_of(mixture, visits[i])] -= mixture->shares[visits[i]] * total;
+        scores[mixture_expert_of(mixture, visits[i])] -= mixture->chances[visits[i]] * total;
 }
 
 static void activation_row(const void *context, size_t visit)
@@ -67,6 +67,15 @@ static bool cross_gate_and_up(const Mixture *mixture, const Block *block,
                                  mixture->wide, true, runtime, error);
 }
 
+static bool cross_router(const Mixture *mixture, const Block *block, const Runtime *runtime, GError **error)
+{
+    float *routed = mixture_routed(mixture, block);
+    if (routed != mixture->inputs)
+        memset(mixture->inputs, 0, mixture->tokens * block->network->width * sizeof(float));
+    return weights_multiply_back(&block->modules[MODULE_ROUTER], mixture->scores,
+                                 block->network->experts, mixture->tokens, routed, false, runtime, error);
+}
+
 bool mixture_backward(Mixture *mixture, const Block *block, const float *gradient,
                       const GradientObserver *observer, const Runtime *runtime, GError **error)
 {
@@ -75,8 +84,6 @@ bool mixture_backward(Mixture *mixture, const Block *block, const float *gradien
            runtime_each_row(runtime, mixture_visit_count(mixture), activation_row, mixture,
                             error) &&
            cross_gate_and_up(mixture, block, observer, runtime, error) &&
-           weights_multiply_back(&block->modules[MODULE_ROUTER], mixture->scores,
-                                 block->network->experts, mixture->tokens, mixture->inputs, false,
-                                 runtime, error) &&
+           cross_router(mixture, block, runtime, error) &&
            mixture_gather(mixture, mixture->inputs, false, runtime, error);
 }

@@ -31,7 +31,7 @@ Streams *streams_new(size_t count, size_t length, size_t width, const Runtime *r
 {
     g_autoptr(Streams) streams = g_new(Streams, 1);
     size_t resident = streams_resident(count, length, width, runtime);
-    *streams = (Streams){count, length, width, resident, NULL, {-1, NULL, "activations"}};
+    *streams = (Streams){count, length, width, resident, .file = {-1, NULL, "activations"}};
     if (!(streams->memory = runtime_floats(resident * length * width, error)) ||
         (resident < count && !open_file(streams, runtime->folder, error)))
         return NULL;
@@ -42,6 +42,8 @@ void streams_free(Streams *streams)
 {
     if (!streams)
         return;
+    streams_free(streams->keys);
+    streams_free(streams->inputs);
     spill_close(&streams->file);
     g_free(streams->memory);
     g_free(streams);

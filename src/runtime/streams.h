@@ -5,12 +5,15 @@
 #include "base/spill.h"
 #include "runtime/runtime.h"
 
-typedef struct {
+typedef struct Streams Streams;
+struct Streams {
     size_t count, length, width;
     size_t resident; /* how many sequences are in `memory` */
     float *memory;
     Spill file; /* the others */
-} Streams;
+    /* Each is NULL, or its own, for what else passes between blocks; see carried.h. */
+    Streams *keys, *inputs;
+};
 
 /* Fails at once if the disk has no room. */
 Streams *streams_new(size_t count, size_t length, size_t width, const Runtime *runtime,

@@ -46,7 +46,7 @@ bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size
         weights_clear(weights);
         return true;
     }
-    const View *view = module.weight->view;
+    const View *view = module.half ? module.half : module.weight->view;
     if (view->shape.rank == 3 && rows == 0) {
         weights_clear(weights);
         *weights = (Weights){module.weight, view->shape.dims[1], view->columns, .stack = view};

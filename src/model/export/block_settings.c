@@ -46,17 +46,12 @@ uint32_t block_settings_select_next(const Architecture *architecture, uint32_t f
     return WHOLE_MODEL;
 }
 
-char *block_settings_source_name(const Architecture *architecture, char *usual)
+char *block_settings_ordinary_name(const Architecture *architecture, const char *name)
 {
-    const json_t *head = head_of(architecture);
-    if (!head || !settings_flag(architecture->config, "multi_token", false))
-        return usual;
-    ShortText own = text_short("layers.%u.", settings_count(architecture->config, "block") - 1);
-    if (!g_str_has_prefix(usual, own.text))
-        return usual;
-    char *name = g_strconcat(member_text(head, "block"), usual + strlen(own.text), NULL);
-    g_free(usual);
-    return name;
+    const char *prefix = member_text(head_of(architecture), "block");
+    if (!prefix || !g_str_has_prefix(name, prefix))
+        return NULL;
+    return g_strdup_printf("layers.%u.%s", ordinary_blocks(architecture), name + strlen(prefix));
 }
 
 /* transformers does not load the head, so a fine-tune loses it and keeps its setting. */

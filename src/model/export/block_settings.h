@@ -19,6 +19,6 @@ void block_settings_select(const Architecture *architecture, uint32_t block);
 uint32_t block_settings_select_next(const Architecture *architecture, uint32_t first,
                                     const char *condition);
 
-/* A new string: the source's name for a tensor of the selected block, given the name that it has in
- * an ordinary block. It takes `usual`. */
-char *block_settings_source_name(const Architecture *architecture, char *usual);
+/* For a tensor of the multi-token head's block, a new string: the name that it would have in an
+ * ordinary block after the last. Otherwise NULL. */
+char *block_settings_ordinary_name(const Architecture *architecture, const char *name);

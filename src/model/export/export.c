@@ -41,15 +41,26 @@ bool export_check_decodable(const Model *model, GError **error)
     return true;
 }
 
-Export *export_gguf(const Model *model, GError **error)
+static Export *convert(const Model *model, bool heads_grouped, GError **error)
 {
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    export->heads_grouped = heads_grouped;
     export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
     bool done = model->metadata ? export_from_gguf(export, error)
                 : json_object_get(model->config, "model_type")
                     ? export_from_folder(export, error)
                     : export_from_bare_tensors(export, error);
     return done ? g_steal_pointer(&export) : NULL;
+}
+
+Export *export_gguf(const Model *model, GError **error)
+{
+    return convert(model, false, error);
+}
+
+Export *export_gguf_to_run(const Model *model, GError **error)
+{
+    return convert(model, !model->metadata, error);
 }
 
 void export_free(Export *export)

@@ -68,6 +68,7 @@ typedef struct {
     /* What a folder's tokenizer first does to text, for which GGUF has no key. */
     bool normalizes;
     GNormalizeMode normal_form;
+    bool heads_grouped; /* recurrent heads are in the source's order; see model/tiled.h */
 
     /* The other formats. Each may be NULL. */
     json_t *config;           /* config.json, with no word of quantization */
@@ -88,6 +89,8 @@ typedef struct {
 /* Each refuses whatever the format or its readers could not hold. The model must outlive the
  * result. */
 Export *export_gguf(const Model *model, GError **error);
+/* The same, only to be run: a matrix's columns stay as the other formats have them. */
+Export *export_gguf_to_run(const Model *model, GError **error);
 /* For the formats that keep the source's own tensors, but for ComfyUI's. */
 Export *export_layers(const Model *model, const Format *format, GError **error);
 /* `family` is a name, auto, none, or the path of a user's file of families. */

@@ -102,7 +102,9 @@ static void set_keys(Export *export, const Architecture *architecture)
     json_object_foreach (architecture_part(architecture, "metadata"), key, rule) {
         if (settings_hold(config, member_text(rule, "when")))
             set_key(export, architecture, key, rule);
-        else if (json_is_true(json_object_get(rule, "else_zero")))
+        else if (json_object_get(rule, "else_zero") && member_text(rule, "real"))
+            architecture_set_real(architecture, export->metadata, key, 0);
+        else if (json_object_get(rule, "else_zero"))
             architecture_set_count(architecture, export->metadata, key, 0);
     }
 }

@@ -3,6 +3,7 @@ libengine_a_SOURCES += \
 	src/model/demo_weights.c src/model/demo_weights.h \
 	src/model/export/architecture.c src/model/export/architecture.h \
 	src/model/export/block_settings.c src/model/export/block_settings.h \
+	src/model/export/block_shapes.c src/model/export/block_shapes.h \
 	src/model/export/bpe_tables.c src/model/export/bpe_tables.h \
 	src/model/export/chat_template.c src/model/export/chat_template.h \
 	src/model/export/export.c src/model/export/export.h \
@@ -30,6 +31,10 @@ embedded_data += \
 	data/architectures/gemma2.json \
 	data/architectures/gemma3.json \
 	data/architectures/gemma3_text.json \
+	data/architectures/gemma4.json \
+	data/architectures/gemma4_text.json \
+	data/architectures/gemma4_unified.json \
+	data/architectures/gemma4_unified_text.json \
 	data/architectures/gpt2.json \
 	data/architectures/granite.json \
 	data/architectures/granitemoe.json \
@@ -39,6 +44,10 @@ embedded_data += \
 	data/architectures/phi3.json \
 	data/architectures/qwen2.json \
 	data/architectures/qwen3.json \
+	data/architectures/qwen3_5.json \
+	data/architectures/qwen3_5_moe.json \
+	data/architectures/qwen3_5_moe_text.json \
+	data/architectures/qwen3_5_text.json \
 	data/architectures/qwen3_moe.json \
 	data/decoder.json \
 	data/experts.json \

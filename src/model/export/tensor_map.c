@@ -1,7 +1,9 @@
 #include "model/export/tensor_map.h"
 
+#include "model/export/block_settings.h"
 #include "model/export/spellings.h"
 #include "model/export/tensor_table.h"
+#include "model/tiled.h"
 #include "model/transforms.h"
 
 #include <string.h>
@@ -29,6 +31,8 @@ static bool index_tensors(Mapping *mapping, GError **error)
     for (size_t i = 0; i < model->tensor_count; i++) {
         Tensor *tensor = &model->tensors[i];
         const char *name = without_prefix(mapping->architecture, tensor->name);
+        char *renamed = block_settings_ordinary_name(mapping->architecture, name);
+        name = renamed ? tensor_table_keep(mapping->export, renamed) : name;
         const Tensor *twin = g_hash_table_lookup(mapping->holdings.by_name, name);
         if (twin)
             return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
@@ -55,6 +59,10 @@ static const View *transformed(const Mapping *mapping, const ExportTensor *tenso
         return view;
     if (strcmp(transform, "add_one") == 0)
         return tensor_table_keep(export, view_new_shifted(view, 1));
+    if (strcmp(transform, "negative_exponential") == 0)
+        return tensor_table_keep(export, view_new_negative_exponential(view));
+    if (strcmp(transform, "matrix_of_rows") == 0)
+        return tensor_table_keep(export, view_new_matrix_of_rows(view));
     if (strcmp(transform, "interleave_heads") == 0)
         return tensor_table_keep(
             export,
@@ -68,25 +76,71 @@ static const View *transformed(const Mapping *mapping, const ExportTensor *tenso
     return NULL;
 }
 
-static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule, GError **error)
+static const View *tiled(const Mapping *mapping, const View *view, const json_t *rule)
+{
+    Settings *config = mapping->architecture->config;
+    const json_t *sizes = architecture_part(mapping->architecture, "tiling");
+    const char *of_columns = member_text(rule, "tiled_columns");
+    const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
+    if (!width || mapping->export->heads_grouped)
+        return view;
+    Tiling tiling = {settings_count(config, member_text(sizes, "heads")),
+                     settings_count(config, member_text(sizes, "keys")),
+                     settings_count(config, width), of_columns != NULL};
+    return tiling.heads == tiling.keys
+               ? view
+               : tensor_table_keep(mapping->export, view_new_tiled(view, tiling));
+}
+
+/* transformers passes over such a tensor too. */
+static void drop_if_stored(const Mapping *mapping, const json_t *rule, uint32_t block)
+{
+    g_autofree char *name = name_in_block(member_text(rule, "source"), block);
+    const Tensor *stored = g_hash_table_lookup(mapping->holdings.by_name, name);
+    if (stored)
+        holdings_claim(&mapping->holdings, stored);
+}
+
+/* For some blocks that have the selected settings. */
+static bool apply_rule_to(Mapping *mapping, const char *target, const json_t *rule, uint32_t first,
+                          uint32_t count, GError **error)
 {
     Export *export = mapping->export;
-    const json_t *description = mapping->architecture->description;
     Settings *config = mapping->architecture->config;
-    uint32_t copies =
-        strstr(target, BLOCK_MARK) ? settings_count(config, member_text(description, "blocks")) : 1;
+    if (!settings_hold(config, member_text(rule, "when"))) {
+        for (uint32_t i = 0; json_object_get(rule, "else_dropped") && i < count; i++)
+            drop_if_stored(mapping, rule, first + i);
+        return true;
+    }
     Shape shape = expected_shape(config, json_object_get(rule, "shape"));
     if (!settings_ok(config, error))
         return false;
 
-    for (uint32_t block = 0; block < copies; block++) {
+    for (uint32_t block = first; block - first < count; block++) {
         ExportTensor tensor = {.name = tensor_table_keep(export, name_in_block(target, block))};
         if (!spellings_find(&mapping->holdings, rule, block, &shape, &tensor, error) ||
             !(tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error)))
             return false;
+        tensor.view = tiled(mapping, tensor.view, rule);
         tensor_table_add(export, tensor);
     }
     return true;
+}
+
+static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule, GError **error)
+{
+    const Architecture *architecture = mapping->architecture;
+    bool in_blocks = strstr(target, BLOCK_MARK) != NULL;
+    uint32_t count = in_blocks ? block_settings_count(architecture) : 1;
+    if (!in_blocks || !architecture->blocks)
+        return apply_rule_to(mapping, target, rule, 0, count, error);
+    bool done = true;
+    for (uint32_t block = 0; done && block < count; block++) {
+        block_settings_select(architecture, block);
+        done = apply_rule_to(mapping, target, rule, block, 1, error);
+    }
+    block_settings_select(architecture, WHOLE_MODEL);
+    return done;
 }
 
 /* Compares a spread of rows: reading both whole would hold up the opening of every such model, and
@@ -139,12 +193,26 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
     return true;
 }
 
+static void warn_of_other_senses(Export *export, size_t tensors, uint64_t weights, bool hears)
+{
+    const Model *model = export->model;
+    g_autofree char *folder = g_canonicalize_filename(model->folder, NULL);
+    g_autofree char *word = text_shell_word(folder);
+    warnings_add(export->warnings,
+                 "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
+                 "make their mmproj file, run in llama.cpp's folder: "
+                 "python3 convert_hf_to_gguf.py --mmproj %s",
+                 model->path, tensors, hears ? " and audio" : "", text_plural(tensors),
+                 text_count(weights).text, word);
+}
+
 static bool account_for_the_rest(const Mapping *mapping, GError **error)
 {
     const Architecture *architecture = mapping->architecture;
     const Model *model = mapping->export->model;
-    size_t vision_tensors = 0;
-    uint64_t vision_weights = 0;
+    size_t other_tensors = 0;
+    uint64_t other_weights = 0;
+    bool hears = false;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
         if (mapping->holdings.claimed[i])
@@ -152,20 +220,18 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
         const char *name = without_prefix(architecture, tensor->name);
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name))
             continue;
-        if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
+        if (list_has_pattern_for(architecture_part(architecture, "audio"), name))
+            hears = true;
+        else if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
             return status_fail(error,
                                "%s: tensor %s has no place in the %s model that config.json "
                                "describes; correct config.json, or remove the tensor",
                                model->path, tensor->name, architecture->name);
-        vision_tensors++;
-        vision_weights += shape_elements(&tensor->view->shape);
+        other_tensors++;
+        other_weights += shape_elements(&tensor->view->shape);
     }
-    if (vision_tensors > 0)
-        warnings_add(mapping->export->warnings,
-                     "%s: left out %zu vision tensor%s (%s weights), so the file reads text only; "
-                     "llama.cpp's convert_hf_to_gguf.py --mmproj makes the companion for images",
-                     model->path, vision_tensors, text_plural(vision_tensors),
-                     text_count(vision_weights).text);
+    if (other_tensors > 0)
+        warn_of_other_senses(mapping->export, other_tensors, other_weights, hears);
     return true;
 }
 
@@ -181,8 +247,7 @@ bool tensor_map_export(Export *export, const Architecture *architecture, GError 
     const char *target;
     json_t *rule;
     json_object_foreach (architecture_part(architecture, "tensors"), target, rule) {
-        bool wanted = settings_hold(architecture->config, member_text(rule, "when")) &&
-                      !(tied && strcmp(target, GGUF_OUTPUT) == 0);
+        bool wanted = !(tied && strcmp(target, GGUF_OUTPUT) == 0);
         if (wanted && !apply_rule(&mapping, target, rule, error))
             return false;
     }

@@ -58,13 +58,18 @@ INLINE Floats standardise(Floats values, Standard standard)
     return (values - standard.mean) * standard.scale;
 }
 
+INLINE Floats gains_at(const float *gains, size_t at, size_t some)
+{
+    return gains ? load(gains + at, some) : splat(1);
+}
+
 static void normalise(const float *input, const float *gains, size_t count, bool centred,
                       float epsilon, float *output)
 {
     Standard standard = standard_of(input, count, centred, epsilon);
     EACH_VECTOR(count,
                 store(output + at, some,
-                      standardise(load(input + at, some), standard) * load(gains + at, some)));
+                      standardise(load(input + at, some), standard) * gains_at(gains, at, some)));
 }
 
 static void normalise_back(const float *input, const float *gains, size_t count, bool centred,
@@ -73,14 +78,14 @@ static void normalise_back(const float *input, const float *gains, size_t count,
     Standard standard = standard_of(input, count, centred, epsilon);
     Floats sums = {0}, products = {0};
     EACH_VECTOR(count, {
-        Floats gained = load(gradient + at, some) * load(gains + at, some);
+        Floats gained = load(gradient + at, some) * gains_at(gains, at, some);
         sums += gained;
         products += gained * standardise(load(input + at, some), standard);
     });
     /* The norm undoes any change of the row's size, or of its mean. */
     float level = centred ? total(sums) / (float)count : 0, along = total(products) / (float)count;
     EACH_VECTOR(count, {
-        Floats gained = load(gradient + at, some) * load(gains + at, some);
+        Floats gained = load(gradient + at, some) * gains_at(gains, at, some);
         Floats undone = level + along * standardise(load(input + at, some), standard);
         store(gradient + at, some, (gained - undone) * standard.scale);
     });

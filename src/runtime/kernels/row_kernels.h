@@ -5,6 +5,8 @@
 #include "codec/codec.h"
 #include "codec/kernels/per_isa.h"
 
+#include <math.h>
+
 /* How long `descend` remembers a gradient, and its square. */
 #define ADAM_MEAN_DECAY 0.9F
 #define ADAM_SQUARE_DECAY 0.99F
@@ -18,6 +20,7 @@ typedef struct {
     void (*scale)(float *values, size_t count, float factor);
     /* The products may replace either factor. */
     void (*multiply)(const float *a, const float *b, size_t count, float *products);
+    /* `gains` may be NULL. */
     void (*normalise)(const float *input, const float *gains, size_t count, bool centred,
                       float epsilon, float *output);
     /* `turns` is a position's part of a rotary_table. `sense` is 1, or -1 to turn back. */
@@ -51,6 +54,11 @@ typedef struct {
     /* Keeps the values from 0 to `top`, and rounds them. */
     void (*to_codes)(float *values, size_t count, float top, uint8_t *codes);
 } RowKernels;
+
+static inline float logistic(float x)
+{
+    return 1 / (1 + expf(-x));
+}
 
 extern const RowKernels EVERY_ISA(row_kernels);
 
