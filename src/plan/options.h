@@ -17,6 +17,7 @@ typedef enum {
     OPTION_SIZE, /* from here to OPTION_FIT, the budgets, of which a plan has one at most */
     OPTION_BPW,
     OPTION_FIT,
+    OPTION_RAM,
     OPTION_CONTEXT,
     OPTION_CACHE_TYPE,
     OPTION_MIX_RATIO,
@@ -43,6 +44,11 @@ typedef enum {
     OPTION_KEEP_TEMP,
     OPTION_PRE_TOKENIZER,
     OPTION_FAMILY,
+    OPTION_STREAM,
+    OPTION_PRUNE_LAYERS, /* from here to OPTION_IMATRIX_SKIP, those of amend.h */
+    OPTION_OVERRIDE_KV,
+    OPTION_IMATRIX_ONLY,
+    OPTION_IMATRIX_SKIP,
     OPTION_LORA,
     OPTION_EXCLUDE,
     OPTION_SET,

@@ -4,10 +4,12 @@ quantplan_SOURCES += \
 	ui/cli/command_calibrate.c \
 	ui/cli/command_compare.c \
 	ui/cli/command_inspect.c \
+	ui/cli/command_llama_quantize.c \
 	ui/cli/command_plan.c \
 	ui/cli/command_planner.c \
 	ui/cli/command_types.c \
 	ui/cli/commands.h \
+	ui/cli/complete.c \
 	ui/cli/console.c ui/cli/console.h \
 	ui/cli/help.c \
 	ui/cli/main.c \

@@ -11,6 +11,7 @@ libengine_a_SOURCES += \
 	src/model/export/from_tensors.c \
 	src/model/export/hyperparameters.c src/model/export/hyperparameters.h \
 	src/model/export/pre_tokenizer.c src/model/export/pre_tokenizer.h \
+	src/model/export/prune.c src/model/export/prune.h \
 	src/model/export/rope.c src/model/export/rope.h \
 	src/model/export/sentencepiece.c src/model/export/sentencepiece.h \
 	src/model/export/settings.c src/model/export/settings.h \
@@ -51,6 +52,7 @@ embedded_data += \
 	data/architectures/qwen3_moe.json \
 	data/decoder.json \
 	data/experts.json \
+	data/fused_experts.json \
 	data/pre_tokenizers.json \
 	data/roles.json
 
