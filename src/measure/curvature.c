@@ -14,8 +14,8 @@ enum { ROWS_APART = 8, FEWEST_ROWS = 64, MOST_ROWS = 256, VOCABULARY_ROWS = 1024
 /* The part of a sample that is spread evenly, since shares are only a guess. */
 #define EVEN_PART 0.3
 
-/* Queries, keys, values and output; gate, up and down. */
-enum { MOST_SAMPLES = 7 };
+/* A matrix that is shown in two parts stands for two modules. */
+enum { MOST_SAMPLES = MODULE_COUNT };
 enum { END_OUTPUT, END_EMBEDDING, END_POSITIONS, ENDS };
 
 /* Each row's chance is added up, and one is taken whenever the sum passes a whole number. */
@@ -78,7 +78,7 @@ typedef struct {
     void *context;
     size_t unscored;
 
-    Curvature ends[ENDS];
+    Curvature ends[ENDS], input_embedding;
     Curvature samples[MOST_SAMPLES]; /* of the block at hand, in the order that they are shown */
     size_t count, next;
     ExpertStudy experts; /* likewise */
@@ -90,6 +90,7 @@ static void study_clear(Study *study)
         curvature_clear(&study->ends[i]);
     for (size_t i = 0; i < MOST_SAMPLES; i++)
         curvature_clear(&study->samples[i]);
+    curvature_clear(&study->input_embedding);
     expert_study_clear(&study->experts);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Study, study_clear)
@@ -242,6 +243,16 @@ static void add_lookups(Curvature *sample, const uint32_t *rows, const float *gr
     row_kernels()->add_squares(sample->prices, sums, sample->count * columns);
 }
 
+static bool see_input_embedding(void *context, size_t sequence, const float *gradients,
+                                GError **error)
+{
+    Study *study = context;
+    const Sequences *sequences = study->sequences;
+    add_lookups(&study->input_embedding, sequences->tokens + sequence * sequences->length,
+                gradients, sequences->length, 1);
+    return sequence + 1 < sequences->count || hand_over(study, &study->input_embedding, 1, error);
+}
+
 static bool see_embedding(void *context, const Streams *gradients, GError **error)
 {
     Study *study = context;
@@ -277,6 +288,11 @@ static bool sample_ends(Study *study, GError **error)
             return false;
         study->ends[i].tensor = tensors[i];
     }
+    const ExportTensor *second = network->input_embedding.weight;
+    if (second &&
+        !curvature_sample(&study->input_embedding, second->view, counts, MOST_ROWS, error))
+        return false;
+    study->input_embedding.tensor = second;
     return true;
 }
 
@@ -296,8 +312,8 @@ bool curvature_measure(const Calibration *calibration, CurvatureSink *sink, void
         return false;
     progress_begin(runtime->progress, "Measuring sensitivity",
                    BACKWARD_PASSES * network->block_weights);
-    GradientObserver observer = {see,    see_output,     block_done, see_embedding,
-                                 &study, study.unscored, see_experts};
+    GradientObserver observer = {see,    see_output,     block_done,  see_embedding,
+                                 &study, study.unscored, see_experts, see_input_embedding};
     return sample_ends(&study, error) &&
            backward_run(network, sequences, &observer, runtime, error);
 }

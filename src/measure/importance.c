@@ -22,6 +22,8 @@ typedef struct {
     const Runtime *runtime;
     const Inputs *inputs;
     double *sums[TAP_OUTPUT]; /* of the block at hand */
+    double *router_sums;
+    double *growing; /* those of `inputs` */
     const Mixture *mixture;
     /* Likewise by expert: of the first matrices' inputs, of the last's, and of tokens. */
     double *wide_sums, *inner_sums, *visits;
@@ -41,21 +43,25 @@ static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED
             row_kernels()->add_squares(run, inputs->values + token * inputs->columns + first,
                                        columns);
         for (size_t i = 0; i < columns; i++)
-            tally->sums[inputs->tap][first + i] += run[i];
+            tally->growing[first + i] += run[i];
     }
     return true;
+}
+
+static bool add_inputs(Tally *tally, const Inputs *inputs, double **sums, GError **error)
+{
+    if (!*sums)
+        *sums = g_new0(double, inputs->columns);
+    tally->inputs = inputs;
+    tally->growing = *sums;
+    return runtime_spread(tally->runtime, (inputs->columns + STRIP_COLUMNS - 1) / STRIP_COLUMNS,
+                          add_strip, tally, error);
 }
 
 static bool see(void *context, const Inputs *inputs, GError **error)
 {
     Tally *tally = context;
-    if (inputs->tap == TAP_OUTPUT)
-        return true;
-    if (!tally->sums[inputs->tap])
-        tally->sums[inputs->tap] = g_new0(double, inputs->columns);
-    tally->inputs = inputs;
-    return runtime_spread(tally->runtime, (inputs->columns + STRIP_COLUMNS - 1) / STRIP_COLUMNS,
-                          add_strip, tally, error);
+    return inputs->tap == TAP_OUTPUT || add_inputs(tally, inputs, &tally->sums[inputs->tap], error);
 }
 
 static void add_visits(const Mixture *mixture, size_t expert, const float *inputs, size_t columns,
@@ -92,24 +98,33 @@ static bool see_experts(void *context, const Block *block, const Mixture *mixtur
         tally->visits = g_new0(double, network->experts);
     }
     tally->mixture = mixture;
-    return runtime_spread(tally->runtime, network->experts, add_expert, tally, error);
+    Inputs routed = {.values = mixture_routed(mixture, block), mixture->tokens, network->width};
+    return add_inputs(tally, &routed, &tally->router_sums, error) &&
+           runtime_spread(tally->runtime, network->experts, add_expert, tally, error);
 }
 
 static void forget_sums(Tally *tally)
 {
     for (Tap tap = 0; tap < TAP_OUTPUT; tap++)
         g_clear_pointer(&tally->sums[tap], g_free);
+    g_clear_pointer(&tally->router_sums, g_free);
     g_clear_pointer(&tally->wide_sums, g_free);
     g_clear_pointer(&tally->inner_sums, g_free);
     g_clear_pointer(&tally->visits, g_free);
 }
 
 /* NULL for a module that has no entry. */
-static const double *sums_of(const Tally *tally, const Weights *weights, ModuleKind kind)
+static const double *sums_of(const Tally *tally, const Block *block, ModuleKind kind)
 {
+    const Weights *weights = &block->modules[kind];
+    bool is_second_half =
+        kind == MODULE_EXPERT_UP && weights->tensor == block->modules[MODULE_EXPERT_GATE].tensor;
+    if (!weights->tensor || is_second_half)
+        return NULL;
     if (weights->stack)
         return kind == MODULE_EXPERT_DOWN ? tally->inner_sums : tally->wide_sums;
-    return weights->tensor ? tally->sums[kind == MODULE_ROUTER ? TAP_UP : module_tap(kind)] : NULL;
+    return kind == MODULE_ROUTER || kind == MODULE_DENSE_SHARE ? tally->router_sums
+                                                               : tally->sums[module_tap(kind)];
 }
 
 /* NULL if any is not finite. */
@@ -128,7 +143,7 @@ static bool block_done(void *context, Block *block, GError **error)
     Tally *tally = context;
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         const Weights *weights = &block->modules[kind];
-        const double *sums = sums_of(tally, weights, kind);
+        const double *sums = sums_of(tally, block, kind);
         if (!sums)
             continue;
         size_t experts = weights->stack ? block->network->experts : 0;

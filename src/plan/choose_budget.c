@@ -100,8 +100,7 @@ static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
     if (!layout_bytes_with(menu->layout, mix->types, &mix->files, error))
         return false;
     mix->tied = tied_bytes(menu->layout, mix->types);
-    mix->total =
-        mix->files - menu->layout->fit.experts + mix->tied + footprint->cache + footprint->compute;
+    mix->total = mix->files - menu->layout->fit.experts + mix->tied + footprint_bytes(footprint);
     return true;
 }
 
@@ -128,7 +127,7 @@ static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, G
     ShortText detail =
         option == OPTION_FIT
             ? text_short("%s of them cache and buffers",
-                         text_bytes(footprint->cache + footprint->compute).text)
+                         text_bytes(footprint_bytes(footprint)).text)
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
     const char *stated = plan_text(layout->plan, option);

@@ -6,11 +6,17 @@
 typedef struct {
     uint64_t context; /* tokens */
     const Type *cache_type;
-    size_t blocks, sliding_blocks;
-    uint64_t cache;     /* of keys and values */
+    size_t blocks, caching_blocks, sliding_blocks; /* each among those before */
+    uint64_t cache;                                /* of keys and values */
+    uint64_t state;                                /* of recurrent blocks */
     uint64_t compute;   /* a generous estimate of the compute and output buffers */
     bool experts_apart; /* they stay in system memory, and are multiplied there */
 } Footprint;
+
+static inline uint64_t footprint_bytes(const Footprint *footprint)
+{
+    return footprint->cache + footprint->state + footprint->compute;
+}
 
 /* The plan's context, or the usual one for the model. */
 uint64_t footprint_context(const Catalog *catalog, const Plan *plan);

@@ -190,8 +190,8 @@ static bool measure_block(void *context, const Block *block, Streams *streams, T
     if (!start_gauges(scales, block->index, error))
         return false;
     for (unsigned left = activation_scales_passes(scales); left-- > 0;) {
-        if (!forward_block(block, streams, batch, &observer, left ? TAP_DOWN : TAP_NONE, runtime,
-                           error))
+        if (!forward_block(block, streams, batch, &observer,
+                           left ? network_last_tap(block->network) : TAP_NONE, runtime, error))
             return false;
         if (left)
             runtime->progress->done += block->network->blocks[block->index].weight_count;

@@ -167,7 +167,8 @@ static bool search_block(void *context, const Block *block, Streams *streams, To
     Awq *awq = context;
     size_t first = block->index * FOLDS_IN_BLOCK;
     for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
-        if (!covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
+        if (awq->folds[first + i].columns > 0 &&
+            !covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
             return false;
     Observer observer = {.see = see_inputs, .context = awq};
     if (!forward_block(block, streams, batch, &observer, TAP_NONE, awq->runtime, error))

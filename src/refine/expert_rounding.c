@@ -108,9 +108,9 @@ static bool route(const Work *work, GError **error)
         batch->sequences = MIN(twins->runtime->batch, twins->counted - first);
         if (!streams_read(twin->streams, first, batch->sequences, batch->residual, error) ||
             !block_reach(&twin->block, batch, TAP_UP, twins->runtime, error) ||
-            !streams_write(work->experts->inputs, first, batch->sequences, batch->normed, error) ||
-            !mixture_route(batch->mixture, &twin->block, batch->normed, batch->sequences,
-                           batch->length, twins->runtime, error))
+            !mixture_route(&twin->block, batch, twins->runtime, error) ||
+            !streams_write(work->experts->inputs, first, batch->sequences, batch->mixture->inputs,
+                           error))
             return false;
         note_visits(work, batch->mixture, first * batch->length);
     }
@@ -181,8 +181,12 @@ static bool gather(Work *work, bool inner, GError **error)
 
 static ExpertPlace place_of(const Work *work, ModuleKind kind)
 {
-    return refinement_expert_place(work->rounding->refinement,
-                                   work->twins->rounded.block.modules[kind].tensor, work->expert);
+    const Weights *modules = work->twins->rounded.block.modules;
+    ExpertPlace place =
+        refinement_expert_place(work->rounding->refinement, modules[kind].tensor, work->expert);
+    if (kind == MODULE_EXPERT_UP && modules[kind].tensor == modules[MODULE_EXPERT_GATE].tensor)
+        place.first_row += modules[kind].rows;
+    return place;
 }
 
 static bool is_rounded(const Work *work, ModuleKind kind)
@@ -207,8 +211,8 @@ static bool read_rounded(const Work *work, ModuleKind kind, Weights *weights, GE
 {
     const Weights *stack = &work->twins->rounded.block.modules[kind];
     ExportTensor rounded = {.view = stack->stack};
-    bool done = weights_read(weights, (NetworkModule){&rounded, NULL}, work->expert * stack->rows,
-                             stack->rows, work->twins->runtime, error);
+    bool done = weights_read(weights, (NetworkModule){.weight = &rounded},
+                             work->expert * stack->rows, stack->rows, work->twins->runtime, error);
     weights->tensor = stack->tensor;
     return done;
 }
@@ -235,6 +239,8 @@ static bool start(Work *work, GError **error)
     for (ModuleKind kind = MODULE_EXPERT_GATE; kind <= MODULE_EXPERT_DOWN; kind++) {
         Weights *stack = &twins->rounded.block.modules[kind];
         stack->stack = rounded_stack(work, stack->tensor);
+        if (stack->stack->shape.dims[1] != stack->rows)
+            stack->stack = keep(work, view_new_halves(stack->stack, kind == MODULE_EXPERT_UP));
     }
     for (size_t i = 0; i < network->experts; i++)
         g_ptr_array_add(work->visits, g_array_new(FALSE, FALSE, sizeof(Visit)));

@@ -3,10 +3,10 @@
 #include "model/export/architecture.h"
 #include "refine/rounder.h"
 
-static const char *const tap_names[] = {[TAP_QKV] = "attention",
-                                        [TAP_ATTENTION_OUTPUT] = "attention_output",
-                                        [TAP_UP] = "feed_forward",
-                                        [TAP_DOWN] = "feed_forward_output"};
+static const char *const tap_names[] = {
+    [TAP_QKV] = "attention",         [TAP_ATTENTION_OUTPUT] = "attention_output",
+    [TAP_UP] = "feed_forward",       [TAP_DOWN] = "feed_forward_output",
+    [TAP_INPUT_GATE] = "own_inputs", [TAP_INPUT_PROJECTION] = "own_inputs_output"};
 
 static void find_users(Fold *fold, const Refinement *refinement, size_t block, Tap tap)
 {
@@ -81,8 +81,12 @@ static void find_maker(Fold *fold, const Refinement *refinement, const json_t *d
     fold->scaled = true;
     fold->maker = refinement_place(refinement, maker->weight);
     fold->maker_bias = refinement_place(refinement, maker->bias);
-    fold->head_width = network->head_width;
-    fold->sharers = tap == TAP_ATTENTION_OUTPUT ? network->heads / network->kv_heads : 1;
+    const BlockShape *shape = &network->blocks[block].shape;
+    fold->head_width = shape->head_width;
+    /* A recurrent block's heads have one norm. */
+    fold->sharers = tap != TAP_ATTENTION_OUTPUT ? 1
+                    : shape->recurrent          ? shape->heads
+                                                : shape->heads / shape->kv_heads;
     fold->channels = fold->columns / fold->sharers;
     fold->maker_is_norm = maker->weight->view->shape.rank == 1;
     fold->norm_offset = norm_offset(refinement, description, name);
@@ -96,7 +100,7 @@ Fold *folds_find(const Refinement *refinement)
     g_autoptr(json_t) description = architecture_describe(name, others);
     Fold *folds = g_new0(Fold, network->block_count * FOLDS_IN_BLOCK);
     for (size_t block = 0; block < network->block_count; block++) {
-        for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
+        for (Tap tap = TAP_QKV; tap < TAP_OUTPUT; tap++) {
             Fold *fold = &folds[block * FOLDS_IN_BLOCK + tap - TAP_QKV];
             find_users(fold, refinement, block, tap);
             if (fold->rounded)

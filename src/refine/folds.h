@@ -5,7 +5,7 @@
 
 #include "refine/refinement.h"
 
-enum { FOLDS_IN_BLOCK = TAP_DOWN - TAP_QKV + 1, MOST_USERS = 3 };
+enum { FOLDS_IN_BLOCK = TAPS_IN_BLOCK, MOST_USERS = 4 };
 
 /* Tensors are the layout's. */
 typedef struct {

@@ -185,7 +185,8 @@ static bool read_gradients(const Search *search, ModuleKind kind, const uint32_t
                          error))
         return false;
     size_t tokens = search->recipe.counted * search->calibration->sequences->length;
-    *damping = GRADIENT_DAMPING(guide_band(search->guide, kind), tokens);
+    *damping = GRADIENT_DAMPING(guide_band(search->guide, search->twins.rounded.block.index, kind),
+                                tokens);
     return covariance_finish(covariance) || refinement_refuse_not_finite(search->refinement, error);
 }
 
@@ -271,7 +272,7 @@ static bool round_at(Search *search, Tap tap, GError **error)
     if (tap == TAP_UP && block_has_experts(block) &&
         !expert_rounding_run(&search->experts, &search->twins, &search->rounding, error))
         return false;
-    if (tap >= TAP_UP && !block->modules[MODULE_DOWN].tensor)
+    if (!block->modules[stage_matrix(tap)].tensor)
         return true;
     if (!gather(search, tap, error))
         return false;
@@ -287,11 +288,12 @@ static bool round_block(Search *search, size_t index, GError **error)
     if (!twins_read_block(&search->twins, index, error) ||
         (trains && !keep_entering(search, error)))
         return false;
-    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
+    for (Tap tap = TAP_QKV; tap <= network_last_tap(search->network); tap++) {
         if (!round_at(search, tap, error) ||
             (tap_ends_stage(tap) && !twins_end_stage(&search->twins, tap, error)))
             return false;
-        search->rounding.runtime->progress->done += search->network->blocks[index].weight_count;
+        if (tap <= TAP_DOWN)
+            search->rounding.runtime->progress->done += search->network->blocks[index].weight_count;
     }
     return (!trains || train_block(search, error)) && write_block(search, error);
 }

@@ -8,7 +8,7 @@ enum {
     EPOCHS = 2,
     HELD_OUT_SHARE = 8,
     EMBEDDING_SEQUENCES = 8,
-    TWIN_PASSES = TAP_DOWN - TAP_QKV + 1 /* the progress counts one for each tap */
+    TWIN_PASSES = TAP_DOWN - TAP_QKV + 1 /* the progress counts one for each of these taps */
 };
 
 /* Factors and feedback, in the operations of a product: for each element of a covariance, times its
@@ -57,15 +57,20 @@ static void add_taps(const Calibration *calibration, Forecast *forecast)
 {
     const Network *network = calibration->network;
     double tokens = (double)(calibration->sequences->count * calibration->sequences->length);
-    uint64_t widest = MAX(network->width, network->feed_width);
-    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++) {
-        double columns = (double)tap_columns(network, tap), width = (double)network->width;
-        forecast->operations +=
-            (double)network->block_count * columns *
-            (tokens * (COVARIANCE_OPERATIONS * columns + 2 * width) +
-             columns * (FACTOR_OPERATIONS * columns + ROUNDING_OPERATIONS * width));
+    double width = (double)network->width;
+    uint64_t widest = 0;
+    for (Tap tap = TAP_QKV; tap <= network_last_tap(network); tap++) {
+        size_t most = 0;
+        for (size_t block = 0; block < network->block_count; block++) {
+            double columns = (double)tap_columns(network, block, tap);
+            most = MAX(most, tap_columns(network, block, tap));
+            forecast->operations +=
+                columns * (tokens * (COVARIANCE_OPERATIONS * columns + 2 * width) +
+                           columns * (FACTOR_OPERATIONS * columns + ROUNDING_OPERATIONS * width));
+        }
         if (tap_ends_stage(tap))
-            add_streams(calibration, tap_columns(network, tap), forecast);
+            add_streams(calibration, most, forecast);
+        widest = MAX(widest, most);
     }
     forecast->memory += sizeof(float) * widest * (2 * widest + 4 * network->width);
 }

@@ -9,7 +9,7 @@
 
 /* The outputs of a tall matrix are measured in bands, as if those had nothing to do with one
  * another, so that time and disk follow the number of weights. */
-enum { TALLEST_BAND = 2048, TAPS_IN_BLOCK = TAP_DOWN - TAP_QKV + 1 };
+enum { TALLEST_BAND = 2048 };
 
 /* The chance that two draws of the next token differ, which scales the output layer's curvature. */
 #define USUAL_DOUBT 0.5F
@@ -40,7 +40,8 @@ static Bands bands_of(const Network *network, size_t block, ModuleKind kind)
     if (!tensor || module_tap(kind) == TAP_NONE)
         return (Bands){0};
     size_t rows = tensor->view->rows;
-    size_t part = module_tap(kind) == TAP_UP ? network->feed_width : rows, count = 1;
+    size_t part = module_tap(kind) == TAP_UP ? network->blocks[block].shape.feed_width : rows,
+           count = 1;
     while (part % count != 0 || part / count > TALLEST_BAND)
         count++;
     return (Bands){rows, part / count, 0};
@@ -157,7 +158,7 @@ static bool write_tokens(const Guide *guide, const Block *block, Tap tap, GError
 static bool block_done(void *context, const Block *block, GError **error)
 {
     Guide *guide = context;
-    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++)
+    for (Tap tap = TAP_QKV; tap <= network_last_tap(block->network); tap++)
         if (!write_tokens(guide, block, tap, error))
             return false;
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
@@ -275,9 +276,9 @@ bool guide_read_rows(const Guide *guide, size_t block, ModuleKind kind, const ui
     return true;
 }
 
-size_t guide_band(const Guide *guide, ModuleKind kind)
+size_t guide_band(const Guide *guide, size_t block, ModuleKind kind)
 {
-    return guide->bands[kind].band;
+    return guide->bands[block * MODULE_COUNT + kind].band;
 }
 
 void guide_add_embedding(const Guide *guide, bool tied, Covariance *covariance)

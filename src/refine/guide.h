@@ -23,7 +23,7 @@ bool guide_read_rows(const Guide *guide, size_t block, ModuleKind kind, const ui
                      Covariance *covariance, GError **error);
 
 /* The most outputs of such a matrix whose covariance is measured together. */
-size_t guide_band(const Guide *guide, ModuleKind kind);
+size_t guide_band(const Guide *guide, size_t block, ModuleKind kind);
 
 /* Adds what an error in a row of the embedding costs as an input and, if it is tied, as an output.
  */

@@ -79,7 +79,7 @@ static bool round_slice(MatrixRounding *rounding, size_t tensor, Slice slice, co
     g_auto(Weights) weights = {0};
     Shared shared;
     if (!find_shared(rounding, tensor, &shared, error) ||
-        !weights_read(&weights, (NetworkModule){&source, NULL}, slice.first_row, slice.rows,
+        !weights_read(&weights, (NetworkModule){.weight = &source}, slice.first_row, slice.rows,
                       rounding->runtime, error))
         return false;
     lattice_start(lattice, storage->type, &storage->coding, shared, slice.first_row, slice.rows,

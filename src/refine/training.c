@@ -82,11 +82,19 @@ static bool see(void *context, const Gradients *gradients, GError **error)
     return !pupil || pupil_see(pupil, gradients, course->runtime, error);
 }
 
+static bool enter(const Course *course, size_t sequence, GError **error)
+{
+    const Twins *twins = course->training->twins;
+    return streams_read(course->training->entering, sequence, 1, course->batch->residual, error) &&
+           carried_read(twins->rounded.streams, twins->network, course->block->index, sequence, 1,
+                        &course->batch->carried, error);
+}
+
 static bool learn(Course *course, size_t sequence, float pace, GError **error)
 {
     GradientObserver observer = {.see = see, .context = course};
     double loss = 0;
-    if (!streams_read(course->training->entering, sequence, 1, course->batch->residual, error) ||
+    if (!enter(course, sequence, error) ||
         !block_record(course->block, course->batch, course->tape, course->runtime, error) ||
         !score(course, sequence, &loss, error))
         return false;
@@ -104,7 +112,7 @@ static bool learn(Course *course, size_t sequence, float pace, GError **error)
 
 static bool pass(Course *course, size_t sequence, GError **error)
 {
-    return streams_read(course->training->entering, sequence, 1, course->batch->residual, error) &&
+    return enter(course, sequence, error) &&
            block_apply(course->block, course->batch, NULL, TAP_NONE, course->runtime, error);
 }
 
@@ -140,7 +148,7 @@ bool training_run(const Training *training, bool *kept, GError **error)
             pupil_forget(course.pupils[kind]);
     for (size_t i = 0; *kept && i < twins->rounded.streams->count; i++)
         if (!pass(&course, i, error) ||
-            !streams_write(twins->rounded.streams, i, 1, course.batch->residual, error))
+            !batch_write(course.batch, twins->rounded.streams, course.block->index, i, error))
             return false;
     return true;
 }

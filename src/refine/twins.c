@@ -49,20 +49,14 @@ static bool start_twin(Twin *twin, const Network *network, const Calibration *ca
 
 static Streams **inputs_at(Twins *twins, Tap tap)
 {
-    return &twins->inputs[tap == TAP_DOWN];
+    return &twins->inputs[tap_stage(tap)];
 }
 
 bool twins_start(Twins *twins, const Calibration *calibration, const View *embedding,
                  size_t counted, GError **error)
 {
     const Network *network = calibration->network;
-    const Sequences *sequences = calibration->sequences;
     *twins = (Twins){network, &calibration->runtime, .counted = counted};
-    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++)
-        if (tap_ends_stage(tap) && !(*inputs_at(twins, tap) = streams_new(
-                                        sequences->count, sequences->length,
-                                        tap_columns(network, tap), twins->runtime, error)))
-            return false;
     return start_twin(&twins->original, network, calibration, network->embedding.weight->view,
                       error) &&
            start_twin(&twins->rounded, network, calibration, embedding, error);
@@ -79,13 +73,27 @@ void twins_clear(Twins *twins)
 {
     clear_twin(&twins->original);
     clear_twin(&twins->rounded);
-    streams_free(twins->inputs[0]);
-    streams_free(twins->inputs[1]);
+    for (size_t i = 0; i < STAGES_IN_BLOCK; i++)
+        streams_free(twins->inputs[i]);
     *twins = (Twins){0};
+}
+
+static bool fit_inputs(Twins *twins, size_t block, Tap tap, GError **error)
+{
+    Streams **inputs = inputs_at(twins, tap);
+    const Streams *like = twins->original.streams;
+    size_t columns = tap_columns(twins->network, block, tap);
+    if (columns == 0 || (*inputs && (*inputs)->width == columns))
+        return true;
+    streams_free(*inputs);
+    return (*inputs = streams_new(like->count, like->length, columns, twins->runtime, error));
 }
 
 bool twins_read_block(Twins *twins, size_t index, GError **error)
 {
+    for (Tap tap = TAP_QKV; tap < TAP_OUTPUT; tap++)
+        if (tap_ends_stage(tap) && !fit_inputs(twins, index, tap, error))
+            return false;
     return block_read(&twins->original.block, twins->network, index, twins->runtime, error) &&
            block_read(&twins->rounded.block, twins->network, index, twins->runtime, error);
 }
@@ -103,8 +111,7 @@ typedef struct {
 static bool take_batch(const Gathering *gathering, const Twin *twin, GError **error)
 {
     twin->batch->sequences = gathering->count;
-    return streams_read(twin->streams, gathering->first, gathering->count, twin->batch->residual,
-                        error);
+    return batch_read(twin->batch, twin->streams, twin->block.index, gathering->first, error);
 }
 
 static bool reach_tap(const Gathering *gathering, const Twin *twin, GError **error)
@@ -125,9 +132,8 @@ static bool reach_tap(const Gathering *gathering, const Twin *twin, GError **err
 static bool move_on(const Gathering *gathering, const Twin *twin, GError **error)
 {
     return block_end_stage(&twin->block, twin->batch, gathering->tap, gathering->twins->runtime,
-                          error) &&
-           streams_write(twin->streams, gathering->first, gathering->count, twin->batch->residual,
-                         error);
+                           error) &&
+           batch_write(twin->batch, twin->streams, twin->block.index, gathering->first, error);
 }
 
 /* What the original has that the rounded model should come to. */
@@ -215,6 +221,12 @@ static bool gather_batch(const Gathering *gathering, GError **error)
     if (!reach_tap(gathering, &twins->original, error) ||
         !reach_tap(gathering, &twins->rounded, error))
         return false;
+    /* The rounded model will not compute its keys again. */
+    const Twin *rounded = &twins->rounded;
+    if (tap == TAP_ATTENTION_OUTPUT && block_shape(&rounded->block)->lends &&
+        !batch_write(rounded->batch, rounded->streams, rounded->block.index, gathering->first,
+                     error))
+        return false;
     if (tap_ends_stage(tap) &&
         (!move_on(gathering, &twins->original, error) ||
          !streams_write(*inputs_at(twins, tap), gathering->first, gathering->count,
@@ -230,7 +242,7 @@ static bool ends_with_experts(const Twins *twins, Tap tap)
 
 static bool start_moments(const Twins *twins, Tap tap, Moments *moments, GError **error)
 {
-    size_t columns = tap_columns(twins->network, tap);
+    size_t columns = tap_columns(twins->network, twins->original.block.index, tap);
     moments_clear(moments);
     /* Through a norm, or beside experts, a matrix cannot aim at the residual. */
     if (tap_ends_stage(tap) && !twins->original.block.modules[stage_post_norm(tap)].tensor &&

@@ -34,8 +34,8 @@ typedef struct {
     const Network *network;
     const Runtime *runtime;
     Twin original, rounded;
-    size_t counted;     /* the sequences that moments are taken over; the others are held out */
-    Streams *inputs[2]; /* the rounded model's, at the end of each half */
+    size_t counted; /* the sequences that moments are taken over; the others are held out */
+    Streams *inputs[STAGES_IN_BLOCK]; /* the rounded model's, at the end of each stage */
 } Twins;
 
 /* `embedding` is the rounded model's. */
@@ -46,10 +46,10 @@ void twins_clear(Twins *twins);
 /* Both get the block's original weights. The caller then rounds one's, tap after tap. */
 bool twins_read_block(Twins *twins, size_t index, GError **error);
 
-/* In place of whatever the moments held. At the end of a half, this also moves the original on.
+/* In place of whatever the moments held. At the end of a stage, this also moves the original on.
  * `token_weights` is NULL, or the squared size of each token's gradient there. */
 bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *moments,
                   GError **error);
-/* Moves the rounded model on, once the half's last matrix is rounded. A half that has only experts
- * is not gathered at, so there it moves both. */
+/* Moves the rounded model on, once the stage's last matrix is rounded. A stage that has only
+ * experts is not gathered at, so there it moves both. */
 bool twins_end_stage(Twins *twins, Tap tap, GError **error);

@@ -26,8 +26,15 @@ static Attention attention_of(const Block *block, TokenBatch *batch, const Overw
     const Network *network = block->network;
     const BlockShape *shape = block_shape(block);
     size_t spacing = (network->gated_queries ? 2 : 1) * shape->head_width;
-    return (Attention){block, network, shape, batch, kept, attention_qkv_width(network, shape), spacing,
-                       shape->heads * spacing, .carried_stride = carried_keys_width(network)};
+    return (Attention){block,
+                       network,
+                       shape,
+                       batch,
+                       kept,
+                       attention_qkv_width(network, shape),
+                       spacing,
+                       shape->heads * spacing,
+                       .carried_stride = carried_keys_width(network)};
 }
 
 /* One head of one sequence. Keys and values start at position 0; the rest at the batch's. */
@@ -42,7 +49,7 @@ typedef struct {
     size_t place; /* in the row */
     bool normed, turned;
     const Weights *norm; /* NULL for one without gains */
-} Part;
+} HeadPart;
 
 /* Those that are changed before they are used. */
 static size_t part_count(const Attention *attention)
@@ -52,16 +59,17 @@ static size_t part_count(const Attention *attention)
            (shape->borrows ? 0 : shape->kv_heads * (attention->network->normed_values ? 2 : 1));
 }
 
-static Part part_at(const Attention *attention, size_t index)
+static HeadPart part_at(const Attention *attention, size_t index)
 {
     const BlockShape *shape = attention->shape;
     bool is_query = index < shape->heads;
     size_t place = is_query ? index * attention->query_spacing
                             : attention->first_key + (index - shape->heads) * shape->head_width;
     if (index >= shape->heads + shape->kv_heads)
-        return (Part){place, .normed = true};
-    const Weights *norm = &attention->block->modules[is_query ? MODULE_QUERY_NORM : MODULE_KEY_NORM];
-    return (Part){place, norm->tensor != NULL, true, norm};
+        return (HeadPart){place, .normed = true};
+    const Weights *norm =
+        &attention->block->modules[is_query ? MODULE_QUERY_NORM : MODULE_KEY_NORM];
+    return (HeadPart){place, norm->tensor != NULL, true, norm};
 }
 
 static bool keys_are_values(const Attention *attention)
@@ -80,7 +88,7 @@ static void turn_head(const Attention *attention, float *head, size_t position, 
                             rotary->neighbours, sense);
 }
 
-static void prepare_part(const Attention *attention, Part part, size_t token, size_t position)
+static void prepare_part(const Attention *attention, HeadPart part, size_t token, size_t position)
 {
     size_t place = token * attention->stride + part.place, width = attention->shape->head_width;
     float *head = attention->batch->qkv + place;
@@ -121,7 +129,8 @@ static Operand keys_of(const Attention *attention, size_t sequence)
     if (attention->shape->borrows)
         return (Operand){batch->carried.keys + first * attention->carried_stride,
                          attention->carried_stride, true};
-    return (Operand){batch->qkv + first * attention->stride + attention->first_key, attention->stride, true};
+    return (Operand){batch->qkv + first * attention->stride + attention->first_key,
+                     attention->stride, true};
 }
 
 static Head head_of(const Attention *attention, size_t sequence, size_t index)
@@ -129,11 +138,12 @@ static Head head_of(const Attention *attention, size_t sequence, size_t index)
     const BlockShape *shape = attention->shape;
     const TokenBatch *batch = attention->batch;
     size_t width = shape->head_width, first = sequence * batch->length;
-    Head head = {.queries = {batch->qkv + first * attention->stride + index * attention->query_spacing,
-                             attention->stride, false},
-                 .keys = keys_of(attention, sequence),
-                 .mixed = batch->mixed + (first * shape->heads + index) * width,
-                 .stride = shape->heads * width};
+    Head head = {
+        .queries = {batch->qkv + first * attention->stride + index * attention->query_spacing,
+                    attention->stride, false},
+        .keys = keys_of(attention, sequence),
+        .mixed = batch->mixed + (first * shape->heads + index) * width,
+        .stride = shape->heads * width};
     head.keys.values += index / (shape->heads / shape->kv_heads) * width;
     head.values = (Operand){head.keys.values + shape->kv_heads * width, head.keys.stride, false};
     return head;
@@ -278,12 +288,14 @@ static void gate_token(const void *context, size_t token)
     size_t heads = attention->shape->heads, width = attention->shape->head_width;
     float *mixed = attention->batch->mixed + token * heads * width;
     for (size_t head = 0; head < heads; head++) {
-        const float *gate = attention->batch->qkv + token * attention->stride + gate_place(attention, head);
+        const float *gate =
+            attention->batch->qkv + token * attention->stride + gate_place(attention, head);
         for (size_t i = 0; i < width; i++)
             mixed[head * width + i] *= logistic(gate[i]);
     }
     if (attention->kept)
-        memcpy(attention->kept->mixed + token * heads * width, mixed, heads * width * sizeof *mixed);
+        memcpy(attention->kept->mixed + token * heads * width, mixed,
+               heads * width * sizeof *mixed);
 }
 
 bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runtime, GError **error)
@@ -292,9 +304,9 @@ bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runti
     size_t tokens = batch->sequences * batch->length;
     return runtime_each_row(runtime, tokens, prepare_token, &attention, error) &&
            (batch->length == 1
-               ? runtime_spread(runtime, batch->sequences, attend_once, &attention, error)
-               : runtime_spread(runtime, batch->sequences * attention.shape->heads, attend_head, &attention,
-                                error)) &&
+                ? runtime_spread(runtime, batch->sequences, attend_once, &attention, error)
+                : runtime_spread(runtime, batch->sequences * attention.shape->heads, attend_head,
+                                 &attention, error)) &&
            (!block->network->gated_queries ||
             runtime_each_row(runtime, tokens, gate_token, &attention, error));
 }
@@ -304,8 +316,9 @@ static bool gather_queries(const Attention *attention, const Tile *tile, const f
                            Operand by_query, Operand by_key, GError **error)
 {
     const TokenBatch *batch = attention->batch;
-    float *sums = attention->shape->borrows ? attention->of_carried + (by_key.values - batch->carried.keys)
-                                            : attention->gradient + (by_key.values - batch->qkv);
+    float *sums = attention->shape->borrows
+                      ? attention->of_carried + (by_key.values - batch->carried.keys)
+                      : attention->gradient + (by_key.values - batch->qkv);
     size_t stride = by_key.stride;
     Matmul product = {.rows = tile->seen,
                       .depth = tile->count,
@@ -332,7 +345,8 @@ static bool tile_backward(const Attention *attention, const Head *head, const Ti
     if (tile->slopes)
         row_kernels()->multiply(pairs, tile->slopes, tile->count * tile->seen, pairs);
     float *of_queries = attention->gradient + (head->queries.values - attention->batch->qkv);
-    return gather_keys(attention, tile, pairs, head->keys, of_queries, head->queries.stride, error) &&
+    return gather_keys(attention, tile, pairs, head->keys, of_queries, head->queries.stride,
+                       error) &&
            gather_queries(attention, tile, pairs, head->queries, head->keys, error) &&
            gather_queries(attention, tile, tile->shares, given, head->values, error);
 }
@@ -349,8 +363,8 @@ static bool group_backward(void *context, size_t task, unsigned worker G_GNUC_UN
     if (!room)
         return false;
     for (size_t i = 0; i < sharing; i++) {
-        Head head =
-            head_of(attention, task / attention->shape->kv_heads, task % attention->shape->kv_heads * sharing + i);
+        Head head = head_of(attention, task / attention->shape->kv_heads,
+                            task % attention->shape->kv_heads * sharing + i);
         for (size_t first = 0; first < length; first += TILE) {
             Tile tile = tile_at(attention, first, room,
                                 network->attention_cap > 0 ? room + 2 * size : NULL);
@@ -370,7 +384,8 @@ static void gate_backward(const Attention *attention, size_t token)
         float *given = attention->batch->mixed + place;
         for (size_t i = 0; i < width; i++) {
             float open = logistic(attention->batch->qkv[gate + i]);
-            attention->gradient[gate + i] = given[i] * attention->kept->mixed[place + i] * (1 - open);
+            attention->gradient[gate + i] =
+                given[i] * attention->kept->mixed[place + i] * (1 - open);
             given[i] *= open;
         }
     }
@@ -382,7 +397,8 @@ static void start_token(const void *context, size_t token)
     float *gradient = attention->gradient + token * attention->stride;
     memset(gradient, 0, attention->stride * sizeof *gradient);
     if (attention->shape->lends)
-        memcpy(gradient + attention->first_key, attention->of_carried + token * attention->carried_stride,
+        memcpy(gradient + attention->first_key,
+               attention->of_carried + token * attention->carried_stride,
                attention_cache_width(attention->shape) * sizeof *gradient);
     if (attention->network->gated_queries)
         gate_backward(attention, token);
@@ -395,7 +411,7 @@ static void token_backward(const void *context, size_t token)
     const float *before = attention->kept->qkv + token * attention->stride;
     float *gradient = attention->gradient + token * attention->stride;
     for (size_t i = 0; i < part_count(attention); i++) {
-        Part part = part_at(attention, i);
+        HeadPart part = part_at(attention, i);
         if (part.turned)
             turn_head(attention, gradient + part.place, token % attention->batch->length, -1);
         if (part.normed)
@@ -405,7 +421,8 @@ static void token_backward(const void *context, size_t token)
     }
     size_t keys = attention_cache_width(attention->shape) / 2;
     if (keys_are_values(attention))
-        row_kernels()->add(gradient + attention->first_key, gradient + attention->first_key + keys, 1, keys);
+        row_kernels()->add(gradient + attention->first_key, gradient + attention->first_key + keys,
+                           1, keys);
 }
 
 bool attention_backward(const Block *block, TokenBatch *batch, const Overwritten *kept,
@@ -416,7 +433,7 @@ bool attention_backward(const Block *block, TokenBatch *batch, const Overwritten
     attention.of_carried = of_carried;
     size_t tokens = batch->sequences * batch->length;
     return runtime_each_row(runtime, tokens, start_token, &attention, error) &&
-           runtime_spread(runtime, batch->sequences * attention.shape->kv_heads, group_backward, &attention,
-                          error) &&
+           runtime_spread(runtime, batch->sequences * attention.shape->kv_heads, group_backward,
+                          &attention, error) &&
            runtime_each_row(runtime, tokens, token_backward, &attention, error);
 }

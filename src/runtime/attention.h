@@ -21,6 +21,7 @@ bool attention_apply(const Block *block, TokenBatch *batch, const Runtime *runti
 
 /* Follows attention_apply on whole sequences, which filled `kept`. The batch's `mixed` now holds
  * its gradient, and `gradient` gets that of `qkv` as it first was. `of_carried` is the gradient of
- * the carried keys: a block that borrows them adds to it, and one that lends them starts from it. */
+ * the carried keys: a block that borrows them adds to it, and one that lends them starts from it.
+ */
 bool attention_backward(const Block *block, TokenBatch *batch, const Overwritten *kept,
                         float *gradient, float *of_carried, const Runtime *runtime, GError **error);

@@ -15,7 +15,7 @@ typedef struct {
     size_t count;
     /* Every sequence as it entered the first block, then the second, and at last the final norm. */
     Streams *checkpoints;
-    Streams *finished; /* with what the way forward carried */
+    Streams *finished;  /* with what the way forward carried */
     Streams *gradients; /* of the checkpoint that the way back has come to */
     Block block;
     TokenBatch *batch;
@@ -161,12 +161,15 @@ static bool cross_block(Journey *journey, const void *context G_GNUC_UNUSED, GEr
     const Carried *gradients = tape_carried_gradients(journey->tape);
     TokenBatch *batch = journey->batch;
     size_t index = journey->block.index, first = journey->first_token / batch->length;
-    return carried_read(journey->finished, network, index, first, batch->sequences, &batch->carried, error) &&
-           carried_read(journey->gradients, network, index, first, batch->sequences, gradients, error) &&
+    return carried_read(journey->finished, network, index, first, batch->sequences, &batch->carried,
+                        error) &&
+           carried_read(journey->gradients, network, index, first, batch->sequences, gradients,
+                        error) &&
            block_retrace(&journey->block, batch, journey->tape, journey->runtime, error) &&
            block_backward(&journey->block, batch, journey->tape, journey->gradient, &relay,
                           journey->runtime, error) &&
-           carried_write(journey->gradients, network, index, first, batch->sequences, gradients, error);
+           carried_write(journey->gradients, network, index, first, batch->sequences, gradients,
+                         error);
 }
 
 static bool cross_block_inputs(const Journey *journey, GError **error)
@@ -174,12 +177,14 @@ static bool cross_block_inputs(const Journey *journey, GError **error)
     const GradientObserver *observer = journey->observer;
     float *embedded = journey->batch->residual;
     g_auto(BlockInputs) inputs = {0};
-    if (!block_inputs_start(&inputs, journey->network, journey->batch->length, journey->runtime, error))
+    if (!block_inputs_start(&inputs, journey->network, journey->batch->length, journey->runtime,
+                            error))
         return false;
     for (size_t i = 0; inputs.columns && i < journey->count; i++)
         if (!streams_read(journey->checkpoints, i, 1, embedded, error) ||
             !streams_read(journey->gradients, i, 1, journey->gradient, error) ||
-            !block_inputs_backward(&inputs, journey->gradients, i, embedded, journey->gradient, journey->runtime, error) ||
+            !block_inputs_backward(&inputs, journey->gradients, i, embedded, journey->gradient,
+                                   journey->runtime, error) ||
             !streams_write(journey->gradients, i, 1, journey->gradient, error) ||
             (observer->see_input_embedding &&
              !observer->see_input_embedding(observer->context, i, inputs.rows, error)))

@@ -46,7 +46,8 @@ typedef struct {
     /* As `see`, for a mixture. Its router is not shown. */
     bool (*see_experts)(void *context, const ExpertGradients *gradients, GError **error);
     /* Before see_embedding: likewise for the network's input_embedding, a sequence at a time. */
-    bool (*see_input_embedding)(void *context, size_t sequence, const float *gradients, GError **error);
+    bool (*see_input_embedding)(void *context, size_t sequence, const float *gradients,
+                                GError **error);
 } GradientObserver;
 
 /* What a batch's way forward through one block leaves for its way back. */

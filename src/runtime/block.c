@@ -50,10 +50,10 @@ size_t block_cache_floats(const BlockShape *shape, size_t longest)
 
 static uint64_t own_token_bytes(const Network *network)
 {
-    return sizeof(float) * (2 * network->width + network_most(network, block_qkv_width) +
-                            network_most(network, block_mixed_width) +
-                            2 * network_most(network, block_feed_width) + network->input_width +
-                            carried_batch_floats(network));
+    return sizeof(float) *
+           (2 * network->width + network_most(network, block_qkv_width) +
+            network_most(network, block_mixed_width) + 2 * network_most(network, block_feed_width) +
+            network->input_width + carried_batch_floats(network));
 }
 
 uint64_t batch_token_bytes(const Network *network)
@@ -99,17 +99,21 @@ void batch_free(TokenBatch *batch)
     g_free(batch);
 }
 
-bool batch_read(TokenBatch *batch, const Streams *streams, size_t block, size_t first, GError **error)
+bool batch_read(TokenBatch *batch, const Streams *streams, size_t block, size_t first,
+                GError **error)
 {
     return streams_read(streams, first, batch->sequences, batch->residual, error) &&
-           carried_read(streams, batch->network, block, first, batch->sequences, &batch->carried, error);
+           carried_read(streams, batch->network, block, first, batch->sequences, &batch->carried,
+                        error);
 }
 
-bool batch_write(const TokenBatch *batch, Streams *streams, size_t block, size_t first, GError **error)
+bool batch_write(const TokenBatch *batch, Streams *streams, size_t block, size_t first,
+                 GError **error)
 {
     return streams_write(streams, first, batch->sequences, batch->residual, error) &&
            (!batch->network->blocks[block].shape.lends ||
-            carried_write(streams, batch->network, block, first, batch->sequences, &batch->carried, error));
+            carried_write(streams, batch->network, block, first, batch->sequences, &batch->carried,
+                          error));
 }
 
 typedef struct {
@@ -138,7 +142,8 @@ static void add_row(const void *context, size_t row)
     const Pass *pass = context;
     const Weights *post_norm = &pass->block->modules[stage_post_norm(pass->tap)];
     size_t width = pass->network->width;
-    float *change = pass->batch->normed + row * width, *residual = pass->batch->residual + row * width;
+    float *change = pass->batch->normed + row * width,
+          *residual = pass->batch->residual + row * width;
     if (post_norm->tensor && pass->batch->kept)
         memcpy(pass->batch->kept->changes[tap_stage(pass->tap)] + row * width, change,
                width * sizeof *change);
@@ -162,7 +167,8 @@ static bool mix_tokens(const Pass *pass, GError **error)
             return false;
         outputs += weights->rows;
     }
-    return (shape->recurrent ? delta_net_apply : attention_apply)(pass->block, pass->batch, pass->runtime, error);
+    return (shape->recurrent ? delta_net_apply : attention_apply)(pass->block, pass->batch,
+                                                                  pass->runtime, error);
 }
 
 static void admit_row(const void *context, size_t row)
@@ -201,10 +207,10 @@ size_t tap_columns(const Network *network, size_t block, Tap tap)
 
 float *batch_inputs(const TokenBatch *batch, Tap tap)
 {
-    return tap == TAP_ATTENTION_OUTPUT ? batch->mixed
-           : tap == TAP_DOWN           ? batch->gate
+    return tap == TAP_ATTENTION_OUTPUT   ? batch->mixed
+           : tap == TAP_DOWN             ? batch->gate
            : tap == TAP_INPUT_PROJECTION ? batch->input_gate
-                                       : batch->normed;
+                                         : batch->normed;
 }
 
 bool block_reach(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
@@ -229,13 +235,13 @@ bool block_reach(const Block *block, TokenBatch *batch, Tap tap, const Runtime *
 }
 
 bool block_end_stage(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
-                    GError **error)
+                     GError **error)
 {
     Pass pass = pass_of(block, batch, tap, runtime);
     return (tap == TAP_DOWN ? feed_contract(block, batch, runtime, error)
-                       : weights_multiply(&block->modules[stage_matrix(tap)],
-                                          batch_inputs(batch, tap), pass.tokens, batch->normed,
-                                          block->network->width, runtime, error)) &&
+                            : weights_multiply(&block->modules[stage_matrix(tap)],
+                                               batch_inputs(batch, tap), pass.tokens, batch->normed,
+                                               block->network->width, runtime, error)) &&
            runtime_each_row(runtime, pass.tokens, add_row, &pass, error);
 }
 

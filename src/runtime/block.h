@@ -36,8 +36,8 @@ typedef struct Mixture Mixture;
 
 /* Rows that a batch's way through a block overwrites, and that its way back needs. */
 typedef struct {
-    float *qkv;        /* before the heads' norms, where there are any */
-    float *mixed;      /* where queries are gated */
+    float *qkv;               /* before the heads' norms, where there are any */
+    float *mixed;             /* where queries are gated */
     float *gate, *input_gate; /* before the activation */
     float *dense, *experts;   /* the two parts of the feed-forward stage, where it has both */
     float *changes[STAGES_IN_BLOCK]; /* what each stage gave its post norm, where it has one */
@@ -70,8 +70,10 @@ TokenBatch *batch_new(const Network *network, size_t sequences, size_t length, s
 void batch_free(TokenBatch *batch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TokenBatch, batch_free)
 /* Moves the batch's sequences, from `first` on, with what they carry for a block. */
-bool batch_read(TokenBatch *batch, const Streams *streams, size_t block, size_t first, GError **error);
-bool batch_write(const TokenBatch *batch, Streams *streams, size_t block, size_t first, GError **error);
+bool batch_read(TokenBatch *batch, const Streams *streams, size_t block, size_t first,
+                GError **error);
+bool batch_write(const TokenBatch *batch, Streams *streams, size_t block, size_t first,
+                 GError **error);
 /* What a batch takes for each token. */
 uint64_t batch_token_bytes(const Network *network);
 
@@ -115,12 +117,16 @@ static inline bool tap_ends_stage(Tap tap)
 /* The modules that end the stage of either of its taps. */
 static inline ModuleKind stage_matrix(Tap tap)
 {
-    return tap < TAP_UP ? MODULE_ATTENTION_OUTPUT : tap < TAP_INPUT_GATE ? MODULE_DOWN : MODULE_INPUT_PROJECTION;
+    return tap < TAP_UP           ? MODULE_ATTENTION_OUTPUT
+           : tap < TAP_INPUT_GATE ? MODULE_DOWN
+                                  : MODULE_INPUT_PROJECTION;
 }
 
 static inline ModuleKind stage_post_norm(Tap tap)
 {
-    return tap < TAP_UP ? MODULE_POST_ATTENTION_NORM : tap < TAP_INPUT_GATE ? MODULE_POST_FEED_NORM : MODULE_POST_INPUT_NORM;
+    return tap < TAP_UP           ? MODULE_POST_ATTENTION_NORM
+           : tap < TAP_INPUT_GATE ? MODULE_POST_FEED_NORM
+                                  : MODULE_POST_INPUT_NORM;
 }
 
 /* What multiplies the residual at the end of a stage. */
@@ -135,4 +141,4 @@ bool block_reach(const Block *block, TokenBatch *batch, Tap tap, const Runtime *
                  GError **error);
 /* Multiplies a stage's last inputs, and adds the result to the residual. */
 bool block_end_stage(const Block *block, TokenBatch *batch, Tap tap, const Runtime *runtime,
-                    GError **error);
+                     GError **error);

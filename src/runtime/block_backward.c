@@ -34,7 +34,9 @@ static size_t lay_out(Tape *tape, const Network *network, size_t tokens, float *
     }
     tape->kept.qkv = take(room, &used, qkv);
     tape->qkv_gradient = take(room, &used, qkv);
-    tape->kept.mixed = take(room, &used, network->gated_queries ? tokens * network_most(network, block_mixed_width) : 0);
+    tape->kept.mixed =
+        take(room, &used,
+             network->gated_queries ? tokens * network_most(network, block_mixed_width) : 0);
     tape->kept.gate = take(room, &used, tokens * network_most(network, block_feed_width));
     tape->kept.dense = take(room, &used, network->experts ? stream : 0);
     tape->kept.experts = take(room, &used, network->experts ? stream : 0);
@@ -177,14 +179,17 @@ static bool enter_stage(Return *back, Tap tap, GError **error)
 static bool cross_last_matrix(const Return *back, GError **error)
 {
     size_t width = back->network->width;
-    return cross(back, &(Stretch){stage_matrix(back->tap), 0, width, back->batch->normed, width}, 1, error);
+    return cross(back, &(Stretch){stage_matrix(back->tap), 0, width, back->batch->normed, width}, 1,
+                 error);
 }
 
 /* NULL for the stage that takes the residual as it is. */
 static const Weights *first_norm(const Return *back)
 {
-    return back->tap == TAP_INPUT_PROJECTION ? NULL
-           : &back->block->modules[back->tap == TAP_DOWN ? MODULE_FEED_NORM : MODULE_ATTENTION_NORM];
+    return back->tap == TAP_INPUT_PROJECTION
+               ? NULL
+               : &back->block
+                      ->modules[back->tap == TAP_DOWN ? MODULE_FEED_NORM : MODULE_ATTENTION_NORM];
 }
 
 static void norm_row(const void *context, size_t row)
@@ -231,7 +236,9 @@ static bool admit_backward(Return *back, GError **error)
     size_t width = back->network->input_width;
     return enter_stage(back, TAP_INPUT_PROJECTION, error) && cross_last_matrix(back, error) &&
            runtime_each_row(back->runtime, back->tokens, admission_row, back, error) &&
-           cross_first_matrices(back, &(Stretch){MODULE_INPUT_GATE, 0, width, back->batch->input_gate, width}, 1, error);
+           cross_first_matrices(
+               back, &(Stretch){MODULE_INPUT_GATE, 0, width, back->batch->input_gate, width}, 1,
+               error);
 }
 
 static void activation_row(const void *context, size_t row)
@@ -247,9 +254,11 @@ static bool cross_mixture(const Return *back, GError **error)
 {
     TokenBatch *batch = back->batch;
     bool both = feeds_both_ways(back->block);
-    return (!both || feed_split_gradient(back->block, batch, &back->tape->kept, back->runtime, error)) &&
-           mixture_backward(batch->mixture, back->block, both ? batch->mixture->outputs : batch->normed,
-                            back->observer, back->runtime, error);
+    return (!both ||
+            feed_split_gradient(back->block, batch, &back->tape->kept, back->runtime, error)) &&
+           mixture_backward(batch->mixture, back->block,
+                            both ? batch->mixture->outputs : batch->normed, back->observer,
+                            back->runtime, error);
 }
 
 static bool feed_backward(Return *back, GError **error)
@@ -281,12 +290,14 @@ static bool mix_backward(Return *back, GError **error)
     for (ModuleKind kind = MODULE_QKV; module_tap(kind) == TAP_QKV; kind++) {
         size_t rows = back->block->modules[kind].rows;
         if (rows)
-            parts[count++] = (Stretch){kind, 0, rows, gradients, block_qkv_width(back->network, shape)};
+            parts[count++] =
+                (Stretch){kind, 0, rows, gradients, block_qkv_width(back->network, shape)};
         gradients += rows;
     }
     return enter_stage(back, TAP_ATTENTION_OUTPUT, error) && cross_last_matrix(back, error) &&
            (shape->recurrent
-                ? delta_net_backward(back->block, back->batch, tape->qkv_gradient, back->runtime, error)
+                ? delta_net_backward(back->block, back->batch, tape->qkv_gradient, back->runtime,
+                                     error)
                 : attention_backward(back->block, back->batch, &tape->kept, tape->qkv_gradient,
                                      tape->gradients.keys, back->runtime, error)) &&
            cross_first_matrices(back, parts, count, error);
@@ -295,8 +306,9 @@ static bool mix_backward(Return *back, GError **error)
 bool block_backward(const Block *block, TokenBatch *batch, Tape *tape, float *gradient,
                     const GradientObserver *observer, const Runtime *runtime, GError **error)
 {
-    Return back = {block, block->network, batch, batch->sequences * batch->length,
-                   tape, gradient, observer, runtime, TAP_NONE};
+    Return back = {block,   block->network, batch,    batch->sequences * batch->length,
+                   tape,    gradient,       observer, runtime,
+                   TAP_NONE};
     return (!block->network->input_width || admit_backward(&back, error)) &&
            feed_backward(&back, error) && mix_backward(&back, error);
 }

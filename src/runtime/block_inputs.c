@@ -52,8 +52,8 @@ static bool find_row(void *context, size_t token, unsigned worker G_GNUC_UNUSED,
     const Network *network = inputs->network;
     float *row = inputs->rows + token * inputs->columns;
     float *projected = inputs->projected + token * inputs->columns;
-    if (!view_read(network->input_embedding.weight->view, lookup->ids[token * lookup->stride], 1, row,
-                   error))
+    if (!view_read(network->input_embedding.weight->view, lookup->ids[token * lookup->stride], 1,
+                   row, error))
         return false;
     for (size_t at = 0; at < inputs->columns; at += network->input_width)
         weights_normalise(&inputs->norm, network, projected + at, projected + at);
@@ -85,22 +85,26 @@ void block_inputs_take(const BlockInputs *inputs, size_t block, size_t tokens, f
                width * sizeof *taken);
 }
 
-bool block_inputs_store(const BlockInputs *inputs, Streams *streams, size_t sequence, GError **error)
+bool block_inputs_store(const BlockInputs *inputs, Streams *streams, size_t sequence,
+                        GError **error)
 {
     for (size_t block = 0; inputs->columns && block < inputs->network->block_count; block++) {
         block_inputs_take(inputs, block, streams->length, inputs->part);
-        if (!streams_write(streams->inputs, block * streams->count + sequence, 1, inputs->part, error))
+        if (!streams_write(streams->inputs, block * streams->count + sequence, 1, inputs->part,
+                           error))
             return false;
     }
     return true;
 }
 
 /* Fills `rows` with a sequence's gradients. */
-static bool load(const BlockInputs *inputs, const Streams *gradients, size_t sequence, GError **error)
+static bool load(const BlockInputs *inputs, const Streams *gradients, size_t sequence,
+                 GError **error)
 {
     size_t width = inputs->network->input_width;
     for (size_t block = 0; block < inputs->network->block_count; block++) {
-        if (!streams_read(gradients->inputs, block * gradients->count + sequence, 1, inputs->part, error))
+        if (!streams_read(gradients->inputs, block * gradients->count + sequence, 1, inputs->part,
+                          error))
             return false;
         for (size_t token = 0; token < gradients->length; token++)
             memcpy(inputs->rows + token * inputs->columns + block * width,
@@ -115,7 +119,8 @@ bool block_inputs_backward(BlockInputs *inputs, const Streams *gradients, size_t
 {
     const Network *network = inputs->network;
     size_t tokens = gradients->length, width = network->input_width;
-    if (!load(inputs, gradients, sequence, error) || !project(inputs, embedded, tokens, runtime, error))
+    if (!load(inputs, gradients, sequence, error) ||
+        !project(inputs, embedded, tokens, runtime, error))
         return false;
     for (size_t at = 0; at < tokens * inputs->columns; at += width) {
         memcpy(inputs->part, inputs->rows + at, width * sizeof(float));

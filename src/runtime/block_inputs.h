@@ -22,11 +22,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BlockInputs, block_inputs_clear)
 
 /* Fills `rows`. The tokens' ids are `stride` apart, and `embedded` has their first residuals. */
 bool block_inputs_find(BlockInputs *inputs, const uint32_t *ids, size_t stride,
-                       const float *embedded, size_t tokens, const Runtime *runtime, GError **error);
+                       const float *embedded, size_t tokens, const Runtime *runtime,
+                       GError **error);
 /* Copies out one block's, as dense rows. */
 void block_inputs_take(const BlockInputs *inputs, size_t block, size_t tokens, float *taken);
 /* Puts `rows` beside the streams, as those of one sequence. */
-bool block_inputs_store(const BlockInputs *inputs, Streams *streams, size_t sequence, GError **error);
+bool block_inputs_store(const BlockInputs *inputs, Streams *streams, size_t sequence,
+                        GError **error);
 
 /* The way back for one sequence, from what lies beside `gradients`. It adds to `of_embedded`, and
  * leaves in `rows` the gradients of the second embedding's rows. */

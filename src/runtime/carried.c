@@ -31,8 +31,8 @@ Carried carried_in(const Network *network, float *room, size_t tokens)
 bool carried_start(Streams *streams, const Network *network, const Runtime *runtime, GError **error)
 {
     size_t keys = carried_keys_width(network), count = streams->count;
-    return (!keys ||
-            (streams->keys = streams_new(LENDERS * count, streams->length, keys, runtime, error))) &&
+    return (!keys || (streams->keys =
+                          streams_new(LENDERS * count, streams->length, keys, runtime, error))) &&
            (!network->input_width ||
             (streams->inputs = streams_new(network->block_count * count, streams->length,
                                            network->input_width, runtime, error)));
@@ -58,10 +58,10 @@ bool carried_read(const Streams *streams, const Network *network, size_t block, 
                   size_t count, const Carried *rows, GError **error)
 {
     const BlockShape *shape = &network->blocks[block].shape;
-    return (!has_keys(shape) || streams_read(streams->keys, first_keys(streams, shape) + first, count,
-                                             rows->keys, error)) &&
-           (!streams->inputs ||
-            streams_read(streams->inputs, block * streams->count + first, count, rows->inputs, error));
+    return (!has_keys(shape) || streams_read(streams->keys, first_keys(streams, shape) + first,
+                                             count, rows->keys, error)) &&
+           (!streams->inputs || streams_read(streams->inputs, block * streams->count + first, count,
+                                             rows->inputs, error));
 }
 
 bool carried_write(Streams *streams, const Network *network, size_t block, size_t first,
@@ -70,6 +70,6 @@ bool carried_write(Streams *streams, const Network *network, size_t block, size_
     const BlockShape *shape = &network->blocks[block].shape;
     return (!has_keys(shape) || streams_write(streams->keys, first_keys(streams, shape) + first,
                                               count, rows->keys, error)) &&
-           (!streams->inputs ||
-            streams_write(streams->inputs, block * streams->count + first, count, rows->inputs, error));
+           (!streams->inputs || streams_write(streams->inputs, block * streams->count + first,
+                                              count, rows->inputs, error));
 }

@@ -22,7 +22,8 @@ size_t carried_stream_floats(const Network *network);
 Carried carried_in(const Network *network, float *room, size_t tokens);
 
 /* Gives streams what the network needs beside them, as zeros. */
-bool carried_start(Streams *streams, const Network *network, const Runtime *runtime, GError **error);
+bool carried_start(Streams *streams, const Network *network, const Runtime *runtime,
+                   GError **error);
 void carried_drop(Streams *streams);
 
 /* What concerns one block, for `count` sequences from `first` on. */

@@ -48,8 +48,11 @@ static DeltaRows take_rows(float **next, size_t tokens, size_t width)
 {
     float *rows = take(next, tokens * (4 * width + 2));
     size_t size = tokens * width;
-    return (DeltaRows){rows, rows + size, rows + 2 * size,
-                       .outputs = rows + 3 * size, .decays = rows + 4 * size,
+    return (DeltaRows){rows,
+                       rows + size,
+                       rows + 2 * size,
+                       .outputs = rows + 3 * size,
+                       .decays = rows + 4 * size,
                        .blends = rows + 4 * size + tokens};
 }
 
@@ -60,7 +63,13 @@ static bool group_start(Group *group, const DeltaNet *net, size_t task, GError *
     size_t sequence = task / shape->kv_heads, tokens = batch->length, width = shape->head_width;
     size_t stride = delta_net_qkv_width(shape), size = tokens * width;
     *group = (Group){
-        net->block, shape, task % shape->kv_heads, tokens, batch->position, width, stride,
+        net->block,
+        shape,
+        task % shape->kv_heads,
+        tokens,
+        batch->position,
+        width,
+        stride,
         .qkv = batch->qkv + sequence * tokens * stride,
         .mixed = batch->mixed + sequence * size * shape->heads,
         .qkv_gradient = net->gradient ? net->gradient + sequence * tokens * stride : NULL,

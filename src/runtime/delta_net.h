@@ -2,8 +2,8 @@
  * queries, keys and values, the delta rule in each head, and a gated norm.
  *
  * The block's `heads` have values, and its `kv_heads` have queries and keys. A token's row of the
- * batch's `qkv` holds the queries, keys and values, then the gates, then a decay and a blend for each
- * head. */
+ * batch's `qkv` holds the queries, keys and values, then the gates, then a decay and a blend for
+ * each head. */
 #pragma once
 
 #include "runtime/block.h"

@@ -45,15 +45,15 @@ static bool expand_dense(const Block *block, TokenBatch *batch, const Runtime *r
                 return false;
         }
     }
-    return runtime_each_row(runtime, tokens, activate_row, &(Feeding){block, batch, batch->kept}, error);
+    return runtime_each_row(runtime, tokens, activate_row, &(Feeding){block, batch, batch->kept},
+                            error);
 }
 
 bool feed_expand(const Block *block, TokenBatch *batch, const Runtime *runtime, GError **error)
 {
     return (!block->modules[MODULE_UP].tensor || expand_dense(block, batch, runtime, error)) &&
-           (!block_has_experts(block) ||
-            (mixture_route(block, batch, runtime, error) &&
-             mixture_expand(batch->mixture, block, runtime, error)));
+           (!block_has_experts(block) || (mixture_route(block, batch, runtime, error) &&
+                                          mixture_expand(batch->mixture, block, runtime, error)));
 }
 
 static void join_row(const void *context, size_t row)
@@ -69,7 +69,9 @@ static void join_row(const void *context, size_t row)
         memcpy(feeding->kept->experts + place, experts, width * sizeof *experts);
     }
     if (share->tensor)
-        row_kernels()->scale(dense, width, logistic(row_kernels()->dot(share->values, mixture->inputs + place, width)));
+        row_kernels()->scale(
+            dense, width,
+            logistic(row_kernels()->dot(share->values, mixture->inputs + place, width)));
     if (modules[MODULE_POST_DENSE_NORM].tensor) {
         weights_normalise(&modules[MODULE_POST_DENSE_NORM], network, dense, dense);
         weights_normalise(&modules[MODULE_POST_EXPERT_NORM], network, experts, experts);
@@ -81,15 +83,16 @@ bool feed_contract(const Block *block, TokenBatch *batch, const Runtime *runtime
 {
     const Weights *down = &block->modules[MODULE_DOWN];
     size_t width = block->network->width, tokens = batch->sequences * batch->length;
-    if (down->tensor && !weights_multiply(down, batch->gate, tokens, batch->normed, width, runtime, error))
+    if (down->tensor &&
+        !weights_multiply(down, batch->gate, tokens, batch->normed, width, runtime, error))
         return false;
     if (!block_has_experts(block))
         return true;
     float *outputs = down->tensor ? batch->mixture->outputs : batch->normed;
     memset(outputs, 0, tokens * width * sizeof *outputs);
     return mixture_contract(batch->mixture, block, outputs, runtime, error) &&
-           (!down->tensor ||
-            runtime_each_row(runtime, tokens, join_row, &(Feeding){block, batch, batch->kept}, error));
+           (!down->tensor || runtime_each_row(runtime, tokens, join_row,
+                                              &(Feeding){block, batch, batch->kept}, error));
 }
 
 /* The gradient of the share's logit takes the place of the first kept output, which is used up. */
@@ -122,8 +125,8 @@ bool feed_split_gradient(const Block *block, TokenBatch *batch, const Overwritte
                             &(Feeding){block, batch, kept}, error);
 }
 
-void feed_join_gradient(const Block *block, const TokenBatch *batch, const Overwritten *kept, size_t token,
-                        const float *entered, float *of_normed, float *of_residual)
+void feed_join_gradient(const Block *block, const TokenBatch *batch, const Overwritten *kept,
+                        size_t token, const float *entered, float *of_normed, float *of_residual)
 {
     const RowKernels *kernels = row_kernels();
     const Network *network = block->network;

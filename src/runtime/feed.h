@@ -16,7 +16,7 @@ bool feed_contract(const Block *block, TokenBatch *batch, const Runtime *runtime
  * the sum, and becomes that of the dense outputs; the mixture's `outputs` get theirs. */
 bool feed_split_gradient(const Block *block, TokenBatch *batch, const Overwritten *kept,
                          const Runtime *runtime, GError **error);
-/* Follows mixture_backward: adds what goes back through the mixture and the dense share to a token's
- * gradients. `entered` is its residual, as the stage found it. */
-void feed_join_gradient(const Block *block, const TokenBatch *batch, const Overwritten *kept, size_t token,
-                        const float *entered, float *of_normed, float *of_residual);
+/* Follows mixture_backward: adds what goes back through the mixture and the dense share to a
+ * token's gradients. `entered` is its residual, as the stage found it. */
+void feed_join_gradient(const Block *block, const TokenBatch *batch, const Overwritten *kept,
+                        size_t token, const float *entered, float *of_normed, float *of_residual);

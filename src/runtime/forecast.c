@@ -12,7 +12,8 @@
 enum { RECURRENCE_PRODUCTS = 4 };
 enum { PROBE_ROWS = 512, PROBE_WIDTH = 1024, PROBE_TRIES = 3, PROGRAM_BYTES = 64 << 20 };
 
-Forecast forecast_carried(const Network *network, size_t count, size_t length, const Runtime *runtime)
+Forecast forecast_carried(const Network *network, size_t count, size_t length,
+                          const Runtime *runtime)
 {
     uint64_t bytes = count * length * carried_stream_floats(network) * sizeof(float);
     uint64_t resident = MIN(bytes, runtime->memory);
@@ -34,8 +35,8 @@ Forecast forecast_forward(const Network *network, size_t count, size_t length,
     Forecast carried = forecast_carried(network, count, length, runtime);
     return (Forecast){
         .operations = 2.0 * (double)(count * length) * (double)(network->block_weights + mixing),
-        .memory = PROGRAM_BYTES + largest * sizeof(float) + resident * sequence_bytes + carried.memory +
-                  MIN(runtime->batch, count) * length * batch_token_bytes(network),
+        .memory = PROGRAM_BYTES + largest * sizeof(float) + resident * sequence_bytes +
+                  carried.memory + MIN(runtime->batch, count) * length * batch_token_bytes(network),
         .disk = (count - resident) * sequence_bytes + carried.disk,
     };
 }

@@ -13,7 +13,8 @@ typedef struct {
 Forecast forecast_forward(const Network *network, size_t count, size_t length,
                           const Runtime *runtime);
 /* Its part for what passes between blocks besides the residual. */
-Forecast forecast_carried(const Network *network, size_t count, size_t length, const Runtime *runtime);
+Forecast forecast_carried(const Network *network, size_t count, size_t length,
+                          const Runtime *runtime);
 
 /* Unless the work is slight, times a product, and tells the progress "WHAT takes about ...". */
 bool forecast_tell(const Forecast *forecast, const char *what, const Runtime *runtime,

@@ -81,7 +81,8 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
                                 rows + i * width);
         }
         if (!streams_write(streams, sequence, 1, rows, error) ||
-            !block_inputs_find(&inputs, sequences->tokens + sequence * length, 1, rows, length, runtime, error) ||
+            !block_inputs_find(&inputs, sequences->tokens + sequence * length, 1, rows, length,
+                               runtime, error) ||
             !block_inputs_store(&inputs, streams, sequence, error))
             return false;
     }
@@ -97,7 +98,8 @@ Streams *forward_embed(const Network *network, const Sequences *sequences, const
         streams_new(sequences->count, sequences->length, network->width, runtime, error);
     g_autofree uint32_t *places = g_new0(uint32_t, network->vocabulary);
     Gathered gathered = {network->embedding.weight->view, places, NULL};
-    bool done = streams && carried_start(streams, network, runtime, error) && gather(&gathered, network, sequences, runtime, error) &&
+    bool done = streams && carried_start(streams, network, runtime, error) &&
+                gather(&gathered, network, sequences, runtime, error) &&
                 fill(streams, network, sequences, &gathered, runtime, error);
     g_free(gathered.rows);
     return done ? g_steal_pointer(&streams) : NULL;

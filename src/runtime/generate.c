@@ -132,7 +132,7 @@ bool generate(const Network *network, Sequences *sequences, size_t given, size_t
               const Runtime *runtime, GError **error)
 {
     g_auto(Writer) writer = {network, runtime, .blocks = g_new0(Block, network->block_count),
- .caches = g_new0(float *, network->block_count)};
+                             .caches = g_new0(float *, network->block_count)};
     if (!writer_load(&writer, MIN(together, sequences->count), sequences->length, error))
         return false;
     TokenBatch *batch = writer.batch;

@@ -109,7 +109,8 @@ static void sort_visits(Mixture *mixture, const float *scales)
     }
 }
 
-static bool find_inputs(const Block *block, const TokenBatch *batch, const Runtime *runtime, GError **error)
+static bool find_inputs(const Block *block, const TokenBatch *batch, const Runtime *runtime,
+                        GError **error)
 {
     const Network *network = block->network;
     const Mixture *mixture = batch->mixture;
@@ -127,7 +128,8 @@ static bool find_inputs(const Block *block, const TokenBatch *batch, const Runti
     return true;
 }
 
-bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *runtime, GError **error)
+bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *runtime,
+                   GError **error)
 {
     /* Close scores would change places in BF16. */
     Runtime exact = *runtime;
@@ -136,8 +138,9 @@ bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *r
     mixture->tokens = batch->sequences * batch->length;
     mixture->length = batch->length;
     if (!find_inputs(block, batch, runtime, error) ||
-        !weights_multiply(&block->modules[MODULE_ROUTER], mixture_routed(mixture, block), mixture->tokens, mixture->scores,
-                          block->network->experts, &exact, error) ||
+        !weights_multiply(&block->modules[MODULE_ROUTER], mixture_routed(mixture, block),
+                          mixture->tokens, mixture->scores, block->network->experts, &exact,
+                          error) ||
         !runtime_each_row(runtime, mixture->tokens, choose_experts, mixture, error))
         return false;
     sort_visits(mixture, block->modules[MODULE_EXPERT_SCALE].values);

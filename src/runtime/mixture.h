@@ -13,15 +13,15 @@
  * tokens. */
 struct Mixture {
     const Network *network;
-    size_t tokens, length; /* of the batch, and of each of its sequences */
-    uint64_t *starts;      /* each expert's first visit, and at last the number of all */
-    uint32_t *visitors;    /* each visit's token */
-    uint32_t *visits;      /* each token's, `experts_used` of them */
+    size_t tokens, length;   /* of the batch, and of each of its sequences */
+    uint64_t *starts;        /* each expert's first visit, and at last the number of all */
+    uint32_t *visitors;      /* each visit's token */
+    uint32_t *visits;        /* each token's, `experts_used` of them */
     float *chances, *shares; /* each visit's: from the softmax, and times its expert's scale */
 
     /* A row for each token. On the way back each becomes its gradient. */
     float *inputs, *scores;
-    float *routed; /* the router's inputs, where it has a norm of its own */
+    float *routed;  /* the router's inputs, where it has a norm of its own */
     float *outputs; /* where they are not added straight to the dense ones */
     /* A row for each visit. `wide` is of the network's width: the inputs, then the outputs. */
     float *wide, *gate, *up, *active;
@@ -60,7 +60,8 @@ static inline float mixture_router_scale(const Network *network)
 /* The steps forward. `outputs` has a row for each token. */
 
 /* Finds the inputs and the visits of the mixture of a batch that has come to TAP_UP. */
-bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *runtime, GError **error);
+bool mixture_route(const Block *block, const TokenBatch *batch, const Runtime *runtime,
+                   GError **error);
 bool mixture_expand(Mixture *mixture, const Block *block, const Runtime *runtime, GError **error);
 /* Adds to `outputs`. */
 bool mixture_contract(Mixture *mixture, const Block *block, float *outputs, const Runtime *runtime,

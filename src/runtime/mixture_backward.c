@@ -67,13 +67,15 @@ static bool cross_gate_and_up(const Mixture *mixture, const Block *block,
                                  mixture->wide, true, runtime, error);
 }
 
-static bool cross_router(const Mixture *mixture, const Block *block, const Runtime *runtime, GError **error)
+static bool cross_router(const Mixture *mixture, const Block *block, const Runtime *runtime,
+                         GError **error)
 {
     float *routed = mixture_routed(mixture, block);
     if (routed != mixture->inputs)
         memset(mixture->inputs, 0, mixture->tokens * block->network->width * sizeof(float));
     return weights_multiply_back(&block->modules[MODULE_ROUTER], mixture->scores,
-                                 block->network->experts, mixture->tokens, routed, false, runtime, error);
+                                 block->network->experts, mixture->tokens, routed, false, runtime,
+                                 error);
 }
 
 bool mixture_backward(Mixture *mixture, const Block *block, const float *gradient,

@@ -17,9 +17,9 @@ static void read_sizes(Reading *reading)
     if (!(network->experts = reading_count(reading, "expert_count", 0, 0, MOST_EXPERTS)))
         return;
     network->experts_used = reading_count(reading, "expert_used_count", 0, 1, network->experts);
-    network->expert_width =
-        reading_count(reading, "expert_feed_forward_length",
-                 reading_count(reading, "feed_forward_length", 0, 0, VIEW_MAX_COLUMNS), 1, VIEW_MAX_COLUMNS);
+    network->expert_width = reading_count(
+        reading, "expert_feed_forward_length",
+        reading_count(reading, "feed_forward_length", 0, 0, VIEW_MAX_COLUMNS), 1, VIEW_MAX_COLUMNS);
 }
 
 /* Of the last block that attends with a window, or without; failing that, of the last block. */
@@ -55,13 +55,14 @@ static void read_manners(Reading *reading)
     Network *network = reading->network;
     network->centred = reading_manner_is(reading, "norm", "layer");
     network->epsilon = reading_real(reading,
-                               network->centred ? "attention.layer_norm_epsilon"
-                                                : "attention.layer_norm_rms_epsilon",
-                               NAN);
+                                    network->centred ? "attention.layer_norm_epsilon"
+                                                     : "attention.layer_norm_rms_epsilon",
+                                    NAN);
     network->activation =
         reading_manner_is(reading, "activation", "gelu") ? ACTIVATION_GELU : ACTIVATION_SILU;
-    network->embedding_scale =
-        reading_manner_is(reading, "embedding_scale", "root_of_width") ? sqrtf((float)network->width) : 1;
+    network->embedding_scale = reading_manner_is(reading, "embedding_scale", "root_of_width")
+                                   ? sqrtf((float)network->width)
+                                   : 1;
     bool by_width = reading_manner_number(reading, "blocks_with_queries_scaled_by_width") ==
                     (double)network->block_count;
     const BlockShape *shape = shape_of_kind(network, false);
@@ -71,10 +72,10 @@ static void read_manners(Reading *reading)
         network->query_scale = (float)reading_manner_number(reading, "query_scale");
     network->gated_queries = json_is_true(json_object_get(reading->manners, "gated_queries"));
     network->normed_values = json_is_true(json_object_get(reading->manners, "normed_values"));
-    network->attention_cap =
-        reading_real(reading, "attn_logit_softcapping", reading_manner_number(reading, "attention_cap"));
-    network->logit_cap =
-        reading_real(reading, "final_logit_softcapping", reading_manner_number(reading, "logit_cap"));
+    network->attention_cap = reading_real(reading, "attn_logit_softcapping",
+                                          reading_manner_number(reading, "attention_cap"));
+    network->logit_cap = reading_real(reading, "final_logit_softcapping",
+                                      reading_manner_number(reading, "logit_cap"));
 }
 
 static void read_rotary_scaling(Reading *reading, Rotary *rotary)
@@ -93,7 +94,7 @@ static void read_rotary_scaling(Reading *reading, Rotary *rotary)
     rotary->slow_turns = reading_real(reading, "rope.scaling.yarn_beta_slow", 1);
     rotary->original_context =
         reading_count(reading, "rope.scaling.original_context_length",
-                 reading_count(reading, "context_length", 0, 0, UINT32_MAX), 0, UINT32_MAX);
+                      reading_count(reading, "context_length", 0, 0, UINT32_MAX), 0, UINT32_MAX);
 }
 
 static const View *claim_divisors(Reading *reading, const char *name, const Rotary *rotary)
@@ -118,10 +119,11 @@ static void read_rotary(Reading *reading)
     double own_base = reading_manner_number(reading, "window_rope_base");
     network->window_rotary = *rotary;
     if (own_base > 0)
-        network->window_rotary = (Rotary){.neighbours = rotary->neighbours,
-                                          .base = reading_real(reading, "rope.freq_base_swa", own_base),
-                                          .factor = 1,
-                                          .magnitude = 1};
+        network->window_rotary =
+            (Rotary){.neighbours = rotary->neighbours,
+                     .base = reading_real(reading, "rope.freq_base_swa", own_base),
+                     .factor = 1,
+                     .magnitude = 1};
     network->window_rotary.dimensions =
         reading_count(reading, "rope.dimension_count_swa", rotary->dimensions, 2,
                       shape_of_kind(network, true)->head_width);
@@ -132,7 +134,8 @@ static void read_ends(Reading *reading)
     Network *network = reading->network;
     size_t width = network->width;
     network->vocabulary = MAX(reading_rows(reading, "token_embd.weight"), 1);
-    network->embedding.weight = reading_claim(reading, "token_embd.weight", network->vocabulary, width);
+    network->embedding.weight =
+        reading_claim(reading, "token_embd.weight", network->vocabulary, width);
     if (!network->embedding.weight)
         reading_complain(reading, "token_embd.weight is missing");
     network->output_norm = reading_claim_module(reading, "output_norm", 0, width, true);
@@ -146,7 +149,8 @@ static void read_ends(Reading *reading)
         return;
     }
     network->longest = MAX(reading_rows(reading, "position_embd.weight"), 1);
-    network->positions.weight = reading_claim(reading, "position_embd.weight", network->longest, width);
+    network->positions.weight =
+        reading_claim(reading, "position_embd.weight", network->longest, width);
     if (!network->positions.weight)
         reading_complain(reading, "position_embd.weight is missing");
 }
@@ -161,7 +165,8 @@ static void read_block_inputs(Reading *reading)
         reading_claim_module(reading, "per_layer_token_embd", network->vocabulary, all, true);
     network->input_projection =
         reading_claim_module(reading, "per_layer_model_proj", all, network->width, true);
-    network->input_norm = reading_claim_module(reading, "per_layer_proj_norm", 0, network->input_width, true);
+    network->input_norm =
+        reading_claim_module(reading, "per_layer_proj_norm", 0, network->input_width, true);
 }
 
 static bool read_network(Reading *reading, GError **error)

@@ -13,7 +13,7 @@ typedef enum {
     MODULE_QKV, /* queries, keys and values in one, instead of the next three */
     MODULE_QUERY,
     MODULE_KEY,
-    MODULE_VALUE, /* without it, the keys serve as values too */
+    MODULE_VALUE,     /* without it, the keys serve as values too */
     MODULE_HEAD_GATE, /* it and the next six are a recurrent block's; see delta_net.h */
     MODULE_DECAY,
     MODULE_BLEND,
@@ -76,7 +76,7 @@ typedef struct {
 typedef struct {
     BlockShape shape;
     NetworkModule modules[MODULE_COUNT];
-    const Rotary *rotary; /* NULL where positions are embedded instead */
+    const Rotary *rotary;  /* NULL where positions are embedded instead */
     uint64_t weight_count; /* that one token passes through */
 } NetworkBlock;
 
@@ -87,8 +87,8 @@ typedef struct {
     size_t width, vocabulary;
     size_t experts, experts_used, expert_width; /* all 0 without a mixture */
     size_t input_width;                         /* of each block's own inputs, or 0 */
-    size_t longest; /* the most tokens that a sequence may have */
-    bool centred;   /* norms subtract the mean */
+    size_t longest;                             /* the most tokens that a sequence may have */
+    bool centred;                               /* norms subtract the mean */
     bool gated_queries; /* each head's queries are followed by a gate for its outputs */
     bool normed_values;
     Activation activation;
@@ -102,7 +102,7 @@ typedef struct {
     NetworkModule output; /* its weight is the embedding's where the two are tied */
     NetworkModule input_embedding, input_projection, input_norm;
     NetworkBlock *blocks;
-    size_t block_count; /* without a multi-token head, which is not run */
+    size_t block_count;     /* without a multi-token head, which is not run */
     uint64_t block_weights; /* of all blocks together */
 } Network;
 

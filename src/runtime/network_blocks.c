@@ -125,7 +125,8 @@ static bool claim(const Place *place, ModuleKind kind, size_t rows, size_t colum
     ShortText name = name_of(place, kind);
     if (!strchr(kinds[kind].name, '.') && kind != MODULE_DECAY_RATE)
         *module = reading_claim_module(place->reading, name.text, rows, columns, required);
-    else if (!(module->weight = reading_claim(place->reading, name.text, rows, columns)) && required)
+    else if (!(module->weight = reading_claim(place->reading, name.text, rows, columns)) &&
+             required)
         reading_complain(place->reading, "%s is missing", name.text);
     place->block->weight_count += module->weight ? shape_elements(&module->weight->view->shape) : 0;
     return module->weight != NULL;
@@ -178,19 +179,21 @@ static void claim_stack(const Place *place, ModuleKind kind, size_t rows, size_t
 {
     Shape shape = {3, {place->reading->network->experts, rows, columns}};
     ShortText name = text_short("%s.weight", name_of(place, kind).text);
-    if (!(place->block->modules[kind].weight = reading_claim_shaped(place->reading, name.text, shape)))
+    if (!(place->block->modules[kind].weight =
+              reading_claim_shaped(place->reading, name.text, shape)))
         reading_complain(place->reading, "%s is missing", name.text);
 }
 
 static bool claim_fused_stack(const Place *place, size_t inner)
 {
     Reading *reading = place->reading;
-    const ExportTensor *fused =
-        reading_claim_shaped(reading, text_short("blk.%zu.ffn_gate_up_exps.weight", place->index).text,
-                             (Shape){3, {reading->network->experts, 2 * inner, place->width}});
-    for (ModuleKind kind = MODULE_EXPERT_GATE; fused && !reading->problem && kind <= MODULE_EXPERT_UP; kind++)
-        place->block->modules[kind] = (NetworkModule){
-            fused, .half = view_new_halves(fused->view, kind == MODULE_EXPERT_UP)};
+    const ExportTensor *fused = reading_claim_shaped(
+        reading, text_short("blk.%zu.ffn_gate_up_exps.weight", place->index).text,
+        (Shape){3, {reading->network->experts, 2 * inner, place->width}});
+    for (ModuleKind kind = MODULE_EXPERT_GATE;
+         fused && !reading->problem && kind <= MODULE_EXPERT_UP; kind++)
+        place->block->modules[kind] =
+            (NetworkModule){fused, .half = view_new_halves(fused->view, kind == MODULE_EXPERT_UP)};
     return fused != NULL;
 }
 
@@ -229,7 +232,8 @@ static void read_block(const Place *place)
     size_t width = place->width;
     claim(place, MODULE_ATTENTION_NORM, 0, width, true);
     (place->shape->recurrent ? read_recurrence : read_attention)(place);
-    claim(place, MODULE_ATTENTION_OUTPUT, width, place->shape->heads * place->shape->head_width, true);
+    claim(place, MODULE_ATTENTION_OUTPUT, width, place->shape->heads * place->shape->head_width,
+          true);
     claim(place, MODULE_POST_ATTENTION_NORM, 0, width, false);
 
     claim(place, MODULE_FEED_NORM, 0, width, true);
@@ -252,8 +256,8 @@ static void read_block(const Place *place)
 static gboolean is_of_multi_token_head(void *name, void *tensor G_GNUC_UNUSED, void *context)
 {
     const Reading *reading = context;
-    return g_str_has_prefix(name, "blk.") &&
-           g_ascii_strtoull((char *)name + strlen("blk."), NULL, 10) >= reading->network->block_count;
+    return g_str_has_prefix(name, "blk.") && g_ascii_strtoull((char *)name + strlen("blk."), NULL,
+                                                              10) >= reading->network->block_count;
 }
 
 void reading_block_modules(Reading *reading)

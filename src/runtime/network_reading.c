@@ -19,8 +19,8 @@ size_t reading_count(Reading *reading, const char *key, size_t absent, size_t le
     g_autofree char *full = g_strjoin(".", reading->architecture, key, NULL);
     uint64_t count = gguf_get_count(reading->network->export->metadata, full, absent);
     if (count < least || count > most)
-        reading_complain(reading, "%s is %" G_GUINT64_FORMAT ", not from %zu to %zu", full, count, least,
-                 most);
+        reading_complain(reading, "%s is %" G_GUINT64_FORMAT ", not from %zu to %zu", full, count,
+                         least, most);
     return CLAMP(count, least, most);
 }
 
@@ -53,22 +53,24 @@ const ExportTensor *reading_claim_shaped(Reading *reading, const char *name, Sha
         wanted = (Shape){1, {wanted.dims[1]}};
     if (tensor && !shape_equal(&tensor->view->shape, &wanted))
         reading_complain(reading, "%s is %s where its settings call for %s", name,
-                 shape_text(&tensor->view->shape).text, shape_text(&wanted).text);
+                         shape_text(&tensor->view->shape).text, shape_text(&wanted).text);
     return tensor;
 }
 
 const ExportTensor *reading_claim(Reading *reading, const char *name, size_t rows, size_t columns)
 {
-    return reading_claim_shaped(reading, name, rows ? (Shape){2, {rows, columns}} : (Shape){1, {columns}});
+    return reading_claim_shaped(reading, name,
+                                rows ? (Shape){2, {rows, columns}} : (Shape){1, {columns}});
 }
 
 NetworkModule reading_claim_module(Reading *reading, const char *name, size_t rows, size_t columns,
-                                  bool required)
+                                   bool required)
 {
-    NetworkModule module = {.weight =
-                                reading_claim(reading, text_short("%s.weight", name).text, rows, columns)};
+    NetworkModule module = {
+        .weight = reading_claim(reading, text_short("%s.weight", name).text, rows, columns)};
     if (module.weight)
-        module.bias = reading_claim(reading, text_short("%s.bias", name).text, 0, rows ? rows : columns);
+        module.bias =
+            reading_claim(reading, text_short("%s.bias", name).text, 0, rows ? rows : columns);
     else if (required)
         reading_complain(reading, "%s.weight is missing", name);
     return module;

@@ -1,6 +1,7 @@
 /* Gradients against finite differences, on small random networks of every manner. */
 #include "codec/codec.h"
-#include "runtime/attention.h"
+#include "runtime/delta_net.h"
+#include "runtime/generate.h"
 #include "runtime/loss.h"
 #include "runtime/mixture.h"
 
@@ -12,7 +13,14 @@
 #include <cmocka.h>
 
 /* Longer than a tile of attention, and in sizes that are no whole number of vectors. */
-enum { COUNT = 3, LENGTH = 70, TOKENS = COUNT * LENGTH, BLOCKS = 2, WIDTH = 22, MOST_TENSORS = 64 };
+enum {
+    COUNT = 3,
+    LENGTH = 70,
+    TOKENS = COUNT * LENGTH,
+    WIDTH = 22,
+    MOST_BLOCKS = 4,
+    MOST_TENSORS = 128
+};
 enum { SEVERAL_SLABS = 2600 };
 
 typedef struct {
@@ -23,6 +31,8 @@ typedef struct {
     float cap, embedding_scale;
     bool multipliers, experts_alone;
     size_t experts, experts_used;
+    bool hybrid;  /* the first block recurs, the next has gated queries; a dense share by experts */
+    bool sharing; /* two more blocks borrow keys, and the rest is as in Gemma 4 */
 } Manner;
 
 static const Manner manners[] = {
@@ -38,6 +48,12 @@ static const Manner manners[] = {
      .experts = 3, .experts_used = 2, .experts_alone = true},
     {"shared expert", 50, .kv_heads = 2, .rotated = 10, .post_norms = true, .experts = 3,
      .experts_used = 3},
+    {"qwen35", 50, .kv_heads = 2, .rotated = 4, .head_norms = true, .hybrid = true},
+    {"qwen35moe", 50, .kv_heads = 1, .rotated = 4, .hybrid = true, .experts = 3, .experts_used = 3},
+    {"gemma4", 50, .kv_heads = 2, .rotated = 10, .window = 5, .gelu = true, .head_norms = true,
+     .post_norms = true, .tied = true, .embedding_scale = 2, .sharing = true},
+    {"gemma4 with experts", 50, .kv_heads = 2, .rotated = 10, .window = 5, .gelu = true,
+     .post_norms = true, .sharing = true, .experts = 3, .experts_used = 3},
 };
 
 typedef struct {
@@ -53,7 +69,7 @@ typedef struct {
     Export export;
     ExportTensor tensors[MOST_TENSORS];
     Held held[MOST_TENSORS];
-    NetworkBlock blocks[BLOCKS];
+    NetworkBlock blocks[MOST_BLOCKS];
     Network network;
     Sequences *sequences;
     Progress progress;
@@ -100,23 +116,54 @@ static NetworkModule add_module(Trial *trial, size_t rows, size_t columns)
     return module;
 }
 
+static BlockShape shape_of(const Manner *manner, size_t index)
+{
+    BlockShape shape = {.heads = 4,
+                        .kv_heads = manner->kv_heads,
+                        .head_width = 10,
+                        .window = index % 2 ? 0 : manner->window,
+                        .feed_width = manner->experts_alone ? 0
+                                      : index < 2           ? 35
+                                                            : 45,
+                        .lends = manner->sharing && index < 2,
+                        .borrows = index >= 2,
+                        .lender = index % 2};
+    if (manner->hybrid && index == 0)
+        return (BlockShape){true, 4, 2, 19, .convolution = 3, .feed_width = shape.feed_width};
+    if (manner->sharing && !shape.window) {
+        shape.kv_heads = 1;
+        shape.head_width = 14;
+    }
+    return shape;
+}
+
 static void add_block(Trial *trial, NetworkBlock *block)
 {
     const Manner *manner = trial->manner;
     Network *network = &trial->network;
-    size_t head = network->head_width, queries = network->heads * head,
-           keys = network->kv_heads * head, inner = network->feed_width;
+    const BlockShape *sizes = &block->shape;
+    block->shape = shape_of(manner, (size_t)(block - trial->blocks));
+    size_t head = sizes->head_width, queries = sizes->heads * head, keys = sizes->kv_heads * head,
+           inner = sizes->feed_width, own = network->input_width;
+    bool recurs = sizes->recurrent, apart = !manner->fused_qkv && !recurs;
+    bool has_keys = apart && !sizes->borrows, both_normed = manner->sharing && manner->experts;
     const struct {
         bool present;
         size_t rows, columns;
     } modules[MODULE_COUNT] = {
         [MODULE_ATTENTION_NORM] = {true, 0, WIDTH},
-        [MODULE_QKV] = {manner->fused_qkv, attention_qkv_width(network), WIDTH},
-        [MODULE_QUERY] = {!manner->fused_qkv, queries, WIDTH},
-        [MODULE_KEY] = {!manner->fused_qkv, keys, WIDTH},
-        [MODULE_VALUE] = {!manner->fused_qkv, keys, WIDTH},
-        [MODULE_QUERY_NORM] = {manner->head_norms, 0, head},
-        [MODULE_KEY_NORM] = {manner->head_norms, 0, head},
+        [MODULE_QKV] = {!apart, queries + 2 * keys, WIDTH},
+        [MODULE_QUERY] = {apart, manner->hybrid ? 2 * queries : queries, WIDTH},
+        [MODULE_KEY] = {has_keys, keys, WIDTH},
+        [MODULE_VALUE] = {has_keys && (!manner->sharing || sizes->window), keys, WIDTH},
+        [MODULE_HEAD_GATE] = {recurs, queries, WIDTH},
+        [MODULE_DECAY] = {recurs, sizes->heads, WIDTH},
+        [MODULE_BLEND] = {recurs, sizes->heads, WIDTH},
+        [MODULE_CONVOLUTION] = {recurs, delta_net_channels(sizes), sizes->convolution},
+        [MODULE_DECAY_BIAS] = {recurs, 0, sizes->heads},
+        [MODULE_STATE_NORM] = {recurs, 0, head},
+        [MODULE_QUERY_NORM] = {manner->head_norms && !recurs, 0, head},
+        [MODULE_KEY_NORM] = {manner->head_norms && has_keys, 0, head},
         [MODULE_ATTENTION_OUTPUT] = {true, WIDTH, queries},
         [MODULE_POST_ATTENTION_NORM] = {manner->post_norms, 0, WIDTH},
         [MODULE_FEED_NORM] = {true, 0, WIDTH},
@@ -124,8 +171,21 @@ static void add_block(Trial *trial, NetworkBlock *block)
         [MODULE_UP] = {inner > 0, manner->gate == GATE_FUSED ? 2 * inner : inner, WIDTH},
         [MODULE_DOWN] = {inner > 0, WIDTH, inner},
         [MODULE_ROUTER] = {manner->experts > 0, manner->experts, WIDTH},
+        [MODULE_EXPERT_SCALE] = {both_normed, 0, manner->experts},
+        [MODULE_DENSE_SHARE] = {manner->hybrid && manner->experts, 1, WIDTH},
+        [MODULE_ROUTER_NORM] = {both_normed, 0, WIDTH},
+        [MODULE_EXPERT_NORM] = {both_normed, 0, WIDTH},
+        [MODULE_POST_DENSE_NORM] = {both_normed, 0, WIDTH},
+        [MODULE_POST_EXPERT_NORM] = {both_normed, 0, WIDTH},
         [MODULE_POST_FEED_NORM] = {manner->post_norms, 0, WIDTH},
+        [MODULE_INPUT_GATE] = {own > 0, own, WIDTH},
+        [MODULE_INPUT_PROJECTION] = {own > 0, WIDTH, own},
+        [MODULE_POST_INPUT_NORM] = {own > 0, 0, WIDTH},
+        [MODULE_OUTPUT_SCALE] = {manner->sharing, 0, 1},
     };
+    if (recurs)
+        block->modules[MODULE_DECAY_RATE].weight =
+            add_tensor(trial, (Shape){1, {sizes->heads}}, -0.2, 0.15);
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         if (modules[kind].present)
             block->modules[kind] = add_module(trial, modules[kind].rows, modules[kind].columns);
@@ -138,9 +198,8 @@ static void add_block(Trial *trial, NetworkBlock *block)
         block->modules[kind].weight = add_tensor(trial, shape, 0, 0.4);
     }
     network->block_weights += block->weight_count;
-    block->window = block == trial->blocks ? manner->window : 0;
     if (manner->rotated)
-        block->rotary = block->window ? &network->window_rotary : &network->rotary;
+        block->rotary = sizes->window ? &network->window_rotary : &network->rotary;
 }
 
 static Trial *trial_new(const Manner *manner)
@@ -158,20 +217,19 @@ static Trial *trial_new(const Manner *manner)
         .export.model = &trial->model,
         .network = {&trial->export,
                     WIDTH,
-                    .feed_width = manner->experts_alone ? 0 : 35,
+                    .input_width = manner->sharing && !manner->experts ? 9 : 0,
+                    .gated_queries = manner->hybrid,
+                    .normed_values = manner->sharing,
                     .experts = manner->experts,
                     .experts_used = manner->experts_used,
                     .expert_width = 19,
                     .residual_scale = manner->multipliers ? 0.6F : 1,
                     .logit_scale = manner->multipliers ? 0.7F : 1,
-                    .heads = 4,
-                    .kv_heads = manner->kv_heads,
-                    .head_width = 10,
                     .vocabulary = manner->vocabulary,
                     .longest = LENGTH,
                     .centred = manner->centred,
                     .activation = manner->gelu ? ACTIVATION_GELU : ACTIVATION_SILU,
-                    .epsilon = 0.01F,
+                    .epsilon = manner->sharing ? 0.3F : 0.01F,
                     .embedding_scale = MAX(manner->embedding_scale, 1),
                     .query_scale = 0.4F,
                     .attention_cap = manner->cap,
@@ -179,7 +237,7 @@ static Trial *trial_new(const Manner *manner)
                     .rotary = rotary,
                     .window_rotary = rotary,
                     .blocks = trial->blocks,
-                    .block_count = BLOCKS},
+                    .block_count = manner->sharing ? MOST_BLOCKS : 2},
         .sequences = sequences_new(COUNT, LENGTH),
         .runtime = {1, &trial->progress, .float32 = true, .batch = 2, .memory = RUNTIME_MEMORY}};
     Network *network = &trial->network;
@@ -187,7 +245,13 @@ static Trial *trial_new(const Manner *manner)
     network->embedding.weight = add_tensor(trial, (Shape){2, {manner->vocabulary, WIDTH}}, 0, 0.7);
     if (!manner->rotated)
         network->positions.weight = add_tensor(trial, (Shape){2, {LENGTH, WIDTH}}, 0, 0.3);
-    for (size_t i = 0; i < BLOCKS; i++)
+    size_t own_inputs = network->block_count * network->input_width;
+    if (own_inputs) {
+        network->input_embedding = add_module(trial, manner->vocabulary, own_inputs);
+        network->input_projection = add_module(trial, own_inputs, WIDTH);
+        network->input_norm = add_module(trial, 0, network->input_width);
+    }
+    for (size_t i = 0; i < network->block_count; i++)
         add_block(trial, &trial->blocks[i]);
     network->output_norm = add_module(trial, 0, WIDTH);
     network->output =
@@ -269,6 +333,17 @@ static bool see_embedding(void *context, const Streams *gradients, GError **erro
     return true;
 }
 
+static bool see_input_embedding(void *context, size_t sequence, const float *gradients,
+                                GError **error G_GNUC_UNUSED)
+{
+    Trial *trial = context;
+    Held *held = held_of(trial, trial->network.input_embedding.weight);
+    for (size_t i = 0; i < LENGTH; i++)
+        add_to_row(held, trial->sequences->tokens[sequence * LENGTH + i], 1,
+                   gradients + i * held->view.columns);
+    return true;
+}
+
 /* With the labels that the pass will draw. */
 static void find_gradients(Trial *trial)
 {
@@ -277,8 +352,8 @@ static void find_gradients(Trial *trial)
         forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
     trial->labels = loss_draw_labels(&trial->network, hidden, unscored, 0, &trial->runtime, NULL);
     trial->progress.done = 0;
-    GradientObserver observer = {see,   see_output, NULL,       see_embedding,
-                                 trial, unscored,   see_experts};
+    GradientObserver observer = {see,   see_output, NULL,        see_embedding,
+                                 trial, unscored,   see_experts, see_input_embedding};
     assert_true(backward_run(&trial->network, trial->sequences, &observer, &trial->runtime, NULL));
     assert_int_equal(trial->progress.done, BACKWARD_PASSES * trial->network.block_weights);
 }
@@ -337,16 +412,23 @@ static bool try_slope(Trial *trial, Held *held, Loss *loss, void *context)
         expected += held->gradient[i] * direction[i];
         squares += held->gradient[i] * held->gradient[i];
     }
-    uint64_t routes[2];
-    for (int sign = -1; sign <= 1; sign += 2) {
+    /* Many norms of small rows bend the loss within a step, which two more points make up for. */
+    static const struct {
+        float place;
+        double weight, bent_weight;
+    } points[] = {{-1, -0.5, -2.0 / 3}, {1, 0.5, 2.0 / 3}, {-2, 0, 1.0 / 12}, {2, 0, -1.0 / 12}};
+    bool bent = trial->manner->sharing, steady = true;
+    uint64_t routes = 0;
+    for (size_t k = 0; k < (bent ? 4 : 2); k++) {
         for (size_t i = 0; i < count; i++)
-            held->values[i] = before[i] + (float)sign * step * direction[i];
+            held->values[i] = before[i] + points[k].place * step * direction[i];
         trial->routes = 0;
-        found += sign * loss(trial, context) / (2 * step);
-        routes[sign > 0] = trial->routes;
+        found += (bent ? points[k].bent_weight : points[k].weight) * loss(trial, context) / step;
+        steady &= k == 0 || trial->routes == routes;
+        routes = trial->routes;
     }
     memcpy(held->values, before, count * sizeof *before);
-    if (routes[0] != routes[1])
+    if (!steady)
         return false;
     if (!(fabs(found - expected) < 2e-3 * sqrt(squares)))
         fail_msg("%s: tensor %td has a slope of %g, not %g", trial->manner->name,
@@ -363,8 +445,8 @@ static void check_slope(Trial *trial, Held *held, Loss *loss, void *context)
 static void check_matrices(Trial *trial, const NetworkBlock *block, Loss *loss, void *context)
 {
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (block->modules[kind].weight && block->modules[kind].weight->view->shape.rank > 1 &&
-            kind != MODULE_ROUTER)
+        if (block->modules[kind].weight &&
+            (module_tap(kind) != TAP_NONE || block->modules[kind].weight->view->shape.rank == 3))
             check_slope(trial, held_of(trial, block->modules[kind].weight), loss, context);
 }
 
@@ -373,10 +455,13 @@ static void test_a_model_s_gradients_match_finite_differences(void **state G_GNU
     for (size_t i = 0; i < G_N_ELEMENTS(manners); i++) {
         g_autoptr(Trial) trial = trial_new(&manners[i]);
         find_gradients(trial);
-        for (size_t block = 0; block < BLOCKS; block++)
+        for (size_t block = 0; block < trial->network.block_count; block++)
             check_matrices(trial, &trial->blocks[block], model_loss, NULL);
         check_slope(trial, held_of(trial, trial->network.embedding.weight), model_loss, NULL);
         check_slope(trial, held_of(trial, trial->network.output.weight), model_loss, NULL);
+        if (trial->network.input_width)
+            check_slope(trial, held_of(trial, trial->network.input_embedding.weight), model_loss,
+                        NULL);
     }
 }
 
@@ -414,6 +499,8 @@ static void check_block(const Manner *manner)
     g_autoptr(Tape) tape = tape_new(batch, NULL);
     Held *input = held_of(trial, add_tensor(trial, (Shape){2, {TOKENS, WIDTH}}, 0.2, 1));
     g_autofree float *aim = random_floats(trial, TOKENS * WIDTH, 0, 1);
+    for (size_t i = 0; i < TOKENS * trial->network.input_width; i++)
+        batch->carried.inputs[i] = aim[i];
     Lesson lesson = {.batch = batch, .input = input, .aim = aim};
     float applied[TOKENS * WIDTH], gradient[TOKENS * WIDTH];
     block_loss(trial, &lesson);
@@ -469,10 +556,10 @@ static void test_labels_are_drawn_as_often_as_the_model_predicts(void **state G_
         assert_true(fabs(found[i] - expected[i]) < 4 * sqrt(expected[i]));
 }
 
-static void test_threads_and_spilling_change_no_bit(void **state G_GNUC_UNUSED)
+static void check_threads_and_spilling(const Manner *manner)
 {
-    g_autoptr(Trial) plain = trial_new(&manners[2]);
-    g_autoptr(Trial) spilled = trial_new(&manners[2]);
+    g_autoptr(Trial) plain = trial_new(manner);
+    g_autoptr(Trial) spilled = trial_new(manner);
     spilled->runtime.threads = 3;
     spilled->runtime.memory = sizeof(float[LENGTH][WIDTH]);
     find_gradients(plain);
@@ -480,6 +567,37 @@ static void test_threads_and_spilling_change_no_bit(void **state G_GNUC_UNUSED)
     for (size_t i = 0; i < plain->export.tensor_count; i++)
         assert_memory_equal(plain->held[i].gradient, spilled->held[i].gradient,
                             shape_elements(&plain->held[i].view.shape) * sizeof(double));
+}
+
+static void test_threads_and_spilling_change_no_bit(void **state G_GNUC_UNUSED)
+{
+    for (const Manner *manner = manners; manner < manners + G_N_ELEMENTS(manners); manner++)
+        if (manner->window || manner->hybrid)
+            check_threads_and_spilling(manner);
+}
+
+/* Each token was drawn by the same chance from the same probabilities, whether those come from
+ * caches and states or from whole sequences. */
+static void test_generating_predicts_as_a_whole_pass_does(void **state G_GNUC_UNUSED)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(manners); i++) {
+        g_autoptr(Trial) trial = trial_new(&manners[i]);
+        assert_true(generate(&trial->network, trial->sequences, 1, 2, &trial->runtime, NULL));
+        g_autoptr(Streams) hidden =
+            forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
+        g_auto(Weights) output = {0};
+        assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));
+        g_autoptr(GRand) chance = g_rand_new_with_seed(1);
+        for (size_t token = LENGTH; token + 1 < 2 * LENGTH; token++) {
+            g_autofree double *shares =
+                probabilities(trial, &output, hidden->memory + token * WIDTH);
+            uint32_t drawn = trial->sequences->tokens[token + 1];
+            double left = g_rand_double(chance);
+            for (uint32_t before = 0; before < drawn; before++)
+                left -= shares[before];
+            assert_true(left > -1e-4 && left < shares[drawn] + 1e-4);
+        }
+    }
 }
 
 static void test_predictions_that_are_not_finite_are_refused(void **state G_GNUC_UNUSED)
@@ -500,6 +618,7 @@ int main(void)
             test_a_block_s_gradients_match_finite_differences_in_every_instruction_set),
         cmocka_unit_test(test_labels_are_drawn_as_often_as_the_model_predicts),
         cmocka_unit_test(test_threads_and_spilling_change_no_bit),
+        cmocka_unit_test(test_generating_predicts_as_a_whole_pass_does),
         cmocka_unit_test(test_predictions_that_are_not_finite_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

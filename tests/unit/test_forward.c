@@ -28,7 +28,7 @@ static int set_up(void **state)
     fixture->export = export_gguf(fixture->model, NULL);
     fixture->network = network_new(fixture->export, NULL);
     fixture->network->block_count = 2;
-    fixture->network->blocks[1].window = 5;
+    fixture->network->blocks[1].shape.window = 5;
     fixture->sequences = sequences_new(COUNT, LENGTH);
     for (uint32_t i = 0; i < TOKENS; i++)
         fixture->sequences->tokens[i] = i * i % 300;

@@ -14,7 +14,7 @@ static bool predicts(const Layout *layout)
 static uint64_t memory_taken(const Layout *layout)
 {
     const Fit *fit = &layout->fit;
-    return layout->bytes - fit->experts + fit->tied + fit->footprint.cache + fit->footprint.compute;
+    return layout->bytes - fit->experts + fit->tied + footprint_bytes(&fit->footprint);
 }
 
 static void report_fit(const Layout *layout)
@@ -31,9 +31,17 @@ static void report_fit(const Layout *layout)
                             ? text_short("; %zu of %zu blocks keep only a window",
                                          footprint->sliding_blocks, footprint->blocks)
                             : (ShortText){""};
-    console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s",
+    ShortText caching =
+        footprint->caching_blocks < footprint->blocks
+            ? text_short(", for %zu of %zu blocks", footprint->caching_blocks, footprint->blocks)
+            : (ShortText){""};
+    if (footprint->sliding_blocks && *caching.text)
+        sliding = text_short("; %zu keep only a window", footprint->sliding_blocks);
+    console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s%s",
                  text_bytes(footprint->cache).text, footprint->context, footprint->cache_type->name,
-                 sliding.text);
+                 caching.text, sliding.text);
+    if (footprint->state)
+        console_line("  %10s  state of the recurrent blocks", text_bytes(footprint->state).text);
     console_line("  %10s  compute buffers, estimated", text_bytes(footprint->compute).text);
     if (layout->fit.ram)
         console_line("Experts in system memory: %s of %s", text_bytes(layout->fit.experts).text,
@@ -82,6 +90,8 @@ static json_t *fit_json(const Layout *layout)
         json_bytes(layout->bytes - layout->fit.experts), "tied_copy", json_bytes(layout->fit.tied),
         "kv_cache", json_bytes(footprint->cache), "compute", json_bytes(footprint->compute),
         "total", json_bytes(memory_taken(layout)), "command", console_json_text(command));
+    if (footprint->state)
+        json_object_set_new(fit, "recurrent_state", json_bytes(footprint->state));
     if (layout->fit.ram) {
         json_object_set_new(fit, "ram", json_bytes(layout->fit.ram));
         json_object_set_new(fit, "experts", json_bytes(layout->fit.experts));

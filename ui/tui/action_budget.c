@@ -51,11 +51,12 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
         text_short("; %s of experts stay in RAM", text_bytes(layout->fit.experts).text);
     g_autofree char *more =
         layout->fit.memory
-            ? g_strdup_printf("llama.cpp adds %s of KV cache for %" PRIu64
-                              " tokens, and %s more%s. Settings has ram, context and cache-type.",
-                              text_bytes(footprint->cache).text, footprint->context,
-                              text_bytes(footprint->compute + layout->fit.tied).text,
-                              layout->fit.ram ? experts.text : "")
+            ? g_strdup_printf(
+                  "llama.cpp adds %s of KV cache for %" PRIu64
+                  " tokens, and %s more%s. Settings has ram, context and cache-type.",
+                  text_bytes(footprint->cache).text, footprint->context,
+                  text_bytes(footprint->state + footprint->compute + layout->fit.tied).text,
+                  layout->fit.ram ? experts.text : "")
             : g_strdup("It can be " BUDGET_FORMS ".");
     return g_strdup_printf("That gives %s at %.2f bpw%s. %s", text_bytes(layout->bytes).text,
                            layout_bits_per_weight(layout),

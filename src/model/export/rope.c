@@ -243,7 +243,7 @@ static const struct {
 static void warn_of_unknown_members(const Rope *rope, const char *const *known)
 {
     static const char *const common[] = {
-        "type",           "rope_type", "rope_theta", "factor", "partial_rotary_factor",
+        "type",           "rope_type",     "rope_theta",        "factor", "partial_rotary_factor",
         ORIGINAL_CONTEXT, "mrope_section", "mrope_interleaved", NULL};
     const char *name;
     json_t *value;

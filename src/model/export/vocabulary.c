@@ -132,7 +132,8 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
         vocabulary->pre_tokenizer = vocabulary->merging_kind;
 
     /* A fine-tune that grows the vocabulary often leaves the old tokenizer.model behind. */
-    if (model && !vocabulary->merging_kind && (!details || vocabulary->tables->tokens->len <= model->pieces->len))
+    if (model && !vocabulary->merging_kind &&
+        (!details || vocabulary->tables->tokens->len <= model->pieces->len))
         return put_pieces(reader, path, error);
     if (!put_table_tokens(reader, error))
         return false;
@@ -250,7 +251,7 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
             *token = (Token){vocabulary_keep_text(vocabulary, pad.text, strlen(pad.text)),
                              TOKEN_UNUSED, ADDED_SCORE};
         } else if (token->type == TOKEN_USER_DEFINED && !vocabulary->byte_level &&
- !vocabulary->merging_kind) {
+                   !vocabulary->merging_kind) {
             token->text = with_plain_spaces(vocabulary, token->text);
         }
         byte_pieces += token->type == TOKEN_BYTE;

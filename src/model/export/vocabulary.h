@@ -10,7 +10,7 @@
 typedef struct {
     Token *tokens; /* by id */
     uint32_t count;
-    bool byte_level;           /* byte-level BPE; otherwise SentencePiece */
+    bool byte_level; /* byte-level BPE; otherwise SentencePiece */
     /* NULL, or llama.cpp's name for a kind that has SentencePiece's pieces, and ranks merges. */
     const char *merging_kind;
     const char *pre_tokenizer; /* NULL when llama.cpp has none that matches */

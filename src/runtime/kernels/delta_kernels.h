@@ -1,4 +1,5 @@
-/* The gated delta rule, for one head over some tokens. With a state S of keys by values, a token does
+/* The gated delta rule, for one head over some tokens. With a state S of keys by values, a token
+ * does
  *
  *     S = decay * S;  S += key * blend * (value - key . S);  output = query . S
  *

@@ -97,7 +97,8 @@ static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
 static void open_sentencepiece(Tokenizer *tokenizer)
 {
     tokenizer->adds_space_prefix =
-        !tokenizer->ranks_merges && gguf_get_bool(tokenizer->export->metadata, KEY("add_space_prefix"), true);
+        !tokenizer->ranks_merges &&
+        gguf_get_bool(tokenizer->export->metadata, KEY("add_space_prefix"), true);
     for (unsigned byte = 0; byte < BYTES; byte++)
         tokenizer->byte_tokens[byte] = find_token(tokenizer, text_short("<0x%02X>", byte).text);
 }
@@ -126,10 +127,11 @@ static bool check_tables(const Tokenizer *tokenizer, const char *kind, GError **
                            "folder or GGUF",
                            path);
     if (!g_str_equal(kind, "gpt2") && !g_str_equal(kind, "llama") && !g_str_equal(kind, "gemma4"))
-        return status_fail(error,
-                           "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
-                           "(byte-level BPE), llama (SentencePiece) and gemma4; use llama.cpp's tools",
-                           path, kind);
+        return status_fail(
+            error,
+            "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
+            "(byte-level BPE), llama (SentencePiece) and gemma4; use llama.cpp's tools",
+            path, kind);
     if (!tokenizer->types || (g_str_equal(kind, "llama") && !tokenizer->scores))
         return status_fail(error,
                            "%s: lacks its tokens, or a type or score for each; convert the model "

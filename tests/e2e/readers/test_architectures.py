@@ -42,6 +42,50 @@ QWEN_EXPERTS = dict(
 GRANITE = dict(
     attention_multiplier=0.4, embedding_multiplier=3.0, residual_multiplier=0.6, logits_scaling=2.0
 )
+QWEN35 = dict(
+    num_hidden_layers=4,
+    head_dim=32,
+    linear_num_key_heads=2,
+    linear_num_value_heads=6,
+    linear_key_head_dim=16,
+    linear_value_head_dim=16,
+)
+QWEN35_MOE = dict(
+    QWEN35,
+    num_experts=6,
+    num_experts_per_tok=2,
+    moe_intermediate_size=32,
+    shared_expert_intermediate_size=64,
+)
+QWEN35_VISION = dict(depth=1, hidden_size=16, intermediate_size=16, num_heads=2, out_hidden_size=64)
+GEMMA4 = dict(
+    num_hidden_layers=3,
+    layer_types=["sliding_attention", "sliding_attention", "full_attention"],
+    head_dim=16,
+    global_head_dim=32,
+    sliding_window=8,
+    hidden_size_per_layer_input=0,
+)
+GEMMA4_SMALL = dict(
+    GEMMA4,
+    num_hidden_layers=5,
+    layer_types=[f"{kind}_attention" for kind in ("sliding", "full", "sliding", "sliding", "full")],
+    num_kv_shared_layers=3,
+    use_double_wide_mlp=True,
+    hidden_size_per_layer_input=32,
+    vocab_size_per_layer_input=COMMON["vocab_size"],
+    final_logit_softcapping=3.0,
+)
+GEMMA4_LARGE = dict(GEMMA4, attention_k_eq_v=True, num_global_key_value_heads=1)
+GEMMA4_MOE = dict(
+    GEMMA4_LARGE, enable_moe_block=True, num_experts=6, top_k_experts=2, moe_intermediate_size=32
+)
+TOWERS = {
+    "gemma3": dict(vision_config=VISION, mm_tokens_per_image=4),
+    "gemma4": dict(vision_config=dict(VISION, num_key_value_heads=2, position_embedding_size=8)),
+    "qwen3_5": dict(vision_config=QWEN35_VISION),
+    "qwen3_5_moe": dict(vision_config=QWEN35_VISION),
+}
 GPT2 = dict(n_embd=64, n_layer=2, n_head=4, n_positions=256)
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 LLAMA3 = {
@@ -130,6 +174,28 @@ CASES = {
     "mixtral-fused": Case("mixtral", EXPERTS, torch.bfloat16, original_names=False),
     "qwen3moe": Case("qwen3_moe", QWEN_EXPERTS),
     "qwen3moe-fused": Case("qwen3_moe", dict(QWEN_EXPERTS, head_dim=32), original_names=False),
+    "qwen35": Case("qwen3_5_text", QWEN35),
+    "qwen35-yarn-tied": Case(
+        "qwen3_5_text",
+        dict(
+            QWEN35,
+            linear_num_key_heads=6,
+            full_attention_interval=2,
+            rope_scaling=YARN,
+            tie_word_embeddings=True,
+        ),
+        torch.bfloat16,
+    ),
+    "qwen35-multimodal": Case("qwen3_5", QWEN35, warning="--mmproj"),
+    "qwen35moe": Case("qwen3_5_moe_text", QWEN35_MOE),
+    "qwen35moe-fused": Case("qwen3_5_moe_text", QWEN35_MOE, original_names=False),
+    "qwen35moe-multimodal": Case(
+        "qwen3_5_moe", QWEN35_MOE, warning="--mmproj", original_names=False
+    ),
+    "gemma4": Case("gemma4_text", GEMMA4_SMALL),
+    "gemma4-experts": Case("gemma4_text", GEMMA4_MOE),
+    "gemma4-multimodal": Case("gemma4", GEMMA4_LARGE, torch.bfloat16, warning="--mmproj"),
+    "gemma4-unified": Case("gemma4_unified_text", dict(GEMMA4_LARGE, tie_word_embeddings=False)),
     "gpt2": Case("gpt2"),
     "gpt2-untied": Case("gpt2", dict(n_inner=96, tie_word_embeddings=False), torch.float16),
 }
@@ -138,19 +204,29 @@ CASES = {
 def sparse_config(case):
     """As older versions of transformers wrote it: top-level RoPE settings, and no defaults."""
     config = COMMON | (GPT2 if case.model_type == "gpt2" else DECODER) | case.settings
-    if case.model_type == "gemma3":
-        config = dict(text_config=config, vision_config=VISION, mm_tokens_per_image=4)
+    if case.model_type in TOWERS:
+        config = dict(text_config=config, **TOWERS[case.model_type])
     return json.dumps(config | {"model_type": case.model_type})
+
+
+def adds_one(case, norm):
+    if case.model_type.startswith("qwen3_5"):
+        return "linear_attn" not in norm
+    return case.model_type.startswith(("gemma2", "gemma3"))
 
 
 def random_model(case):
     config = transformers.AutoConfig.for_model(**json.loads(sparse_config(case)))
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    kind = "ImageTextToText" if case.model_type in TOWERS else "CausalLM"
+    maker = getattr(transformers, f"AutoModelFor{kind}")
+    model = maker.from_config(config, attn_implementation="eager")
     torch.manual_seed(0)
+    scalars = [item for item in model.named_buffers() if "layer_scalar" in item[0]]
     with torch.no_grad():
-        for name, weights in model.named_parameters():
-            is_gain = weights.ndim == 1 and "weight" in name and "gemma" not in case.model_type
-            weights.copy_(torch.normal(float(is_gain), 0.15, weights.shape).to(case.dtype))
+        for name, weights in [*model.named_parameters(), *scalars]:
+            is_gain = weights.ndim == 1 and ("weight" in name or "scal" in name)
+            middle = float(is_gain and not adds_one(case, name)) - 2 * ("A_log" in name)
+            weights.copy_(torch.normal(middle, 0.15, weights.shape).to(case.dtype))
     return model.eval()
 
 
@@ -228,7 +304,7 @@ def make_channels_uneven(model, case):
             if any(maker in name for maker in makers):
                 by_rows = weights.ndim == 2 and case.model_type != "gpt2"
                 factors = torch.randn((len(weights), 1) if by_rows else weights.shape[-1:]).exp()
-                offset = "gemma" in case.model_type and weights.ndim == 1
+                offset = adds_one(case, name) and weights.ndim == 1
                 weights.copy_(((weights + offset) * factors / 2 - float(offset)).to(case.dtype))
 
 
@@ -268,6 +344,10 @@ def squared_error(found, expected):
         ("gpt2", "gptq"),
         ("granitemoe", "best"),
         ("mixtral", "gptq"),
+        ("qwen35", "best"),
+        ("qwen35moe", "gptq"),
+        ("gemma4", "qat"),
+        ("gemma4-experts", "gptq"),
     ],
 )
 def test_feedback_brings_each_architecture_nearer(name, method, tmp_path, monkeypatch):

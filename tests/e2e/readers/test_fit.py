@@ -9,6 +9,7 @@ import pytest
 from support.batch import noise
 from support.files import read_gguf
 from support.folders import tiny_llama, tiny_mixture
+from support.hybrids import tiny_gemma4, tiny_qwen35
 from support.llama import answer
 from support.programs import READERS, llama, quantplan_json, real_model
 
@@ -19,7 +20,7 @@ def served(command):
     """The bytes of each kind of buffer, once the server has loaded the model."""
     program, *flags = shlex.split(command)
     quiet = ("--no-mmap", "--no-warmup", "--fit", "off", "--threads", "1", "--verbose")
-    sizes = {"model": 0.0, "KV": 0.0, "compute": 0.0, "output": 0.0}
+    sizes = {"model": 0.0, "KV": 0.0, "RS": 0.0, "compute": 0.0, "output": 0.0}
     with subprocess.Popen(
         [READERS / "bin" / program, *flags, *quiet, "--host", "127.0.0.1", "--port", "0"],
         stdin=subprocess.DEVNULL,
@@ -43,6 +44,7 @@ def check(source, output, *flags):
     fit = quantplan_json("run", source, *flags, "-o", output)["fit"]
     sizes = served(fit["command"])
     assert sizes["KV"] == pytest.approx(fit["kv_cache"], abs=0.011 * MIB)
+    assert sizes["RS"] == pytest.approx(fit.get("recurrent_state", 0), abs=0.011 * MIB)
     assert 0.5 * fit["compute"] < sizes["compute"] + sizes["output"] <= fit["compute"]
     in_ram = fit.get("experts", 0)
     assert sizes["model"] - in_ram <= fit["weights"] + fit["tied_copy"] + 0.011 * MIB
@@ -79,6 +81,20 @@ def generated(model_type, blocks, **settings):
 def test_generated_models(model_type, blocks, settings, flags, tmp_path):
     source = generated(model_type, blocks, **settings).write(tmp_path / "model")
     check(source, tmp_path / "a model.gguf", "--fit=1GiB", *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags"),
+    [
+        (lambda: tiny_qwen35(4, 512, multi_token=True), "--context 3000 --cache-type q8_0"),
+        (lambda: tiny_qwen35(2, 256, experts=True), "--context 600"),
+        (lambda: tiny_gemma4(6, 128), "--context 4000"),
+        (lambda: tiny_gemma4(2, 128, experts=True), "--context 2048 --cache-type q4_0"),
+    ],
+    ids=["qwen35", "qwen35moe", "gemma4", "gemma4-experts"],
+)
+def test_models_whose_blocks_differ(folder, flags, tmp_path):
+    check(folder().write(tmp_path / "model"), tmp_path / "m.gguf", "--fit=1GiB", *flags.split())
 
 
 def test_a_mixture_with_its_experts_in_system_memory(tmp_path):

@@ -14,6 +14,9 @@ MODELS = {
     "gemma3": CASES["gemma3-period"],
     "phi3": CASES["phi3"],
     "granitemoe": CASES["granitemoe"],
+    "qwen35moe": CASES["qwen35moe"],
+    "gemma4": CASES["gemma4"],
+    "gemma4-experts": CASES["gemma4-experts"],
     "gpt2": Case("gpt2", dict(n_positions=512)),
 }
 
