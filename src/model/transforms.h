@@ -27,6 +27,9 @@ View *view_new_matrix_of_rows(const View *source);
 /* Each column of a matrix divided by its element of a vector, which is borrowed too. */
 View *view_new_divided(const View *source, const View *divisors);
 
+/* The rows in equal runs, each times its element of a vector, which is borrowed too. */
+View *view_new_scaled_runs(const View *source, const View *factors);
+
 /* The first rows of a matrix. They can be copied if the source's can. */
 View *view_new_cut(const View *source, uint64_t rows);
 

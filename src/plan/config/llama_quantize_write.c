@@ -197,6 +197,10 @@ static const char *append_types(GString *command, Translator *translator)
     const Layout *layout = translator->layout;
     bool copies = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
     const Preset *preset = copies ? NULL : layout->preset;
+    if (preset && preset->ours_alone)
+        preset = preset_named("MXFP4_MOE");
+    if (preset && preset->file_type != layout->preset->file_type)
+        translator_lose(translator, "the file's label, which becomes %s", preset->name);
     bool miscounts = prunes(layout) && preset && type_is_quantized(preset->base);
     if (!miscounts && !any_departs(layout, preset, false))
         return preset ? preset->name : "COPY";
