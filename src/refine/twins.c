@@ -49,20 +49,14 @@ static bool start_twin(Twin *twin, const Network *network, const Calibration *ca
 
 static Streams **inputs_at(Twins *twins, Tap tap)
 {
-    return &twins->inputs[tap == TAP_DOWN];
+    return &twins->inputs[tap_stage(tap)];
 }
 
 bool twins_start(Twins *twins, const Calibration *calibration, const View *embedding,
                  size_t counted, GError **error)
 {
     const Network *network = calibration->network;
-    const Sequences *sequences = calibration->sequences;
     *twins = (Twins){network, &calibration->runtime, .counted = counted};
-    for (Tap tap = TAP_QKV; tap <= TAP_DOWN; tap++)
-        if (tap_ends_half(tap) && !(*inputs_at(twins, tap) = streams_new(
-                                        sequences->count, sequences->length,
-                                        tap_columns(network, tap), twins->runtime, error)))
-            return false;
     return start_twin(&twins->original, network, calibration, network->embedding.weight->view,
                       error) &&
            start_twin(&twins->rounded, network, calibration, embedding, error);
@@ -79,13 +73,27 @@ void twins_clear(Twins *twins)
 {
     clear_twin(&twins->original);
     clear_twin(&twins->rounded);
-    streams_free(twins->inputs[0]);
-    streams_free(twins->inputs[1]);
+    for (size_t i = 0; i < STAGES_IN_BLOCK; i++)
+        streams_free(twins->inputs[i]);
     *twins = (Twins){0};
+}
+
+static bool fit_inputs(Twins *twins, size_t block, Tap tap, GError **error)
+{
+    Streams **inputs = inputs_at(twins, tap);
+    const Streams *like = twins->original.streams;
+    size_t columns = tap_columns(twins->network, block, tap);
+    if (columns == 0 || (*inputs && (*inputs)->width == columns))
+        return true;
+    streams_free(*inputs);
+    return (*inputs = streams_new(like->count, like->length, columns, twins->runtime, error));
 }
 
 bool twins_read_block(Twins *twins, size_t index, GError **error)
 {
+    for (Tap tap = TAP_QKV; tap < TAP_OUTPUT; tap++)
+        if (tap_ends_stage(tap) && !fit_inputs(twins, index, tap, error))
+            return false;
     return block_read(&twins->original.block, twins->network, index, twins->runtime, error) &&
            block_read(&twins->rounded.block, twins->network, index, twins->runtime, error);
 }
@@ -103,8 +111,7 @@ typedef struct {
 static bool take_batch(const Gathering *gathering, const Twin *twin, GError **error)
 {
     twin->batch->sequences = gathering->count;
-    return streams_read(twin->streams, gathering->first, gathering->count, twin->batch->residual,
-                        error);
+    return batch_read(twin->batch, twin->streams, twin->block.index, gathering->first, error);
 }
 
 static bool reach_tap(const Gathering *gathering, const Twin *twin, GError **error)
@@ -118,16 +125,15 @@ static bool reach_tap(const Gathering *gathering, const Twin *twin, GError **err
         return weights_normalise_rows(&gathering->output_norm, batch->network, batch->residual,
                                       batch->sequences * batch->length, batch->normed, runtime,
                                       error);
-    return (!tap_ends_half(tap) || block_reach(&twin->block, batch, tap - 1, runtime, error)) &&
+    return (!tap_ends_stage(tap) || block_reach(&twin->block, batch, tap - 1, runtime, error)) &&
            block_reach(&twin->block, batch, tap, runtime, error);
 }
 
 static bool move_on(const Gathering *gathering, const Twin *twin, GError **error)
 {
-    return block_end_half(&twin->block, twin->batch, gathering->tap, gathering->twins->runtime,
-                          error) &&
-           streams_write(twin->streams, gathering->first, gathering->count, twin->batch->residual,
-                         error);
+    return block_end_stage(&twin->block, twin->batch, gathering->tap, gathering->twins->runtime,
+                           error) &&
+           batch_write(twin->batch, twin->streams, twin->block.index, gathering->first, error);
 }
 
 /* What the original has that the rounded model should come to. */
@@ -148,7 +154,7 @@ static float token_factor(const Gathering *gathering, size_t token)
     size_t width = batch->network->width;
     const float *residual = batch->residual + token * width;
     float weight = 1;
-    if (tap_ends_half(gathering->tap))
+    if (tap_ends_stage(gathering->tap))
         weight /=
             row_kernels()->dot(residual, residual, width) / (float)width + batch->network->epsilon;
     if (gathering->token_weights)
@@ -167,7 +173,7 @@ static void weigh_token(const void *context, size_t token)
     float *wanted = wanted_rows(gathering, &width);
     wanted += token * width;
     if (gathering->moments->outputs) {
-        const float *bias = rounded->block.modules[half_matrix(gathering->tap)].bias;
+        const float *bias = rounded->block.modules[stage_matrix(gathering->tap)].bias;
         row_kernels()->add(wanted, rounded->batch->residual + token * width, -1, width);
         row_kernels()->scale(wanted, width, 1 / gathering->twins->network->residual_scale);
         if (bias)
@@ -215,7 +221,13 @@ static bool gather_batch(const Gathering *gathering, GError **error)
     if (!reach_tap(gathering, &twins->original, error) ||
         !reach_tap(gathering, &twins->rounded, error))
         return false;
-    if (tap_ends_half(tap) &&
+    /* The rounded model will not compute its keys again. */
+    const Twin *rounded = &twins->rounded;
+    if (tap == TAP_ATTENTION_OUTPUT && block_shape(&rounded->block)->lends &&
+        !batch_write(rounded->batch, rounded->streams, rounded->block.index, gathering->first,
+                     error))
+        return false;
+    if (tap_ends_stage(tap) &&
         (!move_on(gathering, &twins->original, error) ||
          !streams_write(*inputs_at(twins, tap), gathering->first, gathering->count,
                         batch_inputs(twins->rounded.batch, tap), error)))
@@ -230,10 +242,10 @@ static bool ends_with_experts(const Twins *twins, Tap tap)
 
 static bool start_moments(const Twins *twins, Tap tap, Moments *moments, GError **error)
 {
-    size_t columns = tap_columns(twins->network, tap);
+    size_t columns = tap_columns(twins->network, twins->original.block.index, tap);
     moments_clear(moments);
     /* Through a norm, or beside experts, a matrix cannot aim at the residual. */
-    if (tap_ends_half(tap) && !twins->original.block.modules[half_post_norm(tap)].tensor &&
+    if (tap_ends_stage(tap) && !twins->original.block.modules[stage_post_norm(tap)].tensor &&
         !ends_with_experts(twins, tap))
         moments->outputs = twins->network->width;
     return covariance_start(&moments->covariance, columns, error) &&
@@ -264,7 +276,7 @@ bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *mo
     return done;
 }
 
-static bool cross_half(Twins *twins, const Twin *twin, Tap tap, GError **error)
+static bool cross_stage(Twins *twins, const Twin *twin, Tap tap, GError **error)
 {
     for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
         if (!reach_tap(&gathering, twin, error) || !move_on(&gathering, twin, error))
@@ -272,13 +284,13 @@ static bool cross_half(Twins *twins, const Twin *twin, Tap tap, GError **error)
     return true;
 }
 
-bool twins_end_half(Twins *twins, Tap tap, GError **error)
+bool twins_end_stage(Twins *twins, Tap tap, GError **error)
 {
     const Twin *rounded = &twins->rounded;
     if (ends_with_experts(twins, tap))
-        return cross_half(twins, rounded, tap, error) &&
+        return cross_stage(twins, rounded, tap, error) &&
                (rounded->block.modules[MODULE_DOWN].tensor ||
-                cross_half(twins, &twins->original, tap, error));
+                cross_stage(twins, &twins->original, tap, error));
     for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
         if (!take_batch(&gathering, rounded, error) ||
             !streams_read(*inputs_at(twins, tap), gathering.first, gathering.count,
