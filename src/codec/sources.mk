@@ -47,6 +47,7 @@ libkernels_baseline_a_SOURCES = \
 	src/codec/kernels/types/q5_k.h \
 	src/codec/kernels/types/q6_k.h \
 	src/codec/kernels/types/q8_0.h \
+	src/codec/kernels/types/recipes.h \
 	src/codec/kernels/unpack.h \
 	$(kernel_sources)
 

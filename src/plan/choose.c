@@ -182,7 +182,9 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
     if (type->kind != TYPE_KIND_SCALED)
         return text_short("its rows of %zu are not a multiple of %u", columns, type->block_length);
     if (!layout_form(layout, tensor, type)->storage.fits)
-        return text_short("its rows of %zu do not fit %s", columns, type->name);
+        return text_short("its %zu rows of %zu do not fit %s",
+                          (size_t)catalog_weights(layout->catalog, tensor) / MAX(columns, 1),
+                          columns, type->name);
     return layout->catalog->tensors[tensor].keeps_shape
                ? text_short("its reader tells the architecture by its shape")
                : text_short("the %s format holds one width%s", format->name,

@@ -56,7 +56,7 @@ static const Type *usual_mix_type(const Layout *layout)
     if (layout_holds_one_width(layout))
         return layout->float_type ? layout->float_type : layout->catalog->float_type;
     if (type_is_scaled_e2m1(base))
-        return type_get(TYPE_FP8);
+        return layout_e2m1_partner(layout);
     if (format_is(format, FORMAT_COMFYUI))
         return type_get(TYPE_INT8_CONVROT);
     return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);

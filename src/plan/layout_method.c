@@ -140,6 +140,12 @@ static FeedbackMethod feedback_of(const char *method)
                                          : FEEDBACK_NONE;
 }
 
+const Type *layout_e2m1_partner(const Layout *layout)
+{
+    const char *method = plan_text(layout->plan, OPTION_METHOD);
+    return type_get(method && feedback_of(method) != FEEDBACK_NONE ? TYPE_INT8 : TYPE_FP8);
+}
+
 static bool check_activations(Layout *layout, GError **error)
 {
     for (guint i = 0; i < layout->forms->len; i++) {

@@ -13,6 +13,9 @@ bool choose_by_budget(Layout *layout, GError **error);
 void choose_by_ratio(Layout *layout, const Estimate *const *errors);
 
 /* Decides whether the job calibrates, and what for. */
+/* What mxfp4 and nvfp4 mix with: FP8, as in their readers' own recipes, unless the method has
+ * feedback, which does not serve it. */
+const Type *layout_e2m1_partner(const Layout *layout);
 bool check_method(Layout *layout, GError **error);
 /* Refuses to stream a plan that goes over the weights more than once. */
 bool check_stream(const Layout *layout, GError **error);

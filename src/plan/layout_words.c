@@ -99,8 +99,9 @@ char *layout_explain(const Layout *layout, size_t tensor)
     if (layout->catalog->tensors[tensor].keeps_shape)
         return g_strdup("Its reader tells the architecture by its shape, so it stays at 8 bits");
     if (choice->wanted->kind == TYPE_KIND_SCALED)
-        return g_strdup_printf("The %s asks for %s, which rows of %zu do not fit", asker,
-                               choice->wanted->name, columns);
+        return g_strdup_printf(
+            "The %s asks for %s, which %zu rows of %zu do not fit", asker, choice->wanted->name,
+            (size_t)catalog_weights(layout->catalog, tensor) / MAX(columns, 1), columns);
     return g_strdup_printf("The %s asks for %s, but rows of %zu do not divide by %u", asker,
                            choice->wanted->name, columns, choice->wanted->block_length);
 }

@@ -1,5 +1,6 @@
 #include "plan/menu.h"
 
+#include "format/formats/e2m1_parts.h"
 #include "format/gguf_write.h"
 #include "measure/encoding.h"
 #include "plan/layout_steps.h"
@@ -25,9 +26,6 @@ static const uint64_t families[] = {
     TYPE_BIT(TYPE_FP4) | TYPE_BIT(TYPE_INT8),
     TYPE_BIT(TYPE_W4A8) | ROTATED,
     TYPE_BIT(TYPE_W4A4) | ROTATED,
-    TYPE_BIT(TYPE_FP8),
-    TYPE_BIT(TYPE_SCALED_NVFP4) | TYPE_BIT(TYPE_FP8),
-    TYPE_BIT(TYPE_SCALED_MXFP4) | TYPE_BIT(TYPE_FP8),
 };
 
 /* What a width comes to for a tensor. */
@@ -59,6 +57,8 @@ static void list_widths(Menu *menu, const Type *leading)
     uint64_t own = TYPE_BIT(type_index(leading)), family = own;
     for (size_t i = G_N_ELEMENTS(families); i-- > 0 && !layout_holds_one_width(menu->layout);)
         family = families[i] & own ? families[i] : family;
+    if (type_is_scaled_e2m1(leading) && !layout_holds_one_width(menu->layout))
+        family |= TYPE_BIT(type_index(layout_e2m1_partner(menu->layout)));
     menu->width_count = 1;
     for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
         if (family & ~UNBUDGETED & TYPE_BIT(id) &&

@@ -116,6 +116,33 @@ def test_what_the_types_cannot_grant_is_told(flags, inputs, warning):
     assert bool(config["config_groups"]["group_0"]["input_activations"]) == inputs
 
 
+@pytest.mark.parametrize(
+    ("tail", "part", "words"),
+    [
+        ("weight_global_scale", None, "lacks its tensor"),
+        ("weight_global_scale", np.zeros(1, "<f4"), "NaN or infinite"),
+        ("weight_scale", noise(64, 8), "weight_scale is F32 64x8"),
+        ("weight_packed", np.zeros((64, 60), np.uint8), "fit no scheme"),
+        ("weight_packed", np.zeros(64, np.uint8), "is no matrix"),
+    ],
+)
+def test_a_damaged_layer_is_refused(tail, part, words):
+    quantplan("run", llama_folder(width=64), "--type=nvfp4", "-o", "q")
+    path = Path("q/model.safetensors")
+    tensors = read_safetensors(path) | {DOWN.removesuffix("weight") + tail: part}
+    write_safetensors(path, {name: one for name, one in tensors.items() if one is not None})
+    assert words in refusal("run", "q", "--type=F32", "-o", "floats.safetensors")
+
+
+@pytest.mark.parametrize("mix", ["--mix-ratio=0.5", "--bpw=15.5"])
+@pytest.mark.parametrize(("method", "partner"), [("rtn", "fp8"), ("gptq", "int8")])
+def test_they_mix_with_a_type_that_the_method_serves(mix, method, partner, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    flags = ["--type=nvfp4", mix, f"--method={method}", "--samples=1", "-o", "q"]
+    done = quantplan_json("run", llama_folder(width=64), *flags)
+    assert set(by_name(done, "type").values()) == {"F32", "nvfp4", partner}
+
+
 def test_budgets_for_gguf_choose_neither():
     plan = quantplan_json("plan", llama_folder(width=64), "--bpw=5.4")
     assert not {"MXFP4", "NVFP4"} & set(by_name(plan, "type").values())

@@ -3,20 +3,7 @@
 
 #include "codec/kernels/float8.h"
 #include "codec/kernels/floats.h"
-#include "codec/kernels/types/iq4_nl.h"
-#include "codec/kernels/types/iq4_xs.h"
-#include "codec/kernels/types/mxfp4.h"
-#include "codec/kernels/types/nvfp4.h"
-#include "codec/kernels/types/q2_k.h"
-#include "codec/kernels/types/q3_k.h"
-#include "codec/kernels/types/q4_0.h"
-#include "codec/kernels/types/q4_1.h"
-#include "codec/kernels/types/q4_k.h"
-#include "codec/kernels/types/q5_0.h"
-#include "codec/kernels/types/q5_1.h"
-#include "codec/kernels/types/q5_k.h"
-#include "codec/kernels/types/q6_k.h"
-#include "codec/kernels/types/q8_0.h"
+#include "codec/kernels/types/recipes.h"
 
 typedef struct {
     void (*encode)(const float *weights, size_t count, void *elements);
@@ -34,15 +21,8 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
     [TYPE_F8_E4M3] = {NULL, e4m3_decode},  [TYPE_F8_E5M2] = {NULL, e5m2_decode},
 };
 
-static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
-    [TYPE_IQ4_NL] = {iq4_nl_encode, iq4_nl_decode}, [TYPE_IQ4_XS] = {iq4_xs_encode, iq4_xs_decode},
-    [TYPE_MXFP4] = {mxfp4_encode, mxfp4_decode},    [TYPE_NVFP4] = {nvfp4_encode, nvfp4_decode},
-    [TYPE_Q2_K] = {q2_k_encode, q2_k_decode},       [TYPE_Q3_K] = {q3_k_encode, q3_k_decode},
-    [TYPE_Q4_0] = {q4_0_encode, q4_0_decode},       [TYPE_Q4_1] = {q4_1_encode, q4_1_decode},
-    [TYPE_Q4_K] = {q4_k_encode, q4_k_decode},       [TYPE_Q5_0] = {q5_0_encode, q5_0_decode},
-    [TYPE_Q5_1] = {q5_1_encode, q5_1_decode},       [TYPE_Q5_K] = {q5_k_encode, q5_k_decode},
-    [TYPE_Q6_K] = {q6_k_encode, q6_k_decode},       [TYPE_Q8_0] = {q8_0_encode, q8_0_decode},
-};
+#define CODEC_ROW(id, name) [id] = {name##_encode, name##_decode},
+static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {EACH_RECIPE(CODEC_ROW)};
 
 static void encode(const Type *type, const float *weights, size_t rows, size_t columns,
                    const float *importance, void *blocks)

@@ -2,29 +2,11 @@
  * since little time is spent here. */
 #pragma once
 
-#include "codec/kernels/types/iq4_nl.h"
-#include "codec/kernels/types/iq4_xs.h"
-#include "codec/kernels/types/mxfp4.h"
-#include "codec/kernels/types/nvfp4.h"
-#include "codec/kernels/types/q2_k.h"
-#include "codec/kernels/types/q3_k.h"
-#include "codec/kernels/types/q4_0.h"
-#include "codec/kernels/types/q4_1.h"
-#include "codec/kernels/types/q4_k.h"
-#include "codec/kernels/types/q5_0.h"
-#include "codec/kernels/types/q5_1.h"
-#include "codec/kernels/types/q5_k.h"
-#include "codec/kernels/types/q6_k.h"
-#include "codec/kernels/types/q8_0.h"
+#include "codec/kernels/types/recipes.h"
 #include "codec/lattice/lattice.h"
 
-static const Recipe *const recipes[TYPE_ENCODED_COUNT] = {
-    [TYPE_Q2_K] = &q2_k_recipe,     [TYPE_Q3_K] = &q3_k_recipe,   [TYPE_IQ4_XS] = &iq4_xs_recipe,
-    [TYPE_IQ4_NL] = &iq4_nl_recipe, [TYPE_Q4_0] = &q4_0_recipe,   [TYPE_Q4_K] = &q4_k_recipe,
-    [TYPE_Q4_1] = &q4_1_recipe,     [TYPE_Q5_0] = &q5_0_recipe,   [TYPE_Q5_K] = &q5_k_recipe,
-    [TYPE_Q5_1] = &q5_1_recipe,     [TYPE_Q6_K] = &q6_k_recipe,   [TYPE_Q8_0] = &q8_0_recipe,
-    [TYPE_MXFP4] = &mxfp4_recipe,   [TYPE_NVFP4] = &nvfp4_recipe,
-};
+#define RECIPE_ROW(id, name) [id] = &name##_recipe,
+static const Recipe *const recipes[TYPE_ENCODED_COUNT] = {EACH_RECIPE(RECIPE_ROW)};
 
 static void describe_blocks(Lattice *lattice)
 {
