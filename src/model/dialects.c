@@ -20,6 +20,12 @@ const json_t *dialect_entry(const json_t *knowledge, const char *table, const Mo
     return json_object_get(json_object_get(knowledge, table), model->architecture);
 }
 
+const char *dialect_stack_word(const json_t *mlx, const Model *model)
+{
+    const json_t *own = dialect_entry(mlx, "stack_names", model);
+    return own ? json_string_value(own) : ".switch_mlp.";
+}
+
 bool dialect_lists(const json_t *entry, const char *list, const char *name)
 {
     const json_t *endings = json_object_get(entry, list);
@@ -109,23 +115,23 @@ static void fold_activation_scales(Model *model, const json_t *entry)
     model->tensor_count = (size_t)(kept - model->tensors);
 }
 
-static bool is_stack(const Tensor *tensor)
+static bool is_stack(const Tensor *tensor, const char *stack_word)
 {
     const View *view = tensor->view;
     return view->shape.rank == 3 && view->rows > 0 && view->type->kind == TYPE_KIND_FLOAT &&
-           strstr(tensor->name, DIALECT_STACK);
+           strstr(tensor->name, stack_word);
 }
 
-static void split_stack(Model *model, size_t index)
+static void split_stack(Model *model, size_t index, const char *stack_word)
 {
     g_autofree char *name = model->tensors[index].name;
     View *stack = model->tensors[index].view;
     g_ptr_array_add(model->owned, stack);
-    const char *word = strstr(name, DIALECT_STACK);
+    const char *word = strstr(name, stack_word);
     for (uint64_t expert = 0; expert < stack->shape.dims[0]; expert++) {
         g_autofree char *own =
             g_strdup_printf("%.*s" DIALECT_EXPERTS "%" PRIu64 ".%s", (int)(word - name), name,
-                            expert, word + strlen(DIALECT_STACK));
+                            expert, word + strlen(stack_word));
         if (expert == 0)
             model->tensors[index] = (Tensor){g_steal_pointer(&own), view_new_expert(stack, 0)};
         else
@@ -133,18 +139,18 @@ static void split_stack(Model *model, size_t index)
     }
 }
 
-static bool split_stacks(Model *model, GError **error)
+static bool split_stacks(Model *model, const char *stack_word, GError **error)
 {
     for (size_t i = 0, count = model->tensor_count; i < count; i++) {
         const Tensor *tensor = &model->tensors[i];
-        if (!is_stack(tensor))
+        if (!is_stack(tensor, stack_word))
             continue;
         if (model->tensor_count + tensor->view->shape.dims[0] > LIMIT_TENSORS)
             return status_fail(error,
                                "%s: the experts in %s take the model past the limit of %d tensors; "
                                "if the file is damaged, download or write it again",
                                model->path, tensor->name, LIMIT_TENSORS);
-        split_stack(model, i);
+        split_stack(model, i, stack_word);
     }
     return true;
 }
@@ -159,5 +165,6 @@ bool dialects_undo(Model *model, GError **error)
         fold_activation_scales(model, scaled);
     if (renamed)
         undo_mlx_names(model, renamed);
-    return !dialect_names_model(mlx, "stacked_experts", model) || split_stacks(model, error);
+    return !dialect_names_model(mlx, "stacked_experts", model) ||
+           split_stacks(model, dialect_stack_word(mlx, model), error);
 }

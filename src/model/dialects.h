@@ -4,9 +4,11 @@
 
 #include "model/model.h"
 
-/* In the names of an expert, before its number, and of a stack of them in mlx-lm. */
+/* In the name of an expert, before its number. */
 #define DIALECT_EXPERTS ".experts."
-#define DIALECT_STACK ".switch_mlp."
+
+/* What stands for that and the number in mlx-lm's name for a stack of them. `mlx` is mlx.json. */
+const char *dialect_stack_word(const json_t *mlx, const Model *model);
 
 /* Whether a list in one of those files has the model's type. */
 bool dialect_names_model(const json_t *knowledge, const char *list, const Model *model);

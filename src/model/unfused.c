@@ -18,7 +18,9 @@ enum { MOST_EXPERTS = 4096, MOST_MADE = 1 << 20 };
 static json_t *entry_for(const Model *model)
 {
     g_autoptr(json_t) knowledge = embedded_json("fused_experts.json");
-    return json_incref(json_object_get(knowledge, model->architecture));
+    json_t *entry = json_object_get(knowledge, model->architecture);
+    return json_incref(json_is_string(entry) ? json_object_get(knowledge, json_string_value(entry))
+                                             : entry);
 }
 
 bool unfused_suits(const Model *model, const Format *format)

@@ -68,7 +68,7 @@ bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **
         state_untied_output(export);
     json_object_set_new(export->notes, "format", json_string("mlx"));
     if (dialect_names_model(knowledge, "stacked_experts", model))
-        return layer_experts_stack(export, error);
+        return layer_experts_stack(export, dialect_stack_word(knowledge, model), error);
     layer_experts_link(export);
     return true;
 }

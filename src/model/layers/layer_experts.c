@@ -36,8 +36,8 @@ void layer_experts_link(Export *export)
 }
 
 /* The set that starts with this tensor, as one. */
-static bool stack_ring(Export *export, const ExportTensor *first, ExportTensor *stack,
-                       GError **error)
+static bool stack_ring(Export *export, const char *stack_word, const ExportTensor *first,
+                       ExportTensor *stack, GError **error)
 {
     g_autoptr(GPtrArray) views = g_ptr_array_new();
     g_autoptr(GPtrArray) names = g_ptr_array_new();
@@ -62,13 +62,12 @@ static bool stack_ring(Export *export, const ExportTensor *first, ExportTensor *
         tensor_table_keep(export, view_new_stack((const View *const *)views->pdata, views->len));
     stack->source_name =
         tensor_table_keep(export, without_number(first->name, DIALECT_EXPERTS, &number));
-    stack->name = tensor_table_keep(export, without_number(first->name, DIALECT_STACK, &number));
-    stack->module =
-        tensor_table_keep(export, without_number(first->module, DIALECT_STACK, &number));
+    stack->name = tensor_table_keep(export, without_number(first->name, stack_word, &number));
+    stack->module = tensor_table_keep(export, without_number(first->module, stack_word, &number));
     return true;
 }
 
-bool layer_experts_stack(Export *export, GError **error)
+bool layer_experts_stack(Export *export, const char *stack_word, GError **error)
 {
     layer_experts_link(export);
     g_autofree ExportTensor *all =
@@ -81,7 +80,8 @@ bool layer_experts_stack(Export *export, GError **error)
         if (follows[i])
             continue;
         export->tensors[kept] = all[i];
-        if (all[i].next_fused != 0 && !stack_ring(export, &all[i], &export->tensors[kept], error))
+        if (all[i].next_fused != 0 &&
+            !stack_ring(export, stack_word, &all[i], &export->tensors[kept], error))
             return false;
         kept++;
     }

@@ -7,4 +7,4 @@
 void layer_experts_link(Export *export);
 
 /* Where it would stack the codes and leave the scales: puts the stack in each set's place. */
-bool layer_experts_stack(Export *export, GError **error);
+bool layer_experts_stack(Export *export, const char *stack_word, GError **error);

@@ -188,13 +188,12 @@ CASES = {
     ),
     "qwen35-multimodal": Case("qwen3_5", QWEN35, warning="--mmproj"),
     "qwen35moe": Case("qwen3_5_moe_text", QWEN35_MOE),
-    "qwen35moe-fused": Case("qwen3_5_moe_text", QWEN35_MOE, original_names=False),
     "qwen35moe-multimodal": Case(
         "qwen3_5_moe", QWEN35_MOE, warning="--mmproj", original_names=False
     ),
     "gemma4": Case("gemma4_text", GEMMA4_SMALL),
     "gemma4-experts": Case("gemma4_text", GEMMA4_MOE),
-    "gemma4-multimodal": Case("gemma4", GEMMA4_LARGE, torch.bfloat16, warning="--mmproj"),
+    "gemma4-multimodal": Case("gemma4", GEMMA4_MOE, torch.bfloat16, warning="--mmproj"),
     "gemma4-unified": Case("gemma4_unified_text", dict(GEMMA4_LARGE, tie_word_embeddings=False)),
     "gpt2": Case("gpt2"),
     "gpt2-untied": Case("gpt2", dict(n_inner=96, tie_word_embeddings=False), torch.float16),

@@ -1,13 +1,17 @@
 """Qwen3.5 and Gemma 4 beyond their logits: presets, multi-token heads, tokens and other formats."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 # Once MLX has loaded the system's C++ library, PyTorch cannot load its newer one.
 import torch
 
 # isort: split
+import mlx.core as mx
 import numpy as np
 import pytest
+from mlx_lm.utils import load_model
 from test_architectures import (
     CASES,
     PROMPT,
@@ -20,7 +24,7 @@ from test_mixtures import IDS, assert_computes_as_we_do
 from test_presets import their_types
 from test_tokens import TEXT, UNSEEN, as_tokenizer_json, token_ids, train_sentencepiece
 from tokenizers import normalizers
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from support.batch import by_name
 from support.files import read_gguf
@@ -93,13 +97,46 @@ def test_awqs_folds_alone_keep_the_logits(name):
         assert errors.get("blk.0.ssm_norm.weight", 1) > 0
 
 
-@pytest.mark.parametrize("name", ["qwen35", "qwen35moe-fused", "gemma4", "gemma4-experts"])
-def test_transformers_and_mlx_lm_load_them(name):
-    save(random_model(CASES[name]), CASES[name], Path("m"))
-    quantplan("run", "m", "--type=int4", "--group-size=32", "-o", "q")
-    model, report = AutoModelForCausalLM.from_pretrained(
-        "q", dtype=torch.float32, output_loading_info=True
-    )
+def quantized(name, *flags):
+    """The plan, and the types of the experts."""
+    case = replace(CASES[name], original_names=False, dtype=torch.float32)
+    save(random_model(case), case, Path("m"))
+    # mlx-lm reads the keys that the published models have.
+    config = json.loads(Path("m/config.json").read_text())
+    if "gemma4" in name:
+        text = config.get("text_config", config)
+        text |= case.settings
+        del text["per_layer_config"]
+        config |= dict(vocab_size=text["vocab_size"])
+    Path("m/config.json").write_text(json.dumps(config))
+    plan = quantplan_json("run", "m", "--type=int4", "--group-size=32", *flags, "-o", "q")
+    return plan, {t["type"] for t in plan["tensors"] if ".experts." in t["name"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "experts"),
+    [
+        ("qwen35", set()),
+        ("qwen35moe-multimodal", {"int4"}),
+        ("gemma4", set()),
+        ("gemma4-experts", {"F32"}),
+    ],
+)
+def test_transformers_loads_them_from_compressed_tensors(name, experts):
+    plan, types = quantized(name)
+    assert types == experts and "transformers" in plan["readers"]
+    maker = AutoModelForImageTextToText if "multimodal" in name else AutoModelForCausalLM
+    model, report = maker.from_pretrained("q", dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
     with torch.no_grad():
         assert_computes_as_we_do(model(torch.tensor(IDS)).logits.numpy())
+
+
+@pytest.mark.parametrize(
+    "name", ["qwen35-multimodal", "qwen35moe-multimodal", "gemma4", "gemma4-multimodal"]
+)
+def test_mlx_lm_loads_them_in_a_mix_of_types(name):
+    plan, types = quantized(name, "--format=mlx", "--set=o_proj=int8")
+    assert types <= {"int4"} and "mlx-lm" in plan["readers"]
+    model, _ = load_model(Path("q"), strict=True)
+    assert_computes_as_we_do(np.array(model(mx.array(IDS)).astype(mx.float32)))
