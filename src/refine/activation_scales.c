@@ -73,6 +73,16 @@ static void join_block(const ActivationScales *scales, size_t block)
     }
 }
 
+/* A checkpoint may store keys and values that nothing computes, beside queries with their inputs.
+ */
+static void join_fused(const ActivationScales *scales, size_t tensor)
+{
+    const ExportTensor *tensors = scales->refinement->export.tensors, *own = &tensors[tensor];
+    for (const ExportTensor *other = own + own->next_fused;
+         other != own && scales->leaders[tensor] == NO_TENSOR; other += other->next_fused)
+        scales->leaders[tensor] = scales->leaders[other - tensors];
+}
+
 static size_t *no_tensors(size_t count)
 {
     size_t *tensors = g_new(size_t, count);
@@ -96,7 +106,10 @@ ActivationScales *activation_scales_new(Refinement *refinement, GError **error)
     join(scales, network->block_count, TAP_OUTPUT,
          refinement_place(refinement, network->output.weight));
     for (size_t i = 0; i < count; i++) {
-        if (!is_static(refinement, i) || scales->leaders[i] != NO_TENSOR)
+        if (!is_static(refinement, i))
+            continue;
+        join_fused(scales, i);
+        if (scales->leaders[i] != NO_TENSOR)
             continue;
         status_set(error, STATUS_FAILED,
                    "%s: calibration does not reach %s, so it can have no static scale; --exclude "

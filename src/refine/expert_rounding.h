@@ -18,7 +18,7 @@ void expert_rounding_clear(ExpertRounding *experts);
 /* As chosen_reserve, for each of the layout's tensors that holds an expert and is rounded. */
 void expert_rounding_reserve(Refinement *refinement);
 
-/* The twins have come to the feed-forward half of a block that has experts. The rounded one's then
+/* The twins have come to the feed-forward stage of a block that has experts. The rounded one's then
  * are the rounded ones. */
 bool expert_rounding_run(ExpertRounding *experts, Twins *twins, MatrixRounding *rounding,
                          GError **error);

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.batch import by_name
-from support.files import read_gguf, write_gguf
+from support.files import read_gguf, read_safetensors, write_gguf
 from support.folders import convert
 from support.hybrids import tiny_gemma4, tiny_qwen35
 from support.programs import quantplan, quantplan_json
@@ -89,6 +89,16 @@ def test_keys_that_a_sharing_block_stores_are_not_used():
 
     source = rewritten(tiny_gemma4(), add_keys)
     assert np.array_equal(runtime_logits(source, IDS), runtime_logits(MODEL, IDS))
+
+
+def test_such_keys_get_the_static_scale_of_their_queries():
+    flags = ("--type=fp8", "--activations=static", "--samples=1")
+    quantplan("run", tiny_gemma4().write(MODEL), *flags, "-o", "q")
+    written = read_safetensors(Path("q/model.safetensors"))
+    scales = [
+        written[f"model.layers.3.self_attn.{part}_proj.input_scale"].array() for part in "qkv"
+    ]
+    assert scales[0] > 0 and scales[0] == scales[1] == scales[2]
 
 
 def test_only_blocks_with_keys_of_their_own_count_for_the_cache():

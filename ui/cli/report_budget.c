@@ -36,7 +36,7 @@ static void report_fit(const Layout *layout)
             ? text_short(", for %zu of %zu blocks", footprint->caching_blocks, footprint->blocks)
             : (ShortText){""};
     if (footprint->sliding_blocks && *caching.text)
-        sliding = text_short("; %zu keep only a window", footprint->sliding_blocks);
+        sliding = text_short(", %zu of them with only a window", footprint->sliding_blocks);
     console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s%s",
                  text_bytes(footprint->cache).text, footprint->context, footprint->cache_type->name,
                  caching.text, sliding.text);

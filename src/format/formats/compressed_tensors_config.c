@@ -45,7 +45,9 @@ static Variety variety_of(const Module *modules, size_t count, bool only_experts
 {
     Variety variety = {0};
     for (const Module *module = modules; module < modules + count; module++) {
-        if (only_experts && !module_is_expert(module->module))
+        /* transformers does not load a multi-token head. */
+        if (g_str_has_prefix(module->module, "mtp.") ||
+            (only_experts && !module_is_expert(module->module)))
             continue;
         variety.floats |= !module->coding;
         if (!module->coding)

@@ -132,6 +132,16 @@ def test_transformers_loads_them_from_compressed_tensors(name, experts):
         assert_computes_as_we_do(model(torch.tensor(IDS)).logits.numpy())
 
 
+def test_a_float_multi_token_head_does_not_keep_transformers_from_the_experts():
+    source = tiny_qwen35(experts=True, multi_token=True).write(Path("m"))
+    plan = quantplan_json("run", source, "--type=int4", "-o", "q")
+    assert {t["type"] for t in plan["tensors"] if t["name"].startswith("mtp.")} == {"F32"}
+    assert "transformers" in plan["readers"]
+    model = AutoModelForCausalLM.from_pretrained("q", dtype=torch.float32)
+    with torch.no_grad():
+        assert_computes_as_we_do(model(torch.tensor(IDS)).logits.numpy())
+
+
 @pytest.mark.parametrize(
     "name", ["qwen35-multimodal", "qwen35moe-multimodal", "gemma4", "gemma4-multimodal"]
 )
