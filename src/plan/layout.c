@@ -56,7 +56,7 @@ static const Type *usual_mix_type(const Layout *layout)
     if (layout_holds_one_width(layout))
         return layout->float_type ? layout->float_type : layout->catalog->float_type;
     if (type_is_scaled_e2m1(base))
-        return type_get(TYPE_FP8);
+        return layout_e2m1_partner(layout);
     if (format_is(format, FORMAT_COMFYUI))
         return type_get(TYPE_INT8_CONVROT);
     return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);
@@ -150,6 +150,8 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
 
 static bool place(Layout *layout, GError **error)
 {
+    if (!cut_into_shards(layout, error))
+        return false;
     if (!format_is(layout->target.format, FORMAT_GGUF))
         place_in_safetensors(layout);
     else if (!place_in_gguf(layout, error))
@@ -187,7 +189,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
         return NULL;
     size_tensors(layout);
     if (!namesakes_check(layout, error) || !check_method(layout, error) ||
-        !check_stream(layout, error) || !place(layout, error))
+        !check_stream(layout, error) || !place(layout, error) || !check_shards(layout, error))
         return NULL;
     warn_of_options(layout);
     warn_of_outcome(layout);
