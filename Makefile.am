@@ -29,16 +29,19 @@ include src/plan/config/sources.mk
 include src/refine/sources.mk
 include src/job/sources.mk
 
+# The kernels take their codebooks from the engine.
+engine_libraries = libengine.a $(kernel_libraries) libengine.a
+
 bin_PROGRAMS = quantplan
 quantplan_SOURCES =
-quantplan_LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
+quantplan_LDADD = $(engine_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
 include ui/cli/sources.mk
 include ui/tui/sources.mk
 include tests/sources.mk
 include tests/fuzz/sources.mk
 
 # For the unit tests.
-LDADD = libengine.a $(kernel_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
+LDADD = $(engine_libraries) $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 nodist_libengine_a_SOURCES = src/base/embedded_files.c
 src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile
@@ -68,6 +71,7 @@ dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configura
 dist_doc_DATA += docs/awq.md docs/feedback.md docs/budgets.md docs/formats.md
 dist_doc_DATA += docs/llama-quantize.md
 dist_doc_DATA += docs/calibration.md docs/damage.md docs/sensitivity.md
+dist_doc_DATA += docs/codebooks.md
 dist_doc_DATA += docs/robustness.md docs/publishing.md docs/walkthroughs.md
 dist_examples_DATA = contrib/slurm-array.sh
 examplesdir = $(docdir)/examples

@@ -15,7 +15,19 @@ enum { NOT_IN_GGUF = -1 };
         name, TYPE_KIND_SCALED, NOT_IN_GGUF, false, 8, bits, 0                                     \
     }
 
+/* Not every vector has a high level, so only the lowest is sure to be reached. */
+#define CODEBOOK(name, gguf_id, Block)                                                             \
+    {                                                                                              \
+        name, TYPE_KIND_QUANTIZED, gguf_id, false, 256, sizeof(Block), HALF_MAX * 31               \
+    }
+
 static const Type types[] = {
+    [TYPE_IQ2_XXS] = CODEBOOK("IQ2_XXS", 16, BlockIq2Xxs),
+    [TYPE_IQ2_XS] = CODEBOOK("IQ2_XS", 17, BlockIq2Xs),
+    [TYPE_IQ2_S] = CODEBOOK("IQ2_S", 22, BlockIq2S),
+    [TYPE_IQ3_XXS] = CODEBOOK("IQ3_XXS", 18, BlockIq3Xxs),
+    [TYPE_IQ3_S] = CODEBOOK("IQ3_S", 21, BlockIq3S),
+
     /* `largest` is the greatest half float times the greatest multiple and level of either sign,
      * or what the offset reaches in the types that have one. */
     [TYPE_Q2_K] = {"Q2_K", TYPE_KIND_QUANTIZED, 10, false, 256, sizeof(BlockQ2K), HALF_MAX * 15},
@@ -34,12 +46,13 @@ static const Type types[] = {
     [TYPE_Q6_K] = {"Q6_K", TYPE_KIND_QUANTIZED, 14, false, 256, sizeof(BlockQ6K),
                    HALF_MAX * 127 * 31},
     [TYPE_Q8_0] = {"Q8_0", TYPE_KIND_QUANTIZED, 8, false, 32, sizeof(BlockQ80), HALF_MAX * 127},
+    [TYPE_MXFP4] = {"MXFP4", TYPE_KIND_QUANTIZED, 39, false, 32, sizeof(BlockMxfp4), 0x1p48F},
+    [TYPE_NVFP4] = {"NVFP4", TYPE_KIND_QUANTIZED, 40, false, 64, sizeof(BlockNvfp4), 448 * 6},
     [TYPE_F16] = {"F16", TYPE_KIND_FLOAT, 1, true, 1, 2, HALF_MAX},
     [TYPE_BF16] = {"BF16", TYPE_KIND_FLOAT, 30, true, 1, 2, BF16_MAX},
     [TYPE_F32] = {"F32", TYPE_KIND_FLOAT, 0, true, 1, 4, FLT_MAX},
 
     [TYPE_F64] = {"F64", TYPE_KIND_FLOAT, 28, true, 1, 8, 0},
-    [TYPE_MXFP4] = {"MXFP4", TYPE_KIND_QUANTIZED, 39, false, 32, sizeof(BlockMxfp4), 0},
     [TYPE_F8_E4M3] = {"F8_E4M3", TYPE_KIND_QUANTIZED, 43, true, 1, 1, 0},
     [TYPE_F8_E5M2] = {"F8_E5M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
 
@@ -47,6 +60,8 @@ static const Type types[] = {
     [TYPE_INT3] = SCALED("int3", 3),
     [TYPE_W4A4] = SCALED("w4a4", 4),
     [TYPE_INT4] = SCALED("int4", 4),
+    [TYPE_SCALED_MXFP4] = SCALED("mxfp4", 4),
+    [TYPE_SCALED_NVFP4] = SCALED("nvfp4", 4),
     [TYPE_NF4] = SCALED("nf4", 4),
     [TYPE_FP4] = SCALED("fp4", 4),
     [TYPE_AFFINE4] = SCALED("affine4", 4),
@@ -60,16 +75,10 @@ static const Type types[] = {
 
     {"Q8_1", TYPE_KIND_QUANTIZED, 9, false, 32, 36, 0},
     {"Q8_K", TYPE_KIND_QUANTIZED, 15, false, 256, 292, 0},
-    {"IQ2_XXS", TYPE_KIND_QUANTIZED, 16, false, 256, 66, 0},
-    {"IQ2_XS", TYPE_KIND_QUANTIZED, 17, false, 256, 74, 0},
-    {"IQ3_XXS", TYPE_KIND_QUANTIZED, 18, false, 256, 98, 0},
     {"IQ1_S", TYPE_KIND_QUANTIZED, 19, false, 256, 50, 0},
-    {"IQ3_S", TYPE_KIND_QUANTIZED, 21, false, 256, 110, 0},
-    {"IQ2_S", TYPE_KIND_QUANTIZED, 22, false, 256, 82, 0},
     {"IQ1_M", TYPE_KIND_QUANTIZED, 29, false, 256, 56, 0},
     {"TQ1_0", TYPE_KIND_QUANTIZED, 34, false, 256, 54, 0},
     {"TQ2_0", TYPE_KIND_QUANTIZED, 35, false, 256, 66, 0},
-    {"NVFP4", TYPE_KIND_QUANTIZED, 40, false, 64, 36, 0},
     {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, 18, 0},
     {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, 18, 0},
 
@@ -114,8 +123,19 @@ unsigned type_index(const Type *type)
 const Type *type_named(const char *name)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (strcmp(name, types[i].name) == 0)
+            return &types[i];
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
         if (text_same_word(name, types[i].name))
             return &types[i];
+    return NULL;
+}
+
+const Type *type_namesake(const Type *type)
+{
+    for (const Type *other = types; other < types + TYPE_NAMED_COUNT; other++)
+        if (other != type && g_ascii_strcasecmp(other->name, type->name) == 0)
+            return other;
     return NULL;
 }
 

@@ -26,8 +26,9 @@ const Type *choose_kept_type(const Layout *layout, size_t tensor)
     bool can_copy = view->input && (is_gguf ? stored->gguf_id >= 0 : stored->in_safetensors);
     /* A layer stays quantized only in its own format, and only if that needs no config.json. */
     const Format *format = layout->target.format;
-    bool can_code = stored->kind != TYPE_KIND_SCALED ||
-                    (layout->catalog->model->format == format && !format->needs_config);
+    bool can_code =
+        stored->kind != TYPE_KIND_SCALED || (layout->catalog->model->format == format &&
+                                             !format->needs_config && format_keeps(format, stored));
     if (can_copy || (can_code && layout_allows(layout, tensor, stored)))
         return stored;
     return is_gguf ? type_get(TYPE_F32) : layout->catalog->float_type;
@@ -125,7 +126,7 @@ static const Matches *match_or_warn(Layout *layout, OptionId option, const Value
 static bool apply_rule(Layout *layout, const Value *rule, GError **error)
 {
     g_autofree char *pattern = rule_pattern(rule->text);
-    const Type *type = rule_type(rule->text);
+    const Type *type = format_own_type(layout->target.format, rule_type(rule->text));
     const Matches *matches = match_or_warn(layout, OPTION_SET, rule, pattern);
     bool obeyed = matches->count == 0;
     assign_matches(layout, matches, rule, type);
@@ -185,7 +186,9 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
     if (type->kind != TYPE_KIND_SCALED)
         return text_short("its rows of %zu are not a multiple of %u", columns, type->block_length);
     if (!layout_form(layout, tensor, type)->storage.fits)
-        return text_short("its rows of %zu do not fit %s", columns, type->name);
+        return text_short("its %zu rows of %zu do not fit %s",
+                          (size_t)catalog_weights(layout->catalog, tensor) / MAX(columns, 1),
+                          columns, type->name);
     return layout->catalog->tensors[tensor].keeps_shape
                ? text_short("its reader tells the architecture by its shape")
                : text_short("the %s format holds one width%s", format->name,

@@ -98,8 +98,7 @@ static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
     if (!layout_bytes_with(menu->layout, mix->types, &mix->files, error))
         return false;
     mix->tied = tied_bytes(menu->layout, mix->types);
-    mix->total =
-        mix->files - menu->layout->fit.experts + mix->tied + footprint->cache + footprint->compute;
+    mix->total = mix->files - menu->layout->fit.experts + mix->tied + footprint_bytes(footprint);
     return true;
 }
 
@@ -126,7 +125,7 @@ static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, G
     ShortText detail =
         option == OPTION_FIT
             ? text_short("%s of them cache and buffers",
-                         text_bytes(footprint->cache + footprint->compute).text)
+                         text_bytes(footprint_bytes(footprint)).text)
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
     const char *stated = plan_text(layout->plan, option);
@@ -174,7 +173,7 @@ static const Preset *describing_preset(const Layout *layout)
             (weights[id] += catalog_weights(layout->catalog, i)) > weights[most])
             most = id;
     }
-    return preset_named(type_get(most)->name);
+    return preset_of_type(type_get(most));
 }
 
 static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, bool lossless)

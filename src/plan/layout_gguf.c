@@ -104,7 +104,7 @@ static bool is_plain_copy(const Layout *layout)
 static uint32_t file_type(const Layout *layout)
 {
     const Model *model = layout->catalog->model;
-    const Preset *like = copies(layout) ? preset_named(model_main_type(model)->name) : NULL;
+    const Preset *like = copies(layout) ? preset_of_type(model_main_type(model)) : NULL;
     uint32_t label = (like ? like : layout->preset)->file_type;
     return is_plain_copy(layout)
                ? (uint32_t)gguf_get_count(model->metadata, "general.file_type", label)

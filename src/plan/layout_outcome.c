@@ -1,4 +1,5 @@
 /* Warnings about a result that is what the plan asks for, but may not be what its maker expects. */
+#include "codec/codebook/codebook.h"
 #include "model/layers/layer_readers.h"
 #include "plan/aim.h"
 #include "plan/layout_steps.h"
@@ -40,6 +41,32 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+/* A budget without calibration has a warning of its own. */
+static void warn_of_blind_codebook(Layout *layout)
+{
+    if (layout->imatrix || layout->budget || !g_str_equal(layout_method(layout), "rtn"))
+        return;
+    size_t tensor = layout_first_lacking_importance(layout);
+    if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))
+        warnings_add(layout->warnings,
+                     "%s does much more damage without calibration; add --imatrix FILE, --method "
+                     "imatrix or --method best",
+                     layout->tensors[tensor].type->name);
+}
+
+static void warn_if_no_experts(Layout *layout)
+{
+    const Preset *preset = layout->preset;
+    bool idle = preset->dense && !plan_is_pure(layout->plan) && layout->quantized > 0;
+    for (size_t i = 0; idle && i < layout->count; i++)
+        idle = !layout->catalog->facts[i].stacked;
+    if (idle)
+        warnings_add(
+            layout->warnings,
+            "%s: has no experts, so %s comes to %s; --type %s gives that type to any layer",
+            layout->catalog->model->path, preset->name, preset->dense->name, preset->base->name);
+}
+
 /* The other formats' exports say so themselves, but this one's also serves to write floats. */
 static void warn_of_float_experts(Layout *layout)
 {
@@ -59,6 +86,8 @@ static void warn_of_float_experts(Layout *layout)
 
 void warn_of_outcome(Layout *layout)
 {
+    warn_of_blind_codebook(layout);
+    warn_if_no_experts(layout);
     warn_of_float_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);

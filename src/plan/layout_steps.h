@@ -12,6 +12,9 @@ void choose_costs(Layout *layout, const Costs *costs);
 bool choose_by_budget(Layout *layout, GError **error);
 void choose_by_ratio(Layout *layout, const Estimate *const *errors);
 
+/* What mxfp4 and nvfp4 mix with: FP8, as in their readers' own recipes, unless the method has
+ * feedback, which does not serve it. */
+const Type *layout_e2m1_partner(const Layout *layout);
 /* Decides whether the job calibrates, and what for. */
 bool check_method(Layout *layout, GError **error);
 /* Refuses to stream a plan that goes over the weights more than once. */

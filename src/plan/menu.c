@@ -1,5 +1,6 @@
 #include "plan/menu.h"
 
+#include "format/formats/e2m1_parts.h"
 #include "format/gguf_write.h"
 #include "measure/encoding.h"
 #include "plan/layout_steps.h"
@@ -13,6 +14,8 @@ enum { OFFSETS_ROOM = 20 };
     (TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |       \
      TYPE_BIT(TYPE_INT8))
 #define ROTATED (TYPE_BIT(TYPE_W6A8) | TYPE_BIT(TYPE_INT8_CONVROT))
+/* These are for the GPUs that multiply them; GGUF has types of their sizes that lose less. */
+#define UNBUDGETED (TYPE_BIT(TYPE_MXFP4) | TYPE_BIT(TYPE_NVFP4))
 
 /* A type goes with the first of these that has it. */
 static const uint64_t families[] = {
@@ -34,6 +37,8 @@ typedef struct {
     uint64_t bytes;
 } Step;
 
+_Static_assert((int)TYPE_ENCODED_COUNT < KNAPSACK_MOST_OFFERS, "a menu needs room for more types");
+
 struct Ladder {
     Step steps[KNAPSACK_MOST_OFFERS]; /* the first has no type until they are filled */
 };
@@ -54,9 +59,12 @@ static void list_widths(Menu *menu, const Type *leading)
     uint64_t own = TYPE_BIT(type_index(leading)), family = own;
     for (size_t i = G_N_ELEMENTS(families); i-- > 0 && !layout_holds_one_width(menu->layout);)
         family = families[i] & own ? families[i] : family;
+    if (type_is_scaled_e2m1(leading) && !layout_holds_one_width(menu->layout))
+        family |= TYPE_BIT(type_index(layout_e2m1_partner(menu->layout)));
     menu->width_count = 1;
     for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
-        if (family & TYPE_BIT(id) && format_holds(menu->layout->target.format, type_get(id)))
+        if (family & ~UNBUDGETED & TYPE_BIT(id) &&
+            format_holds(menu->layout->target.format, type_get(id)))
             menu->widths[menu->width_count++] = type_get(id);
 }
 

@@ -59,11 +59,16 @@ def divergence(other):
 @pytest.mark.parametrize(
     ("name", "flags", "output", "model"),
     [
+        ("best", "--type=IQ2_M", "q.gguf", {"width": 256}),
         ("gptq", "--type=Q3_K_M", "q.gguf", {"width": 256}),
         ("gptq", "--type=IQ4_NL --pure", "q.gguf", {"tied": True}),
         ("gptq", "--format=awq --group-size=32", "q", {}),
         ("gptq", "--type=int3 --granularity=per_tensor", "q", {}),
         ("gptq", "--format=safetensors --type=int4 --group-size=48 --double-quant", "q", {}),
+        ("gptq", "--type=NVFP4 --pure", "q.gguf", {}),
+        ("gptq", "--type=mxfp4 --dtype=BF16", "q", {}),
+        ("best", "--type=nvfp4 --dtype=BF16", "q", {}),
+        ("qat", "--type=MXFP4", "q.gguf", {}),
         ("qat", "--type=int4 --range=minmax", "q", {}),
         ("best", "--type=Q4_K_M", "q.gguf", {"width": 256, "tied": True}),
         ("best", "--format=mlx --group-size=32 --exclude=up_proj --effort=2", "q", {}),

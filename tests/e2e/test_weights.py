@@ -85,7 +85,7 @@ def test_values_beyond_f16_never_pass_through_it():
 def test_a_scale_beyond_f16_is_refused_with_a_way_out():
     source = bf16(noise(4, 256) * np.float32(1e12))
     model = gguf_model({UP: source})
-    for name in BLOCK_TYPES:
+    for name in set(BLOCK_TYPES) - {"MXFP4"}:  # whose scale is no half float
         assert f"{name} holds at most" in refusal("run", model, "--set", f"ffn_up={name}")
     assert converted(model, "--set", "ffn_up=BF16")[UP] == source
 
@@ -103,8 +103,8 @@ def test_rules_and_the_ratio_leave_carried_tensors_alone():
     assert tensors == {name: stored(values) for name, values in carried.items()}
 
 
-def test_a_codebook_type_can_be_copied():
-    codes = Stored("IQ2_XXS", (2, 256), bytes(range(132)))
+def test_a_type_with_no_decoder_can_be_copied():
+    codes = Stored("IQ1_S", (2, 256), bytes(range(100)))
     model = gguf_model({UP: codes, DOWN: noise(2, 256)})
     assert converted(model, "--exclude", "ffn_up")[UP] == codes
 

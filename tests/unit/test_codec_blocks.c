@@ -1,4 +1,5 @@
 /* How closely each block type gives weights back, ordinary ones and hard ones. */
+#include "codec/codebook/codebook.h"
 #include "codec/codec.h"
 
 #include <float.h>
@@ -12,9 +13,11 @@ enum { ROWS = 32, COLUMNS = 512, COUNT = ROWS * COLUMNS };
 
 /* Of normal weights, as a share of their energy: a little above what ggml's searches leave. */
 static const double error_limits[] = {
-    [TYPE_Q2_K] = 0.078,   [TYPE_Q3_K] = 0.0235, [TYPE_IQ4_XS] = 0.0061, [TYPE_IQ4_NL] = 0.006,
-    [TYPE_Q4_0] = 0.0074,  [TYPE_Q4_K] = 0.0053, [TYPE_Q4_1] = 0.0055,   [TYPE_Q5_0] = 0.0018,
-    [TYPE_Q5_K] = 0.00133, [TYPE_Q5_1] = 0.0013, [TYPE_Q6_K] = 0.00032,  [TYPE_Q8_0] = 0.00003,
+    [TYPE_IQ2_XXS] = 0.122, [TYPE_IQ2_XS] = 0.093, [TYPE_IQ2_S] = 0.07,   [TYPE_IQ3_XXS] = 0.0345,
+    [TYPE_IQ3_S] = 0.0195,  [TYPE_Q2_K] = 0.078,   [TYPE_Q3_K] = 0.0235,  [TYPE_IQ4_XS] = 0.0061,
+    [TYPE_IQ4_NL] = 0.006,  [TYPE_Q4_0] = 0.0074,  [TYPE_Q4_K] = 0.0053,  [TYPE_Q4_1] = 0.0055,
+    [TYPE_Q5_0] = 0.0018,   [TYPE_Q5_K] = 0.00133, [TYPE_Q5_1] = 0.0013,  [TYPE_Q6_K] = 0.00032,
+    [TYPE_Q8_0] = 0.00003,  [TYPE_MXFP4] = 0.0133, [TYPE_NVFP4] = 0.0075,
 };
 
 static TypeId tested;
@@ -64,7 +67,8 @@ static void normal_weights_come_back_closely_at_any_size(void **state)
     for (size_t i = 0; i < G_N_ELEMENTS(deviations); i++) {
         fill_normal(deviations[i]);
         round_trip(NULL);
-        assert_error_within(1);
+        /* NVFP4's steps for small weights are subnormal, and there are few to choose from. */
+        assert_error_within(tested != TYPE_NVFP4 || i > 1 ? 1 : i == 1 ? 1.2 : 3.2);
     }
 }
 
@@ -76,7 +80,9 @@ static void zeros_decode_to_zeros(void **state)
     memset(weights + COLUMNS + 32, 0, 32 * sizeof(float));
     round_trip(NULL);
     assert_true(codec_peak(decoded, COLUMNS) == 0);
-    assert_true(codec_peak(decoded + COLUMNS + 32, 32) == 0);
+    /* A codebook has no level of zero, so it takes the least of its steps. */
+    assert_true(codec_peak(decoded + COLUMNS + 32, 32) <=
+                (type_has_codebook(type_get(tested)) ? 0.04F : 0));
 }
 
 static void vanishing_weights_stay_small(void **state)
@@ -86,7 +92,7 @@ static void vanishing_weights_stay_small(void **state)
         fill_normal(ldexpf(1, exponent));
         round_trip(NULL);
         assert_true(codec_peak(decoded, COUNT) <= 2 * codec_peak(weights, COUNT));
-        if (exponent > -20)
+        if (exponent > -20 && tested != TYPE_NVFP4)
             assert_true(relative_error(NULL) < 0.2);
     }
 }
@@ -95,12 +101,19 @@ static void the_largest_weights_are_reached(void **state)
 {
     (void)state;
     float largest = type_get(tested)->largest;
+    /* Some codebooks hold only an even number of negative weights, so there signs go in pairs. */
+    size_t sign_mask = type_has_codebook(type_get(tested)) ? ~(size_t)1 : SIZE_MAX;
     fill_normal(largest);
     for (size_t i = 0; i < COUNT; i++)
         weights[i] = i < COLUMNS       ? largest
                      : i < 2 * COLUMNS ? -largest
-                                       : copysignf(largest, weights[i]);
+                                       : copysignf(largest, weights[i & sign_mask]);
     round_trip(NULL);
+    /* A codebook need not have a vector of equal levels. */
+    if (type_has_codebook(type_get(tested))) {
+        assert_error_within(1);
+        return;
+    }
     for (size_t i = 0; i < COUNT; i++)
         assert_true(fabsf(decoded[i] - weights[i]) <= 0.15F * largest);
 }
@@ -114,7 +127,7 @@ static void constant_and_one_sided_blocks_are_kept(void **state)
         for (size_t i = 0; i < COUNT; i++)
             weights[i] += i < COUNT / 2 ? 1.3F : -1.3F;
         round_trip(NULL);
-        assert_error_within(1);
+        assert_error_within(tested == TYPE_MXFP4 ? 2 : 1); /* which has only 1 and 1.5 */
     }
 }
 
@@ -127,7 +140,7 @@ static void importance_moves_error_to_the_other_columns(void **state)
     round_trip(NULL);
     double unaware = relative_error(importance);
     round_trip(importance);
-    assert_true(relative_error(importance) < 0.8 * unaware);
+    assert_true(relative_error(importance) < (tested == TYPE_MXFP4 ? 0.97 : 0.8) * unaware);
 }
 
 static void only_the_ratios_of_importance_matter(void **state)
@@ -167,7 +180,8 @@ static void weights_without_importance_are_not_erased(void **state)
         for (size_t i = 0; i < COLUMNS; i++)
             importance[i] = i % period == 0 ? 1 : 0;
         round_trip(importance);
-        assert_error_within(3);
+        /* A vector can give up one weight for another. */
+        assert_error_within(type_has_codebook(type_get(tested)) ? 5 : 3);
         for (size_t i = 0; i < COLUMNS; i++)
             importance[i] = i % period == 0 ? FLT_MAX : FLT_MIN;
         round_trip(importance);

@@ -1,21 +1,11 @@
 /* Gathers the types into one table. */
 #include "codec/kernels/kernels.h"
 
+#include "codec/codebook/book_decode.h"
+#include "codec/codebook/book_encode.h"
 #include "codec/kernels/float8.h"
 #include "codec/kernels/floats.h"
-#include "codec/kernels/types/iq4_nl.h"
-#include "codec/kernels/types/iq4_xs.h"
-#include "codec/kernels/types/mxfp4.h"
-#include "codec/kernels/types/q2_k.h"
-#include "codec/kernels/types/q3_k.h"
-#include "codec/kernels/types/q4_0.h"
-#include "codec/kernels/types/q4_1.h"
-#include "codec/kernels/types/q4_k.h"
-#include "codec/kernels/types/q5_0.h"
-#include "codec/kernels/types/q5_1.h"
-#include "codec/kernels/types/q5_k.h"
-#include "codec/kernels/types/q6_k.h"
-#include "codec/kernels/types/q8_0.h"
+#include "codec/kernels/types/recipes.h"
 
 typedef struct {
     void (*encode)(const float *weights, size_t count, void *elements);
@@ -33,27 +23,16 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
     [TYPE_F8_E4M3] = {NULL, e4m3_decode},  [TYPE_F8_E5M2] = {NULL, e5m2_decode},
 };
 
-static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {
-    [TYPE_IQ4_NL] = {iq4_nl_encode, iq4_nl_decode},
-    [TYPE_IQ4_XS] = {iq4_xs_encode, iq4_xs_decode},
-    [TYPE_MXFP4] = {NULL, mxfp4_decode},
-    [TYPE_Q2_K] = {q2_k_encode, q2_k_decode},
-    [TYPE_Q3_K] = {q3_k_encode, q3_k_decode},
-    [TYPE_Q4_0] = {q4_0_encode, q4_0_decode},
-    [TYPE_Q4_1] = {q4_1_encode, q4_1_decode},
-    [TYPE_Q4_K] = {q4_k_encode, q4_k_decode},
-    [TYPE_Q5_0] = {q5_0_encode, q5_0_decode},
-    [TYPE_Q5_1] = {q5_1_encode, q5_1_decode},
-    [TYPE_Q5_K] = {q5_k_encode, q5_k_decode},
-    [TYPE_Q6_K] = {q6_k_encode, q6_k_decode},
-    [TYPE_Q8_0] = {q8_0_encode, q8_0_decode},
-};
+#define CODEC_ROW(id, name) [id] = {name##_encode, name##_decode},
+static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {EACH_RECIPE(CODEC_ROW)};
 
 static void encode(const Type *type, const float *weights, size_t rows, size_t columns,
                    const float *importance, void *blocks)
 {
     if (type->kind == TYPE_KIND_FLOAT)
         float_codecs[type_index(type)].encode(weights, rows * columns, blocks);
+    else if (type_has_codebook(type))
+        book_encode(type, &(Matrix){weights, rows, columns, importance}, blocks);
     else
         block_codecs[type_index(type)].encode(&(Matrix){weights, rows, columns, importance},
                                               blocks);
@@ -63,6 +42,10 @@ static void decode(const Type *type, const void *blocks, size_t count, float *we
 {
     if (type->block_length == 1) {
         float_codecs[type_index(type)].decode(blocks, count, weights);
+        return;
+    }
+    if (type_has_codebook(type)) {
+        book_decode(type, blocks, count, weights);
         return;
     }
     const BlockCodec *codec = &block_codecs[type_index(type)];

@@ -2,10 +2,17 @@
 
 #include "base/integers.h"
 #include "codec/blocks.h"
-#include "codec/lattice/lattice_kernels.h"
+#include "codec/lattice/book_lattice.h"
 
 #include <glib.h>
 #include <math.h>
+
+#define UNIT_GROWTH 1.15F
+
+const LatticeKernels *lattice_kernels(const Lattice *lattice)
+{
+    return type_has_codebook(lattice->type) ? &book_lattice : FOR_ISA(lattice_kernels, codec_isa());
+}
 
 bool lattice_serves(const Type *type, const Coding *coding)
 {
@@ -13,23 +20,30 @@ bool lattice_serves(const Type *type, const Coding *coding)
         return type->kind == TYPE_KIND_QUANTIZED && type_can_encode(type);
     return !coding->rotated && !coding->refit_only &&
            (coding->levels == LEVELS_SYMMETRIC || coding->levels == LEVELS_ZERO_POINT ||
-            coding->levels == LEVELS_AFFINE);
+            coding->levels == LEVELS_AFFINE || coding->levels == LEVELS_E2M1);
 }
 
-static void describe_coding(Lattice *lattice)
+static Ladder ladder_of(const Coding *coding, Shared shared)
 {
-    const Coding *coding = lattice->coding;
+    if (coding->levels == LEVELS_E2M1)
+        return ladder_of_e2m1(coding_has_two_scales(coding) ? SNAP_E4M3 : SNAP_POWER, shared.scale);
     Snap snap = coding->scale_type == type_get(TYPE_F16)    ? SNAP_F16
                 : coding->scale_type == type_get(TYPE_BF16) ? SNAP_BF16
                                                             : SNAP_F32;
     float levels = (float)(1U << coding->bits);
     float lowest = coding->levels == LEVELS_SYMMETRIC ? -levels / 2 : 0;
-    lattice->ladder = (Ladder){.lowest = lowest,
-                               .highest = lowest + levels - 1,
-                               .step_snap = snap,
-                               .offset_snap = coding->levels == LEVELS_SYMMETRIC ? SNAP_ZERO
-                                              : coding->levels == LEVELS_AFFINE  ? snap
-                                                                                 : SNAP_ZERO_POINT};
+    return (Ladder){.lowest = lowest,
+                    .highest = lowest + levels - 1,
+                    .step_snap = snap,
+                    .offset_snap = coding->levels == LEVELS_SYMMETRIC ? SNAP_ZERO
+                                   : coding->levels == LEVELS_AFFINE  ? snap
+                                                                      : SNAP_ZERO_POINT};
+}
+
+static void describe_coding(Lattice *lattice, Shared shared)
+{
+    const Coding *coding = lattice->coding;
+    lattice->ladder = ladder_of(coding, shared);
     lattice->group = coding->grain == GRAIN_TENSOR    ? lattice->rows * lattice->columns
                      : coding->grain == GRAIN_CHANNEL ? lattice->columns
                                                       : coding->group;
@@ -55,12 +69,12 @@ void lattice_start(Lattice *lattice, const Type *type, const Coding *coding, Sha
     size_t count = rows * columns;
     if (type->kind == TYPE_KIND_SCALED) {
         lattice->coding = coding;
-        describe_coding(lattice);
+        describe_coding(lattice, shared);
         lattice->coded = coded_in(&lattice->store, coding, columns, first_row * columns, count);
         lattice->coded.shared = shared;
         lattice->codes = lattice->coded.codes;
     } else {
-        lattice_kernels()->describe(lattice);
+        lattice_kernels(lattice)->describe(lattice);
         lattice->codes = lattice->store.memory = g_malloc(count);
     }
     size_t groups = divide_up(count, lattice->group), blocks = divide_up(count, LARGE_BLOCK);
@@ -93,7 +107,7 @@ void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float
 {
     const Coding *coding = lattice->coding;
     if (!coding) {
-        lattice_kernels()->encode(lattice, first_row, rows, weights, importance);
+        lattice_kernels(lattice)->encode(lattice, first_row, rows, weights, importance);
         return;
     }
     size_t columns = lattice->columns;
@@ -106,18 +120,29 @@ void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float
 
 void lattice_decode(const Lattice *lattice, size_t first_row, size_t rows, float *weights)
 {
-    lattice_kernels()->decode(lattice, first_row * lattice->columns, rows * lattice->columns,
-                              weights);
+    lattice_kernels(lattice)->decode(lattice, first_row * lattice->columns, rows * lattice->columns,
+                                     weights);
+}
+
+void lattice_leave_room(Lattice *lattice)
+{
+    size_t count = lattice->rows * lattice->columns / LARGE_BLOCK;
+    for (size_t i = 0; lattice->ladder.codebook && i < count; i++) {
+        float wanted = fminf(lattice->step_units[i] * UNIT_GROWTH, HALF_MAX);
+        StoredHalf half;
+        codec_encode(type_get(TYPE_F16), &wanted, 1, 1, NULL, &half);
+        codec_decode(type_get(TYPE_F16), &half, 1, &lattice->step_units[i]);
+    }
 }
 
 void lattice_snap(Lattice *lattice, size_t first_group, size_t count)
 {
-    lattice_kernels()->snap(lattice, first_group, count);
+    lattice_kernels(lattice)->snap(lattice, first_group, count);
 }
 
 void lattice_pack(const Lattice *lattice, void *blocks)
 {
-    lattice_kernels()->pack(lattice, blocks);
+    lattice_kernels(lattice)->pack(lattice, blocks);
 }
 
 const Coded *lattice_coded(Lattice *lattice)

@@ -13,6 +13,7 @@ enum { LONGEST_TYPE_FILE = 16 << 20 };
 static const Type *read_type(const char *name, GError **error)
 {
     const Type *type = type_named(name);
+    type = type ? format_own_type(format_get(FORMAT_GGUF), type) : NULL;
     if (type && type->gguf_id >= 0)
         return type;
     const Preset *mix = preset_named(name);
@@ -218,7 +219,8 @@ static bool read_preset(LlamaCommand *command, const char *word)
                                json_number_value(json_object_get(row, "bits")));
     const Preset *all = presets(&count);
     for (const Preset *preset = all; preset < all + count; preset++)
-        if (format_is(preset->format, FORMAT_GGUF) && means(word, preset->name, preset->file_type))
+        if (format_is(preset->format, FORMAT_GGUF) && !preset->ours_alone &&
+            means(word, preset->name, preset->file_type))
             return take_preset(command, preset->name, 0);
     return means(word, "COPY", -1) && take_preset(command, "COPY", 0);
 }

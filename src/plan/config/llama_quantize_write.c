@@ -61,7 +61,7 @@ static bool any_departs(const Layout *layout, const Preset *preset, bool pure)
     return false;
 }
 
-/* llama-quantize then goes by the former number of blocks in choosing for ffn_down. */
+/* llama-quantize then goes by the former number of blocks for the feed-forward layers. */
 static bool prunes(const Layout *layout)
 {
     return plan_text(layout->plan, OPTION_PRUNE_LAYERS) != NULL;
@@ -110,11 +110,12 @@ static void append_override(GString *command, const Override *override)
 static void append_overrides(GString *command, const Layout *layout, const Preset *preset)
 {
     const Catalog *catalog = layout->catalog;
-    bool touched[PRESET_ROLE_COUNT] = {[PRESET_ROLE_FFN_DOWN] = prunes(layout)};
+    bool touched[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < layout->count; i++) {
         PresetRole role = catalog->facts[i].role;
-        touched[role] |= (role == PRESET_ROLE_ATTN_V || role == PRESET_ROLE_FFN_DOWN) &&
-                         departs(layout, i, preset, false);
+        bool miscounted = prunes(layout) && role != PRESET_ROLE_ATTN_V;
+        touched[role] |=
+            preset_counts_role(preset, role) && (miscounted || departs(layout, i, preset, false));
     }
     g_autoptr(GPtrArray) overrides = g_ptr_array_new_with_free_func(override_free);
     g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -176,8 +177,12 @@ static void append_inputs_flags(GString *command, Translator *translator)
             append_values(command, translator, OPTION_IMATRIX_SKIP, " --exclude-weights ");
         if (hub_is_id(path))
             translator_lose(translator, "the download of %s; name a copy of it instead", path);
-    } else if (g_str_equal(layout->preset->name, "Q2_K_S")) {
-        translator_lose(translator, "Q2_K_S without an importance matrix, which it refuses");
+    }
+    size_t lacking = layout_first_lacking_importance(layout);
+    if (lacking < layout->count) {
+        const Type *type = layout->tensors[lacking].type;
+        translator_lose(translator, "%s without an importance matrix, which it refuses",
+                        type == layout->preset->base ? layout->preset->name : type->name);
     }
     append_values(command, translator, OPTION_PRUNE_LAYERS, " --prune-layers ");
     append_values(command, translator, OPTION_OVERRIDE_KV, NEXT_LINE "--override-kv ");
@@ -197,6 +202,10 @@ static const char *append_types(GString *command, Translator *translator)
     const Layout *layout = translator->layout;
     bool copies = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
     const Preset *preset = copies ? NULL : layout->preset;
+    if (preset && preset->ours_alone)
+        preset = preset_named("MXFP4_MOE");
+    if (preset && preset->file_type != layout->preset->file_type)
+        translator_lose(translator, "the file's label, which becomes %s", preset->name);
     bool miscounts = prunes(layout) && preset && type_is_quantized(preset->base);
     if (!miscounts && !any_departs(layout, preset, false))
         return preset ? preset->name : "COPY";
