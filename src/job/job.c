@@ -1,6 +1,7 @@
 #include "job/job.h"
 
 #include "job/conversion.h"
+#include "job/neighbours.h"
 #include "job/output.h"
 #include "job/supply.h"
 #include "refine/refine.h"
@@ -34,7 +35,9 @@ static bool open_reuse(Product *product, GError **error)
     if (!plan_text(job->layout->plan, OPTION_REUSE) || delivery->sealed)
         return true;
     if (job->stats) {
-        warnings_add(job->warnings, "--reuse has no effect, since measuring encodes every tensor");
+        const char *idle = "--reuse has no effect, since measuring encodes every tensor";
+        if (!g_ptr_array_find_with_equal_func(job->warnings, idle, g_str_equal, NULL))
+            warnings_add(job->warnings, "%s", idle);
         return true;
     }
     product->reuse =
@@ -72,6 +75,7 @@ static bool open_output(Product *product, GError **error)
     if (!treatment_check(job->layout, error) || (job->part && !check_part(job, error)) ||
         !(product->delivery = delivery_open(job, error)) || !open_reuse(product, error))
         return false;
+    neighbours_warn(product->delivery->site, product->delivery->placing, job->warnings);
     take_stock(product);
     return true;
 }
@@ -142,6 +146,8 @@ static bool produce(Product *products, size_t count, GError **error)
     for (size_t i = 0; job->output && i < count; i++)
         if (!open_output(&products[i], error))
             return false;
+    if (job->outset.call)
+        job->outset.call(job->outset.context);
     g_autoptr(Stream) stream = NULL;
     return supply_weights(job, &stream, error) &&
            (!job->output || check_room(products, count, error)) &&

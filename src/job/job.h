@@ -12,6 +12,12 @@ typedef struct {
     size_t reused_tensors;
 } Receipt;
 
+/* Called once the outputs are open, so that the warnings need not wait for the long work. */
+typedef struct {
+    void (*call)(void *context); /* or NULL */
+    void *context;
+} Outset;
+
 typedef struct {
     const Layout *layout;
     const char *manifest; /* that the plan came from, or NULL */
@@ -24,6 +30,7 @@ typedef struct {
     unsigned threads;
     Progress *progress;
     GPtrArray *warnings; /* to add to */
+    Outset outset;
 } Job;
 
 /* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */

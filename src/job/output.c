@@ -39,6 +39,10 @@ bool output_check(const char *path, uint64_t size, bool replace, uint64_t *free_
         return false;
     g_autofree char *target = output_target(path);
     g_autofree char *folder = g_path_get_dirname(target);
+    /* --parents is for a model's own output. */
+    if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
+        return status_fail(error, "%s: the folder %s does not exist; create it first", path,
+                           folder);
     return output_check_room(path, folder, size, free_bytes, error);
 }
 

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "format/gguf_read.h"
 #include "format/safetensors_read.h"
+#include "job/neighbours.h"
 #include "refine/refine.h"
 
 #include <string.h>
@@ -123,11 +124,13 @@ static bool match_tensors(Reuse *reuse, const Placing *placing, GError **error)
 static bool find_tensors(Reuse *reuse, const Placing *placing, Digest origin, GPtrArray *warnings,
                          GError **error)
 {
-    const char *path = plan_text(placing->layout->plan, OPTION_REUSE);
+    const char *named = plan_text(placing->layout->plan, OPTION_REUSE);
+    g_autofree char *path =
+        g_file_test(named, G_FILE_TEST_EXISTS) ? g_strdup(named) : neighbours_first_shard(named);
     /* A model that is not there would be looked for on the hub. */
-    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+    if (!path)
         return status_fail(error, "%s: no such file or folder to reuse; check it, or drop --reuse",
-                           path);
+                           named);
     if (!(reuse->model = model_open(path, error)))
         return false;
     for (guint i = 0; i < reuse->model->inputs->len; i++) {

@@ -43,7 +43,11 @@ static void pass_on_warnings(const Job *first, const Layout *layout)
 {
     for (guint i = 0; i < layout->warnings->len; i++) {
         const char *warning = layout->warnings->pdata[i];
-        if (!g_ptr_array_find_with_equal_func(first->layout->warnings, warning, g_str_equal, NULL))
+        if (g_ptr_array_find_with_equal_func(first->layout->warnings, warning, g_str_equal, NULL))
+            continue;
+        if (g_str_has_prefix(warning, layout->preset->name))
+            warnings_add(first->warnings, "%s", warning);
+        else
             warnings_add(first->warnings, "%s: %s", layout->preset->name, warning);
     }
 }

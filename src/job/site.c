@@ -59,13 +59,22 @@ static char *stage_of_part(const Site *site, guint shard)
     return stage_beside(site->files->pdata[shard], !site->is_folder);
 }
 
+/* With its dot, a folder that is yet to be made would hold its own stage. */
+static char *without_final_dots(const char *path)
+{
+    char *plain = g_strdup(path);
+    while (g_str_has_suffix(plain, "/.") || g_str_has_suffix(plain, "/./"))
+        *strrchr(plain, '.') = '\0';
+    return plain;
+}
+
 Site *site_new(const Layout *layout, const char *path, unsigned part)
 {
     guint count = layout->shards->len;
     g_assert(part <= count);
     Site *site = g_new(Site, 1);
     *site = (Site){layout,
-                   g_strdup(path),
+                   without_final_dots(path),
                    job_writes_folder(layout, path),
                    part,
                    .first = part ? part - 1 : 0,

@@ -5,7 +5,7 @@
 
 typedef struct {
     const Layout *layout;
-    char *path; /* as it was named */
+    char *path; /* as it was named, but for a final "." */
     bool is_folder;
     unsigned part;    /* the one shard that is written, counted from 1; 0 for all */
     guint first, end; /* those shards, counted from 0 */

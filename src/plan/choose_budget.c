@@ -102,6 +102,24 @@ static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
     return true;
 }
 
+static bool is_mostly_too_narrow(const Layout *layout)
+{
+    uint64_t narrow = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout_allows(layout, i, type_get(TYPE_Q8_0)) &&
+            !layout_allows(layout, i, type_get(TYPE_Q2_K)))
+            narrow += catalog_weights(layout->catalog, i);
+    return 2 * (double)narrow > all_weights(layout);
+}
+
+static const char *note_on_unit(const Layout *layout, OptionId option)
+{
+    const char *stated = plan_text(layout->plan, option);
+    return option != OPTION_BPW && g_ascii_isdigit(stated[strlen(stated) - 1])
+               ? " (bytes, without a unit such as GiB)"
+               : "";
+}
+
 static const char *way_to_less(const Layout *layout, OptionId option)
 {
     if (layout->preset->copies)
@@ -112,6 +130,8 @@ static const char *way_to_less(const Layout *layout, OptionId option)
         return "; a shorter --context or a narrower --cache-type needs less";
     if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)
         return " with these rules and exclusions";
+    if (format_is(layout->target.format, FORMAT_GGUF) && is_mostly_too_narrow(layout))
+        return ", since most of its rows do not divide by 256, as the types under 4 bits need";
     if (format_is(layout->target.format, FORMAT_COMPRESSED_TENSORS) &&
         layout->preset->base != type_get(TYPE_INT2))
         return "; --type int2 goes lower, but not in vLLM";
@@ -128,13 +148,11 @@ static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, G
                          text_bytes(footprint_bytes(footprint)).text)
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
-    const char *stated = plan_text(layout->plan, option);
-    bool lacks_unit = option != OPTION_BPW && g_ascii_isdigit(stated[strlen(stated) - 1]);
     return status_fail(
         error, "%s%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
-        citation, lacks_unit ? " (bytes, without a unit such as GiB)" : "",
-        layout->catalog->model->path, text_bytes_up(smallest->total).text, smallest->total,
-        detail.text, way_to_less(layout, option));
+        citation, note_on_unit(layout, option), layout->catalog->model->path,
+        text_bytes_up(smallest->total).text, smallest->total, detail.text,
+        way_to_less(layout, option));
 }
 
 /* `mix` starts as the smallest. The menu knows the header's size only roughly, so the capacity is
@@ -219,9 +237,9 @@ static bool fill_ram(Layout *layout, GError **error)
     if (least > limit)
         return status_fail(
             error,
-            "%s is too little for the experts of %s: the smallest possible is %s (%" PRIu64
+            "%s%s is too little for the experts of %s: the smallest possible is %s (%" PRIu64
             " bytes)",
-            citation, path, text_bytes_up(least).text, least);
+            citation, note_on_unit(layout, OPTION_RAM), path, text_bytes_up(least).text, least);
     uint64_t capacity = chosen + MIN(limit - least, INT64_MAX);
     bool lossless = knapsack_cheapest(menu->knapsack, labels).bytes <= capacity;
     if (!lossless)

@@ -51,7 +51,9 @@ static void warn_of_blind_codebook(Layout *layout)
         warnings_add(layout->warnings,
                      "%s does much more damage without calibration; add --imatrix FILE, --method "
                      "imatrix or --method best",
-                     layout->tensors[tensor].type->name);
+                     layout->choices[tensor].reason == REASON_PRESET
+                         ? layout->preset->name
+                         : layout->tensors[tensor].type->name);
 }
 
 static void warn_if_no_experts(Layout *layout)

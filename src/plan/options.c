@@ -68,9 +68,31 @@ static const char *recipe_called(const char *text)
     return NULL;
 }
 
+/* Publishers' names for a preset whose embedding and output layer are Q8_0. The nearest spelling
+ * would be a preset of another width. */
+static const char *preset_enlarged_as(const char *text)
+{
+    static const char *const names[][2] = {{"Q2_K_L", "Q2_K"},
+                                           {"Q3_K_XL", "Q3_K_L"},
+                                           {"Q4_K_L", "Q4_K_M"},
+                                           {"Q5_K_L", "Q5_K_M"},
+                                           {"Q6_K_L", "Q6_K"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        if (text_same_word(text, names[i][0]))
+            return names[i][1];
+    return NULL;
+}
+
 static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Preset *preset = preset_named(text);
+    if (!preset && preset_enlarged_as(text)) {
+        status_usage(error,
+                     "'%s' is not a preset; files of that name are usually --type %s --set "
+                     "token_embd=Q8_0 --set output=Q8_0",
+                     text, preset_enlarged_as(text));
+        return NULL;
+    }
     if (!preset && recipe_called(text)) {
         status_usage(error, "'%s' is not a type here; ask for %s", text, recipe_called(text));
         return NULL;
@@ -196,26 +218,30 @@ static char *normalize_percentile(const char *text, GPtrArray *warnings G_GNUC_U
     return NULL;
 }
 
+/* "4G" is decimal in some tools and binary in others. */
+static char *refuse_size(const char *text, const char *allowed, GError **error)
+{
+    uint64_t bytes;
+    g_autofree char *binary = g_strconcat(text, "iB", NULL);
+    if (text_parse_bytes(binary, &bytes))
+        status_usage(error, "'%s' could be %sB or %s; write one of those", text, text, binary);
+    else
+        status_usage(error, "'%s' is not %s", text, allowed);
+    return NULL;
+}
+
 static char *normalize_split(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     uint64_t bytes;
-    if (text_parse_bytes(text, &bytes) && bytes >= SMALLEST_SHARD)
-        return g_strdup(text);
-    status_usage(error, "'%s' is not %s", text, options[OPTION_SPLIT_SIZE].allowed);
-    return NULL;
+    return text_parse_bytes(text, &bytes) && bytes >= SMALLEST_SHARD
+               ? g_strdup(text)
+               : refuse_size(text, options[OPTION_SPLIT_SIZE].allowed, error);
 }
 
 static char *normalize_size(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     uint64_t bytes;
-    if (text_parse_bytes(text, &bytes))
-        return g_strdup(text);
-    g_autofree char *binary = g_strconcat(text, "iB", NULL);
-    if (text_parse_bytes(binary, &bytes))
-        status_usage(error, "'%s' could be %sB or %s; write one of those", text, text, binary);
-    else
-        status_usage(error, "'%s' is not %s", text, ANY_SIZE);
-    return NULL;
+    return text_parse_bytes(text, &bytes) ? g_strdup(text) : refuse_size(text, ANY_SIZE, error);
 }
 
 static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)

@@ -115,6 +115,12 @@ def test_an_impossible_budget_is_told_the_smallest(flags):
     assert smallest("llama", "--size", least - 1, *flags) == least
 
 
+@pytest.mark.parametrize("width", [64, 256])
+def test_an_impossible_budget_says_if_the_rows_rule_out_the_low_types(width):
+    message = refusal("plan", llama_folder(width=width), "--bpw=1")
+    assert ("do not divide by 256" in message) == (width == 64)
+
+
 def test_the_smallest_size_can_be_typed_back_as_it_is_shown():
     message = refusal("plan", "demo", "--size=4.5")
     assert "'4.5' (bytes, without a unit" in message

@@ -220,6 +220,7 @@ def test_ram_holds_the_experts_and_fit_the_rest():
 
 def test_ram_is_refused_or_remarked_on_where_it_cannot_apply():
     assert "too little for the experts" in refusal("plan", mixture(), "--fit=1GB", "--ram=1KB")
+    assert "'16' (bytes, without a unit" in refusal("plan", mixture(), "--fit=1GB", "--ram=16")
     assert "has none" in refusal("plan", llama_folder(), "--fit=1GB", "--ram=1GB")
     assert "no --fit" in quantplan("plan", "mixture", "--ram=1GB").stderr
 

@@ -75,6 +75,72 @@ def test_parts_in_any_order_are_the_shards_of_one_run(llama, flags, name):
 
 
 @pytest.mark.parametrize(
+    ("before", "after", "stale"),
+    [
+        ((), ("--shards=2",), "p.gguf"),
+        (("--shards=3",), ("--shards=2",), "p-00001-of-00003.gguf"),
+        (("--shards=3",), (), "p-00001-of-00003.gguf"),
+    ],
+)
+def test_an_earlier_output_that_is_cut_differently_is_pointed_out(llama, before, after, stale):
+    command = ("run", llama, "--type=Q8_0", "--force", "-o")
+    quantplan(*command, "pp.gguf", "--shards=4")
+    for _ in range(2):
+        assert quantplan_json(*command, "p.gguf", *before)["warnings"] == []
+    [warning] = quantplan_json(*command, "p.gguf", *after)["warnings"]
+    assert warning.startswith(f"{stale}: stays") and Path(stale).exists()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "output"), [("Q4_0", "IQ4_NL", "p.gguf"), ("int4", "int8", "p")]
+)
+def test_a_part_of_another_plan_is_pointed_out(llama, ours, theirs, output):
+    def warnings(preset, part, *flags):
+        plan = (llama, "--type", preset, "--part", part, "-o", output)
+        return quantplan_json("run", *plan, *flags)["warnings"]
+
+    assert warnings(theirs, "2/3") == []
+    [warning] = warnings(ours, "1/3")
+    assert "-00002-of-00003" in warning and "--part 2/3 --force" in warning
+    assert warnings(ours, "2/3", "--force") == warnings(ours, "3/3") == []
+
+
+def test_a_type_that_replaces_another_is_pointed_out_where_the_name_suggests_both(llama):
+    command = ("run", llama, "--type=Q4_0", "--type=Q8_0", "-o")
+    [warning] = quantplan_json(*command, "{type}.gguf")["warnings"]
+    assert "--type Q4_0,Q8_0" in warning
+    assert quantplan_json(*command, "one.gguf")["warnings"] == []
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_publishers_own_name_for_a_mix_is_told_its_flags(tied):
+    model = llama_folder(tied=tied)
+    flags = refusal("plan", model, "--type=Q4_K_L", status=2).split("usually")[1].split()
+    report = quantplan_json("plan", model, *flags)
+    raised = {tensor["target_name"] for tensor in report["tensors"] if tensor["type"] == "Q8_0"}
+    assert raised == {"token_embd.weight", *["output.weight"] * (not tied)}
+    assert report["type"] == "Q4_K_M" and report["warnings"] == []
+
+
+def test_a_new_folder_may_be_named_with_a_final_dot(llama):
+    assert "name a file in it" in refusal("run", llama, "--parents", "-o", "new/.")
+    assert os.listdir() == ["llama"]
+    quantplan("run", llama, "--type=int4", "--parents", "-o", "new/.")
+    quantplan("run", llama, "--type=int4", "-o", "plain")
+    assert files_of("new") == files_of("plain")
+
+
+def test_parents_is_advised_only_where_it_helps(llama):
+    quantplan("run", llama, "--type=F16", "-o", "m.gguf")
+    words = ("m.gguf", "new/q.gguf", "Q8_0")
+    assert "--parents" in refusal("llama-quantize", *words)
+    quantplan("llama-quantize", "--parents", *words)
+    assert Path("new/q.gguf").exists()
+    for command, output in ("calibrate", "missing/i.gguf"), ("plan", "missing/plan.yaml"):
+        assert refusal(command, llama, "-o", output).strip().endswith("create it first")
+
+
+@pytest.mark.parametrize(
     ("flags", "words"),
     [
         (("--part=4/3",), "K from 1 to N"),
@@ -89,6 +155,8 @@ def test_parts_in_any_order_are_the_shards_of_one_run(llama, flags, name):
         (("--type=Q4_0,q4_0",), "twice"),
         (("--type=Q4_0,int4",), "different formats"),
         (("--type=Q4_0,Q9_0",), "Q9_0"),
+        (("--type", "Q4_0", "Q8_0"), "as in --type Q4_0,Q8_0"),
+        (("--split-size=48G",), "48GB or 48GiB"),
         (("--type=Q4_0,Q8_0", "--bpw=5"), "makes one output"),
     ],
 )
@@ -185,6 +253,16 @@ def test_reuse_copies_just_the_tensors_that_stay(llama, flags, rule, suffix):
     assert report["reused_tensors"] == len(report["tensors"]) - 2
     folder = "" if suffix else "/m"
     assert files_of("old" + folder) == files_of("fresh" + folder)
+
+
+def test_a_split_output_is_reused_by_the_name_that_it_was_given(llama):
+    plan = (llama, "--shards=2", "--parents", "--force")
+    quantplan("run", *plan, "-o", "old/m.gguf")
+    plan += ("--set=down_proj=Q8_0",)
+    quantplan("run", *plan, "-o", "fresh/m.gguf")
+    report = quantplan_json("run", *plan, "--reuse=old/m.gguf", "-o", "old/m.gguf")
+    assert report["reused_tensors"] == len(report["tensors"]) - 2
+    assert files_of("old") == files_of("fresh")
 
 
 def spoil(path):

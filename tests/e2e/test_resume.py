@@ -129,6 +129,15 @@ def test_a_change_since_the_interruption_is_noticed(change, flags, words):
     assert Path("out.gguf").read_bytes() == written(model, *flags)
 
 
+@pytest.mark.parametrize("quiet", [(), ("--quiet",)])
+def test_starting_afresh_is_said_before_the_work(quiet):
+    model = model_of(8)
+    interrupt(model)
+    command = ("run", model, "--type=Q8_0", "-o", "out.gguf", "--threads=1", *quiet)
+    status, messages = attempt(*command, calls="pwrite", at=7, signal=KILL)
+    assert status == -KILL and messages.count("starts afresh") == 1
+
+
 @contextlib.contextmanager
 def halted(*arguments):
     """A run that stands still at its second write, and goes on at the end."""

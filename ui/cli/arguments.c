@@ -2,6 +2,7 @@
 
 #include "base/workers.h"
 #include "cli/commands.h"
+#include "plan/layout.h"
 #include "plan/manifest.h"
 
 #include <string.h>
@@ -76,10 +77,10 @@ static const char *flag_meant_by(const char *name)
     static const struct {
         const char *name;
         OptionId option;
-    } guesses[] = {{"budget", OPTION_SIZE},      {"max-size", OPTION_SIZE},
-                   {"target-size", OPTION_SIZE}, {"vram", OPTION_FIT},
-                   {"c", OPTION_CONTEXT},        {"ctx", OPTION_CONTEXT},
-                   {"ctx-size", OPTION_CONTEXT}};
+    } guesses[] = {
+        {"budget", OPTION_SIZE},      {"max-size", OPTION_SIZE},  {"target-size", OPTION_SIZE},
+        {"vram", OPTION_FIT},         {"c", OPTION_CONTEXT},      {"ctx", OPTION_CONTEXT},
+        {"ctx-size", OPTION_CONTEXT}, {"outfile", OPTION_OUTPUT}, {"outtype", OPTION_TYPE}};
     for (size_t i = 0; i < G_N_ELEMENTS(guesses); i++)
         if (g_str_equal(name, guesses[i].name))
             return options[guesses[i].option].name;
@@ -173,6 +174,13 @@ static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GErr
         if (is_unit_of_size(words[i]))
             return status_usage(error, "unexpected argument '%s'; a size is one word, such as 4%s",
                                 words[i], words[i]);
+    const char *type = plan_text(arguments->plan, OPTION_TYPE);
+    const char *extra =
+        operands->len > command->most_operands ? words[command->most_operands] : NULL;
+    if (type && extra && preset_named(extra))
+        return status_usage(
+            error, "unexpected argument '%s'; several types are one word, as in --type %s,%s",
+            extra, type, extra);
     if (operands->len > command->most_operands && arguments->command == COMMAND_PLANNER)
         return status_usage(
             error, "'%s' is not a command; use plan, run, compare, calibrate, inspect or types",
@@ -188,6 +196,24 @@ static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GErr
     for (guint i = 0; i < operands->len; i++)
         arguments->operands[i] = words[i];
     return true;
+}
+
+/* A later flag replaces an earlier one, which scripts rely on; but an output that is named after
+ * its type suggests that each was wanted. */
+static void warn_of_replaced_type(Arguments *arguments, const GArray *typed)
+{
+    const char *output = plan_text(arguments->plan, OPTION_OUTPUT), *earlier = NULL;
+    for (guint i = 0; output && strstr(output, LAYOUT_TYPE_MARK) && i < typed->len; i++) {
+        const Typed *flag = &g_array_index(typed, Typed, i);
+        if (flag->option != OPTION_TYPE)
+            continue;
+        if (earlier)
+            warnings_add(
+                arguments->warnings,
+                "--type %s replaces the one before it; for an output of each, write --type %s,%s",
+                flag->value, earlier, flag->value);
+        earlier = flag->value;
+    }
 }
 
 static bool read_threads(Arguments *arguments, GError **error)
@@ -288,6 +314,7 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
     for (guint i = 0; i < typed->len; i++)
         if (!apply_flag(arguments, &g_array_index(typed, Typed, i), error))
             return false;
+    warn_of_replaced_type(arguments, typed);
     return arguments->flags[FLAG_HELP] || arguments->flags[FLAG_VERSION] ||
            (apply_operands(arguments, operands, error) && read_threads(arguments, error) &&
             read_part(arguments, error));

@@ -115,9 +115,17 @@ bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
     return done;
 }
 
+typedef struct {
+    Batch *batch;
+    const GPtrArray *warnings; /* the jobs' */
+} Relay;
+
 /* Several layouts, and measuring their costs, may each warn of the same thing. */
-static void show_new_warnings(Batch *batch, GPtrArray *warnings)
+static void show_new_warnings(void *context)
 {
+    Batch *batch = ((Relay *)context)->batch;
+    const GPtrArray *warnings = ((Relay *)context)->warnings;
+    meter_erase();
     guint known = batch->warnings->len;
     for (guint i = 0; i < warnings->len; i++)
         if (!g_ptr_array_find_with_equal_func(batch->warnings, warnings->pdata[i], g_str_equal,
@@ -134,6 +142,7 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
     bool works = writes || measures;
     g_autofree char *output = writes ? layout_output_pattern(batch->layout) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
+    Relay relay = {batch, warnings};
     Job first = {
         .layout = batch->layout,
         .manifest = arguments->operands[0],
@@ -144,11 +153,12 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
         .progress =
             works || several ? meter_start(arguments, writes ? "Converting" : "Measuring") : NULL,
         .warnings = warnings,
+        .outset = {show_new_warnings, &relay},
     };
     Series *series = batch->series = series_new(&first, measures, error);
     bool done = series && (!works || job_run_together(series->jobs, series->count, error));
+    show_new_warnings(&relay);
     batch->seconds = meter_finish();
-    show_new_warnings(batch, warnings);
     return done;
 }
 

@@ -39,7 +39,7 @@ static void handle_signals(void (*handler)(int))
     }
 }
 
-static void erase_line(void)
+void meter_erase(void)
 {
     if (meter.drawn)
         fputs("\r\033[K", stderr);
@@ -54,7 +54,7 @@ static void show(const Progress *progress, void *context G_GNUC_UNUSED)
                                                  : meter.activity;
     gint64 now = g_get_monotonic_time();
     if (!activity)
-        erase_line();
+        meter_erase();
     if (!activity ||
         now - meter.shown < 1000 * (meter.on_terminal ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS))
         return;
@@ -79,7 +79,7 @@ static void show(const Progress *progress, void *context G_GNUC_UNUSED)
 
 static void tell(const char *line, void *context G_GNUC_UNUSED)
 {
-    erase_line();
+    meter_erase();
     console_message("%s", line);
 }
 
@@ -112,7 +112,7 @@ Progress *meter_start(const Arguments *arguments, const char *activity)
 
 double meter_finish(void)
 {
-    erase_line();
+    meter_erase();
     meter.activity = NULL;
     handle_signals(SIG_DFL);
     if (meter.signal_number) {

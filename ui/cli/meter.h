@@ -10,5 +10,8 @@ Progress *meter_start(const Arguments *arguments, const char *activity);
 /* Shows the downloads that making a plan may need. */
 void meter_watch_hub(const Arguments *arguments);
 
+/* Makes way for a message. */
+void meter_erase(void);
+
 /* Returns the seconds that passed. If a signal stopped the work, it ends the process instead. */
 double meter_finish(void);

@@ -24,6 +24,7 @@ typedef struct {
     atomic_bool finished;
     GPtrArray *warnings; /* the job's, until it has finished */
     GPtrArray *lines;    /* what it has told, under the lock */
+    GPtrArray *early;    /* its warnings at the outset, likewise */
     pthread_mutex_t lock;
     GError *error;
 } Run;
@@ -38,6 +39,14 @@ static void tell(const char *line, void *context)
     Run *run = context;
     pthread_mutex_lock(&run->lock);
     g_ptr_array_add(run->lines, g_strdup(line));
+    pthread_mutex_unlock(&run->lock);
+}
+
+static void warn_early(void *context)
+{
+    Run *run = context;
+    pthread_mutex_lock(&run->lock);
+    warnings_copy(run->early, run->warnings);
     pthread_mutex_unlock(&run->lock);
 }
 
@@ -118,7 +127,10 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
     pthread_mutex_lock(&run->lock);
     for (guint i = 0; i < run->lines->len; i++)
         page_add(told, STYLE_DIM, "%s", (char *)run->lines->pdata[i]);
-    int told_height = run->lines->len ? page_height(told, MIN(RUN_WIDTH, area.width - 4)) : 0;
+    for (guint i = 0; i < run->early->len; i++)
+        page_add(told, STYLE_WARNING, "%s", (char *)run->early->pdata[i]);
+    int told_height =
+        run->lines->len + run->early->len ? page_height(told, MIN(RUN_WIDTH, area.width - 4)) : 0;
     pthread_mutex_unlock(&run->lock);
     Rect inside = draw_box(area, RUN_WIDTH, 4 + told_height,
                            downloading ? "Downloading"
@@ -150,6 +162,7 @@ static void destroy_run(Dialog *dialog)
     g_clear_error(&run->error);
     g_ptr_array_unref(run->warnings);
     g_ptr_array_unref(run->lines);
+    g_ptr_array_unref(run->early);
     g_free(run->path);
     g_free(run);
 }
@@ -175,6 +188,7 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     run->warnings = warnings_new();
     pthread_mutex_init(&run->lock, NULL);
     run->lines = g_ptr_array_new_with_free_func(g_free);
+    run->early = warnings_new();
     run->progress.tell = tell;
     run->progress.context = run;
     run->model = workspace->layout->catalog->model;
@@ -182,6 +196,7 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     for (size_t i = 0; run->series && i < run->series->count; i++) {
         run->series->jobs[i].replace = replace;
         run->series->jobs[i].progress = &run->progress;
+        run->series->jobs[i].outset = (Outset){warn_early, run};
     }
     run->started = g_get_monotonic_time();
     run->wake_descriptor = workspace->wake_descriptor;

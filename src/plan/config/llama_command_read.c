@@ -153,6 +153,7 @@ const LlamaFlag llama_flags[] = {
      read_metadata},
     {"keep-split", NULL, "Write as many shards as the input has", OPTION_COUNT, keep_split},
     {"dry-run", NULL, "Show types and sizes, and write nothing", OPTION_COUNT, run_dry},
+    {"parents", NULL, "Create the folders that lead to the output", OPTION_PARENTS, NULL},
     {0},
 };
 
