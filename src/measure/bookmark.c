@@ -57,12 +57,22 @@ static size_t sequence_bytes(const Streams *streams)
     return streams->length * streams->width * sizeof(float);
 }
 
+enum { SETS = 2 * BOOKMARK_MOST_STREAMS };
+
+/* Each of the streams, then the keys that they carry; or NULL. Blocks' own inputs never change. */
+static Streams *set_at(const Bookmark *bookmark, size_t set)
+{
+    Streams *streams = bookmark->streams[set / 2];
+    return streams && set % 2 ? streams->keys : streams;
+}
+
 static uint64_t streams_bytes(const Bookmark *bookmark)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < BOOKMARK_MOST_STREAMS; i++)
-        if (bookmark->streams[i])
-            bytes += bookmark->streams[i]->count * sequence_bytes(bookmark->streams[i]);
+    for (size_t set = 0; set < SETS; set++) {
+        const Streams *streams = set_at(bookmark, set);
+        bytes += streams ? streams->count * sequence_bytes(streams) : 0;
+    }
     return bytes;
 }
 
@@ -70,8 +80,8 @@ static uint64_t streams_bytes(const Bookmark *bookmark)
 static bool move_streams(const Bookmark *bookmark, const Input *input, const Spill *output,
                          uint64_t offset, GError **error)
 {
-    for (size_t set = 0; set < BOOKMARK_MOST_STREAMS; set++) {
-        Streams *streams = bookmark->streams[set];
+    for (size_t set = 0; set < SETS; set++) {
+        Streams *streams = set_at(bookmark, set);
         size_t size = streams ? sequence_bytes(streams) : 0;
         g_autofree float *values = g_malloc(size);
         for (size_t i = 0; streams && i < streams->count; i++, offset += size)

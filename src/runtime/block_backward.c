@@ -183,13 +183,10 @@ static bool cross_last_matrix(const Return *back, GError **error)
                  error);
 }
 
-/* NULL for the stage that takes the residual as it is. */
+/* The third stage has none, and takes the residual as it is. */
 static const Weights *first_norm(const Return *back)
 {
-    return back->tap == TAP_INPUT_PROJECTION
-               ? NULL
-               : &back->block
-                      ->modules[back->tap == TAP_DOWN ? MODULE_FEED_NORM : MODULE_ATTENTION_NORM];
+    return &back->block->modules[back->tap == TAP_DOWN ? MODULE_FEED_NORM : MODULE_ATTENTION_NORM];
 }
 
 static void norm_row(const void *context, size_t row)
@@ -201,7 +198,7 @@ static void norm_row(const void *context, size_t row)
     if (back->tap == TAP_DOWN && block_has_experts(back->block))
         feed_join_gradient(back->block, back->batch, &back->tape->kept, row, entered, of_normed,
                            back->gradient + place);
-    if (first_norm(back))
+    if (back->tap != TAP_INPUT_PROJECTION)
         weights_normalise_back(first_norm(back), back->network, entered, of_normed);
     row_kernels()->add(back->gradient + place, of_normed, 1, width);
 }
@@ -211,7 +208,7 @@ static bool cross_first_matrices(const Return *back, const Stretch *parts, size_
                                  GError **error)
 {
     const float *entered = back->tape->entered[tap_stage(back->tap)];
-    if (!first_norm(back))
+    if (back->tap == TAP_INPUT_PROJECTION)
         memcpy(back->batch->normed, entered, back->tokens * back->network->width * sizeof *entered);
     else if (!weights_normalise_rows(first_norm(back), back->network, entered, back->tokens,
                                      back->batch->normed, back->runtime, error))
@@ -309,6 +306,6 @@ bool block_backward(const Block *block, TokenBatch *batch, Tape *tape, float *gr
     Return back = {block,   block->network, batch,    batch->sequences * batch->length,
                    tape,    gradient,       observer, runtime,
                    TAP_NONE};
-    return (!block->network->input_width || admit_backward(&back, error)) &&
+    return (!block->modules[MODULE_INPUT_GATE].tensor || admit_backward(&back, error)) &&
            feed_backward(&back, error) && mix_backward(&back, error);
 }

@@ -15,6 +15,7 @@ import pytest
 from support.batch import UP, by_name, gguf_model, llama_folder, noise, refusal, written
 from support.faults import attempt, faulty, start
 from support.folders import tiny_llama, tiny_mixture
+from support.hybrids import tiny_gemma4
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -259,6 +260,17 @@ def test_calibration_keeps_its_finished_blocks(cache, make, flags, bookmarks):
     done = quantplan("run", *plan, "-o", "out.gguf")
     assert "Calibration keeps 1 finished of 2 blocks" in done.stderr
     assert all(warning in done.stderr for warning in expected["warnings"])
+    assert Path("out.gguf").read_bytes() == Path("whole.gguf").read_bytes()
+
+
+@pytest.mark.parametrize("method", ["imatrix", "gptq"])
+def test_calibration_keeps_the_keys_that_later_blocks_share(cache, method):
+    plan = (tiny_gemma4().write(Path("model")), "--type=Q4_0", "--samples=1", f"--method={method}")
+    quantplan("run", *plan, "-o", "whole.gguf")
+    shutil.rmtree(cache)
+    attempt("run", *plan, "-o", "out.gguf", calls="rename", at=2, signal=KILL)
+    shutil.rmtree(cache, ignore_errors=True)
+    assert "keeps 1 finished of 4 blocks" in quantplan("run", *plan, "-o", "out.gguf").stderr
     assert Path("out.gguf").read_bytes() == Path("whole.gguf").read_bytes()
 
 

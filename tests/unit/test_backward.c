@@ -25,12 +25,11 @@ enum { SEVERAL_SLABS = 2600 };
 
 typedef struct {
     const char *name;
-    size_t vocabulary, kv_heads, rotated, window, unscored;
+    size_t vocabulary, kv_heads, rotated, window, unscored, experts, experts_used;
     bool neighbours, centred, gelu, biased, fused_qkv, head_norms, post_norms, tied;
     enum { GATE_SEPARATE, GATE_FUSED, GATE_NONE } gate;
     float cap, embedding_scale;
     bool multipliers, experts_alone;
-    size_t experts, experts_used;
     bool hybrid;  /* the first block recurs, the next has gated queries; a dense share by experts */
     bool sharing; /* two more blocks borrow keys, and the rest is as in Gemma 4 */
 } Manner;
@@ -363,7 +362,7 @@ static double *probabilities(const Trial *trial, const Weights *output, const fl
 {
     g_autofree float *logits = g_new(float, output->rows);
     assert_true(forward_logits(&trial->network, output, hidden, 1, logits, &trial->runtime, NULL));
-    double *shares = g_new(double, output->rows), total = 0;
+    double *shares = g_new0(double, output->rows), total = 0;
     for (size_t i = 0; i < output->rows; i++)
         total += shares[i] = expf(logits[i]);
     for (size_t i = 0; i < output->rows; i++)
@@ -593,6 +592,7 @@ static void test_generating_predicts_as_a_whole_pass_does(void **state G_GNUC_UN
                 probabilities(trial, &output, hidden->memory + token * WIDTH);
             uint32_t drawn = trial->sequences->tokens[token + 1];
             double left = g_rand_double(chance);
+            g_assert(drawn < output.rows);
             for (uint32_t before = 0; before < drawn; before++)
                 left -= shares[before];
             assert_true(left > -1e-4 && left < shares[drawn] + 1e-4);

@@ -29,7 +29,7 @@ static uint32_t *settings(const Source *source, const char *name, size_t absent)
     if (counts || (counts = list_of(source, name, GGUF_I32)))
         return counts;
     uint32_t shared = (uint32_t)setting(source, name, absent);
-    counts = g_new(uint32_t, source->stored);
+    counts = g_new0(uint32_t, source->stored);
     for (size_t i = 0; i < source->stored; i++)
         counts[i] = shared;
     return counts;

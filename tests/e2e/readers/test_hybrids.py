@@ -21,7 +21,7 @@ from test_architectures import (
     save,
 )
 from test_mixtures import IDS, assert_computes_as_we_do
-from test_presets import their_types
+from test_presets import assert_presets_agree
 from test_tokens import TEXT, UNSEEN, as_tokenizer_json, token_ids, train_sentencepiece
 from tokenizers import normalizers
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
@@ -47,11 +47,7 @@ FOLDERS = {
 def test_presets_are_llama_quantizes_but_for_the_small_recurrent_matrices(name):
     model = Path("m.gguf")
     convert(FOLDERS[name]().write(Path("m")), model)
-    for preset in ("Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_S", "Q4_K_M", "Q5_K_M", "Q8_0"):
-        ours = by_name(quantplan_json("plan", model, "--type", preset), "type")
-        theirs = their_types(model, preset, [])
-        small = [tensor for tensor in theirs if "ssm_alpha" in tensor or "ssm_beta" in tensor]
-        assert ours == theirs | dict.fromkeys(small, "F32"), preset
+    assert_presets_agree(model, kept_float=("ssm_alpha.weight", "ssm_beta.weight"))
 
 
 @pytest.mark.parametrize("experts", [False, True])

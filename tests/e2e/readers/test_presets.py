@@ -110,7 +110,7 @@ def their_types(model, preset, flags):
     return types
 
 
-def assert_presets_agree(model, *flags):
+def assert_presets_agree(model, *flags, kept_float=()):
     differences = {}
     for preset in (
         row["name"]
@@ -120,6 +120,7 @@ def assert_presets_agree(model, *flags):
         plan = quantplan_json("plan", model, "--type", preset, *flags)
         ours = {tensor["name"]: tensor["type"] for tensor in plan["tensors"]}
         theirs = their_types(model, preset, flags)
+        theirs |= {name: "F32" for name in theirs if name.endswith(kept_float)}
         assert ours.keys() == theirs.keys()
         wrong = [f"{n}: {ours[n]}, not {theirs[n]}" for n in ours if ours[n] != theirs[n]]
         if wrong:
