@@ -1,7 +1,9 @@
 """Shards, parts, several types in one run, and reuse of an earlier output."""
 
+import json
 import os
 import re
+import resource
 import shutil
 from pathlib import Path
 
@@ -47,6 +49,13 @@ def test_every_tensor_can_have_a_shard(llama):
     assert "too few" in refusal("plan", llama, "--shards", count + 1)
 
 
+def test_more_shards_than_may_be_open_name_the_way_out(llama):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+
+    assert "ulimit -n" in refusal("run", llama, "--shards=20", preexec_fn=limit)
+
+
 def test_a_shard_is_never_the_source(llama):
     quantplan("run", llama, "--shards=2", "-o", "p.gguf")
     source = "p-00001-of-00002.gguf"
@@ -86,6 +95,25 @@ def test_parts_in_any_order_are_the_shards_of_one_run(llama, flags, name):
 def test_what_cannot_be_shared_out_says_why(llama, flags, words):
     done = quantplan("run", llama, *flags, status=2)
     assert words in done.stderr and os.listdir() == ["llama"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("also_type: [q4_0]", "4:13: the types come to Q4_0 twice"),
+        ("also_type: [int4]", "4:13: Q4_0 and int4 are for different formats"),
+        ("output: one.gguf\nalso_type: [Q8_0]", "4:9: one.gguf: would be the output of every type"),
+        ("shards: 900", "4:9: llama has 21 tensors"),
+        ("shards: 2\nsplit_size: 1GB", "4:9: --split-size 1GB makes 1 shard"),
+    ],
+)
+def test_a_manifests_mistake_is_a_failure_with_its_place(llama, keys, words):
+    Path("plan.yaml").write_text(f"quantplan: 1\nmodel: llama\ntype: Q4_0\n{keys}\n")
+    assert refusal("run", "plan.yaml").startswith(f"plan.yaml:{words}")
+
+
+def test_types_that_are_refused_are_not_saved(llama):
+    assert "twice" in refusal("plan", llama, "--type=Q4_0,q4_0", "-o", "plan.yaml", status=2)
 
 
 def test_parts_take_a_measured_budget_only_from_the_cache():
@@ -181,6 +209,20 @@ def test_an_output_that_does_not_serve_is_not_reused(llama, change, flags, words
     report = quantplan_json("run", llama, *flags, "--reuse=old.gguf", "-o", "new.gguf")
     assert report["reused_tensors"] == 0 and words in report["warnings"][-1]
     assert Path("new.gguf").read_bytes() == written(llama, *flags)
+
+
+def test_what_was_calibrated_with_another_tokenizer_is_not_reused():
+    plan = (llama_folder(width=64), "--type=Q4_0", "--method=imatrix", "--samples=1")
+    quantplan("run", *plan, "-o", "old.gguf")
+    again = ("run", *plan, "--reuse=old.gguf", "-f", "-o", "new.gguf")
+    assert quantplan_json(*again)["reused_tensors"] > 0
+    path = Path("llama/tokenizer.json")
+    tokenizer = json.loads(path.read_text())
+    ids = tokenizer["model"]["vocab"]
+    ids["e"], ids["z"] = ids["z"], ids["e"]
+    path.write_text(json.dumps(tokenizer))
+    quantplan(*again)
+    assert Path("new.gguf").read_bytes() == written(*plan)
 
 
 def test_nothing_to_reuse_is_an_error(llama):

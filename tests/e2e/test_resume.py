@@ -7,6 +7,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -73,10 +74,39 @@ def test_a_rerun_reports_every_tensors_error(earlier):
     assert by_name(report, "nmse") == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.parametrize("reuses_first", [False, True])
+@pytest.mark.parametrize("flags", [("--type=Q8_0",), ("--type=int8", "--format=safetensors")])
+def test_one_run_may_copy_a_tensor_that_the_other_encodes(flags, reuses_first):
+    suffix = ".gguf" if len(flags) == 1 else ".safetensors"
+    command = ("run", model_of(1, rows=8192), *flags, "--threads=1", "-o")
+    quantplan(*command, f"old{suffix}")
+    first, second = ((), (f"--reuse=old{suffix}",))[:: -1 if reuses_first else 1]
+    status, _ = attempt(*command, f"out{suffix}", *first, calls="pwrite", at=5, signal=TERM)
+    assert status == -TERM
+    quantplan(*command, f"out{suffix}", *second)
+    assert Path(f"out{suffix}").read_bytes() == Path(f"old{suffix}").read_bytes()
+
+
+def tells_of_weights(journal):
+    return journal.exists() and b"qpjW" in journal.read_bytes()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def test_the_journal_is_written_while_the_threads_work():
     command = ("run", model_of(8), "--type=Q4_0,Q8_0", "-o", "{type}.gguf", "--threads=2")
-    with start(*command, pause=40_000, calls="fsync", at=8, signal=TERM) as process:
-        assert "stays in Q4_0.gguf.partial" in process.communicate()[1]
+    journals = [Path(f"{name}.gguf.partial/quantplan.journal") for name in ("Q4_0", "Q8_0")]
+    # Both threads stand still for good in the fourth tensor, so neither can write a record.
+    with start(*command, stall=900_000) as process:
+        try:
+            wait_until(lambda: all(map(tells_of_weights, journals)))
+        finally:
+            process.kill()
     for output in quantplan_json(*command)["outputs"]:
         assert output["resumed_weights"] > 0
         assert Path(output["output"]).read_bytes() == written("m.gguf", "--type", output["type"])
@@ -104,7 +134,7 @@ def test_a_change_since_the_interruption_is_noticed(change, flags, words):
 def halted(*arguments):
     """A run that stands still at its second write, and goes on at the end."""
     with start("run", *arguments, calls="pwrite", at=2, signal=STOP) as process:
-        os.waitpid(process.pid, os.WUNTRACED)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1]), process.stderr.read()
         try:
             yield process
         finally:
@@ -121,6 +151,23 @@ def test_two_runs_cannot_write_one_output(first, second):
     with halted(model, "-o", "out.gguf", *first) as process:
         assert "another quantplan" in refusal("run", model, "-o", "out.gguf", "--force", *second)
     assert process.returncode == 0 and not list(Path().glob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    ("link", "flags"),
+    [
+        ("out.gguf", ("--shards=2", "-o", "out.gguf")),
+        ("out/model-00002-of-00002.safetensors", ("--type=int8", "--part=2/2", "-o", "out")),
+    ],
+)
+def test_the_work_lies_on_the_disk_where_it_will_stay(link, flags):
+    for folder in ("far", "out"):
+        Path(folder).mkdir()
+    Path("far/blob").write_text("precious")
+    Path(link).symlink_to(Path("far/blob").resolve())
+    with halted(llama_folder(width=32), *flags, "--force") as process:
+        assert os.listdir("far") == ["blob"]
+    assert process.returncode == 0 and Path("far/blob").read_text() == "precious"
 
 
 def test_a_source_that_changes_during_the_run_is_refused():
@@ -149,6 +196,17 @@ def test_what_appears_during_the_run_stays_and_so_does_the_work(output, theirs):
     assert report["resumed_weights"] == report["weights"]
 
 
+def test_an_output_that_has_its_name_needs_no_room_and_no_force_in_the_rerun():
+    command = ("run", model_of(2, 256), "--type=Q4_0,Q8_0", "-o", "{type}.gguf")
+    assert "0 B free" in attempt(*command, full=1)[1]
+    assert attempt(*command, calls="rename", at=2)[0] == 1 and Path("Q4_0.gguf").exists()
+    status, messages = attempt(*command, full=1)
+    assert status == 0, messages
+    assert sorted(os.listdir()) == ["Q4_0.gguf", "Q8_0.gguf", "m.gguf"]
+    for name in ("Q4_0", "Q8_0"):
+        assert Path(f"{name}.gguf").read_bytes() == written("m.gguf", "--type", name)
+
+
 def test_a_stage_that_is_not_ours_is_left_alone():
     STAGE.mkdir()
     (STAGE / "notes").write_text("precious")
@@ -164,7 +222,11 @@ def small_folder():
     folder = tiny_llama(1)
     kept = ("model.embed_tokens.weight", "model.layers.0.mlp.up_proj.weight")
     folder.tensors = {name: folder.tensors[name] for name in kept}
-    return folder.write(Path("llama"))
+    path = folder.write(Path("llama"))
+    # Each further file adds the same calls again.
+    for file in path.glob("tokenizer*"):
+        file.unlink()
+    return path
 
 
 @pytest.mark.parametrize("fault", [{}, {"signal": KILL}], ids=["failure", "kill"])
@@ -272,6 +334,18 @@ def test_calibration_keeps_the_keys_that_later_blocks_share(cache, method):
     shutil.rmtree(cache, ignore_errors=True)
     assert "keeps 1 finished of 4 blocks" in quantplan("run", *plan, "-o", "out.gguf").stderr
     assert Path("out.gguf").read_bytes() == Path("whole.gguf").read_bytes()
+
+
+def test_a_search_for_static_scales_keeps_its_finished_blocks(cache):
+    model = llama_folder(width=64)
+    plan = ("run", model, "--type=fp8", "--activations=static", "--samples=2", "-o")
+    quantplan(*plan, "whole")
+    shutil.rmtree(cache)
+    # The folder's other files are renamed first, and then the bookmarks.
+    others = len(os.listdir("whole")) - 1
+    assert attempt(*plan, "out", calls="rename", at=others + 2, signal=KILL)[0] == -KILL
+    assert "Calibration keeps 1 finished of 2 blocks" in quantplan(*plan, "out").stderr
+    assert contents("out") == contents("whole")
 
 
 def test_a_damaged_bookmark_is_refused_once(cache):
