@@ -36,7 +36,7 @@ Storage storage_of(const Target *target, const Type *type, const Shape *shape,
         parts_add(&storage.parts, (Part){"", PART_APPENDS, type, *shape});
     } else if (storage_can_copy(format, layer) && layer->coding.type == type &&
                satisfies(&layer->coding, &target->request)) {
-        storage = (Storage){type, true, 0, layer->coding, parts_of_layer(layer), layer};
+        storage = (Storage){type, true, 0, layer->coding, parts_of_layer(layer), layer, false};
     } else if (format_holds(format, type) &&
                format->code(type, &target->request, shape, &storage.coding)) {
         storage.fits = true;

@@ -14,8 +14,9 @@ typedef struct {
     bool fits; /* if not, the rest is unset */
     uint64_t bytes;
     Coding coding;             /* for a scaled type */
-    Parts parts;               /* for the formats built on safetensors */
+    Parts parts;               /* the tensors that hold it in a file */
     const StoredLayer *copied; /* set where the parts are the source's own */
+    bool finds_scale; /* GGUF's NVFP4 that is encoded under a tensor's scale, its second part */
 } Storage;
 
 /* Whether a source's layer can go into the format as it is. The formats with a config.json

@@ -84,6 +84,7 @@ static void add_encoding(GChecksum *sum, const Layout *layout)
         add_text(sum, tensor->name);
         add_text(sum, tensor->source_name);
         add_text(sum, layout->imatrix && imatrix_find(layout->imatrix, tensor->name) ? "+" : "");
+        add_text(sum, tensor->takes_scale ? "scale" : "");
     }
     if (layout->calibrates)
         add_calibration(sum, layout);

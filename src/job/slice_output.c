@@ -1,6 +1,7 @@
 #include "job/slice_output.h"
 
 #include "format/header.h"
+#include "model/side_scales.h"
 
 /* A span has about this many weights, to make each write worth its system call: the second where
  * its rows are scattered over the file. */
@@ -24,6 +25,23 @@ bool slice_output_copied(const StoredPart *parts, uint64_t rows, Slice slice,
     return true;
 }
 
+/* The parts of GGUF's NVFP4 after its blocks. All experts of a stack get the one scale. */
+static bool write_sides(const Encoding *encoding, const PartWriter *writer, GError **error)
+{
+    const Parts *parts = &encoding->storage.parts;
+    const SideScales *stored = side_scales_of(encoding->tensor->view);
+    for (size_t part = 1; part < parts->count; part++) {
+        size_t count = parts->parts[part].shape.dims[0];
+        g_autofree float *values = g_new(float, count);
+        for (size_t i = 0; i < count; i++)
+            values[i] = encoding->shared.scale;
+        if ((stored && !view_read(stored->sides[part - 1], 0, count, values, error)) ||
+            !part_write(writer, part, 0, values, count * sizeof *values, error))
+            return false;
+    }
+    return true;
+}
+
 static bool write_slice(const Encoding *encoding, Slice slice, const Scratch *scratch,
                         const PartWriter *writer, GError **error)
 {
@@ -38,7 +56,8 @@ static bool write_slice(const Encoding *encoding, Slice slice, const Scratch *sc
                                                       &scratch->coded, writer, error);
     uint64_t row_bytes = type_bytes(storage->type, view->columns);
     return part_write(writer, 0, slice.first_row * row_bytes, scratch->blocks,
-                      slice.rows * row_bytes, error);
+                      slice.rows * row_bytes, error) &&
+           (slice.first_row > 0 || write_sides(encoding, writer, error));
 }
 
 static void suit_spans_to_format(Encoding *encoding)

@@ -3,7 +3,7 @@
 #include "codec/codec.h"
 #include "format/formats/module_names.h"
 #include "measure/encoding.h"
-#include "measure/side_scales.h"
+#include "measure/loose_scales.h"
 #include "model/unfused.h"
 
 #include <math.h>
@@ -80,9 +80,9 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     if (!others)
         return false;
     if (comparison->models[0]->metadata)
-        side_scales_fold(comparison->exports[0], originals, others);
+        loose_scales_fold(comparison->exports[0], originals, others);
     if (comparison->models[1]->metadata)
-        side_scales_fold(comparison->exports[1], others, originals);
+        loose_scales_fold(comparison->exports[1], others, originals);
     g_autoptr(GHashTable) unpaired = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < others->len; i++) {
         ExportTensor *tensor = &g_array_index(others, ExportTensor, i);

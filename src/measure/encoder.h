@@ -28,8 +28,4 @@ static inline const View *encoder_view(const ExportTensor *tensor, const Type *t
     return tensor->matrix && type->kind == TYPE_KIND_SCALED ? tensor->matrix : tensor->view;
 }
 
-static inline Storage encoder_storage(const Target *target, const ExportTensor *tensor,
-                                      const Type *type)
-{
-    return storage_of(target, type, &encoder_view(tensor, type)->shape, tensor->view->layer);
-}
+Storage encoder_storage(const Target *target, const ExportTensor *tensor, const Type *type);

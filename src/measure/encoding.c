@@ -3,8 +3,11 @@
 #include "base/integers.h"
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
+#include "codec/microscaled/tensor_scale.h"
+#include "format/formats/e2m1_parts.h"
 #include "measure/sample.h"
 #include "model/hub/fetch.h"
+#include "model/side_scales.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -85,13 +88,14 @@ static bool check_range(const Encoding *encoding, const float *weights, size_t c
 
 static bool needs_survey(const Storage *storage)
 {
-    return storage->type->kind == TYPE_KIND_SCALED && !storage->copied &&
-           survey_need(&storage->coding) != SURVEY_NONE;
+    return storage->finds_scale || (storage->type->kind == TYPE_KIND_SCALED && !storage->copied &&
+                                    survey_need(&storage->coding) != SURVEY_NONE);
 }
 
 static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
 {
-    const Coding *coding = &encoding->storage.coding;
+    Coding nvfp4 = e2m1_coding(type_get(TYPE_SCALED_NVFP4), RANGE_MSE);
+    const Coding *coding = encoding->storage.finds_scale ? &nvfp4 : &encoding->storage.coding;
     bool sampled =
         encoding->encoder->sparing && !sample_is_whole(encoding->encoder, encoding->tensor->view);
     const View *view =
@@ -225,20 +229,27 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
     const ChosenCodes *chosen = encoding->tensor->codes;
     if (chosen)
         return chosen->read_blocks(chosen, slice.first_row, slice.rows, scratch->blocks, error);
+    const float *weights = tensor_scale_remove(encoding->shared.scale, scratch->weights,
+                                               slice.rows * view->columns, scratch->decoded);
     const ImatrixEntry *entry = entry_of(encoding);
     if (!entry && !encoding->tensor->importance) {
-        codec_encode(type, scratch->weights, slice.rows, view->columns, NULL, scratch->blocks);
+        codec_encode(type, weights, slice.rows, view->columns, NULL, scratch->blocks);
         return true;
     }
 
     for (size_t done = 0, rows; done < slice.rows; done += rows) {
         if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
             return false;
-        codec_encode(type, scratch->weights + done * view->columns, rows, view->columns,
-                     scratch->importance,
+        codec_encode(type, weights + done * view->columns, rows, view->columns, scratch->importance,
                      (char *)scratch->blocks + type_bytes(type, done * view->columns));
     }
     return true;
+}
+
+void encoding_decode_blocks(const Encoding *encoding, size_t count, Scratch *scratch)
+{
+    codec_decode(encoding->storage.type, scratch->blocks, count, scratch->decoded);
+    tensor_scale_apply(encoding->shared.scale, scratch->decoded, count);
 }
 
 static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
@@ -256,7 +267,10 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
             return false;
         if (!type_can_decode(type))
             return true;
-        codec_decode(type, scratch->blocks, count, scratch->weights);
+        if (!side_scales_of(view))
+            codec_decode(type, scratch->blocks, count, scratch->weights);
+        else if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error))
+            return false;
     } else if (!scratch_read(scratch, view, slice, error)) {
         return false;
     }
@@ -266,7 +280,10 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
 
     if (!stats)
         return true;
-    codec_decode(type, scratch->blocks, count, scratch->decoded);
+    if (copied)
+        memcpy(scratch->decoded, scratch->weights, count * sizeof(float));
+    else
+        encoding_decode_blocks(encoding, count, scratch);
     stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
     return copied || weigh_errors(encoding, slice, scratch, stats, error);
 }

@@ -30,6 +30,9 @@ bool encoding_is_lossless(const View *view, const Type *type);
 bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
                   GError **error);
 
+/* For a type that is neither scaled nor copied: scratch->blocks into scratch->decoded. */
+void encoding_decode_blocks(const Encoding *encoding, size_t count, Scratch *scratch);
+
 /* The refusal for a view that holds NaN or infinity, with their count and first position. */
 bool encoding_refuse_not_finite(const Model *model, const char *name, const View *view,
                                 GError **error);

@@ -1,7 +1,6 @@
 #include "measure/outcome.h"
 
 #include "base/integers.h"
-#include "codec/codec.h"
 #include "measure/encoding.h"
 #include "model/dialects.h"
 #include "model/transforms.h"
@@ -34,7 +33,7 @@ static bool round_span(const RoundTrip *self, uint64_t first, uint64_t end, Scra
         coding_decode(&encoding.storage.coding, &scratch->coded, scratch->decoded);
         *lead = first - scratch->coded.first;
     } else {
-        codec_decode(self->type, scratch->blocks, slice.rows * columns, scratch->decoded);
+        encoding_decode_blocks(&encoding, slice.rows * columns, scratch);
         *lead = first - first_row * columns;
     }
     return true;

@@ -21,7 +21,7 @@ libengine_a_SOURCES += \
 	src/measure/ration.c src/measure/ration.h \
 	src/measure/sample.c src/measure/sample.h \
 	src/measure/sensitivity.c src/measure/sensitivity.h \
-	src/measure/side_scales.c src/measure/side_scales.h \
+	src/measure/loose_scales.c src/measure/loose_scales.h \
 	src/measure/slices.c src/measure/slices.h \
 	src/measure/stats.c src/measure/stats.h
 embedded_data += data/text/default.txt

@@ -2,6 +2,7 @@
 #include "model/demo.h"
 #include "model/hub/excerpts.h"
 #include "model/hub/fetch.h"
+#include "model/side_scales.h"
 #include "model/source.h"
 
 #include <errno.h>
@@ -63,5 +64,7 @@ Model *model_open(const char *path, GError **error)
     if (!(hub_is_id(path) ? open_on_hub : open_path)(model, path, error) ||
         !model_finish(model, error))
         return NULL;
+    if (model->metadata)
+        side_scales_join(model);
     return g_steal_pointer(&model);
 }

@@ -9,6 +9,7 @@ libengine_a_SOURCES += \
 	src/model/prequantized.c src/model/prequantized.h \
 	src/model/shard_name.c src/model/shard_name.h \
 	src/model/shard_set.c src/model/shard_set.h \
+	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source.c src/model/source.h \
 	src/model/source_gguf.c \
 	src/model/source_safetensors.c \
@@ -16,7 +17,7 @@ libengine_a_SOURCES += \
 	src/model/unfused.c src/model/unfused.h \
 	src/model/view.c src/model/view.h
 
-embedded_data += data/awq.json data/mlx.json
+embedded_data += data/awq.json data/mlx.json data/tensor_scales.json
 
 unit_tests += tests/unit/test_model
 tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)

@@ -1,6 +1,7 @@
 #include "plan/amend.h"
 
 #include "model/export/prune.h"
+#include "model/export/tensor_scales.h"
 #include "model/hub/fetch.h"
 
 #include <float.h>
@@ -110,6 +111,10 @@ bool amend_export(Export *export, const Plan *plan, GError **error)
         if (g_str_has_prefix(plan_value(plan, OPTION_OVERRIDE_KV, i)->text, "tokenizer.ggml.pre="))
             g_clear_pointer(&export->pre_tokenizer_problem, g_free);
     g_autoptr(GArray) pruned = pruned_blocks(plan);
+    if (plan->is_drop_in)
+        tensor_scales_set_apart(export);
+    else
+        tensor_scales_offer(export);
     return pruned->len == 0 || prune_export(export, pruned, error);
 }
 

@@ -4,6 +4,7 @@
 #include "format/safetensors_write.h"
 #include "model/hub/fetch.h"
 #include "model/lora/lora.h"
+#include "model/side_scales.h"
 #include "plan/aim.h"
 #include "plan/amend.h"
 #include "plan/namesakes.h"
@@ -29,6 +30,7 @@ static char *amendments_of(const Plan *plan)
     GString *text = g_string_new(NULL);
     append_values(text, plan, OPTION_PRUNE_LAYERS);
     append_values(text, plan, OPTION_OVERRIDE_KV);
+    g_string_append(text, plan->is_drop_in ? "drop-in" : "");
     return g_string_free(text, FALSE);
 }
 
@@ -85,7 +87,8 @@ static gboolean same_kind(const void *left, const void *right)
     const ExportTensor *a = left, *b = right;
     return shape_equal(&a->view->shape, &b->view->shape) && !a->matrix == !b->matrix &&
            a->keeps_shape == b->keeps_shape && a->view->type == b->view->type &&
-           a->view->stored_type == b->view->stored_type && !a->view->input == !b->view->input;
+           a->view->stored_type == b->view->stored_type && !a->view->input == !b->view->input &&
+           a->takes_scale == b->takes_scale && a->tied == b->tied;
 }
 
 static void sort_into_kinds(Catalog *catalog)
@@ -94,7 +97,8 @@ static void sort_into_kinds(Catalog *catalog)
     catalog->kinds = g_new(uint32_t, catalog->count);
     for (size_t i = 0; i < catalog->count; i++) {
         const ExportTensor *tensor = &catalog->tensors[i];
-        bool unique = storage_can_copy(catalog->export->format, tensor->view->layer);
+        bool unique = storage_can_copy(catalog->export->format, tensor->view->layer) ||
+                      side_scales_of(tensor->view);
         const ExportTensor *like = unique ? NULL : g_hash_table_lookup(seen, tensor);
         catalog->kinds[i] =
             like ? catalog->kinds[like - catalog->tensors] : (uint32_t)catalog->kind_count++;

@@ -69,6 +69,11 @@ static void apply_preset(Layout *layout, bool keeps_all)
             assign(layout, i, (Choice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
         } else {
             const Type *type = pure ? preset->base : preset_type(preset, facts, has_importance);
+            if (layout_bars(layout, i, type)) {
+                type = preset_type(preset, facts, has_importance);
+                warnings_add(layout->warnings, BARRED_BECAUSE ", so %s is %s despite --pure",
+                             source->source_name, choose_fitting_type(layout, i, type)->name);
+            }
             assign(layout, i, (Choice){REASON_PRESET, .wanted = type});
             layout->tensors[i].type = choose_fitting_type(layout, i, type);
         }
@@ -183,6 +188,8 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
     size_t columns = layout->catalog->facts[tensor].columns;
     if (!format_holds(format, type))
         return text_short("the %s format has no %s", format->name, type->name);
+    if (layout_bars(layout, tensor, type))
+        return text_short(BARRED_BECAUSE);
     if (type->kind != TYPE_KIND_SCALED)
         return text_short("its rows of %zu are not a multiple of %u", columns, type->block_length);
     if (!layout_form(layout, tensor, type)->storage.fits)

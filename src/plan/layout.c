@@ -34,6 +34,12 @@ const Form *layout_form(const Layout *layout, size_t tensor, const Type *type)
     return form_for(layout, tensor, type);
 }
 
+bool layout_bars(const Layout *layout, size_t tensor, const Type *type)
+{
+    return type == type_get(TYPE_NVFP4) && layout->catalog->tensors[tensor].tied &&
+           layout->readers & READER_LLAMA_CPP && !layout->plan->is_drop_in;
+}
+
 bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
 {
     const Format *format = layout->target.format;
@@ -43,6 +49,8 @@ bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
         type_bits(type) != type_bits(base))
         return false;
     if (scaled && type_bits(type) < 8 && layout->catalog->tensors[tensor].keeps_shape)
+        return false;
+    if (layout_bars(layout, tensor, type))
         return false;
     return format_holds(format, type) && layout_form(layout, tensor, type)->storage.fits;
 }

@@ -162,6 +162,14 @@ bool layout_uses_pre_tokenizer(const Layout *layout)
     return g_strcmp0(kind, "gpt2") == 0;
 }
 
+static size_t count_parts(const Layout *layout)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        count += layout->tensors[i].form->storage.parts.count;
+    return count;
+}
+
 /* llama.cpp looks for the model's keys in the first shard alone. */
 GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard)
 {
@@ -170,7 +178,7 @@ GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard)
     if (!layout_numbers_shards(layout))
         return metadata;
     uint16_t number = (uint16_t)shard, count = (uint16_t)layout->shards->len;
-    int32_t tensors = (int32_t)layout->count;
+    int32_t tensors = (int32_t)count_parts(layout);
     gguf_append(metadata, "split.no", GGUF_U16, g_bytes_new(&number, sizeof number));
     gguf_append(metadata, "split.count", GGUF_U16, g_bytes_new(&count, sizeof count));
     gguf_append(metadata, "split.tensors.count", GGUF_I32, g_bytes_new(&tensors, sizeof tensors));
@@ -185,7 +193,13 @@ static void size_shard(const Layout *layout, guint number, Shard *shard)
     for (size_t i = shard->first; i < shard->end; i++) {
         if (!is_whole)
             table += gguf_entry_bytes(catalog->tensors[i].name, &catalog->tensors[i].view->shape);
-        data += gguf_padded(layout->tensors[i].bytes);
+        const Parts *parts = &layout->tensors[i].form->storage.parts;
+        data += gguf_padded(part_bytes(parts->parts));
+        for (const Part *side = parts->parts + 1; side < parts->parts + parts->count; side++) {
+            g_autofree char *name = part_name(catalog->tensors[i].name, side->tail, side->naming);
+            table += gguf_entry_bytes(name, &side->shape);
+            data += gguf_padded(part_bytes(side));
+        }
     }
     g_autoptr(GgufMetadata) metadata = layout_shard_metadata(layout, number);
     shard->data_start = gguf_data_start(metadata, table);

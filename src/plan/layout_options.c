@@ -165,6 +165,9 @@ static bool can_recode(const Layout *layout, OptionId option)
 static const char *ignored_by_coding(const Layout *layout, OptionId option)
 {
     const Format *format = layout->target.format;
+    if (format_is(format, FORMAT_GGUF) && option == OPTION_ACTIVATIONS)
+        return "llama.cpp scales activations as it runs, and applies no stored input_scale, even "
+               "for NVFP4; --format compressed-tensors takes calibrated ones";
     if (format_is(format, FORMAT_GGUF))
         return "GGUF's types decide that for themselves";
     if (option == OPTION_DTYPE)

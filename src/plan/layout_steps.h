@@ -5,6 +5,10 @@
 
 #define USUAL_SPLIT_SIZE "5GB"
 
+#define BARRED_BECAUSE "llama.cpp aborts on a tied embedding in NVFP4"
+/* Whether that is the case. The drop-in writes what llama-quantize would, even so. */
+bool layout_bars(const Layout *layout, size_t tensor, const Type *type);
+
 /* Gives each tensor its type by the preset, the rules and the exclusions. */
 bool choose_types(Layout *layout, GError **error);
 /* Decides which costs the layout wants, and takes these if they are such. */

@@ -15,7 +15,7 @@ static void value_free(void *pointer)
 
 Plan *plan_new(void)
 {
-    Plan *plan = g_new(Plan, 1);
+    Plan *plan = g_new0(Plan, 1);
     for (OptionId option = 0; option < OPTION_COUNT; option++)
         plan->values[option] = g_ptr_array_new_with_free_func(value_free);
     return plan;
@@ -108,6 +108,7 @@ void plan_unset_budget(Plan *plan)
 
 void plan_override(Plan *plan, const Plan *above)
 {
+    plan->is_drop_in |= above->is_drop_in;
     if (plan_budget(above) != OPTION_COUNT)
         plan_unset_budget(plan);
     if (plan_text(above, OPTION_TYPE))

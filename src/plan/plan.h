@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     GPtrArray *values[OPTION_COUNT]; /* of Value */
+    bool is_drop_in;                 /* the result has llama-quantize's tensors, and no others */
 } Plan;
 
 Plan *plan_new(void);

@@ -2,6 +2,8 @@
 
 #include "codec/codec.h"
 #include "codec/grouped/survey.h"
+#include "codec/microscaled/microscaled.h"
+#include "codec/microscaled/tensor_scale.h"
 
 float rounder_largest(const Storage *storage)
 {
@@ -27,8 +29,14 @@ void rounder_run(const Storage *storage, size_t rows, size_t columns, const floa
 {
     size_t count = rows * columns;
     if (storage->type->kind != TYPE_KIND_SCALED) {
-        codec_encode(storage->type, scratch->weights, rows, columns, importance, scratch->blocks);
+        float scale = storage->finds_scale
+                          ? microscaled_tensor_scale(codec_peak(scratch->weights, count))
+                          : 0;
+        const float *weights =
+            tensor_scale_remove(scale, scratch->weights, count, scratch->decoded);
+        codec_encode(storage->type, weights, rows, columns, importance, scratch->blocks);
         codec_decode(storage->type, scratch->blocks, count, scratch->decoded);
+        tensor_scale_apply(scale, scratch->decoded, count);
         return;
     }
     Coded coded = coded_in(&scratch->store, &storage->coding, columns, 0, count);

@@ -8,7 +8,7 @@ import pytest
 
 from support.batch import by_name, choices, floats_of, gguf_model, llama_folder, noise, refusal
 from support.comfyui import marker
-from support.files import read_gguf, read_safetensors, write_safetensors
+from support.files import read_gguf, read_safetensors, write_gguf, write_safetensors
 from support.folders import tiny_llama
 from support.programs import quantplan, quantplan_json
 
@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 BLOCK = "model.layers.0."
 DOWN = BLOCK + "mlp.down_proj.weight"
+UP = BLOCK + "mlp.up_proj.weight"
 COMFYUI = ("--format=comfyui", "--family=none", "--force")
 
 
@@ -211,13 +212,100 @@ def test_fp8_without_a_marker_gets_one():
     assert json.loads(bytes(again["fc.comfy_quant"].data)) == expected
 
 
-def test_compare_applies_the_scales_beside_a_ggufs_weights():
+def converted_by_llama_cpp():
+    """NVFP4 with both kinds of scale, and the weights that it stands for."""
     factors = {"blk.0.ffn_up": np.float32([0.001]), "blk.0.ffn_up_exps": np.float32([0.5, 0.01])}
     raw = {"blk.0.ffn_up": noise(8, 64), "blk.0.ffn_up_exps": noise(2, 8, 64)}
     source = gguf_model({f"{name}.weight": weights for name, weights in raw.items()})
     quantplan("run", source, "--type=NVFP4", "-o", "raw.gguf")
     scales = {f"{name}.scale": factor for name, factor in factors.items()}
+    scales |= {f"{name}.input_scale": 3 * factor for name, factor in factors.items()}
     scaled = gguf_model(read_gguf(Path("raw.gguf")).tensors | scales, "scaled.gguf")
-    original = gguf_model({f"{name}.weight": (raw[name].T * factors[name]).T for name in raw})
-    errors = by_name(quantplan_json("compare", original, scaled), "nmse")
-    assert len(errors) == 2 and max(errors.values()) < 0.01
+    return scaled, gguf_model({f"{name}.weight": (raw[name].T * factors[name]).T for name in raw})
+
+
+def test_a_ggufs_scales_are_applied_wherever_it_is_read():
+    scaled, original = converted_by_llama_cpp()
+    quantplan("run", scaled, "--type=Q8_0", "-o", "q8.gguf")
+    quantplan("run", scaled, "--type=F32", "-o", "plain.safetensors")
+    quantplan("run", "plain.safetensors", "--type=F32", "-o", "plain.gguf")
+    quantplan("llama-quantize", "--allow-requantize", scaled, "drop-in.gguf", "Q8_0")
+    for result in (scaled, "q8.gguf", "plain.gguf", "drop-in.gguf"):
+        errors = by_name(quantplan_json("compare", original, result), "nmse")
+        assert len(errors) == 2 and max(errors.values()) < 0.01
+    assert len(read_gguf(Path("q8.gguf")).tensors) == 2
+    assert read_gguf(Path("drop-in.gguf")).tensors.keys() == read_gguf(scaled).tensors.keys()
+    sizes = by_name(quantplan_json("inspect", scaled), "bytes")
+    assert sizes == {"blk.0.ffn_up.weight": 288 + 8, "blk.0.ffn_up_exps.weight": 576 + 16}
+
+
+def test_copied_blocks_keep_their_scales_or_their_lack_of_any():
+    scaled, _ = converted_by_llama_cpp()
+    quantplan("llama-quantize", small_weights(), "bare.gguf", "F32")
+    flags = ["--tensor-type", "attn=nvfp4", "bare.gguf", "unscaled.gguf", "Q8_0"]
+    quantplan("llama-quantize", *flags)
+    assert not scales_in("unscaled.gguf")
+    for source in (scaled, Path("unscaled.gguf")):
+        done = quantplan_json("run", source, "--no-quantize", "--force", "-o", "copy.gguf")
+        assert read_gguf(Path("copy.gguf")).tensors == read_gguf(source).tensors
+        assert Path("copy.gguf").stat().st_size == done["bytes"]
+
+
+def small_weights():
+    folder = tiny_llama(1, width=64)
+    for name, weights in folder.tensors.items():
+        folder.tensors[name] = weights / 50 if weights.ndim == 2 else weights + 1
+    return folder.write(Path("small"))
+
+
+def scales_in(path):
+    return {name for name in read_gguf(Path(path)).tensors if name.endswith("scale")}
+
+
+@pytest.mark.parametrize("method", ["rtn", "imatrix", "awq", "gptq", "best"])
+def test_small_weights_lose_no_more_than_others_in_gguf(method):
+    source, flags = small_weights(), ["--type=NVFP4", f"--method={method}", "--samples=2"]
+    done = quantplan_json("run", source, *flags, "--measure", "-o", "q.gguf")
+    assert Path("q.gguf").stat().st_size == done["bytes"]
+    assert len(scales_in("q.gguf")) == 7
+    errors = by_name(quantplan_json("compare", source, "q.gguf"), "nmse")
+    # Without a scale they lose 2.3%. Calibration adds to this error, to lessen that of the outputs.
+    if method != "awq":  # which moves the weights
+        assert 0 < errors[UP] < (0.007 if method == "rtn" else 0.017)
+        assert errors[UP] == pytest.approx(by_name(done, "nmse")[UP], rel=1e-4)
+
+
+def test_scales_are_reused_with_their_blocks():
+    source = small_weights()
+    quantplan("run", source, "--type=NVFP4", "-o", "old.gguf")
+    flags = ["--type=NVFP4", "--set=q_proj=Q8_0"]
+    quantplan("run", source, *flags, "-o", "fresh.gguf")
+    done = quantplan_json("run", source, *flags, "--reuse=old.gguf", "-o", "new.gguf")
+    assert done["warnings"] == []
+    assert Path("new.gguf").read_bytes() == Path("fresh.gguf").read_bytes()
+
+
+def test_a_multi_token_head_and_unknown_architectures_get_no_scales():
+    tensors = {
+        f"{name}.weight": noise(8, 64) for name in ["blk.0.ffn_up", "blk.1.ffn_up", "output"]
+    }
+    for architecture, expected in [("qwen35", {"blk.0.ffn_up.scale"}), ("new", set())]:
+        counts = {"block_count": np.uint32(2), "nextn_predict_layers": np.uint32(1)}
+        keys = {f"{architecture}.{key}": count for key, count in counts.items()}
+        source = write_gguf(Path("m.gguf"), {"general.architecture": architecture} | keys, tensors)
+        quantplan("run", source, "--type=NVFP4", "--pure", "--force", "-o", "q.gguf")
+        assert scales_in("q.gguf") == expected
+
+
+def test_a_tied_embedding_is_never_nvfp4():
+    source = llama_folder(tied=True)
+    done = quantplan_json("plan", source, "--type=NVFP4", "--pure")
+    assert by_name(done, "type")["model.embed_tokens.weight"] == "Q6_K"
+    assert "aborts on a tied embedding" in done["warnings"][0]
+    assert "aborts on a tied" in refusal("run", source, "--type=Q8_0", "--set=embed_tokens=NVFP4")
+
+
+def test_gguf_takes_no_static_activations():
+    done = quantplan_json("plan", small_weights(), "--type=NVFP4", "--activations=static")
+    [warning] = done["warnings"]
+    assert "--activations has no effect" in warning and "no stored input_scale" in warning

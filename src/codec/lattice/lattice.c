@@ -3,6 +3,7 @@
 #include "base/integers.h"
 #include "codec/blocks.h"
 #include "codec/lattice/book_lattice.h"
+#include "codec/microscaled/tensor_scale.h"
 
 #include <glib.h>
 #include <math.h>
@@ -75,6 +76,8 @@ void lattice_start(Lattice *lattice, const Type *type, const Coding *coding, Sha
         lattice->codes = lattice->coded.codes;
     } else {
         lattice_kernels(lattice)->describe(lattice);
+        if (lattice->ladder.step_snap == SNAP_E4M3 && shared.scale != 0)
+            lattice->ladder.tensor_scale = shared.scale;
         lattice->codes = lattice->store.memory = g_malloc(count);
     }
     size_t groups = divide_up(count, lattice->group), blocks = divide_up(count, LARGE_BLOCK);
@@ -102,12 +105,30 @@ size_t lattice_row_quantum(const Type *type, const Coding *coding, size_t column
     return rows;
 }
 
+/* The steps of GGUF's NVFP4 include the tensor's scale here, and not in its blocks. */
+static bool has_scale_beside(const Lattice *lattice)
+{
+    return lattice->ladder.step_snap == SNAP_E4M3 && lattice->ladder.tensor_scale != 1;
+}
+
+static void encode_blocks(Lattice *lattice, size_t first_row, size_t rows, const float *weights,
+                          const float *importance)
+{
+    float scale = has_scale_beside(lattice) ? lattice->ladder.tensor_scale : 0;
+    size_t count = rows * lattice->columns;
+    g_autofree float *room = g_new(float, scale != 0 ? count : 0);
+    lattice_kernels(lattice)->encode(lattice, first_row, rows,
+                                     tensor_scale_remove(scale, weights, count, room), importance);
+    tensor_scale_apply(scale, lattice->steps + first_row * lattice->columns / lattice->group,
+                       count / lattice->group);
+}
+
 void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float *weights,
                     const float *importance)
 {
     const Coding *coding = lattice->coding;
     if (!coding) {
-        lattice_kernels(lattice)->encode(lattice, first_row, rows, weights, importance);
+        encode_blocks(lattice, first_row, rows, weights, importance);
         return;
     }
     size_t columns = lattice->columns;
@@ -142,7 +163,14 @@ void lattice_snap(Lattice *lattice, size_t first_group, size_t count)
 
 void lattice_pack(const Lattice *lattice, void *blocks)
 {
-    lattice_kernels(lattice)->pack(lattice, blocks);
+    size_t count =
+        has_scale_beside(lattice) ? lattice->rows * lattice->columns / lattice->group : 0;
+    g_autofree float *steps = g_new(float, count);
+    for (size_t i = 0; i < count; i++)
+        steps[i] = lattice->steps[i] / lattice->ladder.tensor_scale;
+    Lattice stored = *lattice;
+    stored.steps = steps ? steps : lattice->steps;
+    lattice_kernels(lattice)->pack(&stored, blocks);
 }
 
 const Coded *lattice_coded(Lattice *lattice)

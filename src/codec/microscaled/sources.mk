@@ -1,4 +1,6 @@
-libengine_a_SOURCES += src/codec/microscaled/microscaled.h
+libengine_a_SOURCES += \
+	src/codec/microscaled/microscaled.h \
+	src/codec/microscaled/tensor_scale.c src/codec/microscaled/tensor_scale.h
 
 kernel_sources += src/codec/microscaled/microscaled_kernels.c
 

@@ -20,7 +20,8 @@ typedef struct {
      * two ("norm", "bias", "integers"). Both are NULL for the others. */
     const Type *fixed_type;
     const char *fixed_reason;
-    bool tied; /* an embedding that is the output layer too */
+    bool tied;        /* an embedding that is the output layer too */
+    bool takes_scale; /* as GGUF's NVFP4; see tensor_scales.h */
     /* NULL, or a vector that calibration gave it, which stands for an importance matrix's entry. */
     const View *importance;
     float input_scale;        /* likewise from calibration, for a coding with static activations */

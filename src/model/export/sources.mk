@@ -19,6 +19,7 @@ libengine_a_SOURCES += \
 	src/model/export/special_tokens.c src/model/export/special_tokens.h \
 	src/model/export/spellings.c src/model/export/spellings.h \
 	src/model/export/tensor_map.c src/model/export/tensor_map.h \
+	src/model/export/tensor_scales.c src/model/export/tensor_scales.h \
 	src/model/export/tensor_table.c src/model/export/tensor_table.h \
 	src/model/export/token.h \
 	src/model/export/vocabulary.c src/model/export/vocabulary.h \

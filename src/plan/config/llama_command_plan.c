@@ -297,6 +297,7 @@ static bool refuse_preset(const Imitation *self, GError **error)
 Plan *llama_command_plan(const LlamaCommand *command, GPtrArray *warnings, GError **error)
 {
     g_autoptr(Plan) plan = plan_copy(command->plan);
+    plan->is_drop_in = true;
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
     if (catalog && command->keeps_split)
         keep_split(plan, catalog->model);

@@ -222,6 +222,14 @@ static const char *append_types(GString *command, Translator *translator)
     return preset->name;
 }
 
+static bool finds_scales(const Layout *layout)
+{
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->tensors[i].form->storage.finds_scale)
+            return true;
+    return false;
+}
+
 char *llama_quantize_write(Translator *translator, GError **error)
 {
     const Layout *layout = translator->layout;
@@ -245,6 +253,8 @@ char *llama_quantize_write(Translator *translator, GError **error)
     g_string_append(command, "llama-quantize");
     append_inputs_flags(command, translator);
     const char *preset = append_types(command, translator);
+    if (finds_scales(layout))
+        translator_lose(translator, "NVFP4's tensor scales, which llama-quantize does not write");
     append_path(command, NEXT_LINE, source);
     append_path(command, " ", output);
     g_string_append_printf(command, " %s\n", preset);

@@ -1,7 +1,7 @@
 """A small random model of each architecture gives transformers' logits in llama.cpp and here."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from support.batch import by_name
+from support.files import read_gguf
 from support.folders import END_ID, byte_level_tokenizer, convert
 from support.llama import last_logits
 from support.programs import quantplan, quantplan_json
@@ -272,6 +273,52 @@ def test_logits_are_those_of_transformers(name, tmp_path):
     convert(folder, tmp_path / "old.gguf")
     assert_same_logits(model, case, tmp_path / "old.gguf")
     assert_runs_alike(model, case, tmp_path / "old.gguf")
+
+
+NVFP4_CASES = ["llama", "llama-biases", "mixtral", "qwen2", "qwen3", "qwen3moe", "gemma2", "phi3"]
+NVFP4_CASES += ["gemma3-untied-capped", "granite", "granitemoe-renamed", "qwen35", "qwen35moe"]
+NVFP4_CASES += ["gemma4", "gemma4-experts", "gemma4-unified", "gpt2-untied"]
+WHOLE_BLOCKS = dict(
+    intermediate_size=64, n_inner=128, moe_intermediate_size=64, linear_num_value_heads=4
+)
+
+
+def shrink_matrices(model, case):
+    """To a deviation of 0.003. The norms before them make up for it, so that every block counts."""
+    norms = ("input_layernorm", "pre_feed", "ln_1", "ln_2")
+    if "gemma" not in case.model_type:
+        norms += ("post_attention",)
+    with torch.no_grad():
+        for name, weights in model.named_parameters():
+            if weights.ndim > 1 and "conv1d" not in name:
+                weights /= 50
+            elif name.endswith("bias"):
+                weights /= 10
+            elif any(norm in name for norm in norms):
+                weights += 20
+
+
+@pytest.mark.parametrize("name", NVFP4_CASES)
+def test_llama_cpp_applies_every_nvfp4_scale_that_is_written(name, tmp_path):
+    case = replace(CASES[name], settings=CASES[name].settings | WHOLE_BLOCKS)
+    folder, gguf = tmp_path / "model", tmp_path / "q.gguf"
+    model = random_model(case)
+    shrink_matrices(model, case)
+    save(model, case, folder)
+    done = quantplan_json("run", folder, "--type=NVFP4", "--pure", "--measure", "-o", gguf)
+
+    stored = read_gguf(gguf).tensors
+    errors = {t["target_name"]: t["nmse"] for t in done["tensors"] if t["type"] == "NVFP4"}
+    scaled = {weight for weight in errors if weight.removesuffix("weight") + "scale" in stored}
+    if case.model_type == "gemma4_text":  # where that name is taken by a trained tensor
+        scaled = {weight for weight in scaled if "ffn_down_exps" not in weight}
+    assert len(scaled) >= 5
+    assert all((error < 0.008) == (weight in scaled) for weight, error in errors.items()), errors
+
+    ids, theirs = last_logits(gguf, PROMPT, *case.flags)
+    ours = runtime_logits(gguf, np.array([ids]))[0, -1]
+    # What is left is llama.cpp's rounding of inputs to 8 bits.
+    assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
 
 
 def test_multimodal_gemma3_converts_alike_under_both_sets_of_names(tmp_path):

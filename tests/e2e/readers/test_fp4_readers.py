@@ -157,3 +157,11 @@ def test_llama_cpp_runs_our_files(flags):
     theirs, ours = (last_logits(Path(name), "the cat")[1] for name in ["q.gguf", "plain.gguf"])
     # What is left is its rounding of inputs to 8 bits.
     assert np.linalg.norm(theirs - ours) < 0.03 * np.linalg.norm(ours)
+
+
+def test_llama_cpp_finds_the_scales_in_shards():
+    source = tiny_llama(1, width=64).write(Path("llama"))
+    quantplan("run", source, "--type=NVFP4", "-o", "one.gguf")
+    quantplan("run", source, "--type=NVFP4", "--shards=3", "-o", "q.gguf")
+    files = [Path("one.gguf"), Path("q-00001-of-00003.gguf")]
+    assert np.array_equal(*(last_logits(file, "the cat")[1] for file in files))

@@ -1,4 +1,4 @@
-#include "measure/side_scales.h"
+#include "measure/loose_scales.h"
 
 #include "model/transforms.h"
 
@@ -11,7 +11,7 @@ static bool is_scale_of(const View *scale, const View *weight)
            shape->rank >= 2 && scale->rows == (shape->rank == 3 ? shape->dims[0] : 1);
 }
 
-void side_scales_fold(Export *export, GArray *tensors, const GArray *others)
+void loose_scales_fold(Export *export, GArray *tensors, const GArray *others)
 {
     g_autoptr(GHashTable) own = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < tensors->len; i++) {

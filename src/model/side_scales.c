@@ -1,0 +1,114 @@
+#include "model/side_scales.h"
+
+#include "base/embedded.h"
+#include "format/json_members.h"
+
+typedef struct {
+    View view;
+    SideScales stored;
+    /* Read once, since they lie apart from the rows, and perhaps across a network. */
+    gint known;
+    float factors[];
+} Joined;
+
+Part side_part(Side side, const Shape *weight)
+{
+    return (Part){side == SIDE_SCALE ? "scale" : "input_scale",
+                  PART_REPLACES_WEIGHT,
+                  type_get(TYPE_F32),
+                  {1, {weight->rank == 3 ? weight->dims[0] : 1}}};
+}
+
+static bool read_factors(Joined *self, GError **error)
+{
+    static GMutex lock;
+    if (g_atomic_int_get(&self->known))
+        return true;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&lock);
+    const View *scale = self->stored.sides[SIDE_SCALE];
+    if (!g_atomic_int_get(&self->known) && !view_read(scale, 0, scale->rows, self->factors, error))
+        return false;
+    g_atomic_int_set(&self->known, true);
+    return true;
+}
+
+static bool read_joined(const View *view, uint64_t first_row, size_t rows, float *weights,
+                        GError **error)
+{
+    Joined *self = (Joined *)view;
+    if (!read_factors(self, error) ||
+        !view_read(self->stored.blocks, first_row, rows, weights, error))
+        return false;
+    uint64_t run = view->rows / self->stored.sides[SIDE_SCALE]->rows;
+    for (size_t row = 0; row < rows; row++) {
+        float factor = self->factors[(first_row + row) / run];
+        for (size_t i = 0; i < view->columns; i++)
+            weights[row * view->columns + i] *= factor;
+    }
+    return true;
+}
+
+const SideScales *side_scales_of(const View *view)
+{
+    return view->read == read_joined ? &((const Joined *)view)->stored : NULL;
+}
+
+static const Tensor *find_side(const Model *model, const Tensor *weight, Side side)
+{
+    Part part = side_part(side, &weight->view->shape);
+    g_autofree char *name = part_name(weight->name, part.tail, part.naming);
+    const Tensor *found = model_find(model, name);
+    return found && found->view->type == part.type && shape_equal(&found->view->shape, &part.shape)
+               ? found
+               : NULL;
+}
+
+static bool may_have_sides(const Tensor *tensor)
+{
+    const View *view = tensor->view;
+    return view->type == type_get(TYPE_NVFP4) && view->rows > 0 && view->shape.rank >= 2 &&
+           g_str_has_suffix(tensor->name, ".weight");
+}
+
+static void join(Model *model, Tensor *weight, const Tensor *scale, bool *taken)
+{
+    Joined *self = g_malloc0(sizeof *self + scale->view->rows * sizeof(float));
+    self->view = *weight->view;
+    self->view.read = read_joined;
+    self->view.stored_bytes = view_stored_bytes(weight->view);
+    self->stored.blocks = weight->view;
+    for (Side side = 0; side < SIDE_COUNT; side++) {
+        const Tensor *found = find_side(model, weight, side);
+        if (!found)
+            continue;
+        self->stored.sides[side] = found->view;
+        self->view.stored_bytes += view_stored_bytes(found->view);
+        model->weight_count -= found->view->rows;
+        taken[found - model->tensors] = true;
+    }
+    g_ptr_array_add(model->owned, weight->view);
+    weight->view = &self->view;
+}
+
+void side_scales_join(Model *model)
+{
+    g_autoptr(json_t) table = embedded_json("tensor_scales.json");
+    const json_t *trained = json_object_get(json_object_get(table, "trained"),
+                                            model->architecture ? model->architecture : "");
+    g_autofree bool *taken = g_new0(bool, model->tensor_count);
+    for (Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
+        const Tensor *scale = may_have_sides(tensor) ? find_side(model, tensor, SIDE_SCALE) : NULL;
+        if (scale && !list_has_pattern_for(trained, scale->name))
+            join(model, tensor, scale, taken);
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        if (taken[i]) {
+            g_free(model->tensors[i].name);
+            g_ptr_array_add(model->owned, model->tensors[i].view);
+        } else {
+            model->tensors[kept++] = model->tensors[i];
+        }
+    }
+    model->tensor_count = kept;
+}
