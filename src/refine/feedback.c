@@ -25,7 +25,10 @@ static size_t tries_for(const Ladder *ladder)
 size_t feedback_group(const Lattice *lattice)
 {
     bool range_is_free = !lattice->coding || lattice->coding->range == RANGE_MSE;
-    return range_is_free && lattice->adjustable && lattice->group <= LONGEST_SEARCHED_GROUP
+    /* E2M1's encoder tries nearly every step, so a search wins back less than is lost by rounding
+     * the columns in groups, and not strictly by their loudness. */
+    bool pays = lattice->ladder.rungs != RUNGS_E2M1;
+    return pays && range_is_free && lattice->adjustable && lattice->group <= LONGEST_SEARCHED_GROUP
                ? lattice->group
                : 1;
 }

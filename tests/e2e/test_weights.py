@@ -85,7 +85,7 @@ def test_values_beyond_f16_never_pass_through_it():
 def test_a_scale_beyond_f16_is_refused_with_a_way_out():
     source = bf16(noise(4, 256) * np.float32(1e12))
     model = gguf_model({UP: source})
-    for name in set(BLOCK_TYPES) - {"MXFP4"}:  # whose scale is no half float
+    for name in set(BLOCK_TYPES) - {"MXFP4"}:  # whose scales reach 2^127
         assert f"{name} holds at most" in refusal("run", model, "--set", f"ffn_up={name}")
     assert converted(model, "--set", "ffn_up=BF16")[UP] == source
 

@@ -67,7 +67,7 @@ static void normal_weights_come_back_closely_at_any_size(void **state)
     for (size_t i = 0; i < G_N_ELEMENTS(deviations); i++) {
         fill_normal(deviations[i]);
         round_trip(NULL);
-        /* NVFP4's steps for small weights are subnormal, and there are few to choose from. */
+        /* Without a tensor's scale, NVFP4's steps for small weights are subnormal, and few. */
         assert_error_within(tested != TYPE_NVFP4 || i > 1 ? 1 : i == 1 ? 1.2 : 3.2);
     }
 }
@@ -92,6 +92,7 @@ static void vanishing_weights_stay_small(void **state)
         fill_normal(ldexpf(1, exponent));
         round_trip(NULL);
         assert_true(codec_peak(decoded, COUNT) <= 2 * codec_peak(weights, COUNT));
+        /* NVFP4's least magnitude is 2^-10, so without a tensor's scale these round to zero. */
         if (exponent > -20 && tested != TYPE_NVFP4)
             assert_true(relative_error(NULL) < 0.2);
     }
@@ -127,7 +128,8 @@ static void constant_and_one_sided_blocks_are_kept(void **state)
         for (size_t i = 0; i < COUNT; i++)
             weights[i] += i < COUNT / 2 ? 1.3F : -1.3F;
         round_trip(NULL);
-        assert_error_within(tested == TYPE_MXFP4 ? 2 : 1); /* which has only 1 and 1.5 */
+        /* Under any power of two, MXFP4's levels nearest to 1.3 are 1 and 1.5. */
+        assert_error_within(tested == TYPE_MXFP4 ? 2 : 1);
     }
 }
 
@@ -140,6 +142,7 @@ static void importance_moves_error_to_the_other_columns(void **state)
     round_trip(NULL);
     double unaware = relative_error(importance);
     round_trip(importance);
+    /* Importance acts through the step, and MXFP4's lie a factor of two apart. */
     assert_true(relative_error(importance) < (tested == TYPE_MXFP4 ? 0.97 : 0.8) * unaware);
 }
 

@@ -1,4 +1,5 @@
 #include "codec/codec.h"
+#include "codec/microscaled/tensor_scale.h"
 #include "refine/feedback.h"
 
 #include <math.h>
@@ -68,6 +69,7 @@ static void assert_stored_exactly(Lattice *lattice)
         g_autofree void *blocks = g_malloc(type_bytes(lattice->type, COUNT));
         lattice_pack(lattice, blocks);
         codec_decode(lattice->type, blocks, COUNT, stored);
+        tensor_scale_apply(lattice->ladder.tensor_scale, stored, COUNT);
     }
     for (size_t i = 0; i < COUNT; i++)
         assert_true(fabsf(held[i] - stored[i]) <= 1e-6F);
@@ -98,9 +100,7 @@ static void assert_feedback_gains(const Type *type, const Coding *coding)
     round_with(&lattice, weights, &covariance, NULL, true);
     double searched = cost_of(&lattice, weights, &covariance, false);
     assert_true(fed < 0.4 * plain);
-    /* E2M1's encoder tries nearly every scale, and these weights move too little to outgrow it. */
-    double most = lattice.ladder.rungs == RUNGS_E2M1 ? 1.03 * fed : fed;
-    assert_true(feedback_group(&lattice) > 1 && !always_searched ? searched < most
+    assert_true(feedback_group(&lattice) > 1 && !always_searched ? searched < fed
                                                                  : searched == fed);
 
     float zeros[COLUMNS];

@@ -81,6 +81,7 @@ def test_floats_round_as_in_ggml(tmp_path: Path, type_name: str) -> None:
 @pytest.mark.parametrize("type_name", ggml.BLOCK_TYPES)
 def test_hard_rows_are_read_back_by_the_gguf_package(type_name: str) -> None:
     random = np.random.default_rng(1)
+    # NVFP4's blocks reach only 448 * 6.
     sizes = np.array([0, 1e-42, 1e-20, 1, 500 if type_name == "NVFP4" else 1e4])
     weights = (random.normal(size=(len(sizes), 512)) * sizes[:, None]).astype(np.float32)
     importance = random.exponential(size=512).astype(np.float32)
@@ -90,4 +91,5 @@ def test_hard_rows_are_read_back_by_the_gguf_package(type_name: str) -> None:
     assert not decoded[:3].any()
     errors = ((decoded - weights)[3:] ** 2).sum(axis=1) / (weights[3:] ** 2).sum(axis=1)
     bits = int(type_name.lstrip("IQMXNVFP")[0])
+    # MXFP4's steps are powers of two, which seldom fit a block's peak.
     assert (errors < (6 if type_name == "MXFP4" else 3) / 4**bits).all()
