@@ -15,6 +15,7 @@ import pytest
 
 from support.batch import UP, by_name, gguf_model, llama_folder, noise, refusal, written
 from support.faults import attempt, faulty, start
+from support.files import read_gguf, write_gguf
 from support.folders import tiny_llama, tiny_mixture
 from support.programs import quantplan, quantplan_json
 
@@ -61,6 +62,15 @@ def test_a_rerun_takes_up_the_written_weights():
     assert 0 < report["resumed_weights"] < report["weights"] and report["warnings"] == []
     assert sorted(os.listdir()) == ["m.gguf", "out.gguf"]
     assert Path("out.gguf").read_bytes() == written(model)
+
+
+def test_a_rerun_keeps_the_scales_beside_nvfp4():
+    keys = {"general.architecture": "llama", "llama.block_count": 4}
+    model = write_gguf(Path("m.gguf"), keys, read_gguf(model_of(4)).tensors)
+    interrupt(model, "--type=NVFP4")
+    assert quantplan_json("run", model, "--type=NVFP4", "-o", "out.gguf")["resumed_weights"] > 0
+    assert len(read_gguf(Path("out.gguf")).tensors) == 8
+    assert Path("out.gguf").read_bytes() == written(model, "--type=NVFP4")
 
 
 @pytest.mark.parametrize("earlier", [(), ("--measure",)])

@@ -73,6 +73,14 @@ def test_folders_are_the_same_in_little_memory(hub, files, flags):
     assert cached_bytes() < len(files[WEIGHTS]) / 20
 
 
+def test_nvfp4s_scales_are_the_same_in_and_out_of_gguf(hub, files):
+    scaled = written("tiny", "--type=NVFP4")
+    assert written(NAME, "--type=NVFP4", *STREAM) == scaled
+    Path("q.gguf").write_bytes(scaled)
+    hub.publish("owner/scaled", {"q.gguf": scaled})
+    assert written("hf://owner/scaled/q.gguf", *FAST, *STREAM) == written("q.gguf", *FAST)
+
+
 @pytest.mark.parametrize("kind", ["experts", "fused experts", "transposed", "merged"])
 def test_tensors_that_are_put_together_are_the_same(hub, kind):
     folder = tiny_gpt2(128) if kind == "transposed" else tiny_mixture(4, "fused" in kind, 128)
