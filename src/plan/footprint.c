@@ -185,7 +185,7 @@ static void count_compute(const Geometry *geometry, Footprint *footprint)
     /* A mask is made in F32 and then copied to F16, as is a block's cache if that is F32. */
     uint64_t masks = 6 * batch * (cells + (window ? cells_of(footprint, window) : 0));
     uint64_t copy = footprint->cache_type == type_get(TYPE_F32) ? 2 * cells * most_cached : 0;
-    uint64_t in_block = masks + copy + 2 * most_state + 4 * batch * MAX(most_inner, 2 * own_inputs);
+    uint64_t in_block = masks + copy + 2 * most_state + 4 * batch * MAX(most_inner, 3 * own_inputs);
     uint64_t at_logits = 4 * batch * (vocabulary + 2 * geometry->width);
     footprint->compute = 4 * batch * around + MAX(in_block, at_logits) + 4 * vocabulary;
 }

@@ -88,7 +88,7 @@ def test_generated_models(model_type, blocks, settings, flags, tmp_path):
     [
         (lambda: tiny_qwen35(4, 512, multi_token=True), "--context 3000 --cache-type q8_0"),
         (lambda: tiny_qwen35(2, 256, experts=True), "--context 600"),
-        (lambda: tiny_gemma4(6, 128), "--context 4000"),
+        (lambda: tiny_gemma4(36, 64), "--context 1000"),
         (lambda: tiny_gemma4(2, 128, experts=True), "--context 2048 --cache-type q4_0"),
     ],
     ids=["qwen35", "qwen35moe", "gemma4", "gemma4-experts"],
