@@ -48,6 +48,12 @@ def saved(terminal):
     return yaml.safe_load((terminal.folder / "plan.yaml").read_text())
 
 
+def test_a_long_refusal_is_shown_to_its_way_out(terminal, model):
+    start(terminal, model.rename(model.with_name("long" * 30)))
+    terminal.type("bfit 1kB")
+    terminal.wait_for("little", "--cache-type", "less")
+
+
 def test_the_slider_takes_keys_clicks_and_text_and_undo_takes_it_back(terminal, model, batch):
     def shows(label, *flags):
         terminal.wait_for(f" {label} ►", exact(batch("plan", model, *flags)), without="provisional")

@@ -315,7 +315,7 @@ def test_the_planner_writes_every_type_and_asks_before_replacing_a_shard(termina
     terminal.press("r")
     terminal.wait_for("Convert to", "{type}.gguf")
     terminal.press("Enter")
-    terminal.wait_for("Wrote 2 models", "| Q8_0-00001-of-00002.gguf")
+    terminal.wait_for("Wrote 2 models", "Q8_0-00001-of-00002.gguf", "bits per weight, error")
     assert len(list(Path().glob("Q?_0-*-of-00002.gguf"))) == 4
     terminal.press("Escape")
     terminal.wait_for("Mixed ratio", without="Wrote 2 models")
@@ -323,3 +323,18 @@ def test_the_planner_writes_every_type_and_asks_before_replacing_a_shard(termina
     terminal.wait_for("exists already")
     terminal.press("Enter")
     terminal.wait_for("The file exists")
+
+
+def test_the_planner_leaves_the_table_of_a_set_in_the_terminal(terminal, llama):
+    types = "--type=Q4_0,Q8_0"
+    terminal.start(llama.resolve(), types, "-o", Path.cwd() / "{type}.gguf")
+    terminal.wait_for("Mixed ratio")
+    terminal.press("r")
+    terminal.wait_for("Convert to")
+    terminal.press("Enter")
+    terminal.wait_for("Wrote 2 models")
+    terminal.press("Escape")
+    terminal.wait_for("Mixed ratio", without="Wrote 2 models")
+    terminal.press("q")
+    card = quantplan_json("run", llama, types, "-f", "-o", "{type}.gguf")["card"]
+    terminal.wait_for(*card, "status 0")

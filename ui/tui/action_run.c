@@ -62,6 +62,28 @@ static void *convert(void *argument)
     return NULL;
 }
 
+/* A Markdown table is too wide for a dialog, and cannot be copied out of one. */
+static void show_series(App *app, Page *page, const Run *run)
+{
+    const Series *series = run->series;
+    page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", series->count,
+             text_duration(seconds_of(run)).text);
+    for (const Job *job = series->jobs; job < series->jobs + series->count; job++) {
+        const Layout *layout = job->layout;
+        g_autofree char *file = job_output_file(layout, job->output, 0);
+        g_autofree char *name = g_path_get_basename(file);
+        page_add(page, STYLE_PLAIN, "%s", name);
+        page_add_led(page, "  ", STYLE_DIM,
+                     text_short("%s, %.2f bits per weight, error %s",
+                                text_bytes(layout->bytes).text, layout_bits_per_weight(layout),
+                                nmse_text(stats_mean_nmse(job->stats, layout->count)).text)
+                         .text);
+    }
+    page_add(page, STYLE_PLAIN, "Their table for a model card is printed when you quit.");
+    g_clear_pointer(&app->card, g_ptr_array_unref);
+    app->card = series_card(series);
+}
+
 static void show_result(App *app, const Run *run)
 {
     const Job *job = run->series->jobs;
@@ -70,11 +92,7 @@ static void show_result(App *app, const Run *run)
     g_autofree char *command = job_next_command(layout, job->output);
     Page *page = page_new();
     if (run->series->count > 1) {
-        g_autoptr(GPtrArray) card = series_card(run->series);
-        page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", run->series->count,
-                 text_duration(seconds_of(run)).text);
-        for (guint i = 0; i < card->len; i++)
-            page_add(page, STYLE_PLAIN, "%s", (char *)card->pdata[i]);
+        show_series(app, page, run);
     } else {
         page_add(page, STYLE_PLAIN, "Wrote %s", file);
         page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s",

@@ -58,7 +58,8 @@ struct App {
     int next_frame_ms;
 
     Draft draft;
-    char *farewell; /* printed after the terminal is restored, or NULL */
+    char *farewell;  /* printed after the terminal is restored, or NULL */
+    GPtrArray *card; /* likewise: the lines of the table of the latest run of several types */
     bool quitting;
 };
 

@@ -178,6 +178,11 @@ static void finish(App *app)
     workspace_free(app->workspace);
     terminal_close();
 
+    for (guint i = 0; app->card && i < app->card->len; i++)
+        puts(app->card->pdata[i]); /* already escaped */
+    if (app->card)
+        putchar('\n');
+    g_clear_pointer(&app->card, g_ptr_array_unref);
     if (app->farewell) {
         g_autofree char *safe = text_printable(app->farewell);
         puts(safe);

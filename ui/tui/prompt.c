@@ -37,7 +37,10 @@ static void check(App *app, PromptDialog *self)
 static void draw_prompt(App *app G_GNUC_UNUSED, Dialog *dialog, Rect area)
 {
     PromptDialog *self = (PromptDialog *)dialog;
-    Rect inside = draw_box(area, PROMPT_WIDTH, 2 + NOTE_ROWS, self->title);
+    /* A refusal ends with the way out, so the box grows to hold it. */
+    g_autoptr(GPtrArray) lines = draw_wrap(self->note, MIN(PROMPT_WIDTH, area.width - 4));
+    int rows = MAX(NOTE_ROWS, (int)lines->len);
+    Rect inside = draw_box(area, PROMPT_WIDTH, 2 + rows, self->title);
     Pen pen = pen_at(rect_take_top(&inside, 2), 0);
     pen_text(&pen, STYLE_KEY, "> ");
     field_draw(&self->field, &pen);
