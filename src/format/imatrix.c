@@ -62,6 +62,7 @@ static Entry *copy_entry(const Entry *original, const char *name, size_t name_le
     Entry *entry = g_malloc0(sizeof *entry + name_length + 1);
     *entry = *original;
     entry->public.name = memcpy(entry->name, name, name_length);
+    entry->name[name_length] = '\0'; /* a short name ends within the padding that was copied */
     return entry;
 }
 
