@@ -19,6 +19,7 @@ from support.ggml import Floats
 from support.programs import quantplan
 
 LARGE_BLOCK = 256
+PRESET_OF = {"IQ2_S": "IQ2_M"}  # where the preset of a type's name has another base
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def encode(type_name: str, samples: Mapping[str, Sample], weighted: bool) -> dic
         folder = Path(temporary)
         weights = {name: sample.weights for name, sample in samples.items()}
         source, output = write_safetensors(folder / "in.safetensors", weights), folder / "out.gguf"
-        flags: list[object] = ["--type", type_name, "--pure"]
+        flags: list[object] = ["--type", PRESET_OF.get(type_name, type_name), "--pure"]
         if weighted:
             importance = {name: sample.importance for name, sample in samples.items()}
             flags += ["--imatrix", write_imatrix(folder / "imatrix.gguf", importance)]

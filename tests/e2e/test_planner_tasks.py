@@ -50,8 +50,9 @@ def test_the_header_follows_every_change_and_undo_takes_it_back(planner):
 def test_a_plan_leaves_as_a_manifest_a_command_or_a_file_and_all_agree(planner, tmp_path):
     search(planner, "layers.2.mlp.up")
     planner.press("t")
+    planner.press("Down", "Down", "Down", "Down", "Down", "Down")
     planner.wait_for("Type of layers.2.mlp.up_proj", re.compile(r"Q8_0 .* \+\d+ KiB +~?0\.\d+%"))
-    planner.press("Down", "Down", "Down", "Down", "Down", "Down", "Enter")
+    planner.press("Enter")
     planner.wait_for(re.compile(r"up_proj +Q8_0 .* rule"))
     search(planner, "layers.5.self_attn.k")
     planner.press("Space", "+", "+", "5")
@@ -103,10 +104,10 @@ def test_the_type_list_foresees_what_the_mixed_ratio_does_next(terminal):
     terminal.start("demo", "--mix-ratio", 0.2)
     terminal.wait_for("Mixed ratio")
     search(terminal, "layers.0.self_attn.o")
-    terminal.press("t")
-    offer = re.compile(r"Q2_K +2.62 +\S+ KiB +(\S+ KiB)")
+    terminal.press("t", "Home", "Down")
+    offer = re.compile(r"IQ2_XXS +2.06 +\S+ KiB +(\S+ KiB)")
     promised = offer.search(terminal.wait_for(offer))[1]
-    terminal.press("Home", "Down", "Enter")
+    terminal.press("Enter")
     terminal.wait_for(f"last change {promised}", "the ratio moved")
 
 
@@ -188,10 +189,10 @@ def test_the_map_edits_a_cell_a_row_and_a_column(planner):
     planner.press("Down", "Home", "Space")
     planner.wait_for("Excluded every self_attn.k_proj")
     planner.press("End", "PageUp", "t", "Home", "Down", "Enter", "v")
-    planner.wait_for(re.compile(r"Type .*Q2_K .*Q4_K .*BF16"))
+    planner.wait_for(re.compile(r"Type .*IQ2_XXS .*Q4_K .*BF16"))
     manifest = write_manifest(planner)
     assert manifest["exclude"] == ["k_proj", "layers.1.self_attn.q_proj"]
-    assert manifest["set"] == [{"layers.7": "Q2_K"}]
+    assert manifest["set"] == [{"layers.7": "IQ2_XXS"}]
 
 
 def test_settings_show_every_option_and_where_its_value_came_from(terminal, tmp_path):

@@ -90,4 +90,5 @@ def test_hard_rows_are_read_back_by_the_gguf_package(type_name: str) -> None:
     assert not decoded[:3].any()
     errors = ((decoded - weights)[3:] ** 2).sum(axis=1) / (weights[3:] ** 2).sum(axis=1)
     bits = int(type_name.lstrip("IQMXNVFP")[0])
-    assert (errors < (6 if type_name == "MXFP4" else 3) / 4**bits).all()
+    # IQ3_XXS makes its signs even at the cost of the columns without importance.
+    assert (errors < {"MXFP4": 6, "IQ3_XXS": 7}.get(type_name, 3) / 4**bits).all()
