@@ -9,6 +9,7 @@
 #include "job/reuse.h"
 #include "measure/bookmark.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -42,9 +43,9 @@ static Digest find_seal(const Delivery *delivery)
         if (stat(staged, &file) != 0 && stat(ready, &file) != 0 &&
             stat(delivery->site->files->pdata[i], &file) != 0)
             continue;
-        int64_t identity[] = {(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec,
-                              file.st_mtim.tv_nsec};
-        g_checksum_update(sum, (const guchar *)identity, sizeof identity);
+        FileStamp stamp = path_stamp_written(&file);
+        g_checksum_update(sum, (const guchar *)&file.st_ino, sizeof file.st_ino);
+        g_checksum_update(sum, (const guchar *)&stamp, sizeof stamp);
     }
     return digest_finish(sum);
 }
@@ -122,6 +123,11 @@ static bool open_shard(Delivery *delivery, guint shard, GError **error)
     g_autofree char *path = staged_path(delivery, shard);
     Spill *file = &delivery->files[shard];
     int failure = spill_open(file, path, shard_at(delivery, shard)->bytes);
+    if (failure == EMFILE)
+        return status_fail(error,
+                           "%s: has more shards than this process may keep open; raise the limit "
+                           "with `ulimit -n`, or write fewer",
+                           delivery->site->path);
     if (failure)
         return status_fail(error, "%s: cannot create: %s", name, g_strerror(failure));
     /* Messages name the output. */
@@ -138,11 +144,11 @@ static bool start(Delivery *delivery, GError **error)
     const Site *site = delivery->site;
     if (!paths_check_site(site, job->manifest, NULL, error) ||
         !(delivery->placing = placing_new(job->layout, site->files, error)) ||
+        !fingerprint_take(&delivery->fingerprint, delivery->placing, error) ||
         !site_prepare(site, error) ||
         !(delivery->stage = stage_open(site->stage, site->path, job->warnings, error)))
         return false;
     delivery->calibration = stage_file(delivery->stage, "calibration");
-    delivery->fingerprint = fingerprint_of(delivery->placing);
     if (!take_up_or_restart(delivery, error))
         return false;
     for (guint i = site->first; !delivery->sealed && i < site->end; i++)

@@ -30,7 +30,7 @@ static bool check_part(const Job *job, GError **error)
 static bool open_reuse(Product *product, GError **error)
 {
     const Job *job = product->job;
-    const Delivery *delivery = product->delivery;
+    Delivery *delivery = product->delivery;
     if (!plan_text(job->layout->plan, OPTION_REUSE) || delivery->sealed)
         return true;
     if (job->stats) {
@@ -39,6 +39,7 @@ static bool open_reuse(Product *product, GError **error)
     }
     product->reuse =
         reuse_open(delivery->placing, delivery->fingerprint.origin, job->warnings, error);
+    delivery->resumed = product_frontier(product, delivery->resumed);
     return product->reuse != NULL;
 }
 
@@ -80,7 +81,7 @@ static bool check_room(const Product *products, size_t count, GError **error)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        bytes += products[i].delivery->sealed ? 0 : site_bytes_wanted(products[i].delivery->site);
+        bytes += site_bytes_wanted(products[i].delivery->site);
     const Delivery *first = products->delivery;
     return output_check_room(first->site->path, first->stage->path, bytes, NULL, error);
 }
