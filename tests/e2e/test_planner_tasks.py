@@ -200,7 +200,7 @@ def test_settings_show_every_option_and_where_its_value_came_from(terminal, tmp_
     terminal.start("p.yaml", "--exclude", "lm_head")
     terminal.wait_for("Mixed ratio")
     terminal.press("4")
-    terminal.resize(80, 60)
+    terminal.resize(80, 80)
     screen = terminal.wait_for(
         re.compile(r"type +F16 +p.yaml:3:7"),
         re.compile(r"exclude +lm_head +command line"),

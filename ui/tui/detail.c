@@ -8,7 +8,6 @@ enum {
     SIDE_WIDTH = 52,
     LABEL_WIDTH = 8,
     NARROW_BINS = 16,
-    ROWS_FOR_FULL_LADDER = 13,
     SIDE_TEXT_ROWS = 24,
     TALLEST_HISTOGRAM = 8,
     ROOM_FOR_FIGURES = 60
@@ -190,16 +189,20 @@ static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
 
 static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
 {
-    Ladder ladder = ladder_of(app, detail->subject, rect.height < ROWS_FOR_FULL_LADDER);
+    Ladder ladder = ladder_of(app, detail->subject, false);
+    if (ladder.count > rect.height)
+        ladder = ladder_of(app, detail->subject, true);
+    int shown = MIN(ladder.count, rect.height);
+    int first = CLAMP(ladder.current - shown / 2, 0, ladder.count - shown);
     bool predicts = app->workspace->sensitivity;
     double worst = 0;
     int name_width = 7;
-    for (int i = 0; i < ladder.count; i++) {
+    for (int i = first; i < first + shown; i++) {
         worst = fmax(worst, predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i]));
         name_width = MAX(name_width, draw_width(ladder.types[i]->name));
     }
-    for (int i = 0; i < ladder.count; i++) {
-        Pen pen = pen_at(rect, i);
+    for (int i = first; i < first + shown; i++) {
+        Pen pen = pen_at(rect, i - first);
         bool own = ladder.types[i] == detail->total.type;
         uint64_t bytes =
             layout_form(app->workspace->layout, detail->subject, ladder.types[i])->storage.bytes;
