@@ -33,7 +33,7 @@ INLINE void prepare_tile(const Recipe *recipe, const Matrix *matrix, size_t firs
     tile->has_importance = matrix->importance != NULL;
     tile_load_ring(matrix->weights, matrix->rows * per_row, first, recipe->length, tile->weights);
     drop_negligible_weights(recipe, tile);
-    if (tile->has_importance) {
+    if (matrix->importance) {
         tile_load_ring(matrix->importance, per_row, first % per_row, recipe->length, tile->costs);
         costs_from_importance(recipe, tile);
     } else {
