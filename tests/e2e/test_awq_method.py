@@ -122,7 +122,7 @@ def test_weights_that_are_not_finite_are_named(cache):
     folder.write(Path("llama"))
     line = refusal("run", "llama", "--type=int4", *AWQ, "-o", "q")
     assert "v_proj.weight holds 1 NaN" in line and "[2, 5]" in line
-    assert not list(cache.iterdir())
+    assert not list(cache.glob("*"))
 
 
 @pytest.mark.parametrize(

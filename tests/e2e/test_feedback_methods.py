@@ -144,7 +144,7 @@ def test_weights_that_are_not_finite_are_named(cache, name):
     folder.write(Path("llama"))
     line = refusal("run", "llama", "--type=int4", *method(name), "-o", "q")
     assert "v_proj.weight holds 1 NaN" in line and "[2, 5]" in line
-    assert not list(cache.iterdir()) and not Path("q").exists()
+    assert not list(cache.glob("*")) and not Path("q").exists()
 
 
 @pytest.mark.parametrize(
