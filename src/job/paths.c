@@ -176,8 +176,12 @@ static bool generates_text(const Model *model)
 {
     const char *class =
         json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
+    /* Encoder-decoders have that last suffix too, but no text model of their own. */
     return class &&
-           (g_str_has_suffix(class, "ForCausalLM") || g_str_has_suffix(class, "LMHeadModel"));
+           (g_str_has_suffix(class, "ForCausalLM") || g_str_has_suffix(class, "LMHeadModel") ||
+            (g_str_has_suffix(class, "ForConditionalGeneration") &&
+             json_object_get(model->config, "text_config") &&
+             !json_is_true(json_object_get(model->config, "is_encoder_decoder"))));
 }
 
 char *job_next_command(const Layout *layout, const char *path)

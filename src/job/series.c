@@ -1,6 +1,25 @@
 #include "job/series.h"
 
+#include "plan/aim.h"
+
 #include <string.h>
+
+static bool holds_preset(const Format *format, const Preset *preset)
+{
+    return format_holds(format, format_own_type(format, preset->base));
+}
+
+/* One of the two plans' formats that holds both types, and that other programs read; or NULL. */
+static const Format *shared_format(const Layout *first, const Plan *plan)
+{
+    Aim aim = aim_of(plan, first->catalog->model, NULL);
+    const Format *formats[] = {first->target.format, aim.format};
+    for (size_t i = 0; !plan_text(plan, OPTION_FORMAT) && i < G_N_ELEMENTS(formats); i++)
+        if (!format_is(formats[i], FORMAT_SAFETENSORS) && holds_preset(formats[i], first->preset) &&
+            holds_preset(formats[i], aim.preset))
+            return formats[i];
+    return NULL;
+}
 
 static bool check_plan(const Layout *first, const Plan *plan, GError **error)
 {
@@ -9,11 +28,15 @@ static bool check_plan(const Layout *first, const Plan *plan, GError **error)
             error,
             "--%s chooses the types itself, so it makes one output; drop it, or name one type",
             options[plan_budget(plan)].name);
-    return catalog_serves(first->catalog, plan) ||
-           status_usage(error,
-                        "%s and %s are for different formats, and one run writes one; convert them "
-                        "separately",
-                        first->preset->name, plan_text(plan, OPTION_TYPE));
+    if (catalog_serves(first->catalog, plan))
+        return true;
+    const Format *shared = shared_format(first, plan);
+    return status_usage(
+        error,
+        "%s and %s are for different formats, and one run writes one; convert them "
+        "separately%s",
+        first->preset->name, plan_text(plan, OPTION_TYPE),
+        shared ? text_short(", or add --format %s, which holds both", shared->name).text : "");
 }
 
 static Layout *lay_out(const Job *first, const char *type, GError **error)

@@ -72,8 +72,10 @@ static bool open_model(Catalog *catalog, const Plan *plan, const Catalog *earlie
     }
     catalog->model_box = g_rc_box_new(Model *);
     catalog->model = *catalog->model_box = model_open(plan_text(plan, OPTION_MODEL), error);
-    return catalog->model ? merge_loras(catalog->model, plan, error)
-                          : plan_cite(plan, OPTION_MODEL, error);
+    if (!catalog->model)
+        return plan_cite(plan, OPTION_MODEL, error);
+    lora_warn_if_source(catalog->model);
+    return merge_loras(catalog->model, plan, error);
 }
 
 static guint hash_kind(const void *pointer)

@@ -115,6 +115,11 @@ static const char *way_to_less(const Layout *layout, OptionId option)
     if (format_is(layout->target.format, FORMAT_COMPRESSED_TENSORS) &&
         layout->preset->base != type_get(TYPE_INT2))
         return "; --type int2 goes lower, but not in vLLM";
+    if (format_is(layout->target.format, FORMAT_COMFYUI) &&
+        layout->preset->base != type_get(TYPE_W4A4))
+        return layout->preset->base == type_get(TYPE_W4A8)
+                   ? "; --type int4_full goes lower"
+                   : "; --type int4_full goes lower, and --type w4a8 nearly as low";
     return "";
 }
 

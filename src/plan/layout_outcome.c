@@ -41,6 +41,57 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+/* llm-compressor spells these schemes in upper case too, and means a folder by them. */
+static void warn_of_gguf_by_spelling(Layout *layout)
+{
+    const Plan *plan = layout->plan;
+    const Preset *preset = layout->preset;
+    const char *output = plan_text(plan, OPTION_OUTPUT);
+    if (!layout->metadata || !type_namesake(preset->base) || preset->dense || layout->budget ||
+        !layout->catalog->model->config || plan_text(plan, OPTION_FORMAT) ||
+        aim_is_named(output, ".gguf") || !(output || plan_text(plan, OPTION_ACTIVATIONS)))
+        return;
+    warnings_add(
+        layout->warnings,
+        "%s in upper case means a GGUF file; for a folder that vLLM loads, ask for type %s",
+        preset->name, type_namesake(preset->base)->name);
+}
+
+/* What vLLM would take instead; NULL for a width that nobody chooses with it in mind. */
+static const char *way_to_vllm(const Format *format, const Coding *coding)
+{
+    if (format_is(format, FORMAT_AWQ))
+        return "it takes the GEMM version, in groups of up to 128";
+    if (coding->levels == LEVELS_FP8)
+        return "it takes granularity per_channel, or per_block with dynamic activations";
+    if (coding->bits == 8)
+        return "it takes the symmetric scheme, per_channel or, without rounded activations, in "
+               "groups of 32, 64 or 128";
+    return coding->bits == 4 ? "it takes groups of 32, 64 or 128, or per_channel, without rounded "
+                               "activations"
+                             : NULL;
+}
+
+static void warn_if_lost_to_vllm(Layout *layout)
+{
+    /* A shape that suits every kernel, so that only the coding is judged. */
+    static const Shape usual = {2, {4096, 4096}};
+    const Format *format = layout->target.format;
+    bool lost = layout->catalog->export->readers & ~layout->readers & READER_VLLM;
+    for (guint i = 0; lost && i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        const Coding *coding = &form->storage.coding;
+        if (form->users == 0 || form->storage.type->kind != TYPE_KIND_SCALED ||
+            format->readers(coding, &usual) & READER_VLLM || !way_to_vllm(format, coding))
+            continue;
+        warnings_add(layout->warnings,
+                     "vLLM will not load the result, having no kernel for this %s (%s); %s",
+                     form->storage.type->name, layout_coding_text(coding).text,
+                     way_to_vllm(format, coding));
+        return;
+    }
+}
+
 /* A budget without calibration has a warning of its own. */
 static void warn_of_blind_codebook(Layout *layout)
 {
@@ -91,4 +142,6 @@ void warn_of_outcome(Layout *layout)
     warn_of_float_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);
+    warn_if_lost_to_vllm(layout);
+    warn_of_gguf_by_spelling(layout);
 }

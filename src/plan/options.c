@@ -57,10 +57,19 @@ char *option_refuse_choice(const char *text, const char *what, const char *const
 static const char *recipe_called(const char *text)
 {
     static const char *const recipes[][2] = {
-        {"w4a16", "type int4"},      {"w4a16_asym", "type int4 with scheme asymmetric"},
-        {"w8a16", "type int8"},      {"w8a8", "type int8 with scheme dynamic"},
-        {"fp8_dynamic", "type fp8"}, {"fp8_block", "type fp8 with granularity per_block"},
-        {"awq", "format awq"},       {"mlx", "format mlx"},
+        {"w4a16", "type int4"},
+        {"w4a16_asym", "type int4 with scheme asymmetric"},
+        {"w8a16", "type int8"},
+        {"w8a8", "type int8 with scheme dynamic"},
+        {"fp8_dynamic", "type fp8"},
+        {"fp8_block", "type fp8 with granularity per_block"},
+        {"awq", "format awq"},
+        {"mlx", "format mlx"},
+        {"nvfp4a16", "type nvfp4"},
+        {"mxfp4a16", "type mxfp4"},
+        {"gptq", "type int4 with method gptq"},
+        {"fp8_e4m3fn", "type fp8, with format comfyui for ComfyUI"},
+        {"fp8_scaled", "type fp8 with format comfyui"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(recipes); i++)
         if (text_same_word(text, recipes[i][0]))

@@ -288,3 +288,33 @@ def test_a_quantized_checkpoint_is_warned_of_unless_its_layers_are_copied():
     assert plan(type="w4a8")["warnings"] == []
     assert "quantizing it again" in plan(type="w6a8")["warnings"][0]
     assert "decoding it does not undo" in plan("--format", "comfyui", type="F16")["warnings"][0]
+
+
+def test_layers_that_keep_their_shape_are_not_said_to_misfit():
+    hollow_checkpoint({"img_in": SQUARE, "vector_in.in_layer": SQUARE, "blocks.0.qkv": SQUARE})
+    summary = quantplan("plan", "m.safetensors", "--type", "w4a8", "--family", "flux2").stdout
+    assert "Kept at 8 bits: 1 tensor " in summary and "Substitutions" not in summary
+
+
+@pytest.mark.parametrize("types", ["w4a8,fp8", "fp8,w4a8"])
+def test_types_that_only_comfyui_shares_are_told_so(types):
+    hollow_checkpoint({"blocks.0.qkv": SQUARE})
+    flags = ["run", "m.safetensors", "--type", types, "-o", "{type}.safetensors"]
+    assert "add --format comfyui" in refusal(*flags, status=2)
+    quantplan(*flags, "--format", "comfyui")
+    assert Path("w4a8.safetensors").exists() and Path("fp8.safetensors").exists()
+
+
+def test_a_budget_below_8_bits_is_told_of_the_narrower_modes():
+    hollow_checkpoint({"blocks.0.qkv": (256, 1024)})
+    flags = ["plan", "m.safetensors", "--format", "comfyui", "--bpw", "5"]
+    assert "--type int4_full goes lower" in refusal(*flags)
+    assert quantplan_json(*flags, "--type", "int4_full")["bits_per_weight"] <= 5
+
+
+@pytest.mark.parametrize(
+    "halves, warned", [(("lora_down", "lora_up"), True), (("q_lora", "kv_lora"), False)]
+)
+def test_a_lora_in_the_models_place_is_noticed(halves, warned):
+    hollow_checkpoint({f"blocks.0.qkv.{half}": SQUARE for half in halves})
+    assert any("is a LoRA" in warning for warning in plan()["warnings"]) == warned

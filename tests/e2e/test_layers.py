@@ -141,6 +141,53 @@ def test_vllm_is_named_only_where_it_has_a_kernel(flags, has_kernel):
     assert ("vLLM" in quantplan_json("plan", "demo", *flags.split())["readers"]) == has_kernel
 
 
+@pytest.mark.parametrize(
+    "flags, words, mended",
+    [
+        ("--type int4 --group-size 256", "groups of 32, 64 or 128", "--group-size 64"),
+        ("--type int4 --activations dynamic", "without rounded activations", None),
+        ("--type int8 --scheme asymmetric", "the symmetric scheme", "--scheme symmetric"),
+        ("--type fp8 --group-size 128", "per_channel", "--granularity per_channel"),
+        ("--format awq --awq-version GEMV", "GEMM", "--awq-version GEMM"),
+    ],
+)
+def test_a_coding_that_rules_out_vllm_gets_a_way_out(flags, words, mended):
+    (warning,) = quantplan_json("plan", "demo", *flags.split())["warnings"]
+    assert warning.startswith("vLLM will not load") and words in warning
+    plan = quantplan_json(
+        "plan", "demo", *(f"{flags} {mended}" if mended else "--type int4").split()
+    )
+    assert "vLLM" in plan["readers"] and "vLLM" not in " ".join(plan["warnings"])
+
+
+@pytest.mark.parametrize(
+    "flags, warned",
+    [
+        ("--type NVFP4 --activations static", True),
+        ("--type MXFP4 -o served", True),
+        ("--type MXFP4 -o served.gguf", False),
+        ("--type MXFP4 -o served --format gguf", False),
+        ("--type mxfp4 -o served", False),
+    ],
+)
+def test_llm_compressors_spelling_does_not_give_gguf_silently(flags, warned):
+    model = tiny_llama(width=64).write(Path("llama"))
+    assert (
+        "in upper case means a GGUF" in quantplan("run", model, *flags.split()).stderr
+    ) == warned
+
+
+@pytest.mark.parametrize(
+    "config, command",
+    [({"text_config": {}}, "vllm serve"), ({"is_encoder_decoder": True}, "quantplan inspect")],
+)
+def test_a_multimodal_model_is_to_be_served(config, command):
+    folder = tiny_llama(width=64)
+    folder.config |= config | {"architectures": ["LlavaForConditionalGeneration"]}
+    done = quantplan("run", folder.write(Path("llama")), "--type", "int4", "-o", "out")
+    assert f"Try it: {command} out" in done.stdout + done.stderr
+
+
 def test_lists_hold_under_other_prefixes():
     settings = quantized("--type int4 --exclude layers.1.mlp.down_proj").config
     *names, expression = settings["quantization_config"]["ignore"]

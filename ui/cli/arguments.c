@@ -100,10 +100,21 @@ static bool refuse_flag(const char *word, const char *name, GError **error)
                    : status_usage(error, "unknown flag %s; see quantplan --help", word);
 }
 
+/* As in oumi quantize -c FILE. To llama.cpp's users, -c is the context. */
+static bool is_config_flag(const char *word, const char *next)
+{
+    return g_str_equal(word, "--config") ||
+           (g_str_equal(word, "-c") && next &&
+            (g_str_has_suffix(next, ".yaml") || g_str_has_suffix(next, ".yml")));
+}
+
 /* Flags are never abbreviated, so that a new one cannot change what a script means. */
 static bool read_flag(char ***cursor, Typed *typed, GError **error)
 {
-    const char *word = **cursor;
+    const char *word = **cursor, *next = (*cursor)[1];
+    if (is_config_flag(word, next))
+        return status_usage(error, "unknown flag %s; name the file without it: quantplan run FILE",
+                            word);
     if (word[1] == '-') {
         size_t length = strcspn(word + 2, "=");
         typed->name = g_strdelimit(g_strndup(word + 2, length), "_", '-');
@@ -135,7 +146,6 @@ static bool read_flag(char ***cursor, Typed *typed, GError **error)
                                                         : flags[typed->flag].argument;
     if (!argument)
         return !typed->value || status_usage(error, "--%s takes no value", typed->name);
-    const char *next = (*cursor)[1];
     if (!typed->value && next && !g_str_has_prefix(next, "--"))
         typed->value = *++*cursor;
     return typed->value ||

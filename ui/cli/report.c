@@ -80,6 +80,20 @@ static void report_format(const Layout *layout)
     console_line("Loads in: %s", list);
 }
 
+static void report_substitutions(const Layout *layout)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        kept += layout->catalog->tensors[i].keeps_shape && layout_is_substitute(layout, i);
+    size_t unfit = layout->substitutions - kept;
+    if (unfit > 0)
+        console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",
+                     unfit, text_plural(unfit));
+    if (kept > 0)
+        console_line("Kept at 8 bits: %zu tensor%s by whose shape ComfyUI tells the architecture",
+                     kept, text_plural(kept));
+}
+
 static void report_loras(const Plan *plan)
 {
     for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
@@ -103,9 +117,7 @@ void report_summary(const Layout *layout, const Stats *stats)
         layout->metadata ? "GGUF" : layout->target.format->name, text_bytes(layout->bytes).text,
         layout->bytes, layout_bits_per_weight(layout), change.text);
     report_type_counts(layout);
-    if (layout->substitutions > 0)
-        console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",
-                     layout->substitutions, text_plural(layout->substitutions));
+    report_substitutions(layout);
     if (layout->mix_raised > 0)
         console_line("Mixed ratio %g%%: %zu of %zu layers raised to %s, for %s",
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,

@@ -213,9 +213,12 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
     if (manifest)
         recent_note(manifest);
     g_autoptr(GPtrArray) all = app_warnings(app);
+    const Export *export = app->workspace->catalog->export;
     size_t substitutions = app->workspace->layout->substitutions;
     if (all->len > 0)
         app_say(app, STYLE_WARNING, "%s", (char *)all->pdata[0]);
+    else if (export->family_evidence)
+        app_say(app, STYLE_PLAIN, "Family %s. %s", export->family, export->family_evidence);
     else if (substitutions > 0)
         app_say(app, STYLE_WARNING,
                 "Rows that do not fit the preset's type make %zu tensor%s fall back", substitutions,

@@ -18,6 +18,13 @@ static ShortText grouped(uint64_t number)
 /* Each line is a list of pieces: text, style, rank and what a click does. A piece of rank 0 is
  * always shown, and the others give way from the highest rank down as the terminal narrows. */
 
+static ShortText kind_of_model(const Catalog *catalog)
+{
+    const char *architecture = catalog->model->architecture, *family = catalog->export->family;
+    return family && !architecture ? text_short("family %s · ", family)
+                                   : text_short("%s · ", architecture ? architecture : "tensors");
+}
+
 static void draw_title(const App *app, Rect area)
 {
     const Workspace *workspace = app->workspace;
@@ -45,10 +52,7 @@ static void draw_title(const App *app, Rect area)
         {text_short("%s", model->name), STYLE_TITLE_STRONG, 0, {0}},
         {text_short("%s", model->synthetic ? " (synthetic)" : ""), STYLE_TITLE, 0, {0}},
         {{"  "}, STYLE_TITLE, 1, {0}},
-        {text_short("%s · ", model->architecture ? model->architecture : "tensors"),
-         STYLE_TITLE,
-         3,
-         {0}},
+        {kind_of_model(workspace->catalog), STYLE_TITLE, 3, {0}},
         {text_short("%s · ", text_count(model->weight_count).text), STYLE_TITLE, 2, {0}},
         {text_short("%s · %s", workspace->source_type->name, text_bytes(model->weight_bytes).text),
          STYLE_TITLE,

@@ -5,6 +5,7 @@
 #include "format/json_members.h"
 #include "format/json_scan.h"
 #include "format/safetensors_read.h"
+#include "model/lora/lora.h"
 
 #include <string.h>
 
@@ -123,6 +124,32 @@ static const Spelling *spellings_find(const GArray *spellings, const char *name,
             return spelling;
     }
     return NULL;
+}
+
+void lora_warn_if_source(Model *model)
+{
+    /* Nearly every model fails this first test, which needs no regular expression. */
+    size_t suspects = 0, keys = 0, index;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        suspects += strstr(model->tensors[i].name, "lora") != NULL;
+    if (2 * suspects <= model->tensor_count)
+        return;
+    g_autoptr(json_t) knowledge = embedded_json("lora_keys.json");
+    g_autoptr(GArray) endings = spellings_new();
+    json_t *ending;
+    json_array_foreach (json_object_get(knowledge, "endings"), index, ending) {
+        const char *part = json_string_value(json_object_get(ending, "part"));
+        if (g_str_equal(part, kind_names[KEY_DOWN]) || g_str_equal(part, kind_names[KEY_UP]))
+            spellings_add(endings, json_string_value(json_object_get(ending, "pattern")), NULL,
+                          ending);
+    }
+    for (size_t i = 0; i < model->tensor_count; i++)
+        keys += spellings_find(endings, model->tensors[i].name, NULL) != NULL;
+    if (2 * keys > model->tensor_count)
+        warnings_add(model->warnings,
+                     "%s: is a LoRA, and not a whole model; name the model that it is for, and "
+                     "merge it with --lora",
+                     model->path);
 }
 
 static LoraModule *module_for(Adapter *adapter, const GArray *rewrites, const char *key, int length)

@@ -7,3 +7,6 @@
  * keys that match no layer its warnings. A LoRA that matches none is an error. Pointers to the
  * model's tensors become invalid, and after a failure the model is fit only to be freed. */
 bool lora_merge(Model *model, const char *path, double strength, GError **error);
+
+/* Warns of a model that is itself a LoRA's file, which its user has mistaken for the base. */
+void lora_warn_if_source(Model *model);
