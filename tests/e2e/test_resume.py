@@ -15,7 +15,9 @@ import pytest
 
 from support.batch import UP, by_name, gguf_model, llama_folder, noise, refusal, written
 from support.faults import attempt, faulty, start
+from support.files import read_gguf, write_gguf
 from support.folders import tiny_llama, tiny_mixture
+from support.hybrids import tiny_gemma4
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -61,6 +63,15 @@ def test_a_rerun_takes_up_the_written_weights():
     assert 0 < report["resumed_weights"] < report["weights"] and report["warnings"] == []
     assert sorted(os.listdir()) == ["m.gguf", "out.gguf"]
     assert Path("out.gguf").read_bytes() == written(model)
+
+
+def test_a_rerun_keeps_the_scales_beside_nvfp4():
+    keys = {"general.architecture": "llama", "llama.block_count": 4}
+    model = write_gguf(Path("m.gguf"), keys, read_gguf(model_of(4)).tensors)
+    interrupt(model, "--type=NVFP4")
+    assert quantplan_json("run", model, "--type=NVFP4", "-o", "out.gguf")["resumed_weights"] > 0
+    assert len(read_gguf(Path("out.gguf")).tensors) == 8
+    assert Path("out.gguf").read_bytes() == written(model, "--type=NVFP4")
 
 
 @pytest.mark.parametrize("earlier", [(), ("--measure",)])
@@ -127,6 +138,15 @@ def test_a_change_since_the_interruption_is_noticed(change, flags, words):
     [warning] = report["warnings"]
     assert words in warning and report["resumed_weights"] == 0
     assert Path("out.gguf").read_bytes() == written(model, *flags)
+
+
+@pytest.mark.parametrize("quiet", [(), ("--quiet",)])
+def test_starting_afresh_is_said_before_the_work(quiet):
+    model = model_of(8)
+    interrupt(model)
+    command = ("run", model, "--type=Q8_0", "-o", "out.gguf", "--threads=1", *quiet)
+    status, messages = attempt(*command, calls="pwrite", at=7, signal=KILL)
+    assert status == -KILL and messages.count("starts afresh") == 1
 
 
 @contextlib.contextmanager
@@ -321,6 +341,17 @@ def test_calibration_keeps_its_finished_blocks(cache, make, flags, bookmarks):
     done = quantplan("run", *plan, "-o", "out.gguf")
     assert "Calibration keeps 1 finished of 2 blocks" in done.stderr
     assert all(warning in done.stderr for warning in expected["warnings"])
+    assert Path("out.gguf").read_bytes() == Path("whole.gguf").read_bytes()
+
+
+@pytest.mark.parametrize("method", ["imatrix", "gptq"])
+def test_calibration_keeps_the_keys_that_later_blocks_share(cache, method):
+    plan = (tiny_gemma4().write(Path("model")), "--type=Q4_0", "--samples=1", f"--method={method}")
+    quantplan("run", *plan, "-o", "whole.gguf")
+    shutil.rmtree(cache)
+    attempt("run", *plan, "-o", "out.gguf", calls="rename", at=2, signal=KILL)
+    shutil.rmtree(cache, ignore_errors=True)
+    assert "keeps 1 finished of 4 blocks" in quantplan("run", *plan, "-o", "out.gguf").stderr
     assert Path("out.gguf").read_bytes() == Path("whole.gguf").read_bytes()
 
 
