@@ -21,7 +21,7 @@ static ShortText grouped(uint64_t number)
 static ShortText kind_of_model(const Catalog *catalog)
 {
     const char *architecture = catalog->model->architecture, *family = catalog->export->family;
-    return family && !architecture ? text_short("family %s · ", family)
+    return family && !architecture ? text_short("family: %s · ", family)
                                    : text_short("%s · ", architecture ? architecture : "tensors");
 }
 
