@@ -120,22 +120,39 @@ static bool write_config(const Layout *layout, const char *folder, GError **erro
     return store_json(folder, "config.json", config, error);
 }
 
-static bool write_index(const Layout *layout, json_t *weight_map, const char *folder,
+static json_t *weight_map(const Placing *placing, const GPtrArray *files)
+{
+    json_t *map = json_object();
+    for (guint i = 0; i < files->len; i++) {
+        const Shard *shard = &g_array_index(placing->layout->shards, Shard, i);
+        g_autofree char *name = g_filename_display_basename(files->pdata[i]);
+        g_autoptr(json_t) file = json_string(name);
+        for (guint k = placing->first_parts[shard->first]; k < placing->first_parts[shard->end];
+             k++)
+            json_object_set(map, g_array_index(placing->parts, StoredTensor, k).name, file);
+    }
+    return map;
+}
+
+static bool write_index(const Placing *placing, const GPtrArray *files, const char *folder,
                         GError **error)
 {
+    const Layout *layout = placing->layout;
     json_int_t data = 0;
     for (size_t i = 0; i < layout->count; i++)
         data += (json_int_t)layout->tensors[i].bytes;
-    g_autoptr(json_t) index =
-        json_pack("{s{sI} sO}", "metadata", "total_size", data, "weight_map", weight_map);
+    g_autoptr(json_t) index = json_pack("{s{sI} so}", "metadata", "total_size", data, "weight_map",
+                                        weight_map(placing, files));
     return store_json(folder, "model.safetensors.index.json", index, error);
 }
 
-bool companions_write(const Layout *layout, json_t *weight_map, const char *folder, GError **error)
+bool companions_write(const Placing *placing, const GPtrArray *files, const char *folder,
+                      GError **error)
 {
+    const Layout *layout = placing->layout;
     const Model *model = layout->catalog->model;
     return write_config(layout, folder, error) &&
-           (layout->shards->len == 1 || write_index(layout, weight_map, folder, error)) &&
+           (layout->shards->len == 1 || write_index(placing, files, folder, error)) &&
            (!model->folder || copy_from_folder(model, folder, error)) &&
            (!model->builtin_files || copy_builtin(model, folder, error));
 }

@@ -2,7 +2,8 @@
  * source's tokenizer, processor and generation files. */
 #pragma once
 
-#include "plan/layout.h"
+#include "job/placing.h"
 
-/* `weight_map` gives each stored tensor's shard. */
-bool companions_write(const Layout *layout, json_t *weight_map, const char *folder, GError **error);
+/* `files` has each shard's path. */
+bool companions_write(const Placing *placing, const GPtrArray *files, const char *folder,
+                      GError **error);

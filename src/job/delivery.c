@@ -142,9 +142,10 @@ static bool start(Delivery *delivery, GError **error)
 {
     const Job *job = delivery->job;
     const Site *site = delivery->site;
-    if (!paths_check_site(site, job->manifest, NULL, error) ||
-        !(delivery->placing = placing_new(job->layout, site->files, error)) ||
-        !fingerprint_take(&delivery->fingerprint, delivery->placing, error) ||
+    if (!paths_check_site(site, job->manifest, NULL, error))
+        return false;
+    delivery->placing = placing_new(job->layout);
+    if (!fingerprint_take(&delivery->fingerprint, delivery->placing, error) ||
         !site_prepare(site, error) ||
         !(delivery->stage = stage_open(site->stage, site->path, job->warnings, error)))
         return false;
@@ -200,9 +201,8 @@ bool delivery_add_companions(Delivery *delivery, GError **error)
     path_remove_tree(ready);
     if (mkdir(ready, 0777) != 0)
         return status_errno(error, "%s: cannot create", ready);
-    return site->first > 0 ||
-           (companions_write(site->layout, delivery->placing->weight_map, ready, error) &&
-            folder_check_strays(site->path, ready, error));
+    return site->first > 0 || (companions_write(delivery->placing, site->files, ready, error) &&
+                               folder_check_strays(site->path, ready, error));
 }
 
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,

@@ -2,31 +2,21 @@
 
 #include "format/gguf_write.h"
 #include "format/header.h"
-#include "format/json_scan.h"
 #include "format/safetensors_write.h"
 
-static bool list_parts(Placing *placing, size_t tensor, json_t *file, GError **error)
+enum { NAMES_CHUNK = 1 << 16 };
+
+static void list_parts(Placing *placing, size_t tensor)
 {
-    const Catalog *catalog = placing->layout->catalog;
+    const char *layer = placing->layout->catalog->tensors[tensor].name;
     const Parts *parts = &placing->layout->tensors[tensor].form->storage.parts;
     for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
-        g_autofree char *name = part_name(catalog->tensors[tensor].name, part->tail, part->naming);
-        if (!placing->layout->metadata && g_str_equal(name, SAFETENSORS_NOTES))
-            return status_fail(
-                error, "%s: safetensors cannot hold a tensor named %s; rename it in the source",
-                catalog->model->path, name);
-        if (json_object_get(placing->weight_map, name))
-            return status_fail(error,
-                               "%s: the result would hold two tensors named %s; rename that one "
-                               "in the source, or --exclude the layer beside it",
-                               catalog->model->path, name);
-        json_object_set(placing->weight_map, name, file);
-        StoredTensor stored = {json_object_iter_key(json_object_iter_at(placing->weight_map, name)),
-                               part->type, part->shape, 0};
+        g_autofree char *name = part_name(layer, part->tail, part->naming);
+        StoredTensor stored = {g_string_chunk_insert(placing->names, name), part->type, part->shape,
+                               0};
         g_array_append_val(placing->parts, stored);
     }
     placing->first_parts[tensor + 1] = placing->parts->len;
-    return true;
 }
 
 static GBytes *place_parts(const Layout *layout, guint number, StoredTensor *parts, size_t count)
@@ -44,37 +34,32 @@ static GBytes *place_parts(const Layout *layout, guint number, StoredTensor *par
     return gguf_header(metadata, parts, count);
 }
 
-static bool place_shard(Placing *placing, guint number, const char *path, GError **error)
+static void place_shard(Placing *placing, guint number)
 {
     const Shard *shard = &g_array_index(placing->layout->shards, Shard, number);
-    g_autofree char *name = g_filename_display_basename(path);
-    g_autoptr(json_t) file = json_string(name);
     guint first = placing->parts->len;
     for (size_t i = shard->first; i < shard->end; i++) {
         placing->shards[i] = number;
-        if (!list_parts(placing, i, file, error))
-            return false;
+        list_parts(placing, i);
     }
     g_ptr_array_add(placing->headers,
                     place_parts(placing->layout, number,
                                 &g_array_index(placing->parts, StoredTensor, first),
                                 placing->parts->len - first));
-    return true;
 }
 
-Placing *placing_new(const Layout *layout, const GPtrArray *files, GError **error)
+Placing *placing_new(const Layout *layout)
 {
-    g_autoptr(Placing) placing = g_new(Placing, 1);
+    Placing *placing = g_new(Placing, 1);
     *placing = (Placing){layout,
                          g_array_new(FALSE, FALSE, sizeof(StoredTensor)),
                          g_new0(guint, layout->count + 1),
                          g_new(guint, layout->count),
                          g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
-                         json_object()};
+                         g_string_chunk_new(NAMES_CHUNK)};
     for (guint i = 0; i < layout->shards->len; i++)
-        if (!place_shard(placing, i, files->pdata[i], error))
-            return NULL;
-    return g_steal_pointer(&placing);
+        place_shard(placing, i);
+    return placing;
 }
 
 void placing_free(Placing *placing)
@@ -85,6 +70,6 @@ void placing_free(Placing *placing)
     g_free(placing->first_parts);
     g_free(placing->shards);
     g_ptr_array_unref(placing->headers);
-    json_decref(placing->weight_map);
+    g_string_chunk_free(placing->names);
     g_free(placing);
 }

@@ -6,17 +6,15 @@
 
 typedef struct {
     const Layout *layout;
-    GArray *parts;      /* of StoredTensor, tensor after tensor */
-    guint *first_parts; /* for each tensor, and one more */
-    guint *shards;      /* each tensor's */
-    GPtrArray *headers; /* of GBytes, for each shard */
-    json_t *weight_map; /* each part's file, which also keeps the parts' names */
+    GArray *parts;       /* of StoredTensor, tensor after tensor */
+    guint *first_parts;  /* for each tensor, and one more */
+    guint *shards;       /* each tensor's */
+    GPtrArray *headers;  /* of GBytes, for each shard */
+    GStringChunk *names; /* the parts' */
 } Placing;
 
-/* `files` has each shard's path. */
-Placing *placing_new(const Layout *layout, const GPtrArray *files, GError **error);
+Placing *placing_new(const Layout *layout);
 void placing_free(Placing *placing);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Placing, placing_free)
 
 static inline size_t placing_part_count(const Placing *placing, size_t tensor)
 {

@@ -165,8 +165,7 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     catalog_index_names(catalog);
     sort_into_kinds(catalog);
     measure_tensors(catalog);
-    if (!format_is(format, FORMAT_GGUF))
-        catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
+    catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
     return true;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     PresetFacts *facts;
     uint64_t table_bytes; /* of the tensors' entries in a GGUF header */
     uint32_t *name_rooms; /* in a safetensors header; NULL for GGUF */
-    GArray *namesakes;    /* see namesakes.h; NULL for GGUF */
+    GArray *namesakes;    /* see namesakes.h */
     /* Tensors of one kind can take the same types, and are stored alike in each. A large model has
      * only a few. */
     uint32_t *kinds;

@@ -41,14 +41,16 @@ GArray *namesakes_find(const ExportTensor *tensors, size_t count)
 {
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *suspect = g_new0(bool, count);
+    const Search search = {tensors, by_name, suspect};
+    for (size_t i = 0; i < count; i++) {
+        suspect_owner(&search, i, tensors[i].name);
+        g_hash_table_insert(by_name, (void *)tensors[i].name, (void *)&tensors[i]);
+    }
     for (size_t i = 0; i < count; i++) {
         if (is_ordinary(tensors[i].name))
             continue;
-        if (g_hash_table_size(by_name) == 0)
-            for (size_t k = 0; k < count; k++)
-                g_hash_table_insert(by_name, (void *)tensors[k].name, (void *)&tensors[k]);
         suspect[i] |= g_str_equal(tensors[i].name, SAFETENSORS_NOTES);
-        suspect_owners(&(Search){tensors, by_name, suspect}, i);
+        suspect_owners(&search, i);
     }
     GArray *found = g_array_new(FALSE, FALSE, sizeof(uint32_t));
     for (uint32_t i = 0; i < count; i++)
@@ -61,7 +63,7 @@ bool namesakes_check(const Layout *layout, GError **error)
 {
     const Catalog *catalog = layout->catalog;
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (guint i = 0; catalog->namesakes && i < catalog->namesakes->len; i++) {
+    for (guint i = 0; i < catalog->namesakes->len; i++) {
         uint32_t tensor = g_array_index(catalog->namesakes, uint32_t, i);
         const Parts *parts = &layout->tensors[tensor].form->storage.parts;
         for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
@@ -73,7 +75,8 @@ bool namesakes_check(const Layout *layout, GError **error)
                                    catalog->model->path, name);
         }
     }
-    return !g_hash_table_contains(names, SAFETENSORS_NOTES) ||
+    return format_is(layout->target.format, FORMAT_GGUF) ||
+           !g_hash_table_contains(names, SAFETENSORS_NOTES) ||
            status_fail(error,
                        "%s: safetensors cannot hold a tensor named " SAFETENSORS_NOTES
                        "; rename it in the source",

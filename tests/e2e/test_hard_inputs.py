@@ -20,7 +20,7 @@ from support.files import (
     write_imatrix,
     write_safetensors,
 )
-from support.folders import Folder, tiny_llama
+from support.folders import Folder, tiny_llama, tiny_mixture
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -114,6 +114,17 @@ def test_a_tensor_named_as_a_part_of_another_is_refused():
     line = refusal("plan", source, "--format=safetensors", "--type=int4")
     assert f"two tensors named {part}" in line
     assert quantplan_json("plan", source, "--format=safetensors", "--type=F16")["tensors"]
+
+
+def test_two_tensors_that_the_export_names_alike_are_refused():
+    folder = tiny_mixture()
+    folder.tensors |= tiny_mixture(fused=True).tensors
+    line = refusal("plan", folder.write(Path("both")), "--type=int4")
+    assert "two tensors named model.layers.0.block_sparse_moe." in line
+
+    source = gguf_model({f"blk.{block}.ffn_up.weight": noise(8, 32) for block in ["0", "1", "01"]})
+    line = refusal("plan", source, "--type=Q8_0", "--prune-layers=0")
+    assert "two tensors named blk.0.ffn_up.weight" in line
 
 
 def write_bad_sources():
