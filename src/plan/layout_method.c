@@ -111,8 +111,7 @@ static char *refuse_unless_run(const Layout *layout, const char *method)
 static char *refuse_awq(const Layout *layout)
 {
     const Format *format = layout->target.format;
-    if (!format_is(format, FORMAT_AWQ) && !format_is(format, FORMAT_COMPRESSED_TENSORS) &&
-        !format_is(format, FORMAT_MLX) && !format_is(format, FORMAT_GGUF))
+    if (!format->takes_awq)
         return g_strdup_printf("the awq method serves awq, compressed-tensors, mlx and gguf, and "
                                "not the %s format; " ROUND_PLAINLY,
                                format->name);

@@ -199,14 +199,11 @@ char *layout_output_pattern(const Layout *layout)
     const Format *format = layout->target.format;
     /* Other tools name a folder whatever the format, and this is oumi's name for a file in it. */
     if (format->single_file && stated && g_str_has_suffix(stated, "/"))
-        return g_strconcat(stated, "model-" LAYOUT_TYPE_MARK,
-                           format_is(format, FORMAT_GGUF) ? ".gguf" : ".safetensors", NULL);
+        return g_strconcat(stated, "model-" LAYOUT_TYPE_MARK, format->suffix, NULL);
     if (stated)
         return g_strdup(stated);
-    return name_pattern(layout, format_is(format, FORMAT_GGUF)  ? ".gguf"
-                                : format_is(format, FORMAT_MLX) ? "-mlx"
-                                : layout->one_file              ? ".safetensors"
-                                                                : "");
+    const char *plain = layout->one_file ? ".safetensors" : "";
+    return name_pattern(layout, format->suffix ? format->suffix : plain);
 }
 
 char *layout_output(const Layout *layout)

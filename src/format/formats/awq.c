@@ -152,6 +152,7 @@ const Format format_awq = {
     .needs_config = true,
     .one_width = true,
     .fuses = true,
+    .takes_awq = true,
     .float_type = float_type,
     .code = code,
     .readers = readers,

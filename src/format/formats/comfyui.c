@@ -261,6 +261,7 @@ const Format format_comfyui = {
     .decoded_types = TYPE_BIT(TYPE_FP8),
     .default_type = TYPE_INT8,
     .single_file = true,
+    .suffix = ".safetensors",
     .code = code,
     .readers = readers,
     .parts = comfyui_parts,

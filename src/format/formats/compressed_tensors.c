@@ -214,6 +214,7 @@ const Format format_compressed_tensors = {
     .default_type = TYPE_INT4,
     .needs_config = true,
     .fuses = true,
+    .takes_awq = true,
     .code = code,
     .readers = readers,
     .parts = parts,

@@ -62,6 +62,8 @@ typedef struct Format {
     bool single_file;       /* never a folder, and never sharded */
     bool one_width;         /* all quantized layers have the same number of bits */
     bool fuses;             /* vLLM reads it, so q, k and v, and gate and up, must be alike */
+    bool takes_awq;         /* the awq method serves it */
+    const char *suffix;     /* ends an output's usual name; may be NULL without `single_file` */
     /* Asked of the plan where it cannot store the model's own float type; otherwise NULL. */
     const Type *(*float_type)(const Type *wanted);
 
@@ -91,6 +93,7 @@ typedef struct Format {
 } Format;
 
 #define TYPE_BIT(id) (UINT64_C(1) << (id))
+_Static_assert(TYPE_NAMED_COUNT <= 64, "a set of types needs room for more");
 
 const Format *format_get(FormatId id);
 const Format *format_named(const char *name);

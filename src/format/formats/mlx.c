@@ -177,6 +177,8 @@ const Format format_mlx = {
              TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_AFFINE4) | TYPE_BIT(TYPE_AFFINE8),
     .default_type = TYPE_INT4,
     .needs_config = true,
+    .takes_awq = true,
+    .suffix = "-mlx",
     .code = code,
     .readers = readers,
     .parts = parts_of,
