@@ -86,6 +86,7 @@ static bool cost_by_sensitivity(const Job *job, Costs *costs, GError **error)
         return false;
     CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
     request.keep_temp = false;
+    request.runtime.brief = job->brief;
     g_autoptr(Calibration) calibration =
         calibration_open(converted ? converted : export, &request, job->warnings, error);
     g_autoptr(Encoder) encoder = encoder_new(export, NULL, &layout->target);

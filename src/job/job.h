@@ -19,6 +19,7 @@ typedef struct {
     unsigned part;        /* the one shard to write, counted from 1; 0 for all */
     bool replace;
     bool cached_only; /* sensitivity that is not in the cache is NULL, with no error */
+    bool brief;       /* in finding costs, as Runtime's */
     Stats *stats;     /* NULL, or an empty one for each tensor, to be filled */
     Receipt *receipt; /* or NULL */
     unsigned threads;

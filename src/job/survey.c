@@ -23,16 +23,9 @@ bool survey_has_cache(void)
     return g_file_test(folder, G_FILE_TEST_IS_DIR);
 }
 
-static void give_up(const char *line G_GNUC_UNUSED, void *progress)
-{
-    ((Progress *)progress)->cancelled = true;
-}
-
-/* Long work, such as writing the model's own text, tells its cost before it starts. */
+/* The cache's key has the tokens in it, and the model may have to write those first. */
 Costs *survey_recall(const Plan *plan, Job job)
 {
-    job.progress->tell = give_up;
-    job.progress->context = job.progress;
-    job.cached_only = true;
+    job.cached_only = job.brief = true;
     return survey_run(plan, COSTS_MEASURED, job, NULL);
 }

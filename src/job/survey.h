@@ -9,5 +9,5 @@ Costs *survey_run(const Plan *plan, CostKind kind, Job job, GError **error);
 
 /* Whether any model's sensitivity is cached, which is quick to tell. */
 bool survey_has_cache(void);
-/* COSTS_MEASURED from the cache, or NULL. It takes over the progress's `tell`. */
+/* COSTS_MEASURED from the cache, or NULL. It starts no long work. */
 Costs *survey_recall(const Plan *plan, Job job);

@@ -71,7 +71,11 @@ bool forecast_tell(const Forecast *forecast, const char *what, const Runtime *ru
                    GError **error)
 {
     double rate;
-    if (forecast->operations < SLIGHT_OPERATIONS || !runtime->progress->tell)
+    if (forecast->operations < SLIGHT_OPERATIONS)
+        return true;
+    if (runtime->brief)
+        return status_cancel(error);
+    if (!runtime->progress->tell)
         return true;
     if (!probe(runtime, &rate, error))
         return false;

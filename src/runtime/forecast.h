@@ -16,6 +16,7 @@ Forecast forecast_forward(const Network *network, size_t count, size_t length,
 Forecast forecast_carried(const Network *network, size_t count, size_t length,
                           const Runtime *runtime);
 
-/* Unless the work is slight, times a product, and tells the progress "WHAT takes about ...". */
+/* Unless the work is slight, times a product, and tells the progress "WHAT takes about ...".
+ * A brief runtime fails instead. */
 bool forecast_tell(const Forecast *forecast, const char *what, const Runtime *runtime,
                    GError **error);
