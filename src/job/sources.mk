@@ -6,6 +6,7 @@ libengine_a_SOURCES += \
 	src/job/folder.c src/job/folder.h \
 	src/job/job.c src/job/job.h \
 	src/job/journal.c src/job/journal.h \
+	src/job/next_command.c \
 	src/job/output.c src/job/output.h \
 	src/job/paths.c src/job/paths.h \
 	src/job/placing.c src/job/placing.h \

@@ -16,6 +16,7 @@ libengine_a_SOURCES += \
 	src/plan/layout_gguf.c src/plan/layout_method.c \
 	src/plan/layout_options.c \
 	src/plan/layout_outcome.c \
+	src/plan/layout_paths.c \
 	src/plan/layout_safetensors.c \
 	src/plan/layout_shards.c \
 	src/plan/layout_steps.h \

@@ -11,7 +11,9 @@ quantplan_SOURCES += \
 	ui/tui/actions.c ui/tui/actions.h \
 	ui/tui/alternatives.c ui/tui/alternatives.h \
 	ui/tui/app.c ui/tui/app.h \
-	ui/tui/chrome.c ui/tui/chrome.h \
+	ui/tui/chrome.h \
+	ui/tui/chrome_footer.c \
+	ui/tui/chrome_header.c \
 	ui/tui/destination.c ui/tui/destination.h \
 	ui/tui/detail.c ui/tui/detail.h \
 	ui/tui/dial.c ui/tui/dial.h \
