@@ -33,7 +33,7 @@ static bool lacks_figures(const Product *product, size_t tensor)
            (!delivery || (is_its_own(delivery, tensor) && !delivery->measured[tensor]));
 }
 
-bool product_lacks(const Product *product, size_t tensor)
+static bool product_lacks(const Product *product, size_t tensor)
 {
     return lacks_rows(product, tensor, UINT64_MAX) || lacks_figures(product, tensor);
 }

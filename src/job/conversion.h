@@ -14,8 +14,7 @@ typedef struct {
     Treatment treatment;
 } Product;
 
-/* Whether a tensor has yet to be written or measured; and whether that takes an encoder. */
-bool product_lacks(const Product *product, size_t tensor);
+/* Whether a tensor has yet to be written or measured, and that takes an encoder. */
 bool product_encodes(const Product *product, size_t tensor);
 
 /* How much of what was reached counts from one run to the next. A slice's copy covers other bytes

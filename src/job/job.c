@@ -175,8 +175,3 @@ bool job_run_together(const Job *jobs, size_t count, GError **error)
         g_propagate_error(error, failure);
     return done;
 }
-
-bool job_run(const Job *job, GError **error)
-{
-    return job_run_together(job, 1, error);
-}

@@ -27,14 +27,13 @@ typedef struct {
     GPtrArray *warnings; /* to add to */
 } Job;
 
-/* Uses nothing of the catalog that changes, so it may run beside the planner's thread. */
-bool job_run(const Job *job, GError **error);
-/* Jobs that differ only in their layouts of one catalog and in their results, for one reading of
- * the source. */
+/* Runs jobs that differ only in their layouts of one catalog and in their results, with one reading
+ * of the source. It uses nothing of the catalog that changes, so it may run beside the planner's
+ * thread. */
 bool job_run_together(const Job *jobs, size_t count, GError **error);
 
-/* Measures costs of either kind for the layout's plan; COSTS_MEASURED needs a model that runs. Like
- * job_run, it may run beside the planner's thread. It uses the job's warnings. */
+/* Measures costs of either kind for the layout's plan; COSTS_MEASURED needs a model that runs. It
+ * too may run beside the planner's thread. It uses the job's warnings. */
 Costs *job_measure_costs(const Job *job, CostKind kind, GError **error);
 
 /* For a provisional layout that was given no errors: measures the errors or costs that it waits

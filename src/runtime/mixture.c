@@ -62,8 +62,8 @@ size_t mixture_run_end(const Mixture *mixture, size_t expert, size_t first)
     return end;
 }
 
-/* For now, leaves the token's experts in the place of its visits, the best first, and their shares
- * at the start of its scores. */
+/* Until sort_visits, leaves the token's experts in the place of its visits, the best first, and
+ * their shares at the start of its scores. */
 static void choose_experts(const void *context, size_t token)
 {
     const Mixture *mixture = context;

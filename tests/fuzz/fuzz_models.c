@@ -62,7 +62,7 @@ static void convert(const char *source, const Conversion *conversion)
                .threads = 1,
                .progress = &(Progress){0},
                .warnings = warnings};
-    if (fuzz_check(job_run(&job, &error), &error))
+    if (fuzz_check(job_run_together(&job, 1, &error), &error))
         check_result(layout, conversion->output);
 }
 
