@@ -50,9 +50,8 @@ src/base/embedded_files.c: $(embedded_data) build-aux/embed-data Makefile
 CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
-check_PROGRAMS = $(unit_tests) tests/support/preview_figures tests/support/kernel_rates \
-	tests/support/logits tests/support/token_ids
-check_PROGRAMS += tests/support/digests
+check_PROGRAMS = $(unit_tests) tests/support/digests tests/support/kernel_rates \
+	tests/support/logits tests/support/preview_figures tests/support/token_ids
 TESTS = $(unit_tests)
 endif
 tests_support_digests_SOURCES = tests/support/digests.c $(trial_sources)
@@ -64,18 +63,39 @@ bashcompletiondir = $(datadir)/bash-completion/completions
 zshcompletiondir = $(datadir)/zsh/site-functions
 fishcompletiondir = $(datadir)/fish/vendor_completions.d
 
-dist_doc_DATA = README.md docs/architecture.md docs/benchmarks.md docs/configurations.md \
-	docs/comfyui.md docs/encoders.md docs/install.md docs/lora.md docs/hub.md docs/models.md \
+dist_man_MANS = man/quantplan.1 man/quantplan.5
+dist_doc_DATA = \
+	README.md \
+	docs/architecture.md \
+	docs/awq.md \
+	docs/benchmarks.md \
+	docs/budgets.md \
+	docs/calibration.md \
+	docs/codebooks.md \
+	docs/comfyui.md \
+	docs/configurations.md \
+	docs/curve.png \
+	docs/damage.md \
+	docs/encoders.md \
+	docs/feedback.md \
+	docs/formats.md \
+	docs/hub.md \
+	docs/install.md \
+	docs/llama-quantize.md \
+	docs/lora.md \
+	docs/models.md \
+	docs/planner.md \
+	docs/planner.png \
+	docs/publishing.md \
+	docs/robustness.md \
+	docs/safetensors-layout.md \
 	docs/scaled-types.md \
-	docs/planner.md docs/planner.png docs/curve.png docs/safetensors-layout.md
-dist_doc_DATA += docs/awq.md docs/feedback.md docs/budgets.md docs/formats.md
-dist_doc_DATA += docs/llama-quantize.md
-dist_doc_DATA += docs/calibration.md docs/damage.md docs/sensitivity.md
-dist_doc_DATA += docs/codebooks.md
-dist_doc_DATA += docs/robustness.md docs/publishing.md docs/walkthroughs.md
+	docs/sensitivity.md \
+	docs/walkthroughs.md
 dist_examples_DATA = contrib/slurm-array.sh
 examplesdir = $(docdir)/examples
-EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml .clang-format .clang-tidy \
+EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml \
+	.clang-format .clang-tidy \
 	tests/bench tests/e2e tests/formats tests/support tools debian $(fuzz_data)
 
 # Folders are distributed whole, with whatever running the tests left in them.

@@ -1,5 +1,6 @@
+# What several folders' tests share.
+scratch_sources = tests/unit/scratch.c tests/unit/scratch.h
+
 unit_tests += tests/unit/test_mix tests/unit/test_pattern tests/unit/test_stats tests/unit/test_text \
 	tests/unit/test_large_tensor tests/unit/test_rules
 tests_unit_test_large_tensor_SOURCES = tests/unit/test_large_tensor.c $(scratch_sources)
-
-dist_man_MANS = man/quantplan.1 man/quantplan.5

@@ -1,6 +1,5 @@
 libengine_a_SOURCES += \
 	src/measure/bookmark.c src/measure/bookmark.h \
-	src/measure/walk.c src/measure/walk.h \
 	src/measure/cache.c src/measure/cache.h \
 	src/measure/calibration.c src/measure/calibration.h \
 	src/measure/compare.c src/measure/compare.h \
@@ -13,8 +12,8 @@ libengine_a_SOURCES += \
 	src/measure/error_sum.c src/measure/error_sum.h \
 	src/measure/expert_curvature.c src/measure/expert_curvature.h \
 	src/measure/figures.c src/measure/figures.h \
-	src/measure/outcome.c src/measure/outcome.h \
 	src/measure/importance.c src/measure/importance.h \
+	src/measure/outcome.c src/measure/outcome.h \
 	src/measure/own_text.c src/measure/own_text.h \
 	src/measure/preview.c src/measure/preview.h \
 	src/measure/pricing.c src/measure/pricing.h \
@@ -23,5 +22,6 @@ libengine_a_SOURCES += \
 	src/measure/sensitivity.c src/measure/sensitivity.h \
 	src/measure/side_scales.c src/measure/side_scales.h \
 	src/measure/slices.c src/measure/slices.h \
-	src/measure/stats.c src/measure/stats.h
+	src/measure/stats.c src/measure/stats.h \
+	src/measure/walk.c src/measure/walk.h
 embedded_data += data/text/default.txt

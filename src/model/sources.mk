@@ -1,6 +1,8 @@
 libengine_a_SOURCES += \
 	src/model/coded_view.c src/model/coded_view.h \
 	src/model/companion.c src/model/companion.h \
+	src/model/demo.c src/model/demo.h \
+	src/model/demo_weights.c src/model/demo_weights.h \
 	src/model/dialects.c src/model/dialects.h \
 	src/model/experts.c src/model/experts.h \
 	src/model/fp8_stacks.c src/model/fp8_stacks.h \
@@ -13,10 +15,12 @@ libengine_a_SOURCES += \
 	src/model/source_gguf.c \
 	src/model/source_safetensors.c \
 	src/model/stored_layers.c src/model/stored_layers.h \
+	src/model/tiled.c src/model/tiled.h \
+	src/model/transforms.c src/model/transforms.h \
 	src/model/unfused.c src/model/unfused.h \
 	src/model/view.c src/model/view.h
 
-embedded_data += data/awq.json data/mlx.json
+embedded_data += data/awq.json data/fused_experts.json data/mlx.json
 
-unit_tests += tests/unit/test_model
+unit_tests += tests/unit/test_demo tests/unit/test_model
 tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)

@@ -13,7 +13,8 @@ libengine_a_SOURCES += \
 	src/plan/footprint.c src/plan/footprint.h \
 	src/plan/knapsack.c src/plan/knapsack.h \
 	src/plan/layout.c src/plan/layout.h \
-	src/plan/layout_gguf.c src/plan/layout_method.c \
+	src/plan/layout_gguf.c \
+	src/plan/layout_method.c \
 	src/plan/layout_options.c \
 	src/plan/layout_outcome.c \
 	src/plan/layout_paths.c \

@@ -1,6 +1,4 @@
 libengine_a_SOURCES += \
-	src/model/demo.c src/model/demo.h \
-	src/model/demo_weights.c src/model/demo_weights.h \
 	src/model/export/architecture.c src/model/export/architecture.h \
 	src/model/export/block_settings.c src/model/export/block_settings.h \
 	src/model/export/block_shapes.c src/model/export/block_shapes.h \
@@ -24,9 +22,7 @@ libengine_a_SOURCES += \
 	src/model/export/vocabulary.c src/model/export/vocabulary.h \
 	src/model/export/vocabulary_added.c \
 	src/model/export/vocabulary_export.c \
-	src/model/export/vocabulary_reader.h \
-	src/model/tiled.c src/model/tiled.h \
-	src/model/transforms.c src/model/transforms.h
+	src/model/export/vocabulary_reader.h
 
 embedded_data += \
 	data/architectures/gemma2.json \
@@ -52,8 +48,7 @@ embedded_data += \
 	data/architectures/qwen3_moe.json \
 	data/decoder.json \
 	data/experts.json \
-	data/fused_experts.json \
 	data/pre_tokenizers.json \
 	data/roles.json
 
-unit_tests += tests/unit/test_demo tests/unit/test_export_views
+unit_tests += tests/unit/test_export_views

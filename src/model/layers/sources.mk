@@ -1,8 +1,8 @@
 libengine_a_SOURCES += \
 	src/model/layers/export_layers.c \
 	src/model/layers/layer_dialects.c src/model/layers/layer_dialects.h \
-	src/model/layers/layer_fusion.c src/model/layers/layer_fusion.h \
 	src/model/layers/layer_experts.c src/model/layers/layer_experts.h \
+	src/model/layers/layer_fusion.c src/model/layers/layer_fusion.h \
 	src/model/layers/layer_order.c src/model/layers/layer_order.h \
 	src/model/layers/layer_readers.c src/model/layers/layer_readers.h \
 	src/model/layers/layer_roles.c src/model/layers/layer_roles.h \
