@@ -71,10 +71,15 @@ static int append_text(const char *text, size_t size, void *out)
     return 0;
 }
 
+void safetensors_append_name(GString *out, const char *name)
+{
+    g_autoptr(json_t) string = json_string(name);
+    json_dump_callback(string, append_text, out, JSON_ENCODE_ANY);
+}
+
 static void append_entry(GString *out, const StoredTensor *tensor, uint64_t data_start)
 {
-    g_autoptr(json_t) name = json_string(tensor->name);
-    json_dump_callback(name, append_text, out, JSON_ENCODE_ANY);
+    safetensors_append_name(out, tensor->name);
     g_string_append_printf(out, ":{\"dtype\":\"%s\",\"shape\":[", tensor->type->name);
     for (unsigned i = 0; i < tensor->shape.rank; i++)
         g_string_append_printf(out, "%s%" PRIu64, i ? "," : "", tensor->shape.dims[i]);

@@ -20,6 +20,9 @@ uint64_t safetensors_data_start(const json_t *notes, uint64_t room, size_t entri
 /* Gives the tensors their offsets, wide types first so that all are aligned. */
 void safetensors_place(StoredTensor *tensors, size_t count, uint64_t data_start);
 
+/* As a JSON string. */
+void safetensors_append_name(GString *out, const char *name);
+
 /* Everything before the first tensor. */
 GBytes *safetensors_header(const json_t *notes, const StoredTensor *tensors, size_t count,
                            uint64_t data_start);

@@ -2,9 +2,11 @@
 
 #include "format/json_scan.h"
 #include "format/reader_limits.h"
+#include "format/safetensors_write.h"
 #include "job/output.h"
 #include "model/companion.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* What would describe other weights than ours. */
@@ -120,30 +122,34 @@ static bool write_config(const Layout *layout, const char *folder, GError **erro
     return store_json(folder, "config.json", config, error);
 }
 
-static json_t *weight_map(const Placing *placing, const GPtrArray *files)
+static void list_shard(GString *index, const Placing *placing, guint number, const char *path)
 {
-    json_t *map = json_object();
-    for (guint i = 0; i < files->len; i++) {
-        const Shard *shard = &g_array_index(placing->layout->shards, Shard, i);
-        g_autofree char *name = g_filename_display_basename(files->pdata[i]);
-        g_autoptr(json_t) file = json_string(name);
-        for (guint k = placing->first_parts[shard->first]; k < placing->first_parts[shard->end];
-             k++)
-            json_object_set(map, g_array_index(placing->parts, StoredTensor, k).name, file);
+    const Shard *shard = &g_array_index(placing->layout->shards, Shard, number);
+    g_autofree char *name = g_filename_display_basename(path);
+    g_autoptr(GString) value = g_string_new(": ");
+    safetensors_append_name(value, name);
+    for (guint i = placing->first_parts[shard->first]; i < placing->first_parts[shard->end]; i++) {
+        g_string_append(index, i > 0 ? ",\n    " : "\n    ");
+        safetensors_append_name(index, g_array_index(placing->parts, StoredTensor, i).name);
+        g_string_append(index, value->str);
     }
-    return map;
 }
 
+/* It is written as text, since a tree of JSON would take several times the memory. */
 static bool write_index(const Placing *placing, const GPtrArray *files, const char *folder,
                         GError **error)
 {
-    const Layout *layout = placing->layout;
-    json_int_t data = 0;
-    for (size_t i = 0; i < layout->count; i++)
-        data += (json_int_t)layout->tensors[i].bytes;
-    g_autoptr(json_t) index = json_pack("{s{sI} so}", "metadata", "total_size", data, "weight_map",
-                                        weight_map(placing, files));
-    return store_json(folder, "model.safetensors.index.json", index, error);
+    uint64_t data = 0;
+    for (size_t i = 0; i < placing->layout->count; i++)
+        data += placing->layout->tensors[i].bytes;
+    g_autoptr(GString) index = g_string_new(NULL);
+    g_string_printf(
+        index, "{\n  \"metadata\": {\n    \"total_size\": %" PRIu64 "\n  },\n  \"weight_map\": {",
+        data);
+    for (guint i = 0; i < files->len; i++)
+        list_shard(index, placing, i, files->pdata[i]);
+    g_string_append(index, "\n  }\n}\n");
+    return store(folder, "model.safetensors.index.json", index->str, index->len, error);
 }
 
 bool companions_write(const Placing *placing, const GPtrArray *files, const char *folder,
