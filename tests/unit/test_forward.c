@@ -1,4 +1,5 @@
 /* The logits themselves are checked against transformers, in tests/e2e/readers. */
+#include "runtime/forecast.h"
 #include "runtime/forward.h"
 #include "runtime/generate.h"
 
@@ -129,9 +130,23 @@ static void test_a_token_past_the_vocabulary_is_refused(void **state)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+static void test_a_brief_runtime_declines_only_long_work(void **state)
+{
+    (void)state;
+    Runtime runtime = runtime_default(1, &(Progress){0});
+    Forecast slight = {.operations = 1e6}, great = {.operations = 1e15};
+    assert_true(forecast_tell(&great, "It", &runtime, NULL));
+    runtime.brief = true;
+    assert_true(forecast_tell(&slight, "It", &runtime, NULL));
+    g_autoptr(GError) error = NULL;
+    assert_false(forecast_tell(&great, "It", &runtime, &error));
+    assert_true(status_is(error, STATUS_CANCELLED));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_brief_runtime_declines_only_long_work),
         TEST(test_decoding_with_a_cache_samples_from_the_logits_of_a_whole_pass),
         TEST(test_a_pass_that_stops_at_a_tap_leaves_the_streams_alone),
         TEST(test_a_token_past_the_vocabulary_is_refused),
