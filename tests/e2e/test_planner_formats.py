@@ -20,7 +20,8 @@ def start_wide(terminal, *arguments):
 
 def test_a_type_changes_the_format_and_the_folder_is_what_was_shown(terminal, tmp_path):
     start_wide(terminal, "demo")
-    terminal.press("T")
+    terminal.press("T", "End")
+    terminal.wait_for("int8_convrot")
     terminal.click("int4  ")
     terminal.press("Enter")
     terminal.wait_for("int4 → compressed-tensors", size_of("demo", "--type", "int4"))
