@@ -49,7 +49,7 @@ static void warn_of_gguf_by_spelling(Layout *layout)
     const char *output = plan_text(plan, OPTION_OUTPUT);
     if (!layout->metadata || !type_namesake(preset->base) || preset->dense || layout->budget ||
         !layout->catalog->model->config || plan_text(plan, OPTION_FORMAT) ||
-        aim_is_named(output, ".gguf") || !(output || plan_text(plan, OPTION_ACTIVATIONS)))
+        aim_is_named(output, ".gguf") || !output)
         return;
     warnings_add(
         layout->warnings,

@@ -163,7 +163,7 @@ def test_a_coding_that_rules_out_vllm_gets_a_way_out(flags, words, mended):
 @pytest.mark.parametrize(
     "flags, warned",
     [
-        ("--type NVFP4 --activations static", True),
+        ("--type NVFP4", False),
         ("--type MXFP4 -o served", True),
         ("--type MXFP4 -o served.gguf", False),
         ("--type MXFP4 -o served --format gguf", False),
