@@ -3,6 +3,8 @@
 #include "base/integers.h"
 #include "model/export/architecture.h"
 #include "model/export/block_shapes.h"
+#include "model/export/tensor_table.h"
+#include "runtime/delta_net.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -106,7 +108,7 @@ static bool read_geometry(Geometry *geometry, GPtrArray *warnings, GError **erro
 static uint64_t vocabulary_of(const Catalog *catalog)
 {
     for (size_t i = 0; i < catalog->count; i++)
-        if (g_str_equal(catalog->tensors[i].name, "token_embd.weight"))
+        if (g_str_equal(catalog->tensors[i].name, GGUF_EMBEDDING))
             return MIN(catalog->tensors[i].view->rows, UINT32_MAX);
     return 0;
 }
@@ -120,16 +122,11 @@ static uint64_t expert_floats(const Geometry *geometry)
            MAX(3 * inner + geometry->width, inner + 2 * geometry->width);
 }
 
-static uint64_t recurrent_channels(const BlockShape *shape)
-{
-    return (2 * shape->kv_heads + shape->heads) * shape->head_width;
-}
-
 /* Every head's state and the convolution's last inputs, whatever the context and the cache type. */
 static uint64_t state_bytes(const BlockShape *shape)
 {
     return sizeof(float) * (shape->heads * shape->head_width * shape->head_width +
-                            (shape->convolution - 1) * recurrent_channels(shape));
+                            (shape->convolution - 1) * delta_net_channels(shape));
 }
 
 static uint64_t cached_values(const BlockShape *shape)
@@ -174,7 +171,7 @@ static void count_compute(const Geometry *geometry, Footprint *footprint)
         most_inner = MAX(most_inner, 3 * shape->feed_width);
         window = MAX(window, shape->window);
         if (shape->recurrent) {
-            most_inner = MAX(most_inner, 3 * recurrent_channels(shape));
+            most_inner = MAX(most_inner, 3 * delta_net_channels(shape));
             most_state = MAX(most_state, state_bytes(shape));
         }
     }

@@ -1,6 +1,7 @@
 /* The part of network_new that finds each block's sizes and modules. */
 #include "format/json_members.h"
 #include "model/experts.h"
+#include "model/export/tensor_table.h"
 #include "runtime/delta_net.h"
 #include "runtime/network_reading.h"
 
@@ -256,8 +257,8 @@ static void read_block(const Place *place)
 static gboolean is_of_multi_token_head(void *name, void *tensor G_GNUC_UNUSED, void *context)
 {
     const Reading *reading = context;
-    return g_str_has_prefix(name, "blk.") && g_ascii_strtoull((char *)name + strlen("blk."), NULL,
-                                                              10) >= reading->network->block_count;
+    uint64_t block = 0;
+    return tensor_table_split_name(name, &block) && block >= reading->network->block_count;
 }
 
 void reading_block_modules(Reading *reading)

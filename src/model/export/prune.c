@@ -5,17 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define BLOCK_PREFIX "blk."
-
-/* What follows the number of the name's block, or NULL outside the blocks. */
-static const char *split_name(const char *name, uint64_t *block)
-{
-    char *rest = NULL;
-    if (g_str_has_prefix(name, BLOCK_PREFIX) && g_ascii_isdigit(name[strlen(BLOCK_PREFIX)]))
-        *block = g_ascii_strtoull(name + strlen(BLOCK_PREFIX), &rest, 10);
-    return rest && *rest == '.' ? rest : NULL;
-}
-
 static guint count_below(const GArray *pruned, uint64_t block)
 {
     guint count = 0;
@@ -33,11 +22,11 @@ static bool is_pruned(const GArray *pruned, uint64_t block)
 char *prune_name(const char *name, const GArray *pruned)
 {
     uint64_t block = 0;
-    const char *rest = split_name(name, &block);
+    const char *rest = tensor_table_split_name(name, &block);
     if (!rest)
         return g_strdup(name);
     return is_pruned(pruned, block) ? NULL
-                                    : g_strdup_printf(BLOCK_PREFIX "%" PRIu64 "%s",
+                                    : g_strdup_printf(GGUF_BLOCK "%" PRIu64 "%s",
                                                       block - count_below(pruned, block), rest);
 }
 
@@ -80,7 +69,7 @@ bool prune_export(Export *export, const GArray *pruned, GError **error)
     uint64_t blocks = 0;
     for (size_t i = 0; i < export->tensor_count; i++) {
         uint64_t block = 0;
-        if (split_name(export->tensors[i].name, &block) && block < UINT32_MAX)
+        if (tensor_table_split_name(export->tensors[i].name, &block) && block < UINT32_MAX)
             blocks = MAX(blocks, block + 1);
     }
     guint present = count_below(pruned, blocks);

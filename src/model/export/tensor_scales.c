@@ -28,11 +28,9 @@ static bool has_sibling(const Offer *offer, const char *weight, const char *tail
 
 static bool takes_scale(const Offer *offer, const char *name)
 {
-    char *rest = NULL;
-    if (g_str_has_prefix(name, "blk.") &&
-        (g_ascii_strtoull(name + strlen("blk."), &rest, 10) >= offer->blocks || *rest != '.'))
-        return false;
-    if (!rest && offer->has_head)
+    uint64_t block = 0;
+    const char *rest = tensor_table_split_name(name, &block);
+    if (rest ? block >= offer->blocks : offer->has_head)
         return false;
     const char *start = rest ? rest + 1 : name, *dot = strchr(start, '.');
     if (g_strcmp0(dot, ".weight") != 0)

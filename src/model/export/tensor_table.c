@@ -5,6 +5,14 @@
 
 #include <string.h>
 
+const char *tensor_table_split_name(const char *name, uint64_t *block)
+{
+    char *rest = NULL;
+    if (g_str_has_prefix(name, GGUF_BLOCK) && g_ascii_isdigit(name[strlen(GGUF_BLOCK)]))
+        *block = g_ascii_strtoull(name + strlen(GGUF_BLOCK), &rest, 10);
+    return rest && *rest == '.' ? rest : NULL;
+}
+
 void tensor_table_add(Export *export, ExportTensor tensor)
 {
     size_t count = export->tensor_count++;
@@ -100,16 +108,12 @@ typedef struct {
 static Placed place(const json_t *roles, GHashTable *seen, const ExportTensor *tensor)
 {
     Placed placed = {.tensor = *tensor};
-    const char *name = tensor->name;
-    char *rest = NULL;
-    if (g_str_has_prefix(name, "blk.") && g_ascii_isdigit(name[strlen("blk.")]))
-        placed.block = g_ascii_strtoull(name + strlen("blk."), &rest, 10);
-    bool in_block = rest && *rest == '.';
-    name = in_block ? rest : name;
+    const char *rest = tensor_table_split_name(tensor->name, &placed.block);
+    const char *name = rest ? rest : tensor->name;
 
     Role *role = g_hash_table_lookup(seen, name);
     if (!role) {
-        role = role_new(roles, name, in_block);
+        role = role_new(roles, name, rest != NULL);
         g_hash_table_insert(seen, (char *)name, role);
     }
     placed.role = role;

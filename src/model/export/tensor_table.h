@@ -3,8 +3,12 @@
 
 #include "model/export/export.h"
 
+#define GGUF_BLOCK "blk."
 #define GGUF_EMBEDDING "token_embd.weight"
 #define GGUF_OUTPUT "output.weight"
+
+/* What follows the number of the name's block, or NULL outside the blocks. */
+const char *tensor_table_split_name(const char *name, uint64_t *block);
 
 void tensor_table_add(Export *export, ExportTensor tensor);
 
