@@ -23,9 +23,13 @@ def test_every_preset_writes_the_planned_bytes_and_types(width):
         plan = quantplan_json("plan", model, "--type", preset["name"])
         assert len(written(model, "--type", preset["name"])) == plan["bytes"]
         tensors = read_gguf(Path("out.gguf")).tensors
-        assert [(name, t.type, list(t.shape), t.size) for name, t in tensors.items()] == [
-            (t["target_name"], t["type"], t["shape"], t["bytes"]) for t in plan["tensors"]
-        ]
+        sizes = {name: t.size for name, t in tensors.items()}
+        # A plan counts the scale that follows an NVFP4 matrix as a part of it.
+        for name in [name for name, t in tensors.items() if t.type == "NVFP4"]:
+            sizes[name] += sizes.pop(name.removesuffix("weight") + "scale", 0)
+        assert [
+            (n, tensors[n].type, list(tensors[n].shape), size) for n, size in sizes.items()
+        ] == [(t["target_name"], t["type"], t["shape"], t["bytes"]) for t in plan["tensors"]]
 
 
 def test_a_manifest_reproduces_the_file_from_anywhere():
