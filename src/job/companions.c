@@ -2,9 +2,11 @@
 
 #include "format/json_scan.h"
 #include "format/reader_limits.h"
+#include "format/safetensors_write.h"
 #include "job/output.h"
 #include "model/companion.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* What would describe other weights than ours. */
@@ -120,22 +122,43 @@ static bool write_config(const Layout *layout, const char *folder, GError **erro
     return store_json(folder, "config.json", config, error);
 }
 
-static bool write_index(const Layout *layout, json_t *weight_map, const char *folder,
-                        GError **error)
+static void list_shard(GString *index, const Placing *placing, guint number, const char *path)
 {
-    json_int_t data = 0;
-    for (size_t i = 0; i < layout->count; i++)
-        data += (json_int_t)layout->tensors[i].bytes;
-    g_autoptr(json_t) index =
-        json_pack("{s{sI} sO}", "metadata", "total_size", data, "weight_map", weight_map);
-    return store_json(folder, "model.safetensors.index.json", index, error);
+    const Shard *shard = &g_array_index(placing->layout->shards, Shard, number);
+    g_autofree char *name = g_filename_display_basename(path);
+    g_autoptr(GString) value = g_string_new(": ");
+    safetensors_append_name(value, name);
+    for (guint i = placing->first_parts[shard->first]; i < placing->first_parts[shard->end]; i++) {
+        g_string_append(index, i > 0 ? ",\n    " : "\n    ");
+        safetensors_append_name(index, g_array_index(placing->parts, StoredTensor, i).name);
+        g_string_append(index, value->str);
+    }
 }
 
-bool companions_write(const Layout *layout, json_t *weight_map, const char *folder, GError **error)
+/* It is written as text, since a tree of JSON would take several times the memory. */
+static bool write_index(const Placing *placing, const GPtrArray *files, const char *folder,
+                        GError **error)
 {
+    uint64_t data = 0;
+    for (size_t i = 0; i < placing->layout->count; i++)
+        data += placing->layout->tensors[i].bytes;
+    g_autoptr(GString) index = g_string_new(NULL);
+    g_string_printf(
+        index, "{\n  \"metadata\": {\n    \"total_size\": %" PRIu64 "\n  },\n  \"weight_map\": {",
+        data);
+    for (guint i = 0; i < files->len; i++)
+        list_shard(index, placing, i, files->pdata[i]);
+    g_string_append(index, "\n  }\n}\n");
+    return store(folder, "model.safetensors.index.json", index->str, index->len, error);
+}
+
+bool companions_write(const Placing *placing, const GPtrArray *files, const char *folder,
+                      GError **error)
+{
+    const Layout *layout = placing->layout;
     const Model *model = layout->catalog->model;
     return write_config(layout, folder, error) &&
-           (layout->shards->len == 1 || write_index(layout, weight_map, folder, error)) &&
+           (layout->shards->len == 1 || write_index(placing, files, folder, error)) &&
            (!model->folder || copy_from_folder(model, folder, error)) &&
            (!model->builtin_files || copy_builtin(model, folder, error));
 }
