@@ -72,8 +72,10 @@ static bool open_model(Catalog *catalog, const Plan *plan, const Catalog *earlie
     }
     catalog->model_box = g_rc_box_new(Model *);
     catalog->model = *catalog->model_box = model_open(plan_text(plan, OPTION_MODEL), error);
-    return catalog->model ? merge_loras(catalog->model, plan, error)
-                          : plan_cite(plan, OPTION_MODEL, error);
+    if (!catalog->model)
+        return plan_cite(plan, OPTION_MODEL, error);
+    lora_warn_if_source(catalog->model);
+    return merge_loras(catalog->model, plan, error);
 }
 
 static guint hash_kind(const void *pointer)
@@ -169,8 +171,7 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     catalog_index_names(catalog);
     sort_into_kinds(catalog);
     measure_tensors(catalog);
-    if (!format_is(format, FORMAT_GGUF))
-        catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
+    catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
     return true;
 }
 

@@ -13,9 +13,11 @@ libengine_a_SOURCES += \
 	src/plan/footprint.c src/plan/footprint.h \
 	src/plan/knapsack.c src/plan/knapsack.h \
 	src/plan/layout.c src/plan/layout.h \
-	src/plan/layout_gguf.c src/plan/layout_method.c \
+	src/plan/layout_gguf.c \
+	src/plan/layout_method.c \
 	src/plan/layout_options.c \
 	src/plan/layout_outcome.c \
+	src/plan/layout_paths.c \
 	src/plan/layout_safetensors.c \
 	src/plan/layout_shards.c \
 	src/plan/layout_steps.h \

@@ -20,7 +20,8 @@ def start_wide(terminal, *arguments):
 
 def test_a_type_changes_the_format_and_the_folder_is_what_was_shown(terminal, tmp_path):
     start_wide(terminal, "demo")
-    terminal.press("T")
+    terminal.press("T", "End")
+    terminal.wait_for("int8_convrot")
     terminal.click("int4  ")
     terminal.press("Enter")
     terminal.wait_for("int4 → compressed-tensors", size_of("demo", "--type", "int4"))
@@ -63,6 +64,7 @@ def test_every_screen_works_on_a_comfyui_checkpoint(terminal, tmp_path):
     flags = [write_safetensors(tmp_path / "wan.safetensors", tensors), "--type", "w4a8_mixed"]
     start_wide(terminal, *flags)
     terminal.wait_for("w4a8_mixed → comfyui", "3 of 12 layers raised", size_of(*flags), "blocks.3")
+    terminal.wait_for("family: wan · ", "Family wan. Its names contain")
     terminal.press("2")
     terminal.wait_for("int4_full", "w6a8", "int8_convrot", without="Q4_K_M")
     terminal.press("3")
