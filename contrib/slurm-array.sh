@@ -23,7 +23,7 @@ fail() {
 
 [[ -v SLURM_ARRAY_TASK_ID ]] || fail "submit this with sbatch --array=1-N"
 [[ -v QUANTPLAN_PARTS ]] ||
-    ((SLURM_ARRAY_TASK_MIN == 1 && SLURM_ARRAY_TASK_MAX == SLURM_ARRAY_TASK_COUNT)) ||
+    ((${SLURM_ARRAY_TASK_MIN:?} == 1 && SLURM_ARRAY_TASK_MAX == SLURM_ARRAY_TASK_COUNT)) ||
     fail "number the tasks from 1 to N, or set QUANTPLAN_PARTS to N"
 
 exec "${QUANTPLAN:-quantplan}" run --threads "${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE}" \

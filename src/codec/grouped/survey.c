@@ -67,11 +67,10 @@ void survey_add(Survey *survey, const float *weights, size_t count)
 {
     if (count == 0 || survey_need(&survey->coding) == SURVEY_NONE)
         return;
-    if (coding_has_two_scales(&survey->coding))
-        add_extremes(survey, weights, count);
-    else if (survey->coding.grain != GRAIN_TENSOR)
+    bool has_one_scale = !coding_has_two_scales(&survey->coding);
+    if (has_one_scale && survey->coding.grain != GRAIN_TENSOR)
         add_peaks(survey, weights, count);
-    else if (survey->finder)
+    else if (has_one_scale && survey->finder)
         range_finder_add(survey->finder, weights, count);
     else
         add_extremes(survey, weights, count);

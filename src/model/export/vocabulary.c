@@ -133,8 +133,8 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
         vocabulary->pre_tokenizer = vocabulary->merging_kind;
 
     /* A fine-tune that grows the vocabulary often leaves the old tokenizer.model behind. */
-    if (model && !vocabulary->merging_kind &&
-        (!details || vocabulary->tables->tokens->len <= model->pieces->len))
+    if (model && (!details || (!vocabulary->merging_kind &&
+                               vocabulary->tables->tokens->len <= model->pieces->len)))
         return put_pieces(reader, path, error);
     if (!put_table_tokens(reader, error))
         return false;
