@@ -5,15 +5,17 @@ import re
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from bench import inputs
 from bench.report import Report
 from bench.speed import bring_into_page_cache, measure
-from support.programs import QUANTPLAN
+from support.programs import QUANTPLAN, quantplan_json
 
 LEAST_GAIN = 1.8
 MANY = 64
+WRITE_BYTES = 72 << 10  # a slice of Q4_K
 # With this much, 64 threads still give over 32 times one.
 MOST_SERIAL_SHARE = 1 / MANY
 
@@ -44,6 +46,18 @@ def seconds_in(events: list[tuple[int, float, str]], call: str, *words: str) -> 
         if taken and begun.pop(thread, False):
             total += float(taken[1])
     return total
+
+
+def time_of_writing(output: Path, size: int) -> float:
+    """Linux lets one thread at a time write to a file, so no count of threads can beat this."""
+    piece = bytes(WRITE_BYTES)
+    with output.open("wb", buffering=0) as file:
+        start = time.perf_counter()
+        for _ in range(size // WRITE_BYTES):
+            file.write(piece)
+        seconds = time.perf_counter() - start
+    output.unlink()
+    return seconds
 
 
 def main() -> int:
@@ -83,8 +97,9 @@ def main() -> int:
                 f"{1000 * waits:.1f}",
                 "none",
             )
-        writing = seconds_in(traced(output, "pwrite64", *command, 1), "pwrite64")
-        report.row("writes, which take turns in the kernel, s", f"{writing:.2f}", "none")
+        size = quantplan_json("plan", source)["bytes"]
+        writing = min(time_of_writing(output, size) for _ in range(3))
+        report.row("writing the output alone, s", f"{writing:.2f}", "none")
     return int(report.missed)
 
 
