@@ -1,5 +1,6 @@
 libengine_a_SOURCES += \
 	src/base/cpu.c src/base/cpu.h \
+	src/base/digest.c src/base/digest.h \
 	src/base/embedded.c src/base/embedded.h \
 	src/base/input.c src/base/input.h \
 	src/base/integers.h \

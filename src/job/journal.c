@@ -24,23 +24,9 @@ typedef struct {
     Digest check;
 } Record;
 
-Digest digest_finish(GChecksum *sum)
-{
-    Digest digest;
-    g_checksum_get_digest(sum, digest.bytes, &(gsize){sizeof digest.bytes});
-    return digest;
-}
-
-bool digest_equal(Digest one, Digest other)
-{
-    return memcmp(one.bytes, other.bytes, sizeof one.bytes) == 0;
-}
-
 static Digest check_of(const Record *record)
 {
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    g_checksum_update(sum, (const guchar *)record, offsetof(Record, check));
-    return digest_finish(sum);
+    return digest_of(record, offsetof(Record, check));
 }
 
 static bool take(Journal *journal, const Record *record)

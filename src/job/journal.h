@@ -2,15 +2,8 @@
  * checksum, so one that a crash tore ends the journal. */
 #pragma once
 
+#include "base/digest.h"
 #include "measure/slices.h"
-
-typedef struct {
-    uint8_t bytes[16];
-} Digest;
-
-/* Closes the checksum, which is an MD5. */
-Digest digest_finish(GChecksum *sum);
-bool digest_equal(Digest one, Digest other);
 
 typedef struct {
     uint64_t tensor;

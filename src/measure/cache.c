@@ -1,11 +1,10 @@
 #include "measure/cache.h"
 
+#include "base/digest.h"
 #include "base/path.h"
 
 #include <string.h>
 #include <unistd.h>
-
-enum { DIGEST_BYTES = 16 };
 
 GChecksum *cache_key_new(const char *version)
 {
@@ -79,32 +78,25 @@ bool cache_store(const char *path, const void *contents, size_t size, unsigned m
     return true;
 }
 
-static void digest_of(const void *contents, size_t size, guint8 digest[DIGEST_BYTES])
-{
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    g_checksum_update(sum, contents, (gssize)size);
-    g_checksum_get_digest(sum, digest, &(gsize){DIGEST_BYTES});
-}
-
 bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error)
 {
-    g_autofree guint8 *file = g_malloc(size + DIGEST_BYTES);
+    g_autofree guint8 *file = g_malloc(size + sizeof(Digest));
     if (size > 0)
         memcpy(file, contents, size);
-    digest_of(file, size, file + size);
-    return cache_store(path, file, size + DIGEST_BYTES, most, error);
+    Digest digest = digest_of(file, size);
+    memcpy(file + size, &digest, sizeof digest);
+    return cache_store(path, file, size + sizeof(Digest), most, error);
 }
 
 GBytes *cache_load(const char *path, size_t limit)
 {
-    g_autoptr(GBytes) file = input_read_all(path, limit + DIGEST_BYTES, NULL);
-    if (!file || g_bytes_get_size(file) < DIGEST_BYTES)
+    g_autoptr(GBytes) file = input_read_all(path, limit + sizeof(Digest), NULL);
+    if (!file || g_bytes_get_size(file) < sizeof(Digest))
         return NULL;
-    size_t size = g_bytes_get_size(file) - DIGEST_BYTES;
+    size_t size = g_bytes_get_size(file) - sizeof(Digest);
     const guint8 *contents = g_bytes_get_data(file, NULL);
-    guint8 digest[DIGEST_BYTES];
-    digest_of(contents, size, digest);
-    return memcmp(digest, contents + size, DIGEST_BYTES) == 0
-               ? g_bytes_new_from_bytes(file, 0, size)
-               : NULL;
+    Digest stated;
+    memcpy(&stated, contents + size, sizeof stated);
+    return digest_equal(stated, digest_of(contents, size)) ? g_bytes_new_from_bytes(file, 0, size)
+                                                           : NULL;
 }

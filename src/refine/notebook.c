@@ -1,5 +1,6 @@
 #include "refine/notebook.h"
 
+#include "base/digest.h"
 #include "base/spill.h"
 #include "base/text.h"
 #include "measure/cache.h"
@@ -10,7 +11,7 @@
 #include <unistd.h>
 
 /* A digest follows the contents, so that a damaged file is searched for again. */
-enum { MOST_CACHED = 8, DIGEST_BYTES = 16, PIECE_BYTES = 1 << 20 };
+enum { MOST_CACHED = 8, PIECE_BYTES = 1 << 20 };
 
 struct Notebook {
     Spill file;
@@ -60,7 +61,7 @@ bool notebook_sync(const Notebook *notebook, GError **error)
 }
 
 /* `copy` is NULL, or a file that gets the contents on the way. */
-static bool digest_contents(const Notebook *notebook, const Spill *copy, uint8_t *digest)
+static bool digest_contents(const Notebook *notebook, const Spill *copy, Digest *digest)
 {
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
     g_autofree guchar *piece = g_malloc(PIECE_BYTES);
@@ -71,18 +72,18 @@ static bool digest_contents(const Notebook *notebook, const Spill *copy, uint8_t
             return false;
         g_checksum_update(sum, piece, (gssize)size);
     }
-    g_checksum_get_digest(sum, digest, &(gsize){DIGEST_BYTES});
+    *digest = digest_finish(sum);
     return true;
 }
 
 bool notebook_recall(Notebook *notebook, const char *path)
 {
-    uint8_t stated[DIGEST_BYTES], found[DIGEST_BYTES];
+    Digest stated, found;
     notebook->file.path = g_strdup(path);
     notebook->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (notebook->file.descriptor >= 0 &&
-        notebook_read(notebook, notebook->size, stated, sizeof stated, NULL) &&
-        digest_contents(notebook, NULL, found) && memcmp(stated, found, sizeof found) == 0)
+        notebook_read(notebook, notebook->size, &stated, sizeof stated, NULL) &&
+        digest_contents(notebook, NULL, &found) && digest_equal(stated, found))
         return true;
     spill_close(&notebook->file);
     return false;
@@ -104,12 +105,12 @@ void notebook_keep(const Notebook *notebook, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
     Spill copy = {-1, NULL, notebook->file.contents};
-    uint8_t digest[DIGEST_BYTES];
+    Digest digest;
     if (g_mkdir_with_parents(folder, 0700) != 0 ||
-        spill_create(&copy, folder, "search", notebook->size + DIGEST_BYTES, true) != 0)
+        spill_create(&copy, folder, "search", notebook->size + sizeof digest, true) != 0)
         return;
-    if (digest_contents(notebook, &copy, digest) &&
-        spill_write(&copy, notebook->size, digest, sizeof digest, NULL) &&
+    if (digest_contents(notebook, &copy, &digest) &&
+        spill_write(&copy, notebook->size, &digest, sizeof digest, NULL) &&
         rename(copy.path, path) == 0)
         cache_trim(path, MOST_CACHED);
     else
