@@ -17,8 +17,7 @@ static bool check_part(const Job *job, GError **error)
         return status_usage(
             error,
             "%s runs the whole model for one plan, each block on the results of those before, so "
-            "it "
-            "cannot be split into parts; convert on one machine with --shards, or drop that",
+            "it cannot be split into parts; convert on one machine with --shards, or drop that",
             layout->awq || layout->feedback ? text_short("--method %s", layout_method(layout)).text
                                             : "finding static activation scales");
     if (layout->calibrates)

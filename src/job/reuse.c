@@ -79,9 +79,7 @@ static const char *distrust(const Input *input, const Layout *layout, Digest ori
 
 static bool is_alike(const StoredTensor *one, const StoredTensor *other)
 {
-    return one->type == other->type && one->shape.rank == other->shape.rank &&
-           memcmp(one->shape.dims, other->shape.dims, one->shape.rank * sizeof *one->shape.dims) ==
-               0;
+    return one->type == other->type && shape_equal(&one->shape, &other->shape);
 }
 
 static StoredPart *find_parts(const Reuse *reuse, const PartTable *table, const Placing *placing,

@@ -52,11 +52,6 @@ bool bookmark_refuse(const Bookmark *bookmark, GError **error)
     return false;
 }
 
-static size_t sequence_bytes(const Streams *streams)
-{
-    return streams->length * streams->width * sizeof(float);
-}
-
 enum { SETS = 2 * BOOKMARK_MOST_STREAMS };
 
 /* Each of the streams, then the keys that they carry; or NULL. Blocks' own inputs never change. */
@@ -71,7 +66,7 @@ static uint64_t streams_bytes(const Bookmark *bookmark)
     uint64_t bytes = 0;
     for (size_t set = 0; set < SETS; set++) {
         const Streams *streams = set_at(bookmark, set);
-        bytes += streams ? streams->count * sequence_bytes(streams) : 0;
+        bytes += streams ? streams->count * streams_sequence_bytes(streams) : 0;
     }
     return bytes;
 }
@@ -82,7 +77,7 @@ static bool move_streams(const Bookmark *bookmark, const Input *input, const Spi
 {
     for (size_t set = 0; set < SETS; set++) {
         Streams *streams = set_at(bookmark, set);
-        size_t size = streams ? sequence_bytes(streams) : 0;
+        size_t size = streams ? streams_sequence_bytes(streams) : 0;
         g_autofree float *values = g_malloc(size);
         for (size_t i = 0; streams && i < streams->count; i++, offset += size)
             if (output ? !streams_read(streams, i, 1, values, error) ||

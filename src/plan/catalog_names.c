@@ -1,6 +1,7 @@
 /* Answers the questions that plans ask about names. */
 #include "plan/catalog.h"
 
+#include "model/export/tensor_table.h"
 #include "plan/pattern.h"
 
 #include <string.h>
@@ -34,7 +35,7 @@ void catalog_index_names(Catalog *catalog)
         const ExportTensor *tensor = &catalog->tensors[i];
         add_name(catalog->names, tensor->source_name);
         /* After pruning, a GGUF name could mean two tensors; it stays the source's. */
-        bool is_ambiguous = g_str_has_prefix(tensor->source_name, "blk.");
+        bool is_ambiguous = g_str_has_prefix(tensor->source_name, GGUF_BLOCK);
         if (!is_ambiguous && !g_str_equal(tensor->name, tensor->source_name))
             add_name(catalog->names, tensor->name);
         if (tensor->tied) {

@@ -1,5 +1,6 @@
 /* The part of a layout that is GGUF's alone: its metadata, its files and importance matrices. */
 #include "format/gguf_write.h"
+#include "model/export/tensor_table.h"
 #include "plan/layout_steps.h"
 
 #include <inttypes.h>
@@ -55,7 +56,7 @@ static bool check_imatrix(Layout *layout, GError **error)
         bool reached = entry && entry->unreached < length / tensor->view->columns;
         layout->weighted += reached;
         /* llama-imatrix records only the blocks, unless it is told otherwise. */
-        if (!reached && g_str_has_prefix(tensor->name, "blk.") && unreached++ == 0)
+        if (!reached && g_str_has_prefix(tensor->name, GGUF_BLOCK) && unreached++ == 0)
             example = tensor->name;
     }
     if (known == 0)

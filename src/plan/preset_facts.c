@@ -1,4 +1,5 @@
 /* Reads from a model what the presets' rules ask about. */
+#include "model/export/tensor_table.h"
 #include "plan/preset.h"
 
 #include <string.h>
@@ -101,8 +102,8 @@ static void add_roles(const Export *export, PresetFacts *facts)
         const char *name = export->tensors[i].name;
         uint64_t depth = seen[role]++;
         facts[i].conditions |= depth < total[role] / 8 ? WHEN_FIRST_EIGHTH_SEEN : 0;
-        if (is_feed_forward(role) && has_experts && g_str_has_prefix(name, "blk."))
-            depth = g_ascii_strtoull(name + strlen("blk."), NULL, 10);
+        if (is_feed_forward(role) && has_experts && g_str_has_prefix(name, GGUF_BLOCK))
+            depth = g_ascii_strtoull(name + strlen(GGUF_BLOCK), NULL, 10);
         facts[i].conditions |= depth_conditions(depth, total[role]);
     }
 }

@@ -1,11 +1,13 @@
 #include "runtime/carried.h"
 
+#include "runtime/attention.h"
+
 /* A block with a window, and one without. */
 enum { LENDERS = 2 };
 
 static size_t lent_width(const Network *network G_GNUC_UNUSED, const BlockShape *shape)
 {
-    return shape->lends ? 2 * shape->kv_heads * shape->head_width : 0;
+    return shape->lends ? attention_cache_width(shape) : 0;
 }
 
 size_t carried_keys_width(const Network *network)

@@ -9,15 +9,10 @@ size_t streams_resident(size_t count, size_t length, size_t width, const Runtime
     return MIN(count, runtime->memory / MAX(length * width * sizeof(float), 1));
 }
 
-static size_t sequence_bytes(const Streams *streams)
-{
-    return streams->length * streams->width * sizeof(float);
-}
-
 static bool open_file(Streams *streams, const char *kept_in, GError **error)
 {
     const char *folder = kept_in ? kept_in : g_get_tmp_dir();
-    uint64_t bytes = (streams->count - streams->resident) * sequence_bytes(streams);
+    uint64_t bytes = (streams->count - streams->resident) * streams_sequence_bytes(streams);
     int failure = spill_create(&streams->file, folder, "streams", bytes, kept_in != NULL);
     return !failure ||
            status_fail(error,
@@ -52,7 +47,7 @@ void streams_free(Streams *streams)
 static bool move_sequence(const Streams *streams, size_t index, char *bytes, bool writing,
                           GError **error)
 {
-    size_t size = sequence_bytes(streams);
+    size_t size = streams_sequence_bytes(streams);
     if (index < streams->resident) {
         char *held = (char *)streams->memory + index * size;
         memcpy(writing ? held : bytes, writing ? bytes : held, size);
@@ -67,7 +62,8 @@ static bool move(const Streams *streams, size_t first, size_t count, char *bytes
                  GError **error)
 {
     for (size_t i = 0; i < count; i++)
-        if (!move_sequence(streams, first + i, bytes + i * sequence_bytes(streams), writing, error))
+        if (!move_sequence(streams, first + i, bytes + i * streams_sequence_bytes(streams), writing,
+                           error))
             return false;
     return true;
 }

@@ -21,6 +21,11 @@ Streams *streams_new(size_t count, size_t length, size_t width, const Runtime *r
 void streams_free(Streams *streams);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Streams, streams_free)
 
+static inline size_t streams_sequence_bytes(const Streams *streams)
+{
+    return streams->length * streams->width * sizeof(float);
+}
+
 /* How many of the sequences would stay in memory. */
 size_t streams_resident(size_t count, size_t length, size_t width, const Runtime *runtime);
 

@@ -281,6 +281,14 @@ static char **foreign_words(int count, char **words)
     return count > 1 && g_str_equal(words[1], name) ? words + 2 : NULL;
 }
 
+CommandId command_named(const char *word)
+{
+    for (CommandId id = COMMAND_PLANNER + 1; id < COMMAND_COUNT; id++)
+        if (g_str_equal(word, commands[id].name))
+            return id;
+    return COMMAND_PLANNER;
+}
+
 bool arguments_parse(Arguments *arguments, int count, char **words, GError **error)
 {
     *arguments = (Arguments){.plan = plan_new(), .warnings = warnings_new()};
@@ -314,12 +322,10 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
         arguments->flags[FLAG_HELP] = "";
         g_ptr_array_remove_index(operands, 0);
     }
-    for (CommandId id = COMMAND_PLANNER + 1; id < COMMAND_COUNT && operands->len > 0; id++) {
-        if (g_str_equal(operands->pdata[0], commands[id].name)) {
-            arguments->command = id;
-            g_ptr_array_remove_index(operands, 0);
-            break;
-        }
+    CommandId named = operands->len > 0 ? command_named(operands->pdata[0]) : COMMAND_PLANNER;
+    if (named != COMMAND_PLANNER) {
+        arguments->command = named;
+        g_ptr_array_remove_index(operands, 0);
     }
     for (guint i = 0; i < typed->len; i++)
         if (!apply_flag(arguments, &g_array_index(typed, Typed, i), error))

@@ -55,6 +55,9 @@ typedef struct {
         options; /* for one that takes no plan: a bit for each OptionId that it takes even so */
 } Command;
 
+/* COMMAND_PLANNER for a word that names no command. */
+CommandId command_named(const char *word);
+
 static inline bool command_takes(const Command *command, OptionId option)
 {
     return command->takes_plan || command->options >> option & 1;

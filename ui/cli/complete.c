@@ -120,14 +120,6 @@ static Awaiting awaited_by(const char *word, size_t length)
     return nothing;
 }
 
-static CommandId command_named(const char *word)
-{
-    for (CommandId id = COMMAND_PLANNER + 1; id < COMMAND_COUNT; id++)
-        if (g_str_equal(word, commands[id].name))
-            return id;
-    return COMMAND_PLANNER;
-}
-
 static void offer_operands(Partial partial, CommandId command)
 {
     for (CommandId id = COMMAND_PLANNER + 1; command == COMMAND_PLANNER && id < COMMAND_COUNT; id++)

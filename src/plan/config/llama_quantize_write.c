@@ -1,11 +1,11 @@
 /* A plan as a llama-quantize command that gives every tensor the same type. */
+#include "model/export/tensor_table.h"
 #include "model/hub/hub_id.h"
 #include "plan/config/translator.h"
 #include "plan/layout_steps.h"
 
 #include <string.h>
 
-#define BLOCK_PREFIX "blk."
 #define NEXT_LINE " \\\n  "
 
 /* The tensors that one --tensor-type names: of one type, and alike but for their block. */
@@ -70,7 +70,7 @@ static bool prunes(const Layout *layout)
 static void note_override(GPtrArray *overrides, GHashTable *known, const char *name,
                           const Type *type)
 {
-    const char *number = g_str_has_prefix(name, BLOCK_PREFIX) ? name + strlen(BLOCK_PREFIX) : "";
+    const char *number = g_str_has_prefix(name, GGUF_BLOCK) ? name + strlen(GGUF_BLOCK) : "";
     size_t digits = strspn(number, G_CSET_DIGITS);
     const char *rest = digits ? number + digits : name;
     char *key = g_strdup_printf("%s %d %s", type->name, digits > 0, rest);
