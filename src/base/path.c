@@ -118,12 +118,23 @@ static int compare_ages(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-GPtrArray *path_list_newest_first(const char *folder)
+GPtrArray *path_list(const char *folder)
 {
     GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
     for (const char *name; entries && (name = g_dir_read_name(entries));)
         g_ptr_array_add(paths, g_build_filename(folder, name, NULL));
+    return paths;
+}
+
+void path_sort_newest_first(GPtrArray *paths)
+{
     g_ptr_array_sort(paths, compare_ages);
+}
+
+GPtrArray *path_list_newest_first(const char *folder)
+{
+    GPtrArray *paths = path_list(folder);
+    path_sort_newest_first(paths);
     return paths;
 }

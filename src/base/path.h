@@ -39,4 +39,6 @@ bool path_sync_folder(const char *folder, GError **error);
 void path_remove_tree(const char *path);
 
 /* The paths of a folder's entries, in a new array that is empty if there is no such folder. */
+GPtrArray *path_list(const char *folder);
 GPtrArray *path_list_newest_first(const char *folder);
+void path_sort_newest_first(GPtrArray *paths);

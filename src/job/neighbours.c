@@ -2,7 +2,6 @@
 
 #include "base/path.h"
 #include "model/shard_name.h"
-#include "plan/aim.h"
 
 #include <string.h>
 
@@ -10,18 +9,17 @@
 static GPtrArray *list_first_shards(const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
-    g_autoptr(GPtrArray) entries = path_list_newest_first(folder);
+    g_autoptr(GPtrArray) entries = path_list(folder);
     const char *slash = strrchr(path, '/');
     size_t folder_length = slash ? (size_t)(slash + 1 - path) : 0;
-    size_t stem = strlen(path) - (aim_is_named(path, ".gguf") ? strlen(".gguf") : 0);
     GPtrArray *found = g_ptr_array_new_with_free_func(g_free);
     for (guint i = 0; i < entries->len; i++) {
         g_autofree char *name = g_path_get_basename(entries->pdata[i]);
-        g_autofree char *first = g_strdup_printf("%.*s-00001-of-%05u.gguf", (int)stem, path,
-                                                 shard_name_parse(name).count);
+        g_autofree char *first = site_gguf_shard(path, 1, shard_name_parse(name).count);
         if (g_str_equal(name, first + folder_length))
             g_ptr_array_add(found, g_steal_pointer(&first));
     }
+    path_sort_newest_first(found);
     return found;
 }
 

@@ -12,19 +12,25 @@
 #define STAGE_SUFFIX ".partial"
 #define STAGE_IN_FOLDER "quantplan" STAGE_SUFFIX
 
+static ShortText shard_numbers(guint number, guint count)
+{
+    return text_short("-%05u-of-%05u", number, count);
+}
+
+char *site_gguf_shard(const char *path, guint number, guint count)
+{
+    size_t stem = strlen(path) - (aim_is_named(path, ".gguf") ? strlen(".gguf") : 0);
+    return g_strdup_printf("%.*s%s.gguf", (int)stem, path, shard_numbers(number, count).text);
+}
+
 static char *shard_path(const Site *site, guint shard)
 {
-    const Layout *layout = site->layout;
-    ShortText count = layout_numbers_shards(layout)
-                          ? text_short("-%05u-of-%05u", shard + 1, layout->shards->len)
-                          : (ShortText){""};
-    if (site->is_folder)
-        return g_build_filename(site->path, text_short("model%s.safetensors", count.text).text,
-                                NULL);
-    if (!*count.text)
-        return g_strdup(site->path);
-    size_t stem = strlen(site->path) - (aim_is_named(site->path, ".gguf") ? strlen(".gguf") : 0);
-    return g_strdup_printf("%.*s%s.gguf", (int)stem, site->path, count.text);
+    bool is_numbered = layout_numbers_shards(site->layout);
+    guint count = site->layout->shards->len;
+    if (!site->is_folder)
+        return is_numbered ? site_gguf_shard(site->path, shard + 1, count) : g_strdup(site->path);
+    ShortText numbers = is_numbered ? shard_numbers(shard + 1, count) : (ShortText){""};
+    return g_build_filename(site->path, text_short("model%s.safetensors", numbers.text).text, NULL);
 }
 
 /* Only a link that is itself replaced leads the work to another disk. */

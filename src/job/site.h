@@ -18,6 +18,9 @@ Site *site_new(const Layout *layout, const char *path, unsigned part);
 void site_free(Site *site);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Site, site_free)
 
+/* A new path for one shard, counted from 1, of the GGUF that is named `path` when whole. */
+char *site_gguf_shard(const char *path, guint number, guint count);
+
 /* The room that it needs beyond what its stage has taken. */
 uint64_t site_bytes_wanted(const Site *site);
 /* Whether it could be written now, if it may replace what is there. `free_bytes` is optional. */

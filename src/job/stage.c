@@ -100,7 +100,7 @@ Stage *stage_open(const char *path, const char *output, GPtrArray *warnings, GEr
 
 static void remove_work(const Stage *stage)
 {
-    g_autoptr(GPtrArray) paths = path_list_newest_first(stage->path);
+    g_autoptr(GPtrArray) paths = path_list(stage->path);
     for (guint i = 0; i < paths->len; i++)
         if (!g_str_has_suffix(paths->pdata[i], G_DIR_SEPARATOR_S JOURNAL))
             path_remove_tree(paths->pdata[i]);
@@ -134,7 +134,7 @@ bool stage_check_idle(const char *path, const char *output, GError **error)
 
 uint64_t stage_bytes(const char *path)
 {
-    g_autoptr(GPtrArray) paths = path_list_newest_first(path);
+    g_autoptr(GPtrArray) paths = path_list(path);
     uint64_t bytes = 0;
     for (guint i = 0; i < paths->len; i++) {
         struct stat file;
