@@ -1,4 +1,5 @@
 /* Measures what a provisional layout waits for. */
+#include "base/workers.h"
 #include "job/job.h"
 #include "job/supply.h"
 #include "measure/encoding.h"
@@ -8,14 +9,29 @@ typedef struct {
     const Wish *wishes;
 } Measuring;
 
+static bool start(const Measuring *measuring, size_t index, Encoding *encoding, Scratch *scratch,
+                  GError **error)
+{
+    Wish wish = measuring->wishes[index];
+    const Type *type = slot_type(wish.slot, &measuring->encoder->export->tensors[wish.tensor]);
+    return encoding_start(encoding, measuring->encoder, wish.tensor, type, scratch, error);
+}
+
+static bool survey_tensor(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
+                          GError **error)
+{
+    Encoding encoding;
+    Scratch scratch = {0};
+    bool done = start(context, index, &encoding, &scratch, error);
+    scratch_clear(&scratch);
+    return done;
+}
+
 static bool measure_slice(void *context, size_t index, Slice slice, Scratch *scratch, Stats *stats,
                           GError **error)
 {
-    const Measuring *measuring = context;
-    Wish wish = measuring->wishes[index];
-    const Type *type = slot_type(wish.slot, &measuring->encoder->export->tensors[wish.tensor]);
     Encoding encoding;
-    return encoding_start(&encoding, measuring->encoder, wish.tensor, type, scratch, error) &&
+    return start(context, index, &encoding, scratch, error) &&
            encoding_run(&encoding, slice, scratch, stats, error);
 }
 
@@ -31,9 +47,13 @@ static Layout *settle_errors(const Job *job, GError **error)
     g_autoptr(Encoder) encoder =
         encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
     g_autoptr(Stream) stream = NULL;
+    Measuring measuring = {encoder, wishes};
+    /* Surveys come first, as in a conversion and for its reasons. */
     if (!supply_weights(job, &stream, error) ||
-        !slices_run(views, count, measure_slice, &(Measuring){encoder, wishes}, stats, job->threads,
-                    job->progress, error))
+        (!stream &&
+         !workers_run(job->threads, count, survey_tensor, &measuring, job->progress, error)) ||
+        !slices_run(views, count, measure_slice, &measuring, stats, job->threads, job->progress,
+                    error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */
     g_autofree Estimate *known = g_new0(Estimate, layout->count);
