@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.batch import by_name
+from support.batch import by_name, refusal
 from support.files import read_gguf, read_safetensors, write_gguf
 from support.folders import convert
 from support.hybrids import tiny_gemma4, tiny_qwen35
@@ -174,3 +174,35 @@ def test_a_gguf_with_unsound_settings_is_not_run(name, key, value, words):
     )
     assert words in quantplan("calibrate", source, "-o", "i.gguf", status=1).stderr
     quantplan("plan", source, "--fit=1GiB")
+
+
+def with_shared_keys():
+    model = tiny_gemma4(8, experts=True).write(MODEL)
+    return model, "--override-kv=gemma4.attention.shared_kv_layers=int:2"
+
+
+@pytest.mark.parametrize(
+    ("plan", "blocks", "words"),
+    [
+        (lambda: [tiny_qwen35(4).write(MODEL)], "1", "would mistake block 2"),
+        (lambda: [tiny_qwen35(multi_token=True).write(MODEL)], "0,1", "would leave none"),
+        (lambda: [tiny_gemma4().write(MODEL)], "0", "columns for every block"),
+        (with_shared_keys, "4", "block 6 would attend"),
+        (with_shared_keys, "7", "block 5 would attend"),
+    ],
+)
+def test_pruning_that_llama_cpp_could_not_run_is_refused(plan, blocks, words):
+    assert words in refusal("plan", *plan(), "--prune-layers", blocks)
+
+
+def test_pruning_before_the_shared_keys_is_allowed():
+    assert quantplan_json("plan", *with_shared_keys(), "--prune-layers=0,1")["bytes"] > 0
+
+
+@pytest.mark.parametrize(("blocks", "shifts"), [("1", True), ("0,1", False), ("3", False)])
+def test_pruning_warns_where_it_shifts_sliding_windows(blocks, shifts):
+    keys = {"general.architecture": "gemma2", "gemma2.attention.sliding_window": np.uint32(8)}
+    tensors = {f"blk.{block}.ffn_up.weight": np.ones((2, 32), "<f4") for block in range(4)}
+    source = write_gguf(Path("m.gguf"), keys, tensors)
+    warnings = quantplan_json("plan", source, "--type=Q8_0", "--prune-layers", blocks)["warnings"]
+    assert any("will mistake block 2" in warning for warning in warnings) == shifts

@@ -61,6 +61,17 @@ def test_a_multi_token_head_loads_and_changes_no_logit(experts):
     assert np.array_equal(*found)
 
 
+@pytest.mark.parametrize("experts", [False, True])
+def test_a_pruned_hybrid_runs_with_its_head_or_without(experts):
+    source = tiny_qwen35(4, experts=experts, multi_token=True).write(Path("m"))
+    found = []
+    for blocks in ("0,1", "0,1,4"):
+        quantplan("run", source, "--type=F32", "--prune-layers", blocks, "-f", "-o", "m.gguf")
+        found.append(last_logits(Path("m.gguf"), PROMPT)[1])
+    assert not any("nextn" in name for name in read_gguf(Path("m.gguf")).tensors)
+    assert np.array_equal(*found)
+
+
 def test_gemma4s_tokens():
     tokenizer = as_tokenizer_json(train_sentencepiece(space_prefix=False))
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
