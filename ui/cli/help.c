@@ -8,14 +8,14 @@ static void print_flag(int letter, const char *name, const char *argument, const
 {
     ShortText short_form = letter ? text_short("-%c, ", letter) : text_short("    ");
     ShortText form = text_short("%s--%s %s", short_form.text, name, argument ? argument : "");
-    printf("  %-27s%s\n", form.text, help);
+    printf("  %-26s %s\n", form.text, help);
 }
 
 static void print_usage(const Command *command)
 {
     ShortText usage =
         text_short("quantplan %s%s%s", command->name, *command->name ? " " : "", command->synopsis);
-    printf("  %-38s%s\n", usage.text, command->help);
+    printf("  %-37s %s\n", usage.text, command->help);
 }
 
 static void print_llama_quantize_help(void)
@@ -24,7 +24,7 @@ static void print_llama_quantize_help(void)
          "Each tensor gets the type that llama-quantize gives it. PRESET is a name or its\n"
          "number, or COPY. An output that exists is replaced.\n\nOptions:");
     for (const LlamaFlag *flag = llama_flags; flag->name; flag++)
-        printf("  %-31s%s\n",
+        printf("  %-30s %s\n",
                text_short("--%s %s", flag->name, flag->argument ? flag->argument : "").text,
                flag->help);
     puts("\nPresets:");
