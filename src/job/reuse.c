@@ -74,7 +74,8 @@ static const char *distrust(const Input *input, const Layout *layout, Digest ori
         return NULL;
     return refine_is_needed(layout)
                ? "was made by another plan, and under this method each tensor depends on the others"
-               : "was made from another source, or by another method, importance matrix or coding";
+               : "was made from another source, or with another method, importance matrix, coding, "
+                 "pruning or --override-kv";
 }
 
 static bool is_alike(const StoredTensor *one, const StoredTensor *other)

@@ -1,6 +1,7 @@
 #include "job/series.h"
 
 #include "plan/aim.h"
+#include "refine/refine.h"
 
 #include <string.h>
 
@@ -143,9 +144,8 @@ void series_free(Series *series)
 }
 
 /* An underscore within a word means nothing to Markdown, and names are full of them. */
-static void append_as_text(GString *line, const char *path)
+static void append_as_text(GString *line, const char *name)
 {
-    g_autofree char *name = g_path_get_basename(path);
     g_autofree char *text = text_printable(name);
     for (const char *at = text; *at; at++) {
         bool in_word = at > text && g_ascii_isalnum(at[-1]) && g_ascii_isalnum(at[1]);
@@ -155,15 +155,40 @@ static void append_as_text(GString *line, const char *path)
     }
 }
 
-static char *card_row(const Job *job)
+static char *file_of(const Job *job)
+{
+    g_autofree char *output = job->output ? g_strdup(job->output) : layout_output(job->layout);
+    g_autofree char *file = job_output_file(job->layout, output, 0);
+    return g_canonicalize_filename(file, NULL);
+}
+
+/* The length of the folder that holds all the outputs, with its last slash. */
+static size_t shared_folder(const Series *series)
+{
+    g_autofree char *first = file_of(series->jobs);
+    size_t length = strlen(first);
+    for (size_t i = 0; i < series->count; i++) {
+        g_autofree char *file = file_of(&series->jobs[i]);
+        while (first[length - 1] != '/' || strncmp(first, file, length) != 0)
+            length--;
+    }
+    return length;
+}
+
+static char *card_row(const Job *job, size_t folder_length)
 {
     const Layout *layout = job->layout;
-    g_autofree char *output = job->output ? g_strdup(job->output) : layout_output(layout);
-    g_autofree char *file = job_output_file(layout, output, 0);
+    g_autofree char *file = file_of(job);
     GString *line = g_string_new("| ");
-    append_as_text(line, file);
-    g_string_append_printf(line, " | %s | %s | %.2f |", layout_type_name(layout).text,
-                           text_bytes(layout->bytes).text, layout_bits_per_weight(layout));
+    append_as_text(line, file + folder_length);
+    g_string_append_printf(line, " | %s", layout_type_name(layout).text);
+    /* Such a method adds error to the weights, which would mislead without its name. */
+    if (refine_is_needed(layout))
+        g_string_append_printf(line, ", %s", layout_method(layout));
+    g_string_append_printf(line, " | %s", text_bytes(layout->bytes).text);
+    if (layout->shards->len > 1)
+        g_string_append_printf(line, " in %u shards", layout->shards->len);
+    g_string_append_printf(line, " | %.2f |", layout_bits_per_weight(layout));
     double nmse = job->stats ? stats_mean_nmse(job->stats, layout->count) : 0;
     if (nmse > 0)
         g_string_append_printf(line, " %s | %.1f dB |", nmse_text(nmse).text, nmse_decibels(nmse));
@@ -179,7 +204,8 @@ GPtrArray *series_card(const Series *series)
     g_ptr_array_add(lines, g_strconcat("| File | Type | Size | Bits per weight |",
                                        measured ? " Weight error | SNR |" : "", NULL));
     g_ptr_array_add(lines, g_strconcat("|---|---|---:|---:|", measured ? "---:|---:|" : "", NULL));
+    size_t folder_length = shared_folder(series);
     for (size_t i = 0; i < series->count; i++)
-        g_ptr_array_add(lines, card_row(&series->jobs[i]));
+        g_ptr_array_add(lines, card_row(&series->jobs[i], folder_length));
     return lines;
 }

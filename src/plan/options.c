@@ -92,6 +92,11 @@ static const char *preset_enlarged_as(const char *text)
     return NULL;
 }
 
+static bool names_own_mix(const char *text)
+{
+    return g_regex_match_simple("^UD-|^Q[2-8]_K_XL$", text, G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
 static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     const Preset *preset = preset_named(text);
@@ -100,6 +105,13 @@ static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSE
                      "'%s' is not a preset; files of that name are usually --type %s --set "
                      "token_embd=Q8_0 --set output=Q8_0",
                      text, preset_enlarged_as(text));
+        return NULL;
+    }
+    if (!preset && names_own_mix(text)) {
+        status_usage(error,
+                     "'%s' is not a preset, but a publisher's own mix for each model; give that "
+                     "file's size to --size, with --method imatrix",
+                     text);
         return NULL;
     }
     if (!preset && recipe_called(text)) {

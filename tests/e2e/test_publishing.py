@@ -120,6 +120,8 @@ def test_a_publishers_own_name_for_a_mix_is_told_its_flags(tied):
     raised = {tensor["target_name"] for tensor in report["tensors"] if tensor["type"] == "Q8_0"}
     assert raised == {"token_embd.weight", *["output.weight"] * (not tied)}
     assert report["type"] == "Q4_K_M" and report["warnings"] == []
+    for name in ("Q4_K_XL", "ud-iq2_m"):
+        assert "--size" in refusal("plan", model, "--type", name, status=2)
 
 
 def test_a_new_folder_may_be_named_with_a_final_dot(llama):
@@ -214,6 +216,14 @@ def test_several_folders_end_with_a_table_for_the_card(llama):
         assert float(cells[4][:-1]) == pytest.approx(100 * alone["mean_nmse"] ** 0.5, rel=0.05)
 
 
+def test_the_card_tells_its_rows_apart_and_names_shards_and_the_method():
+    flags = ("--type=Q4_0,Q8_0", "--shards=2", "--method=gptq", "--samples=1", "--parents")
+    card = quantplan_json("run", llama_folder(width=64), *flags, "-o", "all/{type}/m.gguf")["card"]
+    for name, row in zip(("Q4_0", "Q8_0"), card[2:], strict=True):
+        assert row.startswith(f"| {name}/m-00001-of-00002.gguf | {name}, gptq | ")
+        assert "iB in 2 shards | " in row
+
+
 def test_several_types_read_the_source_once(llama):
     def bytes_read(*flags):
         script = '"$@" >/dev/null && grep rchar /proc/$$/io'
@@ -278,6 +288,7 @@ def spoil(path):
         (lambda: spoil(Path("old.gguf")), (), "has been changed"),
         (lambda: spoil(Path("llama/model.safetensors")), (), "another source"),
         (lambda: imatrix_for("llama"), ("--imatrix=imatrix.gguf",), "importance matrix"),
+        (lambda: None, ("--override-kv=general.name=str:Mine",), "--override-kv"),
         (lambda: os.rename(shutil.copyfile("old.gguf", "c"), "old.gguf"), (), "cp -a"),
     ],
 )
