@@ -225,7 +225,7 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     app_open_dialog(app, &run->dialog);
 }
 
-static char *check_path(App *app, const char *path, GError **error)
+static char *check_path(App *app, const char *path, char **taken, GError **error)
 {
     const Layout *layout = app->workspace->layout;
     g_autoptr(GPtrArray) warnings = warnings_new();
@@ -237,6 +237,8 @@ static char *check_path(App *app, const char *path, GError **error)
         if (!job_check_output(job->layout, job->manifest, job->output, &free_bytes, error))
             return NULL;
         bytes += job->layout->bytes;
+        if (!*taken && job_output_is_taken(job->layout, job->output))
+            *taken = job_output_file(job->layout, job->output, 0);
     }
     g_auto(GStrv) readers = layout_reader_names(layout);
     g_autofree char *list = g_strjoinv(", ", readers);
@@ -250,26 +252,13 @@ static char *check_path(App *app, const char *path, GError **error)
                            job_writes_folder(layout, path) ? "folder" : "file", list);
 }
 
-static char *find_taken(App *app, const char *path)
-{
-    g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(Series) series = series_at(app, path, warnings, NULL);
-    for (size_t i = 0; series && i < series->count; i++)
-        if (job_output_is_taken(series->jobs[i].layout, series->jobs[i].output))
-            return job_output_file(series->jobs[i].layout, series->jobs[i].output, 0);
-    return NULL;
-}
-
 static void ask_for_path(App *app)
 {
     const Layout *layout = app->workspace->layout;
     g_autofree char *path =
         (series_is_wanted(layout->plan) ? layout_output_pattern : layout_output)(layout);
-    destination_ask(
-        app,
-        &(Destination){
-            .title = "Convert to", .check = check_path, .taken = find_taken, .write = start},
-        path);
+    destination_ask(app, &(Destination){.title = "Convert to", .check = check_path, .write = start},
+                    path);
 }
 
 static void answer_try(App *app, Action answer, void *data G_GNUC_UNUSED)

@@ -22,10 +22,15 @@ static void save(App *app, const Destination *destination, const char *path, boo
         destination->then(app);
 }
 
-static char *check_path(App *app, const char *path, GError **error)
+static bool check_file(const char *path, char **taken, GError **error)
 {
-    if (!job_check_manifest(app->workspace->layout, path, error) ||
-        !output_check(path, 0, true, NULL, error))
+    *taken = g_file_test(path, G_FILE_TEST_EXISTS) ? g_strdup(path) : NULL;
+    return output_check(path, 0, true, NULL, error);
+}
+
+static char *check_path(App *app, const char *path, char **taken, GError **error)
+{
+    if (!job_check_manifest(app->workspace->layout, path, error) || !check_file(path, taken, error))
         return NULL;
     return g_strdup("A short YAML file that reproduces this plan exactly.");
 }
@@ -58,10 +63,10 @@ static void save_translation(App *app, const Destination *destination G_GNUC_UNU
         app_fail(app, error);
 }
 
-static char *check_translation_path(App *app, const char *path, GError **error)
+static char *check_translation_path(App *app, const char *path, char **taken, GError **error)
 {
     if (!job_check_translation(app->workspace->layout, app->workspace->manifest, path, error) ||
-        !output_check(path, 0, true, NULL, error))
+        !check_file(path, taken, error))
         return NULL;
     return g_strdup_printf("The plan for %s, with comments on what that cannot carry.",
                            app->dialect->name);

@@ -5,34 +5,29 @@
 typedef struct {
     Destination destination;
     char *path;
+    char *taken; /* as the latest check found */
 } Asking;
 
 static void asking_free(void *asking)
 {
     g_free(((Asking *)asking)->path);
+    g_free(((Asking *)asking)->taken);
     g_free(asking);
 }
 
 static Closure asking_new(const Destination *destination, const char *path)
 {
     Asking *asking = g_new(Asking, 1);
-    *asking = (Asking){*destination, g_strdup(path)};
+    *asking = (Asking){*destination, g_strdup(path), NULL};
     return (Closure){asking, asking_free};
-}
-
-static char *find_taken(App *app, const Destination *destination, const char *path)
-{
-    if (destination->taken)
-        return destination->taken(app, path);
-    return g_file_test(path, G_FILE_TEST_EXISTS) ? g_strdup(path) : NULL;
 }
 
 static char *check_path(App *app, const char *path, void *data, GError **error)
 {
-    const Destination *destination = &((const Asking *)data)->destination;
-    g_autofree char *note = destination->check(app, path, error);
-    g_autofree char *taken = note ? find_taken(app, destination, path) : NULL;
-    return note ? g_strconcat(note, taken ? " It exists already." : "", NULL) : NULL;
+    Asking *asking = data;
+    g_clear_pointer(&asking->taken, g_free);
+    g_autofree char *note = asking->destination.check(app, path, &asking->taken, error);
+    return note ? g_strconcat(note, asking->taken ? " It exists already." : "", NULL) : NULL;
 }
 
 static void answer_replace(App *app, Action answer, void *data)
@@ -50,7 +45,7 @@ static void accept_path(App *app, const char *path, void *data)
     const Asking *asking = data;
     const Destination *destination = &asking->destination;
     bool ours = destination->suggestion_is_ours && g_str_equal(path, asking->path);
-    g_autofree char *taken = find_taken(app, destination, path);
+    const char *taken = asking->taken;
     if (ours || !taken) {
         destination->write(app, destination, path, ours);
         return;

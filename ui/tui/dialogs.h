@@ -40,7 +40,8 @@ typedef struct {
     const char *suggestion;
     const char *note; /* below the field, or NULL */
     bool is_path;     /* it is then completed by Tab, and may start with ~ */
-    /* Optional: a new note for the text so far. NULL with an error keeps Enter from accepting. */
+    /* Optional: a new note for the text so far. Enter checks it once more, and
+     * NULL with an error keeps it from accepting. */
     char *(*check)(App *app, const char *text, void *data, GError **error);
     void (*accepted)(App *app, const char *text, void *data);
     Closure closure;
