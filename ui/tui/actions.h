@@ -15,9 +15,9 @@ void actions_bargains(App *app);
 void actions_help(App *app);
 void actions_pick_source(App *app, const Plan *flags); /* which are laid over it; may be NULL */
 void actions_run(App *app);
-void actions_write(App *app, void (*then)(App *app));
+void actions_write(App *app, void (*then)(App *app)); /* optional, and only once it is written */
 /* Asks where to write the form that the Manifest screen shows. */
-void actions_export(App *app); /* optional, and only once it is written */
+void actions_export(App *app);
 void actions_edit_option(App *app, OptionId id, size_t index); /* past the end adds to a list */
 
 /* Starts or cancels a measurement of KL divergence; and, before each frame, takes in its news. */

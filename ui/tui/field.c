@@ -1,6 +1,6 @@
 #include "tui/field.h"
 
-#include "base/path.h"
+#include "tui/folder_names.h"
 
 #include <string.h>
 
@@ -95,34 +95,10 @@ void field_draw(const Field *field, Pen *pen)
     pen_text(pen, style, field->text->str + field->caret);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return text_compare_naturally(*(char *const *)a, *(char *const *)b);
-}
-
-GPtrArray *field_folder_names(const char *path, const char **typed_name)
-{
-    const char *slash = strrchr(path, '/');
-    *typed_name = slash ? slash + 1 : path;
-    g_autofree char *typed_folder = g_strndup(path, (size_t)(*typed_name - path));
-    g_autofree char *folder = path_expand_home(slash ? typed_folder : ".");
-    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
-    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-    for (const char *name; entries && (name = g_dir_read_name(entries));) {
-        if (name[0] == '.' && (*typed_name)[0] != '.')
-            continue;
-        g_autofree char *entry = g_build_filename(folder, name, NULL);
-        g_ptr_array_add(names,
-                        g_strconcat(name, g_file_test(entry, G_FILE_TEST_IS_DIR) ? "/" : "", NULL));
-    }
-    g_ptr_array_sort(names, compare_names);
-    return names;
-}
-
 char *field_complete_path(Field *field)
 {
     const char *typed, *first = NULL;
-    g_autoptr(GPtrArray) names = field_folder_names(field->text->str, &typed);
+    g_autoptr(GPtrArray) names = folder_names(field->text->str, &typed);
     GString *possible = g_string_new(NULL);
     size_t shared = 0;
     for (guint i = 0; i < names->len; i++) {

@@ -18,9 +18,5 @@ bool field_edit(Field *field, Event event);
 /* Takes the rest of the pen's row, and puts the cursor there. */
 void field_draw(const Field *field, Pen *pen);
 
-/* The sorted names in the folder that a path being typed leads to, those of folders ending in '/'.
- * `typed_name` is set to the part of the path after its last '/'. */
-GPtrArray *field_folder_names(const char *path, const char **typed_name);
-
 /* Completes the path as far as it is certain. Returns the possibilities, as a new string. */
 char *field_complete_path(Field *field);

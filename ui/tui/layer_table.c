@@ -6,8 +6,8 @@
 enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
 enum {
     MARK_WIDTH = 1,
-    GAPS = 8,
-    /* between the columns, and for the scroll bar */ ROOM_FOR_SHAPE = 96,
+    GAPS = 8, /* between the columns, and for the scroll bar */
+    ROOM_FOR_SHAPE = 96,
     ROOM_FOR_LONG_REASON = 120,
     ROOM_FOR_ERROR_AND_KLD = 76,
     KLD_WIDTH = 8,

@@ -1,6 +1,7 @@
 #include "tui/selection.h"
 
 #include "plan/rules.h"
+#include "tui/type_menu.h"
 
 bool *selection_flags(const Workspace *workspace, const GArray *tensors)
 {
@@ -94,17 +95,17 @@ static void toggle_exclusion(App *app, const GArray *tensors, const char *name)
     selection_apply(app, tensors, plan, description);
 }
 
-bool selection_handle(App *app, Selection selection, Event event)
+void selection_handle(App *app, Selection selection, Event event)
 {
     Workspace *workspace = app->workspace;
     if (event.action != ACTION_MARK && event.action != ACTION_EXCLUDE &&
         event.action != ACTION_TYPE)
-        return false;
+        return;
     bool use_marks = workspace->marked > 0 && event.action != ACTION_MARK;
     g_autoptr(GArray) tensors =
         use_marks ? marked_tensors(workspace) : editable_tensors(app, selection);
     if (!tensors)
-        return true;
+        return;
     bool widened =
         !use_marks &&
         tensors->len > workspace_total(workspace, selection.tensors, selection.count).editable;
@@ -117,6 +118,5 @@ bool selection_handle(App *app, Selection selection, Event event)
     else if (event.action == ACTION_EXCLUDE)
         toggle_exclusion(app, tensors, name);
     else
-        selection_choose_type(app, g_steal_pointer(&tensors), name);
-    return true;
+        type_menu_open(app, g_steal_pointer(&tensors), name);
 }

@@ -9,12 +9,9 @@ typedef struct {
     const char *name;
 } Selection;
 
-/* Excludes, chooses a type or marks, and says whether the event was one of those. Marked tensors,
- * if there are any, take the selection's place. */
-bool selection_handle(App *app, Selection selection, Event event);
-
-/* Takes the tensors, none of which is of the kind that is never quantized. */
-void selection_choose_type(App *app, GArray *selected, const char *name);
+/* Excludes, chooses a type or marks, if the event is one of those. Marked tensors, if there are
+ * any, take the selection's place. */
+void selection_handle(App *app, Selection selection, Event event);
 
 /* Makes the change that an edit of these tensors led to, and clears the marks. */
 void selection_apply(App *app, const GArray *tensors, const Plan *plan, const char *description);

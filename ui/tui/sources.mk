@@ -14,6 +14,7 @@ quantplan_SOURCES += \
 	ui/tui/chrome.h \
 	ui/tui/chrome_footer.c \
 	ui/tui/chrome_header.c \
+	ui/tui/conversion.c ui/tui/conversion.h \
 	ui/tui/destination.c ui/tui/destination.h \
 	ui/tui/detail.c ui/tui/detail.h \
 	ui/tui/dial.c ui/tui/dial.h \
@@ -23,6 +24,7 @@ quantplan_SOURCES += \
 	ui/tui/errand.c ui/tui/errand.h \
 	ui/tui/field.c ui/tui/field.h \
 	ui/tui/figure_text.c ui/tui/figure_text.h \
+	ui/tui/folder_names.c ui/tui/folder_names.h \
 	ui/tui/gauge.c ui/tui/gauge.h \
 	ui/tui/grid.c ui/tui/grid.h \
 	ui/tui/heat.c ui/tui/heat.h \
@@ -47,7 +49,7 @@ quantplan_SOURCES += \
 	ui/tui/terminal.c ui/tui/terminal.h \
 	ui/tui/theme.c ui/tui/theme.h \
 	ui/tui/tree.c ui/tui/tree.h \
-	ui/tui/type_menu.c \
+	ui/tui/type_menu.c ui/tui/type_menu.h \
 	ui/tui/waiting.c ui/tui/waiting.h \
 	ui/tui/workspace.c ui/tui/workspace.h \
 	ui/tui/workspace_prediction.c \

@@ -5,7 +5,7 @@
 #include "model/hub/hub_id.h"
 #include "model/model.h"
 #include "tui/draft.h"
-#include "tui/field.h"
+#include "tui/folder_names.h"
 #include "tui/recent.h"
 
 #include <string.h>
@@ -73,7 +73,7 @@ static void offer_folder(Search *search, const char *folder, const GPtrArray *na
 static void offer_snapshot(Search *search, const char *repository, const char *snapshot)
 {
     const char *unused;
-    g_autoptr(GPtrArray) names = field_folder_names(snapshot, &unused);
+    g_autoptr(GPtrArray) names = folder_names(snapshot, &unused);
     bool has_weights = false;
     for (guint i = 0; i < names->len; i++)
         has_weights |= g_str_has_suffix(names->pdata[i], ".safetensors");
@@ -95,7 +95,7 @@ static void offer_hub_cache(Search *search)
 {
     const char *unused;
     g_autofree char *folder = hub_cache_folder(), *cache = g_strconcat(folder, "/", NULL);
-    g_autoptr(GPtrArray) names = field_folder_names(cache, &unused);
+    g_autoptr(GPtrArray) names = folder_names(cache, &unused);
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
         g_autofree char *reference = g_build_filename(cache, name, "refs", "main", NULL);
@@ -116,7 +116,7 @@ GArray *sources_find(const char *typed)
 {
     Search search = {g_array_new(FALSE, FALSE, sizeof(Found)), NULL};
     g_array_set_clear_func(search.found, found_clear);
-    g_autoptr(GPtrArray) names = field_folder_names(typed, &search.name);
+    g_autoptr(GPtrArray) names = folder_names(typed, &search.name);
     g_autofree char *folder = g_strndup(typed, (size_t)(search.name - typed));
 
     g_autoptr(GPtrArray) drafted = *folder ? NULL : draft_orphaned_models();

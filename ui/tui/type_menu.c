@@ -1,4 +1,5 @@
-/* The list of types that fit a selection, each with its size and measured error. */
+#include "tui/type_menu.h"
+
 #include "plan/rules.h"
 #include "tui/dialogs.h"
 #include "tui/selection.h"
@@ -159,7 +160,7 @@ static uint64_t bytes_as(const Layout *layout, const GArray *tensors, const Type
     return bytes;
 }
 
-void selection_choose_type(App *app, GArray *selected, const char *name)
+void type_menu_open(App *app, GArray *selected, const char *name)
 {
     const Workspace *workspace = app->workspace;
     GArray *tensors = changing_tensors(workspace, selected);
