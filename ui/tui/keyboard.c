@@ -48,8 +48,16 @@ static Key read_character(int first)
 {
     char bytes[LONGEST_CHARACTER] = {(char)first};
     int length = MIN(g_utf8_skip[first], LONGEST_CHARACTER);
-    for (int i = 1; i < length; i++)
-        bytes[i] = (char)getch();
+    for (int i = 1; i < length; i++) {
+        int byte = getch();
+        /* In text of another encoding, this is the next key or the mark that ends a paste. */
+        if (byte < 0x80 || byte >= 0xC0) {
+            if (byte != ERR)
+                ungetch(byte);
+            return NO_KEY;
+        }
+        bytes[i] = (char)byte;
+    }
     gunichar character = g_utf8_get_char_validated(bytes, length);
     return g_unichar_validate(character) ? (Key)character : NO_KEY;
 }
