@@ -50,7 +50,7 @@ char *catalog_recipe(const Catalog *catalog, const Plan *plan);
 #define FOR_FUSED(member, catalog, tensor)                                                         \
     for (size_t member = (tensor), member##_visits = 0;                                            \
          !member##_visits++ || (member) != (tensor);                                               \
-         (member) += (size_t)(catalog)->tensors[member].next_fused)
+         (member) += (size_t)(catalog)->facts[member].next_fused)
 
 static inline uint64_t catalog_weights(const Catalog *catalog, size_t tensor)
 {

@@ -34,7 +34,7 @@ const Type *choose_kept_type(const Layout *layout, size_t tensor)
     return is_gguf ? type_get(TYPE_F32) : layout->catalog->float_type;
 }
 
-const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type)
+static const Type *find_fitting_type(const Layout *layout, size_t tensor, const Type *type)
 {
     if (layout_allows(layout, tensor, type))
         return type;
@@ -49,6 +49,14 @@ const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type 
     return no_narrower && layout_allows(layout, tensor, substitute)
                ? substitute
                : choose_kept_type(layout, tensor);
+}
+
+const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type)
+{
+    Fitting *latest = &layout->fittings[layout->catalog->kinds[tensor]];
+    if (latest->wanted != type)
+        *latest = (Fitting){type, find_fitting_type(layout, tensor, type)};
+    return latest->taken;
 }
 
 static void apply_preset(Layout *layout, bool keeps_all)

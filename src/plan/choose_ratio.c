@@ -82,7 +82,7 @@ static bool *find_priority(const Layout *layout)
 static bool can_raise(const Layout *layout, size_t tensor)
 {
     return layout->choices[tensor].reason == REASON_PRESET &&
-           !layout->catalog->tensors[tensor].unmixed &&
+           !layout->catalog->facts[tensor].unmixed &&
            type_bits(choose_fitting_type(layout, tensor, layout->mix_type)) >
                type_bits(layout->tensors[tensor].type);
 }
@@ -93,7 +93,7 @@ static bool *find_followers(const Layout *layout)
 {
     bool *follows = g_new0(bool, layout->count);
     for (size_t i = 0; i < layout->count; i++)
-        if (!follows[i] && layout->catalog->tensors[i].next_fused > 0 && can_raise(layout, i))
+        if (!follows[i] && layout->catalog->facts[i].next_fused > 0 && can_raise(layout, i))
             FOR_FUSED (member, layout->catalog, i)
                 follows[member] = member != i;
     return follows;
@@ -128,9 +128,8 @@ static GArray *list_candidates(const Layout *layout, bool measured)
 }
 
 static void rank_by_spread(const Layout *layout, const size_t *candidates, size_t count,
-                           size_t *ranking)
+                           const bool *marks, size_t *ranking)
 {
-    g_autofree bool *marks = find_priority(layout);
     g_autofree bool *priority = g_new0(bool, count);
     for (size_t i = 0; i < count; i++)
         FOR_FUSED (member, layout->catalog, candidates[i])
@@ -226,11 +225,13 @@ void choose_by_ratio(Layout *layout, const Estimate *const *errors)
                      type_is_quantized(layout->mix_type) && type_is_quantized(layout->preset->base)
                          ? ", such as BF16,"
                          : "");
+    /* Also at a ratio of 0, so that the planner searches the names on opening, not at a key. */
+    g_autofree bool *marks = find_priority(layout);
     if (layout->mix_raised == 0)
         return;
 
     g_autofree size_t *ranking = g_new(size_t, count);
-    rank_by_spread(layout, candidates, count, ranking);
+    rank_by_spread(layout, candidates, count, marks, ranking);
     if (by_error && layout->mix_raised < count)
         rank_by_error(layout, candidates, count, ranking, errors);
     else if (layout->costs)

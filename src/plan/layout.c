@@ -8,15 +8,10 @@
 
 #include <string.h>
 
-static Form *form_for(const Layout *layout, size_t tensor, const Type *type)
+static Form *add_form(const Layout *layout, size_t tensor, const Type *type)
 {
     const Catalog *catalog = layout->catalog;
-    Form **known = &layout->forms_by_kind[catalog->kinds[tensor] * SLOT_COUNT + slot_of(type)];
-    /* The types that are only copied share a slot. */
-    if (*known && (*known)->storage.type == type)
-        return *known;
-
-    Form *form = *known = g_new(Form, 1);
+    Form *form = g_new(Form, 1);
     *form = (Form){encoder_storage(&layout->target, &catalog->tensors[tensor], type),
                    .example = tensor};
     form->header_room = safetensors_parts_room(&form->storage.parts);
@@ -27,6 +22,16 @@ static Form *form_for(const Layout *layout, size_t tensor, const Type *type)
                       form->storage.coding.group != request->group;
     g_ptr_array_add(layout->forms, form);
     return form;
+}
+
+static inline Form *form_for(const Layout *layout, size_t tensor, const Type *type)
+{
+    Form **known =
+        &layout->forms_by_kind[layout->catalog->kinds[tensor] * SLOT_COUNT + slot_of(type)];
+    /* The types that are only copied share a slot. */
+    if (!*known || (*known)->storage.type != type)
+        *known = add_form(layout, tensor, type);
+    return *known;
 }
 
 const Form *layout_form(const Layout *layout, size_t tensor, const Type *type)
@@ -141,6 +146,7 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
         .count = catalog->count,
         .forms = g_ptr_array_new_with_free_func(g_free),
         .forms_by_kind = g_new0(Form *, catalog->kind_count * SLOT_COUNT),
+        .fittings = g_new0(Fitting, catalog->kind_count),
         .one_file = aim_is_one_file(plan, catalog->model, format),
         .shards = g_array_new(FALSE, FALSE, sizeof(Shard)),
         .readers = catalog->export->readers,
@@ -214,6 +220,7 @@ void layout_free(Layout *layout)
     g_free(layout->choices);
     g_ptr_array_unref(layout->forms);
     g_free(layout->forms_by_kind);
+    g_free(layout->fittings);
     g_array_unref(layout->shards);
     g_array_unref(layout->unmeasured);
     costs_unref(layout->costs);

@@ -32,6 +32,11 @@ typedef struct {
     size_t example; /* one of its kind */
 } Form;
 
+/* A type that was asked for, and what the tensors of one kind take for it. */
+typedef struct {
+    const Type *wanted, *taken;
+} Fitting;
+
 typedef struct {
     const Type *type;
     const Form *form;
@@ -69,6 +74,7 @@ typedef struct {
     size_t count;
     GPtrArray *forms;
     Form **forms_by_kind; /* then by slot */
+    Fitting *fittings;    /* the latest of each kind */
 
     bool one_file;
     GArray *shards;

@@ -92,10 +92,21 @@ static void warn_if_lost_to_vllm(Layout *layout)
     }
 }
 
+static bool uses_codebook(const Layout *layout)
+{
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        if (form->users > 0 && type_has_codebook(form->storage.type))
+            return true;
+    }
+    return false;
+}
+
 /* A budget without calibration has a warning of its own. */
 static void warn_of_blind_codebook(Layout *layout)
 {
-    if (layout->imatrix || layout->budget || !g_str_equal(layout_method(layout), "rtn"))
+    if (layout->imatrix || layout->budget || !g_str_equal(layout_method(layout), "rtn") ||
+        !uses_codebook(layout))
         return;
     size_t tensor = layout_first_lacking_importance(layout);
     if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))

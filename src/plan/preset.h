@@ -42,6 +42,8 @@ typedef struct {
     uint16_t conditions; /* of PresetCondition */
     bool decodable;
     bool stacked; /* it holds several experts */
+    bool unmixed; /* as in its ExportTensor, like the next */
+    int32_t next_fused;
     size_t columns;
     uint64_t weights;
 } PresetFacts;

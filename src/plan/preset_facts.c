@@ -117,6 +117,8 @@ PresetFacts *preset_facts(const Export *export)
         facts[i] =
             (PresetFacts){.decodable = type_can_decode(tensor->view->type),
                           .stacked = shape->rank > 2 && shape->dims[shape->rank - 3] > 1,
+                          .unmixed = tensor->unmixed,
+                          .next_fused = tensor->next_fused,
                           .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
                           .weights = shape_elements(shape)};
     }
