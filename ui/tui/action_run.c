@@ -10,7 +10,7 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
     conversion_start(app, path, replace);
 }
 
-static char *check_path(App *app, const char *path, char **taken, GError **error)
+static char *check_path(App *app, const char *path, GPtrArray *taken, GError **error)
 {
     const Layout *layout = app->workspace->layout;
     g_autoptr(GPtrArray) warnings = warnings_new();
@@ -22,8 +22,8 @@ static char *check_path(App *app, const char *path, char **taken, GError **error
         if (!job_check_output(job->layout, job->manifest, job->output, &free_bytes, error))
             return NULL;
         bytes += job->layout->bytes;
-        if (!*taken && job_output_is_taken(job->layout, job->output))
-            *taken = job_output_file(job->layout, job->output, 0);
+        if (job_output_is_taken(job->layout, job->output))
+            g_ptr_array_add(taken, job_output_file(job->layout, job->output, 0));
     }
     g_auto(GStrv) readers = layout_reader_names(layout);
     g_autofree char *list = g_strjoinv(", ", readers);

@@ -2,6 +2,7 @@
 #include "job/job.h"
 #include "job/output.h"
 #include "tui/actions.h"
+#include "tui/conversion.h"
 #include "tui/destination.h"
 #include "tui/recent.h"
 
@@ -22,13 +23,14 @@ static void save(App *app, const Destination *destination, const char *path, boo
         destination->then(app);
 }
 
-static bool check_file(const char *path, char **taken, GError **error)
+static bool check_file(const char *path, GPtrArray *taken, GError **error)
 {
-    *taken = g_file_test(path, G_FILE_TEST_EXISTS) ? g_strdup(path) : NULL;
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+        g_ptr_array_add(taken, g_strdup(path));
     return output_check(path, 0, true, NULL, error);
 }
 
-static char *check_path(App *app, const char *path, char **taken, GError **error)
+static char *check_path(App *app, const char *path, GPtrArray *taken, GError **error)
 {
     if (!job_check_manifest(app->workspace->layout, path, error) || !check_file(path, taken, error))
         return NULL;
@@ -38,6 +40,15 @@ static char *check_path(App *app, const char *path, char **taken, GError **error
 void actions_write(App *app, void (*then)(App *app))
 {
     const Workspace *workspace = app->workspace;
+    /* A run would refuse types that do not go together. Other failures are no reason not to save.
+     */
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Series) series = conversion_series(workspace, NULL, warnings, &error);
+    if (!series && status_is(error, STATUS_USAGE)) {
+        app_fail(app, error);
+        return;
+    }
     g_autofree char *path = workspace_manifest_path(workspace);
     destination_ask(app,
                     &(Destination){.title = "Write the manifest to",
@@ -63,7 +74,7 @@ static void save_translation(App *app, const Destination *destination G_GNUC_UNU
         app_fail(app, error);
 }
 
-static char *check_translation_path(App *app, const char *path, char **taken, GError **error)
+static char *check_translation_path(App *app, const char *path, GPtrArray *taken, GError **error)
 {
     if (!job_check_translation(app->workspace->layout, app->workspace->manifest, path, error) ||
         !check_file(path, taken, error))

@@ -6,9 +6,9 @@
 typedef struct Destination Destination;
 struct Destination {
     const char *title; /* a constant */
-    /* A new note on a path, or NULL with the reason that it cannot be written. If writing there
-     * would replace something, it sets `taken` to that, as a new string. */
-    char *(*check)(App *app, const char *path, char **taken, GError **error);
+    /* A new note on a path, or NULL with the reason that it cannot be written. It adds to `taken`
+     * each path that writing there would replace, as a new string. */
+    char *(*check)(App *app, const char *path, GPtrArray *taken, GError **error);
     void (*write)(App *app, const Destination *destination, const char *path, bool replace);
     void (*then)(App *app);  /* for `write` to call if it wishes; may be NULL */
     bool suggestion_is_ours; /* and so is replaced without a question */
