@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from support.hub import serving
+from support.patience import PATIENCE
 from support.terminal import Terminal
 
 # A shell starts background jobs with Ctrl-C ignored, which the programs under test would inherit.
@@ -56,4 +57,7 @@ def hub(scratch_hub_home, monkeypatch):
     with serving() as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        # A mock that gets no turn on a busy machine must not pass for a stalled one.
+        for wait in "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT":
+            monkeypatch.setenv(wait, str(int(PATIENCE)))
         yield hub

@@ -6,7 +6,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -14,8 +13,8 @@ import pytest
 from support.batch import UP, gguf_model, imatrix_for, llama_folder, noise, written
 from support.files import files_of, write_gguf, write_safetensors
 from support.hub import Reply, etag
+from support.patience import wait_until
 from support.programs import QUANTPLAN, quantplan, quantplan_json
-from support.terminal import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -56,13 +55,6 @@ def is_download(request):
 def start_fetch():
     command = [QUANTPLAN, "run", NAME, *FAST, "-o", "out.gguf"]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("simple", [False, True])
@@ -312,7 +304,8 @@ def test_another_process_is_left_to_finish_its_download(hub, files):
         fcntl.flock(held, fcntl.LOCK_EX)
         process = start_fetch()
         wait_until(lambda: hub.sent("LICENSE"))
-        blob(files).write_bytes(files[WEIGHTS])
+        blob(files, ".incomplete").write_bytes(files[WEIGHTS])
+        blob(files, ".incomplete").rename(blob(files))
     assert process.wait() == 0
     assert not any(is_download(request) for request in hub.requests)
 

@@ -139,7 +139,7 @@ def test_a_best_mix_and_the_best_changes_can_be_adopted(terminal, model, batch):
     terminal.press("2")
     second_mix = re.compile(r"▪ Mix .*?▪ Mix (\w+)", re.DOTALL)
     screen = terminal.wait_for(
-        "▪ best mix", "the best mix of that size has", second_mix, without="…"
+        "▪ best mix", "the best mix of that size has", second_mix, without=" …"
     )
     size = second_mix.search(screen)[1]
     terminal.click(f"Mix {size}")

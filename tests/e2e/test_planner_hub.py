@@ -39,8 +39,10 @@ def test_it_estimates_from_a_little_and_downloads_to_run(hub, terminal):
     terminal.start(NAME)
     screen = terminal.wait_for("on the hub: r downloads 19.", "sampled 100%", ESTIMATE)
     estimate = float(ESTIMATE.search(screen)[1])
+    # Tall enough for every choice, so that none is still being sampled out of sight.
+    terminal.resize(80, 80)
     terminal.press("2")
-    terminal.wait_for("Q2_K", without="…")
+    terminal.wait_for(re.compile(r"Q2_K +[\d.]+ MiB"), "F32  ", without=" …")
     assert hub.sent("model.safetensors") < size / 25
     spans = sorted((r.start, r.end) for r in hub.requests if r.on_storage and r.sent)
     assert all(end <= start for (_, end), (start, _) in zip(spans, spans[1:], strict=False))
@@ -94,7 +96,9 @@ def test_keys_do_not_wait_for_a_silent_hub(hub, terminal):
     hub.tamper = lambda request, _: request.on_storage and request.end > 65536 and silence
     terminal.start(NAME, environment=patient)
     terminal.wait_for("sampled")
-    terminal.press("r", "Enter")
+    terminal.press("r")
+    terminal.wait_for("It first downloads")
+    terminal.press("Enter")
     terminal.wait_for("Downloading")
     terminal.press("Escape")
     terminal.wait_for("Cancelled")

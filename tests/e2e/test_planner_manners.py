@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support.files import hole, write_gguf, write_safetensors
+from support.patience import wait_until
 from support.programs import quantplan
 from support.terminal import Terminal
 
@@ -77,6 +78,8 @@ def test_a_signal_restores_the_terminal_and_keeps_the_plan(planner, number):
 
 
 def test_a_crash_restores_the_terminal(planner):
+    # Curses cannot be left safely from the middle of a frame.
+    planner.settle()
     os.kill(planner.planner_pid(), signal.SIGTRAP)
     planner.wait_for(f"status {128 + signal.SIGTRAP}")
     assert_restored(planner)
@@ -103,8 +106,9 @@ def test_the_plan_is_offered_again_after_a_hang_up(planner, tmp_path):
 
 def test_a_running_planners_draft_is_left_alone(planner, tmp_path):
     planner.press("+")
-    while not list(tmp_path.glob("state/quantplan/drafts/*.yaml")):
-        planner.wait_for("modified")
+    wait_until(lambda: list(tmp_path.glob("state/quantplan/drafts/*.yaml")))
+    # The draft is locked a moment after it is written, and before the planner rests.
+    planner.wait_for("modified")
     with Terminal(tmp_path) as second:
         second.start("demo")
         assert "recovered" not in second.wait_for("Mixed ratio", "q quit")
@@ -204,6 +208,8 @@ def test_figures_are_cached_until_the_model_changes(terminal, tmp_path):
             write_safetensors(tmp_path / "m.safetensors", {"a.weight": weights.astype("<f4")})
         terminal.start("m.safetensors")
         error = re.search(r"error (\S+)", terminal.settle())[1]
+        # The errors in other types are cached too.
+        terminal.wait_for(without=" …")
         terminal.press("q")
         terminal.wait_for("status 0")
         return error

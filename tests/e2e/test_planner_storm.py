@@ -1,6 +1,7 @@
 """Seeded storms of keys, clicks and resizes. They find most when run under the sanitizers."""
 
 import random
+import re
 import time
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from support.files import write_safetensors
 from support.folders import tiny_llama
+from support.patience import wait_until
 
 # F3 stands in for '/', which could lead a typed path out of the test's folder. No key here quits.
 KEYS = [
@@ -32,6 +34,18 @@ def odd_model(folder):
     return write_safetensors(folder / "odd.safetensors", tensors)
 
 
+def repeat(terminal, keys, *wanted):
+    """Presses the keys until they get through: a run eats them until it has been cancelled, and a
+    measurement that fails can open a dialog at any moment."""
+
+    def got_through():
+        terminal.press(*keys)
+        screen = terminal.wait_for()
+        return all(re.search(pattern, screen) for pattern in wanted)
+
+    wait_until(got_through, f"no {wanted} after {keys}")
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_storm_leaves_the_planner_working(terminal, seed):
     chance = random.Random(seed)
@@ -51,12 +65,6 @@ def test_a_storm_leaves_the_planner_working(terminal, seed):
         time.sleep(0.02)
 
     terminal.resize(100, 30)
-    for _ in range(400):
-        terminal.press("Escape")
-        time.sleep(0.1)
-        terminal.press("5", "Home")
-        time.sleep(0.1)
-        if "quantplan: 1" in (screen := terminal.screen()) and "q quit" in screen:
-            break
-    terminal.press("q", "y")
-    terminal.wait_for("status 0")
+    repeat(terminal, ["Escape", "5", "Home"], "quantplan: 1", "q quit")
+    repeat(terminal, ["Escape", "q", "y"], r"status \d")
+    assert "status 0" in terminal.screen()

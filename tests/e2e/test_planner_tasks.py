@@ -172,9 +172,10 @@ def test_a_trade_off_is_adopted_and_shown_against_the_pinned_plan(planner):
         re.compile(rf" {name} .* ~?{100 * math.sqrt(e):.2f}"[:-1]) for name, e in errors.items()
     ]
     planner.wait_for(*rows, "◆ Q4_K_M", "Pinned", "Error against size", "Q2_K_S", "F32")
-    planner.click("Q4_1     ")
+    # In the table, since the plot's labels come and go with the figures.
+    planner.click(re.compile(r"Q4_1 +[\d.]+ MiB"))
     planner.wait_for(re.compile(r"Q4_1: .* has less error in no more room"))
-    planner.click("Q6_K     ")
+    planner.click(re.compile(r"Q6_K +[\d.]+ MiB"))
     planner.press("Enter")
     against_pin = re.compile(r"pin to now \+[\d.]+ MiB error -\d")
     planner.wait_for("Q6_K → gguf", exact_size("--type", "Q6_K"), against_pin, "× Q4_1 ")

@@ -7,7 +7,6 @@ import random
 import shutil
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from support.faults import attempt, faulty, start
 from support.files import read_gguf, write_gguf
 from support.folders import tiny_llama, tiny_mixture
 from support.hybrids import tiny_gemma4
+from support.patience import wait_until
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -99,13 +99,6 @@ def test_one_run_may_copy_a_tensor_that_the_other_encodes(flags, reuses_first):
 
 def tells_of_weights(journal):
     return journal.exists() and b"qpjW" in journal.read_bytes()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_the_journal_is_written_while_the_threads_work():

@@ -13,8 +13,8 @@ from support.files import files_of, write_safetensors
 from support.folders import tiny_gpt2, tiny_llama, tiny_mixture
 from support.hub import Reply, etag
 from support.loras import Lora
+from support.patience import PATIENCE
 from support.programs import QUANTPLAN, quantplan, quantplan_json
-from support.terminal import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 

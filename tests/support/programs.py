@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ DRIVERS = QUANTPLAN.parent / "tests/support"
 CACHE = Path(os.environ.get("QUANTPLAN_DEV_CACHE", Path.home() / ".cache" / "quantplan-dev"))
 # llama.cpp is installed in the same environment as the Python that runs the readers' tests.
 READERS = Path(sys.prefix)
+# The line that a log gets every ten seconds, and so from any run on a machine that is busy enough.
+PROGRESS = re.compile(r"^.* \[[#-]+\] +\d+%  .*\n", re.MULTILINE)
 
 Finished = subprocess.CompletedProcess[str]
 
@@ -28,7 +31,9 @@ def run(program: Path, *arguments: object, status: int = 0, **options: Any) -> F
 
 
 def quantplan(*arguments: object, status: int = 0, **options: Any) -> Finished:
-    return run(QUANTPLAN, *arguments, status=status, **options)
+    done = run(QUANTPLAN, *arguments, status=status, **options)
+    done.stderr = PROGRESS.sub("", done.stderr)
+    return done
 
 
 def quantplan_json(*arguments: object, **options: Any) -> Any:

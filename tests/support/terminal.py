@@ -1,19 +1,20 @@
 """Drives the real planner in tmux."""
 
+import fcntl
 import os
 import re
 import shlex
 import subprocess
+import termios
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from support.patience import PATIENCE, wait_until
 from support.programs import QUANTPLAN
 
-# Generous, since it bounds a wait and measures nothing; sanitizers and busy machines are slow.
-PATIENCE = 300.0
 PROMPT = "shell$"
 
 
@@ -31,6 +32,30 @@ def private_environment(folder: Path) -> dict[str, str]:
     }
 
 
+def _pattern(text: str | re.Pattern[str]) -> re.Pattern[str]:
+    return re.compile(re.escape(text)) if isinstance(text, str) else text
+
+
+def _mouse_report(button: int, column: int, row: int) -> bytes:
+    """As xterm sends it: button 0 is a press, 3 a release, 64 and 65 the wheel."""
+    return b"\x1b[M" + bytes([32 + button, 33 + column, 33 + row])
+
+
+def _status(pid: int | str) -> dict[str, str]:
+    """The kernel's facts about a process; none once it is gone."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):
+        return {}
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def _has_ended(pid: int) -> bool:
+    """Its files, and so its locks, are let go only with its last thread."""
+    status = _status(pid)
+    return not status or (status["State"][0] == "Z" and status["Threads"] == "1")
+
+
 class Terminal:
     """A shell in a tmux server of its own, whose working folder is `folder`."""
 
@@ -43,6 +68,8 @@ class Terminal:
         shell = f"env PS1='{PROMPT} ' HISTFILE= bash --norc --noprofile"
         size = ["-x", str(width), "-y", str(height)]
         self._tmux("-u", "-f", str(settings), "new-session", "-d", *size, "-c", str(folder), shell)
+        self._shell, self._device = self.ask("pane_pid"), self.ask("pane_tty")
+        self._size = (width, height)
         self.wait_for(PROMPT)
 
     def __enter__(self) -> Self:
@@ -64,12 +91,9 @@ class Terminal:
 
     def hang_up(self) -> None:
         """Closes the terminal, and waits for what ran in it to end."""
-        running = [Path(f"/proc/{pid}/exe") for pid in self._jobs()]
+        jobs = self._jobs()
         self._tmux("kill-server", check=False)
-        deadline = time.monotonic() + PATIENCE
-        while any(program.exists() for program in running):
-            assert time.monotonic() < deadline, "the program outlived its terminal"
-            time.sleep(0.02)
+        wait_until(lambda: all(map(_has_ended, jobs)), "the program outlived its terminal")
 
     def start(self, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
         """Runs quantplan; the shell prints "status N" when it ends."""
@@ -81,23 +105,25 @@ class Terminal:
         """Keys by tmux's names, such as Down, Space or C-z."""
         self._tmux("send-keys", "--", *keys)
 
-    def type(self, text: str) -> None:
-        self._tmux("send-keys", "-H", *(f"{byte:x}" for byte in text.encode()))
+    def _send(self, data: bytes) -> None:
+        self._tmux("send-keys", "-H", *(f"{byte:x}" for byte in data))
 
-    def click(self, text: str) -> None:
+    def type(self, text: str) -> None:
+        self._send(text.encode())
+
+    def click(self, text: str | re.Pattern[str]) -> None:
         """Clicks on the first place where the text shows."""
-        lines = self.wait_for(text).splitlines()
-        row = next(number for number, line in enumerate(lines) if text in line)
-        self.mouse(0, lines[row].index(text), row)
-        self.mouse(3, lines[row].index(text), row)
+        above = _pattern(text).split(self.wait_for(text))[0].split("\n")
+        place = len(above[-1]), len(above) - 1
+        # In one write, so that the planner meets the press and the release alike every time.
+        self._send(_mouse_report(0, *place) + _mouse_report(3, *place))
 
     def mouse(self, button: int, column: int, row: int) -> None:
-        """Sends a report as xterm does: button 0 is a press, 3 a release, 64 and 65 the wheel."""
-        report = [0x1B, ord("["), ord("M"), 32 + button, 33 + column, 33 + row]
-        self._tmux("send-keys", "-H", *(f"{byte:x}" for byte in report))
+        self._send(_mouse_report(button, column, row))
 
     def resize(self, width: int, height: int) -> None:
         self._tmux("resize-window", "-x", str(width), "-y", str(height))
+        self._size = (width, height)
 
     def screen(self, colours: bool = False) -> str:
         return self._tmux("capture-pane", "-p", *(["-e", "-N"] if colours else []))
@@ -114,15 +140,33 @@ class Terminal:
     def planner_pid(self) -> int:
         return self._jobs()[0]
 
+    def _is_at_rest(self) -> bool:
+        """Whether the program in front has its new size, has read every key, and sleeps."""
+        device = os.open(self._device, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            # tmux holds back a resize that follows another closely.
+            resized = os.get_terminal_size(device) == self._size
+            unread = any(fcntl.ioctl(device, termios.FIONREAD, bytes(4)))
+        finally:
+            os.close(device)
+        in_front = Path(f"/proc/{self._shell}/stat").read_text().rpartition(")")[2].split()[5]
+        return resized and not unread and _status(in_front).get("State", "").startswith("S")
+
     def wait_for(self, *wanted: str | re.Pattern[str], without: str | None = None) -> str:
-        """Returns the screen once it shows all that is wanted."""
+        """Returns the screen once it shows all that is wanted, which must be a state that lasts.
+
+        A look can catch a frame that is half drawn, or that keys have yet to change. So what it
+        finds must still be there after the program has come to rest.
+        """
+
+        def shows(screen: str) -> bool:
+            unwanted = without is not None and without in screen
+            return not unwanted and all(_pattern(item).search(screen) for item in wanted)
+
         start = time.monotonic()
         while True:
             screen = self.screen()
-            shown = all(
-                item in screen if isinstance(item, str) else item.search(screen) for item in wanted
-            )
-            if shown and not (without and without in screen):
+            if shows(screen) and self._is_at_rest() and shows(screen := self.screen()):
                 return screen
             waited = time.monotonic() - start
             assert waited < PATIENCE, f"no {wanted} without {without!r} in:\n{screen}"
