@@ -105,21 +105,21 @@ class Terminal:
         """Keys by tmux's names, such as Down, Space or C-z."""
         self._tmux("send-keys", "--", *keys)
 
-    def _send(self, data: bytes) -> None:
+    def send(self, data: bytes) -> None:
         self._tmux("send-keys", "-H", *(f"{byte:x}" for byte in data))
 
     def type(self, text: str) -> None:
-        self._send(text.encode())
+        self.send(text.encode())
 
     def click(self, text: str | re.Pattern[str]) -> None:
         """Clicks on the first place where the text shows."""
         above = _pattern(text).split(self.wait_for(text))[0].split("\n")
         place = len(above[-1]), len(above) - 1
         # In one write, so that the planner meets the press and the release alike every time.
-        self._send(_mouse_report(0, *place) + _mouse_report(3, *place))
+        self.send(_mouse_report(0, *place) + _mouse_report(3, *place))
 
     def mouse(self, button: int, column: int, row: int) -> None:
-        self._send(_mouse_report(button, column, row))
+        self.send(_mouse_report(button, column, row))
 
     def resize(self, width: int, height: int) -> None:
         self._tmux("resize-window", "-x", str(width), "-y", str(height))
