@@ -54,6 +54,12 @@ def test_a_long_refusal_is_shown_to_its_way_out(terminal, model):
     terminal.wait_for("little", "--cache-type", "less")
 
 
+def test_the_list_of_types_promises_no_other_size_of_file_under_a_budget(terminal, model):
+    start(terminal, model, "--size", "90KiB")
+    terminal.type("/ffn_down\rt")
+    terminal.wait_for("as the budget decides", re.compile(r"Size +Change +Error"))
+
+
 def test_the_slider_takes_keys_clicks_and_text_and_undo_takes_it_back(terminal, model, batch):
     def shows(label, *flags):
         terminal.wait_for(f" {label} ►", exact(batch("plan", model, *flags)), without="provisional")

@@ -92,12 +92,19 @@ static void draw_headings(Pen pen, bool wide, bool predicted)
     pen_right(&pen, STYLE_STRONG, 2 * CHANGE_WIDTH, "Against now");
 }
 
+/* An alternative keeps its own, since adding up every tensor of each would slow the frame. */
+static double predicted_for(const Workspace *workspace, const Snapshot *snapshot)
+{
+    return workspace->sensitivity && !isnan(snapshot->kld) ? snapshot->kld
+                                                           : workspace_predict(workspace, snapshot);
+}
+
 static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row,
                      const Workspace *workspace, bool wide)
 {
     const Snapshot *now = workspace->now;
     bool predicted = workspace->sensitivity;
-    double kld = workspace_predict(workspace, row);
+    double kld = predicted_for(workspace, row);
     pen_left(&pen, style, 1, mark);
     pen_left(&pen, style, NAME_WIDTH, row->name.text);
     pen_right(&pen, style, BYTES_WIDTH, text_bytes(row->bytes).text);
@@ -155,7 +162,7 @@ static void add_point(GArray *points, const Workspace *workspace, const Snapshot
                       Point point)
 {
     point.bytes = (double)snapshot->bytes;
-    point.damage = workspace->sensitivity ? workspace_predict(workspace, snapshot)
+    point.damage = workspace->sensitivity ? predicted_for(workspace, snapshot)
                                           : estimate_percent(snapshot->error);
     if (point.damage > 0 &&
         (alternatives_is_mix(snapshot) || type_is_quantized(plan_preset(snapshot->plan)->base)))

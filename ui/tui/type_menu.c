@@ -60,14 +60,25 @@ static void measure(TypeMenu *menu, const Workspace *workspace)
     }
 }
 
-static void draw_heading(Pen *pen)
+static void draw_heading(Pen *pen, const char *change)
 {
     pen->x += 2;
     pen_left(pen, STYLE_STRONG, NAME_WIDTH, "Type");
     pen_right(pen, STYLE_STRONG, BITS_WIDTH, "Bits");
     pen_right(pen, STYLE_STRONG, BYTES_WIDTH, "Size");
-    pen_right(pen, STYLE_STRONG, CHANGE_WIDTH, "File");
+    pen_right(pen, STYLE_STRONG, CHANGE_WIDTH, change);
     pen_right(pen, STYLE_STRONG, ERROR_WIDTH, "Error");
+}
+
+static void draw_file_heading(Pen *pen)
+{
+    draw_heading(pen, "File");
+}
+
+/* A budget keeps the file's size, so the other tensors make up for the change. */
+static void draw_budget_heading(Pen *pen)
+{
+    draw_heading(pen, "Change");
 }
 
 static void draw_row(App *app, Pen *pen, int row, void *data)
@@ -198,7 +209,8 @@ void type_menu_open(App *app, GArray *selected, const char *name)
                              .count = menu->count + 1,
                              .cursor = cursor,
                              .width = MENU_WIDTH,
-                             .draw_heading = draw_heading,
+                             .draw_heading = workspace->layout->budget ? draw_budget_heading
+                                                                       : draw_file_heading,
                              .draw_row = draw_row,
                              .chosen = choose,
                              .closure = {menu, type_menu_free}});
