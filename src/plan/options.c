@@ -489,7 +489,7 @@ ShortText option_key(OptionId id)
 bool option_is_path(OptionId id, const char *text)
 {
     if (id == OPTION_FAMILY)
-        return g_regex_match_simple("/|\\.json$", text, G_REGEX_CASELESS, 0);
+        return g_regex_match_simple("/|\\.json$", text, G_REGEX_CASELESS | G_REGEX_RAW, 0);
     if (id == OPTION_CALIBRATION)
         return corpus_path(text) && !g_str_equal(text, CALIBRATION_SELF);
     return id == OPTION_LORA || (options[id].kind == OPTION_KIND_PATH &&

@@ -102,6 +102,11 @@ Pattern *pattern_new(const char *text, GError **error)
     }
     g_autoptr(Pattern) pattern = g_new0(Pattern, 1);
     if (g_str_has_prefix(text, "re:")) {
+        /* GRegex takes this on trust, and reads out of bounds otherwise. */
+        if (!g_utf8_validate(text, -1, NULL)) {
+            status_usage(error, "the regular expression is not UTF-8; write it in UTF-8");
+            return NULL;
+        }
         g_autoptr(GError) problem = NULL;
         pattern->regex = g_regex_new(text + strlen("re:"), G_REGEX_OPTIMIZE, 0, &problem);
         if (!pattern->regex) {

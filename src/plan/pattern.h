@@ -12,6 +12,7 @@ Pattern *pattern_new(const char *text, GError **error);
 void pattern_free(Pattern *pattern);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pattern, pattern_free)
 
+/* `name` must be UTF-8. */
 bool pattern_matches(const Pattern *pattern, const char *name);
 
 /* Text that every match holds, perhaps empty: searching for it passes over most names quickly. */

@@ -51,7 +51,7 @@ static void test_a_regular_expression_searches(void **state G_GNUC_UNUSED)
 
 static void test_empty_and_broken_patterns_are_wrong_usage(void **state G_GNUC_UNUSED)
 {
-    static const char *const texts[] = {"", "re:", "re:(", "re:*a"};
+    static const char *const texts[] = {"", "re:", "re:(", "re:*a", "re:caf\xe9.up"};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         g_autoptr(GError) error = NULL;
         assert_null(pattern_new(texts[i], &error));

@@ -221,8 +221,9 @@ static const Node *load_node(Loader *loader, int depth, GError **error)
     /* The three kinds of event that start a node all begin with these two fields. */
     g_autofree char *anchor = g_strdup((const char *)event->data.scalar.anchor);
     const char *tag = (const char *)event->data.scalar.tag;
-    bool is_foreign = tag && !g_regex_match_simple(
-                                 "^" STANDARD_TAG "(str|int|float|bool|null|seq|map)$", tag, 0, 0);
+    bool is_foreign =
+        tag && !g_regex_match_simple("^" STANDARD_TAG "(str|int|float|bool|null|seq|map)$", tag,
+                                     G_REGEX_RAW, 0);
     Node *node = node_at(loader, event->start_mark);
     size_t before = loader->extent;
     bool loaded = event->type == YAML_SCALAR_EVENT ? load_scalar(event, node, error)

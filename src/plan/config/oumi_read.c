@@ -58,7 +58,8 @@ static TypeKind kind_of(const Oumi *oumi)
 
 static bool ends_in(const char *path, const char *suffixes)
 {
-    return g_regex_match_simple(text_short(".\\.(%s)$", suffixes).text, path, G_REGEX_CASELESS, 0);
+    return g_regex_match_simple(text_short(".\\.(%s)$", suffixes).text, path,
+                                G_REGEX_CASELESS | G_REGEX_RAW, 0);
 }
 
 static bool asks_for_gguf(const Node *root)
