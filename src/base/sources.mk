@@ -12,3 +12,4 @@ libengine_a_SOURCES += \
 	src/base/status.c src/base/status.h \
 	src/base/text.c src/base/text.h \
 	src/base/workers.c src/base/workers.h
+libengine_a_SOURCES += src/base/machine.c src/base/machine.h

@@ -1,5 +1,6 @@
 #include "measure/own_text.h"
 
+#include "base/machine.h"
 #include "codec/codec.h"
 #include "measure/cache.h"
 #include "measure/corpus.h"
@@ -7,7 +8,6 @@
 #include "runtime/tokenizer/tokenizer.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #define CACHE_VERSION "2"
 
@@ -16,13 +16,7 @@ enum { MOST_TOGETHER = 64, FEWEST_TOGETHER = 8, SEED = 1729, MOST_CACHES = 50 };
 /* Three quarters of the machine's, or of its container's. */
 static uint64_t spare_memory(void)
 {
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    g_autofree char *text = NULL;
-    guint64 limit;
-    if (g_file_get_contents("/sys/fs/cgroup/memory.max", &text, NULL, NULL) &&
-        g_ascii_string_to_unsigned(g_strstrip(text), 10, 1, memory, &limit, NULL))
-        memory = limit;
-    return memory / 4 * 3;
+    return machine_memory() / 4 * 3;
 }
 
 bool own_text_restore(Sequences *sequences, GBytes *cached, size_t vocabulary)

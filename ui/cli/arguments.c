@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 
+#include "base/machine.h"
 #include "base/workers.h"
 #include "cli/commands.h"
 #include "plan/layout.h"
@@ -229,7 +230,8 @@ static void warn_of_replaced_type(Arguments *arguments, const GArray *typed)
 static bool read_threads(Arguments *arguments, GError **error)
 {
     const char *text = arguments->flags[FLAG_THREADS];
-    guint64 threads = MIN(g_get_num_processors(), WORKERS_LIMIT);
+    unsigned available = machine_threads();
+    guint64 threads = MIN(available, WORKERS_LIMIT);
     if (text && !g_ascii_string_to_unsigned(text, 10, 1, WORKERS_LIMIT, &threads, NULL))
         return status_usage(error, "--threads: '%s' is not a whole number from 1 to %d", text,
                             WORKERS_LIMIT);

@@ -1,3 +1,4 @@
+#include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "codec/codec.h"
@@ -38,6 +39,7 @@ int main(int count, char **words)
     setlocale(LC_CTYPE, "");
     /* A limit on file size then fails a write, which is reported and cleaned up. */
     signal(SIGXFSZ, SIG_IGN);
+    machine_raise_file_limit();
 
     g_autoptr(GError) error = NULL;
     if (run(count, words, &error) && (fflush(stdout) != 0 || ferror(stdout)))
