@@ -16,6 +16,19 @@ static void free_layer(void *layer)
     stored_layer_free(layer);
 }
 
+static void free_adapter_file(void *pointer)
+{
+    AdapterFile *file = pointer;
+    g_free(file->path);
+    g_bytes_unref(file->contents);
+    g_free(file);
+}
+
+static void clear_merged_adapter(void *adapter)
+{
+    g_free(((MergedAdapter *)adapter)->name);
+}
+
 Model *model_new(const char *path)
 {
     Model *model = g_new0(Model, 1);
@@ -23,6 +36,10 @@ Model *model_new(const char *path)
     model->inputs = g_ptr_array_new_with_free_func(close_input);
     model->layers = g_ptr_array_new_with_free_func(free_layer);
     model->merged_factors = g_array_new(FALSE, FALSE, sizeof(double));
+    model->adapter_files =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_adapter_file);
+    model->adapters = g_array_new(FALSE, FALSE, sizeof(MergedAdapter));
+    g_array_set_clear_func(model->adapters, clear_merged_adapter);
     model->owned = g_ptr_array_new_with_free_func(g_free);
     model->warnings = warnings_new();
     return model;
@@ -37,6 +54,8 @@ Model *model_new_like(const Model *other, const char *path)
     model->config = json_deep_copy(other->config);
     model->folder = g_strdup(other->folder);
     model->builtin_files = other->builtin_files ? g_hash_table_ref(other->builtin_files) : NULL;
+    g_hash_table_unref(model->adapter_files);
+    model->adapter_files = g_hash_table_ref(other->adapter_files);
     return model;
 }
 
@@ -56,6 +75,8 @@ void model_free(Model *model)
     g_datalist_clear(&model->shared);
     g_ptr_array_unref(model->warnings);
     g_clear_pointer(&model->builtin_files, g_hash_table_unref);
+    g_hash_table_unref(model->adapter_files);
+    g_array_unref(model->adapters);
     gguf_metadata_free(model->metadata);
     json_decref(model->notes);
     json_decref(model->config);
@@ -157,28 +178,76 @@ const Type *model_main_stored_type(const Model *model)
     return commonest_type(model, true);
 }
 
+char *model_file_path(const Model *model, const char *name)
+{
+    const AdapterFile *file = g_hash_table_lookup(model->adapter_files, name);
+    if (file)
+        return g_strdup(file->path);
+    return g_build_filename(model->folder ? model->folder : model->path, name, NULL);
+}
+
+bool model_file_is_replaced(const Model *model, const char *name)
+{
+    return g_hash_table_contains(model->adapter_files, name);
+}
+
+static int compare_file_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+GPtrArray *model_adapter_file_names(const Model *model)
+{
+    GPtrArray *names = g_ptr_array_new();
+    GHashTableIter files;
+    g_hash_table_iter_init(&files, model->adapter_files);
+    for (void *name, *file; g_hash_table_iter_next(&files, &name, &file);)
+        if (((const AdapterFile *)file)->contents)
+            g_ptr_array_add(names, name);
+    g_ptr_array_sort(names, compare_file_names);
+    return names;
+}
+
+void model_replace_file(Model *model, const char *name, const char *path, GBytes *contents)
+{
+    AdapterFile *file = g_new(AdapterFile, 1);
+    *file = (AdapterFile){g_strdup(path), contents ? g_bytes_ref(contents) : NULL};
+    g_hash_table_replace(model->adapter_files, g_strdup(name), file);
+}
+
+/* An adapter's companion, or a built-in model's; NULL if there is none. */
+static GBytes *file_in_memory(const Model *model, const char *name)
+{
+    const AdapterFile *file = g_hash_table_lookup(model->adapter_files, name);
+    if (file)
+        return file->contents;
+    return model->builtin_files ? g_hash_table_lookup(model->builtin_files, name) : NULL;
+}
+
 bool model_read_file(const Model *model, const char *name, GBytes **contents, GError **error)
 {
-    if (model->folder) {
-        g_autofree char *path = g_build_filename(model->folder, name, NULL);
-        *contents = NULL;
+    *contents = NULL;
+    if (model->folder && !model_file_is_replaced(model, name)) {
+        g_autofree char *path = model_file_path(model, name);
         return hub_download_companion(model->hub, path, error) &&
                companion_read(path, contents, error);
     }
-    GBytes *builtin = model->builtin_files ? g_hash_table_lookup(model->builtin_files, name) : NULL;
-    *contents = builtin ? g_bytes_ref(builtin) : NULL;
+    GBytes *held = file_in_memory(model, name);
+    if (held)
+        *contents = g_bytes_ref(held);
     return true;
 }
 
 bool model_read_json(const Model *model, const char *name, json_t **document, GError **error)
 {
-    if (model->folder) {
-        g_autofree char *path = g_build_filename(model->folder, name, NULL);
-        *document = NULL;
+    *document = NULL;
+    g_autofree char *path = model_file_path(model, name);
+    if (model->folder && !model_file_is_replaced(model, name))
         return hub_download_companion(model->hub, path, error) &&
                companion_read_json(path, document, error);
-    }
-    GBytes *builtin = model->builtin_files ? g_hash_table_lookup(model->builtin_files, name) : NULL;
-    *document = builtin ? json_scan_file(name, builtin, error) : NULL;
-    return *document || !builtin;
+    GBytes *held = file_in_memory(model, name);
+    if (!held)
+        return true;
+    *document = json_scan_file(path, held, error);
+    return *document != NULL;
 }

@@ -12,6 +12,19 @@ typedef struct {
     View *view;
 } Tensor;
 
+/* A companion that an adapter brings, in place of the model's own of that name. */
+typedef struct {
+    char *path;       /* for messages */
+    GBytes *contents; /* NULL where the model's own is only withdrawn */
+} AdapterFile;
+
+/* An adapter that has been merged. */
+typedef struct {
+    char *name; /* as the user knows it */
+    double strength;
+    bool in_model_folder; /* so that it was merged without being asked for */
+} MergedAdapter;
+
 typedef struct {
     char *path;         /* as it was given */
     char *name;         /* for people; the same however the path was spelled */
@@ -32,6 +45,8 @@ typedef struct {
     char *folder;              /* where config.json and its companions lie, or NULL */
     struct HubRepository *hub; /* for a model that was named on the hub; see hub/fetch.h */
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */
+    GHashTable *adapter_files; /* from a name within the folder to its AdapterFile */
+    GArray *adapters;          /* of MergedAdapter, in order */
 
     GPtrArray *layers;      /* of StoredLayer, which the views point to */
     GData *shared;          /* what views share that needs more than g_free */
@@ -54,10 +69,20 @@ const Type *model_main_type(const Model *model);
 /* Likewise as the source stores them: int4 for a quantized folder, whose views are F32. */
 const Type *model_main_stored_type(const Model *model);
 
-/* A companion of config.json, such as tokenizer.json. A missing one is no error: the result is
- * then NULL. The caller owns the result. */
+/* A companion of config.json, such as tokenizer.json: an adapter's where one replaces it. A missing
+ * one is no error: the result is then NULL. The caller owns the result. */
 bool model_read_file(const Model *model, const char *name, GBytes **contents, GError **error);
 bool model_read_json(const Model *model, const char *name, json_t **document, GError **error);
+/* Where that companion lies, as a new string for messages. */
+char *model_file_path(const Model *model, const char *name);
+
+/* Whether an adapter replaces or withdraws the model's own file of that name. */
+bool model_file_is_replaced(const Model *model, const char *name);
+/* The names of the files that adapters bring, sorted, such as tokenizer.json or
+ * additional_chat_templates/tool_use.jinja. The new array borrows them. */
+GPtrArray *model_adapter_file_names(const Model *model);
+/* Takes a reference to `contents`, which are followed by a NUL; without any, withdraws the file. */
+void model_replace_file(Model *model, const char *name, const char *path, GBytes *contents);
 
 /* For the code that opens each kind of source: start, add every tensor, then finish, which sorts
  * and totals them and refuses a model with none or with a name that comes twice. */
