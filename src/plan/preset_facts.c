@@ -113,14 +113,13 @@ PresetFacts *preset_facts(const Export *export)
     PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        const Shape *shape = &tensor->view->shape;
-        facts[i] =
-            (PresetFacts){.decodable = type_can_decode(tensor->view->type),
-                          .stacked = shape->rank > 2 && shape->dims[shape->rank - 3] > 1,
-                          .unmixed = tensor->unmixed,
-                          .next_fused = tensor->next_fused,
-                          .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
-                          .weights = shape_elements(shape)};
+        facts[i] = (PresetFacts){
+            .decodable = type_can_decode(tensor->view->type),
+            .stacked = strstr(tensor->name, "_exps.") || strstr(tensor->name, "_chexps."),
+            .unmixed = tensor->unmixed,
+            .next_fused = tensor->next_fused,
+            .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
+            .weights = shape_elements(&tensor->view->shape)};
     }
     if (export->metadata)
         add_roles(export, facts);

@@ -1,7 +1,9 @@
 /* The sources whose tensors keep their names and arrangement: GGUF, and bare safetensors. */
 #include "model/export/sources.h"
 
+#include "base/embedded.h"
 #include "format/gguf_write.h"
+#include "format/json_members.h"
 #include "model/export/tensor_table.h"
 #include "model/transforms.h"
 
@@ -50,6 +52,21 @@ static bool describes_quantization(const char *key)
     return g_strv_contains(keys, key) || g_str_has_prefix(key, "quantize.");
 }
 
+/* The tensors that llama-quantize spares in one architecture alone. */
+static void spare_by_architecture(Export *export)
+{
+    g_autoptr(json_t) roles = embedded_json("roles.json");
+    const json_t *patterns =
+        json_object_get(json_object_get(roles, "never_quantized_in"), export->model->architecture);
+    for (ExportTensor *tensor = export->tensors; tensor < export->tensors + export->tensor_count;
+         tensor++) {
+        if (tensor->fixed_type || !list_has_pattern_for(patterns, tensor->name))
+            continue;
+        tensor->fixed_type = tensor->view->type;
+        tensor->fixed_reason = "small matrix";
+    }
+}
+
 bool export_from_gguf(Export *export, GError **error)
 {
     const Model *model = export->model;
@@ -65,6 +82,7 @@ bool export_from_gguf(Export *export, GError **error)
     if (!add_all_unchanged(export, error))
         return false;
     tensor_table_finish(export, NULL);
+    spare_by_architecture(export);
     if (model->architecture && strcmp(model->architecture, "unknown") != 0)
         export->readers = READER_LLAMA_CPP;
     return true;

@@ -123,6 +123,14 @@ static bool read_metadata(LlamaCommand *command, const char *value, GPtrArray *w
     return plan_set(command->plan, OPTION_OVERRIDE_KV, text->str, ORIGIN_FLAG, warnings, error);
 }
 
+/* Tensors are read in slices that are far smaller than any sensible limit. */
+static bool read_buffer_size(LlamaCommand *command G_GNUC_UNUSED, const char *value,
+                             GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+{
+    return g_ascii_strtoll(value, NULL, 10) > 0 ||
+           status_usage(error, "'%s' is not a number of MiB, such as 1024", value);
+}
+
 #define SWITCH(function, field)                                                                    \
     static bool function(LlamaCommand *command, const char *value G_GNUC_UNUSED,                   \
                          GPtrArray *warnings G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)          \
@@ -153,6 +161,8 @@ const LlamaFlag llama_flags[] = {
      read_metadata},
     {"keep-split", NULL, "Write as many shards as the input has", OPTION_COUNT, keep_split},
     {"dry-run", NULL, "Show types and sizes, and write nothing", OPTION_COUNT, run_dry},
+    {"max-buffer-size", "MIB", "Accepted; no tensor is held in memory whole", OPTION_COUNT,
+     read_buffer_size},
     {"parents", NULL, "Create the folders that lead to the output", OPTION_PARENTS, NULL},
     {0},
 };
