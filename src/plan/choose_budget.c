@@ -147,17 +147,17 @@ static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, G
 {
     g_autofree char *citation = cite_budget(layout, option);
     const Footprint *footprint = &layout->fit.footprint;
+    uint64_t least = option == OPTION_FIT ? footprint_memory_for(smallest->total) : smallest->total;
     ShortText detail =
         option == OPTION_FIT
-            ? text_short("%s of them cache and buffers",
-                         text_bytes(footprint_bytes(footprint)).text)
+            ? text_short("%s of them cache, buffers and margin",
+                         text_bytes(footprint_bytes(footprint) + least - smallest->total).text)
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
     return status_fail(
         error, "%s%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
         citation, note_on_unit(layout, option), layout->catalog->model->path,
-        text_bytes_up(smallest->total).text, smallest->total, detail.text,
-        way_to_less(layout, option));
+        text_bytes_up(least).text, least, detail.text, way_to_less(layout, option));
 }
 
 /* `mix` starts as the smallest. The menu knows the header's size only roughly, so the capacity is
@@ -268,7 +268,8 @@ bool choose_by_budget(Layout *layout, GError **error)
         (option == OPTION_FIT && !find_footprint(layout, error)) ||
         (layout->fit.footprint.experts_apart && !fill_ram(layout, error)))
         return false;
-    uint64_t limit = stated_bytes(layout, option);
+    uint64_t memory = option == OPTION_FIT ? stated_bytes(layout, option) : 0;
+    uint64_t limit = stated_bytes(layout, option) - footprint_margin(memory);
     g_autoptr(Menu) menu =
         menu_new(layout, costs_of(layout), layout->fit.ram ? MENU_BUT_EXPERTS : MENU_ALL,
                  option == OPTION_FIT);
@@ -282,7 +283,7 @@ bool choose_by_budget(Layout *layout, GError **error)
         return false;
     adopt(layout, &mix);
     layout->budget = mix.files + (limit - mix.total);
-    layout->fit.memory = option == OPTION_FIT ? limit : 0;
+    layout->fit.memory = memory;
     layout->fit.tied = mix.tied;
     if (layout->costs && (double)(limit - mix.total) > MOST_UNSPENT * (double)limit)
         warn_of_unspent(layout, option, limit - mix.total, lossless);

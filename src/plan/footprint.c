@@ -15,6 +15,9 @@ enum { MICRO_BATCH = 512, CELL_MULTIPLE = 256 };
 /* They keep every product below within 64 bits. */
 enum { MOST_BLOCKS = 4096, MOST_HEADS = 2048, MOST_WIDTH = 1 << 24, MOST_HEAD_WIDTH = 8192 };
 enum { MOST_CONVOLUTION = 64 };
+/* The margin is an eighth of the memory, up to the 1 GiB that llama-server keeps free by default.
+ */
+enum { MARGIN_DIVISOR = 8, MAX_MARGIN = 1 << 30 };
 
 typedef struct {
     const Catalog *catalog;
@@ -75,6 +78,18 @@ static void read_shapes(Geometry *geometry, const json_t *manners)
     }
 }
 
+/* By the tensors, since llama.cpp's converter writes ssm keys for every model of a hybrid family,
+ * even for one whose blocks all attend. */
+static bool has_recurrent_blocks(const Catalog *catalog)
+{
+    static const char *const parts[] = {".ssm_", ".time_mix_", ".shortconv."};
+    for (size_t i = 0; i < catalog->count; i++)
+        for (size_t part = 0; part < G_N_ELEMENTS(parts); part++)
+            if (strstr(catalog->tensors[i].name, parts[part]))
+                return true;
+    return false;
+}
+
 static bool read_geometry(Geometry *geometry, GPtrArray *warnings, GError **error)
 {
     const char *path = geometry->catalog->model->path;
@@ -83,9 +98,7 @@ static bool read_geometry(Geometry *geometry, GPtrArray *warnings, GError **erro
     const json_t *manners = json_object_get(description, "runtime");
     geometry->blocks = setting(geometry, "block_count", 0, MOST_BLOCKS);
     geometry->width = setting(geometry, "embedding_length", 0, MOST_WIDTH);
-    if (!json_object_get(manners, "attention_period") &&
-        (setting(geometry, "ssm.state_size", 0, 1) || setting(geometry, "wkv.head_size", 0, 1) ||
-         setting(geometry, "shortconv.l_cache", 0, 1)))
+    if (!json_object_get(manners, "attention_period") && has_recurrent_blocks(geometry->catalog))
         return status_fail(error,
                            "%s: --fit cannot count the state of recurrent blocks in the "
                            "architecture '%s'; use --size",
@@ -214,21 +227,31 @@ bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footpri
     return true;
 }
 
+uint64_t footprint_margin(uint64_t memory)
+{
+    return MIN(memory / MARGIN_DIVISOR, MAX_MARGIN);
+}
+
+uint64_t footprint_memory_for(uint64_t bytes)
+{
+    return bytes + MIN((bytes - 1) / (MARGIN_DIVISOR - 1), MAX_MARGIN);
+}
+
 bool footprint_is_of_experts(const ExportTensor *tensor)
 {
     return strstr(tensor->name, ".ffn_") && strstr(tensor->name, "_exps.");
 }
 
 /* Without the last, experts are copied to the GPU for a long prompt, and need room there. */
-#define EXPERTS_APART " --n-gpu-layers all --cpu-moe --no-op-offload"
+#define EXPERTS_APART " --cpu-moe --no-op-offload"
 
 char *footprint_flags(const Footprint *footprint)
 {
     g_autofree char *type = g_ascii_strdown(footprint->cache_type->name, -1);
-    /* Left alone, the server also keeps gigabytes of earlier prompts, and copies of windows and
-     * states. */
-    return g_strdup_printf("--ctx-size %" PRIu64 " --parallel 1 --flash-attn on --cache-type-k %s "
-                           "--cache-type-v %s --cache-ram 0%s%s",
+    /* Left alone, the server moves layers to the CPU until a margin of its own is free, and keeps
+     * gigabytes of earlier prompts, and copies of windows and states. */
+    return g_strdup_printf("--ctx-size %" PRIu64 " --n-gpu-layers all --fit off --parallel 1 "
+                           "--flash-attn on --cache-type-k %s --cache-type-v %s --cache-ram 0%s%s",
                            footprint->context, type, type,
                            footprint->sliding_blocks || footprint->state ? " --ctx-checkpoints 0"
                                                                          : "",

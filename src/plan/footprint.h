@@ -25,6 +25,11 @@ uint64_t footprint_context(const Catalog *catalog, const Plan *plan);
 bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footprint,
                     GPtrArray *warnings, GError **error);
 
+/* What --fit leaves free of a memory, for the GPU's driver and the desktop. */
+uint64_t footprint_margin(uint64_t memory);
+/* The least memory that holds so many bytes beside its margin. */
+uint64_t footprint_memory_for(uint64_t bytes);
+
 /* The flags that make llama-server take just that, as a new string. */
 char *footprint_flags(const Footprint *footprint);
 

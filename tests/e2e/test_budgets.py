@@ -279,7 +279,8 @@ def test_fit_shows_its_parts_and_the_command():
     assert fit["kv_cache"] == 1024 * 2 * 2 * 128 * 34 // 32
     assert fit["tied_copy"] == by_name(report, "bytes")["model.embed_tokens.weight"]
     parts = sum(fit[part] for part in ("weights", "tied_copy", "kv_cache", "compute"))
-    assert parts == fit["total"] <= fit["memory"] == 16 << 20
+    assert parts == fit["total"] <= fit["memory"] - fit["margin"] == 14 << 20
+    assert "--n-gpu-layers all --fit off" in fit["command"]
     assert shlex.split(fit["command"])[:5] == [
         "llama-server",
         "-m",
@@ -289,14 +290,30 @@ def test_fit_shows_its_parts_and_the_command():
     ]
     assert "llama-server -m llama-" in quantplan("plan", "llama", *flags).stdout
     least = smallest("llama", *flags, "--fit=1MB")
-    assert plan("llama", *flags, "--fit", least)["fit"]["total"] == least
+    fit = plan("llama", *flags, "--fit", least)["fit"]
+    assert fit["total"] + fit["margin"] == least
+    assert "too little" in refusal("plan", "llama", *flags, "--fit", least - 1)
 
 
-def described(**settings):
+@pytest.mark.parametrize(("memory", "margin"), [("4GiB", "512 MiB"), ("24GiB", "1.00 GiB")])
+def test_fit_states_its_margin(memory, margin):
+    assert f"Margin: {margin} stays free" in quantplan("plan", described(), "--fit", memory).stdout
+
+
+def described(tensor=UP, **settings):
     metadata = {f"novel.{key}": value for key, value in (GEOMETRY | settings).items()}
     return write_gguf(
-        Path("m.gguf"), {"general.architecture": "novel"} | metadata, {UP: noise(4, 64)}
+        Path("m.gguf"), {"general.architecture": "novel"} | metadata, {tensor: noise(4, 64)}
     )
+
+
+def test_fit_goes_by_tensors_and_not_by_leftover_keys():
+    plain = plan(described(), "--fit=1GB")["fit"]
+    assert plan(described(**{"ssm.state_size": 16}), "--fit=1GB")["fit"]["total"] == pytest.approx(
+        plain["total"], abs=64
+    )
+    for recurrent in "ssm_in", "time_mix_key", "shortconv.in_proj":
+        assert "recurrent" in refusal("plan", described(f"blk.0.{recurrent}.weight"), "--fit=1GB")
 
 
 def test_fit_counts_each_blocks_heads_in_an_architecture_that_it_does_not_know():
@@ -306,7 +323,6 @@ def test_fit_counts_each_blocks_heads_in_an_architecture_that_it_does_not_know()
 
 
 def test_fit_refuses_what_it_cannot_count():
-    assert "recurrent" in refusal("plan", described(**{"ssm.state_size": 16}), "--fit=1GB")
     assert "heads of 16" in refusal("plan", described(), "--fit=1GB", "--cache-type=q4_0")
     assert "use --size" in refusal("plan", gguf_model({UP: noise(4, 64)}), "--fit=1GB")
     assert "serves GGUF" in refusal("plan", "demo", "--type=int4", "--fit=1GB")

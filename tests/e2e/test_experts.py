@@ -212,7 +212,7 @@ def test_ram_holds_the_experts_and_fit_the_rest():
         assert "--cpu-moe" in parts["command"]
         return parts["weights"], parts["experts"]
 
-    small, roomy = planned(least, 700_000), planned(least + 200_000, 700_000)
+    small, roomy = planned(least, 700_000), planned(least + 200_000 * 8 // 7, 700_000)
     assert roomy[0] > small[0] + 190_000 and roomy[1] == small[1]
     assert planned(least, 1_200_000)[0] == small[0]
     assert "Experts in system memory" in quantplan("plan", *flags, "--fit=1GB", "--ram=1MB").stdout

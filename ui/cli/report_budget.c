@@ -43,6 +43,8 @@ static void report_fit(const Layout *layout)
     if (footprint->state)
         console_line("  %10s  state of the recurrent blocks", text_bytes(footprint->state).text);
     console_line("  %10s  compute buffers, estimated", text_bytes(footprint->compute).text);
+    console_line("Margin: %s stays free for the GPU's driver and the desktop",
+                 text_bytes(footprint_margin(layout->fit.memory)).text);
     if (layout->fit.ram)
         console_line("Experts in system memory: %s of %s", text_bytes(layout->fit.experts).text,
                      text_bytes(layout->fit.ram).text);
@@ -90,6 +92,7 @@ static json_t *fit_json(const Layout *layout)
         json_bytes(layout->bytes - layout->fit.experts), "tied_copy", json_bytes(layout->fit.tied),
         "kv_cache", json_bytes(footprint->cache), "compute", json_bytes(footprint->compute),
         "total", json_bytes(memory_taken(layout)), "command", console_json_text(command));
+    json_object_set_new(fit, "margin", json_bytes(footprint_margin(layout->fit.memory)));
     if (footprint->state)
         json_object_set_new(fit, "recurrent_state", json_bytes(footprint->state));
     if (layout->fit.ram) {

@@ -53,9 +53,11 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
         layout->fit.memory
             ? g_strdup_printf(
                   "llama.cpp adds %s of KV cache for %" PRIu64
-                  " tokens, and %s more%s. Settings has ram, context and cache-type.",
+                  " tokens, and %s more; %s stays free%s. Settings has ram, context and "
+                  "cache-type.",
                   text_bytes(footprint->cache).text, footprint->context,
                   text_bytes(footprint->state + footprint->compute + layout->fit.tied).text,
+                  text_bytes(footprint_margin(layout->fit.memory)).text,
                   layout->fit.ram ? experts.text : "")
             : g_strdup("It can be " BUDGET_FORMS ".");
     return g_strdup_printf("That gives %s at %.2f bpw%s. %s", text_bytes(layout->bytes).text,

@@ -19,7 +19,7 @@ MIB = 1 << 20
 def served(command):
     """The bytes of each kind of buffer, once the server has loaded the model."""
     program, *flags = shlex.split(command)
-    quiet = ("--no-mmap", "--no-warmup", "--fit", "off", "--threads", "1", "--verbose")
+    quiet = ("--no-mmap", "--no-warmup", "--threads", "1", "--verbose")
     sizes = {"model": 0.0, "KV": 0.0, "RS": 0.0, "compute": 0.0, "output": 0.0}
     with subprocess.Popen(
         [READERS / "bin" / program, *flags, *quiet, "--host", "127.0.0.1", "--port", "0"],
@@ -48,7 +48,7 @@ def check(source, output, *flags):
     assert 0.5 * fit["compute"] < sizes["compute"] + sizes["output"] <= fit["compute"]
     in_ram = fit.get("experts", 0)
     assert sizes["model"] - in_ram <= fit["weights"] + fit["tied_copy"] + 0.011 * MIB
-    assert sum(sizes.values()) - in_ram <= fit["total"] <= fit["memory"]
+    assert sum(sizes.values()) - in_ram <= fit["total"] <= fit["memory"] - fit["margin"]
     return fit
 
 
@@ -109,7 +109,7 @@ def test_a_mixture_with_its_experts_in_system_memory(tmp_path):
 
 def test_a_real_model_fills_its_memory_and_answers(tmp_path):
     source, output = real_model("HuggingFaceTB/SmolLM2-135M-Instruct"), tmp_path / "fit.gguf"
-    fit = check(source, output, "--fit=400MiB", "--context=8192")
-    assert fit["total"] > 0.995 * fit["memory"]
+    fit = check(source, output, "--fit=460MiB", "--context=8192")
+    assert fit["total"] > 0.995 * (fit["memory"] - fit["margin"])
     assert "Paris" in answer(output, "What is the capital of France?", 12)
     output.unlink()
