@@ -1,51 +1,100 @@
 /* The commands that use what a job wrote. */
 #include "job/job.h"
+#include "plan/engines.h"
+#include "plan/model_kind.h"
 
-static char *command_on(const char *command, const char *file)
+#define PIPELINE(task)                                                                             \
+    "python3 -c 'import sys, transformers; print(transformers.pipeline(\"" task                    \
+    "\", sys.argv[1])(\"Hello\"))'"
+
+/* The words before the path, and those after it, if any. */
+typedef struct {
+    const char *program, *flags;
+} Command;
+
+static const Command inspect = {"quantplan inspect", NULL};
+
+static char *command_on(Command command, const char *file)
 {
     g_autofree char *path = g_strconcat(file[0] == '-' ? "./" : "", file, NULL);
     g_autofree char *word = text_shell_word(path);
-    return g_strconcat(command, " ", word, NULL);
+    return g_strjoin(" ", command.program, word, command.flags, NULL);
 }
 
-static bool generates_text(const Model *model)
+static Command llama_cpp_command(ModelKind kind)
 {
-    const char *class =
-        json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
-    /* Encoder-decoders have that last suffix too, but no text model of their own. */
-    return class &&
-           (g_str_has_suffix(class, "ForCausalLM") || g_str_has_suffix(class, "LMHeadModel") ||
-            (g_str_has_suffix(class, "ForConditionalGeneration") &&
-             json_object_get(model->config, "text_config") &&
-             !json_is_true(json_object_get(model->config, "is_encoder_decoder"))));
+    switch (kind) {
+    case MODEL_KIND_CHAT:
+        return (Command){"llama-cli -m", NULL};
+    case MODEL_KIND_TEXT:
+        /* llama-cli only chats, and would wrap the prompt in a template that the model never saw.
+         */
+        return (Command){"llama-completion -m", "-p 'Once upon a time' -n 64"};
+    case MODEL_KIND_EMBEDDING:
+        return (Command){"llama-embedding -m", "-p Hello"};
+    case MODEL_KIND_RERANKER:
+        return (Command){"llama-server -m", "--reranking"};
+    case MODEL_KIND_CLASSIFIER:
+        return (Command){"llama-embedding -m", "-p Hello --pooling rank --embd-normalize -1"};
+    case MODEL_KIND_ENCODER:
+        return (Command){"llama-embedding -m", "-p Hello --pooling mean"};
+    case MODEL_KIND_OTHER:
+        break;
+    }
+    return inspect;
+}
+
+/* Under --fit, whose figures are those of llama-server. */
+static char *server_command(const Layout *layout, ModelKind kind, const char *file)
+{
+    static const char *const modes[MODEL_KIND_OTHER + 1] = {
+        [MODEL_KIND_EMBEDDING] = "--embeddings",
+        [MODEL_KIND_RERANKER] = "--reranking",
+        [MODEL_KIND_CLASSIFIER] = "--reranking",
+        [MODEL_KIND_ENCODER] = "--embeddings --pooling mean",
+    };
+    g_autofree char *memory_flags = footprint_flags(&layout->fit.footprint);
+    g_autofree char *flags = g_strjoin(" ", memory_flags, modes[kind], NULL);
+    return command_on((Command){"llama-server -m", flags}, file);
+}
+
+static Command folder_command(unsigned readers, ModelKind kind)
+{
+    static const struct {
+        ModelKind kind;
+        ReaderFlag reader;
+        Command command;
+    } rows[] = {
+        {MODEL_KIND_TEXT, READER_VLLM, {"vllm serve", NULL}},
+        {MODEL_KIND_TEXT, READER_TRANSFORMERS, {"transformers serve", NULL}},
+        {MODEL_KIND_TEXT, READER_MLX_LM, {"mlx_lm.generate --prompt Hello --model", NULL}},
+        {MODEL_KIND_EMBEDDING, READER_VLLM, {"vllm serve", "--runner pooling"}},
+        {MODEL_KIND_EMBEDDING, READER_TRANSFORMERS, {PIPELINE("feature-extraction"), NULL}},
+        {MODEL_KIND_ENCODER, READER_VLLM, {"vllm serve", "--runner pooling"}},
+        {MODEL_KIND_ENCODER, READER_TRANSFORMERS, {PIPELINE("feature-extraction"), NULL}},
+        {MODEL_KIND_CLASSIFIER, READER_VLLM, {"vllm serve", "--runner pooling"}},
+        {MODEL_KIND_CLASSIFIER, READER_TRANSFORMERS, {PIPELINE("text-classification"), NULL}},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
+        if (rows[i].kind == kind && readers & rows[i].reader)
+            return rows[i].command;
+    return inspect;
 }
 
 char *job_next_command(const Layout *layout, const char *path)
 {
     g_autofree char *output = job_output_file(layout, path, 0);
-    static const struct {
-        ReaderFlag reader;
-        const char *command;
-    } servers[] = {
-        {READER_VLLM, "vllm serve"},
-        {READER_TRANSFORMERS, "transformers serve"},
-        {READER_MLX_LM, "mlx_lm.generate --prompt Hello --model"},
-    };
-    if (layout->fit.memory) {
-        g_autofree char *command = command_on("llama-server -m", output);
-        g_autofree char *flags = footprint_flags(&layout->fit.footprint);
-        return g_strconcat(command, " ", flags, NULL);
-    }
-    if (layout->readers & READER_LLAMA_CPP)
-        return command_on("llama-cli -m", output);
-    bool serves = job_writes_folder(layout, output) && generates_text(layout->catalog->model);
-    for (size_t i = 0; serves && i < G_N_ELEMENTS(servers); i++)
-        if (layout->readers & servers[i].reader)
-            return command_on(servers[i].command, output);
-    return command_on("quantplan inspect", output);
+    ModelKind kind = model_kind(layout);
+    if (layout->fit.memory)
+        return server_command(layout, kind, output);
+    if (engines_include_llama_cpp(layout))
+        return command_on(llama_cpp_command(kind), output);
+    if (job_writes_folder(layout, output))
+        return command_on(folder_command(layout->readers, kind), output);
+    return command_on(inspect, output);
 }
 
 char *job_manifest_command(const char *manifest)
 {
-    return command_on("quantplan run", manifest);
+    return command_on((Command){"quantplan run", NULL}, manifest);
 }

@@ -1,5 +1,6 @@
 /* Puts a layout's choices into words. */
-#include "plan/layout.h"
+#include "format/json_members.h"
+#include "plan/engines.h"
 
 #include <string.h>
 
@@ -157,14 +158,11 @@ const Coding *layout_main_coding(const Layout *layout)
 
 GStrv layout_reader_names(const Layout *layout)
 {
-    /* In the order of ReaderFlag's bits. */
-    static const char *const names[] = {"llama.cpp", "transformers", "vLLM",
-                                        "mlx-lm",    "AutoAWQ",      "ComfyUI"};
+    g_autoptr(json_t) releases = engines_releases(layout);
     g_autoptr(GStrvBuilder) list = g_strv_builder_new();
-    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
-        if (layout->readers & 1U << i)
-            g_strv_builder_add(list, names[i]);
-    if (!(layout->readers & ~READER_QUANTPLAN))
-        g_strv_builder_add(list, PACKAGE);
+    const char *name;
+    json_t *release;
+    json_object_foreach (releases, name, release)
+        g_strv_builder_add(list, name);
     return g_strv_builder_end(list);
 }

@@ -69,11 +69,11 @@ def test_every_command_takes_the_common_flags():
 
 
 def test_a_run_ends_with_a_summary_unless_it_is_quiet():
-    model = gguf_model({UP: noise(2, 256)})
+    model = llama_folder(width=32)
     done = quantplan("run", model, "-o", "my model.gguf")
     assert f"({Path('my model.gguf').stat().st_size} bytes)" in done.stdout
-    assert "llama-cli -m 'my model.gguf'" in done.stdout
-    done = quantplan("run", model, "--quiet")
+    assert "llama-completion -m 'my model.gguf'" in done.stdout
+    done = quantplan("run", gguf_model({UP: noise(2, 256)}), "--quiet")
     assert not done.stdout and not done.stderr
 
 
