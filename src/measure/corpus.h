@@ -23,3 +23,8 @@ Sequences *corpus_read(const Export *export, const char *path, size_t most, GPtr
 /* Likewise, where fewer are no cause for a warning. */
 Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
                             GPtrArray *warnings, GError **error);
+
+/* Adds the tokens of those sequences to a key. They stand for the data, the tokenizer and the chat
+ * template at once, whatever the data's name or age. `export` may be any format's. */
+bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t most,
+                       GError **error);
