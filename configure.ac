@@ -12,7 +12,7 @@ AM_PROG_AR
 AC_PROG_RANLIB
 AC_C_BIGENDIAN([AC_MSG_ERROR([quantplan needs a little-endian machine])])
 
-PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.72 jansson >= 2.14 yaml-0.1 libcurl])
+PKG_CHECK_MODULES([ENGINE], [glib-2.0 >= 2.72 jansson >= 2.14 yaml-0.1 libcurl libxxhash zlib])
 PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
