@@ -21,40 +21,40 @@ static char *command_on(Command command, const char *file)
     return g_strjoin(" ", command.program, word, command.flags, NULL);
 }
 
+/* What llama-server must be told for a model that generates no text. */
+static const char *const server_modes[MODEL_KIND_OTHER + 1] = {
+    [MODEL_KIND_EMBEDDING] = "--embeddings",
+    [MODEL_KIND_RERANKER] = "--reranking",
+    [MODEL_KIND_CLASSIFIER] = "--reranking",
+    [MODEL_KIND_ENCODER] = "--embeddings --pooling mean",
+};
+
 static Command llama_cpp_command(ModelKind kind)
 {
     switch (kind) {
     case MODEL_KIND_CHAT:
         return (Command){"llama-cli -m", NULL};
     case MODEL_KIND_TEXT:
-        /* llama-cli only chats, and would wrap the prompt in a template that the model never saw.
-         */
+        /* llama-cli only chats, through a template that this model never saw. */
         return (Command){"llama-completion -m", "-p 'Once upon a time' -n 64"};
-    case MODEL_KIND_EMBEDDING:
-        return (Command){"llama-embedding -m", "-p Hello"};
-    case MODEL_KIND_RERANKER:
-        return (Command){"llama-server -m", "--reranking"};
     case MODEL_KIND_CLASSIFIER:
+        /* llama-server gives only the first label's score. */
         return (Command){"llama-embedding -m", "-p Hello --pooling rank --embd-normalize -1"};
+    case MODEL_KIND_EMBEDDING:
+    case MODEL_KIND_RERANKER:
     case MODEL_KIND_ENCODER:
-        return (Command){"llama-embedding -m", "-p Hello --pooling mean"};
+        return (Command){"llama-server -m", server_modes[kind]};
     case MODEL_KIND_OTHER:
         break;
     }
     return inspect;
 }
 
-/* Under --fit, whose figures are those of llama-server. */
-static char *server_command(const Layout *layout, ModelKind kind, const char *file)
+/* The figures of --fit are those of llama-server with these flags. */
+static char *fit_command(const Layout *layout, ModelKind kind, const char *file)
 {
-    static const char *const modes[MODEL_KIND_OTHER + 1] = {
-        [MODEL_KIND_EMBEDDING] = "--embeddings",
-        [MODEL_KIND_RERANKER] = "--reranking",
-        [MODEL_KIND_CLASSIFIER] = "--reranking",
-        [MODEL_KIND_ENCODER] = "--embeddings --pooling mean",
-    };
     g_autofree char *memory_flags = footprint_flags(&layout->fit.footprint);
-    g_autofree char *flags = g_strjoin(" ", memory_flags, modes[kind], NULL);
+    g_autofree char *flags = g_strjoin(" ", memory_flags, server_modes[kind], NULL);
     return command_on((Command){"llama-server -m", flags}, file);
 }
 
@@ -86,7 +86,7 @@ char *job_next_command(const Layout *layout, const char *path)
     g_autofree char *output = job_output_file(layout, path, 0);
     ModelKind kind = model_kind(layout);
     if (layout->fit.memory)
-        return server_command(layout, kind, output);
+        return fit_command(layout, kind, output);
     if (engines_include_llama_cpp(layout))
         return command_on(llama_cpp_command(kind), output);
     if (job_writes_folder(layout, output))

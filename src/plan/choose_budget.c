@@ -134,7 +134,7 @@ static const char *way_to_less(const Layout *layout, OptionId option)
         return ", since most of its rows do not divide by 256, as the types under 4 bits need";
     if (format_is(layout->target.format, FORMAT_COMPRESSED_TENSORS) &&
         layout->preset->base != type_get(TYPE_INT2))
-        return "; --type int2 goes lower, but not in vLLM";
+        return "; --type int2 goes lower";
     if (format_is(layout->target.format, FORMAT_COMFYUI) &&
         layout->preset->base != type_get(TYPE_W4A4))
         return layout->preset->base == type_get(TYPE_W4A8)
