@@ -1,0 +1,46 @@
+"""The newer llama.cpp, as the library that llama-cpp-python builds."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from support.programs import CACHE
+
+NEWER_LLAMA = CACHE / "llama-cpp-newer"
+
+
+def bindings() -> Any:
+    folder = str(NEWER_LLAMA / "python")
+    if folder not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module("llama_cpp")
+
+
+def newer_logits(model: Path, text: str) -> NDArray[np.float32]:
+    """After the text's last token. Raises ValueError if the file does not load."""
+    llama_cpp = bindings()
+    loaded = llama_cpp.Llama(str(model), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False)
+    loaded.eval(loaded.tokenize(text.encode()))
+    logits = llama_cpp.llama_get_logits_ith(loaded.ctx, -1)
+    found: NDArray[np.float32] = np.ctypeslib.as_array(logits, (loaded.n_vocab(),)).copy()
+    loaded.close()
+    return found
+
+
+def newer_embedding(model: Path, text: str) -> NDArray[np.float64]:
+    """Pooled as the file says, and normalized."""
+    loaded = bindings().Llama(str(model), embedding=True, n_ctx=256, n_threads=1, verbose=False)
+    found = np.array(loaded.embed(text, normalize=True))
+    loaded.close()
+    return found
+
+
+def newer_quantize(source: Path, output: Path, file_type: int) -> None:
+    llama_cpp = bindings()
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype, settings.nthread = file_type, 1
+    assert llama_cpp.llama_model_quantize(bytes(source), bytes(output), settings) == 0
