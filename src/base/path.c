@@ -38,6 +38,41 @@ char *path_absolute(const char *path)
     return real ? g_canonicalize_filename(name, real) : g_canonicalize_filename(trimmed, NULL);
 }
 
+bool path_is_same(const char *one, const char *other)
+{
+    struct stat first, second;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+char *path_skip_detours(const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    g_autoptr(GString) direct = g_string_new(g_path_is_absolute(path) ? "/" : "");
+    unsigned missing = 0; /* of the names at its end, each of which has a slash after it */
+    bool skipped = false;
+    for (GStrv name = names; *name; name++) {
+        if (!**name || g_str_equal(*name, "."))
+            continue;
+        if (missing > 0 && g_str_equal(*name, "..")) {
+            const char *slash = g_strrstr_len(direct->str, (gssize)direct->len - 1, "/");
+            g_string_truncate(direct, slash ? (size_t)(slash + 1 - direct->str) : 0);
+            missing--;
+            skipped = true;
+            continue;
+        }
+        struct stat file;
+        g_string_append(direct, *name);
+        missing += lstat(direct->str, &file) != 0 && errno == ENOENT;
+        g_string_append_c(direct, '/');
+    }
+    if (!skipped)
+        return g_strdup(path);
+    if (direct->len > 1 && !g_str_has_suffix(path, "/"))
+        g_string_truncate(direct, direct->len - 1);
+    return g_strdup(direct->len > 0 ? direct->str : ".");
+}
+
 char *path_seen_from(const char *file, const char *path)
 {
     g_autofree char *target = path_absolute(path);

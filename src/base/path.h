@@ -20,6 +20,13 @@ char *path_seen_from(const char *file, const char *path);
 /* Absolute, with the folder's links resolved. The last part stays, since it may name the model. */
 char *path_absolute(const char *path);
 
+/* Whether both lead to one file or folder. */
+bool path_is_same(const char *one, const char *other);
+
+/* Where the path will lead once its missing folders are made: without each such folder that a ".."
+ * leaves again. Unlike the path itself, the result shows what is there now. */
+char *path_skip_detours(const char *path);
+
 /* Replaces a cache or a file of saved state whole, making its folder if need be. */
 bool path_store(const char *path, const void *contents, size_t size, GError **error);
 

@@ -21,3 +21,4 @@ unit_tests += tests/unit/test_gguf tests/unit/test_imatrix tests/unit/test_safet
 tests_unit_test_gguf_SOURCES = tests/unit/test_gguf.c $(scratch_sources)
 tests_unit_test_imatrix_SOURCES = tests/unit/test_imatrix.c $(scratch_sources)
 tests_unit_test_safetensors_SOURCES = tests/unit/test_safetensors.c $(scratch_sources)
+libengine_a_SOURCES += src/format/local_paths.c src/format/local_paths.h

@@ -1,17 +1,18 @@
 #include "job/companions.h"
 
 #include "format/json_scan.h"
+#include "format/local_paths.h"
 #include "format/reader_limits.h"
 #include "format/safetensors_write.h"
+#include "job/folder.h"
+#include "job/model_files.h"
 #include "job/output.h"
-#include "model/companion.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* What would describe other weights than ours. */
-#define UNWANTED                                                                                   \
-    "^\\.|^(config|(hf_)?quant\\w*_config|trainer_state|adapter_config)\\.json$|\\.index\\.json$"
+#define CONFIG "config.json"
+#define INDEX "model.safetensors.index.json"
 
 static bool store(const char *folder, const char *name, const void *bytes, size_t size,
                   GError **error)
@@ -23,72 +24,63 @@ static bool store(const char *folder, const char *name, const void *bytes, size_
            output_store(path, bytes, size, false, error);
 }
 
-static bool store_bytes(const char *folder, const char *name, GBytes *bytes, GError **error)
-{
-    return store(folder, name, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
-}
-
 static bool store_json(const char *folder, const char *name, const json_t *value, GError **error)
 {
     g_autofree char *text = json_file_text(value);
     return store(folder, name, text, strlen(text), error);
 }
 
-static bool copy_file(const Model *model, const char *name, const char *folder, GError **error)
+/* The source's own files but for its config and weights, with an adapter's where it has them. */
+static GPtrArray *list_copied(const Model *model)
 {
+    GPtrArray *names = model->folder ? model_files_companions(model->folder)
+                                     : g_ptr_array_new_with_free_func(g_free);
+    if (model->folder)
+        g_ptr_array_extend_and_steal(names, model_files_licences(model->folder));
+    g_autoptr(GList) builtin =
+        model->builtin_files ? g_hash_table_get_keys(model->builtin_files) : NULL;
+    for (const GList *name = builtin; name; name = name->next)
+        g_ptr_array_add(names, g_strdup(name->data));
+    for (guint i = names->len; i-- > 0;)
+        if (model_file_is_replaced(model, names->pdata[i]))
+            g_ptr_array_remove_index(names, i);
+    g_autoptr(GPtrArray) adapters = model_adapter_file_names(model);
+    for (guint i = 0; i < adapters->len; i++)
+        g_ptr_array_add(names, g_strdup(adapters->pdata[i]));
+    return names;
+}
+
+static GBytes *read_copied(const Model *model, const char *name, GError **error)
+{
+    if (!model->folder || model_file_is_replaced(model, name)) {
+        GBytes *contents = NULL;
+        model_read_file(model, name, &contents, error);
+        return contents;
+    }
     g_autofree char *path = g_build_filename(model->folder, name, NULL);
     struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (exists && S_ISDIR(status.st_mode))
-        return true;
-    if (exists && status.st_size > LIMIT_COMPANION_BYTES)
-        return status_fail(error,
-                           "%s: is %s, past the limit of %s for a file that is copied with the "
-                           "model; move it out of the model's folder",
-                           path, text_bytes((uint64_t)status.st_size).text,
-                           text_bytes(LIMIT_COMPANION_BYTES).text);
-    g_autoptr(GBytes) bytes = input_read_all(path, LIMIT_COMPANION_BYTES, error);
-    return bytes && store_bytes(folder, name, bytes, error);
-}
-
-static bool copy_subfolder(const Model *model, const char *name, const char *folder, GError **error)
-{
-    g_autofree char *path = g_build_filename(model->folder, name, NULL);
-    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
-    for (const char *file; entries && (file = g_dir_read_name(entries));) {
-        g_autofree char *inside = g_build_filename(name, file, NULL);
-        if (!copy_file(model, inside, folder, error))
-            return false;
+    if (stat(path, &status) == 0 && status.st_size > LIMIT_COMPANION_BYTES) {
+        status_fail(error,
+                    "%s: is %s, past the limit of %s for a file that is copied with the model; "
+                    "move it out of the model's folder, and copy it to the output afterwards",
+                    path, text_bytes((uint64_t)status.st_size).text,
+                    text_bytes(LIMIT_COMPANION_BYTES).text);
+        return NULL;
     }
-    return true;
+    return input_read_all(path, LIMIT_COMPANION_BYTES, error);
 }
 
-static bool is_wanted(const char *name)
+/* Settings lose their local paths. A vocabulary has none, though a token may look like one. */
+static bool copy_file(const Model *model, const char *name, const char *folder, GError **error)
 {
-    return g_regex_match_simple(COMPANION_FILES, name, G_REGEX_RAW, 0) &&
-           !g_regex_match_simple(UNWANTED, name, G_REGEX_RAW, 0);
-}
-
-static bool copy_from_folder(const Model *model, const char *folder, GError **error)
-{
-    g_autoptr(GDir) entries = g_dir_open(model->folder, 0, error);
-    for (const char *name; entries && (name = g_dir_read_name(entries));) {
-        if (is_wanted(name) ? !copy_file(model, name, folder, error)
-                            : g_regex_match_simple(COMPANION_FOLDERS, name, G_REGEX_RAW, 0) &&
-                                  !copy_subfolder(model, name, folder, error))
-            return false;
-    }
-    return entries != NULL;
-}
-
-static bool copy_builtin(const Model *model, const char *folder, GError **error)
-{
-    GHashTableIter files;
-    g_hash_table_iter_init(&files, model->builtin_files);
-    for (void *name, *bytes; g_hash_table_iter_next(&files, &name, &bytes);)
-        if (is_wanted(name) && !store_bytes(folder, name, bytes, error))
-            return false;
-    return true;
+    g_autoptr(GBytes) contents = read_copied(model, name, error);
+    if (!contents)
+        return false;
+    bool holds_settings = g_regex_match_simple("config[^/]*\\.json$", name, G_REGEX_RAW, 0);
+    g_autoptr(json_t) settings = holds_settings ? json_scan_file(name, contents, NULL) : NULL;
+    if (local_paths_strip_json(settings))
+        return store_json(folder, name, settings, error);
+    return store(folder, name, g_bytes_get_data(contents, NULL), g_bytes_get_size(contents), error);
 }
 
 /* transformers has renamed the key, and nests it in the parts of a composite model. */
@@ -106,6 +98,7 @@ static bool write_config(const Layout *layout, const char *folder, GError **erro
     g_autoptr(json_t) config = json_deep_copy(layout->catalog->export->config);
     if (!config)
         return true;
+    local_paths_strip_json(config);
     const Type *dtype =
         layout->quantized > 0 ? layout->target.request.float_type : layout->float_type;
     if (dtype && (layout->float_type || dtype != layout->catalog->float_type)) {
@@ -119,7 +112,7 @@ static bool write_config(const Layout *layout, const char *folder, GError **erro
         g_autoptr(GArray) modules = layout_modules(layout);
         layout->target.format->describe(config, &g_array_index(modules, Module, 0), modules->len);
     }
-    return store_json(folder, "config.json", config, error);
+    return store_json(folder, CONFIG, config, error);
 }
 
 static void list_shard(GString *index, const Placing *placing, guint number, const char *path)
@@ -149,16 +142,38 @@ static bool write_index(const Placing *placing, const GPtrArray *files, const ch
     for (guint i = 0; i < files->len; i++)
         list_shard(index, placing, i, files->pdata[i]);
     g_string_append(index, "\n  }\n}\n");
-    return store(folder, "model.safetensors.index.json", index->str, index->len, error);
+    return store(folder, INDEX, index->str, index->len, error);
 }
 
-bool companions_write(const Placing *placing, const GPtrArray *files, const char *folder,
-                      GError **error)
+/* Without an index, vLLM reads every safetensors file in the folder, the user's too. */
+static bool needs_index(const Site *site)
 {
-    const Layout *layout = placing->layout;
-    const Model *model = layout->catalog->model;
-    return write_config(layout, folder, error) &&
-           (layout->shards->len == 1 || write_index(placing, files, folder, error)) &&
-           (!model->folder || copy_from_folder(model, folder, error)) &&
-           (!model->builtin_files || copy_builtin(model, folder, error));
+    g_autofree char *stranger = folder_find_other_safetensors(site->path, "");
+    return site->files->len > 1 || stranger;
+}
+
+GPtrArray *companions_folder_names(const Site *site)
+{
+    const Catalog *catalog = site->layout->catalog;
+    GPtrArray *names = list_copied(catalog->model);
+    if (catalog->export->config)
+        g_ptr_array_add(names, g_strdup(CONFIG));
+    if (needs_index(site))
+        g_ptr_array_add(names, g_strdup(INDEX));
+    for (guint i = 0; i < site->files->len; i++)
+        g_ptr_array_add(names, g_path_get_basename(site->files->pdata[i]));
+    return names;
+}
+
+bool companions_write(const Placing *placing, const Site *site, const char *folder, GError **error)
+{
+    const Model *model = placing->layout->catalog->model;
+    if (!write_config(placing->layout, folder, error) ||
+        (needs_index(site) && !write_index(placing, site->files, folder, error)))
+        return false;
+    g_autoptr(GPtrArray) names = list_copied(model);
+    for (guint i = 0; i < names->len; i++)
+        if (!copy_file(model, names->pdata[i], folder, error))
+            return false;
+    return true;
 }

@@ -3,7 +3,10 @@
 #pragma once
 
 #include "job/placing.h"
+#include "job/site.h"
 
-/* `files` has each shard's path. */
-bool companions_write(const Placing *placing, const GPtrArray *files, const char *folder,
-                      GError **error);
+/* The names of all the files of the site's folder, its weights too, in a new array. */
+GPtrArray *companions_folder_names(const Site *site);
+
+/* Writes all but the weights into `folder`. */
+bool companions_write(const Placing *placing, const Site *site, const char *folder, GError **error);

@@ -4,6 +4,7 @@
 #include "format/header.h"
 #include "job/companions.h"
 #include "job/folder.h"
+#include "job/neighbours.h"
 #include "job/output.h"
 #include "job/paths.h"
 #include "job/reuse.h"
@@ -201,8 +202,11 @@ bool delivery_add_companions(Delivery *delivery, GError **error)
     path_remove_tree(ready);
     if (mkdir(ready, 0777) != 0)
         return status_errno(error, "%s: cannot create", ready);
-    return site->first > 0 || (companions_write(delivery->placing, site->files, ready, error) &&
-                               folder_check_strays(site->path, ready, error));
+    if (site->first > 0)
+        return true;
+    g_autoptr(GPtrArray) names = companions_folder_names(site);
+    return folder_check_strays(site->path, names, delivery->job->replace, error) &&
+           companions_write(delivery->placing, site, ready, error);
 }
 
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,
@@ -280,20 +284,26 @@ static bool move_shard(const Delivery *delivery, guint shard, GError **error)
     return rename(staged, ready) == 0 || status_errno(error, "%s: cannot create", path);
 }
 
-/* Readers start from the first shard, so it comes last. */
 bool delivery_commit(Delivery *delivery, GError **error)
 {
+    const Job *job = delivery->job;
     const Site *site = delivery->site;
-    if (!delivery->sealed && !seal(delivery, error))
+    /* Again, since a link may lead elsewhere by now, and a download may have brought more files. */
+    if (!paths_check_inputs(site, job->manifest, error) ||
+        (!delivery->sealed && !seal(delivery, error)))
         return false;
+    /* Readers start from the first shard, so it comes last. */
     for (guint i = site->end; i-- > site->first;)
         if (!move_shard(delivery, i, error))
             return false;
+    if (!site->is_folder) {
+        g_autofree char *parent = g_path_get_dirname(site->stage);
+        return path_sync_folder(parent, error) && neighbours_remove_other_splits(site, job, error);
+    }
     g_autofree char *ready = stage_file(delivery->stage, READY);
-    g_autofree char *parent = g_path_get_dirname(site->stage);
-    return site->is_folder
-               ? folder_publish(site->path, ready, site->files, delivery->job->replace, error)
-               : path_sync_folder(parent, error);
+    g_autoptr(GPtrArray) names = companions_folder_names(site);
+    g_autoptr(GPtrArray) earlier = folder_list_earlier(site->path, names, site->first > 0);
+    return folder_publish(site->path, ready, earlier, job->replace, error);
 }
 
 bool delivery_is_worth_keeping(const Delivery *delivery, const GError *failure)

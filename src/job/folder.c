@@ -1,22 +1,19 @@
 #include "job/folder.h"
 
 #include "base/path.h"
+#include "job/model_files.h"
 #include "job/output.h"
 
-#include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
-
-bool folder_replaces(const char *name)
-{
-    return g_regex_match_simple("^model(-\\d+-of-\\d+)?\\.safetensors(\\.index\\.json)?$", name,
-                                G_REGEX_RAW, 0);
-}
 
 bool folder_check_name(const char *path, GError **error)
 {
-    return g_file_test(path, G_FILE_TEST_IS_DIR) ||
-           !g_file_test(path, G_FILE_TEST_EXISTS | G_FILE_TEST_IS_SYMLINK) ||
+    /* With a slash after it, a file would seem to be missing. */
+    g_autofree char *entry = path_absolute(path);
+    return g_file_test(entry, G_FILE_TEST_IS_DIR) ||
+           !g_file_test(entry, G_FILE_TEST_EXISTS | G_FILE_TEST_IS_SYMLINK) ||
            status_fail(error, "%s: is a file, and this plan writes a folder; name another", path);
 }
 
@@ -38,45 +35,64 @@ bool folder_check_empty(const char *path, const char *ours, GError **error)
     return (entries && !name) || refuse_taken(path, error);
 }
 
-/* Left beside the new ones, readers would prefer these or mix them in. */
-static GPtrArray *list_other_weights(const char *path, const GPtrArray *shards)
+static bool has_name(const GPtrArray *names, const char *name)
 {
-    g_autoptr(GHashTable) ours = g_hash_table_new(g_str_hash, g_str_equal);
-    for (guint i = 0; i < shards->len; i++)
-        g_hash_table_add(ours, shards->pdata[i]);
-    GPtrArray *others = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
-    for (const char *name; entries && (name = g_dir_read_name(entries));) {
-        g_autofree char *file = g_build_filename(path, name, NULL);
-        bool is_our_index = shards->len > 1 && g_str_equal(name, "model.safetensors.index.json");
-        if (folder_replaces(name) && !is_our_index && !g_hash_table_contains(ours, file))
-            g_ptr_array_add(others, g_steal_pointer(&file));
-    }
-    return others;
+    return g_ptr_array_find_with_equal_func((GPtrArray *)names, name, g_str_equal, NULL);
 }
 
-bool folder_check_no_other_weights(const char *path, const GPtrArray *shards, GError **error)
+/* What a link to a folder leads to is not the output's to remove. */
+static bool lies_behind_link(const char *path, const char *name)
 {
-    g_autoptr(GPtrArray) others = list_other_weights(path, shards);
+    for (const char *slash = strchr(name, '/'); slash; slash = strchr(slash + 1, '/')) {
+        g_autofree char *subfolder = g_strdup_printf("%s/%.*s", path, (int)(slash - name), name);
+        if (g_file_test(subfolder, G_FILE_TEST_IS_SYMLINK))
+            return true;
+    }
+    return false;
+}
+
+GPtrArray *folder_list_earlier(const char *path, const GPtrArray *names, bool weights_only)
+{
+    g_autoptr(GPtrArray) found = model_files_weights(path);
+    if (!weights_only) {
+        g_ptr_array_extend_and_steal(found, model_files_companions(path));
+        g_ptr_array_extend_and_steal(found, model_files_settings(path));
+    }
+    /* A file that names others comes before them here, and so goes after them: a removal that is
+     * cut short can still find the rest. */
+    GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = found->len; i-- > 0;)
+        if (!has_name(names, found->pdata[i]) && !lies_behind_link(path, found->pdata[i]))
+            g_ptr_array_add(paths, g_build_filename(path, found->pdata[i], NULL));
+    return paths;
+}
+
+bool folder_check_no_other_weights(const char *path, const GPtrArray *names, GError **error)
+{
+    g_autoptr(GPtrArray) others = folder_list_earlier(path, names, true);
     return others->len == 0 || refuse_taken(path, error);
 }
 
-bool folder_check_strays(const char *path, const char *ready, GError **error)
+bool folder_check_strays(const char *path, const GPtrArray *names, bool replace, GError **error)
 {
-    static const char *const read_unasked[] = {
-        "config.json",       "adapter_config.json",   "generation_config.json",
-        "tokenizer.json",    "tokenizer_config.json", "tokenizer.model",
-        "added_tokens.json", "chat_template.jinja",   "special_tokens_map.json"};
-    for (size_t i = 0; i < G_N_ELEMENTS(read_unasked); i++) {
-        g_autofree char *theirs = g_build_filename(path, read_unasked[i], NULL);
-        g_autofree char *ours = g_build_filename(ready, read_unasked[i], NULL);
-        if (!g_file_test(ours, G_FILE_TEST_EXISTS) && g_file_test(theirs, G_FILE_TEST_EXISTS))
-            return status_fail(error,
-                               "%s: belongs to another model, and readers would take it for this "
-                               "one's; move it, or name another folder",
-                               theirs);
-    }
-    return true;
+    g_autoptr(GPtrArray) weights = model_files_weights(path);
+    g_autoptr(GPtrArray) strays = folder_list_earlier(path, names, false);
+    return (replace && weights->len > 0) || strays->len == 0 ||
+           status_fail(error,
+                       "%s: belongs to another model, and readers would take it for this one's; "
+                       "move it, or name another folder",
+                       (char *)strays->pdata[0]);
+}
+
+char *folder_find_other_safetensors(const char *path, const char *prefix)
+{
+    g_autoptr(GPtrArray) weights = model_files_weights(path);
+    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
+    for (const char *name; entries && (name = g_dir_read_name(entries));)
+        if (g_str_has_prefix(name, prefix) && g_str_has_suffix(name, ".safetensors") &&
+            !has_name(weights, name))
+            return g_build_filename(path, name, NULL);
+    return NULL;
 }
 
 static bool move(const char *from, const char *to, GError **error)
@@ -84,7 +100,7 @@ static bool move(const char *from, const char *to, GError **error)
     return rename(from, to) == 0 || status_errno(error, "%s: cannot create", to);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): a model's folder is two levels deep. */
+/* NOLINTNEXTLINE(misc-no-recursion): a model's folder is a few levels deep. */
 static bool merge(const char *from, const char *to, bool replace, GError **error)
 {
     if (!g_file_test(from, G_FILE_TEST_IS_DIR))
@@ -95,22 +111,29 @@ static bool merge(const char *from, const char *to, bool replace, GError **error
     for (guint i = 0; i < entries->len; i++) {
         g_autofree char *name = g_path_get_basename(entries->pdata[i]);
         g_autofree char *inside = g_build_filename(to, name, NULL);
+        /* A link to a folder is replaced like a file, so that nothing is written through it. */
+        if (replace && g_file_test(entries->pdata[i], G_FILE_TEST_IS_DIR) &&
+            g_file_test(inside, G_FILE_TEST_IS_SYMLINK))
+            unlink(inside);
         if (!merge(entries->pdata[i], inside, replace, error))
             return false;
     }
     return path_sync_folder(to, error);
 }
 
-bool folder_publish(const char *path, const char *ready, const GPtrArray *shards, bool replace,
+bool folder_publish(const char *path, const char *ready, const GPtrArray *earlier, bool replace,
                     GError **error)
 {
     if (g_file_test(ready, G_FILE_TEST_IS_DIR) && !merge(ready, path, replace, error))
         return false;
-    g_autoptr(GPtrArray) others = list_other_weights(path, shards);
-    for (guint i = 0; replace && i < others->len; i++)
-        if (unlink(others->pdata[i]) != 0 && errno != ENOENT)
-            return status_errno(error, "%s: cannot remove these earlier weights",
-                                (char *)others->pdata[i]);
+    for (guint i = 0; replace && i < earlier->len; i++) {
+        if (!output_remove_earlier(earlier->pdata[i], error))
+            return false;
+        /* A module's folder goes with its last file. */
+        g_autofree char *subfolder = g_path_get_dirname(earlier->pdata[i]);
+        if (!path_is_same(subfolder, path))
+            rmdir(subfolder);
+    }
     g_autofree char *parent = g_build_filename(path, "..", NULL);
     return path_sync_folder(parent, error);
 }

@@ -74,7 +74,7 @@ static bool open_output(Product *product, GError **error)
     if (!treatment_check(job->layout, error) || (job->part && !check_part(job, error)) ||
         !(product->delivery = delivery_open(job, error)) || !open_reuse(product, error))
         return false;
-    neighbours_warn(product->delivery->site, product->delivery->placing, job->warnings);
+    neighbours_warn(product->delivery->site, product->delivery->placing, job);
     take_stock(product);
     return true;
 }

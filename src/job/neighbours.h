@@ -1,6 +1,7 @@
 /* The files of other runs that lie beside an output, and could be taken for part of it. */
 #pragma once
 
+#include "job/job.h"
 #include "job/placing.h"
 #include "job/site.h"
 
@@ -8,6 +9,10 @@
  * if there is none. */
 char *neighbours_first_shard(const char *path);
 
-/* Warns of a GGUF of the same name that is cut differently, and so is not replaced; and, where the
- * site is a part, of other parts that are not this plan's. */
-void neighbours_warn(const Site *site, const Placing *placing, GPtrArray *warnings);
+/* Removes the files of a GGUF of the site's name that has another number of shards, unless it is
+ * an input. */
+bool neighbours_remove_other_splits(const Site *site, const Job *job, GError **error);
+
+/* Warns of such a GGUF where the job leaves it; and, where the site is a part, of other parts that
+ * are not this plan's. */
+void neighbours_warn(const Site *site, const Placing *placing, const Job *job);

@@ -80,6 +80,12 @@ bool output_publish(const char *complete, const char *path, bool replace, GError
     return rename(complete, target) == 0 || status_errno(error, "%s: cannot create", path);
 }
 
+bool output_remove_earlier(const char *path, GError **error)
+{
+    return unlink(path) == 0 || errno == ENOENT ||
+           status_errno(error, "%s: cannot remove this file of the earlier model", path);
+}
+
 bool output_store(const char *path, const void *bytes, size_t size, bool replace, GError **error)
 {
     if (!output_check(path, size, replace, NULL, error))

@@ -21,5 +21,8 @@ char *output_target(const char *path);
 /* Gives a complete file the path's name, and the permissions of what it replaces. */
 bool output_publish(const char *complete, const char *path, bool replace, GError **error);
 
+/* Removes a file of the model that an output has replaced, if it is still there. */
+bool output_remove_earlier(const char *path, GError **error);
+
 /* Writes a small file under a temporary name, and publishes it. */
 bool output_store(const char *path, const void *bytes, size_t size, bool replace, GError **error);

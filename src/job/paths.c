@@ -1,78 +1,90 @@
 /* Which paths a job may write. */
 #include "job/paths.h"
 
+#include "base/path.h"
+#include "job/companions.h"
 #include "job/folder.h"
+#include "job/inputs.h"
 #include "job/job.h"
-#include "model/companion.h"
+#include "job/model_files.h"
 #include "plan/aim.h"
 #include "plan/manifest.h"
-
-static bool is_same_file(const char *known, const char *path)
-{
-    g_autoptr(Input) file = known ? input_open(known, NULL) : NULL;
-    return file && input_is_at(file, path);
-}
-
-static bool is_read_by(const Model *model, const char *path)
-{
-    for (guint i = 0; i < model->inputs->len; i++)
-        if (input_is_at(model->inputs->pdata[i], path))
-            return true;
-    return false;
-}
-
-/* config.json, the tokenizer's files and the like. */
-static bool is_companion(const Model *model, const char *path)
-{
-    if (!model->folder)
-        return false;
-    g_autofree char *name = g_path_get_basename(path);
-    g_autofree char *inside = g_build_filename(model->folder, name, NULL);
-    return g_regex_match_simple(COMPANION_FILES, name, G_REGEX_RAW, 0) &&
-           is_same_file(inside, path);
-}
-
-static bool is_named_as_input(const Plan *plan, const char *path)
-{
-    for (OptionId option = 0; option < OPTION_COUNT; option++) {
-        const char *text =
-            option == OPTION_OUTPUT || option == OPTION_REUSE ? NULL : plan_text(plan, option);
-        if (text && option_is_path(option, text) && is_same_file(text, path))
-            return true;
-    }
-    return false;
-}
 
 bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifest, const char *path,
                        GError **error)
 {
-    bool is_input = is_companion(model, path) || is_same_file(manifest, path) ||
-                    is_read_by(model, path) || is_named_as_input(plan, path);
-    return !is_input ||
-           status_fail(error,
-                       "%s: is one of the inputs, which are never replaced; name another file",
-                       path);
-}
-
-static bool is_same_folder(const char *one, const char *other)
-{
-    struct stat first, second;
-    return one && stat(one, &first) == 0 && stat(other, &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    g_autoptr(GPtrArray) inputs = inputs_list(model, plan, manifest);
+    const char *reused = plan_text(plan, OPTION_REUSE);
+    if (reused) {
+        g_ptr_array_add(inputs, g_strdup(reused));
+        g_ptr_array_extend_and_steal(inputs, path_list(reused));
+    }
+    g_autofree char *direct = path_skip_detours(path);
+    return !inputs_have_file(inputs, direct) || inputs_refuse(path, error);
 }
 
 /* By identity rather than by name, since the source may be links that lead into the folder. */
-static bool spares_source_folder(const Model *model, const char *path, GError **error)
+static bool holds_source(const Site *site, const GPtrArray *inputs)
 {
-    bool is_source = is_same_folder(model->folder, path);
-    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
-    for (const char *name; !is_source && entries && (name = g_dir_read_name(entries));) {
-        g_autofree char *file = g_build_filename(path, name, NULL);
-        is_source = folder_replaces(name) && is_read_by(model, file);
+    const Model *model = site->layout->catalog->model;
+    if (model->folder && path_is_same(model->folder, site->path))
+        return true;
+    g_autoptr(GPtrArray) weights = model_files_weights(site->path);
+    for (guint i = 0; i < weights->len; i++) {
+        g_autofree char *file = g_build_filename(site->path, weights->pdata[i], NULL);
+        if (inputs_have_file(inputs, file))
+            return true;
     }
-    return !is_source ||
-           status_fail(error, "%s: holds the source, which is never replaced; name another folder",
-                       path);
+    return false;
+}
+
+static bool check_folder(const Site *site, const GPtrArray *inputs, GError **error)
+{
+    if (!g_file_test(site->path, G_FILE_TEST_IS_DIR))
+        return true;
+    if (holds_source(site, inputs))
+        return status_fail(
+            error,
+            "%s: holds the source or an adapter, which is never replaced; name another folder",
+            site->path);
+    g_autoptr(GPtrArray) names = companions_folder_names(site);
+    g_autoptr(GPtrArray) touched = folder_list_earlier(site->path, names, false);
+    for (guint i = 0; i < names->len; i++)
+        g_ptr_array_add(touched, g_build_filename(site->path, names->pdata[i], NULL));
+    for (guint i = 0; i < touched->len; i++)
+        if (inputs_need_entry(inputs, touched->pdata[i]))
+            return inputs_refuse(touched->pdata[i], error);
+
+    g_autofree char *other = format_is(site->layout->target.format, FORMAT_MLX)
+                                 ? folder_find_other_safetensors(site->path, "model")
+                                 : NULL;
+    return !other ||
+           status_fail(error,
+                       "%s: mlx-lm would load it as part of the model; move it, or name another "
+                       "folder",
+                       other);
+}
+
+bool paths_check_inputs(const Site *site, const char *manifest, GError **error)
+{
+    const Layout *layout = site->layout;
+    g_autoptr(GPtrArray) inputs = inputs_list(layout->catalog->model, layout->plan, manifest);
+    if (inputs_have_file(inputs, site->path))
+        return inputs_refuse(site->path, error);
+    if (site->is_folder && !check_folder(site, inputs, error))
+        return false;
+    for (guint i = site->first; !site->is_folder && i < site->end; i++)
+        if (inputs_have_file(inputs, site->files->pdata[i]))
+            return inputs_refuse(site->files->pdata[i], error);
+
+    const char *reused = plan_text(layout->plan, OPTION_REUSE);
+    if (reused)
+        g_ptr_array_add(inputs, g_strdup(reused));
+    const char *staged = inputs_find_within(inputs, site->stage);
+    return !staged || status_fail(error,
+                                  "%s: is one of the inputs, and lies in %s, which a run empties; "
+                                  "move it, or name another output",
+                                  staged, site->stage);
 }
 
 bool job_writes_folder(const Layout *layout, const char *path)
@@ -111,16 +123,8 @@ static bool check_name(const Layout *layout, const char *path, GError **error)
 
 bool paths_check_site(const Site *site, const char *manifest, uint64_t *free_bytes, GError **error)
 {
-    const Layout *layout = site->layout;
-    const Model *model = layout->catalog->model;
-    if (!job_spares_inputs(model, layout->plan, manifest, site->path, error) ||
-        !check_name(layout, site->path, error) ||
-        (site->is_folder && !spares_source_folder(model, site->path, error)))
-        return false;
-    for (guint i = site->first; !site->is_folder && i < site->end; i++)
-        if (!job_spares_inputs(model, layout->plan, manifest, site->files->pdata[i], error))
-            return false;
-    return site_check_room(site, free_bytes, error);
+    return paths_check_inputs(site, manifest, error) &&
+           check_name(site->layout, site->path, error) && site_check_room(site, free_bytes, error);
 }
 
 bool job_check_output(const Layout *layout, const char *manifest, const char *path,

@@ -1,9 +1,12 @@
 #include "job/site.h"
 
+#include "base/path.h"
+#include "job/companions.h"
 #include "job/folder.h"
 #include "job/job.h"
 #include "job/output.h"
 #include "job/stage.h"
+#include "model/shard_name.h"
 #include "plan/aim.h"
 
 #include <limits.h>
@@ -17,10 +20,24 @@ static ShortText shard_numbers(guint number, guint count)
     return text_short("-%05u-of-%05u", number, count);
 }
 
+/* A new string. */
+static char *without_shard_numbers(const char *path)
+{
+    ShardName shard = shard_name_parse(path);
+    if (shard.count == 0)
+        return g_strdup(path);
+    const char *after = shard.rest + strlen("-of-");
+    after += strspn(after, G_CSET_DIGITS);
+    if (*after && g_ascii_strcasecmp(after, ".gguf") != 0)
+        return g_strdup(path);
+    return g_strdup_printf("%.*s.gguf", (int)shard.stem_length, path);
+}
+
 char *site_gguf_shard(const char *path, guint number, guint count)
 {
-    size_t stem = strlen(path) - (aim_is_named(path, ".gguf") ? strlen(".gguf") : 0);
-    return g_strdup_printf("%.*s%s.gguf", (int)stem, path, shard_numbers(number, count).text);
+    g_autofree char *whole = without_shard_numbers(path);
+    size_t stem = strlen(whole) - (aim_is_named(whole, ".gguf") ? strlen(".gguf") : 0);
+    return g_strdup_printf("%.*s%s.gguf", (int)stem, whole, shard_numbers(number, count).text);
 }
 
 static char *shard_path(const Site *site, guint shard)
@@ -51,8 +68,10 @@ static char *stage_beside(const char *path, bool follows_link)
  * is from a run that made the folder, or that began before someone did. */
 static char *stage_of_whole(const Site *site)
 {
-    char *beside =
-        stage_beside(site->path, site->is_folder || !layout_numbers_shards(site->layout));
+    bool is_split_file = !site->is_folder && layout_numbers_shards(site->layout);
+    g_autofree char *whole =
+        is_split_file ? without_shard_numbers(site->path) : g_strdup(site->path);
+    char *beside = stage_beside(whole, !is_split_file);
     if (!site->is_folder || !g_file_test(site->path, G_FILE_TEST_IS_DIR) ||
         g_file_test(beside, G_FILE_TEST_IS_DIR))
         return beside;
@@ -79,8 +98,9 @@ Site *site_new(const Layout *layout, const char *path, unsigned part)
     guint count = layout->shards->len;
     g_assert(part <= count);
     Site *site = g_new(Site, 1);
+    g_autofree char *direct = path_skip_detours(path);
     *site = (Site){layout,
-                   without_final_dots(path),
+                   without_final_dots(direct),
                    job_writes_folder(layout, path),
                    part,
                    .first = part ? part - 1 : 0,
@@ -90,6 +110,7 @@ Site *site_new(const Layout *layout, const char *path, unsigned part)
         g_ptr_array_add(site->files, shard_path(site, i));
     for (guint i = site->first; i < site->end; i++)
         site->bytes += g_array_index(layout->shards, Shard, i).bytes;
+    site->detour = g_str_equal(direct, path) ? NULL : g_path_get_dirname(path);
     site->stage = part ? stage_of_part(site, site->first) : stage_of_whole(site);
     return site;
 }
@@ -98,6 +119,7 @@ void site_free(Site *site)
 {
     if (!site)
         return;
+    g_free(site->detour);
     g_free(site->path);
     g_ptr_array_unref(site->files);
     g_free(site->stage);
@@ -143,7 +165,8 @@ bool site_check_room(const Site *site, uint64_t *free_bytes, GError **error)
             ? !folder_check_name(site->path, error)
             : !output_check_name(site->path, true, error) || !check_files(site, true, error))
         return false;
-    g_autofree char *ground = ground_of(site);
+    g_autofree char *ground =
+        site->detour && !makes_parents(site) ? g_strdup(site->detour) : ground_of(site);
     return output_check_room(site->path, ground, site_bytes_wanted(site), free_bytes, error);
 }
 
@@ -151,8 +174,10 @@ bool site_check_vacant(const Site *site, GError **error)
 {
     if (site->is_folder && !site->part)
         return folder_check_empty(site->path, STAGE_IN_FOLDER, error);
-    return check_files(site, false, error) &&
-           (!site->is_folder || folder_check_no_other_weights(site->path, site->files, error));
+    if (!check_files(site, false, error))
+        return false;
+    g_autoptr(GPtrArray) names = site->is_folder ? companions_folder_names(site) : NULL;
+    return !names || folder_check_no_other_weights(site->path, names, error);
 }
 
 bool site_check_rivals(const Site *site, GError **error)
@@ -169,9 +194,16 @@ bool site_check_rivals(const Site *site, GError **error)
     return true;
 }
 
+static bool make_folder(const Site *site, const char *folder, GError **error)
+{
+    return g_mkdir_with_parents(folder, 0777) == 0 ||
+           status_errno(error, "%s: cannot create the folder %s", site->path, folder);
+}
+
 bool site_prepare(const Site *site, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(site->stage);
-    return g_mkdir_with_parents(folder, 0777) == 0 ||
-           status_errno(error, "%s: cannot create the folder %s", site->path, folder);
+    /* The detour is made too, so that the name that was given leads to the output. */
+    return make_folder(site, folder, error) &&
+           (!site->detour || make_folder(site, site->detour, error));
 }

@@ -5,20 +5,23 @@
 
 typedef struct {
     const Layout *layout;
-    char *path; /* as it was named, but for a final "." */
+    char *path; /* as it was named, but for a final "." or a detour */
     bool is_folder;
     unsigned part;    /* the one shard that is written, counted from 1; 0 for all */
     guint first, end; /* those shards, counted from 0 */
     uint64_t bytes;   /* of those */
     GPtrArray *files; /* every shard's path */
-    char *stage;      /* the folder for the unfinished work */
+    char *
+        detour; /* the folder as it was named, if that is through a missing one and "..", or NULL */
+    char *stage; /* the folder for the unfinished work */
 } Site;
 
 Site *site_new(const Layout *layout, const char *path, unsigned part);
 void site_free(Site *site);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Site, site_free)
 
-/* A new path for one shard, counted from 1, of the GGUF that is named `path` when whole. */
+/* A new path for one shard, counted from 1, of the GGUF that is named `path` when whole.
+ * A shard's name stands for the whole too. */
 char *site_gguf_shard(const char *path, guint number, guint count);
 
 /* The room that it needs beyond what its stage has taken. */

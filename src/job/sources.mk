@@ -26,3 +26,5 @@ libengine_a_SOURCES += \
 	src/job/trial.c src/job/trial.h
 
 unit_tests += tests/unit/test_journal
+libengine_a_SOURCES += src/job/inputs.c src/job/inputs.h src/job/model_files.c src/job/model_files.h
+embedded_data += data/model_files.json

@@ -1,5 +1,6 @@
 /* The part of a layout that is GGUF's alone: its metadata, its files and importance matrices. */
 #include "format/gguf_write.h"
+#include "format/local_paths.h"
 #include "model/export/tensor_table.h"
 #include "plan/layout_steps.h"
 
@@ -80,8 +81,10 @@ static void describe_imatrix(GgufMetadata *metadata, const Imatrix *imatrix)
     /* Without its folder, so that the same plan gives the same bytes from anywhere. */
     g_autofree char *name = g_filename_display_basename(imatrix->input->path);
     gguf_set_string(metadata, "quantize.imatrix.file", name);
-    if (imatrix->dataset)
-        gguf_set_string(metadata, "quantize.imatrix.dataset", imatrix->dataset);
+    if (imatrix->dataset) {
+        g_autofree char *dataset = local_paths_last_name(imatrix->dataset);
+        gguf_set_string(metadata, "quantize.imatrix.dataset", dataset);
+    }
     gguf_set_u32(metadata, "quantize.imatrix.entries_count", g_hash_table_size(imatrix->entries));
     if (imatrix->chunk_count > 0)
         gguf_set_u32(metadata, "quantize.imatrix.chunks_count", imatrix->chunk_count);
@@ -112,8 +115,10 @@ static uint32_t file_type(const Layout *layout)
                : label;
 }
 
-static void keep_provenance(GgufMetadata *metadata, const GgufMetadata *source)
+static void keep_provenance(GgufMetadata *metadata, const Model *model)
 {
+    g_autoptr(GgufMetadata) source = gguf_metadata_copy(model->metadata);
+    local_paths_strip_gguf(source);
     for (guint i = 0; i < source->fields->len; i++) {
         const GgufField *field = source->fields->pdata[i];
         if (g_str_has_prefix(field->key, "quantize.") && !gguf_find(metadata, field->key))
@@ -146,7 +151,7 @@ static bool build_metadata(Layout *layout, GError **error)
     set_unless_overridden(metadata, "general.quantization_version", GGUF_QUANTIZATION_VERSION);
     set_unless_overridden(metadata, "general.file_type", file_type(layout));
     if (is_plain_copy(layout))
-        keep_provenance(metadata, export->model->metadata);
+        keep_provenance(metadata, export->model);
     if (layout->imatrix)
         describe_imatrix(metadata, layout->imatrix);
     if (layout->calibrates && layout_has_importance(layout)) {

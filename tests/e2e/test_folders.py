@@ -62,8 +62,6 @@ def test_a_folder_has_its_shards_index_and_companions_and_nothing_stale():
     Path("out/mine.txt").write_text("stays")
     assert "--force" in refusal("run", model, *flags)
     Path("out/chat_template.jinja").write_text("another model's")
-    assert "belongs to another model" in refusal("run", model, *flags, "--force")
-    Path("out/chat_template.jinja").unlink()
     quantplan("run", model, *flags, "--force")
     tokenizer = [path.name for path in model.glob("tokenizer*")]
     expected = {"config.json", "model.safetensors", "mine.txt", *copied, *tokenizer}
@@ -142,16 +140,19 @@ def test_numbers_that_only_python_writes_pass_through_the_config():
 
 
 def test_a_companion_whose_name_is_not_utf8_is_copied():
-    model, name = llama_folder(), os.fsdecode(b"caf\xe9.txt")
+    model, name = llama_folder(), os.fsdecode(b"additional_chat_templates/caf\xe9.jinja")
+    (model / name).parent.mkdir()
     (model / name).write_text("notes")
     quantplan("run", model, "--type", "int8", "-o", "out")
     assert Path("out", name).read_text() == "notes"
 
 
-def test_a_data_set_beside_the_model_is_to_be_moved():
+def test_only_a_companion_is_held_to_the_limit_of_size():
     model = llama_folder()
     with (model / "train.json").open("wb") as file:
         file.truncate(200 << 20)
+    quantplan("run", model, "--type", "int8", "-o", "first")
+    (model / "train.json").rename(model / "vocab.txt")
     assert "move it out" in refusal("run", model, "--type", "int8", "-o", "out")
     assert not Path("out").exists()
 

@@ -83,10 +83,10 @@ def test_parts_in_any_order_are_the_shards_of_one_run(llama, flags, name):
     ],
 )
 def test_an_earlier_output_that_is_cut_differently_is_pointed_out(llama, before, after, stale):
-    command = ("run", llama, "--type=Q8_0", "--force", "-o")
+    command = ("run", llama, "--type=Q8_0", "-o")
     quantplan(*command, "pp.gguf", "--shards=4")
     for _ in range(2):
-        assert quantplan_json(*command, "p.gguf", *before)["warnings"] == []
+        assert quantplan_json(*command, "p.gguf", *before, "--force")["warnings"] == []
     [warning] = quantplan_json(*command, "p.gguf", *after)["warnings"]
     assert warning.startswith(f"{stale}: stays") and Path(stale).exists()
 
