@@ -103,6 +103,11 @@ void gguf_set_u32(GgufMetadata *metadata, const char *key, uint32_t value)
     set_value(metadata, key, GGUF_U32, g_bytes_new(&value, sizeof value));
 }
 
+void gguf_set_i32(GgufMetadata *metadata, const char *key, int32_t value)
+{
+    set_value(metadata, key, GGUF_I32, g_bytes_new(&value, sizeof value));
+}
+
 void gguf_set_f32(GgufMetadata *metadata, const char *key, float value)
 {
     set_value(metadata, key, GGUF_F32, g_bytes_new(&value, sizeof value));

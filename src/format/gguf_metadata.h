@@ -43,6 +43,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GgufMetadata, gguf_metadata_free)
 
 /* Setters copy their arguments. A key that exists keeps its place. */
 void gguf_set_u32(GgufMetadata *metadata, const char *key, uint32_t value);
+void gguf_set_i32(GgufMetadata *metadata, const char *key, int32_t value);
 void gguf_set_f32(GgufMetadata *metadata, const char *key, float value);
 void gguf_set_bool(GgufMetadata *metadata, const char *key, bool value);
 void gguf_set_string(GgufMetadata *metadata, const char *key, const char *value);

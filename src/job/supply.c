@@ -1,16 +1,19 @@
 #include "job/supply.h"
 
 #include "model/hub/fetch.h"
+#include "model/tied_head.h"
 
 bool supply_weights(const Job *job, Stream **stream, GError **error)
 {
     const Layout *layout = job->layout;
     const Model *model = layout->catalog->model;
     if (!layout_streams(layout))
-        return model_fetch(model, job->progress, error);
+        return model_fetch(model, job->progress, error) &&
+               tied_head_verify(model, job->threads, job->progress, error);
     uint64_t memory = STREAM_USUAL_MEMORY;
     if (plan_text(layout->plan, OPTION_MEMORY))
         text_parse_bytes(plan_text(layout->plan, OPTION_MEMORY), &memory);
     return model_fetch_companions(model, job->progress, error) &&
+           tied_head_verify(model, job->threads, job->progress, error) &&
            (*stream = stream_open(model, memory, job->progress, job->warnings, error));
 }

@@ -5,6 +5,7 @@
 #include "format/json_scan.h"
 #include "format/reader_limits.h"
 #include "model/experts.h"
+#include "model/stale_sizes.h"
 #include "model/transforms.h"
 
 #include <inttypes.h>
@@ -89,6 +90,57 @@ static void undo_mlx_names(Model *model, const json_t *entry)
     }
 }
 
+/* PyTorch's depthwise kernel is [channels, 1, length], and MLX's [channels, length, 1]. */
+static bool has_mlx_layout(const Model *model, const json_t *layout)
+{
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Shape *shape = &model->tensors[i].view->shape;
+        if (g_str_has_suffix(model->tensors[i].name, member_text(layout, "known_by")))
+            return shape->rank == 3 && shape->dims[1] > 1 && shape->dims[2] == 1;
+    }
+    return false;
+}
+
+static void replace_prefix(Tensor *tensor, json_t *prefixes)
+{
+    const char *prefix;
+    json_t *replacement;
+    json_object_foreach (prefixes, prefix, replacement) {
+        if (g_str_has_prefix(tensor->name, prefix)) {
+            g_autofree char *name = tensor->name;
+            tensor->name = g_strconcat(json_string_value(replacement), name + strlen(prefix), NULL);
+            return;
+        }
+    }
+}
+
+/* mlx-lm saves some models as it computes with them, which data/mlx_layouts.json describes. */
+static void undo_mlx_layout(Model *model)
+{
+    g_autoptr(json_t) layouts = embedded_json("mlx_layouts.json");
+    const json_t *layout = json_object_get(layouts, model->architecture);
+    if (json_is_string(layout))
+        layout = json_object_get(layouts, json_string_value(layout));
+    if (!layout || !has_mlx_layout(model, layout))
+        return;
+    bool text_only = !json_object_get(model->config, "text_config");
+    for (Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
+        const View *view = tensor->view;
+        bool has_floats = view->type->kind == TYPE_KIND_FLOAT && view->rows > 0;
+        if (has_floats && view->shape.rank >= 3 &&
+            dialect_lists(layout, "channels_last", tensor->name))
+            replace_view(model, tensor, view_new_channels_first(view));
+        if (has_floats && dialect_lists(layout, "one_added", tensor->name)) {
+            replace_view(model, tensor, view_new_shifted(view, -1));
+            /* The 1 was added in this type, so taking it away is exact in it. */
+            tensor->view->type = view->type;
+            tensor->view->stored_type = view->stored_type;
+        }
+        replace_prefix(tensor,
+                       json_object_get(layout, text_only ? "text_only_prefixes" : "prefixes"));
+    }
+}
+
 /* AWQ's readers divide the activation by its scales, so the next layer's columns are divided. */
 static void fold_activation_scales(Model *model, const json_t *entry)
 {
@@ -165,6 +217,10 @@ bool dialects_undo(Model *model, GError **error)
         fold_activation_scales(model, scaled);
     if (renamed)
         undo_mlx_names(model, renamed);
-    return !dialect_names_model(mlx, "stacked_experts", model) ||
-           split_stacks(model, dialect_stack_word(mlx, model), error);
+    undo_mlx_layout(model);
+    if (dialect_names_model(mlx, "stacked_experts", model) &&
+        !split_stacks(model, dialect_stack_word(mlx, model), error))
+        return false;
+    stale_sizes_correct(model);
+    return true;
 }

@@ -22,5 +22,6 @@ bool dialect_lists(const json_t *entry, const char *list, const char *name);
 /* If the tensor follows a scaled activation, a new string: the name of the scales. Else NULL. */
 char *dialect_activation_scales(const json_t *entry, const char *name);
 
-/* For a model whose tensors have all been added: gives it transformers' names and weights. */
+/* For a model whose tensors have all been added: gives it transformers' names and weights, and a
+ * config with their sizes. */
 bool dialects_undo(Model *model, GError **error);

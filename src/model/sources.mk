@@ -26,3 +26,6 @@ embedded_data += data/awq.json data/mlx.json data/tensor_scales.json
 
 unit_tests += tests/unit/test_demo tests/unit/test_model
 tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)
+libengine_a_SOURCES += src/model/tied_head.c src/model/tied_head.h
+embedded_data += data/stale_sizes.json data/mlx_layouts.json
+libengine_a_SOURCES += src/model/stale_sizes.c src/model/stale_sizes.h

@@ -33,6 +33,13 @@ View *view_new_scaled_runs(const View *source, const View *factors);
 /* The first rows of a matrix. They can be copied if the source's can. */
 View *view_new_cut(const View *source, uint64_t rows);
 
+#define VIEW_ZERO_ROW UINT64_MAX
+/* Two rows of a matrix. Either may be VIEW_ZERO_ROW, which is a row of zeros. */
+View *view_new_two_rows(const View *source, uint64_t first, uint64_t second);
+
+/* A convolution's kernel with its last axis moved to the second place: from MLX's to PyTorch's. */
+View *view_new_channels_first(const View *source);
+
 /* A vector that holds a copy of the values. */
 View *view_new_vector(const float *values, size_t count);
 /* Likewise a matrix. */

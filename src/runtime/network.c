@@ -1,6 +1,7 @@
 #include "runtime/network.h"
 
-#include "model/export/architecture.h"
+#include "model/export/chat_template.h"
+#include "model/export/task.h"
 #include "runtime/network_reading.h"
 
 #include <math.h>
@@ -169,11 +170,32 @@ static void read_block_inputs(Reading *reading)
         reading_claim_module(reading, "per_layer_proj_norm", 0, network->input_width, true);
 }
 
+/* The forward pass is causal, and ends with the next token's logits. A reranker's head is some rows
+ * of those, so it need not be run. */
+static bool check_task(Reading *reading, GError **error)
+{
+    const Export *export = reading->network->export;
+    ShortText causal = text_short("%s.attention.causal", reading->architecture);
+    if (!gguf_get_bool(export->metadata, causal.text, true))
+        return status_fail(error,
+                           "%s: its attention is bidirectional, and quantplan runs only causal "
+                           "models; use --method rtn",
+                           export->model->path);
+    if (g_hash_table_remove(reading->unused, GGUF_CLASSIFIER) &&
+        !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE "." GGUF_RERANK_TEMPLATE))
+        return status_fail(error,
+                           "%s: is a classifier, which quantplan cannot run; use --method rtn",
+                           export->model->path);
+    return true;
+}
+
 static bool read_network(Reading *reading, GError **error)
 {
     const Export *export = reading->network->export;
     for (size_t i = 0; i < export->tensor_count; i++)
         g_hash_table_insert(reading->unused, (char *)export->tensors[i].name, &export->tensors[i]);
+    if (!check_task(reading, error))
+        return false;
     read_sizes(reading);
     reading_block_shapes(reading);
     read_manners(reading);

@@ -93,10 +93,9 @@ def test_an_output_layer_that_belies_the_tie_is_kept(folder, path):
         ({"hidden_size": None}, ["hidden_size is not set"]),
         ({"num_attention_heads": 0}, ["num_attention_heads is 0"]),
         ({"num_hidden_layers": 2.5}, ["num_hidden_layers is 2.5"]),
-        ({"num_hidden_layers": 4_000_000_000}, ["no tensor layers.2."]),
-        ({"num_hidden_layers": 1}, ["model.layers.1.input_layernorm.weight has no place"]),
-        ({"num_key_value_heads": 3}, ["must divide num_attention_heads"]),
-        ({"intermediate_size": 48}, ["gate_proj.weight is 64x32", "48x32", "intermediate_size"]),
+        ({"num_hidden_layers": 1}, ["num_hidden_layers is 1", "model.layers.1.input_layernorm"]),
+        ({"num_attention_heads": 3}, ["must divide num_attention_heads"]),
+        ({"head_dim": 16}, ["q_proj.weight is 32x32", "64x32", "num_attention_heads * head_dim"]),
         ({"rms_norm_eps": "1e-5"}, ["rms_norm_eps", "number above 0"]),
         ({"tie_word_embeddings": "false"}, ["tie_word_embeddings", "true or false"]),
         ({"attention_bias": True}, ["no tensor layers.0.self_attn.q_proj.bias"]),
@@ -200,7 +199,7 @@ def test_a_bad_added_token_is_refused(number, text, words, folder, path):
         ({"tokenizer.json": b'{"model": {"vocab": {"a": 0,\n "b'}, "tokenizer.json:2:"),
         ({"tokenizer.json": {"model": {"vocab": {"a": "0"}}}}, "whole-number ids"),
         ({"tokenizer.json": {"model": {"type": "Unigram", "vocab": [["a", 0]]}}}, "neither"),
-        ({"tokenizer.model": b"IQ== 0\nIg== 1\n"}, "not a whole SentencePiece model"),
+        ({"tokenizer.model": b"\x0a\x7fcut off"}, "not a whole SentencePiece model"),
         ({"vocab.json": {"a": 0}}, "merges.txt: is missing"),
         ({"vocab.json": {"a": 0}, "merges.txt": b"#version: 0.2\na\n"}, "merges.txt:2:"),
     ],
@@ -255,15 +254,11 @@ def test_a_split_that_sentencepiece_lacks_is_reported(folder, path):
 def test_named_special_tokens_beat_the_ids_of_config_json(folder, path):
     add_token(folder, 259, "<|im_end|>")
     folder.config["bos_token_id"] = [257, 256]
-    folder.files["tokenizer_config.json"] = {
-        "eos_token": {"content": "<|im_end|>"},
-        "add_bos_token": True,
-    }
+    folder.files["tokenizer_config.json"] = {"eos_token": {"content": "<|im_end|>"}}
     folder.files["special_tokens_map.json"] = {"pad_token": "he"}
     metadata = converted(folder.write(path))[0].metadata
     ids = [metadata[f"tokenizer.ggml.{role}_token_id"] for role in ("bos", "eos", "padding")]
     assert ids == [257, 259, 257]
-    assert metadata["tokenizer.ggml.add_bos_token"] is True
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ class Folder:
         write_safetensors(path / "model.safetensors", self.tensors)
         for name, contents in {"config.json": self.config, **self.files}.items():
             data = contents if isinstance(contents, bytes) else json.dumps(contents).encode()
+            (path / name).parent.mkdir(exist_ok=True)
             (path / name).write_bytes(data)
         return path
 

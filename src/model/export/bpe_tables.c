@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static GgufString keep(BpeTables *tables, const char *text, size_t length)
+GgufString bpe_tables_keep(BpeTables *tables, const char *text, size_t length)
 {
     return (GgufString){g_string_chunk_insert_len(tables->texts, text, (gssize)length), length};
 }
@@ -24,7 +24,7 @@ static bool scan_tokens(JsonScan *scan, BpeTables *tables)
             return false;
         if (!json_scan_size(scan, &id) || id > UINT32_MAX)
             return json_scan_refuse(scan, "expected tokens with whole-number ids");
-        BpeToken token = {keep(tables, text->str, text->len), (uint32_t)id};
+        BpeToken token = {bpe_tables_keep(tables, text->str, text->len), (uint32_t)id};
         g_array_append_val(tables->tokens, token);
     }
     return !*scan->problem;
@@ -32,7 +32,7 @@ static bool scan_tokens(JsonScan *scan, BpeTables *tables)
 
 static void add_merge(BpeTables *tables, const char *text, size_t length, size_t left_length)
 {
-    BpeMerge merge = {keep(tables, text, length), left_length};
+    BpeMerge merge = {bpe_tables_keep(tables, text, length), left_length};
     g_array_append_val(tables->merges, merge);
 }
 
@@ -124,6 +124,18 @@ static bool read_merge_lines(const Model *model, BpeTables *tables, GError **err
     return true;
 }
 
+BpeTables *bpe_tables_new(const Model *model, const char *name)
+{
+    BpeTables *tables = g_new(BpeTables, 1);
+    *tables = (BpeTables){
+        .path = settings_path(model, name),
+        .tokens = g_array_new(FALSE, FALSE, sizeof(BpeToken)),
+        .merges = g_array_new(FALSE, FALSE, sizeof(BpeMerge)),
+        .texts = g_string_chunk_new(1 << 16),
+    };
+    return tables;
+}
+
 static bool read_tables(const Model *model, bool legacy, BpeTables **result, GError **error)
 {
     const char *name = legacy ? "vocab.json" : "tokenizer.json";
@@ -134,13 +146,7 @@ static bool read_tables(const Model *model, bool legacy, BpeTables **result, GEr
     if (!file)
         return true;
 
-    g_autoptr(BpeTables) tables = g_new(BpeTables, 1);
-    *tables = (BpeTables){
-        .path = settings_path(model, name),
-        .tokens = g_array_new(FALSE, FALSE, sizeof(BpeToken)),
-        .merges = g_array_new(FALSE, FALSE, sizeof(BpeMerge)),
-        .texts = g_string_chunk_new(1 << 16),
-    };
+    g_autoptr(BpeTables) tables = bpe_tables_new(model, name);
     JsonScan scan = json_scan_start(file);
     bool fits = json_scan_count_ahead(&scan, "tokens or merges", LIMIT_TOKENS, 0);
     if (fits && legacy)

@@ -23,10 +23,15 @@ typedef struct {
     char *path;
     GArray *tokens; /* of BpeToken */
     GArray *merges; /* of BpeMerge, by rank */
-    Settings *rest; /* the rest of tokenizer.json; NULL for vocab.json */
+    Settings *rest; /* the rest of tokenizer.json; NULL for any other file */
 
     GStringChunk *texts;
 } BpeTables;
+
+/* Empty ones, for the model's file of that name. */
+BpeTables *bpe_tables_new(const Model *model, const char *name);
+/* A copy that lasts as long as the tables. A NUL follows it. */
+GgufString bpe_tables_keep(BpeTables *tables, const char *text, size_t length);
 
 /* A missing file is no error: the result is then NULL. */
 bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error);

@@ -48,6 +48,21 @@ ExportTensor *export_find_expert(GHashTable *by_source, const ExportTensor *stac
                : g_hash_table_lookup(by_source, stack->expert_names[expert]);
 }
 
+/* Such a file's weights mean something only under the same transform of the activations. */
+static bool check_unrotated(const Model *model, GError **error)
+{
+    for (guint i = 0; model->metadata && i < model->metadata->fields->len; i++) {
+        const GgufField *field = model->metadata->fields->pdata[i];
+        if (g_str_has_prefix(field->key, "prism.hadamard."))
+            return status_fail(error,
+                               "%s: its weights are rotated by a Hadamard transform "
+                               "(prism.hadamard.*), which quantplan cannot read; start from the "
+                               "unrotated model",
+                               model->path);
+    }
+    return true;
+}
+
 bool export_check_decodable(const Model *model, GError **error)
 {
     for (size_t i = 0; i < model->tensor_count; i++) {
@@ -58,14 +73,19 @@ bool export_check_decodable(const Model *model, GError **error)
                                "in F32, F16 or BF16",
                                model->path, model->tensors[i].name, type->name);
     }
-    return true;
+    return check_unrotated(model, error);
 }
 
-static Export *convert(const Model *model, bool heads_grouped, GError **error)
+static Export *convert(const Model *model, bool to_run, GError **error)
 {
+    if (!check_unrotated(model, error))
+        return NULL;
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
-    export->heads_grouped = heads_grouped;
+    export->heads_grouped = to_run;
+    export->only_to_run = to_run;
     export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
+    export->normalizes = gguf_get_bool(export->metadata, GGUF_NORMALIZES_NFC, false);
+    export->normal_form = G_NORMALIZE_NFC;
     bool done = model->metadata ? export_from_gguf(export, error)
                 : json_object_get(model->config, "model_type")
                     ? export_from_folder(export, error)

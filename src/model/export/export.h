@@ -4,6 +4,8 @@
 
 #include "model/model.h"
 
+#define GGUF_NORMALIZES_NFC "tokenizer.ggml.normalizer.nfc"
+
 /* Codes that calibration chose for a tensor in its planned type, which stand for the encoder's. */
 typedef struct ChosenCodes ChosenCodes;
 struct ChosenCodes {
@@ -65,9 +67,10 @@ typedef struct {
     /* Set when no pre-tokenizer of llama.cpp's matches the model's. It says so, and that
      * --pre-tokenizer names one; without that, the layout refuses. */
     char *pre_tokenizer_problem;
-    /* What a folder's tokenizer first does to text, for which GGUF has no key. */
+    /* What the tokenizer first does to text. GGUF has a key only for NFC. */
     bool normalizes;
     GNormalizeMode normal_form;
+    bool only_to_run;   /* see export_gguf_to_run */
     bool heads_grouped; /* recurrent heads are in the source's order; see model/tiled.h */
 
     /* The other formats. Each may be NULL. */

@@ -1,9 +1,10 @@
 #include "model/export/sources.h"
 
 #include "model/export/block_settings.h"
-#include "model/export/chat_template.h"
 #include "model/export/hyperparameters.h"
+#include "model/export/model_name.h"
 #include "model/export/rope.h"
+#include "model/export/sampling.h"
 #include "model/export/special_tokens.h"
 #include "model/export/tensor_map.h"
 #include "model/export/tensor_table.h"
@@ -29,16 +30,34 @@ static void set_identity(Export *export, const Architecture *architecture)
                         "A synthetic model: its weights come from a seed, not from training.");
 }
 
-static bool export_tokenizer(Export *export, const Architecture *architecture, GError **error)
+Vocabulary *export_tokenizer(Export *export, const Architecture *architecture, GError **error)
 {
     g_autoptr(Vocabulary) vocabulary =
         vocabulary_read(export->model, architecture, export->warnings, error);
     if (!vocabulary)
-        return false;
-    tensor_map_cut_vocabulary(export, vocabulary->count);
+        return NULL;
     vocabulary_export(vocabulary, export);
-    return special_tokens_export(export, vocabulary, architecture->config, error) &&
-           chat_template_export(export, vocabulary->config, error);
+    if (!special_tokens_export(export, vocabulary, architecture->config, error))
+        return NULL;
+    vocabulary_export_space_prefix(vocabulary, export);
+    return g_steal_pointer(&vocabulary);
+}
+
+/* An export that is only to be run serves the other formats too, which keep whatever comes after
+ * the last block. It needs none of that, so llama.cpp's limits there do not stop it. */
+static bool find_task(Task *task, Export *export, const Architecture *architecture,
+                      const ModelCard *card, GError **error)
+{
+    if (!export->only_to_run)
+        return task_find(task, export, architecture, card, error);
+    if (task_find(task, export, architecture, card, NULL))
+        return true;
+    if (task->classifier)
+        return status_fail(error,
+                           "%s: is a classifier, which quantplan cannot run; use --method rtn",
+                           export->model->path);
+    *task = (Task){.pooling = POOLING_MEAN};
+    return true;
 }
 
 bool export_from_folder(Export *export, GError **error)
@@ -47,10 +66,23 @@ bool export_from_folder(Export *export, GError **error)
     if (!architecture || !block_settings_find(architecture, export, error))
         return false;
     set_identity(export, architecture);
+    g_autoptr(ModelCard) card = model_card_read(export->model, export->warnings, error);
+    Task task;
+    if (!card || !find_task(&task, export, architecture, card, error))
+        return false;
+    model_name_export(export->model->name, export->metadata);
+    model_card_export(card, export->metadata);
+
     /* The shapes of the tensors vouch for the sizes that the later steps allocate. */
-    if (!hyperparameters_export(export, architecture, error) ||
-        !tensor_map_export(export, architecture, error) ||
-        !rope_export(export, architecture, error) || !export_tokenizer(export, architecture, error))
+    if (!sampling_export(export, error) || !hyperparameters_export(export, architecture, error) ||
+        !tensor_map_export(export, architecture, &task, error) ||
+        !rope_export(export, architecture, error))
+        return false;
+    g_autoptr(Vocabulary) vocabulary = export_tokenizer(export, architecture, error);
+    if (!vocabulary)
+        return false;
+    tensor_map_cut_vocabulary(export, vocabulary->count);
+    if (!task_export(&task, export, architecture, vocabulary, error))
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));
     set_size_label(export);

@@ -2,7 +2,7 @@
 
 #include "model/export/block_settings.h"
 
-/* One count if the blocks agree, and otherwise a list. */
+/* One count if the blocks agree, and otherwise a list, which Ollama reads only if signed. */
 static void set_counts(Export *export, const Architecture *architecture, const char *key,
                        const char *formula)
 {
@@ -17,7 +17,7 @@ static void set_counts(Export *export, const Architecture *architecture, const c
     if (alike)
         architecture_set_count(architecture, export->metadata, key, counts[0]);
     else
-        architecture_set_list(architecture, export->metadata, key, GGUF_U32, counts, blocks);
+        architecture_set_list(architecture, export->metadata, key, GGUF_I32, counts, blocks);
 }
 
 static void set_flags(Export *export, const Architecture *architecture, const char *key,
@@ -177,10 +177,26 @@ static void set_window_period(Export *export, const Architecture *architecture)
                      config->path, period == 1 ? "no" : "every", architecture->name);
 }
 
+/* Gemma 4 has a word for use_bidirectional_attention, and its limits judge that. */
+static void set_causality(Export *export, const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    bool causal = settings_flag(config, "is_causal", true);
+    if (causal && !json_is_true(settings_get(config, "use_bidirectional_attention")))
+        return;
+    if (json_is_true(architecture_part(architecture, "only_causal")))
+        settings_refuse(config, causal ? "use_bidirectional_attention" : "is_causal",
+                        "llama.cpp runs this architecture causally; choose another format, as "
+                        "with --type int8");
+    gguf_set_bool(export->metadata, text_short("%s.attention.causal", architecture->name).text,
+                  false);
+}
+
 bool hyperparameters_export(Export *export, const Architecture *architecture, GError **error)
 {
     set_keys(export, architecture);
     set_window_period(export, architecture);
     apply_limits(export, architecture);
+    set_causality(export, architecture);
     return settings_ok(architecture->config, error);
 }

@@ -73,6 +73,14 @@ const json_t *tokenizer_step(Settings *tokenizer, const char *stage, const char 
     return NULL;
 }
 
+static json_t *describe_split(const char *pattern)
+{
+    g_autoptr(GString) escaped = g_string_new(pattern);
+    g_string_replace(escaped, "\r", "\\r", 0);
+    g_string_replace(escaped, "\n", "\\n", 0);
+    return json_sprintf("Split %s", escaped->str);
+}
+
 /* The regular expression of a split that keeps every match as a word, or NULL. Keeping only the
  * matches is the same for the known expressions, which leave no text unmatched. */
 static json_t *split_pattern(const json_t *step)
@@ -82,10 +90,7 @@ static json_t *split_pattern(const json_t *step)
     if (!pattern ||
         g_strcmp0(member_text(step, "behavior"), inverted ? "Removed" : "Isolated") != 0)
         return NULL;
-    g_autoptr(GString) escaped = g_string_new(pattern);
-    g_string_replace(escaped, "\r", "\\r", 0);
-    g_string_replace(escaped, "\n", "\\n", 0);
-    return json_sprintf("Split %s", escaped->str);
+    return describe_split(pattern);
 }
 
 /* A step in the data file's words, or NULL for one that no splitter has. */
@@ -104,15 +109,8 @@ static json_t *describe_step(const json_t *step)
     return NULL;
 }
 
-const char *pre_tokenizer_by_structure(Settings *tokenizer)
+static const char *find_splitter(const json_t *described, bool ignores_merges)
 {
-    g_autoptr(json_t) steps = tokenizer_steps(tokenizer, "pre_tokenizer");
-    g_autoptr(json_t) described = json_array();
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        if (json_array_append_new(described, describe_step(json_array_get(steps, i))) != 0)
-            return NULL;
-    bool ignores_merges = settings_flag(tokenizer, "model.ignore_merges", false);
-
     load_once();
     const char *name;
     json_t *splitter;
@@ -123,6 +121,22 @@ const char *pre_tokenizer_by_structure(Settings *tokenizer)
             return name;
     }
     return NULL;
+}
+
+const char *pre_tokenizer_by_structure(Settings *tokenizer)
+{
+    g_autoptr(json_t) steps = tokenizer_steps(tokenizer, "pre_tokenizer");
+    g_autoptr(json_t) described = json_array();
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (json_array_append_new(described, describe_step(json_array_get(steps, i))) != 0)
+            return NULL;
+    return find_splitter(described, settings_flag(tokenizer, "model.ignore_merges", false));
+}
+
+const char *pre_tokenizer_by_pattern(const char *pattern)
+{
+    g_autoptr(json_t) described = json_pack("[os]", describe_split(pattern), "ByteLevel");
+    return find_splitter(described, true);
 }
 
 const char *pre_tokenizer_by_class(const char *tokenizer_class)

@@ -13,6 +13,8 @@ const json_t *tokenizer_step(Settings *tokenizer, const char *stage, const char 
 
 /* Each returns a name that lasts, or NULL. */
 const char *pre_tokenizer_by_structure(Settings *tokenizer);
+/* For a vocabulary of ranks, whose words are the matches of a regular expression. */
+const char *pre_tokenizer_by_pattern(const char *pattern);
 /* For a folder with no tokenizer.json. */
 const char *pre_tokenizer_by_class(const char *tokenizer_class);
 

@@ -1,12 +1,55 @@
 #include "model/export/settings.h"
 
+#include "model/hub/repository.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
 char *settings_path(const Model *model, const char *name)
 {
-    return g_build_filename(model->folder ? model->folder : model->path, name, NULL);
+    return model_file_path(model, name);
+}
+
+static void add_if_wanted(GPtrArray *names, const char *name, const char *prefix,
+                          const char *suffix)
+{
+    const char *own = g_str_has_prefix(name, prefix) ? name + strlen(prefix) : ".";
+    if (*own != '.' && !strchr(own, '/') && g_str_has_suffix(own, suffix) &&
+        !g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
+        g_ptr_array_add(names, g_strdup(name));
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+GPtrArray *settings_list_files(const Model *model, const char *folder, const char *suffix)
+{
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    g_autofree char *prefix = g_strconcat(folder, *folder ? "/" : "", NULL);
+    g_autoptr(GPtrArray) own = g_ptr_array_new_with_free_func(g_free);
+    if (model->folder) {
+        g_autofree char *path = g_build_filename(model->folder, folder, NULL);
+        g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+        const char *name = directory ? g_dir_read_name(directory) : NULL;
+        for (; name; name = g_dir_read_name(directory))
+            g_ptr_array_add(own, g_strdup(name));
+        g_autoptr(GPtrArray) listed = hub_files_in(model->hub, path);
+        for (guint i = 0; i < listed->len; i++)
+            g_ptr_array_add(own, g_path_get_basename(((const HubFile *)listed->pdata[i])->path));
+    }
+    for (guint i = 0; i < own->len; i++) {
+        g_autofree char *name = g_strconcat(prefix, own->pdata[i], NULL);
+        if (!model_file_is_replaced(model, name))
+            add_if_wanted(names, name, prefix, suffix);
+    }
+    g_autoptr(GPtrArray) adapters = model_adapter_file_names(model);
+    for (guint i = 0; i < adapters->len; i++)
+        add_if_wanted(names, adapters->pdata[i], prefix, suffix);
+    g_ptr_array_sort(names, compare_names);
+    return names;
 }
 
 Settings *settings_new(const Model *model, const char *name, json_t *values)

@@ -18,6 +18,9 @@ typedef struct {
 /* The path of one of the model's companion files, as a new string. */
 char *settings_path(const Model *model, const char *name);
 
+/* The names of those in a subfolder ("" for the model's own) that end so, as a new sorted array. */
+GPtrArray *settings_list_files(const Model *model, const char *folder, const char *suffix);
+
 /* A missing file gives settings that have no keys. */
 Settings *settings_read(const Model *model, const char *name, GError **error);
 /* Takes the values. */

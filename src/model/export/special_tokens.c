@@ -1,17 +1,20 @@
 #include "model/export/special_tokens.h"
 
+#include "base/embedded.h"
+#include "model/export/chat_template.h"
 #include "model/export/pre_tokenizer.h"
+#include "model/export/stop_tokens.h"
 
 #include <string.h>
 
-typedef enum { ROLE_BOS, ROLE_EOS, ROLE_COUNT = 7 } Role;
+typedef enum { ROLE_BOS, ROLE_EOS, ROLE_COUNT = 8 } Role;
 
 static const struct {
     const char *source; /* before "_token" */
     const char *target; /* before "_token_id" */
 } roles[ROLE_COUNT] = {
-    {"bos", "bos"},     {"eos", "eos"},   {"eot", "eot"},       {"unk", "unknown"},
-    {"pad", "padding"}, {"mask", "mask"}, {"sep", "seperator"}, /* llama.cpp's spelling */
+    {"bos", "bos"}, {"eos", "eos"}, {"sep", "seperator"}, /* llama.cpp's spelling */
+    {"eot", "eot"}, {"eom", "eom"}, {"unk", "unknown"},   {"pad", "padding"}, {"mask", "mask"},
 };
 
 static void warn(Export *export, const Settings *settings, const char *key, const char *reason)
@@ -60,32 +63,109 @@ static int64_t customary_eos(const Vocabulary *vocabulary)
     return id;
 }
 
-/* The token that tokenizer.json puts before (BOS) or after (EOS) every text, or NO_TOKEN. */
-static int64_t framing_token(const Vocabulary *vocabulary, Role role)
+/* The tokens that are put around every text. llama.cpp can add one at each end. */
+typedef struct {
+    int64_t outermost[2]; /* by ROLE_BOS and ROLE_EOS, or NO_TOKEN */
+    size_t counts[2];
+} Frame;
+
+static void frame_add(Frame *frame, const Vocabulary *vocabulary, Role end, const json_t *id)
 {
-    const json_t *step =
-        tokenizer_step(vocabulary->details, "post_processor", "TemplateProcessing");
-    const json_t *items = json_object_get(step, "single");
-    const json_t *item = json_array_get(items, role == ROLE_BOS ? 0 : json_array_size(items) - 1);
-    const char *text = member_text(json_object_get(item, "SpecialToken"), "id");
-    return text ? vocabulary_find(vocabulary, text) : NO_TOKEN;
+    if (!json_is_integer(id) || json_integer_value(id) < 0 ||
+        json_integer_value(id) >= vocabulary->count) {
+        settings_refuse(vocabulary->details, "post_processor",
+                        "it adds a token that the vocabulary lacks; correct it");
+        return;
+    }
+    frame->outermost[end] = json_integer_value(id);
+    frame->counts[end]++;
 }
 
-static void set_framing(Export *export, const Vocabulary *vocabulary, Role role, int64_t id)
+/* Goes outwards from the text. An item of a template may stand for several tokens. */
+static void frame_add_template(Frame *frame, const Vocabulary *vocabulary, const json_t *step)
 {
-    ShortText key = text_short("add_%s_token", roles[role].source);
-    bool implied = role == ROLE_BOS && !vocabulary->byte_level;
-    if (vocabulary->details) {
-        int64_t framing = framing_token(vocabulary, role);
-        implied = framing == id;
-        if (framing != NO_TOKEN && !implied)
-            warnings_add(export->warnings,
-                         "%s: adds a token to every text that is not the %s_token, which llama.cpp "
-                         "cannot do; put it in the prompt",
-                         vocabulary->details->path, roles[role].source);
+    const json_t *items = json_object_get(step, "single");
+    size_t count = json_array_size(items), text = 0;
+    while (text < count && !json_object_get(json_array_get(items, text), "Sequence"))
+        text++;
+    for (Role end = ROLE_BOS; end <= ROLE_EOS; end++) {
+        bool before = end == ROLE_BOS;
+        for (size_t i = before ? text - 1 : text + 1; i < count; i = before ? i - 1 : i + 1) {
+            const json_t *item = json_object_get(json_array_get(items, i), "SpecialToken");
+            const json_t *entry =
+                json_object_get(json_object_get(step, "special_tokens"), member_text(item, "id"));
+            const json_t *ids = json_object_get(entry, "ids");
+            size_t length = json_array_size(ids);
+            if (!ids)
+                frame_add(frame, vocabulary, end, NULL);
+            for (size_t k = 0; k < length; k++)
+                frame_add(frame, vocabulary, end, json_array_get(ids, before ? length - 1 - k : k));
+        }
     }
-    gguf_set_bool(export->metadata, text_short("tokenizer.ggml.%s", key.text).text,
-                  settings_flag(vocabulary->config, key.text, implied));
+}
+
+/* Where there is a tokenizer.json, transformers goes by its post-processor and ignores
+ * add_bos_token and add_eos_token. A few classes replace the post-processor. */
+static Frame find_frame(const Vocabulary *vocabulary, const int64_t *ids)
+{
+    Frame frame = {.outermost = {NO_TOKEN, NO_TOKEN}};
+    Settings *config = vocabulary->config;
+    g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
+    const json_t *by_class =
+        json_object_get(json_object_get(knowledge, "classes_that_decide_bos"), vocabulary->class);
+    if (!vocabulary->details) {
+        bool usually = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
+        if (settings_flag(config, "add_bos_token", usually))
+            frame.outermost[ROLE_BOS] = ids[ROLE_BOS];
+        if (settings_flag(config, "add_eos_token", false))
+            frame.outermost[ROLE_EOS] = ids[ROLE_EOS];
+        return frame;
+    }
+    if (by_class) {
+        frame.outermost[ROLE_BOS] = json_is_true(by_class) ? ids[ROLE_BOS] : NO_TOKEN;
+        return frame;
+    }
+    g_autoptr(json_t) steps = tokenizer_steps(vocabulary->details, "post_processor");
+    size_t i;
+    json_t *step;
+    json_array_foreach (steps, i, step) {
+        if (json_object_get(step, "single")) {
+            frame_add_template(&frame, vocabulary, step);
+        } else if (json_object_get(step, "cls")) { /* BERT's and RoBERTa's, as [text, id] */
+            frame_add(&frame, vocabulary, ROLE_BOS,
+                      json_array_get(json_object_get(step, "cls"), 1));
+            frame_add(&frame, vocabulary, ROLE_EOS,
+                      json_array_get(json_object_get(step, "sep"), 1));
+        }
+    }
+    return frame;
+}
+
+/* llama.cpp adds only BOS and EOS, so a token that frames the text takes that role. `displaced`
+ * gets the texts of the tokens that lose theirs, under the names that chat templates use. */
+static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids, json_t *displaced)
+{
+    Frame frame = find_frame(vocabulary, ids);
+    for (Role end = ROLE_BOS; end <= ROLE_EOS; end++) {
+        const char *role = roles[end].source;
+        int64_t added = frame.outermost[end];
+        gguf_set_bool(export->metadata, text_short("tokenizer.ggml.add_%s_token", role).text,
+                      added != NO_TOKEN);
+        if (added == NO_TOKEN)
+            continue;
+        if (ids[end] != NO_TOKEN && ids[end] != added) {
+            GgufString text = vocabulary->tokens[ids[end]].text;
+            json_object_set_new(displaced, text_short("%s_token", role).text,
+                                json_stringn(text.text, text.length));
+        }
+        ids[end] = added;
+        if (frame.counts[end] > 1)
+            warnings_add(export->warnings,
+                         "%s: adds %zu tokens %s every text, and llama.cpp adds only the "
+                         "outermost; put the others in the prompt",
+                         vocabulary->details->path, frame.counts[end],
+                         end == ROLE_BOS ? "before" : "after");
+    }
 }
 
 /* When the name has "phi-3" or "phi3" in it, llama.cpp makes special tokens swallow the white space
@@ -120,18 +200,25 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Setting
     g_autoptr(Settings) map = settings_read(export->model, "special_tokens_map.json", error);
     if (!map)
         return false;
+    /* transformers lets the older file win, unless the newer one lists the added tokens. */
+    bool map_wins = !settings_get(vocabulary->config, "added_tokens_decoder");
+    Settings *first = map_wins ? map : vocabulary->config;
+    Settings *second = map_wins ? vocabulary->config : map;
     int64_t ids[ROLE_COUNT];
     for (size_t role = 0; role < ROLE_COUNT; role++) {
-        ids[role] = id_by_text(export, vocabulary, vocabulary->config, roles[role].source);
+        ids[role] = id_by_text(export, vocabulary, first, roles[role].source);
         if (ids[role] == NO_TOKEN)
-            ids[role] = id_by_text(export, vocabulary, map, roles[role].source);
+            ids[role] = id_by_text(export, vocabulary, second, roles[role].source);
         if (ids[role] == NO_TOKEN)
             ids[role] = id_by_number(export, vocabulary, model_config, roles[role].source);
     }
 
-    /* Without these two keys llama.cpp would give their roles to ordinary tokens. */
+    /* Without the keys of EOS and BOS llama.cpp would give their roles to ordinary tokens. */
     if (ids[ROLE_EOS] == NO_TOKEN)
         ids[ROLE_EOS] = customary_eos(vocabulary);
+    int64_t named_eos = ids[ROLE_EOS];
+    g_autoptr(json_t) displaced = json_object();
+    set_frame(export, vocabulary, ids, displaced);
     if (ids[ROLE_EOS] == NO_TOKEN)
         settings_refuse(vocabulary->config, "eos_token",
                         "llama.cpp needs a token that ends a text; name one of the vocabulary's");
@@ -143,10 +230,10 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Setting
             gguf_set_u32(export->metadata,
                          text_short("tokenizer.ggml.%s_token_id", roles[role].target).text,
                          (uint32_t)ids[role]);
-    set_framing(export, vocabulary, ROLE_BOS, ids[ROLE_BOS]);
-    set_framing(export, vocabulary, ROLE_EOS, ids[ROLE_EOS]);
     set_name(export, vocabulary);
     return settings_ok(map, error) && settings_ok(model_config, error) &&
            settings_ok(vocabulary->config, error) &&
-           (!vocabulary->details || settings_ok(vocabulary->details, error));
+           (!vocabulary->details || settings_ok(vocabulary->details, error)) &&
+           stop_tokens_export(export, vocabulary, named_eos, error) &&
+           chat_template_export(export, vocabulary->config, displaced, error);
 }

@@ -1,5 +1,5 @@
-/* Which tokens begin, end and pad a text, and how they behave. This sets general.name too, because
- * llama.cpp reads one of those behaviours from it. */
+/* Which tokens begin, end and pad a text, how they behave, and the chat templates that use them.
+ * This sets general.name too, because llama.cpp reads one of those behaviours from it. */
 #pragma once
 
 #include "model/export/vocabulary.h"

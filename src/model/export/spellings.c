@@ -41,8 +41,8 @@ typedef struct {
 static bool refuse_missing(const Holdings *holdings, const char *name, GError **error)
 {
     return status_fail(error,
-                       "%s: has no tensor %s, which config.json calls for; download the whole "
-                       "model again, or correct config.json",
+                       "%s: has no tensor %s, which config.json calls for; correct config.json "
+                       "if it is out of date, or else add the file that holds the tensor",
                        holdings->export->model->path, name);
 }
 
@@ -67,8 +67,8 @@ static bool take(const Wanted *wanted, const Tensor *tensor, const Shape *shape,
                                fused && i == 1 ? "2 * " : "",
                                json_string_value(json_array_get(wanted->formulas, i)));
     return status_fail(error,
-                       "%s: %s is %s, but config.json makes it %s (%s); use the config.json that "
-                       "came with these weights",
+                       "%s: %s is %s, but config.json makes it %s (%s); correct that, or use "
+                       "the config.json that came with these weights",
                        path, tensor->name, shape_text(&view->shape).text, shape_text(shape).text,
                        origin->str);
 }

@@ -3,6 +3,7 @@
 #include "model/export/block_settings.h"
 #include "model/export/spellings.h"
 #include "model/export/tensor_table.h"
+#include "model/tied_head.h"
 #include "model/tiled.h"
 #include "model/transforms.h"
 
@@ -143,25 +144,9 @@ static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule,
     return done;
 }
 
-/* Compares a spread of rows: reading both whole would hold up the opening of every such model, and
- * a layer that was trained apart differs in all of them. */
-static bool look_alike(const View *a, const View *b, bool *alike, GError **error)
-{
-    enum { SAMPLES = 32 };
-    *alike = shape_equal(&a->shape, &b->shape) && a->rows > 0;
-    g_autofree float *rows = g_new(float, 2 * a->columns);
-    for (uint64_t i = 0; *alike && i < SAMPLES; i++) {
-        uint64_t row = (a->rows - 1) * i / (SAMPLES - 1);
-        if (!view_read(a, row, 1, rows, error) || !view_read(b, row, 1, rows + a->columns, error))
-            return false;
-        for (size_t j = 0; j < a->columns; j++)
-            *alike &= !(rows[j] < rows[a->columns + j] || rows[j] > rows[a->columns + j]);
-    }
-    return true;
-}
-
-/* A tied checkpoint may store the shared matrix under either name, or both. */
-static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
+/* A tied checkpoint may store the shared matrix under either name, or both. One that pools needs no
+ * output layer, and llama.cpp loads it as a tied one. */
+static bool settle_tie(Mapping *mapping, bool pools, bool *tied, GError **error)
 {
     Settings *config = mapping->architecture->config;
     const json_t *rules = architecture_part(mapping->architecture, "tensors");
@@ -170,9 +155,9 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
     const Tensor *embedding = g_hash_table_lookup(mapping->holdings.by_name, embedding_name);
     Tensor *output = g_hash_table_lookup(mapping->holdings.by_name, output_name);
 
-    *tied = settings_flag(config, "tie_word_embeddings", false);
+    *tied = settings_flag(config, "tie_word_embeddings", false) || (pools && !output);
     if (*tied && output && embedding) {
-        if (!look_alike(embedding->view, output->view, tied, error))
+        if (!tied_head_is_copy(mapping->export->model, embedding->view, output->view, tied, error))
             return false;
         if (!*tied)
             g_ptr_array_add(mapping->export->warnings,
@@ -190,6 +175,13 @@ static bool settle_tie(Mapping *mapping, bool *tied, GError **error)
                            "%s: the output layer is not tied to the embedding, but llama.cpp ties "
                            "it in every %s model; run this model with transformers",
                            mapping->export->model->path, mapping->architecture->name);
+    if (!*tied && !output && embedding)
+        return status_fail(error,
+                           "%s: has no tensor %s, and tie_word_embeddings is not true; if it is an "
+                           "embedding model, add its modules.json and the folders that this "
+                           "lists, and otherwise correct config.json or save it with its output "
+                           "layer",
+                           mapping->export->model->path, output_name);
     return true;
 }
 
@@ -206,6 +198,22 @@ static void warn_of_other_senses(Export *export, size_t tensors, uint64_t weight
                  text_count(weights).text, word);
 }
 
+/* transformers would run the first blocks alone, which may be meant or a stale number. */
+static bool check_block_is_counted(const Mapping *mapping, const Tensor *tensor, const char *name,
+                                   GError **error)
+{
+    Settings *config = mapping->architecture->config;
+    const char *key = member_text(mapping->architecture->description, "blocks");
+    const char *number = strchr(name, '.');
+    if (number && g_ascii_isdigit(number[1]) &&
+        g_ascii_strtoull(number + 1, NULL, 10) >= block_settings_count(mapping->architecture))
+        settings_refuse(config, key,
+                        "the weights have more layers, as %s shows; correct the number, or remove "
+                        "those layers",
+                        tensor->name);
+    return settings_ok(config, error);
+}
+
 static bool account_for_the_rest(const Mapping *mapping, GError **error)
 {
     const Architecture *architecture = mapping->architecture;
@@ -220,6 +228,8 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
         const char *name = without_prefix(architecture, tensor->name);
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name))
             continue;
+        if (!check_block_is_counted(mapping, tensor, name, error))
+            return false;
         if (list_has_pattern_for(architecture_part(architecture, "audio"), name))
             hears = true;
         else if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
@@ -235,14 +245,18 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
     return true;
 }
 
-bool tensor_map_export(Export *export, const Architecture *architecture, GError **error)
+bool tensor_map_export(Export *export, const Architecture *architecture, const Task *task,
+                       GError **error)
 {
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *claimed = g_new0(bool, export->model->tensor_count);
     Mapping mapping = {export, architecture, {export, by_name, claimed}};
     bool tied;
-    if (!index_tensors(&mapping, error) || !settle_tie(&mapping, &tied, error))
+    bool needs_output = task->pooling == POOLING_NONE || (task->reranks && !task->classifier);
+    if (!index_tensors(&mapping, error) || !settle_tie(&mapping, !needs_output, &tied, error))
         return false;
+    if (task->classifier)
+        holdings_claim(&mapping.holdings, task->classifier);
 
     const char *target;
     json_t *rule;

@@ -2,10 +2,10 @@
  * architecture. Every tensor must be accounted for, and have the shape that config.json implies. */
 #pragma once
 
-#include "model/export/architecture.h"
-#include "model/export/export.h"
+#include "model/export/task.h"
 
-bool tensor_map_export(Export *export, const Architecture *architecture, GError **error);
+bool tensor_map_export(Export *export, const Architecture *architecture, const Task *task,
+                       GError **error);
 
 /* Cuts the embedding and the output layer to this many rows. */
 void tensor_map_cut_vocabulary(Export *export, uint64_t tokens);

@@ -167,7 +167,8 @@ void tensor_table_finish(Export *export, const Type *fixed_type)
         ExportTensor *tensor = &export->tensors[i];
         *tensor = placed[i].tensor;
         tensor->tied = !has_output && strcmp(tensor->name, GGUF_EMBEDDING) == 0;
-        tensor->fixed_reason = fixed_reason(tensor, placed[i].role);
+        if (!tensor->fixed_reason)
+            tensor->fixed_reason = fixed_reason(tensor, placed[i].role);
         if (tensor->fixed_reason)
             tensor->fixed_type = fixed_type ? fixed_type : tensor->view->type;
     }

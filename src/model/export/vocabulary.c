@@ -2,6 +2,7 @@
 
 #include "format/reader_limits.h"
 #include "model/export/pre_tokenizer.h"
+#include "model/export/ranked_tokens.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -111,6 +112,17 @@ static bool details_add_space_prefix(Settings *details)
             !json_is_false(json_object_get(metaspace, "add_prefix_space")));
 }
 
+/* transformers' class for Llama builds its own pre-tokenizer, whatever tokenizer.json has. */
+static bool prefixes_only_start(const Vocabulary *vocabulary)
+{
+    if (g_str_has_prefix(vocabulary->class, "LlamaTokenizer"))
+        return !settings_flag(vocabulary->config, "legacy", false);
+    if (!vocabulary->details)
+        return !settings_flag(vocabulary->config, "legacy", true);
+    const json_t *metaspace = tokenizer_step(vocabulary->details, "pre_tokenizer", "Metaspace");
+    return g_strcmp0(member_text(metaspace, "prepend_scheme"), "first") == 0;
+}
+
 static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
@@ -126,6 +138,7 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
     vocabulary->adds_space_prefix = settings_flag(vocabulary->config, "add_prefix_space",
                                                   details ? details_add_space_prefix(details)
                                                           : model && model->adds_space_prefix);
+    vocabulary->prefixes_only_start = prefixes_only_start(vocabulary);
 
     if (details && vocabulary->tables->merges->len > 0 && !vocabulary->adds_space_prefix)
         vocabulary->merging_kind = member_text(reader->architecture->description, "tokenizer");
@@ -146,13 +159,30 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
     return true;
 }
 
+static const char *pre_tokenizer_of_class(const VocabularyReader *reader)
+{
+    const char *usual = settings_text(reader->architecture->config, "tokenizer_class", "");
+    return pre_tokenizer_by_class(
+        settings_text(reader->vocabulary->config, "tokenizer_class", usual));
+}
+
+static bool put_byte_level_tokens(const VocabularyReader *reader, GError **error)
+{
+    Vocabulary *vocabulary = reader->vocabulary;
+    vocabulary->byte_level = true;
+    const char *name = vocabulary->pre_tokenizer;
+    if (name && pre_tokenizer_caveat(name))
+        warnings_add(reader->warnings, "%s: llama.cpp's %s pre-tokenizer %s",
+                     vocabulary->tables->path, name, pre_tokenizer_caveat(name));
+    return put_table_tokens(reader, error);
+}
+
 static bool read_byte_level(const VocabularyReader *reader, GError **error)
 {
     static const char *const affixes[] = {"model.continuing_subword_prefix",
                                           "model.end_of_word_suffix"};
     Vocabulary *vocabulary = reader->vocabulary;
     Settings *details = vocabulary->details;
-    vocabulary->byte_level = true;
     if (details) {
         vocabulary->pre_tokenizer = pre_tokenizer_by_structure(details);
         for (size_t i = 0; i < G_N_ELEMENTS(affixes); i++)
@@ -161,15 +191,44 @@ static bool read_byte_level(const VocabularyReader *reader, GError **error)
                                 "llama.cpp's BPE marks no part of a word; check that this is the "
                                 "model's tokenizer");
     } else if (!settings_flag(vocabulary->config, "add_prefix_space", false)) {
-        const char *usual = settings_text(reader->architecture->config, "tokenizer_class", "");
-        vocabulary->pre_tokenizer =
-            pre_tokenizer_by_class(settings_text(vocabulary->config, "tokenizer_class", usual));
+        vocabulary->pre_tokenizer = pre_tokenizer_of_class(reader);
     }
-    const char *name = vocabulary->pre_tokenizer;
-    if (name && pre_tokenizer_caveat(name))
-        warnings_add(reader->warnings, "%s: llama.cpp's %s pre-tokenizer %s",
-                     vocabulary->tables->path, name, pre_tokenizer_caveat(name));
-    return put_table_tokens(reader, error);
+    return put_byte_level_tokens(reader, error);
+}
+
+/* A tiktoken file does not say how it splits text. transformers splits as Llama 3 does, unless the
+ * tokenizer comes with code of its own. */
+static const char *pre_tokenizer_of_tiktoken(const VocabularyReader *reader)
+{
+    const char *usual = settings_text(reader->architecture->config, "tokenizer_class", "");
+    if (pre_tokenizer_of_class(reader))
+        return pre_tokenizer_of_class(reader);
+    if (settings_get(reader->vocabulary->config, "auto_map"))
+        return NULL;
+    return *usual ? pre_tokenizer_by_class(usual) : "llama-bpe";
+}
+
+/* Leaves the vocabulary without tables if the folder has no such file. */
+static bool read_ranked(const VocabularyReader *reader, GError **error)
+{
+    Vocabulary *vocabulary = reader->vocabulary;
+    RankedTokens ranked;
+    bool read = ranked_tokens_read(reader->model, &ranked, error);
+    vocabulary->tables = ranked.tables;
+    g_autoptr(json_t) special_tokens = ranked.special_tokens;
+    g_autoptr(json_t) roles = ranked.roles;
+    if (!read || !ranked.tables)
+        return read;
+
+    Settings *config = vocabulary->config;
+    if (!config->values)
+        config->values = json_object();
+    json_object_update_missing(config->values, roles);
+    vocabulary->pre_tokenizer = ranked.pre_tokenizer;
+    if (!ranked.pre_tokenizer && !ranked.is_tekken)
+        vocabulary->pre_tokenizer = pre_tokenizer_of_tiktoken(reader);
+    return put_byte_level_tokens(reader, error) &&
+           vocabulary_put_special(reader, special_tokens, ranked.first_special, error);
 }
 
 /* With SentencePiece, llama.cpp does the steps that only spell or find spaces. */
@@ -210,6 +269,8 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
     g_autoptr(GBytes) pieces = NULL;
     if (!model_read_file(reader->model, "tokenizer.model", &pieces, error))
         return false;
+    if (pieces && ranked_tokens_is_tiktoken(pieces))
+        g_clear_pointer(&pieces, g_bytes_unref);
     if (pieces || (is_bpe && settings_flag(details, "model.byte_fallback", false)))
         return read_sentencepiece(reader, pieces, error);
     if (details)
@@ -224,9 +285,12 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
         return false;
     if (vocabulary->tables)
         return read_byte_level(reader, error);
-    return status_fail(error,
-                       "%s: has no tokenizer; put the model's tokenizer.json or tokenizer.model "
-                       "beside config.json",
+    if (!read_ranked(reader, error))
+        return false;
+    return vocabulary->tables ||
+           status_fail(error,
+                       "%s: has no tokenizer; put the model's tokenizer.json, tokenizer.model or "
+                       "tekken.json beside config.json",
                        reader->model->path);
 }
 
@@ -291,8 +355,13 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
     vocabulary->by_text = g_hash_table_new(gguf_string_hash, gguf_string_equal);
     vocabulary->config = settings_read(model, "tokenizer_config.json", error);
     VocabularyReader reader = {vocabulary, model, architecture, warnings, rows};
-    if (!vocabulary->config || !read_base_tokens(&reader, error) ||
-        !vocabulary_read_added(&reader, error) || !fill_and_index(&reader, error))
+    if (!vocabulary->config)
+        return NULL;
+    bool ignores_class = json_is_true(architecture_part(architecture, "ignores_tokenizer_class"));
+    vocabulary->class =
+        ignores_class ? "" : settings_text(vocabulary->config, "tokenizer_class", "");
+    if (!read_base_tokens(&reader, error) || !vocabulary_read_added(&reader, error) ||
+        !fill_and_index(&reader, error))
         return NULL;
     if (vocabulary->details) {
         warn_of_skipped_steps(&reader, "normalizer");

@@ -14,7 +14,9 @@ typedef struct {
     /* NULL, or llama.cpp's name for a kind that has SentencePiece's pieces, and ranks merges. */
     const char *merging_kind;
     const char *pre_tokenizer; /* NULL when llama.cpp has none that matches */
+    const char *class;         /* the tokenizer_class that transformers goes by, or "" */
     bool adds_space_prefix;
+    bool prefixes_only_start; /* and not the text after each special token too */
     /* Whether some added tokens swallow the white space before or after them. */
     bool strips_before;
     bool strips_after;
@@ -39,3 +41,5 @@ enum { NO_TOKEN = -1 };
 int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text);
 
 void vocabulary_export(const Vocabulary *vocabulary, Export *export);
+/* Comes after the chat templates. */
+void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export);

@@ -47,6 +47,61 @@ static bool put_added(const VocabularyReader *reader, const char *path, int64_t 
     return vocabulary_put(reader, path, (uint64_t)id, token, error);
 }
 
+/* In the order in which transformers appends them. */
+static json_t *named_special_tokens(Settings *config)
+{
+    static const char *const keys[] = {"additional_special_tokens",
+                                       "extra_special_tokens",
+                                       "bos_token",
+                                       "eos_token",
+                                       "unk_token",
+                                       "sep_token",
+                                       "pad_token",
+                                       "cls_token",
+                                       "mask_token"};
+    json_t *texts = json_array();
+    g_autoptr(json_t) seen = json_object();
+    for (size_t key = 0; key < G_N_ELEMENTS(keys); key++) {
+        json_t *value = settings_get(config, keys[key]);
+        bool is_list = json_is_array(value);
+        for (size_t i = 0; i < (is_list ? json_array_size(value) : 1); i++) {
+            json_t *text = is_list ? json_array_get(value, i) : value;
+            if (json_is_object(text))
+                text = json_object_get(text, "content");
+            if (json_string_length(text) == 0 || json_object_get(seen, json_string_value(text)))
+                continue;
+            json_object_set(seen, json_string_value(text), text);
+            json_array_append(texts, text);
+        }
+    }
+    return texts;
+}
+
+bool vocabulary_put_special(const VocabularyReader *reader, const json_t *texts, uint32_t first,
+                            GError **error)
+{
+    Settings *config = reader->vocabulary->config;
+    g_autoptr(Settings) oldest = settings_read(reader->model, "added_tokens.json", error);
+    if (!oldest)
+        return false;
+    /* Those that follow the ranks are a guess, for which a file that gives ids leaves no need. */
+    bool has_ids = json_object_size(settings_get(config, "added_tokens_decoder")) > 0 ||
+                   json_object_size(oldest->values) > 0;
+    if (has_ids && first > 0)
+        return true;
+    g_autoptr(json_t) named = texts ? NULL : named_special_tokens(config);
+    if (!texts)
+        texts = named;
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        g_autoptr(json_t) entry =
+            json_pack("{sOsb}", "content", json_array_get(texts, i), "special", true);
+        if (!put_added(reader, reader->vocabulary->tables->path, (int64_t)(first + i), entry,
+                       error))
+            return false;
+    }
+    return true;
+}
+
 static int64_t id_of(const json_t *value)
 {
     return json_is_integer(value) ? json_integer_value(value) : NO_TOKEN;

@@ -1,6 +1,7 @@
 /* Writes a vocabulary as GGUF's keys. */
 #include "model/export/vocabulary.h"
 
+#include "model/export/chat_template.h"
 #include "model/export/pre_tokenizer.h"
 
 static void set_merges(GgufMetadata *metadata, const GArray *merges)
@@ -23,6 +24,12 @@ static void set_normal_form(Export *export, Settings *details)
             export->normal_form = (GNormalizeMode)i;
         }
     }
+    if (export->normalizes && export->normal_form == G_NORMALIZE_NFC)
+        gguf_set_bool(export->metadata, GGUF_NORMALIZES_NFC, true);
+    if (details && tokenizer_step(details, "normalizer", "Lowercase"))
+        gguf_set_bool(export->metadata, "tokenizer.ggml.normalizer.lowercase", true);
+    if (details && tokenizer_step(details, "normalizer", "StripAccents"))
+        gguf_set_bool(export->metadata, "tokenizer.ggml.normalizer.strip_accents", true);
 }
 
 void vocabulary_export(const Vocabulary *vocabulary, Export *export)
@@ -39,6 +46,9 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
             "nearest with --pre-tokenizer, such as gpt-2, llama-bpe or qwen2",
             vocabulary->tables->path);
     set_normal_form(export, vocabulary->details);
+    /* Without the key, llama.cpp takes out spaces before punctuation for some pre-tokenizers. */
+    gguf_set_bool(metadata, "tokenizer.ggml.clean_spaces",
+                  json_is_true(settings_get(vocabulary->config, "clean_up_tokenization_spaces")));
 
     uint32_t count = vocabulary->count;
     g_autofree GgufString *texts = g_new(GgufString, count);
@@ -53,8 +63,27 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
     gguf_set_numbers(metadata, "tokenizer.ggml.token_type", GGUF_I32, types, count);
     if (vocabulary->byte_level || vocabulary->merging_kind)
         set_merges(metadata, vocabulary->tables->merges);
-    if (!vocabulary->byte_level) {
+    if (!vocabulary->byte_level)
         gguf_set_numbers(metadata, "tokenizer.ggml.scores", GGUF_F32, scores, count);
-        gguf_set_bool(metadata, "tokenizer.ggml.add_space_prefix", vocabulary->adds_space_prefix);
+}
+
+/* llama.cpp adds the space after every special token too, or nowhere. A chat starts with a special
+ * token and has many, so a model with a template gets the tokens that it was trained on only
+ * without the space. */
+void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export)
+{
+    if (vocabulary->byte_level)
+        return;
+    bool adds = vocabulary->adds_space_prefix;
+    if (adds && vocabulary->prefixes_only_start) {
+        adds = !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE);
+        warnings_add(export->warnings,
+                     "%s: the tokenizer adds a space only at the start of a text, which llama.cpp "
+                     "cannot do; %s",
+                     export->model->path,
+                     adds ? "it adds one after each special token too"
+                          : "the file adds none, which is right for chats, so start a plain prompt "
+                            "with a space");
     }
+    gguf_set_bool(export->metadata, "tokenizer.ggml.add_space_prefix", adds);
 }

@@ -21,4 +21,9 @@ bool vocabulary_put(const VocabularyReader *reader, const char *path, uint64_t i
 /* A copy that lasts as long as the vocabulary. */
 GgufString vocabulary_keep_text(Vocabulary *vocabulary, const char *text, size_t length);
 
+/* For a vocabulary of ranks, before its added tokens: control tokens from the id `first` on. They
+ * are `texts`, or if that is NULL those that tokenizer_config.json names without giving ids. */
+bool vocabulary_put_special(const VocabularyReader *reader, const json_t *texts, uint32_t first,
+                            GError **error);
+
 bool vocabulary_read_added(const VocabularyReader *reader, GError **error);

@@ -1,6 +1,7 @@
 #include "model/layers/layer_ties.h"
 
 #include "format/json_members.h"
+#include "model/tied_head.h"
 
 #include <string.h>
 
@@ -33,19 +34,12 @@ static const json_t *tie_setting(const json_t *config)
     return json_is_boolean(setting) ? setting : NULL;
 }
 
-/* Judges by the first, the middle and the last row, since planning must not read whole tensors. */
-static bool look_alike(const View *a, const View *b, bool *alike, GError **error)
+/* transformers unties a head that differs, but vLLM and mlx-lm go by the setting and drop it. */
+static void untie(json_t *config)
 {
-    *alike = shape_equal(&a->shape, &b->shape);
-    g_autofree float *left = g_new(float, a->columns);
-    g_autofree float *right = g_new(float, a->columns);
-    for (uint64_t half = 0; *alike && half <= 2; half++) {
-        uint64_t row = (a->rows - 1) * half / 2;
-        if (!view_read(a, row, 1, left, error) || !view_read(b, row, 1, right, error))
-            return false;
-        *alike = memcmp(left, right, a->columns * sizeof *left) == 0;
-    }
-    return true;
+    json_object_set_new(config, "tie_word_embeddings", json_false());
+    json_object_set_new(json_object_get(config, "text_config"), "tie_word_embeddings",
+                        json_false());
 }
 
 static void leave_out(Export *export, ExportTensor *copy, const ExportTensor *original)
@@ -70,13 +64,21 @@ bool layer_ties_resolve(Export *export, LayerRoles *roles, GError **error)
             embedding->tied = !json_is_false(setting);
         return true;
     }
-    bool alike = false;
-    if (embedding && json_is_true(setting) &&
-        !look_alike(embedding->view, output->view, &alike, error))
+    if (!embedding || json_is_false(setting))
+        return true;
+    const Tensor *stored_embedding = model_find(export->model, embedding->source_name);
+    const Tensor *stored_head = model_find(export->model, output->source_name);
+    bool is_copy = false;
+    if (stored_embedding && stored_head &&
+        !tied_head_is_copy(export->model, stored_embedding->view, stored_head->view, &is_copy,
+                           error))
         return false;
-    if (alike) {
+    if (is_copy && setting) {
         embedding->tied = true;
         leave_out(export, output, embedding);
     }
+    /* In T5 the setting also scales the decoder's output. */
+    if (!is_copy && !json_is_true(json_object_get(export->config, "is_encoder_decoder")))
+        untie(export->config);
     return true;
 }
