@@ -1,5 +1,6 @@
 #include "codec/codec.h"
 
+#include "codec/grid/keep_blocks.h"
 #include "codec/kernels/kernels.h"
 
 static Isa chosen = ISA_COUNT; /* none yet */
@@ -30,8 +31,20 @@ void codec_encode(const Type *type, const float *weights, size_t rows, size_t co
                   const float *importance, void *blocks)
 {
     g_assert(type_can_encode(type) && type_fits(type, columns));
-    if (rows > 0 && columns > 0)
-        kernels()->encode(type, weights, rows, columns, importance, blocks);
+    for (size_t row = 0; row < rows && columns > 0; row++) {
+        size_t ordinary = keep_blocks_find_row(type, weights + row * columns, rows - row, columns);
+        if (ordinary > 0)
+            kernels()->encode(type, weights + row * columns, ordinary, columns, importance,
+                              (char *)blocks + type_bytes(type, row * columns));
+        row += ordinary;
+        if (row == rows)
+            break;
+        Lattice on_grid = {0};
+        lattice_start(&on_grid, type, NULL, (Shared){0}, 0, 1, columns);
+        lattice_encode(&on_grid, 0, 1, weights + row * columns, importance);
+        lattice_pack(&on_grid, (char *)blocks + type_bytes(type, row * columns));
+        lattice_clear(&on_grid);
+    }
 }
 
 void codec_decode(const Type *type, const void *blocks, size_t count, float *weights)

@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "codec/blocks.h"
+#include "codec/grid/keep_coded.h"
 #include "codec/grouped/grouped.h"
 #include "codec/microscaled/microscaled.h"
 #include "codec/rotated/rotated.h"
@@ -105,6 +106,7 @@ void coding_encode(const Coding *coding, const float *weights, Coded *coded)
         microscaled_kernels()->encode(coding, weights, coded);
     else
         (coding->rotated ? rotated_encode : grouped_encode)(coding, weights, coded);
+    keep_coded(coding, weights, coded);
 }
 
 void coding_decode(const Coding *coding, const Coded *coded, float *weights)

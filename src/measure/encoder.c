@@ -10,7 +10,8 @@ Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const Target 
                          *target,
                          false,
                          PTHREAD_MUTEX_INITIALIZER,
-                         g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+                         g_hash_table_new_full(NULL, NULL, NULL, g_free),
+ g_hash_table_new_full(NULL, NULL, NULL, g_free)};
     return encoder;
 }
 
@@ -19,6 +20,7 @@ void encoder_free(Encoder *encoder)
     if (!encoder)
         return;
     g_hash_table_unref(encoder->surveys);
+    g_hash_table_unref(encoder->grids);
     g_free(encoder);
 }
 

@@ -14,8 +14,13 @@ typedef struct {
     bool sparing; /* of the network: samples are small, and stand for surveys too */
 
     pthread_mutex_t lock;
-    GHashTable *surveys; /* of Shared, by tensor and type */
+    GHashTable *surveys, *grids; /* of Shared and of GridSample, by encoder_key */
 } Encoder;
+
+static inline void *encoder_key(size_t tensor, const Type *type)
+{
+    return GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(type));
+}
 
 /* The export and the matrix must outlive it. */
 Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const Target *target);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "measure/encoder.h"
+#include "measure/grid_sample.h"
 #include "measure/slices.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     const ExportTensor *tensor;
     Storage storage;
     Shared shared;
+    GridSample grid; /* all zeros unless the model has a LoRA */
     /* Each slice stands for the runs of this many weights that start in it, so any slices of
      * tensor->view will do. A writer may raise it to a multiple. */
     uint64_t quantum;

@@ -124,7 +124,7 @@ static void try_choices(const Task *task, size_t start)
         }
     }
     const float *importance = task->search->importance;
-    rounder_run(self->storage, task->rows * CHOICES, unit, importance ? importance + start : NULL,
+    round_trip(self->storage, task->rows * CHOICES, unit, importance ? importance + start : NULL,
                 scratch);
     for (size_t i = 0; i < task->rows * CHOICES; i++)
         row_kernels()->add(scratch->decoded + i * unit,
@@ -203,7 +203,7 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
     if (!view_read(self->source, first, rows, task.weights, error))
         return false;
     /* Weights that the type cannot hold are left for the encoder to refuse. */
-    bool fits = codec_peak(task.weights, rows * columns) <= rounder_largest(self->storage);
+    bool fits = codec_peak(task.weights, rows * columns) <= round_trip_largest(self->storage);
     for (size_t sweep = 0; fits && sweep < sweeps(self); sweep++)
         for (size_t start = 0; start < columns; start += self->unit)
             if (!search_unit(&task, start, sweep == 0 ? start : columns, error))

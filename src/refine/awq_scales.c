@@ -94,9 +94,9 @@ static double output_error(const Storage *storage, const Weights *matrix, const 
         for (size_t i = 0; i < columns; i++)
             scratch->weights[row * columns + i] = from[i] * scales[i];
     }
-    if (!(codec_peak(scratch->weights, rows * columns) <= rounder_largest(storage)))
+    if (!(codec_peak(scratch->weights, rows * columns) <= round_trip_largest(storage)))
         return INFINITY;
-    rounder_run(storage, rows, columns, energies, scratch);
+    round_trip(storage, rows, columns, energies, scratch);
 
     const RowKernels *kernels = row_kernels();
     g_autofree float *squares = g_new0(float, columns);

@@ -92,7 +92,7 @@ static bool round_slice(MatrixRounding *rounding, size_t tensor, Slice slice, co
     if (!isfinite(codec_peak(weights.values, count)))
         return refinement_refuse_not_finite(rounding->refinement, error);
     /* The job refuses a source's weight beyond this; the shift must not make one. */
-    float largest = rounder_largest(storage);
+    float largest = round_trip_largest(storage);
     row_kernels()->limit(weights.values, count, -largest, largest, weights.values);
     Feedback feedback = {&rounding->columns, rows};
     return feedback_round(&feedback, lattice, weights.values, rounding->runtime, error);

@@ -182,7 +182,9 @@ static void assert_sound(const Coding *coding)
     for (size_t i = 0; i < (whole ? 1 : coding_scales(coding, COLUMNS, COUNT)); i++) {
         float scale = whole ? coded->shared.scale : coded->scales[i];
         float offset = whole ? coded->shared.offset : coded->offsets[i];
-        assert_true(scale > 0);
+        /* Only a group that lies on the symmetric grid's mirror image has a negative scale. */
+        assert_true(scale > 0 || (scale < 0 && coding->levels == LEVELS_SYMMETRIC &&
+                                  coding->range == RANGE_MSE && coding->grain == GRAIN_GROUP));
         assert_storable(coding, scale);
         assert_storable(coding, offset);
         if (coding->levels == LEVELS_ZERO_POINT)

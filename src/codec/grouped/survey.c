@@ -2,6 +2,7 @@
 #include "codec/grouped/survey.h"
 
 #include "codec/codec.h"
+#include "codec/grid/grid_survey.h"
 #include "codec/grouped/kernels/group_kernels.h"
 #include "codec/grouped/range.h"
 #include "codec/microscaled/microscaled.h"
@@ -15,6 +16,7 @@ struct Survey {
     Range range;
     RangeFinder *finder; /* after the first pass */
     Batch batch;
+    GridSurvey grid;
 };
 
 SurveyNeed survey_need(const Coding *coding)
@@ -61,6 +63,7 @@ static void add_extremes(Survey *survey, const float *weights, size_t count)
                         MAX(range.greatest, survey->range.greatest)};
     survey->range = range;
     survey->count += count;
+    grid_survey_add(&survey->grid, &survey->coding, weights, count);
 }
 
 void survey_add(Survey *survey, const float *weights, size_t count)
@@ -94,12 +97,16 @@ bool survey_finish(Survey *survey, Shared *shared)
     if (coding_has_two_scales(&survey->coding)) {
         float peak = MAX(-survey->range.least, survey->range.greatest);
         *shared = (Shared){.scale = microscaled_tensor_scale(peak)};
+        grid_survey_finish(&survey->grid, &survey->coding, shared);
         return true;
     }
     if (survey->coding.grain != GRAIN_TENSOR) {
         *shared = (Shared){.scale_mean = (float)(survey->peaks / (double)MAX(survey->count, 1))};
         return true;
     }
+    *shared = (Shared){0};
+    if (!survey->finder && grid_survey_finish(&survey->grid, &survey->coding, shared))
+        return true;
     if (!finish_range(survey))
         return false;
     Scheme scheme = scheme_of(&survey->coding);

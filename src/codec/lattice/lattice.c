@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "codec/blocks.h"
+#include "codec/grid/keep_blocks.h"
 #include "codec/lattice/book_lattice.h"
 #include "codec/microscaled/tensor_scale.h"
 
@@ -117,8 +118,9 @@ static void encode_blocks(Lattice *lattice, size_t first_row, size_t rows, const
     float scale = has_scale_beside(lattice) ? lattice->ladder.tensor_scale : 0;
     size_t count = rows * lattice->columns;
     g_autofree float *room = g_new(float, scale != 0 ? count : 0);
-    lattice_kernels(lattice)->encode(lattice, first_row, rows,
-                                     tensor_scale_remove(scale, weights, count, room), importance);
+    weights = tensor_scale_remove(scale, weights, count, room);
+    lattice_kernels(lattice)->encode(lattice, first_row, rows, weights, importance);
+    keep_blocks(lattice, first_row, rows, weights);
     tensor_scale_apply(scale, lattice->steps + first_row * lattice->columns / lattice->group,
                        count / lattice->group);
 }

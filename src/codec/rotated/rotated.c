@@ -32,3 +32,8 @@ void rotated_refit(const float *weights, Coded *coded)
 {
     kernels()->refit(weights, coded);
 }
+
+void rotated_rotate(const float *in, size_t count, float *out)
+{
+    kernels()->rotate(in, count, out);
+}

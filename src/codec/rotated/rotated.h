@@ -15,3 +15,6 @@ void rotated_decode(const Coding *coding, const Coded *coded, float *weights);
 
 /* coding_encode for a coding that is `refit_only`. */
 void rotated_refit(const float *weights, Coded *coded);
+
+/* Rotates runs of CODING_ROTATION weights, or turns them back. `out` may be `in`. */
+void rotated_rotate(const float *in, size_t count, float *out);

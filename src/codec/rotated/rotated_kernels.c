@@ -92,4 +92,4 @@ static void decode(const Coding *coding, const Coded *coded, float *weights)
     }
 }
 
-const RotatedKernels PER_ISA(rotated_kernels) = {encode, decode, refit};
+const RotatedKernels PER_ISA(rotated_kernels) = {encode, decode, refit, rotate};

@@ -17,6 +17,7 @@ typedef struct {
     void (*encode)(const Coding *coding, const float *weights, Coded *coded, float *scratch);
     void (*decode)(const Coding *coding, const Coded *coded, float *weights);
     void (*refit)(const float *weights, Coded *coded);
+    void (*rotate)(const float *in, size_t count, float *out);
 } RotatedKernels;
 
 extern const RotatedKernels EVERY_ISA(rotated_kernels);

@@ -1,0 +1,145 @@
+#include "codec/grid/light_change.h"
+
+#include "codec/codec.h"
+#include "codec/grid/keep_coded.h"
+#include "codec/grid/quant_grid.h"
+#include "codec/rotated/rotated.h"
+
+#include <glib.h>
+#include <math.h>
+#include <string.h>
+
+/* A light change's squares, over those of the type's usual error. There its deviation is 0.4 of a
+ * step, and nine tenths of it survive the nearest codes. */
+#define LIGHT_LIMIT 2.0
+
+/* Moves are sorted by the float that says what each is worth: 4 classes to a power of two. */
+enum { CLASS_SHIFT = 21, CLASSES = 1 << (31 - CLASS_SHIFT) };
+
+/* One weight's step to the next level in its change's direction. */
+typedef struct {
+    float gain; /* what it adds to (rounded - base) . change */
+    uint16_t class;
+    uint8_t code;
+} Move;
+
+static double squared_change(const WeightChange *change)
+{
+    double squares = 0;
+    for (size_t i = 0; i < change->count; i++) {
+        double difference = (double)change->merged[i] - change->base[i];
+        squares += difference * difference;
+    }
+    return squares;
+}
+
+bool change_is_light(const WeightChange *change)
+{
+    double squares = 0;
+    for (size_t i = 0; i < change->count; i++)
+        squares += (double)change->base[i] * change->base[i];
+    return squared_change(change) <= LIGHT_LIMIT * change->usual_error * squares;
+}
+
+static WeightChange part_of(const WeightChange *change, size_t start, size_t count)
+{
+    return (WeightChange){change->base + start, change->merged + start, change->first + start,
+                          MIN(count, change->count - start), change->usual_error};
+}
+
+/* `lines` has one for each weight. */
+static void round_row(const QuantGrid *grid, const WeightChange *row, const GridLine *lines,
+                      uint8_t *codes)
+{
+    g_autofree Move *moves = g_new0(Move, row->count);
+    double gains[CLASSES] = {0}, missing = 0;
+    for (size_t i = 0; i < row->count; i++) {
+        GridLine line = lines[i];
+        float change = row->merged[i] - row->base[i], target = row->merged[i] - line.min;
+        if (line.scale == 0)
+            continue;
+        int rank = quant_grid_nearest(grid, target / line.scale);
+        float level = quant_grid_level(grid, rank), error = target - level * line.scale;
+        codes[i] = quant_grid_code(grid, rank);
+        missing += (double)error * change;
+
+        int next = rank + ((change > 0) == (line.scale > 0) ? 1 : -1);
+        if (change == 0 || next < 0 || next >= grid->count)
+            continue;
+        /* The move adds gap * (gap - 2 * ahead) to the squared error. */
+        float gap = fabsf((quant_grid_level(grid, next) - level) * line.scale);
+        float ahead = change > 0 ? error : -error;
+        float worth = fabsf(change) / MAX(gap - 2 * ahead, gap * 0x1p-10F);
+        worth *= 0.25F + position_noise(row->first + i);
+        uint32_t bits;
+        memcpy(&bits, &worth, sizeof bits);
+        moves[i] = (Move){gap * fabsf(change), (uint16_t)((bits >> CLASS_SHIFT) % CLASSES),
+                          quant_grid_code(grid, next)};
+        gains[moves[i].class] += moves[i].gain;
+    }
+    if (missing <= 0)
+        return;
+
+    /* The classes above `last` all move, and so does a share of that one. */
+    size_t last = CLASSES - 1;
+    for (; last > 0 && gains[last] < missing; last--)
+        missing -= gains[last];
+    for (size_t i = 0; i < row->count; i++) {
+        const Move *move = &moves[i];
+        if (move->gain == 0 || move->class < last)
+            continue;
+        if (move->class > last || position_noise(~(row->first + i)) * gains[last] < missing)
+            codes[i] = move->code;
+    }
+}
+
+void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
+                         size_t columns, void *blocks)
+{
+    g_autofree GridLine *lines = g_new(GridLine, columns);
+    Lattice lattice = {0};
+    lattice_start(&lattice, type, NULL, shared, 0, 1, columns);
+    QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
+    for (size_t start = 0; start < change->count; start += columns) {
+        WeightChange row = part_of(change, start, columns);
+        if (squared_change(&row) == 0 || !change_is_light(&row))
+            continue;
+        lattice_encode(&lattice, 0, 1, row.base, NULL);
+        for (size_t i = 0; i < columns; i++)
+            lines[i] =
+                (GridLine){lattice.steps[i / lattice.group], lattice.offsets[i / lattice.group]};
+        round_row(&grid, &row, lines, lattice.codes);
+        lattice_pack(&lattice, (char *)blocks + type_bytes(type, start));
+    }
+    lattice_clear(&lattice);
+}
+
+void light_change_coded(const Coding *coding, const WeightChange *change, Coded *coded)
+{
+    size_t length = keep_coded_unit(coding, coded->columns);
+    g_autofree float *scaled_for = g_new(float, change->count);
+    for (size_t start = 0; start < change->count; start += length) {
+        WeightChange row = part_of(change, start, length);
+        memcpy(scaled_for + start, change_is_light(&row) ? row.base : row.merged,
+               row.count * sizeof(float));
+    }
+    coding_encode(coding, scaled_for, coded);
+
+    QuantGrid grid = quant_grid_of_coding(coding);
+    g_autofree GridLine *lines = g_new(GridLine, length);
+    g_autofree float *rotated = g_new(float, coding->rotated ? 2 * length : 0);
+    for (size_t start = 0; start < change->count; start += length) {
+        WeightChange row = part_of(change, start, length);
+        if (squared_change(&row) == 0 || !change_is_light(&row))
+            continue;
+        if (coding->rotated) {
+            rotated_rotate(row.base, row.count, rotated);
+            rotated_rotate(row.merged, row.count, rotated + length);
+            row.base = rotated;
+            row.merged = rotated + length;
+        }
+        for (size_t i = 0; i < row.count; i++)
+            lines[i] = quant_grid_line(coding, coded, start + i);
+        round_row(&grid, &row, lines, coded->codes + start);
+    }
+}
