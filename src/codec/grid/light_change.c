@@ -33,12 +33,17 @@ static double squared_change(const WeightChange *change)
     return squares;
 }
 
-bool change_is_light(const WeightChange *change)
+static double light_limit(const WeightChange *change)
 {
     double squares = 0;
     for (size_t i = 0; i < change->count; i++)
         squares += (double)change->base[i] * change->base[i];
-    return squared_change(change) <= LIGHT_LIMIT * change->usual_error * squares;
+    return LIGHT_LIMIT * change->usual_error * squares;
+}
+
+bool change_is_light(const WeightChange *change)
+{
+    return squared_change(change) <= light_limit(change);
 }
 
 static WeightChange part_of(const WeightChange *change, size_t start, size_t count)
@@ -93,23 +98,61 @@ static void round_row(const QuantGrid *grid, const WeightChange *row, const Grid
     }
 }
 
+/* A codebook has no next level for one weight. Its encoder is given the change times a gain, which
+ * is bisected until as much of the change comes back as went in. */
+static void amplify_row(const Type *type, const WeightChange *row, void *blocks)
+{
+    enum { BISECTIONS = 7 };
+    size_t count = row->count, size = type_bytes(type, count);
+    g_autofree float *values = g_new(float, count);
+    g_autofree void *tried = g_malloc(size);
+    double wanted = squared_change(row), least_miss = INFINITY;
+    /* At `high`, the change is past the limit of lightness. */
+    double low = 1, high = 1.5 * sqrt(light_limit(row) / wanted);
+    for (int i = 0; i < BISECTIONS; i++) {
+        double gain = sqrt(low * high), survived = 0;
+        for (size_t k = 0; k < count; k++) {
+            float blurred = (float)gain * (0.5F + position_noise(row->first + k));
+            float value = row->base[k] + blurred * (row->merged[k] - row->base[k]);
+            values[k] = CLAMP(value, -type->largest, type->largest);
+        }
+        codec_encode(type, values, 1, count, NULL, tried);
+        codec_decode(type, tried, count, values);
+        for (size_t k = 0; k < count; k++)
+            survived += ((double)values[k] - row->base[k]) * (row->merged[k] - row->base[k]);
+        if (fabs(survived - wanted) < least_miss) {
+            least_miss = fabs(survived - wanted);
+            memcpy(blocks, tried, size);
+        }
+        if (survived < wanted)
+            low = gain;
+        else
+            high = gain;
+    }
+}
+
 void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
                          size_t columns, void *blocks)
 {
     g_autofree GridLine *lines = g_new(GridLine, columns);
     Lattice lattice = {0};
     lattice_start(&lattice, type, NULL, shared, 0, 1, columns);
-    QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
     for (size_t start = 0; start < change->count; start += columns) {
         WeightChange row = part_of(change, start, columns);
         if (squared_change(&row) == 0 || !change_is_light(&row))
             continue;
+        char *row_blocks = (char *)blocks + type_bytes(type, start);
+        if (lattice.ladder.codebook) {
+            amplify_row(type, &row, row_blocks);
+            continue;
+        }
+        QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
         lattice_encode(&lattice, 0, 1, row.base, NULL);
         for (size_t i = 0; i < columns; i++)
             lines[i] =
                 (GridLine){lattice.steps[i / lattice.group], lattice.offsets[i / lattice.group]};
         round_row(&grid, &row, lines, lattice.codes);
-        lattice_pack(&lattice, (char *)blocks + type_bytes(type, start));
+        lattice_pack(&lattice, row_blocks);
     }
     lattice_clear(&lattice);
 }
