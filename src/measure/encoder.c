@@ -11,7 +11,7 @@ Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const Target 
                          false,
                          PTHREAD_MUTEX_INITIALIZER,
                          g_hash_table_new_full(NULL, NULL, NULL, g_free),
- g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+                         g_hash_table_new_full(NULL, NULL, NULL, g_free)};
     return encoder;
 }
 

@@ -10,7 +10,7 @@ bool light_adapter_find(Encoding *encoding, Encoder *encoder, GError **error)
 {
     encoding->grid = (GridSample){0};
     if (encoder->export->model->merged_factors->len == 0 || encoding->tensor->codes ||
- !type_can_plan(encoding->storage.type))
+        !type_can_plan(encoding->storage.type))
         return true;
     size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
     void *key = encoder_key(tensor, encoding->storage.type);
@@ -75,7 +75,8 @@ bool light_adapter_encode_span(const Encoding *encoding, const float *weights, C
         return true;
     }
     WeightChange change;
-    g_autofree float *base = read_change(encoding, weights, span->first, span->count, &change, error);
+    g_autofree float *base =
+        read_change(encoding, weights, span->first, span->count, &change, error);
     if (base)
         light_change_coded(&encoding->storage.coding, &change, span);
     return base != NULL;

@@ -25,7 +25,7 @@ static Shared survey_weights(const Coding *coding, const float *weights, size_t 
 }
 
 void round_trip(const Storage *storage, size_t rows, size_t columns, const float *importance,
-                 Scratch *scratch)
+                Scratch *scratch)
 {
     size_t count = rows * columns;
     if (storage->type->kind != TYPE_KIND_SCALED) {

@@ -25,4 +25,4 @@ libengine_a_SOURCES += \
 	src/measure/stats.c src/measure/stats.h \
 	src/measure/walk.c src/measure/walk.h
 embedded_data += data/text/default.txt
-libengine_a_SOURCES += src/measure/grid_sample.c src/measure/grid_sample.h src/measure/round_trip.c src/measure/round_trip.h src/measure/light_adapter.c src/measure/light_adapter.h
+libengine_a_SOURCES += src/measure/grid_sample.h src/measure/round_trip.c src/measure/round_trip.h src/measure/light_adapter.h

@@ -125,7 +125,7 @@ static void try_choices(const Task *task, size_t start)
     }
     const float *importance = task->search->importance;
     round_trip(self->storage, task->rows * CHOICES, unit, importance ? importance + start : NULL,
-                scratch);
+               scratch);
     for (size_t i = 0; i < task->rows * CHOICES; i++)
         row_kernels()->add(scratch->decoded + i * unit,
                            task->weights + i / CHOICES * columns + start, -1, unit);

@@ -282,7 +282,8 @@ double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, 
         } else {
             stored.min = (float)-fit->zero_point * stored.scale;
         }
-        double cost = slope * (slope * fit->squares + 2 * shift * fit->sum) + shift * shift * length;
+        double cost =
+            slope * (slope * fit->squares + 2 * shift * fit->sum) + shift * shift * length;
         if (cost < least_cost) {
             least_cost = cost;
             *line = stored;

@@ -19,7 +19,8 @@ typedef struct {
     double sum, squares; /* of the weights' levels, which say what another line would cost */
 } GridFit;
 
-/* A group that leaves levels unused lies on several lines, and a type stores some of them better. */
+/* A group that leaves levels unused lies on several lines, and a type stores some of them better.
+ */
 typedef struct {
     GridFit fits[GRID_MAX_FITS];
     size_t count;

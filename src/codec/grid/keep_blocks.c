@@ -111,7 +111,8 @@ static void keep_block(Lattice *lattice, FittedBlock *block, size_t first, const
     double before = 0, after = 0;
     for (size_t k = 0, at = 0; k < block->count; k++, at += length) {
         GridLine ordinary = {lattice->steps[first_group + k], lattice->offsets[first_group + k]};
-        before += quant_grid_error(grid, ordinary, weights + at, length, lattice->codes + first + at);
+        before +=
+            quant_grid_error(grid, ordinary, weights + at, length, lattice->codes + first + at);
         grid_store(grid, &block->groups[k], units, &lines[k]);
         after += quant_grid_round(grid, lines[k], weights + at, length, codes + at);
     }

@@ -1,5 +1,5 @@
-/* The values that a type can give to the weights of one group, in one form for GGUF's blocks and the
- * scaled types:
+/* The values that a type can give to the weights of one group, in one form for GGUF's blocks and
+ * the scaled types:
  *
  *     weight = scale * level + min
  *
