@@ -36,6 +36,7 @@ void input_close(Input *input)
     if (input->descriptor >= 0)
         close(input->descriptor);
     g_free(input->remote);
+    g_free(input->check);
     g_free(input->checksum);
     g_free(input->path);
     g_free(input);
@@ -81,7 +82,8 @@ static bool refuse_short(const Input *input, GError **error)
     return status_fail(error, "%s: the file is cut short; copy or download it again", input->path);
 }
 
-bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error)
+bool input_read_unchecked(const Input *input, uint64_t offset, void *buffer, size_t size,
+                          GError **error)
 {
     if (input_is_remote(input))
         return offset > input->size || size > input->size - offset
@@ -97,6 +99,14 @@ bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, 
         done += got > 0 ? (size_t)got : 0;
     }
     return true;
+}
+
+bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error)
+{
+    if (!input_read_unchecked(input, offset, buffer, size, error))
+        return false;
+    return !input->check || input_is_remote(input) ||
+           input->check->run(input->check, input, offset, buffer, size, error);
 }
 
 GBytes *input_read_all(const char *path, uint64_t limit, GError **error)

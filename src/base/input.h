@@ -21,14 +21,25 @@ struct InputRemote {
                  InputTerms *terms, GError **error);
 };
 
-typedef struct {
+typedef struct Input Input;
+
+/* Looks at what has been read from a file on this machine, and may fail the read. Its maker embeds
+ * this in one allocation. */
+typedef struct InputCheck InputCheck;
+struct InputCheck {
+    bool (*run)(InputCheck *check, const Input *input, uint64_t offset, const void *bytes,
+                size_t size, GError **error);
+};
+
+struct Input {
     char *path;
     atomic_int descriptor; /* -1 while the file is remote */
     uint64_t size;
     struct stat identity; /* as it was on opening */
     char *checksum;       /* of the contents, where it is known without reading them; or NULL */
     InputRemote *remote;  /* or NULL */
-} Input;
+    InputCheck *check;    /* or NULL */
+};
 
 /* Refuses anything but a regular file. */
 Input *input_open(const char *path, GError **error);
@@ -51,6 +62,9 @@ bool input_terms_spend(InputTerms *terms, uint64_t bytes, GError **error);
 
 /* Reads exactly `size` bytes; a file that ends sooner is an error. */
 bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error);
+/* Likewise, without the input's check. */
+bool input_read_unchecked(const Input *input, uint64_t offset, void *buffer, size_t size,
+                          GError **error);
 
 /* The whole of a file of at most `limit` bytes. A NUL follows the data. */
 GBytes *input_read_all(const char *path, uint64_t limit, GError **error);

@@ -61,6 +61,11 @@ bool identify_container(const Input *input, Container *container, GError **error
                                                : CONTAINER_UNKNOWN;
     if (*container != CONTAINER_UNKNOWN)
         return true;
+    if (memcmp(start, (char[sizeof start]){0}, sizeof start) == 0 && size == sizeof start)
+        return status_fail(error,
+                           "%s: starts with zeros where its header should be; let its download or "
+                           "copy finish, or get it again",
+                           input->path);
     if (is_pickle(start, size))
         return identify_refuse_pickle(input->path, error);
     return identify_refuse_placeholder(input->path, start, size, error);

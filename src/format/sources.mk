@@ -22,3 +22,5 @@ tests_unit_test_gguf_SOURCES = tests/unit/test_gguf.c $(scratch_sources)
 tests_unit_test_imatrix_SOURCES = tests/unit/test_imatrix.c $(scratch_sources)
 tests_unit_test_safetensors_SOURCES = tests/unit/test_safetensors.c $(scratch_sources)
 libengine_a_SOURCES += src/format/local_paths.c src/format/local_paths.h
+libengine_a_SOURCES += src/format/tensor_name.c src/format/tensor_name.h
+libengine_a_SOURCES += src/format/zero_runs.c src/format/zero_runs.h

@@ -3,6 +3,7 @@
 #include "codec/codec.h"
 #include "format/formats/module_names.h"
 #include "measure/encoding.h"
+#include "measure/infinities.h"
 #include "measure/loose_scales.h"
 #include "model/unfused.h"
 
@@ -118,7 +119,7 @@ static bool read_finite(const Comparison *comparison, int side, const ComparedTe
 {
     const View *view = side == 0 ? tensor->original : tensor->other;
     return view_read(view, first / view->columns, count / view->columns, weights, error) &&
-           (isfinite(codec_peak(weights, count)) ||
+           (isfinite(infinities_peak(tensor->name, view, weights, count)) ||
             encoding_refuse_not_finite(comparison->models[side], tensor->name, view, error));
 }
 
@@ -139,6 +140,7 @@ static bool compare_slice(void *context, size_t index, Slice slice, Scratch *scr
     if (!read_finite(comparison, 0, tensor, first, count, scratch->weights, error) ||
         !read_finite(comparison, 1, tensor, first, count, scratch->decoded, error))
         return false;
+    infinities_hide(tensor->name, tensor->original, scratch, count);
     stats_add(stats, scratch->weights, scratch->decoded, slice.rows, columns);
     return true;
 }

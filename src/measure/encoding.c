@@ -5,6 +5,8 @@
 #include "codec/grouped/survey.h"
 #include "codec/microscaled/tensor_scale.h"
 #include "format/formats/e2m1_parts.h"
+#include "format/tensor_name.h"
+#include "measure/infinities.h"
 #include "measure/sample.h"
 #include "model/hub/fetch.h"
 #include "model/side_scales.h"
@@ -42,9 +44,7 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
 
     if (model_is_remote(model)) {
         status_set(error, STATUS_DAMAGED,
-                   "%s: %s holds NaN or infinite values; the model is damaged, so try another "
-                   "revision",
-                   model->path, name);
+                   "%s: %s holds NaN or infinite values; try another revision", model->path, name);
         return false;
     }
     uint64_t count = 0, first = 0;
@@ -59,8 +59,8 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
     }
     g_autofree char *position = describe_position(&view->shape, first);
     status_set(error, STATUS_DAMAGED,
-               "%s: %s holds %" PRIu64 " NaN or infinite value%s, the first at %s; the "
-               "model is damaged, so download or export it again",
+               "%s: %s holds %" PRIu64 " NaN or infinite value%s, the first at %s; export "
+               "the model again in BF16 or F32, or take an earlier checkpoint",
                view->input ? view->input->path : model->path, name, count, text_plural(count),
                position);
     return false;
@@ -72,12 +72,16 @@ static bool check_range(const Encoding *encoding, const float *weights, size_t c
     const Model *model = encoding->encoder->export->model;
     const ExportTensor *tensor = encoding->tensor;
     const Type *type = encoding->storage.type;
-    float peak = codec_peak(weights, count);
+    float peak = infinities_peak(tensor->source_name, tensor->view, weights, count);
     if (!isfinite(peak))
         return encoding_refuse_not_finite(model, tensor->source_name, tensor->view, error);
+    /* Only a float type can hold a buffer's infinities. */
+    if (type->kind != TYPE_KIND_FLOAT &&
+        !name_is_parameter(tensor->source_name, tensor->view->shape.rank))
+        peak = codec_peak(weights, count);
     float largest =
         type->kind == TYPE_KIND_SCALED ? coding_largest(&encoding->storage.coding) : type->largest;
-    if (copied || peak <= largest)
+    if (copied || (isfinite(peak) && peak <= largest))
         return true;
     status_set(error, STATUS_UNFIT,
                "%s: %s holds a weight of %g, and %s holds at most %g; give that tensor "
@@ -284,6 +288,7 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
         memcpy(scratch->decoded, scratch->weights, count * sizeof(float));
     else
         encoding_decode_blocks(encoding, count, scratch);
+    infinities_hide(encoding->tensor->source_name, view, scratch, count);
     stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
     return copied || weigh_errors(encoding, slice, scratch, stats, error);
 }

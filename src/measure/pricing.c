@@ -2,6 +2,7 @@
 
 #include "codec/codec.h"
 #include "measure/encoding.h"
+#include "measure/infinities.h"
 #include "model/transforms.h"
 
 #include <math.h>
@@ -56,7 +57,8 @@ static bool open_tensor(void *context, size_t index, unsigned worker, GError **e
         scratch_reserve(scratch, slice.rows * view->columns);
         if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error))
             return false;
-        float own = codec_peak(scratch->weights, slice.rows * view->columns);
+        float own = infinities_peak(tensor->source_name, view, scratch->weights,
+                                    slice.rows * view->columns);
         if (!isfinite(own))
             return encoding_refuse_not_finite(pricing->export.model, tensor->source_name, view,
                                               error);

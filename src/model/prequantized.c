@@ -42,17 +42,44 @@ bool prequantized_rounds_activations(const json_t *config)
 
 void prequantized_strip_config(json_t *config)
 {
-    for (; config; config = json_object_get(config, "text_config"))
-        for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
-            json_object_del(config, sections[i].key);
+    for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
+        json_object_del(config, sections[i].key);
+    const char *key;
+    json_t *member;
+    json_object_foreach (config, key, member)
+        if (g_str_has_suffix(key, "_config"))
+            prequantized_strip_config(member);
 }
 
-bool prequantized_check_config(const char *path, const json_t *config, GError **error)
+static bool has_codes(const PartTable *table)
+{
+    for (guint i = 0; i < table->parts->len; i++) {
+        const StoredTensor *tensor = &((const StoredPart *)table->parts->pdata[i])->tensor;
+        const char *type = tensor->type->name, *word = name_last_word(tensor->name);
+        bool is_buffer = g_str_equal(type, "I64") || g_str_equal(type, "BOOL") ||
+                         g_str_equal(word, "bias") || strstr(word, "mask") ||
+                         g_str_has_suffix(word, "_ids");
+        if (tensor->type->kind != TYPE_KIND_FLOAT && !is_buffer)
+            return true;
+    }
+    return false;
+}
+
+/* Whether floats under this section are not the plain model's: BitNet's are made ternary as they
+ * are used, and rotated ones need their inputs rotated too. */
+static bool changes_floats(const json_t *section)
+{
+    return g_strcmp0(member_text(section, "quantization_mode"), "online") == 0 ||
+           json_object_size(json_object_get(section, "transform_config")) > 0;
+}
+
+bool prequantized_check_config(const char *path, const json_t *config, const PartTable *table,
+                               GError **error)
 {
     for (; config; config = json_object_get(config, "text_config")) {
         for (size_t i = 0; i < G_N_ELEMENTS(sections); i++) {
             const json_t *section = json_object_get(config, sections[i].key);
-            if (json_object_size(section) == 0)
+            if (json_object_size(section) == 0 || !(changes_floats(section) || has_codes(table)))
                 continue;
             const char *method = member_text(section, "quant_method");
             return status_fail(error,

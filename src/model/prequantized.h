@@ -4,8 +4,10 @@
 
 #include "format/formats/parts.h"
 
-/* Each fails, naming the scheme, where it finds a sign of one. */
-bool prequantized_check_config(const char *path, const json_t *config, GError **error);
+/* Each fails, naming the scheme, where it finds a sign of one. A config's section over
+ * tensors that are all floats is none: merging and dequantizing leave it behind. */
+bool prequantized_check_config(const char *path, const json_t *config, const PartTable *table,
+                               GError **error);
 /* Looks at the tensors that no layer has taken. Unless they need scales, FP8 tensors without
  * one are plain floats. */
 bool prequantized_check_tensors(const PartTable *table, bool fp8_needs_scales, GError **error);

@@ -14,6 +14,9 @@
 #define INDEX_SUFFIX ".safetensors.index.json"
 /* Of several sets, transformers loads the one with this name. */
 #define USUAL_STEM "model"
+#define USUAL_FILE USUAL_STEM WEIGHTS_SUFFIX
+#define USUAL_INDEX USUAL_STEM INDEX_SUFFIX
+#define ADAPTER_STEM "adapter_model"
 
 static int compare_names(const void *a, const void *b)
 {
@@ -88,11 +91,31 @@ void shard_set_free(ShardSet *set)
     g_free(set);
 }
 
-static ShardSet *set_from_name(const char *file)
+/* The name of shard 1 for that of shard 0, and any other name as it is. */
+static char *with_zero_as_one(const char *file)
+{
+    char *name = g_strdup(file);
+    char *last_digit = g_strrstr(name, "0-of-");
+    if (!last_digit)
+        return name;
+    *last_digit = '1';
+    ShardName shard = shard_name_parse(name);
+    if (shard.count == 0 || shard.number != 1)
+        *last_digit = '0';
+    return name;
+}
+
+/* Shards count from 1, but gpt-oss's count from 0 and so are one more than their names say. */
+static ShardSet *set_from_name(GPtrArray *names, const char *file)
 {
     ShardSet *set = set_new();
-    ShardName name = shard_name_parse(file);
-    for (unsigned number = 1; number <= MAX(name.count, 1); number++)
+    g_autofree char *numbered = with_zero_as_one(file);
+    ShardName name = shard_name_parse(numbered);
+    g_autofree char *zeroth = name.count > 0 ? shard_name_sibling(&name, 0) : NULL;
+    unsigned last = MAX(name.count, 1);
+    if (zeroth && holds(names, zeroth))
+        g_ptr_array_add(set->files, g_steal_pointer(&zeroth));
+    for (unsigned number = 1; number <= last; number++)
         g_ptr_array_add(set->files, shard_name_sibling(&name, number));
     return set;
 }
@@ -124,12 +147,12 @@ static bool read_weight_map(ShardSet *set, JsonScan *scan, GError **error)
             g_hash_table_add(files, kept);
         }
         if (!g_hash_table_insert(set->weight_map, g_strdup(tensor->str), kept))
-            return status_fail(error, "%s: lists tensor %s twice; download it again",
+            return status_fail(error, "%s: lists tensor %s twice; correct the index, or delete it",
                                set->index_path, tensor->str);
         if (g_hash_table_size(set->weight_map) > LIMIT_TENSORS)
             return status_fail(error,
-                               "%s: lists more tensors than the limit of %d; if it is damaged, "
-                               "download it again",
+                               "%s: lists more tensors than the limit of %d; name a model with "
+                               "fewer",
                                set->index_path, LIMIT_TENSORS);
     }
     return true;
@@ -154,7 +177,9 @@ static bool read_index(ShardSet *set, GError **error)
     if (!json_scan_finish_file(&scan, set->index_path, error))
         return false;
     if (set->files->len == 0)
-        return status_fail(error, "%s: has no weight_map, or no tensors in it; download it again",
+        return status_fail(error,
+                           "%s: has no weight_map, or no tensors in it; delete it, and the shards "
+                           "are found by their names",
                            set->index_path);
     g_ptr_array_sort(set->files, compare_names);
     return true;
@@ -171,7 +196,17 @@ static ShardSet *set_from_index(const HubRepository *hub, const char *folder,
                : NULL;
 }
 
-static ShardSet *set_of_file(const HubRepository *hub, const char *folder, const GPtrArray *names,
+static bool has_any_file(const HubRepository *hub, const char *folder, const ShardSet *set)
+{
+    for (size_t i = 0; i < set->files->len; i++) {
+        g_autofree char *path = g_build_filename(folder, set->files->pdata[i], NULL);
+        if (hub_exists(hub, path))
+            return true;
+    }
+    return false;
+}
+
+static ShardSet *set_of_file(const HubRepository *hub, const char *folder, GPtrArray *names,
                              const char *file, GError **error)
 {
     g_autoptr(GPtrArray) indexes = with_suffix(names, INDEX_SUFFIX);
@@ -180,7 +215,26 @@ static ShardSet *set_of_file(const HubRepository *hub, const char *folder, const
         if (!set || holds(set->files, file))
             return g_steal_pointer(&set);
     }
-    return set_from_name(file);
+    return set_from_name(names, file);
+}
+
+/* model.safetensors is a whole model, unless the index lists it with other files. An index that
+ * does not mention it is the one that transformers leaves behind when it saves a single file. */
+static ShardSet *set_of_usual_file(const HubRepository *hub, const char *folder, GPtrArray *names,
+                                   GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, USUAL_INDEX, NULL);
+    /* transformers does not download that index, so its cache must do without it. */
+    if (hub && hub->client && !hub_download_needed(hub, path, error))
+        return NULL;
+    g_autoptr(GBytes) text = input_read_all(path, LIMIT_COMPANION_BYTES, NULL);
+    if (text && strstr(g_bytes_get_data(text, NULL), "\"" USUAL_FILE "\"")) {
+        g_clear_pointer(&text, g_bytes_unref);
+        g_autoptr(ShardSet) set = set_from_index(hub, folder, USUAL_INDEX, error);
+        if (!set || (set->files->len > 1 && holds(set->files, USUAL_FILE)))
+            return g_steal_pointer(&set);
+    }
+    return set_from_name(names, USUAL_FILE);
 }
 
 /* One name for each set among the files: that of its first part, whether or not it is there. */
@@ -190,7 +244,8 @@ static GPtrArray *first_parts(const GPtrArray *names, const char *suffix)
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     GPtrArray *firsts = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < files->len; i++) {
-        ShardName name = shard_name_parse(files->pdata[i]);
+        g_autofree char *numbered = with_zero_as_one(files->pdata[i]);
+        ShardName name = shard_name_parse(numbered);
         g_autofree char *first = shard_name_sibling(&name, 1);
         if (!g_hash_table_contains(seen, first)) {
             g_hash_table_add(seen, first);
@@ -239,12 +294,29 @@ static const char *obvious_set(const GPtrArray *firsts)
     return usual;
 }
 
-static ShardSet *set_of_folder(const HubRepository *hub, const char *folder, GPtrArray *names,
-                               GError **error)
+/* An index of which no shard is left gives way to shards of the usual name, as after resharding. */
+static ShardSet *set_of_usual_index(const HubRepository *hub, const char *folder, GPtrArray *names,
+                                    const GPtrArray *firsts, GError **error)
 {
-    if (holds(names, USUAL_STEM INDEX_SUFFIX))
-        return set_from_index(hub, folder, USUAL_STEM INDEX_SUFFIX, error);
+    g_autoptr(ShardSet) set = set_from_index(hub, folder, USUAL_INDEX, error);
+    const char *first = obvious_set(firsts);
+    if (set && first && g_str_has_prefix(first, USUAL_STEM) && !has_any_file(hub, folder, set))
+        return set_from_name(names, first);
+    return g_steal_pointer(&set);
+}
+
+static ShardSet *set_of_folder(const HubRepository *hub, const char *folder, GPtrArray *names,
+                               const char *configured, GError **error)
+{
+    if (configured && holds(names, configured))
+        return g_str_has_suffix(configured, INDEX_SUFFIX)
+                   ? set_from_index(hub, folder, configured, error)
+                   : set_from_name(names, configured);
+    if (holds(names, USUAL_FILE))
+        return set_of_usual_file(hub, folder, names, error);
     g_autoptr(GPtrArray) firsts = first_parts(names, WEIGHTS_SUFFIX);
+    if (holds(names, USUAL_INDEX))
+        return set_of_usual_index(hub, folder, names, firsts, error);
     const char *first = obvious_set(firsts);
     if (first)
         return set_of_file(hub, folder, names, first, error);
@@ -291,14 +363,30 @@ static void warn_of_other_sets(const char *folder, const GPtrArray *names, const
                  folder, read, left_out);
 }
 
+/* An adapter beside a model's weights is no set of them. */
+static void leave_out_adapter(GPtrArray *names)
+{
+    g_autoptr(GPtrArray) weights = with_suffix(names, WEIGHTS_SUFFIX);
+    if (weights->len > 1 && holds(weights, ADAPTER_STEM WEIGHTS_SUFFIX))
+        for (guint i = names->len; i-- > 0;)
+            if (g_str_has_prefix(names->pdata[i], ADAPTER_STEM))
+                g_ptr_array_remove_index(names, i);
+}
+
 ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const char *file,
-                         GPtrArray *warnings, GError **error)
+                         const char *configured, GPtrArray *warnings, GError **error)
 {
     g_autoptr(GPtrArray) names = list_folder(hub, folder, error);
     if (!names)
         return NULL;
-    g_autoptr(ShardSet) set = file ? set_of_file(hub, folder, names, file, error)
-                                   : set_of_folder(hub, folder, names, error);
+    leave_out_adapter(names);
+    g_autoptr(ShardSet) set = NULL;
+    if (!file)
+        set = set_of_folder(hub, folder, names, configured, error);
+    else if (g_str_equal(file, USUAL_FILE))
+        set = set_of_usual_file(hub, folder, names, error);
+    else
+        set = set_of_file(hub, folder, names, file, error);
     if (!set || !check_complete(hub, folder, set, error))
         return NULL;
     if (!file)

@@ -9,10 +9,11 @@ typedef struct {
     GHashTable *weight_map; /* the index's table from tensor to one of `files`, or NULL */
 } ShardSet;
 
-/* The set that `file` belongs to or, where that is NULL, the folder's own. A folder with no
- * safetensors gets an error that says what it holds instead. The files of `hub`, which may be
- * NULL, count as being there. */
+/* The set that `file` belongs to or, where that is NULL, the one that transformers loads:
+ * `configured`, which is a file, an index or NULL; else model.safetensors; else the index's. A
+ * folder with no safetensors gets an error that says what it holds instead. The files of `hub`,
+ * which may be NULL, count as being there. */
 ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const char *file,
-                         GPtrArray *warnings, GError **error);
+                         const char *configured, GPtrArray *warnings, GError **error);
 void shard_set_free(ShardSet *set);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ShardSet, shard_set_free)

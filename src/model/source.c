@@ -3,6 +3,7 @@
 #include "format/gguf_read.h"
 #include "format/reader_limits.h"
 #include "format/safetensors_read.h"
+#include "format/zero_runs.h"
 #include "model/hub/excerpts.h"
 
 #include <sys/resource.h>
@@ -47,7 +48,11 @@ Header *source_read_header(Model *model, const char *path, Container expected, G
                     container == CONTAINER_GGUF ? "GGUF" : "safetensors");
         return NULL;
     }
-    return container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
+    Header *header =
+        container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
+    if (header)
+        zero_runs_watch(input, header);
+    return header;
 }
 
 bool source_add_tensor(Model *model, const Header *header, const StoredTensor *tensor,

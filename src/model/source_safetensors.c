@@ -4,13 +4,18 @@
 #include "model/companion.h"
 #include "model/hub/download.h"
 #include "model/hub/excerpts.h"
+#include "model/shard_index.h"
 #include "model/shard_name.h"
 #include "model/shard_set.h"
 #include "model/source.h"
 #include "model/stored_layers.h"
+#include "model/wrappers.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+/* In config.json, the file or index that transformers loads in place of the usual ones. */
+#define WEIGHTS_KEY "transformers_weights"
 
 static bool read_config(Model *model, const char *folder, GError **error)
 {
@@ -57,65 +62,45 @@ static void keep_notes(Model *model, const Header *header)
     json_object_update_missing(model->notes, header->notes);
 }
 
-/* Adds the file's tensors, but for stale copies of those that the index puts in another file. */
-static bool add_shard(Model *model, const char *folder, const char *file, const ShardSet *set,
-                      PartTable *table, GError **error)
+static GPtrArray *read_headers(Model *model, const char *folder, const ShardSet *set,
+                               GError **error)
 {
-    g_autofree char *path = g_build_filename(folder, file, NULL);
-    g_autoptr(Header) header = source_read_header(model, path, CONTAINER_SAFETENSORS, error);
-    if (!header)
-        return false;
-    keep_notes(model, header);
-
-    size_t unlisted = 0, stale = 0;
-    for (size_t i = 0; i < header->tensors->len; i++) {
-        const StoredTensor *tensor = header_tensor(header, i);
-        const char *home =
-            set->weight_map ? g_hash_table_lookup(set->weight_map, tensor->name) : NULL;
-        if (home && strcmp(home, file) != 0) {
-            stale++;
-            continue;
-        }
-        unlisted += home == NULL;
-        part_table_add(table, header->input, tensor);
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func((GDestroyNotify)header_free);
+    size_t tensor_count = 0;
+    for (guint i = 0; i < set->files->len; i++) {
+        g_autofree char *path = g_build_filename(folder, set->files->pdata[i], NULL);
+        Header *header = source_read_header(model, path, CONTAINER_SAFETENSORS, error);
+        if (!header)
+            return NULL;
+        g_ptr_array_add(headers, header);
+        keep_notes(model, header);
+        tensor_count += header->tensors->len;
+        if (!header_check_limit(header->input, "tensors, with the files before it", tensor_count,
+                                LIMIT_TENSORS, error))
+            return NULL;
     }
-    if (stale > 0)
-        warnings_add(model->warnings,
-                     "%s: leaving out %zu tensor%s that the index puts in other files", path, stale,
-                     text_plural(stale));
-    if (unlisted > 0 && set->weight_map)
-        warnings_add(model->warnings, "%s: also reading %zu tensor%s that the index does not list",
-                     path, unlisted, text_plural(unlisted));
-    return header_check_limit(header->input, "tensors, with the files before it", table->parts->len,
-                              LIMIT_TENSORS, error);
-}
-
-static bool check_index_is_met(const PartTable *table, const ShardSet *set, GError **error)
-{
-    GHashTableIter entries;
-    g_hash_table_iter_init(&entries, set->weight_map);
-    for (void *tensor, *file; g_hash_table_iter_next(&entries, &tensor, &file);)
-        if (!g_hash_table_contains(table->by_name, tensor))
-            return status_fail(error,
-                               "%s: puts tensor %s in %s, which does not hold it; download the "
-                               "index and the shards again",
-                               set->index_path, (char *)tensor, (char *)file);
-    return true;
+    return g_steal_pointer(&headers);
 }
 
 bool source_open_safetensors(Model *model, const char *folder, const char *file, GError **error)
 {
-    g_autoptr(ShardSet) set = shard_set_find(model->hub, folder, file, model->warnings, error);
+    if (!read_config(model, folder, error))
+        return false;
+    g_autoptr(ShardSet) set = shard_set_find(
+        model->hub, folder, file, member_text(model->config, WEIGHTS_KEY), model->warnings, error);
     if (!set || !source_check_file_count(model, set->files->len, error) ||
-        !read_config(model, folder, error) ||
         !hub_read_ahead(model->hub, folder, set->files, error))
         return false;
+    /* An output has files of its own. */
+    json_object_del(model->config, WEIGHTS_KEY);
     model->name = model_name(model, folder, set->files->pdata[0]);
+
+    g_autoptr(GPtrArray) headers = read_headers(model, folder, set, error);
+    if (!headers)
+        return false;
     g_autoptr(PartTable) table = part_table_new(model->path);
-    for (size_t i = 0; i < set->files->len; i++)
-        if (!add_shard(model, folder, set->files->pdata[i], set, table, error))
-            return false;
     table->notes = model->notes;
-    return (!set->weight_map || check_index_is_met(table, set, error)) &&
+    return shard_index_collect(set, headers, model->config, table, model->warnings, error) &&
+           wrappers_remove(table, model->config, error) &&
            stored_layers_add_all(model, table, error);
 }

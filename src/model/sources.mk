@@ -29,3 +29,4 @@ tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)
 libengine_a_SOURCES += src/model/tied_head.c src/model/tied_head.h
 embedded_data += data/stale_sizes.json data/mlx_layouts.json
 libengine_a_SOURCES += src/model/stale_sizes.c src/model/stale_sizes.h
+libengine_a_SOURCES += src/model/wrappers.c src/model/wrappers.h src/model/shard_index.c src/model/shard_index.h

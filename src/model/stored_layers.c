@@ -78,12 +78,12 @@ static void add_plain_tensors(Model *model, const PartTable *table, bool all)
     }
 }
 
-static bool check_config(const Model *model, GError **error)
+static bool check_config(const Model *model, const PartTable *table, GError **error)
 {
     if (!model->config || model->layers->len > 0 || model->tensor_count > 0)
         return true;
     g_autofree char *path = g_build_filename(model->folder, "config.json", NULL);
-    return prequantized_check_config(path, model->config, error);
+    return prequantized_check_config(path, model->config, table, error);
 }
 
 /* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
@@ -100,11 +100,12 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
         return true;
     }
     if (!fp8_stacks_add(model, table, error) || !recognise_layers(model, table, error) ||
-        !check_config(model, error) ||
+        !check_config(model, table, error) ||
         !prequantized_check_tensors(table, fp8_needs_scales(model->config), error))
         return false;
     mark_transposed(model);
-    model->rounds_activations = prequantized_rounds_activations(model->config);
+    bool is_quantized = model->layers->len > 0 || model->tensor_count > 0;
+    model->rounds_activations = is_quantized && prequantized_rounds_activations(model->config);
     prequantized_strip_config(model->config);
     add_plain_tensors(model, table, g_hash_table_size(table->by_name) == table->parts->len);
     for (guint i = 0; i < model->layers->len; i++)

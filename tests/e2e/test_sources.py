@@ -182,20 +182,20 @@ def test_a_folder_of_gguf_says_which_file_to_name() -> None:
     assert_refused("m", f"as in {write_parts()[0]}")
 
 
-def test_the_index_decides_between_two_sets() -> None:
+def test_the_single_file_comes_first_and_then_the_index() -> None:
     write_index(write_shards())
-    write_safetensors(Path("m/model.safetensors"), STALE)
     write_safetensors(Path("m/model-00001-of-00002.safetensors"), STALE)
-    assert "not model-00001-of-00002.safetensors, model.safetensors" in assert_holds("m", WEIGHTS)
+    assert "not model-00001-of-00002.safetensors;" in assert_holds("m", WEIGHTS)
+    write_safetensors(Path("m/model.safetensors"), STALE)
+    assert "reading model.safetensors, and not" in assert_holds("m", STALE)
     assert "one of 3 shards" in assert_holds("m/model-00002-of-00003.safetensors", WEIGHTS)
-    assert_holds("m/model.safetensors", STALE)
 
 
 def test_two_sets_with_no_index_are_ambiguous() -> None:
     write_shards()
     assert_holds("m", WEIGHTS)
-    write_safetensors(Path("m/model.safetensors"), STALE)
-    assert_refused("m", "2 sets", "model-00001-of-00003.safetensors", "model.safetensors")
+    write_safetensors(Path("m/model-00001-of-00002.safetensors"), STALE)
+    assert_refused("m", "2 sets", "model-00001-of-00003", "model-00001-of-00002")
     assert_holds("m/model-00003-of-00003.safetensors", WEIGHTS)
 
 
@@ -336,7 +336,7 @@ def test_rows_past_the_limit_are_refused(container: str) -> None:
     ],
 )
 def test_a_quantized_folder_is_refused_by_name(config: dict[str, Any], scheme: str) -> None:
-    source = write_model("safetensors", WEIGHTS)
+    source = write_model("safetensors", {**WEIGHTS, "l.codes": np.ones((4, 8), np.int16)})
     Path("m/config.json").write_text(json.dumps({"model_type": "llama", **config}))
     for path in "m", source:
         assert_refused(path, "config.json", "already quantized", scheme)

@@ -133,7 +133,7 @@ def test_it_outlasts_cuts_limits_and_expiry(hub, files):
 
 
 def test_a_push_meanwhile_changes_nothing_and_is_seen_by_the_next_run(hub, files):
-    changed = files[WEIGHTS][:-400_000] + bytes(400_000)
+    changed = files[WEIGHTS][:-400_000] + files[WEIGHTS][-800_000:-400_000]
     once = threading.Lock()
 
     def push(request, _):

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "format/reader_limits.h"
+#include "format/zero_runs.h"
 #include "model/companion.h"
 #include "model/hub/download.h"
 #include "model/hub/excerpts.h"
@@ -65,6 +66,8 @@ uint64_t model_missing_bytes(const Model *model)
 
 bool model_fetch(const Model *model, Progress *progress, GError **error)
 {
+    if (!zero_runs_check_ends(model->inputs, error))
+        return false;
     const HubRepository *hub = model->hub;
     if (!hub)
         return true;

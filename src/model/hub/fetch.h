@@ -13,7 +13,8 @@ bool model_is_remote(const Model *model);
 uint64_t model_missing_bytes(const Model *model);
 
 /* Downloads the weights, and the small files of model->folder, and reads from the disk from then
- * on. Other threads may be reading meanwhile. It does nothing for a model from anywhere else. */
+ * on. Other threads may be reading meanwhile. For any model, it first refuses a file that ends in
+ * zeros which were never written. */
 bool model_fetch(const Model *model, Progress *progress, GError **error);
 
 /* Only those small files, for a model that is remote. */
