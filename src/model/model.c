@@ -120,6 +120,15 @@ static bool refuse_twins(const Model *model, const Tensor *one, const Tensor *ot
                        file_of(model, one), one->name, file_of(model, other));
 }
 
+void model_count_weights(Model *model)
+{
+    model->weight_count = model->weight_bytes = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        model->weight_count += shape_elements(&model->tensors[i].view->shape);
+        model->weight_bytes += view_stored_bytes(model->tensors[i].view);
+    }
+}
+
 bool model_finish(Model *model, GError **error)
 {
     if (model->tensor_count == 0)
@@ -136,9 +145,8 @@ bool model_finish(Model *model, GError **error)
                                "with shorter rows",
                                file_of(model, tensor), tensor->name, tensor->view->columns,
                                VIEW_MAX_COLUMNS);
-        model->weight_count += shape_elements(&tensor->view->shape);
-        model->weight_bytes += view_stored_bytes(tensor->view);
     }
+    model_count_weights(model);
     return true;
 }
 

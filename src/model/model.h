@@ -91,3 +91,5 @@ Model *model_new(const char *path);
 Model *model_new_like(const Model *other, const char *path);
 void model_add_tensor(Model *model, const char *name, View *view); /* takes the view */
 bool model_finish(Model *model, GError **error);
+/* Totals the tensors again, once some have another shape. */
+void model_count_weights(Model *model);

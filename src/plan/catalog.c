@@ -1,6 +1,7 @@
 #include "plan/catalog.h"
 
 #include "format/gguf_write.h"
+#include "format/local_paths.h"
 #include "format/safetensors_write.h"
 #include "model/hub/fetch.h"
 #include "model/lora/lora.h"
@@ -40,20 +41,39 @@ static const char *family_of(const Plan *plan, const Format *format)
     return family && format_is(format, FORMAT_COMFYUI) ? family : "auto";
 }
 
+static void clear_request(void *pointer)
+{
+    LoraRequest *request = pointer;
+    g_free(request->name);
+    g_free(request->path);
+}
+
 static bool merge_loras(Model *model, const Plan *plan, GError **error)
 {
-    for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
-        double strength;
-        g_autofree char *name = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
+    size_t count = plan_count(plan, OPTION_LORA);
+    g_autoptr(GArray) array = g_array_new(FALSE, TRUE, sizeof(LoraRequest));
+    g_array_set_clear_func(array, clear_request);
+    g_array_set_size(array, (guint)count);
+    LoraRequest *requests = (void *)array->data;
+    for (size_t i = 0; i < count; i++) {
+        LoraRequest *request = &requests[i];
+        const char *value = plan_value(plan, OPTION_LORA, i)->text;
+        char *name = request->name = lora_path(value, &request->strength);
+        request->strength_stated = !g_str_equal(name, value);
         if (g_regex_match_simple(":-?\\d+(,\\d+|%)$", name, G_REGEX_RAW, 0) &&
             !g_file_test(name, G_FILE_TEST_EXISTS)) {
             status_fail(error, "%s: write the strength as a number with a point, as in :0.8", name);
             return plan_cite(plan, OPTION_LORA, error);
         }
-        g_autofree char *path = hub_fetch_adapter(name, model->warnings, error);
-        if (!path || !lora_merge(model, path, strength, error))
+        request->path = hub_fetch_adapter(name, model->warnings, error);
+        if (!request->path)
             return plan_cite(plan, OPTION_LORA, error);
     }
+    if (!lora_merge_in_folder(model, requests, count, error))
+        return plan_cite(plan, OPTION_MODEL, error);
+    for (size_t i = 0; i < count; i++)
+        if (!lora_merge(model, &requests[i], error))
+            return plan_cite(plan, OPTION_LORA, error);
     return true;
 }
 
@@ -161,6 +181,9 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
                           : export_layers(model, format, error);
     if (!catalog->export)
         return plan_cite(plan, OPTION_MODEL, error);
+    local_paths_strip_json(catalog->export->notes);
+    if (catalog->export->metadata)
+        local_paths_strip_gguf(catalog->export->metadata);
     catalog->amendments = amendments_of(plan);
     if (format_is(format, FORMAT_GGUF) && !amend_export(catalog->export, plan, error))
         return plan_cite(plan, OPTION_PRUNE_LAYERS, error);

@@ -49,9 +49,9 @@ def test_a_peft_folder_or_its_file(llama):
         assert "adapter" not in warnings
 
     (folder / "adapter_config.json").unlink()
-    found, warnings = merged("llama", folder)
-    assert_changed_by(found, llama, changes)
-    assert "lora_alpha, so that is assumed to equal the rank" in warnings
+    for path in (folder, folder / "adapter_model.safetensors"):
+        assert "lora_alpha, so its scale is unknown" in refusal("plan", "llama", "--lora", path)
+    assert_changed_by(merged("llama", f"{folder}:3")[0], llama, times(3, changes))
 
 
 def test_rank_stabilised_scales_and_patterns(llama):
@@ -99,7 +99,8 @@ def test_a_trained_output_layer_ends_a_tie():
     assert json.loads(Path("out/config.json").read_text())["tie_word_embeddings"] is False
 
     (adapter / "adapter_config.json").unlink()
-    assert_changed_by(merged("llama", adapter)[0], found, {})
+    message = refusal("plan", "llama", "--lora", f"{adapter}:2")
+    assert "scale is unknown" in message and "strength" not in message
 
 
 def test_gguf_output_and_gguf_source(llama):
@@ -150,12 +151,11 @@ def test_remembered_figures_follow_the_strength(llama, monkeypatch):
 
 
 def test_keys_that_match_no_layer(llama):
-    lora, changes = peft_lora(Q)
+    lora, _ = peft_lora(Q)
     lora.add(f"{BASE}model.layers.1.mlp.dawn_proj", SHAPES[DOWN])
-    found, warnings = merged("llama", lora.write_peft())
-    assert_changed_by(found, llama, changes)
-    assert "2 of 4 keys match no layer and are left out, such as " in warnings
-    assert f"dawn_proj.lora_A.weight; the nearest name is {DOWN}.weight" in warnings
+    message = refusal("run", "llama", "--lora", lora.write_peft(), "-o", "out.gguf")
+    assert "2 of 4 keys match no layer of llama, such as " in message
+    assert f"dawn_proj.lora_A.weight, for which the nearest name is {DOWN}.weight" in message
 
     del lora.tensors[f"{BASE}{Q}.lora_A.weight"], lora.tensors[f"{BASE}{Q}.lora_B.weight"]
     assert "matches no layer of llama" in refusal("plan", "llama", "--lora", lora.write_peft())

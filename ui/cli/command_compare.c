@@ -10,6 +10,7 @@
 #include "measure/corpus.h"
 #include "measure/divergence.h"
 #include "model/hub/fetch.h"
+#include "model/lora/lora.h"
 #include "plan/manifest.h"
 #include "runtime/matmul.h"
 
@@ -119,12 +120,14 @@ static bool open_both(Pairing *pairing, const Arguments *arguments, GError **err
 {
     const char *model = arguments->operands[0], *other = arguments->operands[1];
     meter_watch_hub(arguments);
-    if (!(pairing->original = model_open(model, error)))
+    pairing->original = model_open(model, error);
+    if (!pairing->original || !lora_merge_in_folder(pairing->original, NULL, 0, error))
         return false;
     if (manifest_is(other))
         return batch_open_manifest(&pairing->batch, other, model, arguments, error);
     console_warnings(pairing->original->warnings);
-    if (!(pairing->other = model_open(other, error)))
+    pairing->other = model_open(other, error);
+    if (!pairing->other || !lora_merge_in_folder(pairing->other, NULL, 0, error))
         return false;
     console_warnings(pairing->other->warnings);
     return true;

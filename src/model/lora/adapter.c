@@ -6,15 +6,16 @@
 #include "format/json_scan.h"
 #include "format/safetensors_read.h"
 #include "model/lora/lora.h"
+#include "model/wrappers.h"
 
 #include <string.h>
 
 /* PEFT's name, and diffusers'. */
-static const char *const file_stems[] = {"adapter_model", "pytorch_lora_weights"};
+static const char *const file_stems[] = {LORA_WEIGHTS_STEM, "pytorch_lora_weights"};
 
 static const char *const kind_names[KEY_KIND_COUNT] = {
-    "down",  "up",        "up_bias", "alpha", "magnitude", "difference", "bias_difference",
-    "saved", "saved_bias"};
+    "down",  "up",         "up_bias", "alpha", "magnitude", "difference", "bias_difference",
+    "saved", "saved_bias", "tokens"};
 
 static char *find_in_folder(const char *folder, const char *suffix)
 {
@@ -27,7 +28,7 @@ static char *find_in_folder(const char *folder, const char *suffix)
     return NULL;
 }
 
-static char *locate(const char *path, GError **error)
+char *adapter_locate(const char *path, GError **error)
 {
     if (!g_file_test(path, G_FILE_TEST_IS_DIR))
         return g_strdup(path);
@@ -67,14 +68,18 @@ static void free_module(void *module)
 
 Adapter *adapter_open(Model *model, const char *path, GError **error)
 {
-    g_autofree char *file = locate(path, error);
+    g_autofree char *file = adapter_locate(path, error);
     Header *header = file ? read_header(model, file, error) : NULL;
     if (!header)
         return NULL;
+    g_autofree char *name = g_path_get_basename(file);
     Adapter *adapter = g_new(Adapter, 1);
-    *adapter = (Adapter){header->input->path, header, embedded_json("lora_keys.json"),
+    *adapter = (Adapter){header->input->path,
+                         header,
+                         embedded_json("lora_keys.json"),
                          g_ptr_array_new_with_free_func(free_module),
-                         g_hash_table_new(g_str_hash, g_str_equal)};
+                         g_hash_table_new(g_str_hash, g_str_equal),
+                         g_str_has_prefix(name, LORA_WEIGHTS_STEM)};
     return adapter;
 }
 
@@ -85,6 +90,28 @@ void adapter_free(Adapter *adapter)
     json_decref(adapter->spellings);
     header_free(adapter->header);
     g_free(adapter);
+}
+
+bool adapter_same_bytes(const Input *one, uint64_t offset, const Input *other,
+                        uint64_t other_offset, uint64_t size)
+{
+    enum { PIECE = 1 << 18 };
+    g_autofree char *left = g_malloc(PIECE), *right = g_malloc(PIECE);
+    for (uint64_t done = 0; done < size; done += PIECE) {
+        size_t length = MIN(PIECE, size - done);
+        if (!input_read(one, offset + done, left, length, NULL) ||
+            !input_read(other, other_offset + done, right, length, NULL) ||
+            memcmp(left, right, length) != 0)
+            return false;
+    }
+    return true;
+}
+
+bool adapter_same_keys(const Adapter *adapter, const StoredTensor *one, const StoredTensor *other)
+{
+    const Input *input = adapter->header->input;
+    return one->type == other->type && shape_equal(&one->shape, &other->shape) &&
+           adapter_same_bytes(input, one->offset, input, other->offset, stored_tensor_bytes(one));
 }
 
 /* An entry of the data file, with its regular expression compiled. */
@@ -178,7 +205,8 @@ static bool place_key(const Adapter *adapter, LoraModule *module, const StoredTe
     KeyKind kind = ending ? 0 : KEY_SAVED;
     while (ending && strcmp(kind_names[kind], ending->key) != 0)
         kind++;
-    if (module->keys[kind])
+    /* With save_embedding_layers, PEFT writes a module that it trained under two names. */
+    if (module->keys[kind] && !adapter_same_keys(adapter, module->keys[kind], key))
         return status_fail(error,
                            "%s: %s and %s are two values for one thing; save each adapter in a "
                            "file of its own",
@@ -210,7 +238,7 @@ static bool check_modules(const Adapter *adapter, GError **error)
         if (!check_pair(adapter, module, error))
             return false;
         is_lora |= module->keys[KEY_DOWN] || module->keys[KEY_DIFFERENCE] ||
-                   module->keys[KEY_BIAS_DIFFERENCE];
+                   module->keys[KEY_BIAS_DIFFERENCE] || module->keys[KEY_TOKENS];
     }
     return is_lora || status_fail(error,
                                   "%s: is not a LoRA: it has no key such as lora_A.weight or "
@@ -237,15 +265,20 @@ bool adapter_sort_keys(Adapter *adapter, GError **error)
 
     for (i = 0; i < adapter->header->tensors->len; i++) {
         const StoredTensor *key = header_tensor(adapter->header, i);
-        int start = (int)strlen(key->name);
-        const Spelling *method = spellings_find(unsupported, key->name, &start);
+        if (list_has_pattern_for(json_object_get(adapter->spellings, "only_for_training"),
+                                 key->name))
+            continue;
+        g_autofree char *plain = name_without_wrappers(key->name);
+        int start = (int)strlen(plain);
+        const Spelling *method = spellings_find(unsupported, plain, &start);
         if (method)
             return status_fail(error, "%s: uses %s (%s), which cannot be merged here; %s",
                                adapter->path, method->key, key->name, LORA_MERGE_ELSEWHERE);
-        const Spelling *ending = spellings_find(endings, key->name, &start);
-        if (!place_key(adapter, module_for(adapter, rewrites, key->name, start), key, ending,
+        const Spelling *ending = spellings_find(endings, plain, &start);
+        if (!place_key(adapter, module_for(adapter, rewrites, plain, start), key, ending,
                        error))
             return false;
     }
+    g_hash_table_remove_all(adapter->by_name);
     return check_modules(adapter, error);
 }

@@ -15,6 +15,7 @@ typedef enum {
     KEY_BIAS_DIFFERENCE,
     KEY_SAVED, /* a whole tensor, trained or copied */
     KEY_SAVED_BIAS,
+    KEY_TOKENS, /* the trained rows of an embedding */
     KEY_KIND_COUNT
 } KeyKind;
 
@@ -23,6 +24,7 @@ typedef struct {
     const StoredTensor *keys[KEY_KIND_COUNT]; /* A and B come together or not at all */
     bool embedding;                           /* the product is the table's transpose */
     bool peft;                                /* its pair has PEFT's names */
+    bool is_parameter; /* the name is a parameter's, and not its module's; see parameters.h */
 } LoraModule;
 
 typedef struct {
@@ -30,8 +32,12 @@ typedef struct {
     Header *header;
     json_t *spellings;   /* data/lora_keys.json */
     GPtrArray *modules;  /* of LoraModule, in the file's order */
-    GHashTable *by_name; /* to LoraModule */
+    GHashTable *by_name; /* to LoraModule, while the keys are sorted */
+    bool has_pefts_name; /* its file is named as in PEFT's folder */
 } Adapter;
+
+/* The file, as a new string: `path` itself, or the adapter in that folder. */
+char *adapter_locate(const char *path, GError **error);
 
 /* Opens the file, or a PEFT folder's. It joins the model's inputs. */
 Adapter *adapter_open(Model *model, const char *path, GError **error);
@@ -40,6 +46,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Adapter, adapter_free)
 
 /* Finds the module of each key, and refuses the keys of methods that are not supported. */
 bool adapter_sort_keys(Adapter *adapter, GError **error);
+
+/* Whether two runs of bytes are equal; one that cannot be read is not. */
+bool adapter_same_bytes(const Input *one, uint64_t offset, const Input *other,
+                        uint64_t other_offset, uint64_t size);
+/* Whether two of its keys hold the same values. */
+bool adapter_same_keys(const Adapter *adapter, const StoredTensor *one, const StoredTensor *other);
 
 /* The way out of a refusal. */
 #define LORA_MERGE_ELSEWHERE "merge it with the tool that trained it, and convert the result"

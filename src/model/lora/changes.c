@@ -1,9 +1,13 @@
 #include "model/lora/changes.h"
 
 #include "format/json_members.h"
+#include "model/export/export.h"
+#include "model/lora/lora.h"
+#include "model/lora/parameters.h"
 #include "model/transforms.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -12,6 +16,8 @@
 
 /* Holds the A of a few of the widest layers at rank 128. */
 enum { CACHE_BYTES = 64 << 20 };
+/* Of all the experts of a stack together. */
+enum { MAX_STACK_RANK = 1 << 18 };
 
 static void free_cache(void *cache)
 {
@@ -45,6 +51,8 @@ static bool lies_transposed(const Merger *merger, const LoraModule *module, cons
 {
     if (module->embedding)
         return true;
+    if (target->experts > 0)
+        return merger->stacks_transposed;
     if (!merger->conv1d || target->tensor->view->shape.rank != 2)
         return false;
     if (list_has_pattern_for(json_object_get(merger->adapter->spellings, "conv1d_layers"),
@@ -56,8 +64,11 @@ static bool lies_transposed(const Merger *merger, const LoraModule *module, cons
 
 bool merger_pair_fits(const Merger *merger, const LoraModule *module, const Target *target)
 {
+    if (target->experts > 0)
+        return parameters_pair_fits(module, target, merger->stacks_transposed);
     const Shape *down = &module->keys[KEY_DOWN]->shape, *up = &module->keys[KEY_UP]->shape;
-    const Shape *layer = &target->tensor->view->shape;
+    Shape shape = target_shape(target);
+    const Shape *layer = &shape;
     if (down->rank < 2 || up->rank < 2 || layer->rank < 2 || shape_elements(down) == 0 ||
         shape_elements(up) == 0 || merged_width(up) != down->dims[0] ||
         up->dims[1] != down->dims[0])
@@ -66,14 +77,6 @@ bool merger_pair_fits(const Merger *merger, const LoraModule *module, const Targ
         return merged_width(down) == target->span.count && up->dims[0] == merged_width(layer);
     return up->dims[0] == target->span.count && merged_width(down) == merged_width(layer) &&
            (down->rank == 2 || layer->rank == 2 || down->dims[1] == layer->dims[1]);
-}
-
-/* The shape of the rows that the module stands for. */
-static Shape target_shape(const Target *target)
-{
-    Shape shape = target->tensor->view->shape;
-    shape.dims[0] = target->span.count;
-    return shape;
 }
 
 static bool refuse_shape(const Merger *merger, const StoredTensor *key, const StoredTensor *partner,
@@ -124,17 +127,40 @@ static Factor factor_of(const Merger *merger, const StoredTensor *key, bool is_u
                     .lines_are_rows = is_up};
 }
 
-static bool find_scale(Merger *merger, const LoraModule *module, double *scale, GError **error)
+/* Narrows a stack's factors to one expert's: a run of A's rows, and every so many of B's columns.
+ */
+static void take_expert(Merger *merger, const LoraModule *module, const Target *target,
+                        Factor *down, Factor *up)
 {
-    const StoredTensor *down = module->keys[KEY_DOWN];
+    if (merger->stack_key != module->keys[KEY_UP]) {
+        merger->stack_key = module->keys[KEY_UP];
+        merger->stack_factor = keep(merger, g_memdup2(up, sizeof *up));
+    }
+    up->rank = down->rank /= target->experts;
+    up->stack = merger->stack_factor;
+    up->expert = target->expert;
+    down->offset += type_bytes(down->type, target->expert * down->rank * down->lines);
+}
+
+/* PEFT keeps alpha in its settings. For a loose file and an image or video model, diffusers and
+ * ComfyUI define a missing alpha as the rank, and such files are published to suit. */
+static bool needs_settings(const Merger *merger, const LoraModule *module, const Target *target)
+{
+    const Model *model = merger->model;
+    bool is_transformers_model = model->architecture && target->presumed_encoder == 0 &&
+                                 !export_is_diffusion_checkpoint(model);
+    return module->peft && (is_transformers_model || merger->adapter->has_pefts_name);
+}
+
+static bool find_scale(Merger *merger, const LoraModule *module, const Target *target,
+                       double *scale, GError **error)
+{
+    uint64_t rank = module->keys[KEY_DOWN]->shape.dims[0] / MAX(target->experts, 1);
     bool assumed;
-    if (!lora_config_scale(merger->config, module, down->shape.dims[0], scale, &assumed, error))
+    if (!lora_config_scale(merger->config, module, rank, scale, &assumed, error))
         return false;
-    /* Diffusers and ComfyUI define a missing alpha as the rank. PEFT does not. */
-    merger->assumed_alpha |=
-        assumed && module->peft &&
-        (g_str_has_prefix(down->name, "base_model.") || merger->model->architecture ||
-         strstr(merger->adapter->path, "adapter_model"));
+    merger->assumed_alpha =
+        merger->assumed_alpha || (assumed && needs_settings(merger, module, target));
     return true;
 }
 
@@ -144,20 +170,24 @@ static bool describe_pair(Merger *merger, const LoraModule *module, const Target
     const StoredTensor *down = module->keys[KEY_DOWN], *up = module->keys[KEY_UP];
     if (!merger_pair_fits(merger, module, target))
         return refuse_shape(merger, down, up, target, error);
+    uint64_t max_rank = target->experts > 0 ? MAX_STACK_RANK : FACTOR_MAX_RANK;
     if (!check_type(merger, down, error) || !check_type(merger, up, error) ||
         !header_check_limit(merger->adapter->header->input, "ranks in a layer", down->shape.dims[0],
-                            FACTOR_MAX_RANK, error) ||
-        !find_scale(merger, module, &change->scale, error))
+                            max_rank, error) ||
+        !find_scale(merger, module, target, &change->scale, error))
         return false;
     bool transposed = lies_transposed(merger, module, target);
     change->kind = CHANGE_PRODUCT;
-    *(transposed ? &change->right : &change->left) = factor_of(merger, up, true);
-    *(transposed ? &change->left : &change->right) = factor_of(merger, down, false);
+    Factor a = factor_of(merger, down, false), b = factor_of(merger, up, true);
+    if (target->experts > 0)
+        take_expert(merger, module, target, &a, &b);
+    change->left = transposed ? a : b;
+    change->right = transposed ? b : a;
 
     const StoredTensor *magnitudes = module->keys[KEY_MAGNITUDE];
     if (!magnitudes)
         return true;
-    if (shape_elements(&magnitudes->shape) != up->shape.dims[0])
+    if (shape_elements(&magnitudes->shape) != up->shape.dims[0] || target->experts > 0)
         return refuse_shape(merger, magnitudes, NULL, target, error);
     change->dense = dense_of(merger, magnitudes, &(Shape){1, {up->shape.dims[0]}});
     change->magnitudes_by_column = transposed;
@@ -172,6 +202,10 @@ static bool describe_dense(Merger *merger, const LoraModule *module, KeyKind kin
     bool transposed = target->transposed && shape.rank == 2;
     if (transposed)
         shape = (Shape){2, {shape.dims[1], shape.dims[0]}};
+    if (target->experts > 0) {
+        shape = (Shape){3, {target->experts, target->stack_rows, shape.dims[1]}};
+        change->span.first_in_lora += target->expert * target->stack_rows;
+    }
     /* A 1x1 convolution may stand for a linear layer, and the reverse. */
     if (shape_elements(&key->shape) != shape_elements(&shape) ||
         merged_width(&key->shape) != merged_width(&shape))
@@ -185,13 +219,55 @@ static bool describe_dense(Merger *merger, const LoraModule *module, KeyKind kin
         change->dense.view = keep(merger, view_new_transposed(change->dense.view));
     if (saved && target->plus_one)
         change->dense.view = keep(merger, view_new_shifted(change->dense.view, 1));
-    return kind != KEY_UP_BIAS || find_scale(merger, module, &change->scale, error);
+    return kind != KEY_UP_BIAS || find_scale(merger, module, target, &change->scale, error);
 }
 
-static bool check_target(const Merger *merger, const Tensor *tensor, GError **error)
+static bool describe_tokens(const Merger *merger, const LoraModule *module, const Target *target,
+                            Change *change, GError **error)
 {
+    const StoredTensor *key = module->keys[KEY_TOKENS];
+    const json_t *indices = lora_config_token_indices(merger->config, module);
+    const Shape *table = &target->tensor->view->shape;
+    if (key->shape.rank != 2 || table->rank != 2 || key->shape.dims[1] != table->dims[1])
+        return refuse_shape(merger, key, NULL, target, error);
+    size_t count = json_array_size(indices);
+    if (count != key->shape.dims[0])
+        return status_fail(error,
+                           "%s: %s has %" PRIu64 " rows, but trainable_token_indices names %zu "
+                           "tokens; put the adapter's own " LORA_CONFIG_FILE " beside it",
+                           merger->adapter->path, key->name, key->shape.dims[0], count);
+    uint64_t *tokens = keep(merger, g_new(uint64_t, count));
+    for (size_t i = 0; i < count; i++) {
+        const json_t *index = json_array_get(indices, i);
+        tokens[i] = (uint64_t)json_integer_value(index);
+        if (!json_is_integer(index) || tokens[i] >= table->dims[0])
+            return status_fail(error,
+                               "%s: trainable_token_indices names a token that is not among the "
+                               "%" PRIu64 " rows of %s; save the adapter again with "
+                               "save_embedding_layers=True",
+                               merger->adapter->path, table->dims[0], target->tensor->name);
+    }
+    change->kind = CHANGE_TOKENS;
+    change->tokens = tokens;
+    change->dense = dense_of(merger, key, &key->shape);
+    return check_type(merger, key, error);
+}
+
+static bool describe(Merger *merger, const LoraModule *module, KeyKind kind, const Target *target,
+                     Change *change, GError **error)
+{
+    if (kind == KEY_DOWN)
+        return describe_pair(merger, module, target, change, error);
+    if (kind == KEY_TOKENS)
+        return describe_tokens(merger, module, target, change, error);
+    return describe_dense(merger, module, kind, target, change, error);
+}
+
+static bool check_target(const Merger *merger, const Target *target, GError **error)
+{
+    const Tensor *tensor = target->tensor;
     const View *view = tensor->view;
-    uint64_t width = merged_width(&view->shape);
+    uint64_t width = target->span.in_stack ? view->columns : merged_width(&view->shape);
     const char *problem = !type_can_decode(view->type) ? "its type cannot be decoded"
                           : view->rows == 0            ? "it is empty"
                           : width > VIEW_MAX_COLUMNS   ? "its rows are too long"
@@ -208,9 +284,8 @@ bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const 
 {
     Tensor *tensor = target->tensor;
     Change change = {.span = target->span, .strength = merger->strength, .scale = 1};
-    if (!check_target(merger, tensor, error) ||
-        !(kind == KEY_DOWN ? describe_pair(merger, module, target, &change, error)
-                           : describe_dense(merger, module, kind, target, &change, error)))
+    if (!check_target(merger, target, error) ||
+        !describe(merger, module, kind, target, &change, error))
         return false;
     if (!(fabs(change.strength * change.scale) <= FLT_MAX))
         return status_fail(error, "%s: a strength of %g and a scale of %g overflow; lower them",
@@ -219,10 +294,19 @@ bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const 
     g_array_append_vals(merger->model->merged_factors, factors, G_N_ELEMENTS(factors));
     if (change.strength == 0)
         return true;
-    View *merged = view_new_merged(tensor->view, &change, error);
+
+    /* Recurrent heads that GGUF has dealt out are gathered for the change, and dealt out again. */
+    const Tiling *tiling = &target->tiling;
+    const View *source = tensor->view;
+    if (tiling->heads > 0) {
+        Tiling inverse = *tiling;
+        inverse.keys = tiling->heads / tiling->keys;
+        source = keep(merger, view_new_tiled(source, inverse));
+    }
+    View *merged = view_new_merged(source, &change, error);
     if (!merged)
         return false;
     keep(merger, tensor->view);
-    tensor->view = merged;
+    tensor->view = tiling->heads > 0 ? view_new_tiled(keep(merger, merged), *tiling) : merged;
     return true;
 }

@@ -10,8 +10,12 @@ typedef struct {
     const LoraConfig *config;
     FactorCache *cache;
     double strength;
-    bool conv1d;        /* the model stores GPT-2's kinds of layer with a row for each input */
-    bool assumed_alpha; /* for one of PEFT's own modules */
+    bool conv1d;            /* the model stores GPT-2's kinds of layer with a row for each input */
+    bool assumed_alpha;     /* for one of PEFT's own modules */
+    bool stacks_transposed; /* see parameters_lie_transposed */
+    /* The B of the stack of experts that was merged last, which its experts share. */
+    const StoredTensor *stack_key;
+    const Factor *stack_factor;
 } Merger;
 
 Merger merger_start(Model *model, const Adapter *adapter, const LoraConfig *config,

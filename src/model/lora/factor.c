@@ -71,9 +71,29 @@ bool factor_check_finite(const Input *input, const char *name, const float *valu
     return false;
 }
 
+static bool gather_expert(const Factor *factor, const FactorTile *tile, float *values,
+                          GError **error)
+{
+    size_t stack_rank = factor->stack->rank, experts = stack_rank / factor->rank;
+    for (size_t i = 0; i < tile->lines;) {
+        const FactorTile *part = factor_hold(factor->stack, tile->first_line + i, error);
+        if (!part)
+            return false;
+        size_t line = tile->first_line + i - part->first_line;
+        for (; line < part->lines && i < tile->lines; line++, i++)
+            for (size_t k = 0; k < factor->rank; k++)
+                values[i * factor->rank + k] =
+                    part->values[product_place(stack_rank, k * experts + factor->expert, line)];
+        factor_release(part);
+    }
+    return true;
+}
+
 /* The tile's values, in the file's order. */
 static bool read_values(const Factor *factor, const FactorTile *tile, float *values, GError **error)
 {
+    if (factor->stack)
+        return gather_expert(factor, tile, values, error);
     size_t count = tile->lines * factor->rank;
     size_t runs = factor->lines_are_rows || tile->lines == factor->lines ? 1 : factor->rank;
     size_t run_bytes = type_bytes(factor->type, count / runs);

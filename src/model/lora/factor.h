@@ -14,7 +14,8 @@ size_t factor_cache_bytes(const FactorCache *cache);
 
 /* A line is the `rank` values that serve one row, or one column, of the layer. A factor must stay
  * at its address for as long as its cache lives. */
-typedef struct {
+typedef struct Factor Factor;
+struct Factor {
     FactorCache *cache;
     const char *name;
     const Input *input;
@@ -23,7 +24,11 @@ typedef struct {
     size_t rank;
     uint64_t lines;
     bool lines_are_rows; /* as in B; A is stored with a line in each column */
-} Factor;
+    /* NULL, or the B of a whole stack of experts, in whose lines the experts' values alternate.
+     * This one is then gathered from its tiles, so that the file is read once for all of them. */
+    const Factor *stack;
+    size_t expert;
+};
 
 typedef struct {
     uint64_t first_line;

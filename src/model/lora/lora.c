@@ -1,7 +1,12 @@
 #include "model/lora/lora.h"
 
 #include "model/lora/changes.h"
+#include "model/lora/classifier_head.h"
+#include "model/lora/leftovers.h"
+#include "model/lora/parameters.h"
 #include "model/lora/tied_output.h"
+#include "model/lora/tokenizer_files.h"
+#include "model/lora/vocabulary_size.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -10,9 +15,10 @@
 static const struct {
     KeyKind kind;
     Parameter parameter;
-} steps[] = {{KEY_SAVED, PARAMETER_ANY},      {KEY_SAVED_BIAS, PARAMETER_BIAS},
-             {KEY_DOWN, PARAMETER_WEIGHT},    {KEY_UP_BIAS, PARAMETER_BIAS},
-             {KEY_DIFFERENCE, PARAMETER_ANY}, {KEY_BIAS_DIFFERENCE, PARAMETER_BIAS}};
+} steps[] = {{KEY_SAVED, PARAMETER_ANY},           {KEY_SAVED_BIAS, PARAMETER_BIAS},
+             {KEY_TOKENS, PARAMETER_WEIGHT},       {KEY_DOWN, PARAMETER_WEIGHT},
+             {KEY_UP_BIAS, PARAMETER_BIAS},        {KEY_DIFFERENCE, PARAMETER_ANY},
+             {KEY_BIAS_DIFFERENCE, PARAMETER_BIAS}};
 
 typedef struct {
     Merger merger;
@@ -21,9 +27,7 @@ typedef struct {
     unsigned other_encoders; /* a bit for each text encoder that the model is not */
     GHashTable *claims;      /* from some rows and a kind of key, to the key that changed them */
     bool changed_tied;
-    size_t matched_keys; /* not counting saved tensors, which alone make no LoRA */
-    size_t unmatched_keys;
-    const char *example_key, *example_module;
+    Leftovers leftovers;
 } Merge;
 
 static void merge_clear(Merge *merge)
@@ -58,27 +62,41 @@ static bool find_target(const Merge *merge, const char *module, Parameter parame
 }
 
 /* PEFT trains a copy of each of modules_to_save, which ends a tie. So does a change of one of two
- * stored copies. */
+ * stored copies, and so do saved copies that differ. */
 static bool must_untie(const Merge *merge)
 {
     const Merger *merger = &merge->merger;
     bool kept = lora_config_flag(merger->config, "ensure_weight_tying");
+    const StoredTensor *first_saved = NULL;
     for (guint i = 0; merge->tied.embedding && i < merger->adapter->modules->len; i++) {
         const LoraModule *module = merger->adapter->modules->pdata[i];
         Target target;
-        if (find_target(merge, module->name, PARAMETER_WEIGHT, &target, NULL) &&
-            is_tied(merge, target.tensor) &&
-            (merge->tied.copy || (!kept && lora_config_trains_whole(merger->config, module))))
+        if (!find_target(merge, module->name, PARAMETER_WEIGHT, &target, NULL) ||
+            !is_tied(merge, target.tensor))
+            continue;
+        bool changes_one = module->keys[KEY_DOWN] || module->keys[KEY_DIFFERENCE];
+        if ((merge->tied.copy && changes_one) ||
+            (!kept && lora_config_trains_whole(merger->config, module)))
             return true;
+        const StoredTensor *saved = module->keys[KEY_SAVED];
+        if (saved && first_saved && !adapter_same_keys(merger->adapter, saved, first_saved))
+            return true;
+        first_saved = first_saved ? first_saved : saved;
     }
     return false;
+}
+
+/* After the model's table of tensors has changed. */
+static void index_again(Merge *merge)
+{
+    targets_free(merge->targets);
+    merge->targets = targets_new(merge->merger.model, merge->merger.adapter);
 }
 
 static bool settle_tie(Merge *merge, GError **error)
 {
     Model *model = merge->merger.model;
     const Adapter *adapter = merge->merger.adapter;
-    merge->tied = tied_output_find(model, merge->targets, adapter);
     if (merge->merger.strength == 0 || !must_untie(merge))
         return true;
     if (!tied_output_untie(model, &merge->tied, error))
@@ -87,8 +105,7 @@ static bool settle_tie(Merge *merge, GError **error)
                  "%s: changes the embedding and the output layer apart, so they are no longer tied",
                  adapter->path);
     merge->tied = (TiedOutput){0};
-    targets_free(merge->targets);
-    merge->targets = targets_new(model, adapter);
+    index_again(merge);
     return true;
 }
 
@@ -108,11 +125,6 @@ static unsigned find_other_encoders(const Merge *merge)
                 1U << target.presumed_encoder;
     }
     return fitting & ~misfitting ? misfitting : 0;
-}
-
-static size_t keys_in_step(const LoraModule *module, KeyKind kind)
-{
-    return kind != KEY_DOWN ? 1 : 2U + !!module->keys[KEY_ALPHA] + !!module->keys[KEY_MAGNITUDE];
 }
 
 /* A key of an unknown kind on a layer that exists may change it in some other way. */
@@ -141,8 +153,8 @@ static bool apply_once(Merge *merge, const LoraModule *module, KeyKind kind, con
     const char *key = module->keys[kind]->name;
     bool tied = is_tied(merge, target->tensor);
     /* Tied layers are saved twice. Their products add up, unless they were trained as one. */
-    bool repeats =
-        tied && (is_saved(kind) || lora_config_flag(merge->merger.config, "ensure_weight_tying"));
+    bool repeats = tied && (is_saved(kind) || kind == KEY_TOKENS ||
+                            lora_config_flag(merge->merger.config, "ensure_weight_tying"));
     g_autofree char *claim =
         g_strdup_printf("%d %d %" PRIu64 " %s", kind, tied && !repeats && module->embedding,
                         target->span.first, target->tensor->name);
@@ -159,66 +171,104 @@ static bool apply_once(Merge *merge, const LoraModule *module, KeyKind kind, con
 static bool take_step(Merge *merge, const LoraModule *module, KeyKind kind, Parameter parameter,
                       GError **error)
 {
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Target));
     Target target;
-    if (!find_target(merge, module->name, parameter, &target, error))
+    if (!find_target(merge, module->name, module->is_parameter ? PARAMETER_ANY : parameter, &target,
+                     error))
         return false;
-    if (target.tensor) {
-        merge->matched_keys += is_saved(kind) ? 0 : keys_in_step(module, kind);
-        return apply_once(merge, module, kind, &target, error);
+    bool may_be_stack = module->is_parameter || (kind == KEY_SAVED && !target.tensor &&
+                                                 module->keys[kind]->shape.rank == 3);
+    if (may_be_stack && !parameters_find_experts(merge->targets, module->name, found, error))
+        return false;
+    if (found->len == 0 && target.tensor)
+        g_array_append_val(found, target);
+    if (found->len == 0) {
+        leftovers_note_miss(&merge->leftovers, merge->targets, module, kind);
+        return check_unmatched(merge, module, kind, error);
     }
-    if (merge->unmatched_keys == 0) {
-        merge->example_key = module->keys[kind]->name;
-        merge->example_module = module->name;
-    }
-    merge->unmatched_keys += keys_in_step(module, kind);
-    return check_unmatched(merge, module, kind, error);
-}
 
-static bool report(const Merge *merge, GError **error)
-{
-    const Model *model = merge->merger.model;
-    const char *path = merge->merger.adapter->path;
-    size_t count = merge->unmatched_keys;
-    const char *nearest = count > 0 ? targets_nearest(merge->targets, merge->example_module) : NULL;
-    if (merge->matched_keys == 0)
-        return status_fail(
-            error, "%s: matches no layer of %s: it has %s, and the nearest name is %s; %s", path,
-            model->path, merge->example_key, nearest,
-            model->metadata ? "merge it into the safetensors of the model that it was trained on"
-                            : "use the model that the LoRA was trained on");
-    if (count > 0)
-        warnings_add(model->warnings,
-                     "%s: %zu of %u keys match%s no layer and %s left out, such as %s; the nearest "
-                     "name is %s",
-                     path, count, merge->merger.adapter->header->tensors->len,
-                     count == 1 ? "es" : "", count == 1 ? "is" : "are", merge->example_key,
-                     nearest);
-    if (merge->merger.assumed_alpha)
-        warnings_add(model->warnings,
-                     "%s: no adapter_config.json beside it gives lora_alpha, so that is assumed to "
-                     "equal the rank; put the file there, or give alpha / rank as the strength",
-                     path);
-    if (merge->changed_tied)
-        warnings_add(model->warnings,
-                     "%s: changes %s, which is both the embedding and the output layer; as after "
-                     "PEFT's merge_and_unload, both change",
-                     path, merge->tied.embedding->name);
+    /* A tie that lasts is kept in both of a source's copies. */
+    const TiedOutput *tied = &merge->tied;
+    if (tied->copy && is_tied(merge, target.tensor) && kind != KEY_DOWN) {
+        target.tensor = target.tensor == tied->copy ? tied->embedding : tied->copy;
+        g_array_append_val(found, target);
+    }
+    leftovers_note_match(&merge->leftovers, merge->targets, module, kind);
+    for (guint i = 0; i < found->len; i++)
+        if (!apply_once(merge, module, kind, &g_array_index(found, Target, i), error))
+            return false;
     return true;
 }
 
-bool lora_merge(Model *model, const char *path, double strength, GError **error)
+/* A strength can stand for a missing alpha / rank only if it scales nothing but the products. */
+static bool check_scale_is_known(const Merge *merge, const LoraRequest *request, GError **error)
 {
-    g_autoptr(Adapter) adapter = adapter_open(model, path, error);
+    const Adapter *adapter = merge->merger.adapter;
+    if (!merge->merger.assumed_alpha || request->strength == 0)
+        return true;
+    bool only_products = true;
+    for (guint i = 0; i < adapter->modules->len; i++) {
+        const StoredTensor *const *keys = ((const LoraModule *)adapter->modules->pdata[i])->keys;
+        only_products &= !keys[KEY_MAGNITUDE] && !keys[KEY_SAVED] && !keys[KEY_SAVED_BIAS];
+    }
+    if (only_products && request->strength_stated)
+        return true;
+    g_autofree char *word = text_shell_word(request->name);
+    g_autofree char *other_way =
+        g_strdup_printf(", or give lora_alpha / r as the strength, as in --lora %s:2", word);
+    return status_fail(error,
+                       "%s: no " LORA_CONFIG_FILE " beside it gives lora_alpha, so its scale is "
+                       "unknown; put the adapter's own there%s",
+                       adapter->path, only_products ? other_way : "");
+}
+
+/* Gives the model the tensors and the shapes that the adapter was trained on. */
+static bool prepare_model(Merge *merge, Adapter *adapter, GError **error)
+{
+    Merger *merger = &merge->merger;
+    bool has_new_head;
+    if (!classifier_head_take(merger, merge->targets, &has_new_head, error))
+        return false;
+    if (has_new_head)
+        index_again(merge);
+    merge->tied = tied_output_find(merger->model, merge->targets, adapter);
+    if (!vocabulary_resize(merger, merge->targets, &merge->tied, error) ||
+        !settle_tie(merge, error) ||
+        !parameters_name(adapter, merger->config, merge->targets, error))
+        return false;
+    merger->stacks_transposed =
+        parameters_lie_transposed(merger->model, adapter, merger->config, merge->targets);
+    merge->other_encoders = find_other_encoders(merge);
+    return true;
+}
+
+/* Only PEFT's folder is the adapter's own. Another trainer's file may lie among any others. */
+static bool take_tokenizer(const Merge *merge, const LoraRequest *request, GError **error)
+{
+    const Merger *merger = &merge->merger;
+    g_autofree char *folder = g_path_get_dirname(merger->adapter->path);
+    bool is_pefts = lora_config_is_file(merger->config) || merger->adapter->has_pefts_name;
+    bool has_tokenizer = merger->model->config || merger->model->metadata;
+    bool is_the_models = g_strcmp0(request->path, merger->model->folder) == 0;
+    if (!is_pefts || !has_tokenizer || is_the_models || request->strength == 0)
+        return true;
+    const Tensor *embedding = tied_output_embedding(merge->targets, merger->adapter);
+    return tokenizer_files_take(merger->model, folder, embedding ? embedding->view->rows : 0,
+                                error);
+}
+
+static bool merge_file(Model *model, const LoraRequest *request, GError **error)
+{
+    g_autoptr(Adapter) adapter = adapter_open(model, request->path, error);
     g_autoptr(LoraConfig) config = adapter ? lora_config_read(model, adapter, error) : NULL;
     if (!config || !adapter_sort_keys(adapter, error))
         return false;
 
-    g_auto(Merge) merge = {.merger = merger_start(model, adapter, config, strength),
+    g_auto(Merge) merge = {.merger = merger_start(model, adapter, config, request->strength),
                            .targets = targets_new(model, adapter),
                            .claims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
-    if (!settle_tie(&merge, error))
+    if (!prepare_model(&merge, adapter, error))
         return false;
-    merge.other_encoders = find_other_encoders(&merge);
     for (size_t step = 0; step < G_N_ELEMENTS(steps); step++)
         for (guint i = 0; i < adapter->modules->len; i++) {
             const LoraModule *module = adapter->modules->pdata[i];
@@ -226,5 +276,24 @@ bool lora_merge(Model *model, const char *path, double strength, GError **error)
                 !take_step(&merge, module, steps[step].kind, steps[step].parameter, error))
                 return false;
         }
-    return report(&merge, error);
+    if (!leftovers_judge(&merge.leftovers, merge.targets, model, adapter, error) ||
+        !check_scale_is_known(&merge, request, error))
+        return false;
+    if (merge.changed_tied)
+        warnings_add(model->warnings,
+                     "%s: changes %s, which is both the embedding and the output layer; as after "
+                     "PEFT's merge_and_unload, both change",
+                     adapter->path, merge.tied.embedding->name);
+    return take_tokenizer(&merge, request, error);
+}
+
+bool lora_merge(Model *model, const LoraRequest *request, GError **error)
+{
+    /* A strength of 0 is how the folder's own adapter is left out, whatever its kind. */
+    bool left_out = request->in_model_folder && request->strength == 0;
+    if (!left_out && !merge_file(model, request, error))
+        return false;
+    MergedAdapter merged = {g_strdup(request->name), request->strength, request->in_model_folder};
+    g_array_append_val(model->adapters, merged);
+    return true;
 }

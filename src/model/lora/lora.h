@@ -3,10 +3,33 @@
 
 #include "model/model.h"
 
-/* `path` is a safetensors file, or a PEFT adapter's folder. Its files join the model's inputs, and
- * keys that match no layer its warnings. A LoRA that matches none is an error. Pointers to the
- * model's tensors become invalid, and after a failure the model is fit only to be freed. */
-bool lora_merge(Model *model, const char *path, double strength, GError **error);
+#define LORA_CONFIG_FILE "adapter_config.json"
+#define LORA_WEIGHTS_STEM "adapter_model"
+
+typedef struct {
+    char *name; /* as the user gave it */
+    char *path; /* on this machine: a safetensors file, or a PEFT adapter's folder */
+    double strength;
+    bool strength_stated;
+    bool in_model_folder; /* set by lora_merge_in_folder */
+} LoraRequest;
+
+/* Merges every key, or fails. The adapter's files join the model's inputs, and its tokenizer,
+ * templates and generation settings replace the model's. Pointers to the model's tensors become
+ * invalid, and after a failure the model is fit only to be freed. */
+bool lora_merge(Model *model, const LoraRequest *request, GError **error);
+
+/* Merges the adapter that lies in the model's own folder, if any, as transformers does on loading
+ * the folder. One that is among the requests is marked there instead, and left to the caller. */
+bool lora_merge_in_folder(Model *model, LoraRequest *requests, size_t count, GError **error);
+
+/* Whether a file of an adapter's folder, named from there, takes the place of the model's. */
+bool lora_brings_file(const char *name);
+
+/* Fails for a folder that has an adapter and no model, giving the command that merges it. `hub` may
+ * be NULL, and `name` is the folder as the user gave it. */
+bool lora_refuse_as_model(const struct HubRepository *hub, const char *folder, const char *name,
+                          GError **error);
 
 /* Warns of a model that is itself a LoRA's file, which its user has mistaken for the base. */
 void lora_warn_if_source(Model *model);

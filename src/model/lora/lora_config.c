@@ -4,6 +4,7 @@
 #include "format/json_limits.h"
 #include "format/json_members.h"
 #include "model/companion.h"
+#include "model/lora/lora.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -61,7 +62,8 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
     const char *text = json_string_value(value);
     if (json_is_null(value))
         return true;
-    if (strcmp(name, "peft_type") == 0 && text && g_ascii_strcasecmp(text, "LORA") != 0)
+    if (strcmp(name, "peft_type") == 0 && text && g_ascii_strcasecmp(text, "LORA") != 0 &&
+        g_ascii_strcasecmp(text, "TRAINABLE_TOKENS") != 0)
         return status_fail(error, "%s: %s is %s, and only LORA can be merged here; %s",
                            config->path, key, text, LORA_MERGE_ELSEWHERE);
     if (strcmp(name, "init_lora_weights") == 0 && text && changes_the_base(config, text))
@@ -97,8 +99,7 @@ static bool read_metadata(LoraConfig *config, const char *text, GError **error)
 /* Another trainer's file may merely share a folder with a PEFT adapter. */
 static bool may_be_pefts(const Adapter *adapter)
 {
-    g_autofree char *name = g_path_get_basename(adapter->path);
-    bool may = g_str_has_prefix(name, "adapter_model");
+    bool may = adapter->has_pefts_name;
     for (guint i = 0; i < adapter->header->tensors->len && !may; i++) {
         const char *key = header_tensor(adapter->header, i)->name;
         may = strstr(key, ".lora_A") || strstr(key, ".lora_embedding_A");
@@ -109,7 +110,7 @@ static bool may_be_pefts(const Adapter *adapter)
 static bool read_file(LoraConfig *config, Model *model, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(config->adapter->path);
-    config->path = g_build_filename(folder, "adapter_config.json", NULL);
+    config->path = g_build_filename(folder, LORA_CONFIG_FILE, NULL);
     if (!companion_read_json(config->path, &config->values, error))
         return false;
     if (!config->values)
@@ -135,6 +136,32 @@ LoraConfig *lora_config_read(Model *model, const Adapter *adapter, GError **erro
         if (!check_setting(config, key, value, error))
             return NULL;
     return g_steal_pointer(&config);
+}
+
+const json_t *lora_config_get(const LoraConfig *config, const char *key)
+{
+    return json_object_get(config->values, key);
+}
+
+bool lora_config_is_file(const LoraConfig *config)
+{
+    return config->values && g_str_has_suffix(config->path, LORA_CONFIG_FILE);
+}
+
+const json_t *lora_config_token_indices(const LoraConfig *config, const LoraModule *module)
+{
+    json_t *indices = json_object_get(config->values, "trainable_token_indices");
+    if (!json_is_array(indices) && !json_is_object(indices))
+        return json_object_get(config->values, "token_indices");
+    const char *layer;
+    json_t *list;
+    json_object_foreach (indices, layer, list)
+        if (g_str_has_suffix(module->name, layer))
+            return list;
+    /* An output layer that is tied to the one listed embedding shares its rows. */
+    if (json_object_size(indices) == 1)
+        return json_object_iter_value(json_object_iter(indices));
+    return indices;
 }
 
 bool lora_config_flag(const LoraConfig *config, const char *key)

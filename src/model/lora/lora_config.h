@@ -15,6 +15,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoraConfig, lora_config_free)
 bool lora_config_scale(const LoraConfig *config, const LoraModule *module, uint64_t rank,
                        double *scale, bool *assumed, GError **error);
 
+/* A setting of the whole adapter, or NULL. */
+const json_t *lora_config_get(const LoraConfig *config, const char *key);
+/* Whether the settings come from a file beside the adapter, as in PEFT's folder. */
+bool lora_config_is_file(const LoraConfig *config);
+
+/* The list of the tokens whose rows a module's KEY_TOKENS holds, or NULL. */
+const json_t *lora_config_token_indices(const LoraConfig *config, const LoraModule *module);
+
 /* Whether a setting of the whole adapter is true. */
 bool lora_config_flag(const LoraConfig *config, const char *key);
 

@@ -18,6 +18,9 @@ typedef struct {
     float column_gains[]; /* for magnitudes by column */
 } Merged;
 
+/* Set during view_read_unmerged, since the views in between know nothing of LoRAs. */
+static _Thread_local bool skips_changes;
+
 /* Some matrix rows of the tensor, all within the change's span. */
 typedef struct {
     uint64_t first;
@@ -31,7 +34,7 @@ static uint64_t row_in_lora(const RowSpan *span, uint64_t tensor_row)
     if (span->halves_swapped)
         return (row + span->count / 2) % span->count;
     if (span->head_rows == 0)
-        return row;
+        return span->first_in_lora + row;
     uint64_t within = row % span->head_rows;
     return row - within + within % 2 * (span->head_rows / 2) + within / 2;
 }
@@ -156,9 +159,32 @@ static bool add_dense(const Merged *self, const Batch *batch, GError **error)
     return true;
 }
 
+static bool blend_tokens(const Merged *self, const Batch *batch, GError **error)
+{
+    const Change *change = &self->change;
+    const Dense *trained = &change->dense;
+    size_t width = self->width;
+    float strength = (float)change->strength;
+    g_autofree float *values = g_new(float, width);
+    for (uint64_t i = 0; i < trained->view->rows; i++) {
+        uint64_t row = change->tokens[i];
+        if (row < batch->first || row >= batch->first + batch->count)
+            continue;
+        if (!view_read(trained->view, i, 1, values, error) ||
+            !factor_check_finite(trained->input, trained->name, values, width, error))
+            return false;
+        float *weights = batch->weights + (row - batch->first) * width;
+        for (size_t j = 0; j < width; j++)
+            weights[j] = (1 - strength) * weights[j] + strength * values[j];
+    }
+    return true;
+}
+
 static bool apply(const Merged *self, const Batch *batch, GError **error)
 {
     const Change *change = &self->change;
+    if (change->kind == CHANGE_TOKENS)
+        return blend_tokens(self, batch, error);
     if (change->kind != CHANGE_PRODUCT)
         return add_dense(self, batch, error);
     return change->dense.view ? add_decomposed(self, batch, error)
@@ -185,6 +211,8 @@ static bool read_merged(const View *view, uint64_t first_row, size_t rows, float
                         GError **error)
 {
     const Merged *self = (const Merged *)view;
+    if (skips_changes)
+        return view_read(self->original, first_row, rows, weights, error);
     size_t each = self->width / view->columns;
     uint64_t first = first_row / each;
     size_t count = divide_up(first_row + rows, each) - first;
@@ -196,6 +224,15 @@ static bool read_merged(const View *view, uint64_t first_row, size_t rows, float
         return false;
     memcpy(weights, whole + first_row % each * view->columns, rows * view->columns * sizeof *whole);
     return true;
+}
+
+bool view_read_unmerged(const View *view, uint64_t first_row, size_t rows, float *weights,
+                        GError **error)
+{
+    skips_changes = true;
+    bool done = view_read(view, first_row, rows, weights, error);
+    skips_changes = false;
+    return done;
 }
 
 static bool find_column_gains(Merged *self, GError **error)
@@ -224,7 +261,7 @@ static bool find_column_gains(Merged *self, GError **error)
 
 View *view_new_merged(const View *source, const Change *change, GError **error)
 {
-    size_t width = merged_width(&source->shape);
+    size_t width = change->span.in_stack ? source->columns : merged_width(&source->shape);
     size_t gains = change->magnitudes_by_column ? width : 0;
     g_autofree Merged *self = g_malloc0(sizeof *self + gains * sizeof(float));
     view_init(&self->view, read_merged, &source->shape, type_get(TYPE_F32));

@@ -12,6 +12,9 @@ typedef struct {
     uint64_t first, count;
     bool halves_swapped;
     size_t head_rows; /* not 0 where they lie as view_new_interleaved leaves them */
+    /* The tensor is a stack of matrices, whose rows are counted through all of them. */
+    bool in_stack;
+    uint64_t first_in_lora; /* where the rows start among the LoRA's, if that has more */
 } RowSpan;
 
 /* A LoRA's tensor that is used as it is. */
@@ -22,9 +25,10 @@ typedef struct {
 } Dense;
 
 typedef enum {
-    CHANGE_PRODUCT,    /* adds the product of `left` and `right` */
-    CHANGE_DIFFERENCE, /* adds `dense` */
-    CHANGE_REPLACEMENT /* adds the way from the model's own weights to `dense` */
+    CHANGE_PRODUCT,     /* adds the product of `left` and `right` */
+    CHANGE_DIFFERENCE,  /* adds `dense` */
+    CHANGE_REPLACEMENT, /* adds the way from the model's own weights to `dense` */
+    CHANGE_TOKENS       /* blends the rows of `tokens` with those of `dense` */
 } ChangeKind;
 
 typedef struct {
@@ -36,6 +40,7 @@ typedef struct {
     /* With a product, DoRA's magnitudes: one for each row, or else for each column. */
     Dense dense;
     bool magnitudes_by_column;
+    const uint64_t *tokens; /* a row of the tensor for each of the dense one's */
 } Change;
 
 /* The length of a matrix row. */
@@ -47,3 +52,7 @@ static inline uint64_t merged_width(const Shape *shape)
 /* The shapes must fit, and a matrix row be at most VIEW_MAX_COLUMNS long. Reads no weights, unless
  * it needs the norms of the columns. */
 View *view_new_merged(const View *source, const Change *change, GError **error);
+
+/* Reads any view as if no LoRA had been merged into the views under it. */
+bool view_read_unmerged(const View *view, uint64_t first_row, size_t rows, float *weights,
+                        GError **error);

@@ -3,18 +3,20 @@
 #include "base/embedded.h"
 #include "format/json_members.h"
 #include "model/export/architecture.h"
+#include "model/lora/canonical_names.h"
 #include "model/lora/renames.h"
 
 #include <string.h>
 
 /* A component is a network of an all-in-one checkpoint: the denoiser, then the text encoders.
  * Tensors under no component's prefix have a scope of their own. */
-enum { DENOISER = 0, COMPONENTS = 4, NO_COMPONENT = COMPONENTS };
+enum { DENOISER = 0, COMPONENTS = 4, NO_COMPONENT = COMPONENTS, OTHER_SENSES = COMPONENTS };
 
 typedef struct {
     Tensor *tensor;
-    const Tensor *rival;   /* another tensor with this name */
-    const char *transform; /* interned, as data/architectures names it; or NULL */
+    const Tensor *rival;    /* another tensor with this name */
+    const json_t *rule;     /* that converted it to GGUF, in data/architectures; or NULL */
+    unsigned chunk, chunks; /* the name is of one of so many equal runs of its rows; or 0 */
 } Entry;
 
 /* Each table is from a name, with dots and again with underscores, to an Entry. */
@@ -27,7 +29,11 @@ struct Targets {
     Model *model;
     const Adapter *adapter;
     json_t *renames;
+    json_t *conversion; /* a GGUF file's architecture, as data/architectures has it; or NULL */
+    json_t *experts;    /* likewise the experts that it may have */
+    CanonicalNames *names;
     Scope scopes[COMPONENTS + 1];
+    GHashTable *canonical; /* from a canonical name to an Entry */
 };
 
 static const json_t *component_prefixes(const Targets *targets, unsigned component,
@@ -78,6 +84,17 @@ static void index_name(Targets *targets, unsigned component, const char *name, E
     index_spelling(scope->unwrapped, flattened(unwrapped(targets, name)), entry);
 }
 
+static void index_plain(Targets *targets, const char *name, Entry entry)
+{
+    index_name(targets, NO_COMPONENT, name, entry);
+    char *canonical = canonical_name(targets->names, name);
+    g_auto(GStrv) chunks = canonical_chunks(targets->names, canonical);
+    index_spelling(targets->canonical, canonical, entry);
+    entry.chunks = chunks ? g_strv_length(chunks) : 0;
+    for (entry.chunk = 0; entry.chunk < entry.chunks; entry.chunk++)
+        index_spelling(targets->canonical, g_strdup(chunks[entry.chunk]), entry);
+}
+
 static void index_tensor(Targets *targets, Tensor *tensor)
 {
     bool placed = false;
@@ -89,39 +106,66 @@ static void index_tensor(Targets *targets, Tensor *tensor)
         placed |= name != NULL;
     }
     if (!placed)
-        index_name(targets, NO_COMPONENT, tensor->name, (Entry){.tensor = tensor});
+        index_plain(targets, tensor->name, (Entry){.tensor = tensor});
 }
 
-/* Gives a GGUF file's tensor the name that it was converted from. */
-static void index_converted(Targets *targets, const json_t *rules, Tensor *tensor)
+/* `block` is NULL outside the blocks. GGUF stacks the experts that a folder may number, and halves
+ * the gate and up matrices that it may fuse: such a stack is named as numbered ones are, less the
+ * number. */
+static void index_source_name(Targets *targets, const char *source, const char *block, Entry entry)
+{
+    if (!source || g_str_has_suffix(source, ".gate") || g_str_has_suffix(source, ".up"))
+        return;
+    g_autoptr(GString) name = g_string_new(source);
+    if (block)
+        g_string_replace(name, "N", block, 1);
+    if (g_string_replace(name, ".E.", ".", 1) > 0)
+        g_string_replace(name, ".weight", "", 1);
+    index_plain(targets, name->str, entry);
+}
+
+/* Gives a GGUF file's tensor the names that it may have been converted from. */
+static void index_converted(Targets *targets, Tensor *tensor)
 {
     g_auto(GStrv) parts = g_strsplit(tensor->name, ".", 3);
     bool in_block = g_strv_length(parts) == 3 && strcmp(parts[0], "blk") == 0;
     g_autofree char *pattern =
         in_block ? g_strconcat("blk.N.", parts[2], NULL) : g_strdup(tensor->name);
-    const json_t *rule = json_object_get(rules, pattern);
+    const json_t *rule = json_object_get(json_object_get(targets->conversion, "tensors"), pattern);
     if (!rule)
-        return;
-    g_autoptr(GString) name = g_string_new(member_text(rule, "source"));
-    if (in_block)
-        g_string_replace(name, "N", parts[1], 1);
-    index_name(targets, NO_COMPONENT, name->str,
-               (Entry){tensor, .transform = g_intern_string(member_text(rule, "transform"))});
+        rule = json_object_get(json_object_get(targets->experts, "tensors"), pattern);
+    const char *block = in_block ? parts[1] : NULL;
+    Entry entry = {tensor, .rule = rule};
+    index_source_name(targets, member_text(rule, "source"), block, entry);
+    const json_t *spellings = json_object_get(rule, "spellings");
+    for (size_t i = 0; i < json_array_size(spellings); i++)
+        index_source_name(targets, json_string_value(json_array_get(spellings, i)), block, entry);
+}
+
+static GHashTable *entries_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
 Targets *targets_new(Model *model, const Adapter *adapter)
 {
     Targets *targets = g_new(Targets, 1);
-    *targets = (Targets){model, adapter, .renames = embedded_json("lora_renames.json")};
+    *targets = (Targets){
+        model, adapter, .renames = embedded_json("lora_renames.json"),
+        .names = canonical_names_new(model, json_object_get(adapter->spellings, "wrappers")),
+        .canonical = entries_new()};
     for (size_t i = 0; i < G_N_ELEMENTS(targets->scopes); i++)
-        targets->scopes[i] =
-            (Scope){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-                    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
-    g_autoptr(Architecture) converted = model->metadata ? architecture_open(model, NULL) : NULL;
+        targets->scopes[i] = (Scope){entries_new(), entries_new()};
+    if (model->metadata) {
+        g_autoptr(GString) known = g_string_new(NULL);
+        targets->conversion = architecture_describe(model->architecture, known);
+        /* A Mixtral's architecture is llama. */
+        targets->experts = embedded_json("experts.json");
+    }
     for (size_t i = 0; i < model->tensor_count; i++) {
         index_tensor(targets, &model->tensors[i]);
-        if (converted)
-            index_converted(targets, architecture_part(converted, "tensors"), &model->tensors[i]);
+        if (targets->conversion)
+            index_converted(targets, &model->tensors[i]);
     }
     return targets;
 }
@@ -132,8 +176,22 @@ void targets_free(Targets *targets)
         g_hash_table_unref(targets->scopes[i].whole);
         g_hash_table_unref(targets->scopes[i].unwrapped);
     }
+    g_hash_table_unref(targets->canonical);
+    canonical_names_free(targets->names);
+    json_decref(targets->conversion);
+    json_decref(targets->experts);
     json_decref(targets->renames);
     g_free(targets);
+}
+
+Shape target_shape(const Target *target)
+{
+    const View *view = target->tensor->view;
+    if (target->span.in_stack)
+        return (Shape){2, {target->span.count, view->columns}};
+    Shape shape = view->shape;
+    shape.dims[0] = target->span.count;
+    return shape;
 }
 
 static const Entry *look_up_in(GHashTable *table, const char *layer, const char *suffix)
@@ -158,6 +216,11 @@ static const Entry *look_up(const Targets *targets, const Scope *scope, const ch
         entry = look_up_in(scope->whole, layer, *suffix);
         if (!entry)
             entry = look_up_in(scope->unwrapped, unwrapped(targets, layer), *suffix);
+        if (!entry && scope == &targets->scopes[NO_COMPONENT]) {
+            g_autofree char *name = g_strconcat(layer, *suffix, NULL);
+            g_autofree char *canonical = canonical_name(targets->names, name);
+            entry = g_hash_table_lookup(targets->canonical, canonical);
+        }
     }
     return entry;
 }
@@ -181,24 +244,89 @@ static size_t head_rows_of(const Model *model, const Tensor *tensor, uint64_t ro
     return heads > 0 && heads < rows && rows % (2 * heads) == 0 ? rows / heads : 0;
 }
 
+/* Fails where the metadata does not say how the recurrent heads were dealt out. */
+static bool find_tiling(const Model *model, const json_t *rule, Target *target)
+{
+    const char *of_columns = member_text(rule, "tiled_columns");
+    const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
+    if (!width)
+        return true;
+    g_autofree char *heads_key = g_strconcat(model->architecture, ".ssm.time_step_rank", NULL);
+    g_autofree char *keys_key = g_strconcat(model->architecture, ".ssm.group_count", NULL);
+    g_autofree char *size_key = g_strconcat(model->architecture, ".ssm.inner_size", NULL);
+    uint64_t heads = gguf_get_count(model->metadata, heads_key, 0);
+    uint64_t keys = gguf_get_count(model->metadata, keys_key, 0);
+    uint64_t size = g_str_equal(width, "1") ? heads : gguf_get_count(model->metadata, size_key, 0);
+    const View *view = target->tensor->view;
+    if (heads == 0 || keys == 0 || heads % keys != 0 || size == 0 || size % heads != 0 ||
+        size > (of_columns ? view->columns : view->rows))
+        return false;
+    if (heads != keys)
+        target->tiling = (Tiling){heads, keys, size / heads, of_columns != NULL};
+    return true;
+}
+
 static bool aim(const Targets *targets, const char *module, const Entry *entry, Target *target,
                 GError **error)
 {
     if (entry->rival)
         return refuse_rivals(targets, module, entry->tensor, entry->rival, error);
+    const Model *model = targets->model;
     const Shape *shape = &entry->tensor->view->shape;
     target->tensor = entry->tensor;
     target->span = (RowSpan){.count = shape->rank > 0 ? shape->dims[0] : 1};
-    target->transposed = g_strcmp0(entry->transform, "transpose") == 0;
-    target->plus_one = g_strcmp0(entry->transform, "add_one") == 0;
-    if (g_strcmp0(entry->transform, "interleave_heads") != 0)
+    if (entry->chunks > 0) {
+        target->span.count /= entry->chunks;
+        target->span.first = entry->chunk * target->span.count;
+    }
+    const char *transform = member_text(entry->rule, "transform");
+    target->transposed = g_strcmp0(transform, "transpose") == 0;
+    target->plus_one = g_strcmp0(transform, "add_one") == 0;
+    bool interleaved = g_strcmp0(transform, "interleave_heads") == 0;
+    if (interleaved)
+        target->span.head_rows = head_rows_of(model, entry->tensor, target->span.count);
+    if ((interleaved && target->span.head_rows == 0) || !find_tiling(model, entry->rule, target))
+        return status_fail(error,
+                           "%s: its metadata does not say how %s divides into heads; merge the "
+                           "LoRA into the model's safetensors instead",
+                           model->path, entry->tensor->name);
+    bool is_undone = !transform || target->transposed || target->plus_one || interleaved ||
+                     g_str_equal(transform, "matrix_of_rows");
+    return is_undone || status_fail(error,
+                                    "%s: %s is not stored as it was trained; merge the LoRA into "
+                                    "the model's safetensors instead",
+                                    model->path, entry->tensor->name);
+}
+
+/* For OWNER.E.ROLE where the source stacks its experts: in OWNER.ROLE, or in a half of
+ * OWNER.gate_up_proj. */
+static bool find_in_stack(const Targets *targets, const char *module, Target *target,
+                          GError **error)
+{
+    g_autofree char *weight = g_strconcat(module, ".weight", NULL);
+    g_autofree char *canonical = canonical_name(targets->names, weight);
+    g_auto(GStrv) parts =
+        g_regex_split_simple("^(.+\\.)(\\d{1,9})\\.(\\w+)\\.weight$", canonical, 0, 0);
+    if (g_strv_length(parts) < 4)
         return true;
-    target->span.head_rows = head_rows_of(targets->model, entry->tensor, target->span.count);
-    return target->span.head_rows > 0 ||
-           status_fail(error,
-                       "%s: its metadata does not say how %s divides into heads; merge the LoRA "
-                       "into the model's safetensors instead",
-                       targets->model->path, entry->tensor->name);
+    const char *owner = parts[1], *role = parts[3];
+    uint64_t expert = g_ascii_strtoull(parts[2], NULL, 10);
+    g_autofree char *whole = g_strconcat(owner, role, NULL);
+    g_autofree char *fused = g_strconcat(owner, "gate_up_proj", NULL);
+    const Entry *entry = g_hash_table_lookup(targets->canonical, whole);
+    bool is_up = g_str_equal(role, "up_proj");
+    bool is_half = !entry && (is_up || g_str_equal(role, "gate_proj"));
+    if (is_half)
+        entry = g_hash_table_lookup(targets->canonical, fused);
+    const Shape *shape = entry ? &entry->tensor->view->shape : NULL;
+    if (!shape || shape->rank != 3 || expert >= shape->dims[0])
+        return true;
+    if (!aim(targets, module, entry, target, error))
+        return false;
+    uint64_t rows = is_half ? shape->dims[1] / 2 : shape->dims[1];
+    uint64_t first = expert * shape->dims[1] + (is_half && is_up ? rows : 0);
+    target->span = (RowSpan){first, rows, .in_stack = true};
+    return true;
 }
 
 /* `width` is that of the layer's weight. False where the layer is too short for the part. */
@@ -266,8 +394,26 @@ bool targets_find(const Targets *targets, const char *module, Parameter paramete
         target->presumed_encoder = component;
     }
     entry = look_up(targets, scope, name, parameter);
-    return entry ? aim(targets, module, entry, target, error)
-                 : find_renamed(targets, scope, module, name, parameter, target, error);
+    if (entry)
+        return aim(targets, module, entry, target, error);
+    if (!find_renamed(targets, scope, module, name, parameter, target, error))
+        return false;
+    return target->tensor || parameter == PARAMETER_BIAS ||
+           find_in_stack(targets, module, target, error);
+}
+
+unsigned targets_network(const Targets *targets, const char *module, bool *may_be_absent)
+{
+    const json_t *senses = json_object_get(targets->adapter->spellings, "other_senses");
+    if (targets->conversion && list_has_pattern_for(senses, unwrapped(targets, module))) {
+        *may_be_absent = true;
+        return OTHER_SENSES;
+    }
+    unsigned component;
+    bool is_named = split_component(targets, module, &component) != module;
+    *may_be_absent = is_named && g_hash_table_size(targets->scopes[component].whole) == 0 &&
+                     !targets->conversion;
+    return component;
 }
 
 const char *targets_nearest(const Targets *targets, const char *module)

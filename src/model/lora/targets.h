@@ -3,6 +3,7 @@
 
 #include "model/lora/adapter.h"
 #include "model/lora/merged.h"
+#include "model/tiled.h"
 
 typedef enum {
     PARAMETER_WEIGHT,
@@ -15,9 +16,16 @@ typedef struct {
     RowSpan span;
     /* How a GGUF file's tensor differs from the one that the LoRA was trained on. */
     bool transposed, plus_one;
+    Tiling tiling; /* of no heads where they lie as they did */
     /* From 1, the text encoder that the module is for, if the model does not say that it is it. */
     unsigned presumed_encoder;
+    /* Where the module is a stack of experts: which of how many these rows are of, and how many
+     * rows the module has for each. */
+    uint64_t expert, experts, stack_rows;
 } Target;
+
+/* The shape of the rows that the module stands for. */
+Shape target_shape(const Target *target);
 
 typedef struct Targets Targets;
 
@@ -25,9 +33,16 @@ typedef struct Targets Targets;
 Targets *targets_new(Model *model, const Adapter *adapter);
 void targets_free(Targets *targets);
 
-/* Fails only where two tensors match equally well. */
+/* Fails only where two tensors match equally well, or a GGUF file's cannot take a change. */
 bool targets_find(const Targets *targets, const char *module, Parameter parameter, Target *target,
                   GError **error);
+
+/* The denoiser or language model, three text encoders, and the towers for vision and audio. */
+enum { NETWORK_COUNT = 5 };
+
+/* The network that a module is part of. `may_be_absent` says that its name tells so, and that
+ * nothing shows the model to hold that network. */
+unsigned targets_network(const Targets *targets, const char *module, bool *may_be_absent);
 
 /* The name of the tensor that is most like the module's. */
 const char *targets_nearest(const Targets *targets, const char *module);

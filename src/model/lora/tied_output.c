@@ -13,22 +13,43 @@ static Tensor *find_weight(const Targets *targets, const char *module)
     return targets_find(targets, module, PARAMETER_WEIGHT, &target, NULL) ? target.tensor : NULL;
 }
 
+Tensor *tied_output_embedding(const Targets *targets, const Adapter *adapter)
+{
+    const json_t *names = json_object_get(adapter->spellings, "embeddings");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        Tensor *embedding = find_weight(targets, json_string_value(json_array_get(names, i)));
+        if (embedding && embedding->view->shape.rank == 2)
+            return embedding;
+    }
+    return NULL;
+}
+
 TiedOutput tied_output_find(const Model *model, const Targets *targets, const Adapter *adapter)
 {
     TiedOutput tied = {.copy = find_weight(targets, LORA_OUTPUT_MODULE)};
     const json_t *setting = json_object_get(model->config, TIE_KEY);
+    if (!setting)
+        setting = json_object_get(json_object_get(model->config, "text_config"), TIE_KEY);
     bool is_tied = tied.copy ? json_is_true(setting)
                              : (model->config || model->metadata) && !json_is_false(setting);
-    const json_t *names = json_object_get(adapter->spellings, "embeddings");
-    for (size_t i = 0; is_tied && !tied.embedding && i < json_array_size(names); i++)
-        tied.embedding = find_weight(targets, json_string_value(json_array_get(names, i)));
-    return tied.embedding && tied.embedding->view->shape.rank == 2 ? tied : (TiedOutput){0};
+    tied.embedding = is_tied ? tied_output_embedding(targets, adapter) : NULL;
+    return tied.embedding ? tied : (TiedOutput){0};
 }
 
 bool tied_output_is_named(const char *module)
 {
     return strcmp(module, LORA_OUTPUT_MODULE) == 0 ||
            g_str_has_suffix(module, "." LORA_OUTPUT_MODULE);
+}
+
+/* Older multimodal checkpoints keep a whole language model, with its head, under one prefix. */
+static const char *head_name(const Model *model, const Tensor *embedding)
+{
+    if (model->metadata)
+        return GGUF_OUTPUT;
+    if (g_str_has_prefix(embedding->name, "language_model.model."))
+        return "language_model." LORA_OUTPUT_MODULE ".weight";
+    return LORA_OUTPUT_MODULE ".weight";
 }
 
 bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error)
@@ -42,8 +63,6 @@ bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error)
         return true;
 
     const View *table = tied->embedding->view;
-    model_add_tensor(model, model->metadata ? GGUF_OUTPUT : LORA_OUTPUT_MODULE ".weight",
-                     view_new_cut(table, table->rows));
-    model->weight_count = model->weight_bytes = 0;
+    model_add_tensor(model, head_name(model, tied->embedding), view_new_cut(table, table->rows));
     return model_finish(model, error);
 }

@@ -10,6 +10,9 @@ typedef struct {
     Tensor *copy;      /* the output layer, where the source stores it as well */
 } TiedOutput;
 
+/* The model's embedding of tokens, whether it is tied or not; or NULL. */
+Tensor *tied_output_embedding(const Targets *targets, const Adapter *adapter);
+
 TiedOutput tied_output_find(const Model *model, const Targets *targets, const Adapter *adapter);
 
 /* Whether a module's name is that of an output layer. */

@@ -1,0 +1,389 @@
+#include "model/lora/tokenizer_files.h"
+
+#include "model/companion.h"
+#include "model/hub/repository.h"
+#include "model/lora/lora.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define TOKENIZER_CONFIG "tokenizer_config.json"
+#define SPECIAL_TOKENS "special_tokens_map.json"
+#define GENERATION_CONFIG "generation_config.json"
+#define TEMPLATE_KEY "chat_template"
+#define TEMPLATE_FILE "chat_template.jinja"
+#define PROCESSOR_TEMPLATE_FILE "chat_template.json"
+#define TEMPLATES_FOLDER "additional_chat_templates"
+
+/* Any one of these is a whole vocabulary. */
+static const char *const vocabularies[] = {"tokenizer.json",
+                                           "tokenizer.model",
+                                           "vocab.json",
+                                           "vocab.txt",
+                                           "tekken.json",
+                                           "spiece.model",
+                                           "spm.model",
+                                           "tiktoken.model",
+                                           "qwen.tiktoken",
+                                           "sentencepiece.bpe.model",
+                                           NULL};
+static const char *const vocabulary_parts[] = {"merges.txt", "added_tokens.json", NULL};
+static const char *const settings_files[] = {TOKENIZER_CONFIG,
+                                             SPECIAL_TOKENS,
+                                             GENERATION_CONFIG,
+                                             "preprocessor_config.json",
+                                             "processor_config.json",
+                                             "video_preprocessor_config.json",
+                                             NULL};
+
+static bool is_template(const char *name)
+{
+    return g_regex_match_simple("^chat_template\\.(jinja|json)$|^" TEMPLATES_FOLDER
+                                "/[^./][^/]*\\.jinja$",
+                                name, G_REGEX_RAW, 0);
+}
+
+static bool is_of_vocabulary(const char *name)
+{
+    return g_strv_contains(vocabularies, name) || g_strv_contains(vocabulary_parts, name);
+}
+
+bool lora_brings_file(const char *name)
+{
+    return is_of_vocabulary(name) || is_template(name) || g_strv_contains(settings_files, name);
+}
+
+bool tokenizer_files_have_vocabulary(const Model *model)
+{
+    for (const char *const *name = vocabularies; *name; name++)
+        if (model_file_is_replaced(model, *name))
+            return true;
+    return false;
+}
+
+const char *tokenizer_files_special(const json_t *tokenizer_config, const char *key)
+{
+    const json_t *token = json_object_get(tokenizer_config, key);
+    return json_is_object(token) ? member_text(token, "content") : json_string_value(token);
+}
+
+/* Adds the names of those files in a folder, or in one of its own, that an adapter may bring. */
+static void list_files(GPtrArray *names, const HubRepository *hub, const char *folder,
+                       const char *subfolder)
+{
+    g_autofree char *path = g_build_filename(folder, subfolder, NULL);
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
+    for (const char *entry; entries && (entry = g_dir_read_name(entries));)
+        g_ptr_array_add(found, g_strdup(entry));
+    g_autoptr(GPtrArray) remote = hub ? hub_files_in(hub, path) : NULL;
+    for (guint i = 0; remote && i < remote->len; i++)
+        g_ptr_array_add(found, g_path_get_basename(((HubFile *)remote->pdata[i])->path));
+    for (guint i = 0; i < found->len; i++) {
+        g_autofree char *name = g_build_filename(subfolder, found->pdata[i], NULL);
+        if (lora_brings_file(name))
+            g_ptr_array_add(names, g_steal_pointer(&name));
+    }
+}
+
+static GPtrArray *files_in(const HubRepository *hub, const char *folder)
+{
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    if (folder) {
+        list_files(names, hub, folder, "");
+        list_files(names, hub, folder, TEMPLATES_FOLDER);
+    }
+    return names;
+}
+
+static bool has_name(GPtrArray *names, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL);
+}
+
+static void withdraw(Model *model, const char *name)
+{
+    g_autofree char *path = model_file_path(model, name);
+    model_replace_file(model, name, path, NULL);
+}
+
+static void replace_with_text(Model *model, const char *name, const char *text)
+{
+    g_autofree char *path = model_file_path(model, name);
+    g_autoptr(GBytes) contents = g_bytes_new_take(g_strdup(text), strlen(text));
+    model_replace_file(model, name, path, contents);
+}
+
+static void replace_with_json(Model *model, const char *name, const json_t *document)
+{
+    g_autofree char *text = json_file_text(document);
+    replace_with_text(model, name, text);
+}
+
+static bool take_file(Model *model, const char *folder, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    g_autoptr(GBytes) contents = NULL;
+    Input *input = input_open(path, error);
+    if (!input)
+        return false;
+    g_ptr_array_add(model->inputs, input);
+    if (!companion_read(path, &contents, error))
+        return false;
+    model_replace_file(model, name, path, contents);
+    return true;
+}
+
+/* Reads only as far as tokenizer.json's added_tokens, which come before its large tables. */
+static bool scan_added_tokens(const Model *model, json_t *ids, GError **error)
+{
+    g_autoptr(GBytes) file = NULL;
+    if (!model_read_file(model, "tokenizer.json", &file, error))
+        return false;
+    if (!file)
+        return true;
+    JsonScan scan = json_scan_start(file);
+    g_autoptr(GString) key = g_string_new(NULL);
+    g_autoptr(json_t) list = NULL;
+    for (bool first = true; !list && !*scan.problem && json_scan_key(&scan, first, key);
+         first = false) {
+        if (g_str_equal(key->str, "added_tokens"))
+            list = json_scan_value(&scan);
+        else
+            json_scan_skip(&scan, scan.size);
+    }
+    size_t i;
+    json_t *token;
+    json_array_foreach (list, i, token)
+        json_object_set(ids, member_text(token, "content"), json_object_get(token, "id"));
+    g_autofree char *path = model_file_path(model, "tokenizer.json");
+    return !*scan.problem || json_scan_finish_file(&scan, path, error);
+}
+
+/* What decides whether two tokenizers of one model agree. */
+typedef struct {
+    json_t *config; /* tokenizer_config.json, or NULL */
+    json_t *ids;    /* from the text of each added token to its id */
+} Tokenizer;
+
+static void tokenizer_clear(Tokenizer *tokenizer)
+{
+    json_decref(tokenizer->config);
+    json_decref(tokenizer->ids);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Tokenizer, tokenizer_clear)
+
+static bool tokenizer_read(const Model *model, Tokenizer *tokenizer, GError **error)
+{
+    if (!model_read_json(model, TOKENIZER_CONFIG, &tokenizer->config, error) ||
+        !model_read_json(model, "added_tokens.json", &tokenizer->ids, error))
+        return false;
+    if (!tokenizer->ids)
+        tokenizer->ids = json_object();
+    const char *id;
+    json_t *token;
+    json_object_foreach (json_object_get(tokenizer->config, "added_tokens_decoder"), id, token)
+        json_object_set_new(tokenizer->ids, member_text(token, "content"),
+                            json_integer(g_ascii_strtoll(id, NULL, 10)));
+    return scan_added_tokens(model, tokenizer->ids, error);
+}
+
+/* The first added token of one tokenizer that the other lacks or numbers otherwise, from an id on;
+ * or NULL. */
+static const char *token_not_in(const Tokenizer *tokenizer, const Tokenizer *other,
+                                uint64_t first_id)
+{
+    const char *text;
+    json_t *id;
+    json_object_foreach (tokenizer->ids, text, id)
+        if ((uint64_t)json_integer_value(id) >= first_id &&
+            !json_equal(id, json_object_get(other->ids, text)))
+            return text;
+    return NULL;
+}
+
+/* A list of ids keeps its others, and so does one id that may become a list. */
+static void put_id(json_t *settings, const char *key, json_t *id, bool may_list)
+{
+    json_t *old = json_object_get(settings, key);
+    if (json_equal(old, id))
+        return;
+    if (!json_is_array(old) && !(may_list && json_is_integer(old))) {
+        json_object_set(settings, key, id);
+        return;
+    }
+    json_t *list = json_pack("[O]", id);
+    if (json_is_integer(old))
+        json_array_append(list, old);
+    for (size_t i = 0; i < json_array_size(old); i++)
+        if (!json_equal(json_array_get(old, i), id))
+            json_array_append(list, json_array_get(old, i));
+    json_object_set_new(settings, key, list);
+}
+
+/* generate() stops at the ids in the model's settings and not at the tokenizer's EOS, so these
+ * follow a special token that the adapter changes, as they do in transformers' Trainer. */
+static bool align_special_tokens(Model *model, const Tokenizer *base, const Tokenizer *tuned,
+                                 bool keep_generation_config, GError **error)
+{
+    static const char *const roles[] = {"eos_token", "bos_token", "pad_token"};
+    g_autoptr(json_t) generation = NULL;
+    if (!keep_generation_config && !model_read_json(model, GENERATION_CONFIG, &generation, error))
+        return false;
+    json_t *nested = json_object_get(model->config, "text_config");
+    for (size_t i = 0; i < G_N_ELEMENTS(roles); i++) {
+        const char *text = tokenizer_files_special(tuned->config, roles[i]);
+        json_t *id = text ? json_object_get(tuned->ids, text) : NULL;
+        if (!id || g_strcmp0(text, tokenizer_files_special(base->config, roles[i])) == 0)
+            continue;
+        ShortText key = text_short("%s_id", roles[i]);
+        if (nested)
+            put_id(nested, key.text, id, false);
+        if (model->config && (!nested || json_object_get(model->config, key.text)))
+            put_id(model->config, key.text, id, false);
+        if (generation) {
+            put_id(generation, key.text, id, g_str_equal(roles[i], "eos_token"));
+            replace_with_json(model, GENERATION_CONFIG, generation);
+        }
+    }
+    return true;
+}
+
+/* A template may lie in any of several files. Where the adapter has one, none of the model's may
+ * stay to outrank it; where it has none, the model's stays even if its file is replaced. */
+static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *present,
+                             const Tokenizer *base, const Tokenizer *tuned, GError **error)
+{
+    const json_t *inline_template = json_object_get(tuned->config, TEMPLATE_KEY);
+    bool has_inline = inline_template && !json_is_null(inline_template);
+    bool brings_config = has_name(brought, TOKENIZER_CONFIG);
+    bool brings_template = brings_config && has_inline;
+    for (guint i = 0; i < brought->len; i++)
+        brings_template |= is_template(brought->pdata[i]);
+    if (!brings_template) {
+        json_t *inherited = json_object_get(base->config, TEMPLATE_KEY);
+        if (brings_config && inherited) {
+            json_object_set(tuned->config, TEMPLATE_KEY, inherited);
+            replace_with_json(model, TOKENIZER_CONFIG, tuned->config);
+        }
+        return true;
+    }
+
+    for (guint i = 0; i < present->len; i++)
+        if (is_template(present->pdata[i]) && !has_name(brought, present->pdata[i]))
+            withdraw(model, present->pdata[i]);
+    if (has_inline && !brings_config) {
+        json_object_del(tuned->config, TEMPLATE_KEY);
+        replace_with_json(model, TOKENIZER_CONFIG, tuned->config);
+    }
+    if (has_name(brought, TEMPLATE_FILE))
+        return true;
+
+    /* A processor reads no template from tokenizer_config.json, nor a tokenizer one from
+     * chat_template.json. Both read chat_template.jinja. */
+    g_autoptr(json_t) of_processor = NULL;
+    if (!model_read_json(model, PROCESSOR_TEMPLATE_FILE, &of_processor, error))
+        return false;
+    const char *of_tokenizer = member_text(tuned->config, TEMPLATE_KEY);
+    bool has_processor =
+        has_name(present, "preprocessor_config.json") || has_name(present, "processor_config.json");
+    if (of_tokenizer && !of_processor && has_processor)
+        replace_with_text(model, TEMPLATE_FILE, of_tokenizer);
+    else if (!of_tokenizer && member_text(of_processor, TEMPLATE_KEY))
+        replace_with_text(model, TEMPLATE_FILE, member_text(of_processor, TEMPLATE_KEY));
+    return true;
+}
+
+/* The model's special tokens may be named in two files, and the adapter's in just one. */
+static bool settle_special_tokens(Model *model, GPtrArray *brought, Tokenizer *tuned,
+                                  GError **error)
+{
+    bool brings_map = has_name(brought, SPECIAL_TOKENS);
+    if (has_name(brought, TOKENIZER_CONFIG)) {
+        if (!brings_map && tokenizer_files_special(tuned->config, "eos_token"))
+            withdraw(model, SPECIAL_TOKENS);
+        return true;
+    }
+    g_autoptr(json_t) map = NULL;
+    if (brings_map && !model_read_json(model, SPECIAL_TOKENS, &map, error))
+        return false;
+    if (!map)
+        return true;
+    if (!tuned->config)
+        tuned->config = json_object();
+    const char *key;
+    json_t *token;
+    json_object_foreach (map, key, token)
+        if (tokenizer_files_special(map, key))
+            json_object_set_new(tuned->config, key, json_string(tokenizer_files_special(map, key)));
+    replace_with_json(model, TOKENIZER_CONFIG, tuned->config);
+    return true;
+}
+
+/* A second adapter's tokenizer must not undo what the first one added. */
+static bool may_replace_vocabulary(const Model *model, const char *folder, const Tokenizer *base,
+                                   bool *may, GError **error)
+{
+    g_autoptr(Model) alone = model_new(folder);
+    alone->folder = g_strdup(folder);
+    g_auto(Tokenizer) later = {0};
+    if (!tokenizer_read(alone, &later, error))
+        return false;
+    const char *lost = token_not_in(base, &later, 0);
+    const char *added = token_not_in(&later, base, 0);
+    *may = !lost;
+    return !lost || !added ||
+           status_fail(error,
+                       "%s: its tokenizer adds '%s', and that of an earlier adapter for %s adds "
+                       "'%s'; they were trained on different vocabularies, so merge only one",
+                       folder, added, model->path, lost);
+}
+
+bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GError **error)
+{
+    g_autoptr(GPtrArray) brought = files_in(NULL, folder);
+    if (brought->len == 0)
+        return true;
+    g_autoptr(GPtrArray) present = files_in(model->hub, model->folder);
+    g_autoptr(GPtrArray) earlier = model_adapter_file_names(model);
+    for (guint i = 0; i < earlier->len; i++)
+        g_ptr_array_add(present, g_strdup(earlier->pdata[i]));
+    g_auto(Tokenizer) base = {0};
+    if (!tokenizer_read(model, &base, error))
+        return false;
+
+    bool brings_vocabulary = false;
+    for (const char *const *name = vocabularies; *name; name++)
+        brings_vocabulary |= has_name(brought, *name);
+    if (brings_vocabulary && tokenizer_files_have_vocabulary(model)) {
+        if (!may_replace_vocabulary(model, folder, &base, &brings_vocabulary, error))
+            return false;
+        for (guint i = brought->len; !brings_vocabulary && i-- > 0;) {
+            const char *name = brought->pdata[i];
+            if (is_of_vocabulary(name) || g_str_equal(name, TOKENIZER_CONFIG) ||
+                g_str_equal(name, SPECIAL_TOKENS))
+                g_ptr_array_remove_index(brought, i);
+        }
+    }
+    for (guint i = 0; brings_vocabulary && i < present->len; i++)
+        if (is_of_vocabulary(present->pdata[i]))
+            withdraw(model, present->pdata[i]);
+    for (guint i = 0; i < brought->len; i++)
+        if (!take_file(model, folder, brought->pdata[i], error))
+            return false;
+
+    g_auto(Tokenizer) tuned = {0};
+    if (!tokenizer_read(model, &tuned, error))
+        return false;
+    /* A GGUF file's own tokens are not at hand here; its export makes this check. */
+    const char *rowless = rows > 0 && !model->metadata ? token_not_in(&tuned, &base, rows) : NULL;
+    if (rowless)
+        return status_fail(error,
+                           "%s: its tokenizer adds '%s', but the embedding has only %" PRIu64
+                           " rows and the adapter saves no larger one; save the adapter again with "
+                           "save_embedding_layers=True",
+                           folder, rowless, rows);
+    return settle_special_tokens(model, brought, &tuned, error) &&
+           settle_templates(model, brought, present, &base, &tuned, error) &&
+           align_special_tokens(model, &base, &tuned, has_name(brought, GENERATION_CONFIG), error);
+}
