@@ -9,7 +9,7 @@
 
 #include <string.h>
 
-static Network *open_network(const Export *export, GError **error)
+Network *calibration_network(const Export *export, GError **error)
 {
     g_autoptr(Network) network = network_new(export, error);
     return network && network_check_length(network, CORPUS_LENGTH, error)
@@ -36,7 +36,7 @@ bool calibration_check_kind(const Model *model, GError **error)
 
 bool calibration_check(const Export *export, GError **error)
 {
-    g_autoptr(Network) network = open_network(export, error);
+    g_autoptr(Network) network = calibration_network(export, error);
     return network != NULL;
 }
 
@@ -110,7 +110,7 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
     calibration->runtime = request->runtime;
     calibration->bookmarks = request->bookmarks;
     calibration->dataset = calibration_dataset(request->text);
-    if (!(calibration->network = open_network(export, error)) ||
+    if (!(calibration->network = calibration_network(export, error)) ||
         !(calibration->sequences = read_text(calibration, request, warnings, error)) ||
         !add_own_text(calibration, request, warnings, error) ||
         (request->keep_temp && !make_folder(calibration, error)))
@@ -149,11 +149,15 @@ bool calibration_add_to_key(const Calibration *calibration, GChecksum *key, GErr
     return cache_key_add_export(key, calibration->network->export, error);
 }
 
+ShortText calibration_activity(size_t sequences)
+{
+    return text_short("Calibrating on %zu sequence%s", sequences, text_plural(sequences));
+}
+
 bool calibration_begin(const Calibration *calibration, const Forecast *forecast, unsigned passes,
                        GError **error)
 {
-    size_t count = calibration->sequences->count;
-    ShortText what = text_short("Calibrating on %zu sequence%s", count, text_plural(count));
+    ShortText what = calibration_activity(calibration->sequences->count);
     if (!forecast_tell(forecast, what.text, &calibration->runtime, error))
         return false;
     progress_begin(calibration->runtime.progress, "Calibrating",

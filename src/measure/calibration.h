@@ -41,7 +41,8 @@ Export *calibration_export(const Model *model, GError **error);
 /* Refuses a folder of a kind that does not run. Its export would too, with advice on formats. */
 bool calibration_check_kind(const Model *model, GError **error);
 
-/* Refuses a model that calibration_open would, without reading anything. */
+/* The network that calibration_open would run, or its refusal. Neither reads anything. */
+Network *calibration_network(const Export *export, GError **error);
 bool calibration_check(const Export *export, GError **error);
 
 /* How a file that was calibrated on this text names it, as a new string. */
@@ -56,6 +57,9 @@ static inline Forecast calibration_forecast(const Calibration *calibration)
     return forecast_forward(calibration->network, calibration->sequences->count,
                             calibration->sequences->length, &calibration->runtime);
 }
+
+/* "Calibrating on 64 sequences" */
+ShortText calibration_activity(size_t sequences);
 
 /* Tells the forecast, and begins the stage "Calibrating" with `passes` forward passes to go. */
 bool calibration_begin(const Calibration *calibration, const Forecast *forecast, unsigned passes,

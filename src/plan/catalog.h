@@ -28,6 +28,9 @@ typedef struct {
     GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
     size_t *name_ends; /* of each tensor's */
     GHashTable *answers;
+    /* GGUF: the model as calibration runs it, or else why it cannot be run. */
+    Network *network;
+    GError *why_not_run;
 } Catalog;
 
 /* Opens the plan's model for the plan's format. `earlier` is NULL, or a catalog whose model is
