@@ -2,6 +2,7 @@
 
 #include "model/lora/changes.h"
 #include "model/lora/classifier_head.h"
+#include "model/lora/gguf_tokenizer.h"
 #include "model/lora/leftovers.h"
 #include "model/lora/parameters.h"
 #include "model/lora/tied_output.h"
@@ -245,16 +246,26 @@ static bool prepare_model(Merge *merge, Adapter *adapter, GError **error)
 /* Only PEFT's folder is the adapter's own. Another trainer's file may lie among any others. */
 static bool take_tokenizer(const Merge *merge, const LoraRequest *request, GError **error)
 {
-    const Merger *merger = &merge->merger;
-    g_autofree char *folder = g_path_get_dirname(merger->adapter->path);
-    bool is_pefts = lora_config_is_file(merger->config) || merger->adapter->has_pefts_name;
-    bool has_tokenizer = merger->model->config || merger->model->metadata;
-    bool is_the_models = g_strcmp0(request->path, merger->model->folder) == 0;
-    if (!is_pefts || !has_tokenizer || is_the_models || request->strength == 0)
+    Model *model = merge->merger.model;
+    const Adapter *adapter = merge->merger.adapter;
+    if (request->strength == 0 || !(model->config || model->metadata))
         return true;
-    const Tensor *embedding = tied_output_embedding(merge->targets, merger->adapter);
-    return tokenizer_files_take(merger->model, folder, embedding ? embedding->view->rows : 0,
-                                error);
+    const Tensor *embedding = tied_output_embedding(merge->targets, adapter);
+    uint64_t rows = embedding ? embedding->view->rows : 0;
+    g_autofree char *folder = g_path_get_dirname(adapter->path);
+    bool is_pefts = lora_config_is_file(merge->merger.config) || adapter->has_pefts_name;
+    bool is_the_models = g_strcmp0(request->path, model->folder) == 0;
+    if (is_pefts && !is_the_models && !tokenizer_files_take(model, folder, rows, error))
+        return false;
+    bool has_files = g_hash_table_size(model->adapter_files) > 0;
+    if (merge->merger.added_rows > 0 && !has_files && !request->in_model_folder)
+        warnings_add(model->warnings,
+                     "%s: adds %" PRId64 " rows to the embedding, and has no tokenizer to name "
+                     "them, so they are kept as padding; if they are tokens, put the tokenizer "
+                     "that it was trained with beside it",
+                     adapter->path, merge->merger.added_rows);
+    bool may_change_keys = merge->merger.added_rows != 0 || has_files;
+    return !model->metadata || !may_change_keys || gguf_tokenizer_update(model, rows, error);
 }
 
 static bool merge_file(Model *model, const LoraRequest *request, GError **error)

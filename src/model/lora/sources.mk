@@ -16,3 +16,4 @@ tests_unit_test_lora_SOURCES = tests/unit/test_lora.c $(scratch_sources)
 libengine_a_SOURCES += src/model/lora/parameters.c src/model/lora/parameters.h src/model/lora/vocabulary_size.c src/model/lora/vocabulary_size.h src/model/lora/classifier_head.c src/model/lora/classifier_head.h src/model/lora/tokenizer_files.c src/model/lora/tokenizer_files.h src/model/lora/leftovers.c src/model/lora/leftovers.h src/model/lora/in_folder.c
 embedded_data += data/lora_modules.json
 libengine_a_SOURCES += src/model/lora/canonical_names.c src/model/lora/canonical_names.h
+libengine_a_SOURCES += src/model/lora/gguf_tokenizer.c src/model/lora/gguf_tokenizer.h

@@ -1,5 +1,6 @@
 #include "model/lora/tied_output.h"
 
+#include "model/export/architecture.h"
 #include "model/export/tensor_table.h"
 #include "model/transforms.h"
 
@@ -54,6 +55,15 @@ static const char *head_name(const Model *model, const Tensor *embedding)
 
 bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error)
 {
+    g_autoptr(GString) known = g_string_new(NULL);
+    g_autoptr(json_t) description =
+        model->metadata ? architecture_describe(model->architecture, known) : NULL;
+    if (json_is_true(json_object_get(description, "always_tied")))
+        return status_fail(error,
+                           "%s: the LoRA trains the embedding and the output layer apart, but "
+                           "llama.cpp ties them in every %s model; merge it into the model's "
+                           "safetensors, and run that with transformers",
+                           model->path, model->architecture);
     json_t *nested = json_object_get(model->config, "text_config");
     if (json_object_get(nested, TIE_KEY))
         json_object_set_new(nested, TIE_KEY, json_false());

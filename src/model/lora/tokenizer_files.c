@@ -1,7 +1,7 @@
 #include "model/lora/tokenizer_files.h"
 
 #include "model/companion.h"
-#include "model/hub/repository.h"
+#include "model/export/settings.h"
 #include "model/lora/lora.h"
 
 #include <inttypes.h>
@@ -10,6 +10,7 @@
 #define TOKENIZER_CONFIG "tokenizer_config.json"
 #define SPECIAL_TOKENS "special_tokens_map.json"
 #define GENERATION_CONFIG "generation_config.json"
+#define PROCESSOR_CONFIG "processor_config.json"
 #define TEMPLATE_KEY "chat_template"
 #define TEMPLATE_FILE "chat_template.jinja"
 #define PROCESSOR_TEMPLATE_FILE "chat_template.json"
@@ -32,7 +33,7 @@ static const char *const settings_files[] = {TOKENIZER_CONFIG,
                                              SPECIAL_TOKENS,
                                              GENERATION_CONFIG,
                                              "preprocessor_config.json",
-                                             "processor_config.json",
+                                             PROCESSOR_CONFIG,
                                              "video_preprocessor_config.json",
                                              NULL};
 
@@ -67,32 +68,14 @@ const char *tokenizer_files_special(const json_t *tokenizer_config, const char *
     return json_is_object(token) ? member_text(token, "content") : json_string_value(token);
 }
 
-/* Adds the names of those files in a folder, or in one of its own, that an adapter may bring. */
-static void list_files(GPtrArray *names, const HubRepository *hub, const char *folder,
-                       const char *subfolder)
+/* A new array with the names of those of a model's files that an adapter may replace. */
+static GPtrArray *replaceable_files(const Model *model)
 {
-    g_autofree char *path = g_build_filename(folder, subfolder, NULL);
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
-    for (const char *entry; entries && (entry = g_dir_read_name(entries));)
-        g_ptr_array_add(found, g_strdup(entry));
-    g_autoptr(GPtrArray) remote = hub ? hub_files_in(hub, path) : NULL;
-    for (guint i = 0; remote && i < remote->len; i++)
-        g_ptr_array_add(found, g_path_get_basename(((HubFile *)remote->pdata[i])->path));
-    for (guint i = 0; i < found->len; i++) {
-        g_autofree char *name = g_build_filename(subfolder, found->pdata[i], NULL);
-        if (lora_brings_file(name))
-            g_ptr_array_add(names, g_steal_pointer(&name));
-    }
-}
-
-static GPtrArray *files_in(const HubRepository *hub, const char *folder)
-{
-    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-    if (folder) {
-        list_files(names, hub, folder, "");
-        list_files(names, hub, folder, TEMPLATES_FOLDER);
-    }
+    GPtrArray *names = settings_list_files(model, "", "");
+    g_ptr_array_extend_and_steal(names, settings_list_files(model, TEMPLATES_FOLDER, ""));
+    for (guint i = names->len; i-- > 0;)
+        if (!lora_brings_file(names->pdata[i]))
+            g_ptr_array_remove_index(names, i);
     return names;
 }
 
@@ -276,6 +259,11 @@ static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *presen
         json_object_del(tuned->config, TEMPLATE_KEY);
         replace_with_json(model, TOKENIZER_CONFIG, tuned->config);
     }
+    g_autoptr(json_t) processor = NULL;
+    if (!model_read_json(model, PROCESSOR_CONFIG, &processor, error))
+        return false;
+    if (!has_name(brought, PROCESSOR_CONFIG) && json_object_del(processor, TEMPLATE_KEY) == 0)
+        replace_with_json(model, PROCESSOR_CONFIG, processor);
     if (has_name(brought, TEMPLATE_FILE))
         return true;
 
@@ -286,7 +274,7 @@ static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *presen
         return false;
     const char *of_tokenizer = member_text(tuned->config, TEMPLATE_KEY);
     bool has_processor =
-        has_name(present, "preprocessor_config.json") || has_name(present, "processor_config.json");
+        has_name(present, "preprocessor_config.json") || processor;
     if (of_tokenizer && !of_processor && has_processor)
         replace_with_text(model, TEMPLATE_FILE, of_tokenizer);
     else if (!of_tokenizer && member_text(of_processor, TEMPLATE_KEY))
@@ -321,13 +309,11 @@ static bool settle_special_tokens(Model *model, GPtrArray *brought, Tokenizer *t
 }
 
 /* A second adapter's tokenizer must not undo what the first one added. */
-static bool may_replace_vocabulary(const Model *model, const char *folder, const Tokenizer *base,
+static bool may_replace_vocabulary(const Model *model, const Model *adapter, const Tokenizer *base,
                                    bool *may, GError **error)
 {
-    g_autoptr(Model) alone = model_new(folder);
-    alone->folder = g_strdup(folder);
     g_auto(Tokenizer) later = {0};
-    if (!tokenizer_read(alone, &later, error))
+    if (!tokenizer_read(adapter, &later, error))
         return false;
     const char *lost = token_not_in(base, &later, 0);
     const char *added = token_not_in(&later, base, 0);
@@ -336,18 +322,17 @@ static bool may_replace_vocabulary(const Model *model, const char *folder, const
            status_fail(error,
                        "%s: its tokenizer adds '%s', and that of an earlier adapter for %s adds "
                        "'%s'; they were trained on different vocabularies, so merge only one",
-                       folder, added, model->path, lost);
+                       adapter->path, added, model->path, lost);
 }
 
 bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GError **error)
 {
-    g_autoptr(GPtrArray) brought = files_in(NULL, folder);
+    g_autoptr(Model) adapter = model_new(folder);
+    adapter->folder = g_strdup(folder);
+    g_autoptr(GPtrArray) brought = replaceable_files(adapter);
     if (brought->len == 0)
         return true;
-    g_autoptr(GPtrArray) present = files_in(model->hub, model->folder);
-    g_autoptr(GPtrArray) earlier = model_adapter_file_names(model);
-    for (guint i = 0; i < earlier->len; i++)
-        g_ptr_array_add(present, g_strdup(earlier->pdata[i]));
+    g_autoptr(GPtrArray) present = replaceable_files(model);
     g_auto(Tokenizer) base = {0};
     if (!tokenizer_read(model, &base, error))
         return false;
@@ -356,7 +341,7 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
     for (const char *const *name = vocabularies; *name; name++)
         brings_vocabulary |= has_name(brought, *name);
     if (brings_vocabulary && tokenizer_files_have_vocabulary(model)) {
-        if (!may_replace_vocabulary(model, folder, &base, &brings_vocabulary, error))
+        if (!may_replace_vocabulary(model, adapter, &base, &brings_vocabulary, error))
             return false;
         for (guint i = brought->len; !brings_vocabulary && i-- > 0;) {
             const char *name = brought->pdata[i];

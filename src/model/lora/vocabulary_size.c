@@ -93,7 +93,7 @@ static void set_vocab_size(Model *model, uint64_t rows)
         json_object_set_new(model->config, "vocab_size", json_integer((json_int_t)rows));
 }
 
-bool vocabulary_resize(const Merger *merger, const Targets *targets, const TiedOutput *tied,
+bool vocabulary_resize(Merger *merger, const Targets *targets, const TiedOutput *tied,
                        GError **error)
 {
     const Adapter *adapter = merger->adapter;
@@ -168,6 +168,7 @@ bool vocabulary_resize(const Merger *merger, const Targets *targets, const TiedO
         g_ptr_array_add(model->owned, tensor->view);
         tensor->view = view_new_resized(tensor->view, rows, fill);
     }
+    merger->added_rows = (int64_t)rows - (int64_t)old_rows;
     set_vocab_size(model, rows);
     model_count_weights(model);
     return true;
