@@ -195,6 +195,8 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     sort_into_kinds(catalog);
     measure_tensors(catalog);
     catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
+    if (format_is(format, FORMAT_GGUF))
+        catalog->network = calibration_network(catalog->export, &catalog->why_not_run);
     return true;
 }
 
@@ -240,6 +242,8 @@ void catalog_free(Catalog *catalog)
     g_free(catalog->source);
     g_free(catalog->family);
     g_free(catalog->amendments);
+    network_free(catalog->network);
+    g_clear_error(&catalog->why_not_run);
     export_free(catalog->export);
     g_rc_box_release_full(catalog->model_box, clear_model_box);
     g_free(catalog);
