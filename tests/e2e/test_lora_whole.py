@@ -1,4 +1,4 @@
-"""Every key of an adapter is merged, whatever its names and however the source holds its experts."""
+"""Every key of an adapter is merged, whatever its names and however experts are stored."""
 
 import json
 from pathlib import Path

@@ -12,7 +12,7 @@ typedef struct {
     double strength;
     bool conv1d;            /* the model stores GPT-2's kinds of layer with a row for each input */
     bool assumed_alpha;     /* for one of PEFT's own modules */
-    int64_t added_rows; /* of the embedding; negative where it was cut */
+    int64_t added_rows;     /* of the embedding; negative where it was cut */
     bool stacks_transposed; /* see parameters_lie_transposed */
     /* The B of the stack of experts that was merged last, which its experts share. */
     const StoredTensor *stack_key;

@@ -273,8 +273,7 @@ static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *presen
     if (!model_read_json(model, PROCESSOR_TEMPLATE_FILE, &of_processor, error))
         return false;
     const char *of_tokenizer = member_text(tuned->config, TEMPLATE_KEY);
-    bool has_processor =
-        has_name(present, "preprocessor_config.json") || processor;
+    bool has_processor = has_name(present, "preprocessor_config.json") || processor;
     if (of_tokenizer && !of_processor && has_processor)
         replace_with_text(model, TEMPLATE_FILE, of_tokenizer);
     else if (!of_tokenizer && member_text(of_processor, TEMPLATE_KEY))

@@ -1,4 +1,4 @@
-"""Adapters that PEFT makes for renamed modules, experts, added tokens and classifiers merge whole."""
+"""PEFT's adapters for renamed modules, experts, added tokens and classifiers merge whole."""
 
 import shutil
 from pathlib import Path
