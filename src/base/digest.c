@@ -1,12 +1,14 @@
 #include "base/digest.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 Digest digest_of(const void *contents, size_t size)
 {
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    g_checksum_update(sum, contents, (gssize)size);
-    return digest_finish(sum);
+    XXH128_hash_t hash = XXH3_128bits(contents, size);
+    Digest digest;
+    memcpy(digest.bytes, &hash, sizeof digest.bytes);
+    return digest;
 }
 
 Digest digest_finish(GChecksum *sum)

@@ -1,4 +1,4 @@
-/* An MD5, to tell contents apart and to notice damage. It is no defence against forgery. */
+/* 128 bits, to tell contents apart and to notice damage. It is no defence against forgery. */
 #pragma once
 
 #include <glib.h>
@@ -9,7 +9,8 @@ typedef struct {
     uint8_t bytes[16];
 } Digest;
 
+/* XXH3, which runs at the speed of memory. */
 Digest digest_of(const void *contents, size_t size);
-/* Closes the checksum, which is an MD5. */
+/* Closes an MD5, in which the few bytes of a key have been gathered. */
 Digest digest_finish(GChecksum *sum);
 bool digest_equal(Digest one, Digest other);

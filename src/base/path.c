@@ -104,17 +104,11 @@ bool path_store(const char *path, const void *contents, size_t size, GError **er
 
 #ifndef HAVE_STRUCT_STAT_ST_MTIM
 #define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
 #endif
 
 FileStamp path_stamp_written(const struct stat *file)
 {
     return (FileStamp){file->st_size, file->st_mtim.tv_sec, file->st_mtim.tv_nsec};
-}
-
-FileStamp path_stamp_changed(const struct stat *file)
-{
-    return (FileStamp){file->st_size, file->st_ctim.tv_sec, file->st_ctim.tv_nsec};
 }
 
 bool path_sync_folder(const char *folder, GError **error)

@@ -35,9 +35,8 @@ typedef struct {
     int64_t size, seconds, nanoseconds;
 } FileStamp;
 
-/* When its contents were last written; and when anything about it last changed. */
+/* When its contents were last written. */
 FileStamp path_stamp_written(const struct stat *file);
-FileStamp path_stamp_changed(const struct stat *file);
 
 /* Makes a folder's entries last through a loss of power. */
 bool path_sync_folder(const char *folder, GError **error);

@@ -13,3 +13,4 @@ libengine_a_SOURCES += \
 	src/base/text.c src/base/text.h \
 	src/base/workers.c src/base/workers.h
 libengine_a_SOURCES += src/base/machine.c src/base/machine.h
+libengine_a_SOURCES += src/base/checksum.c src/base/checksum.h

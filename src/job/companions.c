@@ -7,6 +7,7 @@
 #include "job/folder.h"
 #include "job/model_files.h"
 #include "job/output.h"
+#include "model/hub/fetch.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -18,12 +18,10 @@ static bool is_its_own(const Delivery *delivery, size_t tensor)
     return tensor >= delivery->first && tensor < delivery->end;
 }
 
-/* `end` is the row after some rows of the tensor. */
-static bool lacks_rows(const Product *product, size_t tensor, uint64_t end)
+static bool lacks_bytes(const Product *product, size_t tensor)
 {
     const Delivery *delivery = product->delivery;
-    return delivery && is_its_own(delivery, tensor) &&
-           frontier_is_before(delivery->resumed, (Frontier){tensor, end});
+    return delivery && is_its_own(delivery, tensor) && tensor >= delivery->resumed;
 }
 
 static bool lacks_figures(const Product *product, size_t tensor)
@@ -35,19 +33,12 @@ static bool lacks_figures(const Product *product, size_t tensor)
 
 static bool product_lacks(const Product *product, size_t tensor)
 {
-    return lacks_rows(product, tensor, UINT64_MAX) || lacks_figures(product, tensor);
+    return lacks_bytes(product, tensor) || lacks_figures(product, tensor);
 }
 
 bool product_encodes(const Product *product, size_t tensor)
 {
     return product_lacks(product, tensor) && !reuse_parts(product->reuse, tensor);
-}
-
-Frontier product_frontier(const Product *product, Frontier reached)
-{
-    bool copies =
-        reached.tensor < product->job->layout->count && reuse_parts(product->reuse, reached.tensor);
-    return (Frontier){reached.tensor, copies ? 0 : reached.row};
 }
 
 static bool start(const Product *product, size_t tensor, Encoding *encoding, Scratch *scratch,
@@ -96,7 +87,7 @@ static bool drop_part(void *context G_GNUC_UNUSED, size_t part G_GNUC_UNUSED,
 static bool make_slice(const Product *product, size_t tensor, Slice slice, Scratch *scratch,
                        Stats *stats, GError **error)
 {
-    bool writes = lacks_rows(product, tensor, slice.first_row + slice.rows);
+    bool writes = lacks_bytes(product, tensor);
     if (!writes && !stats)
         return true;
     PartWriter writer = {writes ? write_part : drop_part,
@@ -139,13 +130,10 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 static bool record(void *context, GError **error)
 {
     const Conversion *conversion = context;
-    Frontier frontier = slicing_frontier(conversion->slicing);
-    frontier.tensor += conversion->first;
-    for (size_t i = 0; i < conversion->count; i++) {
-        const Product *product = &conversion->products[i];
-        if (!delivery_record(product->delivery, product_frontier(product, frontier), error))
+    size_t end = conversion->first + slicing_frontier(conversion->slicing).tensor;
+    for (size_t i = 0; i < conversion->count; i++)
+        if (!delivery_record(conversion->products[i].delivery, end, error))
             return false;
-    }
     return true;
 }
 

@@ -17,9 +17,5 @@ typedef struct {
 /* Whether a tensor has yet to be written or measured, and that takes an encoder. */
 bool product_encodes(const Product *product, size_t tensor);
 
-/* How much of what was reached counts from one run to the next. A slice's copy covers other bytes
- * than its encoding, and only one of the runs may reuse, so a copied tensor counts only whole. */
-Frontier product_frontier(const Product *product, Frontier reached);
-
 /* The products share a catalog. Each that encodes anything has started its treatment. */
 bool conversion_run(Product *products, size_t count, GError **error);

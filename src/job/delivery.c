@@ -7,122 +7,105 @@
 #include "job/neighbours.h"
 #include "job/output.h"
 #include "job/paths.h"
+#include "job/resume.h"
 #include "job/reuse.h"
 #include "measure/bookmark.h"
+#include "refine/refine.h"
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
-
-/* In the stage: the files that will be the output's folder. */
-#define READY "ready"
+#include <unistd.h>
 
 static const Shard *shard_at(const Delivery *delivery, guint number)
 {
     return &g_array_index(delivery->job->layout->shards, Shard, number);
 }
 
-static char *staged_path(const Delivery *delivery, guint shard)
+static int64_t time_worked(const Delivery *delivery)
 {
-    return stage_file(delivery->stage, text_short("weights-%u", shard + 1).text);
+    return delivery->worked + (delivery->started ? g_get_monotonic_time() - delivery->started : 0);
 }
 
-static char *ready_path(const Delivery *delivery, guint shard)
+static void put_clock(GByteArray *records, const Delivery *delivery)
 {
-    g_autofree char *name = g_path_get_basename(delivery->site->files->pdata[shard]);
-    return g_build_filename(delivery->stage->path, READY, name, NULL);
+    journal_put_clock(records, (WorkClock){time_worked(delivery), g_get_real_time()});
 }
 
-/* Of the files as they are, wherever each has come to on its way out. */
-static Digest find_seal(const Delivery *delivery)
-{
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    for (guint i = delivery->site->first; i < delivery->site->end; i++) {
-        g_autofree char *staged = staged_path(delivery, i);
-        g_autofree char *ready = ready_path(delivery, i);
-        struct stat file;
-        if (stat(staged, &file) != 0 && stat(ready, &file) != 0 &&
-            stat(delivery->site->files->pdata[i], &file) != 0)
-            continue;
-        FileStamp stamp = path_stamp_written(&file);
-        g_checksum_update(sum, (const guchar *)&file.st_ino, sizeof file.st_ino);
-        g_checksum_update(sum, (const guchar *)&stamp, sizeof stamp);
-    }
-    return digest_finish(sum);
-}
-
-static bool has_its_files(const Delivery *delivery)
-{
-    const Journal *journal = &delivery->stage->journal;
-    if (journal->sealed)
-        return digest_equal(journal->seal, find_seal(delivery));
-    for (guint i = delivery->site->first; i < delivery->site->end; i++) {
-        g_autofree char *path = staged_path(delivery, i);
-        struct stat file;
-        if (stat(path, &file) != 0 || (uint64_t)file.st_size != shard_at(delivery, i)->bytes)
-            return false;
-    }
-    return true;
-}
-
-/* Why the stage's work does not serve this run, or NULL if it does. */
-static const char *find_mismatch(const Delivery *delivery)
-{
-    const Journal *journal = &delivery->stage->journal;
-    if (!digest_equal(journal->source, delivery->fingerprint.source))
-        return "the source has changed";
-    if (!digest_equal(journal->plan, delivery->fingerprint.plan))
-        return "the plan has changed";
-    return has_its_files(delivery) ? NULL : "its files have changed";
-}
-
-static bool has_work(const Delivery *delivery, Frontier written)
-{
-    return frontier_is_before((Frontier){delivery->first, 0}, written) ||
-           bookmarks_exist(delivery->calibration);
-}
-
-static void take_up(Delivery *delivery)
-{
-    const Journal *journal = &delivery->stage->journal;
-    delivery->sealed = journal->sealed;
-    if (frontier_is_before(delivery->resumed, journal->written))
-        delivery->resumed = delivery->recorded = journal->written;
-    for (guint i = 0; delivery->job->stats && i < journal->figures->len; i++) {
-        const TensorFigures *figures = &g_array_index(journal->figures, TensorFigures, i);
-        if (figures->tensor >= delivery->job->layout->count)
-            continue;
-        delivery->measured[figures->tensor] = true;
-        delivery->job->stats[figures->tensor] = figures->stats;
-    }
-}
-
-static bool take_up_or_restart(Delivery *delivery, GError **error)
+/* Takes up what is intact of an earlier run of the same plan. */
+static void inherit(Delivery *delivery)
 {
     const Job *job = delivery->job;
     const Journal *journal = &delivery->stage->journal;
-    delivery->inherited = journal->bytes > 0 && has_work(delivery, journal->written);
-    const char *mismatch = delivery->inherited ? find_mismatch(delivery) : NULL;
-    if (delivery->inherited && !mismatch)
-        take_up(delivery);
-    if (!site_check_rivals(delivery->site, error) ||
-        (!job->replace && !delivery->sealed && !site_check_vacant(delivery->site, error)))
+    bool corrupt;
+    size_t written = resume_find_written(delivery->site, delivery->placing, journal, &corrupt);
+    if (corrupt)
+        warnings_add(job->warnings,
+                     "%s: its files have changed since the unfinished run, so the corrupt weights "
+                     "are written again",
+                     job->output);
+    if (corrupt && journal->sealed)
+        return;
+    if (!journal->sealed && !bookmarks_are_intact(delivery->calibration)) {
+        warnings_add(job->warnings, "%s: a checkpoint is corrupt, so calibration starts afresh",
+                     delivery->calibration);
+        path_remove_tree(delivery->calibration);
+    }
+    if (written == delivery->first && !bookmarks_exist(delivery->calibration))
+        return;
+
+    delivery->inherited = true;
+    delivery->sealed = journal->sealed;
+    delivery->resumed = delivery->recorded = written;
+    delivery->worked = resume_time_worked(delivery->site, journal);
+    /* The source is the same, and need not be read again to say so. */
+    delivery->fingerprint.aspects[ASPECT_CONTENTS] = journal->aspects[ASPECT_CONTENTS];
+    for (guint i = 0; job->stats && i < journal->figures->len; i++) {
+        const TensorFigures *figures = &g_array_index(journal->figures, TensorFigures, i);
+        if (figures->tensor >= job->layout->count)
+            continue;
+        delivery->measured[figures->tensor] = true;
+        job->stats[figures->tensor] = figures->stats;
+    }
+}
+
+static bool weigh_earlier_work(Delivery *delivery, GError **error)
+{
+    const Job *job = delivery->job;
+    const Site *site = delivery->site;
+    const Journal *journal = &delivery->stage->journal;
+    delivery->found_work = resume_has_work(site, journal);
+    g_autofree char *change =
+        delivery->found_work
+            ? fingerprint_find_change(&delivery->fingerprint, job->layout->catalog->model, journal)
+            : NULL;
+    if (delivery->found_work && !change)
+        inherit(delivery);
+    if (!site_check_rivals(site, error))
         return false;
-    if (delivery->inherited && !mismatch)
-        return true;
-    if (mismatch)
+    /* This comes before any other advice to add --force, which would discard the work too. */
+    int64_t worked = resume_time_worked(site, journal);
+    if (change && resume_is_costly(worked) && !job->replace)
+        return status_fail(error,
+                           "%s: holds %s of work, but %s since; run the earlier command to resume "
+                           "it, or add --force to discard it",
+                           site->stage, text_duration((double)worked / G_USEC_PER_SEC).text,
+                           change);
+    if (!job->replace && !delivery->sealed && !site_check_vacant(site, error))
+        return false;
+    if (change)
         warnings_add(job->warnings, "%s: %s since the unfinished run, so this one starts afresh",
-                     job->output, mismatch);
-    delivery->inherited = false;
-    return stage_restart(delivery->stage, delivery->fingerprint.source, delivery->fingerprint.plan,
-                         error);
+                     job->output, change);
+    return true;
 }
 
 static bool open_shard(Delivery *delivery, guint shard, GError **error)
 {
     const char *name = delivery->site->files->pdata[shard];
-    g_autofree char *path = staged_path(delivery, shard);
+    g_autofree char *path = resume_staged_shard(delivery->site, shard);
     Spill *file = &delivery->files[shard];
+    /* A run whose calibration is all that it inherits may have laid its tensors out otherwise. */
+    if (delivery->inherited && delivery->resumed == delivery->first)
+        unlink(path);
     int failure = spill_open(file, path, shard_at(delivery, shard)->bytes);
     if (failure == EMFILE)
         return status_fail(error,
@@ -139,32 +122,40 @@ static bool open_shard(Delivery *delivery, guint shard, GError **error)
     return spill_write(file, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error);
 }
 
-static bool start(Delivery *delivery, GError **error)
+static bool open_stage(Delivery *delivery, const Fingerprint *sibling, GError **error)
 {
     const Job *job = delivery->job;
     const Site *site = delivery->site;
     if (!paths_check_site(site, job->manifest, NULL, error))
         return false;
     delivery->placing = placing_new(job->layout);
-    if (!fingerprint_take(&delivery->fingerprint, delivery->placing, error) ||
+    if (!fingerprint_take(&delivery->fingerprint, delivery->placing, sibling, error) ||
         !site_prepare(site, error) ||
         !(delivery->stage = stage_open(site->stage, site->path, job->warnings, error)))
         return false;
-    delivery->calibration = stage_file(delivery->stage, "calibration");
-    if (!take_up_or_restart(delivery, error))
-        return false;
-    for (guint i = site->first; !delivery->sealed && i < site->end; i++)
-        if (!open_shard(delivery, i, error))
-            return false;
-    return true;
+    delivery->calibration = resume_calibration_folder(site);
+    return weigh_earlier_work(delivery, error);
+}
+
+static bool has_new_bookmark(const Delivery *delivery)
+{
+    return delivery->started && bookmarks_saved_at(delivery->calibration) > delivery->bookmarked;
 }
 
 void delivery_close(Delivery *delivery, bool stays)
 {
+    Stage *stage = delivery->stage;
+    if (stage && stage->found && delivery->found_work && !has_new_bookmark(delivery)) {
+        if (delivery->started)
+            stage_undo(stage);
+        stays = true;
+    } else if (stage) {
+        stage_drop_earlier(stage);
+    }
     for (guint i = 0; i < delivery->job->layout->shards->len; i++)
         spill_close(&delivery->files[i]);
-    if (delivery->stage)
-        stage_close(delivery->stage, stays);
+    if (stage)
+        stage_close(stage, stays);
     site_free(delivery->site);
     placing_free(delivery->placing);
     g_free(delivery->calibration);
@@ -174,7 +165,7 @@ void delivery_close(Delivery *delivery, bool stays)
     g_free(delivery);
 }
 
-Delivery *delivery_open(const Job *job, GError **error)
+Delivery *delivery_open(const Job *job, const Fingerprint *sibling, GError **error)
 {
     const Layout *layout = job->layout;
     Delivery *delivery = g_new(Delivery, 1);
@@ -186,19 +177,17 @@ Delivery *delivery_open(const Job *job, GError **error)
         delivery->files[i] = (Spill){-1, NULL, "the weights"};
     delivery->first = shard_at(delivery, delivery->site->first)->first;
     delivery->end = shard_at(delivery, delivery->site->end - 1)->end;
-    delivery->resumed = delivery->recorded = (Frontier){delivery->first, 0};
-    if (start(delivery, error))
+    delivery->resumed = delivery->recorded = delivery->first;
+    if (open_stage(delivery, sibling, error))
         return delivery;
-    delivery_close(delivery, delivery->inherited);
+    delivery_close(delivery, false);
     return NULL;
 }
 
-bool delivery_add_companions(Delivery *delivery, GError **error)
+static bool add_companions(const Delivery *delivery, GError **error)
 {
     const Site *site = delivery->site;
-    if (!site->is_folder || delivery->sealed)
-        return true;
-    g_autofree char *ready = stage_file(delivery->stage, READY);
+    g_autofree char *ready = resume_ready_folder(site);
     path_remove_tree(ready);
     if (mkdir(ready, 0777) != 0)
         return status_errno(error, "%s: cannot create", ready);
@@ -207,6 +196,32 @@ bool delivery_add_companions(Delivery *delivery, GError **error)
     g_autoptr(GPtrArray) names = companions_folder_names(site);
     return folder_check_strays(site->path, names, delivery->job->replace, error) &&
            companions_write(delivery->placing, site, ready, error);
+}
+
+bool delivery_start(Delivery *delivery, GError **error)
+{
+    const Job *job = delivery->job;
+    const Site *site = delivery->site;
+    if (delivery->sealed)
+        return true;
+    /* Beside a search, one more reading of the source costs nothing to speak of. */
+    if (refine_is_needed(job->layout) &&
+        !fingerprint_read_source(&delivery->fingerprint, job->layout->catalog->model, job->progress,
+                                 error))
+        return false;
+    delivery->started = g_get_monotonic_time();
+    bool ready = delivery->inherited || stage_restart(delivery->stage, error);
+    delivery->bookmarked = bookmarks_saved_at(delivery->calibration);
+    g_autoptr(GByteArray) records = g_byte_array_new();
+    for (AspectId id = 0; id < ASPECT_COUNT; id++)
+        journal_put_aspect(records, id, &delivery->fingerprint.aspects[id]);
+    put_clock(records, delivery);
+    if (!ready || !stage_append(delivery->stage, records, error))
+        return false;
+    for (guint i = site->first; i < site->end; i++)
+        if (!open_shard(delivery, i, error))
+            return false;
+    return !site->is_folder || add_companions(delivery, error);
 }
 
 bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,
@@ -232,27 +247,29 @@ static bool sync_files(Delivery *delivery, GError **error)
     return true;
 }
 
-bool delivery_record(Delivery *delivery, Frontier frontier, GError **error)
+bool delivery_record(Delivery *delivery, size_t end, GError **error)
 {
     if (delivery->unsound)
         return true;
-    if (frontier.tensor >= delivery->end)
-        frontier = (Frontier){delivery->end, 0};
+    end = MIN(end, delivery->end);
     g_autoptr(GByteArray) records = g_byte_array_new();
-    for (size_t i = delivery->first; delivery->job->stats && i < frontier.tensor; i++) {
+    for (size_t i = delivery->first; delivery->job->stats && i < end; i++) {
         if (!delivery->measured[i])
             journal_put_figures(records, &(TensorFigures){i, delivery->job->stats[i]});
         delivery->measured[i] = true;
     }
-    bool advances = frontier_is_before(delivery->recorded, frontier);
-    if (advances)
-        journal_put_written(records, frontier);
+    if (end > delivery->recorded) {
+        WrittenTensors written = {.first = delivery->recorded, .end = end};
+        if (!resume_digest_tensors(delivery->placing, delivery->files, &written, error))
+            return false;
+        journal_put_written(records, &written);
+        put_clock(records, delivery);
+    }
     if (records->len == 0)
         return true;
     if (!sync_files(delivery, error) || !stage_append(delivery->stage, records, error))
         return false;
-    if (advances)
-        delivery->recorded = frontier;
+    delivery->recorded = MAX(delivery->recorded, end);
     return true;
 }
 
@@ -264,19 +281,19 @@ static bool seal(Delivery *delivery, GError **error)
         return false;
     for (guint i = site->first; i < site->end; i++)
         reuse_label(delivery->files[i].descriptor, delivery->fingerprint.origin);
-    g_autofree char *ready = stage_file(delivery->stage, READY);
+    g_autofree char *ready = resume_ready_folder(site);
     if (!sync_files(delivery, error) || !path_sync_folder(ready, error))
         return false;
     g_autoptr(GByteArray) records = g_byte_array_new();
-    journal_put_seal(records, find_seal(delivery));
+    journal_put_seal(records);
     return delivery->sealed = stage_append(delivery->stage, records, error);
 }
 
 static bool move_shard(const Delivery *delivery, guint shard, GError **error)
 {
     const char *path = delivery->site->files->pdata[shard];
-    g_autofree char *staged = staged_path(delivery, shard);
-    g_autofree char *ready = ready_path(delivery, shard);
+    g_autofree char *staged = resume_staged_shard(delivery->site, shard);
+    g_autofree char *ready = resume_ready_shard(delivery->site, shard);
     if (!g_file_test(staged, G_FILE_TEST_EXISTS))
         return true;
     if (!delivery->site->is_folder)
@@ -300,7 +317,7 @@ bool delivery_commit(Delivery *delivery, GError **error)
         g_autofree char *parent = g_path_get_dirname(site->stage);
         return path_sync_folder(parent, error) && neighbours_remove_other_splits(site, job, error);
     }
-    g_autofree char *ready = stage_file(delivery->stage, READY);
+    g_autofree char *ready = resume_ready_folder(site);
     g_autoptr(GPtrArray) names = companions_folder_names(site);
     g_autoptr(GPtrArray) earlier = folder_list_earlier(site->path, names, site->first > 0);
     return folder_publish(site->path, ready, earlier, job->replace, error);
@@ -308,11 +325,15 @@ bool delivery_commit(Delivery *delivery, GError **error)
 
 bool delivery_is_worth_keeping(const Delivery *delivery, const GError *failure)
 {
-    if (status_is(failure, STATUS_DAMAGED) || status_is(failure, STATUS_UNFIT) ||
-        status_is(failure, STATUS_STALE))
+    bool has_work =
+        delivery->inherited || delivery->recorded > delivery->first || has_new_bookmark(delivery);
+    if (!has_work || status_is(failure, STATUS_DAMAGED) || status_is(failure, STATUS_UNFIT))
         return false;
-    return delivery->inherited ||
-           (!delivery->job->progress->abandoned && has_work(delivery, delivery->recorded));
+    bool is_costly = resume_is_costly(time_worked(delivery));
+    /* A source that was only touched still has its bytes, which a search's fingerprint can tell. */
+    if (status_is(failure, STATUS_STALE))
+        return is_costly && refine_is_needed(delivery->job->layout);
+    return is_costly || delivery->inherited || !delivery->job->progress->abandoned;
 }
 
 void delivery_tell_kept(const Delivery *delivery, GError *failure)

@@ -1,14 +1,43 @@
-/* Digests of what decides an output's bytes, by which a run knows whether earlier work serves it.
- * Weights, matrices and texts count by their files' identity, and are not read. */
+/* Digests of what decides an output's bytes, by which a run knows whether earlier work serves it,
+ * and can say what differs where it does not. */
 #pragma once
 
+#include "base/progress.h"
 #include "job/journal.h"
 #include "job/placing.h"
 
+/* A journal keeps them by these numbers. */
+typedef enum {
+    ASPECT_RELEASE,
+    ASPECT_SOURCE, /* its files, as cache_key_add_file knows them */
+    ASPECT_CONFIG, /* and how adapters are merged */
+    ASPECT_METHOD,
+    ASPECT_TEXT,
+    ASPECT_SAMPLES,
+    ASPECT_EFFORT,
+    ASPECT_PROCESSOR,
+    ASPECT_IMATRIX,
+    ASPECT_OPTIONS, /* the format, its coding and the encoders */
+    ASPECT_TYPES,
+    ASPECT_OFFSETS,  /* which matter only once weights are written */
+    ASPECT_CONTENTS, /* every byte of the source; all zeros until fingerprint_read_source */
+    ASPECT_COUNT
+} AspectId;
+
 typedef struct {
-    Digest source;
-    Digest origin; /* with it, all that decides what each type makes of each tensor */
-    Digest plan;   /* with that, the types and the files */
+    Aspect aspects[ASPECT_COUNT];
+    Digest origin; /* of all that decides what each type makes of each tensor */
 } Fingerprint;
 
-bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, GError **error);
+/* Fails where the calibration data cannot be read. `sibling` is NULL, or one of the same source,
+ * which spares reading that again. */
+bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, const Fingerprint *sibling,
+                      GError **error);
+/* Fills in ASPECT_CONTENTS, by which work outlasts a touch or a copy of a large source. `progress`
+ * is only asked whether it is cancelled, and may be NULL. */
+bool fingerprint_read_source(Fingerprint *fingerprint, const Model *model, const Progress *progress,
+                             GError **error);
+
+/* What differs from the journal's run, as a new string such as "the plan has changed (--samples was
+ * 4)"; or NULL. It reads the source where only that can tell. */
+char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, const Journal *journal);

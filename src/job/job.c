@@ -41,7 +41,6 @@ static bool open_reuse(Product *product, GError **error)
     }
     product->reuse =
         reuse_open(delivery->placing, delivery->fingerprint.origin, job->warnings, error);
-    delivery->resumed = product_frontier(product, delivery->resumed);
     return product->reuse != NULL;
 }
 
@@ -52,10 +51,8 @@ static void take_stock(const Product *product)
     Receipt receipt = {.bytes = delivery->site->bytes};
     for (size_t i = delivery->first; i < delivery->end; i++) {
         const View *view = job->layout->catalog->tensors[i].view;
-        Frontier resumed = delivery->resumed;
-        uint64_t rows = i < resumed.tensor ? view->rows : i == resumed.tensor ? resumed.row : 0;
         receipt.weights += view->rows * view->columns;
-        receipt.resumed_weights += MIN(rows, view->rows) * view->columns;
+        receipt.resumed_weights += i < delivery->resumed ? view->rows * view->columns : 0;
         receipt.reused_tensors += reuse_parts(product->reuse, i) != NULL;
     }
     if (delivery->inherited) {
@@ -68,11 +65,11 @@ static void take_stock(const Product *product)
         *job->receipt = receipt;
 }
 
-static bool open_output(Product *product, GError **error)
+static bool open_output(Product *product, const Fingerprint *sibling, GError **error)
 {
     const Job *job = product->job;
     if (!treatment_check(job->layout, error) || (job->part && !check_part(job, error)) ||
-        !(product->delivery = delivery_open(job, error)) || !open_reuse(product, error))
+        !(product->delivery = delivery_open(job, sibling, error)) || !open_reuse(product, error))
         return false;
     neighbours_warn(product->delivery->site, product->delivery->placing, job);
     take_stock(product);
@@ -143,16 +140,19 @@ static bool produce(Product *products, size_t count, GError **error)
     const Job *job = products->job;
     const Model *model = job->layout->catalog->model;
     for (size_t i = 0; job->output && i < count; i++)
-        if (!open_output(&products[i], error))
+        if (!open_output(&products[i], i > 0 ? &products->delivery->fingerprint : NULL, error))
             return false;
     if (job->outset.call)
         job->outset.call(job->outset.context);
     g_autoptr(Stream) stream = NULL;
-    return supply_weights(job, &stream, error) &&
-           (!job->output || check_room(products, count, error)) &&
-           each_delivery(products, count, delivery_add_companions, error) &&
-           treat(products, count, error) && conversion_run(products, count, error) &&
-           check_unchanged(model, error) && each_delivery(products, count, delivery_commit, error);
+    if (!supply_weights(job, &stream, error) ||
+        (job->output && !check_room(products, count, error)) ||
+        !each_delivery(products, count, delivery_start, error) || !treat(products, count, error))
+        return false;
+    for (size_t i = 0; i < count && products[i].delivery; i++)
+        stage_drop_earlier(products[i].delivery->stage);
+    return conversion_run(products, count, error) && check_unchanged(model, error) &&
+           each_delivery(products, count, delivery_commit, error);
 }
 
 bool job_run_together(const Job *jobs, size_t count, GError **error)

@@ -59,6 +59,10 @@ bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifes
 
 /* Whether writing there would replace anything. */
 bool job_output_is_taken(const Layout *layout, const char *path);
+/* More than a minute of an earlier run's work that the job would discard, which it does only if it
+ * may replace: a new string such as "5 min 02 s of work in out.gguf.partial, since which the plan
+ * has changed (--samples was 4)". NULL if there is none. */
+char *job_work_at_stake(const Job *job);
 /* What readers are pointed at, as a new string: the folder, the file, or its first shard. For a
  * part, that part's file. */
 char *job_output_file(const Layout *layout, const char *path, unsigned part);

@@ -5,21 +5,25 @@
 
 /* "qpj" and a letter, to be known in a dump. */
 enum {
-    KIND_START = 0x536A7071,
+    KIND_ASPECT = 0x416A7071,
+    KIND_CLOCK = 0x436A7071,
     KIND_FIGURES = 0x466A7071,
     KIND_WRITTEN = 0x576A7071,
     KIND_SEAL = 0x456A7071
 };
 
 typedef struct {
+    uint64_t number;
+    Aspect aspect;
+} NumberedAspect;
+
+typedef struct {
     uint64_t kind;
     union {
-        struct {
-            Digest source, plan;
-        } start;
+        NumberedAspect numbered;
+        WorkClock clock;
         TensorFigures figures;
-        Frontier written;
-        Digest seal;
+        WrittenTensors written;
     };
     Digest check;
 } Record;
@@ -31,22 +35,26 @@ static Digest check_of(const Record *record)
 
 static bool take(Journal *journal, const Record *record)
 {
-    if ((record->kind == KIND_START) != (journal->bytes == 0))
+    if (journal->bytes == 0 && record->kind != KIND_ASPECT)
         return false;
     switch (record->kind) {
-    case KIND_START:
-        journal->source = record->start.source;
-        journal->plan = record->start.plan;
+    case KIND_ASPECT:
+        if (record->numbered.number >= JOURNAL_MAX_ASPECTS ||
+            !memchr(record->numbered.aspect.value, '\0', sizeof record->numbered.aspect.value))
+            return false;
+        journal->aspects[record->numbered.number] = record->numbered.aspect;
+        return true;
+    case KIND_CLOCK:
+        journal->clock = record->clock;
         return true;
     case KIND_FIGURES:
         g_array_append_val(journal->figures, record->figures);
         return true;
     case KIND_WRITTEN:
-        journal->written = record->written;
+        g_array_append_val(journal->written, record->written);
         return true;
     case KIND_SEAL:
         journal->sealed = true;
-        journal->seal = record->seal;
         return true;
     default:
         return false;
@@ -55,7 +63,8 @@ static bool take(Journal *journal, const Record *record)
 
 Journal journal_parse(const void *bytes, size_t size)
 {
-    Journal journal = {.figures = g_array_new(FALSE, FALSE, sizeof(TensorFigures))};
+    Journal journal = {.written = g_array_new(FALSE, FALSE, sizeof(WrittenTensors)),
+                       .figures = g_array_new(FALSE, FALSE, sizeof(TensorFigures))};
     for (Record record; size - journal.bytes >= sizeof record; journal.bytes += sizeof record) {
         memcpy(&record, (const char *)bytes + journal.bytes, sizeof record);
         if (!digest_equal(record.check, check_of(&record)) || !take(&journal, &record))
@@ -66,6 +75,7 @@ Journal journal_parse(const void *bytes, size_t size)
 
 void journal_clear(Journal *journal)
 {
+    g_clear_pointer(&journal->written, g_array_unref);
     g_clear_pointer(&journal->figures, g_array_unref);
     *journal = (Journal){0};
 }
@@ -80,10 +90,14 @@ static void put(GByteArray *records, uint64_t kind, const void *contents, size_t
     g_byte_array_append(records, (const guint8 *)&record, sizeof record);
 }
 
-void journal_put_start(GByteArray *records, Digest source, Digest plan)
+void journal_put_aspect(GByteArray *records, unsigned number, const Aspect *aspect)
 {
-    const Digest both[] = {source, plan};
-    put(records, KIND_START, both, sizeof both);
+    put(records, KIND_ASPECT, &(NumberedAspect){number, *aspect}, sizeof(NumberedAspect));
+}
+
+void journal_put_clock(GByteArray *records, WorkClock clock)
+{
+    put(records, KIND_CLOCK, &clock, sizeof clock);
 }
 
 void journal_put_figures(GByteArray *records, const TensorFigures *figures)
@@ -91,12 +105,12 @@ void journal_put_figures(GByteArray *records, const TensorFigures *figures)
     put(records, KIND_FIGURES, figures, sizeof *figures);
 }
 
-void journal_put_written(GByteArray *records, Frontier written)
+void journal_put_written(GByteArray *records, const WrittenTensors *written)
 {
-    put(records, KIND_WRITTEN, &written, sizeof written);
+    put(records, KIND_WRITTEN, written, sizeof *written);
 }
 
-void journal_put_seal(GByteArray *records, Digest seal)
+void journal_put_seal(GByteArray *records)
 {
-    put(records, KIND_SEAL, &seal, sizeof seal);
+    put(records, KIND_SEAL, "", 0);
 }

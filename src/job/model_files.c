@@ -39,13 +39,18 @@ static void add_file(Listing *listing, const char *subfolder, const char *name)
     g_ptr_array_add(listing->names, g_steal_pointer(&relative));
 }
 
+static GRegex *whole_name_regex(const char *pattern)
+{
+    g_autofree char *whole = g_strdup_printf("^(?:%s)$", pattern);
+    return g_regex_new(whole, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0, NULL);
+}
+
 /* A pattern is a regular expression for a name, after a plain folder and a slash if it has one. */
 static void add_matches(Listing *listing, const char *subfolder, const char *pattern)
 {
     g_auto(GStrv) parts = g_strsplit(pattern, "/", 2);
     g_autofree char *inside = g_build_filename(subfolder, parts[1] ? parts[0] : "", NULL);
-    g_autofree char *whole = g_strdup_printf("^(?:%s)$", parts[1] ? parts[1] : parts[0]);
-    g_autoptr(GRegex) regex = g_regex_new(whole, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0, NULL);
+    g_autoptr(GRegex) regex = whole_name_regex(parts[1] ? parts[1] : parts[0]);
     g_autofree char *path = g_build_filename(listing->folder, inside, NULL);
     g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
     for (const char *name; entries && (name = g_dir_read_name(entries));)
@@ -253,4 +258,22 @@ GPtrArray *model_files_licences(const char *folder)
 GPtrArray *model_files_settings(const char *folder)
 {
     return list_known(folder, "settings");
+}
+
+bool model_files_may_include(const char *name)
+{
+    static const char *const kinds[] = {"companions", "licences"};
+    g_autoptr(json_t) known = embedded_json("model_files.json");
+    bool found = g_str_has_suffix(name, ".py") || strchr(name, '/');
+    for (size_t k = 0; !found && k < G_N_ELEMENTS(kinds); k++) {
+        const json_t *kind = json_object_get(known, kinds[k]);
+        found = list_has_text(json_object_get(kind, "names"), name);
+        size_t i;
+        const json_t *pattern;
+        json_array_foreach (json_object_get(kind, "patterns"), i, pattern) {
+            g_autoptr(GRegex) regex = whole_name_regex(json_string_value(pattern));
+            found = found || g_regex_match(regex, name, 0, NULL);
+        }
+    }
+    return found;
 }

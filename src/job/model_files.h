@@ -5,6 +5,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 
 /* The tokenizer, templates, generation and processor settings, sentence-transformers modules, and
  * the Python files that auto_map names, with their imports and vocabularies. */
@@ -14,3 +15,7 @@ GPtrArray *model_files_licences(const char *folder);
 GPtrArray *model_files_weights(const char *folder);
 /* config.json, and the settings of an adapter or a quantizer. */
 GPtrArray *model_files_settings(const char *folder);
+
+/* Whether a file of that name could be among the companions or the licences, for one that is not at
+ * hand. */
+bool model_files_may_include(const char *name);

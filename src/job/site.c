@@ -155,7 +155,8 @@ static bool check_files(const Site *site, bool replace, GError **error)
 uint64_t site_bytes_wanted(const Site *site)
 {
     /* Sealed files have their room, though they may have left the stage. */
-    uint64_t staged = stage_is_sealed(site->stage) ? site->bytes : stage_bytes(site->stage);
+    g_auto(Journal) journal = stage_peek(site->stage);
+    uint64_t staged = journal.sealed ? site->bytes : stage_bytes(site->stage);
     return site->bytes - MIN(site->bytes, staged);
 }
 

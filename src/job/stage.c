@@ -5,12 +5,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 /* It is the first file in and the last out, so a folder that has others without it is not ours. */
 #define JOURNAL "quantplan.journal"
+/* The subfolder for work that has been set aside. */
+#define EARLIER "earlier"
 
 /* A record for each tensor of the largest model, several times over. */
 enum { MOST_JOURNAL_BYTES = 128 << 20, LOCK_TRIES = 8, STAT_BLOCK_BYTES = 512 };
@@ -81,6 +84,7 @@ static bool read_journal(Stage *stage, GError **error)
     if (!spill_read(&stage->file, 0, bytes, size, error))
         return false;
     stage->journal = journal_parse(bytes, size);
+    stage->found = g_bytes_new_take(g_steal_pointer(&bytes), stage->journal.bytes);
     /* What follows a torn record must not come back to life behind a new one. */
     return ftruncate(stage->file.descriptor, (off_t)stage->journal.bytes) == 0 ||
            status_errno(error, "%s: cannot write", stage->file.path);
@@ -98,18 +102,28 @@ Stage *stage_open(const char *path, const char *output, GPtrArray *warnings, GEr
     return NULL;
 }
 
-static void remove_work(const Stage *stage)
+/* The paths of all but the journal, with or without what has been set aside. */
+static GPtrArray *list_work(const Stage *stage, bool with_earlier)
 {
-    g_autoptr(GPtrArray) paths = path_list(stage->path);
+    GPtrArray *paths = path_list(stage->path);
+    for (guint i = paths->len; i-- > 0;)
+        if (g_str_has_suffix(paths->pdata[i], "/" JOURNAL) ||
+            (!with_earlier && g_str_has_suffix(paths->pdata[i], "/" EARLIER)))
+            g_ptr_array_remove_index_fast(paths, i);
+    return paths;
+}
+
+static void remove_work(const Stage *stage, bool with_earlier)
+{
+    g_autoptr(GPtrArray) paths = list_work(stage, with_earlier);
     for (guint i = 0; i < paths->len; i++)
-        if (!g_str_has_suffix(paths->pdata[i], G_DIR_SEPARATOR_S JOURNAL))
-            path_remove_tree(paths->pdata[i]);
+        path_remove_tree(paths->pdata[i]);
 }
 
 void stage_close(Stage *stage, bool stays)
 {
     if (!stays) {
-        remove_work(stage);
+        remove_work(stage, true);
         unlink(stage->file.path);
     }
     /* Before the folder goes, since NFS keeps an open file under another name. */
@@ -117,6 +131,7 @@ void stage_close(Stage *stage, bool stays)
     if (!stays)
         rmdir(stage->path);
     journal_clear(&stage->journal);
+    g_bytes_unref(stage->found);
     g_free(stage->path);
     g_free(stage);
 }
@@ -144,38 +159,74 @@ uint64_t stage_bytes(const char *path)
     return bytes;
 }
 
-bool stage_is_sealed(const char *path)
+Journal stage_peek(const char *path)
 {
     g_autofree char *file = g_build_filename(path, JOURNAL, NULL);
     g_autoptr(GBytes) bytes = input_read_all(file, MOST_JOURNAL_BYTES, NULL);
-    if (!bytes)
-        return false;
-    Journal journal = journal_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
-    bool sealed = journal.sealed;
-    journal_clear(&journal);
-    return sealed;
+    return bytes ? journal_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes))
+                 : journal_parse(NULL, 0);
 }
 
-char *stage_file(const Stage *stage, const char *name)
+static bool move_all(const GPtrArray *paths, const char *folder, GError **error)
 {
-    return g_build_filename(stage->path, name, NULL);
+    for (guint i = 0; i < paths->len; i++) {
+        g_autofree char *name = g_path_get_basename(paths->pdata[i]);
+        g_autofree char *moved = g_build_filename(folder, name, NULL);
+        if (rename(paths->pdata[i], moved) != 0)
+            return status_errno(error, "%s: cannot create", moved);
+    }
+    return true;
 }
 
-/* The old journal goes before what it describes, and that before a new one could seem to. */
-bool stage_restart(Stage *stage, Digest source, Digest plan, GError **error)
+/* A journal goes before the files that it describes, so that it never describes another run's. */
+static bool empty_journal(Stage *stage, GError **error)
 {
-    bool had_work = stage->journal.bytes > 0;
+    bool had_records = stage->journal.bytes > 0;
     journal_clear(&stage->journal);
     stage->journal = journal_parse(NULL, 0);
     if (ftruncate(stage->file.descriptor, 0) != 0)
         return status_errno(error, "%s: cannot write", stage->file.path);
-    if (had_work && !spill_sync(&stage->file, error))
+    return !had_records || spill_sync(&stage->file, error);
+}
+
+bool stage_restart(Stage *stage, GError **error)
+{
+    g_autofree char *earlier = g_build_filename(stage->path, EARLIER, NULL);
+    path_remove_tree(earlier);
+    g_autoptr(GPtrArray) work = list_work(stage, false);
+    if (work->len == 0)
+        return empty_journal(stage, error);
+    if (mkdir(earlier, 0777) != 0)
+        return status_errno(error, "%s: cannot create", earlier);
+    if (!empty_journal(stage, error))
         return false;
-    remove_work(stage);
-    g_autoptr(GByteArray) records = g_byte_array_new();
-    journal_put_start(records, source, plan);
-    return (!had_work || path_sync_folder(stage->path, error)) &&
-           stage_append(stage, records, error);
+    stage->set_aside = true;
+    return move_all(work, earlier, error) && path_sync_folder(stage->path, error);
+}
+
+void stage_undo(Stage *stage)
+{
+    size_t size;
+    const void *records = g_bytes_get_data(stage->found, &size);
+    if (stage->set_aside) {
+        g_autofree char *earlier = g_build_filename(stage->path, EARLIER, NULL);
+        g_autoptr(GPtrArray) work = path_list(earlier);
+        if (!empty_journal(stage, NULL))
+            return;
+        remove_work(stage, false);
+        if (!move_all(work, stage->path, NULL) || !path_sync_folder(stage->path, NULL))
+            return;
+        rmdir(earlier);
+    }
+    if (ftruncate(stage->file.descriptor, (off_t)size) == 0)
+        spill_write(&stage->file, 0, records, size, NULL);
+}
+
+void stage_drop_earlier(Stage *stage)
+{
+    g_autofree char *earlier = g_build_filename(stage->path, EARLIER, NULL);
+    path_remove_tree(earlier);
+    g_clear_pointer(&stage->found, g_bytes_unref);
 }
 
 bool stage_append(Stage *stage, const GByteArray *records, GError **error)

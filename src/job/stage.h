@@ -9,6 +9,8 @@ typedef struct {
     char *path;
     Spill file;
     Journal journal; /* as it was found, but for `bytes` */
+    GBytes *found;   /* its sound records then, while stage_undo can bring them back; or NULL */
+    bool set_aside;  /* their files are in a subfolder */
 } Stage;
 
 /* Creates the folder if need be, and locks it. `output` is for messages. */
@@ -20,13 +22,15 @@ void stage_close(Stage *stage, bool stays);
 bool stage_check_idle(const char *path, const char *output, GError **error);
 /* The room on disk that the folder takes, if there is one. */
 uint64_t stage_bytes(const char *path);
-/* Whether its journal says that the files are complete. */
-bool stage_is_sealed(const char *path);
+/* Its journal, without the lock; an empty one if there is none. */
+Journal stage_peek(const char *path);
 
-/* A new path in the folder. */
-char *stage_file(const Stage *stage, const char *name);
+/* Empties the journal, and sets the earlier work aside. */
+bool stage_restart(Stage *stage, GError **error);
+/* Puts the journal and the earlier work back as they were found, for a run that could not start. */
+void stage_undo(Stage *stage);
+/* Removes what was set aside, once the run is under way. Nothing can be undone afterwards. */
+void stage_drop_earlier(Stage *stage);
 
-/* Forgets all earlier work, and starts a journal. */
-bool stage_restart(Stage *stage, Digest source, Digest plan, GError **error);
 /* Returns once the records are on disk. */
 bool stage_append(Stage *stage, const GByteArray *records, GError **error);

@@ -1,23 +1,51 @@
 #include "measure/bookmark.h"
 
+#include "base/checksum.h"
+#include "base/path.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
-/* A file has the length of a note, the note, and the streams. The note has the work that is left,
- * the warnings and the state. */
+/* A file has the length of a note, the note, the streams and a checksum. The note has the work
+ * that is left, the warnings and the state. */
 #define NOTE_TYPE "(taayv)"
 #define SUFFIX ".bookmark"
+#define DRAFT_SUFFIX ".draft"
 
 /* So that they take about a fortieth of the time. */
 enum { WORK_FOR_EACH_SAVING = 40 };
 
 bool bookmarks_exist(const char *folder)
 {
-    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
-    for (const char *name; entries && (name = g_dir_read_name(entries));)
-        if (g_str_has_suffix(name, SUFFIX))
-            return true;
-    return false;
+    return bookmarks_saved_at(folder) != 0;
+}
+
+int64_t bookmarks_saved_at(const char *folder)
+{
+    g_autoptr(GPtrArray) paths = path_list(folder);
+    int64_t latest = 0;
+    for (guint i = 0; i < paths->len; i++) {
+        struct stat file;
+        if (!g_str_has_suffix(paths->pdata[i], SUFFIX) || stat(paths->pdata[i], &file) != 0)
+            continue;
+        FileStamp stamp = path_stamp_written(&file);
+        latest = MAX(latest, MAX(stamp.seconds * G_USEC_PER_SEC + stamp.nanoseconds / 1000, 1));
+    }
+    return latest;
+}
+
+bool bookmarks_are_intact(const char *folder)
+{
+    g_autoptr(GPtrArray) paths = path_list(folder);
+    for (guint i = 0; i < paths->len; i++) {
+        const char *path = paths->pdata[i];
+        if (g_str_has_suffix(path, DRAFT_SUFFIX) || g_str_has_suffix(path, CHECKSUM_LOG_SUFFIX))
+            continue;
+        if (g_str_has_suffix(path, SUFFIX) ? !checksum_file_is_intact(path)
+                                           : !checksum_log_is_intact(path))
+            return false;
+    }
+    return true;
 }
 
 char *bookmarks_file(const Calibration *calibration, const char *name, bool *found)
@@ -46,8 +74,9 @@ bool bookmark_exists(const Bookmark *bookmark)
 
 bool bookmark_refuse(const Bookmark *bookmark, GError **error)
 {
+    path_remove_tree(bookmark->calibration->bookmarks);
     status_set(error, STATUS_STALE,
-               "%s: the unfinished calibration is damaged; run again, to start afresh",
+               "%s: the unfinished calibration is corrupt; run again, to start afresh",
                bookmark->calibration->bookmarks);
     return false;
 }
@@ -91,7 +120,7 @@ static bool move_streams(const Bookmark *bookmark, const Input *input, const Spi
 
 static GVariant *read_note(const Bookmark *bookmark, const Input *input, GError **error)
 {
-    uint64_t size, others = sizeof size + streams_bytes(bookmark);
+    uint64_t size, others = sizeof size + streams_bytes(bookmark) + sizeof(Digest);
     if (input->size < others || !input_read(input, 0, &size, sizeof size, NULL) ||
         size != input->size - others) {
         bookmark_refuse(bookmark, error);
@@ -147,13 +176,14 @@ static bool write_file(const Bookmark *bookmark, GVariant *note, const char *pat
 {
     uint64_t size = g_variant_get_size(note);
     Spill file = {-1, NULL, "calibration's place"};
-    int failure = spill_open(&file, path, sizeof size + size + streams_bytes(bookmark));
+    uint64_t contents = sizeof size + size + streams_bytes(bookmark);
+    int failure = spill_open(&file, path, contents + sizeof(Digest));
     if (failure)
         return status_fail(error, "%s: cannot create: %s", path, g_strerror(failure));
     bool done = spill_write(&file, 0, &size, sizeof size, error) &&
                 spill_write(&file, sizeof size, g_variant_get_data(note), size, error) &&
                 move_streams(bookmark, NULL, &file, sizeof size + size, error) &&
-                spill_sync(&file, error);
+                checksum_append(&file, contents, error) && spill_sync(&file, error);
     spill_close(&file);
     return done;
 }
@@ -165,7 +195,7 @@ bool bookmark_save(Bookmark *bookmark, GVariant *state, GError **error)
     g_autofree char *path = path_of(bookmark, &(bool){false});
     if (!path)
         return true;
-    g_autofree char *draft = g_strconcat(path, ".draft", NULL);
+    g_autofree char *draft = g_strconcat(path, DRAFT_SUFFIX, NULL);
     if (!write_file(bookmark, note, draft, error) ||
         (rename(draft, path) != 0 && !status_errno(error, "%s: cannot create", path))) {
         unlink(draft);

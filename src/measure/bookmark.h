@@ -18,7 +18,13 @@ typedef struct {
 } Bookmark;
 
 bool bookmarks_exist(const char *folder);
-/* A new path for a file that bookmarks rely on, or NULL. `*found` says whether it is there. */
+/* The time of day of the latest, in microseconds; 0 if there is none. */
+int64_t bookmarks_saved_at(const char *folder);
+/* Checks the checksums of the bookmarks and of the files that they rely on. Whoever names the
+ * folder does so before calibration starts. */
+bool bookmarks_are_intact(const char *folder);
+/* A new path for a file that bookmarks rely on, which must have a ChecksumLog; or NULL. `*found`
+ * says whether it is there. */
 char *bookmarks_file(const Calibration *calibration, const char *name, bool *found);
 
 bool bookmark_exists(const Bookmark *bookmark);
@@ -34,5 +40,5 @@ bool bookmark_save(Bookmark *bookmark, GVariant *state, GError **error);
 /* Floats in a state, of type "ay". The second is NULL unless there are that many. */
 GVariant *bookmark_floats(const float *values, size_t count);
 const void *bookmark_get_floats(GVariant *floats, size_t count);
-/* Always fails, for a state that makes no sense. */
+/* For a state that makes no sense: removes the bookmarks, and fails. */
 bool bookmark_refuse(const Bookmark *bookmark, GError **error);

@@ -1,6 +1,6 @@
 #include "measure/cache.h"
 
-#include "base/digest.h"
+#include "base/checksum.h"
 #include "base/path.h"
 
 #include <string.h>
@@ -14,22 +14,49 @@ GChecksum *cache_key_new(const char *version)
     return key;
 }
 
-void cache_key_add_file(GChecksum *key, const Input *input)
+/* Up to this much is read whole, which takes some milliseconds. */
+enum { WHOLE_BYTES = 64 << 20, SAMPLES = 16, SAMPLE_BYTES = 64 << 10 };
+
+static void add_range(GChecksum *key, const Input *input, uint64_t offset, uint64_t size)
+{
+    /* What cannot be read fails the work that the key is for. */
+    Digest digest = {0};
+    checksum_of_input(input, offset, size, &digest, NULL);
+    g_checksum_update(key, digest.bytes, sizeof digest.bytes);
+}
+
+/* A large file goes by its inode and time of writing, which chmod, ln and mv keep. The samples tell
+ * files apart where those are alike, as when archives with fixed times are unpacked in turn. */
+static void add_file(GChecksum *key, const Input *input, bool reads_whole)
 {
     if (input->checksum) {
         g_checksum_update(key, (const guchar *)input->checksum, -1);
         return;
     }
+    if (reads_whole || input->size <= (uint64_t)SAMPLES * SAMPLE_BYTES) {
+        add_range(key, input, 0, input->size);
+        return;
+    }
     const struct stat *file = &input->identity;
-    FileStamp stamps[] = {path_stamp_written(file), path_stamp_changed(file)};
+    FileStamp stamp = path_stamp_written(file);
     g_checksum_update(key, (const guchar *)&file->st_ino, sizeof file->st_ino);
-    g_checksum_update(key, (const guchar *)stamps, sizeof stamps);
+    g_checksum_update(key, (const guchar *)&stamp, sizeof stamp);
+    for (uint64_t i = 0; i < SAMPLES; i++)
+        add_range(key, input, (input->size - SAMPLE_BYTES) * i / (SAMPLES - 1), SAMPLE_BYTES);
+}
+
+void cache_key_add_file(GChecksum *key, const Input *input)
+{
+    add_file(key, input, input->size <= WHOLE_BYTES);
 }
 
 void cache_key_add_model(GChecksum *key, const Model *model)
 {
+    uint64_t bytes = 0;
     for (guint i = 0; i < model->inputs->len; i++)
-        cache_key_add_file(key, model->inputs->pdata[i]);
+        bytes += ((const Input *)model->inputs->pdata[i])->size;
+    for (guint i = 0; i < model->inputs->len; i++)
+        add_file(key, model->inputs->pdata[i], bytes <= WHOLE_BYTES);
     g_checksum_update(key, (const guchar *)model->merged_factors->data,
                       (gssize)(model->merged_factors->len * sizeof(double)));
 }
@@ -70,14 +97,6 @@ void cache_trim(const char *path, unsigned most)
         unlink(kept->pdata[i]);
 }
 
-bool cache_store(const char *path, const void *contents, size_t size, unsigned most, GError **error)
-{
-    if (!path_store(path, contents, size, error))
-        return false;
-    cache_trim(path, most);
-    return true;
-}
-
 bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error)
 {
     g_autofree guint8 *file = g_malloc(size + sizeof(Digest));
@@ -85,7 +104,10 @@ bool cache_keep(const char *path, const void *contents, size_t size, unsigned mo
         memcpy(file, contents, size);
     Digest digest = digest_of(file, size);
     memcpy(file + size, &digest, sizeof digest);
-    return cache_store(path, file, size + sizeof(Digest), most, error);
+    if (!path_store(path, file, size + sizeof(Digest), error))
+        return false;
+    cache_trim(path, most);
+    return true;
 }
 
 GBytes *cache_load(const char *path, size_t limit)

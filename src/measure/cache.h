@@ -5,7 +5,7 @@
 
 /* Starts a key with the release and `version`, which names the result's layout and method. */
 GChecksum *cache_key_new(const char *version);
-/* By its identity, without reading it. */
+/* By its contents if it is small, and else by its identity and some samples. */
 void cache_key_add_file(GChecksum *key, const Input *input);
 /* Its files, and how strongly LoRAs were merged. */
 void cache_key_add_model(GChecksum *key, const Model *model);
@@ -16,10 +16,7 @@ bool cache_key_add_export(GChecksum *key, const Export *export, GError **error);
 char *cache_path(const char *kind, GChecksum *key);
 /* Removes the oldest results of that path's kind, past `most`. */
 void cache_trim(const char *path, unsigned most);
-/* Stores a result, and trims its kind. */
-bool cache_store(const char *path, const void *contents, size_t size, unsigned most,
-                 GError **error);
-/* The same with a digest after it, by which cache_load notices damage. */
+/* Stores a result with its checksum after it, as checksum.h has it, and trims its kind. */
 bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error);
 /* What cache_keep was given; NULL if that is missing, damaged or longer than `limit`. */
 GBytes *cache_load(const char *path, size_t limit);

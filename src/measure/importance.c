@@ -1,5 +1,6 @@
 #include "measure/importance.h"
 
+#include "base/checksum.h"
 #include "base/path.h"
 #include "format/imatrix_write.h"
 #include "measure/bookmark.h"
@@ -13,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CACHE_VERSION "1"
+#define CACHE_VERSION "2"
 
 /* Floats add up a run of tokens, and doubles the runs. A run lies within a sequence, so the batch's
  * size does not change the sums. */
@@ -152,10 +153,11 @@ static bool add_entries(Tally *tally, const Block *block, GError **error)
                              weights->columns, experts,
                              experts ? keep_as_floats(tally, tally->visits, experts) : NULL};
         if (!entry.sums) {
-            status_set(error, STATUS_DAMAGED,
-                       "%s: the inputs of %s are not finite, so a weight before it is damaged; get "
-                       "the model again",
-                       block->network->export->model->path, weights->tensor->source_name);
+            status_set(
+                error, STATUS_DAMAGED,
+                "%s: the inputs of %s are not finite, so a weight before it is NaN, infinite or "
+                "far too large; quantplan plan --measure names such a tensor",
+                block->network->export->model->path, weights->tensor->source_name);
             return false;
         }
         g_array_append_val(tally->entries, entry);
@@ -270,15 +272,16 @@ static Imatrix *find_or_measure(const Calibration *calibration, GPtrArray *warni
 {
     g_autofree char *path = cached_path(calibration, error);
     /* A working folder is kept to see the work. */
-    Imatrix *cached = path && !calibration->folder ? imatrix_open(path, NULL) : NULL;
+    bool is_cached = path && !calibration->folder && checksum_file_is_intact(path);
+    Imatrix *cached = is_cached ? imatrix_open(path, NULL) : NULL;
     if (cached || !path)
         return cached;
     g_autoptr(GBytes) file = importance_measure(calibration, error);
     if (!file)
         return NULL;
     g_autoptr(GError) failure = NULL;
-    if (cache_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MOST_CACHES,
-                    &failure))
+    if (cache_keep(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MOST_CACHES,
+                   &failure))
         return imatrix_open(path, error);
     warnings_add(warnings, "the importance matrix is not kept for another run: %s",
                  failure->message);

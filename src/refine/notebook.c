@@ -1,7 +1,6 @@
 #include "refine/notebook.h"
 
-#include "base/digest.h"
-#include "base/spill.h"
+#include "base/checksum.h"
 #include "base/text.h"
 #include "measure/cache.h"
 
@@ -10,12 +9,12 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A digest follows the contents, so that a damaged file is searched for again. */
 enum { MOST_CACHED = 8, PIECE_BYTES = 1 << 20 };
 
 struct Notebook {
     Spill file;
     uint64_t size;
+    ChecksumLog *log; /* for one that bookmarks rely on; else NULL */
 };
 
 Notebook *notebook_new(void)
@@ -27,8 +26,10 @@ Notebook *notebook_new(void)
 
 void notebook_free(Notebook *notebook)
 {
-    if (notebook)
-        spill_close(&notebook->file);
+    if (!notebook)
+        return;
+    spill_close(&notebook->file);
+    checksum_log_close(notebook->log);
     g_free(notebook);
 }
 
@@ -52,38 +53,24 @@ bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_
 bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes, size_t size,
                     GError **error)
 {
+    if (notebook->log)
+        checksum_log_note(notebook->log, offset, size);
     return spill_write(&notebook->file, offset, bytes, size, error);
 }
 
 bool notebook_sync(const Notebook *notebook, GError **error)
 {
-    return spill_sync(&notebook->file, error);
-}
-
-/* `copy` is NULL, or a file that gets the contents on the way. */
-static bool digest_contents(const Notebook *notebook, const Spill *copy, Digest *digest)
-{
-    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
-    g_autofree guchar *piece = g_malloc(PIECE_BYTES);
-    for (uint64_t done = 0; done < notebook->size; done += PIECE_BYTES) {
-        size_t size = MIN(PIECE_BYTES, notebook->size - done);
-        if (!notebook_read(notebook, done, piece, size, NULL) ||
-            (copy && !spill_write(copy, done, piece, size, NULL)))
-            return false;
-        g_checksum_update(sum, piece, (gssize)size);
-    }
-    *digest = digest_finish(sum);
-    return true;
+    return spill_sync(&notebook->file, error) &&
+           (!notebook->log || checksum_log_sync(notebook->log, &notebook->file, error));
 }
 
 bool notebook_recall(Notebook *notebook, const char *path)
 {
-    Digest stated, found;
+    struct stat file;
     notebook->file.path = g_strdup(path);
     notebook->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (notebook->file.descriptor >= 0 &&
-        notebook_read(notebook, notebook->size, &stated, sizeof stated, NULL) &&
-        digest_contents(notebook, NULL, &found) && digest_equal(stated, found))
+    if (notebook->file.descriptor >= 0 && fstat(notebook->file.descriptor, &file) == 0 &&
+        (uint64_t)file.st_size == notebook->size + sizeof(Digest) && checksum_file_is_intact(path))
         return true;
     spill_close(&notebook->file);
     return false;
@@ -91,6 +78,11 @@ bool notebook_recall(Notebook *notebook, const char *path)
 
 bool notebook_open(Notebook *notebook, const char *path, GError **error)
 {
+    if (path) {
+        notebook->log = checksum_log_open(path, error);
+        if (!notebook->log)
+            return false;
+    }
     int failure = path ? spill_open(&notebook->file, path, notebook->size)
                        : spill_create(&notebook->file, g_get_tmp_dir(), "search",
                                       MAX(notebook->size, 1), false);
@@ -105,13 +97,17 @@ void notebook_keep(const Notebook *notebook, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
     Spill copy = {-1, NULL, notebook->file.contents};
-    Digest digest;
     if (g_mkdir_with_parents(folder, 0700) != 0 ||
-        spill_create(&copy, folder, "search", notebook->size + sizeof digest, true) != 0)
+        spill_create(&copy, folder, "search", notebook->size + sizeof(Digest), true) != 0)
         return;
-    if (digest_contents(notebook, &copy, &digest) &&
-        spill_write(&copy, notebook->size, &digest, sizeof digest, NULL) &&
-        rename(copy.path, path) == 0)
+    g_autofree void *piece = g_malloc(PIECE_BYTES);
+    bool copied = true;
+    for (uint64_t done = 0; copied && done < notebook->size; done += PIECE_BYTES) {
+        size_t size = MIN(PIECE_BYTES, notebook->size - done);
+        copied = notebook_read(notebook, done, piece, size, NULL) &&
+                 spill_write(&copy, done, piece, size, NULL);
+    }
+    if (copied && checksum_append(&copy, notebook->size, NULL) && rename(copy.path, path) == 0)
         cache_trim(path, MOST_CACHED);
     else
         unlink(copy.path);

@@ -24,6 +24,7 @@ bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_
 bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes, size_t size,
                     GError **error);
 
+/* Before a bookmark, while nothing writes. What has been written may not change afterwards. */
 bool notebook_sync(const Notebook *notebook, GError **error);
 /* Once all is written: copies it to the cache, if that has room. */
 void notebook_keep(const Notebook *notebook, const char *path);

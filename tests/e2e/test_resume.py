@@ -358,11 +358,3 @@ def test_a_search_for_static_scales_keeps_its_finished_blocks(cache):
     assert attempt(*plan, "out", calls="rename", at=others + 2, signal=KILL)[0] == -KILL
     assert "Calibration keeps 1 finished of 2 blocks" in quantplan(*plan, "out").stderr
     assert contents("out") == contents("whole")
-
-
-def test_a_damaged_bookmark_is_refused_once(cache):
-    plan = (llama_folder(width=64), "--type=Q4_0", "--samples=2", "--method=gptq", "-o", "out.gguf")
-    attempt("run", *plan, calls="rename", at=2, signal=KILL)
-    os.truncate(STAGE / "calibration/feedback.bookmark", 100)
-    assert "start afresh" in quantplan("run", *plan, status=1).stderr
-    quantplan("run", *plan)

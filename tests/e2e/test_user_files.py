@@ -106,7 +106,10 @@ def test_links_from_the_output_to_the_source_are_replaced_and_the_source_stays(m
 
 
 def test_a_modules_folder_and_an_adapters_settings_are_inputs(model):
-    put(model, {"modules.json": [{"path": "2_Dense"}], "2_Dense/config.json": {}})
+    put(
+        model,
+        {"modules.json": [{"path": "2_Dense", "type": "st.Dense"}], "2_Dense/config.json": {}},
+    )
     assert "one of the inputs" in refusal("run", model, *INT8, model / "2_Dense")
     module = "base_model.model.model.layers.0.self_attn.q_proj"
     put("lora", {"adapter_config.json": {"peft_type": "LORA", "r": 2, "lora_alpha": 2}})
@@ -115,8 +118,11 @@ def test_a_modules_folder_and_an_adapters_settings_are_inputs(model):
     merging = (model, "--lora=lora:0.5")
     assert "never replaced" in refusal("run", *merging, *INT8, "lora")
     for name in ("lora/adapter_config.json", "llama/2_Dense/config.json"):
-        assert "one of the inputs" in refusal("plan", *merging, "--force", "-o", name)
-    assert "one of the inputs" in refusal("calibrate", model, "--force", "-o", "llama/modules.json")
+        assert "one of the inputs" in refusal(
+            "plan", *merging, "--type=int8", "--force", "-o", name
+        )
+    (model / "modules.json").unlink()
+    assert "one of the inputs" in refusal("calibrate", model, "--force", "-o", "llama/config.json")
 
 
 def test_every_file_of_a_calibration_folder_is_an_input(model):
