@@ -191,7 +191,7 @@ static ShardSet *set_from_index(const HubRepository *hub, const char *folder,
     g_autoptr(ShardSet) set = set_new();
     set->index_path = g_build_filename(folder, index_name, NULL);
     set->weight_map = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return hub_download_needed(hub, set->index_path, error) && read_index(set, error)
+    return hub_download_companion(hub, set->index_path, error) && read_index(set, error)
                ? g_steal_pointer(&set)
                : NULL;
 }
@@ -225,7 +225,7 @@ static ShardSet *set_of_usual_file(const HubRepository *hub, const char *folder,
 {
     g_autofree char *path = g_build_filename(folder, USUAL_INDEX, NULL);
     /* transformers does not download that index, so its cache must do without it. */
-    if (hub && hub->client && !hub_download_needed(hub, path, error))
+    if (hub && hub->client && !hub_download_companion(hub, path, error))
         return NULL;
     g_autoptr(GBytes) text = input_read_all(path, LIMIT_COMPANION_BYTES, NULL);
     if (text && strstr(g_bytes_get_data(text, NULL), "\"" USUAL_FILE "\"")) {

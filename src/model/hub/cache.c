@@ -29,9 +29,11 @@ void hub_cache_choose(HubCache *cache, const char *commit)
     g_free(cache->commit);
     g_free(cache->snapshot);
     g_free(cache->listing);
+    g_free(cache->shared_listing);
     cache->commit = g_strdup(commit);
     cache->snapshot = g_build_filename(cache->root, "snapshots", commit, NULL);
-    cache->listing = g_strdup_printf("%s/trees/%s.json", cache->root, commit);
+    cache->listing = g_strdup_printf("%s/quantplan/%s.json", cache->root, commit);
+    cache->shared_listing = g_strdup_printf("%s/trees/%s.json", cache->root, commit);
 }
 
 void hub_cache_clear(HubCache *cache)
@@ -41,6 +43,7 @@ void hub_cache_clear(HubCache *cache)
     g_free(cache->commit);
     g_free(cache->snapshot);
     g_free(cache->listing);
+    g_free(cache->shared_listing);
 }
 
 char *hub_cache_read_ref(const HubCache *cache, const char *revision)
@@ -97,10 +100,10 @@ bool hub_cache_has(const HubCache *cache, const HubFile *file)
 {
     g_autofree char *path = g_build_filename(cache->snapshot, file->path, NULL);
     g_autofree char *blob = hub_cache_blob(cache, file, "");
-    return is_whole(path, file) || (is_whole(blob, file) && hub_cache_link(cache, file, NULL));
+    return is_whole(path, file) || (is_whole(blob, file) && hub_cache_link(cache, file, false, NULL));
 }
 
-bool hub_cache_link(const HubCache *cache, const HubFile *file, GError **error)
+bool hub_cache_link(const HubCache *cache, const HubFile *file, bool is_new, GError **error)
 {
     g_autofree char *path = g_build_filename(cache->snapshot, file->path, NULL);
     g_autofree char *blob = hub_cache_blob(cache, file, "");
@@ -110,13 +113,19 @@ bool hub_cache_link(const HubCache *cache, const HubFile *file, GError **error)
     g_string_append_printf(target, "blobs/%s", hub_file_etag(file));
     if (!make_parent(path, error))
         return false;
-    if (!is_whole(path, file))
-        unlink(path);
-    if (symlink(target->str, path) == 0 || is_whole(path, file))
+    if (is_whole(path, file))
         return true;
-    /* A disk without links keeps the file itself in the snapshot, as other clients do. */
-    return ((errno == EPERM || errno == ENOTSUP) && rename(blob, path) == 0) ||
-           status_errno(error, "cannot make the link %s", path);
+    unlink(path);
+    if (hub_wants_symlinks() && symlink(target->str, path) == 0)
+        return true;
+    /* Without symbolic links the snapshot holds the file itself, as with other clients. A blob that
+     * other snapshots may link to stays where it is, if the disk has links of any kind. */
+    if (!is_new && (linkat(AT_FDCWD, blob, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ||
+                    symlink(target->str, path) == 0))
+        return true;
+    /* Another process may have just put it there. */
+    return is_whole(path, file) || rename(blob, path) == 0 ||
+           status_errno(error, "cannot put the file at %s", path);
 }
 
 static bool is_still_at(int descriptor, const char *path)

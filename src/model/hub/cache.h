@@ -2,9 +2,12 @@
  *
  *     models--OWNER--NAME/blobs/ETAG               a file; ETAG.incomplete while it arrives
  *                         refs/REVISION            a commit
- *                         trees/COMMIT.json        a listing
+ *                         trees/COMMIT.json        huggingface_hub's listing, which is only read
+ *                         quantplan/COMMIT.json    ours, in the same form
  *                         snapshots/COMMIT/PATH    a relative link to a blob
  *     .locks/models--OWNER--NAME/ETAG.lock
+ *
+ * With a listing in trees/, huggingface_hub refuses offline a snapshot that lacks any listed file.
  */
 #pragma once
 
@@ -14,9 +17,9 @@
 typedef struct {
     char *root;
     char *locks;
-    char *commit; /* NULL until it is chosen, like the next two */
+    char *commit; /* NULL until it is chosen, like the rest */
     char *snapshot;
-    char *listing;
+    char *listing, *shared_listing;
 } HubCache;
 
 void hub_cache_init(HubCache *cache, const char *repository);
@@ -36,7 +39,8 @@ char *hub_cache_blob(const HubCache *cache, const HubFile *file, const char *suf
 
 /* Whether the snapshot has the file. A blob from another commit is linked into it on the way. */
 bool hub_cache_has(const HubCache *cache, const HubFile *file);
-bool hub_cache_link(const HubCache *cache, const HubFile *file, GError **error);
+/* Puts a blob in the snapshot. Only one that `is_new` is known to be in no other snapshot. */
+bool hub_cache_link(const HubCache *cache, const HubFile *file, bool is_new, GError **error);
 
 /* Waits until no other process writes the blob. Closing the descriptor unlocks; -1 is failure. */
 int hub_cache_lock(const HubCache *cache, const HubFile *file, GError **error);

@@ -54,7 +54,7 @@ static bool is_hub(const HubClient *client, const char *url)
     return g_strcmp0(hub, other) == 0;
 }
 
-HubClient *hub_client_new(const char *repository, GError **error)
+HubClient *hub_client_new(const char *repository, GPtrArray *warnings, GError **error)
 {
     g_autofree char *endpoint = hub_endpoint(), *origin = origin_of(endpoint);
     char *token;
@@ -63,7 +63,7 @@ HubClient *hub_client_new(const char *repository, GError **error)
                     endpoint);
         return NULL;
     }
-    if (!hub_token(&token, error))
+    if (!hub_token(&token, warnings, error))
         return NULL;
     HubClient *client = g_new(HubClient, 1);
     *client = (HubClient){g_steal_pointer(&endpoint), g_strdup(repository), token, http_new(),
@@ -209,7 +209,8 @@ typedef struct {
     uint64_t position; /* in the file, of the body's next byte */
 } Reception;
 
-/* No checksum covers a file that is read in parts, so they must at least be of one version. */
+/* The parts of a file must be of one version. No checksum covers samples, and a stream's is known
+ * only at its end. */
 static bool check_unchanged(const Reception *reception, const HttpReply *reply, GError **error)
 {
     static GMutex lock;

@@ -16,7 +16,7 @@ typedef struct {
     GHashTable *tags; /* the ETag that each server first gave each file that is read in parts */
 } HubClient;
 
-HubClient *hub_client_new(const char *repository, GError **error);
+HubClient *hub_client_new(const char *repository, GPtrArray *warnings, GError **error);
 void hub_client_free(HubClient *client);
 
 /* A page of the API as a new string. `next` is the page after it, or NULL. */

@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
@@ -46,14 +45,10 @@ static bool take(void *context, const char *bytes, size_t size, GError **error)
 }
 
 /* Starts the checksum, and takes it through the bytes that are already there. */
-static bool digest_kept(const Arrival *arrival, uint64_t kept, GError **error)
+static bool digest_kept(Arrival *arrival, uint64_t kept, GError **error)
 {
-    g_checksum_reset(arrival->digest);
-    if (!arrival->file->sha256) {
-        ShortText prefix = text_short("blob %" PRIu64, arrival->file->size);
-        g_checksum_update(arrival->digest, (const guchar *)prefix.text,
-                          (gssize)strlen(prefix.text) + 1);
-    }
+    g_clear_pointer(&arrival->digest, g_checksum_free);
+    arrival->digest = hub_file_start_checksum(arrival->file);
     g_autoptr(Input) input = input_open(arrival->path, error);
     g_autofree guchar *piece = g_malloc(MIN(kept, PIECE_BYTES));
     for (uint64_t done = 0; input && done < kept; done += PIECE_BYTES) {
@@ -129,15 +124,14 @@ static bool download_locked(const HubRepository *hub, const HubFile *file, GErro
         return true;
     }
     g_autofree char *path = hub_cache_blob(&hub->cache, file, PARTIAL);
-    g_autoptr(GChecksum) digest =
-        g_checksum_new(file->sha256 ? G_CHECKSUM_SHA256 : G_CHECKSUM_SHA1);
     int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    Arrival arrival = {hub, file, path, descriptor, digest};
+    Arrival arrival = {hub, file, path, descriptor, NULL};
     if (descriptor < 0)
         return refuse_write(&arrival, error);
     bool received = receive(&arrival, error);
+    g_clear_pointer(&arrival.digest, g_checksum_free);
     close(descriptor);
-    return received && hub_cache_link(&hub->cache, file, error);
+    return received && hub_cache_link(&hub->cache, file, true, error);
 }
 
 static bool download_file(const HubRepository *hub, const HubFile *file, GError **error)
@@ -152,7 +146,7 @@ static bool download_file(const HubRepository *hub, const HubFile *file, GError 
     return downloaded;
 }
 
-bool hub_download_needed(const HubRepository *hub, const char *path, GError **error)
+bool hub_download_companion(const HubRepository *hub, const char *path, GError **error)
 {
     const HubFile *file = hub_find(hub, path);
     if (!file || hub_cache_has(&hub->cache, file))
@@ -162,11 +156,6 @@ bool hub_download_needed(const HubRepository *hub, const char *path, GError **er
             error, "%s/%s: is %s, past the limit of %s for such a file; check the name", hub->name,
             file->path, text_bytes(file->size).text, text_bytes(LIMIT_COMPANION_BYTES).text);
     return hub_check_online(hub, file, error) && download_file(hub, file, error);
-}
-
-bool hub_download_companion(const HubRepository *hub, const char *path, GError **error)
-{
-    return !hub || !hub->client || hub_download_needed(hub, path, error);
 }
 
 uint64_t hub_missing_bytes(const HubRepository *hub, const GPtrArray *files)
@@ -212,6 +201,9 @@ bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *pr
             g_ptr_array_add(missing, files->pdata[i]);
     if (missing->len == 0)
         return true;
+    for (guint i = 0; i < missing->len; i++)
+        if (!hub_check_size(hub, missing->pdata[i], error))
+            return false;
     uint64_t bytes = hub_missing_bytes(hub, missing);
     return hub_check_online(hub, missing->pdata[0], error) && check_room(hub, bytes, error) &&
            hub_run_tasks(THREADS, missing->len, download_one, &(Order){hub, missing}, bytes,

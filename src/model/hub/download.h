@@ -12,7 +12,6 @@ uint64_t hub_missing_bytes(const HubRepository *hub, const GPtrArray *files);
 bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *progress,
                   GError **error);
 
-/* Downloads the small file at `path`, if the hub lists one. */
-bool hub_download_needed(const HubRepository *hub, const char *path, GError **error);
-/* Likewise, but does without it where only the cache can be used. */
+/* Downloads the small file at `path`, if the hub lists one. Where only the cache can be used, a
+ * listed file that it lacks is an error. */
 bool hub_download_companion(const HubRepository *hub, const char *path, GError **error);

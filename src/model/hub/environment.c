@@ -19,14 +19,32 @@ static const char *either(const char *name, const char *older_name)
     return variable(name) ? variable(name) : variable(older_name);
 }
 
+static gboolean append_variable(const GMatchInfo *match, GString *result, void *unused G_GNUC_UNUSED)
+{
+    g_autofree char *whole = g_match_info_fetch(match, 0);
+    g_autofree char *name = g_match_info_fetch(match, 1);
+    const char *value = g_getenv(name);
+    g_string_append(result, value ? value : whole);
+    return FALSE;
+}
+
+/* Expands ~, and then $NAME and ${NAME} where they are set, as huggingface_hub does. No shell has
+ * done so for a value from a .env file, a container or a service. */
+static char *expand(const char *path)
+{
+    g_autofree char *in_home = path_expand_home(path);
+    g_autoptr(GRegex) reference = g_regex_new("\\$(?|(\\w+)|\\{([^}]*)\\})", G_REGEX_RAW, 0, NULL);
+    return g_regex_replace_eval(reference, in_home, -1, 0, 0, append_variable, NULL, NULL);
+}
+
 static char *stated_or_in_home(const char *stated, const char *name)
 {
     if (stated)
-        return path_expand_home(stated);
-    g_autofree char *home = variable("HF_HOME")
-                                ? path_expand_home(variable("HF_HOME"))
-                                : g_build_filename(g_get_user_cache_dir(), "huggingface", NULL);
-    return g_build_filename(home, name, NULL);
+        return expand(stated);
+    g_autofree char *path = variable("HF_HOME")
+                                ? g_build_filename(variable("HF_HOME"), name, NULL)
+                                : g_build_filename(g_get_user_cache_dir(), "huggingface", name, NULL);
+    return expand(path);
 }
 
 char *hub_cache_folder(void)
@@ -51,28 +69,60 @@ static bool is_on(const char *value)
     return g_strv_contains((const char *const[]){"1", "on", "yes", "true", NULL}, lower);
 }
 
-bool hub_token(char **token, GError **error)
+/* The token that `hf auth login` stored for a profile, in an INI file; or NULL. */
+static char *profile_token(const char *stored_tokens, const char *profile)
+{
+    g_autoptr(GKeyFile) file = g_key_file_new();
+    g_autofree char *section = g_strconcat("oauth-", profile, NULL);
+    if (!g_key_file_load_from_file(file, stored_tokens, G_KEY_FILE_NONE, NULL))
+        return NULL;
+    return g_key_file_get_value(file, section, "hf_token", NULL);
+}
+
+bool hub_token(char **token, GPtrArray *warnings, GError **error)
 {
     *token = NULL;
     if (is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
         return true;
+    const char *profile = variable("HF_PROFILE");
     const char *stated = either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-    g_autofree char *path = stated_or_in_home(variable("HF_TOKEN_PATH"), "token");
-    g_autofree char *text = g_strdup(stated ? stated : "");
-    if (!stated && g_file_test(path, G_FILE_TEST_EXISTS)) {
-        g_autoptr(GBytes) file = input_read_all(path, TOKEN_FILE_BYTES, error);
+    g_autofree char *source = stated_or_in_home(variable("HF_TOKEN_PATH"), "token");
+    g_autofree char *text = NULL;
+    if (profile) {
+        g_autofree char *folder = g_path_get_dirname(source);
+        g_free(source);
+        source = g_build_filename(folder, "stored_tokens", NULL);
+        text = profile_token(source, profile);
+        /* Any other token would be another account's. */
+        if (!text)
+            warnings_add(warnings,
+                         "HF_PROFILE is \"%s\", and %s has no such profile, so no token is sent; "
+                         "unset it, or run `hf auth login`",
+                         profile, source);
+    } else if (stated) {
+        g_free(source);
+        source = g_strdup("HF_TOKEN");
+        text = g_strdup(stated);
+    } else if (g_file_test(source, G_FILE_TEST_EXISTS)) {
+        g_autoptr(GBytes) file = input_read_all(source, TOKEN_FILE_BYTES, error);
         if (!file)
             return false;
-        g_free(text);
         text = g_strdup(g_bytes_get_data(file, NULL));
     }
+    if (!text)
+        return true;
     for (const char *at = g_strstrip(text); *at; at++)
         if (!g_ascii_isgraph(*at))
             return status_fail(error,
                                "%s: holds more than a token; copy it again from the hub's settings",
-                               stated ? "HF_TOKEN" : path);
+                               source);
     *token = *text ? g_steal_pointer(&text) : NULL;
     return true;
+}
+
+bool hub_wants_symlinks(void)
+{
+    return !is_on(variable("HF_HUB_DISABLE_SYMLINKS"));
 }
 
 const char *hub_offline_variable(void)

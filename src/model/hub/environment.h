@@ -9,7 +9,10 @@ char *hub_cache_folder(void);
 char *hub_endpoint(void);
 
 /* The token is NULL where the user has none. */
-bool hub_token(char **token, GError **error);
+bool hub_token(char **token, GPtrArray *warnings, GError **error);
+
+/* Whether a snapshot should link to its files, and not hold them. */
+bool hub_wants_symlinks(void);
 
 /* The name of the variable that forbids the network, or NULL. */
 const char *hub_offline_variable(void);

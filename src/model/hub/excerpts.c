@@ -137,6 +137,11 @@ static bool fetch(const Remote *remote, uint64_t offset, size_t size, GError **e
     if (!arrived) {
         g_tree_remove(excerpts->all, excerpt);
         g_prefix_error(error, "%s/%s: ", hub->name, remote->file->path);
+        /* A refusal to serve so large a file has a way out of its own. */
+        if (error && status_is(*error, STATUS_FAILED) && !hub_check_size(hub, remote->file, NULL)) {
+            g_clear_error(error);
+            hub_check_size(hub, remote->file, error);
+        }
         /* Whatever the hub said, it says nothing of the weights. */
         if (error && !status_is(*error, STATUS_CANCELLED))
             (*error)->code = STATUS_NETWORK;

@@ -29,6 +29,8 @@ static bool is_companion(const char *path)
     if (parts[1] && (parts[2] || !g_regex_match_simple(COMPANION_FOLDERS, parts[0], 0, 0)))
         return false;
     const char *name = parts[1] ? parts[1] : parts[0];
+    if (g_str_equal(path, "README.md"))
+        return true;
     return *name != '.' && !g_str_has_suffix(name, ".index.json") &&
            (g_regex_match_simple(COMPANION_FILES, name, 0, 0) ||
             (parts[1] && g_str_has_suffix(name, ".safetensors")));
@@ -101,18 +103,23 @@ void model_note_hub(Model *model)
         hub_reword(hub, (char **)&model->warnings->pdata[i]);
     /* Until this commit is downloaded, an older one that is stays the one to use offline. */
     g_autofree char *older = hub_cache_read_ref(&hub->cache, hub->id->revision);
-    if (!older || !model_is_remote(model))
+    if (!older)
         hub_cache_write_ref(&hub->cache, hub->id->revision);
+}
 
-    g_autoptr(GPtrArray) missing = hub->client ? NULL : missing_companions(model);
-    if (missing && missing->len > 0) {
-        g_autoptr(GString) names = g_string_new(NULL);
-        for (guint i = 0; i < missing->len; i++)
-            g_string_append_printf(names, "%s%s", i ? ", " : "",
-                                   ((HubFile *)missing->pdata[i])->path);
-        warnings_add(model->warnings, "%s: going on without %s, which the cache lacks", hub->name,
-                     names->str);
+bool model_check_cached(const Model *model, bool (*is_needed)(const char *name), GError **error)
+{
+    const HubRepository *hub = model->hub;
+    if (!hub || hub->client || !model->folder)
+        return true;
+    g_autoptr(GPtrArray) missing = missing_companions(model);
+    g_autofree char *prefix = hub_prefix(hub, model->folder);
+    for (guint i = 0; i < missing->len; i++) {
+        const HubFile *file = missing->pdata[i];
+        if (is_needed(file->path + strlen(prefix)))
+            return hub_check_online(hub, file, error);
     }
+    return true;
 }
 
 /* Adds the file to those to download, if the hub lists it. */

@@ -20,6 +20,10 @@ bool model_fetch(const Model *model, Progress *progress, GError **error);
 /* Only those small files, for a model that is remote. */
 bool model_fetch_companions(const Model *model, Progress *progress, GError **error);
 
+/* Where only the cache can be used, fails if it lacks a listed companion that is needed. `name` is
+ * from the model's folder. */
+bool model_check_cached(const Model *model, bool (*is_needed)(const char *name), GError **error);
+
 /* The last step of opening a model on the hub. */
 void model_note_hub(Model *model);
 

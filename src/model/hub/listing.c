@@ -1,5 +1,6 @@
 #include "model/hub/listing.h"
 
+#include "base/text.h"
 #include "format/json_limits.h"
 #include "format/json_members.h"
 #include "format/reader_limits.h"
@@ -7,6 +8,7 @@
 #include "model/hub/cache.h"
 #include "model/hub/hub_id.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +33,16 @@ static int compare_paths(const void *a, const void *b, void *unused G_GNUC_UNUSE
 GTree *listing_new(void)
 {
     return g_tree_new_full(compare_paths, NULL, NULL, file_free);
+}
+
+GChecksum *hub_file_start_checksum(const HubFile *file)
+{
+    if (file->sha256)
+        return g_checksum_new(G_CHECKSUM_SHA256);
+    GChecksum *checksum = g_checksum_new(G_CHECKSUM_SHA1);
+    ShortText prefix = text_short("blob %" PRIu64, file->size);
+    g_checksum_update(checksum, (const guchar *)prefix.text, (gssize)strlen(prefix.text) + 1);
+    return checksum;
 }
 
 char *hub_file_url(const HubClient *client, const char *commit, const HubFile *file)

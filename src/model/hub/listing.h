@@ -17,6 +17,9 @@ static inline const char *hub_file_etag(const HubFile *file)
     return file->sha256 ? file->sha256 : file->blob_id;
 }
 
+/* A new checksum which, given the file's bytes, ends as its etag. */
+GChecksum *hub_file_start_checksum(const HubFile *file);
+
 char *hub_file_url(const HubClient *client, const char *commit, const HubFile *file);
 
 /* The commit that a revision stands for now. */

@@ -25,6 +25,20 @@ static void cut(GArray *pieces, uint64_t start, uint64_t data_end, uint64_t end,
     }
 }
 
+/* The checksum takes the header as it was parsed, from the excerpts that opening the file left. */
+static bool hash_header(Pieces *pieces, const Input *input, GError **error)
+{
+    for (; pieces->unhashed < pieces_end(pieces) && pieces->unhashed->tensor == 0;
+         pieces->unhashed++) {
+        const Piece *piece = pieces->unhashed;
+        g_autofree guchar *bytes = g_malloc(piece->size);
+        if (!input_read(input, piece->offset, bytes, piece->size, error))
+            return false;
+        g_checksum_update(pieces->checksum, bytes, (gssize)piece->size);
+    }
+    return true;
+}
+
 Pieces *pieces_new(const Input *input, size_t longest, GError **error)
 {
     Container container;
@@ -49,8 +63,36 @@ Pieces *pieces_new(const Input *input, size_t longest, GError **error)
     cut(all, start, data_end, input->size, longest);
 
     Pieces *pieces = g_new(Pieces, 1);
-    *pieces = (Pieces){hub_file_of(input), all, NULL};
-    return pieces;
+    *pieces = (Pieces){.file = hub_file_of(input),
+                       .pieces = all,
+                       .checksum = hub_file_start_checksum(hub_file_of(input)),
+                       .unhashed = &g_array_index(all, Piece, 0)};
+    if (hash_header(pieces, input, error))
+        return pieces;
+    pieces_free(pieces);
+    return NULL;
+}
+
+bool piece_matches(Piece *piece, const void *bytes)
+{
+    Digest digest = digest_of(bytes, piece->size);
+    if (piece->was_seen)
+        return digest_equal(piece->digest, digest);
+    piece->was_seen = true;
+    piece->digest = digest;
+    return true;
+}
+
+bool pieces_should_catch_up(const Pieces *pieces, const Piece *wanted, uint64_t memory)
+{
+    uint64_t read = 0, skipped = 0;
+    for (const Piece *piece = pieces->unhashed; piece < wanted; piece++) {
+        if (piece->was_read)
+            read += piece->size;
+        else if (piece->state == PIECE_ABSENT)
+            skipped += piece->size;
+    }
+    return skipped == 0 || (read >= skipped && read > memory);
 }
 
 void pieces_free(Pieces *pieces)
@@ -59,6 +101,7 @@ void pieces_free(Pieces *pieces)
         g_free(g_array_index(pieces->pieces, Piece, i).bytes);
     g_array_unref(pieces->pieces);
     g_free(pieces->shortcut);
+    g_checksum_free(pieces->checksum);
     g_free(pieces);
 }
 

@@ -6,12 +6,18 @@
 
 #include <string.h>
 
-static bool open_online(HubRepository *hub, GError **error)
+static GTree *cached_listing(const HubCache *cache)
+{
+    GTree *listing = listing_load(cache->listing);
+    return listing ? listing : listing_load(cache->shared_listing);
+}
+
+static bool open_online(HubRepository *hub, GPtrArray *warnings, GError **error)
 {
     const char *variable = hub_offline_variable(), *revision = hub->id->revision;
     if (variable)
         return status_fail(error, "%s is set; unset it to use the hub", variable);
-    hub->client = hub_client_new(hub->id->repository, error);
+    hub->client = hub_client_new(hub->id->repository, warnings, error);
     if (!hub->client)
         return false;
     g_autofree char *commit = hub_is_hex(revision, HUB_COMMIT_DIGITS)
@@ -20,7 +26,7 @@ static bool open_online(HubRepository *hub, GError **error)
     if (!commit)
         return false;
     hub_cache_choose(&hub->cache, commit);
-    hub->listing = listing_load(hub->cache.listing);
+    hub->listing = cached_listing(&hub->cache);
     if (!hub->listing) {
         hub->listing = listing_fetch(hub->client, commit, error);
         if (!hub->listing)
@@ -38,7 +44,7 @@ static bool open_cached(HubRepository *hub)
     if (!commit)
         return false;
     hub_cache_choose(&hub->cache, commit);
-    hub->listing = listing_load(hub->cache.listing);
+    hub->listing = cached_listing(&hub->cache);
     if (!hub->listing)
         hub->listing = listing_new();
     return g_file_test(hub->cache.snapshot, G_FILE_TEST_IS_DIR);
@@ -61,7 +67,7 @@ HubRepository *hub_open(const char *name, GPtrArray *warnings, GError **error)
     hub_cache_init(&hub->cache, id->repository);
 
     g_autoptr(GError) failure = NULL;
-    if (open_online(hub, &failure))
+    if (open_online(hub, warnings, &failure))
         return g_steal_pointer(&hub);
     if (status_is(failure, STATUS_CANCELLED) || !open_cached(hub)) {
         const char *uncached = hub_offline_variable() ? "is not in the cache, and " : "";
@@ -166,6 +172,21 @@ bool hub_check_online(const HubRepository *hub, const HubFile *file, GError **er
 {
     return hub->client || status_fail(error, "%s/%s: is not in the cache, and %s", hub->name,
                                       file->path, hub->offline);
+}
+
+bool hub_check_size(const HubRepository *hub, const HubFile *file, GError **error)
+{
+    /* huggingface_hub's MAX_HTTP_DOWNLOAD_SIZE. Larger files come only through Xet. */
+    const uint64_t limit = UINT64_C(50000000000);
+    if (file->size <= limit)
+        return true;
+    g_autofree char *repository = text_shell_word(hub->id->repository);
+    g_autofree char *path = text_shell_word(file->path);
+    return status_fail(error,
+                       "%s/%s: downloading needs %s in one file, and plain HTTP serves at most "
+                       "50 GB; fetch it into the cache first, with `hf download --revision %s %s %s`",
+                       hub->name, file->path, text_bytes(file->size).text, hub->cache.commit,
+                       repository, path);
 }
 
 void hub_reword(const HubRepository *hub, char **message)

@@ -41,5 +41,8 @@ bool hub_exists(const HubRepository *hub, const char *path);
 /* Fails, saying why, where the file would have to be fetched and cannot be. */
 bool hub_check_online(const HubRepository *hub, const HubFile *file, GError **error);
 
+/* Fails for a file that is too large for the hub to serve over plain HTTP. */
+bool hub_check_size(const HubRepository *hub, const HubFile *file, GError **error);
+
 /* Replaces a message with one that says hf://OWNER/NAME for the folder in the cache. */
 void hub_reword(const HubRepository *hub, char **message);

@@ -44,7 +44,7 @@ struct Stream {
     uint64_t unread_bytes; /* with those on order */
     uint64_t spent_bytes;
     uint64_t repeated_bytes;
-    GError *error; /* the first request that failed */
+    GError *error; /* the first request or checksum that failed */
 };
 
 static GQueue *queue_of(Stream *stream, const Piece *piece)
@@ -130,8 +130,16 @@ static void order_from(Stream *stream, Pieces *file, Piece *wanted)
     }
 }
 
+/* What has been converted from such a file is of no use. */
+static bool refuse_corrupt(GError **error)
+{
+    status_set(error, STATUS_STALE,
+               "arrived with the wrong checksum; try again, and check HF_ENDPOINT and any proxy");
+    return false;
+}
+
 /* A piece that is on order is its fetcher's alone, so it is filled without the lock. */
-static bool take(void *context, const char *bytes, size_t size, GError **error G_GNUC_UNUSED)
+static bool take(void *context, const char *bytes, size_t size, GError **error)
 {
     Order *order = context;
     Stream *stream = order->stream;
@@ -141,6 +149,8 @@ static bool take(void *context, const char *bytes, size_t size, GError **error G
         if ((order->filled += length) < order->next->size)
             break;
         order->filled = 0;
+        if (!piece_matches(order->next, order->next->bytes))
+            return refuse_corrupt(error);
         g_mutex_lock(&stream->lock);
         set_state(stream, order->next++, PIECE_UNREAD);
         g_cond_broadcast(&stream->arrived);
@@ -192,24 +202,27 @@ static void *fetch_orders(void *context)
     return NULL;
 }
 
-static bool wait_for(Stream *stream, const Piece *piece, GError **error)
+static bool check_sound(const Stream *stream, GError **error)
+{
+    if (stream->error)
+        g_propagate_error(error, g_error_copy(stream->error));
+    return !stream->error;
+}
+
+/* Sleeps for a moment, without the lock. False once the stream has failed or is cancelled. */
+static bool nap(Stream *stream, GError **error)
 {
     Progress *progress = stream->progress;
-    while (piece->state == PIECE_ORDERED && !stream->error && !progress->cancelled &&
-           !stream->watcher.cancelled) {
-        progress->waiting_for = stream->watcher.waiting_for;
-        if (pthread_equal(pthread_self(), stream->owner))
-            hub_carry_on(progress, NULL);
-        g_cond_wait_until(&stream->arrived, &stream->lock,
-                          g_get_monotonic_time() + NAP_MICROSECONDS);
-        progress->waiting_for = NULL;
-    }
-    if (piece->state != PIECE_ORDERED)
-        return true;
-    if (!stream->error)
+    if (!check_sound(stream, error))
+        return false;
+    if (progress->cancelled || stream->watcher.cancelled)
         return status_cancel(error);
-    g_propagate_error(error, g_error_copy(stream->error));
-    return false;
+    progress->waiting_for = stream->watcher.waiting_for;
+    if (pthread_equal(pthread_self(), stream->owner))
+        hub_carry_on(progress, NULL);
+    g_cond_wait_until(&stream->arrived, &stream->lock, g_get_monotonic_time() + NAP_MICROSECONDS);
+    progress->waiting_for = NULL;
+    return true;
 }
 
 static bool obtain(Stream *stream, Pieces *file, Piece *piece, GError **error)
@@ -222,9 +235,58 @@ static bool obtain(Stream *stream, Pieces *file, Piece *piece, GError **error)
     piece->waiters++;
     if (piece->state == PIECE_ABSENT || piece->unread == piece->size - piece->padding)
         order_from(stream, file, piece);
-    bool arrived = wait_for(stream, piece, error);
+    bool sound = true;
+    while (sound && piece->state == PIECE_ORDERED)
+        sound = nap(stream, error);
     piece->waiters--;
-    return arrived;
+    return sound;
+}
+
+/* Adds the file's next piece to its checksum, letting go of the lock meanwhile, and judges the
+ * checksum after the last. */
+static bool hash_next(Stream *stream, Pieces *file, bool is_passing, GError **error)
+{
+    Piece *piece = file->unhashed;
+    if (is_passing && !obtain(stream, file, piece, error))
+        return false;
+    piece->waiters++;
+    g_mutex_unlock(&stream->lock);
+    g_checksum_update(file->checksum, (const guchar *)piece->bytes, (gssize)piece->size);
+    g_mutex_lock(&stream->lock);
+    piece->waiters--;
+    /* The job has passed it by, so it may be dropped. */
+    if (is_passing)
+        set_state(stream, piece, PIECE_SPENT);
+
+    file->unhashed++;
+    if (file->unhashed < pieces_end(file) ||
+        g_str_equal(g_checksum_get_string(file->checksum), hub_file_etag(file->file)))
+        return true;
+    if (!stream->error) {
+        refuse_corrupt(&stream->error);
+        g_prefix_error(&stream->error, "%s/%s: ", stream->hub->name, file->file->path);
+    }
+    return check_sound(stream, error);
+}
+
+/* Takes the file's checksum up to `fetch_before`, fetching what it needs, and then on through the
+ * pieces that are here. Readers take turns at it, which keeps them from outrunning it. */
+static bool hash_pieces(Stream *stream, Pieces *file, const Piece *fetch_before, GError **error)
+{
+    while (file->is_hashing)
+        if (!nap(stream, error))
+            return false;
+    file->is_hashing = true;
+    bool sound = true;
+    while (sound && file->unhashed < pieces_end(file)) {
+        bool is_passing = file->unhashed < fetch_before;
+        if (!is_passing && !queue_of(stream, file->unhashed))
+            break;
+        sound = hash_next(stream, file, is_passing, error);
+    }
+    file->is_hashing = false;
+    g_cond_broadcast(&stream->arrived);
+    return sound;
 }
 
 static bool read_streamed(void *context, const HubFile *source, uint64_t offset, void *buffer,
@@ -235,6 +297,12 @@ static bool read_streamed(void *context, const HubFile *source, uint64_t offset,
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&stream->lock);
     for (size_t done = 0, length; done < size; done += length) {
         Piece *piece = pieces_find(file, offset + done);
+        if (!piece->was_read) {
+            piece->was_read = file->was_read = true;
+            bool catches_up = pieces_should_catch_up(file, piece, stream->memory / 4);
+            if (!hash_pieces(stream, file, catches_up ? piece : file->unhashed, error))
+                return false;
+        }
         if (!obtain(stream, file, piece, error))
             return false;
         size_t within = offset + done - piece->offset;
@@ -252,6 +320,8 @@ static bool cut_files(Stream *stream, const Model *model, GError **error)
         const Input *input = model->inputs->pdata[i];
         if (!input_is_remote(input))
             continue;
+        if (!hub_check_size(stream->hub, hub_file_of(input), error))
+            return false;
         Pieces *file = pieces_new(input, stream->request_bytes / PIECES_IN_REQUEST, error);
         if (!file)
             return false;
@@ -288,6 +358,21 @@ Stream *stream_open(const Model *model, uint64_t memory, Progress *progress, GPt
     return g_steal_pointer(&stream);
 }
 
+bool stream_verify(Stream *stream, GError **error)
+{
+    if (!stream)
+        return true;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&stream->lock);
+    GHashTableIter files;
+    g_hash_table_iter_init(&files, stream->files);
+    for (void *value; g_hash_table_iter_next(&files, NULL, &value);) {
+        Pieces *file = value;
+        if (file->was_read && !hash_pieces(stream, file, pieces_end(file), error))
+            return false;
+    }
+    return check_sound(stream, error);
+}
+
 void stream_close(Stream *stream)
 {
     if (!stream)
@@ -301,8 +386,8 @@ void stream_close(Stream *stream)
         pthread_join(stream->fetchers[i], NULL);
     if (stream->warnings && stream->repeated_bytes > stream->memory)
         warnings_add(stream->warnings,
-                     "%s: %s had to be fetched again, since the plan goes over tensors that %s of "
-                     "memory does not hold more than once; raise --memory to avoid that",
+                     "%s: %s had to be fetched again, since %s of memory does not hold the "
+                     "tensors that the plan or the files' checksums go back to; raise --memory to avoid that",
                      stream->hub->name, text_bytes(stream->repeated_bytes).text,
                      text_bytes(stream->memory).text);
     g_queue_clear_full(&stream->orders, g_free);

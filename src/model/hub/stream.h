@@ -16,6 +16,9 @@ typedef struct Stream Stream;
  * `memory` bytes at most. Waits obey `progress`, and report to it on the calling thread. */
 Stream *stream_open(const Model *model, uint64_t memory, Progress *progress, GPtrArray *warnings,
                     GError **error);
+/* Finishes the checksum of each file that was read from, fetching whatever of it the job left out.
+ * A wrong one is STATUS_STALE, here or in the read that completes it. `stream` may be NULL. */
+bool stream_verify(Stream *stream, GError **error);
 /* Warns if the memory was too little to fetch the weights only once. */
 void stream_close(Stream *stream);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stream, stream_close)
