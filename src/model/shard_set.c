@@ -5,6 +5,7 @@
 #include "format/reader_limits.h"
 #include "model/companion.h"
 #include "model/hub/download.h"
+#include "model/lora/lora.h"
 #include "model/shard_name.h"
 
 #include <dirent.h>
@@ -16,7 +17,6 @@
 #define USUAL_STEM "model"
 #define USUAL_FILE USUAL_STEM WEIGHTS_SUFFIX
 #define USUAL_INDEX USUAL_STEM INDEX_SUFFIX
-#define ADAPTER_STEM "adapter_model"
 
 static int compare_names(const void *a, const void *b)
 {
@@ -363,14 +363,20 @@ static void warn_of_other_sets(const char *folder, const GPtrArray *names, const
                  folder, read, left_out);
 }
 
-/* An adapter beside a model's weights is no set of them. */
-static void leave_out_adapter(GPtrArray *names)
+/* An adapter beside a model's weights is no set of them. Tells whether the folder has a PEFT
+ * adapter and no other weights. */
+static bool leave_out_adapter(GPtrArray *names)
 {
-    g_autoptr(GPtrArray) weights = with_suffix(names, WEIGHTS_SUFFIX);
-    if (weights->len > 1 && holds(weights, ADAPTER_STEM WEIGHTS_SUFFIX))
-        for (guint i = names->len; i-- > 0;)
-            if (g_str_has_prefix(names->pdata[i], ADAPTER_STEM))
-                g_ptr_array_remove_index(names, i);
+    bool has_model = false;
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        has_model |= !g_str_has_prefix(name, LORA_WEIGHTS_STEM) &&
+                     (strstr(name, WEIGHTS_SUFFIX) || g_str_has_prefix(name, "pytorch_model"));
+    }
+    for (guint i = names->len; has_model && i-- > 0;)
+        if (g_str_has_prefix(names->pdata[i], LORA_WEIGHTS_STEM))
+            g_ptr_array_remove_index(names, i);
+    return !has_model && holds(names, LORA_CONFIG_FILE);
 }
 
 ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const char *file,
@@ -379,7 +385,10 @@ ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const cha
     g_autoptr(GPtrArray) names = list_folder(hub, folder, error);
     if (!names)
         return NULL;
-    leave_out_adapter(names);
+    if (leave_out_adapter(names) && !file) {
+        lora_refuse_as_model(hub, folder, folder, error);
+        return NULL;
+    }
     g_autoptr(ShardSet) set = NULL;
     if (!file)
         set = set_of_folder(hub, folder, names, configured, error);

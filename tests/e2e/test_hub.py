@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.batch import UP, gguf_model, imatrix_for, llama_folder, noise, written
+from support.faults import faulty
 from support.files import files_of, write_gguf, write_safetensors
 from support.hub import Reply, etag
 from support.patience import wait_until
@@ -334,10 +334,14 @@ def test_a_hostile_listing_is_refused(hub, files, change, words):
 
 
 def test_a_download_that_the_disk_cannot_hold_does_not_start(hub, files):
+    said = quantplan("plan", NAME, "--measure", status=1, env=faulty(full=1)).stderr
+    assert "downloading needs" in said and "make room" in said
+    assert not any(is_download(request) for request in hub.requests)
+
+
+def test_a_file_too_large_for_plain_http_is_refused_at_once(hub, files):
     """The header is real, and the listing and the replies say that 1 TiB follows it."""
     size = 1 << 40
-    if shutil.disk_usage(".").free > size // 2:
-        pytest.skip("the disk has room")
     entry = {
         "dtype": "F32",
         "shape": [(1 << 22) - 1, 1 << 16],
@@ -352,7 +356,12 @@ def test_a_download_that_the_disk_cannot_hold_does_not_start(hub, files):
             reply.headers["Content-Range"] = f"{span.split('/')[0]}/{size}"
 
     hub.tamper = enlarge
-    assert "downloading needs 1.00 TiB" in failure("plan", NAME, "--measure")
+    quantplan("plan", NAME)
+    for flags in [], ["--stream"]:
+        said = failure("plan", NAME, "--measure", *flags)
+        assert "1.00 TiB" in said and "at most 50 GB" in said and "hf download" in said
+    hub.tamper = lambda request, reply: Reply(400) if request.on_storage else enlarge(None, reply)
+    assert "at most 50 GB" in failure("plan", NAME)
 
 
 @pytest.mark.parametrize(

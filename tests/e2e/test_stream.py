@@ -166,6 +166,25 @@ def test_a_file_that_changes_on_the_server_stops_the_run(hub, files, change, wor
     assert words in said and f"hf://{NAME}/{WEIGHTS}" in said
 
 
+@pytest.mark.parametrize("memory", ["1MiB", "64MiB"])
+@pytest.mark.parametrize("place", ["header", "head", "block"])
+def test_a_wrong_byte_stops_the_run_and_spoils_no_rerun(hub, files, memory, place):
+    """The output layer lies early in the file and is read last, so it may arrive twice."""
+    offset = {"header": files[WEIGHTS].index(b'"pt"') + 1, "head": 400_000, "block": 3_000_000}
+    once = threading.Lock()
+
+    def corrupt(request, reply):
+        at = offset[place] - (request.start or 0)
+        if request.on_storage and 0 <= at < len(reply.body) and once.acquire(blocking=False):
+            reply.body = reply.body[:at] + bytes([reply.body[at] ^ 1]) + reply.body[at + 1 :]
+
+    hub.tamper = corrupt
+    done = quantplan("run", NAME, *FAST, "--stream", "--memory", memory, "-o", "out.gguf", status=1)
+    assert f"hf://{NAME}/{WEIGHTS}: arrived with the wrong checksum" in done.stderr
+    assert not list(Path().glob("*out.gguf*"))
+    assert written(NAME, *FAST, *STREAM) == written("tiny", *FAST)
+
+
 @pytest.mark.parametrize("pushed", [False, True])
 def test_a_run_that_failed_ends_with_the_bytes_of_todays_source(hub, files, pushed):
     hub.tamper = lambda request, _: is_late(request) and request.start > 3 << 20 and Reply(404)

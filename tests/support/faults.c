@@ -6,6 +6,7 @@
  * FAULT_MARK     a folder that is made when that happens
  * FAULT_PAUSE    the microseconds that every write takes, as on a slow disk
  * FAULT_STALL    the offset from which a write never returns
+ * FAULT_NO_LINKS 1 for a disk that has no links of either kind
  * FAULT_FULL     1 for a disk that reports no free space */
 #include <dlfcn.h>
 #include <errno.h>
@@ -71,6 +72,20 @@ int rename(const char *from, const char *to)
 int unlink(const char *path)
 {
     return UNLESS_IT_FAILS(unlink, path);
+}
+
+int symlink(const char *target, const char *path)
+{
+    errno = EPERM;
+    return setting("FAULT_NO_LINKS") ? -1 : UNLESS_IT_FAILS(symlink, target, path);
+}
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
+{
+    errno = EPERM;
+    return setting("FAULT_NO_LINKS")
+               ? -1
+               : UNLESS_IT_FAILS(linkat, from_folder, from, to_folder, to, flags);
 }
 
 int rmdir(const char *path)

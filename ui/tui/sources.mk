@@ -54,3 +54,4 @@ quantplan_SOURCES += \
 	ui/tui/workspace.c ui/tui/workspace.h \
 	ui/tui/workspace_prediction.c \
 	ui/tui/workspace_totals.c
+quantplan_SOURCES += ui/tui/terminal_type.c ui/tui/terminal_type.h

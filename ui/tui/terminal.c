@@ -1,6 +1,7 @@
 #include "tui/terminal.h"
 
 #include "base/workers.h"
+#include "tui/terminal_type.h"
 #include "tui/theme.h"
 
 #include <curses.h>
@@ -104,7 +105,7 @@ bool terminal_open(GError **error)
         !g_unix_set_fd_nonblocking(terminal.wake[1], TRUE, error))
         return false;
     handle_signals();
-    terminal.screen = newterm(NULL, stdout, stdin);
+    terminal.screen = newterm(terminal_type(), stdout, stdin);
     if (!terminal.screen || !tigetstr("cup")) {
         terminal_close();
         return status_fail(error,

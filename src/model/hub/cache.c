@@ -100,7 +100,8 @@ bool hub_cache_has(const HubCache *cache, const HubFile *file)
 {
     g_autofree char *path = g_build_filename(cache->snapshot, file->path, NULL);
     g_autofree char *blob = hub_cache_blob(cache, file, "");
-    return is_whole(path, file) || (is_whole(blob, file) && hub_cache_link(cache, file, false, NULL));
+    return is_whole(path, file) ||
+           (is_whole(blob, file) && hub_cache_link(cache, file, false, NULL));
 }
 
 bool hub_cache_link(const HubCache *cache, const HubFile *file, bool is_new, GError **error)

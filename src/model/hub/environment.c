@@ -19,7 +19,8 @@ static const char *either(const char *name, const char *older_name)
     return variable(name) ? variable(name) : variable(older_name);
 }
 
-static gboolean append_variable(const GMatchInfo *match, GString *result, void *unused G_GNUC_UNUSED)
+static gboolean append_variable(const GMatchInfo *match, GString *result,
+                                void *unused G_GNUC_UNUSED)
 {
     g_autofree char *whole = g_match_info_fetch(match, 0);
     g_autofree char *name = g_match_info_fetch(match, 1);
@@ -41,9 +42,9 @@ static char *stated_or_in_home(const char *stated, const char *name)
 {
     if (stated)
         return expand(stated);
-    g_autofree char *path = variable("HF_HOME")
-                                ? g_build_filename(variable("HF_HOME"), name, NULL)
-                                : g_build_filename(g_get_user_cache_dir(), "huggingface", name, NULL);
+    g_autofree char *path =
+        variable("HF_HOME") ? g_build_filename(variable("HF_HOME"), name, NULL)
+                            : g_build_filename(g_get_user_cache_dir(), "huggingface", name, NULL);
     return expand(path);
 }
 

@@ -6,11 +6,11 @@
 #include "model/companion.h"
 #include "model/hub/download.h"
 #include "model/hub/excerpts.h"
+#include "model/lora/lora.h"
 
 #include <string.h>
 
-#define ADAPTER_WEIGHTS "adapter_model.safetensors"
-#define ADAPTER_SETTINGS "adapter_config.json"
+#define ADAPTER_WEIGHTS LORA_WEIGHTS_STEM ".safetensors"
 /* These are downloaded merely to plan, so a model named by mistake is not. */
 #define LARGEST_EXTRA (UINT64_C(4) << 30)
 
@@ -154,6 +154,19 @@ static char *adapter_in(const HubRepository *hub, const char *folder, GPtrArray 
     return NULL;
 }
 
+/* An adapter's settings, and its files that take the place of the model's. */
+static void want_adapter_files(GPtrArray *files, const HubRepository *hub, const char *folder)
+{
+    if (!want(files, hub, folder, LORA_CONFIG_FILE))
+        return;
+    g_autofree char *prefix = hub_prefix(hub, folder);
+    for (GTreeNode *node = g_tree_node_first(hub->listing); node; node = g_tree_node_next(node)) {
+        HubFile *file = g_tree_node_value(node);
+        if (g_str_has_prefix(file->path, prefix) && lora_brings_file(file->path + strlen(prefix)))
+            g_ptr_array_add(files, file);
+    }
+}
+
 static bool download_extra(const HubRepository *hub, const char *name, const GPtrArray *files,
                            GError **error)
 {
@@ -189,7 +202,7 @@ static char *fetch_extra(const char *name, bool adapter, GPtrArray *warnings, GE
     if (!is_folder)
         want(files, hub, named, NULL);
     if (adapter)
-        want(files, hub, folder, ADAPTER_SETTINGS);
+        want_adapter_files(files, hub, folder);
     return path && download_extra(hub, name, files, error) ? g_steal_pointer(&path) : NULL;
 }
 

@@ -182,11 +182,11 @@ bool hub_check_size(const HubRepository *hub, const HubFile *file, GError **erro
         return true;
     g_autofree char *repository = text_shell_word(hub->id->repository);
     g_autofree char *path = text_shell_word(file->path);
-    return status_fail(error,
-                       "%s/%s: downloading needs %s in one file, and plain HTTP serves at most "
-                       "50 GB; fetch it into the cache first, with `hf download --revision %s %s %s`",
-                       hub->name, file->path, text_bytes(file->size).text, hub->cache.commit,
-                       repository, path);
+    return status_fail(
+        error,
+        "%s/%s: downloading needs %s in one file, and plain HTTP serves at most "
+        "50 GB; fetch it into the cache first, with `hf download --revision %s %s %s`",
+        hub->name, file->path, text_bytes(file->size).text, hub->cache.commit, repository, path);
 }
 
 void hub_reword(const HubRepository *hub, char **message)

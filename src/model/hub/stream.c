@@ -387,7 +387,8 @@ void stream_close(Stream *stream)
     if (stream->warnings && stream->repeated_bytes > stream->memory)
         warnings_add(stream->warnings,
                      "%s: %s had to be fetched again, since %s of memory does not hold the "
-                     "tensors that the plan or the files' checksums go back to; raise --memory to avoid that",
+                     "tensors that the plan or the files' checksums go back to; raise --memory to "
+                     "avoid that",
                      stream->hub->name, text_bytes(stream->repeated_bytes).text,
                      text_bytes(stream->memory).text);
     g_queue_clear_full(&stream->orders, g_free);

@@ -44,6 +44,17 @@ def test_each_client_uses_what_the_other_downloaded(hub):
     assert all(request.path.startswith("/api/") for request in hub.requests)
 
 
+def test_looking_at_a_model_leaves_its_snapshot_usable_offline(hub):
+    files = files_of(llama_folder("tiny", width=64))
+    hub.publish("owner/tiny", {**files, "onnx/model.onnx": b"another form"})
+    python(f"for file in {list(files)}: h.hf_hub_download('owner/tiny', file)")
+    quantplan_json("inspect", "owner/tiny")
+    hub.publish("owner/tiny", {**files, "README.md": b"A newer commit, with the same weights."})
+    quantplan_json("inspect", "owner/tiny")
+    done = python("print(h.snapshot_download('owner/tiny', local_files_only=True))")
+    assert files_of(Path(done.stdout.strip())) == files
+
+
 def test_a_real_model_is_planned_without_its_weights(request):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     local = quantplan_json("plan", real_model(name))
