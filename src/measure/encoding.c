@@ -7,6 +7,7 @@
 #include "format/formats/e2m1_parts.h"
 #include "format/tensor_name.h"
 #include "measure/infinities.h"
+#include "measure/light_adapter.h"
 #include "measure/sample.h"
 #include "model/hub/fetch.h"
 #include "model/side_scales.h"
@@ -117,7 +118,7 @@ static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
                                   : (Slice){view->rows * i / slices, 1};
             size_t count = slice.rows * view->columns;
             scratch_reserve(scratch, count);
-            if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error) ||
+            if (!light_adapter_read_surveyed(encoding, view, slice, scratch->weights, error) ||
                 !check_range(encoding, scratch->weights, count, false, error))
                 return false;
             survey_add(survey, scratch->weights, count);
@@ -134,7 +135,7 @@ static bool find_shared(Encoding *encoding, Encoder *encoder, Scratch *scratch, 
     bool is_streamed = !encoder->sparing && model_is_remote(encoder->export->model);
     G_GNUC_UNUSED g_autoptr(GMutexLocker) turn = is_streamed ? g_mutex_locker_new(&network) : NULL;
     size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
-    void *key = GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(encoding->storage.type));
+    void *key = encoder_key(tensor, encoding->storage.type);
     pthread_mutex_lock(&encoder->lock);
     const Shared *known = g_hash_table_lookup(encoder->surveys, key);
     if (known)
@@ -162,7 +163,8 @@ static bool share_with_fused(Encoding *encoding, Encoder *encoder, Scratch *scra
         if (strncmp(other.tensor->module, own->module, parent) != 0 ||
             other.tensor->view->columns != own->view->columns)
             continue;
-        if (!find_shared(&other, encoder, scratch, error))
+        if (!light_adapter_find(&other, encoder, error) ||
+            !find_shared(&other, encoder, scratch, error))
             return false;
         encoding->shared.scale = MAX(encoding->shared.scale, other.shared.scale);
     }
@@ -180,6 +182,8 @@ bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const T
     g_assert(encoding->storage.fits);
     if (type->kind == TYPE_KIND_SCALED && !encoding->storage.copied)
         encoding->quantum = coding_quantum(&encoding->storage.coding, encoding->quantum);
+    if (!light_adapter_find(encoding, encoder, error))
+        return false;
     if (!needs_survey(&encoding->storage))
         return true;
     return find_shared(encoding, encoder, scratch, error) &&
@@ -279,7 +283,8 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
         return false;
     }
     if (!check_range(encoding, scratch->weights, count, copied, error) ||
-        (!copied && !encode_blocks(encoding, slice, scratch, error)))
+        (!copied && !encode_blocks(encoding, slice, scratch, error)) ||
+        !light_adapter_correct_blocks(encoding, slice, scratch, error))
         return false;
 
     if (!stats)
@@ -306,9 +311,8 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
         !check_range(encoding, weights, piece->count, false, error))
         return false;
     const ChosenCodes *chosen = encoding->tensor->codes;
-    if (!chosen)
-        coding_encode(coding, weights, piece);
-    else if (!chosen->read_span(chosen, piece, error))
+    if (chosen ? !chosen->read_span(chosen, piece, error)
+               : !light_adapter_encode_span(encoding, weights, piece, error))
         return false;
     if (!stats)
         return true;
