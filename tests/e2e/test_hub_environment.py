@@ -77,8 +77,8 @@ def test_a_profile_sends_its_own_token_or_none(hub, files, monkeypatch):
 @pytest.mark.parametrize("output", [("--type=Q8_0", "-o", "o.gguf"), ("--type=int8", "-o", "o")])
 @pytest.mark.parametrize("name", ["chat_template.jinja", "additional_chat_templates/tools.jinja"])
 def test_offline_a_listed_file_is_not_passed_over(hub, files, monkeypatch, output, name):
-    templates = dict.fromkeys(["chat_template.jinja", name], b"{{ messages }}")
-    commit = hub.publish(NAME, {**files, **templates, "eval_results.json": b"{}"})
+    templates = {"chat_template.jinja": b"{{ tools }}", name: b"{{ messages }}"}
+    commit = hub.publish(NAME, {**files, **templates, "eval_results.json": b"[1]"})
     written(NAME, *FAST)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 

@@ -88,7 +88,7 @@ def test_tensors_that_are_put_together_are_the_same(hub, kind):
     flags = FAST
     if kind == "merged":
         lora = Lora()
-        lora.add("model.layers.0.self_attn.q_proj", (128, 128))
+        lora.add("model.layers.0.self_attn.q_proj", (128, 128), alpha=4.0)
         lora.write("lora.safetensors")
         flags += ("--lora", "lora.safetensors")
     assert written(NAME, *flags, *STREAM) == written("tiny", *flags)

@@ -9,4 +9,4 @@ def test_a_newer_terminal_gets_colours_and_keys(terminal, name):
     terminal.wait_for("Mixed ratio", "q quit")
     assert "\x1b[38;5;" in terminal.screen(colours=True)
     terminal.press("F1")
-    terminal.wait_for("Everywhere")
+    terminal.wait_for("Esc close")
