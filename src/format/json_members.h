@@ -13,6 +13,14 @@ static inline const char *member_text(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+/* For a setting that is one value or a list of them: a new reference to a list. */
+static inline json_t *list_of_values(json_t *value)
+{
+    if (json_is_array(value))
+        return json_incref(value);
+    return value ? json_pack("[O]", value) : json_array();
+}
+
 /* The rest are about lists of strings. */
 bool list_has_text(const json_t *list, const char *text);
 /* A pattern has * for any text. */

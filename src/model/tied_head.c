@@ -1,5 +1,6 @@
 #include "model/tied_head.h"
 
+#include "base/machine.h"
 #include "base/workers.h"
 #include "model/hub/fetch.h"
 
@@ -93,7 +94,7 @@ bool tied_head_is_copy(const Model *model, const View *embedding, const View *he
     }
     Progress unwatched = {0};
     if (!comparison->complete && !model_is_remote(model) &&
-        !compare_all(comparison, false, MAX_THREADS, &unwatched, error))
+        !compare_all(comparison, false, machine_threads(), &unwatched, error))
         return false;
     *is_copy = !comparison->differs;
     if (!comparison->complete)

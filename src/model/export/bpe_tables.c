@@ -106,10 +106,11 @@ static bool read_merge_lines(const Model *model, BpeTables *tables, GError **err
     for (size_t i = 0; i < size; i++)
         lines += data[i] == '\n';
     if (lines > LIMIT_TOKENS)
-        return status_fail(error, "%s: has %zu lines, past the limit of %d; download it again",
+        return status_fail(error,
+                           "%s: has %zu lines, past the limit of %d; check that it is the model's",
                            path, lines, LIMIT_TOKENS);
     if (!g_utf8_validate_len(data, size, NULL))
-        return status_fail(error, "%s: is not UTF-8 text; download it again", path);
+        return status_fail(error, "%s: is not UTF-8 text; save it as UTF-8", path);
 
     g_autofree char *text = g_strndup(size ? data : "", size);
     char *rest = text;
@@ -118,8 +119,7 @@ static bool read_merge_lines(const Model *model, BpeTables *tables, GError **err
         g_strstrip(line);
         if (*line && !(i == 0 && g_str_has_prefix(line, "#version")) &&
             !add_spaced_merge(tables, line, strlen(line)))
-            return status_fail(error, "%s:%zu: expected two tokens; download the file again", path,
-                               i + 1);
+            return status_fail(error, "%s:%zu: expected two tokens; correct the line", path, i + 1);
     }
     return true;
 }

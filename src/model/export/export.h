@@ -42,9 +42,10 @@ typedef struct {
     /* The distance to the next of the tensors that vLLM fuses with it, which form a ring; 0 for one
      * that stands alone. */
     int32_t next_fused;
-    bool crosswise;   /* it is quantized as [inputs, outputs], so its groups run along outputs */
-    bool keeps_shape; /* its reader tells the architecture by it, so it takes only 8-bit types */
-    bool priority;    /* the mixed ratio takes it first, unless the plan says otherwise */
+    bool crosswise;      /* it is quantized as [inputs, outputs], so its groups run along outputs */
+    bool keeps_shape;    /* its reader tells the architecture by it, so it takes only 8-bit types */
+    bool full_precision; /* ComfyUI is to multiply by its decoded weights, as its source asked */
+    bool priority;       /* the mixed ratio takes it first, unless the plan says otherwise */
     /* The mixed ratio counts it, and may spend a place on it, even though it cannot raise it. */
     bool holds_place;
     bool unmixed; /* the mixed ratio passes over it */

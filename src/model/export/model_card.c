@@ -43,13 +43,11 @@ void model_card_free(ModelCard *card)
 
 json_t *model_card_values(const ModelCard *card, const char *key)
 {
-    json_t *value = json_object_get(card->front_matter, key);
+    g_autoptr(json_t) values = list_of_values(json_object_get(card->front_matter, key));
     json_t *texts = json_array();
-    if (json_is_string(value))
-        json_array_append(texts, value);
-    for (size_t i = 0; i < MIN(json_array_size(value), MAX_VALUES); i++)
-        if (json_is_string(json_array_get(value, i)))
-            json_array_append(texts, json_array_get(value, i));
+    for (size_t i = 0; i < MIN(json_array_size(values), MAX_VALUES); i++)
+        if (json_is_string(json_array_get(values, i)))
+            json_array_append(texts, json_array_get(values, i));
     return texts;
 }
 

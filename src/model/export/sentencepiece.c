@@ -136,8 +136,8 @@ SentencePiece *sentencepiece_parse(GBytes *file, const char *path, GError **erro
     ShortText flaw = model->pieces->len == LIMIT_TOKENS
                          ? text_short("the tokens go past the limit of %d", LIMIT_TOKENS)
                          : text_short("is not a whole SentencePiece model");
-    status_fail(error, "%s: %s; download it again, or replace it with the model's tokenizer.json",
-                path, flaw.text);
+    status_fail(error, "%s: %s; replace it with the model's own, or with its tokenizer.json", path,
+                flaw.text);
     return NULL;
 }
 

@@ -56,3 +56,4 @@ unit_tests += tests/unit/test_export_views
 libengine_a_SOURCES += src/model/export/stop_tokens.c src/model/export/stop_tokens.h src/model/export/sampling.c src/model/export/sampling.h src/model/export/model_card.c src/model/export/model_card.h src/model/export/model_name.c src/model/export/model_name.h src/model/export/task.c src/model/export/task.h src/model/export/front_matter.c src/model/export/front_matter.h
 embedded_data += data/tokenizers.json
 libengine_a_SOURCES += src/model/export/ranked_tokens.c src/model/export/ranked_tokens.h
+libengine_a_SOURCES += src/model/export/framing.c src/model/export/framing.h

@@ -1,13 +1,12 @@
 #include "model/export/special_tokens.h"
 
-#include "base/embedded.h"
 #include "model/export/chat_template.h"
-#include "model/export/pre_tokenizer.h"
+#include "model/export/framing.h"
 #include "model/export/stop_tokens.h"
 
 #include <string.h>
 
-typedef enum { ROLE_BOS, ROLE_EOS, ROLE_COUNT = 8 } Role;
+typedef enum { ROLE_BOS = FRAME_BEFORE, ROLE_EOS = FRAME_AFTER, ROLE_COUNT = 8 } Role;
 
 static const struct {
     const char *source; /* before "_token" */
@@ -63,89 +62,11 @@ static int64_t customary_eos(const Vocabulary *vocabulary)
     return id;
 }
 
-/* The tokens that are put around every text. llama.cpp can add one at each end. */
-typedef struct {
-    int64_t outermost[2]; /* by ROLE_BOS and ROLE_EOS, or NO_TOKEN */
-    size_t counts[2];
-} Frame;
-
-static void frame_add(Frame *frame, const Vocabulary *vocabulary, Role end, const json_t *id)
-{
-    if (!json_is_integer(id) || json_integer_value(id) < 0 ||
-        json_integer_value(id) >= vocabulary->count) {
-        settings_refuse(vocabulary->details, "post_processor",
-                        "it adds a token that the vocabulary lacks; correct it");
-        return;
-    }
-    frame->outermost[end] = json_integer_value(id);
-    frame->counts[end]++;
-}
-
-/* Goes outwards from the text. An item of a template may stand for several tokens. */
-static void frame_add_template(Frame *frame, const Vocabulary *vocabulary, const json_t *step)
-{
-    const json_t *items = json_object_get(step, "single");
-    size_t count = json_array_size(items), text = 0;
-    while (text < count && !json_object_get(json_array_get(items, text), "Sequence"))
-        text++;
-    for (Role end = ROLE_BOS; end <= ROLE_EOS; end++) {
-        bool before = end == ROLE_BOS;
-        for (size_t i = before ? text - 1 : text + 1; i < count; i = before ? i - 1 : i + 1) {
-            const json_t *item = json_object_get(json_array_get(items, i), "SpecialToken");
-            const json_t *entry =
-                json_object_get(json_object_get(step, "special_tokens"), member_text(item, "id"));
-            const json_t *ids = json_object_get(entry, "ids");
-            size_t length = json_array_size(ids);
-            if (!ids)
-                frame_add(frame, vocabulary, end, NULL);
-            for (size_t k = 0; k < length; k++)
-                frame_add(frame, vocabulary, end, json_array_get(ids, before ? length - 1 - k : k));
-        }
-    }
-}
-
-/* Where there is a tokenizer.json, transformers goes by its post-processor and ignores
- * add_bos_token and add_eos_token. A few classes replace the post-processor. */
-static Frame find_frame(const Vocabulary *vocabulary, const int64_t *ids)
-{
-    Frame frame = {.outermost = {NO_TOKEN, NO_TOKEN}};
-    Settings *config = vocabulary->config;
-    g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
-    const json_t *by_class =
-        json_object_get(json_object_get(knowledge, "classes_that_decide_bos"), vocabulary->class);
-    if (!vocabulary->details) {
-        bool usually = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
-        if (settings_flag(config, "add_bos_token", usually))
-            frame.outermost[ROLE_BOS] = ids[ROLE_BOS];
-        if (settings_flag(config, "add_eos_token", false))
-            frame.outermost[ROLE_EOS] = ids[ROLE_EOS];
-        return frame;
-    }
-    if (by_class) {
-        frame.outermost[ROLE_BOS] = json_is_true(by_class) ? ids[ROLE_BOS] : NO_TOKEN;
-        return frame;
-    }
-    g_autoptr(json_t) steps = tokenizer_steps(vocabulary->details, "post_processor");
-    size_t i;
-    json_t *step;
-    json_array_foreach (steps, i, step) {
-        if (json_object_get(step, "single")) {
-            frame_add_template(&frame, vocabulary, step);
-        } else if (json_object_get(step, "cls")) { /* BERT's and RoBERTa's, as [text, id] */
-            frame_add(&frame, vocabulary, ROLE_BOS,
-                      json_array_get(json_object_get(step, "cls"), 1));
-            frame_add(&frame, vocabulary, ROLE_EOS,
-                      json_array_get(json_object_get(step, "sep"), 1));
-        }
-    }
-    return frame;
-}
-
 /* llama.cpp adds only BOS and EOS, so a token that frames the text takes that role. `displaced`
  * gets the texts of the tokens that lose theirs, under the names that chat templates use. */
 static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids, json_t *displaced)
 {
-    Frame frame = find_frame(vocabulary, ids);
+    Frame frame = frame_find(vocabulary, ids[ROLE_BOS], ids[ROLE_EOS]);
     for (Role end = ROLE_BOS; end <= ROLE_EOS; end++) {
         const char *role = roles[end].source;
         int64_t added = frame.outermost[end];

@@ -15,11 +15,10 @@ static GArray *read_ids(Export *export, const Vocabulary *vocabulary, Settings *
                         const char *key)
 {
     GArray *ids = g_array_new(FALSE, FALSE, sizeof(int32_t));
-    const json_t *value = settings_get(settings, key);
-    bool is_list = json_is_array(value);
+    g_autoptr(json_t) values = list_of_values(settings_get(settings, key));
     bool beyond = false;
-    for (size_t i = 0; value && i < (is_list ? json_array_size(value) : 1); i++) {
-        const json_t *item = is_list ? json_array_get(value, i) : value;
+    for (size_t i = 0; i < json_array_size(values); i++) {
+        const json_t *item = json_array_get(values, i);
         json_int_t number = json_integer_value(item);
         if (!json_is_integer(item)) {
             settings_refuse(settings, key, "it must be a token's id or a list of them; correct it");
@@ -50,11 +49,10 @@ static void add_stop(GArray *stops, int64_t token)
 static void add_stop_strings(Export *export, const Vocabulary *vocabulary, Settings *generation,
                              GArray *stops)
 {
-    const json_t *value = settings_get(generation, "stop_strings");
-    bool is_list = json_is_array(value);
+    g_autoptr(json_t) strings = list_of_values(settings_get(generation, "stop_strings"));
     bool all_tokens = true;
-    for (size_t i = 0; value && i < (is_list ? json_array_size(value) : 1); i++) {
-        const char *text = json_string_value(is_list ? json_array_get(value, i) : value);
+    for (size_t i = 0; i < json_array_size(strings); i++) {
+        const char *text = json_string_value(json_array_get(strings, i));
         int64_t id = text ? vocabulary_find(vocabulary, text) : NO_TOKEN;
         all_tokens &= id != NO_TOKEN;
         add_stop(stops, id);
@@ -85,7 +83,7 @@ static bool add_from_config(Export *export, const Vocabulary *vocabulary, bool c
     return settings_ok(config, error);
 }
 
-/* Whether llama.cpp stops at the token once it has a role, if need be one that was still free. */
+/* Gives the token the first free role, unless it has one. False if all are taken. */
 static bool give_stopping_role(GgufMetadata *metadata, uint32_t id)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(stopping_roles); i++) {
@@ -130,6 +128,8 @@ bool stop_tokens_export(Export *export, const Vocabulary *vocabulary, int64_t na
     g_autoptr(GArray) stops = g_array_new(FALSE, FALSE, sizeof(int32_t));
     add_stop(stops, (int64_t)gguf_get_count(export->metadata, EOS_KEY, 0));
     add_stop(stops, named_eos);
+    if (stops->len > 1)
+        give_stopping_role(export->metadata, (uint32_t)named_eos);
     g_autoptr(GArray) listed = read_ids(export, vocabulary, generation, "eos_token_id");
     for (guint i = 0; i < listed->len; i++)
         add_stop(stops, g_array_index(listed, int32_t, i));

@@ -72,15 +72,15 @@ static bool read_module(Task *task, Export *export, const char *list_path, const
                            "%s: each module needs a type, and a path within the model's folder; "
                            "correct it",
                            list_path);
-    const char *class = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
-    if (g_strv_contains(harmless, class))
+    const char *kind = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
+    if (g_strv_contains(harmless, kind))
         return true;
-    bool pools = g_str_equal(class, "Pooling");
-    if (!pools && !g_str_equal(class, "LogitScore"))
+    bool pools = g_str_equal(kind, "Pooling");
+    if (!pools && !g_str_equal(kind, "LogitScore"))
         return status_fail(error,
                            "%s: the model's result comes from a %s module, which llama.cpp would "
                            "not run; " OTHER_FORMAT,
-                           list_path, class);
+                           list_path, kind);
 
     g_autofree char *name = g_build_filename(folder, "config.json", NULL);
     g_autoptr(Settings) settings = settings_read(export->model, name, error);
@@ -289,4 +289,11 @@ bool task_export(const Task *task, Export *export, const Architecture *architect
     if (task->classifier)
         return add_classifier(task, export, architecture, error);
     return !task->reranks || add_answer_rows(task, export, architecture, vocabulary, error);
+}
+
+bool task_is_pooled(const GgufMetadata *metadata)
+{
+    g_autofree char *architecture = gguf_get_string(metadata, "general.architecture");
+    g_autofree char *key = g_strconcat(architecture ? architecture : "", ".pooling_type", NULL);
+    return gguf_get_count(metadata, key, POOLING_NONE) != POOLING_NONE;
 }

@@ -26,3 +26,6 @@ bool task_find(Task *task, Export *export, const Architecture *architecture, con
 /* Comes after the tensors and the tokenizer. */
 bool task_export(const Task *task, Export *export, const Architecture *architecture,
                  const Vocabulary *vocabulary, GError **error);
+
+/* Whether a GGUF's result is an embedding or a score. */
+bool task_is_pooled(const GgufMetadata *metadata);

@@ -190,12 +190,16 @@ static void warn_of_other_senses(Export *export, size_t tensors, uint64_t weight
     const Model *model = export->model;
     g_autofree char *folder = g_canonicalize_filename(model->folder, NULL);
     g_autofree char *word = text_shell_word(folder);
+    /* An adapter may have changed those tensors too. */
+    bool merged = model->adapters->len > 0;
     warnings_add(export->warnings,
                  "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
-                 "make their mmproj file, run in llama.cpp's folder: "
+                 "make their mmproj file, %srun in llama.cpp's folder: "
                  "python3 convert_hf_to_gguf.py --mmproj %s",
                  model->path, tensors, hears ? " and audio" : "", text_plural(tensors),
-                 text_count(weights).text, word);
+                 text_count(weights).text,
+                 merged ? "write the merged folder with --format safetensors, and " : "",
+                 merged ? "MERGED_FOLDER" : word);
 }
 
 /* transformers would run the first blocks alone, which may be meant or a stale number. */

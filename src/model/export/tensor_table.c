@@ -1,6 +1,7 @@
 #include "model/export/tensor_table.h"
 
 #include "base/embedded.h"
+#include "format/tensor_name.h"
 #include "model/export/architecture.h"
 
 #include <string.h>
@@ -43,6 +44,8 @@ const char *tensor_table_unquantizable(const char *name, const View *view)
         return "integers";
     if (shape_elements(&view->shape) == 0)
         return "empty";
+    if (strstr(name_last_word(name), "mask") && !name_is_parameter(name, view->shape.rank))
+        return "mask";
     if (true_rank(&view->shape) >= 2)
         return NULL;
     if (g_str_has_suffix(name, "bias"))

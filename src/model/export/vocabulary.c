@@ -51,12 +51,14 @@ static bool put_table_tokens(const VocabularyReader *reader, GError **error)
     const Vocabulary *vocabulary = reader->vocabulary;
     const BpeTables *tables = vocabulary->tables;
     if (tables->tokens->len == 0)
-        return status_fail(error, "%s: has no tokens; download it again", tables->path);
+        return status_fail(error,
+                           "%s: has no tokens; use the tokenizer that came with these weights",
+                           tables->path);
     for (guint i = 0; i < tables->tokens->len; i++) {
         const BpeToken *entry = &g_array_index(tables->tokens, BpeToken, i);
         if (entry->id < reader->rows && vocabulary->tokens[entry->id].text.text)
-            return status_fail(error, "%s: two tokens have id %u; download the file again",
-                               tables->path, entry->id);
+            return status_fail(error, "%s: two tokens have id %u; correct it", tables->path,
+                               entry->id);
         bool is_byte = !vocabulary->byte_level && is_byte_piece(entry->text);
         Token token = {entry->text, is_byte ? TOKEN_BYTE : TOKEN_NORMAL, UNMERGED_SCORE};
         if (!vocabulary_put(reader, tables->path, entry->id, token, error))
@@ -115,7 +117,7 @@ static bool details_add_space_prefix(Settings *details)
 /* transformers' class for Llama builds its own pre-tokenizer, whatever tokenizer.json has. */
 static bool prefixes_only_start(const Vocabulary *vocabulary)
 {
-    if (g_str_has_prefix(vocabulary->class, "LlamaTokenizer"))
+    if (g_str_has_prefix(vocabulary->tokenizer_class, "LlamaTokenizer"))
         return !settings_flag(vocabulary->config, "legacy", false);
     if (!vocabulary->details)
         return !settings_flag(vocabulary->config, "legacy", true);
@@ -358,7 +360,7 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
     if (!vocabulary->config)
         return NULL;
     bool ignores_class = json_is_true(architecture_part(architecture, "ignores_tokenizer_class"));
-    vocabulary->class =
+    vocabulary->tokenizer_class =
         ignores_class ? "" : settings_text(vocabulary->config, "tokenizer_class", "");
     if (!read_base_tokens(&reader, error) || !vocabulary_read_added(&reader, error) ||
         !fill_and_index(&reader, error))

@@ -62,10 +62,9 @@ static json_t *named_special_tokens(Settings *config)
     json_t *texts = json_array();
     g_autoptr(json_t) seen = json_object();
     for (size_t key = 0; key < G_N_ELEMENTS(keys); key++) {
-        json_t *value = settings_get(config, keys[key]);
-        bool is_list = json_is_array(value);
-        for (size_t i = 0; i < (is_list ? json_array_size(value) : 1); i++) {
-            json_t *text = is_list ? json_array_get(value, i) : value;
+        g_autoptr(json_t) values = list_of_values(settings_get(config, keys[key]));
+        for (size_t i = 0; i < json_array_size(values); i++) {
+            json_t *text = json_array_get(values, i);
             if (json_is_object(text))
                 text = json_object_get(text, "content");
             if (json_string_length(text) == 0 || json_object_get(seen, json_string_value(text)))
