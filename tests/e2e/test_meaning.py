@@ -65,6 +65,13 @@ def test_stop_tokens_come_from_every_file(folder):
     assert keys(folder)["tokenizer.ggml.eos_token_ids"] == expected
 
 
+def test_an_eos_that_the_tokenizer_does_not_name_comes_from_the_generation_config(folder):
+    folder.config["eos_token_id"] = 2
+    folder.files["generation_config.json"] = {"eos_token_id": END_ID}
+    found = keys(folder, "tokenizer.ggml.")
+    assert found["eos_token_id"] == END_ID and "eos_token_ids" not in found
+
+
 def test_an_appended_token_becomes_eos_and_templates_keep_the_named_one(folder):
     (turn,) = add_tokens(folder, "<turn>")
     folder.files["tokenizer.json"]["post_processor"] = frame(folder, "A", END)
@@ -203,7 +210,7 @@ license: prose
 """
 
 
-@pytest.mark.parametrize("start, ending", [("", "\n"), ("\ufeff\n", "\r\n")])
+@pytest.mark.parametrize("start, ending", [("", "\n"), ("\ufeff\n", "\r\n"), ("", "\r")])
 def test_the_model_card(start, ending, folder):
     plain = keys(folder, "general.")
     folder.files["README.md"] = (start + CARD.replace("\n", ending)).encode() + b"caf\xe9"

@@ -45,8 +45,8 @@ Frame frame_find(const Vocabulary *vocabulary, int64_t bos, int64_t eos)
     Frame frame = {.outermost = {NO_TOKEN, NO_TOKEN}};
     Settings *config = vocabulary->config;
     g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
-    const json_t *by_class = json_object_get(json_object_get(knowledge, "classes_that_decide_bos"),
-                                             vocabulary->tokenizer_class);
+    const json_t *by_class =
+        json_object_get(json_object_get(knowledge, "classes_that_decide_bos"), vocabulary->class);
     if (!vocabulary->details) {
         bool usually = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
         if (settings_flag(config, "add_bos_token", usually))

@@ -68,11 +68,13 @@ static json_t *read_value(Reader *reader, int depth)
 json_t *front_matter_read(const char *card, const char *path, GPtrArray *warnings)
 {
     const char *start = card + strspn(card, " \t\r\n");
-    const char *end = g_str_has_prefix(start, "---") ? strstr(start, "\n---") : NULL;
+    const char *end = g_str_has_prefix(start, "---") ? strstr(start + 1, "---") : NULL;
+    while (end && end[-1] != '\n' && end[-1] != '\r')
+        end = strstr(end + 1, "---");
     if (!end)
         return json_object();
     /* Results of benchmarks can be long, but come nowhere near this. */
-    size_t length = MIN((size_t)(end - start) + 1, LIMIT_MANIFEST_BYTES);
+    size_t length = MIN((size_t)(end - start), LIMIT_MANIFEST_BYTES);
     g_autofree char *text = g_utf8_make_valid(start, (gssize)length);
     /* YAML forbids indenting with tabs, and published cards do it. */
     g_strdelimit(text, "\t", ' ');

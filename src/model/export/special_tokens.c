@@ -119,7 +119,9 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Setting
                            GError **error)
 {
     g_autoptr(Settings) map = settings_read(export->model, "special_tokens_map.json", error);
-    if (!map)
+    g_autoptr(Settings) generation =
+        map ? settings_read(export->model, "generation_config.json", error) : NULL;
+    if (!generation)
         return false;
     /* transformers lets the older file win, unless the newer one lists the added tokens. */
     bool map_wins = !settings_get(vocabulary->config, "added_tokens_decoder");
@@ -130,6 +132,8 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Setting
         ids[role] = id_by_text(export, vocabulary, first, roles[role].source);
         if (ids[role] == NO_TOKEN)
             ids[role] = id_by_text(export, vocabulary, second, roles[role].source);
+        if (ids[role] == NO_TOKEN)
+            ids[role] = id_by_number(export, vocabulary, generation, roles[role].source);
         if (ids[role] == NO_TOKEN)
             ids[role] = id_by_number(export, vocabulary, model_config, roles[role].source);
     }
@@ -152,8 +156,8 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Setting
                          text_short("tokenizer.ggml.%s_token_id", roles[role].target).text,
                          (uint32_t)ids[role]);
     set_name(export, vocabulary);
-    return settings_ok(map, error) && settings_ok(model_config, error) &&
-           settings_ok(vocabulary->config, error) &&
+    return settings_ok(map, error) && settings_ok(generation, error) &&
+           settings_ok(model_config, error) && settings_ok(vocabulary->config, error) &&
            (!vocabulary->details || settings_ok(vocabulary->details, error)) &&
            stop_tokens_export(export, vocabulary, named_eos, error) &&
            chat_template_export(export, vocabulary->config, displaced, error);

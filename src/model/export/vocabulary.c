@@ -117,7 +117,7 @@ static bool details_add_space_prefix(Settings *details)
 /* transformers' class for Llama builds its own pre-tokenizer, whatever tokenizer.json has. */
 static bool prefixes_only_start(const Vocabulary *vocabulary)
 {
-    if (g_str_has_prefix(vocabulary->tokenizer_class, "LlamaTokenizer"))
+    if (g_str_has_prefix(vocabulary->class, "LlamaTokenizer"))
         return !settings_flag(vocabulary->config, "legacy", false);
     if (!vocabulary->details)
         return !settings_flag(vocabulary->config, "legacy", true);
@@ -360,7 +360,7 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
     if (!vocabulary->config)
         return NULL;
     bool ignores_class = json_is_true(architecture_part(architecture, "ignores_tokenizer_class"));
-    vocabulary->tokenizer_class =
+    vocabulary->class =
         ignores_class ? "" : settings_text(vocabulary->config, "tokenizer_class", "");
     if (!read_base_tokens(&reader, error) || !vocabulary_read_added(&reader, error) ||
         !fill_and_index(&reader, error))

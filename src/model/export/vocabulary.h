@@ -13,8 +13,8 @@ typedef struct {
     bool byte_level; /* byte-level BPE; otherwise SentencePiece */
     /* NULL, or llama.cpp's name for a kind that has SentencePiece's pieces, and ranks merges. */
     const char *merging_kind;
-    const char *pre_tokenizer;   /* NULL when llama.cpp has none that matches */
-    const char *tokenizer_class; /* the one that transformers goes by, or "" */
+    const char *pre_tokenizer; /* NULL when llama.cpp has none that matches */
+    const char *class;         /* the tokenizer_class that transformers goes by, or "" */
     bool adds_space_prefix;
     bool prefixes_only_start; /* and not the text after each special token too */
     /* Whether some added tokens swallow the white space before or after them. */
