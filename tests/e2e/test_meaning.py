@@ -46,6 +46,7 @@ def refused(folder):
 
 def test_stop_tokens_take_the_roles_at_which_llama_cpp_stops(folder):
     known, *others = add_tokens(folder, "<|im_end|>", *(f"<stop{i}>" for i in range(6)))
+    folder.files["tokenizer_config.json"] = {"eos_token": END}
     folder.files["generation_config.json"] = {"eos_token_id": [known, *others, END_ID]}
     found = keys(folder, "tokenizer.ggml.")
     roles = "eos", "eot", "eom", "fim_pad", "fim_sep", "fim_rep"
