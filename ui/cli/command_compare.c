@@ -9,6 +9,7 @@
 #include "measure/compare.h"
 #include "measure/corpus.h"
 #include "measure/divergence.h"
+#include "model/export/task.h"
 #include "model/hub/fetch.h"
 #include "model/lora/lora.h"
 #include "plan/manifest.h"
@@ -141,6 +142,11 @@ static bool read_text(Pairing *pairing, const Arguments *arguments, GError **err
         !(pairing->export = export_gguf(pairing->original, error)) ||
         !(pairing->baseline = baseline_new(pairing->export, error)))
         return false;
+    if (task_is_pooled(pairing->export->metadata))
+        warnings_add(pairing->warnings,
+                     "%s: is an embedding model or a reranker; the KL divergence is that of its "
+                     "next-token logits, which only stand in for its results",
+                     pairing->original->path);
     bool stated = plan_text(arguments->plan, OPTION_SAMPLES);
     size_t most = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MOST_WINDOWS;
     Sequences *sequences = pairing->baseline->sequences = (stated ? corpus_read : corpus_read_some)(

@@ -5,6 +5,7 @@
 #include "format/json_members.h"
 #include "format/json_scan.h"
 #include "format/safetensors_read.h"
+#include "format/zero_runs.h"
 #include "model/lora/lora.h"
 #include "model/wrappers.h"
 
@@ -53,8 +54,12 @@ static Header *read_header(Model *model, const char *path, GError **error)
     Container container;
     if (!identify_container(input, &container, error))
         return NULL;
-    if (container == CONTAINER_SAFETENSORS)
-        return safetensors_read(input, error);
+    if (container == CONTAINER_SAFETENSORS) {
+        Header *header = safetensors_read(input, error);
+        if (header)
+            zero_runs_watch(input, header);
+        return header;
+    }
     status_fail(error, "%s: is %s; name the LoRA's safetensors file, or PEFT's folder", path,
                 container == CONTAINER_GGUF ? "a GGUF file" : "not a safetensors file");
     return NULL;

@@ -10,7 +10,7 @@ static bool read_settings(const HubRepository *hub, const char *folder, json_t *
                           GError **error)
 {
     g_autofree char *path = g_build_filename(folder, LORA_CONFIG_FILE, NULL);
-    return hub_download_needed(hub, path, error) && companion_read_json(path, settings, error);
+    return hub_download_companion(hub, path, error) && companion_read_json(path, settings, error);
 }
 
 /* As a shell's word, the model that an adapter's settings name; NULL if they name none that can be
@@ -90,7 +90,7 @@ static bool merge_in_folder(Model *model, LoraRequest *requests, size_t count, G
                          model->path);
         return true;
     }
-    if (!hub_download_needed(model->hub, weights, error))
+    if (!hub_download_companion(model->hub, weights, error))
         return false;
 
     bool requested = false;
@@ -106,8 +106,7 @@ static bool merge_in_folder(Model *model, LoraRequest *requests, size_t count, G
                            "file there, or move the adapter out of the folder if the weights "
                            "already hold it",
                            weights);
-    if (model->hub &&
-        (!check_base_on_hub(model, error) || !hub_download_needed(model->hub, settings, error)))
+    if (model->hub && !check_base_on_hub(model, error))
         return false;
 
     LoraRequest own = {model->path, model->folder, .strength = 1, .in_model_folder = true};
