@@ -29,3 +29,4 @@ unit_tests += tests/unit/test_journal
 libengine_a_SOURCES += src/job/inputs.c src/job/inputs.h src/job/model_files.c src/job/model_files.h
 embedded_data += data/model_files.json
 libengine_a_SOURCES += src/job/resume.c src/job/resume.h
+libengine_a_SOURCES += src/job/better_command.c src/job/better_command.h src/job/method_forecast.c src/job/method_forecast.h

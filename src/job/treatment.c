@@ -7,11 +7,25 @@
 
 static Imatrix *make_imatrix(const Job *job, const CalibrationRequest *request, GError **error)
 {
+    const Export *export = job->layout->catalog->export;
+    /* How exactly the built-in text is split matters to nobody who did not ask for it. */
+    bool is_unasked = layout_calibrates_briefly(job->layout);
+    g_autoptr(GPtrArray) unheard = warnings_new();
+    g_autoptr(GError) failure = NULL;
     g_autoptr(Calibration) calibration =
-        calibration_open(job->layout->catalog->export, request, job->warnings, error);
-    Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, error) : NULL;
+        calibration_open(export, request, is_unasked ? unheard : job->warnings, &failure);
+    Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, &failure) : NULL;
     progress_begin(job->progress, NULL, 0);
-    return imatrix;
+    if (imatrix)
+        return imatrix;
+    if (status_is(failure, STATUS_DAMAGED) && !refinement_check_finite(export, error))
+        return NULL;
+    if (is_unasked && (status_is(failure, STATUS_FAILED) || status_is(failure, STATUS_DAMAGED)))
+        status_set(error, (StatusCode)failure->code,
+                   "%s. --method rtn converts without calibrating", failure->message);
+    else
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return NULL;
 }
 
 bool treatment_check(const Layout *layout, GError **error)
@@ -23,9 +37,13 @@ bool treatment_check(const Layout *layout, GError **error)
 bool treatment_start(Treatment *treatment, const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    CalibrationRequest request = plan_calibration(layout->plan, job->threads, job->progress);
+    CalibrationRequest request = layout_calibration(layout, job->threads, job->progress);
+    request.runtime.announced = job->output != NULL;
     request.bookmarks = treatment->folder;
-    if (layout->calibrates && layout_has_importance(layout) && !treatment->borrowed &&
+    bool wants_imatrix = layout->calibrates && layout_has_importance(layout);
+    if (!wants_imatrix)
+        treatment->borrowed = NULL;
+    if (wants_imatrix && !treatment->borrowed &&
         !(treatment->made = make_imatrix(job, &request, error)))
         return false;
     if (refine_is_needed(layout) &&

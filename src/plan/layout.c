@@ -180,6 +180,7 @@ bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t 
 {
     g_autoptr(Layout) other = layout_start(layout->catalog, layout->plan, layout->imatrix);
     other->wants_costs = layout->wants_costs;
+    other->rtn_reason = layout->rtn_reason;
     memcpy(other->choices, layout->choices, layout->count * sizeof *other->choices);
     for (size_t i = 0; i < layout->count; i++)
         other->tensors[i].type = types[i];
@@ -196,6 +197,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
 {
     g_autoptr(Layout) layout = layout_start(catalog, plan, imatrix);
     choose_costs(layout, costs);
+    choose_auto_method(layout);
     if (!choose_types(layout, error) || !choose_by_budget(layout, error))
         return NULL;
     choose_by_ratio(layout, errors);

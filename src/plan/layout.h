@@ -102,6 +102,7 @@ typedef struct {
     bool calibrates;              /* the job runs the model first */
     bool awq, static_activations; /* what it does that for, besides an importance matrix */
     FeedbackMethod feedback;      /* likewise */
+    ShortText rtn_reason;         /* why the method auto comes to rtn; empty if it does not */
     char *refusal;                /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;
@@ -153,9 +154,13 @@ static inline bool layout_is_substitute(const Layout *layout, size_t tensor)
     return placed->type != layout->choices[tensor].wanted || placed->form->regrouped;
 }
 
-/* The method when none is stated, and the one in force. */
-const char *layout_default_method(const Layout *layout);
+/* The method that a plan comes to which names none, and the one in force. Neither is auto. */
+const char *layout_unnamed_method(const Layout *layout);
 const char *layout_method(const Layout *layout);
+/* Whether the method auto chose to make a brief importance matrix. */
+bool layout_calibrates_briefly(const Layout *layout);
+/* What the method calibrates on. It borrows the plan's text. */
+CalibrationRequest layout_calibration(const Layout *layout, unsigned threads, Progress *progress);
 
 /* Whether errors are weighed by an importance matrix, which may be one that the job makes. */
 bool layout_has_importance(const Layout *layout);

@@ -12,30 +12,12 @@
 char *layout_why_not_run(const Layout *layout)
 {
     const Model *model = layout->catalog->model;
-    g_autoptr(GError) failure = NULL;
     if (format_is(layout->target.format, FORMAT_GGUF))
-        return calibration_check(layout->catalog->export, &failure) ? NULL
-                                                                    : g_strdup(failure->message);
+        return layout->catalog->network ? NULL : g_strdup(layout->catalog->why_not_run->message);
     g_autoptr(Architecture) architecture = architecture_open(model, NULL);
     return architecture ? NULL
                         : g_strdup_printf("%s: quantplan cannot run the architecture '%s'",
                                           model->path, model->architecture);
-}
-
-/* GGUF's measured costs are those of rounding by importance, and a mix that is chosen by them does
- * far worse without it. */
-const char *layout_default_method(const Layout *layout)
-{
-    bool is_priced_so = format_is(layout->target.format, FORMAT_GGUF) &&
-                        layout->wants_costs == COSTS_MEASURED &&
-                        plan_text(layout->plan, OPTION_CALIBRATION);
-    return layout->imatrix || is_priced_so ? "imatrix" : "rtn";
-}
-
-const char *layout_method(const Layout *layout)
-{
-    const char *stated = plan_text(layout->plan, OPTION_METHOD);
-    return stated ? stated : layout_default_method(layout);
 }
 
 bool layout_has_importance(const Layout *layout)
@@ -54,17 +36,11 @@ static char *refuse_imatrix(const Layout *layout)
                : NULL;
 }
 
-static bool is_quantized_anew(const Layout *layout, size_t tensor)
-{
-    const Type *type = layout->tensors[tensor].type;
-    return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
-}
-
 size_t layout_first_lacking_importance(const Layout *layout)
 {
     const Catalog *catalog = layout->catalog;
     for (size_t i = 0; i < layout->count; i++)
-        if (is_quantized_anew(layout, i) &&
+        if (layout_quantizes_anew(layout, i) &&
             preset_needs_importance(layout->preset, &catalog->facts[i], layout->tensors[i].type) &&
             !(layout->imatrix && imatrix_find(layout->imatrix, catalog->tensors[i].name)))
             return i;
@@ -74,7 +50,8 @@ size_t layout_first_lacking_importance(const Layout *layout)
 static bool quantizes_blocks(const Layout *layout)
 {
     for (size_t i = 0; i < layout->count; i++)
-        if (is_quantized_anew(layout, i) && outline_is_in_block(layout->catalog->tensors[i].name))
+        if (layout_quantizes_anew(layout, i) &&
+            outline_is_in_block(layout->catalog->tensors[i].name))
             return true;
     return false;
 }
@@ -88,7 +65,7 @@ static void warn_of_experts(Layout *layout)
 {
     bool quantized = false;
     for (size_t i = 0; i < layout->count && !quantized; i++)
-        quantized = is_quantized_anew(layout, i) && is_of_experts(&layout->catalog->tensors[i]);
+        quantized = layout_quantizes_anew(layout, i) && is_of_experts(&layout->catalog->tensors[i]);
     if (quantized && layout->awq)
         warnings_add(
             layout->warnings,
@@ -126,7 +103,7 @@ static char *refuse_feedback(const Layout *layout, const char *method)
     for (size_t i = 0; i < layout->count; i++) {
         const Storage *storage = &layout->tensors[i].form->storage;
         const ExportTensor *tensor = &layout->catalog->tensors[i];
-        if (!is_quantized_anew(layout, i) || storage->copied)
+        if (!layout_quantizes_anew(layout, i) || storage->copied)
             continue;
         if (!lattice_serves(storage->type, &storage->coding))
             return g_strdup_printf(
@@ -173,11 +150,12 @@ static bool check_activations(Layout *layout, GError **error)
 bool check_method(Layout *layout, GError **error)
 {
     const Plan *plan = layout->plan;
+    confirm_auto_method(layout);
     const char *method = layout_method(layout);
     if (!check_activations(layout, error))
         return false;
     if (g_str_equal(method, "rtn") || layout->imatrix ||
-        (layout->quantized == 0 && !plan_text(plan, OPTION_METHOD)))
+        (layout->quantized == 0 && !plan_named_method(plan)))
         return true;
     bool by_importance = g_str_equal(method, "imatrix"), by_awq = g_str_equal(method, "awq");
     g_autofree char *refusal = by_importance ? refuse_imatrix(layout)

@@ -77,14 +77,16 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_DTYPE:
         return catalog->float_type->name;
     case OPTION_METHOD:
-        return layout_default_method(layout);
+        return plan_method_is_auto(plan) ? "auto" : layout_unnamed_method(layout);
     case OPTION_EFFORT:
         return "1";
     case OPTION_CALIBRATION:
         return CORPUS_BUILT_IN;
     case OPTION_SAMPLES:
+        *number = text_short("%zu", layout_default_samples(layout));
+        return number->text;
     case OPTION_BATCH_SIZE:
-        *number = text_short("%d", option == OPTION_SAMPLES ? CORPUS_SAMPLES : RUNTIME_BATCH);
+        *number = text_short("%d", RUNTIME_BATCH);
         return number->text;
     case OPTION_MEMORY:
         *number = layout_streams(layout) ? text_short("%dMiB", STREAM_USUAL_MEMORY >> 20)
@@ -214,7 +216,7 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
                                                      : "the method does not calibrate";
     if (!format_is(layout->target.format, FORMAT_GGUF))
         return "an importance matrix serves GGUF alone";
-    return plan_text(plan, OPTION_METHOD) && !plan_says(plan, OPTION_METHOD, "imatrix")
+    return plan_named_method(plan) && !plan_says(plan, OPTION_METHOD, "imatrix")
                ? "the method uses no importance matrix"
                : NULL;
 }

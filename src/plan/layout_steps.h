@@ -9,6 +9,10 @@
 /* Whether that is the case. The drop-in writes what llama-quantize would, even so. */
 bool layout_bars(const Layout *layout, size_t tensor, const Type *type);
 
+/* Decides whether the method auto could make an importance matrix, which presets ask about. */
+void choose_auto_method(Layout *layout);
+/* Takes that back if none of the chosen types would gain from one. */
+void confirm_auto_method(Layout *layout);
 /* Gives each tensor its type by the preset, the rules and the exclusions. */
 bool choose_types(Layout *layout, GError **error);
 /* Decides which costs the layout wants, and takes these if they are such. */
@@ -37,6 +41,12 @@ void warn_of_outcome(Layout *layout);
 
 /* What they share. */
 
+static inline bool layout_quantizes_anew(const Layout *layout, size_t tensor)
+{
+    const Type *type = layout->tensors[tensor].type;
+    return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
+}
+
 static inline bool layout_holds_one_width(const Layout *layout)
 {
     return layout->target.format->one_width || layout->catalog->export->one_width;
@@ -50,6 +60,8 @@ bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t 
 const Type *choose_kept_type(const Layout *layout, size_t tensor);
 /* The type itself if it fits the tensor, or else its substitute. */
 const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type);
+/* What --samples is when unstated. */
+size_t layout_default_samples(const Layout *layout);
 /* What --mix-priority is when unstated, ended by NULL. */
 const char *const *choose_default_priority(const Layout *layout);
 /* Where a value was stated, to begin a message with, as a new string. */

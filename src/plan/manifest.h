@@ -33,4 +33,4 @@ void manifest_override(Plan *plan, const char *source, const Plan *flags);
 char *manifest_text(const Plan *stated, const char *path, GError **error);
 
 /* The words of `quantplan run` for this plan, quoted for a shell, each flag with its value. */
-GPtrArray *manifest_command(const Plan *plan);
+GPtrArray *manifest_command(const Plan *stated);

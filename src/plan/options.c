@@ -23,7 +23,7 @@ enum { MOST_EFFORT = 8, MOST_CONTEXT = 1 << 24, MOST_BITS = 64 };
 
 /* Where there is an enum, these are in its order. */
 CHOICES(switch_names, "false", "true")
-CHOICES(method_names, "rtn", "imatrix", "awq", "gptq", "qat", "best")
+CHOICES(method_names, "auto", "rtn", "imatrix", "awq", "gptq", "qat", "best")
 CHOICES(order_names, "spread", "error", "sensitivity")
 CHOICES(cache_names, "f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 CHOICES(scheme_names, "symmetric", "asymmetric", "dynamic")
@@ -386,7 +386,7 @@ const Option options[OPTION_COUNT] = {
     [OPTION_DTYPE] = {"dtype", OPTION_KIND_WORD, "TYPE", "The type of the tensors that stay float",
                       .choices = dtype_names, .normalize = normalize_dtype},
     [OPTION_METHOD] = {"method", OPTION_KIND_WORD, "NAME",
-                       "rtn, or calibrate: imatrix, awq, gptq, qat, best", .choices = method_names},
+                       "auto, rtn, imatrix, awq, gptq, qat or best", .choices = method_names},
     [OPTION_EFFORT] = {"effort", OPTION_KIND_NUMBER, "N",
                        "Spend about N times as long, for less damage", .allowed = "1 to 8",
                        .normalize = normalize_effort},
@@ -395,7 +395,8 @@ const Option options[OPTION_COUNT] = {
                         .allowed = "a file from quantplan calibrate or llama-imatrix"},
     [OPTION_CALIBRATION] = {"calibration", OPTION_KIND_PATH, "FILE",
                             "Text to calibrate on, or self for the model's own",
-                            .allowed = "a file of text or JSON Lines, built-in or self"},
+                            .allowed =
+                                "a file, folder or pipe of text, JSON or CSV; built-in or self"},
     [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
                         "Sequences of 512 tokens to run the model on", .allowed = "a whole number",
                         .normalize = normalize_samples},

@@ -109,6 +109,7 @@ void plan_unset_budget(Plan *plan)
 void plan_override(Plan *plan, const Plan *above)
 {
     plan->is_drop_in |= above->is_drop_in;
+    plan->is_from_file |= above->is_from_file;
     if (plan_budget(above) != OPTION_COUNT)
         plan_unset_budget(plan);
     if (plan_text(above, OPTION_TYPE))
@@ -184,14 +185,26 @@ OptionId plan_budget(const Plan *plan)
     return OPTION_COUNT;
 }
 
+bool plan_method_is_auto(const Plan *plan)
+{
+    if (plan_text(plan, OPTION_METHOD))
+        return plan_says(plan, OPTION_METHOD, "auto");
+    return !plan->is_from_file && !plan->is_drop_in;
+}
+
+const char *plan_named_method(const Plan *plan)
+{
+    return plan_method_is_auto(plan) ? NULL : plan_text(plan, OPTION_METHOD);
+}
+
 bool plan_names_calibrated_method(const Plan *plan)
 {
-    return plan_text(plan, OPTION_METHOD) && !plan_says(plan, OPTION_METHOD, "rtn");
+    return plan_named_method(plan) && !plan_says(plan, OPTION_METHOD, "rtn");
 }
 
 const char *plan_imatrix(const Plan *plan)
 {
-    bool used = !plan_text(plan, OPTION_METHOD) || plan_says(plan, OPTION_METHOD, "imatrix");
+    bool used = !plan_named_method(plan) || plan_says(plan, OPTION_METHOD, "imatrix");
     return used ? plan_text(plan, OPTION_IMATRIX) : NULL;
 }
 

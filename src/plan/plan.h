@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     GPtrArray *values[OPTION_COUNT]; /* of Value */
     bool is_drop_in;                 /* the result has llama-quantize's tensors, and no others */
+    bool is_from_file;               /* it began as a manifest, or another tool's configuration */
 } Plan;
 
 Plan *plan_new(void);
@@ -75,12 +76,17 @@ bool plan_is_pure(const Plan *plan);
 double plan_mix_ratio(const Plan *plan);
 /* The first of OPTION_SIZE, OPTION_BPW and OPTION_FIT that is stated, or OPTION_COUNT. */
 OptionId plan_budget(const Plan *plan);
+/* Whether the method is auto: as stated, or by default. A file and llama-quantize's command line
+ * that state no method mean round-to-nearest, or the importance matrix that they name. */
+bool plan_method_is_auto(const Plan *plan);
+/* The stated method; NULL if there is none, or it is auto. */
+const char *plan_named_method(const Plan *plan);
 bool plan_names_calibrated_method(const Plan *plan);
 unsigned plan_shards(const Plan *plan); /* 0 unless stated */
 unsigned plan_effort(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
-/* It borrows the plan's text. */
+/* It borrows the plan's text. The method's own request is layout_calibration. */
 CalibrationRequest plan_calibration(const Plan *plan, unsigned threads, Progress *progress);
 
 /* The two halves of a value of OPTION_LORA. The path is a new string. */

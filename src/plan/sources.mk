@@ -13,6 +13,7 @@ libengine_a_SOURCES += \
 	src/plan/footprint.c src/plan/footprint.h \
 	src/plan/knapsack.c src/plan/knapsack.h \
 	src/plan/layout.c src/plan/layout.h \
+	src/plan/layout_auto.c \
 	src/plan/layout_gguf.c \
 	src/plan/layout_method.c \
 	src/plan/layout_options.c \

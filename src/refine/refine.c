@@ -9,7 +9,7 @@
 #include "refine/gptq_recipe.h"
 
 /* Raise it when a search or the notebook's contents change. */
-#define CACHE_VERSION "3"
+#define CACHE_VERSION "4"
 /* Chosen codes are as large as the result, and several results are kept. */
 #define LARGEST_CACHED (UINT64_C(1) << 30)
 
@@ -40,25 +40,53 @@ static void searches_clear(Searches *searches)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Searches, searches_clear)
 
-static bool begin(const Refinement *refinement, const Searches *searches,
-                  const Calibration *calibration, GError **error)
+/* Reserves room in the notebook for what each search will find. */
+static bool searches_init(Searches *searches, Refinement *refinement, GError **error)
+{
+    const Layout *layout = refinement->layout;
+    if (layout->awq)
+        searches->awq = awq_new(refinement);
+    if (layout->feedback != FEEDBACK_NONE)
+        gptq_reserve(refinement);
+    if (!layout->static_activations)
+        return true;
+    searches->scales = activation_scales_new(refinement, error);
+    return searches->scales != NULL;
+}
+
+/* Returns the forward passes that the progress counts. */
+static unsigned forecast_searches(const Refinement *refinement, const Searches *searches,
+                                  const Calibration *calibration, Forecast *forecast)
 {
     unsigned passes = (searches->awq != NULL) +
                       (searches->scales ? activation_scales_passes(searches->scales) : 0);
-    Forecast forecast = calibration_forecast(calibration);
-    forecast.operations *= passes;
-    forecast.disk += notebook_size(refinement->notebook);
+    *forecast = calibration_forecast(calibration);
+    forecast->operations *= passes;
+    forecast->staged = notebook_size(refinement->notebook);
     if (searches->awq)
-        awq_add_cost(searches->awq, calibration->sequences, &forecast);
+        awq_add_cost(searches->awq, calibration->sequences, forecast);
     if (refinement->layout->feedback != FEEDBACK_NONE)
-        passes += gptq_add_cost(refinement->layout, calibration, &forecast);
-    return calibration_begin(calibration, &forecast, passes, error);
+        passes += gptq_add_cost(refinement->layout, calibration, forecast);
+    return passes;
+}
+
+bool refine_forecast(const Layout *layout, const Calibration *calibration, Forecast *forecast,
+                     GError **error)
+{
+    g_autoptr(Refinement) refinement = refinement_new(layout, calibration->network);
+    g_auto(Searches) searches = {0};
+    if (!searches_init(&searches, refinement, error))
+        return false;
+    forecast_searches(refinement, &searches, calibration, forecast);
+    return true;
 }
 
 static bool run_searches(const Refinement *refinement, const Searches *searches,
                          const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
-    return begin(refinement, searches, calibration, error) &&
+    Forecast forecast;
+    unsigned passes = forecast_searches(refinement, searches, calibration, &forecast);
+    return calibration_begin(calibration, &forecast, passes, error) &&
            (!searches->awq || awq_search(searches->awq, calibration, error)) &&
            (refinement->layout->feedback == FEEDBACK_NONE ||
             gptq_search(refinement, calibration, warnings, error)) &&
@@ -90,10 +118,7 @@ static bool search(Refinement *refinement, const Calibration *calibration, GPtrA
 {
     const Layout *layout = refinement->layout;
     g_auto(Searches) searches = {0};
-    searches.awq = layout->awq ? awq_new(refinement) : NULL;
-    if (layout->feedback != FEEDBACK_NONE)
-        gptq_reserve(refinement);
-    if (layout->static_activations && !(searches.scales = activation_scales_new(refinement, error)))
+    if (!searches_init(&searches, refinement, error))
         return false;
     g_autofree char *path = cached_path(layout, calibration, error);
     /* A working folder is kept to see the work. */
@@ -121,7 +146,8 @@ Refinement *refine(const Layout *layout, CalibrationRequest request, GPtrArray *
     if (!calibration)
         return NULL;
     g_autoptr(Refinement) refinement = refinement_new(layout, calibration->network);
-    bool done = search(refinement, calibration, warnings, error);
+    bool done = refinement_find_grids(refinement, error) &&
+                search(refinement, calibration, warnings, error);
     refinement->network = NULL;
     progress_begin(request.runtime.progress, NULL, 0);
     return done ? g_steal_pointer(&refinement) : NULL;

@@ -2,6 +2,7 @@
 
 #include "codec/codec.h"
 #include "measure/encoding.h"
+#include "measure/grid_sample.h"
 
 #include <math.h>
 
@@ -37,6 +38,7 @@ Refinement *refinement_new(const Layout *layout, const Network *network)
                                .network = network,
                                .export = *export,
                                .input_divisors = g_new0(const View *, export->tensor_count),
+                               .on_grid = g_new0(bool, export->tensor_count),
                                .notebook = notebook_new()};
     refinement->export.tensors =
         g_memdup2(export->tensors, export->tensor_count * sizeof *export->tensors);
@@ -54,8 +56,21 @@ void refinement_free(Refinement *refinement)
     g_free(refinement->places);
     g_hash_table_unref(refinement->by_source);
     g_free(refinement->input_divisors);
+    g_free(refinement->on_grid);
     notebook_free(refinement->notebook);
     g_free(refinement);
+}
+
+bool refinement_find_grids(Refinement *refinement, GError **error)
+{
+    const Export *export = &refinement->export;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        GridSample sample;
+        if (!grid_sample(&export->tensors[i], refinement_storage(refinement, i), &sample, error))
+            return false;
+        refinement->on_grid[i] = sample.stays_on_grid;
+    }
+    return true;
 }
 
 const View *refinement_keep(Refinement *refinement, View *view)
@@ -67,7 +82,7 @@ const View *refinement_keep(Refinement *refinement, View *view)
 bool refinement_is_copied(const Refinement *refinement, size_t tensor)
 {
     const Type *type = refinement->layout->tensors[tensor].type;
-    return !type_can_plan(type) ||
+    return refinement->on_grid[tensor] || !type_can_plan(type) ||
            (type_is_quantized(type) &&
             type == refinement->layout->catalog->tensors[tensor].view->type);
 }
@@ -92,12 +107,19 @@ static bool check_finite(const Model *model, const ExportTensor *tensor, GError 
     return true;
 }
 
-bool refinement_refuse_not_finite(const Refinement *refinement, GError **error)
+bool refinement_check_finite(const Export *export, GError **error)
 {
-    const Export *export = refinement->network->export;
     for (size_t i = 0; i < export->tensor_count; i++)
         if (!check_finite(export->model, &export->tensors[i], error))
             return false;
+    return true;
+}
+
+bool refinement_refuse_not_finite(const Refinement *refinement, GError **error)
+{
+    const Export *export = refinement->network->export;
+    if (!refinement_check_finite(export, error))
+        return false;
     status_set(error, STATUS_DAMAGED,
                "%s: its activations overflow, so it cannot be calibrated; check that the "
                "model is sound",

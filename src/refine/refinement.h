@@ -15,6 +15,7 @@ typedef struct {
     GHashTable *by_source;  /* the layout's tensors */
     /* For each tensor: NULL, or the vector that its inputs are now divided by. */
     const View **input_divisors;
+    bool *on_grid; /* for each tensor: it lies on its type's grid, but for any light LoRA */
     Notebook *notebook;
 } Refinement;
 
@@ -22,6 +23,9 @@ typedef struct {
 Refinement *refinement_new(const Layout *layout, const Network *network);
 void refinement_free(Refinement *refinement);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Refinement, refinement_free)
+
+/* Fills `on_grid`, from a few rows of each tensor. */
+bool refinement_find_grids(Refinement *refinement, GError **error);
 
 /* Takes a view, for as long as the refinement lasts. */
 const View *refinement_keep(Refinement *refinement, View *view);
@@ -46,10 +50,13 @@ static inline const Storage *refinement_storage(const Refinement *refinement, si
     return &refinement->layout->tensors[tensor].form->storage;
 }
 
-/* Whether the tensor's bytes are the source's own codes, which any change would spoil. */
+/* Whether the tensor's bytes are the source's own codes, or its weights lie on its type's grid.
+ * Any change would spoil those. */
 bool refinement_is_copied(const Refinement *refinement, size_t tensor);
 /* Whether it is quantized on its way out. */
 bool refinement_is_rounded(const Refinement *refinement, size_t tensor);
 
+/* Refuses the first tensor that holds NaN or an infinity. It reads every weight. */
+bool refinement_check_finite(const Export *export, GError **error);
 /* The refusal for activations that are not finite. It blames weights, if any are. */
 bool refinement_refuse_not_finite(const Refinement *refinement, GError **error);

@@ -1,7 +1,11 @@
 #include "runtime/forecast.h"
 
+#include "base/machine.h"
 #include "runtime/forward.h"
 #include "runtime/matmul.h"
+
+#include <math.h>
+#include <sys/statvfs.h>
 
 /* Some seconds of one core's work. */
 #define SLIGHT_OPERATIONS 3e11
@@ -41,10 +45,16 @@ Forecast forecast_forward(const Network *network, size_t count, size_t length,
     };
 }
 
+uint64_t forecast_activation_bytes(const Network *network, size_t count, size_t length)
+{
+    return count * length * (network->width + carried_stream_floats(network)) * sizeof(float);
+}
+
 /* Operations a second, with a tile for each thread. */
 static bool probe(const Runtime *runtime, double *rate, GError **error)
 {
-    size_t rows = (size_t)PROBE_ROWS * MIN(runtime->threads, g_get_num_processors());
+    unsigned processors = machine_threads();
+    size_t rows = (size_t)PROBE_ROWS * MIN(runtime->threads, processors);
     g_autofree float *values = runtime_floats((2 * rows + PROBE_WIDTH) * PROBE_WIDTH, error);
     if (!values)
         return false;
@@ -67,24 +77,75 @@ static bool probe(const Runtime *runtime, double *rate, GError **error)
     return true;
 }
 
-bool forecast_tell(const Forecast *forecast, const char *what, const Runtime *runtime,
-                   GError **error)
+bool forecast_seconds(const Forecast *forecast, const Runtime *runtime, double *seconds,
+                      GError **error)
 {
     double rate;
+    *seconds = 0;
     if (forecast->operations < SLIGHT_OPERATIONS)
-        return true;
-    if (runtime->brief)
-        return status_cancel(error);
-    if (!runtime->progress->tell)
         return true;
     if (!probe(runtime, &rate, error))
         return false;
-    ShortText disk =
-        forecast->disk ? text_short("%s of", text_bytes(forecast->disk).text) : text_short("no");
-    g_autofree char *line =
-        g_strdup_printf("%s takes about %s, with %s of memory and %s temporary files", what,
-                        text_duration(PASS_SLOWNESS * forecast->operations / rate).text,
-                        text_bytes(forecast->memory).text, disk.text);
+    *seconds = PASS_SLOWNESS * forecast->operations / rate;
+    return true;
+}
+
+ShortText forecast_duration(double seconds)
+{
+    if (seconds == 0)
+        return text_short("a few seconds");
+    if (seconds < 90)
+        return text_short("about %.0f s", ceil(seconds));
+    if (seconds < 90 * 60)
+        return text_short("about %.0f min", seconds / 60);
+    return text_short("about %.1f h", seconds / 3600);
+}
+
+char *forecast_text(const Forecast *forecast, const char *what, double seconds)
+{
+    uint64_t bytes = forecast->disk + forecast->staged;
+    ShortText disk = bytes ? text_short("%s of", text_bytes(bytes).text) : text_short("no");
+    return g_strdup_printf("%s takes %s, with %s of memory and %s temporary files", what,
+                           forecast_duration(seconds).text, text_bytes(forecast->memory).text,
+                           disk.text);
+}
+
+bool forecast_check(const Forecast *forecast, const char *what, GError **error)
+{
+    uint64_t memory = machine_memory();
+    if (forecast->memory > memory)
+        return status_fail(error,
+                           "%s needs %s of memory, and this process may use %s; lower --memory, "
+                           "--batch-size or --samples, or use a larger machine",
+                           what, text_bytes(forecast->memory).text, text_bytes(memory).text);
+    /* A folder that cannot be asked fails when it is written to, with the system's reason. Some
+     * network file systems report no size at all. */
+    struct statvfs disk;
+    if (statvfs(g_get_tmp_dir(), &disk) != 0 || disk.f_blocks == 0)
+        return true;
+    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return forecast->disk <= available ||
+           status_fail(error,
+                       "%s needs %s of temporary files, and the disk of %s has %s free; set TMPDIR "
+                       "to another folder, raise --memory or lower --samples",
+                       what, text_bytes(forecast->disk).text, g_get_tmp_dir(),
+                       text_bytes(available).text);
+}
+
+bool forecast_tell(const Forecast *forecast, const char *what, const Runtime *runtime,
+                   GError **error)
+{
+    bool is_slight = forecast->operations < SLIGHT_OPERATIONS;
+    if (runtime->brief && !is_slight)
+        return status_cancel(error);
+    if (!forecast_check(forecast, what, error))
+        return false;
+    if (is_slight || runtime->announced || !runtime->progress->tell)
+        return true;
+    double seconds;
+    if (!forecast_seconds(forecast, runtime, &seconds, error))
+        return false;
+    g_autofree char *line = forecast_text(forecast, what, seconds);
     progress_tell(runtime->progress, line);
     return true;
 }

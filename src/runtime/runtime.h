@@ -10,6 +10,7 @@ typedef struct {
     Progress *progress; /* never NULL; any function that takes a Runtime can be cancelled */
     bool float32;       /* multiply in float32 even where the CPU has BF16 */
     bool brief;         /* work that is long enough for a forecast is cancelled instead */
+    bool announced;     /* the caller has shown the forecast already */
     size_t batch;       /* sequences that go through a block together */
     uint64_t memory;    /* bytes of each set of streams that stay in memory */
     /* Where the rest of them go, in files that stay; NULL for nameless ones in TMPDIR. */

@@ -67,7 +67,7 @@ def divergence(other):
 )
 def test_awq_does_less_damage_at_the_planned_size(llama, flags, output):
     flags = [*flags.split(), "--exclude=lm_head", "--exclude=embed_tokens"]
-    plain = quantplan_json("run", llama, *flags, "-o", f"plain-{output}")
+    plain = quantplan_json("run", llama, *flags, "--method=rtn", "-o", f"plain-{output}")
     flags += [*AWQ, "--calibration", random_text(1)]
     planned = quantplan_json("plan", llama, *flags, "-o", "plan.yaml")
     assert (plain["method"], planned["method"], planned["warnings"]) == ("rtn", "awq", [])

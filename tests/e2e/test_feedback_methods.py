@@ -77,7 +77,7 @@ def divergence(other):
 )
 def test_feedback_does_less_damage_in_the_planned_types(name, flags, output, model):
     llama = skewed_llama(**model).write(Path("llama"))
-    plain = quantplan_json("run", llama, *flags.split(), "-o", f"plain-{output}")
+    plain = quantplan_json("run", llama, *flags.split(), "--method=rtn", "-o", f"plain-{output}")
     planned = quantplan_json("plan", llama, *flags.split(), *method(name), "-o", "plan.yaml")
     done = quantplan_json("run", "plan.yaml", "-o", output)
     assert (done["method"], done["warnings"]) == (name, [])

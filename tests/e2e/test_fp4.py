@@ -67,7 +67,9 @@ def test_either_spelling_serves_in_each_format(source, flags, format_name, type_
 )
 def test_a_manifests_result_has_the_planned_size_and_error(flags, output, most_error):
     source = llama_folder(width=192)
-    plan = quantplan_json("plan", source, *flags.split(), "--measure", "-o", "plan.yaml")
+    plan = quantplan_json(
+        "plan", source, *flags.split(), "--method=rtn", "--measure", "-o", "plan.yaml"
+    )
     quantplan("run", "plan.yaml", "-o", output)
     weights = Path(output, "model.safetensors") if output == "q" else Path(output)
     assert weights.stat().st_size == plan["bytes"]

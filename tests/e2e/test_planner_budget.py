@@ -91,7 +91,13 @@ def test_the_slider_takes_keys_clicks_and_text_and_undo_takes_it_back(terminal, 
     terminal.press("u", "B")
     shows("off")
     terminal.press("u")
-    assert saved(terminal) == {"quantplan": 1, "model": "model", "format": "gguf", "fit": "1GiB"}
+    assert saved(terminal) == {
+        "quantplan": 1,
+        "model": "model",
+        "format": "gguf",
+        "fit": "1GiB",
+        "method": "auto",
+    }
 
 
 def test_the_final_mix_is_the_one_that_a_run_writes(terminal, model, tmp_path):
@@ -116,9 +122,7 @@ def test_cached_sensitivity_predicts_everywhere_and_a_reading_scales_it(terminal
     flags = (model, "--calibration", text, "--samples", 1)
     report = batch("plan", *flags, "--size", "80KiB")
     start(terminal, *flags)
-    terminal.wait_for(
-        PREDICTED, "if imatrix", "Predicted KLD", "% of the plan's", "KLD in", " off ►"
-    )
+    terminal.wait_for(PREDICTED, "Predicted KLD", "% of the plan's", "KLD in", " off ►")
     terminal.press("3", "v", "v", "v")
     terminal.wait_for(re.compile(r"Predicted KLD +≈"))
     terminal.type("b80KiB\r")
@@ -135,6 +139,23 @@ def test_cached_sensitivity_predicts_everywhere_and_a_reading_scales_it(terminal
     growth = smaller["predicted_kld"] / report["predicted_kld"]
     assert abs(measured / predicted - 1) > 0.1, "the test could not tell the two scales apart"
     assert scaled == pytest.approx(measured * growth, rel=0.05)
+
+
+def test_a_pinned_plan_of_another_method_is_compared_on_the_same_scale(terminal, model, batch):
+    text = terminal.folder / "text.txt"
+    text.write_text("1" * 512 + "23456789" * 576)
+    flags = (model, "--calibration", text, "--samples", 1)
+    report = batch("plan", *flags, "--size", "80KiB")
+    start(terminal, *flags, "--type", "Q8_0")
+    terminal.wait_for(PREDICTED, "if imatrix")
+    terminal.type("pb80KiB\r")
+    against_the_pin = re.compile(r" pin .*≈KLD (\S+)")
+    screen = terminal.wait_for(exact(report), PREDICTED, against_the_pin)
+    terminal.press("K")
+    after = terminal.wait_for(MEASURED, against_the_pin, without="predicted")
+    rescaling = float(MEASURED.search(after)[1]) / float(PREDICTED.search(screen)[1])
+    assert abs(rescaling - 1) > 0.1, "the test could not tell the two scales apart"
+    assert against_the_pin.search(after)[1] == against_the_pin.search(screen)[1]
 
 
 def test_a_best_mix_and_the_best_changes_can_be_adopted(terminal, model, batch):
@@ -172,7 +193,6 @@ def test_a_provisional_mix_says_so_and_its_measuring_can_be_cancelled(terminal):
     terminal.resize(132, 36)
     terminal.press("]")
     by_error = quantplan_json("plan", "demo", "--bpw", 5.2)
-    by_error["bytes"] += 32  # the header names the importance matrix's text
     terminal.wait_for("5.2 bpw ►  provisional, by weight error; S measures", exact(by_error))
     terminal.press("r")
     terminal.wait_for("That needs the sensitivity", re.compile(r"ensitivity \d+%"))
@@ -194,7 +214,7 @@ def test_a_model_that_cannot_run_goes_by_weight_error(terminal, model):
     terminal.wait_for("The best changes, " + BY_ERROR, without="KLD ≈")
 
 
-@pytest.mark.parametrize(("method", "row"), [("gptq", 3), ("qat", 4), ("best", 5)])
+@pytest.mark.parametrize(("method", "row"), [("gptq", 4), ("qat", 5), ("best", 6)])
 def test_a_calibrated_method_is_chosen_in_settings_and_run(terminal, model, tmp_path, method, row):
     flags = (model, "--type", "Q4_0", "--samples", 2)
     start(terminal, *flags)

@@ -39,7 +39,7 @@ def outcome(*arguments):
         ("oumi", "--type=fp4 --double-quant --exclude=o_proj --dtype=BF16"),
         ("oumi", "--type=int8 --format=bitsandbytes"),
         ("oumi", "--type=Q8_0 --exclude=lm_head"),
-        ("oumi", "--type=Q5_1"),
+        ("oumi", "--type=Q5_1 --method=rtn"),
         ("oumi", "--type=F16 --format=safetensors"),
     ],
 )
@@ -66,8 +66,13 @@ def test_what_a_form_can_carry_reads_back_the_same(form, flags):
             "--type=nf4 --no-double-quant --range=minmax",
             ["double-quant false", "range minmax"],
         ),
-        ("oumi", "--type=Q4_K_S", ["Q4_K_S, which becomes Q4_K_M", "rtn, which becomes imatrix"]),
-        ("oumi", "--type=Q5_0 --exclude=lm_head", ["the exclusions"]),
+        ("oumi", "--type=Q5_1", ["method imatrix, which becomes rtn"]),
+        (
+            "oumi",
+            "--type=Q4_K_S --method=rtn",
+            ["Q4_K_S, which becomes Q4_K_M", "rtn, which becomes imatrix"],
+        ),
+        ("oumi", "--type=Q5_0 --method=rtn --exclude=lm_head", ["the exclusions"]),
         ("llama-quantize", "--method=awq", ["method awq, which becomes rtn"]),
     ],
 )

@@ -18,6 +18,8 @@ CACHE = Path(os.environ.get("QUANTPLAN_DEV_CACHE", Path.home() / ".cache" / "qua
 READERS = Path(sys.prefix)
 # The line that a log gets every ten seconds, and so from any run on a machine that is busy enough.
 PROGRESS = re.compile(r"^.* \[[#-]+\] +\d+%  .*\n", re.MULTILINE)
+# Without it, a conversion to GGUF first runs the model for an importance matrix.
+RTN = ("--method", "rtn")
 
 Finished = subprocess.CompletedProcess[str]
 

@@ -39,6 +39,24 @@ static void warn_of_idle_mix_options(const Layout *layout, GPtrArray *warnings)
                          dependent[i] == OPTION_MIX_ORDER ? way_to_predict(layout) : "");
 }
 
+/* Shows a run's forecast once, before any long work, and refuses a run that would not fit. A plan
+ * may be meant for another machine, so that is only a warning to it. */
+static bool forecast_method(Batch *batch, const Job *jobs, size_t count, bool runs, GError **error)
+{
+    bool was_shown = batch->forecast.sequences > 0;
+    batch->forecast = method_forecast(jobs, count, false);
+    if (runs && !was_shown && batch->forecast.seconds > 0) {
+        g_autofree char *line = method_forecast_text(&batch->forecast);
+        progress_tell(jobs->progress, line);
+    }
+    g_autoptr(GError) failure = NULL;
+    if (method_forecast_check(&batch->forecast, jobs, count, runs ? error : &failure))
+        return true;
+    if (failure)
+        warnings_add(jobs->warnings, "on this machine: %s", failure->message);
+    return !runs;
+}
+
 static bool settle(Batch *batch, const Arguments *arguments, GError **error)
 {
     g_autoptr(Layout) provisional = batch->layout;
@@ -47,7 +65,12 @@ static bool settle(Batch *batch, const Arguments *arguments, GError **error)
                .threads = arguments->threads,
                .progress = meter_start(arguments, "Ranking"),
                .warnings = batch->warnings};
-    batch->layout = job_settle(&job, error);
+    bool runs = arguments->command == COMMAND_RUN;
+    g_autofree char *output = runs ? layout_output(provisional) : NULL;
+    Job awaited = job;
+    awaited.output = output;
+    bool fits = !runs || forecast_method(batch, &awaited, 1, true, error);
+    batch->layout = fits ? job_settle(&job, error) : NULL;
     meter_finish();
     return batch->layout != NULL;
 }
@@ -156,7 +179,8 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
         .outset = {show_new_warnings, &relay},
     };
     Series *series = batch->series = series_new(&first, measures, error);
-    bool done = series && (!works || job_run_together(series->jobs, series->count, error));
+    bool done = series && forecast_method(batch, series->jobs, series->count, writes, error) &&
+                (!works || job_run_together(series->jobs, series->count, error));
     show_new_warnings(&relay);
     batch->seconds = meter_finish();
     return done;

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "cli/arguments.h"
+#include "job/method_forecast.h"
 #include "job/series.h"
 
 typedef struct {
     Catalog *catalog;
     Imatrix *imatrix;
     Layout *layout;
-    Series *series; /* once it has worked */
+    Series *series;          /* once it has worked */
+    MethodForecast forecast; /* likewise */
     double seconds;
     GPtrArray *warnings;
 } Batch;

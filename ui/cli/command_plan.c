@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/report.h"
+#include "cli/report_method.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
@@ -50,6 +51,7 @@ static json_t *batch_json(const Batch *batch)
     json_t *report = report_json(batch->layout, own_stats(batch));
     if (has_several(batch))
         add_json_series(report, batch->series);
+    report_json_forecast(report, &batch->forecast);
     json_object_set_new(report, "warnings", console_json_texts(batch->warnings));
     return report;
 }
@@ -119,6 +121,9 @@ bool command_plan(const Arguments *arguments, GError **error)
     if (!arguments->flags[FLAG_QUIET] && (!manifest || stats || arguments->flags[FLAG_VERBOSE]))
         report_tensors(batch.layout, stats);
     report_summary(batch.layout, stats);
+    report_forecast(&batch.forecast);
+    if (!has_several(&batch))
+        report_better(batch.series->jobs);
     g_autofree char *output = layout_output(batch.layout);
     g_autofree char *server = job_next_command(batch.layout, output);
     if (batch.layout->fit.memory)
@@ -171,6 +176,7 @@ bool command_run(const Arguments *arguments, GError **error)
         if (arguments->flags[FLAG_VERBOSE])
             report_tensors(job->layout, job->stats);
         report_summary(job->layout, job->stats);
+        report_better(job);
         show_written(&batch, job);
         g_autofree char *next = job_next_command(job->layout, job->output);
         console_line("%s: %s", job->part ? "Once all parts are there, try it" : "Try it", next);

@@ -2,6 +2,8 @@
 
 #include "cli/console.h"
 #include "cli/report_budget.h"
+#include "cli/report_method.h"
+#include "plan/engines.h"
 
 #include <inttypes.h>
 
@@ -31,11 +33,6 @@ void report_tensors(const Layout *layout, const Stats *stats)
     table_print(table);
     console_line("%s", "");
 }
-
-static const char *const feedback_words[] = {
-    [FEEDBACK_GPTQ] = "gptq, in which each weight makes up for the errors before it",
-    [FEEDBACK_QAT] = "qat, which trains each block from best's codes",
-    [FEEDBACK_BEST] = "best, which is gptq guided by the model's gradients"};
 
 void report_mean_error(const Stats *stats, size_t count)
 {
@@ -75,9 +72,8 @@ static void report_format(const Layout *layout)
                      export->family_evidence ? export->family_evidence : "");
     if (layout->shards->len > 1)
         console_line("Shards: %u", layout->shards->len);
-    g_auto(GStrv) readers = layout_reader_names(layout);
-    g_autofree char *list = g_strjoinv(", ", readers);
-    console_line("Loads in: %s", list);
+    g_autofree char *engines = engines_describe(layout);
+    console_line("Loads in: %s", engines);
 }
 
 static void report_substitutions(const Layout *layout)
@@ -94,12 +90,12 @@ static void report_substitutions(const Layout *layout)
                      kept, text_plural(kept));
 }
 
-static void report_loras(const Plan *plan)
+static void report_loras(const Model *model)
 {
-    for (size_t i = 0; i < plan_count(plan, OPTION_LORA); i++) {
-        double strength;
-        g_autofree char *path = lora_path(plan_value(plan, OPTION_LORA, i)->text, &strength);
-        console_line("LoRA: %s, at strength %g", path, strength);
+    for (guint i = 0; i < model->adapters->len; i++) {
+        const MergedAdapter *adapter = &g_array_index(model->adapters, MergedAdapter, i);
+        console_line("LoRA: %s, at strength %g%s", adapter->name, adapter->strength,
+                     adapter->in_model_folder ? " (it lies in the model's folder)" : "");
     }
 }
 
@@ -111,7 +107,7 @@ void report_summary(const Layout *layout, const Stats *stats)
             ? text_short("about the same size")
             : text_short("%.1fx %s", compression.factor, compression.grows ? "larger" : "smaller");
     console_model(layout->catalog->model);
-    report_loras(layout->plan);
+    report_loras(layout->catalog->model);
     console_line(
         "%s as %s: %s (%" PRIu64 " bytes), %.2f bits per weight, %s", layout_type_name(layout).text,
         layout->metadata ? "GGUF" : layout->target.format->name, text_bytes(layout->bytes).text,
@@ -123,15 +119,7 @@ void report_summary(const Layout *layout, const Stats *stats)
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
                      layout->mix_type->name, text_bytes(layout->mix_bytes).text);
     report_budget(layout);
-    if (layout->imatrix)
-        console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
-                     layout->quantized);
-    else if (layout->calibrates && layout_has_importance(layout))
-        console_line("Importance matrix: made on the way, for the matrices of every block");
-    if (layout->awq)
-        console_line("Method: AWQ, which scales and clips the matrices of every block");
-    if (layout->feedback)
-        console_line("Method: %s", feedback_words[layout->feedback]);
+    report_method(layout);
     report_format(layout);
     if (stats)
         report_mean_error(stats, layout->count);
@@ -168,16 +156,15 @@ static void add_json_coding(json_t *tensor, const Coding *coding)
 static void add_json_format(json_t *report, const Layout *layout)
 {
     const Export *export = layout->catalog->export;
-    g_auto(GStrv) names = layout_reader_names(layout);
+    json_t *releases = engines_releases(layout);
     json_t *readers = json_array();
-    for (GStrv name = names; *name; name++)
-        json_array_append_new(readers, json_string(*name));
-    const char *method = plan_text(layout->plan, OPTION_METHOD);
-    json_object_set_new(report, "method",
-                        json_string(layout->refusal || layout->awq || layout->feedback ? method
-                                    : layout_has_importance(layout)                    ? "imatrix"
-                                                                                       : "rtn"));
+    const char *name;
+    json_t *release;
+    json_object_foreach (releases, name, release)
+        json_array_append_new(readers, json_string(name));
+    report_json_method(report, layout);
     json_object_set_new(report, "readers", readers);
+    json_object_set_new(report, "reader_versions", releases);
     json_object_set_new(report, "shards", json_integer(layout->shards->len));
     if (export->family) {
         json_object_set_new(report, "family", console_json_text(export->family));

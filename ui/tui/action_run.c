@@ -1,4 +1,5 @@
 /* The key that converts: what stands in its way, and where the result goes. */
+#include "plan/engines.h"
 #include "tui/actions.h"
 #include "tui/conversion.h"
 #include "tui/destination.h"
@@ -8,6 +9,19 @@ static void start(App *app, const Destination *destination G_GNUC_UNUSED, const 
                   bool replace)
 {
     conversion_start(app, path, replace);
+}
+
+/* A new sentence with a space before it, or an empty string. */
+static char *method_note(const App *app)
+{
+    const Layout *layout = app->workspace->layout;
+    if (app->forecast.sequences > 0) {
+        g_autofree char *text = method_forecast_text(&app->forecast);
+        return g_strdup_printf(" %s.", text);
+    }
+    if (layout->metadata && layout->quantized > 0 && *layout->rtn_reason.text)
+        return g_strdup_printf(" The method is rtn, since %s.", layout->rtn_reason.text);
+    return g_strdup("");
 }
 
 static char *check_path(App *app, const char *path, GPtrArray *taken, GError **error)
@@ -24,17 +38,22 @@ static char *check_path(App *app, const char *path, GPtrArray *taken, GError **e
         bytes += job->layout->bytes;
         if (job_output_is_taken(job->layout, job->output))
             g_ptr_array_add(taken, job_output_file(job->layout, job->output, 0));
+        char *work = job_work_at_stake(job);
+        if (work)
+            g_ptr_array_add(taken, work);
     }
-    g_auto(GStrv) readers = layout_reader_names(layout);
-    g_autofree char *list = g_strjoinv(", ", readers);
+    if (!method_forecast_check(&app->forecast, series->jobs, series->count, error))
+        return NULL;
+    g_autofree char *method = method_note(app);
+    g_autofree char *list = engines_describe(layout);
     uint64_t download = app->workspace->download_bytes;
     ShortText first = text_short("It %s %s from the hub. ",
                                  layout_streams(layout) ? "streams" : "first downloads",
                                  text_bytes(download).text);
-    return g_strdup_printf("%sIt needs %s, and the disk has %s free. The %s loads in %s.",
+    return g_strdup_printf("%sIt needs %s, and the disk has %s free. The %s loads in %s.%s",
                            download > 0 ? first.text : "", text_bytes(bytes).text,
                            text_bytes(free_bytes).text,
-                           job_writes_folder(layout, path) ? "folder" : "file", list);
+                           job_writes_folder(layout, path) ? "folder" : "file", list, method);
 }
 
 static void ask_for_path(App *app)
@@ -42,6 +61,12 @@ static void ask_for_path(App *app)
     const Layout *layout = app->workspace->layout;
     g_autofree char *path =
         (series_is_wanted(layout->plan) ? layout_output_pattern : layout_output)(layout);
+    /* The forecast does not depend on the path, and is too slow to make for each key. */
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Series) series = conversion_series(app->workspace, NULL, warnings, NULL);
+    app->forecast = (MethodForecast){0};
+    if (series)
+        app->forecast = method_forecast(series->jobs, series->count, false);
     destination_ask(app, &(Destination){.title = "Convert to", .check = check_path, .write = start},
                     path);
 }

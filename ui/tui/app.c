@@ -33,7 +33,8 @@ void app_fail(App *app, const GError *error)
 
 static bool shows_plain_rounding(const Workspace *workspace)
 {
-    return workspace->layout->calibrates && *workspace->now->method.text;
+    const Layout *layout = workspace->layout;
+    return layout->calibrates && !layout_calibrates_briefly(layout) && *workspace->now->method.text;
 }
 
 bool app_change(App *app, const Plan *plan, const char *format, ...)

@@ -2,6 +2,7 @@
  * in planner.c draws. */
 #pragma once
 
+#include "job/method_forecast.h"
 #include "plan/config/translation.h"
 #include "tui/draft.h"
 #include "tui/draw.h"
@@ -57,6 +58,7 @@ struct App {
     GArray *wishes[LANE_COUNT];
     int next_frame_ms;
 
+    MethodForecast forecast; /* for the prompt that converts, while it is open */
     Draft draft;
     char *farewell;  /* printed after the terminal is restored, or NULL */
     GPtrArray *card; /* likewise: the lines of the table of the latest run of several types */

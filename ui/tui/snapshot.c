@@ -6,7 +6,7 @@
 
 static ShortText method_of(const Layout *layout)
 {
-    const char *method = plan_text(layout->plan, OPTION_METHOD);
+    const char *method = plan_named_method(layout->plan);
     if (method && layout->calibrates && !layout->refusal && !g_str_equal(method, "rtn"))
         return text_short(" + %s", method);
     return text_short("%s", layout_has_importance(layout) ? " + imatrix" : "");
@@ -20,6 +20,7 @@ Snapshot *snapshot_new(const Layout *layout)
         .recipe = catalog_recipe(layout->catalog, layout->plan),
         .name = layout_type_name(layout),
         .method = method_of(layout),
+        .samples = layout_calibration(layout, 1, NULL).samples,
         .bytes = layout->bytes,
         .bits_per_weight = layout_bits_per_weight(layout),
         .slots = g_new(Slot, layout->count),
@@ -52,12 +53,12 @@ void snapshot_measure(Snapshot *snapshot, const Estimate *const *estimates, cons
 
 bool snapshot_same_method(const Snapshot *a, const Snapshot *b)
 {
-    static const OptionId deciding[] = {OPTION_METHOD, OPTION_EFFORT, OPTION_SAMPLES,
-                                        OPTION_PRECISION, OPTION_PRE_TOKENIZER};
+    static const OptionId deciding[] = {OPTION_EFFORT, OPTION_SAMPLES, OPTION_PRECISION,
+                                        OPTION_PRE_TOKENIZER};
     for (size_t i = 0; i < G_N_ELEMENTS(deciding); i++)
         if (g_strcmp0(plan_text(a->plan, deciding[i]), plan_text(b->plan, deciding[i])) != 0)
             return false;
-    return g_str_equal(a->method.text, b->method.text) &&
+    return g_str_equal(a->method.text, b->method.text) && a->samples == b->samples &&
            g_strcmp0(plan_calibration(a->plan, 1, NULL).text,
                      plan_calibration(b->plan, 1, NULL).text) == 0 &&
            a->count == b->count && g_str_equal(a->recipe, b->recipe);

@@ -9,6 +9,7 @@ typedef struct {
     char *recipe; /* the catalog's */
     ShortText name;
     ShortText method; /* what follows the name, such as " + awq"; may be empty */
+    size_t samples;   /* that the method calibrates on */
     uint64_t bytes;
     double bits_per_weight;
     Slot *slots; /* for each tensor */

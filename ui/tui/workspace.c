@@ -240,7 +240,7 @@ Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const c
     Plan *plan = dial_set(workspace_plan(workspace), option, value);
     const Format *format = workspace->catalog->export->format;
     /* In GGUF that takes another method, and one that was named stays. */
-    bool keeps_method = format_is(format, FORMAT_GGUF) && plan_text(plan, OPTION_METHOD);
+    bool keeps_method = format_is(format, FORMAT_GGUF) && plan_named_method(plan);
     if (option != OPTION_COUNT && !keeps_method &&
         (workspace->sensitivity || surveyor_is_measuring(workspace->by_sensitivity)))
         dial_go_by_sensitivity(plan, format);

@@ -72,6 +72,7 @@ Plan *manifest_read(const char *path, GPtrArray *warnings, GError **error)
     if (!form_of(root)->read(&reading, root, error))
         return NULL;
     reading_report_idle(&reading);
+    plan->is_from_file = true;
     return g_steal_pointer(&plan);
 }
 

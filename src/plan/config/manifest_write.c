@@ -47,6 +47,8 @@ char *manifest_text(const Plan *stated, const char *path, GError **error)
         plan_put(plan, OPTION_FORMAT, "gguf", ORIGIN_PLANNER);
     else
         plan_put(plan, OPTION_TYPE, preset->name, ORIGIN_PLANNER);
+    if (plan_method_is_auto(plan))
+        plan_put(plan, OPTION_METHOD, "auto", ORIGIN_PLANNER);
 
     json_auto_t *root = json_pack("{si}", MANIFEST_VERSION_KEY, MANIFEST_VERSION);
     for (OptionId option = 0; option < OPTION_COUNT; option++) {
@@ -66,8 +68,22 @@ char *manifest_text(const Plan *stated, const char *path, GError **error)
     return emit_yaml(root);
 }
 
-GPtrArray *manifest_command(const Plan *plan)
+/* Whether a file's plan means round-to-nearest by stating no method, where flags would mean auto.
+ */
+static bool implies_rtn(const Plan *plan)
 {
+    bool by_sensitivity =
+        plan_text(plan, OPTION_CALIBRATION) &&
+        (plan_budget(plan) != OPTION_COUNT || plan_says(plan, OPTION_MIX_ORDER, "sensitivity"));
+    return plan->is_from_file && !plan_text(plan, OPTION_METHOD) && !plan_imatrix(plan) &&
+           !by_sensitivity;
+}
+
+GPtrArray *manifest_command(const Plan *stated)
+{
+    g_autoptr(Plan) plan = plan_copy(stated);
+    if (implies_rtn(plan))
+        plan_put(plan, OPTION_METHOD, "rtn", ORIGIN_PLANNER);
     GPtrArray *words = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(words, g_strdup("quantplan run"));
     for (OptionId option = 0; option < OPTION_COUNT; option++) {

@@ -40,6 +40,8 @@ char *translator_value(const Translator *translator, OptionId option)
         return longest_group(layout);
     if (option == OPTION_FORMAT)
         return g_strdup(layout->target.format->name);
+    if (option == OPTION_METHOD)
+        return g_strdup(layout_method(layout));
     if (option == OPTION_TYPE)
         return g_strdup(layout->preset->name);
     /* The format may have granted something else than was asked. */

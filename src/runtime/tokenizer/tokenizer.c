@@ -118,9 +118,17 @@ static void open_added(Tokenizer *tokenizer)
         name && g_regex_match_simple("phi-?3", name, G_REGEX_CASELESS | G_REGEX_RAW, 0);
 }
 
-static bool check_tables(const Tokenizer *tokenizer, const char *kind, GError **error)
+static bool refuse_tables(const Export *export, GError **error)
 {
-    const char *path = tokenizer->export->model->path;
+    return status_fail(error,
+                       "%s: lacks its tokens, or a type or score for each; convert the model again",
+                       export->model->path);
+}
+
+bool tokenizer_check(const Export *export, GError **error)
+{
+    const char *path = export->model->path;
+    g_autofree char *kind = gguf_get_string(export->metadata, KEY("model"));
     if (!kind)
         return status_fail(error,
                            "%s: has no tokenizer, so it cannot read text; give a language model's "
@@ -132,12 +140,9 @@ static bool check_tables(const Tokenizer *tokenizer, const char *kind, GError **
             "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
             "(byte-level BPE), llama (SentencePiece) and gemma4; use llama.cpp's tools",
             path, kind);
-    if (!tokenizer->types || (g_str_equal(kind, "llama") && !tokenizer->scores))
-        return status_fail(error,
-                           "%s: lacks its tokens, or a type or score for each; convert the model "
-                           "again",
-                           path);
-    return true;
+    bool has_scores = !g_str_equal(kind, "llama") || gguf_find(export->metadata, KEY("scores"));
+    return (has_scores && gguf_find(export->metadata, KEY("token_type"))) ||
+           refuse_tables(export, error);
 }
 
 bool tokenizer_adds_bos(const GgufMetadata *metadata)
@@ -152,6 +157,8 @@ bool tokenizer_adds_bos(const GgufMetadata *metadata)
 Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **error)
 {
     const GgufMetadata *metadata = export->metadata;
+    if (!tokenizer_check(export, error))
+        return NULL;
     g_autoptr(Tokenizer) tokenizer = g_new0(Tokenizer, 1);
     tokenizer->export = export;
     table_read(&tokenizer->tokens, metadata, KEY("tokens"));
@@ -161,8 +168,10 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
     tokenizer->types = gguf_get_numbers(metadata, KEY("token_type"), GGUF_I32, count);
     tokenizer->scores = gguf_get_numbers(metadata, KEY("scores"), GGUF_F32, count);
     g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
-    if (!check_tables(tokenizer, kind, error))
+    if (!tokenizer->types || (g_str_equal(kind, "llama") && !tokenizer->scores)) {
+        refuse_tables(export, error);
         return NULL;
+    }
 
     tokenizer->ranks_merges = !g_str_equal(kind, "llama");
     if (g_str_equal(kind, "gpt2"))

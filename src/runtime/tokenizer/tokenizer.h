@@ -11,6 +11,9 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
 void tokenizer_free(Tokenizer *tokenizer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tokenizer, tokenizer_free)
 
+/* Whether tokenizer_new would accept the vocabulary, to judge by its keys. */
+bool tokenizer_check(const Export *export, GError **error);
+
 /* Whether texts start with BOS. It needs no tokenizer that runs. */
 bool tokenizer_adds_bos(const GgufMetadata *metadata);
 

@@ -1,0 +1,154 @@
+#include "job/method_forecast.h"
+
+#include "job/site.h"
+#include "job/stage.h"
+#include "measure/corpus.h"
+#include "measure/sensitivity.h"
+#include "refine/gptq_recipe.h"
+#include "refine/refine.h"
+#include "runtime/backward.h"
+#include "runtime/generate.h"
+
+/* A checkpoint is written in full before it replaces the last one. */
+enum { CHECKPOINT_COPIES = 2 };
+
+static bool writes_own_text(const CalibrationRequest *request)
+{
+    return g_strcmp0(request->text, CALIBRATION_SELF) == 0;
+}
+
+/* A text may hold fewer sequences than were asked for. A pipe is not asked, since that may wait. */
+static size_t count_sequences(const Export *export, const CalibrationRequest *request)
+{
+    bool may_be_short = request->samples > CORPUS_SAMPLES;
+    if (request->text)
+        may_be_short = g_file_test(request->text, G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_DIR);
+    if (!may_be_short || writes_own_text(request))
+        return request->samples;
+    g_autoptr(GPtrArray) warnings = warnings_new();
+    g_autoptr(Sequences) sequences =
+        corpus_read_some(export, request->text, request->samples, warnings, NULL);
+    return sequences ? sequences->count : request->samples;
+}
+
+/* Work that follows other work reuses its memory and its TMPDIR. */
+static void add_step(Forecast *total, Forecast step)
+{
+    total->operations += step.operations;
+    total->memory = MAX(total->memory, step.memory);
+    total->disk = MAX(total->disk, step.disk);
+    total->staged += step.staged;
+}
+
+static Forecast forecast_job(const Layout *layout, const Calibration *calibration)
+{
+    const Sequences *sequences = calibration->sequences;
+    Forecast total = {0};
+    /* Each pass leaves a checkpoint of its activations. GPTQ has a teacher's and a student's. */
+    unsigned sets = 0;
+    if (layout_has_importance(layout)) {
+        total = calibration_forecast(calibration);
+        sets++;
+    }
+    Forecast search;
+    if (refine_is_needed(layout) && refine_forecast(layout, calibration, &search, NULL)) {
+        add_step(&total, search);
+        sets += layout->awq + layout->static_activations + 2 * (layout->feedback != FEEDBACK_NONE);
+    }
+    total.staged +=
+        CHECKPOINT_COPIES * sets *
+        forecast_activation_bytes(calibration->network, sequences->count, sequences->length);
+    return total;
+}
+
+MethodForecast method_forecast(const Job *jobs, size_t count, bool sensitivity)
+{
+    const Job *first = jobs;
+    while (first < jobs + count && !first->layout->calibrates)
+        first++;
+    if (first == jobs + count)
+        return (MethodForecast){0};
+
+    const Catalog *catalog = first->layout->catalog;
+    g_autoptr(Export) converted = NULL;
+    g_autoptr(Network) opened = NULL;
+    if (!catalog->network) {
+        converted = calibration_export(catalog->model, NULL);
+        opened = converted ? calibration_network(converted, NULL) : NULL;
+    }
+    Network *network = opened ? opened : catalog->network;
+    if (!network)
+        return (MethodForecast){0};
+
+    Progress progress = {0};
+    CalibrationRequest request = layout_calibration(first->layout, first->threads, &progress);
+    size_t own = gptq_own_samples(first->layout, request.samples);
+    Sequences sequences = {.count = count_sequences(network->export, &request) + own,
+                           .length = CORPUS_LENGTH};
+    Calibration calibration = {network, &sequences, .runtime = request.runtime};
+
+    MethodForecast forecast = {.sequences = sequences.count};
+    size_t written = writes_own_text(&request) ? sequences.count : own;
+    forecast.cost.operations = generate_forecast(network, written, CORPUS_LENGTH, 1).operations;
+    if (sensitivity)
+        add_step(&forecast.cost,
+                 backward_forecast(network, MIN(sequences.count, SENSITIVITY_SEQUENCES),
+                                   CORPUS_LENGTH, &request.runtime));
+    /* One importance matrix serves all the jobs, but each has a search of its own. */
+    for (const Job *job = first; job < jobs + count; job++)
+        if (job == first || refine_is_needed(job->layout))
+            add_step(&forecast.cost, forecast_job(job->layout, &calibration));
+    if (!forecast_seconds(&forecast.cost, &request.runtime, &forecast.seconds, NULL))
+        return (MethodForecast){0};
+    return forecast;
+}
+
+char *method_forecast_text(const MethodForecast *forecast)
+{
+    return forecast_text(&forecast->cost, calibration_activity(forecast->sequences).text,
+                         forecast->seconds);
+}
+
+static bool shares_disk_with_tmpdir(const char *path)
+{
+    struct stat own, temporary;
+    g_autofree char *folder = g_canonicalize_filename(path, NULL);
+    while (stat(folder, &own) != 0) {
+        char *parent = g_path_get_dirname(folder);
+        g_free(folder);
+        folder = parent;
+    }
+    return stat(g_get_tmp_dir(), &temporary) == 0 && own.st_dev == temporary.st_dev;
+}
+
+bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size_t count,
+                           GError **error)
+{
+    if (forecast->sequences == 0)
+        return true;
+    ShortText what = calibration_activity(forecast->sequences);
+    if (!forecast_check(&forecast->cost, what.text, error))
+        return false;
+
+    /* The outputs share a disk, as a rule. An unfinished run has taken some of the room already. */
+    uint64_t output_bytes = 0, taken = 0, free_bytes = 0;
+    for (const Job *job = jobs; job < jobs + count; job++) {
+        g_autoptr(Site) site = job->output ? site_new(job->layout, job->output, job->part) : NULL;
+        /* An output that cannot be written at all is the job's to refuse. */
+        if (!site || !site_check_room(site, &free_bytes, NULL))
+            return true;
+        output_bytes += site->bytes;
+        taken += stage_bytes(site->stage);
+    }
+    uint64_t temporary = forecast->cost.staged;
+    if (shares_disk_with_tmpdir(jobs->output))
+        temporary += forecast->cost.disk;
+    /* Some network file systems report no size at all. */
+    if (free_bytes == 0 || output_bytes + temporary <= free_bytes + taken)
+        return true;
+    return status_fail(error,
+                       "%s: needs %s, and %s more while it calibrates, but the disk has %s free; "
+                       "make space, write elsewhere, lower --samples or use --method rtn",
+                       jobs->output, text_bytes(output_bytes).text, text_bytes(temporary).text,
+                       text_bytes(free_bytes).text);
+}

@@ -1,0 +1,21 @@
+/* What the method of some jobs will cost, known before any weight is read or downloaded. */
+#pragma once
+
+#include "job/job.h"
+
+typedef struct {
+    size_t sequences; /* 0 if no job calibrates, or its model turns out not to run */
+    Forecast cost;
+    double seconds; /* see forecast_seconds */
+} MethodForecast;
+
+/* For jobs that run together. With `sensitivity`, measuring that for a budget counts too. What
+ * would make a job fail, such as a missing text, is left for the job to report. */
+MethodForecast method_forecast(const Job *jobs, size_t count, bool sensitivity);
+
+/* "Calibrating on 64 sequences takes about ...", as a new string. */
+char *method_forecast_text(const MethodForecast *forecast);
+
+/* Refuses jobs whose calibration would not fit in memory, in TMPDIR or beside their outputs. */
+bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size_t count,
+                           GError **error);
