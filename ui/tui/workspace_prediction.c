@@ -20,26 +20,37 @@ static double sum_of(const Workspace *workspace, const Snapshot *snapshot)
     return sum;
 }
 
-/* The latest reading of a plan that is rounded in the same way tells what that way gains. */
-static double scale_for(const Workspace *workspace, const Snapshot *snapshot)
+static double scale_of_reading(const Workspace *workspace, const GaugeReading *reading)
 {
-    const GPtrArray *readings = workspace->gauge->readings;
-    for (guint i = readings->len; i-- > 0;) {
-        const GaugeReading *reading = readings->pdata[i];
-        double scale = snapshot_same_method(reading->snapshot, snapshot)
-                           ? reading->divergence.kld / sum_of(workspace, reading->snapshot)
-                           : NAN;
-        if (isfinite(scale) && scale > 0)
-            return scale;
-    }
-    return NAN;
+    double scale = reading->divergence.kld / sum_of(workspace, reading->snapshot);
+    return isfinite(scale) && scale > 0 ? scale : NAN;
 }
 
+/* What turns the sum of a plan's costs into a measured KL divergence: the plan's own reading, or
+ * the latest of a plan with the same method. NAN if there is neither. */
+static double scale_for(const Workspace *workspace, const Snapshot *snapshot)
+{
+    const GaugeReading *own = gauge_find(workspace->gauge, snapshot);
+    double scale = own ? scale_of_reading(workspace, own) : NAN;
+    const GPtrArray *readings = workspace->gauge->readings;
+    for (guint i = readings->len; isnan(scale) && i-- > 0;) {
+        const GaugeReading *reading = readings->pdata[i];
+        if (snapshot_same_method(reading->snapshot, snapshot))
+            scale = scale_of_reading(workspace, reading);
+    }
+    return scale;
+}
+
+/* A measured figure and a predicted one come from different text, and differ by a factor that has
+ * nothing to do with the plans. So a plan has a scale of its own only if the current plan has one
+ * too, and otherwise takes the current plan's. */
 double workspace_predict(const Workspace *workspace, const Snapshot *snapshot)
 {
-    double sum = sum_of(workspace, snapshot),
-           scale = isnan(sum) ? NAN : scale_for(workspace, snapshot);
-    return isnan(scale) ? sum : scale * sum;
+    double sum = sum_of(workspace, snapshot);
+    if (isnan(sum) || !workspace->rescaled)
+        return sum;
+    double scale = scale_for(workspace, snapshot);
+    return sum * (isnan(scale) ? workspace->kld_scale : scale);
 }
 
 double workspace_predict_layout(const Workspace *workspace, const Layout *layout)
@@ -53,7 +64,7 @@ double workspace_predict_layout(const Workspace *workspace, const Layout *layout
 ShortText workspace_prediction_proviso(const Workspace *workspace)
 {
     const Layout *layout = workspace->layout;
-    const char *method = plan_text(layout->plan, OPTION_METHOD);
+    const char *method = plan_named_method(layout->plan);
     bool calibrated = *workspace->now->method.text;
     if (workspace->rescaled)
         return (ShortText){""};
