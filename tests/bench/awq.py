@@ -67,7 +67,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         plain, awq = Path(folder) / "plain", Path(folder) / "awq"
         run = ["run", source, *FLAGS, "--threads", options.threads]
-        quantplan_json(*run, "-o", plain)
+        quantplan_json(*run, "--method", "rtn", "-o", plain)
         cold = os.environ | {"XDG_CACHE_HOME": folder}
         seconds = quantplan_json(*run, "--method", "awq", *samples, "-o", awq, env=cold)["seconds"]
         original, others = load(source), [load(plain), load(awq)]

@@ -12,7 +12,7 @@ from bench import inputs
 from bench.report import Report
 from bench.speed import MOST_RESIDENT_MIB, measure
 from support.comfyui import PREFIX, hollow_checkpoint
-from support.programs import QUANTPLAN, quantplan_json
+from support.programs import QUANTPLAN, RTN, quantplan_json
 
 LEAST_RATE_RATIOS = {"int8": 3, "int8_convrot": 3, "int4_full": 3, "w4a8": 10, "w6a8": 10}
 MOST_ERROR_RATIOS = {"int8": 1, "int8_convrot": 1, "int4_full": 0.7, "w4a8": 1, "w6a8": 1}
@@ -41,7 +41,7 @@ def check_memory(options: argparse.Namespace) -> Report:
     with tempfile.TemporaryDirectory(dir=options.disk) as folder:
         source = hollow_checkpoint(layers, Path(folder, "source.safetensors"), PREFIX)
         output = Path(folder, "output.safetensors")
-        flags = ["--type", "w4a8_mixed", "--threads", options.threads, "-o", output]
+        flags = ["--type", "w4a8_mixed", *RTN, "--threads", options.threads, "-o", output]
         cost = measure(output, QUANTPLAN, "run", source, *flags)
         report.row(
             *(f"{source.stat().st_size / 2**30:.1f}", f"{cost.seconds:.1f}"),
@@ -102,7 +102,7 @@ def check_encoders(options: argparse.Namespace, folder: Path) -> Report:
     for mode in options.modes:
         peer_runs = [run_peer(source, output, mode, dtype) for dtype in ("bfloat16", "float32")]
         peer, bare, peer_error = map(min, zip(*peer_runs, strict=True))
-        flags = [source, "--format", "comfyui", "--family", "none", "--type", mode]
+        flags = [source, "--format", "comfyui", "--family", "none", "--type", mode, *RTN]
         command = [QUANTPLAN, "run", *flags, "--threads", options.threads, "-o", output]
         ours = statistics.median(measure(output, *command).seconds for _ in range(3))
         measured = quantplan_json("plan", *flags, "--measure")["tensors"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench import inputs
 from bench.report import Report
-from support.programs import llama, quantplan
+from support.programs import RTN, llama, quantplan
 
 PRESETS = ["Q3_K_M", "Q4_K_M", "IQ4_XS"]
 MOST_RATIO = 1.03
@@ -70,7 +70,7 @@ def our_scores(
 ) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "output.gguf"
-        flags = ["--type", preset, "--threads", threads, *importance_flags(imatrix)]
+        flags = ["--type", preset, "--threads", threads, *(importance_flags(imatrix) or RTN)]
         quantplan("run", inputs.bf16_gguf(size), *flags, "-o", output)
         return [judge.divergence(output) for judge in judges]
 

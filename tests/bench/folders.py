@@ -9,7 +9,7 @@ from pathlib import Path
 from bench import inputs
 from bench.report import Report
 from bench.speed import MOST_RESIDENT_MIB, bring_into_page_cache, measure
-from support.programs import QUANTPLAN
+from support.programs import QUANTPLAN, RTN
 
 LEAST_RATIO = 5
 
@@ -74,7 +74,7 @@ def main() -> int:
         for name in options.peers:
             script, flags = PEERS[name]
             peer_seconds, peer_mib = time_peer(script, source, output)
-            command = [QUANTPLAN, "run", source, *flags, "--threads", options.threads, "-o", output]
+            command = [QUANTPLAN, "run", source, *flags, *RTN, "-j", options.threads, "-o", output]
             runs = sorted(measure(output, *command) for _ in range(3))
             ours, resident = runs[1], max(run.resident_mib for run in runs)
             ratio = peer_seconds / ours.seconds

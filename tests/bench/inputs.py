@@ -12,9 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from support.programs import CACHE, llama, outside_data, quantplan, real_model
+from support.programs import CACHE, llama, outside_data, quantplan, real_model, run
 
 SIZES = ["135M", "360M", "1.7B"]
+GRANITE = "granite-4.0-350m"
 CHUNK_TOKENS = 512
 
 
@@ -46,7 +47,16 @@ def fingerprint(text: Path) -> str:
     return hashlib.sha256(text.read_bytes()).hexdigest()[:8]
 
 
+def convert_with_llama_cpp(folder: Path, output: Path) -> None:
+    converter = CACHE / "llama-cpp-newer/source/convert_hf_to_gguf.py"
+    run(Path(sys.executable), converter, folder, "--outtype", "bf16", "--outfile", output)
+
+
 def bf16_gguf(size: str) -> Path:
+    """Of a size of SmolLM2, or of GRANITE, whose folder only llama.cpp converts."""
+    if size == GRANITE:
+        folder = real_model(f"ibm-granite/{GRANITE}")
+        return cached(f"{size}-BF16.gguf", lambda path: convert_with_llama_cpp(folder, path))
     return cached(
         f"{size}-BF16.gguf",
         lambda path: quantplan("run", smollm2(size), "--type", "BF16", "-o", path),

@@ -9,7 +9,7 @@ from bench.report import Report
 from bench.speed import MOST_RESIDENT_MIB, measure
 from support.batch import noise
 from support.files import bf16, hole, write_safetensors
-from support.programs import QUANTPLAN
+from support.programs import QUANTPLAN, RTN
 
 WIDTH = 4096
 
@@ -31,7 +31,7 @@ def main() -> int:
         folder = Path(scratch)
         model, lora, output = folder / "m.safetensors", folder / "l.safetensors", folder / "o.gguf"
         write_safetensors(model, {f"{name}.weight": hole("BF16", WIDTH, WIDTH) for name in names})
-        command = [QUANTPLAN, "run", model, "--type", "Q4_0", "--threads", options.threads]
+        command = [QUANTPLAN, "run", model, "--type", "Q4_0", *RTN, "--threads", options.threads]
         plain = measure(output, *command, "-o", output)
         times = f"{plain.seconds:.2f}", f"{plain.cpu_seconds:.2f}"
         report.row(

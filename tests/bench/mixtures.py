@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.report import Report
 from bench.speed import MOST_RESIDENT_MIB, measure
-from support.programs import QUANTPLAN, real_model
+from support.programs import QUANTPLAN, RTN, real_model
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 CASES = {"Q4_K_M": ["--type", "Q4_K_M"], "mlx int4": ["--format", "mlx", "--type", "int4"]}
@@ -21,7 +21,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "output"
         for name, flags in CASES.items():
-            command = [QUANTPLAN, "run", source, *flags, "--threads", threads, "-o", output]
+            command = [QUANTPLAN, "run", source, *flags, *RTN, "--threads", threads, "-o", output]
             cost = measure(output, *command)
             report.row(
                 name,

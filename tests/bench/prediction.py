@@ -10,7 +10,7 @@ from pathlib import Path
 from bench import inputs
 from bench.damage import Judge
 from bench.report import Report
-from support.programs import quantplan_json
+from support.programs import RTN, quantplan_json
 
 LEAST_CORRELATION = 0.85
 SIZE_TOLERANCE = 0.02
@@ -42,7 +42,7 @@ def main() -> int:
     options = parse_options()
     source = inputs.bf16_gguf(options.model)
     judge = Judge(options.model, inputs.wikipedia("evaluation"), options.chunks, options.threads)
-    preset = quantplan_json("plan", source, "--type", "IQ4_XS")
+    preset = quantplan_json("plan", source, "--type", "IQ4_XS", *RTN)
     size = preset["bytes"]
     matrices = [
         tensor["name"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench import inputs
 from bench.report import Report
 from bench.speed import bring_into_page_cache, measure
-from support.programs import CACHE, QUANTPLAN
+from support.programs import CACHE, QUANTPLAN, RTN
 
 KILLED_AT = 0.8
 MOST_SHARE = 0.5
@@ -37,7 +37,7 @@ def main() -> int:
     )
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         output = Path(folder) / "output.gguf"
-        command = [QUANTPLAN, "run", source, "--threads", options.threads, "-o", output]
+        command = [QUANTPLAN, "run", source, *RTN, "--threads", options.threads, "-o", output]
         whole = min(measure(output, *command).seconds for _ in range(3))
         report.row("whole", f"{whole:.2f}", "1", "none")
         kill_after(KILLED_AT * whole, *command)

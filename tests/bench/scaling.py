@@ -16,7 +16,7 @@ from support.batch import noise
 from support.files import Stored, bf16, hole, write_gguf, write_safetensors
 from support.folders import Folder, tiny_llama, tiny_mixture
 from support.oversized import CAP, CROWDED, MIB, OVERSIZED, cap_memory
-from support.programs import QUANTPLAN, quantplan, run
+from support.programs import QUANTPLAN, RTN, quantplan, run
 
 MOST_FOR_BYTES = 11
 MOST_FOR_TENSORS = 12
@@ -94,7 +94,7 @@ def convert(source: Path, flags: list[str]) -> tuple[float, float]:
     """Its seconds and its peak MiB. GNU time, being small, adds nothing to the peak."""
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         peak = Path(folder, "peak")
-        command = [QUANTPLAN, "run", source, *flags, "-o", Path(folder, "output")]
+        command = [QUANTPLAN, "run", source, *flags, *RTN, "-o", Path(folder, "output")]
         start = time.perf_counter()
         run(Path("time"), "-f%M", "-o", peak, *command)
         return time.perf_counter() - start, int(peak.read_text()) / 1024

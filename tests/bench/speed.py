@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bench import inputs
 from bench.report import Report
-from support.programs import QUANTPLAN, READERS, quantplan_json
+from support.programs import QUANTPLAN, READERS, RTN, quantplan_json
 
 PIECE_BYTES = 1 << 19
 MOST_RESIDENT_MIB = 500
@@ -138,7 +138,7 @@ def main() -> int:
                 peers[words] = measure(output, READERS / "bin" / "llama-quantize", *words)
             peer = peers[words]
 
-            plan = [folder if case.from_folder else gguf, "--type", case.preset, *shared]
+            plan = [folder if case.from_folder else gguf, "--type", case.preset, *(shared or RTN)]
             plan += ["--threads", threads, *(["--isa", case.isa] if case.isa else [])]
             runs = sorted(measure(output, QUANTPLAN, "run", *plan, "-o", output) for _ in range(3))
             ours, resident = runs[1], max(run.resident_mib for run in runs)

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench import inputs
 from bench.report import Report
 from bench.speed import bring_into_page_cache, measure
-from support.programs import QUANTPLAN, quantplan_json
+from support.programs import QUANTPLAN, RTN, quantplan_json
 
 LEAST_GAIN = 1.8
 MANY = 64
@@ -70,7 +70,7 @@ def main() -> int:
     report = Report(f"SmolLM2-{options.model} to Q4_K_M", "figure".rjust(44), "measured", "target")
     with tempfile.TemporaryDirectory(dir=options.memory) as folder:
         output = Path(folder) / "output.gguf"
-        command = (QUANTPLAN, "run", source, "-o", output, "--threads")
+        command = (QUANTPLAN, "run", source, *RTN, "-o", output, "--threads")
         pairs = [[measure(output, *command, count).seconds for count in (1, 2)] for _ in range(5)]
         alone = statistics.median(one for one, _ in pairs)
         gain = statistics.median(one / two for one, two in pairs)
@@ -97,7 +97,7 @@ def main() -> int:
                 f"{1000 * waits:.1f}",
                 "none",
             )
-        size = quantplan_json("plan", source)["bytes"]
+        size = quantplan_json("plan", source, *RTN)["bytes"]
         writing = min(time_of_writing(output, size) for _ in range(3))
         report.row("writing the output alone, s", f"{writing:.2f}", "none")
     return int(report.missed)
