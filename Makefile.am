@@ -65,6 +65,7 @@ fishcompletiondir = $(datadir)/fish/vendor_completions.d
 
 dist_man_MANS = man/quantplan.1 man/quantplan.5
 dist_doc_DATA = \
+	NEWS \
 	README.md \
 	docs/architecture.md \
 	docs/awq.md \
