@@ -112,8 +112,8 @@ void local_paths_strip_gguf(GgufMetadata *metadata)
     for (guint i = 0; i < metadata->fields->len; i++) {
         const GgufField *field = metadata->fields->pdata[i];
         bool is_quantizers = g_str_has_prefix(field->key, "quantize.");
-        if (field->type != GGUF_STRING ||
-            !(is_quantizers || g_str_has_prefix(field->key, "general.")))
+        if (field->type != GGUF_STRING || g_str_has_prefix(field->key, "tokenizer.") ||
+            matches(MEANING_KEYS, field->key))
             continue;
         g_autofree char *key = g_strdup(field->key);
         g_autofree char *text = gguf_get_string(metadata, key);

@@ -12,7 +12,7 @@
  * stay as they are. Returns whether anything changed. Takes NULL. */
 bool local_paths_strip_json(json_t *object);
 
-/* Cuts the paths in the general.* and quantize.* strings down to their last name. */
+/* Cuts the paths in all strings but the tokenizer's down to their last name. */
 void local_paths_strip_gguf(GgufMetadata *metadata);
 
 /* What follows a path's last slash or backslash, as a new string. */

@@ -57,8 +57,6 @@ static void inherit(Delivery *delivery)
     delivery->sealed = journal->sealed;
     delivery->resumed = delivery->recorded = written;
     delivery->worked = resume_time_worked(delivery->site, journal);
-    /* The source is the same, and need not be read again to say so. */
-    delivery->fingerprint.aspects[ASPECT_CONTENTS] = journal->aspects[ASPECT_CONTENTS];
     for (guint i = 0; job->stats && i < journal->figures->len; i++) {
         const TensorFigures *figures = &g_array_index(journal->figures, TensorFigures, i);
         if (figures->tensor >= job->layout->count)
@@ -92,6 +90,10 @@ static bool weigh_earlier_work(Delivery *delivery, GError **error)
                            change);
     if (!job->replace && !delivery->sealed && !site_check_vacant(site, error))
         return false;
+    if (!delivery->found_work && bookmarks_exist(delivery->calibration))
+        warnings_add(job->warnings,
+                     "%s: its journal is corrupt or another release's, so this run starts afresh",
+                     site->stage);
     if (change)
         warnings_add(job->warnings, "%s: %s since the unfinished run, so this one starts afresh",
                      job->output, change);

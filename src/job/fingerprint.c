@@ -234,12 +234,13 @@ char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, cons
                                      ASPECT_PROCESSOR, ASPECT_SOURCE, ASPECT_OFFSETS};
     for (size_t i = 0; i < G_N_ELEMENTS(order); i++) {
         AspectId id = order[i];
-        if (!differs(fingerprint, journal, id) ||
-            (id == ASPECT_OFFSETS && journal->written->len == 0))
-            continue;
-        if (id == ASPECT_SOURCE && is_known(&journal->aspects[ASPECT_CONTENTS]) &&
-            fingerprint_read_source(fingerprint, model, NULL, NULL) &&
-            !differs(fingerprint, journal, ASPECT_CONTENTS))
+        bool changed = differs(fingerprint, journal, id);
+        if (id == ASPECT_OFFSETS && journal->written->len == 0)
+            changed = false;
+        if (id == ASPECT_SOURCE && model && is_known(&journal->aspects[ASPECT_CONTENTS]) &&
+            fingerprint_read_source(fingerprint, model, NULL, NULL))
+            changed = differs(fingerprint, journal, ASPECT_CONTENTS);
+        if (!changed)
             continue;
         const char *was = journal->aspects[id].value;
         if (words[id].before_value && *was && !g_str_equal(was, fingerprint->aspects[id].value))

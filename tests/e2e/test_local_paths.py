@@ -28,7 +28,7 @@ def assert_private_to_none(folder):
     for path in files:
         names = os.listxattr(path) if hasattr(os, "listxattr") else []
         held = [path.read_bytes(), *(os.getxattr(path, name) for name in names)]
-        assert not any(PRIVATE.encode() in data for data in held), path
+        assert not any(b"clients" in data.lower() for data in held), path
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,15 @@ def test_no_format_names_the_users_folders(home, flags):
     }
     folder.files["generation_config.json"] = {"_name_or_path": f"~/{PRIVATE}/base"}
     folder.files["preprocessor_config.json"] = {"cache_dir": f"../{PRIVATE}/my cache"}
+    card = f"---\nbase_model: {home}/base\ndatasets: [{home}/train.jsonl]\n---\n"
+    folder.files["README.md"] = card.encode()
     model = folder.write(home / "model")
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    factors = {f"{module}.lora_A.weight": noise(2, 128), f"{module}.lora_B.weight": noise(128, 2)}
+    write_safetensors(home / "adapter_model.safetensors", factors)
+    settings = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "base_model_name_or_path": str(model)}
+    (home / "adapter_config.json").write_text(json.dumps(settings))
+    flags += " --parents --lora={home}"
     notes = {
         "source": f"{home}/base model.ckpt",
         "command": f"train --data={home}/data.txt",
@@ -62,7 +70,7 @@ def test_no_format_names_the_users_folders(home, flags):
     write_safetensors(model / "model.safetensors", folder.tensors, notes=notes)
     text = home / "text.txt"
     text.write_text(" ".join(map(str, range(300))))
-    quantplan("run", model, "--parents", *(flag.format(text=text) for flag in flags.split()))
+    quantplan("run", model, *(flag.format(text=text, home=home) for flag in flags.split()))
     assert_private_to_none("out")
 
 
@@ -92,6 +100,7 @@ def test_a_gguf_inherits_no_path_from_its_source_or_its_matrix(home, preset):
     keys = {
         "general.architecture": "llama",
         "general.name": f"{home}/tuned",
+        "training.output": f"{home}/run",
         "general.source.url": "https://huggingface.co/someone/model",
         "quantize.imatrix.file": f"{home}/old.dat",
         "quantize.imatrix.dataset": f"{PRIVATE}/wiki.txt",

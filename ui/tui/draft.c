@@ -1,5 +1,6 @@
 #include "tui/draft.h"
 
+#include "base/digest.h"
 #include "base/path.h"
 #include "plan/manifest.h"
 
@@ -9,6 +10,26 @@
 #include <unistd.h>
 
 enum { DELAY_MS = 1000 };
+
+/* A draft's last line, a comment, has the checksum of the others. */
+#define CHECKSUM_LEAD "# checksum: "
+
+static char *checksum_line(const char *text, size_t size)
+{
+    Digest digest = digest_of(text, size);
+    g_autofree char *digits = g_base64_encode(digest.bytes, sizeof digest.bytes);
+    return g_strconcat(CHECKSUM_LEAD, digits, "\n", NULL);
+}
+
+/* A draft without that line is taken as it is, since it may be all that a user has of a plan. */
+static bool is_corrupt(const Input *file)
+{
+    g_autoptr(GBytes) contents = input_read_all(file->path, file->size, NULL);
+    const char *text = contents ? g_bytes_get_data(contents, NULL) : "";
+    const char *stated = g_strrstr(text, CHECKSUM_LEAD);
+    g_autofree char *found = stated ? checksum_line(text, (size_t)(stated - text)) : NULL;
+    return g_strcmp0(stated, found) != 0;
+}
 
 static char *drafts_folder(void)
 {
@@ -45,10 +66,13 @@ bool draft_write(Draft *draft, const Workspace *workspace, GError **error)
     /* A new name each time, since replacing a file waits for the disk and keys would wait too. */
     g_autofree char *path =
         g_strdup_printf("%s/%s%08x.yaml", folder, name_prefix(plan).text, g_random_int());
-    g_autofree char *text = manifest_text(plan, path, error);
+    g_autofree char *manifest = manifest_text(plan, path, error);
     draft->due = 0;
-    Input *file =
-        text && path_store(path, text, strlen(text), error) ? input_open(path, error) : NULL;
+    if (!manifest)
+        return false;
+    g_autofree char *checksum = checksum_line(manifest, strlen(manifest));
+    g_autofree char *text = g_strconcat(manifest, checksum, NULL);
+    Input *file = path_store(path, text, strlen(text), error) ? input_open(path, error) : NULL;
     if (!file)
         return false;
     flock(file->descriptor, LOCK_SH | LOCK_NB);
@@ -69,14 +93,14 @@ bool draft_follow(Draft *draft, const Workspace *workspace, int *wait, GError **
     return !draft->due || draft->due > now || draft_write(draft, workspace, error);
 }
 
-/* The drafts whose process has ended, newest first. */
+/* The intact drafts whose process has ended, newest first. */
 static GPtrArray *list_orphans(void)
 {
     g_autofree char *folder = drafts_folder();
     GPtrArray *paths = path_list_newest_first(folder);
     for (guint i = paths->len; i-- > 0;) {
         g_autoptr(Input) file = input_open(paths->pdata[i], NULL);
-        if (!file || !g_str_has_suffix(file->path, ".yaml") ||
+        if (!file || !g_str_has_suffix(file->path, ".yaml") || is_corrupt(file) ||
             (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK))
             g_ptr_array_remove_index(paths, i);
     }
