@@ -169,7 +169,8 @@ GPtrArray *companions_folder_names(const Site *site)
 bool companions_write(const Placing *placing, const Site *site, const char *folder, GError **error)
 {
     const Model *model = placing->layout->catalog->model;
-    if (!write_config(placing->layout, folder, error) ||
+    if (!model_check_cached(model, model_files_may_include, error) ||
+        !write_config(placing->layout, folder, error) ||
         (needs_index(site) && !write_index(placing, site->files, folder, error)))
         return false;
     g_autoptr(GPtrArray) names = list_copied(model);

@@ -83,11 +83,11 @@ static bool weigh_earlier_work(Delivery *delivery, GError **error)
     /* This comes before any other advice to add --force, which would discard the work too. */
     int64_t worked = resume_time_worked(site, journal);
     if (change && resume_is_costly(worked) && !job->replace)
-        return status_fail(error,
-                           "%s: holds %s of work, but %s since; run the earlier command to resume "
-                           "it, or add --force to discard it",
-                           site->stage, text_duration((double)worked / G_USEC_PER_SEC).text,
-                           change);
+        return status_fail(
+            error,
+            "%s: holds %s of work, since which %s; run the earlier command to resume "
+            "it, or add --force to discard it",
+            site->stage, text_duration((double)worked / G_USEC_PER_SEC).text, change);
     if (!job->replace && !delivery->sealed && !site_check_vacant(site, error))
         return false;
     if (!delivery->found_work && bookmarks_exist(delivery->calibration))

@@ -39,6 +39,6 @@ bool fingerprint_read_source(Fingerprint *fingerprint, const Model *model, const
                              GError **error);
 
 /* What differs from the journal's run, as a new string such as "the plan has changed (--samples was
- * 4)"; or NULL. Where the journal knows the source's contents, it reads those of `model`, unless that is
- * NULL. */
+ * 4)"; or NULL. Where the journal knows the source's contents, it reads those of `model`, unless
+ * that is NULL. */
 char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, const Journal *journal);

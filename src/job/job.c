@@ -151,8 +151,8 @@ static bool produce(Product *products, size_t count, GError **error)
         return false;
     for (size_t i = 0; i < count && products[i].delivery; i++)
         stage_drop_earlier(products[i].delivery->stage);
-    return conversion_run(products, count, error) && check_unchanged(model, error) &&
-           each_delivery(products, count, delivery_commit, error);
+    return conversion_run(products, count, error) && stream_verify(stream, error) &&
+           check_unchanged(model, error) && each_delivery(products, count, delivery_commit, error);
 }
 
 bool job_run_together(const Job *jobs, size_t count, GError **error)

@@ -124,10 +124,9 @@ char *job_work_at_stake(const Job *job)
     Placing *placing = placing_new(job->layout);
     Fingerprint fingerprint;
     /* A dialog asks, which cannot wait for the source to be read. */
-    g_autofree char *change =
-        fingerprint_take(&fingerprint, placing, NULL, NULL)
-            ? fingerprint_find_change(&fingerprint, NULL, &journal)
-            : NULL;
+    g_autofree char *change = fingerprint_take(&fingerprint, placing, NULL, NULL)
+                                  ? fingerprint_find_change(&fingerprint, NULL, &journal)
+                                  : NULL;
     placing_free(placing);
     return change ? g_strdup_printf("%s of work in %s, since which %s",
                                     text_duration((double)worked / G_USEC_PER_SEC).text,
