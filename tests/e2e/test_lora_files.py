@@ -172,7 +172,7 @@ def test_from_the_hub(hub):
     hub.publish("owner/adapter", files_of(Path("adapter")))
     merged = written("model", "--lora", "adapter", *FLOATS)
     assert written("model", "--lora", "owner/adapter", *FLOATS) == merged
-    assert "quantplan run MODEL --lora owner/adapter" in refusal("plan", "owner/adapter")
+    assert "quantplan run MODEL --lora hf://owner/adapter" in refusal("plan", "owner/adapter")
 
     shutil.copytree("adapter", "model", dirs_exist_ok=True)
     hub.publish("owner/model", files_of(Path("model")))
@@ -182,5 +182,5 @@ def test_from_the_hub(hub):
     # transformers would load the model that the adapter names, and not these weights.
     write_adapter(folder="model", base_model_name_or_path="owner/base")
     hub.publish("other/model", files_of(Path("model")))
-    assert "add --lora other/model:0 if they do" in refusal("plan", "other/model")
+    assert "add --lora other/model:0 if they do" in quantplan("plan", "other/model", status=1).stderr
     assert written("other/model", "--lora", "other/model", *FLOATS) == merged

@@ -77,6 +77,16 @@ def test_modules_that_transformers_renames(model_type, stored, trained):
     assert_changed_by(merged("model", lora.write_peft())[0], before, changes)
 
 
+def test_an_untrained_layer_is_sound_and_an_unwritten_one_is_not():
+    before, (lora, changes) = write(tiny_llama()), lora_on_q()
+    other = f"{BASE}model.layers.1.self_attn.q_proj"
+    lora.add(other, SQUARE)
+    lora.tensors[f"{other}.lora_B.weight"].fill(0)
+    assert_changed_by(merged("model", lora.write_peft())[0], before, changes)
+    lora.tensors[f"{other}.lora_A.weight"].fill(0)
+    assert "the file is incomplete" in refusal("plan", "model", "--lora", lora.write_peft())
+
+
 def stacked_lora(transposed):
     """Returns it with each expert's changes."""
     lora, changes = Lora(), {}

@@ -235,6 +235,43 @@ static bool check_pair(const Adapter *adapter, const LoraModule *module, GError 
     return true;
 }
 
+/* Judges by the key's first and last bytes. */
+static bool seems_zero(const Adapter *adapter, const StoredTensor *key)
+{
+    static const char zeros[256];
+    char bytes[sizeof zeros];
+    uint64_t size = stored_tensor_bytes(key);
+    size_t length = MIN(size, sizeof bytes);
+    const uint64_t offsets[] = {key->offset, key->offset + size - length};
+    for (size_t i = 0; i < G_N_ELEMENTS(offsets); i++)
+        if (!input_read_unchecked(adapter->header->input, offsets[i], bytes, length, NULL) ||
+            memcmp(bytes, zeros, length) != 0)
+            return false;
+    return length > 0;
+}
+
+/* PEFT starts one matrix of a pair at zero and the other at random, so a pair of zeros beside sound
+ * ones is a part of the file that was never written. */
+static bool check_is_written(const Adapter *adapter, GError **error)
+{
+    const StoredTensor *blank = NULL;
+    bool has_sound = false;
+    for (guint i = 0; adapter->has_pefts_name && i < adapter->modules->len; i++) {
+        const StoredTensor *const *keys = ((const LoraModule *)adapter->modules->pdata[i])->keys;
+        if (!keys[KEY_DOWN])
+            continue;
+        if (seems_zero(adapter, keys[KEY_DOWN]) && seems_zero(adapter, keys[KEY_UP]))
+            blank = keys[KEY_DOWN];
+        else
+            has_sound = true;
+    }
+    return !blank || !has_sound ||
+           status_fail(error,
+                       "%s: the file is incomplete: %s and its partner are all zeros; let its "
+                       "download or copy finish, or get it again",
+                       adapter->path, blank->name);
+}
+
 static bool check_modules(const Adapter *adapter, GError **error)
 {
     bool is_lora = false;
@@ -285,5 +322,5 @@ bool adapter_sort_keys(Adapter *adapter, GError **error)
             return false;
     }
     g_hash_table_remove_all(adapter->by_name);
-    return check_modules(adapter, error);
+    return check_modules(adapter, error) && check_is_written(adapter, error);
 }
