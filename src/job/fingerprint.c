@@ -86,7 +86,7 @@ static bool add_calibration_text(GChecksum *sum, const Layout *layout,
 
 static bool take_calibration(Aspect *aspects, const Layout *layout, GError **error)
 {
-    CalibrationRequest request = plan_calibration(layout->plan, 1, NULL);
+    CalibrationRequest request = layout_calibration(layout, 1, NULL);
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
     if (!add_calibration_text(sum, layout, &request, error))
         return false;

@@ -20,7 +20,7 @@ static bool check_part(const Job *job, GError **error)
             "it cannot be split into parts; convert on one machine with --shards, or drop that",
             layout->awq || layout->feedback ? text_short("--method %s", layout_method(layout)).text
                                             : "finding static activation scales");
-    if (layout->calibrates)
+    if (layout->calibrates && !layout_calibrates_briefly(layout))
         warnings_add(job->warnings,
                      "every part calibrates for itself; quantplan calibrate does it once, for "
                      "--imatrix");
