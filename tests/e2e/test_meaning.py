@@ -336,6 +336,19 @@ def test_bidirectional_attention(setting, folder):
     assert "runs this architecture causally" in refused(recurrent)
 
 
+@pytest.mark.parametrize(
+    "settings, context",
+    [
+        ({"use_sliding_window": True, "max_window_layers": 0}, 600),
+        ({"use_sliding_window": True, "max_window_layers": 2}, 32768),
+        ({"use_sliding_window": False, "max_window_layers": 0}, 32768),
+    ],
+)
+def test_the_context_ends_where_a_sliding_window_would_start(settings, context, folder):
+    folder.config |= {"sliding_window": 600, **settings}
+    assert keys(folder)["qwen3.context_length"] == context
+
+
 @pytest.mark.parametrize("kind", ["bidirectional", "classifier"])
 def test_what_the_runtime_would_run_wrongly_is_not_calibrated(kind, folder):
     if kind == "classifier":

@@ -177,6 +177,28 @@ static void set_window_period(Export *export, const Architecture *architecture)
                      config->path, period == 1 ? "no" : "every", architecture->name);
 }
 
+/* llama.cpp gives some architectures no sliding window. Its results are the model's on texts that
+ * fit in the window, so the file claims no longer context. */
+static void limit_context_to_window(Export *export, const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    const char *condition = member_text(architecture->description, "unheld_window");
+    if (!condition || !settings_hold(config, condition) ||
+        !settings_hold(config, "sliding_window < max_position_embeddings"))
+        return;
+    /* In Qwen, only the layers from this number on have the window. */
+    const json_t *first = settings_get(config, "max_window_layers");
+    if (json_integer_value(first) >= block_settings_count(architecture) &&
+        !list_has_text(settings_get(config, "layer_types"), "sliding_attention"))
+        return;
+    architecture_set_count(architecture, export->metadata, "context_length",
+                           settings_count(config, "sliding_window"));
+    g_ptr_array_add(export->warnings,
+                    settings_complaint(config, "sliding_window",
+                                       "llama.cpp runs this architecture with no sliding window, "
+                                       "so the file's context length is cut to that"));
+}
+
 /* Gemma 4 has a word for use_bidirectional_attention, and its limits judge that. */
 static void set_causality(Export *export, const Architecture *architecture)
 {
@@ -197,6 +219,7 @@ bool hyperparameters_export(Export *export, const Architecture *architecture, GE
     set_keys(export, architecture);
     set_window_period(export, architecture);
     apply_limits(export, architecture);
+    limit_context_to_window(export, architecture);
     set_causality(export, architecture);
     return settings_ok(architecture->config, error);
 }
