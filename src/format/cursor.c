@@ -18,7 +18,7 @@ bool cursor_skip(Cursor *cursor, uint64_t count, size_t width, GError **error)
     if (!g_uint64_checked_mul(&size, count, width) || size > cursor->limit - cursor->position)
         return status_fail(error,
                            "%s: the header runs past the limit of %s, so it is probably damaged; "
-                           "copy or download it again",
+                           "write it again, or use another copy",
                            cursor->input->path, text_bytes(cursor->limit).text);
     if (size > cursor->input->size - cursor->position)
         return status_fail(error, "%s: the file is cut short, at %s; copy or download it again",

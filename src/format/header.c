@@ -31,7 +31,7 @@ bool header_check_limit(const Input *input, const char *what, uint64_t amount, u
         return true;
     return status_fail(error,
                        "%s: has %" PRIu64 " %s, past the limit of %" PRIu64
-                       "; if the file is damaged, download or write it again",
+                       "; check that it is the right file",
                        input->path, amount, what, limit);
 }
 

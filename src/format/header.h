@@ -31,8 +31,11 @@ static inline uint64_t stored_tensor_bytes(const StoredTensor *tensor)
 
 /* Fails, saying that the file is damaged and how. */
 #define header_damaged(input, error, format, ...)                                                  \
-    status_fail(error, "%s: " format "; the file is damaged, so download or write it again",       \
-                (input)->path, __VA_ARGS__)
+    status_fail(                                                                                   \
+        error,                                                                                     \
+        "%s: " format                                                                              \
+        "; the file is damaged or was written wrongly, so write it again or use another copy",     \
+        (input)->path, __VA_ARGS__)
 
 /* Fails where `amount` is past `limit`. `what` is a plural: "tensors". */
 bool header_check_limit(const Input *input, const char *what, uint64_t amount, uint64_t limit,

@@ -34,7 +34,7 @@ typedef struct {
 typedef struct {
     const Input *input;
     uint64_t offset;
-    const char *bytes;
+    const char *bytes; /* NULL if there are none */
     size_t size;
 } Window;
 
@@ -58,7 +58,7 @@ static bool is_dense(const char *bytes, size_t size)
 static bool test_bytes(const Window *window, uint64_t offset, size_t size,
                        bool (*test)(const char *bytes, size_t size))
 {
-    if (offset >= window->offset && offset + size <= window->offset + window->size)
+    if (window->bytes && offset >= window->offset && offset + size <= window->offset + window->size)
         return test(window->bytes + (offset - window->offset), size);
     char bytes[MIN_RUN_BYTES];
     return input_read_unchecked(window->input, offset, bytes, size, NULL) && test(bytes, size);
@@ -245,6 +245,35 @@ void zero_runs_watch(Input *input, const Header *header)
     input->check = &watch->check;
 }
 
+void zero_runs_explain(const Input *input, GError **error)
+{
+    Window unread = {.input = input};
+    if (!error || input_is_remote(input) || input->size < 2 * (uint64_t)MIN_RUN_BYTES ||
+        !test_bytes(&unread, input->size / 2, MIN_RUN_BYTES, all_zero) ||
+        !test_bytes(&unread, input->size - MIN_RUN_BYTES, MIN_RUN_BYTES, all_zero))
+        return;
+    g_autofree char *cause = (*error)->message;
+    (*error)->message =
+        g_strconcat(cause, ". It ends in zeros, as an unfinished download does", NULL);
+}
+
+/* Finds by bisection where the zeros at a file's end begin, and has the row there checked. */
+static bool check_last_edge(const Input *input, const Watch *watch, GError **error)
+{
+    Window unread = {.input = input};
+    uint64_t live = watch->tensors[0].start, zero = watch->tensors[watch->count - 1].end;
+    while (zero - live > 2 * (uint64_t)PROBE_BYTES) {
+        uint64_t middle = live + (zero - live) / 2;
+        if (test_bytes(&unread, middle, MIN(zero - middle, MIN_RUN_BYTES), all_zero))
+            zero = middle;
+        else
+            live = middle;
+    }
+    size_t size = MIN(input->size - live, MAX_ROW_BYTES);
+    g_autofree char *bytes = g_malloc(size);
+    return input_read(input, live, bytes, size, error);
+}
+
 bool zero_runs_check_ends(const GPtrArray *inputs, GError **error)
 {
     const Input *blank = NULL;
@@ -259,7 +288,10 @@ bool zero_runs_check_ends(const GPtrArray *inputs, GError **error)
         size_t size = MIN(sizeof bytes, last->end);
         if (!input_read(input, last->end - size, bytes, size, error))
             return false;
-        has_weights |= !all_zero(bytes, size);
+        if (!all_zero(bytes, size))
+            has_weights = true;
+        else if (!check_last_edge(input, watch, error))
+            return false;
         if (watch->blank)
             blank = input;
     }

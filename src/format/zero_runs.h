@@ -10,6 +10,10 @@
  * until it meets zeros. */
 void zero_runs_watch(Input *input, const Header *header);
 
+/* For a file whose header could not be read: adds to the error if zeros run from the file's middle
+ * to its end, since a long header is itself cut by an unfinished download. */
+void zero_runs_explain(const Input *input, GError **error);
+
 /* Reads the end of each of a model's files, where most such zeros are, so that a long job does not
  * start. Also refuses a shard that has nothing but its header. */
 bool zero_runs_check_ends(const GPtrArray *inputs, GError **error);

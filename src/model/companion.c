@@ -39,8 +39,7 @@ bool companion_read_json(const char *path, json_t **document, GError **error)
     if (!value)
         return false;
     if (!json_is_object(value))
-        return status_fail(error, "%s:1:1: is not a JSON object; mend it or download it again",
-                           path);
+        return status_fail(error, "%s:1:1: is not a JSON object; correct it", path);
     *document = g_steal_pointer(&value);
     return true;
 }

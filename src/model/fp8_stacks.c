@@ -56,7 +56,7 @@ static bool add_stack(Model *model, PartTable *table, const json_t *settings,
         return status_fail(
             error,
             "%s: %s is %s of %s, where weight_block_size in config.json calls for %s "
-            "of F32, F16 or BF16; download the model again, or start from it in one "
+            "of F32, F16 or BF16; correct config.json, or start from the model in one "
             "of those types",
             table->path, scales->tensor.name, shape_text(&scales->tensor.shape).text,
             scales->tensor.type->name, shape_text(&grid).text);

@@ -52,6 +52,8 @@ Header *source_read_header(Model *model, const char *path, Container expected, G
         container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
     if (header)
         zero_runs_watch(input, header);
+    else
+        zero_runs_explain(input, error);
     return header;
 }
 

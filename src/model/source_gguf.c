@@ -50,7 +50,7 @@ static bool add_sibling(Model *model, const ShardName *name, unsigned number, co
         return status_fail(error,
                            "%s: is part %" PRIu64 " of %" PRIu64 " of a model with %" PRIu64
                            " tensors, where %s needs part %u of %u with %" PRIu64
-                           "; download the parts again",
+                           "; use parts that were written together",
                            path, split.index + 1, split.count, split.tensor_count, name->path,
                            number, name->count, whole->tensor_count);
     return add_part(model, part, number == 1, error);
@@ -75,7 +75,7 @@ static bool add_all_parts(Model *model, Header *named, const ShardName *name, GE
     if (model->tensor_count != split.tensor_count)
         return status_fail(error,
                            "%s: its parts hold %zu tensors, where it counts %" PRIu64
-                           "; download the parts again",
+                           "; use parts that were written together",
                            name->path, model->tensor_count, split.tensor_count);
     return true;
 }

@@ -99,7 +99,8 @@ static bool sample(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED
         (uint32_t)token;
     if (isnan(left))
         status_set(error, STATUS_DAMAGED,
-                   "%s: its logits are not finite, so its weights are damaged; get it again",
+                   "%s: its logits are not finite, so a weight is corrupt or its activations "
+                   "overflow; look for NaN with plan --measure",
                    writer->network->export->model->path);
     return !isnan(left);
 }

@@ -14,7 +14,7 @@ from support.folders import tiny_gpt2, tiny_llama, tiny_mixture
 from support.hub import Reply, etag
 from support.loras import Lora
 from support.patience import PATIENCE
-from support.programs import QUANTPLAN, quantplan, quantplan_json
+from support.programs import QUANTPLAN, RTN, quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -74,7 +74,7 @@ def test_folders_are_the_same_in_little_memory(hub, files, flags):
 
 
 def test_nvfp4s_scales_are_the_same_in_and_out_of_gguf(hub, files):
-    scaled = written("tiny", "--type=NVFP4")
+    scaled = written("tiny", "--type=NVFP4", *RTN)
     assert written(NAME, "--type=NVFP4", *STREAM) == scaled
     Path("q.gguf").write_bytes(scaled)
     hub.publish("owner/scaled", {"q.gguf": scaled})
@@ -201,7 +201,7 @@ def test_a_run_that_failed_ends_with_the_bytes_of_todays_source(hub, files, push
 def test_several_types_share_one_pass(hub, files):
     quantplan("run", NAME, "--type", "Q8_0,Q4_0", *STREAM, "-o", "{type}.gguf")
     assert hub.sent(WEIGHTS) < 1.3 * len(files[WEIGHTS])
-    assert Path("Q4_0.gguf").read_bytes() == written("tiny", "--type", "Q4_0")
+    assert Path("Q4_0.gguf").read_bytes() == written("tiny", "--type", "Q4_0", *RTN)
 
 
 def test_an_interruption_does_not_wait_for_a_silent_hub(hub, files, monkeypatch):

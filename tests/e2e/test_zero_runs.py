@@ -46,6 +46,14 @@ def test_a_missing_half_or_chunk_is_refused(stored_as: str) -> None:
     quantplan("inspect", path)
 
 
+def test_a_missing_end_is_refused_before_any_weight_is_converted() -> None:
+    folder = tiny_llama(width=256)
+    folder.tensors["model.embed_tokens.weight"][0, 0] = np.nan  # the first that a run would meet
+    path = folder.write(Path("m")) / "model.safetensors"
+    erase(path, path.stat().st_size - 100_000, path.stat().st_size)
+    assert_incomplete(path, *RUN, "m")
+
+
 def test_zeros_from_a_tensors_first_byte_to_the_end_are_refused() -> None:
     folder = tiny_llama(width=64)
     for name in list(folder.tensors)[8:]:
@@ -61,6 +69,8 @@ def test_a_shard_with_only_its_header_or_not_even_that_is_refused() -> None:
     write_safetensors(first, dict(tensors[:8]))
     write_safetensors(second, {name: np.zeros_like(values) for name, values in tensors[8:]})
     assert_incomplete(second, *RUN, "m")
+    erase(second, 100, second.stat().st_size)
+    assert "ends in zeros" in quantplan(*RUN, "m", status=1).stderr
     erase(second, 0, second.stat().st_size)
     assert "starts with zeros" in quantplan(*RUN, "m", status=1).stderr
 

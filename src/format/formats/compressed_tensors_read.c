@@ -226,7 +226,7 @@ static bool add_layer(const Finder *finder, Found *found, GError **error)
         return status_fail(
             error,
             "%s: the tensors of the quantized layer %s fit no scheme in config.json; "
-            "download or write the model again",
+            "restore the config.json that was saved with them",
             table->path, found->name);
     Coding coding = *scheme;
     if (coding.levels != LEVELS_E2M1)

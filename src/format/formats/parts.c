@@ -201,8 +201,8 @@ bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const
     const StoredPart *part = g_hash_table_lookup(table->by_name, name);
     if (!part)
         return status_fail(error,
-                           "%s: the quantized layer %s lacks its tensor %s; download or write the "
-                           "model again",
+                           "%s: the quantized layer %s lacks its tensor %s; quantize the model "
+                           "again, or start from it in F32, F16 or BF16",
                            table->path, layer->name, name);
     const StoredTensor *found = &part->tensor;
     if (wanted->type && !is_like(found, wanted))

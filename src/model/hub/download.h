@@ -15,4 +15,3 @@ bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *pr
 /* Downloads the small file at `path`, if the hub lists one. Where only the cache can be used, a
  * listed file that it lacks is an error. */
 bool hub_download_companion(const HubRepository *hub, const char *path, GError **error);
-#define hub_download_needed hub_download_companion
