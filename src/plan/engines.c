@@ -47,10 +47,14 @@ static Description describe_gguf(const Layout *layout)
         g_autofree char *value = gguf_field_describe(field);
         g_string_append_printf(lines, "%s=%.*s\n", field->key, (int)strcspn(value, "\n"), value);
     }
-    for (size_t i = 0; i < layout->count; i++)
-        g_string_append_printf(lines, "%s:tensor=%s\n%s:type=%s\n", architecture,
-                               layout->catalog->tensors[i].name, architecture,
-                               layout->tensors[i].type->name);
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        const char *type = layout->tensors[i].type->name;
+        g_string_append_printf(lines, "%s:tensor=%s\n", architecture, tensor->name);
+        g_string_append_printf(lines, "%s:type=%s\n", architecture, type);
+        if (tensor->tied)
+            g_string_append_printf(lines, "%s:tied=%s\n", architecture, type);
+    }
     g_string_append_printf(lines, "%s:kind=%s\n", architecture,
                            model_kind_name(model_kind(layout)));
     if (pre_tokenizer)
