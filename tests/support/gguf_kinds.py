@@ -1,4 +1,4 @@
-"""Small GGUF sources of each kind of model, in the current folder."""
+"""Small sources for a GGUF of each kind of model, in the current folder."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -39,12 +39,25 @@ def llama_gguf() -> Gguf:
     return gguf_of(tiny_llama(blocks=1, width=WIDTH))
 
 
-def qwen3_gguf() -> Gguf:
+def qwen3_folder() -> Folder:
     folder = tiny_llama(blocks=1, width=WIDTH)
     folder.config |= {"model_type": "qwen3", "head_dim": WIDTH // 4}
     for role in "qk":
         folder.tensors[f"model.layers.0.self_attn.{role}_norm.weight"] = noise(WIDTH // 4)
-    return gguf_of(folder)
+    return folder
+
+
+def qwen3_gguf() -> Gguf:
+    return gguf_of(qwen3_folder())
+
+
+def qwen3_classifier() -> Path:
+    folder = qwen3_folder()
+    folder.config["architectures"] = ["Qwen3ForSequenceClassification"]
+    folder.config["id2label"] = {str(i): f"label{i}" for i in range(3)}
+    del folder.tensors["lm_head.weight"]
+    folder.tensors["score.weight"] = noise(3, WIDTH)
+    return folder.write(Path("model"))
 
 
 def bert(pooling: int | None = None, labels: int = 0) -> Path:
@@ -98,4 +111,5 @@ KINDS: dict[str, Callable[[], Path]] = {
     "bert reranker": lambda: bert(labels=1),
     "qwen3 reranker": qwen3_reranker,
     "classifier": lambda: bert(labels=3),
+    "qwen3 classifier": qwen3_classifier,
 }
