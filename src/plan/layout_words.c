@@ -1,6 +1,5 @@
 /* Puts a layout's choices into words. */
-#include "format/json_members.h"
-#include "plan/engines.h"
+#include "plan/layout.h"
 
 #include <string.h>
 
@@ -154,15 +153,4 @@ const Coding *layout_main_coding(const Layout *layout)
             commonest = form;
     }
     return commonest ? &commonest->storage.coding : NULL;
-}
-
-GStrv layout_reader_names(const Layout *layout)
-{
-    g_autoptr(json_t) releases = engines_releases(layout);
-    g_autoptr(GStrvBuilder) list = g_strv_builder_new();
-    const char *name;
-    json_t *release;
-    json_object_foreach (releases, name, release)
-        g_strv_builder_add(list, name);
-    return g_strv_builder_end(list);
 }

@@ -169,6 +169,7 @@ def test_a_plan_has_one_budget_and_a_flag_replaces_the_manifests():
     assert saved("llama", "--size=1MB", to="a.yaml") == {
         "model": "llama",
         "format": "gguf",
+        "method": "auto",
         "size": "1MB",
     }
     assert len(plan("a.yaml")["warnings"]) == 1
@@ -194,7 +195,7 @@ def test_version_1_still_has_its_budgets(name):
 
 
 def test_llama_quantize_is_told_every_type():
-    done = quantplan("plan", llama_folder(), "--bpw=5", "--export=llama-quantize")
+    done = quantplan("plan", llama_folder(), "--bpw=5", "--method=rtn", "--export=llama-quantize")
     assert "--tensor-type" in done.stdout and "Not carried" not in done.stdout
     assert (
         "Not carried: bpw 9"
