@@ -118,7 +118,7 @@ def test_a_folder_without_a_language_head_runs_in_a_pipeline(class_name, answer,
     (tmp_path / "model/tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast"}
     (tmp_path / "model/tokenizer_config.json").write_text(json.dumps(settings))
-    assert answer in run(*printed_command("model", "--type=nf4", "-o", "out")).stdout
+    assert answer in run(*printed_command("model", "--type=F16", "-o", "out/")).stdout
 
 
 def test_a_folder_for_mlx_generates(tmp_path):
