@@ -47,6 +47,13 @@ def test_a_link_of_that_name_is_the_command(model):
     assert [tensors("o")[name].type for name in (UP, DOWN)] == ["Q4_0", "F16"]
 
 
+def test_a_file_of_types_is_not_replaced(model):
+    Path("types.txt").write_text("up=q8_0")
+    words = ("--tensor-type-file", "types.txt", model, "./types.txt", "Q4_0")
+    assert "one of the inputs" in refusal("llama-quantize", *words)
+    assert Path("types.txt").read_text() == "up=q8_0"
+
+
 def test_a_split_is_kept_only_on_request(model):
     quantplan("run", model, "--type", "F32", "--shards", "2", "-o", "s.gguf")
     convert("s-00001-of-00002.gguf", "whole.gguf", "Q8_0")
@@ -90,6 +97,7 @@ def test_a_preset_with_no_encoder_names_a_command_that_works(model, word, name):
         ("--tensor-type-file absent m.gguf Q8_0", 1, "absent: cannot read"),
         ("--tensor-type up=tq1_0 m.gguf Q8_0", 1, "TQ1_0, which quantplan cannot encode"),
         ("m.gguf m.gguf Q8_0", 1, "m.gguf"),
+        ("--max-buffer-size 0 m.gguf Q8_0", 2, "not a number of MiB"),
     ],
 )
 def test_refusals(model, line, status, words):

@@ -16,6 +16,7 @@ typedef struct {
     double nominal_bits;
     const Type *embedding_type, *output_type; /* or NULL */
     GPtrArray *overrides;                     /* of LlamaOverride; the first match wins */
+    GPtrArray *type_files;                    /* the paths that --tensor-type-file named */
     bool leaves_output, requantizes, keeps_split, is_dry_run;
     unsigned threads; /* 0 if unstated */
 } LlamaCommand;

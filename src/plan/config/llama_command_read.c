@@ -1,5 +1,6 @@
 /* Reads llama-quantize's words, without a look at the model. */
 #include "base/embedded.h"
+#include "base/path.h"
 #include "base/workers.h"
 #include "format/json_members.h"
 #include "model/hub/hub_id.h"
@@ -87,6 +88,7 @@ static bool read_override_file(LlamaCommand *command, const char *path, GPtrArra
     g_autoptr(GString) text = read_words(path, error);
     g_auto(GStrv) words = text ? g_strsplit_set(text->str, " \t\n\v\f\r", -1) : NULL;
     guint earlier = command->overrides->len;
+    g_ptr_array_add(command->type_files, g_strdup(path));
     for (char **word = words; word && *word; word++) {
         if (**word && !read_override(command, *word, warnings, error)) {
             g_prefix_error(error, "%s: ", path);
@@ -269,6 +271,11 @@ static bool read_operands(LlamaCommand *command, char *const *words, GPtrArray *
         return status_usage(error, "'%s' is not a preset, such as Q4_K_M or COPY; " USAGE,
                             words[2] ? words[2] : words[1]);
     g_autofree char *output = names_output ? g_strdup(words[1]) : usual_output(command, words[0]);
+    for (guint i = 0; i < command->type_files->len; i++)
+        if (path_is_same(command->type_files->pdata[i], output))
+            return status_fail(
+                error, "%s: is one of the inputs, which are never replaced; name another output",
+                output);
     if (command->preset)
         plan_put(command->plan, OPTION_TYPE, command->preset->name, ORIGIN_FLAG);
     plan_put(command->plan, OPTION_FORMAT, "gguf", ORIGIN_FLAG);
@@ -281,7 +288,8 @@ LlamaCommand *llama_command_read(char *const *words, GPtrArray *warnings, GError
 {
     g_autoptr(LlamaCommand) command = g_new(LlamaCommand, 1);
     *command = (LlamaCommand){.plan = plan_new(),
-                              .overrides = g_ptr_array_new_with_free_func(override_free)};
+                              .overrides = g_ptr_array_new_with_free_func(override_free),
+                              .type_files = g_ptr_array_new_with_free_func(g_free)};
     for (; *words && g_str_has_prefix(*words, "--"); words++)
         if (!read_flag(command, &words, warnings, error))
             return NULL;
@@ -299,5 +307,6 @@ void llama_command_free(LlamaCommand *command)
         return;
     plan_free(command->plan);
     g_ptr_array_unref(command->overrides);
+    g_ptr_array_unref(command->type_files);
     g_free(command);
 }
