@@ -50,8 +50,8 @@ bool grid_sample(const ExportTensor *tensor, const Storage *storage, GridSample 
     *sample = (GridSample){0};
     const Type *type = storage->type;
     const View *view = encoder_view(tensor, type);
-    if (!type_is_quantized(type) || !type_can_plan(type) || storage->copied || view->rows == 0 ||
-        (type == view->type && view->input))
+    if (!type_can_plan(type) || type == type_get(TYPE_F32) || storage->copied || view->rows == 0 ||
+        view->shape.rank < 2 || (type == view->type && view->input))
         return true;
     size_t columns = view->columns, rows = MIN(divide_up(RUN_WEIGHTS, columns), view->rows);
     size_t runs = MIN(RUNS, divide_up(view->rows - rows + 1, ROW_MULTIPLE)), count = rows * columns;
@@ -82,9 +82,17 @@ bool grid_sample(const ExportTensor *tensor, const Storage *storage, GridSample 
         return true;
     sample->usual_error = sums.blurred_error / sums.blurred;
     sample->on_grid = sums.base_error < ON_GRID_SHARE * sample->usual_error * sums.base;
-    sample->stays_on_grid = sample->on_grid;
-    for (size_t at = 0; at < runs * count; at += count)
-        sample->stays_on_grid &=
-            change_is_light(&(WeightChange){base + at, merged + at, 0, count, sample->usual_error});
+    bool any_light = false, all_light = true;
+    for (size_t at = 0; at < runs * count; at += count) {
+        WeightChange change = {base + at, merged + at, 0, count, sample->usual_error};
+        bool light = change_is_light(&change);
+        all_light &= light;
+        any_light |= light && memcmp(change.base, change.merged, count * sizeof *base) != 0;
+    }
+    /* Every model lies on a float's grid, and few LoRAs are too light for it. */
+    if (type->kind == TYPE_KIND_FLOAT)
+        sample->on_grid &= any_light;
+    else
+        sample->stays_on_grid = sample->on_grid && all_light;
     return true;
 }

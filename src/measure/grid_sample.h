@@ -9,6 +9,7 @@ typedef struct {
     double usual_error; /* of the type on ordinary weights, as a share of their squares */
 } GridSample;
 
-/* A tensor that is copied, or becomes a float, is on no grid. */
+/* A tensor that is copied, or becomes F32, is on no grid. One in F16 or BF16 counts only if a LoRA
+ * is light for that type, and never stays. */
 bool grid_sample(const ExportTensor *tensor, const Storage *storage, GridSample *sample,
                  GError **error);

@@ -21,16 +21,39 @@ typedef struct {
     const float *weights;
     size_t count;
     float least, greatest;
+    float epsilon;            /* of the narrowest float type that holds the weights */
     float relative, absolute; /* a weight may lie relative * |weight| + absolute from its level */
 } Group;
 
-static Group group_of(const float *weights, size_t count)
+/* In lanes, which the compiler makes a vector of. */
+static inline Group group_of(const float *weights, size_t count)
 {
-    Group group = {weights, count, weights[0], weights[0], 0, 0};
-    for (size_t i = 1; i < count; i++) {
-        group.least = MIN(group.least, weights[i]);
-        group.greatest = MAX(group.greatest, weights[i]);
+    float least[4], greatest[4];
+    uint32_t used_bits[4] = {0};
+    for (size_t k = 0; k < 4; k++)
+        least[k] = greatest[k] = weights[0];
+    for (size_t i = 0; i < count; i += 4) {
+        float four[4] = {weights[0], weights[0], weights[0], weights[0]};
+        uint32_t bits[4];
+        if (i + 4 <= count)
+            memcpy(four, weights + i, sizeof four);
+        else
+            memcpy(four, weights + i, (count - i) * sizeof(float));
+        memcpy(bits, four, sizeof bits);
+        for (size_t k = 0; k < 4; k++) {
+            least[k] = MIN(least[k], four[k]);
+            greatest[k] = MAX(greatest[k], four[k]);
+            used_bits[k] |= bits[k];
+        }
     }
+    Group group = {weights, count, least[0], greatest[0], F32_EPSILON, 0, 0};
+    for (size_t k = 1; k < 4; k++) {
+        group.least = MIN(group.least, least[k]);
+        group.greatest = MAX(group.greatest, greatest[k]);
+        used_bits[0] |= used_bits[k];
+    }
+    if ((used_bits[0] & 0x1FFF) == 0)
+        group.epsilon = (used_bits[0] & 0xFFFF) == 0 ? BF16_EPSILON : F16_EPSILON;
     return group;
 }
 
@@ -39,24 +62,11 @@ static float signed_peak(const Group *group)
     return group->greatest > -group->least ? group->greatest : group->least;
 }
 
-/* By the low bits that all the weights lack. */
-static float rounding_epsilon(const Group *group)
-{
-    uint32_t used = 0;
-    for (size_t i = 0; i < group->count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &group->weights[i], sizeof bits);
-        used |= bits;
-    }
-    if ((used & 0xFFFF) == 0)
-        return BF16_EPSILON;
-    return (used & 0x1FFF) == 0 ? F16_EPSILON : F32_EPSILON;
-}
-
 /* A line is drawn through the extremes, so their errors add to each weight's own. Only a fine grid
  * needs less room than BF16 does to be told from its neighbours. */
-static void set_tolerance(const QuantGrid *grid, float epsilon, Group *group)
+static void set_tolerance(const QuantGrid *grid, Group *group)
 {
+    float epsilon = group->epsilon;
     float room = 2 * (grid->count > FINE_GRID && !grid->table ? epsilon : BF16_EPSILON);
     float peak = fabsf(signed_peak(group));
     group->relative = grid->min_kind == MIN_STORED ? 0 : room;
@@ -122,8 +132,15 @@ static void fit_table(const QuantGrid *grid, const Group *group, GridFits *fits)
 }
 
 /* The most steps that lie between the extremes, or without a stored min between 0 and the peak. */
-static int most_steps(const QuantGrid *grid)
+static int most_steps(const QuantGrid *grid, const Group *group)
 {
+    /* Any finer grid is lost in BF16's rounding of the min. */
+    if (grid->min_kind == MIN_STORED && group->epsilon == BF16_EPSILON)
+        return MIN(grid->count, FINE_GRID) - 1;
+    if (grid->min_kind == MIN_ZERO_POINT && group->least < 0 && group->greatest > 0) {
+        float peak_share = fabsf(signed_peak(group)) / (group->greatest - group->least);
+        return (int)((float)grid->count * peak_share) + 1;
+    }
     return grid->min_kind == MIN_NONE ? -grid->lowest : grid->count - 1;
 }
 
@@ -136,7 +153,7 @@ static float spanned(const QuantGrid *grid, const Group *group)
 static bool find_coarsest(const QuantGrid *grid, const Group *group, GridFit *fit)
 {
     float span = spanned(grid, group), min = grid->min_kind == MIN_STORED ? group->least : 0;
-    for (int steps = 1; steps <= most_steps(grid); steps++) {
+    for (int steps = 1; steps <= most_steps(grid, group); steps++) {
         *fit = (GridFit){.line = {span / (float)steps, min}};
         double error = refit(grid, group, fit);
         /* On a fine grid, the rounding of the extremes can put a weight on the wrong level. */
@@ -202,9 +219,8 @@ static void fit_integers(const QuantGrid *grid, const Group *group, GridFits *fi
 bool grid_fit(const QuantGrid *grid, const float *weights, size_t count, GridFits *fits)
 {
     Group group = group_of(weights, count);
-    float epsilon = rounding_epsilon(&group);
-    double hidden = (double)epsilon * signed_peak(&group) / 8;
-    set_tolerance(grid, epsilon, &group);
+    double hidden = (double)group.epsilon * signed_peak(&group) / 8;
+    set_tolerance(grid, &group);
     fits->count = 0;
     fits->length = count;
     fits->tolerance = hidden * hidden * (double)count;
@@ -224,23 +240,29 @@ bool grid_fit(const QuantGrid *grid, const float *weights, size_t count, GridFit
     return fits->count > 0;
 }
 
-/* Two weights on a grid are equal or a whole gap apart. */
+/* Two weights on a grid are equal or a whole gap apart, but for their rounding. On integers around
+ * zero, so are their magnitudes. */
 static bool has_close_pair(const QuantGrid *grid, const Group *group)
 {
-    const float allowance = 0.8F; /* for rounding */
-    float window[PROBED_WEIGHTS] = {0};
-    memcpy(window, group->weights, group->count * sizeof(float));
-    for (size_t i = group->count; i < PROBED_WEIGHTS; i++)
-        window[i] = window[0];
-    float share = grid->table ? grid->table->least_gap : 1 / (float)most_steps(grid);
-    float least_gap = spanned(grid, group) * share;
-    float relative_gap = grid->table ? grid->table->relative_gap : 0;
+    float window[PROBED_WEIGHTS];
+    size_t half = PROBED_WEIGHTS / 2;
+    memcpy(window, group->weights, half * sizeof(float));
+    memcpy(window + half, group->weights + group->count - half, half * sizeof(float));
+    if (!grid->table && grid->min_kind != MIN_STORED)
+        for (size_t k = 0; k < PROBED_WEIGHTS; k++)
+            window[k] = fabsf(window[k]);
+    float share = grid->table ? grid->table->least_gap : 1 / (float)most_steps(grid, group);
+    /* A decoder may have rounded scale * level before it added the min. */
+    float allowance = grid->min_kind == MIN_STORED ? 0.6F : 0.95F;
+    float least_gap = allowance * share * spanned(grid, group);
+    float relative_gap = grid->table ? allowance * grid->table->relative_gap : 0;
     for (size_t i = 0; i < group->count; i++) {
         float weight = window[i], size = fabsf(weight);
-        float gap = allowance * MAX(least_gap, relative_gap * size) - 2 * BF16_EPSILON * size;
+        float gap = MAX(least_gap, relative_gap * size);
+        gap -= 2 * BF16_EPSILON * (size + gap);
         int close = 0;
         for (size_t k = 0; k < PROBED_WEIGHTS; k++)
-            close |= (window[k] != weight) & (fabsf(window[k] - weight) < gap);
+            close |= -(window[k] != weight) & -(fabsf(window[k] - weight) < gap);
         if (close)
             return true;
     }

@@ -16,6 +16,8 @@ typedef struct {
     const QuantGrid *grid;
     GridFits groups[MAX_GROUPS];
     size_t count;
+    /* Exact units are slow to seek, and a row that has too few of them gives that up. */
+    int patience;
 } FittedBlock;
 
 /* What those units cost the block, or any number from `limit` up. */
@@ -48,46 +50,68 @@ static float next_size(const GridFits *groups, size_t count, bool of_mins, float
     return least;
 }
 
-/* Sets a K-quant's unit of scales (ggml's d) or of mins (dmin). An encoder gives the largest of
- * them one of the highest multiples, so those are tried; and a power of two, for a block whose
- * groups all have one scale. */
-static void choose_unit(const FittedBlock *block, bool of_mins, GridUnits *units)
+/* The search for a K-quant's unit of scales (ggml's d) or of mins (dmin). */
+typedef struct {
+    const FittedBlock *block;
+    bool of_mins;
+    GridUnits best;
+    double least_cost;
+    double tolerance; /* a cost at which the block is held exactly */
+} UnitSearch;
+
+/* Takes the unit if it costs less than `limit` and than the best so far. */
+static void try_unit(UnitSearch *search, float wanted, double limit)
 {
-    enum { TRIED_SIZES = 8 };
+    float unit = precision_round(&precision_f16, wanted);
+    unit = unit != 0 ? unit : precision_f16.least_spacing;
+    GridUnits trial = search->best;
+    if (search->of_mins)
+        trial.min = -unit;
+    else
+        trial.scale = unit;
+    limit = MIN(limit, search->least_cost);
+    double cost = units_cost(search->block, trial, limit);
+    if (cost < limit) {
+        search->least_cost = cost;
+        search->best = trial;
+    }
+}
+
+/* The largest scale or min is some multiple of the unit. Encoders give it one of the highest, and
+ * those also come nearest where no unit is exact. With `seeks_exact` all the others are tried too.
+ * Returns whether the unit is exact. */
+static bool choose_unit(const FittedBlock *block, bool of_mins, bool seeks_exact, GridUnits *units)
+{
+    enum { TRIED_SIZES = 8, HIGHEST_MULTIPLES = 4 };
     const Precision *multiples = &block->grid->precision;
-    float top = MAX(multiples->highest, -multiples->lowest);
-    float tried_multiples[] = {top, top - 1, top - 2, top - 3, (multiples->highest + 1) / 2};
-    float size = 0;
-    double tolerance = 0;
+    int top = (int)MAX(multiples->highest, -multiples->lowest);
+    UnitSearch search = {block, of_mins, *units, DBL_MAX, 0};
+    float needed = 0;
     for (size_t k = 0; k < block->count; k++) {
-        float needed = next_size(&block->groups[k], 1, of_mins, -1);
-        size = MAX(size, needed);
-        tolerance += block->groups[k].tolerance;
+        float least = next_size(&block->groups[k], 1, of_mins, -1);
+        needed = MAX(needed, least);
+        search.tolerance += block->groups[k].tolerance;
     }
 
-    GridUnits trial = *units;
-    double least_cost = DBL_MAX;
-    for (int sizes = 0; sizes < TRIED_SIZES && size < FLT_MAX; sizes++) {
-        for (size_t i = 0; i < G_N_ELEMENTS(tried_multiples); i++) {
-            float unit = precision_round(&precision_f16, size / tried_multiples[i]);
-            unit = MAX(unit, precision_f16.least_spacing);
-            /* Signed multiples reach one further below zero than above it. */
-            for (int signs = multiples->lowest < 0 && i == 0 ? 2 : 1; signs > 0; signs--) {
-                if (of_mins)
-                    trial.min = -unit;
-                else
-                    trial.scale = signs == 2 ? -unit : unit;
-                double cost = units_cost(block, trial, least_cost);
-                if (cost < least_cost) {
-                    least_cost = cost;
-                    *units = trial;
-                }
-                if (cost <= tolerance)
-                    return;
+    float size = needed;
+    for (int sizes = 0; sizes < (seeks_exact ? TRIED_SIZES : 1) && size < FLT_MAX; sizes++) {
+        double limit = sizes == 0 || of_mins ? DBL_MAX : search.tolerance;
+        /* Signed multiples reach one further below zero than above it. */
+        if (multiples->lowest < 0)
+            try_unit(&search, -size / (float)top, limit);
+        bool tries_all = seeks_exact && (sizes == 0 || of_mins);
+        for (int below = 0; below < (tries_all ? top : HIGHEST_MULTIPLES); below++) {
+            try_unit(&search, size / (float)(top - below),
+                     below < HIGHEST_MULTIPLES ? limit : search.tolerance);
+            if (search.least_cost <= search.tolerance) {
+                *units = search.best;
+                return true;
             }
         }
         size = next_size(block->groups, block->count, of_mins, size * 1.002F);
     }
+    *units = search.best;
+    return false;
 }
 
 /* `first` is the block's first weight in the lattice. */
@@ -101,9 +125,10 @@ static void keep_block(Lattice *lattice, FittedBlock *block, size_t first, const
     GridUnits units = {1, 1};
     if (block->count > 1) {
         units.min = 0;
-        choose_unit(block, false, &units);
+        bool exact = choose_unit(block, false, block->patience > 0, &units);
         if (grid->min_kind == MIN_STORED)
-            choose_unit(block, true, &units);
+            exact = choose_unit(block, true, exact, &units) && exact;
+        block->patience += exact ? 1 : -1;
     }
 
     GridLine lines[MAX_GROUPS];
@@ -155,6 +180,7 @@ void keep_blocks(Lattice *lattice, size_t first_row, size_t rows, const float *w
     for (size_t row = first_row; row < first_row + rows; row++, weights += columns) {
         if (!grid_probe(&grid, weights, columns, lattice->group))
             continue;
+        block.patience = 2;
         for (size_t at = 0; at < columns; at += length)
             keep_block(lattice, &block, row * columns + at, weights + at);
     }

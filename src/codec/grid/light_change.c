@@ -5,6 +5,7 @@
 #include "codec/grid/quant_grid.h"
 #include "codec/rotated/rotated.h"
 
+#include <float.h>
 #include <glib.h>
 #include <math.h>
 #include <string.h>
@@ -19,8 +20,7 @@ enum { CLASS_SHIFT = 21, CLASSES = 1 << (31 - CLASS_SHIFT) };
 /* One weight's step to the next level in its change's direction. */
 typedef struct {
     float gain; /* what it adds to (rounded - base) . change */
-    uint16_t class;
-    uint8_t code;
+    uint16_t class, code;
 } Move;
 
 static double squared_change(const WeightChange *change)
@@ -52,50 +52,86 @@ static WeightChange part_of(const WeightChange *change, size_t start, size_t cou
                           MIN(count, change->count - start), change->usual_error};
 }
 
-/* `lines` has one for each weight. */
-static void round_row(const QuantGrid *grid, const WeightChange *row, const GridLine *lines,
-                      uint8_t *codes)
+/* Weight `i` of the row now decodes to `nearest`, and would decode to `next` with that code. */
+static Move weigh_move(const WeightChange *row, size_t i, float nearest, float next, uint16_t code)
 {
-    g_autofree Move *moves = g_new0(Move, row->count);
+    float change = row->merged[i] - row->base[i], error = row->merged[i] - nearest;
+    /* The move adds gap * (gap - 2 * ahead) to the squared error. */
+    float gap = fabsf(next - nearest), ahead = change > 0 ? error : -error;
+    if (change == 0 || !(gap > LEAST_SCALE && gap < FLT_MAX))
+        return (Move){0};
+    float worth = fabsf(change) / MAX(gap - 2 * ahead, gap * 0x1p-10F);
+    worth *= 0.25F + position_noise(row->first + i);
+    uint32_t bits;
+    memcpy(&bits, &worth, sizeof bits);
+    return (Move){gap * fabsf(change), (uint16_t)((bits >> CLASS_SHIFT) % CLASSES), code};
+}
+
+/* Leaves a gain only to the moves that are to be made. `nearest` is what the row decodes to. */
+static void choose_moves(const WeightChange *row, const float *nearest, Move *moves)
+{
     double gains[CLASSES] = {0}, missing = 0;
     for (size_t i = 0; i < row->count; i++) {
-        GridLine line = lines[i];
-        float change = row->merged[i] - row->base[i], target = row->merged[i] - line.min;
-        if (line.scale == 0)
-            continue;
-        int rank = quant_grid_nearest(grid, target / line.scale);
-        float level = quant_grid_level(grid, rank), error = target - level * line.scale;
-        codes[i] = quant_grid_code(grid, rank);
-        missing += (double)error * change;
-
-        int next = rank + ((change > 0) == (line.scale > 0) ? 1 : -1);
-        if (change == 0 || next < 0 || next >= grid->count)
-            continue;
-        /* The move adds gap * (gap - 2 * ahead) to the squared error. */
-        float gap = fabsf((quant_grid_level(grid, next) - level) * line.scale);
-        float ahead = change > 0 ? error : -error;
-        float worth = fabsf(change) / MAX(gap - 2 * ahead, gap * 0x1p-10F);
-        worth *= 0.25F + position_noise(row->first + i);
-        uint32_t bits;
-        memcpy(&bits, &worth, sizeof bits);
-        moves[i] = (Move){gap * fabsf(change), (uint16_t)((bits >> CLASS_SHIFT) % CLASSES),
-                          quant_grid_code(grid, next)};
+        missing += ((double)row->merged[i] - nearest[i]) * (row->merged[i] - row->base[i]);
         gains[moves[i].class] += moves[i].gain;
     }
-    if (missing <= 0)
-        return;
-
     /* The classes above `last` all move, and so does a share of that one. */
     size_t last = CLASSES - 1;
     for (; last > 0 && gains[last] < missing; last--)
         missing -= gains[last];
     for (size_t i = 0; i < row->count; i++) {
-        const Move *move = &moves[i];
-        if (move->gain == 0 || move->class < last)
-            continue;
-        if (move->class > last || position_noise(~(row->first + i)) * gains[last] < missing)
-            codes[i] = move->code;
+        bool in_share =
+            moves[i].class == last && position_noise(~(row->first + i)) * gains[last] < missing;
+        if (moves[i].class <= last && !in_share)
+            moves[i].gain = 0;
     }
+}
+
+/* `lines` has one for each weight. */
+static void round_row(const QuantGrid *grid, const WeightChange *row, const GridLine *lines,
+                      uint8_t *codes)
+{
+    g_autofree Move *moves = g_new0(Move, row->count);
+    g_autofree float *nearest = g_new0(float, row->count);
+    for (size_t i = 0; i < row->count; i++) {
+        GridLine line = lines[i];
+        nearest[i] = line.min;
+        if (line.scale == 0)
+            continue;
+        int rank = quant_grid_nearest(grid, (row->merged[i] - line.min) / line.scale);
+        nearest[i] += line.scale * quant_grid_level(grid, rank);
+        codes[i] = quant_grid_code(grid, rank);
+        int next = rank + ((row->merged[i] > row->base[i]) == (line.scale > 0) ? 1 : -1);
+        if (next >= 0 && next < grid->count)
+            moves[i] =
+                weigh_move(row, i, nearest[i], line.min + line.scale * quant_grid_level(grid, next),
+                           quant_grid_code(grid, next));
+    }
+    choose_moves(row, nearest, moves);
+    for (size_t i = 0; i < row->count; i++)
+        if (moves[i].gain > 0)
+            codes[i] = (uint8_t)moves[i].code;
+}
+
+/* For F16 and BF16, whose magnitudes rise with their bits. `codes` come as the nearest. */
+static void round_halves(const Type *type, const WeightChange *row, uint16_t *codes)
+{
+    size_t count = row->count;
+    g_autofree Move *moves = g_new0(Move, count);
+    g_autofree uint16_t *next_codes = g_new0(uint16_t, count);
+    g_autofree float *nearest = g_new(float, 2 * count);
+    codec_decode(type, codes, count, nearest);
+    for (size_t i = 0; i < count; i++) {
+        int outwards = (row->merged[i] > row->base[i]) == (nearest[i] > 0) ? 1 : -1;
+        next_codes[i] = (uint16_t)(codes[i] + (nearest[i] != 0 ? outwards : 0));
+    }
+    codec_decode(type, next_codes, count, nearest + count);
+    for (size_t i = 0; i < count; i++)
+        moves[i] = weigh_move(row, i, nearest[i], nearest[count + i], next_codes[i]);
+    choose_moves(row, nearest, moves);
+    for (size_t i = 0; i < count; i++)
+        if (moves[i].gain > 0)
+            codes[i] = moves[i].code;
 }
 
 /* A codebook has no next level for one weight. Its encoder is given the change times a gain, which
@@ -131,30 +167,36 @@ static void amplify_row(const Type *type, const WeightChange *row, void *blocks)
     }
 }
 
+static void round_blocks(const Type *type, Shared shared, const WeightChange *row, void *blocks)
+{
+    Lattice lattice = {0};
+    lattice_start(&lattice, type, NULL, shared, 0, 1, row->count);
+    lattice_encode(&lattice, 0, 1, row->base, NULL);
+    QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
+    g_autofree GridLine *lines = g_new0(GridLine, row->count);
+    for (size_t group = 0, i = 0; i < row->count; group++)
+        for (size_t end = i + lattice.group; i < end; i++)
+            lines[i] = (GridLine){lattice.steps[group], lattice.offsets[group]};
+    round_row(&grid, row, lines, lattice.codes);
+    lattice_pack(&lattice, blocks);
+    lattice_clear(&lattice);
+}
+
 void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
                          size_t columns, void *blocks)
 {
-    g_autofree GridLine *lines = g_new(GridLine, columns);
-    Lattice lattice = {0};
-    lattice_start(&lattice, type, NULL, shared, 0, 1, columns);
     for (size_t start = 0; start < change->count; start += columns) {
         WeightChange row = part_of(change, start, columns);
         if (squared_change(&row) == 0 || !change_is_light(&row))
             continue;
-        char *row_blocks = (char *)blocks + type_bytes(type, start);
-        if (lattice.ladder.codebook) {
+        void *row_blocks = (char *)blocks + type_bytes(type, start);
+        if (type->kind == TYPE_KIND_FLOAT)
+            round_halves(type, &row, row_blocks);
+        else if (type_has_codebook(type))
             amplify_row(type, &row, row_blocks);
-            continue;
-        }
-        QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
-        lattice_encode(&lattice, 0, 1, row.base, NULL);
-        for (size_t i = 0; i < columns; i++)
-            lines[i] =
-                (GridLine){lattice.steps[i / lattice.group], lattice.offsets[i / lattice.group]};
-        round_row(&grid, &row, lines, lattice.codes);
-        lattice_pack(&lattice, row_blocks);
+        else
+            round_blocks(type, shared, &row, row_blocks);
     }
-    lattice_clear(&lattice);
 }
 
 void light_change_coded(const Coding *coding, const WeightChange *change, Coded *coded)

@@ -21,7 +21,7 @@ typedef struct {
 /* A larger change survives ordinary rounding, and needs new scales. */
 bool change_is_light(const WeightChange *change);
 
-/* Encodes again those whole rows of `blocks` whose change is light. */
+/* Encodes again those whole rows of `blocks` whose change is light. The type is not F32. */
 void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
                          size_t columns, void *blocks);
 

@@ -11,11 +11,11 @@
 #include <pthread.h>
 #include <string.h>
 
-const Precision precision_f16 = {10, 0x1p-24F, -HALF_MAX, HALF_MAX};
-static const Precision precision_bf16 = {7, LEAST_SCALE, -FLT_MAX, FLT_MAX};
-static const Precision precision_f32 = {23, LEAST_SCALE, -FLT_MAX, FLT_MAX};
-static const Precision precision_e4m3 = {3, 0x1p-9F, 0x1p-9F, 448};
-static const Precision precision_e8m0 = {0, LEAST_SCALE, LEAST_SCALE, 0x1p60F};
+const Precision precision_f16 = {0x1p-10F, 0x1p-24F, -HALF_MAX, HALF_MAX};
+static const Precision precision_bf16 = {0x1p-7F, LEAST_SCALE, -FLT_MAX, FLT_MAX};
+static const Precision precision_f32 = {0x1p-23F, LEAST_SCALE, -FLT_MAX, FLT_MAX};
+static const Precision precision_e4m3 = {0x1p-3F, 0x1p-9F, 0x1p-9F, 448};
+static const Precision precision_e8m0 = {1, LEAST_SCALE, LEAST_SCALE, 0x1p60F};
 
 static struct {
     LevelTable iq4, e2m1, nf4, fp4, e4m3, w4a8;
@@ -88,7 +88,7 @@ QuantGrid quant_grid_of_ladder(const Ladder *ladder)
     if (ladder->rungs == RUNGS_E2M1)
         return grid_of_table(&tables.e2m1,
                              ladder->step_snap == SNAP_E4M3 ? precision_e4m3 : precision_e8m0);
-    Precision multiples = {23, 1, ladder->lowest_multiple, ladder->highest_multiple};
+    Precision multiples = {0, 1, ladder->lowest_multiple, ladder->highest_multiple};
     QuantGrid grid = {.lowest = (int)ladder->lowest,
                       .count = (int)(ladder->highest - ladder->lowest) + 1,
                       .precision = ladder->step_snap == SNAP_MULTIPLE ? multiples : precision_f16};
@@ -177,9 +177,9 @@ float precision_round(const Precision *precision, float value)
     memcpy(&bits, &value, sizeof bits);
     bits &= 0x7F800000;
     memcpy(&power, &bits, sizeof power);
-    double spacing = (double)power / (1 << precision->fraction_bits);
-    spacing = MAX(spacing, (double)precision->least_spacing);
-    return (float)(round_to_integer(value / spacing) * spacing);
+    /* The last bit of the sum is worth the spacing. */
+    double large = 0x1.8p52 * MAX(power * precision->epsilon, precision->least_spacing);
+    return (float)(value + large - large);
 }
 
 double quant_grid_round(const QuantGrid *grid, GridLine line, const float *weights, size_t count,

@@ -23,7 +23,7 @@ typedef struct {
 
 /* The numbers that a scale or a min can be stored as. */
 typedef struct {
-    int fraction_bits;
+    float epsilon; /* their spacing from 1 to 2; 0 where they are evenly spaced */
     float least_spacing;
     float lowest, highest;
 } Precision;
