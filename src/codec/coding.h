@@ -67,13 +67,15 @@ typedef struct {
     /* These change only how a format stores the result. */
     bool dynamic_activations, static_activations; /* never both */
     bool packed_by_rows;                          /* AWQ's GEMV layout rather than GEMM */
+    bool full_precision;  /* ComfyUI is to multiply by the decoded weights, and round no inputs */
+    bool has_input_scale; /* ComfyUI's, which is a source's own and takes no calibration */
 } Coding;
 
 /* What a whole tensor's spans share; see survey.h. */
 typedef struct {
     float scale, offset; /* under GRAIN_TENSOR; and the upper of two scales */
     float scale_mean;    /* what NF4 and FP4 subtract from scales before double quantization */
-    float input_scale;   /* for static activations */
+    float input_scale;   /* for static activations, or `has_input_scale` */
 } Shared;
 
 /* A span of a flattened tensor, in codes. It starts at a multiple of coding_quantum, and ends at

@@ -31,10 +31,26 @@ static void add_side(Storage *storage, Side side, const Shape *shape)
     storage->bytes += part_bytes(&part);
 }
 
+/* A ComfyUI layer that is encoded again keeps what its source said of its inputs. Their scale is
+ * for the range of one type. */
+static void keep_input_settings(Storage *storage, const Format *format, const ExportTensor *tensor)
+{
+    storage->coding.full_precision = tensor->full_precision;
+    storage->coding.has_input_scale =
+        tensor->input_scale > 0 && storage->type == tensor->view->stored_type;
+    storage->parts = format->parts(&storage->coding, &tensor->view->shape);
+    storage->bytes = 0;
+    for (size_t i = 0; i < storage->parts.count; i++)
+        storage->bytes += part_bytes(&storage->parts.parts[i]);
+}
+
 Storage encoder_storage(const Target *target, const ExportTensor *tensor, const Type *type)
 {
     const View *view = tensor->view;
     Storage storage = storage_of(target, type, &encoder_view(tensor, type)->shape, view->layer);
+    if (format_is(target->format, FORMAT_COMFYUI) && type->kind == TYPE_KIND_SCALED &&
+        storage.fits && !storage.copied)
+        keep_input_settings(&storage, target->format, tensor);
     if (type != type_get(TYPE_NVFP4))
         return storage;
     /* Blocks that are copied keep the scales that they came with, or their lack of any. */

@@ -225,6 +225,64 @@ def test_fp8_sources_convert_with_their_scales(form):
     assert error(weights, decode(found, "fc")) < 1e-4
 
 
+def lora_for(*layers):
+    halves = {"lora_down.weight": noise(2, 256), "lora_up.weight": noise(16, 2, seed=1)}
+    tensors = {f"{layer}.{key}": half for layer in layers for key, half in halves.items()}
+    return ["--lora", write_safetensors(Path("lora.safetensors"), tensors)]
+
+
+def input_settings(found, layer):
+    settings = json.loads(bytes(found[f"{layer}.comfy_quant"].data))
+    scale = found.get(f"{layer}.input_scale")
+    return settings.get("full_precision_matrix_mult"), scale and scale.array().item()
+
+
+CODES = random_bytes("F8_E4M3", 16, 256, below=120)
+INPUT_SCALE = np.array(2.5, "<f4")
+
+
+def test_an_fp8_layer_that_is_encoded_again_keeps_its_settings_for_inputs():
+    plain = {
+        "weight": CODES,
+        "weight_scale": ONE_SCALE,
+        "comfy_quant": marker(format="float8_e4m3fn"),
+    }
+    full = {"comfy_quant": marker(format="float8_e4m3fn", full_precision_matrix_mult=True)}
+    scaled = {"input_scale": INPUT_SCALE}
+    layers = {"a": plain, "b": plain | full, "c": plain | scaled, "d": plain | full | scaled}
+    write_safetensors(
+        SOURCE, {f"{name}.{key}": part for name in layers for key, part in layers[name].items()}
+    )
+    found = convert("fp8", *lora_for(*layers))
+    assert found["d.weight"] != CODES
+    wanted = [(None, None), (True, None), (None, 2.5), (True, 2.5)]
+    assert [input_settings(found, name) for name in layers] == wanted
+    # The input scale is for FP8's range.
+    for type in ("nvfp4", "w4a8"):
+        assert input_settings(convert(type), "d") == (True, None)
+
+
+def test_an_nvfp4_layer_that_is_encoded_again_keeps_its_input_scale():
+    write_safetensors(SOURCE, {"fc.weight": noise(16, 256)})
+    write_safetensors(SOURCE, convert("nvfp4") | {"fc.input_scale": INPUT_SCALE})
+    assert input_settings(convert("nvfp4", *lora_for("fc")), "fc") == (None, 2.5)
+
+
+@pytest.mark.parametrize(("flag_length", "full"), [(0, None), (2, True)])
+def test_the_older_fp8_keeps_its_codes_and_its_settings_for_inputs(flag_length, full):
+    flag = {"scaled_fp8": Stored("F8_E4M3", (flag_length,), bytes(flag_length))}
+    layer = {"weight": CODES, "scale_weight": ONE_SCALE, "scale_input": INPUT_SCALE}
+    write_safetensors(SOURCE, in_layer(layer) | flag)
+    assert input_settings(convert("fp8"), "fc") == (full, 2.5)
+    np.testing.assert_allclose(decoded(OUTPUT)["fc.weight"], floats_of(CODES) / 4, rtol=1e-6)
+
+
+def test_plain_fp8_that_must_stay_float_takes_a_lora():
+    layer = "text_model.encoder.layers.0.mlp.fc1"
+    write_safetensors(SOURCE, {f"{layer}.weight": CODES})
+    assert convert("fp8", *lora_for(layer))[f"{layer}.weight"].type == "BF16"
+
+
 def test_plain_fp8_converts_beside_a_diffusion_models_config():
     write_safetensors(SOURCE, {"fc.weight": E4M3})
     Path("config.json").write_text('{"_class_name": "WanModel", "model_type": "t2v"}')

@@ -45,12 +45,15 @@ MODELS = {
     "flux1": ("flux2", 8, ["vector_in.in_layer"]),
     "flux2": ("flux2", 11, []),
     "hidream_o1": ("hidream_o1", 9, []),
+    "hidream": ("hidream", 103, []),
+    "hunyuan_dit": ("hunyuan_dit", 12, []),
     "ideogram4": ("ideogram4", 3, ["input_proj"]),
     "krea2": ("krea2", 40, []),
     "ltx2": ("ltx2", 50, ["transformer_blocks.0.attn2.to_k"]),
     "minimax_h3": ("minimax_h3", 66, []),
     "moss": ("moss", 17, []),
     "qwen": ("qwen", 6, []),
+    "sd3": ("sd3", 7, []),
     "sdxl": ("sdxl", 43, ["input_blocks.4.1.transformer_blocks.0.attn2.to_k"]),
     "wan": ("wan", 8, []),
     "z-image": ("z-image", 63, []),
@@ -69,6 +72,15 @@ def test_real_models_are_detected(model):
     for name, found in of_layers(report).items():
         packed = "int8_convrot" if name in shape_keepers else "w4a4"
         assert found in ("BF16", "int8" if layers[name][-1] % 256 else packed), name
+
+
+def test_flux_schnell_is_treated_as_flux_dev():
+    layers = model_layers("flux1")
+    hollow_checkpoint(layers)
+    dev = of_layers(plan())
+    hollow_checkpoint({name: shape for name, shape in layers.items() if "guidance" not in name})
+    schnell = plan()
+    assert schnell["family"] == "flux2" and of_layers(schnell).items() < dev.items()
 
 
 def test_a_family_can_be_named_or_switched_off():
@@ -129,6 +141,8 @@ def test_an_all_in_one_checkpoint_keeps_its_other_models(prefix):
         "text_encoders.qwen.transformer.model.embed_tokens": "text encoder",
         "first_stage_model.decoder.mid.attn_1.q": "VAE",
         "vae.decoder.to_q": "VAE",
+        "control_model.middle_block.1.proj_in": "ControlNet",
+        "embedder.model.visual.transformer.resblocks.0.mlp.c_fc": "CLIP vision model",
     }
     own = [f"{prefix}{name}" for name in ("tmlp.0", "tproj.1", "blocks.0.mlp.up")]
     hollow_checkpoint(dict.fromkeys([*others, *own], SQUARE))
@@ -140,6 +154,8 @@ def test_an_all_in_one_checkpoint_keeps_its_other_models(prefix):
     ]
 
 
+T5 = "encoder.block."
+T5_LAST = f"{T5}23.layer.1.DenseReluDense.wi_1"
 TEXT_ENCODERS = {
     "t5": (
         ["shared", "encoder.block.0.layer.0.SelfAttention.relative_attention_bias"],
@@ -149,9 +165,10 @@ TEXT_ENCODERS = {
         ["model.language_model.embed_tokens", "model.visual.pos_embed"],
         [f"model.language_model.layers.{n}.mlp.up_proj" for n in (0, 35)] + ["lm_head"],
     ),
-    "clip": (
-        [f"text_model.embeddings.{kind}_embedding" for kind in ("token", "position")],
-        ["text_model.encoder.layers.0.mlp.fc1", "text_projection"],
+    "t5-xxl": (["shared"], [f"{T5}0.layer.0.SelfAttention.k", T5_LAST]),
+    "gemma": (
+        ["model.embed_tokens", "lm_head"],
+        ["model.layers.0.self_attn.k_proj", "vision_model.encoder.layers.0.mlp.fc1"],
     ),
 }
 
@@ -164,7 +181,38 @@ def test_a_text_encoder_in_its_own_file_converts(kind):
     report = json.loads(done.stdout)
     assert of_layers(report) == dict.fromkeys(tables, "BF16") | dict.fromkeys(linear, "w6a8")
     assert "text encoder" in report["family_evidence"]
-    assert ("CLIP" in done.stderr) == (kind == "clip")
+    assert not done.stderr
+
+
+# The models whose loaders in ComfyUI know no quantized layers, by a word of the warning.
+LOADED_AS_FLOATS = [
+    ("CLIP text", ["text_model.embeddings.token_embedding", "text_model.encoder.layers.0.mlp.fc1"]),
+    ("CLIP text", ["token_embedding", "transformer.resblocks.0.mlp.c_fc"]),
+    ("CLIP vision", ["vision_model.encoder.layers.3.mlp.fc2", "visual_projection"]),
+    ("CLIP vision", ["visual.transformer.resblocks.0.mlp.c_fc"]),
+    ("DINO", ["encoder.layer.0.attention.attention.query"]),
+    ("small T5", ["shared", f"{T5}0.layer.0.SelfAttention.k", f"{T5}11.layer.1.DenseReluDense.wo"]),
+    ("T5-XL", ["shared", f"{T5}0.layer.0.SelfAttention.k", T5_LAST]),
+    ("ControlNet", ["control_model.time_embed.0", "control_model.middle_block.1.proj_in"]),
+    ("ControlNet", ["time_in.in_layer", "double_blocks.0.img_mlp.0", "controlnet_blocks.0"]),
+    ("diffusers", ["time_embedding.linear_1", "down_blocks.1.attentions.0.proj_in"]),
+    ("diffusers", ["x_embedder", "transformer_blocks.0.attn.to_q", "time_text_embed.linear_1"]),
+    ("diffusers", [f"{PREFIX}pos_embed.proj", f"{PREFIX}transformer_blocks.0.ff.net.2"]),
+    (
+        "diffusers",
+        ["t_embedder.mlp.0", "noise_refiner.0.attention.to_q", "layers.1.attention.to_q"],
+    ),
+    ("VAE", ["decoder.mid_block.attentions.0.to_q", "encoder.mid_block.attentions.0.to_q"]),
+    ("style", ["redux_down", "redux_up"]),
+]
+
+
+@pytest.mark.parametrize(("kind", "names"), LOADED_AS_FLOATS)
+def test_a_model_whose_codes_comfyui_would_take_for_weights_stays_float(kind, names):
+    hollow_checkpoint({name: (5120, 256) if name == T5_LAST else SQUARE for name in names})
+    report = plan("--format", "comfyui", "--family", "none", type="fp8")
+    assert set(by_name(report, "type").values()) == {"BF16"}
+    assert any(kind in warning and "stays float" in warning for warning in report["warnings"])
 
 
 def test_a_users_family_is_used_or_detected():

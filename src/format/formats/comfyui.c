@@ -11,16 +11,22 @@
 
 #include <string.h>
 
-static const char *const markers[TYPE_NAMED_COUNT] = {
-    [TYPE_INT8] = "{\"format\":\"int8_tensorwise\"}",
+static const char *const marker_settings[TYPE_NAMED_COUNT] = {
+    [TYPE_INT8] = "\"format\":\"int8_tensorwise\"",
     [TYPE_INT8_CONVROT] =
-        "{\"format\":\"int8_tensorwise\",\"convrot\":true,\"convrot_groupsize\":256}",
-    [TYPE_W4A4] = "{\"format\":\"convrot_w4a4\",\"convrot_groupsize\":256}",
-    [TYPE_W4A8] = "{\"format\":\"asym_w4a8_int8\",\"group_size\":16,\"convrot_groupsize\":256}",
-    [TYPE_W6A8] = "{\"format\":\"w6a8_int8\",\"group_size\":32,\"convrot_groupsize\":256}",
-    [TYPE_FP8] = "{\"format\":\"float8_e4m3fn\"}",
-    [TYPE_SCALED_NVFP4] = "{\"format\":\"nvfp4\"}",
+        "\"format\":\"int8_tensorwise\",\"convrot\":true,\"convrot_groupsize\":256",
+    [TYPE_W4A4] = "\"format\":\"convrot_w4a4\",\"convrot_groupsize\":256",
+    [TYPE_W4A8] = "\"format\":\"asym_w4a8_int8\",\"group_size\":16,\"convrot_groupsize\":256",
+    [TYPE_W6A8] = "\"format\":\"w6a8_int8\",\"group_size\":32,\"convrot_groupsize\":256",
+    [TYPE_FP8] = "\"format\":\"float8_e4m3fn\"",
+    [TYPE_SCALED_NVFP4] = "\"format\":\"nvfp4\"",
 };
+
+static char *marker_of(const Coding *coding)
+{
+    return g_strconcat("{", marker_settings[type_index(coding->type)],
+                       coding->full_precision ? ",\"" COMFY_FULL_PRECISION "\":true}" : "}", NULL);
+}
 
 Coding comfyui_coding(const Type *type)
 {
@@ -67,10 +73,10 @@ static unsigned readers(G_GNUC_UNUSED const Coding *coding, G_GNUC_UNUSED const 
     return READER_COMFYUI | READER_QUANTPLAN;
 }
 
-Parts comfyui_parts(const Coding *coding, const Shape *shape)
+static Parts weight_parts(const Coding *coding, const Shape *shape)
 {
     uint64_t rows = shape->dims[0], columns = shape_columns(shape);
-    const char *marker = markers[type_index(coding->type)];
+    g_autofree char *marker = marker_of(coding);
     const Type *f32 = type_get(TYPE_F32);
     const char *codes = coding->levels == LEVELS_FP8    ? "F8_E4M3"
                         : coding->levels == LEVELS_E2M1 ? "U8"
@@ -104,6 +110,15 @@ Parts comfyui_parts(const Coding *coding, const Shape *shape)
     parts_add(&parts, (Part){"_s_channel", PART_APPENDS, f32, {1, {rows}}});
     if (coding->bits == 4)
         parts_add(&parts, (Part){"_codebook", PART_APPENDS, f32, {1, {ROTATED_CODEBOOK_LENGTH}}});
+    return parts;
+}
+
+Parts comfyui_parts(const Coding *coding, const Shape *shape)
+{
+    Parts parts = weight_parts(coding, shape);
+    if (coding->has_input_scale)
+        parts_add(&parts,
+                  (Part){COMFY_INPUT_SCALE_NAME, PART_REPLACES_WEIGHT, type_get(TYPE_F32), {0}});
     return parts;
 }
 
@@ -178,8 +193,12 @@ static bool write_constants(const Coding *coding, const Shared *shared, const Pa
                             GError **error)
 {
     const Type *f32 = type_get(TYPE_F32);
-    const char *marker = markers[type_index(coding->type)];
+    g_autofree char *marker = marker_of(coding);
     if (!part_write(writer, COMFY_MARKER, 0, marker, strlen(marker), error))
+        return false;
+    size_t last_part = 1 + (coding_has_two_scales(coding) ? COMFY_TENSOR_SCALE : COMFY_SCALES);
+    if (coding->has_input_scale &&
+        !part_write_floats(writer, last_part, f32, 0, &shared->input_scale, 1, error))
         return false;
     if (coding->grain == GRAIN_TENSOR)
         return part_write_floats(writer, COMFY_SCALES, f32, 0, &shared->scale, 1, error);

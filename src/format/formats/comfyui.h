@@ -8,9 +8,14 @@
 /* The key of __metadata__ whose JSON may hold the markers instead. */
 #define COMFY_METADATA "_quantization_metadata"
 
+/* The marker's setting, and the layer's tensor, that say what becomes of its inputs. */
+#define COMFY_FULL_PRECISION "full_precision_matrix_mult"
+#define COMFY_INPUT_SCALE_NAME "input_scale"
+
 /* A layout has as many of these as it needs, from the first. */
 enum { COMFY_CODES, COMFY_MARKER, COMFY_SCALES, COMFY_ROW_SCALES, COMFY_CODEBOOK };
-/* NVFP4 has the first in place of row scales. The second is only ever copied. */
+/* NVFP4 has the first in place of row scales. The second is where a source's layer has its input
+ * scale, which is written after the other parts. */
 enum { COMFY_TENSOR_SCALE = COMFY_ROW_SCALES, COMFY_INPUT_SCALE = COMFY_CODEBOOK + 1 };
 
 /* The coding that is written for a type. */

@@ -8,10 +8,13 @@
 #include "format/json_members.h"
 #include "format/json_scan.h"
 
+#include <float.h>
 #include <string.h>
 
 #define MARKER "comfy_quant"
 #define OLD_SCALE "scale_weight"
+#define OLD_INPUT_SCALE "scale_input"
+#define OLD_FLAG "scaled_fp8"
 #define WAY_OUT "start from the model in F32, F16 or BF16"
 
 enum { LONGEST_ROTATION = 1 << 12, FP8_CODES = 256 };
@@ -209,14 +212,24 @@ static bool take_nvfp4_scales(const Found *found, StoredLayer *layer, Parts *wan
     return part_read_floats(&layer->parts[COMFY_TENSOR_SCALE], 0, 1, &layer->shared.scale, error);
 }
 
-/* ComfyUI rounds the inputs of float codes by it, so it goes with a copy of them. */
+/* ComfyUI rounds the inputs of float codes by it, so it stays with them. */
 static bool take_input_scale(const Found *found, StoredLayer *layer, GError **error)
 {
-    static const Part wanted = {.tail = "input_scale", .naming = PART_REPLACES_WEIGHT};
-    const StoredPart *scale = sibling(found, wanted.tail);
-    discard(found->table, sibling(found, "scale_input"));
-    if (scale && is_float(layer->coding.type))
-        return stored_layer_take(layer, COMFY_INPUT_SCALE, found->table, &wanted, error);
+    const StoredPart *old = sibling(found, OLD_INPUT_SCALE);
+    const StoredPart *scale = sibling(found, COMFY_INPUT_SCALE_NAME);
+    const StoredPart *used = scale ? scale : old;
+    bool applies = is_float(layer->coding.type);
+    if (applies && used && used->tensor.type->kind == TYPE_KIND_FLOAT &&
+        shape_elements(&used->tensor.shape) == 1 &&
+        !part_read_floats(used, 0, 1, &layer->shared.input_scale, error))
+        return false;
+    if (!(layer->shared.input_scale > 0 && layer->shared.input_scale <= FLT_MAX))
+        layer->shared.input_scale = 0;
+    discard(found->table, old);
+    if (applies && scale)
+        return stored_layer_take(
+            layer, COMFY_INPUT_SCALE, found->table,
+            &(Part){.tail = COMFY_INPUT_SCALE_NAME, .naming = PART_REPLACES_WEIGHT}, error);
     discard(found->table, scale);
     return true;
 }
@@ -255,11 +268,14 @@ static bool take_layer(const Found *found, const Type *type, const char *text, G
         return false;
     StoredLayer *layer = stored_layer_add(layers, &format_comfyui, found->name, &shape, &coding);
     Parts wanted = comfyui_parts(&coding, &shape);
+    layer->coding.full_precision = is_set(setting(found, COMFY_FULL_PRECISION));
     if (text)
         keep_marker(found, layer, wanted.parts[COMFY_MARKER], text);
     if (found->codes->tensor.type == type_get(TYPE_F8_E5M2))
         layer->table = e5m2_levels();
-    layer->unmarked = !text || sibling(found, OLD_SCALE);
+    layer->unmarked = !text || sibling(found, OLD_SCALE) ||
+                      (is_float(type) && sibling(found, OLD_INPUT_SCALE) &&
+                       !sibling(found, COMFY_INPUT_SCALE_NAME));
     wanted.parts[COMFY_CODES].type = NULL;
     if (!take_input_scale(found, layer, error) ||
         !stored_layer_take(layer, COMFY_CODES, found->table, &wanted.parts[COMFY_CODES], error))
@@ -350,9 +366,26 @@ static bool take_by_old_scale(const Found *found, const StoredPart *part, GPtrAr
         return false;
     if (scale == 1) {
         discard(found->table, part);
-        discard(found->table, sibling(found, "scale_input"));
+        discard(found->table, sibling(found, OLD_INPUT_SCALE));
     }
     return true;
+}
+
+/* The older files ask for full precision by a flag of two elements, for the model that it is in. */
+static void read_old_flags(const PartTable *table, GPtrArray *layers)
+{
+    for (guint i = 0; i < table->parts->len; i++) {
+        const StoredTensor *flag = &((const StoredPart *)table->parts->pdata[i])->tensor;
+        const char *tail = name_last_word(flag->name);
+        if (strcmp(tail, OLD_FLAG) != 0 || shape_elements(&flag->shape) != 2)
+            continue;
+        for (guint k = 0; k < layers->len; k++) {
+            StoredLayer *layer = layers->pdata[k];
+            if (layer->unmarked &&
+                strncmp(layer->name, flag->name, (size_t)(tail - flag->name)) == 0)
+                layer->coding.full_precision = true;
+        }
+    }
 }
 
 bool comfyui_recognise(PartTable *table, G_GNUC_UNUSED const json_t *config, GPtrArray *layers,
@@ -361,7 +394,7 @@ bool comfyui_recognise(PartTable *table, G_GNUC_UNUSED const json_t *config, GPt
     bool flagged = false;
     for (guint i = 0; i < table->parts->len; i++) {
         const StoredPart *part = table->parts->pdata[i];
-        if (strcmp(name_last_word(part->tensor.name), "scaled_fp8") == 0) {
+        if (strcmp(name_last_word(part->tensor.name), OLD_FLAG) == 0) {
             flagged = true;
             discard(table, part);
         }
@@ -382,5 +415,6 @@ bool comfyui_recognise(PartTable *table, G_GNUC_UNUSED const json_t *config, GPt
                    : !take_by_old_scale(&found, part, layers, error))
             return false;
     }
+    read_old_flags(table, layers);
     return true;
 }

@@ -131,6 +131,60 @@ static void find_roles(Checkpoint *checkpoint, const json_t *knowledge)
             is_layer(checkpoint, i) && patterns_match(read, checkpoint->members[i].bare);
 }
 
+/* Whether the main model has such a module, with so many rows unless that is 0. */
+static bool has_module(const Checkpoint *checkpoint, const json_t *text, uint64_t rows)
+{
+    g_autoptr(GPatternSpec) pattern = g_pattern_spec_new(json_string_value(text));
+    for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
+        const Member *member = &checkpoint->members[i];
+        if (!member->companion && (rows == 0 || checkpoint->model->tensors[i].view->rows == rows) &&
+            g_pattern_spec_match_string(pattern, member->bare))
+            return true;
+    }
+    return false;
+}
+
+static bool rule_fits(const Checkpoint *checkpoint, const json_t *rule)
+{
+    uint64_t rows = (uint64_t)json_integer_value(json_object_get(rule, "rows"));
+    size_t i, k;
+    json_t *patterns, *pattern;
+    json_array_foreach (json_object_get(rule, "unless"), k, pattern)
+        if (has_module(checkpoint, pattern, 0))
+            return false;
+    json_array_foreach (json_object_get(rule, "has"), i, patterns) {
+        bool has_all = true;
+        json_array_foreach (patterns, k, pattern)
+            has_all = has_all && has_module(checkpoint, pattern, k == 0 ? rows : 0);
+        if (has_all)
+            return true;
+    }
+    return false;
+}
+
+static void find_float_layers(Checkpoint *checkpoint, const json_t *rules, bool is_denoiser)
+{
+    size_t index;
+    json_t *rule;
+    json_array_foreach (rules, index, rule) {
+        if ((is_denoiser && !json_is_true(json_object_get(rule, "denoiser"))) ||
+            !rule_fits(checkpoint, rule))
+            continue;
+        const char *kind = g_intern_string(member_text(rule, "kind"));
+        g_autoptr(GPtrArray) only = patterns_new(json_object_get(rule, "only"));
+        for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
+            Member *member = &checkpoint->members[i];
+            if (!member->kind && (only->len == 0 || patterns_match(only, member->bare)))
+                member->kind = kind;
+        }
+        if (only->len == 0) {
+            checkpoint->loaded_as_floats = kind;
+            checkpoint->advice = g_intern_string(member_text(rule, "advice"));
+        }
+        return;
+    }
+}
+
 Checkpoint *checkpoint_new(const Model *model)
 {
     g_autoptr(json_t) knowledge = embedded_json("comfyui.json");
@@ -142,14 +196,12 @@ Checkpoint *checkpoint_new(const Model *model)
     find_companions(checkpoint, knowledge, any_prefixed);
     find_roles(checkpoint, knowledge);
 
-    const char *table =
-        any_prefixed ? NULL
-                     : first_layer_among(checkpoint, json_object_get(knowledge, "token_tables"));
-    if (table && !first_layer_among(checkpoint, json_object_get(knowledge, "denoisers"))) {
-        checkpoint->token_table = table;
-        checkpoint->loaded_as_floats =
-            first_layer_among(checkpoint, json_object_get(knowledge, "loaded_as_floats")) != NULL;
-    }
+    bool is_denoiser =
+        any_prefixed || first_layer_among(checkpoint, json_object_get(knowledge, "denoisers"));
+    if (!is_denoiser)
+        checkpoint->token_table =
+            first_layer_among(checkpoint, json_object_get(knowledge, "token_tables"));
+    find_float_layers(checkpoint, json_object_get(knowledge, "loaded_as_floats"), is_denoiser);
     return checkpoint;
 }
 

@@ -8,7 +8,7 @@ typedef struct {
     const char *module;    /* the tensor's name without its last part */
     const char *bare;      /* the same without the model's prefix */
     const char *companion; /* NULL, or what it is a part of beside the diffusion model */
-    const char *kind;      /* NULL, or what its module is, if not a linear layer */
+    const char *kind;      /* NULL, or what its module is, if it cannot be a quantized layer */
     bool shape_is_read;    /* to detect the architecture */
 } Member;
 
@@ -17,7 +17,9 @@ typedef struct {
     Member *members; /* one for each of the model's tensors */
     /* Of a text encoder in a file of its own, the module that shows it to be one; else NULL. */
     const char *token_table;
-    bool loaded_as_floats; /* by a loader of ComfyUI's that knows no quantized layers */
+    /* NULL, or what the model is, if its loader in ComfyUI knows no quantized layers; and NULL, or
+     * what to do instead. */
+    const char *loaded_as_floats, *advice;
     GStringChunk *texts;
 } Checkpoint;
 

@@ -74,13 +74,25 @@ static void add_tensors(Export *export, const Checkpoint *checkpoint, const Fami
 {
     const Model *model = export->model;
     const Type *decoded = half_type(model);
+    /* A view that a LoRA has changed no longer points to its layer. */
+    g_autoptr(GHashTable) layers = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < model->layers->len; i++) {
+        StoredLayer *layer = model->layers->pdata[i];
+        if (layer->format == &format_comfyui)
+            g_hash_table_insert(layers, layer->name, layer);
+    }
     for (size_t i = 0; i < model->tensor_count; i++) {
         ExportTensor tensor = judge(&model->tensors[i], &checkpoint->members[i], family);
         const Type *stored = tensor.view->stored_type;
+        /* FP8 without scales can be copied, but not encoded once a LoRA has changed it. */
+        bool stays = stored->in_safetensors && (tensor.view->input || type_can_encode(stored));
         if (tensor.fixed_reason)
-            tensor.fixed_type = stored->in_safetensors ? stored : decoded;
+            tensor.fixed_type = stays ? stored : decoded;
         if (!tensor.fixed_reason || tensor.holds_place)
             tensor.module = tensor_table_keep(export, g_strdup(checkpoint->members[i].bare));
+        const StoredLayer *layer = g_hash_table_lookup(layers, tensor.source_name);
+        tensor.full_precision = layer && layer->coding.full_precision;
+        tensor.input_scale = layer ? layer->shared.input_scale : 0;
         tensor_table_add(export, tensor);
     }
 }
@@ -90,9 +102,10 @@ static void warn(Export *export, const Checkpoint *checkpoint)
     const char *path = export->model->path;
     if (checkpoint->loaded_as_floats)
         warnings_add(export->warnings,
-                     "%s: is a CLIP text encoder, and ComfyUI loads those without their scales, "
-                     "unlike T5 and language models; keep the original for ComfyUI's own loaders",
-                     path);
+                     "%s: is a %s, whose codes ComfyUI would take for weights, so every layer "
+                     "stays float; %s",
+                     path, checkpoint->loaded_as_floats,
+                     checkpoint->advice ? checkpoint->advice : "the original serves as well");
     if (export->model->metadata)
         warnings_add(export->warnings,
                      "%s: its tensors keep GGUF's names and shapes, which ComfyUI may not know; "
