@@ -15,7 +15,8 @@ typedef struct {
     uint8_t damage; /* to XOR there; 0 cuts the journal instead */
     union {
         Digest digest;
-        Frontier written;
+        WrittenTensors written;
+        WorkClock clock;
         TensorFigures figures;
     };
 } Direction;
@@ -27,9 +28,9 @@ static size_t sound_bytes(const void *data, size_t size)
     g_assert(whole.bytes <= size);
     Journal sound = journal_parse(data, whole.bytes);
     g_assert(sound.bytes == whole.bytes && sound.sealed == whole.sealed &&
-             sound.figures->len == whole.figures->len && digest_equal(sound.plan, whole.plan) &&
-             sound.written.tensor == whole.written.tensor &&
-             sound.written.row == whole.written.row);
+             sound.figures->len == whole.figures->len && sound.written->len == whole.written->len &&
+             sound.clock.worked == whole.clock.worked &&
+             memcmp(sound.aspects, whole.aspects, sizeof sound.aspects) == 0);
     size_t bytes = whole.bytes;
     journal_clear(&whole);
     journal_clear(&sound);
@@ -39,13 +40,16 @@ static size_t sound_bytes(const void *data, size_t size)
 static void put(GByteArray *records, const Direction *direction)
 {
     if (records->len == 0)
-        journal_put_start(records, direction->digest, direction->digest);
-    else if (direction->kind % 3 == 0)
-        journal_put_written(records, direction->written);
-    else if (direction->kind % 3 == 1)
+        journal_put_aspect(records, direction->kind % JOURNAL_MAX_ASPECTS,
+                           &(Aspect){direction->digest, "value"});
+    else if (direction->kind % 4 == 0)
+        journal_put_written(records, &direction->written);
+    else if (direction->kind % 4 == 1)
         journal_put_figures(records, &direction->figures);
+    else if (direction->kind % 4 == 2)
+        journal_put_clock(records, direction->clock);
     else
-        journal_put_seal(records, direction->digest);
+        journal_put_seal(records);
 }
 
 static void write_and_damage(const Direction *directions, size_t count)
