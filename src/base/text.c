@@ -202,3 +202,12 @@ const char *text_nearest(const char *typed, const char *const *words)
     }
     return nearest;
 }
+
+void text_unify_line_ends(GString *text)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < text->len; i++)
+        if (text->str[i] != '\r' || text->str[i + 1] != '\n')
+            text->str[kept++] = (char)(text->str[i] == '\r' ? '\n' : text->str[i]);
+    g_string_truncate(text, kept);
+}

@@ -32,6 +32,9 @@ char *text_printable(const char *text);
 /* A new string that a shell reads back as one word, quoted only where it must be. */
 char *text_shell_word(const char *text);
 
+/* Turns CRLF and CR into LF. */
+void text_unify_line_ends(GString *text);
+
 /* Like strcmp, but runs of digits compare as numbers: layers.2 comes before layers.10. */
 int text_compare_naturally(const char *a, const char *b);
 

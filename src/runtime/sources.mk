@@ -28,3 +28,4 @@ libengine_a_SOURCES += \
 kernel_sources += src/runtime/kernels/delta_kernels.c src/runtime/kernels/row_kernels.c
 unit_tests += tests/unit/test_backward tests/unit/test_forward tests/unit/test_matmul \
 	tests/unit/test_row_kernels
+include src/runtime/jinja/sources.mk
