@@ -70,8 +70,9 @@ static bool expect(JsonScan *scan, char mark)
 {
     if (accept(scan, mark))
         return true;
+    g_snprintf(scan->problem, sizeof scan->problem, "'%c' expected%s", mark,
+               scan->position < scan->size ? "" : " near end of file");
     scan->position += scan->position < scan->size;
-    g_snprintf(scan->problem, sizeof scan->problem, "'%c' expected", mark);
     return false;
 }
 
@@ -266,9 +267,13 @@ bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error)
         /* A UTF-8 continuation byte starts no character. */
         column = scan->text[i] == '\n' ? 0 : column + ((scan->text[i] & 0xc0) != 0x80);
     }
-    return status_fail(error,
-                       "%s:%zu:%zu: %s; mend the file, as JSON in UTF-8, or download it again",
-                       path, line, MAX(column, 1), scan->problem);
+    /* An interrupted download ends early, or leaves zeros where the rest should be. */
+    bool ends_early =
+        strstr(scan->problem, "near end of file") || strstr(scan->problem, "premature end");
+    bool is_cut = ends_early || memchr(scan->text, '\0', scan->size);
+    return status_fail(error, "%s:%zu:%zu: %s; %s", path, line, MAX(column, 1), scan->problem,
+                       is_cut ? "the file is cut short, so copy or download it again"
+                              : "correct the file, as JSON in UTF-8");
 }
 
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error)
@@ -277,6 +282,11 @@ json_t *json_scan_file(const char *path, GBytes *contents, GError **error)
     scan.whole_file = true;
     g_autoptr(json_t) document = json_scan_value(&scan);
     return json_scan_finish_file(&scan, path, error) ? g_steal_pointer(&document) : NULL;
+}
+
+bool json_file_is_nan(const json_t *value)
+{
+    return g_strcmp0(json_string_value(value), NOT_FINITE "NaN") == 0;
 }
 
 char *json_file_text(const json_t *value)

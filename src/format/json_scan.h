@@ -63,5 +63,7 @@ bool json_scan_finish_file(JsonScan *scan, const char *path, GError **error);
 /* A new reference to a whole file's value. Python's Infinity, -Infinity and NaN, for which Jansson
  * has no number, become strings that json_file_text turns back. */
 json_t *json_scan_file(const char *path, GBytes *contents, GError **error);
+/* Whether the value stands for NaN in that way. */
+bool json_file_is_nan(const json_t *value);
 /* The text of a file that holds the value, as a new string. */
 char *json_file_text(const json_t *value);

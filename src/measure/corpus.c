@@ -3,6 +3,7 @@
 #include "base/embedded.h"
 #include "format/reader_limits.h"
 #include "measure/corpus_text.h"
+#include "measure/dataset/data_folder.h"
 #include "runtime/tokenizer/tokenizer.h"
 
 #include <string.h>
@@ -13,58 +14,179 @@ enum {
     UNSURE_TOKENS = 256
 };
 
-static void start_ids(GArray *ids, const Tokenizer *tokenizer)
+/* A file, and the tokens of as much of it as has been read. */
+typedef struct {
+    const char *path; /* NULL for the built-in text */
+    size_t bytes;
+    bool whole;
+    CorpusText text;
+    GArray *ids;
+    size_t used; /* of the ids */
+} CorpusFile;
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    ChatFormat *format;
+    bool is_folder;
+    GPtrArray *warnings;
+    GArray *ids; /* of all the sequences */
+    size_t wanted;
+} CorpusReader;
+
+static void corpus_file_clear(void *pointer)
 {
-    uint32_t first = (uint32_t)tokenizer_first_token(tokenizer);
-    g_array_set_size(ids, 0);
-    if (tokenizer_first_token(tokenizer) >= 0)
-        g_array_append_val(ids, first);
+    CorpusFile *file = pointer;
+    corpus_text_clear(&file->text);
+    g_array_unref(file->ids);
 }
 
-/* Reads ever more of the file, until it has given enough. */
-static bool encode_file(GArray *ids, const Tokenizer *tokenizer, const char *path, size_t wanted,
-                        GError **error)
+static void read_built_in_start(CorpusFile *file)
 {
-    g_autoptr(Input) input = input_open(path, error);
-    if (!input)
+    const char *text = embedded_text("text/default.txt"), *end;
+    size_t length = strlen(text);
+    file->whole = file->bytes >= length;
+    g_utf8_validate_len(text, MIN(file->bytes, length), &end);
+    file->text.text = g_string_new_len(text, end - text);
+}
+
+static bool read_file_start(const CorpusReader *reader, CorpusFile *file, GError **error)
+{
+    g_auto(DataFile) data = {0};
+    if (!data_file_read(&data, file->path, file->bytes, error)) {
+        if (!data.binary || !reader->is_folder)
+            return false;
+        g_clear_error(error);
+        warnings_add(reader->warnings, "%s: is not text in UTF-8, so it is left out", file->path);
+        file->whole = true;
+        file->text.text = g_string_new(NULL);
+        return true;
+    }
+    file->whole = data.whole;
+    if (!corpus_text_read(&file->text, &data, reader->format, error))
         return false;
-    for (uint64_t bytes = (wanted + UNSURE_TOKENS) * USUAL_TOKEN_BYTES;; bytes *= 2) {
-        g_auto(CorpusText) start = {0};
-        if (!corpus_text_read(&start, input, MIN(bytes, LIMIT_CORPUS_BYTES), error))
-            return false;
-        start_ids(ids, tokenizer);
-        GgufString text = {start.text->str, start.text->len};
-        /* llama.cpp's tools take a control token's spelling in a file as ordinary text. */
-        if (!tokenizer_encode(tokenizer, text, start.records, ids, error)) {
-            g_prefix_error(error, "%s: ", path);
-            return false;
-        }
-        if (start.whole || ids->len >= wanted + UNSURE_TOKENS)
-            return true;
-        if (bytes >= LIMIT_CORPUS_BYTES)
+    /* A folder's files are set apart as records are. */
+    GString *text = file->text.text;
+    if (reader->is_folder && file->whole && text->len > 0 && !file->text.ends_in_template)
+        g_string_append(text, g_str_has_suffix(text->str, "\n") ? "\n" : "\n\n");
+    return true;
+}
+
+/* Reads ever more of the file's start, until that gives `wanted` tokens or the file ends. */
+static bool encode_start(const CorpusReader *reader, CorpusFile *file, size_t wanted,
+                         GError **error)
+{
+    wanted += UNSURE_TOKENS;
+    while (!file->whole && file->ids->len < wanted) {
+        if (file->bytes >= LIMIT_CORPUS_BYTES)
             return status_fail(error,
                                "%s: its first %s, which is the most that is read, give only %u "
                                "sequences of %d tokens; lower --samples",
-                               path, text_bytes(LIMIT_CORPUS_BYTES).text, ids->len / CORPUS_LENGTH,
-                               CORPUS_LENGTH);
+                               file->path, text_bytes(LIMIT_CORPUS_BYTES).text,
+                               file->ids->len / CORPUS_LENGTH, CORPUS_LENGTH);
+        file->bytes = MIN(MAX(2 * file->bytes, wanted * USUAL_TOKEN_BYTES), LIMIT_CORPUS_BYTES);
+        corpus_text_clear(&file->text);
+        if (!file->path)
+            read_built_in_start(file);
+        else if (!read_file_start(reader, file, error))
+            return false;
+        g_array_set_size(file->ids, 0);
+        GgufString text = {file->text.text->str, file->text.text->len};
+        /* llama.cpp's tools take a control token's spelling in a file as ordinary text. */
+        if (!tokenizer_encode(reader->tokenizer, text, file->text.records, file->ids, error)) {
+            g_prefix_error(error, "%s: ", file->path ? file->path : CORPUS_DEFAULT_NAME);
+            return false;
+        }
     }
+    return true;
 }
 
-static bool encode_default(GArray *ids, const Tokenizer *tokenizer, GError **error)
+/* Fills up the current sequence from the file, and says whether that had any tokens left. As in
+ * llama-imatrix, BOS takes the place of a sequence's first token. A chat template's own BOS is
+ * dropped where it would come second. */
+static bool take_tokens(const CorpusReader *reader, CorpusFile *file)
 {
-    const char *text = embedded_text("text/default.txt");
-    start_ids(ids, tokenizer);
-    return tokenizer_encode(tokenizer, (GgufString){text, strlen(text)}, false, ids, error);
+    int64_t bos = tokenizer_first_token(reader->tokenizer);
+    size_t before = file->used;
+    size_t end = (reader->ids->len / CORPUS_LENGTH + 1) * (size_t)CORPUS_LENGTH;
+    for (; file->used < file->ids->len && reader->ids->len < end; file->used++) {
+        uint32_t id = g_array_index(file->ids, uint32_t, file->used);
+        size_t place = reader->ids->len % CORPUS_LENGTH;
+        if (place == 0 && bos >= 0)
+            id = (uint32_t)bos;
+        if (place != 1 || id != bos || !file->text.records)
+            g_array_append_val(reader->ids, id);
+    }
+    return file->used > before;
+}
+
+/* The files take turns, each filling up one sequence, so that all contribute however large the
+ * first is, and so that asking for more sequences leaves the first ones as they were. */
+static bool take_turns(const CorpusReader *reader, GArray *files, GError **error)
+{
+    size_t share = reader->wanted / files->len;
+    for (bool more = true; more;) {
+        more = false;
+        for (guint i = 0; i < files->len && reader->ids->len < reader->wanted; i++) {
+            CorpusFile *file = &g_array_index(files, CorpusFile, i);
+            if (!encode_start(reader, file, MAX(file->used + CORPUS_LENGTH, share), error))
+                return false;
+            more |= take_tokens(reader, file);
+        }
+    }
+    return true;
+}
+
+static bool encode_data(CorpusReader *reader, const char *path, GError **error)
+{
+    reader->is_folder = path && g_file_test(path, G_FILE_TEST_IS_DIR);
+    g_autoptr(GPtrArray) paths =
+        reader->is_folder ? data_folder_list(path, error) : g_ptr_array_new();
+    if (!paths)
+        return false;
+    if (!reader->is_folder)
+        g_ptr_array_add(paths, (void *)path);
+    g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(CorpusFile));
+    g_array_set_clear_func(files, corpus_file_clear);
+    for (guint i = 0; i < paths->len; i++) {
+        CorpusFile file = {paths->pdata[i], .ids = g_array_new(FALSE, FALSE, sizeof(uint32_t))};
+        g_array_append_val(files, file);
+    }
+    if (!take_turns(reader, files, error))
+        return false;
+
+    CorpusText total = {0};
+    for (guint i = 0; i < files->len; i++) {
+        const CorpusText *text = &g_array_index(files, CorpusFile, i).text;
+        total.taken += text->taken;
+        total.rejected += text->rejected;
+        if (!total.rejection)
+            total.rejection = text->rejection;
+    }
+    if (!corpus_text_check_rejections(&total, error))
+        return false;
+    if (total.rejected > 0)
+        warnings_add(reader->warnings, "%s; it is left out, with %zu other%s of the %zu read",
+                     total.rejection, total.rejected - 1, text_plural(total.rejected - 1),
+                     total.rejected + total.taken);
+    return true;
 }
 
 Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
                             GPtrArray *warnings, GError **error)
 {
     g_autoptr(Tokenizer) tokenizer = tokenizer_new(export, warnings, error);
+    if (!tokenizer)
+        return NULL;
+    g_autoptr(ChatFormat) format = chat_format_new(export->metadata);
     g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    size_t wanted = MIN(most, LIMIT_CORPUS_BYTES) * CORPUS_LENGTH;
-    if (!tokenizer || !(path ? encode_file(ids, tokenizer, path, wanted, error)
-                             : encode_default(ids, tokenizer, error)))
+    uint32_t first = (uint32_t)tokenizer_first_token(tokenizer);
+    g_array_append_vals(ids, &first, tokenizer_first_token(tokenizer) >= 0);
+    CorpusReader reader = {.tokenizer = tokenizer,
+                           .format = format,
+                           .warnings = warnings,
+                           .ids = ids,
+                           .wanted = MIN(most, LIMIT_CORPUS_BYTES) * CORPUS_LENGTH};
+    if (!encode_data(&reader, path, error))
         return NULL;
     if (ids->len < CORPUS_LENGTH) {
         status_set(error, STATUS_FAILED,
@@ -73,10 +195,8 @@ Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
                    CORPUS_LENGTH);
         return NULL;
     }
-    Sequences *sequences = sequences_new(MIN(most, ids->len / CORPUS_LENGTH), CORPUS_LENGTH);
+    Sequences *sequences = sequences_new(ids->len / CORPUS_LENGTH, CORPUS_LENGTH);
     memcpy(sequences->tokens, ids->data, sequences->count * CORPUS_LENGTH * sizeof(uint32_t));
-    for (size_t i = 0; tokenizer_first_token(tokenizer) >= 0 && i < sequences->count; i++)
-        sequences->tokens[i * CORPUS_LENGTH] = (uint32_t)tokenizer_first_token(tokenizer);
     return sequences;
 }
 

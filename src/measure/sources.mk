@@ -28,3 +28,4 @@ embedded_data += data/text/default.txt
 libengine_a_SOURCES += src/measure/grid_sample.h src/measure/round_trip.c src/measure/round_trip.h src/measure/light_adapter.h
 libengine_a_SOURCES += src/measure/infinities.c src/measure/infinities.h
 libengine_a_SOURCES += src/measure/grid_sample.c src/measure/light_adapter.c
+include src/measure/dataset/sources.mk

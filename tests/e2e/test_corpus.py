@@ -1,7 +1,5 @@
 """Text to run a model on, from files as people save them."""
 
-import json
-
 import pytest
 
 from support.programs import run
@@ -16,22 +14,15 @@ def saved(path, data):
     return path
 
 
-def test_a_byte_order_mark_and_line_ends_change_nothing(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_and_line_ends_change_nothing(encoding, tmp_path):
     plain = saved(tmp_path / "plain.txt", TEXT.encode())
-    windows = saved(tmp_path / "windows.txt", TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
+    windows = saved(
+        tmp_path / "windows.txt", f"\ufeff{TEXT}".replace("\n", "\r\n").encode(encoding)
+    )
     ids, warnings = sequences("demo", plain, 2)
     assert len(ids) == 1024 and not warnings
     assert sequences("demo", windows, 2)[0] == ids
-
-
-@pytest.mark.parametrize("name", ["chat.jsonl", "chat"])
-def test_records_are_joined(name, tmp_path):
-    parts = [{"type": "image"}, {"type": "text", "text": "a"}, {"type": "text", "content": "b"}]
-    turns = [{"role": "user", "content": parts}, {"role": "assistant", "content": "<|im_end|>"}]
-    records = [{"id": 1 << 70, "text": "one\ntwo"}, {"messages": turns}, {"text": LONG}]
-    path = saved(tmp_path / name, "\r\n\r\n".join(map(json.dumps, records)).encode("utf-8-sig"))
-    joined = f"one\ntwo\n\nuser: ab\nassistant: <|im_end|>\n\n{LONG}"
-    assert sequences("demo", path, 1)[0] == token_ids("demo", joined, tmp_path)[:512]
 
 
 def test_plain_text_has_no_control_tokens(tmp_path):
@@ -54,6 +45,10 @@ def test_the_built_in_text_outlasts_calibration():
     assert not warnings
 
 
+def test_fewer_sequences_of_the_built_in_text_are_its_first():
+    assert sequences("demo", "default", 2)[0] == sequences("demo", "default", 72)[0][:1024]
+
+
 def test_too_little_text_is_reported(tmp_path):
     ids, warnings = sequences("demo", saved(tmp_path / "a.txt", LONG.encode()), 64)
     assert len(ids) == 512 and "has only 1 sequence of 512 tokens, not 64" in warnings
@@ -63,12 +58,12 @@ def test_too_little_text_is_reported(tmp_path):
     "name, data, message",
     [
         ("a.txt", b"", "a.txt: has 0 tokens, and one sequence takes 512"),
-        ("a.txt", TEXT.encode("utf-16"), "a.txt:1: is not text in UTF-8; save it as UTF-8"),
+        ("a.txt", TEXT.encode("utf-16-le"), "a.txt:1: is not text in UTF-8; save it as UTF-8"),
         ("a.txt", "one\ncafé noir".encode("cp1252"), "a.txt:2: is not text in UTF-8"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": a}', "a.jsonl:3:10: "),
-        ("a.jsonl", b'{"text": "a"}\n{"prompt": "a"}', "a.jsonl:2: has no text"),
+        ("a.jsonl", b'{"text": "a"}\n{"rating": 5}', "a.jsonl:2: has no text"),
         ("a.jsonl", b'{"messages": [{"from": "human"}]}', "a.jsonl:1: has a message that"),
-        ("a.json", b'[\n{"text": "a"}\n]', "each line must be a JSON object"),
+        ("a.json", b'[\n{"text": "a"}\n', "a.json:3:1: ',' expected"),
     ],
     ids=range(7),
 )

@@ -15,6 +15,8 @@ const FuzzTarget fuzz_targets[] = {
     {"pattern", fuzz_pattern},
     {"caches", fuzz_caches},
     {"journal", fuzz_journal},
+    {"jinja", fuzz_jinja},
+    {"dataset", fuzz_dataset},
     {NULL, NULL},
 };
 

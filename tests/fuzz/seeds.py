@@ -1,12 +1,14 @@
 """Writes the seeds in tests/fuzz/corpus, from generated files and from quantplan's own results.
 
-After `make check`: PYTHONPATH=tests python3 tests/fuzz/seeds.py
+After `make check`: PYTHONPATH=tests python3 tests/fuzz/seeds.py [TARGET...]
 """
 
+import gzip
 import json
 import os
 import signal
 import struct
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,6 +53,25 @@ output_path: out
 awq_group_size: 64
 calibration_samples: 16
 """
+STATEMENTS = """{% macro m(a, b=1) -%} {{ a ~ b }}{%+ endmacro %}{# note #}
+{% set ns = namespace(n=0) %}{% set c | trim %} {% raw %}{{{% endraw %}{% endset %}
+{% for m in messages if m.role != 'tool' %}{% set ns.n = ns.n + loop.index0 %}
+  {% if loop.first %}{% continue %}{% elif loop.nextitem is not defined %}{% break %}{% endif %}
+  {% generation %}{{ m.content }}{{ loop.cycle(1, 2) }}{% endgeneration %}
+{% else %}{{ raise_exception('none') }}{% endfor %}
+{% for k, v in tools[0].items() %}{% filter upper %}{{ m(k, b=v) }}{% endfilter %}{% endfor %}
+"""
+EXPRESSIONS = [
+    "1 + 2 * -3 // 4 % 5 ** 2 / 1.5e3, 1 < 2 <= 3 or not [] and 'a' in odd, (1,) * 2 + (none,)",
+    "odd[1:-1:2], odd[-1], odd.split('é', 1), odd.rsplit('\\n'), odd.strip('\\x00'), odd.title()",
+    "odd.find('é', 1, 9), odd.rpartition('a'), odd.splitlines(), odd.endswith(('a',)), odd.count('a')",
+    "'{} {a}'.format(1, a=2), '%s %d' % (odd, 1), odd.replace('a', 'b'), odd.removeprefix('渡')",
+    "tools | tojson(indent=2, sort_keys=true, ensure_ascii=true) | indent(1) | safe + '<' | e",
+    "messages | selectattr('role', 'eq', 'user') | map(attribute='content') | map('title') | join",
+    "messages | sort(attribute='role') | reverse | first | dictsort | unique | list | length",
+    "range(1, 9, 2) | reject('odd') | sum | float | round(1) | int | abs | default(1) is number",
+    "dict(a=1).get('a'), [1, 2].index(2), {1: 2} | items | max, strftime_now('%d %b %Y')",
+]
 
 
 def field(number: int, data: bytes) -> bytes:
@@ -189,8 +210,43 @@ def journal() -> Seeds:
     yield "stopped", Path("out.gguf.partial/quantplan.journal").read_bytes()
 
 
+def jinja() -> Seeds:
+    yield "statements", STATEMENTS.encode()
+    for number, expression in enumerate(EXPRESSIONS):
+        yield f"expression-{number}", f"{{{{ {expression} }}}}".encode()
+
+
+def dataset() -> Seeds:
+    """Each starts with its name and template, as in fuzz_datasets.c."""
+    call = {"function": {"name": "f", "arguments": '{"a": 1}'}}
+    parts = [{"type": "thinking", "thinking": "a"}, {"type": "tool_use", "input": {}}]
+    chat = [
+        {"role": "system", "content": [{"type": "text", "text": "é"}]},
+        {"role": "user", "content": [{"type": "tool_result", "content": {"a": 1.5}}]},
+        {"role": "assistant", "content": parts, "tool_calls": [call], "reasoning": "b"},
+        {"from": "function_call", "value": '[{"name": "f"}]'},
+    ]
+    records = [
+        {"text": "a\0"},
+        {"messages": chat, "tools": '["{}"]', "chosen": chat[0]},
+        {"instruction": "a", "input": "b", "output": 1, "history": [["c", "d"]], "system": "e"},
+        {"prompt": chat[:1], "chosen": chat[2:]},
+        None,
+    ]
+    lines = "".join(json.dumps(record) + "\n" for record in records)
+    yield "lines", b"\1" + lines.encode()
+    yield "gzip", b"\0" + gzip.compress(lines.encode(), mtime=0)
+    yield "wrapped", b"\3" + json.dumps({"version": 1, "data": records, "texts": ["a"]}).encode()
+    yield "array", b"\2" + json.dumps([*records, "a", chat]).encode("utf-16")
+    yield "csv", b'\4title\n\nid;Text\n1;"a;\r\n""b"""\n;\n2;c\n'
+    yield "tsv", b'\1prompt\tcompletion\n"a" b\tc\n'
+
+
 def main() -> None:
-    for target in [gguf, safetensors, imatrix, sentencepiece, manifest, pattern, caches, journal]:
+    models = [gguf, safetensors, imatrix, sentencepiece]
+    for target in [*models, manifest, pattern, caches, journal, jinja, dataset]:
+        if sys.argv[1:] and target.__name__ not in sys.argv[1:]:
+            continue
         corpus = ROOT / "tests/fuzz/corpus" / target.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,0 +1,151 @@
+#include "format/json_scan.h"
+#include "measure/dataset/example.h"
+#include "measure/dataset/messages.h"
+#include "measure/dataset/records.h"
+
+#include <string.h>
+
+enum {
+    /* A problem this near the end of what was read may come from the cut alone. */
+    CUT_MARGIN_BYTES = 16,
+    /* An object that is larger is first taken for a wrapper, so that it need not be read whole. */
+    LARGE_OBJECT_BYTES = 1 << 20
+};
+
+typedef struct {
+    JsonScan scan;
+    RecordSink *sink;
+    void *context;
+    GError **error;
+    bool refused; /* by the sink */
+} JsonReader;
+
+static JsonScan scan_of(const DataFile *file)
+{
+    return (JsonScan){.text = file->text->str, .size = file->text->len, .whole_file = true};
+}
+
+/* The limit on values holds for each record by itself. */
+static json_t *next_value(JsonScan *scan, size_t limit)
+{
+    scan->values = 0;
+    return json_scan_short_value(scan, limit);
+}
+
+static bool is_going(const JsonReader *reader)
+{
+    return !reader->refused && !*reader->scan.problem;
+}
+
+static size_t next_offset(JsonScan *scan)
+{
+    scan->position += strspn(scan->text + scan->position, " \t\n");
+    return scan->position;
+}
+
+static void read_record(JsonReader *reader)
+{
+    size_t offset = next_offset(&reader->scan);
+    g_autoptr(json_t) record = next_value(&reader->scan, reader->scan.size);
+    if (record)
+        reader->refused = !reader->sink(reader->context, record, offset, reader->error);
+}
+
+static void read_array(JsonReader *reader)
+{
+    for (bool first = true; is_going(reader) && json_scan_item(&reader->scan, first); first = false)
+        read_record(reader);
+}
+
+/* The first item of the array that comes next, other than nulls; or NULL. */
+static json_t *peek_item(JsonScan ahead)
+{
+    for (bool first = true; json_scan_item(&ahead, first); first = false) {
+        json_t *item = next_value(&ahead, ahead.size);
+        if (!json_is_null(item))
+            return item;
+    }
+    return NULL;
+}
+
+/* Strings under another key are more likely tags, or one column of several. */
+static bool lists_records(const JsonScan *scan, const char *key)
+{
+    static const char *const text_lists[] = {"text",  "texts",   "data",    "documents", "samples",
+                                             "train", "prompts", "records", "examples",  NULL};
+    g_autoptr(json_t) item = peek_item(*scan);
+    if (json_is_string(item))
+        return g_strv_contains(text_lists, key);
+    return example_has_layout(item) && !messages_is_message(item);
+}
+
+/* Reads the lists of records among an object's members, and says whether there were any. */
+static bool read_wrapper(JsonReader *reader)
+{
+    g_autoptr(GString) key = g_string_new(NULL);
+    bool found = false;
+    for (bool first = true; is_going(reader) && json_scan_key(&reader->scan, first, key);
+         first = false) {
+        if (lists_records(&reader->scan, key->str)) {
+            found = true;
+            read_array(reader);
+        } else {
+            json_decref(next_value(&reader->scan, reader->scan.size));
+        }
+    }
+    return found;
+}
+
+static void read_object(JsonReader *reader)
+{
+    JsonScan start = reader->scan;
+    g_autoptr(json_t) record = next_value(&reader->scan, LARGE_OBJECT_BYTES);
+    if (example_has_layout(record)) {
+        reader->refused = !reader->sink(reader->context, record, start.position, reader->error);
+        return;
+    }
+    bool is_large = reader->scan.position - start.position >= LARGE_OBJECT_BYTES - CUT_MARGIN_BYTES;
+    if (!record && !is_large)
+        return;
+    reader->scan = start;
+    if (!read_wrapper(reader)) {
+        reader->scan = start;
+        read_record(reader);
+    }
+}
+
+bool json_records_read(const DataFile *file, RecordSink *sink, void *context, GError **error)
+{
+    JsonReader reader = {scan_of(file), sink, context, error, false};
+    JsonScan *scan = &reader.scan;
+    while (is_going(&reader) && next_offset(scan) < scan->size) {
+        g_autoptr(json_t) item = peek_item(*scan);
+        if (json_scan_at(scan, '{'))
+            read_object(&reader);
+        else if (json_scan_at(scan, '[') && !messages_is_message(item))
+            read_array(&reader);
+        else
+            read_record(&reader);
+    }
+    if (reader.refused)
+        return false;
+    bool is_cut = !file->whole && scan->position + CUT_MARGIN_BYTES >= scan->size;
+    return is_cut || json_scan_finish_file(scan, file->path, error);
+}
+
+#define STRING "\"([^\"\\\\\\n]++|\\\\.)*+"
+
+bool json_records_detect(const DataFile *file)
+{
+    /* After any brackets and empty records: an object's first key, or an array's first string. */
+    static const char pattern[] = "^([[,\\s]|null|\\{\\}|\\]|\"\")*+\\{\\s*+" STRING "\"\\s*+:|"
+                                  "^\\s*+\\[\\s*+" STRING "(\"\\s*+[],]|\\\\?\\z)";
+    if (data_file_is_named(file, "jsonl|ndjson|json"))
+        return true;
+    if (!g_regex_match_simple(pattern, file->text->str, G_REGEX_RAW, 0))
+        return false;
+    /* Prose may start by quoting some JSON, and then goes on with words. */
+    JsonScan scan = scan_of(file);
+    g_autoptr(json_t) first = next_value(&scan, LARGE_OBJECT_BYTES);
+    return !first || example_has_layout(first) || strchr("{[,", scan.text[next_offset(&scan)]);
+}
