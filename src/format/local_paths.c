@@ -7,7 +7,7 @@
 /* How a path starts on Unix and on Windows. One name after a slash is a command, such as /think. */
 #define ROOT "(?:file://|~\\w*|\\.\\.?)?/|[A-Za-z]:[\\\\/]|\\\\\\\\"
 #define WHOLE_PATH "^(?!/[^/]*$)(?:" ROOT ")[^\\n]+$"
-#define FOLDERS_IN_TEXT "(?<![^\\s=\"'(])(?:" ROOT ")(?:[\\w.@+-]+[\\\\/])+(?=[\\w.])"
+#define FOLDERS_IN_TEXT "(?<![^\\s=\"'(])(?:" ROOT ")(?:[^\\s\"'\\\\/]+[\\\\/])+(?=[^\\s\"'])"
 
 /* The keys of text that the model is given or writes, and of what only looks like a path. */
 #define MEANING_KEYS                                                                               \
@@ -103,7 +103,15 @@ static bool strip_value(json_t *value, bool names_class)
 
 bool local_paths_strip_json(json_t *object)
 {
-    return strip_value(object, false);
+    /* Loaders set these anew, so at the top even a name that may be the hub's can go. */
+    static const char *const origins[] = {"_name_or_path", "name_or_path"};
+    bool changed = false;
+    for (size_t i = 0; i < G_N_ELEMENTS(origins); i++) {
+        const char *origin = member_text(object, origins[i]);
+        if (origin && strpbrk(origin, "/\\"))
+            changed |= json_object_del(object, origins[i]) == 0;
+    }
+    return strip_value(object, false) || changed;
 }
 /* NOLINTEND(misc-no-recursion) */
 

@@ -77,8 +77,10 @@ static bool copy_file(const Model *model, const char *name, const char *folder, 
     g_autoptr(GBytes) contents = read_copied(model, name, error);
     if (!contents)
         return false;
-    bool holds_settings = g_regex_match_simple("config[^/]*\\.json$", name, G_REGEX_RAW, 0);
-    g_autoptr(json_t) settings = holds_settings ? json_scan_file(name, contents, NULL) : NULL;
+    g_autoptr(json_t) settings = NULL;
+    if (g_regex_match_simple("config[^/]*\\.json$", name, G_REGEX_RAW, 0) &&
+        !model_read_json(model, name, &settings, error))
+        return false;
     if (local_paths_strip_json(settings))
         return store_json(folder, name, settings, error);
     return store(folder, name, g_bytes_get_data(contents, NULL), g_bytes_get_size(contents), error);

@@ -130,7 +130,7 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 static bool record(void *context, GError **error)
 {
     const Conversion *conversion = context;
-    size_t end = conversion->first + slicing_frontier(conversion->slicing).tensor;
+    size_t end = conversion->first + slicing_frontier(conversion->slicing);
     for (size_t i = 0; i < conversion->count; i++)
         if (!delivery_record(conversion->products[i].delivery, end, error))
             return false;

@@ -154,6 +154,13 @@ void delivery_close(Delivery *delivery, bool stays)
     } else if (stage) {
         stage_drop_earlier(stage);
     }
+    /* A bookmark's age misleads where the disk has a clock of its own, so a run that can says how
+     * long it has worked. */
+    if (stays && has_new_bookmark(delivery) && !delivery->unsound) {
+        g_autoptr(GByteArray) records = g_byte_array_new();
+        put_clock(records, delivery);
+        stage_append(delivery->stage, records, NULL);
+    }
     for (guint i = 0; i < delivery->job->layout->shards->len; i++)
         spill_close(&delivery->files[i]);
     if (stage)

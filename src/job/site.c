@@ -5,6 +5,7 @@
 #include "job/folder.h"
 #include "job/job.h"
 #include "job/output.h"
+#include "job/resume.h"
 #include "job/stage.h"
 #include "model/shard_name.h"
 #include "plan/aim.h"
@@ -156,7 +157,12 @@ uint64_t site_bytes_wanted(const Site *site)
 {
     /* Sealed files have their room, though they may have left the stage. */
     g_auto(Journal) journal = stage_peek(site->stage);
-    uint64_t staged = journal.sealed ? site->bytes : stage_bytes(site->stage);
+    if (journal.sealed)
+        return 0;
+    /* Calibration's files stay while the weights are written. */
+    g_autofree char *calibration = resume_calibration_folder(site);
+    uint64_t kept = stage_bytes(calibration), taken = stage_bytes(site->stage);
+    uint64_t staged = taken - MIN(taken, kept);
     return site->bytes - MIN(site->bytes, staged);
 }
 

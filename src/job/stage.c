@@ -147,14 +147,17 @@ bool stage_check_idle(const char *path, const char *output, GError **error)
     return !held || refuse_busy(output, error);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a stage is a few levels deep, and no link is followed. */
 uint64_t stage_bytes(const char *path)
 {
     g_autoptr(GPtrArray) paths = path_list(path);
     uint64_t bytes = 0;
     for (guint i = 0; i < paths->len; i++) {
         struct stat file;
-        if (lstat(paths->pdata[i], &file) == 0)
-            bytes += (uint64_t)file.st_blocks * STAT_BLOCK_BYTES;
+        if (lstat(paths->pdata[i], &file) != 0)
+            continue;
+        bytes += S_ISDIR(file.st_mode) ? stage_bytes(paths->pdata[i])
+                                       : (uint64_t)file.st_blocks * STAT_BLOCK_BYTES;
     }
     return bytes;
 }

@@ -153,18 +153,14 @@ bool slicing_run(Slicing *slicing, SliceTask *task, void *context, Stats *totals
     return done;
 }
 
-Frontier slicing_frontier(const Slicing *slicing)
+size_t slicing_frontier(const Slicing *slicing)
 {
     uint64_t number = slicing->slices;
     for (unsigned i = 0; i < slicing->threads; i++) {
         uint64_t reached = slicing->reached[i];
         number = MIN(number, reached);
     }
-    if (number == slicing->slices)
-        return (Frontier){slicing->count, 0};
-    size_t tensor = tensor_of_slice(slicing, number);
-    return (Frontier){
-        tensor, slice_at(slicing->views[tensor], number - slicing->first_slice[tensor]).first_row};
+    return number == slicing->slices ? slicing->count : tensor_of_slice(slicing, number);
 }
 
 bool slices_run(const View *const *views, size_t count, SliceTask *task, void *context,

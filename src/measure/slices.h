@@ -49,15 +49,5 @@ bool slicing_run(Slicing *slicing, SliceTask *task, void *context, Stats *totals
 void slicing_free(Slicing *slicing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Slicing, slicing_free)
 
-/* A place among some tensors. */
-typedef struct {
-    uint64_t tensor, row;
-} Frontier;
-
-static inline bool frontier_is_before(Frontier one, Frontier other)
-{
-    return one.tensor != other.tensor ? one.tensor < other.tensor : one.row < other.row;
-}
-
-/* The task has succeeded on every slice before this. */
-Frontier slicing_frontier(const Slicing *slicing);
+/* The task has succeeded on every slice of the tensors before this one. */
+size_t slicing_frontier(const Slicing *slicing);

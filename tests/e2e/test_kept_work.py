@@ -9,7 +9,7 @@ import pytest
 
 from support.batch import gguf_model, imatrix_for, llama_folder, noise, written
 from support.faults import attempt
-from support.files import hole
+from support.files import files_of, hole
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -24,11 +24,6 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder / "quantplan"
-
-
-def contents(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def flip_bit(path, offset):
@@ -64,18 +59,18 @@ def resumes(*command):
 
 
 def test_work_outlasts_every_rerun_that_cannot_start(bookmark):
-    kept = contents(STAGE)
+    kept = files_of(STAGE)
     Path("short.txt").write_text("too short")
     for mistake in ("--calibration=text.tx", "--calibration=short.txt", "--reuse=none.gguf"):
         quantplan("run", "llama", *GPTQ, "--type=Q5_0", "--force", mistake, status=1)
-        assert contents(STAGE) == kept
+        assert files_of(STAGE) == kept
     # This is found out only when the method starts.
     quantplan("run", "llama", *GPTQ, "--method=qat", "--force", status=1)
-    assert contents(STAGE) == kept
+    assert files_of(STAGE) == kept
     assert attempt("run", "llama", *GPTQ, "--type=F32", "--force", full=1)[0] == 1
     Path("out.gguf").write_text("precious")
     quantplan("run", "llama", *GPTQ, "--type=Q5_0", status=1)
-    assert contents(STAGE) == kept
+    assert files_of(STAGE) == kept
     assert resumes("llama", *GPTQ, "--force")
 
 
@@ -132,12 +127,12 @@ def test_a_search_outlasts_a_touch_of_a_large_source():
 )
 def test_discarding_more_than_a_minute_needs_force(bookmark, flags, words):
     pretend_it_took(300, bookmark)
-    kept = contents(STAGE)
+    kept = files_of(STAGE)
     if not flags:
         flip_bit(Path("llama/model.safetensors"), -4)
     message = quantplan("run", "llama", *GPTQ, *flags, status=1).stderr
     assert all(part in message for part in (words, "5 min", "earlier command", "--force"))
-    assert contents(STAGE) == kept
+    assert files_of(STAGE) == kept
     assert not resumes("llama", *GPTQ, *flags, "--force")
 
 

@@ -50,7 +50,8 @@ def test_no_format_names_the_users_folders(home, flags):
         "name_or_path": f"runs/{PRIVATE}/checkpoint-5",
         "tokenizer_file": f"C:\\Users\\{PRIVATE}\\tokenizer.json",
     }
-    folder.files["generation_config.json"] = {"_name_or_path": f"~/{PRIVATE}/base"}
+    generation = json.dumps({"_name_or_path": f"~/{PRIVATE}/base"})
+    folder.files["generation_config.json"] = generation.encode("utf-8-sig")
     folder.files["preprocessor_config.json"] = {"cache_dir": f"../{PRIVATE}/my cache"}
     card = f"---\nbase_model: {home}/base\ndatasets: [{home}/train.jsonl]\n---\n"
     folder.files["README.md"] = card.encode()
@@ -63,7 +64,7 @@ def test_no_format_names_the_users_folders(home, flags):
     flags += " --parents --lora={home}"
     notes = {
         "source": f"{home}/base model.ckpt",
-        "command": f"train --data={home}/data.txt",
+        "command": f"train --data=/home/josé/{PRIVATE}/data.txt",
         "prompt": json.dumps({"1": {"inputs": {"ckpt": f"{home}/a.ckpt"}}}),
         "datasets": json.dumps({f"{home}/pictures": {"repeats": 2}}),
     }
@@ -76,7 +77,7 @@ def test_no_format_names_the_users_folders(home, flags):
 
 def test_what_only_looks_like_a_path_stays(home):
     kept = {
-        "_name_or_path": "someone/model",
+        "vision": {"_name_or_path": "someone/model"},
         "id2label": {"0": "/people/person/nationality"},
         "label2id": {"/people/person/nationality": 0},
         "additional_special_tokens": ["/think/deep"],
@@ -86,6 +87,7 @@ def test_what_only_looks_like_a_path_stays(home):
     }
     folder = tiny_llama(1)
     folder.files["tokenizer_config.json"] = kept | {
+        "name_or_path": "runs/secret",
         "vocab_file": f"{home}/vocab.json",
         "auto_map": {"AutoTokenizer": [f"{home}--tokenization_x.Slow", "a/b--c.Fast"]},
     }

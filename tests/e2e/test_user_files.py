@@ -7,17 +7,12 @@ from pathlib import Path
 import pytest
 
 from support.batch import UP, gguf_model, imatrix_for, llama_folder, noise, refusal
-from support.files import write_safetensors
+from support.files import files_of, write_safetensors
 from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 INT8 = ("--type=int8", "--force", "-o")
-
-
-def contents(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def put(folder, files):
@@ -92,15 +87,15 @@ def test_a_source_whose_companion_lies_in_the_output_is_refused(model):
 
 def test_links_from_the_output_to_the_source_are_replaced_and_the_source_stays(model):
     put(model, {"additional_chat_templates/tools.jinja": "{{ tools }}"})
-    before = contents(model)
+    before = files_of(model)
     put("out", {"pytorch_model.bin": "old"})
     Path("out/config.json").hardlink_to(model / "config.json")
     Path("out/tokenizer.json").symlink_to("../llama/tokenizer.json")
     put("far", {"tools.jinja": "mine", "other.jinja": "mine"})
     Path("out/additional_chat_templates").symlink_to("../far")
     quantplan("run", model, *INT8, "out")
-    assert contents(model) == before and set(contents("far").values()) == {b"mine"}
-    assert len(contents("far")) == 2 and os.listdir("out/additional_chat_templates") == [
+    assert files_of(model) == before and set(files_of("far").values()) == {b"mine"}
+    assert len(files_of("far")) == 2 and os.listdir("out/additional_chat_templates") == [
         "tools.jinja"
     ]
 
@@ -153,11 +148,11 @@ def test_force_leaves_nothing_of_the_old_model_and_all_else(model):
     put("out", {"modules.json": [{"path": "2_Dense"}, {"path": "../llama"}]})
     put(".", {"far.bin": "mine"})
     add_to_config(Path("out"), auto_map={"AutoModel": "modeling_old.Old"})
-    source = contents(model)
+    source = files_of(model)
     quantplan("run", model, *INT8, "out")
-    assert contents("out") == contents("fresh") | dict.fromkeys(mine, b"{}")
+    assert files_of("out") == files_of("fresh") | dict.fromkeys(mine, b"{}")
     assert not Path("out/2_Dense").exists()
-    assert contents(model) == source and Path("far.bin").exists()
+    assert files_of(model) == source and Path("far.bin").exists()
 
 
 def test_force_removes_nothing_from_a_folder_that_holds_no_model(model):
@@ -226,5 +221,10 @@ def test_only_the_models_own_files_are_copied(model):
         additional_chat_templates/notes.txt quantize_config.json ../far/config.json""".split()
     put(model, own | dict.fromkeys(private, "{}"))
     quantplan("run", model, *INT8, "out")
-    assert contents("out").keys() == {*own, "config.json", "model.safetensors", "tokenizer.json"}
+    assert files_of("out").keys() == {*own, "config.json", "model.safetensors", "tokenizer.json"}
     assert all(Path("out", name).read_bytes() == (model / name).read_bytes() for name in own)
+
+
+def test_settings_that_cannot_be_read_are_not_copied_blindly(model):
+    put(model, {"tokenizer_config.json": '{"name_or_path": "/home/ann/model",}'})
+    assert "tokenizer_config.json:1:" in refusal("run", model, *INT8, "out")
