@@ -46,3 +46,8 @@ Storage storage_of(const Target *target, const Type *type, const Shape *shape,
         storage.bytes += part_bytes(&storage.parts.parts[i]);
     return storage;
 }
+
+Target target_of(const Format *format, Request request, G_GNUC_UNUSED const GPtrArray *layers)
+{
+    return (Target){.format = format, .request = request};
+}

@@ -26,3 +26,6 @@ bool storage_can_copy(const Format *format, const StoredLayer *layer);
 /* `shape` is that of the matrix, for a scaled type. `layer` is the source's, or NULL. */
 Storage storage_of(const Target *target, const Type *type, const Shape *shape,
                    const StoredLayer *layer);
+
+/* `layers` are the source's quantized ones, of StoredLayer. */
+Target target_of(const Format *format, Request request, const GPtrArray *layers);
