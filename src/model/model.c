@@ -110,13 +110,11 @@ static const char *file_of(const Model *model, const Tensor *tensor)
 static bool refuse_twins(const Model *model, const Tensor *one, const Tensor *other, GError **error)
 {
     if (one->view->input == other->view->input || one->view->layer || other->view->layer)
-        return status_fail(error,
-                           "%s: tensor %s comes twice; the file is damaged, so download or write "
-                           "it again",
+        return status_fail(error, "%s: tensor %s comes twice; write the file again",
                            file_of(model, one), one->name);
     return status_fail(error,
                        "%s: tensor %s comes twice, here and in %s; the files belong to different "
-                       "sets, so download the model again",
+                       "sets, so remove the stale ones",
                        file_of(model, one), one->name, file_of(model, other));
 }
 

@@ -65,8 +65,8 @@ bool factor_check_finite(const Input *input, const char *name, const float *valu
     if (isfinite(codec_peak(values, count)))
         return true;
     status_set(error, STATUS_DAMAGED,
-               "%s: %s holds NaN or infinite values; the LoRA is damaged, so download it again or "
-               "take an earlier checkpoint of its training",
+               "%s: %s holds NaN or infinite values; the LoRA's training diverged, so take an "
+               "earlier checkpoint of it",
                input->path, name);
     return false;
 }
