@@ -264,25 +264,22 @@ Target catalog_target(const Catalog *catalog, const Plan *plan)
     int grain = plan_choice(plan, OPTION_GRANULARITY), range = plan_choice(plan, OPTION_RANGE);
     if (range < 0)
         range = plan_text(plan, OPTION_PERCENTILE) ? RANGE_PERCENTILE : RANGE_MSE;
-    return (Target){
-        format,
-        {
-            .scheme = (Scheme)(SCHEME_SYMMETRIC + plan_choice(plan, OPTION_SCHEME)),
-            .grain_stated = grain >= 0,
-            .grain = (Grain)MAX(grain, 0),
-            .group = (uint32_t)number_of(plan, OPTION_GROUP_SIZE, 0),
-            .double_quant_stated = plan_text(plan, OPTION_DOUBLE_QUANT) != NULL,
-            .double_quant = plan_says(plan, OPTION_DOUBLE_QUANT, "true"),
-            .range = (RangeMethod)range,
-            .percentile = number_of(plan, OPTION_PERCENTILE, USUAL_PERCENTILE),
-            .activations =
-                (Activations)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
-            .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
-            .float_type = format->float_type ? format->float_type(float_type) : float_type,
-            .common_columns = MAX(catalog->common_columns, 1),
-            .one_group = catalog->export->one_group,
-        },
+    Request request = {
+        .scheme = (Scheme)(SCHEME_SYMMETRIC + plan_choice(plan, OPTION_SCHEME)),
+        .grain_stated = grain >= 0,
+        .grain = (Grain)MAX(grain, 0),
+        .group = (uint32_t)number_of(plan, OPTION_GROUP_SIZE, 0),
+        .double_quant_stated = plan_text(plan, OPTION_DOUBLE_QUANT) != NULL,
+        .double_quant = plan_says(plan, OPTION_DOUBLE_QUANT, "true"),
+        .range = (RangeMethod)range,
+        .percentile = number_of(plan, OPTION_PERCENTILE, USUAL_PERCENTILE),
+        .activations = (Activations)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
+        .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
+        .float_type = format->float_type ? format->float_type(float_type) : float_type,
+        .common_columns = MAX(catalog->common_columns, 1),
+        .one_group = catalog->export->one_group,
     };
+    return target_of(format, request, catalog->model->layers);
 }
 
 char *catalog_recipe(const Catalog *catalog, const Plan *plan)

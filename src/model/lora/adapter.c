@@ -317,8 +317,7 @@ bool adapter_sort_keys(Adapter *adapter, GError **error)
             return status_fail(error, "%s: uses %s (%s), which cannot be merged here; %s",
                                adapter->path, method->key, key->name, LORA_MERGE_ELSEWHERE);
         const Spelling *ending = spellings_find(endings, plain, &start);
-        if (!place_key(adapter, module_for(adapter, rewrites, plain, start), key, ending,
-                       error))
+        if (!place_key(adapter, module_for(adapter, rewrites, plain, start), key, ending, error))
             return false;
     }
     g_hash_table_remove_all(adapter->by_name);

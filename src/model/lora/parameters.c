@@ -80,7 +80,7 @@ bool parameters_pair_fits(const LoraModule *module, const Target *expert, bool t
     const Shape *down = &module->keys[KEY_DOWN]->shape, *up = &module->keys[KEY_UP]->shape;
     uint64_t columns = target_shape(expert).dims[1];
     if (down->rank != 2 || up->rank != 2 || down->dims[0] != up->dims[1] || down->dims[0] == 0 ||
- expert->experts == 0 ||        down->dims[0] % expert->experts != 0)
+        expert->experts == 0 || down->dims[0] % expert->experts != 0)
         return false;
     if (transposed)
         return down->dims[1] == expert->stack_rows && up->dims[0] == columns;
