@@ -40,15 +40,23 @@ bool prequantized_rounds_activations(const json_t *config)
     return json_is_string(json_object_get(settings, "activation_scheme"));
 }
 
+/* In any part of a composite model, transformers takes this one key for a quantizer's. */
+static void strip_parts(json_t *config)
+{
+    json_object_del(config, "quantization_config");
+    const char *key;
+    json_t *part;
+    json_object_foreach (config, key, part)
+        if (g_str_has_suffix(key, "_config"))
+            strip_parts(part);
+}
+
 void prequantized_strip_config(json_t *config)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
-        json_object_del(config, sections[i].key);
-    const char *key;
-    json_t *member;
-    json_object_foreach (config, key, member)
-        if (g_str_has_suffix(key, "_config"))
-            prequantized_strip_config(member);
+    strip_parts(config);
+    for (; config; config = json_object_get(config, "text_config"))
+        for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
+            json_object_del(config, sections[i].key);
 }
 
 static bool has_codes(const PartTable *table)

@@ -11,6 +11,7 @@ import pytest
 from support.files import files_of, read_safetensors, stored, write_safetensors
 from support.folders import Folder, convert, tiny_llama
 from support.programs import quantplan, quantplan_json
+from support.terminal import Terminal
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -208,7 +209,7 @@ def with_masks() -> tuple[Folder, dict[str, Any]]:
     masks = {
         "masked_bias": np.array(-np.inf, "<f2"),
         "bias": causal.reshape(1, 1, 64, 64),
-        "causal_mask": causal[None],
+        "causal_mask": causal,
         "input_max": np.array([np.inf], "<f4"),
     }
     masks = {f"model.layers.0.self_attn.{name}": values for name, values in masks.items()}
@@ -234,6 +235,14 @@ def test_a_buffer_keeps_its_infinities(flags: list[str]) -> None:
     for name, values in masks.items():
         assert np.array_equal(written[name].array(), stored(values).array())
     assert 0 < quantplan_json("compare", "m", output)["mean_nmse"] < 0.02
+
+
+def test_the_planner_shows_a_buffers_figures(terminal: Terminal) -> None:
+    terminal.start(with_masks()[0].write(Path("m")).resolve(), "--type=int8")
+    terminal.wait_for(re.compile(r"error 0\.\d+%"))
+    terminal.type("/causal_mask")
+    terminal.press("Enter")
+    terminal.wait_for("causal_mask · 64×64", "rmse 0")
 
 
 def test_a_buffer_does_not_spoil_a_measurement() -> None:
