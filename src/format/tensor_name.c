@@ -20,6 +20,8 @@ bool name_is_parameter(const char *name, unsigned rank)
 {
     static const char *const signs[] = {"weight", "proj",  "embed", "token", "gamma",
                                         "beta",   "scale", "sinks", "A_log", "ssm_"};
+    if (!name)
+        return true;
     const char *word = name_last_word(name);
     for (size_t i = 0; i < G_N_ELEMENTS(signs); i++)
         if (strstr(word, signs[i]))

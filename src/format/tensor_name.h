@@ -9,5 +9,5 @@
 size_t name_block_length(const char *name);
 
 /* Whether it names something trained, and not a buffer such as a mask or a bound. A "bias" that is
- * not a vector is a mask, as in GPT-2's attention. */
+ * not a vector is a mask, as in GPT-2's attention. A tensor with no name counts as trained. */
 bool name_is_parameter(const char *name, unsigned rank);
