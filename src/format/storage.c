@@ -26,11 +26,50 @@ static Parts parts_of_layer(const StoredLayer *layer)
     return parts;
 }
 
+static bool is_narrow_integer(const Type *type)
+{
+    TypeId id = type_index(type);
+    return id == TYPE_INT2 || id == TYPE_INT3 || id == TYPE_INT4 || id == TYPE_INT6;
+}
+
+static SourceGrid source_grid_of(const GPtrArray *layers)
+{
+    SourceGrid grid = {0};
+    for (guint i = 0; i < layers->len; i++) {
+        const Coding *coding = &((const StoredLayer *)layers->pdata[i])->coding;
+        if (!is_narrow_integer(coding->type) || coding->grain != GRAIN_GROUP)
+            continue;
+        grid.bits = MAX(grid.bits, coding->bits);
+        grid.group = grid.group ? MIN(grid.group, coding->group) : coding->group;
+        grid.has_zero_points |= coding->levels == LEVELS_ZERO_POINT;
+    }
+    return grid;
+}
+
+/* Where the plan leaves them open, a type that is wide enough for the source's grid takes the
+ * shorter groups and the zero points that hold it. Readers have kernels for groups of 32 and 64,
+ * and for zero points at 4 bits outside experts. */
+static Request request_for_grid(const Target *target, const Type *type)
+{
+    Request request = target->request;
+    const SourceGrid *source = &target->source;
+    bool holds = type_bits(type) >= source->bits || request.one_group;
+    if (!target->format->needs_config || !is_narrow_integer(type) || !holds)
+        return request;
+    if (!request.group && !request.grain_stated && (source->group == 32 || source->group == 64))
+        request.group = source->group;
+    if (request.scheme == SCHEME_UNSTATED && source->has_zero_points && source->bits == 4 &&
+        type == type_get(TYPE_INT4) && !request.one_group)
+        request.scheme = SCHEME_ASYMMETRIC;
+    return request;
+}
+
 Storage storage_of(const Target *target, const Type *type, const Shape *shape,
                    const StoredLayer *layer)
 {
     const Format *format = target->format;
     Storage storage = {.type = type};
+    Request request = request_for_grid(target, type);
     if (type->kind != TYPE_KIND_SCALED) {
         storage.fits = type_fits(type, shape_columns(shape));
         parts_add(&storage.parts, (Part){"", PART_APPENDS, type, *shape});
@@ -38,7 +77,7 @@ Storage storage_of(const Target *target, const Type *type, const Shape *shape,
                satisfies(&layer->coding, &target->request)) {
         storage = (Storage){type, true, 0, layer->coding, parts_of_layer(layer), layer, false};
     } else if (format_holds(format, type) &&
-               format->code(type, &target->request, shape, &storage.coding)) {
+               format->code(type, &request, shape, &storage.coding)) {
         storage.fits = true;
         storage.parts = format->parts(&storage.coding, shape);
     }
@@ -47,7 +86,7 @@ Storage storage_of(const Target *target, const Type *type, const Shape *shape,
     return storage;
 }
 
-Target target_of(const Format *format, Request request, G_GNUC_UNUSED const GPtrArray *layers)
+Target target_of(const Format *format, Request request, const GPtrArray *layers)
 {
-    return (Target){.format = format, .request = request};
+    return (Target){.format = format, .request = request, .source = source_grid_of(layers)};
 }

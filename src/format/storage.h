@@ -3,10 +3,18 @@
 
 #include "format/formats/format.h"
 
-/* All that decides that, but for the tensor and the type. */
+/* The grid of a source's layers that are integers of under 8 bits in groups. All zeros stands for none. */
+typedef struct {
+    unsigned bits;
+    uint32_t group;
+    bool has_zero_points;
+} SourceGrid;
+
+/* All that decides a Storage, but for the tensor and the type. */
 typedef struct {
     const Format *format;
     Request request;
+    SourceGrid source;
 } Target;
 
 typedef struct {

@@ -206,6 +206,20 @@ def test_a_super_block_need_not_reach_the_highest_multiples(
     assert error(floats_of("out.gguf")[UP], weights) < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("--type int4 --group-size 32", "--format awq"),
+        ("--type int4 --group-size 32", "--format mlx --type int4"),
+        ("--type int3 --group-size 64", "--type int4"),
+        ("--format awq --group-size 64", "--type int4"),
+    ],
+)
+def test_unstated_groups_and_zero_points_are_those_of_a_quantized_source(first, second):
+    source = convert(folder_of({f"{MLP}.weight": noise(*SHAPE)}), first, "first")
+    assert error(down_of(convert(source, second, "second")), down_of(source)) < 5e-4
+
+
 def test_a_k_quant_keeps_the_codes_of_a_grid_whose_scales_it_must_round():
     weights = GRIDS["int4/32"]()
     written(gguf_model({UP: weights}), "--type", "Q4_K", "--pure", "--method", "rtn")

@@ -183,7 +183,7 @@ float precision_round(const Precision *precision, float value)
 }
 
 double quant_grid_round(const QuantGrid *grid, GridLine line, const float *weights, size_t count,
-                        uint8_t *codes)
+                        uint8_t *restrict codes)
 {
     float inverse = line.scale != 0 ? 1 / line.scale : 0;
     double squares = 0;
