@@ -57,41 +57,6 @@ static void warn_of_gguf_by_spelling(Layout *layout)
         preset->name, type_namesake(preset->base)->name);
 }
 
-/* What vLLM would take instead; NULL for a width that nobody chooses with it in mind. */
-static const char *way_to_vllm(const Format *format, const Coding *coding)
-{
-    if (format_is(format, FORMAT_AWQ))
-        return "it takes the GEMM version, in groups of up to 128";
-    if (coding->levels == LEVELS_FP8)
-        return "it takes granularity per_channel, or per_block with dynamic activations";
-    if (coding->bits == 8)
-        return "it takes the symmetric scheme, per_channel or, without rounded activations, in "
-               "groups of 32, 64 or 128";
-    return coding->bits == 4 ? "it takes groups of 32, 64 or 128, or per_channel, without rounded "
-                               "activations"
-                             : NULL;
-}
-
-static void warn_if_lost_to_vllm(Layout *layout)
-{
-    /* A shape that suits every kernel, so that only the coding is judged. */
-    static const Shape usual = {2, {4096, 4096}};
-    const Format *format = layout->target.format;
-    bool lost = layout->catalog->export->readers & ~layout->readers & READER_VLLM;
-    for (guint i = 0; lost && i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
-        const Coding *coding = &form->storage.coding;
-        if (form->users == 0 || form->storage.type->kind != TYPE_KIND_SCALED ||
-            format->readers(coding, &usual) & READER_VLLM || !way_to_vllm(format, coding))
-            continue;
-        warnings_add(layout->warnings,
-                     "vLLM will not load the result, having no kernel for this %s (%s); %s",
-                     form->storage.type->name, layout_coding_text(coding).text,
-                     way_to_vllm(format, coding));
-        return;
-    }
-}
-
 static bool uses_codebook(const Layout *layout)
 {
     for (guint i = 0; i < layout->forms->len; i++) {
@@ -155,6 +120,5 @@ void warn_of_outcome(Layout *layout)
     warn_of_float_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);
-    warn_if_lost_to_vllm(layout);
     warn_of_gguf_by_spelling(layout);
 }

@@ -1,6 +1,8 @@
 /* The part of a layout that is safetensors' alone: its headers' sizes and its modules. */
+#include "format/formats/awq_config.h"
 #include "format/safetensors_write.h"
 #include "plan/layout_steps.h"
+#include "plan/layout_vllm.h"
 
 static void size_shard(const Layout *layout, Shard *shard)
 {
@@ -46,6 +48,15 @@ static void check_for_clash(Layout *layout)
     warnings_add(layout->warnings, "transformers will not load the result, since %s", clash);
 }
 
+static void check_autoawq(Layout *layout)
+{
+    if (!(layout->readers & READER_AUTOAWQ))
+        return;
+    g_autoptr(GArray) modules = layout_modules(layout);
+    if (!awq_suits_autoawq(&g_array_index(modules, Module, 0), modules->len))
+        layout->readers &= ~(unsigned)READER_AUTOAWQ;
+}
+
 void place_in_safetensors(Layout *layout)
 {
     for (guint i = 0; i < layout->shards->len; i++)
@@ -59,4 +70,6 @@ void place_in_safetensors(Layout *layout)
         layout->readers &= layout->target.format->readers(&storage->coding, &view->shape);
     }
     check_for_clash(layout);
+    check_autoawq(layout);
+    layout_check_vllm(layout);
 }

@@ -40,3 +40,4 @@ embedded_data += data/presets.json data/priors.json
 unit_tests += tests/unit/test_budget tests/unit/test_knapsack
 libengine_a_SOURCES += src/plan/engines.c src/plan/engines.h src/plan/model_kind.c src/plan/model_kind.h
 embedded_data += data/engines.json data/model_kinds.json
+libengine_a_SOURCES += src/plan/layout_vllm.c src/plan/layout_vllm.h

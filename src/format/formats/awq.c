@@ -1,5 +1,6 @@
 /* AWQ's folders: 4 bits, with one group length and one arrangement for the whole model. The format
  * says nothing of how the codes were chosen. */
+#include "format/formats/awq_config.h"
 #include "format/formats/awq_layouts.h"
 #include "format/formats/format.h"
 #include "format/header.h"
@@ -68,7 +69,7 @@ static void describe(json_t *config, const Module *modules, size_t count)
                                   "group_size", coding->group ? (int)coding->group : WHOLE_ROW,
                                   "zero_point", true, "version",
                                   coding->packed_by_rows ? "gemv" : "gemm",
-                                  "modules_to_not_convert", format_float_modules(modules, count)));
+                                  "modules_to_not_convert", awq_float_modules(config, modules, count)));
 }
 
 static json_int_t integer_or(const json_t *section, const char *key, json_int_t usual)

@@ -30,10 +30,10 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
     return coding->group != 0;
 }
 
-/* vLLM needs a plugin for it. */
+/* vLLM is not among them, since it needs a plugin. */
 static unsigned readers(const Coding *coding G_GNUC_UNUSED, const Shape *shape G_GNUC_UNUSED)
 {
-    return READER_TRANSFORMERS | READER_VLLM | READER_QUANTPLAN;
+    return READER_TRANSFORMERS | READER_QUANTPLAN;
 }
 
 static const char *kind_name(const Coding *coding)

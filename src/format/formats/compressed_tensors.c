@@ -52,7 +52,8 @@ static bool code(const Type *type, const Request *request, const Shape *shape, C
     return true;
 }
 
-/* The kernels that come with vLLM and run on most GPUs: Marlin's and CUTLASS's. */
+/* The kernels that come with vLLM and run on most GPUs: Marlin's and CUTLASS's, and
+ * Humming's for 2, 3 and 6 bits. */
 static bool vllm_has_kernel(const Coding *coding)
 {
     if (coding->levels == LEVELS_E2M1)
@@ -65,13 +66,14 @@ static bool vllm_has_kernel(const Coding *coding)
         format_nearest_group(coding->group, coding->group, kernel_groups) == coding->group;
     return (usual_group || coding->grain == GRAIN_CHANNEL) &&
            !compressed_tensors_rounds_inputs(coding) &&
-           (coding->bits == 4 || (coding->bits == 8 && coding->levels == LEVELS_SYMMETRIC));
+           (coding->bits == 4 || coding->levels == LEVELS_SYMMETRIC);
 }
 
 static unsigned readers(const Coding *coding, const Shape *shape)
 {
     enum { ALIGNMENT = 16 };
-    bool aligned = shape->dims[0] % ALIGNMENT == 0 && shape->dims[1] % ALIGNMENT == 0;
+    bool aligned = shape->dims[0] % ALIGNMENT == 0 && shape->dims[1] % ALIGNMENT == 0 &&
+ shape->dims[1] * coding->bits % COMPRESSED_WORD_BITS == 0;
     return READER_TRANSFORMERS | READER_QUANTPLAN |
            (aligned && vllm_has_kernel(coding) ? READER_VLLM : 0);
 }

@@ -20,3 +20,5 @@ libengine_a_SOURCES += \
 	src/format/formats/safetensors_marker.c src/format/formats/safetensors_marker.h
 
 embedded_data += data/compressed_tensors.json data/module_names.json
+libengine_a_SOURCES += src/format/formats/awq_config.c src/format/formats/awq_config.h
+embedded_data += data/vllm.json

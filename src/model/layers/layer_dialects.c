@@ -5,6 +5,7 @@
 #include "format/json_members.h"
 #include "model/dialects.h"
 #include "model/export/tensor_table.h"
+#include "model/layers/layer_config.h"
 #include "model/layers/layer_experts.h"
 #include "model/transforms.h"
 
@@ -50,6 +51,14 @@ static void state_untied_output(Export *export)
         json_object_set_new(export->config, "tie_word_embeddings", json_false());
 }
 
+/* transformers goes by the outer config, and mlx-lm by the text model's. */
+static void tie_text_model_alike(Export *export)
+{
+    json_t *tied = json_object_get(export->config, "tie_word_embeddings");
+    if (json_is_boolean(tied))
+        json_object_set(json_object_get(export->config, "text_config"), "tie_word_embeddings", tied);
+}
+
 bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error)
 {
     const Model *model = export->model;
@@ -66,6 +75,9 @@ bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **
         use_mlx_names(export, entry);
     else
         state_untied_output(export);
+    tie_text_model_alike(export);
+    if (!layer_config_adapt(export, json_object_get(knowledge, "config"), "mlx-lm"))
+        export->readers &= ~(unsigned)READER_MLX_LM;
     json_object_set_new(export->notes, "format", json_string("mlx"));
     if (dialect_names_model(knowledge, "stacked_experts", model))
         return layer_experts_stack(export, dialect_stack_word(knowledge, model), error);

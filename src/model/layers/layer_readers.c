@@ -1,15 +1,86 @@
 #include "model/layers/layer_readers.h"
 
+#include "base/embedded.h"
 #include "format/formats/module_names.h"
-#include "model/layers/layer_ties.h"
+#include "format/json_members.h"
+#include "model/dialects.h"
+#include "model/export/tensor_table.h"
+#include "model/layers/layer_config.h"
+#include "model/layers/layer_target.h"
 #include "model/unfused.h"
 
-/* vLLM runs models of text, and of encoder-decoders only those that transcribe speech. */
-static bool suits_vllm(const Export *export, LayerRoles *roles)
+#include <string.h>
+
+static bool has_tensor(const Export *export, const json_t *patterns)
 {
-    bool transcribes = json_object_get(export->config, "num_mel_bins");
-    return layer_ties_embedding(export, roles) &&
-           (transcribes || !json_is_true(json_object_get(export->config, "is_encoder_decoder")));
+    for (size_t i = 0; i < export->tensor_count; i++)
+        if (list_has_pattern_for(patterns, export->tensors[i].name))
+            return true;
+    return false;
+}
+
+/* vLLM chooses its model class by the first of `architectures`. */
+static bool has_class(const Export *export, json_t *models)
+{
+    const char *class =
+        json_string_value(json_array_get(json_object_get(export->config, "architectures"), 0));
+    const char *model_type;
+    json_t *classes;
+    json_object_foreach (models, model_type, classes)
+        if (class ? list_has_text(classes, class)
+                  : g_str_equal(model_type, export->model->architecture))
+            return true;
+    return false;
+}
+
+static bool suits_vllm(Export *export)
+{
+    /* Of encoder-decoders, it runs only those that transcribe speech. */
+    if (json_is_true(json_object_get(export->config, "is_encoder_decoder")) &&
+        !json_object_get(export->config, "num_mel_bins"))
+        return false;
+    g_autoptr(json_t) knowledge = embedded_json("vllm.json");
+    if (!has_class(export, json_object_get(knowledge, "models")))
+        return false;
+    const json_t *not_from = json_object_get(knowledge, "not_from");
+    if (dialect_names_model(not_from, export->format->name, export->model) ||
+        has_tensor(export, json_object_get(knowledge, "unknown_tensors")))
+        return false;
+    return layer_config_adapt(export, json_object_get(knowledge, "config"), "vLLM");
+}
+
+/* A new string: "mlp" of mlp.experts.down_proj, and "moe" of Granite's moe.output_linear.weight. */
+static char *parent_of_stack(const char *name)
+{
+    const char *end = strstr(name, DIALECT_EXPERTS);
+    if (end)
+        return g_strndup(name, (size_t)(end - name));
+    char *parent = g_strdup(name);
+    for (int parts = 0; parts < 2; parts++) {
+        char *dot = strrchr(parent, '.');
+        if (dot)
+            *dot = '\0';
+    }
+    return parent;
+}
+
+/* vLLM takes experts as quantized unless config.json says otherwise of a block's first expert. A
+ * stack has no such module, so it is listed under the names that vLLM asks about. */
+static void list_stacked_experts(Export *export)
+{
+    static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        if (g_strcmp0(tensor->fixed_reason, LAYER_STACKED) != 0)
+            continue;
+        g_autofree char *parent = parent_of_stack(tensor->name);
+        for (size_t j = 0; j < G_N_ELEMENTS(projections); j++) {
+            char *module = g_strconcat(parent, DIALECT_EXPERTS "0.", projections[j], NULL);
+            tensor_table_keep(export, module);
+            if (!g_ptr_array_find_with_equal_func(export->float_modules, module, g_str_equal, NULL))
+                g_ptr_array_add(export->float_modules, module);
+        }
+    }
 }
 
 /* The plan gives each tensor's reason. This is for a model that a format can do little for. */
@@ -56,7 +127,9 @@ static bool suits_transformers(const Export *export, const LayerRoles *roles, co
 void layer_readers_narrow(Export *export, LayerRoles *roles)
 {
     const char *path = export->model->path;
-    if (!suits_vllm(export, roles))
+    if (layer_target(export->format)->readers & READER_VLLM)
+        list_stacked_experts(export);
+    if (export->readers & READER_VLLM && !suits_vllm(export))
         export->readers &= ~(unsigned)READER_VLLM;
     warn_of_undecoded(export, roles);
     if (!suits_transformers(export, roles, export->format)) {

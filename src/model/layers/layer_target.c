@@ -28,7 +28,7 @@ static const LayerTarget targets[FORMAT_COUNT] = {
     [FORMAT_AWQ] = {.readers = READER_TRANSFORMERS | READER_VLLM | READER_AUTOAWQ,
                     .decodes = KIND(LINEAR),
                     .finish = layer_finish_awq},
-    [FORMAT_BITSANDBYTES] = {.readers = READER_TRANSFORMERS | READER_VLLM,
+    [FORMAT_BITSANDBYTES] = {.readers = READER_TRANSFORMERS,
                              .decodes = LINEAR_KINDS | KIND(TRANSPOSED),
                              .refuses_experts = true},
     [FORMAT_MLX] = {.readers = READER_MLX_LM,

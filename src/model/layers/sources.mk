@@ -10,3 +10,4 @@ libengine_a_SOURCES += \
 	src/model/layers/layer_ties.c src/model/layers/layer_ties.h
 
 embedded_data += data/layers.json
+libengine_a_SOURCES += src/model/layers/layer_config.c src/model/layers/layer_config.h

@@ -11,11 +11,12 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from mlx_lm.utils import load_model, quantize_model, save_config, save_model
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from support.batch import by_name, floats_of, llama_folder
 from support.files import read_safetensors
-from support.programs import quantplan_json, real_model
+from support.programs import ROOT, quantplan_json, real_model
+from support.tiny_models import tiny_model
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -23,6 +24,31 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 def loaded(source, *flags):
     report = quantplan_json("run", source, "--format", "mlx", *flags, "-o", "q")
     return load_model(Path("q"), strict=True)[0], report
+
+
+def lively_model(model_type, **changes):
+    """A tiny model whose logits depend on RoPE's base, which is no default of either program."""
+    multimodal = {"qwen3_5": "Qwen3_5", "qwen3_5_moe": "Qwen3_5Moe"}.get(model_type)
+    class_name = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type]
+    if multimodal:
+        class_name = f"{multimodal}ForConditionalGeneration"
+    usual = tiny_model(class_name, **changes)
+    rope = getattr(usual.config.get_text_config(), "rope_parameters", None) or {}
+    for place, parameters in enumerate([rope] if "rope_type" in rope else rope.values()):
+        parameters["rope_theta"] = 30.0 if model_type == "olmo3" else 30.0 + 70 * place
+    model = type(usual)(usual.config).eval().requires_grad_(False)
+    for name, weights in model.named_parameters():
+        if weights.dim() >= 2 and "bias" not in name:
+            weights.normal_(0, 0.08)
+    return model
+
+
+def distance(model, original):
+    """The median token's relative error, from transformers' logits to mlx-lm's."""
+    tokens = [[5, 17, 40, 9, 33, 21, 8, 60, 3, 77, 12, 90]]
+    expected = original(input_ids=torch.tensor(tokens)).logits.numpy()
+    errors = np.linalg.norm(np.array(model(mx.array(tokens))) - expected, axis=-1)
+    return np.median(errors / np.linalg.norm(expected, axis=-1))
 
 
 def quantized_modules(model):
@@ -90,8 +116,6 @@ def test_real_models_load_with_our_weights_and_less_error(repository, tokens, fo
 )
 def test_every_width_decodes_to_our_weights(bits, flags):
     source = llama_folder(width=128)
-    config = source / "config.json"
-    config.write_text(config.read_text().replace("{", '{"rms_norm_eps": 1e-5, ', 1))
     model, _ = loaded(source, "--type", f"int{bits}", "--set", f"lm_head=int{bits}", *flags.split())
     ours, originals = floats_of("q"), mx.load(str(source / "model.safetensors"))
     assert len(quantized_modules(model)) == 15
@@ -135,23 +159,55 @@ def test_a_folder_that_mlx_lm_quantized_is_read():
 @pytest.mark.parametrize("model_type", ["mixtral", "qwen3_moe"])
 def test_the_experts_of_a_block_load_alike(model_type):
     """mlx-lm stacks the first kind as it loads, and needs the second stacked."""
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "moe_intermediate_size": 64}
-    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32, "vocab_size": 64}
-    experts = {"num_experts": 12, "num_local_experts": 12, "num_experts_per_tok": 2}
-    config = AutoConfig.for_model(model_type, num_hidden_layers=2, **sizes, **experts)
-    torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(config).save_pretrained("m")
-    saved = json.loads(Path("m/config.json").read_text())
-    Path("m/config.json").write_text(json.dumps(saved | experts | {"rope_theta": 1e4}))
-
+    original = lively_model(model_type, num_local_experts=12)
+    original.save_pretrained("m")
     model, _ = loaded("m", "--type", "int6", "--mix-ratio", "0.5")
     stacks = [module for name, module in quantized_modules(model).items() if "switch_mlp" in name]
-    assert len(stacks) == 6 and {module.bits for module in quantized_modules(model).values()} == {
-        6,
-        8,
-    }
-    tokens = mx.array([[3, 9, 27]])
-    expected = load_model(Path("m"))[0](tokens)
-    assert mx.linalg.norm(model(tokens) - expected) < 0.05 * mx.linalg.norm(expected)
+    assert len(stacks) == 6
+    assert {module.bits for module in quantized_modules(model).values()} == {6, 8}
+    assert distance(model, original) < 0.15
     errors = by_name(quantplan_json("compare", "m", "q"), "nmse")
     assert errors.keys() == read_safetensors(Path("m")).keys() and max(errors.values()) < 0.001
+
+
+@pytest.mark.parametrize("model_type", json.loads((ROOT / "data/mlx.json").read_text())["models"])
+def test_every_architecture_computes_as_in_transformers(model_type):
+    original = lively_model(model_type)
+    original.save_pretrained("m")
+    # In floats the two differ only in their approximations of GELU. Rounding may change a route.
+    for type_name, most_distance in ("F32", 0.005), ("int8", 0.1):
+        model, report = loaded("m", "--type", type_name, "--force")
+        assert "mlx-lm" in report["readers"]
+        assert distance(model, original) < most_distance
+
+
+LINEAR = {"rope_type": "linear", "factor": 4}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONG = {"rope_type": "longrope", "original_max_position_embeddings": 8}
+LONG |= {"short_factor": [1.0] * 32, "long_factor": [3.0] * 32}
+BY_LAYER = {"full_attention": LINEAR, "sliding_attention": {"rope_type": "default"}}
+
+
+@pytest.mark.parametrize(
+    "model_type, changes, supported",
+    [
+        ("llama", {"rope_parameters": LLAMA3}, True),
+        ("qwen2", {"rope_parameters": YARN}, True),
+        ("deepseek_v3", {"rope_parameters": YARN}, True),
+        ("nemotron", {"rope_parameters": LINEAR}, True),
+        ("phi3", {"rope_parameters": LONG, "original_max_position_embeddings": 8}, True),
+        ("gemma3_text", {"rope_parameters": BY_LAYER}, True),
+        ("gpt_neox", {"rotary_pct": 0.75}, True),
+        ("stablelm", {"partial_rotary_factor": 0.75}, True),
+        ("qwen3_moe", {"rope_parameters": YARN}, False),
+        ("llama", {"hidden_act": "relu"}, False),
+        ("olmoe", {"clip_qkv": 0.5}, False),
+        ("gemma3_text", {"layer_types": ["full_attention", "sliding_attention"]}, False),
+    ],
+)
+def test_a_setting_is_honoured_or_mlx_lm_is_not_named(model_type, changes, supported):
+    original = lively_model(model_type, **changes)
+    original.save_pretrained("m")
+    model, report = loaded("m", "--type", "F32")
+    assert ("mlx-lm" in report["readers"]) == supported == (distance(model, original) < 0.005)
