@@ -134,7 +134,8 @@ static bool is_like_fused(const Layout *layout, size_t tensor)
 static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
 {
     const Export *export = layout->catalog->export;
-    const json_t *models = json_object_get(json_object_get(knowledge, "uniform"), export->format->name);
+    const json_t *models =
+        json_object_get(json_object_get(knowledge, "uniform"), export->format->name);
     if (!format_lists_model(models, export->config))
         return true;
     const Type *usual = NULL;
@@ -157,12 +158,11 @@ static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
 static bool takes_tensors(Layout *layout, const json_t *knowledge)
 {
     const Export *export = layout->catalog->export;
-    Limits limits = {
-        export, knowledge,
-        .float_output =
-            format_lists_model(json_object_get(knowledge, "float_output"), export->config),
-        .scales_by_row =
-            format_lists_model(json_object_get(knowledge, "scales_by_row"), export->config)};
+    Limits limits = {export, knowledge,
+                     .float_output = format_lists_model(json_object_get(knowledge, "float_output"),
+                                                        export->config),
+                     .scales_by_row = format_lists_model(
+                         json_object_get(knowledge, "scales_by_row"), export->config)};
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
         const Coding *coding = coding_of(layout, i);
@@ -186,6 +186,7 @@ void layout_check_vllm(Layout *layout)
     if (!(layout->catalog->export->readers & READER_VLLM) || layout->quantized == 0)
         return;
     g_autoptr(json_t) knowledge = embedded_json("vllm.json");
-    if (!has_kernels(layout) || !takes_tensors(layout, knowledge) || !is_uniform_if_needed(layout, knowledge))
+    if (!has_kernels(layout) || !takes_tensors(layout, knowledge) ||
+        !is_uniform_if_needed(layout, knowledge))
         layout->readers &= ~(unsigned)READER_VLLM;
 }

@@ -61,7 +61,8 @@ static void list_widths(Menu *menu, const Type *leading)
         family = families[i] & own ? families[i] : family;
     if (type_is_scaled_e2m1(leading) && !layout_holds_one_width(menu->layout))
         family |= TYPE_BIT(type_index(layout_e2m1_partner(menu->layout)));
-    /* vLLM's usual kernel, Marlin, takes only 4 and 8 bits, so a plan that suits it keeps to them. */
+    /* vLLM's usual kernel, Marlin, takes only 4 and 8 bits, so a plan that suits it keeps to them.
+     */
     const uint64_t marlin = TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT8);
     if (own & marlin && menu->layout->catalog->export->readers & READER_VLLM)
         family &= marlin;

@@ -97,7 +97,7 @@ _rendezvous = tempfile.TemporaryDirectory()
 
 
 def load(folder: Path, dtype: Any = "auto") -> tuple[Any, torch.dtype]:
-    """The model and its dtype. vLLM notices a parameter that it did not load only in a float one."""
+    """The model and its dtype. Only in a float one does vLLM notice a missing tensor."""
     arguments = EngineArgs(
         model=str(folder),
         dtype=dtype,
@@ -112,7 +112,9 @@ def load(folder: Path, dtype: Any = "auto") -> tuple[Any, torch.dtype]:
         config = arguments.create_engine_config()
     with set_current_vllm_config(config), set_default_torch_dtype(config.model_config.dtype):
         if not torch.distributed.is_initialized():
-            distributed.init_distributed_environment(1, 0, f"file://{_rendezvous.name}/f", 0, "gloo")
+            distributed.init_distributed_environment(
+                1, 0, f"file://{_rendezvous.name}/f", 0, "gloo"
+            )
         # A mixture of experts needs groups of processes that another model does not make.
         distributed.destroy_model_parallel()
         distributed.ensure_model_parallel_initialized(1, 1)
@@ -124,8 +126,8 @@ def load(folder: Path, dtype: Any = "auto") -> tuple[Any, torch.dtype]:
 def _unpacked(words: Tensor, bits: int) -> Tensor:
     """The unsigned codes in the bit stream along the last dimension."""
     stream = words.contiguous().view(torch.uint8)[..., None] >> torch.arange(8, dtype=torch.uint8)
-    digits = (stream & 1).flatten(-2).unflatten(-1, (-1, bits))
-    return digits.float() @ 2.0 ** torch.arange(bits)
+    digits = (stream & 1).reshape(*words.shape[:-1], -1, bits)
+    return digits.float() @ torch.exp2(torch.arange(bits))
 
 
 def _spread(values: Tensor, like: Tensor) -> Tensor:
@@ -137,7 +139,7 @@ def _spread(values: Tensor, like: Tensor) -> Tensor:
 
 def _decoded_awq(parts: dict[str, Tensor]) -> Tensor:
     def by_output(words: Tensor) -> Tensor:
-        return _unpacked(words, 4).unflatten(-1, (-1, 8))[..., AWQ_ORDER].flatten(-2).mT
+        return _unpacked(words, 4).reshape(*words.shape, 8)[..., AWQ_ORDER].flatten(-2).mT
 
     codes = by_output(parts.pop("qweight"))
     zeros, scales = by_output(parts.pop("qzeros")), parts.pop("scales").mT.float()
@@ -173,7 +175,7 @@ def _layer_weights(layer: Any) -> dict[str, Tensor]:
     """A layer's own parameters, under the names that they would have if it were float."""
     parameters = {name: p.data for name, p in layer.named_parameters(recurse=False)}
     method = getattr(layer, "scheme", None) or getattr(layer, "quant_method", None)
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for prefix in "w13_", "w2_", "":
         names = [name for name in parameters if name.startswith(prefix)]
         parts = {name.removeprefix(prefix): parameters.pop(name) for name in names}

@@ -64,12 +64,12 @@ static void describe(json_t *config, const Module *modules, size_t count)
     g_assert(coding);
     /* Symmetric groups store their zeros too, and "zero_point": false would cost vLLM its fastest
      * kernel. */
-    json_object_set_new(config, "quantization_config",
-                        json_pack("{ss si si sb ss so}", "quant_method", "awq", "bits", AWQ_BITS,
-                                  "group_size", coding->group ? (int)coding->group : WHOLE_ROW,
-                                  "zero_point", true, "version",
-                                  coding->packed_by_rows ? "gemv" : "gemm",
-                                  "modules_to_not_convert", awq_float_modules(config, modules, count)));
+    json_object_set_new(
+        config, "quantization_config",
+        json_pack("{ss si si sb ss so}", "quant_method", "awq", "bits", AWQ_BITS, "group_size",
+                  coding->group ? (int)coding->group : WHOLE_ROW, "zero_point", true, "version",
+                  coding->packed_by_rows ? "gemv" : "gemm", "modules_to_not_convert",
+                  awq_float_modules(config, modules, count)));
 }
 
 static json_int_t integer_or(const json_t *section, const char *key, json_int_t usual)

@@ -73,7 +73,7 @@ static unsigned readers(const Coding *coding, const Shape *shape)
 {
     enum { ALIGNMENT = 16 };
     bool aligned = shape->dims[0] % ALIGNMENT == 0 && shape->dims[1] % ALIGNMENT == 0 &&
- shape->dims[1] * coding->bits % COMPRESSED_WORD_BITS == 0;
+                   shape->dims[1] * coding->bits % COMPRESSED_WORD_BITS == 0;
     return READER_TRANSFORMERS | READER_QUANTPLAN |
            (aligned && vllm_has_kernel(coding) ? READER_VLLM : 0);
 }

@@ -159,7 +159,8 @@ static json_t *describe_group(const Coding *coding, json_t *targets)
 /* The main group takes every linear layer that no list names. The others have exact names only
  * where vLLM needs them, since the library warns of each target that is not the first to match some
  * module. */
-static json_t *list_modules(const json_t *config, const ModuleNames *names, unsigned list, bool is_main)
+static json_t *list_modules(const json_t *config, const ModuleNames *names, unsigned list,
+                            bool is_main)
 {
     bool exact = list == MODULES_FLOAT || (!is_main && module_names_renamed_by_vllm(config));
     json_t *entries = exact ? module_names_exact(names, list) : json_array();
@@ -198,9 +199,10 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
         if (strcmp(layout, layout_name(groups[i].coding)) != 0)
             layout = "mixed-precision";
     }
-    json_t *settings = json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors", "format",
-                                 layout, "quantization_status", "compressed", "config_groups",
-                                 described, "ignore", list_modules(config, names, MODULES_FLOAT, false));
+    json_t *settings =
+        json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors", "format", layout,
+                  "quantization_status", "compressed", "config_groups", described, "ignore",
+                  list_modules(config, names, MODULES_FLOAT, false));
     if (found->len == 1 && needs_decoding(config, compressed_tensors_is_packed(groups->coding)))
         json_object_set_new(settings, "dequantize", json_true());
     json_object_set_new(config, "quantization_config", settings);

@@ -104,8 +104,8 @@ static void add_module(ModuleNames *names, const char *module, unsigned list, GS
     add_name(names, scratch->str, list, module);
 }
 
-/* A renaming replaces whole parts, in the order that it lists them. The result lies in `scratch`, and
- * is NULL if nothing changed. */
+/* A renaming replaces whole parts, in the order that it lists them. The result lies in `scratch`,
+ * and is NULL if nothing changed. */
 static const char *renamed(const char *name, json_t *renaming, GString *scratch)
 {
     g_string_printf(scratch, ".%s.", name);
@@ -191,7 +191,8 @@ void module_names_add_vllm_aliases(const json_t *config, json_t *entries)
     g_autoptr(json_t) renaming = vllm_renaming(config);
     g_autoptr(GString) scratch = g_string_new(NULL);
     for (size_t i = 0, count = json_array_size(entries); i < count; i++) {
-        const char *alias = renamed(json_string_value(json_array_get(entries, i)), renaming, scratch);
+        const char *alias =
+            renamed(json_string_value(json_array_get(entries, i)), renaming, scratch);
         if (alias)
             json_array_append_new(entries, json_string(alias));
     }
@@ -230,7 +231,8 @@ static char *escaped(const char *text, const char *before, const char *after)
 static char *float_branch(const ModuleNames *names, const Name *name)
 {
     /* vLLM may rename the module that holds experts, and their layers, but keeps this word. */
-    if (strstr(name->text, EXPERTS ANY_NUMBER) && belongs_to(names->words, "experts", MODULES_FLOAT))
+    if (strstr(name->text, EXPERTS ANY_NUMBER) &&
+        belongs_to(names->words, "experts", MODULES_FLOAT))
         return escaped("experts", "", "\\..*");
     g_autofree char *branch = NULL;
     const char *ending = longer_ending(name->text, NULL);

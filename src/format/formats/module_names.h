@@ -27,7 +27,8 @@ bool module_names_renamed_by_vllm(const json_t *config);
 /* Adds to a list of names those that vLLM gives the same modules without renaming the list. */
 void module_names_add_vllm_aliases(const json_t *config, json_t *entries);
 
-/* A new array of a list's names. Of a block's experts it has the first, by which vLLM judges all. */
+/* A new array of a list's names. Of a block's experts it has the first, by which vLLM judges all.
+ */
 json_t *module_names_exact(const ModuleNames *names, unsigned list);
 /* A new string that Python's re.match takes, or NULL if there is nothing for it to match. With
  * `only_not_linear`, it matches only what a reader may not build as a Linear: experts, and the

@@ -3,6 +3,8 @@
 #include "format/json_members.h"
 #include "model/export/settings.h"
 
+#include <string.h>
+
 /* The RoPE parameters of full attention, from either spelling, with the type under both of its
  * names. As in transformers, rope_scaling wins. */
 static json_t *rope_parameters(const json_t *config)
@@ -32,26 +34,22 @@ static json_t *rope_parameters(const json_t *config)
 }
 
 /* Describes layer_types by a period, as configs did before it, and by letters. */
-static void add_layer_pattern(json_t *facts, const json_t *layer_types)
+static void add_layer_pattern(json_t *derived, const json_t *layer_types)
 {
     size_t count = json_array_size(layer_types);
     if (count == 0)
         return;
     g_autofree char *letters = g_strnfill(count, 'L');
-    size_t period = count + 1;
-    bool periodic = true;
-    for (size_t i = 0; i < count; i++) {
-        const char *type = json_string_value(json_array_get(layer_types, i));
-        bool is_full = g_strcmp0(type, "full_attention") == 0;
-        if (is_full) {
+    for (size_t i = 0; i < count; i++)
+        if (g_strcmp0(json_string_value(json_array_get(layer_types, i)), "full_attention") == 0)
             letters[i] = 'G';
-            period = MIN(period, i + 1);
-        }
-        periodic &= is_full == ((i + 1) % period == 0);
-    }
-    json_object_set_new(facts, "layer_types",
-                        json_pack("{sI sb ss}", "period", (json_int_t)period, "periodic",
-                                  periodic, "letters", letters));
+    size_t period = strcspn(letters, "G") + 1;
+    bool periodic = true;
+    for (size_t i = 0; i < count; i++)
+        periodic &= (letters[i] == 'G') == ((i + 1) % period == 0);
+    json_object_set_new(derived, "layer_types",
+                        json_pack("{sI sb ss}", "period", (json_int_t)period, "periodic", periodic,
+                                  "letters", letters));
 }
 
 /* A new copy of the config, in which rules find derived values under "_". */

@@ -56,7 +56,8 @@ static void tie_text_model_alike(Export *export)
 {
     json_t *tied = json_object_get(export->config, "tie_word_embeddings");
     if (json_is_boolean(tied))
-        json_object_set(json_object_get(export->config, "text_config"), "tie_word_embeddings", tied);
+        json_object_set(json_object_get(export->config, "text_config"), "tie_word_embeddings",
+                        tied);
 }
 
 bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error)

@@ -156,7 +156,9 @@ def test_static_activation_scales_load(flags, with_experts, tmp_path, monkeypatc
     for class_name, promised in (LLAMA, True), (MOE, with_experts):
         source = source_of(class_name)
         (source / "tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
-        assert loads(source, *flags.split(), "--activations", "static", "--samples", "1") == promised
+        assert (
+            loads(source, *flags.split(), "--activations", "static", "--samples", "1") == promised
+        )
 
 
 @pytest.mark.parametrize("flags", ["--type int4", "--type fp8", "--format awq"])
