@@ -216,13 +216,6 @@ Sequences *corpus_read(const Export *export, const char *path, size_t most, GPtr
 bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t most,
                        GError **error)
 {
-    g_autoptr(Export) gguf = NULL;
-    if (!export->metadata || !gguf_find(export->metadata, "tokenizer.ggml.model")) {
-        gguf = export_gguf_to_run(export->model, error);
-        if (!gguf)
-            return false;
-        export = gguf;
-    }
     g_autoptr(GPtrArray) told_by_calibration = warnings_new();
     g_autoptr(Sequences) sequences =
         corpus_read_some(export, path, most, told_by_calibration, error);

@@ -11,6 +11,8 @@ enum { CORPUS_LENGTH = 512, CORPUS_SAMPLES = 64 };
 /* The file that a user's value names, or NULL for the built-in text. */
 static inline const char *corpus_path(const char *value)
 {
+    if (g_strcmp0(value, "-") == 0)
+        return "/dev/stdin";
     return g_strcmp0(value, CORPUS_BUILT_IN) == 0 ? NULL : value;
 }
 
@@ -26,6 +28,6 @@ Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
                             GPtrArray *warnings, GError **error);
 
 /* Adds the tokens of those sequences to a key. They stand for the data, the tokenizer and the chat
- * template at once, whatever the data's name or age. `export` may be any format's. */
+ * template at once, whatever the data's name or age. */
 bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t most,
                        GError **error);

@@ -103,6 +103,8 @@ FILES = {
     "a.csv.gz": gzip.compress(table(ROWS).encode()),
     "a.tsv": table(ROWS, delimiter="\t"),
     "excel.csv": table([ROWS[0], ["", "", ""], [], *ROWS[1:]], delimiter=";").encode("utf-8-sig"),
+    "sep.csv": "sep=;\n" + table(ROWS, delimiter=";"),
+    "spaced.csv": table(ROWS).replace("id,Text,", "id, Text, ").replace(',"', ', "', 1),
     "index.csv": table([["", "text"], *enumerate(TEXTS)]),
     "one-column.csv": table([text] for text in ["text", *TEXTS]),
 }
@@ -128,10 +130,11 @@ def test_a_table_may_have_a_title_and_unquoted_text():
         '{"a": 1} is an object\n',
         "Well, then\n" * 9,
         "\tindented\n" * 9,
+        "A table:\nid,text\n1,a\n2,b\n3,c\n",
         "text\nis one, and more\n",
         "x" * 256 + "mustard",
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_prose_stays_prose(start):
     assert (start + JOINED).startswith(seen(saved("a.txt", start + JOINED)))
@@ -173,6 +176,7 @@ LAYOUTS = [
     ({"messages": [Q, A | {"thinking": "R"}]}, THOUGHT),
     ({"messages": [Q, turn("assistant", THINKING)]}, THOUGHT),
     ({"messages": [Q, CALL, turn("tool", "T")], "tools": TOOLS}, CALLED),
+    ({"messages": [turn("tool", {"type": "fog", "km": 0.1})]}, '<tool>{"type": "fog", "km": 0.1}'),
     ({"messages": [Q, *USED], "tools": TOOLS}, CALLED),
     ({"conversations": shared(("human", "Q"), ("gpt", "A")), "system": "S"}, "<system>S" + PAIR),
     (
@@ -301,7 +305,7 @@ def test_a_pipe_is_read_once_however_often_the_text_is_needed():
 
     expected = weights("file", path)
     with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as writer:
-        assert weights("stdin", "/dev/stdin", stdin=writer.stdout) == expected
+        assert weights("stdin", "-", stdin=writer.stdout) == expected
     os.mkfifo("fifo")
     with subprocess.Popen(["cp", path, "fifo"]) as writer:
         assert weights("named", "fifo") == expected
@@ -347,6 +351,8 @@ REFUSALS = [
         "id,blurb\n" + "1,so many words\n" * 99,
         'data:2: has no text under a known key or column, only "id", "blurb"',
     ),
+    ("id,blurb\n" + f"1,{'long ' * 999}\n" * 9, 'only "id", "blurb"'),
+    (json.dumps({"data": [{"blurb": "a"}]}), 'only "blurb"'),
     ("id,text\n1,a\n2,b, c\n", "data:3: has 3 fields, and the header has 2"),
     ('id,text\n1,a\n2,"b\n', "data:3: a field's opening quote is never closed"),
     (lines([{"messages": "[{'role': 'user'}]"}]), "data:1: its messages are neither a list nor"),

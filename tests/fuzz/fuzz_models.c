@@ -11,7 +11,7 @@
 static const char *const folder_files[] = {
     "model.safetensors", "config.json",           "model.safetensors.index.json",
     "other.safetensors", "tokenizer.json",        "tokenizer_config.json",
-    "tokenizer.model",   "generation_config.json"};
+    "tokenizer.model", "tekken.json", "qwen.tiktoken", "README.md", "modules.json", "1_Pooling/config.json", "generation_config.json"};
 
 enum { LARGEST_RESULT = 1 << 20 };
 
@@ -91,7 +91,7 @@ static bool try_model(const char *source, size_t size)
 
 bool fuzz_gguf(GBytes *input)
 {
-    mkdir("model", 0700);
+    g_mkdir_with_parents("model/1_Pooling", 0700);
     fuzz_write_bytes("model/model.gguf", input);
     return try_model("./model/model.gguf", g_bytes_get_size(input));
 }

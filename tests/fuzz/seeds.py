@@ -19,6 +19,7 @@ from support.batch import UP, gguf_model, noise
 from support.faults import attempt
 from support.files import Tensors, bf16, write_gguf, write_imatrix, write_safetensors
 from support.folders import Folder, tiny_llama
+from support.kinds import as_embedder, tekken_file, tiktoken_file
 from support.programs import ROOT, quantplan, run
 
 Seeds = Iterator[tuple[str, bytes]]
@@ -26,7 +27,8 @@ Seeds = Iterator[tuple[str, bytes]]
 # As in fuzz_models.c.
 BETWEEN_FILES = b"\n--next--\n"
 FOLDER_FILES = """model.safetensors config.json model.safetensors.index.json other.safetensors
-    tokenizer.json tokenizer_config.json tokenizer.model generation_config.json""".split()
+    tokenizer.json tokenizer_config.json tokenizer.model tekken.json qwen.tiktoken README.md
+    modules.json 1_Pooling/config.json generation_config.json""".split()
 CONVERSIONS = 8
 DIGEST_BYTES = 16
 
@@ -130,6 +132,17 @@ def safetensors() -> Seeds:
     folder.files = {"tokenizer.model": sentencepiece_model()}
     folder.write(Path("pieces"))
     yield "pieces", bundle("pieces", 3)
+    ranked = [b"h", b"e", b"he"]
+    folder.files = {"tekken.json": tekken_file(ranked, 7, 4)}
+    folder.write(Path("tekken"))
+    yield "tekken", bundle("tekken", 3)
+    folder.files = {"qwen.tiktoken": tiktoken_file(ranked)}
+    folder.write(Path("tiktoken"))
+    yield "tiktoken", bundle("tiktoken", 3)
+    folder = as_embedder(smallest_llama(), pooling_mode_lasttoken=True)
+    folder.files["README.md"] = b"---\nlicense: mit\nlanguage: [en]\nbase_model:\n- a/b\n---\n"
+    folder.write(Path("embedder"))
+    yield "embedder", bundle("embedder", 3)
 
     name = "model.layers.0.mlp.up_proj.weight"
     Folder({"model_type": "llama"}, {name: bf16(noise(8, 64))}).write(Path("layer"))

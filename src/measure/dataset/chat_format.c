@@ -113,8 +113,9 @@ static json_t *adapt(const ChatTemplate *template, const json_t *original)
             json_t *function = messages_called_function(call);
             json_t *arguments = json_object_get(function, "arguments");
             if (template->needs & NEEDS_STRING_ARGUMENTS && json_is_object(arguments)) {
-                g_autofree char *spelled = json_dumps(arguments, 0);
-                json_object_set_new(function, "arguments", json_string(spelled));
+                g_autoptr(GString) spelled = g_string_new(NULL);
+                messages_append_json(spelled, arguments);
+                json_object_set_new(function, "arguments", json_string(spelled->str));
             }
         }
     }
@@ -180,11 +181,10 @@ static void append_piece(GString *text, size_t start, const json_t *piece)
     if (!piece || (json_is_string(piece) && json_string_length(piece) == 0))
         return;
     g_string_append(text, text->len > start ? "\n" : "");
-    g_autofree char *spelled = json_is_string(piece) ? NULL : json_dumps(piece, JSON_ENCODE_ANY);
-    if (spelled)
-        g_string_append(text, spelled);
-    else
+    if (json_is_string(piece))
         messages_append_scalar(text, piece);
+    else
+        messages_append_json(text, piece);
 }
 
 /* A line "ROLE: CONTENT" for each message, with its reasoning before and its tool calls after. A

@@ -100,23 +100,25 @@ static bool names_a_layout(const GPtrArray *header)
     return example_has_layout(record);
 }
 
-/* A cursor at the header: the first row that names a known column, below at most `titles` others;
- * or else the first row, cut by the separator that gives it the most columns. */
-static CsvCursor find_header(const DataFile *file, unsigned titles)
+/* A cursor at the header: the first row that names a known column, perhaps below a title, or else
+ * the first row. The separator is the one that gives it the most columns. */
+static CsvCursor find_header(const DataFile *file)
 {
     const char *text = file->text->str + strspn(file->text->str, "\n");
     CsvCursor best = {.file = file, .at = text, .separator = '\n'};
     size_t best_score = 0;
     for (const char *separator = SEPARATORS; *separator; separator++) {
         CsvCursor cursor = {.file = file, .at = text, .separator = *separator};
-        for (unsigned above = 0; above <= titles; above++) {
+        for (unsigned above = 0; above <= MAX_ROWS_ABOVE_HEADER; above++) {
             g_autoptr(GPtrArray) row = read_row(&cursor);
             if (!row)
                 break;
             bool is_known = names_a_layout(row);
-            if (!is_known && above > 0)
+            /* Below the first row, a lone word is more likely a value than a header. */
+            if (above > 0 && (!is_known || row->len == 1))
                 continue;
-            size_t score = (is_known ? (titles + 1 - above) * (size_t)MAX_COLUMNS : 0) + row->len;
+            size_t rank = is_known ? MAX_ROWS_ABOVE_HEADER + 1 - above : 0;
+            size_t score = rank * MAX_COLUMNS + row->len;
             if (score > best_score) {
                 best_score = score;
                 best.at = cursor.row_start;
@@ -127,47 +129,59 @@ static CsvCursor find_header(const DataFile *file, unsigned titles)
     return best;
 }
 
-/* Prose has commas too. So without the name, a table needs a header of short names with no space
- * before them, and rows that are all as wide. */
+/* How many of the rows after the header are as wide as it, up to `most`. The cursor stays at
+ * ROW_READ if it stopped at one that is not, or at the last. */
+static size_t count_even_rows(CsvCursor *cursor, size_t width, size_t most)
+{
+    size_t rows = 0;
+    while (rows < most) {
+        g_autoptr(GPtrArray) row = read_row(cursor);
+        if (!row || (row->len != width && used_width(row) > 0))
+            break;
+        rows += used_width(row) > 0;
+    }
+    return rows;
+}
+
+/* Prose has commas too. So without the file's name to go by, a table needs a header of short names
+ * and rows that are as wide. Fewer rows will do if its first line names a known column. */
 bool csv_records_detect(const DataFile *file)
 {
     enum { MIN_ROWS = 3, MAX_ROWS = 20 };
     if (data_file_is_named(file, "csv|tsv"))
         return true;
-    CsvCursor cursor = find_header(file, 0);
+    CsvCursor cursor = find_header(file);
+    bool has_title = cursor.at > file->text->str + strspn(file->text->str, "\n");
     g_autoptr(GPtrArray) header = read_row(&cursor);
     if (!header)
         return false;
+    /* This also strips the names. In prose, a space follows a comma. */
+    bool is_known = header->len > 1 && names_a_layout(header);
+    bool has_space = !is_known && memmem(cursor.row_start, (size_t)(cursor.at - cursor.row_start),
+                                         (char[]){cursor.separator, ' '}, 2);
     size_t named = 0;
     for (guint i = 0; i < header->len; i++) {
         const char *name = header->pdata[i];
-        if (!g_regex_match_simple("^(\\w[\\w .:#%()/-]{0,39})?$", name, 0, 0))
+        if (has_space || !g_regex_match_simple("^(\\w[\\w .:#%()/-]{0,39})?$", name, 0, 0))
             return false;
         named += *name != '\0';
     }
-    bool is_known =
-        header->len > 1 ? names_a_layout(header) : g_str_equal(header->pdata[0], "text");
-    if (!is_known && named < 2)
-        return false;
-    if (header->len == 1)
+    bool is_one_column = header->len == 1 && g_str_equal(header->pdata[0], "text");
+    if (is_one_column)
         cursor.separator = ',';
-    size_t rows = 0;
-    while (rows < MAX_ROWS) {
-        g_autoptr(GPtrArray) row = read_row(&cursor);
-        if (!row)
-            break;
-        if (used_width(row) == 0)
-            continue;
-        if (row->len != header->len)
-            return is_known && header->len > 1 && (rows > 0 || row->len > header->len);
-        rows++;
-    }
-    return is_known || rows >= MIN_ROWS;
+    else if (!is_known && named < 2)
+        return false;
+
+    size_t rows = count_even_rows(&cursor, header->len, MAX_ROWS);
+    bool all_even = rows == MAX_ROWS || cursor.outcome != ROW_READ;
+    if (is_known && !has_title && rows > 0)
+        return true;
+    return all_even && (rows >= MIN_ROWS || !file->whole || (is_known && !has_title));
 }
 
 bool csv_records_read(const DataFile *file, RecordSink *sink, void *context, GError **error)
 {
-    CsvCursor cursor = find_header(file, MAX_ROWS_ABOVE_HEADER);
+    CsvCursor cursor = find_header(file);
     g_autoptr(GPtrArray) header = read_row(&cursor);
     while (cursor.outcome == ROW_READ) {
         g_autoptr(GPtrArray) row = read_row(&cursor);

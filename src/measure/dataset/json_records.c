@@ -57,13 +57,14 @@ static void read_array(JsonReader *reader)
         read_record(reader);
 }
 
-/* The first item of the array that comes next, other than nulls; or NULL. */
+/* The first item of the array that comes next, other than empty ones; or NULL. */
 static json_t *peek_item(JsonScan ahead)
 {
     for (bool first = true; json_scan_item(&ahead, first); first = false) {
         json_t *item = next_value(&ahead, ahead.size);
-        if (!json_is_null(item))
+        if (!item || !messages_is_empty(item))
             return item;
+        json_decref(item);
     }
     return NULL;
 }
@@ -71,12 +72,13 @@ static json_t *peek_item(JsonScan ahead)
 /* Strings under another key are more likely tags, or one column of several. */
 static bool lists_records(const JsonScan *scan, const char *key)
 {
-    static const char *const text_lists[] = {"text",  "texts",   "data",    "documents", "samples",
-                                             "train", "prompts", "records", "examples",  NULL};
+    static const char *const usual_keys[] = {"text",    "texts",   "data",     "documents",
+                                             "samples", "train",   "prompts",  "records",
+                                             "rows",    "examples", NULL};
     g_autoptr(json_t) item = peek_item(*scan);
-    if (json_is_string(item))
-        return g_strv_contains(text_lists, key);
-    return example_has_layout(item) && !messages_is_message(item);
+    if (!item || messages_is_message(item))
+        return false;
+    return g_strv_contains(usual_keys, key) || example_has_layout(item);
 }
 
 /* Reads the lists of records among an object's members, and says whether there were any. */
@@ -133,12 +135,12 @@ bool json_records_read(const DataFile *file, RecordSink *sink, void *context, GE
     return is_cut || json_scan_finish_file(scan, file->path, error);
 }
 
-#define STRING "\"([^\"\\\\\\n]++|\\\\.)*+"
+#define STRING "\"(?:[^\"\\\\\\n]++|\\\\.)*+"
 
 bool json_records_detect(const DataFile *file)
 {
     /* After any brackets and empty records: an object's first key, or an array's first string. */
-    static const char pattern[] = "^([[,\\s]|null|\\{\\}|\\]|\"\")*+\\{\\s*+" STRING "\"\\s*+:|"
+    static const char pattern[] = "^(?:[[,\\s]|null|\\{\\}|\\]|\"\")*+\\{\\s*+" STRING "\"\\s*+:|"
                                   "^\\s*+\\[\\s*+" STRING "(\"\\s*+[],]|\\\\?\\z)";
     if (data_file_is_named(file, "jsonl|ndjson|json"))
         return true;

@@ -3,6 +3,7 @@
 #include "format/json_limits.h"
 #include "format/json_scan.h"
 
+#include <float.h>
 #include <string.h>
 
 /* ShareGPT's speakers, and others' words for the roles. */
@@ -52,14 +53,18 @@ bool messages_is_empty(const json_t *value)
     return !value || json_is_null(value);
 }
 
+void messages_append_json(GString *text, const json_t *value)
+{
+    g_autofree char *spelled = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(DBL_DIG));
+    g_string_append(text, spelled);
+}
+
 void messages_append_scalar(GString *text, const json_t *value)
 {
-    if (json_is_number(value) || json_is_boolean(value)) {
-        g_autofree char *spelled = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        g_string_append(text, spelled);
-    } else if (json_is_string(value) && !json_file_is_nan(value)) {
+    if (json_is_number(value) || json_is_boolean(value))
+        messages_append_json(text, value);
+    else if (json_is_string(value) && !json_file_is_nan(value))
         g_string_append_len(text, json_string_value(value), (gssize)json_string_length(value));
-    }
 }
 
 json_t *messages_decode(const json_t *value)
@@ -133,9 +138,8 @@ static void read_content(json_t *message, GString *text, const json_t *content)
     }
     const char *type = member_text(content, "type");
     json_t *words = first_member(content, (const char *const[]){"text", "content", "value", NULL});
-    if (!type && !words) { /* a tool's result */
-        g_autofree char *spelled = json_dumps(content, 0);
-        g_string_append(text, spelled);
+    if (!type && !words) {
+        messages_append_json(text, content);
     } else if (g_strcmp0(type, "thinking") == 0 || g_strcmp0(type, "reasoning") == 0) {
         g_autoptr(json_t) reasoning = json_pack("{sO*}", "reasoning", words);
         messages_copy_reasoning(message, reasoning);
@@ -156,6 +160,13 @@ static void read_content(json_t *message, GString *text, const json_t *content)
     }
 }
 
+/* Whether a tool's result is data, and not text or parts of it. */
+static bool is_structured(const json_t *result)
+{
+    const json_t *first = json_array_get(result, 0);
+    return json_is_object(result) || (first && g_strcmp0(member_text(first, "type"), "text") != 0);
+}
+
 bool messages_add(json_t *messages, const json_t *turn, GError **error)
 {
     static const char *const content_keys[] = {"content", "value", "text", NULL};
@@ -168,7 +179,9 @@ bool messages_add(json_t *messages, const json_t *turn, GError **error)
     g_autoptr(json_t) message = json_pack("{ss*}", "role", speaker ? role_of(speaker) : NULL);
     const json_t *content = first_member(turn, content_keys);
     g_autoptr(GString) text = g_string_new(NULL);
-    if (g_strcmp0(speaker, "function_call") != 0 || !add_bare_calls(message, content))
+    if (speaker && g_str_equal(role_of(speaker), "tool") && is_structured(content))
+        messages_append_json(text, content);
+    else if (g_strcmp0(speaker, "function_call") != 0 || !add_bare_calls(message, content))
         read_content(message, text, content);
     json_object_set_new(message, "content", json_stringn_nocheck(text->str, text->len));
 

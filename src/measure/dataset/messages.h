@@ -26,6 +26,8 @@ json_t *messages_called_function(const json_t *call);
 
 /* NULL, null, NaN, white space, or a list or an object with nothing in it. */
 bool messages_is_empty(const json_t *value);
+/* Appends JSON on one line, with numbers as people write them. */
+void messages_append_json(GString *text, const json_t *value);
 /* Appends a string as it is, or a number's or a flag's JSON. */
 void messages_append_scalar(GString *text, const json_t *value);
 /* A new reference to the value, or to the list or object that it spells if it is a string. */
