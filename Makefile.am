@@ -51,7 +51,8 @@ CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
 check_PROGRAMS = $(unit_tests) tests/support/digests tests/support/kernel_rates \
-	tests/support/logits tests/support/preview_figures tests/support/token_ids
+	tests/support/logits tests/support/preview_figures tests/support/render_template \
+	tests/support/token_ids
 TESTS = $(unit_tests)
 endif
 tests_support_digests_SOURCES = tests/support/digests.c $(trial_sources)
@@ -71,6 +72,7 @@ dist_doc_DATA = \
 	docs/awq.md \
 	docs/benchmarks.md \
 	docs/budgets.md \
+	docs/calibration-data.md \
 	docs/calibration.md \
 	docs/codebooks.md \
 	docs/comfyui.md \
@@ -78,8 +80,10 @@ dist_doc_DATA = \
 	docs/curve.png \
 	docs/damage.md \
 	docs/encoders.md \
+	docs/engines.md \
 	docs/feedback.md \
 	docs/formats.md \
+	docs/grids.md \
 	docs/hub.md \
 	docs/install.md \
 	docs/llama-quantize.md \
@@ -90,8 +94,10 @@ dist_doc_DATA = \
 	docs/publishing.md \
 	docs/robustness.md \
 	docs/safetensors-layout.md \
+	docs/safety.md \
 	docs/scaled-types.md \
 	docs/sensitivity.md \
+	docs/sources.md \
 	docs/walkthroughs.md
 dist_examples_DATA = contrib/slurm-array.sh
 examplesdir = $(docdir)/examples

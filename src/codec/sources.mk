@@ -2,6 +2,12 @@ libengine_a_SOURCES += \
 	src/codec/blocks.h \
 	src/codec/codec.c src/codec/codec.h \
 	src/codec/coding.c src/codec/coding.h \
+	src/codec/grid/grid_fit.c src/codec/grid/grid_fit.h \
+	src/codec/grid/grid_survey.c src/codec/grid/grid_survey.h \
+	src/codec/grid/keep_blocks.c src/codec/grid/keep_blocks.h \
+	src/codec/grid/keep_coded.c src/codec/grid/keep_coded.h \
+	src/codec/grid/light_change.c src/codec/grid/light_change.h \
+	src/codec/grid/quant_grid.c src/codec/grid/quant_grid.h \
 	src/codec/type.c src/codec/type.h
 
 # These are compiled for each instruction set, and only their objects get its flags.
@@ -74,5 +80,3 @@ unit_tests += tests/unit/test_codec_types tests/unit/test_codec_floats \
 tests_unit_test_codec_bytes_SOURCES = tests/unit/test_codec_bytes.c tests/unit/test_codec_wide.c
 # Its wide vectors are never passed to a function in another object.
 tests_unit_test_codec_bytes_CFLAGS = $(AM_CFLAGS) -Wno-psabi
-libengine_a_SOURCES += src/codec/grid/quant_grid.c src/codec/grid/quant_grid.h src/codec/grid/grid_fit.c src/codec/grid/grid_fit.h src/codec/grid/keep_blocks.c src/codec/grid/keep_blocks.h src/codec/grid/keep_coded.c src/codec/grid/keep_coded.h src/codec/grid/grid_survey.c src/codec/grid/grid_survey.h
-libengine_a_SOURCES += src/codec/grid/light_change.c src/codec/grid/light_change.h

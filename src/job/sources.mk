@@ -1,17 +1,22 @@
 libengine_a_SOURCES += \
+	src/job/better_command.c src/job/better_command.h \
 	src/job/companions.c src/job/companions.h \
 	src/job/conversion.c src/job/conversion.h \
 	src/job/costing.c \
 	src/job/delivery.c src/job/delivery.h \
 	src/job/fingerprint.c src/job/fingerprint.h \
 	src/job/folder.c src/job/folder.h \
+	src/job/inputs.c src/job/inputs.h \
 	src/job/job.c src/job/job.h \
 	src/job/journal.c src/job/journal.h \
-	src/job/next_command.c \
+	src/job/method_forecast.c src/job/method_forecast.h \
+	src/job/model_files.c src/job/model_files.h \
 	src/job/neighbours.c src/job/neighbours.h \
+	src/job/next_command.c \
 	src/job/output.c src/job/output.h \
 	src/job/paths.c src/job/paths.h \
 	src/job/placing.c src/job/placing.h \
+	src/job/resume.c src/job/resume.h \
 	src/job/reuse.c src/job/reuse.h \
 	src/job/saving.c \
 	src/job/scribe.c src/job/scribe.h \
@@ -26,7 +31,4 @@ libengine_a_SOURCES += \
 	src/job/trial.c src/job/trial.h
 
 unit_tests += tests/unit/test_journal
-libengine_a_SOURCES += src/job/inputs.c src/job/inputs.h src/job/model_files.c src/job/model_files.h
 embedded_data += data/model_files.json
-libengine_a_SOURCES += src/job/resume.c src/job/resume.h
-libengine_a_SOURCES += src/job/better_command.c src/job/better_command.h src/job/method_forecast.c src/job/method_forecast.h

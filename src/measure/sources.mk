@@ -12,20 +12,21 @@ libengine_a_SOURCES += \
 	src/measure/error_sum.c src/measure/error_sum.h \
 	src/measure/expert_curvature.c src/measure/expert_curvature.h \
 	src/measure/figures.c src/measure/figures.h \
+	src/measure/grid_sample.c src/measure/grid_sample.h \
 	src/measure/importance.c src/measure/importance.h \
+	src/measure/infinities.c src/measure/infinities.h \
+	src/measure/light_adapter.c src/measure/light_adapter.h \
+	src/measure/loose_scales.c src/measure/loose_scales.h \
 	src/measure/outcome.c src/measure/outcome.h \
 	src/measure/own_text.c src/measure/own_text.h \
 	src/measure/preview.c src/measure/preview.h \
 	src/measure/pricing.c src/measure/pricing.h \
 	src/measure/ration.c src/measure/ration.h \
+	src/measure/round_trip.c src/measure/round_trip.h \
 	src/measure/sample.c src/measure/sample.h \
 	src/measure/sensitivity.c src/measure/sensitivity.h \
-	src/measure/loose_scales.c src/measure/loose_scales.h \
 	src/measure/slices.c src/measure/slices.h \
 	src/measure/stats.c src/measure/stats.h \
 	src/measure/walk.c src/measure/walk.h
 embedded_data += data/text/default.txt
-libengine_a_SOURCES += src/measure/grid_sample.h src/measure/round_trip.c src/measure/round_trip.h src/measure/light_adapter.h
-libengine_a_SOURCES += src/measure/infinities.c src/measure/infinities.h
-libengine_a_SOURCES += src/measure/grid_sample.c src/measure/light_adapter.c
 include src/measure/dataset/sources.mk

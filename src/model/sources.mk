@@ -9,24 +9,29 @@ libengine_a_SOURCES += \
 	src/model/model.c src/model/model.h \
 	src/model/open.c \
 	src/model/prequantized.c src/model/prequantized.h \
+	src/model/shard_index.c src/model/shard_index.h \
 	src/model/shard_name.c src/model/shard_name.h \
 	src/model/shard_set.c src/model/shard_set.h \
 	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source.c src/model/source.h \
 	src/model/source_gguf.c \
 	src/model/source_safetensors.c \
+	src/model/stale_sizes.c src/model/stale_sizes.h \
 	src/model/stored_layers.c src/model/stored_layers.h \
+	src/model/tied_head.c src/model/tied_head.h \
 	src/model/tiled.c src/model/tiled.h \
 	src/model/transforms.c src/model/transforms.h \
 	src/model/unfused.c src/model/unfused.h \
-	src/model/view.c src/model/view.h
+	src/model/view.c src/model/view.h \
+	src/model/wrappers.c src/model/wrappers.h
 
-embedded_data += data/awq.json data/fused_experts.json data/mlx.json
-embedded_data += data/awq.json data/mlx.json data/tensor_scales.json
+embedded_data += \
+	data/awq.json \
+	data/fused_experts.json \
+	data/mlx.json \
+	data/mlx_layouts.json \
+	data/stale_sizes.json \
+	data/tensor_scales.json
 
 unit_tests += tests/unit/test_demo tests/unit/test_model
 tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)
-libengine_a_SOURCES += src/model/tied_head.c src/model/tied_head.h
-embedded_data += data/stale_sizes.json data/mlx_layouts.json
-libengine_a_SOURCES += src/model/stale_sizes.c src/model/stale_sizes.h
-libengine_a_SOURCES += src/model/wrappers.c src/model/wrappers.h src/model/shard_index.c src/model/shard_index.h

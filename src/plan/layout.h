@@ -189,9 +189,6 @@ ShortText layout_coding_text(const Coding *coding);
 /* The coding of most tensors of the base type, or NULL if none has one. */
 const Coding *layout_main_coding(const Layout *layout);
 
-/* The programs that can load the result, as a new array. */
-GStrv layout_reader_names(const Layout *layout);
-
 /* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
 char *layout_file_name(const Layout *layout, const char *suffix);
 char *layout_output(const Layout *layout);

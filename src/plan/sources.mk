@@ -10,6 +10,7 @@ libengine_a_SOURCES += \
 	src/plan/choose_ratio.c \
 	src/plan/costs.c src/plan/costs.h \
 	src/plan/cover.c src/plan/cover.h \
+	src/plan/engines.c src/plan/engines.h \
 	src/plan/footprint.c src/plan/footprint.h \
 	src/plan/knapsack.c src/plan/knapsack.h \
 	src/plan/layout.c src/plan/layout.h \
@@ -23,10 +24,12 @@ libengine_a_SOURCES += \
 	src/plan/layout_shards.c \
 	src/plan/layout_steps.h \
 	src/plan/layout_stream.c \
+	src/plan/layout_vllm.c src/plan/layout_vllm.h \
 	src/plan/layout_words.c \
 	src/plan/manifest.h \
 	src/plan/menu.c src/plan/menu.h \
 	src/plan/mix.c src/plan/mix.h \
+	src/plan/model_kind.c src/plan/model_kind.h \
 	src/plan/namesakes.c src/plan/namesakes.h \
 	src/plan/options.c src/plan/options.h \
 	src/plan/outline.c src/plan/outline.h \
@@ -36,8 +39,5 @@ libengine_a_SOURCES += \
 	src/plan/preset_facts.c \
 	src/plan/prior.c src/plan/prior.h \
 	src/plan/rules.c src/plan/rules.h
-embedded_data += data/presets.json data/priors.json
+embedded_data += data/engines.json data/model_kinds.json data/presets.json data/priors.json
 unit_tests += tests/unit/test_budget tests/unit/test_knapsack
-libengine_a_SOURCES += src/plan/engines.c src/plan/engines.h src/plan/model_kind.c src/plan/model_kind.h
-embedded_data += data/engines.json data/model_kinds.json
-libengine_a_SOURCES += src/plan/layout_vllm.c src/plan/layout_vllm.h

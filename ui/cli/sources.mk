@@ -15,5 +15,5 @@ quantplan_SOURCES += \
 	ui/cli/main.c \
 	ui/cli/meter.c ui/cli/meter.h \
 	ui/cli/report.c ui/cli/report.h \
-	ui/cli/report_budget.c ui/cli/report_budget.h
-quantplan_SOURCES += ui/cli/report_method.c ui/cli/report_method.h
+	ui/cli/report_budget.c ui/cli/report_budget.h \
+	ui/cli/report_method.c ui/cli/report_method.h

@@ -47,6 +47,7 @@ quantplan_SOURCES += \
 	ui/tui/sources_found.c ui/tui/sources_found.h \
 	ui/tui/surveyor.c ui/tui/surveyor.h \
 	ui/tui/terminal.c ui/tui/terminal.h \
+	ui/tui/terminal_type.c ui/tui/terminal_type.h \
 	ui/tui/theme.c ui/tui/theme.h \
 	ui/tui/tree.c ui/tui/tree.h \
 	ui/tui/type_menu.c ui/tui/type_menu.h \
@@ -54,4 +55,3 @@ quantplan_SOURCES += \
 	ui/tui/workspace.c ui/tui/workspace.h \
 	ui/tui/workspace_prediction.c \
 	ui/tui/workspace_totals.c
-quantplan_SOURCES += ui/tui/terminal_type.c ui/tui/terminal_type.h

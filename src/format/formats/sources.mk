@@ -1,5 +1,6 @@
 libengine_a_SOURCES += \
 	src/format/formats/awq.c \
+	src/format/formats/awq_config.c src/format/formats/awq_config.h \
 	src/format/formats/awq_layouts.c src/format/formats/awq_layouts.h \
 	src/format/formats/bitsandbytes.c src/format/formats/bitsandbytes.h \
 	src/format/formats/bitsandbytes_read.c \
@@ -19,6 +20,4 @@ libengine_a_SOURCES += \
 	src/format/formats/safetensors.c \
 	src/format/formats/safetensors_marker.c src/format/formats/safetensors_marker.h
 
-embedded_data += data/compressed_tensors.json data/module_names.json
-libengine_a_SOURCES += src/format/formats/awq_config.c src/format/formats/awq_config.h
-embedded_data += data/vllm.json
+embedded_data += data/compressed_tensors.json data/module_names.json data/vllm.json

@@ -5,17 +5,25 @@ libengine_a_SOURCES += \
 	src/model/export/bpe_tables.c src/model/export/bpe_tables.h \
 	src/model/export/chat_template.c src/model/export/chat_template.h \
 	src/model/export/export.c src/model/export/export.h \
+	src/model/export/framing.c src/model/export/framing.h \
 	src/model/export/from_folder.c \
 	src/model/export/from_tensors.c \
+	src/model/export/front_matter.c src/model/export/front_matter.h \
 	src/model/export/hyperparameters.c src/model/export/hyperparameters.h \
+	src/model/export/model_card.c src/model/export/model_card.h \
+	src/model/export/model_name.c src/model/export/model_name.h \
 	src/model/export/pre_tokenizer.c src/model/export/pre_tokenizer.h \
 	src/model/export/prune.c src/model/export/prune.h \
+	src/model/export/ranked_tokens.c src/model/export/ranked_tokens.h \
 	src/model/export/rope.c src/model/export/rope.h \
+	src/model/export/sampling.c src/model/export/sampling.h \
 	src/model/export/sentencepiece.c src/model/export/sentencepiece.h \
 	src/model/export/settings.c src/model/export/settings.h \
 	src/model/export/sources.h \
 	src/model/export/special_tokens.c src/model/export/special_tokens.h \
 	src/model/export/spellings.c src/model/export/spellings.h \
+	src/model/export/stop_tokens.c src/model/export/stop_tokens.h \
+	src/model/export/task.c src/model/export/task.h \
 	src/model/export/tensor_map.c src/model/export/tensor_map.h \
 	src/model/export/tensor_scales.c src/model/export/tensor_scales.h \
 	src/model/export/tensor_table.c src/model/export/tensor_table.h \
@@ -50,10 +58,7 @@ embedded_data += \
 	data/decoder.json \
 	data/experts.json \
 	data/pre_tokenizers.json \
-	data/roles.json
+	data/roles.json \
+	data/tokenizers.json
 
 unit_tests += tests/unit/test_export_views
-libengine_a_SOURCES += src/model/export/stop_tokens.c src/model/export/stop_tokens.h src/model/export/sampling.c src/model/export/sampling.h src/model/export/model_card.c src/model/export/model_card.h src/model/export/model_name.c src/model/export/model_name.h src/model/export/task.c src/model/export/task.h src/model/export/front_matter.c src/model/export/front_matter.h
-embedded_data += data/tokenizers.json
-libengine_a_SOURCES += src/model/export/ranked_tokens.c src/model/export/ranked_tokens.h
-libengine_a_SOURCES += src/model/export/framing.c src/model/export/framing.h

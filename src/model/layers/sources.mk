@@ -1,5 +1,6 @@
 libengine_a_SOURCES += \
 	src/model/layers/export_layers.c \
+	src/model/layers/layer_config.c src/model/layers/layer_config.h \
 	src/model/layers/layer_dialects.c src/model/layers/layer_dialects.h \
 	src/model/layers/layer_experts.c src/model/layers/layer_experts.h \
 	src/model/layers/layer_fusion.c src/model/layers/layer_fusion.h \
@@ -10,4 +11,3 @@ libengine_a_SOURCES += \
 	src/model/layers/layer_ties.c src/model/layers/layer_ties.h
 
 embedded_data += data/layers.json
-libengine_a_SOURCES += src/model/layers/layer_config.c src/model/layers/layer_config.h
