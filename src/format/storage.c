@@ -76,8 +76,7 @@ Storage storage_of(const Target *target, const Type *type, const Shape *shape,
     } else if (storage_can_copy(format, layer) && layer->coding.type == type &&
                satisfies(&layer->coding, &target->request)) {
         storage = (Storage){type, true, 0, layer->coding, parts_of_layer(layer), layer, false};
-    } else if (format_holds(format, type) &&
-               format->code(type, &request, shape, &storage.coding)) {
+    } else if (format_holds(format, type) && format->code(type, &request, shape, &storage.coding)) {
         storage.fits = true;
         storage.parts = format->parts(&storage.coding, shape);
     }

@@ -3,7 +3,8 @@
 
 #include "format/formats/format.h"
 
-/* The grid of a source's layers that are integers of under 8 bits in groups. All zeros stands for none. */
+/* The grid of a source's layers that are integers of under 8 bits in groups. All zeros stands for
+ * none. */
 typedef struct {
     unsigned bits;
     uint32_t group;

@@ -8,10 +8,19 @@
 
 /* A folder is its files in this order, with this between them. An empty one is left out. */
 #define BETWEEN_FILES "\n--next--\n"
-static const char *const folder_files[] = {
-    "model.safetensors", "config.json",           "model.safetensors.index.json",
-    "other.safetensors", "tokenizer.json",        "tokenizer_config.json",
-    "tokenizer.model", "tekken.json", "qwen.tiktoken", "README.md", "modules.json", "1_Pooling/config.json", "generation_config.json"};
+static const char *const folder_files[] = {"model.safetensors",
+                                           "config.json",
+                                           "model.safetensors.index.json",
+                                           "other.safetensors",
+                                           "tokenizer.json",
+                                           "tokenizer_config.json",
+                                           "tokenizer.model",
+                                           "tekken.json",
+                                           "qwen.tiktoken",
+                                           "README.md",
+                                           "modules.json",
+                                           "1_Pooling/config.json",
+                                           "generation_config.json"};
 
 enum { LARGEST_RESULT = 1 << 20 };
 
@@ -91,7 +100,7 @@ static bool try_model(const char *source, size_t size)
 
 bool fuzz_gguf(GBytes *input)
 {
-    g_mkdir_with_parents("model/1_Pooling", 0700);
+    mkdir("model", 0700);
     fuzz_write_bytes("model/model.gguf", input);
     return try_model("./model/model.gguf", g_bytes_get_size(input));
 }
@@ -100,7 +109,7 @@ bool fuzz_safetensors(GBytes *input)
 {
     size_t size, start = 0;
     const char *data = g_bytes_get_data(input, &size);
-    mkdir("model", 0700);
+    g_mkdir_with_parents("model/1_Pooling", 0700);
     for (size_t i = 0; i < G_N_ELEMENTS(folder_files) && start < size; i++) {
         const char *end = memmem(data + start, size - start, BETWEEN_FILES, strlen(BETWEEN_FILES));
         size_t length = end ? (size_t)(end - data) - start : size - start;

@@ -157,7 +157,9 @@ static void assert_storable(const Coding *coding, float value)
     float stored, decoded;
     codec_encode(coding->scale_type, &value, 1, 1, NULL, &stored);
     codec_decode(coding->scale_type, &stored, 1, &decoded);
-    assert_true(isfinite(value) && decoded == value);
+    if (!isfinite(value) || decoded != value)
+        fail_msg("%s cannot store %a, for levels %d and grain %d", coding->scale_type->name,
+                 (double)value, coding->levels, coding->grain);
 }
 
 static void assert_double_quantized(const Coding *coding, const Coded *coded, size_t i)

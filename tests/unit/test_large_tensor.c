@@ -23,7 +23,9 @@ static void test_the_last_slice_lies_past_4_gib(void **state G_GNUC_UNUSED)
     Slice slice = slice_at(view, slice_count(view) - 1);
     assert_int_equal(slice.first_row + slice.rows, ROWS);
 
-    Export export = {.tensors = &(ExportTensor){.view = view}};
+    g_autoptr(GArray) no_factors = g_array_new(FALSE, FALSE, sizeof(double));
+    Model model = {.merged_factors = no_factors};
+    Export export = {.model = &model, .tensors = &(ExportTensor){.view = view}};
     g_autoptr(Encoder) encoder =
         encoder_new(&export, NULL, &(Target){.format = format_get(FORMAT_GGUF)});
     Encoding encoding;

@@ -38,7 +38,9 @@ static bool keep_group(const GridKeeper *keeper, size_t group, size_t first, con
     if (!(error < GRID_ERROR_SHARE * quant_grid_error(grid, ordinary, weights, count, codes)))
         return false;
     memcpy(codes, keeper->codes, count);
-    coded->scales[group] = line.scale * (keeper->coding->levels == LEVELS_LLM_INT8 ? (float)INT8_MAX : 1);
+    coded->scales[group] = line.scale;
+    if (keeper->coding->levels == LEVELS_LLM_INT8)
+        coded->scales[group] = precision_round(&grid->precision, line.scale * INT8_MAX);
     coded->offsets[group] =
         grid->min_kind == MIN_ZERO_POINT ? fabsf(roundf(line.min / line.scale)) : line.min;
     return true;

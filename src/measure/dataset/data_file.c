@@ -172,8 +172,9 @@ bool data_file_read(DataFile *file, const char *path, size_t bytes, GError **err
         return true;
     }
     file->binary = memchr(text->str, '\0', MIN(text->len, BINARY_WITHIN_BYTES)) != NULL;
-    return status_fail(error, "%s:%zu: is not text in UTF-8%s; save it as UTF-8, in plain text, JSON or CSV",
-                       path, data_file_line(file, length), *end ? "" : ", since it has a NUL byte");
+    return status_fail(
+        error, "%s:%zu: is not text in UTF-8%s; save it as UTF-8, in plain text, JSON or CSV", path,
+        data_file_line(file, length), *end ? "" : ", since it has a NUL byte");
 }
 
 bool data_file_is_named(const DataFile *file, const char *extensions)

@@ -72,8 +72,8 @@ static json_t *peek_item(JsonScan ahead)
 /* Strings under another key are more likely tags, or one column of several. */
 static bool lists_records(const JsonScan *scan, const char *key)
 {
-    static const char *const usual_keys[] = {"text",    "texts",   "data",     "documents",
-                                             "samples", "train",   "prompts",  "records",
+    static const char *const usual_keys[] = {"text",    "texts",    "data",    "documents",
+                                             "samples", "train",    "prompts", "records",
                                              "rows",    "examples", NULL};
     g_autoptr(json_t) item = peek_item(*scan);
     if (!item || messages_is_message(item))
