@@ -37,6 +37,10 @@ static SourceGrid source_grid_of(const GPtrArray *layers)
     SourceGrid grid = {0};
     for (guint i = 0; i < layers->len; i++) {
         const Coding *coding = &((const StoredLayer *)layers->pdata[i])->coding;
+        grid.has_fp8_tiles |= coding->type == type_get(TYPE_FP8) && coding->grain == GRAIN_TILE;
+        if (coding->type == type_get(TYPE_INT8) && coding->grain == GRAIN_GROUP &&
+            coding->levels != LEVELS_ZERO_POINT)
+            grid.int8_group = grid.int8_group ? MIN(grid.int8_group, coding->group) : coding->group;
         if (!is_narrow_integer(coding->type) || coding->grain != GRAIN_GROUP)
             continue;
         grid.bits = MAX(grid.bits, coding->bits);
@@ -53,10 +57,21 @@ static Request request_for_grid(const Target *target, const Type *type)
 {
     Request request = target->request;
     const SourceGrid *source = &target->source;
+    bool is_open = !request.group && !request.grain_stated;
+    bool is_compressed = format_is(target->format, FORMAT_COMPRESSED_TENSORS);
+    if (is_open && is_compressed && type == type_get(TYPE_FP8) && source->has_fp8_tiles) {
+        request.grain = GRAIN_TILE;
+        request.grain_stated = true;
+    }
+    uint32_t group = source->int8_group;
+    if (is_open && (is_compressed || format_is(target->format, FORMAT_MLX)) &&
+        type == type_get(TYPE_INT8) && (group == 32 || group == 64 || group == 128))
+        request.group = group;
+
     bool holds = type_bits(type) >= source->bits || request.one_group;
     if (!target->format->needs_config || !is_narrow_integer(type) || !holds)
         return request;
-    if (!request.group && !request.grain_stated && (source->group == 32 || source->group == 64))
+    if (is_open && (source->group == 32 || source->group == 64))
         request.group = source->group;
     if (request.scheme == SCHEME_UNSTATED && source->has_zero_points && source->bits == 4 &&
         type == type_get(TYPE_INT4) && !request.one_group)

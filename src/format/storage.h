@@ -3,12 +3,14 @@
 
 #include "format/formats/format.h"
 
-/* The grid of a source's layers that are integers of under 8 bits in groups. All zeros stands for
- * none. */
+/* The grid of a source's layers that have groups or tiles. The first three members are of
+ * integers under 8 bits. All zeros stands for none. */
 typedef struct {
     unsigned bits;
     uint32_t group;
     bool has_zero_points;
+    uint32_t int8_group; /* of layers in symmetric int8 */
+    bool has_fp8_tiles;
 } SourceGrid;
 
 /* All that decides a Storage, but for the tensor and the type. */

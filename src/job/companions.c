@@ -1,5 +1,6 @@
 #include "job/companions.h"
 
+#include "format/identify.h"
 #include "format/json_scan.h"
 #include "format/local_paths.h"
 #include "format/reader_limits.h"
@@ -68,7 +69,11 @@ static GBytes *read_copied(const Model *model, const char *name, GError **error)
                     text_bytes(LIMIT_COMPANION_BYTES).text);
         return NULL;
     }
-    return input_read_all(path, LIMIT_COMPANION_BYTES, error);
+    g_autoptr(GBytes) contents = input_read_all(path, LIMIT_COMPANION_BYTES, error);
+    if (!contents || !identify_refuse_placeholder(path, g_bytes_get_data(contents, NULL),
+                                                  g_bytes_get_size(contents), error))
+        return NULL;
+    return g_steal_pointer(&contents);
 }
 
 /* Settings lose their local paths. A vocabulary has none, though a token may look like one. */

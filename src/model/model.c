@@ -257,3 +257,10 @@ bool model_read_json(const Model *model, const char *name, json_t **document, GE
     *document = json_scan_file(path, held, error);
     return *document != NULL;
 }
+
+bool model_class_matches(const json_t *config, const char *pattern)
+{
+    const json_t *classes = json_object_get(config, "architectures");
+    const char *class = json_string_value(json_array_get(classes, 0));
+    return class && g_regex_match_simple(pattern, class, 0, 0);
+}

@@ -93,3 +93,10 @@ void model_add_tensor(Model *model, const char *name, View *view); /* takes the 
 bool model_finish(Model *model, GError **error);
 /* Totals the tensors again, once some have another shape. */
 void model_count_weights(Model *model);
+
+#define MODEL_CLASS_GENERATES "(ForCausalLM|LMHeadModel|ForConditionalGeneration)$"
+/* As LLM2Vec and NVIDIA name a decoder that they run without its causal mask. */
+#define MODEL_CLASS_BIDIRECTIONAL "Bidirectional|NonCausal|.Bi(Model|For)|.EncoderModel$"
+
+/* Whether a regular expression is found in the first of the config's `architectures`. */
+bool model_class_matches(const json_t *config, const char *pattern);

@@ -1,5 +1,7 @@
 #include "model/wrappers.h"
 
+#include "model/model.h"
+
 #include <string.h>
 
 /* The attributes in which wrappers hold a module, at any depth. */
@@ -12,6 +14,7 @@ static const char *const private_words[] = {"_orig_mod.",       "_fsdp_wrapped_m
 static const char *const outer_prefixes[] = {"module.", "_module.", "base_model.model.", NULL};
 
 #define DDP_WORD "module."
+#define TRL_WORD "pretrained_model." /* beside the value head, v_head */
 #define PEFT_WORD "base_layer."
 
 static void remove_text(char *at, const char *text)
@@ -70,10 +73,19 @@ static bool remove_shared_prefix(GPtrArray *names, const char *prefix)
  * "module" or keeps its output layer under "model". */
 static bool is_transformers_language_model(const json_t *config)
 {
-    const json_t *classes = json_object_get(config, "architectures");
-    const char *class = json_string_value(json_array_get(classes, 0));
-    return class && !json_object_get(config, "auto_map") &&
-           g_regex_match_simple("(ForCausalLM|LMHeadModel|ForConditionalGeneration)$", class, 0, 0);
+    return !json_object_get(config, "auto_map") &&
+           model_class_matches(config, MODEL_CLASS_GENERATES);
+}
+
+/* Whether the config is of a text model alone, and names no modules as a quantized one's may. */
+static bool is_plain_text_model(const json_t *config)
+{
+    static const char *const keys[] = {"text_config",  "vision_config",       "auto_map",
+                                       "quantization", "quantization_config", NULL};
+    for (const char *const *key = keys; *key; key++)
+        if (json_object_get(config, *key))
+            return false;
+    return json_object_get(config, "model_type") != NULL;
 }
 
 /* The first name that has one of PEFT's modules in it, followed by `adapter`; or NULL. */
@@ -127,6 +139,8 @@ bool wrappers_remove(PartTable *table, const json_t *config, GError **error)
         const StoredPart *part = table->parts->pdata[i];
         char *name = (char *)part->tensor.name;
         remove_private_words(name);
+        if (g_str_has_prefix(name, TRL_WORD) && !json_object_get(config, "auto_map"))
+            remove_text(name, TRL_WORD);
         if (is_language_model)
             remove_word(name, DDP_WORD);
         g_ptr_array_add(names, name);
@@ -144,6 +158,9 @@ bool wrappers_remove(PartTable *table, const json_t *config, GError **error)
     /* A LightningModule holds the model as self.model. */
     if (is_language_model && count_prefixed(names, "model.model.") > 0)
         remove_shared_prefix(names, "model.");
+    /* A multimodal model's text model that was saved by itself. */
+    if (is_plain_text_model(config))
+        remove_shared_prefix(names, "language_model.");
     if (!remove_peft_word(names, is_peft_model, table->path, error))
         return false;
 
@@ -154,4 +171,9 @@ bool wrappers_remove(PartTable *table, const json_t *config, GError **error)
                                "wrappers; save the unwrapped model",
                                table->path, (char *)names->pdata[i]);
     return true;
+}
+
+bool name_is_training_state(const char *name)
+{
+    return g_str_has_prefix(name, "v_head.") || g_str_has_suffix(name, "._extra_state");
 }

@@ -11,3 +11,6 @@ char *name_without_wrappers(const char *name);
 /* Renames a checkpoint's tensors. Refuses a PEFT model that was saved with its adapter attached.
  * `config` may be NULL. */
 bool wrappers_remove(PartTable *table, const json_t *config, GError **error);
+
+/* TRL's value head and Transformer Engine's state, which no inference engine uses. */
+bool name_is_training_state(const char *name);

@@ -31,6 +31,15 @@ static void description_clear(Description *description)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Description, description_clear)
 
+/* Whether the period of the sliding window leaves it to all of the blocks, or to none. */
+static bool has_one_kind_of_layer(const GgufMetadata *metadata, const char *architecture)
+{
+    g_autofree char *key = g_strconcat(architecture, ".attention.sliding_window_pattern", NULL);
+    g_autofree char *blocks_key = g_strconcat(architecture, ".block_count", NULL);
+    uint64_t period = gguf_get_count(metadata, key, 0);
+    return period == 1 || period > gguf_get_count(metadata, blocks_key, 0);
+}
+
 static Description describe_gguf(const Layout *layout)
 {
     const GgufMetadata *metadata = layout->metadata;
@@ -59,6 +68,8 @@ static Description describe_gguf(const Layout *layout)
                            model_kind_name(model_kind(layout)));
     if (pre_tokenizer)
         g_string_append_printf(lines, "%s:pre_tokenizer=%s\n", architecture, pre_tokenizer);
+    if (has_one_kind_of_layer(metadata, architecture))
+        g_string_append_printf(lines, "%s:one_kind_of_layer\n", architecture);
     if (layout->shards->len > 1)
         g_string_append_printf(lines, "%s:shards\n", architecture);
     return (Description){architecture, pre_tokenizer, lines};

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.folders import tiny_llama, tiny_mixture
-from support.programs import quantplan_json
+from support.files import read_safetensors
+from support.folders import converted, tiny_llama, tiny_mixture
+from support.programs import quantplan, quantplan_json
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -96,6 +97,11 @@ def test_the_layer_that_rules_out_vllm_is_named():
 def test_mlx_lm_gets_the_keys_that_it_reads(stated, expected):
     folder = tiny_llama(width=64)
     folder.config |= stated
+    if folder.config["model_type"] == "gemma3_text":
+        norms = ["pre_feedforward_layernorm", "post_feedforward_layernorm"]
+        for norm in [*norms, "self_attn.q_norm", "self_attn.k_norm"]:
+            for block in range(2):
+                folder.tensors[f"model.layers.{block}.{norm}.weight"] = np.ones(64, "<f4")
     report, config = written(folder, "--format mlx")
     assert {key: config.get(key) for key in expected} == expected
     assert "mlx-lm" in report["readers"]
@@ -106,3 +112,80 @@ def test_malformed_rope_parameters_are_copied_as_they_are(rope):
     folder = tiny_llama(width=64)
     folder.config |= {"rope_parameters": rope, "layer_types": [1], "per_layer_config": []}
     assert written(folder, "--format mlx")[1]["rope_parameters"] == rope
+
+
+@pytest.mark.parametrize(
+    "stated, words",
+    [
+        ({"is_causal": False}, "is_causal"),
+        ({"architectures": ["LlamaBiModel"]}, "class"),
+        ({"rope_scaling": {"type": "yarn", "attention_factor": 1.5}}, "attention_factor"),
+        ({"rope_scaling": {"type": "yarn", "truncate": False}}, "truncate"),
+        ({"rope_scaling": {"short_factor": [1], "long_factor": [2]}}, "short_factor"),
+        ({"model_type": "gemma2", "attn_logit_softcapping": None}, "attn_logit_softcapping"),
+        ({"model_type": "qwen2", "head_dim": 8}, "head_dim"),
+        ({"model_type": "gemma3_text", "layer_types": ["sliding_attention"] * 2}, "layer_types"),
+    ],
+)
+def test_settings_that_rule_out_mlx_lm(stated, words):
+    folder = tiny_llama(width=64)
+    folder.config |= stated
+    report, _ = written(folder, "--format mlx")
+    assert "mlx-lm" not in report["readers"]
+    assert any(f"this model's {words}" in warning for warning in report["warnings"])
+
+
+def test_mlx_lm_ignoring_a_window_is_reported():
+    folder = tiny_llama(width=64)
+    folder.config |= dict(model_type="mistral", sliding_window=8, max_position_embeddings=64)
+    report, _ = written(folder, "--format mlx")
+    assert "mlx-lm" in report["readers"] and "no sliding window" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("^", "pretrained_model."),
+        ("^", "language_model."),
+        (r"^model\.", ""),
+        (r"^model\.embed_tokens", "lm_head"),
+    ],
+)
+def test_other_spellings_and_leftovers_give_the_same_tensors(old, new):
+    folder = tiny_llama(width=64)
+    folder.config["tie_word_embeddings"] = True
+    del folder.tensors["lm_head.weight"]
+    expected_gguf = converted(folder.write(Path("model")))[0].tensors.keys()
+    written(folder, "--format mlx")
+    expected = read_safetensors(Path("out"))
+
+    leftovers = ["v_head.summary.bias", "model.rotary_emb.inv_freq", "model.norm._extra_state"]
+    folder.tensors |= dict.fromkeys(leftovers, np.ones(4, "<f4"))
+    folder.tensors = {re.sub(old, new, name): value for name, value in folder.tensors.items()}
+    assert "mlx-lm" in written(folder, "--format mlx --force")[0]["readers"]
+    assert read_safetensors(Path("out")) == expected
+    assert converted(Path("model"))[0].tensors.keys() == expected_gguf
+
+
+@pytest.mark.parametrize("flags", ["--type int8", "--format mlx"])
+@pytest.mark.parametrize("missing", ["lm_head.weight", "model.layers.1.mlp.down_proj.weight"])
+def test_no_engine_is_named_when_a_weight_is_missing(missing, flags):
+    folder = tiny_llama(width=64)
+    folder.config["architectures"] = ["LlamaForCausalLM"]
+    del folder.tensors[missing]
+    report, _ = written(folder, flags)
+    assert set(report["readers"]) <= {"quantplan"}
+    assert any(missing.removeprefix("model.") in warning for warning in report["warnings"])
+
+
+def test_a_key_that_mixtral_does_not_read_is_passed_over():
+    folder = tiny_mixture()
+    folder.config["moe_intermediate_size"] = 8
+    assert "blk.0.ffn_up_exps.weight" in converted(folder.write(Path("model")))[0].tensors
+
+
+def test_a_git_lfs_pointer_is_not_copied():
+    folder = tiny_llama(width=64)
+    folder.files["tokenizer.json"] = b"version https://git-lfs.github.com/spec/v1\n"
+    done = quantplan("run", folder.write(Path("m")), "--type", "int8", "-o", "out", status=1)
+    assert "git lfs pull" in done.stderr and not Path("out").exists()

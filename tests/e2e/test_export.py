@@ -8,7 +8,7 @@ import pytest
 
 from support.files import bf16, read_gguf, write_gguf, write_safetensors
 from support.folders import END_ID, convert, converted, tiny_llama
-from support.programs import quantplan
+from support.programs import quantplan, quantplan_json
 
 EMBEDDING = "model.embed_tokens.weight"
 BLOCK_ORDER = "attn_norm attn_q attn_k attn_v attn_output ffn_norm ffn_gate ffn_up ffn_down".split()
@@ -133,7 +133,6 @@ def test_a_gemma_that_llama_cpp_would_misread_is_refused(model_type, settings, w
     "settings, words",
     [
         ({"model_type": "mistral"}, "sliding_window is 4096"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2, "truncate": False}}, "truncate is false"),
         ({"rope_scaling": {"type": "linear", "factor": 2, "alpha": 3}}, "rope_scaling.alpha"),
         ({"pad_token_id": 5000}, "pad_token_id is 5000"),
     ],
@@ -143,17 +142,17 @@ def test_what_the_file_cannot_express_is_reported(settings, words, folder, path)
     assert words in converted(folder.write(path))[1]
 
 
-@pytest.mark.parametrize("period, words", [(1, "no layer"), (6, "every layer")])
-def test_a_gemma_with_one_kind_of_layer_is_reported(period, words, folder, path):
+@pytest.mark.parametrize("period, mixed", [(1, False), (2, True), (6, False)])
+def test_llama_cpp_is_named_only_for_a_gemma_with_both_kinds_of_layer(period, mixed, folder, path):
     as_gemma(folder, "gemma3_text").config["sliding_window_pattern"] = period
-    assert f"{words} has a sliding window" in converted(folder.write(path))[1]
+    assert ("llama.cpp" in quantplan_json("plan", folder.write(path))["readers"]) == mixed
 
 
 def test_only_known_buffers_are_dropped(folder, path):
     folder.tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = ones(4)
     assert len(converted(folder.write(path))[0].tensors) == 21
-    folder.tensors["v_head.weight"] = ones(1, 32)
-    assert "v_head.weight has no place" in refusal(folder.write(path))
+    folder.tensors["other_head.weight"] = ones(1, 32)
+    assert "other_head.weight has no place" in refusal(folder.write(path))
 
 
 def test_gemma3_leaves_out_vision_and_the_rows_and_token_that_go_with_it(folder, path):

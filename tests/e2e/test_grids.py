@@ -213,6 +213,8 @@ def test_a_super_block_need_not_reach_the_highest_multiples(
         ("--type int4 --group-size 32", "--format mlx --type int4"),
         ("--type int3 --group-size 64", "--type int4"),
         ("--format awq --group-size 64", "--type int4"),
+        ("--type int8 --group-size 32", "--type int8"),
+        ("--type fp8 --granularity per_block", "--type fp8"),
     ],
 )
 def test_unstated_groups_and_zero_points_are_those_of_a_quantized_source(first, second):

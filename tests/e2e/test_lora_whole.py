@@ -201,6 +201,29 @@ def test_a_classifiers_head_replaces_the_language_models():
     assert "such as base_model.model.score" in refusal("plan", "model", "--lora", lora.write_peft())
 
 
+def test_a_saved_pooler_is_added_to_a_source_that_has_none():
+    write(tiny_llama())
+    lora, _ = lora_on_q()
+    lora.tensors[f"{BASE}score.weight"] = noise(3, 32)
+    pooler = lora.tensors[f"{BASE}model.pooler.dense.weight"] = noise(32, 32)
+    found, config = merged_folder(lora.write_peft(task_type="SEQ_CLS"))
+    np.testing.assert_array_equal(found["model.pooler.dense.weight"], pooler)
+    assert len(config["id2label"]) == 3
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_lora_on_a_tied_output_layer_leaves_the_embedding(kept):
+    folder = tiny_llama()
+    folder.config["tie_word_embeddings"] = True
+    del folder.tensors[HEAD]
+    before, lora = write(folder)[EMBEDDING], Lora()
+    change = lora.add(f"{BASE}lm_head", before.shape)
+    found, config = merged_folder(lora.write_peft(ensure_weight_tying=kept))
+    assert config["tie_word_embeddings"] == kept
+    assert np.array_equal(found[EMBEDDING], before) != kept
+    np.testing.assert_allclose(found[EMBEDDING if kept else HEAD], before + change, atol=1e-5)
+
+
 def test_a_vision_towers_keys_are_for_another_file_only_beside_a_gguf():
     write(tiny_llama())
     convert("model", Path("base.gguf"))

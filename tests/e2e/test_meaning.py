@@ -358,3 +358,27 @@ def test_what_the_runtime_would_run_wrongly_is_not_calibrated(kind, folder):
     convert(folder.write(MODEL), Path("model.gguf"))
     for source in MODEL, "model.gguf":
         assert kind in refusal("calibrate", source, "-o", "imatrix.gguf")
+
+
+@pytest.mark.parametrize("name", ["Qwen3BiModel", "Qwen3BidirectionalModel"])
+def test_a_class_that_names_bidirectional_attention(name, folder):
+    folder.config["architectures"] = [name]
+    assert keys(folder)["qwen3.attention.causal"] is False
+
+
+def test_heads_that_llama_cpp_would_change(folder):
+    assert "sigmoid" in warnings(as_classifier(folder, "score"))
+    folder.config["problem_type"] = "regression"
+    assert "only the sigmoid" in refused(folder)
+    folder.config["architectures"] = ["Qwen3ForTokenClassification"]
+    assert "labels each token" in refused(folder)
+
+
+@pytest.mark.parametrize("setting", [{"truncate": False}, {"beta_fast": 2}])
+def test_a_yarn_ramp_is_stored_as_divisors_or_refused(setting, folder):
+    scaling = {"rope_scaling": {"type": "yarn", "factor": 2} | setting}
+    folder.config |= scaling
+    assert "YaRN's ramp" in refused(folder)
+    llama = tiny_llama()
+    llama.config |= scaling
+    assert converted(llama.write(MODEL))[0].tensors["rope_freqs.weight"].array()[-1] > 1

@@ -116,6 +116,8 @@ Architecture *architecture_open(const Model *model, GError **error)
 
     size_t i;
     json_t *key;
+    json_array_foreach (architecture_part(architecture, "unread_keys"), i, key)
+        json_object_del(values, json_string_value(key));
     json_array_foreach (architecture_part(architecture, "zero_is_none"), i, key) {
         const json_t *value = json_object_get(values, json_string_value(key));
         if (json_is_integer(value) && json_integer_value(value) == 0)

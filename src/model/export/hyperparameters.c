@@ -170,11 +170,6 @@ static void set_window_period(Export *export, const Architecture *architecture)
         types ? period_of_layer_types(config, types, blocks) : settings_count(config, formula);
     architecture_set_count(architecture, export->metadata, "attention.sliding_window_pattern",
                            period);
-    if (period == 1 || period > blocks)
-        warnings_add(export->warnings,
-                     "%s: %s layer has a sliding window, and llama.cpp (as of b9222) may abort on "
-                     "a %s model without both kinds; check layer_types",
-                     config->path, period == 1 ? "no" : "every", architecture->name);
 }
 
 /* llama.cpp gives some architectures no sliding window. Its results are the model's on texts that
@@ -203,11 +198,13 @@ static void limit_context_to_window(Export *export, const Architecture *architec
 static void set_causality(Export *export, const Architecture *architecture)
 {
     Settings *config = architecture->config;
-    bool causal = settings_flag(config, "is_causal", true);
+    bool by_class = model_class_matches(export->model->config, MODEL_CLASS_BIDIRECTIONAL);
+    bool causal = settings_flag(config, "is_causal", !by_class);
     if (causal && !json_is_true(settings_get(config, "use_bidirectional_attention")))
         return;
+    const char *key = causal ? "use_bidirectional_attention" : "is_causal";
     if (json_is_true(architecture_part(architecture, "only_causal")))
-        settings_refuse(config, causal ? "use_bidirectional_attention" : "is_causal",
+        settings_refuse(config, by_class ? "architectures" : key,
                         "llama.cpp runs this architecture causally; choose another format, as "
                         "with --type int8");
     gguf_set_bool(export->metadata, text_short("%s.attention.causal", architecture->name).text,

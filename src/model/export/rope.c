@@ -142,25 +142,38 @@ static double yarn_weight(const Rope *rope, const char *name)
     return none ? 0 : scaling_real(rope, name, 0);
 }
 
-static void set_yarn_ramp_end(const Rope *rope, const char *end, double usual)
+/* YaRN keeps the rate of the pairs before `first`, and slows those from `last` on in full. */
+typedef struct {
+    double first, last;
+} Ramp;
+
+enum { USUAL_BETA_FAST = 32, USUAL_BETA_SLOW = 1 };
+
+static Ramp yarn_ramp(const Rope *rope, double beta_fast, double beta_slow, bool truncate)
 {
-    ShortText name = text_short("beta_%s", end);
-    double turns = scaling_real(rope, name.text, usual);
-    if (turns == usual)
-        return;
-    set_real(rope, text_short("rope.scaling.yarn_%s", name.text).text, turns);
-    g_autofree char *reason = g_strdup_printf(
-        "llama.cpp does not take that from the file; run it with --yarn-beta-%s %g", end, turns);
-    warn(rope, name.text, reason);
+    double turns = original_context(rope) / (2 * G_PI);
+    double pairs = rope->dimensions / (2 * log(rope->base));
+    Ramp ramp = {pairs * log(turns / beta_fast), pairs * log(turns / beta_slow)};
+    if (truncate)
+        ramp = (Ramp){floor(ramp.first), ceil(ramp.last)};
+    return (Ramp){fmax(ramp.first, 0), fmin(ramp.last, rope->dimensions - 1)};
+}
+
+static void add_yarn_divisors(const Rope *rope, Ramp ramp, double factor)
+{
+    double length = ramp.last == ramp.first ? 0.001 : ramp.last - ramp.first;
+    g_autofree float *divisors = g_new(float, rope->dimensions / 2);
+    for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++) {
+        double slowed = CLAMP((pair - ramp.first) / length, 0, 1);
+        divisors[pair] = (float)(1 / (slowed / factor + 1 - slowed));
+    }
+    add_divisors(rope, "rope_freqs.weight", divisors);
 }
 
 static void scale_yarn(const Rope *rope)
 {
     uint32_t original = original_context(rope);
     double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
-    set_scaling_type(rope, "yarn");
-    set_real(rope, "rope.scaling.factor", factor);
-    set_count(rope, "rope.scaling.original_context_length", original);
 
     /* llama.cpp applies the usual magnitude by itself, and multiplies it by attn_factor. */
     double usual = yarn_magnitude(factor, 1);
@@ -170,14 +183,39 @@ static void scale_yarn(const Rope *rope)
                          ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below)
                          : usual;
     double wanted = scaling_real(rope, "attention_factor", implied);
-    if (wanted != usual)
-        set_real(rope, "rope.scaling.attn_factor", wanted / usual);
 
-    set_yarn_ramp_end(rope, "fast", 32);
-    set_yarn_ramp_end(rope, "slow", 1);
-    if (!settings_flag(rope->config, scaling_key(rope, "truncate").text, true))
-        warn(rope, "truncate",
-             "llama.cpp always rounds the ends of YaRN's ramp, so its results differ slightly");
+    /* llama.cpp reads no ramp from a file. Where it has Llama 3's scaling, it reads each pair's
+     * divisor, and so does quantplan's runtime everywhere. */
+    double fast = scaling_real(rope, "beta_fast", USUAL_BETA_FAST);
+    double slow = scaling_real(rope, "beta_slow", USUAL_BETA_SLOW);
+    bool truncate = settings_flag(rope->config, scaling_key(rope, "truncate").text, true);
+    Ramp ramp = yarn_ramp(rope, fast, slow, truncate);
+    Ramp assumed = yarn_ramp(rope, USUAL_BETA_FAST, USUAL_BETA_SLOW, true);
+    const json_t *kinds =
+        json_object_get(architecture_part(rope->architecture, "rope"), "scalings");
+    if (ramp.first == assumed.first && ramp.last == assumed.last) {
+        set_scaling_type(rope, "yarn");
+        set_real(rope, "rope.scaling.factor", factor);
+        set_count(rope, "rope.scaling.original_context_length", original);
+        if (wanted != usual)
+            set_real(rope, "rope.scaling.attn_factor", wanted / usual);
+    } else if (list_has_text(kinds, "llama3") || rope->export->only_to_run) {
+        add_yarn_divisors(rope, ramp, factor);
+        set_real(rope, "rope.scaling.attn_factor", wanted);
+    } else if (!truncate) {
+        settings_refuse(rope->config, scaling_key(rope, "truncate").text,
+                        "llama.cpp always rounds the ends of YaRN's ramp in a %s model; choose "
+                        "another format, as with --type int8",
+                        rope->architecture->name);
+    } else {
+        const char *name = ramp.first != assumed.first ? "beta_fast" : "beta_slow";
+        settings_refuse(
+            rope->config, scaling_key(rope, name).text,
+            "llama.cpp does not read YaRN's ramp from a %s file; choose another format, "
+            "or remove beta_fast and beta_slow and always run llama.cpp with "
+            "--yarn-beta-fast %g --yarn-beta-slow %g",
+            rope->architecture->name, fast, slow);
+    }
 }
 
 static void add_longrope_factors(const Rope *rope, const char *name, const char *tensor)

@@ -159,6 +159,10 @@ bool task_find(Task *task, Export *export, const Architecture *architecture, con
     *task = (Task){.classifier = model_find(model, "score.weight"),
                    .true_token = NO_TOKEN,
                    .false_token = NO_TOKEN};
+    if (model_class_matches(model->config, "ForTokenClassification$"))
+        return status_fail(
+            error, "%s: labels each token, and llama.cpp labels only whole texts; " OTHER_FORMAT,
+            model->path);
     if (!read_modules(task, export, error))
         return false;
     if (task->pooling != POOLING_NONE && !task->classifier) {
@@ -222,7 +226,11 @@ static bool add_classifier(const Task *task, Export *export, const Architecture 
                            export->model->path, task->classifier->name,
                            shape_text(&view->shape).text, MAX_LABELS);
     static const char exclusive[] = "single_label_classification";
-    if (view->rows > 1 && !g_str_equal(settings_text(config, "problem_type", exclusive), exclusive))
+    const char *problem = settings_text(config, "problem_type", exclusive);
+    if (view->rows == 1 && g_str_equal(problem, "regression"))
+        settings_refuse(config, "problem_type",
+                        "llama.cpp gives only the sigmoid of a score; " OTHER_FORMAT);
+    if (view->rows > 1 && !g_str_equal(problem, exclusive))
         settings_refuse(config, "problem_type",
                         "llama.cpp makes the scores of the labels add up to 1; " OTHER_FORMAT);
 
@@ -233,6 +241,10 @@ static bool add_classifier(const Task *task, Export *export, const Architecture 
         g_ptr_array_add(labels, name ? g_strdup(name) : g_strdup_printf("LABEL_%u", row));
     }
     if (view->rows == 1) {
+        warnings_add(export->warnings,
+                     "%s: has one label, and llama.cpp gives the sigmoid of its score; for the "
+                     "score itself, as of a reward model, take log(p / (1 - p))",
+                     export->model->path);
         g_ptr_array_add(labels, g_strconcat("not ", labels->pdata[0], NULL));
         view = tensor_table_keep(export, view_new_two_rows(view, 0, VIEW_ZERO_ROW));
     }

@@ -6,6 +6,7 @@
 #include "model/tied_head.h"
 #include "model/tiled.h"
 #include "model/transforms.h"
+#include "model/wrappers.h"
 
 #include <string.h>
 
@@ -230,7 +231,8 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
         if (mapping->holdings.claimed[i])
             continue;
         const char *name = without_prefix(architecture, tensor->name);
-        if (list_has_pattern_for(architecture_part(architecture, "buffers"), name))
+        if (list_has_pattern_for(architecture_part(architecture, "buffers"), name) ||
+            name_is_training_state(name))
             continue;
         if (!check_block_is_counted(mapping, tensor, name, error))
             return false;
@@ -270,6 +272,51 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const T
             return false;
     }
     return settings_ok(architecture->config, error) && account_for_the_rest(&mapping, error);
+}
+
+/* The first block's weight of this rule that the model lacks, as a new string; or NULL. */
+static char *find_missing_of_rule(const Mapping *mapping, const json_t *rule)
+{
+    const Architecture *architecture = mapping->architecture;
+    const char *source = member_text(rule, "source");
+    if (!source || !g_str_has_suffix(source, ".weight"))
+        return NULL;
+    uint32_t count = strstr(source, BLOCK_MARK) ? block_settings_count(architecture) : 1;
+    for (uint32_t block = 0; block < count; block++) {
+        block_settings_select(architecture, block);
+        g_autofree char *name = name_in_block(source, block);
+        if (settings_hold(architecture->config, member_text(rule, "when")) &&
+            !g_hash_table_contains(mapping->holdings.by_name, name))
+            return g_steal_pointer(&name);
+    }
+    return NULL;
+}
+
+char *tensor_map_find_missing(const Model *model, bool needs_output)
+{
+    g_autoptr(Architecture) architecture = architecture_open(model, NULL);
+    if (!architecture)
+        return NULL;
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    Mapping mapping = {export, architecture, {export, by_name, NULL}};
+    if (!block_settings_find(architecture, export, NULL) || !index_tensors(&mapping, NULL))
+        return NULL;
+
+    json_t *rules = architecture_part(architecture, "tensors");
+    const char *output = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
+    bool tied = settings_flag(architecture->config, "tie_word_embeddings", false);
+    const char *spared = tied || !needs_output ? GGUF_OUTPUT : "";
+    if (tied && g_hash_table_contains(by_name, output))
+        spared = GGUF_EMBEDDING;
+    const char *target;
+    json_t *rule;
+    json_object_foreach (rules, target, rule) {
+        char *name = g_str_equal(target, spared) ? NULL : find_missing_of_rule(&mapping, rule);
+        if (name)
+            return name;
+    }
+    return NULL;
 }
 
 void tensor_map_cut_vocabulary(Export *export, uint64_t tokens)

@@ -152,5 +152,6 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     layer_readers_narrow(export, roles);
     if (exporter.target->finish && !exporter.target->finish(export, roles, error))
         return NULL;
+    layer_readers_check_complete(export);
     return g_steal_pointer(&export);
 }

@@ -59,6 +59,14 @@ static json_t *with_derived_values(json_t *config)
     const char *type = member_text(json_object_get(derived, "rope"), "rope_type");
     if (type && !g_str_equal(type, "default"))
         json_object_set(derived, "rope_scaling", json_object_get(derived, "rope"));
+    const json_t *rope = json_object_get(derived, "rope");
+    if (json_object_get(rope, "long_factor"))
+        json_object_set_new(derived, "same_rope_factors",
+                            json_boolean(json_equal(json_object_get(rope, "short_factor"),
+                                                    json_object_get(rope, "long_factor"))));
+    bool is_decoder = !model_class_matches(config, MODEL_CLASS_BIDIRECTIONAL) &&
+                      !model_class_matches(config, "Classification$");
+    json_object_set_new(derived, "is_decoder", json_boolean(is_decoder));
     add_layer_pattern(derived, json_object_get(config, "layer_types"));
     void *first_override = json_object_iter(json_object_get(config, "per_layer_config"));
     json_object_set(derived, "per_layer", json_object_iter_value(first_override));
@@ -96,6 +104,17 @@ static bool list_has_value(const json_t *list, const json_t *value)
     return false;
 }
 
+/* Returns false. */
+static bool warn_unsupported(Export *export, const Settings *settings, const char *engine,
+                             const char *setting)
+{
+    warnings_add(export->warnings,
+                 "%s: %s does not support this model's %s, and would fail or compute something "
+                 "else; choose a format for another engine",
+                 settings->path, engine, setting);
+    return false;
+}
+
 /* Warns of the first key that the rule `needs` in vain, or whose value its `only` does not list. */
 static bool check_keys(Export *export, const Settings *settings, const json_t *rule,
                        const char *engine)
@@ -110,6 +129,9 @@ static bool check_keys(Export *export, const Settings *settings, const json_t *r
                      settings->path, json_string_value(needed), engine);
         return false;
     }
+    json_array_foreach (json_object_get(rule, "not_null"), i, needed)
+        if (json_is_null(json_object_get(settings->values, json_string_value(needed))))
+            return warn_unsupported(export, settings, engine, json_string_value(needed));
     const char *key;
     json_t *supported;
     json_object_foreach (json_object_get(rule, "only"), key, supported) {
@@ -117,11 +139,7 @@ static bool check_keys(Export *export, const Settings *settings, const json_t *r
         if (!value || list_has_value(supported, value))
             continue;
         const char *setting = member_text(rule, "setting");
-        warnings_add(export->warnings,
-                     "%s: %s does not support this model's %s, and would fail or compute something "
-                     "else; choose a format for another engine",
-                     settings->path, engine, setting ? setting : key);
-        return false;
+        return warn_unsupported(export, settings, engine, setting ? setting : key);
     }
     return true;
 }
@@ -141,6 +159,8 @@ static bool adapt(Export *export, json_t *config, const json_t *rules, const cha
             !settings_hold(settings, member_text(rule, "when")))
             continue;
         write_keys(config, settings, rule);
+        if (member_text(rule, "warn"))
+            warnings_add(export->warnings, "%s: %s", settings->path, member_text(rule, "warn"));
         supported &= check_keys(export, settings, rule, engine);
     }
     return supported;

@@ -8,6 +8,7 @@
 #include "model/layers/layer_config.h"
 #include "model/layers/layer_experts.h"
 #include "model/transforms.h"
+#include "model/wrappers.h"
 
 #include <string.h>
 
@@ -43,6 +44,37 @@ static void use_mlx_names(Export *export, const json_t *entry)
                      export->model->path, lost, text_plural(lost));
 }
 
+/* mlx-lm fails on a tensor that it does not expect. transformers passes over leftovers, adds the
+ * base model's prefix, and takes a tied matrix under either name. */
+static void use_usual_names(Export *export)
+{
+    const Model *model = export->model;
+    bool is_bare = model_find(model, "embed_tokens.weight") != NULL;
+    bool only_head = json_is_true(json_object_get(export->config, "tie_word_embeddings")) &&
+                     model_find(model, "model.norm.weight") &&
+                     !model_find(model, "model.embed_tokens.weight");
+    size_t kept = 0;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor tensor = export->tensors[i];
+        if (name_is_training_state(tensor.name) ||
+            g_str_has_suffix(tensor.name, "rotary_emb.inv_freq"))
+            continue;
+        bool is_head = g_str_equal(tensor.name, "lm_head.weight");
+        if (is_head && only_head) {
+            tensor.name = "model.embed_tokens.weight";
+            tensor.module = "model.embed_tokens";
+            tensor.tied = true;
+        } else if (is_bare && !is_head) {
+            tensor.name = tensor_table_keep(export, g_strconcat("model.", tensor.name, NULL));
+            if (tensor.module)
+                tensor.module =
+                    tensor_table_keep(export, g_strconcat("model.", tensor.module, NULL));
+        }
+        export->tensors[kept++] = tensor;
+    }
+    export->tensor_count = kept;
+}
+
 /* Left to itself, mlx-lm ties some architectures that transformers does not, and drops lm_head. */
 static void state_untied_output(Export *export)
 {
@@ -71,6 +103,8 @@ bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **
                      "on it",
                      model->path, model->architecture ? model->architecture : "such");
     }
+    if (export->readers & READER_MLX_LM)
+        use_usual_names(export);
     const json_t *entry = dialect_entry(knowledge, "renamed", model);
     if (entry)
         use_mlx_names(export, entry);

@@ -4,6 +4,7 @@
 #include "format/formats/module_names.h"
 #include "format/json_members.h"
 #include "model/dialects.h"
+#include "model/export/tensor_map.h"
 #include "model/export/tensor_table.h"
 #include "model/layers/layer_config.h"
 #include "model/layers/layer_target.h"
@@ -122,6 +123,25 @@ static bool suits_transformers(const Export *export, const LayerRoles *roles, co
 {
     const json_t *lists = json_object_get(layer_roles_knowledge(roles), "not_in_transformers");
     return !format_lists_model_within(json_object_get(lists, format->name), export->config);
+}
+
+/* transformers would fill a missing weight with random numbers, and other engines fail. A model
+ * with its own code may have any weights. */
+void layer_readers_check_complete(Export *export)
+{
+    const Model *model = export->model;
+    if (!model->config || json_object_get(model->config, "auto_map"))
+        return;
+    bool needs_output = format_is(export->format, FORMAT_MLX) ||
+                        model_class_matches(model->config, MODEL_CLASS_GENERATES);
+    g_autofree char *missing = tensor_map_find_missing(model, needs_output);
+    if (!missing)
+        return;
+    export->readers &= READER_QUANTPLAN;
+    warnings_add(export->warnings,
+                 "%s: has no tensor %s, which config.json calls for, so no engine will run the "
+                 "result; correct config.json, or add the file that holds the tensor",
+                 model->path, missing);
 }
 
 void layer_readers_narrow(Export *export, LayerRoles *roles)

@@ -8,3 +8,6 @@
 
 /* For an export whose tensors have all been judged. */
 void layer_readers_narrow(Export *export, LayerRoles *roles);
+
+/* Names no engine, with a warning, if the model lacks a weight of its architecture. */
+void layer_readers_check_complete(Export *export);

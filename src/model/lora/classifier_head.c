@@ -81,11 +81,15 @@ bool classifier_head_take(const Merger *merger, const Targets *targets, bool *ch
         LoraModule *module = adapter->modules->pdata[i];
         const StoredTensor *saved = module->keys[KEY_SAVED];
         g_autofree char *name = g_strconcat(module->name, ".weight", NULL);
-        if (!saved || saved->shape.rank != 2 || !list_has_pattern_for(heads, name))
+        /* A masked language model has no pooler, which its classifier needs. */
+        bool is_pooler = list_has_pattern_for(json_object_get(knowledge, "poolers"), name);
+        if (!saved || saved->shape.rank != 2 || !(is_pooler || list_has_pattern_for(heads, name)))
             continue;
         Target target;
         if (!targets_find(targets, module->name, PARAMETER_WEIGHT, &target, error))
             return false;
+        if (is_pooler && target.tensor)
+            continue;
         is_new |= !target.tensor || target.span.count != saved->shape.dims[0];
         if (!list_has_pattern_for(json_object_get(knowledge, "hidden_layers"), name))
             labels = saved->shape.dims[0];

@@ -62,12 +62,13 @@ static bool find_target(const Merge *merge, const char *module, Parameter parame
     return true;
 }
 
-/* PEFT trains a copy of each of modules_to_save, which ends a tie. So does a change of one of two
- * stored copies, and so do saved copies that differ. */
+/* Unless it is told to keep the tie, PEFT adapts each of the two layers by itself, and trains a
+ * copy of each of modules_to_save. Saved copies that differ end a tie too. */
 static bool must_untie(const Merge *merge)
 {
     const Merger *merger = &merge->merger;
     bool kept = lora_config_flag(merger->config, "ensure_weight_tying");
+    bool can_differ = merge->tied.copy || (!kept && tied_output_is_separable(merger->model));
     const StoredTensor *first_saved = NULL;
     for (guint i = 0; merge->tied.embedding && i < merger->adapter->modules->len; i++) {
         const LoraModule *module = merger->adapter->modules->pdata[i];
@@ -76,7 +77,7 @@ static bool must_untie(const Merge *merge)
             !is_tied(merge, target.tensor))
             continue;
         bool changes_one = module->keys[KEY_DOWN] || module->keys[KEY_DIFFERENCE];
-        if ((merge->tied.copy && changes_one) ||
+        if ((can_differ && changes_one) ||
             (!kept && lora_config_trains_whole(merger->config, module)))
             return true;
         const StoredTensor *saved = module->keys[KEY_SAVED];

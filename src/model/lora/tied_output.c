@@ -1,6 +1,8 @@
 #include "model/lora/tied_output.h"
 
 #include "model/export/architecture.h"
+#include "model/export/export.h"
+#include "model/export/task.h"
 #include "model/export/tensor_table.h"
 #include "model/transforms.h"
 
@@ -41,6 +43,17 @@ bool tied_output_is_named(const char *module)
 {
     return strcmp(module, LORA_OUTPUT_MODULE) == 0 ||
            g_str_has_suffix(module, "." LORA_OUTPUT_MODULE);
+}
+
+bool tied_output_is_separable(const Model *model)
+{
+    if (model->metadata)
+        return !task_is_pooled(model->metadata);
+    if (json_is_true(json_object_get(model->config, "is_encoder_decoder")))
+        return false;
+    if (!json_object_get(model->config, "architectures"))
+        return export_gguf_knows(model);
+    return model_class_matches(model->config, MODEL_CLASS_GENERATES);
 }
 
 /* Older multimodal checkpoints keep a whole language model, with its head, under one prefix. */

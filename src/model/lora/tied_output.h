@@ -18,5 +18,9 @@ TiedOutput tied_output_find(const Model *model, const Targets *targets, const Ad
 /* Whether a module's name is that of an output layer. */
 bool tied_output_is_named(const char *module);
 
+/* Whether the model has an output layer that readers load from lm_head once it is untied. An
+ * embedding model has none, and T5's tie also scales the decoder's output. */
+bool tied_output_is_separable(const Model *model);
+
 /* Gives the model an output layer of its own. Pointers to its tensors become invalid. */
 bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error);

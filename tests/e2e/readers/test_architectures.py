@@ -134,9 +134,8 @@ CASES = {
     "llama-yarn-ramp": Case(
         "llama",
         dict(rope_scaling=YARN | {"beta_fast": 4.0, "beta_slow": 0.25}),
-        warning="--yarn-beta-fast 4",
-        flags=("--yarn-beta-fast", 4, "--yarn-beta-slow", 0.25),
     ),
+    "llama-yarn-unrounded": Case("llama", dict(rope_scaling=YARN | {"truncate": False})),
     "mistral": Case("mistral", dict(sliding_window=None, head_dim=8)),
     "mistral-window": Case("mistral", dict(sliding_window=128), warning="no sliding window"),
     "qwen2": Case("qwen2"),

@@ -185,7 +185,8 @@ LINEAR = {"rope_type": "linear", "factor": 4}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LONG = {"rope_type": "longrope", "original_max_position_embeddings": 8}
-LONG |= {"short_factor": [1.0] * 32, "long_factor": [3.0] * 32}
+LONG |= {"short_factor": [3.0] * 32, "long_factor": [3.0] * 32}
+SHORT = LONG | {"short_factor": [1.0] * 32, "original_max_position_embeddings": 128}
 BY_LAYER = {"full_attention": LINEAR, "sliding_attention": {"rope_type": "default"}}
 
 
@@ -200,6 +201,7 @@ BY_LAYER = {"full_attention": LINEAR, "sliding_attention": {"rope_type": "defaul
         ("gemma3_text", {"rope_parameters": BY_LAYER}, True),
         ("gpt_neox", {"rotary_pct": 0.75}, True),
         ("stablelm", {"partial_rotary_factor": 0.75}, True),
+        ("phi3", {"rope_parameters": SHORT, "original_max_position_embeddings": 128}, False),
         ("qwen3_moe", {"rope_parameters": YARN}, False),
         ("llama", {"hidden_act": "relu"}, False),
         ("olmoe", {"clip_qkv": 0.5}, False),

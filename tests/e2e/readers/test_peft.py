@@ -34,11 +34,10 @@ CASES = {
     "embedding and output": ("llama", dict(target_modules=ENDS)),
     "saved modules": ("llama", dict(modules_to_save=["lm_head", "norm"])),
     "DoRA": ("llama", dict(target_modules=ENDS, use_dora=True)),
-    "tied": ("tied", dict(target_modules=ENDS)),
     "tied, saved output": ("tied", dict(modules_to_save=["lm_head"])),
     "tied, saved embedding": ("tied", dict(modules_to_save=["embed_tokens"])),
     "tied, saved as one": ("tied", dict(modules_to_save=ENDS[1:], ensure_weight_tying=True)),
-    "GPT-2": ("gpt2", dict(target_modules=["c_attn", "c_proj", "c_fc", "wte", "lm_head"])),
+    "GPT-2": ("gpt2", dict(target_modules=["c_attn", "c_proj", "c_fc"])),
     "GPT-2, DoRA": ("gpt2", dict(target_modules=["c_attn", "c_proj"], use_dora=True)),
 }
 
@@ -97,9 +96,19 @@ def test_a_checkpoint_without_the_base_models_prefix():
     assert_same_weights(merged("base", "adapter")[0], model, "transformer.")
 
 
-def test_a_product_that_tied_layers_share_is_added_once():
-    """merge_and_unload adds it twice, so here the judge is the unmerged model's output."""
-    unmerged = train("tied", dict(target_modules=ENDS, ensure_weight_tying=True))
+@pytest.mark.parametrize(
+    "architecture, settings",
+    [
+        ("tied", dict(target_modules=ENDS, ensure_weight_tying=True)),
+        ("tied", dict(target_modules=ENDS)),
+        ("tied", dict(target_modules=["embed_tokens"])),
+        ("tied", dict(target_modules=["lm_head"])),
+        ("gpt2", dict(target_modules=["wte", "lm_head"])),
+    ],
+)
+def test_tied_layers_compute_what_was_trained(architecture, settings):
+    """merge_and_unload gives another model, so here the judge is the unmerged model's output."""
+    unmerged = train(architecture, settings).eval()
     convert("base", Path("out"), "--lora", "adapter", "--format", "compressed-tensors")
     ours = transformers.AutoModelForCausalLM.from_pretrained("out")
     tokens = torch.arange(0, 260, 20)[None]
