@@ -121,6 +121,21 @@ uint64_t machine_memory(void)
     return MIN(physical, allowed);
 }
 
+/* A figure of /proc in bytes, from a line such as "MemAvailable: 1024 kB"; otherwise `absent`. */
+static uint64_t read_kilobytes(const char *name, const char *label, uint64_t absent)
+{
+    g_auto(GStrv) around = read_parts("/proc", name, label);
+    return g_strv_length(around) == 2 ? g_ascii_strtoull(around[1], NULL, 10) << 10 : absent;
+}
+
+uint64_t machine_free_memory(void)
+{
+    uint64_t allowed = machine_memory();
+    uint64_t available = read_kilobytes("meminfo", "MemAvailable:", allowed);
+    uint64_t held = read_kilobytes("self/status", "RssAnon:", 0);
+    return MIN(allowed, available + held);
+}
+
 void machine_raise_file_limit(void)
 {
     struct rlimit limit;

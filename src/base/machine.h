@@ -10,6 +10,9 @@ unsigned machine_threads(void);
  * `-d`). It does not depend on what is free, so a choice made by it is the same on a rerun. */
 uint64_t machine_memory(void);
 
+/* The part of that which other programs leave, counting caches that the system can drop. */
+uint64_t machine_free_memory(void);
+
 /* Raises the soft limit of open files to the hard one, since a model keeps all its shards open. */
 void machine_raise_file_limit(void);
 

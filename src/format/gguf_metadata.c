@@ -244,6 +244,11 @@ GArray *gguf_get_strings(const GgufMetadata *metadata, const char *key)
     return strings;
 }
 
+size_t gguf_get_length(const GgufMetadata *metadata, const char *key)
+{
+    return elements_of(gguf_find(metadata, key)).count;
+}
+
 void *gguf_get_numbers(const GgufMetadata *metadata, const char *key, GgufValueType type,
                        size_t count)
 {

@@ -78,6 +78,8 @@ char *gguf_get_string(const GgufMetadata *metadata, const char *key);
 bool gguf_get_bool(const GgufMetadata *metadata, const char *key, bool absent);
 /* A new array of GgufString, whose texts are borrowed; empty unless the value is strings. */
 GArray *gguf_get_strings(const GgufMetadata *metadata, const char *key);
+/* The elements of an array; 0 if there is no such key. */
+size_t gguf_get_length(const GgufMetadata *metadata, const char *key);
 /* A new copy of an array of exactly this type and length; otherwise NULL. */
 void *gguf_get_numbers(const GgufMetadata *metadata, const char *key, GgufValueType type,
                        size_t count);

@@ -45,11 +45,6 @@ static void inherit(Delivery *delivery)
                      job->output);
     if (corrupt && journal->sealed)
         return;
-    if (!journal->sealed && !bookmarks_are_intact(delivery->calibration)) {
-        warnings_add(job->warnings, "%s: a checkpoint is corrupt, so calibration starts afresh",
-                     delivery->calibration);
-        path_remove_tree(delivery->calibration);
-    }
     if (written == delivery->first && !bookmarks_exist(delivery->calibration))
         return;
 
@@ -76,12 +71,25 @@ static bool weigh_earlier_work(Delivery *delivery, GError **error)
         delivery->found_work
             ? fingerprint_find_change(&delivery->fingerprint, job->layout->catalog->model, journal)
             : NULL;
-    if (delivery->found_work && !change)
-        inherit(delivery);
     if (!site_check_rivals(site, error))
         return false;
     /* This comes before any other advice to add --force, which would discard the work too. */
     int64_t worked = resume_time_worked(site, journal);
+    bool may_resume = delivery->found_work && !change;
+    if (may_resume && !journal->sealed && !bookmarks_are_intact(delivery->calibration)) {
+        /* A checkpoint that merely cannot be read, as after a chmod, may be of use again. */
+        if (resume_is_costly(worked) && !job->replace)
+            return status_fail(error,
+                               "%s: holds %s of work, and a checkpoint in it is corrupt or cannot "
+                               "be read; check its permissions, or add --force to discard it",
+                               delivery->calibration,
+                               text_duration((double)worked / G_USEC_PER_SEC).text);
+        warnings_add(job->warnings, "%s: a checkpoint is corrupt, so calibration starts afresh",
+                     delivery->calibration);
+        path_remove_tree(delivery->calibration);
+    }
+    if (may_resume)
+        inherit(delivery);
     if (change && resume_is_costly(worked) && !job->replace)
         return status_fail(
             error,

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "job/model_files.h"
+#include "measure/dataset/data_folder.h"
 #include "model/companion.h"
 
 #include <stdlib.h>
@@ -19,22 +20,6 @@ static void add_companions(GPtrArray *inputs, const char *folder)
     g_autoptr(GPtrArray) names = model_files_companions(folder);
     for (guint i = 0; i < names->len; i++)
         g_ptr_array_add(inputs, g_build_filename(folder, names->pdata[i], NULL));
-}
-
-/* An earlier output among calibration data is not read, and may be replaced.
- * NOLINTNEXTLINE(misc-no-recursion): it follows no link to a folder. */
-static void add_data_files(GPtrArray *inputs, const char *folder)
-{
-    g_autoptr(GPtrArray) entries = path_list(folder);
-    for (guint i = 0; i < entries->len; i++) {
-        const char *path = entries->pdata[i];
-        if (g_regex_match_simple("\\.(gguf|safetensors|partial)$", path, G_REGEX_RAW, 0))
-            continue;
-        if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-            g_ptr_array_add(inputs, g_strdup(path));
-        else if (!g_file_test(path, G_FILE_TEST_IS_SYMLINK))
-            add_data_files(inputs, path);
-    }
 }
 
 GPtrArray *inputs_list(const Model *model, const Plan *plan, const char *manifest)
@@ -60,8 +45,10 @@ GPtrArray *inputs_list(const Model *model, const Plan *plan, const char *manifes
                     add_companions(inputs, adapter);
             } else if (option_is_path(option, text)) {
                 g_ptr_array_add(inputs, g_strdup(text));
-                if (option == OPTION_CALIBRATION)
-                    add_data_files(inputs, text);
+                GPtrArray *data =
+                    option == OPTION_CALIBRATION ? data_folder_list(text, NULL) : NULL;
+                if (data)
+                    g_ptr_array_extend_and_steal(inputs, data);
             }
         }
     }

@@ -112,12 +112,13 @@ char *forecast_text(const Forecast *forecast, const char *what, double seconds)
 
 bool forecast_check(const Forecast *forecast, const char *what, GError **error)
 {
-    uint64_t memory = machine_memory();
+    uint64_t memory = machine_free_memory();
     if (forecast->memory > memory)
-        return status_fail(error,
-                           "%s needs %s of memory, and this process may use %s; lower --memory, "
-                           "--batch-size or --samples, or use a larger machine",
-                           what, text_bytes(forecast->memory).text, text_bytes(memory).text);
+        return status_fail(
+            error,
+            "%s needs %s of memory, and this process may use %s of what is free; lower "
+            "--memory, --batch-size or --samples, close other programs, or use --method rtn",
+            what, text_bytes(forecast->memory).text, text_bytes(memory).text);
     /* A folder that cannot be asked fails when it is written to, with the system's reason. Some
      * network file systems report no size at all. */
     struct statvfs disk;

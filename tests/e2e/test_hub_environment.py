@@ -94,6 +94,32 @@ def test_offline_a_listed_file_is_not_passed_over(hub, files, monkeypatch, outpu
     assert f"{name}: is not in the cache" in said
 
 
+def test_offline_a_gguf_does_not_lose_the_listed_model_card(hub, files, monkeypatch):
+    commit = hub.publish(NAME, {**files, "README.md": b"---\nlicense: mit\n---\n"})
+    written(NAME, *FAST)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    link = CACHED / "snapshots" / commit / "README.md"
+    link.resolve().unlink()
+    link.unlink()
+    said = quantplan("run", NAME, *FAST, "-o", "o.gguf", status=1).stderr
+    assert "README.md: is not in the cache" in said
+
+
+def test_a_folder_from_the_hub_has_all_of_the_models_own_files(hub, files):
+    config = json.loads(files["config.json"]) | {"auto_map": {"AutoModel": "modeling.Model"}}
+    own = {
+        "modeling.py": b"from .layers.fused import Mlp\n",
+        "layers/fused.py": b"",
+        "modules.json": json.dumps([{"path": "1_Router"}, {"path": "2_Dense"}]).encode(),
+        "1_Router/router_config.json": json.dumps({"types": {"query": "Pooling"}}).encode(),
+        "1_Router/query/config.json": b"{}",
+        "2_Dense/pytorch_model.bin": b"weights",
+    }
+    hub.publish(NAME, {**files, **own, "config.json": json.dumps(config).encode()})
+    quantplan("run", NAME, "--type=int8", "-o", "o")
+    assert own.items() <= files_of(Path("o")).items()
+
+
 def test_an_adapters_repository_is_no_model(hub):
     settings = json.dumps({"peft_type": "LORA", "base_model_name_or_path": NAME}).encode()
     hub.publish("owner/lora", {"adapter_config.json": settings, "adapter_model.safetensors": b""})

@@ -200,9 +200,9 @@ def test_pruning_before_the_shared_keys_is_allowed():
 
 
 @pytest.mark.parametrize(("blocks", "shifts"), [("1", True), ("0,1", False), ("3", False)])
-def test_pruning_warns_where_it_shifts_sliding_windows(blocks, shifts):
+def test_pruning_is_refused_where_it_shifts_sliding_windows(blocks, shifts):
     keys = {"general.architecture": "gemma2", "gemma2.attention.sliding_window": np.uint32(8)}
     tensors = {f"blk.{block}.ffn_up.weight": np.ones((2, 32), "<f4") for block in range(4)}
     source = write_gguf(Path("m.gguf"), keys, tensors)
-    warnings = quantplan_json("plan", source, "--type=Q8_0", "--prune-layers", blocks)["warnings"]
-    assert any("will mistake block 2" in warning for warning in warnings) == shifts
+    result = quantplan("plan", source, "--type=Q8_0", "--prune-layers", blocks, status=int(shifts))
+    assert ("would mistake block 2" in result.stderr) == shifts

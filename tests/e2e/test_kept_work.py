@@ -157,6 +157,15 @@ def test_a_corrupt_checkpoint_is_made_again(bookmark, cache):
         assert Path("out.gguf").read_bytes() == expected
 
 
+def test_a_costly_checkpoint_that_cannot_be_read_is_not_discarded(bookmark):
+    pretend_it_took(300, bookmark)
+    log = STAGE / "calibration/notebook.checksums"
+    log.rename("away")
+    assert "add --force to discard it" in quantplan("run", "llama", *GPTQ, status=1).stderr
+    Path("away").rename(log)
+    assert resumes("llama", *GPTQ)
+
+
 def test_corrupt_weights_are_written_again():
     source = gguf_model({f"blk.{i}.ffn_up.weight": noise(64, 256, seed=i) for i in range(6)})
     command = ("run", source, "--type=Q8_0", "-o", "out.gguf", "--threads=1")

@@ -37,7 +37,7 @@ def test_a_type_changes_the_format_and_the_folder_is_what_was_shown(terminal, tm
     terminal.press("Escape")
     terminal.wait_for("q quit", without="Try it:")
     terminal.press("u", "u")
-    terminal.wait_for("Q4_K_M → gguf", size_of("demo"))
+    terminal.wait_for("Q4_K_M + imatrix → gguf", size_of("demo"))
 
 
 def test_the_spelling_of_nvfp4_chooses_its_format(terminal):

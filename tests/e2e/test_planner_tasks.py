@@ -36,7 +36,7 @@ def search(terminal, text):
 
 
 def test_the_header_follows_every_change_and_undo_takes_it_back(planner):
-    planner.wait_for("demo (synthetic)", "Q4_K_M → gguf", exact_size(), "bpw", "× smaller", " 0% ")
+    planner.wait_for("demo (synthetic)", "Q4_K_M + imatrix → gguf", exact_size(), "bpw", "× smaller", " 0% ")
     planner.press("+", "+", "+", "-", "Space")
     changed = ["--mix-ratio", "0.1", "--exclude", "embed_tokens"]
     saving = re.compile(r"last \+[\d.]+ [KM]iB.* -0\.\d+%")
@@ -178,7 +178,7 @@ def test_a_trade_off_is_adopted_and_shown_against_the_pinned_plan(planner):
     planner.click(re.compile(r"Q6_K +[\d.]+ MiB"))
     planner.press("Enter")
     against_pin = re.compile(r"pin to now \+[\d.]+ MiB error -\d")
-    planner.wait_for("Q6_K → gguf", exact_size("--type", "Q6_K"), against_pin, "× Q4_1 ")
+    planner.wait_for("Q6_K + imatrix → gguf", exact_size("--type", "Q6_K"), against_pin, "× Q4_1 ")
     planner.press("1")
     planner.wait_for(re.compile(r"embed_tokens .* Q6_K +◇"), "Q4_K in the pinned plan")
     planner.press("u", "u")

@@ -15,15 +15,8 @@ enum { MAX_VALUES = 1000 };
 ModelCard *model_card_read(const Model *model, GPtrArray *warnings, GError **error)
 {
     g_autoptr(GBytes) contents = NULL;
-    g_autoptr(GError) failure = NULL;
-    if (!model_read_file(model, FILE_NAME, &contents, &failure)) {
-        if (status_is(failure, STATUS_NETWORK) || status_is(failure, STATUS_CANCELLED)) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return NULL;
-        }
-        warnings_add(warnings, "the model card's licence and tags are left out: %s",
-                     failure->message);
-    }
+    if (!model_read_file(model, FILE_NAME, &contents, error))
+        return NULL;
     ModelCard *card = g_new(ModelCard, 1);
     size_t size = contents ? g_bytes_get_size(contents) : 0;
     card->text = g_strndup(size ? g_bytes_get_data(contents, NULL) : "", size);

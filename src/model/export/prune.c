@@ -102,7 +102,6 @@ static bool check_kinds(const Pruning *pruning, const BlockShape *before, size_t
                         const BlockShape *after, GError **error)
 {
     const char *path = pruning->export->model->path;
-    bool warned = false;
     for (size_t block = 0; block < count; block++) {
         if (is_pruned(pruning->pruned, block))
             continue;
@@ -119,13 +118,11 @@ static bool check_kinds(const Pruning *pruning, const BlockShape *before, size_t
                                "%s: block %zu would attend to another block's keys; prune only "
                                "before the blocks that share theirs",
                                path, block);
-        if (is->window != was->window && !warned) {
-            warnings_add(pruning->export->warnings,
-                         "%s: llama.cpp tells sliding windows by the blocks' numbers, and will "
-                         "mistake block %zu; to avoid that, " WHOLE_PERIODS,
-                         path, block);
-            warned = true;
-        }
+        if (is->window != was->window)
+            return status_fail(error,
+                               "%s: llama.cpp tells sliding windows by the blocks' numbers, and "
+                               "would mistake block %zu; " WHOLE_PERIODS ", or the last blocks",
+                               path, block);
     }
     return true;
 }

@@ -25,18 +25,22 @@ bool model_is_remote(const Model *model)
 /* `path` is from the model's folder. The index of the weights in use was fetched on opening. */
 static bool is_companion(const char *path)
 {
-    g_auto(GStrv) parts = g_strsplit(path, "/", -1);
-    if (parts[1] && (parts[2] || !g_regex_match_simple(COMPANION_FOLDERS, parts[0], 0, 0)))
+    if (*path == '.' || strstr(path, "/.") || g_str_has_suffix(path, ".index.json"))
         return false;
-    const char *name = parts[1] ? parts[1] : parts[0];
-    if (g_str_equal(path, "README.md"))
+    /* auto_map's code may import packages of any name and depth. */
+    if (g_str_equal(path, "README.md") || g_str_has_suffix(path, ".py"))
         return true;
-    return *name != '.' && !g_str_has_suffix(name, ".index.json") &&
-           (g_regex_match_simple(COMPANION_FILES, name, 0, 0) ||
-            (parts[1] && g_str_has_suffix(name, ".safetensors")));
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return g_regex_match_simple(COMPANION_FILES, path, 0, 0);
+    g_autofree char *top_folder = g_strndup(path, strcspn(path, "/"));
+    return g_regex_match_simple(COMPANION_FOLDERS, top_folder, 0, 0) &&
+           g_regex_match_simple(COMPANION_FILES "|\\.safetensors$|^pytorch_model\\.bin$", slash + 1,
+                                0, 0);
 }
 
-static GPtrArray *missing_companions(const Model *model)
+/* The companions of at most `max_bytes` that the hub lists and the cache lacks. */
+static GPtrArray *missing_companions(const Model *model, uint64_t max_bytes)
 {
     const HubRepository *hub = model->hub;
     GPtrArray *files = g_ptr_array_new();
@@ -45,7 +49,7 @@ static GPtrArray *missing_companions(const Model *model)
          node = g_tree_node_next(node)) {
         HubFile *file = g_tree_node_value(node);
         if (g_str_has_prefix(file->path, prefix) && is_companion(file->path + strlen(prefix)) &&
-            file->size <= LIMIT_COMPANION_BYTES && !hub_cache_has(&hub->cache, file))
+            file->size <= max_bytes && !hub_cache_has(&hub->cache, file))
             g_ptr_array_add(files, file);
     }
     return files;
@@ -53,7 +57,8 @@ static GPtrArray *missing_companions(const Model *model)
 
 static GPtrArray *wanted_files(const Model *model)
 {
-    GPtrArray *files = model->hub->client ? missing_companions(model) : g_ptr_array_new();
+    GPtrArray *files =
+        model->hub->client ? missing_companions(model, LIMIT_COMPANION_BYTES) : g_ptr_array_new();
     for (guint i = 0; i < model->inputs->len; i++)
         if (input_is_remote(model->inputs->pdata[i]))
             g_ptr_array_add(files, (void *)hub_file_of(model->inputs->pdata[i]));
@@ -92,7 +97,7 @@ bool model_fetch(const Model *model, Progress *progress, GError **error)
 
 bool model_fetch_companions(const Model *model, Progress *progress, GError **error)
 {
-    g_autoptr(GPtrArray) files = missing_companions(model);
+    g_autoptr(GPtrArray) files = missing_companions(model, LIMIT_COMPANION_BYTES);
     return hub_download(model->hub, files, progress, error);
 }
 
@@ -110,13 +115,21 @@ void model_note_hub(Model *model)
 bool model_check_cached(const Model *model, bool (*is_needed)(const char *name), GError **error)
 {
     const HubRepository *hub = model->hub;
-    if (!hub || hub->client || !model->folder)
+    if (!hub || !model->folder)
         return true;
-    g_autoptr(GPtrArray) missing = missing_companions(model);
+    g_autoptr(GPtrArray) missing = missing_companions(model, UINT64_MAX);
     g_autofree char *prefix = hub_prefix(hub, model->folder);
     for (guint i = 0; i < missing->len; i++) {
         const HubFile *file = missing->pdata[i];
-        if (is_needed(file->path + strlen(prefix)))
+        if (!is_needed(file->path + strlen(prefix)))
+            continue;
+        if (file->size > LIMIT_COMPANION_BYTES)
+            return status_fail(error,
+                               "%s/%s: is %s, past the limit of %s for a file that is copied with "
+                               "the model; download the model to a folder, and convert it there",
+                               hub->name, file->path, text_bytes(file->size).text,
+                               text_bytes(LIMIT_COMPANION_BYTES).text);
+        if (!hub->client)
             return hub_check_online(hub, file, error);
     }
     return true;

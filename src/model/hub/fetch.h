@@ -20,8 +20,8 @@ bool model_fetch(const Model *model, Progress *progress, GError **error);
 /* Only those small files, for a model that is remote. */
 bool model_fetch_companions(const Model *model, Progress *progress, GError **error);
 
-/* Where only the cache can be used, fails if it lacks a listed companion that is needed. `name` is
- * from the model's folder. */
+/* Fails if a listed companion is needed and cannot be had: offline and not in the cache, or too
+ * large. `name` is from the model's folder. */
 bool model_check_cached(const Model *model, bool (*is_needed)(const char *name), GError **error);
 
 /* The last step of opening a model on the hub. */

@@ -40,12 +40,10 @@ static json_t *config_of(const GgufMetadata *metadata, uint64_t rows)
     json_t *stops = json_array();
     if (eos < rows)
         json_array_append_new(stops, json_integer((json_int_t)eos));
-    enum { MAX_LISTED = 64 };
-    for (size_t count = 1; count <= MAX_LISTED; count++) {
-        g_autofree int32_t *ids = gguf_get_numbers(metadata, KEY("eos_token_ids"), GGUF_I32, count);
-        for (size_t i = 0; ids && i < count; i++)
-            json_array_append_new(stops, json_integer(ids[i]));
-    }
+    size_t count = gguf_get_length(metadata, KEY("eos_token_ids"));
+    g_autofree int32_t *ids = gguf_get_numbers(metadata, KEY("eos_token_ids"), GGUF_I32, count);
+    for (size_t i = 0; ids && i < count; i++)
+        json_array_append_new(stops, json_integer(ids[i]));
     json_object_set_new(config, "eos_token_id", stops);
     return config;
 }

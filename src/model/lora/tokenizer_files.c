@@ -46,7 +46,9 @@ static bool is_template(const char *name)
 
 static bool is_of_vocabulary(const char *name)
 {
-    return g_strv_contains(vocabularies, name) || g_strv_contains(vocabulary_parts, name);
+    return g_strv_contains(vocabularies, name) || g_strv_contains(vocabulary_parts, name) ||
+           g_regex_match_simple("^([\\w.-]+\\.tiktoken|tokenizer\\.model\\.v\\d+\\w*)$", name,
+                                G_REGEX_RAW, 0);
 }
 
 bool lora_brings_file(const char *name)

@@ -271,8 +271,9 @@ static bool read_operands(LlamaCommand *command, char *const *words, GPtrArray *
         return status_usage(error, "'%s' is not a preset, such as Q4_K_M or COPY; " USAGE,
                             words[2] ? words[2] : words[1]);
     g_autofree char *output = names_output ? g_strdup(words[1]) : usual_output(command, words[0]);
+    g_autofree char *destination = path_skip_detours(output);
     for (guint i = 0; i < command->type_files->len; i++)
-        if (path_is_same(command->type_files->pdata[i], output))
+        if (path_is_same(command->type_files->pdata[i], destination))
             return status_fail(
                 error, "%s: is one of the inputs, which are never replaced; name another output",
                 output);
