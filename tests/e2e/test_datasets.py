@@ -95,6 +95,9 @@ FILES = {
     "strings.json": json.dumps(TEXTS),
     "wrapped.json": json.dumps({"version": 1, "tags": ["a"], "rows": RECORDS}),
     "splits.json": json.dumps({"train": TEXTS[:3], "test": RECORDS[3:]}),
+    "columns.json": json.dumps({"id": [*range(len(TEXTS))], "content": TEXTS}),
+    "pandas.json": json.dumps({"text": dict(enumerate(TEXTS))}),
+    "dialogue.jsonl": lines({"dialogue": text, "id": 1} for text in TEXTS),
     "content.jsonl": lines({"path": "a.c", "content": text} for text in TEXTS),
     "a.jsonl.gz": gzip.compress(lines(RECORDS[:5]).encode())
     + gzip.compress(lines(RECORDS[5:]).encode()),
@@ -346,7 +349,6 @@ REFUSALS = [
         lines([{"blurb": "a", "stars": 5}] * 3),
         'data:1: has no text under a known key or column, only "blurb", "stars"',
     ),
-    (json.dumps({"instruction": TEXTS, "output": TEXTS}), 'only "instruction", "output"'),
     (
         "id,blurb\n" + "1,so many words\n" * 99,
         'data:2: has no text under a known key or column, only "id", "blurb"',
@@ -362,3 +364,41 @@ REFUSALS = [
 @pytest.mark.parametrize("data, message", REFUSALS, ids=range(len(REFUSALS)))
 def test_refusals(data, message):
     assert message in refusal(saved("data", data))
+
+
+ASKED = [{"role": "user", "content": "Q"}]
+ANSWERED = [{"role": "assistant", "content": "A"}]
+PAIR = "<user>Q<assistant>A"
+IN_CONTEXT = "<user>Q\n\nC<assistant>A"
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"messages": ASKED, "response": "A"}, PAIR),
+        ({"conversations": ["Q", "A"]}, PAIR),
+        ({"problem": "Q", "generated_solution": "A", "expected_answer": "4"}, PAIR),
+        ({"input": ASKED, "output": "A", "reasoning": "on"}, PAIR),
+        ({"input": {"messages": ASKED}, "preferred_output": ANSWERED}, PAIR),
+        ({"prompt": json.dumps(ASKED), "completion": json.dumps(ANSWERED)}, PAIR),
+        ({"contents": [{"role": "user", "parts": [{"text": "Q"}]}, *ANSWERED]}, PAIR),
+        ({"question": "Q", "context": "C", "answers": {"text": ["A"], "at": [1]}}, IN_CONTEXT),
+        ({"question": "Q", "context": {"contexts": ["C"]}, "long_answer": "A"}, IN_CONTEXT),
+        ({"instruction": "Q", "text": "C", "output": "A"}, IN_CONTEXT),
+        ({"question": "Q", "choices": ["x", "y"], "answer": 1}, "<user>Q\n\nx\ny<assistant>1"),
+        ({"Question": "Q", "Complex_CoT": "R", "Response": "A"}, "<user>Q<assistant>(R)A"),
+        (
+            {"query": "Q", "answers": '[{"name": "f", "arguments": {"port": 1}}]', "tools": "[]"},
+            "<user>Q<assistant>f:1",
+        ),
+    ],
+)
+def test_no_part_of_an_example_is_left_out(record, expected):
+    assert seen(saved("a.jsonl", lines([record] * 200)), template=TEMPLATE).startswith(
+        expected + END
+    )
+
+
+def test_messages_in_pythons_syntax_are_not_taken_for_a_prompt():
+    rows = table([["prompt", "completion"], *[[str(ASKED), str(ANSWERED)]] * 9])
+    assert "in double quotes" in refusal(saved("a.csv", rows))

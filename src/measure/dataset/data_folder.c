@@ -10,7 +10,7 @@
 /* The JSON files are those that Hugging Face's datasets writes beside its data, and
  * an output or its unfinished work may lie in the folder too. */
 #define NOT_DATA                                                                                   \
-    "^(\\.|(readme|licen[cs]e|copying)([._-]|$)|__(pycache__|MACOSX)$|desktop\\.ini$|"             \
+    "^(\\.|(readme|licen[cs]e|copying)([.-]|_.*md$|$)|__(pycache__|MACOSX)$|desktop\\.ini$|"       \
     "(dataset_infos?|dataset_dict|state)\\.json$)|(~|\\.(gguf|safetensors|partial))$"
 
 typedef struct {

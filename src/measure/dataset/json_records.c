@@ -98,6 +98,40 @@ static bool read_wrapper(JsonReader *reader)
     return found;
 }
 
+/* Row `row` of a table that is stored by columns, each a list or, as pandas writes it, an object
+ * keyed by the rows' labels. A new object; NULL past the last row, or if `table` is no such thing.
+ */
+static json_t *row_of_columns(const json_t *table, size_t row, const char *label)
+{
+    g_autoptr(json_t) record = json_object();
+    const char *name;
+    json_t *column;
+    json_object_foreach ((json_t *)table, name, column) {
+        json_t *cell = label ? json_object_get(column, label) : json_array_get(column, row);
+        if (!cell)
+            return NULL;
+        json_object_set(record, name, cell);
+    }
+    return example_has_layout(record) ? g_steal_pointer(&record) : NULL;
+}
+
+/* An object that wraps no lists of records is a table of columns, or one record. */
+static void read_columns(JsonReader *reader)
+{
+    size_t offset = next_offset(&reader->scan), rows = 0;
+    g_autoptr(json_t) table = next_value(&reader->scan, reader->scan.size);
+    json_t *first_column = json_object_iter_value(json_object_iter(table));
+    void *label = json_object_iter(first_column);
+    for (; !reader->refused; rows++, label = json_object_iter_next(first_column, label)) {
+        g_autoptr(json_t) record = row_of_columns(table, rows, json_object_iter_key(label));
+        if (!record)
+            break;
+        reader->refused = !reader->sink(reader->context, record, offset, reader->error);
+    }
+    if (table && rows == 0)
+        reader->refused = !reader->sink(reader->context, table, offset, reader->error);
+}
+
 static void read_object(JsonReader *reader)
 {
     JsonScan start = reader->scan;
@@ -112,7 +146,7 @@ static void read_object(JsonReader *reader)
     reader->scan = start;
     if (!read_wrapper(reader)) {
         reader->scan = start;
-        read_record(reader);
+        read_columns(reader);
     }
 }
 

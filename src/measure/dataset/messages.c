@@ -88,9 +88,12 @@ static json_t *first_member(const json_t *object, const char *const *keys)
 /* Templates differ in which of the two keys they read, so transformers sets both. */
 void messages_copy_reasoning(json_t *message, const json_t *source)
 {
-    static const char *const keys[] = {"reasoning_content", "thinking", "reasoning", NULL};
+    static const char *const keys[] = {"reasoning_content", "thinking",  "reasoning",
+                                       "Complex_CoT",       "rationale", NULL};
+    static const char *const switches[] = {"on", "off", NULL}; /* Nemotron's "reasoning" */
     json_t *reasoning = first_member(source, keys);
-    if (json_is_string(reasoning) && !messages_is_empty(reasoning)) {
+    if (json_is_string(reasoning) && !messages_is_empty(reasoning) &&
+        !g_strv_contains(switches, json_string_value(reasoning))) {
         json_object_set(message, "reasoning_content", reasoning);
         json_object_set(message, "thinking", reasoning);
     }
@@ -169,10 +172,10 @@ static bool is_structured(const json_t *result)
 
 bool messages_add(json_t *messages, const json_t *turn, GError **error)
 {
-    static const char *const content_keys[] = {"content", "value", "text", NULL};
+    static const char *const content_keys[] = {"content", "value", "text", "parts", NULL};
     static const char *const rewritten[] = {
-        "role",     "from", "content", "value", "tool_calls", "function_call", "reasoning_content",
-        "thinking", NULL};
+        "role",     "from",  "content", "value", "tool_calls", "function_call", "reasoning_content",
+        "thinking", "parts", NULL};
     if (messages_is_empty(turn))
         return true;
     const char *speaker = speaker_of(turn);
