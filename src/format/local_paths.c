@@ -13,6 +13,9 @@
 #define MEANING_KEYS                                                                               \
     "^added_tokens|tokens?$|template|^prompts$|prompt$|label|thumbnail|regex|pattern|^stop"
 #define LOCATION_KEYS "(^|_)(file|path|dir|folder)$"
+/* from_pretrained's arguments get saved with the settings, and a login may be among them. */
+#define CREDENTIAL_KEYS "^(use_auth|auth|access|hf|hub)_token$|api_key$"
+#define HUB_TOKEN "^hf_[A-Za-z0-9]{20,}$"
 /* "outputs/checkpoint-500" has the shape of a name on the hub, but is none. */
 #define HUB_NAME "^(\\w[\\w.-]*/)?(?!checkpoint-)\\w[\\w.-]*$"
 
@@ -45,6 +48,12 @@ static bool is_location(const char *key, const json_t *value)
     if (g_str_has_suffix(key, "name_or_path"))
         return !matches(HUB_NAME, text);
     return matches(LOCATION_KEYS, key) && matches(WHOLE_PATH, text);
+}
+
+static bool is_credential(const char *key, const json_t *value)
+{
+    const char *text = json_string_value(value);
+    return text && (matches(CREDENTIAL_KEYS, key) || matches(HUB_TOKEN, text));
 }
 
 static bool may_hold_path(const char *key, const json_t *value)
@@ -91,7 +100,8 @@ static bool strip_value(json_t *value, bool names_class)
         changed |= strip_value(inner, names_class);
     json_object_foreach_safe(value, next, key, inner)
     {
-        if (is_location(key, inner) || (strpbrk(key, "/\\") && matches(WHOLE_PATH, key))) {
+        if (is_location(key, inner) || is_credential(key, inner) ||
+            (strpbrk(key, "/\\") && matches(WHOLE_PATH, key))) {
             json_object_del(value, key);
             changed = true;
         } else if (may_hold_path(key, inner)) {
@@ -111,6 +121,8 @@ bool local_paths_strip_json(json_t *object)
         if (origin && strpbrk(origin, "/\\"))
             changed |= json_object_del(object, origins[i]) == 0;
     }
+    if (member_text(object, "token"))
+        changed |= json_object_del(object, "token") == 0;
     return strip_value(object, false) || changed;
 }
 /* NOLINTEND(misc-no-recursion) */

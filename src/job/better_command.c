@@ -31,6 +31,11 @@ char *better_command(const Layout *layout, unsigned threads, double *seconds)
                                         OPTION_IMATRIX_ONLY, OPTION_IMATRIX_SKIP};
     for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
         plan_unset(plan, unwanted[i]);
+    /* A pipe has been used up. */
+    const char *data = plan_text(plan, OPTION_CALIBRATION);
+    if (data && option_is_path(OPTION_CALIBRATION, data) &&
+        !g_file_test(data, G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_DIR))
+        plan_unset(plan, OPTION_CALIBRATION);
     plan_put(plan, OPTION_METHOD, "best", ORIGIN_FLAG);
     /* The output's name may have decided the format. */
     if (plan_text(layout->plan, OPTION_OUTPUT) && !layout->metadata)
@@ -53,6 +58,11 @@ char *better_command(const Layout *layout, unsigned threads, double *seconds)
         for (OptionId option = OPTION_MIX_RATIO; option <= OPTION_MIX_ORDER; option++)
             plan_unset(plan, option);
         plan_put(plan, OPTION_SIZE, size_flag(layout->bytes).text, ORIGIN_FLAG);
+    } else if (!plan_text(layout->plan, OPTION_OUTPUT)) {
+        /* The default name is the one that this run takes. */
+        g_autofree char *taken = layout_output(layout);
+        g_autofree char *name = g_strconcat("best-", taken, NULL);
+        plan_put(plan, OPTION_OUTPUT, name, ORIGIN_FLAG);
     }
     g_autoptr(GPtrArray) words = manifest_command(plan);
     g_ptr_array_add(words, NULL);

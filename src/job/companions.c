@@ -32,13 +32,18 @@ static bool store_json(const char *folder, const char *name, const json_t *value
     return store(folder, name, text, strlen(text), error);
 }
 
-/* The source's own files but for its config and weights, with an adapter's where it has them. */
-static GPtrArray *list_copied(const Model *model)
+/* The source's own files but for its config and weights, with an adapter's where it has them. A
+ * licence that is in the output folder already may be the user's own, and stays. */
+static GPtrArray *list_copied(const Model *model, const char *output)
 {
     GPtrArray *names = model->folder ? model_files_companions(model->folder)
                                      : g_ptr_array_new_with_free_func(g_free);
-    if (model->folder)
-        g_ptr_array_extend_and_steal(names, model_files_licences(model->folder));
+    g_autoptr(GPtrArray) licences = model->folder ? model_files_licences(model->folder) : NULL;
+    for (guint i = 0; licences && i < licences->len; i++) {
+        g_autofree char *path = g_build_filename(output, licences->pdata[i], NULL);
+        if (!g_file_test(path, G_FILE_TEST_EXISTS))
+            g_ptr_array_add(names, g_strdup(licences->pdata[i]));
+    }
     g_autoptr(GList) builtin =
         model->builtin_files ? g_hash_table_get_keys(model->builtin_files) : NULL;
     for (const GList *name = builtin; name; name = name->next)
@@ -163,7 +168,7 @@ static bool needs_index(const Site *site)
 GPtrArray *companions_folder_names(const Site *site)
 {
     const Catalog *catalog = site->layout->catalog;
-    GPtrArray *names = list_copied(catalog->model);
+    GPtrArray *names = list_copied(catalog->model, site->path);
     if (catalog->export->config)
         g_ptr_array_add(names, g_strdup(CONFIG));
     if (needs_index(site))
@@ -180,7 +185,7 @@ bool companions_write(const Placing *placing, const Site *site, const char *fold
         !write_config(placing->layout, folder, error) ||
         (needs_index(site) && !write_index(placing, site->files, folder, error)))
         return false;
-    g_autoptr(GPtrArray) names = list_copied(model);
+    g_autoptr(GPtrArray) names = list_copied(model, site->path);
     for (guint i = 0; i < names->len; i++)
         if (!copy_file(model, names->pdata[i], folder, error))
             return false;

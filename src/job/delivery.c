@@ -96,9 +96,17 @@ static bool weigh_earlier_work(Delivery *delivery, GError **error)
             "%s: holds %s of work, since which %s; run the earlier command to resume "
             "it, or add --force to discard it",
             site->stage, text_duration((double)worked / G_USEC_PER_SEC).text, change);
+    /* Without its journal, nothing says how long the work took. */
+    bool lacks_journal = !delivery->found_work && bookmarks_exist(delivery->calibration);
+    delivery->found_work |= lacks_journal;
+    if (lacks_journal && !job->replace)
+        return status_fail(error,
+                           "%s: holds unfinished work whose journal is corrupt or another "
+                           "release's; finish it with that release, or add --force to discard it",
+                           site->stage);
     if (!job->replace && !delivery->sealed && !site_check_vacant(site, error))
         return false;
-    if (!delivery->found_work && bookmarks_exist(delivery->calibration))
+    if (lacks_journal)
         warnings_add(job->warnings,
                      "%s: its journal is corrupt or another release's, so this run starts afresh",
                      site->stage);

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "job/model_files.h"
 #include "job/output.h"
+#include "model/companion.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -73,15 +74,36 @@ bool folder_check_no_other_weights(const char *path, const GPtrArray *names, GEr
     return others->len == 0 || refuse_taken(path, error);
 }
 
-bool folder_check_strays(const char *path, const GPtrArray *names, bool replace, GError **error)
+/* An adapter alone is no model, and may be all that there is of some training. */
+static bool holds_model(const char *path)
 {
     g_autoptr(GPtrArray) weights = model_files_weights(path);
+    for (guint i = 0; i < weights->len; i++)
+        if (!g_str_has_prefix(weights->pdata[i], "adapter_model"))
+            return true;
+    return false;
+}
+
+bool folder_check_strays(const char *path, const GPtrArray *names, bool replace, GError **error)
+{
+    if (replace && holds_model(path))
+        return true;
     g_autoptr(GPtrArray) strays = folder_list_earlier(path, names, false);
-    return (replace && weights->len > 0) || strays->len == 0 ||
-           status_fail(error,
-                       "%s: belongs to another model, and readers would take it for this one's; "
-                       "move it, or name another folder",
-                       (char *)strays->pdata[0]);
+    if (strays->len > 0)
+        return status_fail(error,
+                           "%s: belongs to another model, and readers would take it for this "
+                           "one's; move it, or name another folder",
+                           (char *)strays->pdata[0]);
+    g_autofree char *config_path = g_build_filename(path, "config.json", NULL);
+    g_autoptr(json_t) config = NULL;
+    companion_read_json(config_path, &config, NULL);
+    if (has_name(names, "config.json") && g_file_test(config_path, G_FILE_TEST_EXISTS) &&
+        !json_object_get(config, "model_type"))
+        return status_fail(error,
+                           "%s: is not a model's, so it is not replaced; move it, or name "
+                           "another folder",
+                           config_path);
+    return true;
 }
 
 char *folder_find_other_safetensors(const char *path, const char *prefix)

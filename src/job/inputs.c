@@ -43,6 +43,8 @@ GPtrArray *inputs_list(const Model *model, const Plan *plan, const char *manifes
                 g_autofree char *adapter = lora_path(text, &(double){0});
                 if (g_file_test(adapter, G_FILE_TEST_IS_DIR))
                     add_companions(inputs, adapter);
+            } else if (option == OPTION_CALIBRATION && g_str_equal(text, "-")) {
+                g_ptr_array_add(inputs, g_strdup("/dev/stdin"));
             } else if (option_is_path(option, text)) {
                 g_ptr_array_add(inputs, g_strdup(text));
                 GPtrArray *data =

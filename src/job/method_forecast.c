@@ -132,16 +132,19 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size
 
     /* The outputs share a disk, as a rule. An unfinished run has taken some of the room already. */
     uint64_t output_bytes = 0, taken = 0, free_bytes = 0;
+    g_autofree char *output = NULL;
     for (const Job *job = jobs; job < jobs + count; job++) {
-        g_autoptr(Site) site = job->output ? site_new(job->layout, job->output, job->part) : NULL;
+        g_free(output);
+        output = job->output ? g_strdup(job->output) : layout_output(job->layout);
+        g_autoptr(Site) site = site_new(job->layout, output, job->part);
         /* An output that cannot be written at all is the job's to refuse. */
-        if (!site || !site_check_room(site, &free_bytes, NULL))
+        if (!site_check_room(site, &free_bytes, NULL))
             return true;
         output_bytes += site->bytes;
         taken += stage_bytes(site->stage);
     }
     uint64_t temporary = forecast->cost.staged;
-    if (shares_disk_with_tmpdir(jobs->output))
+    if (shares_disk_with_tmpdir(output))
         temporary += forecast->cost.disk;
     /* Some network file systems report no size at all. */
     if (free_bytes == 0 || output_bytes + temporary <= free_bytes + taken)
@@ -149,6 +152,6 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size
     return status_fail(error,
                        "%s: needs %s, and %s more while it calibrates, but the disk has %s free; "
                        "make space, write elsewhere, lower --samples or use --method rtn",
-                       jobs->output, text_bytes(output_bytes).text, text_bytes(temporary).text,
+                       output, text_bytes(output_bytes).text, text_bytes(temporary).text,
                        text_bytes(free_bytes).text);
 }

@@ -85,8 +85,10 @@ static bool read_journal(Stage *stage, GError **error)
         return false;
     stage->journal = journal_parse(bytes, size);
     stage->found = g_bytes_new_take(g_steal_pointer(&bytes), stage->journal.bytes);
-    /* What follows a torn record must not come back to life behind a new one. */
-    return ftruncate(stage->file.descriptor, (off_t)stage->journal.bytes) == 0 ||
+    /* What follows a torn record must not come back to life behind a new one. A journal
+     * with no sound record may be another release's, and stays until stage_restart. */
+    return stage->journal.bytes == 0 ||
+           ftruncate(stage->file.descriptor, (off_t)stage->journal.bytes) == 0 ||
            status_errno(error, "%s: cannot write", stage->file.path);
 }
 

@@ -93,8 +93,11 @@ void cache_trim(const char *path, unsigned most)
 {
     g_autofree char *folder = g_path_get_dirname(path);
     g_autoptr(GPtrArray) kept = path_list_newest_first(folder);
-    for (guint i = most; i < kept->len; i++)
-        unlink(kept->pdata[i]);
+    /* The new entry stays even if the others' times lie ahead, as on a disk with its own clock. */
+    unsigned others = 0;
+    for (guint i = 0; i < kept->len; i++)
+        if (!g_str_equal(kept->pdata[i], path) && ++others >= most)
+            unlink(kept->pdata[i]);
 }
 
 bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error)

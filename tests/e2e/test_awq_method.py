@@ -228,7 +228,9 @@ def test_version_1_still_has_its_key_for_activations(llama):
     shutil.copy(ROOT / "tests/formats/manifest-1-activations.yaml", "plan.yaml")
     report = quantplan_json("run", "plan.yaml", "--set=lm_head=int8")
     assert Path("out/model.safetensors").stat().st_size == report["bytes"]
-    assert report["warnings"] == [] and tensors_of("out")["lm_head.input_scale"].array() > 0
+    [warning] = report["warnings"]
+    assert "vLLM will not load the result, where lm_head.weight is int8" in warning
+    assert tensors_of("out")["lm_head.input_scale"].array() > 0
     settings = json.loads(Path("out/config.json").read_text())["quantization_config"]
     inputs = settings["config_groups"]["group_0"]["input_activations"]
     assert (inputs["strategy"], inputs["dynamic"]) == ("tensor", False)

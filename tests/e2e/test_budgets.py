@@ -80,7 +80,8 @@ def test_other_formats_mix_the_widths_that_go_with_their_type(flags, types):
     assert 0.9 * report["budget"] < size == report["bytes"] <= report["budget"]
     assert len(chosen(report)) > 1 and chosen(report) <= types
     plain = [flag for flag in flags.split() if "bpw" not in flag]
-    assert set(report["readers"]) >= set(plan("llama", *plain)["readers"])
+    # AutoAWQ takes a layer as float in every block or in none.
+    assert set(report["readers"]) >= set(plan("llama", *plain)["readers"]) - {"AutoAWQ"}
     kinds = by_name(report, "type")
     for block in range(2 if "vLLM" in report["readers"] else 0):
         names = [f"model.layers.{block}.self_attn.{role}_proj.weight" for role in "qkv"]

@@ -218,7 +218,11 @@ def test_a_super_block_need_not_reach_the_highest_multiples(
     ],
 )
 def test_unstated_groups_and_zero_points_are_those_of_a_quantized_source(first, second):
-    source = convert(folder_of({f"{MLP}.weight": noise(*SHAPE)}), first, "first")
+    weights = noise(128, 256)
+    # Scales take the type of the tensors that stay float.
+    tensors = {f"{MLP}.weight": weights, "model.embed_tokens.weight": noise(264, 256)}
+    source = convert(folder_of(tensors), first, "first")
+    assert error(down_of(source), weights) > 0.01
     assert error(down_of(convert(source, second, "second")), down_of(source)) < 5e-4
 
 

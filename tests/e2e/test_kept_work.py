@@ -166,6 +166,25 @@ def test_a_costly_checkpoint_that_cannot_be_read_is_not_discarded(bookmark):
     assert resumes("llama", *GPTQ)
 
 
+def test_work_with_an_unknown_journal_is_discarded_only_by_force(bookmark):
+    journal = STAGE / "quantplan.journal"
+    journal.write_bytes(b"another release's" * 9)
+    before = files_of(STAGE)
+    assert "add --force to discard it" in quantplan("run", "llama", *GPTQ, status=1).stderr
+    assert files_of(STAGE) == before
+    assert "starts afresh" in quantplan("run", "llama", *GPTQ, "--force").stderr
+
+
+def test_a_full_cache_keeps_its_new_entry_whatever_the_others_times(cache):
+    (cache / "imatrix").mkdir(parents=True)
+    for number in range(20):
+        entry = cache / "imatrix" / str(number)
+        entry.touch()
+        os.utime(entry, (2**32, 2**32))
+    report = quantplan_json("run", llama_folder(width=32), "--type=Q4_0", "-o", "out.gguf")
+    assert report["method"] == "imatrix" and len([*(cache / "imatrix").iterdir()]) == 20
+
+
 def test_corrupt_weights_are_written_again():
     source = gguf_model({f"blk.{i}.ffn_up.weight": noise(64, 256, seed=i) for i in range(6)})
     command = ("run", source, "--type=Q8_0", "-o", "out.gguf", "--threads=1")

@@ -105,7 +105,7 @@ def test_every_page_is_installed():
     makefile = (ROOT / "Makefile.am").read_text().replace("\\\n", " ")
     listed = " ".join(re.findall(r"^dist_doc_DATA \+?=(.*)", makefile, re.MULTILINE)).split()
     pages = [f"docs/{page.name}" for page in (ROOT / "docs").glob("*[!~]") if page.name[0] != "."]
-    assert sorted(listed) == sorted(["README.md", *pages])
+    assert sorted(listed) == sorted(["NEWS", "README.md", *pages])
 
 
 def test_the_commands_in_the_examples_run(hub, tmp_path, monkeypatch):

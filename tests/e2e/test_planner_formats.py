@@ -46,7 +46,7 @@ def test_the_spelling_of_nvfp4_chooses_its_format(terminal):
     terminal.press("T")
     terminal.click("NVFP4  ")
     terminal.press("Enter")
-    terminal.wait_for("NVFP4 → gguf", size_of("demo", "--type", "NVFP4"))
+    terminal.wait_for("NVFP4 + imatrix → gguf", size_of("demo", "--type", "NVFP4"))
 
 
 def test_the_error_order_settles_on_what_batch_chooses(terminal):

@@ -36,7 +36,7 @@ def search(terminal, text):
 
 
 def test_the_header_follows_every_change_and_undo_takes_it_back(planner):
-    planner.wait_for("demo (synthetic)", "Q4_K_M + imatrix → gguf", exact_size(), "bpw", "× smaller", " 0% ")
+    planner.wait_for("demo (synthetic)", "Q4_K_M → gguf", exact_size(), "bpw", "× smaller", " 0% ")
     planner.press("+", "+", "+", "-", "Space")
     changed = ["--mix-ratio", "0.1", "--exclude", "embed_tokens"]
     saving = re.compile(r"last \+[\d.]+ [KM]iB.* -0\.\d+%")
@@ -62,6 +62,7 @@ def test_a_plan_leaves_as_a_manifest_a_command_or_a_file_and_all_agree(planner, 
         "quantplan": 1,
         "model": "demo",
         "type": "Q4_K_M",
+        "method": "auto",
         "mix_ratio": 0.1,
         "exclude": ["layers.5.self_attn.k_proj"],
         "set": [{"layers.2.mlp.up_proj": "Q8_0"}],
@@ -84,7 +85,7 @@ def test_a_plan_leaves_as_a_manifest_a_command_or_a_file_and_all_agree(planner, 
 
 
 def test_settled_figures_are_those_of_the_written_file(planner, tmp_path):
-    quantplan("run", "demo", "-o", tmp_path / "demo.gguf")
+    quantplan("run", "demo", "--method=rtn", "-o", tmp_path / "demo.gguf")
     compared = quantplan_json("compare", "demo", tmp_path / "demo.gguf")
     planner.resize(200, 90)
     planner.press("g", "g")
@@ -234,7 +235,7 @@ def test_an_importance_matrix_is_chosen_with_completion_and_changes_the_error(pl
     assert f"error {weighted}" not in planner.settle()
     planner.resize(80, 60)
     planner.press("4")
-    planner.click("imatrix ")
+    planner.click("imatrix   ")
     planner.press("Enter", *"imp", "Tab")
     planner.wait_for("> importance.gguf")
     planner.press("Enter")

@@ -228,3 +228,37 @@ def test_only_the_models_own_files_are_copied(model):
 def test_settings_that_cannot_be_read_are_not_copied_blindly(model):
     put(model, {"tokenizer_config.json": '{"name_or_path": "/home/ann/model",}'})
     assert "tokenizer_config.json:1:" in refusal("run", model, *INT8, "out")
+
+
+@pytest.mark.parametrize("name", ["config.json", "adapter_model.safetensors"])
+def test_force_replaces_nothing_in_a_folder_that_holds_no_model(name):
+    Path("project").mkdir()
+    Path("project", name).write_text('{"port": 80}')
+    run = ("run", llama_folder(width=32), "--type=int8", "-o", "project", "--force")
+    assert name in quantplan(*run, status=1).stderr
+    assert files_of(Path("project")) == {name: b'{"port": 80}'}
+
+
+def test_the_users_licence_stays_and_logins_and_notes_are_not_copied():
+    source = llama_folder(width=32)
+    (source / "LICENSE").write_text("theirs")
+    (source / "notice_to_self.txt").write_text("private")
+    logins = {
+        "token": "secret",
+        "use_auth_token": "secret",
+        "kwargs": {"key": "hf_" + "secret" * 6},
+    }
+    (source / "tokenizer_config.json").write_text(json.dumps(logins))
+    Path("out").mkdir()
+    Path("out/LICENSE").write_text("mine")
+    quantplan("run", source, "--type=int8", "-o", "out", "--force")
+    files = files_of(Path("out"))
+    assert files["LICENSE"] == b"mine" and "notice_to_self.txt" not in files
+    assert b"secret" not in files["tokenizer_config.json"]
+
+
+def test_standard_input_is_an_input_too():
+    Path("text.txt").write_text("ferry " * 999)
+    command = ("calibrate", llama_folder(width=32), "--calibration=-", "-f", "-o", "text.txt")
+    with Path("text.txt").open() as text:
+        assert "is one of the inputs" in quantplan(*command, stdin=text, status=1).stderr

@@ -94,10 +94,14 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
 
     /* A prediction and what is said of it take the first ranks. */
     int after = predicted ? 3 : 0, error_rank = predicted ? 2 : 0;
+    /* A method that the user did not choose is the first thing to go. */
+    int method_rank = predicted ? 1 : 2;
+    if (layout_calibrates_briefly(layout))
+        method_rank = after + 5;
 
     Piece pieces[] = {
         {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
-        {workspace->now->method, STYLE_ACCENT, predicted ? 1 : 2, {0}},
+        {workspace->now->method, STYLE_ACCENT, method_rank, {0}},
         {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
         {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
         {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, after + 3, {0}},

@@ -164,7 +164,12 @@ static bool read_calibration(const Oumi *oumi, GError **error)
     const char *method = value_of(oumi, OPTION_METHOD);
     bool calibrates = method && !g_str_equal(method, "rtn");
     const Node *data = node_get(oumi->root, "calibration_dataset");
-    if (calibrates && data && *data->text && !g_file_test(data->text, G_FILE_TEST_EXISTS)) {
+    /* A missing file is refused when it is read. */
+    bool is_on_hub =
+        data && !g_file_test(data->text, G_FILE_TEST_EXISTS) &&
+        g_regex_match_simple("^(?!.*\\.(jsonl?|txt|[ct]sv|gz|parquet)$)\\w[\\w.-]*(/[\\w.-]+)?$",
+                             data->text, G_REGEX_RAW, 0);
+    if (calibrates && is_on_hub) {
         reading_warn(oumi->reading, data,
                      "'%s' is not a file, and quantplan reads no data set of the hub's, so it "
                      "calibrates on its default text; to use that data, save it as JSON Lines and "
