@@ -280,7 +280,7 @@ bool example_read(Example *example, const json_t *record, GError **error)
     g_autoptr(json_t) answer = decode_if_turns(find_answer(record));
     const json_t *text = json_is_string(record) ? record : find(record, TEXT_KEYS);
     /* Beside a pair, "text" is either the pair written out or what the prompt is about. */
-    if (text && json_is_string(prompt) && json_is_string(answer) && json_is_string(text) &&
+    if (json_is_string(text) && json_is_string(prompt) && json_is_string(answer) &&
         !strstr(json_string_value(text), json_string_value(answer)))
         text = NULL;
     if (!text && !chat && !(prompt && answer))
