@@ -58,7 +58,11 @@ def test_too_little_text_is_reported(tmp_path):
     "name, data, message",
     [
         ("a.txt", b"", "a.txt: has 0 tokens, and one sequence takes 512"),
-        ("a.txt", TEXT.encode("utf-16-le"), "a.txt:1: is not text in UTF-8, since it has a NUL byte"),
+        (
+            "a.txt",
+            TEXT.encode("utf-16-le"),
+            "a.txt:1: is not text in UTF-8, since it has a NUL byte",
+        ),
         ("a.txt", "one\ncafé noir".encode("cp1252"), "a.txt:2: is not text in UTF-8"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": a}', "a.jsonl:3:10: "),
         ("a.jsonl", b'{"text": "a"}\n{"rating": 5}', "a.jsonl:2: has no text"),

@@ -80,7 +80,8 @@ def test_feedback_does_less_damage_in_the_planned_types(name, flags, output, mod
     plain = quantplan_json("run", llama, *flags.split(), "--method=rtn", "-o", f"plain-{output}")
     planned = quantplan_json("plan", llama, *flags.split(), *method(name), "-o", "plan.yaml")
     done = quantplan_json("run", "plan.yaml", "-o", output)
-    assert (done["method"], done["warnings"]) == (name, plain["warnings"])
+    shared_warnings = [warning for warning in plain["warnings"] if "method" not in warning]
+    assert (done["method"], done["warnings"]) == (name, shared_warnings)
     assert by_name(done, "type") == by_name(plain, "type")
     weights = Path(output) if output.endswith(".gguf") else Path(output, "model.safetensors")
     assert weights.stat().st_size == planned["bytes"] == plain["bytes"]

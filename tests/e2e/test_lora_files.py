@@ -182,5 +182,7 @@ def test_from_the_hub(hub):
     # transformers would load the model that the adapter names, and not these weights.
     write_adapter(folder="model", base_model_name_or_path="owner/base")
     hub.publish("other/model", files_of(Path("model")))
-    assert "add --lora other/model:0 if they do" in quantplan("plan", "other/model", status=1).stderr
+    assert (
+        "add --lora other/model:0 if they do" in quantplan("plan", "other/model", status=1).stderr
+    )
     assert written("other/model", "--lora", "other/model", *FLOATS) == merged

@@ -66,7 +66,8 @@ STATEMENTS = """{% macro m(a, b=1) -%} {{ a ~ b }}{%+ endmacro %}{# note #}
 EXPRESSIONS = [
     "1 + 2 * -3 // 4 % 5 ** 2 / 1.5e3, 1 < 2 <= 3 or not [] and 'a' in odd, (1,) * 2 + (none,)",
     "odd[1:-1:2], odd[-1], odd.split('é', 1), odd.rsplit('\\n'), odd.strip('\\x00'), odd.title()",
-    "odd.find('é', 1, 9), odd.rpartition('a'), odd.splitlines(), odd.endswith(('a',)), odd.count('a')",
+    "odd.find('é', 1, 9), odd.rpartition('a'), odd.splitlines(), odd.endswith(('a',))",
+    "odd.count('a')",
     "'{} {a}'.format(1, a=2), '%s %d' % (odd, 1), odd.replace('a', 'b'), odd.removeprefix('渡')",
     "tools | tojson(indent=2, sort_keys=true, ensure_ascii=true) | indent(1) | safe + '<' | e",
     "messages | selectattr('role', 'eq', 'user') | map(attribute='content') | map('title') | join",
