@@ -35,6 +35,7 @@ int main(int count, char **words)
     int wake[2];
     if (count != 3 || pipe(wake) != 0 ||
         !plan_set(plan, OPTION_MODEL, words[1], ORIGIN_FLAG, NULL, NULL) ||
+        !plan_set(plan, OPTION_METHOD, "rtn", ORIGIN_FLAG, NULL, NULL) ||
         !plan_set(plan, OPTION_TYPE, words[2], ORIGIN_FLAG, NULL, NULL))
         return 2;
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, &error);

@@ -48,8 +48,9 @@ static Layer *layer_new(size_t budget)
         .span.count = ROWS,
         .strength = -0.5,
         .scale = 0.25,
-        .left = {cache, "up", input, offsetof(Contents, up), f32, RANK, ROWS, true},
-        .right = {cache, "down", input, offsetof(Contents, down), f32, RANK, WIDTH, false}};
+        .left = {cache, "up", input, offsetof(Contents, up), f32, RANK, ROWS,
+                 .lines_are_rows = true},
+        .right = {cache, "down", input, offsetof(Contents, down), f32, RANK, .lines = WIDTH}};
     return layer;
 }
 

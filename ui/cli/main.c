@@ -40,6 +40,8 @@ int main(int count, char **words)
     /* A limit on file size then fails a write, which is reported and cleaned up. */
     signal(SIGXFSZ, SIG_IGN);
     machine_raise_file_limit();
+    /* GLib finds this folder once, under a lock that ThreadSanitizer cannot see. */
+    (void)!g_get_tmp_dir();
 
     g_autoptr(GError) error = NULL;
     if (run(count, words, &error) && (fflush(stdout) != 0 || ferror(stdout)))

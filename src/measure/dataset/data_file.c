@@ -161,7 +161,7 @@ bool data_file_read(DataFile *file, const char *path, size_t bytes, GError **err
     convert_utf16(file);
     GString *text = file->text;
     if (g_str_has_prefix(text->str, byte_order_mark))
-        g_string_erase(text, 0, strlen(byte_order_mark));
+        g_string_erase(text, 0, (gssize)strlen(byte_order_mark));
     text_unify_line_ends(text);
 
     const char *end;

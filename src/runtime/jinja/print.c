@@ -158,7 +158,7 @@ JinjaValue value_to_markup(Render *render, JinjaValue value)
     JinjaValue string = value_to_string(render, value);
     GString *text = g_string_new(NULL);
     for (size_t i = 0; i < string->length && !render->error; i++) {
-        const char *found = memchr(special, string->text[i], strlen(special));
+        const char *found = string->text[i] ? strchr(special, string->text[i]) : NULL;
         if (found)
             put(render, text, entities[found - special]);
         else

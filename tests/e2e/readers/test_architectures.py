@@ -13,7 +13,7 @@ from support.batch import by_name
 from support.files import read_gguf
 from support.folders import END_ID, byte_level_tokenizer, convert
 from support.llama import last_logits
-from support.programs import quantplan, quantplan_json
+from support.programs import RTN, quantplan, quantplan_json
 from support.runtime import runtime_logits
 
 PROMPT = "Pack my box with 5 dozen liquor jugs, and the rest of them too."
@@ -304,7 +304,7 @@ def test_llama_cpp_applies_every_nvfp4_scale_that_is_written(name, tmp_path):
     model = random_model(case)
     shrink_matrices(model, case)
     save(model, case, folder)
-    done = quantplan_json("run", folder, "--type=NVFP4", "--pure", "--measure", "-o", gguf)
+    done = quantplan_json("run", folder, "--type=NVFP4", "--pure", *RTN, "--measure", "-o", gguf)
 
     stored = read_gguf(gguf).tensors
     errors = {t["target_name"]: t["nmse"] for t in done["tensors"] if t["type"] == "NVFP4"}

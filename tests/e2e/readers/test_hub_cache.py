@@ -1,6 +1,7 @@
 """The cache is shared with huggingface_hub, and the real hub answers as the mock does."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -57,8 +58,12 @@ def test_looking_at_a_model_leaves_its_snapshot_usable_offline(hub):
 
 def test_a_real_model_is_planned_without_its_weights(request):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    local = quantplan_json("plan", real_model(name))
+    downloaded = real_model(name)
     request.getfixturevalue("scratch_hub_home")
     remote = quantplan_json("plan", name)
+    # The model card goes into the file too, and was not downloaded with the weights.
+    folder = Path(shutil.copytree(downloaded, downloaded.name, copy_function=os.symlink))
+    shutil.copy(next(Path().glob("huggingface/hub/*/snapshots/*/README.md")), folder)
+    local = quantplan_json("plan", folder)
     assert (remote["tensors"], remote["bytes"]) == (local["tensors"], local["bytes"])
     assert sum(blob.stat().st_size for blob in Path().glob("huggingface/hub/*/blobs/*")) < 5 << 20

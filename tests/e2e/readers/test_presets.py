@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.files import hole, write_gguf, write_imatrix
-from support.programs import llama, quantplan_json
+from support.programs import RTN, llama, quantplan_json
 
 OURS_ALONE = ("MXFP4", "NVFP4")
 TENSOR_LINE = re.compile(r"^\[ *\d+/ *\d+\] +(\S+) +- \[.*?\], type = +(\w+),(.*)$", re.MULTILINE)
@@ -112,12 +112,13 @@ def their_types(model, preset, flags):
 
 def assert_presets_agree(model, *flags, kept_float=()):
     differences = {}
+    method = () if "--imatrix" in flags else RTN
     for preset in (
         row["name"]
         for row in quantplan_json("types")["types"]
         if row["format"] == "gguf" and row["name"] not in OURS_ALONE
     ):
-        plan = quantplan_json("plan", model, "--type", preset, *flags)
+        plan = quantplan_json("plan", model, "--type", preset, *method, *flags)
         ours = {tensor["name"]: tensor["type"] for tensor in plan["tensors"]}
         theirs = their_types(model, preset, flags)
         theirs |= {name: "F32" for name in theirs if name.endswith(kept_float)}

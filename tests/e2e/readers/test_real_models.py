@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from support.folders import convert
 from support.llama import answer, last_logits, perplexity
-from support.programs import QUANTPLAN, real_model
+from support.programs import QUANTPLAN, RTN, real_model
 
 WINDOW, WINDOWS = 256, 2
 
@@ -63,12 +63,21 @@ def test_a_quantized_model_chats(gguf):
 
 def test_a_mixture_of_experts_runs_whole_and_in_parts(gguf, tmp_path):
     folder = real_model("ibm-granite/granite-3.1-1b-a400m-instruct")
-    convert(folder, gguf, type_name="Q4_K_M")
+    convert(folder, gguf, *RTN, type_name="Q4_K_M")
     assert "Paris" in answer(gguf, "What is the capital of France?", tokens=12)
     text = tmp_path / "text.txt"
     text.write_text(" ".join(difflib.SequenceMatcher.__doc__.split()))
     with tempfile.TemporaryDirectory(dir=tmp_path) as parts:
-        command = [QUANTPLAN, "run", folder, "-o", f"{parts}/p.gguf", "--quiet", "--threads=1"]
+        command = [
+            QUANTPLAN,
+            "run",
+            folder,
+            *RTN,
+            "-o",
+            f"{parts}/p.gguf",
+            "--quiet",
+            "--threads=1",
+        ]
         processes = [subprocess.Popen([*command, f"--part={part}/3"]) for part in (1, 2, 3)]
         assert [process.wait() for process in processes] == [0, 0, 0]
         first = Path(parts) / "p-00001-of-00003.gguf"

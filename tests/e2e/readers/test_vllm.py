@@ -154,7 +154,8 @@ def test_every_scheme_loads_or_is_not_promised(flags, with_experts):
 def test_static_activation_scales_load(flags, with_experts, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for class_name, promised in (LLAMA, True), (MOE, with_experts):
-        source = source_of(class_name)
+        # Calibration runs a model as llama.cpp would, which normalizes the experts' weights.
+        source = source_of(class_name, norm_topk_prob=True)
         (source / "tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
         assert (
             loads(source, *flags.split(), "--activations", "static", "--samples", "1") == promised
@@ -196,7 +197,6 @@ def test_a_head_that_differs_from_its_tied_embedding_is_loaded():
         ("BloomForCausalLM", {}, "--type int4"),
         (LLAMA, {"num_key_value_heads": 1}, "--type fp8 --granularity per_block"),
         ("Phi3ForCausalLM", {"num_key_value_heads": 1}, "--type fp8 --granularity per_block"),
-        (MOE, {"moe_intermediate_size": 192}, "--type fp8 --granularity per_block"),
         ("Qwen3NextForCausalLM", {}, "--type int8 --set lm_head=int8"),
         ("BertForSequenceClassification", {"num_labels": 64}, "--type int8 --set classifier=int8"),
         (LLAMA, {}, "--type nf4"),
@@ -205,4 +205,9 @@ def test_a_head_that_differs_from_its_tied_embedding_is_loaded():
 def test_what_is_not_promised_does_not_load(class_name, changes, flags):
     assert not loads(source_of(class_name, **changes), *flags.split())
     with pytest.raises((AssertionError, RuntimeError, ValueError)):
-        vllm_loaders.load(Path("out"))
+        assert_vllm_has_our_weights()
+
+
+def test_experts_that_do_not_fill_fp8_blocks_load_with_a_scale_for_each_row():
+    source = source_of(MOE, moe_intermediate_size=192)
+    assert loads(source, "--type", "fp8", "--granularity", "per_block")
