@@ -4,30 +4,15 @@ AM_CPPFLAGS = -include config.h -I$(srcdir)/src -I$(srcdir)/ui $(ENGINE_CFLAGS) 
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -fno-math-errno $(WARNING_CFLAGS)
 ARFLAGS = cr
 
-# Each folder's sources.mk adds to these.
+# The included lists add to these.
 noinst_LIBRARIES = libengine.a
 libengine_a_SOURCES =
-kernel_libraries =
 embedded_data =
 unit_tests =
 
-include src/base/sources.mk
-include src/codec/sources.mk
-include src/format/sources.mk
-include src/format/formats/sources.mk
-include src/model/sources.mk
-include src/model/hub/sources.mk
-include src/model/export/sources.mk
-include src/model/layers/sources.mk
-include src/model/comfyui/sources.mk
-include src/model/lora/sources.mk
-include src/runtime/sources.mk
-include src/runtime/tokenizer/sources.mk
-include src/measure/sources.mk
-include src/plan/sources.mk
-include src/plan/config/sources.mk
-include src/refine/sources.mk
-include src/job/sources.mk
+include src/sources.mk
+include src/kernels.mk
+include data/sources.mk
 
 # The kernels take their codebooks from the engine.
 engine_libraries = libengine.a $(kernel_libraries) libengine.a
@@ -35,8 +20,7 @@ engine_libraries = libengine.a $(kernel_libraries) libengine.a
 bin_PROGRAMS = quantplan
 quantplan_SOURCES =
 quantplan_LDADD = $(engine_libraries) $(ENGINE_LIBS) $(CURSES_LIBS)
-include ui/cli/sources.mk
-include ui/tui/sources.mk
+include ui/sources.mk
 include tests/sources.mk
 include tests/fuzz/sources.mk
 
@@ -99,6 +83,8 @@ dist_doc_DATA = \
 	docs/sensitivity.md \
 	docs/sources.md \
 	docs/walkthroughs.md
+noticedir = $(docdir)
+dist_notice_DATA = data/codebooks.LICENSE
 dist_examples_DATA = contrib/slurm-array.sh
 examplesdir = $(docdir)/examples
 EXTRA_DIST = $(embedded_data) data/text/README.md build-aux/embed-data dev pyproject.toml \

@@ -1,7 +1,7 @@
 #include "job/better_command.h"
 
 #include "job/method_forecast.h"
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #include "job/conversion.h"
 
 #include "base/workers.h"
-#include "job/scribe.h"
+#include "job/output/flusher.h"
 #include "job/slice_output.h"
 
 typedef struct {

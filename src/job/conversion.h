@@ -2,9 +2,9 @@
  * is read, and the journals follow. */
 #pragma once
 
-#include "job/delivery.h"
-#include "job/reuse.h"
-#include "job/treatment.h"
+#include "job/method_run.h"
+#include "job/output/reuse.h"
+#include "job/output/writer.h"
 
 /* A job at work. All zeros, but for the job, is one that has not started. */
 typedef struct {

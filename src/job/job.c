@@ -1,10 +1,10 @@
 #include "job/job.h"
 
 #include "job/conversion.h"
-#include "job/neighbours.h"
-#include "job/output.h"
+#include "job/output/atomic_file.h"
+#include "job/output/other_shards.h"
 #include "job/supply.h"
-#include "refine/refine.h"
+#include "methods/refine.h"
 
 static bool check_part(const Job *job, GError **error)
 {

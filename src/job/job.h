@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/progress.h"
-#include "measure/stats.h"
-#include "plan/layout.h"
+#include "encode/error_stats.h"
+#include "plan/layout/layout.h"
 
 /* What a job's output came to. */
 typedef struct {

@@ -1,13 +1,13 @@
 #include "job/method_forecast.h"
 
-#include "job/site.h"
-#include "job/stage.h"
-#include "measure/corpus.h"
-#include "measure/sensitivity.h"
-#include "refine/gptq_recipe.h"
-#include "refine/refine.h"
-#include "runtime/backward.h"
-#include "runtime/generate.h"
+#include "calib/data/corpus.h"
+#include "calib/sensitivity/sensitivity.h"
+#include "job/output/paths.h"
+#include "job/output/staging.h"
+#include "methods/gptq/schedule.h"
+#include "methods/refine.h"
+#include "nn/backward.h"
+#include "nn/generate.h"
 
 /* A checkpoint is written in full before it replaces the last one. */
 enum { CHECKPOINT_COPIES = 2 };

@@ -1,7 +1,7 @@
 /* The commands that use what a job wrote. */
 #include "job/job.h"
-#include "plan/engines.h"
-#include "plan/model_kind.h"
+#include "plan/layout/engines.h"
+#include "plan/layout/model_kind.h"
 
 #define PIPELINE(task)                                                                             \
     "python3 -c 'import sys, transformers; print(transformers.pipeline(\"" task                    \

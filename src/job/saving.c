@@ -1,7 +1,7 @@
 /* Writes a plan to a file, as a manifest or in another tool's form. */
 #include "job/job.h"
-#include "job/output.h"
-#include "plan/manifest.h"
+#include "job/output/atomic_file.h"
+#include "plan/config/manifest.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "job/series.h"
 
-#include "plan/aim.h"
-#include "refine/refine.h"
+#include "methods/refine.h"
+#include "plan/resolved_target.h"
 
 #include <string.h>
 

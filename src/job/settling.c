@@ -1,8 +1,8 @@
 /* Measures what a provisional layout waits for. */
 #include "base/workers.h"
+#include "encode/encoding.h"
 #include "job/job.h"
 #include "job/supply.h"
-#include "measure/encoding.h"
 
 typedef struct {
     Encoder *encoder;

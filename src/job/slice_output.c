@@ -1,6 +1,6 @@
 #include "job/slice_output.h"
 
-#include "format/header.h"
+#include "container/header.h"
 #include "model/side_scales.h"
 
 /* A span has about this many weights, to make each write worth its system call: the second where

@@ -1,7 +1,7 @@
 /* One slice of a tensor, from the source to its place in the output. */
 #pragma once
 
-#include "measure/encoding.h"
+#include "encode/encoding.h"
 
 /* Encodes it and writes it. `stats` is optional, as in encoding_run. */
 bool slice_output_encoded(Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,

@@ -1,6 +1,6 @@
 #include "job/supply.h"
 
-#include "model/hub/fetch.h"
+#include "model/fetch.h"
 #include "model/tied_head.h"
 
 bool supply_weights(const Job *job, Stream **stream, GError **error)

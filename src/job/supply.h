@@ -1,8 +1,8 @@
 /* Gets a job its weights where they are on the hub: by a download, or as a stream. */
 #pragma once
 
+#include "hub/stream.h"
 #include "job/job.h"
-#include "model/hub/stream.h"
 
 /* `stream` stays NULL unless the plan streams. The caller closes it once the weights are read. */
 bool supply_weights(const Job *job, Stream **stream, GError **error);

@@ -1,7 +1,7 @@
 #include "model/companion.h"
 
-#include "format/identify.h"
-#include "format/reader_limits.h"
+#include "base/input_limits.h"
+#include "container/container.h"
 
 #include <errno.h>
 #include <string.h>

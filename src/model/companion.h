@@ -1,7 +1,7 @@
 /* Reads the small files that lie beside the weights: settings, vocabularies and indexes. */
 #pragma once
 
-#include "format/json_scan.h"
+#include "base/json_scan.h"
 
 /* The files that may go with a model's weights, and the folders of more: what is fetched from the
  * hub, and never replaced. It takes in data/model_files.json, which says what an output gets.

@@ -1,11 +1,11 @@
 #include "model/dialects.h"
 
 #include "base/embedded.h"
-#include "format/json_members.h"
-#include "format/json_scan.h"
-#include "format/reader_limits.h"
+#include "base/input_limits.h"
+#include "base/json.h"
+#include "base/json_scan.h"
 #include "model/experts.h"
-#include "model/stale_sizes.h"
+#include "model/source/stale_sizes.h"
 #include "model/transforms.h"
 
 #include <inttypes.h>

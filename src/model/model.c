@@ -1,7 +1,7 @@
 #include "model/model.h"
 
+#include "hub/download.h"
 #include "model/companion.h"
-#include "model/hub/download.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* A model as its source holds it: a table of tensors, with the files and settings around them. */
 #pragma once
 
-#include "format/formats/format.h"
-#include "format/gguf_metadata.h"
+#include "container/gguf/metadata.h"
+#include "formats/format.h"
 #include "model/view.h"
 
 #include <jansson.h>

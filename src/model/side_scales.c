@@ -1,7 +1,7 @@
 #include "model/side_scales.h"
 
 #include "base/embedded.h"
-#include "format/json_members.h"
+#include "base/json.h"
 
 typedef struct {
     View view;

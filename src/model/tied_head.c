@@ -2,7 +2,7 @@
 
 #include "base/machine.h"
 #include "base/workers.h"
-#include "model/hub/fetch.h"
+#include "model/fetch.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "model/transforms.h"
 
-#include "codec/codec.h"
+#include "quant/codec.h"
 
 #include <math.h>
 #include <string.h>

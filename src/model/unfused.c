@@ -1,10 +1,10 @@
 #include "model/unfused.h"
 
 #include "base/embedded.h"
+#include "base/json.h"
+#include "base/json_scan.h"
 #include "base/text.h"
-#include "format/formats/module_names.h"
-#include "format/json_members.h"
-#include "format/json_scan.h"
+#include "formats/module_names.h"
 #include "model/experts.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "model/view.h"
 
-#include "codec/codec.h"
+#include "quant/codec.h"
 
 /* Small enough to be still in the core's cache when it is decoded. */
 enum { PIECE_BYTES = 64 << 10 };

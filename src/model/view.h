@@ -2,7 +2,7 @@
  * transpose, permute or shift, and any thread may read them. */
 #pragma once
 
-#include "format/formats/parts.h"
+#include "formats/parts.h"
 
 /* Readers refuse longer rows, so that a few rows always fit in memory. */
 enum { VIEW_MAX_COLUMNS = 1 << 22 };

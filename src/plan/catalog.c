@@ -1,14 +1,14 @@
 #include "plan/catalog.h"
 
-#include "format/gguf_write.h"
-#include "format/local_paths.h"
-#include "format/safetensors_write.h"
-#include "model/hub/fetch.h"
+#include "container/gguf/write.h"
+#include "container/local_paths.h"
+#include "container/safetensors/write.h"
+#include "model/fetch.h"
 #include "model/lora/lora.h"
 #include "model/side_scales.h"
-#include "plan/aim.h"
-#include "plan/amend.h"
-#include "plan/namesakes.h"
+#include "plan/layout/name_collisions.h"
+#include "plan/options/gguf_overrides.h"
+#include "plan/resolved_target.h"
 
 #define USUAL_PERCENTILE 99.99
 

@@ -3,7 +3,7 @@
  * key press; for that reason a catalog serves one thread. */
 #pragma once
 
-#include "format/storage.h"
+#include "formats/storage.h"
 #include "plan/plan.h"
 
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
     PresetFacts *facts;
     uint64_t table_bytes; /* of the tensors' entries in a GGUF header */
     uint32_t *name_rooms; /* in a safetensors header; NULL for GGUF */
-    GArray *namesakes;    /* see namesakes.h */
+    GArray *namesakes;    /* see name_collisions.h */
     /* Tensors of one kind can take the same types, and are stored alike in each. A large model has
      * only a few. */
     uint32_t *kinds;

@@ -1,8 +1,8 @@
 /* Answers the questions that plans ask about names. */
 #include "plan/catalog.h"
 
-#include "model/export/tensor_table.h"
-#include "plan/pattern.h"
+#include "export/gguf/tensor_table.h"
+#include "plan/options/pattern.h"
 
 #include <string.h>
 

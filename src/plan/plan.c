@@ -1,6 +1,6 @@
 #include "plan/plan.h"
 
-#include "measure/corpus.h"
+#include "calib/data/corpus.h"
 
 #include <math.h>
 #include <string.h>

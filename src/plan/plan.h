@@ -1,9 +1,9 @@
 /* What the user asked for: a value, a list or nothing for each option, and where each came from. */
 #pragma once
 
-#include "measure/calibration.h"
-#include "plan/options.h"
-#include "plan/preset.h"
+#include "calib/calibration.h"
+#include "plan/options/options.h"
+#include "plan/select/preset.h"
 
 #define ORIGIN_FLAG "command line"
 #define ORIGIN_PLANNER "planner"
@@ -69,8 +69,8 @@ bool plan_says(const Plan *plan, OptionId option, const char *text);
 /* The stated value's place among the option's choices, or -1. */
 int plan_choice(const Plan *plan, OptionId option);
 
-/* The values in force, defaults included. The preset is the one asked for; aim.h has the one that
- * the format grants. */
+/* The values in force, defaults included. The preset is the one asked for; resolved_target.h has
+ * the one that the format grants. */
 const Preset *plan_preset(const Plan *plan);
 bool plan_is_pure(const Plan *plan);
 double plan_mix_ratio(const Plan *plan);

@@ -48,7 +48,7 @@ def test_a_large_header_at_the_limit_is_read_to_its_end():
 def test_the_manual_states_every_limit():
     pages = [(ROOT / "man" / name).read_text() for name in ("quantplan.1", "quantplan.5")]
     stated = "".join(re.split(r"(?i)\.S[hs] LIMITS", page)[1].split(".Sh ")[0] for page in pages)
-    limits = re.findall(r"= (\d+)( << [12]0)?", (ROOT / "src/format/reader_limits.h").read_text())
+    limits = re.findall(r"= (\d+)( << [12]0)?", (ROOT / "src/base/input_limits.h").read_text())
     assert len(limits) > 15
     for number, shift in limits:
         unit = {"": "", " << 10": " KiB", " << 20": " MiB"}[shift]

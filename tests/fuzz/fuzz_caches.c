@@ -3,14 +3,14 @@
  * fuzzer would find by itself. */
 #include "fuzz.h"
 
-#include "measure/cache.h"
-#include "measure/own_text.h"
-#include "measure/sensitivity.h"
-#include "model/hub/cache.h"
-#include "model/hub/hub_id.h"
-#include "model/hub/listing.h"
+#include "calib/data/generated_text.h"
+#include "calib/sensitivity/sensitivity.h"
+#include "calib/store.h"
+#include "encode/cache_key.h"
+#include "hub/cache.h"
+#include "hub/hub_id.h"
+#include "hub/listing.h"
 #include "plan/catalog.h"
-#include "refine/notebook.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
 #include "fuzz.h"
 
 #include "base/embedded.h"
-#include "measure/corpus_text.h"
-#include "runtime/jinja/jinja.h"
+#include "calib/data/corpus_text.h"
+#include "nn/jinja/jinja.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * which is then damaged. */
 #include "fuzz.h"
 
-#include "job/journal.h"
+#include "job/output/journal.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 /* Manifests in every form, and patterns. */
 #include "fuzz.h"
 
+#include "plan/config/manifest.h"
 #include "plan/config/translation.h"
-#include "plan/manifest.h"
-#include "plan/pattern.h"
+#include "plan/options/pattern.h"
 
 #include <string.h>
 

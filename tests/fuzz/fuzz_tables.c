@@ -1,8 +1,8 @@
 /* Importance matrices and SentencePiece models: all that is accepted can be read. */
 #include "fuzz.h"
 
-#include "format/imatrix.h"
-#include "model/export/sentencepiece.h"
+#include "container/imatrix.h"
+#include "export/gguf/tokenizer/sentencepiece.h"
 
 #include <math.h>
 

@@ -2,9 +2,9 @@
  * tools/same-bytes. It fails if this machine's instruction sets disagree, or if a type is left out.
  */
 #include "../unit/grouped_trial.h"
-#include "codec/codec.h"
-#include "codec/product/product.h"
-#include "format/formats/format.h"
+#include "formats/format.h"
+#include "quant/codec.h"
+#include "quant/low_rank.h"
 
 #include <math.h>
 #include <stdio.h>

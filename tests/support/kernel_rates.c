@@ -7,9 +7,9 @@
  *
  * Given one of GGUF's types, it prints only the rate of that encoder, and takes the first row for
  * the importance of the rest. */
-#include "codec/codec.h"
-#include "codec/grouped/bit_stream.h"
-#include "codec/grouped/survey.h"
+#include "quant/codec.h"
+#include "quant/scaled/bit_stream.h"
+#include "quant/scaled/range_observer.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,10 +4,10 @@
  * the first sequence stays in memory, and the vocabulary is taken in slabs.
  *
  * MODEL may be a manifest. It then stands for what its method hands to the encoders. */
-#include "job/treatment.h"
-#include "measure/outcome.h"
-#include "plan/manifest.h"
-#include "runtime/forward.h"
+#include "encode/quantized_model.h"
+#include "job/method_run.h"
+#include "nn/forward.h"
+#include "plan/config/manifest.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
  *
  * Prints each tensor's name, the NMSE that the planner's preview first estimates for it, and the
  * one that it settles on. The planner itself shows the first only for a moment. */
-#include "measure/preview.h"
-#include "plan/layout.h"
+#include "eval/preview.h"
+#include "plan/layout/layout.h"
 
 #include <stdio.h>
 #include <unistd.h>

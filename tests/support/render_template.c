@@ -3,8 +3,8 @@
  * FILE has a JSON list of jobs, and the answer is a list of {"text"} or {"error", "rejected"}.
  * A job {"template", "variables"} runs Jinja. A job {"template", "record", "bos", "eos"} writes a
  * data set's chat as calibration would. */
-#include "measure/dataset/chat_format.h"
-#include "runtime/jinja/jinja.h"
+#include "calib/data/chat_format.h"
+#include "nn/jinja/jinja.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
  *
  * Prints the ids of a file's text as a JSON list: all of them, with control tokens recognised, or
  * those of the sequences that calibration would take. The FILE "default" is the built-in text. */
-#include "measure/corpus.h"
-#include "runtime/tokenizer/tokenizer.h"
+#include "calib/data/corpus.h"
+#include "nn/tokenizer/tokenizer.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "grouped_trial.h"
 
-#include "codec/grouped/survey.h"
+#include "quant/scaled/range_observer.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "codec/coding.h"
+#include "quant/scheme.h"
 
 #include <glib.h>
 

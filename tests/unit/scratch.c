@@ -1,6 +1,6 @@
 #include "scratch.h"
 
-#include "format/header.h"
+#include "container/header.h"
 
 #include <fcntl.h>
 #include <ftw.h>

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "format/gguf_write.h"
+#include "container/gguf/write.h"
 
 /* A test that runs inside a new, empty folder. */
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_leave)

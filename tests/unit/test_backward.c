@@ -1,9 +1,9 @@
 /* Gradients against finite differences, on small random networks of every manner. */
-#include "codec/codec.h"
-#include "runtime/delta_net.h"
-#include "runtime/generate.h"
-#include "runtime/loss.h"
-#include "runtime/mixture.h"
+#include "nn/delta_net.h"
+#include "nn/generate.h"
+#include "nn/loss.h"
+#include "nn/mixture.h"
+#include "quant/codec.h"
 
 #include <math.h>
 #include <setjmp.h>

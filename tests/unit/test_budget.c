@@ -1,6 +1,6 @@
 /* What the planner asks about budgets, held to the layouts that those budgets give. */
 #include "job/job.h"
-#include "plan/budget.h"
+#include "plan/select/budget.h"
 
 #include <inttypes.h>
 #include <math.h>

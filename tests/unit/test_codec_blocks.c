@@ -1,6 +1,6 @@
 /* How closely each block type gives weights back, ordinary ones and hard ones. */
-#include "codec/codebook/codebook.h"
-#include "codec/codec.h"
+#include "quant/codec.h"
+#include "quant/ggml/codebook/codebook.h"
 
 #include <float.h>
 #include <math.h>

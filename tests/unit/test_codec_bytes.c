@@ -1,7 +1,7 @@
 /* The bytes depend on the weights and the importance, and on nothing else. */
 #include "base/cpu.h"
-#include "codec/codebook/codebook.h"
-#include "codec/kernels/kernels.h"
+#include "quant/ggml/codebook/codebook.h"
+#include "quant/ggml/ggml_kernels.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -1,5 +1,5 @@
 /* The float types and the peak, on every instruction set that this machine has. */
-#include "codec/codec.h"
+#include "quant/codec.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 /* The table of types. */
-#include "codec/type.h"
+#include "quant/type.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

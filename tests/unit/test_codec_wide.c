@@ -3,4 +3,4 @@
 #define KERNELS_COMPACT
 #define LANES 16
 #define KERNELS_WIDE
-#include "codec/kernels/kernels.c"
+#include "quant/ggml/ggml_kernels.c"

@@ -1,6 +1,6 @@
-#include "codec/codec.h"
-#include "model/demo.h"
-#include "model/export/export.h"
+#include "export/export.h"
+#include "model/source/demo.h"
+#include "quant/codec.h"
 
 #include <setjmp.h>
 

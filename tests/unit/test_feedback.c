@@ -1,6 +1,6 @@
-#include "codec/codec.h"
-#include "codec/microscaled/tensor_scale.h"
-#include "refine/feedback.h"
+#include "methods/gptq/solver.h"
+#include "quant/codec.h"
+#include "quant/scaled/tensor_scale.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -1,7 +1,7 @@
 /* The logits themselves are checked against transformers, in tests/e2e/readers. */
-#include "runtime/forecast.h"
-#include "runtime/forward.h"
-#include "runtime/generate.h"
+#include "nn/forecast.h"
+#include "nn/forward.h"
+#include "nn/generate.h"
 
 #include <math.h>
 #include <setjmp.h>

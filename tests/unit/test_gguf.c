@@ -1,7 +1,7 @@
 /* GGUF metadata, and headers written and read back. */
 #include "scratch.h"
 
-#include "format/gguf_read.h"
+#include "container/gguf/read.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /* Every instruction set gives the baseline's scales, codes and decoded weights. */
-#include "codec/grouped/kernels/group_kernels.h"
 #include "grouped_trial.h"
+#include "quant/scaled/groups/group_kernels.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* Min/max codes against each library's formula, written out plainly. */
-#include "codec/codec.h"
-#include "codec/grouped/bit_stream.h"
 #include "grouped_trial.h"
+#include "quant/codec.h"
+#include "quant/scaled/bit_stream.h"
 
 #include <math.h>
 #include <setjmp.h>

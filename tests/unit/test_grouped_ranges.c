@@ -1,6 +1,6 @@
 /* What each range chooses, how scales are stored, and hard inputs. */
-#include "codec/codec.h"
 #include "grouped_trial.h"
+#include "quant/codec.h"
 
 #include <math.h>
 #include <setjmp.h>

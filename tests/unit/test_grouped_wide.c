@@ -3,4 +3,4 @@
 #define KERNELS_COMPACT
 #define LANES 16
 #define KERNELS_WIDE
-#include "codec/grouped/kernels/group_kernels.c"
+#include "quant/scaled/groups/group_kernels.c"

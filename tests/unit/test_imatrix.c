@@ -1,8 +1,8 @@
 /* Importance matrices in both layouts. */
 #include "scratch.h"
 
-#include "format/gguf_put.h"
-#include "format/imatrix.h"
+#include "container/gguf/put.h"
+#include "container/imatrix.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* What a journal still says when its end is torn or one of its bytes has changed. */
 #include "scratch.h"
 
-#include "job/journal.h"
+#include "job/output/journal.h"
 
 enum { RECORDS = 5 };
 

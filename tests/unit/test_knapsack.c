@@ -1,4 +1,4 @@
-#include "plan/knapsack.h"
+#include "plan/select/knapsack.h"
 
 #include <math.h>
 #include <setjmp.h>

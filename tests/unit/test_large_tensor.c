@@ -2,7 +2,7 @@
 #include "scratch.h"
 
 #include "base/spill.h"
-#include "measure/encoding.h"
+#include "encode/encoding.h"
 
 enum { COLUMNS = 1 << 13, ROWS = (1 << 17) + 1 };
 

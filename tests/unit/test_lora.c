@@ -1,9 +1,9 @@
 /* The product, the cache of factors, and merged views read in every way. */
 #include "scratch.h"
 
-#include "codec/codec.h"
-#include "codec/product/product.h"
 #include "model/lora/merged.h"
+#include "quant/codec.h"
+#include "quant/low_rank.h"
 
 #include <math.h>
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Also built against oneDNN 3, by `./dev test --all`. */
-#include "runtime/matmul.h"
+#include "nn/matmul.h"
 
 #include <math.h>
 #include <setjmp.h>

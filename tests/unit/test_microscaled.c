@@ -1,6 +1,6 @@
 /* MXFP4 and NVFP4 as scaled types: their levels, hard weights, and the same bytes everywhere. */
-#include "codec/kernels/e2m1.h"
-#include "format/formats/e2m1_parts.h"
+#include "formats/e2m1_parts.h"
+#include "quant/simd/e2m1.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

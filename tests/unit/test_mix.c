@@ -1,4 +1,4 @@
-#include "plan/mix.h"
+#include "plan/select/mix.h"
 
 #include <glib.h>
 #include <setjmp.h>

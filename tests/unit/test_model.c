@@ -1,9 +1,9 @@
 /* Stored views, the table of tensors, and a model's name and companions. */
 #include "scratch.h"
 
-#include "codec/codec.h"
 #include "model/model.h"
 #include "model/shard_name.h"
+#include "quant/codec.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "plan/pattern.h"
+#include "plan/options/pattern.h"
 
 #include <setjmp.h>
 

@@ -1,7 +1,7 @@
 /* The rotated codings: their matrix, their error, and the same bytes on every instruction set. */
-#include "codec/codec.h"
-#include "codec/rotated/rotated_kernels.h"
-#include "format/formats/comfyui.h"
+#include "formats/comfyui.h"
+#include "quant/codec.h"
+#include "quant/scaled/rotated/rotated_kernels.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -3,4 +3,4 @@
 #define KERNELS_COMPACT
 #define LANES 16
 #define KERNELS_WIDE
-#include "codec/rotated/rotated_kernels.c"
+#include "quant/scaled/rotated/rotated_kernels.c"

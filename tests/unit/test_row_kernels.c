@@ -1,4 +1,4 @@
-#include "runtime/kernels/row_kernels.h"
+#include "nn/kernels/row_kernels.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -1,6 +1,6 @@
 /* Edits of tensors become short rules that change those tensors and no others. */
-#include "plan/layout.h"
-#include "plan/rules.h"
+#include "plan/layout/layout.h"
+#include "plan/select/rule_editing.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,8 +1,8 @@
 /* Safetensors headers, and the JSON scanning under them. */
 #include "scratch.h"
 
-#include "format/json_scan.h"
-#include "format/safetensors_read.h"
+#include "base/json_scan.h"
+#include "container/safetensors/read.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "measure/error_sum.h"
+#include "eval/error_sum.h"
 
 #include <float.h>
 #include <math.h>

@@ -3,8 +3,8 @@
 #include "base/machine.h"
 #include "base/workers.h"
 #include "cli/commands.h"
-#include "plan/layout.h"
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
+#include "plan/layout/layout.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
 #include "cli/console.h"
 #include "cli/meter.h"
 #include "job/job.h"
-#include "plan/amend.h"
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
+#include "plan/options/gguf_overrides.h"
 
 void batch_clear(Batch *batch)
 {

@@ -1,11 +1,11 @@
+#include "calib/importance_matrix.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/meter.h"
 #include "job/job.h"
-#include "job/output.h"
-#include "measure/importance.h"
-#include "model/hub/fetch.h"
-#include "runtime/matmul.h"
+#include "job/output/atomic_file.h"
+#include "model/fetch.h"
+#include "nn/matmul.h"
 
 typedef struct {
     const Catalog *catalog;

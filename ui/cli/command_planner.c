@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
 #include "tui/planner.h"
 
 #include <unistd.h>

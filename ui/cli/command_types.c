@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 
-#include "format/storage.h"
+#include "formats/storage.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,9 +2,9 @@
  * options. Each line is a candidate, a tab and its description; a last line of FILES_TOO asks the
  * shell to add the names of files. */
 #include "base/cpu.h"
+#include "calib/calibration.h"
+#include "calib/data/corpus.h"
 #include "cli/commands.h"
-#include "measure/calibration.h"
-#include "measure/corpus.h"
 #include "plan/config/llama_command.h"
 #include "plan/config/translation.h"
 

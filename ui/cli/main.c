@@ -1,7 +1,7 @@
 #include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "codec/codec.h"
+#include "quant/codec.h"
 
 #include <locale.h>
 #include <signal.h>

@@ -1,8 +1,8 @@
 #include "cli/meter.h"
 
 #include "cli/console.h"
-#include "codec/codec.h"
-#include "model/hub/watch.h"
+#include "hub/watch.h"
+#include "quant/codec.h"
 
 #include <signal.h>
 #include <stdio.h>

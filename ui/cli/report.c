@@ -3,7 +3,7 @@
 #include "cli/console.h"
 #include "cli/report_budget.h"
 #include "cli/report_method.h"
-#include "plan/engines.h"
+#include "plan/layout/engines.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* A layout as text or JSON. `stats` is NULL, or has an entry for each tensor. */
 #pragma once
 
-#include "measure/stats.h"
-#include "plan/layout.h"
+#include "encode/error_stats.h"
+#include "plan/layout/layout.h"
 
 void report_tensors(const Layout *layout, const Stats *stats);
 void report_summary(const Layout *layout, const Stats *stats);

@@ -2,7 +2,7 @@
 
 #include "cli/console.h"
 #include "job/job.h"
-#include "plan/budget.h"
+#include "plan/select/budget.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "tui/app.h"
 
-#include "tui/dialogs.h"
+#include "tui/widgets/dialogs.h"
 
 const Screen *const screens[SCREEN_COUNT] = {&screen_layers, &screen_tradeoffs, &screen_map,
                                              &screen_settings, &screen_manifest};

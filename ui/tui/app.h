@@ -4,10 +4,10 @@
 
 #include "job/method_forecast.h"
 #include "plan/config/translation.h"
-#include "tui/draft.h"
-#include "tui/draw.h"
-#include "tui/figure_text.h"
-#include "tui/workspace.h"
+#include "session/autosave.h"
+#include "session/workspace.h"
+#include "tui/term/draw.h"
+#include "tui/widgets/figure_text.h"
 
 typedef struct App App;
 

@@ -1,11 +1,11 @@
 /* The planner's loop: wait, handle, draw. */
 #include "tui/planner.h"
 
-#include "tui/actions.h"
-#include "tui/chrome.h"
-#include "tui/keyboard.h"
-#include "tui/terminal.h"
-#include "tui/waiting.h"
+#include "tui/actions/actions.h"
+#include "tui/screens/chrome.h"
+#include "tui/term/keyboard.h"
+#include "tui/term/terminal.h"
+#include "tui/widgets/waiting.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,13 +1,13 @@
 #include "model/lora/adapter.h"
 
 #include "base/embedded.h"
-#include "format/identify.h"
-#include "format/json_members.h"
-#include "format/json_scan.h"
-#include "format/safetensors_read.h"
-#include "format/zero_runs.h"
+#include "base/json.h"
+#include "base/json_scan.h"
+#include "container/container.h"
+#include "container/safetensors/read.h"
+#include "container/zero_runs.h"
 #include "model/lora/lora.h"
-#include "model/wrappers.h"
+#include "model/source/wrappers.h"
 
 #include <string.h>
 

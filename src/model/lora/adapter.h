@@ -2,7 +2,7 @@
  * each trainer's spellings. */
 #pragma once
 
-#include "format/header.h"
+#include "container/header.h"
 #include "model/model.h"
 
 typedef enum {
@@ -24,7 +24,8 @@ typedef struct {
     const StoredTensor *keys[KEY_KIND_COUNT]; /* A and B come together or not at all */
     bool embedding;                           /* the product is the table's transpose */
     bool peft;                                /* its pair has PEFT's names */
-    bool is_parameter; /* the name is a parameter's, and not its module's; see parameters.h */
+    bool
+        is_parameter; /* the name is a parameter's, and not its module's; see target_parameters.h */
 } LoraModule;
 
 typedef struct {

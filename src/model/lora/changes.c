@@ -1,9 +1,9 @@
 #include "model/lora/changes.h"
 
-#include "format/json_members.h"
-#include "model/export/export.h"
+#include "base/json.h"
+#include "export/export.h"
 #include "model/lora/lora.h"
-#include "model/lora/parameters.h"
+#include "model/lora/target_parameters.h"
 #include "model/transforms.h"
 
 #include <float.h>

@@ -1,7 +1,7 @@
 /* Turns one of a module's keys into a change of its target, once the shapes are seen to fit. */
 #pragma once
 
-#include "model/lora/lora_config.h"
+#include "model/lora/config.h"
 #include "model/lora/targets.h"
 
 typedef struct {

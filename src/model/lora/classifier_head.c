@@ -1,6 +1,6 @@
 #include "model/lora/classifier_head.h"
 
-#include "format/json_members.h"
+#include "base/json.h"
 #include "model/transforms.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "model/lora/factor.h"
 
 #include "base/integers.h"
-#include "codec/codec.h"
-#include "codec/product/product.h"
+#include "quant/codec.h"
+#include "quant/low_rank.h"
 
 #include <math.h>
 #include <pthread.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/input.h"
-#include "codec/type.h"
+#include "quant/type.h"
 
 enum { FACTOR_MAX_RANK = 1 << 14 };
 

@@ -1,6 +1,6 @@
 /* An adapter in the folder that was named as the model: beside its weights, or in their place. */
+#include "hub/download.h"
 #include "model/companion.h"
-#include "model/hub/download.h"
 #include "model/lora/adapter.h"
 #include "model/lora/lora.h"
 

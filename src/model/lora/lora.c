@@ -1,13 +1,13 @@
 #include "model/lora/lora.h"
 
+#include "export/gguf/tokenizer/after_lora.h"
 #include "model/lora/changes.h"
 #include "model/lora/classifier_head.h"
-#include "model/lora/gguf_tokenizer.h"
+#include "model/lora/heads.h"
 #include "model/lora/leftovers.h"
-#include "model/lora/parameters.h"
+#include "model/lora/target_parameters.h"
 #include "model/lora/tied_output.h"
 #include "model/lora/tokenizer_files.h"
-#include "model/lora/vocabulary_size.h"
 
 #include <inttypes.h>
 #include <string.h>

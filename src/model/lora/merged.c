@@ -1,7 +1,7 @@
 #include "model/lora/merged.h"
 
 #include "base/integers.h"
-#include "codec/product/product.h"
+#include "quant/low_rank.h"
 
 #include <math.h>
 #include <string.h>

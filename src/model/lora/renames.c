@@ -1,6 +1,6 @@
 #include "model/lora/renames.h"
 
-#include "format/json_members.h"
+#include "base/json.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "model/lora/targets.h"
 
 #include "base/embedded.h"
-#include "format/json_members.h"
-#include "model/export/architecture.h"
-#include "model/lora/canonical_names.h"
+#include "base/json.h"
+#include "model/architecture.h"
+#include "model/lora/names.h"
 #include "model/lora/renames.h"
 
 #include <string.h>

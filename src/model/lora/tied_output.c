@@ -1,9 +1,9 @@
 #include "model/lora/tied_output.h"
 
-#include "model/export/architecture.h"
-#include "model/export/export.h"
-#include "model/export/task.h"
-#include "model/export/tensor_table.h"
+#include "export/export.h"
+#include "export/gguf/task.h"
+#include "export/gguf/tensor_table.h"
+#include "model/architecture.h"
 #include "model/transforms.h"
 
 #include <string.h>

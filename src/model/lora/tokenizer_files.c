@@ -1,7 +1,7 @@
 #include "model/lora/tokenizer_files.h"
 
+#include "export/settings.h"
 #include "model/companion.h"
-#include "model/export/settings.h"
 #include "model/lora/lora.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* A plan as one of entrenar's manifests. */
-#include "model/hub/hub_id.h"
-#include "plan/config/emit.h"
+#include "hub/hub_id.h"
 #include "plan/config/forms.h"
 #include "plan/config/translator.h"
+#include "plan/config/yaml_emit.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* What entrenar's and oumi's fields have in common. */
 #include "base/path.h"
-#include "plan/aim.h"
 #include "plan/config/forms.h"
+#include "plan/resolved_target.h"
 
 #include <string.h>
 

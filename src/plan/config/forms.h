@@ -1,7 +1,7 @@
 /* The reader of each form of configuration. `root` is a mapping. */
 #pragma once
 
-#include "plan/config/reading.h"
+#include "plan/config/reader.h"
 
 bool own_read(Reading *reading, const Node *root, GError **error);
 bool entrenar_read(Reading *reading, const Node *root, GError **error);

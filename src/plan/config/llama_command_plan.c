@@ -1,12 +1,12 @@
 /* Works out the type that llama-quantize would give each tensor, and writes a rule for each that
  * the preset alone would not. */
-#include "model/export/tensor_table.h"
-#include "model/hub/fetch.h"
-#include "plan/amend.h"
-#include "plan/budget.h"
+#include "export/gguf/tensor_table.h"
+#include "model/fetch.h"
 #include "plan/config/llama_command.h"
-#include "plan/manifest.h"
-#include "plan/rules.h"
+#include "plan/config/manifest.h"
+#include "plan/options/gguf_overrides.h"
+#include "plan/select/budget.h"
+#include "plan/select/rule_editing.h"
 
 #include <math.h>
 

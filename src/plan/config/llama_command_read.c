@@ -1,9 +1,9 @@
 /* Reads llama-quantize's words, without a look at the model. */
 #include "base/embedded.h"
+#include "base/json.h"
 #include "base/path.h"
 #include "base/workers.h"
-#include "format/json_members.h"
-#include "model/hub/hub_id.h"
+#include "hub/hub_id.h"
 #include "plan/config/llama_command.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* A plan as a llama-quantize command that gives every tensor the same type. */
-#include "model/export/tensor_table.h"
-#include "model/hub/hub_id.h"
+#include "export/gguf/tensor_table.h"
+#include "hub/hub_id.h"
 #include "plan/config/translator.h"
-#include "plan/layout_steps.h"
+#include "plan/layout/steps.h"
 
 #include <string.h>
 

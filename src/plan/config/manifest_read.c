@@ -1,7 +1,7 @@
 /* Tells the forms of configuration apart. */
-#include "plan/aim.h"
 #include "plan/config/forms.h"
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
+#include "plan/resolved_target.h"
 
 typedef struct {
     const char *tool; /* NULL for our own */

@@ -1,7 +1,7 @@
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
 
 #include "base/path.h"
-#include "plan/config/emit.h"
+#include "plan/config/yaml_emit.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* oumi's quantization files: the released form, with `method`, and the newer one, with `scheme`. */
-#include "model/hub/hub_id.h"
+#include "hub/hub_id.h"
 #include "plan/config/forms.h"
 #include "plan/config/oumi_recipes.h"
 

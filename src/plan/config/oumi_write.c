@@ -1,9 +1,9 @@
 /* A plan as one of oumi's files: in the released form wherever that carries as much. */
-#include "model/hub/hub_id.h"
-#include "plan/config/emit.h"
+#include "hub/hub_id.h"
 #include "plan/config/forms.h"
 #include "plan/config/oumi_recipes.h"
 #include "plan/config/translator.h"
+#include "plan/config/yaml_emit.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* quantplan's own manifest, whose keys are the table of options. */
 #include "base/path.h"
-#include "model/hub/hub_id.h"
+#include "hub/hub_id.h"
 #include "plan/config/forms.h"
-#include "plan/manifest.h"
+#include "plan/config/manifest.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* A plan in another tool's terms, with what those cannot carry. */
 #pragma once
 
-#include "plan/layout.h"
+#include "plan/layout/layout.h"
 
 typedef struct {
     char *text;        /* opens with the losses, as comments */

@@ -1,0 +1,56 @@
+# What is compiled into the program.
+embedded_data += \
+	data/awq.json \
+	data/codebooks.json \
+	data/comfyui.json \
+	data/comfyui_families.json \
+	data/compressed_tensors.json \
+	data/decoder.json \
+	data/engines.json \
+	data/experts.json \
+	data/fused_experts.json \
+	data/layers.json \
+	data/llama_quantize.json \
+	data/lora_keys.json \
+	data/lora_modules.json \
+	data/lora_renames.json \
+	data/mlx.json \
+	data/mlx_layouts.json \
+	data/model_files.json \
+	data/model_kinds.json \
+	data/module_names.json \
+	data/pre_tokenizers.json \
+	data/presets.json \
+	data/priors.json \
+	data/roles.json \
+	data/stale_sizes.json \
+	data/tensor_scales.json \
+	data/tokenizers.json \
+	data/trial_chats.json \
+	data/vllm.json
+
+embedded_data += \
+	data/architectures/gemma2.json \
+	data/architectures/gemma3.json \
+	data/architectures/gemma3_text.json \
+	data/architectures/gemma4.json \
+	data/architectures/gemma4_text.json \
+	data/architectures/gemma4_unified.json \
+	data/architectures/gemma4_unified_text.json \
+	data/architectures/gpt2.json \
+	data/architectures/granite.json \
+	data/architectures/granitemoe.json \
+	data/architectures/llama.json \
+	data/architectures/mistral.json \
+	data/architectures/mixtral.json \
+	data/architectures/phi3.json \
+	data/architectures/qwen2.json \
+	data/architectures/qwen3.json \
+	data/architectures/qwen3_5.json \
+	data/architectures/qwen3_5_moe.json \
+	data/architectures/qwen3_5_moe_text.json \
+	data/architectures/qwen3_5_text.json \
+	data/architectures/qwen3_moe.json
+
+embedded_data += \
+	data/text/default.txt

@@ -1,0 +1,19 @@
+/* The part of fisher.h that samples the experts of a block: a few rows of each. */
+#pragma once
+
+#include "calib/sensitivity/fisher.h"
+#include "nn/backward.h"
+
+/* All zeros is an empty one. */
+typedef struct {
+    size_t experts;
+    Curvature *samples; /* by stack, then by expert; prices are sums of squared gradients */
+    uint64_t *visits;   /* likewise */
+} ExpertStudy;
+
+bool expert_study_add(ExpertStudy *study, const ExpertGradients *seen, const Runtime *runtime,
+                      GError **error);
+/* Makes each importance a sum as if the expert had seen every token. Returns how many samples there
+ * are. */
+size_t expert_study_finish(ExpertStudy *study, const Sequences *sequences);
+void expert_study_clear(ExpertStudy *study);

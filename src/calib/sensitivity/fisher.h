@@ -1,0 +1,32 @@
+/* How fast the KL divergence grows with the error of each weight: the diagonal of the Fisher
+ * information, on a sample of each matrix's rows. */
+#pragma once
+
+#include "calib/calibration.h"
+
+/* Rows that stand for a matrix, or for one of its uses. Their cost, in nats for each token, is the
+ * sum of each price times its weight's squared error. */
+typedef struct {
+    const ExportTensor *tensor;
+    /* Where that is a stack, a sample is of one expert, and counts its rows from 0. */
+    size_t expert;
+    size_t count, columns;
+    uint64_t *rows;          /* in rising order */
+    float *stands_for;       /* how many of the matrix's rows each does */
+    float *weights, *prices; /* count by columns */
+    float *importance;       /* as in an importance matrix, or NULL where that has none */
+} Curvature;
+
+/* Picks at most `most` of a view's rows, more often those with a greater share, and reads them.
+ * `shares` is NULL, or has one for each row. Prices start at 0. */
+bool curvature_sample(Curvature *sample, const View *view, const double *shares, size_t most,
+                      GError **error);
+void curvature_clear(Curvature *sample);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Curvature, curvature_clear)
+
+/* Gets a block's samples, or those of the model's two ends. A stack's lie together, in order. */
+typedef bool CurvatureSink(void *context, const Curvature *samples, size_t count, GError **error);
+
+/* One backward pass, with its forecast and its stage of the progress. */
+bool curvature_measure(const Calibration *calibration, CurvatureSink *sink, void *context,
+                       GError **error);

@@ -1,0 +1,207 @@
+#include "calib/sensitivity/sensitivity.h"
+
+#include "calib/sensitivity/cost_estimator.h"
+#include "encode/cache_key.h"
+#include "encode/quantized_model.h"
+#include "eval/kld.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Raise it when the method or a Record changes. A change of encoder is noticed without it. */
+#define CACHE_VERSION "1"
+
+/* The plan that is measured for the scale is like the usual ones. */
+#define TRIAL_BLOCK_BITS 4.5
+#define TRIAL_END_BITS 6.5
+
+enum { TRIAL_SEQUENCES = 2, MOST_CACHES = 50 };
+
+/* The cache's file, for this machine alone. */
+typedef struct {
+    double scale;
+    float costs[]; /* as pricing_costs has them */
+} Record;
+
+static size_t record_size(size_t tensor_count)
+{
+    return sizeof(Record) + SLOT_COUNT * tensor_count * sizeof(float);
+}
+
+static Sensitivity *sensitivity_of(const Record *record, size_t count)
+{
+    Sensitivity *sensitivity = g_new(Sensitivity, 1);
+    *sensitivity = (Sensitivity){.scale = record->scale};
+    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+        const float *costs = record->costs + slot * count;
+        for (size_t i = 0; i < count && !sensitivity->costs[slot]; i++)
+            if (!isnan(costs[i]))
+                sensitivity->costs[slot] = g_memdup2(costs, count * sizeof *costs);
+    }
+    return sensitivity;
+}
+
+void sensitivity_free(Sensitivity *sensitivity)
+{
+    for (Slot slot = 0; sensitivity && slot < SLOT_COUNT; slot++)
+        g_free(sensitivity->costs[slot]);
+    g_free(sensitivity);
+}
+
+/* By the codings that it comes to, so that requests which are granted alike share a result. */
+static void add_target(GChecksum *key, const Encoder *encoder)
+{
+    const Export *export = encoder->export;
+    g_autoptr(GString) text = g_string_new(encoder->target.format->name);
+    for (const ExportTensor *tensor = export->tensors;
+         tensor < export->tensors + export->tensor_count; tensor++) {
+        g_string_append_printf(text, "\n%s %d %d", tensor->source_name, !tensor->fixed_type,
+                               !tensor->spared_reason);
+        for (TypeId id = TYPE_DECODED_COUNT; !tensor->fixed_type && id < TYPE_NAMED_COUNT; id++) {
+            Storage storage = encoder_storage(&encoder->target, tensor, type_get(id));
+            const Coding *coding = &storage.coding;
+            if (storage.fits)
+                g_string_append_printf(text, " %u:%u,%u,%u,%u,%d,%d,%u,%a,%d", id, coding->levels,
+                                       coding->grain, coding->group, type_index(coding->scale_type),
+                                       coding->double_quant, coding->refit_only, coding->range,
+                                       coding->percentile, !storage.copied);
+        }
+    }
+    g_checksum_update(key, (const guchar *)text->str, (gssize)text->len);
+    figures_digest_encoders(key, &encoder->target);
+}
+
+static char *cached_path(const Calibration *first, const Encoder *encoder, GError **error)
+{
+    g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
+    add_target(key, encoder);
+    return calibration_add_to_key(first, key, error) ? cache_path("sensitivity", key) : NULL;
+}
+
+Sensitivity *sensitivity_restore(GBytes *contents, size_t tensor_count)
+{
+    size_t size;
+    const Record *record = g_bytes_get_data(contents, &size);
+    return size == record_size(tensor_count) && isfinite(record->scale) && record->scale > 0
+               ? sensitivity_of(record, tensor_count)
+               : NULL;
+}
+
+static Sensitivity *load(const char *path, const Export *export)
+{
+    g_autoptr(GBytes) contents = cache_load(path, record_size(export->tensor_count));
+    return contents ? sensitivity_restore(contents, export->tensor_count) : NULL;
+}
+
+Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder)
+{
+    Sequences sequences;
+    Calibration first = calibration_first(calibration, SENSITIVITY_SEQUENCES, &sequences);
+    g_autofree char *path = cached_path(&first, encoder, NULL);
+    return path ? load(path, encoder->export) : NULL;
+}
+
+/* The quantized type that is nearest to so many bits and loses something, or the tensor's own. */
+static const Type *trial_type(const Pricing *pricing, size_t index, double bits, double *cost)
+{
+    const Encoder *encoder = pricing_encoder(pricing);
+    const ExportTensor *tensor = &encoder->export->tensors[index];
+    const Type *nearest = tensor->view->type;
+    double least = INFINITY;
+    *cost = 0;
+    for (Slot slot = 0; slot < SLOT_COPIED && !tensor->spared_reason; slot++) {
+        const Type *type = type_get(slot);
+        double own = pricing_costs(pricing)[slot * encoder->export->tensor_count + index];
+        if (!(own > 0) || !type_is_quantized(type))
+            continue;
+        double distance = fabs(8.0 * (double)encoder_storage(&encoder->target, tensor, type).bytes /
+                                   (double)shape_elements(&tensor->view->shape) -
+                               bits);
+        if (distance < least || (distance == least && own < *cost)) {
+            nearest = type;
+            least = distance;
+            *cost = own;
+        }
+    }
+    return nearest;
+}
+
+/* Returns the sum of their costs. */
+static double choose_trial(const Pricing *pricing, const Network *network, const Type **types)
+{
+    const Export *export = pricing_encoder(pricing)->export;
+    double sum = 0, cost;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const char *name = export->tensors[i].source_name;
+        bool is_end = g_str_equal(name, network->embedding.weight->source_name) ||
+                      g_str_equal(name, network->output.weight->source_name);
+        types[i] = trial_type(pricing, i, is_end ? TRIAL_END_BITS : TRIAL_BLOCK_BITS, &cost);
+        sum += cost;
+    }
+    return sum;
+}
+
+/* From the middles of equal stretches, since a text's sequences may differ in kind. */
+static Sequences *spread_sequences(const Sequences *all, size_t most)
+{
+    Sequences *some = sequences_new(MIN(all->count, most), all->length);
+    for (size_t i = 0; i < some->count; i++)
+        memcpy(some->tokens + i * all->length,
+               all->tokens + (2 * i + 1) * all->count / (2 * some->count) * all->length,
+               all->length * sizeof *all->tokens);
+    return some;
+}
+
+static bool measure_scale(const Calibration *first, const Pricing *pricing, double *scale,
+                          GError **error)
+{
+    Encoder *encoder = pricing_encoder(pricing);
+    g_autofree const Type **types = g_new(const Type *, encoder->export->tensor_count);
+    double predicted = choose_trial(pricing, first->network, types);
+    *scale = 1;
+    if (predicted == 0)
+        return true;
+    g_autoptr(Model) copy = outcome_model(encoder, types, encoder->export->model->path, error);
+    g_autoptr(Baseline) baseline = copy ? baseline_new(first->network->export, error) : NULL;
+    if (!baseline)
+        return false;
+    baseline->sequences = spread_sequences(first->sequences, TRIAL_SEQUENCES);
+    Divergence divergence;
+    if (!divergence_measure(baseline, copy, &first->runtime, &divergence, error))
+        return false;
+    if (divergence.kld > 0 && isnormal(divergence.kld / predicted))
+        *scale = divergence.kld / predicted;
+    return true;
+}
+
+static Record *measure(const Calibration *first, const Encoder *encoder, GError **error)
+{
+    size_t size = record_size(encoder->export->tensor_count);
+    g_autofree Record *record = g_malloc0(size);
+    g_autoptr(Pricing) pricing =
+        pricing_new(encoder->export, &encoder->target, &first->runtime, error);
+    if (!pricing || !curvature_measure(first, pricing_add, pricing, error) ||
+        !pricing_finish(pricing, error) || !measure_scale(first, pricing, &record->scale, error))
+        return NULL;
+    memcpy(record->costs, pricing_costs(pricing), size - sizeof *record);
+    return g_steal_pointer(&record);
+}
+
+Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *encoder,
+                              GPtrArray *warnings, GError **error)
+{
+    const Export *export = encoder->export;
+    Sequences sequences;
+    Calibration first = calibration_first(calibration, SENSITIVITY_SEQUENCES, &sequences);
+    g_autofree char *path = cached_path(&first, encoder, error);
+    Sensitivity *cached = path ? load(path, export) : NULL;
+    if (cached || !path)
+        return cached;
+    g_autofree Record *record = measure(&first, encoder, error);
+    if (!record)
+        return NULL;
+    g_autoptr(GError) failure = NULL;
+    if (!cache_keep(path, record, record_size(export->tensor_count), MOST_CACHES, &failure))
+        warnings_add(warnings, "the sensitivity is not kept for another run: %s", failure->message);
+    return sensitivity_of(record, export->tensor_count);
+}

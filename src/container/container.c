@@ -1,0 +1,72 @@
+#include "container/container.h"
+
+#include <string.h>
+
+static bool starts_with(const char *start, size_t size, const char *prefix)
+{
+    return size >= strlen(prefix) && g_ascii_strncasecmp(start, prefix, strlen(prefix)) == 0;
+}
+
+bool identify_refuse_placeholder(const char *path, const char *start, size_t size, GError **error)
+{
+    for (; size > 0 && g_ascii_isspace(*start); size--)
+        start++;
+    if (starts_with(start, size, "version https://git-lfs"))
+        return status_fail(error,
+                           "%s: is a Git LFS pointer, not the file itself; run `git lfs pull` in "
+                           "its repository",
+                           path);
+    if (starts_with(start, size, "<!doctype html") || starts_with(start, size, "<html"))
+        return status_fail(error,
+                           "%s: is an HTML page, not the file itself; download it again with "
+                           "`hf download`, or from the link that has /resolve/ in it",
+                           path);
+    return true;
+}
+
+bool identify_refuse_pickle(const char *path, GError **error)
+{
+    return status_fail(error,
+                       "%s: is a PyTorch pickle, which can run code and is never loaded; download "
+                       "the model's safetensors files, or save it again with transformers' "
+                       "save_pretrained or safetensors.torch.save_file",
+                       path);
+}
+
+/* Safetensors has no magic number: eight bytes that are not text precede a JSON object. */
+static bool is_safetensors(const char *start, size_t size)
+{
+    return size > 8 && !g_utf8_validate_len(start, 8, NULL) &&
+           (start[8] == '{' || g_ascii_isspace(start[8]));
+}
+
+/* torch.save writes a zip archive or, in old versions, a bare pickle of protocol 2 to 5. */
+static bool is_pickle(const char *start, size_t size)
+{
+    return starts_with(start, size, "PK\3\4") ||
+           (starts_with(start, size, "\x80") && start[1] >= 2 && start[1] <= 5);
+}
+
+bool identify_container(const Input *input, Container *container, GError **error)
+{
+    char start[256] = {0};
+    size_t size = MIN(input->size, sizeof start);
+    if (size == 0)
+        return status_fail(error, "%s: the file is empty; copy or download it again", input->path);
+    if (!input_read(input, 0, start, size, error))
+        return false;
+
+    *container = memcmp(start, "GGUF", 4) == 0 ? CONTAINER_GGUF
+                 : is_safetensors(start, size) ? CONTAINER_SAFETENSORS
+                                               : CONTAINER_UNKNOWN;
+    if (*container != CONTAINER_UNKNOWN)
+        return true;
+    if (memcmp(start, (char[sizeof start]){0}, sizeof start) == 0 && size == sizeof start)
+        return status_fail(error,
+                           "%s: starts with zeros where its header should be; let its download or "
+                           "copy finish, or get it again",
+                           input->path);
+    if (is_pickle(start, size))
+        return identify_refuse_pickle(input->path, error);
+    return identify_refuse_placeholder(input->path, start, size, error);
+}

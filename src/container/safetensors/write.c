@@ -1,0 +1,105 @@
+#include "container/safetensors/write.h"
+
+#include "base/integers.h"
+#include "base/json_scan.h"
+#include "container/header.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define NOTES_KEY "\"" SAFETENSORS_NOTES "\":"
+#define EMPTY_ENTRY "\"\":{\"dtype\":\"\",\"shape\":[],\"data_offsets\":[,]},"
+
+enum { ALIGNMENT = 8, LONGEST_ESCAPE = 6, NOTES_STYLE = JSON_COMPACT | JSON_SORT_KEYS };
+
+static size_t digits_of(uint64_t number)
+{
+    size_t digits = 1;
+    while (number /= 10)
+        digits++;
+    return digits;
+}
+
+size_t safetensors_name_room(const char *name)
+{
+    size_t room = 0;
+    for (const char *at = name; *at; at++)
+        room += (unsigned char)*at < ' ' || *at == '"' || *at == '\\' ? LONGEST_ESCAPE : 1;
+    return room;
+}
+
+size_t safetensors_parts_room(const Parts *parts)
+{
+    size_t room = 0;
+    for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
+        room += strlen(EMPTY_ENTRY) + strlen(part->tail) + strlen(part->type->name);
+        for (unsigned i = 0; i < part->shape.rank; i++)
+            room += digits_of(part->shape.dims[i]) + (i > 0);
+    }
+    return room;
+}
+
+uint64_t safetensors_data_start(const json_t *notes, uint64_t room, size_t entries,
+                                uint64_t data_bytes)
+{
+    room += sizeof(uint64_t) + strlen("{}") + 2 * entries * digits_of(data_bytes);
+    if (notes)
+        room += strlen(NOTES_KEY) + json_dumpb(notes, NULL, 0, NOTES_STYLE);
+    return round_up(room, ALIGNMENT);
+}
+
+static unsigned alignment_of(const Type *type)
+{
+    return type->block_length == 1 ? type->block_bytes : 1;
+}
+
+void safetensors_place(StoredTensor *tensors, size_t count, uint64_t data_start)
+{
+    for (unsigned alignment = ALIGNMENT; alignment > 0; alignment /= 2) {
+        for (StoredTensor *tensor = tensors; tensor < tensors + count; tensor++) {
+            if (alignment_of(tensor->type) != alignment)
+                continue;
+            tensor->offset = data_start;
+            data_start += stored_tensor_bytes(tensor);
+        }
+    }
+}
+
+static int append_text(const char *text, size_t size, void *out)
+{
+    g_string_append_len(out, text, (gssize)size);
+    return 0;
+}
+
+void safetensors_append_name(GString *out, const char *name)
+{
+    g_autoptr(json_t) string = json_string(name);
+    json_dump_callback(string, append_text, out, JSON_ENCODE_ANY);
+}
+
+static void append_entry(GString *out, const StoredTensor *tensor, uint64_t data_start)
+{
+    safetensors_append_name(out, tensor->name);
+    g_string_append_printf(out, ":{\"dtype\":\"%s\",\"shape\":[", tensor->type->name);
+    for (unsigned i = 0; i < tensor->shape.rank; i++)
+        g_string_append_printf(out, "%s%" PRIu64, i ? "," : "", tensor->shape.dims[i]);
+    uint64_t begin = tensor->offset - data_start;
+    g_string_append_printf(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin,
+                           begin + stored_tensor_bytes(tensor));
+}
+
+GBytes *safetensors_header(const json_t *notes, const StoredTensor *tensors, size_t count,
+                           uint64_t data_start)
+{
+    uint64_t length = data_start - sizeof length;
+    GString *out = g_string_append_c(g_string_new_len((const char *)&length, sizeof length), '{');
+    if (notes)
+        json_dump_callback(notes, append_text, g_string_append(out, NOTES_KEY), NOTES_STYLE);
+    for (size_t i = 0; i < count; i++)
+        append_entry(g_string_append(out, notes || i > 0 ? "," : ""), &tensors[i], data_start);
+    g_string_append_c(out, '}');
+    g_assert(out->len <= data_start);
+    while (out->len < data_start)
+        g_string_append_c(out, ' ');
+    return g_string_free_to_bytes(out);
+}

@@ -1,0 +1,34 @@
+#include "container/tensor_name.h"
+
+#include "formats/parts.h"
+
+#include <string.h>
+
+size_t name_block_length(const char *name)
+{
+    size_t length = 0;
+    const char *word = name;
+    for (const char *dot = strchr(word, '.'); dot; dot = strchr(word, '.')) {
+        if (dot > word && word + strspn(word, G_CSET_DIGITS) == dot)
+            length = (size_t)(dot + 1 - name);
+        word = dot + 1;
+    }
+    return length;
+}
+
+bool name_is_parameter(const char *name, unsigned rank)
+{
+    static const char *const signs[] = {"weight", "proj",  "embed", "token", "gamma",
+                                        "beta",   "scale", "sinks", "A_log", "ssm_"};
+    if (!name)
+        return true;
+    const char *word = name_last_word(name);
+    for (size_t i = 0; i < G_N_ELEMENTS(signs); i++)
+        if (strstr(word, signs[i]))
+            return true;
+    if (strstr(word, "mask"))
+        return false;
+    if (strstr(name, "experts.") || strstr(name, "_exps."))
+        return true;
+    return g_str_has_suffix(word, "bias") && rank == 1;
+}

@@ -1,0 +1,379 @@
+#include "encode/encoding.h"
+
+#include "base/integers.h"
+#include "container/tensor_name.h"
+#include "encode/infinities.h"
+#include "encode/row_sample.h"
+#include "encode/small_lora.h"
+#include "formats/e2m1_parts.h"
+#include "model/fetch.h"
+#include "model/side_scales.h"
+#include "quant/codec.h"
+#include "quant/scaled/range_observer.h"
+#include "quant/scaled/tensor_scale.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { SURVEYED_ROWS = 32, PIECE_WEIGHTS = 1 << 15 };
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
+
+bool encoding_is_lossless(const View *view, const Type *type)
+{
+    return type == view->type ||
+           (type == type_get(TYPE_F32) && view->type->block_bytes <= 4 * view->type->block_length);
+}
+
+static char *describe_position(const Shape *shape, uint64_t element)
+{
+    GString *position = g_string_new("]");
+    for (unsigned i = shape->rank; i-- > 0; element /= shape->dims[i])
+        g_string_prepend(position,
+                         text_short("%s%" PRIu64, i ? ", " : "", element % shape->dims[i]).text);
+    return g_string_free(g_string_prepend_c(position, '['), FALSE);
+}
+
+bool encoding_refuse_not_finite(const Model *model, const char *name, const View *view,
+                                GError **error)
+{
+    /* People look for the value in the source, whose rows may lie in another order. */
+    const Tensor *source = model_find(model, name);
+    if (source)
+        view = source->view;
+
+    if (model_is_remote(model)) {
+        status_set(error, STATUS_DAMAGED,
+                   "%s: %s holds NaN or infinite values; try another revision", model->path, name);
+        return false;
+    }
+    uint64_t count = 0, first = 0;
+    for (uint64_t number = 0; number < slice_count(view); number++) {
+        Slice slice = slice_at(view, number);
+        g_autofree float *weights = g_new(float, slice.rows * view->columns);
+        if (!view_read(view, slice.first_row, slice.rows, weights, error))
+            return false;
+        for (size_t i = 0; i < slice.rows * view->columns; i++)
+            if (!isfinite(weights[i]) && count++ == 0)
+                first = slice.first_row * view->columns + i;
+    }
+    g_autofree char *position = describe_position(&view->shape, first);
+    status_set(error, STATUS_DAMAGED,
+               "%s: %s holds %" PRIu64 " NaN or infinite value%s, the first at %s; export "
+               "the model again in BF16 or F32, or take an earlier checkpoint",
+               view->input ? view->input->path : model->path, name, count, text_plural(count),
+               position);
+    return false;
+}
+
+static bool check_range(const Encoding *encoding, const float *weights, size_t count, bool copied,
+                        GError **error)
+{
+    const Model *model = encoding->encoder->export->model;
+    const ExportTensor *tensor = encoding->tensor;
+    const Type *type = encoding->storage.type;
+    float peak = infinities_peak(tensor->source_name, tensor->view, weights, count);
+    if (!isfinite(peak))
+        return encoding_refuse_not_finite(model, tensor->source_name, tensor->view, error);
+    /* Only a float type can hold a buffer's infinities. */
+    if (type->kind != TYPE_KIND_FLOAT &&
+        !name_is_parameter(tensor->source_name, tensor->view->shape.rank))
+        peak = codec_peak(weights, count);
+    float largest =
+        type->kind == TYPE_KIND_SCALED ? coding_largest(&encoding->storage.coding) : type->largest;
+    if (copied || (isfinite(peak) && peak <= largest))
+        return true;
+    status_set(error, STATUS_UNFIT,
+               "%s: %s holds a weight of %g, and %s holds at most %g; give that tensor "
+               "BF16 or F32 with --set, or --exclude it",
+               model->path, tensor->source_name, (double)peak, type->name, (double)largest);
+    return false;
+}
+
+static bool needs_survey(const Storage *storage)
+{
+    return storage->finds_scale || (storage->type->kind == TYPE_KIND_SCALED && !storage->copied &&
+                                    survey_need(&storage->coding) != SURVEY_NONE);
+}
+
+static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
+{
+    Coding nvfp4 = e2m1_coding(type_get(TYPE_SCALED_NVFP4), RANGE_MSE);
+    const Coding *coding = encoding->storage.finds_scale ? &nvfp4 : &encoding->storage.coding;
+    bool sampled =
+        encoding->encoder->sparing && !sample_is_whole(encoding->encoder, encoding->tensor->view);
+    const View *view =
+        sampled ? encoding->tensor->view : encoder_view(encoding->tensor, coding->type);
+    bool whole = survey_need(coding) == SURVEY_WHOLE;
+    uint64_t slices = sampled ? sample_run_count(encoding)
+                      : whole ? slice_count(view)
+                              : MIN(view->rows, SURVEYED_ROWS);
+    g_autoptr(Survey) survey = survey_new(coding);
+    scratch->held = NULL;
+    do {
+        for (uint64_t i = 0; i < slices; i++) {
+            Slice slice = sampled ? sample_run_at(encoding, i)
+                          : whole ? slice_at(view, i)
+                                  : (Slice){view->rows * i / slices, 1};
+            size_t count = slice.rows * view->columns;
+            scratch_reserve(scratch, count);
+            if (!light_adapter_read_surveyed(encoding, view, slice, scratch->weights, error) ||
+                !check_range(encoding, scratch->weights, count, false, error))
+                return false;
+            survey_add(survey, scratch->weights, count);
+        }
+    } while (!survey_finish(survey, &encoding->shared));
+    return true;
+}
+
+static bool find_shared(Encoding *encoding, Encoder *encoder, Scratch *scratch, GError **error)
+{
+    /* Two threads that miss at once both find the same answer. Over the network they take turns,
+     * so that only one of them reads the tensor for it. */
+    static GMutex network;
+    bool is_streamed = !encoder->sparing && model_is_remote(encoder->export->model);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) turn = is_streamed ? g_mutex_locker_new(&network) : NULL;
+    size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
+    void *key = encoder_key(tensor, encoding->storage.type);
+    pthread_mutex_lock(&encoder->lock);
+    const Shared *known = g_hash_table_lookup(encoder->surveys, key);
+    if (known)
+        encoding->shared = *known;
+    pthread_mutex_unlock(&encoder->lock);
+    if (known)
+        return true;
+    if (!survey_tensor(encoding, scratch, error))
+        return false;
+    pthread_mutex_lock(&encoder->lock);
+    g_hash_table_insert(encoder->surveys, key, g_memdup2(&encoding->shared, sizeof(Shared)));
+    pthread_mutex_unlock(&encoder->lock);
+    return true;
+}
+
+/* vLLM keeps one of NVFP4's upper scales for the layers that it multiplies as one matrix, so they
+ * all take the greatest. Those are siblings; a ring of experts holds many such sets. */
+static bool share_with_fused(Encoding *encoding, Encoder *encoder, Scratch *scratch, GError **error)
+{
+    const ExportTensor *own = encoding->tensor;
+    const char *dot = own->next_fused ? strrchr(own->module, '.') : NULL;
+    size_t parent = dot ? (size_t)(dot + 1 - own->module) : 0;
+    Encoding other = *encoding;
+    while ((other.tensor += other.tensor->next_fused) != own) {
+        if (strncmp(other.tensor->module, own->module, parent) != 0 ||
+            other.tensor->view->columns != own->view->columns)
+            continue;
+        if (!light_adapter_find(&other, encoder, error) ||
+            !find_shared(&other, encoder, scratch, error))
+            return false;
+        encoding->shared.scale = MAX(encoding->shared.scale, other.shared.scale);
+    }
+    return true;
+}
+
+bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
+                    Scratch *scratch, GError **error)
+{
+    const ExportTensor *source = &encoder->export->tensors[tensor];
+    *encoding = (Encoding){.encoder = encoder,
+                           .tensor = source,
+                           .storage = encoder_storage(&encoder->target, source, type),
+                           .quantum = encoder_view(source, type)->columns};
+    g_assert(encoding->storage.fits);
+    if (type->kind == TYPE_KIND_SCALED && !encoding->storage.copied)
+        encoding->quantum = coding_quantum(&encoding->storage.coding, encoding->quantum);
+    if (!light_adapter_find(encoding, encoder, error))
+        return false;
+    if (!needs_survey(&encoding->storage))
+        return true;
+    return find_shared(encoding, encoder, scratch, error) &&
+           (!coding_has_two_scales(&encoding->storage.coding) ||
+            share_with_fused(encoding, encoder, scratch, error));
+}
+
+static const ImatrixEntry *entry_of(const Encoding *encoding)
+{
+    const Imatrix *imatrix = encoding->encoder->imatrix;
+    return imatrix && encoding->storage.type->kind == TYPE_KIND_QUANTIZED
+               ? imatrix_find(imatrix, encoding->tensor->name)
+               : NULL;
+}
+
+/* Each expert of a stack has its own importance. Reads that of the slice's row `done`, from the
+ * entry or else the tensor, and returns how many rows from there share it; 0 on failure. */
+static size_t read_importance(const Encoding *encoding, const ImatrixEntry *entry, Slice slice,
+                              size_t done, Scratch *scratch, GError **error)
+{
+    const View *view = encoding->tensor->view;
+    const View *own = encoding->tensor->importance;
+    uint64_t expert_rows = view->rows / ((entry ? entry->length : own->rows) / view->columns);
+    uint64_t row = slice.first_row + done, expert = row / expert_rows;
+    return (entry
+                ? imatrix_read(encoding->encoder->imatrix, entry, expert, view->columns,
+                               scratch->importance, error)
+                : view_read(own, expert * view->columns, view->columns, scratch->importance, error))
+               ? MIN(slice.rows - done, expert_rows - row % expert_rows)
+               : 0;
+}
+
+static bool weigh_errors(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                         GError **error)
+{
+    const ImatrixEntry *entry = entry_of(encoding);
+    size_t columns = encoding->tensor->view->columns;
+    for (size_t done = 0, rows; entry && done < slice.rows; done += rows) {
+        if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
+            return false;
+        stats_add_weighted(stats, scratch->weights + done * columns,
+                           scratch->decoded + done * columns, scratch->importance, rows, columns);
+    }
+    return true;
+}
+
+static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, GError **error)
+{
+    const View *view = encoding->tensor->view;
+    const Type *type = encoding->storage.type;
+    const ChosenCodes *chosen = encoding->tensor->codes;
+    if (chosen)
+        return chosen->read_blocks(chosen, slice.first_row, slice.rows, scratch->blocks, error);
+    const float *weights = tensor_scale_remove(encoding->shared.scale, scratch->weights,
+                                               slice.rows * view->columns, scratch->decoded);
+    const ImatrixEntry *entry = entry_of(encoding);
+    if (!entry && !encoding->tensor->importance) {
+        codec_encode(type, weights, slice.rows, view->columns, NULL, scratch->blocks);
+        return true;
+    }
+
+    for (size_t done = 0, rows; done < slice.rows; done += rows) {
+        if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
+            return false;
+        codec_encode(type, weights + done * view->columns, rows, view->columns, scratch->importance,
+                     (char *)scratch->blocks + type_bytes(type, done * view->columns));
+    }
+    return true;
+}
+
+void encoding_decode_blocks(const Encoding *encoding, size_t count, Scratch *scratch)
+{
+    codec_decode(encoding->storage.type, scratch->blocks, count, scratch->decoded);
+    tensor_scale_apply(encoding->shared.scale, scratch->decoded, count);
+}
+
+static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                       GError **error)
+{
+    const View *view = encoding->tensor->view;
+    const Type *type = encoding->storage.type;
+    size_t count = slice.rows * view->columns;
+    scratch_reserve(scratch, count);
+
+    bool copied = type == view->type && view->input;
+    if (copied) {
+        scratch->held = NULL;
+        if (!view_read_stored(view, slice.first_row, slice.rows, scratch->blocks, error))
+            return false;
+        if (!type_can_decode(type))
+            return true;
+        if (!side_scales_of(view))
+            codec_decode(type, scratch->blocks, count, scratch->weights);
+        else if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error))
+            return false;
+    } else if (!scratch_read(scratch, view, slice, error)) {
+        return false;
+    }
+    if (!check_range(encoding, scratch->weights, count, copied, error) ||
+        (!copied && !encode_blocks(encoding, slice, scratch, error)) ||
+        !light_adapter_correct_blocks(encoding, slice, scratch, error))
+        return false;
+
+    if (!stats)
+        return true;
+    if (copied)
+        memcpy(scratch->decoded, scratch->weights, count * sizeof(float));
+    else
+        encoding_decode_blocks(encoding, count, scratch);
+    infinities_hide(encoding->tensor->source_name, view, scratch, count);
+    stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
+    return copied || weigh_errors(encoding, slice, scratch, stats, error);
+}
+
+static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, Stats *stats,
+                      GError **error)
+{
+    const Coding *coding = &encoding->storage.coding;
+    const View *view = encoder_view(encoding->tensor, coding->type);
+    size_t columns = view->columns, lead = piece->first % columns;
+    size_t rows = divide_up(lead + piece->count, columns);
+    scratch_reserve(scratch, rows * columns);
+    float *weights = scratch->weights + lead;
+    if (!view_read(view, piece->first / columns, rows, scratch->weights, error) ||
+        !check_range(encoding, weights, piece->count, false, error))
+        return false;
+    const ChosenCodes *chosen = encoding->tensor->codes;
+    if (chosen ? !chosen->read_span(chosen, piece, error)
+               : !light_adapter_encode_span(encoding, weights, piece, error))
+        return false;
+    if (!stats)
+        return true;
+
+    memmove(scratch->weights, weights, piece->count * sizeof *weights);
+    coding_decode(coding, piece, scratch->decoded);
+    bool whole_rows = piece->count == rows * columns;
+    stats_add(stats, scratch->weights, scratch->decoded, whole_rows ? rows : 1,
+              whole_rows ? columns : piece->count);
+    return true;
+}
+
+/* A span is encoded in pieces that stay near the core. One that is measured is not cut below the
+ * slice's size, so that a sample's values are all left in the scratch. */
+static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                       GError **error)
+{
+    const Coding *coding = &encoding->storage.coding;
+    const View *view = encoding->tensor->view;
+    size_t columns = encoder_view(encoding->tensor, coding->type)->columns;
+    uint64_t total = view->rows * view->columns, start = slice.first_row * view->columns;
+    uint64_t length = slice.rows * view->columns;
+    uint64_t first = MIN(round_up(start, encoding->quantum), total);
+    size_t count = MIN(round_up(start + length, encoding->quantum), total) - first;
+    scratch->coded = coded_in(&scratch->store, coding, columns, first, count);
+    scratch->coded.shared = encoding->shared;
+    scratch->coded.shared.input_scale = encoding->tensor->input_scale;
+
+    size_t step =
+        round_up(stats ? length : MIN(length, PIECE_WEIGHTS), coding_quantum(coding, columns));
+    for (size_t done = 0; done < count; done += step) {
+        Coded piece = coded_within(&scratch->coded, coding, done, MIN(step, count - done));
+        if (!run_piece(encoding, &piece, scratch, stats, error))
+            return false;
+    }
+    return true;
+}
+
+/* A source's layer that is copied loses nothing, but is read for its figures. */
+static bool run_copied_layer(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                             GError **error)
+{
+    const View *view = encoding->tensor->view;
+    size_t count = slice.rows * view->columns;
+    if (!stats)
+        return true;
+    scratch_reserve(scratch, count);
+    if (!view_read(view, slice.first_row, slice.rows, scratch->weights, error) ||
+        !check_range(encoding, scratch->weights, count, true, error))
+        return false;
+    memcpy(scratch->decoded, scratch->weights, count * sizeof(float));
+    stats_add(stats, scratch->weights, scratch->decoded, slice.rows, view->columns);
+    return true;
+}
+
+bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+                  GError **error)
+{
+    if (encoding->storage.type->kind != TYPE_KIND_SCALED)
+        return run_blocks(encoding, slice, scratch, stats, error);
+    scratch->held = NULL;
+    return (encoding->storage.copied ? run_copied_layer : run_scaled)(encoding, slice, scratch,
+                                                                      stats, error);
+}

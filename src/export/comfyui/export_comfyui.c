@@ -1,0 +1,133 @@
+/* The export for ComfyUI: the source's own tensors, and which of them may be quantized. */
+#include "export/comfyui/family.h"
+#include "export/gguf/tensor_table.h"
+#include "formats/comfyui.h"
+
+#include <string.h>
+
+static bool contains_any(const char *name, char *const *patterns)
+{
+    for (; *patterns; patterns++)
+        if (strstr(name, *patterns))
+            return true;
+    return false;
+}
+
+/* For quantized layers that must be decoded. BF16 holds any of them, but F16 is finer. */
+static const Type *half_type(const Model *model)
+{
+    uint64_t weights[TYPE_ENCODED_COUNT] = {0};
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const View *view = model->tensors[i].view;
+        if (type_can_encode(view->stored_type))
+            weights[type_index(view->stored_type)] += shape_elements(&view->shape);
+    }
+    return type_get(weights[TYPE_F16] > weights[TYPE_BF16] ? TYPE_F16 : TYPE_BF16);
+}
+
+static const char *why_no_matrix(const Tensor *tensor)
+{
+    const View *view = tensor->view;
+    const char *reason = tensor_table_unquantizable(tensor->name, view);
+    if (reason)
+        return reason;
+    if (view->shape.rank > 2)
+        return g_str_has_suffix(tensor->name, "weight") ? "convolution" : "not a matrix";
+    if (!checkpoint_is_matrix(tensor))
+        return "not a layer";
+    return view->stored_type == type_get(TYPE_F64) ? "double precision" : NULL;
+}
+
+static ExportTensor judge(const Tensor *source, const Member *member, const Family *family)
+{
+    ExportTensor tensor = {.source_name = source->name, .name = source->name, .view = source->view};
+    tensor.fixed_reason = member->companion ? member->companion : why_no_matrix(source);
+    if (tensor.fixed_reason)
+        return tensor;
+    bool spared = contains_any(member->module, family->keep_float);
+    tensor.fixed_reason = member->kind;
+    tensor.spared_reason = spared && !member->kind ? "family" : NULL;
+    tensor.keeps_shape = member->shape_is_read;
+    tensor.priority = contains_any(member->bare, family->priority);
+    tensor.holds_place = !spared && (member->kind || member->shape_is_read) &&
+                         source->view->columns % CODING_ROTATION == 0;
+    return tensor;
+}
+
+static int compare_keys(const void *a, const void *b, void *tensors)
+{
+    const ExportTensor *table = tensors;
+    return strcmp(table[*(const uint32_t *)a].name, table[*(const uint32_t *)b].name);
+}
+
+static uint32_t *byte_order(Export *export)
+{
+    uint32_t *order = g_new(uint32_t, export->tensor_count);
+    for (uint32_t i = 0; i < export->tensor_count; i++)
+        order[i] = i;
+    g_qsort_with_data(order, (int)export->tensor_count, sizeof *order, compare_keys,
+                      export->tensors);
+    return order;
+}
+
+static void add_tensors(Export *export, const Checkpoint *checkpoint, const Family *family)
+{
+    const Model *model = export->model;
+    const Type *decoded = half_type(model);
+    /* A view that a LoRA has changed no longer points to its layer. */
+    g_autoptr(GHashTable) layers = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < model->layers->len; i++) {
+        StoredLayer *layer = model->layers->pdata[i];
+        if (layer->format == &format_comfyui)
+            g_hash_table_insert(layers, layer->name, layer);
+    }
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        ExportTensor tensor = judge(&model->tensors[i], &checkpoint->members[i], family);
+        const Type *stored = tensor.view->stored_type;
+        /* FP8 without scales can be copied, but not encoded once a LoRA has changed it. */
+        bool stays = stored->in_safetensors && (tensor.view->input || type_can_encode(stored));
+        if (tensor.fixed_reason)
+            tensor.fixed_type = stays ? stored : decoded;
+        if (!tensor.fixed_reason || tensor.holds_place)
+            tensor.module = tensor_table_keep(export, g_strdup(checkpoint->members[i].bare));
+        const StoredLayer *layer = g_hash_table_lookup(layers, tensor.source_name);
+        tensor.full_precision = layer && layer->coding.full_precision;
+        tensor.input_scale = layer ? layer->shared.input_scale : 0;
+        tensor_table_add(export, tensor);
+    }
+}
+
+static void warn(Export *export, const Checkpoint *checkpoint)
+{
+    const char *path = export->model->path;
+    if (checkpoint->loaded_as_floats)
+        warnings_add(export->warnings,
+                     "%s: is a %s, whose codes ComfyUI would take for weights, so every layer "
+                     "stays float; %s",
+                     path, checkpoint->loaded_as_floats,
+                     checkpoint->advice ? checkpoint->advice : "the original serves as well");
+    if (export->model->metadata)
+        warnings_add(export->warnings,
+                     "%s: its tensors keep GGUF's names and shapes, which ComfyUI may not know; "
+                     "start from the safetensors checkpoint if you can",
+                     path);
+}
+
+Export *export_comfyui(const Model *model, const char *family, GError **error)
+{
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_COMFYUI));
+    g_autoptr(Checkpoint) checkpoint = checkpoint_new(model);
+    g_autoptr(Family) chosen = family_choose(checkpoint, family, export->warnings, error);
+    if (!chosen || !export_check_decodable(model, error))
+        return NULL;
+    add_tensors(export, checkpoint, chosen);
+    warn(export, checkpoint);
+    export->readers = READER_COMFYUI | READER_QUANTPLAN;
+    export->mix_order = byte_order(export);
+    export->priority_names = g_steal_pointer(&chosen->priority);
+    export->family = g_steal_pointer(&chosen->name);
+    export->family_evidence = g_steal_pointer(&chosen->evidence);
+    export->notes = json_deep_copy(model->notes);
+    json_object_del(export->notes, COMFY_METADATA);
+    return g_steal_pointer(&export);
+}

@@ -1,0 +1,223 @@
+#include "export/comfyui/family.h"
+
+#include "base/json.h"
+#include "export/comfyui/family_file.h"
+#include "export/export.h"
+
+#include <string.h>
+
+enum { LEAST_SCORE = 2 };
+
+const char *const *export_families(void)
+{
+    static const char **names;
+    if (g_once_init_enter(&names)) {
+        g_autoptr(json_t) families = family_file_builtin();
+        const char **list = g_new0(const char *, json_object_size(families) + 3), **next = list;
+        *next++ = "auto";
+        *next++ = "none";
+        for (void *at = json_object_iter(families); at; at = json_object_iter_next(families, at))
+            *next++ = g_intern_string(json_object_iter_key(at));
+        g_once_init_leave(&names, list);
+    }
+    return names;
+}
+
+static void add_patterns(GPtrArray *patterns, const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *pattern = json_string_value(json_array_get(list, i));
+        if (!g_ptr_array_find_with_equal_func(patterns, pattern, g_str_equal, NULL))
+            g_ptr_array_add(patterns, g_strdup(pattern));
+    }
+}
+
+/* One family's list, or all of theirs if `only` is NULL. */
+static GStrv gather(json_t *families, const char *only, const char *key)
+{
+    GPtrArray *patterns = g_ptr_array_new();
+    const char *name;
+    json_t *family;
+    json_object_foreach (families, name, family)
+        if (!only || strcmp(name, only) == 0)
+            add_patterns(patterns, json_object_get(family, key));
+    g_ptr_array_add(patterns, NULL);
+    return (GStrv)g_ptr_array_free(patterns, false);
+}
+
+/* Takes the evidence. */
+static Family *family_new(json_t *families, const char *name, char *evidence)
+{
+    Family *family = g_new(Family, 1);
+    *family = (Family){g_strdup(name ? name : "union"), evidence,
+                       gather(families, name, "keep_float"), gather(families, name, "priority")};
+    return family;
+}
+
+void family_free(Family *family)
+{
+    g_free(family->name);
+    g_free(family->evidence);
+    g_strfreev(family->keep_float);
+    g_strfreev(family->priority);
+    g_free(family);
+}
+
+/* The evidence, if the checkpoint has a layer with the signature's name and inputs. */
+static char *match_signature(const Checkpoint *checkpoint, const json_t *signature)
+{
+    const char *prefix = member_text(signature, "prefix");
+    const json_t *inputs = json_object_get(signature, "inputs");
+    for (size_t i = 0; prefix && i < checkpoint->model->tensor_count; i++) {
+        const Member *member = &checkpoint->members[i];
+        const Tensor *tensor = &checkpoint->model->tensors[i];
+        if (member->companion || !g_str_has_prefix(member->bare, prefix) ||
+            !checkpoint_is_matrix(tensor))
+            continue;
+        if (!inputs)
+            return g_strdup_printf("It has the layer %s.", member->bare);
+        for (size_t k = 0; k < json_array_size(inputs); k++)
+            if ((size_t)json_integer_value(json_array_get(inputs, k)) == tensor->view->columns)
+                return g_strdup_printf("Its layer %s has %zu inputs.", member->bare,
+                                       tensor->view->columns);
+    }
+    return NULL;
+}
+
+/* The main model's modules as one text, a line each, so that a marker needs one search. */
+static GString *list_modules(const Checkpoint *checkpoint)
+{
+    GString *modules = g_string_new(NULL);
+    const char *previous = "";
+    for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
+        const Member *member = &checkpoint->members[i];
+        if (member->companion || strcmp(member->bare, previous) == 0)
+            continue;
+        g_string_append_c(g_string_append(modules, member->bare), '\n');
+        previous = member->bare;
+    }
+    return modules;
+}
+
+static size_t count_found(const char *modules, const json_t *markers, GString *found)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(markers); i++) {
+        const char *marker = json_string_value(json_array_get(markers, i));
+        if (!strstr(modules, marker))
+            continue;
+        g_string_append_printf(found, "%s%s", found->len ? ", " : "", marker);
+        count++;
+    }
+    return count;
+}
+
+/* 0 for a family that does not qualify. */
+static size_t score_of(const char *modules, const json_t *family, GString *found)
+{
+    const json_t *gates = json_object_get(family, "gates");
+    size_t score = count_found(modules, gates, found);
+    if (score == 0 && json_array_size(gates) > 0)
+        return 0;
+    score += count_found(modules, json_object_get(family, "markers"), found);
+    return score >= LEAST_SCORE ? score : 0;
+}
+
+static Family *detect_by_markers(const Checkpoint *checkpoint, json_t *families)
+{
+    g_autoptr(GString) modules = list_modules(checkpoint);
+    g_autoptr(GString) evidence = g_string_new(NULL);
+    const char *name, *best = NULL, *rival = NULL;
+    size_t best_score = 0;
+    json_t *family;
+    json_object_foreach (families, name, family) {
+        g_autoptr(GString) found = g_string_new(NULL);
+        size_t score = score_of(modules->str, family, found);
+        if (score > best_score) {
+            best = name;
+            best_score = score;
+            rival = NULL;
+            g_string_assign(evidence, found->str);
+        } else if (best && score == best_score) {
+            rival = name;
+        }
+    }
+    if (!best)
+        return family_new(families, NULL,
+                          g_strdup("Its names fit no family, so every family's patterns apply."));
+    if (rival)
+        return family_new(families, NULL,
+                          g_strdup_printf("Its names fit %s and %s equally, so every family's "
+                                          "patterns apply.",
+                                          best, rival));
+    return family_new(families, best, g_strdup_printf("Its names contain %s.", evidence->str));
+}
+
+static Family *detect(const Checkpoint *checkpoint, json_t *families)
+{
+    const char *name;
+    json_t *family;
+    json_object_foreach (families, name, family) {
+        char *evidence = match_signature(checkpoint, json_object_get(family, "signature"));
+        if (evidence)
+            return family_new(families, name, evidence);
+    }
+    return detect_by_markers(checkpoint, families);
+}
+
+static Family *detect_builtin(const Checkpoint *checkpoint, json_t *builtin)
+{
+    if (!checkpoint->token_table)
+        return detect(checkpoint, builtin);
+    return family_new(NULL, "none",
+                      g_strdup_printf("It is a text encoder: it has the token table %s, and no "
+                                      "layer for timesteps.",
+                                      checkpoint->token_table));
+}
+
+static Family *choose_from_file(const Checkpoint *checkpoint, const char *path, json_t *builtin,
+                                GPtrArray *warnings, GError **error)
+{
+    g_autoptr(json_t) own = family_file_read(path, error);
+    if (!own)
+        return NULL;
+    if (json_object_size(own) == 1)
+        return family_new(own, json_object_iter_key(json_object_iter(own)),
+                          g_strdup_printf("It is the only family in %s.", path));
+    json_object_update_missing(own, builtin);
+    Family *family = detect(checkpoint, own);
+    const json_t *chosen = json_object_get(own, family->name);
+    if (chosen && chosen != json_object_get(builtin, family->name))
+        return family;
+    family_free(family);
+    family = detect_builtin(checkpoint, own);
+    warnings_add(warnings,
+                 "%s: detection chose %s, and none of this file's families; one needs two of its "
+                 "markers and gates in the model's names, or a file to itself",
+                 path, family->name);
+    return family;
+}
+
+static bool is_named(const char *choice, const char *name)
+{
+    g_autofree char *joined = g_strdelimit(g_strdup(choice), " ", '_');
+    return text_same_word(joined, name);
+}
+
+Family *family_choose(const Checkpoint *checkpoint, const char *choice, GPtrArray *warnings,
+                      GError **error)
+{
+    g_autoptr(json_t) builtin = family_file_builtin();
+    if (!choice || is_named(choice, "auto"))
+        return detect_builtin(checkpoint, builtin);
+    const char *const *names = export_families();
+    for (size_t i = 0; names[i]; i++)
+        if (is_named(choice, names[i]))
+            return family_new(builtin, names[i], g_strdup("The plan names it."));
+    if (strpbrk(choice, "./"))
+        return choose_from_file(checkpoint, choice, builtin, warnings, error);
+    g_autofree char *known = g_strjoinv(", ", (char **)names);
+    status_usage(error, "there is no family '%s'; give a .json file of your own, or one of %s",
+                 choice, known);
+    return NULL;
+}

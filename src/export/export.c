@@ -1,0 +1,124 @@
+#include "export/export.h"
+
+#include "export/gguf/convert.h"
+
+static char *list_quantized_types(const Model *model)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Type *type = model->tensors[i].view->stored_type;
+        if (type_is_quantized(type) && !g_ptr_array_find(names, type->name, NULL))
+            g_ptr_array_add(names, (void *)type->name);
+    }
+    if (names->len == 0)
+        return NULL;
+    g_ptr_array_add(names, NULL);
+    return g_strjoinv(", ", (char **)names->pdata);
+}
+
+Export *export_new(const Model *model, const Format *format)
+{
+    Export *export = g_new(Export, 1);
+    *export = (Export){.model = model,
+                       .format = format,
+                       .quantized_types = list_quantized_types(model),
+                       .is_diffusion_checkpoint = export_is_diffusion_checkpoint(model),
+                       .warnings = warnings_new(),
+                       .owned = g_ptr_array_new_with_free_func(g_free)};
+    return export;
+}
+
+GHashTable *export_by_source(const Export *export)
+{
+    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
+    for (ExportTensor *tensor = export->tensors; tensor < export->tensors + export->tensor_count;
+         tensor++) {
+        g_hash_table_insert(table, (char *)tensor->source_name, tensor);
+        for (size_t i = 0; tensor->expert_names && i < tensor->view->shape.dims[0]; i++)
+            g_hash_table_insert(table, (char *)tensor->expert_names[i], tensor);
+    }
+    return table;
+}
+
+ExportTensor *export_find_expert(GHashTable *by_source, const ExportTensor *stack, size_t expert)
+{
+    ExportTensor *whole = g_hash_table_lookup(by_source, stack->source_name);
+    return whole || !stack->expert_names
+               ? whole
+               : g_hash_table_lookup(by_source, stack->expert_names[expert]);
+}
+
+/* Such a file's weights mean something only under the same transform of the activations. */
+static bool check_unrotated(const Model *model, GError **error)
+{
+    for (guint i = 0; model->metadata && i < model->metadata->fields->len; i++) {
+        const GgufField *field = model->metadata->fields->pdata[i];
+        if (g_str_has_prefix(field->key, "prism.hadamard."))
+            return status_fail(error,
+                               "%s: its weights are rotated by a Hadamard transform "
+                               "(prism.hadamard.*), which quantplan cannot read; start from the "
+                               "unrotated model",
+                               model->path);
+    }
+    return true;
+}
+
+bool export_check_decodable(const Model *model, GError **error)
+{
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Type *type = model->tensors[i].view->type;
+        if (!type->in_safetensors && !type_can_decode(type))
+            return status_fail(error,
+                               "%s: tensor %s is %s, which cannot be decoded; start from the model "
+                               "in F32, F16 or BF16",
+                               model->path, model->tensors[i].name, type->name);
+    }
+    return check_unrotated(model, error);
+}
+
+static Export *convert(const Model *model, bool to_run, GError **error)
+{
+    if (!check_unrotated(model, error))
+        return NULL;
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    export->heads_grouped = to_run;
+    export->only_to_run = to_run;
+    export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
+    export->normalizes = gguf_get_bool(export->metadata, GGUF_NORMALIZES_NFC, false);
+    export->normal_form = G_NORMALIZE_NFC;
+    bool done = model->metadata ? export_from_gguf(export, error)
+                : json_object_get(model->config, "model_type")
+                    ? export_from_folder(export, error)
+                    : export_from_bare_tensors(export, error);
+    return done ? g_steal_pointer(&export) : NULL;
+}
+
+Export *export_gguf(const Model *model, GError **error)
+{
+    return convert(model, false, error);
+}
+
+Export *export_gguf_to_run(const Model *model, GError **error)
+{
+    return convert(model, !model->metadata, error);
+}
+
+void export_free(Export *export)
+{
+    if (!export)
+        return;
+    g_free(export->tensors);
+    g_free(export->quantized_types);
+    gguf_metadata_free(export->metadata);
+    g_free(export->pre_tokenizer_problem);
+    json_decref(export->config);
+    json_decref(export->notes);
+    g_clear_pointer(&export->float_modules, g_ptr_array_unref);
+    g_free(export->mix_order);
+    g_strfreev(export->priority_names);
+    g_free(export->family);
+    g_free(export->family_evidence);
+    g_ptr_array_unref(export->warnings);
+    g_ptr_array_unref(export->owned);
+    g_free(export);
+}

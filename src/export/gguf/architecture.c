@@ -1,0 +1,169 @@
+#include "export/gguf/architecture.h"
+
+#include <string.h>
+
+#define FULL "full_attention"
+#define OVERRIDES "per_layer_config"
+
+/* llama.cpp's limit. */
+enum { MOST_BLOCKS = 512 };
+
+static const json_t *head_of(const Architecture *architecture)
+{
+    return architecture_part(architecture, "multi_token_head");
+}
+
+static uint32_t ordinary_blocks(const Architecture *architecture)
+{
+    return settings_count(architecture->config, member_text(architecture->description, "blocks"));
+}
+
+uint32_t block_settings_count(const Architecture *architecture)
+{
+    return architecture->blocks ? (uint32_t)json_array_size(architecture->blocks)
+                                : ordinary_blocks(architecture);
+}
+
+void block_settings_select(const Architecture *architecture, uint32_t block)
+{
+    if (!architecture->blocks)
+        return;
+    json_t *values =
+        block == WHOLE_MODEL ? architecture->whole : json_array_get(architecture->blocks, block);
+    json_decref(architecture->config->values);
+    architecture->config->values = json_incref(values);
+}
+
+uint32_t block_settings_select_next(const Architecture *architecture, uint32_t first,
+                                    const char *condition)
+{
+    for (uint32_t block = first; block < json_array_size(architecture->blocks); block++) {
+        block_settings_select(architecture, block);
+        if (settings_hold(architecture->config, condition))
+            return block;
+    }
+    block_settings_select(architecture, WHOLE_MODEL);
+    return WHOLE_MODEL;
+}
+
+char *block_settings_ordinary_name(const Architecture *architecture, const char *name)
+{
+    const char *prefix = member_text(head_of(architecture), "block");
+    if (!prefix || !g_str_has_prefix(name, prefix))
+        return NULL;
+    return g_strdup_printf("layers.%u.%s", ordinary_blocks(architecture), name + strlen(prefix));
+}
+
+/* transformers does not load the head, so a fine-tune loses it and keeps its setting. */
+static bool has_head(const Architecture *architecture, Export *export)
+{
+    const json_t *head = head_of(architecture);
+    const char *key = member_text(head, "count");
+    bool stored = false;
+    for (size_t i = 0; head && i < export->model->tensor_count; i++)
+        stored |= strstr(export->model->tensors[i].name, member_text(head, "block")) != NULL;
+    if (head && !stored && settings_get(architecture->config, key))
+        g_ptr_array_add(export->warnings,
+                        settings_complaint(architecture->config, key,
+                                           "the weights have no multi-token head, so the file "
+                                           "has none"));
+    if (stored && settings_get(architecture->config, key) &&
+        settings_count(architecture->config, key) > 1)
+        settings_refuse(architecture->config, key,
+                        "llama.cpp runs a multi-token head of one block only; check the value");
+    return stored;
+}
+
+/* transformers knows a block's kind from layer_types, or else from a period. */
+static bool is_full(const Architecture *architecture, uint32_t block, uint32_t count)
+{
+    Settings *config = architecture->config;
+    const json_t *rule = architecture_part(architecture, "layer_types");
+    const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
+    const char *type = json_string_value(json_array_get(types, block));
+    const char *other = member_text(rule, "other");
+    if (types && (json_array_size(types) != count ||
+                  (g_strcmp0(type, FULL) != 0 && g_strcmp0(type, other) != 0)))
+        settings_refuse(config, "layer_types",
+                        "it must have " FULL " or %s for each of the %u layers; correct it", other,
+                        count);
+    if (block + 1 == count && json_is_true(json_object_get(rule, "ends_full")))
+        return true;
+    return types ? g_strcmp0(type, FULL) == 0
+                 : (block + 1) % settings_count(config, member_text(rule, "period")) == 0;
+}
+
+static void apply_rules(const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    size_t i;
+    json_t *rule;
+    json_array_foreach (architecture_part(architecture, "block_settings"), i, rule) {
+        bool holds = settings_hold(config, member_text(rule, "when"));
+        const char *formula = member_text(rule, "count");
+        if (!formula || holds)
+            json_object_set_new(config->values, member_text(rule, "key"),
+                                formula ? json_integer(settings_count(config, formula))
+                                        : json_boolean(holds));
+    }
+}
+
+/* transformers 5 lists what single blocks have of their own, by their numbers. */
+static void apply_overrides(const Architecture *architecture, uint32_t count)
+{
+    Settings *config = architecture->config;
+    const json_t *allowed =
+        json_object_get(architecture_part(architecture, "layer_types"), "overridable");
+    const char *number, *key;
+    json_t *overrides, *value;
+    json_object_foreach (settings_get_typed(config, OVERRIDES, JSON_OBJECT), number, overrides) {
+        guint64 block;
+        if (!json_is_object(overrides) ||
+            !g_ascii_string_to_unsigned(number, 10, 0, count - 1, &block, NULL)) {
+            settings_refuse(config, OVERRIDES,
+                            "it must map the numbers of layers to objects; correct it");
+            return;
+        }
+        json_object_foreach (overrides, key, value) {
+            if (!list_has_text(allowed, key))
+                settings_refuse(config, OVERRIDES,
+                                "llama.cpp gives every layer the same %s; check the value", key);
+            json_object_set(json_array_get(architecture->blocks, block), key, value);
+        }
+    }
+}
+
+bool block_settings_find(Architecture *architecture, Export *export, GError **error)
+{
+    Settings *config = architecture->config;
+    const char *other = member_text(architecture_part(architecture, "layer_types"), "other");
+    if (!other)
+        return true;
+    uint32_t count = ordinary_blocks(architecture);
+    bool head = has_head(architecture, export);
+    if (count > MOST_BLOCKS - (uint32_t)head)
+        settings_refuse(config, member_text(architecture->description, "blocks"),
+                        "llama.cpp loads at most %d blocks; check the value", MOST_BLOCKS);
+    if (!settings_ok(config, error))
+        return false;
+
+    json_object_set_new(config->values, "has_multi_token_head", json_boolean(head));
+    json_object_set_new(config->values, "all_blocks", json_integer(count + head));
+    architecture->whole = json_incref(config->values);
+    architecture->blocks = json_array();
+    for (uint32_t block = 0; block < count + head; block++) {
+        bool full = block == count || is_full(architecture, block, count);
+        json_t *values = json_copy(architecture->whole);
+        json_object_update_new(values,
+                               json_pack("{sIsbsbsb}", "block", (json_int_t)block + 1, FULL, full,
+                                         other, !full, "multi_token", block == count));
+        json_array_append_new(architecture->blocks, values);
+    }
+    apply_overrides(architecture, count);
+    for (uint32_t block = 0; block < count + head; block++) {
+        block_settings_select(architecture, block);
+        apply_rules(architecture);
+    }
+    block_settings_select(architecture, WHOLE_MODEL);
+    return settings_ok(config, error);
+}

@@ -1,0 +1,222 @@
+#include "export/gguf/hyperparameters.h"
+
+#include "export/gguf/architecture.h"
+
+/* One count if the blocks agree, and otherwise a list, which Ollama reads only if signed. */
+static void set_counts(Export *export, const Architecture *architecture, const char *key,
+                       const char *formula)
+{
+    uint32_t blocks = block_settings_count(architecture);
+    g_autofree uint32_t *counts = g_new0(uint32_t, blocks);
+    bool alike = true;
+    for (uint32_t block = 0; block < blocks; block++) {
+        block_settings_select(architecture, block);
+        counts[block] = settings_count(architecture->config, formula);
+        alike &= counts[block] == counts[0];
+    }
+    if (alike)
+        architecture_set_count(architecture, export->metadata, key, counts[0]);
+    else
+        architecture_set_list(architecture, export->metadata, key, GGUF_I32, counts, blocks);
+}
+
+static void set_flags(Export *export, const Architecture *architecture, const char *key,
+                      const char *condition)
+{
+    uint32_t blocks = block_settings_count(architecture);
+    g_autofree uint8_t *flags = g_new(uint8_t, blocks);
+    for (uint32_t block = 0; block < blocks; block++) {
+        block_settings_select(architecture, block);
+        flags[block] = settings_hold(architecture->config, condition);
+    }
+    architecture_set_list(architecture, export->metadata, key, GGUF_BOOL, flags, blocks);
+}
+
+/* What the blocks of one kind must have in common. */
+static uint32_t count_in_blocks(const Architecture *architecture, const char *formula,
+                                const char *kind)
+{
+    Settings *config = architecture->config;
+    uint32_t count = 0;
+    for (uint32_t block = 0;
+         (block = block_settings_select_next(architecture, block, kind)) != WHOLE_MODEL; block++) {
+        uint32_t own = settings_count(config, formula);
+        if (count && own != count)
+            settings_refuse(config, formula,
+                            "an earlier layer of %s has %u, and llama.cpp gives them all the same; "
+                            "check per_layer_config",
+                            kind, count);
+        count = own;
+    }
+    if (count == 0)
+        settings_refuse(config, "layer_types",
+                        "llama.cpp needs a layer of %s in a %s model; check the value", kind,
+                        architecture->name);
+    return count;
+}
+
+/* llama.cpp takes no list of such layers, only the distance between them. */
+static uint32_t period_of_blocks(const Architecture *architecture, const char *kind)
+{
+    Settings *config = architecture->config;
+    uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
+    uint32_t period = MIN(block_settings_select_next(architecture, 0, kind), blocks) + 1;
+    for (uint32_t block = 0; block < blocks; block++) {
+        block_settings_select(architecture, block);
+        if (period > blocks || settings_hold(config, kind) != ((block + 1) % period == 0))
+            settings_refuse(config, "layer_types",
+                            "llama.cpp needs layers of %s at a fixed period; check the value",
+                            kind);
+    }
+    return period;
+}
+
+static void set_key(Export *export, const Architecture *architecture, const char *key,
+                    const json_t *rule)
+{
+    Settings *config = architecture->config;
+    GgufMetadata *metadata = export->metadata;
+    const char *count = member_text(rule, "count"), *kind = member_text(rule, "in_blocks");
+    if (count)
+        architecture_set_count(architecture, metadata, key,
+                               kind ? count_in_blocks(architecture, count, kind)
+                                    : settings_count(config, count));
+    else if (member_text(rule, "counts"))
+        set_counts(export, architecture, key, member_text(rule, "counts"));
+    else if (member_text(rule, "flags"))
+        set_flags(export, architecture, key, member_text(rule, "flags"));
+    else if (member_text(rule, "period"))
+        architecture_set_count(architecture, metadata, key,
+                               period_of_blocks(architecture, member_text(rule, "period")));
+    else
+        architecture_set_real(architecture, metadata, key,
+                              settings_real(config, member_text(rule, "real"), 0));
+    block_settings_select(architecture, WHOLE_MODEL);
+}
+
+static void set_keys(Export *export, const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    const char *key;
+    json_t *rule;
+    json_object_foreach (architecture_part(architecture, "metadata"), key, rule) {
+        if (settings_hold(config, member_text(rule, "when")))
+            set_key(export, architecture, key, rule);
+        else if (json_object_get(rule, "else_zero") && member_text(rule, "real"))
+            architecture_set_real(architecture, export->metadata, key, 0);
+        else if (json_object_get(rule, "else_zero"))
+            architecture_set_count(architecture, export->metadata, key, 0);
+    }
+}
+
+static void apply_limit(Export *export, Settings *config, const char *key, const json_t *limit)
+{
+    const json_t *allowed = json_object_get(limit, "unless_one_of");
+    if (!settings_hold(config, member_text(limit, "when")))
+        return;
+    if (allowed &&
+        (!settings_get(config, key) || list_has_text(allowed, settings_text(config, key, NULL))))
+        return;
+    if (member_text(limit, "warn"))
+        g_ptr_array_add(export->warnings,
+                        settings_complaint(config, key, member_text(limit, "warn")));
+    else
+        settings_refuse(config, key, "%s; check the value, or run this model with transformers",
+                        member_text(limit, "refuse"));
+}
+
+static void apply_limits(Export *export, const Architecture *architecture)
+{
+    const char *key;
+    json_t *limits;
+    json_object_foreach (architecture_part(architecture, "limits"), key, limits)
+        for (size_t i = 0; i < json_array_size(limits); i++) {
+            const json_t *limit = json_array_get(limits, i);
+            const char *blocks = member_text(limit, "in_blocks");
+            if (!blocks || block_settings_select_next(architecture, 0, blocks) != WHOLE_MODEL)
+                apply_limit(export, architecture->config, key, limit);
+            block_settings_select(architecture, WHOLE_MODEL);
+        }
+}
+
+/* llama.cpp takes no list of layers, only a period: the last layer of each sees the whole context.
+ */
+static uint32_t period_of_layer_types(Settings *config, const json_t *types, uint64_t blocks)
+{
+    size_t period = 1;
+    while (g_strcmp0(json_string_value(json_array_get(types, period - 1)), "sliding_attention") ==
+           0)
+        period++;
+    bool regular = json_array_size(types) == blocks;
+    for (size_t i = 0; regular && i < blocks; i++)
+        regular = g_strcmp0(json_string_value(json_array_get(types, i)),
+                            (i + 1) % period ? "sliding_attention" : "full_attention") == 0;
+    if (!regular)
+        settings_refuse(config, "layer_types",
+                        "llama.cpp needs an entry for each layer, with full_attention at a fixed "
+                        "period and sliding_attention between; check the value");
+    return (uint32_t)period;
+}
+
+static void set_window_period(Export *export, const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    const char *formula = member_text(architecture->description, "window_period");
+    if (!formula)
+        return;
+    const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
+    uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
+    uint32_t period =
+        types ? period_of_layer_types(config, types, blocks) : settings_count(config, formula);
+    architecture_set_count(architecture, export->metadata, "attention.sliding_window_pattern",
+                           period);
+}
+
+/* llama.cpp gives some architectures no sliding window. Its results are the model's on texts that
+ * fit in the window, so the file claims no longer context. */
+static void limit_context_to_window(Export *export, const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    const char *condition = member_text(architecture->description, "unheld_window");
+    if (!condition || !settings_hold(config, condition) ||
+        !settings_hold(config, "sliding_window < max_position_embeddings"))
+        return;
+    /* In Qwen, only the layers from this number on have the window. */
+    const json_t *first = settings_get(config, "max_window_layers");
+    if (json_integer_value(first) >= block_settings_count(architecture) &&
+        !list_has_text(settings_get(config, "layer_types"), "sliding_attention"))
+        return;
+    architecture_set_count(architecture, export->metadata, "context_length",
+                           settings_count(config, "sliding_window"));
+    g_ptr_array_add(export->warnings,
+                    settings_complaint(config, "sliding_window",
+                                       "llama.cpp runs this architecture with no sliding window, "
+                                       "so the file's context length is cut to that"));
+}
+
+/* Gemma 4 has a word for use_bidirectional_attention, and its limits judge that. */
+static void set_causality(Export *export, const Architecture *architecture)
+{
+    Settings *config = architecture->config;
+    bool by_class = model_class_matches(export->model->config, MODEL_CLASS_BIDIRECTIONAL);
+    bool causal = settings_flag(config, "is_causal", !by_class);
+    if (causal && !json_is_true(settings_get(config, "use_bidirectional_attention")))
+        return;
+    const char *key = causal ? "use_bidirectional_attention" : "is_causal";
+    if (json_is_true(architecture_part(architecture, "only_causal")))
+        settings_refuse(config, by_class ? "architectures" : key,
+                        "llama.cpp runs this architecture causally; choose another format, as "
+                        "with --type int8");
+    gguf_set_bool(export->metadata, text_short("%s.attention.causal", architecture->name).text,
+                  false);
+}
+
+bool hyperparameters_export(Export *export, const Architecture *architecture, GError **error)
+{
+    set_keys(export, architecture);
+    set_window_period(export, architecture);
+    apply_limits(export, architecture);
+    limit_context_to_window(export, architecture);
+    set_causality(export, architecture);
+    return settings_ok(architecture->config, error);
+}

@@ -1,0 +1,195 @@
+#include "export/gguf/prune.h"
+
+#include "export/gguf/block_shapes.h"
+#include "export/gguf/tensor_table.h"
+#include "model/architecture.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define IN_HEAD "nextn_predict_layers"
+#define WHOLE_PERIODS "prune whole runs of blocks, each ending in one with full attention"
+
+static guint count_below(const GArray *pruned, uint64_t block)
+{
+    guint count = 0;
+    while (count < pruned->len && g_array_index(pruned, unsigned, count) < block)
+        count++;
+    return count;
+}
+
+/* Of the blocks below this one, which makes it the block's new number. */
+static uint64_t count_kept(const GArray *pruned, uint64_t block)
+{
+    return block - count_below(pruned, block);
+}
+
+static bool is_pruned(const GArray *pruned, uint64_t block)
+{
+    guint below = count_below(pruned, block);
+    return below < pruned->len && g_array_index(pruned, unsigned, below) == block;
+}
+
+char *prune_name(const char *name, const GArray *pruned)
+{
+    uint64_t block = 0;
+    const char *rest = tensor_table_split_name(name, &block);
+    if (!rest)
+        return g_strdup(name);
+    return is_pruned(pruned, block)
+               ? NULL
+               : g_strdup_printf(GGUF_BLOCK "%" PRIu64 "%s", count_kept(pruned, block), rest);
+}
+
+/* Some architectures have a setting for each block, such as its heads. */
+static void prune_array(GgufMetadata *metadata, const GgufField *field, const GArray *pruned,
+                        uint64_t blocks)
+{
+    for (GgufValueType type = GGUF_U8; type <= GGUF_F64; type++) {
+        size_t width = gguf_value_width(type), kept = 0;
+        g_autofree char *values =
+            width ? gguf_get_numbers(metadata, field->key, type, blocks) : NULL;
+        if (!values)
+            continue;
+        for (uint64_t block = 0; block < blocks; block++)
+            if (!is_pruned(pruned, block))
+                memmove(values + kept++ * width, values + block * width, width);
+        gguf_set_numbers(metadata, field->key, type, values, kept);
+    }
+}
+
+typedef struct {
+    Export *export;
+    const GArray *pruned;
+    const char *architecture;
+    uint64_t blocks, in_head; /* the last of them are a multi-token head's */
+} Pruning;
+
+static uint64_t setting(const Pruning *pruning, const char *name)
+{
+    g_autofree char *key = g_strjoin(".", pruning->architecture, name, NULL);
+    return gguf_get_count(pruning->export->metadata, key, 0);
+}
+
+static void set_setting(const Pruning *pruning, const char *name, uint64_t count)
+{
+    g_autofree char *key = g_strjoin(".", pruning->architecture, name, NULL);
+    if (count > 0)
+        gguf_set_u32(pruning->export->metadata, key, (uint32_t)count);
+    else
+        gguf_remove(pruning->export->metadata, key);
+}
+
+static void prune_settings(const Pruning *pruning)
+{
+    GgufMetadata *metadata = pruning->export->metadata;
+    g_autofree char *prefix = g_strconcat(pruning->architecture, ".", NULL);
+    for (guint i = 0; i < metadata->fields->len; i++) {
+        const GgufField *field = metadata->fields->pdata[i];
+        if (field->type == GGUF_ARRAY && g_str_has_prefix(field->key, prefix) &&
+            !g_str_has_suffix(field->key, "_sections"))
+            prune_array(metadata, field, pruning->pruned, pruning->blocks);
+    }
+    uint64_t left = count_kept(pruning->pruned, pruning->blocks);
+    set_setting(pruning, "block_count", left);
+    if (pruning->in_head > 0)
+        set_setting(pruning, IN_HEAD,
+                    left - count_kept(pruning->pruned, pruning->blocks - pruning->in_head));
+}
+
+/* llama.cpp knows some things about a block by its number alone, which pruning changes. */
+static bool check_kinds(const Pruning *pruning, const BlockShape *before, size_t count,
+                        const BlockShape *after, GError **error)
+{
+    const char *path = pruning->export->model->path;
+    for (size_t block = 0; block < count; block++) {
+        if (is_pruned(pruning->pruned, block))
+            continue;
+        const BlockShape *was = &before[block], *is = &after[count_kept(pruning->pruned, block)];
+        if (is->recurrent != was->recurrent)
+            return status_fail(error,
+                               "%s: llama.cpp tells recurrent blocks by their numbers, and would "
+                               "mistake block %zu; " WHOLE_PERIODS ", or the last blocks",
+                               path, block);
+        if (is->borrows != was->borrows ||
+            (was->borrows && (is_pruned(pruning->pruned, was->lender) ||
+                              is->lender != count_kept(pruning->pruned, was->lender))))
+            return status_fail(error,
+                               "%s: block %zu would attend to another block's keys; prune only "
+                               "before the blocks that share theirs",
+                               path, block);
+        if (is->window != was->window)
+            return status_fail(error,
+                               "%s: llama.cpp tells sliding windows by the blocks' numbers, and "
+                               "would mistake block %zu; " WHOLE_PERIODS ", or the last blocks",
+                               path, block);
+    }
+    return true;
+}
+
+static bool mend_settings(const Pruning *pruning, GError **error)
+{
+    const Export *export = pruning->export;
+    if (setting(pruning, "embedding_length_per_layer_input") > 0)
+        return status_fail(error,
+                           "%s: its embedding has columns for every block, so it cannot be pruned; "
+                           "for a smaller file, name a --size",
+                           export->model->path);
+    g_autoptr(GString) known = g_string_new(NULL);
+    g_autoptr(json_t) description = architecture_describe(pruning->architecture, known);
+    const json_t *manners = json_object_get(description, "runtime");
+    /* A name can claim any number, and the shapes take memory for each. */
+    if (!manners || pruning->blocks > export->tensor_count) {
+        prune_settings(pruning);
+        return true;
+    }
+    size_t count = pruning->blocks, left = count_kept(pruning->pruned, pruning->blocks);
+    g_autofree BlockShape *before =
+        block_shapes_read(export->metadata, pruning->architecture, manners, &count);
+    prune_settings(pruning);
+    g_autofree BlockShape *after =
+        block_shapes_read(export->metadata, pruning->architecture, manners, &left);
+    return check_kinds(pruning, before, count, after, error);
+}
+
+static uint64_t count_blocks(const Export *export)
+{
+    uint64_t blocks = 0;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        uint64_t block = 0;
+        if (tensor_table_split_name(export->tensors[i].name, &block) && block < UINT32_MAX)
+            blocks = MAX(blocks, block + 1);
+    }
+    return blocks;
+}
+
+bool prune_export(Export *export, const GArray *pruned, GError **error)
+{
+    const char *path = export->model->path;
+    g_autofree char *architecture = gguf_get_string(export->metadata, "general.architecture");
+    Pruning pruning = {export, pruned, architecture, count_blocks(export), 0};
+    if (architecture && setting(&pruning, IN_HEAD) < pruning.blocks)
+        pruning.in_head = setting(&pruning, IN_HEAD);
+    uint64_t ordinary = pruning.blocks - pruning.in_head;
+    if (count_kept(pruned, ordinary) == 0)
+        return status_fail(error,
+                           "%s: has %" PRIu64 " block%s, and pruning would leave none; name fewer",
+                           path, ordinary, text_plural(ordinary));
+    guint present = count_below(pruned, pruning.blocks);
+    if (present < pruned->len)
+        warnings_add(export->warnings, "%s: has no block %u to prune; they run from 0 to %" PRIu64,
+                     path, g_array_index(pruned, unsigned, present), pruning.blocks - 1);
+    if (architecture && !mend_settings(&pruning, error))
+        return false;
+
+    size_t kept = 0;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        char *name = prune_name(export->tensors[i].name, pruned);
+        if (!name)
+            continue;
+        export->tensors[kept] = export->tensors[i];
+        export->tensors[kept++].name = tensor_table_keep(export, name);
+    }
+    export->tensor_count = kept;
+    return true;
+}

@@ -1,0 +1,413 @@
+#include "export/gguf/rope.h"
+
+#include "export/gguf/architecture.h"
+#include "export/gguf/tensor_table.h"
+#include "model/transforms.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#define ORIGINAL_CONTEXT "original_max_position_embeddings"
+
+typedef struct {
+    Export *export;
+    const Architecture *architecture;
+    Settings *config;
+    const char *parameters; /* the key of the object that transformers 5 writes */
+    const char *scaling;    /* the key of the object that describes the scaling */
+    uint32_t dimensions;    /* those of a head that rotate */
+    double base;
+} Rope;
+
+typedef struct {
+    char text[128];
+} Key;
+
+static Key key_in(const char *object, const char *name)
+{
+    Key key;
+    g_snprintf(key.text, sizeof key.text, "%s%s%s", object, *object ? "." : "", name);
+    return key;
+}
+
+static Key scaling_key(const Rope *rope, const char *name)
+{
+    return key_in(rope->scaling, name);
+}
+
+static bool scaling_has(const Rope *rope, const char *name)
+{
+    return settings_get(rope->config, scaling_key(rope, name).text);
+}
+
+static double scaling_real(const Rope *rope, const char *name, double absent)
+{
+    return settings_real(rope->config, scaling_key(rope, name).text, absent);
+}
+
+/* The key of a setting that older files keep at the top level. */
+static Key moved_key(const Rope *rope, const char *name)
+{
+    Key in_parameters = key_in(rope->parameters, name);
+    if (scaling_has(rope, name))
+        return scaling_key(rope, name);
+    return settings_get(rope->config, in_parameters.text) ? in_parameters : key_in("", name);
+}
+
+static uint32_t context_length(const Rope *rope)
+{
+    return settings_count(rope->config, "max_position_embeddings");
+}
+
+/* Here the top level wins, as it does in transformers. */
+static uint32_t original_context(const Rope *rope)
+{
+    if (settings_get(rope->config, ORIGINAL_CONTEXT))
+        return settings_count(rope->config, ORIGINAL_CONTEXT);
+    if (scaling_has(rope, ORIGINAL_CONTEXT))
+        return settings_count(rope->config, scaling_key(rope, ORIGINAL_CONTEXT).text);
+    return context_length(rope);
+}
+
+static void set_real(const Rope *rope, const char *key, double value)
+{
+    architecture_set_real(rope->architecture, rope->export->metadata, key, value);
+}
+
+static void set_count(const Rope *rope, const char *key, uint32_t value)
+{
+    architecture_set_count(rope->architecture, rope->export->metadata, key, value);
+}
+
+static void set_scaling_type(const Rope *rope, const char *type)
+{
+    architecture_set_text(rope->architecture, rope->export->metadata, "rope.scaling.type", type);
+}
+
+static void warn(const Rope *rope, const char *name, const char *reason)
+{
+    g_ptr_array_add(rope->export->warnings,
+                    settings_complaint(rope->config, scaling_key(rope, name).text, reason));
+}
+
+static void add_divisors(const Rope *rope, const char *name, const float *divisors)
+{
+    View *view = tensor_table_keep(rope->export, view_new_vector(divisors, rope->dimensions / 2));
+    tensor_table_add(rope->export, (ExportTensor){.source_name = name, .name = name, .view = view});
+}
+
+static void scale_linear(const Rope *rope)
+{
+    set_scaling_type(rope, "linear");
+    set_real(rope, "rope.scaling.factor", scaling_real(rope, "factor", 0));
+}
+
+static void scale_dynamic(const Rope *rope)
+{
+    warn(rope, "factor",
+         "llama.cpp has no dynamic scaling; the file is true to the model up to "
+         "max_position_embeddings tokens");
+}
+
+static void scale_llama3(const Rope *rope)
+{
+    double factor = scaling_real(rope, "factor", 0);
+    double low = scaling_real(rope, "low_freq_factor", 0);
+    double high = scaling_real(rope, "high_freq_factor", 0);
+    double original = original_context(rope);
+    if (high < low)
+        settings_refuse(rope->config, scaling_key(rope, "high_freq_factor").text,
+                        "it cannot be below low_freq_factor; correct it");
+
+    g_autofree float *divisors = g_new(float, rope->dimensions / 2);
+    for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++) {
+        double turns = original / (2 * G_PI * pow(rope->base, 2.0 * pair / rope->dimensions));
+        double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        divisors[pair] = (float)(1 / ((1 - kept) / factor + kept));
+    }
+    add_divisors(rope, "rope_freqs.weight", divisors);
+}
+
+static double yarn_magnitude(double factor, double weight)
+{
+    return factor <= 1 ? 1 : 1 + 0.1 * weight * log(factor);
+}
+
+/* transformers reads a weight of 0 as none. */
+static double yarn_weight(const Rope *rope, const char *name)
+{
+    const json_t *value = settings_get(rope->config, scaling_key(rope, name).text);
+    bool none = !value || (json_is_number(value) && json_number_value(value) == 0);
+    return none ? 0 : scaling_real(rope, name, 0);
+}
+
+/* YaRN keeps the rate of the pairs before `first`, and slows those from `last` on in full. */
+typedef struct {
+    double first, last;
+} Ramp;
+
+enum { USUAL_BETA_FAST = 32, USUAL_BETA_SLOW = 1 };
+
+static Ramp yarn_ramp(const Rope *rope, double beta_fast, double beta_slow, bool truncate)
+{
+    double turns = original_context(rope) / (2 * G_PI);
+    double pairs = rope->dimensions / (2 * log(rope->base));
+    Ramp ramp = {pairs * log(turns / beta_fast), pairs * log(turns / beta_slow)};
+    if (truncate)
+        ramp = (Ramp){floor(ramp.first), ceil(ramp.last)};
+    return (Ramp){fmax(ramp.first, 0), fmin(ramp.last, rope->dimensions - 1)};
+}
+
+static void add_yarn_divisors(const Rope *rope, Ramp ramp, double factor)
+{
+    double length = ramp.last == ramp.first ? 0.001 : ramp.last - ramp.first;
+    g_autofree float *divisors = g_new(float, rope->dimensions / 2);
+    for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++) {
+        double slowed = CLAMP((pair - ramp.first) / length, 0, 1);
+        divisors[pair] = (float)(1 / (slowed / factor + 1 - slowed));
+    }
+    add_divisors(rope, "rope_freqs.weight", divisors);
+}
+
+static void scale_yarn(const Rope *rope)
+{
+    uint32_t original = original_context(rope);
+    double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
+
+    /* llama.cpp applies the usual magnitude by itself, and multiplies it by attn_factor. */
+    double usual = yarn_magnitude(factor, 1);
+    double above = yarn_weight(rope, "mscale");
+    double below = yarn_weight(rope, "mscale_all_dim");
+    double implied = above > 0 && below > 0
+                         ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below)
+                         : usual;
+    double wanted = scaling_real(rope, "attention_factor", implied);
+
+    /* llama.cpp reads no ramp from a file. Where it has Llama 3's scaling, it reads each pair's
+     * divisor, and so does quantplan's runtime everywhere. */
+    double fast = scaling_real(rope, "beta_fast", USUAL_BETA_FAST);
+    double slow = scaling_real(rope, "beta_slow", USUAL_BETA_SLOW);
+    bool truncate = settings_flag(rope->config, scaling_key(rope, "truncate").text, true);
+    Ramp ramp = yarn_ramp(rope, fast, slow, truncate);
+    Ramp assumed = yarn_ramp(rope, USUAL_BETA_FAST, USUAL_BETA_SLOW, true);
+    const json_t *kinds =
+        json_object_get(architecture_part(rope->architecture, "rope"), "scalings");
+    if (ramp.first == assumed.first && ramp.last == assumed.last) {
+        set_scaling_type(rope, "yarn");
+        set_real(rope, "rope.scaling.factor", factor);
+        set_count(rope, "rope.scaling.original_context_length", original);
+        if (wanted != usual)
+            set_real(rope, "rope.scaling.attn_factor", wanted / usual);
+    } else if (list_has_text(kinds, "llama3") || rope->export->only_to_run) {
+        add_yarn_divisors(rope, ramp, factor);
+        set_real(rope, "rope.scaling.attn_factor", wanted);
+    } else if (!truncate) {
+        settings_refuse(rope->config, scaling_key(rope, "truncate").text,
+                        "llama.cpp always rounds the ends of YaRN's ramp in a %s model; choose "
+                        "another format, as with --type int8",
+                        rope->architecture->name);
+    } else {
+        const char *name = ramp.first != assumed.first ? "beta_fast" : "beta_slow";
+        settings_refuse(
+            rope->config, scaling_key(rope, name).text,
+            "llama.cpp does not read YaRN's ramp from a %s file; choose another format, "
+            "or remove beta_fast and beta_slow and always run llama.cpp with "
+            "--yarn-beta-fast %g --yarn-beta-slow %g",
+            rope->architecture->name, fast, slow);
+    }
+}
+
+static void add_longrope_factors(const Rope *rope, const char *name, const char *tensor)
+{
+    Key key = scaling_key(rope, name);
+    const json_t *list = settings_get(rope->config, key.text);
+    uint32_t count = rope->dimensions / 2;
+    g_autofree float *divisors = g_new0(float, count);
+    bool valid = json_array_size(list) == count;
+    for (uint32_t i = 0; valid && i < count; i++) {
+        double divisor = json_number_value(json_array_get(list, i));
+        valid = divisor >= FLT_MIN && divisor <= FLT_MAX;
+        divisors[i] = valid ? (float)divisor : 1;
+    }
+    if (!valid)
+        settings_refuse(rope->config, key.text, "it must list %u numbers above 0; correct it",
+                        count);
+    add_divisors(rope, tensor, divisors);
+}
+
+static void scale_longrope(const Rope *rope)
+{
+    uint32_t original = original_context(rope);
+    double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
+    double implied = factor <= 1 ? 1 : sqrt(1 + log(factor) / log(original));
+    set_count(rope, "rope.scaling.original_context_length", original);
+    set_real(rope, "rope.scaling.attn_factor", scaling_real(rope, "attention_factor", implied));
+    add_longrope_factors(rope, "long_factor", "rope_factors_long.weight");
+    add_longrope_factors(rope, "short_factor", "rope_factors_short.weight");
+}
+
+/* The rates are those of a whole head, of which only the fastest pairs turn. */
+static void scale_proportionally(const Rope *rope)
+{
+    const float still = 1e30F;
+    double share = scaling_real(rope, "partial_rotary_factor", 1);
+    float factor = (float)scaling_real(rope, "factor", 1);
+    if (share > 1)
+        settings_refuse(rope->config, scaling_key(rope, "partial_rotary_factor").text,
+                        "it cannot be above 1; correct it");
+    g_autofree float *divisors = g_new(float, rope->dimensions / 2);
+    for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++)
+        divisors[pair] = pair + 1 <= share * rope->dimensions / 2 ? factor : still;
+    add_divisors(rope, "rope_freqs.weight", divisors);
+}
+
+static const struct {
+    const char *name;
+    void (*apply)(const Rope *rope);
+    const char *const *members; /* beyond those that any kind may have */
+} scalings[] = {
+    {"linear", scale_linear, (const char *const[]){NULL}},
+    {"dynamic", scale_dynamic, (const char *const[]){NULL}},
+    {"llama3", scale_llama3, (const char *const[]){"low_freq_factor", "high_freq_factor", NULL}},
+    {"yarn", scale_yarn,
+     (const char *const[]){"attention_factor", "mscale", "mscale_all_dim", "beta_fast", "beta_slow",
+                           "truncate", "finetuned", NULL}},
+    {"longrope", scale_longrope,
+     (const char *const[]){"attention_factor", "long_factor", "short_factor", NULL}},
+    {"proportional", scale_proportionally, (const char *const[]){NULL}},
+};
+
+static void warn_of_unknown_members(const Rope *rope, const char *const *known)
+{
+    static const char *const common[] = {
+        "type",           "rope_type",     "rope_theta",        "factor", "partial_rotary_factor",
+        ORIGINAL_CONTEXT, "mrope_section", "mrope_interleaved", NULL};
+    const char *name;
+    json_t *value;
+    json_object_foreach (settings_get(rope->config, rope->scaling), name, value)
+        if (!g_strv_contains(common, name) && !g_strv_contains(known, name) && !json_is_null(value))
+            warn(rope, name, "that is no parameter of this kind of scaling, so it is left out");
+}
+
+static void apply_scaling(const Rope *rope, const json_t *description)
+{
+    Key key = scaling_key(
+        rope, scaling_has(rope, "type") && !scaling_has(rope, "rope_type") ? "type" : "rope_type");
+    /* A factor with no kind is a slip, not a wish for no scaling. */
+    const char *type =
+        settings_text(rope->config, key.text, scaling_has(rope, "factor") ? "" : "default");
+    bool optional = !json_is_true(json_object_get(description, "always_scaled"));
+    if (optional && strcmp(type, "default") == 0)
+        return;
+    const char *alias = member_text(json_object_get(description, "aliases"), type);
+    type = alias ? alias : type;
+
+    g_autoptr(GString) possible = g_string_new(optional ? "default" : "");
+    for (size_t i = 0; i < G_N_ELEMENTS(scalings); i++) {
+        if (!list_has_text(json_object_get(description, "scalings"), scalings[i].name))
+            continue;
+        if (strcmp(type, scalings[i].name) == 0) {
+            scalings[i].apply(rope);
+            warn_of_unknown_members(rope, scalings[i].members);
+            return;
+        }
+        g_string_append_printf(possible, "%s%s", possible->len ? ", " : "", scalings[i].name);
+    }
+    settings_refuse(rope->config, key.text, "a %s GGUF can hold only these: %s; check the value",
+                    rope->architecture->name, possible->str);
+}
+
+/* Sliding-window layers have a base of their own, and no scaling. */
+static void set_sliding_base(const Rope *rope, const char *old_key)
+{
+    static const char new_key[] = "rope_parameters.sliding_attention.rope_theta";
+    static const char type_key[] = "rope_parameters.sliding_attention.rope_type";
+    settings_get_typed(rope->config, "rope_parameters.sliding_attention", JSON_OBJECT);
+    if (strcmp(settings_text(rope->config, type_key, "default"), "default") != 0)
+        settings_refuse(rope->config, type_key,
+                        "llama.cpp never scales sliding-window layers; check the value");
+    const char *key = settings_get(rope->config, new_key) ? new_key : old_key;
+    set_real(rope, "rope.freq_base_swa", settings_real(rope->config, key, 0));
+}
+
+/* How pairs are dealt out to an image's time, height and width. Text has one position for all
+ * three, but llama.cpp does not turn a pair that none of them takes. */
+static void set_sections(const Rope *rope, const json_t *usual)
+{
+    enum { AXES = 3 };
+    Key key = moved_key(rope, "mrope_section");
+    const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : usual;
+    int32_t sections[AXES + 1] = {0};
+    uint32_t total = 0;
+    for (size_t axis = 0; axis < AXES; axis++) {
+        json_int_t pairs = json_integer_value(json_array_get(list, axis));
+        if (json_array_size(list) != AXES || pairs < 1 || pairs > UINT16_MAX) {
+            settings_refuse(rope->config, key.text,
+                            "it must list three whole numbers above 0; correct it");
+            return;
+        }
+        sections[axis] = (int32_t)pairs;
+        total += (uint32_t)pairs;
+    }
+    for (uint32_t pair = 0; pair < MIN(total, rope->dimensions / 2); pair++)
+        if (pair / AXES >= (uint32_t)sections[pair % AXES])
+            settings_refuse(rope->config, key.text,
+                            "llama.cpp turns every pair only if the sections are as even as they "
+                            "can be; check the value");
+    architecture_set_list(rope->architecture, rope->export->metadata, "rope.dimension_sections",
+                          GGUF_I32, sections, AXES + 1);
+}
+
+static uint32_t rotating_dimensions(const Rope *rope, const json_t *description)
+{
+    bool may_be_partial = json_is_true(json_object_get(description, "partial"));
+    Key key = moved_key(rope, "partial_rotary_factor");
+    double share = list_has_text(json_object_get(description, "scalings"), "proportional")
+                       ? 1
+                       : settings_real(rope->config, key.text, 1);
+    double dimensions = floor(settings_count(rope->config, "head_dim") * share);
+    if (share != 1 && !may_be_partial)
+        settings_refuse(rope->config, key.text,
+                        "llama.cpp rotates whole heads in a %s model; check the value",
+                        rope->architecture->name);
+    else if (share > 1 || dimensions < 2 || fmod(dimensions, 2) != 0)
+        settings_refuse(rope->config, share == 1 ? "head_dim" : key.text,
+                        "an even number of a head's dimensions must rotate, not %.0f; correct it",
+                        dimensions);
+    return rope->config->problem ? 2 : (uint32_t)dimensions;
+}
+
+bool rope_export(Export *export, const Architecture *architecture, GError **error)
+{
+    const json_t *description = architecture_part(architecture, "rope");
+    if (!description)
+        return true;
+
+    Settings *config = architecture->config;
+    Rope rope = {.export = export, .architecture = architecture, .config = config};
+    const char *sliding_base = member_text(description, "sliding_base");
+    settings_get_typed(config, "rope_parameters", JSON_OBJECT);
+    rope.parameters = "rope_parameters.full_attention";
+    if (!settings_get_typed(config, rope.parameters, JSON_OBJECT))
+        rope.parameters = "rope_parameters";
+    else if (!sliding_base && settings_get(config, "rope_parameters.sliding_attention"))
+        settings_refuse(config, "rope_parameters",
+                        "llama.cpp gives all layers of a %s model the same; check the value",
+                        architecture->name);
+    bool old_style = json_object_size(settings_get_typed(config, "rope_scaling", JSON_OBJECT)) > 0;
+    rope.scaling = old_style ? "rope_scaling" : rope.parameters;
+    rope.base = settings_real(config, moved_key(&rope, "rope_theta").text, 0);
+    block_settings_select_next(architecture, 0, "full_attention");
+    rope.dimensions = rotating_dimensions(&rope, description);
+    block_settings_select(architecture, WHOLE_MODEL);
+
+    set_count(&rope, "rope.dimension_count", rope.dimensions);
+    set_real(&rope, "rope.freq_base", rope.base);
+    if (sliding_base)
+        set_sliding_base(&rope, sliding_base);
+    if (json_object_get(description, "sections"))
+        set_sections(&rope, json_object_get(description, "sections"));
+    apply_scaling(&rope, description);
+    return settings_ok(config, error);
+}

@@ -1,0 +1,27 @@
+/* Finds a GGUF tensor among a folder's, in whichever way a rule says that it may be stored: whole,
+ * as numbered experts, or as a half of experts whose gate and up matrices are fused. */
+#pragma once
+
+#include "export/export.h"
+
+#define BLOCK_MARK ".N."
+
+/* A folder's tensors. */
+typedef struct {
+    Export *export;
+    GHashTable *by_name; /* a name without its prefix, to the Tensor */
+    bool *claimed;       /* for each of the model's tensors */
+} Holdings;
+
+static inline void holdings_claim(const Holdings *holdings, const Tensor *tensor)
+{
+    holdings->claimed[tensor - holdings->export->model->tensors] = true;
+}
+
+/* Claims what the rule names in this block, checks it against `shape`, and fills the view and the
+ * source's names of `found`. */
+bool spellings_find(const Holdings *holdings, const json_t *rule, uint32_t block,
+                    const Shape *shape, ExportTensor *found, GError **error);
+
+/* A new string with the block's number in the place of N. */
+char *name_in_block(const char *pattern, uint32_t block);

@@ -1,0 +1,330 @@
+#include "export/gguf/tensor_map.h"
+
+#include "export/gguf/architecture.h"
+#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensor_table.h"
+#include "model/source/wrappers.h"
+#include "model/tied_head.h"
+#include "model/tiled.h"
+#include "model/transforms.h"
+
+#include <string.h>
+
+typedef struct {
+    Export *export;
+    const Architecture *architecture;
+    Holdings holdings;
+} Mapping;
+
+static const char *without_prefix(const Architecture *architecture, const char *name)
+{
+    const json_t *prefixes = architecture_part(architecture, "prefixes");
+    for (size_t i = 0; i < json_array_size(prefixes); i++) {
+        const char *prefix = json_string_value(json_array_get(prefixes, i));
+        if (g_str_has_prefix(name, prefix))
+            return name + strlen(prefix);
+    }
+    return name;
+}
+
+static bool index_tensors(Mapping *mapping, GError **error)
+{
+    const Model *model = mapping->export->model;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        Tensor *tensor = &model->tensors[i];
+        const char *name = without_prefix(mapping->architecture, tensor->name);
+        char *renamed = block_settings_ordinary_name(mapping->architecture, name);
+        name = renamed ? tensor_table_keep(mapping->export, renamed) : name;
+        const Tensor *twin = g_hash_table_lookup(mapping->holdings.by_name, name);
+        if (twin)
+            return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
+                               model->path, twin->name, tensor->name);
+        g_hash_table_insert(mapping->holdings.by_name, (char *)name, tensor);
+    }
+    return true;
+}
+
+static Shape expected_shape(Settings *config, const json_t *formulas)
+{
+    Shape shape = {.rank = (unsigned)json_array_size(formulas)};
+    for (unsigned i = 0; i < shape.rank; i++)
+        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
+    return shape;
+}
+
+static const View *transformed(const Mapping *mapping, const ExportTensor *tensor,
+                               const char *transform, GError **error)
+{
+    Export *export = mapping->export;
+    const View *view = tensor->view;
+    if (!transform)
+        return view;
+    if (strcmp(transform, "add_one") == 0)
+        return tensor_table_keep(export, view_new_shifted(view, 1));
+    if (strcmp(transform, "negative_exponential") == 0)
+        return tensor_table_keep(export, view_new_negative_exponential(view));
+    if (strcmp(transform, "matrix_of_rows") == 0)
+        return tensor_table_keep(export, view_new_matrix_of_rows(view));
+    if (strcmp(transform, "interleave_heads") == 0)
+        return tensor_table_keep(
+            export,
+            view_new_interleaved(view, settings_count(mapping->architecture->config, "head_dim")));
+
+    g_assert(strcmp(transform, "transpose") == 0);
+    if (view->rows <= VIEW_MAX_COLUMNS)
+        return tensor_table_keep(export, view_new_transposed(view));
+    status_fail(error, "%s: %s would have rows longer than the limit of %d; check the file",
+                export->model->path, tensor->source_name, VIEW_MAX_COLUMNS);
+    return NULL;
+}
+
+static const View *tiled(const Mapping *mapping, const View *view, const json_t *rule)
+{
+    Settings *config = mapping->architecture->config;
+    const json_t *sizes = architecture_part(mapping->architecture, "tiling");
+    const char *of_columns = member_text(rule, "tiled_columns");
+    const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
+    if (!width || mapping->export->heads_grouped)
+        return view;
+    Tiling tiling = {settings_count(config, member_text(sizes, "heads")),
+                     settings_count(config, member_text(sizes, "keys")),
+                     settings_count(config, width), of_columns != NULL};
+    return tiling.heads == tiling.keys
+               ? view
+               : tensor_table_keep(mapping->export, view_new_tiled(view, tiling));
+}
+
+/* transformers passes over such a tensor too. */
+static void drop_if_stored(const Mapping *mapping, const json_t *rule, uint32_t block)
+{
+    g_autofree char *name = name_in_block(member_text(rule, "source"), block);
+    const Tensor *stored = g_hash_table_lookup(mapping->holdings.by_name, name);
+    if (stored)
+        holdings_claim(&mapping->holdings, stored);
+}
+
+/* For some blocks that have the selected settings. */
+static bool apply_rule_to(Mapping *mapping, const char *target, const json_t *rule, uint32_t first,
+                          uint32_t count, GError **error)
+{
+    Export *export = mapping->export;
+    Settings *config = mapping->architecture->config;
+    if (!settings_hold(config, member_text(rule, "when"))) {
+        for (uint32_t i = 0; json_object_get(rule, "else_dropped") && i < count; i++)
+            drop_if_stored(mapping, rule, first + i);
+        return true;
+    }
+    Shape shape = expected_shape(config, json_object_get(rule, "shape"));
+    if (!settings_ok(config, error))
+        return false;
+
+    for (uint32_t block = first; block - first < count; block++) {
+        ExportTensor tensor = {.name = tensor_table_keep(export, name_in_block(target, block))};
+        if (!spellings_find(&mapping->holdings, rule, block, &shape, &tensor, error) ||
+            !(tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error)))
+            return false;
+        tensor.view = tiled(mapping, tensor.view, rule);
+        tensor_table_add(export, tensor);
+    }
+    return true;
+}
+
+static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule, GError **error)
+{
+    const Architecture *architecture = mapping->architecture;
+    bool in_blocks = strstr(target, BLOCK_MARK) != NULL;
+    uint32_t count = in_blocks ? block_settings_count(architecture) : 1;
+    if (!in_blocks || !architecture->blocks)
+        return apply_rule_to(mapping, target, rule, 0, count, error);
+    bool done = true;
+    for (uint32_t block = 0; done && block < count; block++) {
+        block_settings_select(architecture, block);
+        done = apply_rule_to(mapping, target, rule, block, 1, error);
+    }
+    block_settings_select(architecture, WHOLE_MODEL);
+    return done;
+}
+
+/* A tied checkpoint may store the shared matrix under either name, or both. One that pools needs no
+ * output layer, and llama.cpp loads it as a tied one. */
+static bool settle_tie(Mapping *mapping, bool pools, bool *tied, GError **error)
+{
+    Settings *config = mapping->architecture->config;
+    const json_t *rules = architecture_part(mapping->architecture, "tensors");
+    const char *embedding_name = member_text(json_object_get(rules, GGUF_EMBEDDING), "source");
+    const char *output_name = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
+    const Tensor *embedding = g_hash_table_lookup(mapping->holdings.by_name, embedding_name);
+    Tensor *output = g_hash_table_lookup(mapping->holdings.by_name, output_name);
+
+    *tied = settings_flag(config, "tie_word_embeddings", false) || (pools && !output);
+    if (*tied && output && embedding) {
+        if (!tied_head_is_copy(mapping->export->model, embedding->view, output->view, tied, error))
+            return false;
+        if (!*tied)
+            g_ptr_array_add(mapping->export->warnings,
+                            settings_complaint(config, "tie_word_embeddings",
+                                               "the stored output layer differs from the "
+                                               "embedding, so both are kept"));
+    }
+    if (*tied && output) {
+        holdings_claim(&mapping->holdings, output);
+        if (!embedding)
+            g_hash_table_insert(mapping->holdings.by_name, (char *)embedding_name, output);
+    }
+    if (!*tied && json_is_true(architecture_part(mapping->architecture, "always_tied")))
+        return status_fail(error,
+                           "%s: the output layer is not tied to the embedding, but llama.cpp ties "
+                           "it in every %s model; run this model with transformers",
+                           mapping->export->model->path, mapping->architecture->name);
+    if (!*tied && !output && embedding)
+        return status_fail(error,
+                           "%s: has no tensor %s, and tie_word_embeddings is not true; if it is an "
+                           "embedding model, add its modules.json and the folders that this "
+                           "lists, and otherwise correct config.json or save it with its output "
+                           "layer",
+                           mapping->export->model->path, output_name);
+    return true;
+}
+
+static void warn_of_other_senses(Export *export, size_t tensors, uint64_t weights, bool hears)
+{
+    const Model *model = export->model;
+    g_autofree char *folder = g_canonicalize_filename(model->folder, NULL);
+    g_autofree char *word = text_shell_word(folder);
+    /* An adapter may have changed those tensors too. */
+    bool merged = model->adapters->len > 0;
+    warnings_add(export->warnings,
+                 "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
+                 "make their mmproj file, %srun in llama.cpp's folder: "
+                 "python3 convert_hf_to_gguf.py --mmproj %s",
+                 model->path, tensors, hears ? " and audio" : "", text_plural(tensors),
+                 text_count(weights).text,
+                 merged ? "write the merged folder with --format safetensors, and " : "",
+                 merged ? "MERGED_FOLDER" : word);
+}
+
+/* transformers would run the first blocks alone, which may be meant or a stale number. */
+static bool check_block_is_counted(const Mapping *mapping, const Tensor *tensor, const char *name,
+                                   GError **error)
+{
+    Settings *config = mapping->architecture->config;
+    const char *key = member_text(mapping->architecture->description, "blocks");
+    const char *number = strchr(name, '.');
+    if (number && g_ascii_isdigit(number[1]) &&
+        g_ascii_strtoull(number + 1, NULL, 10) >= block_settings_count(mapping->architecture))
+        settings_refuse(config, key,
+                        "the weights have more layers, as %s shows; correct the number, or remove "
+                        "those layers",
+                        tensor->name);
+    return settings_ok(config, error);
+}
+
+static bool account_for_the_rest(const Mapping *mapping, GError **error)
+{
+    const Architecture *architecture = mapping->architecture;
+    const Model *model = mapping->export->model;
+    size_t other_tensors = 0;
+    uint64_t other_weights = 0;
+    bool hears = false;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Tensor *tensor = &model->tensors[i];
+        if (mapping->holdings.claimed[i])
+            continue;
+        const char *name = without_prefix(architecture, tensor->name);
+        if (list_has_pattern_for(architecture_part(architecture, "buffers"), name) ||
+            name_is_training_state(name))
+            continue;
+        if (!check_block_is_counted(mapping, tensor, name, error))
+            return false;
+        if (list_has_pattern_for(architecture_part(architecture, "audio"), name))
+            hears = true;
+        else if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
+            return status_fail(error,
+                               "%s: tensor %s has no place in the %s model that config.json "
+                               "describes; correct config.json, or remove the tensor",
+                               model->path, tensor->name, architecture->name);
+        other_tensors++;
+        other_weights += shape_elements(&tensor->view->shape);
+    }
+    if (other_tensors > 0)
+        warn_of_other_senses(mapping->export, other_tensors, other_weights, hears);
+    return true;
+}
+
+bool tensor_map_export(Export *export, const Architecture *architecture, const Task *task,
+                       GError **error)
+{
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autofree bool *claimed = g_new0(bool, export->model->tensor_count);
+    Mapping mapping = {export, architecture, {export, by_name, claimed}};
+    bool tied;
+    bool needs_output = task->pooling == POOLING_NONE || (task->reranks && !task->classifier);
+    if (!index_tensors(&mapping, error) || !settle_tie(&mapping, !needs_output, &tied, error))
+        return false;
+    if (task->classifier)
+        holdings_claim(&mapping.holdings, task->classifier);
+
+    const char *target;
+    json_t *rule;
+    json_object_foreach (architecture_part(architecture, "tensors"), target, rule) {
+        bool wanted = !(tied && strcmp(target, GGUF_OUTPUT) == 0);
+        if (wanted && !apply_rule(&mapping, target, rule, error))
+            return false;
+    }
+    return settings_ok(architecture->config, error) && account_for_the_rest(&mapping, error);
+}
+
+/* The first block's weight of this rule that the model lacks, as a new string; or NULL. */
+static char *find_missing_of_rule(const Mapping *mapping, const json_t *rule)
+{
+    const Architecture *architecture = mapping->architecture;
+    const char *source = member_text(rule, "source");
+    if (!source || !g_str_has_suffix(source, ".weight"))
+        return NULL;
+    uint32_t count = strstr(source, BLOCK_MARK) ? block_settings_count(architecture) : 1;
+    for (uint32_t block = 0; block < count; block++) {
+        block_settings_select(architecture, block);
+        g_autofree char *name = name_in_block(source, block);
+        if (settings_hold(architecture->config, member_text(rule, "when")) &&
+            !g_hash_table_contains(mapping->holdings.by_name, name))
+            return g_steal_pointer(&name);
+    }
+    return NULL;
+}
+
+char *tensor_map_find_missing(const Model *model, bool needs_output)
+{
+    g_autoptr(Architecture) architecture = architecture_open(model, NULL);
+    if (!architecture)
+        return NULL;
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    Mapping mapping = {export, architecture, {export, by_name, NULL}};
+    if (!block_settings_find(architecture, export, NULL) || !index_tensors(&mapping, NULL))
+        return NULL;
+
+    json_t *rules = architecture_part(architecture, "tensors");
+    const char *output = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
+    bool tied = settings_flag(architecture->config, "tie_word_embeddings", false);
+    const char *spared = tied || !needs_output ? GGUF_OUTPUT : "";
+    if (tied && g_hash_table_contains(by_name, output))
+        spared = GGUF_EMBEDDING;
+    const char *target;
+    json_t *rule;
+    json_object_foreach (rules, target, rule) {
+        char *name = g_str_equal(target, spared) ? NULL : find_missing_of_rule(&mapping, rule);
+        if (name)
+            return name;
+    }
+    return NULL;
+}
+
+void tensor_map_cut_vocabulary(Export *export, uint64_t tokens)
+{
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        if ((strcmp(tensor->name, GGUF_EMBEDDING) == 0 || strcmp(tensor->name, GGUF_OUTPUT) == 0) &&
+            tensor->view->rows > tokens)
+            tensor->view = tensor_table_keep(export, view_new_cut(tensor->view, tokens));
+    }
+}

@@ -1,0 +1,40 @@
+/* Reads the tokens and merges of a BPE tokenizer, from tokenizer.json or from vocab.json and
+ * merges.txt.
+ *
+ * These two tables are nearly all of a file of up to tens of megabytes, and building Jansson's tree
+ * of them would take most of the time that opening a model does. So they are scanned, and only the
+ * rest of the file becomes a tree. */
+#pragma once
+
+#include "export/settings.h"
+
+typedef struct {
+    GgufString text;
+    uint32_t id;
+} BpeToken;
+
+/* "left right" as GGUF has it. */
+typedef struct {
+    GgufString text;
+    size_t left_length;
+} BpeMerge;
+
+typedef struct {
+    char *path;
+    GArray *tokens; /* of BpeToken */
+    GArray *merges; /* of BpeMerge, by rank */
+    Settings *rest; /* the rest of tokenizer.json; NULL for any other file */
+
+    GStringChunk *texts;
+} BpeTables;
+
+/* Empty ones, for the model's file of that name. */
+BpeTables *bpe_tables_new(const Model *model, const char *name);
+/* A copy that lasts as long as the tables. A NUL follows it. */
+GgufString bpe_tables_keep(BpeTables *tables, const char *text, size_t length);
+
+/* A missing file is no error: the result is then NULL. */
+bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error);
+bool bpe_tables_read_legacy(const Model *model, BpeTables **tables, GError **error);
+void bpe_tables_free(BpeTables *tables);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(BpeTables, bpe_tables_free)

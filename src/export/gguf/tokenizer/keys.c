@@ -1,0 +1,89 @@
+/* Writes a vocabulary as GGUF's keys. */
+#include "export/gguf/tokenizer/vocabulary.h"
+
+#include "export/gguf/tokenizer/chat_template.h"
+#include "export/gguf/tokenizer/pre_tokenizer.h"
+
+static void set_merges(GgufMetadata *metadata, const GArray *merges)
+{
+    g_autofree GgufString *texts = g_new(GgufString, merges->len);
+    for (guint i = 0; i < merges->len; i++)
+        texts[i] = g_array_index(merges, BpeMerge, i).text;
+    gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
+}
+
+static void set_normal_form(Export *export, Settings *details)
+{
+    static const char *const forms[] = {[G_NORMALIZE_NFD] = "NFD",
+                                        [G_NORMALIZE_NFC] = "NFC",
+                                        [G_NORMALIZE_NFKD] = "NFKD",
+                                        [G_NORMALIZE_NFKC] = "NFKC"};
+    for (size_t i = 0; details && i < G_N_ELEMENTS(forms); i++) {
+        if (tokenizer_step(details, "normalizer", forms[i])) {
+            export->normalizes = true;
+            export->normal_form = (GNormalizeMode)i;
+        }
+    }
+    if (export->normalizes && export->normal_form == G_NORMALIZE_NFC)
+        gguf_set_bool(export->metadata, GGUF_NORMALIZES_NFC, true);
+    if (details && tokenizer_step(details, "normalizer", "Lowercase"))
+        gguf_set_bool(export->metadata, "tokenizer.ggml.normalizer.lowercase", true);
+    if (details && tokenizer_step(details, "normalizer", "StripAccents"))
+        gguf_set_bool(export->metadata, "tokenizer.ggml.normalizer.strip_accents", true);
+}
+
+void vocabulary_export(const Vocabulary *vocabulary, Export *export)
+{
+    GgufMetadata *metadata = export->metadata;
+    const char *pre_tokenizer = vocabulary->pre_tokenizer;
+    const char *usual_kind = vocabulary->byte_level ? "gpt2" : "llama";
+    gguf_set_string(metadata, "tokenizer.ggml.model",
+                    vocabulary->merging_kind ? vocabulary->merging_kind : usual_kind);
+    gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer ? pre_tokenizer : "default");
+    if (!pre_tokenizer)
+        export->pre_tokenizer_problem = g_strdup_printf(
+            "%s: splits text in a way that matches no known pre-tokenizer of llama.cpp's; name the "
+            "nearest with --pre-tokenizer, such as gpt-2, llama-bpe or qwen2",
+            vocabulary->tables->path);
+    set_normal_form(export, vocabulary->details);
+    /* Without the key, llama.cpp takes out spaces before punctuation for some pre-tokenizers. */
+    gguf_set_bool(metadata, "tokenizer.ggml.clean_spaces",
+                  json_is_true(settings_get(vocabulary->config, "clean_up_tokenization_spaces")));
+
+    uint32_t count = vocabulary->count;
+    g_autofree GgufString *texts = g_new(GgufString, count);
+    g_autofree int32_t *types = g_new(int32_t, count);
+    g_autofree float *scores = g_new(float, count);
+    for (uint32_t id = 0; id < count; id++) {
+        texts[id] = vocabulary->tokens[id].text;
+        types[id] = (int32_t)vocabulary->tokens[id].type;
+        scores[id] = vocabulary->tokens[id].score;
+    }
+    gguf_set_strings(metadata, "tokenizer.ggml.tokens", texts, count);
+    gguf_set_numbers(metadata, "tokenizer.ggml.token_type", GGUF_I32, types, count);
+    if (vocabulary->byte_level || vocabulary->merging_kind)
+        set_merges(metadata, vocabulary->tables->merges);
+    if (!vocabulary->byte_level)
+        gguf_set_numbers(metadata, "tokenizer.ggml.scores", GGUF_F32, scores, count);
+}
+
+/* llama.cpp adds the space after every special token too, or nowhere. A chat starts with a special
+ * token and has many, so a model with a template gets the tokens that it was trained on only
+ * without the space. */
+void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export)
+{
+    if (vocabulary->byte_level)
+        return;
+    bool adds = vocabulary->adds_space_prefix;
+    if (adds && vocabulary->prefixes_only_start) {
+        adds = !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE);
+        warnings_add(export->warnings,
+                     "%s: the tokenizer adds a space only at the start of a text, which llama.cpp "
+                     "cannot do; %s",
+                     export->model->path,
+                     adds ? "it adds one after each special token too"
+                          : "the file adds none, which is right for chats, so start a plain prompt "
+                            "with a space");
+    }
+    gguf_set_bool(export->metadata, "tokenizer.ggml.add_space_prefix", adds);
+}

@@ -1,0 +1,22 @@
+/* llama.cpp has a built-in text splitter for each name of tokenizer.ggml.pre. This finds the one
+ * that does what a tokenizer does, from data/pre_tokenizers.json. */
+#pragma once
+
+#include "export/settings.h"
+
+/* The steps of one stage of tokenizer.json ("normalizer", "pre_tokenizer", "post_processor" or
+ * "decoder"), with sequences flattened, as a new list. */
+json_t *tokenizer_steps(Settings *tokenizer, const char *stage);
+
+/* The first of those that has this type, or NULL. It is borrowed from the tokenizer. */
+const json_t *tokenizer_step(Settings *tokenizer, const char *stage, const char *type);
+
+/* Each returns a name that lasts, or NULL. */
+const char *pre_tokenizer_by_structure(Settings *tokenizer);
+/* For a vocabulary of ranks, whose words are the matches of a regular expression. */
+const char *pre_tokenizer_by_pattern(const char *pattern);
+/* For a folder with no tokenizer.json. */
+const char *pre_tokenizer_by_class(const char *tokenizer_class);
+
+/* How llama.cpp's splitter of that name departs from the original, or NULL. */
+const char *pre_tokenizer_caveat(const char *name);

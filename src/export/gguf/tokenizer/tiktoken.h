@@ -1,0 +1,22 @@
+/* Reads byte-level vocabularies that rank their tokens and list no merges: tiktoken's files, with a
+ * token in Base64 and its rank on each line, and Mistral's tekken.json. */
+#pragma once
+
+#include "export/gguf/tokenizer/bpe_tables.h"
+
+typedef struct {
+    BpeTables *tables;
+    bool is_tekken;
+    /* What such a file leaves to the model's code. Each may be NULL. */
+    const char *pre_tokenizer;
+    json_t *special_tokens; /* their texts, in the order of their ids */
+    uint32_t first_special; /* the id of the first */
+    json_t *roles;          /* defaults for tokenizer_config.json */
+} RankedTokens;
+
+/* Whether the file starts as tiktoken's do; tokenizer.model may be that or SentencePiece's. */
+bool ranked_tokens_is_tiktoken(GBytes *file);
+
+/* From tekken.json or else a tiktoken file. `tables` stays NULL if there is neither. The caller
+ * owns the members, also after a failure. */
+bool ranked_tokens_read(const Model *model, RankedTokens *ranked, GError **error);

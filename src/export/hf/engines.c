@@ -1,0 +1,168 @@
+#include "export/hf/engines.h"
+
+#include "base/embedded.h"
+#include "base/json.h"
+#include "export/gguf/tensor_map.h"
+#include "export/gguf/tensor_table.h"
+#include "export/hf/engine_config.h"
+#include "export/hf/layer_target.h"
+#include "formats/module_names.h"
+#include "model/dialects.h"
+#include "model/unfused.h"
+
+#include <string.h>
+
+static bool has_tensor(const Export *export, const json_t *patterns)
+{
+    for (size_t i = 0; i < export->tensor_count; i++)
+        if (list_has_pattern_for(patterns, export->tensors[i].name))
+            return true;
+    return false;
+}
+
+/* vLLM chooses its model class by the first of `architectures`. */
+static bool has_class(const Export *export, json_t *models)
+{
+    const char *class =
+        json_string_value(json_array_get(json_object_get(export->config, "architectures"), 0));
+    const char *model_type;
+    json_t *classes;
+    json_object_foreach (models, model_type, classes)
+        if (class ? list_has_text(classes, class)
+                  : g_str_equal(model_type, export->model->architecture))
+            return true;
+    return false;
+}
+
+static bool suits_vllm(Export *export)
+{
+    /* Of encoder-decoders, it runs only those that transcribe speech. */
+    if (json_is_true(json_object_get(export->config, "is_encoder_decoder")) &&
+        !json_object_get(export->config, "num_mel_bins"))
+        return false;
+    g_autoptr(json_t) knowledge = embedded_json("vllm.json");
+    if (!has_class(export, json_object_get(knowledge, "models")))
+        return false;
+    const json_t *not_from = json_object_get(knowledge, "not_from");
+    if (dialect_names_model(not_from, export->format->name, export->model) ||
+        has_tensor(export, json_object_get(knowledge, "unknown_tensors")))
+        return false;
+    return layer_config_adapt(export, json_object_get(knowledge, "config"), "vLLM");
+}
+
+/* A new string: "mlp" of mlp.experts.down_proj, and "moe" of Granite's moe.output_linear.weight. */
+static char *parent_of_stack(const char *name)
+{
+    const char *end = strstr(name, DIALECT_EXPERTS);
+    if (end)
+        return g_strndup(name, (size_t)(end - name));
+    char *parent = g_strdup(name);
+    for (int parts = 0; parts < 2; parts++) {
+        char *dot = strrchr(parent, '.');
+        if (dot)
+            *dot = '\0';
+    }
+    return parent;
+}
+
+/* vLLM takes experts as quantized unless config.json says otherwise of a block's first expert. A
+ * stack has no such module, so it is listed under the names that vLLM asks about. */
+static void list_stacked_experts(Export *export)
+{
+    static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        if (g_strcmp0(tensor->fixed_reason, LAYER_STACKED) != 0)
+            continue;
+        g_autofree char *parent = parent_of_stack(tensor->name);
+        for (size_t j = 0; j < G_N_ELEMENTS(projections); j++) {
+            char *module = g_strconcat(parent, DIALECT_EXPERTS "0.", projections[j], NULL);
+            tensor_table_keep(export, module);
+            if (!g_ptr_array_find_with_equal_func(export->float_modules, module, g_str_equal, NULL))
+                g_ptr_array_add(export->float_modules, module);
+        }
+    }
+}
+
+/* The plan gives each tensor's reason. This is for a model that a format can do little for. */
+static void warn_of_undecoded(Export *export, LayerRoles *roles)
+{
+    uint64_t undecoded = 0, decoded = 0;
+    const ExportTensor *example = NULL;
+    const char *way_out = "";
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        uint64_t weights = shape_elements(&tensor->view->shape);
+        if (!tensor->fixed_type) {
+            decoded += tensor->spared_reason ? 0 : weights;
+            continue;
+        }
+        LayerKind kind = tensor->module ? layer_role(roles, tensor->name)->kind : LAYER_TABLE;
+        if (kind != LAYER_LINEAR && kind != LAYER_TRANSPOSED && kind != LAYER_RAW &&
+            !g_str_equal(tensor->fixed_reason, LAYER_STACKED))
+            continue;
+        undecoded += weights;
+        if (example && weights <= shape_elements(&example->view->shape))
+            continue;
+        example = tensor;
+        way_out = kind == LAYER_TRANSPOSED ? "; --format bitsandbytes or mlx can quantize them"
+                  : kind == LAYER_LINEAR   ? "; --format compressed-tensors can quantize them"
+                  : unfused_suits(export->model, format_get(FORMAT_MLX))
+                      ? "; --format gguf or mlx can quantize them"
+                      : "";
+    }
+    if (example && undecoded > decoded && export->format->needs_config)
+        warnings_add(export->warnings,
+                     "%s: most layers stay float in the %s format, whose readers would not decode "
+                     "those such as %s (%s)%s",
+                     export->model->path, export->format->name, example->source_name,
+                     example->fixed_reason, way_out);
+}
+
+static bool suits_transformers(const Export *export, const LayerRoles *roles, const Format *format)
+{
+    const json_t *lists = json_object_get(layer_roles_knowledge(roles), "not_in_transformers");
+    return !format_lists_model_within(json_object_get(lists, format->name), export->config);
+}
+
+/* transformers would fill a missing weight with random numbers, and other engines fail. A model
+ * with its own code may have any weights. */
+void layer_readers_check_complete(Export *export)
+{
+    const Model *model = export->model;
+    if (!model->config || json_object_get(model->config, "auto_map"))
+        return;
+    bool needs_output = format_is(export->format, FORMAT_MLX) ||
+                        model_class_matches(model->config, MODEL_CLASS_GENERATES);
+    g_autofree char *missing = tensor_map_find_missing(model, needs_output);
+    if (!missing)
+        return;
+    export->readers &= READER_QUANTPLAN;
+    warnings_add(export->warnings,
+                 "%s: has no tensor %s, which config.json calls for, so no engine will run the "
+                 "result; correct config.json, or add the file that holds the tensor",
+                 model->path, missing);
+}
+
+void layer_readers_narrow(Export *export, LayerRoles *roles)
+{
+    const char *path = export->model->path;
+    if (layer_target(export->format)->readers & READER_VLLM)
+        list_stacked_experts(export);
+    if (export->readers & READER_VLLM && !suits_vllm(export))
+        export->readers &= ~(unsigned)READER_VLLM;
+    warn_of_undecoded(export, roles);
+    if (!suits_transformers(export, roles, export->format)) {
+        export->readers &= ~(unsigned)READER_TRANSFORMERS;
+        warnings_add(export->warnings, "%s: transformers cannot load this architecture from %s%s",
+                     path, export->format->name,
+                     suits_transformers(export, roles, &format_bitsandbytes)
+                         ? "; try --format bitsandbytes"
+                         : "");
+    } else if (export->format->fuses && module_names_unknown(export->config)) {
+        warnings_add(export->warnings,
+                     "%s: transformers renames this architecture's layers in ways that quantplan "
+                     "does not know; if it reports missing keys, it has not loaded the result",
+                     path);
+    }
+}

@@ -1,0 +1,46 @@
+#include "export/hf/layer_target.h"
+
+#include "export/hf/dialects.h"
+#include "formats/compressed_tensors.h"
+#include "formats/module_names.h"
+
+#define KIND(name) (1U << LAYER_##name)
+#define LINEAR_KINDS (KIND(LINEAR) | KIND(OUTPUT) | KIND(HEAD))
+
+static bool finish_compressed_tensors(Export *export, LayerRoles *roles G_GNUC_UNUSED,
+                                      GError **error G_GNUC_UNUSED)
+{
+    if (!(export->readers & READER_TRANSFORMERS))
+        return true;
+    export->one_group = export->one_width = compressed_tensors_decoded_on_load(export->config);
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        tensor->unmixed = tensor->module && module_is_expert(tensor->module);
+        export->one_group |= tensor->unmixed;
+    }
+    return true;
+}
+
+static const LayerTarget targets[FORMAT_COUNT] = {
+    [FORMAT_COMPRESSED_TENSORS] = {.readers = READER_TRANSFORMERS | READER_VLLM,
+                                   .decodes = LINEAR_KINDS,
+                                   .finish = finish_compressed_tensors},
+    [FORMAT_AWQ] = {.readers = READER_TRANSFORMERS | READER_VLLM | READER_AUTOAWQ,
+                    .decodes = KIND(LINEAR),
+                    .finish = layer_finish_awq},
+    [FORMAT_BITSANDBYTES] = {.readers = READER_TRANSFORMERS,
+                             .decodes = LINEAR_KINDS | KIND(TRANSPOSED),
+                             .refuses_experts = true},
+    [FORMAT_MLX] = {.readers = READER_MLX_LM,
+                    .decodes = LINEAR_KINDS | KIND(TRANSPOSED) | KIND(EMBEDDING),
+                    .finish = layer_finish_mlx},
+    [FORMAT_SAFETENSORS] = {.readers = READER_TRANSFORMERS, .any_matrix = true},
+};
+
+const LayerTarget *layer_target(const Format *format)
+{
+    FormatId id = 0;
+    while (!format_is(format, id))
+        id++;
+    return &targets[id];
+}

@@ -1,0 +1,7 @@
+/* Sorts tensors into the order in which a model computes them, from their names alone. */
+#pragma once
+
+#include "export/export.h"
+
+/* The tensors start in natural order of their names. `knowledge` is data/layers.json. */
+void layer_order_sort(ExportTensor *tensors, size_t count, const json_t *knowledge);

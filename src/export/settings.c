@@ -1,0 +1,226 @@
+#include "export/settings.h"
+
+#include "hub/repository.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+char *settings_path(const Model *model, const char *name)
+{
+    return model_file_path(model, name);
+}
+
+static void add_if_wanted(GPtrArray *names, const char *name, const char *prefix,
+                          const char *suffix)
+{
+    const char *own = g_str_has_prefix(name, prefix) ? name + strlen(prefix) : ".";
+    if (*own != '.' && !strchr(own, '/') && g_str_has_suffix(own, suffix) &&
+        !g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
+        g_ptr_array_add(names, g_strdup(name));
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+GPtrArray *settings_list_files(const Model *model, const char *folder, const char *suffix)
+{
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    g_autofree char *prefix = g_strconcat(folder, *folder ? "/" : "", NULL);
+    g_autoptr(GPtrArray) own = g_ptr_array_new_with_free_func(g_free);
+    if (model->folder) {
+        g_autofree char *path = g_build_filename(model->folder, folder, NULL);
+        g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+        const char *name = directory ? g_dir_read_name(directory) : NULL;
+        for (; name; name = g_dir_read_name(directory))
+            g_ptr_array_add(own, g_strdup(name));
+        g_autoptr(GPtrArray) listed = hub_files_in(model->hub, path);
+        for (guint i = 0; i < listed->len; i++)
+            g_ptr_array_add(own, g_path_get_basename(((const HubFile *)listed->pdata[i])->path));
+    }
+    for (guint i = 0; i < own->len; i++) {
+        g_autofree char *name = g_strconcat(prefix, own->pdata[i], NULL);
+        if (!model_file_is_replaced(model, name))
+            add_if_wanted(names, name, prefix, suffix);
+    }
+    g_autoptr(GPtrArray) adapters = model_adapter_file_names(model);
+    for (guint i = 0; i < adapters->len; i++)
+        add_if_wanted(names, adapters->pdata[i], prefix, suffix);
+    g_ptr_array_sort(names, compare_names);
+    return names;
+}
+
+Settings *settings_new(const Model *model, const char *name, json_t *values)
+{
+    Settings *settings = g_new0(Settings, 1);
+    settings->path = settings_path(model, name);
+    settings->values = values;
+    return settings;
+}
+
+Settings *settings_read(const Model *model, const char *name, GError **error)
+{
+    json_t *values = NULL;
+    return model_read_json(model, name, &values, error) ? settings_new(model, name, values) : NULL;
+}
+
+void settings_free(Settings *settings)
+{
+    if (!settings)
+        return;
+    g_free(settings->path);
+    json_decref(settings->values);
+    g_clear_error(&settings->problem);
+    g_free(settings);
+}
+
+bool settings_ok(const Settings *settings, GError **error)
+{
+    return !settings->problem || status_fail(error, "%s", settings->problem->message);
+}
+
+json_t *settings_get(const Settings *settings, const char *key)
+{
+    g_auto(GStrv) parts = g_strsplit(key, ".", -1);
+    json_t *value = settings->values;
+    for (char **part = parts; *part; part++)
+        value = json_object_get(value, *part);
+    return json_is_null(value) ? NULL : value;
+}
+
+char *settings_complaint(const Settings *settings, const char *key, const char *reason)
+{
+    enum { LONGEST_SHOWN = 60 };
+    json_t *value = settings_get(settings, key);
+    char *text =
+        value ? json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9))
+              : NULL;
+    char *complaint = g_strdup_printf("%s: %s is %.*s%s, but %s", settings->path, key,
+                                      LONGEST_SHOWN, text ? text : "not set",
+                                      text && strlen(text) > LONGEST_SHOWN ? "..." : "", reason);
+    free(text);
+    return complaint;
+}
+
+void settings_refuse(Settings *settings, const char *key, const char *format, ...)
+{
+    if (settings->problem)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *reason = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    g_autofree char *complaint = settings_complaint(settings, key, reason);
+    status_fail(&settings->problem, "%s", complaint);
+}
+
+json_t *settings_get_typed(Settings *settings, const char *key, json_type type)
+{
+    json_t *value = settings_get(settings, key);
+    if (!value || json_typeof(value) == type)
+        return value;
+    settings_refuse(settings, key, "it must be %s; correct it",
+                    type == JSON_OBJECT  ? "an object"
+                    : type == JSON_ARRAY ? "a list"
+                                         : "a string");
+    return NULL;
+}
+
+bool settings_flag(Settings *settings, const char *key, bool absent)
+{
+    json_t *value = settings_get(settings, key);
+    if (value && !json_is_boolean(value))
+        settings_refuse(settings, key, "it must be true or false; correct it");
+    return value ? json_is_true(value) : absent;
+}
+
+const char *settings_text(Settings *settings, const char *key, const char *absent)
+{
+    json_t *value = settings_get_typed(settings, key, JSON_STRING);
+    return value ? json_string_value(value) : absent;
+}
+
+double settings_real(Settings *settings, const char *key, double absent)
+{
+    json_t *value = settings_get(settings, key);
+    double real = value ? json_number_value(value) : absent;
+    if (real >= FLT_MIN && real <= FLT_MAX)
+        return real;
+    settings_refuse(settings, key, "it must be a number above 0; correct it");
+    return 1;
+}
+
+static bool is_count(double number)
+{
+    return number >= 1 && number <= UINT32_MAX && number == floor(number);
+}
+
+static double operand(Settings *settings, const char *word)
+{
+    if (g_ascii_isdigit(*word))
+        return g_ascii_strtod(word, NULL);
+    json_t *value = settings_get(settings, word);
+    const char *formula = json_string_value(json_object_get(settings->derived, word));
+    if (!value && formula)
+        return settings_count(settings, formula);
+    if (is_count(json_number_value(value)))
+        return json_number_value(value);
+    settings_refuse(settings, word, "it must be a whole number from 1 to %u; correct it",
+                    UINT32_MAX);
+    return 1;
+}
+
+uint32_t settings_count(Settings *settings, const char *formula)
+{
+    g_auto(GStrv) words = g_strsplit(formula, " ", -1);
+    double sum = 0;
+    double term = operand(settings, words[0]);
+    for (char **word = words + 1; *word; word += 2) {
+        double next = operand(settings, word[1]);
+        if (**word == '+') {
+            sum += term;
+            term = next;
+        } else {
+            term = **word == '*' ? term * next : floor(term / next);
+        }
+    }
+    sum += term;
+    if (is_count(sum))
+        return (uint32_t)sum;
+    if (!settings->problem)
+        status_fail(&settings->problem, "%s: %s comes to %.0f, which no model has; correct it",
+                    settings->path, formula, sum);
+    return 1;
+}
+
+static bool passes(Settings *settings, const char *test)
+{
+    const char *rest = strchr(test, ' ');
+    if (!rest)
+        return settings_flag(settings, test, false);
+    if (g_str_has_prefix(test, "not "))
+        return !settings_flag(settings, rest + 1, false);
+    if (g_str_has_prefix(test, "has "))
+        return settings_get(settings, rest + 1);
+    if (g_str_has_prefix(test, "lacks "))
+        return !settings_get(settings, rest + 1);
+    if (g_str_has_prefix(test, "any "))
+        return json_array_size(settings_get_typed(settings, rest + 1, JSON_ARRAY)) > 0;
+
+    const char *sign = test + strcspn(test, "=!<");
+    g_autofree char *left_formula = g_strndup(test, (size_t)(sign - test) - 1);
+    uint32_t left = settings_count(settings, left_formula);
+    uint32_t right = settings_count(settings, sign + strspn(sign, "=!< "));
+    return *sign == '<' ? left < right : (left == right) == (*sign == '=');
+}
+
+bool settings_hold(Settings *settings, const char *condition)
+{
+    g_auto(GStrv) tests = g_strsplit(condition ? condition : "", " and ", -1);
+    for (char **test = tests; *test; test++)
+        if (!passes(settings, *test))
+            return false;
+    return true;
+}

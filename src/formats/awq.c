@@ -1,0 +1,165 @@
+/* AWQ's folders: 4 bits, with one group length and one arrangement for the whole model. The format
+ * says nothing of how the codes were chosen. */
+#include "base/json.h"
+#include "container/header.h"
+#include "formats/awq_config.h"
+#include "formats/awq_layouts.h"
+#include "formats/format.h"
+
+#include <string.h>
+
+enum {
+    SHORTEST_GROUP = 32,
+    USUAL_GROUP = 128,
+    WHOLE_ROW = -1,     /* as a group_size */
+    READ_SPAN = 4 << 20 /* weights: GEMM is read in bands this large, or a few bytes at a time */
+};
+
+static const Type *float_type(const Type *wanted G_GNUC_UNUSED)
+{
+    return type_get(TYPE_F16);
+}
+
+static uint32_t group_of_model(const Request *request)
+{
+    static const uint32_t lengths[] = {SHORTEST_GROUP, 64, USUAL_GROUP, 256, 512, 1024, 0};
+    uint32_t group = format_nearest_group(request->group ? request->group : USUAL_GROUP,
+                                          request->common_columns, lengths);
+    return group ? group : SHORTEST_GROUP;
+}
+
+static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
+{
+    bool by_rows = request->grain_stated &&
+                   (request->grain == GRAIN_CHANNEL || request->grain == GRAIN_TENSOR);
+    bool symmetric = request->scheme == SCHEME_SYMMETRIC || request->scheme == SCHEME_DYNAMIC;
+    *coding = (Coding){.type = type,
+                       .levels = symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT,
+                       .bits = AWQ_BITS,
+                       .grain = by_rows ? GRAIN_CHANNEL : GRAIN_GROUP,
+                       .group = by_rows ? 0 : group_of_model(request),
+                       .scale_type = type_get(TYPE_F16),
+                       .range = request->range,
+                       .percentile = request->percentile,
+                       .packed_by_rows = request->packed_by_rows};
+    return shape->dims[0] % AWQ_PER_WORD == 0 &&
+           shape_columns(shape) % MAX(coding->group, SHORTEST_GROUP) == 0;
+}
+
+static unsigned readers(const Coding *coding, const Shape *shape G_GNUC_UNUSED)
+{
+    unsigned found = READER_AUTOAWQ | READER_QUANTPLAN;
+    if (coding->group > USUAL_GROUP)
+        return found;
+    if (!coding->packed_by_rows)
+        return found | READER_TRANSFORMERS | READER_VLLM;
+    return coding->group == SHORTEST_GROUP ? found : found | READER_TRANSFORMERS;
+}
+
+static void describe(json_t *config, const Module *modules, size_t count)
+{
+    const Coding *coding = NULL;
+    for (size_t i = 0; i < count && !coding; i++)
+        coding = modules[i].coding;
+    g_assert(coding);
+    /* Symmetric groups store their zeros too, and "zero_point": false would cost vLLM its fastest
+     * kernel. */
+    json_object_set_new(
+        config, "quantization_config",
+        json_pack("{ss si si sb ss so}", "quant_method", "awq", "bits", AWQ_BITS, "group_size",
+                  coding->group ? (int)coding->group : WHOLE_ROW, "zero_point", true, "version",
+                  coding->packed_by_rows ? "gemv" : "gemm", "modules_to_not_convert",
+                  awq_float_modules(config, modules, count)));
+}
+
+static json_int_t integer_or(const json_t *section, const char *key, json_int_t usual)
+{
+    const json_t *value = json_object_get(section, key);
+    return value ? json_integer_value(value) : usual;
+}
+
+static bool read_coding(const char *path, const json_t *section, Coding *coding, GError **error)
+{
+    const char *version = member_text(section, "version");
+    if (!version)
+        version = member_text(section, "format");
+    if (!version)
+        version = "gemm";
+    json_int_t bits = integer_or(section, "bits", AWQ_BITS);
+    json_int_t group = integer_or(section, "group_size", USUAL_GROUP);
+    *coding = (Coding){.type = type_get(TYPE_INT4),
+                       .levels = LEVELS_ZERO_POINT,
+                       .bits = AWQ_BITS,
+                       .grain = group == WHOLE_ROW ? GRAIN_CHANNEL : GRAIN_GROUP,
+                       .group = group == WHOLE_ROW ? 0 : (uint32_t)group,
+                       .scale_type = type_get(TYPE_F16),
+                       .packed_by_rows = text_same_word(version, "gemv")};
+    if (bits == AWQ_BITS && (coding->packed_by_rows || text_same_word(version, "gemm")) &&
+        (group == WHOLE_ROW || (group > 0 && group <= CODING_MAX_GROUP)))
+        return true;
+    return status_fail(error,
+                       "%s: is already quantized by AWQ (%s, at %" JSON_INTEGER_FORMAT
+                       " bits in groups of %" JSON_INTEGER_FORMAT
+                       "), in a way that quantplan cannot decode; start from the model in F32, F16 "
+                       "or BF16",
+                       path, version, bits, group);
+}
+
+static bool recognise_layer(PartTable *table, const Coding *coding, const StoredPart *weight,
+                            GPtrArray *layers, GError **error)
+{
+    const StoredTensor *codes = &weight->tensor;
+    uint64_t lines = codes->shape.dims[0], across = shape_columns(&codes->shape) * AWQ_PER_WORD;
+    Shape shape =
+        coding->packed_by_rows ? (Shape){2, {lines, across}} : (Shape){2, {across, lines}};
+    if (codes->shape.rank != 2 || !shape_is_sane(&shape) || shape_elements(&shape) == 0 ||
+        shape_columns(&shape) % MAX(coding->group, 1) != 0)
+        return header_damaged(weight->input, error,
+                              "tensor %s is %s, which is not a matrix of config.json's groups",
+                              codes->name, shape_text(&codes->shape).text);
+
+    g_autofree char *name =
+        g_strdup_printf("%.*sweight", (int)(strlen(codes->name) - strlen("qweight")), codes->name);
+    StoredLayer *layer = stored_layer_add(layers, &format_awq, name, &shape, coding);
+    Parts parts = awq_parts(coding, &shape);
+    if (!stored_layer_take_all(layer, table, &parts, error))
+        return false;
+    if (parts.scattered)
+        layer->quantum *= MAX(READ_SPAN / layer->quantum, 1);
+    return true;
+}
+
+static bool recognise(PartTable *table, const json_t *config, GPtrArray *layers, GError **error)
+{
+    const json_t *section = format_config_section(config, "awq");
+    Coding coding;
+    if (!section)
+        return true;
+    if (!read_coding(table->path, section, &coding, error))
+        return false;
+    for (guint i = 0; i < table->parts->len; i++) {
+        const StoredPart *part = table->parts->pdata[i];
+        if (g_str_has_suffix(part->tensor.name, ".qweight") &&
+            !recognise_layer(table, &coding, part, layers, error))
+            return false;
+    }
+    return true;
+}
+
+const Format format_awq = {
+    .name = "awq",
+    .types = TYPE_BIT(TYPE_INT4),
+    .default_type = TYPE_INT4,
+    .needs_config = true,
+    .one_width = true,
+    .fuses = true,
+    .takes_awq = true,
+    .float_type = float_type,
+    .code = code,
+    .readers = readers,
+    .parts = awq_parts,
+    .pack = awq_pack,
+    .describe = describe,
+    .recognise = recognise,
+    .unpack = awq_unpack,
+};

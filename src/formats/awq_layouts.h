@@ -1,0 +1,20 @@
+/* The two arrangements of an AWQ layer [N, K] with G groups in a row. In both, a weight is
+ * (code - zero) * scale, and a word holds eight codes or zeros of 4 bits.
+ *
+ *              qweight I32    qzeros I32    scales F16    a word holds, from its low bits
+ *     GEMM     [K, N / 8]     [G, N / 8]    [G, N]        outputs 0, 2, 4, 6, 1, 3, 5, 7
+ *     GEMV     [N, K / 8]     [N, Z]        [N, 8 * Z]    inputs, or groups, in order
+ *
+ * Z words hold a row's G zeros and some padding. */
+#pragma once
+
+#include "formats/parts.h"
+
+enum { AWQ_WEIGHT, AWQ_ZEROS, AWQ_SCALES };
+enum { AWQ_BITS = 4, AWQ_PER_WORD = 8 };
+
+/* These are a Format's functions; the coding's packed_by_rows chooses the arrangement. */
+Parts awq_parts(const Coding *coding, const Shape *shape);
+bool awq_pack(const Coding *coding, const Shape *shape, const Coded *coded,
+              const PartWriter *writer, GError **error);
+bool awq_unpack(const StoredLayer *layer, Coded *coded, GError **error);

@@ -1,0 +1,31 @@
+/* What the files of the comfyui format share: comfyui.c packs, and comfyui_read.c recognises.
+ *
+ * A layer X has a marker, X.comfy_quant, whose bytes are a JSON object that names its layout. */
+#pragma once
+
+#include "formats/format.h"
+
+/* The key of __metadata__ whose JSON may hold the markers instead. */
+#define COMFY_METADATA "_quantization_metadata"
+
+/* The marker's setting, and the layer's tensor, that say what becomes of its inputs. */
+#define COMFY_FULL_PRECISION "full_precision_matrix_mult"
+#define COMFY_INPUT_SCALE_NAME "input_scale"
+
+/* A layout has as many of these as it needs, from the first. */
+enum { COMFY_CODES, COMFY_MARKER, COMFY_SCALES, COMFY_ROW_SCALES, COMFY_CODEBOOK };
+/* NVFP4 has the first in place of row scales. The second is where a source's layer has its input
+ * scale, which is written after the other parts. */
+enum { COMFY_TENSOR_SCALE = COMFY_ROW_SCALES, COMFY_INPUT_SCALE = COMFY_CODEBOOK + 1 };
+
+/* The coding that is written for a type. */
+Coding comfyui_coding(const Type *type);
+Parts comfyui_parts(const Coding *coding, const Shape *shape);
+
+bool comfyui_recognise(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
+
+/* NVFP4's scales, and a span's codes and groups' scales. */
+void comfyui_add_nvfp4_scales(Parts *parts, const Coding *coding, const Shape *shape);
+bool comfyui_pack_nvfp4(const Coding *coding, const Coded *coded, const PartWriter *writer,
+                        GError **error);
+bool comfyui_unpack_nvfp4(const StoredLayer *layer, Coded *coded, GError **error);

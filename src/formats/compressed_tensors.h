@@ -1,0 +1,49 @@
+/* What the files of the compressed-tensors format share. */
+#pragma once
+
+#include "formats/format.h"
+
+/* The places of a layer's parts. The last two may be missing. */
+enum { COMPRESSED_CODES, COMPRESSED_SCALES, COMPRESSED_SHAPE, COMPRESSED_ZERO_POINTS };
+
+enum { COMPRESSED_WORD_BITS = 32 };
+
+static inline bool compressed_tensors_rounds_inputs(const Coding *coding)
+{
+    return coding->dynamic_activations || coding->static_activations;
+}
+
+/* Whether the codes are a stream of bits in 32-bit words, and not a byte each. */
+static inline bool compressed_tensors_is_packed(const Coding *coding)
+{
+    return coding->levels != LEVELS_FP8 &&
+           !(coding->bits == 8 && compressed_tensors_rounds_inputs(coding));
+}
+
+static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)
+{
+    return (codes * bits + COMPRESSED_WORD_BITS - 1) / COMPRESSED_WORD_BITS;
+}
+
+Shape compressed_tensors_scales_shape(const Coding *coding, const Shape *shape);
+Part compressed_tensors_codes(const Coding *coding, const Shape *shape, bool packed);
+Part compressed_tensors_zero_points(const Coding *coding, const Shape *shape, bool packed);
+
+/* Whether transformers touches the weights of such a model while loading it, and so fails on packed
+ * layers unless it decodes them at once, which it does with one scheme for all. */
+bool compressed_tensors_decoded_on_load(const json_t *config);
+
+const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count);
+void compressed_tensors_describe(json_t *config, const Module *modules, size_t count);
+bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
+                                  GError **error);
+bool compressed_tensors_unpack(const StoredLayer *layer, Coded *coded, GError **error);
+
+/* The same steps for LEVELS_E2M1, whose parts differ. */
+bool compressed_tensors_code_e2m1(const Type *type, const Request *request, const Shape *shape,
+                                  Coding *coding);
+Parts compressed_tensors_e2m1_parts(const Coding *coding, const Shape *shape);
+bool compressed_tensors_pack_e2m1(const Coding *coding, const Coded *coded,
+                                  const PartWriter *writer, GError **error);
+bool compressed_tensors_take_e2m1(StoredLayer *layer, PartTable *table, GError **error);
+bool compressed_tensors_unpack_e2m1(const StoredLayer *layer, Coded *coded, GError **error);

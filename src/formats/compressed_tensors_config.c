@@ -1,0 +1,209 @@
+/* The quantization_config of a compressed-tensors folder: a group for each scheme. */
+#include "base/embedded.h"
+#include "base/json_scan.h"
+#include "formats/compressed_tensors.h"
+#include "formats/module_names.h"
+
+#include <string.h>
+
+typedef struct {
+    const Coding *coding;
+    size_t members;
+} Group;
+
+static bool same_scheme(const Coding *a, const Coding *b)
+{
+    return a->levels == b->levels && a->bits == b->bits && a->grain == b->grain &&
+           a->group == b->group && a->dynamic_activations == b->dynamic_activations;
+}
+
+/* Generating calls the encoder by itself, before the model's first pass has decoded anything. */
+static bool is_encoder_decoder(const json_t *config)
+{
+    return json_is_true(json_object_get(config, "is_encoder_decoder"));
+}
+
+bool compressed_tensors_decoded_on_load(const json_t *config)
+{
+    g_autoptr(json_t) knowledge = embedded_json("compressed_tensors.json");
+    return is_encoder_decoder(config) ||
+           format_lists_model(json_object_get(knowledge, "decoded_on_load"), config);
+}
+
+static bool needs_decoding(const json_t *config, bool packed)
+{
+    return packed ? compressed_tensors_decoded_on_load(config) : is_encoder_decoder(config);
+}
+
+/* What some of a model's modules hold. */
+typedef struct {
+    const Coding *scheme; /* the first */
+    bool several, packed, floats;
+} Variety;
+
+static Variety variety_of(const Module *modules, size_t count, bool only_experts)
+{
+    Variety variety = {0};
+    for (const Module *module = modules; module < modules + count; module++) {
+        /* transformers does not load a multi-token head. */
+        if (g_str_has_prefix(module->module, "mtp.") ||
+            (only_experts && !module_is_expert(module->module)))
+            continue;
+        variety.floats |= !module->coding;
+        if (!module->coding)
+            continue;
+        variety.scheme = variety.scheme ? variety.scheme : module->coding;
+        variety.several |= !same_scheme(variety.scheme, module->coding);
+        variety.packed |= compressed_tensors_is_packed(module->coding);
+    }
+    return variety;
+}
+
+const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count)
+{
+    Variety all = variety_of(modules, count, false), experts = variety_of(modules, count, true);
+    if (all.several && needs_decoding(config, all.packed))
+        return "it decodes all of this model's layers by one scheme; give them one type";
+    if (experts.several || (experts.floats && (experts.packed || all.packed)))
+        return "it decodes all experts by one scheme; give every one the same quantized type";
+    const Coding *scheme = experts.scheme;
+    if (scheme && coding_has_two_scales(scheme))
+        return "it decodes experts without NVFP4's global scales; use --type mxfp4";
+    if (scheme && scheme->levels == LEVELS_ZERO_POINT)
+        return "it decodes experts without zero points; use --scheme symmetric";
+    if (scheme && scheme->levels == LEVELS_SYMMETRIC && !experts.packed)
+        return "it decodes experts' integers only if they are packed; use --scheme symmetric";
+    if (scheme && scheme->levels == LEVELS_FP8 && scheme->group > 0)
+        return "it decodes experts' FP8 only by tensor or by row; use --granularity per_channel";
+    return NULL;
+}
+
+/* Counts the module in, and returns its group's place from 1. */
+static unsigned join_group(GArray *groups, const Coding *coding)
+{
+    guint i = 0;
+    while (i < groups->len && !same_scheme(g_array_index(groups, Group, i).coding, coding))
+        i++;
+    if (i == groups->len)
+        g_array_append_val(groups, ((Group){coding, 0}));
+    g_array_index(groups, Group, i).members++;
+    return i + 1;
+}
+
+static const char *layout_name(const Coding *coding)
+{
+    if (coding->levels == LEVELS_E2M1)
+        return coding_has_two_scales(coding) ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
+    return compressed_tensors_is_packed(coding) ? "pack-quantized"
+           : coding->levels == LEVELS_FP8       ? "float-quantized"
+                                                : "int-quantized";
+}
+
+static json_t *arguments(const Coding *coding, unsigned bits, const char *strategy, uint32_t group,
+                         bool dynamic)
+{
+    return json_pack("{si ss sb ss so sb}", "num_bits", (int)bits, "type",
+                     coding->levels == LEVELS_FP8 ? "float" : "int", "symmetric",
+                     coding->levels != LEVELS_ZERO_POINT, "strategy", strategy, "group_size",
+                     strcmp(strategy, "group") == 0 ? json_integer(group) : json_null(), "dynamic",
+                     dynamic);
+}
+
+/* Takes `dynamic`. */
+static json_t *e2m1_arguments(const Coding *coding, json_t *dynamic)
+{
+    bool two = coding_has_two_scales(coding);
+    return json_pack("{si ss sb ss si so ss}", "num_bits", 4, "type", "float", "symmetric", true,
+                     "strategy", two ? "tensor_group" : "group", "group_size", (int)coding->group,
+                     "dynamic", dynamic, "scale_dtype",
+                     two ? "torch.float8_e4m3fn" : "torch.uint8");
+}
+
+static json_t *describe_weights(const Coding *coding)
+{
+    if (coding->levels == LEVELS_E2M1)
+        return e2m1_arguments(coding, json_false());
+    static const char *const strategies[] = {[GRAIN_TENSOR] = "tensor",
+                                             [GRAIN_CHANNEL] = "channel",
+                                             [GRAIN_GROUP] = "group",
+                                             [GRAIN_TILE] = "block"};
+    json_t *weights =
+        arguments(coding, coding->bits, strategies[coding->grain], coding->group, false);
+    if (coding->grain == GRAIN_TILE)
+        json_object_set_new(weights, "block_structure",
+                            json_pack("[ii]", (int)coding->group, (int)coding->group));
+    return weights;
+}
+
+static json_t *describe_inputs(const Coding *coding)
+{
+    if (!compressed_tensors_rounds_inputs(coding))
+        return json_null();
+    if (coding->levels == LEVELS_E2M1)
+        return e2m1_arguments(coding,
+                              coding->static_activations ? json_string("local") : json_true());
+    if (coding->static_activations)
+        return arguments(coding, 8, "tensor", 0, false);
+    return arguments(coding, 8, coding->grain == GRAIN_TILE ? "group" : "token", coding->group,
+                     true);
+}
+
+/* Takes the targets. */
+static json_t *describe_group(const Coding *coding, json_t *targets)
+{
+    return json_pack("{so ss so so sn}", "targets", targets, "format", layout_name(coding),
+                     "weights", describe_weights(coding), "input_activations",
+                     describe_inputs(coding), "output_activations");
+}
+
+/* The main group takes every linear layer that no list names. The others have exact names only
+ * where vLLM needs them, since the library warns of each target that is not the first to match some
+ * module. */
+static json_t *list_modules(const json_t *config, const ModuleNames *names, unsigned list,
+                            bool is_main)
+{
+    bool exact = list == MODULES_FLOAT || (!is_main && module_names_renamed_by_vllm(config));
+    json_t *entries = exact ? module_names_exact(names, list) : json_array();
+    g_autofree char *expression = module_names_expression(names, list, is_main);
+    if (expression)
+        json_array_append_new(entries, json_sprintf("re:%s", expression));
+    if (is_main)
+        json_array_append_new(entries, json_string("Linear"));
+    return entries;
+}
+
+void compressed_tensors_describe(json_t *config, const Module *modules, size_t count)
+{
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Group));
+    g_autofree unsigned *lists = g_new(unsigned, count);
+    for (size_t i = 0; i < count; i++)
+        lists[i] = modules[i].coding ? join_group(found, modules[i].coding) : MODULES_FLOAT;
+    const Group *groups = &g_array_index(found, Group, 0);
+    unsigned largest = 0;
+    for (unsigned i = 1; i < found->len; i++)
+        if (groups[i].members > groups[largest].members)
+            largest = i;
+
+    g_autoptr(ModuleNames) names = module_names_new(config, modules, lists, count);
+    json_t *described = json_object();
+    const char *layout = layout_name(groups[largest].coding);
+    /* The main group goes last for that warning's sake, but transformers takes experts' scheme from
+     * the first group that mentions any, even shared ones. */
+    unsigned first = variety_of(modules, count, true).scheme ? 0 : 1;
+    for (unsigned step = 0; step < found->len; step++) {
+        unsigned place = (first + step) % found->len;
+        unsigned i = (largest + place) % found->len;
+        json_object_set_new(
+            described, text_short("group_%u", place).text,
+            describe_group(groups[i].coding, list_modules(config, names, i + 1, place == 0)));
+        if (strcmp(layout, layout_name(groups[i].coding)) != 0)
+            layout = "mixed-precision";
+    }
+    json_t *settings =
+        json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors", "format", layout,
+                  "quantization_status", "compressed", "config_groups", described, "ignore",
+                  list_modules(config, names, MODULES_FLOAT, false));
+    if (found->len == 1 && needs_decoding(config, compressed_tensors_is_packed(groups->coding)))
+        json_object_set_new(settings, "dequantize", json_true());
+    json_object_set_new(config, "quantization_config", settings);
+}

@@ -1,0 +1,300 @@
+/* Finds the layers of a compressed-tensors folder, and those of the plain "fp8" method,
+ * which differ only in the name of their scales.
+ *
+ * A layer's scheme is the one in config.json that its tensors fit. Matching targets instead would
+ * take the names and classes of the reader's own modules. */
+#include "base/json.h"
+#include "formats/compressed_tensors.h"
+#include "formats/e2m1_parts.h"
+
+#include <string.h>
+
+enum { MOST_SCHEMES = 256, WIDEST_TILE = 1024 };
+
+typedef struct {
+    PartTable *table;
+    GPtrArray *layers;
+    GArray *schemes; /* of Coding */
+} Finder;
+
+static bool says(const json_t *object, const char *key, const char *text)
+{
+    return g_strcmp0(member_text(object, key), text) == 0;
+}
+
+static const Type *integer_type(json_int_t bits)
+{
+    static const TypeId holders[] = {TYPE_INT2, TYPE_INT2, TYPE_INT3, TYPE_INT4,
+                                     TYPE_INT6, TYPE_INT6, TYPE_INT8, TYPE_INT8};
+    return bits >= 1 && bits <= 8 ? type_get(holders[bits - 1]) : NULL;
+}
+
+/* These two return what cannot be decoded, or NULL. */
+
+static const char *read_tiles(const json_t *sides, Coding *coding)
+{
+    json_int_t side = json_integer_value(json_array_get(sides, 0));
+    if (coding->levels != LEVELS_FP8)
+        return "integers in blocks";
+    if (side < 1 || side > WIDEST_TILE || side != json_integer_value(json_array_get(sides, 1)))
+        return "blocks that are not squares of up to 1024";
+    coding->grain = GRAIN_TILE;
+    coding->group = (uint32_t)side;
+    return NULL;
+}
+
+static const char *read_scheme(const json_t *weights, Coding *coding)
+{
+    const json_t *stated_bits = json_object_get(weights, "num_bits");
+    json_int_t bits = stated_bits ? json_integer_value(stated_bits) : 8;
+    json_int_t group = json_integer_value(json_object_get(weights, "group_size"));
+    bool is_float = says(weights, "type", "float");
+    bool symmetric = !json_is_false(json_object_get(weights, "symmetric"));
+    if (says(weights, "type", "codebook"))
+        return "codebooks";
+    if (is_float && bits == 4 && symmetric && (group == NVFP4_GROUP || group == MXFP4_GROUP)) {
+        *coding = e2m1_coding(
+            type_get(group == NVFP4_GROUP ? TYPE_SCALED_NVFP4 : TYPE_SCALED_MXFP4), RANGE_MSE);
+        return NULL;
+    }
+    if (is_float && (bits != 8 || !symmetric))
+        return "other floats than FP8, NVFP4 and MXFP4";
+    coding->type = is_float ? type_get(TYPE_FP8) : integer_type(bits);
+    if (!coding->type)
+        return "integers that are not of 1 to 8 bits";
+    coding->bits = (unsigned)bits;
+    coding->levels = is_float ? LEVELS_FP8 : symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT;
+    if (says(weights, "strategy", "block"))
+        return read_tiles(json_object_get(weights, "block_structure"), coding);
+    if (says(weights, "strategy", "tensor_group"))
+        return "the tensor_group strategy";
+    if (group > CODING_MAX_GROUP)
+        return "groups longer than 8192";
+    bool by_rows = says(weights, "strategy", "channel") || group < 0;
+    coding->grain = by_rows ? GRAIN_CHANNEL : group > 0 ? GRAIN_GROUP : GRAIN_TENSOR;
+    coding->group = coding->grain == GRAIN_GROUP ? (uint32_t)group : 0;
+    return NULL;
+}
+
+static const char *read_groups(const json_t *settings, GArray *schemes)
+{
+    const json_t *sparsity = json_object_get(settings, "sparsity_config");
+    if (json_object_size(sparsity) > 0 && !says(sparsity, "format", "dense"))
+        return "a sparse layout";
+    if (json_object_size(json_object_get(settings, "transform_config")) > 0)
+        return "transforms such as rotations";
+    if (says(settings, "format", "marlin-24"))
+        return "the marlin-24 layout";
+    json_t *groups = json_object_get(settings, "config_groups"), *group;
+    if (json_object_size(groups) > MOST_SCHEMES)
+        return "more than 256 schemes";
+    const char *name;
+    json_object_foreach (groups, name, group) {
+        const json_t *weights = json_object_get(group, "weights");
+        const json_t *inputs = json_object_get(group, "input_activations");
+        if (!json_is_object(weights))
+            continue;
+        Coding coding = {.dynamic_activations = json_is_true(json_object_get(inputs, "dynamic"))};
+        const char *problem = read_scheme(weights, &coding);
+        if (problem)
+            return problem;
+        g_array_append_val(schemes, coding);
+    }
+    return NULL;
+}
+
+static const char *read_fp8_method(const json_t *settings, GArray *schemes)
+{
+    Coding coding = {.type = type_get(TYPE_FP8),
+                     .levels = LEVELS_FP8,
+                     .bits = 8,
+                     .dynamic_activations = !says(settings, "activation_scheme", "static")};
+    for (coding.grain = GRAIN_TENSOR; coding.grain <= GRAIN_CHANNEL; coding.grain++)
+        g_array_append_val(schemes, coding);
+    const json_t *sides = json_object_get(settings, "weight_block_size");
+    const char *problem = json_is_array(sides) ? read_tiles(sides, &coding) : NULL;
+    if (coding.grain == GRAIN_TILE)
+        g_array_append_val(schemes, coding);
+    return problem;
+}
+
+static bool refuse(const PartTable *table, const char *what, GError **error)
+{
+    return status_fail(error,
+                       "%s: is quantized by compressed-tensors with %s, which quantplan cannot "
+                       "decode; start from the model in F32, F16 or BF16",
+                       table->path, what);
+}
+
+/* What has been found of a layer. */
+typedef struct {
+    const char *name, *scales_tail;
+    const StoredPart *codes, *scales, *zero_points;
+    bool packed;
+    bool in_nibbles; /* as only E2M1 is packed */
+    Shape shape;
+} Found;
+
+static bool fits(const Coding *coding, const Found *found)
+{
+    if (coding->grain == GRAIN_GROUP && found->shape.dims[1] % coding->group != 0)
+        return false;
+    Part codes = coding->levels == LEVELS_E2M1
+                     ? e2m1_codes_part("", &found->shape)
+                     : compressed_tensors_codes(coding, &found->shape, found->packed);
+    Shape scales = compressed_tensors_scales_shape(coding, &found->shape);
+    return codes.type == found->codes->tensor.type &&
+           shape_equal(&codes.shape, &found->codes->tensor.shape) &&
+           !(found->packed && coding->levels == LEVELS_FP8) &&
+           shape_elements(&scales) == shape_elements(&found->scales->tensor.shape);
+}
+
+/* Old versions store a zero point of 0 for symmetric schemes too. */
+static const Coding *fitting_scheme(const Finder *finder, const Found *found)
+{
+    const Coding *fitting = NULL;
+    for (guint i = 0; i < finder->schemes->len; i++) {
+        const Coding *coding = &g_array_index(finder->schemes, Coding, i);
+        if (!fits(coding, found))
+            continue;
+        if ((coding->levels == LEVELS_ZERO_POINT) == (found->zero_points != NULL))
+            return coding;
+        fitting = coding;
+    }
+    return fitting;
+}
+
+static bool read_shape(const Finder *finder, Found *found, GError **error)
+{
+    found->shape = found->codes->tensor.shape;
+    const StoredPart *part = part_table_find(finder->table, found->name, "_shape", PART_APPENDS);
+    if (found->in_nibbles) {
+        found->shape.dims[1] *= 2;
+    } else if (found->packed && part && part->tensor.type->kind == TYPE_KIND_OTHER &&
+               shape_elements(&part->tensor.shape) == 2) {
+        size_t width = MIN(part->tensor.type->block_bytes, sizeof(uint64_t));
+        uint8_t bytes[2 * sizeof(uint64_t)];
+        if (!part_read(part, 0, bytes, 2 * width, error))
+            return false;
+        found->shape = (Shape){2, {0}};
+        memcpy(&found->shape.dims[0], bytes, width);
+        memcpy(&found->shape.dims[1], bytes + width, width);
+    } else if (found->packed) {
+        found->shape.rank = 0;
+    }
+    if (found->shape.rank == 2 && shape_is_sane(&found->shape) && shape_elements(&found->shape) > 0)
+        return true;
+    return status_fail(error,
+                       "%s: the quantized layer %s is no matrix, or has no sound weight_shape; "
+                       "start from the model in F32, F16 or BF16",
+                       finder->table->path, found->name);
+}
+
+static bool take_parts(const Finder *finder, const Found *found, StoredLayer *layer, GError **error)
+{
+    const Coding *coding = &layer->coding;
+    Part parts[] = {[COMPRESSED_CODES] =
+                        compressed_tensors_codes(coding, &layer->shape, found->packed),
+                    [COMPRESSED_SCALES] = {found->scales_tail, PART_APPENDS, coding->scale_type,
+                                           compressed_tensors_scales_shape(coding, &layer->shape)},
+                    [COMPRESSED_SHAPE] = {.tail = found->packed ? "_shape" : NULL},
+                    [COMPRESSED_ZERO_POINTS] = {0}};
+    if (coding->levels == LEVELS_ZERO_POINT) {
+        bool in_words = found->packed &&
+                        (!found->zero_points || found->zero_points->tensor.type->block_bytes > 1);
+        parts[COMPRESSED_ZERO_POINTS] =
+            compressed_tensors_zero_points(coding, &layer->shape, in_words);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        if (parts[i].tail && !stored_layer_take(layer, i, finder->table, &parts[i], error))
+            return false;
+    return true;
+}
+
+static bool add_layer(const Finder *finder, Found *found, GError **error)
+{
+    PartTable *table = finder->table;
+    if (part_table_find(table, found->name, "_g_idx", PART_APPENDS))
+        return refuse(table, "activation ordering (weight_g_idx)", error);
+    if (!found->in_nibbles && found->scales->tensor.type->kind != TYPE_KIND_FLOAT)
+        return refuse(table, "scales that are not plain floats, as in MXFP8", error);
+    if (!read_shape(finder, found, error))
+        return false;
+    found->zero_points = part_table_find(table, found->name, "_zero_point", PART_APPENDS);
+    const Coding *scheme = fitting_scheme(finder, found);
+    if (!scheme)
+        return status_fail(
+            error,
+            "%s: the tensors of the quantized layer %s fit no scheme in config.json; "
+            "restore the config.json that was saved with them",
+            table->path, found->name);
+    Coding coding = *scheme;
+    if (coding.levels != LEVELS_E2M1)
+        coding.scale_type = found->scales->tensor.type;
+    StoredLayer *layer = stored_layer_add(finder->layers, &format_compressed_tensors, found->name,
+                                          &found->shape, &coding);
+    if (coding.levels == LEVELS_E2M1)
+        return compressed_tensors_take_e2m1(layer, table, error);
+    return take_parts(finder, found, layer, error) &&
+           (coding.grain != GRAIN_TENSOR ||
+            part_read_floats(&layer->parts[COMPRESSED_SCALES], 0, 1, &layer->shared.scale, error));
+}
+
+/* The scales of activations and of the key-value cache say nothing of the weights. */
+static void drop_other_scales(PartTable *table)
+{
+    static const char *const endings[] = {
+        ".input_scale",      ".input_zero_point",  ".output_scale", ".output_zero_point",
+        ".q_scale",          ".k_scale",           ".v_scale",      ".kv_scale",
+        ".q_zero_point",     ".k_zero_point",      ".v_zero_point", ".weight_zero_point",
+        ".activation_scale", ".input_global_scale"};
+    for (guint i = 0; i < table->parts->len; i++) {
+        const char *name = ((const StoredPart *)table->parts->pdata[i])->tensor.name;
+        const char *last = strrchr(name, '.');
+        for (size_t j = 0; last && j < G_N_ELEMENTS(endings); j++)
+            if (strcmp(last, endings[j]) == 0)
+                g_hash_table_remove(table->by_name, name);
+    }
+}
+
+static bool find_layer(const Finder *finder, const StoredPart *scales, const char *tail,
+                       GError **error)
+{
+    const char *scales_name = scales->tensor.name;
+    if (!g_str_has_suffix(scales_name, tail) ||
+        !g_hash_table_contains(finder->table->by_name, scales_name))
+        return true;
+    g_autofree char *name = g_strndup(scales_name, strlen(scales_name) - strlen(tail));
+    Found found = {.name = name, .scales_tail = tail, .scales = scales};
+    found.codes = part_table_find(finder->table, name, "_packed", PART_APPENDS);
+    found.packed = found.codes != NULL;
+    found.in_nibbles = found.packed && found.codes->tensor.type == type_from_safetensors("U8");
+    if (!found.packed)
+        found.codes = part_table_find(finder->table, name, "", PART_APPENDS);
+    if (!found.codes || found.codes->tensor.type->kind == TYPE_KIND_FLOAT)
+        return true;
+    return add_layer(finder, &found, error);
+}
+
+bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
+                                  GError **error)
+{
+    const json_t *fp8 = format_config_section(config, "fp8");
+    const json_t *settings = fp8 ? fp8 : format_config_section(config, "compressed-tensors");
+    if (!settings)
+        return true;
+    g_autoptr(GArray) schemes = g_array_new(FALSE, FALSE, sizeof(Coding));
+    const char *problem = (fp8 ? read_fp8_method : read_groups)(settings, schemes);
+    if (problem)
+        return refuse(table, problem, error);
+
+    Finder finder = {table, layers, schemes};
+    guint before = layers->len;
+    for (guint i = 0; i < table->parts->len; i++)
+        if (!find_layer(&finder, table->parts->pdata[i], "_scale", error) ||
+            !find_layer(&finder, table->parts->pdata[i], "_scale_inv", error))
+            return false;
+    if (layers->len > before)
+        drop_other_scales(table);
+    return true;
+}

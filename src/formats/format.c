@@ -1,0 +1,191 @@
+#include "formats/format.h"
+
+#include "base/json.h"
+
+static const Format format_gguf = {
+    .name = "gguf",
+    .types = TYPE_BIT(TYPE_F16) - 1,
+    .default_type = TYPE_Q4_K,
+    .single_file = true,
+    .takes_awq = true,
+    .suffix = ".gguf",
+};
+
+static const Format *const formats[FORMAT_COUNT] = {
+    [FORMAT_GGUF] = &format_gguf,
+    [FORMAT_COMPRESSED_TENSORS] = &format_compressed_tensors,
+    [FORMAT_AWQ] = &format_awq,
+    [FORMAT_BITSANDBYTES] = &format_bitsandbytes,
+    [FORMAT_MLX] = &format_mlx,
+    [FORMAT_COMFYUI] = &format_comfyui,
+    [FORMAT_SAFETENSORS] = &format_safetensors,
+};
+
+const Format *format_get(FormatId id)
+{
+    return formats[id];
+}
+
+const Format *format_named(const char *name)
+{
+    for (FormatId id = 0; id < FORMAT_COUNT; id++)
+        if (text_same_word(name, formats[id]->name))
+            return formats[id];
+    return NULL;
+}
+
+const char *const *format_names(void)
+{
+    static const char *names[FORMAT_COUNT + 1];
+    for (FormatId id = 0; id < FORMAT_COUNT; id++)
+        names[id] = formats[id]->name;
+    return names;
+}
+
+bool format_holds(const Format *format, const Type *type)
+{
+    return type_can_plan(type) &&
+           (type->kind == TYPE_KIND_FLOAT || format->types & TYPE_BIT(type_index(type)));
+}
+
+bool format_keeps(const Format *format, const Type *type)
+{
+    return format_holds(format, type) && !(format->decoded_types & TYPE_BIT(type_index(type)));
+}
+
+const Type *format_own_type(const Format *format, const Type *type)
+{
+    const Type *namesake = format_holds(format, type) ? NULL : type_namesake(type);
+    return namesake && format_holds(format, namesake) ? namesake : type;
+}
+
+uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed)
+{
+    uint32_t shorter = 0, longer = 0;
+    for (; *allowed; allowed++) {
+        if (columns % *allowed != 0)
+            continue;
+        if (*allowed <= wanted)
+            shorter = MAX(shorter, *allowed);
+        else if (!longer || *allowed < longer)
+            longer = *allowed;
+    }
+    return shorter ? shorter : longer;
+}
+
+static Levels usual_levels(TypeId id, Scheme scheme)
+{
+    switch (id) {
+    case TYPE_NF4:
+        return LEVELS_NF4;
+    case TYPE_FP4:
+        return LEVELS_FP4;
+    case TYPE_FP8:
+        return LEVELS_FP8;
+    case TYPE_AFFINE4:
+    case TYPE_AFFINE8:
+        return LEVELS_AFFINE;
+    default:
+        return scheme == SCHEME_ASYMMETRIC ? LEVELS_ZERO_POINT : LEVELS_SYMMETRIC;
+    }
+}
+
+static uint32_t usual_group(TypeId id, uint64_t columns)
+{
+    static const uint32_t lengths[] = {128, 64, 32, 0};
+    if (id == TYPE_NF4 || id == TYPE_FP4 || id == TYPE_AFFINE4)
+        return 64;
+    uint32_t dividing = id == TYPE_AFFINE8 ? 0 : format_nearest_group(128, columns, lengths);
+    return dividing ? dividing : 128;
+}
+
+static Grain usual_grain(const Coding *coding, const Request *request)
+{
+    if (request->grain_stated)
+        return request->grain == GRAIN_TILE && coding->levels != LEVELS_FP8 ? GRAIN_GROUP
+                                                                            : request->grain;
+    bool by_rows = coding->bits == 8 && coding->levels != LEVELS_AFFINE && !request->group;
+    return by_rows ? GRAIN_CHANNEL : GRAIN_GROUP;
+}
+
+Coding format_usual_coding(const Type *type, const Request *request, const Shape *shape)
+{
+    enum { USUAL_TILE = 128 };
+    TypeId id = type_index(type);
+    Coding coding = {
+        .type = type,
+        .levels = usual_levels(id, request->scheme),
+        .bits = (unsigned)type_bits(type),
+        .scale_type = type_get(TYPE_F32),
+        .range = request->range,
+        .percentile = request->percentile,
+    };
+    coding.grain = usual_grain(&coding, request);
+    if (coding.grain == GRAIN_TILE)
+        coding.group = USUAL_TILE;
+    if (coding.grain != GRAIN_GROUP)
+        return coding;
+    coding.group = request->group ? request->group : usual_group(id, shape_columns(shape));
+    coding.double_quant = request->double_quant_stated
+                              ? request->double_quant
+                              : id == TYPE_AFFINE4 || id == TYPE_NF4 || id == TYPE_FP4;
+    return coding;
+}
+
+bool format_lists_model(const json_t *types, const json_t *config)
+{
+    return list_has_text(types, member_text(config, "model_type"));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): Jansson limits the depth
+bool format_lists_model_within(const json_t *types, const json_t *config)
+{
+    const char *key;
+    json_t *part;
+    json_object_foreach ((json_t *)config, key, part)
+        if (json_is_object(part) && format_lists_model_within(types, part))
+            return true;
+    return format_lists_model(types, config);
+}
+
+const char *format_torch_dtype(const Type *type)
+{
+    return type == type_get(TYPE_F16)    ? "float16"
+           : type == type_get(TYPE_BF16) ? "bfloat16"
+                                         : "float32";
+}
+
+const json_t *format_config_section(const json_t *config, const char *method)
+{
+    for (; config; config = json_object_get(config, "text_config")) {
+        const json_t *section = json_object_get(config, "quantization_config");
+        const char *named = member_text(section, "quant_method");
+        if (named && text_same_word(named, method))
+            return section;
+    }
+    return NULL;
+}
+
+/* Transformers also skips any module whose name ends in a listed one, as pre_classifier does in
+ * classifier. Where that would catch a quantized module, a regular expression stands for the name.
+ */
+json_t *format_float_modules(const Module *modules, size_t count)
+{
+    g_autoptr(GHashTable) harmless = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < count; i++)
+        if (!modules[i].coding)
+            g_hash_table_add(harmless, (char *)modules[i].module);
+    for (size_t i = 0; i < count; i++)
+        for (const char *ending = modules[i].module; modules[i].coding && *ending; ending++)
+            g_hash_table_remove(harmless, ending);
+
+    json_t *names = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const char *name = modules[i].module;
+        if (!modules[i].coding)
+            json_array_append_new(names, g_hash_table_contains(harmless, name)
+                                             ? json_string(name)
+                                             : json_sprintf("%s$", name));
+    }
+    return names;
+}

@@ -1,0 +1,137 @@
+/* The one table of formats. A format built on safetensors stores each quantized layer as a few
+ * tensors, its parts; its row says which codings it can hold, and packs and unpacks them. */
+#pragma once
+
+#include "formats/parts.h"
+
+typedef enum {
+    FORMAT_GGUF,
+    FORMAT_COMPRESSED_TENSORS,
+    FORMAT_AWQ,
+    FORMAT_BITSANDBYTES,
+    FORMAT_MLX,
+    FORMAT_COMFYUI,
+    FORMAT_SAFETENSORS,
+    FORMAT_COUNT
+} FormatId;
+
+/* The programs that can load a result. */
+typedef enum {
+    READER_LLAMA_CPP = 1 << 0,
+    READER_TRANSFORMERS = 1 << 1,
+    READER_VLLM = 1 << 2,
+    READER_MLX_LM = 1 << 3,
+    READER_AUTOAWQ = 1 << 4,
+    READER_COMFYUI = 1 << 5,
+    READER_QUANTPLAN = 1 << 6
+} ReaderFlag;
+
+typedef enum { SCHEME_UNSTATED, SCHEME_SYMMETRIC, SCHEME_ASYMMETRIC, SCHEME_DYNAMIC } Scheme;
+
+typedef enum { ACTIVATIONS_UNSTATED, ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC } Activations;
+
+/* What a plan asks of every scaled type. A format grants what it can, and otherwise the nearest. */
+typedef struct {
+    Scheme scheme;
+    bool grain_stated, double_quant_stated;
+    Grain grain;
+    uint32_t group; /* 0 when unstated */
+    bool double_quant;
+    RangeMethod range;
+    double percentile;
+    Activations activations;
+    bool packed_by_rows;
+    const Type *float_type; /* F32, F16 or BF16: what readers will load the model as */
+    /* The greatest length that divides the rows of every layer that could be quantized. */
+    uint64_t common_columns;
+    bool one_group; /* the readers of this model need its layers' groups to be of one length */
+} Request;
+
+/* A matrix of the model, for config.json. */
+typedef struct {
+    const char *module;   /* its name in the format's readers */
+    const Coding *coding; /* NULL where it stays float */
+} Module;
+
+typedef struct Format {
+    const char *name;
+    uint64_t types;         /* a TYPE_BIT for each type that it quantizes to */
+    uint64_t decoded_types; /* of those: a source's layers keep them only if the plan asks */
+    TypeId default_type;    /* where a plan names the format alone */
+    bool needs_config;      /* its readers load a folder; the others' layers describe themselves */
+    bool single_file;       /* never a folder, and never sharded */
+    bool one_width;         /* all quantized layers have the same number of bits */
+    bool fuses;             /* vLLM reads it, so q, k and v, and gate and up, must be alike */
+    bool takes_awq;         /* the awq method serves it */
+    const char *suffix;     /* ends an output's usual name; may be NULL without `single_file` */
+    /* Asked of the plan where it cannot store the model's own float type; otherwise NULL. */
+    const Type *(*float_type)(const Type *wanted);
+
+    /* The rest is NULL for GGUF. A `shape` is that of a matrix of weights, [outputs, inputs]. */
+
+    /* The coding nearest to the request; false if none of that type fits the shape. */
+    bool (*code)(const Type *type, const Request *request, const Shape *shape, Coding *coding);
+    /* Of ReaderFlag. A model loads in those that all of its codings have. */
+    unsigned (*readers)(const Coding *coding, const Shape *shape);
+    Parts (*parts)(const Coding *coding, const Shape *shape);
+    /* Writes what a span adds to each part. The span that starts the tensor also writes the parts
+     * that are the same for every span. Safe on any thread. */
+    bool (*pack)(const Coding *coding, const Shape *shape, const Coded *coded,
+                 const PartWriter *writer, GError **error);
+    /* Adds what readers need to config.json; may be NULL. Called only if something is quantized. */
+    void (*describe)(json_t *config, const Module *modules, size_t count);
+    /* Why transformers could not load those modules together, and the way out; or NULL. May be
+     * NULL, and is asked only of an export with `one_group`. */
+    const char *(*clash)(const json_t *config, const Module *modules, size_t count);
+
+    /* Moves the parts of every layer of this format from the table to `layers` (StoredLayer).
+     * Finding none is no error; a layer that is damaged, or of a variety that cannot be decoded,
+     * is one. `config` may be NULL. */
+    bool (*recognise)(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
+    /* Fills what coding_decode reads, for a span that is aligned as `pack`'s are. */
+    bool (*unpack)(const StoredLayer *layer, Coded *coded, GError **error);
+} Format;
+
+#define TYPE_BIT(id) (UINT64_C(1) << (id))
+_Static_assert(TYPE_NAMED_COUNT <= 64, "a set of types needs room for more");
+
+const Format *format_get(FormatId id);
+const Format *format_named(const char *name);
+/* Ended by NULL. */
+const char *const *format_names(void);
+
+static inline bool format_is(const Format *format, FormatId id)
+{
+    return format == format_get(id);
+}
+
+/* Every format holds F16, BF16 and F32. */
+bool format_holds(const Format *format, const Type *type);
+
+/* Whether a source's layer of that type stays in it where the plan leaves the layer alone. */
+bool format_keeps(const Format *format, const Type *type);
+/* The type, or its namesake if the format holds that instead. */
+const Type *format_own_type(const Format *format, const Type *type);
+
+/* The coding that a type has where a format sets no limits, with F32 scales: a place for `code`
+ * to start. An unstated group is the longest usual one that divides the rows, if any does. */
+Coding format_usual_coding(const Type *type, const Request *request, const Shape *shape);
+
+/* Of a zero-ended list of lengths, the one that divides `columns` and is nearest to `wanted`,
+ * preferring shorter ones; 0 if none divides. */
+uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed);
+
+/* Whether a list of strings has the model's model_type; and that or one of a model within it. */
+bool format_lists_model(const json_t *types, const json_t *config);
+bool format_lists_model_within(const json_t *types, const json_t *config);
+
+/* PyTorch's name for F16, BF16 or F32. */
+const char *format_torch_dtype(const Type *type);
+/* The quantization_config of a model or of its text model, if it has that quant_method. */
+const json_t *format_config_section(const json_t *config, const char *method);
+
+/* A new list of the modules that stay float, for transformers to skip. */
+json_t *format_float_modules(const Module *modules, size_t count);
+
+extern const Format format_compressed_tensors, format_awq, format_bitsandbytes, format_mlx,
+    format_comfyui, format_safetensors;

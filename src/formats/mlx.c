@@ -1,0 +1,189 @@
+/* MLX's affine groups. With b bits and G groups in a row, the layer NAME.weight [N, K] becomes
+ *
+ *     NAME.weight   U32 [N, K * b / 32]   a bit stream of codes
+ *     NAME.scales   floats [N, G]
+ *     NAME.biases   floats [N, G]         weight = code * scale + bias
+ */
+#include "container/header.h"
+#include "formats/format.h"
+
+#include <string.h>
+
+enum { WEIGHT, SCALES, BIASES };
+enum { WORD_BITS = 32, USUAL_GROUP = 64 };
+
+static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
+{
+    static const uint32_t lengths[] = {32, 64, 128, 0};
+    *coding = format_usual_coding(type, request, shape);
+    uint32_t usual = type == type_get(TYPE_AFFINE8) ? 128 : USUAL_GROUP;
+    coding->grain = GRAIN_GROUP;
+    coding->group = format_nearest_group(request->group ? request->group : usual,
+                                         shape_columns(shape), lengths);
+    coding->double_quant = false;
+    coding->scale_type = request->float_type;
+    /* A symmetric group's bias is exact. That of a zero point would be rounded after the codes were
+     * chosen, by up to half a step in BF16, so asymmetric groups get a free bias instead. */
+    if (request->scheme == SCHEME_UNSTATED || request->scheme == SCHEME_ASYMMETRIC)
+        coding->levels = LEVELS_AFFINE;
+    return coding->group > 0;
+}
+
+static unsigned readers(const Coding *coding G_GNUC_UNUSED, const Shape *shape G_GNUC_UNUSED)
+{
+    return READER_MLX_LM | READER_QUANTPLAN;
+}
+
+static Parts parts_of(const Coding *coding, const Shape *shape)
+{
+    Shape words = *shape, groups = *shape;
+    words.dims[shape->rank - 1] = shape_columns(shape) / WORD_BITS * coding->bits;
+    groups.dims[shape->rank - 1] = shape_columns(shape) / coding->group;
+    Parts parts = {0};
+    parts_add(&parts, (Part){"", PART_APPENDS, type_from_safetensors("U32"), words});
+    parts_add(&parts, (Part){"scales", PART_REPLACES_WEIGHT, coding->scale_type, groups});
+    parts_add(&parts, (Part){"biases", PART_REPLACES_WEIGHT, coding->scale_type, groups});
+    return parts;
+}
+
+static bool pack(const Coding *coding, const Shape *shape G_GNUC_UNUSED, const Coded *coded,
+                 const PartWriter *writer, GError **error)
+{
+    uint64_t first = coded->first / coding->group;
+    size_t count = coded->count / coding->group;
+    g_autofree float *biases = coding->levels == LEVELS_SYMMETRIC ? g_new(float, count) : NULL;
+    for (size_t i = 0; biases && i < count; i++)
+        biases[i] = -coded->scales[i] * (float)(1U << (coding->bits - 1));
+    return part_write_codes(writer, WEIGHT, coding->bits, coded->first, coded->codes, coded->count,
+                            error) &&
+           part_write_floats(writer, SCALES, coding->scale_type, first, coded->scales, count,
+                             error) &&
+           part_write_floats(writer, BIASES, coding->scale_type, first,
+                             biases ? biases : coded->offsets, count, error);
+}
+
+static json_t *settings_of(const Coding *coding)
+{
+    return json_pack("{si si ss}", "group_size", (int)coding->group, "bits", (int)coding->bits,
+                     "mode", "affine");
+}
+
+static const Coding *commonest(const Module *modules, size_t count)
+{
+    size_t uses[8 + 1][128 / WORD_BITS + 1] = {0}, most = 0;
+    const Coding *found = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const Coding *coding = modules[i].coding;
+        if (coding && ++uses[coding->bits][coding->group / WORD_BITS] > most) {
+            most++;
+            found = coding;
+        }
+    }
+    return found;
+}
+
+static void describe(json_t *config, const Module *modules, size_t count)
+{
+    const Coding *usual = commonest(modules, count);
+    g_assert(usual);
+    json_t *section = settings_of(usual);
+    for (size_t i = 0; i < count; i++) {
+        const Coding *coding = modules[i].coding;
+        if (coding && (coding->bits != usual->bits || coding->group != usual->group))
+            json_object_set_new(section, modules[i].module, settings_of(coding));
+    }
+    json_object_set_new(config, "quantization", section);
+}
+
+/* A module's own setting, or else the model's. */
+static const json_t *setting(const json_t *section, const char *module, const char *key)
+{
+    const json_t *own = json_object_get(json_object_get(section, module), key);
+    return own ? own : json_object_get(section, key);
+}
+
+static const Type *type_of_width(json_int_t bits)
+{
+    return bits < 2 || bits > 8 ? NULL : type_named(text_short("int%d", (int)bits).text);
+}
+
+static bool recognise_layer(PartTable *table, const json_t *section, const StoredPart *weight,
+                            GPtrArray *layers, GError **error)
+{
+    const char *name = weight->tensor.name;
+    g_autofree char *module = g_strndup(name, strlen(name) - strlen(".weight"));
+    const char *mode = json_string_value(setting(section, module, "mode"));
+    json_int_t bits = json_integer_value(setting(section, module, "bits"));
+    json_int_t group = json_integer_value(setting(section, module, "group_size"));
+    Coding coding = {.type = type_of_width(bits),
+                     .levels = LEVELS_AFFINE,
+                     .bits = (unsigned)bits,
+                     .grain = GRAIN_GROUP,
+                     .group = (uint32_t)group,
+                     .scale_type = type_get(TYPE_F16)};
+    if ((mode && strcmp(mode, "affine") != 0) || !coding.type || group < WORD_BITS ||
+        group > CODING_MAX_GROUP || group % WORD_BITS != 0)
+        return status_fail(error,
+                           "%s: is already quantized by MLX (%s is %s, at %" JSON_INTEGER_FORMAT
+                           " bits in groups of %" JSON_INTEGER_FORMAT
+                           "), in a way that quantplan cannot decode; start from the model in F32, "
+                           "F16 or BF16",
+                           table->path, module, mode ? mode : "affine", bits, group);
+
+    Shape shape = weight->tensor.shape;
+    uint64_t row_bits = shape_columns(&shape) * WORD_BITS;
+    shape.dims[shape.rank - 1] = row_bits / coding.bits;
+    if (row_bits % ((uint64_t)coding.bits * coding.group) != 0 || !shape_is_sane(&shape))
+        return header_damaged(weight->input, error,
+                              "tensor %s is %s, which is not whole groups of %u codes of %u bits",
+                              name, shape_text(&weight->tensor.shape).text, coding.group,
+                              coding.bits);
+    StoredLayer *layer = stored_layer_add(layers, &format_mlx, name, &shape, &coding);
+    Parts parts = parts_of(&coding, &shape);
+    if (!stored_layer_take_all(layer, table, &parts, error))
+        return false;
+    layer->coding.scale_type = layer->parts[SCALES].tensor.type;
+    return true;
+}
+
+static bool recognise(PartTable *table, const json_t *config, GPtrArray *layers, GError **error)
+{
+    const json_t *section = json_object_get(config, "quantization");
+    const Type *word = type_from_safetensors("U32");
+    for (guint i = 0; json_is_object(section) && i < table->parts->len; i++) {
+        const StoredPart *part = table->parts->pdata[i];
+        if (part->tensor.type == word && part->tensor.shape.rank >= 2 &&
+            g_str_has_suffix(part->tensor.name, ".weight") &&
+            !recognise_layer(table, section, part, layers, error))
+            return false;
+    }
+    return true;
+}
+
+static bool unpack(const StoredLayer *layer, Coded *coded, GError **error)
+{
+    const Coding *coding = &layer->coding;
+    uint64_t first = coded->first / coding->group;
+    size_t count = coded->count / coding->group;
+    return part_read_codes(&layer->parts[WEIGHT], coding->bits, coded->first, coded->count,
+                           coded->codes, error) &&
+           part_read_floats(&layer->parts[SCALES], first, count, coded->scales, error) &&
+           part_read_floats(&layer->parts[BIASES], first, count, coded->offsets, error);
+}
+
+const Format format_mlx = {
+    .name = "mlx",
+    .types = TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |
+             TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_AFFINE4) | TYPE_BIT(TYPE_AFFINE8),
+    .default_type = TYPE_INT4,
+    .needs_config = true,
+    .takes_awq = true,
+    .suffix = "-mlx",
+    .code = code,
+    .readers = readers,
+    .parts = parts_of,
+    .pack = pack,
+    .describe = describe,
+    .recognise = recognise,
+    .unpack = unpack,
+};

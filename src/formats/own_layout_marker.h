@@ -1,0 +1,15 @@
+/* The JSON text by which a layer of quantplan's own layout describes itself. See
+ * docs/safetensors-layout.md. */
+#pragma once
+
+#include "formats/parts.h"
+
+enum { SAFETENSORS_MARKER_BYTES = 192 };
+
+/* Fills the text, padding it with spaces. */
+void safetensors_marker_write(const Coding *coding, const Shape *shape,
+                              char text[SAFETENSORS_MARKER_BYTES]);
+
+/* Refuses a marker of another version, or one that describes no possible layer. */
+bool safetensors_marker_read(const StoredPart *marker, Coding *coding, Shape *shape,
+                             GError **error);

@@ -1,0 +1,296 @@
+#include "hub/client.h"
+
+#include "base/text.h"
+#include "hub/environment.h"
+#include "hub/refusal.h"
+#include "hub/watch.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MOST_REDIRECTS = 10, PAGE_BYTES = 32 << 20 };
+
+/* How many failures in a row to bear, and the longest wait in seconds that a server may ask for. */
+typedef struct {
+    unsigned unanswered, failures;
+    double longest_wait;
+} Patience;
+
+static const Patience interactive = {2, 5, 10}, downloading = {9, 9, 330};
+
+/* One thing asked for, through all its attempts. */
+typedef struct {
+    const HubClient *client;
+    HttpRequest request;
+    HttpReply reply;
+    char *url; /* where the reply came from */
+    unsigned failures;
+    GError *error; /* set while a body is received */
+} Call;
+
+static void call_clear(Call *call)
+{
+    http_reply_clear(&call->reply);
+    g_clear_error(&call->error);
+    g_free(call->url);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Call, call_clear)
+
+/* "scheme://host:port", or NULL for what is not an address on the web. */
+static char *origin_of(const char *url)
+{
+    g_autoptr(GUri) uri =
+        g_uri_parse(url, G_URI_FLAGS_ENCODED | G_URI_FLAGS_SCHEME_NORMALIZE, NULL);
+    if (!uri || !g_uri_get_host(uri) || !*g_uri_get_host(uri) ||
+        !g_strv_contains((const char *const[]){"http", "https", NULL}, g_uri_get_scheme(uri)))
+        return NULL;
+    g_autofree char *host = g_ascii_strdown(g_uri_get_host(uri), -1);
+    return g_strdup_printf("%s://%s:%d", g_uri_get_scheme(uri), host, g_uri_get_port(uri));
+}
+
+static bool is_hub(const HubClient *client, const char *url)
+{
+    g_autofree char *hub = origin_of(client->endpoint), *other = origin_of(url);
+    return g_strcmp0(hub, other) == 0;
+}
+
+HubClient *hub_client_new(const char *repository, GPtrArray *warnings, GError **error)
+{
+    g_autofree char *endpoint = hub_endpoint(), *origin = origin_of(endpoint);
+    char *token;
+    if (!origin) {
+        status_fail(error, "HF_ENDPOINT is \"%s\"; set it to an address that starts with https://",
+                    endpoint);
+        return NULL;
+    }
+    if (!hub_token(&token, warnings, error))
+        return NULL;
+    HubClient *client = g_new(HubClient, 1);
+    *client = (HubClient){g_steal_pointer(&endpoint), g_strdup(repository), token, http_new(),
+                          g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
+    return client;
+}
+
+void hub_client_free(HubClient *client)
+{
+    if (!client)
+        return;
+    http_free(client->http);
+    g_hash_table_unref(client->tags);
+    g_free(client->endpoint);
+    g_free(client->repository);
+    g_free(client->token);
+    g_free(client);
+}
+
+/* Where a link leads, unless that is off the web or from HTTPS to HTTP. */
+static char *resolve_link(const char *base, const char *link, GError **error)
+{
+    g_autofree char *url =
+        g_uri_resolve_relative(base, link, G_URI_FLAGS_ENCODED | G_URI_FLAGS_PARSE_RELAXED, NULL);
+    g_autofree char *from = origin_of(base), *to = url ? origin_of(url) : NULL;
+    if (to && (g_str_has_prefix(to, "https") || !g_str_has_prefix(from, "https")))
+        return g_steal_pointer(&url);
+    status_fail(error, "the hub leads to an address that is not safe to follow; check HF_ENDPOINT");
+    return NULL;
+}
+
+static bool is_redirect(const Call *call)
+{
+    const HttpReply *reply = &call->reply;
+    return reply->status / 100 == 3 && *http_header(reply, "location") &&
+           !(call->request.head && *http_header(reply, "x-linked-etag"));
+}
+
+/* Makes one attempt. It is true whatever the last reply says. */
+static bool attempt(Call *call, const char *url, GError **error)
+{
+    char *next = g_strdup(url);
+    for (int hops = 0; next; hops++) {
+        g_free(call->url);
+        call->request.url = call->url = next;
+        call->request.token = is_hub(call->client, next) ? call->client->token : NULL;
+        http_exchange(call->client->http, &call->request, &call->reply);
+        if (call->error) {
+            g_propagate_error(error, g_steal_pointer(&call->error));
+            return false;
+        }
+        if (hub_watcher()->cancelled)
+            return status_cancel(error);
+        if (!is_redirect(call))
+            return true;
+        if (hops == MOST_REDIRECTS)
+            return status_fail(error, "the hub redirects without end; check HF_ENDPOINT");
+        next = resolve_link(call->url, http_header(&call->reply, "location"), error);
+    }
+    return false;
+}
+
+/* After a failed attempt, waits for the next one or gives up. The first comes at once, since a kept
+ * connection may only have gone stale. */
+static bool wait_to_retry(Call *call, const Patience *patience, GError **error)
+{
+    const HttpReply *reply = &call->reply;
+    double seconds = refusal_wait(reply);
+    if (seconds < 0)
+        seconds = call->failures ? (1 << call->failures) * g_random_double_range(0.2, 0.3) : 0;
+    call->failures++;
+    if (!refusal_may_pass(reply) || seconds > patience->longest_wait ||
+        call->failures >= (reply->status ? patience->failures : patience->unanswered))
+        return refusal_explain(call->client, reply, is_hub(call->client, call->url), error);
+    return hub_wait(hub_watcher(), seconds, "the hub", error);
+}
+
+typedef struct {
+    Call *call;
+    GString *text;
+} Page;
+
+static bool receive_page(void *context, const HttpReply *reply G_GNUC_UNUSED, const char *bytes,
+                         size_t size)
+{
+    Page *page = context;
+    if (page->text->len + size > PAGE_BYTES)
+        return status_fail(&page->call->error,
+                           "the hub's answer runs past the limit of %s; check HF_ENDPOINT",
+                           text_bytes(PAGE_BYTES).text);
+    g_string_append_len(page->text, bytes, (gssize)size);
+    return true;
+}
+
+static bool find_next_page(const Call *call, char **next, GError **error)
+{
+    g_autoptr(GRegex) regex = g_regex_new("<([^>]*)>[^,]*rel=\"?next", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(regex, http_header(&call->reply, "link"), 0, &match))
+        return true;
+    g_autofree char *link = g_match_info_fetch(match, 1);
+    *next = resolve_link(call->url, link, error);
+    return *next != NULL;
+}
+
+GString *hub_client_page(const HubClient *client, const char *url, char **next, GError **error)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_auto(Call) call = {.client = client};
+    Page page = {&call, text};
+    call.request = (HttpRequest){.receive = receive_page, .context = &page};
+    *next = NULL;
+    while (attempt(&call, url, error)) {
+        if (call.reply.status == HTTP_OK && !call.reply.failure)
+            return find_next_page(&call, next, error) ? g_steal_pointer(&text) : NULL;
+        if (!wait_to_retry(&call, &interactive, error))
+            break;
+        g_string_truncate(text, 0);
+    }
+    return NULL;
+}
+
+char *hub_client_etag(const HubClient *client, const char *url, GError **error)
+{
+    g_auto(Call) call = {.client = client, .request.head = true};
+    while (attempt(&call, url, error)) {
+        const char *etag = http_header(&call.reply, "x-linked-etag");
+        if (*etag || call.reply.status == HTTP_OK) {
+            etag = *etag ? etag : http_header(&call.reply, "etag");
+            etag += strspn(etag, "W/\"");
+            return g_strndup(etag, strcspn(etag, "\""));
+        }
+        if (!wait_to_retry(&call, &interactive, error))
+            break;
+    }
+    return NULL;
+}
+
+typedef struct {
+    Call *call;
+    HubRange *range;
+    bool started;      /* on this attempt's body */
+    uint64_t position; /* in the file, of the body's next byte */
+} Reception;
+
+/* The parts of a file must be of one version. No checksum covers samples, and a stream's is known
+ * only at its end. */
+static bool check_unchanged(const Reception *reception, const HttpReply *reply, GError **error)
+{
+    static GMutex lock;
+    const char *tag = strchr(http_header(reply, "etag"), '"'); /* past the mark of a weak one */
+    if (!tag || (reception->range->patient && !reception->range->is_one_of_many))
+        return true;
+    GHashTable *tags = reception->call->client->tags;
+    g_autofree char *server = origin_of(reception->call->url);
+    g_autofree char *key = g_strjoin(" ", reception->range->url, server, NULL);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&lock);
+    const char *first = g_hash_table_lookup(tags, key);
+    if (!first)
+        g_hash_table_insert(tags, g_steal_pointer(&key), g_strdup(tag));
+    return !first || g_str_equal(first, tag) ||
+           status_fail(error, "has changed on the server while it was read; check HF_ENDPOINT and "
+                              "any proxy, or download it, which verifies its checksum");
+}
+
+static bool start_body(Reception *reception, const HttpReply *reply)
+{
+    const HubRange *range = reception->range;
+    GError **error = &reception->call->error;
+    bool partial = reply->status == HTTP_PARTIAL;
+    reception->started = true;
+    reception->position = partial ? range->offset : 0;
+    if (!partial && range->offset > 0 && (!range->patient || range->is_one_of_many))
+        return status_fail(error, "the server cannot send part of a file; download the model "
+                                  "first, with `hf download`");
+
+    const char *stated = http_header(reply, partial ? "content-range" : "content-length");
+    ShortText size = text_short("%" PRIu64, range->file_size);
+    bool as_listed =
+        partial ? g_str_has_prefix(stated, text_short("bytes %" PRIu64 "-", range->offset).text) &&
+                      g_str_has_suffix(stated, text_short("/%s", size.text).text)
+                : !*stated || strcmp(stated, size.text) == 0;
+    if (!as_listed)
+        return status_fail(error,
+                           "the server sends something other than the file of %s bytes that the "
+                           "hub lists; check HF_ENDPOINT and any proxy",
+                           size.text);
+    return check_unchanged(reception, reply, error);
+}
+
+static bool receive_range(void *context, const HttpReply *reply, const char *bytes, size_t size)
+{
+    Reception *reception = context;
+    HubRange *range = reception->range;
+    if (!reception->started && !start_body(reception, reply))
+        return false;
+    size_t skipped = MIN(size, range->offset - reception->position);
+    size_t wanted = MIN(size - skipped, range->end - range->offset);
+    if (!range->take(range->context, bytes + skipped, wanted, &reception->call->error))
+        return false;
+    range->offset += wanted;
+    reception->position += size;
+    return skipped + wanted == size;
+}
+
+bool hub_client_range(const HubClient *client, HubRange *range, GError **error)
+{
+    g_auto(Call) call = {.client = client};
+    while (range->offset < range->end) {
+        uint64_t start = range->offset;
+        ShortText bytes = text_short("%" PRIu64 "-%" PRIu64, start, range->end - 1);
+        Reception reception = {.call = &call, .range = range};
+        call.request =
+            (HttpRequest){.range = bytes.text, .receive = receive_range, .context = &reception};
+        g_autofree char *shortcut = g_steal_pointer(&range->shortcut);
+        if (!attempt(&call, shortcut ? shortcut : range->url, error))
+            return false;
+        if (range->offset > start) {
+            range->shortcut = strcmp(call.url, range->url) != 0 ? g_strdup(call.url) : NULL;
+            call.failures = 0;
+            continue;
+        }
+        if (call.reply.status / 100 == 2 && !call.reply.failure)
+            call.reply.failure = g_strdup("the reply was empty");
+        bool expired = shortcut && !refusal_may_pass(&call.reply);
+        if (!expired && !wait_to_retry(&call, range->patient ? &downloading : &interactive, error))
+            return false;
+    }
+    return true;
+}

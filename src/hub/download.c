@@ -1,0 +1,211 @@
+#include "hub/download.h"
+
+#include "base/input.h"
+#include "base/input_limits.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#define PARTIAL ".incomplete"
+
+enum { THREADS = 4, PIECE_BYTES = 1 << 20 };
+
+/* One file on its way in. */
+typedef struct {
+    const HubRepository *hub;
+    const HubFile *file;
+    const char *path;
+    int descriptor;
+    GChecksum *digest;
+} Arrival;
+
+static bool refuse_write(const Arrival *arrival, GError **error)
+{
+    return status_fail(error, "cannot write %s: %s; make room, or move the cache with HF_HUB_CACHE",
+                       arrival->path, g_strerror(errno));
+}
+
+static bool take(void *context, const char *bytes, size_t size, GError **error)
+{
+    Arrival *arrival = context;
+    for (size_t done = 0; done < size;) {
+        ssize_t put = write(arrival->descriptor, bytes + done, size - done);
+        if (put < 0 && errno != EINTR)
+            return refuse_write(arrival, error);
+        done += put > 0 ? (size_t)put : 0;
+    }
+    g_checksum_update(arrival->digest, (const guchar *)bytes, (gssize)size);
+    hub_watcher()->done += size;
+    return true;
+}
+
+/* Starts the checksum, and takes it through the bytes that are already there. */
+static bool digest_kept(Arrival *arrival, uint64_t kept, GError **error)
+{
+    g_clear_pointer(&arrival->digest, g_checksum_free);
+    arrival->digest = hub_file_start_checksum(arrival->file);
+    g_autoptr(Input) input = input_open(arrival->path, error);
+    g_autofree guchar *piece = g_malloc(MIN(kept, PIECE_BYTES));
+    for (uint64_t done = 0; input && done < kept; done += PIECE_BYTES) {
+        size_t size = MIN(PIECE_BYTES, kept - done);
+        if (hub_watcher()->cancelled)
+            return status_cancel(error);
+        if (!input_read(input, done, piece, size, error))
+            return false;
+        g_checksum_update(arrival->digest, piece, (gssize)size);
+    }
+    return input != NULL;
+}
+
+static bool receive_from(Arrival *arrival, uint64_t kept, GError **error)
+{
+    const HubRepository *hub = arrival->hub;
+    if (ftruncate(arrival->descriptor, (off_t)kept) != 0)
+        return refuse_write(arrival, error);
+    g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, arrival->file);
+    HubRange range = {.url = url,
+                      .file_size = arrival->file->size,
+                      .offset = kept,
+                      .end = arrival->file->size,
+                      .patient = hub_watcher()->downloading,
+                      .take = take,
+                      .context = arrival};
+    bool received =
+        digest_kept(arrival, kept, error) && hub_client_range(hub->client, &range, error);
+    g_free(range.shortcut);
+    return received;
+}
+
+static bool is_intact(const Arrival *arrival)
+{
+    return strcmp(g_checksum_get_string(arrival->digest), hub_file_etag(arrival->file)) == 0;
+}
+
+/* How much of the file an earlier download left. */
+static uint64_t kept_bytes(const HubRepository *hub, const HubFile *file)
+{
+    g_autofree char *path = hub_cache_blob(&hub->cache, file, PARTIAL);
+    struct stat status;
+    return stat(path, &status) == 0 && (uint64_t)status.st_size <= file->size
+               ? (uint64_t)status.st_size
+               : 0;
+}
+
+static bool receive(Arrival *arrival, GError **error)
+{
+    uint64_t kept = kept_bytes(arrival->hub, arrival->file);
+    if (!receive_from(arrival, kept, error))
+        return false;
+    /* What was kept may be what is wrong. */
+    if (kept > 0 && !is_intact(arrival)) {
+        hub_watcher()->total += arrival->file->size;
+        if (!receive_from(arrival, 0, error))
+            return false;
+    }
+    if (!is_intact(arrival)) {
+        unlink(arrival->path);
+        return status_fail(error, "arrived with the wrong checksum, and was thrown away; try "
+                                  "again, and check HF_ENDPOINT and any proxy");
+    }
+    g_autofree char *blob = hub_cache_blob(&arrival->hub->cache, arrival->file, "");
+    return (fsync(arrival->descriptor) == 0 && rename(arrival->path, blob) == 0) ||
+           refuse_write(arrival, error);
+}
+
+static bool download_locked(const HubRepository *hub, const HubFile *file, GError **error)
+{
+    if (hub_cache_has(&hub->cache, file)) {
+        hub_watcher()->done += file->size;
+        return true;
+    }
+    g_autofree char *path = hub_cache_blob(&hub->cache, file, PARTIAL);
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    Arrival arrival = {hub, file, path, descriptor, NULL};
+    if (descriptor < 0)
+        return refuse_write(&arrival, error);
+    bool received = receive(&arrival, error);
+    g_clear_pointer(&arrival.digest, g_checksum_free);
+    close(descriptor);
+    return received && hub_cache_link(&hub->cache, file, true, error);
+}
+
+static bool download_file(const HubRepository *hub, const HubFile *file, GError **error)
+{
+    g_autofree char *blobs = g_build_filename(hub->cache.root, "blobs", NULL);
+    int lock = hub_cache_make_folder(blobs, error) ? hub_cache_lock(&hub->cache, file, error) : -1;
+    bool downloaded = lock >= 0 && download_locked(hub, file, error);
+    if (lock >= 0)
+        close(lock);
+    if (!downloaded)
+        g_prefix_error(error, "%s/%s: ", hub->name, file->path);
+    return downloaded;
+}
+
+bool hub_download_companion(const HubRepository *hub, const char *path, GError **error)
+{
+    const HubFile *file = hub_find(hub, path);
+    if (!file || hub_cache_has(&hub->cache, file))
+        return true;
+    if (file->size > LIMIT_COMPANION_BYTES)
+        return status_fail(
+            error, "%s/%s: is %s, past the limit of %s for such a file; check the name", hub->name,
+            file->path, text_bytes(file->size).text, text_bytes(LIMIT_COMPANION_BYTES).text);
+    return hub_check_online(hub, file, error) && download_file(hub, file, error);
+}
+
+uint64_t hub_missing_bytes(const HubRepository *hub, const GPtrArray *files)
+{
+    uint64_t bytes = 0;
+    for (guint i = 0; i < files->len; i++) {
+        const HubFile *file = files->pdata[i];
+        bytes += hub_cache_has(&hub->cache, file) ? 0 : file->size - kept_bytes(hub, file);
+    }
+    return bytes;
+}
+
+static bool check_room(const HubRepository *hub, uint64_t bytes, GError **error)
+{
+    struct statvfs disk;
+    if (statvfs(hub->cache.root, &disk) != 0 || disk.f_blocks == 0 ||
+        bytes <= (uint64_t)disk.f_bavail * disk.f_frsize)
+        return true;
+    return status_fail(error,
+                       "%s: downloading needs %s, and the disk of %s has %s free; make room, or "
+                       "move the cache with HF_HUB_CACHE",
+                       hub->name, text_bytes(bytes).text, hub->cache.root,
+                       text_bytes((uint64_t)disk.f_bavail * disk.f_frsize).text);
+}
+
+typedef struct {
+    const HubRepository *hub;
+    const GPtrArray *files;
+} Order;
+
+static bool download_one(void *context, size_t task, GError **error)
+{
+    const Order *order = context;
+    return download_file(order->hub, order->files->pdata[task], error);
+}
+
+bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *progress,
+                  GError **error)
+{
+    g_autoptr(GPtrArray) missing = g_ptr_array_new();
+    for (guint i = 0; i < files->len; i++)
+        if (!hub_cache_has(&hub->cache, files->pdata[i]))
+            g_ptr_array_add(missing, files->pdata[i]);
+    if (missing->len == 0)
+        return true;
+    for (guint i = 0; i < missing->len; i++)
+        if (!hub_check_size(hub, missing->pdata[i], error))
+            return false;
+    uint64_t bytes = hub_missing_bytes(hub, missing);
+    return hub_check_online(hub, missing->pdata[0], error) && check_room(hub, bytes, error) &&
+           hub_run_tasks(THREADS, missing->len, download_one, &(Order){hub, missing}, bytes,
+                         progress, error);
+}

@@ -1,0 +1,266 @@
+#include "hub/range_cache.h"
+
+#include "hub/watch.h"
+
+#include <string.h>
+
+enum {
+    KEPT_BYTES = 128 << 20,
+    LONGEST_BYTES = 4 << 20, /* of one request */
+    FIRST_BYTES = 64 << 10,  /* of a file: enough for most headers */
+    HEADER_THREADS = 8,
+    NAP_MICROSECONDS = 20000
+};
+
+/* Excerpts of a file never overlap, so no byte is asked for twice while it is remembered. */
+typedef struct {
+    const HubFile *file;
+    uint64_t offset;
+    size_t size;
+    char *bytes; /* NULL while some thread fetches them */
+} Excerpt;
+
+struct Excerpts {
+    GMutex lock;
+    GCond arrived;
+    GTree *all;            /* of Excerpt, by file and offset */
+    GQueue by_age;         /* those that have arrived */
+    uint64_t bytes;        /* in those */
+    GHashTable *shortcuts; /* from HubFile to its signed address */
+
+    GRWLock diverting;
+    HubDiversion *diversion; /* or NULL */
+    void *diversion_context;
+};
+
+typedef struct {
+    InputRemote remote;
+    const HubRepository *hub;
+    const HubFile *file;
+} Remote;
+
+static int compare_places(const void *one, const void *other, void *unused G_GNUC_UNUSED)
+{
+    const Excerpt *a = one, *b = other;
+    if (a->file != b->file)
+        return strcmp(a->file->path, b->file->path);
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static void excerpt_free(void *excerpt)
+{
+    g_free(((Excerpt *)excerpt)->bytes);
+    g_free(excerpt);
+}
+
+Excerpts *excerpts_new(void)
+{
+    Excerpts *excerpts = g_new0(Excerpts, 1);
+    g_mutex_init(&excerpts->lock);
+    g_cond_init(&excerpts->arrived);
+    g_rw_lock_init(&excerpts->diverting);
+    excerpts->all = g_tree_new_full(compare_places, NULL, excerpt_free, NULL);
+    excerpts->shortcuts = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    return excerpts;
+}
+
+void excerpts_free(Excerpts *excerpts)
+{
+    g_tree_unref(excerpts->all);
+    g_queue_clear(&excerpts->by_age);
+    g_hash_table_unref(excerpts->shortcuts);
+    g_rw_lock_clear(&excerpts->diverting);
+    g_cond_clear(&excerpts->arrived);
+    g_mutex_clear(&excerpts->lock);
+    g_free(excerpts);
+}
+
+static void forget_past(Excerpts *excerpts, uint64_t bytes)
+{
+    while (excerpts->bytes > bytes) {
+        Excerpt *oldest = g_queue_pop_head(&excerpts->by_age);
+        excerpts->bytes -= oldest->size;
+        g_tree_remove(excerpts->all, oldest);
+    }
+}
+
+void hub_forget_excerpts(const HubRepository *hub)
+{
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&hub->excerpts->lock);
+    forget_past(hub->excerpts, 0);
+}
+
+/* The excerpt that holds `offset`; or else NULL, and `gap_end` is where the next one starts. */
+static Excerpt *look_up(const Excerpts *excerpts, const HubFile *file, uint64_t offset,
+                        uint64_t *gap_end)
+{
+    GTreeNode *next = g_tree_upper_bound(excerpts->all, &(Excerpt){.file = file, .offset = offset});
+    GTreeNode *node = next ? g_tree_node_previous(next) : g_tree_node_last(excerpts->all);
+    Excerpt *before = node ? g_tree_node_key(node) : NULL;
+    const Excerpt *after = next ? g_tree_node_key(next) : NULL;
+    *gap_end = after && after->file == file ? after->offset : file->size;
+    return before && before->file == file && offset < before->offset + before->size ? before : NULL;
+}
+
+static bool append(void *cursor, const char *bytes, size_t size, GError **error G_GNUC_UNUSED)
+{
+    memcpy(*(char **)cursor, bytes, size);
+    *(char **)cursor += size;
+    return true;
+}
+
+/* Called with the lock held, and lets go of it meanwhile. */
+static bool fetch(const Remote *remote, uint64_t offset, size_t size, GError **error)
+{
+    const HubRepository *hub = remote->hub;
+    Excerpts *excerpts = hub->excerpts;
+    Excerpt *excerpt = g_new(Excerpt, 1);
+    *excerpt = (Excerpt){remote->file, offset, size, NULL};
+    g_tree_insert(excerpts->all, excerpt, NULL);
+    g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, remote->file);
+    g_autofree char *bytes = g_malloc(size);
+    char *cursor = bytes;
+    HubRange range = {.url = url,
+                      .shortcut = g_strdup(g_hash_table_lookup(excerpts->shortcuts, remote->file)),
+                      .file_size = remote->file->size,
+                      .offset = offset,
+                      .end = offset + size,
+                      .take = append,
+                      .context = &cursor};
+
+    g_mutex_unlock(&excerpts->lock);
+    bool arrived = hub_client_range(hub->client, &range, error);
+    g_mutex_lock(&excerpts->lock);
+
+    g_hash_table_insert(excerpts->shortcuts, (void *)remote->file, range.shortcut);
+    g_cond_broadcast(&excerpts->arrived);
+    if (!arrived) {
+        g_tree_remove(excerpts->all, excerpt);
+        g_prefix_error(error, "%s/%s: ", hub->name, remote->file->path);
+        /* A refusal to serve so large a file has a way out of its own. */
+        if (error && status_is(*error, STATUS_FAILED) && !hub_check_size(hub, remote->file, NULL)) {
+            g_clear_error(error);
+            hub_check_size(hub, remote->file, error);
+        }
+        /* Whatever the hub said, it says nothing of the weights. */
+        if (error && !status_is(*error, STATUS_CANCELLED))
+            (*error)->code = STATUS_NETWORK;
+        return false;
+    }
+    forget_past(excerpts, KEPT_BYTES - size);
+    excerpt->bytes = g_steal_pointer(&bytes);
+    excerpts->bytes += size;
+    g_queue_push_tail(&excerpts->by_age, excerpt);
+    return true;
+}
+
+/* A header is read from its start, in small steps, so requests grow as long as that goes on. */
+static size_t request_size(const Remote *remote, uint64_t offset, size_t wanted)
+{
+    uint64_t unused, unbroken = 0;
+    for (const Excerpt *at; unbroken < offset &&
+                            (at = look_up(remote->hub->excerpts, remote->file, unbroken, &unused));)
+        unbroken = at->offset + at->size;
+    return unbroken == offset ? MAX(wanted, MAX(FIRST_BYTES, offset / 2)) : wanted;
+}
+
+static bool read_excerpts(const Remote *remote, uint64_t offset, void *buffer, size_t size,
+                          InputTerms *terms, GError **error)
+{
+    Excerpts *excerpts = remote->hub->excerpts;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&excerpts->lock);
+    for (uint64_t at = offset, end = offset + size, gap_end; at < end;) {
+        const Excerpt *known = look_up(excerpts, remote->file, at, &gap_end);
+        if (hub_watcher()->cancelled)
+            return status_cancel(error);
+        if (!known) {
+            size_t wanted = terms ? end - at : request_size(remote, at, end - at);
+            size_t length = MIN(MIN(wanted, LONGEST_BYTES), gap_end - at);
+            if (!input_terms_spend(terms, length, error) || !fetch(remote, at, length, error))
+                return false;
+        } else if (!known->bytes) {
+            g_cond_wait_until(&excerpts->arrived, &excerpts->lock,
+                              g_get_monotonic_time() + NAP_MICROSECONDS);
+        } else {
+            size_t length = MIN(end, known->offset + known->size) - at;
+            memcpy((char *)buffer + (at - offset), known->bytes + (at - known->offset), length);
+            at += length;
+        }
+    }
+    return true;
+}
+
+static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, size_t size,
+                        InputTerms *terms, GError **error)
+{
+    const Remote *remote = (const Remote *)base;
+    Excerpts *excerpts = remote->hub->excerpts;
+    if (!terms) {
+        G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) locked =
+            g_rw_lock_reader_locker_new(&excerpts->diverting);
+        if (excerpts->diversion)
+            return excerpts->diversion(excerpts->diversion_context, remote->file, offset, buffer,
+                                       size, error);
+    }
+    return read_excerpts(remote, offset, buffer, size, terms, error);
+}
+
+void hub_divert_reads(const HubRepository *hub, HubDiversion *read, void *context)
+{
+    Excerpts *excerpts = hub->excerpts;
+    g_rw_lock_writer_lock(&excerpts->diverting);
+    excerpts->diversion = read;
+    excerpts->diversion_context = context;
+    g_rw_lock_writer_unlock(&excerpts->diverting);
+}
+
+Input *hub_open_input(const HubRepository *hub, const char *path, GError **error)
+{
+    const HubFile *file = hub_find(hub, path);
+    Input *input = NULL;
+    if (!file || hub_cache_has(&hub->cache, file)) {
+        input = input_open(path, error);
+    } else if (hub_check_online(hub, file, error)) {
+        g_autofree char *name = g_strconcat(hub->name, "/", file->path, NULL);
+        Remote *remote = g_new(Remote, 1);
+        *remote = (Remote){{read_remote}, hub, file};
+        input = input_new_remote(name, file->size, &remote->remote);
+    }
+    if (input && file)
+        input->checksum = g_strdup(hub_file_etag(file));
+    return input;
+}
+
+const HubFile *hub_file_of(const Input *input)
+{
+    return ((const Remote *)input->remote)->file;
+}
+
+typedef struct {
+    const HubRepository *hub;
+    const char *folder;
+    const GPtrArray *names;
+} Headers;
+
+static bool read_header_ahead(void *context, size_t task, GError **error)
+{
+    const Headers *headers = context;
+    g_autofree char *path = g_build_filename(headers->folder, headers->names->pdata[task], NULL);
+    g_autoptr(Input) input = hub_open_input(headers->hub, path, NULL);
+    uint64_t length; /* of a safetensors header; GGUF's magic makes it far too large */
+    if (!input || !input_is_remote(input) || input->size < sizeof length)
+        return true;
+    if (!input_read(input, 0, &length, sizeof length, error))
+        return false;
+    if (length > MIN(LONGEST_BYTES, input->size - sizeof length))
+        return true;
+    g_autofree char *header = g_malloc(length);
+    return input_read(input, sizeof length, header, length, error);
+}
+
+bool hub_read_ahead(const HubRepository *hub, const char *folder, const GPtrArray *names,
+                    GError **error)
+{
+    return !hub || hub_run_tasks(HEADER_THREADS, names->len, read_header_ahead,
+                                 &(Headers){hub, folder, names}, 0, hub_watcher(), error);
+}

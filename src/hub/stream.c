@@ -1,0 +1,401 @@
+#include "hub/stream.h"
+
+#include "base/workers.h"
+#include "hub/range_cache.h"
+#include "hub/stream_file.h"
+#include "hub/watch.h"
+
+#include <string.h>
+
+enum {
+    CONNECTIONS = 4,
+    REQUESTS_IN_MEMORY = 16,
+    PIECES_IN_REQUEST = 4,
+    REQUESTS_AHEAD = 3,
+    MOST_PIECES_AHEAD = 256, /* keeps a file of tiny tensors quick */
+    LEAST_MEMORY = 1 << 20,
+    MOST_ORDERS = 8, /* of one piece; more than any survey makes */
+    NAP_MICROSECONDS = 20000
+};
+
+/* One request, for pieces that follow one another. */
+typedef struct {
+    Stream *stream;
+    Pieces *file;
+    Piece *next, *end;
+    size_t filled; /* of the next */
+} Order;
+
+struct Stream {
+    const HubRepository *hub;
+    uint64_t memory, request_bytes;
+    Progress *progress;
+    pthread_t owner;
+    GPtrArray *warnings;
+    GHashTable *files; /* from HubFile to Pieces */
+    pthread_t fetchers[CONNECTIONS];
+    unsigned fetcher_count;
+    Progress watcher; /* the fetchers' */
+
+    GMutex lock; /* of the rest, and of the pieces */
+    GCond ordered, arrived;
+    GQueue orders;
+    GQueue unread, spent;
+    uint64_t unread_bytes; /* with those on order */
+    uint64_t spent_bytes;
+    uint64_t repeated_bytes;
+    GError *error; /* the first request or checksum that failed */
+};
+
+static GQueue *queue_of(Stream *stream, const Piece *piece)
+{
+    return piece->state == PIECE_SPENT    ? &stream->spent
+           : piece->state == PIECE_UNREAD ? &stream->unread
+                                          : NULL;
+}
+
+static uint64_t *tally_of(Stream *stream, const Piece *piece)
+{
+    return piece->state == PIECE_SPENT ? &stream->spent_bytes : &stream->unread_bytes;
+}
+
+/* Also makes it the latest used. */
+static void set_state(Stream *stream, Piece *piece, PieceState state)
+{
+    if (queue_of(stream, piece))
+        g_queue_unlink(queue_of(stream, piece), &piece->link);
+    *tally_of(stream, piece) -= piece->state == PIECE_ABSENT ? 0 : piece->size;
+    piece->state = state;
+    *tally_of(stream, piece) += state == PIECE_ABSENT ? 0 : piece->size;
+    piece->link.data = piece;
+    if (queue_of(stream, piece))
+        g_queue_push_tail_link(queue_of(stream, piece), &piece->link);
+}
+
+/* Drops the queue's oldest pieces, and tells whether that was enough. */
+static bool make_room(Stream *stream, const GQueue *queue, size_t size)
+{
+    for (GList *link = queue->head;
+         stream->unread_bytes + stream->spent_bytes + size > stream->memory;) {
+        if (!link)
+            return false;
+        Piece *piece = link->data;
+        link = link->next;
+        if (piece->waiters == 0) {
+            set_state(stream, piece, PIECE_ABSENT);
+            g_clear_pointer(&piece->bytes, g_free);
+        }
+    }
+    return true;
+}
+
+/* Orders as much from `first` on as is worth having while `wanted` is read, and returns the piece
+ * after that. Other tensors may not be wanted for a long while, so they get only a share of the
+ * memory. */
+static Piece *place_order(Stream *stream, Pieces *file, Piece *first, const Piece *wanted)
+{
+    bool takes_others = stream->unread_bytes <= stream->memory / 4;
+    Piece *piece = first;
+    for (; piece < pieces_end(file) && piece->state == PIECE_ABSENT &&
+           piece->offset - first->offset < stream->request_bytes;
+         piece++) {
+        if (piece->tensor != wanted->tensor && (!takes_others || piece->orders > 0))
+            break;
+        if (!make_room(stream, &stream->spent, piece->size) &&
+            (piece->tensor != wanted->tensor || !make_room(stream, &stream->unread, piece->size)) &&
+            piece != wanted)
+            break;
+        stream->repeated_bytes += piece->orders++ > 0 ? piece->size : 0;
+        piece->unread = piece->size - piece->padding;
+        piece->bytes = g_malloc(piece->size);
+        set_state(stream, piece, PIECE_ORDERED);
+    }
+    if (piece > first) {
+        Order *order = g_new(Order, 1);
+        *order = (Order){stream, file, first, piece, 0};
+        g_queue_push_nth(&stream->orders, order, first == wanted ? 0 : -1);
+        g_cond_signal(&stream->ordered);
+    }
+    return piece;
+}
+
+static void order_from(Stream *stream, Pieces *file, Piece *wanted)
+{
+    Piece *piece = wanted;
+    for (int steps = 0; steps < MOST_PIECES_AHEAD && piece < pieces_end(file) &&
+                        piece->offset - wanted->offset < REQUESTS_AHEAD * stream->request_bytes;
+         steps++) {
+        Piece *after = place_order(stream, file, piece, wanted);
+        piece = MAX(after, piece + 1);
+    }
+}
+
+/* What has been converted from such a file is of no use. */
+static bool refuse_corrupt(GError **error)
+{
+    status_set(error, STATUS_STALE,
+               "arrived with the wrong checksum; try again, and check HF_ENDPOINT and any proxy");
+    return false;
+}
+
+/* A piece that is on order is its fetcher's alone, so it is filled without the lock. */
+static bool take(void *context, const char *bytes, size_t size, GError **error)
+{
+    Order *order = context;
+    Stream *stream = order->stream;
+    for (size_t done = 0, length; done < size; done += length) {
+        length = MIN(size - done, order->next->size - order->filled);
+        memcpy(order->next->bytes + order->filled, bytes + done, length);
+        if ((order->filled += length) < order->next->size)
+            break;
+        order->filled = 0;
+        if (!piece_matches(order->next, order->next->bytes))
+            return refuse_corrupt(error);
+        g_mutex_lock(&stream->lock);
+        set_state(stream, order->next++, PIECE_UNREAD);
+        g_cond_broadcast(&stream->arrived);
+        g_mutex_unlock(&stream->lock);
+    }
+    return true;
+}
+
+/* Called with the lock held, and lets go of it meanwhile. */
+static void fulfil(Stream *stream, Order *order)
+{
+    const HubRepository *hub = stream->hub;
+    const HubFile *file = order->file->file;
+    g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, file);
+    HubRange range = {.url = url,
+                      .shortcut = g_strdup(order->file->shortcut),
+                      .file_size = file->size,
+                      .offset = order->next->offset,
+                      .end = order->end[-1].offset + order->end[-1].size,
+                      .patient = true,
+                      .is_one_of_many = true,
+                      .take = take,
+                      .context = order};
+    g_autoptr(GError) failure = NULL;
+    g_mutex_unlock(&stream->lock);
+    hub_client_range(hub->client, &range, &failure);
+    g_mutex_lock(&stream->lock);
+
+    g_free(order->file->shortcut);
+    order->file->shortcut = range.shortcut;
+    if (failure && !stream->error)
+        g_propagate_prefixed_error(&stream->error, g_steal_pointer(&failure), "%s/%s: ", hub->name,
+                                   file->path);
+}
+
+static void *fetch_orders(void *context)
+{
+    Stream *stream = context;
+    hub_set_watcher(&stream->watcher);
+    g_mutex_lock(&stream->lock);
+    while (!stream->watcher.cancelled && !stream->error) {
+        g_autofree Order *order = g_queue_pop_head(&stream->orders);
+        if (order)
+            fulfil(stream, order);
+        else
+            g_cond_wait(&stream->ordered, &stream->lock);
+    }
+    g_mutex_unlock(&stream->lock);
+    return NULL;
+}
+
+static bool check_sound(const Stream *stream, GError **error)
+{
+    if (stream->error)
+        g_propagate_error(error, g_error_copy(stream->error));
+    return !stream->error;
+}
+
+/* Sleeps for a moment, without the lock. False once the stream has failed or is cancelled. */
+static bool nap(Stream *stream, GError **error)
+{
+    Progress *progress = stream->progress;
+    if (!check_sound(stream, error))
+        return false;
+    if (progress->cancelled || stream->watcher.cancelled)
+        return status_cancel(error);
+    progress->waiting_for = stream->watcher.waiting_for;
+    if (pthread_equal(pthread_self(), stream->owner))
+        hub_carry_on(progress, NULL);
+    g_cond_wait_until(&stream->arrived, &stream->lock, g_get_monotonic_time() + NAP_MICROSECONDS);
+    progress->waiting_for = NULL;
+    return true;
+}
+
+static bool obtain(Stream *stream, Pieces *file, Piece *piece, GError **error)
+{
+    if (piece->state == PIECE_ABSENT && piece->orders >= MOST_ORDERS)
+        return status_fail(error,
+                           "%s/%s: the plan goes over one of its tensors again and again, and %s "
+                           "of memory does not hold it; raise --memory, or drop --stream",
+                           stream->hub->name, file->file->path, text_bytes(stream->memory).text);
+    piece->waiters++;
+    if (piece->state == PIECE_ABSENT || piece->unread == piece->size - piece->padding)
+        order_from(stream, file, piece);
+    bool sound = true;
+    while (sound && piece->state == PIECE_ORDERED)
+        sound = nap(stream, error);
+    piece->waiters--;
+    return sound;
+}
+
+/* Adds the file's next piece to its checksum, letting go of the lock meanwhile, and judges the
+ * checksum after the last. */
+static bool hash_next(Stream *stream, Pieces *file, bool is_passing, GError **error)
+{
+    Piece *piece = file->unhashed;
+    if (is_passing && !obtain(stream, file, piece, error))
+        return false;
+    piece->waiters++;
+    g_mutex_unlock(&stream->lock);
+    g_checksum_update(file->checksum, (const guchar *)piece->bytes, (gssize)piece->size);
+    g_mutex_lock(&stream->lock);
+    piece->waiters--;
+    /* The job has passed it by, so it may be dropped. */
+    if (is_passing)
+        set_state(stream, piece, PIECE_SPENT);
+
+    file->unhashed++;
+    if (file->unhashed < pieces_end(file) ||
+        g_str_equal(g_checksum_get_string(file->checksum), hub_file_etag(file->file)))
+        return true;
+    if (!stream->error) {
+        refuse_corrupt(&stream->error);
+        g_prefix_error(&stream->error, "%s/%s: ", stream->hub->name, file->file->path);
+    }
+    return check_sound(stream, error);
+}
+
+/* Takes the file's checksum up to `fetch_before`, fetching what it needs, and then on through the
+ * pieces that are here. Readers take turns at it, which keeps them from outrunning it. */
+static bool hash_pieces(Stream *stream, Pieces *file, const Piece *fetch_before, GError **error)
+{
+    while (file->is_hashing)
+        if (!nap(stream, error))
+            return false;
+    file->is_hashing = true;
+    bool sound = true;
+    while (sound && file->unhashed < pieces_end(file)) {
+        bool is_passing = file->unhashed < fetch_before;
+        if (!is_passing && !queue_of(stream, file->unhashed))
+            break;
+        sound = hash_next(stream, file, is_passing, error);
+    }
+    file->is_hashing = false;
+    g_cond_broadcast(&stream->arrived);
+    return sound;
+}
+
+static bool read_streamed(void *context, const HubFile *source, uint64_t offset, void *buffer,
+                          size_t size, GError **error)
+{
+    Stream *stream = context;
+    Pieces *file = g_hash_table_lookup(stream->files, source);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&stream->lock);
+    for (size_t done = 0, length; done < size; done += length) {
+        Piece *piece = pieces_find(file, offset + done);
+        if (!piece->was_read) {
+            piece->was_read = file->was_read = true;
+            bool catches_up = pieces_should_catch_up(file, piece, stream->memory / 4);
+            if (!hash_pieces(stream, file, catches_up ? piece : file->unhashed, error))
+                return false;
+        }
+        if (!obtain(stream, file, piece, error))
+            return false;
+        size_t within = offset + done - piece->offset;
+        length = MIN(size - done, piece->size - within);
+        memcpy((char *)buffer + done, piece->bytes + within, length);
+        piece->unread -= MIN(piece->unread, length);
+        set_state(stream, piece, piece->unread > 0 ? PIECE_UNREAD : PIECE_SPENT);
+    }
+    return true;
+}
+
+static bool cut_files(Stream *stream, const Model *model, GError **error)
+{
+    for (guint i = 0; i < model->inputs->len; i++) {
+        const Input *input = model->inputs->pdata[i];
+        if (!input_is_remote(input))
+            continue;
+        if (!hub_check_size(stream->hub, hub_file_of(input), error))
+            return false;
+        Pieces *file = pieces_new(input, stream->request_bytes / PIECES_IN_REQUEST, error);
+        if (!file)
+            return false;
+        g_hash_table_insert(stream->files, (void *)file->file, file);
+    }
+    return true;
+}
+
+Stream *stream_open(const Model *model, uint64_t memory, Progress *progress, GPtrArray *warnings,
+                    GError **error)
+{
+    memory = MAX(memory, LEAST_MEMORY);
+    g_autoptr(Stream) stream = g_new(Stream, 1);
+    *stream = (Stream){
+        .hub = model->hub,
+        .memory = memory,
+        .request_bytes = MIN(memory, STREAM_USUAL_MEMORY) / REQUESTS_IN_MEMORY,
+        .progress = progress,
+        .owner = pthread_self(),
+        .warnings = warnings,
+        .files = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)pieces_free),
+    };
+    g_mutex_init(&stream->lock);
+    g_cond_init(&stream->ordered);
+    g_cond_init(&stream->arrived);
+    if (!cut_files(stream, model, error))
+        return NULL;
+    hub_forget_excerpts(model->hub);
+    for (; stream->fetcher_count < CONNECTIONS; stream->fetcher_count++)
+        if (!workers_start_background(&stream->fetchers[stream->fetcher_count], fetch_orders,
+                                      stream, error))
+            return NULL;
+    hub_divert_reads(model->hub, read_streamed, stream);
+    return g_steal_pointer(&stream);
+}
+
+bool stream_verify(Stream *stream, GError **error)
+{
+    if (!stream)
+        return true;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&stream->lock);
+    GHashTableIter files;
+    g_hash_table_iter_init(&files, stream->files);
+    for (void *value; g_hash_table_iter_next(&files, NULL, &value);) {
+        Pieces *file = value;
+        if (file->was_read && !hash_pieces(stream, file, pieces_end(file), error))
+            return false;
+    }
+    return check_sound(stream, error);
+}
+
+void stream_close(Stream *stream)
+{
+    if (!stream)
+        return;
+    g_mutex_lock(&stream->lock);
+    stream->watcher.cancelled = true;
+    g_cond_broadcast(&stream->ordered);
+    g_mutex_unlock(&stream->lock);
+    hub_divert_reads(stream->hub, NULL, NULL);
+    for (unsigned i = 0; i < stream->fetcher_count; i++)
+        pthread_join(stream->fetchers[i], NULL);
+    if (stream->warnings && stream->repeated_bytes > stream->memory)
+        warnings_add(stream->warnings,
+                     "%s: %s had to be fetched again, since %s of memory does not hold the "
+                     "tensors that the plan or the files' checksums go back to; raise --memory to "
+                     "avoid that",
+                     stream->hub->name, text_bytes(stream->repeated_bytes).text,
+                     text_bytes(stream->memory).text);
+    g_queue_clear_full(&stream->orders, g_free);
+    g_hash_table_unref(stream->files);
+    g_clear_error(&stream->error);
+    g_cond_clear(&stream->arrived);
+    g_cond_clear(&stream->ordered);
+    g_mutex_clear(&stream->lock);
+    g_free(stream);
+}

@@ -1,0 +1,119 @@
+#include "hub/stream_file.h"
+
+#include "container/container.h"
+#include "container/gguf/read.h"
+#include "container/safetensors/read.h"
+#include "hub/range_cache.h"
+
+static int compare_offsets(const void *one, const void *other)
+{
+    const StoredTensor *a = one, *b = other;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* The bytes from `data_end` on are padding. */
+static void cut(GArray *pieces, uint64_t start, uint64_t data_end, uint64_t end, size_t longest)
+{
+    size_t tensor = pieces->len;
+    for (uint64_t at = start; at < end; at += longest) {
+        uint64_t piece_end = MIN(at + longest, end);
+        Piece piece = {.offset = at,
+                       .size = piece_end - at,
+                       .padding = piece_end - CLAMP(data_end, at, piece_end),
+                       .tensor = tensor};
+        g_array_append_val(pieces, piece);
+    }
+}
+
+/* The checksum takes the header as it was parsed, from the excerpts that opening the file left. */
+static bool hash_header(Pieces *pieces, const Input *input, GError **error)
+{
+    for (; pieces->unhashed < pieces_end(pieces) && pieces->unhashed->tensor == 0;
+         pieces->unhashed++) {
+        const Piece *piece = pieces->unhashed;
+        g_autofree guchar *bytes = g_malloc(piece->size);
+        if (!input_read(input, piece->offset, bytes, piece->size, error))
+            return false;
+        g_checksum_update(pieces->checksum, bytes, (gssize)piece->size);
+    }
+    return true;
+}
+
+Pieces *pieces_new(const Input *input, size_t longest, GError **error)
+{
+    Container container;
+    if (!identify_container(input, &container, error))
+        return NULL;
+    g_autoptr(Header) header =
+        container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
+    if (!header)
+        return NULL;
+    g_array_sort(header->tensors, compare_offsets);
+
+    GArray *all = g_array_new(FALSE, FALSE, sizeof(Piece));
+    uint64_t start = 0, data_end = 0;
+    for (size_t i = 0; i < header->tensors->len; i++) {
+        const StoredTensor *tensor = header_tensor(header, i);
+        if (stored_tensor_bytes(tensor) == 0)
+            continue;
+        cut(all, start, data_end, tensor->offset, longest);
+        start = tensor->offset;
+        data_end = start + stored_tensor_bytes(tensor);
+    }
+    cut(all, start, data_end, input->size, longest);
+
+    Pieces *pieces = g_new(Pieces, 1);
+    *pieces = (Pieces){.file = hub_file_of(input),
+                       .pieces = all,
+                       .checksum = hub_file_start_checksum(hub_file_of(input)),
+                       .unhashed = &g_array_index(all, Piece, 0)};
+    if (hash_header(pieces, input, error))
+        return pieces;
+    pieces_free(pieces);
+    return NULL;
+}
+
+bool piece_matches(Piece *piece, const void *bytes)
+{
+    Digest digest = digest_of(bytes, piece->size);
+    if (piece->was_seen)
+        return digest_equal(piece->digest, digest);
+    piece->was_seen = true;
+    piece->digest = digest;
+    return true;
+}
+
+bool pieces_should_catch_up(const Pieces *pieces, const Piece *wanted, uint64_t memory)
+{
+    uint64_t read = 0, skipped = 0;
+    for (const Piece *piece = pieces->unhashed; piece < wanted; piece++) {
+        if (piece->was_read)
+            read += piece->size;
+        else if (piece->state == PIECE_ABSENT)
+            skipped += piece->size;
+    }
+    return skipped == 0 || (read >= skipped && read > memory);
+}
+
+void pieces_free(Pieces *pieces)
+{
+    for (guint i = 0; i < pieces->pieces->len; i++)
+        g_free(g_array_index(pieces->pieces, Piece, i).bytes);
+    g_array_unref(pieces->pieces);
+    g_free(pieces->shortcut);
+    g_checksum_free(pieces->checksum);
+    g_free(pieces);
+}
+
+Piece *pieces_find(const Pieces *pieces, uint64_t offset)
+{
+    Piece *low = &g_array_index(pieces->pieces, Piece, 0), *high = pieces_end(pieces);
+    while (high - low > 1) {
+        Piece *middle = low + (high - low) / 2;
+        if (middle->offset <= offset)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}

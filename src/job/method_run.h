@@ -1,0 +1,36 @@
+/* What a job's method does before anything is encoded, for writing a layout or for scoring it. */
+#pragma once
+
+#include "encode/encoder.h"
+#include "job/job.h"
+#include "methods/refinement.h"
+
+/* All zeros is one that has not started. */
+typedef struct {
+    /* Either may be set before it starts: a matrix that another has made for the same model and
+     * text, and a folder in which calibration keeps its place. */
+    const Imatrix *borrowed;
+    const char *folder;
+
+    Imatrix *made;       /* or NULL */
+    Refinement *refined; /* or NULL */
+    Encoder *encoder;
+} Treatment;
+
+/* The one that calibration made, or NULL. */
+static inline const Imatrix *treatment_imatrix(const Treatment *treatment)
+{
+    return treatment->made ? treatment->made : treatment->borrowed;
+}
+
+/* Fails where the layout can be planned but its method cannot run. */
+bool treatment_check(const Layout *layout, GError **error);
+
+/* Calibrates, if the layout does. The model has been fetched. */
+bool treatment_start(Treatment *treatment, const Job *job, GError **error);
+void treatment_clear(Treatment *treatment);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Treatment, treatment_clear)
+
+/* Fetches and starts, and returns the model that the job would write, under the name `path`. It
+ * borrows the treatment and the layout. */
+Model *treatment_outcome(Treatment *treatment, const Job *job, const char *path, GError **error);

@@ -1,0 +1,252 @@
+#include "job/output/fingerprint.h"
+
+#include "base/checksum.h"
+#include "base/json_scan.h"
+#include "calib/data/corpus.h"
+#include "encode/cache_key.h"
+#include "eval/measurements.h"
+#include "methods/refine.h"
+#include "nn/matmul.h"
+#include "quant/codec.h"
+
+#include <string.h>
+
+/* Raise it when the stage's files or the journal's records change. */
+#define VERSION_OF_WORK "2"
+
+G_STATIC_ASSERT((int)ASPECT_COUNT <= (int)JOURNAL_MAX_ASPECTS);
+
+static void add_text(GChecksum *sum, const char *text)
+{
+    g_checksum_update(sum, (const guchar *)(text ? text : ""), text ? (gssize)strlen(text) + 1 : 1);
+}
+
+static void add_digest(GChecksum *sum, Digest digest)
+{
+    g_checksum_update(sum, digest.bytes, sizeof digest.bytes);
+}
+
+/* Makes an aspect of what the sum has been given, and empties the sum. `value` may be NULL. */
+static void finish_aspect(Aspect *aspect, GChecksum *sum, const char *value)
+{
+    add_text(sum, "");
+    aspect->digest = digest_finish(sum);
+    g_strlcpy(aspect->value, value ? value : "", sizeof aspect->value);
+    g_checksum_reset(sum);
+}
+
+static void set_plain_aspect(Aspect *aspect, const char *value)
+{
+    aspect->digest = digest_of(value, strlen(value));
+    g_strlcpy(aspect->value, value, sizeof aspect->value);
+}
+
+static bool add_tokens(GChecksum *sum, const Export *export, const CalibrationRequest *request,
+                       GError **error)
+{
+    g_autoptr(Export) converted = NULL;
+    if (!format_is(export->format, FORMAT_GGUF)) {
+        export = converted = calibration_export(export->model, error);
+        if (!converted)
+            return false;
+    }
+    Export tokenizing = *export;
+    g_autoptr(GgufMetadata) metadata = tokenizing.metadata = gguf_metadata_copy(export->metadata);
+    if (request->pre_tokenizer) {
+        gguf_set_string(metadata, "tokenizer.ggml.pre", request->pre_tokenizer);
+        tokenizing.pre_tokenizer_problem = NULL;
+    }
+    return corpus_add_to_key(sum, &tokenizing, request->text, request->samples, error);
+}
+
+/* The user's data counts by its tokens. For the built-in text, or one that the model writes, the
+ * tokenizer's files say as much at less cost. */
+static bool add_calibration_text(GChecksum *sum, const Layout *layout,
+                                 const CalibrationRequest *request, GError **error)
+{
+    add_text(sum, request->pre_tokenizer);
+    if (request->text && !g_str_equal(request->text, CALIBRATION_SELF))
+        return add_tokens(sum, layout->catalog->export, request, error);
+    static const char *const names[] = {"tokenizer.json",    "tokenizer_config.json",
+                                        "tokenizer.model",   "tiktoken.model",
+                                        "tekken.json",       "vocab.json",
+                                        "merges.txt",        "chat_template.jinja",
+                                        "added_tokens.json", "special_tokens_map.json"};
+    add_text(sum, request->text);
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autoptr(GBytes) file = NULL;
+        if (!model_read_file(layout->catalog->model, names[i], &file, error))
+            return false;
+        add_text(sum, names[i]);
+        if (file)
+            add_digest(sum, digest_of(g_bytes_get_data(file, NULL), g_bytes_get_size(file)));
+    }
+    return true;
+}
+
+static bool take_calibration(Aspect *aspects, const Layout *layout, GError **error)
+{
+    CalibrationRequest request = layout_calibration(layout, 1, NULL);
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    if (!add_calibration_text(sum, layout, &request, error))
+        return false;
+    g_autofree char *dataset = calibration_dataset(request.text);
+    finish_aspect(&aspects[ASPECT_TEXT], sum, dataset);
+    set_plain_aspect(&aspects[ASPECT_SAMPLES], text_short("%zu", request.samples).text);
+    set_plain_aspect(&aspects[ASPECT_EFFORT], text_short("%u", plan_effort(layout->plan)).text);
+    /* Calibration's results differ from one processor to another, and must not be mixed. */
+    ShortText processor = text_short("%s%s", isa_name(codec_isa()),
+                                     matmul_uses_bf16(&request.runtime) ? " with BF16" : "");
+    set_plain_aspect(&aspects[ASPECT_PROCESSOR], processor.text);
+    return true;
+}
+
+static void add_options(GChecksum *sum, const Layout *layout)
+{
+    /* Adapters and the importance matrix count by their files, however those are spelled. */
+    g_autoptr(Plan) plan = plan_copy(layout->plan);
+    plan_unset(plan, OPTION_LORA);
+    plan_unset(plan, OPTION_IMATRIX);
+    g_autofree char *recipe = catalog_recipe(layout->catalog, plan);
+    add_text(sum, recipe);
+    figures_digest_encoders(sum, &layout->target);
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &layout->catalog->tensors[i];
+        add_text(sum, tensor->name);
+        add_text(sum, tensor->source_name);
+        add_text(sum, tensor->takes_scale ? "scale" : "");
+    }
+}
+
+static void add_imatrix(GChecksum *sum, const Layout *layout)
+{
+    cache_key_add_file(sum, layout->imatrix->input);
+    for (size_t i = 0; i < layout->count; i++)
+        add_text(sum, imatrix_find(layout->imatrix, layout->catalog->tensors[i].name) ? "+" : "");
+}
+
+bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, const Fingerprint *sibling,
+                      GError **error)
+{
+    const Layout *layout = placing->layout;
+    const Model *model = layout->catalog->model;
+    *fingerprint = (Fingerprint){0};
+    Aspect *aspects = fingerprint->aspects;
+    if (layout->calibrates && !take_calibration(aspects, layout, error))
+        return false;
+    set_plain_aspect(&aspects[ASPECT_METHOD], layout->calibrates ? layout_method(layout) : "rtn");
+
+    g_autoptr(GChecksum) sum = cache_key_new(VERSION_OF_WORK);
+    finish_aspect(&aspects[ASPECT_RELEASE], sum, PACKAGE_VERSION);
+    if (sibling) {
+        aspects[ASPECT_SOURCE] = sibling->aspects[ASPECT_SOURCE];
+    } else {
+        cache_key_add_model(sum, model);
+        finish_aspect(&aspects[ASPECT_SOURCE], sum, NULL);
+    }
+    g_autofree char *config = model->config ? json_file_text(model->config) : NULL;
+    add_text(sum, config);
+    add_digest(sum,
+               digest_of(model->merged_factors->data, model->merged_factors->len * sizeof(double)));
+    finish_aspect(&aspects[ASPECT_CONFIG], sum, NULL);
+    if (layout->imatrix)
+        add_imatrix(sum, layout);
+    finish_aspect(&aspects[ASPECT_IMATRIX], sum, NULL);
+    add_options(sum, layout);
+    finish_aspect(&aspects[ASPECT_OPTIONS], sum, layout->target.format->name);
+    for (size_t i = 0; i < layout->count; i++)
+        add_text(sum, layout->tensors[i].type->name);
+    finish_aspect(&aspects[ASPECT_TYPES], sum, layout_type_name(layout).text);
+    g_checksum_update(sum, (const guchar *)placing->shards,
+                      (gssize)(layout->count * sizeof *placing->shards));
+    for (guint i = 0; i < placing->parts->len; i++) {
+        const StoredTensor *part = &g_array_index(placing->parts, StoredTensor, i);
+        g_checksum_update(sum, (const guchar *)&part->offset, sizeof part->offset);
+    }
+    finish_aspect(&aspects[ASPECT_OFFSETS], sum, text_short("%u", layout->shards->len).text);
+
+    for (AspectId id = 0; id < ASPECT_TYPES; id++)
+        add_digest(sum, aspects[id].digest);
+    /* A search makes every tensor depend on how the others are rounded. */
+    if (layout->calibrates && refine_is_needed(layout))
+        add_digest(sum, aspects[ASPECT_TYPES].digest);
+    fingerprint->origin = digest_finish(sum);
+    return true;
+}
+
+static bool is_known(const Aspect *aspect)
+{
+    return !digest_equal(aspect->digest, (Digest){0});
+}
+
+bool fingerprint_read_source(Fingerprint *fingerprint, const Model *model, const Progress *progress,
+                             GError **error)
+{
+    enum { STEP_BYTES = 64 << 20 };
+    if (is_known(&fingerprint->aspects[ASPECT_CONTENTS]))
+        return true;
+    g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+    for (guint i = 0; i < model->inputs->len; i++) {
+        const Input *input = model->inputs->pdata[i];
+        add_text(sum, input->checksum);
+        for (uint64_t done = 0; !input->checksum && done < input->size; done += STEP_BYTES) {
+            Digest digest;
+            if (progress && progress->cancelled)
+                return status_cancel(error);
+            if (!checksum_of_input(input, done, MIN(STEP_BYTES, input->size - done), &digest,
+                                   error))
+                return false;
+            add_digest(sum, digest);
+        }
+    }
+    finish_aspect(&fingerprint->aspects[ASPECT_CONTENTS], sum, NULL);
+    return true;
+}
+
+static bool differs(const Fingerprint *fingerprint, const Journal *journal, AspectId id)
+{
+    return !digest_equal(fingerprint->aspects[id].digest, journal->aspects[id].digest);
+}
+
+char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, const Journal *journal)
+{
+    /* What has changed; then the detail, and how to put it where the earlier value is known. */
+    static const struct {
+        const char *subject, *detail, *before_value;
+    } words[] = {
+        [ASPECT_RELEASE] = {"quantplan", "its build", "its release was"},
+        [ASPECT_SOURCE] = {"the source", "its weights or an adapter's", NULL},
+        [ASPECT_CONFIG] = {"the source", "its config.json, or an adapter's strength", NULL},
+        [ASPECT_METHOD] = {"the plan", "--method", "--method was"},
+        [ASPECT_TEXT] = {"the calibration data", "its text or its tokens", "--calibration was"},
+        [ASPECT_SAMPLES] = {"the plan", "--samples", "--samples was"},
+        [ASPECT_EFFORT] = {"the plan", "--effort", "--effort was"},
+        [ASPECT_PROCESSOR] = {"the processor", "its kind", "it was"},
+        [ASPECT_IMATRIX] = {"the plan", "its importance matrix", NULL},
+        [ASPECT_OPTIONS] = {"the plan", "its coding, pruning or --override-kv", "--format was"},
+        [ASPECT_TYPES] = {"the plan", "some tensors' types", "the type was"},
+        [ASPECT_OFFSETS] = {"the plan", "its shards or metadata", "the number of shards was"},
+    };
+    /* A cause comes before what follows from it: other samples are other tokens too. */
+    static const AspectId order[] = {ASPECT_RELEASE,   ASPECT_CONFIG, ASPECT_METHOD,
+                                     ASPECT_SAMPLES,   ASPECT_EFFORT, ASPECT_TEXT,
+                                     ASPECT_IMATRIX,   ASPECT_TYPES,  ASPECT_OPTIONS,
+                                     ASPECT_PROCESSOR, ASPECT_SOURCE, ASPECT_OFFSETS};
+    for (size_t i = 0; i < G_N_ELEMENTS(order); i++) {
+        AspectId id = order[i];
+        bool changed = differs(fingerprint, journal, id);
+        if (id == ASPECT_OFFSETS && journal->written->len == 0)
+            changed = false;
+        if (id == ASPECT_SOURCE && model && is_known(&journal->aspects[ASPECT_CONTENTS]) &&
+            fingerprint_read_source(fingerprint, model, NULL, NULL))
+            changed = differs(fingerprint, journal, ASPECT_CONTENTS);
+        if (!changed)
+            continue;
+        const char *was = journal->aspects[id].value;
+        if (words[id].before_value && *was && !g_str_equal(was, fingerprint->aspects[id].value))
+            return g_strdup_printf("%s has changed (%s %s)", words[id].subject,
+                                   words[id].before_value, was);
+        return g_strdup_printf("%s has changed (%s)", words[id].subject, words[id].detail);
+    }
+    return NULL;
+}

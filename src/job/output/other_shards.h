@@ -1,0 +1,18 @@
+/* The files of other runs that lie beside an output, and could be taken for part of it. */
+#pragma once
+
+#include "job/job.h"
+#include "job/output/file_map.h"
+#include "job/output/paths.h"
+
+/* The first shard of the newest split GGUF that was written under this name, as a new string; NULL
+ * if there is none. */
+char *neighbours_first_shard(const char *path);
+
+/* Removes the files of a GGUF of the site's name that has another number of shards, unless it is
+ * an input. */
+bool neighbours_remove_other_splits(const Site *site, const Job *job, GError **error);
+
+/* Warns of such a GGUF where the job leaves it; and, where the site is a part, of other parts that
+ * are not this plan's. */
+void neighbours_warn(const Site *site, const Placing *placing, const Job *job);

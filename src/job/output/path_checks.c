@@ -1,0 +1,170 @@
+/* Which paths a job may write. */
+#include "job/output/path_checks.h"
+
+#include "base/path.h"
+#include "job/job.h"
+#include "job/output/companions.h"
+#include "job/output/folder.h"
+#include "job/output/inputs.h"
+#include "job/output/model_files.h"
+#include "plan/config/manifest.h"
+#include "plan/resolved_target.h"
+
+bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifest, const char *path,
+                       GError **error)
+{
+    g_autoptr(GPtrArray) inputs = inputs_list(model, plan, manifest);
+    const char *reused = plan_text(plan, OPTION_REUSE);
+    if (reused) {
+        g_ptr_array_add(inputs, g_strdup(reused));
+        g_ptr_array_extend_and_steal(inputs, path_list(reused));
+    }
+    g_autofree char *direct = path_skip_detours(path);
+    return !inputs_have_file(inputs, direct) || inputs_refuse(path, error);
+}
+
+/* By identity rather than by name, since the source may be links that lead into the folder. */
+static bool holds_source(const Site *site, const GPtrArray *inputs)
+{
+    const Model *model = site->layout->catalog->model;
+    if (model->folder && path_is_same(model->folder, site->path))
+        return true;
+    g_autoptr(GPtrArray) weights = model_files_weights(site->path);
+    for (guint i = 0; i < weights->len; i++) {
+        g_autofree char *file = g_build_filename(site->path, weights->pdata[i], NULL);
+        if (inputs_have_file(inputs, file))
+            return true;
+    }
+    return false;
+}
+
+static bool check_folder(const Site *site, const GPtrArray *inputs, GError **error)
+{
+    if (!g_file_test(site->path, G_FILE_TEST_IS_DIR))
+        return true;
+    if (holds_source(site, inputs))
+        return status_fail(
+            error,
+            "%s: holds the source or an adapter, which is never replaced; name another folder",
+            site->path);
+    g_autoptr(GPtrArray) names = companions_folder_names(site);
+    g_autoptr(GPtrArray) touched = folder_list_earlier(site->path, names, false);
+    for (guint i = 0; i < names->len; i++)
+        g_ptr_array_add(touched, g_build_filename(site->path, names->pdata[i], NULL));
+    for (guint i = 0; i < touched->len; i++)
+        if (inputs_need_entry(inputs, touched->pdata[i]))
+            return inputs_refuse(touched->pdata[i], error);
+
+    g_autofree char *other = format_is(site->layout->target.format, FORMAT_MLX)
+                                 ? folder_find_other_safetensors(site->path, "model")
+                                 : NULL;
+    return !other ||
+           status_fail(error,
+                       "%s: mlx-lm would load it as part of the model; move it, or name another "
+                       "folder",
+                       other);
+}
+
+bool paths_check_inputs(const Site *site, const char *manifest, GError **error)
+{
+    const Layout *layout = site->layout;
+    g_autoptr(GPtrArray) inputs = inputs_list(layout->catalog->model, layout->plan, manifest);
+    if (inputs_have_file(inputs, site->path))
+        return inputs_refuse(site->path, error);
+    if (site->is_folder && !check_folder(site, inputs, error))
+        return false;
+    for (guint i = site->first; !site->is_folder && i < site->end; i++)
+        if (inputs_have_file(inputs, site->files->pdata[i]))
+            return inputs_refuse(site->files->pdata[i], error);
+
+    const char *reused = plan_text(layout->plan, OPTION_REUSE);
+    if (reused)
+        g_ptr_array_add(inputs, g_strdup(reused));
+    const char *staged = inputs_find_within(inputs, site->stage);
+    return !staged || status_fail(error,
+                                  "%s: is one of the inputs, and lies in %s, which a run empties; "
+                                  "move it, or name another output",
+                                  staged, site->stage);
+}
+
+bool job_writes_folder(const Layout *layout, const char *path)
+{
+    const Format *format = layout->target.format;
+    return !format->single_file && (format->needs_config || !aim_is_named(path, ".safetensors"));
+}
+
+static bool check_name(const Layout *layout, const char *path, GError **error)
+{
+    const Format *format = layout->target.format;
+    bool is_gguf = format_is(format, FORMAT_GGUF), to_folder = job_writes_folder(layout, path);
+    bool misnamed = g_str_equal(path, "-") || aim_is_named(path, ".yaml") ||
+                    aim_is_named(path, ".yml") || (!is_gguf && aim_is_named(path, ".gguf")) ||
+                    ((is_gguf || to_folder) && aim_is_named(path, ".safetensors"));
+    if (misnamed && is_gguf)
+        return status_usage(error,
+                            "%s: this plan writes a GGUF file; name it so, as in model.gguf, or "
+                            "choose another --format",
+                            path);
+    if (misnamed && to_folder)
+        return status_usage(error,
+                            "%s: this plan writes a %s folder; name a folder, or choose another "
+                            "--format, such as safetensors for one file",
+                            path, format->name);
+    if (misnamed)
+        return status_usage(
+            error, "%s: this plan writes a safetensors file; name it so, as in model.safetensors",
+            path);
+    return to_folder || is_gguf || layout->shards->len == 1 ||
+           status_usage(error,
+                        "%s: this plan has %u shards; name a folder, or set the plan's output to "
+                        "this file first",
+                        path, layout->shards->len);
+}
+
+bool paths_check_site(const Site *site, const char *manifest, uint64_t *free_bytes, GError **error)
+{
+    return paths_check_inputs(site, manifest, error) &&
+           check_name(site->layout, site->path, error) && site_check_room(site, free_bytes, error);
+}
+
+bool job_check_output(const Layout *layout, const char *manifest, const char *path,
+                      uint64_t *free_bytes, GError **error)
+{
+    g_autoptr(Site) site = site_new(layout, path, 0);
+    return paths_check_site(site, manifest, free_bytes, error);
+}
+
+bool job_output_is_taken(const Layout *layout, const char *path)
+{
+    g_autoptr(Site) site = site_new(layout, path, 0);
+    return !site_check_vacant(site, NULL);
+}
+
+char *job_output_file(const Layout *layout, const char *path, unsigned part)
+{
+    g_autoptr(Site) site = site_new(layout, path, part);
+    return g_strdup(site->is_folder && !part ? path : site->files->pdata[site->first]);
+}
+
+bool job_check_translation(const Layout *layout, const char *manifest, const char *path,
+                           GError **error)
+{
+    if (!*path || g_str_equal(path, "-") ||
+        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
+        return status_usage(error,
+                            "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
+                            "convert, use quantplan run",
+                            path);
+    return job_spares_inputs(layout->catalog->model, layout->plan, manifest, path, error);
+}
+
+bool job_check_manifest(const Layout *layout, const char *path, GError **error)
+{
+    const char *tool = manifest_foreign_tool(path);
+    if (tool)
+        return status_fail(
+            error,
+            "%s: is a configuration of %s's, which a manifest never replaces; name another file",
+            path, tool);
+    return job_check_translation(layout, NULL, path, error);
+}

@@ -1,0 +1,172 @@
+#include "job/output/reuse.h"
+
+#include "base/path.h"
+#include "container/gguf/read.h"
+#include "container/safetensors/read.h"
+#include "job/output/other_shards.h"
+#include "methods/refine.h"
+
+#include <string.h>
+#ifdef HAVE_LGETXATTR
+#include <sys/xattr.h>
+#endif
+
+#define LABEL "user.quantplan.origin"
+
+struct Reuse {
+    Model *model;
+    GPtrArray *headers;
+    GPtrArray *parts; /* for each tensor, or NULL */
+};
+
+/* The stamp tells a file that was written to afterwards. */
+typedef struct {
+    Digest origin;
+    FileStamp stamp;
+} Label;
+
+static Label label_for(const struct stat *file, Digest origin)
+{
+    return (Label){origin, path_stamp_written(file)};
+}
+
+/* Of the labelling calls, only Linux's family has lgetxattr. */
+#ifdef HAVE_LGETXATTR
+static void write_label(int descriptor, const Label *label)
+{
+    fsetxattr(descriptor, LABEL, label, sizeof *label, 0);
+}
+
+static bool read_label(int descriptor, Label *label)
+{
+    return fgetxattr(descriptor, LABEL, label, sizeof *label) == sizeof *label;
+}
+#else
+static void write_label(int descriptor G_GNUC_UNUSED, const Label *label G_GNUC_UNUSED)
+{
+}
+
+static bool read_label(int descriptor G_GNUC_UNUSED, Label *label G_GNUC_UNUSED)
+{
+    return false;
+}
+#endif
+
+void reuse_label(int descriptor, Digest origin)
+{
+    struct stat file;
+    if (fstat(descriptor, &file) != 0)
+        return;
+    Label label = label_for(&file, origin);
+    write_label(descriptor, &label);
+}
+
+/* NULL if its tensors can be trusted. */
+static const char *distrust(const Input *input, const Layout *layout, Digest origin)
+{
+    Label found;
+    if (!read_label(input->descriptor, &found))
+        return "lacks the extended attribute that says what it was made from, which cp -a keeps";
+    Label expected = label_for(&input->identity, found.origin);
+    if (memcmp(&found, &expected, sizeof found) != 0)
+        return "has been changed since it was written";
+    if (digest_equal(found.origin, origin))
+        return NULL;
+    return refine_is_needed(layout)
+               ? "was made by another plan, and under this method each tensor depends on the others"
+               : "was made from another source, or with another method, importance matrix, coding, "
+                 "pruning or --override-kv";
+}
+
+static bool is_alike(const StoredTensor *one, const StoredTensor *other)
+{
+    return one->type == other->type && shape_equal(&one->shape, &other->shape);
+}
+
+static StoredPart *find_parts(const Reuse *reuse, const PartTable *table, const Placing *placing,
+                              size_t tensor)
+{
+    /* Two scaled types may have parts of the same names and shapes. */
+    const Type *type = placing->layout->tensors[tensor].type;
+    const Tensor *old = model_find(reuse->model, placing->layout->catalog->tensors[tensor].name);
+    if (type->kind == TYPE_KIND_SCALED && (!old || old->view->stored_type != type))
+        return NULL;
+    g_autofree StoredPart *parts = g_new0(StoredPart, MOST_PARTS);
+    for (size_t i = 0; i < placing_part_count(placing, tensor); i++) {
+        const StoredTensor *wanted = placing_part(placing, tensor, i);
+        const StoredPart *part = part_table_find(table, wanted->name, "", PART_APPENDS);
+        if (!part || !is_alike(&part->tensor, wanted))
+            return NULL;
+        parts[i] = *part;
+    }
+    return g_steal_pointer(&parts);
+}
+
+static bool match_tensors(Reuse *reuse, const Placing *placing, GError **error)
+{
+    const Model *model = reuse->model;
+    g_autoptr(PartTable) table = part_table_new(model->path);
+    for (guint i = 0; i < model->inputs->len; i++) {
+        const Input *input = model->inputs->pdata[i];
+        Header *header = (model->metadata ? gguf_read : safetensors_read)(input, error);
+        if (!header)
+            return false;
+        g_ptr_array_add(reuse->headers, header);
+        for (guint k = 0; k < header->tensors->len; k++)
+            part_table_add(table, input, header_tensor(header, k));
+    }
+    for (size_t i = 0; i < placing->layout->count; i++)
+        reuse->parts->pdata[i] = find_parts(reuse, table, placing, i);
+    return true;
+}
+
+static bool find_tensors(Reuse *reuse, const Placing *placing, Digest origin, GPtrArray *warnings,
+                         GError **error)
+{
+    const char *named = plan_text(placing->layout->plan, OPTION_REUSE);
+    g_autofree char *path =
+        g_file_test(named, G_FILE_TEST_EXISTS) ? g_strdup(named) : neighbours_first_shard(named);
+    /* A model that is not there would be looked for on the hub. */
+    if (!path)
+        return status_fail(error, "%s: no such file or folder to reuse; check it, or drop --reuse",
+                           named);
+    if (!(reuse->model = model_open(path, error)))
+        return false;
+    for (guint i = 0; i < reuse->model->inputs->len; i++) {
+        const Input *input = reuse->model->inputs->pdata[i];
+        const char *why = distrust(input, placing->layout, origin);
+        if (why) {
+            warnings_add(warnings, "%s: %s; so nothing is reused", input->path, why);
+            return true;
+        }
+    }
+    return match_tensors(reuse, placing, error);
+}
+
+Reuse *reuse_open(const Placing *placing, Digest origin, GPtrArray *warnings, GError **error)
+{
+    Reuse *reuse = g_new(Reuse, 1);
+    *reuse = (Reuse){NULL, g_ptr_array_new_with_free_func((GDestroyNotify)header_free),
+                     g_ptr_array_new_with_free_func(g_free)};
+    g_ptr_array_set_size(reuse->parts, (int)placing->layout->count);
+    if (find_tensors(reuse, placing, origin, warnings, error))
+        return reuse;
+    plan_prefix_error(placing->layout->plan, OPTION_REUSE, error);
+    reuse_free(reuse);
+    return NULL;
+}
+
+void reuse_free(Reuse *reuse)
+{
+    if (!reuse)
+        return;
+    g_ptr_array_unref(reuse->parts);
+    g_ptr_array_unref(reuse->headers);
+    model_free(reuse->model);
+    g_free(reuse);
+}
+
+const StoredPart *reuse_parts(const Reuse *reuse, size_t tensor)
+{
+    return reuse ? reuse->parts->pdata[tensor] : NULL;
+}

@@ -1,0 +1,20 @@
+/* The tensors of an earlier output that a new one can copy.
+ *
+ * A file's bytes cannot say what they were made from, or one plan would not give the same bytes
+ * everywhere. So each file of weights gets a label, as an extended attribute, and only a file whose
+ * label fits is copied from. */
+#pragma once
+
+#include "job/output/fingerprint.h"
+
+/* For a file that is complete. Where the file system takes no label, the file goes without. */
+void reuse_label(int descriptor, Digest origin);
+
+typedef struct Reuse Reuse;
+
+/* Opens the plan's OPTION_REUSE. One that does not serve gives a warning, and no tensors. */
+Reuse *reuse_open(const Placing *placing, Digest origin, GPtrArray *warnings, GError **error);
+void reuse_free(Reuse *reuse);
+
+/* The old parts of a tensor, MOST_PARTS of them as in a StoredLayer; NULL if it is made anew. */
+const StoredPart *reuse_parts(const Reuse *reuse, size_t tensor);

@@ -1,9 +1,0 @@
-/* The part of job_check_output that a run makes for its own site. */
-#pragma once
-
-#include "job/site.h"
-
-/* Refuses a site where a run would replace or remove one of its inputs. */
-bool paths_check_inputs(const Site *site, const char *manifest, GError **error);
-/* That, and its name and room. */
-bool paths_check_site(const Site *site, const char *manifest, uint64_t *free_bytes, GError **error);

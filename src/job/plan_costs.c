@@ -1,0 +1,31 @@
+#include "job/plan_costs.h"
+
+#include "encode/cache_key.h"
+#include "plan/options/gguf_overrides.h"
+
+Costs *survey_run(const Plan *plan, CostKind kind, Job job, GError **error)
+{
+    g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
+    g_autoptr(Imatrix) imatrix = NULL;
+    if (!catalog ||
+        (plan_imatrix(plan) && !(imatrix = amend_open_imatrix(plan, job.warnings, error))))
+        return NULL;
+    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
+    job.layout = layout;
+    return layout ? job_measure_costs(&job, kind, error) : NULL;
+}
+
+bool survey_has_cache(void)
+{
+    g_autoptr(GChecksum) key = cache_key_new("");
+    g_autofree char *path = cache_path("sensitivity", key);
+    g_autofree char *folder = g_path_get_dirname(path);
+    return g_file_test(folder, G_FILE_TEST_IS_DIR);
+}
+
+/* The cache's key has the tokens in it, and the model may have to write those first. */
+Costs *survey_recall(const Plan *plan, Job job)
+{
+    job.cached_only = job.brief = true;
+    return survey_run(plan, COSTS_MEASURED, job, NULL);
+}

@@ -1,0 +1,104 @@
+#include "job/quick_kld.h"
+
+#include "calib/data/corpus.h"
+#include "job/method_run.h"
+#include "model/fetch.h"
+#include "plan/options/gguf_overrides.h"
+
+#include <string.h>
+
+void trial_ground_clear(TrialGround *ground)
+{
+    baseline_free(ground->baseline);
+    g_clear_pointer(&ground->catalog, catalog_free);
+    g_free(ground->text);
+    *ground = (TrialGround){0};
+}
+
+static const char *file_of(const CalibrationRequest *request)
+{
+    return g_strcmp0(request->text, CALIBRATION_SELF) == 0 ? NULL : request->text;
+}
+
+static bool take_windows(TrialGround *ground, const CalibrationRequest *request,
+                         GPtrArray *warnings, GError **error)
+{
+    size_t wanted = request->samples + TRIAL_WINDOWS;
+    g_autoptr(Sequences) all =
+        corpus_read_some(ground->catalog->export, file_of(request), wanted, warnings, error);
+    if (!all)
+        return false;
+    Sequences *last = ground->baseline->sequences =
+        sequences_new(MIN(all->count, TRIAL_WINDOWS), all->length);
+    memcpy(last->tokens, all->tokens + (all->count - last->count) * all->length,
+           last->count * last->length * sizeof *last->tokens);
+    ground->unseen = all->count == wanted || file_of(request) != request->text;
+    return true;
+}
+
+static bool prepare(TrialGround *ground, const Plan *plan, const CalibrationRequest *request,
+                    GPtrArray *warnings, GError **error)
+{
+    g_autoptr(Plan) as_gguf = plan_copy(plan);
+    plan_put(as_gguf, OPTION_FORMAT, "gguf", ORIGIN_PLANNER);
+    g_autofree char *text = g_strdup_printf("%d %zu %s", request->runtime.float32, request->samples,
+                                            request->text ? request->text : "");
+    if (g_strcmp0(text, ground->text) == 0 && catalog_serves(ground->catalog, as_gguf))
+        return true;
+    trial_ground_clear(ground);
+    if (!(ground->catalog = catalog_open(as_gguf, NULL, error)) ||
+        !(ground->baseline = baseline_new(ground->catalog->export, error)) ||
+        !take_windows(ground, request, warnings, error))
+        return false;
+    ground->text = g_steal_pointer(&text);
+    return true;
+}
+
+static Layout *settled_layout(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
+                              Job job, GError **error)
+{
+    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
+    job.layout = layout;
+    return layout && layout_is_provisional(layout) ? job_settle(&job, error)
+                                                   : g_steal_pointer(&layout);
+}
+
+static bool plan_rounds_activations(const Layout *layout)
+{
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        if (form->users > 0 && form->storage.coding.dynamic_activations)
+            return true;
+    }
+    return layout->static_activations;
+}
+
+void trial_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings)
+{
+    if (layout ? plan_rounds_activations(layout) : written->rounds_activations)
+        warnings_add(warnings, "only weights are rounded here; rounding activations adds damage");
+}
+
+bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress *progress,
+               Divergence *divergence, GPtrArray *warnings, GError **error)
+{
+    CalibrationRequest request = plan_calibration(plan, threads, progress);
+    if (!prepare(ground, plan, &request, warnings, error))
+        return false;
+    g_autoptr(Catalog) catalog = catalog_open(plan, ground->catalog, error);
+    g_autoptr(Imatrix) imatrix = NULL;
+    if (!catalog || (plan_imatrix(plan) && !(imatrix = amend_open_imatrix(plan, warnings, error))))
+        return false;
+    Job job = {.threads = threads, .progress = progress, .warnings = warnings};
+    g_autoptr(Layout) layout = settled_layout(catalog, plan, imatrix, job, error);
+    if (!(job.layout = layout))
+        return false;
+    if (layout->calibrates && !ground->unseen)
+        warnings_add(warnings, "calibration read the same text, which flatters the figure; give a "
+                               "longer one, or lower --samples");
+    trial_warn_of_activations(layout, NULL, warnings);
+    g_auto(Treatment) treatment = {0};
+    g_autoptr(Model) outcome = treatment_outcome(&treatment, &job, "the plan", error);
+    return outcome &&
+           divergence_measure(ground->baseline, outcome, &request.runtime, divergence, error);
+}

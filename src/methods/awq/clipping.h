@@ -1,0 +1,18 @@
+/* AWQ's clipping: each group's extremes are pulled in by whichever amounts cost the outputs least
+ * after rounding. The choices take a byte for each group, in the notebook. */
+#pragma once
+
+#include "calib/store.h"
+#include "methods/awq/rounder.h"
+#include "methods/hessian.h"
+
+/* The source with its groups clipped, once they are searched; NULL where the storage has no groups
+ * or nothing to gain. It borrows all three. */
+View *view_new_clipped(const View *source, const Storage *storage, Notebook *notebook);
+
+/* The search takes about as long as this many operations of the runtime's products. */
+double awq_clipping_operations(const View *clipped);
+
+/* `importance` is what the encoder will be given, or NULL. */
+bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
+                         Scratches scratches, const Runtime *runtime, GError **error);

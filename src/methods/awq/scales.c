@@ -1,0 +1,194 @@
+#include "methods/awq/scales.h"
+
+#include "nn/kernels/row_kernels.h"
+#include "quant/codec.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Scaled activations and weights stay well within F16's range. */
+#define MOST_SCALE 32.0F
+/* A channel is dead below this share of the mean energy. */
+#define LEAST_ENERGY 1e-12F
+
+enum { SAMPLED_ROWS = 96 };
+
+/* The first of both make no scaling at all. */
+static const float input_powers[] = {0, 0.15F, 0.25F, 0.35F, 0.45F, 0.55F, 0.7F, 0.9F};
+static const float weight_powers[] = {0, 0.3F, 0.6F, 0.9F};
+enum { CANDIDATES = G_N_ELEMENTS(input_powers) * G_N_ELEMENTS(weight_powers) };
+
+typedef struct {
+    const ScaleSearch *search;
+    float *inputs, *weights; /* each channel's mean square, over that of all; 0 if it is dead */
+    double errors[CANDIDATES][MOST_USERS];
+} Trial;
+
+static void divide_by_mean(float *values, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += values[i];
+    for (size_t i = 0; i < count; i++) {
+        float share = sum > 0 && isfinite(sum) ? (float)(values[i] / sum * (double)count) : 0;
+        values[i] = share > LEAST_ENERGY ? share : 0;
+    }
+}
+
+static void measure_channels(const Trial *trial)
+{
+    const ScaleSearch *search = trial->search;
+    const Fold *fold = search->fold;
+    for (size_t column = 0; column < fold->columns; column++)
+        trial->inputs[fold_channel(fold, column)] += covariance_energy(search->covariance, column);
+    for (size_t user = 0; user < fold->user_count; user++) {
+        if (!refinement_is_rounded(search->refinement, fold->users[user].tensor))
+            continue;
+        const Weights *matrix = &search->block->modules[fold->users[user].kind];
+        g_autofree float *squares = g_new0(float, fold->columns);
+        for (size_t row = 0; row < matrix->rows; row++)
+            row_kernels()->add_squares(squares, matrix->values + row * fold->columns,
+                                       fold->columns);
+        divide_by_mean(squares, fold->columns);
+        for (size_t column = 0; column < fold->columns; column++)
+            trial->weights[fold_channel(fold, column)] += squares[column];
+    }
+    divide_by_mean(trial->inputs, fold->channels);
+    divide_by_mean(trial->weights, fold->channels);
+}
+
+static bool is_dead(const Trial *trial, size_t channel)
+{
+    return trial->inputs[channel] == 0 || trial->weights[channel] == 0;
+}
+
+/* Those of the live channels have a geometric mean of 1, before they are bounded. */
+static void make_scales(const Trial *trial, size_t candidate, float *scales)
+{
+    float of_inputs = input_powers[candidate / G_N_ELEMENTS(weight_powers)] / 2;
+    float of_weights = weight_powers[candidate % G_N_ELEMENTS(weight_powers)] / 2;
+    size_t channels = trial->search->fold->channels, live = 0;
+    double sum = 0;
+    for (size_t i = 0; i < channels; i++) {
+        if (is_dead(trial, i))
+            continue;
+        scales[i] = of_inputs * logf(trial->inputs[i]) - of_weights * logf(trial->weights[i]);
+        sum += scales[i];
+        live++;
+    }
+    for (size_t i = 0; i < channels; i++) {
+        float scale = is_dead(trial, i) ? 1 : expf(scales[i] - (float)(sum / (double)live));
+        scales[i] = CLAMP(scale, 1 / MOST_SCALE, MOST_SCALE);
+    }
+}
+
+/* Rounding errors are nearly independent, so the covariance's diagonal gives their expected cost,
+ * with less noise on a sample than the whole would. */
+static double output_error(const Storage *storage, const Weights *matrix, const float *scales,
+                           const float *energies, Scratch *scratch)
+{
+    size_t rows = MIN(matrix->rows, SAMPLED_ROWS), columns = matrix->columns;
+    scratch_reserve(scratch, rows * columns);
+    for (size_t row = 0; row < rows; row++) {
+        const float *from = matrix->values + matrix->rows * row / rows * columns;
+        for (size_t i = 0; i < columns; i++)
+            scratch->weights[row * columns + i] = from[i] * scales[i];
+    }
+    if (!(codec_peak(scratch->weights, rows * columns) <= round_trip_largest(storage)))
+        return INFINITY;
+    round_trip(storage, rows, columns, energies, scratch);
+
+    const RowKernels *kernels = row_kernels();
+    g_autofree float *squares = g_new0(float, columns);
+    kernels->add(scratch->decoded, scratch->weights, -1, rows * columns);
+    for (size_t row = 0; row < rows; row++)
+        kernels->add_squares(squares, scratch->decoded + row * columns, columns);
+    return kernels->dot(squares, energies, columns);
+}
+
+static bool try_candidate(void *context, size_t candidate, unsigned worker,
+                          GError **error G_GNUC_UNUSED)
+{
+    Trial *trial = context;
+    const ScaleSearch *search = trial->search;
+    const Fold *fold = search->fold;
+    g_autofree float *own = g_new0(float, fold->channels);
+    g_autofree float *scales = g_new0(float, fold->columns);
+    g_autofree float *energies = g_new(float, fold->columns);
+    make_scales(trial, candidate, own);
+    for (size_t i = 0; i < fold->columns; i++) {
+        scales[i] = own[fold_channel(fold, i)];
+        energies[i] = covariance_energy(search->covariance, i) / (scales[i] * scales[i]);
+    }
+    for (size_t user = 0; user < fold->user_count; user++) {
+        size_t tensor = fold->users[user].tensor;
+        if (refinement_is_rounded(search->refinement, tensor))
+            trial->errors[candidate][user] =
+                output_error(refinement_storage(search->refinement, tensor),
+                             &search->block->modules[fold->users[user].kind], scales, energies,
+                             &search->scratches.each[worker]);
+    }
+    return true;
+}
+
+/* Outputs differ in size for no reason that matters, so each matrix's error counts as a share of
+ * its weights' own output. */
+static size_t best_candidate(const Trial *trial)
+{
+    const ScaleSearch *search = trial->search;
+    const Fold *fold = search->fold;
+    double worths[MOST_USERS] = {0}, least = INFINITY;
+    for (size_t user = 0; user < fold->user_count; user++) {
+        const Weights *matrix = &search->block->modules[fold->users[user].kind];
+        size_t count = matrix->rows * matrix->columns;
+        double squares = row_kernels()->dot(matrix->values, matrix->values, count);
+        if (squares > 0)
+            worths[user] = (double)matrix->rows / (double)MIN(matrix->rows, SAMPLED_ROWS) / squares;
+    }
+    size_t best = 0;
+    for (size_t candidate = 0; candidate < CANDIDATES; candidate++) {
+        double cost = 0;
+        for (size_t user = 0; user < fold->user_count; user++)
+            cost += worths[user] * trial->errors[candidate][user];
+        if (cost < least) {
+            least = cost;
+            best = candidate;
+        }
+    }
+    return best;
+}
+
+/* The norm is rounded first, and the scale follows from it. Where that takes the scale far from
+ * the one wanted, the type is too coarse there, and the channel stays as it is. */
+static bool suit_to_norm(const ScaleSearch *search, float *scales, GError **error)
+{
+    const Fold *fold = search->fold;
+    const Layout *layout = search->refinement->layout;
+    const Type *type = layout->tensors[fold->maker].type;
+    g_autofree float *gains = g_new(float, fold->channels);
+    if (!view_read(layout->catalog->tensors[fold->maker].view, 0, fold->channels, gains, error))
+        return false;
+    for (size_t i = 0; i < fold->channels; i++) {
+        float gain = gains[i] + fold->norm_offset, stored = gain / scales[i] - fold->norm_offset;
+        float block = 0, exact = 0;
+        if (fabsf(stored) <= type->largest) {
+            codec_encode(type, &stored, 1, 1, NULL, &block);
+            codec_decode(type, &block, 1, &stored);
+            exact = gain / (stored + fold->norm_offset);
+        }
+        scales[i] = exact > 0.8F * scales[i] && exact < 1.25F * scales[i] ? exact : 1;
+    }
+    return true;
+}
+
+bool awq_search_scales(const ScaleSearch *search, float *scales, GError **error)
+{
+    g_autofree float *inputs = g_new0(float, search->fold->channels);
+    g_autofree float *weights = g_new0(float, search->fold->channels);
+    Trial trial = {.search = search, .inputs = inputs, .weights = weights};
+    measure_channels(&trial);
+    if (!runtime_spread(search->runtime, CANDIDATES, try_candidate, &trial, error))
+        return false;
+    make_scales(&trial, best_candidate(&trial), scales);
+    return !search->fold->maker_is_norm || suit_to_norm(search, scales, error);
+}

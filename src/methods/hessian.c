@@ -1,0 +1,78 @@
+#include "methods/hessian.h"
+
+#include "calib/data/corpus.h"
+#include "nn/matmul.h"
+#include "quant/codec.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Narrow bands skip more of the lower triangle, and wide ones multiply faster. */
+enum { BANDS = 3, BAND_STEP = 192, MIRROR_TILE = 32 };
+
+bool covariance_start(Covariance *covariance, size_t columns, GError **error)
+{
+    if (covariance->sums && covariance->columns == columns) {
+        memset(covariance->sums, 0, columns * columns * sizeof(float));
+        return true;
+    }
+    covariance_clear(covariance);
+    *covariance = (Covariance){columns, runtime_floats(columns * columns, error)};
+    return covariance->sums != NULL;
+}
+
+static bool add_run(Covariance *covariance, const float *values, size_t tokens,
+                    const Runtime *runtime, GError **error)
+{
+    size_t columns = covariance->columns;
+    size_t band = (columns + BANDS * BAND_STEP - 1) / (BANDS * BAND_STEP) * BAND_STEP;
+    for (size_t first = 0; first < columns; first += band) {
+        Matmul product = {.rows = MIN(band, columns - first),
+                          .depth = tokens,
+                          .columns = columns - first,
+                          .left = {values + first, columns, true},
+                          .right = {values + first, columns, false},
+                          .result = covariance->sums + first * (columns + 1),
+                          .stride = columns,
+                          .accumulate = true};
+        if (!matmul(runtime, &product, error))
+            return false;
+    }
+    return true;
+}
+
+/* A sequence at a time, so that the size of a batch changes nothing. */
+bool covariance_add(Covariance *covariance, const Inputs *inputs, const Runtime *runtime,
+                    GError **error)
+{
+    for (size_t first = 0; first < inputs->tokens; first += CORPUS_LENGTH)
+        if (!add_run(covariance, inputs->values + first * inputs->columns,
+                     MIN(CORPUS_LENGTH, inputs->tokens - first), runtime, error))
+            return false;
+    return true;
+}
+
+bool covariance_finish(Covariance *covariance)
+{
+    size_t columns = covariance->columns;
+    float *sums = covariance->sums;
+    for (size_t left = 0; left < columns; left += MIRROR_TILE)
+        for (size_t row = left; row < columns; row++)
+            for (size_t column = left; column < MIN(left + MIRROR_TILE, row); column++)
+                sums[row * columns + column] = sums[column * columns + row];
+    return isfinite(codec_peak(sums, columns * columns));
+}
+
+void covariance_clear(Covariance *covariance)
+{
+    g_free(covariance->sums);
+    *covariance = (Covariance){0};
+}
+
+void covariance_divide(Covariance *covariance, const float *scales)
+{
+    size_t columns = covariance->columns;
+    for (size_t row = 0; row < columns; row++)
+        for (size_t column = 0; column < columns; column++)
+            covariance->sums[row * columns + column] /= scales[row] * scales[column];
+}

@@ -1,0 +1,128 @@
+#include "methods/refinement.h"
+
+#include "encode/encoding.h"
+#include "encode/grid_sample.h"
+#include "quant/codec.h"
+
+#include <math.h>
+
+static size_t place_of(const Refinement *refinement, const ExportTensor *own)
+{
+    return own ? (size_t)(own - refinement->export.tensors) : NO_TENSOR;
+}
+
+static void find_places(Refinement *refinement)
+{
+    const Export *run = refinement->network->export;
+    refinement->by_source = export_by_source(&refinement->export);
+    refinement->places = g_new(size_t, run->tensor_count);
+    for (size_t i = 0; i < run->tensor_count; i++)
+        refinement->places[i] = place_of(
+            refinement, g_hash_table_lookup(refinement->by_source, run->tensors[i].source_name));
+}
+
+ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
+                                    size_t expert)
+{
+    const ExportTensor *own = export_find_expert(refinement->by_source, stack, expert);
+    bool stacked = own && own->view->shape.rank == 3;
+    return (ExpertPlace){place_of(refinement, own),
+                         stacked ? expert * stack->view->shape.dims[1] : 0};
+}
+
+Refinement *refinement_new(const Layout *layout, const Network *network)
+{
+    const Export *export = layout->catalog->export;
+    Refinement *refinement = g_new(Refinement, 1);
+    *refinement = (Refinement){.layout = layout,
+                               .network = network,
+                               .export = *export,
+                               .input_divisors = g_new0(const View *, export->tensor_count),
+                               .on_grid = g_new0(bool, export->tensor_count),
+                               .notebook = notebook_new()};
+    refinement->export.tensors =
+        g_memdup2(export->tensors, export->tensor_count * sizeof *export->tensors);
+    refinement->export.owned = g_ptr_array_new_with_free_func(g_free);
+    find_places(refinement);
+    return refinement;
+}
+
+void refinement_free(Refinement *refinement)
+{
+    if (!refinement)
+        return;
+    g_free(refinement->export.tensors);
+    g_ptr_array_unref(refinement->export.owned);
+    g_free(refinement->places);
+    g_hash_table_unref(refinement->by_source);
+    g_free(refinement->input_divisors);
+    g_free(refinement->on_grid);
+    notebook_free(refinement->notebook);
+    g_free(refinement);
+}
+
+bool refinement_find_grids(Refinement *refinement, GError **error)
+{
+    const Export *export = &refinement->export;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        GridSample sample;
+        if (!grid_sample(&export->tensors[i], refinement_storage(refinement, i), &sample, error))
+            return false;
+        refinement->on_grid[i] = sample.stays_on_grid;
+    }
+    return true;
+}
+
+const View *refinement_keep(Refinement *refinement, View *view)
+{
+    g_ptr_array_add(refinement->export.owned, view);
+    return view;
+}
+
+bool refinement_is_copied(const Refinement *refinement, size_t tensor)
+{
+    const Type *type = refinement->layout->tensors[tensor].type;
+    return refinement->on_grid[tensor] || !type_can_plan(type) ||
+           (type_is_quantized(type) &&
+            type == refinement->layout->catalog->tensors[tensor].view->type);
+}
+
+bool refinement_is_rounded(const Refinement *refinement, size_t tensor)
+{
+    return tensor != NO_TENSOR && type_is_quantized(refinement->layout->tensors[tensor].type) &&
+           !refinement_is_copied(refinement, tensor);
+}
+
+static bool check_finite(const Model *model, const ExportTensor *tensor, GError **error)
+{
+    const View *view = tensor ? tensor->view : NULL;
+    for (uint64_t number = 0; view && number < slice_count(view); number++) {
+        Slice slice = slice_at(view, number);
+        g_autofree float *weights = g_new(float, slice.rows * view->columns);
+        if (!view_read(view, slice.first_row, slice.rows, weights, error))
+            return false;
+        if (!isfinite(codec_peak(weights, slice.rows * view->columns)))
+            return encoding_refuse_not_finite(model, tensor->source_name, view, error);
+    }
+    return true;
+}
+
+bool refinement_check_finite(const Export *export, GError **error)
+{
+    for (size_t i = 0; i < export->tensor_count; i++)
+        if (!check_finite(export->model, &export->tensors[i], error))
+            return false;
+    return true;
+}
+
+bool refinement_refuse_not_finite(const Refinement *refinement, GError **error)
+{
+    const Export *export = refinement->network->export;
+    if (!refinement_check_finite(export, error))
+        return false;
+    status_set(error, STATUS_DAMAGED,
+               "%s: its activations overflow, so it cannot be calibrated; check that the "
+               "model is sound",
+               export->model->path);
+    return false;
+}

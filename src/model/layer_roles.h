@@ -1,0 +1,38 @@
+/* What a matrix is in a Hugging Face model, from its name and data/layers.json (docs/formats.md has
+ * the schema). Each name is judged once, whatever its numbers. */
+#pragma once
+
+#include "formats/format.h"
+
+typedef enum {
+    LAYER_LINEAR,
+    LAYER_TRANSPOSED, /* a linear layer stored as [inputs, outputs] */
+    LAYER_EMBEDDING,  /* of tokens */
+    LAYER_TABLE,      /* any other table that is looked up */
+    LAYER_OUTPUT,     /* over the vocabulary, so that it may be tied */
+    LAYER_HEAD,       /* any other last layer */
+    LAYER_ROUTER,
+    LAYER_RAW, /* the format's readers need it as plain floats */
+    LAYER_KIND_COUNT
+} LayerKind;
+
+enum { LAYER_UNFUSED = -1 };
+
+typedef struct {
+    LayerKind kind;
+    const char *reason;  /* a word or two for the kind, which last */
+    const char *section; /* "vision", "audio" or "multi-token"; NULL in the main model */
+    int fused_set;       /* siblings with the same number are one matrix in vLLM */
+} LayerRole;
+
+typedef struct LayerRoles LayerRoles;
+
+/* `config` may be NULL. */
+LayerRoles *layer_roles_new(const json_t *config, const Format *format);
+void layer_roles_free(LayerRoles *roles);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LayerRoles, layer_roles_free)
+
+const json_t *layer_roles_knowledge(const LayerRoles *roles);
+
+/* The role of the tensor NAME.weight, which lasts as long as the roles. */
+const LayerRole *layer_role(LayerRoles *roles, const char *tensor_name);

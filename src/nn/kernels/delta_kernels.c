@@ -1,0 +1,112 @@
+#include "nn/kernels/delta_kernels.h"
+
+#include "nn/kernels/vectors.h"
+
+_Static_assert((int)LANES <= (int)DELTA_MOST_LANES, "the room for a strip of states is too small");
+
+/* Some columns of a state, with a row for each dimension of the keys. */
+typedef struct {
+    float *rows;
+    size_t stride, some;
+} Strip;
+
+INLINE Floats row_of(Strip strip, size_t row)
+{
+    return load(strip.rows + row * strip.stride, strip.some);
+}
+
+/* What fades for long would become subnormal, which is slow. */
+INLINE void set_row(Strip strip, size_t row, Floats values)
+{
+    store(strip.rows + row * strip.stride, strip.some,
+          pick(magnitude(values) < 1e-25F, splat(0), values));
+}
+
+INLINE Floats recall(Strip strip, const float *key, size_t width)
+{
+    Floats sum = {0};
+    for (size_t i = 0; i < width; i++)
+        sum += key[i] * row_of(strip, i);
+    return sum;
+}
+
+/* How far a token's value is from what the decayed state has for its key. */
+INLINE Floats surprise(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
+                       Strip before)
+{
+    return load(rows->values + token * width + at, some) -
+           rows->decays[token] * recall(before, rows->keys + token * width, width);
+}
+
+/* Returns the output. The two strips may be the same. */
+INLINE Floats step(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
+                   Strip before, Strip after)
+{
+    const float *query = rows->queries + token * width, *key = rows->keys + token * width;
+    float decay = rows->decays[token];
+    Floats change = rows->blends[token] * surprise(rows, token, width, at, some, before);
+    Floats output = {0};
+    for (size_t i = 0; i < width; i++) {
+        Floats row = decay * row_of(before, i) + key[i] * change;
+        set_row(after, i, row);
+        output += query[i] * row;
+    }
+    return output;
+}
+
+static void run(const DeltaRows *rows, size_t tokens, size_t width, float *state)
+{
+    EACH_VECTOR(width, {
+        Strip strip = {state + at, width, some};
+        for (size_t token = 0; token < tokens; token++)
+            store(rows->outputs + token * width + at, some,
+                  step(rows, token, width, at, some, strip, strip));
+    });
+}
+
+INLINE Strip strip_in(float *room, size_t index, size_t width)
+{
+    return (Strip){room + index * width * LANES, LANES, LANES};
+}
+
+/* `owed` comes as the gradient of the state after the token, and becomes that of the one before. */
+INLINE void step_back(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
+                      Strip before, Strip owed, const DeltaRows *gradients)
+{
+    size_t place = token * width;
+    const float *query = rows->queries + place, *key = rows->keys + place;
+    float decay = rows->decays[token], blend = rows->blends[token];
+    Floats miss = surprise(rows, token, width, at, some, before), change = blend * miss;
+    Floats given = load(gradients->outputs + place + at, some), of_change = {0}, of_decay = {0};
+    for (size_t i = 0; i < width; i++)
+        of_change += key[i] * (row_of(owed, i) + query[i] * given);
+    Floats of_miss = blend * of_change;
+    for (size_t i = 0; i < width; i++) {
+        Floats decayed = decay * row_of(before, i), of_row = row_of(owed, i) + query[i] * given;
+        gradients->queries[place + i] += total((decayed + key[i] * change) * given);
+        gradients->keys[place + i] += total(of_row * change - decayed * of_miss);
+        Floats of_decayed = of_row - key[i] * of_miss;
+        of_decay += of_decayed * decayed;
+        set_row(owed, i, decay * of_decayed);
+    }
+    store(gradients->values + place + at, some, of_miss);
+    gradients->blends[token] += total(of_change * miss);
+    gradients->decays[token] += total(of_decay);
+}
+
+static void run_back(const DeltaRows *rows, size_t tokens, size_t width, const DeltaRows *gradients,
+                     float *room)
+{
+    Strip owed = strip_in(room, tokens + 1, width);
+    memset(room, 0, width * LANES * sizeof *room);
+    EACH_VECTOR(width, {
+        for (size_t token = 0; token < tokens; token++)
+            step(rows, token, width, at, some, strip_in(room, token, width),
+                 strip_in(room, token + 1, width));
+        memset(owed.rows, 0, width * LANES * sizeof *room);
+        for (size_t token = tokens; token-- > 0;)
+            step_back(rows, token, width, at, some, strip_in(room, token, width), owed, gradients);
+    });
+}
+
+const DeltaKernels PER_ISA(delta_kernels) = {run, run_back};

@@ -1,0 +1,364 @@
+#include "nn/tokenizer/tokenizer.h"
+
+#include "base/text.h"
+#include "export/gguf/tokenizer/token.h"
+#include "nn/tokenizer/added_tokens.h"
+#include "nn/tokenizer/bpe.h"
+#include "nn/tokenizer/pre_tokenizer.h"
+
+#include <string.h>
+
+#define KEY(name) "tokenizer.ggml." name
+#define SPACE_MARK "\u2581"
+enum { BYTES = 256, NONE = -1 };
+
+/* Texts, each of which can be asked for its place. */
+typedef struct {
+    GArray *texts;
+    GHashTable *index;
+} Table;
+
+struct Tokenizer {
+    const Export *export;
+    Table tokens;
+    int32_t *types;
+    AddedTokens added;
+    bool strips_after; /* control tokens swallow the white space after them */
+    int64_t first_token;
+    int64_t byte_tokens[BYTES]; /* or NONE */
+
+    /* Byte-level BPE. */
+    Table merges;
+    Splitter splitter;
+
+    /* SentencePiece. */
+    bool ranks_merges; /* as byte-level BPE does, and has no use for scores */
+    float *scores;
+    bool adds_space_prefix;
+};
+
+static void table_read(Table *table, const GgufMetadata *metadata, const char *key)
+{
+    table->texts = gguf_get_strings(metadata, key);
+    table->index = g_hash_table_new(gguf_string_hash, gguf_string_equal);
+    for (guint i = table->texts->len; i-- > 0;)
+        g_hash_table_add(table->index, &g_array_index(table->texts, GgufString, i));
+}
+
+static void table_clear(Table *table)
+{
+    g_array_unref(table->texts);
+    g_hash_table_unref(table->index);
+}
+
+static GgufString table_text(const Table *table, int64_t place)
+{
+    return g_array_index(table->texts, GgufString, place);
+}
+
+static int64_t table_find(const Table *table, GgufString text)
+{
+    const GgufString *found = g_hash_table_lookup(table->index, &text);
+    return found ? found - &g_array_index(table->texts, GgufString, 0) : NONE;
+}
+
+static int64_t find_token(const Tokenizer *tokenizer, const char *text)
+{
+    return table_find(&tokenizer->tokens, (GgufString){text, strlen(text)});
+}
+
+static int64_t special_token(const Tokenizer *tokenizer, const char *key)
+{
+    uint64_t id = gguf_get_count(tokenizer->export->metadata, key, UINT64_MAX);
+    return id < tokenizer->tokens.texts->len ? (int64_t)id : NONE;
+}
+
+static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
+{
+    const Export *export = tokenizer->export;
+    g_autofree char *name = gguf_get_string(export->metadata, KEY("pre"));
+    if (!name || !splitter_init(&tokenizer->splitter, name)) {
+        warnings_add(warnings,
+                     "%s: quantplan does not know how this tokenizer (%s) finds words, and finds "
+                     "them as " SPLITTER_USUAL " does, so some text gets other tokens than usual",
+                     export->model->path, name ? name : "default");
+        splitter_init(&tokenizer->splitter, SPLITTER_USUAL);
+    }
+    /* A visible byte is spelled as itself, and the others as U+0100 onwards. */
+    gunichar next_stand_in = 0x100;
+    for (gunichar byte = 0; byte < BYTES; byte++) {
+        bool visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        char text[8] = {0};
+        g_unichar_to_utf8(visible ? byte : next_stand_in++, text);
+        tokenizer->byte_tokens[byte] = find_token(tokenizer, text);
+    }
+}
+
+static void open_sentencepiece(Tokenizer *tokenizer)
+{
+    tokenizer->adds_space_prefix =
+        !tokenizer->ranks_merges &&
+        gguf_get_bool(tokenizer->export->metadata, KEY("add_space_prefix"), true);
+    for (unsigned byte = 0; byte < BYTES; byte++)
+        tokenizer->byte_tokens[byte] = find_token(tokenizer, text_short("<0x%02X>", byte).text);
+}
+
+static void open_added(Tokenizer *tokenizer)
+{
+    for (uint32_t id = 0; id < tokenizer->tokens.texts->len; id++) {
+        int32_t type = tokenizer->types[id];
+        GgufString text = table_text(&tokenizer->tokens, id);
+        if ((type == TOKEN_CONTROL || type == TOKEN_UNKNOWN || type == TOKEN_USER_DEFINED) &&
+            g_utf8_validate_len(text.text, text.length, NULL))
+            added_put(&tokenizer->added, text, id, type != TOKEN_USER_DEFINED);
+    }
+    /* The name is the only place where a GGUF says so. */
+    g_autofree char *name = gguf_get_string(tokenizer->export->metadata, "general.name");
+    tokenizer->strips_after =
+        name && g_regex_match_simple("phi-?3", name, G_REGEX_CASELESS | G_REGEX_RAW, 0);
+}
+
+static bool refuse_tables(const Export *export, GError **error)
+{
+    return status_fail(error,
+                       "%s: lacks its tokens, or a type or score for each; convert the model again",
+                       export->model->path);
+}
+
+bool tokenizer_check(const Export *export, GError **error)
+{
+    const char *path = export->model->path;
+    g_autofree char *kind = gguf_get_string(export->metadata, KEY("model"));
+    if (!kind)
+        return status_fail(error,
+                           "%s: has no tokenizer, so it cannot read text; give a language model's "
+                           "folder or GGUF",
+                           path);
+    if (!g_str_equal(kind, "gpt2") && !g_str_equal(kind, "llama") && !g_str_equal(kind, "gemma4"))
+        return status_fail(
+            error,
+            "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
+            "(byte-level BPE), llama (SentencePiece) and gemma4; use llama.cpp's tools",
+            path, kind);
+    bool has_scores = !g_str_equal(kind, "llama") || gguf_find(export->metadata, KEY("scores"));
+    return (has_scores && gguf_find(export->metadata, KEY("token_type"))) ||
+           refuse_tables(export, error);
+}
+
+bool tokenizer_adds_bos(const GgufMetadata *metadata)
+{
+    g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
+    g_autofree char *name = gguf_get_string(metadata, KEY("pre"));
+    bool usually = g_strcmp0(kind, "llama") == 0 || (name && splitter_adds_bos(name));
+    /* llama.cpp overrules such a file, since the model is lost without the token. */
+    return g_strcmp0(kind, "gemma4") == 0 || gguf_get_bool(metadata, KEY("add_bos_token"), usually);
+}
+
+Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **error)
+{
+    const GgufMetadata *metadata = export->metadata;
+    if (!tokenizer_check(export, error))
+        return NULL;
+    g_autoptr(Tokenizer) tokenizer = g_new0(Tokenizer, 1);
+    tokenizer->export = export;
+    table_read(&tokenizer->tokens, metadata, KEY("tokens"));
+    table_read(&tokenizer->merges, metadata, KEY("merges"));
+    added_init(&tokenizer->added);
+    size_t count = tokenizer->tokens.texts->len;
+    tokenizer->types = gguf_get_numbers(metadata, KEY("token_type"), GGUF_I32, count);
+    tokenizer->scores = gguf_get_numbers(metadata, KEY("scores"), GGUF_F32, count);
+    g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
+    if (!tokenizer->types || (g_str_equal(kind, "llama") && !tokenizer->scores)) {
+        refuse_tables(export, error);
+        return NULL;
+    }
+
+    tokenizer->ranks_merges = !g_str_equal(kind, "llama");
+    if (g_str_equal(kind, "gpt2"))
+        open_byte_level(tokenizer, warnings);
+    else
+        open_sentencepiece(tokenizer);
+    open_added(tokenizer);
+    tokenizer->first_token =
+        tokenizer_adds_bos(metadata) ? special_token(tokenizer, KEY("bos_token_id")) : NONE;
+    return g_steal_pointer(&tokenizer);
+}
+
+void tokenizer_free(Tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    table_clear(&tokenizer->tokens);
+    table_clear(&tokenizer->merges);
+    added_clear(&tokenizer->added);
+    splitter_clear(&tokenizer->splitter);
+    g_free(tokenizer->types);
+    g_free(tokenizer->scores);
+    g_free(tokenizer);
+}
+
+int64_t tokenizer_first_token(const Tokenizer *tokenizer)
+{
+    return tokenizer->first_token;
+}
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    GArray *ids;
+    Merger merger;
+    GString *word, *pair;
+} Encoding;
+
+static void append(GString *text, GgufString more)
+{
+    g_string_append_len(text, more.text, (gssize)more.length);
+}
+
+static GgufString counted(const GString *text)
+{
+    return (GgufString){text->str, text->len};
+}
+
+static bool emit(Encoding *encoding, int64_t token)
+{
+    uint32_t id = (uint32_t)token;
+    if (token != NONE)
+        g_array_append_val(encoding->ids, id);
+    return token != NONE;
+}
+
+static bool rank_by_merge(void *context, GgufString pair, size_t cut, float *rank)
+{
+    Encoding *encoding = context;
+    append(g_string_truncate(encoding->pair, 0), pair);
+    g_string_insert_c(encoding->pair, (gssize)cut, ' ');
+    int64_t place = table_find(&encoding->tokenizer->merges, counted(encoding->pair));
+    *rank = (float)place;
+    return place != NONE && table_find(&encoding->tokenizer->tokens, pair) != NONE;
+}
+
+static bool rank_by_score(void *context, GgufString pair, size_t cut G_GNUC_UNUSED, float *rank)
+{
+    const Tokenizer *tokenizer = ((Encoding *)context)->tokenizer;
+    int64_t id = table_find(&tokenizer->tokens, pair);
+    if (id == NONE || tokenizer->types[id] != TOKEN_NORMAL)
+        return false;
+    *rank = -tokenizer->scores[id];
+    return true;
+}
+
+/* A byte that has no token is dropped, as the tokenizers library drops it. */
+static void encode_word(void *context, GgufString bytes)
+{
+    Encoding *encoding = context;
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    GString *word = g_string_truncate(encoding->word, 0);
+    for (size_t i = 0; i < bytes.length; i++) {
+        int64_t id = tokenizer->byte_tokens[(unsigned char)bytes.text[i]];
+        if (id != NONE)
+            append(word, table_text(&tokenizer->tokens, id));
+    }
+    if (tokenizer->splitter.ignores_merges &&
+        emit(encoding, table_find(&tokenizer->tokens, counted(word))))
+        return;
+    merger_run(&encoding->merger, counted(word));
+    for (size_t start = 0; start < word->len;) {
+        GgufString piece = merger_piece(&encoding->merger, start);
+        emit(encoding, table_find(&tokenizer->tokens, piece));
+        start += piece.length;
+    }
+}
+
+static void fall_back(Encoding *encoding, GgufString character)
+{
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    bool spelled = false;
+    for (size_t i = 0; i < character.length; i++)
+        spelled |= emit(encoding, tokenizer->byte_tokens[(unsigned char)character.text[i]]);
+    if (!spelled)
+        emit(encoding, special_token(tokenizer, KEY("unknown_token_id")));
+}
+
+static void encode_sentence(Encoding *encoding, GgufString text)
+{
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    GString *word = g_string_assign(encoding->word, tokenizer->adds_space_prefix ? SPACE_MARK : "");
+    for (size_t i = 0; i < text.length; i++)
+        if (text.text[i] == ' ')
+            g_string_append(word, SPACE_MARK);
+        else
+            g_string_append_c(word, text.text[i]);
+    merger_run(&encoding->merger, counted(word));
+    for (size_t start = 0; start < word->len;) {
+        GgufString piece = merger_piece(&encoding->merger, start);
+        if (!emit(encoding, table_find(&tokenizer->tokens, piece)))
+            fall_back(encoding, piece);
+        start += piece.length;
+    }
+}
+
+/* GLib's time grows as the square of the length, so it gets short runs. Nothing combines with what
+ * comes before an ASCII character. */
+static GString *normalize(GgufString text, GNormalizeMode form)
+{
+    GString *result = g_string_sized_new(text.length);
+    for (size_t start = 0, end = 1; start < text.length; start = end++) {
+        while (text.text[start] && end < text.length && (text.text[end] & 0x80))
+            end++;
+        g_autofree char *run =
+            end - start > 1 ? g_utf8_normalize(text.text + start, (gssize)(end - start), form)
+                            : NULL;
+        append(result, run ? (GgufString){run, strlen(run)} : (GgufString){text.text + start, 1});
+    }
+    return result;
+}
+
+/* Text with no added token in it. */
+static bool encode_between(Encoding *encoding, GgufString text, GError **error)
+{
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    const Export *export = tokenizer->export;
+    g_autoptr(GString) normal = export->normalizes ? normalize(text, export->normal_form) : NULL;
+    if (normal)
+        text = counted(normal);
+    if (tokenizer->splitter.steps)
+        return splitter_run(&tokenizer->splitter, text, encode_word, encoding, error);
+    if (text.length > 0)
+        encode_sentence(encoding, text);
+    return true;
+}
+
+static bool swallows_spaces(const Tokenizer *tokenizer, uint32_t id)
+{
+    return tokenizer->strips_after && id != find_token(tokenizer, "<s>") &&
+           id != find_token(tokenizer, "<unk>") && id != find_token(tokenizer, "<|endoftext|>");
+}
+
+static bool encode_all(Encoding *encoding, GgufString text, bool controls, GError **error)
+{
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    while (text.length > 0) {
+        AddedMatch match = added_find(&tokenizer->added, text, controls);
+        if (!encode_between(encoding, (GgufString){text.text, match.start}, error))
+            return false;
+        size_t end = match.start + match.length;
+        if (match.length > 0 && emit(encoding, match.id) && swallows_spaces(tokenizer, match.id))
+            while (end < text.length && g_ascii_isspace(text.text[end]))
+                end++;
+        text = (GgufString){text.text + end, text.length - end};
+    }
+    return true;
+}
+
+bool tokenizer_encode(const Tokenizer *tokenizer, GgufString text, bool controls, GArray *ids,
+                      GError **error)
+{
+    g_autoptr(GString) word = g_string_new(NULL);
+    g_autoptr(GString) pair = g_string_new(NULL);
+    Encoding encoding = {.tokenizer = tokenizer, .ids = ids, .word = word, .pair = pair};
+    merger_init(&encoding.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score,
+                &encoding);
+    bool done = encode_all(&encoding, text, controls, error);
+    merger_clear(&encoding.merger);
+    return done;
+}

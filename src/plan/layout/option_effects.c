@@ -1,0 +1,427 @@
+/* What each option amounts to in a layout: its default, and whether it has the effect asked for. */
+#include "calib/data/corpus.h"
+#include "hub/stream.h"
+#include "model/fetch.h"
+#include "plan/layout/steps.h"
+#include "plan/resolved_target.h"
+
+#define NOTHING_QUANTIZED "no tensor is quantized"
+
+static const char *choice_at(OptionId option, int index)
+{
+    return options[option].choices()[index];
+}
+
+/* The option's value that describes a coding; NULL where none does. */
+static const char *value_in(const Coding *coding, OptionId option, ShortText *number)
+{
+    switch (option) {
+    case OPTION_SCHEME:
+        if (coding->dynamic_activations)
+            return "dynamic";
+        return coding->levels == LEVELS_ZERO_POINT || coding->levels == LEVELS_AFFINE ? "asymmetric"
+                                                                                      : "symmetric";
+    case OPTION_GRANULARITY:
+        return choice_at(option, (int)coding->grain);
+    case OPTION_GROUP_SIZE:
+        *number = text_short("%u", coding->group);
+        return coding->group ? number->text : NULL;
+    case OPTION_DOUBLE_QUANT:
+        return choice_at(option, coding->double_quant);
+    case OPTION_ACTIVATIONS:
+        return coding->dynamic_activations ? "dynamic" : NULL;
+    default:
+        return NULL;
+    }
+}
+
+static const char *default_text(const Layout *layout, const Plan *plan, OptionId option,
+                                ShortText *number)
+{
+    const Catalog *catalog = layout->catalog;
+    switch (option) {
+    case OPTION_FORMAT:
+        return aim_of(plan, catalog->model, NULL).format->name;
+    case OPTION_TYPE:
+        return aim_of(plan, catalog->model, NULL).preset->name;
+    case OPTION_SPLIT_SIZE:
+        return layout->one_file ? NULL : USUAL_SPLIT_SIZE;
+    case OPTION_SHARDS:
+        *number = text_short("%u", layout->shards->len);
+        return number->text;
+    case OPTION_PARENTS:
+    case OPTION_PURE:
+    case OPTION_KEEP_TEMP:
+    case OPTION_STREAM:
+        return "false";
+    case OPTION_QUANTIZE:
+        return "true";
+    case OPTION_CONTEXT:
+        *number = text_short("%" G_GUINT64_FORMAT, footprint_context(catalog, plan));
+        return number->text;
+    case OPTION_CACHE_TYPE:
+        return choice_at(option, 0);
+    case OPTION_MIX_RATIO:
+        *number = option_ratio_text(plan_mix_ratio(plan));
+        return number->text;
+    case OPTION_MIX_TYPE:
+        return layout->mix_type->name;
+    case OPTION_MIX_ORDER:
+    case OPTION_AWQ_VERSION:
+        return choice_at(option, 0);
+    case OPTION_RANGE:
+        return choice_at(option, (int)catalog_target(catalog, plan).request.range);
+    case OPTION_PERCENTILE:
+        *number = option_ratio_text(catalog_target(catalog, plan).request.percentile);
+        return number->text;
+    case OPTION_DTYPE:
+        return catalog->float_type->name;
+    case OPTION_METHOD:
+        return plan_method_is_auto(plan) ? "auto" : layout_unnamed_method(layout);
+    case OPTION_EFFORT:
+        return "1";
+    case OPTION_CALIBRATION:
+        return CORPUS_BUILT_IN;
+    case OPTION_SAMPLES:
+        *number = text_short("%zu", layout_default_samples(layout));
+        return number->text;
+    case OPTION_BATCH_SIZE:
+        *number = text_short("%d", RUNTIME_BATCH);
+        return number->text;
+    case OPTION_MEMORY:
+        *number = layout_streams(layout) ? text_short("%dMiB", STREAM_USUAL_MEMORY >> 20)
+                                         : text_short("%dGiB", RUNTIME_MEMORY >> 30);
+        return number->text;
+    case OPTION_PRECISION:
+    case OPTION_FAMILY:
+        return "auto";
+    default:
+        return layout_main_coding(layout) ? value_in(layout_main_coding(layout), option, number)
+                                          : NULL;
+    }
+}
+
+char *layout_default(const Layout *layout, OptionId option)
+{
+    g_autoptr(Plan) plan = plan_copy(layout->plan);
+    plan_unset(plan, option);
+    const GgufMetadata *metadata = layout->catalog->export->metadata;
+    ShortText number;
+    char *text = NULL;
+    if (option == OPTION_OUTPUT)
+        text = layout_output(layout);
+    else if (option == OPTION_MIX_PRIORITY && *choose_default_priority(layout))
+        text = g_strjoinv(", ", (char **)choose_default_priority(layout));
+    else if (option == OPTION_PRE_TOKENIZER && metadata)
+        text = gguf_get_string(metadata, "tokenizer.ggml.pre");
+    else
+        text = g_strdup(default_text(layout, plan, option, &number));
+    return text ? text : g_strdup("none");
+}
+
+static bool is_coded(const Form *form)
+{
+    return form->users > 0 && form->storage.type->kind == TYPE_KIND_SCALED;
+}
+
+/* The request with the option at its `variant`th value; false past the last. */
+static bool vary(Request *request, OptionId option, unsigned variant)
+{
+    switch (option) {
+    case OPTION_SCHEME:
+        request->scheme = SCHEME_SYMMETRIC + variant;
+        return request->scheme <= SCHEME_DYNAMIC;
+    case OPTION_GRANULARITY:
+        request->grain_stated = true;
+        request->grain = variant;
+        return request->grain <= GRAIN_TILE;
+    case OPTION_GROUP_SIZE:
+        request->group = 32U << variant;
+        return request->group <= 128;
+    default:
+        request->double_quant_stated = true;
+        request->double_quant = variant;
+        return variant < 2;
+    }
+}
+
+/* Whether some value of the option would change some tensor's coding. */
+static bool can_recode(const Layout *layout, OptionId option)
+{
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        ShortText now =
+            is_coded(form) ? layout_coding_text(&form->storage.coding) : (ShortText){""};
+        Target target = layout->target;
+        for (unsigned variant = 0; is_coded(form) && vary(&target.request, option, variant);
+             variant++) {
+            Storage other = encoder_storage(&target, &layout->catalog->tensors[form->example],
+                                            form->storage.type);
+            if (other.fits && !g_str_equal(layout_coding_text(&other.coding).text, now.text))
+                return true;
+        }
+    }
+    return false;
+}
+
+static const char *ignored_by_coding(const Layout *layout, OptionId option)
+{
+    const Format *format = layout->target.format;
+    if (format_is(format, FORMAT_GGUF) && option == OPTION_ACTIVATIONS)
+        return "llama.cpp scales activations as it runs, and applies no stored input_scale, even "
+               "for NVFP4; --format compressed-tensors takes calibrated ones";
+    if (format_is(format, FORMAT_GGUF))
+        return "GGUF's types decide that for themselves";
+    if (option == OPTION_DTYPE)
+        return layout->preset->base->kind == TYPE_KIND_FLOAT && !layout->preset->copies
+                   ? "the type is a float already"
+                   : NULL;
+    if (layout->quantized == 0)
+        return NOTHING_QUANTIZED;
+    switch (option) {
+    case OPTION_RANGE:
+        return NULL;
+    case OPTION_PERCENTILE:
+        return layout->target.request.range == RANGE_PERCENTILE ? NULL
+                                                                : "the range is not percentile";
+    case OPTION_ACTIVATIONS:
+        return format_is(format, FORMAT_COMPRESSED_TENSORS)
+                   ? NULL
+                   : "the format is not compressed-tensors";
+    case OPTION_AWQ_VERSION:
+        return format_is(format, FORMAT_AWQ) ? NULL : "the format is not awq";
+    default:
+        return can_recode(layout, option) ? NULL : "the format leaves these types no choice of it";
+    }
+}
+
+static const char *ignored_by_method(const Layout *layout, OptionId option)
+{
+    const Plan *plan = layout->plan;
+    if (layout->wants_costs == COSTS_MEASURED && option >= OPTION_CALIBRATION &&
+        option <= OPTION_PRECISION)
+        return NULL;
+    if (layout->quantized == 0)
+        return NOTHING_QUANTIZED;
+    if (option == OPTION_METHOD)
+        return NULL;
+    if (option == OPTION_EFFORT)
+        return plan_says(plan, OPTION_METHOD, "gptq") || plan_says(plan, OPTION_METHOD, "qat") ||
+                       plan_says(plan, OPTION_METHOD, "best")
+                   ? NULL
+                   : "the method is not gptq, qat or best";
+    if (option != OPTION_IMATRIX)
+        return layout->refusal || layout->calibrates ? NULL
+               : layout->imatrix                     ? "the importance matrix is ready made"
+                                                     : "the method does not calibrate";
+    if (!format_is(layout->target.format, FORMAT_GGUF))
+        return "an importance matrix serves GGUF alone";
+    return plan_named_method(plan) && !plan_says(plan, OPTION_METHOD, "imatrix")
+               ? "the method uses no importance matrix"
+               : NULL;
+}
+
+static bool is_ruled_by_budget(const Layout *layout, OptionId option)
+{
+    return layout->budget &&
+           (option == OPTION_PURE || (option >= OPTION_MIX_RATIO && option <= OPTION_MIX_ORDER) ||
+            (option == OPTION_TYPE && format_is(layout->target.format, FORMAT_GGUF) &&
+             !layout->preset->copies));
+}
+
+const char *layout_ignores(const Layout *layout, OptionId option)
+{
+    const Format *format = layout->target.format;
+    if (is_ruled_by_budget(layout, option))
+        return "the budget chooses the types";
+    if (option == OPTION_MEMORY && layout_streams(layout))
+        return NULL;
+    if (option >= OPTION_SCHEME && option <= OPTION_DTYPE)
+        return ignored_by_coding(layout, option);
+    if (option >= OPTION_METHOD && option <= OPTION_KEEP_TEMP)
+        return ignored_by_method(layout, option);
+    switch (option) {
+    case OPTION_SPLIT_SIZE:
+    case OPTION_SHARDS:
+        return layout_can_split(layout) ? NULL : "the output is one file";
+    case OPTION_RAM:
+    case OPTION_CONTEXT:
+    case OPTION_CACHE_TYPE:
+        return plan_text(layout->plan, OPTION_FIT) ? NULL : "the plan has no --fit";
+    case OPTION_PURE:
+        return layout->preset->rules->len == 0 ? "this type is the same for every tensor already"
+                                               : NULL;
+    case OPTION_MIX_PRIORITY:
+        if (plan_says(layout->plan, OPTION_MIX_ORDER, "error"))
+            return "the mixed ratio goes by error";
+        if (plan_says(layout->plan, OPTION_MIX_ORDER, "sensitivity"))
+            return "the mixed ratio goes by sensitivity";
+        G_GNUC_FALLTHROUGH;
+    case OPTION_MIX_RATIO:
+    case OPTION_MIX_ORDER:
+        if (option == OPTION_MIX_ORDER && layout->wants_costs == COSTS_MEASURED)
+            return NULL;
+        return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
+    case OPTION_PRE_TOKENIZER:
+        if (!format_is(format, FORMAT_GGUF))
+            return "the format is not gguf";
+        return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
+    case OPTION_FAMILY:
+        return format_is(format, FORMAT_COMFYUI) ? NULL : "the format is not comfyui";
+    case OPTION_STREAM:
+        return model_is_remote(layout->catalog->model) ? NULL : "the weights are on this machine";
+    case OPTION_PRUNE_LAYERS:
+    case OPTION_OVERRIDE_KV:
+        return format_is(format, FORMAT_GGUF) ? NULL : "the format is not gguf";
+    case OPTION_IMATRIX_ONLY:
+    case OPTION_IMATRIX_SKIP:
+        return layout->imatrix ? NULL : "no ready importance matrix is used";
+    default:
+        return NULL;
+    }
+}
+
+/* The value that the plan asks for. affine4 is defined with double quantization. */
+static const char *asked_value(const Layout *layout, OptionId option)
+{
+    const char *stated = plan_text(layout->plan, option);
+    bool implied = option == OPTION_DOUBLE_QUANT &&
+                   plan_says(layout->plan, OPTION_TYPE, "affine4") &&
+                   !plan_text(layout->plan, OPTION_GRANULARITY);
+    return stated || !implied ? stated : "true";
+}
+
+static void warn_if_not_granted(Layout *layout, OptionId option)
+{
+    const char *asked = asked_value(layout, option);
+    /* The scheme "dynamic" stands for just these two. */
+    if (g_strcmp0(asked, "symmetric") == 0 && plan_text(layout->plan, OPTION_ACTIVATIONS))
+        return;
+    const Form *example = NULL;
+    size_t count = 0;
+    for (guint i = 0; asked && i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        ShortText number;
+        bool is_asked =
+            plan_text(layout->plan, option) || form->storage.type == layout->preset->base;
+        if (!is_coded(form) || !is_asked ||
+            g_strcmp0(value_in(&form->storage.coding, option, &number), asked) == 0)
+            continue;
+        example = example ? example : form;
+        count += form->users;
+    }
+    if (!example)
+        return;
+    ShortText wish = option == OPTION_DOUBLE_QUANT
+                         ? text_short("%s quantization", asked[0] == 't' ? "double" : "single")
+                         : text_short("%s %s", options[option].name, asked);
+    ShortText cause =
+        option == OPTION_GROUP_SIZE && example->regrouped
+            ? text_short(" has rows of %zu and", layout->catalog->facts[example->example].columns)
+            : (ShortText){""};
+    warnings_add(layout->warnings,
+                 "the %s format cannot store %s for %zu tensor%s; %s, for one,%s is %s, %s",
+                 layout->target.format->name, wish.text, count, text_plural(count),
+                 layout->catalog->tensors[example->example].source_name, cause.text,
+                 example->storage.type->name, layout_coding_text(&example->storage.coding).text);
+}
+
+/* Each of the 4-bit floats has one way to round activations, and two to scale weights. */
+static void warn_of_e2m1(Layout *layout, const Coding *coding)
+{
+    const Request *request = &layout->target.request;
+    const char *type = coding->type->name;
+    if (request->activations == ACTIVATIONS_STATIC && coding->dynamic_activations)
+        warnings_add(layout->warnings, "%s has no static scales, so its activations are dynamic",
+                     type);
+    if (request->activations == ACTIVATIONS_DYNAMIC && !coding->dynamic_activations &&
+        !layout_ignores(layout, OPTION_ACTIVATIONS))
+        warnings_add(layout->warnings,
+                     "%s's activations stay float, since rounding them takes a calibrated scale; "
+                     "ask for --activations static",
+                     type);
+    if (layout->readers & READER_TRANSFORMERS && request->float_type != type_get(TYPE_BF16))
+        warnings_add(layout->warnings,
+                     "transformers decodes %s to BF16, and fails to run it in a model of %s; add "
+                     "--dtype BF16, or load it in that type",
+                     type, request->float_type->name);
+    if (request->range != RANGE_MSE && request->range != RANGE_MINMAX &&
+        request->range != RANGE_MOVING_AVERAGE && !coding->static_activations)
+        warnings_add(layout->warnings, "%s has no %s range; its scales are those of minmax", type,
+                     choice_at(OPTION_RANGE, (int)request->range));
+}
+
+static void warn_of_e2m1_types(Layout *layout)
+{
+    uint64_t seen = 0;
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        const Storage *storage = &form->storage;
+        if (!is_coded(form) || storage->coding.levels != LEVELS_E2M1 || storage->copied ||
+            seen & TYPE_BIT(type_index(storage->type)))
+            continue;
+        seen |= TYPE_BIT(type_index(storage->type));
+        warn_of_e2m1(layout, &storage->coding);
+    }
+}
+
+/* The steps that own the other options have more to say of them. */
+static const char *idle_reason(const Layout *layout, OptionId option)
+{
+    bool is_gguf = format_is(layout->target.format, FORMAT_GGUF);
+    bool has_coding = !is_gguf && layout->quantized > 0;
+    bool warned = option == OPTION_PURE || option == OPTION_MIX_RATIO || option == OPTION_METHOD ||
+                  (option == OPTION_PRE_TOKENIZER && is_gguf) ||
+                  (option == OPTION_IMATRIX && layout->imatrix) ||
+                  (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && has_coding);
+    /* The planner leaves its earlier choices in the plan, for when the budget is taken off. */
+    if (is_ruled_by_budget(layout, option) && plan_text(layout->plan, option))
+        warned = g_str_equal(plan_value(layout->plan, option, 0)->origin, ORIGIN_PLANNER);
+    return warned || !plan_text(layout->plan, option) ? NULL : layout_ignores(layout, option);
+}
+
+/* Options that are idle for one reason share a warning. */
+static void warn_of_idle_options(Layout *layout)
+{
+    const char *reasons[OPTION_COUNT];
+    for (OptionId option = 0; option < OPTION_COUNT; option++)
+        reasons[option] = idle_reason(layout, option);
+    for (OptionId first = 0; first < OPTION_COUNT; first++) {
+        const char *reason = reasons[first];
+        g_autoptr(GString) names = g_string_new(NULL);
+        size_t count = 0;
+        for (OptionId option = first; reason && option < OPTION_COUNT; option++) {
+            if (g_strcmp0(reasons[option], reason) != 0)
+                continue;
+            g_string_append_printf(names, "%s--%s", count++ ? ", " : "", options[option].name);
+            reasons[option] = NULL;
+        }
+        if (count > 0)
+            warnings_add(layout->warnings, "%s ha%s no effect, since %s", names->str,
+                         count > 1 ? "ve" : "s", reason);
+    }
+}
+
+void warn_of_options(Layout *layout)
+{
+    if (plan_says(layout->plan, OPTION_QUANTIZE, "false")) {
+        const Value *value = plan_value(layout->plan, OPTION_QUANTIZE, 0);
+        warnings_add(layout->warnings,
+                     "quantization is switched off (%s), so every tensor keeps its type; "
+                     "--quantize switches it on, with the other settings as they are",
+                     value->origin);
+        return;
+    }
+    warn_of_idle_options(layout);
+    warn_of_e2m1_types(layout);
+    const Request *request = &layout->target.request;
+    bool has_groups = !request->grain_stated || request->grain == GRAIN_GROUP;
+    for (OptionId option = OPTION_SCHEME; option <= OPTION_DOUBLE_QUANT; option++) {
+        if (option != OPTION_GROUP_SIZE || has_groups)
+            warn_if_not_granted(layout, option);
+        else if (request->group && layout->target.format->code && layout->quantized > 0)
+            warnings_add(layout->warnings,
+                         "--group-size has no effect, since the granularity is %s",
+                         plan_text(layout->plan, OPTION_GRANULARITY));
+    }
+}

@@ -1,0 +1,68 @@
+/* The steps of layout_new, in their order. */
+#pragma once
+
+#include "plan/layout/layout.h"
+
+#define USUAL_SPLIT_SIZE "5GB"
+
+#define BARRED_BECAUSE "llama.cpp aborts on a tied embedding in NVFP4"
+/* Whether that is the case. The drop-in writes what llama-quantize would, even so. */
+bool layout_bars(const Layout *layout, size_t tensor, const Type *type);
+
+/* Decides whether the method auto could make an importance matrix, which presets ask about. */
+void choose_auto_method(Layout *layout);
+/* Takes that back if none of the chosen types would gain from one. */
+void confirm_auto_method(Layout *layout);
+/* Gives each tensor its type by the preset, the rules and the exclusions. */
+bool choose_types(Layout *layout, GError **error);
+/* Decides which costs the layout wants, and takes these if they are such. */
+void choose_costs(Layout *layout, const Costs *costs);
+bool choose_by_budget(Layout *layout, GError **error);
+void choose_by_ratio(Layout *layout, const Estimate *const *errors);
+
+/* What mxfp4 and nvfp4 mix with: FP8, as in their readers' own recipes, unless the method has
+ * feedback, which does not serve it. */
+const Type *layout_e2m1_partner(const Layout *layout);
+/* Decides whether the job calibrates, and what for. */
+bool check_method(Layout *layout, GError **error);
+/* Refuses to stream a plan that goes over the weights more than once. */
+bool check_stream(const Layout *layout, GError **error);
+
+/* Gives the shards their tensors; and refuses a count other than the stated one. */
+bool cut_into_shards(Layout *layout, GError **error);
+bool check_shards(const Layout *layout, GError **error);
+/* Each gives them their sizes. */
+bool place_in_gguf(Layout *layout, GError **error);
+void place_in_safetensors(Layout *layout);
+
+/* Warns of stated options that have no effect, or not the one asked for. */
+void warn_of_options(Layout *layout);
+void warn_of_outcome(Layout *layout);
+
+/* What they share. */
+
+static inline bool layout_quantizes_anew(const Layout *layout, size_t tensor)
+{
+    const Type *type = layout->tensors[tensor].type;
+    return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
+}
+
+static inline bool layout_holds_one_width(const Layout *layout)
+{
+    return layout->target.format->one_width || layout->catalog->export->one_width;
+}
+
+/* What the files would come to if the tensors had those types. */
+bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t *bytes,
+                       GError **error);
+
+/* The source's type where the format can hold it, and else a float that loses little or nothing. */
+const Type *choose_kept_type(const Layout *layout, size_t tensor);
+/* The type itself if it fits the tensor, or else its substitute. */
+const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type);
+/* What --samples is when unstated. */
+size_t layout_default_samples(const Layout *layout);
+/* What --mix-priority is when unstated, ended by NULL. */
+const char *const *choose_default_priority(const Layout *layout);
+/* Where a value was stated, to begin a message with, as a new string. */
+char *choose_citation(OptionId option, const Value *value);

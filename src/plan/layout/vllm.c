@@ -1,0 +1,192 @@
+#include "plan/layout/vllm.h"
+
+#include "base/embedded.h"
+#include "base/json.h"
+#include "formats/compressed_tensors.h"
+#include "formats/module_names.h"
+
+#include <string.h>
+
+/* A model's limits in data/vllm.json. */
+typedef struct {
+    const Export *export;
+    const json_t *knowledge;
+    bool float_output, scales_by_row;
+} Limits;
+
+/* What vLLM would take instead of a coding for which it has no kernel. */
+static const char *supported_codings(const Format *format, const Coding *coding)
+{
+    if (format_is(format, FORMAT_AWQ))
+        return "it takes the GEMM version, in groups of up to 128";
+    if (coding->levels == LEVELS_FP8)
+        return "it takes granularity per_channel, or per_block with dynamic activations";
+    if (coding->bits == 8)
+        return "it takes the symmetric scheme, per_channel or, without rounded activations, in "
+               "groups of 32, 64 or 128";
+    if (coding->bits == 4)
+        return "it takes groups of 32, 64 or 128, or per_channel, without rounded activations";
+    return "it takes the symmetric scheme, in groups of 32, 64 or 128 or per_channel, without "
+           "rounded activations";
+}
+
+static bool has_kernels(Layout *layout)
+{
+    /* A shape that suits every kernel, so that only the coding is judged. */
+    static const Shape usual = {2, {4096, 4096}};
+    const Format *format = layout->target.format;
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const Form *form = layout->forms->pdata[i];
+        const Coding *coding = &form->storage.coding;
+        if (form->users == 0 || form->storage.type->kind != TYPE_KIND_SCALED ||
+            format->readers(coding, &usual) & READER_VLLM)
+            continue;
+        warnings_add(layout->warnings,
+                     "vLLM will not load the result, having no kernel for this %s (%s); %s",
+                     form->storage.type->name, layout_coding_text(coding).text,
+                     supported_codings(format, coding));
+        return false;
+    }
+    return true;
+}
+
+/* Its fused MoE kernels take fewer codings than its linear ones. */
+static const char *why_not_expert(const Limits *limits, const Coding *coding, const View *view)
+{
+    enum { MARLIN_TILE = 128 };
+    if (coding->levels == LEVELS_E2M1)
+        return NULL;
+    if (compressed_tensors_is_packed(coding)) {
+        bool takes_rows = format_is(limits->export->format, FORMAT_COMPRESSED_TENSORS) &&
+                          coding->bits % 4 == 0 && view->columns % MARLIN_TILE == 0;
+        if (coding->grain == GRAIN_GROUP || takes_rows)
+            return NULL;
+        return "it takes such experts only in groups; use --granularity per_group";
+    }
+    bool dynamic_rows = coding->grain == GRAIN_CHANNEL && coding->dynamic_activations;
+    if (coding->levels != LEVELS_FP8)
+        return dynamic_rows ? NULL
+                            : "it takes W8A8 experts only per_channel, with dynamic activations";
+    bool dynamic_blocks = coding->grain == GRAIN_TILE && coding->dynamic_activations;
+    bool static_tensor = coding->grain == GRAIN_TENSOR && coding->static_activations;
+    if (dynamic_rows || dynamic_blocks || static_tensor)
+        return NULL;
+    return "it takes FP8 experts per_channel or per_block with dynamic activations, or per_tensor "
+           "with static ones";
+}
+
+/* Whether each matrix that vLLM fuses, or finds fused in this one, starts on a block of FP8. */
+static bool fills_blocks(const Limits *limits, const ExportTensor *tensor, uint32_t block)
+{
+    const json_t *fused = json_object_get(limits->knowledge, "stored_fused");
+    uint64_t rows = tensor->view->rows;
+    if (list_has_pattern_for(json_object_get(fused, "gate_up"), tensor->module))
+        return rows / 2 % block == 0;
+    if (list_has_pattern_for(json_object_get(fused, "qkv"), tensor->module))
+        return (rows - tensor->view->columns) / 2 % block == 0;
+    return rows % block == 0 ||
+           list_has_pattern_for(json_object_get(fused, "last"), tensor->module);
+}
+
+/* For a tensor that would stay float but for a rule. */
+static const char *why_not_spared(const Limits *limits, const ExportTensor *tensor)
+{
+    /* vLLM reads a multi-token head only to speculate. */
+    if (g_str_equal(tensor->spared_reason, "multi-token"))
+        return NULL;
+    if (module_is_output(tensor->module) && !limits->float_output)
+        return NULL;
+    return "it may build that as a plain layer; --exclude it";
+}
+
+static const char *why_not(const Limits *limits, const ExportTensor *tensor, const Coding *coding)
+{
+    const char *reason = tensor->spared_reason ? why_not_spared(limits, tensor) : NULL;
+    if (reason)
+        return reason;
+    if (!(limits->export->format->readers(coding, &tensor->view->shape) & READER_VLLM))
+        return "its kernels do not take that shape; --exclude it";
+    if (limits->scales_by_row &&
+        (compressed_tensors_is_packed(coding) || coding->grain != GRAIN_CHANNEL))
+        return "it reorders this model's rows as it loads; use fp8, or int8 with --scheme dynamic";
+    if (coding->grain == GRAIN_TILE && !fills_blocks(limits, tensor, coding->group))
+        return "its rows do not fill whole blocks; use --granularity per_channel";
+    return module_is_expert(tensor->module) ? why_not_expert(limits, coding, tensor->view) : NULL;
+}
+
+static const Coding *coding_of(const Layout *layout, size_t tensor)
+{
+    const Storage *storage = &layout->tensors[tensor].form->storage;
+    return storage->type->kind == TYPE_KIND_SCALED ? &storage->coding : NULL;
+}
+
+/* Rows of different lengths can give one type different groups, or make it fall back to another. */
+static bool is_like_fused(const Layout *layout, size_t tensor)
+{
+    const Coding *own = coding_of(layout, tensor);
+    const Coding *next =
+        coding_of(layout, tensor + (size_t)layout->catalog->tensors[tensor].next_fused);
+    return next && own->type == next->type && own->grain == next->grain &&
+           own->group == next->group;
+}
+
+/* In some models vLLM matches the lists of config.json against names that no list has. */
+static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
+{
+    const Export *export = layout->catalog->export;
+    const json_t *models =
+        json_object_get(json_object_get(knowledge, "uniform"), export->format->name);
+    if (!format_lists_model(models, export->config))
+        return true;
+    const Type *usual = NULL;
+    for (size_t i = 0; i < layout->count; i++) {
+        const Type *type = layout->tensors[i].type;
+        if (export->tensors[i].fixed_type || export->tensors[i].spared_reason)
+            continue;
+        if (usual && type != usual) {
+            warnings_add(layout->warnings,
+                         "vLLM will not load the result, which has both %s and %s: in this "
+                         "architecture it needs one type for all layers",
+                         usual->name, type->name);
+            return false;
+        }
+        usual = type;
+    }
+    return true;
+}
+
+static bool takes_tensors(Layout *layout, const json_t *knowledge)
+{
+    const Export *export = layout->catalog->export;
+    Limits limits = {export, knowledge,
+                     .float_output = format_lists_model(json_object_get(knowledge, "float_output"),
+                                                        export->config),
+                     .scales_by_row = format_lists_model(
+                         json_object_get(knowledge, "scales_by_row"), export->config)};
+    for (size_t i = 0; i < layout->count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
+        const Coding *coding = coding_of(layout, i);
+        if (!coding)
+            continue;
+        const char *reason = why_not(&limits, tensor, coding);
+        if (!reason && !is_like_fused(layout, i))
+            reason = "it needs one scheme for all that it fuses with that; state a --group-size "
+                     "that divides all their rows, or --granularity per_channel";
+        if (reason) {
+            warnings_add(layout->warnings, "vLLM will not load the result, where %s is %s: %s",
+                         tensor->source_name, coding->type->name, reason);
+            return false;
+        }
+    }
+    return true;
+}
+
+void layout_check_vllm(Layout *layout)
+{
+    if (!(layout->catalog->export->readers & READER_VLLM) || layout->quantized == 0)
+        return;
+    g_autoptr(json_t) knowledge = embedded_json("vllm.json");
+    if (!has_kernels(layout) || !takes_tensors(layout, knowledge) ||
+        !is_uniform_if_needed(layout, knowledge))
+        layout->readers &= ~(unsigned)READER_VLLM;
+}

@@ -1,0 +1,137 @@
+#include "plan/resolved_target.h"
+
+#include "export/export.h"
+
+#include <string.h>
+
+bool aim_is_named(const char *path, const char *suffix)
+{
+    return path && strlen(path) >= strlen(suffix) &&
+           g_ascii_strcasecmp(path + strlen(path) - strlen(suffix), suffix) == 0;
+}
+
+const Type *aim_nearest_type(const Format *format, const Type *type)
+{
+    type = format_own_type(format, type);
+    if (format_holds(format, type))
+        return type;
+    int width = (int)type_bits(type);
+    if ((int)type_bits(type_get(format->default_type)) == width)
+        return type_get(format->default_type);
+    for (TypeId id = TYPE_NAMED_COUNT; id-- > 0;)
+        if (format_holds(format, type_get(id)) && (int)type_bits(type_get(id)) == width)
+            return type_get(id);
+    return NULL;
+}
+
+static bool is_hugging_face(const Model *model)
+{
+    return model->config && model->architecture;
+}
+
+/* The format whose layers the source has and could be copied into, or NULL. */
+static const Format *own_format(const Model *model)
+{
+    const Format *format = model->format;
+    if (!format || format->needs_config)
+        return NULL;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const Type *type = model->tensors[i].view->stored_type;
+        if (type->kind == TYPE_KIND_SCALED && format_keeps(format, type))
+            return format;
+    }
+    return NULL;
+}
+
+/* A type that GGUF and other formats both have goes where the source and the output's name point,
+ * and failing that, where its spelling does. */
+static const Format *home_of_namesake(const Preset *preset, const char *output, const Model *model)
+{
+    const Format *gguf = format_get(FORMAT_GGUF), *comfyui = format_get(FORMAT_COMFYUI);
+    bool is_file = aim_is_named(output, ".safetensors");
+    if (!is_file && !aim_is_named(output, "/") && (preset->format == gguf || model->metadata))
+        return gguf;
+    if (is_hugging_face(model))
+        return format_get(FORMAT_COMPRESSED_TENSORS);
+    return is_file || format_holds(comfyui, format_own_type(comfyui, preset->base)) ? comfyui
+                                                                                    : gguf;
+}
+
+static const Format *home_of(const Preset *preset, const Plan *plan, const Model *model)
+{
+    const char *output = plan_text(plan, OPTION_OUTPUT);
+    const Format *plain = format_get(FORMAT_SAFETENSORS);
+    if (preset->copies && model->metadata && !aim_is_named(output, ".safetensors"))
+        return format_get(FORMAT_GGUF);
+    if (preset->copies)
+        return own_format(model) ? own_format(model) : plain;
+    if (preset->base->kind == TYPE_KIND_FLOAT &&
+        (aim_is_named(output, ".safetensors") || aim_is_named(output, "/")))
+        return plain;
+    if (type_namesake(preset->base) && !preset->dense)
+        return home_of_namesake(preset, output, model);
+    if (!format_is(preset->format, FORMAT_COMPRESSED_TENSORS))
+        return preset->format;
+    if (!is_hugging_face(model))
+        return plain;
+    bool names_awq = plan_says(plan, OPTION_METHOD, "awq") || plan_text(plan, OPTION_AWQ_VERSION);
+    return names_awq && preset->base == type_get(TYPE_INT4) ? format_get(FORMAT_AWQ)
+                                                            : preset->format;
+}
+
+static const Format *possible_format(const Format *format, const Model *model, GPtrArray *warnings)
+{
+    if (!format->needs_config || is_hugging_face(model))
+        return format;
+    if (warnings)
+        warnings_add(warnings,
+                     "%s needs a Hugging Face folder with its config.json, which %s is not; "
+                     "writing safetensors in quantplan's own layout instead",
+                     format->name, model->path);
+    return format_get(FORMAT_SAFETENSORS);
+}
+
+Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings)
+{
+    const char *stated = plan_text(plan, OPTION_FORMAT);
+    const Format *format = stated ? format_named(stated) : NULL;
+    if (!format && aim_is_named(plan_text(plan, OPTION_OUTPUT), ".gguf"))
+        format = format_get(FORMAT_GGUF);
+
+    /* A checkpoint that is quantized already stays as it is, unless the plan names a type. */
+    const Format *own = plan_text(plan, OPTION_TYPE) ? NULL : own_format(model);
+    const Preset *preset =
+        own && (!format || format == own) ? preset_named(PRESET_COPY) : plan_preset(plan);
+    format = possible_format(format ? format : home_of(preset, plan, model), model, warnings);
+
+    const Type *nearest = aim_nearest_type(format, preset->base);
+    if (nearest == preset->base)
+        return (Aim){format, preset};
+    Aim aim = {format, nearest ? preset_of_type(nearest) : preset};
+    if (!nearest)
+        aim.format = possible_format(home_of(preset, plan, model), model, warnings);
+    if (warnings && !(nearest && text_same_word(aim.preset->name, preset->name)))
+        warnings_add(warnings, "the %s format cannot hold %s; writing %s as %s instead",
+                     format->name, preset->name, aim.preset->name, aim.format->name);
+    return aim;
+}
+
+void aim_suit(Plan *plan, const Model *model)
+{
+    if (plan_text(plan, OPTION_TYPE) || plan_text(plan, OPTION_FORMAT) || own_format(model) ||
+        aim_is_named(plan_text(plan, OPTION_OUTPUT), ".gguf") ||
+        value_is_from_file(plan_value(plan, OPTION_MODEL, 0)))
+        return;
+    if (is_hugging_face(model) && !export_gguf_knows(model))
+        plan_put(plan, OPTION_TYPE, type_get(TYPE_INT4)->name, ORIGIN_PLANNER);
+    else if (export_is_diffusion_checkpoint(model))
+        plan_put(plan, OPTION_TYPE, type_get(TYPE_INT8_CONVROT)->name, ORIGIN_PLANNER);
+}
+
+bool aim_is_one_file(const Plan *plan, const Model *model, const Format *format)
+{
+    const char *output = plan_text(plan, OPTION_OUTPUT);
+    if (format->single_file || format->needs_config)
+        return format->single_file;
+    return output ? aim_is_named(output, ".safetensors") : !model->config;
+}

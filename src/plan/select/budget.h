@@ -1,0 +1,29 @@
+/* What costs say of a layout and of the mixes around it. The costs serve the layout's plan, but
+ * need not be those that it chose by, and the plan need not have a budget. */
+#pragma once
+
+#include "plan/layout/layout.h"
+
+/* With COSTS_MEASURED, these are predicted KL divergences. */
+double budget_tensor_cost(const Layout *layout, const Costs *costs, size_t tensor);
+double budget_cost(const Layout *layout, const Costs *costs);
+
+typedef struct {
+    uint64_t least, greatest; /* the second is that of the first mix that loses nothing */
+} SizeRange;
+
+/* The sizes that --size can reach under the layout's rules, exclusions and format. Under --ram
+ * the experts stay as they are. */
+SizeRange budget_range(const Layout *layout);
+
+/* A change of one tensor, with those that are fused with it, to a larger type. */
+typedef struct {
+    size_t tensor;
+    const Type *type;
+    uint64_t bytes; /* that it adds */
+    double saving;  /* of cost */
+} Bargain;
+
+/* A new array of at most `count` Bargain, for different tensors, by falling saving for each byte.
+ * It leaves alone what rules and exclusions decide. */
+GArray *budget_bargains(const Layout *layout, const Costs *costs, size_t count);

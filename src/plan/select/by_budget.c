@@ -1,0 +1,291 @@
+/* The part of a layout that chooses the mix of types that costs least within a budget. */
+#include "container/gguf/write.h"
+#include "plan/layout/steps.h"
+#include "plan/select/candidates.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* A mix that leaves more of its budget than this is remarked on. */
+#define MOST_UNSPENT 0.005
+
+static char *cite_budget(const Layout *layout, OptionId option)
+{
+    return choose_citation(option, plan_value(layout->plan, option, 0));
+}
+
+static bool check_one_budget(const Layout *layout, OptionId first, GError **error)
+{
+    for (OptionId option = first + 1; option <= OPTION_FIT; option++) {
+        if (!plan_text(layout->plan, option))
+            continue;
+        status_set(error, STATUS_USAGE, "%s and %s are both budgets; keep one", options[first].name,
+                   options[option].name);
+        return plan_cite(layout->plan, option, error);
+    }
+    return true;
+}
+
+static double all_weights(const Layout *layout)
+{
+    uint64_t weights = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        weights += catalog_weights(layout->catalog, i);
+    return (double)MAX(weights, 1);
+}
+
+/* The budget in bytes: of files, or under --fit of memory. */
+static uint64_t stated_bytes(const Layout *layout, OptionId option)
+{
+    const char *text = plan_text(layout->plan, option);
+    uint64_t bytes = 0;
+    if (option != OPTION_BPW)
+        return text_parse_bytes(text, &bytes) ? bytes : 0;
+    return (uint64_t)MIN(g_ascii_strtod(text, NULL) * all_weights(layout) / 8, 0x1p63);
+}
+
+static bool find_footprint(Layout *layout, GError **error)
+{
+    if (!format_is(layout->target.format, FORMAT_GGUF)) {
+        status_fail(error,
+                    "--fit counts what llama.cpp needs, so it serves GGUF and not %s; use --size",
+                    layout->target.format->name);
+        return plan_cite(layout->plan, OPTION_FIT, error);
+    }
+    return footprint_find(layout->catalog, layout->plan, &layout->fit.footprint, layout->warnings,
+                          error);
+}
+
+/* llama.cpp loads a tied embedding a second time wherever the output layer lies in other memory
+ * than the input's: on a GPU, or repacked for the CPU. */
+static uint64_t tied_bytes(const Layout *layout, const Type *const *types)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; layout->fit.footprint.context && i < layout->count; i++)
+        if (layout->catalog->tensors[i].tied)
+            bytes += gguf_padded(layout_form(layout, i, types[i])->storage.bytes);
+    return bytes;
+}
+
+/* With the types that the tensors have now, if `types` is NULL. */
+static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (footprint_is_of_experts(&layout->catalog->tensors[i]))
+            bytes += gguf_padded(
+                layout_form(layout, i, types ? types[i] : layout->tensors[i].type)->storage.bytes);
+    return bytes;
+}
+
+/* Some types for all tensors, and what they take of the budget. */
+typedef struct {
+    const Type **types;
+    uint64_t files, tied, total;
+} Mix;
+
+static void mix_clear(Mix *mix)
+{
+    g_free(mix->types);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Mix, mix_clear)
+
+static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
+{
+    const Footprint *footprint = &menu->layout->fit.footprint;
+    g_free(mix->types);
+    mix->types = menu_types(menu, labels);
+    if (!layout_bytes_with(menu->layout, mix->types, &mix->files, error))
+        return false;
+    mix->tied = tied_bytes(menu->layout, mix->types);
+    mix->total = mix->files - menu->layout->fit.experts + mix->tied + footprint_bytes(footprint);
+    return true;
+}
+
+static bool is_mostly_too_narrow(const Layout *layout)
+{
+    uint64_t narrow = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout_allows(layout, i, type_get(TYPE_Q8_0)) &&
+            !layout_allows(layout, i, type_get(TYPE_Q2_K)))
+            narrow += catalog_weights(layout->catalog, i);
+    return 2 * (double)narrow > all_weights(layout);
+}
+
+static const char *note_on_unit(const Layout *layout, OptionId option)
+{
+    const char *stated = plan_text(layout->plan, option);
+    return option != OPTION_BPW && g_ascii_isdigit(stated[strlen(stated) - 1])
+               ? " (bytes, without a unit such as GiB)"
+               : "";
+}
+
+static const char *way_to_less(const Layout *layout, OptionId option)
+{
+    if (layout->preset->copies)
+        return "; name a --type, since the source is otherwise copied";
+    if (option == OPTION_FIT && !layout->fit.ram && expert_bytes(layout, NULL) > 0)
+        return "; --ram SIZE keeps the experts in system memory";
+    if (option == OPTION_FIT)
+        return "; a shorter --context or a narrower --cache-type needs less";
+    if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)
+        return " with these rules and exclusions";
+    if (format_is(layout->target.format, FORMAT_GGUF) && is_mostly_too_narrow(layout))
+        return ", since most of its rows do not divide by 256, as the types under 4 bits need";
+    if (format_is(layout->target.format, FORMAT_COMPRESSED_TENSORS) &&
+        layout->preset->base != type_get(TYPE_INT2))
+        return "; --type int2 goes lower";
+    if (format_is(layout->target.format, FORMAT_COMFYUI) &&
+        layout->preset->base != type_get(TYPE_W4A4))
+        return layout->preset->base == type_get(TYPE_W4A8)
+                   ? "; --type int4_full goes lower"
+                   : "; --type int4_full goes lower, and --type w4a8 nearly as low";
+    return "";
+}
+
+static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, GError **error)
+{
+    g_autofree char *citation = cite_budget(layout, option);
+    const Footprint *footprint = &layout->fit.footprint;
+    uint64_t least = option == OPTION_FIT ? footprint_memory_for(smallest->total) : smallest->total;
+    ShortText detail =
+        option == OPTION_FIT
+            ? text_short("%s of them cache, buffers and margin",
+                         text_bytes(footprint_bytes(footprint) + least - smallest->total).text)
+            : text_short("%.3f bits per weight",
+                         ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
+    return status_fail(
+        error, "%s%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
+        citation, note_on_unit(layout, option), layout->catalog->model->path,
+        text_bytes_up(least).text, least, detail.text, way_to_less(layout, option));
+}
+
+/* `mix` starts as the smallest. The menu knows the header's size only roughly, so the capacity is
+ * corrected by what the last mix really took. */
+static bool fill(Mix *mix, Menu *menu, uint64_t limit, bool *lossless, GError **error)
+{
+    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
+    uint64_t least = knapsack_smallest(menu->knapsack, NULL).bytes;
+    uint64_t capacity = least + MIN(limit - mix->total, INT64_MAX);
+    Load cheapest = knapsack_cheapest(menu->knapsack, labels);
+    if (cheapest.bytes - cheapest.bytes / 16 <= capacity) {
+        if (!weigh(mix, menu, labels, error))
+            return false;
+        if ((*lossless = mix->total <= limit))
+            return true;
+    }
+    do {
+        uint64_t taken = knapsack_solve(menu->knapsack, capacity,
+                                        (uint64_t)(MOST_UNSPENT * (double)limit), labels)
+                             .bytes;
+        if (!weigh(mix, menu, labels, error))
+            return false;
+        capacity = taken - MIN(mix->total - limit, taken);
+    } while (mix->total > limit);
+    return true;
+}
+
+/* A GGUF file is labelled, and named, after the type that holds most of its weights. */
+static const Preset *describing_preset(const Layout *layout)
+{
+    uint64_t weights[TYPE_ENCODED_COUNT] = {0};
+    TypeId most = TYPE_F32;
+    for (size_t i = 0; i < layout->count; i++) {
+        unsigned id = type_index(layout->tensors[i].type);
+        if (id < TYPE_ENCODED_COUNT &&
+            (weights[id] += catalog_weights(layout->catalog, i)) > weights[most])
+            most = id;
+    }
+    return preset_of_type(type_get(most));
+}
+
+static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, bool lossless)
+{
+    g_autofree char *citation = cite_budget(layout, option);
+    warnings_add(layout->warnings, "%s leaves %s unspent, since %s", citation,
+                 text_bytes(bytes).text,
+                 lossless ? "all that it may choose is lossless already"
+                          : "the types' steps allow no mix as good that is nearer to it");
+}
+
+static void adopt(Layout *layout, const Mix *mix)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        if (!menu_covers(layout, i))
+            continue;
+        layout->tensors[i].type = mix->types[i];
+        layout->choices[i] = (Choice){REASON_BUDGET, .wanted = mix->types[i]};
+    }
+    if (format_is(layout->target.format, FORMAT_GGUF) && !layout->preset->copies)
+        layout->preset = describing_preset(layout);
+}
+
+static const Costs *costs_of(const Layout *layout)
+{
+    return layout->costs ? layout->costs : layout->stand_in;
+}
+
+/* The two memories share nothing, so the experts' types are chosen first, and by themselves. */
+static bool fill_ram(Layout *layout, GError **error)
+{
+    const char *path = layout->catalog->model->path;
+    g_autofree char *citation = cite_budget(layout, OPTION_RAM);
+    if (expert_bytes(layout, NULL) == 0)
+        return status_fail(error, "%s holds a mixture's experts, and %s has none; leave it out",
+                           citation, path);
+    uint64_t limit = stated_bytes(layout, OPTION_RAM);
+    g_autoptr(Menu) menu = menu_new(layout, costs_of(layout), MENU_EXPERTS, false);
+    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
+    uint64_t chosen = knapsack_smallest(menu->knapsack, labels).bytes;
+    g_autofree const Type **smallest = menu_types(menu, labels);
+    uint64_t least = expert_bytes(layout, smallest);
+    if (least > limit)
+        return status_fail(
+            error,
+            "%s%s is too little for the experts of %s: the smallest possible is %s (%" PRIu64
+            " bytes)",
+            citation, note_on_unit(layout, OPTION_RAM), path, text_bytes_up(least).text, least);
+    uint64_t capacity = chosen + MIN(limit - least, INT64_MAX);
+    bool lossless = knapsack_cheapest(menu->knapsack, labels).bytes <= capacity;
+    if (!lossless)
+        knapsack_solve(menu->knapsack, capacity, (uint64_t)(MOST_UNSPENT * (double)limit), labels);
+    g_autofree const Type **types = menu_types(menu, labels);
+    for (size_t i = 0; i < layout->count; i++)
+        layout->tensors[i].type = types[i];
+    layout->fit.ram = limit;
+    layout->fit.experts = expert_bytes(layout, NULL);
+    if (layout->costs && (double)(limit - layout->fit.experts) > MOST_UNSPENT * (double)limit)
+        warn_of_unspent(layout, OPTION_RAM, limit - layout->fit.experts, lossless);
+    return true;
+}
+
+bool choose_by_budget(Layout *layout, GError **error)
+{
+    OptionId option = plan_budget(layout->plan);
+    if (option == OPTION_COUNT || plan_says(layout->plan, OPTION_QUANTIZE, "false"))
+        return true;
+    if (!check_one_budget(layout, option, error) ||
+        (option == OPTION_FIT && !find_footprint(layout, error)) ||
+        (layout->fit.footprint.experts_apart && !fill_ram(layout, error)))
+        return false;
+    uint64_t memory = option == OPTION_FIT ? stated_bytes(layout, option) : 0;
+    uint64_t limit = stated_bytes(layout, option) - footprint_margin(memory);
+    g_autoptr(Menu) menu =
+        menu_new(layout, costs_of(layout), layout->fit.ram ? MENU_BUT_EXPERTS : MENU_ALL,
+                 option == OPTION_FIT);
+    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
+    knapsack_smallest(menu->knapsack, labels);
+    g_auto(Mix) mix = {0};
+    bool lossless = false;
+    if (!weigh(&mix, menu, labels, error) ||
+        (mix.total > limit && !refuse(layout, option, &mix, error)) ||
+        !fill(&mix, menu, limit, &lossless, error))
+        return false;
+    adopt(layout, &mix);
+    layout->budget = mix.files + (limit - mix.total);
+    layout->fit.memory = memory;
+    layout->fit.tied = mix.tied;
+    if (layout->costs && (double)(limit - mix.total) > MOST_UNSPENT * (double)limit)
+        warn_of_unspent(layout, option, limit - mix.total, lossless);
+    return true;
+}

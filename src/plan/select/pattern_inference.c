@@ -1,0 +1,179 @@
+#include "plan/select/pattern_inference.h"
+
+#include <string.h>
+
+typedef struct {
+    const Catalog *catalog;
+    const Outline *outline;
+    bool *wanted;
+    const bool *allowed;
+    size_t seed; /* a wanted tensor that the next pattern must match */
+} Search;
+
+/* The first parts of the seed's name. Of the numbers in them, the one at `varied` is any of a set;
+ * those before it are the seed's, and those after it are anything. */
+typedef struct {
+    unsigned parts;
+    unsigned varied;
+    size_t gain;      /* wanted tensors that it matches */
+    GString *numbers; /* the set, as a part of a pattern */
+} Family;
+
+static bool shares_parts(const Role *a, const Role *b, unsigned parts)
+{
+    for (unsigned i = 0; i < parts; i++)
+        if (i >= b->part_count || g_strcmp0(a->parts[i], b->parts[i]) != 0)
+            return false;
+    return true;
+}
+
+static void write_numbers(GString *out, const int32_t *gains, unsigned count)
+{
+    unsigned members = 0;
+    g_string_truncate(out, 0);
+    for (unsigned first = 0; first < count; first++) {
+        if (gains[first] <= 0)
+            continue;
+        unsigned last = first;
+        while (last + 1 < count && gains[last + 1] > 0)
+            last++;
+        g_string_append_printf(out, "%s%u", members ? "," : "", first);
+        if (last > first)
+            g_string_append_printf(out, "%c%u", last > first + 1 ? '-' : ',', last);
+        members += last - first + 1;
+        first = last;
+    }
+    if (members > 1)
+        g_string_append_c(g_string_prepend_c(out, '['), ']');
+}
+
+/* Replaces `best` if this family gains more. */
+static void try_family(const Search *search, const bool *roles, unsigned parts, unsigned varied,
+                       bool has_numbers, Family *best)
+{
+    const Place *places = search->outline->places, *seed = &places[search->seed];
+    unsigned count = search->outline->largest_number + 1;
+    /* For each value of the varied number: its wanted tensors, or -1 once one is not allowed. */
+    g_autofree int32_t *gains = g_new0(int32_t, count);
+    const int32_t *seed_gain = &gains[has_numbers ? seed->numbers[varied] : 0];
+    bool any_barred = false;
+    for (size_t i = 0; i < search->catalog->count && *seed_gain >= 0; i++) {
+        bool member = roles[places[i].role];
+        for (unsigned n = 0; n < varied; n++)
+            member &= places[i].numbers[n] == seed->numbers[n];
+        if (!member)
+            continue;
+        int32_t *gain = &gains[has_numbers ? places[i].numbers[varied] : 0];
+        *gain = search->allowed[i] && *gain >= 0 ? *gain + search->wanted[i] : -1;
+        any_barred |= *gain < 0;
+    }
+
+    size_t total = 0;
+    for (unsigned number = 0; number < count; number++)
+        total += (size_t)MAX(gains[number], 0);
+    if (*seed_gain < 0 || total <= best->gain)
+        return;
+    *best = (Family){parts, varied, total, best->numbers};
+    if (any_barred)
+        write_numbers(best->numbers, gains, count);
+    else
+        g_string_assign(best->numbers, "*");
+}
+
+static void find_family(const Search *search, const Role *role, Family *best)
+{
+    const Outline *outline = search->outline;
+    g_autofree bool *roles = g_new0(bool, outline->roles->len);
+    size_t previous = 0;
+    unsigned numbers = 0;
+    for (unsigned parts = 0; parts <= role->part_count; parts++) {
+        bool ends_in_number = parts > 0 && !role->parts[parts - 1];
+        size_t sharing = 0;
+        for (guint other = 0; other < outline->roles->len; other++)
+            sharing += roles[other] = shares_parts(role, outline_role(outline, other), parts);
+        numbers += ends_in_number;
+        for (unsigned varied = 0; varied < MAX(numbers, 1); varied++)
+            if (sharing != previous || (ends_in_number && varied + 1 == numbers))
+                try_family(search, roles, parts, varied, numbers > 0, best);
+        previous = sharing;
+    }
+}
+
+/* A family is reckoned from the source's names, anchored at their start. A pattern is neither, so
+ * the matcher has the last word. */
+static bool is_safe(const Search *search, const char *pattern)
+{
+    g_autofree char *stripped = g_strstrip(g_strdup(pattern));
+    if (!*pattern || !g_str_equal(stripped, pattern) || g_str_has_prefix(pattern, "re:"))
+        return false;
+    const Matches *matches = catalog_match(search->catalog, pattern);
+    bool has_seed = false;
+    for (size_t i = 0; i < matches->count; i++) {
+        if (!search->allowed[matches->tensors[i]])
+            return false;
+        has_seed |= matches->tensors[i] == search->seed;
+    }
+    return has_seed;
+}
+
+/* The shortest ending of the family's parts that means the same; NULL if none does. */
+static char *spell_family(const Search *search, const Role *role, const Family *family)
+{
+    if (family->parts == 0)
+        return g_strdup("*");
+    g_auto(GStrv) parts = g_new0(char *, family->parts + 1);
+    unsigned latest_start = family->parts - 1;
+    for (unsigned i = 0, number = 0; i < family->parts; i++) {
+        if (role->parts[i]) {
+            parts[i] = g_strdup(role->parts[i]);
+            continue;
+        }
+        parts[i] =
+            number < family->varied
+                ? g_strdup_printf("%u", search->outline->places[search->seed].numbers[number])
+                : g_strdup(number == family->varied ? family->numbers->str : "*");
+        number++;
+        /* A number means little without the word before it. */
+        if (parts[i][0] != '*')
+            latest_start = MIN(latest_start, i > 0 ? i - 1 : 0);
+    }
+    for (unsigned start = latest_start + 1; start-- > 0;) {
+        if (start > 0 && (!role->parts[start] || g_str_equal(parts[start], "weight")))
+            continue;
+        g_autofree char *pattern = g_strjoinv(".", parts + start);
+        if (is_safe(search, pattern))
+            return g_steal_pointer(&pattern);
+    }
+    return NULL;
+}
+
+static char *next_pattern(const Search *search)
+{
+    const Role *role = outline_role(search->outline, search->outline->places[search->seed].role);
+    g_autoptr(GString) numbers = g_string_new(NULL);
+    Family best = {.numbers = numbers};
+    find_family(search, role, &best);
+    char *pattern = best.gain > 0 ? spell_family(search, role, &best) : NULL;
+    if (pattern)
+        return pattern;
+    g_autofree char *escaped =
+        g_regex_escape_string(search->catalog->tensors[search->seed].source_name, -1);
+    return g_strconcat("re:^", escaped, "$", NULL);
+}
+
+GPtrArray *cover_tensors(const Catalog *catalog, const Outline *outline, bool *wanted,
+                         const bool *allowed)
+{
+    GPtrArray *patterns = g_ptr_array_new_with_free_func(g_free);
+    for (Search search = {catalog, outline, wanted, allowed, 0}; search.seed < catalog->count;
+         search.seed++) {
+        if (!wanted[search.seed])
+            continue;
+        char *pattern = next_pattern(&search);
+        const Matches *matches = catalog_match(catalog, pattern);
+        for (size_t i = 0; i < matches->count; i++)
+            wanted[matches->tensors[i]] = false;
+        g_ptr_array_add(patterns, pattern);
+    }
+    return patterns;
+}

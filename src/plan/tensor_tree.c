@@ -1,0 +1,172 @@
+#include "plan/tensor_tree.h"
+
+#include <string.h>
+
+/* Stands for a number in the text that identifies a role; valid UTF-8 never holds this byte. */
+#define NUMBER_MARK '\xff'
+
+const char *outline_without_prefix(const char *name)
+{
+    static const char *const prefixes[] = {"language_model.", "model.", "language_model.",
+                                           "transformer."};
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(name, prefixes[i]))
+            name += strlen(prefixes[i]);
+    return name;
+}
+
+static char *without_suffix(const char *name)
+{
+    return g_strndup(name,
+                     strlen(name) - (g_str_has_suffix(name, ".weight") ? strlen(".weight") : 0));
+}
+
+static bool read_number(const char *part, size_t length, uint16_t *number)
+{
+    if (length == 0 || length > 4 || (part[0] == '0' && length > 1))
+        return false;
+    unsigned value = 0;
+    for (size_t i = 0; i < length; i++) {
+        if (!g_ascii_isdigit(part[i]))
+            return false;
+        value = value * 10 + (unsigned)(part[i] - '0');
+    }
+    *number = (uint16_t)value;
+    return true;
+}
+
+/* Fills the place's numbers and the role's key. Returns the end of the first number, or NULL. */
+static const char *split_name(const char *name, Place *place, GString *key)
+{
+    const char *block_end = NULL;
+    unsigned count = 0;
+    g_string_truncate(key, 0);
+    for (const char *part = name, *end = name;; part = ++end) {
+        while (*end && *end != '.')
+            end++;
+        if (count < OUTLINE_MAX_NUMBERS &&
+            read_number(part, (size_t)(end - part), &place->numbers[count])) {
+            g_string_append_c(key, NUMBER_MARK);
+            if (count++ == 0)
+                block_end = end;
+        } else {
+            g_string_append_len(key, part, end - part);
+        }
+        if (!*end)
+            return block_end;
+        g_string_append_c(key, '.');
+    }
+}
+
+bool outline_is_in_block(const char *name)
+{
+    g_autoptr(GString) key = g_string_new(NULL);
+    return split_name(name, &(Place){0}, key) != NULL;
+}
+
+static Role role_from_key(const char *key, bool several_stacks)
+{
+    Role role = {.parts = g_strsplit(key, ".", -1)};
+    role.part_count = g_strv_length(role.parts);
+    for (unsigned i = 0; i < role.part_count; i++)
+        if (role.parts[i][0] == NUMBER_MARK)
+            g_clear_pointer(&role.parts[i], g_free);
+
+    const char *mark = strchr(key, NUMBER_MARK);
+    role.label =
+        without_suffix(mark && mark[1] && !several_stacks ? mark + 2 : outline_without_prefix(key));
+    g_strdelimit(role.label, (const char[]){NUMBER_MARK, '\0'}, '*');
+    return role;
+}
+
+static void role_clear(void *pointer)
+{
+    Role *role = pointer;
+    for (unsigned i = 0; i < role->part_count; i++)
+        g_free(role->parts[i]);
+    g_free(role->parts);
+    g_free(role->label);
+}
+
+/* The text's position among the distinct texts seen so far. */
+static uint32_t intern(GHashTable *positions, GPtrArray *texts, const char *text)
+{
+    void *position;
+    if (g_hash_table_lookup_extended(positions, text, NULL, &position))
+        return GPOINTER_TO_UINT(position);
+    g_ptr_array_add(texts, g_strdup(text));
+    g_hash_table_insert(positions, texts->pdata[texts->len - 1], GUINT_TO_POINTER(texts->len - 1));
+    return texts->len - 1;
+}
+
+/* Whether blocks have more than one name, as an encoder's and a decoder's do. */
+static bool has_several_stacks(const GPtrArray *keys)
+{
+    const char *first = NULL;
+    for (guint i = 0; i < keys->len; i++) {
+        const char *key = keys->pdata[i], *mark = strchr(key, NUMBER_MARK);
+        if (mark && first && strncmp(first, key, (size_t)(mark - key) + 1) != 0)
+            return true;
+        first = mark ? key : first;
+    }
+    return false;
+}
+
+Outline *outline_new(const Export *export)
+{
+    Outline *outline = g_new(Outline, 1);
+    *outline = (Outline){export, g_new0(Place, export->tensor_count),
+                         g_array_new(FALSE, FALSE, sizeof(Role)),
+                         g_ptr_array_new_with_free_func(g_free), 0};
+    g_array_set_clear_func(outline->roles, role_clear);
+
+    g_autoptr(GHashTable) role_positions = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) block_positions = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const char *name = export->tensors[i].source_name;
+        Place *place = &outline->places[i];
+        const char *block_end = split_name(name, place, text);
+        place->role = intern(role_positions, keys, text->str);
+        place->block = OUTLINE_NO_BLOCK;
+        if (block_end) {
+            const char *start = outline_without_prefix(name);
+            g_string_append_len(g_string_truncate(text, 0), start, block_end - start);
+            place->block = (int32_t)intern(block_positions, outline->blocks, text->str);
+        }
+        for (int n = 0; n < OUTLINE_MAX_NUMBERS; n++)
+            outline->largest_number = MAX(outline->largest_number, place->numbers[n]);
+    }
+
+    bool several_stacks = has_several_stacks(keys);
+    for (guint i = 0; i < keys->len; i++) {
+        Role role = role_from_key(keys->pdata[i], several_stacks);
+        g_array_append_val(outline->roles, role);
+    }
+    return outline;
+}
+
+void outline_free(Outline *outline)
+{
+    if (!outline)
+        return;
+    g_free(outline->places);
+    g_array_unref(outline->roles);
+    g_ptr_array_unref(outline->blocks);
+    g_free(outline);
+}
+
+char *outline_name(const Outline *outline, size_t tensor)
+{
+    return without_suffix(outline_without_prefix(outline->export->tensors[tensor].source_name));
+}
+
+char *outline_name_in_block(const Outline *outline, size_t tensor)
+{
+    const char *name = outline_without_prefix(outline->export->tensors[tensor].source_name);
+    int32_t block = outline->places[tensor].block;
+    const char *rest =
+        block == OUTLINE_NO_BLOCK ? "" : name + strlen(outline->blocks->pdata[block]);
+    return without_suffix(*rest ? rest + 1 : name);
+}

@@ -1,0 +1,172 @@
+/* The encoder of every codebook type, a block in each lane.
+ *
+ * Each sub-block is rounded under several steps. A rounding's cost is a parabola in the step, so
+ * from those few, many units and all their multiples can be judged without rounding again. */
+#pragma once
+
+#include "quant/ggml/codebook/nearest.h"
+#include "quant/ggml/encode.h"
+
+/* Where a start puts a sub-block's typical size, as a share of the type's landing. */
+static const float book_starts[] = {0.82F, 0.94F, 1.06F, 1.2F};
+enum { BOOK_STARTS = LENGTH(book_starts), UNIT_TRIES = 8 };
+
+/* Units are tried from this share of the one that just reaches the greatest step, upwards. */
+#define LEAST_UNIT 0.92F
+#define UNIT_SPACING 0.03F
+
+/* Sums over a sub-block's levels, weighted by cost. */
+typedef struct {
+    Floats products, squares;
+} Parabola;
+
+typedef struct {
+    const Codebook *book;
+    size_t sub_count;
+    Tile tile; /* once the signs are chosen, a weight is negative only where its sign is wrong */
+    Ints signs[LARGE_BLOCK / OCTET], patterns[LARGE_BLOCK / SHORT_VECTOR];
+    Parabola starts[MAX_SUB_BLOCKS][BOOK_STARTS];
+    Floats unit, odds[MAX_SUB_BLOCKS];
+} BookSearch;
+
+/* The cost of storing zeros, less that of these levels under a step. */
+INLINE Floats parabola_saving(Parabola parabola, Floats step)
+{
+    return step * (2 * parabola.products - step * parabola.squares);
+}
+
+static inline void take_signs(BookSearch *search)
+{
+    const Ints even = {0};
+    for (size_t octet = 0; octet < LARGE_BLOCK / OCTET; octet++) {
+        Floats *weights = search->tile.weights + octet * OCTET;
+        search->signs[octet] = choose_signs(weights, search->tile.costs + octet * OCTET, OCTET,
+                                            search->book->format.even_signs ? &even : NULL);
+        for (size_t i = 0; i < OCTET; i++)
+            weights[i] = with_sign(weights[i], search->signs[octet], i);
+    }
+}
+
+/* Leaves the patterns in the search. */
+static inline Parabola round_sub_block(BookSearch *search, size_t k, Floats inverse)
+{
+    const Codebook *book = search->book;
+    size_t length = book->length, count = book->format.sub_length / length;
+    Parabola sums = {{0}, {0}};
+    for (size_t vector = k * count; vector < (k + 1) * count; vector++) {
+        const Floats *weights = search->tile.weights + vector * length;
+        const Floats *costs = search->tile.costs + vector * length;
+        Floats targets[OCTET];
+        for (size_t i = 0; i < length; i++)
+            targets[i] = weights[i] * inverse;
+        Ints pattern = search->patterns[vector] = nearest_pattern(book, targets, costs);
+        for (size_t i = 0; i < length; i++) {
+            Floats level = look_up(book->levels, pattern_place(pattern, length, i));
+            sums.products += costs[i] * level * weights[i];
+            sums.squares += costs[i] * level * level;
+        }
+    }
+    Floats share = search->tile.has_importance ? search->tile.shares[k] : splat(1);
+    return (Parabola){share * sums.products, share * sums.squares};
+}
+
+/* Returns the step that the sub-block would choose by itself. */
+static inline Floats try_starts(BookSearch *search, size_t k)
+{
+    const BookFormat *format = &search->book->format;
+    size_t first = k * format->sub_length;
+    Floats size =
+        typical_size(search->tile.weights + first, search->tile.costs + first, format->sub_length);
+    Floats inverse = quotient(splat(format->landing), size);
+    StepFit best = {{0}, {0}};
+    for (size_t i = 0; i < BOOK_STARTS; i++) {
+        Parabola sums = search->starts[k][i] = round_sub_block(search, k, inverse * book_starts[i]);
+        Floats step = sums.products / sums.squares, saving = step * sums.products;
+        best.step = pick(saving > best.saving, step, best.step);
+        best.saving = greater(saving, best.saving);
+    }
+    return best.step;
+}
+
+/* Gives each sub-block its best multiple of a unit, and returns what they save. */
+static inline Floats judge_unit(const BookSearch *search, Floats unit, Floats *odds)
+{
+    Floats total = {0}, inverse = quotient(splat(1), unit);
+    for (size_t k = 0; k < search->sub_count; k++) {
+        Floats most = splat(-FLT_MAX);
+        odds[k] = splat(1);
+        for (size_t i = 0; i < BOOK_STARTS; i++) {
+            Parabola sums = search->starts[k][i];
+            Floats odd = nearest_odd(sums.products / sums.squares * inverse);
+            Floats saving = parabola_saving(sums, unit * odd);
+            odds[k] = pick(saving > most, odd, odds[k]);
+            most = greater(saving, most);
+        }
+        total += most;
+    }
+    return total;
+}
+
+/* A block that would do better as zeros gets a unit of zero. */
+static inline void choose_unit(BookSearch *search, Floats greatest_step)
+{
+    Floats most = {0}, best = {0};
+    for (size_t i = 0; i < UNIT_TRIES; i++) {
+        float share = (LEAST_UNIT + UNIT_SPACING * (float)i) / MOST_ODD_MULTIPLE;
+        Floats unit = covering_half(greatest_step * share);
+        Floats saving = judge_unit(search, unit, search->odds);
+        best = pick(saving > most, unit, best);
+        most = greater(saving, most);
+    }
+    search->unit = best;
+    judge_unit(search, best, search->odds);
+}
+
+static inline void search_block(BookSearch *search)
+{
+    take_signs(search);
+    Floats greatest_step = {0};
+    for (size_t k = 0; k < search->sub_count; k++)
+        greatest_step = greater(greatest_step, try_starts(search, k));
+    choose_unit(search, greatest_step);
+
+    Parabola whole = {{0}, {0}};
+    for (size_t k = 0; k < search->sub_count; k++) {
+        Floats odd = search->odds[k];
+        Parabola sums = round_sub_block(search, k, quotient(splat(1), search->unit * odd));
+        whole.products += odd * sums.products;
+        whole.squares += odd * odd * sums.squares;
+    }
+    Floats refitted = nearest_half(whole.products / whole.squares);
+    search->unit = pick(refitted > 0, refitted, search->unit);
+}
+
+static inline void store_lane(const BookSearch *search, size_t lane, uint8_t *block)
+{
+    const Codebook *book = search->book;
+    uint16_t unit = to_halves(search->unit)[lane];
+    BookFields fields = {.unit = {{(uint8_t)unit, (uint8_t)(unit >> 8)}}};
+    for (size_t k = 0; k < search->sub_count; k++)
+        fields.multiples[k] = (uint8_t)(search->odds[k][lane] / 2);
+    for (size_t i = 0; i < LARGE_BLOCK / OCTET; i++)
+        fields.signs[i] = (uint8_t)search->signs[i][lane];
+    for (size_t i = 0; i * book->length < LARGE_BLOCK; i++)
+        fields.indices[i] = book->indices[search->patterns[i][lane]];
+    book->format.pack(&fields, block);
+}
+
+static inline void book_encode(const Type *type, const Matrix *matrix, uint8_t *blocks)
+{
+    BookSearch search = {.book = codebook_of(type)};
+    const Recipe recipe = {LARGE_BLOCK, search.book->format.sub_length,
+                           .grid = {.kind = GRID_CENTRED}};
+    size_t total = matrix->rows * (matrix->columns / LARGE_BLOCK);
+    search.sub_count = LARGE_BLOCK / recipe.sub_length;
+    memset(blocks, 0, total * type->block_bytes);
+    for (size_t first = 0; first < total; first += LANES) {
+        prepare_tile(&recipe, matrix, first, &search.tile);
+        search_block(&search);
+        for (size_t lane = 0; lane < LANES && first + lane < total; lane++)
+            store_lane(&search, lane, blocks + (first + lane) * type->block_bytes);
+    }
+}

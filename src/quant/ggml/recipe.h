@@ -1,0 +1,102 @@
+/* What the shared encoder needs to know of a type, and what it hands to the type's packer.
+ *
+ * A lane holds one block, so LANES blocks are encoded side by side and no lane ever reads another.
+ * Within a sub-block, weight = step * level + offset. */
+#pragma once
+
+#include "quant/ggml/blocks.h"
+#include "quant/simd/lanes.h"
+
+#include <stdbool.h>
+
+enum { MAX_SUB_LENGTH = 32, MAX_SUB_BLOCKS = 16 };
+
+typedef enum {
+    GRID_CENTRED, /* consecutive integers around zero, and no offset */
+    GRID_CURVED,  /* iq4_levels, and no offset */
+    GRID_E2M1,    /* e2m1_levels, and no offset */
+    GRID_OFFSET   /* consecutive integers from zero, and an offset */
+} GridKind;
+
+/* The levels that codes stand for. Code 0 is the lowest. */
+typedef struct {
+    GridKind kind;
+    float lowest, highest;
+} Grid;
+
+/* How a sub-block's step is stored. */
+typedef enum {
+    STEPS_HALF,  /* as a half float, or a multiple of one */
+    STEPS_POWER, /* as a power of two. Here and in the next, Scales has it as a multiple of 1 */
+    STEPS_E4M3
+} StepKind;
+
+static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                     1,    13,   25,  38,  53,  69,  89,  113};
+
+typedef struct {
+    float least, greatest;
+} Span;
+
+/* Scales as a block stores them. A small block's multiples are 1. */
+typedef struct {
+    Floats step_unit, offset_unit; /* exact half floats */
+    Floats step_multiples[MAX_SUB_BLOCKS], offset_multiples[MAX_SUB_BLOCKS];
+} Scales;
+
+/* A block's bytes, four to a word. */
+typedef struct {
+    Words words[(sizeof(BlockQ6K) + 15) / 16 * 4];
+} Packed;
+
+typedef struct {
+    size_t length, sub_length; /* weights in a block and in a sub-block */
+    size_t bytes;
+    Grid grid;
+    StepKind steps;
+    float lowest_multiple, highest_multiple; /* large blocks only */
+
+    /* The search's starts: where a sub-block's extreme weights land among the levels. */
+    const float *peaks; /* without an offset: the weight of greatest magnitude */
+    const Span *spans;  /* with one: the least and the greatest weight */
+    size_t start_count;
+    size_t plain_start_count; /* without importance, only so many are tried */
+
+    /* Sets bits in a block of zeros. */
+    void (*pack)(const Scales *scales, const Ints *codes, Packed *block);
+} Recipe;
+
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/* LANES blocks, ready for the search. */
+typedef struct {
+    Floats weights[LARGE_BLOCK];
+    Floats costs[LARGE_BLOCK];     /* comparable within a sub-block */
+    Floats shares[MAX_SUB_BLOCKS]; /* with importance: makes them comparable in the block */
+    bool has_importance;
+} Tile;
+
+/* The same sub-block of each lane's block. */
+typedef struct {
+    const Floats *weights;
+    const Floats *costs; /* of each weight's squared error; positive */
+    size_t length;
+    size_t start_count; /* how many starts its search tries */
+} SubBlock;
+
+typedef struct {
+    Floats step, offset;
+} Line;
+
+INLINE SubBlock sub_block(const Recipe *recipe, const Tile *tile, size_t k)
+{
+    size_t first = k * recipe->sub_length;
+    return (SubBlock){tile->weights + first, tile->costs + first, recipe->sub_length,
+                      tile->has_importance ? recipe->start_count : recipe->plain_start_count};
+}
+
+INLINE Line stored_line(const Scales *scales, size_t k)
+{
+    return (Line){scales->step_unit * scales->step_multiples[k],
+                  scales->offset_unit * scales->offset_multiples[k]};
+}

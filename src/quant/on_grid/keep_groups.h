@@ -1,0 +1,14 @@
+/* Gives a scaled type's groups the grid that their weights already lie on. */
+#pragma once
+
+#include "quant/scheme.h"
+
+/* Corrects a span that the ordinary encoder has filled. A range other than RANGE_MSE names a
+ * formula for the scales, and is left to it. tensor_grid.h finds a whole tensor's scale. */
+void keep_coded(const Coding *coding, const float *weights, Coded *coded);
+
+/* The weights that are judged together: a row, or a quantum where groups cross rows. */
+static inline size_t keep_coded_unit(const Coding *coding, size_t columns)
+{
+    return coding->grain == GRAIN_TILE ? columns : coding_quantum(coding, columns);
+}

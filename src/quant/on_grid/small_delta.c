@@ -1,0 +1,230 @@
+#include "quant/on_grid/small_delta.h"
+
+#include "quant/codec.h"
+#include "quant/grid.h"
+#include "quant/on_grid/keep_groups.h"
+#include "quant/scaled/rotated/rotated.h"
+
+#include <float.h>
+#include <glib.h>
+#include <math.h>
+#include <string.h>
+
+/* A light change's squares, over those of the type's usual error. There its deviation is 0.4 of a
+ * step, and nine tenths of it survive the nearest codes. */
+#define LIGHT_LIMIT 2.0
+
+/* Moves are sorted by the float that says what each is worth: 4 classes to a power of two. */
+enum { CLASS_SHIFT = 21, CLASSES = 1 << (31 - CLASS_SHIFT) };
+
+/* One weight's step to the next level in its change's direction. */
+typedef struct {
+    float gain; /* what it adds to (rounded - base) . change */
+    uint16_t class, code;
+} Move;
+
+static double squared_change(const WeightChange *change)
+{
+    double squares = 0;
+    for (size_t i = 0; i < change->count; i++) {
+        double difference = (double)change->merged[i] - change->base[i];
+        squares += difference * difference;
+    }
+    return squares;
+}
+
+static double light_limit(const WeightChange *change)
+{
+    double squares = 0;
+    for (size_t i = 0; i < change->count; i++)
+        squares += (double)change->base[i] * change->base[i];
+    return LIGHT_LIMIT * change->usual_error * squares;
+}
+
+bool change_is_light(const WeightChange *change)
+{
+    return squared_change(change) <= light_limit(change);
+}
+
+static WeightChange part_of(const WeightChange *change, size_t start, size_t count)
+{
+    return (WeightChange){change->base + start, change->merged + start, change->first + start,
+                          MIN(count, change->count - start), change->usual_error};
+}
+
+/* Weight `i` of the row now decodes to `nearest`, and would decode to `next` with that code. */
+static Move weigh_move(const WeightChange *row, size_t i, float nearest, float next, uint16_t code)
+{
+    float change = row->merged[i] - row->base[i], error = row->merged[i] - nearest;
+    /* The move adds gap * (gap - 2 * ahead) to the squared error. */
+    float gap = fabsf(next - nearest), ahead = change > 0 ? error : -error;
+    if (change == 0 || !(gap > LEAST_SCALE && gap < FLT_MAX))
+        return (Move){0};
+    float worth = fabsf(change) / MAX(gap - 2 * ahead, gap * 0x1p-10F);
+    worth *= 0.25F + position_noise(row->first + i);
+    uint32_t bits;
+    memcpy(&bits, &worth, sizeof bits);
+    return (Move){gap * fabsf(change), (uint16_t)((bits >> CLASS_SHIFT) % CLASSES), code};
+}
+
+/* Leaves a gain only to the moves that are to be made. `nearest` is what the row decodes to. */
+static void choose_moves(const WeightChange *row, const float *nearest, Move *moves)
+{
+    double gains[CLASSES] = {0}, missing = 0;
+    for (size_t i = 0; i < row->count; i++) {
+        missing += ((double)row->merged[i] - nearest[i]) * (row->merged[i] - row->base[i]);
+        gains[moves[i].class] += moves[i].gain;
+    }
+    /* The classes above `last` all move, and so does a share of that one. */
+    size_t last = CLASSES - 1;
+    for (; last > 0 && gains[last] < missing; last--)
+        missing -= gains[last];
+    for (size_t i = 0; i < row->count; i++) {
+        bool in_share =
+            moves[i].class == last && position_noise(~(row->first + i)) * gains[last] < missing;
+        if (moves[i].class <= last && !in_share)
+            moves[i].gain = 0;
+    }
+}
+
+/* `lines` has one for each weight. */
+static void round_row(const QuantGrid *grid, const WeightChange *row, const GridLine *lines,
+                      uint8_t *codes)
+{
+    g_autofree Move *moves = g_new0(Move, row->count);
+    g_autofree float *nearest = g_new0(float, row->count);
+    for (size_t i = 0; i < row->count; i++) {
+        GridLine line = lines[i];
+        nearest[i] = line.min;
+        if (line.scale == 0)
+            continue;
+        int rank = quant_grid_nearest(grid, (row->merged[i] - line.min) / line.scale);
+        nearest[i] += line.scale * quant_grid_level(grid, rank);
+        codes[i] = quant_grid_code(grid, rank);
+        int next = rank + ((row->merged[i] > row->base[i]) == (line.scale > 0) ? 1 : -1);
+        if (next >= 0 && next < grid->count)
+            moves[i] =
+                weigh_move(row, i, nearest[i], line.min + line.scale * quant_grid_level(grid, next),
+                           quant_grid_code(grid, next));
+    }
+    choose_moves(row, nearest, moves);
+    for (size_t i = 0; i < row->count; i++)
+        if (moves[i].gain > 0)
+            codes[i] = (uint8_t)moves[i].code;
+}
+
+/* For F16 and BF16, whose magnitudes rise with their bits. `codes` come as the nearest. */
+static void round_halves(const Type *type, const WeightChange *row, uint16_t *codes)
+{
+    size_t count = row->count;
+    g_autofree Move *moves = g_new0(Move, count);
+    g_autofree uint16_t *next_codes = g_new0(uint16_t, count);
+    g_autofree float *nearest = g_new(float, 2 * count);
+    codec_decode(type, codes, count, nearest);
+    for (size_t i = 0; i < count; i++) {
+        int outwards = (row->merged[i] > row->base[i]) == (nearest[i] > 0) ? 1 : -1;
+        next_codes[i] = (uint16_t)(codes[i] + (nearest[i] != 0 ? outwards : 0));
+    }
+    codec_decode(type, next_codes, count, nearest + count);
+    for (size_t i = 0; i < count; i++)
+        moves[i] = weigh_move(row, i, nearest[i], nearest[count + i], next_codes[i]);
+    choose_moves(row, nearest, moves);
+    for (size_t i = 0; i < count; i++)
+        if (moves[i].gain > 0)
+            codes[i] = moves[i].code;
+}
+
+/* A codebook has no next level for one weight. Its encoder is given the change times a gain, which
+ * is bisected until as much of the change comes back as went in. */
+static void amplify_row(const Type *type, const WeightChange *row, void *blocks)
+{
+    enum { BISECTIONS = 7 };
+    size_t count = row->count, size = type_bytes(type, count);
+    g_autofree float *values = g_new(float, count);
+    g_autofree void *tried = g_malloc(size);
+    double wanted = squared_change(row), least_miss = INFINITY;
+    /* At `high`, the change is past the limit of lightness. */
+    double low = 1, high = 1.5 * sqrt(light_limit(row) / wanted);
+    for (int i = 0; i < BISECTIONS; i++) {
+        double gain = sqrt(low * high), survived = 0;
+        for (size_t k = 0; k < count; k++) {
+            float blurred = (float)gain * (0.5F + position_noise(row->first + k));
+            float value = row->base[k] + blurred * (row->merged[k] - row->base[k]);
+            values[k] = CLAMP(value, -type->largest, type->largest);
+        }
+        codec_encode(type, values, 1, count, NULL, tried);
+        codec_decode(type, tried, count, values);
+        for (size_t k = 0; k < count; k++)
+            survived += ((double)values[k] - row->base[k]) * (row->merged[k] - row->base[k]);
+        if (fabs(survived - wanted) < least_miss) {
+            least_miss = fabs(survived - wanted);
+            memcpy(blocks, tried, size);
+        }
+        if (survived < wanted)
+            low = gain;
+        else
+            high = gain;
+    }
+}
+
+static void round_blocks(const Type *type, Shared shared, const WeightChange *row, void *blocks)
+{
+    Lattice lattice = {0};
+    lattice_start(&lattice, type, NULL, shared, 0, 1, row->count);
+    lattice_encode(&lattice, 0, 1, row->base, NULL);
+    QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
+    g_autofree GridLine *lines = g_new0(GridLine, row->count);
+    for (size_t group = 0, i = 0; i < row->count; group++)
+        for (size_t end = i + lattice.group; i < end; i++)
+            lines[i] = (GridLine){lattice.steps[group], lattice.offsets[group]};
+    round_row(&grid, row, lines, lattice.codes);
+    lattice_pack(&lattice, blocks);
+    lattice_clear(&lattice);
+}
+
+void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
+                         size_t columns, void *blocks)
+{
+    for (size_t start = 0; start < change->count; start += columns) {
+        WeightChange row = part_of(change, start, columns);
+        if (squared_change(&row) == 0 || !change_is_light(&row))
+            continue;
+        void *row_blocks = (char *)blocks + type_bytes(type, start);
+        if (type->kind == TYPE_KIND_FLOAT)
+            round_halves(type, &row, row_blocks);
+        else if (type_has_codebook(type))
+            amplify_row(type, &row, row_blocks);
+        else
+            round_blocks(type, shared, &row, row_blocks);
+    }
+}
+
+void light_change_coded(const Coding *coding, const WeightChange *change, Coded *coded)
+{
+    size_t length = keep_coded_unit(coding, coded->columns);
+    g_autofree float *scaled_for = g_new(float, change->count);
+    for (size_t start = 0; start < change->count; start += length) {
+        WeightChange row = part_of(change, start, length);
+        memcpy(scaled_for + start, change_is_light(&row) ? row.base : row.merged,
+               row.count * sizeof(float));
+    }
+    coding_encode(coding, scaled_for, coded);
+
+    QuantGrid grid = quant_grid_of_coding(coding);
+    g_autofree GridLine *lines = g_new(GridLine, length);
+    g_autofree float *rotated = g_new(float, coding->rotated ? 2 * length : 0);
+    for (size_t start = 0; start < change->count; start += length) {
+        WeightChange row = part_of(change, start, length);
+        if (squared_change(&row) == 0 || !change_is_light(&row))
+            continue;
+        if (coding->rotated) {
+            rotated_rotate(row.base, row.count, rotated);
+            rotated_rotate(row.merged, row.count, rotated + length);
+            row.base = rotated;
+            row.merged = rotated + length;
+        }
+        for (size_t i = 0; i < row.count; i++)
+            lines[i] = quant_grid_line(coding, coded, start + i);
+        round_row(&grid, &row, lines, coded->codes + start);
+    }
+}

@@ -1,0 +1,142 @@
+#include "session/source_list.h"
+
+#include "base/path.h"
+#include "hub/environment.h"
+#include "hub/hub_id.h"
+#include "model/model.h"
+#include "session/autosave.h"
+#include "session/folder_names.h"
+#include "session/recent.h"
+
+#include <string.h>
+
+typedef struct {
+    GArray *found;
+    const char *name; /* as typed */
+} Search;
+
+static void found_clear(void *pointer)
+{
+    Found *found = pointer;
+    g_free(found->label);
+    g_free(found->path);
+}
+
+static void offer(Search *search, const char *label, const char *path, const char *kind, bool opens)
+{
+    if (!strcasestr(label, search->name))
+        return;
+    Found found = {g_strdup(label), g_strdup(path), kind, opens};
+    size_t typed = strlen(search->name);
+    bool exact = typed > 0 && g_str_has_prefix(label, search->name) &&
+                 (!label[typed] || g_str_equal(label + typed, "/"));
+    g_array_insert_val(search->found, exact ? 0 : search->found->len, found);
+}
+
+static bool has_file(const char *folder, const char *name)
+{
+    g_autofree char *expanded = path_expand_home(folder);
+    g_autofree char *path = g_build_filename(expanded, name, NULL);
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+static bool is_model_folder(const char *folder)
+{
+    return has_file(folder, "model.safetensors") ||
+           has_file(folder, "model.safetensors.index.json");
+}
+
+static const char *kind_of_file(const char *name)
+{
+    static const char *const kinds[][2] = {
+        {".gguf", "GGUF"}, {".safetensors", "safetensors"}, {".yaml", "plan"}, {".yml", "plan"}};
+    g_autofree char *lower = g_ascii_strdown(name, -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+        if (g_str_has_suffix(lower, kinds[i][0]))
+            return kinds[i][1];
+    return NULL;
+}
+
+static void offer_folder(Search *search, const char *folder, const GPtrArray *names, bool openable)
+{
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        g_autofree char *path = g_strconcat(folder, name, NULL);
+        const char *kind = !g_str_has_suffix(name, "/") ? kind_of_file(name)
+                           : is_model_folder(path)      ? "model"
+                                                        : "folder";
+        if (kind && openable != g_str_equal(kind, "folder"))
+            offer(search, name, path, kind, openable);
+    }
+}
+
+static void offer_snapshot(Search *search, const char *repository, const char *snapshot)
+{
+    const char *unused;
+    g_autoptr(GPtrArray) names = folder_names(snapshot, &unused);
+    bool has_weights = false;
+    for (guint i = 0; i < names->len; i++)
+        has_weights |= g_str_has_suffix(names->pdata[i], ".safetensors");
+    /* A model that was only planned has left its small files. */
+    g_autofree char *on_hub = g_strconcat("hf://", repository, NULL);
+    if (has_weights && is_model_folder(snapshot))
+        offer(search, repository, snapshot, "Hugging Face cache", true);
+    else if (!has_weights && has_file(snapshot, "config.json"))
+        offer(search, repository, on_hub, "on the hub", true);
+    for (guint i = 0; i < names->len; i++) {
+        g_autofree char *label = g_strconcat(repository, "/", names->pdata[i], NULL);
+        g_autofree char *path = g_strconcat(snapshot, names->pdata[i], NULL);
+        if (g_str_has_suffix(path, ".gguf"))
+            offer(search, label, path, "Hugging Face cache", true);
+    }
+}
+
+static void offer_hub_cache(Search *search)
+{
+    const char *unused;
+    g_autofree char *folder = hub_cache_folder(), *cache = g_strconcat(folder, "/", NULL);
+    g_autoptr(GPtrArray) names = folder_names(cache, &unused);
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        g_autofree char *reference = g_build_filename(cache, name, "refs", "main", NULL);
+        g_autoptr(GBytes) contents =
+            g_str_has_prefix(name, "models--") ? input_read_all(reference, NAME_MAX, NULL) : NULL;
+        if (!contents)
+            continue;
+        g_autofree char *commit = g_strdup(g_bytes_get_data(contents, NULL));
+        g_autofree char *snapshot =
+            g_build_filename(cache, name, "snapshots", g_strstrip(commit), "/", NULL);
+        g_autoptr(GString) repository = g_string_new(name + strlen("models--"));
+        g_string_replace(g_string_truncate(repository, repository->len - 1), "--", "/", 1);
+        offer_snapshot(search, repository->str, snapshot);
+    }
+}
+
+GArray *sources_find(const char *typed)
+{
+    Search search = {g_array_new(FALSE, FALSE, sizeof(Found)), NULL};
+    g_array_set_clear_func(search.found, found_clear);
+    g_autoptr(GPtrArray) names = folder_names(typed, &search.name);
+    g_autofree char *folder = g_strndup(typed, (size_t)(search.name - typed));
+
+    g_autoptr(GPtrArray) drafted = *folder ? NULL : draft_orphaned_models();
+    for (guint i = 0; drafted && i < drafted->len; i++)
+        offer(&search, drafted->pdata[i], drafted->pdata[i], "has an unsaved plan", true);
+    g_auto(GStrv) recent = *folder ? NULL : recent_manifests();
+    for (char **path = recent; path && *path; path++)
+        offer(&search, *path, *path, "recent plan", true);
+    if (!*search.name && is_model_folder(*folder ? folder : "."))
+        offer(&search, "./", *folder ? folder : ".", "model", true);
+    offer_folder(&search, folder, names, true);
+    /* A repository's name has a slash that leads to no folder. */
+    offer_hub_cache(&(Search){search.found, typed});
+    if (hub_is_id(typed))
+        offer(&(Search){search.found, ""}, typed, typed, "on the hub", true);
+    if (!*folder)
+        offer(&search, MODEL_DEMO, MODEL_DEMO, "built in, synthetic", true);
+    offer_folder(&search, folder, names, false);
+    g_autofree char *parent = g_strconcat(folder, "../", NULL);
+    if (names->len > 0 || !*search.name)
+        offer(&search, "../", parent, "folder", false);
+    return search.found;
+}

@@ -1,0 +1,234 @@
+#include "tui/actions/actions.h"
+
+#include "session/budget_slider.h"
+#include "session/recent.h"
+#include "tui/widgets/dialogs.h"
+
+#include <math.h>
+#include <unistd.h>
+
+enum { RATIO_STEP_PERCENT = 5 };
+
+static void set_ratio(App *app, int percent)
+{
+    const Plan *current = workspace_plan(app->workspace);
+    percent = CLAMP(percent, 0, 100);
+    if (percent / 100.0 == plan_mix_ratio(current)) {
+        app_say(app, STYLE_DIM, "The mixed ratio is at %d%% already", percent);
+        return;
+    }
+    /* A budget would leave the ratio nothing to decide. */
+    g_autoptr(Plan) plan = dial_set(current, OPTION_COUNT, NULL);
+    plan_unset(plan, OPTION_MIX_RATIO);
+    if (percent / 100.0 != plan_mix_ratio(plan))
+        plan_put(plan, OPTION_MIX_RATIO, option_ratio_text(percent / 100.0).text, ORIGIN_PLANNER);
+    app_change(app, plan, "Moved the mixed ratio to %d%%%s", percent,
+               plan_budget(current) == OPTION_COUNT ? "" : ", and turned the budget off");
+}
+
+/* To the next multiple of the step, from wherever a flag put it. */
+static void step_ratio(App *app, int step, bool up)
+{
+    double steps = plan_mix_ratio(workspace_plan(app->workspace)) * 100 / step;
+    set_ratio(app, step * (int)(up ? floor(steps + 1e-6) + 1 : ceil(steps - 1e-6) - 1));
+}
+
+static void travel(App *app, bool back)
+{
+    g_autoptr(GError) error = NULL;
+    const char *step = (back ? workspace_undo : workspace_redo)(app->workspace, &error);
+    if (step)
+        app_say(app, STYLE_PLAIN, "%s: %s", back ? "Undone" : "Redone", step);
+    else
+        app_say(app, STYLE_WARNING, "%s", error->message);
+}
+
+static void show_warnings(App *app)
+{
+    g_autoptr(GPtrArray) warnings = app_warnings(app);
+    if (warnings->len == 0) {
+        app_say(app, STYLE_DIM, "There are no warnings");
+        return;
+    }
+    Page *page = page_new();
+    for (guint i = 0; i < warnings->len; i++)
+        page_add_led(page, "! ", STYLE_PLAIN, warnings->pdata[i]);
+    dialog_page(app, "Warnings", page);
+}
+
+typedef struct {
+    void (*leave)(App *app);
+} Leaving;
+
+static void answer_leaving(App *app, Action answer, void *data)
+{
+    const Leaving *leaving = data;
+    if (answer == ACTION_WRITE)
+        actions_write(app, leaving->leave);
+    else if (answer == ACTION_ACCEPT)
+        leaving->leave(app);
+}
+
+static void leave_plan(App *app, const char *question, void (*leave)(App *app))
+{
+    if (!workspace_is_modified(app->workspace)) {
+        leave(app);
+        return;
+    }
+    dialog_question(app, IN_UNSAVED, "The plan has unsaved changes", question, answer_leaving,
+                    (Closure){g_memdup2(&(Leaving){leave}, sizeof(Leaving)), g_free});
+}
+
+static void quit(App *app)
+{
+    app->quitting = true;
+}
+
+static void pick_another(App *app)
+{
+    actions_pick_source(app, NULL);
+}
+
+static void toggle_pause(App *app)
+{
+    Workspace *workspace = app->workspace;
+    workspace->paused = !workspace->paused;
+    preview_pause(workspace->preview, workspace->paused);
+    app_say(app, STYLE_PLAIN,
+            workspace->paused ? "Measuring is paused; z resumes it" : "Measuring goes on");
+}
+
+bool actions_handle(App *app, Event event)
+{
+    switch (event.action) {
+    case ACTION_SCREEN:
+        app->screen = event.argument;
+        break;
+    case ACTION_NEXT_SCREEN:
+    case ACTION_PREVIOUS_SCREEN:
+        app->screen = (app->screen + (event.action == ACTION_NEXT_SCREEN ? 1 : SCREEN_COUNT - 1)) %
+                      SCREEN_COUNT;
+        break;
+    case ACTION_RAISE:
+    case ACTION_LOWER:
+        step_ratio(app, RATIO_STEP_PERCENT, event.action == ACTION_RAISE);
+        break;
+    case ACTION_NUDGE:
+        step_ratio(app, 1, event.argument);
+        break;
+    case ACTION_SET_RATIO:
+        set_ratio(app, event.argument);
+        break;
+    case ACTION_BUDGET:
+    case ACTION_SET_BUDGET:
+    case ACTION_STEP_BUDGET:
+    case ACTION_NUDGE_BUDGET:
+    case ACTION_DROP_BUDGET:
+        actions_budget(app, event);
+        break;
+    case ACTION_SENSITIVITY:
+        actions_sensitivity(app);
+        break;
+    case ACTION_BARGAINS:
+        actions_bargains(app);
+        break;
+    case ACTION_PRESET:
+        actions_edit_option(app, OPTION_TYPE, 0);
+        break;
+    case ACTION_UNDO:
+    case ACTION_REDO:
+        travel(app, event.action == ACTION_UNDO);
+        break;
+    case ACTION_PIN:
+        workspace_toggle_pin(app->workspace);
+        app_say(app, STYLE_PLAIN,
+                app->workspace->pinned
+                    ? "Pinned; the header shows the difference from it, and ◇ the rows that differ"
+                    : "Unpinned the plan");
+        break;
+    case ACTION_WRITE:
+        if (screens[app->screen] == &screen_manifest && app->dialect)
+            actions_export(app);
+        else
+            actions_write(app, NULL);
+        break;
+    case ACTION_RUN:
+        actions_run(app);
+        break;
+    case ACTION_OPEN:
+        leave_plan(app, "Open something else, and lose them?", pick_another);
+        break;
+    case ACTION_UNMARK:
+        workspace_clear_marks(app->workspace);
+        break;
+    case ACTION_GAUGE:
+        actions_gauge(app);
+        break;
+    case ACTION_WEIGH:
+        actions_weigh(app);
+        break;
+    case ACTION_PAUSE:
+        toggle_pause(app);
+        break;
+    case ACTION_WARNINGS:
+        show_warnings(app);
+        break;
+    case ACTION_HELP:
+        actions_help(app);
+        break;
+    case ACTION_QUIT:
+        leave_plan(app, "Quit, and lose them?", quit);
+        break;
+    default:
+        return false;
+    }
+    return true;
+}
+
+static void answer_draft(App *app, Action answer, void *path)
+{
+    if (answer == ACTION_DELETE)
+        unlink(path);
+    if (answer != ACTION_ACCEPT)
+        return;
+    Workspace *workspace = app->workspace;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Plan) plan = draft_read(path, workspace_plan(workspace), &error);
+    if (plan && !app_change(app, plan, "Restored the unsaved plan"))
+        return;
+    workspace->restored = true;
+    if (plan && draft_write(&app->draft, workspace, &error))
+        unlink(path);
+    else
+        app_fail(app, error);
+}
+
+bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrArray *warnings,
+                  GError **error)
+{
+    if (!workspace_open(app->workspace, plan, manifest, error))
+        return false;
+    g_ptr_array_set_size(app->source_warnings, 0);
+    warnings_copy(app->source_warnings, warnings);
+    if (manifest)
+        recent_note(manifest);
+    g_autoptr(GPtrArray) all = app_warnings(app);
+    const Export *export = app->workspace->catalog->export;
+    size_t substitutions = app->workspace->layout->substitutions;
+    if (all->len > 0)
+        app_say(app, STYLE_WARNING, "%s", (char *)all->pdata[0]);
+    else if (export->family_evidence)
+        app_say(app, STYLE_PLAIN, "Family %s. %s", export->family, export->family_evidence);
+    else if (substitutions > 0)
+        app_say(app, STYLE_WARNING,
+                "Rows that do not fit the preset's type make %zu tensor%s fall back", substitutions,
+                text_plural(substitutions));
+
+    g_autofree char *draft = draft_find_orphan(plan);
+    if (draft)
+        dialog_question(
+            app, IN_RECOVERY, "An unsaved plan was recovered",
+            "The planner was cut off while this model had unsaved changes. Restore them?",
+            answer_draft, (Closure){g_steal_pointer(&draft), g_free});
+    return true;
+}

@@ -1,9 +1,0 @@
-/* Draws the tree of layers as a table with bars. */
-#pragma once
-
-#include "tui/app.h"
-#include "tui/list.h"
-#include "tui/tree.h"
-
-/* Also wishes for the figures of the rows in view. */
-void layer_table_draw(App *app, const Tree *tree, List *list, Rect area);

@@ -1,0 +1,415 @@
+/* The lines above a screen: the model, the plan's figures, the sliders and the tabs. */
+#include "tui/screens/chrome.h"
+
+#include "session/budget_slider.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { LOW_HEADER = 4, ROWS_FOR_IDLE_BUDGET = 24, ROOM_FOR_A_LONG_SLIDER = 110 };
+
+/* "1,055,609,536" */
+static ShortText grouped(uint64_t number)
+{
+    return number < 1000 ? text_short("%" PRIu64, number)
+                         : text_short("%s,%03" PRIu64, grouped(number / 1000).text, number % 1000);
+}
+
+/* Each line is a list of pieces: text, style, rank and what a click does. A piece of rank 0 is
+ * always shown, and the others give way from the highest rank down as the terminal narrows. */
+
+static ShortText kind_of_model(const Catalog *catalog)
+{
+    const char *architecture = catalog->model->architecture, *family = catalog->export->family;
+    return family && !architecture ? text_short("family: %s · ", family)
+                                   : text_short("%s · ", architecture ? architecture : "tensors");
+}
+
+static void draw_title(const App *app, Rect area)
+{
+    const Workspace *workspace = app->workspace;
+    Pen pen = pen_at(area, 0);
+    pen_repeat(&pen, STYLE_TITLE, " ", area.width);
+    pen = pen_at(rect_padded(area), 0);
+    if (!workspace->layout) {
+        pen_text(&pen, STYLE_TITLE_STRONG, PACKAGE);
+        return;
+    }
+
+    const Model *model = workspace->catalog->model;
+    if (workspace_is_modified(workspace))
+        pen_pieces_right(&pen, &(Piece){{" modified"}, .style = STYLE_TITLE_STRONG}, 1);
+    if (preview_is_sparing(workspace->preview))
+        pen_pieces_right(
+            &pen,
+            &(Piece){text_short(" on the hub: r %s %s",
+                                layout_streams(workspace->layout) ? "streams" : "downloads",
+                                text_bytes(workspace->download_bytes).text),
+                     .style = STYLE_TITLE_STRONG},
+            1);
+    Piece pieces[] = {
+        {{PACKAGE "  "}, STYLE_TITLE, 4, {0}},
+        {text_short("%s", model->name), STYLE_TITLE_STRONG, 0, {0}},
+        {text_short("%s", model->synthetic ? " (synthetic)" : ""), STYLE_TITLE, 0, {0}},
+        {{"  "}, STYLE_TITLE, 1, {0}},
+        {kind_of_model(workspace->catalog), STYLE_TITLE, 3, {0}},
+        {text_short("%s · ", text_count(model->weight_count).text), STYLE_TITLE, 2, {0}},
+        {text_short("%s · %s", workspace->source_type->name, text_bytes(model->weight_bytes).text),
+         STYLE_TITLE,
+         1,
+         {0}},
+    };
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+/* The current plan's reading, or else its prediction, or else the latest reading, which is stale.
+ */
+static Piece divergence_piece(const Workspace *workspace)
+{
+    const GaugeReading *own = gauge_find(workspace->gauge, workspace->now);
+    const GaugeReading *shown = own ? own : gauge_latest(workspace->gauge);
+    if (!own && workspace->sensitivity)
+        return (Piece){text_short("  KLD %s", prediction_text(workspace->kld).text),
+                       STYLE_STRONG,
+                       0,
+                       {ACTION_GAUGE, 0}};
+    if (!shown)
+        return (Piece){0};
+    return (Piece){
+        text_short("  KLD %s%s", kld_text(shown->divergence.kld).text, own ? "" : " stale"),
+        own ? STYLE_STRONG : STYLE_DIM,
+        0,
+        {ACTION_GAUGE, 0}};
+}
+
+static void draw_outcome(const Workspace *workspace, Pen pen)
+{
+    const Layout *layout = workspace->layout;
+    Estimate error = workspace->now->error;
+    Piece divergence = divergence_piece(workspace);
+    bool predicted = workspace->sensitivity && !gauge_find(workspace->gauge, workspace->now);
+    Compression compression = layout_compression(layout);
+    const char *kind = workspace->weighted ? "weighted " : layout->calibrates ? "plain " : "";
+
+    /* A prediction and what is said of it take the first ranks. */
+    int after = predicted ? 3 : 0, error_rank = predicted ? 2 : 0;
+    /* A method that the user did not choose is the first thing to go. */
+    int method_rank = predicted ? 1 : 2;
+    if (layout_calibrates_briefly(layout))
+        method_rank = after + 5;
+
+    Piece pieces[] = {
+        {layout_type_name(layout), STYLE_KEY, 0, {ACTION_PRESET, 0}},
+        {workspace->now->method, STYLE_ACCENT, method_rank, {0}},
+        {text_short(" → %s  ", layout->target.format->name), STYLE_PLAIN, 0, {0}},
+        {text_bytes(layout->bytes), STYLE_STRONG, 0, {0}},
+        {text_short(" %s B", grouped(layout->bytes).text), STYLE_DIM, after + 3, {0}},
+        {text_short("  %.2f bpw", layout_bits_per_weight(layout)),
+         STYLE_PLAIN,
+         after + (*divergence.text.text != 0),
+         {0}},
+        {text_short("  %.1f×", compression.factor), STYLE_PLAIN, after + 1 + predicted, {0}},
+        {text_short(" %s", compression.grows ? "larger" : "smaller"),
+         STYLE_PLAIN,
+         after + (compression.grows ? 1 + predicted : 4),
+         {0}},
+        {text_short("  %serror ", kind), STYLE_PLAIN, error_rank, {0}},
+        {estimate_text(error),
+         error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG,
+         error_rank,
+         {0}},
+        divergence,
+        {text_short("%s", predicted ? " predicted" : ""), STYLE_DIM, 1, {ACTION_GAUGE, 0}},
+        {predicted ? workspace_prediction_proviso(workspace) : (ShortText){""},
+         STYLE_DIM,
+         3,
+         {ACTION_GAUGE, 0}},
+        {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
+                    estimate_decibels(error).text),
+         STYLE_PLAIN,
+         after + 5,
+         {0}},
+        {layout->substitutions ? text_short("  %zu fallback%s", layout->substitutions,
+                                            text_plural(layout->substitutions))
+                               : (ShortText){""},
+         STYLE_WARNING,
+         after + 6,
+         {0}},
+    };
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+/* In predicted KL divergence where there is one, and otherwise in error. */
+static void draw_difference(const Workspace *workspace, Pen *pen, const char *label,
+                            const char *more, const Snapshot *before)
+{
+    const Snapshot *now = workspace->now;
+    double kld = workspace_predict(workspace, before);
+    Piece pieces[] = {
+        {text_short(" %s ", label), STYLE_DIM, 0, {0}},
+        {text_short("%s", more), STYLE_DIM, 4, {0}},
+        {size_change_text(before->bytes, now->bytes),
+         change_style((double)before->bytes, (double)now->bytes),
+         0,
+         {0}},
+        {{" err"}, STYLE_DIM, 2, {0}},
+        {{"or"}, STYLE_DIM, 3, {0}},
+        {text_short(" %s", error_change_text(before->error, now->error).text),
+         change_style(estimate_percent(before->error), estimate_percent(now->error)),
+         1,
+         {0}},
+    };
+    if (kld > 0) {
+        pieces[3] = (Piece){{" ≈KLD"}, STYLE_DIM, 1, {0}};
+        pieces[4] = (Piece){0};
+        pieces[5].text = text_short(" %s", prediction_change_text(kld, workspace->kld).text);
+        pieces[5].style = change_style(kld, workspace->kld);
+    }
+    pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+typedef struct {
+    const char *label;
+    double share;
+    Piece value;
+    Event lower, raise;
+    Action set; /* takes a percentage */
+} Slider;
+
+static void draw_slider(Pen *pen, const Slider *slider)
+{
+    int width = pen_room(pen) >= ROOM_FOR_A_LONG_SLIDER ? 20 : 10;
+    pen_left(pen, STYLE_PLAIN, draw_width("Mixed ratio"), slider->label);
+    pen_pieces(pen, &(Piece){{"◄ "}, STYLE_KEY, 0, slider->lower}, 1);
+    int filled = (int)ceil(slider->share * width - 1e-9);
+    for (int cell = 0; cell < width; cell++)
+        pen_pieces(pen,
+                   &(Piece){text_short(cell < filled ? "█" : "░"),
+                            cell < filled ? STYLE_ACCENT : STYLE_DIM,
+                            0,
+                            {slider->set, 100 * (cell + 1) / width}},
+                   1);
+    pen->x++;
+    pen_pieces(pen, &slider->value, 1);
+    pen_pieces(pen, &(Piece){{" ►"}, STYLE_KEY, 0, slider->raise}, 1);
+}
+
+static void draw_ratio(const Workspace *workspace, Pen pen)
+{
+    enum { ROOM_FOR_THE_CHANGE = 26 };
+    const Layout *layout = workspace->layout;
+    double ratio = plan_mix_ratio(layout->plan);
+    draw_slider(&pen, &(Slider){"Mixed ratio",
+                                ratio,
+                                {text_short("%.4g%%", 100 * ratio), STYLE_STRONG, 0, {0}},
+                                {ACTION_LOWER, 0},
+                                {ACTION_RAISE, 0},
+                                ACTION_SET_RATIO});
+
+    Piece pieces[] = {
+        {text_short("  %zu of %zu", layout->mix_raised, layout->mix_candidates),
+         STYLE_PLAIN,
+         0,
+         {0}},
+        {{" layers"}, STYLE_PLAIN, 3, {0}},
+        {{" raised"}, STYLE_PLAIN, 2, {0}},
+        {text_short("%s", layout_lacks_costs(layout) ? " for now" : ""),
+         STYLE_WARNING,
+         0,
+         {ACTION_SENSITIVITY, 0}},
+        {text_short(" to %s", layout->mix_type->name), STYLE_PLAIN, 1, {0}},
+        {layout->mix_raised ? text_short(" for %s", text_bytes(layout->mix_bytes).text)
+                            : text_short("%s", ""),
+         STYLE_DIM,
+         4,
+         {0}},
+    };
+    int reserved = workspace->before ? ROOM_FOR_THE_CHANGE : 0;
+    pen.end -= reserved;
+    Piece idle[] = {{{"  unused"}, STYLE_DIM, 1, {0}}, {{" under a budget"}, STYLE_DIM, 2, {0}}};
+    if (layout->budget > 0)
+        pen_pieces(&pen, idle, G_N_ELEMENTS(idle));
+    else
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+    pen.end += reserved;
+    if (workspace->before)
+        draw_difference(workspace, &pen, "last", "change ", workspace->before);
+}
+
+/* What the budget chooses by, and whether that is final. */
+static void draw_grounds(const Workspace *workspace, Pen pen)
+{
+    const Layout *layout = workspace->layout;
+    const Surveyor *awaited = workspace_awaited(workspace);
+    bool by_sensitivity = layout->wants_costs == COSTS_MEASURED;
+    Event survey = {ACTION_SENSITIVITY, 0};
+    if (awaited) {
+        const char *rest = by_sensitivity && preview_is_sparing(workspace->preview)
+                               ? "; r downloads"
+                           : !surveyor_is_measuring(awaited) ? "; S measures"
+                                                             : "";
+        Piece pieces[] = {
+            {{"  provisional"}, STYLE_WARNING, 0, survey},
+            {text_short(", by %s", layout->stand_in ? "weight error" : "a prior"), STYLE_WARNING, 2,
+             survey},
+            {text_short("%s", *rest            ? rest
+                              : by_sensitivity ? " until sensitivity is in"
+                                               : " until errors are in"),
+             STYLE_DIM, *rest ? 1 : 3, survey},
+        };
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+        return;
+    }
+    bool fits = plan_budget(layout->plan) == OPTION_FIT;
+    double used = floor(1000 * (double)layout->bytes / (double)layout->budget) / 10;
+    Piece pieces[] = {
+        {fits ? text_short("  context %" PRIu64, (uint64_t)layout->fit.footprint.context)
+              : text_short("  %.1f%% used", used),
+         STYLE_PLAIN,
+         1,
+         {0}},
+        {fits ? text_short(" leaves %s", text_bytes(layout->budget).text) : (ShortText){""},
+         STYLE_PLAIN,
+         3,
+         {0}},
+        {text_short("  by %s", by_sensitivity ? "sensitivity" : "weight error"), STYLE_PLAIN, 0,
+         survey},
+        {text_short("%s", by_sensitivity ? "" : " and a prior"), STYLE_PLAIN, 2, survey},
+        {{"  B off"}, STYLE_DIM, 4, {ACTION_DROP_BUDGET, 0}},
+    };
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+static void draw_budget(Workspace *workspace, Pen pen)
+{
+    const Layout *layout = workspace->layout;
+    bool on = layout->budget > 0;
+    draw_slider(
+        &pen,
+        &(Slider){"Budget",
+                  on ? fmax(dial_share(workspace_range(workspace), layout->budget), 1e-3) : 0,
+                  {dial_text(layout->plan), on ? STYLE_STRONG : STYLE_DIM, 0, {ACTION_BUDGET, 0}},
+                  {ACTION_STEP_BUDGET, 0},
+                  {ACTION_STEP_BUDGET, 1},
+                  ACTION_SET_BUDGET});
+    if (on) {
+        draw_grounds(workspace, pen);
+        return;
+    }
+    Event other = {workspace->sensitivity ? ACTION_BARGAINS : ACTION_SENSITIVITY, 0};
+    Piece pieces[] = {
+        {{" b"}, STYLE_KEY, 0, {ACTION_BUDGET, 0}},
+        {{" name a size"}, STYLE_DIM, 0, {ACTION_BUDGET, 0}},
+        {{"  [ ]"}, STYLE_KEY, 1, {0}},
+        {{" slide"}, STYLE_DIM, 1, {0}},
+        {text_short("  %s", workspace->sensitivity ? "c" : "S"), STYLE_KEY, 2, other},
+        {text_short(" %s", workspace->sensitivity ? "best changes" : "predict KLD"), STYLE_DIM, 2,
+         other},
+    };
+    pen.x++;
+    pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+}
+
+static void draw_measuring(const Workspace *workspace, Pen pen)
+{
+    const ErrorSum *total = &workspace->total;
+    uint64_t weights = error_sum_weights(total);
+    uint64_t pending = total->weights[FIGURE_UNKNOWN] + total->weights[FIGURE_ESTIMATE];
+    size_t unknown = total->unknown_tensors;
+    if (preview_outage(workspace->preview)) {
+        pen_pieces_right(&pen,
+                         &(Piece){{" hub unreachable"}, STYLE_WARNING, 0, {ACTION_WARNINGS, 0}}, 1);
+        return;
+    }
+    if (!workspace->paused && pending == 0)
+        return;
+    bool sparing = preview_is_sparing(workspace->preview);
+    double share = 1 - (unknown || sparing ? (double)unknown / (double)workspace->catalog->count
+                                           : (double)pending / (double)MAX(weights, 1));
+    const char *stage = workspace->paused ? "paused at"
+                        : sparing         ? "sampled"
+                        : unknown         ? "estimating"
+                                          : "measuring";
+    pen_pieces_right(
+        &pen,
+        &(Piece){
+            text_short(" %s %d%%", stage, (int)(100 * share)), STYLE_DIM, 1, {ACTION_PAUSE, 0}},
+        1);
+}
+
+static void draw_errand(App *app, Pen *pen, Errand *errand, Action stops)
+{
+    enum { FRAME_MS = 200, ROOM_FOR_FIGURES = 10 };
+    const Progress *progress = &errand->progress;
+    Pace pace = progress_pace(progress, stopwatch_seconds(&errand->stopwatch, progress));
+    const char *stage = progress->stage;
+    /* A long name is cut down to its last word. */
+    if (stage && strrchr(stage, ' ') && draw_width(stage) + ROOM_FOR_FIGURES > pen_room(pen))
+        stage = strrchr(stage, ' ') + 1;
+    ShortText left = text_short(", %s left", text_duration(pace.seconds_left).text);
+    Event cancel = {stops, 0};
+    Piece pieces[] = {
+        {text_short(" %s", stage ? stage : "Preparing"), STYLE_ACCENT, 1, cancel},
+        {text_short(" %d%%", (int)(100 * fmin(pace.share, 1))), STYLE_ACCENT, 0, cancel},
+        {pace.seconds_left > 0 ? left : (ShortText){""}, STYLE_DIM, 2, cancel},
+    };
+    pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
+    if (!errand->finished)
+        app_frame_within(app, FRAME_MS);
+}
+
+static void draw_tabs(App *app, Pen pen)
+{
+    const Workspace *workspace = app->workspace;
+    for (int i = 0; i < SCREEN_COUNT; i++) {
+        bool current = i == app->screen;
+        Piece pieces[] = {
+            {text_short(" %d ", i + 1),
+             current ? STYLE_SELECTED : STYLE_KEY,
+             0,
+             {ACTION_SCREEN, i}},
+            {text_short("%s ", screens[i]->title),
+             current ? STYLE_SELECTED : STYLE_PLAIN,
+             0,
+             {ACTION_SCREEN, i}},
+        };
+        pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
+    }
+    pen.end--;
+
+    if (workspace->gauge->pending) {
+        draw_errand(app, &pen, &workspace->gauge->errand, ACTION_GAUGE);
+        return;
+    }
+    Surveyor *surveyor = surveyor_is_measuring(workspace->by_sensitivity)
+                             ? workspace->by_sensitivity
+                             : workspace->by_error;
+    if (surveyor_is_measuring(surveyor)) {
+        draw_errand(app, &pen, &surveyor->errand,
+                    surveyor == workspace->by_error ? ACTION_NONE : ACTION_SENSITIVITY);
+        return;
+    }
+    if (workspace->pinned)
+        draw_difference(workspace, &pen, "pin", "to now ", workspace->pinned);
+    draw_measuring(workspace, pen);
+}
+
+int chrome_header_height(const Workspace *workspace, Rect all)
+{
+    if (!workspace->layout)
+        return 1;
+    return LOW_HEADER + (all.height >= ROWS_FOR_IDLE_BUDGET || workspace->layout->budget > 0);
+}
+
+void chrome_draw_header(App *app, Rect area)
+{
+    draw_title(app, area);
+    if (!app->workspace->layout)
+        return;
+    draw_outcome(app->workspace, pen_at(rect_padded(area), 1));
+    draw_ratio(app->workspace, pen_at(rect_padded(area), 2));
+    if (area.height > LOW_HEADER)
+        draw_budget(app->workspace, pen_at(rect_padded(area), 3));
+    draw_tabs(app, pen_at(area, area.height - 1));
+}

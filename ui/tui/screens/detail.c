@@ -1,0 +1,370 @@
+#include "tui/screens/detail.h"
+
+#include <math.h>
+
+enum {
+    ROOM_FOR_SIDE_PANE = 140,
+    ROWS_FOR_SIDE_PANE = 25,
+    SIDE_WIDTH = 52,
+    LABEL_WIDTH = 8,
+    NARROW_BINS = 16,
+    SIDE_TEXT_ROWS = 24,
+    TALLEST_HISTOGRAM = 8,
+    ROOM_FOR_FIGURES = 60
+};
+
+/* What the pane is about. A group's histograms and statistics are those of its worst tensor. */
+typedef struct {
+    Selection selection;
+    Total total;
+    Stats stats;
+    bool measured;
+    const char *mark; /* "~" on estimates */
+    uint32_t subject;
+    const Histograms *histograms; /* or NULL */
+} Detail;
+
+Rect detail_take_pane(Rect *area)
+{
+    if (area->width >= ROOM_FOR_SIDE_PANE && area->height >= ROWS_FOR_SIDE_PANE)
+        return rect_take_right(area, SIDE_WIDTH);
+    return detail_take_foot(area);
+}
+
+Rect detail_take_foot(Rect *area)
+{
+    /* A title, two histograms that take a fifth of the room, and a last line. */
+    return rect_take_bottom(area, 2 + 2 * CLAMP(area->height / 11, 1, 3));
+}
+
+static bool is_worse(const Cost *a, const Cost *b)
+{
+    return a->error.nmse > b->error.nmse ||
+           (a->error.nmse == b->error.nmse && a->weights > b->weights);
+}
+
+static Detail gather(App *app, Selection selection)
+{
+    const Workspace *workspace = app->workspace;
+    const Slot *slots = workspace->now->slots;
+    Detail detail = {selection, workspace_total(workspace, selection.tensors, selection.count),
+                     .subject = selection.tensors[0]};
+    for (size_t i = 0; i < selection.count; i++)
+        if (is_worse(&workspace->costs[selection.tensors[i]], &workspace->costs[detail.subject]))
+            detail.subject = selection.tensors[i];
+    const Figure *figure =
+        preview_figure(workspace->preview, detail.subject, slots[detail.subject]);
+    detail.stats = figure->stats;
+    detail.mark = figure->certainty == FIGURE_EXACT ? "" : "~";
+    detail.measured = detail.stats.count > 0;
+    detail.histograms =
+        preview_histograms(workspace->preview, detail.subject, slots[detail.subject]);
+    app_wish(app, LANE_HISTOGRAMS, detail.subject, slots[detail.subject]);
+    return detail;
+}
+
+/* `rect.width` divides HISTOGRAM_BINS. */
+static void draw_histogram(Rect rect, Style style, const uint32_t *bins)
+{
+    static const char *const blocks[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    double columns[HISTOGRAM_BINS] = {0}, tallest = 1;
+    if (!bins)
+        return;
+    for (int bin = 0; bin < HISTOGRAM_BINS; bin++) {
+        double *column = &columns[bin * rect.width / HISTOGRAM_BINS];
+        *column += bins[bin];
+        tallest = MAX(tallest, *column);
+    }
+    for (int row = 0; row < rect.height; row++) {
+        Pen pen = pen_at(rect, row);
+        for (int x = 0; x < rect.width; x++) {
+            int eighths =
+                (int)ceil(columns[x] / tallest * rect.height * 8) - 8 * (rect.height - 1 - row);
+            bool empty = eighths <= 0 && row == rect.height - 1;
+            pen_text(&pen, empty ? STYLE_DIM : style, blocks[CLAMP(eighths, empty, 8)]);
+        }
+    }
+}
+
+static void add_figure(GArray *pieces, const Detail *detail, const char *name, ShortText value,
+                       int rank)
+{
+    Piece pair[] = {
+        {text_short("%s%s ", pieces->len ? "  " : "", name), STYLE_DIM, rank, {0}},
+        {detail->measured
+             ? text_short("%s%s",
+                          g_ascii_isdigit(value.text[0]) && value.text[1] ? detail->mark : "",
+                          value.text)
+             : text_short("…"),
+         STYLE_PLAIN,
+         rank,
+         {0}},
+    };
+    g_array_append_vals(pieces, pair, G_N_ELEMENTS(pair));
+}
+
+typedef enum { WEIGHT_FIGURES = 1, ERROR_FIGURES = 2, QUALITY_FIGURES = 4 } Shown;
+
+static void draw_figures(const Detail *detail, Pen pen, unsigned shown)
+{
+    const Stats *stats = &detail->stats;
+    g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
+    if (shown & WEIGHT_FIGURES) {
+        add_figure(pieces, detail, "rms", text_short("%.3g", stats_rms(stats)), 0);
+        add_figure(pieces, detail, "max", text_short("%.3g", (double)stats->peak), 1);
+        add_figure(
+            pieces, detail, "outliers",
+            text_short("%.2g%%", 100 * (double)stats->outliers / (double)MAX(stats->count, 1)), 0);
+    }
+    if (shown & ERROR_FIGURES) {
+        add_figure(pieces, detail, "rmse", text_short("%.2g", stats_rmse(stats)), 0);
+        add_figure(pieces, detail, "max", text_short("%.2g", (double)stats->peak_error), 1);
+    }
+    if (shown & QUALITY_FIGURES) {
+        add_figure(pieces, detail, "SNR",
+                   stats->noise > 0 ? text_short("%.1f dB", nmse_decibels(stats_nmse(stats)))
+                                    : text_short("exact"),
+                   2);
+        add_figure(pieces, detail, "cos", text_short("%.4f", stats_cosine(stats)), 3);
+    }
+    pen_pieces(&pen, (const Piece *)(void *)pieces->data, pieces->len);
+}
+
+/* The types that fit one tensor, in order of size. */
+typedef struct {
+    const Type *types[TYPE_NAMED_COUNT];
+    Estimate errors[TYPE_NAMED_COUNT];
+    double klds[TYPE_NAMED_COUNT]; /* predicted, where the sensitivity is known */
+    int count, current;
+} Ladder;
+
+/* With little room, the older types of 32 weights give way where rows fit blocks of 256. */
+static bool is_on_ladder(const Layout *layout, size_t tensor, const Type *type, bool brief)
+{
+    size_t columns = layout->catalog->facts[tensor].columns;
+    bool superseded = type->kind == TYPE_KIND_QUANTIZED && type != type_get(TYPE_Q8_0) &&
+                      type->block_length < type_get(TYPE_Q4_K)->block_length &&
+                      type_fits(type_get(TYPE_Q4_K), columns);
+    return type_is_quantized(type) && layout_allows(layout, tensor, type) && !(brief && superseded);
+}
+
+static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
+{
+    const Workspace *workspace = app->workspace;
+    const Type *own = workspace->layout->tensors[tensor].type;
+    Ladder ladder = {.count = 0};
+    for (TypeId place = 0; place < TYPE_NAMED_COUNT; place++) {
+        const Type *type = type_by_size(place);
+        TypeId id = type_index(type);
+        if (type != own && !is_on_ladder(workspace->layout, tensor, type, brief))
+            continue;
+        ladder.current = type == own ? ladder.count : ladder.current;
+        ladder.errors[ladder.count] = workspace->estimates[id][tensor];
+        ladder.klds[ladder.count] = workspace_predict_tensor(workspace, tensor, (Slot)id);
+        ladder.types[ladder.count++] = type;
+        app_wish(app, LANE_NEARBY, tensor, (Slot)id);
+    }
+    return ladder;
+}
+
+static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
+{
+    Ladder ladder = ladder_of(app, tensor, true);
+    Piece pieces[2 * TYPE_NAMED_COUNT];
+    for (int i = 0; i < ladder.count; i++) {
+        int rank = ABS(i - ladder.current);
+        ShortText figure = app->workspace->sensitivity ? prediction_text(ladder.klds[i])
+                                                       : estimate_text(ladder.errors[i]);
+        pieces[2 * i] = (Piece){text_short("%s ", ladder.types[i]->name),
+                                rank ? STYLE_DIM : STYLE_KEY,
+                                rank,
+                                {ACTION_TYPE, 0}};
+        pieces[2 * i + 1] = (Piece){text_short("%s  ", figure.text),
+                                    rank ? STYLE_PLAIN : STYLE_KEY,
+                                    rank,
+                                    {ACTION_TYPE, 0}};
+    }
+    pen_pieces(&pen, pieces, 2 * (size_t)ladder.count);
+}
+
+static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
+{
+    Ladder ladder = ladder_of(app, detail->subject, false);
+    if (ladder.count > rect.height)
+        ladder = ladder_of(app, detail->subject, true);
+    int shown = MIN(ladder.count, rect.height);
+    int first = CLAMP(ladder.current - shown / 2, 0, ladder.count - shown);
+    bool predicts = app->workspace->sensitivity;
+    double worst = 0;
+    int name_width = 7;
+    for (int i = first; i < first + shown; i++) {
+        worst = fmax(worst, predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i]));
+        name_width = MAX(name_width, draw_width(ladder.types[i]->name));
+    }
+    for (int i = first; i < first + shown; i++) {
+        Pen pen = pen_at(rect, i - first);
+        bool own = ladder.types[i] == detail->total.type;
+        uint64_t bytes =
+            layout_form(app->workspace->layout, detail->subject, ladder.types[i])->storage.bytes;
+        pen_left(&pen, STYLE_ACCENT, 1, own ? "◆" : "");
+        pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, name_width, ladder.types[i]->name);
+        pen_right(&pen, STYLE_PLAIN, 10, text_bytes(bytes).text);
+        pen_right(&pen, estimate_style(ladder.errors[i]), 7, estimate_text(ladder.errors[i]).text);
+        if (predicts)
+            pen_right(&pen, STYLE_PLAIN, 9, prediction_column_text(ladder.klds[i]).text);
+        pen_bar(&pen, STYLE_WARNING, pen_room(&pen),
+                (predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i])) / worst);
+    }
+}
+
+static void draw_worst(const Workspace *workspace, const Detail *detail, Pen pen)
+{
+    g_autofree char *name = outline_name(workspace->outline, detail->subject);
+    pen_format(&pen, STYLE_PLAIN, "%s ",
+               estimate_text(workspace->costs[detail->subject].error).text);
+    pen_format(&pen, STYLE_DIM, "in %s, as above", name);
+}
+
+static bool has_ladder(const Detail *detail)
+{
+    return detail->selection.count == 1 && detail->total.editable == 1;
+}
+
+static ShortText extent_of(const Workspace *workspace, const Detail *detail)
+{
+    if (detail->selection.count == 1)
+        return shape_glyphs(&workspace->catalog->tensors[detail->subject].view->shape);
+    return text_short("%s weights", text_count(detail->total.weights).text);
+}
+
+/* Empty where there is nothing to tell. */
+static ShortText prediction_of(const Workspace *workspace, const Detail *detail)
+{
+    double kld = detail->total.kld;
+    if (!(kld > 0 && workspace->kld > 0))
+        return (ShortText){""};
+    double share = 100 * kld / workspace->kld;
+    return text_short("KLD %s, %s%.*f%% of the plan's", prediction_text(kld).text,
+                      share < 0.1 ? "<" : "", share < 9.95, fmax(share, 0.1));
+}
+
+static void draw_at_foot(App *app, const Detail *detail, Rect pane)
+{
+    ShortText prediction = prediction_of(app->workspace, detail);
+    g_autofree char *title =
+        g_strconcat(detail->selection.name, " · ", extent_of(app->workspace, detail).text,
+                    *prediction.text ? " · " : "", prediction.text, NULL);
+    draw_rule(rect_take_top(&pane, 1), title);
+    pane = rect_padded(pane);
+    Pen pen = pen_at(rect_take_bottom(&pane, 1), 0);
+    pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
+             has_ladder(detail)            ? (app->workspace->sensitivity ? "KLD in" : "types")
+             : detail->selection.count > 1 ? "worst"
+                                           : "");
+    if (has_ladder(detail))
+        draw_ladder_line(app, detail->subject, pen);
+    else if (detail->selection.count > 1)
+        draw_worst(app->workspace, detail, pen);
+
+    int bins = NARROW_BINS * CLAMP((pane.width - ROOM_FOR_FIGURES) / NARROW_BINS, 1, 3);
+    int height = pane.height / 2;
+    for (int errors = 0; errors < 2; errors++) {
+        Rect strip = rect_take_top(&pane, height);
+        pen = pen_at(rect_take_left(&strip, LABEL_WIDTH), height - 1);
+        pen_text(&pen, STYLE_DIM, errors ? "error" : "weights");
+        const Histograms *histograms = detail->histograms;
+        draw_histogram(rect_take_left(&strip, bins), errors ? STYLE_WARNING : STYLE_ACCENT,
+                       !histograms ? NULL
+                       : errors    ? histograms->errors
+                                   : histograms->weights);
+        rect_take_left(&strip, 1);
+        draw_figures(detail, pen_at(strip, height - 1),
+                     errors ? ERROR_FIGURES | QUALITY_FIGURES : WEIGHT_FIGURES);
+    }
+}
+
+static void draw_tall_histogram(Rect *pane, const char *title, Style style, const uint32_t *bins,
+                                int height)
+{
+    Pen pen = pen_at(rect_take_top(pane, 1), 0);
+    pen_text(&pen, STYLE_STRONG, title);
+    Rect chart = rect_take_top(pane, height), axis = rect_take_top(pane, 1);
+    chart.width = axis.width = HISTOGRAM_BINS / 2;
+    draw_histogram(chart, style, bins);
+    pen = pen_at(axis, 0);
+    pen_left(&pen, STYLE_DIM, axis.width / 2 - 1, text_short("-%d rms", HISTOGRAM_REACH).text);
+    pen_text(&pen, STYLE_DIM, "0");
+    pen_right(&pen, STYLE_DIM, pen_room(&pen), text_short("+%d rms", HISTOGRAM_REACH).text);
+}
+
+static void draw_at_side(App *app, const Detail *detail, Rect pane)
+{
+    const Workspace *workspace = app->workspace;
+    const Histograms *histograms = detail->histograms;
+    draw_divider(rect_take_left(&pane, 1));
+    pane = rect_padded(pane);
+    Pen pen = pen_at(pane, 0);
+    pen_tail(&pen, STYLE_KEY, pane.width, detail->selection.name);
+    pen = pen_at(pane, 1);
+    pen_text(&pen, STYLE_DIM, extent_of(workspace, detail).text);
+    if (detail->selection.count == 1)
+        pen_format(&pen, STYLE_DIM, ", written as %s",
+                   workspace->catalog->tensors[detail->subject].name);
+    ShortText prediction = prediction_of(workspace, detail);
+    pen = pen_at(pane, 2);
+    pen_format(&pen, STYLE_PLAIN, "%s%s", *prediction.text ? "Predicted " : "", prediction.text);
+    rect_take_top(&pane, *prediction.text ? 4 : 3);
+
+    int height = CLAMP((pane.height - SIDE_TEXT_ROWS) / 2, 2, TALLEST_HISTOGRAM);
+    draw_tall_histogram(&pane, "Weights", STYLE_ACCENT, histograms ? histograms->weights : NULL,
+                        height);
+    draw_figures(detail, pen_at(rect_take_top(&pane, 2), 0), WEIGHT_FIGURES);
+    draw_tall_histogram(&pane, "Error", STYLE_WARNING, histograms ? histograms->errors : NULL,
+                        height);
+    draw_figures(detail, pen_at(rect_take_top(&pane, 1), 0), ERROR_FIGURES);
+    draw_figures(detail, pen_at(rect_take_top(&pane, 2), 0), QUALITY_FIGURES);
+
+    pen = pen_at(rect_take_top(&pane, 1), 0);
+    pen_text(&pen, STYLE_STRONG,
+             has_ladder(detail)
+                 ? (workspace->sensitivity ? "In other types, with error and predicted KLD"
+                                           : "In other types")
+             : detail->selection.count > 1 ? "Worst error"
+                                           : "");
+    if (has_ladder(detail))
+        draw_ladder_table(app, detail, pane);
+    else if (detail->selection.count > 1)
+        draw_worst(workspace, detail, pen_at(pane, 0));
+}
+
+static void set_hint(App *app, const Detail *detail)
+{
+    const Workspace *workspace = app->workspace;
+    Total total = detail->total;
+    ShortText share = text_short("%.2g%% of the file",
+                                 100 * (double)total.bytes / (double)workspace->layout->bytes);
+    if (total.bytes * 10 > workspace->layout->bytes * 9)
+        share = text_short("most of the file");
+    if (total.tensors > 1) {
+        app_hint(app, "%zu tensors at %.2f bits per weight, %s", total.tensors,
+                 8 * (double)total.bytes / (double)MAX(total.weights, 1), share.text);
+    } else if (total.error.certainty == FIGURE_FAILED) {
+        app_hint(app, "This tensor cannot be converted; ! says why");
+    } else if (total.unlike_pinned) {
+        const Type *pinned = slot_type(workspace->pinned->slots[detail->subject],
+                                       &workspace->catalog->tensors[detail->subject]);
+        g_autofree char *reason = layout_explain(workspace->layout, detail->subject);
+        app_hint(app, "◇ %s in the pinned plan. %s", pinned->name, reason);
+    } else {
+        g_autofree char *reason = layout_explain(workspace->layout, detail->subject);
+        bool has_room = total.editable && !total.substituted;
+        app_hint(app, "%s%s%s", reason, has_room ? "; " : "", has_room ? share.text : "");
+    }
+}
+
+void detail_draw(App *app, Selection selection, Rect pane)
+{
+    Detail detail = gather(app, selection);
+    (pane.height >= ROWS_FOR_SIDE_PANE ? draw_at_side : draw_at_foot)(app, &detail, pane);
+    set_hint(app, &detail);
+}

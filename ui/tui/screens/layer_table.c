@@ -1,0 +1,187 @@
+#include "tui/screens/layer_table.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
+enum {
+    MARK_WIDTH = 1,
+    GAPS = 8, /* between the columns, and for the scroll bar */
+    ROOM_FOR_SHAPE = 96,
+    ROOM_FOR_LONG_REASON = 120,
+    ROOM_FOR_ERROR_AND_KLD = 76,
+    KLD_WIDTH = 8,
+    LONG_REASON_WIDTH = 19,
+    AMPLE_NAME_WIDTH = 28,
+    LEAST_BAR = 4,
+    AMPLE_BAR = 60
+};
+/* A folded group of thousands would keep the rows below it waiting. */
+enum { MOST_WISHES_FOR_A_ROW = 16 };
+
+typedef struct {
+    int name, shape, type, bar, reason; /* widths; the shape's is 0 where there is no room for it */
+    int size_bar, error;                /* likewise */
+    uint64_t most_bytes;
+    double most_error, most_kld;
+} Scale;
+
+/* Enough to tell the format's types apart, and for their whole names where there is room. */
+static int type_width(const Format *format, int width)
+{
+    int longest = TYPE_WIDTH;
+    for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
+        if (type_can_plan(type_get(id)) && format_holds(format, type_get(id)))
+            longest = MAX(longest, (int)strlen(type_get(id)->name));
+    return width >= ROOM_FOR_SHAPE ? longest : MIN(longest, TYPE_WIDTH + 1);
+}
+
+static Scale scale_for(const Tree *tree, int width)
+{
+    Scale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0,
+                   .type = type_width(tree->workspace->layout->target.format, width),
+                   .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
+    int fixed = MARK_WIDTH + scale.type + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
+    int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
+    bool predicts = tree->workspace->sensitivity;
+    int bars = predicts && !scale.shape ? 1 : 2;
+    scale.error = predicts && width < ROOM_FOR_ERROR_AND_KLD ? 0 : ERROR_WIDTH;
+    room += (2 - bars) + (scale.error ? 0 : ERROR_WIDTH + 1) - (predicts ? KLD_WIDTH + 1 : 0);
+    int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
+    scale.bar = CLAMP((room - MAX(name, room / 3)) / bars, LEAST_BAR, AMPLE_BAR);
+    scale.size_bar = bars == 2 ? scale.bar : 0;
+    scale.name = MIN(room - bars * scale.bar, 2 * AMPLE_NAME_WIDTH);
+
+    /* Over all the rows rather than those in view, so that bars keep their length in scrolling. */
+    const Cost *costs = tree->workspace->costs;
+    for (guint i = 0; i < tree->tops->len; i++) {
+        const Row *top = &g_array_index(tree->tops, Row, i);
+        uint64_t bytes = 0;
+        for (uint32_t member = 0; member < top->count; member++) {
+            bytes += costs[top->tensors[member]].bytes;
+            scale.most_error = MAX(scale.most_error, costs[top->tensors[member]].error.nmse);
+        }
+        scale.most_bytes = MAX(scale.most_bytes, bytes);
+        if (predicts)
+            scale.most_kld = fmax(scale.most_kld,
+                                  workspace_total(tree->workspace, top->tensors, top->count).kld);
+    }
+    scale.most_error = estimate_percent((Estimate){(float)scale.most_error, FIGURE_EXACT});
+    return scale;
+}
+
+static void draw_heading(const Tree *tree, Pen *pen, Order order, const char *title, int width,
+                         bool right)
+{
+    /* Numbers are sorted from the largest, and text from A. */
+    bool falling = (order == BY_NAME || order == BY_REASON) == tree->inverted;
+    bool sorted = tree->order == order;
+    g_autofree char *text = g_strconcat(title, !sorted ? "" : falling ? "▼" : "▲", NULL);
+    draw_target((Rect){pen->x, pen->y, width, 1}, ACTION_SORT_BY, order);
+    (right ? pen_right : pen_left)(pen, sorted ? STYLE_KEY : STYLE_STRONG, width, text);
+}
+
+static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
+{
+    g_autofree char *name = tree->filter
+                                ? g_strdup_printf("Filter '%s': %zu", tree->filter, tree->shown)
+                                : g_strdup("Name");
+    pen.x += MARK_WIDTH;
+    if (tree->filter)
+        pen_left(&pen, STYLE_MARKED, scale->name, name);
+    else
+        draw_heading(tree, &pen, BY_NAME, name, scale->name, false);
+    if (scale->shape)
+        draw_heading(tree, &pen, BY_SHAPE, "Shape", scale->shape, true);
+    draw_heading(tree, &pen, BY_TYPE, "Type", scale->type, false);
+    draw_heading(tree, &pen, BY_SIZE, "Size", BYTES_WIDTH, true);
+    pen.x += scale->size_bar ? scale->size_bar + 1 : 0;
+    if (tree->workspace->sensitivity) {
+        if (scale->error)
+            draw_heading(tree, &pen, BY_ERROR, tree->workspace->weighted ? "Wtd." : "Error",
+                         ERROR_WIDTH, true);
+        draw_heading(tree, &pen, BY_KLD, scale->bar < 6 ? "Pred. KLD" : "Predicted KLD",
+                     KLD_WIDTH + 1 + scale->bar, false);
+    } else if (tree->workspace->weighted) {
+        draw_heading(tree, &pen, BY_ERROR, "Weighted", ERROR_WIDTH + 1 + scale->bar, false);
+    } else {
+        draw_heading(tree, &pen, BY_ERROR, "Error", ERROR_WIDTH, true);
+        pen.x += scale->bar + 1;
+    }
+    draw_heading(tree, &pen, BY_REASON, "Why", REASON_WIDTH, false);
+}
+
+static void draw_name(const Tree *tree, const Row *row, const Total *total, int width, Pen *pen)
+{
+    int indent = row->group != NO_GROUP && !row->is_group ? 2 : 0;
+    const char *glyph = row->is_group          ? (tree->unfolded[row->group] ? "▾" : "▸")
+                        : total->editable == 0 ? "∙"
+                        : total->excluded      ? "○"
+                                               : "●";
+    Style style = total->marked          ? STYLE_MARKED
+                  : total->editable == 0 ? STYLE_DIM
+                  : row->is_group        ? STYLE_STRONG
+                                         : STYLE_PLAIN;
+    g_autofree char *label = tree_label(tree, row);
+    pen_repeat(pen, STYLE_MARKED, total->marked ? "►" : " ", MARK_WIDTH);
+    pen->x += indent;
+    pen_left(pen, total->editable == total->excluded ? STYLE_DIM : STYLE_ACCENT, 1, glyph);
+    pen_tail(pen, style, width - indent - 2, label);
+}
+
+static ShortText shape_of(const Workspace *workspace, const Row *row, const Total *total)
+{
+    if (row->is_group)
+        return text_count(total->weights);
+    return shape_glyphs(&workspace->catalog->tensors[row->tensors[0]].view->shape);
+}
+
+static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen pen)
+{
+    Total total = workspace_total(tree->workspace, row->tensors, row->count);
+    Style style = total.editable ? STYLE_PLAIN : STYLE_DIM;
+    draw_name(tree, row, &total, scale->name, &pen);
+    if (scale->shape)
+        pen_right(&pen, STYLE_DIM, scale->shape, shape_of(tree->workspace, row, &total).text);
+    pen_left(&pen, style, scale->type, total.type ? total.type->name : "mixed");
+    pen.x--;
+    pen_text(&pen, STYLE_MARKED, total.unlike_pinned ? "◇" : " ");
+    pen_right(&pen, style, BYTES_WIDTH, text_bytes(total.bytes).text);
+    if (scale->size_bar)
+        pen_bar(&pen, STYLE_ACCENT, scale->size_bar,
+                total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
+    if (scale->error)
+        pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
+    bool predicts = tree->workspace->sensitivity;
+    if (predicts)
+        pen_right(&pen, total.kld > 0 ? STYLE_PLAIN : STYLE_DIM, KLD_WIDTH,
+                  prediction_column_text(total.kld).text);
+    pen_bar(&pen, STYLE_WARNING, scale->bar,
+            predicts ? total.kld / scale->most_kld
+                     : estimate_percent(total.error) / scale->most_error);
+
+    ShortText reason = workspace_reason(tree->workspace, row->tensors, &total);
+    if (!row->is_group && total.substituted && scale->reason == LONG_REASON_WIDTH)
+        reason = text_short("%s for %s", reason.text,
+                            tree->workspace->layout->choices[row->tensors[0]].wanted->name);
+    bool chosen = total.excluded || total.by_rule || total.by_ratio;
+    pen_left(&pen, chosen ? STYLE_ACCENT : STYLE_DIM, scale->reason, reason.text);
+}
+
+void layer_table_draw(App *app, const Tree *tree, List *list, Rect area)
+{
+    Scale scale = scale_for(tree, area.width);
+    draw_headings(tree, &scale, pen_at(rect_take_top(&area, 1), 0));
+    for (int end = list_show(list, area), index = list->top; index < end; index++) {
+        const Row *row = tree_row(tree, index);
+        Pen pen = list_pen(list, area, index);
+        pen.x -= MARK_WIDTH;
+        draw_row(tree, row, &scale, pen);
+        uint32_t wishes = MIN(row->count, MOST_WISHES_FOR_A_ROW);
+        for (uint32_t i = 0; i < wishes; i++) {
+            uint32_t tensor = row->tensors[(uint64_t)i * row->count / wishes];
+            app_wish(app, LANE_IN_VIEW, tensor, app->workspace->now->slots[tensor]);
+            app_wish(app, LANE_IN_VIEW_EXACT, tensor, app->workspace->now->slots[tensor]);
+        }
+    }
+}

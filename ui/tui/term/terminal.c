@@ -1,0 +1,176 @@
+#include "tui/term/terminal.h"
+
+#include "base/workers.h"
+#include "tui/term/terminal_type.h"
+#include "tui/term/theme.h"
+
+#include <curses.h>
+#include <fcntl.h>
+#include <glib-unix.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+
+enum { ESCAPE_DELAY_MS = 25 };
+
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+static const int crash_signals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
+
+static struct {
+    SCREEN *screen;
+    int wake[2];
+    volatile sig_atomic_t ending, resized, suspended;
+    struct sigaction before_crash[G_N_ELEMENTS(crash_signals)];
+} terminal;
+
+static void note_signal(int number)
+{
+    if (number == SIGWINCH)
+        terminal.resized = 1;
+    else if (number == SIGTSTP)
+        terminal.suspended = 1;
+    else
+        terminal.ending = number;
+    workers_wake(terminal.wake[1]);
+}
+
+/* Asks the terminal to mark pasted text, or to stop. */
+static void mark_pastes(bool on)
+{
+    fputs(on ? "\033[?2004h" : "\033[?2004l", stdout);
+    fflush(stdout);
+}
+
+static void leave_screen(void)
+{
+    mark_pastes(false);
+    endwin();
+}
+
+static void suspend(void)
+{
+    struct sigaction ours, usual = {.sa_handler = SIG_DFL};
+    leave_screen();
+    sigaction(SIGTSTP, &usual, &ours);
+    raise(SIGTSTP);
+    sigaction(SIGTSTP, &ours, NULL);
+    refresh();
+    mark_pastes(true);
+    terminal.resized = 1;
+}
+
+static void forget_crashes(void)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(crash_signals); i++)
+        sigaction(crash_signals[i], &terminal.before_crash[i], NULL);
+}
+
+/* endwin is not safe in a handler, but nothing is left to lose. */
+static void crash(int number)
+{
+    forget_crashes();
+    leave_screen();
+    raise(number);
+}
+
+/* Before curses starts, so that it installs no handlers of its own. */
+static void handle_signals(void)
+{
+    struct sigaction note = {.sa_handler = note_signal}, restore = {.sa_handler = crash};
+    sigaction(SIGWINCH, &note, NULL);
+    sigaction(SIGTSTP, &note, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(ending_signals); i++)
+        sigaction(ending_signals[i], &note, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(crash_signals); i++)
+        sigaction(crash_signals[i], &restore, &terminal.before_crash[i]);
+}
+
+/* Ctrl-C arrives as a key, so that it can ask before work is lost, and Ctrl-S freezes nothing. */
+static void free_control_keys(void)
+{
+    struct termios modes;
+    if (tcgetattr(STDIN_FILENO, &modes) != 0)
+        return;
+    modes.c_cc[VINTR] = _POSIX_VDISABLE;
+    modes.c_iflag &= ~(tcflag_t)IXON;
+    tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+    def_prog_mode();
+}
+
+bool terminal_open(GError **error)
+{
+    if (!g_unix_open_pipe(terminal.wake, FD_CLOEXEC, error) ||
+        !g_unix_set_fd_nonblocking(terminal.wake[0], TRUE, error) ||
+        !g_unix_set_fd_nonblocking(terminal.wake[1], TRUE, error))
+        return false;
+    handle_signals();
+    terminal.screen = newterm(terminal_type(), stdout, stdin);
+    if (!terminal.screen || !tigetstr("cup")) {
+        terminal_close();
+        return status_fail(error,
+                           "the planner cannot draw on a terminal of type '%s'; set TERM, for "
+                           "example to xterm-256color, or use 'quantplan plan' and 'quantplan run'",
+                           g_getenv("TERM") ? g_getenv("TERM") : "");
+    }
+    cbreak();
+    noecho();
+    nonl();
+    keypad(stdscr, TRUE);
+    nodelay(stdscr, TRUE);
+    typeahead(-1);
+    set_escdelay(ESCAPE_DELAY_MS);
+    free_control_keys();
+    mousemask(BUTTON1_PRESSED | BUTTON4_PRESSED | BUTTON5_PRESSED, NULL);
+    mouseinterval(0);
+    mark_pastes(true);
+    theme_start();
+    return true;
+}
+
+void terminal_close(void)
+{
+    forget_crashes();
+    if (terminal.screen) {
+        leave_screen();
+        delscreen(g_steal_pointer(&terminal.screen));
+    }
+    signal(SIGWINCH, SIG_DFL);
+    signal(SIGTSTP, SIG_DFL);
+    for (size_t i = 0; i < G_N_ELEMENTS(ending_signals); i++)
+        signal(ending_signals[i], SIG_DFL);
+    close(terminal.wake[0]);
+    close(terminal.wake[1]);
+}
+
+int terminal_wake_descriptor(void)
+{
+    return terminal.wake[1];
+}
+
+void terminal_wait(int timeout)
+{
+    struct pollfd sources[] = {{STDIN_FILENO, POLLIN, 0}, {terminal.wake[0], POLLIN, 0}};
+    poll(sources, G_N_ELEMENTS(sources), timeout);
+    if (sources[0].revents & (POLLHUP | POLLERR | POLLNVAL) && !terminal.ending)
+        terminal.ending = SIGHUP;
+    char drained[256];
+    while (read(terminal.wake[0], drained, sizeof drained) > 0)
+        continue;
+
+    if (terminal.suspended) {
+        terminal.suspended = 0;
+        suspend();
+    }
+    struct winsize size;
+    if (terminal.resized) {
+        terminal.resized = 0;
+        if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 && size.ws_col > 0)
+            resizeterm(size.ws_row, size.ws_col);
+    }
+}
+
+int terminal_signal(void)
+{
+    return terminal.ending;
+}

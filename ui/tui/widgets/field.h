@@ -1,0 +1,22 @@
+/* A line of text being edited. */
+#pragma once
+
+#include "tui/term/draw.h"
+
+typedef struct {
+    GString *text;
+    size_t caret; /* in bytes */
+    bool offered; /* the text is a suggestion, which typing replaces */
+} Field;
+
+void field_start(Field *field, const char *suggestion);
+void field_clear(Field *field);
+void field_set(Field *field, const char *text);
+
+/* False if the event is no edit. */
+bool field_edit(Field *field, Event event);
+/* Takes the rest of the pen's row, and puts the cursor there. */
+void field_draw(const Field *field, Pen *pen);
+
+/* Completes the path as far as it is certain. Returns the possibilities, as a new string. */
+char *field_complete_path(Field *field);

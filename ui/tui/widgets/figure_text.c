@@ -1,0 +1,90 @@
+#include "tui/widgets/figure_text.h"
+
+#include <math.h>
+
+ShortText estimate_text(Estimate estimate)
+{
+    if (estimate.certainty < FIGURE_ESTIMATE)
+        return text_short(estimate.certainty == FIGURE_FAILED ? "bad" : "…");
+    ShortText figure = nmse_text(estimate.nmse);
+    return estimate.certainty == FIGURE_ESTIMATE && figure.text[0] != '<'
+               ? text_short("~%s", figure.text)
+               : figure;
+}
+
+Style estimate_style(Estimate estimate)
+{
+    if (estimate.certainty == FIGURE_FAILED)
+        return STYLE_BAD;
+    return estimate.certainty == FIGURE_UNKNOWN || estimate.nmse == 0 ? STYLE_DIM : STYLE_PLAIN;
+}
+
+ShortText estimate_decibels(Estimate estimate)
+{
+    double decibels = nmse_decibels(estimate.nmse);
+    return estimate_percent(estimate) > 0 ? text_short("%.*f dB", decibels < 99.95, decibels)
+                                          : (ShortText){""};
+}
+
+double estimate_percent(Estimate estimate)
+{
+    return estimate.certainty >= FIGURE_ESTIMATE ? 100 * sqrt((double)estimate.nmse) : 0;
+}
+
+ShortText prediction_text(double kld)
+{
+    if (!(kld > 0))
+        return text_short(isnan(kld) ? "?" : "0");
+    int power = (int)floor(log10(kld * 1.005));
+    return power < -4 ? text_short("≈%.1fe%d", kld / pow(10, power), power)
+                      : text_short("≈%.*f", MAX(1 - power, 0), kld);
+}
+
+ShortText prediction_column_text(double kld)
+{
+    if (!(kld > 0) || kld >= 9.9)
+        return prediction_text(kld);
+    return kld < 5e-6 ? text_short("<0.00001") : text_short("≈%.5f", kld);
+}
+
+ShortText prediction_change_text(double before, double after)
+{
+    if (!(before > 0) || isnan(after))
+        return text_short("%s", "");
+    double percent = 100 * (after / before - 1);
+    return percent >= 900
+               ? text_short("×%.0f", after / before)
+               : text_short("%+.*f%%",
+                            (fabs(percent) < 9.95) + (percent != 0 && fabs(percent) < 0.095),
+                            percent);
+}
+
+ShortText shape_glyphs(const Shape *shape)
+{
+    g_autoptr(GString) text = g_string_new(shape_text(shape).text);
+    g_string_replace(text, "x", "×", 0);
+    return text_short("%s", text->str);
+}
+
+ShortText size_change_text(uint64_t before, uint64_t after)
+{
+    return text_short("%c%s", after < before ? '-' : '+',
+                      text_bytes(MAX(before, after) - MIN(before, after)).text);
+}
+
+ShortText error_change_text(Estimate before, Estimate after)
+{
+    if (MIN(before.certainty, after.certainty) < FIGURE_ESTIMATE)
+        return text_short("…");
+    double change = estimate_percent(after) - estimate_percent(before);
+    return text_short("%+.*f%%",
+                      fabs(change) >= 9.995                ? 1
+                      : change != 0 && fabs(change) < 0.01 ? 3
+                                                           : 2,
+                      change);
+}
+
+Style change_style(double before, double after)
+{
+    return after < before ? STYLE_GOOD : after > before ? STYLE_WARNING : STYLE_DIM;
+}

@@ -1,0 +1,18 @@
+/* A scatter plot of error or KL divergence, on a logarithmic scale, against size. */
+#pragma once
+
+#include "tui/term/draw.h"
+
+typedef struct {
+    double bytes;
+    double damage; /* above 0 */
+    const char *glyph;
+    Style style;
+    const char *label; /* or NULL */
+    bool on_curve;     /* those that are must come in order of size */
+    Event click;
+} Point;
+
+/* Later points lie on top, and have first claim to room for their labels. `unit` follows the
+ * figures on the axis of damage. */
+void plot_draw(Rect area, const Point *points, size_t count, const char *unit);
