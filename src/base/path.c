@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_STEPS_UP = 2, MOST_OPEN_FOLDERS = 8 };
+enum { MAX_STEPS_UP = 2, MAX_OPEN_FOLDERS = 8 };
 
 char *path_expand_home(const char *path)
 {
@@ -78,7 +78,7 @@ char *path_seen_from(const char *file, const char *path)
     g_autofree char *target = path_absolute(path);
     g_autofree char *ancestor = path_absolute(file);
     g_autoptr(GString) relative = g_string_new(NULL);
-    for (int steps = 0; steps <= MOST_STEPS_UP; steps++) {
+    for (int steps = 0; steps <= MAX_STEPS_UP; steps++) {
         *strrchr(ancestor, '/') = '\0';
         size_t length = strlen(ancestor);
         if (length == 0)
@@ -132,7 +132,7 @@ static int remove_entry(const char *path, const struct stat *file G_GNUC_UNUSED,
 
 void path_remove_tree(const char *path)
 {
-    nftw(path, remove_entry, MOST_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    nftw(path, remove_entry, MAX_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
 static time_t modified(const char *path)

@@ -6,10 +6,10 @@
 
 typedef struct {
     /* Gets the streams that enter the block, and moves them on with forward_block. */
-    bool (*block)(void *context, const Block *block, Streams *streams, TokenBatch *batch,
+    bool (*block)(void *context, const Block *block, Activations *streams, TokenBatch *batch,
                   GError **error);
     /* Gets those that leave the last. It may be NULL. */
-    bool (*end)(void *context, Streams *streams, TokenBatch *batch, GError **error);
+    bool (*end)(void *context, Activations *streams, TokenBatch *batch, GError **error);
     void *context;
 
     /* For its bookmark. `save` returns what it has found so far, as a floating value, having synced
@@ -17,9 +17,9 @@ typedef struct {
     const char *name;
     GVariant *(*save)(void *context, GError **error);
     bool (*load)(void *context, GVariant *found);
-} Walker;
+} BlockWalk;
 
-bool walk_blocks(const Calibration *calibration, Walker walker, GError **error);
+bool walk_blocks(const Calibration *calibration, BlockWalk walker, GError **error);
 
 /* Tells that a bookmark spares the blocks before `next`. */
 void walk_tell_resumed(const Calibration *calibration, size_t next);

@@ -49,8 +49,8 @@ static Sequences *read_text(const Calibration *calibration, const CalibrationReq
                             GPtrArray *warnings, GError **error)
 {
     if (g_strcmp0(request->text, CALIBRATION_SELF) == 0)
-        return own_text(calibration->network, request->samples + request->own_samples,
-                        &calibration->runtime, warnings, error);
+        return generated_text(calibration->network, request->samples + request->generated_samples,
+                              &calibration->runtime, warnings, error);
     Export export = *calibration->network->export;
     g_autoptr(GgufMetadata) metadata = export.metadata = gguf_metadata_copy(export.metadata);
     if (request->pre_tokenizer) {
@@ -63,16 +63,16 @@ static Sequences *read_text(const Calibration *calibration, const CalibrationReq
 static bool add_own_text(Calibration *calibration, const CalibrationRequest *request,
                          GPtrArray *warnings, GError **error)
 {
-    if (request->own_samples == 0 || g_strcmp0(request->text, CALIBRATION_SELF) == 0)
+    if (request->generated_samples == 0 || g_strcmp0(request->text, CALIBRATION_SELF) == 0)
         return true;
-    if (!own_text_fits(calibration->network, request->own_samples))
+    if (!generated_text_fits(calibration->network, request->generated_samples))
         return status_fail(
             error,
             "%s: --effort has the model write more text, and it does not fit in this "
             "machine's memory; give a longer --calibration and more --samples instead",
             calibration->network->export->model->path);
-    g_autoptr(Sequences) own = own_text(calibration->network, request->own_samples,
-                                        &calibration->runtime, warnings, error);
+    g_autoptr(Sequences) own = generated_text(calibration->network, request->generated_samples,
+                                              &calibration->runtime, warnings, error);
     if (!own)
         return false;
     Sequences *all = calibration->sequences;
@@ -108,7 +108,7 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
 {
     g_autoptr(Calibration) calibration = g_new0(Calibration, 1);
     calibration->runtime = request->runtime;
-    calibration->bookmarks = request->bookmarks;
+    calibration->checkpoint_folder = request->checkpoint_folder;
     calibration->dataset = calibration_dataset(request->text);
     if (!(calibration->network = calibration_network(export, error)) ||
         !(calibration->sequences = read_text(calibration, request, warnings, error)) ||
@@ -129,7 +129,7 @@ void calibration_free(Calibration *calibration)
     g_free(calibration);
 }
 
-Calibration calibration_first(const Calibration *calibration, size_t most, Sequences *room)
+Calibration calibration_truncated(const Calibration *calibration, size_t most, Sequences *room)
 {
     Calibration first = *calibration;
     *room = *calibration->sequences;

@@ -9,10 +9,10 @@
 typedef struct {
     const char *text; /* a file, CALIBRATION_SELF, or NULL for the built-in text */
     size_t samples;
-    size_t own_samples;        /* further ones, which the model writes itself */
-    const char *pre_tokenizer; /* NULL, or a name in place of the model's own */
-    bool keep_temp;            /* leave the working folder, and tell its path */
-    const char *bookmarks;     /* NULL, or a folder to keep its place in; see checkpoint.h */
+    size_t generated_samples;      /* further ones, which the model writes itself */
+    const char *pre_tokenizer;     /* NULL, or a name in place of the model's own */
+    bool keep_temp;                /* leave the working folder, and tell its path */
+    const char *checkpoint_folder; /* NULL, or a folder to keep its place in; see checkpoint.h */
     Runtime runtime;
 } CalibrationRequest;
 
@@ -20,9 +20,9 @@ typedef struct {
     Network *network;
     Sequences *sequences;
     Runtime runtime;
-    char *dataset;         /* the text's name, without its folder */
-    char *folder;          /* the working folder, if it is kept; or NULL */
-    const char *bookmarks; /* the request's */
+    char *dataset;                 /* the text's name, without its folder */
+    char *folder;                  /* the working folder, if it is kept; or NULL */
+    const char *checkpoint_folder; /* the request's */
 } Calibration;
 
 /* `export` is GGUF-side, and must outlive the result. This may take long, and begin a stage of the
@@ -33,7 +33,7 @@ void calibration_free(Calibration *calibration);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Calibration, calibration_free)
 
 /* The same on its first sequences alone. It borrows from the whole one, and from `room`. */
-Calibration calibration_first(const Calibration *calibration, size_t most, Sequences *room);
+Calibration calibration_truncated(const Calibration *calibration, size_t most, Sequences *room);
 
 /* The export to run, where the plan's own is not GGUF-side. */
 Export *calibration_export(const Model *model, GError **error);

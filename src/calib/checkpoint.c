@@ -15,12 +15,12 @@
 /* So that they take about a fortieth of the time. */
 enum { WORK_FOR_EACH_SAVING = 40 };
 
-bool bookmarks_exist(const char *folder)
+bool calib_checkpoints_exist(const char *folder)
 {
-    return bookmarks_saved_at(folder) != 0;
+    return calib_checkpoints_saved_at(folder) != 0;
 }
 
-int64_t bookmarks_saved_at(const char *folder)
+int64_t calib_checkpoints_saved_at(const char *folder)
 {
     g_autoptr(GPtrArray) paths = path_list(folder);
     int64_t latest = 0;
@@ -34,7 +34,7 @@ int64_t bookmarks_saved_at(const char *folder)
     return latest;
 }
 
-bool bookmarks_are_intact(const char *folder)
+bool calib_checkpoints_are_intact(const char *folder)
 {
     g_autoptr(GPtrArray) paths = path_list(folder);
     for (guint i = 0; i < paths->len; i++) {
@@ -48,9 +48,9 @@ bool bookmarks_are_intact(const char *folder)
     return true;
 }
 
-char *bookmarks_file(const Calibration *calibration, const char *name, bool *found)
+char *calib_checkpoints_file(const Calibration *calibration, const char *name, bool *found)
 {
-    const char *folder = calibration->bookmarks;
+    const char *folder = calibration->checkpoint_folder;
     char *path = folder ? g_build_filename(folder, name, NULL) : NULL;
     *found = path && g_file_test(path, G_FILE_TEST_EXISTS);
     /* A failure shows when the file is made. */
@@ -59,86 +59,86 @@ char *bookmarks_file(const Calibration *calibration, const char *name, bool *fou
     return path;
 }
 
-static char *path_of(const Bookmark *bookmark, bool *found)
+static char *path_of(const CalibCheckpoint *checkpoint, bool *found)
 {
-    return bookmarks_file(bookmark->calibration, text_short("%s" SUFFIX, bookmark->name).text,
-                          found);
+    return calib_checkpoints_file(checkpoint->calibration,
+                                  text_short("%s" SUFFIX, checkpoint->name).text, found);
 }
 
-bool bookmark_exists(const Bookmark *bookmark)
+bool calib_checkpoint_exists(const CalibCheckpoint *checkpoint)
 {
     bool found;
-    g_free(path_of(bookmark, &found));
+    g_free(path_of(checkpoint, &found));
     return found;
 }
 
-bool bookmark_refuse(const Bookmark *bookmark, GError **error)
+bool calib_checkpoint_refuse(const CalibCheckpoint *checkpoint, GError **error)
 {
-    path_remove_tree(bookmark->calibration->bookmarks);
+    path_remove_tree(checkpoint->calibration->checkpoint_folder);
     status_set(error, STATUS_STALE,
                "%s: the unfinished calibration is corrupt; run again, to start afresh",
-               bookmark->calibration->bookmarks);
+               checkpoint->calibration->checkpoint_folder);
     return false;
 }
 
-enum { SETS = 2 * BOOKMARK_MOST_STREAMS };
+enum { SETS = 2 * CHECKPOINT_MAX_ACTIVATIONS };
 
 /* Each of the streams, then the keys that they carry; or NULL. Blocks' own inputs never change. */
-static Streams *set_at(const Bookmark *bookmark, size_t set)
+static Activations *set_at(const CalibCheckpoint *checkpoint, size_t set)
 {
-    Streams *streams = bookmark->streams[set / 2];
+    Activations *streams = checkpoint->streams[set / 2];
     return streams && set % 2 ? streams->keys : streams;
 }
 
-static uint64_t streams_bytes(const Bookmark *bookmark)
+static uint64_t streams_bytes(const CalibCheckpoint *checkpoint)
 {
     uint64_t bytes = 0;
     for (size_t set = 0; set < SETS; set++) {
-        const Streams *streams = set_at(bookmark, set);
-        bytes += streams ? streams->count * streams_sequence_bytes(streams) : 0;
+        const Activations *streams = set_at(checkpoint, set);
+        bytes += streams ? streams->count * activations_sequence_bytes(streams) : 0;
     }
     return bytes;
 }
 
 /* Into `output` if there is one, and else from `input`. */
-static bool move_streams(const Bookmark *bookmark, const Input *input, const Spill *output,
+static bool move_streams(const CalibCheckpoint *checkpoint, const Input *input, const Spill *output,
                          uint64_t offset, GError **error)
 {
     for (size_t set = 0; set < SETS; set++) {
-        Streams *streams = set_at(bookmark, set);
-        size_t size = streams ? streams_sequence_bytes(streams) : 0;
+        Activations *streams = set_at(checkpoint, set);
+        size_t size = streams ? activations_sequence_bytes(streams) : 0;
         g_autofree float *values = g_malloc(size);
         for (size_t i = 0; streams && i < streams->count; i++, offset += size)
-            if (output ? !streams_read(streams, i, 1, values, error) ||
+            if (output ? !activations_read(streams, i, 1, values, error) ||
                              !spill_write(output, offset, values, size, error)
                        : !input_read(input, offset, values, size, error) ||
-                             !streams_write(streams, i, 1, values, error))
+                             !activations_write(streams, i, 1, values, error))
                 return false;
     }
     return true;
 }
 
-static GVariant *read_note(const Bookmark *bookmark, const Input *input, GError **error)
+static GVariant *read_note(const CalibCheckpoint *checkpoint, const Input *input, GError **error)
 {
-    uint64_t size, others = sizeof size + streams_bytes(bookmark) + sizeof(Digest);
+    uint64_t size, others = sizeof size + streams_bytes(checkpoint) + sizeof(Digest);
     if (input->size < others || !input_read(input, 0, &size, sizeof size, NULL) ||
         size != input->size - others) {
-        bookmark_refuse(bookmark, error);
+        calib_checkpoint_refuse(checkpoint, error);
         return NULL;
     }
     g_autofree void *bytes = g_malloc(size);
     if (!input_read(input, sizeof size, bytes, size, error) ||
-        !move_streams(bookmark, input, NULL, sizeof size + size, error))
+        !move_streams(checkpoint, input, NULL, sizeof size + size, error))
         return NULL;
     g_autoptr(GBytes) note = g_bytes_new_take(g_steal_pointer(&bytes), size);
     return g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(NOTE_TYPE), note, FALSE));
 }
 
-GVariant *bookmark_load(Bookmark *bookmark, const char *type, GError **error)
+GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, GError **error)
 {
-    g_autofree char *path = path_of(bookmark, &(bool){false});
+    g_autofree char *path = path_of(checkpoint, &(bool){false});
     g_autoptr(Input) input = input_open(path, error);
-    g_autoptr(GVariant) note = input ? read_note(bookmark, input, error) : NULL;
+    g_autoptr(GVariant) note = input ? read_note(checkpoint, input, error) : NULL;
     if (!note)
         return NULL;
     guint64 left;
@@ -146,72 +146,73 @@ GVariant *bookmark_load(Bookmark *bookmark, const char *type, GError **error)
     g_autoptr(GVariant) state = NULL;
     g_variant_get(note, "(t^aayv)", &left, &warnings, &state);
     if (!g_variant_is_of_type(state, G_VARIANT_TYPE(type))) {
-        bookmark_refuse(bookmark, error);
+        calib_checkpoint_refuse(checkpoint, error);
         return NULL;
     }
-    for (GStrv warning = warnings; bookmark->warnings && *warning; warning++)
-        warnings_add(bookmark->warnings, "%s", *warning);
-    Progress *progress = bookmark->calibration->runtime.progress;
+    for (GStrv warning = warnings; checkpoint->warnings && *warning; warning++)
+        warnings_add(checkpoint->warnings, "%s", *warning);
+    Progress *progress = checkpoint->calibration->runtime.progress;
     progress->total = progress->done + left;
     return g_steal_pointer(&state);
 }
 
-bool bookmark_is_due(const Bookmark *bookmark)
+bool calib_checkpoint_is_due(const CalibCheckpoint *checkpoint)
 {
-    return bookmark->calibration->bookmarks && g_get_monotonic_time() >= bookmark->due;
+    return checkpoint->calibration->checkpoint_folder && g_get_monotonic_time() >= checkpoint->due;
 }
 
-static GVariant *make_note(const Bookmark *bookmark, GVariant *state)
+static GVariant *make_note(const CalibCheckpoint *checkpoint, GVariant *state)
 {
-    const Progress *progress = bookmark->calibration->runtime.progress;
+    const Progress *progress = checkpoint->calibration->runtime.progress;
     uint64_t done = progress->done, total = progress->total;
-    const GPtrArray *warnings = bookmark->warnings;
-    guint count = warnings ? warnings->len - bookmark->first_warning : 0;
+    const GPtrArray *warnings = checkpoint->warnings;
+    guint count = warnings ? warnings->len - checkpoint->first_warning : 0;
     GVariant *texts = g_variant_new_bytestring_array(
-        count ? (const char *const *)warnings->pdata + bookmark->first_warning : NULL, count);
+        count ? (const char *const *)warnings->pdata + checkpoint->first_warning : NULL, count);
     return g_variant_ref_sink(g_variant_new("(t@aayv)", total - MIN(done, total), texts, state));
 }
 
-static bool write_file(const Bookmark *bookmark, GVariant *note, const char *path, GError **error)
+static bool write_file(const CalibCheckpoint *checkpoint, GVariant *note, const char *path,
+                       GError **error)
 {
     uint64_t size = g_variant_get_size(note);
     Spill file = {-1, NULL, "calibration's place"};
-    uint64_t contents = sizeof size + size + streams_bytes(bookmark);
+    uint64_t contents = sizeof size + size + streams_bytes(checkpoint);
     int failure = spill_open(&file, path, contents + sizeof(Digest));
     if (failure)
         return status_fail(error, "%s: cannot create: %s", path, g_strerror(failure));
     bool done = spill_write(&file, 0, &size, sizeof size, error) &&
                 spill_write(&file, sizeof size, g_variant_get_data(note), size, error) &&
-                move_streams(bookmark, NULL, &file, sizeof size + size, error) &&
+                move_streams(checkpoint, NULL, &file, sizeof size + size, error) &&
                 checksum_append(&file, contents, error) && spill_sync(&file, error);
     spill_close(&file);
     return done;
 }
 
-bool bookmark_save(Bookmark *bookmark, GVariant *state, GError **error)
+bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError **error)
 {
     gint64 started = g_get_monotonic_time();
-    g_autoptr(GVariant) note = make_note(bookmark, state);
-    g_autofree char *path = path_of(bookmark, &(bool){false});
+    g_autoptr(GVariant) note = make_note(checkpoint, state);
+    g_autofree char *path = path_of(checkpoint, &(bool){false});
     if (!path)
         return true;
     g_autofree char *draft = g_strconcat(path, DRAFT_SUFFIX, NULL);
-    if (!write_file(bookmark, note, draft, error) ||
+    if (!write_file(checkpoint, note, draft, error) ||
         (rename(draft, path) != 0 && !status_errno(error, "%s: cannot create", path))) {
         unlink(draft);
         return false;
     }
     gint64 now = g_get_monotonic_time();
-    bookmark->due = now + WORK_FOR_EACH_SAVING * (now - started);
+    checkpoint->due = now + WORK_FOR_EACH_SAVING * (now - started);
     return true;
 }
 
-GVariant *bookmark_floats(const float *values, size_t count)
+GVariant *calib_checkpoint_floats(const float *values, size_t count)
 {
     return g_variant_new_fixed_array(G_VARIANT_TYPE_BYTE, values, count * sizeof *values, 1);
 }
 
-const void *bookmark_get_floats(GVariant *floats, size_t count)
+const void *calib_checkpoint_get_floats(GVariant *floats, size_t count)
 {
     return g_variant_get_size(floats) == count * sizeof(float) ? g_variant_get_data(floats) : NULL;
 }

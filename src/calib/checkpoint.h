@@ -5,40 +5,40 @@
 #include "calib/calibration.h"
 #include "nn/activations.h"
 
-enum { BOOKMARK_MOST_STREAMS = 2 };
+enum { CHECKPOINT_MAX_ACTIVATIONS = 2 };
 
-/* Without the calibration's `bookmarks`, none is ever found or due. */
+/* Without the calibration's `checkpoint_folder`, none is ever found or due. */
 typedef struct {
     const Calibration *calibration;
     const char *name;
-    Streams *streams[BOOKMARK_MOST_STREAMS]; /* to keep with it; any may be NULL */
-    GPtrArray *warnings;                     /* likewise, from `first_warning` on; or NULL */
+    Activations *streams[CHECKPOINT_MAX_ACTIVATIONS]; /* to keep with it; any may be NULL */
+    GPtrArray *warnings; /* likewise, from `first_warning` on; or NULL */
     guint first_warning;
     gint64 due;
-} Bookmark;
+} CalibCheckpoint;
 
-bool bookmarks_exist(const char *folder);
+bool calib_checkpoints_exist(const char *folder);
 /* The time of day of the latest, in microseconds; 0 if there is none. */
-int64_t bookmarks_saved_at(const char *folder);
+int64_t calib_checkpoints_saved_at(const char *folder);
 /* Checks the checksums of the bookmarks and of the files that they rely on. Whoever names the
  * folder does so before calibration starts. */
-bool bookmarks_are_intact(const char *folder);
+bool calib_checkpoints_are_intact(const char *folder);
 /* A new path for a file that bookmarks rely on, which must have a ChecksumLog; or NULL. `*found`
  * says whether it is there. */
-char *bookmarks_file(const Calibration *calibration, const char *name, bool *found);
+char *calib_checkpoints_file(const Calibration *calibration, const char *name, bool *found);
 
-bool bookmark_exists(const Bookmark *bookmark);
+bool calib_checkpoint_exists(const CalibCheckpoint *checkpoint);
 /* For one that exists. It fills the streams, and returns the state, which has that GVariant type.
  */
-GVariant *bookmark_load(Bookmark *bookmark, const char *type, GError **error);
+GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, GError **error);
 
 /* Whether enough work has been done since the last one to be worth its cost. */
-bool bookmark_is_due(const Bookmark *bookmark);
+bool calib_checkpoint_is_due(const CalibCheckpoint *checkpoint);
 /* Takes a floating state. Whatever else the place relies on must be synced first. */
-bool bookmark_save(Bookmark *bookmark, GVariant *state, GError **error);
+bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError **error);
 
 /* Floats in a state, of type "ay". The second is NULL unless there are that many. */
-GVariant *bookmark_floats(const float *values, size_t count);
-const void *bookmark_get_floats(GVariant *floats, size_t count);
+GVariant *calib_checkpoint_floats(const float *values, size_t count);
+const void *calib_checkpoint_get_floats(GVariant *floats, size_t count);
 /* For a state that makes no sense: removes the bookmarks, and fails. */
-bool bookmark_refuse(const Bookmark *bookmark, GError **error);
+bool calib_checkpoint_refuse(const CalibCheckpoint *checkpoint, GError **error);

@@ -18,7 +18,7 @@
 
 /* Floats add up a run of tokens, and doubles the runs. A run lies within a sequence, so the batch's
  * size does not change the sums. */
-enum { RUN_TOKENS = 128, STRIP_COLUMNS = 512, MOST_CACHES = 20 };
+enum { RUN_TOKENS = 128, STRIP_COLUMNS = 512, MAX_CACHES = 20 };
 
 typedef struct {
     const Runtime *runtime;
@@ -31,13 +31,13 @@ typedef struct {
     double *wide_sums, *inner_sums, *visits;
     GArray *entries; /* of ImatrixSums */
     GPtrArray *owned;
-} Tally;
+} ImatrixCollector;
 
 static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED,
                       GError **error G_GNUC_UNUSED)
 {
-    const Tally *tally = context;
-    const Inputs *inputs = tally->inputs;
+    const ImatrixCollector *collector = context;
+    const Inputs *inputs = collector->inputs;
     size_t first = strip * STRIP_COLUMNS, columns = MIN(STRIP_COLUMNS, inputs->columns - first);
     for (size_t start = 0; start < inputs->tokens; start += RUN_TOKENS) {
         float run[STRIP_COLUMNS] = {0};
@@ -45,25 +45,26 @@ static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED
             row_kernels()->add_squares(run, inputs->values + token * inputs->columns + first,
                                        columns);
         for (size_t i = 0; i < columns; i++)
-            tally->growing[first + i] += run[i];
+            collector->growing[first + i] += run[i];
     }
     return true;
 }
 
-static bool add_inputs(Tally *tally, const Inputs *inputs, double **sums, GError **error)
+static bool add_inputs(ImatrixCollector *collector, const Inputs *inputs, double **sums,
+                       GError **error)
 {
     if (!*sums)
         *sums = g_new0(double, inputs->columns);
-    tally->inputs = inputs;
-    tally->growing = *sums;
-    return runtime_spread(tally->runtime, (inputs->columns + STRIP_COLUMNS - 1) / STRIP_COLUMNS,
-                          add_strip, tally, error);
+    collector->inputs = inputs;
+    collector->growing = *sums;
+    return runtime_spread(collector->runtime, (inputs->columns + STRIP_COLUMNS - 1) / STRIP_COLUMNS,
+                          add_strip, collector, error);
 }
 
 static bool see(void *context, const Inputs *inputs, GError **error)
 {
-    Tally *tally = context;
-    return add_inputs(tally, inputs, &tally->sums[inputs->tap], error);
+    ImatrixCollector *collector = context;
+    return add_inputs(collector, inputs, &collector->sums[inputs->tap], error);
 }
 
 static void add_visits(const Mixture *mixture, size_t expert, const float *inputs, size_t columns,
@@ -82,41 +83,42 @@ static void add_visits(const Mixture *mixture, size_t expert, const float *input
 static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED,
                        GError **error G_GNUC_UNUSED)
 {
-    const Tally *tally = context;
-    const Mixture *mixture = tally->mixture;
-    add_visits(mixture, expert, mixture->wide, mixture->network->width, tally->wide_sums);
-    add_visits(mixture, expert, mixture->active, mixture->network->expert_width, tally->inner_sums);
-    tally->visits[expert] += (double)(mixture->starts[expert + 1] - mixture->starts[expert]);
+    const ImatrixCollector *collector = context;
+    const Mixture *mixture = collector->mixture;
+    add_visits(mixture, expert, mixture->wide, mixture->network->width, collector->wide_sums);
+    add_visits(mixture, expert, mixture->active, mixture->network->expert_width,
+               collector->inner_sums);
+    collector->visits[expert] += (double)(mixture->starts[expert + 1] - mixture->starts[expert]);
     return true;
 }
 
 static bool see_experts(void *context, const Block *block, const Mixture *mixture, GError **error)
 {
-    Tally *tally = context;
+    ImatrixCollector *collector = context;
     const Network *network = block->network;
-    if (!tally->visits) {
-        tally->wide_sums = g_new0(double, network->experts * network->width);
-        tally->inner_sums = g_new0(double, network->experts * network->expert_width);
-        tally->visits = g_new0(double, network->experts);
+    if (!collector->visits) {
+        collector->wide_sums = g_new0(double, network->experts * network->width);
+        collector->inner_sums = g_new0(double, network->experts * network->expert_width);
+        collector->visits = g_new0(double, network->experts);
     }
-    tally->mixture = mixture;
+    collector->mixture = mixture;
     Inputs routed = {.values = mixture_routed(mixture, block), mixture->tokens, network->width};
-    return add_inputs(tally, &routed, &tally->router_sums, error) &&
-           runtime_spread(tally->runtime, network->experts, add_expert, tally, error);
+    return add_inputs(collector, &routed, &collector->router_sums, error) &&
+           runtime_spread(collector->runtime, network->experts, add_expert, collector, error);
 }
 
-static void forget_sums(Tally *tally)
+static void forget_sums(ImatrixCollector *collector)
 {
     for (Tap tap = 0; tap < TAP_OUTPUT; tap++)
-        g_clear_pointer(&tally->sums[tap], g_free);
-    g_clear_pointer(&tally->router_sums, g_free);
-    g_clear_pointer(&tally->wide_sums, g_free);
-    g_clear_pointer(&tally->inner_sums, g_free);
-    g_clear_pointer(&tally->visits, g_free);
+        g_clear_pointer(&collector->sums[tap], g_free);
+    g_clear_pointer(&collector->router_sums, g_free);
+    g_clear_pointer(&collector->wide_sums, g_free);
+    g_clear_pointer(&collector->inner_sums, g_free);
+    g_clear_pointer(&collector->visits, g_free);
 }
 
 /* NULL for a module that has no entry. */
-static const double *sums_of(const Tally *tally, const Block *block, ModuleKind kind)
+static const double *sums_of(const ImatrixCollector *collector, const Block *block, ModuleKind kind)
 {
     const Weights *weights = &block->modules[kind];
     bool is_second_half =
@@ -124,34 +126,34 @@ static const double *sums_of(const Tally *tally, const Block *block, ModuleKind 
     if (!weights->tensor || is_second_half)
         return NULL;
     if (weights->stack)
-        return kind == MODULE_EXPERT_DOWN ? tally->inner_sums : tally->wide_sums;
-    return kind == MODULE_ROUTER || kind == MODULE_DENSE_SHARE ? tally->router_sums
-                                                               : tally->sums[module_tap(kind)];
+        return kind == MODULE_EXPERT_DOWN ? collector->inner_sums : collector->wide_sums;
+    return kind == MODULE_ROUTER || kind == MODULE_DENSE_SHARE ? collector->router_sums
+                                                               : collector->sums[module_tap(kind)];
 }
 
 /* NULL if any is not finite. */
-static const float *keep_as_floats(Tally *tally, const double *values, size_t count)
+static const float *keep_as_floats(ImatrixCollector *collector, const double *values, size_t count)
 {
     float *kept = g_new(float, count);
-    g_ptr_array_add(tally->owned, kept);
+    g_ptr_array_add(collector->owned, kept);
     for (size_t i = 0; i < count; i++)
         if (!isfinite(kept[i] = (float)values[i]))
             return NULL;
     return kept;
 }
 
-static bool add_entries(Tally *tally, const Block *block, GError **error)
+static bool add_entries(ImatrixCollector *collector, const Block *block, GError **error)
 {
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         const Weights *weights = &block->modules[kind];
-        const double *sums = sums_of(tally, block, kind);
+        const double *sums = sums_of(collector, block, kind);
         if (!sums)
             continue;
         size_t experts = weights->stack ? block->network->experts : 0;
-        ImatrixSums entry = {weights->tensor->name,
-                             keep_as_floats(tally, sums, MAX(experts, 1) * weights->columns),
-                             weights->columns, experts,
-                             experts ? keep_as_floats(tally, tally->visits, experts) : NULL};
+        ImatrixSums entry = {
+            weights->tensor->name,
+            keep_as_floats(collector, sums, MAX(experts, 1) * weights->columns), weights->columns,
+            experts, experts ? keep_as_floats(collector, collector->visits, experts) : NULL};
         if (!entry.sums) {
             status_set(
                 error, STATUS_DAMAGED,
@@ -160,48 +162,48 @@ static bool add_entries(Tally *tally, const Block *block, GError **error)
                 block->network->export->model->path, weights->tensor->source_name);
             return false;
         }
-        g_array_append_val(tally->entries, entry);
+        g_array_append_val(collector->entries, entry);
     }
-    forget_sums(tally);
+    forget_sums(collector);
     return true;
 }
 
-static bool measure_block(void *context, const Block *block, Streams *streams, TokenBatch *batch,
-                          GError **error)
+static bool measure_block(void *context, const Block *block, Activations *streams,
+                          TokenBatch *batch, GError **error)
 {
-    Tally *tally = context;
-    Observer observer = {see, tally, see_experts};
-    return forward_block(block, streams, batch, &observer, TAP_NONE, tally->runtime, error) &&
-           add_entries(tally, block, error);
+    ImatrixCollector *collector = context;
+    Observer observer = {see, collector, see_experts};
+    return forward_block(block, streams, batch, &observer, TAP_NONE, collector->runtime, error) &&
+           add_entries(collector, block, error);
 }
 
 #define SAVED_ENTRIES "a(sttayay)"
 
 static GVariant *save_entries(void *context, GError **error G_GNUC_UNUSED)
 {
-    const GArray *entries = ((const Tally *)context)->entries;
+    const GArray *entries = ((const ImatrixCollector *)context)->entries;
     GVariantBuilder saved;
     g_variant_builder_init(&saved, G_VARIANT_TYPE(SAVED_ENTRIES));
     for (guint i = 0; i < entries->len; i++) {
         const ImatrixSums *entry = &g_array_index(entries, ImatrixSums, i);
-        g_variant_builder_add(&saved, "(stt@ay@ay)", entry->name, (guint64)entry->columns,
-                              (guint64)entry->experts,
-                              bookmark_floats(entry->sums, MAX(entry->experts, 1) * entry->columns),
-                              bookmark_floats(entry->counts, entry->experts));
+        g_variant_builder_add(
+            &saved, "(stt@ay@ay)", entry->name, (guint64)entry->columns, (guint64)entry->experts,
+            calib_checkpoint_floats(entry->sums, MAX(entry->experts, 1) * entry->columns),
+            calib_checkpoint_floats(entry->counts, entry->experts));
     }
     return g_variant_builder_end(&saved);
 }
 
-static const float *own_floats(Tally *tally, GVariant *saved, size_t count)
+static const float *own_floats(ImatrixCollector *collector, GVariant *saved, size_t count)
 {
-    void *values = g_memdup2(bookmark_get_floats(saved, count), count * sizeof(float));
-    g_ptr_array_add(tally->owned, values);
+    void *values = g_memdup2(calib_checkpoint_get_floats(saved, count), count * sizeof(float));
+    g_ptr_array_add(collector->owned, values);
     return values;
 }
 
 static bool load_entries(void *context, GVariant *saved)
 {
-    Tally *tally = context;
+    ImatrixCollector *collector = context;
     if (!g_variant_is_of_type(saved, G_VARIANT_TYPE(SAVED_ENTRIES)))
         return false;
     for (size_t i = 0; i < g_variant_n_children(saved); i++) {
@@ -210,14 +212,14 @@ static bool load_entries(void *context, GVariant *saved)
         g_autoptr(GVariant) sums = NULL;
         g_autoptr(GVariant) counts = NULL;
         g_variant_get_child(saved, i, "(stt@ay@ay)", &name, &columns, &experts, &sums, &counts);
-        g_ptr_array_add(tally->owned, name);
+        g_ptr_array_add(collector->owned, name);
         if (columns > VIEW_MAX_COLUMNS || experts > VIEW_MAX_COLUMNS)
             return false;
-        ImatrixSums entry = {name, own_floats(tally, sums, MAX(experts, 1) * columns), columns,
-                             experts, own_floats(tally, counts, experts)};
+        ImatrixSums entry = {name, own_floats(collector, sums, MAX(experts, 1) * columns), columns,
+                             experts, own_floats(collector, counts, experts)};
         if (!entry.sums || (experts && !entry.counts))
             return false;
-        g_array_append_val(tally->entries, entry);
+        g_array_append_val(collector->entries, entry);
     }
     return true;
 }
@@ -228,7 +230,7 @@ static bool keep_copy(const Calibration *calibration, GBytes *file, GError **err
     return path_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error);
 }
 
-GBytes *importance_measure(const Calibration *calibration, GError **error)
+GBytes *imatrix_compute(const Calibration *calibration, GError **error)
 {
     const Sequences *sequences = calibration->sequences;
     Forecast forecast = calibration_forecast(calibration);
@@ -236,10 +238,11 @@ GBytes *importance_measure(const Calibration *calibration, GError **error)
         return NULL;
     g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(ImatrixSums));
     g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func(g_free);
-    Tally tally = {.runtime = &calibration->runtime, .entries = entries, .owned = owned};
-    Walker walker = {measure_block, NULL, &tally, "importance", save_entries, load_entries};
+    ImatrixCollector collector = {
+        .runtime = &calibration->runtime, .entries = entries, .owned = owned};
+    BlockWalk walker = {measure_block, NULL, &collector, "importance", save_entries, load_entries};
     bool done = walk_blocks(calibration, walker, error);
-    forget_sums(&tally);
+    forget_sums(&collector);
     if (!done)
         return NULL;
     g_autoptr(GBytes) file =
@@ -276,19 +279,19 @@ static Imatrix *find_or_measure(const Calibration *calibration, GPtrArray *warni
     Imatrix *cached = is_cached ? imatrix_open(path, NULL) : NULL;
     if (cached || !path)
         return cached;
-    g_autoptr(GBytes) file = importance_measure(calibration, error);
+    g_autoptr(GBytes) file = imatrix_compute(calibration, error);
     if (!file)
         return NULL;
     g_autoptr(GError) failure = NULL;
-    if (cache_keep(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MOST_CACHES,
-                   &failure))
+    if (cache_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MAX_CACHES,
+                    &failure))
         return imatrix_open(path, error);
     warnings_add(warnings, "the importance matrix is not kept for another run: %s",
                  failure->message);
     return open_uncached(file, error);
 }
 
-static void count_experts(const Imatrix *imatrix, const Export *export, Coverage *coverage)
+static void count_experts(const Imatrix *imatrix, const Export *export, ImatrixCoverage *coverage)
 {
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ImatrixEntry *entry = imatrix_find(imatrix, export->tensors[i].name);
@@ -300,10 +303,10 @@ static void count_experts(const Imatrix *imatrix, const Export *export, Coverage
     }
 }
 
-Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GError **error)
+Imatrix *imatrix_compute_cached(const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
     Imatrix *imatrix = find_or_measure(calibration, warnings, error);
-    Coverage coverage = {0};
+    ImatrixCoverage coverage = {0};
     if (imatrix)
         count_experts(imatrix, calibration->network->export, &coverage);
     if (coverage.unreached > 0)
@@ -315,10 +318,10 @@ Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GE
     return imatrix;
 }
 
-bool importance_coverage(const Imatrix *imatrix, const Export *export, Coverage *coverage,
-                         GError **error)
+bool imatrix_coverage(const Imatrix *imatrix, const Export *export, ImatrixCoverage *coverage,
+                      GError **error)
 {
-    *coverage = (Coverage){0};
+    *coverage = (ImatrixCoverage){0};
     count_experts(imatrix, export, coverage);
     for (const ExportTensor *tensor = export->tensors;
          tensor < export->tensors + export->tensor_count; tensor++) {

@@ -5,17 +5,18 @@
 #include "container/imatrix.h"
 
 /* Runs the model, and returns a file as llama-imatrix writes it. */
-GBytes *importance_measure(const Calibration *calibration, GError **error);
+GBytes *imatrix_compute(const Calibration *calibration, GError **error);
 
 /* The same from the cache, where it is put first if need be. */
-Imatrix *importance_open(const Calibration *calibration, GPtrArray *warnings, GError **error);
+Imatrix *imatrix_compute_cached(const Calibration *calibration, GPtrArray *warnings,
+                                GError **error);
 
 /* What a matrix says about an export's tensors that can be quantized. */
 typedef struct {
     size_t tensors, covered;
     uint64_t columns, silent;    /* of the covered ones; a silent column's input was always 0 */
     uint64_t experts, unreached; /* the matrices in stacks, and those that no token came to */
-} Coverage;
+} ImatrixCoverage;
 
-bool importance_coverage(const Imatrix *imatrix, const Export *export, Coverage *coverage,
-                         GError **error);
+bool imatrix_coverage(const Imatrix *imatrix, const Export *export, ImatrixCoverage *coverage,
+                      GError **error);

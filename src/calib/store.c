@@ -9,106 +9,106 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_CACHED = 8, PIECE_BYTES = 1 << 20 };
+enum { MAX_CACHED = 8, PIECE_BYTES = 1 << 20 };
 
-struct Notebook {
+struct CalibStore {
     Spill file;
     uint64_t size;
     ChecksumLog *log; /* for one that bookmarks rely on; else NULL */
 };
 
-Notebook *notebook_new(void)
+CalibStore *calib_store_new(void)
 {
-    Notebook *notebook = g_new(Notebook, 1);
-    *notebook = (Notebook){.file = {-1, NULL, "what calibration found"}};
-    return notebook;
+    CalibStore *store = g_new(CalibStore, 1);
+    *store = (CalibStore){.file = {-1, NULL, "what calibration found"}};
+    return store;
 }
 
-void notebook_free(Notebook *notebook)
+void calib_store_free(CalibStore *store)
 {
-    if (!notebook)
+    if (!store)
         return;
-    spill_close(&notebook->file);
-    checksum_log_close(notebook->log);
-    g_free(notebook);
+    spill_close(&store->file);
+    checksum_log_close(store->log);
+    g_free(store);
 }
 
-uint64_t notebook_reserve(Notebook *notebook, uint64_t bytes)
+uint64_t calib_store_reserve(CalibStore *store, uint64_t bytes)
 {
-    notebook->size += bytes;
-    return notebook->size - bytes;
+    store->size += bytes;
+    return store->size - bytes;
 }
 
-uint64_t notebook_size(const Notebook *notebook)
+uint64_t calib_store_size(const CalibStore *store)
 {
-    return notebook->size;
+    return store->size;
 }
 
-bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_t size,
-                   GError **error)
+bool calib_store_read(const CalibStore *store, uint64_t offset, void *bytes, size_t size,
+                      GError **error)
 {
-    return spill_read(&notebook->file, offset, bytes, size, error);
+    return spill_read(&store->file, offset, bytes, size, error);
 }
 
-bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes, size_t size,
-                    GError **error)
+bool calib_store_write(const CalibStore *store, uint64_t offset, const void *bytes, size_t size,
+                       GError **error)
 {
-    if (notebook->log)
-        checksum_log_note(notebook->log, offset, size);
-    return spill_write(&notebook->file, offset, bytes, size, error);
+    if (store->log)
+        checksum_log_note(store->log, offset, size);
+    return spill_write(&store->file, offset, bytes, size, error);
 }
 
-bool notebook_sync(const Notebook *notebook, GError **error)
+bool calib_store_sync(const CalibStore *store, GError **error)
 {
-    return spill_sync(&notebook->file, error) &&
-           (!notebook->log || checksum_log_sync(notebook->log, &notebook->file, error));
+    return spill_sync(&store->file, error) &&
+           (!store->log || checksum_log_sync(store->log, &store->file, error));
 }
 
-bool notebook_recall(Notebook *notebook, const char *path)
+bool calib_store_recall(CalibStore *store, const char *path)
 {
     struct stat file;
-    notebook->file.path = g_strdup(path);
-    notebook->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (notebook->file.descriptor >= 0 && fstat(notebook->file.descriptor, &file) == 0 &&
-        (uint64_t)file.st_size == notebook->size + sizeof(Digest) && checksum_file_is_intact(path))
+    store->file.path = g_strdup(path);
+    store->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (store->file.descriptor >= 0 && fstat(store->file.descriptor, &file) == 0 &&
+        (uint64_t)file.st_size == store->size + sizeof(Digest) && checksum_file_is_intact(path))
         return true;
-    spill_close(&notebook->file);
+    spill_close(&store->file);
     return false;
 }
 
-bool notebook_open(Notebook *notebook, const char *path, GError **error)
+bool calib_store_open(CalibStore *store, const char *path, GError **error)
 {
     if (path) {
-        notebook->log = checksum_log_open(path, error);
-        if (!notebook->log)
+        store->log = checksum_log_open(path, error);
+        if (!store->log)
             return false;
     }
-    int failure = path ? spill_open(&notebook->file, path, notebook->size)
-                       : spill_create(&notebook->file, g_get_tmp_dir(), "search",
-                                      MAX(notebook->size, 1), false);
+    int failure =
+        path ? spill_open(&store->file, path, store->size)
+             : spill_create(&store->file, g_get_tmp_dir(), "search", MAX(store->size, 1), false);
     return !failure ||
            status_fail(error, "%s: cannot hold the %s that calibration will find: %s; %s",
-                       path ? path : g_get_tmp_dir(), text_bytes(notebook->size).text,
+                       path ? path : g_get_tmp_dir(), text_bytes(store->size).text,
                        g_strerror(failure),
                        path ? "make space or write elsewhere" : "set TMPDIR to another folder");
 }
 
-void notebook_keep(const Notebook *notebook, const char *path)
+void calib_store_keep(const CalibStore *store, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
-    Spill copy = {-1, NULL, notebook->file.contents};
+    Spill copy = {-1, NULL, store->file.contents};
     if (g_mkdir_with_parents(folder, 0700) != 0 ||
-        spill_create(&copy, folder, "search", notebook->size + sizeof(Digest), true) != 0)
+        spill_create(&copy, folder, "search", store->size + sizeof(Digest), true) != 0)
         return;
     g_autofree void *piece = g_malloc(PIECE_BYTES);
     bool copied = true;
-    for (uint64_t done = 0; copied && done < notebook->size; done += PIECE_BYTES) {
-        size_t size = MIN(PIECE_BYTES, notebook->size - done);
-        copied = notebook_read(notebook, done, piece, size, NULL) &&
+    for (uint64_t done = 0; copied && done < store->size; done += PIECE_BYTES) {
+        size_t size = MIN(PIECE_BYTES, store->size - done);
+        copied = calib_store_read(store, done, piece, size, NULL) &&
                  spill_write(&copy, done, piece, size, NULL);
     }
-    if (copied && checksum_append(&copy, notebook->size, NULL) && rename(copy.path, path) == 0)
-        cache_trim(path, MOST_CACHED);
+    if (copied && checksum_append(&copy, store->size, NULL) && rename(copy.path, path) == 0)
+        cache_trim(path, MAX_CACHED);
     else
         unlink(copy.path);
     spill_close(&copy);
@@ -116,30 +116,30 @@ void notebook_keep(const Notebook *notebook, const char *path)
 
 typedef struct {
     View view;
-    const Notebook *notebook;
+    const CalibStore *store;
     uint64_t offset;
-} Vector;
+} StoredVector;
 
 static bool read_vector(const View *view, uint64_t first_row, size_t rows, float *values,
                         GError **error)
 {
-    const Vector *self = (const Vector *)view;
-    return notebook_read(self->notebook, self->offset + first_row * sizeof *values, values,
-                         rows * sizeof *values, error);
+    const StoredVector *self = (const StoredVector *)view;
+    return calib_store_read(self->store, self->offset + first_row * sizeof *values, values,
+                            rows * sizeof *values, error);
 }
 
-View *notebook_new_vector(Notebook *notebook, size_t count)
+View *calib_store_new_vector(CalibStore *store, size_t count)
 {
-    Vector *self = g_new(Vector, 1);
+    StoredVector *self = g_new(StoredVector, 1);
     view_init(&self->view, read_vector, &(Shape){1, {count}}, type_get(TYPE_F32));
-    self->notebook = notebook;
-    self->offset = notebook_reserve(notebook, count * sizeof(float));
+    self->store = store;
+    self->offset = calib_store_reserve(store, count * sizeof(float));
     return &self->view;
 }
 
-bool notebook_write_vector(const View *vector, const float *values, GError **error)
+bool calib_store_write_vector(const View *vector, const float *values, GError **error)
 {
-    const Vector *self = (const Vector *)vector;
-    return notebook_write(self->notebook, self->offset, values, vector->rows * sizeof *values,
-                          error);
+    const StoredVector *self = (const StoredVector *)vector;
+    return calib_store_write(self->store, self->offset, values, vector->rows * sizeof *values,
+                             error);
 }

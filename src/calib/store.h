@@ -4,31 +4,31 @@
 
 #include "model/view.h"
 
-typedef struct Notebook Notebook;
+typedef struct CalibStore CalibStore;
 
-Notebook *notebook_new(void);
-void notebook_free(Notebook *notebook);
+CalibStore *calib_store_new(void);
+void calib_store_free(CalibStore *store);
 
 /* Before opening: sets some bytes aside, and returns their offset. */
-uint64_t notebook_reserve(Notebook *notebook, uint64_t bytes);
-uint64_t notebook_size(const Notebook *notebook);
+uint64_t calib_store_reserve(CalibStore *store, uint64_t bytes);
+uint64_t calib_store_size(const CalibStore *store);
 
 /* Opens a finished one, if the cache has it under that path from cache_path. */
-bool notebook_recall(Notebook *notebook, const char *path);
+bool calib_store_recall(CalibStore *store, const char *path);
 /* Opens one to write in: a file that keeps what it has, or for NULL a nameless one in TMPDIR. */
-bool notebook_open(Notebook *notebook, const char *path, GError **error);
+bool calib_store_open(CalibStore *store, const char *path, GError **error);
 
 /* Both are safe on any thread. */
-bool notebook_read(const Notebook *notebook, uint64_t offset, void *bytes, size_t size,
-                   GError **error);
-bool notebook_write(const Notebook *notebook, uint64_t offset, const void *bytes, size_t size,
-                    GError **error);
+bool calib_store_read(const CalibStore *store, uint64_t offset, void *bytes, size_t size,
+                      GError **error);
+bool calib_store_write(const CalibStore *store, uint64_t offset, const void *bytes, size_t size,
+                       GError **error);
 
 /* Before a bookmark, while nothing writes. What has been written may not change afterwards. */
-bool notebook_sync(const Notebook *notebook, GError **error);
+bool calib_store_sync(const CalibStore *store, GError **error);
 /* Once all is written: copies it to the cache, if that has room. */
-void notebook_keep(const Notebook *notebook, const char *path);
+void calib_store_keep(const CalibStore *store, const char *path);
 
 /* A vector of floats in a place of its own, which is reserved. */
-View *notebook_new_vector(Notebook *notebook, size_t count);
-bool notebook_write_vector(const View *vector, const float *values, GError **error);
+View *calib_store_new_vector(CalibStore *store, size_t count);
+bool calib_store_write_vector(const View *vector, const float *values, GError **error);

@@ -47,7 +47,7 @@ static bool is_pickle(const char *start, size_t size)
            (starts_with(start, size, "\x80") && start[1] >= 2 && start[1] <= 5);
 }
 
-bool identify_container(const Input *input, Container *container, GError **error)
+bool identify_container(const Input *input, ContainerId *container, GError **error)
 {
     char start[256] = {0};
     size_t size = MIN(input->size, sizeof start);

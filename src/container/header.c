@@ -44,7 +44,7 @@ const char *header_keep_name(Header *header, const char *name, size_t length, GE
     const char *fault;
     if (g_utf8_validate_len(kept, length, &fault))
         return kept;
-    header_damaged(header->input, error, "a tensor's name holds %s after \"%.*s\"",
+    header_corrupt(header->input, error, "a tensor's name holds %s after \"%.*s\"",
                    *fault ? "invalid UTF-8" : "a NUL", (int)(fault - kept), kept);
     return NULL;
 }
@@ -52,16 +52,16 @@ const char *header_keep_name(Header *header, const char *name, size_t length, GE
 bool header_add(Header *header, const StoredTensor *tensor, GError **error)
 {
     if (!shape_is_sane(&tensor->shape))
-        return header_damaged(header->input, error, "tensor %s has the impossible shape %s",
+        return header_corrupt(header->input, error, "tensor %s has the impossible shape %s",
                               tensor->name, shape_text(&tensor->shape).text);
     if (!type_fits(tensor->type, shape_columns(&tensor->shape)))
-        return header_damaged(header->input, error,
+        return header_corrupt(header->input, error,
                               "tensor %s has rows of %" PRIu64
                               ", which are not whole %s blocks of %" PRIu32,
                               tensor->name, shape_columns(&tensor->shape), tensor->type->name,
                               tensor->type->block_length);
     if (tensor->offset > INT64_MAX)
-        return header_damaged(header->input, error, "tensor %s has the impossible offset %" PRIu64,
+        return header_corrupt(header->input, error, "tensor %s has the impossible offset %" PRIu64,
                               tensor->name, tensor->offset);
     g_array_append_vals(header->tensors, tensor, 1);
     return header_check_limit(header->input, "tensors", header->tensors->len, LIMIT_TENSORS, error);
@@ -91,9 +91,9 @@ bool header_finish(Header *header, uint64_t data_start, HeaderSpacing spacing, G
     for (size_t i = 0; i < in_file_order->len; i++) {
         const StoredTensor *tensor = in_file_order->pdata[i];
         if (tensor->offset < end)
-            return header_damaged(input, error, "tensor %s overlaps %s", tensor->name, previous);
+            return header_corrupt(input, error, "tensor %s overlaps %s", tensor->name, previous);
         if (spacing == HEADER_PACKED && tensor->offset > end)
-            return header_damaged(input, error, "a gap of %s lies between %s and %s",
+            return header_corrupt(input, error, "a gap of %s lies between %s and %s",
                                   text_bytes(tensor->offset - end).text, previous, tensor->name);
         previous = tensor->name;
         end = tensor->offset + stored_tensor_bytes(tensor);
@@ -104,7 +104,7 @@ bool header_finish(Header *header, uint64_t data_start, HeaderSpacing spacing, G
                            " bytes; copy or download it again",
                            input->path, input->size, end);
     if (spacing == HEADER_PACKED && end < input->size)
-        return header_damaged(input, error, "%s of stray data follows the last tensor",
+        return header_corrupt(input, error, "%s of stray data follows the last tensor",
                               text_bytes(input->size - end).text);
     return true;
 }

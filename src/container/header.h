@@ -30,7 +30,7 @@ static inline uint64_t stored_tensor_bytes(const StoredTensor *tensor)
 }
 
 /* Fails, saying that the file is damaged and how. */
-#define header_damaged(input, error, format, ...)                                                  \
+#define header_corrupt(input, error, format, ...)                                                  \
     status_fail(                                                                                   \
         error,                                                                                     \
         "%s: " format                                                                              \

@@ -18,7 +18,7 @@ typedef struct {
     uint64_t count_total; /* 0 in the legacy layout */
     float legacy_count;
     char name[];
-} Entry;
+} StoredImatrixEntry;
 
 static bool is_usable(float value)
 {
@@ -57,9 +57,10 @@ static bool check_values(const Imatrix *imatrix, const char *name, uint64_t offs
     return true;
 }
 
-static Entry *copy_entry(const Entry *original, const char *name, size_t name_length)
+static StoredImatrixEntry *copy_entry(const StoredImatrixEntry *original, const char *name,
+                                      size_t name_length)
 {
-    Entry *entry = g_malloc0(sizeof *entry + name_length + 1);
+    StoredImatrixEntry *entry = g_malloc0(sizeof *entry + name_length + 1);
     *entry = *original;
     entry->public.name = memcpy(entry->name, name, name_length);
     entry->name[name_length] = '\0'; /* a short name ends within the padding that was copied */
@@ -67,12 +68,12 @@ static Entry *copy_entry(const Entry *original, const char *name, size_t name_le
 }
 
 /* Checks the values that `found` locates, and adds a copy of it under the name. */
-static bool add_entry(Imatrix *imatrix, const char *name, size_t name_length, const Entry *found,
-                      GError **error)
+static bool add_entry(Imatrix *imatrix, const char *name, size_t name_length,
+                      const StoredImatrixEntry *found, GError **error)
 {
-    Entry *entry = copy_entry(found, name, name_length);
+    StoredImatrixEntry *entry = copy_entry(found, name, name_length);
     if (!g_hash_table_replace(imatrix->entries, entry->name, entry))
-        return header_damaged(imatrix->input, error, "entry %s comes twice", entry->name);
+        return header_corrupt(imatrix->input, error, "entry %s comes twice", entry->name);
     uint64_t zero_sums;
     return check_values(imatrix, entry->name, entry->sums_offset, entry->public.length, &zero_sums,
                         error) &&
@@ -87,17 +88,17 @@ static bool add_gguf_entry(Imatrix *imatrix, const StoredTensor *sums, GHashTabl
     g_autofree char *counts_name = g_strconcat(name, IMATRIX_COUNTS_SUFFIX, NULL);
     const StoredTensor *counts = g_hash_table_lookup(tensors, counts_name);
     if (!counts)
-        return header_damaged(imatrix->input, error, "entry %s has sums but no counts", name);
+        return header_corrupt(imatrix->input, error, "entry %s has sums but no counts", name);
     if (sums->type != type_get(TYPE_F32) || counts->type != type_get(TYPE_F32))
-        return header_damaged(imatrix->input, error, "entry %s is not stored as F32", name);
+        return header_corrupt(imatrix->input, error, "entry %s is not stored as F32", name);
 
-    Entry entry = {.public.length = shape_elements(&sums->shape),
-                   .sums_offset = sums->offset,
-                   .counts_offset = counts->offset,
-                   .count_total = shape_elements(&counts->shape)};
+    StoredImatrixEntry entry = {.public.length = shape_elements(&sums->shape),
+                                .sums_offset = sums->offset,
+                                .counts_offset = counts->offset,
+                                .count_total = shape_elements(&counts->shape)};
     if (entry.public.length == 0 || entry.count_total == 0 ||
         entry.public.length % entry.count_total != 0)
-        return header_damaged(imatrix->input, error,
+        return header_corrupt(imatrix->input, error,
                               "entry %s has %" PRIu64 " sums for %" PRIu64 " counts", name,
                               entry.public.length, entry.count_total);
     return add_entry(imatrix, name, strlen(name), &entry, error);
@@ -130,7 +131,7 @@ static bool read_gguf_layout(Imatrix *imatrix, GError **error)
     if (paired == 0)
         return refuse_other_file(imatrix, error);
     if (paired != header->tensors->len)
-        return header_damaged(imatrix->input, error,
+        return header_corrupt(imatrix->input, error,
                               "only %zu of its %u tensors are pairs of sums and counts", paired,
                               header->tensors->len);
 
@@ -165,9 +166,9 @@ static bool read_legacy_entry(Imatrix *imatrix, Cursor *cursor, GError **error)
     if (!name || !read_legacy_number(imatrix, cursor, 0, INT32_MAX, &calls, error) ||
         !read_legacy_number(imatrix, cursor, 1, INT32_MAX, &length, error))
         return false;
-    Entry entry = {.public.length = length,
-                   .sums_offset = cursor->position,
-                   .legacy_count = (float)MAX(calls, 1)};
+    StoredImatrixEntry entry = {.public.length = length,
+                                .sums_offset = cursor->position,
+                                .legacy_count = (float)MAX(calls, 1)};
     return cursor_skip(cursor, length, sizeof(float), error) &&
            add_entry(imatrix, name, strlen(name), &entry, error);
 }
@@ -236,7 +237,7 @@ void imatrix_rename(Imatrix *imatrix, char *(*rename)(const char *name, const vo
     g_hash_table_iter_init(&entries, former);
     for (void *former_name, *original; g_hash_table_iter_next(&entries, &former_name, &original);) {
         g_autofree char *name = rename(former_name, context);
-        Entry *entry = name ? copy_entry(original, name, strlen(name)) : NULL;
+        StoredImatrixEntry *entry = name ? copy_entry(original, name, strlen(name)) : NULL;
         if (entry)
             g_hash_table_replace(imatrix->entries, entry->name, entry);
     }
@@ -245,7 +246,7 @@ void imatrix_rename(Imatrix *imatrix, char *(*rename)(const char *name, const vo
 bool imatrix_read(const Imatrix *imatrix, const ImatrixEntry *entry, uint64_t expert,
                   size_t columns, float *importance, GError **error)
 {
-    const Entry *stored = (const Entry *)entry;
+    const StoredImatrixEntry *stored = (const StoredImatrixEntry *)entry;
     uint64_t first = expert * columns;
     if (columns == 0 || entry->length % columns != 0 || first >= entry->length)
         return status_fail(error,

@@ -36,7 +36,7 @@ typedef struct {
     uint64_t offset;
     const char *bytes; /* NULL if there are none */
     size_t size;
-} Window;
+} ReadWindow;
 
 static bool all_zero(const char *bytes, size_t size)
 {
@@ -55,7 +55,7 @@ static bool is_dense(const char *bytes, size_t size)
 
 /* Applies a test to at most MIN_RUN_BYTES of the file. Bytes that cannot be read fail it, and are
  * reported by whatever needs them. */
-static bool test_bytes(const Window *window, uint64_t offset, size_t size,
+static bool test_bytes(const ReadWindow *window, uint64_t offset, size_t size,
                        bool (*test)(const char *bytes, size_t size))
 {
     if (window->bytes && offset >= window->offset && offset + size <= window->offset + window->size)
@@ -75,7 +75,7 @@ static bool refuse(const Input *input, uint64_t offset, GError **error)
 
 /* Whether a run of zeros starts (or, without `zeros_follow`, ends) in the middle of a dense row.
  * Pruned columns are told from that by the neighbouring row, which would have them too. */
-static bool is_torn(const Window *window, const Extent *tensor, uint64_t row, bool zeros_follow)
+static bool is_torn(const ReadWindow *window, const Extent *tensor, uint64_t row, bool zeros_follow)
 {
     uint64_t length = tensor->row_bytes;
     bool has_neighbour = zeros_follow ? row > tensor->start : row + length < tensor->end;
@@ -106,7 +106,7 @@ static bool is_torn(const Window *window, const Extent *tensor, uint64_t row, bo
            test_bytes(window, row + zeros - MIN_RUN_BYTES, MIN_RUN_BYTES, all_zero);
 }
 
-static bool check_rows(const Window *window, const Extent *tensor, GError **error)
+static bool check_rows(const ReadWindow *window, const Extent *tensor, GError **error)
 {
     uint64_t length = tensor->row_bytes;
     if (length < 2 * PROBE_BYTES || length > MAX_ROW_BYTES)
@@ -133,7 +133,7 @@ static bool check_rows(const Window *window, const Extent *tensor, GError **erro
 
 typedef enum { SAMPLE_START, SAMPLE_MIDDLE, SAMPLE_END } Sample;
 
-static bool test_sample(const Window *window, const Extent *tensor, Sample sample,
+static bool test_sample(const ReadWindow *window, const Extent *tensor, Sample sample,
                         bool (*test)(const char *bytes, size_t size))
 {
     size_t size = MIN(tensor->end - tensor->start, SAMPLE_BYTES);
@@ -141,7 +141,7 @@ static bool test_sample(const Window *window, const Extent *tensor, Sample sampl
     return test_bytes(window, offset, size, test);
 }
 
-static bool seems_zero(const Window *window, const Extent *tensor)
+static bool seems_zero(const ReadWindow *window, const Extent *tensor)
 {
     return test_sample(window, tensor, SAMPLE_START, all_zero) &&
            test_sample(window, tensor, SAMPLE_MIDDLE, all_zero) &&
@@ -151,7 +151,8 @@ static bool seems_zero(const Window *window, const Extent *tensor)
 /* Judges the tensors from `first` to before `end`, which are all zeros. With a norm and matrices
  * among them they could be a pruned block, but not if the zeros reach into a dense tensor beside
  * them, or go from block to block until the file ends. */
-static bool is_unwritten(const Window *window, Watch *watch, const Extent *first, const Extent *end)
+static bool is_unwritten(const ReadWindow *window, Watch *watch, const Extent *first,
+                         const Extent *end)
 {
     size_t matrices = 0, norms = 0;
     bool crosses_blocks = false;
@@ -173,7 +174,7 @@ static bool is_unwritten(const Window *window, Watch *watch, const Extent *first
 }
 
 /* Finds the runs whose edges fall between rows, or in rows too short or sparse to show them. */
-static bool survey(const Window *window, Watch *watch, GError **error)
+static bool survey(const ReadWindow *window, Watch *watch, GError **error)
 {
     const Extent *end = watch->tensors + watch->count;
     for (const Extent *first = watch->tensors; first < end;) {
@@ -191,7 +192,7 @@ static bool check_read(InputCheck *check, const Input *input, uint64_t offset, c
                        size_t size, GError **error)
 {
     Watch *watch = (Watch *)check;
-    Window window = {input, offset, bytes, size};
+    ReadWindow window = {input, offset, bytes, size};
     if (size >= PROBE_BYTES && !watch->surveyed &&
         all_zero(window.bytes + size - PROBE_BYTES, PROBE_BYTES)) {
         if (!survey(&window, watch, error))
@@ -247,7 +248,7 @@ void zero_runs_watch(Input *input, const Header *header)
 
 void zero_runs_explain(const Input *input, GError **error)
 {
-    Window unread = {.input = input};
+    ReadWindow unread = {.input = input};
     if (!error || input_is_remote(input) || input->size < 2 * (uint64_t)MIN_RUN_BYTES ||
         !test_bytes(&unread, input->size / 2, MIN_RUN_BYTES, all_zero) ||
         !test_bytes(&unread, input->size - MIN_RUN_BYTES, MIN_RUN_BYTES, all_zero))
@@ -260,7 +261,7 @@ void zero_runs_explain(const Input *input, GError **error)
 /* Finds by bisection where the zeros at a file's end begin, and has the row there checked. */
 static bool check_last_edge(const Input *input, const Watch *watch, GError **error)
 {
-    Window unread = {.input = input};
+    ReadWindow unread = {.input = input};
     uint64_t live = watch->tensors[0].start, zero = watch->tensors[watch->count - 1].end;
     while (zero - live > 2 * (uint64_t)PROBE_BYTES) {
         uint64_t middle = live + (zero - live) / 2;

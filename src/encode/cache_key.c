@@ -100,7 +100,7 @@ void cache_trim(const char *path, unsigned most)
             unlink(kept->pdata[i]);
 }
 
-bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error)
+bool cache_store(const char *path, const void *contents, size_t size, unsigned most, GError **error)
 {
     g_autofree guint8 *file = g_malloc(size + sizeof(Digest));
     if (size > 0)

@@ -17,6 +17,7 @@ char *cache_path(const char *kind, GChecksum *key);
 /* Removes the oldest results of that path's kind, past `most`. */
 void cache_trim(const char *path, unsigned most);
 /* Stores a result with its checksum after it, as checksum.h has it, and trims its kind. */
-bool cache_keep(const char *path, const void *contents, size_t size, unsigned most, GError **error);
-/* What cache_keep was given; NULL if that is missing, damaged or longer than `limit`. */
+bool cache_store(const char *path, const void *contents, size_t size, unsigned most,
+                 GError **error);
+/* What cache_store was given; NULL if that is missing, damaged or longer than `limit`. */
 GBytes *cache_load(const char *path, size_t limit);

@@ -2,7 +2,7 @@
 
 #include "model/side_scales.h"
 
-Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const Target *target)
+Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const FormatTarget *target)
 {
     Encoder *encoder = g_new(Encoder, 1);
     *encoder = (Encoder){export,
@@ -24,7 +24,7 @@ void encoder_free(Encoder *encoder)
     g_free(encoder);
 }
 
-static void add_side(Storage *storage, Side side, const Shape *shape)
+static void add_side(TensorStorage *storage, SideScaleKind side, const Shape *shape)
 {
     Part part = side_part(side, shape);
     parts_add(&storage->parts, part);
@@ -33,21 +33,24 @@ static void add_side(Storage *storage, Side side, const Shape *shape)
 
 /* A ComfyUI layer that is encoded again keeps what its source said of its inputs. Their scale is
  * for the range of one type. */
-static void keep_input_settings(Storage *storage, const Format *format, const ExportTensor *tensor)
+static void keep_input_settings(TensorStorage *storage, const Format *format,
+                                const ExportTensor *tensor)
 {
-    storage->coding.full_precision = tensor->full_precision;
-    storage->coding.has_input_scale =
+    storage->scheme.full_precision = tensor->full_precision;
+    storage->scheme.has_input_scale =
         tensor->input_scale > 0 && storage->type == tensor->view->stored_type;
-    storage->parts = format->parts(&storage->coding, &tensor->view->shape);
+    storage->parts = format->parts(&storage->scheme, &tensor->view->shape);
     storage->bytes = 0;
     for (size_t i = 0; i < storage->parts.count; i++)
         storage->bytes += part_bytes(&storage->parts.parts[i]);
 }
 
-Storage encoder_storage(const Target *target, const ExportTensor *tensor, const Type *type)
+TensorStorage encoder_storage(const FormatTarget *target, const ExportTensor *tensor,
+                              const Type *type)
 {
     const View *view = tensor->view;
-    Storage storage = storage_of(target, type, &encoder_view(tensor, type)->shape, view->layer);
+    TensorStorage storage =
+        storage_of(target, type, &encoder_view(tensor, type)->shape, view->layer);
     if (format_is(target->format, FORMAT_COMFYUI) && type->kind == TYPE_KIND_SCALED &&
         storage.fits && !storage.copied)
         keep_input_settings(&storage, target->format, tensor);
@@ -56,7 +59,7 @@ Storage encoder_storage(const Target *target, const ExportTensor *tensor, const 
     /* Blocks that are copied keep the scales that they came with, or their lack of any. */
     const SideScales *stored = side_scales_of(view);
     storage.finds_scale = tensor->takes_scale && view->type != type;
-    for (Side side = 0; side < SIDE_COUNT; side++)
+    for (SideScaleKind side = 0; side < SIDE_COUNT; side++)
         if (stored ? stored->sides[side] != NULL : storage.finds_scale && side == SIDE_SCALE)
             add_side(&storage, side, &view->shape);
     return storage;

@@ -10,11 +10,11 @@
 typedef struct {
     const Export *export;
     const Imatrix *imatrix; /* or NULL */
-    Target target;
-    bool sparing; /* of the network: samples are small, and stand for surveys too */
+    FormatTarget target;
+    bool remote_sampling; /* of the network: samples are small, and stand for surveys too */
 
     pthread_mutex_t lock;
-    GHashTable *surveys, *grids; /* of Shared and of GridSample, by encoder_key */
+    GHashTable *surveys, *grids; /* of SharedScales and of GridSample, by encoder_key */
 } Encoder;
 
 static inline void *encoder_key(size_t tensor, const Type *type)
@@ -23,7 +23,7 @@ static inline void *encoder_key(size_t tensor, const Type *type)
 }
 
 /* The export and the matrix must outlive it. */
-Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const Target *target);
+Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const FormatTarget *target);
 void encoder_free(Encoder *encoder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Encoder, encoder_free)
 
@@ -33,4 +33,5 @@ static inline const View *encoder_view(const ExportTensor *tensor, const Type *t
     return tensor->matrix && type->kind == TYPE_KIND_SCALED ? tensor->matrix : tensor->view;
 }
 
-Storage encoder_storage(const Target *target, const ExportTensor *tensor, const Type *type);
+TensorStorage encoder_storage(const FormatTarget *target, const ExportTensor *tensor,
+                              const Type *type);

@@ -18,7 +18,7 @@
 
 enum { SURVEYED_ROWS = 32, PIECE_WEIGHTS = 1 << 15 };
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RangeObserver, range_observer_free)
 
 bool encoding_is_lossless(const View *view, const Type *type)
 {
@@ -67,8 +67,8 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
     return false;
 }
 
-static bool check_range(const Encoding *encoding, const float *weights, size_t count, bool copied,
-                        GError **error)
+static bool check_range(const TensorEncoding *encoding, const float *weights, size_t count,
+                        bool copied, GError **error)
 {
     const Model *model = encoding->encoder->export->model;
     const ExportTensor *tensor = encoding->tensor;
@@ -80,8 +80,8 @@ static bool check_range(const Encoding *encoding, const float *weights, size_t c
     if (type->kind != TYPE_KIND_FLOAT &&
         !name_is_parameter(tensor->source_name, tensor->view->shape.rank))
         peak = codec_peak(weights, count);
-    float largest =
-        type->kind == TYPE_KIND_SCALED ? coding_largest(&encoding->storage.coding) : type->largest;
+    float largest = type->kind == TYPE_KIND_SCALED ? scheme_max_weight(&encoding->storage.scheme)
+                                                   : type->largest;
     if (copied || (isfinite(peak) && peak <= largest))
         return true;
     status_set(error, STATUS_UNFIT,
@@ -91,25 +91,25 @@ static bool check_range(const Encoding *encoding, const float *weights, size_t c
     return false;
 }
 
-static bool needs_survey(const Storage *storage)
+static bool needs_survey(const TensorStorage *storage)
 {
     return storage->finds_scale || (storage->type->kind == TYPE_KIND_SCALED && !storage->copied &&
-                                    survey_need(&storage->coding) != SURVEY_NONE);
+                                    range_observer_need(&storage->scheme) != OBSERVE_NOTHING);
 }
 
-static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
+static bool survey_tensor(TensorEncoding *encoding, Scratch *scratch, GError **error)
 {
-    Coding nvfp4 = e2m1_coding(type_get(TYPE_SCALED_NVFP4), RANGE_MSE);
-    const Coding *coding = encoding->storage.finds_scale ? &nvfp4 : &encoding->storage.coding;
-    bool sampled =
-        encoding->encoder->sparing && !sample_is_whole(encoding->encoder, encoding->tensor->view);
+    QuantScheme nvfp4 = e2m1_scheme(type_get(TYPE_SCALED_NVFP4), RANGE_MSE);
+    const QuantScheme *scheme = encoding->storage.finds_scale ? &nvfp4 : &encoding->storage.scheme;
+    bool sampled = encoding->encoder->remote_sampling &&
+                   !sample_is_whole(encoding->encoder, encoding->tensor->view);
     const View *view =
-        sampled ? encoding->tensor->view : encoder_view(encoding->tensor, coding->type);
-    bool whole = survey_need(coding) == SURVEY_WHOLE;
+        sampled ? encoding->tensor->view : encoder_view(encoding->tensor, scheme->type);
+    bool whole = range_observer_need(scheme) == OBSERVE_ALL;
     uint64_t slices = sampled ? sample_run_count(encoding)
                       : whole ? slice_count(view)
                               : MIN(view->rows, SURVEYED_ROWS);
-    g_autoptr(Survey) survey = survey_new(coding);
+    g_autoptr(RangeObserver) observer = range_observer_new(scheme);
     scratch->held = NULL;
     do {
         for (uint64_t i = 0; i < slices; i++) {
@@ -118,26 +118,27 @@ static bool survey_tensor(Encoding *encoding, Scratch *scratch, GError **error)
                                   : (Slice){view->rows * i / slices, 1};
             size_t count = slice.rows * view->columns;
             scratch_reserve(scratch, count);
-            if (!light_adapter_read_surveyed(encoding, view, slice, scratch->weights, error) ||
+            if (!small_lora_read_surveyed(encoding, view, slice, scratch->weights, error) ||
                 !check_range(encoding, scratch->weights, count, false, error))
                 return false;
-            survey_add(survey, scratch->weights, count);
+            range_observer_add(observer, scratch->weights, count);
         }
-    } while (!survey_finish(survey, &encoding->shared));
+    } while (!range_observer_finish(observer, &encoding->shared));
     return true;
 }
 
-static bool find_shared(Encoding *encoding, Encoder *encoder, Scratch *scratch, GError **error)
+static bool find_shared(TensorEncoding *encoding, Encoder *encoder, Scratch *scratch,
+                        GError **error)
 {
     /* Two threads that miss at once both find the same answer. Over the network they take turns,
      * so that only one of them reads the tensor for it. */
     static GMutex network;
-    bool is_streamed = !encoder->sparing && model_is_remote(encoder->export->model);
+    bool is_streamed = !encoder->remote_sampling && model_is_remote(encoder->export->model);
     G_GNUC_UNUSED g_autoptr(GMutexLocker) turn = is_streamed ? g_mutex_locker_new(&network) : NULL;
     size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
     void *key = encoder_key(tensor, encoding->storage.type);
     pthread_mutex_lock(&encoder->lock);
-    const Shared *known = g_hash_table_lookup(encoder->surveys, key);
+    const SharedScales *known = g_hash_table_lookup(encoder->surveys, key);
     if (known)
         encoding->shared = *known;
     pthread_mutex_unlock(&encoder->lock);
@@ -146,24 +147,25 @@ static bool find_shared(Encoding *encoding, Encoder *encoder, Scratch *scratch, 
     if (!survey_tensor(encoding, scratch, error))
         return false;
     pthread_mutex_lock(&encoder->lock);
-    g_hash_table_insert(encoder->surveys, key, g_memdup2(&encoding->shared, sizeof(Shared)));
+    g_hash_table_insert(encoder->surveys, key, g_memdup2(&encoding->shared, sizeof(SharedScales)));
     pthread_mutex_unlock(&encoder->lock);
     return true;
 }
 
 /* vLLM keeps one of NVFP4's upper scales for the layers that it multiplies as one matrix, so they
  * all take the greatest. Those are siblings; a ring of experts holds many such sets. */
-static bool share_with_fused(Encoding *encoding, Encoder *encoder, Scratch *scratch, GError **error)
+static bool share_with_fused(TensorEncoding *encoding, Encoder *encoder, Scratch *scratch,
+                             GError **error)
 {
     const ExportTensor *own = encoding->tensor;
     const char *dot = own->next_fused ? strrchr(own->module, '.') : NULL;
     size_t parent = dot ? (size_t)(dot + 1 - own->module) : 0;
-    Encoding other = *encoding;
+    TensorEncoding other = *encoding;
     while ((other.tensor += other.tensor->next_fused) != own) {
         if (strncmp(other.tensor->module, own->module, parent) != 0 ||
             other.tensor->view->columns != own->view->columns)
             continue;
-        if (!light_adapter_find(&other, encoder, error) ||
+        if (!small_lora_find(&other, encoder, error) ||
             !find_shared(&other, encoder, scratch, error))
             return false;
         encoding->shared.scale = MAX(encoding->shared.scale, other.shared.scale);
@@ -171,27 +173,27 @@ static bool share_with_fused(Encoding *encoding, Encoder *encoder, Scratch *scra
     return true;
 }
 
-bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
+bool encoding_start(TensorEncoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
                     Scratch *scratch, GError **error)
 {
     const ExportTensor *source = &encoder->export->tensors[tensor];
-    *encoding = (Encoding){.encoder = encoder,
-                           .tensor = source,
-                           .storage = encoder_storage(&encoder->target, source, type),
-                           .quantum = encoder_view(source, type)->columns};
+    *encoding = (TensorEncoding){.encoder = encoder,
+                                 .tensor = source,
+                                 .storage = encoder_storage(&encoder->target, source, type),
+                                 .span_unit = encoder_view(source, type)->columns};
     g_assert(encoding->storage.fits);
     if (type->kind == TYPE_KIND_SCALED && !encoding->storage.copied)
-        encoding->quantum = coding_quantum(&encoding->storage.coding, encoding->quantum);
-    if (!light_adapter_find(encoding, encoder, error))
+        encoding->span_unit = scheme_span_unit(&encoding->storage.scheme, encoding->span_unit);
+    if (!small_lora_find(encoding, encoder, error))
         return false;
     if (!needs_survey(&encoding->storage))
         return true;
     return find_shared(encoding, encoder, scratch, error) &&
-           (!coding_has_two_scales(&encoding->storage.coding) ||
+           (!scheme_is_nvfp4(&encoding->storage.scheme) ||
             share_with_fused(encoding, encoder, scratch, error));
 }
 
-static const ImatrixEntry *entry_of(const Encoding *encoding)
+static const ImatrixEntry *entry_of(const TensorEncoding *encoding)
 {
     const Imatrix *imatrix = encoding->encoder->imatrix;
     return imatrix && encoding->storage.type->kind == TYPE_KIND_QUANTIZED
@@ -201,8 +203,8 @@ static const ImatrixEntry *entry_of(const Encoding *encoding)
 
 /* Each expert of a stack has its own importance. Reads that of the slice's row `done`, from the
  * entry or else the tensor, and returns how many rows from there share it; 0 on failure. */
-static size_t read_importance(const Encoding *encoding, const ImatrixEntry *entry, Slice slice,
-                              size_t done, Scratch *scratch, GError **error)
+static size_t read_importance(const TensorEncoding *encoding, const ImatrixEntry *entry,
+                              Slice slice, size_t done, Scratch *scratch, GError **error)
 {
     const View *view = encoding->tensor->view;
     const View *own = encoding->tensor->importance;
@@ -216,8 +218,8 @@ static size_t read_importance(const Encoding *encoding, const ImatrixEntry *entr
                : 0;
 }
 
-static bool weigh_errors(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
-                         GError **error)
+static bool weigh_errors(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                         ErrorStats *stats, GError **error)
 {
     const ImatrixEntry *entry = entry_of(encoding);
     size_t columns = encoding->tensor->view->columns;
@@ -230,11 +232,12 @@ static bool weigh_errors(const Encoding *encoding, Slice slice, Scratch *scratch
     return true;
 }
 
-static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, GError **error)
+static bool encode_blocks(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                          GError **error)
 {
     const View *view = encoding->tensor->view;
     const Type *type = encoding->storage.type;
-    const ChosenCodes *chosen = encoding->tensor->codes;
+    const PrecomputedCodes *chosen = encoding->tensor->codes;
     if (chosen)
         return chosen->read_blocks(chosen, slice.first_row, slice.rows, scratch->blocks, error);
     const float *weights = tensor_scale_remove(encoding->shared.scale, scratch->weights,
@@ -254,14 +257,14 @@ static bool encode_blocks(const Encoding *encoding, Slice slice, Scratch *scratc
     return true;
 }
 
-void encoding_decode_blocks(const Encoding *encoding, size_t count, Scratch *scratch)
+void encoding_decode_blocks(const TensorEncoding *encoding, size_t count, Scratch *scratch)
 {
     codec_decode(encoding->storage.type, scratch->blocks, count, scratch->decoded);
     tensor_scale_apply(encoding->shared.scale, scratch->decoded, count);
 }
 
-static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
-                       GError **error)
+static bool run_blocks(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                       ErrorStats *stats, GError **error)
 {
     const View *view = encoding->tensor->view;
     const Type *type = encoding->storage.type;
@@ -284,7 +287,7 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
     }
     if (!check_range(encoding, scratch->weights, count, copied, error) ||
         (!copied && !encode_blocks(encoding, slice, scratch, error)) ||
-        !light_adapter_correct_blocks(encoding, slice, scratch, error))
+        !small_lora_correct_blocks(encoding, slice, scratch, error))
         return false;
 
     if (!stats)
@@ -298,11 +301,11 @@ static bool run_blocks(const Encoding *encoding, Slice slice, Scratch *scratch, 
     return copied || weigh_errors(encoding, slice, scratch, stats, error);
 }
 
-static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, Stats *stats,
-                      GError **error)
+static bool run_piece(const TensorEncoding *encoding, QuantizedSpan *piece, Scratch *scratch,
+                      ErrorStats *stats, GError **error)
 {
-    const Coding *coding = &encoding->storage.coding;
-    const View *view = encoder_view(encoding->tensor, coding->type);
+    const QuantScheme *scheme = &encoding->storage.scheme;
+    const View *view = encoder_view(encoding->tensor, scheme->type);
     size_t columns = view->columns, lead = piece->first % columns;
     size_t rows = divide_up(lead + piece->count, columns);
     scratch_reserve(scratch, rows * columns);
@@ -310,15 +313,15 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
     if (!view_read(view, piece->first / columns, rows, scratch->weights, error) ||
         !check_range(encoding, weights, piece->count, false, error))
         return false;
-    const ChosenCodes *chosen = encoding->tensor->codes;
+    const PrecomputedCodes *chosen = encoding->tensor->codes;
     if (chosen ? !chosen->read_span(chosen, piece, error)
-               : !light_adapter_encode_span(encoding, weights, piece, error))
+               : !small_lora_encode_span(encoding, weights, piece, error))
         return false;
     if (!stats)
         return true;
 
     memmove(scratch->weights, weights, piece->count * sizeof *weights);
-    coding_decode(coding, piece, scratch->decoded);
+    scheme_decode(scheme, piece, scratch->decoded);
     bool whole_rows = piece->count == rows * columns;
     stats_add(stats, scratch->weights, scratch->decoded, whole_rows ? rows : 1,
               whole_rows ? columns : piece->count);
@@ -327,24 +330,24 @@ static bool run_piece(const Encoding *encoding, Coded *piece, Scratch *scratch, 
 
 /* A span is encoded in pieces that stay near the core. One that is measured is not cut below the
  * slice's size, so that a sample's values are all left in the scratch. */
-static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
-                       GError **error)
+static bool run_scaled(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                       ErrorStats *stats, GError **error)
 {
-    const Coding *coding = &encoding->storage.coding;
+    const QuantScheme *scheme = &encoding->storage.scheme;
     const View *view = encoding->tensor->view;
-    size_t columns = encoder_view(encoding->tensor, coding->type)->columns;
+    size_t columns = encoder_view(encoding->tensor, scheme->type)->columns;
     uint64_t total = view->rows * view->columns, start = slice.first_row * view->columns;
     uint64_t length = slice.rows * view->columns;
-    uint64_t first = MIN(round_up(start, encoding->quantum), total);
-    size_t count = MIN(round_up(start + length, encoding->quantum), total) - first;
-    scratch->coded = coded_in(&scratch->store, coding, columns, first, count);
-    scratch->coded.shared = encoding->shared;
-    scratch->coded.shared.input_scale = encoding->tensor->input_scale;
+    uint64_t first = MIN(round_up(start, encoding->span_unit), total);
+    size_t count = MIN(round_up(start + length, encoding->span_unit), total) - first;
+    scratch->span = span_in_buffer(&scratch->store, scheme, columns, first, count);
+    scratch->span.shared = encoding->shared;
+    scratch->span.shared.input_scale = encoding->tensor->input_scale;
 
     size_t step =
-        round_up(stats ? length : MIN(length, PIECE_WEIGHTS), coding_quantum(coding, columns));
+        round_up(stats ? length : MIN(length, PIECE_WEIGHTS), scheme_span_unit(scheme, columns));
     for (size_t done = 0; done < count; done += step) {
-        Coded piece = coded_within(&scratch->coded, coding, done, MIN(step, count - done));
+        QuantizedSpan piece = span_part(&scratch->span, scheme, done, MIN(step, count - done));
         if (!run_piece(encoding, &piece, scratch, stats, error))
             return false;
     }
@@ -352,8 +355,8 @@ static bool run_scaled(const Encoding *encoding, Slice slice, Scratch *scratch, 
 }
 
 /* A source's layer that is copied loses nothing, but is read for its figures. */
-static bool run_copied_layer(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
-                             GError **error)
+static bool run_copied_layer(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                             ErrorStats *stats, GError **error)
 {
     const View *view = encoding->tensor->view;
     size_t count = slice.rows * view->columns;
@@ -368,7 +371,7 @@ static bool run_copied_layer(const Encoding *encoding, Slice slice, Scratch *scr
     return true;
 }
 
-bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+bool encoding_run(const TensorEncoding *encoding, Slice slice, Scratch *scratch, ErrorStats *stats,
                   GError **error)
 {
     if (encoding->storage.type->kind != TYPE_KIND_SCALED)

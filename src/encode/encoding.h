@@ -9,17 +9,17 @@
 typedef struct {
     const Encoder *encoder;
     const ExportTensor *tensor;
-    Storage storage;
-    Shared shared;
+    TensorStorage storage;
+    SharedScales shared;
     GridSample grid; /* all zeros unless the model has a LoRA */
     /* Each slice stands for the runs of this many weights that start in it, so any slices of
      * tensor->view will do. A writer may raise it to a multiple. */
-    uint64_t quantum;
-} Encoding;
+    uint64_t span_unit;
+} TensorEncoding;
 
 /* The type fits the tensor. Some codings need a survey of the weights, which the encoder then
  * remembers. Safe on any thread. */
-bool encoding_start(Encoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
+bool encoding_start(TensorEncoding *encoding, Encoder *encoder, size_t tensor, const Type *type,
                     Scratch *scratch, GError **error);
 
 /* Whether the type holds the view's values exactly, whatever they are. */
@@ -29,11 +29,11 @@ bool encoding_is_lossless(const View *view, const Type *type);
  * for the others. With `stats`, also adds the error, and leaves the values before and after in
  * scratch->weights and scratch->decoded, unless the quantum was raised; data that are not weights
  * add nothing. Refuses values that are not finite or that the type cannot hold. */
-bool encoding_run(const Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
+bool encoding_run(const TensorEncoding *encoding, Slice slice, Scratch *scratch, ErrorStats *stats,
                   GError **error);
 
 /* For a type that is neither scaled nor copied: scratch->blocks into scratch->decoded. */
-void encoding_decode_blocks(const Encoding *encoding, size_t count, Scratch *scratch);
+void encoding_decode_blocks(const TensorEncoding *encoding, size_t count, Scratch *scratch);
 
 /* The refusal for a view that holds NaN or infinity, with their count and first position. */
 bool encoding_refuse_not_finite(const Model *model, const char *name, const View *view,

@@ -6,14 +6,14 @@
 #include <string.h>
 
 /* Sums are doubles because the square of a float may overflow or vanish as a float. */
-typedef double Doubles __attribute__((vector_size(4 * sizeof(double))));
-typedef float Floats __attribute__((vector_size(4 * sizeof(float))));
-typedef int32_t Bits __attribute__((vector_size(4 * sizeof(int32_t))));
+typedef double FourDoubles __attribute__((vector_size(4 * sizeof(double))));
+typedef float FourFloats __attribute__((vector_size(4 * sizeof(float))));
+typedef int32_t FourInts __attribute__((vector_size(4 * sizeof(int32_t))));
 
 /* Up to four values, padded with zeros, which change no sum. */
-static inline Floats load(const float *values, size_t available)
+static inline FourFloats load(const float *values, size_t available)
 {
-    Floats lanes = {0};
+    FourFloats lanes = {0};
     if (available >= 4)
         memcpy(&lanes, values, sizeof lanes);
     else
@@ -21,36 +21,36 @@ static inline Floats load(const float *values, size_t available)
     return lanes;
 }
 
-static inline Floats magnitude(Floats values)
+static inline FourFloats magnitude(FourFloats values)
 {
-    return (Floats)((Bits)values & INT32_MAX);
+    return (FourFloats)((FourInts)values & INT32_MAX);
 }
 
 static uint64_t count_outliers(const float *weights, size_t columns, float limit)
 {
-    Bits count = {0};
+    FourInts count = {0};
     for (size_t i = 0; i < columns; i += 4)
         count -= magnitude(load(weights + i, columns - i)) > limit;
     return (uint64_t)count[0] + (uint64_t)count[1] + (uint64_t)count[2] + (uint64_t)count[3];
 }
 
-static void add_row(Stats *stats, const float *weights, const float *decoded, size_t columns)
+static void add_row(ErrorStats *stats, const float *weights, const float *decoded, size_t columns)
 {
-    Doubles signal = {0}, noise = {0}, cross = {0};
-    Floats worst = {0};
+    FourDoubles signal = {0}, noise = {0}, cross = {0};
+    FourFloats worst = {0};
     for (size_t i = 0; i < columns; i += 4) {
-        Floats weight = load(weights + i, columns - i);
-        Floats copy = load(decoded + i, columns - i);
-        Floats error = weight - copy;
-        Doubles w = __builtin_convertvector(weight, Doubles);
-        Doubles e = w - __builtin_convertvector(copy, Doubles);
+        FourFloats weight = load(weights + i, columns - i);
+        FourFloats copy = load(decoded + i, columns - i);
+        FourFloats error = weight - copy;
+        FourDoubles w = __builtin_convertvector(weight, FourDoubles);
+        FourDoubles e = w - __builtin_convertvector(copy, FourDoubles);
         signal += w * w;
         noise += e * e;
         cross += w * e;
-        Bits worse = magnitude(error) > worst;
-        worst = (Floats)((worse & (Bits)magnitude(error)) | (~worse & (Bits)worst));
+        FourInts worse = magnitude(error) > worst;
+        worst = (FourFloats)((worse & (FourInts)magnitude(error)) | (~worse & (FourInts)worst));
     }
-    Stats row = {.count = columns};
+    ErrorStats row = {.count = columns};
     for (int lane = 0; lane < 4; lane++) {
         row.signal += signal[lane];
         row.noise += noise[lane];
@@ -61,7 +61,7 @@ static void add_row(Stats *stats, const float *weights, const float *decoded, si
     stats_merge(stats, &row);
 }
 
-void stats_add(Stats *stats, const float *weights, const float *decoded, size_t rows,
+void stats_add(ErrorStats *stats, const float *weights, const float *decoded, size_t rows,
                size_t columns)
 {
     stats->peak = fmaxf(stats->peak, codec_peak(weights, rows * columns));
@@ -74,16 +74,18 @@ void stats_add(Stats *stats, const float *weights, const float *decoded, size_t 
         add_row(stats, weights + row * columns, decoded + row * columns, columns);
 }
 
-void stats_add_weighted(Stats *stats, const float *weights, const float *decoded,
+void stats_add_weighted(ErrorStats *stats, const float *weights, const float *decoded,
                         const float *importance, size_t rows, size_t columns)
 {
-    Doubles signal = {0}, noise = {0};
+    FourDoubles signal = {0}, noise = {0};
     for (size_t start = 0; start < rows * columns; start += columns) {
         for (size_t i = 0; i < columns; i += 4) {
-            Doubles share = __builtin_convertvector(load(importance + i, columns - i), Doubles);
-            Doubles w = __builtin_convertvector(load(weights + start + i, columns - i), Doubles);
-            Doubles e =
-                w - __builtin_convertvector(load(decoded + start + i, columns - i), Doubles);
+            FourDoubles share =
+                __builtin_convertvector(load(importance + i, columns - i), FourDoubles);
+            FourDoubles w =
+                __builtin_convertvector(load(weights + start + i, columns - i), FourDoubles);
+            FourDoubles e =
+                w - __builtin_convertvector(load(decoded + start + i, columns - i), FourDoubles);
             signal += share * w * w;
             noise += share * e * e;
         }
@@ -94,7 +96,7 @@ void stats_add_weighted(Stats *stats, const float *weights, const float *decoded
     }
 }
 
-void stats_merge(Stats *stats, const Stats *other)
+void stats_merge(ErrorStats *stats, const ErrorStats *other)
 {
     stats->count += other->count;
     stats->outliers += other->outliers;
@@ -107,28 +109,28 @@ void stats_merge(Stats *stats, const Stats *other)
     stats->peak_error = MAX(stats->peak_error, other->peak_error);
 }
 
-double stats_nmse(const Stats *stats)
+double stats_nmse(const ErrorStats *stats)
 {
     return stats->noise == 0 ? 0 : stats->noise / stats->signal;
 }
 
-double stats_weighted_nmse(const Stats *stats)
+double stats_weighted_nmse(const ErrorStats *stats)
 {
     return stats->weighted_signal > 0 ? stats->weighted_noise / stats->weighted_signal
                                       : stats_nmse(stats);
 }
 
-double stats_rms(const Stats *stats)
+double stats_rms(const ErrorStats *stats)
 {
     return stats->count ? sqrt(stats->signal / (double)stats->count) : 0;
 }
 
-double stats_rmse(const Stats *stats)
+double stats_rmse(const ErrorStats *stats)
 {
     return stats->count ? sqrt(stats->noise / (double)stats->count) : 0;
 }
 
-double stats_cosine(const Stats *stats)
+double stats_cosine(const ErrorStats *stats)
 {
     if (stats->noise == 0)
         return 1;
@@ -137,7 +139,7 @@ double stats_cosine(const Stats *stats)
     return lengths > 0 ? (stats->signal - stats->cross) / lengths : 0;
 }
 
-double stats_mean_nmse(const Stats *stats, size_t count)
+double stats_mean_nmse(const ErrorStats *stats, size_t count)
 {
     MeanError mean = {0};
     for (size_t i = 0; i < count; i++)

@@ -14,24 +14,24 @@ typedef struct {
     double weighted_signal, weighted_noise;
     float peak;       /* largest |w| */
     float peak_error; /* largest |e| */
-} Stats;
+} ErrorStats;
 
 enum { STATS_OUTLIER = 4 };
 
-void stats_add(Stats *stats, const float *weights, const float *decoded, size_t rows,
+void stats_add(ErrorStats *stats, const float *weights, const float *decoded, size_t rows,
                size_t columns);
 /* Adds to the weighted sums alone. */
-void stats_add_weighted(Stats *stats, const float *weights, const float *decoded,
+void stats_add_weighted(ErrorStats *stats, const float *weights, const float *decoded,
                         const float *importance, size_t rows, size_t columns);
-void stats_merge(Stats *stats, const Stats *other);
+void stats_merge(ErrorStats *stats, const ErrorStats *other);
 
 /* Normalised mean squared error: noise / signal, and 0 where there is no noise. */
-double stats_nmse(const Stats *stats);
+double stats_nmse(const ErrorStats *stats);
 /* Weighted by importance, where there is any. */
-double stats_weighted_nmse(const Stats *stats);
-double stats_rms(const Stats *stats);
-double stats_rmse(const Stats *stats);
-double stats_cosine(const Stats *stats);
+double stats_weighted_nmse(const ErrorStats *stats);
+double stats_rms(const ErrorStats *stats);
+double stats_rmse(const ErrorStats *stats);
+double stats_cosine(const ErrorStats *stats);
 
 /* A model's error is the mean of its tensors' NMSE, each counted by its number of weights. Pooling
  * the sums instead would let a few tensors with large values, such as norms, hide the rest. */
@@ -52,7 +52,7 @@ static inline double mean_error_nmse(const MeanError *mean)
 }
 
 /* That mean, of these tensors. */
-double stats_mean_nmse(const Stats *stats, size_t count);
+double stats_mean_nmse(const ErrorStats *stats, size_t count);
 
 /* Signal-to-noise ratio in decibels; infinite where there is no error. */
 double nmse_decibels(double nmse);

@@ -20,8 +20,8 @@ typedef struct {
     double base, base_error, blurred, blurred_error;
 } RoundingErrors;
 
-static void add_round_trip(const Storage *storage, size_t rows, size_t columns, Scratch *scratch,
-                           double *squares, double *errors)
+static void add_round_trip(const TensorStorage *storage, size_t rows, size_t columns,
+                           Scratch *scratch, double *squares, double *errors)
 {
     round_trip(storage, rows, columns, NULL, scratch);
     for (size_t i = 0; i < rows * columns; i++) {
@@ -44,7 +44,7 @@ static void blur_rows(float *weights, size_t rows, size_t columns)
     }
 }
 
-bool grid_sample(const ExportTensor *tensor, const Storage *storage, GridSample *sample,
+bool grid_sample(const ExportTensor *tensor, const TensorStorage *storage, GridSample *sample,
                  GError **error)
 {
     *sample = (GridSample){0};
@@ -80,12 +80,12 @@ bool grid_sample(const ExportTensor *tensor, const Storage *storage, GridSample 
     scratch_clear(&scratch);
     if (sums.blurred == 0)
         return true;
-    sample->usual_error = sums.blurred_error / sums.blurred;
-    sample->on_grid = sums.base_error < ON_GRID_SHARE * sample->usual_error * sums.base;
+    sample->typical_error = sums.blurred_error / sums.blurred;
+    sample->on_grid = sums.base_error < ON_GRID_SHARE * sample->typical_error * sums.base;
     bool any_light = false, all_light = true;
     for (size_t at = 0; at < runs * count; at += count) {
-        WeightChange change = {base + at, merged + at, 0, count, sample->usual_error};
-        bool light = change_is_light(&change);
+        WeightDelta change = {base + at, merged + at, 0, count, sample->typical_error};
+        bool light = delta_is_small(&change);
         all_light &= light;
         any_light |= light && memcmp(change.base, change.merged, count * sizeof *base) != 0;
     }

@@ -19,19 +19,19 @@ typedef struct {
 static bool round_span(const RoundTrip *self, uint64_t first, uint64_t end, Scratch *scratch,
                        size_t *lead, GError **error)
 {
-    Encoding encoding;
+    TensorEncoding encoding;
     if (!encoding_start(&encoding, self->encoder, self->index, self->type, scratch, error))
         return false;
     encoding.tensor = &self->tensor;
     size_t columns = self->tensor.view->columns;
-    uint64_t first_row = first / encoding.quantum * encoding.quantum / columns;
+    uint64_t first_row = first / encoding.span_unit * encoding.span_unit / columns;
     Slice slice = {first_row, divide_up(end, columns) - first_row};
     if (!encoding_run(&encoding, slice, scratch, NULL, error))
         return false;
     if (self->type->kind == TYPE_KIND_SCALED) {
-        scratch_reserve(scratch, scratch->coded.count);
-        coding_decode(&encoding.storage.coding, &scratch->coded, scratch->decoded);
-        *lead = first - scratch->coded.first;
+        scratch_reserve(scratch, scratch->span.count);
+        scheme_decode(&encoding.storage.scheme, &scratch->span, scratch->decoded);
+        *lead = first - scratch->span.first;
     } else {
         encoding_decode_blocks(&encoding, slice.rows * columns, scratch);
         *lead = first - first_row * columns;
@@ -75,7 +75,8 @@ View *view_new_round_trip(Encoder *encoder, size_t tensor, const Type *type)
     return &self->view;
 }
 
-Model *outcome_model(Encoder *encoder, const Type *const *types, const char *path, GError **error)
+Model *quantized_model_new(Encoder *encoder, const Type *const *types, const char *path,
+                           GError **error)
 {
     const Export *export = encoder->export;
     g_autoptr(Model) model = model_new_like(export->model, path);

@@ -6,7 +6,8 @@
 
 /* The encoder's export with a type for each tensor. It borrows the encoder; `path` is for messages.
  * A hub model has been fetched. */
-Model *outcome_model(Encoder *encoder, const Type *const *types, const char *path, GError **error);
+Model *quantized_model_new(Encoder *encoder, const Type *const *types, const char *path,
+                           GError **error);
 
 /* One tensor of it, with its weights as the type takes them. */
 View *view_new_round_trip(Encoder *encoder, size_t tensor, const Type *type);

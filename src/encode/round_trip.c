@@ -5,26 +5,26 @@
 #include "quant/scaled/range_observer.h"
 #include "quant/scaled/tensor_scale.h"
 
-float round_trip_largest(const Storage *storage)
+float round_trip_largest(const TensorStorage *storage)
 {
-    return storage->type->kind == TYPE_KIND_SCALED ? coding_largest(&storage->coding)
+    return storage->type->kind == TYPE_KIND_SCALED ? scheme_max_weight(&storage->scheme)
                                                    : storage->type->largest;
 }
 
-static Shared survey_weights(const Coding *coding, const float *weights, size_t count)
+static SharedScales survey_weights(const QuantScheme *scheme, const float *weights, size_t count)
 {
-    Shared shared = {0};
-    if (survey_need(coding) == SURVEY_NONE)
+    SharedScales shared = {0};
+    if (range_observer_need(scheme) == OBSERVE_NOTHING)
         return shared;
-    Survey *survey = survey_new(coding);
+    RangeObserver *observer = range_observer_new(scheme);
     do
-        survey_add(survey, weights, count);
-    while (!survey_finish(survey, &shared));
-    survey_free(survey);
+        range_observer_add(observer, weights, count);
+    while (!range_observer_finish(observer, &shared));
+    range_observer_free(observer);
     return shared;
 }
 
-void round_trip(const Storage *storage, size_t rows, size_t columns, const float *importance,
+void round_trip(const TensorStorage *storage, size_t rows, size_t columns, const float *importance,
                 Scratch *scratch)
 {
     size_t count = rows * columns;
@@ -39,8 +39,8 @@ void round_trip(const Storage *storage, size_t rows, size_t columns, const float
         tensor_scale_apply(scale, scratch->decoded, count);
         return;
     }
-    Coded coded = coded_in(&scratch->store, &storage->coding, columns, 0, count);
-    coded.shared = survey_weights(&storage->coding, scratch->weights, count);
-    coding_encode(&storage->coding, scratch->weights, &coded);
-    coding_decode(&storage->coding, &coded, scratch->decoded);
+    QuantizedSpan span = span_in_buffer(&scratch->store, &storage->scheme, columns, 0, count);
+    span.shared = survey_weights(&storage->scheme, scratch->weights, count);
+    scheme_encode(&storage->scheme, scratch->weights, &span);
+    scheme_decode(&storage->scheme, &span, scratch->decoded);
 }

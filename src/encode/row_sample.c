@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { SAMPLE_WEIGHTS = 1 << 18, MOST_RUNS = 512, FEWEST_RUNS = 8 };
+enum { SAMPLE_WEIGHTS = 1 << 18, MAX_RUNS = 512, FEWEST_RUNS = 8 };
 
 /* Over the network, where each run is a request. */
 enum { SPARING_WEIGHTS = 1 << 16, SPARING_SHARE = 64, SPARING_RUNS = 4, SPARING_WHOLE = 1 << 14 };
@@ -12,7 +12,7 @@ enum { SPARING_WEIGHTS = 1 << 16, SPARING_SHARE = 64, SPARING_RUNS = 4, SPARING_
 static uint64_t sampled_rows(const Encoder *encoder, const View *view)
 {
     size_t columns = MAX(view->columns, 1);
-    if (encoder->sparing)
+    if (encoder->remote_sampling)
         return MAX(MIN(view->rows / SPARING_SHARE, SPARING_WEIGHTS / columns), SPARING_RUNS);
     return MAX(SAMPLE_WEIGHTS / columns, FEWEST_RUNS);
 }
@@ -20,28 +20,28 @@ static uint64_t sampled_rows(const Encoder *encoder, const View *view)
 bool sample_is_whole(const Encoder *encoder, const View *view)
 {
     return view->rows <= 2 * sampled_rows(encoder, view) ||
-           (encoder->sparing && view->rows * view->columns <= SPARING_WHOLE);
+           (encoder->remote_sampling && view->rows * view->columns <= SPARING_WHOLE);
 }
 
 /* A run is long enough to hold the start of a quantum. */
-static uint64_t least_rows(const Encoding *encoding)
+static uint64_t least_rows(const TensorEncoding *encoding)
 {
     const View *view = encoding->tensor->view;
-    return MIN(divide_up(encoding->quantum, view->columns), view->rows);
+    return MIN(divide_up(encoding->span_unit, view->columns), view->rows);
 }
 
-uint64_t sample_run_count(const Encoding *encoding)
+uint64_t sample_run_count(const TensorEncoding *encoding)
 {
     const View *view = encoding->tensor->view;
     if (sample_is_whole(encoding->encoder, view))
         return slice_count(view);
     return CLAMP(sampled_rows(encoding->encoder, view) / least_rows(encoding), 1,
-                 encoding->encoder->sparing ? SPARING_RUNS : MOST_RUNS);
+                 encoding->encoder->remote_sampling ? SPARING_RUNS : MAX_RUNS);
 }
 
 /* One run from each of equal stretches of rows. Its place in the stretch is scrambled, because
  * rows follow the period of the attention heads. */
-Slice sample_run_at(const Encoding *encoding, uint64_t number)
+Slice sample_run_at(const TensorEncoding *encoding, uint64_t number)
 {
     const View *view = encoding->tensor->view;
     if (sample_is_whole(encoding->encoder, view))
@@ -53,7 +53,8 @@ Slice sample_run_at(const Encoding *encoding, uint64_t number)
     return (Slice){start + (scrambled * ((end - start - rows + 1) & UINT32_MAX) >> 32), rows};
 }
 
-bool sample_stats(const Encoding *encoding, Scratch *scratch, Stats *stats, GError **error)
+bool sample_stats(const TensorEncoding *encoding, Scratch *scratch, ErrorStats *stats,
+                  GError **error)
 {
     for (uint64_t run = 0; run < sample_run_count(encoding); run++)
         if (!encoding_run(encoding, sample_run_at(encoding, run), scratch, stats, error))
@@ -68,15 +69,15 @@ static void count_in(uint32_t *bins, double value, double rms)
         bins[(int)position]++;
 }
 
-bool sample_histograms(const Encoding *encoding, Scratch *scratch, Histograms *histograms,
+bool sample_histograms(const TensorEncoding *encoding, Scratch *scratch, Histograms *histograms,
                        GError **error)
 {
-    Stats scale = {0};
+    ErrorStats scale = {0};
     if (!sample_stats(encoding, scratch, &scale, error))
         return false;
     double rms = stats_rms(&scale), rmse = stats_rmse(&scale);
     for (uint64_t run = 0; run < sample_run_count(encoding); run++) {
-        Stats stats = {0};
+        ErrorStats stats = {0};
         if (!encoding_run(encoding, sample_run_at(encoding, run), scratch, &stats, error))
             return false;
         for (size_t i = 0; i < stats.count; i++) {

@@ -15,9 +15,10 @@ typedef struct {
 bool sample_is_whole(const Encoder *encoder, const View *view);
 
 /* The runs of rows of encoding->tensor->view that make up its sample. */
-uint64_t sample_run_count(const Encoding *encoding);
-Slice sample_run_at(const Encoding *encoding, uint64_t number);
+uint64_t sample_run_count(const TensorEncoding *encoding);
+Slice sample_run_at(const TensorEncoding *encoding, uint64_t number);
 
-bool sample_stats(const Encoding *encoding, Scratch *scratch, Stats *stats, GError **error);
-bool sample_histograms(const Encoding *encoding, Scratch *scratch, Histograms *histograms,
+bool sample_stats(const TensorEncoding *encoding, Scratch *scratch, ErrorStats *stats,
+                  GError **error);
+bool sample_histograms(const TensorEncoding *encoding, Scratch *scratch, Histograms *histograms,
                        GError **error);

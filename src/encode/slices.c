@@ -56,7 +56,7 @@ bool scratch_read(Scratch *scratch, const View *view, Slice slice, GError **erro
 void scratch_clear(Scratch *scratch)
 {
     free_buffers(scratch);
-    coded_store_clear(&scratch->store);
+    span_buffer_clear(&scratch->store);
     *scratch = (Scratch){0};
 }
 
@@ -76,9 +76,9 @@ typedef struct {
     void *context;
     Scratch *scratch; /* for each thread */
     Progress *progress;
-    Stats *totals;
+    ErrorStats *totals;
     pthread_mutex_t totals_lock;
-} Run;
+} SliceRun;
 
 static size_t tensor_of_slice(const Slicing *slicing, uint64_t number)
 {
@@ -95,12 +95,12 @@ static size_t tensor_of_slice(const Slicing *slicing, uint64_t number)
 
 static bool run_slice(void *context, size_t number, unsigned worker, GError **error)
 {
-    Run *run = context;
+    SliceRun *run = context;
     Slicing *slicing = run->slicing;
     size_t tensor = tensor_of_slice(slicing, number);
     const View *view = slicing->views[tensor];
     Slice slice = slice_at(view, number - slicing->first_slice[tensor]);
-    Stats stats = {0};
+    ErrorStats stats = {0};
     slicing->reached[worker] = number;
     if (!run->task(run->context, tensor, slice, &run->scratch[worker], run->totals ? &stats : NULL,
                    error))
@@ -137,13 +137,13 @@ void slicing_free(Slicing *slicing)
     g_free(slicing);
 }
 
-bool slicing_run(Slicing *slicing, SliceTask *task, void *context, Stats *totals,
+bool slicing_run(Slicing *slicing, SliceTask *task, void *context, ErrorStats *totals,
                  Progress *progress, GError **error)
 {
     g_autofree Scratch *scratch = g_new0(Scratch, slicing->threads);
     progress->done = 0;
     progress->total = slicing->weights;
-    Run run = {slicing, task, context, scratch, progress, totals, PTHREAD_MUTEX_INITIALIZER};
+    SliceRun run = {slicing, task, context, scratch, progress, totals, PTHREAD_MUTEX_INITIALIZER};
     bool done = workers_run(slicing->threads, slicing->slices, run_slice, &run, progress, error);
     for (unsigned i = 0; i < slicing->threads; i++) {
         scratch_clear(&scratch[i]);
@@ -164,7 +164,7 @@ size_t slicing_frontier(const Slicing *slicing)
 }
 
 bool slices_run(const View *const *views, size_t count, SliceTask *task, void *context,
-                Stats *totals, unsigned threads, Progress *progress, GError **error)
+                ErrorStats *totals, unsigned threads, Progress *progress, GError **error)
 {
     g_autoptr(Slicing) slicing = slicing_new(views, count, threads);
     return slicing_run(slicing, task, context, totals, progress, error);

@@ -20,8 +20,8 @@ typedef struct {
     float *importance;
     void *blocks;
     size_t capacity; /* of those, in weights */
-    Coded coded;
-    CodedStore store;
+    QuantizedSpan span;
+    SpanBuffer store;
     /* While `sharing`, the view whose rows of the slice at hand are in `weights`, or NULL. It lets
      * one slice go into several types for one reading. */
     bool sharing;
@@ -34,17 +34,17 @@ bool scratch_read(Scratch *scratch, const View *view, Slice slice, GError **erro
 void scratch_clear(Scratch *scratch);
 
 /* Handles one slice of views[tensor]. `stats` starts empty, and is NULL if none were asked for. */
-typedef bool SliceTask(void *context, size_t tensor, Slice slice, Scratch *scratch, Stats *stats,
-                       GError **error);
+typedef bool SliceTask(void *context, size_t tensor, Slice slice, Scratch *scratch,
+                       ErrorStats *stats, GError **error);
 
 /* Runs the task on every slice of every view. `totals` is NULL, or gathers each view's stats. */
 bool slices_run(const View *const *views, size_t count, SliceTask *task, void *context,
-                Stats *totals, unsigned threads, Progress *progress, GError **error);
+                ErrorStats *totals, unsigned threads, Progress *progress, GError **error);
 
 /* The same in steps, for another thread to watch how far it has come. It borrows the views. */
 typedef struct Slicing Slicing;
 Slicing *slicing_new(const View *const *views, size_t count, unsigned threads);
-bool slicing_run(Slicing *slicing, SliceTask *task, void *context, Stats *totals,
+bool slicing_run(Slicing *slicing, SliceTask *task, void *context, ErrorStats *totals,
                  Progress *progress, GError **error);
 void slicing_free(Slicing *slicing);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Slicing, slicing_free)

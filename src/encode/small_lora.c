@@ -6,7 +6,7 @@
 #include "quant/codec.h"
 #include "quant/on_grid/small_delta.h"
 
-bool light_adapter_find(Encoding *encoding, Encoder *encoder, GError **error)
+bool small_lora_find(TensorEncoding *encoding, Encoder *encoder, GError **error)
 {
     encoding->grid = (GridSample){0};
     if (encoder->export->model->merged_factors->len == 0 || encoding->tensor->codes ||
@@ -29,8 +29,8 @@ bool light_adapter_find(Encoding *encoding, Encoder *encoder, GError **error)
     return true;
 }
 
-bool light_adapter_read_surveyed(const Encoding *encoding, const View *view, Slice slice,
-                                 float *weights, GError **error)
+bool small_lora_read_surveyed(const TensorEncoding *encoding, const View *view, Slice slice,
+                              float *weights, GError **error)
 {
     ViewRead *read = encoding->grid.stays_on_grid ? view_read_unmerged : view_read;
     return read(view, slice.first_row, slice.rows, weights, error);
@@ -38,46 +38,46 @@ bool light_adapter_read_surveyed(const Encoding *encoding, const View *view, Sli
 
 /* Sets `change` for some weights, and returns the memory that its base lies in; NULL on failure.
  * Old weights that the encoder could not take, and that a LoRA has replaced, count as unchanged. */
-static float *read_change(const Encoding *encoding, const float *merged, uint64_t first,
-                          size_t count, WeightChange *change, GError **error)
+static float *read_change(const TensorEncoding *encoding, const float *merged, uint64_t first,
+                          size_t count, WeightDelta *change, GError **error)
 {
     const View *view = encoder_view(encoding->tensor, encoding->storage.type);
     size_t lead = first % view->columns, rows = divide_up(lead + count, view->columns);
     g_autofree float *base = g_new(float, rows * view->columns);
     if (!view_read_unmerged(view, first / view->columns, rows, base, error))
         return NULL;
-    *change = (WeightChange){base + lead, merged, first, count, encoding->grid.usual_error};
+    *change = (WeightDelta){base + lead, merged, first, count, encoding->grid.typical_error};
     if (!(codec_peak(change->base, count) <= round_trip_largest(&encoding->storage)))
         change->base = merged;
     return g_steal_pointer(&base);
 }
 
-bool light_adapter_correct_blocks(const Encoding *encoding, Slice slice, Scratch *scratch,
-                                  GError **error)
+bool small_lora_correct_blocks(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                               GError **error)
 {
     if (!encoding->grid.on_grid)
         return true;
     size_t columns = encoding->tensor->view->columns;
-    WeightChange change;
+    WeightDelta change;
     g_autofree float *base = read_change(encoding, scratch->weights, slice.first_row * columns,
                                          slice.rows * columns, &change, error);
     if (base)
-        light_change_blocks(encoding->storage.type, encoding->shared, &change, columns,
-                            scratch->blocks);
+        small_delta_blocks(encoding->storage.type, encoding->shared, &change, columns,
+                           scratch->blocks);
     return base != NULL;
 }
 
-bool light_adapter_encode_span(const Encoding *encoding, const float *weights, Coded *span,
-                               GError **error)
+bool small_lora_encode_span(const TensorEncoding *encoding, const float *weights,
+                            QuantizedSpan *span, GError **error)
 {
     if (!encoding->grid.on_grid) {
-        coding_encode(&encoding->storage.coding, weights, span);
+        scheme_encode(&encoding->storage.scheme, weights, span);
         return true;
     }
-    WeightChange change;
+    WeightDelta change;
     g_autofree float *base =
         read_change(encoding, weights, span->first, span->count, &change, error);
     if (base)
-        light_change_coded(&encoding->storage.coding, &change, span);
+        small_delta_span(&encoding->storage.scheme, &change, span);
     return base != NULL;
 }

@@ -128,8 +128,8 @@ static const View *coarser_view(const ComparedTensor *tensor)
     return tensor->other->columns > tensor->original->columns ? tensor->other : tensor->original;
 }
 
-static bool compare_slice(void *context, size_t index, Slice slice, Scratch *scratch, Stats *stats,
-                          GError **error)
+static bool compare_slice(void *context, size_t index, Slice slice, Scratch *scratch,
+                          ErrorStats *stats, GError **error)
 {
     const Comparison *comparison = context;
     const ComparedTensor *tensor = &comparison->tensors[index];
@@ -177,7 +177,7 @@ Comparison *compare_models(const Model *original, const Model *other, unsigned t
     g_autofree const View **views = g_new(const View *, comparison->tensor_count);
     for (size_t i = 0; i < comparison->tensor_count; i++)
         views[i] = coarser_view(&comparison->tensors[i]);
-    comparison->stats = g_new0(Stats, comparison->tensor_count);
+    comparison->stats = g_new0(ErrorStats, comparison->tensor_count);
     if (!slices_run(views, comparison->tensor_count, compare_slice, comparison, comparison->stats,
                     threads, progress, error))
         return NULL;

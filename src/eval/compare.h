@@ -14,7 +14,7 @@ typedef struct {
     const Model *models[2];
     Export *exports[2]; /* NULL where the models' own names already agree */
     ComparedTensor *tensors;
-    Stats *stats;
+    ErrorStats *stats;
     size_t tensor_count;
     GPtrArray *warnings; /* about tensors that could not be compared */
     GPtrArray *owned;    /* names and views that the tensors point to */

@@ -4,12 +4,13 @@
 
 #include "export/export.h"
 
-typedef struct Ration Ration;
+typedef struct DownloadBudget DownloadBudget;
 
 /* Freed with g_free. */
-Ration *ration_new(const Export *export);
+DownloadBudget *download_budget_new(const Export *export);
 
 /* What is left for a tensor. */
-InputTerms ration_left(const Ration *ration, size_t tensor);
+InputTerms download_budget_left(const DownloadBudget *budget, size_t tensor);
 /* Accounts for a task that began with `given` and ended with `left`. */
-void ration_spend(Ration *ration, size_t tensor, InputTerms given, InputTerms left);
+void download_budget_spend(DownloadBudget *budget, size_t tensor, InputTerms given,
+                           InputTerms left);

@@ -5,19 +5,20 @@
 
 /* All zeros is an empty one. */
 typedef struct {
-    MeanError lossy[SLOT_COUNT];        /* of the tensors that are known to lose something */
-    uint64_t unknown[SLOT_COUNT];       /* weights */
-    uint64_t weights[FIGURE_EXACT + 1]; /* by certainty */
+    MeanError lossy[TYPE_SLOT_COUNT];      /* of the tensors that are known to lose something */
+    uint64_t unknown[TYPE_SLOT_COUNT];     /* weights */
+    uint64_t weights[CERTAINTY_EXACT + 1]; /* by certainty */
     size_t unknown_tensors;
 } ErrorSum;
 
-static inline void error_sum_add(ErrorSum *sum, Estimate estimate, Slot slot, uint64_t weights)
+static inline void error_sum_add(ErrorSum *sum, NmseEstimate estimate, TypeSlot slot,
+                                 uint64_t weights)
 {
     sum->weights[estimate.certainty] += weights;
-    if (estimate.certainty == FIGURE_UNKNOWN) {
+    if (estimate.certainty == CERTAINTY_UNKNOWN) {
         sum->unknown[slot] += weights;
         sum->unknown_tensors++;
-    } else if (estimate.certainty == FIGURE_ESTIMATE || estimate.nmse > 0) {
+    } else if (estimate.certainty == CERTAINTY_ESTIMATE || estimate.nmse > 0) {
         mean_error_add(&sum->lossy[slot], estimate.nmse, weights);
     }
 }
@@ -26,4 +27,4 @@ uint64_t error_sum_weights(const ErrorSum *sum);
 
 /* Tensors that are still unknown are taken to lose as much as the known ones of their type, so the
  * sum is unknown until each type has one. It is exact only when all of them are. */
-Estimate error_sum_estimate(const ErrorSum *sum);
+NmseEstimate error_sum_estimate(const ErrorSum *sum);

@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     const Network *networks[SIDES];
-    const Streams *streams[SIDES];
+    const Activations *streams[SIDES];
     const Sequences *sequences;
     size_t skipped, scored; /* tokens of each window */
     Prediction *predictions;
@@ -34,22 +34,22 @@ typedef struct {
     float *hidden, *logits[SIDES];
 } Scoring;
 
-Baseline *baseline_new(const Export *export, GError **error)
+KldBaseline *kld_baseline_new(const Export *export, GError **error)
 {
-    g_autoptr(Baseline) baseline = g_new0(Baseline, 1);
+    g_autoptr(KldBaseline) baseline = g_new0(KldBaseline, 1);
     baseline->network = network_new(export, error);
     return baseline->network && network_check_length(baseline->network, CORPUS_LENGTH, error)
                ? g_steal_pointer(&baseline)
                : NULL;
 }
 
-void baseline_free(Baseline *baseline)
+void kld_baseline_free(KldBaseline *baseline)
 {
     if (!baseline)
         return;
     network_free(baseline->network);
     sequences_free(baseline->sequences);
-    streams_free(baseline->streams);
+    activations_free(baseline->streams);
     g_free(baseline);
 }
 
@@ -114,7 +114,7 @@ static bool score_window(const Scoring *scoring, const Weights *slabs, const Run
 {
     for (int side = 0; side < SIDES; side++) {
         const Network *network = scoring->networks[side];
-        if (!streams_read(scoring->streams[side], scoring->window, 1, scoring->hidden, error) ||
+        if (!activations_read(scoring->streams[side], scoring->window, 1, scoring->hidden, error) ||
             !forward_logits(network, &slabs[side],
                             scoring->hidden + scoring->skipped * network->width, scoring->scored,
                             scoring->logits[side], runtime, error))
@@ -165,7 +165,7 @@ static bool score(Scoring *scoring, const Runtime *runtime, GError **error)
     return done;
 }
 
-static bool sum_up(const Scoring *scoring, Divergence *divergence, GError **error)
+static bool sum_up(const Scoring *scoring, KldResult *divergence, GError **error)
 {
     size_t count = scoring->sequences->count * scoring->scored, same = 0;
     double sum = 0, squares = 0, losses[SIDES] = {0};
@@ -186,7 +186,7 @@ static bool sum_up(const Scoring *scoring, Divergence *divergence, GError **erro
                 "with quantplan plan --measure",
                 scoring->networks[side]->export->model->path);
     double tokens = (double)count, mean = sum / tokens;
-    *divergence = (Divergence){
+    *divergence = (KldResult){
         .windows = scoring->sequences->count,
         .tokens = count,
         .kld = fmax(mean, 0),
@@ -198,7 +198,7 @@ static bool sum_up(const Scoring *scoring, Divergence *divergence, GError **erro
     return true;
 }
 
-static bool begin(const Baseline *baseline, const Runtime *runtime, GError **error)
+static bool begin(const KldBaseline *baseline, const Runtime *runtime, GError **error)
 {
     const Network *network = baseline->network;
     size_t count = baseline->sequences->count, length = baseline->sequences->length;
@@ -207,7 +207,7 @@ static bool begin(const Baseline *baseline, const Runtime *runtime, GError **err
     Forecast forecast = forecast_forward(network, count, length, runtime);
     forecast.operations = passes * forecast.operations + 2.0 * (double)(count * length * scoring);
     forecast.disk *= SIDES;
-    forecast.memory += streams_resident(count, length, network->width, runtime) * length *
+    forecast.memory += activations_resident(count, length, network->width, runtime) * length *
                            network->width * sizeof(float) +
                        count * length / 2 * sizeof(Prediction);
     ShortText what = text_short("Scoring %zu window%s", count, text_plural(count));
@@ -217,8 +217,8 @@ static bool begin(const Baseline *baseline, const Runtime *runtime, GError **err
     return true;
 }
 
-static bool measure(Baseline *baseline, const Network *other, const Runtime *runtime,
-                    Divergence *divergence, GError **error)
+static bool measure(KldBaseline *baseline, const Network *other, const Runtime *runtime,
+                    KldResult *divergence, GError **error)
 {
     const Sequences *sequences = baseline->sequences;
     if (!begin(baseline, runtime, error))
@@ -226,7 +226,7 @@ static bool measure(Baseline *baseline, const Network *other, const Runtime *run
     if (!baseline->streams &&
         !(baseline->streams = forward_run(baseline->network, sequences, NULL, runtime, error)))
         return false;
-    g_autoptr(Streams) streams = forward_run(other, sequences, NULL, runtime, error);
+    g_autoptr(Activations) streams = forward_run(other, sequences, NULL, runtime, error);
     size_t skipped = sequences->length / 2, scored = sequences->length - skipped - 1;
     g_autofree Prediction *predictions = g_new0(Prediction, sequences->count * scored);
     Scoring scoring = {.networks = {baseline->network, other},
@@ -246,8 +246,8 @@ static Model *with_settings_of(const Model *model, const Model *copy, GError **e
     return model_finish(whole, error) ? g_steal_pointer(&whole) : NULL;
 }
 
-bool divergence_measure(Baseline *baseline, const Model *copy, const Runtime *runtime,
-                        Divergence *divergence, GError **error)
+bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtime,
+                 KldResult *divergence, GError **error)
 {
     const Network *network = baseline->network;
     const Model *model = network->export->model;
@@ -268,8 +268,8 @@ bool divergence_measure(Baseline *baseline, const Model *copy, const Runtime *ru
 
 static int decimals_for(double kld)
 {
-    enum { MOST_DECIMALS = 6 };
-    return kld > 0 ? CLAMP(2 - (int)floor(log10(kld)), 0, MOST_DECIMALS) : 0;
+    enum { MAX_DECIMALS = 6 };
+    return kld > 0 ? CLAMP(2 - (int)floor(log10(kld)), 0, MAX_DECIMALS) : 0;
 }
 
 ShortText kld_text(double kld)
@@ -277,7 +277,7 @@ ShortText kld_text(double kld)
     return text_short("%.*f", decimals_for(kld), kld);
 }
 
-ShortText kld_error_text(const Divergence *divergence)
+ShortText kld_error_text(const KldResult *divergence)
 {
     return text_short("%.*f", decimals_for(divergence->kld), divergence->kld_error);
 }

@@ -7,48 +7,52 @@
 #include <math.h>
 #include <string.h>
 
-/* Raise it when sampling or a Record changes. A change of encoder is noticed without it. */
+/* Raise it when sampling or a CachedMeasurement changes. A change of encoder is noticed without it.
+ */
 #define CACHE_VERSION "3"
 
-enum { MOST_CACHES = 50 };
+enum { MAX_CACHES = 50 };
 
 /* The cache is a run of these, for this machine alone. */
 typedef struct {
     uint32_t tensor;
     uint16_t slot;
     uint16_t certainty;
-    Stats stats;
-} Record;
+    ErrorStats stats;
+} CachedMeasurement;
 
-struct Figures {
+struct Measurements {
     size_t tensor_count;
-    Figure *slots[SLOT_COUNT]; /* all zeros, and so no memory, until a figure is put */
-    Estimate *estimates[SLOT_COUNT];
-    Estimate *weighted[SLOT_COUNT]; /* all NULL without an importance matrix */
-    char *cache;                    /* NULL for a model that has no files */
+    ErrorMeasurement
+        *slots[TYPE_SLOT_COUNT]; /* all zeros, and so no memory, until a figure is put */
+    NmseEstimate *estimates[TYPE_SLOT_COUNT];
+    NmseEstimate *weighted[TYPE_SLOT_COUNT]; /* all NULL without an importance matrix */
+    char *cache;                             /* NULL for a model that has no files */
     bool changed;
 };
 
 enum { PROBE_LENGTH = 1024 };
 
-static void digest_codings(GChecksum *digest, const Target *target, const float *weights)
+static void digest_codings(GChecksum *digest, const FormatTarget *target, const float *weights)
 {
-    CodedStore store = {0};
+    SpanBuffer store = {0};
     float decoded[PROBE_LENGTH];
     for (TypeId id = TYPE_DECODED_COUNT; id < TYPE_NAMED_COUNT; id++) {
-        Storage storage = storage_of(target, type_get(id), &(Shape){2, {1, PROBE_LENGTH}}, NULL);
+        TensorStorage storage =
+            storage_of(target, type_get(id), &(Shape){2, {1, PROBE_LENGTH}}, NULL);
         if (!storage.fits)
             continue;
-        Coded coded = coded_in(&store, &storage.coding, PROBE_LENGTH, 0, PROBE_LENGTH);
+        QuantizedSpan coded =
+            span_in_buffer(&store, &storage.scheme, PROBE_LENGTH, 0, PROBE_LENGTH);
         coded.shared.scale = 1;
-        coding_encode(&storage.coding, weights, &coded);
-        coding_decode(&storage.coding, &coded, decoded);
+        scheme_encode(&storage.scheme, weights, &coded);
+        scheme_decode(&storage.scheme, &coded, decoded);
         g_checksum_update(digest, (const guchar *)decoded, sizeof decoded);
     }
-    coded_store_clear(&store);
+    span_buffer_clear(&store);
 }
 
-void figures_digest_encoders(GChecksum *digest, const Target *target)
+void cache_key_add_encoders(GChecksum *digest, const FormatTarget *target)
 {
     float weights[PROBE_LENGTH], importance[PROBE_LENGTH], blocks[PROBE_LENGTH];
     for (int i = 0; i < PROBE_LENGTH; i++) {
@@ -66,7 +70,7 @@ void figures_digest_encoders(GChecksum *digest, const Target *target)
     }
 }
 
-static char *figures_path(const Encoder *encoder, const char *recipe)
+static char *measurements_path(const Encoder *encoder, const char *recipe)
 {
     const Export *export = encoder->export;
     const Model *model = export->model;
@@ -74,7 +78,7 @@ static char *figures_path(const Encoder *encoder, const char *recipe)
         return NULL;
     g_autoptr(GChecksum) digest = cache_key_new(CACHE_VERSION);
     g_checksum_update(digest, (const guchar *)recipe, -1);
-    figures_digest_encoders(digest, &encoder->target);
+    cache_key_add_encoders(digest, &encoder->target);
     cache_key_add_model(digest, model);
     if (encoder->imatrix)
         cache_key_add_file(digest, encoder->imatrix->input);
@@ -87,116 +91,122 @@ static char *figures_path(const Encoder *encoder, const char *recipe)
     return cache_path("figures", digest);
 }
 
-static bool is_sound(const Figures *figures, const Record *record)
+static bool is_sound(const Measurements *measurements, const CachedMeasurement *record)
 {
-    const Stats *stats = &record->stats;
-    return record->tensor < figures->tensor_count && record->slot < SLOT_COUNT &&
-           (record->certainty == FIGURE_ESTIMATE || record->certainty == FIGURE_EXACT) &&
+    const ErrorStats *stats = &record->stats;
+    return record->tensor < measurements->tensor_count && record->slot < TYPE_SLOT_COUNT &&
+           (record->certainty == CERTAINTY_ESTIMATE || record->certainty == CERTAINTY_EXACT) &&
            stats->signal >= 0 && stats->noise >= 0 && isfinite(stats_nmse(stats)) &&
            stats->weighted_noise >= 0 && isfinite(stats_weighted_nmse(stats));
 }
 
-bool figures_restore(Figures *figures, GBytes *contents)
+bool measurements_restore(Measurements *measurements, GBytes *contents)
 {
     size_t size;
-    const Record *records = g_bytes_get_data(contents, &size);
-    size_t count = size / sizeof(Record);
+    const CachedMeasurement *records = g_bytes_get_data(contents, &size);
+    size_t count = size / sizeof(CachedMeasurement);
     for (size_t i = 0; i < count; i++)
-        if (!is_sound(figures, &records[i]))
+        if (!is_sound(measurements, &records[i]))
             return false;
     for (size_t i = 0; i < count; i++)
-        figures_put(figures, records[i].tensor, (Slot)records[i].slot,
-                    &(Figure){records[i].stats, records[i].certainty});
-    figures->changed = false;
+        measurements_put(measurements, records[i].tensor, (TypeSlot)records[i].slot,
+                         &(ErrorMeasurement){records[i].stats, records[i].certainty});
+    measurements->changed = false;
     return true;
 }
 
-static void load(Figures *figures)
+static void load(Measurements *measurements)
 {
     g_autoptr(GBytes) contents =
-        cache_load(figures->cache, figures->tensor_count * SLOT_COUNT * sizeof(Record));
+        cache_load(measurements->cache,
+                   measurements->tensor_count * TYPE_SLOT_COUNT * sizeof(CachedMeasurement));
     if (contents)
-        figures_restore(figures, contents);
+        measurements_restore(measurements, contents);
 }
 
-static void save(const Figures *figures)
+static void save(const Measurements *measurements)
 {
-    g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(Record));
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-        for (uint32_t tensor = 0; tensor < figures->tensor_count; tensor++) {
+    g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(CachedMeasurement));
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
+        for (uint32_t tensor = 0; tensor < measurements->tensor_count; tensor++) {
             /* Asked first, to leave untouched the pages that hold no figure. */
-            if (figures->estimates[slot][tensor].certainty < FIGURE_ESTIMATE)
+            if (measurements->estimates[slot][tensor].certainty < CERTAINTY_ESTIMATE)
                 continue;
-            const Figure *figure = &figures->slots[slot][tensor];
-            Record record = {tensor, slot, (uint16_t)figure->certainty, figure->stats};
-            if (figure->certainty >= FIGURE_ESTIMATE)
+            const ErrorMeasurement *measurement = &measurements->slots[slot][tensor];
+            CachedMeasurement record = {tensor, slot, (uint16_t)measurement->certainty,
+                                        measurement->stats};
+            if (measurement->certainty >= CERTAINTY_ESTIMATE)
                 g_array_append_val(records, record);
         }
     }
-    cache_keep(figures->cache, records->data, records->len * sizeof(Record), MOST_CACHES, NULL);
+    cache_store(measurements->cache, records->data, records->len * sizeof(CachedMeasurement),
+                MAX_CACHES, NULL);
 }
 
-Figures *figures_open(const Encoder *encoder, const char *recipe)
+Measurements *measurements_open(const Encoder *encoder, const char *recipe)
 {
     const Export *export = encoder->export;
-    Figures *figures = g_new0(Figures, 1);
-    figures->tensor_count = export->tensor_count;
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-        figures->slots[slot] = g_new0(Figure, export->tensor_count);
-        figures->estimates[slot] = g_new0(Estimate, export->tensor_count);
+    Measurements *measurements = g_new0(Measurements, 1);
+    measurements->tensor_count = export->tensor_count;
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
+        measurements->slots[slot] = g_new0(ErrorMeasurement, export->tensor_count);
+        measurements->estimates[slot] = g_new0(NmseEstimate, export->tensor_count);
     }
     for (size_t i = 0; i < export->tensor_count; i++) {
         const View *view = export->tensors[i].view;
-        figures->estimates[slot_of(view->type)][i].certainty = FIGURE_EXACT;
+        measurements->estimates[slot_of(view->type)][i].certainty = CERTAINTY_EXACT;
         if (encoding_is_lossless(view, type_get(TYPE_F32)))
-            figures->estimates[TYPE_F32][i].certainty = FIGURE_EXACT;
+            measurements->estimates[TYPE_F32][i].certainty = CERTAINTY_EXACT;
     }
-    for (Slot slot = 0; encoder->imatrix && slot < SLOT_COUNT; slot++)
-        figures->weighted[slot] =
-            g_memdup2(figures->estimates[slot], export->tensor_count * sizeof(Estimate));
-    figures->cache = figures_path(encoder, recipe);
-    if (figures->cache)
-        load(figures);
-    return figures;
+    for (TypeSlot slot = 0; encoder->imatrix && slot < TYPE_SLOT_COUNT; slot++)
+        measurements->weighted[slot] =
+            g_memdup2(measurements->estimates[slot], export->tensor_count * sizeof(NmseEstimate));
+    measurements->cache = measurements_path(encoder, recipe);
+    if (measurements->cache)
+        load(measurements);
+    return measurements;
 }
 
-void figures_close(Figures *figures)
+void measurements_close(Measurements *measurements)
 {
-    if (figures->cache && figures->changed)
-        save(figures);
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-        g_free(figures->slots[slot]);
-        g_free(figures->estimates[slot]);
-        g_free(figures->weighted[slot]);
+    if (measurements->cache && measurements->changed)
+        save(measurements);
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
+        g_free(measurements->slots[slot]);
+        g_free(measurements->estimates[slot]);
+        g_free(measurements->weighted[slot]);
     }
-    g_free(figures->cache);
-    g_free(figures);
+    g_free(measurements->cache);
+    g_free(measurements);
 }
 
-const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot)
+const ErrorMeasurement *measurements_get(const Measurements *measurements, size_t tensor,
+                                         TypeSlot slot)
 {
-    return &figures->slots[slot][tensor];
+    return &measurements->slots[slot][tensor];
 }
 
-const Estimate *const *figures_estimates(const Figures *figures)
+const NmseEstimate *const *measurements_estimates(const Measurements *measurements)
 {
-    return (const Estimate *const *)figures->estimates;
+    return (const NmseEstimate *const *)measurements->estimates;
 }
 
-const Estimate *const *figures_weighted_estimates(const Figures *figures)
+const NmseEstimate *const *measurements_weighted_estimates(const Measurements *measurements)
 {
-    return (const Estimate *const *)(figures->weighted[0] ? figures->weighted : figures->estimates);
+    return (const NmseEstimate *const *)(measurements->weighted[0] ? measurements->weighted
+                                                                   : measurements->estimates);
 }
 
-void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure)
+void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,
+                      const ErrorMeasurement *measurement)
 {
-    Estimate *estimate = &figures->estimates[slot][tensor];
-    if (estimate->certainty != FIGURE_EXACT || figure->certainty == FIGURE_FAILED) {
-        *estimate = (Estimate){(float)stats_nmse(&figure->stats), figure->certainty};
-        if (figures->weighted[slot])
-            figures->weighted[slot][tensor] =
-                (Estimate){(float)stats_weighted_nmse(&figure->stats), figure->certainty};
+    NmseEstimate *estimate = &measurements->estimates[slot][tensor];
+    if (estimate->certainty != CERTAINTY_EXACT || measurement->certainty == CERTAINTY_FAILED) {
+        *estimate = (NmseEstimate){(float)stats_nmse(&measurement->stats), measurement->certainty};
+        if (measurements->weighted[slot])
+            measurements->weighted[slot][tensor] = (NmseEstimate){
+                (float)stats_weighted_nmse(&measurement->stats), measurement->certainty};
     }
-    figures->slots[slot][tensor] = *figure;
-    figures->changed = true;
+    measurements->slots[slot][tensor] = *measurement;
+    measurements->changed = true;
 }

@@ -5,59 +5,61 @@
 #include "encode/error_stats.h"
 
 /* In rising order. */
-typedef enum { FIGURE_UNKNOWN, FIGURE_FAILED, FIGURE_ESTIMATE, FIGURE_EXACT } Certainty;
+typedef enum { CERTAINTY_UNKNOWN, CERTAINTY_FAILED, CERTAINTY_ESTIMATE, CERTAINTY_EXACT } Certainty;
 
 typedef struct {
-    Stats stats; /* of the sampled rows alone, for an estimate */
+    ErrorStats stats; /* of the sampled rows alone, for an estimate */
     Certainty certainty;
-} Figure;
+} ErrorMeasurement;
 
 /* A figure's NMSE alone, small enough that a whole model's add up at every key press. */
 typedef struct {
     float nmse;
     Certainty certainty;
-} Estimate;
+} NmseEstimate;
 
 /* A type as one byte: its TypeId, or the last slot for a tensor that is copied as it is. */
-typedef uint8_t Slot;
-#define SLOT_COPIED ((Slot)TYPE_NAMED_COUNT)
-#define SLOT_COUNT ((Slot)(TYPE_NAMED_COUNT + 1))
+typedef uint8_t TypeSlot;
+#define TYPE_SLOT_COPIED ((TypeSlot)TYPE_NAMED_COUNT)
+#define TYPE_SLOT_COUNT ((TypeSlot)(TYPE_NAMED_COUNT + 1))
 
-typedef uint64_t SlotSet; /* a bit for each */
-_Static_assert(SLOT_COUNT <= 8 * sizeof(SlotSet), "SlotSet needs more bits");
+typedef uint64_t TypeSlotSet; /* a bit for each */
+_Static_assert(TYPE_SLOT_COUNT <= 8 * sizeof(TypeSlotSet), "SlotSet needs more bits");
 
 typedef struct {
     uint32_t tensor;
-    Slot slot; /* of a type that fits the tensor */
-} Wish;
+    TypeSlot slot; /* of a type that fits the tensor */
+} MeasureRequest;
 
-static inline Slot slot_of(const Type *type)
+static inline TypeSlot slot_of(const Type *type)
 {
-    return (Slot)MIN(type_index(type), SLOT_COPIED);
+    return (TypeSlot)MIN(type_index(type), TYPE_SLOT_COPIED);
 }
 
-static inline const Type *slot_type(Slot slot, const ExportTensor *tensor)
+static inline const Type *slot_type(TypeSlot slot, const ExportTensor *tensor)
 {
-    return slot == SLOT_COPIED ? tensor->view->type : type_get(slot);
+    return slot == TYPE_SLOT_COPIED ? tensor->view->type : type_get(slot);
 }
 
-typedef struct Figures Figures;
+typedef struct Measurements Measurements;
 
 /* Starts from what an earlier run cached for the same files, importance matrix and encoders, and
  * the same `recipe`: text that stands for whatever else decides the figures. */
-Figures *figures_open(const Encoder *encoder, const char *recipe);
+Measurements *measurements_open(const Encoder *encoder, const char *recipe);
 /* Takes what a file of the cache holds: all of it or, if any is unsound, none. */
-bool figures_restore(Figures *figures, GBytes *contents);
+bool measurements_restore(Measurements *measurements, GBytes *contents);
 /* Updates the cache. Failing to is no error: the figures are then measured again. */
-void figures_close(Figures *figures);
+void measurements_close(Measurements *measurements);
 
-const Figure *figures_get(const Figures *figures, size_t tensor, Slot slot);
+const ErrorMeasurement *measurements_get(const Measurements *measurements, size_t tensor,
+                                         TypeSlot slot);
 /* For each slot, an array with an entry for each tensor, kept current. A type that holds a tensor's
  * values exactly is known to lose nothing before it is measured. */
-const Estimate *const *figures_estimates(const Figures *figures);
+const NmseEstimate *const *measurements_estimates(const Measurements *measurements);
 /* Likewise, weighted by the importance matrix if there is one. */
-const Estimate *const *figures_weighted_estimates(const Figures *figures);
-void figures_put(Figures *figures, size_t tensor, Slot slot, const Figure *figure);
+const NmseEstimate *const *measurements_weighted_estimates(const Measurements *measurements);
+void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,
+                      const ErrorMeasurement *measurement);
 
 /* Adds to a cache's key what each encoder makes of a probe, so that a change of one is noticed. */
-void figures_digest_encoders(GChecksum *digest, const Target *target);
+void cache_key_add_encoders(GChecksum *digest, const FormatTarget *target);

@@ -17,18 +17,18 @@ enum { NETWORK_THREADS = 8, OUTAGE_SECONDS = 10 };
 /* An exact figure in the making. */
 typedef struct {
     uint64_t started, finished; /* slices */
-    Stats stats;
-} Pass;
+    ErrorStats stats;
+} ExactProgress;
 
 typedef struct {
-    Wish wish;
+    MeasureRequest request;
     unsigned kind; /* one of STARTED_... */
     uint64_t slice;
     InputTerms given, left;
-    Figure figure;
+    ErrorMeasurement measurement;
     Histograms *histograms;
     GError *error;
-} Task;
+} PreviewTask;
 
 struct Preview {
     const Export *export;
@@ -38,7 +38,7 @@ struct Preview {
     unsigned thread_count;
 
     /* The owner's. */
-    Figures *figures;
+    Measurements *measurements;
     GHashTable *failures, *histograms; /* by cell */
     char *outage;
     bool has_gaps;
@@ -49,45 +49,45 @@ struct Preview {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
     bool paused, stopping;
-    GArray *lanes[LANE_COUNT];
-    guint served[LANE_COUNT];
-    uint8_t *started;     /* by cell */
-    GHashTable *passes;   /* by cell */
-    GArray *answers;      /* of Task */
-    Ration *ration;       /* for a model on the hub; else NULL */
-    time_t resting_until; /* after the network has failed */
+    GArray *queues[PRIORITY_COUNT];
+    guint served[PRIORITY_COUNT];
+    uint8_t *started;       /* by cell */
+    GHashTable *passes;     /* by cell */
+    GArray *answers;        /* of PreviewTask */
+    DownloadBudget *budget; /* for a model on the hub; else NULL */
+    time_t resting_until;   /* after the network has failed */
 };
 
-static size_t cell_of(size_t tensor, Slot slot)
+static size_t cell_of(size_t tensor, TypeSlot slot)
 {
-    return tensor * SLOT_COUNT + slot;
+    return tensor * TYPE_SLOT_COUNT + slot;
 }
 
-static void *key_of(Wish wish)
+static void *key_of(MeasureRequest request)
 {
-    return GSIZE_TO_POINTER(cell_of(wish.tensor, wish.slot));
+    return GSIZE_TO_POINTER(cell_of(request.tensor, request.slot));
 }
 
 /* Claims the next piece of a wish; false once none is left. */
-static bool claim(Preview *preview, Lane lane, Wish wish, Task *task)
+static bool claim(Preview *preview, Priority priority, MeasureRequest request, PreviewTask *task)
 {
-    const View *view = preview->export->tensors[wish.tensor].view;
-    bool exact = lane == LANE_IN_VIEW_EXACT || lane == LANE_PLAN_EXACT;
-    unsigned kind = lane == LANE_HISTOGRAMS ? STARTED_HISTOGRAMS
-                    : !exact || preview->ration || sample_is_whole(preview->encoder, view)
+    const View *view = preview->export->tensors[request.tensor].view;
+    bool exact = priority == PRIORITY_IN_VIEW_EXACT || priority == PRIORITY_PLAN_EXACT;
+    unsigned kind = priority == PRIORITY_HISTOGRAMS ? STARTED_HISTOGRAMS
+                    : !exact || preview->budget || sample_is_whole(preview->encoder, view)
                         ? STARTED_ESTIMATE
                         : STARTED_EXACT;
-    uint8_t *started = &preview->started[cell_of(wish.tensor, wish.slot)];
+    uint8_t *started = &preview->started[cell_of(request.tensor, request.slot)];
     if (*started & (kind | HAS_FAILED))
         return false;
-    *task = (Task){.wish = wish, .kind = kind};
-    if (preview->ration)
-        task->given = task->left = ration_left(preview->ration, wish.tensor);
+    *task = (PreviewTask){.request = request, .kind = kind};
+    if (preview->budget)
+        task->given = task->left = download_budget_left(preview->budget, request.tensor);
     if (kind == STARTED_EXACT) {
-        Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
+        ExactProgress *pass = g_hash_table_lookup(preview->passes, key_of(request));
         if (!pass) {
-            pass = g_new0(Pass, 1);
-            g_hash_table_insert(preview->passes, key_of(wish), pass);
+            pass = g_new0(ExactProgress, 1);
+            g_hash_table_insert(preview->passes, key_of(request), pass);
         }
         task->slice = pass->started++;
         if (pass->started < slice_count(view))
@@ -97,71 +97,71 @@ static bool claim(Preview *preview, Lane lane, Wish wish, Task *task)
     return true;
 }
 
-static bool next_task(Preview *preview, Task *task)
+static bool next_task(Preview *preview, PreviewTask *task)
 {
-    for (Lane lane = 0; lane < LANE_COUNT && !preview->paused; lane++) {
-        const GArray *wishes = preview->lanes[lane];
-        for (guint *at = &preview->served[lane]; wishes && *at < wishes->len; ++*at)
-            if (claim(preview, lane, g_array_index(wishes, Wish, *at), task))
+    for (Priority priority = 0; priority < PRIORITY_COUNT && !preview->paused; priority++) {
+        const GArray *requests = preview->queues[priority];
+        for (guint *at = &preview->served[priority]; requests && *at < requests->len; ++*at)
+            if (claim(preview, priority, g_array_index(requests, MeasureRequest, *at), task))
                 return true;
     }
     return false;
 }
 
-static void perform(const Preview *preview, Task *task, Scratch *scratch)
+static void perform(const Preview *preview, PreviewTask *task, Scratch *scratch)
 {
-    const ExportTensor *tensor = &preview->export->tensors[task->wish.tensor];
-    Encoding encoding;
-    if (!encoding_start(&encoding, preview->encoder, task->wish.tensor,
-                        slot_type(task->wish.slot, tensor), scratch, &task->error))
+    const ExportTensor *tensor = &preview->export->tensors[task->request.tensor];
+    TensorEncoding encoding;
+    if (!encoding_start(&encoding, preview->encoder, task->request.tensor,
+                        slot_type(task->request.slot, tensor), scratch, &task->error))
         return;
-    Figure *figure = &task->figure;
-    figure->certainty = FIGURE_EXACT;
+    ErrorMeasurement *measurement = &task->measurement;
+    measurement->certainty = CERTAINTY_EXACT;
     if (task->kind == STARTED_HISTOGRAMS) {
         task->histograms = g_new0(Histograms, 1);
         sample_histograms(&encoding, scratch, task->histograms, &task->error);
     } else if (task->kind == STARTED_EXACT) {
-        encoding_run(&encoding, slice_at(tensor->view, task->slice), scratch, &figure->stats,
+        encoding_run(&encoding, slice_at(tensor->view, task->slice), scratch, &measurement->stats,
                      &task->error);
     } else {
-        sample_stats(&encoding, scratch, &figure->stats, &task->error);
-        figure->certainty =
-            sample_is_whole(preview->encoder, tensor->view) ? FIGURE_EXACT : FIGURE_ESTIMATE;
+        sample_stats(&encoding, scratch, &measurement->stats, &task->error);
+        measurement->certainty =
+            sample_is_whole(preview->encoder, tensor->view) ? CERTAINTY_EXACT : CERTAINTY_ESTIMATE;
     }
 }
 
 /* Finding where a tensor is damaged means reading all of it, so that is done for one type only. */
-static bool fails(const Task *task, Slot slot)
+static bool fails(const PreviewTask *task, TypeSlot slot)
 {
-    return slot == task->wish.slot || status_is(task->error, STATUS_DAMAGED);
+    return slot == task->request.slot || status_is(task->error, STATUS_DAMAGED);
 }
 
-static void try_again_later(Preview *preview, const Task *task)
+static void try_again_later(Preview *preview, const PreviewTask *task)
 {
-    preview->started[cell_of(task->wish.tensor, task->wish.slot)] &= (uint8_t)~task->kind;
+    preview->started[cell_of(task->request.tensor, task->request.slot)] &= (uint8_t)~task->kind;
     memset(preview->served, 0, sizeof preview->served);
     preview->resting_until = time(NULL) + OUTAGE_SECONDS;
 }
 
-static void answer(Preview *preview, Task *task)
+static void answer(Preview *preview, PreviewTask *task)
 {
-    Wish wish = task->wish;
+    MeasureRequest request = task->request;
     bool outage = status_is(task->error, STATUS_NETWORK);
-    if (preview->ration && !outage)
-        ration_spend(preview->ration, wish.tensor, task->given, task->left);
+    if (preview->budget && !outage)
+        download_budget_spend(preview->budget, request.tensor, task->given, task->left);
     if (outage) {
         try_again_later(preview, task);
     } else if (task->error) {
-        for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+        for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
             if (fails(task, slot))
-                preview->started[cell_of(wish.tensor, slot)] |= HAS_FAILED;
+                preview->started[cell_of(request.tensor, slot)] |= HAS_FAILED;
     } else if (task->kind == STARTED_EXACT) {
-        Pass *pass = g_hash_table_lookup(preview->passes, key_of(wish));
-        stats_merge(&pass->stats, &task->figure.stats);
-        if (++pass->finished < slice_count(preview->export->tensors[wish.tensor].view))
+        ExactProgress *pass = g_hash_table_lookup(preview->passes, key_of(request));
+        stats_merge(&pass->stats, &task->measurement.stats);
+        if (++pass->finished < slice_count(preview->export->tensors[request.tensor].view))
             return;
-        task->figure.stats = pass->stats;
-        g_hash_table_remove(preview->passes, key_of(wish));
+        task->measurement.stats = pass->stats;
+        g_hash_table_remove(preview->passes, key_of(request));
     }
     g_array_append_val(preview->answers, *task);
     if (preview->answers->len == 1)
@@ -176,7 +176,7 @@ static void *work(void *argument)
     hub_set_watcher(&preview->network);
     pthread_mutex_lock(&preview->lock);
     while (!preview->stopping) {
-        Task task;
+        PreviewTask task;
         if (time(NULL) < preview->resting_until) {
             pthread_cond_timedwait(&preview->has_work, &preview->lock,
                                    &(struct timespec){.tv_sec = preview->resting_until});
@@ -202,8 +202,8 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
                      GError **error)
 {
     const Export *export = encoder->export;
-    encoder->sparing = model_is_remote(export->model);
-    if (encoder->sparing)
+    encoder->remote_sampling = model_is_remote(export->model);
+    if (encoder->remote_sampling)
         threads = NETWORK_THREADS;
     Preview *preview = g_new(Preview, 1);
     *preview = (Preview){
@@ -211,27 +211,27 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
         .encoder = encoder,
         .wake_descriptor = wake_descriptor,
         .threads = g_new(pthread_t, threads),
-        .figures = figures_open(encoder, recipe),
+        .measurements = measurements_open(encoder, recipe),
         .failures = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .histograms = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
-        .started = g_new0(uint8_t, export->tensor_count * SLOT_COUNT),
+        .started = g_new0(uint8_t, export->tensor_count * TYPE_SLOT_COUNT),
         .passes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-        .answers = g_array_new(FALSE, FALSE, sizeof(Task)),
-        .ration = encoder->sparing ? ration_new(export) : NULL,
+        .answers = g_array_new(FALSE, FALSE, sizeof(PreviewTask)),
+        .budget = encoder->remote_sampling ? download_budget_new(export) : NULL,
     };
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
-        const Estimate *estimates = preview_estimates(preview)[slot];
-        if (slot != SLOT_COPIED && !format_holds(export->format, type_get(slot)))
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
+        const NmseEstimate *estimates = preview_estimates(preview)[slot];
+        if (slot != TYPE_SLOT_COPIED && !format_holds(export->format, type_get(slot)))
             continue;
         for (size_t tensor = 0; tensor < export->tensor_count; tensor++) {
-            if (estimates[tensor].certainty == FIGURE_UNKNOWN)
+            if (estimates[tensor].certainty == CERTAINTY_UNKNOWN)
                 continue;
-            Certainty known = figures_get(preview->figures, tensor, slot)->certainty;
+            Certainty known = measurements_get(preview->measurements, tensor, slot)->certainty;
             preview->started[cell_of(tensor, slot)] =
-                (known >= FIGURE_ESTIMATE ? STARTED_ESTIMATE : 0) |
-                (known == FIGURE_EXACT ? STARTED_EXACT : 0);
+                (known >= CERTAINTY_ESTIMATE ? STARTED_ESTIMATE : 0) |
+                (known == CERTAINTY_EXACT ? STARTED_EXACT : 0);
         }
     }
     for (; preview->thread_count < threads; preview->thread_count++) {
@@ -257,46 +257,47 @@ void preview_free(Preview *preview)
         pthread_join(preview->threads[i], NULL);
 
     preview_collect(preview);
-    figures_close(preview->figures);
-    for (Lane lane = 0; lane < LANE_COUNT; lane++)
-        g_clear_pointer(&preview->lanes[lane], g_array_unref);
+    measurements_close(preview->measurements);
+    for (Priority priority = 0; priority < PRIORITY_COUNT; priority++)
+        g_clear_pointer(&preview->queues[priority], g_array_unref);
     g_hash_table_unref(preview->failures);
     g_hash_table_unref(preview->histograms);
     g_hash_table_unref(preview->passes);
     g_array_unref(preview->answers);
     encoder_free(preview->encoder);
-    g_free(preview->ration);
+    g_free(preview->budget);
     g_free(preview->outage);
     g_free(preview->started);
     g_free(preview->threads);
     g_free(preview);
 }
 
-void preview_wish(Preview *preview, Lane lane, GArray *wishes)
+void preview_request(Preview *preview, Priority priority, GArray *requests)
 {
     pthread_mutex_lock(&preview->lock);
-    g_autoptr(GArray) stale = preview->lanes[lane];
-    preview->lanes[lane] = wishes ? g_array_ref(wishes) : NULL;
-    if (wishes != stale) {
-        preview->served[lane] = 0;
+    g_autoptr(GArray) stale = preview->queues[priority];
+    preview->queues[priority] = requests ? g_array_ref(requests) : NULL;
+    if (requests != stale) {
+        preview->served[priority] = 0;
         pthread_cond_broadcast(&preview->has_work);
     }
     pthread_mutex_unlock(&preview->lock);
 }
 
-GArray *wishes_spread(const SlotSet *slots, size_t tensor_count)
+GArray *measure_requests_spread(const TypeSlotSet *slots, size_t tensor_count)
 {
     /* A prime, so that it shares no period with a model's blocks. */
     enum { STRIDE = 61 };
     guint total = 0, next = 0;
     for (size_t tensor = 0; tensor < tensor_count; tensor++)
         total += (guint)__builtin_popcountll(slots[tensor]);
-    GArray *wishes = g_array_set_size(g_array_new(FALSE, FALSE, sizeof(Wish)), total);
+    GArray *requests = g_array_set_size(g_array_new(FALSE, FALSE, sizeof(MeasureRequest)), total);
     for (uint32_t first = 0; first < STRIDE; first++)
         for (uint32_t tensor = first; tensor < tensor_count; tensor += STRIDE)
-            for (SlotSet left = slots[tensor]; left; left &= left - 1)
-                g_array_index(wishes, Wish, next++) = (Wish){tensor, (Slot)__builtin_ctzll(left)};
-    return wishes;
+            for (TypeSlotSet left = slots[tensor]; left; left &= left - 1)
+                g_array_index(requests, MeasureRequest, next++) =
+                    (MeasureRequest){tensor, (TypeSlot)__builtin_ctzll(left)};
+    return requests;
 }
 
 void preview_pause(Preview *preview, bool paused)
@@ -313,10 +314,11 @@ static bool is_about_weights(const GError *error)
            status_is(error, STATUS_UNFIT);
 }
 
-static void take_answer(Preview *preview, Task *task)
+static void take_answer(Preview *preview, PreviewTask *task)
 {
-    Wish wish = task->wish;
-    Certainty known = figures_get(preview->figures, wish.tensor, wish.slot)->certainty;
+    MeasureRequest request = task->request;
+    Certainty known =
+        measurements_get(preview->measurements, request.tensor, request.slot)->certainty;
     bool outage = status_is(task->error, STATUS_NETWORK);
     if (outage || task->left.requests < task->given.requests) {
         g_free(preview->outage);
@@ -324,19 +326,20 @@ static void take_answer(Preview *preview, Task *task)
     }
     preview->has_gaps |= status_is(task->error, STATUS_TOO_DEAR);
     if (task->error) {
-        for (Slot slot = 0; slot < SLOT_COUNT && is_about_weights(task->error); slot++) {
+        for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT && is_about_weights(task->error); slot++) {
             if (!fails(task, slot))
                 continue;
-            g_hash_table_insert(preview->failures, key_of((Wish){wish.tensor, slot}),
+            g_hash_table_insert(preview->failures, key_of((MeasureRequest){request.tensor, slot}),
                                 g_strdup(task->error->message));
-            figures_put(preview->figures, wish.tensor, slot, &(Figure){.certainty = FIGURE_FAILED});
+            measurements_put(preview->measurements, request.tensor, slot,
+                             &(ErrorMeasurement){.certainty = CERTAINTY_FAILED});
         }
         g_error_free(task->error);
         g_free(task->histograms);
     } else if (task->histograms) {
-        g_hash_table_insert(preview->histograms, key_of(wish), task->histograms);
-    } else if (known != FIGURE_FAILED && known < task->figure.certainty) {
-        figures_put(preview->figures, wish.tensor, wish.slot, &task->figure);
+        g_hash_table_insert(preview->histograms, key_of(request), task->histograms);
+    } else if (known != CERTAINTY_FAILED && known < task->measurement.certainty) {
+        measurements_put(preview->measurements, request.tensor, request.slot, &task->measurement);
     }
 }
 
@@ -344,31 +347,31 @@ bool preview_collect(Preview *preview)
 {
     pthread_mutex_lock(&preview->lock);
     g_autoptr(GArray) answers = preview->answers;
-    preview->answers = g_array_new(FALSE, FALSE, sizeof(Task));
+    preview->answers = g_array_new(FALSE, FALSE, sizeof(PreviewTask));
     pthread_mutex_unlock(&preview->lock);
     for (guint i = 0; i < answers->len; i++)
-        take_answer(preview, &g_array_index(answers, Task, i));
+        take_answer(preview, &g_array_index(answers, PreviewTask, i));
     return answers->len > 0;
 }
 
-const Figure *preview_figure(const Preview *preview, size_t tensor, Slot slot)
+const ErrorMeasurement *preview_measurement(const Preview *preview, size_t tensor, TypeSlot slot)
 {
-    return figures_get(preview->figures, tensor, slot);
+    return measurements_get(preview->measurements, tensor, slot);
 }
 
-const Estimate *const *preview_estimates(const Preview *preview)
+const NmseEstimate *const *preview_estimates(const Preview *preview)
 {
-    return figures_estimates(preview->figures);
+    return measurements_estimates(preview->measurements);
 }
 
-const Estimate *const *preview_weighted_estimates(const Preview *preview)
+const NmseEstimate *const *preview_weighted_estimates(const Preview *preview)
 {
-    return figures_weighted_estimates(preview->figures);
+    return measurements_weighted_estimates(preview->measurements);
 }
 
-bool preview_is_sparing(const Preview *preview)
+bool preview_is_remote(const Preview *preview)
 {
-    return preview->encoder->sparing;
+    return preview->encoder->remote_sampling;
 }
 
 const char *preview_outage(const Preview *preview)
@@ -381,12 +384,12 @@ bool preview_has_gaps(const Preview *preview)
     return preview->has_gaps;
 }
 
-const char *preview_failure(const Preview *preview, size_t tensor, Slot slot)
+const char *preview_failure(const Preview *preview, size_t tensor, TypeSlot slot)
 {
     return g_hash_table_lookup(preview->failures, GSIZE_TO_POINTER(cell_of(tensor, slot)));
 }
 
-const Histograms *preview_histograms(const Preview *preview, size_t tensor, Slot slot)
+const Histograms *preview_histograms(const Preview *preview, size_t tensor, TypeSlot slot)
 {
     return g_hash_table_lookup(preview->histograms, GSIZE_TO_POINTER(cell_of(tensor, slot)));
 }

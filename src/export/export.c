@@ -22,7 +22,7 @@ Export *export_new(const Model *model, const Format *format)
     *export = (Export){.model = model,
                        .format = format,
                        .quantized_types = list_quantized_types(model),
-                       .is_diffusion_checkpoint = export_is_diffusion_checkpoint(model),
+                       .is_diffusion_checkpoint = model_is_diffusion_checkpoint(model),
                        .warnings = warnings_new(),
                        .owned = g_ptr_array_new_with_free_func(g_free)};
     return export;

@@ -7,11 +7,11 @@
 #define GGUF_NORMALIZES_NFC "tokenizer.ggml.normalizer.nfc"
 
 /* Codes that calibration chose for a tensor in its planned type, which stand for the encoder's. */
-typedef struct ChosenCodes ChosenCodes;
-struct ChosenCodes {
-    bool (*read_blocks)(const ChosenCodes *codes, uint64_t first_row, size_t rows, void *blocks,
-                        GError **error);
-    bool (*read_span)(const ChosenCodes *codes, Coded *span, GError **error);
+typedef struct PrecomputedCodes PrecomputedCodes;
+struct PrecomputedCodes {
+    bool (*read_blocks)(const PrecomputedCodes *codes, uint64_t first_row, size_t rows,
+                        void *blocks, GError **error);
+    bool (*read_span)(const PrecomputedCodes *codes, QuantizedSpan *span, GError **error);
 };
 
 typedef struct {
@@ -26,8 +26,8 @@ typedef struct {
     bool takes_scale; /* as GGUF's NVFP4; see tensor_scales.h */
     /* NULL, or a vector that calibration gave it, which stands for an importance matrix's entry. */
     const View *importance;
-    float input_scale;        /* likewise from calibration, for a coding with static activations */
-    const ChosenCodes *codes; /* likewise, or NULL */
+    float input_scale; /* likewise from calibration, for a coding with static activations */
+    const PrecomputedCodes *codes; /* likewise, or NULL */
     /* NULL, or for a stack of experts the source name that each has where they are apart. */
     const char *const *expert_names;
 
@@ -42,7 +42,8 @@ typedef struct {
     /* The distance to the next of the tensors that vLLM fuses with it, which form a ring; 0 for one
      * that stands alone. */
     int32_t next_fused;
-    bool crosswise;      /* it is quantized as [inputs, outputs], so its groups run along outputs */
+    bool transposed_groups; /* it is quantized as [inputs, outputs], so its groups run along outputs
+                             */
     bool keeps_shape;    /* its reader tells the architecture by it, so it takes only 8-bit types */
     bool full_precision; /* ComfyUI is to multiply by its decoded weights, as its source asked */
     bool priority;       /* the mixed ratio takes it first, unless the plan says otherwise */
@@ -57,7 +58,7 @@ typedef struct {
     /* In the model's own order: embeddings, each block in the order that it computes, output. */
     ExportTensor *tensors;
     size_t tensor_count;
-    unsigned readers; /* of ReaderFlag: those that know the architecture, as far as can be told */
+    unsigned engines;      /* of Engine: those that know the architecture, as far as can be told */
     char *quantized_types; /* a list of those that the source stores, or NULL if it has none */
     bool is_diffusion_checkpoint;
     GPtrArray *warnings;
@@ -96,7 +97,7 @@ Export *export_gguf(const Model *model, GError **error);
 /* The same, only to be run: a matrix's columns stay as the other formats have them. */
 Export *export_gguf_to_run(const Model *model, GError **error);
 /* For the formats that keep the source's own tensors, but for ComfyUI's. */
-Export *export_layers(const Model *model, const Format *format, GError **error);
+Export *export_hf(const Model *model, const Format *format, GError **error);
 /* `family` is a name, auto, none, or the path of a user's file of families. */
 Export *export_comfyui(const Model *model, const char *family, GError **error);
 
@@ -114,7 +115,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Export, export_free)
 /* Whether export_gguf knows the architecture of this Hugging Face model. */
 bool export_gguf_knows(const Model *model);
 /* Whether it is an image or video model in a file of its own, to judge by its names. */
-bool export_is_diffusion_checkpoint(const Model *model);
+bool model_is_diffusion_checkpoint(const Model *model);
 
 /* The names of the built-in families of ComfyUI models, after auto and none, ended by NULL. */
 const char *const *export_families(void);

@@ -52,21 +52,21 @@ GPtrArray *settings_list_files(const Model *model, const char *folder, const cha
     return names;
 }
 
-Settings *settings_new(const Model *model, const char *name, json_t *values)
+JsonSettings *settings_new(const Model *model, const char *name, json_t *values)
 {
-    Settings *settings = g_new0(Settings, 1);
+    JsonSettings *settings = g_new0(JsonSettings, 1);
     settings->path = settings_path(model, name);
     settings->values = values;
     return settings;
 }
 
-Settings *settings_read(const Model *model, const char *name, GError **error)
+JsonSettings *settings_read(const Model *model, const char *name, GError **error)
 {
     json_t *values = NULL;
     return model_read_json(model, name, &values, error) ? settings_new(model, name, values) : NULL;
 }
 
-void settings_free(Settings *settings)
+void settings_free(JsonSettings *settings)
 {
     if (!settings)
         return;
@@ -76,12 +76,12 @@ void settings_free(Settings *settings)
     g_free(settings);
 }
 
-bool settings_ok(const Settings *settings, GError **error)
+bool settings_ok(const JsonSettings *settings, GError **error)
 {
     return !settings->problem || status_fail(error, "%s", settings->problem->message);
 }
 
-json_t *settings_get(const Settings *settings, const char *key)
+json_t *settings_get(const JsonSettings *settings, const char *key)
 {
     g_auto(GStrv) parts = g_strsplit(key, ".", -1);
     json_t *value = settings->values;
@@ -90,7 +90,7 @@ json_t *settings_get(const Settings *settings, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-char *settings_complaint(const Settings *settings, const char *key, const char *reason)
+char *settings_complaint(const JsonSettings *settings, const char *key, const char *reason)
 {
     enum { LONGEST_SHOWN = 60 };
     json_t *value = settings_get(settings, key);
@@ -104,7 +104,7 @@ char *settings_complaint(const Settings *settings, const char *key, const char *
     return complaint;
 }
 
-void settings_refuse(Settings *settings, const char *key, const char *format, ...)
+void settings_refuse(JsonSettings *settings, const char *key, const char *format, ...)
 {
     if (settings->problem)
         return;
@@ -116,7 +116,7 @@ void settings_refuse(Settings *settings, const char *key, const char *format, ..
     status_fail(&settings->problem, "%s", complaint);
 }
 
-json_t *settings_get_typed(Settings *settings, const char *key, json_type type)
+json_t *settings_get_typed(JsonSettings *settings, const char *key, json_type type)
 {
     json_t *value = settings_get(settings, key);
     if (!value || json_typeof(value) == type)
@@ -128,7 +128,7 @@ json_t *settings_get_typed(Settings *settings, const char *key, json_type type)
     return NULL;
 }
 
-bool settings_flag(Settings *settings, const char *key, bool absent)
+bool settings_flag(JsonSettings *settings, const char *key, bool absent)
 {
     json_t *value = settings_get(settings, key);
     if (value && !json_is_boolean(value))
@@ -136,13 +136,13 @@ bool settings_flag(Settings *settings, const char *key, bool absent)
     return value ? json_is_true(value) : absent;
 }
 
-const char *settings_text(Settings *settings, const char *key, const char *absent)
+const char *settings_text(JsonSettings *settings, const char *key, const char *absent)
 {
     json_t *value = settings_get_typed(settings, key, JSON_STRING);
     return value ? json_string_value(value) : absent;
 }
 
-double settings_real(Settings *settings, const char *key, double absent)
+double settings_real(JsonSettings *settings, const char *key, double absent)
 {
     json_t *value = settings_get(settings, key);
     double real = value ? json_number_value(value) : absent;
@@ -157,7 +157,7 @@ static bool is_count(double number)
     return number >= 1 && number <= UINT32_MAX && number == floor(number);
 }
 
-static double operand(Settings *settings, const char *word)
+static double operand(JsonSettings *settings, const char *word)
 {
     if (g_ascii_isdigit(*word))
         return g_ascii_strtod(word, NULL);
@@ -172,7 +172,7 @@ static double operand(Settings *settings, const char *word)
     return 1;
 }
 
-uint32_t settings_count(Settings *settings, const char *formula)
+uint32_t settings_count(JsonSettings *settings, const char *formula)
 {
     g_auto(GStrv) words = g_strsplit(formula, " ", -1);
     double sum = 0;
@@ -195,7 +195,7 @@ uint32_t settings_count(Settings *settings, const char *formula)
     return 1;
 }
 
-static bool passes(Settings *settings, const char *test)
+static bool passes(JsonSettings *settings, const char *test)
 {
     const char *rest = strchr(test, ' ');
     if (!rest)
@@ -216,7 +216,7 @@ static bool passes(Settings *settings, const char *test)
     return *sign == '<' ? left < right : (left == right) == (*sign == '=');
 }
 
-bool settings_hold(Settings *settings, const char *condition)
+bool settings_hold(JsonSettings *settings, const char *condition)
 {
     g_auto(GStrv) tests = g_strsplit(condition ? condition : "", " and ", -1);
     for (char **test = tests; *test; test++)

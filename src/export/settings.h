@@ -13,7 +13,7 @@ typedef struct {
     json_t *values;  /* NULL when the file is missing */
     json_t *derived; /* borrowed: formulas for the counts that are absent or null */
     GError *problem;
-} Settings;
+} JsonSettings;
 
 /* The path of one of the model's companion files, as a new string. */
 char *settings_path(const Model *model, const char *name);
@@ -22,34 +22,34 @@ char *settings_path(const Model *model, const char *name);
 GPtrArray *settings_list_files(const Model *model, const char *folder, const char *suffix);
 
 /* A missing file gives settings that have no keys. */
-Settings *settings_read(const Model *model, const char *name, GError **error);
+JsonSettings *settings_read(const Model *model, const char *name, GError **error);
 /* Takes the values. */
-Settings *settings_new(const Model *model, const char *name, json_t *values);
-void settings_free(Settings *settings);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Settings, settings_free)
+JsonSettings *settings_new(const Model *model, const char *name, json_t *values);
+void settings_free(JsonSettings *settings);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(JsonSettings, settings_free)
 
-bool settings_ok(const Settings *settings, GError **error);
+bool settings_ok(const JsonSettings *settings, GError **error);
 
 /* NULL for a key that is absent or null. */
-json_t *settings_get(const Settings *settings, const char *key);
+json_t *settings_get(const JsonSettings *settings, const char *key);
 /* The same, for a value that must be an object, an array or a string. */
-json_t *settings_get_typed(Settings *settings, const char *key, json_type type);
+json_t *settings_get_typed(JsonSettings *settings, const char *key, json_type type);
 
 /* "PATH: KEY is VALUE, but REASON", as a new string. */
-char *settings_complaint(const Settings *settings, const char *key, const char *reason);
+char *settings_complaint(const JsonSettings *settings, const char *key, const char *reason);
 /* Keeps that complaint as the error. */
-void settings_refuse(Settings *settings, const char *key, const char *format, ...)
+void settings_refuse(JsonSettings *settings, const char *key, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 
-bool settings_flag(Settings *settings, const char *key, bool absent);
-const char *settings_text(Settings *settings, const char *key, const char *absent);
+bool settings_flag(JsonSettings *settings, const char *key, bool absent);
+const char *settings_text(JsonSettings *settings, const char *key, const char *absent);
 /* Above zero, and within a float's range. The key is required if `absent` is 0. */
-double settings_real(Settings *settings, const char *key, double absent);
+double settings_real(JsonSettings *settings, const char *key, double absent);
 
 /* A formula is a sum of products and whole quotients of keys and numbers, with a space around each
  * operator: "2 * intermediate_size". Its keys and its result are from 1 to UINT32_MAX. */
-uint32_t settings_count(Settings *settings, const char *formula);
+uint32_t settings_count(JsonSettings *settings, const char *formula);
 
 /* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", "lacks KEY",
  * "any LIST", or two formulas around "==", "!=" or "<". NULL always holds. */
-bool settings_hold(Settings *settings, const char *condition);
+bool settings_hold(JsonSettings *settings, const char *condition);

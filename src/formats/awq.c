@@ -20,7 +20,7 @@ static const Type *float_type(const Type *wanted G_GNUC_UNUSED)
     return type_get(TYPE_F16);
 }
 
-static uint32_t group_of_model(const Request *request)
+static uint32_t group_of_model(const SchemeRequest *request)
 {
     static const uint32_t lengths[] = {SHORTEST_GROUP, 64, USUAL_GROUP, 256, 512, 1024, 0};
     uint32_t group = format_nearest_group(request->group ? request->group : USUAL_GROUP,
@@ -28,47 +28,48 @@ static uint32_t group_of_model(const Request *request)
     return group ? group : SHORTEST_GROUP;
 }
 
-static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
+static bool code(const Type *type, const SchemeRequest *request, const Shape *shape,
+                 QuantScheme *scheme)
 {
-    bool by_rows = request->grain_stated &&
-                   (request->grain == GRAIN_CHANNEL || request->grain == GRAIN_TENSOR);
+    bool by_rows = request->granularity_stated &&
+                   (request->granularity == PER_CHANNEL || request->granularity == PER_TENSOR);
     bool symmetric = request->scheme == SCHEME_SYMMETRIC || request->scheme == SCHEME_DYNAMIC;
-    *coding = (Coding){.type = type,
-                       .levels = symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT,
-                       .bits = AWQ_BITS,
-                       .grain = by_rows ? GRAIN_CHANNEL : GRAIN_GROUP,
-                       .group = by_rows ? 0 : group_of_model(request),
-                       .scale_type = type_get(TYPE_F16),
-                       .range = request->range,
-                       .percentile = request->percentile,
-                       .packed_by_rows = request->packed_by_rows};
+    *scheme = (QuantScheme){.type = type,
+                            .levels = symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT,
+                            .bits = AWQ_BITS,
+                            .granularity = by_rows ? PER_CHANNEL : PER_GROUP,
+                            .group = by_rows ? 0 : group_of_model(request),
+                            .scale_type = type_get(TYPE_F16),
+                            .range = request->range,
+                            .percentile = request->percentile,
+                            .packed_by_rows = request->packed_by_rows};
     return shape->dims[0] % AWQ_PER_WORD == 0 &&
-           shape_columns(shape) % MAX(coding->group, SHORTEST_GROUP) == 0;
+           shape_columns(shape) % MAX(scheme->group, SHORTEST_GROUP) == 0;
 }
 
-static unsigned readers(const Coding *coding, const Shape *shape G_GNUC_UNUSED)
+static unsigned engines(const QuantScheme *scheme, const Shape *shape G_GNUC_UNUSED)
 {
-    unsigned found = READER_AUTOAWQ | READER_QUANTPLAN;
-    if (coding->group > USUAL_GROUP)
+    unsigned found = ENGINE_AUTOAWQ | ENGINE_QUANTPLAN;
+    if (scheme->group > USUAL_GROUP)
         return found;
-    if (!coding->packed_by_rows)
-        return found | READER_TRANSFORMERS | READER_VLLM;
-    return coding->group == SHORTEST_GROUP ? found : found | READER_TRANSFORMERS;
+    if (!scheme->packed_by_rows)
+        return found | ENGINE_TRANSFORMERS | ENGINE_VLLM;
+    return scheme->group == SHORTEST_GROUP ? found : found | ENGINE_TRANSFORMERS;
 }
 
-static void describe(json_t *config, const Module *modules, size_t count)
+static void describe(json_t *config, const HfModule *modules, size_t count)
 {
-    const Coding *coding = NULL;
-    for (size_t i = 0; i < count && !coding; i++)
-        coding = modules[i].coding;
-    g_assert(coding);
+    const QuantScheme *scheme = NULL;
+    for (size_t i = 0; i < count && !scheme; i++)
+        scheme = modules[i].scheme;
+    g_assert(scheme);
     /* Symmetric groups store their zeros too, and "zero_point": false would cost vLLM its fastest
      * kernel. */
     json_object_set_new(
         config, "quantization_config",
         json_pack("{ss si si sb ss so}", "quant_method", "awq", "bits", AWQ_BITS, "group_size",
-                  coding->group ? (int)coding->group : WHOLE_ROW, "zero_point", true, "version",
-                  coding->packed_by_rows ? "gemv" : "gemm", "modules_to_not_convert",
+                  scheme->group ? (int)scheme->group : WHOLE_ROW, "zero_point", true, "version",
+                  scheme->packed_by_rows ? "gemv" : "gemm", "modules_to_not_convert",
                   awq_float_modules(config, modules, count)));
 }
 
@@ -78,7 +79,8 @@ static json_int_t integer_or(const json_t *section, const char *key, json_int_t 
     return value ? json_integer_value(value) : usual;
 }
 
-static bool read_coding(const char *path, const json_t *section, Coding *coding, GError **error)
+static bool read_scheme(const char *path, const json_t *section, QuantScheme *scheme,
+                        GError **error)
 {
     const char *version = member_text(section, "version");
     if (!version)
@@ -87,15 +89,15 @@ static bool read_coding(const char *path, const json_t *section, Coding *coding,
         version = "gemm";
     json_int_t bits = integer_or(section, "bits", AWQ_BITS);
     json_int_t group = integer_or(section, "group_size", USUAL_GROUP);
-    *coding = (Coding){.type = type_get(TYPE_INT4),
-                       .levels = LEVELS_ZERO_POINT,
-                       .bits = AWQ_BITS,
-                       .grain = group == WHOLE_ROW ? GRAIN_CHANNEL : GRAIN_GROUP,
-                       .group = group == WHOLE_ROW ? 0 : (uint32_t)group,
-                       .scale_type = type_get(TYPE_F16),
-                       .packed_by_rows = text_same_word(version, "gemv")};
-    if (bits == AWQ_BITS && (coding->packed_by_rows || text_same_word(version, "gemm")) &&
-        (group == WHOLE_ROW || (group > 0 && group <= CODING_MAX_GROUP)))
+    *scheme = (QuantScheme){.type = type_get(TYPE_INT4),
+                            .levels = LEVELS_ZERO_POINT,
+                            .bits = AWQ_BITS,
+                            .granularity = group == WHOLE_ROW ? PER_CHANNEL : PER_GROUP,
+                            .group = group == WHOLE_ROW ? 0 : (uint32_t)group,
+                            .scale_type = type_get(TYPE_F16),
+                            .packed_by_rows = text_same_word(version, "gemv")};
+    if (bits == AWQ_BITS && (scheme->packed_by_rows || text_same_word(version, "gemm")) &&
+        (group == WHOLE_ROW || (group > 0 && group <= MAX_GROUP_SIZE)))
         return true;
     return status_fail(error,
                        "%s: is already quantized by AWQ (%s, at %" JSON_INTEGER_FORMAT
@@ -105,42 +107,42 @@ static bool read_coding(const char *path, const json_t *section, Coding *coding,
                        path, version, bits, group);
 }
 
-static bool recognise_layer(PartTable *table, const Coding *coding, const StoredPart *weight,
-                            GPtrArray *layers, GError **error)
+static bool take_layer(PartTable *table, const QuantScheme *scheme, const StoredPart *weight,
+                       GPtrArray *layers, GError **error)
 {
     const StoredTensor *codes = &weight->tensor;
     uint64_t lines = codes->shape.dims[0], across = shape_columns(&codes->shape) * AWQ_PER_WORD;
     Shape shape =
-        coding->packed_by_rows ? (Shape){2, {lines, across}} : (Shape){2, {across, lines}};
+        scheme->packed_by_rows ? (Shape){2, {lines, across}} : (Shape){2, {across, lines}};
     if (codes->shape.rank != 2 || !shape_is_sane(&shape) || shape_elements(&shape) == 0 ||
-        shape_columns(&shape) % MAX(coding->group, 1) != 0)
-        return header_damaged(weight->input, error,
+        shape_columns(&shape) % MAX(scheme->group, 1) != 0)
+        return header_corrupt(weight->input, error,
                               "tensor %s is %s, which is not a matrix of config.json's groups",
                               codes->name, shape_text(&codes->shape).text);
 
     g_autofree char *name =
         g_strdup_printf("%.*sweight", (int)(strlen(codes->name) - strlen("qweight")), codes->name);
-    StoredLayer *layer = stored_layer_add(layers, &format_awq, name, &shape, coding);
-    Parts parts = awq_parts(coding, &shape);
+    StoredLayer *layer = stored_layer_add(layers, &format_awq, name, &shape, scheme);
+    Parts parts = awq_parts(scheme, &shape);
     if (!stored_layer_take_all(layer, table, &parts, error))
         return false;
     if (parts.scattered)
-        layer->quantum *= MAX(READ_SPAN / layer->quantum, 1);
+        layer->span_unit *= MAX(READ_SPAN / layer->span_unit, 1);
     return true;
 }
 
-static bool recognise(PartTable *table, const json_t *config, GPtrArray *layers, GError **error)
+static bool find_layers(PartTable *table, const json_t *config, GPtrArray *layers, GError **error)
 {
     const json_t *section = format_config_section(config, "awq");
-    Coding coding;
+    QuantScheme scheme;
     if (!section)
         return true;
-    if (!read_coding(table->path, section, &coding, error))
+    if (!read_scheme(table->path, section, &scheme, error))
         return false;
     for (guint i = 0; i < table->parts->len; i++) {
         const StoredPart *part = table->parts->pdata[i];
         if (g_str_has_suffix(part->tensor.name, ".qweight") &&
-            !recognise_layer(table, &coding, part, layers, error))
+            !take_layer(table, &scheme, part, layers, error))
             return false;
     }
     return true;
@@ -156,10 +158,10 @@ const Format format_awq = {
     .takes_awq = true,
     .float_type = float_type,
     .code = code,
-    .readers = readers,
+    .engines = engines,
     .parts = awq_parts,
     .pack = awq_pack,
     .describe = describe,
-    .recognise = recognise,
+    .find_layers = find_layers,
     .unpack = awq_unpack,
 };

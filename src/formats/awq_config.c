@@ -27,23 +27,23 @@ static gboolean contains(void *name, void *value G_GNUC_UNUSED, void *part)
     return strstr(name, part) != NULL;
 }
 
-static bool quantizes_experts(const Module *modules, size_t count)
+static bool quantizes_experts(const HfModule *modules, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (modules[i].coding && module_is_expert(modules[i].module))
+        if (modules[i].scheme && module_is_expert(modules[i].module))
             return true;
     return false;
 }
 
 /* Adds the names within a block of the layers that are float in every block. Returns whether those
  * are all the float layers of the blocks. A tower that is all float has no blocks in this sense. */
-static bool add_names_in_blocks(json_t *entries, const Module *modules, size_t count)
+static bool add_names_in_blocks(json_t *entries, const HfModule *modules, size_t count)
 {
     g_autoptr(GHashTable) stacks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) quantized = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < count; i++) {
         const char *number = block_number(modules[i].module);
-        if (!number || !modules[i].coding)
+        if (!number || !modules[i].scheme)
             continue;
         g_hash_table_add(stacks,
                          g_strndup(modules[i].module, (size_t)(number - modules[i].module)));
@@ -55,7 +55,7 @@ static bool add_names_in_blocks(json_t *entries, const Module *modules, size_t c
     bool complete = true;
     for (size_t i = 0; i < count; i++) {
         const char *number = block_number(modules[i].module);
-        if (!number || modules[i].coding)
+        if (!number || modules[i].scheme)
             continue;
         g_autofree char *stack = g_strndup(modules[i].module, (size_t)(number - modules[i].module));
         const char *name = name_in_block(number);
@@ -72,14 +72,14 @@ static bool add_names_in_blocks(json_t *entries, const Module *modules, size_t c
 }
 
 /* vLLM asks about a block's experts by their parent's name, which it may have changed. */
-static void add_float_experts(json_t *entries, const Module *modules, size_t count)
+static void add_float_experts(json_t *entries, const HfModule *modules, size_t count)
 {
     bool some_experts = quantizes_experts(modules, count);
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < count; i++) {
         const char *module = modules[i].module;
         const char *number = module_expert_number(module);
-        if (!number || modules[i].coding)
+        if (!number || modules[i].scheme)
             continue;
         char *parent =
             some_experts ? g_strndup(module, (size_t)(number - 1 - module)) : g_strdup(ALL_EXPERTS);
@@ -88,7 +88,7 @@ static void add_float_experts(json_t *entries, const Module *modules, size_t cou
     }
 }
 
-json_t *awq_float_modules(const json_t *config, const Module *modules, size_t count)
+json_t *awq_float_modules(const json_t *config, const HfModule *modules, size_t count)
 {
     json_t *entries = format_float_modules(modules, count);
     add_float_experts(entries, modules, count);
@@ -97,7 +97,7 @@ json_t *awq_float_modules(const json_t *config, const Module *modules, size_t co
     return entries;
 }
 
-bool awq_suits_autoawq(const Module *modules, size_t count)
+bool awq_suits_autoawq(const HfModule *modules, size_t count)
 {
     json_t *entries = json_array();
     bool suits = add_names_in_blocks(entries, modules, count);

@@ -6,8 +6,8 @@
 #include "formats/format.h"
 
 /* A new list of the modules that stay float, for all three. */
-json_t *awq_float_modules(const json_t *config, const Module *modules, size_t count);
+json_t *awq_float_modules(const json_t *config, const HfModule *modules, size_t count);
 
 /* False where a layer is float in some blocks and quantized in others, which AutoAWQ cannot be
  * told. */
-bool awq_suits_autoawq(const Module *modules, size_t count);
+bool awq_suits_autoawq(const HfModule *modules, size_t count);

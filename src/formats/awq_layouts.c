@@ -21,11 +21,11 @@ typedef struct {
     size_t rows, columns, groups;
 } Band;
 
-static Band band_of(const Coding *coding, const Shape *shape, const Coded *coded)
+static Band band_of(const QuantScheme *scheme, const Shape *shape, const QuantizedSpan *span)
 {
-    size_t columns = coded->columns;
-    return (Band){coded->first / columns, shape->dims[0], coded->count / columns, columns,
-                  coding_scales(coding, columns, columns)};
+    size_t columns = span->columns;
+    return (Band){span->first / columns, shape->dims[0], span->count / columns, columns,
+                  scheme_scale_count(scheme, columns, columns)};
 }
 
 /* GEMV's kernel reads the zeros of 1024 inputs at a time, so a row is padded to that. */
@@ -35,12 +35,12 @@ static uint64_t padded_groups(uint64_t columns, uint64_t groups)
     return round_up(groups, multiple);
 }
 
-Parts awq_parts(const Coding *coding, const Shape *shape)
+Parts awq_parts(const QuantScheme *scheme, const Shape *shape)
 {
     uint64_t rows = shape->dims[0], columns = shape->dims[1];
-    uint64_t groups = coding_scales(coding, columns, columns);
+    uint64_t groups = scheme_scale_count(scheme, columns, columns);
     uint64_t padded = padded_groups(columns, groups);
-    bool gemv = coding->packed_by_rows;
+    bool gemv = scheme->packed_by_rows;
     Shape weight = gemv ? *shape : (Shape){2, {columns, rows}};
     Shape scales = gemv ? (Shape){2, {rows, padded}} : (Shape){2, {groups, rows}};
     Shape zeros = scales;
@@ -51,7 +51,7 @@ Parts awq_parts(const Coding *coding, const Shape *shape)
     Parts parts = {.row_multiple = gemv ? 1 : AWQ_PER_WORD, .scattered = !gemv};
     parts_add(&parts, (Part){"qweight", PART_REPLACES_WEIGHT, word, weight});
     parts_add(&parts, (Part){"qzeros", PART_REPLACES_WEIGHT, word, zeros});
-    parts_add(&parts, (Part){"scales", PART_REPLACES_WEIGHT, coding->scale_type, scales});
+    parts_add(&parts, (Part){"scales", PART_REPLACES_WEIGHT, scheme->scale_type, scales});
     return parts;
 }
 
@@ -82,15 +82,15 @@ static inline void split_block(uint8_t *codes, size_t width, size_t count, const
 typedef struct {
     size_t lines, length;
     uint64_t offset, stride;
-} Strip;
+} GemmStrip;
 
-static Strip strip_of(const Band *band, size_t lines, size_t bits)
+static GemmStrip strip_of(const Band *band, size_t lines, size_t bits)
 {
-    return (Strip){lines, band->rows * bits / 8, band->first_row * bits / 8,
-                   band->all_rows * bits / 8};
+    return (GemmStrip){lines, band->rows * bits / 8, band->first_row * bits / 8,
+                       band->all_rows * bits / 8};
 }
 
-static bool write_strip(const PartWriter *writer, size_t part, Strip strip, const void *bytes,
+static bool write_strip(const PartWriter *writer, size_t part, GemmStrip strip, const void *bytes,
                         GError **error)
 {
     if (strip.length == strip.stride)
@@ -102,7 +102,7 @@ static bool write_strip(const PartWriter *writer, size_t part, Strip strip, cons
     return true;
 }
 
-static bool read_strip(const StoredPart *part, Strip strip, void *bytes, GError **error)
+static bool read_strip(const StoredPart *part, GemmStrip strip, void *bytes, GError **error)
 {
     bool far_apart = strip.stride - strip.length >= SKIP_WORTH_A_CALL;
     size_t together = far_apart ? 1 : MAX(READ_BYTES / strip.stride, 1);
@@ -189,62 +189,65 @@ static bool read_gemm_scales(const StoredPart *part, const Band *band, float *sc
 }
 
 /* The zeros as codes, in rows that are padded to `width`. */
-static uint8_t *zero_codes(const Coding *coding, const Coded *coded, const Band *band, size_t width)
+static uint8_t *zero_codes(const QuantScheme *scheme, const QuantizedSpan *span, const Band *band,
+                           size_t width)
 {
     uint8_t *zeros = g_malloc0(band->rows * width);
     for (size_t row = 0; row < band->rows; row++)
         for (size_t i = 0; i < band->groups; i++)
-            zeros[row * width + i] = coding->levels == LEVELS_SYMMETRIC
+            zeros[row * width + i] = scheme->levels == LEVELS_SYMMETRIC
                                          ? SYMMETRIC_ZERO
-                                         : (uint8_t)coded->offsets[row * band->groups + i];
+                                         : (uint8_t)span->offsets[row * band->groups + i];
     return zeros;
 }
 
-static bool pack_gemm(const Coding *coding, const Band *band, const Coded *coded,
+static bool pack_gemm(const QuantScheme *scheme, const Band *band, const QuantizedSpan *span,
                       const PartWriter *writer, GError **error)
 {
-    g_autofree uint8_t *zeros = zero_codes(coding, coded, band, band->groups);
-    return write_gemm_codes(writer, AWQ_WEIGHT, band, coded->codes, band->columns, error) &&
+    g_autofree uint8_t *zeros = zero_codes(scheme, span, band, band->groups);
+    return write_gemm_codes(writer, AWQ_WEIGHT, band, span->codes, band->columns, error) &&
            write_gemm_codes(writer, AWQ_ZEROS, band, zeros, band->groups, error) &&
-           write_gemm_scales(writer, band, coding->scale_type, coded->scales, error);
+           write_gemm_scales(writer, band, scheme->scale_type, span->scales, error);
 }
 
-static bool pack_gemv(const Coding *coding, const Band *band, const Coded *coded,
+static bool pack_gemv(const QuantScheme *scheme, const Band *band, const QuantizedSpan *span,
                       const PartWriter *writer, GError **error)
 {
     size_t width = padded_groups(band->columns, band->groups), count = band->rows * width;
     uint64_t first = band->first_row * width;
-    g_autofree uint8_t *zeros = zero_codes(coding, coded, band, width);
+    g_autofree uint8_t *zeros = zero_codes(scheme, span, band, width);
     g_autofree float *scales = g_new0(float, count);
     for (size_t row = 0; row < band->rows; row++)
-        memcpy(scales + row * width, coded->scales + row * band->groups,
+        memcpy(scales + row * width, span->scales + row * band->groups,
                band->groups * sizeof *scales);
-    return part_write_codes(writer, AWQ_WEIGHT, AWQ_BITS, coded->first, coded->codes, coded->count,
+    return part_write_codes(writer, AWQ_WEIGHT, AWQ_BITS, span->first, span->codes, span->count,
                             error) &&
            part_write_codes(writer, AWQ_ZEROS, AWQ_BITS, first, zeros, count, error) &&
-           part_write_floats(writer, AWQ_SCALES, coding->scale_type, first, scales, count, error);
+           part_write_floats(writer, AWQ_SCALES, scheme->scale_type, first, scales, count, error);
 }
 
-bool awq_pack(const Coding *coding, const Shape *shape, const Coded *coded,
+bool awq_pack(const QuantScheme *scheme, const Shape *shape, const QuantizedSpan *span,
               const PartWriter *writer, GError **error)
 {
-    Band band = band_of(coding, shape, coded);
-    return (coding->packed_by_rows ? pack_gemv : pack_gemm)(coding, &band, coded, writer, error);
+    Band band = band_of(scheme, shape, span);
+    return (scheme->packed_by_rows ? pack_gemv : pack_gemm)(scheme, &band, span, writer, error);
 }
 
-static bool unpack_gemm(const StoredPart *parts, const Band *band, Coded *coded, GError **error)
+static bool unpack_gemm(const StoredPart *parts, const Band *band, QuantizedSpan *span,
+                        GError **error)
 {
     size_t count = band->rows * band->groups;
     g_autofree uint8_t *zeros = g_malloc0(count);
     if (!read_gemm_codes(&parts[AWQ_ZEROS], band, zeros, band->groups, error))
         return false;
     for (size_t i = 0; i < count; i++)
-        coded->offsets[i] = zeros[i];
-    return read_gemm_codes(&parts[AWQ_WEIGHT], band, coded->codes, band->columns, error) &&
-           read_gemm_scales(&parts[AWQ_SCALES], band, coded->scales, error);
+        span->offsets[i] = zeros[i];
+    return read_gemm_codes(&parts[AWQ_WEIGHT], band, span->codes, band->columns, error) &&
+           read_gemm_scales(&parts[AWQ_SCALES], band, span->scales, error);
 }
 
-static bool unpack_gemv(const StoredPart *parts, const Band *band, Coded *coded, GError **error)
+static bool unpack_gemv(const StoredPart *parts, const Band *band, QuantizedSpan *span,
+                        GError **error)
 {
     size_t width = padded_groups(band->columns, band->groups), count = band->rows * width;
     uint64_t first = band->first_row * width;
@@ -255,17 +258,17 @@ static bool unpack_gemv(const StoredPart *parts, const Band *band, Coded *coded,
         return false;
     for (size_t row = 0; row < band->rows; row++) {
         for (size_t i = 0; i < band->groups; i++) {
-            coded->scales[row * band->groups + i] = scales[row * width + i];
-            coded->offsets[row * band->groups + i] = zeros[row * width + i];
+            span->scales[row * band->groups + i] = scales[row * width + i];
+            span->offsets[row * band->groups + i] = zeros[row * width + i];
         }
     }
-    return part_read_codes(&parts[AWQ_WEIGHT], AWQ_BITS, coded->first, coded->count, coded->codes,
+    return part_read_codes(&parts[AWQ_WEIGHT], AWQ_BITS, span->first, span->count, span->codes,
                            error);
 }
 
-bool awq_unpack(const StoredLayer *layer, Coded *coded, GError **error)
+bool awq_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
-    Band band = band_of(&layer->coding, &layer->shape, coded);
-    return (layer->coding.packed_by_rows ? unpack_gemv : unpack_gemm)(layer->parts, &band, coded,
+    Band band = band_of(&layer->scheme, &layer->shape, span);
+    return (layer->scheme.packed_by_rows ? unpack_gemv : unpack_gemm)(layer->parts, &band, span,
                                                                       error);
 }

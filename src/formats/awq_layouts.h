@@ -14,7 +14,7 @@ enum { AWQ_WEIGHT, AWQ_ZEROS, AWQ_SCALES };
 enum { AWQ_BITS = 4, AWQ_PER_WORD = 8 };
 
 /* These are a Format's functions; the coding's packed_by_rows chooses the arrangement. */
-Parts awq_parts(const Coding *coding, const Shape *shape);
-bool awq_pack(const Coding *coding, const Shape *shape, const Coded *coded,
+Parts awq_parts(const QuantScheme *scheme, const Shape *shape);
+bool awq_pack(const QuantScheme *scheme, const Shape *shape, const QuantizedSpan *span,
               const PartWriter *writer, GError **error);
-bool awq_unpack(const StoredLayer *layer, Coded *coded, GError **error);
+bool awq_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error);

@@ -20,6 +20,6 @@ enum { BITSANDBYTES_SCALE_LEVEL_COUNT = 256 };
 /* Between a stream of bits and its own order, either way. */
 void bitsandbytes_swap_nibbles(uint8_t *bytes, size_t size);
 
-bool bitsandbytes_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
-                            GError **error);
-bool bitsandbytes_unpack(const StoredLayer *layer, Coded *coded, GError **error);
+bool bitsandbytes_find_layers(PartTable *table, const json_t *config, GPtrArray *layers,
+                              GError **error);
+bool bitsandbytes_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error);

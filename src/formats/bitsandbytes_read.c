@@ -27,21 +27,22 @@ static bool find_int8(PartTable *table, const char *name, GPtrArray *layers, GEr
     if (arrangement != 0)
         return refuse(table, name, "its codes in a GPU's tiles (weight_format)", error);
 
-    Coding coding = {.type = type_get(TYPE_INT8),
-                     .levels = LEVELS_LLM_INT8,
-                     .bits = 8,
-                     .grain = GRAIN_CHANNEL,
-                     .scale_type = type_get(TYPE_F32)};
+    QuantScheme scheme = {.type = type_get(TYPE_INT8),
+                          .levels = LEVELS_LLM_INT8,
+                          .bits = 8,
+                          .granularity = PER_CHANNEL,
+                          .scale_type = type_get(TYPE_F32)};
     StoredLayer *layer =
-        stored_layer_add(layers, &format_bitsandbytes, name, &codes->tensor.shape, &coding);
-    Parts parts = format_bitsandbytes.parts(&coding, &layer->shape);
+        stored_layer_add(layers, &format_bitsandbytes, name, &codes->tensor.shape, &scheme);
+    Parts parts = format_bitsandbytes.parts(&scheme, &layer->shape);
     if (!order)
         parts.count = BITSANDBYTES_STATE;
     return stored_layer_take_all(layer, table, &parts, error);
 }
 
 /* Returns what cannot be decoded, or NULL. */
-static const char *read_state(json_t *state, Coding *coding, Shape *shape, Shared *shared)
+static const char *read_state(json_t *state, QuantScheme *scheme, Shape *shape,
+                              SharedScales *shared)
 {
     const char *kind;
     json_int_t block, rows, columns, run = 0;
@@ -52,18 +53,18 @@ static const char *read_state(json_t *state, Coding *coding, Shape *shape, Share
     bool is_nf4 = strcmp(kind, "nf4") == 0;
     if (!is_nf4 && strcmp(kind, "fp4") != 0)
         return "a quant_type other than nf4 and fp4";
-    if (block < 2 || block > CODING_MAX_GROUP || block % 2 != 0 || (run != 0 && run != CODING_RUN))
+    if (block < 2 || block > MAX_GROUP_SIZE || block % 2 != 0 || (run != 0 && run != NESTED_BLOCK))
         return "an unusual blocksize";
     *shape = (Shape){2, {(uint64_t)rows, (uint64_t)columns}};
     if (rows < 1 || columns < 1 || !shape_is_sane(shape))
         return "an impossible shape";
-    *coding = (Coding){.type = type_get(is_nf4 ? TYPE_NF4 : TYPE_FP4),
-                       .levels = is_nf4 ? LEVELS_NF4 : LEVELS_FP4,
-                       .bits = 4,
-                       .grain = GRAIN_GROUP,
-                       .group = (uint32_t)block,
-                       .scale_type = type_get(TYPE_F32),
-                       .double_quant = run != 0};
+    *scheme = (QuantScheme){.type = type_get(is_nf4 ? TYPE_NF4 : TYPE_FP4),
+                            .levels = is_nf4 ? LEVELS_NF4 : LEVELS_FP4,
+                            .bits = 4,
+                            .granularity = PER_GROUP,
+                            .group = (uint32_t)block,
+                            .scale_type = type_get(TYPE_F32),
+                            .double_quant = run != 0};
     shared->scale_mean = (float)mean;
     return NULL;
 }
@@ -76,16 +77,16 @@ static bool find_4_bit(PartTable *table, const StoredPart *marker, const char *n
         return false;
     g_autoptr(json_t) state =
         json_loadb(g_bytes_get_data(text, NULL), g_bytes_get_size(text), 0, NULL);
-    Coding coding;
+    QuantScheme scheme;
     Shape shape;
-    Shared shared = {0};
-    const char *problem = read_state(state, &coding, &shape, &shared);
+    SharedScales shared = {0};
+    const char *problem = read_state(state, &scheme, &shape, &shared);
     if (problem)
         return refuse(table, name, problem, error);
 
-    StoredLayer *layer = stored_layer_add(layers, &format_bitsandbytes, name, &shape, &coding);
+    StoredLayer *layer = stored_layer_add(layers, &format_bitsandbytes, name, &shape, &scheme);
     layer->shared = shared;
-    Parts parts = format_bitsandbytes.parts(&coding, &shape);
+    Parts parts = format_bitsandbytes.parts(&scheme, &shape);
     parts.parts[BITSANDBYTES_STATE].type = NULL;
     /* For sharded training, the same bytes are stored as floats. */
     const StoredPart *codes = part_table_find(table, name, "", PART_APPENDS);
@@ -95,8 +96,8 @@ static bool find_4_bit(PartTable *table, const StoredPart *marker, const char *n
     return stored_layer_take_all(layer, table, &parts, error);
 }
 
-bool bitsandbytes_recognise(PartTable *table, const json_t *config G_GNUC_UNUSED, GPtrArray *layers,
-                            GError **error)
+bool bitsandbytes_find_layers(PartTable *table, const json_t *config G_GNUC_UNUSED,
+                              GPtrArray *layers, GError **error)
 {
     for (guint i = 0; i < table->parts->len; i++) {
         const StoredPart *part = table->parts->pdata[i];
@@ -115,43 +116,43 @@ bool bitsandbytes_recognise(PartTable *table, const json_t *config G_GNUC_UNUSED
     return true;
 }
 
-static bool read_scales(const StoredLayer *layer, Coded *coded, GError **error)
+static bool read_scales(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
-    const Coding *coding = &layer->coding;
+    const QuantScheme *scheme = &layer->scheme;
     const StoredPart *parts = layer->parts;
-    uint64_t first = coding_scales(coding, coded->columns, coded->first);
-    size_t count = coding_scales(coding, coded->columns, coded->count);
-    if (!coding->double_quant)
-        return part_read_floats(&parts[BITSANDBYTES_SCALES], first, count, coded->scales, error);
+    uint64_t first = scheme_scale_count(scheme, span->columns, span->first);
+    size_t count = scheme_scale_count(scheme, span->columns, span->count);
+    if (!scheme->double_quant)
+        return part_read_floats(&parts[BITSANDBYTES_SCALES], first, count, span->scales, error);
 
     float levels[BITSANDBYTES_SCALE_LEVEL_COUNT];
-    if (!part_read(&parts[BITSANDBYTES_SCALES], first, coded->scale_codes, count, error) ||
+    if (!part_read(&parts[BITSANDBYTES_SCALES], first, span->scale_codes, count, error) ||
         !part_read_floats(&parts[BITSANDBYTES_SCALE_LEVELS], 0, G_N_ELEMENTS(levels), levels,
                           error) ||
-        !part_read_floats(&parts[BITSANDBYTES_RUN_SCALES], first / CODING_RUN,
-                          coding_runs(coding, coded->columns, coded->count), coded->run_scales,
-                          error))
+        !part_read_floats(&parts[BITSANDBYTES_RUN_SCALES], first / NESTED_BLOCK,
+                          scheme_nested_count(scheme, span->columns, span->count),
+                          span->nested_scales, error))
         return false;
     for (size_t i = 0; i < count; i++)
-        coded->scales[i] = levels[coded->scale_codes[i]] * coded->run_scales[i / CODING_RUN] +
-                           layer->shared.scale_mean;
+        span->scales[i] = levels[span->scale_codes[i]] * span->nested_scales[i / NESTED_BLOCK] +
+                          layer->shared.scale_mean;
     return true;
 }
 
-bool bitsandbytes_unpack(const StoredLayer *layer, Coded *coded, GError **error)
+bool bitsandbytes_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
     const StoredPart *codes = &layer->parts[BITSANDBYTES_CODES];
-    coded->shared = layer->shared;
-    if (!read_scales(layer, coded, error))
+    span->shared = layer->shared;
+    if (!read_scales(layer, span, error))
         return false;
-    if (layer->coding.levels == LEVELS_LLM_INT8)
-        return part_read_signed(codes, coded->first, coded->count, 8, coded->codes, error);
+    if (layer->scheme.levels == LEVELS_LLM_INT8)
+        return part_read_signed(codes, span->first, span->count, 8, span->codes, error);
 
-    size_t size = bit_stream_bytes(coded->count, 4);
+    size_t size = bit_stream_bytes(span->count, 4);
     g_autofree uint8_t *bytes = g_malloc(size);
-    if (!part_read(codes, coded->first / 2, bytes, size, error))
+    if (!part_read(codes, span->first / 2, bytes, size, error))
         return false;
     bitsandbytes_swap_nibbles(bytes, size);
-    bit_stream_unpack(bytes, coded->count, 4, coded->codes);
+    bit_stream_unpack(bytes, span->count, 4, span->codes);
     return true;
 }

@@ -22,110 +22,111 @@ static const char *const marker_settings[TYPE_NAMED_COUNT] = {
     [TYPE_SCALED_NVFP4] = "\"format\":\"nvfp4\"",
 };
 
-static char *marker_of(const Coding *coding)
+static char *marker_of(const QuantScheme *scheme)
 {
-    return g_strconcat("{", marker_settings[type_index(coding->type)],
-                       coding->full_precision ? ",\"" COMFY_FULL_PRECISION "\":true}" : "}", NULL);
+    return g_strconcat("{", marker_settings[type_index(scheme->type)],
+                       scheme->full_precision ? ",\"" COMFY_FULL_PRECISION "\":true}" : "}", NULL);
 }
 
-Coding comfyui_coding(const Type *type)
+QuantScheme comfyui_scheme(const Type *type)
 {
     if (type_is_scaled_e2m1(type))
-        return e2m1_coding(type, RANGE_MSE);
+        return e2m1_scheme(type, RANGE_MSE);
     TypeId id = type_index(type);
-    Coding coding = {.type = type,
-                     .levels = id == TYPE_FP8 ? LEVELS_FP8 : LEVELS_SYMMETRIC,
-                     .bits = (unsigned)type_bits(type),
-                     .grain = GRAIN_CHANNEL,
-                     .scale_type = type_get(TYPE_F32),
-                     .rotated = id != TYPE_INT8 && id != TYPE_FP8};
+    QuantScheme scheme = {.type = type,
+                          .levels = id == TYPE_FP8 ? LEVELS_FP8 : LEVELS_SYMMETRIC,
+                          .bits = (unsigned)type_bits(type),
+                          .granularity = PER_CHANNEL,
+                          .scale_type = type_get(TYPE_F32),
+                          .rotated = id != TYPE_INT8 && id != TYPE_FP8};
     if (id == TYPE_W4A8 || id == TYPE_W6A8) {
-        coding.levels = LEVELS_GRID;
-        coding.grain = GRAIN_GROUP;
-        coding.group = id == TYPE_W4A8 ? 16 : 32;
-        coding.scale_type = type_get(TYPE_F8_E4M3);
+        scheme.levels = LEVELS_TWO_LEVEL;
+        scheme.granularity = PER_GROUP;
+        scheme.group = id == TYPE_W4A8 ? 16 : 32;
+        scheme.scale_type = type_get(TYPE_F8_E4M3);
     }
-    return coding;
+    return scheme;
 }
 
-static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
+static bool code(const Type *type, const SchemeRequest *request, const Shape *shape,
+                 QuantScheme *scheme)
 {
-    *coding = comfyui_coding(type);
-    coding->range = request->range;
-    coding->percentile = request->percentile;
+    *scheme = comfyui_scheme(type);
+    scheme->range = request->range;
+    scheme->percentile = request->percentile;
     /* ComfyUI pads other shapes, and the file would then not tell the true one. */
-    if (coding->levels == LEVELS_E2M1)
+    if (scheme->levels == LEVELS_E2M1)
         return shape->dims[0] % NVFP4_GROUP == 0 && shape_columns(shape) % NVFP4_GROUP == 0;
-    if (coding->levels == LEVELS_FP8) {
-        coding->grain = GRAIN_TENSOR;
+    if (scheme->levels == LEVELS_FP8) {
+        scheme->granularity = PER_TENSOR;
         return true;
     }
-    coding->refit_only = !coding->rotated && coding->range == RANGE_MSE;
-    if (!coding->rotated)
+    scheme->refit_only = !scheme->rotated && scheme->range == RANGE_MSE;
+    if (!scheme->rotated)
         return true;
-    if (coding->range != RANGE_MINMAX)
-        coding->range = RANGE_MSE;
-    return shape_columns(shape) % CODING_ROTATION == 0;
+    if (scheme->range != RANGE_MINMAX)
+        scheme->range = RANGE_MSE;
+    return shape_columns(shape) % HADAMARD_SIZE == 0;
 }
 
-static unsigned readers(G_GNUC_UNUSED const Coding *coding, G_GNUC_UNUSED const Shape *shape)
+static unsigned engines(G_GNUC_UNUSED const QuantScheme *scheme, G_GNUC_UNUSED const Shape *shape)
 {
-    return READER_COMFYUI | READER_QUANTPLAN;
+    return ENGINE_COMFYUI | ENGINE_QUANTPLAN;
 }
 
-static Parts weight_parts(const Coding *coding, const Shape *shape)
+static Parts weight_parts(const QuantScheme *scheme, const Shape *shape)
 {
     uint64_t rows = shape->dims[0], columns = shape_columns(shape);
-    g_autofree char *marker = marker_of(coding);
+    g_autofree char *marker = marker_of(scheme);
     const Type *f32 = type_get(TYPE_F32);
-    const char *codes = coding->levels == LEVELS_FP8    ? "F8_E4M3"
-                        : coding->levels == LEVELS_E2M1 ? "U8"
+    const char *codes = scheme->levels == LEVELS_FP8    ? "F8_E4M3"
+                        : scheme->levels == LEVELS_E2M1 ? "U8"
                                                         : "I8";
     Parts parts = {0};
     parts_add(&parts, (Part){"",
                              PART_APPENDS,
                              type_from_safetensors(codes),
-                             {2, {rows, columns * coding->bits / 8}}});
+                             {2, {rows, columns * scheme->bits / 8}}});
     parts_add(&parts, (Part){"comfy_quant",
                              PART_REPLACES_WEIGHT,
                              type_from_safetensors("U8"),
                              {1, {strlen(marker)}}});
-    if (coding->levels == LEVELS_E2M1) {
-        comfyui_add_nvfp4_scales(&parts, coding, shape);
+    if (scheme->levels == LEVELS_E2M1) {
+        comfyui_add_nvfp4_scales(&parts, scheme, shape);
         return parts;
     }
-    if (coding->grain == GRAIN_TENSOR) {
+    if (scheme->granularity == PER_TENSOR) {
         parts_add(&parts, (Part){"_scale", PART_APPENDS, f32, {0}});
         return parts;
     }
-    if (coding->levels != LEVELS_GRID) {
+    if (scheme->levels != LEVELS_TWO_LEVEL) {
         /* Without its second dimension, an 8-bit layer's scale would multiply the columns. */
         parts_add(&parts, (Part){"_scale", PART_APPENDS, f32,
-                                 coding->bits == 8 ? (Shape){2, {rows, 1}} : (Shape){1, {rows}}});
+                                 scheme->bits == 8 ? (Shape){2, {rows, 1}} : (Shape){1, {rows}}});
         return parts;
     }
     parts_add(
         &parts,
-        (Part){"_s_rel", PART_APPENDS, coding->scale_type, {2, {rows, columns / coding->group}}});
+        (Part){"_s_rel", PART_APPENDS, scheme->scale_type, {2, {rows, columns / scheme->group}}});
     parts_add(&parts, (Part){"_s_channel", PART_APPENDS, f32, {1, {rows}}});
-    if (coding->bits == 4)
+    if (scheme->bits == 4)
         parts_add(&parts, (Part){"_codebook", PART_APPENDS, f32, {1, {ROTATED_CODEBOOK_LENGTH}}});
     return parts;
 }
 
-Parts comfyui_parts(const Coding *coding, const Shape *shape)
+Parts comfyui_parts(const QuantScheme *scheme, const Shape *shape)
 {
-    Parts parts = weight_parts(coding, shape);
-    if (coding->has_input_scale)
+    Parts parts = weight_parts(scheme, shape);
+    if (scheme->has_input_scale)
         parts_add(&parts,
                   (Part){COMFY_INPUT_SCALE_NAME, PART_REPLACES_WEIGHT, type_get(TYPE_F32), {0}});
     return parts;
 }
 
 /* The bits in which a byte of codes differs from the stored one, which is in two's complement. */
-static uint8_t sign_bits_of(const Coding *coding)
+static uint8_t sign_bits_of(const QuantScheme *scheme)
 {
-    return coding->levels != LEVELS_SYMMETRIC ? 0 : coding->bits == 8 ? 0x80 : 0x88;
+    return scheme->levels != LEVELS_SYMMETRIC ? 0 : scheme->bits == 8 ? 0x80 : 0x88;
 }
 
 /* `out` may be `in`. */
@@ -146,85 +147,84 @@ static void flip_bits(const uint8_t *in, size_t size, uint8_t bits, uint8_t *out
 static void pack_nibbles(const uint8_t *restrict codes, size_t count, uint8_t sign_bits,
                          uint8_t *restrict bytes)
 {
-    for (; count > 0; count -= CODING_ROTATION, codes += CODING_ROTATION)
-        for (size_t i = 0; i < CODING_ROTATION; i += 2)
+    for (; count > 0; count -= HADAMARD_SIZE, codes += HADAMARD_SIZE)
+        for (size_t i = 0; i < HADAMARD_SIZE; i += 2)
             *bytes++ = (uint8_t)((codes[i] & 15) | codes[i + 1] << 4) ^ sign_bits;
 }
 
 static void pack_top_bits(const uint8_t *restrict codes, size_t count, uint8_t *restrict bytes)
 {
-    for (; count > 0; count -= CODING_ROTATION, codes += CODING_ROTATION)
-        for (size_t i = 0; i < CODING_ROTATION; i += 4)
+    for (; count > 0; count -= HADAMARD_SIZE, codes += HADAMARD_SIZE)
+        for (size_t i = 0; i < HADAMARD_SIZE; i += 4)
             *bytes++ = (uint8_t)(codes[i] >> 4 | codes[i + 1] >> 4 << 2 | (codes[i + 2] & 48) |
                                  (codes[i + 3] & 48) << 2);
 }
 
-static bool write_codes(const Coding *coding, const Coded *coded, const PartWriter *writer,
-                        GError **error)
+static bool write_codes(const QuantScheme *scheme, const QuantizedSpan *span,
+                        const PartWriter *writer, GError **error)
 {
-    size_t size = coded->count * coding->bits / 8, columns = coded->columns;
+    size_t size = span->count * scheme->bits / 8, columns = span->columns;
     g_autofree uint8_t *bytes = g_malloc(size);
-    if (coding->bits == 8)
-        flip_bits(coded->codes, size, sign_bits_of(coding), bytes);
-    for (size_t start = 0; coding->bits < 8 && start < coded->count; start += columns) {
-        uint8_t *row = bytes + start * coding->bits / 8;
-        pack_nibbles(coded->codes + start, columns, sign_bits_of(coding), row);
-        if (coding->bits == 6)
-            pack_top_bits(coded->codes + start, columns, row + columns / 2);
+    if (scheme->bits == 8)
+        flip_bits(span->codes, size, sign_bits_of(scheme), bytes);
+    for (size_t start = 0; scheme->bits < 8 && start < span->count; start += columns) {
+        uint8_t *row = bytes + start * scheme->bits / 8;
+        pack_nibbles(span->codes + start, columns, sign_bits_of(scheme), row);
+        if (scheme->bits == 6)
+            pack_top_bits(span->codes + start, columns, row + columns / 2);
     }
-    return part_write(writer, COMFY_CODES, coded->first * coding->bits / 8, bytes, size, error);
+    return part_write(writer, COMFY_CODES, span->first * scheme->bits / 8, bytes, size, error);
 }
 
 /* The encoder's are all normal E4M3 numbers, so only the exponent's bias differs. */
-static bool write_group_scales(const Coding *coding, const Coded *coded, const PartWriter *writer,
-                               GError **error)
+static bool write_group_scales(const QuantScheme *scheme, const QuantizedSpan *span,
+                               const PartWriter *writer, GError **error)
 {
-    size_t count = coded->count / coding->group;
+    size_t count = span->count / scheme->group;
     g_autofree uint8_t *bytes = g_malloc(count);
     for (size_t i = 0; i < count; i++) {
         uint32_t bits;
-        memcpy(&bits, &coded->scales[i], sizeof bits);
+        memcpy(&bits, &span->scales[i], sizeof bits);
         bytes[i] = (uint8_t)((bits >> 20) - ((127 - 7) << 3));
     }
-    return part_write(writer, COMFY_SCALES, coded->first / coding->group, bytes, count, error);
+    return part_write(writer, COMFY_SCALES, span->first / scheme->group, bytes, count, error);
 }
 
-static bool write_constants(const Coding *coding, const Shared *shared, const PartWriter *writer,
-                            GError **error)
+static bool write_constants(const QuantScheme *scheme, const SharedScales *shared,
+                            const PartWriter *writer, GError **error)
 {
     const Type *f32 = type_get(TYPE_F32);
-    g_autofree char *marker = marker_of(coding);
+    g_autofree char *marker = marker_of(scheme);
     if (!part_write(writer, COMFY_MARKER, 0, marker, strlen(marker), error))
         return false;
-    size_t last_part = 1 + (coding_has_two_scales(coding) ? COMFY_TENSOR_SCALE : COMFY_SCALES);
-    if (coding->has_input_scale &&
+    size_t last_part = 1 + (scheme_is_nvfp4(scheme) ? COMFY_TENSOR_SCALE : COMFY_SCALES);
+    if (scheme->has_input_scale &&
         !part_write_floats(writer, last_part, f32, 0, &shared->input_scale, 1, error))
         return false;
-    if (coding->grain == GRAIN_TENSOR)
+    if (scheme->granularity == PER_TENSOR)
         return part_write_floats(writer, COMFY_SCALES, f32, 0, &shared->scale, 1, error);
-    if (coding_has_two_scales(coding))
+    if (scheme_is_nvfp4(scheme))
         return part_write_floats(writer, COMFY_TENSOR_SCALE, f32, 0, &shared->scale, 1, error);
-    return coding->type != type_get(TYPE_W4A8) ||
+    return scheme->type != type_get(TYPE_W4A8) ||
            part_write_floats(writer, COMFY_CODEBOOK, f32, 0, rotated_codebook,
                              ROTATED_CODEBOOK_LENGTH, error);
 }
 
-static bool pack(const Coding *coding, G_GNUC_UNUSED const Shape *shape, const Coded *coded,
-                 const PartWriter *writer, GError **error)
+static bool pack(const QuantScheme *scheme, G_GNUC_UNUSED const Shape *shape,
+                 const QuantizedSpan *span, const PartWriter *writer, GError **error)
 {
-    if (coded->first == 0 && !write_constants(coding, &coded->shared, writer, error))
+    if (span->first == 0 && !write_constants(scheme, &span->shared, writer, error))
         return false;
-    if (coding->levels == LEVELS_E2M1)
-        return comfyui_pack_nvfp4(coding, coded, writer, error);
-    if (coding->grain == GRAIN_TENSOR)
-        return write_codes(coding, coded, writer, error);
-    bool grid = coding->levels == LEVELS_GRID;
-    return write_codes(coding, coded, writer, error) &&
-           (!grid || write_group_scales(coding, coded, writer, error)) &&
+    if (scheme->levels == LEVELS_E2M1)
+        return comfyui_pack_nvfp4(scheme, span, writer, error);
+    if (scheme->granularity == PER_TENSOR)
+        return write_codes(scheme, span, writer, error);
+    bool grid = scheme->levels == LEVELS_TWO_LEVEL;
+    return write_codes(scheme, span, writer, error) &&
+           (!grid || write_group_scales(scheme, span, writer, error)) &&
            part_write_floats(writer, grid ? COMFY_ROW_SCALES : COMFY_SCALES, type_get(TYPE_F32),
-                             coded->first / coded->columns,
-                             grid ? coded->row_scales : coded->scales,
-                             coded->count / coded->columns, error);
+                             span->first / span->columns, grid ? span->row_scales : span->scales,
+                             span->count / span->columns, error);
 }
 
 static void unpack_row(const uint8_t *bytes, size_t columns, unsigned bits, uint8_t *codes)
@@ -237,39 +237,39 @@ static void unpack_row(const uint8_t *bytes, size_t columns, unsigned bits, uint
         codes[i] |= (uint8_t)((bytes[columns / 2 + i / 4] >> (2 * (i % 4)) & 3) << 4);
 }
 
-static bool read_codes(const StoredLayer *layer, Coded *coded, GError **error)
+static bool read_codes(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
-    unsigned bits = layer->coding.bits;
-    size_t size = coded->count * bits / 8;
+    unsigned bits = layer->scheme.bits;
+    size_t size = span->count * bits / 8;
     g_autofree uint8_t *bytes = g_malloc(size);
-    if (!part_read(&layer->parts[COMFY_CODES], coded->first * bits / 8, bytes, size, error))
+    if (!part_read(&layer->parts[COMFY_CODES], span->first * bits / 8, bytes, size, error))
         return false;
-    flip_bits(bytes, size, sign_bits_of(&layer->coding), bits == 8 ? coded->codes : bytes);
-    for (size_t start = 0; bits < 8 && start < coded->count; start += coded->columns)
-        unpack_row(bytes + start * bits / 8, coded->columns, bits, coded->codes + start);
+    flip_bits(bytes, size, sign_bits_of(&layer->scheme), bits == 8 ? span->codes : bytes);
+    for (size_t start = 0; bits < 8 && start < span->count; start += span->columns)
+        unpack_row(bytes + start * bits / 8, span->columns, bits, span->codes + start);
     return true;
 }
 
-static bool unpack(const StoredLayer *layer, Coded *coded, GError **error)
+static bool unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
-    const Coding *coding = &layer->coding;
-    coded->shared = layer->shared;
-    coded->codebook = layer->table;
-    if (coding->levels == LEVELS_E2M1)
-        return comfyui_unpack_nvfp4(layer, coded, error);
-    if (!read_codes(layer, coded, error))
+    const QuantScheme *scheme = &layer->scheme;
+    span->shared = layer->shared;
+    span->codebook = layer->table;
+    if (scheme->levels == LEVELS_E2M1)
+        return comfyui_unpack_nvfp4(layer, span, error);
+    if (!read_codes(layer, span, error))
         return false;
-    if (coding->grain == GRAIN_TENSOR)
+    if (scheme->granularity == PER_TENSOR)
         return true;
     StoredPart scales = layer->parts[COMFY_SCALES];
     if (scales.tensor.type->kind == TYPE_KIND_OTHER)
-        scales.tensor.type = coding->scale_type;
-    return part_read_floats(&scales, coding_scales(coding, coded->columns, coded->first),
-                            coding_scales(coding, coded->columns, coded->count), coded->scales,
+        scales.tensor.type = scheme->scale_type;
+    return part_read_floats(&scales, scheme_scale_count(scheme, span->columns, span->first),
+                            scheme_scale_count(scheme, span->columns, span->count), span->scales,
                             error) &&
-           (coding->levels != LEVELS_GRID ||
-            part_read_floats(&layer->parts[COMFY_ROW_SCALES], coded->first / coded->columns,
-                             coded->count / coded->columns, coded->row_scales, error));
+           (scheme->levels != LEVELS_TWO_LEVEL ||
+            part_read_floats(&layer->parts[COMFY_ROW_SCALES], span->first / span->columns,
+                             span->count / span->columns, span->row_scales, error));
 }
 
 const Format format_comfyui = {
@@ -282,9 +282,9 @@ const Format format_comfyui = {
     .single_file = true,
     .suffix = ".safetensors",
     .code = code,
-    .readers = readers,
+    .engines = engines,
     .parts = comfyui_parts,
     .pack = pack,
-    .recognise = comfyui_recognise,
+    .find_layers = comfyui_find_layers,
     .unpack = unpack,
 };

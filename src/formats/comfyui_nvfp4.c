@@ -11,12 +11,12 @@
 
 enum { TILE_ROWS = 128, TILE_GROUPS = 4, TILE_FOLD = 32 };
 
-void comfyui_add_nvfp4_scales(Parts *parts, const Coding *coding, const Shape *shape)
+void comfyui_add_nvfp4_scales(Parts *parts, const QuantScheme *scheme, const Shape *shape)
 {
     Shape tiled = {
         2,
         {round_up(shape->dims[0], TILE_ROWS), round_up(shape->dims[1] / NVFP4_GROUP, TILE_GROUPS)}};
-    parts_add(parts, (Part){"_scale", PART_APPENDS, coding->scale_type, tiled});
+    parts_add(parts, (Part){"_scale", PART_APPENDS, scheme->scale_type, tiled});
     parts_add(parts, (Part){"_scale_2", PART_APPENDS, type_get(TYPE_F32), {0}});
     parts->row_multiple = TILE_ROWS;
 }
@@ -27,27 +27,28 @@ typedef struct {
     uint64_t offset; /* of its tiles in the part */
     size_t size;
     uint8_t *plain, *tiled;
-} Scales;
+} TiledScales;
 
-static Scales scales_of(const Coded *coded)
+static TiledScales scales_of(const QuantizedSpan *span)
 {
-    Scales scales = {.rows = coded->count / coded->columns, .groups = coded->columns / NVFP4_GROUP};
+    TiledScales scales = {.rows = span->count / span->columns,
+                          .groups = span->columns / NVFP4_GROUP};
     scales.padded_groups = round_up(scales.groups, TILE_GROUPS);
-    scales.offset = coded->first / coded->columns * scales.padded_groups;
+    scales.offset = span->first / span->columns * scales.padded_groups;
     scales.size = round_up(scales.rows, TILE_ROWS) * scales.padded_groups;
     scales.tiled = g_malloc0(scales.size + scales.rows * scales.groups);
     scales.plain = scales.tiled + scales.size;
     return scales;
 }
 
-static void scales_clear(Scales *scales)
+static void scales_clear(TiledScales *scales)
 {
     g_free(scales->tiled);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Scales, scales_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TiledScales, scales_clear)
 
 /* Within a tile, rows that are 32 apart follow each other. */
-static void move_scales(const Scales *scales, bool to_tiles)
+static void move_scales(const TiledScales *scales, bool to_tiles)
 {
     for (size_t row = 0; row < scales->rows; row++) {
         size_t within = row % TILE_ROWS;
@@ -63,22 +64,22 @@ static void move_scales(const Scales *scales, bool to_tiles)
     }
 }
 
-bool comfyui_pack_nvfp4(const Coding *coding, const Coded *coded, const PartWriter *writer,
-                        GError **error)
+bool comfyui_pack_nvfp4(const QuantScheme *scheme, const QuantizedSpan *span,
+                        const PartWriter *writer, GError **error)
 {
-    g_auto(Scales) scales = scales_of(coded);
-    microscaled_kernels()->pack_scales(coding, coded, scales.plain);
+    g_auto(TiledScales) scales = scales_of(span);
+    microscaled_kernels()->pack_scales(scheme, span, scales.plain);
     move_scales(&scales, true);
-    return e2m1_write_codes(writer, COMFY_CODES, HIGH_NIBBLE_FIRST, coded, error) &&
+    return e2m1_write_codes(writer, COMFY_CODES, HIGH_NIBBLE_FIRST, span, error) &&
            part_write(writer, COMFY_SCALES, scales.offset, scales.tiled, scales.size, error);
 }
 
-bool comfyui_unpack_nvfp4(const StoredLayer *layer, Coded *coded, GError **error)
+bool comfyui_unpack_nvfp4(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
-    g_auto(Scales) scales = scales_of(coded);
+    g_auto(TiledScales) scales = scales_of(span);
     if (!part_read(&layer->parts[COMFY_SCALES], scales.offset, scales.tiled, scales.size, error))
         return false;
     move_scales(&scales, false);
-    microscaled_kernels()->unpack_scales(&layer->coding, scales.plain, coded);
-    return e2m1_read_codes(&layer->parts[COMFY_CODES], HIGH_NIBBLE_FIRST, coded, error);
+    microscaled_kernels()->unpack_scales(&layer->scheme, scales.plain, span);
+    return e2m1_read_codes(&layer->parts[COMFY_CODES], HIGH_NIBBLE_FIRST, span, error);
 }

@@ -25,9 +25,9 @@ typedef struct {
     const char *name; /* of its weight */
     const json_t *marker;
     const StoredPart *codes;
-} Found;
+} ComfyLayer;
 
-static const StoredPart *sibling(const Found *found, const char *tail)
+static const StoredPart *sibling(const ComfyLayer *found, const char *tail)
 {
     return part_table_find(found->table, found->name, tail, PART_REPLACES_WEIGHT);
 }
@@ -38,14 +38,14 @@ static void discard(PartTable *table, const StoredPart *part)
         g_hash_table_remove(table->by_name, part->tensor.name);
 }
 
-static bool refuse(const Found *found, const char *what, const char *name, GError **error)
+static bool refuse(const ComfyLayer *found, const char *what, const char *name, GError **error)
 {
     return status_fail(
         error, "%s: the ComfyUI layer %s has the %s %s, which quantplan cannot decode; " WAY_OUT,
         found->table->path, found->name, what, name);
 }
 
-static const json_t *setting(const Found *found, const char *key)
+static const json_t *setting(const ComfyLayer *found, const char *key)
 {
     const json_t *value = json_object_get(found->marker, key);
     return value ? value : json_object_get(json_object_get(found->marker, "params"), key);
@@ -57,14 +57,14 @@ static bool is_set(const json_t *value)
 }
 
 /* A length of at least 4 that divides the rows. */
-static bool read_length(const Found *found, const char *key, uint64_t columns, uint32_t most,
+static bool read_length(const ComfyLayer *found, const char *key, uint64_t columns, uint32_t most,
                         uint32_t *length, GError **error)
 {
     const json_t *value = setting(found, key);
     double stated = value ? json_number_value(value) : *length;
     if (!(stated >= 4 && stated <= most) || stated != (uint32_t)stated ||
         columns % (uint32_t)stated != 0)
-        return header_damaged(found->codes->input, error,
+        return header_corrupt(found->codes->input, error,
                               "the %s of layer %s must be from 4 to %u, and divide its rows of "
                               "%" G_GUINT64_FORMAT,
                               key, found->name, most, columns);
@@ -72,26 +72,27 @@ static bool read_length(const Found *found, const char *key, uint64_t columns, u
     return true;
 }
 
-static bool read_lengths(const Found *found, uint64_t columns, Coding *coding, GError **error)
+static bool read_lengths(const ComfyLayer *found, uint64_t columns, QuantScheme *scheme,
+                         GError **error)
 {
-    uint32_t rotation = CODING_ROTATION;
-    if (coding->rotated &&
+    uint32_t rotation = HADAMARD_SIZE;
+    if (scheme->rotated &&
         !read_length(found, "convrot_groupsize", columns, LONGEST_ROTATION, &rotation, error))
         return false;
     if ((rotation & (rotation - 1)) != 0 || rotation % 3 != 1)
         return refuse(found, "convrot_groupsize", text_short("%u", rotation).text, error);
-    coding->other_rotation = rotation == CODING_ROTATION ? 0 : rotation;
-    if (coding->grain != GRAIN_GROUP)
+    scheme->other_rotation = rotation == HADAMARD_SIZE ? 0 : rotation;
+    if (scheme->granularity != PER_GROUP)
         return true;
     if (columns % 16 != 0)
         return refuse(found, "row length", text_short("%" G_GUINT64_FORMAT, columns).text, error);
-    if (coding->levels != LEVELS_GRID)
+    if (scheme->levels != LEVELS_TWO_LEVEL)
         return true;
-    coding->group = 16;
-    return read_length(found, "group_size", columns, CODING_MAX_GROUP, &coding->group, error);
+    scheme->group = 16;
+    return read_length(found, "group_size", columns, MAX_GROUP_SIZE, &scheme->group, error);
 }
 
-static const Type *marked_type(const Found *found, GError **error)
+static const Type *marked_type(const ComfyLayer *found, GError **error)
 {
     static const struct {
         const char *format;
@@ -117,7 +118,7 @@ static bool is_float(const Type *type)
 }
 
 /* Each of these changes what the codes mean. */
-static bool check_variety(const Found *found, const Type *type, GError **error)
+static bool check_variety(const ComfyLayer *found, const Type *type, GError **error)
 {
     const char *tails[] = {"weight_correction", "pre_quant_scale",
                            type == type_get(TYPE_W4A8) ? NULL : "weight_codebook", NULL};
@@ -136,33 +137,34 @@ static bool is_fp8(const Type *type)
     return type == type_get(TYPE_F8_E4M3) || type == type_get(TYPE_F8_E5M2);
 }
 
-static bool read_shape(const Found *found, const Coding *coding, Shape *shape, GError **error)
+static bool read_shape(const ComfyLayer *found, const QuantScheme *scheme, Shape *shape,
+                       GError **error)
 {
     const StoredTensor *codes = &found->codes->tensor;
     bool bytes = strcmp(codes->type->name, "I8") == 0 || strcmp(codes->type->name, "U8") == 0;
     *shape = codes->shape;
-    if (coding->levels == LEVELS_FP8 && is_fp8(codes->type) && shape->rank >= 2)
+    if (scheme->levels == LEVELS_FP8 && is_fp8(codes->type) && shape->rank >= 2)
         return true;
-    if (coding->levels == LEVELS_FP8 || !bytes || shape->rank != 2 ||
-        shape->dims[1] * 8 % coding->bits != 0)
-        return header_damaged(found->codes->input, error, "tensor %s is marked as %s, but is %s %s",
-                              found->name, coding->type->name, codes->type->name,
+    if (scheme->levels == LEVELS_FP8 || !bytes || shape->rank != 2 ||
+        shape->dims[1] * 8 % scheme->bits != 0)
+        return header_corrupt(found->codes->input, error, "tensor %s is marked as %s, but is %s %s",
+                              found->name, scheme->type->name, codes->type->name,
                               shape_text(shape).text);
-    shape->dims[1] = shape->dims[1] * 8 / coding->bits;
+    shape->dims[1] = shape->dims[1] * 8 / scheme->bits;
     return true;
 }
 
 /* One for the tensor, or one for each row. Only FP8 may have none. */
-static bool take_scales(const Found *found, StoredLayer *layer, Part wanted, GError **error)
+static bool take_scales(const ComfyLayer *found, StoredLayer *layer, Part wanted, GError **error)
 {
-    bool fp8 = layer->coding.levels == LEVELS_FP8;
+    bool fp8 = layer->scheme.levels == LEVELS_FP8;
     if (fp8 && sibling(found, OLD_SCALE))
         wanted = (Part){OLD_SCALE, PART_REPLACES_WEIGHT, wanted.type, wanted.shape};
     const StoredPart *scales =
         part_table_find(found->table, found->name, wanted.tail, wanted.naming);
     bool single = scales ? shape_elements(&scales->tensor.shape) == 1 : fp8;
     if (single || layer->shape.rank > 2) {
-        layer->coding.grain = GRAIN_TENSOR;
+        layer->scheme.granularity = PER_TENSOR;
         layer->shared.scale = 1;
         wanted.shape = scales && single ? scales->tensor.shape : (Shape){0};
     }
@@ -175,7 +177,7 @@ static bool take_scales(const Found *found, StoredLayer *layer, Part wanted, GEr
            part_read_floats(&layer->parts[COMFY_SCALES], 0, 1, &layer->shared.scale, error);
 }
 
-static bool take_codebook(const Found *found, StoredLayer *layer, const Part *wanted,
+static bool take_codebook(const ComfyLayer *found, StoredLayer *layer, const Part *wanted,
                           GError **error)
 {
     layer->table = g_new(float, ROTATED_CODEBOOK_LENGTH);
@@ -187,7 +189,7 @@ static bool take_codebook(const Found *found, StoredLayer *layer, const Part *wa
                              layer->table, error));
 }
 
-static bool take_grid(const Found *found, StoredLayer *layer, Parts *wanted, GError **error)
+static bool take_grid(const ComfyLayer *found, StoredLayer *layer, Parts *wanted, GError **error)
 {
     const StoredPart *scales = sibling(found, "weight_s_rel");
     const Type *type = scales ? scales->tensor.type : NULL;
@@ -196,11 +198,12 @@ static bool take_grid(const Found *found, StoredLayer *layer, Parts *wanted, GEr
     for (size_t i = COMFY_SCALES; i <= COMFY_ROW_SCALES; i++)
         if (!stored_layer_take(layer, i, found->table, &wanted->parts[i], error))
             return false;
-    return layer->coding.bits != 4 ||
+    return layer->scheme.bits != 4 ||
            take_codebook(found, layer, &wanted->parts[COMFY_CODEBOOK], error);
 }
 
-static bool take_nvfp4_scales(const Found *found, StoredLayer *layer, Parts *wanted, GError **error)
+static bool take_nvfp4_scales(const ComfyLayer *found, StoredLayer *layer, Parts *wanted,
+                              GError **error)
 {
     const StoredPart *scales = sibling(found, "weight_scale");
     if (scales && strcmp(scales->tensor.type->name, "U8") == 0)
@@ -208,17 +211,17 @@ static bool take_nvfp4_scales(const Found *found, StoredLayer *layer, Parts *wan
     for (size_t i = COMFY_SCALES; i <= COMFY_TENSOR_SCALE; i++)
         if (!stored_layer_take(layer, i, found->table, &wanted->parts[i], error))
             return false;
-    layer->quantum = parts_quantum(wanted, &layer->coding, MAX(layer->shape.dims[1], 1));
+    layer->span_unit = parts_span_unit(wanted, &layer->scheme, MAX(layer->shape.dims[1], 1));
     return part_read_floats(&layer->parts[COMFY_TENSOR_SCALE], 0, 1, &layer->shared.scale, error);
 }
 
 /* ComfyUI rounds the inputs of float codes by it, so it stays with them. */
-static bool take_input_scale(const Found *found, StoredLayer *layer, GError **error)
+static bool take_input_scale(const ComfyLayer *found, StoredLayer *layer, GError **error)
 {
     const StoredPart *old = sibling(found, OLD_INPUT_SCALE);
     const StoredPart *scale = sibling(found, COMFY_INPUT_SCALE_NAME);
     const StoredPart *used = scale ? scale : old;
-    bool applies = is_float(layer->coding.type);
+    bool applies = is_float(layer->scheme.type);
     if (applies && used && used->tensor.type->kind == TYPE_KIND_FLOAT &&
         shape_elements(&used->tensor.shape) == 1 &&
         !part_read_floats(used, 0, 1, &layer->shared.input_scale, error))
@@ -245,7 +248,8 @@ static float *e5m2_levels(void)
 }
 
 /* A copy of the layer must describe itself, wherever the source had its marker. */
-static void keep_marker(const Found *found, StoredLayer *layer, Part description, const char *text)
+static void keep_marker(const ComfyLayer *found, StoredLayer *layer, Part description,
+                        const char *text)
 {
     description.shape.dims[0] = strlen(text);
     layer->descriptions[COMFY_MARKER] = description;
@@ -258,17 +262,17 @@ static void keep_marker(const Found *found, StoredLayer *layer, Part description
 }
 
 /* `text` is the marker's, or NULL for the older FP8 that has none. */
-static bool take_layer(const Found *found, const Type *type, const char *text, GPtrArray *layers,
-                       GError **error)
+static bool take_layer(const ComfyLayer *found, const Type *type, const char *text,
+                       GPtrArray *layers, GError **error)
 {
-    Coding coding = comfyui_coding(type);
+    QuantScheme scheme = comfyui_scheme(type);
     Shape shape;
-    if (!check_variety(found, type, error) || !read_shape(found, &coding, &shape, error) ||
-        !read_lengths(found, shape_columns(&shape), &coding, error))
+    if (!check_variety(found, type, error) || !read_shape(found, &scheme, &shape, error) ||
+        !read_lengths(found, shape_columns(&shape), &scheme, error))
         return false;
-    StoredLayer *layer = stored_layer_add(layers, &format_comfyui, found->name, &shape, &coding);
-    Parts wanted = comfyui_parts(&coding, &shape);
-    layer->coding.full_precision = is_set(setting(found, COMFY_FULL_PRECISION));
+    StoredLayer *layer = stored_layer_add(layers, &format_comfyui, found->name, &shape, &scheme);
+    Parts wanted = comfyui_parts(&scheme, &shape);
+    layer->scheme.full_precision = is_set(setting(found, COMFY_FULL_PRECISION));
     if (text)
         keep_marker(found, layer, wanted.parts[COMFY_MARKER], text);
     if (found->codes->tensor.type == type_get(TYPE_F8_E5M2))
@@ -280,14 +284,15 @@ static bool take_layer(const Found *found, const Type *type, const char *text, G
     if (!take_input_scale(found, layer, error) ||
         !stored_layer_take(layer, COMFY_CODES, found->table, &wanted.parts[COMFY_CODES], error))
         return false;
-    if (coding.levels == LEVELS_E2M1)
+    if (scheme.levels == LEVELS_E2M1)
         return take_nvfp4_scales(found, layer, &wanted, error);
-    return coding.levels == LEVELS_GRID
+    return scheme.levels == LEVELS_TWO_LEVEL
                ? take_grid(found, layer, &wanted, error)
                : take_scales(found, layer, wanted.parts[COMFY_SCALES], error);
 }
 
-static bool take_marked(const Found *found, const char *text, GPtrArray *layers, GError **error)
+static bool take_marked(const ComfyLayer *found, const char *text, GPtrArray *layers,
+                        GError **error)
 {
     const Type *type = marked_type(found, error);
     return type && take_layer(found, type, text, layers, error);
@@ -323,8 +328,8 @@ static bool take_noted_layers(PartTable *table, GPtrArray *layers, GError **erro
         g_autoptr(json_t) object =
             json_is_object(marker) ? json_incref(marker) : json_pack("{sO}", "format", marker);
         char *dumped = json_dumps(object, JSON_COMPACT);
-        bool taken =
-            take_marked(&(Found){table, codes->tensor.name, object, codes}, dumped, layers, error);
+        bool taken = take_marked(&(ComfyLayer){table, codes->tensor.name, object, codes}, dumped,
+                                 layers, error);
         free(dumped);
         if (!taken)
             return false;
@@ -332,10 +337,11 @@ static bool take_noted_layers(PartTable *table, GPtrArray *layers, GError **erro
     return true;
 }
 
-static bool take_by_marker(Found *found, const StoredPart *part, GPtrArray *layers, GError **error)
+static bool take_by_marker(ComfyLayer *found, const StoredPart *part, GPtrArray *layers,
+                           GError **error)
 {
     if (!found->codes)
-        return header_damaged(part->input, error, "the marker %s has no tensor %s",
+        return header_corrupt(part->input, error, "the marker %s has no tensor %s",
                               part->tensor.name, found->name);
     g_autoptr(GBytes) bytes = part_read_text(part, error);
     if (!bytes)
@@ -343,7 +349,7 @@ static bool take_by_marker(Found *found, const StoredPart *part, GPtrArray *laye
     const char *text = g_bytes_get_data(bytes, NULL);
     g_autoptr(json_t) marker = text ? json_loads(text, 0, NULL) : NULL;
     if (!json_is_object(marker))
-        return header_damaged(part->input, error, "the marker %s is not a JSON object",
+        return header_corrupt(part->input, error, "the marker %s is not a JSON object",
                               part->tensor.name);
     found->marker = marker;
     bool taken = take_marked(found, text, layers, error);
@@ -352,7 +358,7 @@ static bool take_by_marker(Found *found, const StoredPart *part, GPtrArray *laye
 }
 
 /* Some writers give every linear layer a scale, which is 1 for those that they leave float. */
-static bool take_by_old_scale(const Found *found, const StoredPart *part, GPtrArray *layers,
+static bool take_by_old_scale(const ComfyLayer *found, const StoredPart *part, GPtrArray *layers,
                               GError **error)
 {
     if (!found->codes || sibling(found, MARKER))
@@ -383,13 +389,13 @@ static void read_old_flags(const PartTable *table, GPtrArray *layers)
             StoredLayer *layer = layers->pdata[k];
             if (layer->unmarked &&
                 strncmp(layer->name, flag->name, (size_t)(tail - flag->name)) == 0)
-                layer->coding.full_precision = true;
+                layer->scheme.full_precision = true;
         }
     }
 }
 
-bool comfyui_recognise(PartTable *table, G_GNUC_UNUSED const json_t *config, GPtrArray *layers,
-                       GError **error)
+bool comfyui_find_layers(PartTable *table, G_GNUC_UNUSED const json_t *config, GPtrArray *layers,
+                         GError **error)
 {
     bool flagged = false;
     for (guint i = 0; i < table->parts->len; i++) {
@@ -410,7 +416,7 @@ bool comfyui_recognise(PartTable *table, G_GNUC_UNUSED const json_t *config, GPt
             continue;
         g_autofree char *name =
             g_strdup_printf("%.*sweight", (int)(tail - part->tensor.name), part->tensor.name);
-        Found found = {table, name, NULL, part_table_find(table, name, "", PART_APPENDS)};
+        ComfyLayer found = {table, name, NULL, part_table_find(table, name, "", PART_APPENDS)};
         if (marker ? !take_by_marker(&found, part, layers, error)
                    : !take_by_old_scale(&found, part, layers, error))
             return false;

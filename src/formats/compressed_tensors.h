@@ -8,16 +8,16 @@ enum { COMPRESSED_CODES, COMPRESSED_SCALES, COMPRESSED_SHAPE, COMPRESSED_ZERO_PO
 
 enum { COMPRESSED_WORD_BITS = 32 };
 
-static inline bool compressed_tensors_rounds_inputs(const Coding *coding)
+static inline bool compressed_tensors_rounds_inputs(const QuantScheme *scheme)
 {
-    return coding->dynamic_activations || coding->static_activations;
+    return scheme->dynamic_activations || scheme->static_activations;
 }
 
 /* Whether the codes are a stream of bits in 32-bit words, and not a byte each. */
-static inline bool compressed_tensors_is_packed(const Coding *coding)
+static inline bool compressed_tensors_is_packed(const QuantScheme *scheme)
 {
-    return coding->levels != LEVELS_FP8 &&
-           !(coding->bits == 8 && compressed_tensors_rounds_inputs(coding));
+    return scheme->levels != LEVELS_FP8 &&
+           !(scheme->bits == 8 && compressed_tensors_rounds_inputs(scheme));
 }
 
 static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)
@@ -25,25 +25,25 @@ static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)
     return (codes * bits + COMPRESSED_WORD_BITS - 1) / COMPRESSED_WORD_BITS;
 }
 
-Shape compressed_tensors_scales_shape(const Coding *coding, const Shape *shape);
-Part compressed_tensors_codes(const Coding *coding, const Shape *shape, bool packed);
-Part compressed_tensors_zero_points(const Coding *coding, const Shape *shape, bool packed);
+Shape compressed_tensors_scales_shape(const QuantScheme *scheme, const Shape *shape);
+Part compressed_tensors_codes(const QuantScheme *scheme, const Shape *shape, bool packed);
+Part compressed_tensors_zero_points(const QuantScheme *scheme, const Shape *shape, bool packed);
 
 /* Whether transformers touches the weights of such a model while loading it, and so fails on packed
  * layers unless it decodes them at once, which it does with one scheme for all. */
 bool compressed_tensors_decoded_on_load(const json_t *config);
 
-const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count);
-void compressed_tensors_describe(json_t *config, const Module *modules, size_t count);
-bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
-                                  GError **error);
-bool compressed_tensors_unpack(const StoredLayer *layer, Coded *coded, GError **error);
+const char *compressed_tensors_clash(const json_t *config, const HfModule *modules, size_t count);
+void compressed_tensors_describe(json_t *config, const HfModule *modules, size_t count);
+bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtrArray *layers,
+                                    GError **error);
+bool compressed_tensors_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error);
 
 /* The same steps for LEVELS_E2M1, whose parts differ. */
-bool compressed_tensors_code_e2m1(const Type *type, const Request *request, const Shape *shape,
-                                  Coding *coding);
-Parts compressed_tensors_e2m1_parts(const Coding *coding, const Shape *shape);
-bool compressed_tensors_pack_e2m1(const Coding *coding, const Coded *coded,
+bool compressed_tensors_code_e2m1(const Type *type, const SchemeRequest *request,
+                                  const Shape *shape, QuantScheme *scheme);
+Parts compressed_tensors_e2m1_parts(const QuantScheme *scheme, const Shape *shape);
+bool compressed_tensors_pack_e2m1(const QuantScheme *scheme, const QuantizedSpan *span,
                                   const PartWriter *writer, GError **error);
 bool compressed_tensors_take_e2m1(StoredLayer *layer, PartTable *table, GError **error);
-bool compressed_tensors_unpack_e2m1(const StoredLayer *layer, Coded *coded, GError **error);
+bool compressed_tensors_unpack_e2m1(const StoredLayer *layer, QuantizedSpan *span, GError **error);

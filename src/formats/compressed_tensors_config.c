@@ -7,13 +7,13 @@
 #include <string.h>
 
 typedef struct {
-    const Coding *coding;
+    const QuantScheme *scheme;
     size_t members;
-} Group;
+} ConfigGroup;
 
-static bool same_scheme(const Coding *a, const Coding *b)
+static bool same_scheme(const QuantScheme *a, const QuantScheme *b)
 {
-    return a->levels == b->levels && a->bits == b->bits && a->grain == b->grain &&
+    return a->levels == b->levels && a->bits == b->bits && a->granularity == b->granularity &&
            a->group == b->group && a->dynamic_activations == b->dynamic_activations;
 }
 
@@ -37,123 +37,123 @@ static bool needs_decoding(const json_t *config, bool packed)
 
 /* What some of a model's modules hold. */
 typedef struct {
-    const Coding *scheme; /* the first */
+    const QuantScheme *common; /* the first */
     bool several, packed, floats;
 } Variety;
 
-static Variety variety_of(const Module *modules, size_t count, bool only_experts)
+static Variety variety_of(const HfModule *modules, size_t count, bool only_experts)
 {
     Variety variety = {0};
-    for (const Module *module = modules; module < modules + count; module++) {
+    for (const HfModule *module = modules; module < modules + count; module++) {
         /* transformers does not load a multi-token head. */
         if (g_str_has_prefix(module->module, "mtp.") ||
             (only_experts && !module_is_expert(module->module)))
             continue;
-        variety.floats |= !module->coding;
-        if (!module->coding)
+        variety.floats |= !module->scheme;
+        if (!module->scheme)
             continue;
-        variety.scheme = variety.scheme ? variety.scheme : module->coding;
-        variety.several |= !same_scheme(variety.scheme, module->coding);
-        variety.packed |= compressed_tensors_is_packed(module->coding);
+        variety.common = variety.common ? variety.common : module->scheme;
+        variety.several |= !same_scheme(variety.common, module->scheme);
+        variety.packed |= compressed_tensors_is_packed(module->scheme);
     }
     return variety;
 }
 
-const char *compressed_tensors_clash(const json_t *config, const Module *modules, size_t count)
+const char *compressed_tensors_clash(const json_t *config, const HfModule *modules, size_t count)
 {
     Variety all = variety_of(modules, count, false), experts = variety_of(modules, count, true);
     if (all.several && needs_decoding(config, all.packed))
         return "it decodes all of this model's layers by one scheme; give them one type";
     if (experts.several || (experts.floats && (experts.packed || all.packed)))
         return "it decodes all experts by one scheme; give every one the same quantized type";
-    const Coding *scheme = experts.scheme;
-    if (scheme && coding_has_two_scales(scheme))
+    const QuantScheme *common = experts.common;
+    if (common && scheme_is_nvfp4(common))
         return "it decodes experts without NVFP4's global scales; use --type mxfp4";
-    if (scheme && scheme->levels == LEVELS_ZERO_POINT)
+    if (common && common->levels == LEVELS_ZERO_POINT)
         return "it decodes experts without zero points; use --scheme symmetric";
-    if (scheme && scheme->levels == LEVELS_SYMMETRIC && !experts.packed)
+    if (common && common->levels == LEVELS_SYMMETRIC && !experts.packed)
         return "it decodes experts' integers only if they are packed; use --scheme symmetric";
-    if (scheme && scheme->levels == LEVELS_FP8 && scheme->group > 0)
+    if (common && common->levels == LEVELS_FP8 && common->group > 0)
         return "it decodes experts' FP8 only by tensor or by row; use --granularity per_channel";
     return NULL;
 }
 
 /* Counts the module in, and returns its group's place from 1. */
-static unsigned join_group(GArray *groups, const Coding *coding)
+static unsigned join_group(GArray *groups, const QuantScheme *scheme)
 {
     guint i = 0;
-    while (i < groups->len && !same_scheme(g_array_index(groups, Group, i).coding, coding))
+    while (i < groups->len && !same_scheme(g_array_index(groups, ConfigGroup, i).scheme, scheme))
         i++;
     if (i == groups->len)
-        g_array_append_val(groups, ((Group){coding, 0}));
-    g_array_index(groups, Group, i).members++;
+        g_array_append_val(groups, ((ConfigGroup){scheme, 0}));
+    g_array_index(groups, ConfigGroup, i).members++;
     return i + 1;
 }
 
-static const char *layout_name(const Coding *coding)
+static const char *layout_name(const QuantScheme *scheme)
 {
-    if (coding->levels == LEVELS_E2M1)
-        return coding_has_two_scales(coding) ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
-    return compressed_tensors_is_packed(coding) ? "pack-quantized"
-           : coding->levels == LEVELS_FP8       ? "float-quantized"
+    if (scheme->levels == LEVELS_E2M1)
+        return scheme_is_nvfp4(scheme) ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
+    return compressed_tensors_is_packed(scheme) ? "pack-quantized"
+           : scheme->levels == LEVELS_FP8       ? "float-quantized"
                                                 : "int-quantized";
 }
 
-static json_t *arguments(const Coding *coding, unsigned bits, const char *strategy, uint32_t group,
-                         bool dynamic)
+static json_t *arguments(const QuantScheme *scheme, unsigned bits, const char *strategy,
+                         uint32_t group, bool dynamic)
 {
     return json_pack("{si ss sb ss so sb}", "num_bits", (int)bits, "type",
-                     coding->levels == LEVELS_FP8 ? "float" : "int", "symmetric",
-                     coding->levels != LEVELS_ZERO_POINT, "strategy", strategy, "group_size",
+                     scheme->levels == LEVELS_FP8 ? "float" : "int", "symmetric",
+                     scheme->levels != LEVELS_ZERO_POINT, "strategy", strategy, "group_size",
                      strcmp(strategy, "group") == 0 ? json_integer(group) : json_null(), "dynamic",
                      dynamic);
 }
 
 /* Takes `dynamic`. */
-static json_t *e2m1_arguments(const Coding *coding, json_t *dynamic)
+static json_t *e2m1_arguments(const QuantScheme *scheme, json_t *dynamic)
 {
-    bool two = coding_has_two_scales(coding);
+    bool two = scheme_is_nvfp4(scheme);
     return json_pack("{si ss sb ss si so ss}", "num_bits", 4, "type", "float", "symmetric", true,
-                     "strategy", two ? "tensor_group" : "group", "group_size", (int)coding->group,
+                     "strategy", two ? "tensor_group" : "group", "group_size", (int)scheme->group,
                      "dynamic", dynamic, "scale_dtype",
                      two ? "torch.float8_e4m3fn" : "torch.uint8");
 }
 
-static json_t *describe_weights(const Coding *coding)
+static json_t *describe_weights(const QuantScheme *scheme)
 {
-    if (coding->levels == LEVELS_E2M1)
-        return e2m1_arguments(coding, json_false());
-    static const char *const strategies[] = {[GRAIN_TENSOR] = "tensor",
-                                             [GRAIN_CHANNEL] = "channel",
-                                             [GRAIN_GROUP] = "group",
-                                             [GRAIN_TILE] = "block"};
+    if (scheme->levels == LEVELS_E2M1)
+        return e2m1_arguments(scheme, json_false());
+    static const char *const strategies[] = {[PER_TENSOR] = "tensor",
+                                             [PER_CHANNEL] = "channel",
+                                             [PER_GROUP] = "group",
+                                             [PER_TILE] = "block"};
     json_t *weights =
-        arguments(coding, coding->bits, strategies[coding->grain], coding->group, false);
-    if (coding->grain == GRAIN_TILE)
+        arguments(scheme, scheme->bits, strategies[scheme->granularity], scheme->group, false);
+    if (scheme->granularity == PER_TILE)
         json_object_set_new(weights, "block_structure",
-                            json_pack("[ii]", (int)coding->group, (int)coding->group));
+                            json_pack("[ii]", (int)scheme->group, (int)scheme->group));
     return weights;
 }
 
-static json_t *describe_inputs(const Coding *coding)
+static json_t *describe_inputs(const QuantScheme *scheme)
 {
-    if (!compressed_tensors_rounds_inputs(coding))
+    if (!compressed_tensors_rounds_inputs(scheme))
         return json_null();
-    if (coding->levels == LEVELS_E2M1)
-        return e2m1_arguments(coding,
-                              coding->static_activations ? json_string("local") : json_true());
-    if (coding->static_activations)
-        return arguments(coding, 8, "tensor", 0, false);
-    return arguments(coding, 8, coding->grain == GRAIN_TILE ? "group" : "token", coding->group,
+    if (scheme->levels == LEVELS_E2M1)
+        return e2m1_arguments(scheme,
+                              scheme->static_activations ? json_string("local") : json_true());
+    if (scheme->static_activations)
+        return arguments(scheme, 8, "tensor", 0, false);
+    return arguments(scheme, 8, scheme->granularity == PER_TILE ? "group" : "token", scheme->group,
                      true);
 }
 
 /* Takes the targets. */
-static json_t *describe_group(const Coding *coding, json_t *targets)
+static json_t *describe_group(const QuantScheme *scheme, json_t *targets)
 {
-    return json_pack("{so ss so so sn}", "targets", targets, "format", layout_name(coding),
-                     "weights", describe_weights(coding), "input_activations",
-                     describe_inputs(coding), "output_activations");
+    return json_pack("{so ss so so sn}", "targets", targets, "format", layout_name(scheme),
+                     "weights", describe_weights(scheme), "input_activations",
+                     describe_inputs(scheme), "output_activations");
 }
 
 /* The main group takes every linear layer that no list names. The others have exact names only
@@ -172,13 +172,13 @@ static json_t *list_modules(const json_t *config, const ModuleNames *names, unsi
     return entries;
 }
 
-void compressed_tensors_describe(json_t *config, const Module *modules, size_t count)
+void compressed_tensors_describe(json_t *config, const HfModule *modules, size_t count)
 {
-    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Group));
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(ConfigGroup));
     g_autofree unsigned *lists = g_new(unsigned, count);
     for (size_t i = 0; i < count; i++)
-        lists[i] = modules[i].coding ? join_group(found, modules[i].coding) : MODULES_FLOAT;
-    const Group *groups = &g_array_index(found, Group, 0);
+        lists[i] = modules[i].scheme ? join_group(found, modules[i].scheme) : MODULES_FLOAT;
+    const ConfigGroup *groups = &g_array_index(found, ConfigGroup, 0);
     unsigned largest = 0;
     for (unsigned i = 1; i < found->len; i++)
         if (groups[i].members > groups[largest].members)
@@ -186,24 +186,24 @@ void compressed_tensors_describe(json_t *config, const Module *modules, size_t c
 
     g_autoptr(ModuleNames) names = module_names_new(config, modules, lists, count);
     json_t *described = json_object();
-    const char *layout = layout_name(groups[largest].coding);
+    const char *layout = layout_name(groups[largest].scheme);
     /* The main group goes last for that warning's sake, but transformers takes experts' scheme from
      * the first group that mentions any, even shared ones. */
-    unsigned first = variety_of(modules, count, true).scheme ? 0 : 1;
+    unsigned first = variety_of(modules, count, true).common ? 0 : 1;
     for (unsigned step = 0; step < found->len; step++) {
         unsigned place = (first + step) % found->len;
         unsigned i = (largest + place) % found->len;
         json_object_set_new(
             described, text_short("group_%u", place).text,
-            describe_group(groups[i].coding, list_modules(config, names, i + 1, place == 0)));
-        if (strcmp(layout, layout_name(groups[i].coding)) != 0)
+            describe_group(groups[i].scheme, list_modules(config, names, i + 1, place == 0)));
+        if (strcmp(layout, layout_name(groups[i].scheme)) != 0)
             layout = "mixed-precision";
     }
     json_t *settings =
         json_pack("{ss ss ss so so}", "quant_method", "compressed-tensors", "format", layout,
                   "quantization_status", "compressed", "config_groups", described, "ignore",
                   list_modules(config, names, MODULES_FLOAT, false));
-    if (found->len == 1 && needs_decoding(config, compressed_tensors_is_packed(groups->coding)))
+    if (found->len == 1 && needs_decoding(config, compressed_tensors_is_packed(groups->scheme)))
         json_object_set_new(settings, "dequantize", json_true());
     json_object_set_new(config, "quantization_config", settings);
 }

@@ -9,12 +9,12 @@
 
 #include <string.h>
 
-enum { MOST_SCHEMES = 256, WIDEST_TILE = 1024 };
+enum { MAX_SCHEMES = 256, WIDEST_TILE = 1024 };
 
 typedef struct {
     PartTable *table;
     GPtrArray *layers;
-    GArray *schemes; /* of Coding */
+    GArray *schemes; /* of QuantScheme */
 } Finder;
 
 static bool says(const json_t *object, const char *key, const char *text)
@@ -31,19 +31,19 @@ static const Type *integer_type(json_int_t bits)
 
 /* These two return what cannot be decoded, or NULL. */
 
-static const char *read_tiles(const json_t *sides, Coding *coding)
+static const char *read_tiles(const json_t *sides, QuantScheme *scheme)
 {
     json_int_t side = json_integer_value(json_array_get(sides, 0));
-    if (coding->levels != LEVELS_FP8)
+    if (scheme->levels != LEVELS_FP8)
         return "integers in blocks";
     if (side < 1 || side > WIDEST_TILE || side != json_integer_value(json_array_get(sides, 1)))
         return "blocks that are not squares of up to 1024";
-    coding->grain = GRAIN_TILE;
-    coding->group = (uint32_t)side;
+    scheme->granularity = PER_TILE;
+    scheme->group = (uint32_t)side;
     return NULL;
 }
 
-static const char *read_scheme(const json_t *weights, Coding *coding)
+static const char *read_scheme(const json_t *weights, QuantScheme *scheme)
 {
     const json_t *stated_bits = json_object_get(weights, "num_bits");
     json_int_t bits = stated_bits ? json_integer_value(stated_bits) : 8;
@@ -53,26 +53,26 @@ static const char *read_scheme(const json_t *weights, Coding *coding)
     if (says(weights, "type", "codebook"))
         return "codebooks";
     if (is_float && bits == 4 && symmetric && (group == NVFP4_GROUP || group == MXFP4_GROUP)) {
-        *coding = e2m1_coding(
+        *scheme = e2m1_scheme(
             type_get(group == NVFP4_GROUP ? TYPE_SCALED_NVFP4 : TYPE_SCALED_MXFP4), RANGE_MSE);
         return NULL;
     }
     if (is_float && (bits != 8 || !symmetric))
         return "other floats than FP8, NVFP4 and MXFP4";
-    coding->type = is_float ? type_get(TYPE_FP8) : integer_type(bits);
-    if (!coding->type)
+    scheme->type = is_float ? type_get(TYPE_FP8) : integer_type(bits);
+    if (!scheme->type)
         return "integers that are not of 1 to 8 bits";
-    coding->bits = (unsigned)bits;
-    coding->levels = is_float ? LEVELS_FP8 : symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT;
+    scheme->bits = (unsigned)bits;
+    scheme->levels = is_float ? LEVELS_FP8 : symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT;
     if (says(weights, "strategy", "block"))
-        return read_tiles(json_object_get(weights, "block_structure"), coding);
+        return read_tiles(json_object_get(weights, "block_structure"), scheme);
     if (says(weights, "strategy", "tensor_group"))
         return "the tensor_group strategy";
-    if (group > CODING_MAX_GROUP)
+    if (group > MAX_GROUP_SIZE)
         return "groups longer than 8192";
     bool by_rows = says(weights, "strategy", "channel") || group < 0;
-    coding->grain = by_rows ? GRAIN_CHANNEL : group > 0 ? GRAIN_GROUP : GRAIN_TENSOR;
-    coding->group = coding->grain == GRAIN_GROUP ? (uint32_t)group : 0;
+    scheme->granularity = by_rows ? PER_CHANNEL : group > 0 ? PER_GROUP : PER_TENSOR;
+    scheme->group = scheme->granularity == PER_GROUP ? (uint32_t)group : 0;
     return NULL;
 }
 
@@ -86,7 +86,7 @@ static const char *read_groups(const json_t *settings, GArray *schemes)
     if (says(settings, "format", "marlin-24"))
         return "the marlin-24 layout";
     json_t *groups = json_object_get(settings, "config_groups"), *group;
-    if (json_object_size(groups) > MOST_SCHEMES)
+    if (json_object_size(groups) > MAX_SCHEMES)
         return "more than 256 schemes";
     const char *name;
     json_object_foreach (groups, name, group) {
@@ -94,27 +94,28 @@ static const char *read_groups(const json_t *settings, GArray *schemes)
         const json_t *inputs = json_object_get(group, "input_activations");
         if (!json_is_object(weights))
             continue;
-        Coding coding = {.dynamic_activations = json_is_true(json_object_get(inputs, "dynamic"))};
-        const char *problem = read_scheme(weights, &coding);
+        QuantScheme scheme = {.dynamic_activations =
+                                  json_is_true(json_object_get(inputs, "dynamic"))};
+        const char *problem = read_scheme(weights, &scheme);
         if (problem)
             return problem;
-        g_array_append_val(schemes, coding);
+        g_array_append_val(schemes, scheme);
     }
     return NULL;
 }
 
 static const char *read_fp8_method(const json_t *settings, GArray *schemes)
 {
-    Coding coding = {.type = type_get(TYPE_FP8),
-                     .levels = LEVELS_FP8,
-                     .bits = 8,
-                     .dynamic_activations = !says(settings, "activation_scheme", "static")};
-    for (coding.grain = GRAIN_TENSOR; coding.grain <= GRAIN_CHANNEL; coding.grain++)
-        g_array_append_val(schemes, coding);
+    QuantScheme scheme = {.type = type_get(TYPE_FP8),
+                          .levels = LEVELS_FP8,
+                          .bits = 8,
+                          .dynamic_activations = !says(settings, "activation_scheme", "static")};
+    for (scheme.granularity = PER_TENSOR; scheme.granularity <= PER_CHANNEL; scheme.granularity++)
+        g_array_append_val(schemes, scheme);
     const json_t *sides = json_object_get(settings, "weight_block_size");
-    const char *problem = json_is_array(sides) ? read_tiles(sides, &coding) : NULL;
-    if (coding.grain == GRAIN_TILE)
-        g_array_append_val(schemes, coding);
+    const char *problem = json_is_array(sides) ? read_tiles(sides, &scheme) : NULL;
+    if (scheme.granularity == PER_TILE)
+        g_array_append_val(schemes, scheme);
     return problem;
 }
 
@@ -133,38 +134,38 @@ typedef struct {
     bool packed;
     bool in_nibbles; /* as only E2M1 is packed */
     Shape shape;
-} Found;
+} CompressedLayer;
 
-static bool fits(const Coding *coding, const Found *found)
+static bool fits(const QuantScheme *scheme, const CompressedLayer *found)
 {
-    if (coding->grain == GRAIN_GROUP && found->shape.dims[1] % coding->group != 0)
+    if (scheme->granularity == PER_GROUP && found->shape.dims[1] % scheme->group != 0)
         return false;
-    Part codes = coding->levels == LEVELS_E2M1
+    Part codes = scheme->levels == LEVELS_E2M1
                      ? e2m1_codes_part("", &found->shape)
-                     : compressed_tensors_codes(coding, &found->shape, found->packed);
-    Shape scales = compressed_tensors_scales_shape(coding, &found->shape);
+                     : compressed_tensors_codes(scheme, &found->shape, found->packed);
+    Shape scales = compressed_tensors_scales_shape(scheme, &found->shape);
     return codes.type == found->codes->tensor.type &&
            shape_equal(&codes.shape, &found->codes->tensor.shape) &&
-           !(found->packed && coding->levels == LEVELS_FP8) &&
+           !(found->packed && scheme->levels == LEVELS_FP8) &&
            shape_elements(&scales) == shape_elements(&found->scales->tensor.shape);
 }
 
 /* Old versions store a zero point of 0 for symmetric schemes too. */
-static const Coding *fitting_scheme(const Finder *finder, const Found *found)
+static const QuantScheme *fitting_scheme(const Finder *finder, const CompressedLayer *found)
 {
-    const Coding *fitting = NULL;
+    const QuantScheme *fitting = NULL;
     for (guint i = 0; i < finder->schemes->len; i++) {
-        const Coding *coding = &g_array_index(finder->schemes, Coding, i);
-        if (!fits(coding, found))
+        const QuantScheme *scheme = &g_array_index(finder->schemes, QuantScheme, i);
+        if (!fits(scheme, found))
             continue;
-        if ((coding->levels == LEVELS_ZERO_POINT) == (found->zero_points != NULL))
-            return coding;
-        fitting = coding;
+        if ((scheme->levels == LEVELS_ZERO_POINT) == (found->zero_points != NULL))
+            return scheme;
+        fitting = scheme;
     }
     return fitting;
 }
 
-static bool read_shape(const Finder *finder, Found *found, GError **error)
+static bool read_shape(const Finder *finder, CompressedLayer *found, GError **error)
 {
     found->shape = found->codes->tensor.shape;
     const StoredPart *part = part_table_find(finder->table, found->name, "_shape", PART_APPENDS);
@@ -190,20 +191,21 @@ static bool read_shape(const Finder *finder, Found *found, GError **error)
                        finder->table->path, found->name);
 }
 
-static bool take_parts(const Finder *finder, const Found *found, StoredLayer *layer, GError **error)
+static bool take_parts(const Finder *finder, const CompressedLayer *found, StoredLayer *layer,
+                       GError **error)
 {
-    const Coding *coding = &layer->coding;
+    const QuantScheme *scheme = &layer->scheme;
     Part parts[] = {[COMPRESSED_CODES] =
-                        compressed_tensors_codes(coding, &layer->shape, found->packed),
-                    [COMPRESSED_SCALES] = {found->scales_tail, PART_APPENDS, coding->scale_type,
-                                           compressed_tensors_scales_shape(coding, &layer->shape)},
+                        compressed_tensors_codes(scheme, &layer->shape, found->packed),
+                    [COMPRESSED_SCALES] = {found->scales_tail, PART_APPENDS, scheme->scale_type,
+                                           compressed_tensors_scales_shape(scheme, &layer->shape)},
                     [COMPRESSED_SHAPE] = {.tail = found->packed ? "_shape" : NULL},
                     [COMPRESSED_ZERO_POINTS] = {0}};
-    if (coding->levels == LEVELS_ZERO_POINT) {
+    if (scheme->levels == LEVELS_ZERO_POINT) {
         bool in_words = found->packed &&
                         (!found->zero_points || found->zero_points->tensor.type->block_bytes > 1);
         parts[COMPRESSED_ZERO_POINTS] =
-            compressed_tensors_zero_points(coding, &layer->shape, in_words);
+            compressed_tensors_zero_points(scheme, &layer->shape, in_words);
     }
     for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
         if (parts[i].tail && !stored_layer_take(layer, i, finder->table, &parts[i], error))
@@ -211,7 +213,7 @@ static bool take_parts(const Finder *finder, const Found *found, StoredLayer *la
     return true;
 }
 
-static bool add_layer(const Finder *finder, Found *found, GError **error)
+static bool add_layer(const Finder *finder, CompressedLayer *found, GError **error)
 {
     PartTable *table = finder->table;
     if (part_table_find(table, found->name, "_g_idx", PART_APPENDS))
@@ -221,22 +223,22 @@ static bool add_layer(const Finder *finder, Found *found, GError **error)
     if (!read_shape(finder, found, error))
         return false;
     found->zero_points = part_table_find(table, found->name, "_zero_point", PART_APPENDS);
-    const Coding *scheme = fitting_scheme(finder, found);
-    if (!scheme)
+    const QuantScheme *common = fitting_scheme(finder, found);
+    if (!common)
         return status_fail(
             error,
             "%s: the tensors of the quantized layer %s fit no scheme in config.json; "
             "restore the config.json that was saved with them",
             table->path, found->name);
-    Coding coding = *scheme;
-    if (coding.levels != LEVELS_E2M1)
-        coding.scale_type = found->scales->tensor.type;
+    QuantScheme scheme = *common;
+    if (scheme.levels != LEVELS_E2M1)
+        scheme.scale_type = found->scales->tensor.type;
     StoredLayer *layer = stored_layer_add(finder->layers, &format_compressed_tensors, found->name,
-                                          &found->shape, &coding);
-    if (coding.levels == LEVELS_E2M1)
+                                          &found->shape, &scheme);
+    if (scheme.levels == LEVELS_E2M1)
         return compressed_tensors_take_e2m1(layer, table, error);
     return take_parts(finder, found, layer, error) &&
-           (coding.grain != GRAIN_TENSOR ||
+           (scheme.granularity != PER_TENSOR ||
             part_read_floats(&layer->parts[COMPRESSED_SCALES], 0, 1, &layer->shared.scale, error));
 }
 
@@ -265,7 +267,7 @@ static bool find_layer(const Finder *finder, const StoredPart *scales, const cha
         !g_hash_table_contains(finder->table->by_name, scales_name))
         return true;
     g_autofree char *name = g_strndup(scales_name, strlen(scales_name) - strlen(tail));
-    Found found = {.name = name, .scales_tail = tail, .scales = scales};
+    CompressedLayer found = {.name = name, .scales_tail = tail, .scales = scales};
     found.codes = part_table_find(finder->table, name, "_packed", PART_APPENDS);
     found.packed = found.codes != NULL;
     found.in_nibbles = found.packed && found.codes->tensor.type == type_from_safetensors("U8");
@@ -276,14 +278,14 @@ static bool find_layer(const Finder *finder, const StoredPart *scales, const cha
     return add_layer(finder, &found, error);
 }
 
-bool compressed_tensors_recognise(PartTable *table, const json_t *config, GPtrArray *layers,
-                                  GError **error)
+bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtrArray *layers,
+                                    GError **error)
 {
     const json_t *fp8 = format_config_section(config, "fp8");
     const json_t *settings = fp8 ? fp8 : format_config_section(config, "compressed-tensors");
     if (!settings)
         return true;
-    g_autoptr(GArray) schemes = g_array_new(FALSE, FALSE, sizeof(Coding));
+    g_autoptr(GArray) schemes = g_array_new(FALSE, FALSE, sizeof(QuantScheme));
     const char *problem = (fp8 ? read_fp8_method : read_groups)(settings, schemes);
     if (problem)
         return refuse(table, problem, error);

@@ -10,10 +10,11 @@ static inline bool type_is_scaled_e2m1(const Type *type)
 }
 
 /* For one of those two types. It fits rows that are whole groups. */
-Coding e2m1_coding(const Type *type, RangeMethod range);
+QuantScheme e2m1_scheme(const Type *type, RangeMethod range);
 
 /* U8 [outputs, inputs / 2] */
 Part e2m1_codes_part(const char *tail, const Shape *shape);
-bool e2m1_write_codes(const PartWriter *writer, size_t part, NibbleOrder order, const Coded *coded,
-                      GError **error);
-bool e2m1_read_codes(const StoredPart *part, NibbleOrder order, Coded *coded, GError **error);
+bool e2m1_write_codes(const PartWriter *writer, size_t part, NibbleOrder order,
+                      const QuantizedSpan *span, GError **error);
+bool e2m1_read_codes(const StoredPart *part, NibbleOrder order, QuantizedSpan *span,
+                     GError **error);

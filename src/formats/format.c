@@ -18,7 +18,7 @@ static const Format *const formats[FORMAT_COUNT] = {
     [FORMAT_BITSANDBYTES] = &format_bitsandbytes,
     [FORMAT_MLX] = &format_mlx,
     [FORMAT_COMFYUI] = &format_comfyui,
-    [FORMAT_SAFETENSORS] = &format_safetensors,
+    [FORMAT_SAFETENSORS] = &format_own_layout,
 };
 
 const Format *format_get(FormatId id)
@@ -55,8 +55,8 @@ bool format_keeps(const Format *format, const Type *type)
 
 const Type *format_own_type(const Format *format, const Type *type)
 {
-    const Type *namesake = format_holds(format, type) ? NULL : type_namesake(type);
-    return namesake && format_holds(format, namesake) ? namesake : type;
+    const Type *counterpart = format_holds(format, type) ? NULL : type_counterpart(type);
+    return counterpart && format_holds(format, counterpart) ? counterpart : type;
 }
 
 uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t *allowed)
@@ -73,7 +73,7 @@ uint32_t format_nearest_group(uint32_t wanted, uint64_t columns, const uint32_t 
     return shorter ? shorter : longer;
 }
 
-static Levels usual_levels(TypeId id, Scheme scheme)
+static Levels default_levels(TypeId id, SchemeOption scheme)
 {
     switch (id) {
     case TYPE_NF4:
@@ -90,7 +90,7 @@ static Levels usual_levels(TypeId id, Scheme scheme)
     }
 }
 
-static uint32_t usual_group(TypeId id, uint64_t columns)
+static uint32_t default_group(TypeId id, uint64_t columns)
 {
     static const uint32_t lengths[] = {128, 64, 32, 0};
     if (id == TYPE_NF4 || id == TYPE_FP4 || id == TYPE_AFFINE4)
@@ -99,37 +99,39 @@ static uint32_t usual_group(TypeId id, uint64_t columns)
     return dividing ? dividing : 128;
 }
 
-static Grain usual_grain(const Coding *coding, const Request *request)
+static Granularity default_granularity(const QuantScheme *scheme, const SchemeRequest *request)
 {
-    if (request->grain_stated)
-        return request->grain == GRAIN_TILE && coding->levels != LEVELS_FP8 ? GRAIN_GROUP
-                                                                            : request->grain;
-    bool by_rows = coding->bits == 8 && coding->levels != LEVELS_AFFINE && !request->group;
-    return by_rows ? GRAIN_CHANNEL : GRAIN_GROUP;
+    if (request->granularity_stated)
+        return request->granularity == PER_TILE && scheme->levels != LEVELS_FP8
+                   ? PER_GROUP
+                   : request->granularity;
+    bool by_rows = scheme->bits == 8 && scheme->levels != LEVELS_AFFINE && !request->group;
+    return by_rows ? PER_CHANNEL : PER_GROUP;
 }
 
-Coding format_usual_coding(const Type *type, const Request *request, const Shape *shape)
+QuantScheme format_default_scheme(const Type *type, const SchemeRequest *request,
+                                  const Shape *shape)
 {
     enum { USUAL_TILE = 128 };
     TypeId id = type_index(type);
-    Coding coding = {
+    QuantScheme scheme = {
         .type = type,
-        .levels = usual_levels(id, request->scheme),
+        .levels = default_levels(id, request->scheme),
         .bits = (unsigned)type_bits(type),
         .scale_type = type_get(TYPE_F32),
         .range = request->range,
         .percentile = request->percentile,
     };
-    coding.grain = usual_grain(&coding, request);
-    if (coding.grain == GRAIN_TILE)
-        coding.group = USUAL_TILE;
-    if (coding.grain != GRAIN_GROUP)
-        return coding;
-    coding.group = request->group ? request->group : usual_group(id, shape_columns(shape));
-    coding.double_quant = request->double_quant_stated
+    scheme.granularity = default_granularity(&scheme, request);
+    if (scheme.granularity == PER_TILE)
+        scheme.group = USUAL_TILE;
+    if (scheme.granularity != PER_GROUP)
+        return scheme;
+    scheme.group = request->group ? request->group : default_group(id, shape_columns(shape));
+    scheme.double_quant = request->double_quant_stated
                               ? request->double_quant
                               : id == TYPE_AFFINE4 || id == TYPE_NF4 || id == TYPE_FP4;
-    return coding;
+    return scheme;
 }
 
 bool format_lists_model(const json_t *types, const json_t *config)
@@ -169,20 +171,20 @@ const json_t *format_config_section(const json_t *config, const char *method)
 /* Transformers also skips any module whose name ends in a listed one, as pre_classifier does in
  * classifier. Where that would catch a quantized module, a regular expression stands for the name.
  */
-json_t *format_float_modules(const Module *modules, size_t count)
+json_t *format_float_modules(const HfModule *modules, size_t count)
 {
     g_autoptr(GHashTable) harmless = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < count; i++)
-        if (!modules[i].coding)
+        if (!modules[i].scheme)
             g_hash_table_add(harmless, (char *)modules[i].module);
     for (size_t i = 0; i < count; i++)
-        for (const char *ending = modules[i].module; modules[i].coding && *ending; ending++)
+        for (const char *ending = modules[i].module; modules[i].scheme && *ending; ending++)
             g_hash_table_remove(harmless, ending);
 
     json_t *names = json_array();
     for (size_t i = 0; i < count; i++) {
         const char *name = modules[i].module;
-        if (!modules[i].coding)
+        if (!modules[i].scheme)
             json_array_append_new(names, g_hash_table_contains(harmless, name)
                                              ? json_string(name)
                                              : json_sprintf("%s$", name));

@@ -17,41 +17,41 @@ typedef enum {
 
 /* The programs that can load a result. */
 typedef enum {
-    READER_LLAMA_CPP = 1 << 0,
-    READER_TRANSFORMERS = 1 << 1,
-    READER_VLLM = 1 << 2,
-    READER_MLX_LM = 1 << 3,
-    READER_AUTOAWQ = 1 << 4,
-    READER_COMFYUI = 1 << 5,
-    READER_QUANTPLAN = 1 << 6
-} ReaderFlag;
+    ENGINE_LLAMA_CPP = 1 << 0,
+    ENGINE_TRANSFORMERS = 1 << 1,
+    ENGINE_VLLM = 1 << 2,
+    ENGINE_MLX_LM = 1 << 3,
+    ENGINE_AUTOAWQ = 1 << 4,
+    ENGINE_COMFYUI = 1 << 5,
+    ENGINE_QUANTPLAN = 1 << 6
+} Engine;
 
-typedef enum { SCHEME_UNSTATED, SCHEME_SYMMETRIC, SCHEME_ASYMMETRIC, SCHEME_DYNAMIC } Scheme;
+typedef enum { SCHEME_UNSTATED, SCHEME_SYMMETRIC, SCHEME_ASYMMETRIC, SCHEME_DYNAMIC } SchemeOption;
 
-typedef enum { ACTIVATIONS_UNSTATED, ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC } Activations;
+typedef enum { ACTIVATIONS_UNSTATED, ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC } ActivationsOption;
 
 /* What a plan asks of every scaled type. A format grants what it can, and otherwise the nearest. */
 typedef struct {
-    Scheme scheme;
-    bool grain_stated, double_quant_stated;
-    Grain grain;
+    SchemeOption scheme;
+    bool granularity_stated, double_quant_stated;
+    Granularity granularity;
     uint32_t group; /* 0 when unstated */
     bool double_quant;
     RangeMethod range;
     double percentile;
-    Activations activations;
+    ActivationsOption activations;
     bool packed_by_rows;
     const Type *float_type; /* F32, F16 or BF16: what readers will load the model as */
     /* The greatest length that divides the rows of every layer that could be quantized. */
     uint64_t common_columns;
     bool one_group; /* the readers of this model need its layers' groups to be of one length */
-} Request;
+} SchemeRequest;
 
 /* A matrix of the model, for config.json. */
 typedef struct {
-    const char *module;   /* its name in the format's readers */
-    const Coding *coding; /* NULL where it stays float */
-} Module;
+    const char *module;        /* its name in the format's readers */
+    const QuantScheme *scheme; /* NULL where it stays float */
+} HfModule;
 
 typedef struct Format {
     const char *name;
@@ -70,26 +70,27 @@ typedef struct Format {
     /* The rest is NULL for GGUF. A `shape` is that of a matrix of weights, [outputs, inputs]. */
 
     /* The coding nearest to the request; false if none of that type fits the shape. */
-    bool (*code)(const Type *type, const Request *request, const Shape *shape, Coding *coding);
-    /* Of ReaderFlag. A model loads in those that all of its codings have. */
-    unsigned (*readers)(const Coding *coding, const Shape *shape);
-    Parts (*parts)(const Coding *coding, const Shape *shape);
+    bool (*code)(const Type *type, const SchemeRequest *request, const Shape *shape,
+                 QuantScheme *scheme);
+    /* Of Engine. A model loads in those that all of its codings have. */
+    unsigned (*engines)(const QuantScheme *scheme, const Shape *shape);
+    Parts (*parts)(const QuantScheme *scheme, const Shape *shape);
     /* Writes what a span adds to each part. The span that starts the tensor also writes the parts
      * that are the same for every span. Safe on any thread. */
-    bool (*pack)(const Coding *coding, const Shape *shape, const Coded *coded,
+    bool (*pack)(const QuantScheme *scheme, const Shape *shape, const QuantizedSpan *span,
                  const PartWriter *writer, GError **error);
     /* Adds what readers need to config.json; may be NULL. Called only if something is quantized. */
-    void (*describe)(json_t *config, const Module *modules, size_t count);
+    void (*describe)(json_t *config, const HfModule *modules, size_t count);
     /* Why transformers could not load those modules together, and the way out; or NULL. May be
      * NULL, and is asked only of an export with `one_group`. */
-    const char *(*clash)(const json_t *config, const Module *modules, size_t count);
+    const char *(*clash)(const json_t *config, const HfModule *modules, size_t count);
 
     /* Moves the parts of every layer of this format from the table to `layers` (StoredLayer).
      * Finding none is no error; a layer that is damaged, or of a variety that cannot be decoded,
      * is one. `config` may be NULL. */
-    bool (*recognise)(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
-    /* Fills what coding_decode reads, for a span that is aligned as `pack`'s are. */
-    bool (*unpack)(const StoredLayer *layer, Coded *coded, GError **error);
+    bool (*find_layers)(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
+    /* Fills what scheme_decode reads, for a span that is aligned as `pack`'s are. */
+    bool (*unpack)(const StoredLayer *layer, QuantizedSpan *span, GError **error);
 } Format;
 
 #define TYPE_BIT(id) (UINT64_C(1) << (id))
@@ -115,7 +116,8 @@ const Type *format_own_type(const Format *format, const Type *type);
 
 /* The coding that a type has where a format sets no limits, with F32 scales: a place for `code`
  * to start. An unstated group is the longest usual one that divides the rows, if any does. */
-Coding format_usual_coding(const Type *type, const Request *request, const Shape *shape);
+QuantScheme format_default_scheme(const Type *type, const SchemeRequest *request,
+                                  const Shape *shape);
 
 /* Of a zero-ended list of lengths, the one that divides `columns` and is nearest to `wanted`,
  * preferring shorter ones; 0 if none divides. */
@@ -131,7 +133,7 @@ const char *format_torch_dtype(const Type *type);
 const json_t *format_config_section(const json_t *config, const char *method);
 
 /* A new list of the modules that stay float, for transformers to skip. */
-json_t *format_float_modules(const Module *modules, size_t count);
+json_t *format_float_modules(const HfModule *modules, size_t count);
 
 extern const Format format_compressed_tensors, format_awq, format_bitsandbytes, format_mlx,
-    format_comfyui, format_safetensors;
+    format_comfyui, format_own_layout;

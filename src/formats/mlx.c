@@ -12,85 +12,86 @@
 enum { WEIGHT, SCALES, BIASES };
 enum { WORD_BITS = 32, USUAL_GROUP = 64 };
 
-static bool code(const Type *type, const Request *request, const Shape *shape, Coding *coding)
+static bool code(const Type *type, const SchemeRequest *request, const Shape *shape,
+                 QuantScheme *scheme)
 {
     static const uint32_t lengths[] = {32, 64, 128, 0};
-    *coding = format_usual_coding(type, request, shape);
+    *scheme = format_default_scheme(type, request, shape);
     uint32_t usual = type == type_get(TYPE_AFFINE8) ? 128 : USUAL_GROUP;
-    coding->grain = GRAIN_GROUP;
-    coding->group = format_nearest_group(request->group ? request->group : usual,
+    scheme->granularity = PER_GROUP;
+    scheme->group = format_nearest_group(request->group ? request->group : usual,
                                          shape_columns(shape), lengths);
-    coding->double_quant = false;
-    coding->scale_type = request->float_type;
+    scheme->double_quant = false;
+    scheme->scale_type = request->float_type;
     /* A symmetric group's bias is exact. That of a zero point would be rounded after the codes were
      * chosen, by up to half a step in BF16, so asymmetric groups get a free bias instead. */
     if (request->scheme == SCHEME_UNSTATED || request->scheme == SCHEME_ASYMMETRIC)
-        coding->levels = LEVELS_AFFINE;
-    return coding->group > 0;
+        scheme->levels = LEVELS_AFFINE;
+    return scheme->group > 0;
 }
 
-static unsigned readers(const Coding *coding G_GNUC_UNUSED, const Shape *shape G_GNUC_UNUSED)
+static unsigned engines(const QuantScheme *scheme G_GNUC_UNUSED, const Shape *shape G_GNUC_UNUSED)
 {
-    return READER_MLX_LM | READER_QUANTPLAN;
+    return ENGINE_MLX_LM | ENGINE_QUANTPLAN;
 }
 
-static Parts parts_of(const Coding *coding, const Shape *shape)
+static Parts parts_of(const QuantScheme *scheme, const Shape *shape)
 {
     Shape words = *shape, groups = *shape;
-    words.dims[shape->rank - 1] = shape_columns(shape) / WORD_BITS * coding->bits;
-    groups.dims[shape->rank - 1] = shape_columns(shape) / coding->group;
+    words.dims[shape->rank - 1] = shape_columns(shape) / WORD_BITS * scheme->bits;
+    groups.dims[shape->rank - 1] = shape_columns(shape) / scheme->group;
     Parts parts = {0};
     parts_add(&parts, (Part){"", PART_APPENDS, type_from_safetensors("U32"), words});
-    parts_add(&parts, (Part){"scales", PART_REPLACES_WEIGHT, coding->scale_type, groups});
-    parts_add(&parts, (Part){"biases", PART_REPLACES_WEIGHT, coding->scale_type, groups});
+    parts_add(&parts, (Part){"scales", PART_REPLACES_WEIGHT, scheme->scale_type, groups});
+    parts_add(&parts, (Part){"biases", PART_REPLACES_WEIGHT, scheme->scale_type, groups});
     return parts;
 }
 
-static bool pack(const Coding *coding, const Shape *shape G_GNUC_UNUSED, const Coded *coded,
-                 const PartWriter *writer, GError **error)
+static bool pack(const QuantScheme *scheme, const Shape *shape G_GNUC_UNUSED,
+                 const QuantizedSpan *span, const PartWriter *writer, GError **error)
 {
-    uint64_t first = coded->first / coding->group;
-    size_t count = coded->count / coding->group;
-    g_autofree float *biases = coding->levels == LEVELS_SYMMETRIC ? g_new(float, count) : NULL;
+    uint64_t first = span->first / scheme->group;
+    size_t count = span->count / scheme->group;
+    g_autofree float *biases = scheme->levels == LEVELS_SYMMETRIC ? g_new(float, count) : NULL;
     for (size_t i = 0; biases && i < count; i++)
-        biases[i] = -coded->scales[i] * (float)(1U << (coding->bits - 1));
-    return part_write_codes(writer, WEIGHT, coding->bits, coded->first, coded->codes, coded->count,
+        biases[i] = -span->scales[i] * (float)(1U << (scheme->bits - 1));
+    return part_write_codes(writer, WEIGHT, scheme->bits, span->first, span->codes, span->count,
                             error) &&
-           part_write_floats(writer, SCALES, coding->scale_type, first, coded->scales, count,
+           part_write_floats(writer, SCALES, scheme->scale_type, first, span->scales, count,
                              error) &&
-           part_write_floats(writer, BIASES, coding->scale_type, first,
-                             biases ? biases : coded->offsets, count, error);
+           part_write_floats(writer, BIASES, scheme->scale_type, first,
+                             biases ? biases : span->offsets, count, error);
 }
 
-static json_t *settings_of(const Coding *coding)
+static json_t *settings_of(const QuantScheme *scheme)
 {
-    return json_pack("{si si ss}", "group_size", (int)coding->group, "bits", (int)coding->bits,
+    return json_pack("{si si ss}", "group_size", (int)scheme->group, "bits", (int)scheme->bits,
                      "mode", "affine");
 }
 
-static const Coding *commonest(const Module *modules, size_t count)
+static const QuantScheme *commonest(const HfModule *modules, size_t count)
 {
     size_t uses[8 + 1][128 / WORD_BITS + 1] = {0}, most = 0;
-    const Coding *found = NULL;
+    const QuantScheme *found = NULL;
     for (size_t i = 0; i < count; i++) {
-        const Coding *coding = modules[i].coding;
-        if (coding && ++uses[coding->bits][coding->group / WORD_BITS] > most) {
+        const QuantScheme *scheme = modules[i].scheme;
+        if (scheme && ++uses[scheme->bits][scheme->group / WORD_BITS] > most) {
             most++;
-            found = coding;
+            found = scheme;
         }
     }
     return found;
 }
 
-static void describe(json_t *config, const Module *modules, size_t count)
+static void describe(json_t *config, const HfModule *modules, size_t count)
 {
-    const Coding *usual = commonest(modules, count);
+    const QuantScheme *usual = commonest(modules, count);
     g_assert(usual);
     json_t *section = settings_of(usual);
     for (size_t i = 0; i < count; i++) {
-        const Coding *coding = modules[i].coding;
-        if (coding && (coding->bits != usual->bits || coding->group != usual->group))
-            json_object_set_new(section, modules[i].module, settings_of(coding));
+        const QuantScheme *scheme = modules[i].scheme;
+        if (scheme && (scheme->bits != usual->bits || scheme->group != usual->group))
+            json_object_set_new(section, modules[i].module, settings_of(scheme));
     }
     json_object_set_new(config, "quantization", section);
 }
@@ -107,22 +108,22 @@ static const Type *type_of_width(json_int_t bits)
     return bits < 2 || bits > 8 ? NULL : type_named(text_short("int%d", (int)bits).text);
 }
 
-static bool recognise_layer(PartTable *table, const json_t *section, const StoredPart *weight,
-                            GPtrArray *layers, GError **error)
+static bool take_layer(PartTable *table, const json_t *section, const StoredPart *weight,
+                       GPtrArray *layers, GError **error)
 {
     const char *name = weight->tensor.name;
     g_autofree char *module = g_strndup(name, strlen(name) - strlen(".weight"));
     const char *mode = json_string_value(setting(section, module, "mode"));
     json_int_t bits = json_integer_value(setting(section, module, "bits"));
     json_int_t group = json_integer_value(setting(section, module, "group_size"));
-    Coding coding = {.type = type_of_width(bits),
-                     .levels = LEVELS_AFFINE,
-                     .bits = (unsigned)bits,
-                     .grain = GRAIN_GROUP,
-                     .group = (uint32_t)group,
-                     .scale_type = type_get(TYPE_F16)};
-    if ((mode && strcmp(mode, "affine") != 0) || !coding.type || group < WORD_BITS ||
-        group > CODING_MAX_GROUP || group % WORD_BITS != 0)
+    QuantScheme scheme = {.type = type_of_width(bits),
+                          .levels = LEVELS_AFFINE,
+                          .bits = (unsigned)bits,
+                          .granularity = PER_GROUP,
+                          .group = (uint32_t)group,
+                          .scale_type = type_get(TYPE_F16)};
+    if ((mode && strcmp(mode, "affine") != 0) || !scheme.type || group < WORD_BITS ||
+        group > MAX_GROUP_SIZE || group % WORD_BITS != 0)
         return status_fail(error,
                            "%s: is already quantized by MLX (%s is %s, at %" JSON_INTEGER_FORMAT
                            " bits in groups of %" JSON_INTEGER_FORMAT
@@ -132,21 +133,21 @@ static bool recognise_layer(PartTable *table, const json_t *section, const Store
 
     Shape shape = weight->tensor.shape;
     uint64_t row_bits = shape_columns(&shape) * WORD_BITS;
-    shape.dims[shape.rank - 1] = row_bits / coding.bits;
-    if (row_bits % ((uint64_t)coding.bits * coding.group) != 0 || !shape_is_sane(&shape))
-        return header_damaged(weight->input, error,
+    shape.dims[shape.rank - 1] = row_bits / scheme.bits;
+    if (row_bits % ((uint64_t)scheme.bits * scheme.group) != 0 || !shape_is_sane(&shape))
+        return header_corrupt(weight->input, error,
                               "tensor %s is %s, which is not whole groups of %u codes of %u bits",
-                              name, shape_text(&weight->tensor.shape).text, coding.group,
-                              coding.bits);
-    StoredLayer *layer = stored_layer_add(layers, &format_mlx, name, &shape, &coding);
-    Parts parts = parts_of(&coding, &shape);
+                              name, shape_text(&weight->tensor.shape).text, scheme.group,
+                              scheme.bits);
+    StoredLayer *layer = stored_layer_add(layers, &format_mlx, name, &shape, &scheme);
+    Parts parts = parts_of(&scheme, &shape);
     if (!stored_layer_take_all(layer, table, &parts, error))
         return false;
-    layer->coding.scale_type = layer->parts[SCALES].tensor.type;
+    layer->scheme.scale_type = layer->parts[SCALES].tensor.type;
     return true;
 }
 
-static bool recognise(PartTable *table, const json_t *config, GPtrArray *layers, GError **error)
+static bool find_layers(PartTable *table, const json_t *config, GPtrArray *layers, GError **error)
 {
     const json_t *section = json_object_get(config, "quantization");
     const Type *word = type_from_safetensors("U32");
@@ -154,21 +155,21 @@ static bool recognise(PartTable *table, const json_t *config, GPtrArray *layers,
         const StoredPart *part = table->parts->pdata[i];
         if (part->tensor.type == word && part->tensor.shape.rank >= 2 &&
             g_str_has_suffix(part->tensor.name, ".weight") &&
-            !recognise_layer(table, section, part, layers, error))
+            !take_layer(table, section, part, layers, error))
             return false;
     }
     return true;
 }
 
-static bool unpack(const StoredLayer *layer, Coded *coded, GError **error)
+static bool unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
-    const Coding *coding = &layer->coding;
-    uint64_t first = coded->first / coding->group;
-    size_t count = coded->count / coding->group;
-    return part_read_codes(&layer->parts[WEIGHT], coding->bits, coded->first, coded->count,
-                           coded->codes, error) &&
-           part_read_floats(&layer->parts[SCALES], first, count, coded->scales, error) &&
-           part_read_floats(&layer->parts[BIASES], first, count, coded->offsets, error);
+    const QuantScheme *scheme = &layer->scheme;
+    uint64_t first = span->first / scheme->group;
+    size_t count = span->count / scheme->group;
+    return part_read_codes(&layer->parts[WEIGHT], scheme->bits, span->first, span->count,
+                           span->codes, error) &&
+           part_read_floats(&layer->parts[SCALES], first, count, span->scales, error) &&
+           part_read_floats(&layer->parts[BIASES], first, count, span->offsets, error);
 }
 
 const Format format_mlx = {
@@ -180,10 +181,10 @@ const Format format_mlx = {
     .takes_awq = true,
     .suffix = "-mlx",
     .code = code,
-    .readers = readers,
+    .engines = engines,
     .parts = parts_of,
     .pack = pack,
     .describe = describe,
-    .recognise = recognise,
+    .find_layers = find_layers,
     .unpack = unpack,
 };

@@ -14,7 +14,7 @@ typedef struct {
     const char *text;
     unsigned list;
     const char *exact; /* as the file has it, for experts the first one's; or NULL */
-} Name;
+} ModuleName;
 
 /* The lists of quantized modules in which a word or an ending occurs. */
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
 } Uses;
 
 struct ModuleNames {
-    GArray *names; /* of Name */
+    GArray *names; /* of ModuleName */
     GStringChunk *texts;
     GHashTable *known, *words, *endings; /* a set of texts, and two tables of Uses */
 };
@@ -79,8 +79,8 @@ static void add_name(ModuleNames *names, const char *text, unsigned list, const 
 {
     if (g_hash_table_contains(names->known, text))
         return;
-    Name name = {g_string_chunk_insert(names->texts, text), list,
-                 exact ? g_string_chunk_insert(names->texts, exact) : NULL};
+    ModuleName name = {g_string_chunk_insert(names->texts, text), list,
+                       exact ? g_string_chunk_insert(names->texts, exact) : NULL};
     g_hash_table_add(names->known, (char *)name.text);
     g_array_append_val(names->names, name);
     const char *ending = NULL;
@@ -122,7 +122,7 @@ static const char *renamed(const char *name, json_t *renaming, GString *scratch)
 static void add_renamed(ModuleNames *names, size_t count, json_t *renaming, GString *scratch)
 {
     for (size_t i = 0; i < count; i++) {
-        Name name = g_array_index(names->names, Name, i);
+        ModuleName name = g_array_index(names->names, ModuleName, i);
         const char *text = renamed(name.text, renaming, scratch);
         if (text)
             add_name(names, text, name.list, NULL);
@@ -141,12 +141,12 @@ static json_t *vllm_renaming(const json_t *config)
     return NULL;
 }
 
-ModuleNames *module_names_new(const json_t *config, const Module *modules, const unsigned *lists,
+ModuleNames *module_names_new(const json_t *config, const HfModule *modules, const unsigned *lists,
                               size_t count)
 {
     ModuleNames *names = g_new(ModuleNames, 1);
-    *names = (ModuleNames){g_array_new(FALSE, FALSE, sizeof(Name)), g_string_chunk_new(1 << 12),
-                           g_hash_table_new(g_str_hash, g_str_equal),
+    *names = (ModuleNames){g_array_new(FALSE, FALSE, sizeof(ModuleName)),
+                           g_string_chunk_new(1 << 12), g_hash_table_new(g_str_hash, g_str_equal),
                            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
                            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     g_autoptr(GString) scratch = g_string_new(NULL);
@@ -212,7 +212,7 @@ json_t *module_names_exact(const ModuleNames *names, unsigned list)
 {
     json_t *exact = json_array();
     for (guint i = 0; i < names->names->len; i++) {
-        const Name *name = &g_array_index(names->names, Name, i);
+        const ModuleName *name = &g_array_index(names->names, ModuleName, i);
         if (name->list == list && name->exact)
             json_array_append_new(exact, json_string(name->exact));
     }
@@ -228,7 +228,7 @@ static char *escaped(const char *text, const char *before, const char *after)
 }
 
 /* The outermost part under which everything stays float, as a whole tower does; or NULL. */
-static char *float_branch(const ModuleNames *names, const Name *name)
+static char *float_branch(const ModuleNames *names, const ModuleName *name)
 {
     /* vLLM may rename the module that holds experts, and their layers, but keeps this word. */
     if (strstr(name->text, EXPERTS ANY_NUMBER) &&
@@ -248,7 +248,7 @@ static char *float_branch(const ModuleNames *names, const Name *name)
     return branch ? escaped(branch, "", "\\..*") : NULL;
 }
 
-static char *shortest_ending(const ModuleNames *names, const Name *name)
+static char *shortest_ending(const ModuleNames *names, const ModuleName *name)
 {
     /* transformers knows the experts' scheme by that word in its targets. */
     const char *experts = strstr(name->text, EXPERTS ANY_NUMBER);
@@ -264,7 +264,7 @@ char *module_names_expression(const ModuleNames *names, unsigned list, bool only
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GString) choices = g_string_new(NULL);
     for (guint i = 0; i < names->names->len; i++) {
-        const Name *name = &g_array_index(names->names, Name, i);
+        const ModuleName *name = &g_array_index(names->names, ModuleName, i);
         bool is_linear = !strstr(name->text, EXPERTS ANY_NUMBER) && !module_is_output(name->text);
         if (name->list != list || (only_not_linear && is_linear))
             continue;

@@ -14,7 +14,7 @@ typedef struct ModuleNames ModuleNames;
 
 /* `lists` gives the number of each module's list; MODULES_FLOAT is for those that stay float. That
  * list is taken to win over the others. */
-ModuleNames *module_names_new(const json_t *config, const Module *modules, const unsigned *lists,
+ModuleNames *module_names_new(const json_t *config, const HfModule *modules, const unsigned *lists,
                               size_t count);
 void module_names_free(ModuleNames *names);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ModuleNames, module_names_free)

@@ -21,14 +21,14 @@ const char *name_last_word(const char *name)
     return dot ? dot + 1 : name;
 }
 
-uint64_t parts_quantum(const Parts *parts, const Coding *coding, size_t columns)
+uint64_t parts_span_unit(const Parts *parts, const QuantScheme *scheme, size_t columns)
 {
-    uint64_t quantum = coding_quantum(coding, columns);
-    if (quantum == columns)
-        return quantum * MAX(parts->row_multiple, 1);
-    while (coding->grain == GRAIN_GROUP && quantum / coding->group < parts->group_multiple)
-        quantum *= 2;
-    return quantum;
+    uint64_t span_unit = scheme_span_unit(scheme, columns);
+    if (span_unit == columns)
+        return span_unit * MAX(parts->row_multiple, 1);
+    while (scheme->granularity == PER_GROUP && span_unit / scheme->group < parts->group_multiple)
+        span_unit *= 2;
+    return span_unit;
 }
 
 bool part_write_floats(const PartWriter *writer, size_t part, const Type *type, uint64_t first,
@@ -62,11 +62,12 @@ static void add_to_bytes(const uint8_t *bytes, size_t count, uint8_t addend, uin
         sums[i] = (uint8_t)(bytes[i] + addend);
 }
 
-bool part_write_signed(const PartWriter *writer, size_t part, const Coded *coded, GError **error)
+bool part_write_signed(const PartWriter *writer, size_t part, const QuantizedSpan *span,
+                       GError **error)
 {
-    g_autofree uint8_t *bytes = g_malloc(coded->count);
-    add_to_bytes(coded->codes, coded->count, 128, bytes);
-    return part_write(writer, part, coded->first, bytes, coded->count, error);
+    g_autofree uint8_t *bytes = g_malloc(span->count);
+    add_to_bytes(span->codes, span->count, 128, bytes);
+    return part_write(writer, part, span->first, bytes, span->count, error);
 }
 
 bool part_read(const StoredPart *part, uint64_t offset, void *bytes, size_t size, GError **error)
@@ -159,14 +160,14 @@ const StoredPart *part_table_find(const PartTable *table, const char *layer, con
 }
 
 StoredLayer *stored_layer_add(GPtrArray *layers, const struct Format *format, const char *name,
-                              const Shape *shape, const Coding *coding)
+                              const Shape *shape, const QuantScheme *scheme)
 {
     StoredLayer *layer = g_new(StoredLayer, 1);
     *layer = (StoredLayer){.format = format,
                            .name = g_strdup(name),
                            .shape = *shape,
-                           .coding = *coding,
-                           .quantum = coding_quantum(coding, MAX(shape_columns(shape), 1))};
+                           .scheme = *scheme,
+                           .span_unit = scheme_span_unit(scheme, MAX(shape_columns(shape), 1))};
     g_ptr_array_add(layers, layer);
     return layer;
 }
@@ -206,7 +207,7 @@ bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const
                            table->path, layer->name, name);
     const StoredTensor *found = &part->tensor;
     if (wanted->type && !is_like(found, wanted))
-        return header_damaged(part->input, error, "tensor %s is %s %s, and its layer needs %s %s",
+        return header_corrupt(part->input, error, "tensor %s is %s %s, and its layer needs %s %s",
                               name, found->type->name, shape_text(&found->shape).text,
                               wanted->type->name, shape_text(&wanted->shape).text);
     layer->parts[index] = *part;
@@ -221,6 +222,6 @@ bool stored_layer_take_all(StoredLayer *layer, PartTable *table, const Parts *pa
     for (size_t i = 0; i < parts->count; i++)
         if (!stored_layer_take(layer, i, table, &parts->parts[i], error))
             return false;
-    layer->quantum = parts_quantum(parts, &layer->coding, MAX(shape_columns(&layer->shape), 1));
+    layer->span_unit = parts_span_unit(parts, &layer->scheme, MAX(shape_columns(&layer->shape), 1));
     return true;
 }

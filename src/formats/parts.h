@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-enum { MOST_PARTS = 8 };
+enum { MAX_PARTS = 8 };
 
 /* With the layer NAME.weight, "_scale" appended is NAME.weight_scale, and "scales" in place of the
  * word is NAME.scales. A format that replaces it is given only layers whose names end in it. */
@@ -21,7 +21,7 @@ typedef struct {
 } Part;
 
 typedef struct {
-    Part parts[MOST_PARTS];
+    Part parts[MAX_PARTS];
     size_t count;
     /* Spans start at a multiple of this many rows, where the coding's quantum is whole rows. */
     size_t row_multiple;
@@ -33,7 +33,7 @@ typedef struct {
 
 static inline void parts_add(Parts *parts, Part part)
 {
-    g_assert(parts->count < MOST_PARTS);
+    g_assert(parts->count < MAX_PARTS);
     parts->parts[parts->count++] = part;
 }
 
@@ -48,7 +48,7 @@ char *part_name(const char *layer, const char *tail, PartNaming naming);
 /* What follows the last dot, or else the whole name. */
 const char *name_last_word(const char *name);
 /* The weights at which spans may start are the multiples of this. */
-uint64_t parts_quantum(const Parts *parts, const Coding *coding, size_t columns);
+uint64_t parts_span_unit(const Parts *parts, const QuantScheme *scheme, size_t columns);
 
 /* Where a layer's parts go. What is never written is zeros. */
 typedef struct {
@@ -72,7 +72,8 @@ bool part_write_codes(const PartWriter *writer, size_t part, unsigned bits, uint
                       const uint8_t *codes, size_t count, GError **error);
 
 /* Writes a span of 8-bit codes to a part of I8, less 128. */
-bool part_write_signed(const PartWriter *writer, size_t part, const Coded *coded, GError **error);
+bool part_write_signed(const PartWriter *writer, size_t part, const QuantizedSpan *span,
+                       GError **error);
 
 /* A tensor of a source. */
 typedef struct {
@@ -118,17 +119,17 @@ typedef struct {
     Shape shape;     /* [outputs, inputs] */
     bool transposed; /* the unquantized model stores it as [inputs, outputs] */
     bool unmarked;   /* its parts do not say what they are, so they cannot be copied */
-    Coding coding;
-    uint64_t quantum; /* of the spans that `unpack` takes */
-    Shared shared;
-    float *table;                 /* NULL, or levels that the format read from the file */
-    StoredPart parts[MOST_PARTS]; /* in an order of the format's own */
-    Part descriptions[MOST_PARTS];
+    QuantScheme scheme;
+    uint64_t span_unit; /* of the spans that `unpack` takes */
+    SharedScales shared;
+    float *table;                /* NULL, or levels that the format read from the file */
+    StoredPart parts[MAX_PARTS]; /* in an order of the format's own */
+    Part descriptions[MAX_PARTS];
 } StoredLayer;
 
 /* Adds a new layer to the array, which owns it. Its quantum starts as the coding's. */
 StoredLayer *stored_layer_add(GPtrArray *layers, const struct Format *format, const char *name,
-                              const Shape *shape, const Coding *coding);
+                              const Shape *shape, const QuantScheme *scheme);
 void stored_layer_free(StoredLayer *layer);
 
 /* Moves a part from the table to place `index` of the layer. Fails, saying what is wrong, if it is

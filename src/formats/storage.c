@@ -3,24 +3,24 @@
 bool storage_can_copy(const Format *format, const StoredLayer *layer)
 {
     return layer && layer->format == format && !format->needs_config && !layer->unmarked &&
-           format_holds(format, layer->coding.type);
+           format_holds(format, layer->scheme.type);
 }
 
 /* Whether the plan asks nothing that the layer's coding lacks. */
-static bool satisfies(const Coding *coding, const Request *request)
+static bool satisfies(const QuantScheme *scheme, const SchemeRequest *request)
 {
-    bool has_zero_point = coding->levels == LEVELS_ZERO_POINT;
+    bool has_zero_point = scheme->levels == LEVELS_ZERO_POINT;
     return (request->scheme == SCHEME_UNSTATED ||
             (request->scheme == SCHEME_ASYMMETRIC) == has_zero_point) &&
-           (!request->grain_stated || request->grain == coding->grain) &&
-           (!request->group || request->group == coding->group) &&
-           (!request->double_quant_stated || request->double_quant == coding->double_quant);
+           (!request->granularity_stated || request->granularity == scheme->granularity) &&
+           (!request->group || request->group == scheme->group) &&
+           (!request->double_quant_stated || request->double_quant == scheme->double_quant);
 }
 
 static Parts parts_of_layer(const StoredLayer *layer)
 {
     Parts parts = {.count = 0};
-    for (size_t i = 0; i < MOST_PARTS; i++)
+    for (size_t i = 0; i < MAX_PARTS; i++)
         if (layer->parts[i].input)
             parts_add(&parts, layer->descriptions[i]);
     return parts;
@@ -36,16 +36,16 @@ static SourceGrid source_grid_of(const GPtrArray *layers)
 {
     SourceGrid grid = {0};
     for (guint i = 0; i < layers->len; i++) {
-        const Coding *coding = &((const StoredLayer *)layers->pdata[i])->coding;
-        grid.has_fp8_tiles |= coding->type == type_get(TYPE_FP8) && coding->grain == GRAIN_TILE;
-        if (coding->type == type_get(TYPE_INT8) && coding->grain == GRAIN_GROUP &&
-            coding->levels != LEVELS_ZERO_POINT)
-            grid.int8_group = grid.int8_group ? MIN(grid.int8_group, coding->group) : coding->group;
-        if (!is_narrow_integer(coding->type) || coding->grain != GRAIN_GROUP)
+        const QuantScheme *scheme = &((const StoredLayer *)layers->pdata[i])->scheme;
+        grid.has_fp8_tiles |= scheme->type == type_get(TYPE_FP8) && scheme->granularity == PER_TILE;
+        if (scheme->type == type_get(TYPE_INT8) && scheme->granularity == PER_GROUP &&
+            scheme->levels != LEVELS_ZERO_POINT)
+            grid.int8_group = grid.int8_group ? MIN(grid.int8_group, scheme->group) : scheme->group;
+        if (!is_narrow_integer(scheme->type) || scheme->granularity != PER_GROUP)
             continue;
-        grid.bits = MAX(grid.bits, coding->bits);
-        grid.group = grid.group ? MIN(grid.group, coding->group) : coding->group;
-        grid.has_zero_points |= coding->levels == LEVELS_ZERO_POINT;
+        grid.bits = MAX(grid.bits, scheme->bits);
+        grid.group = grid.group ? MIN(grid.group, scheme->group) : scheme->group;
+        grid.has_zero_points |= scheme->levels == LEVELS_ZERO_POINT;
     }
     return grid;
 }
@@ -53,15 +53,15 @@ static SourceGrid source_grid_of(const GPtrArray *layers)
 /* Where the plan leaves them open, a type that is wide enough for the source's grid takes the
  * shorter groups and the zero points that hold it. Readers have kernels for groups of 32 and 64,
  * and for zero points at 4 bits outside experts. */
-static Request request_for_grid(const Target *target, const Type *type)
+static SchemeRequest request_for_grid(const FormatTarget *target, const Type *type)
 {
-    Request request = target->request;
+    SchemeRequest request = target->request;
     const SourceGrid *source = &target->source;
-    bool is_open = !request.group && !request.grain_stated;
+    bool is_open = !request.group && !request.granularity_stated;
     bool is_compressed = format_is(target->format, FORMAT_COMPRESSED_TENSORS);
     if (is_open && is_compressed && type == type_get(TYPE_FP8) && source->has_fp8_tiles) {
-        request.grain = GRAIN_TILE;
-        request.grain_stated = true;
+        request.granularity = PER_TILE;
+        request.granularity_stated = true;
     }
     uint32_t group = source->int8_group;
     if (is_open && (is_compressed || format_is(target->format, FORMAT_MLX)) &&
@@ -79,28 +79,29 @@ static Request request_for_grid(const Target *target, const Type *type)
     return request;
 }
 
-Storage storage_of(const Target *target, const Type *type, const Shape *shape,
-                   const StoredLayer *layer)
+TensorStorage storage_of(const FormatTarget *target, const Type *type, const Shape *shape,
+                         const StoredLayer *layer)
 {
     const Format *format = target->format;
-    Storage storage = {.type = type};
-    Request request = request_for_grid(target, type);
+    TensorStorage storage = {.type = type};
+    SchemeRequest request = request_for_grid(target, type);
     if (type->kind != TYPE_KIND_SCALED) {
         storage.fits = type_fits(type, shape_columns(shape));
         parts_add(&storage.parts, (Part){"", PART_APPENDS, type, *shape});
-    } else if (storage_can_copy(format, layer) && layer->coding.type == type &&
-               satisfies(&layer->coding, &target->request)) {
-        storage = (Storage){type, true, 0, layer->coding, parts_of_layer(layer), layer, false};
-    } else if (format_holds(format, type) && format->code(type, &request, shape, &storage.coding)) {
+    } else if (storage_can_copy(format, layer) && layer->scheme.type == type &&
+               satisfies(&layer->scheme, &target->request)) {
+        storage =
+            (TensorStorage){type, true, 0, layer->scheme, parts_of_layer(layer), layer, false};
+    } else if (format_holds(format, type) && format->code(type, &request, shape, &storage.scheme)) {
         storage.fits = true;
-        storage.parts = format->parts(&storage.coding, shape);
+        storage.parts = format->parts(&storage.scheme, shape);
     }
     for (size_t i = 0; i < storage.parts.count; i++)
         storage.bytes += part_bytes(&storage.parts.parts[i]);
     return storage;
 }
 
-Target target_of(const Format *format, Request request, const GPtrArray *layers)
+FormatTarget format_target_of(const Format *format, SchemeRequest request, const GPtrArray *layers)
 {
-    return (Target){.format = format, .request = request, .source = source_grid_of(layers)};
+    return (FormatTarget){.format = format, .request = request, .source = source_grid_of(layers)};
 }

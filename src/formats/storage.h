@@ -13,30 +13,30 @@ typedef struct {
     bool has_fp8_tiles;
 } SourceGrid;
 
-/* All that decides a Storage, but for the tensor and the type. */
+/* All that decides a TensorStorage, but for the tensor and the type. */
 typedef struct {
     const Format *format;
-    Request request;
+    SchemeRequest request;
     SourceGrid source;
-} Target;
+} FormatTarget;
 
 typedef struct {
     const Type *type;
     bool fits; /* if not, the rest is unset */
     uint64_t bytes;
-    Coding coding;             /* for a scaled type */
+    QuantScheme scheme;        /* for a scaled type */
     Parts parts;               /* the tensors that hold it in a file */
     const StoredLayer *copied; /* set where the parts are the source's own */
     bool finds_scale; /* GGUF's NVFP4 that is encoded under a tensor's scale, its second part */
-} Storage;
+} TensorStorage;
 
 /* Whether a source's layer can go into the format as it is. The formats with a config.json
  * cannot take one, since that file describes a whole model. */
 bool storage_can_copy(const Format *format, const StoredLayer *layer);
 
 /* `shape` is that of the matrix, for a scaled type. `layer` is the source's, or NULL. */
-Storage storage_of(const Target *target, const Type *type, const Shape *shape,
-                   const StoredLayer *layer);
+TensorStorage storage_of(const FormatTarget *target, const Type *type, const Shape *shape,
+                         const StoredLayer *layer);
 
 /* `layers` are the source's quantized ones, of StoredLayer. */
-Target target_of(const Format *format, Request request, const GPtrArray *layers);
+FormatTarget format_target_of(const Format *format, SchemeRequest request, const GPtrArray *layers);

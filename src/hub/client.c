@@ -8,15 +8,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MOST_REDIRECTS = 10, PAGE_BYTES = 32 << 20 };
+enum { MAX_REDIRECTS = 10, PAGE_BYTES = 32 << 20 };
 
 /* How many failures in a row to bear, and the longest wait in seconds that a server may ask for. */
 typedef struct {
     unsigned unanswered, failures;
     double longest_wait;
-} Patience;
+} RetryPolicy;
 
-static const Patience interactive = {2, 5, 10}, downloading = {9, 9, 330};
+static const RetryPolicy interactive = {2, 5, 10}, downloading = {9, 9, 330};
 
 /* One thing asked for, through all its attempts. */
 typedef struct {
@@ -26,15 +26,15 @@ typedef struct {
     char *url; /* where the reply came from */
     unsigned failures;
     GError *error; /* set while a body is received */
-} Call;
+} HubCall;
 
-static void call_clear(Call *call)
+static void call_clear(HubCall *call)
 {
     http_reply_clear(&call->reply);
     g_clear_error(&call->error);
     g_free(call->url);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Call, call_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HubCall, call_clear)
 
 /* "scheme://host:port", or NULL for what is not an address on the web. */
 static char *origin_of(const char *url)
@@ -95,7 +95,7 @@ static char *resolve_link(const char *base, const char *link, GError **error)
     return NULL;
 }
 
-static bool is_redirect(const Call *call)
+static bool is_redirect(const HubCall *call)
 {
     const HttpReply *reply = &call->reply;
     return reply->status / 100 == 3 && *http_header(reply, "location") &&
@@ -103,7 +103,7 @@ static bool is_redirect(const Call *call)
 }
 
 /* Makes one attempt. It is true whatever the last reply says. */
-static bool attempt(Call *call, const char *url, GError **error)
+static bool attempt(HubCall *call, const char *url, GError **error)
 {
     char *next = g_strdup(url);
     for (int hops = 0; next; hops++) {
@@ -119,7 +119,7 @@ static bool attempt(Call *call, const char *url, GError **error)
             return status_cancel(error);
         if (!is_redirect(call))
             return true;
-        if (hops == MOST_REDIRECTS)
+        if (hops == MAX_REDIRECTS)
             return status_fail(error, "the hub redirects without end; check HF_ENDPOINT");
         next = resolve_link(call->url, http_header(&call->reply, "location"), error);
     }
@@ -128,28 +128,28 @@ static bool attempt(Call *call, const char *url, GError **error)
 
 /* After a failed attempt, waits for the next one or gives up. The first comes at once, since a kept
  * connection may only have gone stale. */
-static bool wait_to_retry(Call *call, const Patience *patience, GError **error)
+static bool wait_to_retry(HubCall *call, const RetryPolicy *policy, GError **error)
 {
     const HttpReply *reply = &call->reply;
-    double seconds = refusal_wait(reply);
+    double seconds = retry_after(reply);
     if (seconds < 0)
         seconds = call->failures ? (1 << call->failures) * g_random_double_range(0.2, 0.3) : 0;
     call->failures++;
-    if (!refusal_may_pass(reply) || seconds > patience->longest_wait ||
-        call->failures >= (reply->status ? patience->failures : patience->unanswered))
-        return refusal_explain(call->client, reply, is_hub(call->client, call->url), error);
+    if (!is_transient(reply) || seconds > policy->longest_wait ||
+        call->failures >= (reply->status ? policy->failures : policy->unanswered))
+        return explain_failure(call->client, reply, is_hub(call->client, call->url), error);
     return hub_wait(hub_watcher(), seconds, "the hub", error);
 }
 
 typedef struct {
-    Call *call;
+    HubCall *call;
     GString *text;
-} Page;
+} PageReceiver;
 
 static bool receive_page(void *context, const HttpReply *reply G_GNUC_UNUSED, const char *bytes,
                          size_t size)
 {
-    Page *page = context;
+    PageReceiver *page = context;
     if (page->text->len + size > PAGE_BYTES)
         return status_fail(&page->call->error,
                            "the hub's answer runs past the limit of %s; check HF_ENDPOINT",
@@ -158,7 +158,7 @@ static bool receive_page(void *context, const HttpReply *reply G_GNUC_UNUSED, co
     return true;
 }
 
-static bool find_next_page(const Call *call, char **next, GError **error)
+static bool find_next_page(const HubCall *call, char **next, GError **error)
 {
     g_autoptr(GRegex) regex = g_regex_new("<([^>]*)>[^,]*rel=\"?next", G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
@@ -172,8 +172,8 @@ static bool find_next_page(const Call *call, char **next, GError **error)
 GString *hub_client_page(const HubClient *client, const char *url, char **next, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
-    g_auto(Call) call = {.client = client};
-    Page page = {&call, text};
+    g_auto(HubCall) call = {.client = client};
+    PageReceiver page = {&call, text};
     call.request = (HttpRequest){.receive = receive_page, .context = &page};
     *next = NULL;
     while (attempt(&call, url, error)) {
@@ -188,7 +188,7 @@ GString *hub_client_page(const HubClient *client, const char *url, char **next, 
 
 char *hub_client_etag(const HubClient *client, const char *url, GError **error)
 {
-    g_auto(Call) call = {.client = client, .request.head = true};
+    g_auto(HubCall) call = {.client = client, .request.head = true};
     while (attempt(&call, url, error)) {
         const char *etag = http_header(&call.reply, "x-linked-etag");
         if (*etag || call.reply.status == HTTP_OK) {
@@ -203,23 +203,23 @@ char *hub_client_etag(const HubClient *client, const char *url, GError **error)
 }
 
 typedef struct {
-    Call *call;
+    HubCall *call;
     HubRange *range;
     bool started;      /* on this attempt's body */
     uint64_t position; /* in the file, of the body's next byte */
-} Reception;
+} RangeReceiver;
 
 /* The parts of a file must be of one version. No checksum covers samples, and a stream's is known
  * only at its end. */
-static bool check_unchanged(const Reception *reception, const HttpReply *reply, GError **error)
+static bool check_unchanged(const RangeReceiver *receiver, const HttpReply *reply, GError **error)
 {
     static GMutex lock;
     const char *tag = strchr(http_header(reply, "etag"), '"'); /* past the mark of a weak one */
-    if (!tag || (reception->range->patient && !reception->range->is_one_of_many))
+    if (!tag || (receiver->range->is_download && !receiver->range->is_one_of_many))
         return true;
-    GHashTable *tags = reception->call->client->tags;
-    g_autofree char *server = origin_of(reception->call->url);
-    g_autofree char *key = g_strjoin(" ", reception->range->url, server, NULL);
+    GHashTable *tags = receiver->call->client->tags;
+    g_autofree char *server = origin_of(receiver->call->url);
+    g_autofree char *key = g_strjoin(" ", receiver->range->url, server, NULL);
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&lock);
     const char *first = g_hash_table_lookup(tags, key);
     if (!first)
@@ -229,14 +229,14 @@ static bool check_unchanged(const Reception *reception, const HttpReply *reply, 
                               "any proxy, or download it, which verifies its checksum");
 }
 
-static bool start_body(Reception *reception, const HttpReply *reply)
+static bool start_body(RangeReceiver *receiver, const HttpReply *reply)
 {
-    const HubRange *range = reception->range;
-    GError **error = &reception->call->error;
+    const HubRange *range = receiver->range;
+    GError **error = &receiver->call->error;
     bool partial = reply->status == HTTP_PARTIAL;
-    reception->started = true;
-    reception->position = partial ? range->offset : 0;
-    if (!partial && range->offset > 0 && (!range->patient || range->is_one_of_many))
+    receiver->started = true;
+    receiver->position = partial ? range->offset : 0;
+    if (!partial && range->offset > 0 && (!range->is_download || range->is_one_of_many))
         return status_fail(error, "the server cannot send part of a file; download the model "
                                   "first, with `hf download`");
 
@@ -251,45 +251,46 @@ static bool start_body(Reception *reception, const HttpReply *reply)
                            "the server sends something other than the file of %s bytes that the "
                            "hub lists; check HF_ENDPOINT and any proxy",
                            size.text);
-    return check_unchanged(reception, reply, error);
+    return check_unchanged(receiver, reply, error);
 }
 
 static bool receive_range(void *context, const HttpReply *reply, const char *bytes, size_t size)
 {
-    Reception *reception = context;
-    HubRange *range = reception->range;
-    if (!reception->started && !start_body(reception, reply))
+    RangeReceiver *receiver = context;
+    HubRange *range = receiver->range;
+    if (!receiver->started && !start_body(receiver, reply))
         return false;
-    size_t skipped = MIN(size, range->offset - reception->position);
+    size_t skipped = MIN(size, range->offset - receiver->position);
     size_t wanted = MIN(size - skipped, range->end - range->offset);
-    if (!range->take(range->context, bytes + skipped, wanted, &reception->call->error))
+    if (!range->take(range->context, bytes + skipped, wanted, &receiver->call->error))
         return false;
     range->offset += wanted;
-    reception->position += size;
+    receiver->position += size;
     return skipped + wanted == size;
 }
 
 bool hub_client_range(const HubClient *client, HubRange *range, GError **error)
 {
-    g_auto(Call) call = {.client = client};
+    g_auto(HubCall) call = {.client = client};
     while (range->offset < range->end) {
         uint64_t start = range->offset;
         ShortText bytes = text_short("%" PRIu64 "-%" PRIu64, start, range->end - 1);
-        Reception reception = {.call = &call, .range = range};
+        RangeReceiver receiver = {.call = &call, .range = range};
         call.request =
-            (HttpRequest){.range = bytes.text, .receive = receive_range, .context = &reception};
-        g_autofree char *shortcut = g_steal_pointer(&range->shortcut);
-        if (!attempt(&call, shortcut ? shortcut : range->url, error))
+            (HttpRequest){.range = bytes.text, .receive = receive_range, .context = &receiver};
+        g_autofree char *signed_url = g_steal_pointer(&range->signed_url);
+        if (!attempt(&call, signed_url ? signed_url : range->url, error))
             return false;
         if (range->offset > start) {
-            range->shortcut = strcmp(call.url, range->url) != 0 ? g_strdup(call.url) : NULL;
+            range->signed_url = strcmp(call.url, range->url) != 0 ? g_strdup(call.url) : NULL;
             call.failures = 0;
             continue;
         }
         if (call.reply.status / 100 == 2 && !call.reply.failure)
             call.reply.failure = g_strdup("the reply was empty");
-        bool expired = shortcut && !refusal_may_pass(&call.reply);
-        if (!expired && !wait_to_retry(&call, range->patient ? &downloading : &interactive, error))
+        bool expired = signed_url && !is_transient(&call.reply);
+        if (!expired &&
+            !wait_to_retry(&call, range->is_download ? &downloading : &interactive, error))
             return false;
     }
     return true;

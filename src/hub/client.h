@@ -29,11 +29,11 @@ typedef struct {
     const char *url;
     /* Where `url` led before, which saves a request until its signature expires; or NULL. It is
      * kept current, and is the caller's to free. */
-    char *shortcut;
+    char *signed_url;
     uint64_t file_size;
     uint64_t offset, end; /* `offset` advances as bytes are taken */
     /* Set for a download, which sits out long outages and a server that knows no ranges. */
-    bool patient;
+    bool is_download;
     bool is_one_of_many; /* so that such a server would send the file many times over */
     bool (*take)(void *context, const char *bytes, size_t size, GError **error);
     void *context;

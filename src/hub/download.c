@@ -22,34 +22,34 @@ typedef struct {
     const char *path;
     int descriptor;
     GChecksum *digest;
-} Arrival;
+} Download;
 
-static bool refuse_write(const Arrival *arrival, GError **error)
+static bool refuse_write(const Download *download, GError **error)
 {
     return status_fail(error, "cannot write %s: %s; make room, or move the cache with HF_HUB_CACHE",
-                       arrival->path, g_strerror(errno));
+                       download->path, g_strerror(errno));
 }
 
 static bool take(void *context, const char *bytes, size_t size, GError **error)
 {
-    Arrival *arrival = context;
+    Download *download = context;
     for (size_t done = 0; done < size;) {
-        ssize_t put = write(arrival->descriptor, bytes + done, size - done);
+        ssize_t put = write(download->descriptor, bytes + done, size - done);
         if (put < 0 && errno != EINTR)
-            return refuse_write(arrival, error);
+            return refuse_write(download, error);
         done += put > 0 ? (size_t)put : 0;
     }
-    g_checksum_update(arrival->digest, (const guchar *)bytes, (gssize)size);
+    g_checksum_update(download->digest, (const guchar *)bytes, (gssize)size);
     hub_watcher()->done += size;
     return true;
 }
 
 /* Starts the checksum, and takes it through the bytes that are already there. */
-static bool digest_kept(Arrival *arrival, uint64_t kept, GError **error)
+static bool digest_kept(Download *download, uint64_t kept, GError **error)
 {
-    g_clear_pointer(&arrival->digest, g_checksum_free);
-    arrival->digest = hub_file_start_checksum(arrival->file);
-    g_autoptr(Input) input = input_open(arrival->path, error);
+    g_clear_pointer(&download->digest, g_checksum_free);
+    download->digest = hub_file_start_checksum(download->file);
+    g_autoptr(Input) input = input_open(download->path, error);
     g_autofree guchar *piece = g_malloc(MIN(kept, PIECE_BYTES));
     for (uint64_t done = 0; input && done < kept; done += PIECE_BYTES) {
         size_t size = MIN(PIECE_BYTES, kept - done);
@@ -57,33 +57,33 @@ static bool digest_kept(Arrival *arrival, uint64_t kept, GError **error)
             return status_cancel(error);
         if (!input_read(input, done, piece, size, error))
             return false;
-        g_checksum_update(arrival->digest, piece, (gssize)size);
+        g_checksum_update(download->digest, piece, (gssize)size);
     }
     return input != NULL;
 }
 
-static bool receive_from(Arrival *arrival, uint64_t kept, GError **error)
+static bool receive_from(Download *download, uint64_t kept, GError **error)
 {
-    const HubRepository *hub = arrival->hub;
-    if (ftruncate(arrival->descriptor, (off_t)kept) != 0)
-        return refuse_write(arrival, error);
-    g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, arrival->file);
+    const HubRepository *hub = download->hub;
+    if (ftruncate(download->descriptor, (off_t)kept) != 0)
+        return refuse_write(download, error);
+    g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, download->file);
     HubRange range = {.url = url,
-                      .file_size = arrival->file->size,
+                      .file_size = download->file->size,
                       .offset = kept,
-                      .end = arrival->file->size,
-                      .patient = hub_watcher()->downloading,
+                      .end = download->file->size,
+                      .is_download = hub_watcher()->downloading,
                       .take = take,
-                      .context = arrival};
+                      .context = download};
     bool received =
-        digest_kept(arrival, kept, error) && hub_client_range(hub->client, &range, error);
-    g_free(range.shortcut);
+        digest_kept(download, kept, error) && hub_client_range(hub->client, &range, error);
+    g_free(range.signed_url);
     return received;
 }
 
-static bool is_intact(const Arrival *arrival)
+static bool is_intact(const Download *download)
 {
-    return strcmp(g_checksum_get_string(arrival->digest), hub_file_etag(arrival->file)) == 0;
+    return strcmp(g_checksum_get_string(download->digest), hub_file_etag(download->file)) == 0;
 }
 
 /* How much of the file an earlier download left. */
@@ -96,25 +96,25 @@ static uint64_t kept_bytes(const HubRepository *hub, const HubFile *file)
                : 0;
 }
 
-static bool receive(Arrival *arrival, GError **error)
+static bool receive(Download *download, GError **error)
 {
-    uint64_t kept = kept_bytes(arrival->hub, arrival->file);
-    if (!receive_from(arrival, kept, error))
+    uint64_t kept = kept_bytes(download->hub, download->file);
+    if (!receive_from(download, kept, error))
         return false;
     /* What was kept may be what is wrong. */
-    if (kept > 0 && !is_intact(arrival)) {
-        hub_watcher()->total += arrival->file->size;
-        if (!receive_from(arrival, 0, error))
+    if (kept > 0 && !is_intact(download)) {
+        hub_watcher()->total += download->file->size;
+        if (!receive_from(download, 0, error))
             return false;
     }
-    if (!is_intact(arrival)) {
-        unlink(arrival->path);
+    if (!is_intact(download)) {
+        unlink(download->path);
         return status_fail(error, "arrived with the wrong checksum, and was thrown away; try "
                                   "again, and check HF_ENDPOINT and any proxy");
     }
-    g_autofree char *blob = hub_cache_blob(&arrival->hub->cache, arrival->file, "");
-    return (fsync(arrival->descriptor) == 0 && rename(arrival->path, blob) == 0) ||
-           refuse_write(arrival, error);
+    g_autofree char *blob = hub_cache_blob(&download->hub->cache, download->file, "");
+    return (fsync(download->descriptor) == 0 && rename(download->path, blob) == 0) ||
+           refuse_write(download, error);
 }
 
 static bool download_locked(const HubRepository *hub, const HubFile *file, GError **error)
@@ -125,11 +125,11 @@ static bool download_locked(const HubRepository *hub, const HubFile *file, GErro
     }
     g_autofree char *path = hub_cache_blob(&hub->cache, file, PARTIAL);
     int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    Arrival arrival = {hub, file, path, descriptor, NULL};
+    Download download = {hub, file, path, descriptor, NULL};
     if (descriptor < 0)
-        return refuse_write(&arrival, error);
-    bool received = receive(&arrival, error);
-    g_clear_pointer(&arrival.digest, g_checksum_free);
+        return refuse_write(&download, error);
+    bool received = receive(&download, error);
+    g_clear_pointer(&download.digest, g_checksum_free);
     close(descriptor);
     return received && hub_cache_link(&hub->cache, file, true, error);
 }
@@ -184,12 +184,12 @@ static bool check_room(const HubRepository *hub, uint64_t bytes, GError **error)
 typedef struct {
     const HubRepository *hub;
     const GPtrArray *files;
-} Order;
+} DownloadList;
 
 static bool download_one(void *context, size_t task, GError **error)
 {
-    const Order *order = context;
-    return download_file(order->hub, order->files->pdata[task], error);
+    const DownloadList *list = context;
+    return download_file(list->hub, list->files->pdata[task], error);
 }
 
 bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *progress,
@@ -206,6 +206,6 @@ bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *pr
             return false;
     uint64_t bytes = hub_missing_bytes(hub, missing);
     return hub_check_online(hub, missing->pdata[0], error) && check_room(hub, bytes, error) &&
-           hub_run_tasks(THREADS, missing->len, download_one, &(Order){hub, missing}, bytes,
+           hub_run_tasks(THREADS, missing->len, download_one, &(DownloadList){hub, missing}, bytes,
                          progress, error);
 }

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { USUAL_SECONDS = 10, MOST_SECONDS = 3600, TOKEN_FILE_BYTES = 4096 };
+enum { USUAL_SECONDS = 10, MAX_SECONDS = 3600, TOKEN_FILE_BYTES = 4096 };
 
 /* An empty variable counts as unset. */
 static const char *variable(const char *name)
@@ -142,7 +142,7 @@ static long seconds_in(const char *name)
 {
     gint64 seconds;
     return variable(name) &&
-                   g_ascii_string_to_signed(variable(name), 10, 1, MOST_SECONDS, &seconds, NULL)
+                   g_ascii_string_to_signed(variable(name), 10, 1, MAX_SECONDS, &seconds, NULL)
                ? (long)seconds
                : USUAL_SECONDS;
 }

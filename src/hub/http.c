@@ -6,16 +6,16 @@
 #include <curl/curl.h>
 #include <string.h>
 
-enum { POLL_MS = 20, BUFFER_BYTES = 256 << 10, MOST_UNWANTED_BYTES = 64 << 10 };
+enum { POLL_MS = 20, BUFFER_BYTES = 256 << 10, MAX_UNWANTED_BYTES = 64 << 10 };
 
 /* The multi handle keeps the sockets, and lets a thread look up while it waits. */
 typedef struct {
     CURLM *multi;
     CURL *easy;
-} Connection;
+} HttpConnection;
 
 struct Http {
-    GAsyncQueue *idle; /* of Connection */
+    GAsyncQueue *idle; /* of HttpConnection */
 };
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     CURL *easy;
     size_t unwanted;
     bool ended; /* by this side */
-} Exchange;
+} HttpExchange;
 
 void http_reply_clear(HttpReply *reply)
 {
@@ -41,7 +41,7 @@ const char *http_header(const HttpReply *reply, const char *name)
 
 static void connection_free(void *pointer)
 {
-    Connection *connection = pointer;
+    HttpConnection *connection = pointer;
     curl_easy_cleanup(connection->easy);
     curl_multi_cleanup(connection->multi);
     g_free(connection);
@@ -64,7 +64,7 @@ void http_free(Http *http)
 
 static size_t take_header(char *line, size_t width G_GNUC_UNUSED, size_t size, void *context)
 {
-    Exchange *exchange = context;
+    HttpExchange *exchange = context;
     HttpReply *reply = exchange->reply;
     const char *colon = memchr(line, ':', size);
     curl_easy_getinfo(exchange->easy, CURLINFO_RESPONSE_CODE, &reply->status);
@@ -76,17 +76,17 @@ static size_t take_header(char *line, size_t width G_GNUC_UNUSED, size_t size, v
 
 static size_t take_body(char *bytes, size_t width G_GNUC_UNUSED, size_t size, void *context)
 {
-    Exchange *exchange = context;
+    HttpExchange *exchange = context;
     const HttpRequest *request = exchange->request;
     long status = exchange->reply->status;
     /* A short page of error is read out, so that the connection can be used again. */
     exchange->ended = status == HTTP_OK || status == HTTP_PARTIAL
                           ? !request->receive(request->context, exchange->reply, bytes, size)
-                          : (exchange->unwanted += size) > MOST_UNWANTED_BYTES;
+                          : (exchange->unwanted += size) > MAX_UNWANTED_BYTES;
     return exchange->ended ? 0 : size;
 }
 
-static void set_up(Exchange *exchange)
+static void set_up(HttpExchange *exchange)
 {
     const HttpRequest *request = exchange->request;
     CURL *easy = exchange->easy;
@@ -118,11 +118,11 @@ static void set_up(Exchange *exchange)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, exchange);
 }
 
-static CURLcode perform(const Connection *connection)
+static CURLcode perform(const HttpConnection *connection)
 {
     curl_multi_add_handle(connection->multi, connection->easy);
     int running = 1, queued;
-    while (hub_carry_on(hub_watcher(), NULL) &&
+    while (hub_report_progress(hub_watcher(), NULL) &&
            curl_multi_perform(connection->multi, &running) == CURLM_OK && running)
         curl_multi_poll(connection->multi, NULL, 0, POLL_MS, NULL);
     const CURLMsg *message = curl_multi_info_read(connection->multi, &queued);
@@ -133,14 +133,14 @@ static CURLcode perform(const Connection *connection)
 
 void http_exchange(Http *http, const HttpRequest *request, HttpReply *reply)
 {
-    Connection *connection = g_async_queue_try_pop(http->idle);
+    HttpConnection *connection = g_async_queue_try_pop(http->idle);
     if (!connection) {
-        connection = g_new(Connection, 1);
-        *connection = (Connection){curl_multi_init(), curl_easy_init()};
+        connection = g_new(HttpConnection, 1);
+        *connection = (HttpConnection){curl_multi_init(), curl_easy_init()};
     }
     http_reply_clear(reply);
     reply->headers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    Exchange exchange = {.request = request, .reply = reply, .easy = connection->easy};
+    HttpExchange exchange = {.request = request, .reply = reply, .easy = connection->easy};
     set_up(&exchange);
     CURLcode result = perform(connection);
     if (result != CURLE_OK && !exchange.ended)

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PAGES = 1000, SHA256_DIGITS = 64, SAVED_VERSION = 1 };
+enum { MAX_PAGES = 1000, SHA256_DIGITS = 64, SAVED_VERSION = 1 };
 #define LARGEST_FILE (INT64_C(1) << 40)
 
 static void file_free(void *pointer)
@@ -140,11 +140,11 @@ GTree *listing_fetch(const HubClient *client, const char *commit, GError **error
         for (size_t i = 0; i < json_array_size(page); i++)
             if (!add_entry(listing, json_array_get(page, i), client, commit, error))
                 return NULL;
-        if (g_tree_nnodes(listing) > LIMIT_HUB_FILES || pages > MOST_PAGES) {
+        if (g_tree_nnodes(listing) > LIMIT_HUB_FILES || pages > MAX_PAGES) {
             status_fail(error,
                         "its listing runs past the limit of %d files or %d pages; fetch what you "
                         "need with `hf download`",
-                        LIMIT_HUB_FILES, MOST_PAGES);
+                        LIMIT_HUB_FILES, MAX_PAGES);
             return NULL;
         }
     }

@@ -9,7 +9,7 @@ enum {
     LONGEST_BYTES = 4 << 20, /* of one request */
     FIRST_BYTES = 64 << 10,  /* of a file: enough for most headers */
     HEADER_THREADS = 8,
-    NAP_MICROSECONDS = 20000
+    POLL_MICROSECONDS = 20000
 };
 
 /* Excerpts of a file never overlap, so no byte is asked for twice while it is remembered. */
@@ -18,86 +18,87 @@ typedef struct {
     uint64_t offset;
     size_t size;
     char *bytes; /* NULL while some thread fetches them */
-} Excerpt;
+} CachedRange;
 
-struct Excerpts {
+struct RangeCache {
     GMutex lock;
     GCond arrived;
-    GTree *all;            /* of Excerpt, by file and offset */
-    GQueue by_age;         /* those that have arrived */
-    uint64_t bytes;        /* in those */
-    GHashTable *shortcuts; /* from HubFile to its signed address */
+    GTree *all;              /* of CachedRange, by file and offset */
+    GQueue by_age;           /* those that have arrived */
+    uint64_t bytes;          /* in those */
+    GHashTable *signed_urls; /* from HubFile to its signed address */
 
-    GRWLock diverting;
-    HubDiversion *diversion; /* or NULL */
-    void *diversion_context;
+    GRWLock override_lock;
+    HubReadOverride *override; /* or NULL */
+    void *override_context;
 };
 
 typedef struct {
     InputRemote remote;
     const HubRepository *hub;
     const HubFile *file;
-} Remote;
+} RemoteFile;
 
 static int compare_places(const void *one, const void *other, void *unused G_GNUC_UNUSED)
 {
-    const Excerpt *a = one, *b = other;
+    const CachedRange *a = one, *b = other;
     if (a->file != b->file)
         return strcmp(a->file->path, b->file->path);
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static void excerpt_free(void *excerpt)
+static void cached_range_free(void *cached)
 {
-    g_free(((Excerpt *)excerpt)->bytes);
-    g_free(excerpt);
+    g_free(((CachedRange *)cached)->bytes);
+    g_free(cached);
 }
 
-Excerpts *excerpts_new(void)
+RangeCache *range_cache_new(void)
 {
-    Excerpts *excerpts = g_new0(Excerpts, 1);
-    g_mutex_init(&excerpts->lock);
-    g_cond_init(&excerpts->arrived);
-    g_rw_lock_init(&excerpts->diverting);
-    excerpts->all = g_tree_new_full(compare_places, NULL, excerpt_free, NULL);
-    excerpts->shortcuts = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    return excerpts;
+    RangeCache *ranges = g_new0(RangeCache, 1);
+    g_mutex_init(&ranges->lock);
+    g_cond_init(&ranges->arrived);
+    g_rw_lock_init(&ranges->override_lock);
+    ranges->all = g_tree_new_full(compare_places, NULL, cached_range_free, NULL);
+    ranges->signed_urls = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    return ranges;
 }
 
-void excerpts_free(Excerpts *excerpts)
+void range_cache_free(RangeCache *ranges)
 {
-    g_tree_unref(excerpts->all);
-    g_queue_clear(&excerpts->by_age);
-    g_hash_table_unref(excerpts->shortcuts);
-    g_rw_lock_clear(&excerpts->diverting);
-    g_cond_clear(&excerpts->arrived);
-    g_mutex_clear(&excerpts->lock);
-    g_free(excerpts);
+    g_tree_unref(ranges->all);
+    g_queue_clear(&ranges->by_age);
+    g_hash_table_unref(ranges->signed_urls);
+    g_rw_lock_clear(&ranges->override_lock);
+    g_cond_clear(&ranges->arrived);
+    g_mutex_clear(&ranges->lock);
+    g_free(ranges);
 }
 
-static void forget_past(Excerpts *excerpts, uint64_t bytes)
+static void forget_past(RangeCache *ranges, uint64_t bytes)
 {
-    while (excerpts->bytes > bytes) {
-        Excerpt *oldest = g_queue_pop_head(&excerpts->by_age);
-        excerpts->bytes -= oldest->size;
-        g_tree_remove(excerpts->all, oldest);
+    while (ranges->bytes > bytes) {
+        CachedRange *oldest = g_queue_pop_head(&ranges->by_age);
+        ranges->bytes -= oldest->size;
+        g_tree_remove(ranges->all, oldest);
     }
 }
 
-void hub_forget_excerpts(const HubRepository *hub)
+void hub_clear_range_cache(const HubRepository *hub)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&hub->excerpts->lock);
-    forget_past(hub->excerpts, 0);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&hub->ranges->lock);
+    forget_past(hub->ranges, 0);
 }
 
 /* The excerpt that holds `offset`; or else NULL, and `gap_end` is where the next one starts. */
-static Excerpt *look_up(const Excerpts *excerpts, const HubFile *file, uint64_t offset,
-                        uint64_t *gap_end)
+static CachedRange *look_up(const RangeCache *ranges, const HubFile *file, uint64_t offset,
+                            uint64_t *gap_end)
 {
-    GTreeNode *next = g_tree_upper_bound(excerpts->all, &(Excerpt){.file = file, .offset = offset});
-    GTreeNode *node = next ? g_tree_node_previous(next) : g_tree_node_last(excerpts->all);
-    Excerpt *before = node ? g_tree_node_key(node) : NULL;
-    const Excerpt *after = next ? g_tree_node_key(next) : NULL;
+    GTreeNode *next =
+        g_tree_upper_bound(ranges->all, &(CachedRange){.file = file, .offset = offset});
+    GTreeNode *node = next ? g_tree_node_previous(next) : g_tree_node_last(ranges->all);
+    CachedRange *before = node ? g_tree_node_key(node) : NULL;
+    const CachedRange *after = next ? g_tree_node_key(next) : NULL;
     *gap_end = after && after->file == file ? after->offset : file->size;
     return before && before->file == file && offset < before->offset + before->size ? before : NULL;
 }
@@ -110,32 +111,33 @@ static bool append(void *cursor, const char *bytes, size_t size, GError **error 
 }
 
 /* Called with the lock held, and lets go of it meanwhile. */
-static bool fetch(const Remote *remote, uint64_t offset, size_t size, GError **error)
+static bool fetch(const RemoteFile *remote, uint64_t offset, size_t size, GError **error)
 {
     const HubRepository *hub = remote->hub;
-    Excerpts *excerpts = hub->excerpts;
-    Excerpt *excerpt = g_new(Excerpt, 1);
-    *excerpt = (Excerpt){remote->file, offset, size, NULL};
-    g_tree_insert(excerpts->all, excerpt, NULL);
+    RangeCache *ranges = hub->ranges;
+    CachedRange *cached = g_new(CachedRange, 1);
+    *cached = (CachedRange){remote->file, offset, size, NULL};
+    g_tree_insert(ranges->all, cached, NULL);
     g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, remote->file);
     g_autofree char *bytes = g_malloc(size);
     char *cursor = bytes;
     HubRange range = {.url = url,
-                      .shortcut = g_strdup(g_hash_table_lookup(excerpts->shortcuts, remote->file)),
+                      .signed_url =
+                          g_strdup(g_hash_table_lookup(ranges->signed_urls, remote->file)),
                       .file_size = remote->file->size,
                       .offset = offset,
                       .end = offset + size,
                       .take = append,
                       .context = &cursor};
 
-    g_mutex_unlock(&excerpts->lock);
+    g_mutex_unlock(&ranges->lock);
     bool arrived = hub_client_range(hub->client, &range, error);
-    g_mutex_lock(&excerpts->lock);
+    g_mutex_lock(&ranges->lock);
 
-    g_hash_table_insert(excerpts->shortcuts, (void *)remote->file, range.shortcut);
-    g_cond_broadcast(&excerpts->arrived);
+    g_hash_table_insert(ranges->signed_urls, (void *)remote->file, range.signed_url);
+    g_cond_broadcast(&ranges->arrived);
     if (!arrived) {
-        g_tree_remove(excerpts->all, excerpt);
+        g_tree_remove(ranges->all, cached);
         g_prefix_error(error, "%s/%s: ", hub->name, remote->file->path);
         /* A refusal to serve so large a file has a way out of its own. */
         if (error && status_is(*error, STATUS_FAILED) && !hub_check_size(hub, remote->file, NULL)) {
@@ -147,30 +149,30 @@ static bool fetch(const Remote *remote, uint64_t offset, size_t size, GError **e
             (*error)->code = STATUS_NETWORK;
         return false;
     }
-    forget_past(excerpts, KEPT_BYTES - size);
-    excerpt->bytes = g_steal_pointer(&bytes);
-    excerpts->bytes += size;
-    g_queue_push_tail(&excerpts->by_age, excerpt);
+    forget_past(ranges, KEPT_BYTES - size);
+    cached->bytes = g_steal_pointer(&bytes);
+    ranges->bytes += size;
+    g_queue_push_tail(&ranges->by_age, cached);
     return true;
 }
 
 /* A header is read from its start, in small steps, so requests grow as long as that goes on. */
-static size_t request_size(const Remote *remote, uint64_t offset, size_t wanted)
+static size_t request_size(const RemoteFile *remote, uint64_t offset, size_t wanted)
 {
     uint64_t unused, unbroken = 0;
-    for (const Excerpt *at; unbroken < offset &&
-                            (at = look_up(remote->hub->excerpts, remote->file, unbroken, &unused));)
+    for (const CachedRange *at;
+         unbroken < offset && (at = look_up(remote->hub->ranges, remote->file, unbroken, &unused));)
         unbroken = at->offset + at->size;
     return unbroken == offset ? MAX(wanted, MAX(FIRST_BYTES, offset / 2)) : wanted;
 }
 
-static bool read_excerpts(const Remote *remote, uint64_t offset, void *buffer, size_t size,
-                          InputTerms *terms, GError **error)
+static bool read_cached(const RemoteFile *remote, uint64_t offset, void *buffer, size_t size,
+                        InputTerms *terms, GError **error)
 {
-    Excerpts *excerpts = remote->hub->excerpts;
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&excerpts->lock);
+    RangeCache *ranges = remote->hub->ranges;
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&ranges->lock);
     for (uint64_t at = offset, end = offset + size, gap_end; at < end;) {
-        const Excerpt *known = look_up(excerpts, remote->file, at, &gap_end);
+        const CachedRange *known = look_up(ranges, remote->file, at, &gap_end);
         if (hub_watcher()->cancelled)
             return status_cancel(error);
         if (!known) {
@@ -179,8 +181,8 @@ static bool read_excerpts(const Remote *remote, uint64_t offset, void *buffer, s
             if (!input_terms_spend(terms, length, error) || !fetch(remote, at, length, error))
                 return false;
         } else if (!known->bytes) {
-            g_cond_wait_until(&excerpts->arrived, &excerpts->lock,
-                              g_get_monotonic_time() + NAP_MICROSECONDS);
+            g_cond_wait_until(&ranges->arrived, &ranges->lock,
+                              g_get_monotonic_time() + POLL_MICROSECONDS);
         } else {
             size_t length = MIN(end, known->offset + known->size) - at;
             memcpy((char *)buffer + (at - offset), known->bytes + (at - known->offset), length);
@@ -193,25 +195,25 @@ static bool read_excerpts(const Remote *remote, uint64_t offset, void *buffer, s
 static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, size_t size,
                         InputTerms *terms, GError **error)
 {
-    const Remote *remote = (const Remote *)base;
-    Excerpts *excerpts = remote->hub->excerpts;
+    const RemoteFile *remote = (const RemoteFile *)base;
+    RangeCache *ranges = remote->hub->ranges;
     if (!terms) {
         G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) locked =
-            g_rw_lock_reader_locker_new(&excerpts->diverting);
-        if (excerpts->diversion)
-            return excerpts->diversion(excerpts->diversion_context, remote->file, offset, buffer,
-                                       size, error);
+            g_rw_lock_reader_locker_new(&ranges->override_lock);
+        if (ranges->override)
+            return ranges->override(ranges->override_context, remote->file, offset, buffer, size,
+                                    error);
     }
-    return read_excerpts(remote, offset, buffer, size, terms, error);
+    return read_cached(remote, offset, buffer, size, terms, error);
 }
 
-void hub_divert_reads(const HubRepository *hub, HubDiversion *read, void *context)
+void hub_override_reads(const HubRepository *hub, HubReadOverride *read, void *context)
 {
-    Excerpts *excerpts = hub->excerpts;
-    g_rw_lock_writer_lock(&excerpts->diverting);
-    excerpts->diversion = read;
-    excerpts->diversion_context = context;
-    g_rw_lock_writer_unlock(&excerpts->diverting);
+    RangeCache *ranges = hub->ranges;
+    g_rw_lock_writer_lock(&ranges->override_lock);
+    ranges->override = read;
+    ranges->override_context = context;
+    g_rw_lock_writer_unlock(&ranges->override_lock);
 }
 
 Input *hub_open_input(const HubRepository *hub, const char *path, GError **error)
@@ -222,8 +224,8 @@ Input *hub_open_input(const HubRepository *hub, const char *path, GError **error
         input = input_open(path, error);
     } else if (hub_check_online(hub, file, error)) {
         g_autofree char *name = g_strconcat(hub->name, "/", file->path, NULL);
-        Remote *remote = g_new(Remote, 1);
-        *remote = (Remote){{read_remote}, hub, file};
+        RemoteFile *remote = g_new(RemoteFile, 1);
+        *remote = (RemoteFile){{read_remote}, hub, file};
         input = input_new_remote(name, file->size, &remote->remote);
     }
     if (input && file)
@@ -233,18 +235,18 @@ Input *hub_open_input(const HubRepository *hub, const char *path, GError **error
 
 const HubFile *hub_file_of(const Input *input)
 {
-    return ((const Remote *)input->remote)->file;
+    return ((const RemoteFile *)input->remote)->file;
 }
 
 typedef struct {
     const HubRepository *hub;
     const char *folder;
     const GPtrArray *names;
-} Headers;
+} HeaderPrefetch;
 
 static bool read_header_ahead(void *context, size_t task, GError **error)
 {
-    const Headers *headers = context;
+    const HeaderPrefetch *headers = context;
     g_autofree char *path = g_build_filename(headers->folder, headers->names->pdata[task], NULL);
     g_autoptr(Input) input = hub_open_input(headers->hub, path, NULL);
     uint64_t length; /* of a safetensors header; GGUF's magic makes it far too large */
@@ -258,9 +260,9 @@ static bool read_header_ahead(void *context, size_t task, GError **error)
     return input_read(input, sizeof length, header, length, error);
 }
 
-bool hub_read_ahead(const HubRepository *hub, const char *folder, const GPtrArray *names,
-                    GError **error)
+bool hub_prefetch_headers(const HubRepository *hub, const char *folder, const GPtrArray *names,
+                          GError **error)
 {
     return !hub || hub_run_tasks(HEADER_THREADS, names->len, read_header_ahead,
-                                 &(Headers){hub, folder, names}, 0, hub_watcher(), error);
+                                 &(HeaderPrefetch){hub, folder, names}, 0, hub_watcher(), error);
 }

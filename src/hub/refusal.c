@@ -13,7 +13,7 @@ static bool has_code(const HttpReply *reply, const char *code)
     return strcmp(http_header(reply, "x-error-code"), code) == 0;
 }
 
-bool refusal_may_pass(const HttpReply *reply)
+bool is_transient(const HttpReply *reply)
 {
     static const long passing[] = {408, TOO_MANY_REQUESTS, 500, 502, 503, 504};
     for (size_t i = 0; i < G_N_ELEMENTS(passing); i++)
@@ -22,7 +22,7 @@ bool refusal_may_pass(const HttpReply *reply)
     return reply->failure && reply->status < 400;
 }
 
-double refusal_wait(const HttpReply *reply)
+double retry_after(const HttpReply *reply)
 {
     enum { DAY = 86400 };
     /* Every reply may say when the allowance is renewed; it matters once that is spent. */
@@ -38,7 +38,7 @@ double refusal_wait(const HttpReply *reply)
 static void explain_passing(const HubClient *client, const HttpReply *reply, const char *host,
                             GError **error)
 {
-    double wait = refusal_wait(reply);
+    double wait = retry_after(reply);
     if (reply->status == TOO_MANY_REQUESTS)
         status_set(error, STATUS_NETWORK, "%s has had too many requests; try again in %s%s", host,
                    wait > 0 ? text_duration(wait).text : "a few minutes",
@@ -71,12 +71,12 @@ static bool explain_access(const HubClient *client, const HttpReply *reply, GErr
                        client->token ? "and that your token may read it" : "or " LOG_IN);
 }
 
-bool refusal_explain(const HubClient *client, const HttpReply *reply, bool from_hub, GError **error)
+bool explain_failure(const HubClient *client, const HttpReply *reply, bool from_hub, GError **error)
 {
     /* A signed address is as secret as a token, so it is never shown. */
     const char *host = from_hub ? client->endpoint : "the hub's storage";
     long status = reply->status;
-    if (refusal_may_pass(reply)) {
+    if (is_transient(reply)) {
         explain_passing(client, reply, host, error);
         return false;
     }

@@ -3,11 +3,11 @@
 
 #include "hub/client.h"
 
-bool refusal_may_pass(const HttpReply *reply);
+bool is_transient(const HttpReply *reply);
 
 /* The seconds that the server asks to be left alone for, or a negative number. */
-double refusal_wait(const HttpReply *reply);
+double retry_after(const HttpReply *reply);
 
 /* Sets the error, and is false. `from_hub` is false for a host that the hub sent us to. */
-bool refusal_explain(const HubClient *client, const HttpReply *reply, bool from_hub,
+bool explain_failure(const HubClient *client, const HttpReply *reply, bool from_hub,
                      GError **error);

@@ -63,7 +63,7 @@ HubRepository *hub_open(const char *name, GPtrArray *warnings, GError **error)
     if (!id)
         return NULL;
     g_autoptr(HubRepository) hub = g_new(HubRepository, 1);
-    *hub = (HubRepository){.id = id, .name = full_name(id), .excerpts = excerpts_new()};
+    *hub = (HubRepository){.id = id, .name = full_name(id), .ranges = range_cache_new()};
     hub_cache_init(&hub->cache, id->repository);
 
     g_autoptr(GError) failure = NULL;
@@ -87,7 +87,7 @@ void hub_close(HubRepository *hub)
 {
     if (!hub)
         return;
-    excerpts_free(hub->excerpts);
+    range_cache_free(hub->ranges);
     hub_client_free(hub->client);
     g_clear_pointer(&hub->listing, g_tree_unref);
     hub_cache_clear(&hub->cache);
@@ -189,7 +189,7 @@ bool hub_check_size(const HubRepository *hub, const HubFile *file, GError **erro
         hub->name, file->path, text_bytes(file->size).text, hub->cache.commit, repository, path);
 }
 
-void hub_reword(const HubRepository *hub, char **message)
+void hub_rewrite_paths(const HubRepository *hub, char **message)
 {
     GString *text = g_string_new(*message);
     g_string_replace(text, hub->cache.snapshot, hub->name, 0);

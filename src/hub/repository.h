@@ -7,7 +7,7 @@
 #include "hub/cache.h"
 #include "hub/hub_id.h"
 
-typedef struct Excerpts Excerpts;
+typedef struct RangeCache RangeCache;
 
 typedef struct HubRepository {
     HubId *id;
@@ -16,7 +16,7 @@ typedef struct HubRepository {
     GTree *listing;    /* empty where only the cache is known, and that has none */
     HubClient *client; /* NULL where only the cache can be used */
     char *offline;     /* why that is */
-    Excerpts *excerpts;
+    RangeCache *ranges;
 } HubRepository;
 
 /* Falls back on the cache, with a warning, where the hub does not help. */
@@ -45,4 +45,4 @@ bool hub_check_online(const HubRepository *hub, const HubFile *file, GError **er
 bool hub_check_size(const HubRepository *hub, const HubFile *file, GError **error);
 
 /* Replaces a message with one that says hf://OWNER/NAME for the folder in the cache. */
-void hub_reword(const HubRepository *hub, char **message);
+void hub_rewrite_paths(const HubRepository *hub, char **message);

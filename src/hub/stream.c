@@ -12,55 +12,55 @@ enum {
     REQUESTS_IN_MEMORY = 16,
     PIECES_IN_REQUEST = 4,
     REQUESTS_AHEAD = 3,
-    MOST_PIECES_AHEAD = 256, /* keeps a file of tiny tensors quick */
-    LEAST_MEMORY = 1 << 20,
-    MOST_ORDERS = 8, /* of one piece; more than any survey makes */
-    NAP_MICROSECONDS = 20000
+    MAX_PIECES_AHEAD = 256, /* keeps a file of tiny tensors quick */
+    MIN_MEMORY = 1 << 20,
+    MAX_ORDERS = 8, /* of one piece; more than any survey makes */
+    POLL_MICROSECONDS = 20000
 };
 
 /* One request, for pieces that follow one another. */
 typedef struct {
-    Stream *stream;
-    Pieces *file;
-    Piece *next, *end;
+    HubStream *stream;
+    StreamFile *file;
+    StreamPiece *next, *end;
     size_t filled; /* of the next */
-} Order;
+} StreamRequest;
 
-struct Stream {
+struct HubStream {
     const HubRepository *hub;
     uint64_t memory, request_bytes;
     Progress *progress;
     pthread_t owner;
     GPtrArray *warnings;
-    GHashTable *files; /* from HubFile to Pieces */
+    GHashTable *files; /* from HubFile to StreamFile */
     pthread_t fetchers[CONNECTIONS];
     unsigned fetcher_count;
     Progress watcher; /* the fetchers' */
 
     GMutex lock; /* of the rest, and of the pieces */
-    GCond ordered, arrived;
-    GQueue orders;
-    GQueue unread, spent;
+    GCond requested, arrived;
+    GQueue requests;
+    GQueue unread, consumed;
     uint64_t unread_bytes; /* with those on order */
-    uint64_t spent_bytes;
+    uint64_t consumed_bytes;
     uint64_t repeated_bytes;
     GError *error; /* the first request or checksum that failed */
 };
 
-static GQueue *queue_of(Stream *stream, const Piece *piece)
+static GQueue *queue_of(HubStream *stream, const StreamPiece *piece)
 {
-    return piece->state == PIECE_SPENT    ? &stream->spent
+    return piece->state == PIECE_CONSUMED ? &stream->consumed
            : piece->state == PIECE_UNREAD ? &stream->unread
                                           : NULL;
 }
 
-static uint64_t *tally_of(Stream *stream, const Piece *piece)
+static uint64_t *tally_of(HubStream *stream, const StreamPiece *piece)
 {
-    return piece->state == PIECE_SPENT ? &stream->spent_bytes : &stream->unread_bytes;
+    return piece->state == PIECE_CONSUMED ? &stream->consumed_bytes : &stream->unread_bytes;
 }
 
 /* Also makes it the latest used. */
-static void set_state(Stream *stream, Piece *piece, PieceState state)
+static void set_state(HubStream *stream, StreamPiece *piece, PieceState state)
 {
     if (queue_of(stream, piece))
         g_queue_unlink(queue_of(stream, piece), &piece->link);
@@ -73,13 +73,13 @@ static void set_state(Stream *stream, Piece *piece, PieceState state)
 }
 
 /* Drops the queue's oldest pieces, and tells whether that was enough. */
-static bool make_room(Stream *stream, const GQueue *queue, size_t size)
+static bool make_room(HubStream *stream, const GQueue *queue, size_t size)
 {
     for (GList *link = queue->head;
-         stream->unread_bytes + stream->spent_bytes + size > stream->memory;) {
+         stream->unread_bytes + stream->consumed_bytes + size > stream->memory;) {
         if (!link)
             return false;
-        Piece *piece = link->data;
+        StreamPiece *piece = link->data;
         link = link->next;
         if (piece->waiters == 0) {
             set_state(stream, piece, PIECE_ABSENT);
@@ -92,40 +92,41 @@ static bool make_room(Stream *stream, const GQueue *queue, size_t size)
 /* Orders as much from `first` on as is worth having while `wanted` is read, and returns the piece
  * after that. Other tensors may not be wanted for a long while, so they get only a share of the
  * memory. */
-static Piece *place_order(Stream *stream, Pieces *file, Piece *first, const Piece *wanted)
+static StreamPiece *queue_request(HubStream *stream, StreamFile *file, StreamPiece *first,
+                                  const StreamPiece *wanted)
 {
     bool takes_others = stream->unread_bytes <= stream->memory / 4;
-    Piece *piece = first;
-    for (; piece < pieces_end(file) && piece->state == PIECE_ABSENT &&
+    StreamPiece *piece = first;
+    for (; piece < stream_file_end(file) && piece->state == PIECE_ABSENT &&
            piece->offset - first->offset < stream->request_bytes;
          piece++) {
-        if (piece->tensor != wanted->tensor && (!takes_others || piece->orders > 0))
+        if (piece->tensor != wanted->tensor && (!takes_others || piece->requests > 0))
             break;
-        if (!make_room(stream, &stream->spent, piece->size) &&
+        if (!make_room(stream, &stream->consumed, piece->size) &&
             (piece->tensor != wanted->tensor || !make_room(stream, &stream->unread, piece->size)) &&
             piece != wanted)
             break;
-        stream->repeated_bytes += piece->orders++ > 0 ? piece->size : 0;
+        stream->repeated_bytes += piece->requests++ > 0 ? piece->size : 0;
         piece->unread = piece->size - piece->padding;
         piece->bytes = g_malloc(piece->size);
-        set_state(stream, piece, PIECE_ORDERED);
+        set_state(stream, piece, PIECE_REQUESTED);
     }
     if (piece > first) {
-        Order *order = g_new(Order, 1);
-        *order = (Order){stream, file, first, piece, 0};
-        g_queue_push_nth(&stream->orders, order, first == wanted ? 0 : -1);
-        g_cond_signal(&stream->ordered);
+        StreamRequest *request = g_new(StreamRequest, 1);
+        *request = (StreamRequest){stream, file, first, piece, 0};
+        g_queue_push_nth(&stream->requests, request, first == wanted ? 0 : -1);
+        g_cond_signal(&stream->requested);
     }
     return piece;
 }
 
-static void order_from(Stream *stream, Pieces *file, Piece *wanted)
+static void prefetch_from(HubStream *stream, StreamFile *file, StreamPiece *wanted)
 {
-    Piece *piece = wanted;
-    for (int steps = 0; steps < MOST_PIECES_AHEAD && piece < pieces_end(file) &&
+    StreamPiece *piece = wanted;
+    for (int steps = 0; steps < MAX_PIECES_AHEAD && piece < stream_file_end(file) &&
                         piece->offset - wanted->offset < REQUESTS_AHEAD * stream->request_bytes;
          steps++) {
-        Piece *after = place_order(stream, file, piece, wanted);
+        StreamPiece *after = queue_request(stream, file, piece, wanted);
         piece = MAX(after, piece + 1);
     }
 }
@@ -141,18 +142,18 @@ static bool refuse_corrupt(GError **error)
 /* A piece that is on order is its fetcher's alone, so it is filled without the lock. */
 static bool take(void *context, const char *bytes, size_t size, GError **error)
 {
-    Order *order = context;
-    Stream *stream = order->stream;
+    StreamRequest *request = context;
+    HubStream *stream = request->stream;
     for (size_t done = 0, length; done < size; done += length) {
-        length = MIN(size - done, order->next->size - order->filled);
-        memcpy(order->next->bytes + order->filled, bytes + done, length);
-        if ((order->filled += length) < order->next->size)
+        length = MIN(size - done, request->next->size - request->filled);
+        memcpy(request->next->bytes + request->filled, bytes + done, length);
+        if ((request->filled += length) < request->next->size)
             break;
-        order->filled = 0;
-        if (!piece_matches(order->next, order->next->bytes))
+        request->filled = 0;
+        if (!piece_matches(request->next, request->next->bytes))
             return refuse_corrupt(error);
         g_mutex_lock(&stream->lock);
-        set_state(stream, order->next++, PIECE_UNREAD);
+        set_state(stream, request->next++, PIECE_UNREAD);
         g_cond_broadcast(&stream->arrived);
         g_mutex_unlock(&stream->lock);
     }
@@ -160,49 +161,49 @@ static bool take(void *context, const char *bytes, size_t size, GError **error)
 }
 
 /* Called with the lock held, and lets go of it meanwhile. */
-static void fulfil(Stream *stream, Order *order)
+static void fetch_request(HubStream *stream, StreamRequest *request)
 {
     const HubRepository *hub = stream->hub;
-    const HubFile *file = order->file->file;
+    const HubFile *file = request->file->file;
     g_autofree char *url = hub_file_url(hub->client, hub->cache.commit, file);
     HubRange range = {.url = url,
-                      .shortcut = g_strdup(order->file->shortcut),
+                      .signed_url = g_strdup(request->file->signed_url),
                       .file_size = file->size,
-                      .offset = order->next->offset,
-                      .end = order->end[-1].offset + order->end[-1].size,
-                      .patient = true,
+                      .offset = request->next->offset,
+                      .end = request->end[-1].offset + request->end[-1].size,
+                      .is_download = true,
                       .is_one_of_many = true,
                       .take = take,
-                      .context = order};
+                      .context = request};
     g_autoptr(GError) failure = NULL;
     g_mutex_unlock(&stream->lock);
     hub_client_range(hub->client, &range, &failure);
     g_mutex_lock(&stream->lock);
 
-    g_free(order->file->shortcut);
-    order->file->shortcut = range.shortcut;
+    g_free(request->file->signed_url);
+    request->file->signed_url = range.signed_url;
     if (failure && !stream->error)
         g_propagate_prefixed_error(&stream->error, g_steal_pointer(&failure), "%s/%s: ", hub->name,
                                    file->path);
 }
 
-static void *fetch_orders(void *context)
+static void *run_fetcher(void *context)
 {
-    Stream *stream = context;
+    HubStream *stream = context;
     hub_set_watcher(&stream->watcher);
     g_mutex_lock(&stream->lock);
     while (!stream->watcher.cancelled && !stream->error) {
-        g_autofree Order *order = g_queue_pop_head(&stream->orders);
-        if (order)
-            fulfil(stream, order);
+        g_autofree StreamRequest *request = g_queue_pop_head(&stream->requests);
+        if (request)
+            fetch_request(stream, request);
         else
-            g_cond_wait(&stream->ordered, &stream->lock);
+            g_cond_wait(&stream->requested, &stream->lock);
     }
     g_mutex_unlock(&stream->lock);
     return NULL;
 }
 
-static bool check_sound(const Stream *stream, GError **error)
+static bool check_sound(const HubStream *stream, GError **error)
 {
     if (stream->error)
         g_propagate_error(error, g_error_copy(stream->error));
@@ -210,7 +211,7 @@ static bool check_sound(const Stream *stream, GError **error)
 }
 
 /* Sleeps for a moment, without the lock. False once the stream has failed or is cancelled. */
-static bool nap(Stream *stream, GError **error)
+static bool wait_briefly(HubStream *stream, GError **error)
 {
     Progress *progress = stream->progress;
     if (!check_sound(stream, error))
@@ -219,34 +220,34 @@ static bool nap(Stream *stream, GError **error)
         return status_cancel(error);
     progress->waiting_for = stream->watcher.waiting_for;
     if (pthread_equal(pthread_self(), stream->owner))
-        hub_carry_on(progress, NULL);
-    g_cond_wait_until(&stream->arrived, &stream->lock, g_get_monotonic_time() + NAP_MICROSECONDS);
+        hub_report_progress(progress, NULL);
+    g_cond_wait_until(&stream->arrived, &stream->lock, g_get_monotonic_time() + POLL_MICROSECONDS);
     progress->waiting_for = NULL;
     return true;
 }
 
-static bool obtain(Stream *stream, Pieces *file, Piece *piece, GError **error)
+static bool obtain(HubStream *stream, StreamFile *file, StreamPiece *piece, GError **error)
 {
-    if (piece->state == PIECE_ABSENT && piece->orders >= MOST_ORDERS)
+    if (piece->state == PIECE_ABSENT && piece->requests >= MAX_ORDERS)
         return status_fail(error,
                            "%s/%s: the plan goes over one of its tensors again and again, and %s "
                            "of memory does not hold it; raise --memory, or drop --stream",
                            stream->hub->name, file->file->path, text_bytes(stream->memory).text);
     piece->waiters++;
     if (piece->state == PIECE_ABSENT || piece->unread == piece->size - piece->padding)
-        order_from(stream, file, piece);
+        prefetch_from(stream, file, piece);
     bool sound = true;
-    while (sound && piece->state == PIECE_ORDERED)
-        sound = nap(stream, error);
+    while (sound && piece->state == PIECE_REQUESTED)
+        sound = wait_briefly(stream, error);
     piece->waiters--;
     return sound;
 }
 
 /* Adds the file's next piece to its checksum, letting go of the lock meanwhile, and judges the
  * checksum after the last. */
-static bool hash_next(Stream *stream, Pieces *file, bool is_passing, GError **error)
+static bool hash_next(HubStream *stream, StreamFile *file, bool is_passing, GError **error)
 {
-    Piece *piece = file->unhashed;
+    StreamPiece *piece = file->unhashed;
     if (is_passing && !obtain(stream, file, piece, error))
         return false;
     piece->waiters++;
@@ -256,10 +257,10 @@ static bool hash_next(Stream *stream, Pieces *file, bool is_passing, GError **er
     piece->waiters--;
     /* The job has passed it by, so it may be dropped. */
     if (is_passing)
-        set_state(stream, piece, PIECE_SPENT);
+        set_state(stream, piece, PIECE_CONSUMED);
 
     file->unhashed++;
-    if (file->unhashed < pieces_end(file) ||
+    if (file->unhashed < stream_file_end(file) ||
         g_str_equal(g_checksum_get_string(file->checksum), hub_file_etag(file->file)))
         return true;
     if (!stream->error) {
@@ -271,14 +272,15 @@ static bool hash_next(Stream *stream, Pieces *file, bool is_passing, GError **er
 
 /* Takes the file's checksum up to `fetch_before`, fetching what it needs, and then on through the
  * pieces that are here. Readers take turns at it, which keeps them from outrunning it. */
-static bool hash_pieces(Stream *stream, Pieces *file, const Piece *fetch_before, GError **error)
+static bool hash_pieces(HubStream *stream, StreamFile *file, const StreamPiece *fetch_before,
+                        GError **error)
 {
     while (file->is_hashing)
-        if (!nap(stream, error))
+        if (!wait_briefly(stream, error))
             return false;
     file->is_hashing = true;
     bool sound = true;
-    while (sound && file->unhashed < pieces_end(file)) {
+    while (sound && file->unhashed < stream_file_end(file)) {
         bool is_passing = file->unhashed < fetch_before;
         if (!is_passing && !queue_of(stream, file->unhashed))
             break;
@@ -292,14 +294,14 @@ static bool hash_pieces(Stream *stream, Pieces *file, const Piece *fetch_before,
 static bool read_streamed(void *context, const HubFile *source, uint64_t offset, void *buffer,
                           size_t size, GError **error)
 {
-    Stream *stream = context;
-    Pieces *file = g_hash_table_lookup(stream->files, source);
+    HubStream *stream = context;
+    StreamFile *file = g_hash_table_lookup(stream->files, source);
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&stream->lock);
     for (size_t done = 0, length; done < size; done += length) {
-        Piece *piece = pieces_find(file, offset + done);
+        StreamPiece *piece = stream_file_find(file, offset + done);
         if (!piece->was_read) {
             piece->was_read = file->was_read = true;
-            bool catches_up = pieces_should_catch_up(file, piece, stream->memory / 4);
+            bool catches_up = stream_file_should_catch_up(file, piece, stream->memory / 4);
             if (!hash_pieces(stream, file, catches_up ? piece : file->unhashed, error))
                 return false;
         }
@@ -309,12 +311,12 @@ static bool read_streamed(void *context, const HubFile *source, uint64_t offset,
         length = MIN(size - done, piece->size - within);
         memcpy((char *)buffer + done, piece->bytes + within, length);
         piece->unread -= MIN(piece->unread, length);
-        set_state(stream, piece, piece->unread > 0 ? PIECE_UNREAD : PIECE_SPENT);
+        set_state(stream, piece, piece->unread > 0 ? PIECE_UNREAD : PIECE_CONSUMED);
     }
     return true;
 }
 
-static bool cut_files(Stream *stream, const Model *model, GError **error)
+static bool cut_files(HubStream *stream, const Model *model, GError **error)
 {
     for (guint i = 0; i < model->inputs->len; i++) {
         const Input *input = model->inputs->pdata[i];
@@ -322,7 +324,7 @@ static bool cut_files(Stream *stream, const Model *model, GError **error)
             continue;
         if (!hub_check_size(stream->hub, hub_file_of(input), error))
             return false;
-        Pieces *file = pieces_new(input, stream->request_bytes / PIECES_IN_REQUEST, error);
+        StreamFile *file = stream_file_new(input, stream->request_bytes / PIECES_IN_REQUEST, error);
         if (!file)
             return false;
         g_hash_table_insert(stream->files, (void *)file->file, file);
@@ -330,35 +332,35 @@ static bool cut_files(Stream *stream, const Model *model, GError **error)
     return true;
 }
 
-Stream *stream_open(const Model *model, uint64_t memory, Progress *progress, GPtrArray *warnings,
-                    GError **error)
+HubStream *hub_stream_open(const Model *model, uint64_t memory, Progress *progress,
+                           GPtrArray *warnings, GError **error)
 {
-    memory = MAX(memory, LEAST_MEMORY);
-    g_autoptr(Stream) stream = g_new(Stream, 1);
-    *stream = (Stream){
+    memory = MAX(memory, MIN_MEMORY);
+    g_autoptr(HubStream) stream = g_new(HubStream, 1);
+    *stream = (HubStream){
         .hub = model->hub,
         .memory = memory,
         .request_bytes = MIN(memory, STREAM_USUAL_MEMORY) / REQUESTS_IN_MEMORY,
         .progress = progress,
         .owner = pthread_self(),
         .warnings = warnings,
-        .files = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)pieces_free),
+        .files = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)stream_file_free),
     };
     g_mutex_init(&stream->lock);
-    g_cond_init(&stream->ordered);
+    g_cond_init(&stream->requested);
     g_cond_init(&stream->arrived);
     if (!cut_files(stream, model, error))
         return NULL;
-    hub_forget_excerpts(model->hub);
+    hub_clear_range_cache(model->hub);
     for (; stream->fetcher_count < CONNECTIONS; stream->fetcher_count++)
-        if (!workers_start_background(&stream->fetchers[stream->fetcher_count], fetch_orders,
-                                      stream, error))
+        if (!workers_start_background(&stream->fetchers[stream->fetcher_count], run_fetcher, stream,
+                                      error))
             return NULL;
-    hub_divert_reads(model->hub, read_streamed, stream);
+    hub_override_reads(model->hub, read_streamed, stream);
     return g_steal_pointer(&stream);
 }
 
-bool stream_verify(Stream *stream, GError **error)
+bool hub_stream_verify(HubStream *stream, GError **error)
 {
     if (!stream)
         return true;
@@ -366,22 +368,22 @@ bool stream_verify(Stream *stream, GError **error)
     GHashTableIter files;
     g_hash_table_iter_init(&files, stream->files);
     for (void *value; g_hash_table_iter_next(&files, NULL, &value);) {
-        Pieces *file = value;
-        if (file->was_read && !hash_pieces(stream, file, pieces_end(file), error))
+        StreamFile *file = value;
+        if (file->was_read && !hash_pieces(stream, file, stream_file_end(file), error))
             return false;
     }
     return check_sound(stream, error);
 }
 
-void stream_close(Stream *stream)
+void hub_stream_close(HubStream *stream)
 {
     if (!stream)
         return;
     g_mutex_lock(&stream->lock);
     stream->watcher.cancelled = true;
-    g_cond_broadcast(&stream->ordered);
+    g_cond_broadcast(&stream->requested);
     g_mutex_unlock(&stream->lock);
-    hub_divert_reads(stream->hub, NULL, NULL);
+    hub_override_reads(stream->hub, NULL, NULL);
     for (unsigned i = 0; i < stream->fetcher_count; i++)
         pthread_join(stream->fetchers[i], NULL);
     if (stream->warnings && stream->repeated_bytes > stream->memory)
@@ -391,11 +393,11 @@ void stream_close(Stream *stream)
                      "avoid that",
                      stream->hub->name, text_bytes(stream->repeated_bytes).text,
                      text_bytes(stream->memory).text);
-    g_queue_clear_full(&stream->orders, g_free);
+    g_queue_clear_full(&stream->requests, g_free);
     g_hash_table_unref(stream->files);
     g_clear_error(&stream->error);
     g_cond_clear(&stream->arrived);
-    g_cond_clear(&stream->ordered);
+    g_cond_clear(&stream->requested);
     g_mutex_clear(&stream->lock);
     g_free(stream);
 }

@@ -10,15 +10,15 @@
 
 enum { STREAM_USUAL_MEMORY = 256 << 20 };
 
-typedef struct Stream Stream;
+typedef struct HubStream HubStream;
 
 /* Until it is closed, the model's remote files are read through it, by any thread. It holds about
  * `memory` bytes at most. Waits obey `progress`, and report to it on the calling thread. */
-Stream *stream_open(const Model *model, uint64_t memory, Progress *progress, GPtrArray *warnings,
-                    GError **error);
+HubStream *hub_stream_open(const Model *model, uint64_t memory, Progress *progress,
+                           GPtrArray *warnings, GError **error);
 /* Finishes the checksum of each file that was read from, fetching whatever of it the job left out.
  * A wrong one is STATUS_STALE, here or in the read that completes it. `stream` may be NULL. */
-bool stream_verify(Stream *stream, GError **error);
+bool hub_stream_verify(HubStream *stream, GError **error);
 /* Warns if the memory was too little to fetch the weights only once. */
-void stream_close(Stream *stream);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stream, stream_close)
+void hub_stream_close(HubStream *stream);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HubStream, hub_stream_close)

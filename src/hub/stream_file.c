@@ -17,20 +17,20 @@ static void cut(GArray *pieces, uint64_t start, uint64_t data_end, uint64_t end,
     size_t tensor = pieces->len;
     for (uint64_t at = start; at < end; at += longest) {
         uint64_t piece_end = MIN(at + longest, end);
-        Piece piece = {.offset = at,
-                       .size = piece_end - at,
-                       .padding = piece_end - CLAMP(data_end, at, piece_end),
-                       .tensor = tensor};
+        StreamPiece piece = {.offset = at,
+                             .size = piece_end - at,
+                             .padding = piece_end - CLAMP(data_end, at, piece_end),
+                             .tensor = tensor};
         g_array_append_val(pieces, piece);
     }
 }
 
 /* The checksum takes the header as it was parsed, from the excerpts that opening the file left. */
-static bool hash_header(Pieces *pieces, const Input *input, GError **error)
+static bool hash_header(StreamFile *pieces, const Input *input, GError **error)
 {
-    for (; pieces->unhashed < pieces_end(pieces) && pieces->unhashed->tensor == 0;
+    for (; pieces->unhashed < stream_file_end(pieces) && pieces->unhashed->tensor == 0;
          pieces->unhashed++) {
-        const Piece *piece = pieces->unhashed;
+        const StreamPiece *piece = pieces->unhashed;
         g_autofree guchar *bytes = g_malloc(piece->size);
         if (!input_read(input, piece->offset, bytes, piece->size, error))
             return false;
@@ -39,9 +39,9 @@ static bool hash_header(Pieces *pieces, const Input *input, GError **error)
     return true;
 }
 
-Pieces *pieces_new(const Input *input, size_t longest, GError **error)
+StreamFile *stream_file_new(const Input *input, size_t longest, GError **error)
 {
-    Container container;
+    ContainerId container;
     if (!identify_container(input, &container, error))
         return NULL;
     g_autoptr(Header) header =
@@ -50,7 +50,7 @@ Pieces *pieces_new(const Input *input, size_t longest, GError **error)
         return NULL;
     g_array_sort(header->tensors, compare_offsets);
 
-    GArray *all = g_array_new(FALSE, FALSE, sizeof(Piece));
+    GArray *all = g_array_new(FALSE, FALSE, sizeof(StreamPiece));
     uint64_t start = 0, data_end = 0;
     for (size_t i = 0; i < header->tensors->len; i++) {
         const StoredTensor *tensor = header_tensor(header, i);
@@ -62,18 +62,18 @@ Pieces *pieces_new(const Input *input, size_t longest, GError **error)
     }
     cut(all, start, data_end, input->size, longest);
 
-    Pieces *pieces = g_new(Pieces, 1);
-    *pieces = (Pieces){.file = hub_file_of(input),
-                       .pieces = all,
-                       .checksum = hub_file_start_checksum(hub_file_of(input)),
-                       .unhashed = &g_array_index(all, Piece, 0)};
+    StreamFile *pieces = g_new(StreamFile, 1);
+    *pieces = (StreamFile){.file = hub_file_of(input),
+                           .pieces = all,
+                           .checksum = hub_file_start_checksum(hub_file_of(input)),
+                           .unhashed = &g_array_index(all, StreamPiece, 0)};
     if (hash_header(pieces, input, error))
         return pieces;
-    pieces_free(pieces);
+    stream_file_free(pieces);
     return NULL;
 }
 
-bool piece_matches(Piece *piece, const void *bytes)
+bool piece_matches(StreamPiece *piece, const void *bytes)
 {
     Digest digest = digest_of(bytes, piece->size);
     if (piece->was_seen)
@@ -83,10 +83,11 @@ bool piece_matches(Piece *piece, const void *bytes)
     return true;
 }
 
-bool pieces_should_catch_up(const Pieces *pieces, const Piece *wanted, uint64_t memory)
+bool stream_file_should_catch_up(const StreamFile *pieces, const StreamPiece *wanted,
+                                 uint64_t memory)
 {
     uint64_t read = 0, skipped = 0;
-    for (const Piece *piece = pieces->unhashed; piece < wanted; piece++) {
+    for (const StreamPiece *piece = pieces->unhashed; piece < wanted; piece++) {
         if (piece->was_read)
             read += piece->size;
         else if (piece->state == PIECE_ABSENT)
@@ -95,21 +96,22 @@ bool pieces_should_catch_up(const Pieces *pieces, const Piece *wanted, uint64_t 
     return skipped == 0 || (read >= skipped && read > memory);
 }
 
-void pieces_free(Pieces *pieces)
+void stream_file_free(StreamFile *pieces)
 {
     for (guint i = 0; i < pieces->pieces->len; i++)
-        g_free(g_array_index(pieces->pieces, Piece, i).bytes);
+        g_free(g_array_index(pieces->pieces, StreamPiece, i).bytes);
     g_array_unref(pieces->pieces);
-    g_free(pieces->shortcut);
+    g_free(pieces->signed_url);
     g_checksum_free(pieces->checksum);
     g_free(pieces);
 }
 
-Piece *pieces_find(const Pieces *pieces, uint64_t offset)
+StreamPiece *stream_file_find(const StreamFile *pieces, uint64_t offset)
 {
-    Piece *low = &g_array_index(pieces->pieces, Piece, 0), *high = pieces_end(pieces);
+    StreamPiece *low = &g_array_index(pieces->pieces, StreamPiece, 0),
+                *high = stream_file_end(pieces);
     while (high - low > 1) {
-        Piece *middle = low + (high - low) / 2;
+        StreamPiece *middle = low + (high - low) / 2;
         if (middle->offset <= offset)
             low = middle;
         else

@@ -12,7 +12,7 @@ void hub_set_watcher(Progress *progress);
 Progress *hub_watcher(void);
 
 /* Reports, and is false once cancelled. */
-bool hub_carry_on(Progress *progress, GError **error);
+bool hub_report_progress(Progress *progress, GError **error);
 /* Sleeps, saying what for. */
 bool hub_wait(Progress *progress, double seconds, const char *waiting_for, GError **error);
 

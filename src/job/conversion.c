@@ -5,55 +5,55 @@
 #include "job/slice_output.h"
 
 typedef struct {
-    Product *products;
+    ActiveOutput *products;
     size_t count;
     size_t first; /* the tensor that the slicing starts from */
     Slicing *slicing;
-    Scribe *scribe; /* or NULL */
+    JournalFlusher *flusher; /* or NULL */
     pthread_mutex_t stats_lock;
-} Conversion;
+} ConversionPass;
 
-static bool is_its_own(const Delivery *delivery, size_t tensor)
+static bool is_its_own(const OutputWriter *writer, size_t tensor)
 {
-    return tensor >= delivery->first && tensor < delivery->end;
+    return tensor >= writer->first && tensor < writer->end;
 }
 
-static bool lacks_bytes(const Product *product, size_t tensor)
+static bool lacks_bytes(const ActiveOutput *product, size_t tensor)
 {
-    const Delivery *delivery = product->delivery;
-    return delivery && is_its_own(delivery, tensor) && tensor >= delivery->resumed;
+    const OutputWriter *writer = product->writer;
+    return writer && is_its_own(writer, tensor) && tensor >= writer->resumed;
 }
 
-static bool lacks_figures(const Product *product, size_t tensor)
+static bool lacks_figures(const ActiveOutput *product, size_t tensor)
 {
-    const Delivery *delivery = product->delivery;
+    const OutputWriter *writer = product->writer;
     return product->job->stats &&
-           (!delivery || (is_its_own(delivery, tensor) && !delivery->measured[tensor]));
+           (!writer || (is_its_own(writer, tensor) && !writer->measured[tensor]));
 }
 
-static bool product_lacks(const Product *product, size_t tensor)
+static bool product_lacks(const ActiveOutput *product, size_t tensor)
 {
     return lacks_bytes(product, tensor) || lacks_figures(product, tensor);
 }
 
-bool product_encodes(const Product *product, size_t tensor)
+bool product_encodes(const ActiveOutput *product, size_t tensor)
 {
     return product_lacks(product, tensor) && !reuse_parts(product->reuse, tensor);
 }
 
-static bool start(const Product *product, size_t tensor, Encoding *encoding, Scratch *scratch,
-                  GError **error)
+static bool start(const ActiveOutput *product, size_t tensor, TensorEncoding *encoding,
+                  Scratch *scratch, GError **error)
 {
-    return encoding_start(encoding, product->treatment.encoder, tensor,
+    return encoding_start(encoding, product->method_run.encoder, tensor,
                           product->job->layout->tensors[tensor].type, scratch, error);
 }
 
-static bool survey_tensor(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
-                          GError **error)
+static bool observe_ranges(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
+                           GError **error)
 {
-    const Conversion *conversion = context;
+    const ConversionPass *conversion = context;
     size_t tensor = conversion->first + index;
-    Encoding encoding;
+    TensorEncoding encoding;
     Scratch scratch = {0};
     bool done = true;
     for (size_t i = 0; done && i < conversion->count; i++)
@@ -64,15 +64,15 @@ static bool survey_tensor(void *context, size_t index, unsigned worker G_GNUC_UN
 }
 
 typedef struct {
-    const Delivery *delivery;
+    const OutputWriter *writer;
     size_t tensor;
-} Destination;
+} PartDestination;
 
 static bool write_part(void *context, size_t part, uint64_t offset, const void *bytes, size_t size,
                        GError **error)
 {
-    const Destination *to = context;
-    return delivery_write(to->delivery, to->tensor, part, offset, bytes, size, error);
+    const PartDestination *to = context;
+    return writer_write(to->writer, to->tensor, part, offset, bytes, size, error);
 }
 
 /* Spans that are written differ from those that are only measured, and a tensor's figures must
@@ -84,38 +84,37 @@ static bool drop_part(void *context G_GNUC_UNUSED, size_t part G_GNUC_UNUSED,
     return true;
 }
 
-static bool make_slice(const Product *product, size_t tensor, Slice slice, Scratch *scratch,
-                       Stats *stats, GError **error)
+static bool make_slice(const ActiveOutput *product, size_t tensor, Slice slice, Scratch *scratch,
+                       ErrorStats *stats, GError **error)
 {
     bool writes = lacks_bytes(product, tensor);
     if (!writes && !stats)
         return true;
     PartWriter writer = {writes ? write_part : drop_part,
-                         &(Destination){product->delivery, tensor}};
+                         &(PartDestination){product->writer, tensor}};
     const StoredPart *old = reuse_parts(product->reuse, tensor);
     if (old)
         return slice_output_copied(old, product->job->layout->catalog->tensors[tensor].view->rows,
                                    slice, &writer, error);
-    Encoding encoding;
+    TensorEncoding encoding;
     return start(product, tensor, &encoding, scratch, error) &&
-           (product->delivery
-                ? slice_output_encoded(&encoding, slice, scratch, stats, &writer, error)
-                : encoding_run(&encoding, slice, scratch, stats, error));
+           (product->writer ? slice_output_encoded(&encoding, slice, scratch, stats, &writer, error)
+                            : encoding_run(&encoding, slice, scratch, stats, error));
 }
 
 static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch,
-                      Stats *unasked G_GNUC_UNUSED, GError **error)
+                      ErrorStats *unasked G_GNUC_UNUSED, GError **error)
 {
-    Conversion *conversion = context;
+    ConversionPass *conversion = context;
     size_t tensor = conversion->first + index;
-    if (conversion->scribe && scribe_has_failed(conversion->scribe))
+    if (conversion->flusher && flusher_has_failed(conversion->flusher))
         return status_cancel(error);
     scratch->sharing = conversion->count > 1;
     scratch->held = NULL;
     for (size_t i = 0; i < conversion->count; i++) {
-        const Product *product = &conversion->products[i];
+        const ActiveOutput *product = &conversion->products[i];
         bool measures = lacks_figures(product, tensor);
-        Stats stats = {0};
+        ErrorStats stats = {0};
         if (!make_slice(product, tensor, slice, scratch, measures ? &stats : NULL, error))
             return false;
         if (!measures)
@@ -129,29 +128,29 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 
 static bool record(void *context, GError **error)
 {
-    const Conversion *conversion = context;
+    const ConversionPass *conversion = context;
     size_t end = conversion->first + slicing_frontier(conversion->slicing);
     for (size_t i = 0; i < conversion->count; i++)
-        if (!delivery_record(conversion->products[i].delivery, end, error))
+        if (!writer_record(conversion->products[i].writer, end, error))
             return false;
     return true;
 }
 
 /* What was finished is recorded after a failure too, if the disk will take it. */
-static bool run_journalled(Conversion *conversion, Progress *progress, GError **error)
+static bool run_journalled(ConversionPass *conversion, Progress *progress, GError **error)
 {
-    if (!(conversion->scribe = scribe_start(record, conversion, error)))
+    if (!(conversion->flusher = flusher_start(record, conversion, error)))
         return false;
     g_autoptr(GError) failure = NULL;
     bool done = slicing_run(conversion->slicing, run_slice, conversion, NULL, progress, &failure);
-    if (!scribe_stop(conversion->scribe, error))
+    if (!flusher_stop(conversion->flusher, error))
         return false;
     if (!done)
         g_propagate_error(error, g_steal_pointer(&failure));
     return record(conversion, done ? error : NULL) && done;
 }
 
-static bool any_lacks(const Conversion *conversion, size_t tensor)
+static bool any_lacks(const ConversionPass *conversion, size_t tensor)
 {
     for (size_t i = 0; i < conversion->count; i++)
         if (product_lacks(&conversion->products[i], tensor))
@@ -159,11 +158,11 @@ static bool any_lacks(const Conversion *conversion, size_t tensor)
     return false;
 }
 
-bool conversion_run(Product *products, size_t count, GError **error)
+bool conversion_run(ActiveOutput *products, size_t count, GError **error)
 {
     const Job *job = products->job;
     const Layout *layout = job->layout;
-    Conversion conversion = {products, count, .stats_lock = PTHREAD_MUTEX_INITIALIZER};
+    ConversionPass conversion = {products, count, .stats_lock = PTHREAD_MUTEX_INITIALIZER};
     size_t end = layout->count;
     while (conversion.first < end && !any_lacks(&conversion, conversion.first))
         conversion.first++;
@@ -176,9 +175,9 @@ bool conversion_run(Product *products, size_t count, GError **error)
     g_autoptr(Slicing) slicing = conversion.slicing = slicing_new(views, tensors, job->threads);
     /* Surveys come first, a tensor to a thread, so that no two threads make the same one. A stream
      * leaves each until its tensor is at hand. */
-    return (layout_streams(layout) ||
-            workers_run(job->threads, tensors, survey_tensor, &conversion, job->progress, error)) &&
-           (products->delivery
+    return (layout_streams(layout) || workers_run(job->threads, tensors, observe_ranges,
+                                                  &conversion, job->progress, error)) &&
+           (products->writer
                 ? run_journalled(&conversion, job->progress, error)
                 : slicing_run(slicing, run_slice, &conversion, NULL, job->progress, error));
 }

@@ -9,13 +9,13 @@
 /* A job at work. All zeros, but for the job, is one that has not started. */
 typedef struct {
     const Job *job;
-    Delivery *delivery; /* NULL where it only measures */
-    Reuse *reuse;       /* or NULL */
-    Treatment treatment;
-} Product;
+    OutputWriter *writer; /* NULL where it only measures */
+    Reuse *reuse;         /* or NULL */
+    MethodRun method_run;
+} ActiveOutput;
 
 /* Whether a tensor has yet to be written or measured, and that takes an encoder. */
-bool product_encodes(const Product *product, size_t tensor);
+bool product_encodes(const ActiveOutput *product, size_t tensor);
 
 /* The products share a catalog. Each that encodes anything has started its treatment. */
-bool conversion_run(Product *products, size_t count, GError **error);
+bool conversion_run(ActiveOutput *products, size_t count, GError **error);

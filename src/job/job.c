@@ -27,11 +27,11 @@ static bool check_part(const Job *job, GError **error)
     return true;
 }
 
-static bool open_reuse(Product *product, GError **error)
+static bool open_reuse(ActiveOutput *product, GError **error)
 {
     const Job *job = product->job;
-    Delivery *delivery = product->delivery;
-    if (!plan_text(job->layout->plan, OPTION_REUSE) || delivery->sealed)
+    OutputWriter *writer = product->writer;
+    if (!plan_text(job->layout->plan, OPTION_REUSE) || writer->sealed)
         return true;
     if (job->stats) {
         const char *idle = "--reuse has no effect, since measuring encodes every tensor";
@@ -39,54 +39,53 @@ static bool open_reuse(Product *product, GError **error)
             warnings_add(job->warnings, "%s", idle);
         return true;
     }
-    product->reuse =
-        reuse_open(delivery->placing, delivery->fingerprint.origin, job->warnings, error);
+    product->reuse = reuse_open(writer->map, writer->fingerprint.origin, job->warnings, error);
     return product->reuse != NULL;
 }
 
-static void take_stock(const Product *product)
+static void take_stock(const ActiveOutput *product)
 {
     const Job *job = product->job;
-    const Delivery *delivery = product->delivery;
-    Receipt receipt = {.bytes = delivery->site->bytes};
-    for (size_t i = delivery->first; i < delivery->end; i++) {
+    const OutputWriter *writer = product->writer;
+    OutputSummary summary = {.bytes = writer->paths->bytes};
+    for (size_t i = writer->first; i < writer->end; i++) {
         const View *view = job->layout->catalog->tensors[i].view;
-        receipt.weights += view->rows * view->columns;
-        receipt.resumed_weights += i < delivery->resumed ? view->rows * view->columns : 0;
-        receipt.reused_tensors += reuse_parts(product->reuse, i) != NULL;
+        summary.weights += view->rows * view->columns;
+        summary.resumed_weights += i < writer->resumed ? view->rows * view->columns : 0;
+        summary.reused_tensors += reuse_parts(product->reuse, i) != NULL;
     }
-    if (delivery->inherited) {
+    if (writer->inherited) {
         g_autofree char *line = g_strdup_printf(
-            "Going on from %s, with %.0f%% written", delivery->stage->path,
-            100.0 * (double)receipt.resumed_weights / (double)MAX(receipt.weights, 1));
+            "Going on from %s, with %.0f%% written", writer->staging->path,
+            100.0 * (double)summary.resumed_weights / (double)MAX(summary.weights, 1));
         progress_tell(job->progress, line);
     }
-    if (job->receipt)
-        *job->receipt = receipt;
+    if (job->summary)
+        *job->summary = summary;
 }
 
-static bool open_output(Product *product, const Fingerprint *sibling, GError **error)
+static bool open_output(ActiveOutput *product, const Fingerprint *sibling, GError **error)
 {
     const Job *job = product->job;
-    if (!treatment_check(job->layout, error) || (job->part && !check_part(job, error)) ||
-        !(product->delivery = delivery_open(job, sibling, error)) || !open_reuse(product, error))
+    if (!method_run_check(job->layout, error) || (job->part && !check_part(job, error)) ||
+        !(product->writer = writer_open(job, sibling, error)) || !open_reuse(product, error))
         return false;
-    neighbours_warn(product->delivery->site, product->delivery->placing, job);
+    other_shards_warn(product->writer->paths, product->writer->map, job);
     take_stock(product);
     return true;
 }
 
 /* The outputs share a disk, as a rule. A download may have taken their room. */
-static bool check_room(const Product *products, size_t count, GError **error)
+static bool check_room(const ActiveOutput *products, size_t count, GError **error)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        bytes += site_bytes_wanted(products[i].delivery->site);
-    const Delivery *first = products->delivery;
-    return output_check_room(first->site->path, first->stage->path, bytes, NULL, error);
+        bytes += paths_bytes_wanted(products[i].writer->paths);
+    const OutputWriter *first = products->writer;
+    return output_check_room(first->paths->path, first->staging->path, bytes, NULL, error);
 }
 
-static bool encodes_anything(const Product *product)
+static bool encodes_anything(const ActiveOutput *product)
 {
     for (size_t i = 0; i < product->job->layout->count; i++)
         if (product_encodes(product, i))
@@ -94,18 +93,18 @@ static bool encodes_anything(const Product *product)
     return false;
 }
 
-static bool treat(Product *products, size_t count, GError **error)
+static bool treat(ActiveOutput *products, size_t count, GError **error)
 {
-    const Treatment *earlier = NULL;
-    for (Product *product = products; product < products + count; product++) {
+    const MethodRun *earlier = NULL;
+    for (ActiveOutput *product = products; product < products + count; product++) {
         if (!encodes_anything(product))
             continue;
-        product->treatment.borrowed = earlier ? treatment_imatrix(earlier) : NULL;
-        product->treatment.folder = product->delivery ? product->delivery->calibration : NULL;
-        if (!treatment_start(&product->treatment, product->job, error))
+        product->method_run.borrowed = earlier ? method_run_imatrix(earlier) : NULL;
+        product->method_run.folder = product->writer ? product->writer->calibration : NULL;
+        if (!method_run_start(&product->method_run, product->job, error))
             return false;
-        if (treatment_imatrix(&product->treatment))
-            earlier = &product->treatment;
+        if (method_run_imatrix(&product->method_run))
+            earlier = &product->method_run;
     }
     return true;
 }
@@ -124,40 +123,40 @@ static bool check_unchanged(const Model *model, GError **error)
     return true;
 }
 
-typedef bool DeliveryStep(Delivery *delivery, GError **error);
+typedef bool WriterStep(OutputWriter *writer, GError **error);
 
-static bool each_delivery(Product *products, size_t count, DeliveryStep *step, GError **error)
+static bool each_writer(ActiveOutput *products, size_t count, WriterStep *step, GError **error)
 {
-    for (size_t i = 0; i < count && products[i].delivery; i++)
-        if (!step(products[i].delivery, error))
+    for (size_t i = 0; i < count && products[i].writer; i++)
+        if (!step(products[i].writer, error))
             return false;
     return true;
 }
 
 /* The outputs are opened first, so that nothing is downloaded for a run that would be refused. */
-static bool produce(Product *products, size_t count, GError **error)
+static bool produce(ActiveOutput *products, size_t count, GError **error)
 {
     const Job *job = products->job;
     const Model *model = job->layout->catalog->model;
     for (size_t i = 0; job->output && i < count; i++)
-        if (!open_output(&products[i], i > 0 ? &products->delivery->fingerprint : NULL, error))
+        if (!open_output(&products[i], i > 0 ? &products->writer->fingerprint : NULL, error))
             return false;
     if (job->outset.call)
         job->outset.call(job->outset.context);
-    g_autoptr(Stream) stream = NULL;
+    g_autoptr(HubStream) stream = NULL;
     if (!supply_weights(job, &stream, error) ||
         (job->output && !check_room(products, count, error)) ||
-        !each_delivery(products, count, delivery_start, error) || !treat(products, count, error))
+        !each_writer(products, count, writer_start, error) || !treat(products, count, error))
         return false;
-    for (size_t i = 0; i < count && products[i].delivery; i++)
-        stage_drop_earlier(products[i].delivery->stage);
-    return conversion_run(products, count, error) && stream_verify(stream, error) &&
-           check_unchanged(model, error) && each_delivery(products, count, delivery_commit, error);
+    for (size_t i = 0; i < count && products[i].writer; i++)
+        staging_drop_earlier(products[i].writer->staging);
+    return conversion_run(products, count, error) && hub_stream_verify(stream, error) &&
+           check_unchanged(model, error) && each_writer(products, count, writer_commit, error);
 }
 
 bool job_run_together(const Job *jobs, size_t count, GError **error)
 {
-    g_autofree Product *products = g_new0(Product, count);
+    g_autofree ActiveOutput *products = g_new0(ActiveOutput, count);
     for (size_t i = 0; i < count; i++) {
         g_assert(!layout_is_provisional(jobs[i].layout));
         products[i].job = &jobs[i];
@@ -165,16 +164,16 @@ bool job_run_together(const Job *jobs, size_t count, GError **error)
     GError *failure = NULL;
     bool done = produce(products, count, &failure), told = false;
     for (size_t i = count; i-- > 0;) {
-        treatment_clear(&products[i].treatment);
+        method_run_clear(&products[i].method_run);
         reuse_free(products[i].reuse);
     }
-    for (size_t i = 0; i < count && products[i].delivery; i++) {
+    for (size_t i = 0; i < count && products[i].writer; i++) {
         /* After a failure a finished output keeps its journal, so that the rerun knows it. */
-        bool stays = !done && delivery_is_worth_keeping(products[i].delivery, failure);
+        bool stays = !done && writer_is_worth_keeping(products[i].writer, failure);
         if (stays && !told)
-            delivery_tell_kept(products[i].delivery, failure);
+            writer_tell_kept(products[i].writer, failure);
         told |= stays;
-        delivery_close(products[i].delivery, stays);
+        writer_close(products[i].writer, stays);
     }
     if (failure)
         g_propagate_error(error, failure);

@@ -10,7 +10,7 @@ typedef struct {
     uint64_t bytes, weights;  /* of its own shards */
     uint64_t resumed_weights; /* those that an unfinished run had written */
     size_t reused_tensors;
-} Receipt;
+} OutputSummary;
 
 /* Called once the outputs are open, so that the warnings need not wait for the long work. */
 typedef struct {
@@ -24,10 +24,10 @@ typedef struct {
     const char *output;   /* NULL measures without writing */
     unsigned part;        /* the one shard to write, counted from 1; 0 for all */
     bool replace;
-    bool cached_only; /* sensitivity that is not in the cache is NULL, with no error */
-    bool brief;       /* in finding costs, as Runtime's */
-    Stats *stats;     /* NULL, or an empty one for each tensor, to be filled */
-    Receipt *receipt; /* or NULL */
+    bool cached_only;       /* sensitivity that is not in the cache is NULL, with no error */
+    bool brief;             /* in finding costs, as Runtime's */
+    ErrorStats *stats;      /* NULL, or an empty one for each tensor, to be filled */
+    OutputSummary *summary; /* or NULL */
     unsigned threads;
     Progress *progress;
     GPtrArray *warnings; /* to add to */

@@ -14,14 +14,14 @@ typedef struct {
     Costs *costs;
     Scratch *scratches; /* by worker */
     Progress *progress;
-} Sampling;
+} CostSampling;
 
 /* A type that cannot hold the weights is left without a figure; any other failure is one. */
-static bool sample_type(const Sampling *sampling, size_t tensor, const Type *type, Scratch *scratch,
-                        GError **error)
+static bool sample_type(const CostSampling *sampling, size_t tensor, const Type *type,
+                        Scratch *scratch, GError **error)
 {
-    Encoding encoding;
-    Stats stats = {0};
+    TensorEncoding encoding;
+    ErrorStats stats = {0};
     g_autoptr(GError) failure = NULL;
     if (encoding_start(&encoding, sampling->encoder, tensor, type, scratch, &failure) &&
         sample_stats(&encoding, scratch, &stats, &failure))
@@ -35,7 +35,7 @@ static bool sample_type(const Sampling *sampling, size_t tensor, const Type *typ
 
 static bool sample_tensor(void *context, size_t index, unsigned worker, GError **error)
 {
-    const Sampling *sampling = context;
+    const CostSampling *sampling = context;
     const ExportTensor *tensor = &sampling->encoder->export->tensors[index];
     bool has_costs = !tensor->fixed_type && type_can_decode(tensor->view->type);
     for (TypeId id = 0; has_costs && id < TYPE_NAMED_COUNT; id++) {
@@ -56,7 +56,7 @@ static bool cost_by_error(const Job *job, Costs *costs, GError **error)
     const Layout *layout = job->layout;
     g_autoptr(Encoder) encoder =
         encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
-    encoder->sparing = true;
+    encoder->remote_sampling = true;
     for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++) {
         if (!format_holds(layout->target.format, type_get(id)))
             continue;
@@ -68,7 +68,7 @@ static bool cost_by_error(const Job *job, Costs *costs, GError **error)
     g_autofree Scratch *scratches = g_new0(Scratch, job->threads);
     progress_begin(job->progress, "Sampling", layout->count);
     bool done = workers_run(job->threads, layout->count, sample_tensor,
-                            &(Sampling){encoder, priors, costs, scratches, job->progress},
+                            &(CostSampling){encoder, priors, costs, scratches, job->progress},
                             job->progress, error);
     for (unsigned i = 0; i < job->threads; i++)
         scratch_clear(&scratches[i]);
@@ -94,7 +94,7 @@ static bool cost_by_sensitivity(const Job *job, Costs *costs, GError **error)
         !calibration       ? NULL
         : job->cached_only ? sensitivity_find(calibration, encoder)
                            : sensitivity_open(calibration, encoder, job->warnings, error);
-    for (Slot slot = 0; sensitivity && slot < SLOT_COUNT; slot++) {
+    for (TypeSlot slot = 0; sensitivity && slot < TYPE_SLOT_COUNT; slot++) {
         costs->by_slot[slot] = g_steal_pointer(&sensitivity->costs[slot]);
         for (size_t i = 0; costs->by_slot[slot] && i < layout->count; i++)
             costs->by_slot[slot][i] *= (float)sensitivity->scale;

@@ -136,12 +136,12 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size
     for (const Job *job = jobs; job < jobs + count; job++) {
         g_free(output);
         output = job->output ? g_strdup(job->output) : layout_output(job->layout);
-        g_autoptr(Site) site = site_new(job->layout, output, job->part);
+        g_autoptr(OutputPaths) paths = paths_new(job->layout, output, job->part);
         /* An output that cannot be written at all is the job's to refuse. */
-        if (!site_check_room(site, &free_bytes, NULL))
+        if (!paths_check_room(paths, &free_bytes, NULL))
             return true;
-        output_bytes += site->bytes;
-        taken += stage_bytes(site->stage);
+        output_bytes += paths->bytes;
+        taken += staging_bytes(paths->staging);
     }
     uint64_t temporary = forecast->cost.staged;
     if (shares_disk_with_tmpdir(output))

@@ -14,7 +14,8 @@ static Imatrix *make_imatrix(const Job *job, const CalibrationRequest *request, 
     g_autoptr(GError) failure = NULL;
     g_autoptr(Calibration) calibration =
         calibration_open(export, request, is_unasked ? unheard : job->warnings, &failure);
-    Imatrix *imatrix = calibration ? importance_open(calibration, job->warnings, &failure) : NULL;
+    Imatrix *imatrix =
+        calibration ? imatrix_compute_cached(calibration, job->warnings, &failure) : NULL;
     progress_begin(job->progress, NULL, 0);
     if (imatrix)
         return imatrix;
@@ -28,49 +29,49 @@ static Imatrix *make_imatrix(const Job *job, const CalibrationRequest *request, 
     return NULL;
 }
 
-bool treatment_check(const Layout *layout, GError **error)
+bool method_run_check(const Layout *layout, GError **error)
 {
     return !layout->refusal || status_fail(error, "%s", layout->refusal) ||
            plan_cite(layout->plan, OPTION_METHOD, error);
 }
 
-bool treatment_start(Treatment *treatment, const Job *job, GError **error)
+bool method_run_start(MethodRun *method_run, const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
     CalibrationRequest request = layout_calibration(layout, job->threads, job->progress);
     request.runtime.announced = job->output != NULL;
-    request.bookmarks = treatment->folder;
+    request.checkpoint_folder = method_run->folder;
     bool wants_imatrix = layout->calibrates && layout_has_importance(layout);
     if (!wants_imatrix)
-        treatment->borrowed = NULL;
-    if (wants_imatrix && !treatment->borrowed &&
-        !(treatment->made = make_imatrix(job, &request, error)))
+        method_run->borrowed = NULL;
+    if (wants_imatrix && !method_run->borrowed &&
+        !(method_run->made = make_imatrix(job, &request, error)))
         return false;
     if (refine_is_needed(layout) &&
-        !(treatment->refined = refine(layout, request, job->warnings, error)))
+        !(method_run->refined = refine(layout, request, job->warnings, error)))
         return false;
-    treatment->encoder = encoder_new(
-        treatment->refined ? &treatment->refined->export : layout->catalog->export,
-        layout->imatrix ? layout->imatrix : treatment_imatrix(treatment), &layout->target);
+    method_run->encoder = encoder_new(
+        method_run->refined ? &method_run->refined->export : layout->catalog->export,
+        layout->imatrix ? layout->imatrix : method_run_imatrix(method_run), &layout->target);
     return true;
 }
 
-void treatment_clear(Treatment *treatment)
+void method_run_clear(MethodRun *method_run)
 {
-    g_clear_pointer(&treatment->encoder, encoder_free);
-    g_clear_pointer(&treatment->refined, refinement_free);
-    g_clear_pointer(&treatment->made, imatrix_close);
+    g_clear_pointer(&method_run->encoder, encoder_free);
+    g_clear_pointer(&method_run->refined, refinement_free);
+    g_clear_pointer(&method_run->made, imatrix_close);
 }
 
-Model *treatment_outcome(Treatment *treatment, const Job *job, const char *path, GError **error)
+Model *method_run_outcome(MethodRun *method_run, const Job *job, const char *path, GError **error)
 {
     const Layout *layout = job->layout;
-    if (!treatment_check(layout, error) ||
+    if (!method_run_check(layout, error) ||
         !model_fetch(layout->catalog->model, job->progress, error) ||
-        !treatment_start(treatment, job, error))
+        !method_run_start(method_run, job, error))
         return NULL;
     g_autofree const Type **types = g_new(const Type *, layout->count);
     for (size_t i = 0; i < layout->count; i++)
         types[i] = layout->tensors[i].type;
-    return outcome_model(treatment->encoder, types, path, error);
+    return quantized_model_new(method_run->encoder, types, path, error);
 }

@@ -15,22 +15,22 @@ typedef struct {
     Imatrix *made;       /* or NULL */
     Refinement *refined; /* or NULL */
     Encoder *encoder;
-} Treatment;
+} MethodRun;
 
 /* The one that calibration made, or NULL. */
-static inline const Imatrix *treatment_imatrix(const Treatment *treatment)
+static inline const Imatrix *method_run_imatrix(const MethodRun *method_run)
 {
-    return treatment->made ? treatment->made : treatment->borrowed;
+    return method_run->made ? method_run->made : method_run->borrowed;
 }
 
 /* Fails where the layout can be planned but its method cannot run. */
-bool treatment_check(const Layout *layout, GError **error);
+bool method_run_check(const Layout *layout, GError **error);
 
 /* Calibrates, if the layout does. The model has been fetched. */
-bool treatment_start(Treatment *treatment, const Job *job, GError **error);
-void treatment_clear(Treatment *treatment);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Treatment, treatment_clear)
+bool method_run_start(MethodRun *method_run, const Job *job, GError **error);
+void method_run_clear(MethodRun *method_run);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(MethodRun, method_run_clear)
 
 /* Fetches and starts, and returns the model that the job would write, under the name `path`. It
  * borrows the treatment and the layout. */
-Model *treatment_outcome(Treatment *treatment, const Job *job, const char *path, GError **error);
+Model *method_run_outcome(MethodRun *method_run, const Job *job, const char *path, GError **error);

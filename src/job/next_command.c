@@ -10,11 +10,11 @@
 /* The words before the path, and those after it, if any. */
 typedef struct {
     const char *program, *flags;
-} Command;
+} NextCommand;
 
-static const Command inspect = {"quantplan inspect", NULL};
+static const NextCommand inspect = {"quantplan inspect", NULL};
 
-static char *command_on(Command command, const char *file)
+static char *command_on(NextCommand command, const char *file)
 {
     g_autofree char *path = g_strconcat(file[0] == '-' ? "./" : "", file, NULL);
     g_autofree char *word = text_shell_word(path);
@@ -29,21 +29,21 @@ static const char *const server_modes[MODEL_KIND_OTHER + 1] = {
     [MODEL_KIND_ENCODER] = "--embeddings --pooling mean",
 };
 
-static Command llama_cpp_command(ModelKind kind)
+static NextCommand llama_cpp_command(ModelKind kind)
 {
     switch (kind) {
     case MODEL_KIND_CHAT:
-        return (Command){"llama-cli -m", NULL};
+        return (NextCommand){"llama-cli -m", NULL};
     case MODEL_KIND_TEXT:
         /* llama-cli only chats, through a template that this model never saw. */
-        return (Command){"llama-completion -m", "-p 'Once upon a time' -n 64"};
+        return (NextCommand){"llama-completion -m", "-p 'Once upon a time' -n 64"};
     case MODEL_KIND_CLASSIFIER:
         /* llama-server gives only the first label's score. */
-        return (Command){"llama-embedding -m", "-p Hello --pooling rank --embd-normalize -1"};
+        return (NextCommand){"llama-embedding -m", "-p Hello --pooling rank --embd-normalize -1"};
     case MODEL_KIND_EMBEDDING:
     case MODEL_KIND_RERANKER:
     case MODEL_KIND_ENCODER:
-        return (Command){"llama-server -m", server_modes[kind]};
+        return (NextCommand){"llama-server -m", server_modes[kind]};
     case MODEL_KIND_OTHER:
         break;
     }
@@ -53,30 +53,30 @@ static Command llama_cpp_command(ModelKind kind)
 /* The figures of --fit are those of llama-server with these flags. */
 static char *fit_command(const Layout *layout, ModelKind kind, const char *file)
 {
-    g_autofree char *memory_flags = footprint_flags(&layout->fit.footprint);
+    g_autofree char *memory_flags = inference_memory_flags(&layout->fit.footprint);
     g_autofree char *flags = g_strjoin(" ", memory_flags, server_modes[kind], NULL);
-    return command_on((Command){"llama-server -m", flags}, file);
+    return command_on((NextCommand){"llama-server -m", flags}, file);
 }
 
-static Command folder_command(unsigned readers, ModelKind kind)
+static NextCommand folder_command(unsigned engines, ModelKind kind)
 {
     static const struct {
         ModelKind kind;
-        ReaderFlag reader;
-        Command command;
+        Engine reader;
+        NextCommand command;
     } rows[] = {
-        {MODEL_KIND_TEXT, READER_VLLM, {"vllm serve", NULL}},
-        {MODEL_KIND_TEXT, READER_TRANSFORMERS, {"transformers serve", NULL}},
-        {MODEL_KIND_TEXT, READER_MLX_LM, {"mlx_lm.generate --prompt Hello --model", NULL}},
-        {MODEL_KIND_EMBEDDING, READER_VLLM, {"vllm serve", "--runner pooling"}},
-        {MODEL_KIND_EMBEDDING, READER_TRANSFORMERS, {PIPELINE("feature-extraction"), NULL}},
-        {MODEL_KIND_ENCODER, READER_VLLM, {"vllm serve", "--runner pooling"}},
-        {MODEL_KIND_ENCODER, READER_TRANSFORMERS, {PIPELINE("feature-extraction"), NULL}},
-        {MODEL_KIND_CLASSIFIER, READER_VLLM, {"vllm serve", "--runner pooling"}},
-        {MODEL_KIND_CLASSIFIER, READER_TRANSFORMERS, {PIPELINE("text-classification"), NULL}},
+        {MODEL_KIND_TEXT, ENGINE_VLLM, {"vllm serve", NULL}},
+        {MODEL_KIND_TEXT, ENGINE_TRANSFORMERS, {"transformers serve", NULL}},
+        {MODEL_KIND_TEXT, ENGINE_MLX_LM, {"mlx_lm.generate --prompt Hello --model", NULL}},
+        {MODEL_KIND_EMBEDDING, ENGINE_VLLM, {"vllm serve", "--runner pooling"}},
+        {MODEL_KIND_EMBEDDING, ENGINE_TRANSFORMERS, {PIPELINE("feature-extraction"), NULL}},
+        {MODEL_KIND_ENCODER, ENGINE_VLLM, {"vllm serve", "--runner pooling"}},
+        {MODEL_KIND_ENCODER, ENGINE_TRANSFORMERS, {PIPELINE("feature-extraction"), NULL}},
+        {MODEL_KIND_CLASSIFIER, ENGINE_VLLM, {"vllm serve", "--runner pooling"}},
+        {MODEL_KIND_CLASSIFIER, ENGINE_TRANSFORMERS, {PIPELINE("text-classification"), NULL}},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
-        if (rows[i].kind == kind && readers & rows[i].reader)
+        if (rows[i].kind == kind && engines & rows[i].reader)
             return rows[i].command;
     return inspect;
 }
@@ -90,11 +90,11 @@ char *job_next_command(const Layout *layout, const char *path)
     if (engines_include_llama_cpp(layout))
         return command_on(llama_cpp_command(kind), output);
     if (job_writes_folder(layout, output))
-        return command_on(folder_command(layout->readers, kind), output);
+        return command_on(folder_command(layout->engines, kind), output);
     return command_on(inspect, output);
 }
 
 char *job_manifest_command(const char *manifest)
 {
-    return command_on((Command){"quantplan run", NULL}, manifest);
+    return command_on((NextCommand){"quantplan run", NULL}, manifest);
 }

@@ -3,19 +3,19 @@
 #include "encode/cache_key.h"
 #include "plan/options/gguf_overrides.h"
 
-Costs *survey_run(const Plan *plan, CostKind kind, Job job, GError **error)
+Costs *plan_measure_costs(const Plan *plan, CostKind kind, Job job, GError **error)
 {
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
     g_autoptr(Imatrix) imatrix = NULL;
     if (!catalog ||
-        (plan_imatrix(plan) && !(imatrix = amend_open_imatrix(plan, job.warnings, error))))
+        (plan_imatrix(plan) && !(imatrix = plan_open_imatrix(plan, job.warnings, error))))
         return NULL;
     g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
     job.layout = layout;
     return layout ? job_measure_costs(&job, kind, error) : NULL;
 }
 
-bool survey_has_cache(void)
+bool sensitivity_cache_exists(void)
 {
     g_autoptr(GChecksum) key = cache_key_new("");
     g_autofree char *path = cache_path("sensitivity", key);
@@ -24,8 +24,8 @@ bool survey_has_cache(void)
 }
 
 /* The cache's key has the tokens in it, and the model may have to write those first. */
-Costs *survey_recall(const Plan *plan, Job job)
+Costs *plan_cached_costs(const Plan *plan, Job job)
 {
     job.cached_only = job.brief = true;
-    return survey_run(plan, COSTS_MEASURED, job, NULL);
+    return plan_measure_costs(plan, COSTS_MEASURED, job, NULL);
 }

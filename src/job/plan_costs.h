@@ -5,9 +5,9 @@
 #include "job/job.h"
 
 /* Of the job it takes the threads, the progress and the warnings. */
-Costs *survey_run(const Plan *plan, CostKind kind, Job job, GError **error);
+Costs *plan_measure_costs(const Plan *plan, CostKind kind, Job job, GError **error);
 
 /* Whether any model's sensitivity is cached, which is quick to tell. */
-bool survey_has_cache(void);
+bool sensitivity_cache_exists(void);
 /* COSTS_MEASURED from the cache, or NULL. It starts no long work. */
-Costs *survey_recall(const Plan *plan, Job job);
+Costs *plan_cached_costs(const Plan *plan, Job job);

@@ -7,12 +7,12 @@
 
 #include <string.h>
 
-void trial_ground_clear(TrialGround *ground)
+void quick_kld_cache_clear(QuickKldCache *cache)
 {
-    baseline_free(ground->baseline);
-    g_clear_pointer(&ground->catalog, catalog_free);
-    g_free(ground->text);
-    *ground = (TrialGround){0};
+    kld_baseline_free(cache->baseline);
+    g_clear_pointer(&cache->catalog, catalog_free);
+    g_free(cache->text);
+    *cache = (QuickKldCache){0};
 }
 
 static const char *file_of(const CalibrationRequest *request)
@@ -20,37 +20,37 @@ static const char *file_of(const CalibrationRequest *request)
     return g_strcmp0(request->text, CALIBRATION_SELF) == 0 ? NULL : request->text;
 }
 
-static bool take_windows(TrialGround *ground, const CalibrationRequest *request,
+static bool take_windows(QuickKldCache *cache, const CalibrationRequest *request,
                          GPtrArray *warnings, GError **error)
 {
-    size_t wanted = request->samples + TRIAL_WINDOWS;
+    size_t wanted = request->samples + QUICK_KLD_WINDOWS;
     g_autoptr(Sequences) all =
-        corpus_read_some(ground->catalog->export, file_of(request), wanted, warnings, error);
+        corpus_read_some(cache->catalog->export, file_of(request), wanted, warnings, error);
     if (!all)
         return false;
-    Sequences *last = ground->baseline->sequences =
-        sequences_new(MIN(all->count, TRIAL_WINDOWS), all->length);
+    Sequences *last = cache->baseline->sequences =
+        sequences_new(MIN(all->count, QUICK_KLD_WINDOWS), all->length);
     memcpy(last->tokens, all->tokens + (all->count - last->count) * all->length,
            last->count * last->length * sizeof *last->tokens);
-    ground->unseen = all->count == wanted || file_of(request) != request->text;
+    cache->unseen = all->count == wanted || file_of(request) != request->text;
     return true;
 }
 
-static bool prepare(TrialGround *ground, const Plan *plan, const CalibrationRequest *request,
+static bool prepare(QuickKldCache *cache, const Plan *plan, const CalibrationRequest *request,
                     GPtrArray *warnings, GError **error)
 {
     g_autoptr(Plan) as_gguf = plan_copy(plan);
     plan_put(as_gguf, OPTION_FORMAT, "gguf", ORIGIN_PLANNER);
     g_autofree char *text = g_strdup_printf("%d %zu %s", request->runtime.float32, request->samples,
                                             request->text ? request->text : "");
-    if (g_strcmp0(text, ground->text) == 0 && catalog_serves(ground->catalog, as_gguf))
+    if (g_strcmp0(text, cache->text) == 0 && catalog_serves(cache->catalog, as_gguf))
         return true;
-    trial_ground_clear(ground);
-    if (!(ground->catalog = catalog_open(as_gguf, NULL, error)) ||
-        !(ground->baseline = baseline_new(ground->catalog->export, error)) ||
-        !take_windows(ground, request, warnings, error))
+    quick_kld_cache_clear(cache);
+    if (!(cache->catalog = catalog_open(as_gguf, NULL, error)) ||
+        !(cache->baseline = kld_baseline_new(cache->catalog->export, error)) ||
+        !take_windows(cache, request, warnings, error))
         return false;
-    ground->text = g_steal_pointer(&text);
+    cache->text = g_steal_pointer(&text);
     return true;
 }
 
@@ -66,39 +66,38 @@ static Layout *settled_layout(const Catalog *catalog, const Plan *plan, const Im
 static bool plan_rounds_activations(const Layout *layout)
 {
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
-        if (form->users > 0 && form->storage.coding.dynamic_activations)
+        const StorageForm *form = layout->forms->pdata[i];
+        if (form->users > 0 && form->storage.scheme.dynamic_activations)
             return true;
     }
     return layout->static_activations;
 }
 
-void trial_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings)
+void quick_kld_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings)
 {
-    if (layout ? plan_rounds_activations(layout) : written->rounds_activations)
+    if (layout ? plan_rounds_activations(layout) : written->quantizes_activations)
         warnings_add(warnings, "only weights are rounded here; rounding activations adds damage");
 }
 
-bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress *progress,
-               Divergence *divergence, GPtrArray *warnings, GError **error)
+bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads, Progress *progress,
+                       KldResult *divergence, GPtrArray *warnings, GError **error)
 {
     CalibrationRequest request = plan_calibration(plan, threads, progress);
-    if (!prepare(ground, plan, &request, warnings, error))
+    if (!prepare(cache, plan, &request, warnings, error))
         return false;
-    g_autoptr(Catalog) catalog = catalog_open(plan, ground->catalog, error);
+    g_autoptr(Catalog) catalog = catalog_open(plan, cache->catalog, error);
     g_autoptr(Imatrix) imatrix = NULL;
-    if (!catalog || (plan_imatrix(plan) && !(imatrix = amend_open_imatrix(plan, warnings, error))))
+    if (!catalog || (plan_imatrix(plan) && !(imatrix = plan_open_imatrix(plan, warnings, error))))
         return false;
     Job job = {.threads = threads, .progress = progress, .warnings = warnings};
     g_autoptr(Layout) layout = settled_layout(catalog, plan, imatrix, job, error);
     if (!(job.layout = layout))
         return false;
-    if (layout->calibrates && !ground->unseen)
+    if (layout->calibrates && !cache->unseen)
         warnings_add(warnings, "calibration read the same text, which flatters the figure; give a "
                                "longer one, or lower --samples");
-    trial_warn_of_activations(layout, NULL, warnings);
-    g_auto(Treatment) treatment = {0};
-    g_autoptr(Model) outcome = treatment_outcome(&treatment, &job, "the plan", error);
-    return outcome &&
-           divergence_measure(ground->baseline, outcome, &request.runtime, divergence, error);
+    quick_kld_warn_of_activations(layout, NULL, warnings);
+    g_auto(MethodRun) method_run = {0};
+    g_autoptr(Model) outcome = method_run_outcome(&method_run, &job, "the plan", error);
+    return outcome && kld_measure(cache->baseline, outcome, &request.runtime, divergence, error);
 }

@@ -5,23 +5,23 @@
 #include "eval/kld.h"
 #include "plan/layout/layout.h"
 
-enum { TRIAL_WINDOWS = 8 };
+enum { QUICK_KLD_WINDOWS = 8 };
 
 /* What one trial leaves for the next on the same model and text. All zeros is an empty one. */
 typedef struct {
     Catalog *catalog; /* GGUF-side */
-    Baseline *baseline;
+    KldBaseline *baseline;
     char *text;  /* stands for the windows */
     bool unseen; /* they come after those that calibration takes */
-} TrialGround;
+} QuickKldCache;
 
-void trial_ground_clear(TrialGround *ground);
+void quick_kld_cache_clear(QuickKldCache *cache);
 
 /* Scoring rounds no activations. This says so if the readers of the plan would, or without a
  * `layout`, those of the written model. */
-void trial_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings);
+void quick_kld_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings);
 
 /* Scores the plan on windows of its calibration file or of the built-in text: those after the ones
  * that calibration would take, as far as there are any. */
-bool trial_run(TrialGround *ground, const Plan *plan, unsigned threads, Progress *progress,
-               Divergence *divergence, GPtrArray *warnings, GError **error);
+bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads, Progress *progress,
+                       KldResult *divergence, GPtrArray *warnings, GError **error);

@@ -13,11 +13,11 @@ static bool holds_preset(const Format *format, const Preset *preset)
 /* One of the two plans' formats that holds both types, and that other programs read; or NULL. */
 static const Format *shared_format(const Layout *first, const Plan *plan)
 {
-    Aim aim = aim_of(plan, first->catalog->model, NULL);
-    const Format *formats[] = {first->target.format, aim.format};
+    ResolvedTarget resolved = resolve_target(plan, first->catalog->model, NULL);
+    const Format *formats[] = {first->target.format, resolved.format};
     for (size_t i = 0; !plan_text(plan, OPTION_FORMAT) && i < G_N_ELEMENTS(formats); i++)
         if (!format_is(formats[i], FORMAT_SAFETENSORS) && holds_preset(formats[i], first->preset) &&
-            holds_preset(formats[i], aim.preset))
+            holds_preset(formats[i], resolved.preset))
             return formats[i];
     return NULL;
 }
@@ -82,8 +82,8 @@ static void add_job(Series *series, const Job *first, const Layout *layout, bool
     *job = *first;
     job->layout = layout;
     job->output = first->output ? layout_fill_path(layout, first->output) : NULL;
-    job->stats = measures ? g_new0(Stats, layout->count) : NULL;
-    job->receipt = g_new0(Receipt, 1);
+    job->stats = measures ? g_new0(ErrorStats, layout->count) : NULL;
+    job->summary = g_new0(OutputSummary, 1);
 }
 
 static bool check_new_type(const Series *series, const Layout *layout, GError **error)
@@ -136,7 +136,7 @@ void series_free(Series *series)
     for (Job *job = series->jobs; job < series->jobs + series->count; job++) {
         g_free((char *)job->output);
         g_free(job->stats);
-        g_free(job->receipt);
+        g_free(job->summary);
     }
     g_free(series->jobs);
     g_ptr_array_unref(series->layouts);

@@ -6,31 +6,31 @@
 
 typedef struct {
     Encoder *encoder;
-    const Wish *wishes;
-} Measuring;
+    const MeasureRequest *wishes;
+} ErrorPass;
 
-static bool start(const Measuring *measuring, size_t index, Encoding *encoding, Scratch *scratch,
-                  GError **error)
+static bool start(const ErrorPass *measuring, size_t index, TensorEncoding *encoding,
+                  Scratch *scratch, GError **error)
 {
-    Wish wish = measuring->wishes[index];
+    MeasureRequest wish = measuring->wishes[index];
     const Type *type = slot_type(wish.slot, &measuring->encoder->export->tensors[wish.tensor]);
     return encoding_start(encoding, measuring->encoder, wish.tensor, type, scratch, error);
 }
 
-static bool survey_tensor(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
-                          GError **error)
+static bool observe_ranges(void *context, size_t index, unsigned worker G_GNUC_UNUSED,
+                           GError **error)
 {
-    Encoding encoding;
+    TensorEncoding encoding;
     Scratch scratch = {0};
     bool done = start(context, index, &encoding, &scratch, error);
     scratch_clear(&scratch);
     return done;
 }
 
-static bool measure_slice(void *context, size_t index, Slice slice, Scratch *scratch, Stats *stats,
-                          GError **error)
+static bool measure_slice(void *context, size_t index, Slice slice, Scratch *scratch,
+                          ErrorStats *stats, GError **error)
 {
-    Encoding encoding;
+    TensorEncoding encoding;
     return start(context, index, &encoding, scratch, error) &&
            encoding_run(&encoding, slice, scratch, stats, error);
 }
@@ -38,29 +38,29 @@ static bool measure_slice(void *context, size_t index, Slice slice, Scratch *scr
 static Layout *settle_errors(const Job *job, GError **error)
 {
     const Layout *layout = job->layout;
-    const Wish *wishes = &g_array_index(layout->unmeasured, Wish, 0);
+    const MeasureRequest *wishes = &g_array_index(layout->unmeasured, MeasureRequest, 0);
     size_t count = layout->unmeasured->len;
-    g_autofree Stats *stats = g_new0(Stats, count);
+    g_autofree ErrorStats *stats = g_new0(ErrorStats, count);
     g_autofree const View **views = g_new(const View *, count);
     for (size_t i = 0; i < count; i++)
         views[i] = layout->catalog->tensors[wishes[i].tensor].view;
     g_autoptr(Encoder) encoder =
         encoder_new(layout->catalog->export, layout->imatrix, &layout->target);
-    g_autoptr(Stream) stream = NULL;
-    Measuring measuring = {encoder, wishes};
+    g_autoptr(HubStream) stream = NULL;
+    ErrorPass measuring = {encoder, wishes};
     /* Surveys come first, as in a conversion and for its reasons. */
     if (!supply_weights(job, &stream, error) ||
         (!stream &&
-         !workers_run(job->threads, count, survey_tensor, &measuring, job->progress, error)) ||
+         !workers_run(job->threads, count, observe_ranges, &measuring, job->progress, error)) ||
         !slices_run(views, count, measure_slice, &measuring, stats, job->threads, job->progress,
                     error))
         return NULL;
     /* Each tensor is asked about in one type only, so one array serves for every slot. */
-    g_autofree Estimate *known = g_new0(Estimate, layout->count);
+    g_autofree NmseEstimate *known = g_new0(NmseEstimate, layout->count);
     for (size_t i = 0; i < count; i++)
-        known[wishes[i].tensor] = (Estimate){(float)stats_nmse(&stats[i]), FIGURE_EXACT};
-    const Estimate *by_slot[SLOT_COUNT];
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+        known[wishes[i].tensor] = (NmseEstimate){(float)stats_nmse(&stats[i]), CERTAINTY_EXACT};
+    const NmseEstimate *by_slot[TYPE_SLOT_COUNT];
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
         by_slot[slot] = known;
     return layout_new(layout->catalog, layout->plan, layout->imatrix, by_slot, NULL, error);
 }

@@ -11,7 +11,7 @@ bool slice_output_copied(const StoredPart *parts, uint64_t rows, Slice slice,
                          const PartWriter *writer, GError **error)
 {
     size_t written = 0;
-    for (const StoredPart *part = parts; part < parts + MOST_PARTS; part++) {
+    for (const StoredPart *part = parts; part < parts + MAX_PARTS; part++) {
         if (!part->input)
             continue;
         uint64_t size = stored_tensor_bytes(&part->tensor), per_row = size / rows + 1;
@@ -26,7 +26,7 @@ bool slice_output_copied(const StoredPart *parts, uint64_t rows, Slice slice,
 }
 
 /* The parts of GGUF's NVFP4 after its blocks. All experts of a stack get the one scale. */
-static bool write_sides(const Encoding *encoding, const PartWriter *writer, GError **error)
+static bool write_sides(const TensorEncoding *encoding, const PartWriter *writer, GError **error)
 {
     const Parts *parts = &encoding->storage.parts;
     const SideScales *stored = side_scales_of(encoding->tensor->view);
@@ -42,36 +42,37 @@ static bool write_sides(const Encoding *encoding, const PartWriter *writer, GErr
     return true;
 }
 
-static bool write_slice(const Encoding *encoding, Slice slice, const Scratch *scratch,
+static bool write_slice(const TensorEncoding *encoding, Slice slice, const Scratch *scratch,
                         const PartWriter *writer, GError **error)
 {
-    const Storage *storage = &encoding->storage;
+    const TensorStorage *storage = &encoding->storage;
     const View *view = encoder_view(encoding->tensor, storage->type);
     if (storage->copied)
         return slice_output_copied(encoding->tensor->view->layer->parts,
                                    encoding->tensor->view->rows, slice, writer, error);
     if (storage->type->kind == TYPE_KIND_SCALED)
-        return scratch->coded.count == 0 ||
-               encoding->encoder->target.format->pack(&storage->coding, &view->shape,
-                                                      &scratch->coded, writer, error);
+        return scratch->span.count == 0 ||
+               encoding->encoder->target.format->pack(&storage->scheme, &view->shape,
+                                                      &scratch->span, writer, error);
     uint64_t row_bytes = type_bytes(storage->type, view->columns);
     return part_write(writer, 0, slice.first_row * row_bytes, scratch->blocks,
                       slice.rows * row_bytes, error) &&
            (slice.first_row > 0 || write_sides(encoding, writer, error));
 }
 
-static void suit_spans_to_format(Encoding *encoding)
+static void suit_spans_to_format(TensorEncoding *encoding)
 {
-    const Storage *storage = &encoding->storage;
+    const TensorStorage *storage = &encoding->storage;
     if (storage->type->kind != TYPE_KIND_SCALED || storage->copied)
         return;
     size_t columns = encoder_view(encoding->tensor, storage->type)->columns;
-    encoding->quantum = parts_quantum(&storage->parts, &storage->coding, columns);
-    encoding->quantum *= MAX((storage->parts.scattered ? TALL_SPAN : SPAN) / encoding->quantum, 1);
+    encoding->span_unit = parts_span_unit(&storage->parts, &storage->scheme, columns);
+    encoding->span_unit *=
+        MAX((storage->parts.scattered ? TALL_SPAN : SPAN) / encoding->span_unit, 1);
 }
 
-bool slice_output_encoded(Encoding *encoding, Slice slice, Scratch *scratch, Stats *stats,
-                          const PartWriter *writer, GError **error)
+bool slice_output_encoded(TensorEncoding *encoding, Slice slice, Scratch *scratch,
+                          ErrorStats *stats, const PartWriter *writer, GError **error)
 {
     suit_spans_to_format(encoding);
     return encoding_run(encoding, slice, scratch, stats, error) &&

@@ -3,7 +3,7 @@
 #include "model/fetch.h"
 #include "model/tied_head.h"
 
-bool supply_weights(const Job *job, Stream **stream, GError **error)
+bool supply_weights(const Job *job, HubStream **stream, GError **error)
 {
     const Layout *layout = job->layout;
     const Model *model = layout->catalog->model;
@@ -15,5 +15,5 @@ bool supply_weights(const Job *job, Stream **stream, GError **error)
         text_parse_bytes(plan_text(layout->plan, OPTION_MEMORY), &memory);
     return model_fetch_companions(model, job->progress, error) &&
            tied_head_verify(model, job->threads, job->progress, error) &&
-           (*stream = stream_open(model, memory, job->progress, job->warnings, error));
+           (*stream = hub_stream_open(model, memory, job->progress, job->warnings, error));
 }

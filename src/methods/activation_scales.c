@@ -12,7 +12,7 @@
 /* The newest sequence's share of a moving average, as in PyTorch. */
 #define AVERAGING 0.01F
 /* Squares of these stay finite. */
-#define MOST_ACTIVATION 0x1p48F
+#define MAX_ACTIVATION 0x1p48F
 
 /* Where inputs are seen: at a tap, or at one of these. A block's experts share their scales, as
  * vLLM's kernels need, so one that calibration never visits has them too. */
@@ -20,27 +20,27 @@ enum { SITE_EXPERTS_UP = TAP_OUTPUT + 1, SITE_EXPERTS_DOWN, SITE_COUNT };
 
 /* The range of one site's inputs, while it is being found. */
 typedef struct {
-    size_t tensor;  /* the first layer that needs it */
-    Survey *survey; /* NULL if none does, and once it is found */
+    size_t tensor;         /* the first layer that needs it */
+    RangeObserver *survey; /* NULL if none does, and once it is found */
     float *divisors;
     bool averaged;
     float ends[2]; /* the moving averages of the least and greatest */
     size_t sequences;
-} Gauge;
+} InputRange;
 
 struct ActivationScales {
     Refinement *refinement;
     size_t *leaders;   /* for each tensor: the first that shares its inputs, or NO_TENSOR */
     size_t *of_sites;  /* those first ones, by block and site; the output layer comes last */
     const View *found; /* a scale for each tensor that leads */
-    Gauge gauges[SITE_COUNT];
+    InputRange ranges[SITE_COUNT];
     const Calibration *calibration;
     float *values;
 };
 
 static bool is_static(const Refinement *refinement, size_t tensor)
 {
-    return tensor != NO_TENSOR && refinement_storage(refinement, tensor)->coding.static_activations;
+    return tensor != NO_TENSOR && refinement_storage(refinement, tensor)->scheme.static_activations;
 }
 
 static size_t *leader_at(const ActivationScales *scales, size_t block, unsigned site)
@@ -101,7 +101,7 @@ ActivationScales *activation_scales_new(Refinement *refinement, GError **error)
         .refinement = refinement,
         .leaders = no_tensors(count),
         .of_sites = no_tensors((network->block_count + 1) * SITE_COUNT),
-        .found = refinement_keep(refinement, notebook_new_vector(refinement->notebook, count))};
+        .found = refinement_keep(refinement, calib_store_new_vector(refinement->store, count))};
     for (size_t block = 0; block < network->block_count; block++)
         join_block(scales, block);
     join(scales, network->block_count, TAP_OUTPUT,
@@ -121,11 +121,11 @@ ActivationScales *activation_scales_new(Refinement *refinement, GError **error)
     return g_steal_pointer(&scales);
 }
 
-static void gauge_clear(Gauge *gauge)
+static void gauge_clear(InputRange *range)
 {
-    survey_free(gauge->survey);
-    g_free(gauge->divisors);
-    *gauge = (Gauge){0};
+    range_observer_free(range->survey);
+    g_free(range->divisors);
+    *range = (InputRange){0};
 }
 
 void activation_scales_free(ActivationScales *scales)
@@ -133,7 +133,7 @@ void activation_scales_free(ActivationScales *scales)
     if (!scales)
         return;
     for (unsigned site = 0; site < SITE_COUNT; site++)
-        gauge_clear(&scales->gauges[site]);
+        gauge_clear(&scales->ranges[site]);
     g_free(scales->leaders);
     g_free(scales->of_sites);
     g_free(scales->values);
@@ -142,76 +142,76 @@ void activation_scales_free(ActivationScales *scales)
 
 unsigned activation_scales_passes(const ActivationScales *scales)
 {
-    return survey_most_passes(scales->refinement->layout->target.request.range);
+    return range_observer_max_passes(scales->refinement->layout->target.request.range);
 }
 
 static bool start_gauges(ActivationScales *scales, size_t block, GError **error)
 {
     const Refinement *refinement = scales->refinement;
     for (unsigned site = TAP_QKV; site < SITE_COUNT; site++) {
-        Gauge *gauge = &scales->gauges[site];
+        InputRange *range = &scales->ranges[site];
         size_t tensor = *leader_at(scales, block, site);
         if (tensor == NO_TENSOR)
             continue;
-        Coding coding = refinement_storage(refinement, tensor)->coding;
+        QuantScheme scheme = refinement_storage(refinement, tensor)->scheme;
         /* NVFP4's is the scale of its groups' scales, which are E4M3. */
-        if (coding.levels == LEVELS_E2M1) {
-            coding.levels = LEVELS_FP8;
-            coding.scale_type = type_get(TYPE_F32);
+        if (scheme.levels == LEVELS_E2M1) {
+            scheme.levels = LEVELS_FP8;
+            scheme.scale_type = type_get(TYPE_F32);
         }
-        coding.bits = 8;
-        coding.grain = GRAIN_TENSOR;
+        scheme.bits = 8;
+        scheme.granularity = PER_TENSOR;
         const View *divisors = refinement->input_divisors[tensor];
-        *gauge = (Gauge){.tensor = tensor,
-                         .survey = survey_new(&coding),
-                         .divisors = divisors ? g_new(float, divisors->rows) : NULL,
-                         .averaged = coding.range == RANGE_MOVING_AVERAGE};
-        if (divisors && !view_read(divisors, 0, divisors->rows, gauge->divisors, error))
+        *range = (InputRange){.tensor = tensor,
+                              .survey = range_observer_new(&scheme),
+                              .divisors = divisors ? g_new(float, divisors->rows) : NULL,
+                              .averaged = scheme.range == RANGE_MOVING_AVERAGE};
+        if (divisors && !view_read(divisors, 0, divisors->rows, range->divisors, error))
             return false;
     }
     return true;
 }
 
-static void add_to_average(Gauge *gauge, const float *values, size_t count)
+static void add_to_average(InputRange *range, const float *values, size_t count)
 {
-    float least = values[0], greatest = values[0], share = gauge->sequences++ ? AVERAGING : 1;
+    float least = values[0], greatest = values[0], share = range->sequences++ ? AVERAGING : 1;
     for (size_t i = 1; i < count; i++) {
         least = MIN(least, values[i]);
         greatest = MAX(greatest, values[i]);
     }
-    gauge->ends[0] += share * (least - gauge->ends[0]);
-    gauge->ends[1] += share * (greatest - gauge->ends[1]);
+    range->ends[0] += share * (least - range->ends[0]);
+    range->ends[1] += share * (greatest - range->ends[1]);
 }
 
 /* A sequence at a time, so that the size of a batch changes nothing. */
-static bool add_sequence(const ActivationScales *scales, Gauge *gauge, const float *values,
+static bool add_sequence(const ActivationScales *scales, InputRange *range, const float *values,
                          size_t count, GError **error)
 {
-    if (!gauge->survey)
+    if (!range->survey)
         return true;
-    if (!(codec_peak(values, count) <= MOST_ACTIVATION))
+    if (!(codec_peak(values, count) <= MAX_ACTIVATION))
         return refinement_refuse_not_finite(scales->refinement, error);
-    if (gauge->averaged)
-        add_to_average(gauge, values, count);
+    if (range->averaged)
+        add_to_average(range, values, count);
     else
-        survey_add(gauge->survey, values, count);
+        range_observer_add(range->survey, values, count);
     return true;
 }
 
 static bool see_inputs(void *context, const Inputs *inputs, GError **error)
 {
     ActivationScales *scales = context;
-    Gauge *gauge = &scales->gauges[inputs->tap];
-    if (!gauge->survey)
+    InputRange *range = &scales->ranges[inputs->tap];
+    if (!range->survey)
         return true;
     size_t columns = inputs->columns, count = scales->calibration->sequences->length * columns;
-    g_autofree float *divided = gauge->divisors ? g_new0(float, count) : NULL;
+    g_autofree float *divided = range->divisors ? g_new0(float, count) : NULL;
     for (size_t first = 0; first < inputs->tokens * columns; first += count) {
         const float *values = inputs->values + first;
         for (size_t start = 0; divided && start < count; start += columns)
             for (size_t i = 0; i < columns; i++)
-                divided[start + i] = values[start + i] / gauge->divisors[i];
-        if (!add_sequence(scales, gauge, divided ? divided : values, count, error))
+                divided[start + i] = values[start + i] / range->divisors[i];
+        if (!add_sequence(scales, range, divided ? divided : values, count, error))
             return false;
     }
     return true;
@@ -227,10 +227,10 @@ static bool see_experts(void *context, const Block *block, const Mixture *mixtur
         const uint32_t *own = mixture->visits + token * network->experts_used;
         for (size_t i = 0; i < visits; i++)
             memcpy(active + i * width, mixture->active + own[i] * width, width * sizeof *active);
-        if (!add_sequence(scales, &scales->gauges[SITE_EXPERTS_UP],
+        if (!add_sequence(scales, &scales->ranges[SITE_EXPERTS_UP],
                           mixture->inputs + token * network->width,
                           mixture->length * network->width, error) ||
-            !add_sequence(scales, &scales->gauges[SITE_EXPERTS_DOWN], active, visits * width,
+            !add_sequence(scales, &scales->ranges[SITE_EXPERTS_DOWN], active, visits * width,
                           error))
             return false;
     }
@@ -239,20 +239,20 @@ static bool see_experts(void *context, const Block *block, const Mixture *mixtur
 
 static void end_pass(ActivationScales *scales)
 {
-    for (Gauge *gauge = scales->gauges; gauge < scales->gauges + SITE_COUNT; gauge++) {
-        Shared shared;
-        if (gauge->averaged)
-            survey_add(gauge->survey, gauge->ends, G_N_ELEMENTS(gauge->ends));
-        if (!gauge->survey || !survey_finish(gauge->survey, &shared))
+    for (InputRange *range = scales->ranges; range < scales->ranges + SITE_COUNT; range++) {
+        SharedScales shared;
+        if (range->averaged)
+            range_observer_add(range->survey, range->ends, G_N_ELEMENTS(range->ends));
+        if (!range->survey || !range_observer_finish(range->survey, &shared))
             continue;
-        scales->values[gauge->tensor] = shared.scale;
-        gauge_clear(gauge);
+        scales->values[range->tensor] = shared.scale;
+        gauge_clear(range);
     }
 }
 
 /* Only the last pass moves the streams on. */
-static bool measure_block(void *context, const Block *block, Streams *streams, TokenBatch *batch,
-                          GError **error)
+static bool measure_block(void *context, const Block *block, Activations *streams,
+                          TokenBatch *batch, GError **error)
 {
     ActivationScales *scales = context;
     const Runtime *runtime = &scales->calibration->runtime;
@@ -270,16 +270,16 @@ static bool measure_block(void *context, const Block *block, Streams *streams, T
     return true;
 }
 
-static bool measure_output(void *context, Streams *streams, TokenBatch *batch, GError **error)
+static bool measure_output(void *context, Activations *streams, TokenBatch *batch, GError **error)
 {
     ActivationScales *scales = context;
     if (!start_gauges(scales, batch->network->block_count, error) ||
         !forward_finish(streams, batch, NULL, &scales->calibration->runtime, error))
         return false;
     Inputs inputs = {NULL, TAP_OUTPUT, batch->normed, streams->length, streams->width};
-    while (scales->gauges[TAP_OUTPUT].survey) {
+    while (scales->ranges[TAP_OUTPUT].survey) {
         for (size_t i = 0; i < streams->count; i++)
-            if (!streams_read(streams, i, 1, batch->normed, error) ||
+            if (!activations_read(streams, i, 1, batch->normed, error) ||
                 !see_inputs(scales, &inputs, error))
                 return false;
         end_pass(scales);
@@ -290,13 +290,13 @@ static bool measure_output(void *context, Streams *streams, TokenBatch *batch, G
 static GVariant *save_values(void *context, GError **error G_GNUC_UNUSED)
 {
     const ActivationScales *scales = context;
-    return bookmark_floats(scales->values, scales->found->rows);
+    return calib_checkpoint_floats(scales->values, scales->found->rows);
 }
 
 static bool load_values(void *context, GVariant *saved)
 {
     const ActivationScales *scales = context;
-    const void *values = bookmark_get_floats(saved, scales->found->rows);
+    const void *values = calib_checkpoint_get_floats(saved, scales->found->rows);
     if (values)
         memcpy(scales->values, values, scales->found->rows * sizeof *scales->values);
     return values != NULL;
@@ -307,10 +307,10 @@ bool activation_scales_search(ActivationScales *scales, const Calibration *calib
 {
     scales->calibration = calibration;
     scales->values = g_new0(float, scales->found->rows);
-    Walker walker = {measure_block, measure_output, scales,
-                     "activations", save_values,    load_values};
+    BlockWalk walker = {measure_block, measure_output, scales,
+                        "activations", save_values,    load_values};
     return walk_blocks(calibration, walker, error) &&
-           notebook_write_vector(scales->found, scales->values, error);
+           calib_store_write_vector(scales->found, scales->values, error);
 }
 
 bool activation_scales_apply(const ActivationScales *scales, GError **error)

@@ -10,21 +10,21 @@
 /* Narrow bands skip more of the lower triangle, and wide ones multiply faster. */
 enum { BANDS = 3, BAND_STEP = 192, MIRROR_TILE = 32 };
 
-bool covariance_start(Covariance *covariance, size_t columns, GError **error)
+bool hessian_start(Hessian *hessian, size_t columns, GError **error)
 {
-    if (covariance->sums && covariance->columns == columns) {
-        memset(covariance->sums, 0, columns * columns * sizeof(float));
+    if (hessian->sums && hessian->columns == columns) {
+        memset(hessian->sums, 0, columns * columns * sizeof(float));
         return true;
     }
-    covariance_clear(covariance);
-    *covariance = (Covariance){columns, runtime_floats(columns * columns, error)};
-    return covariance->sums != NULL;
+    hessian_clear(hessian);
+    *hessian = (Hessian){columns, runtime_floats(columns * columns, error)};
+    return hessian->sums != NULL;
 }
 
-static bool add_run(Covariance *covariance, const float *values, size_t tokens,
-                    const Runtime *runtime, GError **error)
+static bool add_run(Hessian *hessian, const float *values, size_t tokens, const Runtime *runtime,
+                    GError **error)
 {
-    size_t columns = covariance->columns;
+    size_t columns = hessian->columns;
     size_t band = (columns + BANDS * BAND_STEP - 1) / (BANDS * BAND_STEP) * BAND_STEP;
     for (size_t first = 0; first < columns; first += band) {
         Matmul product = {.rows = MIN(band, columns - first),
@@ -32,7 +32,7 @@ static bool add_run(Covariance *covariance, const float *values, size_t tokens,
                           .columns = columns - first,
                           .left = {values + first, columns, true},
                           .right = {values + first, columns, false},
-                          .result = covariance->sums + first * (columns + 1),
+                          .result = hessian->sums + first * (columns + 1),
                           .stride = columns,
                           .accumulate = true};
         if (!matmul(runtime, &product, error))
@@ -42,20 +42,19 @@ static bool add_run(Covariance *covariance, const float *values, size_t tokens,
 }
 
 /* A sequence at a time, so that the size of a batch changes nothing. */
-bool covariance_add(Covariance *covariance, const Inputs *inputs, const Runtime *runtime,
-                    GError **error)
+bool hessian_add(Hessian *hessian, const Inputs *inputs, const Runtime *runtime, GError **error)
 {
     for (size_t first = 0; first < inputs->tokens; first += CORPUS_LENGTH)
-        if (!add_run(covariance, inputs->values + first * inputs->columns,
+        if (!add_run(hessian, inputs->values + first * inputs->columns,
                      MIN(CORPUS_LENGTH, inputs->tokens - first), runtime, error))
             return false;
     return true;
 }
 
-bool covariance_finish(Covariance *covariance)
+bool hessian_finish(Hessian *hessian)
 {
-    size_t columns = covariance->columns;
-    float *sums = covariance->sums;
+    size_t columns = hessian->columns;
+    float *sums = hessian->sums;
     for (size_t left = 0; left < columns; left += MIRROR_TILE)
         for (size_t row = left; row < columns; row++)
             for (size_t column = left; column < MIN(left + MIRROR_TILE, row); column++)
@@ -63,16 +62,16 @@ bool covariance_finish(Covariance *covariance)
     return isfinite(codec_peak(sums, columns * columns));
 }
 
-void covariance_clear(Covariance *covariance)
+void hessian_clear(Hessian *hessian)
 {
-    g_free(covariance->sums);
-    *covariance = (Covariance){0};
+    g_free(hessian->sums);
+    *hessian = (Hessian){0};
 }
 
-void covariance_divide(Covariance *covariance, const float *scales)
+void hessian_divide(Hessian *hessian, const float *scales)
 {
-    size_t columns = covariance->columns;
+    size_t columns = hessian->columns;
     for (size_t row = 0; row < columns; row++)
         for (size_t column = 0; column < columns; column++)
-            covariance->sums[row * columns + column] /= scales[row] * scales[column];
+            hessian->sums[row * columns + column] /= scales[row] * scales[column];
 }

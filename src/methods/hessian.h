@@ -4,26 +4,25 @@
 #include "nn/block.h"
 
 /* For each token and element, with most of the lower triangle skipped. */
-#define COVARIANCE_OPERATIONS 1.4
+#define HESSIAN_OPERATIONS 1.4
 
 /* All zeros is an empty one. */
 typedef struct {
     size_t columns;
     float *sums; /* columns by columns */
-} Covariance;
+} Hessian;
 
 /* Forgets what it held. */
-bool covariance_start(Covariance *covariance, size_t columns, GError **error);
-bool covariance_add(Covariance *covariance, const Inputs *inputs, const Runtime *runtime,
-                    GError **error);
+bool hessian_start(Hessian *hessian, size_t columns, GError **error);
+bool hessian_add(Hessian *hessian, const Inputs *inputs, const Runtime *runtime, GError **error);
 /* Until this, only the upper triangle is right. False if the inputs were not all finite. */
-bool covariance_finish(Covariance *covariance);
-void covariance_clear(Covariance *covariance);
+bool hessian_finish(Hessian *hessian);
+void hessian_clear(Hessian *hessian);
 
 /* Becomes that of the inputs with each column divided by its scale. */
-void covariance_divide(Covariance *covariance, const float *scales);
+void hessian_divide(Hessian *hessian, const float *scales);
 
-static inline float covariance_energy(const Covariance *covariance, size_t column)
+static inline float hessian_diagonal(const Hessian *hessian, size_t column)
 {
-    return covariance->sums[column * (covariance->columns + 1)];
+    return hessian->sums[column * (hessian->columns + 1)];
 }

@@ -23,7 +23,7 @@ static char *cached_path(const Layout *layout, const Calibration *calibration, G
     g_checksum_update(key, (const guchar *)method.text, -1);
     for (size_t i = 0; i < layout->count; i++)
         g_checksum_update(key, (const guchar *)layout->tensors[i].type->name, -1);
-    figures_digest_encoders(key, &layout->target);
+    cache_key_add_encoders(key, &layout->target);
     return calibration_add_to_key(calibration, key, error) ? cache_path("searches", key) : NULL;
 }
 
@@ -31,17 +31,17 @@ static char *cached_path(const Layout *layout, const Calibration *calibration, G
 typedef struct {
     Awq *awq;
     ActivationScales *scales;
-} Searches;
+} RefineSearches;
 
-static void searches_clear(Searches *searches)
+static void searches_clear(RefineSearches *searches)
 {
     awq_free(searches->awq);
     activation_scales_free(searches->scales);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Searches, searches_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RefineSearches, searches_clear)
 
 /* Reserves room in the notebook for what each search will find. */
-static bool searches_init(Searches *searches, Refinement *refinement, GError **error)
+static bool searches_init(RefineSearches *searches, Refinement *refinement, GError **error)
 {
     const Layout *layout = refinement->layout;
     if (layout->awq)
@@ -55,14 +55,14 @@ static bool searches_init(Searches *searches, Refinement *refinement, GError **e
 }
 
 /* Returns the forward passes that the progress counts. */
-static unsigned forecast_searches(const Refinement *refinement, const Searches *searches,
+static unsigned forecast_searches(const Refinement *refinement, const RefineSearches *searches,
                                   const Calibration *calibration, Forecast *forecast)
 {
     unsigned passes = (searches->awq != NULL) +
                       (searches->scales ? activation_scales_passes(searches->scales) : 0);
     *forecast = calibration_forecast(calibration);
     forecast->operations *= passes;
-    forecast->staged = notebook_size(refinement->notebook);
+    forecast->staged = calib_store_size(refinement->store);
     if (searches->awq)
         awq_add_cost(searches->awq, calibration->sequences, forecast);
     if (refinement->layout->feedback != FEEDBACK_NONE)
@@ -74,14 +74,14 @@ bool refine_forecast(const Layout *layout, const Calibration *calibration, Forec
                      GError **error)
 {
     g_autoptr(Refinement) refinement = refinement_new(layout, calibration->network);
-    g_auto(Searches) searches = {0};
+    g_auto(RefineSearches) searches = {0};
     if (!searches_init(&searches, refinement, error))
         return false;
     forecast_searches(refinement, &searches, calibration, forecast);
     return true;
 }
 
-static bool run_searches(const Refinement *refinement, const Searches *searches,
+static bool run_searches(const Refinement *refinement, const RefineSearches *searches,
                          const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
     Forecast forecast;
@@ -93,43 +93,43 @@ static bool run_searches(const Refinement *refinement, const Searches *searches,
            (!searches->scales || activation_scales_search(searches->scales, calibration, error));
 }
 
-static bool fill_notebook(const Refinement *refinement, const Searches *searches,
+static bool fill_notebook(const Refinement *refinement, const RefineSearches *searches,
                           const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
     bool found;
-    g_autofree char *path = bookmarks_file(calibration, "notebook", &found);
-    Bookmark finished = {calibration, "searched", .warnings = warnings,
-                         .first_warning = warnings->len};
-    if (path && !found && bookmarks_exist(calibration->bookmarks))
-        return bookmark_refuse(&finished, error);
-    if (!notebook_open(refinement->notebook, path, error))
+    g_autofree char *path = calib_checkpoints_file(calibration, "notebook", &found);
+    CalibCheckpoint finished = {calibration, "searched", .warnings = warnings,
+                                .first_warning = warnings->len};
+    if (path && !found && calib_checkpoints_exist(calibration->checkpoint_folder))
+        return calib_checkpoint_refuse(&finished, error);
+    if (!calib_store_open(refinement->store, path, error))
         return false;
-    if (bookmark_exists(&finished)) {
-        g_autoptr(GVariant) nothing = bookmark_load(&finished, "()", error);
+    if (calib_checkpoint_exists(&finished)) {
+        g_autoptr(GVariant) nothing = calib_checkpoint_load(&finished, "()", error);
         return nothing != NULL;
     }
     return run_searches(refinement, searches, calibration, warnings, error) &&
-           (!path || (notebook_sync(refinement->notebook, error) &&
-                      bookmark_save(&finished, g_variant_new("()"), error)));
+           (!path || (calib_store_sync(refinement->store, error) &&
+                      calib_checkpoint_save(&finished, g_variant_new("()"), error)));
 }
 
 static bool search(Refinement *refinement, const Calibration *calibration, GPtrArray *warnings,
                    GError **error)
 {
     const Layout *layout = refinement->layout;
-    g_auto(Searches) searches = {0};
+    g_auto(RefineSearches) searches = {0};
     if (!searches_init(&searches, refinement, error))
         return false;
     g_autofree char *path = cached_path(layout, calibration, error);
     /* A working folder is kept to see the work. */
-    bool cached = !calibration->folder && notebook_size(refinement->notebook) <= LARGEST_CACHED;
-    bool found = path && cached && notebook_recall(refinement->notebook, path);
+    bool cached = !calibration->folder && calib_store_size(refinement->store) <= LARGEST_CACHED;
+    bool found = path && cached && calib_store_recall(refinement->store, path);
     guint warned = warnings->len;
     if (!path || (!found && !fill_notebook(refinement, &searches, calibration, warnings, error)))
         return false;
     /* A warning would be lost on whoever found the result in the cache. */
     if (cached && !found && warnings->len == warned)
-        notebook_keep(refinement->notebook, path);
+        calib_store_keep(refinement->store, path);
     return !searches.scales || activation_scales_apply(searches.scales, error);
 }
 
@@ -141,7 +141,7 @@ Refinement *refine(const Layout *layout, CalibrationRequest request, GPtrArray *
     if (!format_is(export->format, FORMAT_GGUF) &&
         !(export = converted = calibration_export(export->model, error)))
         return NULL;
-    request.own_samples = gptq_own_samples(layout, request.samples);
+    request.generated_samples = gptq_own_samples(layout, request.samples);
     g_autoptr(Calibration) calibration = calibration_open(export, &request, warnings, error);
     if (!calibration)
         return NULL;

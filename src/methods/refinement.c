@@ -39,7 +39,7 @@ Refinement *refinement_new(const Layout *layout, const Network *network)
                                .export = *export,
                                .input_divisors = g_new0(const View *, export->tensor_count),
                                .on_grid = g_new0(bool, export->tensor_count),
-                               .notebook = notebook_new()};
+                               .store = calib_store_new()};
     refinement->export.tensors =
         g_memdup2(export->tensors, export->tensor_count * sizeof *export->tensors);
     refinement->export.owned = g_ptr_array_new_with_free_func(g_free);
@@ -57,7 +57,7 @@ void refinement_free(Refinement *refinement)
     g_hash_table_unref(refinement->by_source);
     g_free(refinement->input_divisors);
     g_free(refinement->on_grid);
-    notebook_free(refinement->notebook);
+    calib_store_free(refinement->store);
     g_free(refinement);
 }
 

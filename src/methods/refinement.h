@@ -16,7 +16,7 @@ typedef struct {
     /* For each tensor: NULL, or the vector that its inputs are now divided by. */
     const View **input_divisors;
     bool *on_grid; /* for each tensor: it lies on its type's grid, but for any light LoRA */
-    Notebook *notebook;
+    CalibStore *store;
 } Refinement;
 
 /* One that changes nothing yet. The layout must outlive it. */
@@ -45,7 +45,7 @@ typedef struct {
 ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
                                     size_t expert);
 
-static inline const Storage *refinement_storage(const Refinement *refinement, size_t tensor)
+static inline const TensorStorage *refinement_storage(const Refinement *refinement, size_t tensor)
 {
     return &refinement->layout->tensors[tensor].form->storage;
 }

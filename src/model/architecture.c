@@ -102,7 +102,7 @@ Architecture *architecture_open(const Model *model, GError **error)
 
     json_t *values = json_copy(architecture_part(architecture, "defaults"));
     json_object_update(values, model->config);
-    Settings *config = architecture->config = settings_new(model, "config.json", values);
+    JsonSettings *config = architecture->config = settings_new(model, "config.json", values);
     config->derived = architecture_part(architecture, "derived");
 
     const char *nest = member_text(description, "nested_config");

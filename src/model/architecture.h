@@ -8,7 +8,7 @@
 typedef struct {
     const char *name; /* llama.cpp's */
     json_t *description;
-    Settings *config;
+    JsonSettings *config;
     /* NULL, or what the config holds for the model, and a list of what it does for each block; see
      * architecture.h. */
     json_t *whole, *blocks;

@@ -11,14 +11,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-bool dialect_names_model(const json_t *knowledge, const char *list, const Model *model)
+bool dialect_names_model(const json_t *data, const char *list, const Model *model)
 {
-    return list_has_text(json_object_get(knowledge, list), model->architecture);
+    return list_has_text(json_object_get(data, list), model->architecture);
 }
 
-const json_t *dialect_entry(const json_t *knowledge, const char *table, const Model *model)
+const json_t *dialect_entry(const json_t *data, const char *table, const Model *model)
 {
-    return json_object_get(json_object_get(knowledge, table), model->architecture);
+    return json_object_get(json_object_get(data, table), model->architecture);
 }
 
 const char *dialect_stack_word(const json_t *mlx, const Model *model)

@@ -11,10 +11,10 @@
 const char *dialect_stack_word(const json_t *mlx, const Model *model);
 
 /* Whether a list in one of those files has the model's type. */
-bool dialect_names_model(const json_t *knowledge, const char *list, const Model *model);
+bool dialect_names_model(const json_t *data, const char *list, const Model *model);
 
 /* The entry of a table in one of those files for the model's type, or NULL. */
-const json_t *dialect_entry(const json_t *knowledge, const char *table, const Model *model);
+const json_t *dialect_entry(const json_t *data, const char *table, const Model *model);
 
 /* Whether the name ends in one of the strings of an entry's list. */
 bool dialect_lists(const json_t *entry, const char *list, const char *name);

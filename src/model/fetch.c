@@ -90,7 +90,7 @@ bool model_fetch(const Model *model, Progress *progress, GError **error)
         if (!input_make_local(input, path, error))
             return false;
     }
-    hub_forget_excerpts(hub);
+    hub_clear_range_cache(hub);
     hub_cache_write_ref(&hub->cache, hub->id->revision);
     return true;
 }
@@ -105,7 +105,7 @@ void model_note_hub(Model *model)
 {
     const HubRepository *hub = model->hub;
     for (guint i = 0; i < model->warnings->len; i++)
-        hub_reword(hub, (char **)&model->warnings->pdata[i]);
+        hub_rewrite_paths(hub, (char **)&model->warnings->pdata[i]);
     /* Until this commit is downloaded, an older one that is stays the one to use offline. */
     g_autofree char *older = hub_cache_read_ref(&hub->cache, hub->id->revision);
     if (!older)

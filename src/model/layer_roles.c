@@ -48,7 +48,7 @@ void layer_roles_free(LayerRoles *roles)
     g_free(roles);
 }
 
-const json_t *layer_roles_knowledge(const LayerRoles *roles)
+const json_t *layer_roles_data(const LayerRoles *roles)
 {
     return roles->knowledge;
 }

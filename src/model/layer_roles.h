@@ -32,7 +32,7 @@ LayerRoles *layer_roles_new(const json_t *config, const Format *format);
 void layer_roles_free(LayerRoles *roles);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LayerRoles, layer_roles_free)
 
-const json_t *layer_roles_knowledge(const LayerRoles *roles);
+const json_t *layer_roles_data(const LayerRoles *roles);
 
 /* The role of the tensor NAME.weight, which lasts as long as the roles. */
 const LayerRole *layer_role(LayerRoles *roles, const char *tensor_name);

@@ -107,7 +107,8 @@ static const char *file_of(const Model *model, const Tensor *tensor)
     return tensor->view->input ? tensor->view->input->path : model->path;
 }
 
-static bool refuse_twins(const Model *model, const Tensor *one, const Tensor *other, GError **error)
+static bool refuse_duplicate(const Model *model, const Tensor *one, const Tensor *other,
+                             GError **error)
 {
     if (one->view->input == other->view->input || one->view->layer || other->view->layer)
         return status_fail(error, "%s: tensor %s comes twice; write the file again",
@@ -136,7 +137,7 @@ bool model_finish(Model *model, GError **error)
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
         if (i > 0 && strcmp(tensor[-1].name, tensor->name) == 0)
-            return refuse_twins(model, tensor - 1, tensor, error);
+            return refuse_duplicate(model, tensor - 1, tensor, error);
         if (tensor->view->columns > VIEW_MAX_COLUMNS)
             return status_fail(error,
                                "%s: tensor %s has rows of %zu, past the limit of %d; store it "

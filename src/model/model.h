@@ -30,7 +30,7 @@ typedef struct {
     char *name;         /* for people; the same however the path was spelled */
     char *architecture; /* general.architecture or model_type; NULL when the source has neither */
     bool synthetic;
-    bool rounds_activations; /* its config has readers quantize the layers' inputs too */
+    bool quantizes_activations; /* its config has readers quantize the layers' inputs too */
 
     Tensor *tensors; /* never empty; in natural order of their names */
     size_t tensor_count;

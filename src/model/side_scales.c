@@ -9,9 +9,9 @@ typedef struct {
     /* Read once, since they lie apart from the rows, and perhaps across a network. */
     gint known;
     float factors[];
-} Joined;
+} SideScaledView;
 
-Part side_part(Side side, const Shape *weight)
+Part side_part(SideScaleKind side, const Shape *weight)
 {
     return (Part){side == SIDE_SCALE ? "scale" : "input_scale",
                   PART_REPLACES_WEIGHT,
@@ -19,7 +19,7 @@ Part side_part(Side side, const Shape *weight)
                   {1, {weight->rank == 3 ? weight->dims[0] : 1}}};
 }
 
-static bool read_factors(Joined *self, GError **error)
+static bool read_factors(SideScaledView *self, GError **error)
 {
     static GMutex lock;
     if (g_atomic_int_get(&self->known))
@@ -35,7 +35,7 @@ static bool read_factors(Joined *self, GError **error)
 static bool read_joined(const View *view, uint64_t first_row, size_t rows, float *weights,
                         GError **error)
 {
-    Joined *self = (Joined *)view;
+    SideScaledView *self = (SideScaledView *)view;
     if (!read_factors(self, error) ||
         !view_read(self->stored.blocks, first_row, rows, weights, error))
         return false;
@@ -50,10 +50,10 @@ static bool read_joined(const View *view, uint64_t first_row, size_t rows, float
 
 const SideScales *side_scales_of(const View *view)
 {
-    return view->read == read_joined ? &((const Joined *)view)->stored : NULL;
+    return view->read == read_joined ? &((const SideScaledView *)view)->stored : NULL;
 }
 
-static const Tensor *find_side(const Model *model, const Tensor *weight, Side side)
+static const Tensor *find_side(const Model *model, const Tensor *weight, SideScaleKind side)
 {
     Part part = side_part(side, &weight->view->shape);
     g_autofree char *name = part_name(weight->name, part.tail, part.naming);
@@ -72,12 +72,12 @@ static bool may_have_sides(const Tensor *tensor)
 
 static void join(Model *model, Tensor *weight, const Tensor *scale, bool *taken)
 {
-    Joined *self = g_malloc0(sizeof *self + scale->view->rows * sizeof(float));
+    SideScaledView *self = g_malloc0(sizeof *self + scale->view->rows * sizeof(float));
     self->view = *weight->view;
     self->view.read = read_joined;
     self->view.stored_bytes = view_stored_bytes(weight->view);
     self->stored.blocks = weight->view;
-    for (Side side = 0; side < SIDE_COUNT; side++) {
+    for (SideScaleKind side = 0; side < SIDE_COUNT; side++) {
         const Tensor *found = find_side(model, weight, side);
         if (!found)
             continue;

@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-typedef enum { SIDE_SCALE, SIDE_INPUT_SCALE, SIDE_COUNT } Side;
+typedef enum { SIDE_SCALE, SIDE_INPUT_SCALE, SIDE_COUNT } SideScaleKind;
 
 typedef struct {
     const View *blocks;
@@ -12,7 +12,7 @@ typedef struct {
 } SideScales;
 
 /* How it is stored beside a weight of that shape. */
-Part side_part(Side side, const Shape *weight);
+Part side_part(SideScaleKind side, const Shape *weight);
 
 /* For a finished model from GGUF. The view of such a tensor reads true weights, and can be copied
  * only together with its sides. */

@@ -21,9 +21,9 @@ typedef struct {
     atomic_bool differs;
     atomic_bool assumed;  /* an export took the head for a copy before that was known */
     atomic_bool complete; /* every row has been compared, or a difference found */
-} Comparison;
+} HeadComparison;
 
-static bool compare_rows(Comparison *comparison, uint64_t first, size_t rows, GError **error)
+static bool compare_rows(HeadComparison *comparison, uint64_t first, size_t rows, GError **error)
 {
     const View *a = comparison->embedding, *b = comparison->head;
     size_t count = rows * a->columns;
@@ -49,14 +49,14 @@ static bool compare_rows(Comparison *comparison, uint64_t first, size_t rows, GE
 
 static bool compare_run(void *context, size_t run, unsigned worker G_GNUC_UNUSED, GError **error)
 {
-    Comparison *comparison = context;
+    HeadComparison *comparison = context;
     uint64_t first = run * comparison->run_rows;
     size_t rows = MIN(comparison->run_rows, comparison->head->rows - first);
     return comparison->differs || compare_rows(comparison, first, rows, error);
 }
 
-static bool compare_all(Comparison *comparison, bool remote, unsigned threads, Progress *progress,
-                        GError **error)
+static bool compare_all(HeadComparison *comparison, bool remote, unsigned threads,
+                        Progress *progress, GError **error)
 {
     const View *head = comparison->head;
     size_t run_weights = remote ? REMOTE_RUN_WEIGHTS : LOCAL_RUN_WEIGHTS;
@@ -80,9 +80,9 @@ bool tied_head_is_copy(const Model *model, const View *embedding, const View *he
     *is_copy = false;
     if (!shape_equal(&embedding->shape, &head->shape) || head->rows == 0)
         return true;
-    Comparison *comparison = g_datalist_get_data(shared_data(model), SHARED_KEY);
+    HeadComparison *comparison = g_datalist_get_data(shared_data(model), SHARED_KEY);
     if (!comparison || comparison->embedding != embedding || comparison->head != head) {
-        g_autofree Comparison *fresh = g_new0(Comparison, 1);
+        g_autofree HeadComparison *fresh = g_new0(HeadComparison, 1);
         fresh->embedding = embedding;
         fresh->head = head;
         for (uint64_t i = 0; i < SAMPLED_ROWS && !fresh->differs; i++)
@@ -104,7 +104,7 @@ bool tied_head_is_copy(const Model *model, const View *embedding, const View *he
 
 bool tied_head_verify(const Model *model, unsigned threads, Progress *progress, GError **error)
 {
-    Comparison *comparison = g_datalist_get_data(shared_data(model), SHARED_KEY);
+    HeadComparison *comparison = g_datalist_get_data(shared_data(model), SHARED_KEY);
     if (!comparison || !comparison->assumed)
         return true;
     bool remote = model_is_remote(model);

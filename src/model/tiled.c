@@ -5,10 +5,10 @@
 typedef struct {
     View view;
     const View *source;
-    Tiling tiling;
-} Tiled;
+    HeadTiling tiling;
+} TiledView;
 
-static size_t source_head(const Tiling *tiling, size_t head)
+static size_t source_head(const HeadTiling *tiling, size_t head)
 {
     return head % tiling->keys * (tiling->heads / tiling->keys) + head / tiling->keys;
 }
@@ -16,7 +16,7 @@ static size_t source_head(const Tiling *tiling, size_t head)
 static bool read_rows(const View *view, uint64_t first_row, size_t rows, float *weights,
                       GError **error)
 {
-    const Tiled *self = (const Tiled *)view;
+    const TiledView *self = (const TiledView *)view;
     size_t width = self->tiling.head_width;
     uint64_t start = view->rows - self->tiling.heads * width;
     for (size_t done = 0, count; done < rows; done += count) {
@@ -36,7 +36,7 @@ static bool read_rows(const View *view, uint64_t first_row, size_t rows, float *
 static bool read_columns(const View *view, uint64_t first_row, size_t rows, float *weights,
                          GError **error)
 {
-    const Tiled *self = (const Tiled *)view;
+    const TiledView *self = (const TiledView *)view;
     size_t width = self->tiling.head_width, count = self->tiling.heads * width;
     if (!view_read(self->source, first_row, rows, weights, error))
         return false;
@@ -51,9 +51,9 @@ static bool read_columns(const View *view, uint64_t first_row, size_t rows, floa
     return true;
 }
 
-View *view_new_tiled(const View *source, Tiling tiling)
+View *view_new_tiled(const View *source, HeadTiling tiling)
 {
-    Tiled *self = g_new(Tiled, 1);
+    TiledView *self = g_new(TiledView, 1);
     view_init(&self->view, tiling.columns ? read_columns : read_rows, &source->shape, source->type);
     self->view.stored_type = source->stored_type;
     self->view.stored_bytes = view_stored_bytes(source);

@@ -8,7 +8,7 @@ typedef struct {
     size_t heads, keys; /* `keys` divides `heads` */
     size_t head_width;
     bool columns; /* the heads are the last columns; otherwise the last rows */
-} Tiling;
+} HeadTiling;
 
 /* It borrows the source. */
-View *view_new_tiled(const View *source, Tiling tiling);
+View *view_new_tiled(const View *source, HeadTiling tiling);

@@ -14,22 +14,23 @@ typedef struct {
         uint64_t picked[2];
         const View *divisors, *factors;
     };
-} Stacked;
+} TransformView;
 
-static Stacked *stack(const View *source, ViewRead *read, const Shape *shape, const Type *type)
+static TransformView *transform_new(const View *source, ViewRead *read, const Shape *shape,
+                                    const Type *type)
 {
-    Stacked *stacked = g_new0(Stacked, 1);
-    view_init(&stacked->view, read, shape, type);
+    TransformView *transform = g_new0(TransformView, 1);
+    view_init(&transform->view, read, shape, type);
     if (type == source->type)
-        stacked->view.stored_type = source->stored_type;
-    stacked->source = source;
-    return stacked;
+        transform->view.stored_type = source->stored_type;
+    transform->source = source;
+    return transform;
 }
 
 static bool read_interleaved(const View *view, uint64_t first_row, size_t rows, float *weights,
                              GError **error)
 {
-    const Stacked *self = (const Stacked *)view;
+    const TransformView *self = (const TransformView *)view;
     size_t head = self->head_rows;
     size_t columns = view->columns;
     g_autofree float *run = g_new(float, (MIN(rows, head) + 1) / 2 * columns);
@@ -58,13 +59,13 @@ uint64_t view_source_row(const View *view, uint64_t row)
 {
     if (view->read != read_interleaved)
         return row;
-    size_t head = ((const Stacked *)view)->head_rows, within = row % head;
+    size_t head = ((const TransformView *)view)->head_rows, within = row % head;
     return row - within + within % 2 * (head / 2) + within / 2;
 }
 
 View *view_new_interleaved(const View *source, size_t head_rows)
 {
-    Stacked *self = stack(source, read_interleaved, &source->shape, source->type);
+    TransformView *self = transform_new(source, read_interleaved, &source->shape, source->type);
     self->head_rows = head_rows;
     return &self->view;
 }
@@ -91,7 +92,7 @@ static bool read_stored_tile(const View *source, uint64_t first_row, size_t rows
 static bool read_transposed(const View *view, uint64_t first_row, size_t rows, float *weights,
                             GError **error)
 {
-    const View *source = ((const Stacked *)view)->source;
+    const View *source = ((const TransformView *)view)->source;
     bool narrow =
         source->input && type_bytes(source->type, source->columns - rows) >= SKIP_WORTH_A_CALL;
     size_t stride = narrow ? rows : source->columns;
@@ -114,7 +115,7 @@ static bool read_transposed(const View *view, uint64_t first_row, size_t rows, f
 static bool read_unchanged(const View *view, uint64_t first_row, size_t rows, float *weights,
                            GError **error)
 {
-    return view_read(((const Stacked *)view)->source, first_row, rows, weights, error);
+    return view_read(((const TransformView *)view)->source, first_row, rows, weights, error);
 }
 
 View *view_new_transposed(const View *source)
@@ -122,9 +123,10 @@ View *view_new_transposed(const View *source)
     Shape shape = {2, {source->shape.dims[1], source->shape.dims[0]}};
     /* Done twice, it would read the whole matrix for every few rows. */
     if (source->read == read_transposed)
-        return &stack(((const Stacked *)source)->source, read_unchanged, &shape, source->type)
+        return &transform_new(((const TransformView *)source)->source, read_unchanged, &shape,
+                              source->type)
                     ->view;
-    return &stack(source, read_transposed, &shape, source->type)->view;
+    return &transform_new(source, read_transposed, &shape, source->type)->view;
 }
 
 bool view_is_transposed(const View *view)
@@ -134,7 +136,7 @@ bool view_is_transposed(const View *view)
 
 View *view_new_widened(const View *source)
 {
-    View *view = &stack(source, read_unchanged, &source->shape, type_get(TYPE_F32))->view;
+    View *view = &transform_new(source, read_unchanged, &source->shape, type_get(TYPE_F32))->view;
     view->stored_type = source->stored_type;
     return view;
 }
@@ -142,7 +144,7 @@ View *view_new_widened(const View *source)
 static bool read_divided(const View *view, uint64_t first_row, size_t rows, float *weights,
                          GError **error)
 {
-    const Stacked *self = (const Stacked *)view;
+    const TransformView *self = (const TransformView *)view;
     g_autofree float *divisors = g_new(float, view->columns);
     if (!view_read(self->divisors, 0, view->columns, divisors, error) ||
         !view_read(self->source, first_row, rows, weights, error))
@@ -155,7 +157,7 @@ static bool read_divided(const View *view, uint64_t first_row, size_t rows, floa
 
 View *view_new_divided(const View *source, const View *divisors)
 {
-    Stacked *self = stack(source, read_divided, &source->shape, type_get(TYPE_F32));
+    TransformView *self = transform_new(source, read_divided, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->divisors = divisors;
     return &self->view;
@@ -164,7 +166,7 @@ View *view_new_divided(const View *source, const View *divisors)
 static bool read_scaled_runs(const View *view, uint64_t first_row, size_t rows, float *weights,
                              GError **error)
 {
-    const Stacked *self = (const Stacked *)view;
+    const TransformView *self = (const TransformView *)view;
     g_autofree float *factors = g_new(float, self->factors->rows);
     if (!view_read(self->factors, 0, self->factors->rows, factors, error) ||
         !view_read(self->source, first_row, rows, weights, error))
@@ -180,7 +182,8 @@ static bool read_scaled_runs(const View *view, uint64_t first_row, size_t rows, 
 
 View *view_new_scaled_runs(const View *source, const View *factors)
 {
-    Stacked *self = stack(source, read_scaled_runs, &source->shape, type_get(TYPE_F32));
+    TransformView *self =
+        transform_new(source, read_scaled_runs, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->factors = factors;
     return &self->view;
@@ -189,7 +192,7 @@ View *view_new_scaled_runs(const View *source, const View *factors)
 static bool read_shifted(const View *view, uint64_t first_row, size_t rows, float *weights,
                          GError **error)
 {
-    const Stacked *self = (const Stacked *)view;
+    const TransformView *self = (const TransformView *)view;
     if (!view_read(self->source, first_row, rows, weights, error))
         return false;
     for (size_t i = 0; i < rows * view->columns; i++)
@@ -199,7 +202,7 @@ static bool read_shifted(const View *view, uint64_t first_row, size_t rows, floa
 
 View *view_new_shifted(const View *source, float addend)
 {
-    Stacked *self = stack(source, read_shifted, &source->shape, type_get(TYPE_F32));
+    TransformView *self = transform_new(source, read_shifted, &source->shape, type_get(TYPE_F32));
     self->addend = addend;
     return &self->view;
 }
@@ -216,25 +219,25 @@ static bool read_rates(const View *view, uint64_t first_row, size_t rows, float 
 
 View *view_new_negative_exponential(const View *source)
 {
-    return &stack(source, read_rates, &source->shape, type_get(TYPE_F32))->view;
+    return &transform_new(source, read_rates, &source->shape, type_get(TYPE_F32))->view;
 }
 
 View *view_new_matrix_of_rows(const View *source)
 {
     Shape shape = {2, {source->rows, source->columns}};
-    return &stack(source, read_unchanged, &shape, source->type)->view;
+    return &transform_new(source, read_unchanged, &shape, source->type)->view;
 }
 
 static bool read_cut(const View *view, uint64_t first_row, size_t rows, float *weights,
                      GError **error)
 {
-    return view_read(((const Stacked *)view)->source, first_row, rows, weights, error);
+    return view_read(((const TransformView *)view)->source, first_row, rows, weights, error);
 }
 
-View *view_new_cut(const View *source, uint64_t rows)
+View *view_new_first_rows(const View *source, uint64_t rows)
 {
     Shape shape = {2, {rows, source->columns}};
-    View *view = &stack(source, read_cut, &shape, source->type)->view;
+    View *view = &transform_new(source, read_cut, &shape, source->type)->view;
     view->input = source->input;
     view->offset = source->offset;
     return view;
@@ -243,7 +246,7 @@ View *view_new_cut(const View *source, uint64_t rows)
 static bool read_two_rows(const View *view, uint64_t first_row, size_t rows, float *weights,
                           GError **error)
 {
-    const Stacked *self = (const Stacked *)view;
+    const TransformView *self = (const TransformView *)view;
     for (size_t i = 0; i < rows; i++) {
         uint64_t row = self->picked[first_row + i];
         float *values = weights + i * view->columns;
@@ -257,7 +260,8 @@ static bool read_two_rows(const View *view, uint64_t first_row, size_t rows, flo
 
 View *view_new_two_rows(const View *source, uint64_t first, uint64_t second)
 {
-    Stacked *self = stack(source, read_two_rows, &(Shape){2, {2, source->columns}}, source->type);
+    TransformView *self =
+        transform_new(source, read_two_rows, &(Shape){2, {2, source->columns}}, source->type);
     self->picked[0] = first;
     self->picked[1] = second;
     return &self->view;
@@ -267,7 +271,7 @@ View *view_new_two_rows(const View *source, uint64_t first, uint64_t second)
 static bool read_channels_first(const View *view, uint64_t first_row, size_t rows, float *weights,
                                 GError **error)
 {
-    const View *source = ((const Stacked *)view)->source;
+    const View *source = ((const TransformView *)view)->source;
     size_t channels = source->columns;
     size_t positions = source->rows / source->shape.dims[0];
     size_t filter_size = positions * channels;
@@ -291,39 +295,39 @@ View *view_new_channels_first(const View *source)
     shape.dims[1] = source->columns;
     for (unsigned axis = 2; axis < shape.rank; axis++)
         shape.dims[axis] = source->shape.dims[axis - 1];
-    return &stack(source, read_channels_first, &shape, source->type)->view;
+    return &transform_new(source, read_channels_first, &shape, source->type)->view;
 }
 
 typedef struct {
     View view;
     float values[];
-} Held;
+} ConstantView;
 
-static bool read_held(const View *view, uint64_t first_row, size_t rows, float *weights,
-                      GError **error G_GNUC_UNUSED)
+static bool read_constant(const View *view, uint64_t first_row, size_t rows, float *weights,
+                          GError **error G_GNUC_UNUSED)
 {
-    memcpy(weights, ((const Held *)view)->values + first_row * view->columns,
+    memcpy(weights, ((const ConstantView *)view)->values + first_row * view->columns,
            rows * view->columns * sizeof *weights);
     return true;
 }
 
-static View *view_new_held(const float *values, const Shape *shape)
+static View *view_new_constant(const float *values, const Shape *shape)
 {
     size_t size = shape_elements(shape) * sizeof *values;
-    Held *self = g_malloc0(sizeof *self + size);
-    view_init(&self->view, read_held, shape, type_get(TYPE_F32));
+    ConstantView *self = g_malloc0(sizeof *self + size);
+    view_init(&self->view, read_constant, shape, type_get(TYPE_F32));
     memcpy(self->values, values, size);
     return &self->view;
 }
 
 View *view_new_vector(const float *values, size_t count)
 {
-    return view_new_held(values, &(Shape){1, {count}});
+    return view_new_constant(values, &(Shape){1, {count}});
 }
 
 View *view_new_matrix(const float *values, size_t rows, size_t columns)
 {
-    return view_new_held(values, &(Shape){2, {rows, columns}});
+    return view_new_constant(values, &(Shape){2, {rows, columns}});
 }
 
 static bool read_ones(const View *view G_GNUC_UNUSED, uint64_t first_row G_GNUC_UNUSED, size_t rows,

@@ -31,7 +31,7 @@ View *view_new_divided(const View *source, const View *divisors);
 View *view_new_scaled_runs(const View *source, const View *factors);
 
 /* The first rows of a matrix. They can be copied if the source's can. */
-View *view_new_cut(const View *source, uint64_t rows);
+View *view_new_first_rows(const View *source, uint64_t rows);
 
 #define VIEW_ZERO_ROW UINT64_MAX
 /* Two rows of a matrix. Either may be VIEW_ZERO_ROW, which is a row of zeros. */

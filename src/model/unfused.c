@@ -13,13 +13,13 @@
 #define NUMBER_MARK ".E."
 
 /* Past these, a stack stays as it is. Both are far above any real model's. */
-enum { MOST_EXPERTS = 4096, MOST_MADE = 1 << 20 };
+enum { MAX_EXPERTS = 4096, MAX_MADE = 1 << 20 };
 
 static json_t *entry_for(const Model *model)
 {
-    g_autoptr(json_t) knowledge = embedded_json("fused_experts.json");
-    json_t *entry = json_object_get(knowledge, model->architecture);
-    return json_incref(json_is_string(entry) ? json_object_get(knowledge, json_string_value(entry))
+    g_autoptr(json_t) data = embedded_json("fused_experts.json");
+    json_t *entry = json_object_get(data, model->architecture);
+    return json_incref(json_is_string(entry) ? json_object_get(data, json_string_value(entry))
                                              : entry);
 }
 
@@ -61,7 +61,7 @@ static const char *const *numbered(const json_t *entry, const char *name, uint64
                                    GPtrArray *owned)
 {
     g_autofree char *pattern = with_new_ending(entry, "stacks", name);
-    if (!pattern || experts > MOST_EXPERTS || owned->len > MOST_MADE)
+    if (!pattern || experts > MAX_EXPERTS || owned->len > MAX_MADE)
         return NULL;
     const char *mark = g_strrstr(pattern, NUMBER_MARK);
     const char **names = keep(owned, g_new(const char *, experts));

@@ -24,7 +24,7 @@ uint64_t view_stored_bytes(const View *view)
     if (!view->layer)
         return type_bytes(view->stored_type, shape_elements(&view->shape));
     uint64_t bytes = 0;
-    for (size_t i = 0; i < MOST_PARTS; i++)
+    for (size_t i = 0; i < MAX_PARTS; i++)
         if (view->layer->parts[i].input)
             bytes += part_bytes(&view->layer->descriptions[i]);
     return bytes;

@@ -14,9 +14,9 @@ typedef struct {
     const Runtime *runtime;
     size_t count;
     /* Every sequence as it entered the first block, then the second, and at last the final norm. */
-    Streams *checkpoints;
-    Streams *finished;  /* with what the way forward carried */
-    Streams *gradients; /* of the checkpoint that the way back has come to */
+    Activations *checkpoints;
+    Activations *finished;  /* with what the way forward carried */
+    Activations *gradients; /* of the checkpoint that the way back has come to */
     Block block;
     TokenBatch *batch;
     Tape *tape;
@@ -26,9 +26,9 @@ typedef struct {
 
 static void journey_clear(Journey *journey)
 {
-    streams_free(journey->checkpoints);
-    streams_free(journey->finished);
-    streams_free(journey->gradients);
+    activations_free(journey->checkpoints);
+    activations_free(journey->finished);
+    activations_free(journey->gradients);
     block_clear(&journey->block);
     batch_free(journey->batch);
     tape_free(journey->tape);
@@ -41,13 +41,13 @@ Forecast backward_forecast(const Network *network, size_t count, size_t length,
 {
     uint64_t token_bytes = network->width * sizeof(float), sequence_bytes = length * token_bytes;
     size_t kept = count * (network->block_count + 1);
-    size_t resident = streams_resident(kept, length, network->width, runtime);
+    size_t resident = activations_resident(kept, length, network->width, runtime);
     Forecast forecast = forecast_forward(network, count, length, runtime);
     forecast.operations =
         BACKWARD_PASSES * forecast.operations + OUTPUT_PRODUCTS * 2.0 * (double)(count * length) *
                                                     (double)(network->vocabulary * network->width);
     forecast.memory +=
-        (resident + streams_resident(count, length, network->width, runtime)) * sequence_bytes +
+        (resident + activations_resident(count, length, network->width, runtime)) * sequence_bytes +
         MIN(runtime->batch, count) * length * (tape_token_bytes(network) + token_bytes) +
         loss_bytes(network, length);
     forecast.memory += forecast_carried(network, count, length, runtime).memory;
@@ -63,18 +63,19 @@ static uint64_t output_work(const Network *network)
     return (uint64_t)(blocks * output / (blocks + output));
 }
 
-static bool keep(const Journey *journey, const Streams *streams, size_t checkpoint, GError **error)
+static bool keep(const Journey *journey, const Activations *streams, size_t checkpoint,
+                 GError **error)
 {
-    return streams_copy(streams, journey->checkpoints, checkpoint * journey->count,
-                        journey->batch->residual, error);
+    return activations_copy(streams, journey->checkpoints, checkpoint * journey->count,
+                            journey->batch->residual, error);
 }
 
-static bool make_room(Journey *journey, const Streams *streams, GError **error)
+static bool make_room(Journey *journey, const Activations *streams, GError **error)
 {
     const Network *network = journey->network;
     return (journey->checkpoints =
-                streams_new(streams->count * (network->block_count + 1), streams->length,
-                            network->width, journey->runtime, error)) &&
+                activations_new(streams->count * (network->block_count + 1), streams->length,
+                                network->width, journey->runtime, error)) &&
            (journey->batch = forward_batch(network, streams, journey->runtime, error)) &&
            (journey->tape = tape_new(journey->batch, error)) &&
            (journey->gradient = runtime_floats(
@@ -86,7 +87,7 @@ static bool go_forward(Journey *journey, const Sequences *sequences, GError **er
 {
     const Network *network = journey->network;
     const Runtime *runtime = journey->runtime;
-    Streams *streams = journey->finished = forward_embed(network, sequences, runtime, error);
+    Activations *streams = journey->finished = forward_embed(network, sequences, runtime, error);
     if (!streams || !make_room(journey, streams, error))
         return false;
     for (size_t i = 0; i < network->block_count; i++)
@@ -118,11 +119,13 @@ static bool step_back(Journey *journey, size_t checkpoint, Step *step, const voi
     for (size_t first = 0; first < count; first += batch->sequences) {
         batch->sequences = MIN(journey->runtime->batch, count - first);
         journey->first_token = first * batch->length;
-        if (!streams_read(journey->checkpoints, checkpoint * count + first, batch->sequences,
-                          batch->residual, error) ||
-            !streams_read(journey->gradients, first, batch->sequences, journey->gradient, error) ||
+        if (!activations_read(journey->checkpoints, checkpoint * count + first, batch->sequences,
+                              batch->residual, error) ||
+            !activations_read(journey->gradients, first, batch->sequences, journey->gradient,
+                              error) ||
             !step(journey, context, error) ||
-            !streams_write(journey->gradients, first, batch->sequences, journey->gradient, error))
+            !activations_write(journey->gradients, first, batch->sequences, journey->gradient,
+                               error))
             return false;
         journey->runtime->progress->done += portion(work, first, first + batch->sequences, count);
     }
@@ -181,11 +184,11 @@ static bool cross_block_inputs(const Journey *journey, GError **error)
                             error))
         return false;
     for (size_t i = 0; inputs.columns && i < journey->count; i++)
-        if (!streams_read(journey->checkpoints, i, 1, embedded, error) ||
-            !streams_read(journey->gradients, i, 1, journey->gradient, error) ||
+        if (!activations_read(journey->checkpoints, i, 1, embedded, error) ||
+            !activations_read(journey->gradients, i, 1, journey->gradient, error) ||
             !block_inputs_backward(&inputs, journey->gradients, i, embedded, journey->gradient,
                                    journey->runtime, error) ||
-            !streams_write(journey->gradients, i, 1, journey->gradient, error) ||
+            !activations_write(journey->gradients, i, 1, journey->gradient, error) ||
             (observer->see_input_embedding &&
              !observer->see_input_embedding(observer->context, i, inputs.rows, error)))
             return false;

@@ -39,7 +39,7 @@ typedef struct {
     /* Once every sequence has been back through a block, whose weights are still in memory. */
     bool (*block_done)(void *context, const Block *block, GError **error);
     /* Last: the gradients of the rows that the embedding gave, for every token. */
-    bool (*see_embedding)(void *context, const Streams *gradients, GError **error);
+    bool (*see_embedding)(void *context, const Activations *gradients, GError **error);
     void *context;
     size_t unscored; /* tokens at the start of each sequence whose predictions the loss omits */
 

@@ -99,18 +99,18 @@ void batch_free(TokenBatch *batch)
     g_free(batch);
 }
 
-bool batch_read(TokenBatch *batch, const Streams *streams, size_t block, size_t first,
+bool batch_read(TokenBatch *batch, const Activations *streams, size_t block, size_t first,
                 GError **error)
 {
-    return streams_read(streams, first, batch->sequences, batch->residual, error) &&
+    return activations_read(streams, first, batch->sequences, batch->residual, error) &&
            carried_read(streams, batch->network, block, first, batch->sequences, &batch->carried,
                         error);
 }
 
-bool batch_write(const TokenBatch *batch, Streams *streams, size_t block, size_t first,
+bool batch_write(const TokenBatch *batch, Activations *streams, size_t block, size_t first,
                  GError **error)
 {
-    return streams_write(streams, first, batch->sequences, batch->residual, error) &&
+    return activations_write(streams, first, batch->sequences, batch->residual, error) &&
            (!batch->network->blocks[block].shape.lends ||
             carried_write(streams, batch->network, block, first, batch->sequences, &batch->carried,
                           error));

@@ -70,9 +70,9 @@ TokenBatch *batch_new(const Network *network, size_t sequences, size_t length, s
 void batch_free(TokenBatch *batch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TokenBatch, batch_free)
 /* Moves the batch's sequences, from `first` on, with what they carry for a block. */
-bool batch_read(TokenBatch *batch, const Streams *streams, size_t block, size_t first,
+bool batch_read(TokenBatch *batch, const Activations *streams, size_t block, size_t first,
                 GError **error);
-bool batch_write(const TokenBatch *batch, Streams *streams, size_t block, size_t first,
+bool batch_write(const TokenBatch *batch, Activations *streams, size_t block, size_t first,
                  GError **error);
 /* What a batch takes for each token. */
 uint64_t batch_token_bytes(const Network *network);

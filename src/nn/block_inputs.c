@@ -85,26 +85,26 @@ void block_inputs_take(const BlockInputs *inputs, size_t block, size_t tokens, f
                width * sizeof *taken);
 }
 
-bool block_inputs_store(const BlockInputs *inputs, Streams *streams, size_t sequence,
+bool block_inputs_store(const BlockInputs *inputs, Activations *streams, size_t sequence,
                         GError **error)
 {
     for (size_t block = 0; inputs->columns && block < inputs->network->block_count; block++) {
         block_inputs_take(inputs, block, streams->length, inputs->part);
-        if (!streams_write(streams->inputs, block * streams->count + sequence, 1, inputs->part,
-                           error))
+        if (!activations_write(streams->inputs, block * streams->count + sequence, 1, inputs->part,
+                               error))
             return false;
     }
     return true;
 }
 
 /* Fills `rows` with a sequence's gradients. */
-static bool load(const BlockInputs *inputs, const Streams *gradients, size_t sequence,
+static bool load(const BlockInputs *inputs, const Activations *gradients, size_t sequence,
                  GError **error)
 {
     size_t width = inputs->network->input_width;
     for (size_t block = 0; block < inputs->network->block_count; block++) {
-        if (!streams_read(gradients->inputs, block * gradients->count + sequence, 1, inputs->part,
-                          error))
+        if (!activations_read(gradients->inputs, block * gradients->count + sequence, 1,
+                              inputs->part, error))
             return false;
         for (size_t token = 0; token < gradients->length; token++)
             memcpy(inputs->rows + token * inputs->columns + block * width,
@@ -113,7 +113,7 @@ static bool load(const BlockInputs *inputs, const Streams *gradients, size_t seq
     return true;
 }
 
-bool block_inputs_backward(BlockInputs *inputs, const Streams *gradients, size_t sequence,
+bool block_inputs_backward(BlockInputs *inputs, const Activations *gradients, size_t sequence,
                            const float *embedded, float *of_embedded, const Runtime *runtime,
                            GError **error)
 {

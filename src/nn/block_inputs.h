@@ -27,11 +27,11 @@ bool block_inputs_find(BlockInputs *inputs, const uint32_t *ids, size_t stride,
 /* Copies out one block's, as dense rows. */
 void block_inputs_take(const BlockInputs *inputs, size_t block, size_t tokens, float *taken);
 /* Puts `rows` beside the streams, as those of one sequence. */
-bool block_inputs_store(const BlockInputs *inputs, Streams *streams, size_t sequence,
+bool block_inputs_store(const BlockInputs *inputs, Activations *streams, size_t sequence,
                         GError **error);
 
 /* The way back for one sequence, from what lies beside `gradients`. It adds to `of_embedded`, and
  * leaves in `rows` the gradients of the second embedding's rows. */
-bool block_inputs_backward(BlockInputs *inputs, const Streams *gradients, size_t sequence,
+bool block_inputs_backward(BlockInputs *inputs, const Activations *gradients, size_t sequence,
                            const float *embedded, float *of_embedded, const Runtime *runtime,
                            GError **error);

@@ -30,20 +30,21 @@ Carried carried_in(const Network *network, float *room, size_t tokens)
     return (Carried){room, room + tokens * carried_keys_width(network)};
 }
 
-bool carried_start(Streams *streams, const Network *network, const Runtime *runtime, GError **error)
+bool carried_start(Activations *streams, const Network *network, const Runtime *runtime,
+                   GError **error)
 {
     size_t keys = carried_keys_width(network), count = streams->count;
-    return (!keys || (streams->keys =
-                          streams_new(LENDERS * count, streams->length, keys, runtime, error))) &&
+    return (!keys || (streams->keys = activations_new(LENDERS * count, streams->length, keys,
+                                                      runtime, error))) &&
            (!network->input_width ||
-            (streams->inputs = streams_new(network->block_count * count, streams->length,
-                                           network->input_width, runtime, error)));
+            (streams->inputs = activations_new(network->block_count * count, streams->length,
+                                               network->input_width, runtime, error)));
 }
 
-void carried_drop(Streams *streams)
+void carried_drop(Activations *streams)
 {
-    g_clear_pointer(&streams->keys, streams_free);
-    g_clear_pointer(&streams->inputs, streams_free);
+    g_clear_pointer(&streams->keys, activations_free);
+    g_clear_pointer(&streams->inputs, activations_free);
 }
 
 static bool has_keys(const BlockShape *shape)
@@ -51,27 +52,27 @@ static bool has_keys(const BlockShape *shape)
     return shape->lends || shape->borrows;
 }
 
-static size_t first_keys(const Streams *streams, const BlockShape *shape)
+static size_t first_keys(const Activations *streams, const BlockShape *shape)
 {
     return shape->window ? streams->count : 0;
 }
 
-bool carried_read(const Streams *streams, const Network *network, size_t block, size_t first,
+bool carried_read(const Activations *streams, const Network *network, size_t block, size_t first,
                   size_t count, const Carried *rows, GError **error)
 {
     const BlockShape *shape = &network->blocks[block].shape;
-    return (!has_keys(shape) || streams_read(streams->keys, first_keys(streams, shape) + first,
-                                             count, rows->keys, error)) &&
-           (!streams->inputs || streams_read(streams->inputs, block * streams->count + first, count,
-                                             rows->inputs, error));
+    return (!has_keys(shape) || activations_read(streams->keys, first_keys(streams, shape) + first,
+                                                 count, rows->keys, error)) &&
+           (!streams->inputs || activations_read(streams->inputs, block * streams->count + first,
+                                                 count, rows->inputs, error));
 }
 
-bool carried_write(Streams *streams, const Network *network, size_t block, size_t first,
+bool carried_write(Activations *streams, const Network *network, size_t block, size_t first,
                    size_t count, const Carried *rows, GError **error)
 {
     const BlockShape *shape = &network->blocks[block].shape;
-    return (!has_keys(shape) || streams_write(streams->keys, first_keys(streams, shape) + first,
-                                              count, rows->keys, error)) &&
-           (!streams->inputs || streams_write(streams->inputs, block * streams->count + first,
-                                              count, rows->inputs, error));
+    return (!has_keys(shape) || activations_write(streams->keys, first_keys(streams, shape) + first,
+                                                  count, rows->keys, error)) &&
+           (!streams->inputs || activations_write(streams->inputs, block * streams->count + first,
+                                                  count, rows->inputs, error));
 }

@@ -22,12 +22,12 @@ size_t carried_stream_floats(const Network *network);
 Carried carried_in(const Network *network, float *room, size_t tokens);
 
 /* Gives streams what the network needs beside them, as zeros. */
-bool carried_start(Streams *streams, const Network *network, const Runtime *runtime,
+bool carried_start(Activations *streams, const Network *network, const Runtime *runtime,
                    GError **error);
-void carried_drop(Streams *streams);
+void carried_drop(Activations *streams);
 
 /* What concerns one block, for `count` sequences from `first` on. */
-bool carried_read(const Streams *streams, const Network *network, size_t block, size_t first,
+bool carried_read(const Activations *streams, const Network *network, size_t block, size_t first,
                   size_t count, const Carried *rows, GError **error);
-bool carried_write(Streams *streams, const Network *network, size_t block, size_t first,
+bool carried_write(Activations *streams, const Network *network, size_t block, size_t first,
                    size_t count, const Carried *rows, GError **error);

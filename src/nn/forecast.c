@@ -35,7 +35,7 @@ Forecast forecast_forward(const Network *network, size_t count, size_t length,
                   (shape->recurrent ? RECURRENCE_PRODUCTS * shape->head_width : length);
     }
     uint64_t sequence_bytes = length * network->width * sizeof(float);
-    size_t resident = streams_resident(count, length, network->width, runtime);
+    size_t resident = activations_resident(count, length, network->width, runtime);
     Forecast carried = forecast_carried(network, count, length, runtime);
     return (Forecast){
         .operations = 2.0 * (double)(count * length) * (double)(network->block_weights + mixing),

@@ -64,7 +64,7 @@ void forward_embed_token(const Network *network, const float *row, const Weights
     row_kernels()->add(residual, row, network->embedding_scale, width);
 }
 
-static bool fill(Streams *streams, const Network *network, const Sequences *sequences,
+static bool fill(Activations *streams, const Network *network, const Sequences *sequences,
                  const Gathered *gathered, const Runtime *runtime, GError **error)
 {
     size_t length = sequences->length, width = network->width;
@@ -80,7 +80,7 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
             forward_embed_token(network, gathered->rows + place * width, &positions, i,
                                 rows + i * width);
         }
-        if (!streams_write(streams, sequence, 1, rows, error) ||
+        if (!activations_write(streams, sequence, 1, rows, error) ||
             !block_inputs_find(&inputs, sequences->tokens + sequence * length, 1, rows, length,
                                runtime, error) ||
             !block_inputs_store(&inputs, streams, sequence, error))
@@ -89,13 +89,13 @@ static bool fill(Streams *streams, const Network *network, const Sequences *sequ
     return true;
 }
 
-Streams *forward_embed(const Network *network, const Sequences *sequences, const Runtime *runtime,
-                       GError **error)
+Activations *forward_embed(const Network *network, const Sequences *sequences,
+                           const Runtime *runtime, GError **error)
 {
     if (!network_check_length(network, sequences->length, error))
         return NULL;
-    g_autoptr(Streams) streams =
-        streams_new(sequences->count, sequences->length, network->width, runtime, error);
+    g_autoptr(Activations) streams =
+        activations_new(sequences->count, sequences->length, network->width, runtime, error);
     g_autofree uint32_t *places = g_new0(uint32_t, network->vocabulary);
     Gathered gathered = {network->embedding.weight->view, places, NULL};
     bool done = streams && carried_start(streams, network, runtime, error) &&
@@ -105,14 +105,14 @@ Streams *forward_embed(const Network *network, const Sequences *sequences, const
     return done ? g_steal_pointer(&streams) : NULL;
 }
 
-TokenBatch *forward_batch(const Network *network, const Streams *streams, const Runtime *runtime,
-                          GError **error)
+TokenBatch *forward_batch(const Network *network, const Activations *streams,
+                          const Runtime *runtime, GError **error)
 {
     return batch_new(network, MIN(runtime->batch, streams->count), streams->length, streams->length,
                      error);
 }
 
-bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
+bool forward_block(const Block *block, Activations *streams, TokenBatch *batch,
                    const Observer *observer, Tap last, const Runtime *runtime, GError **error)
 {
     uint64_t weights = block->network->blocks[block->index].weight_count;
@@ -131,7 +131,7 @@ bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
     return true;
 }
 
-bool forward_finish(Streams *streams, TokenBatch *batch, const Observer *observer,
+bool forward_finish(Activations *streams, TokenBatch *batch, const Observer *observer,
                     const Runtime *runtime, GError **error)
 {
     const Network *network = batch->network;
@@ -140,23 +140,23 @@ bool forward_finish(Streams *streams, TokenBatch *batch, const Observer *observe
         return false;
     for (size_t first = 0; first < streams->count; first += batch->sequences) {
         batch->sequences = MIN(runtime->batch, streams->count - first);
-        if (!streams_read(streams, first, batch->sequences, batch->residual, error))
+        if (!activations_read(streams, first, batch->sequences, batch->residual, error))
             return false;
         Inputs inputs = {NULL, TAP_OUTPUT, batch->normed, batch->sequences * batch->length,
                          network->width};
         if (!weights_normalise_rows(&norm, network, batch->residual, inputs.tokens, batch->normed,
                                     runtime, error) ||
             (observer && observer->see && !observer->see(observer->context, &inputs, error)) ||
-            !streams_write(streams, first, batch->sequences, batch->normed, error))
+            !activations_write(streams, first, batch->sequences, batch->normed, error))
             return false;
     }
     return true;
 }
 
-Streams *forward_run(const Network *network, const Sequences *sequences, const Observer *observer,
-                     const Runtime *runtime, GError **error)
+Activations *forward_run(const Network *network, const Sequences *sequences,
+                         const Observer *observer, const Runtime *runtime, GError **error)
 {
-    g_autoptr(Streams) streams = forward_embed(network, sequences, runtime, error);
+    g_autoptr(Activations) streams = forward_embed(network, sequences, runtime, error);
     g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
     if (!batch)
         return NULL;

@@ -8,26 +8,26 @@
 /* Every step below. The result is what the output layer multiplies. It adds the network's
  * block_weights to the progress's `done`, a batch at a time; the total is the caller's to set.
  * `observer` may be NULL. */
-Streams *forward_run(const Network *network, const Sequences *sequences, const Observer *observer,
-                     const Runtime *runtime, GError **error);
+Activations *forward_run(const Network *network, const Sequences *sequences,
+                         const Observer *observer, const Runtime *runtime, GError **error);
 
 /* The steps, for a caller that changes a block between passes or keeps two sets of streams. */
 
 /* Refuses a token that the model lacks. */
-Streams *forward_embed(const Network *network, const Sequences *sequences, const Runtime *runtime,
-                       GError **error);
+Activations *forward_embed(const Network *network, const Sequences *sequences,
+                           const Runtime *runtime, GError **error);
 /* One token's stream, from its row of the embedding and the network's `positions`. */
 void forward_embed_token(const Network *network, const float *row, const Weights *positions,
                          size_t position, float *residual);
 /* A batch that suits these streams. */
-TokenBatch *forward_batch(const Network *network, const Streams *streams, const Runtime *runtime,
-                          GError **error);
+TokenBatch *forward_batch(const Network *network, const Activations *streams,
+                          const Runtime *runtime, GError **error);
 /* Takes every sequence through a block. With `last` other than TAP_NONE it stops at that tap and
  * leaves the streams and the progress as they were. */
-bool forward_block(const Block *block, Streams *streams, TokenBatch *batch,
+bool forward_block(const Block *block, Activations *streams, TokenBatch *batch,
                    const Observer *observer, Tap last, const Runtime *runtime, GError **error);
 /* Applies the last norm, and shows TAP_OUTPUT. */
-bool forward_finish(Streams *streams, TokenBatch *batch, const Observer *observer,
+bool forward_finish(Activations *streams, TokenBatch *batch, const Observer *observer,
                     const Runtime *runtime, GError **error);
 
 /* Whether logits are other than the output layer's products. */

@@ -13,8 +13,8 @@ enum { USUAL_CONTEXT = 4096 };
 /* llama.cpp's: the tokens that it computes together, and the multiple of a cache's cells. */
 enum { MICRO_BATCH = 512, CELL_MULTIPLE = 256 };
 /* They keep every product below within 64 bits. */
-enum { MOST_BLOCKS = 4096, MOST_HEADS = 2048, MOST_WIDTH = 1 << 24, MOST_HEAD_WIDTH = 8192 };
-enum { MOST_CONVOLUTION = 64 };
+enum { MAX_BLOCKS = 4096, MAX_HEADS = 2048, MAX_WIDTH = 1 << 24, MAX_HEAD_WIDTH = 8192 };
+enum { MAX_CONVOLUTION = 64 };
 /* The margin is an eighth of the memory, up to the 1 GiB that llama-server keeps free by default.
  */
 enum { MARGIN_DIVISOR = 8, MAX_MARGIN = 1 << 30 };
@@ -41,7 +41,7 @@ static char *architecture_of(const Catalog *catalog)
     return name ? name : g_strdup("");
 }
 
-uint64_t footprint_context(const Catalog *catalog, const Plan *plan)
+uint64_t inference_memory_context(const Catalog *catalog, const Plan *plan)
 {
     if (plan_text(plan, OPTION_CONTEXT))
         return g_ascii_strtoull(plan_text(plan, OPTION_CONTEXT), NULL, 10);
@@ -69,12 +69,12 @@ static void read_shapes(Geometry *geometry, const json_t *manners)
     for (BlockShape *shape = geometry->shapes; shape < geometry->shapes + geometry->blocks;
          shape++) {
         shape->window = slides ? shape->window : 0;
-        shape->heads = MIN(shape->heads, MOST_HEADS);
-        shape->kv_heads = MIN(shape->kv_heads, MOST_HEADS);
-        shape->head_width = MIN(shape->head_width, MOST_HEAD_WIDTH);
-        shape->value_width = MIN(shape->value_width, MOST_HEAD_WIDTH);
-        shape->feed_width = MIN(shape->feed_width, MOST_WIDTH);
-        shape->convolution = CLAMP(shape->convolution, 1, MOST_CONVOLUTION);
+        shape->heads = MIN(shape->heads, MAX_HEADS);
+        shape->kv_heads = MIN(shape->kv_heads, MAX_HEADS);
+        shape->head_width = MIN(shape->head_width, MAX_HEAD_WIDTH);
+        shape->value_width = MIN(shape->value_width, MAX_HEAD_WIDTH);
+        shape->feed_width = MIN(shape->feed_width, MAX_WIDTH);
+        shape->convolution = CLAMP(shape->convolution, 1, MAX_CONVOLUTION);
     }
 }
 
@@ -96,8 +96,8 @@ static bool read_geometry(Geometry *geometry, GPtrArray *warnings, GError **erro
     g_autoptr(GString) known = g_string_new(NULL);
     json_auto_t *description = architecture_describe(geometry->architecture, known);
     const json_t *manners = json_object_get(description, "runtime");
-    geometry->blocks = setting(geometry, "block_count", 0, MOST_BLOCKS);
-    geometry->width = setting(geometry, "embedding_length", 0, MOST_WIDTH);
+    geometry->blocks = setting(geometry, "block_count", 0, MAX_BLOCKS);
+    geometry->width = setting(geometry, "embedding_length", 0, MAX_WIDTH);
     if (!json_object_get(manners, "attention_period") && has_recurrent_blocks(geometry->catalog))
         return status_fail(error,
                            "%s: --fit cannot count the state of recurrent blocks in the "
@@ -129,9 +129,9 @@ static uint64_t vocabulary_of(const Catalog *catalog)
 /* The floats for each token that a block's experts hold at once. */
 static uint64_t expert_floats(const Geometry *geometry)
 {
-    uint64_t feed_width = setting(geometry, "feed_forward_length", 0, MOST_WIDTH);
-    uint64_t inner = setting(geometry, "expert_feed_forward_length", feed_width, MOST_WIDTH);
-    return setting(geometry, "expert_used_count", 0, MOST_HEADS) *
+    uint64_t feed_width = setting(geometry, "feed_forward_length", 0, MAX_WIDTH);
+    uint64_t inner = setting(geometry, "expert_feed_forward_length", feed_width, MAX_WIDTH);
+    return setting(geometry, "expert_used_count", 0, MAX_HEADS) *
            MAX(3 * inner + geometry->width, inner + 2 * geometry->width);
 }
 
@@ -147,7 +147,7 @@ static uint64_t cached_values(const BlockShape *shape)
     return shape->recurrent ? 0 : shape->kv_heads * (shape->head_width + shape->value_width);
 }
 
-static uint64_t cells_of(const Footprint *footprint, uint64_t window)
+static uint64_t cells_of(const InferenceMemory *footprint, uint64_t window)
 {
     uint64_t cells = round_up(footprint->context, CELL_MULTIPLE);
     return window
@@ -155,7 +155,7 @@ static uint64_t cells_of(const Footprint *footprint, uint64_t window)
                : cells;
 }
 
-static void count_cache(const Geometry *geometry, Footprint *footprint)
+static void count_cache(const Geometry *geometry, InferenceMemory *footprint)
 {
     for (const BlockShape *shape = geometry->shapes; shape < geometry->shapes + geometry->blocks;
          shape++) {
@@ -172,7 +172,7 @@ static void count_cache(const Geometry *geometry, Footprint *footprint)
 
 /* The compute buffer peaks either in a block, beside the attention masks, or at the logits. What
  * lies around the peak depends on ggml's allocator, and the multiples of widths cover that. */
-static void count_compute(const Geometry *geometry, Footprint *footprint)
+static void count_compute(const Geometry *geometry, InferenceMemory *footprint)
 {
     uint64_t batch = MIN(footprint->context, MICRO_BATCH), cells = cells_of(footprint, 0);
     uint64_t most_queries = 0, most_cached = 0, most_inner = expert_floats(geometry), window = 0,
@@ -189,8 +189,8 @@ static void count_compute(const Geometry *geometry, Footprint *footprint)
         }
     }
     uint64_t vocabulary = vocabulary_of(geometry->catalog);
-    uint64_t own_inputs = geometry->blocks *
-                          setting(geometry, "embedding_length_per_layer_input", 0, MOST_HEAD_WIDTH);
+    uint64_t own_inputs =
+        geometry->blocks * setting(geometry, "embedding_length_per_layer_input", 0, MAX_HEAD_WIDTH);
     uint64_t around = 3 * geometry->width + 2 * most_queries + most_cached + own_inputs;
     /* A mask is made in F32 and then copied to F16, as is a block's cache if that is F32. */
     uint64_t masks = 6 * batch * (cells + (window ? cells_of(footprint, window) : 0));
@@ -200,8 +200,8 @@ static void count_compute(const Geometry *geometry, Footprint *footprint)
     footprint->compute = 4 * batch * around + MAX(in_block, at_logits) + 4 * vocabulary;
 }
 
-bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footprint,
-                    GPtrArray *warnings, GError **error)
+bool inference_memory_find(const Catalog *catalog, const Plan *plan, InferenceMemory *footprint,
+                           GPtrArray *warnings, GError **error)
 {
     g_auto(Geometry) geometry = {catalog, .architecture = architecture_of(catalog)};
     if (!read_geometry(&geometry, warnings, error))
@@ -216,8 +216,9 @@ bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footpri
                                "%s: llama.cpp cannot cache heads of %zu as %s, whose blocks "
                                "have %u; use --cache-type f16",
                                catalog->model->path, shape->head_width, stated, type->block_length);
-    *footprint = (Footprint){footprint_context(catalog, plan), type, .blocks = geometry.blocks,
-                             .experts_apart = plan_text(plan, OPTION_RAM) != NULL};
+    *footprint =
+        (InferenceMemory){inference_memory_context(catalog, plan), type, .blocks = geometry.blocks,
+                          .experts_apart = plan_text(plan, OPTION_RAM) != NULL};
     uint64_t trained = setting(&geometry, "context_length", 0, UINT64_MAX);
     if (trained && footprint->context > trained)
         warnings_add(warnings, "--context %" PRIu64 " is more than the model's own %" PRIu64,
@@ -227,17 +228,17 @@ bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footpri
     return true;
 }
 
-uint64_t footprint_margin(uint64_t memory)
+uint64_t inference_memory_margin(uint64_t memory)
 {
     return MIN(memory / MARGIN_DIVISOR, MAX_MARGIN);
 }
 
-uint64_t footprint_memory_for(uint64_t bytes)
+uint64_t inference_memory_memory_for(uint64_t bytes)
 {
     return bytes + MIN((bytes - 1) / (MARGIN_DIVISOR - 1), MAX_MARGIN);
 }
 
-bool footprint_is_of_experts(const ExportTensor *tensor)
+bool inference_memory_is_of_experts(const ExportTensor *tensor)
 {
     return strstr(tensor->name, ".ffn_") && strstr(tensor->name, "_exps.");
 }
@@ -245,7 +246,7 @@ bool footprint_is_of_experts(const ExportTensor *tensor)
 /* Without the last, experts are copied to the GPU for a long prompt, and need room there. */
 #define EXPERTS_APART " --cpu-moe --no-op-offload"
 
-char *footprint_flags(const Footprint *footprint)
+char *inference_memory_flags(const InferenceMemory *footprint)
 {
     g_autofree char *type = g_ascii_strdown(footprint->cache_type->name, -1);
     /* Left alone, the server moves layers to the CPU until a margin of its own is free, and keeps

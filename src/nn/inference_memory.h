@@ -11,27 +11,27 @@ typedef struct {
     uint64_t state;                                /* of recurrent blocks */
     uint64_t compute;   /* a generous estimate of the compute and output buffers */
     bool experts_apart; /* they stay in system memory, and are multiplied there */
-} Footprint;
+} InferenceMemory;
 
-static inline uint64_t footprint_bytes(const Footprint *footprint)
+static inline uint64_t inference_memory_bytes(const InferenceMemory *footprint)
 {
     return footprint->cache + footprint->state + footprint->compute;
 }
 
 /* The plan's context, or the usual one for the model. */
-uint64_t footprint_context(const Catalog *catalog, const Plan *plan);
+uint64_t inference_memory_context(const Catalog *catalog, const Plan *plan);
 
 /* For the plan's context and cache type, from the metadata alone. */
-bool footprint_find(const Catalog *catalog, const Plan *plan, Footprint *footprint,
-                    GPtrArray *warnings, GError **error);
+bool inference_memory_find(const Catalog *catalog, const Plan *plan, InferenceMemory *footprint,
+                           GPtrArray *warnings, GError **error);
 
 /* What --fit leaves free of a memory, for the GPU's driver and the desktop. */
-uint64_t footprint_margin(uint64_t memory);
+uint64_t inference_memory_margin(uint64_t memory);
 /* The least memory that holds so many bytes beside its margin. */
-uint64_t footprint_memory_for(uint64_t bytes);
+uint64_t inference_memory_memory_for(uint64_t bytes);
 
 /* The flags that make llama-server take just that, as a new string. */
-char *footprint_flags(const Footprint *footprint);
+char *inference_memory_flags(const InferenceMemory *footprint);
 
 /* Whether llama.cpp keeps the tensor in system memory when it is told to keep the experts there. */
-bool footprint_is_of_experts(const ExportTensor *tensor);
+bool inference_memory_is_of_experts(const ExportTensor *tensor);

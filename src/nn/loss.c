@@ -11,7 +11,7 @@ enum { SLAB = 2048 };
 typedef struct {
     const Network *network;
     const Runtime *runtime;
-    const Streams *hidden;
+    const Activations *hidden;
     size_t unscored;
 
     Weights slab;
@@ -35,7 +35,7 @@ static bool visit_slab(Visit *visit, Visitor *visitor, void *context, GError **e
         return false;
     for (visit->sequence = 0; visit->sequence < visit->hidden->count; visit->sequence++) {
         visit->first_token = visit->sequence * visit->hidden->length + visit->unscored;
-        if (!streams_read(visit->hidden, visit->sequence, 1, visit->rows, error) ||
+        if (!activations_read(visit->hidden, visit->sequence, 1, visit->rows, error) ||
             !forward_logits(network, &visit->slab, visit->rows + visit->unscored * network->width,
                             visit->tokens, visit->logits, visit->runtime, error) ||
             !visitor(context, error))
@@ -101,7 +101,7 @@ static bool draw(void *context, GError **error)
                             error);
 }
 
-Label *loss_draw_labels(const Network *network, const Streams *hidden, size_t unscored,
+Label *loss_draw_labels(const Network *network, const Activations *hidden, size_t unscored,
                         uint64_t work, const Runtime *runtime, GError **error)
 {
     size_t count = hidden->count * hidden->length;
@@ -127,7 +127,7 @@ typedef struct {
     Visit visit;
     const Label *labels;
     const GradientObserver *observer;
-    Streams *gradients;
+    Activations *gradients;
 } Descent;
 
 static void find_slopes(const Network *network, const float *logits, size_t count, float *slopes)
@@ -181,18 +181,18 @@ static bool descend(void *context, GError **error)
                                count, visit->logits, visit->slopes, error)))
         return false;
     subtract_labels(descent);
-    return streams_read(descent->gradients, visit->sequence, 1, visit->rows, error) &&
+    return activations_read(descent->gradients, visit->sequence, 1, visit->rows, error) &&
            weights_multiply_back(&visit->slab, visit->logits, count, visit->tokens, scored, true,
                                  visit->runtime, error) &&
-           streams_write(descent->gradients, visit->sequence, 1, visit->rows, error);
+           activations_write(descent->gradients, visit->sequence, 1, visit->rows, error);
 }
 
-Streams *loss_gradient(const Network *network, const Streams *hidden, const Label *labels,
-                       const GradientObserver *observer, uint64_t work, const Runtime *runtime,
-                       GError **error)
+Activations *loss_gradient(const Network *network, const Activations *hidden, const Label *labels,
+                           const GradientObserver *observer, uint64_t work, const Runtime *runtime,
+                           GError **error)
 {
-    g_autoptr(Streams) gradients =
-        streams_new(hidden->count, hidden->length, hidden->width, runtime, error);
+    g_autoptr(Activations) gradients =
+        activations_new(hidden->count, hidden->length, hidden->width, runtime, error);
     Descent descent = {
         {network, runtime, hidden, .unscored = observer->unscored}, labels, observer, gradients};
     return gradients && visit_all(&descent.visit, descend, &descent, work, error)

@@ -7,15 +7,15 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_EXPERTS = 4096, MOST_INPUT_WIDTH = 4096 };
+enum { MAX_EXPERTS = 4096, MAX_INPUT_WIDTH = 4096 };
 
 static void read_sizes(Reading *reading)
 {
     Network *network = reading->network;
     network->width = reading_count(reading, "embedding_length", 0, 1, VIEW_MAX_COLUMNS);
     network->input_width =
-        reading_count(reading, "embedding_length_per_layer_input", 0, 0, MOST_INPUT_WIDTH);
-    if (!(network->experts = reading_count(reading, "expert_count", 0, 0, MOST_EXPERTS)))
+        reading_count(reading, "embedding_length_per_layer_input", 0, 0, MAX_INPUT_WIDTH);
+    if (!(network->experts = reading_count(reading, "expert_count", 0, 0, MAX_EXPERTS)))
         return;
     network->experts_used = reading_count(reading, "expert_used_count", 0, 1, network->experts);
     network->expert_width = reading_count(

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { MOST_BLOCKS = 4096, MOST_HEADS = 4096, MOST_HEAD_WIDTH = 4096, MOST_CONVOLUTION = 64 };
+enum { MAX_BLOCKS = 4096, MAX_HEADS = 4096, MAX_HEAD_WIDTH = 4096, MAX_CONVOLUTION = 64 };
 
 /* A name with a dot is a whole tensor's; the others have a weight, and may have a bias. */
 static const struct {
@@ -70,12 +70,12 @@ static void check_shape(Reading *reading, BlockShape *shape)
     bool dense = !reading->network->experts || member_text(reading->manners, "beside_experts");
     limit(reading, "feed_forward_length", &shape->feed_width, dense, VIEW_MAX_COLUMNS);
     limit(reading, recurs ? "ssm.time_step_rank" : "attention.head_count", &shape->heads, 1,
-          MOST_HEADS);
+          MAX_HEADS);
     limit(reading, recurs ? "ssm.group_count" : "attention.head_count_kv", &shape->kv_heads, 1,
-          MOST_HEADS);
+          MAX_HEADS);
     limit(reading, recurs ? "ssm.state_size" : "attention.key_length", &shape->head_width, 1,
-          MOST_HEAD_WIDTH);
-    limit(reading, "ssm.conv_kernel", &shape->convolution, recurs, MOST_CONVOLUTION);
+          MAX_HEAD_WIDTH);
+    limit(reading, "ssm.conv_kernel", &shape->convolution, recurs, MAX_CONVOLUTION);
     if (shape->heads % shape->kv_heads != 0)
         reading_complain(reading, "its %zu heads cannot share %zu keys", shape->heads,
                          shape->kv_heads);
@@ -90,7 +90,7 @@ static bool has_keys_like(const BlockShape *a, const BlockShape *b)
 void reading_block_shapes(Reading *reading)
 {
     Network *network = reading->network;
-    network->block_count = reading_count(reading, "block_count", 0, 1, MOST_BLOCKS);
+    network->block_count = reading_count(reading, "block_count", 0, 1, MAX_BLOCKS);
     g_autofree BlockShape *shapes = block_shapes_read(
         network->export->metadata, reading->architecture, reading->manners, &network->block_count);
     network->blocks = g_new0(NetworkBlock, network->block_count);
@@ -258,7 +258,7 @@ static gboolean is_of_multi_token_head(void *name, void *tensor G_GNUC_UNUSED, v
 {
     const Reading *reading = context;
     uint64_t block = 0;
-    return tensor_table_split_name(name, &block) && block >= reading->network->block_count;
+    return gguf_split_block_name(name, &block) && block >= reading->network->block_count;
 }
 
 void reading_block_modules(Reading *reading)
@@ -271,6 +271,6 @@ void reading_block_modules(Reading *reading)
             block->rotary = block->shape.window ? &network->window_rotary : &network->rotary;
         network->block_weights += block->weight_count;
     }
-    if (reading_count(reading, "block_count", 0, 1, MOST_BLOCKS) > network->block_count)
+    if (reading_count(reading, "block_count", 0, 1, MAX_BLOCKS) > network->block_count)
         g_hash_table_foreach_remove(reading->unused, is_of_multi_token_head, reading);
 }

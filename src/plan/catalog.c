@@ -26,7 +26,7 @@ static char *source_of(const Plan *plan)
     return g_string_free(text, FALSE);
 }
 
-static char *amendments_of(const Plan *plan)
+static char *overrides_key_of(const Plan *plan)
 {
     GString *text = g_string_new(NULL);
     append_values(text, plan, OPTION_PRUNE_LAYERS);
@@ -141,7 +141,7 @@ static uint64_t greatest_divisor(uint64_t a, uint64_t b)
 }
 
 /* The float type that holds most of the weights, which a quantized model still has some in. */
-static const Type *usual_float(const Model *model)
+static const Type *default_float(const Model *model)
 {
     uint64_t weights[TYPE_ENCODED_COUNT] = {0};
     TypeId most = TYPE_BF16;
@@ -174,28 +174,28 @@ static void measure_tensors(Catalog *catalog)
 static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
 {
     const Model *model = catalog->model;
-    const Format *format = aim_of(plan, model, NULL).format;
+    const Format *format = resolve_target(plan, model, NULL).format;
     catalog->family = g_strdup(family_of(plan, format));
     catalog->export = format_is(format, FORMAT_GGUF) ? export_gguf(model, error)
                       : format_is(format, FORMAT_COMFYUI)
                           ? export_comfyui(model, catalog->family, error)
-                          : export_layers(model, format, error);
+                          : export_hf(model, format, error);
     if (!catalog->export)
         return plan_cite(plan, OPTION_MODEL, error);
     local_paths_strip_json(catalog->export->notes);
     if (catalog->export->metadata)
         local_paths_strip_gguf(catalog->export->metadata);
-    catalog->amendments = amendments_of(plan);
-    if (format_is(format, FORMAT_GGUF) && !amend_export(catalog->export, plan, error))
+    catalog->overrides_key = overrides_key_of(plan);
+    if (format_is(format, FORMAT_GGUF) && !overrides_edit_export(catalog->export, plan, error))
         return plan_cite(plan, OPTION_PRUNE_LAYERS, error);
     catalog->tensors = catalog->export->tensors;
     catalog->count = catalog->export->tensor_count;
     catalog->facts = preset_facts(catalog->export);
-    catalog->float_type = usual_float(model);
+    catalog->float_type = default_float(model);
     catalog_index_names(catalog);
     sort_into_kinds(catalog);
     measure_tensors(catalog);
-    catalog->namesakes = namesakes_find(catalog->tensors, catalog->count);
+    catalog->collision_suspects = name_collisions_find(catalog->tensors, catalog->count);
     if (format_is(format, FORMAT_GGUF))
         catalog->network = calibration_network(catalog->export, &catalog->why_not_run);
     return true;
@@ -214,16 +214,17 @@ Catalog *catalog_open_suited(Plan *plan, GError **error)
     g_autoptr(Catalog) catalog = g_new0(Catalog, 1);
     if (!open_model(catalog, plan, NULL, error))
         return NULL;
-    aim_suit(plan, catalog->model);
+    suit_plan_to_model(plan, catalog->model);
     return take_format(catalog, plan, error) ? g_steal_pointer(&catalog) : NULL;
 }
 
 bool catalog_serves(const Catalog *catalog, const Plan *plan)
 {
-    g_autofree char *source = source_of(plan), *amendments = amendments_of(plan);
+    g_autofree char *source = source_of(plan), *overrides_key = overrides_key_of(plan);
     const Format *format = catalog->export->format;
-    return g_str_equal(source, catalog->source) && g_str_equal(amendments, catalog->amendments) &&
-           aim_of(plan, catalog->model, NULL).format == format &&
+    return g_str_equal(source, catalog->source) &&
+           g_str_equal(overrides_key, catalog->overrides_key) &&
+           resolve_target(plan, catalog->model, NULL).format == format &&
            g_str_equal(family_of(plan, format), catalog->family);
 }
 
@@ -237,12 +238,12 @@ void catalog_free(Catalog *catalog)
     }
     g_free(catalog->name_ends);
     g_free(catalog->name_rooms);
-    g_clear_pointer(&catalog->namesakes, g_array_unref);
+    g_clear_pointer(&catalog->collision_suspects, g_array_unref);
     g_free(catalog->kinds);
     g_free(catalog->facts);
     g_free(catalog->source);
     g_free(catalog->family);
-    g_free(catalog->amendments);
+    g_free(catalog->overrides_key);
     network_free(catalog->network);
     g_clear_error(&catalog->why_not_run);
     export_free(catalog->export);
@@ -256,30 +257,32 @@ static double number_of(const Plan *plan, OptionId option, double unstated)
     return text ? g_ascii_strtod(text, NULL) : unstated;
 }
 
-Target catalog_target(const Catalog *catalog, const Plan *plan)
+FormatTarget catalog_target(const Catalog *catalog, const Plan *plan)
 {
     const Format *format = catalog->export->format;
     const char *dtype = plan_text(plan, OPTION_DTYPE);
     const Type *float_type = dtype ? type_named(dtype) : catalog->float_type;
-    int grain = plan_choice(plan, OPTION_GRANULARITY), range = plan_choice(plan, OPTION_RANGE);
+    int granularity = plan_choice(plan, OPTION_GRANULARITY),
+        range = plan_choice(plan, OPTION_RANGE);
     if (range < 0)
         range = plan_text(plan, OPTION_PERCENTILE) ? RANGE_PERCENTILE : RANGE_MSE;
-    Request request = {
-        .scheme = (Scheme)(SCHEME_SYMMETRIC + plan_choice(plan, OPTION_SCHEME)),
-        .grain_stated = grain >= 0,
-        .grain = (Grain)MAX(grain, 0),
+    SchemeRequest request = {
+        .scheme = (SchemeOption)(SCHEME_SYMMETRIC + plan_choice(plan, OPTION_SCHEME)),
+        .granularity_stated = granularity >= 0,
+        .granularity = (Granularity)MAX(granularity, 0),
         .group = (uint32_t)number_of(plan, OPTION_GROUP_SIZE, 0),
         .double_quant_stated = plan_text(plan, OPTION_DOUBLE_QUANT) != NULL,
         .double_quant = plan_says(plan, OPTION_DOUBLE_QUANT, "true"),
         .range = (RangeMethod)range,
         .percentile = number_of(plan, OPTION_PERCENTILE, USUAL_PERCENTILE),
-        .activations = (Activations)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
+        .activations =
+            (ActivationsOption)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
         .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
         .float_type = format->float_type ? format->float_type(float_type) : float_type,
         .common_columns = MAX(catalog->common_columns, 1),
         .one_group = catalog->export->one_group,
     };
-    return target_of(format, request, catalog->model->layers);
+    return format_target_of(format, request, catalog->model->layers);
 }
 
 char *catalog_recipe(const Catalog *catalog, const Plan *plan)

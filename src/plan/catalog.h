@@ -13,18 +13,18 @@ typedef struct {
     const ExportTensor *tensors; /* the export's */
     size_t count;
     PresetFacts *facts;
-    uint64_t table_bytes; /* of the tensors' entries in a GGUF header */
-    uint32_t *name_rooms; /* in a safetensors header; NULL for GGUF */
-    GArray *namesakes;    /* see name_collisions.h */
+    uint64_t table_bytes;       /* of the tensors' entries in a GGUF header */
+    uint32_t *name_rooms;       /* in a safetensors header; NULL for GGUF */
+    GArray *collision_suspects; /* see name_collisions.h */
     /* Tensors of one kind can take the same types, and are stored alike in each. A large model has
      * only a few. */
     uint32_t *kinds;
     size_t kind_count;
     const Type *float_type;  /* the model's own */
-    uint64_t common_columns; /* see Request */
+    uint64_t common_columns; /* see SchemeRequest */
     char *source;            /* stands for the plan's model and LoRAs */
     char *family;
-    char *amendments;  /* stands for what the plan changes in the export */
+    char *overrides_key; /* stands for what the plan changes in the export */
     GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
     size_t *name_ends; /* of each tensor's */
     GHashTable *answers;
@@ -36,7 +36,7 @@ typedef struct {
 /* Opens the plan's model for the plan's format. `earlier` is NULL, or a catalog whose model is
  * shared if it is the same one. */
 Catalog *catalog_open(const Plan *plan, const Catalog *earlier, GError **error);
-/* The same for a plan to start from, which aim_suit may change. */
+/* The same for a plan to start from, which suit_plan_to_model may change. */
 Catalog *catalog_open_suited(Plan *plan, GError **error);
 /* Whether opening that plan would give this catalog. */
 bool catalog_serves(const Catalog *catalog, const Plan *plan);
@@ -44,7 +44,7 @@ void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 
 /* What the plan asks of the format. */
-Target catalog_target(const Catalog *catalog, const Plan *plan);
+FormatTarget catalog_target(const Catalog *catalog, const Plan *plan);
 
 /* New text that is the same for two plans only if each type gives a tensor the same values. */
 char *catalog_recipe(const Catalog *catalog, const Plan *plan);

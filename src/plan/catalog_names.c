@@ -12,11 +12,11 @@ enum { NAMES_TRIED_FOR_NEAREST = 2000 };
 typedef struct {
     Matches matches;
     const char *nearest;
-} Answer;
+} NameQuery;
 
 static void answer_free(void *pointer)
 {
-    Answer *answer = pointer;
+    NameQuery *answer = pointer;
     g_free(answer->matches.tensors);
     g_free(answer);
 }
@@ -79,16 +79,16 @@ static Matches search(const Catalog *catalog, const char *needle, const Pattern 
     return (Matches){g_renew(uint32_t, found, count), count};
 }
 
-static Answer *answer_for(const Catalog *catalog, const char *text, bool is_pattern)
+static NameQuery *answer_for(const Catalog *catalog, const char *text, bool is_pattern)
 {
     g_autofree char *question = g_strconcat(is_pattern ? "match " : "contain ", text, NULL);
-    Answer *answer = g_hash_table_lookup(catalog->answers, question);
+    NameQuery *answer = g_hash_table_lookup(catalog->answers, question);
     if (answer)
         return answer;
 
     g_autoptr(Pattern) pattern = is_pattern ? pattern_new(text, NULL) : NULL;
     g_assert(pattern || !is_pattern);
-    answer = g_new0(Answer, 1);
+    answer = g_new0(NameQuery, 1);
     answer->matches = search(catalog, pattern ? pattern_needle(pattern) : text, pattern);
     g_hash_table_insert(catalog->answers, g_steal_pointer(&question), answer);
     return answer;
@@ -125,7 +125,7 @@ static size_t distance_to_parts(const char *pattern, size_t dots, const char *na
 
 const char *catalog_nearest(const Catalog *catalog, const char *pattern)
 {
-    Answer *answer = answer_for(catalog, pattern, false);
+    NameQuery *answer = answer_for(catalog, pattern, false);
     if (answer->nearest)
         return answer->nearest;
     g_autofree char *typed = g_strndup(pattern + (g_str_has_prefix(pattern, "re:") ? 3 : 0), 128);

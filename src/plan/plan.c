@@ -7,7 +7,7 @@
 
 static void value_free(void *pointer)
 {
-    Value *value = pointer;
+    PlanValue *value = pointer;
     g_free(value->text);
     g_free(value->origin);
     g_free(value);
@@ -87,8 +87,8 @@ void plan_replace(Plan *plan, OptionId option, size_t index, const char *text, c
     guint position = (guint)MIN(index, values->len);
     bool replaces = position < values->len;
     if (text) {
-        Value *value = g_new(Value, 1);
-        *value = (Value){g_strdup(text), g_strdup(origin)};
+        PlanValue *value = g_new(PlanValue, 1);
+        *value = (PlanValue){g_strdup(text), g_strdup(origin)};
         g_ptr_array_insert(values, (int)position++, value);
     }
     if (replaces)
@@ -118,7 +118,7 @@ void plan_override(Plan *plan, const Plan *above)
         if (plan_count(above, option) > 0 && options[option].kind != OPTION_KIND_RULES)
             plan_unset(plan, option);
         for (size_t i = 0; i < plan_count(above, option); i++) {
-            const Value *value = plan_value(above, option, i);
+            const PlanValue *value = plan_value(above, option, i);
             plan_put(plan, option, value->text, value->origin);
         }
     }
@@ -129,14 +129,14 @@ const char *plan_text(const Plan *plan, OptionId option)
     return plan_count(plan, option) > 0 ? plan_value(plan, option, 0)->text : NULL;
 }
 
-bool value_is_from_file(const Value *value)
+bool value_is_from_file(const PlanValue *value)
 {
     return !g_str_equal(value->origin, ORIGIN_FLAG) && !g_str_equal(value->origin, ORIGIN_PLANNER);
 }
 
 void plan_prefix_error(const Plan *plan, OptionId option, GError **error)
 {
-    const Value *value = plan_value(plan, option, 0);
+    const PlanValue *value = plan_value(plan, option, 0);
     if (!value_is_from_file(value))
         return;
     g_prefix_error(error, "%s: ", value->origin);

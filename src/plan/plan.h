@@ -11,10 +11,10 @@
 typedef struct {
     char *text;   /* in its standard spelling */
     char *origin; /* one of the above, or FILE:LINE:COLUMN */
-} Value;
+} PlanValue;
 
 typedef struct {
-    GPtrArray *values[OPTION_COUNT]; /* of Value */
+    GPtrArray *values[OPTION_COUNT]; /* of PlanValue */
     bool is_drop_in;                 /* the result has llama-quantize's tensors, and no others */
     bool is_from_file;               /* it began as a manifest, or another tool's configuration */
 } Plan;
@@ -45,7 +45,7 @@ static inline size_t plan_count(const Plan *plan, OptionId option)
     return plan->values[option]->len;
 }
 
-static inline const Value *plan_value(const Plan *plan, OptionId option, size_t index)
+static inline const PlanValue *plan_value(const Plan *plan, OptionId option, size_t index)
 {
     return g_ptr_array_index(plan->values[option], index);
 }
@@ -54,7 +54,7 @@ static inline const Value *plan_value(const Plan *plan, OptionId option, size_t 
 const char *plan_text(const Plan *plan, OptionId option);
 
 /* Whether the value was read from a manifest. */
-bool value_is_from_file(const Value *value);
+bool value_is_from_file(const PlanValue *value);
 /* Puts a manifest's FILE:LINE:COLUMN before an error that the option's value led to. */
 void plan_prefix_error(const Plan *plan, OptionId option, GError **error);
 /* The same, and false. Inline so that static analysis sees that. */

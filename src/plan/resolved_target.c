@@ -4,13 +4,13 @@
 
 #include <string.h>
 
-bool aim_is_named(const char *path, const char *suffix)
+bool path_ends_in(const char *path, const char *suffix)
 {
     return path && strlen(path) >= strlen(suffix) &&
            g_ascii_strcasecmp(path + strlen(path) - strlen(suffix), suffix) == 0;
 }
 
-const Type *aim_nearest_type(const Format *format, const Type *type)
+const Type *nearest_held_type(const Format *format, const Type *type)
 {
     type = format_own_type(format, type);
     if (format_holds(format, type))
@@ -48,8 +48,8 @@ static const Format *own_format(const Model *model)
 static const Format *home_of_namesake(const Preset *preset, const char *output, const Model *model)
 {
     const Format *gguf = format_get(FORMAT_GGUF), *comfyui = format_get(FORMAT_COMFYUI);
-    bool is_file = aim_is_named(output, ".safetensors");
-    if (!is_file && !aim_is_named(output, "/") && (preset->format == gguf || model->metadata))
+    bool is_file = path_ends_in(output, ".safetensors");
+    if (!is_file && !path_ends_in(output, "/") && (preset->format == gguf || model->metadata))
         return gguf;
     if (is_hugging_face(model))
         return format_get(FORMAT_COMPRESSED_TENSORS);
@@ -61,14 +61,14 @@ static const Format *home_of(const Preset *preset, const Plan *plan, const Model
 {
     const char *output = plan_text(plan, OPTION_OUTPUT);
     const Format *plain = format_get(FORMAT_SAFETENSORS);
-    if (preset->copies && model->metadata && !aim_is_named(output, ".safetensors"))
+    if (preset->copies && model->metadata && !path_ends_in(output, ".safetensors"))
         return format_get(FORMAT_GGUF);
     if (preset->copies)
         return own_format(model) ? own_format(model) : plain;
     if (preset->base->kind == TYPE_KIND_FLOAT &&
-        (aim_is_named(output, ".safetensors") || aim_is_named(output, "/")))
+        (path_ends_in(output, ".safetensors") || path_ends_in(output, "/")))
         return plain;
-    if (type_namesake(preset->base) && !preset->dense)
+    if (type_counterpart(preset->base) && !preset->dense)
         return home_of_namesake(preset, output, model);
     if (!format_is(preset->format, FORMAT_COMPRESSED_TENSORS))
         return preset->format;
@@ -91,11 +91,11 @@ static const Format *possible_format(const Format *format, const Model *model, G
     return format_get(FORMAT_SAFETENSORS);
 }
 
-Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings)
+ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *warnings)
 {
     const char *stated = plan_text(plan, OPTION_FORMAT);
     const Format *format = stated ? format_named(stated) : NULL;
-    if (!format && aim_is_named(plan_text(plan, OPTION_OUTPUT), ".gguf"))
+    if (!format && path_ends_in(plan_text(plan, OPTION_OUTPUT), ".gguf"))
         format = format_get(FORMAT_GGUF);
 
     /* A checkpoint that is quantized already stays as it is, unless the plan names a type. */
@@ -104,34 +104,34 @@ Aim aim_of(const Plan *plan, const Model *model, GPtrArray *warnings)
         own && (!format || format == own) ? preset_named(PRESET_COPY) : plan_preset(plan);
     format = possible_format(format ? format : home_of(preset, plan, model), model, warnings);
 
-    const Type *nearest = aim_nearest_type(format, preset->base);
+    const Type *nearest = nearest_held_type(format, preset->base);
     if (nearest == preset->base)
-        return (Aim){format, preset};
-    Aim aim = {format, nearest ? preset_of_type(nearest) : preset};
+        return (ResolvedTarget){format, preset};
+    ResolvedTarget resolved = {format, nearest ? preset_of_type(nearest) : preset};
     if (!nearest)
-        aim.format = possible_format(home_of(preset, plan, model), model, warnings);
-    if (warnings && !(nearest && text_same_word(aim.preset->name, preset->name)))
+        resolved.format = possible_format(home_of(preset, plan, model), model, warnings);
+    if (warnings && !(nearest && text_same_word(resolved.preset->name, preset->name)))
         warnings_add(warnings, "the %s format cannot hold %s; writing %s as %s instead",
-                     format->name, preset->name, aim.preset->name, aim.format->name);
-    return aim;
+                     format->name, preset->name, resolved.preset->name, resolved.format->name);
+    return resolved;
 }
 
-void aim_suit(Plan *plan, const Model *model)
+void suit_plan_to_model(Plan *plan, const Model *model)
 {
     if (plan_text(plan, OPTION_TYPE) || plan_text(plan, OPTION_FORMAT) || own_format(model) ||
-        aim_is_named(plan_text(plan, OPTION_OUTPUT), ".gguf") ||
+        path_ends_in(plan_text(plan, OPTION_OUTPUT), ".gguf") ||
         value_is_from_file(plan_value(plan, OPTION_MODEL, 0)))
         return;
     if (is_hugging_face(model) && !export_gguf_knows(model))
         plan_put(plan, OPTION_TYPE, type_get(TYPE_INT4)->name, ORIGIN_PLANNER);
-    else if (export_is_diffusion_checkpoint(model))
+    else if (model_is_diffusion_checkpoint(model))
         plan_put(plan, OPTION_TYPE, type_get(TYPE_INT8_CONVROT)->name, ORIGIN_PLANNER);
 }
 
-bool aim_is_one_file(const Plan *plan, const Model *model, const Format *format)
+bool output_is_one_file(const Plan *plan, const Model *model, const Format *format)
 {
     const char *output = plan_text(plan, OPTION_OUTPUT);
     if (format->single_file || format->needs_config)
         return format->single_file;
-    return output ? aim_is_named(output, ".safetensors") : !model->config;
+    return output ? path_ends_in(output, ".safetensors") : !model->config;
 }

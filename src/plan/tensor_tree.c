@@ -5,7 +5,7 @@
 /* Stands for a number in the text that identifies a role; valid UTF-8 never holds this byte. */
 #define NUMBER_MARK '\xff'
 
-const char *outline_without_prefix(const char *name)
+const char *tensor_tree_without_prefix(const char *name)
 {
     static const char *const prefixes[] = {"language_model.", "model.", "language_model.",
                                            "transformer."};
@@ -36,7 +36,7 @@ static bool read_number(const char *part, size_t length, uint16_t *number)
 }
 
 /* Fills the place's numbers and the role's key. Returns the end of the first number, or NULL. */
-static const char *split_name(const char *name, Place *place, GString *key)
+static const char *split_name(const char *name, TreePosition *place, GString *key)
 {
     const char *block_end = NULL;
     unsigned count = 0;
@@ -44,7 +44,7 @@ static const char *split_name(const char *name, Place *place, GString *key)
     for (const char *part = name, *end = name;; part = ++end) {
         while (*end && *end != '.')
             end++;
-        if (count < OUTLINE_MAX_NUMBERS &&
+        if (count < TENSOR_TREE_MAX_NUMBERS &&
             read_number(part, (size_t)(end - part), &place->numbers[count])) {
             g_string_append_c(key, NUMBER_MARK);
             if (count++ == 0)
@@ -58,30 +58,30 @@ static const char *split_name(const char *name, Place *place, GString *key)
     }
 }
 
-bool outline_is_in_block(const char *name)
+bool tensor_tree_is_in_block(const char *name)
 {
     g_autoptr(GString) key = g_string_new(NULL);
-    return split_name(name, &(Place){0}, key) != NULL;
+    return split_name(name, &(TreePosition){0}, key) != NULL;
 }
 
-static Role role_from_key(const char *key, bool several_stacks)
+static TreeRole role_from_key(const char *key, bool several_stacks)
 {
-    Role role = {.parts = g_strsplit(key, ".", -1)};
+    TreeRole role = {.parts = g_strsplit(key, ".", -1)};
     role.part_count = g_strv_length(role.parts);
     for (unsigned i = 0; i < role.part_count; i++)
         if (role.parts[i][0] == NUMBER_MARK)
             g_clear_pointer(&role.parts[i], g_free);
 
     const char *mark = strchr(key, NUMBER_MARK);
-    role.label =
-        without_suffix(mark && mark[1] && !several_stacks ? mark + 2 : outline_without_prefix(key));
+    role.label = without_suffix(
+        mark && mark[1] && !several_stacks ? mark + 2 : tensor_tree_without_prefix(key));
     g_strdelimit(role.label, (const char[]){NUMBER_MARK, '\0'}, '*');
     return role;
 }
 
 static void role_clear(void *pointer)
 {
-    Role *role = pointer;
+    TreeRole *role = pointer;
     for (unsigned i = 0; i < role->part_count; i++)
         g_free(role->parts[i]);
     g_free(role->parts);
@@ -112,13 +112,13 @@ static bool has_several_stacks(const GPtrArray *keys)
     return false;
 }
 
-Outline *outline_new(const Export *export)
+TensorTree *tensor_tree_new(const Export *export)
 {
-    Outline *outline = g_new(Outline, 1);
-    *outline = (Outline){export, g_new0(Place, export->tensor_count),
-                         g_array_new(FALSE, FALSE, sizeof(Role)),
+    TensorTree *tree = g_new(TensorTree, 1);
+    *tree = (TensorTree){export, g_new0(TreePosition, export->tensor_count),
+                         g_array_new(FALSE, FALSE, sizeof(TreeRole)),
                          g_ptr_array_new_with_free_func(g_free), 0};
-    g_array_set_clear_func(outline->roles, role_clear);
+    g_array_set_clear_func(tree->roles, role_clear);
 
     g_autoptr(GHashTable) role_positions = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) block_positions = g_hash_table_new(g_str_hash, g_str_equal);
@@ -126,47 +126,47 @@ Outline *outline_new(const Export *export)
     g_autoptr(GString) text = g_string_new(NULL);
     for (size_t i = 0; i < export->tensor_count; i++) {
         const char *name = export->tensors[i].source_name;
-        Place *place = &outline->places[i];
+        TreePosition *place = &tree->places[i];
         const char *block_end = split_name(name, place, text);
         place->role = intern(role_positions, keys, text->str);
-        place->block = OUTLINE_NO_BLOCK;
+        place->block = TENSOR_TREE_NO_BLOCK;
         if (block_end) {
-            const char *start = outline_without_prefix(name);
+            const char *start = tensor_tree_without_prefix(name);
             g_string_append_len(g_string_truncate(text, 0), start, block_end - start);
-            place->block = (int32_t)intern(block_positions, outline->blocks, text->str);
+            place->block = (int32_t)intern(block_positions, tree->blocks, text->str);
         }
-        for (int n = 0; n < OUTLINE_MAX_NUMBERS; n++)
-            outline->largest_number = MAX(outline->largest_number, place->numbers[n]);
+        for (int n = 0; n < TENSOR_TREE_MAX_NUMBERS; n++)
+            tree->largest_number = MAX(tree->largest_number, place->numbers[n]);
     }
 
     bool several_stacks = has_several_stacks(keys);
     for (guint i = 0; i < keys->len; i++) {
-        Role role = role_from_key(keys->pdata[i], several_stacks);
-        g_array_append_val(outline->roles, role);
+        TreeRole role = role_from_key(keys->pdata[i], several_stacks);
+        g_array_append_val(tree->roles, role);
     }
-    return outline;
+    return tree;
 }
 
-void outline_free(Outline *outline)
+void tensor_tree_free(TensorTree *tree)
 {
-    if (!outline)
+    if (!tree)
         return;
-    g_free(outline->places);
-    g_array_unref(outline->roles);
-    g_ptr_array_unref(outline->blocks);
-    g_free(outline);
+    g_free(tree->places);
+    g_array_unref(tree->roles);
+    g_ptr_array_unref(tree->blocks);
+    g_free(tree);
 }
 
-char *outline_name(const Outline *outline, size_t tensor)
+char *tensor_tree_name(const TensorTree *tree, size_t tensor)
 {
-    return without_suffix(outline_without_prefix(outline->export->tensors[tensor].source_name));
+    return without_suffix(tensor_tree_without_prefix(tree->export->tensors[tensor].source_name));
 }
 
-char *outline_name_in_block(const Outline *outline, size_t tensor)
+char *tensor_tree_name_in_block(const TensorTree *tree, size_t tensor)
 {
-    const char *name = outline_without_prefix(outline->export->tensors[tensor].source_name);
-    int32_t block = outline->places[tensor].block;
+    const char *name = tensor_tree_without_prefix(tree->export->tensors[tensor].source_name);
+    int32_t block = tree->places[tensor].block;
     const char *rest =
-        block == OUTLINE_NO_BLOCK ? "" : name + strlen(outline->blocks->pdata[block]);
+        block == TENSOR_TREE_NO_BLOCK ? "" : name + strlen(tree->blocks->pdata[block]);
     return without_suffix(*rest ? rest + 1 : name);
 }

@@ -16,7 +16,7 @@ Isa codec_isa(void)
     return chosen == ISA_COUNT ? isa_best() : chosen;
 }
 
-static const Kernels *kernels(void)
+static const GgmlKernels *kernels(void)
 {
     Isa isa = codec_isa();
     return FOR_ISA(kernels, isa);
@@ -39,11 +39,11 @@ void codec_encode(const Type *type, const float *weights, size_t rows, size_t co
         row += ordinary;
         if (row == rows)
             break;
-        Lattice on_grid = {0};
-        lattice_start(&on_grid, type, NULL, (Shared){0}, 0, 1, columns);
-        lattice_encode(&on_grid, 0, 1, weights + row * columns, importance);
-        lattice_pack(&on_grid, (char *)blocks + type_bytes(type, row * columns));
-        lattice_clear(&on_grid);
+        QuantizedMatrix on_grid = {0};
+        quantized_matrix_init(&on_grid, type, NULL, (SharedScales){0}, 0, 1, columns);
+        quantized_matrix_encode(&on_grid, 0, 1, weights + row * columns, importance);
+        quantized_matrix_pack(&on_grid, (char *)blocks + type_bytes(type, row * columns));
+        quantized_matrix_clear(&on_grid);
     }
 }
 

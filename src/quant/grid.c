@@ -12,10 +12,10 @@
 #include <string.h>
 
 const Precision precision_f16 = {0x1p-10F, 0x1p-24F, -HALF_MAX, HALF_MAX};
-static const Precision precision_bf16 = {0x1p-7F, LEAST_SCALE, -FLT_MAX, FLT_MAX};
-static const Precision precision_f32 = {0x1p-23F, LEAST_SCALE, -FLT_MAX, FLT_MAX};
+static const Precision precision_bf16 = {0x1p-7F, MIN_SCALE, -FLT_MAX, FLT_MAX};
+static const Precision precision_f32 = {0x1p-23F, MIN_SCALE, -FLT_MAX, FLT_MAX};
 static const Precision precision_e4m3 = {0x1p-3F, 0x1p-9F, 0x1p-9F, 448};
-static const Precision precision_e8m0 = {1, LEAST_SCALE, LEAST_SCALE, 0x1p60F};
+static const Precision precision_e8m0 = {1, MIN_SCALE, MIN_SCALE, 0x1p60F};
 
 static struct {
     LevelTable iq4, e2m1, nf4, fp4, e4m3, w4a8;
@@ -56,23 +56,23 @@ static void fill_tables(void)
     float levels[GRID_MAX_LEVELS], one = 1, zero = 0;
     for (int code = 0; code < GRID_MAX_LEVELS; code++)
         codes[code] = (uint8_t)code;
-    Lattice row = {.type = type_get(TYPE_IQ4_NL),
-                   .ladder.rungs = RUNGS_IQ4,
-                   .rows = 1,
-                   .columns = 16,
-                   .group = 16,
-                   .codes = codes,
-                   .steps = &one,
-                   .offsets = &zero};
-    lattice_decode(&row, 0, 1, levels);
+    QuantizedMatrix row = {.type = type_get(TYPE_IQ4_NL),
+                           .ladder.rungs = RUNGS_IQ4,
+                           .rows = 1,
+                           .columns = 16,
+                           .group = 16,
+                           .codes = codes,
+                           .scales = &one,
+                           .offsets = &zero};
+    quantized_matrix_decode(&row, 0, 1, levels);
     fill_table(&tables.iq4, levels, 16);
     row.ladder.rungs = RUNGS_E2M1;
-    lattice_decode(&row, 0, 1, levels);
+    quantized_matrix_decode(&row, 0, 1, levels);
     fill_table(&tables.e2m1, levels, 15);
     codec_decode(type_get(TYPE_F8_E4M3), codes, GRID_MAX_LEVELS, levels);
     fill_table(&tables.e4m3, levels, GRID_MAX_LEVELS);
-    fill_table(&tables.nf4, coding_levels(LEVELS_NF4), 16);
-    fill_table(&tables.fp4, coding_levels(LEVELS_FP4), 16);
+    fill_table(&tables.nf4, bnb_levels(LEVELS_NF4), 16);
+    fill_table(&tables.fp4, bnb_levels(LEVELS_FP4), 16);
     fill_table(&tables.w4a8, rotated_codebook, ROTATED_CODEBOOK_LENGTH);
 }
 
@@ -83,7 +83,7 @@ static QuantGrid grid_of_table(const LevelTable *table, Precision precision)
     return (QuantGrid){.table = table, .count = table->count, .precision = precision};
 }
 
-QuantGrid quant_grid_of_ladder(const Ladder *ladder)
+QuantGrid quant_grid_of_ladder(const ScaleLadder *ladder)
 {
     if (ladder->rungs == RUNGS_E2M1)
         return grid_of_table(&tables.e2m1,
@@ -106,10 +106,10 @@ static Precision precision_of(const Type *type)
     return type == type_get(TYPE_BF16) ? precision_bf16 : precision_f32;
 }
 
-QuantGrid quant_grid_of_coding(const Coding *coding)
+QuantGrid quant_grid_of_coding(const QuantScheme *scheme)
 {
-    QuantGrid grid = {.count = 1 << coding->bits, .precision = precision_of(coding->scale_type)};
-    switch (coding->levels) {
+    QuantGrid grid = {.count = 1 << scheme->bits, .precision = precision_of(scheme->scale_type)};
+    switch (scheme->levels) {
     case LEVELS_NF4:
         return grid_of_table(&tables.nf4, grid.precision);
     case LEVELS_FP4:
@@ -118,15 +118,15 @@ QuantGrid quant_grid_of_coding(const Coding *coding)
         return grid_of_table(&tables.e4m3, grid.precision);
     case LEVELS_E2M1:
         return grid_of_table(&tables.e2m1,
-                             coding_has_two_scales(coding) ? precision_e4m3 : precision_e8m0);
+                             scheme_is_nvfp4(scheme) ? precision_e4m3 : precision_e8m0);
     case LEVELS_ZERO_POINT:
         grid.min_kind = MIN_ZERO_POINT;
         return grid;
     case LEVELS_AFFINE:
         grid.min_kind = MIN_STORED;
         return grid;
-    case LEVELS_GRID:
-        if (coding->bits == 4)
+    case LEVELS_TWO_LEVEL:
+        if (scheme->bits == 4)
             return grid_of_table(&tables.w4a8, grid.precision);
         break;
     case LEVELS_SYMMETRIC:
@@ -134,38 +134,38 @@ QuantGrid quant_grid_of_coding(const Coding *coding)
         break;
     }
     /* The kernels of ComfyUI and of LLM.int8() are not known to take the lowest code. */
-    grid.lowest_code = coding->rotated || coding->refit_only || coding->levels == LEVELS_LLM_INT8;
+    grid.lowest_code = scheme->rotated || scheme->refit_only || scheme->levels == LEVELS_LLM_INT8;
     grid.lowest = grid.lowest_code - grid.count / 2;
     grid.count -= grid.lowest_code;
     /* Half of Q4_0's blocks have levels from -7 to 8. Readers that only decode take any scale. */
-    bool only_decoded = !coding->dynamic_activations && !coding->static_activations;
-    if (grid.lowest_code == 0 && coding->grain == GRAIN_GROUP && only_decoded)
+    bool only_decoded = !scheme->dynamic_activations && !scheme->static_activations;
+    if (grid.lowest_code == 0 && scheme->granularity == PER_GROUP && only_decoded)
         grid.sign = SIGN_NEGATIVE_IF_NEEDED;
     return grid;
 }
 
-GridLine quant_grid_line(const Coding *coding, const Coded *coded, size_t index)
+ScaleMin quant_grid_line(const QuantScheme *scheme, const QuantizedSpan *span, size_t index)
 {
-    size_t row = index / coded->columns;
-    GridLine line = {coded->shared.scale, coded->shared.offset};
-    if (coding->grain != GRAIN_TENSOR) {
-        size_t group = coding->grain == GRAIN_CHANNEL ? row : index / coding->group;
-        if (coding->grain == GRAIN_TILE)
-            group = row / coding->group * divide_up(coded->columns, coding->group) +
-                    index % coded->columns / coding->group;
-        line = (GridLine){coded->scales[group], coded->offsets[group]};
+    size_t row = index / span->columns;
+    ScaleMin line = {span->shared.scale, span->shared.offset};
+    if (scheme->granularity != PER_TENSOR) {
+        size_t group = scheme->granularity == PER_CHANNEL ? row : index / scheme->group;
+        if (scheme->granularity == PER_TILE)
+            group = row / scheme->group * divide_up(span->columns, scheme->group) +
+                    index % span->columns / scheme->group;
+        line = (ScaleMin){span->scales[group], span->offsets[group]};
     }
-    switch (coding->levels) {
+    switch (scheme->levels) {
     case LEVELS_AFFINE:
         return line;
     case LEVELS_ZERO_POINT:
-        return (GridLine){line.scale, -line.min * line.scale};
+        return (ScaleMin){line.scale, -line.min * line.scale};
     case LEVELS_LLM_INT8:
-        return (GridLine){line.scale / INT8_MAX, 0};
-    case LEVELS_GRID:
-        return (GridLine){line.scale * coded->row_scales[row], 0};
+        return (ScaleMin){line.scale / INT8_MAX, 0};
+    case LEVELS_TWO_LEVEL:
+        return (ScaleMin){line.scale * span->row_scales[row], 0};
     default:
-        return (GridLine){line.scale, 0};
+        return (ScaleMin){line.scale, 0};
     }
 }
 
@@ -182,7 +182,7 @@ float precision_round(const Precision *precision, float value)
     return (float)(value + large - large);
 }
 
-double quant_grid_round(const QuantGrid *grid, GridLine line, const float *weights, size_t count,
+double quant_grid_round(const QuantGrid *grid, ScaleMin line, const float *weights, size_t count,
                         uint8_t *restrict codes)
 {
     float inverse = line.scale != 0 ? 1 / line.scale : 0;
@@ -196,7 +196,7 @@ double quant_grid_round(const QuantGrid *grid, GridLine line, const float *weigh
     return squares;
 }
 
-double quant_grid_error(const QuantGrid *grid, GridLine line, const float *weights, size_t count,
+double quant_grid_error(const QuantGrid *grid, ScaleMin line, const float *weights, size_t count,
                         const uint8_t *codes)
 {
     double squares = 0;

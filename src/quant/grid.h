@@ -44,13 +44,13 @@ typedef struct {
 
 typedef struct {
     float scale, min;
-} GridLine;
+} ScaleMin;
 
 /* For a block type without a codebook. */
-QuantGrid quant_grid_of_ladder(const Ladder *ladder);
-QuantGrid quant_grid_of_coding(const Coding *coding);
+QuantGrid quant_grid_of_ladder(const ScaleLadder *ladder);
+QuantGrid quant_grid_of_coding(const QuantScheme *scheme);
 /* The line of a span's weight number `index`. */
-GridLine quant_grid_line(const Coding *coding, const Coded *coded, size_t index);
+ScaleMin quant_grid_line(const QuantScheme *scheme, const QuantizedSpan *span, size_t index);
 
 /* Ties to even, for magnitudes below 2^51. */
 static inline double round_to_integer(double value)
@@ -86,8 +86,8 @@ static inline int quant_grid_nearest(const QuantGrid *grid, float position)
 }
 
 /* Gives each weight its nearest code, and returns the squared error. */
-double quant_grid_round(const QuantGrid *grid, GridLine line, const float *weights, size_t count,
+double quant_grid_round(const QuantGrid *grid, ScaleMin line, const float *weights, size_t count,
                         uint8_t *codes);
 /* The squared error of codes that are already chosen. */
-double quant_grid_error(const QuantGrid *grid, GridLine line, const float *weights, size_t count,
+double quant_grid_error(const QuantGrid *grid, ScaleMin line, const float *weights, size_t count,
                         const uint8_t *codes);

@@ -3,8 +3,8 @@
 #include "quant/codec.h"
 #include "quant/low_rank_kernels.h"
 
-void product_add(const Product *product, float *weights, size_t stride)
+void low_rank_add(const LowRankProduct *product, float *weights, size_t stride)
 {
     Isa isa = codec_isa();
-    FOR_ISA(product_kernels, isa)->add(product, weights, stride);
+    FOR_ISA(low_rank_kernels, isa)->add(product, weights, stride);
 }

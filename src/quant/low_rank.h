@@ -4,20 +4,20 @@
 
 #include <stddef.h>
 
-enum { PRODUCT_STRIP = 32 };
+enum { LOW_RANK_STRIP = 32 };
 
 typedef struct {
     size_t rows, rank, columns;
     const float *left;  /* rows by rank */
-    const float *right; /* rank by columns, laid out by product_place, in whole strips */
+    const float *right; /* rank by columns, laid out by low_rank_place, in whole strips */
     float scale;
-} Product;
+} LowRankProduct;
 
-/* The right factor lies in strips of PRODUCT_STRIP columns, so that it is read in one sweep. */
-static inline size_t product_place(size_t rank, size_t k, size_t column)
+/* The right factor lies in strips of LOW_RANK_STRIP columns, so that it is read in one sweep. */
+static inline size_t low_rank_place(size_t rank, size_t k, size_t column)
 {
-    return (column / PRODUCT_STRIP * rank + k) * PRODUCT_STRIP + column % PRODUCT_STRIP;
+    return (column / LOW_RANK_STRIP * rank + k) * LOW_RANK_STRIP + column % LOW_RANK_STRIP;
 }
 
 /* `stride` is the distance between rows of the weights. */
-void product_add(const Product *product, float *weights, size_t stride);
+void low_rank_add(const LowRankProduct *product, float *weights, size_t stride);

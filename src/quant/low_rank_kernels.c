@@ -5,7 +5,7 @@
 
 /* A block's sums stay in registers. */
 enum { BLOCK_ROWS = 4, BLOCK_VECTORS = 2, BLOCK_COLUMNS = BLOCK_VECTORS * LANES };
-_Static_assert(PRODUCT_STRIP % BLOCK_COLUMNS == 0, "a block lies within a strip");
+_Static_assert(LOW_RANK_STRIP % BLOCK_COLUMNS == 0, "a block lies within a strip");
 
 INLINE void add_vector(float *weights, Floats change, ptrdiff_t columns_left)
 {
@@ -20,18 +20,18 @@ INLINE void add_vector(float *weights, Floats change, ptrdiff_t columns_left)
         weights[lane] += change[lane];
 }
 
-INLINE void add_block(const Product *product, size_t row, size_t rows, size_t column,
+INLINE void add_block(const LowRankProduct *product, size_t row, size_t rows, size_t column,
                       float *weights, size_t stride)
 {
     size_t rank = product->rank;
     const float *left = product->left + row * rank;
-    const float *right = product->right + product_place(rank, 0, column);
+    const float *right = product->right + low_rank_place(rank, 0, column);
     Floats sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
     for (size_t k = 0; k < rank; k++) {
         UNROLLED
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
             Floats factors;
-            memcpy(&factors, right + k * PRODUCT_STRIP + v * LANES, sizeof factors);
+            memcpy(&factors, right + k * LOW_RANK_STRIP + v * LANES, sizeof factors);
             UNROLLED
             for (size_t i = 0; i < rows; i++)
                 sums[i][v] += splat(left[i * rank + k]) * factors;
@@ -49,7 +49,7 @@ INLINE void add_block(const Product *product, size_t row, size_t rows, size_t co
     }
 }
 
-static void add(const Product *product, float *weights, size_t stride)
+static void add(const LowRankProduct *product, float *weights, size_t stride)
 {
     for (size_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {
         size_t row = 0;
@@ -60,4 +60,4 @@ static void add(const Product *product, float *weights, size_t stride)
     }
 }
 
-const ProductKernels PER_ISA(product_kernels) = {add};
+const LowRankKernels PER_ISA(low_rank_kernels) = {add};

@@ -5,7 +5,7 @@
 #include "quant/simd/per_isa.h"
 
 typedef struct {
-    void (*add)(const Product *product, float *weights, size_t stride);
-} ProductKernels;
+    void (*add)(const LowRankProduct *product, float *weights, size_t stride);
+} LowRankKernels;
 
-extern const ProductKernels EVERY_ISA(product_kernels);
+extern const LowRankKernels EVERY_ISA(low_rank_kernels);

@@ -12,13 +12,13 @@
 /* Far enough below the greatest float that ranges and sums of squares stay finite. */
 #define SAFE_MAGNITUDE 0x1p48F
 
-uint64_t coding_quantum(const Coding *coding, size_t columns)
+uint64_t scheme_span_unit(const QuantScheme *scheme, size_t columns)
 {
-    if (coding->grain == GRAIN_TILE)
-        return (uint64_t)coding->group * columns;
-    if (coding->grain != GRAIN_GROUP)
+    if (scheme->granularity == PER_TILE)
+        return (uint64_t)scheme->group * columns;
+    if (scheme->granularity != PER_GROUP)
         return columns;
-    uint64_t length = (uint64_t)coding->group * (coding->double_quant ? CODING_RUN : 1);
+    uint64_t length = (uint64_t)scheme->group * (scheme->double_quant ? NESTED_BLOCK : 1);
     if (columns % length == 0)
         return columns;
     while (length % 8 != 0)
@@ -26,64 +26,68 @@ uint64_t coding_quantum(const Coding *coding, size_t columns)
     return length;
 }
 
-uint64_t coding_scales(const Coding *coding, size_t columns, uint64_t count)
+uint64_t scheme_scale_count(const QuantScheme *scheme, size_t columns, uint64_t count)
 {
-    switch (coding->grain) {
-    case GRAIN_CHANNEL:
+    switch (scheme->granularity) {
+    case PER_CHANNEL:
         return count / columns;
-    case GRAIN_GROUP:
-        return divide_up(count, coding->group);
-    case GRAIN_TILE:
-        return divide_up(count / columns, coding->group) * divide_up(columns, coding->group);
-    case GRAIN_TENSOR:
+    case PER_GROUP:
+        return divide_up(count, scheme->group);
+    case PER_TILE:
+        return divide_up(count / columns, scheme->group) * divide_up(columns, scheme->group);
+    case PER_TENSOR:
         break;
     }
     return 0;
 }
 
-uint64_t coding_runs(const Coding *coding, size_t columns, uint64_t count)
+uint64_t scheme_nested_count(const QuantScheme *scheme, size_t columns, uint64_t count)
 {
-    return coding->double_quant ? divide_up(coding_scales(coding, columns, count), CODING_RUN) : 0;
+    return scheme->double_quant
+               ? divide_up(scheme_scale_count(scheme, columns, count), NESTED_BLOCK)
+               : 0;
 }
 
-float coding_largest(const Coding *coding)
+float scheme_max_weight(const QuantScheme *scheme)
 {
-    return coding->scale_type == type_get(TYPE_F16) ? HALF_MAX : SAFE_MAGNITUDE;
+    return scheme->scale_type == type_get(TYPE_F16) ? HALF_MAX : SAFE_MAGNITUDE;
 }
 
-Coded coded_in(CodedStore *store, const Coding *coding, size_t columns, uint64_t first,
-               size_t count)
+QuantizedSpan span_in_buffer(SpanBuffer *store, const QuantScheme *scheme, size_t columns,
+                             uint64_t first, size_t count)
 {
-    size_t scales = coding_scales(coding, columns, count);
-    size_t runs = coding_runs(coding, columns, count), rows = count / columns;
+    size_t scales = scheme_scale_count(scheme, columns, count);
+    size_t runs = scheme_nested_count(scheme, columns, count), rows = count / columns;
     size_t size = (2 * scales + 3 * runs + rows) * sizeof(float) + 2 * scales + count;
     if (size > store->size) {
         g_free(store->memory);
-        *store = (CodedStore){g_malloc(size), size};
+        *store = (SpanBuffer){g_malloc(size), size};
     }
-    Coded coded = {.first = first, .count = count, .columns = columns, .scales = store->memory};
-    coded.offsets = coded.scales + scales;
-    coded.run_scales = coded.offsets + scales;
-    coded.run_offset_steps = coded.run_scales + runs;
-    coded.run_offset_leasts = coded.run_offset_steps + runs;
-    coded.row_scales = coded.run_offset_leasts + runs;
-    coded.scale_codes = (uint8_t *)(coded.row_scales + rows);
-    coded.offset_codes = coded.scale_codes + scales;
-    coded.codes = coded.offset_codes + scales;
-    return coded;
+    QuantizedSpan span = {
+        .first = first, .count = count, .columns = columns, .scales = store->memory};
+    span.offsets = span.scales + scales;
+    span.nested_scales = span.offsets + scales;
+    span.nested_min_scales = span.nested_scales + runs;
+    span.nested_mins = span.nested_min_scales + runs;
+    span.row_scales = span.nested_mins + runs;
+    span.scale_codes = (uint8_t *)(span.row_scales + rows);
+    span.offset_codes = span.scale_codes + scales;
+    span.codes = span.offset_codes + scales;
+    return span;
 }
 
-void coded_store_clear(CodedStore *store)
+void span_buffer_clear(SpanBuffer *store)
 {
     g_free(store->memory);
-    *store = (CodedStore){0};
+    *store = (SpanBuffer){0};
 }
 
-Coded coded_within(const Coded *whole, const Coding *coding, size_t skipped, size_t count)
+QuantizedSpan span_part(const QuantizedSpan *whole, const QuantScheme *scheme, size_t skipped,
+                        size_t count)
 {
-    size_t scales = coding_scales(coding, whole->columns, skipped);
-    size_t runs = coding_runs(coding, whole->columns, skipped);
-    Coded part = *whole;
+    size_t scales = scheme_scale_count(scheme, whole->columns, skipped);
+    size_t runs = scheme_nested_count(scheme, whole->columns, skipped);
+    QuantizedSpan part = *whole;
     part.first += skipped;
     part.count = count;
     part.codes += skipped;
@@ -91,28 +95,28 @@ Coded coded_within(const Coded *whole, const Coding *coding, size_t skipped, siz
     part.offsets += scales;
     part.scale_codes += scales;
     part.offset_codes += scales;
-    part.run_scales += runs;
-    part.run_offset_steps += runs;
-    part.run_offset_leasts += runs;
+    part.nested_scales += runs;
+    part.nested_min_scales += runs;
+    part.nested_mins += runs;
     part.row_scales += skipped / whole->columns;
     return part;
 }
 
-void coding_encode(const Coding *coding, const float *weights, Coded *coded)
+void scheme_encode(const QuantScheme *scheme, const float *weights, QuantizedSpan *span)
 {
-    if (coding->refit_only)
-        rotated_refit(weights, coded);
-    else if (coding->levels == LEVELS_E2M1)
-        microscaled_kernels()->encode(coding, weights, coded);
+    if (scheme->refit_only)
+        rotated_refit(weights, span);
+    else if (scheme->levels == LEVELS_E2M1)
+        microscaled_kernels()->encode(scheme, weights, span);
     else
-        (coding->rotated ? rotated_encode : grouped_encode)(coding, weights, coded);
-    keep_coded(coding, weights, coded);
+        (scheme->rotated ? rotated_encode : groups_encode)(scheme, weights, span);
+    keep_groups(scheme, weights, span);
 }
 
-void coding_decode(const Coding *coding, const Coded *coded, float *weights)
+void scheme_decode(const QuantScheme *scheme, const QuantizedSpan *span, float *weights)
 {
-    if (coding->levels == LEVELS_E2M1)
-        microscaled_kernels()->decode(coding, coded, weights);
+    if (scheme->levels == LEVELS_E2M1)
+        microscaled_kernels()->decode(scheme, span, weights);
     else
-        (coding->rotated ? rotated_decode : grouped_decode)(coding, coded, weights);
+        (scheme->rotated ? rotated_decode : groups_decode)(scheme, span, weights);
 }

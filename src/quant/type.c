@@ -131,7 +131,7 @@ const Type *type_named(const char *name)
     return NULL;
 }
 
-const Type *type_namesake(const Type *type)
+const Type *type_counterpart(const Type *type)
 {
     for (const Type *other = types; other < types + TYPE_NAMED_COUNT; other++)
         if (other != type && g_ascii_strcasecmp(other->name, type->name) == 0)

@@ -58,7 +58,7 @@ typedef enum {
 typedef enum {
     TYPE_KIND_FLOAT,     /* a weight in each element: F16, BF16, F32, F64 */
     TYPE_KIND_QUANTIZED, /* blocks of codes, or narrow floats that need a scale */
-    TYPE_KIND_SCALED,    /* codes of some width; a Coding says how they are scaled */
+    TYPE_KIND_SCALED,    /* codes of some width; a QuantScheme says how they are scaled */
     TYPE_KIND_OTHER      /* integers, booleans and complex numbers: data, not weights */
 } TypeKind;
 
@@ -85,7 +85,7 @@ const Type *type_from_gguf(uint32_t gguf_id);
 const Type *type_from_safetensors(const char *dtype);
 
 /* The type whose name differs only in case, which other formats have in its place; or NULL. */
-const Type *type_namesake(const Type *type);
+const Type *type_counterpart(const Type *type);
 
 /* Whether codec_encode and codec_decode take it. */
 bool type_can_encode(const Type *type);

@@ -20,26 +20,26 @@ static bool read_figures(GBytes *contents)
 {
     /* Opening them runs every encoder, so they serve from one input to the next. */
     static Catalog *catalog;
-    static Figures *figures;
+    static Measurements *figures;
     if (!figures) {
         g_autoptr(Plan) plan = plan_new();
         plan_put(plan, OPTION_MODEL, MODEL_DEMO, ORIGIN_FLAG);
         catalog = catalog_open(plan, NULL, NULL);
-        Target target = catalog_target(catalog, plan);
+        FormatTarget target = catalog_target(catalog, plan);
         g_autoptr(Encoder) encoder = encoder_new(catalog->export, NULL, &target);
-        figures = figures_open(encoder, "");
+        figures = measurements_open(encoder, "");
     }
-    if (!figures_restore(figures, contents))
+    if (!measurements_restore(figures, contents))
         return false;
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
         for (size_t i = 0; i < catalog->count; i++)
-            g_assert(figures_estimates(figures)[slot][i].nmse >= 0);
+            g_assert(measurements_estimates(figures)[slot][i].nmse >= 0);
     return true;
 }
 
 static bool read_sensitivity(GBytes *contents)
 {
-    size_t count = g_bytes_get_size(contents) / sizeof(float) / SLOT_COUNT;
+    size_t count = g_bytes_get_size(contents) / sizeof(float) / TYPE_SLOT_COUNT;
     g_autoptr(Sensitivity) sensitivity = sensitivity_restore(contents, count);
     g_assert(!sensitivity || (isfinite(sensitivity->scale) && sensitivity->scale > 0));
     return sensitivity != NULL;
@@ -50,7 +50,7 @@ static bool read_text(GBytes *contents)
     enum { VOCABULARY = 264 };
     size_t count = MAX(g_bytes_get_size(contents) / sizeof(uint32_t), 1);
     g_autoptr(Sequences) sequences = sequences_new(1, count);
-    if (!own_text_restore(sequences, contents, VOCABULARY))
+    if (!generated_text_restore(sequences, contents, VOCABULARY))
         return false;
     for (size_t i = 0; i < count; i++)
         g_assert(sequences->tokens[i] < VOCABULARY);
@@ -61,12 +61,12 @@ static bool read_search(size_t size)
 {
     g_autoptr(GError) error = NULL;
     g_autofree void *bytes = g_malloc(size);
-    Notebook *notebook = notebook_new();
-    notebook_reserve(notebook, size);
-    bool found = notebook_recall(notebook, CACHED);
-    if (found && !notebook_read(notebook, 0, bytes, size, &error))
+    CalibStore *store = calib_store_new();
+    calib_store_reserve(store, size);
+    bool found = calib_store_recall(store, CACHED);
+    if (found && !calib_store_read(store, 0, bytes, size, &error))
         g_error("%s", error->message);
-    notebook_free(notebook);
+    calib_store_free(store);
     return found;
 }
 
@@ -103,7 +103,7 @@ bool fuzz_caches(GBytes *input)
     size -= LEAD;
     mkdir("refs", 0700);
     if (data[1] % 2)
-        cache_keep(CACHED, data + LEAD, size, 1, NULL);
+        cache_store(CACHED, data + LEAD, size, 1, NULL);
     else
         fuzz_write(CACHED, data + LEAD, size);
 

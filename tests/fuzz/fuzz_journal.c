@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { MOST_RECORDS = 32 };
+enum { MAX_RECORDS = 32 };
 
 /* Each record is made of one of these. */
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
         Digest digest;
         WrittenTensors written;
         WorkClock clock;
-        TensorFigures figures;
+        JournalStats figures;
     };
 } Direction;
 
@@ -30,7 +30,7 @@ static size_t sound_bytes(const void *data, size_t size)
     g_assert(sound.bytes == whole.bytes && sound.sealed == whole.sealed &&
              sound.figures->len == whole.figures->len && sound.written->len == whole.written->len &&
              sound.clock.worked == whole.clock.worked &&
-             memcmp(sound.aspects, whole.aspects, sizeof sound.aspects) == 0);
+             memcmp(sound.fields, whole.fields, sizeof sound.fields) == 0);
     size_t bytes = whole.bytes;
     journal_clear(&whole);
     journal_clear(&sound);
@@ -40,12 +40,12 @@ static size_t sound_bytes(const void *data, size_t size)
 static void put(GByteArray *records, const Direction *direction)
 {
     if (records->len == 0)
-        journal_put_aspect(records, direction->kind % JOURNAL_MAX_ASPECTS,
-                           &(Aspect){direction->digest, "value"});
+        journal_put_field(records, direction->kind % JOURNAL_MAX_FIELDS,
+                          &(FingerprintField){direction->digest, "value"});
     else if (direction->kind % 4 == 0)
         journal_put_written(records, &direction->written);
     else if (direction->kind % 4 == 1)
-        journal_put_figures(records, &direction->figures);
+        journal_put_stats(records, &direction->figures);
     else if (direction->kind % 4 == 2)
         journal_put_clock(records, direction->clock);
     else
@@ -55,7 +55,7 @@ static void put(GByteArray *records, const Direction *direction)
 static void write_and_damage(const Direction *directions, size_t count)
 {
     g_autoptr(GByteArray) records = g_byte_array_new();
-    size_t ends[MOST_RECORDS + 1] = {0};
+    size_t ends[MAX_RECORDS + 1] = {0};
     for (size_t i = 0; i < count; i++) {
         put(records, &directions[i]);
         ends[i + 1] = records->len;
@@ -73,8 +73,8 @@ bool fuzz_journal(GBytes *input)
 {
     size_t size;
     const void *data = g_bytes_get_data(input, &size);
-    Direction directions[MOST_RECORDS];
-    size_t count = MIN(size / sizeof *directions, MOST_RECORDS);
+    Direction directions[MAX_RECORDS];
+    size_t count = MIN(size / sizeof *directions, MAX_RECORDS);
     if (count > 0)
         write_and_damage(memcpy(directions, data, count * sizeof *directions), count);
     return sound_bytes(data, size) > 0;

@@ -55,29 +55,29 @@ static void note_decoding(GString *lines, const Type *type)
     note(lines, type->name, "decoded", decoded, sizeof decoded);
 }
 
-static void note_coding(GString *lines, const char *name, const Coding *coding)
+static void note_coding(GString *lines, const char *name, const QuantScheme *scheme)
 {
-    fill(coding_largest(coding));
-    g_auto(Trial) trial = trial_run(coding, weights, ROWS, COLUMNS);
+    fill(scheme_max_weight(scheme));
+    g_auto(Trial) trial = trial_run(scheme, weights, ROWS, COLUMNS);
     note(lines, name, "codes", trial.coded.codes, COUNT);
     note(lines, name, "decoded", trial.decoded, sizeof decoded);
 }
 
-static Request request_numbered(size_t number)
+static SchemeRequest request_numbered(size_t number)
 {
     switch (number) {
     case 0:
-        return (Request){.range = RANGE_MSE};
+        return (SchemeRequest){.range = RANGE_MSE};
     case 1:
-        return (Request){.range = RANGE_MSE, .scheme = SCHEME_ASYMMETRIC, .group = 32};
+        return (SchemeRequest){.range = RANGE_MSE, .scheme = SCHEME_ASYMMETRIC, .group = 32};
     case 2:
-        return (Request){
+        return (SchemeRequest){
             .range = RANGE_MINMAX, .double_quant_stated = true, .double_quant = true, .group = 64};
     default:
-        return (Request){.range = RANGE_PERCENTILE,
-                         .percentile = 99,
-                         .grain_stated = true,
-                         .grain = GRAIN_TENSOR};
+        return (SchemeRequest){.range = RANGE_PERCENTILE,
+                               .percentile = 99,
+                               .granularity_stated = true,
+                               .granularity = PER_TENSOR};
     }
 }
 
@@ -93,15 +93,15 @@ static bool note_scaled(GString *lines, const Type *type)
         if (!format->code || !format_holds(format, type))
             continue;
         for (size_t i = 0; i < REQUESTS; i++) {
-            Request request = request_numbered(i);
+            SchemeRequest request = request_numbered(i);
             request.common_columns = COLUMNS;
             request.float_type = type_get(float_types[(id + i) % G_N_ELEMENTS(float_types)]);
             if (format->float_type)
                 request.float_type = format->float_type(request.float_type);
             g_autofree char *name = g_strdup_printf("%s %s %zu", type->name, format->name, i);
-            Coding coding;
-            if (format->code(type, &request, &shape, &coding))
-                note_coding(lines, name, &coding);
+            QuantScheme scheme;
+            if (format->code(type, &request, &shape, &scheme))
+                note_coding(lines, name, &scheme);
         }
     }
     return lines->len > before;
@@ -114,7 +114,7 @@ static void note_product(GString *lines)
     fill_like_weights(left, G_N_ELEMENTS(left), 3);
     fill_like_weights(right, G_N_ELEMENTS(right), 4);
     fill(1);
-    product_add(&(Product){ROWS, RANK, COLUMNS, left, right, 0.7F}, weights, COLUMNS);
+    low_rank_add(&(LowRankProduct){ROWS, RANK, COLUMNS, left, right, 0.7F}, weights, COLUMNS);
     note(lines, "LoRA", "merged", weights, sizeof weights);
 }
 

@@ -19,28 +19,28 @@ static const struct {
     const char *name;
     Levels levels;
     unsigned bits;
-    Grain grain;
+    Granularity granularity;
     uint32_t group;
     TypeId scale_type;
     bool double_quant;
 } cases[] = {
-    {"int2-g64", LEVELS_SYMMETRIC, 2, GRAIN_GROUP, 64, TYPE_BF16, false},
-    {"int3-g64-asym", LEVELS_ZERO_POINT, 3, GRAIN_GROUP, 64, TYPE_BF16, false},
-    {"int4-g32", LEVELS_SYMMETRIC, 4, GRAIN_GROUP, 32, TYPE_BF16, false},
-    {"int4-g128", LEVELS_SYMMETRIC, 4, GRAIN_GROUP, 128, TYPE_BF16, false},
-    {"int4-g128-asym", LEVELS_ZERO_POINT, 4, GRAIN_GROUP, 128, TYPE_F16, false},
-    {"int6-g128", LEVELS_SYMMETRIC, 6, GRAIN_GROUP, 128, TYPE_BF16, false},
-    {"int8-channel", LEVELS_SYMMETRIC, 8, GRAIN_CHANNEL, 0, TYPE_BF16, false},
-    {"int8-tensor", LEVELS_SYMMETRIC, 8, GRAIN_TENSOR, 0, TYPE_BF16, false},
-    {"affine4", LEVELS_AFFINE, 4, GRAIN_GROUP, 64, TYPE_BF16, false},
-    {"affine4-double", LEVELS_AFFINE, 4, GRAIN_GROUP, 64, TYPE_F32, true},
-    {"affine8", LEVELS_AFFINE, 8, GRAIN_GROUP, 128, TYPE_BF16, false},
-    {"nf4", LEVELS_NF4, 4, GRAIN_GROUP, 64, TYPE_F32, false},
-    {"nf4-double", LEVELS_NF4, 4, GRAIN_GROUP, 64, TYPE_F32, true},
-    {"fp4", LEVELS_FP4, 4, GRAIN_GROUP, 64, TYPE_F32, false},
-    {"llm-int8", LEVELS_LLM_INT8, 8, GRAIN_CHANNEL, 0, TYPE_F32, false},
-    {"fp8-channel", LEVELS_FP8, 8, GRAIN_CHANNEL, 0, TYPE_BF16, false},
-    {"fp8-tile", LEVELS_FP8, 8, GRAIN_TILE, 128, TYPE_BF16, false},
+    {"int2-g64", LEVELS_SYMMETRIC, 2, PER_GROUP, 64, TYPE_BF16, false},
+    {"int3-g64-asym", LEVELS_ZERO_POINT, 3, PER_GROUP, 64, TYPE_BF16, false},
+    {"int4-g32", LEVELS_SYMMETRIC, 4, PER_GROUP, 32, TYPE_BF16, false},
+    {"int4-g128", LEVELS_SYMMETRIC, 4, PER_GROUP, 128, TYPE_BF16, false},
+    {"int4-g128-asym", LEVELS_ZERO_POINT, 4, PER_GROUP, 128, TYPE_F16, false},
+    {"int6-g128", LEVELS_SYMMETRIC, 6, PER_GROUP, 128, TYPE_BF16, false},
+    {"int8-channel", LEVELS_SYMMETRIC, 8, PER_CHANNEL, 0, TYPE_BF16, false},
+    {"int8-tensor", LEVELS_SYMMETRIC, 8, PER_TENSOR, 0, TYPE_BF16, false},
+    {"affine4", LEVELS_AFFINE, 4, PER_GROUP, 64, TYPE_BF16, false},
+    {"affine4-double", LEVELS_AFFINE, 4, PER_GROUP, 64, TYPE_F32, true},
+    {"affine8", LEVELS_AFFINE, 8, PER_GROUP, 128, TYPE_BF16, false},
+    {"nf4", LEVELS_NF4, 4, PER_GROUP, 64, TYPE_F32, false},
+    {"nf4-double", LEVELS_NF4, 4, PER_GROUP, 64, TYPE_F32, true},
+    {"fp4", LEVELS_FP4, 4, PER_GROUP, 64, TYPE_F32, false},
+    {"llm-int8", LEVELS_LLM_INT8, 8, PER_CHANNEL, 0, TYPE_F32, false},
+    {"fp8-channel", LEVELS_FP8, 8, PER_CHANNEL, 0, TYPE_BF16, false},
+    {"fp8-tile", LEVELS_FP8, 8, PER_TILE, 128, TYPE_BF16, false},
 };
 
 static const char *const range_names[] = {"mse",     "minmax",         "percentile", "histogram",
@@ -50,8 +50,8 @@ typedef struct {
     const float *weights;
     size_t count, columns;
     float *output;
-    Coding coding;
-    Coded coded;
+    QuantScheme scheme;
+    QuantizedSpan coded;
     const Type *type;
     const float *importance;
 } Work;
@@ -63,16 +63,16 @@ static void copy(Work *work)
 
 static void survey(Work *work)
 {
-    Survey *made = survey_new(&work->coding);
+    RangeObserver *made = range_observer_new(&work->scheme);
     do
-        survey_add(made, work->weights, work->count);
-    while (!survey_finish(made, &work->coded.shared));
-    survey_free(made);
+        range_observer_add(made, work->weights, work->count);
+    while (!range_observer_finish(made, &work->coded.shared));
+    range_observer_free(made);
 }
 
 static void encode(Work *work)
 {
-    coding_encode(&work->coding, work->weights, &work->coded);
+    scheme_encode(&work->scheme, work->weights, &work->coded);
 }
 
 static void encode_blocks(Work *work)
@@ -83,17 +83,17 @@ static void encode_blocks(Work *work)
 
 static void decode(Work *work)
 {
-    coding_decode(&work->coding, &work->coded, work->output);
+    scheme_decode(&work->scheme, &work->coded, work->output);
 }
 
 static void pack(Work *work)
 {
-    bit_stream_pack(work->coded.codes, work->count, work->coding.bits, (uint8_t *)work->output);
+    bit_stream_pack(work->coded.codes, work->count, work->scheme.bits, (uint8_t *)work->output);
 }
 
 static void unpack(Work *work)
 {
-    bit_stream_unpack((uint8_t *)work->output, work->count, work->coding.bits, work->coded.codes);
+    bit_stream_unpack((uint8_t *)work->output, work->count, work->scheme.bits, work->coded.codes);
 }
 
 static double seconds(void)
@@ -130,20 +130,20 @@ static double relative_error(Work *work)
 static void time_case(Work *work, size_t index, char **ranges)
 {
     const char *name = cases[index].name;
-    work->coding = (Coding){.levels = cases[index].levels,
-                            .bits = cases[index].bits,
-                            .grain = cases[index].grain,
-                            .group = cases[index].group,
-                            .scale_type = type_get(cases[index].scale_type),
-                            .double_quant = cases[index].double_quant,
-                            .percentile = 99};
-    CodedStore store = {0};
-    work->coded = coded_in(&store, &work->coding, work->columns, 0, work->count);
+    work->scheme = (QuantScheme){.levels = cases[index].levels,
+                                 .bits = cases[index].bits,
+                                 .granularity = cases[index].granularity,
+                                 .group = cases[index].group,
+                                 .scale_type = type_get(cases[index].scale_type),
+                                 .double_quant = cases[index].double_quant,
+                                 .percentile = 99};
+    SpanBuffer store = {0};
+    work->coded = span_in_buffer(&store, &work->scheme, work->columns, 0, work->count);
     for (RangeMethod range = 0; range_names[range]; range++) {
         if (!g_strv_contains((const char *const *)ranges, range_names[range]))
             continue;
-        work->coding.range = range;
-        if (survey_need(&work->coding) == SURVEY_WHOLE)
+        work->scheme.range = range;
+        if (range_observer_need(&work->scheme) == OBSERVE_ALL)
             printf("%s survey-%s %.0f 0\n", name, range_names[range], rate_of(survey, work));
         else
             survey(work);
@@ -153,7 +153,7 @@ static void time_case(Work *work, size_t index, char **ranges)
     printf("%s decode %.0f 0\n", name, rate_of(decode, work));
     printf("%s pack %.0f 0\n", name, rate_of(pack, work));
     printf("%s unpack %.0f 0\n", name, rate_of(unpack, work));
-    coded_store_clear(&store);
+    span_buffer_clear(&store);
 }
 
 int main(int count, char **words)

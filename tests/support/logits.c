@@ -19,11 +19,11 @@ static bool write_logits(const Network *network, const Sequences *sequences, con
                          const char *path, GError **error)
 {
     size_t tokens = sequences->count * sequences->length, vocabulary = network->vocabulary;
-    g_autoptr(Streams) streams = forward_run(network, sequences, NULL, runtime, error);
+    g_autoptr(Activations) streams = forward_run(network, sequences, NULL, runtime, error);
     g_autofree float *hidden = g_new(float, tokens * network->width);
     g_autofree float *some = g_new(float, tokens *SLAB);
     g_autofree float *all = g_new(float, tokens *vocabulary);
-    if (!streams || !streams_read(streams, 0, sequences->count, hidden, error))
+    if (!streams || !activations_read(streams, 0, sequences->count, hidden, error))
         return false;
     g_auto(Weights) slab = {0};
     for (size_t first = 0; first < vocabulary; first += SLAB) {
@@ -41,12 +41,12 @@ static bool write_logits(const Network *network, const Sequences *sequences, con
 typedef struct {
     Catalog *catalog;
     Layout *layout;
-    Treatment treatment;
+    MethodRun method_run;
 } Planned;
 
 static void planned_clear(Planned *planned)
 {
-    treatment_clear(&planned->treatment);
+    method_run_clear(&planned->method_run);
     layout_free(planned->layout);
     catalog_free(planned->catalog);
 }
@@ -62,13 +62,13 @@ static Model *open_unrounded(Planned *planned, const char *path, GError **error)
         return NULL;
     const Layout *layout = planned->layout;
     Job job = {.layout = layout, .threads = 1, .progress = &(Progress){0}, .warnings = warnings};
-    if (!treatment_start(&planned->treatment, &job, error))
+    if (!method_run_start(&planned->method_run, &job, error))
         return NULL;
     g_autofree const Type **types = g_new(const Type *, layout->count);
     for (size_t i = 0; i < layout->count; i++)
         types[i] = type_is_quantized(layout->tensors[i].type) ? type_get(TYPE_F32)
                                                               : layout->tensors[i].type;
-    return outcome_model(planned->treatment.encoder, types, path, error);
+    return quantized_model_new(planned->method_run.encoder, types, path, error);
 }
 
 int main(int count, char **words)

@@ -8,12 +8,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static void await(Preview *preview, Lane lane, GArray *wishes, Certainty certainty, int wake)
+static void await(Preview *preview, Priority lane, GArray *wishes, Certainty certainty, int wake)
 {
-    preview_wish(preview, lane, wishes);
+    preview_request(preview, lane, wishes);
     for (guint i = 0; i < wishes->len; i++) {
-        Wish wish = g_array_index(wishes, Wish, i);
-        while (preview_figure(preview, wish.tensor, wish.slot)->certainty < certainty) {
+        MeasureRequest wish = g_array_index(wishes, MeasureRequest, i);
+        while (preview_measurement(preview, wish.tensor, wish.slot)->certainty < certainty) {
             char byte;
             if (preview_failure(preview, wish.tensor, wish.slot) || read(wake, &byte, 1) != 1)
                 g_error("the preview failed");
@@ -24,8 +24,8 @@ static void await(Preview *preview, Lane lane, GArray *wishes, Certainty certain
 
 static double nmse_of(const Preview *preview, const GArray *wishes, size_t index)
 {
-    Wish wish = g_array_index(wishes, Wish, index);
-    return stats_nmse(&preview_figure(preview, wish.tensor, wish.slot)->stats);
+    MeasureRequest wish = g_array_index(wishes, MeasureRequest, index);
+    return stats_nmse(&preview_measurement(preview, wish.tensor, wish.slot)->stats);
 }
 
 int main(int count, char **words)
@@ -48,16 +48,16 @@ int main(int count, char **words)
         return 1;
     }
 
-    g_autoptr(GArray) wishes = g_array_new(FALSE, FALSE, sizeof(Wish));
+    g_autoptr(GArray) wishes = g_array_new(FALSE, FALSE, sizeof(MeasureRequest));
     for (uint32_t i = 0; i < layout->count; i++) {
-        Wish wish = {i, slot_of(layout->tensors[i].type)};
+        MeasureRequest wish = {i, slot_of(layout->tensors[i].type)};
         g_array_append_val(wishes, wish);
     }
-    await(preview, LANE_PLAN, wishes, FIGURE_ESTIMATE, wake[0]);
+    await(preview, PRIORITY_PLAN, wishes, CERTAINTY_ESTIMATE, wake[0]);
     g_autofree double *estimates = g_new0(double, layout->count);
     for (size_t i = 0; i < layout->count; i++)
         estimates[i] = nmse_of(preview, wishes, i);
-    await(preview, LANE_PLAN_EXACT, wishes, FIGURE_EXACT, wake[0]);
+    await(preview, PRIORITY_PLAN_EXACT, wishes, CERTAINTY_EXACT, wake[0]);
     for (size_t i = 0; i < layout->count; i++)
         printf("%s %.17g %.17g\n", catalog->tensors[i].source_name, estimates[i],
                nmse_of(preview, wishes, i));

@@ -4,21 +4,21 @@
 
 #include <math.h>
 
-Trial trial_run(const Coding *coding, const float *weights, size_t rows, size_t columns)
+Trial trial_run(const QuantScheme *scheme, const float *weights, size_t rows, size_t columns)
 {
     size_t count = rows * columns;
     Trial trial = {.decoded = g_new(float, count)};
-    trial.coded = coded_in(&trial.store, coding, columns, 0, count);
-    if (survey_need(coding) != SURVEY_NONE) {
-        Survey *survey = survey_new(coding);
+    trial.coded = span_in_buffer(&trial.store, scheme, columns, 0, count);
+    if (range_observer_need(scheme) != OBSERVE_NOTHING) {
+        RangeObserver *survey = range_observer_new(scheme);
         do {
             for (size_t row = 0; row < rows; row++)
-                survey_add(survey, weights + row * columns, columns);
-        } while (!survey_finish(survey, &trial.coded.shared));
-        survey_free(survey);
+                range_observer_add(survey, weights + row * columns, columns);
+        } while (!range_observer_finish(survey, &trial.coded.shared));
+        range_observer_free(survey);
     }
-    coding_encode(coding, weights, &trial.coded);
-    coding_decode(coding, &trial.coded, trial.decoded);
+    scheme_encode(scheme, weights, &trial.coded);
+    scheme_decode(scheme, &trial.coded, trial.decoded);
     for (size_t i = 0; i < count; i++) {
         double miss = (double)trial.decoded[i] - weights[i];
         trial.error += miss * miss;
@@ -28,22 +28,22 @@ Trial trial_run(const Coding *coding, const float *weights, size_t rows, size_t 
 
 void trial_clear(Trial *trial)
 {
-    coded_store_clear(&trial->store);
+    span_buffer_clear(&trial->store);
     g_free(trial->decoded);
 }
 
-Coding plain_coding(Levels levels, unsigned bits, uint32_t group)
+QuantScheme plain_coding(Levels levels, unsigned bits, uint32_t group)
 {
-    return (Coding){.levels = levels,
-                    .bits = bits,
-                    .grain = group ? GRAIN_GROUP : GRAIN_CHANNEL,
-                    .group = group,
-                    .scale_type = type_get(TYPE_F32),
-                    .range = RANGE_MINMAX,
-                    .percentile = 99};
+    return (QuantScheme){.levels = levels,
+                         .bits = bits,
+                         .granularity = group ? PER_GROUP : PER_CHANNEL,
+                         .group = group,
+                         .scale_type = type_get(TYPE_F32),
+                         .range = RANGE_MINMAX,
+                         .percentile = 99};
 }
 
-Coding coding_of_kind(size_t kind, uint32_t group)
+QuantScheme coding_of_kind(size_t kind, uint32_t group)
 {
     static const struct {
         Levels levels;

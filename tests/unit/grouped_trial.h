@@ -7,22 +7,22 @@
 #include <glib.h>
 
 typedef struct {
-    CodedStore store;
-    Coded coded;
+    SpanBuffer store;
+    QuantizedSpan coded;
     float *decoded;
     double error; /* squared */
 } Trial;
 
-Trial trial_run(const Coding *coding, const float *weights, size_t rows, size_t columns);
+Trial trial_run(const QuantScheme *scheme, const float *weights, size_t rows, size_t columns);
 void trial_clear(Trial *trial);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trial, trial_clear)
 
 /* With min/max ranges and F32 scales. A group of 0 is a row. */
-Coding plain_coding(Levels levels, unsigned bits, uint32_t group);
+QuantScheme plain_coding(Levels levels, unsigned bits, uint32_t group);
 
 /* Each kind of levels at each of its widths. */
 enum { KIND_COUNT = 17 };
-Coding coding_of_kind(size_t kind, uint32_t group);
+QuantScheme coding_of_kind(size_t kind, uint32_t group);
 
 /* Bell-shaped with long tails, as trained weights are. */
 void fill_like_weights(float *weights, size_t count, uint32_t seed);

@@ -18,8 +18,8 @@ enum {
     LENGTH = 70,
     TOKENS = COUNT * LENGTH,
     WIDTH = 22,
-    MOST_BLOCKS = 4,
-    MOST_TENSORS = 128
+    MAX_BLOCKS = 4,
+    MAX_TENSORS = 128
 };
 enum { SEVERAL_SLABS = 2600 };
 
@@ -66,9 +66,9 @@ typedef struct {
     GRand *chance;
     Model model;
     Export export;
-    ExportTensor tensors[MOST_TENSORS];
-    Held held[MOST_TENSORS];
-    NetworkBlock blocks[MOST_BLOCKS];
+    ExportTensor tensors[MAX_TENSORS];
+    Held held[MAX_TENSORS];
+    NetworkBlock blocks[MAX_BLOCKS];
     Network network;
     Sequences *sequences;
     Progress progress;
@@ -236,7 +236,7 @@ static Trial *trial_new(const Manner *manner)
                     .rotary = rotary,
                     .window_rotary = rotary,
                     .blocks = trial->blocks,
-                    .block_count = manner->sharing ? MOST_BLOCKS : 2},
+                    .block_count = manner->sharing ? MAX_BLOCKS : 2},
         .sequences = sequences_new(COUNT, LENGTH),
         .runtime = {1, &trial->progress, .float32 = true, .batch = 2, .memory = RUNTIME_MEMORY}};
     Network *network = &trial->network;
@@ -321,11 +321,11 @@ static bool see_output(void *context, const Inputs *inputs, size_t first_token, 
     return true;
 }
 
-static bool see_embedding(void *context, const Streams *gradients, GError **error)
+static bool see_embedding(void *context, const Activations *gradients, GError **error)
 {
     Trial *trial = context;
     float rows[TOKENS][WIDTH];
-    assert_true(streams_read(gradients, 0, COUNT, rows[0], error));
+    assert_true(activations_read(gradients, 0, COUNT, rows[0], error));
     for (size_t i = 0; i < TOKENS; i++)
         add_to_row(held_of(trial, trial->network.embedding.weight), trial->sequences->tokens[i], 1,
                    rows[i]);
@@ -347,7 +347,7 @@ static bool see_input_embedding(void *context, size_t sequence, const float *gra
 static void find_gradients(Trial *trial)
 {
     size_t unscored = trial->manner->unscored;
-    g_autoptr(Streams) hidden =
+    g_autoptr(Activations) hidden =
         forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
     trial->labels = loss_draw_labels(&trial->network, hidden, unscored, 0, &trial->runtime, NULL);
     trial->progress.done = 0;
@@ -384,7 +384,7 @@ static bool note_routes(void *context, const Block *block G_GNUC_UNUSED, const M
 static double model_loss(Trial *trial, void *context G_GNUC_UNUSED)
 {
     Observer observer = {.see_experts = note_routes, .context = trial};
-    g_autoptr(Streams) hidden =
+    g_autoptr(Activations) hidden =
         forward_run(&trial->network, trial->sequences, &observer, &trial->runtime, NULL);
     g_auto(Weights) output = {0};
     assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));
@@ -536,7 +536,7 @@ static void test_labels_are_drawn_as_often_as_the_model_predicts(void **state G_
 {
     enum { DRAWS = 4000, BINS = 13 };
     g_autoptr(Trial) trial = trial_new(&manners[0]);
-    g_autoptr(Streams) hidden = streams_new(DRAWS / 100, 100, WIDTH, &trial->runtime, NULL);
+    g_autoptr(Activations) hidden = activations_new(DRAWS / 100, 100, WIDTH, &trial->runtime, NULL);
     g_autofree float *row = random_floats(trial, WIDTH, 0, 2);
     for (size_t i = 0; i < DRAWS; i++)
         memcpy(hidden->memory + i * WIDTH, row, sizeof(float[WIDTH]));
@@ -582,7 +582,7 @@ static void test_generating_predicts_as_a_whole_pass_does(void **state G_GNUC_UN
     for (size_t i = 0; i < G_N_ELEMENTS(manners); i++) {
         g_autoptr(Trial) trial = trial_new(&manners[i]);
         assert_true(generate(&trial->network, trial->sequences, 1, 2, &trial->runtime, NULL));
-        g_autoptr(Streams) hidden =
+        g_autoptr(Activations) hidden =
             forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
         g_auto(Weights) output = {0};
         assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));

@@ -81,19 +81,19 @@ static void test_larger_budgets_cost_less_and_none_more_than_a_preset(void **sta
 static void test_a_bargain_is_what_its_rule_brings(void **state)
 {
     const Fixture *fixture = *state;
-    g_autoptr(GArray) bargains = budget_bargains(fixture->layout, fixture->costs, 5);
-    assert_int_equal(bargains->len, 5);
+    g_autoptr(GArray) upgrades = budget_upgrades(fixture->layout, fixture->costs, 5);
+    assert_int_equal(upgrades->len, 5);
     double worth = INFINITY, before = budget_cost(fixture->layout, fixture->costs);
-    for (guint i = 0; i < bargains->len; i++) {
-        Bargain bargain = g_array_index(bargains, Bargain, i);
-        assert_true(bargain.saving / (double)bargain.bytes <= worth);
-        worth = bargain.saving / (double)bargain.bytes;
+    for (guint i = 0; i < upgrades->len; i++) {
+        Upgrade upgrade = g_array_index(upgrades, Upgrade, i);
+        assert_true(upgrade.saving / (double)upgrade.bytes <= worth);
+        worth = upgrade.saving / (double)upgrade.bytes;
         g_autofree char *rule = g_strjoin(
-            "=", fixture->catalog->tensors[bargain.tensor].source_name, bargain.type->name, NULL);
+            "=", fixture->catalog->tensors[upgrade.tensor].source_name, upgrade.type->name, NULL);
         g_autoptr(Layout) layout = with(fixture, OPTION_SET, rule);
-        assert_in_range(layout->bytes - fixture->layout->bytes, bargain.bytes - 32,
-                        bargain.bytes + 32);
-        assert_true(fabs((before - budget_cost(layout, fixture->costs)) / bargain.saving - 1) <
+        assert_in_range(layout->bytes - fixture->layout->bytes, upgrade.bytes - 32,
+                        upgrade.bytes + 32);
+        assert_true(fabs((before - budget_cost(layout, fixture->costs)) / upgrade.saving - 1) <
                     1e-4);
     }
 }

@@ -13,7 +13,7 @@
 #include <xmmintrin.h>
 #endif
 
-extern const Kernels kernels_wide;
+extern const GgmlKernels kernels_wide;
 
 /* No lane count divides the blocks of a row, or of the matrix. */
 enum { ROWS = 101, COLUMNS = 768, COUNT = ROWS * COLUMNS, KINDS_OF_ROW = 8 };
@@ -63,16 +63,16 @@ static void fill(const Type *type)
     }
 }
 
-typedef void Encode(const Kernels *kernels, const Type *type, const float *column_importance,
+typedef void Encode(const GgmlKernels *kernels, const Type *type, const float *column_importance,
                     uint8_t *blocks);
 
-static void encode_at_once(const Kernels *kernels, const Type *type, const float *column_importance,
-                           uint8_t *blocks)
+static void encode_at_once(const GgmlKernels *kernels, const Type *type,
+                           const float *column_importance, uint8_t *blocks)
 {
     kernels->encode(type, weights, rows_of(type), COLUMNS, column_importance, blocks);
 }
 
-static void encode_in_batches(const Kernels *kernels, const Type *type,
+static void encode_in_batches(const GgmlKernels *kernels, const Type *type,
                               const float *column_importance, uint8_t *blocks)
 {
     for (size_t row = 0, batch = 1; row < rows_of(type); row += batch, batch++)
@@ -81,7 +81,7 @@ static void encode_in_batches(const Kernels *kernels, const Type *type,
 }
 
 #if defined(__x86_64__)
-static void encode_without_subnormals(const Kernels *kernels, const Type *type,
+static void encode_without_subnormals(const GgmlKernels *kernels, const Type *type,
                                       const float *column_importance, uint8_t *blocks)
 {
     enum { FLUSH_TO_ZERO = 0x8000, SUBNORMALS_ARE_ZERO = 0x40 };
@@ -92,7 +92,7 @@ static void encode_without_subnormals(const Kernels *kernels, const Type *type,
 }
 #endif
 
-static void assert_encodes_as_baseline(const Kernels *kernels, Encode *encode)
+static void assert_encodes_as_baseline(const GgmlKernels *kernels, Encode *encode)
 {
     for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
         const Type *type = type_get(id);
@@ -112,7 +112,7 @@ static void assert_encodes_as_baseline(const Kernels *kernels, Encode *encode)
     }
 }
 
-static void assert_decodes_as_baseline(const Kernels *kernels)
+static void assert_decodes_as_baseline(const GgmlKernels *kernels)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     for (TypeId id = 0; id < TYPE_DECODED_COUNT; id++) {
@@ -129,7 +129,7 @@ static void assert_decodes_as_baseline(const Kernels *kernels)
     }
 }
 
-static void assert_same_as_baseline(const Kernels *kernels)
+static void assert_same_as_baseline(const GgmlKernels *kernels)
 {
     assert_encodes_as_baseline(kernels, encode_at_once);
     assert_encodes_as_baseline(kernels, encode_in_batches);

@@ -74,7 +74,7 @@ static void test_exports_as_a_synthetic_llama(void **state G_GNUC_UNUSED)
     g_autoptr(Model) model = demo_new();
     g_autoptr(Export) export = export_gguf(model, NULL);
     assert_non_null(export);
-    assert_int_equal(export->readers, READER_LLAMA_CPP);
+    assert_int_equal(export->engines, ENGINE_LLAMA_CPP);
     assert_null(export->pre_tokenizer_problem);
     assert_int_equal(export->warnings->len, 0);
     assert_int_equal(export->tensor_count, model->tensor_count);

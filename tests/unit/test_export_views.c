@@ -103,7 +103,7 @@ static size_t one_more(const View *view, size_t row, size_t column)
 static void test_a_cut_can_be_copied_until_it_is_shifted(void **state G_GNUC_UNUSED)
 {
     g_auto(Counting) source = counting_new((Shape){2, {7, 3}});
-    g_autofree View *cut = view_new_cut(source.view, 5);
+    g_autofree View *cut = view_new_first_rows(source.view, 5);
     g_autofree View *shifted = view_new_shifted(cut, 1);
     assert_ptr_equal(cut->input, source.input);
     assert_null(shifted->input);

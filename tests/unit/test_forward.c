@@ -54,7 +54,7 @@ static float *logits_of(const Fixture *fixture)
 {
     const Network *network = fixture->network;
     const Runtime *runtime = &fixture->runtime;
-    g_autoptr(Streams) streams = forward_run(network, fixture->sequences, NULL, runtime, NULL);
+    g_autoptr(Activations) streams = forward_run(network, fixture->sequences, NULL, runtime, NULL);
     g_auto(Weights) output = {0};
     float *logits = g_new(float, TOKENS * network->vocabulary);
     assert_true(weights_read(&output, network->output, 0, 0, runtime, NULL));
@@ -102,7 +102,7 @@ static void test_a_pass_that_stops_at_a_tap_leaves_the_streams_alone(void **stat
     Fixture *fixture = *state;
     const Network *network = fixture->network;
     const Runtime *runtime = &fixture->runtime;
-    g_autoptr(Streams) streams = forward_embed(network, fixture->sequences, runtime, NULL);
+    g_autoptr(Activations) streams = forward_embed(network, fixture->sequences, runtime, NULL);
     g_autoptr(TokenBatch) batch = forward_batch(network, streams, runtime, NULL);
     size_t size = TOKENS * network->width * sizeof(float);
     g_autofree float *before = g_memdup2(streams->memory, size);

@@ -18,29 +18,30 @@ typedef struct {
     float decoded[GROUPS * LONGEST];
 } Result;
 
-static void encode(const GroupKernels *kernels, const Scheme *scheme, Groups groups, Result *result)
+static void encode(const GroupKernels *kernels, const GroupSpec *spec, Groups groups,
+                   Result *result)
 {
-    Batch batch = {0};
+    GroupBatch batch = {0};
     kernels->extremes(groups, &batch, 0);
-    kernels->span(scheme, GROUPS, &batch);
-    kernels->search(scheme, groups, &batch, 0);
+    kernels->span(spec, GROUPS, &batch);
+    kernels->search(spec, groups, &batch, 0);
     memcpy(result->scales, batch.scales, sizeof result->scales);
     memcpy(result->offsets, batch.offsets, sizeof result->offsets);
     Scaling scaling = {groups.length, batch.scales, batch.offsets};
-    kernels->encode(scheme, scaling, groups.weights, GROUPS * groups.length, result->codes,
+    kernels->encode(spec, scaling, groups.weights, GROUPS * groups.length, result->codes,
                     groups.weights);
-    kernels->decode(scheme, scaling, result->codes, GROUPS * groups.length, result->decoded);
+    kernels->decode(spec, scaling, result->codes, GROUPS * groups.length, result->decoded);
 }
 
 static void assert_encodes_as_baseline(const GroupKernels *kernels, Groups groups)
 {
     for (size_t kind = 0; kind < KIND_COUNT; kind++) {
-        Coding coding = coding_of_kind(kind, 0);
-        for (Storage storage = STORED_F32; storage <= STORED_BYTE; storage++) {
-            Scheme scheme = {coding.levels, coding.bits, storage, 0.3F, 0.001F, -0.2F};
+        QuantScheme scheme = coding_of_kind(kind, 0);
+        for (ScaleStorage storage = STORED_F32; storage <= STORED_BYTE; storage++) {
+            GroupSpec spec = {scheme.levels, scheme.bits, storage, 0.3F, 0.001F, -0.2F};
             Result expected = {0}, found = {0};
-            encode(&group_kernels_baseline, &scheme, groups, &expected);
-            encode(kernels, &scheme, groups, &found);
+            encode(&group_kernels_baseline, &spec, groups, &expected);
+            encode(kernels, &spec, groups, &found);
             assert_memory_equal(found.scales, expected.scales, sizeof found.scales);
             assert_memory_equal(found.offsets, expected.offsets, sizeof found.offsets);
             assert_memory_equal(found.codes, expected.codes, sizeof found.codes);
@@ -58,10 +59,10 @@ static void assert_decodes_as_baseline(const GroupKernels *kernels)
     Scaling scaling = {100, (float[]){-0.3F, 0, 1e30F}, (float[]){300, -1, 0.5F}};
     for (Levels levels = LEVELS_SYMMETRIC; levels <= LEVELS_FP8; levels++) {
         for (unsigned bits = 1; bits <= 8; bits++) {
-            Scheme scheme = {.levels = levels, .bits = bits};
+            GroupSpec spec = {.levels = levels, .bits = bits};
             float expected[256], found[256];
-            group_kernels_baseline.decode(&scheme, scaling, codes, 256, expected);
-            kernels->decode(&scheme, scaling, codes, 256, found);
+            group_kernels_baseline.decode(&spec, scaling, codes, 256, expected);
+            kernels->decode(&spec, scaling, codes, 256, found);
             for (size_t code = 0; code < 256; code++) {
                 bool not_a_number = levels == LEVELS_FP8 && code % 128 == 127;
                 assert_true(not_a_number ? __builtin_isnan(found[code])

@@ -51,10 +51,10 @@ static float nearest_in_table(const float *table, float position)
     return best;
 }
 
-static float expected_weight(const Coding *coding, float weight, float least, float greatest)
+static float expected_weight(const QuantScheme *scheme, float weight, float least, float greatest)
 {
-    float peak = fmaxf(-least, greatest), top = (float)((1 << coding->bits) - 1), scale, zero;
-    switch (coding->levels) {
+    float peak = fmaxf(-least, greatest), top = (float)((1 << scheme->bits) - 1), scale, zero;
+    switch (scheme->levels) {
     case LEVELS_SYMMETRIC:
         scale = fmaxf(peak, 1e-8F) / ((top - 1) / 2);
         return roundf(weight / scale) * scale;
@@ -70,41 +70,42 @@ static float expected_weight(const Coding *coding, float weight, float least, fl
     case LEVELS_FP8:
         return nearest_e4m3(weight / (peak / 448)) * (peak / 448);
     default:
-        return nearest_in_table(coding_levels(coding->levels), weight * (1 / peak)) * peak;
+        return nearest_in_table(bnb_levels(scheme->levels), weight * (1 / peak)) * peak;
     }
 }
 
-static size_t group_of(const Coding *coding, size_t i)
+static size_t group_of(const QuantScheme *scheme, size_t i)
 {
-    switch (coding->grain) {
-    case GRAIN_TENSOR:
+    switch (scheme->granularity) {
+    case PER_TENSOR:
         return 0;
-    case GRAIN_CHANNEL:
+    case PER_CHANNEL:
         return i / COLUMNS;
-    case GRAIN_GROUP:
-        return i / coding->group;
+    case PER_GROUP:
+        return i / scheme->group;
     default:
-        return i / COLUMNS / coding->group * COLUMNS + i % COLUMNS / coding->group;
+        return i / COLUMNS / scheme->group * COLUMNS + i % COLUMNS / scheme->group;
     }
 }
 
-static void assert_follows_formula(const Coding *coding)
+static void assert_follows_formula(const QuantScheme *scheme)
 {
     static float least[COUNT], greatest[COUNT];
     for (size_t i = 0; i < COUNT; i++)
         least[i] = -(greatest[i] = -INFINITY);
     for (size_t i = 0; i < COUNT; i++) {
-        size_t group = group_of(coding, i);
+        size_t group = group_of(scheme, i);
         least[group] = fminf(least[group], weights[i]);
         greatest[group] = fmaxf(greatest[group], weights[i]);
     }
-    g_auto(Trial) trial = trial_run(coding, weights, ROWS, COLUMNS);
+    g_auto(Trial) trial = trial_run(scheme, weights, ROWS, COLUMNS);
     for (size_t i = 0; i < COUNT; i++) {
-        size_t group = group_of(coding, i);
-        float expected = expected_weight(coding, weights[i], least[group], greatest[group]);
+        size_t group = group_of(scheme, i);
+        float expected = expected_weight(scheme, weights[i], least[group], greatest[group]);
         if (trial.decoded[i] != expected)
-            fail_msg("levels %d, %u bits, grain %d of %u: weight %zu is %a, not %a", coding->levels,
-                     coding->bits, coding->grain, coding->group, i, trial.decoded[i], expected);
+            fail_msg("levels %d, %u bits, grain %d of %u: weight %zu is %a, not %a", scheme->levels,
+                     scheme->bits, scheme->granularity, scheme->group, i, trial.decoded[i],
+                     expected);
     }
 }
 
@@ -115,17 +116,17 @@ static void minmax_follows_the_formulas_at_every_grain(void **state)
     for (size_t i = 0; i < COUNT / 3; i++) /* for ties */
         weights[i] = roundf(weights[i] * 128) / 128 + 0x1p-8F;
     for (size_t kind = 0; kind < KIND_COUNT; kind++) {
-        Coding coding = coding_of_kind(kind, 0);
-        assert_follows_formula(&coding);
-        coding.grain = GRAIN_TENSOR;
-        coding.range = RANGE_MOVING_AVERAGE;
-        assert_follows_formula(&coding);
+        QuantScheme scheme = coding_of_kind(kind, 0);
+        assert_follows_formula(&scheme);
+        scheme.granularity = PER_TENSOR;
+        scheme.range = RANGE_MOVING_AVERAGE;
+        assert_follows_formula(&scheme);
         for (size_t i = 0; i < G_N_ELEMENTS(groups); i++) {
-            coding = coding_of_kind(kind, groups[i]);
-            assert_follows_formula(&coding);
-            coding.grain = GRAIN_TILE;
-            if (coding.levels == LEVELS_FP8)
-                assert_follows_formula(&coding);
+            scheme = coding_of_kind(kind, groups[i]);
+            assert_follows_formula(&scheme);
+            scheme.granularity = PER_TILE;
+            if (scheme.levels == LEVELS_FP8)
+                assert_follows_formula(&scheme);
         }
     }
 }
@@ -133,27 +134,27 @@ static void minmax_follows_the_formulas_at_every_grain(void **state)
 static void affine_gives_the_reference_vectors(void **state)
 {
     (void)state;
-    Coding coding = plain_coding(LEVELS_AFFINE, 8, 128);
+    QuantScheme scheme = plain_coding(LEVELS_AFFINE, 8, 128);
     for (size_t i = 0; i < 256; i++)
         weights[i] = (float)i / 255;
-    g_auto(Trial) ramp = trial_run(&coding, weights, 1, 256);
+    g_auto(Trial) ramp = trial_run(&scheme, weights, 1, 256);
     assert_memory_equal(ramp.coded.codes, ((uint8_t[]){0, 2, 4, 6}), 4);
     assert_int_equal(ramp.coded.codes[255], 255);
     assert_float_equal(ramp.coded.scales[1], 0.001953095, 1e-9);
     assert_true(ramp.coded.offsets[0] == 0 && ramp.coded.offsets[1] == 0.5019608F);
 
-    coding = plain_coding(LEVELS_AFFINE, 4, 64);
+    scheme = plain_coding(LEVELS_AFFINE, 4, 64);
     for (size_t i = 0; i < 128; i++)
         weights[i] = i < 64 ? 0.1F * (float)i : 0.5F;
-    g_auto(Trial) tenths = trial_run(&coding, weights, 2, 64);
+    g_auto(Trial) tenths = trial_run(&scheme, weights, 2, 64);
     assert_memory_equal(tenths.coded.codes, ((uint8_t[]){0, 0, 0, 1, 1, 1, 1, 2}), 8);
     assert_int_equal(tenths.coded.codes[63], 15);
     assert_float_equal(tenths.coded.scales[0], 0.42, 1e-6);
     assert_true(tenths.coded.scales[1] == 1 && tenths.coded.offsets[1] == 0.5F);
     assert_memory_equal(tenths.coded.codes + 64, (uint8_t[64]){0}, 64);
 
-    coding.group = 4;
-    g_auto(Trial) ties = trial_run(&coding, (float[]){-1, 1.5F, 6.5F, 14, 3}, 1, 5);
+    scheme.group = 4;
+    g_auto(Trial) ties = trial_run(&scheme, (float[]){-1, 1.5F, 6.5F, 14, 3}, 1, 5);
     assert_memory_equal(ties.coded.codes, ((uint8_t[]){0, 3, 8, 15, 0}), 5);
     assert_memory_equal(ties.coded.scales, ((float[]){1, 1}), 2 * sizeof(float));
     assert_memory_equal(ties.coded.offsets, ((float[]){-1, 3}), 2 * sizeof(float));
@@ -178,7 +179,7 @@ static void narrow_floats_decode(void **state)
 static void scale_levels_ascend_through_zero(void **state)
 {
     (void)state;
-    const float *levels = coding_scale_levels();
+    const float *levels = bnb_nested_levels();
     for (size_t code = 1; code < 256; code++)
         assert_true(levels[code] > levels[code - 1]);
     assert_true(levels[127] == 0 && levels[255] == 1);

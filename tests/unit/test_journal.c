@@ -8,9 +8,9 @@ enum { RECORDS = 5 };
 static GByteArray *make_records(void)
 {
     GByteArray *records = g_byte_array_new();
-    journal_put_aspect(records, 3, &(Aspect){{{2}}, "gptq"});
+    journal_put_field(records, 3, &(FingerprintField){{{2}}, "gptq"});
     journal_put_written(records, &(WrittenTensors){0, 10, {{1}}});
-    journal_put_figures(records, &(TensorFigures){7, {.count = 99}});
+    journal_put_stats(records, &(JournalStats){7, {.count = 99}});
     journal_put_clock(records, (WorkClock){30, 1});
     journal_put_seal(records);
     return records;
@@ -20,7 +20,7 @@ static void assert_has_first(const void *bytes, size_t size, size_t count, size_
 {
     Journal journal = journal_parse(bytes, size);
     assert_int_equal(journal.bytes, count * record_bytes);
-    assert_int_equal(journal.aspects[3].digest.bytes[0], count > 0 ? 2 : 0);
+    assert_int_equal(journal.fields[3].digest.bytes[0], count > 0 ? 2 : 0);
     assert_int_equal(journal.written->len, count >= 2);
     assert_int_equal(journal.clock.worked, count >= 4 ? 30 : 0);
     assert_int_equal(journal.figures->len, count >= 3);

@@ -27,11 +27,11 @@ static void test_the_last_slice_lies_past_4_gib(void **state G_GNUC_UNUSED)
     Model model = {.merged_factors = no_factors};
     Export export = {.model = &model, .tensors = &(ExportTensor){.view = view}};
     g_autoptr(Encoder) encoder =
-        encoder_new(&export, NULL, &(Target){.format = format_get(FORMAT_GGUF)});
-    Encoding encoding;
+        encoder_new(&export, NULL, &(FormatTarget){.format = format_get(FORMAT_GGUF)});
+    TensorEncoding encoding;
     Scratch scratch = {0};
     assert_true(encoding_start(&encoding, encoder, 0, type_get(TYPE_BF16), &scratch, NULL));
-    Stats stats = {0};
+    ErrorStats stats = {0};
     assert_true(encoding_run(&encoding, slice, &scratch, &stats, NULL));
     scratch_clear(&scratch);
     assert_true(stats.peak == last && stats.peak_error == 0x1p-9F);

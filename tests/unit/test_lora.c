@@ -24,7 +24,7 @@ typedef struct {
     Input *input;
     FactorCache *cache;
     View *source;
-    Change change;
+    LoraChange change;
 } Layer;
 
 static void fill(void *start, size_t bytes, guint32 seed)
@@ -44,7 +44,7 @@ static Layer *layer_new(size_t budget)
     FactorCache *cache = layer->cache = factor_cache_new(budget);
     layer->source =
         view_new_stored(input, &(StoredTensor){"w", f32, {3, {ROWS, CHANNELS, KERNEL}}, 0});
-    layer->change = (Change){
+    layer->change = (LoraChange){
         .span.count = ROWS,
         .strength = -0.5,
         .scale = 0.25,
@@ -66,7 +66,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layer, layer_free)
 static void every_isa_sums_in_the_order_of_plain_c(void **state G_GNUC_UNUSED)
 {
     enum { HEIGHT = 7, DEPTH = 13, COLUMNS = 45, STRIDE = 50 };
-    float left[HEIGHT * DEPTH], right[2 * PRODUCT_STRIP * DEPTH], expected[HEIGHT][STRIDE];
+    float left[HEIGHT * DEPTH], right[2 * LOW_RANK_STRIP * DEPTH], expected[HEIGHT][STRIDE];
     fill(left, sizeof left, 1);
     fill(right, sizeof right, 2);
     fill(expected, sizeof expected, 3);
@@ -74,7 +74,7 @@ static void every_isa_sums_in_the_order_of_plain_c(void **state G_GNUC_UNUSED)
         for (size_t j = 0; j < COLUMNS; j++) {
             float sum = 0;
             for (size_t k = 0; k < DEPTH; k++)
-                sum += left[i * DEPTH + k] * right[product_place(DEPTH, k, j)];
+                sum += left[i * DEPTH + k] * right[low_rank_place(DEPTH, k, j)];
             expected[i][j] += sum * 0.3F;
         }
     for (Isa isa = 0; isa < ISA_COUNT; isa++) {
@@ -83,7 +83,7 @@ static void every_isa_sums_in_the_order_of_plain_c(void **state G_GNUC_UNUSED)
         codec_use_isa(isa);
         float weights[HEIGHT * STRIDE];
         fill(weights, sizeof weights, 3);
-        product_add(&(Product){HEIGHT, DEPTH, COLUMNS, left, right, 0.3F}, weights, STRIDE);
+        low_rank_add(&(LowRankProduct){HEIGHT, DEPTH, COLUMNS, left, right, 0.3F}, weights, STRIDE);
         assert_memory_equal(weights, expected, sizeof weights);
     }
 }
@@ -146,22 +146,22 @@ static void threads_get_the_same_bytes_from_any_rows(void **state G_GNUC_UNUSED)
     g_autoptr(Layer) layer = layer_new(0);
     StoredTensor stored = {"m", type_get(TYPE_F32), {1, {ROWS}}, offsetof(Contents, magnitudes)};
     g_autofree View *magnitudes = view_new_stored(layer->input, &stored);
-    layer->change.dense = (Dense){magnitudes, layer->input, "m"};
+    layer->change.dense = (LoraTensor){magnitudes, layer->input, "m"};
     layer->change.span.halves_swapped = true;
     g_autofree View *view = view_new_merged(layer->source, &layer->change, NULL);
 
-    static Reader readers[] = {{.step = 2000}, {.step = 113}, {.step = 275}, {.step = 301}};
-    pthread_t threads[G_N_ELEMENTS(readers)];
-    for (size_t i = 0; i < G_N_ELEMENTS(readers); i++) {
-        readers[i].view = view;
-        assert_int_equal(pthread_create(&threads[i], NULL, read_in_steps, &readers[i]), 0);
+    static Reader engines[] = {{.step = 2000}, {.step = 113}, {.step = 275}, {.step = 301}};
+    pthread_t threads[G_N_ELEMENTS(engines)];
+    for (size_t i = 0; i < G_N_ELEMENTS(engines); i++) {
+        engines[i].view = view;
+        assert_int_equal(pthread_create(&threads[i], NULL, read_in_steps, &engines[i]), 0);
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(readers); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(engines); i++) {
         pthread_join(threads[i], NULL);
-        assert_false(readers[i].failed);
-        assert_memory_equal(readers[i].weights, readers[0].weights, sizeof readers[0].weights);
+        assert_false(engines[i].failed);
+        assert_memory_equal(engines[i].weights, engines[0].weights, sizeof engines[0].weights);
     }
-    assert_memory_not_equal(readers[0].weights, layer->contents.weights, sizeof(float[WIDTH]));
+    assert_memory_not_equal(engines[0].weights, layer->contents.weights, sizeof(float[WIDTH]));
 }
 
 int main(void)

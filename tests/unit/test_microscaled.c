@@ -34,23 +34,23 @@ typedef struct {
 static Trip round_trip(Isa isa, TypeId type, RangeMethod range, NibbleOrder order)
 {
     const MicroscaledKernels *kernels = FOR_ISA(microscaled_kernels, isa);
-    Coding coding = e2m1_coding(type_get(type), range);
-    CodedStore store = {0};
-    Coded coded = coded_in(&store, &coding, COLUMNS, 0, COUNT);
+    QuantScheme scheme = e2m1_scheme(type_get(type), range);
+    SpanBuffer store = {0};
+    QuantizedSpan coded = span_in_buffer(&store, &scheme, COLUMNS, 0, COUNT);
     coded.shared.scale = microscaled_tensor_scale(codec_peak(weights, COUNT));
     Trip trip = {0};
     float unpacked[COUNT];
-    kernels->encode(&coding, weights, &coded);
-    kernels->decode(&coding, &coded, unpacked);
+    kernels->encode(&scheme, weights, &coded);
+    kernels->decode(&scheme, &coded, unpacked);
     kernels->pack_codes(&coded, order, trip.codes);
-    kernels->pack_scales(&coding, &coded, trip.scales);
+    kernels->pack_scales(&scheme, &coded, trip.scales);
 
     memset(store.memory, 0, store.size);
     kernels->unpack_codes(trip.codes, order, &coded);
-    kernels->unpack_scales(&coding, trip.scales, &coded);
-    kernels->decode(&coding, &coded, trip.decoded);
+    kernels->unpack_scales(&scheme, trip.scales, &coded);
+    kernels->decode(&scheme, &coded, trip.decoded);
     assert_memory_equal(trip.decoded, unpacked, sizeof unpacked);
-    coded_store_clear(&store);
+    span_buffer_clear(&store);
     return trip;
 }
 

@@ -9,20 +9,20 @@
 #include <cmocka.h>
 
 static Catalog *catalog;
-static Outline *outline;
+static TensorTree *tree;
 
 static int open_demo(void **state G_GNUC_UNUSED)
 {
     g_autoptr(Plan) plan = plan_new();
     plan_put(plan, OPTION_MODEL, MODEL_DEMO, ORIGIN_FLAG);
     catalog = catalog_open(plan, NULL, NULL);
-    outline = outline_new(catalog->export);
+    tree = tensor_tree_new(catalog->export);
     return 0;
 }
 
 static int close_demo(void **state G_GNUC_UNUSED)
 {
-    outline_free(outline);
+    tensor_tree_free(tree);
     catalog_free(catalog);
     return 0;
 }
@@ -38,13 +38,13 @@ static bool *select_names(const char *regex)
 static void exclude(Plan *plan, const char *regex, bool excluded)
 {
     g_autofree bool *selected = select_names(regex);
-    rules_exclude(plan, catalog, outline, selected, excluded);
+    rules_exclude(plan, catalog, tree, selected, excluded);
 }
 
 static void set_type(Plan *plan, const char *regex, const char *type)
 {
     g_autofree bool *selected = select_names(regex);
-    rules_set_type(plan, catalog, outline, selected, type ? type_named(type) : NULL);
+    rules_set_type(plan, catalog, tree, selected, type ? type_named(type) : NULL);
 }
 
 static void assert_rules(const Plan *plan, OptionId option, const char *expected)
@@ -116,9 +116,9 @@ static void random_edits_change_exactly_their_tensors(void **state G_GNUC_UNUSED
             excluded[i] = selected[i] && kind > 3 ? kind == 4 : excluded[i];
         }
         if (kind <= 3)
-            rules_set_type(plan, catalog, outline, selected, type);
+            rules_set_type(plan, catalog, tree, selected, type);
         else
-            rules_exclude(plan, catalog, outline, selected, kind == 4);
+            rules_exclude(plan, catalog, tree, selected, kind == 4);
 
         g_autoptr(Layout) layout = layout_new(catalog, plan, NULL, NULL, NULL, NULL);
         assert_non_null(layout);

@@ -65,11 +65,11 @@ typedef struct {
     FlagId flag;     /* or FLAG_COUNT */
     OptionId option; /* or OPTION_COUNT */
     bool negated;
-} Typed;
+} TypedFlag;
 
 static void typed_clear(void *typed)
 {
-    g_free(((Typed *)typed)->name);
+    g_free(((TypedFlag *)typed)->name);
 }
 
 /* What other tools call a flag, or people guess, where the nearest spelling would mislead. */
@@ -111,7 +111,7 @@ static bool is_config_flag(const char *word, const char *next)
 }
 
 /* Flags are never abbreviated, so that a new one cannot change what a script means. */
-static bool read_flag(char ***cursor, Typed *typed, GError **error)
+static bool read_flag(char ***cursor, TypedFlag *typed, GError **error)
 {
     const char *word = **cursor, *next = (*cursor)[1];
     if (is_config_flag(word, next))
@@ -154,7 +154,7 @@ static bool read_flag(char ***cursor, Typed *typed, GError **error)
            status_usage(error, "--%s needs a value: --%s %s", typed->name, typed->name, argument);
 }
 
-static bool apply_flag(Arguments *arguments, const Typed *typed, GError **error)
+static bool apply_flag(Arguments *arguments, const TypedFlag *typed, GError **error)
 {
     const Command *command = &commands[arguments->command];
     if (typed->flag < FLAG_COUNT && flags[typed->flag].commands & ONLY(arguments->command)) {
@@ -215,7 +215,7 @@ static void warn_of_replaced_type(Arguments *arguments, const GArray *typed)
 {
     const char *output = plan_text(arguments->plan, OPTION_OUTPUT), *earlier = NULL;
     for (guint i = 0; output && strstr(output, LAYOUT_TYPE_MARK) && i < typed->len; i++) {
-        const Typed *flag = &g_array_index(typed, Typed, i);
+        const TypedFlag *flag = &g_array_index(typed, TypedFlag, i);
         if (flag->option != OPTION_TYPE)
             continue;
         if (earlier)
@@ -247,7 +247,7 @@ static bool read_part(Arguments *arguments, GError **error)
     g_auto(GStrv) halves = g_strsplit(text, "/", 2);
     guint64 part, count;
     if (!halves[0] || !halves[1] ||
-        !g_ascii_string_to_unsigned(halves[1], 10, 1, MOST_SHARDS, &count, NULL) ||
+        !g_ascii_string_to_unsigned(halves[1], 10, 1, MAX_SHARDS, &count, NULL) ||
         !g_ascii_string_to_unsigned(halves[0], 10, 1, count, &part, NULL))
         return status_usage(error, "--part: '%s' is not K/N with K from 1 to N, such as 2/3", text);
     unsigned stated = plan_shards(arguments->plan);
@@ -295,7 +295,7 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
 {
     *arguments = (Arguments){.plan = plan_new(), .warnings = warnings_new()};
     g_autoptr(GPtrArray) operands = g_ptr_array_new();
-    g_autoptr(GArray) typed = g_array_new(FALSE, TRUE, sizeof(Typed));
+    g_autoptr(GArray) typed = g_array_new(FALSE, TRUE, sizeof(TypedFlag));
     g_array_set_clear_func(typed, typed_clear);
 
     char **foreign = foreign_words(count, words);
@@ -313,7 +313,7 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
             flags_ended = true;
         } else {
             g_array_set_size(typed, typed->len + 1);
-            if (!read_flag(&cursor, &g_array_index(typed, Typed, typed->len - 1), error))
+            if (!read_flag(&cursor, &g_array_index(typed, TypedFlag, typed->len - 1), error))
                 return false;
         }
     }
@@ -330,7 +330,7 @@ bool arguments_parse(Arguments *arguments, int count, char **words, GError **err
         g_ptr_array_remove_index(operands, 0);
     }
     for (guint i = 0; i < typed->len; i++)
-        if (!apply_flag(arguments, &g_array_index(typed, Typed, i), error))
+        if (!apply_flag(arguments, &g_array_index(typed, TypedFlag, i), error))
             return false;
     warn_of_replaced_type(arguments, typed);
     return arguments->flags[FLAG_HELP] || arguments->flags[FLAG_VERSION] ||

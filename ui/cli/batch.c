@@ -26,7 +26,7 @@ static const char *way_to_predict(const Layout *layout)
 }
 
 /* The planner keeps quiet about these, since there the ratio is one key away. */
-static void warn_of_idle_mix_options(const Layout *layout, GPtrArray *warnings)
+static void warn_of_unused_mix_options(const Layout *layout, GPtrArray *warnings)
 {
     const Plan *plan = layout->plan;
     static const OptionId dependent[] = {OPTION_MIX_TYPE, OPTION_MIX_PRIORITY, OPTION_MIX_ORDER};
@@ -103,12 +103,12 @@ static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, 
         return false;
     warnings_copy(batch->warnings, batch->catalog->model->warnings);
     warnings_copy(batch->warnings, batch->catalog->export->warnings);
-    if (plan_imatrix(plan) && !(batch->imatrix = amend_open_imatrix(plan, batch->warnings, error)))
+    if (plan_imatrix(plan) && !(batch->imatrix = plan_open_imatrix(plan, batch->warnings, error)))
         return plan_cite(plan, OPTION_IMATRIX, error);
     if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, NULL, error)) ||
         (layout_is_provisional(batch->layout) && !settle(batch, arguments, error)))
         return false;
-    warn_of_idle_mix_options(batch->layout, batch->warnings);
+    warn_of_unused_mix_options(batch->layout, batch->warnings);
     copy_warnings(batch, arguments);
     warn_of_missing_text(batch, arguments);
     return true;
@@ -141,13 +141,13 @@ bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
 typedef struct {
     Batch *batch;
     const GPtrArray *warnings; /* the jobs' */
-} Relay;
+} WarningRelay;
 
 /* Several layouts, and measuring their costs, may each warn of the same thing. */
 static void show_new_warnings(void *context)
 {
-    Batch *batch = ((Relay *)context)->batch;
-    const GPtrArray *warnings = ((Relay *)context)->warnings;
+    Batch *batch = ((WarningRelay *)context)->batch;
+    const GPtrArray *warnings = ((WarningRelay *)context)->warnings;
     meter_erase();
     guint known = batch->warnings->len;
     for (guint i = 0; i < warnings->len; i++)
@@ -165,7 +165,7 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
     bool works = writes || measures;
     g_autofree char *output = writes ? layout_output_pattern(batch->layout) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    Relay relay = {batch, warnings};
+    WarningRelay relay = {batch, warnings};
     Job first = {
         .layout = batch->layout,
         .manifest = arguments->operands[0],

@@ -12,11 +12,11 @@ typedef struct {
     const char *output;
     size_t sequences, tokens;
     bool bf16;
-    Coverage coverage;
+    ImatrixCoverage coverage;
     GPtrArray *warnings;
-} Result;
+} CalibrateResult;
 
-static bool calibrate(Result *result, const CalibrationRequest *request, bool replace,
+static bool calibrate(CalibrateResult *result, const CalibrationRequest *request, bool replace,
                       GError **error)
 {
     const Export *export = result->catalog->export;
@@ -24,7 +24,7 @@ static bool calibrate(Result *result, const CalibrationRequest *request, bool re
         !model_fetch(export->model, request->runtime.progress, error))
         return false;
     g_autoptr(Calibration) calibration = calibration_open(export, request, result->warnings, error);
-    g_autoptr(GBytes) file = calibration ? importance_measure(calibration, error) : NULL;
+    g_autoptr(GBytes) file = calibration ? imatrix_compute(calibration, error) : NULL;
     if (!file || !output_store(result->output, g_bytes_get_data(file, NULL), g_bytes_get_size(file),
                                replace, error))
         return false;
@@ -32,10 +32,10 @@ static bool calibrate(Result *result, const CalibrationRequest *request, bool re
     result->tokens = result->sequences * calibration->sequences->length;
     result->bf16 = matmul_uses_bf16(&calibration->runtime);
     g_autoptr(Imatrix) written = imatrix_open(result->output, error);
-    return written && importance_coverage(written, export, &result->coverage, error);
+    return written && imatrix_coverage(written, export, &result->coverage, error);
 }
 
-static json_t *coverage_json(const Coverage *coverage)
+static json_t *coverage_json(const ImatrixCoverage *coverage)
 {
     json_t *counts =
         json_pack("{sI sI sI sI}", "tensors", (json_int_t)coverage->tensors, "covered",
@@ -49,7 +49,7 @@ static json_t *coverage_json(const Coverage *coverage)
     return counts;
 }
 
-static void print_json(const Result *result, double seconds)
+static void print_json(const CalibrateResult *result, double seconds)
 {
     console_json(json_pack(
         "{so so sI sI ss so sf so}", "model", console_json_text(result->catalog->model->name),
@@ -59,9 +59,9 @@ static void print_json(const Result *result, double seconds)
         console_json_texts(result->warnings)));
 }
 
-static void print_summary(const Result *result, double seconds)
+static void print_summary(const CalibrateResult *result, double seconds)
 {
-    const Coverage *coverage = &result->coverage;
+    const ImatrixCoverage *coverage = &result->coverage;
     console_model(result->catalog->model);
     console_line("Covers %zu of %zu matrices: those of every block", coverage->covered,
                  coverage->tensors);
@@ -116,7 +116,7 @@ bool command_calibrate(const Arguments *arguments, GError **error)
     warnings_copy(warnings, catalog->export->warnings);
     console_warnings(warnings);
     g_autoptr(GPtrArray) later = warnings_new();
-    Result result = {.catalog = catalog, .output = output, .warnings = later};
+    CalibrateResult result = {.catalog = catalog, .output = output, .warnings = later};
     CalibrationRequest request =
         plan_calibration(plan, arguments->threads, meter_start(arguments, "Calibrating"));
     bool done = calibrate(&result, &request, replace, error);

@@ -16,49 +16,49 @@
 #include "plan/config/manifest.h"
 
 /* Unless --samples says otherwise. */
-enum { MOST_WINDOWS = 1024 };
+enum { MAX_WINDOWS = 1024 };
 
 typedef struct {
     Model *original, *other;
     Batch batch; /* for a manifest, with the next */
-    Treatment treatment;
+    MethodRun method_run;
     Comparison *comparison;
     GPtrArray *warnings;
 
     /* With --text. */
     Export *export;
-    Baseline *baseline;
-    Divergence divergence;
+    KldBaseline *baseline;
+    KldResult divergence;
     bool bf16;
-} Pairing;
+} CompareRun;
 
-static void pairing_clear(Pairing *pairing)
+static void compare_run_clear(CompareRun *run)
 {
-    baseline_free(pairing->baseline);
-    export_free(pairing->export);
-    comparison_free(pairing->comparison);
-    model_free(pairing->other);
-    treatment_clear(&pairing->treatment);
-    batch_clear(&pairing->batch);
-    model_free(pairing->original);
-    g_ptr_array_unref(pairing->warnings);
+    kld_baseline_free(run->baseline);
+    export_free(run->export);
+    comparison_free(run->comparison);
+    model_free(run->other);
+    method_run_clear(&run->method_run);
+    batch_clear(&run->batch);
+    model_free(run->original);
+    g_ptr_array_unref(run->warnings);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pairing, pairing_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CompareRun, compare_run_clear)
 
-static json_t *divergence_json(const Pairing *pairing)
+static json_t *divergence_json(const CompareRun *run)
 {
-    const Divergence *divergence = &pairing->divergence;
+    const KldResult *divergence = &run->divergence;
     return json_pack("{sf sf sf so so sI sI ss}", "kld", divergence->kld, "kld_error",
                      divergence->kld_error, "same_top", divergence->same_top, "perplexity",
                      console_json_number(divergence->perplexity), "other_perplexity",
                      console_json_number(divergence->other_perplexity), "windows",
                      (json_int_t)divergence->windows, "tokens", (json_int_t)divergence->tokens,
-                     "precision", pairing->bf16 ? "bf16" : "float32");
+                     "precision", run->bf16 ? "bf16" : "float32");
 }
 
-static void print_json(const Pairing *pairing)
+static void print_json(const CompareRun *run)
 {
-    const Comparison *comparison = pairing->comparison;
+    const Comparison *comparison = run->comparison;
     json_t *tensors = json_array();
     for (size_t i = 0; i < comparison->tensor_count; i++) {
         const ComparedTensor *compared = &comparison->tensors[i];
@@ -69,10 +69,10 @@ static void print_json(const Pairing *pairing)
         json_array_append_new(tensors, tensor);
     }
     json_t *report =
-        json_pack("{so so}", "tensors", tensors, "warnings", console_json_texts(pairing->warnings));
+        json_pack("{so so}", "tensors", tensors, "warnings", console_json_texts(run->warnings));
     report_json_mean_error(report, comparison->stats, comparison->tensor_count);
-    if (pairing->baseline)
-        json_object_update_new(report, divergence_json(pairing));
+    if (run->baseline)
+        json_object_update_new(report, divergence_json(run));
     console_json(report);
 }
 
@@ -82,7 +82,7 @@ static void print_table(const Comparison *comparison)
                                            ">Largest", ">Cosine", NULL};
     Table *table = table_new(headings);
     for (size_t i = 0; i < comparison->tensor_count; i++) {
-        const Stats *stats = &comparison->stats[i];
+        const ErrorStats *stats = &comparison->stats[i];
         table_add(table, comparison->tensors[i].name);
         table_add(table, comparison->tensors[i].other->stored_type->name);
         table_add(table, nmse_text(stats_nmse(stats)).text);
@@ -94,7 +94,7 @@ static void print_table(const Comparison *comparison)
     console_line("%s", "");
 }
 
-static void print_divergence(const Divergence *divergence)
+static void print_divergence(const KldResult *divergence)
 {
     console_line("KL divergence: %s +/- %s, over %zu tokens in %zu window%s",
                  kld_text(divergence->kld).text, kld_error_text(divergence).text,
@@ -117,58 +117,58 @@ static bool check_flags(const Arguments *arguments, GError **error)
     return true;
 }
 
-static bool open_both(Pairing *pairing, const Arguments *arguments, GError **error)
+static bool open_both(CompareRun *run, const Arguments *arguments, GError **error)
 {
     const char *model = arguments->operands[0], *other = arguments->operands[1];
     meter_watch_hub(arguments);
-    pairing->original = model_open(model, error);
-    if (!pairing->original || !lora_merge_in_folder(pairing->original, NULL, 0, error))
+    run->original = model_open(model, error);
+    if (!run->original || !lora_merge_in_folder(run->original, NULL, 0, error))
         return false;
     if (manifest_is(other))
-        return batch_open_manifest(&pairing->batch, other, model, arguments, error);
-    console_warnings(pairing->original->warnings);
-    pairing->other = model_open(other, error);
-    if (!pairing->other || !lora_merge_in_folder(pairing->other, NULL, 0, error))
+        return batch_open_manifest(&run->batch, other, model, arguments, error);
+    console_warnings(run->original->warnings);
+    run->other = model_open(other, error);
+    if (!run->other || !lora_merge_in_folder(run->other, NULL, 0, error))
         return false;
-    console_warnings(pairing->other->warnings);
+    console_warnings(run->other->warnings);
     return true;
 }
 
-static bool read_text(Pairing *pairing, const Arguments *arguments, GError **error)
+static bool read_text(CompareRun *run, const Arguments *arguments, GError **error)
 {
     const char *text = arguments->flags[FLAG_TEXT];
     const char *path = corpus_path(text);
-    if (!calibration_check_kind(pairing->original, error) ||
-        !(pairing->export = export_gguf(pairing->original, error)) ||
-        !(pairing->baseline = baseline_new(pairing->export, error)))
+    if (!calibration_check_kind(run->original, error) ||
+        !(run->export = export_gguf(run->original, error)) ||
+        !(run->baseline = kld_baseline_new(run->export, error)))
         return false;
-    if (task_is_pooled(pairing->export->metadata))
-        warnings_add(pairing->warnings,
+    if (task_is_pooled(run->export->metadata))
+        warnings_add(run->warnings,
                      "%s: is an embedding model or a reranker; the KL divergence is that of its "
                      "next-token logits, which only stand in for its results",
-                     pairing->original->path);
+                     run->original->path);
     bool stated = plan_text(arguments->plan, OPTION_SAMPLES);
-    size_t most = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MOST_WINDOWS;
-    Sequences *sequences = pairing->baseline->sequences = (stated ? corpus_read : corpus_read_some)(
-        pairing->export, path, most, pairing->warnings, error);
+    size_t most = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MAX_WINDOWS;
+    Sequences *sequences = run->baseline->sequences =
+        (stated ? corpus_read : corpus_read_some)(run->export, path, most, run->warnings, error);
     if (sequences && !stated && sequences->count == most)
-        warnings_add(pairing->warnings,
+        warnings_add(run->warnings,
                      "%s: only its first %d windows are scored; --samples sets another number",
-                     text, MOST_WINDOWS);
+                     text, MAX_WINDOWS);
     return sequences != NULL;
 }
 
-static bool gather_other(Pairing *pairing, const Arguments *arguments, Progress *progress,
+static bool gather_other(CompareRun *run, const Arguments *arguments, Progress *progress,
                          GError **error)
 {
-    if (pairing->other)
-        return model_fetch(pairing->other, progress, error);
-    Job job = {.layout = pairing->batch.layout,
+    if (run->other)
+        return model_fetch(run->other, progress, error);
+    Job job = {.layout = run->batch.layout,
                .threads = arguments->threads,
                .progress = progress,
-               .warnings = pairing->warnings};
-    pairing->other = treatment_outcome(&pairing->treatment, &job, arguments->operands[1], error);
-    return pairing->other != NULL;
+               .warnings = run->warnings};
+    run->other = method_run_outcome(&run->method_run, &job, arguments->operands[1], error);
+    return run->other != NULL;
 }
 
 static bool is_same_text(const char *path, const char *other)
@@ -179,69 +179,68 @@ static bool is_same_text(const char *path, const char *other)
     return g_str_equal(whole, other_whole);
 }
 
-static void warn_of_flattery(const Pairing *pairing, const char *text)
+static void warn_of_calibration_overlap(const CompareRun *run, const char *text)
 {
-    const Layout *layout = pairing->batch.layout;
+    const Layout *layout = run->batch.layout;
     if (layout && layout->calibrates &&
         is_same_text(corpus_path(text), plan_calibration(layout->plan, 0, NULL).text))
-        warnings_add(pairing->warnings, "calibration read the same text, which flatters the "
-                                        "figures; score on another");
-    trial_warn_of_activations(layout, pairing->other, pairing->warnings);
+        warnings_add(run->warnings, "calibration read the same text, which flatters the "
+                                    "figures; score on another");
+    quick_kld_warn_of_activations(layout, run->other, run->warnings);
 }
 
 /* The text comes first, since a mistake in it should not wait for a download or a calibration. */
-static bool compare(Pairing *pairing, const Arguments *arguments, Progress *progress,
-                    GError **error)
+static bool compare(CompareRun *run, const Arguments *arguments, Progress *progress, GError **error)
 {
-    if ((arguments->flags[FLAG_TEXT] && !read_text(pairing, arguments, error)) ||
-        !model_fetch(pairing->original, progress, error) ||
-        !gather_other(pairing, arguments, progress, error) ||
-        !(pairing->comparison = compare_models(pairing->original, pairing->other,
-                                               arguments->threads, progress, error)))
+    if ((arguments->flags[FLAG_TEXT] && !read_text(run, arguments, error)) ||
+        !model_fetch(run->original, progress, error) ||
+        !gather_other(run, arguments, progress, error) ||
+        !(run->comparison =
+              compare_models(run->original, run->other, arguments->threads, progress, error)))
         return false;
-    warnings_copy(pairing->warnings, pairing->comparison->warnings);
-    if (pairing->baseline)
-        warn_of_flattery(pairing, arguments->flags[FLAG_TEXT]);
+    warnings_copy(run->warnings, run->comparison->warnings);
+    if (run->baseline)
+        warn_of_calibration_overlap(run, arguments->flags[FLAG_TEXT]);
     Runtime runtime = plan_calibration(arguments->plan, arguments->threads, progress).runtime;
-    pairing->bf16 = pairing->baseline && matmul_uses_bf16(&runtime);
-    return !pairing->baseline || divergence_measure(pairing->baseline, pairing->other, &runtime,
-                                                    &pairing->divergence, error);
+    run->bf16 = run->baseline && matmul_uses_bf16(&runtime);
+    return !run->baseline ||
+           kld_measure(run->baseline, run->other, &runtime, &run->divergence, error);
 }
 
-static void print_summary(const Pairing *pairing)
+static void print_summary(const CompareRun *run)
 {
-    const Layout *layout = pairing->batch.layout;
-    console_model(pairing->original);
+    const Layout *layout = run->batch.layout;
+    console_model(run->original);
     if (layout)
-        console_line("%s: %s as %s, %s if it were written", pairing->other->path,
+        console_line("%s: %s as %s, %s if it were written", run->other->path,
                      layout_type_name(layout).text, layout->target.format->name,
                      text_bytes(layout->bytes).text);
     else
-        console_model(pairing->other);
-    report_mean_error(pairing->comparison->stats, pairing->comparison->tensor_count);
-    if (pairing->baseline)
-        print_divergence(&pairing->divergence);
+        console_model(run->other);
+    report_mean_error(run->comparison->stats, run->comparison->tensor_count);
+    if (run->baseline)
+        print_divergence(&run->divergence);
 }
 
 bool command_compare(const Arguments *arguments, GError **error)
 {
-    g_auto(Pairing) pairing = {.warnings = warnings_new()};
-    if (!check_flags(arguments, error) || !open_both(&pairing, arguments, error))
+    g_auto(CompareRun) run = {.warnings = warnings_new()};
+    if (!check_flags(arguments, error) || !open_both(&run, arguments, error))
         return false;
-    bool done = compare(&pairing, arguments, meter_start(arguments, "Comparing"), error);
+    bool done = compare(&run, arguments, meter_start(arguments, "Comparing"), error);
     meter_finish();
-    console_warnings(pairing.warnings);
+    console_warnings(run.warnings);
     if (!done)
         return false;
-    if (pairing.batch.warnings)
-        warnings_copy(pairing.warnings, pairing.batch.warnings);
+    if (run.batch.warnings)
+        warnings_copy(run.warnings, run.batch.warnings);
 
     if (arguments->flags[FLAG_JSON]) {
-        print_json(&pairing);
+        print_json(&run);
         return true;
     }
-    if (!arguments->flags[FLAG_QUIET] && (!pairing.baseline || arguments->flags[FLAG_VERBOSE]))
-        print_table(pairing.comparison);
-    print_summary(&pairing);
+    if (!arguments->flags[FLAG_QUIET] && (!run.baseline || arguments->flags[FLAG_VERBOSE]))
+        print_table(run.comparison);
+    print_summary(&run);
     return true;
 }

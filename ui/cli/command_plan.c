@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-static const Stats *own_stats(const Batch *batch)
+static const ErrorStats *own_stats(const Batch *batch)
 {
     return batch->series ? batch->series->jobs->stats : NULL;
 }
@@ -23,13 +23,13 @@ static void add_json_output(json_t *report, const Job *job)
     g_autofree char *file = job_output_file(job->layout, job->output, job->part);
     json_object_set_new(report, "output", console_json_text(file));
     json_object_set_new(report, "resumed_weights",
-                        json_integer((json_int_t)job->receipt->resumed_weights));
+                        json_integer((json_int_t)job->summary->resumed_weights));
     json_object_set_new(report, "reused_tensors",
-                        json_integer((json_int_t)job->receipt->reused_tensors));
+                        json_integer((json_int_t)job->summary->reused_tensors));
     if (job->part)
         json_object_set_new(
             report, "part",
-            json_pack("{si sI}", "number", job->part, "bytes", (json_int_t)job->receipt->bytes));
+            json_pack("{si sI}", "number", job->part, "bytes", (json_int_t)job->summary->bytes));
 }
 
 static void add_json_series(json_t *report, const Series *series)
@@ -112,7 +112,7 @@ bool command_plan(const Arguments *arguments, GError **error)
          !job_save_manifest(batch.layout, manifest, arguments->flags[FLAG_FORCE], error)) ||
         (!works_first && !batch_work(&batch, arguments, error)))
         return false;
-    const Stats *stats = own_stats(&batch);
+    const ErrorStats *stats = own_stats(&batch);
 
     if (arguments->flags[FLAG_JSON]) {
         console_json(batch_json(&batch));
@@ -139,7 +139,7 @@ bool command_plan(const Arguments *arguments, GError **error)
 
 static void show_written(const Batch *batch, const Job *job)
 {
-    const Receipt *receipt = job->receipt;
+    const OutputSummary *receipt = job->summary;
     guint shards = job->layout->shards->len;
     g_autofree char *file = job_output_file(job->layout, job->output, job->part);
     ShortText share = job->part ? text_short(", part %u of %u,", job->part, shards)

@@ -16,8 +16,8 @@ static uint64_t estimated_bytes(const Preset *preset, uint64_t bytes)
 static double true_bits(const Preset *preset)
 {
     static const Shape square = {2, {4096, 4096}};
-    Target target = {.format = preset->format,
-                     .request = {.float_type = type_get(TYPE_BF16), .common_columns = 4096}};
+    FormatTarget target = {.format = preset->format,
+                           .request = {.float_type = type_get(TYPE_BF16), .common_columns = 4096}};
     double bits = 8.0 * (double)storage_of(&target, preset->base, &square, NULL).bytes /
                   (double)shape_elements(&square);
     return preset->base->kind == TYPE_KIND_SCALED ? round(100 * bits) / 100 : bits;

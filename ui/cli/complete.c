@@ -17,35 +17,35 @@
 typedef struct {
     const char *text;
     size_t kept;
-} Partial;
+} PartialWord;
 
 /* A flag that takes a value. */
 typedef struct {
     FlagId flag;     /* or FLAG_COUNT */
     OptionId option; /* or OPTION_COUNT */
-} Awaiting;
+} PendingFlag;
 
-static const Awaiting nothing = {FLAG_COUNT, OPTION_COUNT};
+static const PendingFlag nothing = {FLAG_COUNT, OPTION_COUNT};
 
-static bool is_something(Awaiting awaiting)
+static bool is_something(PendingFlag awaiting)
 {
     return awaiting.flag < FLAG_COUNT || awaiting.option < OPTION_COUNT;
 }
 
-static void offer(Partial partial, const char *candidate, const char *description)
+static void offer(PartialWord partial, const char *candidate, const char *description)
 {
     const char *typed = partial.text + partial.kept;
     if (g_ascii_strncasecmp(candidate, typed, strlen(typed)) == 0)
         printf("%.*s%s\t%s\n", (int)partial.kept, partial.text, candidate, description);
 }
 
-static void offer_each(Partial partial, const char *const *candidates)
+static void offer_each(PartialWord partial, const char *const *candidates)
 {
     for (; *candidates; candidates++)
         offer(partial, *candidates, "");
 }
 
-static void offer_flags(Partial partial, CommandId command)
+static void offer_flags(PartialWord partial, CommandId command)
 {
     for (const Flag *flag = flags; flag < flags + FLAG_COUNT; flag++)
         if (flag->commands & 1U << command)
@@ -66,7 +66,7 @@ static bool names_a_file(const char *argument)
     return strstr(argument, "FILE") || strchr(argument, '.');
 }
 
-static void offer_flag_values(Partial partial, FlagId id)
+static void offer_flag_values(PartialWord partial, FlagId id)
 {
     for (Isa isa = 0; id == FLAG_ISA && isa < ISA_COUNT; isa++)
         if (isa_available(isa))
@@ -79,12 +79,12 @@ static void offer_flag_values(Partial partial, FlagId id)
         puts(FILES_TOO);
 }
 
-static void offer_option_values(Partial partial, OptionId id)
+static void offer_option_values(PartialWord partial, OptionId id)
 {
     const Option *option = &options[id];
     const char *equals = strrchr(partial.text + partial.kept, '=');
     if (id == OPTION_SET && equals)
-        offer_each((Partial){partial.text, (size_t)(equals + 1 - partial.text)},
+        offer_each((PartialWord){partial.text, (size_t)(equals + 1 - partial.text)},
                    options[OPTION_MIX_TYPE].choices());
     if (option->choices)
         offer_each(partial, option->choices());
@@ -96,7 +96,7 @@ static void offer_option_values(Partial partial, OptionId id)
         puts(FILES_TOO);
 }
 
-static void offer_values(Partial partial, Awaiting awaiting)
+static void offer_values(PartialWord partial, PendingFlag awaiting)
 {
     if (awaiting.option < OPTION_COUNT)
         offer_option_values(partial, awaiting.option);
@@ -105,7 +105,7 @@ static void offer_values(Partial partial, Awaiting awaiting)
 }
 
 /* Of the first `length` bytes of a word that starts with a dash. */
-static Awaiting awaited_by(const char *word, size_t length)
+static PendingFlag awaited_by(const char *word, size_t length)
 {
     bool is_long = word[1] == '-';
     g_autofree char *name =
@@ -113,14 +113,14 @@ static Awaiting awaited_by(const char *word, size_t length)
     for (FlagId id = 0; id < FLAG_COUNT; id++)
         if (flags[id].argument && (is_long ? g_str_equal(name, flags[id].name)
                                            : length == 2 && *name == flags[id].letter))
-            return (Awaiting){id, OPTION_COUNT};
+            return (PendingFlag){id, OPTION_COUNT};
     for (OptionId id = 0; is_long && id < OPTION_COUNT; id++)
         if (options[id].argument && g_str_equal(name, options[id].name))
-            return (Awaiting){FLAG_COUNT, id};
+            return (PendingFlag){FLAG_COUNT, id};
     return nothing;
 }
 
-static void offer_operands(Partial partial, CommandId command)
+static void offer_operands(PartialWord partial, CommandId command)
 {
     for (CommandId id = COMMAND_PLANNER + 1; command == COMMAND_PLANNER && id < COMMAND_COUNT; id++)
         offer(partial, commands[id].name, commands[id].help);
@@ -128,7 +128,7 @@ static void offer_operands(Partial partial, CommandId command)
 }
 
 /* Presets are offered only in capitals, which keeps them from crowding out the files. */
-static void offer_for_llama_quantize(Partial partial)
+static void offer_for_llama_quantize(PartialWord partial)
 {
     if (partial.text[0] == '-') {
         for (const LlamaFlag *flag = llama_flags; flag->name; flag++)
@@ -147,7 +147,7 @@ void print_completions(int count, char **words)
 {
     CommandId command = COMMAND_PLANNER;
     size_t operands = 0;
-    Awaiting awaiting = nothing;
+    PendingFlag awaiting = nothing;
     for (int i = 0; i < count - 1; i++) {
         if (is_something(awaiting))
             awaiting = nothing;
@@ -159,14 +159,14 @@ void print_completions(int count, char **words)
             operands++;
     }
 
-    Partial partial = {count > 0 ? words[count - 1] : "", 0};
+    PartialWord partial = {count > 0 ? words[count - 1] : "", 0};
     size_t name_length = strcspn(partial.text, "=");
     if (command == COMMAND_LLAMA_QUANTIZE)
         offer_for_llama_quantize(partial);
     else if (is_something(awaiting))
         offer_values(partial, awaiting);
     else if (partial.text[0] == '-' && partial.text[name_length])
-        offer_values((Partial){partial.text, name_length + 1},
+        offer_values((PartialWord){partial.text, name_length + 1},
                      awaited_by(partial.text, name_length));
     else if (partial.text[0] == '-' || operands >= commands[command].most_operands)
         offer_flags(partial, command);

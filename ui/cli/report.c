@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-void report_tensors(const Layout *layout, const Stats *stats)
+void report_tensors(const Layout *layout, const ErrorStats *stats)
 {
     static const char *const plain[] = {"Tensor", "Shape", "Type", ">Size", "Why", NULL};
     static const char *const measured[] = {"Tensor", "Shape", "Type", ">Size",
@@ -26,7 +26,7 @@ void report_tensors(const Layout *layout, const Stats *stats)
         ShortText instead =
             wanted != tensor->type ? text_short(" (for %s)", wanted->name)
             : tensor->form->regrouped
-                ? text_short(" (%s)", layout_coding_text(&tensor->form->storage.coding).text)
+                ? text_short(" (%s)", layout_coding_text(&tensor->form->storage.scheme).text)
                 : text_short("%s", "");
         table_add(table, text_short("%s%s", reason, instead.text).text);
     }
@@ -34,7 +34,7 @@ void report_tensors(const Layout *layout, const Stats *stats)
     console_line("%s", "");
 }
 
-void report_mean_error(const Stats *stats, size_t count)
+void report_mean_error(const ErrorStats *stats, size_t count)
 {
     double nmse = stats_mean_nmse(stats, count);
     if (nmse == 0)
@@ -60,10 +60,10 @@ static void report_type_counts(const Layout *layout)
 static void report_format(const Layout *layout)
 {
     const Export *export = layout->catalog->export;
-    const Coding *coding = layout_main_coding(layout);
-    if (coding)
-        console_line("Coding: %s; %s range%s", layout_coding_text(coding).text,
-                     options[OPTION_RANGE].choices()[coding->range],
+    const QuantScheme *scheme = layout_main_coding(layout);
+    if (scheme)
+        console_line("Coding: %s; %s range%s", layout_coding_text(scheme).text,
+                     options[OPTION_RANGE].choices()[scheme->range],
                      format_is(export->format, FORMAT_AWQ) && !layout->refusal && !layout->awq
                          ? "; plain rounding in AWQ's packing, without AWQ's search"
                          : "");
@@ -99,7 +99,7 @@ static void report_loras(const Model *model)
     }
 }
 
-void report_summary(const Layout *layout, const Stats *stats)
+void report_summary(const Layout *layout, const ErrorStats *stats)
 {
     Compression compression = layout_compression(layout);
     ShortText change =
@@ -131,7 +131,7 @@ void report_summary(const Layout *layout, const Stats *stats)
                      "compare --text measures the damage");
 }
 
-void report_json_error(json_t *tensor, const Stats *stats)
+void report_json_error(json_t *tensor, const ErrorStats *stats)
 {
     json_object_set_new(tensor, "nmse", console_json_number(stats_nmse(stats)));
     json_object_set_new(tensor, "rmse", console_json_number(stats_rmse(stats)));
@@ -139,31 +139,31 @@ void report_json_error(json_t *tensor, const Stats *stats)
     json_object_set_new(tensor, "cosine", console_json_number(stats_cosine(stats)));
 }
 
-void report_json_mean_error(json_t *report, const Stats *stats, size_t count)
+void report_json_mean_error(json_t *report, const ErrorStats *stats, size_t count)
 {
     json_object_set_new(report, "mean_nmse", console_json_number(stats_mean_nmse(stats, count)));
 }
 
-static void add_json_coding(json_t *tensor, const Coding *coding)
+static void add_json_coding(json_t *tensor, const QuantScheme *scheme)
 {
     json_object_set_new(tensor, "granularity",
-                        json_string(options[OPTION_GRANULARITY].choices()[coding->grain]));
-    if (coding->group)
-        json_object_set_new(tensor, "group_size", json_integer(coding->group));
-    json_object_set_new(tensor, "double_quant", json_boolean(coding->double_quant));
+                        json_string(options[OPTION_GRANULARITY].choices()[scheme->granularity]));
+    if (scheme->group)
+        json_object_set_new(tensor, "group_size", json_integer(scheme->group));
+    json_object_set_new(tensor, "double_quant", json_boolean(scheme->double_quant));
 }
 
 static void add_json_format(json_t *report, const Layout *layout)
 {
     const Export *export = layout->catalog->export;
     json_t *releases = engines_releases(layout);
-    json_t *readers = json_array();
+    json_t *engines = json_array();
     const char *name;
     json_t *release;
     json_object_foreach (releases, name, release)
-        json_array_append_new(readers, json_string(name));
+        json_array_append_new(engines, json_string(name));
     report_json_method(report, layout);
-    json_object_set_new(report, "readers", readers);
+    json_object_set_new(report, "readers", engines);
     json_object_set_new(report, "reader_versions", releases);
     json_object_set_new(report, "shards", json_integer(layout->shards->len));
     if (export->family) {
@@ -172,7 +172,7 @@ static void add_json_format(json_t *report, const Layout *layout)
     }
 }
 
-json_t *report_json(const Layout *layout, const Stats *stats)
+json_t *report_json(const Layout *layout, const ErrorStats *stats)
 {
     json_t *tensors = json_array();
     for (size_t i = 0; i < layout->count; i++) {
@@ -187,7 +187,7 @@ json_t *report_json(const Layout *layout, const Stats *stats)
             json_object_set_new(tensor, "substitute_for",
                                 json_string(layout->choices[i].wanted->name));
         if (stored->type->kind == TYPE_KIND_SCALED)
-            add_json_coding(tensor, &stored->form->storage.coding);
+            add_json_coding(tensor, &stored->form->storage.scheme);
         report_json_prediction(tensor, layout, i);
         if (stats)
             report_json_error(tensor, &stats[i]);

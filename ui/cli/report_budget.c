@@ -13,13 +13,13 @@ static bool predicts(const Layout *layout)
 
 static uint64_t memory_taken(const Layout *layout)
 {
-    const Fit *fit = &layout->fit;
-    return layout->bytes - fit->experts + fit->tied + footprint_bytes(&fit->footprint);
+    const FitBudget *fit = &layout->fit;
+    return layout->bytes - fit->experts + fit->tied + inference_memory_bytes(&fit->footprint);
 }
 
 static void report_fit(const Layout *layout)
 {
-    const Footprint *footprint = &layout->fit.footprint;
+    const InferenceMemory *footprint = &layout->fit.footprint;
     console_line("Memory in llama.cpp: %s of %s", text_bytes(memory_taken(layout)).text,
                  text_bytes(layout->fit.memory).text);
     console_line("  %10s  weights%s", text_bytes(layout->bytes - layout->fit.experts).text,
@@ -44,7 +44,7 @@ static void report_fit(const Layout *layout)
         console_line("  %10s  state of the recurrent blocks", text_bytes(footprint->state).text);
     console_line("  %10s  compute buffers, estimated", text_bytes(footprint->compute).text);
     console_line("Margin: %s stays free for the GPU's driver and the desktop",
-                 text_bytes(footprint_margin(layout->fit.memory)).text);
+                 text_bytes(inference_memory_margin(layout->fit.memory)).text);
     if (layout->fit.ram)
         console_line("Experts in system memory: %s of %s", text_bytes(layout->fit.experts).text,
                      text_bytes(layout->fit.ram).text);
@@ -82,7 +82,7 @@ static json_t *json_bytes(uint64_t bytes)
 
 static json_t *fit_json(const Layout *layout)
 {
-    const Footprint *footprint = &layout->fit.footprint;
+    const InferenceMemory *footprint = &layout->fit.footprint;
     g_autofree char *output = layout_output(layout);
     g_autofree char *command = job_next_command(layout, output);
     g_autofree char *cache_type = g_ascii_strdown(footprint->cache_type->name, -1);
@@ -92,7 +92,7 @@ static json_t *fit_json(const Layout *layout)
         json_bytes(layout->bytes - layout->fit.experts), "tied_copy", json_bytes(layout->fit.tied),
         "kv_cache", json_bytes(footprint->cache), "compute", json_bytes(footprint->compute),
         "total", json_bytes(memory_taken(layout)), "command", console_json_text(command));
-    json_object_set_new(fit, "margin", json_bytes(footprint_margin(layout->fit.memory)));
+    json_object_set_new(fit, "margin", json_bytes(inference_memory_margin(layout->fit.memory)));
     if (footprint->state)
         json_object_set_new(fit, "recurrent_state", json_bytes(footprint->state));
     if (layout->fit.ram) {

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { WORK_MICROSECONDS = 4000, MOST_TENSORS_IN_A_HURRY = 10000, MIXES = 12 };
+enum { WORK_MICROSECONDS = 4000, MAX_TENSORS_IN_A_HURRY = 10000, MIXES = 12 };
 
 void alternatives_start(Alternatives *alternatives)
 {
@@ -16,7 +16,7 @@ void alternatives_start(Alternatives *alternatives)
 void alternatives_clear(Alternatives *alternatives)
 {
     g_ptr_array_unref(alternatives->snapshots);
-    g_clear_pointer(&alternatives->wishes, g_array_unref);
+    g_clear_pointer(&alternatives->requests, g_array_unref);
     plan_free(alternatives->basis);
     plan_free(alternatives->mix_basis);
 }
@@ -74,8 +74,9 @@ static void lay_out_mix(Alternatives *alternatives, Workspace *workspace, size_t
             largest = choice->bytes;
     }
     range.greatest = CLAMP(largest, range.least, range.greatest);
-    ShortText size = dial_round_size(dial_bytes(range, (double)index / (MIXES - 1)), range.least);
-    g_autoptr(Plan) plan = dial_set(alternatives->mix_basis, OPTION_SIZE, size.text);
+    ShortText size = budget_slider_round_size(
+        budget_slider_bytes(range, (double)index / (MIXES - 1)), range.least);
+    g_autoptr(Plan) plan = plan_with_budget(alternatives->mix_basis, OPTION_SIZE, size.text);
     g_autoptr(Layout) layout = workspace_try(workspace, plan, NULL);
     if (!layout || layout_is_provisional(layout))
         return;
@@ -99,7 +100,7 @@ static void follow_plan(Alternatives *alternatives, const Workspace *workspace)
     g_autoptr(Plan) basis = workspace_with_budget(workspace, OPTION_COUNT, NULL);
     g_autoptr(Plan) mix_basis = has_mixes(workspace) ? plan_copy(basis) : NULL;
     if (workspace->sensitivity)
-        dial_go_by_sensitivity(mix_basis, workspace->catalog->export->format);
+        plan_use_sensitivity(mix_basis, workspace->catalog->export->format);
     plan_unset(basis, OPTION_TYPE);
     plan_unset(basis, OPTION_PURE);
     if (!same_plans(basis, alternatives->basis) ||
@@ -121,7 +122,7 @@ bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool 
     if (alternatives->plan_version != workspace->plan_version ||
         alternatives->predicted != !!workspace->sensitivity)
         follow_plan(alternatives, workspace);
-    if (hurried && workspace->catalog->count > MOST_TENSORS_IN_A_HURRY)
+    if (hurried && workspace->catalog->count > MAX_TENSORS_IN_A_HURRY)
         return false;
     GPtrArray *snapshots = alternatives->snapshots;
     size_t count;
@@ -138,9 +139,9 @@ bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool 
             return false;
         lay_out_mix(alternatives, workspace, alternatives->laid_out - 2 * count);
     }
-    if (!alternatives->wishes)
-        alternatives->wishes = snapshot_wishes((Snapshot **)snapshots->pdata, snapshots->len,
-                                               workspace->catalog->count);
+    if (!alternatives->requests)
+        alternatives->requests = snapshot_requests((Snapshot **)snapshots->pdata, snapshots->len,
+                                                   workspace->catalog->count);
 
     if (alternatives->figures_version != workspace->figures_version)
         alternatives->stale = snapshots->len;
@@ -155,19 +156,19 @@ bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool 
 
 void alternatives_complete(Alternatives *alternatives, Workspace *workspace)
 {
-    if (workspace->catalog->count > MOST_TENSORS_IN_A_HURRY)
+    if (workspace->catalog->count > MAX_TENSORS_IN_A_HURRY)
         return;
     do
         alternatives_update(alternatives, workspace, false);
-    while (!alternatives->wishes);
+    while (!alternatives->requests);
 }
 
 /* NAN until it is known. */
-static double damage_of(const Snapshot *snapshot, bool predicted)
+static double loss_of(const Snapshot *snapshot, bool predicted)
 {
-    return predicted                                      ? snapshot->kld
-           : snapshot->error.certainty >= FIGURE_ESTIMATE ? snapshot->error.nmse
-                                                          : NAN;
+    return predicted                                         ? snapshot->kld
+           : snapshot->error.certainty >= CERTAINTY_ESTIMATE ? snapshot->error.nmse
+                                                             : NAN;
 }
 
 const Snapshot *alternatives_better(const Alternatives *alternatives, const Snapshot *snapshot)
@@ -176,9 +177,9 @@ const Snapshot *alternatives_better(const Alternatives *alternatives, const Snap
     bool predicted = !isnan(snapshot->kld);
     for (int i = 0; i < (int)alternatives->snapshots->len; i++) {
         const Snapshot *other = alternatives_at(alternatives, i);
-        double damage = damage_of(other, predicted), least = damage_of(best, predicted);
+        double loss = loss_of(other, predicted), least = loss_of(best, predicted);
         if (other->bytes <= snapshot->bytes && !alternatives_is_mix(other) &&
-            (damage < least || (damage == least && other->bytes < best->bytes)))
+            (loss < least || (loss == least && other->bytes < best->bytes)))
             best = other;
     }
     return best == snapshot || alternatives_is_mix(snapshot) ? NULL : best;

@@ -7,7 +7,7 @@
 
 typedef struct {
     GPtrArray *snapshots; /* in order of size */
-    GArray *wishes;       /* for their errors; NULL until all are laid out */
+    GArray *requests;     /* for their errors; NULL until all are laid out */
 
     unsigned model_version, plan_version, figures_version;
     Plan *basis;     /* the plan without its type and its budget */

@@ -31,7 +31,7 @@ static bool is_corrupt(const Input *file)
     return g_strcmp0(stated, found) != 0;
 }
 
-static char *drafts_folder(void)
+static char *autosave_folder(void)
 {
     return g_build_filename(g_get_user_state_dir(), PACKAGE, "drafts", NULL);
 }
@@ -45,29 +45,29 @@ static ShortText name_prefix(const Plan *plan)
     return text_short("%.12s-", digest);
 }
 
-void draft_release(Draft *draft)
+void autosave_release(Autosave *autosave)
 {
-    g_clear_pointer(&draft->file, input_close);
-    draft->due = 0;
+    g_clear_pointer(&autosave->file, input_close);
+    autosave->due = 0;
 }
 
-void draft_discard(Draft *draft)
+void autosave_discard(Autosave *autosave)
 {
-    if (draft->file)
-        unlink(draft->file->path);
-    draft_release(draft);
+    if (autosave->file)
+        unlink(autosave->file->path);
+    autosave_release(autosave);
 }
 
-bool draft_write(Draft *draft, const Workspace *workspace, GError **error)
+bool autosave_write(Autosave *autosave, const Workspace *workspace, GError **error)
 {
     const Plan *plan = workspace_plan(workspace);
 
-    g_autofree char *folder = drafts_folder();
+    g_autofree char *folder = autosave_folder();
     /* A new name each time, since replacing a file waits for the disk and keys would wait too. */
     g_autofree char *path =
         g_strdup_printf("%s/%s%08x.yaml", folder, name_prefix(plan).text, g_random_int());
     g_autofree char *manifest = manifest_text(plan, path, error);
-    draft->due = 0;
+    autosave->due = 0;
     if (!manifest)
         return false;
     g_autofree char *checksum = checksum_line(manifest, strlen(manifest));
@@ -76,27 +76,27 @@ bool draft_write(Draft *draft, const Workspace *workspace, GError **error)
     if (!file)
         return false;
     flock(file->descriptor, LOCK_SH | LOCK_NB);
-    draft_discard(draft);
-    draft->file = file;
+    autosave_discard(autosave);
+    autosave->file = file;
     return true;
 }
 
-bool draft_follow(Draft *draft, const Workspace *workspace, int *wait, GError **error)
+bool autosave_follow(Autosave *autosave, const Workspace *workspace, int *wait, GError **error)
 {
     gint64 now = g_get_monotonic_time() / 1000;
     if (!workspace_is_modified(workspace))
-        draft_discard(draft);
-    else if (draft->plan_version != workspace->plan_version && !draft->due)
-        draft->due = now + DELAY_MS;
-    draft->plan_version = workspace->plan_version;
-    *wait = draft->due > now ? (int)(draft->due - now) : -1;
-    return !draft->due || draft->due > now || draft_write(draft, workspace, error);
+        autosave_discard(autosave);
+    else if (autosave->plan_version != workspace->plan_version && !autosave->due)
+        autosave->due = now + DELAY_MS;
+    autosave->plan_version = workspace->plan_version;
+    *wait = autosave->due > now ? (int)(autosave->due - now) : -1;
+    return !autosave->due || autosave->due > now || autosave_write(autosave, workspace, error);
 }
 
 /* The intact drafts whose process has ended, newest first. */
 static GPtrArray *list_orphans(void)
 {
-    g_autofree char *folder = drafts_folder();
+    g_autofree char *folder = autosave_folder();
     GPtrArray *paths = path_list_newest_first(folder);
     for (guint i = paths->len; i-- > 0;) {
         g_autoptr(Input) file = input_open(paths->pdata[i], NULL);
@@ -107,7 +107,7 @@ static GPtrArray *list_orphans(void)
     return paths;
 }
 
-char *draft_find_orphan(const Plan *plan)
+char *autosave_find_orphan(const Plan *plan)
 {
     ShortText prefix = name_prefix(plan);
     g_autoptr(GPtrArray) paths = list_orphans();
@@ -117,7 +117,7 @@ char *draft_find_orphan(const Plan *plan)
     return NULL;
 }
 
-GPtrArray *draft_orphaned_models(void)
+GPtrArray *autosave_orphaned_models(void)
 {
     GPtrArray *models = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) paths = list_orphans();
@@ -131,7 +131,7 @@ GPtrArray *draft_orphaned_models(void)
     return models;
 }
 
-Plan *draft_read(const char *path, const Plan *plan, GError **error)
+Plan *autosave_read(const char *path, const Plan *plan, GError **error)
 {
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autoptr(Plan) stored = manifest_read(path, warnings, error);
@@ -142,7 +142,7 @@ Plan *draft_read(const char *path, const Plan *plan, GError **error)
     for (OptionId option = 0; option < OPTION_COUNT; option++)
         for (size_t i = 0; i < plan_count(stored, option); i++)
             plan_put(restored, option, plan_value(stored, option, i)->text, ORIGIN_PLANNER);
-    const Value *model = plan_value(plan, OPTION_MODEL, 0);
+    const PlanValue *model = plan_value(plan, OPTION_MODEL, 0);
     plan_put(restored, OPTION_MODEL, model->text, model->origin);
     return restored;
 }

@@ -10,22 +10,22 @@ typedef struct {
 
     unsigned plan_version; /* that it was last asked to follow */
     gint64 due;            /* in milliseconds; 0 when it is up to date */
-} Draft;
+} Autosave;
 
 /* Follows the plan a little behind, so that the disk never holds up a key. `wait` is set to the
  * milliseconds until it should be called again, or -1. */
-bool draft_follow(Draft *draft, const Workspace *workspace, int *wait, GError **error);
-bool draft_write(Draft *draft, const Workspace *workspace, GError **error);
-void draft_discard(Draft *draft);
+bool autosave_follow(Autosave *autosave, const Workspace *workspace, int *wait, GError **error);
+bool autosave_write(Autosave *autosave, const Workspace *workspace, GError **error);
+void autosave_discard(Autosave *autosave);
 
 /* Lets go of it, and leaves the file. */
-void draft_release(Draft *draft);
+void autosave_release(Autosave *autosave);
 
 /* The path of the newest draft of this plan's model that an ended process left, or NULL. */
-char *draft_find_orphan(const Plan *plan);
+char *autosave_find_orphan(const Plan *plan);
 
 /* The models that have such a draft, in a new array. */
-GPtrArray *draft_orphaned_models(void);
+GPtrArray *autosave_orphaned_models(void);
 
 /* A draft, as a change to the plan. */
-Plan *draft_read(const char *path, const Plan *plan, GError **error);
+Plan *autosave_read(const char *path, const Plan *plan, GError **error);

@@ -8,19 +8,19 @@
 #define SLACK 1e-4 /* of a step, so that a value read back from text counts as round */
 enum { FINE_STEPS = 10 };
 
-double dial_share(SizeRange range, uint64_t bytes)
+double budget_slider_share(SizeRange range, uint64_t bytes)
 {
     double span = log((double)range.greatest / (double)range.least);
     return span > 0 ? CLAMP(log((double)bytes / (double)range.least) / span, 0, 1) : 1;
 }
 
-uint64_t dial_bytes(SizeRange range, double share)
+uint64_t budget_slider_bytes(SizeRange range, double share)
 {
     return (uint64_t)((double)range.least *
                       pow((double)range.greatest / (double)range.least, share));
 }
 
-OptionId dial_option(const Plan *plan)
+OptionId budget_option(const Plan *plan)
 {
     return plan_budget(plan) == OPTION_COUNT ? OPTION_SIZE : plan_budget(plan);
 }
@@ -39,7 +39,7 @@ static double stated_amount(const Layout *layout)
 
 static double amount_for(const Layout *layout, uint64_t bytes)
 {
-    OptionId option = dial_option(layout->plan);
+    OptionId option = budget_option(layout->plan);
     if (option == OPTION_BPW)
         return 8 * (double)bytes / (double)MAX(layout->weights, 1);
     return (double)bytes +
@@ -49,11 +49,11 @@ static double amount_for(const Layout *layout, uint64_t bytes)
 typedef struct {
     const char *name;
     double size;
-} Unit;
+} SizeUnit;
 
-static Unit unit_of(OptionId option, double amount)
+static SizeUnit unit_of(OptionId option, double amount)
 {
-    static const Unit units[] = {
+    static const SizeUnit units[] = {
         {"", 1}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
     size_t i = 0;
     while (option != OPTION_BPW && i + 1 < G_N_ELEMENTS(units) && amount >= units[i + 1].size)
@@ -71,7 +71,7 @@ static double step_at(OptionId option, double amount, bool fine)
 
 static ShortText amount_text(OptionId option, double amount)
 {
-    Unit unit = unit_of(option, amount);
+    SizeUnit unit = unit_of(option, amount);
     char digits[G_ASCII_DTOSTR_BUF_SIZE];
     return text_short("%s%s", g_ascii_formatd(digits, sizeof digits, "%.6g", amount / unit.size),
                       unit.name);
@@ -86,19 +86,20 @@ static double rounded(OptionId option, double amount)
 static double enough(const Layout *layout, uint64_t bytes)
 {
     double amount = amount_for(layout, bytes + 1);
-    double step = step_at(dial_option(layout->plan), amount, true);
+    double step = step_at(budget_option(layout->plan), amount, true);
     return step * ceil(amount / step);
 }
 
 static ShortText within(const Layout *layout, SizeRange range, double amount)
 {
-    return amount_text(dial_option(layout->plan), fmax(fmin(amount, enough(layout, range.greatest)),
-                                                       enough(layout, range.least)));
+    return amount_text(
+        budget_option(layout->plan),
+        fmax(fmin(amount, enough(layout, range.greatest)), enough(layout, range.least)));
 }
 
-ShortText dial_step(const Layout *layout, SizeRange range, bool up, bool fine)
+ShortText budget_slider_step(const Layout *layout, SizeRange range, bool up, bool fine)
 {
-    OptionId option = dial_option(layout->plan);
+    OptionId option = budget_option(layout->plan);
     double amount = stated_amount(layout);
     double step = step_at(option, amount * (up ? 1 + SLACK : 1 - SLACK), fine);
     double next = step * (up ? floor(amount / step + 0.01) + 1 : ceil(amount / step - 0.01) - 1);
@@ -112,26 +113,26 @@ ShortText dial_step(const Layout *layout, SizeRange range, bool up, bool fine)
     return at_end && stated ? text_short("%s", stated) : within(layout, range, next);
 }
 
-ShortText dial_nearest(const Layout *layout, SizeRange range, uint64_t bytes)
+ShortText budget_slider_nearest(const Layout *layout, SizeRange range, uint64_t bytes)
 {
     if (bytes + 1 >= range.greatest)
-        return dial_enough(layout, range.greatest);
-    return within(layout, range, rounded(dial_option(layout->plan), amount_for(layout, bytes)));
+        return budget_slider_enough(layout, range.greatest);
+    return within(layout, range, rounded(budget_option(layout->plan), amount_for(layout, bytes)));
 }
 
-ShortText dial_enough(const Layout *layout, uint64_t bytes)
+ShortText budget_slider_enough(const Layout *layout, uint64_t bytes)
 {
-    return amount_text(dial_option(layout->plan), enough(layout, bytes));
+    return amount_text(budget_option(layout->plan), enough(layout, bytes));
 }
 
-ShortText dial_round_size(uint64_t bytes, uint64_t least)
+ShortText budget_slider_round_size(uint64_t bytes, uint64_t least)
 {
     double step = step_at(OPTION_SIZE, (double)least, false);
     return amount_text(OPTION_SIZE, fmax(rounded(OPTION_SIZE, (double)bytes),
                                          step * ceil((double)(least + 1) / step)));
 }
 
-ShortText dial_text(const Plan *plan)
+ShortText budget_text(const Plan *plan)
 {
     OptionId option = plan_budget(plan);
     if (option == OPTION_COUNT)
@@ -140,12 +141,12 @@ ShortText dial_text(const Plan *plan)
                       option == OPTION_BPW ? " bpw" : "");
 }
 
-static bool rounds_plainly(const Plan *plan)
+static bool uses_rtn(const Plan *plan)
 {
     return !plan_imatrix(plan) && !plan_names_calibrated_method(plan);
 }
 
-Plan *dial_set(const Plan *plan, OptionId option, const char *value)
+Plan *plan_with_budget(const Plan *plan, OptionId option, const char *value)
 {
     Plan *changed = plan_copy(plan);
     if (option != OPTION_COUNT && plan_says(plan, option, value))
@@ -158,24 +159,24 @@ Plan *dial_set(const Plan *plan, OptionId option, const char *value)
     }
     if (option != OPTION_COUNT)
         plan_put(changed, option, value, ORIGIN_PLANNER);
-    else if (plan_budget(plan) != OPTION_COUNT && rounds_plainly(plan) &&
+    else if (plan_budget(plan) != OPTION_COUNT && uses_rtn(plan) &&
              plan_says(plan, OPTION_CALIBRATION, CORPUS_BUILT_IN) &&
              !plan_says(plan, OPTION_MIX_ORDER, "sensitivity"))
         plan_unset(changed, OPTION_CALIBRATION);
     return changed;
 }
 
-void dial_go_by_sensitivity(Plan *plan, const Format *format)
+void plan_use_sensitivity(Plan *plan, const Format *format)
 {
     bool is_gguf = format_is(format, FORMAT_GGUF);
-    if (is_gguf && rounds_plainly(plan))
+    if (is_gguf && uses_rtn(plan))
         plan_put(plan, OPTION_METHOD, "imatrix", ORIGIN_PLANNER);
     else if (!is_gguf && !plan_names_calibrated_method(plan) &&
              !plan_text(plan, OPTION_CALIBRATION))
         plan_put(plan, OPTION_CALIBRATION, CORPUS_BUILT_IN, ORIGIN_PLANNER);
 }
 
-char *dial_parse(const char *text, OptionId *option)
+char *budget_parse(const char *text, OptionId *option)
 {
     g_autofree char *copy = g_strdup(text);
     char *typed = g_strstrip(copy);

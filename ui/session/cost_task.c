@@ -1,78 +1,79 @@
 #include "session/cost_task.h"
 
-enum { MOST_KEPT = 8 };
+enum { MAX_KEPT = 8 };
 
-static void survey(void *argument)
+static void measure(void *argument)
 {
-    Surveyor *surveyor = argument;
-    Errand *errand = &surveyor->errand;
-    Job job = {
-        .threads = surveyor->threads, .progress = &errand->progress, .warnings = errand->warnings};
-    surveyor->result = surveyor->depth == SURVEY_RECALL
-                           ? survey_recall(surveyor->plan, job)
-                           : survey_run(surveyor->plan, surveyor->kind, job, &errand->error);
+    CostTask *task = argument;
+    BackgroundTask *background = &task->background;
+    Job job = {.threads = task->threads,
+               .progress = &background->progress,
+               .warnings = background->warnings};
+    task->result = task->lookup == LOOKUP_CACHE
+                       ? plan_cached_costs(task->plan, job)
+                       : plan_measure_costs(task->plan, task->kind, job, &background->error);
 }
 
-Surveyor *surveyor_new(CostKind kind, unsigned threads, int wake_descriptor)
+CostTask *cost_task_new(CostKind kind, unsigned threads, int wake_descriptor)
 {
-    Surveyor *surveyor = g_new(Surveyor, 1);
-    *surveyor = (Surveyor){.kind = kind,
-                           .found = g_ptr_array_new_with_free_func((GDestroyNotify)costs_unref),
-                           .threads = threads};
-    errand_prepare(&surveyor->errand, survey, surveyor, wake_descriptor);
-    return surveyor;
+    CostTask *task = g_new(CostTask, 1);
+    *task = (CostTask){.kind = kind,
+                       .found = g_ptr_array_new_with_free_func((GDestroyNotify)costs_unref),
+                       .threads = threads};
+    task_prepare(&task->background, measure, task, wake_descriptor);
+    return task;
 }
 
-void surveyor_free(Surveyor *surveyor)
+void cost_task_free(CostTask *task)
 {
-    errand_clear(&surveyor->errand);
-    costs_unref(surveyor->result);
-    costs_unref(surveyor->subject);
-    plan_free(surveyor->plan);
-    g_ptr_array_unref(surveyor->found);
-    g_free(surveyor);
+    task_clear(&task->background);
+    costs_unref(task->result);
+    costs_unref(task->subject);
+    plan_free(task->plan);
+    g_ptr_array_unref(task->found);
+    g_free(task);
 }
 
-bool surveyor_start(Surveyor *surveyor, const Layout *layout, SurveyDepth depth, GError **error)
+bool cost_task_start(CostTask *task, const Layout *layout, CostLookup lookup, GError **error)
 {
-    costs_unref(surveyor->subject);
-    surveyor->subject = costs_new(layout->catalog, layout->plan, surveyor->kind);
-    plan_free(surveyor->plan);
-    surveyor->plan = plan_copy(layout->plan);
-    surveyor->depth = depth;
-    return (depth == SURVEY_RECALL && !survey_has_cache()) ||
-           errand_start(&surveyor->errand, error);
+    costs_unref(task->subject);
+    task->subject = costs_new(layout->catalog, layout->plan, task->kind);
+    plan_free(task->plan);
+    task->plan = plan_copy(layout->plan);
+    task->lookup = lookup;
+    return (lookup == LOOKUP_CACHE && !sensitivity_cache_exists()) ||
+           task_start(&task->background, error);
 }
 
-bool surveyor_collect(Surveyor *surveyor)
+bool cost_task_collect(CostTask *task)
 {
-    if (!errand_collect(&surveyor->errand))
+    if (!task_collect(&task->background))
         return false;
-    g_autoptr(Costs) result = g_steal_pointer(&surveyor->result);
-    if (result && surveyor->subject && !surveyor->errand.error)
-        g_ptr_array_add(surveyor->found, g_steal_pointer(&result));
-    if (surveyor->found->len > MOST_KEPT)
-        g_ptr_array_remove_index(surveyor->found, 0);
+    g_autoptr(Costs) result = g_steal_pointer(&task->result);
+    if (result && task->subject && !task->background.error)
+        g_ptr_array_add(task->found, g_steal_pointer(&result));
+    if (task->found->len > MAX_KEPT)
+        g_ptr_array_remove_index(task->found, 0);
     return true;
 }
 
-void surveyor_abandon(Surveyor *surveyor)
+void cost_task_abandon(CostTask *task)
 {
-    surveyor->errand.progress.cancelled = true;
-    g_clear_pointer(&surveyor->subject, costs_unref);
+    task->background.progress.cancelled = true;
+    g_clear_pointer(&task->subject, costs_unref);
 }
 
-void surveyor_forget(Surveyor *surveyor)
+void cost_task_forget(CostTask *task)
 {
-    surveyor_abandon(surveyor);
-    surveyor->asked = false;
-    g_ptr_array_set_size(surveyor->found, 0);
+    cost_task_abandon(task);
+    task->asked = false;
+    g_ptr_array_set_size(task->found, 0);
 }
 
-const Costs *surveyor_find(const Surveyor *surveyor, const Catalog *catalog, const Plan *plan)
+const Costs *cost_task_find(const CostTask *task, const Catalog *catalog, const Plan *plan)
 {
-    for (guint i = 0; i < surveyor->found->len; i++)
-        if (costs_serve(surveyor->found->pdata[i], catalog, plan))
-            return surveyor->found->pdata[i];
+    for (guint i = 0; i < task->found->len; i++)
+        if (costs_serve(task->found->pdata[i], catalog, plan))
+            return task->found->pdata[i];
     return NULL;
 }

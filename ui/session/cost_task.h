@@ -6,42 +6,42 @@
 #include "session/task.h"
 
 typedef enum {
-    SURVEY_NONE,
-    SURVEY_RECALL, /* from the cache, or not at all */
-    SURVEY_MEASURE
-} SurveyDepth;
+    LOOKUP_NONE,
+    LOOKUP_CACHE, /* from the cache, or not at all */
+    LOOKUP_MEASURE
+} CostLookup;
 
 typedef struct {
     CostKind kind;
     GPtrArray *found; /* of Costs, the latest last */
-    Errand errand;
+    BackgroundTask background;
     unsigned threads;
     bool asked; /* the user waits for it to start */
 
     /* The latest start. Its costs have no figures, and only say which plans it is for. */
     Costs *subject;
-    SurveyDepth depth;
+    CostLookup lookup;
     Plan *plan;
     Costs *result; /* the thread's while it runs */
-} Surveyor;
+} CostTask;
 
-Surveyor *surveyor_new(CostKind kind, unsigned threads, int wake_descriptor);
-void surveyor_free(Surveyor *surveyor);
+CostTask *cost_task_new(CostKind kind, unsigned threads, int wake_descriptor);
+void cost_task_free(CostTask *task);
 
 /* Only when its errand is not running. */
-bool surveyor_start(Surveyor *surveyor, const Layout *layout, SurveyDepth depth, GError **error);
+bool cost_task_start(CostTask *task, const Layout *layout, CostLookup lookup, GError **error);
 /* Never waits. True once for each start, when the errand says how it went. */
-bool surveyor_collect(Surveyor *surveyor);
+bool cost_task_collect(CostTask *task);
 /* Cancels the latest start, and acts as if there had been none. */
-void surveyor_abandon(Surveyor *surveyor);
+void cost_task_abandon(CostTask *task);
 /* For another model: that, and drops what was found. */
-void surveyor_forget(Surveyor *surveyor);
+void cost_task_forget(CostTask *task);
 
 /* The costs that serve a plan, or NULL. */
-const Costs *surveyor_find(const Surveyor *surveyor, const Catalog *catalog, const Plan *plan);
+const Costs *cost_task_find(const CostTask *task, const Catalog *catalog, const Plan *plan);
 
 /* Whether there is work under way that the user should see. */
-static inline bool surveyor_is_measuring(const Surveyor *surveyor)
+static inline bool cost_task_is_measuring(const CostTask *task)
 {
-    return surveyor->errand.running && surveyor->subject && surveyor->depth == SURVEY_MEASURE;
+    return task->background.running && task->subject && task->lookup == LOOKUP_MEASURE;
 }

@@ -4,73 +4,74 @@
 
 static void reading_free(void *pointer)
 {
-    GaugeReading *reading = pointer;
+    KldReading *reading = pointer;
     snapshot_free(reading->snapshot);
     g_free(reading);
 }
 
 static void measure(void *argument)
 {
-    Gauge *gauge = argument;
-    Errand *errand = &gauge->errand;
-    trial_run(&gauge->ground, gauge->pending->snapshot->plan, gauge->threads, &errand->progress,
-              &gauge->pending->divergence, errand->warnings, &errand->error);
+    KldTask *task = argument;
+    BackgroundTask *background = &task->background;
+    quick_kld_measure(&task->cache, task->pending->snapshot->plan, task->threads,
+                      &background->progress, &task->pending->divergence, background->warnings,
+                      &background->error);
 }
 
-Gauge *gauge_new(unsigned threads, int wake_descriptor)
+KldTask *kld_task_new(unsigned threads, int wake_descriptor)
 {
-    Gauge *gauge = g_new0(Gauge, 1);
-    gauge->readings = g_ptr_array_new_with_free_func(reading_free);
-    gauge->threads = threads;
-    errand_prepare(&gauge->errand, measure, gauge, wake_descriptor);
-    return gauge;
+    KldTask *task = g_new0(KldTask, 1);
+    task->readings = g_ptr_array_new_with_free_func(reading_free);
+    task->threads = threads;
+    task_prepare(&task->background, measure, task, wake_descriptor);
+    return task;
 }
 
-void gauge_free(Gauge *gauge)
+void kld_task_free(KldTask *task)
 {
-    errand_clear(&gauge->errand);
-    g_clear_pointer(&gauge->pending, reading_free);
-    trial_ground_clear(&gauge->ground);
-    g_ptr_array_unref(gauge->readings);
-    g_free(gauge);
+    task_clear(&task->background);
+    g_clear_pointer(&task->pending, reading_free);
+    quick_kld_cache_clear(&task->cache);
+    g_ptr_array_unref(task->readings);
+    g_free(task);
 }
 
-bool gauge_start(Gauge *gauge, const Layout *layout, Estimate weight_error, GError **error)
+bool kld_task_start(KldTask *task, const Layout *layout, NmseEstimate weight_error, GError **error)
 {
-    gauge->pending = g_new0(GaugeReading, 1);
-    gauge->pending->snapshot = snapshot_new(layout);
-    gauge->pending->snapshot->error = weight_error;
-    if (!errand_start(&gauge->errand, error))
-        g_clear_pointer(&gauge->pending, reading_free);
-    return gauge->pending != NULL;
+    task->pending = g_new0(KldReading, 1);
+    task->pending->snapshot = snapshot_new(layout);
+    task->pending->snapshot->error = weight_error;
+    if (!task_start(&task->background, error))
+        g_clear_pointer(&task->pending, reading_free);
+    return task->pending != NULL;
 }
 
-bool gauge_collect(Gauge *gauge)
+bool kld_task_collect(KldTask *task)
 {
-    if (!errand_collect(&gauge->errand))
+    if (!task_collect(&task->background))
         return false;
-    if (gauge->errand.error)
-        g_clear_pointer(&gauge->pending, reading_free);
+    if (task->background.error)
+        g_clear_pointer(&task->pending, reading_free);
     else
-        g_ptr_array_add(gauge->readings, g_steal_pointer(&gauge->pending));
-    if (gauge->outdated)
-        gauge_forget(gauge);
+        g_ptr_array_add(task->readings, g_steal_pointer(&task->pending));
+    if (task->outdated)
+        kld_task_forget(task);
     return true;
 }
 
-void gauge_forget(Gauge *gauge)
+void kld_task_forget(KldTask *task)
 {
-    g_ptr_array_set_size(gauge->readings, 0);
-    gauge->errand.progress.cancelled = true;
-    gauge->outdated = gauge->pending != NULL;
-    if (!gauge->pending)
-        trial_ground_clear(&gauge->ground);
+    g_ptr_array_set_size(task->readings, 0);
+    task->background.progress.cancelled = true;
+    task->outdated = task->pending != NULL;
+    if (!task->pending)
+        quick_kld_cache_clear(&task->cache);
 }
 
-const GaugeReading *gauge_find(const Gauge *gauge, const Snapshot *snapshot)
+const KldReading *kld_task_find(const KldTask *task, const Snapshot *snapshot)
 {
-    for (guint i = 0; i < gauge->readings->len; i++) {
-        const GaugeReading *reading = gauge->readings->pdata[i];
+    for (guint i = 0; i < task->readings->len; i++) {
+        const KldReading *reading = task->readings->pdata[i];
         if (snapshot_same_method(reading->snapshot, snapshot) &&
             memcmp(reading->snapshot->slots, snapshot->slots, snapshot->count) == 0)
             return reading;

@@ -7,32 +7,32 @@
 
 typedef struct {
     Snapshot *snapshot;
-    Divergence divergence;
-} GaugeReading;
+    KldResult divergence;
+} KldReading;
 
 typedef struct {
-    GPtrArray *readings;   /* of the open model, the latest last */
-    GaugeReading *pending; /* NULL unless the thread is running */
-    Errand errand;
-    TrialGround ground; /* the thread's while it runs */
-    bool outdated;      /* the ground is another model's */
+    GPtrArray *readings; /* of the open model, the latest last */
+    KldReading *pending; /* NULL unless the thread is running */
+    BackgroundTask background;
+    QuickKldCache cache; /* the thread's while it runs */
+    bool outdated;       /* the ground is another model's */
     unsigned threads;
-} Gauge;
+} KldTask;
 
-Gauge *gauge_new(unsigned threads, int wake_descriptor);
-void gauge_free(Gauge *gauge);
+KldTask *kld_task_new(unsigned threads, int wake_descriptor);
+void kld_task_free(KldTask *task);
 
 /* Only when none is pending. */
-bool gauge_start(Gauge *gauge, const Layout *layout, Estimate weight_error, GError **error);
+bool kld_task_start(KldTask *task, const Layout *layout, NmseEstimate weight_error, GError **error);
 /* Never waits. True once for each start, when the errand says how it went. */
-bool gauge_collect(Gauge *gauge);
+bool kld_task_collect(KldTask *task);
 /* For another model: drops the readings, and cancels any that is pending. */
-void gauge_forget(Gauge *gauge);
+void kld_task_forget(KldTask *task);
 
 /* The reading of a plan that gives the same weights, or NULL. */
-const GaugeReading *gauge_find(const Gauge *gauge, const Snapshot *snapshot);
+const KldReading *kld_task_find(const KldTask *task, const Snapshot *snapshot);
 
-static inline const GaugeReading *gauge_latest(const Gauge *gauge)
+static inline const KldReading *kld_task_latest(const KldTask *task)
 {
-    return gauge->readings->len ? gauge->readings->pdata[gauge->readings->len - 1] : NULL;
+    return task->readings->len ? task->readings->pdata[task->readings->len - 1] : NULL;
 }

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static double cost_of(const Workspace *workspace, size_t tensor, Slot slot)
+static double cost_of(const Workspace *workspace, size_t tensor, TypeSlot slot)
 {
     const Catalog *catalog = workspace->catalog;
     return costs_get(workspace->sensitivity, catalog, tensor,
@@ -20,7 +20,7 @@ static double sum_of(const Workspace *workspace, const Snapshot *snapshot)
     return sum;
 }
 
-static double scale_of_reading(const Workspace *workspace, const GaugeReading *reading)
+static double scale_of_reading(const Workspace *workspace, const KldReading *reading)
 {
     double scale = reading->divergence.kld / sum_of(workspace, reading->snapshot);
     return isfinite(scale) && scale > 0 ? scale : NAN;
@@ -30,11 +30,11 @@ static double scale_of_reading(const Workspace *workspace, const GaugeReading *r
  * the latest of a plan with the same method. NAN if there is neither. */
 static double scale_for(const Workspace *workspace, const Snapshot *snapshot)
 {
-    const GaugeReading *own = gauge_find(workspace->gauge, snapshot);
+    const KldReading *own = kld_task_find(workspace->kld_task, snapshot);
     double scale = own ? scale_of_reading(workspace, own) : NAN;
-    const GPtrArray *readings = workspace->gauge->readings;
+    const GPtrArray *readings = workspace->kld_task->readings;
     for (guint i = readings->len; isnan(scale) && i-- > 0;) {
-        const GaugeReading *reading = readings->pdata[i];
+        const KldReading *reading = readings->pdata[i];
         if (snapshot_same_method(reading->snapshot, snapshot))
             scale = scale_of_reading(workspace, reading);
     }
@@ -61,7 +61,7 @@ double workspace_predict_layout(const Workspace *workspace, const Layout *layout
     return kld;
 }
 
-ShortText workspace_prediction_proviso(const Workspace *workspace)
+ShortText workspace_prediction_caveat(const Workspace *workspace)
 {
     const Layout *layout = workspace->layout;
     const char *method = plan_named_method(layout->plan);
@@ -74,7 +74,7 @@ ShortText workspace_prediction_proviso(const Workspace *workspace)
         "%s", !calibrated && format_is(layout->target.format, FORMAT_GGUF) ? " if imatrix" : "");
 }
 
-double workspace_predict_tensor(const Workspace *workspace, size_t tensor, Slot slot)
+double workspace_predict_tensor(const Workspace *workspace, size_t tensor, TypeSlot slot)
 {
     return workspace->sensitivity ? workspace->kld_scale * cost_of(workspace, tensor, slot) : NAN;
 }
@@ -82,7 +82,7 @@ double workspace_predict_tensor(const Workspace *workspace, size_t tensor, Slot 
 void workspace_update_prediction(Workspace *workspace)
 {
     const Costs *found =
-        surveyor_find(workspace->by_sensitivity, workspace->catalog, workspace_plan(workspace));
+        cost_task_find(workspace->sensitivity_task, workspace->catalog, workspace_plan(workspace));
     costs_unref(workspace->sensitivity);
     workspace->sensitivity = found ? costs_ref(found) : NULL;
     double scale = scale_for(workspace, workspace->now);

@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-enum { MOST_RECENT = 10 };
+enum { MAX_RECENT = 10 };
 
 static char *recent_path(void)
 {
@@ -15,7 +15,7 @@ static char *recent_path(void)
 GStrv recent_manifests(void)
 {
     g_autofree char *path = recent_path();
-    g_autoptr(GBytes) contents = input_read_all(path, (uint64_t)MOST_RECENT * PATH_MAX, NULL);
+    g_autoptr(GBytes) contents = input_read_all(path, (uint64_t)MAX_RECENT * PATH_MAX, NULL);
     g_autoptr(GStrvBuilder) existing = g_strv_builder_new();
     g_auto(GStrv) lines = contents ? g_strsplit(g_bytes_get_data(contents, NULL), "\n", -1) : NULL;
     for (char **line = lines; line && *line; line++)
@@ -29,7 +29,7 @@ void recent_note(const char *path)
     g_autofree char *absolute = path_absolute(path);
     g_auto(GStrv) earlier = recent_manifests();
     g_autoptr(GString) text = g_string_new(absolute);
-    for (size_t i = 0; i + 1 < MOST_RECENT && earlier[i]; i++)
+    for (size_t i = 0; i + 1 < MAX_RECENT && earlier[i]; i++)
         if (!g_str_equal(earlier[i], absolute))
             g_string_append_printf(text, "\n%s", earlier[i]);
     g_autofree char *list = recent_path();

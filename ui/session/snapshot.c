@@ -23,7 +23,7 @@ Snapshot *snapshot_new(const Layout *layout)
         .samples = layout_calibration(layout, 1, NULL).samples,
         .bytes = layout->bytes,
         .bits_per_weight = layout_bits_per_weight(layout),
-        .slots = g_new(Slot, layout->count),
+        .slots = g_new(TypeSlot, layout->count),
         .count = layout->count,
         .kld = NAN,
     };
@@ -42,7 +42,8 @@ void snapshot_free(Snapshot *snapshot)
     g_free(snapshot);
 }
 
-void snapshot_measure(Snapshot *snapshot, const Estimate *const *estimates, const Catalog *catalog)
+void snapshot_measure(Snapshot *snapshot, const NmseEstimate *const *estimates,
+                      const Catalog *catalog)
 {
     ErrorSum sum = {0};
     for (size_t i = 0; i < catalog->count; i++)
@@ -64,11 +65,11 @@ bool snapshot_same_method(const Snapshot *a, const Snapshot *b)
            a->count == b->count && g_str_equal(a->recipe, b->recipe);
 }
 
-GArray *snapshot_wishes(Snapshot *const *snapshots, size_t count, size_t tensor_count)
+GArray *snapshot_requests(Snapshot *const *snapshots, size_t count, size_t tensor_count)
 {
-    g_autofree SlotSet *slots = g_new0(SlotSet, tensor_count);
+    g_autofree TypeSlotSet *slots = g_new0(TypeSlotSet, tensor_count);
     for (size_t i = 0; i < count; i++)
         for (size_t tensor = 0; snapshots[i] && tensor < tensor_count; tensor++)
             slots[tensor] |= TYPE_BIT(snapshots[i]->slots[tensor]);
-    return wishes_spread(slots, tensor_count);
+    return measure_requests_spread(slots, tensor_count);
 }

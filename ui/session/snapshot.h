@@ -12,19 +12,20 @@ typedef struct {
     size_t samples;   /* that the method calibrates on */
     uint64_t bytes;
     double bits_per_weight;
-    Slot *slots; /* for each tensor */
+    TypeSlot *slots; /* for each tensor */
     size_t count;
-    Estimate error;
-    Estimate other_error; /* as it last was under the other weighting */
-    double kld;           /* predicted, for whoever keeps it current; NAN where there is none */
+    NmseEstimate error;
+    NmseEstimate other_error; /* as it last was under the other weighting */
+    double kld;               /* predicted, for whoever keeps it current; NAN where there is none */
 } Snapshot;
 
 Snapshot *snapshot_new(const Layout *layout);
 void snapshot_free(Snapshot *snapshot);
-void snapshot_measure(Snapshot *snapshot, const Estimate *const *estimates, const Catalog *catalog);
+void snapshot_measure(Snapshot *snapshot, const NmseEstimate *const *estimates,
+                      const Catalog *catalog);
 
 /* Whether they would round a tensor of one type alike. */
 bool snapshot_same_method(const Snapshot *a, const Snapshot *b);
 
 /* A new array of the wishes that their errors need. NULL snapshots are passed over. */
-GArray *snapshot_wishes(Snapshot *const *snapshots, size_t count, size_t tensor_count);
+GArray *snapshot_requests(Snapshot *const *snapshots, size_t count, size_t tensor_count);

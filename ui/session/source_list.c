@@ -13,20 +13,21 @@
 typedef struct {
     GArray *found;
     const char *name; /* as typed */
-} Search;
+} SourceSearch;
 
 static void found_clear(void *pointer)
 {
-    Found *found = pointer;
+    SourceEntry *found = pointer;
     g_free(found->label);
     g_free(found->path);
 }
 
-static void offer(Search *search, const char *label, const char *path, const char *kind, bool opens)
+static void offer(SourceSearch *search, const char *label, const char *path, const char *kind,
+                  bool opens)
 {
     if (!strcasestr(label, search->name))
         return;
-    Found found = {g_strdup(label), g_strdup(path), kind, opens};
+    SourceEntry found = {g_strdup(label), g_strdup(path), kind, opens};
     size_t typed = strlen(search->name);
     bool exact = typed > 0 && g_str_has_prefix(label, search->name) &&
                  (!label[typed] || g_str_equal(label + typed, "/"));
@@ -57,7 +58,8 @@ static const char *kind_of_file(const char *name)
     return NULL;
 }
 
-static void offer_folder(Search *search, const char *folder, const GPtrArray *names, bool openable)
+static void offer_folder(SourceSearch *search, const char *folder, const GPtrArray *names,
+                         bool openable)
 {
     for (guint i = 0; i < names->len; i++) {
         const char *name = names->pdata[i];
@@ -70,7 +72,7 @@ static void offer_folder(Search *search, const char *folder, const GPtrArray *na
     }
 }
 
-static void offer_snapshot(Search *search, const char *repository, const char *snapshot)
+static void offer_snapshot(SourceSearch *search, const char *repository, const char *snapshot)
 {
     const char *unused;
     g_autoptr(GPtrArray) names = folder_names(snapshot, &unused);
@@ -91,7 +93,7 @@ static void offer_snapshot(Search *search, const char *repository, const char *s
     }
 }
 
-static void offer_hub_cache(Search *search)
+static void offer_hub_cache(SourceSearch *search)
 {
     const char *unused;
     g_autofree char *folder = hub_cache_folder(), *cache = g_strconcat(folder, "/", NULL);
@@ -114,14 +116,14 @@ static void offer_hub_cache(Search *search)
 
 GArray *sources_find(const char *typed)
 {
-    Search search = {g_array_new(FALSE, FALSE, sizeof(Found)), NULL};
+    SourceSearch search = {g_array_new(FALSE, FALSE, sizeof(SourceEntry)), NULL};
     g_array_set_clear_func(search.found, found_clear);
     g_autoptr(GPtrArray) names = folder_names(typed, &search.name);
     g_autofree char *folder = g_strndup(typed, (size_t)(search.name - typed));
 
-    g_autoptr(GPtrArray) drafted = *folder ? NULL : draft_orphaned_models();
-    for (guint i = 0; drafted && i < drafted->len; i++)
-        offer(&search, drafted->pdata[i], drafted->pdata[i], "has an unsaved plan", true);
+    g_autoptr(GPtrArray) autosaved = *folder ? NULL : autosave_orphaned_models();
+    for (guint i = 0; autosaved && i < autosaved->len; i++)
+        offer(&search, autosaved->pdata[i], autosaved->pdata[i], "has an unsaved plan", true);
     g_auto(GStrv) recent = *folder ? NULL : recent_manifests();
     for (char **path = recent; path && *path; path++)
         offer(&search, *path, *path, "recent plan", true);
@@ -129,9 +131,9 @@ GArray *sources_find(const char *typed)
         offer(&search, "./", *folder ? folder : ".", "model", true);
     offer_folder(&search, folder, names, true);
     /* A repository's name has a slash that leads to no folder. */
-    offer_hub_cache(&(Search){search.found, typed});
+    offer_hub_cache(&(SourceSearch){search.found, typed});
     if (hub_is_id(typed))
-        offer(&(Search){search.found, ""}, typed, typed, "on the hub", true);
+        offer(&(SourceSearch){search.found, ""}, typed, typed, "on the hub", true);
     if (!*folder)
         offer(&search, MODEL_DEMO, MODEL_DEMO, "built in, synthetic", true);
     offer_folder(&search, folder, names, false);

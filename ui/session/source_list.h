@@ -9,9 +9,9 @@ typedef struct {
     char *path;
     const char *kind; /* "recent plan", "model", "folder"... */
     bool opens;       /* false for a folder that is only browsed */
-} Found;
+} SourceEntry;
 
-/* A new array of Found, for a path being typed: what its folder holds and, until it names a
+/* A new array of SourceEntry, for a path being typed: what its folder holds and, until it names a
  * folder, recent plans, the Hugging Face cache and the demo. Only labels that hold the typed name
  * are listed, an exact match first. */
 GArray *sources_find(const char *typed);

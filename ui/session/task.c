@@ -2,57 +2,58 @@
 
 #include "hub/watch.h"
 
-void errand_prepare(Errand *errand, void (*work)(void *context), void *context, int wake_descriptor)
+void task_prepare(BackgroundTask *task, void (*work)(void *context), void *context,
+                  int wake_descriptor)
 {
-    *errand = (Errand){.warnings = warnings_new(),
-                       .work = work,
-                       .context = context,
-                       .wake_descriptor = wake_descriptor};
+    *task = (BackgroundTask){.warnings = warnings_new(),
+                             .work = work,
+                             .context = context,
+                             .wake_descriptor = wake_descriptor};
 }
 
-void errand_clear(Errand *errand)
+void task_clear(BackgroundTask *task)
 {
-    errand->progress.cancelled = true;
-    if (errand->running)
-        pthread_join(errand->thread, NULL);
-    g_ptr_array_unref(errand->warnings);
-    g_clear_error(&errand->error);
-    g_free(errand->told);
+    task->progress.cancelled = true;
+    if (task->running)
+        pthread_join(task->thread, NULL);
+    g_ptr_array_unref(task->warnings);
+    g_clear_error(&task->error);
+    g_free(task->told);
 }
 
 static void tell(const char *line, void *context)
 {
-    g_free(atomic_exchange(&((Errand *)context)->told, g_strdup(line)));
+    g_free(atomic_exchange(&((BackgroundTask *)context)->told, g_strdup(line)));
 }
 
 static void *run(void *argument)
 {
-    Errand *errand = argument;
+    BackgroundTask *task = argument;
     workers_give_way();
-    hub_set_watcher(&errand->progress);
-    errand->work(errand->context);
-    errand->finished = true;
-    workers_wake(errand->wake_descriptor);
+    hub_set_watcher(&task->progress);
+    task->work(task->context);
+    task->finished = true;
+    workers_wake(task->wake_descriptor);
     return NULL;
 }
 
-bool errand_start(Errand *errand, GError **error)
+bool task_start(BackgroundTask *task, GError **error)
 {
-    g_clear_error(&errand->error);
-    g_ptr_array_set_size(errand->warnings, 0);
-    errand->progress = (Progress){.tell = tell, .context = errand};
-    errand->stopwatch = (Stopwatch){0};
-    errand->finished = false;
-    return errand->running = workers_start_background(&errand->thread, run, errand, error);
+    g_clear_error(&task->error);
+    g_ptr_array_set_size(task->warnings, 0);
+    task->progress = (Progress){.tell = tell, .context = task};
+    task->stopwatch = (Stopwatch){0};
+    task->finished = false;
+    return task->running = workers_start_background(&task->thread, run, task, error);
 }
 
-bool errand_collect(Errand *errand)
+bool task_collect(BackgroundTask *task)
 {
-    if (!errand->running || !errand->finished)
+    if (!task->running || !task->finished)
         return false;
-    pthread_join(errand->thread, NULL);
-    errand->running = false;
-    if (errand->progress.cancelled && !errand->error)
-        status_cancel(&errand->error);
+    pthread_join(task->thread, NULL);
+    task->running = false;
+    if (task->progress.cancelled && !task->error)
+        status_cancel(&task->error);
     return true;
 }

@@ -18,14 +18,14 @@ typedef struct {
     int wake_descriptor;
     pthread_t thread;
     atomic_bool finished;
-} Errand;
+} BackgroundTask;
 
-void errand_prepare(Errand *errand, void (*work)(void *context), void *context,
-                    int wake_descriptor);
+void task_prepare(BackgroundTask *task, void (*work)(void *context), void *context,
+                  int wake_descriptor);
 /* Cancels the work, and waits for it. */
-void errand_clear(Errand *errand);
+void task_clear(BackgroundTask *task);
 
 /* Only when it is not running. */
-bool errand_start(Errand *errand, GError **error);
+bool task_start(BackgroundTask *task, GError **error);
 /* Never waits. True once for each start, when `error` and `warnings` say how it went. */
-bool errand_collect(Errand *errand);
+bool task_collect(BackgroundTask *task);

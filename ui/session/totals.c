@@ -2,11 +2,12 @@
 #include "session/workspace.h"
 
 /* The type that they share, or NULL. */
-static const Type *shared_type(const Cost *costs, const uint32_t *tensors, size_t count, bool fixed)
+static const Type *shared_type(const TensorState *costs, const uint32_t *tensors, size_t count,
+                               bool fixed)
 {
     const Type *type = NULL;
     for (size_t i = 0; i < count; i++) {
-        const Cost *cost = &costs[tensors[i]];
+        const TensorState *cost = &costs[tensors[i]];
         if ((cost->reason == REASON_FIXED) != fixed)
             continue;
         if (type && type != cost->type)
@@ -16,12 +17,12 @@ static const Type *shared_type(const Cost *costs, const uint32_t *tensors, size_
     return type;
 }
 
-Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
+TensorTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
 {
-    Total total = {.tensors = count};
+    TensorTotals total = {.tensors = count};
     ErrorSum sum = {0};
     for (size_t i = 0; i < count; i++) {
-        const Cost *cost = &workspace->costs[tensors[i]];
+        const TensorState *cost = &workspace->costs[tensors[i]];
         error_sum_add(&sum, cost->error, cost->slot, cost->weights);
         total.bytes += cost->bytes;
         total.marked += workspace->marks[tensors[i]];
@@ -44,7 +45,8 @@ Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_
     return total;
 }
 
-ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, const Total *total)
+ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors,
+                           const TensorTotals *total)
 {
     const struct {
         size_t count;

@@ -11,11 +11,11 @@ typedef struct {
     Plan *plan;       /* to go back to; NULL for a change of pin */
     Snapshot *pinned; /* to go back to then, or NULL */
     char *description;
-} Step;
+} UndoStep;
 
 static void step_free(void *pointer)
 {
-    Step *step = pointer;
+    UndoStep *step = pointer;
     plan_free(step->plan);
     snapshot_free(step->pinned);
     g_free(step->description);
@@ -28,9 +28,9 @@ Workspace *workspace_new(unsigned threads, int wake_descriptor)
     *workspace = (Workspace){
         .threads = threads,
         .wake_descriptor = wake_descriptor,
-        .gauge = gauge_new(threads, wake_descriptor),
-        .by_sensitivity = surveyor_new(COSTS_MEASURED, threads, wake_descriptor),
-        .by_error = surveyor_new(COSTS_BY_ERROR, threads, wake_descriptor),
+        .kld_task = kld_task_new(threads, wake_descriptor),
+        .sensitivity_task = cost_task_new(COSTS_MEASURED, threads, wake_descriptor),
+        .error_task = cost_task_new(COSTS_BY_ERROR, threads, wake_descriptor),
         .undo = g_ptr_array_new_with_free_func(step_free),
         .redo = g_ptr_array_new_with_free_func(step_free),
     };
@@ -50,16 +50,16 @@ static void close_model(Workspace *workspace)
     g_clear_pointer(&workspace->pinned, snapshot_free);
     g_clear_pointer(&workspace->costs, g_free);
     g_clear_pointer(&workspace->marks, g_free);
-    g_clear_pointer(&workspace->outline, outline_free);
+    g_clear_pointer(&workspace->tensor_tree, tensor_tree_free);
     g_clear_pointer(&workspace->catalog, catalog_free);
     workspace->marked = 0;
 }
 
 void workspace_free(Workspace *workspace)
 {
-    gauge_free(workspace->gauge);
-    surveyor_free(workspace->by_sensitivity);
-    surveyor_free(workspace->by_error);
+    kld_task_free(workspace->kld_task);
+    cost_task_free(workspace->sensitivity_task);
+    cost_task_free(workspace->error_task);
     costs_unref(workspace->sensitivity);
     close_measuring(workspace);
     layout_free(workspace->layout);
@@ -82,13 +82,13 @@ bool workspace_can_measure(const Workspace *workspace, const Snapshot *snapshot)
 static void update_errors(Workspace *workspace)
 {
     const Catalog *catalog = workspace->catalog;
-    const Slot *slots = workspace->now->slots;
+    const TypeSlot *slots = workspace->now->slots;
     ErrorSum total = {0};
     workspace->failure = NULL;
     for (size_t i = 0; i < catalog->count; i++) {
-        Estimate error = workspace->costs[i].error = workspace->estimates[slots[i]][i];
+        NmseEstimate error = workspace->costs[i].error = workspace->estimates[slots[i]][i];
         error_sum_add(&total, error, slots[i], workspace->costs[i].weights);
-        if (error.certainty == FIGURE_FAILED && !workspace->failure)
+        if (error.certainty == CERTAINTY_FAILED && !workspace->failure)
             workspace->failure = preview_failure(workspace->preview, i, slots[i]);
     }
     workspace->total = total;
@@ -103,11 +103,11 @@ static GPtrArray *earlier_plans(const Workspace *workspace)
         g_ptr_array_add(plans, workspace->before);
     if (workspace->pinned)
         g_ptr_array_add(plans, workspace->pinned);
-    const GPtrArray *readings = workspace->gauge->readings;
+    const GPtrArray *readings = workspace->kld_task->readings;
     for (guint i = 0; i < readings->len; i++)
-        g_ptr_array_add(plans, ((GaugeReading *)readings->pdata[i])->snapshot);
-    if (workspace->gauge->pending && !workspace->gauge->outdated)
-        g_ptr_array_add(plans, workspace->gauge->pending->snapshot);
+        g_ptr_array_add(plans, ((KldReading *)readings->pdata[i])->snapshot);
+    if (workspace->kld_task->pending && !workspace->kld_task->outdated)
+        g_ptr_array_add(plans, workspace->kld_task->pending->snapshot);
     return plans;
 }
 
@@ -133,7 +133,7 @@ void workspace_toggle_weighting(Workspace *workspace)
     g_autoptr(GPtrArray) earlier = earlier_plans(workspace);
     for (guint i = 0; i < earlier->len; i++) {
         Snapshot *snapshot = earlier->pdata[i];
-        Estimate left = snapshot->error;
+        NmseEstimate left = snapshot->error;
         snapshot->error = snapshot->other_error;
         snapshot->other_error = left;
     }
@@ -141,41 +141,42 @@ void workspace_toggle_weighting(Workspace *workspace)
     update_earlier_errors(workspace);
 }
 
-static void wish_for_plans(const Workspace *workspace)
+static void request_plan_errors(const Workspace *workspace)
 {
     Snapshot *plans[] = {workspace->now, workspace->before, workspace->pinned};
     for (size_t i = 0; i < G_N_ELEMENTS(plans); i++)
         plans[i] = workspace_can_measure(workspace, plans[i]) ? plans[i] : NULL;
-    g_autoptr(GArray) all = snapshot_wishes(plans, G_N_ELEMENTS(plans), workspace->catalog->count);
-    g_autoptr(GArray) current = snapshot_wishes(plans, 1, workspace->catalog->count);
+    g_autoptr(GArray) all =
+        snapshot_requests(plans, G_N_ELEMENTS(plans), workspace->catalog->count);
+    g_autoptr(GArray) current = snapshot_requests(plans, 1, workspace->catalog->count);
     const GArray *ranking = workspace->layout->unmeasured;
     g_array_append_vals(all, ranking->data, ranking->len);
     g_array_prepend_vals(current, ranking->data, ranking->len);
-    preview_wish(workspace->preview, LANE_PLAN, all);
-    preview_wish(workspace->preview, LANE_PLAN_EXACT, current);
+    preview_request(workspace->preview, PRIORITY_PLAN, all);
+    preview_request(workspace->preview, PRIORITY_PLAN_EXACT, current);
 }
 
 static void take_model(Workspace *workspace, Catalog *catalog)
 {
     if (!workspace->catalog || workspace->catalog->model != catalog->model) {
-        gauge_forget(workspace->gauge);
-        surveyor_forget(workspace->by_sensitivity);
-        surveyor_forget(workspace->by_error);
+        kld_task_forget(workspace->kld_task);
+        cost_task_forget(workspace->sensitivity_task);
+        cost_task_forget(workspace->error_task);
     }
     close_model(workspace);
     workspace->catalog = catalog;
     workspace->source_type = model_main_type(catalog->model);
     workspace->download_bytes = model_missing_bytes(catalog->model);
-    workspace->outline = outline_new(catalog->export);
-    workspace->costs = g_new0(Cost, catalog->count);
+    workspace->tensor_tree = tensor_tree_new(catalog->export);
+    workspace->costs = g_new0(TensorState, catalog->count);
     workspace->marks = g_new0(bool, catalog->count);
     workspace->model_version++;
 }
 
 static bool differ_only_in_budget(const Layout *a, const Layout *b)
 {
-    g_autoptr(Plan) first = dial_set(a->plan, OPTION_COUNT, NULL);
-    g_autoptr(Plan) second = dial_set(b->plan, OPTION_COUNT, NULL);
+    g_autoptr(Plan) first = plan_with_budget(a->plan, OPTION_COUNT, NULL);
+    g_autoptr(Plan) second = plan_with_budget(b->plan, OPTION_COUNT, NULL);
     return a->catalog == b->catalog && a->costs == b->costs && plan_equal(first, second);
 }
 
@@ -188,7 +189,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
     snapshot_free(workspace->now);
     workspace->now = snapshot_new(layout);
     for (size_t i = 0; i < layout->count; i++)
-        workspace->costs[i] = (Cost){
+        workspace->costs[i] = (TensorState){
             .bytes = layout->tensors[i].bytes,
             .weights = catalog_weights(layout->catalog, i),
             .type = layout->tensors[i].type,
@@ -198,33 +199,33 @@ static void take_layout(Workspace *workspace, Layout *layout)
         };
     workspace_update_prediction(workspace);
     workspace->plan_version++;
-    workspace->wishes_stale = true;
+    workspace->requests_stale = true;
     update_errors(workspace);
 }
 
-static Surveyor *surveyor_of(const Workspace *workspace, CostKind kind)
+static CostTask *cost_task_of(const Workspace *workspace, CostKind kind)
 {
-    return kind == COSTS_MEASURED ? workspace->by_sensitivity : workspace->by_error;
+    return kind == COSTS_MEASURED ? workspace->sensitivity_task : workspace->error_task;
 }
 
-Surveyor *workspace_awaited(const Workspace *workspace)
+CostTask *workspace_awaited(const Workspace *workspace)
 {
     const Layout *layout = workspace->layout;
-    return layout_lacks_costs(layout) ? surveyor_of(workspace, layout->wants_costs) : NULL;
+    return layout_lacks_costs(layout) ? cost_task_of(workspace, layout->wants_costs) : NULL;
 }
 
 /* Only a layout can tell which costs it wants, so the first guess is the current one's. */
 static Layout *lay_out(const Workspace *workspace, const Catalog *catalog, const Plan *plan,
-                       const Imatrix *imatrix, const Estimate *const *errors, GError **error)
+                       const Imatrix *imatrix, const NmseEstimate *const *errors, GError **error)
 {
     const Layout *current = workspace->layout;
-    const Costs *costs = current->costs ? current->costs : current->stand_in;
+    const Costs *costs = current->costs ? current->costs : current->interim_costs;
     g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, errors, costs, error);
     if (!layout || !layout_lacks_costs(layout))
         return g_steal_pointer(&layout);
-    costs = surveyor_find(surveyor_of(workspace, layout->wants_costs), catalog, plan);
-    if (!costs && layout->budget && !layout->stand_in)
-        costs = surveyor_find(workspace->by_error, catalog, plan);
+    costs = cost_task_find(cost_task_of(workspace, layout->wants_costs), catalog, plan);
+    if (!costs && layout->budget && !layout->interim_costs)
+        costs = cost_task_find(workspace->error_task, catalog, plan);
     return costs ? layout_new(catalog, plan, imatrix, errors, costs, error)
                  : g_steal_pointer(&layout);
 }
@@ -237,13 +238,13 @@ Layout *workspace_try(const Workspace *workspace, const Plan *plan, GError **err
 
 Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const char *value)
 {
-    Plan *plan = dial_set(workspace_plan(workspace), option, value);
+    Plan *plan = plan_with_budget(workspace_plan(workspace), option, value);
     const Format *format = workspace->catalog->export->format;
     /* In GGUF that takes another method, and one that was named stays. */
     bool keeps_method = format_is(format, FORMAT_GGUF) && plan_named_method(plan);
     if (option != OPTION_COUNT && !keeps_method &&
-        (workspace->sensitivity || surveyor_is_measuring(workspace->by_sensitivity)))
-        dial_go_by_sensitivity(plan, format);
+        (workspace->sensitivity || cost_task_is_measuring(workspace->sensitivity_task)))
+        plan_use_sensitivity(plan, format);
     return plan;
 }
 
@@ -291,7 +292,7 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
 
     const char *importance = new_measuring ? plan_imatrix(plan) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(Imatrix) imatrix = importance ? amend_open_imatrix(plan, warnings, error) : NULL;
+    g_autoptr(Imatrix) imatrix = importance ? plan_open_imatrix(plan, warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
     g_autoptr(Layout) layout = reopen ? layout_new(catalog, plan, imatrix, NULL, NULL, error)
@@ -330,7 +331,7 @@ bool workspace_follow_download(Workspace *workspace, GError **error)
     const Catalog *catalog = workspace->catalog;
     const Layout *layout = workspace->layout;
     workspace->download_bytes = model_missing_bytes(catalog->model);
-    if (!preview_is_sparing(workspace->preview) || model_is_remote(catalog->model))
+    if (!preview_is_remote(workspace->preview) || model_is_remote(catalog->model))
         return true;
     Preview *preview =
         preview_new(encoder_new(catalog->export, layout->imatrix, &layout->target),
@@ -339,7 +340,7 @@ bool workspace_follow_download(Workspace *workspace, GError **error)
         return false;
     preview_free(workspace->preview);
     take_preview(workspace, preview);
-    workspace->wishes_stale = true;
+    workspace->requests_stale = true;
     update_errors(workspace);
     return true;
 }
@@ -357,7 +358,7 @@ bool workspace_open(Workspace *workspace, const Plan *plan, const char *manifest
     return true;
 }
 
-static void record(Workspace *workspace, Step step)
+static void record(Workspace *workspace, UndoStep step)
 {
     g_ptr_array_add(workspace->undo, g_memdup2(&step, sizeof step));
     g_ptr_array_set_size(workspace->redo, 0);
@@ -371,12 +372,12 @@ bool workspace_change(Workspace *workspace, const Plan *plan, const char *descri
     g_autoptr(Plan) previous = plan_copy(workspace_plan(workspace));
     if (!adopt(workspace, plan, false, error))
         return false;
-    record(workspace, (Step){g_steal_pointer(&previous), NULL, g_strdup(description)});
+    record(workspace, (UndoStep){g_steal_pointer(&previous), NULL, g_strdup(description)});
     return true;
 }
 
 /* Exchanges what the step remembers with what is current. */
-static bool swap_with(Workspace *workspace, Step *step, GError **error)
+static bool swap_with(Workspace *workspace, UndoStep *step, GError **error)
 {
     if (step->plan) {
         g_autoptr(Plan) left = plan_copy(workspace_plan(workspace));
@@ -392,7 +393,7 @@ static bool swap_with(Workspace *workspace, Step *step, GError **error)
     Snapshot *left = workspace->pinned;
     workspace->pinned = step->pinned;
     step->pinned = left;
-    workspace->wishes_stale = true;
+    workspace->requests_stale = true;
     update_earlier_errors(workspace);
     return true;
 }
@@ -404,7 +405,7 @@ static const char *travel(Workspace *workspace, GPtrArray *from, GPtrArray *to, 
         status_fail(error, "There is nothing to %s", verb);
         return NULL;
     }
-    Step *step = from->pdata[from->len - 1];
+    UndoStep *step = from->pdata[from->len - 1];
     if (!swap_with(workspace, step, error))
         return NULL;
     g_ptr_array_add(to, g_ptr_array_steal_index(from, from->len - 1));
@@ -448,8 +449,8 @@ void workspace_toggle_pin(Workspace *workspace)
 {
     bool is_pinned =
         workspace->pinned && plan_equal(workspace->pinned->plan, workspace_plan(workspace));
-    Step step = {NULL, is_pinned ? NULL : snapshot_new(workspace->layout),
-                 g_strdup(is_pinned ? "Unpinned the plan" : "Pinned the plan")};
+    UndoStep step = {NULL, is_pinned ? NULL : snapshot_new(workspace->layout),
+                     g_strdup(is_pinned ? "Unpinned the plan" : "Pinned the plan")};
     swap_with(workspace, &step, NULL);
     record(workspace, step);
 }
@@ -468,8 +469,8 @@ bool workspace_refresh(Workspace *workspace)
         update_errors(workspace);
         update_earlier_errors(workspace);
     }
-    if (workspace->wishes_stale)
-        wish_for_plans(workspace);
-    workspace->wishes_stale = false;
+    if (workspace->requests_stale)
+        request_plan_errors(workspace);
+    workspace->requests_stale = false;
     return answered;
 }

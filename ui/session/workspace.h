@@ -13,36 +13,36 @@
 typedef struct {
     uint64_t bytes, weights;
     const Type *type;
-    Estimate error;
+    NmseEstimate error;
     Reason reason;
-    Slot slot;
+    TypeSlot slot;
     bool substituted;
-} Cost;
+} TensorState;
 
 typedef struct {
     unsigned threads;
     int wake_descriptor;
-    Gauge *gauge;
-    Surveyor *by_sensitivity, *by_error;
+    KldTask *kld_task;
+    CostTask *sensitivity_task, *error_task;
     bool weighted; /* errors are shown weighted by the importance matrix */
 
     /* All NULL until a model is open. */
     Catalog *catalog;
     const Type *source_type;
     uint64_t download_bytes; /* what a run would first fetch from the hub */
-    Outline *outline;
+    TensorTree *tensor_tree;
     Imatrix *imatrix;
     Preview *preview;
-    const Estimate *const *estimates; /* the preview's, as they are shown */
-    Layout *layout;                   /* its plan is the current one */
-    Cost *costs;
+    const NmseEstimate *const *estimates; /* the preview's, as they are shown */
+    Layout *layout;                       /* its plan is the current one */
+    TensorState *costs;
     bool *marks;
     size_t marked;
     ErrorSum total;
     const char *failure; /* why some tensor cannot be converted, or NULL */
     bool rescaled;       /* kld_scale comes from the gauge */
     bool paused;
-    bool wishes_stale; /* they wait for the next refresh, so as not to hold up a key */
+    bool requests_stale; /* they wait for the next refresh, so as not to hold up a key */
 
     Costs *sensitivity; /* NULL until it is known; there are no predictions without it */
     double kld;         /* predicted for the plan */
@@ -93,7 +93,7 @@ Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const c
 SizeRange workspace_range(Workspace *workspace);
 
 /* The surveyor whose costs the layout waits for, or NULL. */
-Surveyor *workspace_awaited(const Workspace *workspace);
+CostTask *workspace_awaited(const Workspace *workspace);
 /* After a surveyor has found some. */
 void workspace_take_costs(Workspace *workspace);
 
@@ -103,10 +103,10 @@ bool workspace_can_measure(const Workspace *workspace, const Snapshot *snapshot)
 /* Predicted KL divergences, or NAN. */
 double workspace_predict(const Workspace *workspace, const Snapshot *snapshot);
 double workspace_predict_layout(const Workspace *workspace, const Layout *layout);
-double workspace_predict_tensor(const Workspace *workspace, size_t tensor, Slot slot);
+double workspace_predict_tensor(const Workspace *workspace, size_t tensor, TypeSlot slot);
 /* " if imatrix" or " before gptq", where the plan is rounded in another way than the sensitivity
  * assumes and no reading makes up for that; otherwise empty. */
-ShortText workspace_prediction_proviso(const Workspace *workspace);
+ShortText workspace_prediction_caveat(const Workspace *workspace);
 /* After a change of the plan, the sensitivity or the gauge's readings. */
 void workspace_update_prediction(Workspace *workspace);
 
@@ -134,14 +134,15 @@ typedef struct {
     size_t excluded, by_rule, spared, by_budget, by_ratio, substituted;
     size_t unlike_pinned;
     uint64_t bytes, weights;
-    Estimate error;
+    NmseEstimate error;
     double kld; /* predicted; 0 without the sensitivity */
     /* NULL where they differ. Tensors that are never quantized count only if there are no others.
      */
     const Type *type;
-} Total;
+} TensorTotals;
 
-Total workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
+TensorTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
 
 /* Why they have their types: for several, the reason of the highest precedence, with its count. */
-ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors, const Total *total);
+ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors,
+                           const TensorTotals *total);

@@ -31,7 +31,7 @@ void app_fail(App *app, const GError *error)
     dialog_page(app, "That did not work", page);
 }
 
-static bool shows_plain_rounding(const Workspace *workspace)
+static bool shows_rtn_errors(const Workspace *workspace)
 {
     const Layout *layout = workspace->layout;
     return layout->calibrates && !layout_calibrates_briefly(layout) && *workspace->now->method.text;
@@ -45,7 +45,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     va_end(arguments);
 
     Workspace *workspace = app->workspace;
-    bool calibrated = shows_plain_rounding(workspace);
+    bool calibrated = shows_rtn_errors(workspace);
     unsigned version = workspace->plan_version;
     g_autoptr(GPtrArray) known = app_warnings(app);
     bool gains_imatrix = plan_imatrix(plan) && !workspace->imatrix;
@@ -59,7 +59,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
     else if (gains_imatrix)
         app_say(app, STYLE_PLAIN,
                 "The error shown will rise, as it moves to where it matters least");
-    else if (shows_plain_rounding(workspace) && !calibrated)
+    else if (shows_rtn_errors(workspace) && !calibrated)
         app_say(app, STYLE_PLAIN,
                 "Calibration runs on converting; the errors shown are those of plain rounding");
     else
@@ -88,18 +88,18 @@ void app_close_dialog(App *app, Dialog *dialog)
         g_ptr_array_add(app->closed, g_ptr_array_steal_index(app->dialogs, index));
 }
 
-void app_wish(App *app, Lane lane, size_t tensor, Slot slot)
+void app_request(App *app, Priority priority, size_t tensor, TypeSlot slot)
 {
-    if (!app->wishes[lane])
-        app->wishes[lane] = g_array_new(FALSE, FALSE, sizeof(Wish));
-    Wish wish = {(uint32_t)tensor, slot};
-    g_array_append_val(app->wishes[lane], wish);
+    if (!app->requests[priority])
+        app->requests[priority] = g_array_new(FALSE, FALSE, sizeof(MeasureRequest));
+    MeasureRequest request = {(uint32_t)tensor, slot};
+    g_array_append_val(app->requests[priority], request);
 }
 
-void app_wish_all(App *app, Lane lane, GArray *wishes)
+void app_request_all(App *app, Priority priority, GArray *requests)
 {
-    g_clear_pointer(&app->wishes[lane], g_array_unref);
-    app->wishes[lane] = g_array_ref(wishes);
+    g_clear_pointer(&app->requests[priority], g_array_unref);
+    app->requests[priority] = g_array_ref(requests);
 }
 
 void app_frame_within(App *app, int milliseconds)

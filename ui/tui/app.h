@@ -13,7 +13,7 @@ typedef struct App App;
 
 typedef struct {
     const char *title;
-    Context context;
+    KeyContext context;
     /* The state is made when the screen is first shown, and again for each model. */
     void *(*create)(App *app);
     void (*destroy)(void *state);
@@ -28,7 +28,7 @@ extern const Screen *const screens[SCREEN_COUNT];
 /* Lies over the screen and takes all keys. A kind of dialog embeds this as its first member. */
 typedef struct Dialog Dialog;
 struct Dialog {
-    Context context;
+    KeyContext context;
     /* `area` is the screen's, and the status line below it. */
     void (*draw)(App *app, Dialog *dialog, Rect area);
     void (*handle)(App *app, Dialog *dialog, Event event);
@@ -55,13 +55,13 @@ struct App {
     bool too_small;     /* the terminal is */
     bool answering;     /* a key is waiting for this frame */
     /* Set anew by each frame: what it wishes measured, and how soon it wants another. */
-    GArray *wishes[LANE_COUNT];
+    GArray *requests[PRIORITY_COUNT];
     int next_frame_ms;
 
     MethodForecast forecast; /* for the prompt that converts, while it is open */
-    Draft draft;
-    char *farewell;  /* printed after the terminal is restored, or NULL */
-    GPtrArray *card; /* likewise: the lines of the table of the latest run of several types */
+    Autosave autosave;
+    char *exit_message; /* printed after the terminal is restored, or NULL */
+    GPtrArray *card;    /* likewise: the lines of the table of the latest run of several types */
     bool quitting;
 };
 
@@ -78,8 +78,8 @@ void app_open_dialog(App *app, Dialog *dialog);
 void app_close_dialog(App *app, Dialog *dialog);
 
 /* While drawing. */
-void app_wish(App *app, Lane lane, size_t tensor, Slot slot);
-void app_wish_all(App *app, Lane lane, GArray *wishes); /* in place of any others */
+void app_request(App *app, Priority priority, size_t tensor, TypeSlot slot);
+void app_request_all(App *app, Priority priority, GArray *requests); /* in place of any others */
 void app_frame_within(App *app, int milliseconds);
 
 /* All that is wrong with the model and the plan, in a new array. */

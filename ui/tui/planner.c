@@ -11,8 +11,8 @@
 #include <stdio.h>
 
 enum {
-    LEAST_WIDTH = 60,
-    LEAST_HEIGHT = 16,
+    MIN_WIDTH = 60,
+    MIN_HEIGHT = 16,
     FIGURES_INTERVAL_MS = 60, /* between frames that only bring new figures */
     LONGEST_BURST_MS = 30     /* of typed-ahead keys without a frame */
 };
@@ -22,7 +22,7 @@ static gint64 now_ms(void)
     return g_get_monotonic_time() / 1000;
 }
 
-static Context context_of(const App *app)
+static KeyContext context_of(const App *app)
 {
     return app_top_dialog(app) ? app_top_dialog(app)->context : screens[app->screen]->context;
 }
@@ -69,7 +69,7 @@ static void draw(App *app)
     app->next_frame_ms = -1;
     g_clear_pointer(&app->hint, g_free);
     Rect all = draw_begin();
-    app->too_small = all.width < LEAST_WIDTH || all.height < LEAST_HEIGHT;
+    app->too_small = all.width < MIN_WIDTH || all.height < MIN_HEIGHT;
     if (!app->too_small)
         draw_parts(app, all);
     else if (context_of(app) == IN_UNSAVED)
@@ -77,16 +77,17 @@ static void draw(App *app)
     else
         draw_paragraph(
             all, STYLE_PLAIN,
-            text_short("The planner needs a terminal of at least %d×%d.", LEAST_WIDTH, LEAST_HEIGHT)
+            text_short("The planner needs a terminal of at least %d×%d.", MIN_WIDTH, MIN_HEIGHT)
                 .text);
     draw_end();
     app->answering = false;
 
-    static const Lane frame_lanes[] = {LANE_HISTOGRAMS, LANE_IN_VIEW, LANE_NEARBY, LANE_CHOICES,
-                                       LANE_IN_VIEW_EXACT};
-    for (size_t i = 0; app->workspace->preview && i < G_N_ELEMENTS(frame_lanes); i++) {
-        g_autoptr(GArray) wishes = g_steal_pointer(&app->wishes[frame_lanes[i]]);
-        preview_wish(app->workspace->preview, frame_lanes[i], wishes);
+    static const Priority frame_priorities[] = {PRIORITY_HISTOGRAMS, PRIORITY_IN_VIEW,
+                                                PRIORITY_NEARBY, PRIORITY_CHOICES,
+                                                PRIORITY_IN_VIEW_EXACT};
+    for (size_t i = 0; app->workspace->preview && i < G_N_ELEMENTS(frame_priorities); i++) {
+        g_autoptr(GArray) requests = g_steal_pointer(&app->requests[frame_priorities[i]]);
+        preview_request(app->workspace->preview, frame_priorities[i], requests);
     }
 }
 
@@ -108,10 +109,10 @@ static void handle(App *app, Event event)
     g_ptr_array_set_size(app->closed, 0);
 }
 
-static void keep_draft(App *app, int *wait)
+static void keep_autosave(App *app, int *wait)
 {
     g_autoptr(GError) error = NULL;
-    if (!draft_follow(&app->draft, app->workspace, wait, &error))
+    if (!autosave_follow(&app->autosave, app->workspace, wait, &error))
         app_say(app, STYLE_WARNING, "The plan would not survive a crash: %s", error->message);
 }
 
@@ -121,19 +122,19 @@ static void turn(App *app)
     bool figures_wait = app->answering || now_ms() < app->figures_due;
     if (!figures_wait && workspace_refresh(app->workspace))
         app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
-    actions_follow_gauge(app);
-    actions_follow_surveys(app);
+    actions_follow_kld(app);
+    actions_follow_costs(app);
     if (app_top_dialog(app) && app_top_dialog(app)->poll)
         app_top_dialog(app)->poll(app, app_top_dialog(app));
     g_ptr_array_set_size(app->closed, 0);
-    int draft_wait;
-    keep_draft(app, &draft_wait);
+    int autosave_wait;
+    keep_autosave(app, &autosave_wait);
     draw(app);
 
     if (figures_wait)
         app_frame_within(app, (int)MAX(app->figures_due - now_ms(), 0));
-    if (draft_wait >= 0)
-        app_frame_within(app, draft_wait);
+    if (autosave_wait >= 0)
+        app_frame_within(app, autosave_wait);
 
     /* Curses may hold keys that it has read ahead, which no wait would notice. */
     Event event;
@@ -156,12 +157,14 @@ static void destroy_dialog(void *dialog)
 static void rescue_plan(App *app)
 {
     g_autoptr(GError) error = NULL;
-    g_free(app->farewell);
-    if (draft_write(&app->draft, app->workspace, &error))
-        app->farewell = g_strdup_printf(
-            "The unsaved plan is in %s; opening the model again offers it.", app->draft.file->path);
+    g_free(app->exit_message);
+    if (autosave_write(&app->autosave, app->workspace, &error))
+        app->exit_message =
+            g_strdup_printf("The unsaved plan is in %s; opening the model again offers it.",
+                            app->autosave.file->path);
     else
-        app->farewell = g_strdup_printf("The unsaved plan could not be kept: %s", error->message);
+        app->exit_message =
+            g_strdup_printf("The unsaved plan could not be kept: %s", error->message);
 }
 
 static void finish(App *app)
@@ -170,7 +173,7 @@ static void finish(App *app)
     if (ending && workspace_is_modified(app->workspace))
         rescue_plan(app);
     else
-        draft_discard(&app->draft);
+        autosave_discard(&app->autosave);
     /* A conversion stops here, before what it reads is freed. */
     g_ptr_array_unref(app->dialogs);
     g_ptr_array_unref(app->closed);
@@ -183,15 +186,15 @@ static void finish(App *app)
     if (app->card)
         putchar('\n');
     g_clear_pointer(&app->card, g_ptr_array_unref);
-    if (app->farewell) {
-        g_autofree char *safe = text_printable(app->farewell);
+    if (app->exit_message) {
+        g_autofree char *safe = text_printable(app->exit_message);
         puts(safe);
     }
     g_ptr_array_unref(app->source_warnings);
     g_free(app->message);
     g_free(app->hint);
-    draft_release(&app->draft);
-    g_free(app->farewell);
+    autosave_release(&app->autosave);
+    g_free(app->exit_message);
     if (ending) {
         fflush(stdout);
         raise(ending);

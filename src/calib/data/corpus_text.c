@@ -16,7 +16,7 @@ typedef struct {
     CorpusText *result;
     const DataFile *file;
     ChatFormat *format;
-} Joiner;
+} RecordJoiner;
 
 bool corpus_text_check_rejections(const CorpusText *text, GError **error)
 {
@@ -25,8 +25,8 @@ bool corpus_text_check_rejections(const CorpusText *text, GError **error)
                        text->rejection);
 }
 
-static bool write_chat(const Joiner *joiner, const Example *example, size_t offset, GString *text,
-                       GError **error)
+static bool write_chat(const RecordJoiner *joiner, const Example *example, size_t offset,
+                       GString *text, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     if (chat_format_write(joiner->format, example, text, &failure))
@@ -46,7 +46,7 @@ static bool write_chat(const Joiner *joiner, const Example *example, size_t offs
 
 static bool join_record(void *context, const json_t *record, size_t offset, GError **error)
 {
-    const Joiner *joiner = context;
+    const RecordJoiner *joiner = context;
     CorpusText *result = joiner->result;
     g_auto(Example) example = {0};
     if (!example_read(&example, record, error)) {
@@ -73,7 +73,7 @@ static bool join_record(void *context, const json_t *record, size_t offset, GErr
 bool corpus_text_read(CorpusText *result, const DataFile *file, ChatFormat *format, GError **error)
 {
     *result = (CorpusText){.text = g_string_new(NULL), .records = true};
-    Joiner joiner = {result, file, format};
+    RecordJoiner joiner = {result, file, format};
     if (json_records_detect(file))
         return json_records_read(file, join_record, &joiner, error);
     if (csv_records_detect(file))

@@ -11,7 +11,7 @@
 
 #define CACHE_VERSION "2"
 
-enum { MOST_TOGETHER = 64, FEWEST_TOGETHER = 8, SEED = 1729, MOST_CACHES = 50 };
+enum { MAX_TOGETHER = 64, FEWEST_TOGETHER = 8, SEED = 1729, MAX_CACHES = 50 };
 
 /* Three quarters of the machine's, or of its container's. */
 static uint64_t spare_memory(void)
@@ -19,7 +19,7 @@ static uint64_t spare_memory(void)
     return machine_memory() / 4 * 3;
 }
 
-bool own_text_restore(Sequences *sequences, GBytes *cached, size_t vocabulary)
+bool generated_text_restore(Sequences *sequences, GBytes *cached, size_t vocabulary)
 {
     size_t count = sequences->count * sequences->length, size = count * sizeof(uint32_t);
     if (g_bytes_get_size(cached) != size)
@@ -60,16 +60,16 @@ static bool write_text(Sequences *sequences, const Network *network, size_t toge
                     error);
 }
 
-bool own_text_fits(const Network *network, size_t count)
+bool generated_text_fits(const Network *network, size_t count)
 {
     return generate_forecast(network, count, CORPUS_LENGTH, FEWEST_TOGETHER).memory <=
            spare_memory();
 }
 
-Sequences *own_text(const Network *network, size_t count, const Runtime *runtime,
-                    GPtrArray *warnings, GError **error)
+Sequences *generated_text(const Network *network, size_t count, const Runtime *runtime,
+                          GPtrArray *warnings, GError **error)
 {
-    size_t together = MOST_TOGETHER;
+    size_t together = MAX_TOGETHER;
     uint64_t spare = spare_memory(), needed;
     while ((needed = generate_forecast(network, count, CORPUS_LENGTH, together).memory) > spare &&
            together > FEWEST_TOGETHER)
@@ -90,12 +90,12 @@ Sequences *own_text(const Network *network, size_t count, const Runtime *runtime
     g_autoptr(Sequences) sequences = sequences_new(count, CORPUS_LENGTH);
     size_t size = count * CORPUS_LENGTH * sizeof(uint32_t);
     g_autoptr(GBytes) cached = cache_load(path, size);
-    if (cached && own_text_restore(sequences, cached, network->vocabulary))
+    if (cached && generated_text_restore(sequences, cached, network->vocabulary))
         return g_steal_pointer(&sequences);
     if (!write_text(sequences, network, together, runtime, error))
         return NULL;
     g_autoptr(GError) failure = NULL;
-    if (!cache_keep(path, sequences->tokens, size, MOST_CACHES, &failure))
+    if (!cache_store(path, sequences->tokens, size, MAX_CACHES, &failure))
         warnings_add(warnings, "the model's text is not kept for another run: %s",
                      failure->message);
     return g_steal_pointer(&sequences);

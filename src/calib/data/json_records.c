@@ -72,13 +72,13 @@ static json_t *peek_item(JsonScan ahead)
 /* Strings under another key are more likely tags, or one column of several. */
 static bool lists_records(const JsonScan *scan, const char *key)
 {
-    static const char *const usual_keys[] = {"text",    "texts",    "data",    "documents",
-                                             "samples", "train",    "prompts", "records",
-                                             "rows",    "examples", NULL};
+    static const char *const default_keys[] = {"text",    "texts",    "data",    "documents",
+                                               "samples", "train",    "prompts", "records",
+                                               "rows",    "examples", NULL};
     g_autoptr(json_t) item = peek_item(*scan);
     if (!item || messages_is_message(item))
         return false;
-    return g_strv_contains(usual_keys, key) || example_has_layout(item);
+    return g_strv_contains(default_keys, key) || example_has_layout(item);
 }
 
 /* Reads the lists of records among an object's members, and says whether there were any. */

@@ -9,15 +9,15 @@
 enum { STACKS = MODULE_EXPERT_DOWN - MODULE_EXPERT_GATE + 1, STACK_ROWS = 512, FEWEST_ROWS = 4 };
 
 typedef struct {
-    ExpertStudy *study;
+    ExpertFisher *study;
     const ExpertGradients *seen;
-} Sighting;
+} ExpertFisherTask;
 
-static bool start_sample(Curvature *sample, const Weights *stack, size_t expert, size_t experts,
-                         GError **error)
+static bool start_sample(FisherDiagonal *sample, const Weights *stack, size_t expert,
+                         size_t experts, GError **error)
 {
     g_autofree View *view = view_new_expert(stack->stack, expert);
-    if (!curvature_sample(sample, view, NULL, MAX(STACK_ROWS / experts, FEWEST_ROWS), error))
+    if (!fisher_sample(sample, view, NULL, MAX(STACK_ROWS / experts, FEWEST_ROWS), error))
         return false;
     sample->tensor = stack->tensor;
     sample->expert = expert;
@@ -28,14 +28,14 @@ static bool start_sample(Curvature *sample, const Weights *stack, size_t expert,
 /* As for any matrix, a whole sequence's gradient is squared. */
 static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED, GError **error)
 {
-    const Sighting *sighting = context;
+    const ExpertFisherTask *sighting = context;
     const ExpertGradients *seen = sighting->seen;
     const Mixture *mixture = seen->mixture;
     const Weights *stack = &seen->block->modules[seen->kind];
-    ExpertStudy *study = sighting->study;
+    ExpertFisher *study = sighting->study;
     size_t columns = stack->columns,
            place = (seen->kind - MODULE_EXPERT_GATE) * study->experts + expert;
-    Curvature *sample = &study->samples[place];
+    FisherDiagonal *sample = &study->samples[place];
     if (!sample->tensor && !start_sample(sample, stack, expert, study->experts, error))
         return false;
     g_autofree float *sums = g_new(float, sample->count *columns);
@@ -54,21 +54,21 @@ static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUS
     return true;
 }
 
-bool expert_study_add(ExpertStudy *study, const ExpertGradients *seen, const Runtime *runtime,
-                      GError **error)
+bool expert_fisher_add(ExpertFisher *study, const ExpertGradients *seen, const Runtime *runtime,
+                       GError **error)
 {
     size_t experts = seen->block->network->experts;
     if (!study->samples)
-        *study = (ExpertStudy){experts, g_new0(Curvature, STACKS * experts),
-                               g_new0(uint64_t, STACKS * experts)};
-    return runtime_spread(runtime, experts, add_expert, &(Sighting){study, seen}, error);
+        *study = (ExpertFisher){experts, g_new0(FisherDiagonal, STACKS * experts),
+                                g_new0(uint64_t, STACKS * experts)};
+    return runtime_spread(runtime, experts, add_expert, &(ExpertFisherTask){study, seen}, error);
 }
 
-size_t expert_study_finish(ExpertStudy *study, const Sequences *sequences)
+size_t expert_fisher_finish(ExpertFisher *study, const Sequences *sequences)
 {
     float tokens = (float)(sequences->count * sequences->length);
     for (size_t i = 0; i < STACKS * study->experts; i++) {
-        Curvature *sample = &study->samples[i];
+        FisherDiagonal *sample = &study->samples[i];
         float visits = (float)study->visits[i];
         for (size_t k = 0; k < sample->columns; k++)
             sample->importance[k] = tokens * (visits > 0 ? sample->importance[k] / visits : 1);
@@ -76,11 +76,11 @@ size_t expert_study_finish(ExpertStudy *study, const Sequences *sequences)
     return STACKS * study->experts;
 }
 
-void expert_study_clear(ExpertStudy *study)
+void expert_fisher_clear(ExpertFisher *study)
 {
     for (size_t i = 0; i < STACKS * study->experts; i++)
-        curvature_clear(&study->samples[i]);
+        fisher_clear(&study->samples[i]);
     g_free(study->samples);
     g_free(study->visits);
-    *study = (ExpertStudy){0};
+    *study = (ExpertFisher){0};
 }

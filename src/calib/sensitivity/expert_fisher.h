@@ -7,13 +7,13 @@
 /* All zeros is an empty one. */
 typedef struct {
     size_t experts;
-    Curvature *samples; /* by stack, then by expert; prices are sums of squared gradients */
-    uint64_t *visits;   /* likewise */
-} ExpertStudy;
+    FisherDiagonal *samples; /* by stack, then by expert; prices are sums of squared gradients */
+    uint64_t *visits;        /* likewise */
+} ExpertFisher;
 
-bool expert_study_add(ExpertStudy *study, const ExpertGradients *seen, const Runtime *runtime,
-                      GError **error);
+bool expert_fisher_add(ExpertFisher *study, const ExpertGradients *seen, const Runtime *runtime,
+                       GError **error);
 /* Makes each importance a sum as if the expert had seen every token. Returns how many samples there
  * are. */
-size_t expert_study_finish(ExpertStudy *study, const Sequences *sequences);
-void expert_study_clear(ExpertStudy *study);
+size_t expert_fisher_finish(ExpertFisher *study, const Sequences *sequences);
+void expert_fisher_clear(ExpertFisher *study);

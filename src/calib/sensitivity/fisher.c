@@ -10,16 +10,16 @@
 #include <string.h>
 
 /* A block's matrix gives one row in so many, within limits. The vocabulary's rows differ more. */
-enum { ROWS_APART = 8, FEWEST_ROWS = 64, MOST_ROWS = 256, VOCABULARY_ROWS = 1024 };
+enum { ROWS_APART = 8, FEWEST_ROWS = 64, MAX_ROWS = 256, VOCABULARY_ROWS = 1024 };
 /* The part of a sample that is spread evenly, since shares are only a guess. */
 #define EVEN_PART 0.3
 
 /* A matrix that is shown in two parts stands for two modules. */
-enum { MOST_SAMPLES = MODULE_COUNT };
+enum { MAX_SAMPLES = MODULE_COUNT };
 enum { END_OUTPUT, END_EMBEDDING, END_POSITIONS, ENDS };
 
 /* Each row's chance is added up, and one is taken whenever the sum passes a whole number. */
-static void pick_rows(Curvature *sample, uint64_t first_row, size_t rows, const double *shares,
+static void pick_rows(FisherDiagonal *sample, uint64_t first_row, size_t rows, const double *shares,
                       size_t most)
 {
     double total = 0, owed = 0.5;
@@ -39,18 +39,18 @@ static void pick_rows(Curvature *sample, uint64_t first_row, size_t rows, const 
 }
 
 /* Its weights are left to fill. */
-static void start_sample(Curvature *sample, size_t columns, uint64_t first_row, size_t rows,
+static void start_sample(FisherDiagonal *sample, size_t columns, uint64_t first_row, size_t rows,
                          const double *shares, size_t most)
 {
-    *sample = (Curvature){
+    *sample = (FisherDiagonal){
         .columns = columns, .rows = g_new(uint64_t, most), .stands_for = g_new(float, most)};
     pick_rows(sample, first_row, rows, shares, most);
     sample->weights = g_new(float, sample->count *columns);
     sample->prices = g_new0(float, sample->count *columns);
 }
 
-bool curvature_sample(Curvature *sample, const View *view, const double *shares, size_t most,
-                      GError **error)
+bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t most,
+                   GError **error)
 {
     start_sample(sample, view->columns, 0, view->rows, shares, most);
     for (size_t i = 0; i < sample->count; i++)
@@ -59,14 +59,14 @@ bool curvature_sample(Curvature *sample, const View *view, const double *shares,
     return true;
 }
 
-void curvature_clear(Curvature *sample)
+void fisher_clear(FisherDiagonal *sample)
 {
     g_free(sample->rows);
     g_free(sample->stands_for);
     g_free(sample->weights);
     g_free(sample->prices);
     g_free(sample->importance);
-    *sample = (Curvature){0};
+    *sample = (FisherDiagonal){0};
 }
 
 /* Until they are handed over, prices are sums of squared gradients. */
@@ -74,32 +74,34 @@ typedef struct {
     const Network *network;
     const Sequences *sequences;
     const Runtime *runtime;
-    CurvatureSink *sink;
+    FisherSink *sink;
     void *context;
     size_t unscored;
 
-    Curvature ends[ENDS], input_embedding;
-    Curvature samples[MOST_SAMPLES]; /* of the block at hand, in the order that they are shown */
+    FisherDiagonal ends[ENDS], input_embedding;
+    FisherDiagonal
+        samples[MAX_SAMPLES]; /* of the block at hand, in the order that they are shown */
     size_t count, next;
-    ExpertStudy experts; /* likewise */
-} Study;
+    ExpertFisher experts; /* likewise */
+} FisherPass;
 
-static void study_clear(Study *study)
+static void study_clear(FisherPass *study)
 {
     for (size_t i = 0; i < ENDS; i++)
-        curvature_clear(&study->ends[i]);
-    for (size_t i = 0; i < MOST_SAMPLES; i++)
-        curvature_clear(&study->samples[i]);
-    curvature_clear(&study->input_embedding);
-    expert_study_clear(&study->experts);
+        fisher_clear(&study->ends[i]);
+    for (size_t i = 0; i < MAX_SAMPLES; i++)
+        fisher_clear(&study->samples[i]);
+    fisher_clear(&study->input_embedding);
+    expert_fisher_clear(&study->experts);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Study, study_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(FisherPass, study_clear)
 
-static bool hand_over(const Study *study, Curvature *samples, size_t count, GError **error)
+static bool hand_over(const FisherPass *study, FisherDiagonal *samples, size_t count,
+                      GError **error)
 {
     const Sequences *sequences = study->sequences;
     float scored = (float)(sequences->count * (sequences->length - study->unscored));
-    for (Curvature *sample = samples; sample < samples + count; sample++) {
+    for (FisherDiagonal *sample = samples; sample < samples + count; sample++) {
         for (size_t row = 0; row < sample->count; row++)
             for (size_t i = 0; i < sample->columns; i++)
                 sample->prices[row * sample->columns + i] *= sample->stands_for[row] / (2 * scored);
@@ -108,14 +110,14 @@ static bool hand_over(const Study *study, Curvature *samples, size_t count, GErr
     }
     bool done = study->sink(study->context, samples, count, error);
     for (size_t i = 0; i < count; i++)
-        curvature_clear(&samples[i]);
+        fisher_clear(&samples[i]);
     return done;
 }
 
 /* result = byᵀ · inputs, where both have a dense row for each token. */
-static bool sum_over_tokens(const Study *study, const float *by, size_t rows, const float *inputs,
-                            size_t columns, size_t tokens, float *result, bool accumulate,
-                            GError **error)
+static bool sum_over_tokens(const FisherPass *study, const float *by, size_t rows,
+                            const float *inputs, size_t columns, size_t tokens, float *result,
+                            bool accumulate, GError **error)
 {
     Matmul product = {.rows = rows,
                       .depth = tokens,
@@ -129,7 +131,7 @@ static bool sum_over_tokens(const Study *study, const float *by, size_t rows, co
 }
 
 /* A few rows can carry much of a matrix's cost. The first sequence tells which. */
-static void sample_matrix(const Study *study, Curvature *sample, const Gradients *seen)
+static void sample_matrix(const FisherPass *study, FisherDiagonal *sample, const Gradients *seen)
 {
     const RowKernels *kernels = row_kernels();
     const Weights *matrix = &seen->block->modules[seen->kind];
@@ -147,7 +149,7 @@ static void sample_matrix(const Study *study, Curvature *sample, const Gradients
         shares[i] *= kernels->dot(row, row, columns);
     }
     start_sample(sample, columns, seen->first_row, seen->rows, shares,
-                 CLAMP(seen->rows / ROWS_APART, FEWEST_ROWS, MOST_ROWS));
+                 CLAMP(seen->rows / ROWS_APART, FEWEST_ROWS, MAX_ROWS));
     sample->tensor = matrix->tensor;
     sample->importance = g_new0(float, columns);
     for (size_t i = 0; i < sample->count; i++)
@@ -159,10 +161,10 @@ static void sample_matrix(const Study *study, Curvature *sample, const Gradients
  * does to many tokens adds up or cancels. */
 static bool see(void *context, const Gradients *seen, GError **error)
 {
-    Study *study = context;
+    FisherPass *study = context;
     if (seen->first_token == 0)
         sample_matrix(study, &study->samples[study->count++], seen);
-    Curvature *sample = &study->samples[study->next++ % study->count];
+    FisherDiagonal *sample = &study->samples[study->next++ % study->count];
     size_t length = study->sequences->length, count = sample->count, columns = sample->columns;
     g_autofree float *picked = g_new(float, length *count);
     g_autofree float *gradient = g_new(float, count *columns);
@@ -183,24 +185,24 @@ static bool see(void *context, const Gradients *seen, GError **error)
 
 static bool see_experts(void *context, const ExpertGradients *seen, GError **error)
 {
-    Study *study = context;
-    return expert_study_add(&study->experts, seen, study->runtime, error);
+    FisherPass *study = context;
+    return expert_fisher_add(&study->experts, seen, study->runtime, error);
 }
 
 static bool block_done(void *context, const Block *block G_GNUC_UNUSED, GError **error)
 {
-    Study *study = context;
+    FisherPass *study = context;
     size_t count = study->count;
     study->count = study->next = 0;
-    size_t of_experts = expert_study_finish(&study->experts, study->sequences);
+    size_t of_experts = expert_fisher_finish(&study->experts, study->sequences);
     bool done = hand_over(study, study->samples, count, error) &&
                 (of_experts == 0 || hand_over(study, study->experts.samples, of_experts, error));
-    expert_study_clear(&study->experts);
+    expert_fisher_clear(&study->experts);
     return done;
 }
 
 /* How many of a sample's rows come before that one. */
-static size_t rank_of(const Curvature *sample, uint64_t row)
+static size_t rank_of(const FisherDiagonal *sample, uint64_t row)
 {
     return search_count_below(sample->rows, sample->count, row);
 }
@@ -210,8 +212,8 @@ static bool see_output(void *context, const Inputs *inputs, size_t first_token G
                        size_t first_row, size_t rows, const float *shares, const float *slopes,
                        GError **error)
 {
-    Study *study = context;
-    Curvature *sample = &study->ends[END_OUTPUT];
+    FisherPass *study = context;
+    FisherDiagonal *sample = &study->ends[END_OUTPUT];
     size_t first = rank_of(sample, first_row), count = rank_of(sample, first_row + rows) - first;
     g_autofree float *picked = g_new(float, inputs->tokens *count);
     g_autofree float *squares = g_new(float, inputs->tokens * inputs->columns);
@@ -229,7 +231,7 @@ static bool see_output(void *context, const Inputs *inputs, size_t first_token G
 }
 
 /* `rows` are those that a sequence's tokens looked up, or NULL for their positions. */
-static void add_lookups(Curvature *sample, const uint32_t *rows, const float *gradients,
+static void add_lookups(FisherDiagonal *sample, const uint32_t *rows, const float *gradients,
                         size_t length, float factor)
 {
     size_t columns = sample->columns;
@@ -246,21 +248,21 @@ static void add_lookups(Curvature *sample, const uint32_t *rows, const float *gr
 static bool see_input_embedding(void *context, size_t sequence, const float *gradients,
                                 GError **error)
 {
-    Study *study = context;
+    FisherPass *study = context;
     const Sequences *sequences = study->sequences;
     add_lookups(&study->input_embedding, sequences->tokens + sequence * sequences->length,
                 gradients, sequences->length, 1);
     return sequence + 1 < sequences->count || hand_over(study, &study->input_embedding, 1, error);
 }
 
-static bool see_embedding(void *context, const Streams *gradients, GError **error)
+static bool see_embedding(void *context, const Activations *gradients, GError **error)
 {
-    Study *study = context;
+    FisherPass *study = context;
     size_t length = gradients->length;
     bool has_positions = study->network->positions.weight != NULL;
     g_autofree float *rows = g_new(float, length * gradients->width);
     for (size_t i = 0; i < gradients->count; i++) {
-        if (!streams_read(gradients, i, 1, rows, error))
+        if (!activations_read(gradients, i, 1, rows, error))
             return false;
         add_lookups(&study->ends[END_EMBEDDING], study->sequences->tokens + i * length, rows,
                     length, 1);
@@ -272,7 +274,7 @@ static bool see_embedding(void *context, const Streams *gradients, GError **erro
 }
 
 /* The rows of frequent tokens carry most of the cost at both ends. */
-static bool sample_ends(Study *study, GError **error)
+static bool sample_ends(FisherPass *study, GError **error)
 {
     const Network *network = study->network;
     const Sequences *sequences = study->sequences;
@@ -283,28 +285,26 @@ static bool sample_ends(Study *study, GError **error)
     const ExportTensor *tensors[ENDS] = {network->output.weight, network->embedding.weight,
                                          network->positions.weight};
     for (size_t i = 0; i < ENDS && tensors[i]; i++) {
-        if (!curvature_sample(&study->ends[i], tensors[i]->view, i == END_POSITIONS ? NULL : counts,
-                              VOCABULARY_ROWS, error))
+        if (!fisher_sample(&study->ends[i], tensors[i]->view, i == END_POSITIONS ? NULL : counts,
+                           VOCABULARY_ROWS, error))
             return false;
         study->ends[i].tensor = tensors[i];
     }
     const ExportTensor *second = network->input_embedding.weight;
-    if (second &&
-        !curvature_sample(&study->input_embedding, second->view, counts, MOST_ROWS, error))
+    if (second && !fisher_sample(&study->input_embedding, second->view, counts, MAX_ROWS, error))
         return false;
     study->input_embedding.tensor = second;
     return true;
 }
 
-bool curvature_measure(const Calibration *calibration, CurvatureSink *sink, void *context,
-                       GError **error)
+bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *context, GError **error)
 {
     const Network *network = calibration->network;
     const Sequences *sequences = calibration->sequences;
     const Runtime *runtime = &calibration->runtime;
     /* Predictions count where they do in kld.h. */
-    g_auto(Study) study = {network, sequences, runtime,
-                           sink,    context,   .unscored = sequences->length / 2};
+    g_auto(FisherPass) study = {network, sequences, runtime,
+                                sink,    context,   .unscored = sequences->length / 2};
     Forecast forecast = backward_forecast(network, sequences->count, sequences->length, runtime);
     ShortText what = text_short("Measuring sensitivity on %zu sequence%s", sequences->count,
                                 text_plural(sequences->count));

@@ -15,18 +15,18 @@ typedef struct {
     float *stands_for;       /* how many of the matrix's rows each does */
     float *weights, *prices; /* count by columns */
     float *importance;       /* as in an importance matrix, or NULL where that has none */
-} Curvature;
+} FisherDiagonal;
 
 /* Picks at most `most` of a view's rows, more often those with a greater share, and reads them.
  * `shares` is NULL, or has one for each row. Prices start at 0. */
-bool curvature_sample(Curvature *sample, const View *view, const double *shares, size_t most,
-                      GError **error);
-void curvature_clear(Curvature *sample);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Curvature, curvature_clear)
+bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t most,
+                   GError **error);
+void fisher_clear(FisherDiagonal *sample);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(FisherDiagonal, fisher_clear)
 
 /* Gets a block's samples, or those of the model's two ends. A stack's lie together, in order. */
-typedef bool CurvatureSink(void *context, const Curvature *samples, size_t count, GError **error);
+typedef bool FisherSink(void *context, const FisherDiagonal *samples, size_t count, GError **error);
 
 /* One backward pass, with its forecast and its stage of the progress. */
-bool curvature_measure(const Calibration *calibration, CurvatureSink *sink, void *context,
-                       GError **error);
+bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *context,
+                    GError **error);

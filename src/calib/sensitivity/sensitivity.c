@@ -8,31 +8,32 @@
 #include <math.h>
 #include <string.h>
 
-/* Raise it when the method or a Record changes. A change of encoder is noticed without it. */
+/* Raise it when the method or a CachedSensitivity changes. A change of encoder is noticed without
+ * it. */
 #define CACHE_VERSION "1"
 
 /* The plan that is measured for the scale is like the usual ones. */
 #define TRIAL_BLOCK_BITS 4.5
 #define TRIAL_END_BITS 6.5
 
-enum { TRIAL_SEQUENCES = 2, MOST_CACHES = 50 };
+enum { TRIAL_SEQUENCES = 2, MAX_CACHES = 50 };
 
 /* The cache's file, for this machine alone. */
 typedef struct {
     double scale;
-    float costs[]; /* as pricing_costs has them */
-} Record;
+    float costs[]; /* as cost_estimator_costs has them */
+} CachedSensitivity;
 
 static size_t record_size(size_t tensor_count)
 {
-    return sizeof(Record) + SLOT_COUNT * tensor_count * sizeof(float);
+    return sizeof(CachedSensitivity) + TYPE_SLOT_COUNT * tensor_count * sizeof(float);
 }
 
-static Sensitivity *sensitivity_of(const Record *record, size_t count)
+static Sensitivity *sensitivity_of(const CachedSensitivity *record, size_t count)
 {
     Sensitivity *sensitivity = g_new(Sensitivity, 1);
     *sensitivity = (Sensitivity){.scale = record->scale};
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
         const float *costs = record->costs + slot * count;
         for (size_t i = 0; i < count && !sensitivity->costs[slot]; i++)
             if (!isnan(costs[i]))
@@ -43,7 +44,7 @@ static Sensitivity *sensitivity_of(const Record *record, size_t count)
 
 void sensitivity_free(Sensitivity *sensitivity)
 {
-    for (Slot slot = 0; sensitivity && slot < SLOT_COUNT; slot++)
+    for (TypeSlot slot = 0; sensitivity && slot < TYPE_SLOT_COUNT; slot++)
         g_free(sensitivity->costs[slot]);
     g_free(sensitivity);
 }
@@ -58,17 +59,17 @@ static void add_target(GChecksum *key, const Encoder *encoder)
         g_string_append_printf(text, "\n%s %d %d", tensor->source_name, !tensor->fixed_type,
                                !tensor->spared_reason);
         for (TypeId id = TYPE_DECODED_COUNT; !tensor->fixed_type && id < TYPE_NAMED_COUNT; id++) {
-            Storage storage = encoder_storage(&encoder->target, tensor, type_get(id));
-            const Coding *coding = &storage.coding;
+            TensorStorage storage = encoder_storage(&encoder->target, tensor, type_get(id));
+            const QuantScheme *scheme = &storage.scheme;
             if (storage.fits)
-                g_string_append_printf(text, " %u:%u,%u,%u,%u,%d,%d,%u,%a,%d", id, coding->levels,
-                                       coding->grain, coding->group, type_index(coding->scale_type),
-                                       coding->double_quant, coding->refit_only, coding->range,
-                                       coding->percentile, !storage.copied);
+                g_string_append_printf(
+                    text, " %u:%u,%u,%u,%u,%d,%d,%u,%a,%d", id, scheme->levels, scheme->granularity,
+                    scheme->group, type_index(scheme->scale_type), scheme->double_quant,
+                    scheme->refit_only, scheme->range, scheme->percentile, !storage.copied);
         }
     }
     g_checksum_update(key, (const guchar *)text->str, (gssize)text->len);
-    figures_digest_encoders(key, &encoder->target);
+    cache_key_add_encoders(key, &encoder->target);
 }
 
 static char *cached_path(const Calibration *first, const Encoder *encoder, GError **error)
@@ -81,7 +82,7 @@ static char *cached_path(const Calibration *first, const Encoder *encoder, GErro
 Sensitivity *sensitivity_restore(GBytes *contents, size_t tensor_count)
 {
     size_t size;
-    const Record *record = g_bytes_get_data(contents, &size);
+    const CachedSensitivity *record = g_bytes_get_data(contents, &size);
     return size == record_size(tensor_count) && isfinite(record->scale) && record->scale > 0
                ? sensitivity_of(record, tensor_count)
                : NULL;
@@ -96,22 +97,23 @@ static Sensitivity *load(const char *path, const Export *export)
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder)
 {
     Sequences sequences;
-    Calibration first = calibration_first(calibration, SENSITIVITY_SEQUENCES, &sequences);
+    Calibration first = calibration_truncated(calibration, SENSITIVITY_SEQUENCES, &sequences);
     g_autofree char *path = cached_path(&first, encoder, NULL);
     return path ? load(path, encoder->export) : NULL;
 }
 
 /* The quantized type that is nearest to so many bits and loses something, or the tensor's own. */
-static const Type *trial_type(const Pricing *pricing, size_t index, double bits, double *cost)
+static const Type *trial_type(const CostEstimator *estimator, size_t index, double bits,
+                              double *cost)
 {
-    const Encoder *encoder = pricing_encoder(pricing);
+    const Encoder *encoder = cost_estimator_encoder(estimator);
     const ExportTensor *tensor = &encoder->export->tensors[index];
     const Type *nearest = tensor->view->type;
     double least = INFINITY;
     *cost = 0;
-    for (Slot slot = 0; slot < SLOT_COPIED && !tensor->spared_reason; slot++) {
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COPIED && !tensor->spared_reason; slot++) {
         const Type *type = type_get(slot);
-        double own = pricing_costs(pricing)[slot * encoder->export->tensor_count + index];
+        double own = cost_estimator_costs(estimator)[slot * encoder->export->tensor_count + index];
         if (!(own > 0) || !type_is_quantized(type))
             continue;
         double distance = fabs(8.0 * (double)encoder_storage(&encoder->target, tensor, type).bytes /
@@ -127,15 +129,16 @@ static const Type *trial_type(const Pricing *pricing, size_t index, double bits,
 }
 
 /* Returns the sum of their costs. */
-static double choose_trial(const Pricing *pricing, const Network *network, const Type **types)
+static double choose_trial(const CostEstimator *estimator, const Network *network,
+                           const Type **types)
 {
-    const Export *export = pricing_encoder(pricing)->export;
+    const Export *export = cost_estimator_encoder(estimator)->export;
     double sum = 0, cost;
     for (size_t i = 0; i < export->tensor_count; i++) {
         const char *name = export->tensors[i].source_name;
         bool is_end = g_str_equal(name, network->embedding.weight->source_name) ||
                       g_str_equal(name, network->output.weight->source_name);
-        types[i] = trial_type(pricing, i, is_end ? TRIAL_END_BITS : TRIAL_BLOCK_BITS, &cost);
+        types[i] = trial_type(estimator, i, is_end ? TRIAL_END_BITS : TRIAL_BLOCK_BITS, &cost);
         sum += cost;
     }
     return sum;
@@ -152,38 +155,40 @@ static Sequences *spread_sequences(const Sequences *all, size_t most)
     return some;
 }
 
-static bool measure_scale(const Calibration *first, const Pricing *pricing, double *scale,
+static bool measure_scale(const Calibration *first, const CostEstimator *estimator, double *scale,
                           GError **error)
 {
-    Encoder *encoder = pricing_encoder(pricing);
+    Encoder *encoder = cost_estimator_encoder(estimator);
     g_autofree const Type **types = g_new(const Type *, encoder->export->tensor_count);
-    double predicted = choose_trial(pricing, first->network, types);
+    double predicted = choose_trial(estimator, first->network, types);
     *scale = 1;
     if (predicted == 0)
         return true;
-    g_autoptr(Model) copy = outcome_model(encoder, types, encoder->export->model->path, error);
-    g_autoptr(Baseline) baseline = copy ? baseline_new(first->network->export, error) : NULL;
+    g_autoptr(Model) copy =
+        quantized_model_new(encoder, types, encoder->export->model->path, error);
+    g_autoptr(KldBaseline) baseline = copy ? kld_baseline_new(first->network->export, error) : NULL;
     if (!baseline)
         return false;
     baseline->sequences = spread_sequences(first->sequences, TRIAL_SEQUENCES);
-    Divergence divergence;
-    if (!divergence_measure(baseline, copy, &first->runtime, &divergence, error))
+    KldResult divergence;
+    if (!kld_measure(baseline, copy, &first->runtime, &divergence, error))
         return false;
     if (divergence.kld > 0 && isnormal(divergence.kld / predicted))
         *scale = divergence.kld / predicted;
     return true;
 }
 
-static Record *measure(const Calibration *first, const Encoder *encoder, GError **error)
+static CachedSensitivity *measure(const Calibration *first, const Encoder *encoder, GError **error)
 {
     size_t size = record_size(encoder->export->tensor_count);
-    g_autofree Record *record = g_malloc0(size);
-    g_autoptr(Pricing) pricing =
-        pricing_new(encoder->export, &encoder->target, &first->runtime, error);
-    if (!pricing || !curvature_measure(first, pricing_add, pricing, error) ||
-        !pricing_finish(pricing, error) || !measure_scale(first, pricing, &record->scale, error))
+    g_autofree CachedSensitivity *record = g_malloc0(size);
+    g_autoptr(CostEstimator) estimator =
+        cost_estimator_new(encoder->export, &encoder->target, &first->runtime, error);
+    if (!estimator || !fisher_measure(first, cost_estimator_add, estimator, error) ||
+        !cost_estimator_finish(estimator, error) ||
+        !measure_scale(first, estimator, &record->scale, error))
         return NULL;
-    memcpy(record->costs, pricing_costs(pricing), size - sizeof *record);
+    memcpy(record->costs, cost_estimator_costs(estimator), size - sizeof *record);
     return g_steal_pointer(&record);
 }
 
@@ -192,16 +197,16 @@ Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *enc
 {
     const Export *export = encoder->export;
     Sequences sequences;
-    Calibration first = calibration_first(calibration, SENSITIVITY_SEQUENCES, &sequences);
+    Calibration first = calibration_truncated(calibration, SENSITIVITY_SEQUENCES, &sequences);
     g_autofree char *path = cached_path(&first, encoder, error);
     Sensitivity *cached = path ? load(path, export) : NULL;
     if (cached || !path)
         return cached;
-    g_autofree Record *record = measure(&first, encoder, error);
+    g_autofree CachedSensitivity *record = measure(&first, encoder, error);
     if (!record)
         return NULL;
     g_autoptr(GError) failure = NULL;
-    if (!cache_keep(path, record, record_size(export->tensor_count), MOST_CACHES, &failure))
+    if (!cache_store(path, record, record_size(export->tensor_count), MAX_CACHES, &failure))
         warnings_add(warnings, "the sensitivity is not kept for another run: %s", failure->message);
     return sensitivity_of(record, export->tensor_count);
 }

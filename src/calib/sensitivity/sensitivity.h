@@ -11,7 +11,7 @@ typedef struct {
     /* By slot, then by the export's tensor: in nats for each token, after rounding with an
      * importance matrix where the type takes one. 0 where the type loses nothing, and NAN where it
      * does not fit the tensor or the format. Slots that no tensor has are NULL. */
-    float *costs[SLOT_COUNT];
+    float *costs[TYPE_SLOT_COUNT];
     /* What a plan's sum is multiplied by to predict its KL divergence: a measured one over its sum.
      */
     double scale;

@@ -38,7 +38,7 @@ static bool read_value_type(Cursor *cursor, const char *key, GgufValueType *type
     if (!cursor_u32(cursor, &id, error))
         return false;
     if (id > GGUF_F64)
-        return header_damaged(cursor->input, error, "key %s has the unknown value type %" PRIu32,
+        return header_corrupt(cursor->input, error, "key %s has the unknown value type %" PRIu32,
                               key, id);
     *type = (GgufValueType)id;
     return true;
@@ -74,9 +74,9 @@ static bool read_field(Cursor *cursor, GgufMetadata *metadata, GHashTable *keys,
         return false;
     char *key = g_strndup(text, length);
     if (!g_hash_table_add(keys, key))
-        return header_damaged(cursor->input, error, "key %s comes twice", key);
+        return header_corrupt(cursor->input, error, "key %s comes twice", key);
     if (length == 0 || !g_utf8_validate_len(text, length, NULL))
-        return header_damaged(cursor->input, error, "key \"%s\" is empty or is not UTF-8 text",
+        return header_corrupt(cursor->input, error, "key \"%s\" is empty or is not UTF-8 text",
                               key);
 
     GgufValueType type;
@@ -103,7 +103,7 @@ static bool read_tensor(Cursor *cursor, Header *header, GError **error)
     if (!tensor.name || !cursor_u32(cursor, &rank, error))
         return false;
     if (rank > GGUF_MAX_RANK)
-        return header_damaged(cursor->input, error,
+        return header_corrupt(cursor->input, error,
                               "tensor %s has %" PRIu32 " dimensions, and GGUF allows %d",
                               tensor.name, rank, GGUF_MAX_RANK);
     tensor.shape.rank = rank;
@@ -143,7 +143,7 @@ static bool read_header(Cursor *cursor, Header *header, GError **error)
     uint64_t alignment = gguf_find(header->metadata, key) ? gguf_get_count(header->metadata, key, 0)
                                                           : GGUF_ALIGNMENT;
     if (alignment == 0 || alignment > UINT32_MAX)
-        return header_damaged(cursor->input, error, "%s is not a positive 32-bit integer", key);
+        return header_corrupt(cursor->input, error, "%s is not a positive 32-bit integer", key);
     uint64_t data_start = round_up(cursor->position, alignment);
     return header_finish(header, data_start, HEADER_PADDED, error);
 }

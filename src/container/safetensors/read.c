@@ -15,23 +15,23 @@ typedef struct {
     bool has_shape;
     uint64_t range[2];
     size_t range_length;
-} Entry;
+} SafetensorsEntry;
 
 static bool refuse_syntax(const Header *header, const JsonScan *scan, GError **error)
 {
-    return header_damaged(header->input, error,
+    return header_corrupt(header->input, error,
                           "the header cannot be read as JSON in UTF-8 at byte %zu: %s",
                           sizeof(uint64_t) + scan->position, scan->problem);
 }
 
-static bool add_entry(Header *header, Entry *entry, GError **error)
+static bool add_entry(Header *header, SafetensorsEntry *entry, GError **error)
 {
     StoredTensor *tensor = &entry->tensor;
     if (!tensor->type || !entry->has_shape)
-        return header_damaged(header->input, error, "tensor %s has no %s", tensor->name,
+        return header_corrupt(header->input, error, "tensor %s has no %s", tensor->name,
                               tensor->type ? "shape" : "dtype");
     if (entry->range_length != 2 || entry->range[1] < entry->range[0])
-        return header_damaged(header->input, error, "the data_offsets of tensor %s are not a range",
+        return header_corrupt(header->input, error, "the data_offsets of tensor %s are not a range",
                               tensor->name);
     tensor->offset = entry->range[0];
     if (!header_add(header, tensor, error))
@@ -40,7 +40,7 @@ static bool add_entry(Header *header, Entry *entry, GError **error)
     uint64_t given = entry->range[1] - entry->range[0];
     uint64_t needed = stored_tensor_bytes(tensor);
     if (given != needed)
-        return header_damaged(header->input, error,
+        return header_corrupt(header->input, error,
                               "tensor %s has a range of %" PRIu64 " bytes, %s than the %" PRIu64
                               " of its shape (%s in %s)",
                               tensor->name, given, given < needed ? "smaller" : "larger", needed,
@@ -52,7 +52,7 @@ static bool add_entry(Header *header, Entry *entry, GError **error)
 static bool read_entry(Header *header, JsonScan *scan, const char *name, GString *word,
                        GError **error)
 {
-    Entry entry = {.tensor.name = name};
+    SafetensorsEntry entry = {.tensor.name = name};
     for (bool first = true; !*scan->problem && json_scan_key(scan, first, word); first = false) {
         if (strcmp(word->str, "dtype") == 0) {
             if (json_scan_string(scan, word) &&
@@ -64,7 +64,7 @@ static bool read_entry(Header *header, JsonScan *scan, const char *name, GString
         } else if (strcmp(word->str, "shape") == 0) {
             size_t rank;
             if (!json_scan_sizes(scan, entry.tensor.shape.dims, SHAPE_MAX_RANK, &rank))
-                return header_damaged(header->input, error,
+                return header_corrupt(header->input, error,
                                       "the shape of tensor %s is not a list of up to %d sizes",
                                       name, SHAPE_MAX_RANK);
             entry.tensor.shape.rank = (unsigned)rank;

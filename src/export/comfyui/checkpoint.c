@@ -37,13 +37,13 @@ static bool patterns_match(const GPtrArray *patterns, const char *name)
 }
 
 /* Whether the main model has a matrix here. */
-static bool is_layer(const Checkpoint *checkpoint, size_t index)
+static bool is_layer(const ComfyCheckpoint *checkpoint, size_t index)
 {
     return !checkpoint->members[index].companion &&
            checkpoint_is_matrix(&checkpoint->model->tensors[index]);
 }
 
-static const char *first_layer_among(const Checkpoint *checkpoint, const json_t *list)
+static const char *first_layer_among(const ComfyCheckpoint *checkpoint, const json_t *list)
 {
     g_autoptr(GPtrArray) patterns = patterns_new(list);
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++)
@@ -53,41 +53,40 @@ static const char *first_layer_among(const Checkpoint *checkpoint, const json_t 
 }
 
 /* Returns whether any tensor has a prefix that only a diffusion model has. */
-static bool name_modules(Checkpoint *checkpoint, const json_t *knowledge)
+static bool name_modules(ComfyCheckpoint *checkpoint, const json_t *data)
 {
     bool any_prefixed = false;
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
         const char *name = checkpoint->model->tensors[i].name, *dot = strrchr(name, '.');
-        Member *member = &checkpoint->members[i];
+        ComfyTensor *member = &checkpoint->members[i];
         member->module = g_string_chunk_insert_len(checkpoint->texts, name, dot ? dot - name : 0);
-        size_t skipped = list_prefix_length(json_object_get(knowledge, "diffusion_prefixes"), name);
+        size_t skipped = list_prefix_length(json_object_get(data, "diffusion_prefixes"), name);
         any_prefixed |= skipped > 0;
         if (skipped == 0)
-            skipped = list_prefix_length(json_object_get(knowledge, "other_prefixes"), name);
+            skipped = list_prefix_length(json_object_get(data, "other_prefixes"), name);
         member->bare = member->module + MIN(skipped, strlen(member->module));
     }
     return any_prefixed;
 }
 
-static const char *companion_of(const json_t *knowledge, const char *name, bool any_prefixed)
+static const char *companion_of(const json_t *data, const char *name, bool any_prefixed)
 {
     const char *companion;
     json_t *prefixes;
-    json_object_foreach (json_object_get(knowledge, "companion_prefixes"), companion, prefixes)
+    json_object_foreach (json_object_get(data, "companion_prefixes"), companion, prefixes)
         if (list_prefix_length(prefixes, name) > 0)
             return g_intern_string(companion);
-    bool outside = list_prefix_length(json_object_get(knowledge, "diffusion_prefixes"), name) == 0;
+    bool outside = list_prefix_length(json_object_get(data, "diffusion_prefixes"), name) == 0;
     return any_prefixed && outside ? "other model" : NULL;
 }
 
 /* With no diffusion model beside them, they are what is to be converted. */
-static void find_companions(Checkpoint *checkpoint, const json_t *knowledge, bool any_prefixed)
+static void find_companions(ComfyCheckpoint *checkpoint, const json_t *data, bool any_prefixed)
 {
     const Model *model = checkpoint->model;
     bool accompanied = any_prefixed;
     for (size_t i = 0; i < model->tensor_count; i++) {
-        checkpoint->members[i].companion =
-            companion_of(knowledge, model->tensors[i].name, any_prefixed);
+        checkpoint->members[i].companion = companion_of(data, model->tensors[i].name, any_prefixed);
         accompanied |= is_layer(checkpoint, i);
     }
     for (size_t i = 0; !accompanied && i < model->tensor_count; i++)
@@ -103,40 +102,40 @@ static const char *last_parts(const char *name, size_t count)
     return start;
 }
 
-static void find_kind(Checkpoint *checkpoint, const char *kind, const char *text)
+static void find_kind(ComfyCheckpoint *checkpoint, const char *kind, const char *text)
 {
     g_autoptr(GPatternSpec) pattern = g_pattern_spec_new(text);
     size_t parts = 1;
     for (const char *dot = text; (dot = strchr(dot, '.')); dot++)
         parts++;
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-        Member *member = &checkpoint->members[i];
+        ComfyTensor *member = &checkpoint->members[i];
         if (!member->kind && checkpoint->model->tensors[i].view->shape.rank == 2 &&
             g_pattern_spec_match_string(pattern, last_parts(member->bare, parts)))
             member->kind = g_intern_string(kind);
     }
 }
 
-static void find_roles(Checkpoint *checkpoint, const json_t *knowledge)
+static void find_roles(ComfyCheckpoint *checkpoint, const json_t *data)
 {
     const char *kind;
     json_t *list;
-    json_object_foreach (json_object_get(knowledge, "not_linear"), kind, list)
+    json_object_foreach (json_object_get(data, "not_linear"), kind, list)
         for (size_t i = 0; i < json_array_size(list); i++)
             find_kind(checkpoint, kind, json_string_value(json_array_get(list, i)));
 
-    g_autoptr(GPtrArray) read = patterns_new(json_object_get(knowledge, "shape_is_read"));
+    g_autoptr(GPtrArray) read = patterns_new(json_object_get(data, "shape_is_read"));
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++)
         checkpoint->members[i].shape_is_read =
             is_layer(checkpoint, i) && patterns_match(read, checkpoint->members[i].bare);
 }
 
 /* Whether the main model has such a module, with so many rows unless that is 0. */
-static bool has_module(const Checkpoint *checkpoint, const json_t *text, uint64_t rows)
+static bool has_module(const ComfyCheckpoint *checkpoint, const json_t *text, uint64_t rows)
 {
     g_autoptr(GPatternSpec) pattern = g_pattern_spec_new(json_string_value(text));
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-        const Member *member = &checkpoint->members[i];
+        const ComfyTensor *member = &checkpoint->members[i];
         if (!member->companion && (rows == 0 || checkpoint->model->tensors[i].view->rows == rows) &&
             g_pattern_spec_match_string(pattern, member->bare))
             return true;
@@ -144,7 +143,7 @@ static bool has_module(const Checkpoint *checkpoint, const json_t *text, uint64_
     return false;
 }
 
-static bool rule_fits(const Checkpoint *checkpoint, const json_t *rule)
+static bool rule_fits(const ComfyCheckpoint *checkpoint, const json_t *rule)
 {
     uint64_t rows = (uint64_t)json_integer_value(json_object_get(rule, "rows"));
     size_t i, k;
@@ -162,7 +161,7 @@ static bool rule_fits(const Checkpoint *checkpoint, const json_t *rule)
     return false;
 }
 
-static void find_float_layers(Checkpoint *checkpoint, const json_t *rules, bool is_denoiser)
+static void find_float_layers(ComfyCheckpoint *checkpoint, const json_t *rules, bool is_denoiser)
 {
     size_t index;
     json_t *rule;
@@ -173,7 +172,7 @@ static void find_float_layers(Checkpoint *checkpoint, const json_t *rules, bool 
         const char *kind = g_intern_string(member_text(rule, "kind"));
         g_autoptr(GPtrArray) only = patterns_new(json_object_get(rule, "only"));
         for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-            Member *member = &checkpoint->members[i];
+            ComfyTensor *member = &checkpoint->members[i];
             if (!member->kind && (only->len == 0 || patterns_match(only, member->bare)))
                 member->kind = kind;
         }
@@ -185,33 +184,33 @@ static void find_float_layers(Checkpoint *checkpoint, const json_t *rules, bool 
     }
 }
 
-Checkpoint *checkpoint_new(const Model *model)
+ComfyCheckpoint *checkpoint_new(const Model *model)
 {
-    g_autoptr(json_t) knowledge = embedded_json("comfyui.json");
-    Checkpoint *checkpoint = g_new(Checkpoint, 1);
-    *checkpoint = (Checkpoint){.model = model,
-                               .members = g_new0(Member, model->tensor_count),
-                               .texts = g_string_chunk_new(1 << 16)};
-    bool any_prefixed = name_modules(checkpoint, knowledge);
-    find_companions(checkpoint, knowledge, any_prefixed);
-    find_roles(checkpoint, knowledge);
+    g_autoptr(json_t) data = embedded_json("comfyui.json");
+    ComfyCheckpoint *checkpoint = g_new(ComfyCheckpoint, 1);
+    *checkpoint = (ComfyCheckpoint){.model = model,
+                                    .members = g_new0(ComfyTensor, model->tensor_count),
+                                    .texts = g_string_chunk_new(1 << 16)};
+    bool any_prefixed = name_modules(checkpoint, data);
+    find_companions(checkpoint, data, any_prefixed);
+    find_roles(checkpoint, data);
 
     bool is_denoiser =
-        any_prefixed || first_layer_among(checkpoint, json_object_get(knowledge, "denoisers"));
+        any_prefixed || first_layer_among(checkpoint, json_object_get(data, "denoisers"));
     if (!is_denoiser)
         checkpoint->token_table =
-            first_layer_among(checkpoint, json_object_get(knowledge, "token_tables"));
-    find_float_layers(checkpoint, json_object_get(knowledge, "loaded_as_floats"), is_denoiser);
+            first_layer_among(checkpoint, json_object_get(data, "token_tables"));
+    find_float_layers(checkpoint, json_object_get(data, "loaded_as_floats"), is_denoiser);
     return checkpoint;
 }
 
-bool export_is_diffusion_checkpoint(const Model *model)
+bool model_is_diffusion_checkpoint(const Model *model)
 {
     if (model->metadata || model->config)
         return false;
-    g_autoptr(json_t) knowledge = embedded_json("comfyui.json");
-    const json_t *prefixes = json_object_get(knowledge, "diffusion_prefixes");
-    g_autoptr(GPtrArray) denoisers = patterns_new(json_object_get(knowledge, "denoisers"));
+    g_autoptr(json_t) data = embedded_json("comfyui.json");
+    const json_t *prefixes = json_object_get(data, "diffusion_prefixes");
+    g_autoptr(GPtrArray) denoisers = patterns_new(json_object_get(data, "denoisers"));
     for (size_t i = 0; i < model->tensor_count; i++) {
         const char *name = model->tensors[i].name;
         if (list_prefix_length(prefixes, name) > 0 || patterns_match(denoisers, name))
@@ -220,7 +219,7 @@ bool export_is_diffusion_checkpoint(const Model *model)
     return false;
 }
 
-void checkpoint_free(Checkpoint *checkpoint)
+void checkpoint_free(ComfyCheckpoint *checkpoint)
 {
     g_free(checkpoint->members);
     g_string_chunk_free(checkpoint->texts);

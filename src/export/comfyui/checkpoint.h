@@ -10,22 +10,22 @@ typedef struct {
     const char *companion; /* NULL, or what it is a part of beside the diffusion model */
     const char *kind;      /* NULL, or what its module is, if it cannot be a quantized layer */
     bool shape_is_read;    /* to detect the architecture */
-} Member;
+} ComfyTensor;
 
 typedef struct {
     const Model *model;
-    Member *members; /* one for each of the model's tensors */
+    ComfyTensor *members; /* one for each of the model's tensors */
     /* Of a text encoder in a file of its own, the module that shows it to be one; else NULL. */
     const char *token_table;
     /* NULL, or what the model is, if its loader in ComfyUI knows no quantized layers; and NULL, or
      * what to do instead. */
     const char *loaded_as_floats, *advice;
     GStringChunk *texts;
-} Checkpoint;
+} ComfyCheckpoint;
 
-Checkpoint *checkpoint_new(const Model *model);
-void checkpoint_free(Checkpoint *checkpoint);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
+ComfyCheckpoint *checkpoint_new(const Model *model);
+void checkpoint_free(ComfyCheckpoint *checkpoint);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ComfyCheckpoint, checkpoint_free)
 
 /* Whether it is named and shaped as a linear layer's weight is. */
 bool checkpoint_is_matrix(const Tensor *tensor);

@@ -28,7 +28,7 @@ static const Type *half_type(const Model *model)
 static const char *why_no_matrix(const Tensor *tensor)
 {
     const View *view = tensor->view;
-    const char *reason = tensor_table_unquantizable(tensor->name, view);
+    const char *reason = export_unquantizable_reason(tensor->name, view);
     if (reason)
         return reason;
     if (view->shape.rank > 2)
@@ -38,7 +38,8 @@ static const char *why_no_matrix(const Tensor *tensor)
     return view->stored_type == type_get(TYPE_F64) ? "double precision" : NULL;
 }
 
-static ExportTensor judge(const Tensor *source, const Member *member, const Family *family)
+static ExportTensor judge(const Tensor *source, const ComfyTensor *member,
+                          const ComfyFamily *family)
 {
     ExportTensor tensor = {.source_name = source->name, .name = source->name, .view = source->view};
     tensor.fixed_reason = member->companion ? member->companion : why_no_matrix(source);
@@ -50,7 +51,7 @@ static ExportTensor judge(const Tensor *source, const Member *member, const Fami
     tensor.keeps_shape = member->shape_is_read;
     tensor.priority = contains_any(member->bare, family->priority);
     tensor.holds_place = !spared && (member->kind || member->shape_is_read) &&
-                         source->view->columns % CODING_ROTATION == 0;
+                         source->view->columns % HADAMARD_SIZE == 0;
     return tensor;
 }
 
@@ -70,7 +71,8 @@ static uint32_t *byte_order(Export *export)
     return order;
 }
 
-static void add_tensors(Export *export, const Checkpoint *checkpoint, const Family *family)
+static void add_tensors(Export *export, const ComfyCheckpoint *checkpoint,
+                        const ComfyFamily *family)
 {
     const Model *model = export->model;
     const Type *decoded = half_type(model);
@@ -89,15 +91,15 @@ static void add_tensors(Export *export, const Checkpoint *checkpoint, const Fami
         if (tensor.fixed_reason)
             tensor.fixed_type = stays ? stored : decoded;
         if (!tensor.fixed_reason || tensor.holds_place)
-            tensor.module = tensor_table_keep(export, g_strdup(checkpoint->members[i].bare));
+            tensor.module = export_keep(export, g_strdup(checkpoint->members[i].bare));
         const StoredLayer *layer = g_hash_table_lookup(layers, tensor.source_name);
-        tensor.full_precision = layer && layer->coding.full_precision;
+        tensor.full_precision = layer && layer->scheme.full_precision;
         tensor.input_scale = layer ? layer->shared.input_scale : 0;
-        tensor_table_add(export, tensor);
+        export_add_tensor(export, tensor);
     }
 }
 
-static void warn(Export *export, const Checkpoint *checkpoint)
+static void warn(Export *export, const ComfyCheckpoint *checkpoint)
 {
     const char *path = export->model->path;
     if (checkpoint->loaded_as_floats)
@@ -116,13 +118,13 @@ static void warn(Export *export, const Checkpoint *checkpoint)
 Export *export_comfyui(const Model *model, const char *family, GError **error)
 {
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_COMFYUI));
-    g_autoptr(Checkpoint) checkpoint = checkpoint_new(model);
-    g_autoptr(Family) chosen = family_choose(checkpoint, family, export->warnings, error);
+    g_autoptr(ComfyCheckpoint) checkpoint = checkpoint_new(model);
+    g_autoptr(ComfyFamily) chosen = family_choose(checkpoint, family, export->warnings, error);
     if (!chosen || !export_check_decodable(model, error))
         return NULL;
     add_tensors(export, checkpoint, chosen);
     warn(export, checkpoint);
-    export->readers = READER_COMFYUI | READER_QUANTPLAN;
+    export->engines = ENGINE_COMFYUI | ENGINE_QUANTPLAN;
     export->mix_order = byte_order(export);
     export->priority_names = g_steal_pointer(&chosen->priority);
     export->family = g_steal_pointer(&chosen->name);

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { LEAST_SCORE = 2 };
+enum { MIN_SCORE = 2 };
 
 const char *const *export_families(void)
 {
@@ -46,15 +46,16 @@ static GStrv gather(json_t *families, const char *only, const char *key)
 }
 
 /* Takes the evidence. */
-static Family *family_new(json_t *families, const char *name, char *evidence)
+static ComfyFamily *family_new(json_t *families, const char *name, char *evidence)
 {
-    Family *family = g_new(Family, 1);
-    *family = (Family){g_strdup(name ? name : "union"), evidence,
-                       gather(families, name, "keep_float"), gather(families, name, "priority")};
+    ComfyFamily *family = g_new(ComfyFamily, 1);
+    *family =
+        (ComfyFamily){g_strdup(name ? name : "union"), evidence,
+                      gather(families, name, "keep_float"), gather(families, name, "priority")};
     return family;
 }
 
-void family_free(Family *family)
+void family_free(ComfyFamily *family)
 {
     g_free(family->name);
     g_free(family->evidence);
@@ -64,12 +65,12 @@ void family_free(Family *family)
 }
 
 /* The evidence, if the checkpoint has a layer with the signature's name and inputs. */
-static char *match_signature(const Checkpoint *checkpoint, const json_t *signature)
+static char *match_signature(const ComfyCheckpoint *checkpoint, const json_t *signature)
 {
     const char *prefix = member_text(signature, "prefix");
     const json_t *inputs = json_object_get(signature, "inputs");
     for (size_t i = 0; prefix && i < checkpoint->model->tensor_count; i++) {
-        const Member *member = &checkpoint->members[i];
+        const ComfyTensor *member = &checkpoint->members[i];
         const Tensor *tensor = &checkpoint->model->tensors[i];
         if (member->companion || !g_str_has_prefix(member->bare, prefix) ||
             !checkpoint_is_matrix(tensor))
@@ -85,12 +86,12 @@ static char *match_signature(const Checkpoint *checkpoint, const json_t *signatu
 }
 
 /* The main model's modules as one text, a line each, so that a marker needs one search. */
-static GString *list_modules(const Checkpoint *checkpoint)
+static GString *list_modules(const ComfyCheckpoint *checkpoint)
 {
     GString *modules = g_string_new(NULL);
     const char *previous = "";
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-        const Member *member = &checkpoint->members[i];
+        const ComfyTensor *member = &checkpoint->members[i];
         if (member->companion || strcmp(member->bare, previous) == 0)
             continue;
         g_string_append_c(g_string_append(modules, member->bare), '\n');
@@ -120,10 +121,10 @@ static size_t score_of(const char *modules, const json_t *family, GString *found
     if (score == 0 && json_array_size(gates) > 0)
         return 0;
     score += count_found(modules, json_object_get(family, "markers"), found);
-    return score >= LEAST_SCORE ? score : 0;
+    return score >= MIN_SCORE ? score : 0;
 }
 
-static Family *detect_by_markers(const Checkpoint *checkpoint, json_t *families)
+static ComfyFamily *detect_by_markers(const ComfyCheckpoint *checkpoint, json_t *families)
 {
     g_autoptr(GString) modules = list_modules(checkpoint);
     g_autoptr(GString) evidence = g_string_new(NULL);
@@ -153,7 +154,7 @@ static Family *detect_by_markers(const Checkpoint *checkpoint, json_t *families)
     return family_new(families, best, g_strdup_printf("Its names contain %s.", evidence->str));
 }
 
-static Family *detect(const Checkpoint *checkpoint, json_t *families)
+static ComfyFamily *detect(const ComfyCheckpoint *checkpoint, json_t *families)
 {
     const char *name;
     json_t *family;
@@ -165,7 +166,7 @@ static Family *detect(const Checkpoint *checkpoint, json_t *families)
     return detect_by_markers(checkpoint, families);
 }
 
-static Family *detect_builtin(const Checkpoint *checkpoint, json_t *builtin)
+static ComfyFamily *detect_builtin(const ComfyCheckpoint *checkpoint, json_t *builtin)
 {
     if (!checkpoint->token_table)
         return detect(checkpoint, builtin);
@@ -175,8 +176,8 @@ static Family *detect_builtin(const Checkpoint *checkpoint, json_t *builtin)
                                       checkpoint->token_table));
 }
 
-static Family *choose_from_file(const Checkpoint *checkpoint, const char *path, json_t *builtin,
-                                GPtrArray *warnings, GError **error)
+static ComfyFamily *choose_from_file(const ComfyCheckpoint *checkpoint, const char *path,
+                                     json_t *builtin, GPtrArray *warnings, GError **error)
 {
     g_autoptr(json_t) own = family_file_read(path, error);
     if (!own)
@@ -185,7 +186,7 @@ static Family *choose_from_file(const Checkpoint *checkpoint, const char *path, 
         return family_new(own, json_object_iter_key(json_object_iter(own)),
                           g_strdup_printf("It is the only family in %s.", path));
     json_object_update_missing(own, builtin);
-    Family *family = detect(checkpoint, own);
+    ComfyFamily *family = detect(checkpoint, own);
     const json_t *chosen = json_object_get(own, family->name);
     if (chosen && chosen != json_object_get(builtin, family->name))
         return family;
@@ -204,8 +205,8 @@ static bool is_named(const char *choice, const char *name)
     return text_same_word(joined, name);
 }
 
-Family *family_choose(const Checkpoint *checkpoint, const char *choice, GPtrArray *warnings,
-                      GError **error)
+ComfyFamily *family_choose(const ComfyCheckpoint *checkpoint, const char *choice,
+                           GPtrArray *warnings, GError **error)
 {
     g_autoptr(json_t) builtin = family_file_builtin();
     if (!choice || is_named(choice, "auto"))

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Every pattern is looked for in every name. */
-enum { MOST_PATTERNS = 1024 };
+enum { MAX_PATTERNS = 1024 };
 
 static const char *const file_keys[] = {"families", "about", NULL};
 static const char *const family_keys[] = {"keep_float", "priority", "gates", "markers",
@@ -60,12 +60,12 @@ static bool check_signature(const char *family, json_t *signature, GError **erro
         return false;
     const json_t *inputs = json_object_get(signature, "inputs");
     if (!is_pattern(json_object_get(signature, "prefix")) ||
-        (inputs && !is_list_of(inputs, is_count)) || json_array_size(inputs) > MOST_PATTERNS)
+        (inputs && !is_list_of(inputs, is_count)) || json_array_size(inputs) > MAX_PATTERNS)
         return status_fail(
             error,
             "%s: needs a prefix, which is a text, and may have inputs, a list of up to %d "
             "row lengths",
-            place, MOST_PATTERNS);
+            place, MAX_PATTERNS);
     return true;
 }
 
@@ -106,9 +106,9 @@ static bool check_file(const char *path, json_t *document, GError **error)
     json_object_foreach (families, name, family)
         if (!check_family(path, name, family, &patterns, error))
             return false;
-    if (patterns > MOST_PATTERNS)
+    if (patterns > MAX_PATTERNS)
         return status_fail(error, "%s: has %zu patterns, past the limit of %d; split the file",
-                           path, patterns, MOST_PATTERNS);
+                           path, patterns, MAX_PATTERNS);
     return true;
 }
 

@@ -6,7 +6,7 @@
 #define OVERRIDES "per_layer_config"
 
 /* llama.cpp's limit. */
-enum { MOST_BLOCKS = 512 };
+enum { MAX_BLOCKS = 512 };
 
 static const json_t *head_of(const Architecture *architecture)
 {
@@ -18,13 +18,13 @@ static uint32_t ordinary_blocks(const Architecture *architecture)
     return settings_count(architecture->config, member_text(architecture->description, "blocks"));
 }
 
-uint32_t block_settings_count(const Architecture *architecture)
+uint32_t architecture_block_count(const Architecture *architecture)
 {
     return architecture->blocks ? (uint32_t)json_array_size(architecture->blocks)
                                 : ordinary_blocks(architecture);
 }
 
-void block_settings_select(const Architecture *architecture, uint32_t block)
+void architecture_select_block(const Architecture *architecture, uint32_t block)
 {
     if (!architecture->blocks)
         return;
@@ -34,19 +34,19 @@ void block_settings_select(const Architecture *architecture, uint32_t block)
     architecture->config->values = json_incref(values);
 }
 
-uint32_t block_settings_select_next(const Architecture *architecture, uint32_t first,
-                                    const char *condition)
+uint32_t architecture_select_next(const Architecture *architecture, uint32_t first,
+                                  const char *condition)
 {
     for (uint32_t block = first; block < json_array_size(architecture->blocks); block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         if (settings_hold(architecture->config, condition))
             return block;
     }
-    block_settings_select(architecture, WHOLE_MODEL);
+    architecture_select_block(architecture, WHOLE_MODEL);
     return WHOLE_MODEL;
 }
 
-char *block_settings_ordinary_name(const Architecture *architecture, const char *name)
+char *architecture_mtp_name(const Architecture *architecture, const char *name)
 {
     const char *prefix = member_text(head_of(architecture), "block");
     if (!prefix || !g_str_has_prefix(name, prefix))
@@ -77,7 +77,7 @@ static bool has_head(const Architecture *architecture, Export *export)
 /* transformers knows a block's kind from layer_types, or else from a period. */
 static bool is_full(const Architecture *architecture, uint32_t block, uint32_t count)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const json_t *rule = architecture_part(architecture, "layer_types");
     const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
     const char *type = json_string_value(json_array_get(types, block));
@@ -95,7 +95,7 @@ static bool is_full(const Architecture *architecture, uint32_t block, uint32_t c
 
 static void apply_rules(const Architecture *architecture)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     size_t i;
     json_t *rule;
     json_array_foreach (architecture_part(architecture, "block_settings"), i, rule) {
@@ -111,7 +111,7 @@ static void apply_rules(const Architecture *architecture)
 /* transformers 5 lists what single blocks have of their own, by their numbers. */
 static void apply_overrides(const Architecture *architecture, uint32_t count)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const json_t *allowed =
         json_object_get(architecture_part(architecture, "layer_types"), "overridable");
     const char *number, *key;
@@ -135,15 +135,15 @@ static void apply_overrides(const Architecture *architecture, uint32_t count)
 
 bool block_settings_find(Architecture *architecture, Export *export, GError **error)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const char *other = member_text(architecture_part(architecture, "layer_types"), "other");
     if (!other)
         return true;
     uint32_t count = ordinary_blocks(architecture);
     bool head = has_head(architecture, export);
-    if (count > MOST_BLOCKS - (uint32_t)head)
+    if (count > MAX_BLOCKS - (uint32_t)head)
         settings_refuse(config, member_text(architecture->description, "blocks"),
-                        "llama.cpp loads at most %d blocks; check the value", MOST_BLOCKS);
+                        "llama.cpp loads at most %d blocks; check the value", MAX_BLOCKS);
     if (!settings_ok(config, error))
         return false;
 
@@ -161,9 +161,9 @@ bool block_settings_find(Architecture *architecture, Export *export, GError **er
     }
     apply_overrides(architecture, count);
     for (uint32_t block = 0; block < count + head; block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         apply_rules(architecture);
     }
-    block_settings_select(architecture, WHOLE_MODEL);
+    architecture_select_block(architecture, WHOLE_MODEL);
     return settings_ok(config, error);
 }

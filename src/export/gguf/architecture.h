@@ -12,13 +12,13 @@
 bool block_settings_find(Architecture *architecture, Export *export, GError **error);
 
 /* With those of a multi-token head. */
-uint32_t block_settings_count(const Architecture *architecture);
-void block_settings_select(const Architecture *architecture, uint32_t block);
+uint32_t architecture_block_count(const Architecture *architecture);
+void architecture_select_block(const Architecture *architecture, uint32_t block);
 /* Selects the first block from `first` on for which a condition holds, and returns it; or else
  * WHOLE_MODEL. */
-uint32_t block_settings_select_next(const Architecture *architecture, uint32_t first,
-                                    const char *condition);
+uint32_t architecture_select_next(const Architecture *architecture, uint32_t first,
+                                  const char *condition);
 
 /* For a tensor of the multi-token head's block, a new string: the name that it would have in an
  * ordinary block after the last. Otherwise NULL. */
-char *block_settings_ordinary_name(const Architecture *architecture, const char *name);
+char *architecture_mtp_name(const Architecture *architecture, const char *name);

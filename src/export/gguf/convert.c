@@ -45,7 +45,7 @@ Vocabulary *export_tokenizer(Export *export, const Architecture *architecture, G
 
 /* An export that is only to be run serves the other formats too, which keep whatever comes after
  * the last block. It needs none of that, so llama.cpp's limits there do not stop it. */
-static bool find_task(Task *task, Export *export, const Architecture *architecture,
+static bool find_task(ModelTask *task, Export *export, const Architecture *architecture,
                       const ModelCard *card, GError **error)
 {
     if (!export->only_to_run)
@@ -56,7 +56,7 @@ static bool find_task(Task *task, Export *export, const Architecture *architectu
         return status_fail(error,
                            "%s: is a classifier, which quantplan cannot run; use --method rtn",
                            export->model->path);
-    *task = (Task){.pooling = POOLING_MEAN};
+    *task = (ModelTask){.pooling = POOLING_MEAN};
     return true;
 }
 
@@ -67,7 +67,7 @@ bool export_from_folder(Export *export, GError **error)
         return false;
     set_identity(export, architecture);
     g_autoptr(ModelCard) card = model_card_read(export->model, export->warnings, error);
-    Task task;
+    ModelTask task;
     if (!card || !find_task(&task, export, architecture, card, error))
         return false;
     model_name_export(export->model->name, export->metadata);
@@ -86,6 +86,6 @@ bool export_from_folder(Export *export, GError **error)
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));
     set_size_label(export);
-    export->readers = READER_LLAMA_CPP;
+    export->engines = ENGINE_LLAMA_CPP;
     return true;
 }

@@ -32,7 +32,7 @@ static bool add_unchanged(Export *export, const Tensor *tensor, GError **error)
                            "%s: %s is %s, a type that GGUF lacks; remove it from the source, or "
                            "save it as signed integers or floats",
                            path, tensor->name, view->type->name);
-    tensor_table_add(
+    export_add_tensor(
         export, (ExportTensor){.source_name = tensor->name, .name = tensor->name, .view = view});
     return true;
 }
@@ -84,7 +84,7 @@ bool export_from_gguf(Export *export, GError **error)
     tensor_table_finish(export, NULL);
     spare_by_architecture(export);
     if (model->architecture && strcmp(model->architecture, "unknown") != 0)
-        export->readers = READER_LLAMA_CPP;
+        export->engines = ENGINE_LLAMA_CPP;
     return true;
 }
 
@@ -101,7 +101,7 @@ static bool is_norm(const char *name)
 
 static const char *bare_fixed_reason(const ExportTensor *tensor, bool weights_are_named)
 {
-    const char *reason = tensor_table_unquantizable(tensor->name, tensor->view);
+    const char *reason = export_unquantizable_reason(tensor->name, tensor->view);
     if (reason)
         return reason;
     if (tensor->view->shape.rank > 2)

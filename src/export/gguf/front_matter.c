@@ -10,9 +10,9 @@ typedef struct {
     yaml_event_t event; /* the latest */
     json_t *anchors;
     const char *problem;
-} Reader;
+} FrontMatterReader;
 
-static bool advance(Reader *reader)
+static bool advance(FrontMatterReader *reader)
 {
     if (reader->problem)
         return false;
@@ -30,7 +30,7 @@ static json_t *read_scalar(const yaml_event_t *event)
 }
 
 /* The value that starts at the latest event, or NULL for an empty one. */
-static json_t *read_value(Reader *reader, int depth)
+static json_t *read_value(FrontMatterReader *reader, int depth)
 {
     const yaml_event_t *event = &reader->event;
     if (event->type == YAML_ALIAS_EVENT) {
@@ -80,7 +80,7 @@ json_t *front_matter_read(const char *card, const char *path, GPtrArray *warning
     g_strdelimit(text, "\t", ' ');
 
     g_autoptr(json_t) anchors = json_object();
-    Reader reader = {.anchors = anchors};
+    FrontMatterReader reader = {.anchors = anchors};
     yaml_parser_initialize(&reader.parser);
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, strlen(text));
     /* The stream and the document start before its value does. */

@@ -2,7 +2,14 @@
 
 #include <string.h>
 
-typedef enum { PART_BASENAME, PART_FINETUNE, PART_VERSION, PART_SIZE, PART_TYPE, PART_COUNT } Part;
+typedef enum {
+    PART_BASENAME,
+    PART_FINETUNE,
+    PART_VERSION,
+    PART_SIZE,
+    PART_TYPE,
+    PART_COUNT
+} NamePart;
 
 /* Past this, it is no name. */
 enum { MAX_WORDS = 32 };
@@ -13,7 +20,7 @@ static bool matches(const char *pattern, const char *word)
 }
 
 /* What a word is by its own looks; PART_BASENAME for an ordinary one. */
-static Part part_of(const char *word, bool is_first, bool has_size)
+static NamePart part_of(const char *word, bool is_first, bool has_size)
 {
     if (matches("^(v|iter)?\\d+(\\.\\d+)*$", word))
         return PART_VERSION;
@@ -36,7 +43,7 @@ static void split(const char *name, char *parts[PART_COUNT])
 {
     g_auto(GStrv) words = g_strsplit(name, "-", MAX_WORDS);
     bool has_size = matches("-\\d+([._]\\d+)?[mbt](-|$)", name);
-    Part kinds[MAX_WORDS];
+    NamePart kinds[MAX_WORDS];
     size_t count = g_strv_length(words);
     for (size_t i = 0; i < count; i++)
         kinds[i] = part_of(words[i], i == 0, has_size);
@@ -48,7 +55,7 @@ static void split(const char *name, char *parts[PART_COUNT])
         leading--;
 
     for (size_t i = 0; i < count; i++) {
-        Part part = kinds[i] == PART_BASENAME ? PART_FINETUNE : kinds[i];
+        NamePart part = kinds[i] == PART_BASENAME ? PART_FINETUNE : kinds[i];
         if (i < leading)
             part = PART_BASENAME;
         if (!*words[i])
@@ -60,7 +67,7 @@ static void split(const char *name, char *parts[PART_COUNT])
 
 static void free_parts(char *parts[PART_COUNT])
 {
-    for (Part part = 0; part < PART_COUNT; part++)
+    for (NamePart part = 0; part < PART_COUNT; part++)
         g_free(parts[part]);
 }
 

@@ -6,11 +6,11 @@
 static void set_counts(Export *export, const Architecture *architecture, const char *key,
                        const char *formula)
 {
-    uint32_t blocks = block_settings_count(architecture);
+    uint32_t blocks = architecture_block_count(architecture);
     g_autofree uint32_t *counts = g_new0(uint32_t, blocks);
     bool alike = true;
     for (uint32_t block = 0; block < blocks; block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         counts[block] = settings_count(architecture->config, formula);
         alike &= counts[block] == counts[0];
     }
@@ -23,10 +23,10 @@ static void set_counts(Export *export, const Architecture *architecture, const c
 static void set_flags(Export *export, const Architecture *architecture, const char *key,
                       const char *condition)
 {
-    uint32_t blocks = block_settings_count(architecture);
+    uint32_t blocks = architecture_block_count(architecture);
     g_autofree uint8_t *flags = g_new(uint8_t, blocks);
     for (uint32_t block = 0; block < blocks; block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         flags[block] = settings_hold(architecture->config, condition);
     }
     architecture_set_list(architecture, export->metadata, key, GGUF_BOOL, flags, blocks);
@@ -36,10 +36,10 @@ static void set_flags(Export *export, const Architecture *architecture, const ch
 static uint32_t count_in_blocks(const Architecture *architecture, const char *formula,
                                 const char *kind)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     uint32_t count = 0;
     for (uint32_t block = 0;
-         (block = block_settings_select_next(architecture, block, kind)) != WHOLE_MODEL; block++) {
+         (block = architecture_select_next(architecture, block, kind)) != WHOLE_MODEL; block++) {
         uint32_t own = settings_count(config, formula);
         if (count && own != count)
             settings_refuse(config, formula,
@@ -58,11 +58,11 @@ static uint32_t count_in_blocks(const Architecture *architecture, const char *fo
 /* llama.cpp takes no list of such layers, only the distance between them. */
 static uint32_t period_of_blocks(const Architecture *architecture, const char *kind)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
-    uint32_t period = MIN(block_settings_select_next(architecture, 0, kind), blocks) + 1;
+    uint32_t period = MIN(architecture_select_next(architecture, 0, kind), blocks) + 1;
     for (uint32_t block = 0; block < blocks; block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         if (period > blocks || settings_hold(config, kind) != ((block + 1) % period == 0))
             settings_refuse(config, "layer_types",
                             "llama.cpp needs layers of %s at a fixed period; check the value",
@@ -74,7 +74,7 @@ static uint32_t period_of_blocks(const Architecture *architecture, const char *k
 static void set_key(Export *export, const Architecture *architecture, const char *key,
                     const json_t *rule)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     GgufMetadata *metadata = export->metadata;
     const char *count = member_text(rule, "count"), *kind = member_text(rule, "in_blocks");
     if (count)
@@ -91,12 +91,12 @@ static void set_key(Export *export, const Architecture *architecture, const char
     else
         architecture_set_real(architecture, metadata, key,
                               settings_real(config, member_text(rule, "real"), 0));
-    block_settings_select(architecture, WHOLE_MODEL);
+    architecture_select_block(architecture, WHOLE_MODEL);
 }
 
 static void set_keys(Export *export, const Architecture *architecture)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const char *key;
     json_t *rule;
     json_object_foreach (architecture_part(architecture, "metadata"), key, rule) {
@@ -109,7 +109,7 @@ static void set_keys(Export *export, const Architecture *architecture)
     }
 }
 
-static void apply_limit(Export *export, Settings *config, const char *key, const json_t *limit)
+static void apply_limit(Export *export, JsonSettings *config, const char *key, const json_t *limit)
 {
     const json_t *allowed = json_object_get(limit, "unless_one_of");
     if (!settings_hold(config, member_text(limit, "when")))
@@ -133,15 +133,15 @@ static void apply_limits(Export *export, const Architecture *architecture)
         for (size_t i = 0; i < json_array_size(limits); i++) {
             const json_t *limit = json_array_get(limits, i);
             const char *blocks = member_text(limit, "in_blocks");
-            if (!blocks || block_settings_select_next(architecture, 0, blocks) != WHOLE_MODEL)
+            if (!blocks || architecture_select_next(architecture, 0, blocks) != WHOLE_MODEL)
                 apply_limit(export, architecture->config, key, limit);
-            block_settings_select(architecture, WHOLE_MODEL);
+            architecture_select_block(architecture, WHOLE_MODEL);
         }
 }
 
 /* llama.cpp takes no list of layers, only a period: the last layer of each sees the whole context.
  */
-static uint32_t period_of_layer_types(Settings *config, const json_t *types, uint64_t blocks)
+static uint32_t period_of_layer_types(JsonSettings *config, const json_t *types, uint64_t blocks)
 {
     size_t period = 1;
     while (g_strcmp0(json_string_value(json_array_get(types, period - 1)), "sliding_attention") ==
@@ -160,7 +160,7 @@ static uint32_t period_of_layer_types(Settings *config, const json_t *types, uin
 
 static void set_window_period(Export *export, const Architecture *architecture)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const char *formula = member_text(architecture->description, "window_period");
     if (!formula)
         return;
@@ -176,14 +176,14 @@ static void set_window_period(Export *export, const Architecture *architecture)
  * fit in the window, so the file claims no longer context. */
 static void limit_context_to_window(Export *export, const Architecture *architecture)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const char *condition = member_text(architecture->description, "unheld_window");
     if (!condition || !settings_hold(config, condition) ||
         !settings_hold(config, "sliding_window < max_position_embeddings"))
         return;
     /* In Qwen, only the layers from this number on have the window. */
     const json_t *first = settings_get(config, "max_window_layers");
-    if (json_integer_value(first) >= block_settings_count(architecture) &&
+    if (json_integer_value(first) >= architecture_block_count(architecture) &&
         !list_has_text(settings_get(config, "layer_types"), "sliding_attention"))
         return;
     architecture_set_count(architecture, export->metadata, "context_length",
@@ -197,7 +197,7 @@ static void limit_context_to_window(Export *export, const Architecture *architec
 /* Gemma 4 has a word for use_bidirectional_attention, and its limits judge that. */
 static void set_causality(Export *export, const Architecture *architecture)
 {
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     bool by_class = model_class_matches(export->model->config, MODEL_CLASS_BIDIRECTIONAL);
     bool causal = settings_flag(config, "is_causal", !by_class);
     if (causal && !json_is_true(settings_get(config, "use_bidirectional_attention")))

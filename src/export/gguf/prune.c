@@ -33,7 +33,7 @@ static bool is_pruned(const GArray *pruned, uint64_t block)
 char *prune_name(const char *name, const GArray *pruned)
 {
     uint64_t block = 0;
-    const char *rest = tensor_table_split_name(name, &block);
+    const char *rest = gguf_split_block_name(name, &block);
     if (!rest)
         return g_strdup(name);
     return is_pruned(pruned, block)
@@ -127,7 +127,7 @@ static bool check_kinds(const Pruning *pruning, const BlockShape *before, size_t
     return true;
 }
 
-static bool mend_settings(const Pruning *pruning, GError **error)
+static bool update_settings(const Pruning *pruning, GError **error)
 {
     const Export *export = pruning->export;
     if (setting(pruning, "embedding_length_per_layer_input") > 0)
@@ -157,7 +157,7 @@ static uint64_t count_blocks(const Export *export)
     uint64_t blocks = 0;
     for (size_t i = 0; i < export->tensor_count; i++) {
         uint64_t block = 0;
-        if (tensor_table_split_name(export->tensors[i].name, &block) && block < UINT32_MAX)
+        if (gguf_split_block_name(export->tensors[i].name, &block) && block < UINT32_MAX)
             blocks = MAX(blocks, block + 1);
     }
     return blocks;
@@ -179,7 +179,7 @@ bool prune_export(Export *export, const GArray *pruned, GError **error)
     if (present < pruned->len)
         warnings_add(export->warnings, "%s: has no block %u to prune; they run from 0 to %" PRIu64,
                      path, g_array_index(pruned, unsigned, present), pruning.blocks - 1);
-    if (architecture && !mend_settings(&pruning, error))
+    if (architecture && !update_settings(&pruning, error))
         return false;
 
     size_t kept = 0;
@@ -188,7 +188,7 @@ bool prune_export(Export *export, const GArray *pruned, GError **error)
         if (!name)
             continue;
         export->tensors[kept] = export->tensors[i];
-        export->tensors[kept++].name = tensor_table_keep(export, name);
+        export->tensors[kept++].name = export_keep(export, name);
     }
     export->tensor_count = kept;
     return true;

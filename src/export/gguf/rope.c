@@ -13,55 +13,55 @@
 typedef struct {
     Export *export;
     const Architecture *architecture;
-    Settings *config;
+    JsonSettings *config;
     const char *parameters; /* the key of the object that transformers 5 writes */
     const char *scaling;    /* the key of the object that describes the scaling */
     uint32_t dimensions;    /* those of a head that rotate */
     double base;
-} Rope;
+} RopeExport;
 
 typedef struct {
     char text[128];
-} Key;
+} ConfigKey;
 
-static Key key_in(const char *object, const char *name)
+static ConfigKey key_in(const char *object, const char *name)
 {
-    Key key;
+    ConfigKey key;
     g_snprintf(key.text, sizeof key.text, "%s%s%s", object, *object ? "." : "", name);
     return key;
 }
 
-static Key scaling_key(const Rope *rope, const char *name)
+static ConfigKey scaling_key(const RopeExport *rope, const char *name)
 {
     return key_in(rope->scaling, name);
 }
 
-static bool scaling_has(const Rope *rope, const char *name)
+static bool scaling_has(const RopeExport *rope, const char *name)
 {
     return settings_get(rope->config, scaling_key(rope, name).text);
 }
 
-static double scaling_real(const Rope *rope, const char *name, double absent)
+static double scaling_real(const RopeExport *rope, const char *name, double absent)
 {
     return settings_real(rope->config, scaling_key(rope, name).text, absent);
 }
 
 /* The key of a setting that older files keep at the top level. */
-static Key moved_key(const Rope *rope, const char *name)
+static ConfigKey moved_key(const RopeExport *rope, const char *name)
 {
-    Key in_parameters = key_in(rope->parameters, name);
+    ConfigKey in_parameters = key_in(rope->parameters, name);
     if (scaling_has(rope, name))
         return scaling_key(rope, name);
     return settings_get(rope->config, in_parameters.text) ? in_parameters : key_in("", name);
 }
 
-static uint32_t context_length(const Rope *rope)
+static uint32_t context_length(const RopeExport *rope)
 {
     return settings_count(rope->config, "max_position_embeddings");
 }
 
 /* Here the top level wins, as it does in transformers. */
-static uint32_t original_context(const Rope *rope)
+static uint32_t original_context(const RopeExport *rope)
 {
     if (settings_get(rope->config, ORIGINAL_CONTEXT))
         return settings_count(rope->config, ORIGINAL_CONTEXT);
@@ -70,47 +70,48 @@ static uint32_t original_context(const Rope *rope)
     return context_length(rope);
 }
 
-static void set_real(const Rope *rope, const char *key, double value)
+static void set_real(const RopeExport *rope, const char *key, double value)
 {
     architecture_set_real(rope->architecture, rope->export->metadata, key, value);
 }
 
-static void set_count(const Rope *rope, const char *key, uint32_t value)
+static void set_count(const RopeExport *rope, const char *key, uint32_t value)
 {
     architecture_set_count(rope->architecture, rope->export->metadata, key, value);
 }
 
-static void set_scaling_type(const Rope *rope, const char *type)
+static void set_scaling_type(const RopeExport *rope, const char *type)
 {
     architecture_set_text(rope->architecture, rope->export->metadata, "rope.scaling.type", type);
 }
 
-static void warn(const Rope *rope, const char *name, const char *reason)
+static void warn(const RopeExport *rope, const char *name, const char *reason)
 {
     g_ptr_array_add(rope->export->warnings,
                     settings_complaint(rope->config, scaling_key(rope, name).text, reason));
 }
 
-static void add_divisors(const Rope *rope, const char *name, const float *divisors)
+static void add_divisors(const RopeExport *rope, const char *name, const float *divisors)
 {
-    View *view = tensor_table_keep(rope->export, view_new_vector(divisors, rope->dimensions / 2));
-    tensor_table_add(rope->export, (ExportTensor){.source_name = name, .name = name, .view = view});
+    View *view = export_keep(rope->export, view_new_vector(divisors, rope->dimensions / 2));
+    export_add_tensor(rope->export,
+                      (ExportTensor){.source_name = name, .name = name, .view = view});
 }
 
-static void scale_linear(const Rope *rope)
+static void scale_linear(const RopeExport *rope)
 {
     set_scaling_type(rope, "linear");
     set_real(rope, "rope.scaling.factor", scaling_real(rope, "factor", 0));
 }
 
-static void scale_dynamic(const Rope *rope)
+static void scale_dynamic(const RopeExport *rope)
 {
     warn(rope, "factor",
          "llama.cpp has no dynamic scaling; the file is true to the model up to "
          "max_position_embeddings tokens");
 }
 
-static void scale_llama3(const Rope *rope)
+static void scale_llama3(const RopeExport *rope)
 {
     double factor = scaling_real(rope, "factor", 0);
     double low = scaling_real(rope, "low_freq_factor", 0);
@@ -135,7 +136,7 @@ static double yarn_magnitude(double factor, double weight)
 }
 
 /* transformers reads a weight of 0 as none. */
-static double yarn_weight(const Rope *rope, const char *name)
+static double yarn_weight(const RopeExport *rope, const char *name)
 {
     const json_t *value = settings_get(rope->config, scaling_key(rope, name).text);
     bool none = !value || (json_is_number(value) && json_number_value(value) == 0);
@@ -149,7 +150,7 @@ typedef struct {
 
 enum { USUAL_BETA_FAST = 32, USUAL_BETA_SLOW = 1 };
 
-static Ramp yarn_ramp(const Rope *rope, double beta_fast, double beta_slow, bool truncate)
+static Ramp yarn_ramp(const RopeExport *rope, double beta_fast, double beta_slow, bool truncate)
 {
     double turns = original_context(rope) / (2 * G_PI);
     double pairs = rope->dimensions / (2 * log(rope->base));
@@ -159,7 +160,7 @@ static Ramp yarn_ramp(const Rope *rope, double beta_fast, double beta_slow, bool
     return (Ramp){fmax(ramp.first, 0), fmin(ramp.last, rope->dimensions - 1)};
 }
 
-static void add_yarn_divisors(const Rope *rope, Ramp ramp, double factor)
+static void add_yarn_divisors(const RopeExport *rope, Ramp ramp, double factor)
 {
     double length = ramp.last == ramp.first ? 0.001 : ramp.last - ramp.first;
     g_autofree float *divisors = g_new(float, rope->dimensions / 2);
@@ -170,7 +171,7 @@ static void add_yarn_divisors(const Rope *rope, Ramp ramp, double factor)
     add_divisors(rope, "rope_freqs.weight", divisors);
 }
 
-static void scale_yarn(const Rope *rope)
+static void scale_yarn(const RopeExport *rope)
 {
     uint32_t original = original_context(rope);
     double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
@@ -218,9 +219,9 @@ static void scale_yarn(const Rope *rope)
     }
 }
 
-static void add_longrope_factors(const Rope *rope, const char *name, const char *tensor)
+static void add_longrope_factors(const RopeExport *rope, const char *name, const char *tensor)
 {
-    Key key = scaling_key(rope, name);
+    ConfigKey key = scaling_key(rope, name);
     const json_t *list = settings_get(rope->config, key.text);
     uint32_t count = rope->dimensions / 2;
     g_autofree float *divisors = g_new0(float, count);
@@ -236,7 +237,7 @@ static void add_longrope_factors(const Rope *rope, const char *name, const char 
     add_divisors(rope, tensor, divisors);
 }
 
-static void scale_longrope(const Rope *rope)
+static void scale_longrope(const RopeExport *rope)
 {
     uint32_t original = original_context(rope);
     double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
@@ -248,7 +249,7 @@ static void scale_longrope(const Rope *rope)
 }
 
 /* The rates are those of a whole head, of which only the fastest pairs turn. */
-static void scale_proportionally(const Rope *rope)
+static void scale_proportionally(const RopeExport *rope)
 {
     const float still = 1e30F;
     double share = scaling_real(rope, "partial_rotary_factor", 1);
@@ -264,7 +265,7 @@ static void scale_proportionally(const Rope *rope)
 
 static const struct {
     const char *name;
-    void (*apply)(const Rope *rope);
+    void (*apply)(const RopeExport *rope);
     const char *const *members; /* beyond those that any kind may have */
 } scalings[] = {
     {"linear", scale_linear, (const char *const[]){NULL}},
@@ -278,7 +279,7 @@ static const struct {
     {"proportional", scale_proportionally, (const char *const[]){NULL}},
 };
 
-static void warn_of_unknown_members(const Rope *rope, const char *const *known)
+static void warn_of_unknown_members(const RopeExport *rope, const char *const *known)
 {
     static const char *const common[] = {
         "type",           "rope_type",     "rope_theta",        "factor", "partial_rotary_factor",
@@ -290,9 +291,9 @@ static void warn_of_unknown_members(const Rope *rope, const char *const *known)
             warn(rope, name, "that is no parameter of this kind of scaling, so it is left out");
 }
 
-static void apply_scaling(const Rope *rope, const json_t *description)
+static void apply_scaling(const RopeExport *rope, const json_t *description)
 {
-    Key key = scaling_key(
+    ConfigKey key = scaling_key(
         rope, scaling_has(rope, "type") && !scaling_has(rope, "rope_type") ? "type" : "rope_type");
     /* A factor with no kind is a slip, not a wish for no scaling. */
     const char *type =
@@ -319,7 +320,7 @@ static void apply_scaling(const Rope *rope, const json_t *description)
 }
 
 /* Sliding-window layers have a base of their own, and no scaling. */
-static void set_sliding_base(const Rope *rope, const char *old_key)
+static void set_sliding_base(const RopeExport *rope, const char *old_key)
 {
     static const char new_key[] = "rope_parameters.sliding_attention.rope_theta";
     static const char type_key[] = "rope_parameters.sliding_attention.rope_type";
@@ -333,10 +334,10 @@ static void set_sliding_base(const Rope *rope, const char *old_key)
 
 /* How pairs are dealt out to an image's time, height and width. Text has one position for all
  * three, but llama.cpp does not turn a pair that none of them takes. */
-static void set_sections(const Rope *rope, const json_t *usual)
+static void set_sections(const RopeExport *rope, const json_t *usual)
 {
     enum { AXES = 3 };
-    Key key = moved_key(rope, "mrope_section");
+    ConfigKey key = moved_key(rope, "mrope_section");
     const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : usual;
     int32_t sections[AXES + 1] = {0};
     uint32_t total = 0;
@@ -359,10 +360,10 @@ static void set_sections(const Rope *rope, const json_t *usual)
                           GGUF_I32, sections, AXES + 1);
 }
 
-static uint32_t rotating_dimensions(const Rope *rope, const json_t *description)
+static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *description)
 {
     bool may_be_partial = json_is_true(json_object_get(description, "partial"));
-    Key key = moved_key(rope, "partial_rotary_factor");
+    ConfigKey key = moved_key(rope, "partial_rotary_factor");
     double share = list_has_text(json_object_get(description, "scalings"), "proportional")
                        ? 1
                        : settings_real(rope->config, key.text, 1);
@@ -384,8 +385,8 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
     if (!description)
         return true;
 
-    Settings *config = architecture->config;
-    Rope rope = {.export = export, .architecture = architecture, .config = config};
+    JsonSettings *config = architecture->config;
+    RopeExport rope = {.export = export, .architecture = architecture, .config = config};
     const char *sliding_base = member_text(description, "sliding_base");
     settings_get_typed(config, "rope_parameters", JSON_OBJECT);
     rope.parameters = "rope_parameters.full_attention";
@@ -398,9 +399,9 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
     bool old_style = json_object_size(settings_get_typed(config, "rope_scaling", JSON_OBJECT)) > 0;
     rope.scaling = old_style ? "rope_scaling" : rope.parameters;
     rope.base = settings_real(config, moved_key(&rope, "rope_theta").text, 0);
-    block_settings_select_next(architecture, 0, "full_attention");
+    architecture_select_next(architecture, 0, "full_attention");
     rope.dimensions = rotating_dimensions(&rope, description);
-    block_settings_select(architecture, WHOLE_MODEL);
+    architecture_select_block(architecture, WHOLE_MODEL);
 
     set_count(&rope, "rope.dimension_count", rope.dimensions);
     set_real(&rope, "rope.freq_base", rope.base);

@@ -27,7 +27,7 @@ static const struct {
 bool sampling_export(Export *export, GError **error)
 {
     const Model *model = export->model;
-    g_autoptr(Settings) settings = settings_read(model, "generation_config.json", error);
+    g_autoptr(JsonSettings) settings = settings_read(model, "generation_config.json", error);
     if (!settings)
         return false;
     /* Older models have these settings in config.json, where they count only if it samples. */

@@ -33,31 +33,31 @@ char *name_in_block(const char *pattern, uint32_t block)
 }
 
 typedef struct {
-    const Holdings *holdings;
+    const SourceTensors *sources;
     const json_t *formulas; /* of the shape */
     const Shape *shape;
-} Wanted;
+} WantedTensor;
 
-static bool refuse_missing(const Holdings *holdings, const char *name, GError **error)
+static bool refuse_missing(const SourceTensors *sources, const char *name, GError **error)
 {
     return status_fail(error,
                        "%s: has no tensor %s, which config.json calls for; correct config.json "
                        "if it is out of date, or else add the file that holds the tensor",
-                       holdings->export->model->path, name);
+                       sources->export->model->path, name);
 }
 
 /* `shape` has the last dimensions of the wanted one, with twice the rows if it is `fused`. */
-static bool take(const Wanted *wanted, const Tensor *tensor, const Shape *shape, bool fused,
+static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *shape, bool fused,
                  GError **error)
 {
-    const char *path = wanted->holdings->export->model->path;
+    const char *path = wanted->sources->export->model->path;
     const View *view = tensor->view;
     if (view->type->kind != TYPE_KIND_FLOAT)
         return status_fail(error,
                            "%s: %s holds %s codes, not weights; convert the model that it was "
                            "quantized from",
                            path, tensor->name, view->type->name);
-    holdings_claim(wanted->holdings, tensor);
+    source_tensors_claim(wanted->sources, tensor);
     if (shape_equal(&view->shape, shape))
         return true;
 
@@ -74,18 +74,18 @@ static bool take(const Wanted *wanted, const Tensor *tensor, const Shape *shape,
 }
 
 /* The stack is named as its first expert is, without the number. */
-static bool stack_experts(const Wanted *wanted, const char *spelling, const Tensor *first,
+static bool stack_experts(const WantedTensor *wanted, const char *spelling, const Tensor *first,
                           ExportTensor *found, GError **error)
 {
-    Export *export = wanted->holdings->export;
+    Export *export = wanted->sources->export;
     const uint64_t *dims = wanted->shape->dims;
     g_autoptr(GPtrArray) views = g_ptr_array_new();
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (uint32_t expert = 0; expert < dims[0]; expert++) {
         g_autofree char *name = with_number(spelling, EXPERT_MARK, expert);
-        const Tensor *tensor = g_hash_table_lookup(wanted->holdings->by_name, name);
+        const Tensor *tensor = g_hash_table_lookup(wanted->sources->by_name, name);
         if (!tensor)
-            return refuse_missing(wanted->holdings, name, error);
+            return refuse_missing(wanted->sources, name, error);
         if (!take(wanted, tensor, &(Shape){2, {dims[1], dims[2]}}, false, error))
             return false;
         g_ptr_array_add(views, tensor->view);
@@ -93,16 +93,15 @@ static bool stack_experts(const Wanted *wanted, const char *spelling, const Tens
     }
     const char *ending = strstr(spelling, EXPERT_MARK) + strlen(".E");
     int stem = (int)(strlen(first->name) - strlen(ending) - strlen(".0"));
-    found->source_name =
-        tensor_table_keep(export, g_strdup_printf("%.*s%s", stem, first->name, ending));
+    found->source_name = export_keep(export, g_strdup_printf("%.*s%s", stem, first->name, ending));
     found->view =
-        tensor_table_keep(export, view_new_stack((const View *const *)views->pdata, views->len));
-    found->expert_names = tensor_table_keep(export, g_ptr_array_steal(names, NULL));
+        export_keep(export, view_new_stack((const View *const *)views->pdata, views->len));
+    found->expert_names = export_keep(export, g_ptr_array_steal(names, NULL));
     return true;
 }
 
 /* NULL, or the ending by which a spelling names a half of fused experts. */
-static const char *half_of(const Wanted *wanted, const char *spelling)
+static const char *half_of(const WantedTensor *wanted, const char *spelling)
 {
     const char *dot = strrchr(spelling, '.');
     return wanted->shape->rank == 3 && dot && (g_str_equal(dot, ".gate") || g_str_equal(dot, ".up"))
@@ -110,27 +109,27 @@ static const char *half_of(const Wanted *wanted, const char *spelling)
                : NULL;
 }
 
-static bool take_half(const Wanted *wanted, const char *half, const Tensor *fused,
+static bool take_half(const WantedTensor *wanted, const char *half, const Tensor *fused,
                       ExportTensor *found, GError **error)
 {
-    Export *export = wanted->holdings->export;
+    Export *export = wanted->sources->export;
     const uint64_t *dims = wanted->shape->dims;
     if (!take(wanted, fused, &(Shape){3, {dims[0], 2 * dims[1], dims[2]}}, true, error))
         return false;
-    found->source_name = tensor_table_keep(export, g_strconcat(fused->name, half, NULL));
-    found->view = tensor_table_keep(export, view_new_halves(fused->view, g_str_equal(half, ".up")));
+    found->source_name = export_keep(export, g_strconcat(fused->name, half, NULL));
+    found->view = export_keep(export, view_new_halves(fused->view, g_str_equal(half, ".up")));
     return true;
 }
 
 /* The name of the tensor that shows a spelling to be the folder's, as a new string. */
-static char *first_name(const Wanted *wanted, const char *spelling)
+static char *first_name(const WantedTensor *wanted, const char *spelling)
 {
     const char *half = half_of(wanted, spelling);
     return half ? g_strndup(spelling, (size_t)(half - spelling))
                 : with_number(spelling, EXPERT_MARK, 0);
 }
 
-static bool take_spelled(const Wanted *wanted, const char *spelling, const Tensor *first,
+static bool take_spelled(const WantedTensor *wanted, const char *spelling, const Tensor *first,
                          ExportTensor *found, GError **error)
 {
     const char *half = half_of(wanted, spelling);
@@ -141,17 +140,17 @@ static bool take_spelled(const Wanted *wanted, const char *spelling, const Tenso
     if (half ? !take_half(wanted, half, first, found, error)
              : !take(wanted, first, wanted->shape, false, error))
         return false;
-    Export *export = wanted->holdings->export;
+    Export *export = wanted->sources->export;
     if (wanted->shape->rank == 3)
         found->expert_names =
             unfused_names(export->model, found->source_name, wanted->shape->dims[0], export->owned);
     return true;
 }
 
-bool spellings_find(const Holdings *holdings, const json_t *rule, uint32_t block,
-                    const Shape *shape, ExportTensor *found, GError **error)
+bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint32_t block,
+                         const Shape *shape, ExportTensor *found, GError **error)
 {
-    Wanted wanted = {holdings, json_object_get(rule, "shape"), shape};
+    WantedTensor wanted = {sources, json_object_get(rule, "shape"), shape};
     const json_t *spellings = json_object_get(rule, "spellings");
     g_autoptr(GString) tried = g_string_new(NULL);
     for (size_t i = 0; i < MAX(json_array_size(spellings), 1); i++) {
@@ -160,10 +159,10 @@ bool spellings_find(const Holdings *holdings, const json_t *rule, uint32_t block
                                     : member_text(rule, "source"),
                           block);
         g_autofree char *name = first_name(&wanted, spelling);
-        const Tensor *first = g_hash_table_lookup(holdings->by_name, name);
+        const Tensor *first = g_hash_table_lookup(sources->by_name, name);
         if (first)
             return take_spelled(&wanted, spelling, first, found, error);
         g_string_append_printf(tried, "%s%s", i ? " or " : "", name);
     }
-    return refuse_missing(holdings, tried->str, error);
+    return refuse_missing(sources, tried->str, error);
 }

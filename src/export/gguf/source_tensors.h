@@ -11,17 +11,17 @@ typedef struct {
     Export *export;
     GHashTable *by_name; /* a name without its prefix, to the Tensor */
     bool *claimed;       /* for each of the model's tensors */
-} Holdings;
+} SourceTensors;
 
-static inline void holdings_claim(const Holdings *holdings, const Tensor *tensor)
+static inline void source_tensors_claim(const SourceTensors *sources, const Tensor *tensor)
 {
-    holdings->claimed[tensor - holdings->export->model->tensors] = true;
+    sources->claimed[tensor - sources->export->model->tensors] = true;
 }
 
 /* Claims what the rule names in this block, checks it against `shape`, and fills the view and the
  * source's names of `found`. */
-bool spellings_find(const Holdings *holdings, const json_t *rule, uint32_t block,
-                    const Shape *shape, ExportTensor *found, GError **error);
+bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint32_t block,
+                         const Shape *shape, ExportTensor *found, GError **error);
 
 /* A new string with the block's number in the place of N. */
 char *name_in_block(const char *pattern, uint32_t block);

@@ -24,7 +24,7 @@ static const struct {
     {"weightedmean", "pooling_mode_weightedmean_tokens", POOLING_NONE},
 };
 
-static bool read_pooling(Task *task, Export *export, Settings *settings, GError **error)
+static bool read_pooling(ModelTask *task, Export *export, JsonSettings *settings, GError **error)
 {
     const json_t *named = settings_get(settings, "pooling_mode");
     g_autoptr(GString) chosen = g_string_new(NULL);
@@ -51,7 +51,7 @@ static bool read_pooling(Task *task, Export *export, Settings *settings, GError 
     return settings_ok(settings, error);
 }
 
-static int64_t read_token_id(Settings *settings, const char *key, bool required)
+static int64_t read_token_id(JsonSettings *settings, const char *key, bool required)
 {
     const json_t *value = settings_get(settings, key);
     if (json_is_integer(value) && json_integer_value(value) >= 0)
@@ -61,8 +61,8 @@ static int64_t read_token_id(Settings *settings, const char *key, bool required)
     return NO_TOKEN;
 }
 
-static bool read_module(Task *task, Export *export, const char *list_path, const json_t *module,
-                        GError **error)
+static bool read_module(ModelTask *task, Export *export, const char *list_path,
+                        const json_t *module, GError **error)
 {
     static const char *const harmless[] = {"Transformer", "Normalize", "Dropout", NULL};
     const char *type = member_text(module, "type");
@@ -83,7 +83,7 @@ static bool read_module(Task *task, Export *export, const char *list_path, const
                            list_path, kind);
 
     g_autofree char *name = g_build_filename(folder, "config.json", NULL);
-    g_autoptr(Settings) settings = settings_read(export->model, name, error);
+    g_autoptr(JsonSettings) settings = settings_read(export->model, name, error);
     if (!settings)
         return false;
     if (!settings->values)
@@ -100,7 +100,7 @@ static bool read_module(Task *task, Export *export, const char *list_path, const
 }
 
 /* sentence-transformers lists the steps from a text to its result. */
-static bool read_modules(Task *task, Export *export, GError **error)
+static bool read_modules(ModelTask *task, Export *export, GError **error)
 {
     g_autoptr(GBytes) contents = NULL;
     if (!model_read_file(export->model, MODULES, &contents, error))
@@ -117,7 +117,7 @@ static bool read_modules(Task *task, Export *export, GError **error)
         if (!read_module(task, export, path, json_array_get(modules, i), error))
             return false;
 
-    g_autoptr(Settings) usage =
+    g_autoptr(JsonSettings) usage =
         settings_read(export->model, "config_sentence_transformers.json", error);
     if (!usage)
         return false;
@@ -152,13 +152,13 @@ static const json_t *reranker_of(const Architecture *architecture)
     return classifies ? architecture_part(architecture, "reranker") : NULL;
 }
 
-bool task_find(Task *task, Export *export, const Architecture *architecture, const ModelCard *card,
-               GError **error)
+bool task_find(ModelTask *task, Export *export, const Architecture *architecture,
+               const ModelCard *card, GError **error)
 {
     const Model *model = export->model;
-    *task = (Task){.classifier = model_find(model, "score.weight"),
-                   .true_token = NO_TOKEN,
-                   .false_token = NO_TOKEN};
+    *task = (ModelTask){.classifier = model_find(model, "score.weight"),
+                        .true_token = NO_TOKEN,
+                        .false_token = NO_TOKEN};
     if (model_class_matches(model->config, "ForTokenClassification$"))
         return status_fail(
             error, "%s: labels each token, and llama.cpp labels only whole texts; " OTHER_FORMAT,
@@ -197,10 +197,10 @@ bool task_find(Task *task, Export *export, const Architecture *architecture, con
 static void add_head(Export *export, const Architecture *architecture, const char *source_name,
                      const View *view, const GPtrArray *labels)
 {
-    tensor_table_add(export, (ExportTensor){.source_name = source_name,
-                                            .name = GGUF_CLASSIFIER,
-                                            .view = view,
-                                            .fixed_reason = "classifier"});
+    export_add_tensor(export, (ExportTensor){.source_name = source_name,
+                                             .name = GGUF_CLASSIFIER,
+                                             .view = view,
+                                             .fixed_reason = "classifier"});
     g_autofree GgufString *texts = g_new(GgufString, labels->len);
     for (guint i = 0; i < labels->len; i++)
         texts[i] = (GgufString){labels->pdata[i], strlen(labels->pdata[i])};
@@ -211,11 +211,11 @@ static void add_head(Export *export, const Architecture *architecture, const cha
 
 /* llama.cpp ends with a softmax, which would make a single score 1 for every text. Beside a row of
  * zeros it gives that score's sigmoid, as transformers' pipeline does. */
-static bool add_classifier(const Task *task, Export *export, const Architecture *architecture,
+static bool add_classifier(const ModelTask *task, Export *export, const Architecture *architecture,
                            GError **error)
 {
     enum { MAX_LABELS = 1 << 16 };
-    Settings *config = architecture->config;
+    JsonSettings *config = architecture->config;
     const View *view = task->classifier->view;
     if (view->shape.rank != 2 || view->rows == 0 || view->rows > MAX_LABELS ||
         view->type->kind != TYPE_KIND_FLOAT ||
@@ -246,14 +246,14 @@ static bool add_classifier(const Task *task, Export *export, const Architecture 
                      "score itself, as of a reward model, take log(p / (1 - p))",
                      export->model->path);
         g_ptr_array_add(labels, g_strconcat("not ", labels->pdata[0], NULL));
-        view = tensor_table_keep(export, view_new_two_rows(view, 0, VIEW_ZERO_ROW));
+        view = export_keep(export, view_new_two_rows(view, 0, VIEW_ZERO_ROW));
     }
     add_head(export, architecture, task->classifier->name, view, labels);
     return settings_ok(config, error);
 }
 
 /* The rows of the output layer for the two answers. */
-static bool add_answer_rows(const Task *task, Export *export, const Architecture *architecture,
+static bool add_answer_rows(const ModelTask *task, Export *export, const Architecture *architecture,
                             const Vocabulary *vocabulary, GError **error)
 {
     const json_t *words = json_object_get(reranker_of(architecture), "answers");
@@ -279,12 +279,12 @@ static bool add_answer_rows(const Task *task, Export *export, const Architecture
             output = tensor->view;
     }
     uint64_t second = ids[1] == NO_TOKEN ? VIEW_ZERO_ROW : (uint64_t)ids[1];
-    View *rows = tensor_table_keep(export, view_new_two_rows(output, (uint64_t)ids[0], second));
+    View *rows = export_keep(export, view_new_two_rows(output, (uint64_t)ids[0], second));
     add_head(export, architecture, GGUF_CLASSIFIER, rows, labels);
     return true;
 }
 
-bool task_export(const Task *task, Export *export, const Architecture *architecture,
+bool task_export(const ModelTask *task, Export *export, const Architecture *architecture,
                  const Vocabulary *vocabulary, GError **error)
 {
     if (task->pooling != POOLING_NONE)

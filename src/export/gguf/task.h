@@ -17,14 +17,14 @@ typedef struct {
     bool reranks;
     bool assumes_prompt; /* nothing says that the model was trained on the usual one */
     int64_t true_token, false_token;
-} Task;
+} ModelTask;
 
 /* Refuses what llama.cpp would leave out of the model's result. */
-bool task_find(Task *task, Export *export, const Architecture *architecture, const ModelCard *card,
-               GError **error);
+bool task_find(ModelTask *task, Export *export, const Architecture *architecture,
+               const ModelCard *card, GError **error);
 
 /* Comes after the tensors and the tokenizer. */
-bool task_export(const Task *task, Export *export, const Architecture *architecture,
+bool task_export(const ModelTask *task, Export *export, const Architecture *architecture,
                  const Vocabulary *vocabulary, GError **error);
 
 /* Whether a GGUF's result is an embedding or a score. */

@@ -13,8 +13,8 @@
 typedef struct {
     Export *export;
     const Architecture *architecture;
-    Holdings holdings;
-} Mapping;
+    SourceTensors sources;
+} TensorMapping;
 
 static const char *without_prefix(const Architecture *architecture, const char *name)
 {
@@ -27,24 +27,24 @@ static const char *without_prefix(const Architecture *architecture, const char *
     return name;
 }
 
-static bool index_tensors(Mapping *mapping, GError **error)
+static bool index_tensors(TensorMapping *mapping, GError **error)
 {
     const Model *model = mapping->export->model;
     for (size_t i = 0; i < model->tensor_count; i++) {
         Tensor *tensor = &model->tensors[i];
         const char *name = without_prefix(mapping->architecture, tensor->name);
-        char *renamed = block_settings_ordinary_name(mapping->architecture, name);
-        name = renamed ? tensor_table_keep(mapping->export, renamed) : name;
-        const Tensor *twin = g_hash_table_lookup(mapping->holdings.by_name, name);
-        if (twin)
+        char *renamed = architecture_mtp_name(mapping->architecture, name);
+        name = renamed ? export_keep(mapping->export, renamed) : name;
+        const Tensor *duplicate = g_hash_table_lookup(mapping->sources.by_name, name);
+        if (duplicate)
             return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
-                               model->path, twin->name, tensor->name);
-        g_hash_table_insert(mapping->holdings.by_name, (char *)name, tensor);
+                               model->path, duplicate->name, tensor->name);
+        g_hash_table_insert(mapping->sources.by_name, (char *)name, tensor);
     }
     return true;
 }
 
-static Shape expected_shape(Settings *config, const json_t *formulas)
+static Shape expected_shape(JsonSettings *config, const json_t *formulas)
 {
     Shape shape = {.rank = (unsigned)json_array_size(formulas)};
     for (unsigned i = 0; i < shape.rank; i++)
@@ -52,7 +52,7 @@ static Shape expected_shape(Settings *config, const json_t *formulas)
     return shape;
 }
 
-static const View *transformed(const Mapping *mapping, const ExportTensor *tensor,
+static const View *transformed(const TensorMapping *mapping, const ExportTensor *tensor,
                                const char *transform, GError **error)
 {
     Export *export = mapping->export;
@@ -60,55 +60,54 @@ static const View *transformed(const Mapping *mapping, const ExportTensor *tenso
     if (!transform)
         return view;
     if (strcmp(transform, "add_one") == 0)
-        return tensor_table_keep(export, view_new_shifted(view, 1));
+        return export_keep(export, view_new_shifted(view, 1));
     if (strcmp(transform, "negative_exponential") == 0)
-        return tensor_table_keep(export, view_new_negative_exponential(view));
+        return export_keep(export, view_new_negative_exponential(view));
     if (strcmp(transform, "matrix_of_rows") == 0)
-        return tensor_table_keep(export, view_new_matrix_of_rows(view));
+        return export_keep(export, view_new_matrix_of_rows(view));
     if (strcmp(transform, "interleave_heads") == 0)
-        return tensor_table_keep(
+        return export_keep(
             export,
             view_new_interleaved(view, settings_count(mapping->architecture->config, "head_dim")));
 
     g_assert(strcmp(transform, "transpose") == 0);
     if (view->rows <= VIEW_MAX_COLUMNS)
-        return tensor_table_keep(export, view_new_transposed(view));
+        return export_keep(export, view_new_transposed(view));
     status_fail(error, "%s: %s would have rows longer than the limit of %d; check the file",
                 export->model->path, tensor->source_name, VIEW_MAX_COLUMNS);
     return NULL;
 }
 
-static const View *tiled(const Mapping *mapping, const View *view, const json_t *rule)
+static const View *tiled(const TensorMapping *mapping, const View *view, const json_t *rule)
 {
-    Settings *config = mapping->architecture->config;
+    JsonSettings *config = mapping->architecture->config;
     const json_t *sizes = architecture_part(mapping->architecture, "tiling");
     const char *of_columns = member_text(rule, "tiled_columns");
     const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
     if (!width || mapping->export->heads_grouped)
         return view;
-    Tiling tiling = {settings_count(config, member_text(sizes, "heads")),
-                     settings_count(config, member_text(sizes, "keys")),
-                     settings_count(config, width), of_columns != NULL};
-    return tiling.heads == tiling.keys
-               ? view
-               : tensor_table_keep(mapping->export, view_new_tiled(view, tiling));
+    HeadTiling tiling = {settings_count(config, member_text(sizes, "heads")),
+                         settings_count(config, member_text(sizes, "keys")),
+                         settings_count(config, width), of_columns != NULL};
+    return tiling.heads == tiling.keys ? view
+                                       : export_keep(mapping->export, view_new_tiled(view, tiling));
 }
 
 /* transformers passes over such a tensor too. */
-static void drop_if_stored(const Mapping *mapping, const json_t *rule, uint32_t block)
+static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uint32_t block)
 {
     g_autofree char *name = name_in_block(member_text(rule, "source"), block);
-    const Tensor *stored = g_hash_table_lookup(mapping->holdings.by_name, name);
+    const Tensor *stored = g_hash_table_lookup(mapping->sources.by_name, name);
     if (stored)
-        holdings_claim(&mapping->holdings, stored);
+        source_tensors_claim(&mapping->sources, stored);
 }
 
 /* For some blocks that have the selected settings. */
-static bool apply_rule_to(Mapping *mapping, const char *target, const json_t *rule, uint32_t first,
-                          uint32_t count, GError **error)
+static bool apply_rule_to(TensorMapping *mapping, const char *target, const json_t *rule,
+                          uint32_t first, uint32_t count, GError **error)
 {
     Export *export = mapping->export;
-    Settings *config = mapping->architecture->config;
+    JsonSettings *config = mapping->architecture->config;
     if (!settings_hold(config, member_text(rule, "when"))) {
         for (uint32_t i = 0; json_object_get(rule, "else_dropped") && i < count; i++)
             drop_if_stored(mapping, rule, first + i);
@@ -119,42 +118,43 @@ static bool apply_rule_to(Mapping *mapping, const char *target, const json_t *ru
         return false;
 
     for (uint32_t block = first; block - first < count; block++) {
-        ExportTensor tensor = {.name = tensor_table_keep(export, name_in_block(target, block))};
-        if (!spellings_find(&mapping->holdings, rule, block, &shape, &tensor, error) ||
+        ExportTensor tensor = {.name = export_keep(export, name_in_block(target, block))};
+        if (!source_tensors_find(&mapping->sources, rule, block, &shape, &tensor, error) ||
             !(tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error)))
             return false;
         tensor.view = tiled(mapping, tensor.view, rule);
-        tensor_table_add(export, tensor);
+        export_add_tensor(export, tensor);
     }
     return true;
 }
 
-static bool apply_rule(Mapping *mapping, const char *target, const json_t *rule, GError **error)
+static bool apply_rule(TensorMapping *mapping, const char *target, const json_t *rule,
+                       GError **error)
 {
     const Architecture *architecture = mapping->architecture;
     bool in_blocks = strstr(target, BLOCK_MARK) != NULL;
-    uint32_t count = in_blocks ? block_settings_count(architecture) : 1;
+    uint32_t count = in_blocks ? architecture_block_count(architecture) : 1;
     if (!in_blocks || !architecture->blocks)
         return apply_rule_to(mapping, target, rule, 0, count, error);
     bool done = true;
     for (uint32_t block = 0; done && block < count; block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         done = apply_rule_to(mapping, target, rule, block, 1, error);
     }
-    block_settings_select(architecture, WHOLE_MODEL);
+    architecture_select_block(architecture, WHOLE_MODEL);
     return done;
 }
 
 /* A tied checkpoint may store the shared matrix under either name, or both. One that pools needs no
  * output layer, and llama.cpp loads it as a tied one. */
-static bool settle_tie(Mapping *mapping, bool pools, bool *tied, GError **error)
+static bool settle_tie(TensorMapping *mapping, bool pools, bool *tied, GError **error)
 {
-    Settings *config = mapping->architecture->config;
+    JsonSettings *config = mapping->architecture->config;
     const json_t *rules = architecture_part(mapping->architecture, "tensors");
     const char *embedding_name = member_text(json_object_get(rules, GGUF_EMBEDDING), "source");
     const char *output_name = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
-    const Tensor *embedding = g_hash_table_lookup(mapping->holdings.by_name, embedding_name);
-    Tensor *output = g_hash_table_lookup(mapping->holdings.by_name, output_name);
+    const Tensor *embedding = g_hash_table_lookup(mapping->sources.by_name, embedding_name);
+    Tensor *output = g_hash_table_lookup(mapping->sources.by_name, output_name);
 
     *tied = settings_flag(config, "tie_word_embeddings", false) || (pools && !output);
     if (*tied && output && embedding) {
@@ -167,9 +167,9 @@ static bool settle_tie(Mapping *mapping, bool pools, bool *tied, GError **error)
                                                "embedding, so both are kept"));
     }
     if (*tied && output) {
-        holdings_claim(&mapping->holdings, output);
+        source_tensors_claim(&mapping->sources, output);
         if (!embedding)
-            g_hash_table_insert(mapping->holdings.by_name, (char *)embedding_name, output);
+            g_hash_table_insert(mapping->sources.by_name, (char *)embedding_name, output);
     }
     if (!*tied && json_is_true(architecture_part(mapping->architecture, "always_tied")))
         return status_fail(error,
@@ -186,7 +186,8 @@ static bool settle_tie(Mapping *mapping, bool pools, bool *tied, GError **error)
     return true;
 }
 
-static void warn_of_other_senses(Export *export, size_t tensors, uint64_t weights, bool hears)
+static void warn_of_vision_and_audio(Export *export, size_t tensors, uint64_t weights,
+                                     bool has_audio)
 {
     const Model *model = export->model;
     g_autofree char *folder = g_canonicalize_filename(model->folder, NULL);
@@ -197,21 +198,21 @@ static void warn_of_other_senses(Export *export, size_t tensors, uint64_t weight
                  "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
                  "make their mmproj file, %srun in llama.cpp's folder: "
                  "python3 convert_hf_to_gguf.py --mmproj %s",
-                 model->path, tensors, hears ? " and audio" : "", text_plural(tensors),
+                 model->path, tensors, has_audio ? " and audio" : "", text_plural(tensors),
                  text_count(weights).text,
                  merged ? "write the merged folder with --format safetensors, and " : "",
                  merged ? "MERGED_FOLDER" : word);
 }
 
 /* transformers would run the first blocks alone, which may be meant or a stale number. */
-static bool check_block_is_counted(const Mapping *mapping, const Tensor *tensor, const char *name,
-                                   GError **error)
+static bool check_block_is_counted(const TensorMapping *mapping, const Tensor *tensor,
+                                   const char *name, GError **error)
 {
-    Settings *config = mapping->architecture->config;
+    JsonSettings *config = mapping->architecture->config;
     const char *key = member_text(mapping->architecture->description, "blocks");
     const char *number = strchr(name, '.');
     if (number && g_ascii_isdigit(number[1]) &&
-        g_ascii_strtoull(number + 1, NULL, 10) >= block_settings_count(mapping->architecture))
+        g_ascii_strtoull(number + 1, NULL, 10) >= architecture_block_count(mapping->architecture))
         settings_refuse(config, key,
                         "the weights have more layers, as %s shows; correct the number, or remove "
                         "those layers",
@@ -219,16 +220,16 @@ static bool check_block_is_counted(const Mapping *mapping, const Tensor *tensor,
     return settings_ok(config, error);
 }
 
-static bool account_for_the_rest(const Mapping *mapping, GError **error)
+static bool account_for_the_rest(const TensorMapping *mapping, GError **error)
 {
     const Architecture *architecture = mapping->architecture;
     const Model *model = mapping->export->model;
     size_t other_tensors = 0;
     uint64_t other_weights = 0;
-    bool hears = false;
+    bool has_audio = false;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
-        if (mapping->holdings.claimed[i])
+        if (mapping->sources.claimed[i])
             continue;
         const char *name = without_prefix(architecture, tensor->name);
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name) ||
@@ -237,7 +238,7 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
         if (!check_block_is_counted(mapping, tensor, name, error))
             return false;
         if (list_has_pattern_for(architecture_part(architecture, "audio"), name))
-            hears = true;
+            has_audio = true;
         else if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
             return status_fail(error,
                                "%s: tensor %s has no place in the %s model that config.json "
@@ -247,22 +248,22 @@ static bool account_for_the_rest(const Mapping *mapping, GError **error)
         other_weights += shape_elements(&tensor->view->shape);
     }
     if (other_tensors > 0)
-        warn_of_other_senses(mapping->export, other_tensors, other_weights, hears);
+        warn_of_vision_and_audio(mapping->export, other_tensors, other_weights, has_audio);
     return true;
 }
 
-bool tensor_map_export(Export *export, const Architecture *architecture, const Task *task,
+bool tensor_map_export(Export *export, const Architecture *architecture, const ModelTask *task,
                        GError **error)
 {
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *claimed = g_new0(bool, export->model->tensor_count);
-    Mapping mapping = {export, architecture, {export, by_name, claimed}};
+    TensorMapping mapping = {export, architecture, {export, by_name, claimed}};
     bool tied;
     bool needs_output = task->pooling == POOLING_NONE || (task->reranks && !task->classifier);
     if (!index_tensors(&mapping, error) || !settle_tie(&mapping, !needs_output, &tied, error))
         return false;
     if (task->classifier)
-        holdings_claim(&mapping.holdings, task->classifier);
+        source_tensors_claim(&mapping.sources, task->classifier);
 
     const char *target;
     json_t *rule;
@@ -275,18 +276,18 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const T
 }
 
 /* The first block's weight of this rule that the model lacks, as a new string; or NULL. */
-static char *find_missing_of_rule(const Mapping *mapping, const json_t *rule)
+static char *find_missing_of_rule(const TensorMapping *mapping, const json_t *rule)
 {
     const Architecture *architecture = mapping->architecture;
     const char *source = member_text(rule, "source");
     if (!source || !g_str_has_suffix(source, ".weight"))
         return NULL;
-    uint32_t count = strstr(source, BLOCK_MARK) ? block_settings_count(architecture) : 1;
+    uint32_t count = strstr(source, BLOCK_MARK) ? architecture_block_count(architecture) : 1;
     for (uint32_t block = 0; block < count; block++) {
-        block_settings_select(architecture, block);
+        architecture_select_block(architecture, block);
         g_autofree char *name = name_in_block(source, block);
         if (settings_hold(architecture->config, member_text(rule, "when")) &&
-            !g_hash_table_contains(mapping->holdings.by_name, name))
+            !g_hash_table_contains(mapping->sources.by_name, name))
             return g_steal_pointer(&name);
     }
     return NULL;
@@ -299,7 +300,7 @@ char *tensor_map_find_missing(const Model *model, bool needs_output)
         return NULL;
     g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
-    Mapping mapping = {export, architecture, {export, by_name, NULL}};
+    TensorMapping mapping = {export, architecture, {export, by_name, NULL}};
     if (!block_settings_find(architecture, export, NULL) || !index_tensors(&mapping, NULL))
         return NULL;
 
@@ -325,6 +326,6 @@ void tensor_map_cut_vocabulary(Export *export, uint64_t tokens)
         ExportTensor *tensor = &export->tensors[i];
         if ((strcmp(tensor->name, GGUF_EMBEDDING) == 0 || strcmp(tensor->name, GGUF_OUTPUT) == 0) &&
             tensor->view->rows > tokens)
-            tensor->view = tensor_table_keep(export, view_new_cut(tensor->view, tokens));
+            tensor->view = export_keep(export, view_new_first_rows(tensor->view, tokens));
     }
 }

@@ -4,7 +4,7 @@
 
 #include "export/gguf/task.h"
 
-bool tensor_map_export(Export *export, const Architecture *architecture, const Task *task,
+bool tensor_map_export(Export *export, const Architecture *architecture, const ModelTask *task,
                        GError **error);
 
 /* The name of a weight that config.json calls for and the model lacks, as a new string. NULL if

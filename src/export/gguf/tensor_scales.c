@@ -12,7 +12,7 @@ typedef struct {
     uint64_t blocks; /* but those of a multi-token head, which llama.cpp may not load */
     bool has_head;   /* such a head shares the output layer */
     GHashTable *names;
-} Offer;
+} ScaleRules;
 
 static uint64_t count_of(const Export *export, const char *architecture, const char *setting)
 {
@@ -20,27 +20,27 @@ static uint64_t count_of(const Export *export, const char *architecture, const c
     return gguf_get_count(export->metadata, key, 0);
 }
 
-static bool has_sibling(const Offer *offer, const char *weight, const char *tail)
+static bool has_sibling(const ScaleRules *rules, const char *weight, const char *tail)
 {
     g_autofree char *name = part_name(weight, tail, PART_REPLACES_WEIGHT);
-    return g_hash_table_contains(offer->names, name);
+    return g_hash_table_contains(rules->names, name);
 }
 
-static bool takes_scale(const Offer *offer, const char *name)
+static bool takes_scale(const ScaleRules *rules, const char *name)
 {
     uint64_t block = 0;
-    const char *rest = tensor_table_split_name(name, &block);
-    if (rest ? block >= offer->blocks : offer->has_head)
+    const char *rest = gguf_split_block_name(name, &block);
+    if (rest ? block >= rules->blocks : rules->has_head)
         return false;
     const char *start = rest ? rest + 1 : name, *dot = strchr(start, '.');
     if (g_strcmp0(dot, ".weight") != 0)
         return false;
     g_autofree char *role = g_strndup(start, (size_t)(dot - start));
-    return list_has_text(offer->applied, role) && !has_sibling(offer, name, "scale") &&
-           !(list_has_text(offer->after_bias, role) && has_sibling(offer, name, "bias"));
+    return list_has_text(rules->applied, role) && !has_sibling(rules, name, "scale") &&
+           !(list_has_text(rules->after_bias, role) && has_sibling(rules, name, "bias"));
 }
 
-void tensor_scales_offer(Export *export)
+void tensor_scales_mark(Export *export)
 {
     g_autofree char *architecture = gguf_get_string(export->metadata, "general.architecture");
     if (!architecture)
@@ -51,21 +51,21 @@ void tensor_scales_offer(Export *export)
         g_hash_table_add(names, (char *)export->tensors[i].name);
     uint64_t blocks = count_of(export, architecture, "block_count");
     uint64_t in_head = MIN(blocks, count_of(export, architecture, "nextn_predict_layers"));
-    Offer offer = {json_object_get(json_object_get(table, "applied"), architecture),
-                   json_object_get(table, "after_bias"), blocks - in_head, in_head > 0, names};
+    ScaleRules rules = {json_object_get(json_object_get(table, "applied"), architecture),
+                        json_object_get(table, "after_bias"), blocks - in_head, in_head > 0, names};
     for (size_t i = 0; i < export->tensor_count; i++)
-        export->tensors[i].takes_scale = takes_scale(&offer, export->tensors[i].name);
+        export->tensors[i].takes_scale = takes_scale(&rules, export->tensors[i].name);
 }
 
-static void add_side(Export *export, ExportTensor weight, Side side, const View *view)
+static void add_side(Export *export, ExportTensor weight, SideScaleKind side, const View *view)
 {
     Part part = side_part(side, &weight.view->shape);
-    char *source = tensor_table_keep(export, part_name(weight.source_name, part.tail, part.naming));
-    char *name = tensor_table_keep(export, part_name(weight.name, part.tail, part.naming));
-    tensor_table_add(export, (ExportTensor){.source_name = source, .name = name, .view = view});
+    char *source = export_keep(export, part_name(weight.source_name, part.tail, part.naming));
+    char *name = export_keep(export, part_name(weight.name, part.tail, part.naming));
+    export_add_tensor(export, (ExportTensor){.source_name = source, .name = name, .view = view});
 }
 
-void tensor_scales_set_apart(Export *export)
+void tensor_scales_separate(Export *export)
 {
     size_t count = export->tensor_count;
     for (size_t i = 0; i < count; i++) {
@@ -73,7 +73,7 @@ void tensor_scales_set_apart(Export *export)
         if (!stored)
             continue;
         export->tensors[i].view = stored->blocks;
-        for (Side side = 0; side < SIDE_COUNT; side++)
+        for (SideScaleKind side = 0; side < SIDE_COUNT; side++)
             if (stored->sides[side])
                 add_side(export, export->tensors[i], side, stored->sides[side]);
     }

@@ -5,8 +5,8 @@
 #include "export/export.h"
 
 /* Sets takes_scale. */
-void tensor_scales_offer(Export *export);
+void tensor_scales_mark(Export *export);
 
 /* Instead, as llama-quantize sees a file: a source's scales become tensors like any other, and
  * their weights are what the blocks hold. */
-void tensor_scales_set_apart(Export *export);
+void tensor_scales_separate(Export *export);

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-const char *tensor_table_split_name(const char *name, uint64_t *block)
+const char *gguf_split_block_name(const char *name, uint64_t *block)
 {
     char *rest = NULL;
     if (g_str_has_prefix(name, GGUF_BLOCK) && g_ascii_isdigit(name[strlen(GGUF_BLOCK)]))
@@ -14,7 +14,7 @@ const char *tensor_table_split_name(const char *name, uint64_t *block)
     return rest && *rest == '.' ? rest : NULL;
 }
 
-void tensor_table_add(Export *export, ExportTensor tensor)
+void export_add_tensor(Export *export, ExportTensor tensor)
 {
     size_t count = export->tensor_count++;
     bool full = (count & (count - 1)) == 0; /* the capacity is a power of two */
@@ -23,7 +23,7 @@ void tensor_table_add(Export *export, ExportTensor tensor)
     export->tensors[count] = tensor;
 }
 
-void *tensor_table_keep(Export *export, void *allocation)
+void *export_keep(Export *export, void *allocation)
 {
     g_ptr_array_add(export->owned, allocation);
     return allocation;
@@ -38,7 +38,7 @@ static unsigned true_rank(const Shape *shape)
     return shape->rank - ones;
 }
 
-const char *tensor_table_unquantizable(const char *name, const View *view)
+const char *export_unquantizable_reason(const char *name, const View *view)
 {
     if (view->type->kind == TYPE_KIND_OTHER)
         return "integers";
@@ -55,14 +55,14 @@ const char *tensor_table_unquantizable(const char *name, const View *view)
     return true_rank(&view->shape) == 0 ? "scalar" : "vector";
 }
 
-typedef enum { BEFORE_BLOCKS, IN_BLOCK, AFTER_BLOCKS } Section;
+typedef enum { BEFORE_BLOCKS, IN_BLOCK, AFTER_BLOCKS } TensorSection;
 
 /* What follows from a name without its block number. Large models repeat each many times. */
 typedef struct {
-    Section section;
+    TensorSection section;
     size_t rank;              /* within the section; SIZE_MAX for an unknown role */
     const char *fixed_reason; /* or NULL */
-} Role;
+} TensorRole;
 
 static size_t rank_in(const json_t *stems, const char *name)
 {
@@ -88,9 +88,9 @@ static const char *reason_by_name(const json_t *roles, const char *name)
 }
 
 /* A name within a block starts with the dot after the block's number. */
-static Role *role_new(const json_t *roles, const char *name, bool in_block)
+static TensorRole *role_new(const json_t *roles, const char *name, bool in_block)
 {
-    Role *role = g_new(Role, 1);
+    TensorRole *role = g_new(TensorRole, 1);
     role->fixed_reason = reason_by_name(roles, name);
     role->section = in_block ? IN_BLOCK : BEFORE_BLOCKS;
     role->rank =
@@ -104,17 +104,17 @@ static Role *role_new(const json_t *roles, const char *name, bool in_block)
 
 typedef struct {
     ExportTensor tensor;
-    const Role *role;
+    const TensorRole *role;
     uint64_t block;
-} Placed;
+} SortedTensor;
 
-static Placed place(const json_t *roles, GHashTable *seen, const ExportTensor *tensor)
+static SortedTensor place(const json_t *roles, GHashTable *seen, const ExportTensor *tensor)
 {
-    Placed placed = {.tensor = *tensor};
-    const char *rest = tensor_table_split_name(tensor->name, &placed.block);
+    SortedTensor placed = {.tensor = *tensor};
+    const char *rest = gguf_split_block_name(tensor->name, &placed.block);
     const char *name = rest ? rest : tensor->name;
 
-    Role *role = g_hash_table_lookup(seen, name);
+    TensorRole *role = g_hash_table_lookup(seen, name);
     if (!role) {
         role = role_new(roles, name, rest != NULL);
         g_hash_table_insert(seen, (char *)name, role);
@@ -125,8 +125,8 @@ static Placed place(const json_t *roles, GHashTable *seen, const ExportTensor *t
 
 static int compare_placed(const void *left, const void *right)
 {
-    const Placed *a = left;
-    const Placed *b = right;
+    const SortedTensor *a = left;
+    const SortedTensor *b = right;
     if (a->role->section != b->role->section)
         return a->role->section < b->role->section ? -1 : 1;
     if (a->block != b->block)
@@ -148,9 +148,9 @@ static bool is_convolution(const ExportTensor *tensor)
            (shape_columns(shape) < SHORTEST_MATRIX_ROW && !strstr(tensor->name, "exps"));
 }
 
-static const char *fixed_reason(const ExportTensor *tensor, const Role *role)
+static const char *fixed_reason(const ExportTensor *tensor, const TensorRole *role)
 {
-    const char *reason = tensor_table_unquantizable(tensor->name, tensor->view);
+    const char *reason = export_unquantizable_reason(tensor->name, tensor->view);
     if (!reason)
         reason = role->fixed_reason;
     return !reason && is_convolution(tensor) ? "convolution" : reason;
@@ -160,7 +160,7 @@ void tensor_table_finish(Export *export, const Type *fixed_type)
 {
     g_autoptr(json_t) roles = embedded_json("roles.json");
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-    g_autofree Placed *placed = g_new(Placed, export->tensor_count);
+    g_autofree SortedTensor *placed = g_new(SortedTensor, export->tensor_count);
     for (size_t i = 0; i < export->tensor_count; i++)
         placed[i] = place(roles, seen, &export->tensors[i]);
     qsort(placed, export->tensor_count, sizeof *placed, compare_placed);

@@ -17,7 +17,7 @@ static const char *renamed(Export *export, const json_t *entry, const char *name
     const char *replaced = member_text(entry, "replaces");
     if (g_str_has_prefix(name, replaced))
         name += strlen(replaced);
-    return tensor_table_keep(export, g_strconcat(member_text(entry, "prefix"), name, NULL));
+    return export_keep(export, g_strconcat(member_text(entry, "prefix"), name, NULL));
 }
 
 /* Under transformers' names mlx-lm would transpose a Conv1D layer, packed codes and all. Under its
@@ -65,10 +65,9 @@ static void use_usual_names(Export *export)
             tensor.module = "model.embed_tokens";
             tensor.tied = true;
         } else if (is_bare && !is_head) {
-            tensor.name = tensor_table_keep(export, g_strconcat("model.", tensor.name, NULL));
+            tensor.name = export_keep(export, g_strconcat("model.", tensor.name, NULL));
             if (tensor.module)
-                tensor.module =
-                    tensor_table_keep(export, g_strconcat("model.", tensor.module, NULL));
+                tensor.module = export_keep(export, g_strconcat("model.", tensor.module, NULL));
         }
         export->tensors[kept++] = tensor;
     }
@@ -95,27 +94,27 @@ static void tie_text_model_alike(Export *export)
 bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error)
 {
     const Model *model = export->model;
-    g_autoptr(json_t) knowledge = embedded_json("mlx.json");
-    if (!dialect_names_model(knowledge, "models", model)) {
-        export->readers &= ~(unsigned)READER_MLX_LM;
+    g_autoptr(json_t) data = embedded_json("mlx.json");
+    if (!dialect_names_model(data, "models", model)) {
+        export->engines &= ~(unsigned)ENGINE_MLX_LM;
         warnings_add(export->warnings,
                      "%s: mlx-lm is not known to load %s models, so try the result before relying "
                      "on it",
                      model->path, model->architecture ? model->architecture : "such");
     }
-    if (export->readers & READER_MLX_LM)
+    if (export->engines & ENGINE_MLX_LM)
         use_usual_names(export);
-    const json_t *entry = dialect_entry(knowledge, "renamed", model);
+    const json_t *entry = dialect_entry(data, "renamed", model);
     if (entry)
         use_mlx_names(export, entry);
     else
         state_untied_output(export);
     tie_text_model_alike(export);
-    if (!layer_config_adapt(export, json_object_get(knowledge, "config"), "mlx-lm"))
-        export->readers &= ~(unsigned)READER_MLX_LM;
+    if (!engine_config_adapt(export, json_object_get(data, "config"), "mlx-lm"))
+        export->engines &= ~(unsigned)ENGINE_MLX_LM;
     json_object_set_new(export->notes, "format", json_string("mlx"));
-    if (dialect_names_model(knowledge, "stacked_experts", model))
-        return layer_experts_stack(export, dialect_stack_word(knowledge, model), error);
+    if (dialect_names_model(data, "stacked_experts", model))
+        return layer_experts_stack(export, dialect_stack_word(data, model), error);
     layer_experts_link(export);
     return true;
 }
@@ -128,30 +127,30 @@ static void add_activation_scales(Export *export, const json_t *entry)
         g_autofree char *name = dialect_activation_scales(entry, export->tensors[i].name);
         if (!name || model_find(export->model, name))
             continue;
-        const char *kept = tensor_table_keep(export, g_steal_pointer(&name));
-        tensor_table_add(export,
-                         (ExportTensor){.source_name = kept,
-                                        .name = kept,
-                                        .view = tensor_table_keep(export, view_new_ones(columns)),
-                                        .fixed_type = type_get(TYPE_F16),
-                                        .fixed_reason = "scales"});
+        const char *kept = export_keep(export, g_steal_pointer(&name));
+        export_add_tensor(export,
+                          (ExportTensor){.source_name = kept,
+                                         .name = kept,
+                                         .view = export_keep(export, view_new_ones(columns)),
+                                         .fixed_type = type_get(TYPE_F16),
+                                         .fixed_reason = "scales"});
     }
 }
 
 bool layer_finish_awq(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error G_GNUC_UNUSED)
 {
-    g_autoptr(json_t) knowledge = embedded_json("awq.json");
-    if (!dialect_names_model(knowledge, "autoawq_models", export->model))
-        export->readers &= ~(unsigned)READER_AUTOAWQ;
+    g_autoptr(json_t) data = embedded_json("awq.json");
+    if (!dialect_names_model(data, "autoawq_models", export->model))
+        export->engines &= ~(unsigned)ENGINE_AUTOAWQ;
     /* transformers merges experts into one parameter, and has no way to from AWQ's layers. */
     for (size_t i = 0; i < export->tensor_count; i++)
         if (module_is_expert(export->tensors[i].name))
-            export->readers &= ~(unsigned)READER_TRANSFORMERS;
-    const json_t *entry = dialect_entry(knowledge, "scaled_activations", export->model);
+            export->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
+    const json_t *entry = dialect_entry(data, "scaled_activations", export->model);
     if (entry) {
         add_activation_scales(export, entry);
         /* Whether vLLM takes those tensors is not known. */
-        export->readers &= ~(unsigned)READER_VLLM;
+        export->engines &= ~(unsigned)ENGINE_VLLM;
     }
     return true;
 }

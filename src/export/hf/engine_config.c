@@ -76,7 +76,7 @@ static json_t *with_derived_values(json_t *config)
     return copy;
 }
 
-static void write_keys(json_t *config, Settings *settings, const json_t *rule)
+static void write_keys(json_t *config, JsonSettings *settings, const json_t *rule)
 {
     const char *key;
     json_t *value;
@@ -105,7 +105,7 @@ static bool list_has_value(const json_t *list, const json_t *value)
 }
 
 /* Returns false. */
-static bool warn_unsupported(Export *export, const Settings *settings, const char *engine,
+static bool warn_unsupported(Export *export, const JsonSettings *settings, const char *engine,
                              const char *setting)
 {
     warnings_add(export->warnings,
@@ -116,7 +116,7 @@ static bool warn_unsupported(Export *export, const Settings *settings, const cha
 }
 
 /* Warns of the first key that the rule `needs` in vain, or whose value its `only` does not list. */
-static bool check_keys(Export *export, const Settings *settings, const json_t *rule,
+static bool check_keys(Export *export, const JsonSettings *settings, const json_t *rule,
                        const char *engine)
 {
     size_t i;
@@ -148,7 +148,7 @@ static bool adapt(Export *export, json_t *config, const json_t *rules, const cha
 {
     if (!json_is_object(config))
         return true;
-    g_autoptr(Settings) settings =
+    g_autoptr(JsonSettings) settings =
         settings_new(export->model, "config.json", with_derived_values(config));
     bool supported = true;
     size_t i;
@@ -166,7 +166,7 @@ static bool adapt(Export *export, json_t *config, const json_t *rules, const cha
     return supported;
 }
 
-bool layer_config_adapt(Export *export, const json_t *rules, const char *engine)
+bool engine_config_adapt(Export *export, const json_t *rules, const char *engine)
 {
     bool outer = adapt(export, export->config, rules, engine);
     bool inner = adapt(export, json_object_get(export->config, "text_config"), rules, engine);

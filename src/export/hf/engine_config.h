@@ -7,4 +7,4 @@
 /* Applies the `config` rules of data/mlx.json or data/vllm.json (docs/formats.md has the schema) to
  * the export's config and to its text_config. Returns false, with a warning, if the model has a
  * setting that the engine would not honour. */
-bool layer_config_adapt(Export *export, const json_t *rules, const char *engine);
+bool engine_config_adapt(Export *export, const json_t *rules, const char *engine);

@@ -40,14 +40,14 @@ static bool suits_vllm(Export *export)
     if (json_is_true(json_object_get(export->config, "is_encoder_decoder")) &&
         !json_object_get(export->config, "num_mel_bins"))
         return false;
-    g_autoptr(json_t) knowledge = embedded_json("vllm.json");
-    if (!has_class(export, json_object_get(knowledge, "models")))
+    g_autoptr(json_t) data = embedded_json("vllm.json");
+    if (!has_class(export, json_object_get(data, "models")))
         return false;
-    const json_t *not_from = json_object_get(knowledge, "not_from");
+    const json_t *not_from = json_object_get(data, "not_from");
     if (dialect_names_model(not_from, export->format->name, export->model) ||
-        has_tensor(export, json_object_get(knowledge, "unknown_tensors")))
+        has_tensor(export, json_object_get(data, "unknown_tensors")))
         return false;
-    return layer_config_adapt(export, json_object_get(knowledge, "config"), "vLLM");
+    return engine_config_adapt(export, json_object_get(data, "config"), "vLLM");
 }
 
 /* A new string: "mlp" of mlp.experts.down_proj, and "moe" of Granite's moe.output_linear.weight. */
@@ -77,7 +77,7 @@ static void list_stacked_experts(Export *export)
         g_autofree char *parent = parent_of_stack(tensor->name);
         for (size_t j = 0; j < G_N_ELEMENTS(projections); j++) {
             char *module = g_strconcat(parent, DIALECT_EXPERTS "0.", projections[j], NULL);
-            tensor_table_keep(export, module);
+            export_keep(export, module);
             if (!g_ptr_array_find_with_equal_func(export->float_modules, module, g_str_equal, NULL))
                 g_ptr_array_add(export->float_modules, module);
         }
@@ -121,7 +121,7 @@ static void warn_of_undecoded(Export *export, LayerRoles *roles)
 
 static bool suits_transformers(const Export *export, const LayerRoles *roles, const Format *format)
 {
-    const json_t *lists = json_object_get(layer_roles_knowledge(roles), "not_in_transformers");
+    const json_t *lists = json_object_get(layer_roles_data(roles), "not_in_transformers");
     return !format_lists_model_within(json_object_get(lists, format->name), export->config);
 }
 
@@ -137,7 +137,7 @@ void layer_readers_check_complete(Export *export)
     g_autofree char *missing = tensor_map_find_missing(model, needs_output);
     if (!missing)
         return;
-    export->readers &= READER_QUANTPLAN;
+    export->engines &= ENGINE_QUANTPLAN;
     warnings_add(export->warnings,
                  "%s: has no tensor %s, which config.json calls for, so no engine will run the "
                  "result; correct config.json, or add the file that holds the tensor",
@@ -147,13 +147,13 @@ void layer_readers_check_complete(Export *export)
 void layer_readers_narrow(Export *export, LayerRoles *roles)
 {
     const char *path = export->model->path;
-    if (layer_target(export->format)->readers & READER_VLLM)
+    if (layer_target(export->format)->engines & ENGINE_VLLM)
         list_stacked_experts(export);
-    if (export->readers & READER_VLLM && !suits_vllm(export))
-        export->readers &= ~(unsigned)READER_VLLM;
+    if (export->engines & ENGINE_VLLM && !suits_vllm(export))
+        export->engines &= ~(unsigned)ENGINE_VLLM;
     warn_of_undecoded(export, roles);
     if (!suits_transformers(export, roles, export->format)) {
-        export->readers &= ~(unsigned)READER_TRANSFORMERS;
+        export->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
         warnings_add(export->warnings, "%s: transformers cannot load this architecture from %s%s",
                      path, export->format->name,
                      suits_transformers(export, roles, &format_bitsandbytes)

@@ -23,7 +23,7 @@ typedef struct {
     Export *export;
     const LayerTarget *target;
     LayerRoles *roles;
-} Exporter;
+} HfExporter;
 
 static void fix(ExportTensor *tensor, const char *reason)
 {
@@ -34,7 +34,7 @@ static void fix(ExportTensor *tensor, const char *reason)
 
 static const char *why_no_matrix(const char *name, const View *view)
 {
-    const char *reason = tensor_table_unquantizable(name, view);
+    const char *reason = export_unquantizable_reason(name, view);
     if (reason && !(view->shape.rank == 2 && strcmp(reason, "vector") == 0))
         return reason;
     if (view->shape.rank == 2)
@@ -44,7 +44,7 @@ static const char *why_no_matrix(const char *name, const View *view)
     return g_str_has_suffix(name, WEIGHT) ? "convolution" : "not a matrix";
 }
 
-static void judge(const Exporter *exporter, ExportTensor *tensor)
+static void judge(const HfExporter *exporter, ExportTensor *tensor)
 {
     const LayerTarget *target = exporter->target;
     const char *reason = why_no_matrix(tensor->name, tensor->view);
@@ -59,7 +59,7 @@ static void judge(const Exporter *exporter, ExportTensor *tensor)
     }
     const LayerRole *role = layer_role(exporter->roles, tensor->name);
     size_t length = strlen(tensor->name) - strlen(WEIGHT);
-    tensor->module = tensor_table_keep(exporter->export, g_strndup(tensor->name, length));
+    tensor->module = export_keep(exporter->export, g_strndup(tensor->name, length));
     if (!layer_target_decodes(target, role->kind)) {
         fix(tensor, role->reason);
         return;
@@ -73,14 +73,14 @@ static void judge(const Exporter *exporter, ExportTensor *tensor)
     if (role->kind != LAYER_TRANSPOSED)
         return;
     if (target->any_matrix)
-        tensor->crosswise = true;
+        tensor->transposed_groups = true;
     else if (tensor->view->rows > VIEW_MAX_COLUMNS)
         fix(tensor, "too tall");
     else
-        tensor->matrix = tensor_table_keep(exporter->export, view_new_transposed(tensor->view));
+        tensor->matrix = export_keep(exporter->export, view_new_transposed(tensor->view));
 }
 
-static void add_tensors(const Exporter *exporter)
+static void add_tensors(const HfExporter *exporter)
 {
     Export *export = exporter->export;
     const Model *model = export->model;
@@ -91,10 +91,10 @@ static void add_tensors(const Exporter *exporter)
         ExportTensor tensor = {
             .source_name = source->stored_name, .name = source->name, .view = source->view};
         judge(exporter, &tensor);
-        tensor_table_add(export, tensor);
+        export_add_tensor(export, tensor);
     }
     if (unfused_loses_transformers(model))
-        export->readers &= ~(unsigned)(READER_TRANSFORMERS | READER_VLLM);
+        export->engines &= ~(unsigned)(ENGINE_TRANSFORMERS | ENGINE_VLLM);
 }
 
 /* A vision or audio model by itself has no embedding of tokens, and is quantized. */
@@ -124,17 +124,17 @@ static void spare_extra_blocks(Export *export)
     }
 }
 
-Export *export_layers(const Model *model, const Format *format, GError **error)
+Export *export_hf(const Model *model, const Format *format, GError **error)
 {
     if (!export_check_decodable(model, error))
         return NULL;
     g_autoptr(Export) export = export_new(model, format);
     g_autoptr(LayerRoles) roles = layer_roles_new(model->config, format);
-    Exporter exporter = {export, layer_target(format), roles};
-    export->readers = model->architecture && model->config ? exporter.target->readers
-                      : export->is_diffusion_checkpoint    ? READER_COMFYUI
+    HfExporter exporter = {export, layer_target(format), roles};
+    export->engines = model->architecture && model->config ? exporter.target->engines
+                      : export->is_diffusion_checkpoint    ? ENGINE_COMFYUI
                                                            : 0;
-    export->readers |= READER_QUANTPLAN;
+    export->engines |= ENGINE_QUANTPLAN;
     export->float_modules = g_ptr_array_new();
     export->config = json_deep_copy(model->config);
     export->notes = model->notes ? json_deep_copy(model->notes) : json_object();
@@ -142,13 +142,13 @@ Export *export_layers(const Model *model, const Format *format, GError **error)
     json_object_set_new(export->notes, "format", json_string("pt"));
 
     add_tensors(&exporter);
-    layer_order_sort(export->tensors, export->tensor_count, layer_roles_knowledge(roles));
+    sort_by_computation_order(export->tensors, export->tensor_count, layer_roles_data(roles));
     if (!layer_ties_resolve(export, roles, error))
         return NULL;
     spare_sections(export, roles);
     spare_extra_blocks(export);
     if (format->fuses)
-        layer_fusion_apply(export, roles);
+        fusion_apply(export, roles);
     layer_readers_narrow(export, roles);
     if (exporter.target->finish && !exporter.target->finish(export, roles, error))
         return NULL;

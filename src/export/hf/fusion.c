@@ -62,13 +62,13 @@ static void spare_if_narrow(ExportTensor *last)
     } while (member != last);
 }
 
-void layer_fusion_apply(Export *export, LayerRoles *roles)
+void fusion_apply(Export *export, LayerRoles *roles)
 {
     ExportTensor *end = export->tensors + export->tensor_count;
     for (ExportTensor *tensor = export->tensors; tensor < end; tensor++) {
         ExportTensor *last = is_quantizable(tensor) ? fused_before(export, roles, tensor) : NULL;
         if (last)
-            layer_fusion_link(last, tensor);
+            fusion_link(last, tensor);
     }
     for (ExportTensor *tensor = export->tensors; tensor < end; tensor++)
         if (is_quantizable(tensor) && tensor->next_fused <= 0)

@@ -5,10 +5,10 @@
 #include "model/layer_roles.h"
 
 /* For tensors that are in their final order. */
-void layer_fusion_apply(Export *export, LayerRoles *roles);
+void fusion_apply(Export *export, LayerRoles *roles);
 
 /* Adds a later tensor, which stands alone, to the ring that ends with `last`. */
-static inline void layer_fusion_link(ExportTensor *last, ExportTensor *tensor)
+static inline void fusion_link(ExportTensor *last, ExportTensor *tensor)
 {
     int32_t distance = (int32_t)(tensor - last);
     tensor->next_fused = last->next_fused - distance;

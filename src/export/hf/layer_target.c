@@ -10,7 +10,7 @@
 static bool finish_compressed_tensors(Export *export, LayerRoles *roles G_GNUC_UNUSED,
                                       GError **error G_GNUC_UNUSED)
 {
-    if (!(export->readers & READER_TRANSFORMERS))
+    if (!(export->engines & ENGINE_TRANSFORMERS))
         return true;
     export->one_group = export->one_width = compressed_tensors_decoded_on_load(export->config);
     for (size_t i = 0; i < export->tensor_count; i++) {
@@ -22,19 +22,19 @@ static bool finish_compressed_tensors(Export *export, LayerRoles *roles G_GNUC_U
 }
 
 static const LayerTarget targets[FORMAT_COUNT] = {
-    [FORMAT_COMPRESSED_TENSORS] = {.readers = READER_TRANSFORMERS | READER_VLLM,
+    [FORMAT_COMPRESSED_TENSORS] = {.engines = ENGINE_TRANSFORMERS | ENGINE_VLLM,
                                    .decodes = LINEAR_KINDS,
                                    .finish = finish_compressed_tensors},
-    [FORMAT_AWQ] = {.readers = READER_TRANSFORMERS | READER_VLLM | READER_AUTOAWQ,
+    [FORMAT_AWQ] = {.engines = ENGINE_TRANSFORMERS | ENGINE_VLLM | ENGINE_AUTOAWQ,
                     .decodes = KIND(LINEAR),
                     .finish = layer_finish_awq},
-    [FORMAT_BITSANDBYTES] = {.readers = READER_TRANSFORMERS,
+    [FORMAT_BITSANDBYTES] = {.engines = ENGINE_TRANSFORMERS,
                              .decodes = LINEAR_KINDS | KIND(TRANSPOSED),
                              .refuses_experts = true},
-    [FORMAT_MLX] = {.readers = READER_MLX_LM,
+    [FORMAT_MLX] = {.engines = ENGINE_MLX_LM,
                     .decodes = LINEAR_KINDS | KIND(TRANSPOSED) | KIND(EMBEDDING),
                     .finish = layer_finish_mlx},
-    [FORMAT_SAFETENSORS] = {.readers = READER_TRANSFORMERS, .any_matrix = true},
+    [FORMAT_SAFETENSORS] = {.engines = ENGINE_TRANSFORMERS, .any_matrix = true},
 };
 
 const LayerTarget *layer_target(const Format *format)

@@ -5,7 +5,7 @@
 #include "model/layer_roles.h"
 
 typedef struct {
-    unsigned readers; /* of ReaderFlag */
+    unsigned engines; /* of Engine */
     unsigned decodes; /* a bit for each LayerKind that can be quantized */
     bool any_matrix;  /* whatever its name, and as it is stored */
     /* transformers merges numbered experts into one parameter, and cannot from this format. */

@@ -31,7 +31,7 @@ void layer_experts_link(Export *export)
         ExportTensor *last = g_hash_table_lookup(latest, name);
         g_hash_table_insert(latest, name, tensor);
         if (last)
-            layer_fusion_link(last, tensor);
+            fusion_link(last, tensor);
     }
 }
 
@@ -57,13 +57,12 @@ static bool stack_ring(Export *export, const char *stack_word, const ExportTenso
 
     *stack = *first;
     stack->next_fused = 0;
-    stack->expert_names = tensor_table_keep(export, g_ptr_array_steal(names, NULL));
+    stack->expert_names = export_keep(export, g_ptr_array_steal(names, NULL));
     stack->view =
-        tensor_table_keep(export, view_new_stack((const View *const *)views->pdata, views->len));
-    stack->source_name =
-        tensor_table_keep(export, without_number(first->name, DIALECT_EXPERTS, &number));
-    stack->name = tensor_table_keep(export, without_number(first->name, stack_word, &number));
-    stack->module = tensor_table_keep(export, without_number(first->module, stack_word, &number));
+        export_keep(export, view_new_stack((const View *const *)views->pdata, views->len));
+    stack->source_name = export_keep(export, without_number(first->name, DIALECT_EXPERTS, &number));
+    stack->name = export_keep(export, without_number(first->name, stack_word, &number));
+    stack->module = export_keep(export, without_number(first->module, stack_word, &number));
     return true;
 }
 

@@ -12,13 +12,13 @@ typedef struct {
     json_t *places[2]; /* of words outside blocks, and within them */
     const ExportTensor *unsorted;
     ExportTensor *next;
-} Sorter;
+} NameSorter;
 
 typedef struct {
     size_t first, count;
     size_t length; /* of the names' common start, with its dot */
     json_int_t place;
-} Branch;
+} NameBranch;
 
 static json_t *places_of(const json_t *words)
 {
@@ -31,20 +31,21 @@ static json_t *places_of(const json_t *words)
 
 static int compare_branches(const void *left, const void *right)
 {
-    const Branch *a = left, *b = right;
+    const NameBranch *a = left, *b = right;
     if (a->place != b->place)
         return a->place < b->place ? -1 : 1;
     return a->first < b->first ? -1 : 1;
 }
 
-static Branch branch_at(const Sorter *sorter, const Branch *node, size_t first, bool in_block)
+static NameBranch branch_at(const NameSorter *sorter, const NameBranch *node, size_t first,
+                            bool in_block)
 {
     const char *word = sorter->unsorted[first].name + node->length;
     size_t length = strcspn(word, ".");
     const json_t *place = json_object_getn(sorter->places[in_block], word, length);
     if (!place)
         place = json_object_get(sorter->places[in_block], "*");
-    Branch branch = {first, 1, node->length + length + 1, json_integer_value(place)};
+    NameBranch branch = {first, 1, node->length + length + 1, json_integer_value(place)};
     while (word[length] && first + branch.count < node->first + node->count &&
            strncmp(sorter->unsorted[first + branch.count].name + node->length, word, length + 1) ==
                0)
@@ -53,14 +54,14 @@ static Branch branch_at(const Sorter *sorter, const Branch *node, size_t first, 
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST
-static void add_sorted(Sorter *sorter, const Branch *node, bool in_block, unsigned depth)
+static void add_sorted(NameSorter *sorter, const NameBranch *node, bool in_block, unsigned depth)
 {
     if (node->count == 1 || depth == DEEPEST) {
         memcpy(sorter->next, sorter->unsorted + node->first, node->count * sizeof *sorter->next);
         sorter->next += node->count;
         return;
     }
-    g_autofree Branch *branches = g_new(Branch, node->count);
+    g_autofree NameBranch *branches = g_new(NameBranch, node->count);
     size_t count = 0;
     for (size_t i = node->first; i < node->first + node->count; i += branches[count++].count)
         branches[count] = branch_at(sorter, node, i, in_block);
@@ -71,11 +72,11 @@ static void add_sorted(Sorter *sorter, const Branch *node, bool in_block, unsign
     }
 }
 
-void layer_order_sort(ExportTensor *tensors, size_t count, const json_t *knowledge)
+void sort_by_computation_order(ExportTensor *tensors, size_t count, const json_t *data)
 {
     g_autofree ExportTensor *unsorted = g_memdup2(tensors, count * sizeof *tensors);
-    g_autoptr(json_t) outside = places_of(json_object_get(knowledge, "order_outside_blocks"));
-    g_autoptr(json_t) within = places_of(json_object_get(knowledge, "order_in_blocks"));
-    Sorter sorter = {{outside, within}, unsorted, tensors};
-    add_sorted(&sorter, &(Branch){.count = count}, false, 0);
+    g_autoptr(json_t) outside = places_of(json_object_get(data, "order_outside_blocks"));
+    g_autoptr(json_t) within = places_of(json_object_get(data, "order_in_blocks"));
+    NameSorter sorter = {{outside, within}, unsorted, tensors};
+    add_sorted(&sorter, &(NameBranch){.count = count}, false, 0);
 }

@@ -3,5 +3,5 @@
 
 #include "export/export.h"
 
-/* The tensors start in natural order of their names. `knowledge` is data/layers.json. */
-void layer_order_sort(ExportTensor *tensors, size_t count, const json_t *knowledge);
+/* The tensors start in natural order of their names. `data` is data/layers.json. */
+void sort_by_computation_order(ExportTensor *tensors, size_t count, const json_t *data);

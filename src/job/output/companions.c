@@ -123,69 +123,70 @@ static bool write_config(const Layout *layout, const char *folder, GError **erro
     }
     if (layout->quantized > 0 && layout->target.format->describe) {
         g_autoptr(GArray) modules = layout_modules(layout);
-        layout->target.format->describe(config, &g_array_index(modules, Module, 0), modules->len);
+        layout->target.format->describe(config, &g_array_index(modules, HfModule, 0), modules->len);
     }
     return store_json(folder, CONFIG, config, error);
 }
 
-static void list_shard(GString *index, const Placing *placing, guint number, const char *path)
+static void list_shard(GString *index, const FileMap *map, guint number, const char *path)
 {
-    const Shard *shard = &g_array_index(placing->layout->shards, Shard, number);
+    const Shard *shard = &g_array_index(map->layout->shards, Shard, number);
     g_autofree char *name = g_filename_display_basename(path);
     g_autoptr(GString) value = g_string_new(": ");
     safetensors_append_name(value, name);
-    for (guint i = placing->first_parts[shard->first]; i < placing->first_parts[shard->end]; i++) {
+    for (guint i = map->first_parts[shard->first]; i < map->first_parts[shard->end]; i++) {
         g_string_append(index, i > 0 ? ",\n    " : "\n    ");
-        safetensors_append_name(index, g_array_index(placing->parts, StoredTensor, i).name);
+        safetensors_append_name(index, g_array_index(map->parts, StoredTensor, i).name);
         g_string_append(index, value->str);
     }
 }
 
 /* It is written as text, since a tree of JSON would take several times the memory. */
-static bool write_index(const Placing *placing, const GPtrArray *files, const char *folder,
+static bool write_index(const FileMap *map, const GPtrArray *files, const char *folder,
                         GError **error)
 {
     uint64_t data = 0;
-    for (size_t i = 0; i < placing->layout->count; i++)
-        data += placing->layout->tensors[i].bytes;
+    for (size_t i = 0; i < map->layout->count; i++)
+        data += map->layout->tensors[i].bytes;
     g_autoptr(GString) index = g_string_new(NULL);
     g_string_printf(
         index, "{\n  \"metadata\": {\n    \"total_size\": %" PRIu64 "\n  },\n  \"weight_map\": {",
         data);
     for (guint i = 0; i < files->len; i++)
-        list_shard(index, placing, i, files->pdata[i]);
+        list_shard(index, map, i, files->pdata[i]);
     g_string_append(index, "\n  }\n}\n");
     return store(folder, INDEX, index->str, index->len, error);
 }
 
 /* Without an index, vLLM reads every safetensors file in the folder, the user's too. */
-static bool needs_index(const Site *site)
+static bool needs_index(const OutputPaths *paths)
 {
-    g_autofree char *stranger = folder_find_other_safetensors(site->path, "");
-    return site->files->len > 1 || stranger;
+    g_autofree char *stranger = folder_find_other_safetensors(paths->path, "");
+    return paths->files->len > 1 || stranger;
 }
 
-GPtrArray *companions_folder_names(const Site *site)
+GPtrArray *companions_folder_names(const OutputPaths *paths)
 {
-    const Catalog *catalog = site->layout->catalog;
-    GPtrArray *names = list_copied(catalog->model, site->path);
+    const Catalog *catalog = paths->layout->catalog;
+    GPtrArray *names = list_copied(catalog->model, paths->path);
     if (catalog->export->config)
         g_ptr_array_add(names, g_strdup(CONFIG));
-    if (needs_index(site))
+    if (needs_index(paths))
         g_ptr_array_add(names, g_strdup(INDEX));
-    for (guint i = 0; i < site->files->len; i++)
-        g_ptr_array_add(names, g_path_get_basename(site->files->pdata[i]));
+    for (guint i = 0; i < paths->files->len; i++)
+        g_ptr_array_add(names, g_path_get_basename(paths->files->pdata[i]));
     return names;
 }
 
-bool companions_write(const Placing *placing, const Site *site, const char *folder, GError **error)
+bool companions_write(const FileMap *map, const OutputPaths *paths, const char *folder,
+                      GError **error)
 {
-    const Model *model = placing->layout->catalog->model;
+    const Model *model = map->layout->catalog->model;
     if (!model_check_cached(model, model_files_may_include, error) ||
-        !write_config(placing->layout, folder, error) ||
-        (needs_index(site) && !write_index(placing, site->files, folder, error)))
+        !write_config(map->layout, folder, error) ||
+        (needs_index(paths) && !write_index(map, paths->files, folder, error)))
         return false;
-    g_autoptr(GPtrArray) names = list_copied(model, site->path);
+    g_autoptr(GPtrArray) names = list_copied(model, paths->path);
     for (guint i = 0; i < names->len; i++)
         if (!copy_file(model, names->pdata[i], folder, error))
             return false;

@@ -6,7 +6,8 @@
 #include "job/output/paths.h"
 
 /* The names of all the files of the site's folder, its weights too, in a new array. */
-GPtrArray *companions_folder_names(const Site *site);
+GPtrArray *companions_folder_names(const OutputPaths *paths);
 
 /* Writes all but the weights into `folder`. */
-bool companions_write(const Placing *placing, const Site *site, const char *folder, GError **error);
+bool companions_write(const FileMap *map, const OutputPaths *paths, const char *folder,
+                      GError **error);

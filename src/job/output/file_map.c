@@ -6,17 +6,16 @@
 
 enum { NAMES_CHUNK = 1 << 16 };
 
-static void list_parts(Placing *placing, size_t tensor)
+static void list_parts(FileMap *map, size_t tensor)
 {
-    const char *layer = placing->layout->catalog->tensors[tensor].name;
-    const Parts *parts = &placing->layout->tensors[tensor].form->storage.parts;
+    const char *layer = map->layout->catalog->tensors[tensor].name;
+    const Parts *parts = &map->layout->tensors[tensor].form->storage.parts;
     for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
         g_autofree char *name = part_name(layer, part->tail, part->naming);
-        StoredTensor stored = {g_string_chunk_insert(placing->names, name), part->type, part->shape,
-                               0};
-        g_array_append_val(placing->parts, stored);
+        StoredTensor stored = {g_string_chunk_insert(map->names, name), part->type, part->shape, 0};
+        g_array_append_val(map->parts, stored);
     }
-    placing->first_parts[tensor + 1] = placing->parts->len;
+    map->first_parts[tensor + 1] = map->parts->len;
 }
 
 static GBytes *place_parts(const Layout *layout, guint number, StoredTensor *parts, size_t count)
@@ -34,42 +33,41 @@ static GBytes *place_parts(const Layout *layout, guint number, StoredTensor *par
     return gguf_header(metadata, parts, count);
 }
 
-static void place_shard(Placing *placing, guint number)
+static void place_shard(FileMap *map, guint number)
 {
-    const Shard *shard = &g_array_index(placing->layout->shards, Shard, number);
-    guint first = placing->parts->len;
+    const Shard *shard = &g_array_index(map->layout->shards, Shard, number);
+    guint first = map->parts->len;
     for (size_t i = shard->first; i < shard->end; i++) {
-        placing->shards[i] = number;
-        list_parts(placing, i);
+        map->shards[i] = number;
+        list_parts(map, i);
     }
-    g_ptr_array_add(placing->headers,
-                    place_parts(placing->layout, number,
-                                &g_array_index(placing->parts, StoredTensor, first),
-                                placing->parts->len - first));
+    g_ptr_array_add(map->headers, place_parts(map->layout, number,
+                                              &g_array_index(map->parts, StoredTensor, first),
+                                              map->parts->len - first));
 }
 
-Placing *placing_new(const Layout *layout)
+FileMap *file_map_new(const Layout *layout)
 {
-    Placing *placing = g_new(Placing, 1);
-    *placing = (Placing){layout,
-                         g_array_new(FALSE, FALSE, sizeof(StoredTensor)),
-                         g_new0(guint, layout->count + 1),
-                         g_new(guint, layout->count),
-                         g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
-                         g_string_chunk_new(NAMES_CHUNK)};
+    FileMap *map = g_new(FileMap, 1);
+    *map = (FileMap){layout,
+                     g_array_new(FALSE, FALSE, sizeof(StoredTensor)),
+                     g_new0(guint, layout->count + 1),
+                     g_new(guint, layout->count),
+                     g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
+                     g_string_chunk_new(NAMES_CHUNK)};
     for (guint i = 0; i < layout->shards->len; i++)
-        place_shard(placing, i);
-    return placing;
+        place_shard(map, i);
+    return map;
 }
 
-void placing_free(Placing *placing)
+void file_map_free(FileMap *map)
 {
-    if (!placing)
+    if (!map)
         return;
-    g_array_unref(placing->parts);
-    g_free(placing->first_parts);
-    g_free(placing->shards);
-    g_ptr_array_unref(placing->headers);
-    g_string_chunk_free(placing->names);
-    g_free(placing);
+    g_array_unref(map->parts);
+    g_free(map->first_parts);
+    g_free(map->shards);
+    g_ptr_array_unref(map->headers);
+    g_string_chunk_free(map->names);
+    g_free(map);
 }

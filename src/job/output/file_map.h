@@ -11,17 +11,17 @@ typedef struct {
     guint *shards;       /* each tensor's */
     GPtrArray *headers;  /* of GBytes, for each shard */
     GStringChunk *names; /* the parts' */
-} Placing;
+} FileMap;
 
-Placing *placing_new(const Layout *layout);
-void placing_free(Placing *placing);
+FileMap *file_map_new(const Layout *layout);
+void file_map_free(FileMap *map);
 
-static inline size_t placing_part_count(const Placing *placing, size_t tensor)
+static inline size_t file_map_part_count(const FileMap *map, size_t tensor)
 {
-    return placing->first_parts[tensor + 1] - placing->first_parts[tensor];
+    return map->first_parts[tensor + 1] - map->first_parts[tensor];
 }
 
-static inline const StoredTensor *placing_part(const Placing *placing, size_t tensor, size_t part)
+static inline const StoredTensor *file_map_part(const FileMap *map, size_t tensor, size_t part)
 {
-    return &g_array_index(placing->parts, StoredTensor, placing->first_parts[tensor] + part);
+    return &g_array_index(map->parts, StoredTensor, map->first_parts[tensor] + part);
 }

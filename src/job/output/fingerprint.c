@@ -14,7 +14,7 @@
 /* Raise it when the stage's files or the journal's records change. */
 #define VERSION_OF_WORK "2"
 
-G_STATIC_ASSERT((int)ASPECT_COUNT <= (int)JOURNAL_MAX_ASPECTS);
+G_STATIC_ASSERT((int)FINGERPRINT_COUNT <= (int)JOURNAL_MAX_FIELDS);
 
 static void add_text(GChecksum *sum, const char *text)
 {
@@ -27,18 +27,18 @@ static void add_digest(GChecksum *sum, Digest digest)
 }
 
 /* Makes an aspect of what the sum has been given, and empties the sum. `value` may be NULL. */
-static void finish_aspect(Aspect *aspect, GChecksum *sum, const char *value)
+static void finish_field(FingerprintField *field, GChecksum *sum, const char *value)
 {
     add_text(sum, "");
-    aspect->digest = digest_finish(sum);
-    g_strlcpy(aspect->value, value ? value : "", sizeof aspect->value);
+    field->digest = digest_finish(sum);
+    g_strlcpy(field->value, value ? value : "", sizeof field->value);
     g_checksum_reset(sum);
 }
 
-static void set_plain_aspect(Aspect *aspect, const char *value)
+static void set_plain_field(FingerprintField *field, const char *value)
 {
-    aspect->digest = digest_of(value, strlen(value));
-    g_strlcpy(aspect->value, value, sizeof aspect->value);
+    field->digest = digest_of(value, strlen(value));
+    g_strlcpy(field->value, value, sizeof field->value);
 }
 
 static bool add_tokens(GChecksum *sum, const Export *export, const CalibrationRequest *request,
@@ -84,20 +84,20 @@ static bool add_calibration_text(GChecksum *sum, const Layout *layout,
     return true;
 }
 
-static bool take_calibration(Aspect *aspects, const Layout *layout, GError **error)
+static bool take_calibration(FingerprintField *fields, const Layout *layout, GError **error)
 {
     CalibrationRequest request = layout_calibration(layout, 1, NULL);
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
     if (!add_calibration_text(sum, layout, &request, error))
         return false;
     g_autofree char *dataset = calibration_dataset(request.text);
-    finish_aspect(&aspects[ASPECT_TEXT], sum, dataset);
-    set_plain_aspect(&aspects[ASPECT_SAMPLES], text_short("%zu", request.samples).text);
-    set_plain_aspect(&aspects[ASPECT_EFFORT], text_short("%u", plan_effort(layout->plan)).text);
+    finish_field(&fields[FINGERPRINT_TEXT], sum, dataset);
+    set_plain_field(&fields[FINGERPRINT_SAMPLES], text_short("%zu", request.samples).text);
+    set_plain_field(&fields[FINGERPRINT_EFFORT], text_short("%u", plan_effort(layout->plan)).text);
     /* Calibration's results differ from one processor to another, and must not be mixed. */
     ShortText processor = text_short("%s%s", isa_name(codec_isa()),
                                      matmul_uses_bf16(&request.runtime) ? " with BF16" : "");
-    set_plain_aspect(&aspects[ASPECT_PROCESSOR], processor.text);
+    set_plain_field(&fields[FINGERPRINT_PROCESSOR], processor.text);
     return true;
 }
 
@@ -109,7 +109,7 @@ static void add_options(GChecksum *sum, const Layout *layout)
     plan_unset(plan, OPTION_IMATRIX);
     g_autofree char *recipe = catalog_recipe(layout->catalog, plan);
     add_text(sum, recipe);
-    figures_digest_encoders(sum, &layout->target);
+    cache_key_add_encoders(sum, &layout->target);
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];
         add_text(sum, tensor->name);
@@ -125,65 +125,66 @@ static void add_imatrix(GChecksum *sum, const Layout *layout)
         add_text(sum, imatrix_find(layout->imatrix, layout->catalog->tensors[i].name) ? "+" : "");
 }
 
-bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, const Fingerprint *sibling,
+bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Fingerprint *sibling,
                       GError **error)
 {
-    const Layout *layout = placing->layout;
+    const Layout *layout = map->layout;
     const Model *model = layout->catalog->model;
     *fingerprint = (Fingerprint){0};
-    Aspect *aspects = fingerprint->aspects;
-    if (layout->calibrates && !take_calibration(aspects, layout, error))
+    FingerprintField *fields = fingerprint->fields;
+    if (layout->calibrates && !take_calibration(fields, layout, error))
         return false;
-    set_plain_aspect(&aspects[ASPECT_METHOD], layout->calibrates ? layout_method(layout) : "rtn");
+    set_plain_field(&fields[FINGERPRINT_METHOD],
+                    layout->calibrates ? layout_method(layout) : "rtn");
 
     g_autoptr(GChecksum) sum = cache_key_new(VERSION_OF_WORK);
-    finish_aspect(&aspects[ASPECT_RELEASE], sum, PACKAGE_VERSION);
+    finish_field(&fields[FINGERPRINT_RELEASE], sum, PACKAGE_VERSION);
     if (sibling) {
-        aspects[ASPECT_SOURCE] = sibling->aspects[ASPECT_SOURCE];
+        fields[FINGERPRINT_SOURCE] = sibling->fields[FINGERPRINT_SOURCE];
     } else {
         cache_key_add_model(sum, model);
-        finish_aspect(&aspects[ASPECT_SOURCE], sum, NULL);
+        finish_field(&fields[FINGERPRINT_SOURCE], sum, NULL);
     }
     g_autofree char *config = model->config ? json_file_text(model->config) : NULL;
     add_text(sum, config);
     add_digest(sum,
                digest_of(model->merged_factors->data, model->merged_factors->len * sizeof(double)));
-    finish_aspect(&aspects[ASPECT_CONFIG], sum, NULL);
+    finish_field(&fields[FINGERPRINT_CONFIG], sum, NULL);
     if (layout->imatrix)
         add_imatrix(sum, layout);
-    finish_aspect(&aspects[ASPECT_IMATRIX], sum, NULL);
+    finish_field(&fields[FINGERPRINT_IMATRIX], sum, NULL);
     add_options(sum, layout);
-    finish_aspect(&aspects[ASPECT_OPTIONS], sum, layout->target.format->name);
+    finish_field(&fields[FINGERPRINT_OPTIONS], sum, layout->target.format->name);
     for (size_t i = 0; i < layout->count; i++)
         add_text(sum, layout->tensors[i].type->name);
-    finish_aspect(&aspects[ASPECT_TYPES], sum, layout_type_name(layout).text);
-    g_checksum_update(sum, (const guchar *)placing->shards,
-                      (gssize)(layout->count * sizeof *placing->shards));
-    for (guint i = 0; i < placing->parts->len; i++) {
-        const StoredTensor *part = &g_array_index(placing->parts, StoredTensor, i);
+    finish_field(&fields[FINGERPRINT_TYPES], sum, layout_type_name(layout).text);
+    g_checksum_update(sum, (const guchar *)map->shards,
+                      (gssize)(layout->count * sizeof *map->shards));
+    for (guint i = 0; i < map->parts->len; i++) {
+        const StoredTensor *part = &g_array_index(map->parts, StoredTensor, i);
         g_checksum_update(sum, (const guchar *)&part->offset, sizeof part->offset);
     }
-    finish_aspect(&aspects[ASPECT_OFFSETS], sum, text_short("%u", layout->shards->len).text);
+    finish_field(&fields[FINGERPRINT_OFFSETS], sum, text_short("%u", layout->shards->len).text);
 
-    for (AspectId id = 0; id < ASPECT_TYPES; id++)
-        add_digest(sum, aspects[id].digest);
+    for (FingerprintFieldId id = 0; id < FINGERPRINT_TYPES; id++)
+        add_digest(sum, fields[id].digest);
     /* A search makes every tensor depend on how the others are rounded. */
     if (layout->calibrates && refine_is_needed(layout))
-        add_digest(sum, aspects[ASPECT_TYPES].digest);
+        add_digest(sum, fields[FINGERPRINT_TYPES].digest);
     fingerprint->origin = digest_finish(sum);
     return true;
 }
 
-static bool is_known(const Aspect *aspect)
+static bool is_known(const FingerprintField *field)
 {
-    return !digest_equal(aspect->digest, (Digest){0});
+    return !digest_equal(field->digest, (Digest){0});
 }
 
 bool fingerprint_read_source(Fingerprint *fingerprint, const Model *model, const Progress *progress,
                              GError **error)
 {
     enum { STEP_BYTES = 64 << 20 };
-    if (is_known(&fingerprint->aspects[ASPECT_CONTENTS]))
+    if (is_known(&fingerprint->fields[FINGERPRINT_CONTENTS]))
         return true;
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
     for (guint i = 0; i < model->inputs->len; i++) {
@@ -199,13 +200,13 @@ bool fingerprint_read_source(Fingerprint *fingerprint, const Model *model, const
             add_digest(sum, digest);
         }
     }
-    finish_aspect(&fingerprint->aspects[ASPECT_CONTENTS], sum, NULL);
+    finish_field(&fingerprint->fields[FINGERPRINT_CONTENTS], sum, NULL);
     return true;
 }
 
-static bool differs(const Fingerprint *fingerprint, const Journal *journal, AspectId id)
+static bool differs(const Fingerprint *fingerprint, const Journal *journal, FingerprintFieldId id)
 {
-    return !digest_equal(fingerprint->aspects[id].digest, journal->aspects[id].digest);
+    return !digest_equal(fingerprint->fields[id].digest, journal->fields[id].digest);
 }
 
 char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, const Journal *journal)
@@ -214,36 +215,38 @@ char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, cons
     static const struct {
         const char *subject, *detail, *before_value;
     } words[] = {
-        [ASPECT_RELEASE] = {"quantplan", "its build", "its release was"},
-        [ASPECT_SOURCE] = {"the source", "its weights or an adapter's", NULL},
-        [ASPECT_CONFIG] = {"the source", "its config.json, or an adapter's strength", NULL},
-        [ASPECT_METHOD] = {"the plan", "--method", "--method was"},
-        [ASPECT_TEXT] = {"the calibration data", "its text or its tokens", "--calibration was"},
-        [ASPECT_SAMPLES] = {"the plan", "--samples", "--samples was"},
-        [ASPECT_EFFORT] = {"the plan", "--effort", "--effort was"},
-        [ASPECT_PROCESSOR] = {"the processor", "its kind", "it was"},
-        [ASPECT_IMATRIX] = {"the plan", "its importance matrix", NULL},
-        [ASPECT_OPTIONS] = {"the plan", "its coding, pruning or --override-kv", "--format was"},
-        [ASPECT_TYPES] = {"the plan", "some tensors' types", "the type was"},
-        [ASPECT_OFFSETS] = {"the plan", "its shards or metadata", "the number of shards was"},
+        [FINGERPRINT_RELEASE] = {"quantplan", "its build", "its release was"},
+        [FINGERPRINT_SOURCE] = {"the source", "its weights or an adapter's", NULL},
+        [FINGERPRINT_CONFIG] = {"the source", "its config.json, or an adapter's strength", NULL},
+        [FINGERPRINT_METHOD] = {"the plan", "--method", "--method was"},
+        [FINGERPRINT_TEXT] = {"the calibration data", "its text or its tokens",
+                              "--calibration was"},
+        [FINGERPRINT_SAMPLES] = {"the plan", "--samples", "--samples was"},
+        [FINGERPRINT_EFFORT] = {"the plan", "--effort", "--effort was"},
+        [FINGERPRINT_PROCESSOR] = {"the processor", "its kind", "it was"},
+        [FINGERPRINT_IMATRIX] = {"the plan", "its importance matrix", NULL},
+        [FINGERPRINT_OPTIONS] = {"the plan", "its coding, pruning or --override-kv",
+                                 "--format was"},
+        [FINGERPRINT_TYPES] = {"the plan", "some tensors' types", "the type was"},
+        [FINGERPRINT_OFFSETS] = {"the plan", "its shards or metadata", "the number of shards was"},
     };
     /* A cause comes before what follows from it: other samples are other tokens too. */
-    static const AspectId order[] = {ASPECT_RELEASE,   ASPECT_CONFIG, ASPECT_METHOD,
-                                     ASPECT_SAMPLES,   ASPECT_EFFORT, ASPECT_TEXT,
-                                     ASPECT_IMATRIX,   ASPECT_TYPES,  ASPECT_OPTIONS,
-                                     ASPECT_PROCESSOR, ASPECT_SOURCE, ASPECT_OFFSETS};
+    static const FingerprintFieldId order[] = {
+        FINGERPRINT_RELEASE, FINGERPRINT_CONFIG,    FINGERPRINT_METHOD,  FINGERPRINT_SAMPLES,
+        FINGERPRINT_EFFORT,  FINGERPRINT_TEXT,      FINGERPRINT_IMATRIX, FINGERPRINT_TYPES,
+        FINGERPRINT_OPTIONS, FINGERPRINT_PROCESSOR, FINGERPRINT_SOURCE,  FINGERPRINT_OFFSETS};
     for (size_t i = 0; i < G_N_ELEMENTS(order); i++) {
-        AspectId id = order[i];
+        FingerprintFieldId id = order[i];
         bool changed = differs(fingerprint, journal, id);
-        if (id == ASPECT_OFFSETS && journal->written->len == 0)
+        if (id == FINGERPRINT_OFFSETS && journal->written->len == 0)
             changed = false;
-        if (id == ASPECT_SOURCE && model && is_known(&journal->aspects[ASPECT_CONTENTS]) &&
+        if (id == FINGERPRINT_SOURCE && model && is_known(&journal->fields[FINGERPRINT_CONTENTS]) &&
             fingerprint_read_source(fingerprint, model, NULL, NULL))
-            changed = differs(fingerprint, journal, ASPECT_CONTENTS);
+            changed = differs(fingerprint, journal, FINGERPRINT_CONTENTS);
         if (!changed)
             continue;
-        const char *was = journal->aspects[id].value;
-        if (words[id].before_value && *was && !g_str_equal(was, fingerprint->aspects[id].value))
+        const char *was = journal->fields[id].value;
+        if (words[id].before_value && *was && !g_str_equal(was, fingerprint->fields[id].value))
             return g_strdup_printf("%s has changed (%s %s)", words[id].subject,
                                    words[id].before_value, was);
         return g_strdup_printf("%s has changed (%s)", words[id].subject, words[id].detail);

@@ -8,33 +8,33 @@
 
 /* A journal keeps them by these numbers. */
 typedef enum {
-    ASPECT_RELEASE,
-    ASPECT_SOURCE, /* its files, as cache_key_add_file knows them */
-    ASPECT_CONFIG, /* and how adapters are merged */
-    ASPECT_METHOD,
-    ASPECT_TEXT,
-    ASPECT_SAMPLES,
-    ASPECT_EFFORT,
-    ASPECT_PROCESSOR,
-    ASPECT_IMATRIX,
-    ASPECT_OPTIONS, /* the format, its coding and the encoders */
-    ASPECT_TYPES,
-    ASPECT_OFFSETS,  /* which matter only once weights are written */
-    ASPECT_CONTENTS, /* every byte of the source; all zeros until fingerprint_read_source */
-    ASPECT_COUNT
-} AspectId;
+    FINGERPRINT_RELEASE,
+    FINGERPRINT_SOURCE, /* its files, as cache_key_add_file knows them */
+    FINGERPRINT_CONFIG, /* and how adapters are merged */
+    FINGERPRINT_METHOD,
+    FINGERPRINT_TEXT,
+    FINGERPRINT_SAMPLES,
+    FINGERPRINT_EFFORT,
+    FINGERPRINT_PROCESSOR,
+    FINGERPRINT_IMATRIX,
+    FINGERPRINT_OPTIONS, /* the format, its coding and the encoders */
+    FINGERPRINT_TYPES,
+    FINGERPRINT_OFFSETS,  /* which matter only once weights are written */
+    FINGERPRINT_CONTENTS, /* every byte of the source; all zeros until fingerprint_read_source */
+    FINGERPRINT_COUNT
+} FingerprintFieldId;
 
 typedef struct {
-    Aspect aspects[ASPECT_COUNT];
+    FingerprintField fields[FINGERPRINT_COUNT];
     Digest origin; /* of all that decides what each type makes of each tensor */
 } Fingerprint;
 
 /* Fails where the calibration data cannot be read. `sibling` is NULL, or one of the same source,
  * which spares reading that again. */
-bool fingerprint_take(Fingerprint *fingerprint, const Placing *placing, const Fingerprint *sibling,
+bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Fingerprint *sibling,
                       GError **error);
-/* Fills in ASPECT_CONTENTS, by which work outlasts a touch or a copy of a large source. `progress`
- * is only asked whether it is cancelled, and may be NULL. */
+/* Fills in FINGERPRINT_CONTENTS, by which work outlasts a touch or a copy of a large source.
+ * `progress` is only asked whether it is cancelled, and may be NULL. */
 bool fingerprint_read_source(Fingerprint *fingerprint, const Model *model, const Progress *progress,
                              GError **error);
 

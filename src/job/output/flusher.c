@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 /* A kill then costs about a twentieth of the time spent. */
-enum { LEAST_PAUSE_MS = 100, MOST_PAUSE_MS = 10000, PAUSES_IN_RUN = 20 };
+enum { MIN_PAUSE_MS = 100, MAX_PAUSE_MS = 10000, PAUSES_IN_RUN = 20 };
 
-struct Scribe {
-    ScribeTask *task;
+struct JournalFlusher {
+    FlushFunction *task;
     void *context;
     pthread_t thread;
     int wake[2]; /* a pipe, closed to stop it */
@@ -19,46 +19,46 @@ struct Scribe {
 
 static void *work(void *argument)
 {
-    Scribe *scribe = argument;
+    JournalFlusher *flusher = argument;
     gint64 started = g_get_monotonic_time();
-    while (!scribe->failed) {
+    while (!flusher->failed) {
         gint64 share = (g_get_monotonic_time() - started) / 1000 / PAUSES_IN_RUN;
-        struct pollfd stop = {.fd = scribe->wake[0], .events = POLLIN};
-        if (poll(&stop, 1, (int)CLAMP(share, LEAST_PAUSE_MS, MOST_PAUSE_MS)) > 0)
+        struct pollfd stop = {.fd = flusher->wake[0], .events = POLLIN};
+        if (poll(&stop, 1, (int)CLAMP(share, MIN_PAUSE_MS, MAX_PAUSE_MS)) > 0)
             break;
-        scribe->failed = !scribe->task(scribe->context, &scribe->error);
+        flusher->failed = !flusher->task(flusher->context, &flusher->error);
     }
     return NULL;
 }
 
-Scribe *scribe_start(ScribeTask *task, void *context, GError **error)
+JournalFlusher *flusher_start(FlushFunction *task, void *context, GError **error)
 {
-    g_autofree Scribe *scribe = g_new(Scribe, 1);
-    *scribe = (Scribe){.task = task, .context = context};
-    if (pipe(scribe->wake) != 0) {
+    g_autofree JournalFlusher *flusher = g_new(JournalFlusher, 1);
+    *flusher = (JournalFlusher){.task = task, .context = context};
+    if (pipe(flusher->wake) != 0) {
         status_errno(error, "cannot start the journal");
         return NULL;
     }
-    if (workers_start_background(&scribe->thread, work, scribe, error))
-        return g_steal_pointer(&scribe);
-    close(scribe->wake[0]);
-    close(scribe->wake[1]);
+    if (workers_start_background(&flusher->thread, work, flusher, error))
+        return g_steal_pointer(&flusher);
+    close(flusher->wake[0]);
+    close(flusher->wake[1]);
     return NULL;
 }
 
-bool scribe_has_failed(const Scribe *scribe)
+bool flusher_has_failed(const JournalFlusher *flusher)
 {
-    return scribe->failed;
+    return flusher->failed;
 }
 
-bool scribe_stop(Scribe *scribe, GError **error)
+bool flusher_stop(JournalFlusher *flusher, GError **error)
 {
-    close(scribe->wake[1]);
-    pthread_join(scribe->thread, NULL);
-    close(scribe->wake[0]);
-    bool done = !scribe->failed;
+    close(flusher->wake[1]);
+    pthread_join(flusher->thread, NULL);
+    close(flusher->wake[0]);
+    bool done = !flusher->failed;
     if (!done)
-        g_propagate_error(error, scribe->error);
-    g_free(scribe);
+        g_propagate_error(error, flusher->error);
+    g_free(flusher);
     return done;
 }

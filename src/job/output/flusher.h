@@ -3,12 +3,12 @@
 
 #include "base/status.h"
 
-typedef bool ScribeTask(void *context, GError **error);
-typedef struct Scribe Scribe;
+typedef bool FlushFunction(void *context, GError **error);
+typedef struct JournalFlusher JournalFlusher;
 
 /* Runs the task at intervals that grow with the run, until it fails. */
-Scribe *scribe_start(ScribeTask *task, void *context, GError **error);
+JournalFlusher *flusher_start(FlushFunction *task, void *context, GError **error);
 /* Safe on any thread. */
-bool scribe_has_failed(const Scribe *scribe);
+bool flusher_has_failed(const JournalFlusher *flusher);
 /* Waits for the thread, frees the scribe, and passes on the task's failure. */
-bool scribe_stop(Scribe *scribe, GError **error);
+bool flusher_stop(JournalFlusher *flusher, GError **error);

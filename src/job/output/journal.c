@@ -5,49 +5,49 @@
 
 /* "qpj" and a letter, to be known in a dump. */
 enum {
-    KIND_ASPECT = 0x416A7071,
+    KIND_FIELD = 0x416A7071,
     KIND_CLOCK = 0x436A7071,
-    KIND_FIGURES = 0x466A7071,
+    KIND_STATS = 0x466A7071,
     KIND_WRITTEN = 0x576A7071,
     KIND_SEAL = 0x456A7071
 };
 
 typedef struct {
     uint64_t number;
-    Aspect aspect;
-} NumberedAspect;
+    FingerprintField field;
+} NumberedField;
 
 typedef struct {
     uint64_t kind;
     union {
-        NumberedAspect numbered;
+        NumberedField numbered;
         WorkClock clock;
-        TensorFigures figures;
+        JournalStats figures;
         WrittenTensors written;
     };
     Digest check;
-} Record;
+} JournalRecord;
 
-static Digest check_of(const Record *record)
+static Digest check_of(const JournalRecord *record)
 {
-    return digest_of(record, offsetof(Record, check));
+    return digest_of(record, offsetof(JournalRecord, check));
 }
 
-static bool take(Journal *journal, const Record *record)
+static bool take(Journal *journal, const JournalRecord *record)
 {
-    if (journal->bytes == 0 && record->kind != KIND_ASPECT)
+    if (journal->bytes == 0 && record->kind != KIND_FIELD)
         return false;
     switch (record->kind) {
-    case KIND_ASPECT:
-        if (record->numbered.number >= JOURNAL_MAX_ASPECTS ||
-            !memchr(record->numbered.aspect.value, '\0', sizeof record->numbered.aspect.value))
+    case KIND_FIELD:
+        if (record->numbered.number >= JOURNAL_MAX_FIELDS ||
+            !memchr(record->numbered.field.value, '\0', sizeof record->numbered.field.value))
             return false;
-        journal->aspects[record->numbered.number] = record->numbered.aspect;
+        journal->fields[record->numbered.number] = record->numbered.field;
         return true;
     case KIND_CLOCK:
         journal->clock = record->clock;
         return true;
-    case KIND_FIGURES:
+    case KIND_STATS:
         g_array_append_val(journal->figures, record->figures);
         return true;
     case KIND_WRITTEN:
@@ -64,8 +64,9 @@ static bool take(Journal *journal, const Record *record)
 Journal journal_parse(const void *bytes, size_t size)
 {
     Journal journal = {.written = g_array_new(FALSE, FALSE, sizeof(WrittenTensors)),
-                       .figures = g_array_new(FALSE, FALSE, sizeof(TensorFigures))};
-    for (Record record; size - journal.bytes >= sizeof record; journal.bytes += sizeof record) {
+                       .figures = g_array_new(FALSE, FALSE, sizeof(JournalStats))};
+    for (JournalRecord record; size - journal.bytes >= sizeof record;
+         journal.bytes += sizeof record) {
         memcpy(&record, (const char *)bytes + journal.bytes, sizeof record);
         if (!digest_equal(record.check, check_of(&record)) || !take(&journal, &record))
             break;
@@ -82,17 +83,17 @@ void journal_clear(Journal *journal)
 
 static void put(GByteArray *records, uint64_t kind, const void *contents, size_t size)
 {
-    Record record;
+    JournalRecord record;
     memset(&record, 0, sizeof record);
     record.kind = kind;
-    memcpy((char *)&record + offsetof(Record, figures), contents, size);
+    memcpy((char *)&record + offsetof(JournalRecord, figures), contents, size);
     record.check = check_of(&record);
     g_byte_array_append(records, (const guint8 *)&record, sizeof record);
 }
 
-void journal_put_aspect(GByteArray *records, unsigned number, const Aspect *aspect)
+void journal_put_field(GByteArray *records, unsigned number, const FingerprintField *field)
 {
-    put(records, KIND_ASPECT, &(NumberedAspect){number, *aspect}, sizeof(NumberedAspect));
+    put(records, KIND_FIELD, &(NumberedField){number, *field}, sizeof(NumberedField));
 }
 
 void journal_put_clock(GByteArray *records, WorkClock clock)
@@ -100,9 +101,9 @@ void journal_put_clock(GByteArray *records, WorkClock clock)
     put(records, KIND_CLOCK, &clock, sizeof clock);
 }
 
-void journal_put_figures(GByteArray *records, const TensorFigures *figures)
+void journal_put_stats(GByteArray *records, const JournalStats *figures)
 {
-    put(records, KIND_FIGURES, figures, sizeof *figures);
+    put(records, KIND_STATS, figures, sizeof *figures);
 }
 
 void journal_put_written(GByteArray *records, const WrittenTensors *written)

@@ -5,18 +5,18 @@
 #include "base/digest.h"
 #include "encode/error_stats.h"
 
-enum { JOURNAL_MAX_ASPECTS = 16 };
+enum { JOURNAL_MAX_FIELDS = 16 };
 
 /* One of the things that decide the output; see fingerprint.h. */
 typedef struct {
     Digest digest;
     char value[40]; /* for people, or empty */
-} Aspect;
+} FingerprintField;
 
 typedef struct {
     uint64_t tensor;
-    Stats stats;
-} TensorFigures;
+    ErrorStats stats;
+} JournalStats;
 
 typedef struct {
     uint64_t first, end; /* tensors */
@@ -30,12 +30,12 @@ typedef struct {
 } WorkClock;
 
 typedef struct {
-    size_t bytes;                        /* of the sound records; 0 where there are none */
-    Aspect aspects[JOURNAL_MAX_ASPECTS]; /* what the run was for */
-    WorkClock clock;                     /* the latest; all zeros until the aspects are complete */
-    GArray *written;                     /* of WrittenTensors, which the reader must check */
-    GArray *figures;                     /* of TensorFigures, likewise */
-    bool sealed;                         /* the files are complete, and some may have their names */
+    size_t bytes;                                /* of the sound records; 0 where there are none */
+    FingerprintField fields[JOURNAL_MAX_FIELDS]; /* what the run was for */
+    WorkClock clock; /* the latest; all zeros until the aspects are complete */
+    GArray *written; /* of WrittenTensors, which the reader must check */
+    GArray *figures; /* of JournalStats, likewise */
+    bool sealed;     /* the files are complete, and some may have their names */
 } Journal;
 
 /* Takes any bytes at all. */
@@ -44,8 +44,8 @@ void journal_clear(Journal *journal);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Journal, journal_clear)
 
 /* Each appends a record. A run starts with its aspects and then a clock. */
-void journal_put_aspect(GByteArray *records, unsigned number, const Aspect *aspect);
+void journal_put_field(GByteArray *records, unsigned number, const FingerprintField *field);
 void journal_put_clock(GByteArray *records, WorkClock clock);
-void journal_put_figures(GByteArray *records, const TensorFigures *figures);
+void journal_put_stats(GByteArray *records, const JournalStats *figures);
 void journal_put_written(GByteArray *records, const WrittenTensors *written);
 void journal_put_seal(GByteArray *records);

@@ -10,15 +10,15 @@ typedef struct {
     const char *folder;
     GPtrArray *names;
     GHashTable *seen; /* the same strings */
-} Listing;
+} FileListing;
 
-static Listing listing_start(const char *folder)
+static FileListing listing_start(const char *folder)
 {
-    return (Listing){folder, g_ptr_array_new_with_free_func(g_free),
-                     g_hash_table_new(g_str_hash, g_str_equal)};
+    return (FileListing){folder, g_ptr_array_new_with_free_func(g_free),
+                         g_hash_table_new(g_str_hash, g_str_equal)};
 }
 
-static GPtrArray *listing_finish(Listing *listing)
+static GPtrArray *listing_finish(FileListing *listing)
 {
     g_hash_table_unref(listing->seen);
     return listing->names;
@@ -27,7 +27,7 @@ static GPtrArray *listing_finish(Listing *listing)
 /* Adds SUBFOLDER/NAME if it is there. Names come from the model's files, so one that is hidden or
  * leads out of the folder is passed over. A dangling link is listed, since it is a broken download
  * and not an absent file. */
-static void add_file(Listing *listing, const char *subfolder, const char *name)
+static void add_file(FileListing *listing, const char *subfolder, const char *name)
 {
     g_autofree char *relative = g_build_filename(subfolder, name, NULL);
     g_autofree char *path = g_build_filename(listing->folder, relative, NULL);
@@ -46,7 +46,7 @@ static GRegex *whole_name_regex(const char *pattern)
 }
 
 /* A pattern is a regular expression for a name, after a plain folder and a slash if it has one. */
-static void add_matches(Listing *listing, const char *subfolder, const char *pattern)
+static void add_matches(FileListing *listing, const char *subfolder, const char *pattern)
 {
     g_auto(GStrv) parts = g_strsplit(pattern, "/", 2);
     g_autofree char *inside = g_build_filename(subfolder, parts[1] ? parts[0] : "", NULL);
@@ -59,7 +59,7 @@ static void add_matches(Listing *listing, const char *subfolder, const char *pat
 }
 
 /* `kind` is a member of data/model_files.json. */
-static void add_known(Listing *listing, const char *subfolder, const char *kind)
+static void add_known(FileListing *listing, const char *subfolder, const char *kind)
 {
     g_autoptr(json_t) known = embedded_json("model_files.json");
     size_t i;
@@ -71,7 +71,7 @@ static void add_known(Listing *listing, const char *subfolder, const char *kind)
 }
 
 /* NULL for a file that is missing or too large, and so names no other. */
-static GBytes *read_file(const Listing *listing, const char *name)
+static GBytes *read_file(const FileListing *listing, const char *name)
 {
     g_autofree char *path = g_build_filename(listing->folder, name, NULL);
     GBytes *contents;
@@ -79,14 +79,14 @@ static GBytes *read_file(const Listing *listing, const char *name)
     return contents;
 }
 
-static json_t *read_json(const Listing *listing, const char *name)
+static json_t *read_json(const FileListing *listing, const char *name)
 {
     g_autoptr(GBytes) contents = read_file(listing, name);
     return contents ? json_scan_file(name, contents, NULL) : NULL;
 }
 
 /* `module` is dotted, as Python has it. */
-static void add_python_module(Listing *listing, const char *package, const char *module)
+static void add_python_module(FileListing *listing, const char *package, const char *module)
 {
     g_autofree char *stem = g_strdelimit(g_strdup(module), ".", '/');
     g_autofree char *file = g_strconcat(stem, ".py", NULL);
@@ -96,7 +96,7 @@ static void add_python_module(Listing *listing, const char *package, const char 
 }
 
 /* A reference is "MODULE.CLASS", with "REPOSITORY--" before it if the code came from elsewhere. */
-static void add_class(Listing *listing, const char *reference)
+static void add_class(FileListing *listing, const char *reference)
 {
     const char *separator = g_strrstr(reference, "--");
     const char *start = separator ? separator + strlen("--") : reference;
@@ -109,7 +109,7 @@ static void add_class(Listing *listing, const char *reference)
 
 /* `key` is the outermost of those around the value that name files, or NULL.
  * NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth. */
-static void add_named_in_settings(Listing *listing, json_t *value, const char *key)
+static void add_named_in_settings(FileListing *listing, json_t *value, const char *key)
 {
     static const char *const naming_keys[] = {"auto_map", "custom_pipelines",
                                               "fast_tokenizer_files", NULL};
@@ -129,14 +129,14 @@ static void add_named_in_settings(Listing *listing, json_t *value, const char *k
                               !key && g_strv_contains(naming_keys, name) ? name : key);
 }
 
-static void add_module_folder(Listing *listing, const char *subfolder)
+static void add_module_folder(FileListing *listing, const char *subfolder)
 {
     add_known(listing, subfolder, "module");
     add_known(listing, subfolder, "companions");
 }
 
 /* sentence-transformers lists its modules in modules.json, and a Router its own in "types". */
-static void add_modules(Listing *listing)
+static void add_modules(FileListing *listing)
 {
     g_autoptr(json_t) modules = read_json(listing, "modules.json");
     size_t i;
@@ -173,7 +173,7 @@ static GPtrArray *find_all(const char *pattern, const char *text)
 }
 
 /* The file's relative imports, and the vocabularies that a tokenizer class declares. */
-static void add_named_in_code(Listing *listing, const char *name)
+static void add_named_in_code(FileListing *listing, const char *name)
 {
     g_autoptr(GBytes) contents = read_file(listing, name);
     const char *code = contents ? g_bytes_get_data(contents, NULL) : "";
@@ -204,7 +204,7 @@ static void add_named_in_code(Listing *listing, const char *name)
 
 GPtrArray *model_files_companions(const char *folder)
 {
-    Listing listing = listing_start(folder);
+    FileListing listing = listing_start(folder);
     add_known(&listing, "", "companions");
     add_modules(&listing);
     g_autoptr(json_t) config = read_json(&listing, "config.json");
@@ -224,7 +224,7 @@ GPtrArray *model_files_companions(const char *folder)
 
 GPtrArray *model_files_weights(const char *folder)
 {
-    Listing listing = listing_start(folder);
+    FileListing listing = listing_start(folder);
     add_known(&listing, "", "weights");
     /* An index may give its shards any names. */
     for (guint i = 0; i < listing.names->len; i++) {
@@ -245,7 +245,7 @@ GPtrArray *model_files_weights(const char *folder)
 
 static GPtrArray *list_known(const char *folder, const char *kind)
 {
-    Listing listing = listing_start(folder);
+    FileListing listing = listing_start(folder);
     add_known(&listing, "", kind);
     return listing_finish(&listing);
 }

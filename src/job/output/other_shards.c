@@ -18,7 +18,7 @@ static GPtrArray *list_shards(const char *path)
     for (guint i = 0; i < entries->len; i++) {
         g_autofree char *name = g_path_get_basename(entries->pdata[i]);
         ShardName numbers = shard_name_parse(name);
-        g_autofree char *shard = site_gguf_shard(path, numbers.number, numbers.count);
+        g_autofree char *shard = paths_gguf_shard(path, numbers.number, numbers.count);
         if (g_str_equal(name, shard + folder_length) && !g_file_test(shard, G_FILE_TEST_IS_DIR))
             g_ptr_array_add(found, g_steal_pointer(&shard));
     }
@@ -26,7 +26,7 @@ static GPtrArray *list_shards(const char *path)
     return found;
 }
 
-char *neighbours_first_shard(const char *path)
+char *other_shards_first(const char *path)
 {
     g_autoptr(GPtrArray) found = list_shards(path);
     for (guint i = 0; i < found->len; i++)
@@ -36,17 +36,17 @@ char *neighbours_first_shard(const char *path)
 }
 
 /* The files of the site's name that are not its own. The first part looks after them. */
-static GPtrArray *list_other_splits(const Site *site)
+static GPtrArray *list_other_splits(const OutputPaths *paths)
 {
-    if (!format_is(site->layout->target.format, FORMAT_GGUF) || site->first > 0)
+    if (!format_is(paths->layout->target.format, FORMAT_GGUF) || paths->first > 0)
         return g_ptr_array_new();
-    GPtrArray *found = list_shards(site->path);
-    bool names_shard = shard_name_parse(site->path).count > 0;
-    if (!names_shard && g_file_test(site->path, G_FILE_TEST_IS_REGULAR))
-        g_ptr_array_add(found, g_strdup(site->path));
+    GPtrArray *found = list_shards(paths->path);
+    bool names_shard = shard_name_parse(paths->path).count > 0;
+    if (!names_shard && g_file_test(paths->path, G_FILE_TEST_IS_REGULAR))
+        g_ptr_array_add(found, g_strdup(paths->path));
     /* By identity, since a file of the site may be a link to one of them. */
     for (guint i = found->len; i-- > 0;)
-        if (inputs_need_entry(site->files, found->pdata[i]))
+        if (inputs_need_entry(paths->files, found->pdata[i]))
             g_ptr_array_remove_index(found, i);
     return found;
 }
@@ -57,11 +57,11 @@ static bool removes_other_splits(const Job *job)
     return job->replace && !job->layout->plan->is_drop_in;
 }
 
-bool neighbours_remove_other_splits(const Site *site, const Job *job, GError **error)
+bool other_shards_remove(const OutputPaths *paths, const Job *job, GError **error)
 {
     if (!removes_other_splits(job))
         return true;
-    g_autoptr(GPtrArray) others = list_other_splits(site);
+    g_autoptr(GPtrArray) others = list_other_splits(paths);
     g_autoptr(GPtrArray) inputs =
         inputs_list(job->layout->catalog->model, job->layout->plan, job->manifest);
     for (guint i = 0; i < others->len; i++)
@@ -71,9 +71,9 @@ bool neighbours_remove_other_splits(const Site *site, const Job *job, GError **e
     return true;
 }
 
-static void warn_of_other_splits(const Site *site, GPtrArray *warnings)
+static void warn_of_other_splits(const OutputPaths *paths, GPtrArray *warnings)
 {
-    g_autoptr(GPtrArray) others = list_other_splits(site);
+    g_autoptr(GPtrArray) others = list_other_splits(paths);
     for (guint i = 0; i < others->len; i++) {
         const char *path = others->pdata[i];
         ShardName shard = shard_name_parse(path);
@@ -86,32 +86,32 @@ static void warn_of_other_splits(const Site *site, GPtrArray *warnings)
 }
 
 /* A header and a size are the same on every machine, which the label of a file's origin is not. */
-static bool is_of_another_plan(const Site *site, const Placing *placing, guint shard)
+static bool is_of_another_plan(const OutputPaths *paths, const FileMap *map, guint shard)
 {
-    g_autoptr(Input) file = input_open(site->files->pdata[shard], NULL);
+    g_autoptr(Input) file = input_open(paths->files->pdata[shard], NULL);
     if (!file)
         return false;
     size_t size;
-    const void *header = g_bytes_get_data(placing->headers->pdata[shard], &size);
+    const void *header = g_bytes_get_data(map->headers->pdata[shard], &size);
     g_autofree void *found = g_malloc(size);
-    return file->size != g_array_index(site->layout->shards, Shard, shard).bytes ||
+    return file->size != g_array_index(paths->layout->shards, Shard, shard).bytes ||
            (input_read(file, 0, found, size, NULL) && memcmp(found, header, size) != 0);
 }
 
-static void warn_of_foreign_parts(const Site *site, const Placing *placing, GPtrArray *warnings)
+static void warn_of_foreign_parts(const OutputPaths *paths, const FileMap *map, GPtrArray *warnings)
 {
-    for (guint i = 0; i < site->files->len; i++)
-        if (i != site->first && is_of_another_plan(site, placing, i))
+    for (guint i = 0; i < paths->files->len; i++)
+        if (i != paths->first && is_of_another_plan(paths, map, i))
             warnings_add(warnings,
                          "%s: was written by another plan, and does not go with this part; write "
                          "it again with --part %u/%u --force",
-                         (char *)site->files->pdata[i], i + 1, site->files->len);
+                         (char *)paths->files->pdata[i], i + 1, paths->files->len);
 }
 
-void neighbours_warn(const Site *site, const Placing *placing, const Job *job)
+void other_shards_warn(const OutputPaths *paths, const FileMap *map, const Job *job)
 {
     if (!removes_other_splits(job))
-        warn_of_other_splits(site, job->warnings);
-    if (site->part)
-        warn_of_foreign_parts(site, placing, job->warnings);
+        warn_of_other_splits(paths, job->warnings);
+    if (paths->part)
+        warn_of_foreign_parts(paths, map, job->warnings);
 }

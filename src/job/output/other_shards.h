@@ -7,12 +7,12 @@
 
 /* The first shard of the newest split GGUF that was written under this name, as a new string; NULL
  * if there is none. */
-char *neighbours_first_shard(const char *path);
+char *other_shards_first(const char *path);
 
 /* Removes the files of a GGUF of the site's name that has another number of shards, unless it is
  * an input. */
-bool neighbours_remove_other_splits(const Site *site, const Job *job, GError **error);
+bool other_shards_remove(const OutputPaths *paths, const Job *job, GError **error);
 
 /* Warns of such a GGUF where the job leaves it; and, where the site is a part, of other parts that
  * are not this plan's. */
-void neighbours_warn(const Site *site, const Placing *placing, const Job *job);
+void other_shards_warn(const OutputPaths *paths, const FileMap *map, const Job *job);

@@ -24,39 +24,39 @@ bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifes
 }
 
 /* By identity rather than by name, since the source may be links that lead into the folder. */
-static bool holds_source(const Site *site, const GPtrArray *inputs)
+static bool holds_source(const OutputPaths *paths, const GPtrArray *inputs)
 {
-    const Model *model = site->layout->catalog->model;
-    if (model->folder && path_is_same(model->folder, site->path))
+    const Model *model = paths->layout->catalog->model;
+    if (model->folder && path_is_same(model->folder, paths->path))
         return true;
-    g_autoptr(GPtrArray) weights = model_files_weights(site->path);
+    g_autoptr(GPtrArray) weights = model_files_weights(paths->path);
     for (guint i = 0; i < weights->len; i++) {
-        g_autofree char *file = g_build_filename(site->path, weights->pdata[i], NULL);
+        g_autofree char *file = g_build_filename(paths->path, weights->pdata[i], NULL);
         if (inputs_have_file(inputs, file))
             return true;
     }
     return false;
 }
 
-static bool check_folder(const Site *site, const GPtrArray *inputs, GError **error)
+static bool check_folder(const OutputPaths *paths, const GPtrArray *inputs, GError **error)
 {
-    if (!g_file_test(site->path, G_FILE_TEST_IS_DIR))
+    if (!g_file_test(paths->path, G_FILE_TEST_IS_DIR))
         return true;
-    if (holds_source(site, inputs))
+    if (holds_source(paths, inputs))
         return status_fail(
             error,
             "%s: holds the source or an adapter, which is never replaced; name another folder",
-            site->path);
-    g_autoptr(GPtrArray) names = companions_folder_names(site);
-    g_autoptr(GPtrArray) touched = folder_list_earlier(site->path, names, false);
+            paths->path);
+    g_autoptr(GPtrArray) names = companions_folder_names(paths);
+    g_autoptr(GPtrArray) touched = folder_list_earlier(paths->path, names, false);
     for (guint i = 0; i < names->len; i++)
-        g_ptr_array_add(touched, g_build_filename(site->path, names->pdata[i], NULL));
+        g_ptr_array_add(touched, g_build_filename(paths->path, names->pdata[i], NULL));
     for (guint i = 0; i < touched->len; i++)
         if (inputs_need_entry(inputs, touched->pdata[i]))
             return inputs_refuse(touched->pdata[i], error);
 
-    g_autofree char *other = format_is(site->layout->target.format, FORMAT_MLX)
-                                 ? folder_find_other_safetensors(site->path, "model")
+    g_autofree char *other = format_is(paths->layout->target.format, FORMAT_MLX)
+                                 ? folder_find_other_safetensors(paths->path, "model")
                                  : NULL;
     return !other ||
            status_fail(error,
@@ -65,41 +65,41 @@ static bool check_folder(const Site *site, const GPtrArray *inputs, GError **err
                        other);
 }
 
-bool paths_check_inputs(const Site *site, const char *manifest, GError **error)
+bool paths_check_inputs(const OutputPaths *paths, const char *manifest, GError **error)
 {
-    const Layout *layout = site->layout;
+    const Layout *layout = paths->layout;
     g_autoptr(GPtrArray) inputs = inputs_list(layout->catalog->model, layout->plan, manifest);
-    if (inputs_have_file(inputs, site->path))
-        return inputs_refuse(site->path, error);
-    if (site->is_folder && !check_folder(site, inputs, error))
+    if (inputs_have_file(inputs, paths->path))
+        return inputs_refuse(paths->path, error);
+    if (paths->is_folder && !check_folder(paths, inputs, error))
         return false;
-    for (guint i = site->first; !site->is_folder && i < site->end; i++)
-        if (inputs_have_file(inputs, site->files->pdata[i]))
-            return inputs_refuse(site->files->pdata[i], error);
+    for (guint i = paths->first; !paths->is_folder && i < paths->end; i++)
+        if (inputs_have_file(inputs, paths->files->pdata[i]))
+            return inputs_refuse(paths->files->pdata[i], error);
 
     const char *reused = plan_text(layout->plan, OPTION_REUSE);
     if (reused)
         g_ptr_array_add(inputs, g_strdup(reused));
-    const char *staged = inputs_find_within(inputs, site->stage);
+    const char *staged = inputs_find_within(inputs, paths->staging);
     return !staged || status_fail(error,
                                   "%s: is one of the inputs, and lies in %s, which a run empties; "
                                   "move it, or name another output",
-                                  staged, site->stage);
+                                  staged, paths->staging);
 }
 
 bool job_writes_folder(const Layout *layout, const char *path)
 {
     const Format *format = layout->target.format;
-    return !format->single_file && (format->needs_config || !aim_is_named(path, ".safetensors"));
+    return !format->single_file && (format->needs_config || !path_ends_in(path, ".safetensors"));
 }
 
 static bool check_name(const Layout *layout, const char *path, GError **error)
 {
     const Format *format = layout->target.format;
     bool is_gguf = format_is(format, FORMAT_GGUF), to_folder = job_writes_folder(layout, path);
-    bool misnamed = g_str_equal(path, "-") || aim_is_named(path, ".yaml") ||
-                    aim_is_named(path, ".yml") || (!is_gguf && aim_is_named(path, ".gguf")) ||
-                    ((is_gguf || to_folder) && aim_is_named(path, ".safetensors"));
+    bool misnamed = g_str_equal(path, "-") || path_ends_in(path, ".yaml") ||
+                    path_ends_in(path, ".yml") || (!is_gguf && path_ends_in(path, ".gguf")) ||
+                    ((is_gguf || to_folder) && path_ends_in(path, ".safetensors"));
     if (misnamed && is_gguf)
         return status_usage(error,
                             "%s: this plan writes a GGUF file; name it so, as in model.gguf, or "
@@ -121,29 +121,31 @@ static bool check_name(const Layout *layout, const char *path, GError **error)
                         path, layout->shards->len);
 }
 
-bool paths_check_site(const Site *site, const char *manifest, uint64_t *free_bytes, GError **error)
+bool paths_check(const OutputPaths *paths, const char *manifest, uint64_t *free_bytes,
+                 GError **error)
 {
-    return paths_check_inputs(site, manifest, error) &&
-           check_name(site->layout, site->path, error) && site_check_room(site, free_bytes, error);
+    return paths_check_inputs(paths, manifest, error) &&
+           check_name(paths->layout, paths->path, error) &&
+           paths_check_room(paths, free_bytes, error);
 }
 
 bool job_check_output(const Layout *layout, const char *manifest, const char *path,
                       uint64_t *free_bytes, GError **error)
 {
-    g_autoptr(Site) site = site_new(layout, path, 0);
-    return paths_check_site(site, manifest, free_bytes, error);
+    g_autoptr(OutputPaths) paths = paths_new(layout, path, 0);
+    return paths_check(paths, manifest, free_bytes, error);
 }
 
 bool job_output_is_taken(const Layout *layout, const char *path)
 {
-    g_autoptr(Site) site = site_new(layout, path, 0);
-    return !site_check_vacant(site, NULL);
+    g_autoptr(OutputPaths) paths = paths_new(layout, path, 0);
+    return !paths_check_vacant(paths, NULL);
 }
 
 char *job_output_file(const Layout *layout, const char *path, unsigned part)
 {
-    g_autoptr(Site) site = site_new(layout, path, part);
-    return g_strdup(site->is_folder && !part ? path : site->files->pdata[site->first]);
+    g_autoptr(OutputPaths) paths = paths_new(layout, path, part);
+    return g_strdup(paths->is_folder && !part ? path : paths->files->pdata[paths->first]);
 }
 
 bool job_check_translation(const Layout *layout, const char *manifest, const char *path,

@@ -4,6 +4,7 @@
 #include "job/output/paths.h"
 
 /* Refuses a site where a run would replace or remove one of its inputs. */
-bool paths_check_inputs(const Site *site, const char *manifest, GError **error);
+bool paths_check_inputs(const OutputPaths *paths, const char *manifest, GError **error);
 /* That, and its name and room. */
-bool paths_check_site(const Site *site, const char *manifest, uint64_t *free_bytes, GError **error);
+bool paths_check(const OutputPaths *paths, const char *manifest, uint64_t *free_bytes,
+                 GError **error);

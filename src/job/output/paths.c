@@ -13,8 +13,8 @@
 #include <limits.h>
 #include <string.h>
 
-#define STAGE_SUFFIX ".partial"
-#define STAGE_IN_FOLDER "quantplan" STAGE_SUFFIX
+#define STAGING_SUFFIX ".partial"
+#define STAGING_IN_FOLDER "quantplan" STAGING_SUFFIX
 
 static ShortText shard_numbers(guint number, guint count)
 {
@@ -34,55 +34,57 @@ static char *without_shard_numbers(const char *path)
     return g_strdup_printf("%.*s.gguf", (int)shard.stem_length, path);
 }
 
-char *site_gguf_shard(const char *path, guint number, guint count)
+char *paths_gguf_shard(const char *path, guint number, guint count)
 {
     g_autofree char *whole = without_shard_numbers(path);
-    size_t stem = strlen(whole) - (aim_is_named(whole, ".gguf") ? strlen(".gguf") : 0);
+    size_t stem = strlen(whole) - (path_ends_in(whole, ".gguf") ? strlen(".gguf") : 0);
     return g_strdup_printf("%.*s%s.gguf", (int)stem, whole, shard_numbers(number, count).text);
 }
 
-static char *shard_path(const Site *site, guint shard)
+static char *shard_path(const OutputPaths *paths, guint shard)
 {
-    bool is_numbered = layout_numbers_shards(site->layout);
-    guint count = site->layout->shards->len;
-    if (!site->is_folder)
-        return is_numbered ? site_gguf_shard(site->path, shard + 1, count) : g_strdup(site->path);
+    bool is_numbered = layout_numbers_shards(paths->layout);
+    guint count = paths->layout->shards->len;
+    if (!paths->is_folder)
+        return is_numbered ? paths_gguf_shard(paths->path, shard + 1, count)
+                           : g_strdup(paths->path);
     ShortText numbers = is_numbered ? shard_numbers(shard + 1, count) : (ShortText){""};
-    return g_build_filename(site->path, text_short("model%s.safetensors", numbers.text).text, NULL);
+    return g_build_filename(paths->path, text_short("model%s.safetensors", numbers.text).text,
+                            NULL);
 }
 
 /* Only a link that is itself replaced leads the work to another disk. */
-static char *stage_beside(const char *path, bool follows_link)
+static char *staging_beside(const char *path, bool follows_link)
 {
     g_autofree char *target = follows_link ? output_target(path) : g_strdup(path);
     while (g_str_has_suffix(target, "/") && target[1])
         *strrchr(target, '/') = '\0';
     g_autofree char *name = g_path_get_basename(target);
-    if (strlen(name) + strlen(STAGE_SUFFIX) <= NAME_MAX)
-        return g_strconcat(target, STAGE_SUFFIX, NULL);
+    if (strlen(name) + strlen(STAGING_SUFFIX) <= NAME_MAX)
+        return g_strconcat(target, STAGING_SUFFIX, NULL);
     g_autofree char *folder = g_path_get_dirname(target);
     g_autofree char *shorter = g_compute_checksum_for_string(G_CHECKSUM_MD5, name, -1);
-    return g_strconcat(folder, "/", shorter, STAGE_SUFFIX, NULL);
+    return g_strconcat(folder, "/", shorter, STAGING_SUFFIX, NULL);
 }
 
 /* A folder that exists may be a disk of its own, so the stage goes inside. One that lies beside it
  * is from a run that made the folder, or that began before someone did. */
-static char *stage_of_whole(const Site *site)
+static char *staging_of_whole(const OutputPaths *paths)
 {
-    bool is_split_file = !site->is_folder && layout_numbers_shards(site->layout);
+    bool is_split_file = !paths->is_folder && layout_numbers_shards(paths->layout);
     g_autofree char *whole =
-        is_split_file ? without_shard_numbers(site->path) : g_strdup(site->path);
-    char *beside = stage_beside(whole, !is_split_file);
-    if (!site->is_folder || !g_file_test(site->path, G_FILE_TEST_IS_DIR) ||
+        is_split_file ? without_shard_numbers(paths->path) : g_strdup(paths->path);
+    char *beside = staging_beside(whole, !is_split_file);
+    if (!paths->is_folder || !g_file_test(paths->path, G_FILE_TEST_IS_DIR) ||
         g_file_test(beside, G_FILE_TEST_IS_DIR))
         return beside;
     g_free(beside);
-    return g_build_filename(site->path, STAGE_IN_FOLDER, NULL);
+    return g_build_filename(paths->path, STAGING_IN_FOLDER, NULL);
 }
 
-static char *stage_of_part(const Site *site, guint shard)
+static char *staging_of_part(const OutputPaths *paths, guint shard)
 {
-    return stage_beside(site->files->pdata[shard], !site->is_folder);
+    return staging_beside(paths->files->pdata[shard], !paths->is_folder);
 }
 
 /* With its dot, a folder that is yet to be made would hold its own stage. */
@@ -94,50 +96,50 @@ static char *without_final_dots(const char *path)
     return plain;
 }
 
-Site *site_new(const Layout *layout, const char *path, unsigned part)
+OutputPaths *paths_new(const Layout *layout, const char *path, unsigned part)
 {
     guint count = layout->shards->len;
     g_assert(part <= count);
-    Site *site = g_new(Site, 1);
+    OutputPaths *paths = g_new(OutputPaths, 1);
     g_autofree char *direct = path_skip_detours(path);
-    *site = (Site){layout,
-                   without_final_dots(direct),
-                   job_writes_folder(layout, path),
-                   part,
-                   .first = part ? part - 1 : 0,
-                   .end = part ? part : count,
-                   .files = g_ptr_array_new_with_free_func(g_free)};
+    *paths = (OutputPaths){layout,
+                           without_final_dots(direct),
+                           job_writes_folder(layout, path),
+                           part,
+                           .first = part ? part - 1 : 0,
+                           .end = part ? part : count,
+                           .files = g_ptr_array_new_with_free_func(g_free)};
     for (guint i = 0; i < count; i++)
-        g_ptr_array_add(site->files, shard_path(site, i));
-    for (guint i = site->first; i < site->end; i++)
-        site->bytes += g_array_index(layout->shards, Shard, i).bytes;
-    site->detour = g_str_equal(direct, path) ? NULL : g_path_get_dirname(path);
-    site->stage = part ? stage_of_part(site, site->first) : stage_of_whole(site);
-    return site;
+        g_ptr_array_add(paths->files, shard_path(paths, i));
+    for (guint i = paths->first; i < paths->end; i++)
+        paths->bytes += g_array_index(layout->shards, Shard, i).bytes;
+    paths->detour = g_str_equal(direct, path) ? NULL : g_path_get_dirname(path);
+    paths->staging = part ? staging_of_part(paths, paths->first) : staging_of_whole(paths);
+    return paths;
 }
 
-void site_free(Site *site)
+void paths_free(OutputPaths *paths)
 {
-    if (!site)
+    if (!paths)
         return;
-    g_free(site->detour);
-    g_free(site->path);
-    g_ptr_array_unref(site->files);
-    g_free(site->stage);
-    g_free(site);
+    g_free(paths->detour);
+    g_free(paths->path);
+    g_ptr_array_unref(paths->files);
+    g_free(paths->staging);
+    g_free(paths);
 }
 
-static bool makes_parents(const Site *site)
+static bool makes_parents(const OutputPaths *paths)
 {
-    return plan_says(site->layout->plan, OPTION_PARENTS, "true");
+    return plan_says(paths->layout->plan, OPTION_PARENTS, "true");
 }
 
 /* The folder that the stage is made in, or else the one that those leading to it are made in. */
-static char *ground_of(const Site *site)
+static char *ground_of(const OutputPaths *paths)
 {
-    char *folder = g_path_get_dirname(site->stage);
-    bool climbs = makes_parents(site) || (site->is_folder && site->part);
-    for (; climbs && !g_file_test(folder, G_FILE_TEST_EXISTS); climbs = makes_parents(site)) {
+    char *folder = g_path_get_dirname(paths->staging);
+    bool climbs = makes_parents(paths) || (paths->is_folder && paths->part);
+    for (; climbs && !g_file_test(folder, G_FILE_TEST_EXISTS); climbs = makes_parents(paths)) {
         g_autofree char *missing = g_canonicalize_filename(folder, NULL);
         g_free(folder);
         folder = g_path_get_dirname(missing);
@@ -145,72 +147,73 @@ static char *ground_of(const Site *site)
     return folder;
 }
 
-static bool check_files(const Site *site, bool replace, GError **error)
+static bool check_files(const OutputPaths *paths, bool replace, GError **error)
 {
-    for (guint i = site->first; i < site->end; i++)
-        if (!output_check_name(site->files->pdata[i], replace, error))
+    for (guint i = paths->first; i < paths->end; i++)
+        if (!output_check_name(paths->files->pdata[i], replace, error))
             return false;
     return true;
 }
 
-uint64_t site_bytes_wanted(const Site *site)
+uint64_t paths_bytes_wanted(const OutputPaths *paths)
 {
     /* Sealed files have their room, though they may have left the stage. */
-    g_auto(Journal) journal = stage_peek(site->stage);
+    g_auto(Journal) journal = staging_peek(paths->staging);
     if (journal.sealed)
         return 0;
     /* Calibration's files stay while the weights are written. */
-    g_autofree char *calibration = resume_calibration_folder(site);
-    uint64_t kept = stage_bytes(calibration), taken = stage_bytes(site->stage);
+    g_autofree char *calibration = resume_calibration_folder(paths);
+    uint64_t kept = staging_bytes(calibration), taken = staging_bytes(paths->staging);
     uint64_t staged = taken - MIN(taken, kept);
-    return site->bytes - MIN(site->bytes, staged);
+    return paths->bytes - MIN(paths->bytes, staged);
 }
 
-bool site_check_room(const Site *site, uint64_t *free_bytes, GError **error)
+bool paths_check_room(const OutputPaths *paths, uint64_t *free_bytes, GError **error)
 {
-    if (site->is_folder
-            ? !folder_check_name(site->path, error)
-            : !output_check_name(site->path, true, error) || !check_files(site, true, error))
+    if (paths->is_folder
+            ? !folder_check_name(paths->path, error)
+            : !output_check_name(paths->path, true, error) || !check_files(paths, true, error))
         return false;
     g_autofree char *ground =
-        site->detour && !makes_parents(site) ? g_strdup(site->detour) : ground_of(site);
-    return output_check_room(site->path, ground, site_bytes_wanted(site), free_bytes, error);
+        paths->detour && !makes_parents(paths) ? g_strdup(paths->detour) : ground_of(paths);
+    return output_check_room(paths->path, ground, paths_bytes_wanted(paths), free_bytes, error);
 }
 
-bool site_check_vacant(const Site *site, GError **error)
+bool paths_check_vacant(const OutputPaths *paths, GError **error)
 {
-    if (site->is_folder && !site->part)
-        return folder_check_empty(site->path, STAGE_IN_FOLDER, error);
-    if (!check_files(site, false, error))
+    if (paths->is_folder && !paths->part)
+        return folder_check_empty(paths->path, STAGING_IN_FOLDER, error);
+    if (!check_files(paths, false, error))
         return false;
-    g_autoptr(GPtrArray) names = site->is_folder ? companions_folder_names(site) : NULL;
-    return !names || folder_check_no_other_weights(site->path, names, error);
+    g_autoptr(GPtrArray) names = paths->is_folder ? companions_folder_names(paths) : NULL;
+    return !names || folder_check_no_other_weights(paths->path, names, error);
 }
 
-bool site_check_rivals(const Site *site, GError **error)
+bool paths_check_rivals(const OutputPaths *paths, GError **error)
 {
-    if (site->part) {
-        g_autofree char *whole = stage_of_whole(site);
-        return stage_check_idle(whole, site->path, error);
+    if (paths->part) {
+        g_autofree char *whole = staging_of_whole(paths);
+        return staging_check_idle(whole, paths->path, error);
     }
-    for (guint i = 0; i < site->files->len; i++) {
-        g_autofree char *stage = stage_of_part(site, i);
-        if (!g_str_equal(stage, site->stage) && !stage_check_idle(stage, site->path, error))
+    for (guint i = 0; i < paths->files->len; i++) {
+        g_autofree char *staging = staging_of_part(paths, i);
+        if (!g_str_equal(staging, paths->staging) &&
+            !staging_check_idle(staging, paths->path, error))
             return false;
     }
     return true;
 }
 
-static bool make_folder(const Site *site, const char *folder, GError **error)
+static bool make_folder(const OutputPaths *paths, const char *folder, GError **error)
 {
     return g_mkdir_with_parents(folder, 0777) == 0 ||
-           status_errno(error, "%s: cannot create the folder %s", site->path, folder);
+           status_errno(error, "%s: cannot create the folder %s", paths->path, folder);
 }
 
-bool site_prepare(const Site *site, GError **error)
+bool paths_prepare(const OutputPaths *paths, GError **error)
 {
-    g_autofree char *folder = g_path_get_dirname(site->stage);
+    g_autofree char *folder = g_path_get_dirname(paths->staging);
     /* The detour is made too, so that the name that was given leads to the output. */
-    return make_folder(site, folder, error) &&
-           (!site->detour || make_folder(site, site->detour, error));
+    return make_folder(paths, folder, error) &&
+           (!paths->detour || make_folder(paths, paths->detour, error));
 }

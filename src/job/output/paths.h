@@ -13,25 +13,25 @@ typedef struct {
     GPtrArray *files; /* every shard's path */
     char *
         detour; /* the folder as it was named, if that is through a missing one and "..", or NULL */
-    char *stage; /* the folder for the unfinished work */
-} Site;
+    char *staging; /* the folder for the unfinished work */
+} OutputPaths;
 
-Site *site_new(const Layout *layout, const char *path, unsigned part);
-void site_free(Site *site);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Site, site_free)
+OutputPaths *paths_new(const Layout *layout, const char *path, unsigned part);
+void paths_free(OutputPaths *paths);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputPaths, paths_free)
 
 /* A new path for one shard, counted from 1, of the GGUF that is named `path` when whole.
  * A shard's name stands for the whole too. */
-char *site_gguf_shard(const char *path, guint number, guint count);
+char *paths_gguf_shard(const char *path, guint number, guint count);
 
 /* The room that it needs beyond what its stage has taken. */
-uint64_t site_bytes_wanted(const Site *site);
+uint64_t paths_bytes_wanted(const OutputPaths *paths);
 /* Whether it could be written now, if it may replace what is there. `free_bytes` is optional. */
-bool site_check_room(const Site *site, uint64_t *free_bytes, GError **error);
+bool paths_check_room(const OutputPaths *paths, uint64_t *free_bytes, GError **error);
 /* Whether nothing is there to replace. */
-bool site_check_vacant(const Site *site, GError **error);
+bool paths_check_vacant(const OutputPaths *paths, GError **error);
 /* Whether no run is writing all of the shards where this is a part, nor a part where it is all. */
-bool site_check_rivals(const Site *site, GError **error);
+bool paths_check_rivals(const OutputPaths *paths, GError **error);
 
 /* Makes the folders that the stage needs and that the plan lets it make. */
-bool site_prepare(const Site *site, GError **error);
+bool paths_prepare(const OutputPaths *paths, GError **error);

@@ -9,51 +9,52 @@
 
 #include <fcntl.h>
 
-char *resume_calibration_folder(const Site *site)
+char *resume_calibration_folder(const OutputPaths *paths)
 {
-    return g_build_filename(site->stage, "calibration", NULL);
+    return g_build_filename(paths->staging, "calibration", NULL);
 }
 
-char *resume_ready_folder(const Site *site)
+char *resume_ready_folder(const OutputPaths *paths)
 {
-    return g_build_filename(site->stage, "ready", NULL);
+    return g_build_filename(paths->staging, "ready", NULL);
 }
 
-char *resume_staged_shard(const Site *site, guint shard)
+char *resume_staged_shard(const OutputPaths *paths, guint shard)
 {
-    return g_build_filename(site->stage, text_short("weights-%u", shard + 1).text, NULL);
+    return g_build_filename(paths->staging, text_short("weights-%u", shard + 1).text, NULL);
 }
 
-char *resume_ready_shard(const Site *site, guint shard)
+char *resume_ready_shard(const OutputPaths *paths, guint shard)
 {
-    g_autofree char *folder = resume_ready_folder(site);
-    g_autofree char *name = g_path_get_basename(site->files->pdata[shard]);
+    g_autofree char *folder = resume_ready_folder(paths);
+    g_autofree char *name = g_path_get_basename(paths->files->pdata[shard]);
     return g_build_filename(folder, name, NULL);
 }
 
-bool resume_has_work(const Site *site, const Journal *journal)
+bool resume_has_work(const OutputPaths *paths, const Journal *journal)
 {
-    g_autofree char *calibration = resume_calibration_folder(site);
-    return journal->clock.at != 0 && (journal->written->len > 0 || bookmarks_exist(calibration));
+    g_autofree char *calibration = resume_calibration_folder(paths);
+    return journal->clock.at != 0 &&
+           (journal->written->len > 0 || calib_checkpoints_exist(calibration));
 }
 
 /* Calibration writes no records, but a bookmark's age says how long it went on after the last. */
-int64_t resume_time_worked(const Site *site, const Journal *journal)
+int64_t resume_time_worked(const OutputPaths *paths, const Journal *journal)
 {
-    g_autofree char *calibration = resume_calibration_folder(site);
-    int64_t saved_at = bookmarks_saved_at(calibration);
+    g_autofree char *calibration = resume_calibration_folder(paths);
+    int64_t saved_at = calib_checkpoints_saved_at(calibration);
     return journal->clock.worked + MAX(saved_at, journal->clock.at) - journal->clock.at;
 }
 
-bool resume_digest_tensors(const Placing *placing, const Spill *files, WrittenTensors *tensors,
+bool resume_digest_tensors(const FileMap *map, const Spill *files, WrittenTensors *tensors,
                            GError **error)
 {
     g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
     for (size_t tensor = tensors->first; tensor < tensors->end; tensor++)
-        for (size_t i = 0; i < placing_part_count(placing, tensor); i++) {
-            const StoredTensor *part = placing_part(placing, tensor, i);
+        for (size_t i = 0; i < file_map_part_count(map, tensor); i++) {
+            const StoredTensor *part = file_map_part(map, tensor, i);
             Digest digest;
-            if (!checksum_of_range(&files[placing->shards[tensor]], part->offset,
+            if (!checksum_of_range(&files[map->shards[tensor]], part->offset,
                                    stored_tensor_bytes(part), &digest, error))
                 return false;
             g_checksum_update(sum, digest.bytes, sizeof digest.bytes);
@@ -63,38 +64,38 @@ bool resume_digest_tensors(const Placing *placing, const Spill *files, WrittenTe
 }
 
 /* A sealed shard may be anywhere on its way out. Reading fails if it is nowhere. */
-static Spill open_to_check(const Site *site, guint shard, bool sealed)
+static Spill open_to_check(const OutputPaths *paths, guint shard, bool sealed)
 {
-    g_autofree char *staged = resume_staged_shard(site, shard);
-    g_autofree char *ready = resume_ready_shard(site, shard);
-    const char *places[] = {staged, ready, site->files->pdata[shard]};
+    g_autofree char *staged = resume_staged_shard(paths, shard);
+    g_autofree char *ready = resume_ready_shard(paths, shard);
+    const char *places[] = {staged, ready, paths->files->pdata[shard]};
     int descriptor = -1;
     for (size_t i = 0; descriptor < 0 && i < (sealed ? G_N_ELEMENTS(places) : 1); i++)
         descriptor = open(places[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     return (Spill){descriptor, g_steal_pointer(&staged), "the weights"};
 }
 
-static bool has_header_and_size(const Placing *placing, guint shard, const Spill *file)
+static bool has_header_and_size(const FileMap *map, guint shard, const Spill *file)
 {
     size_t size;
-    const void *header = g_bytes_get_data(placing->headers->pdata[shard], &size);
+    const void *header = g_bytes_get_data(map->headers->pdata[shard], &size);
     struct stat status;
     Digest found;
     return checksum_of_range(file, 0, size, &found, NULL) &&
            digest_equal(found, digest_of(header, size)) && fstat(file->descriptor, &status) == 0 &&
-           (uint64_t)status.st_size == g_array_index(placing->layout->shards, Shard, shard).bytes;
+           (uint64_t)status.st_size == g_array_index(map->layout->shards, Shard, shard).bytes;
 }
 
-size_t resume_find_written(const Site *site, const Placing *placing, const Journal *journal,
+size_t resume_find_written(const OutputPaths *paths, const FileMap *map, const Journal *journal,
                            bool *corrupt)
 {
-    size_t first = g_array_index(site->layout->shards, Shard, site->first).first;
-    size_t end = g_array_index(site->layout->shards, Shard, site->end - 1).end;
-    g_autofree Spill *files = g_new(Spill, site->end);
+    size_t first = g_array_index(paths->layout->shards, Shard, paths->first).first;
+    size_t end = g_array_index(paths->layout->shards, Shard, paths->end - 1).end;
+    g_autofree Spill *files = g_new(Spill, paths->end);
     bool whole = true;
-    for (guint i = site->first; i < site->end; i++) {
-        files[i] = open_to_check(site, i, journal->sealed);
-        whole = whole && (!journal->sealed || has_header_and_size(placing, i, &files[i]));
+    for (guint i = paths->first; i < paths->end; i++) {
+        files[i] = open_to_check(paths, i, journal->sealed);
+        whole = whole && (!journal->sealed || has_header_and_size(map, i, &files[i]));
     }
     /* Records overlap where a run has redone corrupt tensors. */
     size_t intact = first, claimed = first;
@@ -104,11 +105,11 @@ size_t resume_find_written(const Site *site, const Placing *placing, const Journ
             continue;
         claimed = MAX(claimed, stated.end);
         if (stated.first <= intact && stated.end > intact &&
-            resume_digest_tensors(placing, files, &found, NULL) &&
+            resume_digest_tensors(map, files, &found, NULL) &&
             digest_equal(found.digest, stated.digest))
             intact = stated.end;
     }
-    for (guint i = site->first; i < site->end; i++)
+    for (guint i = paths->first; i < paths->end; i++)
         spill_close(&files[i]);
     *corrupt = intact < claimed || (journal->sealed && (!whole || intact < end));
     return journal->sealed && *corrupt ? first : intact;
@@ -116,20 +117,20 @@ size_t resume_find_written(const Site *site, const Placing *placing, const Journ
 
 char *job_work_at_stake(const Job *job)
 {
-    g_autoptr(Site) site = site_new(job->layout, job->output, job->part);
-    g_auto(Journal) journal = stage_peek(site->stage);
-    int64_t worked = resume_time_worked(site, &journal);
-    if (!resume_has_work(site, &journal) || !resume_is_costly(worked))
+    g_autoptr(OutputPaths) paths = paths_new(job->layout, job->output, job->part);
+    g_auto(Journal) journal = staging_peek(paths->staging);
+    int64_t worked = resume_time_worked(paths, &journal);
+    if (!resume_has_work(paths, &journal) || !resume_is_costly(worked))
         return NULL;
-    Placing *placing = placing_new(job->layout);
+    FileMap *map = file_map_new(job->layout);
     Fingerprint fingerprint;
     /* A dialog asks, which cannot wait for the source to be read. */
-    g_autofree char *change = fingerprint_take(&fingerprint, placing, NULL, NULL)
+    g_autofree char *change = fingerprint_take(&fingerprint, map, NULL, NULL)
                                   ? fingerprint_find_change(&fingerprint, NULL, &journal)
                                   : NULL;
-    placing_free(placing);
+    file_map_free(map);
     return change ? g_strdup_printf("%s of work in %s, since which %s",
                                     text_duration((double)worked / G_USEC_PER_SEC).text,
-                                    site->stage, change)
+                                    paths->staging, change)
                   : NULL;
 }

@@ -23,30 +23,30 @@ struct Reuse {
 typedef struct {
     Digest origin;
     FileStamp stamp;
-} Label;
+} OriginLabel;
 
-static Label label_for(const struct stat *file, Digest origin)
+static OriginLabel label_for(const struct stat *file, Digest origin)
 {
-    return (Label){origin, path_stamp_written(file)};
+    return (OriginLabel){origin, path_stamp_written(file)};
 }
 
 /* Of the labelling calls, only Linux's family has lgetxattr. */
 #ifdef HAVE_LGETXATTR
-static void write_label(int descriptor, const Label *label)
+static void write_label(int descriptor, const OriginLabel *label)
 {
     fsetxattr(descriptor, LABEL, label, sizeof *label, 0);
 }
 
-static bool read_label(int descriptor, Label *label)
+static bool read_label(int descriptor, OriginLabel *label)
 {
     return fgetxattr(descriptor, LABEL, label, sizeof *label) == sizeof *label;
 }
 #else
-static void write_label(int descriptor G_GNUC_UNUSED, const Label *label G_GNUC_UNUSED)
+static void write_label(int descriptor G_GNUC_UNUSED, const OriginLabel *label G_GNUC_UNUSED)
 {
 }
 
-static bool read_label(int descriptor G_GNUC_UNUSED, Label *label G_GNUC_UNUSED)
+static bool read_label(int descriptor G_GNUC_UNUSED, OriginLabel *label G_GNUC_UNUSED)
 {
     return false;
 }
@@ -57,17 +57,17 @@ void reuse_label(int descriptor, Digest origin)
     struct stat file;
     if (fstat(descriptor, &file) != 0)
         return;
-    Label label = label_for(&file, origin);
+    OriginLabel label = label_for(&file, origin);
     write_label(descriptor, &label);
 }
 
 /* NULL if its tensors can be trusted. */
 static const char *distrust(const Input *input, const Layout *layout, Digest origin)
 {
-    Label found;
+    OriginLabel found;
     if (!read_label(input->descriptor, &found))
         return "lacks the extended attribute that says what it was made from, which cp -a keeps";
-    Label expected = label_for(&input->identity, found.origin);
+    OriginLabel expected = label_for(&input->identity, found.origin);
     if (memcmp(&found, &expected, sizeof found) != 0)
         return "has been changed since it was written";
     if (digest_equal(found.origin, origin))
@@ -83,17 +83,17 @@ static bool is_alike(const StoredTensor *one, const StoredTensor *other)
     return one->type == other->type && shape_equal(&one->shape, &other->shape);
 }
 
-static StoredPart *find_parts(const Reuse *reuse, const PartTable *table, const Placing *placing,
+static StoredPart *find_parts(const Reuse *reuse, const PartTable *table, const FileMap *map,
                               size_t tensor)
 {
     /* Two scaled types may have parts of the same names and shapes. */
-    const Type *type = placing->layout->tensors[tensor].type;
-    const Tensor *old = model_find(reuse->model, placing->layout->catalog->tensors[tensor].name);
+    const Type *type = map->layout->tensors[tensor].type;
+    const Tensor *old = model_find(reuse->model, map->layout->catalog->tensors[tensor].name);
     if (type->kind == TYPE_KIND_SCALED && (!old || old->view->stored_type != type))
         return NULL;
-    g_autofree StoredPart *parts = g_new0(StoredPart, MOST_PARTS);
-    for (size_t i = 0; i < placing_part_count(placing, tensor); i++) {
-        const StoredTensor *wanted = placing_part(placing, tensor, i);
+    g_autofree StoredPart *parts = g_new0(StoredPart, MAX_PARTS);
+    for (size_t i = 0; i < file_map_part_count(map, tensor); i++) {
+        const StoredTensor *wanted = file_map_part(map, tensor, i);
         const StoredPart *part = part_table_find(table, wanted->name, "", PART_APPENDS);
         if (!part || !is_alike(&part->tensor, wanted))
             return NULL;
@@ -102,7 +102,7 @@ static StoredPart *find_parts(const Reuse *reuse, const PartTable *table, const 
     return g_steal_pointer(&parts);
 }
 
-static bool match_tensors(Reuse *reuse, const Placing *placing, GError **error)
+static bool match_tensors(Reuse *reuse, const FileMap *map, GError **error)
 {
     const Model *model = reuse->model;
     g_autoptr(PartTable) table = part_table_new(model->path);
@@ -115,17 +115,17 @@ static bool match_tensors(Reuse *reuse, const Placing *placing, GError **error)
         for (guint k = 0; k < header->tensors->len; k++)
             part_table_add(table, input, header_tensor(header, k));
     }
-    for (size_t i = 0; i < placing->layout->count; i++)
-        reuse->parts->pdata[i] = find_parts(reuse, table, placing, i);
+    for (size_t i = 0; i < map->layout->count; i++)
+        reuse->parts->pdata[i] = find_parts(reuse, table, map, i);
     return true;
 }
 
-static bool find_tensors(Reuse *reuse, const Placing *placing, Digest origin, GPtrArray *warnings,
+static bool find_tensors(Reuse *reuse, const FileMap *map, Digest origin, GPtrArray *warnings,
                          GError **error)
 {
-    const char *named = plan_text(placing->layout->plan, OPTION_REUSE);
+    const char *named = plan_text(map->layout->plan, OPTION_REUSE);
     g_autofree char *path =
-        g_file_test(named, G_FILE_TEST_EXISTS) ? g_strdup(named) : neighbours_first_shard(named);
+        g_file_test(named, G_FILE_TEST_EXISTS) ? g_strdup(named) : other_shards_first(named);
     /* A model that is not there would be looked for on the hub. */
     if (!path)
         return status_fail(error, "%s: no such file or folder to reuse; check it, or drop --reuse",
@@ -134,24 +134,24 @@ static bool find_tensors(Reuse *reuse, const Placing *placing, Digest origin, GP
         return false;
     for (guint i = 0; i < reuse->model->inputs->len; i++) {
         const Input *input = reuse->model->inputs->pdata[i];
-        const char *why = distrust(input, placing->layout, origin);
+        const char *why = distrust(input, map->layout, origin);
         if (why) {
             warnings_add(warnings, "%s: %s; so nothing is reused", input->path, why);
             return true;
         }
     }
-    return match_tensors(reuse, placing, error);
+    return match_tensors(reuse, map, error);
 }
 
-Reuse *reuse_open(const Placing *placing, Digest origin, GPtrArray *warnings, GError **error)
+Reuse *reuse_open(const FileMap *map, Digest origin, GPtrArray *warnings, GError **error)
 {
     Reuse *reuse = g_new(Reuse, 1);
     *reuse = (Reuse){NULL, g_ptr_array_new_with_free_func((GDestroyNotify)header_free),
                      g_ptr_array_new_with_free_func(g_free)};
-    g_ptr_array_set_size(reuse->parts, (int)placing->layout->count);
-    if (find_tensors(reuse, placing, origin, warnings, error))
+    g_ptr_array_set_size(reuse->parts, (int)map->layout->count);
+    if (find_tensors(reuse, map, origin, warnings, error))
         return reuse;
-    plan_prefix_error(placing->layout->plan, OPTION_REUSE, error);
+    plan_prefix_error(map->layout->plan, OPTION_REUSE, error);
     reuse_free(reuse);
     return NULL;
 }

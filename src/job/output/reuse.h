@@ -13,8 +13,8 @@ void reuse_label(int descriptor, Digest origin);
 typedef struct Reuse Reuse;
 
 /* Opens the plan's OPTION_REUSE. One that does not serve gives a warning, and no tensors. */
-Reuse *reuse_open(const Placing *placing, Digest origin, GPtrArray *warnings, GError **error);
+Reuse *reuse_open(const FileMap *map, Digest origin, GPtrArray *warnings, GError **error);
 void reuse_free(Reuse *reuse);
 
-/* The old parts of a tensor, MOST_PARTS of them as in a StoredLayer; NULL if it is made anew. */
+/* The old parts of a tensor, MAX_PARTS of them as in a StoredLayer; NULL if it is made anew. */
 const StoredPart *reuse_parts(const Reuse *reuse, size_t tensor);

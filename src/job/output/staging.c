@@ -16,7 +16,7 @@
 #define EARLIER "earlier"
 
 /* A record for each tensor of the largest model, several times over. */
-enum { MOST_JOURNAL_BYTES = 128 << 20, LOCK_TRIES = 8, STAT_BLOCK_BYTES = 512 };
+enum { MAX_JOURNAL_BYTES = 128 << 20, LOCK_TRIES = 8, STAT_BLOCK_BYTES = 512 };
 
 static bool refuse_busy(const char *output, GError **error)
 {
@@ -41,23 +41,23 @@ static bool still_has_name(const Spill *file)
            held.st_ino == named.st_ino;
 }
 
-static bool lock(Stage *stage, const char *output, GPtrArray *warnings, GError **error)
+static bool lock(StagingDir *staging, const char *output, GPtrArray *warnings, GError **error)
 {
-    Spill *file = &stage->file;
+    Spill *file = &staging->file;
     for (int i = 0; i < LOCK_TRIES; i++) {
-        if (mkdir(stage->path, 0777) != 0 && errno != EEXIST)
-            return status_errno(error, "%s: cannot create %s", output, stage->path);
-        if (!is_ours(stage->path, file->path))
+        if (mkdir(staging->path, 0777) != 0 && errno != EEXIST)
+            return status_errno(error, "%s: cannot create %s", output, staging->path);
+        if (!is_ours(staging->path, file->path))
             return status_fail(error,
                                "%s: is in the way of %s, and is not quantplan's unfinished work; "
                                "move it, or name another output",
-                               stage->path, output);
+                               staging->path, output);
         file->descriptor = open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
         if (file->descriptor < 0 && errno == ENOENT)
             continue;
         if (file->descriptor < 0) {
             status_errno(error, "%s: cannot create %s", output, file->path);
-            rmdir(stage->path);
+            rmdir(staging->path);
             return false;
         }
         int failure = flock(file->descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
@@ -74,40 +74,40 @@ static bool lock(Stage *stage, const char *output, GPtrArray *warnings, GError *
     return refuse_busy(output, error);
 }
 
-static bool read_journal(Stage *stage, GError **error)
+static bool read_journal(StagingDir *staging, GError **error)
 {
     struct stat file;
-    if (fstat(stage->file.descriptor, &file) != 0)
-        return status_errno(error, "%s: cannot read", stage->file.path);
-    size_t size = MIN((size_t)file.st_size, MOST_JOURNAL_BYTES);
+    if (fstat(staging->file.descriptor, &file) != 0)
+        return status_errno(error, "%s: cannot read", staging->file.path);
+    size_t size = MIN((size_t)file.st_size, MAX_JOURNAL_BYTES);
     g_autofree void *bytes = g_malloc(size);
-    if (!spill_read(&stage->file, 0, bytes, size, error))
+    if (!spill_read(&staging->file, 0, bytes, size, error))
         return false;
-    stage->journal = journal_parse(bytes, size);
-    stage->found = g_bytes_new_take(g_steal_pointer(&bytes), stage->journal.bytes);
+    staging->journal = journal_parse(bytes, size);
+    staging->found = g_bytes_new_take(g_steal_pointer(&bytes), staging->journal.bytes);
     /* What follows a torn record must not come back to life behind a new one. A journal
-     * with no sound record may be another release's, and stays until stage_restart. */
-    return stage->journal.bytes == 0 ||
-           ftruncate(stage->file.descriptor, (off_t)stage->journal.bytes) == 0 ||
-           status_errno(error, "%s: cannot write", stage->file.path);
+     * with no sound record may be another release's, and stays until staging_restart. */
+    return staging->journal.bytes == 0 ||
+           ftruncate(staging->file.descriptor, (off_t)staging->journal.bytes) == 0 ||
+           status_errno(error, "%s: cannot write", staging->file.path);
 }
 
-Stage *stage_open(const char *path, const char *output, GPtrArray *warnings, GError **error)
+StagingDir *staging_open(const char *path, const char *output, GPtrArray *warnings, GError **error)
 {
-    Stage *stage = g_new(Stage, 1);
-    *stage = (Stage){.path = g_strdup(path),
-                     .file = {-1, g_build_filename(path, JOURNAL, NULL), "the journal"}};
-    bool locked = lock(stage, output, warnings, error);
-    if (locked && read_journal(stage, error))
-        return stage;
-    stage_close(stage, !locked || stage_bytes(path) > 0);
+    StagingDir *staging = g_new(StagingDir, 1);
+    *staging = (StagingDir){.path = g_strdup(path),
+                            .file = {-1, g_build_filename(path, JOURNAL, NULL), "the journal"}};
+    bool locked = lock(staging, output, warnings, error);
+    if (locked && read_journal(staging, error))
+        return staging;
+    staging_close(staging, !locked || staging_bytes(path) > 0);
     return NULL;
 }
 
 /* The paths of all but the journal, with or without what has been set aside. */
-static GPtrArray *list_work(const Stage *stage, bool with_earlier)
+static GPtrArray *list_work(const StagingDir *staging, bool with_earlier)
 {
-    GPtrArray *paths = path_list(stage->path);
+    GPtrArray *paths = path_list(staging->path);
     for (guint i = paths->len; i-- > 0;)
         if (g_str_has_suffix(paths->pdata[i], "/" JOURNAL) ||
             (!with_earlier && g_str_has_suffix(paths->pdata[i], "/" EARLIER)))
@@ -115,30 +115,30 @@ static GPtrArray *list_work(const Stage *stage, bool with_earlier)
     return paths;
 }
 
-static void remove_work(const Stage *stage, bool with_earlier)
+static void remove_work(const StagingDir *staging, bool with_earlier)
 {
-    g_autoptr(GPtrArray) paths = list_work(stage, with_earlier);
+    g_autoptr(GPtrArray) paths = list_work(staging, with_earlier);
     for (guint i = 0; i < paths->len; i++)
         path_remove_tree(paths->pdata[i]);
 }
 
-void stage_close(Stage *stage, bool stays)
+void staging_close(StagingDir *staging, bool stays)
 {
     if (!stays) {
-        remove_work(stage, true);
-        unlink(stage->file.path);
+        remove_work(staging, true);
+        unlink(staging->file.path);
     }
     /* Before the folder goes, since NFS keeps an open file under another name. */
-    spill_close(&stage->file);
+    spill_close(&staging->file);
     if (!stays)
-        rmdir(stage->path);
-    journal_clear(&stage->journal);
-    g_bytes_unref(stage->found);
-    g_free(stage->path);
-    g_free(stage);
+        rmdir(staging->path);
+    journal_clear(&staging->journal);
+    g_bytes_unref(staging->found);
+    g_free(staging->path);
+    g_free(staging);
 }
 
-bool stage_check_idle(const char *path, const char *output, GError **error)
+bool staging_check_idle(const char *path, const char *output, GError **error)
 {
     g_autofree char *journal = g_build_filename(path, JOURNAL, NULL);
     int descriptor = open(journal, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -150,7 +150,7 @@ bool stage_check_idle(const char *path, const char *output, GError **error)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a stage is a few levels deep, and no link is followed. */
-uint64_t stage_bytes(const char *path)
+uint64_t staging_bytes(const char *path)
 {
     g_autoptr(GPtrArray) paths = path_list(path);
     uint64_t bytes = 0;
@@ -158,16 +158,16 @@ uint64_t stage_bytes(const char *path)
         struct stat file;
         if (lstat(paths->pdata[i], &file) != 0)
             continue;
-        bytes += S_ISDIR(file.st_mode) ? stage_bytes(paths->pdata[i])
+        bytes += S_ISDIR(file.st_mode) ? staging_bytes(paths->pdata[i])
                                        : (uint64_t)file.st_blocks * STAT_BLOCK_BYTES;
     }
     return bytes;
 }
 
-Journal stage_peek(const char *path)
+Journal staging_peek(const char *path)
 {
     g_autofree char *file = g_build_filename(path, JOURNAL, NULL);
-    g_autoptr(GBytes) bytes = input_read_all(file, MOST_JOURNAL_BYTES, NULL);
+    g_autoptr(GBytes) bytes = input_read_all(file, MAX_JOURNAL_BYTES, NULL);
     return bytes ? journal_parse(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes))
                  : journal_parse(NULL, 0);
 }
@@ -184,60 +184,60 @@ static bool move_all(const GPtrArray *paths, const char *folder, GError **error)
 }
 
 /* A journal goes before the files that it describes, so that it never describes another run's. */
-static bool empty_journal(Stage *stage, GError **error)
+static bool empty_journal(StagingDir *staging, GError **error)
 {
-    bool had_records = stage->journal.bytes > 0;
-    journal_clear(&stage->journal);
-    stage->journal = journal_parse(NULL, 0);
-    if (ftruncate(stage->file.descriptor, 0) != 0)
-        return status_errno(error, "%s: cannot write", stage->file.path);
-    return !had_records || spill_sync(&stage->file, error);
+    bool had_records = staging->journal.bytes > 0;
+    journal_clear(&staging->journal);
+    staging->journal = journal_parse(NULL, 0);
+    if (ftruncate(staging->file.descriptor, 0) != 0)
+        return status_errno(error, "%s: cannot write", staging->file.path);
+    return !had_records || spill_sync(&staging->file, error);
 }
 
-bool stage_restart(Stage *stage, GError **error)
+bool staging_restart(StagingDir *staging, GError **error)
 {
-    g_autofree char *earlier = g_build_filename(stage->path, EARLIER, NULL);
+    g_autofree char *earlier = g_build_filename(staging->path, EARLIER, NULL);
     path_remove_tree(earlier);
-    g_autoptr(GPtrArray) work = list_work(stage, false);
+    g_autoptr(GPtrArray) work = list_work(staging, false);
     if (work->len == 0)
-        return empty_journal(stage, error);
+        return empty_journal(staging, error);
     if (mkdir(earlier, 0777) != 0)
         return status_errno(error, "%s: cannot create", earlier);
-    if (!empty_journal(stage, error))
+    if (!empty_journal(staging, error))
         return false;
-    stage->set_aside = true;
-    return move_all(work, earlier, error) && path_sync_folder(stage->path, error);
+    staging->set_aside = true;
+    return move_all(work, earlier, error) && path_sync_folder(staging->path, error);
 }
 
-void stage_undo(Stage *stage)
+void staging_undo(StagingDir *staging)
 {
     size_t size;
-    const void *records = g_bytes_get_data(stage->found, &size);
-    if (stage->set_aside) {
-        g_autofree char *earlier = g_build_filename(stage->path, EARLIER, NULL);
+    const void *records = g_bytes_get_data(staging->found, &size);
+    if (staging->set_aside) {
+        g_autofree char *earlier = g_build_filename(staging->path, EARLIER, NULL);
         g_autoptr(GPtrArray) work = path_list(earlier);
-        if (!empty_journal(stage, NULL))
+        if (!empty_journal(staging, NULL))
             return;
-        remove_work(stage, false);
-        if (!move_all(work, stage->path, NULL) || !path_sync_folder(stage->path, NULL))
+        remove_work(staging, false);
+        if (!move_all(work, staging->path, NULL) || !path_sync_folder(staging->path, NULL))
             return;
         rmdir(earlier);
     }
-    if (ftruncate(stage->file.descriptor, (off_t)size) == 0)
-        spill_write(&stage->file, 0, records, size, NULL);
+    if (ftruncate(staging->file.descriptor, (off_t)size) == 0)
+        spill_write(&staging->file, 0, records, size, NULL);
 }
 
-void stage_drop_earlier(Stage *stage)
+void staging_drop_earlier(StagingDir *staging)
 {
-    g_autofree char *earlier = g_build_filename(stage->path, EARLIER, NULL);
+    g_autofree char *earlier = g_build_filename(staging->path, EARLIER, NULL);
     path_remove_tree(earlier);
-    g_clear_pointer(&stage->found, g_bytes_unref);
+    g_clear_pointer(&staging->found, g_bytes_unref);
 }
 
-bool stage_append(Stage *stage, const GByteArray *records, GError **error)
+bool staging_append(StagingDir *staging, const GByteArray *records, GError **error)
 {
-    if (!spill_write(&stage->file, stage->journal.bytes, records->data, records->len, error))
+    if (!spill_write(&staging->file, staging->journal.bytes, records->data, records->len, error))
         return false;
-    stage->journal.bytes += records->len;
-    return spill_sync(&stage->file, error);
+    staging->journal.bytes += records->len;
+    return spill_sync(&staging->file, error);
 }

@@ -9,28 +9,28 @@ typedef struct {
     char *path;
     Spill file;
     Journal journal; /* as it was found, but for `bytes` */
-    GBytes *found;   /* its sound records then, while stage_undo can bring them back; or NULL */
+    GBytes *found;   /* its sound records then, while staging_undo can bring them back; or NULL */
     bool set_aside;  /* their files are in a subfolder */
-} Stage;
+} StagingDir;
 
 /* Creates the folder if need be, and locks it. `output` is for messages. */
-Stage *stage_open(const char *path, const char *output, GPtrArray *warnings, GError **error);
+StagingDir *staging_open(const char *path, const char *output, GPtrArray *warnings, GError **error);
 /* Unlocks it, and removes it unless it `stays`. */
-void stage_close(Stage *stage, bool stays);
+void staging_close(StagingDir *staging, bool stays);
 
 /* Fails if a run holds that folder. */
-bool stage_check_idle(const char *path, const char *output, GError **error);
+bool staging_check_idle(const char *path, const char *output, GError **error);
 /* The room on disk that the folder takes, if there is one. */
-uint64_t stage_bytes(const char *path);
+uint64_t staging_bytes(const char *path);
 /* Its journal, without the lock; an empty one if there is none. */
-Journal stage_peek(const char *path);
+Journal staging_peek(const char *path);
 
 /* Empties the journal, and sets the earlier work aside. */
-bool stage_restart(Stage *stage, GError **error);
+bool staging_restart(StagingDir *staging, GError **error);
 /* Puts the journal and the earlier work back as they were found, for a run that could not start. */
-void stage_undo(Stage *stage);
+void staging_undo(StagingDir *staging);
 /* Removes what was set aside, once the run is under way. Nothing can be undone afterwards. */
-void stage_drop_earlier(Stage *stage);
+void staging_drop_earlier(StagingDir *staging);
 
 /* Returns once the records are on disk. */
-bool stage_append(Stage *stage, const GByteArray *records, GError **error);
+bool staging_append(StagingDir *staging, const GByteArray *records, GError **error);

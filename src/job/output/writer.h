@@ -9,10 +9,10 @@
 
 typedef struct {
     const Job *job;
-    Site *site;
-    Placing *placing;
+    OutputPaths *paths;
+    FileMap *map;
     Fingerprint fingerprint;
-    Stage *stage;
+    StagingDir *staging;
     char *calibration;  /* the folder in it for calibration's unfinished work */
     size_t first, end;  /* the tensors of its shards */
     size_t resumed;     /* an earlier run wrote those before this one */
@@ -27,30 +27,30 @@ typedef struct {
     int64_t bookmarked; /* when the latest bookmark had been saved then */
     bool sealed;        /* the files are complete */
     bool unsound;       /* a sync has failed, so that nothing more may be journalled */
-} Delivery;
+} OutputWriter;
 
 /* Checks the job's output, locks it, and sees what an earlier run left. The figures that it finds
  * go to the job's stats. It refuses to discard more than a minute of work unless the job replaces.
  * `sibling` is as fingerprint_take has it.
  */
-Delivery *delivery_open(const Job *job, const Fingerprint *sibling, GError **error);
+OutputWriter *writer_open(const Job *job, const Fingerprint *sibling, GError **error);
 /* Once the model's own files are on this machine: starts the journal, opens the shards, and writes
  * the rest of a folder. Earlier work that does not serve is only set aside, until
- * stage_drop_earlier. */
-bool delivery_start(Delivery *delivery, GError **error);
+ * staging_drop_earlier. */
+bool writer_start(OutputWriter *writer, GError **error);
 
 /* Writes within one of a tensor's parts. Safe on any thread. */
-bool delivery_write(const Delivery *delivery, size_t tensor, size_t part, uint64_t offset,
-                    const void *bytes, size_t size, GError **error);
+bool writer_write(const OutputWriter *writer, size_t tensor, size_t part, uint64_t offset,
+                  const void *bytes, size_t size, GError **error);
 /* Syncs, and journals that all tensors before `end` are written and measured. It may run beside the
  * writers. */
-bool delivery_record(Delivery *delivery, size_t end, GError **error);
+bool writer_record(OutputWriter *writer, size_t end, GError **error);
 
-bool delivery_commit(Delivery *delivery, GError **error);
+bool writer_commit(OutputWriter *writer, GError **error);
 
 /* Whether it holds work that another run could go on from, after that failure. */
-bool delivery_is_worth_keeping(const Delivery *delivery, const GError *failure);
+bool writer_is_worth_keeping(const OutputWriter *writer, const GError *failure);
 /* Says so, in the failure's message if that is one that people see. */
-void delivery_tell_kept(const Delivery *delivery, GError *failure);
+void writer_tell_kept(const OutputWriter *writer, GError *failure);
 /* Removes the stage, unless it `stays`. A run that got nowhere leaves earlier work as it was. */
-void delivery_close(Delivery *delivery, bool stays);
+void writer_close(OutputWriter *writer, bool stays);

@@ -9,22 +9,22 @@
 typedef struct {
     const View *of_channels, *of_columns; /* the scales */
     const View *importance;
-    const View *clipped[MOST_USERS];
-} Findings;
+    const View *clipped[MAX_USERS];
+} AwqVectors;
 
 struct Awq {
     Refinement *refinement;
     const Runtime *runtime;
-    Fold *folds;
-    Findings *findings; /* for each fold */
+    AwqFold *folds;
+    AwqVectors *findings; /* for each fold */
     size_t fold_count;
-    Covariance covariances[FOLDS_IN_BLOCK];
+    Hessian hessians[FOLDS_IN_BLOCK];
     Scratches scratches;
 };
 
 static const View *new_vector(Refinement *refinement, size_t count)
 {
-    return refinement_keep(refinement, notebook_new_vector(refinement->notebook, count));
+    return refinement_keep(refinement, calib_store_new_vector(refinement->store, count));
 }
 
 static void divide_rows(Refinement *refinement, size_t tensor, const View *scales, float offset)
@@ -33,7 +33,7 @@ static void divide_rows(Refinement *refinement, size_t tensor, const View *scale
     *view = refinement_keep(refinement, view_new_rows_divided(*view, scales, offset));
 }
 
-static void stack_scales(Refinement *refinement, const Fold *fold, Findings *findings)
+static void stack_scales(Refinement *refinement, const AwqFold *fold, AwqVectors *findings)
 {
     findings->of_channels = new_vector(refinement, fold->channels);
     findings->of_columns = new_vector(refinement, fold->columns);
@@ -48,7 +48,7 @@ static void stack_scales(Refinement *refinement, const Fold *fold, Findings *fin
     }
 }
 
-static void stack_clipping(Refinement *refinement, const Fold *fold, Findings *findings)
+static void stack_clipping(Refinement *refinement, const AwqFold *fold, AwqVectors *findings)
 {
     if (format_is(refinement->export.format, FORMAT_GGUF))
         findings->importance = new_vector(refinement, fold->columns);
@@ -58,7 +58,7 @@ static void stack_clipping(Refinement *refinement, const Fold *fold, Findings *f
             continue;
         ExportTensor *tensor = &refinement->export.tensors[place];
         View *clipped = view_new_clipped(tensor->view, refinement_storage(refinement, place),
-                                         refinement->notebook);
+                                         refinement->store);
         tensor->importance = findings->importance;
         if (clipped)
             tensor->view = findings->clipped[user] = refinement_keep(refinement, clipped);
@@ -71,7 +71,7 @@ Awq *awq_new(Refinement *refinement)
     Awq *awq = g_new(Awq, 1);
     *awq = (Awq){.refinement = refinement,
                  .folds = folds_find(refinement),
-                 .findings = g_new0(Findings, count),
+                 .findings = g_new0(AwqVectors, count),
                  .fold_count = count};
     for (size_t i = 0; i < count; i++)
         if (awq->folds[i].scaled)
@@ -86,7 +86,7 @@ Awq *awq_new(Refinement *refinement)
 static void forget_work(Awq *awq)
 {
     for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
-        covariance_clear(&awq->covariances[i]);
+        hessian_clear(&awq->hessians[i]);
     scratches_clear(&awq->scratches);
 }
 
@@ -108,8 +108,8 @@ void awq_add_cost(const Awq *awq, const Sequences *sequences, Forecast *forecast
         if (i < FOLDS_IN_BLOCK)
             forecast->memory += square * sizeof(float);
         if (awq->folds[i].rounded)
-            forecast->operations += COVARIANCE_OPERATIONS * tokens * (double)square;
-        for (size_t user = 0; user < MOST_USERS; user++)
+            forecast->operations += HESSIAN_OPERATIONS * tokens * (double)square;
+        for (size_t user = 0; user < MAX_USERS; user++)
             if (awq->findings[i].clipped[user])
                 forecast->operations += awq_clipping_operations(awq->findings[i].clipped[user]);
     }
@@ -120,55 +120,55 @@ static bool see_inputs(void *context, const Inputs *inputs, GError **error)
     Awq *awq = context;
     size_t place = inputs->tap - TAP_QKV;
     return !awq->folds[inputs->block->index * FOLDS_IN_BLOCK + place].rounded ||
-           covariance_add(&awq->covariances[place], inputs, awq->runtime, error);
+           hessian_add(&awq->hessians[place], inputs, awq->runtime, error);
 }
 
 static bool search_scales(Awq *awq, const Block *block, size_t index, GError **error)
 {
-    const Fold *fold = &awq->folds[index];
-    Covariance *covariance = &awq->covariances[index % FOLDS_IN_BLOCK];
-    if (fold->rounded && !covariance_finish(covariance))
+    const AwqFold *fold = &awq->folds[index];
+    Hessian *hessian = &awq->hessians[index % FOLDS_IN_BLOCK];
+    if (fold->rounded && !hessian_finish(hessian))
         return refinement_refuse_not_finite(awq->refinement, error);
     if (!fold->scaled)
         return true;
     g_autofree float *of_channels = g_new0(float, fold->channels);
     g_autofree float *of_columns = g_new(float, fold->columns);
-    ScaleSearch search = {awq->refinement, fold, block, covariance, awq->scratches, awq->runtime};
+    ScaleSearch search = {awq->refinement, fold, block, hessian, awq->scratches, awq->runtime};
     if (!awq_search_scales(&search, of_channels, error))
         return false;
     for (size_t i = 0; i < fold->columns; i++)
         of_columns[i] = of_channels[fold_channel(fold, i)];
-    covariance_divide(covariance, of_columns);
-    return notebook_write_vector(awq->findings[index].of_channels, of_channels, error) &&
-           notebook_write_vector(awq->findings[index].of_columns, of_columns, error);
+    hessian_divide(hessian, of_columns);
+    return calib_store_write_vector(awq->findings[index].of_channels, of_channels, error) &&
+           calib_store_write_vector(awq->findings[index].of_columns, of_columns, error);
 }
 
 static bool search_clipping(const Awq *awq, size_t index, GError **error)
 {
-    const Findings *findings = &awq->findings[index];
-    const Covariance *covariance = &awq->covariances[index % FOLDS_IN_BLOCK];
-    g_autofree float *importance = findings->importance ? g_new(float, covariance->columns) : NULL;
-    for (size_t i = 0; importance && i < covariance->columns; i++)
-        importance[i] = covariance_energy(covariance, i);
-    if (importance && !notebook_write_vector(findings->importance, importance, error))
+    const AwqVectors *findings = &awq->findings[index];
+    const Hessian *hessian = &awq->hessians[index % FOLDS_IN_BLOCK];
+    g_autofree float *importance = findings->importance ? g_new(float, hessian->columns) : NULL;
+    for (size_t i = 0; importance && i < hessian->columns; i++)
+        importance[i] = hessian_diagonal(hessian, i);
+    if (importance && !calib_store_write_vector(findings->importance, importance, error))
         return false;
-    for (size_t user = 0; user < MOST_USERS; user++)
+    for (size_t user = 0; user < MAX_USERS; user++)
         if (findings->clipped[user] &&
-            !awq_search_clipping(findings->clipped[user], covariance, importance, awq->scratches,
+            !awq_search_clipping(findings->clipped[user], hessian, importance, awq->scratches,
                                  awq->runtime, error))
             return false;
     return true;
 }
 
 /* Every block is fed by the unquantized model. */
-static bool search_block(void *context, const Block *block, Streams *streams, TokenBatch *batch,
+static bool search_block(void *context, const Block *block, Activations *streams, TokenBatch *batch,
                          GError **error)
 {
     Awq *awq = context;
     size_t first = block->index * FOLDS_IN_BLOCK;
     for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
         if (awq->folds[first + i].columns > 0 &&
-            !covariance_start(&awq->covariances[i], awq->folds[first + i].columns, error))
+            !hessian_start(&awq->hessians[i], awq->folds[first + i].columns, error))
             return false;
     Observer observer = {.see = see_inputs, .context = awq};
     if (!forward_block(block, streams, batch, &observer, TAP_NONE, awq->runtime, error))
@@ -186,15 +186,15 @@ static bool search_block(void *context, const Block *block, Streams *streams, To
 static GVariant *save_findings(void *context, GError **error)
 {
     const Awq *awq = context;
-    return notebook_sync(awq->refinement->notebook, error) ? g_variant_new("()") : NULL;
+    return calib_store_sync(awq->refinement->store, error) ? g_variant_new("()") : NULL;
 }
 
 bool awq_search(Awq *awq, const Calibration *calibration, GError **error)
 {
     awq->runtime = &calibration->runtime;
     awq->scratches = scratches_new(awq->runtime->threads);
-    bool done = walk_blocks(calibration,
-                            (Walker){search_block, NULL, awq, "awq", save_findings, NULL}, error);
+    bool done = walk_blocks(
+        calibration, (BlockWalk){search_block, NULL, awq, "awq", save_findings, NULL}, error);
     forget_work(awq);
     return done;
 }

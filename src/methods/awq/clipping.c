@@ -10,12 +10,12 @@
 
 /* How far each end of a group may be pulled in, as a share of its range at 4 bits. Chosen by the
  * KL divergence of SmolLM2. */
-static const float pulls[] = {0, 0.02F, 0.045F, 0.08F};
-enum { PULLS = G_N_ELEMENTS(pulls), CHOICES = PULLS * PULLS };
+static const float clip_shares[] = {0, 0.02F, 0.045F, 0.08F};
+enum { CLIP_SHARES = G_N_ELEMENTS(clip_shares), CHOICES = CLIP_SHARES * CLIP_SHARES };
 
 enum {
     BLOCK_GROUP = 32, /* GGUF's longer blocks have scales for parts of this length */
-    MOST_BITS = 7,
+    MAX_BITS = 7,
     TASK_ROWS = 64,
     TASK_WEIGHTS = 1 << 14 /* of one unit of those rows */
 };
@@ -23,42 +23,43 @@ enum {
 typedef struct {
     View view;
     const View *source;
-    const Storage *storage;
-    const Notebook *notebook;
+    const TensorStorage *storage;
+    const CalibStore *store;
     uint64_t offset;
     size_t unit;  /* the weights that share a choice */
     size_t group; /* and those that share extremes */
     float reach;  /* multiplies the pulls */
-} Clipped;
+} ClippedView;
 
 typedef struct {
     float least, greatest;
-} Ends;
+} ClipRange;
 
-static Ends ends_of(const float *weights, size_t count)
+static ClipRange ends_of(const float *weights, size_t count)
 {
-    Ends ends = {weights[0], weights[0]};
+    ClipRange ends = {weights[0], weights[0]};
     for (size_t i = 1; i < count; i++)
-        ends = (Ends){MIN(ends.least, weights[i]), MAX(ends.greatest, weights[i])};
+        ends = (ClipRange){MIN(ends.least, weights[i]), MAX(ends.greatest, weights[i])};
     return ends;
 }
 
-static void clip_group(const Clipped *self, const float *weights, Ends ends, unsigned choice,
-                       float *clipped)
+static void clip_group(const ClippedView *self, const float *weights, ClipRange ends,
+                       unsigned choice, float *clipped)
 {
     float range = self->reach * (ends.greatest - ends.least);
-    row_kernels()->limit(weights, self->group, ends.least + range * pulls[choice % PULLS],
-                         ends.greatest - range * pulls[choice / PULLS % PULLS], clipped);
+    row_kernels()->limit(
+        weights, self->group, ends.least + range * clip_shares[choice % CLIP_SHARES],
+        ends.greatest - range * clip_shares[choice / CLIP_SHARES % CLIP_SHARES], clipped);
 }
 
 static bool read_clipped(const View *view, uint64_t first_row, size_t rows, float *weights,
                          GError **error)
 {
-    const Clipped *self = (const Clipped *)view;
+    const ClippedView *self = (const ClippedView *)view;
     size_t units = view->columns / self->unit;
     g_autofree uint8_t *choices = g_malloc(rows * units);
-    if (!notebook_read(self->notebook, self->offset + first_row * units, choices, rows * units,
-                       error) ||
+    if (!calib_store_read(self->store, self->offset + first_row * units, choices, rows * units,
+                          error) ||
         !view_read(self->source, first_row, rows, weights, error))
         return false;
     for (size_t start = 0; start < rows * view->columns; start += self->group)
@@ -68,18 +69,18 @@ static bool read_clipped(const View *view, uint64_t first_row, size_t rows, floa
     return true;
 }
 
-View *view_new_clipped(const View *source, const Storage *storage, Notebook *notebook)
+View *view_new_clipped(const View *source, const TensorStorage *storage, CalibStore *store)
 {
     size_t unit = rounder_unit(storage, source->columns);
     int bits = (int)type_bits(storage->type);
-    if (unit == 0 || bits > MOST_BITS)
+    if (unit == 0 || bits > MAX_BITS)
         return NULL;
-    Clipped *self = g_new(Clipped, 1);
-    *self = (Clipped){
+    ClippedView *self = g_new(ClippedView, 1);
+    *self = (ClippedView){
         .source = source,
         .storage = storage,
-        .notebook = notebook,
-        .offset = notebook_reserve(notebook, source->rows * (source->columns / unit)),
+        .store = store,
+        .offset = calib_store_reserve(store, source->rows * (source->columns / unit)),
         .unit = unit,
         .group = storage->type->kind == TYPE_KIND_SCALED ? unit : BLOCK_GROUP,
         .reach = powf(0.6F, (float)(bits - 4)),
@@ -90,34 +91,34 @@ View *view_new_clipped(const View *source, const Storage *storage, Notebook *not
 }
 
 typedef struct {
-    const Clipped *clipped;
-    const Covariance *covariance;
+    const ClippedView *clipped;
+    const Hessian *hessian;
     const float *importance;
     Scratches scratches;
     size_t task_rows;
-} Search;
+} ClipSearch;
 
 /* Some rows, on one thread. */
 typedef struct {
-    const Search *search;
+    const ClipSearch *search;
     Scratch *scratch;
     size_t rows;
     float *weights;
     float *errors;  /* of the units that are chosen so far */
     float *carried; /* rows by unit: those errors times the covariance with this unit */
     uint8_t *choices;
-} Task;
+} ClipTask;
 
 /* Leaves in scratch->decoded the errors of one unit of each row, under each choice. */
-static void try_choices(const Task *task, size_t start)
+static void try_choices(const ClipTask *task, size_t start)
 {
-    const Clipped *self = task->search->clipped;
+    const ClippedView *self = task->search->clipped;
     Scratch *scratch = task->scratch;
     size_t unit = self->unit, columns = self->view.columns;
     for (size_t row = 0; row < task->rows; row++) {
         for (size_t at = 0; at < unit; at += self->group) {
             const float *group = task->weights + row * columns + start + at;
-            Ends ends = ends_of(group, self->group);
+            ClipRange ends = ends_of(group, self->group);
             for (unsigned choice = 0; choice < CHOICES; choice++)
                 clip_group(self, group, ends, choice,
                            scratch->weights + (row * CHOICES + choice) * unit + at);
@@ -132,7 +133,7 @@ static void try_choices(const Task *task, size_t start)
 }
 
 /* A choice's cost counts how its errors add to those of the row's other units, or cancel them. */
-static void choose(const Task *task, size_t start, size_t row)
+static void choose(const ClipTask *task, size_t start, size_t row)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
     const float *errors = task->scratch->decoded + row * CHOICES * unit;
@@ -153,10 +154,10 @@ static void choose(const Task *task, size_t start, size_t row)
 }
 
 /* The first `chosen` columns have their errors. */
-static bool search_unit(const Task *task, size_t start, size_t chosen, GError **error)
+static bool search_unit(const ClipTask *task, size_t start, size_t chosen, GError **error)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
-    const float *sums = task->search->covariance->sums;
+    const float *sums = task->search->hessian->sums;
     for (size_t row = 0; row < task->rows; row++)
         memset(task->errors + row * columns + start, 0, unit * sizeof(float));
     try_choices(task, start);
@@ -182,23 +183,23 @@ static bool search_unit(const Task *task, size_t start, size_t chosen, GError **
 }
 
 /* In the second, each unit chooses again, knowing the errors of those after it. */
-static size_t sweeps(const Clipped *self)
+static size_t sweeps(const ClippedView *self)
 {
     return self->unit < self->view.columns ? 2 : 1;
 }
 
 static bool search_rows(void *context, size_t number, unsigned worker, GError **error)
 {
-    const Search *search = context;
-    const Clipped *self = search->clipped;
+    const ClipSearch *search = context;
+    const ClippedView *self = search->clipped;
     size_t columns = self->view.columns, units = columns / self->unit;
     uint64_t first = number * search->task_rows;
     size_t rows = MIN(search->task_rows, self->view.rows - first);
     g_autofree float *memory = g_new0(float, rows *(2 * columns + self->unit));
     g_autofree uint8_t *choices = g_malloc0(rows * units);
-    Task task = {search, &search->scratches.each[worker], rows,
-                 memory, memory + rows * columns,         memory + 2 * rows * columns,
-                 choices};
+    ClipTask task = {search, &search->scratches.each[worker], rows,
+                     memory, memory + rows * columns,         memory + 2 * rows * columns,
+                     choices};
     scratch_reserve(task.scratch, rows * CHOICES * self->unit);
     if (!view_read(self->source, first, rows, task.weights, error))
         return false;
@@ -208,23 +209,23 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
         for (size_t start = 0; start < columns; start += self->unit)
             if (!search_unit(&task, start, sweep == 0 ? start : columns, error))
                 return false;
-    return notebook_write(self->notebook, self->offset + first * units, choices, rows * units,
-                          error);
+    return calib_store_write(self->store, self->offset + first * units, choices, rows * units,
+                             error);
 }
 
 double awq_clipping_operations(const View *clipped)
 {
     enum { ENCODING = 500, IN_FLOAT32 = 4 };
-    const Clipped *self = (const Clipped *)clipped;
+    const ClippedView *self = (const ClippedView *)clipped;
     size_t each = CHOICES * (ENCODING + IN_FLOAT32 * self->unit) + IN_FLOAT32 * clipped->columns;
     return (double)(sweeps(self) * each) * (double)shape_elements(&clipped->shape);
 }
 
-bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
+bool awq_search_clipping(const View *clipped, const Hessian *hessian, const float *importance,
                          Scratches scratches, const Runtime *runtime, GError **error)
 {
-    const Clipped *self = (const Clipped *)clipped;
+    const ClippedView *self = (const ClippedView *)clipped;
     size_t rows = CLAMP(TASK_WEIGHTS / self->unit, 1, TASK_ROWS);
-    Search search = {self, covariance, importance, scratches, rows};
+    ClipSearch search = {self, hessian, importance, scratches, rows};
     return runtime_spread(runtime, divide_up(clipped->rows, rows), search_rows, &search, error);
 }

@@ -8,11 +8,11 @@
 
 /* The source with its groups clipped, once they are searched; NULL where the storage has no groups
  * or nothing to gain. It borrows all three. */
-View *view_new_clipped(const View *source, const Storage *storage, Notebook *notebook);
+View *view_new_clipped(const View *source, const TensorStorage *storage, CalibStore *store);
 
 /* The search takes about as long as this many operations of the runtime's products. */
 double awq_clipping_operations(const View *clipped);
 
 /* `importance` is what the encoder will be given, or NULL. */
-bool awq_search_clipping(const View *clipped, const Covariance *covariance, const float *importance,
+bool awq_search_clipping(const View *clipped, const Hessian *hessian, const float *importance,
                          Scratches scratches, const Runtime *runtime, GError **error);

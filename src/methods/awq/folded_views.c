@@ -4,12 +4,12 @@ typedef struct {
     View view;
     const View *source, *scales;
     float offset;
-} Folded;
+} FoldedView;
 
 static View *stack(const View *source, ViewRead *read, const View *scales, float offset)
 {
-    Folded *self = g_new(Folded, 1);
-    *self = (Folded){.source = source, .scales = scales, .offset = offset};
+    FoldedView *self = g_new(FoldedView, 1);
+    *self = (FoldedView){.source = source, .scales = scales, .offset = offset};
     view_init(&self->view, read, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     return &self->view;
@@ -18,7 +18,7 @@ static View *stack(const View *source, ViewRead *read, const View *scales, float
 static bool read_multiplied(const View *view, uint64_t first_row, size_t rows, float *weights,
                             GError **error)
 {
-    const Folded *self = (const Folded *)view;
+    const FoldedView *self = (const FoldedView *)view;
     g_autofree float *scales = g_new(float, view->columns);
     if (!view_read(self->scales, 0, view->columns, scales, error) ||
         !view_read(self->source, first_row, rows, weights, error))
@@ -37,7 +37,7 @@ View *view_new_multiplied(const View *source, const View *scales)
 static bool read_rows_divided(const View *view, uint64_t first_row, size_t rows, float *weights,
                               GError **error)
 {
-    const Folded *self = (const Folded *)view;
+    const FoldedView *self = (const FoldedView *)view;
     if (!view_read(self->source, first_row, rows, weights, error))
         return false;
     uint64_t spared = view->rows - self->scales->rows, first = MAX(first_row, spared);

@@ -8,7 +8,7 @@ static const char *const tap_names[] = {
     [TAP_UP] = "feed_forward",       [TAP_DOWN] = "feed_forward_output",
     [TAP_INPUT_GATE] = "own_inputs", [TAP_INPUT_PROJECTION] = "own_inputs_output"};
 
-static void find_users(Fold *fold, const Refinement *refinement, size_t block, Tap tap)
+static void find_users(AwqFold *fold, const Refinement *refinement, size_t block, Tap tap)
 {
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
         const ExportTensor *weight = refinement->network->blocks[block].modules[kind].weight;
@@ -47,7 +47,7 @@ static bool can_divide(const Refinement *refinement, const NetworkModule *module
     if (!can_change(refinement, module->weight) ||
         (module->bias && !can_change(refinement, module->bias)))
         return false;
-    const Storage *storage =
+    const TensorStorage *storage =
         refinement_storage(refinement, refinement_place(refinement, module->weight));
     return rounder_unit(storage, module->weight->view->columns) > 0;
 }
@@ -61,7 +61,7 @@ static float norm_offset(const Refinement *refinement, const json_t *description
     return adds_one ? 1 : 0;
 }
 
-static void find_maker(Fold *fold, const Refinement *refinement, const json_t *description,
+static void find_maker(AwqFold *fold, const Refinement *refinement, const json_t *description,
                        size_t block, Tap tap)
 {
     const Network *network = refinement->network;
@@ -92,16 +92,16 @@ static void find_maker(Fold *fold, const Refinement *refinement, const json_t *d
     fold->norm_offset = norm_offset(refinement, description, name);
 }
 
-Fold *folds_find(const Refinement *refinement)
+AwqFold *folds_find(const Refinement *refinement)
 {
     const Network *network = refinement->network;
     g_autofree char *name = gguf_get_string(network->export->metadata, "general.architecture");
     g_autoptr(GString) others = g_string_new(NULL);
     g_autoptr(json_t) description = architecture_describe(name, others);
-    Fold *folds = g_new0(Fold, network->block_count * FOLDS_IN_BLOCK);
+    AwqFold *folds = g_new0(AwqFold, network->block_count * FOLDS_IN_BLOCK);
     for (size_t block = 0; block < network->block_count; block++) {
         for (Tap tap = TAP_QKV; tap < TAP_OUTPUT; tap++) {
-            Fold *fold = &folds[block * FOLDS_IN_BLOCK + tap - TAP_QKV];
+            AwqFold *fold = &folds[block * FOLDS_IN_BLOCK + tap - TAP_QKV];
             find_users(fold, refinement, block, tap);
             if (fold->rounded)
                 find_maker(fold, refinement, description, block, tap);

@@ -5,7 +5,7 @@
 
 #include "methods/refinement.h"
 
-enum { FOLDS_IN_BLOCK = TAPS_IN_BLOCK, MOST_USERS = 4 };
+enum { FOLDS_IN_BLOCK = TAPS_IN_BLOCK, MAX_USERS = 4 };
 
 /* Tensors are the layout's. */
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
     struct {
         ModuleKind kind;
         size_t tensor;
-    } users[MOST_USERS];
+    } users[MAX_USERS];
     size_t user_count;
     bool rounded; /* some user is */
 
@@ -24,12 +24,12 @@ typedef struct {
     size_t head_width, sharers; /* so many heads in a row use the same channels */
     bool maker_is_norm;
     float norm_offset; /* what readers add to the stored norm */
-} Fold;
+} AwqFold;
 
 /* A new array, with FOLDS_IN_BLOCK for each block in the order of their taps. */
-Fold *folds_find(const Refinement *refinement);
+AwqFold *folds_find(const Refinement *refinement);
 
-static inline size_t fold_channel(const Fold *fold, size_t column)
+static inline size_t fold_channel(const AwqFold *fold, size_t column)
 {
     return column / fold->head_width / fold->sharers * fold->head_width + column % fold->head_width;
 }

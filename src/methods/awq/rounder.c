@@ -1,15 +1,15 @@
 #include "methods/awq/rounder.h"
 
-size_t rounder_unit(const Storage *storage, size_t columns)
+size_t rounder_unit(const TensorStorage *storage, size_t columns)
 {
-    const Coding *coding = &storage->coding;
+    const QuantScheme *scheme = &storage->scheme;
     if (storage->type->kind != TYPE_KIND_SCALED)
         return storage->type->block_length;
-    if (coding->grain == GRAIN_CHANNEL)
+    if (scheme->granularity == PER_CHANNEL)
         return columns;
     bool apart =
-        coding->grain == GRAIN_GROUP && !coding->double_quant && columns % coding->group == 0;
-    return apart ? coding->group : 0;
+        scheme->granularity == PER_GROUP && !scheme->double_quant && columns % scheme->group == 0;
+    return apart ? scheme->group : 0;
 }
 
 Scratches scratches_new(unsigned threads)

@@ -4,7 +4,7 @@
 #include "encode/round_trip.h"
 
 /* The length of the runs of a row that are encoded by themselves, or 0 if rows share scales. */
-size_t rounder_unit(const Storage *storage, size_t columns);
+size_t rounder_unit(const TensorStorage *storage, size_t columns);
 
 /* A Scratch for each thread. */
 typedef struct {

@@ -7,9 +7,9 @@
 #include <string.h>
 
 /* Scaled activations and weights stay well within F16's range. */
-#define MOST_SCALE 32.0F
+#define MAX_SCALE 32.0F
 /* A channel is dead below this share of the mean energy. */
-#define LEAST_ENERGY 1e-12F
+#define MIN_ENERGY 1e-12F
 
 enum { SAMPLED_ROWS = 96 };
 
@@ -21,8 +21,8 @@ enum { CANDIDATES = G_N_ELEMENTS(input_powers) * G_N_ELEMENTS(weight_powers) };
 typedef struct {
     const ScaleSearch *search;
     float *inputs, *weights; /* each channel's mean square, over that of all; 0 if it is dead */
-    double errors[CANDIDATES][MOST_USERS];
-} Trial;
+    double errors[CANDIDATES][MAX_USERS];
+} ScaleTrial;
 
 static void divide_by_mean(float *values, size_t count)
 {
@@ -31,16 +31,16 @@ static void divide_by_mean(float *values, size_t count)
         sum += values[i];
     for (size_t i = 0; i < count; i++) {
         float share = sum > 0 && isfinite(sum) ? (float)(values[i] / sum * (double)count) : 0;
-        values[i] = share > LEAST_ENERGY ? share : 0;
+        values[i] = share > MIN_ENERGY ? share : 0;
     }
 }
 
-static void measure_channels(const Trial *trial)
+static void measure_channels(const ScaleTrial *trial)
 {
     const ScaleSearch *search = trial->search;
-    const Fold *fold = search->fold;
+    const AwqFold *fold = search->fold;
     for (size_t column = 0; column < fold->columns; column++)
-        trial->inputs[fold_channel(fold, column)] += covariance_energy(search->covariance, column);
+        trial->inputs[fold_channel(fold, column)] += hessian_diagonal(search->hessian, column);
     for (size_t user = 0; user < fold->user_count; user++) {
         if (!refinement_is_rounded(search->refinement, fold->users[user].tensor))
             continue;
@@ -57,13 +57,13 @@ static void measure_channels(const Trial *trial)
     divide_by_mean(trial->weights, fold->channels);
 }
 
-static bool is_dead(const Trial *trial, size_t channel)
+static bool is_dead(const ScaleTrial *trial, size_t channel)
 {
     return trial->inputs[channel] == 0 || trial->weights[channel] == 0;
 }
 
 /* Those of the live channels have a geometric mean of 1, before they are bounded. */
-static void make_scales(const Trial *trial, size_t candidate, float *scales)
+static void make_scales(const ScaleTrial *trial, size_t candidate, float *scales)
 {
     float of_inputs = input_powers[candidate / G_N_ELEMENTS(weight_powers)] / 2;
     float of_weights = weight_powers[candidate % G_N_ELEMENTS(weight_powers)] / 2;
@@ -78,13 +78,13 @@ static void make_scales(const Trial *trial, size_t candidate, float *scales)
     }
     for (size_t i = 0; i < channels; i++) {
         float scale = is_dead(trial, i) ? 1 : expf(scales[i] - (float)(sum / (double)live));
-        scales[i] = CLAMP(scale, 1 / MOST_SCALE, MOST_SCALE);
+        scales[i] = CLAMP(scale, 1 / MAX_SCALE, MAX_SCALE);
     }
 }
 
 /* Rounding errors are nearly independent, so the covariance's diagonal gives their expected cost,
  * with less noise on a sample than the whole would. */
-static double output_error(const Storage *storage, const Weights *matrix, const float *scales,
+static double output_error(const TensorStorage *storage, const Weights *matrix, const float *scales,
                            const float *energies, Scratch *scratch)
 {
     size_t rows = MIN(matrix->rows, SAMPLED_ROWS), columns = matrix->columns;
@@ -109,16 +109,16 @@ static double output_error(const Storage *storage, const Weights *matrix, const 
 static bool try_candidate(void *context, size_t candidate, unsigned worker,
                           GError **error G_GNUC_UNUSED)
 {
-    Trial *trial = context;
+    ScaleTrial *trial = context;
     const ScaleSearch *search = trial->search;
-    const Fold *fold = search->fold;
+    const AwqFold *fold = search->fold;
     g_autofree float *own = g_new0(float, fold->channels);
     g_autofree float *scales = g_new0(float, fold->columns);
     g_autofree float *energies = g_new(float, fold->columns);
     make_scales(trial, candidate, own);
     for (size_t i = 0; i < fold->columns; i++) {
         scales[i] = own[fold_channel(fold, i)];
-        energies[i] = covariance_energy(search->covariance, i) / (scales[i] * scales[i]);
+        energies[i] = hessian_diagonal(search->hessian, i) / (scales[i] * scales[i]);
     }
     for (size_t user = 0; user < fold->user_count; user++) {
         size_t tensor = fold->users[user].tensor;
@@ -133,11 +133,11 @@ static bool try_candidate(void *context, size_t candidate, unsigned worker,
 
 /* Outputs differ in size for no reason that matters, so each matrix's error counts as a share of
  * its weights' own output. */
-static size_t best_candidate(const Trial *trial)
+static size_t best_candidate(const ScaleTrial *trial)
 {
     const ScaleSearch *search = trial->search;
-    const Fold *fold = search->fold;
-    double worths[MOST_USERS] = {0}, least = INFINITY;
+    const AwqFold *fold = search->fold;
+    double worths[MAX_USERS] = {0}, least = INFINITY;
     for (size_t user = 0; user < fold->user_count; user++) {
         const Weights *matrix = &search->block->modules[fold->users[user].kind];
         size_t count = matrix->rows * matrix->columns;
@@ -162,7 +162,7 @@ static size_t best_candidate(const Trial *trial)
  * the one wanted, the type is too coarse there, and the channel stays as it is. */
 static bool suit_to_norm(const ScaleSearch *search, float *scales, GError **error)
 {
-    const Fold *fold = search->fold;
+    const AwqFold *fold = search->fold;
     const Layout *layout = search->refinement->layout;
     const Type *type = layout->tensors[fold->maker].type;
     g_autofree float *gains = g_new(float, fold->channels);
@@ -185,7 +185,7 @@ bool awq_search_scales(const ScaleSearch *search, float *scales, GError **error)
 {
     g_autofree float *inputs = g_new0(float, search->fold->channels);
     g_autofree float *weights = g_new0(float, search->fold->channels);
-    Trial trial = {.search = search, .inputs = inputs, .weights = weights};
+    ScaleTrial trial = {.search = search, .inputs = inputs, .weights = weights};
     measure_channels(&trial);
     if (!runtime_spread(search->runtime, CANDIDATES, try_candidate, &trial, error))
         return false;

@@ -8,9 +8,9 @@
 
 typedef struct {
     const Refinement *refinement;
-    const Fold *fold;
+    const AwqFold *fold;
     const Block *block;
-    const Covariance *covariance; /* of the fold's inputs */
+    const Hessian *hessian; /* of the fold's inputs */
     Scratches scratches;
     const Runtime *runtime;
 } ScaleSearch;

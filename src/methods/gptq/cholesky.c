@@ -11,20 +11,20 @@
 enum { BAND = 64, TASK_COLUMNS = 256 };
 
 /* A pivot below this share of its diagonal entry is mostly rounding error. */
-#define LEAST_PIVOT 1e-5F
+#define MIN_PIVOT 1e-5F
 
 typedef struct {
-    Triangle triangle;
+    Cholesky triangle;
     bool transposed;
     float *sides;
     size_t columns, stride;
     size_t first, count; /* the band */
-} Equations;
+} TriangularSystem;
 
 /* Takes from the band what the rows that are already solved contribute. */
-static bool subtract_solved(const Equations *all, GError **error)
+static bool subtract_solved(const TriangularSystem *all, GError **error)
 {
-    const Triangle *triangle = &all->triangle;
+    const Cholesky *triangle = &all->triangle;
     size_t solved = all->transposed ? 0 : all->first + all->count;
     size_t depth = all->transposed ? all->first : triangle->size - solved;
     if (depth == 0)
@@ -46,7 +46,7 @@ static bool subtract_solved(const Equations *all, GError **error)
     return true;
 }
 
-static bool solve_band(const Equations *all, GError **error)
+static bool solve_band(const TriangularSystem *all, GError **error)
 {
     if (!subtract_solved(all, error))
         return false;
@@ -67,9 +67,9 @@ static bool solve_band(const Equations *all, GError **error)
     return true;
 }
 
-static Equations share_of(const Equations *all, size_t task)
+static TriangularSystem share_of(const TriangularSystem *all, size_t task)
 {
-    Equations part = *all;
+    TriangularSystem part = *all;
     part.sides += task * TASK_COLUMNS;
     part.columns = MIN(TASK_COLUMNS, all->columns - task * TASK_COLUMNS);
     return part;
@@ -78,14 +78,14 @@ static Equations share_of(const Equations *all, size_t task)
 static bool solve_one_band(void *context, size_t task, unsigned worker G_GNUC_UNUSED,
                            GError **error)
 {
-    Equations part = share_of(context, task);
+    TriangularSystem part = share_of(context, task);
     return solve_band(&part, error);
 }
 
 static bool solve_all_bands(void *context, size_t task, unsigned worker G_GNUC_UNUSED,
                             GError **error)
 {
-    Equations part = share_of(context, task);
+    TriangularSystem part = share_of(context, task);
     size_t size = part.triangle.size, bands = divide_up(size, BAND);
     for (size_t i = 0; i < bands; i++) {
         part.first = (part.transposed ? i : bands - 1 - i) * BAND;
@@ -96,10 +96,10 @@ static bool solve_all_bands(void *context, size_t task, unsigned worker G_GNUC_U
     return true;
 }
 
-bool triangle_solve(Triangle triangle, bool transposed, float *sides, size_t columns,
+bool cholesky_solve(Cholesky triangle, bool transposed, float *sides, size_t columns,
                     const Runtime *runtime, GError **error)
 {
-    Equations all = {triangle, transposed, .columns = columns, .stride = columns};
+    TriangularSystem all = {triangle, transposed, .columns = columns, .stride = columns};
     all.sides = sides;
     return runtime_spread(runtime, divide_up(columns, TASK_COLUMNS), solve_all_bands, &all, error);
 }
@@ -111,7 +111,7 @@ static bool factor_corner(float *corner, size_t count, size_t stride, const floa
         for (size_t k = 0; k < i; k++)
             row_kernels()->add(row + i, corner + k * stride + i, -corner[k * stride + i],
                                count - i);
-        if (!(row[i] > LEAST_PIVOT * diagonal[i]))
+        if (!(row[i] > MIN_PIVOT * diagonal[i]))
             return false;
         float inverse = 1 / sqrtf(row[i]);
         for (size_t k = i; k < count; k++)
@@ -120,7 +120,7 @@ static bool factor_corner(float *corner, size_t count, size_t stride, const floa
     return true;
 }
 
-bool triangle_factor(float *values, size_t size, bool *definite, const Runtime *runtime,
+bool cholesky_factor(float *values, size_t size, bool *definite, const Runtime *runtime,
                      GError **error)
 {
     for (size_t first = 0; first < size; first += BAND) {
@@ -128,7 +128,8 @@ bool triangle_factor(float *values, size_t size, bool *definite, const Runtime *
         float diagonal[BAND];
         for (size_t i = 0; i < count; i++)
             diagonal[i] = values[(first + i) * (size + 1)];
-        Equations band = {{values, size, size}, true, values + first, count, size, first, count};
+        TriangularSystem band = {
+            {values, size, size}, true, values + first, count, size, first, count};
         if (!subtract_solved(&band, error))
             return false;
         if (!(*definite = factor_corner(values + first * (size + 1), count, size, diagonal)))

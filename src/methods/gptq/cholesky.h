@@ -8,13 +8,13 @@
 typedef struct {
     const float *values;
     size_t size, stride;
-} Triangle;
+} Cholesky;
 
 /* Replaces a symmetric matrix with the upper triangular U for which it is UᵀU. If there is none,
  * `definite` is false and the values are spoilt. */
-bool triangle_factor(float *values, size_t size, bool *definite, const Runtime *runtime,
+bool cholesky_factor(float *values, size_t size, bool *definite, const Runtime *runtime,
                      GError **error);
 
 /* Replaces `sides`, which has the triangle's size in dense rows, with U⁻¹ or U⁻ᵀ times it. */
-bool triangle_solve(Triangle triangle, bool transposed, float *sides, size_t columns,
+bool cholesky_solve(Cholesky triangle, bool transposed, float *sides, size_t columns,
                     const Runtime *runtime, GError **error);

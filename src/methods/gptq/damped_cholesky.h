@@ -15,31 +15,35 @@ typedef struct {
     float *energies; /* the damped diagonal, by elements */
     float unit;      /* the covariance was divided by this */
     bool diagonal;   /* no damping made it positive definite, so nothing is fed back */
-} Metric;
+} DampedCholesky;
 
 /* In place of whatever it held. The covariance is finished. Each diagonal entry grows by the share
  * `damping` of itself, which draws correlations that were measured on few tokens towards none. */
-bool metric_find_for_vectors(Metric *metric, const Covariance *covariance, size_t group,
-                             size_t vector, float damping, const Runtime *runtime, GError **error);
+bool damped_cholesky_find_for_vectors(DampedCholesky *cholesky, const Hessian *hessian,
+                                      size_t group, size_t vector, float damping,
+                                      const Runtime *runtime, GError **error);
 
-static inline bool metric_find(Metric *metric, const Covariance *covariance, size_t group,
-                               float damping, const Runtime *runtime, GError **error)
+static inline bool damped_cholesky_find(DampedCholesky *cholesky, const Hessian *hessian,
+                                        size_t group, float damping, const Runtime *runtime,
+                                        GError **error)
 {
-    return metric_find_for_vectors(metric, covariance, group, 1, damping, runtime, error);
+    return damped_cholesky_find_for_vectors(cholesky, hessian, group, 1, damping, runtime, error);
 }
 
-void metric_clear(Metric *metric);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Metric, metric_clear)
+void damped_cholesky_clear(DampedCholesky *cholesky);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DampedCholesky, damped_cholesky_clear)
 
 /* The part of the factor for some places. */
-static inline Triangle metric_triangle(const Metric *metric, size_t first, size_t count)
+static inline Cholesky damped_cholesky_triangle(const DampedCholesky *cholesky, size_t first,
+                                                size_t count)
 {
-    return (Triangle){metric->factor + first * (metric->size + 1), count, metric->size};
+    return (Cholesky){cholesky->factor + first * (cholesky->size + 1), count, cholesky->size};
 }
 
 /* What each element's error costs, once those after it have made up for what they can. */
-void metric_costs(const Metric *metric, float *costs);
+void damped_cholesky_costs(const DampedCholesky *cholesky, float *costs);
 
-/* Adds to each row of `weights` a share of the inverse covariance times its column of `pulls`. */
-bool metric_shift(const Metric *metric, const float *pulls, float share, float *weights,
-                  size_t rows, const Runtime *runtime, GError **error);
+/* Adds to each row of `weights` a share of the inverse covariance times its column of `cross_term`.
+ */
+bool damped_cholesky_shift(const DampedCholesky *cholesky, const float *cross_term, float share,
+                           float *weights, size_t rows, const Runtime *runtime, GError **error);

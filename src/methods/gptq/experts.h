@@ -6,22 +6,23 @@
 
 /* All zeros is one that has rounded nothing. */
 typedef struct {
-    Streams *inputs;
+    Activations *inputs;
     GPtrArray *views; /* those that the rounded twin reads its experts from */
     /* Of matrices: all that were rounded, those whose tokens were too few to feed errors back, and
      * among them those that had none. */
     size_t rounded, starved, unreached;
-} ExpertRounding;
+} GptqExperts;
 
-void expert_rounding_clear(ExpertRounding *experts);
+void gptq_experts_clear(GptqExperts *experts);
 
-/* As chosen_reserve, for each of the layout's tensors that holds an expert and is rounded. */
-void expert_rounding_reserve(Refinement *refinement);
+/* As precomputed_codes_reserve, for each of the layout's tensors that holds an expert and is
+ * rounded. */
+void gptq_experts_reserve(Refinement *refinement);
 
 /* The twins have come to the feed-forward stage of a block that has experts. The rounded one's then
  * are the rounded ones. */
-bool expert_rounding_run(ExpertRounding *experts, Twins *twins, MatrixRounding *rounding,
-                         GError **error);
+bool gptq_experts_run(GptqExperts *experts, TeacherStudent *models, GptqMatrices *rounding,
+                      GError **error);
 
 /* Warns of the matrices that had too few tokens. */
-void expert_rounding_report(const ExpertRounding *experts, GPtrArray *warnings);
+void gptq_experts_report(const GptqExperts *experts, GPtrArray *warnings);

@@ -18,47 +18,47 @@ enum { TALLEST_BAND = 2048 };
 typedef struct {
     size_t rows, band;
     uint64_t offset;
-} Bands;
+} GradientBands;
 
-struct Guide {
+struct GradientStats {
     const Network *network;
     const Runtime *runtime; /* only while it is measured */
     size_t tokens;
-    Notebook *notebook; /* starts with the tokens' weights */
-    Bands *bands;       /* for each module of each block */
-    Covariance as_input, as_output;
+    CalibStore *store;    /* starts with the tokens' weights */
+    GradientBands *bands; /* for each module of each block */
+    Hessian as_input, as_output;
 
     /* Of the block that is being measured. */
-    Covariance *sums[MODULE_COUNT];            /* for each band */
+    Hessian *sums[MODULE_COUNT];               /* for each band */
     float *input_energies, *gradient_energies; /* by module, then by token */
     float *scaled;
     size_t scaled_room;
 };
 
-static Bands bands_of(const Network *network, size_t block, ModuleKind kind)
+static GradientBands bands_of(const Network *network, size_t block, ModuleKind kind)
 {
     const ExportTensor *tensor = network->blocks[block].modules[kind].weight;
     if (!tensor || module_tap(kind) == TAP_NONE)
-        return (Bands){0};
+        return (GradientBands){0};
     size_t rows = tensor->view->rows;
     size_t part = module_tap(kind) == TAP_UP ? network->blocks[block].shape.feed_width : rows,
            count = 1;
     while (part % count != 0 || part / count > TALLEST_BAND)
         count++;
-    return (Bands){rows, part / count, 0};
+    return (GradientBands){rows, part / count, 0};
 }
 
-static uint64_t bands_bytes(Bands bands)
+static uint64_t bands_bytes(GradientBands bands)
 {
     return bands.rows * bands.band * sizeof(float);
 }
 
-static uint64_t tokens_offset(const Guide *guide, size_t block, Tap tap)
+static uint64_t tokens_offset(const GradientStats *guide, size_t block, Tap tap)
 {
     return (block * TAPS_IN_BLOCK + tap - TAP_QKV) * guide->tokens * sizeof(float);
 }
 
-void guide_add_cost(const Calibration *calibration, Forecast *forecast)
+void gradient_stats_add_cost(const Calibration *calibration, Forecast *forecast)
 {
     const Network *network = calibration->network;
     const Sequences *sequences = calibration->sequences;
@@ -68,7 +68,7 @@ void guide_add_cost(const Calibration *calibration, Forecast *forecast)
     for (size_t i = 0; i < network->block_count; i++)
         for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
             elements += bands_bytes(bands_of(network, i, kind)) / sizeof(float);
-    forecast->operations += own.operations + COVARIANCE_OPERATIONS * (double)elements *
+    forecast->operations += own.operations + HESSIAN_OPERATIONS * (double)elements *
                                                  (double)(sequences->count * sequences->length);
     forecast->memory =
         MAX(forecast->memory, own.memory + elements * sizeof(float) / MAX(network->block_count, 1));
@@ -76,15 +76,15 @@ void guide_add_cost(const Calibration *calibration, Forecast *forecast)
 }
 
 typedef struct {
-    Guide *guide;
+    GradientStats *guide;
     const Gradients *seen;
     size_t band;
-} Sighting;
+} GradientBatch;
 
 static void measure_token(const void *context, size_t token)
 {
-    const Sighting *sighting = context;
-    const Guide *guide = sighting->guide;
+    const GradientBatch *sighting = context;
+    const GradientStats *guide = sighting->guide;
     const Gradients *seen = sighting->seen;
     size_t columns = seen->block->modules[seen->kind].columns;
     size_t at = seen->kind * guide->tokens + seen->first_token + token;
@@ -107,40 +107,40 @@ static void measure_token(const void *context, size_t token)
 
 static bool see(void *context, const Gradients *seen, GError **error)
 {
-    Guide *guide = context;
-    Bands bands = guide->bands[seen->block->index * MODULE_COUNT + seen->kind];
+    GradientStats *guide = context;
+    GradientBands bands = guide->bands[seen->block->index * MODULE_COUNT + seen->kind];
     if (guide->scaled_room < seen->tokens * seen->rows) {
         g_free(guide->scaled);
         if (!(guide->scaled =
                   runtime_floats(guide->scaled_room = seen->tokens * seen->rows, error)))
             return false;
     }
-    Sighting sighting = {guide, seen, bands.band};
+    GradientBatch sighting = {guide, seen, bands.band};
     if (!runtime_each_row(guide->runtime, seen->tokens, measure_token, &sighting, error))
         return false;
     if (!guide->sums[seen->kind])
-        guide->sums[seen->kind] = g_new0(Covariance, bands.rows / bands.band + 1);
+        guide->sums[seen->kind] = g_new0(Hessian, bands.rows / bands.band + 1);
     for (size_t first = 0; first < seen->rows; first += bands.band) {
-        Covariance *sums = &guide->sums[seen->kind][(seen->first_row + first) / bands.band];
+        Hessian *sums = &guide->sums[seen->kind][(seen->first_row + first) / bands.band];
         Inputs band = {.values = guide->scaled + first * seen->tokens, seen->tokens, bands.band};
-        if ((!sums->sums && !covariance_start(sums, bands.band, error)) ||
-            !covariance_add(sums, &band, guide->runtime, error))
+        if ((!sums->sums && !hessian_start(sums, bands.band, error)) ||
+            !hessian_add(sums, &band, guide->runtime, error))
             return false;
     }
     return true;
 }
 
-static void forget_sums(Guide *guide)
+static void forget_sums(GradientStats *guide)
 {
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        for (Covariance *sums = guide->sums[kind]; sums && sums->sums; sums++)
-            covariance_clear(sums);
+        for (Hessian *sums = guide->sums[kind]; sums && sums->sums; sums++)
+            hessian_clear(sums);
         g_clear_pointer(&guide->sums[kind], g_free);
     }
 }
 
 /* The matrices at a tap share one covariance, and each has the same say in its tokens' weights. */
-static bool write_tokens(const Guide *guide, const Block *block, Tap tap, GError **error)
+static bool write_tokens(const GradientStats *guide, const Block *block, Tap tap, GError **error)
 {
     g_autofree float *weights = g_new0(float, guide->tokens);
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
@@ -152,23 +152,23 @@ static bool write_tokens(const Guide *guide, const Block *block, Tap tap, GError
         for (size_t i = 0; total > 0 && i < guide->tokens; i++)
             weights[i] += gradients[i] / total * (float)guide->tokens;
     }
-    return notebook_write(guide->notebook, tokens_offset(guide, block->index, tap), weights,
-                          guide->tokens * sizeof *weights, error);
+    return calib_store_write(guide->store, tokens_offset(guide, block->index, tap), weights,
+                             guide->tokens * sizeof *weights, error);
 }
 
 static bool block_done(void *context, const Block *block, GError **error)
 {
-    Guide *guide = context;
+    GradientStats *guide = context;
     for (Tap tap = TAP_QKV; tap <= network_last_tap(block->network); tap++)
         if (!write_tokens(guide, block, tap, error))
             return false;
     for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        Bands bands = guide->bands[block->index * MODULE_COUNT + kind];
+        GradientBands bands = guide->bands[block->index * MODULE_COUNT + kind];
         size_t size = bands.band * bands.band * sizeof(float);
         for (size_t i = 0; guide->sums[kind] && guide->sums[kind][i].sums; i++) {
-            covariance_finish(&guide->sums[kind][i]);
-            if (!notebook_write(guide->notebook, bands.offset + i * size, guide->sums[kind][i].sums,
-                                size, error))
+            hessian_finish(&guide->sums[kind][i]);
+            if (!calib_store_write(guide->store, bands.offset + i * size, guide->sums[kind][i].sums,
+                                   size, error))
                 return false;
         }
     }
@@ -182,23 +182,23 @@ static bool see_output(void *context, const Inputs *inputs, size_t first_token G
                        const float *shares G_GNUC_UNUSED, const float *slopes G_GNUC_UNUSED,
                        GError **error)
 {
-    Guide *guide = context;
-    return first_row > 0 || covariance_add(&guide->as_output, inputs, guide->runtime, error);
+    GradientStats *guide = context;
+    return first_row > 0 || hessian_add(&guide->as_output, inputs, guide->runtime, error);
 }
 
-static bool see_embedding(void *context, const Streams *gradients, GError **error)
+static bool see_embedding(void *context, const Activations *gradients, GError **error)
 {
-    Guide *guide = context;
+    GradientStats *guide = context;
     g_autofree float *rows = runtime_floats(gradients->length * gradients->width, error);
     Inputs sequence = {.values = rows, gradients->length, gradients->width};
     for (size_t i = 0; rows && i < gradients->count; i++)
-        if (!streams_read(gradients, i, 1, rows, error) ||
-            !covariance_add(&guide->as_input, &sequence, guide->runtime, error))
+        if (!activations_read(gradients, i, 1, rows, error) ||
+            !hessian_add(&guide->as_input, &sequence, guide->runtime, error))
             return false;
     return rows != NULL;
 }
 
-static bool measure(Guide *guide, Bookmark *bookmark, GError **error)
+static bool measure(GradientStats *guide, CalibCheckpoint *checkpoint, GError **error)
 {
     GradientObserver observer = {.see = see,
                                  .see_output = see_output,
@@ -206,69 +206,72 @@ static bool measure(Guide *guide, Bookmark *bookmark, GError **error)
                                  .see_embedding = see_embedding,
                                  .context = guide};
     const Network *network = guide->network;
-    if (!backward_run(network, bookmark->calibration->sequences, &observer, guide->runtime, error))
+    if (!backward_run(network, checkpoint->calibration->sequences, &observer, guide->runtime,
+                      error))
         return false;
     g_clear_pointer(&guide->scaled, g_free);
     size_t count = network->width * network->width;
-    return !bookmark_is_due(bookmark) ||
-           (notebook_sync(guide->notebook, error) &&
-            bookmark_save(bookmark,
-                          g_variant_new("(@ay@ay)", bookmark_floats(guide->as_input.sums, count),
-                                        bookmark_floats(guide->as_output.sums, count)),
-                          error));
+    return !calib_checkpoint_is_due(checkpoint) ||
+           (calib_store_sync(guide->store, error) &&
+            calib_checkpoint_save(
+                checkpoint,
+                g_variant_new("(@ay@ay)", calib_checkpoint_floats(guide->as_input.sums, count),
+                              calib_checkpoint_floats(guide->as_output.sums, count)),
+                error));
 }
 
-static bool recall(Guide *guide, Bookmark *bookmark, GError **error)
+static bool recall(GradientStats *guide, CalibCheckpoint *checkpoint, GError **error)
 {
-    g_autoptr(GVariant) state = bookmark_load(bookmark, "(ayay)", error);
+    g_autoptr(GVariant) state = calib_checkpoint_load(checkpoint, "(ayay)", error);
     size_t count = guide->network->width * guide->network->width;
     float *sums[] = {guide->as_input.sums, guide->as_output.sums};
     for (size_t i = 0; state && i < G_N_ELEMENTS(sums); i++) {
         g_autoptr(GVariant) saved = g_variant_get_child_value(state, i);
-        const void *values = bookmark_get_floats(saved, count);
+        const void *values = calib_checkpoint_get_floats(saved, count);
         if (!values)
-            return bookmark_refuse(bookmark, error);
+            return calib_checkpoint_refuse(checkpoint, error);
         memcpy(sums[i], values, count * sizeof *sums[i]);
     }
     return state != NULL;
 }
 
-Guide *guide_measure(const Calibration *calibration, GError **error)
+GradientStats *gradient_stats_measure(const Calibration *calibration, GError **error)
 {
     const Network *network = calibration->network;
     size_t tokens = calibration->sequences->count * calibration->sequences->length;
-    g_autoptr(Guide) guide = g_new(Guide, 1);
-    *guide = (Guide){network,
-                     &calibration->runtime,
-                     tokens,
-                     notebook_new(),
-                     .bands = g_new(Bands, network->block_count * MODULE_COUNT),
-                     .input_energies = g_new0(float, MODULE_COUNT *tokens),
-                     .gradient_energies = g_new0(float, MODULE_COUNT *tokens)};
-    notebook_reserve(guide->notebook, tokens_offset(guide, network->block_count, TAP_QKV));
+    g_autoptr(GradientStats) guide = g_new(GradientStats, 1);
+    *guide = (GradientStats){network,
+                             &calibration->runtime,
+                             tokens,
+                             calib_store_new(),
+                             .bands = g_new(GradientBands, network->block_count * MODULE_COUNT),
+                             .input_energies = g_new0(float, MODULE_COUNT *tokens),
+                             .gradient_energies = g_new0(float, MODULE_COUNT *tokens)};
+    calib_store_reserve(guide->store, tokens_offset(guide, network->block_count, TAP_QKV));
     for (size_t i = 0; i < network->block_count * MODULE_COUNT; i++) {
         guide->bands[i] = bands_of(network, i / MODULE_COUNT, (ModuleKind)(i % MODULE_COUNT));
-        guide->bands[i].offset = notebook_reserve(guide->notebook, bands_bytes(guide->bands[i]));
+        guide->bands[i].offset = calib_store_reserve(guide->store, bands_bytes(guide->bands[i]));
     }
     bool found;
-    g_autofree char *path = bookmarks_file(calibration, "guide", &found);
-    Bookmark bookmark = {.calibration = calibration, .name = "guide"};
-    if (!notebook_open(guide->notebook, path, error) ||
-        !covariance_start(&guide->as_input, network->width, error) ||
-        !covariance_start(&guide->as_output, network->width, error) ||
-        !(found && bookmark_exists(&bookmark) ? recall : measure)(guide, &bookmark, error))
+    g_autofree char *path = calib_checkpoints_file(calibration, "guide", &found);
+    CalibCheckpoint checkpoint = {.calibration = calibration, .name = "guide"};
+    if (!calib_store_open(guide->store, path, error) ||
+        !hessian_start(&guide->as_input, network->width, error) ||
+        !hessian_start(&guide->as_output, network->width, error) ||
+        !(found && calib_checkpoint_exists(&checkpoint) ? recall : measure)(guide, &checkpoint,
+                                                                            error))
         return NULL;
     return g_steal_pointer(&guide);
 }
 
-void guide_free(Guide *guide)
+void gradient_stats_free(GradientStats *guide)
 {
     if (!guide)
         return;
     forget_sums(guide);
-    notebook_free(guide->notebook);
-    covariance_clear(&guide->as_input);
-    covariance_clear(&guide->as_output);
+    calib_store_free(guide->store);
+    hessian_clear(&guide->as_input);
+    hessian_clear(&guide->as_output);
     g_free(guide->bands);
     g_free(guide->input_energies);
     g_free(guide->gradient_energies);
@@ -276,10 +279,11 @@ void guide_free(Guide *guide)
     g_free(guide);
 }
 
-bool guide_read_tokens(const Guide *guide, size_t block, Tap tap, float *weights, GError **error)
+bool gradient_stats_read_tokens(const GradientStats *guide, size_t block, Tap tap, float *weights,
+                                GError **error)
 {
-    return notebook_read(guide->notebook, tokens_offset(guide, block, tap), weights,
-                         guide->tokens * sizeof *weights, error);
+    return calib_store_read(guide->store, tokens_offset(guide, block, tap), weights,
+                            guide->tokens * sizeof *weights, error);
 }
 
 static size_t place_in(const uint32_t *places, size_t row)
@@ -287,38 +291,38 @@ static size_t place_in(const uint32_t *places, size_t row)
     return places ? places[row] : row;
 }
 
-bool guide_read_rows(const Guide *guide, size_t block, ModuleKind kind, const uint32_t *places,
-                     Covariance *covariance, GError **error)
+bool gradient_stats_read_rows(const GradientStats *guide, size_t block, ModuleKind kind,
+                              const uint32_t *places, Hessian *hessian, GError **error)
 {
-    Bands bands = guide->bands[block * MODULE_COUNT + kind];
+    GradientBands bands = guide->bands[block * MODULE_COUNT + kind];
     g_autofree float *band = runtime_floats(bands.band * bands.band, error);
-    if (!band || !covariance_start(covariance, bands.rows, error))
+    if (!band || !hessian_start(hessian, bands.rows, error))
         return false;
     size_t size = bands.band * bands.band * sizeof *band;
     for (size_t first = 0; first < bands.rows; first += bands.band) {
-        if (!notebook_read(guide->notebook, bands.offset + first / bands.band * size, band, size,
-                           error))
+        if (!calib_store_read(guide->store, bands.offset + first / bands.band * size, band, size,
+                              error))
             return false;
         for (size_t i = 0; i < bands.band; i++)
             for (size_t k = 0; k < bands.band; k++)
-                covariance
+                hessian
                     ->sums[place_in(places, first + i) * bands.rows + place_in(places, first + k)] =
                     band[i * bands.band + k];
     }
     return true;
 }
 
-size_t guide_band(const Guide *guide, size_t block, ModuleKind kind)
+size_t gradient_stats_band(const GradientStats *guide, size_t block, ModuleKind kind)
 {
     return guide->bands[block * MODULE_COUNT + kind].band;
 }
 
-void guide_add_embedding(const Guide *guide, bool tied, Covariance *covariance)
+void gradient_stats_add_embedding(const GradientStats *guide, bool tied, Hessian *hessian)
 {
-    size_t count = covariance->columns * covariance->columns;
-    row_kernels()->add(covariance->sums, guide->as_input.sums, 1, count);
+    size_t count = hessian->columns * hessian->columns;
+    row_kernels()->add(hessian->sums, guide->as_input.sums, 1, count);
     float scale = guide->network->logit_scale;
     if (tied)
-        row_kernels()->add(covariance->sums, guide->as_output.sums, USUAL_DOUBT * scale * scale,
+        row_kernels()->add(hessian->sums, guide->as_output.sums, USUAL_DOUBT * scale * scale,
                            count);
 }

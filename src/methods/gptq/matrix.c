@@ -14,27 +14,26 @@
 #define SHIFT_SHARE 0.5F
 enum { SLAB_ROWS = 4096 };
 
-bool rounding_take_moments(MatrixRounding *rounding, Moments *moments, float damping,
-                           GError **error)
+bool rounding_take_moments(GptqMatrices *rounding, InputStats *stats, float damping, GError **error)
 {
-    metric_clear(&rounding->columns);
-    rounding->moments = moments;
+    damped_cholesky_clear(&rounding->columns);
+    rounding->stats = stats;
     rounding->damping = damping;
-    return covariance_finish(&moments->covariance) ||
+    return hessian_finish(&stats->hessian) ||
            refinement_refuse_not_finite(rounding->refinement, error);
 }
 
-static bool find_metric(MatrixRounding *rounding, size_t tensor, const Lattice *lattice,
+static bool find_metric(GptqMatrices *rounding, size_t tensor, const QuantizedMatrix *lattice,
                         GError **error)
 {
-    Metric *metric = &rounding->columns;
-    size_t group = feedback_group(lattice), vector = feedback_vector(lattice);
-    if (metric->group == group && metric->vector == vector)
+    DampedCholesky *cholesky = &rounding->columns;
+    size_t group = gptq_group_size(lattice), vector = gptq_vector_size(lattice);
+    if (cholesky->group == group && cholesky->vector == vector)
         return true;
-    if (!metric_find_for_vectors(metric, &rounding->moments->covariance, group, vector,
-                                 rounding->damping, rounding->runtime, error))
+    if (!damped_cholesky_find_for_vectors(cholesky, &rounding->stats->hessian, group, vector,
+                                          rounding->damping, rounding->runtime, error))
         return false;
-    if (metric->diagonal)
+    if (cholesky->diagonal)
         warnings_add(rounding->warnings,
                      "%s is rounded plainly, with any matrix that shares its inputs: no damping "
                      "makes their covariance positive definite",
@@ -42,24 +41,24 @@ static bool find_metric(MatrixRounding *rounding, size_t tensor, const Lattice *
     return true;
 }
 
-static bool cancel_drift(const MatrixRounding *rounding, Weights *weights, GError **error)
+static bool cancel_drift(const GptqMatrices *rounding, Weights *weights, GError **error)
 {
-    if (!rounding->moments->cross || rounding->columns.diagonal)
+    if (!rounding->stats->cross || rounding->columns.diagonal)
         return true;
     const Runtime *runtime = rounding->runtime;
-    g_autofree float *pulls = runtime_floats(weights->rows * weights->columns, error);
-    return pulls &&
-           moments_pulls(rounding->moments, weights->values, weights->rows, pulls, runtime,
-                         error) &&
-           metric_shift(&rounding->columns, pulls, SHIFT_SHARE, weights->values, weights->rows,
-                        runtime, error);
+    g_autofree float *cross_term = runtime_floats(weights->rows * weights->columns, error);
+    return cross_term &&
+           input_stats_pulls(rounding->stats, weights->values, weights->rows, cross_term, runtime,
+                             error) &&
+           damped_cholesky_shift(&rounding->columns, cross_term, SHIFT_SHARE, weights->values,
+                                 weights->rows, runtime, error);
 }
 
-static bool find_shared(const MatrixRounding *rounding, size_t tensor, Shared *shared,
+static bool find_shared(const GptqMatrices *rounding, size_t tensor, SharedScales *shared,
                         GError **error)
 {
     const Type *type = refinement_storage(rounding->refinement, tensor)->type;
-    Encoding encoding;
+    TensorEncoding encoding;
     Scratch scratch = {0};
     bool done = encoding_start(&encoding, rounding->encoder, tensor, type, &scratch, error);
     scratch_clear(&scratch);
@@ -67,25 +66,25 @@ static bool find_shared(const MatrixRounding *rounding, size_t tensor, Shared *s
     return done;
 }
 
-static const View *view_of(const MatrixRounding *rounding, size_t tensor)
+static const View *view_of(const GptqMatrices *rounding, size_t tensor)
 {
     return encoder_view(&rounding->refinement->export.tensors[tensor],
                         refinement_storage(rounding->refinement, tensor)->type);
 }
 
-static bool round_slice(MatrixRounding *rounding, size_t tensor, Slice slice, const Metric *rows,
-                        Lattice *lattice, GError **error)
+static bool round_slice(GptqMatrices *rounding, size_t tensor, Slice slice,
+                        const DampedCholesky *rows, QuantizedMatrix *lattice, GError **error)
 {
-    const Storage *storage = refinement_storage(rounding->refinement, tensor);
+    const TensorStorage *storage = refinement_storage(rounding->refinement, tensor);
     ExportTensor source = {.view = view_of(rounding, tensor)};
     g_auto(Weights) weights = {0};
-    Shared shared;
+    SharedScales shared;
     if (!find_shared(rounding, tensor, &shared, error) ||
         !weights_read(&weights, (NetworkModule){.weight = &source}, slice.first_row, slice.rows,
                       rounding->runtime, error))
         return false;
-    lattice_start(lattice, storage->type, &storage->coding, shared, slice.first_row, slice.rows,
-                  weights.columns);
+    quantized_matrix_init(lattice, storage->type, &storage->scheme, shared, slice.first_row,
+                          slice.rows, weights.columns);
     if (!find_metric(rounding, tensor, lattice, error) || !cancel_drift(rounding, &weights, error))
         return false;
     size_t count = weights.rows * weights.columns;
@@ -94,32 +93,33 @@ static bool round_slice(MatrixRounding *rounding, size_t tensor, Slice slice, co
     /* The job refuses a source's weight beyond this; the shift must not make one. */
     float largest = round_trip_largest(storage);
     row_kernels()->limit(weights.values, count, -largest, largest, weights.values);
-    Feedback feedback = {&rounding->columns, rows};
-    return feedback_round(&feedback, lattice, weights.values, rounding->runtime, error);
+    GptqSolver solver = {&rounding->columns, rows};
+    return gptq_quantize(&solver, lattice, weights.values, rounding->runtime, error);
 }
 
-bool rounding_whole(MatrixRounding *rounding, size_t tensor, const Metric *rows, Lattice *lattice,
-                    GError **error)
+bool rounding_whole(GptqMatrices *rounding, size_t tensor, const DampedCholesky *rows,
+                    QuantizedMatrix *lattice, GError **error)
 {
     return round_slice(rounding, tensor, (Slice){0, view_of(rounding, tensor)->rows}, rows, lattice,
                        error);
 }
 
-bool rounding_of_slice(MatrixRounding *rounding, size_t tensor, Slice slice, GError **error)
+bool rounding_of_slice(GptqMatrices *rounding, size_t tensor, Slice slice, GError **error)
 {
-    Lattice lattice = {0};
-    bool done = round_slice(rounding, tensor, slice, NULL, &lattice, error) &&
-                chosen_write(rounding->refinement, tensor, slice.first_row, &lattice, error);
-    lattice_clear(&lattice);
+    QuantizedMatrix lattice = {0};
+    bool done =
+        round_slice(rounding, tensor, slice, NULL, &lattice, error) &&
+        precomputed_codes_write(rounding->refinement, tensor, slice.first_row, &lattice, error);
+    quantized_matrix_clear(&lattice);
     return done;
 }
 
-bool rounding_in_slabs(MatrixRounding *rounding, size_t tensor, GError **error)
+bool rounding_in_slabs(GptqMatrices *rounding, size_t tensor, GError **error)
 {
-    const Storage *storage = refinement_storage(rounding->refinement, tensor);
+    const TensorStorage *storage = refinement_storage(rounding->refinement, tensor);
     const View *view = view_of(rounding, tensor);
-    size_t step =
-        round_up(SLAB_ROWS, lattice_row_quantum(storage->type, &storage->coding, view->columns));
+    size_t step = round_up(
+        SLAB_ROWS, quantized_matrix_row_multiple(storage->type, &storage->scheme, view->columns));
     for (size_t first = 0; first < view->rows; first += step)
         if (!rounding_of_slice(rounding, tensor, (Slice){first, MIN(step, view->rows - first)},
                                error))

@@ -18,19 +18,19 @@ typedef struct {
     GPtrArray *warnings;
 
     /* The tap's. */
-    const Moments *moments;
+    const InputStats *stats;
     float damping;
-    Metric columns; /* as the last matrix wanted it */
-} MatrixRounding;
+    DampedCholesky columns; /* as the last matrix wanted it */
+} GptqMatrices;
 
 /* Finishes the moments, and refuses ones that are not finite. */
-bool rounding_take_moments(MatrixRounding *rounding, Moments *moments, float damping,
+bool rounding_take_moments(GptqMatrices *rounding, InputStats *stats, float damping,
                            GError **error);
 
-/* The whole of a layout's tensor. `rows` is as in Feedback. */
-bool rounding_whole(MatrixRounding *rounding, size_t tensor, const Metric *rows, Lattice *lattice,
-                    GError **error);
+/* The whole of a layout's tensor. `rows` is as in GptqSolver. */
+bool rounding_whole(GptqMatrices *rounding, size_t tensor, const DampedCholesky *rows,
+                    QuantizedMatrix *lattice, GError **error);
 /* Some of its rows, straight into the notebook. */
-bool rounding_of_slice(MatrixRounding *rounding, size_t tensor, Slice slice, GError **error);
+bool rounding_of_slice(GptqMatrices *rounding, size_t tensor, Slice slice, GError **error);
 /* An embedding or an output layer, a slab at a time, straight into the notebook. */
-bool rounding_in_slabs(MatrixRounding *rounding, size_t tensor, GError **error);
+bool rounding_in_slabs(GptqMatrices *rounding, size_t tensor, GError **error);

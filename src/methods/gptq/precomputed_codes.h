@@ -6,8 +6,8 @@
 #include "quant/matrix/quantized_matrix.h"
 
 /* Reserves room for a tensor whose type a lattice serves, and gives the tensor its `codes`. */
-void chosen_reserve(Refinement *refinement, size_t tensor);
+void precomputed_codes_reserve(Refinement *refinement, size_t tensor);
 
 /* The lattice holds the tensor's rows from `first_row` on. */
-bool chosen_write(const Refinement *refinement, size_t tensor, size_t first_row, Lattice *lattice,
-                  GError **error);
+bool precomputed_codes_write(const Refinement *refinement, size_t tensor, size_t first_row,
+                             QuantizedMatrix *lattice, GError **error);

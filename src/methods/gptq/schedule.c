@@ -30,24 +30,24 @@ static bool rounds_tied_embedding(const Layout *layout)
     return false;
 }
 
-GptqRecipe gptq_recipe(const Layout *layout, const Calibration *calibration)
+GptqSchedule gptq_schedule(const Layout *layout, const Calibration *calibration)
 {
     size_t count = calibration->sequences->count;
-    GptqRecipe recipe = {.guided = gptq_is_guided(layout), .counted = count};
+    GptqSchedule schedule = {.guided = gptq_is_guided(layout), .counted = count};
     if (layout->feedback == FEEDBACK_QAT) {
-        recipe.counted -= MAX(count / HELD_OUT_SHARE, 1);
-        recipe.steps = recipe.counted * EPOCHS * plan_effort(layout->plan);
-        recipe.training_passes = (unsigned)divide_up(STEP_PASSES * recipe.steps, count) + 1;
+        schedule.counted -= MAX(count / HELD_OUT_SHARE, 1);
+        schedule.steps = schedule.counted * EPOCHS * plan_effort(layout->plan);
+        schedule.training_passes = (unsigned)divide_up(STEP_PASSES * schedule.steps, count) + 1;
     }
-    if (!recipe.guided && rounds_tied_embedding(layout))
-        recipe.probed = MIN(count, EMBEDDING_SEQUENCES);
-    return recipe;
+    if (!schedule.guided && rounds_tied_embedding(layout))
+        schedule.probed = MIN(count, EMBEDDING_SEQUENCES);
+    return schedule;
 }
 
 static void add_streams(const Calibration *calibration, size_t width, Forecast *forecast)
 {
     size_t count = calibration->sequences->count, length = calibration->sequences->length;
-    size_t resident = streams_resident(count, length, width, &calibration->runtime);
+    size_t resident = activations_resident(count, length, width, &calibration->runtime);
     forecast->memory += resident * length * width * sizeof(float);
     forecast->disk += (count - resident) * length * width * sizeof(float);
 }
@@ -65,7 +65,7 @@ static void add_taps(const Calibration *calibration, Forecast *forecast)
             double columns = (double)tap_columns(network, block, tap);
             most = MAX(most, tap_columns(network, block, tap));
             forecast->operations +=
-                columns * (tokens * (COVARIANCE_OPERATIONS * columns + 2 * width) +
+                columns * (tokens * (HESSIAN_OPERATIONS * columns + 2 * width) +
                            columns * (FACTOR_OPERATIONS * columns + ROUNDING_OPERATIONS * width));
         }
         if (tap_ends_stage(tap))
@@ -85,7 +85,7 @@ static void add_experts(const Calibration *calibration, Forecast *forecast)
     double each = FACTOR_OPERATIONS * (width * width * width + inner * inner * inner) +
                   ROUNDING_OPERATIONS * width * inner * (2 * width + inner);
     forecast->operations += (double)network->block_count *
-                            (visits * (COVARIANCE_OPERATIONS * squares + 4 * width * inner) +
+                            (visits * (HESSIAN_OPERATIONS * squares + 4 * width * inner) +
                              (double)network->experts * each);
     forecast->memory +=
         sizeof(float) * network->expert_width * (2 * network->expert_width + 4 * network->width);
@@ -95,23 +95,23 @@ static void add_experts(const Calibration *calibration, Forecast *forecast)
 unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, Forecast *forecast)
 {
     const Network *network = calibration->network;
-    GptqRecipe recipe = gptq_recipe(layout, calibration);
+    GptqSchedule schedule = gptq_schedule(layout, calibration);
     Forecast pass = calibration_forecast(calibration);
-    forecast->operations += pass.operations * (2 + recipe.training_passes);
+    forecast->operations += pass.operations * (2 + schedule.training_passes);
     forecast->memory += pass.memory;
     forecast->disk += pass.disk;
     add_taps(calibration, forecast);
     if (network->experts)
         add_experts(calibration, forecast);
-    if (recipe.steps) {
-        forecast->memory += PUPIL_BYTES * network->block_weights / network->block_count;
+    if (schedule.steps) {
+        forecast->memory += QAT_PARAMS_BYTES * network->block_weights / network->block_count;
         add_streams(calibration, network->width, forecast);
     }
-    if (recipe.guided) {
+    if (schedule.guided) {
         Sequences room;
-        Calibration brief = calibration_first(calibration, recipe.counted, &room);
-        guide_add_cost(&brief, forecast);
+        Calibration brief = calibration_truncated(calibration, schedule.counted, &room);
+        gradient_stats_add_cost(&brief, forecast);
     }
-    return TWIN_PASSES + recipe.training_passes + (recipe.probed > 0) +
-           (recipe.guided ? BACKWARD_PASSES : 0);
+    return TWIN_PASSES + schedule.training_passes + (schedule.probed > 0) +
+           (schedule.guided ? BACKWARD_PASSES : 0);
 }

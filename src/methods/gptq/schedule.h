@@ -10,7 +10,7 @@ typedef struct {
     size_t counted; /* sequences that are learnt from; the others judge the training */
     size_t probed;  /* sequences that a tied embedding's covariance needs; 0 for none */
     unsigned training_passes;
-} GptqRecipe;
+} GptqSchedule;
 
 /* The sequences of the model's own text that --effort adds to calibration's. */
 size_t gptq_own_samples(const Layout *layout, size_t samples);
@@ -20,7 +20,7 @@ static inline bool gptq_is_guided(const Layout *layout)
     return layout->feedback == FEEDBACK_BEST || layout->feedback == FEEDBACK_QAT;
 }
 
-GptqRecipe gptq_recipe(const Layout *layout, const Calibration *calibration);
+GptqSchedule gptq_schedule(const Layout *layout, const Calibration *calibration);
 
 /* Adds what the search costs, and returns the passes that it adds to the progress. */
 unsigned gptq_add_cost(const Layout *layout, const Calibration *calibration, Forecast *forecast);

@@ -6,36 +6,35 @@
 #include <math.h>
 #include <string.h>
 
-void moments_clear(Moments *moments)
+void input_stats_clear(InputStats *stats)
 {
-    covariance_clear(&moments->covariance);
-    g_free(moments->cross);
-    *moments = (Moments){0};
+    hessian_clear(&stats->hessian);
+    g_free(stats->cross);
+    *stats = (InputStats){0};
 }
 
-bool moments_pulls(const Moments *moments, const float *weights, size_t rows, float *pulls,
-                   const Runtime *runtime, GError **error)
+bool input_stats_pulls(const InputStats *stats, const float *weights, size_t rows,
+                       float *cross_term, const Runtime *runtime, GError **error)
 {
-    size_t columns = moments->covariance.columns;
+    size_t columns = stats->hessian.columns;
     /* The difference below is a small part of either term. */
     Runtime exact = *runtime;
     exact.float32 = true;
-    Matmul product = {
-        .rows = columns,
-        .depth = columns,
-        .columns = rows,
-        .left = {moments->outputs ? moments->covariance.sums : moments->cross, columns, false},
-        .right = {weights, columns, true},
-        .result = pulls,
-        .stride = rows};
+    Matmul product = {.rows = columns,
+                      .depth = columns,
+                      .columns = rows,
+                      .left = {stats->outputs ? stats->hessian.sums : stats->cross, columns, false},
+                      .right = {weights, columns, true},
+                      .result = cross_term,
+                      .stride = rows};
     if (!matmul(&exact, &product, error))
         return false;
-    for (size_t i = 0; i < columns * moments->outputs; i++)
-        pulls[i] = moments->cross[i] - pulls[i];
+    for (size_t i = 0; i < columns * stats->outputs; i++)
+        cross_term[i] = stats->cross[i] - cross_term[i];
     return true;
 }
 
-static bool start_twin(Twin *twin, const Network *network, const Calibration *calibration,
+static bool start_twin(ModelCopy *model, const Network *network, const Calibration *calibration,
                        const View *embedding, GError **error)
 {
     const Runtime *runtime = &calibration->runtime;
@@ -43,114 +42,114 @@ static bool start_twin(Twin *twin, const Network *network, const Calibration *ca
     Network embedded = *network;
     tensor.view = embedding;
     embedded.embedding.weight = &tensor;
-    return (twin->streams = forward_embed(&embedded, calibration->sequences, runtime, error)) &&
-           (twin->batch = forward_batch(network, twin->streams, runtime, error));
+    return (model->streams = forward_embed(&embedded, calibration->sequences, runtime, error)) &&
+           (model->batch = forward_batch(network, model->streams, runtime, error));
 }
 
-static Streams **inputs_at(Twins *twins, Tap tap)
+static Activations **inputs_at(TeacherStudent *models, Tap tap)
 {
-    return &twins->inputs[tap_stage(tap)];
+    return &models->inputs[tap_stage(tap)];
 }
 
-bool twins_start(Twins *twins, const Calibration *calibration, const View *embedding,
-                 size_t counted, GError **error)
+bool teacher_student_start(TeacherStudent *models, const Calibration *calibration,
+                           const View *embedding, size_t counted, GError **error)
 {
     const Network *network = calibration->network;
-    *twins = (Twins){network, &calibration->runtime, .counted = counted};
-    return start_twin(&twins->original, network, calibration, network->embedding.weight->view,
+    *models = (TeacherStudent){network, &calibration->runtime, .counted = counted};
+    return start_twin(&models->teacher, network, calibration, network->embedding.weight->view,
                       error) &&
-           start_twin(&twins->rounded, network, calibration, embedding, error);
+           start_twin(&models->rounded, network, calibration, embedding, error);
 }
 
-static void clear_twin(Twin *twin)
+static void clear_twin(ModelCopy *model)
 {
-    block_clear(&twin->block);
-    streams_free(twin->streams);
-    batch_free(twin->batch);
+    block_clear(&model->block);
+    activations_free(model->streams);
+    batch_free(model->batch);
 }
 
-void twins_clear(Twins *twins)
+void teacher_student_clear(TeacherStudent *models)
 {
-    clear_twin(&twins->original);
-    clear_twin(&twins->rounded);
+    clear_twin(&models->teacher);
+    clear_twin(&models->rounded);
     for (size_t i = 0; i < STAGES_IN_BLOCK; i++)
-        streams_free(twins->inputs[i]);
-    *twins = (Twins){0};
+        activations_free(models->inputs[i]);
+    *models = (TeacherStudent){0};
 }
 
-static bool fit_inputs(Twins *twins, size_t block, Tap tap, GError **error)
+static bool fit_inputs(TeacherStudent *models, size_t block, Tap tap, GError **error)
 {
-    Streams **inputs = inputs_at(twins, tap);
-    const Streams *like = twins->original.streams;
-    size_t columns = tap_columns(twins->network, block, tap);
+    Activations **inputs = inputs_at(models, tap);
+    const Activations *like = models->teacher.streams;
+    size_t columns = tap_columns(models->network, block, tap);
     if (columns == 0 || (*inputs && (*inputs)->width == columns))
         return true;
-    streams_free(*inputs);
-    return (*inputs = streams_new(like->count, like->length, columns, twins->runtime, error));
+    activations_free(*inputs);
+    return (*inputs = activations_new(like->count, like->length, columns, models->runtime, error));
 }
 
-bool twins_read_block(Twins *twins, size_t index, GError **error)
+bool teacher_student_read_block(TeacherStudent *models, size_t index, GError **error)
 {
     for (Tap tap = TAP_QKV; tap < TAP_OUTPUT; tap++)
-        if (tap_ends_stage(tap) && !fit_inputs(twins, index, tap, error))
+        if (tap_ends_stage(tap) && !fit_inputs(models, index, tap, error))
             return false;
-    return block_read(&twins->original.block, twins->network, index, twins->runtime, error) &&
-           block_read(&twins->rounded.block, twins->network, index, twins->runtime, error);
+    return block_read(&models->teacher.block, models->network, index, models->runtime, error) &&
+           block_read(&models->rounded.block, models->network, index, models->runtime, error);
 }
 
 /* One batch on its way into the moments. */
 typedef struct {
-    Twins *twins;
+    TeacherStudent *models;
     Tap tap;
-    Moments *moments;
+    InputStats *stats;
     const float *token_weights;
     Weights output_norm;
     size_t first, count; /* the batch's sequences */
-} Gathering;
+} StatsBatch;
 
-static bool take_batch(const Gathering *gathering, const Twin *twin, GError **error)
+static bool take_batch(const StatsBatch *gathering, const ModelCopy *model, GError **error)
 {
-    twin->batch->sequences = gathering->count;
-    return batch_read(twin->batch, twin->streams, twin->block.index, gathering->first, error);
+    model->batch->sequences = gathering->count;
+    return batch_read(model->batch, model->streams, model->block.index, gathering->first, error);
 }
 
-static bool reach_tap(const Gathering *gathering, const Twin *twin, GError **error)
+static bool reach_tap(const StatsBatch *gathering, const ModelCopy *model, GError **error)
 {
-    const Runtime *runtime = gathering->twins->runtime;
-    TokenBatch *batch = twin->batch;
+    const Runtime *runtime = gathering->models->runtime;
+    TokenBatch *batch = model->batch;
     Tap tap = gathering->tap;
-    if (!take_batch(gathering, twin, error))
+    if (!take_batch(gathering, model, error))
         return false;
     if (tap == TAP_OUTPUT)
         return weights_normalise_rows(&gathering->output_norm, batch->network, batch->residual,
                                       batch->sequences * batch->length, batch->normed, runtime,
                                       error);
-    return (!tap_ends_stage(tap) || block_reach(&twin->block, batch, tap - 1, runtime, error)) &&
-           block_reach(&twin->block, batch, tap, runtime, error);
+    return (!tap_ends_stage(tap) || block_reach(&model->block, batch, tap - 1, runtime, error)) &&
+           block_reach(&model->block, batch, tap, runtime, error);
 }
 
-static bool move_on(const Gathering *gathering, const Twin *twin, GError **error)
+static bool move_on(const StatsBatch *gathering, const ModelCopy *model, GError **error)
 {
-    return block_end_stage(&twin->block, twin->batch, gathering->tap, gathering->twins->runtime,
+    return block_end_stage(&model->block, model->batch, gathering->tap, gathering->models->runtime,
                            error) &&
-           batch_write(twin->batch, twin->streams, twin->block.index, gathering->first, error);
+           batch_write(model->batch, model->streams, model->block.index, gathering->first, error);
 }
 
 /* What the original has that the rounded model should come to. */
-static float *wanted_rows(const Gathering *gathering, size_t *width)
+static float *wanted_rows(const StatsBatch *gathering, size_t *width)
 {
-    const TokenBatch *batch = gathering->twins->original.batch;
-    const Moments *moments = gathering->moments;
-    *width = moments->outputs ? moments->outputs : moments->covariance.columns;
-    return moments->outputs ? batch->residual : batch_inputs(batch, gathering->tap);
+    const TokenBatch *batch = gathering->models->teacher.batch;
+    const InputStats *stats = gathering->stats;
+    *width = stats->outputs ? stats->outputs : stats->hessian.columns;
+    return stats->outputs ? batch->residual : batch_inputs(batch, gathering->tap);
 }
 
 /* The root of a token's weight. A few tokens have a huge residual, which the next norm divides by,
  * so their errors count less. A measured weight is too noisy to stand alone, and is met half way.
  */
-static float token_factor(const Gathering *gathering, size_t token)
+static float token_factor(const StatsBatch *gathering, size_t token)
 {
-    const TokenBatch *batch = gathering->twins->original.batch;
+    const TokenBatch *batch = gathering->models->teacher.batch;
     size_t width = batch->network->width;
     const float *residual = batch->residual + token * width;
     float weight = 1;
@@ -165,17 +164,17 @@ static float token_factor(const Gathering *gathering, size_t token)
 /* Turns the original's row into a difference, and weighs both. */
 static void weigh_token(const void *context, size_t token)
 {
-    const Gathering *gathering = context;
-    const Twin *rounded = &gathering->twins->rounded;
-    size_t width, columns = gathering->moments->covariance.columns;
+    const StatsBatch *gathering = context;
+    const ModelCopy *rounded = &gathering->models->rounded;
+    size_t width, columns = gathering->stats->hessian.columns;
     float factor = token_factor(gathering, token);
     float *inputs = batch_inputs(rounded->batch, gathering->tap) + token * columns;
     float *wanted = wanted_rows(gathering, &width);
     wanted += token * width;
-    if (gathering->moments->outputs) {
+    if (gathering->stats->outputs) {
         const float *bias = rounded->block.modules[stage_matrix(gathering->tap)].bias;
         row_kernels()->add(wanted, rounded->batch->residual + token * width, -1, width);
-        row_kernels()->scale(wanted, width, 1 / gathering->twins->network->residual_scale);
+        row_kernels()->scale(wanted, width, 1 / gathering->models->network->residual_scale);
         if (bias)
             row_kernels()->add(wanted, bias, -1, width);
     } else {
@@ -186,17 +185,18 @@ static void weigh_token(const void *context, size_t token)
 }
 
 /* A sequence at a time, so that the size of a batch changes nothing. */
-static bool add_batch(const Gathering *gathering, GError **error)
+static bool add_batch(const StatsBatch *gathering, GError **error)
 {
-    const Twins *twins = gathering->twins;
-    const TokenBatch *batch = twins->rounded.batch;
-    Moments *moments = gathering->moments;
-    size_t width, columns = moments->covariance.columns, length = batch->length;
-    size_t counted = MIN(gathering->count, twins->counted - MIN(twins->counted, gathering->first));
+    const TeacherStudent *models = gathering->models;
+    const TokenBatch *batch = models->rounded.batch;
+    InputStats *stats = gathering->stats;
+    size_t width, columns = stats->hessian.columns, length = batch->length;
+    size_t counted =
+        MIN(gathering->count, models->counted - MIN(models->counted, gathering->first));
     const float *wanted = wanted_rows(gathering, &width);
     Inputs inputs = {NULL, gathering->tap, batch_inputs(batch, gathering->tap), counted * length,
                      columns};
-    if (!runtime_each_row(twins->runtime, inputs.tokens, weigh_token, gathering, error))
+    if (!runtime_each_row(models->runtime, inputs.tokens, weigh_token, gathering, error))
         return false;
     for (size_t token = 0; token < inputs.tokens; token += length) {
         Matmul product = {.rows = columns,
@@ -204,97 +204,97 @@ static bool add_batch(const Gathering *gathering, GError **error)
                           .columns = width,
                           .left = {inputs.values + token * columns, columns, true},
                           .right = {wanted + token * width, width, false},
-                          .result = moments->cross,
+                          .result = stats->cross,
                           .stride = width,
                           .accumulate = true};
-        if (!matmul(twins->runtime, &product, error))
+        if (!matmul(models->runtime, &product, error))
             return false;
     }
-    moments->tokens += inputs.tokens;
-    return covariance_add(&moments->covariance, &inputs, twins->runtime, error);
+    stats->tokens += inputs.tokens;
+    return hessian_add(&stats->hessian, &inputs, models->runtime, error);
 }
 
-static bool gather_batch(const Gathering *gathering, GError **error)
+static bool gather_batch(const StatsBatch *gathering, GError **error)
 {
-    Twins *twins = gathering->twins;
+    TeacherStudent *models = gathering->models;
     Tap tap = gathering->tap;
-    if (!reach_tap(gathering, &twins->original, error) ||
-        !reach_tap(gathering, &twins->rounded, error))
+    if (!reach_tap(gathering, &models->teacher, error) ||
+        !reach_tap(gathering, &models->rounded, error))
         return false;
     /* The rounded model will not compute its keys again. */
-    const Twin *rounded = &twins->rounded;
+    const ModelCopy *rounded = &models->rounded;
     if (tap == TAP_ATTENTION_OUTPUT && block_shape(&rounded->block)->lends &&
         !batch_write(rounded->batch, rounded->streams, rounded->block.index, gathering->first,
                      error))
         return false;
     if (tap_ends_stage(tap) &&
-        (!move_on(gathering, &twins->original, error) ||
-         !streams_write(*inputs_at(twins, tap), gathering->first, gathering->count,
-                        batch_inputs(twins->rounded.batch, tap), error)))
+        (!move_on(gathering, &models->teacher, error) ||
+         !activations_write(*inputs_at(models, tap), gathering->first, gathering->count,
+                            batch_inputs(models->rounded.batch, tap), error)))
         return false;
     return add_batch(gathering, error);
 }
 
-static bool ends_with_experts(const Twins *twins, Tap tap)
+static bool ends_with_experts(const TeacherStudent *models, Tap tap)
 {
-    return tap == TAP_DOWN && block_has_experts(&twins->original.block);
+    return tap == TAP_DOWN && block_has_experts(&models->teacher.block);
 }
 
-static bool start_moments(const Twins *twins, Tap tap, Moments *moments, GError **error)
+static bool start_moments(const TeacherStudent *models, Tap tap, InputStats *stats, GError **error)
 {
-    size_t columns = tap_columns(twins->network, twins->original.block.index, tap);
-    moments_clear(moments);
+    size_t columns = tap_columns(models->network, models->teacher.block.index, tap);
+    input_stats_clear(stats);
     /* Through a norm, or beside experts, a matrix cannot aim at the residual. */
-    if (tap_ends_stage(tap) && !twins->original.block.modules[stage_post_norm(tap)].tensor &&
-        !ends_with_experts(twins, tap))
-        moments->outputs = twins->network->width;
-    return covariance_start(&moments->covariance, columns, error) &&
-           (moments->cross =
-                runtime_floats(columns * (moments->outputs ? moments->outputs : columns), error));
+    if (tap_ends_stage(tap) && !models->teacher.block.modules[stage_post_norm(tap)].tensor &&
+        !ends_with_experts(models, tap))
+        stats->outputs = models->network->width;
+    return hessian_start(&stats->hessian, columns, error) &&
+           (stats->cross =
+                runtime_floats(columns * (stats->outputs ? stats->outputs : columns), error));
 }
 
-static bool next_batch(Gathering *gathering)
+static bool next_batch(StatsBatch *gathering)
 {
-    const Twins *twins = gathering->twins;
+    const TeacherStudent *models = gathering->models;
     gathering->first += gathering->count;
     gathering->count =
-        MIN(twins->runtime->batch, twins->original.streams->count - gathering->first);
+        MIN(models->runtime->batch, models->teacher.streams->count - gathering->first);
     return gathering->count > 0;
 }
 
-bool twins_gather(Twins *twins, Tap tap, const float *token_weights, Moments *moments,
-                  GError **error)
+bool teacher_student_gather(TeacherStudent *models, Tap tap, const float *token_weights,
+                            InputStats *stats, GError **error)
 {
-    Gathering gathering = {twins, tap, moments, .token_weights = token_weights};
+    StatsBatch gathering = {models, tap, stats, .token_weights = token_weights};
     bool done =
-        start_moments(twins, tap, moments, error) &&
-        (tap != TAP_OUTPUT || weights_read(&gathering.output_norm, twins->network->output_norm, 0,
-                                           0, twins->runtime, error));
+        start_moments(models, tap, stats, error) &&
+        (tap != TAP_OUTPUT || weights_read(&gathering.output_norm, models->network->output_norm, 0,
+                                           0, models->runtime, error));
     while (done && next_batch(&gathering))
         done = gather_batch(&gathering, error);
     weights_clear(&gathering.output_norm);
     return done;
 }
 
-static bool cross_stage(Twins *twins, const Twin *twin, Tap tap, GError **error)
+static bool cross_stage(TeacherStudent *models, const ModelCopy *model, Tap tap, GError **error)
 {
-    for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
-        if (!reach_tap(&gathering, twin, error) || !move_on(&gathering, twin, error))
+    for (StatsBatch gathering = {models, .tap = tap}; next_batch(&gathering);)
+        if (!reach_tap(&gathering, model, error) || !move_on(&gathering, model, error))
             return false;
     return true;
 }
 
-bool twins_end_stage(Twins *twins, Tap tap, GError **error)
+bool teacher_student_end_stage(TeacherStudent *models, Tap tap, GError **error)
 {
-    const Twin *rounded = &twins->rounded;
-    if (ends_with_experts(twins, tap))
-        return cross_stage(twins, rounded, tap, error) &&
+    const ModelCopy *rounded = &models->rounded;
+    if (ends_with_experts(models, tap))
+        return cross_stage(models, rounded, tap, error) &&
                (rounded->block.modules[MODULE_DOWN].tensor ||
-                cross_stage(twins, &twins->original, tap, error));
-    for (Gathering gathering = {twins, .tap = tap}; next_batch(&gathering);)
+                cross_stage(models, &models->teacher, tap, error));
+    for (StatsBatch gathering = {models, .tap = tap}; next_batch(&gathering);)
         if (!take_batch(&gathering, rounded, error) ||
-            !streams_read(*inputs_at(twins, tap), gathering.first, gathering.count,
-                          batch_inputs(rounded->batch, tap), error) ||
+            !activations_read(*inputs_at(models, tap), gathering.first, gathering.count,
+                              batch_inputs(rounded->batch, tap), error) ||
             !move_on(&gathering, rounded, error))
             return false;
     return true;

@@ -6,19 +6,21 @@
 #include "nn/backward.h"
 #include "quant/matrix/quantized_matrix.h"
 
-typedef struct Pupil Pupil;
+typedef struct QatParams QatParams;
 
 /* `weights` holds the lattice's values, with its rows in `places`. All three are borrowed, and the
  * first two change with each step. */
-Pupil *pupil_new(Lattice *lattice, Weights *weights, const uint32_t *places, GError **error);
-void pupil_free(Pupil *pupil);
+QatParams *qat_params_new(QuantizedMatrix *lattice, Weights *weights, const uint32_t *places,
+                          GError **error);
+void qat_params_free(QatParams *params);
 
 /* What it takes beside them, for each weight. */
-enum { PUPIL_BYTES = 4 * sizeof(float) + 1 };
+enum { QAT_PARAMS_BYTES = 4 * sizeof(float) + 1 };
 
 /* Adds to the gradient of the next step. */
-bool pupil_see(Pupil *pupil, const Gradients *gradients, const Runtime *runtime, GError **error);
+bool qat_params_see(QatParams *params, const Gradients *gradients, const Runtime *runtime,
+                    GError **error);
 /* `pace` is 1 at the most. */
-bool pupil_step(Pupil *pupil, float pace, const Runtime *runtime, GError **error);
+bool qat_params_step(QatParams *params, float pace, const Runtime *runtime, GError **error);
 /* Gives the lattice back what it began with. */
-void pupil_forget(Pupil *pupil);
+void qat_params_forget(QatParams *params);

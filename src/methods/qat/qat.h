@@ -7,19 +7,19 @@
 
 typedef struct {
     /* Both have been through the block. Their held-out sequences judge the result. */
-    Twins *twins;
-    const Streams *entering;     /* the rounded model's, before the block */
-    Lattice *lattices;           /* by module; an empty one for each that is not trained */
-    uint32_t *const *row_places; /* likewise; see pupil_new */
+    TeacherStudent *models;
+    const Activations *entering; /* the rounded model's, before the block */
+    QuantizedMatrix *lattices;   /* by module; an empty one for each that is not trained */
+    uint32_t *const *row_places; /* likewise; see qat_params_new */
     /* NULL, or the covariance of the gradients of the block's outputs, to weigh the error by. */
-    const Covariance *outputs;
+    const Hessian *outputs;
     size_t steps;  /* of one sequence each */
     uint64_t work; /* to add to the progress */
-} Training;
+} QatBlock;
 
 /* What a step costs, in forward passes of its sequence. */
 enum { STEP_PASSES = 4 };
 
 /* If the held-out error falls, says so, and leaves the result in the lattices and the rounded
  * model's streams. Otherwise those stay as they were. */
-bool training_run(const Training *training, bool *kept, GError **error);
+bool qat_train_block(const QatBlock *training, bool *kept, GError **error);

@@ -51,7 +51,7 @@ static Header *read_header(Model *model, const char *path, GError **error)
     if (!input)
         return NULL;
     g_ptr_array_add(model->inputs, input);
-    Container container;
+    ContainerId container;
     if (!identify_container(input, &container, error))
         return NULL;
     if (container == CONTAINER_SAFETENSORS) {
@@ -71,28 +71,28 @@ static void free_module(void *module)
     g_free(module);
 }
 
-Adapter *adapter_open(Model *model, const char *path, GError **error)
+LoraAdapter *adapter_open(Model *model, const char *path, GError **error)
 {
     g_autofree char *file = adapter_locate(path, error);
     Header *header = file ? read_header(model, file, error) : NULL;
     if (!header)
         return NULL;
     g_autofree char *name = g_path_get_basename(file);
-    Adapter *adapter = g_new(Adapter, 1);
-    *adapter = (Adapter){header->input->path,
-                         header,
-                         embedded_json("lora_keys.json"),
-                         g_ptr_array_new_with_free_func(free_module),
-                         g_hash_table_new(g_str_hash, g_str_equal),
-                         g_str_has_prefix(name, LORA_WEIGHTS_STEM)};
+    LoraAdapter *adapter = g_new(LoraAdapter, 1);
+    *adapter = (LoraAdapter){header->input->path,
+                             header,
+                             embedded_json("lora_keys.json"),
+                             g_ptr_array_new_with_free_func(free_module),
+                             g_hash_table_new(g_str_hash, g_str_equal),
+                             g_str_has_prefix(name, LORA_WEIGHTS_STEM)};
     return adapter;
 }
 
-void adapter_free(Adapter *adapter)
+void adapter_free(LoraAdapter *adapter)
 {
     g_hash_table_unref(adapter->by_name);
     g_ptr_array_unref(adapter->modules);
-    json_decref(adapter->spellings);
+    json_decref(adapter->key_rules);
     header_free(adapter->header);
     g_free(adapter);
 }
@@ -112,7 +112,8 @@ bool adapter_same_bytes(const Input *one, uint64_t offset, const Input *other,
     return true;
 }
 
-bool adapter_same_keys(const Adapter *adapter, const StoredTensor *one, const StoredTensor *other)
+bool adapter_same_keys(const LoraAdapter *adapter, const StoredTensor *one,
+                       const StoredTensor *other)
 {
     const Input *input = adapter->header->input;
     return one->type == other->type && shape_equal(&one->shape, &other->shape) &&
@@ -124,36 +125,36 @@ typedef struct {
     GRegex *regex;
     const char *key;
     const json_t *value;
-} Spelling;
+} KeyPattern;
 
-static void clear_spelling(void *spelling)
+static void clear_key_pattern(void *entry)
 {
-    g_regex_unref(((Spelling *)spelling)->regex);
+    g_regex_unref(((KeyPattern *)entry)->regex);
 }
 
-static GArray *spellings_new(void)
+static GArray *key_patterns_new(void)
 {
-    GArray *spellings = g_array_new(FALSE, FALSE, sizeof(Spelling));
-    g_array_set_clear_func(spellings, clear_spelling);
-    return spellings;
+    GArray *key_rules = g_array_new(FALSE, FALSE, sizeof(KeyPattern));
+    g_array_set_clear_func(key_rules, clear_key_pattern);
+    return key_rules;
 }
 
-static void spellings_add(GArray *spellings, const char *pattern, const char *key,
-                          const json_t *value)
+static void key_patterns_add(GArray *key_rules, const char *pattern, const char *key,
+                             const json_t *value)
 {
-    Spelling spelling = {g_regex_new(pattern, G_REGEX_DOLLAR_ENDONLY, 0, NULL), key, value};
-    g_array_append_val(spellings, spelling);
+    KeyPattern entry = {g_regex_new(pattern, G_REGEX_DOLLAR_ENDONLY, 0, NULL), key, value};
+    g_array_append_val(key_rules, entry);
 }
 
 /* The first that matches, and where it starts; or NULL. */
-static const Spelling *spellings_find(const GArray *spellings, const char *name, int *start)
+static const KeyPattern *key_patterns_find(const GArray *key_rules, const char *name, int *start)
 {
-    for (guint i = 0; i < spellings->len; i++) {
-        const Spelling *spelling = &g_array_index(spellings, Spelling, i);
+    for (guint i = 0; i < key_rules->len; i++) {
+        const KeyPattern *entry = &g_array_index(key_rules, KeyPattern, i);
         g_autoptr(GMatchInfo) match = NULL;
-        if (g_regex_match(spelling->regex, name, 0, &match) &&
+        if (g_regex_match(entry->regex, name, 0, &match) &&
             g_match_info_fetch_pos(match, 0, start, NULL))
-            return spelling;
+            return entry;
     }
     return NULL;
 }
@@ -166,17 +167,17 @@ void lora_warn_if_source(Model *model)
         suspects += strstr(model->tensors[i].name, "lora") != NULL;
     if (2 * suspects <= model->tensor_count)
         return;
-    g_autoptr(json_t) knowledge = embedded_json("lora_keys.json");
-    g_autoptr(GArray) endings = spellings_new();
+    g_autoptr(json_t) data = embedded_json("lora_keys.json");
+    g_autoptr(GArray) endings = key_patterns_new();
     json_t *ending;
-    json_array_foreach (json_object_get(knowledge, "endings"), index, ending) {
+    json_array_foreach (json_object_get(data, "endings"), index, ending) {
         const char *part = json_string_value(json_object_get(ending, "part"));
         if (g_str_equal(part, kind_names[KEY_DOWN]) || g_str_equal(part, kind_names[KEY_UP]))
-            spellings_add(endings, json_string_value(json_object_get(ending, "pattern")), NULL,
-                          ending);
+            key_patterns_add(endings, json_string_value(json_object_get(ending, "pattern")), NULL,
+                             ending);
     }
     for (size_t i = 0; i < model->tensor_count; i++)
-        keys += spellings_find(endings, model->tensors[i].name, NULL) != NULL;
+        keys += key_patterns_find(endings, model->tensors[i].name, NULL) != NULL;
     if (2 * keys > model->tensor_count)
         warnings_add(model->warnings,
                      "%s: is a LoRA, and not a whole model; name the model that it is for, and "
@@ -184,11 +185,12 @@ void lora_warn_if_source(Model *model)
                      model->path);
 }
 
-static LoraModule *module_for(Adapter *adapter, const GArray *rewrites, const char *key, int length)
+static LoraModule *module_for(LoraAdapter *adapter, const GArray *rewrites, const char *key,
+                              int length)
 {
     g_autofree char *name = g_strndup(key, (size_t)length);
     for (guint i = 0; i < rewrites->len; i++) {
-        const Spelling *rewrite = &g_array_index(rewrites, Spelling, i);
+        const KeyPattern *rewrite = &g_array_index(rewrites, KeyPattern, i);
         g_autofree char *before = name;
         name = g_regex_replace_literal(rewrite->regex, before, -1, 0,
                                        json_string_value(rewrite->value), 0, NULL);
@@ -204,10 +206,10 @@ static LoraModule *module_for(Adapter *adapter, const GArray *rewrites, const ch
 }
 
 /* A key with no known ending is a parameter that was saved whole. */
-static bool place_key(const Adapter *adapter, LoraModule *module, const StoredTensor *key,
-                      const Spelling *ending, GError **error)
+static bool place_key(const LoraAdapter *adapter, LoraModule *module, const StoredTensor *key,
+                      const KeyPattern *ending, GError **error)
 {
-    KeyKind kind = ending ? 0 : KEY_SAVED;
+    LoraKeyKind kind = ending ? 0 : KEY_SAVED;
     while (ending && strcmp(kind_names[kind], ending->key) != 0)
         kind++;
     /* With save_embedding_layers, PEFT writes a module that it trained under two names. */
@@ -222,21 +224,21 @@ static bool place_key(const Adapter *adapter, LoraModule *module, const StoredTe
     return true;
 }
 
-static bool check_pair(const Adapter *adapter, const LoraModule *module, GError **error)
+static bool check_pair(const LoraAdapter *adapter, const LoraModule *module, GError **error)
 {
     const StoredTensor *const *keys = module->keys;
     if (keys[KEY_DOWN] && keys[KEY_UP])
         return true;
-    for (KeyKind kind = KEY_DOWN; kind <= KEY_MAGNITUDE; kind++)
+    for (LoraKeyKind kind = KEY_DOWN; kind <= KEY_MAGNITUDE; kind++)
         if (keys[kind] && !(kind == KEY_ALPHA && keys[KEY_DIFFERENCE]))
-            return header_damaged(adapter->header->input, error, "%s comes without its layer's %s",
+            return header_corrupt(adapter->header->input, error, "%s comes without its layer's %s",
                                   keys[kind]->name,
                                   keys[KEY_DOWN] ? "B (up) matrix" : "A (down) matrix");
     return true;
 }
 
 /* Judges by the key's first and last bytes. */
-static bool seems_zero(const Adapter *adapter, const StoredTensor *key)
+static bool seems_zero(const LoraAdapter *adapter, const StoredTensor *key)
 {
     static const char zeros[256];
     char bytes[sizeof zeros];
@@ -252,11 +254,11 @@ static bool seems_zero(const Adapter *adapter, const StoredTensor *key)
 
 /* PEFT starts one matrix of a pair at zero and the other at random, so a pair of zeros beside sound
  * ones is a part of the file that was never written. */
-static bool check_is_written(const Adapter *adapter, GError **error)
+static bool check_is_written(const LoraAdapter *adapter, GError **error)
 {
     const StoredTensor *blank = NULL;
     bool has_sound = false;
-    for (guint i = 0; adapter->has_pefts_name && i < adapter->modules->len; i++) {
+    for (guint i = 0; adapter->has_peft_name && i < adapter->modules->len; i++) {
         const StoredTensor *const *keys = ((const LoraModule *)adapter->modules->pdata[i])->keys;
         if (!keys[KEY_DOWN])
             continue;
@@ -272,7 +274,7 @@ static bool check_is_written(const Adapter *adapter, GError **error)
                        adapter->path, blank->name);
 }
 
-static bool check_modules(const Adapter *adapter, GError **error)
+static bool check_modules(const LoraAdapter *adapter, GError **error)
 {
     bool is_lora = false;
     for (guint i = 0; i < adapter->modules->len; i++) {
@@ -288,35 +290,35 @@ static bool check_modules(const Adapter *adapter, GError **error)
                                   adapter->path);
 }
 
-bool adapter_sort_keys(Adapter *adapter, GError **error)
+bool adapter_sort_keys(LoraAdapter *adapter, GError **error)
 {
-    g_autoptr(GArray) endings = spellings_new();
-    g_autoptr(GArray) unsupported = spellings_new();
-    g_autoptr(GArray) rewrites = spellings_new();
+    g_autoptr(GArray) endings = key_patterns_new();
+    g_autoptr(GArray) unsupported = key_patterns_new();
+    g_autoptr(GArray) rewrites = key_patterns_new();
     size_t i;
     const char *name;
     json_t *value;
-    json_array_foreach (json_object_get(adapter->spellings, "endings"), i, value) {
+    json_array_foreach (json_object_get(adapter->key_rules, "endings"), i, value) {
         g_autofree char *pattern = g_strdup_printf("(%s)$", member_text(value, "pattern"));
-        spellings_add(endings, pattern, member_text(value, "part"), value);
+        key_patterns_add(endings, pattern, member_text(value, "part"), value);
     }
-    json_object_foreach (json_object_get(adapter->spellings, "unsupported"), name, value)
-        spellings_add(unsupported, json_string_value(value), name, value);
-    json_object_foreach (json_object_get(adapter->spellings, "module_spellings"), name, value)
-        spellings_add(rewrites, name, name, value);
+    json_object_foreach (json_object_get(adapter->key_rules, "unsupported"), name, value)
+        key_patterns_add(unsupported, json_string_value(value), name, value);
+    json_object_foreach (json_object_get(adapter->key_rules, "module_spellings"), name, value)
+        key_patterns_add(rewrites, name, name, value);
 
     for (i = 0; i < adapter->header->tensors->len; i++) {
         const StoredTensor *key = header_tensor(adapter->header, i);
-        if (list_has_pattern_for(json_object_get(adapter->spellings, "only_for_training"),
+        if (list_has_pattern_for(json_object_get(adapter->key_rules, "only_for_training"),
                                  key->name))
             continue;
         g_autofree char *plain = name_without_wrappers(key->name);
         int start = (int)strlen(plain);
-        const Spelling *method = spellings_find(unsupported, plain, &start);
+        const KeyPattern *method = key_patterns_find(unsupported, plain, &start);
         if (method)
             return status_fail(error, "%s: uses %s (%s), which cannot be merged here; %s",
                                adapter->path, method->key, key->name, LORA_MERGE_ELSEWHERE);
-        const Spelling *ending = spellings_find(endings, plain, &start);
+        const KeyPattern *ending = key_patterns_find(endings, plain, &start);
         if (!place_key(adapter, module_for(adapter, rewrites, plain, start), key, ending, error))
             return false;
     }

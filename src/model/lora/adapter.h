@@ -17,7 +17,7 @@ typedef enum {
     KEY_SAVED_BIAS,
     KEY_TOKENS, /* the trained rows of an embedding */
     KEY_KIND_COUNT
-} KeyKind;
+} LoraKeyKind;
 
 typedef struct {
     char *name;
@@ -31,28 +31,29 @@ typedef struct {
 typedef struct {
     const char *path;
     Header *header;
-    json_t *spellings;   /* data/lora_keys.json */
+    json_t *key_rules;   /* data/lora_keys.json */
     GPtrArray *modules;  /* of LoraModule, in the file's order */
     GHashTable *by_name; /* to LoraModule, while the keys are sorted */
-    bool has_pefts_name; /* its file is named as in PEFT's folder */
-} Adapter;
+    bool has_peft_name;  /* its file is named as in PEFT's folder */
+} LoraAdapter;
 
 /* The file, as a new string: `path` itself, or the adapter in that folder. */
 char *adapter_locate(const char *path, GError **error);
 
 /* Opens the file, or a PEFT folder's. It joins the model's inputs. */
-Adapter *adapter_open(Model *model, const char *path, GError **error);
-void adapter_free(Adapter *adapter);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Adapter, adapter_free)
+LoraAdapter *adapter_open(Model *model, const char *path, GError **error);
+void adapter_free(LoraAdapter *adapter);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoraAdapter, adapter_free)
 
 /* Finds the module of each key, and refuses the keys of methods that are not supported. */
-bool adapter_sort_keys(Adapter *adapter, GError **error);
+bool adapter_sort_keys(LoraAdapter *adapter, GError **error);
 
 /* Whether two runs of bytes are equal; one that cannot be read is not. */
 bool adapter_same_bytes(const Input *one, uint64_t offset, const Input *other,
                         uint64_t other_offset, uint64_t size);
 /* Whether two of its keys hold the same values. */
-bool adapter_same_keys(const Adapter *adapter, const StoredTensor *one, const StoredTensor *other);
+bool adapter_same_keys(const LoraAdapter *adapter, const StoredTensor *one,
+                       const StoredTensor *other);
 
 /* The way out of a refusal. */
 #define LORA_MERGE_ELSEWHERE "merge it with the tool that trained it, and convert the result"

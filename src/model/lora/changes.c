@@ -35,19 +35,21 @@ static bool uses_conv1d(const Model *model, const LoraConfig *config)
     return lora_config_flag(config, "fan_in_fan_out");
 }
 
-Merger merger_start(Model *model, const Adapter *adapter, const LoraConfig *config, double strength)
+LoraMerger merger_start(Model *model, const LoraAdapter *adapter, const LoraConfig *config,
+                        double strength)
 {
     if (!g_datalist_get_data(&model->shared, CACHE_KEY))
         g_datalist_set_data_full(&model->shared, CACHE_KEY, factor_cache_new(CACHE_BYTES),
                                  free_cache);
-    return (Merger){model,    adapter,
-                    config,   g_datalist_get_data(&model->shared, CACHE_KEY),
-                    strength, .conv1d = !model->metadata && uses_conv1d(model, config)};
+    return (LoraMerger){model,    adapter,
+                        config,   g_datalist_get_data(&model->shared, CACHE_KEY),
+                        strength, .conv1d = !model->metadata && uses_conv1d(model, config)};
 }
 
 /* Whether the tensor has a row for each of the module's inputs. As in PEFT, the kind of layer
  * overrules fan_in_fan_out, which therefore counts only where the model's kind is not known. */
-static bool lies_transposed(const Merger *merger, const LoraModule *module, const Target *target)
+static bool lies_transposed(const LoraMerger *merger, const LoraModule *module,
+                            const LoraTarget *target)
 {
     if (module->embedding)
         return true;
@@ -55,14 +57,14 @@ static bool lies_transposed(const Merger *merger, const LoraModule *module, cons
         return merger->stacks_transposed;
     if (!merger->conv1d || target->tensor->view->shape.rank != 2)
         return false;
-    if (list_has_pattern_for(json_object_get(merger->adapter->spellings, "conv1d_layers"),
+    if (list_has_pattern_for(json_object_get(merger->adapter->key_rules, "conv1d_layers"),
                              module->name))
         return true;
     return !merger->model->architecture && !g_str_has_suffix(module->name, "lm_head") &&
            lora_config_flag(merger->config, "fan_in_fan_out");
 }
 
-bool merger_pair_fits(const Merger *merger, const LoraModule *module, const Target *target)
+bool merger_pair_fits(const LoraMerger *merger, const LoraModule *module, const LoraTarget *target)
 {
     if (target->experts > 0)
         return parameters_pair_fits(module, target, merger->stacks_transposed);
@@ -79,8 +81,8 @@ bool merger_pair_fits(const Merger *merger, const LoraModule *module, const Targ
            (down->rank == 2 || layer->rank == 2 || down->dims[1] == layer->dims[1]);
 }
 
-static bool refuse_shape(const Merger *merger, const StoredTensor *key, const StoredTensor *partner,
-                         const Target *target, GError **error)
+static bool refuse_shape(const LoraMerger *merger, const StoredTensor *key,
+                         const StoredTensor *partner, const LoraTarget *target, GError **error)
 {
     const Shape *whole = &target->tensor->view->shape;
     Shape shape = target_shape(target);
@@ -92,45 +94,45 @@ static bool refuse_shape(const Merger *merger, const StoredTensor *key, const St
                        shape_text(&shape).text);
 }
 
-static bool check_type(const Merger *merger, const StoredTensor *key, GError **error)
+static bool check_type(const LoraMerger *merger, const StoredTensor *key, GError **error)
 {
     return type_can_decode(key->type) ||
            status_fail(error, "%s: %s is %s, not floats; use the LoRA in F32, F16 or BF16",
                        merger->adapter->path, key->name, key->type->name);
 }
 
-static void *keep(const Merger *merger, void *allocation)
+static void *keep(const LoraMerger *merger, void *allocation)
 {
     g_ptr_array_add(merger->model->owned, allocation);
     return allocation;
 }
 
 /* A key's values, seen with another shape of as many. */
-static Dense dense_of(const Merger *merger, const StoredTensor *key, const Shape *shape)
+static LoraTensor dense_of(const LoraMerger *merger, const StoredTensor *key, const Shape *shape)
 {
     const Input *input = merger->adapter->header->input;
     StoredTensor stored = {key->name, key->type, *shape, key->offset};
-    return (Dense){keep(merger, view_new_stored(input, &stored)), input,
-                   keep(merger, g_strdup(key->name))};
+    return (LoraTensor){keep(merger, view_new_stored(input, &stored)), input,
+                        keep(merger, g_strdup(key->name))};
 }
 
-static Factor factor_of(const Merger *merger, const StoredTensor *key, bool is_up)
+static LoraFactor factor_of(const LoraMerger *merger, const StoredTensor *key, bool is_up)
 {
     uint64_t rows = key->shape.dims[0], columns = merged_width(&key->shape);
-    return (Factor){.cache = merger->cache,
-                    .name = keep(merger, g_strdup(key->name)),
-                    .input = merger->adapter->header->input,
-                    .offset = key->offset,
-                    .type = key->type,
-                    .rank = is_up ? columns : rows,
-                    .lines = is_up ? rows : columns,
-                    .lines_are_rows = is_up};
+    return (LoraFactor){.cache = merger->cache,
+                        .name = keep(merger, g_strdup(key->name)),
+                        .input = merger->adapter->header->input,
+                        .offset = key->offset,
+                        .type = key->type,
+                        .rank = is_up ? columns : rows,
+                        .lines = is_up ? rows : columns,
+                        .lines_are_rows = is_up};
 }
 
 /* Narrows a stack's factors to one expert's: a run of A's rows, and every so many of B's columns.
  */
-static void take_expert(Merger *merger, const LoraModule *module, const Target *target,
-                        Factor *down, Factor *up)
+static void take_expert(LoraMerger *merger, const LoraModule *module, const LoraTarget *target,
+                        LoraFactor *down, LoraFactor *up)
 {
     if (merger->stack_key != module->keys[KEY_UP]) {
         merger->stack_key = module->keys[KEY_UP];
@@ -144,15 +146,16 @@ static void take_expert(Merger *merger, const LoraModule *module, const Target *
 
 /* PEFT keeps alpha in its settings. For a loose file and an image or video model, diffusers and
  * ComfyUI define a missing alpha as the rank, and such files are published to suit. */
-static bool needs_settings(const Merger *merger, const LoraModule *module, const Target *target)
+static bool needs_settings(const LoraMerger *merger, const LoraModule *module,
+                           const LoraTarget *target)
 {
     const Model *model = merger->model;
     bool is_transformers_model = model->architecture && target->presumed_encoder == 0 &&
-                                 !export_is_diffusion_checkpoint(model);
-    return module->peft && (is_transformers_model || merger->adapter->has_pefts_name);
+                                 !model_is_diffusion_checkpoint(model);
+    return module->peft && (is_transformers_model || merger->adapter->has_peft_name);
 }
 
-static bool find_scale(Merger *merger, const LoraModule *module, const Target *target,
+static bool find_scale(LoraMerger *merger, const LoraModule *module, const LoraTarget *target,
                        double *scale, GError **error)
 {
     uint64_t rank = module->keys[KEY_DOWN]->shape.dims[0] / MAX(target->experts, 1);
@@ -164,8 +167,8 @@ static bool find_scale(Merger *merger, const LoraModule *module, const Target *t
     return true;
 }
 
-static bool describe_pair(Merger *merger, const LoraModule *module, const Target *target,
-                          Change *change, GError **error)
+static bool describe_pair(LoraMerger *merger, const LoraModule *module, const LoraTarget *target,
+                          LoraChange *change, GError **error)
 {
     const StoredTensor *down = module->keys[KEY_DOWN], *up = module->keys[KEY_UP];
     if (!merger_pair_fits(merger, module, target))
@@ -178,7 +181,7 @@ static bool describe_pair(Merger *merger, const LoraModule *module, const Target
         return false;
     bool transposed = lies_transposed(merger, module, target);
     change->kind = CHANGE_PRODUCT;
-    Factor a = factor_of(merger, down, false), b = factor_of(merger, up, true);
+    LoraFactor a = factor_of(merger, down, false), b = factor_of(merger, up, true);
     if (target->experts > 0)
         take_expert(merger, module, target, &a, &b);
     change->left = transposed ? a : b;
@@ -194,8 +197,8 @@ static bool describe_pair(Merger *merger, const LoraModule *module, const Target
     return check_type(merger, magnitudes, error);
 }
 
-static bool describe_dense(Merger *merger, const LoraModule *module, KeyKind kind,
-                           const Target *target, Change *change, GError **error)
+static bool describe_dense(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind,
+                           const LoraTarget *target, LoraChange *change, GError **error)
 {
     const StoredTensor *key = module->keys[kind];
     Shape shape = target_shape(target);
@@ -222,8 +225,8 @@ static bool describe_dense(Merger *merger, const LoraModule *module, KeyKind kin
     return kind != KEY_UP_BIAS || find_scale(merger, module, target, &change->scale, error);
 }
 
-static bool describe_tokens(const Merger *merger, const LoraModule *module, const Target *target,
-                            Change *change, GError **error)
+static bool describe_tokens(const LoraMerger *merger, const LoraModule *module,
+                            const LoraTarget *target, LoraChange *change, GError **error)
 {
     const StoredTensor *key = module->keys[KEY_TOKENS];
     const json_t *indices = lora_config_token_indices(merger->config, module);
@@ -253,8 +256,8 @@ static bool describe_tokens(const Merger *merger, const LoraModule *module, cons
     return check_type(merger, key, error);
 }
 
-static bool describe(Merger *merger, const LoraModule *module, KeyKind kind, const Target *target,
-                     Change *change, GError **error)
+static bool describe(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind,
+                     const LoraTarget *target, LoraChange *change, GError **error)
 {
     if (kind == KEY_DOWN)
         return describe_pair(merger, module, target, change, error);
@@ -263,7 +266,7 @@ static bool describe(Merger *merger, const LoraModule *module, KeyKind kind, con
     return describe_dense(merger, module, kind, target, change, error);
 }
 
-static bool check_target(const Merger *merger, const Target *target, GError **error)
+static bool check_target(const LoraMerger *merger, const LoraTarget *target, GError **error)
 {
     const Tensor *tensor = target->tensor;
     const View *view = tensor->view;
@@ -279,11 +282,11 @@ static bool check_target(const Merger *merger, const Target *target, GError **er
                        view->type->name, problem);
 }
 
-bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const Target *target,
-                  GError **error)
+bool merger_apply(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind,
+                  const LoraTarget *target, GError **error)
 {
     Tensor *tensor = target->tensor;
-    Change change = {.span = target->span, .strength = merger->strength, .scale = 1};
+    LoraChange change = {.span = target->span, .strength = merger->strength, .scale = 1};
     if (!check_target(merger, target, error) ||
         !describe(merger, module, kind, target, &change, error))
         return false;
@@ -296,10 +299,10 @@ bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const 
         return true;
 
     /* Recurrent heads that GGUF has dealt out are gathered for the change, and dealt out again. */
-    const Tiling *tiling = &target->tiling;
+    const HeadTiling *tiling = &target->tiling;
     const View *source = tensor->view;
     if (tiling->heads > 0) {
-        Tiling inverse = *tiling;
+        HeadTiling inverse = *tiling;
         inverse.keys = tiling->heads / tiling->keys;
         source = keep(merger, view_new_tiled(source, inverse));
     }

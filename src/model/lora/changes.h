@@ -6,7 +6,7 @@
 
 typedef struct {
     Model *model;
-    const Adapter *adapter;
+    const LoraAdapter *adapter;
     const LoraConfig *config;
     FactorCache *cache;
     double strength;
@@ -16,15 +16,15 @@ typedef struct {
     bool stacks_transposed; /* see parameters_lie_transposed */
     /* The B of the stack of experts that was merged last, which its experts share. */
     const StoredTensor *stack_key;
-    const Factor *stack_factor;
-} Merger;
+    const LoraFactor *stack_factor;
+} LoraMerger;
 
-Merger merger_start(Model *model, const Adapter *adapter, const LoraConfig *config,
-                    double strength);
+LoraMerger merger_start(Model *model, const LoraAdapter *adapter, const LoraConfig *config,
+                        double strength);
 
 /* Whether a module's A and B make a matrix of the target's shape. */
-bool merger_pair_fits(const Merger *merger, const LoraModule *module, const Target *target);
+bool merger_pair_fits(const LoraMerger *merger, const LoraModule *module, const LoraTarget *target);
 
 /* Replaces the target's view. KEY_DOWN stands for the pair, with its alpha and magnitudes. */
-bool merger_apply(Merger *merger, const LoraModule *module, KeyKind kind, const Target *target,
-                  GError **error);
+bool merger_apply(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind,
+                  const LoraTarget *target, GError **error);

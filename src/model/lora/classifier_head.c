@@ -49,7 +49,7 @@ static void remove_heads(Model *model, const json_t *patterns)
     model->tensor_count = kept;
 }
 
-static void add_saved(const Merger *merger, const LoraModule *module, KeyKind kind)
+static void add_saved(const LoraMerger *merger, const LoraModule *module, LoraKeyKind kind)
 {
     if (!module->keys[kind])
         return;
@@ -60,16 +60,16 @@ static void add_saved(const Merger *merger, const LoraModule *module, KeyKind ki
     model_add_tensor(merger->model, name, view_new_widened(stored));
 }
 
-bool classifier_head_take(const Merger *merger, const Targets *targets, bool *changed,
+bool classifier_head_take(const LoraMerger *merger, const TargetIndex *targets, bool *changed,
                           GError **error)
 {
     enum { MAX_LABELS = 1 << 20 };
-    const Adapter *adapter = merger->adapter;
+    const LoraAdapter *adapter = merger->adapter;
     Model *model = merger->model;
-    const json_t *knowledge = json_object_get(adapter->spellings, "classifiers");
-    const json_t *heads = json_object_get(knowledge, "heads");
+    const json_t *data = json_object_get(adapter->key_rules, "classifiers");
+    const json_t *heads = json_object_get(data, "heads");
     const char *task = json_string_value(lora_config_get(merger->config, "task_type"));
-    const char *suffix = task ? member_text(json_object_get(knowledge, "classes"), task) : NULL;
+    const char *suffix = task ? member_text(json_object_get(data, "classes"), task) : NULL;
     *changed = false;
     if (!suffix || !model->config)
         return true;
@@ -82,16 +82,16 @@ bool classifier_head_take(const Merger *merger, const Targets *targets, bool *ch
         const StoredTensor *saved = module->keys[KEY_SAVED];
         g_autofree char *name = g_strconcat(module->name, ".weight", NULL);
         /* A masked language model has no pooler, which its classifier needs. */
-        bool is_pooler = list_has_pattern_for(json_object_get(knowledge, "poolers"), name);
+        bool is_pooler = list_has_pattern_for(json_object_get(data, "poolers"), name);
         if (!saved || saved->shape.rank != 2 || !(is_pooler || list_has_pattern_for(heads, name)))
             continue;
-        Target target;
+        LoraTarget target;
         if (!targets_find(targets, module->name, PARAMETER_WEIGHT, &target, error))
             return false;
         if (is_pooler && target.tensor)
             continue;
         is_new |= !target.tensor || target.span.count != saved->shape.dims[0];
-        if (!list_has_pattern_for(json_object_get(knowledge, "hidden_layers"), name))
+        if (!list_has_pattern_for(json_object_get(data, "hidden_layers"), name))
             labels = saved->shape.dims[0];
         g_ptr_array_add(modules, module);
     }
@@ -106,7 +106,7 @@ bool classifier_head_take(const Merger *merger, const Targets *targets, bool *ch
         return false;
 
     remove_heads(model, heads);
-    remove_heads(model, json_object_get(knowledge, "language_heads"));
+    remove_heads(model, json_object_get(data, "language_heads"));
     for (guint i = 0; i < modules->len; i++) {
         add_saved(merger, modules->pdata[i], KEY_SAVED);
         add_saved(merger, modules->pdata[i], KEY_SAVED_BIAS);

@@ -7,5 +7,5 @@
 /* Gives the model that head in place of its own, and config.json the class and labels to match.
  * The head is the adapter's at any strength; at 0 its modules are dropped instead. `changed` says
  * that the table of tensors is new, so that `targets` is of no more use. */
-bool classifier_head_take(const Merger *merger, const Targets *targets, bool *changed,
+bool classifier_head_take(const LoraMerger *merger, const TargetIndex *targets, bool *changed,
                           GError **error);

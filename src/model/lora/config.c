@@ -14,11 +14,11 @@
 
 enum {
     PEFT_DEFAULT_ALPHA = 8,
-    MOST_PATTERN_TRIALS = 1 << 25 /* patterns times keys, since each is tried on each */
+    MAX_PATTERN_TRIALS = 1 << 25 /* patterns times keys, since each is tried on each */
 };
 
 struct LoraConfig {
-    const Adapter *adapter;
+    const LoraAdapter *adapter;
     char *path;     /* of the settings */
     json_t *values; /* or NULL. Diffusers' keys start with their component: "unet.lora_alpha" */
     GHashTable *regexes; /* from a pattern to its GRegex */
@@ -52,7 +52,7 @@ static bool changes_the_base(const LoraConfig *config, const char *start)
 {
     g_autofree char *lower = g_ascii_strdown(start, -1);
     return list_has_pattern_for(
-        json_object_get(config->adapter->spellings, "starts_that_change_the_base"), lower);
+        json_object_get(config->adapter->key_rules, "starts_that_change_the_base"), lower);
 }
 
 static bool check_setting(const LoraConfig *config, const char *key, const json_t *value,
@@ -72,7 +72,7 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
                            "it with PEFT, or set this to true if the source is that copy",
                            config->path, key, text);
     if (is_set(value) &&
-        list_has_text(json_object_get(config->adapter->spellings, "unsupported_settings"), name))
+        list_has_text(json_object_get(config->adapter->key_rules, "unsupported_settings"), name))
         return refuse(config, key, "is set, which cannot be merged here; " LORA_MERGE_ELSEWHERE,
                       error);
     if ((strcmp(name, "use_rslora") == 0 || strcmp(name, "fan_in_fan_out") == 0) &&
@@ -82,7 +82,7 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
         return true;
     if (!json_is_object(value))
         return refuse(config, key, "must be an object; correct it", error);
-    return json_object_size(value) * config->adapter->header->tensors->len <= MOST_PATTERN_TRIALS ||
+    return json_object_size(value) * config->adapter->header->tensors->len <= MAX_PATTERN_TRIALS ||
            refuse(config, key, "has too many patterns to try on so many keys; join or drop some",
                   error);
 }
@@ -92,14 +92,14 @@ static bool read_metadata(LoraConfig *config, const char *text, GError **error)
     config->path = g_strconcat(config->adapter->path, ": " METADATA_KEY, NULL);
     config->values = json_load_limited(text, strlen(text), 0, NULL);
     return json_is_object(config->values) ||
-           header_damaged(config->adapter->header->input, error, "its %s is not a JSON object",
+           header_corrupt(config->adapter->header->input, error, "its %s is not a JSON object",
                           METADATA_KEY);
 }
 
 /* Another trainer's file may merely share a folder with a PEFT adapter. */
-static bool may_be_pefts(const Adapter *adapter)
+static bool may_be_pefts(const LoraAdapter *adapter)
 {
-    bool may = adapter->has_pefts_name;
+    bool may = adapter->has_peft_name;
     for (guint i = 0; i < adapter->header->tensors->len && !may; i++) {
         const char *key = header_tensor(adapter->header, i)->name;
         may = strstr(key, ".lora_A") || strstr(key, ".lora_embedding_A");
@@ -121,7 +121,7 @@ static bool read_file(LoraConfig *config, Model *model, GError **error)
     return input != NULL;
 }
 
-LoraConfig *lora_config_read(Model *model, const Adapter *adapter, GError **error)
+LoraConfig *lora_config_read(Model *model, const LoraAdapter *adapter, GError **error)
 {
     g_autoptr(LoraConfig) config = g_new0(LoraConfig, 1);
     config->adapter = adapter;
@@ -187,16 +187,16 @@ typedef struct {
     const LoraConfig *config;
     char *prefix;
     const char *module;
-} Section;
+} ConfigSection;
 
-static json_t *section_get(const Section *section, const char *name)
+static json_t *section_get(const ConfigSection *section, const char *name)
 {
     g_autofree char *key = g_strconcat(section->prefix, name, NULL);
     json_t *value = json_object_get(section->config->values, key);
     return json_is_null(value) ? NULL : value;
 }
 
-static bool section_exists(const Section *section)
+static bool section_exists(const ConfigSection *section)
 {
     return section_get(section, "r") || section_get(section, "lora_alpha");
 }
@@ -225,7 +225,7 @@ static bool pattern_matches(const LoraConfig *config, const char *pattern, const
 }
 
 /* Leaves `number` as it is where neither key gives one. */
-static bool number_for(const Section *section, const char *key, const char *patterns_key,
+static bool number_for(const ConfigSection *section, const char *key, const char *patterns_key,
                        double *number, GError **error)
 {
     const json_t *found = section_get(section, key);
@@ -248,8 +248,8 @@ static bool number_for(const Section *section, const char *key, const char *patt
     return true;
 }
 
-static bool scale_from_section(const Section *section, const LoraModule *module, uint64_t rank,
-                               double *scale, GError **error)
+static bool scale_from_section(const ConfigSection *section, const LoraModule *module,
+                               uint64_t rank, double *scale, GError **error)
 {
     double alpha = PEFT_DEFAULT_ALPHA, stated = (double)rank;
     if (!number_for(section, "lora_alpha", "alpha_pattern", &alpha, error) ||
@@ -264,7 +264,7 @@ static bool scale_from_section(const Section *section, const LoraModule *module,
     return true;
 }
 
-static bool read_alpha(const Adapter *adapter, const StoredTensor *key, double *alpha,
+static bool read_alpha(const LoraAdapter *adapter, const StoredTensor *key, double *alpha,
                        GError **error)
 {
     union {
@@ -274,14 +274,14 @@ static bool read_alpha(const Adapter *adapter, const StoredTensor *key, double *
     bool wide = strcmp(key->type->name, "I64") == 0, narrow = strcmp(key->type->name, "I32") == 0;
     const Input *input = adapter->header->input;
     if (shape_elements(&key->shape) != 1 || !(wide || narrow || type_can_decode(key->type)))
-        return header_damaged(input, error, "%s is not a number", key->name);
+        return header_corrupt(input, error, "%s is not a number", key->name);
     if (!input_read(input, key->offset, &bytes, key->type->block_bytes, error))
         return false;
     float real = wide ? (float)bytes.wide : (float)bytes.narrow;
     if (!wide && !narrow)
         codec_decode(key->type, &bytes, 1, &real);
     *alpha = real;
-    return isfinite(real) || header_damaged(input, error, "%s is NaN or infinite", key->name);
+    return isfinite(real) || header_corrupt(input, error, "%s is NaN or infinite", key->name);
 }
 
 bool lora_config_scale(const LoraConfig *config, const LoraModule *module, uint64_t rank,
@@ -297,9 +297,9 @@ bool lora_config_scale(const LoraConfig *config, const LoraModule *module, uint6
     const char *dot = strchr(module->name, '.');
     size_t length = dot ? (size_t)(dot + 1 - module->name) : 0;
     g_autofree char *prefix = g_strndup(module->name, length);
-    Section section = {config, prefix, module->name + length};
+    ConfigSection section = {config, prefix, module->name + length};
     if (!section_exists(&section))
-        section = (Section){config, "", module->name};
+        section = (ConfigSection){config, "", module->name};
     if (section_exists(&section))
         return scale_from_section(&section, module, rank, scale, error);
     *scale = 1;

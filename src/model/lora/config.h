@@ -7,7 +7,7 @@
 typedef struct LoraConfig LoraConfig;
 
 /* Refuses the settings under which the product is not the whole change. */
-LoraConfig *lora_config_read(Model *model, const Adapter *adapter, GError **error);
+LoraConfig *lora_config_read(Model *model, const LoraAdapter *adapter, GError **error);
 void lora_config_free(LoraConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoraConfig, lora_config_free)
 

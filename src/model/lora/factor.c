@@ -11,30 +11,30 @@ enum { TILE_VALUES = 1 << 16 };
 
 struct FactorCache {
     pthread_mutex_t lock;
-    GHashTable *tiles; /* a set of Tile */
+    GHashTable *tiles; /* a set of CachedTile */
     GQueue idle;       /* the tiles that no thread holds, the longest unused first */
     size_t bytes, budget;
 };
 
 typedef struct {
     FactorTile tile;
-    const Factor *factor;
+    const LoraFactor *factor;
     GList link;
     unsigned holders;
     size_t bytes;
     float values[];
-} Tile;
+} CachedTile;
 
 static guint hash_tile(const void *key)
 {
-    const Tile *tile = key;
+    const CachedTile *tile = key;
     return g_direct_hash(tile->factor) * 31 + (guint)tile->tile.first_line;
 }
 
 static gboolean same_tile(const void *left, const void *right)
 {
-    const Tile *a = left;
-    const Tile *b = right;
+    const CachedTile *a = left;
+    const CachedTile *b = right;
     return a->factor == b->factor && a->tile.first_line == b->tile.first_line;
 }
 
@@ -71,7 +71,7 @@ bool factor_check_finite(const Input *input, const char *name, const float *valu
     return false;
 }
 
-static bool gather_expert(const Factor *factor, const FactorTile *tile, float *values,
+static bool gather_expert(const LoraFactor *factor, const FactorTile *tile, float *values,
                           GError **error)
 {
     size_t stack_rank = factor->stack->rank, experts = stack_rank / factor->rank;
@@ -83,14 +83,15 @@ static bool gather_expert(const Factor *factor, const FactorTile *tile, float *v
         for (; line < part->lines && i < tile->lines; line++, i++)
             for (size_t k = 0; k < factor->rank; k++)
                 values[i * factor->rank + k] =
-                    part->values[product_place(stack_rank, k * experts + factor->expert, line)];
+                    part->values[low_rank_place(stack_rank, k * experts + factor->expert, line)];
         factor_release(part);
     }
     return true;
 }
 
 /* The tile's values, in the file's order. */
-static bool read_values(const Factor *factor, const FactorTile *tile, float *values, GError **error)
+static bool read_values(const LoraFactor *factor, const FactorTile *tile, float *values,
+                        GError **error)
 {
     if (factor->stack)
         return gather_expert(factor, tile, values, error);
@@ -108,44 +109,44 @@ static bool read_values(const Factor *factor, const FactorTile *tile, float *val
     return factor_check_finite(factor->input, factor->name, values, count, error);
 }
 
-static Tile *load(const Tile *wanted, GError **error)
+static CachedTile *load(const CachedTile *wanted, GError **error)
 {
-    const Factor *factor = wanted->factor;
+    const LoraFactor *factor = wanted->factor;
     size_t lines = wanted->tile.lines, rank = factor->rank;
     g_autofree float *stored = g_new(float, lines *rank);
     if (!read_values(factor, &wanted->tile, stored, error))
         return NULL;
 
-    size_t strips = divide_up(lines, PRODUCT_STRIP);
-    size_t bytes = sizeof(Tile) + strips * PRODUCT_STRIP * rank * sizeof(float);
-    Tile *tile = g_malloc0(bytes);
-    *tile = (Tile){wanted->tile, factor, .link.data = tile, .holders = 1, .bytes = bytes};
+    size_t strips = divide_up(lines, LOW_RANK_STRIP);
+    size_t bytes = sizeof(CachedTile) + strips * LOW_RANK_STRIP * rank * sizeof(float);
+    CachedTile *tile = g_malloc0(bytes);
+    *tile = (CachedTile){wanted->tile, factor, .link.data = tile, .holders = 1, .bytes = bytes};
     tile->tile.values = tile->values;
     size_t line_step = factor->lines_are_rows ? rank : 1;
     size_t rank_step = factor->lines_are_rows ? 1 : lines;
-    for (size_t first = 0; first < lines; first += PRODUCT_STRIP)
+    for (size_t first = 0; first < lines; first += LOW_RANK_STRIP)
         for (size_t k = 0; k < rank; k++) {
-            float *strip = tile->values + product_place(rank, k, first);
-            for (size_t i = 0; i < MIN(PRODUCT_STRIP, lines - first); i++)
+            float *strip = tile->values + low_rank_place(rank, k, first);
+            for (size_t i = 0; i < MIN(LOW_RANK_STRIP, lines - first); i++)
                 strip[i] = stored[(first + i) * line_step + k * rank_step];
         }
     return tile;
 }
 
 /* The caller has the lock. */
-static Tile *hold_cached(FactorCache *cache, const Tile *wanted)
+static CachedTile *hold_cached(FactorCache *cache, const CachedTile *wanted)
 {
-    Tile *tile = g_hash_table_lookup(cache->tiles, wanted);
+    CachedTile *tile = g_hash_table_lookup(cache->tiles, wanted);
     if (tile && tile->holders++ == 0)
         g_queue_unlink(&cache->idle, &tile->link);
     return tile;
 }
 
 /* Another thread may have loaded the same tile meanwhile. */
-static Tile *hold_loaded(FactorCache *cache, Tile *loaded)
+static CachedTile *hold_loaded(FactorCache *cache, CachedTile *loaded)
 {
     pthread_mutex_lock(&cache->lock);
-    Tile *tile = hold_cached(cache, loaded);
+    CachedTile *tile = hold_cached(cache, loaded);
     if (tile) {
         g_free(loaded);
     } else {
@@ -154,7 +155,7 @@ static Tile *hold_loaded(FactorCache *cache, Tile *loaded)
         cache->bytes += tile->bytes;
     }
     while (cache->bytes > cache->budget && cache->idle.length > 0) {
-        Tile *oldest = g_queue_pop_head_link(&cache->idle)->data;
+        CachedTile *oldest = g_queue_pop_head_link(&cache->idle)->data;
         cache->bytes -= oldest->bytes;
         g_hash_table_remove(cache->tiles, oldest);
     }
@@ -162,15 +163,15 @@ static Tile *hold_loaded(FactorCache *cache, Tile *loaded)
     return tile;
 }
 
-const FactorTile *factor_hold(const Factor *factor, uint64_t line, GError **error)
+const FactorTile *factor_hold(const LoraFactor *factor, uint64_t line, GError **error)
 {
     FactorCache *cache = factor->cache;
-    size_t most = MAX(TILE_VALUES / factor->rank / PRODUCT_STRIP, 1) * PRODUCT_STRIP;
+    size_t most = MAX(TILE_VALUES / factor->rank / LOW_RANK_STRIP, 1) * LOW_RANK_STRIP;
     uint64_t first = line - line % most;
-    Tile wanted = {.tile = {first, MIN(most, factor->lines - first), NULL}, .factor = factor};
+    CachedTile wanted = {.tile = {first, MIN(most, factor->lines - first), NULL}, .factor = factor};
 
     pthread_mutex_lock(&cache->lock);
-    Tile *tile = hold_cached(cache, &wanted);
+    CachedTile *tile = hold_cached(cache, &wanted);
     pthread_mutex_unlock(&cache->lock);
     if (tile)
         return &tile->tile;
@@ -180,7 +181,7 @@ const FactorTile *factor_hold(const Factor *factor, uint64_t line, GError **erro
 
 void factor_release(const FactorTile *held)
 {
-    Tile *tile = (Tile *)held;
+    CachedTile *tile = (CachedTile *)held;
     FactorCache *cache = tile->factor->cache;
     pthread_mutex_lock(&cache->lock);
     if (--tile->holders == 0)

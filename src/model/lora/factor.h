@@ -14,8 +14,8 @@ size_t factor_cache_bytes(const FactorCache *cache);
 
 /* A line is the `rank` values that serve one row, or one column, of the layer. A factor must stay
  * at its address for as long as its cache lives. */
-typedef struct Factor Factor;
-struct Factor {
+typedef struct LoraFactor LoraFactor;
+struct LoraFactor {
     FactorCache *cache;
     const char *name;
     const Input *input;
@@ -26,18 +26,18 @@ struct Factor {
     bool lines_are_rows; /* as in B; A is stored with a line in each column */
     /* NULL, or the B of a whole stack of experts, in whose lines the experts' values alternate.
      * This one is then gathered from its tiles, so that the file is read once for all of them. */
-    const Factor *stack;
+    const LoraFactor *stack;
     size_t expert;
 };
 
 typedef struct {
     uint64_t first_line;
     size_t lines;
-    const float *values; /* laid out by product_place, with a line for a column */
+    const float *values; /* laid out by low_rank_place, with a line for a column */
 } FactorTile;
 
 /* The tile that holds a line. It stays in memory until it is released. */
-const FactorTile *factor_hold(const Factor *factor, uint64_t line, GError **error);
+const FactorTile *factor_hold(const LoraFactor *factor, uint64_t line, GError **error);
 void factor_release(const FactorTile *held);
 
 /* Fails, naming a LoRA's tensor, unless all the values are finite. */

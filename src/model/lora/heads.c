@@ -6,12 +6,12 @@
 typedef struct {
     View view;
     const View *source, *fill;
-} Resized;
+} ResizedView;
 
 static bool read_resized(const View *view, uint64_t first_row, size_t rows, float *weights,
                          GError **error)
 {
-    const Resized *self = (const Resized *)view;
+    const ResizedView *self = (const ResizedView *)view;
     size_t kept = first_row < self->source->rows ? MIN(rows, self->source->rows - first_row) : 0;
     if (kept > 0 && !view_read(self->source, first_row, kept, weights, error))
         return false;
@@ -27,7 +27,7 @@ static View *view_new_resized(const View *source, uint64_t rows, const View *fil
 {
     Shape shape = source->shape;
     shape.dims[0] = rows;
-    Resized *self = g_new(Resized, 1);
+    ResizedView *self = g_new(ResizedView, 1);
     view_init(&self->view, read_resized, &shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->source = source;
@@ -73,9 +73,10 @@ static uint64_t rows_with_tokens(const json_t *indices, uint64_t rows)
 }
 
 /* The table that a module's weight is, or NULL. */
-static TokenTable *table_of(TokenTable *tables, const Targets *targets, const LoraModule *module)
+static TokenTable *table_of(TokenTable *tables, const TargetIndex *targets,
+                            const LoraModule *module)
 {
-    Target target;
+    LoraTarget target;
     if (!targets_find(targets, module->name, PARAMETER_WEIGHT, &target, NULL))
         return NULL;
     for (size_t i = EMBEDDING; i <= HEAD; i++)
@@ -93,13 +94,13 @@ static void set_vocab_size(Model *model, uint64_t rows)
         json_object_set_new(model->config, "vocab_size", json_integer((json_int_t)rows));
 }
 
-bool vocabulary_resize(Merger *merger, const Targets *targets, const TiedOutput *tied,
+bool vocabulary_resize(LoraMerger *merger, const TargetIndex *targets, const TiedOutput *tied,
                        GError **error)
 {
-    const Adapter *adapter = merger->adapter;
+    const LoraAdapter *adapter = merger->adapter;
     Model *model = merger->model;
     TokenTable tables[TABLE_COUNT] = {{.tensor = tied_output_embedding(targets, adapter)}};
-    Target head, bias;
+    LoraTarget head, bias;
     if (!tables[EMBEDDING].tensor)
         return true;
     if (!targets_find(targets, LORA_OUTPUT_MODULE, PARAMETER_WEIGHT, &head, error) ||

@@ -125,6 +125,6 @@ bool lora_merge_in_folder(Model *model, LoraRequest *requests, size_t count, GEr
     if (!model->folder || merge_in_folder(model, requests, count, error))
         return true;
     if (model->hub && error)
-        hub_reword(model->hub, &(*error)->message);
+        hub_rewrite_paths(model->hub, &(*error)->message);
     return false;
 }

@@ -8,32 +8,32 @@ static void tally_add(KeyTally *tally, KeyTally more)
         tally->count += more.count;
 }
 
-void leftovers_note_match(Leftovers *leftovers, const Targets *targets, const LoraModule *module,
-                          KeyKind kind)
+void unmatched_note_match(UnmatchedKeys *unmatched, const TargetIndex *targets,
+                          const LoraModule *module, LoraKeyKind kind)
 {
     bool may_be_absent;
-    leftovers->has_match[targets_network(targets, module->name, &may_be_absent)] = true;
-    leftovers->has_change |= kind != KEY_SAVED && kind != KEY_SAVED_BIAS;
+    unmatched->has_match[targets_network(targets, module->name, &may_be_absent)] = true;
+    unmatched->has_change |= kind != KEY_SAVED && kind != KEY_SAVED_BIAS;
 }
 
-void leftovers_note_miss(Leftovers *leftovers, const Targets *targets, const LoraModule *module,
-                         KeyKind kind)
+void unmatched_note_miss(UnmatchedKeys *unmatched, const TargetIndex *targets,
+                         const LoraModule *module, LoraKeyKind kind)
 {
     KeyTally keys = {1, module->keys[kind]->name, module->name};
     if (kind == KEY_DOWN)
         keys.count = 2U + !!module->keys[KEY_ALPHA] + !!module->keys[KEY_MAGNITUDE];
     bool may_be_absent;
     unsigned network = targets_network(targets, module->name, &may_be_absent);
-    tally_add(may_be_absent ? &leftovers->doubtful[network] : &leftovers->certain, keys);
+    tally_add(may_be_absent ? &unmatched->doubtful[network] : &unmatched->certain, keys);
 }
 
-bool leftovers_judge(const Leftovers *leftovers, const Targets *targets, const Model *model,
-                     const Adapter *adapter, GError **error)
+bool unmatched_judge(const UnmatchedKeys *unmatched, const TargetIndex *targets, const Model *model,
+                     const LoraAdapter *adapter, GError **error)
 {
-    KeyTally missed = leftovers->certain, elsewhere = {0};
+    KeyTally missed = unmatched->certain, elsewhere = {0};
     for (unsigned network = 0; network < NETWORK_COUNT; network++) {
-        bool is_absent = leftovers->has_change && !leftovers->has_match[network];
-        tally_add(is_absent ? &elsewhere : &missed, leftovers->doubtful[network]);
+        bool is_absent = unmatched->has_change && !unmatched->has_match[network];
+        tally_add(is_absent ? &elsewhere : &missed, unmatched->doubtful[network]);
     }
     unsigned total = adapter->header->tensors->len;
     if (missed.count > 0) {
@@ -41,7 +41,7 @@ bool leftovers_judge(const Leftovers *leftovers, const Targets *targets, const M
         const char *way_out =
             model->metadata ? "merge it into the safetensors of the model that it was trained on"
                             : "use the model that the LoRA was trained on";
-        if (!leftovers->has_change)
+        if (!unmatched->has_change)
             return status_fail(error,
                                "%s: matches no layer of %s: it has %s, and the nearest name is %s; "
                                "%s",

@@ -15,13 +15,13 @@ typedef struct {
     bool has_change; /* some key matched that is more than a saved tensor */
     KeyTally certain;
     KeyTally doubtful[NETWORK_COUNT]; /* of networks that the model may not hold */
-} Leftovers;
+} UnmatchedKeys;
 
-void leftovers_note_match(Leftovers *leftovers, const Targets *targets, const LoraModule *module,
-                          KeyKind kind);
-void leftovers_note_miss(Leftovers *leftovers, const Targets *targets, const LoraModule *module,
-                         KeyKind kind);
+void unmatched_note_match(UnmatchedKeys *unmatched, const TargetIndex *targets,
+                          const LoraModule *module, LoraKeyKind kind);
+void unmatched_note_miss(UnmatchedKeys *unmatched, const TargetIndex *targets,
+                         const LoraModule *module, LoraKeyKind kind);
 
 /* Fails, or adds a warning for the keys that are for other files. */
-bool leftovers_judge(const Leftovers *leftovers, const Targets *targets, const Model *model,
-                     const Adapter *adapter, GError **error);
+bool unmatched_judge(const UnmatchedKeys *unmatched, const TargetIndex *targets, const Model *model,
+                     const LoraAdapter *adapter, GError **error);

@@ -14,42 +14,42 @@
 
 /* What a module's keys do, in order: a saved layer is what the product was trained on. */
 static const struct {
-    KeyKind kind;
-    Parameter parameter;
+    LoraKeyKind kind;
+    ParameterKind parameter;
 } steps[] = {{KEY_SAVED, PARAMETER_ANY},           {KEY_SAVED_BIAS, PARAMETER_BIAS},
              {KEY_TOKENS, PARAMETER_WEIGHT},       {KEY_DOWN, PARAMETER_WEIGHT},
              {KEY_UP_BIAS, PARAMETER_BIAS},        {KEY_DIFFERENCE, PARAMETER_ANY},
              {KEY_BIAS_DIFFERENCE, PARAMETER_BIAS}};
 
 typedef struct {
-    Merger merger;
-    Targets *targets;
+    LoraMerger merger;
+    TargetIndex *targets;
     TiedOutput tied;
     unsigned other_encoders; /* a bit for each text encoder that the model is not */
     GHashTable *claims;      /* from some rows and a kind of key, to the key that changed them */
     bool changed_tied;
-    Leftovers leftovers;
-} Merge;
+    UnmatchedKeys unmatched;
+} LoraMerge;
 
-static void merge_clear(Merge *merge)
+static void merge_clear(LoraMerge *merge)
 {
     targets_free(merge->targets);
     g_hash_table_unref(merge->claims);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Merge, merge_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LoraMerge, merge_clear)
 
-static bool is_saved(KeyKind kind)
+static bool is_saved(LoraKeyKind kind)
 {
     return kind == KEY_SAVED || kind == KEY_SAVED_BIAS;
 }
 
-static bool is_tied(const Merge *merge, const Tensor *tensor)
+static bool is_tied(const LoraMerge *merge, const Tensor *tensor)
 {
     return tensor && (tensor == merge->tied.embedding || tensor == merge->tied.copy);
 }
 
-static bool find_target(const Merge *merge, const char *module, Parameter parameter, Target *target,
-                        GError **error)
+static bool find_target(const LoraMerge *merge, const char *module, ParameterKind parameter,
+                        LoraTarget *target, GError **error)
 {
     if (!targets_find(merge->targets, module, parameter, target, error))
         return false;
@@ -58,21 +58,21 @@ static bool find_target(const Merge *merge, const char *module, Parameter parame
         target->tensor = NULL;
     else if (!target->tensor && embedding && parameter != PARAMETER_BIAS &&
              tied_output_is_named(module))
-        *target = (Target){embedding, .span.count = embedding->view->rows};
+        *target = (LoraTarget){embedding, .span.count = embedding->view->rows};
     return true;
 }
 
 /* Unless it is told to keep the tie, PEFT adapts each of the two layers by itself, and trains a
  * copy of each of modules_to_save. Saved copies that differ end a tie too. */
-static bool must_untie(const Merge *merge)
+static bool must_untie(const LoraMerge *merge)
 {
-    const Merger *merger = &merge->merger;
+    const LoraMerger *merger = &merge->merger;
     bool kept = lora_config_flag(merger->config, "ensure_weight_tying");
     bool can_differ = merge->tied.copy || (!kept && tied_output_is_separable(merger->model));
     const StoredTensor *first_saved = NULL;
     for (guint i = 0; merge->tied.embedding && i < merger->adapter->modules->len; i++) {
         const LoraModule *module = merger->adapter->modules->pdata[i];
-        Target target;
+        LoraTarget target;
         if (!find_target(merge, module->name, PARAMETER_WEIGHT, &target, NULL) ||
             !is_tied(merge, target.tensor))
             continue;
@@ -89,16 +89,16 @@ static bool must_untie(const Merge *merge)
 }
 
 /* After the model's table of tensors has changed. */
-static void index_again(Merge *merge)
+static void index_again(LoraMerge *merge)
 {
     targets_free(merge->targets);
     merge->targets = targets_new(merge->merger.model, merge->merger.adapter);
 }
 
-static bool settle_tie(Merge *merge, GError **error)
+static bool settle_tie(LoraMerge *merge, GError **error)
 {
     Model *model = merge->merger.model;
-    const Adapter *adapter = merge->merger.adapter;
+    const LoraAdapter *adapter = merge->merger.adapter;
     if (merge->merger.strength == 0 || !must_untie(merge))
         return true;
     if (!tied_output_untie(model, &merge->tied, error))
@@ -113,13 +113,13 @@ static bool settle_tie(Merge *merge, GError **error)
 
 /* SDXL's two text encoders name their layers alike, so only the shapes tell which one is in a file
  * of its own. */
-static unsigned find_other_encoders(const Merge *merge)
+static unsigned find_other_encoders(const LoraMerge *merge)
 {
     unsigned fitting = 0, misfitting = 0;
     const GPtrArray *modules = merge->merger.adapter->modules;
     for (guint i = 0; i < modules->len; i++) {
         const LoraModule *module = modules->pdata[i];
-        Target target;
+        LoraTarget target;
         if (module->keys[KEY_DOWN] &&
             find_target(merge, module->name, PARAMETER_WEIGHT, &target, NULL) && target.tensor &&
             target.presumed_encoder > 0)
@@ -130,7 +130,7 @@ static unsigned find_other_encoders(const Merge *merge)
 }
 
 /* A key of an unknown kind on a layer that exists may change it in some other way. */
-static bool check_unmatched(const Merge *merge, const LoraModule *module, KeyKind kind,
+static bool check_unmatched(const LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
                             GError **error)
 {
     const char *dot = strrchr(module->name, '.');
@@ -139,7 +139,7 @@ static bool check_unmatched(const Merge *merge, const LoraModule *module, KeyKin
     g_autofree char *layer = kind == KEY_UP_BIAS
                                  ? g_strdup(module->name)
                                  : g_strndup(module->name, (size_t)(dot - module->name));
-    Target target;
+    LoraTarget target;
     if (!find_target(merge, layer, PARAMETER_WEIGHT, &target, error))
         return false;
     return !target.tensor || status_fail(error, "%s: %s %s %s; %s", merge->merger.adapter->path,
@@ -149,8 +149,8 @@ static bool check_unmatched(const Merge *merge, const LoraModule *module, KeyKin
                                          target.tensor->name, LORA_MERGE_ELSEWHERE);
 }
 
-static bool apply_once(Merge *merge, const LoraModule *module, KeyKind kind, const Target *target,
-                       GError **error)
+static bool apply_once(LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
+                       const LoraTarget *target, GError **error)
 {
     const char *key = module->keys[kind]->name;
     bool tied = is_tied(merge, target->tensor);
@@ -170,11 +170,11 @@ static bool apply_once(Merge *merge, const LoraModule *module, KeyKind kind, con
     return merger_apply(&merge->merger, module, kind, target, error);
 }
 
-static bool take_step(Merge *merge, const LoraModule *module, KeyKind kind, Parameter parameter,
-                      GError **error)
+static bool take_step(LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
+                      ParameterKind parameter, GError **error)
 {
-    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(Target));
-    Target target;
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(LoraTarget));
+    LoraTarget target;
     if (!find_target(merge, module->name, module->is_parameter ? PARAMETER_ANY : parameter, &target,
                      error))
         return false;
@@ -185,7 +185,7 @@ static bool take_step(Merge *merge, const LoraModule *module, KeyKind kind, Para
     if (found->len == 0 && target.tensor)
         g_array_append_val(found, target);
     if (found->len == 0) {
-        leftovers_note_miss(&merge->leftovers, merge->targets, module, kind);
+        unmatched_note_miss(&merge->unmatched, merge->targets, module, kind);
         return check_unmatched(merge, module, kind, error);
     }
 
@@ -195,17 +195,17 @@ static bool take_step(Merge *merge, const LoraModule *module, KeyKind kind, Para
         target.tensor = target.tensor == tied->copy ? tied->embedding : tied->copy;
         g_array_append_val(found, target);
     }
-    leftovers_note_match(&merge->leftovers, merge->targets, module, kind);
+    unmatched_note_match(&merge->unmatched, merge->targets, module, kind);
     for (guint i = 0; i < found->len; i++)
-        if (!apply_once(merge, module, kind, &g_array_index(found, Target, i), error))
+        if (!apply_once(merge, module, kind, &g_array_index(found, LoraTarget, i), error))
             return false;
     return true;
 }
 
 /* A strength can stand for a missing alpha / rank only if it scales nothing but the products. */
-static bool check_scale_is_known(const Merge *merge, const LoraRequest *request, GError **error)
+static bool check_scale_is_known(const LoraMerge *merge, const LoraRequest *request, GError **error)
 {
-    const Adapter *adapter = merge->merger.adapter;
+    const LoraAdapter *adapter = merge->merger.adapter;
     if (!merge->merger.assumed_alpha || request->strength == 0)
         return true;
     bool only_products = true;
@@ -225,9 +225,9 @@ static bool check_scale_is_known(const Merge *merge, const LoraRequest *request,
 }
 
 /* Gives the model the tensors and the shapes that the adapter was trained on. */
-static bool prepare_model(Merge *merge, Adapter *adapter, GError **error)
+static bool prepare_model(LoraMerge *merge, LoraAdapter *adapter, GError **error)
 {
-    Merger *merger = &merge->merger;
+    LoraMerger *merger = &merge->merger;
     bool has_new_head;
     if (!classifier_head_take(merger, merge->targets, &has_new_head, error))
         return false;
@@ -245,16 +245,16 @@ static bool prepare_model(Merge *merge, Adapter *adapter, GError **error)
 }
 
 /* Only PEFT's folder is the adapter's own. Another trainer's file may lie among any others. */
-static bool take_tokenizer(const Merge *merge, const LoraRequest *request, GError **error)
+static bool take_tokenizer(const LoraMerge *merge, const LoraRequest *request, GError **error)
 {
     Model *model = merge->merger.model;
-    const Adapter *adapter = merge->merger.adapter;
+    const LoraAdapter *adapter = merge->merger.adapter;
     if (request->strength == 0 || !(model->config || model->metadata))
         return true;
     const Tensor *embedding = tied_output_embedding(merge->targets, adapter);
     uint64_t rows = embedding ? embedding->view->rows : 0;
     g_autofree char *folder = g_path_get_dirname(adapter->path);
-    bool is_pefts = lora_config_is_file(merge->merger.config) || adapter->has_pefts_name;
+    bool is_pefts = lora_config_is_file(merge->merger.config) || adapter->has_peft_name;
     bool is_the_models = g_strcmp0(request->path, model->folder) == 0;
     if (is_pefts && !is_the_models && !tokenizer_files_take(model, folder, rows, error))
         return false;
@@ -271,14 +271,15 @@ static bool take_tokenizer(const Merge *merge, const LoraRequest *request, GErro
 
 static bool merge_file(Model *model, const LoraRequest *request, GError **error)
 {
-    g_autoptr(Adapter) adapter = adapter_open(model, request->path, error);
+    g_autoptr(LoraAdapter) adapter = adapter_open(model, request->path, error);
     g_autoptr(LoraConfig) config = adapter ? lora_config_read(model, adapter, error) : NULL;
     if (!config || !adapter_sort_keys(adapter, error))
         return false;
 
-    g_auto(Merge) merge = {.merger = merger_start(model, adapter, config, request->strength),
-                           .targets = targets_new(model, adapter),
-                           .claims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    g_auto(LoraMerge) merge = {.merger = merger_start(model, adapter, config, request->strength),
+                               .targets = targets_new(model, adapter),
+                               .claims =
+                                   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     if (!prepare_model(&merge, adapter, error))
         return false;
     for (size_t step = 0; step < G_N_ELEMENTS(steps); step++)
@@ -288,7 +289,7 @@ static bool merge_file(Model *model, const LoraRequest *request, GError **error)
                 !take_step(&merge, module, steps[step].kind, steps[step].parameter, error))
                 return false;
         }
-    if (!leftovers_judge(&merge.leftovers, merge.targets, model, adapter, error) ||
+    if (!unmatched_judge(&merge.unmatched, merge.targets, model, adapter, error) ||
         !check_scale_is_known(&merge, request, error))
         return false;
     if (merge.changed_tied)

@@ -13,10 +13,10 @@ typedef struct {
     View view;
     const View *source;
     const View *original; /* under every merged view */
-    Change change;
+    LoraChange change;
     size_t width, batch_rows;
     float column_gains[]; /* for magnitudes by column */
-} Merged;
+} MergedView;
 
 /* Set during view_read_unmerged, since the views in between know nothing of LoRAs. */
 static _Thread_local bool skips_changes;
@@ -26,7 +26,7 @@ typedef struct {
     uint64_t first;
     size_t count;
     float *weights;
-} Batch;
+} MergeBatch;
 
 static uint64_t row_in_lora(const RowSpan *span, uint64_t tensor_row)
 {
@@ -47,8 +47,8 @@ static bool read_matrix_rows(const View *view, size_t width, uint64_t first, siz
 }
 
 /* The dense tensor's rows for a batch, in the tensor's order. */
-static bool read_dense(const Change *change, size_t width, const Batch *batch, float *values,
-                       GError **error)
+static bool read_dense(const LoraChange *change, size_t width, const MergeBatch *batch,
+                       float *values, GError **error)
 {
     const RowSpan *span = &change->span;
     size_t run = span->halves_swapped || span->head_rows > 0 ? 1 : batch->count;
@@ -60,7 +60,8 @@ static bool read_dense(const Change *change, size_t width, const Batch *batch, f
                                batch->count * width, error);
 }
 
-static bool gather_left(const Change *change, const Batch *batch, float *left, GError **error)
+static bool gather_left(const LoraChange *change, const MergeBatch *batch, float *left,
+                        GError **error)
 {
     size_t rank = change->left.rank;
     const FactorTile *tile = NULL;
@@ -71,15 +72,16 @@ static bool gather_left(const Change *change, const Batch *batch, float *left, G
         if (!tile && !(tile = factor_hold(&change->left, line, error)))
             return false;
         for (size_t k = 0; k < rank; k++)
-            left[i * rank + k] = tile->values[product_place(rank, k, line - tile->first_line)];
+            left[i * rank + k] = tile->values[low_rank_place(rank, k, line - tile->first_line)];
     }
     g_clear_pointer(&tile, factor_release);
     return true;
 }
 
-static bool add_product(const Merged *self, const Batch *batch, double scale, GError **error)
+static bool add_product(const MergedView *self, const MergeBatch *batch, double scale,
+                        GError **error)
 {
-    const Change *change = &self->change;
+    const LoraChange *change = &self->change;
     size_t rank = change->left.rank;
     g_autofree float *left = g_new(float, batch->count *rank);
     if (!gather_left(change, batch, left, error))
@@ -88,8 +90,9 @@ static bool add_product(const Merged *self, const Batch *batch, double scale, GE
         const FactorTile *tile = factor_hold(&change->right, column, error);
         if (!tile)
             return false;
-        product_add(&(Product){batch->count, rank, tile->lines, left, tile->values, (float)scale},
-                    batch->weights + column, self->width);
+        low_rank_add(
+            &(LowRankProduct){batch->count, rank, tile->lines, left, tile->values, (float)scale},
+            batch->weights + column, self->width);
         column += tile->lines;
         factor_release(tile);
     }
@@ -113,13 +116,14 @@ static void scale_row(float *row, size_t width, float magnitude)
 }
 
 /* DoRA. Its strength blends the weights before with the weights after. */
-static bool add_decomposed(const Merged *self, const Batch *batch, GError **error)
+static bool add_decomposed(const MergedView *self, const MergeBatch *batch, GError **error)
 {
-    const Change *change = &self->change;
+    const LoraChange *change = &self->change;
     size_t width = self->width, count = batch->count * width;
     g_autofree float *after = g_memdup2(batch->weights, count * sizeof *after);
     float magnitudes[BATCH_ROWS];
-    if (!add_product(self, &(Batch){batch->first, batch->count, after}, change->scale, error) ||
+    if (!add_product(self, &(MergeBatch){batch->first, batch->count, after}, change->scale,
+                     error) ||
         (!change->magnitudes_by_column && !read_dense(change, 1, batch, magnitudes, error)))
         return false;
     for (size_t i = 0; i < batch->count; i++) {
@@ -141,9 +145,9 @@ static void add_scaled(float *weights, const float *values, size_t count, double
         weights[i] += (float)scale * values[i];
 }
 
-static bool add_dense(const Merged *self, const Batch *batch, GError **error)
+static bool add_dense(const MergedView *self, const MergeBatch *batch, GError **error)
 {
-    const Change *change = &self->change;
+    const LoraChange *change = &self->change;
     size_t count = batch->count * self->width;
     g_autofree float *values = g_new(float, count);
     /* Taking the old weights away first leaves exactly the new ones, at a strength of 1. */
@@ -159,10 +163,10 @@ static bool add_dense(const Merged *self, const Batch *batch, GError **error)
     return true;
 }
 
-static bool blend_tokens(const Merged *self, const Batch *batch, GError **error)
+static bool blend_tokens(const MergedView *self, const MergeBatch *batch, GError **error)
 {
-    const Change *change = &self->change;
-    const Dense *trained = &change->dense;
+    const LoraChange *change = &self->change;
+    const LoraTensor *trained = &change->dense;
     size_t width = self->width;
     float strength = (float)change->strength;
     g_autofree float *values = g_new(float, width);
@@ -180,9 +184,9 @@ static bool blend_tokens(const Merged *self, const Batch *batch, GError **error)
     return true;
 }
 
-static bool apply(const Merged *self, const Batch *batch, GError **error)
+static bool apply(const MergedView *self, const MergeBatch *batch, GError **error)
 {
-    const Change *change = &self->change;
+    const LoraChange *change = &self->change;
     if (change->kind == CHANGE_TOKENS)
         return blend_tokens(self, batch, error);
     if (change->kind != CHANGE_PRODUCT)
@@ -191,7 +195,7 @@ static bool apply(const Merged *self, const Batch *batch, GError **error)
                               : add_product(self, batch, change->strength * change->scale, error);
 }
 
-static bool read_whole_rows(const Merged *self, uint64_t first, size_t count, float *weights,
+static bool read_whole_rows(const MergedView *self, uint64_t first, size_t count, float *weights,
                             GError **error)
 {
     if (!read_matrix_rows(self->source, self->width, first, count, weights, error))
@@ -199,8 +203,8 @@ static bool read_whole_rows(const Merged *self, uint64_t first, size_t count, fl
     const RowSpan *span = &self->change.span;
     uint64_t end = MIN(first + count, span->first + span->count);
     for (uint64_t row = MAX(first, span->first); row < end; row += self->batch_rows) {
-        Batch batch = {row, MIN(self->batch_rows, end - row),
-                       weights + (row - first) * self->width};
+        MergeBatch batch = {row, MIN(self->batch_rows, end - row),
+                            weights + (row - first) * self->width};
         if (!apply(self, &batch, error))
             return false;
     }
@@ -210,7 +214,7 @@ static bool read_whole_rows(const Merged *self, uint64_t first, size_t count, fl
 static bool read_merged(const View *view, uint64_t first_row, size_t rows, float *weights,
                         GError **error)
 {
-    const Merged *self = (const Merged *)view;
+    const MergedView *self = (const MergedView *)view;
     if (skips_changes)
         return view_read(self->original, first_row, rows, weights, error);
     size_t each = self->width / view->columns;
@@ -235,22 +239,22 @@ bool view_read_unmerged(const View *view, uint64_t first_row, size_t rows, float
     return done;
 }
 
-static bool find_column_gains(Merged *self, GError **error)
+static bool find_column_gains(MergedView *self, GError **error)
 {
-    const Change *change = &self->change;
+    const LoraChange *change = &self->change;
     size_t width = self->width;
     g_autofree double *squares = g_new0(double, width);
     g_autofree float *weights = g_new(float, self->batch_rows *width);
     for (uint64_t row = 0; row < change->span.count; row += self->batch_rows) {
-        Batch batch = {change->span.first + row, MIN(self->batch_rows, change->span.count - row),
-                       weights};
+        MergeBatch batch = {change->span.first + row,
+                            MIN(self->batch_rows, change->span.count - row), weights};
         if (!read_matrix_rows(self->source, width, batch.first, batch.count, weights, error) ||
             !add_product(self, &batch, change->scale, error))
             return false;
         for (size_t i = 0; i < batch.count * width; i++)
             squares[i % width] += (double)weights[i] * weights[i];
     }
-    const Dense *magnitudes = &change->dense;
+    const LoraTensor *magnitudes = &change->dense;
     if (!view_read(magnitudes->view, 0, magnitudes->view->rows, weights, error) ||
         !factor_check_finite(magnitudes->input, magnitudes->name, weights, width, error))
         return false;
@@ -259,19 +263,19 @@ static bool find_column_gains(Merged *self, GError **error)
     return true;
 }
 
-View *view_new_merged(const View *source, const Change *change, GError **error)
+View *view_new_merged(const View *source, const LoraChange *change, GError **error)
 {
     size_t width = change->span.in_stack ? source->columns : merged_width(&source->shape);
     size_t gains = change->magnitudes_by_column ? width : 0;
-    g_autofree Merged *self = g_malloc0(sizeof *self + gains * sizeof(float));
+    g_autofree MergedView *self = g_malloc0(sizeof *self + gains * sizeof(float));
     view_init(&self->view, read_merged, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->source = source;
-    self->original = source->read == read_merged ? ((const Merged *)source)->original : source;
+    self->original = source->read == read_merged ? ((const MergedView *)source)->original : source;
     self->change = *change;
     self->width = width;
     self->batch_rows = CLAMP(BATCH_WEIGHTS / width, 1, BATCH_ROWS);
     if (gains > 0 && !find_column_gains(self, error))
         return NULL;
-    return &((Merged *)g_steal_pointer(&self))->view;
+    return &((MergedView *)g_steal_pointer(&self))->view;
 }

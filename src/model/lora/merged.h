@@ -22,26 +22,26 @@ typedef struct {
     const View *view; /* NULL if there is none */
     const Input *input;
     const char *name;
-} Dense;
+} LoraTensor;
 
 typedef enum {
     CHANGE_PRODUCT,     /* adds the product of `left` and `right` */
     CHANGE_DIFFERENCE,  /* adds `dense` */
     CHANGE_REPLACEMENT, /* adds the way from the model's own weights to `dense` */
     CHANGE_TOKENS       /* blends the rows of `tokens` with those of `dense` */
-} ChangeKind;
+} LoraChangeKind;
 
 typedef struct {
-    ChangeKind kind;
+    LoraChangeKind kind;
     RowSpan span;
     double strength;
     double scale; /* of a product or a difference */
-    Factor left, right;
+    LoraFactor left, right;
     /* With a product, DoRA's magnitudes: one for each row, or else for each column. */
-    Dense dense;
+    LoraTensor dense;
     bool magnitudes_by_column;
     const uint64_t *tokens; /* a row of the tensor for each of the dense one's */
-} Change;
+} LoraChange;
 
 /* The length of a matrix row. */
 static inline uint64_t merged_width(const Shape *shape)
@@ -51,7 +51,7 @@ static inline uint64_t merged_width(const Shape *shape)
 
 /* The shapes must fit, and a matrix row be at most VIEW_MAX_COLUMNS long. Reads no weights, unless
  * it needs the norms of the columns. */
-View *view_new_merged(const View *source, const Change *change, GError **error);
+View *view_new_merged(const View *source, const LoraChange *change, GError **error);
 
 /* Reads any view as if no LoRA had been merged into the views under it. */
 bool view_read_unmerged(const View *view, uint64_t first_row, size_t rows, float *weights,

@@ -24,8 +24,9 @@ static void add_rename(GArray *found, const char *block, const char *layer, cons
 {
     const json_t *rest = json_object_get(rule, "after_squares");
     const json_t *square = rest ? rest : json_object_get(rule, "square");
-    Rename rename = {g_strconcat(block, layer, NULL), square ? (int)json_integer_value(square) : -1,
-                     rest != NULL, json_is_true(json_object_get(rule, "shift_first"))};
+    DiffusersRename rename = {g_strconcat(block, layer, NULL),
+                              square ? (int)json_integer_value(square) : -1, rest != NULL,
+                              json_is_true(json_object_get(rule, "shift_first"))};
     g_array_append_val(found, rename);
 }
 
@@ -65,12 +66,12 @@ static void find_in_group(GArray *found, const json_t *group, const char *module
 
 static void clear_rename(void *rename)
 {
-    g_free(((Rename *)rename)->layer);
+    g_free(((DiffusersRename *)rename)->layer);
 }
 
 GArray *renames_find(json_t *table, const char *module)
 {
-    GArray *found = g_array_new(FALSE, FALSE, sizeof(Rename));
+    GArray *found = g_array_new(FALSE, FALSE, sizeof(DiffusersRename));
     g_array_set_clear_func(found, clear_rename);
     const char *title;
     json_t *group;

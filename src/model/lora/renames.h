@@ -14,7 +14,7 @@ typedef struct {
     bool to_the_end;
     /* A modulation of just a shift and a scale has them in the other order than in diffusers. */
     bool shift_first;
-} Rename;
+} DiffusersRename;
 
-/* Every layer that the module could be, in any family: a new array of Rename. */
+/* Every layer that the module could be, in any family: a new array of DiffusersRename. */
 GArray *renames_find(json_t *table, const char *module);

@@ -9,11 +9,11 @@
 
 static GArray *targets_array_new(void)
 {
-    return g_array_new(FALSE, FALSE, sizeof(Target));
+    return g_array_new(FALSE, FALSE, sizeof(LoraTarget));
 }
 
 /* Adds the matrices OWNER.E.ROLE, for E from 0 on and each of the roles, which ends with NULL. */
-static bool find_apart(const Targets *targets, const char *owner, const char *const *roles,
+static bool find_apart(const TargetIndex *targets, const char *owner, const char *const *roles,
                        GArray *found, GError **error)
 {
     uint64_t experts = 0, stack_rows = 0;
@@ -22,7 +22,7 @@ static bool find_apart(const Targets *targets, const char *owner, const char *co
         for (const char *const *role = roles; *role && more; role++) {
             g_autofree char *name =
                 g_strdup_printf("%s.%" G_GUINT64_FORMAT ".%s", owner, experts, *role);
-            Target part;
+            LoraTarget part;
             if (!targets_find(targets, name, PARAMETER_WEIGHT, &part, error))
                 return false;
             more = part.tensor != NULL;
@@ -41,27 +41,27 @@ static bool find_apart(const Targets *targets, const char *owner, const char *co
         stack_rows = MAX(stack_rows, rows);
     }
     for (guint i = 0; i < found->len; i++) {
-        g_array_index(found, Target, i).experts = experts;
-        g_array_index(found, Target, i).stack_rows = stack_rows;
+        g_array_index(found, LoraTarget, i).experts = experts;
+        g_array_index(found, LoraTarget, i).stack_rows = stack_rows;
     }
     return true;
 }
 
-bool parameters_find_experts(const Targets *targets, const char *name, GArray *found,
+bool parameters_find_experts(const TargetIndex *targets, const char *name, GArray *found,
                              GError **error)
 {
-    Target whole;
+    LoraTarget whole;
     if (!targets_find(targets, name, PARAMETER_ANY, &whole, error))
         return false;
     if (whole.tensor) {
         const Shape *shape = &whole.tensor->view->shape;
         bool is_stack = shape->rank == 3 && shape_elements(shape) > 0;
         for (uint64_t expert = 0; is_stack && expert < shape->dims[0]; expert++) {
-            Target part = {whole.tensor,
-                           {expert * shape->dims[1], shape->dims[1], .in_stack = true},
-                           .expert = expert,
-                           .experts = shape->dims[0],
-                           .stack_rows = shape->dims[1]};
+            LoraTarget part = {whole.tensor,
+                               {expert * shape->dims[1], shape->dims[1], .in_stack = true},
+                               .expert = expert,
+                               .experts = shape->dims[0],
+                               .stack_rows = shape->dims[1]};
             g_array_append_val(found, part);
         }
         return true;
@@ -75,7 +75,7 @@ bool parameters_find_experts(const Targets *targets, const char *name, GArray *f
 }
 
 /* A is [experts x rank, inputs], and B [outputs, rank x experts]. */
-bool parameters_pair_fits(const LoraModule *module, const Target *expert, bool transposed)
+bool parameters_pair_fits(const LoraModule *module, const LoraTarget *expert, bool transposed)
 {
     const Shape *down = &module->keys[KEY_DOWN]->shape, *up = &module->keys[KEY_UP]->shape;
     uint64_t columns = target_shape(expert).dims[1];
@@ -87,12 +87,12 @@ bool parameters_pair_fits(const LoraModule *module, const Target *expert, bool t
     return up->dims[0] == expert->stack_rows && down->dims[1] == columns;
 }
 
-static bool fits_stack(const Targets *targets, const LoraModule *module, const char *name,
+static bool fits_stack(const TargetIndex *targets, const LoraModule *module, const char *name,
                        bool transposed)
 {
     g_autoptr(GArray) experts = targets_array_new();
     return parameters_find_experts(targets, name, experts, NULL) && experts->len > 0 &&
-           parameters_pair_fits(module, &g_array_index(experts, Target, 0), transposed);
+           parameters_pair_fits(module, &g_array_index(experts, LoraTarget, 0), transposed);
 }
 
 /* As in PEFT, an entry is the parameter's whole name or its last parts. */
@@ -109,10 +109,11 @@ static bool is_listed(const json_t *listed, const char *name)
 }
 
 /* The owner's parameters that the adapter may be for, in the order in which PEFT wraps them. */
-static bool list_parameters(const Adapter *adapter, const json_t *listed, const Targets *targets,
-                            const char *owner, GPtrArray *names, GError **error)
+static bool list_parameters(const LoraAdapter *adapter, const json_t *listed,
+                            const TargetIndex *targets, const char *owner, GPtrArray *names,
+                            GError **error)
 {
-    g_autoptr(json_t) entries = json_copy(json_object_get(adapter->spellings, "expert_parameters"));
+    g_autoptr(json_t) entries = json_copy(json_object_get(adapter->key_rules, "expert_parameters"));
     json_array_extend(entries, (json_t *)listed);
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const char *entry = json_string_value(json_array_get(entries, i));
@@ -124,7 +125,7 @@ static bool list_parameters(const Adapter *adapter, const json_t *listed, const 
                                                   : g_str_has_suffix(owner, ".experts");
         if (!wanted || g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
             continue;
-        Target target;
+        LoraTarget target;
         g_autoptr(GArray) experts = targets_array_new();
         if (!targets_find(targets, name, PARAMETER_ANY, &target, error) ||
             !parameters_find_experts(targets, name, experts, error))
@@ -140,7 +141,7 @@ static bool list_parameters(const Adapter *adapter, const json_t *listed, const 
     return true;
 }
 
-bool parameters_name(Adapter *adapter, const LoraConfig *config, const Targets *targets,
+bool parameters_name(LoraAdapter *adapter, const LoraConfig *config, const TargetIndex *targets,
                      GError **error)
 {
     const json_t *listed = lora_config_get(config, "target_parameters");
@@ -177,8 +178,8 @@ bool parameters_name(Adapter *adapter, const LoraConfig *config, const Targets *
     return true;
 }
 
-bool parameters_lie_transposed(const Model *model, const Adapter *adapter, const LoraConfig *config,
-                               const Targets *targets)
+bool parameters_lie_transposed(const Model *model, const LoraAdapter *adapter,
+                               const LoraConfig *config, const TargetIndex *targets)
 {
     for (guint i = 0; i < adapter->modules->len; i++) {
         const LoraModule *module = adapter->modules->pdata[i];
@@ -193,7 +194,7 @@ bool parameters_lie_transposed(const Model *model, const Adapter *adapter, const
     const char *version = json_string_value(lora_config_get(config, "peft_version"));
     if (version && text_compare_naturally(version, "0.19") < 0)
         return true;
-    const json_t *types = json_object_get(adapter->spellings, "transposed_experts");
+    const json_t *types = json_object_get(adapter->key_rules, "transposed_experts");
     bool transposed = model->architecture && list_has_text(types, model->architecture);
     return transposed != (g_strcmp0(version, "0.19.0") == 0);
 }

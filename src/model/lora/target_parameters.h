@@ -8,17 +8,18 @@
 
 /* PEFT's keys name only the module that owns such a parameter, with one "base_layer" more for each
  * parameter of it that was wrapped later. This gives those modules their parameters' names. */
-bool parameters_name(Adapter *adapter, const LoraConfig *config, const Targets *targets,
+bool parameters_name(LoraAdapter *adapter, const LoraConfig *config, const TargetIndex *targets,
                      GError **error);
 
-/* Adds to an array of Target each expert's rows of the stack with this name, if there is one. */
-bool parameters_find_experts(const Targets *targets, const char *name, GArray *found,
+/* Adds to an array of LoraTarget each expert's rows of the stack with this name, if there is one.
+ */
+bool parameters_find_experts(const TargetIndex *targets, const char *name, GArray *found,
                              GError **error);
 
 /* Whether a pair for a stack fits one of those, as B A or else as its transpose. */
-bool parameters_pair_fits(const LoraModule *module, const Target *expert, bool transposed);
+bool parameters_pair_fits(const LoraModule *module, const LoraTarget *expert, bool transposed);
 
 /* Whether the adapter's products are the transposes of the source's matrices, which their shapes
  * do not tell where those are square. */
-bool parameters_lie_transposed(const Model *model, const Adapter *adapter, const LoraConfig *config,
-                               const Targets *targets);
+bool parameters_lie_transposed(const Model *model, const LoraAdapter *adapter,
+                               const LoraConfig *config, const TargetIndex *targets);

@@ -10,36 +10,36 @@
 
 /* A component is a network of an all-in-one checkpoint: the denoiser, then the text encoders.
  * Tensors under no component's prefix have a scope of their own. */
-enum { DENOISER = 0, COMPONENTS = 4, NO_COMPONENT = COMPONENTS, OTHER_SENSES = COMPONENTS };
+enum { DENOISER = 0, COMPONENTS = 4, NO_COMPONENT = COMPONENTS, VISION_AND_AUDIO = COMPONENTS };
 
 typedef struct {
     Tensor *tensor;
-    const Tensor *rival;    /* another tensor with this name */
-    const json_t *rule;     /* that converted it to GGUF, in data/architectures; or NULL */
-    unsigned chunk, chunks; /* the name is of one of so many equal runs of its rows; or 0 */
-} Entry;
+    const Tensor *duplicate; /* another tensor with this name */
+    const json_t *rule;      /* that converted it to GGUF, in data/architectures; or NULL */
+    unsigned chunk, chunks;  /* the name is of one of so many equal runs of its rows; or 0 */
+} IndexEntry;
 
-/* Each table is from a name, with dots and again with underscores, to an Entry. */
+/* Each table is from a name, with dots and again with underscores, to an IndexEntry. */
 typedef struct {
     GHashTable *whole;
     GHashTable *unwrapped; /* without the prefixes that transformers' classes add */
-} Scope;
+} IndexScope;
 
-struct Targets {
+struct TargetIndex {
     Model *model;
-    const Adapter *adapter;
+    const LoraAdapter *adapter;
     json_t *renames;
     json_t *conversion; /* a GGUF file's architecture, as data/architectures has it; or NULL */
     json_t *experts;    /* likewise the experts that it may have */
     CanonicalNames *names;
-    Scope scopes[COMPONENTS + 1];
-    GHashTable *canonical; /* from a canonical name to an Entry */
+    IndexScope scopes[COMPONENTS + 1];
+    GHashTable *canonical; /* from a canonical name to an IndexEntry */
 };
 
-static const json_t *component_prefixes(const Targets *targets, unsigned component,
+static const json_t *component_prefixes(const TargetIndex *targets, unsigned component,
                                         const char *side)
 {
-    const json_t *components = json_object_get(targets->adapter->spellings, "components");
+    const json_t *components = json_object_get(targets->adapter->key_rules, "components");
     return json_object_get(json_array_get(components, component), side);
 }
 
@@ -50,9 +50,9 @@ static const char *after_prefix(const json_t *prefixes, const char *name)
     return length > 0 ? name + length : NULL;
 }
 
-static const char *unwrapped(const Targets *targets, const char *name)
+static const char *unwrapped(const TargetIndex *targets, const char *name)
 {
-    const json_t *wrappers = json_object_get(targets->adapter->spellings, "wrappers");
+    const json_t *wrappers = json_object_get(targets->adapter->key_rules, "wrappers");
     for (const char *rest; (rest = after_prefix(wrappers, name));)
         name = rest;
     return name;
@@ -63,28 +63,28 @@ static char *flattened(const char *name)
     return g_strdelimit(g_strdup(name), ".", '_');
 }
 
-static void index_spelling(GHashTable *table, char *name, Entry entry)
+static void index_spelling(GHashTable *table, char *name, IndexEntry entry)
 {
-    Entry *earlier = g_hash_table_lookup(table, name);
+    IndexEntry *earlier = g_hash_table_lookup(table, name);
     if (!earlier) {
         g_hash_table_insert(table, name, g_memdup2(&entry, sizeof entry));
         return;
     }
     if (earlier->tensor != entry.tensor)
-        earlier->rival = entry.tensor;
+        earlier->duplicate = entry.tensor;
     g_free(name);
 }
 
-static void index_name(Targets *targets, unsigned component, const char *name, Entry entry)
+static void index_name(TargetIndex *targets, unsigned component, const char *name, IndexEntry entry)
 {
-    const Scope *scope = &targets->scopes[component];
+    const IndexScope *scope = &targets->scopes[component];
     index_spelling(scope->whole, g_strdup(name), entry);
     index_spelling(scope->whole, flattened(name), entry);
     index_spelling(scope->unwrapped, g_strdup(unwrapped(targets, name)), entry);
     index_spelling(scope->unwrapped, flattened(unwrapped(targets, name)), entry);
 }
 
-static void index_plain(Targets *targets, const char *name, Entry entry)
+static void index_plain(TargetIndex *targets, const char *name, IndexEntry entry)
 {
     index_name(targets, NO_COMPONENT, name, entry);
     char *canonical = canonical_name(targets->names, name);
@@ -95,24 +95,25 @@ static void index_plain(Targets *targets, const char *name, Entry entry)
         index_spelling(targets->canonical, g_strdup(chunks[entry.chunk]), entry);
 }
 
-static void index_tensor(Targets *targets, Tensor *tensor)
+static void index_tensor(TargetIndex *targets, Tensor *tensor)
 {
     bool placed = false;
     for (unsigned component = 0; component < COMPONENTS; component++) {
         const char *name =
             after_prefix(component_prefixes(targets, component, "in_model"), tensor->name);
         if (name)
-            index_name(targets, component, name, (Entry){.tensor = tensor});
+            index_name(targets, component, name, (IndexEntry){.tensor = tensor});
         placed |= name != NULL;
     }
     if (!placed)
-        index_plain(targets, tensor->name, (Entry){.tensor = tensor});
+        index_plain(targets, tensor->name, (IndexEntry){.tensor = tensor});
 }
 
 /* `block` is NULL outside the blocks. GGUF stacks the experts that a folder may number, and halves
  * the gate and up matrices that it may fuse: such a stack is named as numbered ones are, less the
  * number. */
-static void index_source_name(Targets *targets, const char *source, const char *block, Entry entry)
+static void index_source_name(TargetIndex *targets, const char *source, const char *block,
+                              IndexEntry entry)
 {
     if (!source || g_str_has_suffix(source, ".gate") || g_str_has_suffix(source, ".up"))
         return;
@@ -125,7 +126,7 @@ static void index_source_name(Targets *targets, const char *source, const char *
 }
 
 /* Gives a GGUF file's tensor the names that it may have been converted from. */
-static void index_converted(Targets *targets, Tensor *tensor)
+static void index_converted(TargetIndex *targets, Tensor *tensor)
 {
     g_auto(GStrv) parts = g_strsplit(tensor->name, ".", 3);
     bool in_block = g_strv_length(parts) == 3 && strcmp(parts[0], "blk") == 0;
@@ -135,7 +136,7 @@ static void index_converted(Targets *targets, Tensor *tensor)
     if (!rule)
         rule = json_object_get(json_object_get(targets->experts, "tensors"), pattern);
     const char *block = in_block ? parts[1] : NULL;
-    Entry entry = {tensor, .rule = rule};
+    IndexEntry entry = {tensor, .rule = rule};
     index_source_name(targets, member_text(rule, "source"), block, entry);
     const json_t *spellings = json_object_get(rule, "spellings");
     for (size_t i = 0; i < json_array_size(spellings); i++)
@@ -147,15 +148,15 @@ static GHashTable *entries_new(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
-Targets *targets_new(Model *model, const Adapter *adapter)
+TargetIndex *targets_new(Model *model, const LoraAdapter *adapter)
 {
-    Targets *targets = g_new(Targets, 1);
-    *targets = (Targets){
+    TargetIndex *targets = g_new(TargetIndex, 1);
+    *targets = (TargetIndex){
         model, adapter, .renames = embedded_json("lora_renames.json"),
-        .names = canonical_names_new(model, json_object_get(adapter->spellings, "wrappers")),
+        .names = canonical_names_new(model, json_object_get(adapter->key_rules, "wrappers")),
         .canonical = entries_new()};
     for (size_t i = 0; i < G_N_ELEMENTS(targets->scopes); i++)
-        targets->scopes[i] = (Scope){entries_new(), entries_new()};
+        targets->scopes[i] = (IndexScope){entries_new(), entries_new()};
     if (model->metadata) {
         g_autoptr(GString) known = g_string_new(NULL);
         targets->conversion = architecture_describe(model->architecture, known);
@@ -170,7 +171,7 @@ Targets *targets_new(Model *model, const Adapter *adapter)
     return targets;
 }
 
-void targets_free(Targets *targets)
+void targets_free(TargetIndex *targets)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(targets->scopes); i++) {
         g_hash_table_unref(targets->scopes[i].whole);
@@ -184,7 +185,7 @@ void targets_free(Targets *targets)
     g_free(targets);
 }
 
-Shape target_shape(const Target *target)
+Shape target_shape(const LoraTarget *target)
 {
     const View *view = target->tensor->view;
     if (target->span.in_stack)
@@ -194,21 +195,21 @@ Shape target_shape(const Target *target)
     return shape;
 }
 
-static const Entry *look_up_in(GHashTable *table, const char *layer, const char *suffix)
+static const IndexEntry *look_up_in(GHashTable *table, const char *layer, const char *suffix)
 {
     g_autofree char *name = g_strconcat(layer, suffix, NULL);
-    const Entry *entry = g_hash_table_lookup(table, name);
+    const IndexEntry *entry = g_hash_table_lookup(table, name);
     return entry ? entry : g_hash_table_lookup(table, g_strdelimit(name, ".", '_'));
 }
 
-static const Entry *look_up(const Targets *targets, const Scope *scope, const char *layer,
-                            Parameter parameter)
+static const IndexEntry *look_up(const TargetIndex *targets, const IndexScope *scope,
+                                 const char *layer, ParameterKind parameter)
 {
     /* FLUX's norms call their weight a scale. */
     static const char *const suffixes[][4] = {[PARAMETER_WEIGHT] = {".weight"},
                                               [PARAMETER_BIAS] = {".bias"},
                                               [PARAMETER_ANY] = {".weight", ".scale", ""}};
-    const Entry *entry = NULL;
+    const IndexEntry *entry = NULL;
     for (const char *const *suffix = suffixes[parameter]; *suffix && !entry; suffix++) {
         /* OpenCLIP's tensor of this name is the transpose of the module's weight. */
         if (!**suffix && g_str_has_suffix(layer, "text_projection"))
@@ -225,8 +226,8 @@ static const Entry *look_up(const Targets *targets, const Scope *scope, const ch
     return entry;
 }
 
-static bool refuse_rivals(const Targets *targets, const char *module, const Tensor *one,
-                          const Tensor *other, GError **error)
+static bool refuse_ambiguous(const TargetIndex *targets, const char *module, const Tensor *one,
+                             const Tensor *other, GError **error)
 {
     return status_fail(error,
                        "%s: %s could be for %s or for %s; give its keys the tensor's full name",
@@ -245,7 +246,7 @@ static size_t head_rows_of(const Model *model, const Tensor *tensor, uint64_t ro
 }
 
 /* Fails where the metadata does not say how the recurrent heads were dealt out. */
-static bool find_tiling(const Model *model, const json_t *rule, Target *target)
+static bool find_tiling(const Model *model, const json_t *rule, LoraTarget *target)
 {
     const char *of_columns = member_text(rule, "tiled_columns");
     const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
@@ -262,15 +263,15 @@ static bool find_tiling(const Model *model, const json_t *rule, Target *target)
         size > (of_columns ? view->columns : view->rows))
         return false;
     if (heads != keys)
-        target->tiling = (Tiling){heads, keys, size / heads, of_columns != NULL};
+        target->tiling = (HeadTiling){heads, keys, size / heads, of_columns != NULL};
     return true;
 }
 
-static bool aim(const Targets *targets, const char *module, const Entry *entry, Target *target,
-                GError **error)
+static bool resolve_entry(const TargetIndex *targets, const char *module, const IndexEntry *entry,
+                          LoraTarget *target, GError **error)
 {
-    if (entry->rival)
-        return refuse_rivals(targets, module, entry->tensor, entry->rival, error);
+    if (entry->duplicate)
+        return refuse_ambiguous(targets, module, entry->tensor, entry->duplicate, error);
     const Model *model = targets->model;
     const Shape *shape = &entry->tensor->view->shape;
     target->tensor = entry->tensor;
@@ -300,7 +301,7 @@ static bool aim(const Targets *targets, const char *module, const Entry *entry, 
 
 /* For OWNER.E.ROLE where the source stacks its experts: in OWNER.ROLE, or in a half of
  * OWNER.gate_up_proj. */
-static bool find_in_stack(const Targets *targets, const char *module, Target *target,
+static bool find_in_stack(const TargetIndex *targets, const char *module, LoraTarget *target,
                           GError **error)
 {
     g_autofree char *weight = g_strconcat(module, ".weight", NULL);
@@ -313,7 +314,7 @@ static bool find_in_stack(const Targets *targets, const char *module, Target *ta
     uint64_t expert = g_ascii_strtoull(parts[2], NULL, 10);
     g_autofree char *whole = g_strconcat(owner, role, NULL);
     g_autofree char *fused = g_strconcat(owner, "gate_up_proj", NULL);
-    const Entry *entry = g_hash_table_lookup(targets->canonical, whole);
+    const IndexEntry *entry = g_hash_table_lookup(targets->canonical, whole);
     bool is_up = g_str_equal(role, "up_proj");
     bool is_half = !entry && (is_up || g_str_equal(role, "gate_proj"));
     if (is_half)
@@ -321,7 +322,7 @@ static bool find_in_stack(const Targets *targets, const char *module, Target *ta
     const Shape *shape = entry ? &entry->tensor->view->shape : NULL;
     if (!shape || shape->rank != 3 || expert >= shape->dims[0])
         return true;
-    if (!aim(targets, module, entry, target, error))
+    if (!resolve_entry(targets, module, entry, target, error))
         return false;
     uint64_t rows = is_half ? shape->dims[1] / 2 : shape->dims[1];
     uint64_t first = expert * shape->dims[1] + (is_half && is_up ? rows : 0);
@@ -330,7 +331,7 @@ static bool find_in_stack(const Targets *targets, const char *module, Target *ta
 }
 
 /* `width` is that of the layer's weight. False where the layer is too short for the part. */
-static bool narrow(RowSpan *span, const Rename *rename, uint64_t width)
+static bool narrow(RowSpan *span, const DiffusersRename *rename, uint64_t width)
 {
     span->halves_swapped = rename->shift_first && span->count == 2 * width;
     if (rename->square < 0)
@@ -342,30 +343,32 @@ static bool narrow(RowSpan *span, const Rename *rename, uint64_t width)
     return true;
 }
 
-static bool find_renamed(const Targets *targets, const Scope *scope, const char *module,
-                         const char *name, Parameter parameter, Target *target, GError **error)
+static bool find_renamed(const TargetIndex *targets, const IndexScope *scope, const char *module,
+                         const char *name, ParameterKind parameter, LoraTarget *target,
+                         GError **error)
 {
     g_autoptr(GArray) renames = renames_find(targets->renames, name);
     for (guint i = 0; i < renames->len; i++) {
-        const Rename *rename = &g_array_index(renames, Rename, i);
-        const Entry *entry = look_up(targets, scope, rename->layer, parameter);
-        const Entry *weight = look_up(targets, scope, rename->layer, PARAMETER_ANY);
-        Target found = *target;
+        const DiffusersRename *rename = &g_array_index(renames, DiffusersRename, i);
+        const IndexEntry *entry = look_up(targets, scope, rename->layer, parameter);
+        const IndexEntry *weight = look_up(targets, scope, rename->layer, PARAMETER_ANY);
+        LoraTarget found = *target;
         if (!entry || !weight)
             continue;
-        if (!aim(targets, module, entry, &found, error))
+        if (!resolve_entry(targets, module, entry, &found, error))
             return false;
         if (!narrow(&found.span, rename, merged_width(&weight->tensor->view->shape)))
             continue;
         if (target->tensor && target->tensor != found.tensor)
-            return refuse_rivals(targets, module, target->tensor, found.tensor, error);
+            return refuse_ambiguous(targets, module, target->tensor, found.tensor, error);
         *target = found;
     }
     return true;
 }
 
 /* A module with no component's prefix is the denoiser's, if the model has one. */
-static const char *split_component(const Targets *targets, const char *module, unsigned *component)
+static const char *split_component(const TargetIndex *targets, const char *module,
+                                   unsigned *component)
 {
     for (*component = 0; *component < COMPONENTS; ++*component) {
         const char *name = after_prefix(component_prefixes(targets, *component, "in_lora"), module);
@@ -376,38 +379,38 @@ static const char *split_component(const Targets *targets, const char *module, u
     return module;
 }
 
-bool targets_find(const Targets *targets, const char *module, Parameter parameter, Target *target,
-                  GError **error)
+bool targets_find(const TargetIndex *targets, const char *module, ParameterKind parameter,
+                  LoraTarget *target, GError **error)
 {
-    *target = (Target){0};
-    const Scope *plain = &targets->scopes[NO_COMPONENT];
-    const Entry *entry =
+    *target = (LoraTarget){0};
+    const IndexScope *plain = &targets->scopes[NO_COMPONENT];
+    const IndexEntry *entry =
         look_up_in(plain->whole, module, parameter == PARAMETER_BIAS ? ".bias" : ".weight");
     if (entry)
-        return aim(targets, module, entry, target, error);
+        return resolve_entry(targets, module, entry, target, error);
 
     unsigned component;
     const char *name = split_component(targets, module, &component);
-    const Scope *scope = &targets->scopes[component];
+    const IndexScope *scope = &targets->scopes[component];
     if (g_hash_table_size(scope->whole) == 0) {
         scope = plain;
         target->presumed_encoder = component;
     }
     entry = look_up(targets, scope, name, parameter);
     if (entry)
-        return aim(targets, module, entry, target, error);
+        return resolve_entry(targets, module, entry, target, error);
     if (!find_renamed(targets, scope, module, name, parameter, target, error))
         return false;
     return target->tensor || parameter == PARAMETER_BIAS ||
            find_in_stack(targets, module, target, error);
 }
 
-unsigned targets_network(const Targets *targets, const char *module, bool *may_be_absent)
+unsigned targets_network(const TargetIndex *targets, const char *module, bool *may_be_absent)
 {
-    const json_t *senses = json_object_get(targets->adapter->spellings, "other_senses");
+    const json_t *senses = json_object_get(targets->adapter->key_rules, "other_senses");
     if (targets->conversion && list_has_pattern_for(senses, unwrapped(targets, module))) {
         *may_be_absent = true;
-        return OTHER_SENSES;
+        return VISION_AND_AUDIO;
     }
     unsigned component;
     bool is_named = split_component(targets, module, &component) != module;
@@ -416,9 +419,9 @@ unsigned targets_network(const Targets *targets, const char *module, bool *may_b
     return component;
 }
 
-const char *targets_nearest(const Targets *targets, const char *module)
+const char *targets_nearest(const TargetIndex *targets, const char *module)
 {
-    enum { MOST_STEPS = 1 << 27 }; /* of the comparisons, so that the message comes at once */
+    enum { MAX_STEPS = 1 << 27 }; /* of the comparisons, so that the message comes at once */
     unsigned component;
     g_autofree char *weight =
         g_strconcat(split_component(targets, module, &component), ".weight", NULL);
@@ -426,7 +429,7 @@ const char *targets_nearest(const Targets *targets, const char *module)
     const Model *model = targets->model;
     const char *nearest = NULL;
     size_t least = SIZE_MAX, steps = 0;
-    for (size_t i = 0; i < model->tensor_count && steps < MOST_STEPS; i++) {
+    for (size_t i = 0; i < model->tensor_count && steps < MAX_STEPS; i++) {
         g_autofree char *name = flattened(model->tensors[i].name);
         size_t distance = text_distance(wanted, name);
         steps += strlen(wanted) * strlen(name);

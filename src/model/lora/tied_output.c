@@ -10,15 +10,15 @@
 
 #define TIE_KEY "tie_word_embeddings"
 
-static Tensor *find_weight(const Targets *targets, const char *module)
+static Tensor *find_weight(const TargetIndex *targets, const char *module)
 {
-    Target target;
+    LoraTarget target;
     return targets_find(targets, module, PARAMETER_WEIGHT, &target, NULL) ? target.tensor : NULL;
 }
 
-Tensor *tied_output_embedding(const Targets *targets, const Adapter *adapter)
+Tensor *tied_output_embedding(const TargetIndex *targets, const LoraAdapter *adapter)
 {
-    const json_t *names = json_object_get(adapter->spellings, "embeddings");
+    const json_t *names = json_object_get(adapter->key_rules, "embeddings");
     for (size_t i = 0; i < json_array_size(names); i++) {
         Tensor *embedding = find_weight(targets, json_string_value(json_array_get(names, i)));
         if (embedding && embedding->view->shape.rank == 2)
@@ -27,7 +27,8 @@ Tensor *tied_output_embedding(const Targets *targets, const Adapter *adapter)
     return NULL;
 }
 
-TiedOutput tied_output_find(const Model *model, const Targets *targets, const Adapter *adapter)
+TiedOutput tied_output_find(const Model *model, const TargetIndex *targets,
+                            const LoraAdapter *adapter)
 {
     TiedOutput tied = {.copy = find_weight(targets, LORA_OUTPUT_MODULE)};
     const json_t *setting = json_object_get(model->config, TIE_KEY);
@@ -86,6 +87,7 @@ bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error)
         return true;
 
     const View *table = tied->embedding->view;
-    model_add_tensor(model, head_name(model, tied->embedding), view_new_cut(table, table->rows));
+    model_add_tensor(model, head_name(model, tied->embedding),
+                     view_new_first_rows(table, table->rows));
     return model_finish(model, error);
 }

@@ -11,9 +11,10 @@ typedef struct {
 } TiedOutput;
 
 /* The model's embedding of tokens, whether it is tied or not; or NULL. */
-Tensor *tied_output_embedding(const Targets *targets, const Adapter *adapter);
+Tensor *tied_output_embedding(const TargetIndex *targets, const LoraAdapter *adapter);
 
-TiedOutput tied_output_find(const Model *model, const Targets *targets, const Adapter *adapter);
+TiedOutput tied_output_find(const Model *model, const TargetIndex *targets,
+                            const LoraAdapter *adapter);
 
 /* Whether a module's name is that of an output layer. */
 bool tied_output_is_named(const char *module);

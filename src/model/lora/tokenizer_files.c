@@ -149,16 +149,16 @@ static bool scan_added_tokens(const Model *model, json_t *ids, GError **error)
 typedef struct {
     json_t *config; /* tokenizer_config.json, or NULL */
     json_t *ids;    /* from the text of each added token to its id */
-} Tokenizer;
+} TokenizerSummary;
 
-static void tokenizer_clear(Tokenizer *tokenizer)
+static void tokenizer_clear(TokenizerSummary *tokenizer)
 {
     json_decref(tokenizer->config);
     json_decref(tokenizer->ids);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Tokenizer, tokenizer_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TokenizerSummary, tokenizer_clear)
 
-static bool tokenizer_read(const Model *model, Tokenizer *tokenizer, GError **error)
+static bool tokenizer_read(const Model *model, TokenizerSummary *tokenizer, GError **error)
 {
     if (!model_read_json(model, TOKENIZER_CONFIG, &tokenizer->config, error) ||
         !model_read_json(model, "added_tokens.json", &tokenizer->ids, error))
@@ -175,7 +175,7 @@ static bool tokenizer_read(const Model *model, Tokenizer *tokenizer, GError **er
 
 /* The first added token of one tokenizer that the other lacks or numbers otherwise, from an id on;
  * or NULL. */
-static const char *token_not_in(const Tokenizer *tokenizer, const Tokenizer *other,
+static const char *token_not_in(const TokenizerSummary *tokenizer, const TokenizerSummary *other,
                                 uint64_t first_id)
 {
     const char *text;
@@ -208,8 +208,9 @@ static void put_id(json_t *settings, const char *key, json_t *id, bool may_list)
 
 /* generate() stops at the ids in the model's settings and not at the tokenizer's EOS, so these
  * follow a special token that the adapter changes, as they do in transformers' Trainer. */
-static bool align_special_tokens(Model *model, const Tokenizer *base, const Tokenizer *tuned,
-                                 bool keep_generation_config, GError **error)
+static bool align_special_tokens(Model *model, const TokenizerSummary *base,
+                                 const TokenizerSummary *tuned, bool keep_generation_config,
+                                 GError **error)
 {
     static const char *const roles[] = {"eos_token", "bos_token", "pad_token"};
     g_autoptr(json_t) generation = NULL;
@@ -237,7 +238,8 @@ static bool align_special_tokens(Model *model, const Tokenizer *base, const Toke
 /* A template may lie in any of several files. Where the adapter has one, none of the model's may
  * stay to outrank it; where it has none, the model's stays even if its file is replaced. */
 static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *present,
-                             const Tokenizer *base, const Tokenizer *tuned, GError **error)
+                             const TokenizerSummary *base, const TokenizerSummary *tuned,
+                             GError **error)
 {
     const json_t *inline_template = json_object_get(tuned->config, TEMPLATE_KEY);
     bool has_inline = inline_template && !json_is_null(inline_template);
@@ -284,7 +286,7 @@ static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *presen
 }
 
 /* The model's special tokens may be named in two files, and the adapter's in just one. */
-static bool settle_special_tokens(Model *model, GPtrArray *brought, Tokenizer *tuned,
+static bool settle_special_tokens(Model *model, GPtrArray *brought, TokenizerSummary *tuned,
                                   GError **error)
 {
     bool brings_map = has_name(brought, SPECIAL_TOKENS);
@@ -310,10 +312,10 @@ static bool settle_special_tokens(Model *model, GPtrArray *brought, Tokenizer *t
 }
 
 /* A second adapter's tokenizer must not undo what the first one added. */
-static bool may_replace_vocabulary(const Model *model, const Model *adapter, const Tokenizer *base,
-                                   bool *may, GError **error)
+static bool may_replace_vocabulary(const Model *model, const Model *adapter,
+                                   const TokenizerSummary *base, bool *may, GError **error)
 {
-    g_auto(Tokenizer) later = {0};
+    g_auto(TokenizerSummary) later = {0};
     if (!tokenizer_read(adapter, &later, error))
         return false;
     const char *lost = token_not_in(base, &later, 0);
@@ -334,7 +336,7 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
     if (brought->len == 0)
         return true;
     g_autoptr(GPtrArray) present = replaceable_files(model);
-    g_auto(Tokenizer) base = {0};
+    g_auto(TokenizerSummary) base = {0};
     if (!tokenizer_read(model, &base, error))
         return false;
 
@@ -358,7 +360,7 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
         if (!take_file(model, folder, brought->pdata[i], error))
             return false;
 
-    g_auto(Tokenizer) tuned = {0};
+    g_auto(TokenizerSummary) tuned = {0};
     if (!tokenizer_read(model, &tuned, error))
         return false;
     /* A GGUF file's own tokens are not at hand here; its export makes this check. */

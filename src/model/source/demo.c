@@ -10,21 +10,21 @@ enum { KV_WIDTH = WIDTH / HEADS * KV_HEADS, BYTE_TOKENS = 256, SEED = 1729 };
 static const struct {
     const char *name;
     Shape shape;
-    DemoTexture texture;
+    DemoDistribution distribution;
 } block_roles[] = {
-    {"input_layernorm", {1, {WIDTH}}, {.spread = 100}},
+    {"input_layernorm", {1, {WIDTH}}, {.deviation = 100}},
     {"self_attn.q_proj", {2, {WIDTH, WIDTH}}, {40, 12, 8, 3, 0}},
     {"self_attn.k_proj", {2, {KV_WIDTH, WIDTH}}, {40, 20, 12, 4, 0}},
     {"self_attn.v_proj", {2, {KV_WIDTH, WIDTH}}, {20, 28, 12, 5, 0}},
     {"self_attn.o_proj", {2, {WIDTH, WIDTH}}, {14, 10, 6, 4, 0}},
-    {"post_attention_layernorm", {1, {WIDTH}}, {.spread = 100}},
+    {"post_attention_layernorm", {1, {WIDTH}}, {.deviation = 100}},
     {"mlp.gate_proj", {2, {FEED_FORWARD, WIDTH}}, {30, 4, 2, 2, 0}},
     {"mlp.up_proj", {2, {FEED_FORWARD, WIDTH}}, {26, 1, 0, 1, 0}},
     {"mlp.down_proj", {2, {WIDTH, FEED_FORWARD}}, {12, 24, 10, 7, 0}},
 };
 
 /* As in trained models, the first and last blocks have the most outliers. */
-static const unsigned roughness[BLOCKS] = {4, 2, 1, 1, 1, 1, 2, 3};
+static const unsigned outlier_levels[BLOCKS] = {4, 2, 1, 1, 1, 1, 2, 3};
 
 static const char *const special_tokens[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>"};
 static const char chat_template[] =
@@ -114,10 +114,11 @@ static json_t *config_new(size_t tokens)
     return config;
 }
 
-static void add_weights(Model *model, const char *name, const Shape *shape, DemoTexture texture)
+static void add_weights(Model *model, const char *name, const Shape *shape,
+                        DemoDistribution distribution)
 {
     uint64_t seed = (uint64_t)SEED << 32 | g_str_hash(name);
-    model_add_tensor(model, name, demo_weights_new(shape, seed, &texture));
+    model_add_tensor(model, name, demo_weights_new(shape, seed, &distribution));
 }
 
 Model *demo_new(void)
@@ -132,20 +133,21 @@ Model *demo_new(void)
     model->config = config_new(tokens);
 
     Shape table = {2, {tokens, WIDTH}};
-    add_weights(model, "model.embed_tokens.weight", &table, (DemoTexture){120, 4, 4, 3, 0});
+    add_weights(model, "model.embed_tokens.weight", &table, (DemoDistribution){120, 4, 4, 3, 0});
     for (unsigned block = 0; block < BLOCKS; block++) {
         for (size_t role = 0; role < G_N_ELEMENTS(block_roles); role++) {
-            DemoTexture texture = block_roles[role].texture;
-            texture.tail_share *= roughness[block];
-            texture.outlier_share *= roughness[block];
+            DemoDistribution distribution = block_roles[role].distribution;
+            distribution.tail_share *= outlier_levels[block];
+            distribution.outlier_share *= outlier_levels[block];
             add_weights(model,
                         text_short("model.layers.%u.%s.weight", block, block_roles[role].name).text,
-                        &block_roles[role].shape, texture);
+                        &block_roles[role].shape, distribution);
         }
     }
-    add_weights(model, "model.norm.weight", &(Shape){1, {WIDTH}}, (DemoTexture){.spread = 100});
+    add_weights(model, "model.norm.weight", &(Shape){1, {WIDTH}},
+                (DemoDistribution){.deviation = 100});
     /* Quiet rows for the lone bytes make it babble in syllables, not in broken UTF-8. */
-    add_weights(model, "lm_head.weight", &table, (DemoTexture){140, 8, 6, 3, BYTE_TOKENS});
+    add_weights(model, "lm_head.weight", &table, (DemoDistribution){140, 8, 6, 3, BYTE_TOKENS});
 
     bool finished = model_finish(model, NULL);
     g_assert(finished);

@@ -5,7 +5,7 @@
 typedef struct {
     View view;
     uint64_t seed;
-    DemoTexture texture;
+    DemoDistribution distribution;
     int32_t column_gains[]; /* in sixteenths */
 } DemoWeights;
 
@@ -44,31 +44,33 @@ static bool read_demo(const View *view, uint64_t first_row, size_t rows, float *
                       GError **error G_GNUC_UNUSED)
 {
     const DemoWeights *self = (const DemoWeights *)view;
-    const DemoTexture *texture = &self->texture;
+    const DemoDistribution *distribution = &self->distribution;
     int64_t centre = view->shape.rank == 1 ? INT64_C(1) << 32 : 0;
     /* The row's and the column's gain bring 16 each. */
-    int64_t step = ((int64_t)texture->spread << 32) / (1000 * BELL_DEVIATION * 16 * 16);
+    int64_t step = ((int64_t)distribution->deviation << 32) / (1000 * BELL_DEVIATION * 16 * 16);
 
     for (uint64_t row = first_row; row < first_row + rows; row++) {
         uint64_t row_seed = random_at(self->seed, row);
-        int64_t gain = step * (int64_t)(12 + row_seed % 9) / (row < texture->quiet_rows ? 4 : 1);
+        int64_t gain =
+            step * (int64_t)(12 + row_seed % 9) / (row < distribution->small_rows ? 4 : 1);
         for (size_t column = 0; column < view->columns; column++) {
-            int32_t value = draw(random_at(row_seed, column), texture->tail_share);
+            int32_t value = draw(random_at(row_seed, column), distribution->tail_share);
             *weights++ = to_bf16(centre + gain * value * self->column_gains[column]);
         }
     }
     return true;
 }
 
-View *demo_weights_new(const Shape *shape, uint64_t seed, const DemoTexture *texture)
+View *demo_weights_new(const Shape *shape, uint64_t seed, const DemoDistribution *distribution)
 {
     DemoWeights *self = g_malloc0(sizeof *self + shape_columns(shape) * sizeof(int32_t));
     view_init(&self->view, read_demo, shape, type_get(TYPE_BF16));
     self->seed = random_at(seed, 0);
-    self->texture = *texture;
+    self->distribution = *distribution;
     for (size_t column = 0; column < self->view.columns; column++) {
         uint64_t bits = random_at(random_at(seed, 1), column);
-        unsigned gain = (bits & 1023) < texture->outlier_share ? texture->outlier_gain : 1;
+        unsigned gain =
+            (bits & 1023) < distribution->outlier_share ? distribution->outlier_gain : 1;
         self->column_gains[column] = (int32_t)(gain * (14 + (bits >> 10) % 5));
     }
     return &self->view;

@@ -6,12 +6,12 @@ typedef struct {
     View view;
     const View *codes, *scales;
     uint64_t height, width; /* of a block; those at an expert's edges may be smaller */
-} ScaledStack;
+} Fp8StackView;
 
 static bool read_scaled(const View *view, uint64_t first_row, size_t rows, float *weights,
                         GError **error)
 {
-    const ScaledStack *self = (const ScaledStack *)view;
+    const Fp8StackView *self = (const Fp8StackView *)view;
     uint64_t expert_rows = view->shape.dims[1], loaded = UINT64_MAX;
     g_autofree float *scales = g_new0(float, self->scales->columns);
     if (!view_read(self->codes, first_row, rows, weights, error))
@@ -60,11 +60,11 @@ static bool add_stack(Model *model, PartTable *table, const json_t *settings,
             "of those types",
             table->path, scales->tensor.name, shape_text(&scales->tensor.shape).text,
             scales->tensor.type->name, shape_text(&grid).text);
-    ScaledStack *self = g_new(ScaledStack, 1);
-    *self = (ScaledStack){.codes = stored_view(model, table, codes),
-                          .scales = stored_view(model, table, scales),
-                          .height = height,
-                          .width = width};
+    Fp8StackView *self = g_new(Fp8StackView, 1);
+    *self = (Fp8StackView){.codes = stored_view(model, table, codes),
+                           .scales = stored_view(model, table, scales),
+                           .height = height,
+                           .width = width};
     view_init(&self->view, read_scaled, shape, type_get(TYPE_F32));
     self->view.stored_type = type_get(TYPE_FP8);
     self->view.stored_bytes = view_stored_bytes(self->codes) + view_stored_bytes(self->scales);

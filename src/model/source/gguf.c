@@ -10,13 +10,13 @@ typedef struct {
     uint64_t index; /* from 0 */
     uint64_t count;
     uint64_t tensor_count;
-} Split;
+} GgufSplit;
 
-static Split take_split_keys(GgufMetadata *metadata)
+static GgufSplit take_split_keys(GgufMetadata *metadata)
 {
-    Split split = {gguf_get_count(metadata, "split.no", 0),
-                   gguf_get_count(metadata, "split.count", 1),
-                   gguf_get_count(metadata, "split.tensors.count", 0)};
+    GgufSplit split = {gguf_get_count(metadata, "split.no", 0),
+                       gguf_get_count(metadata, "split.count", 1),
+                       gguf_get_count(metadata, "split.tensors.count", 0)};
     gguf_remove(metadata, "split.no");
     gguf_remove(metadata, "split.count");
     gguf_remove(metadata, "split.tensors.count");
@@ -34,8 +34,8 @@ static bool add_part(Model *model, Header *part, bool first, GError **error)
     return true;
 }
 
-static bool add_sibling(Model *model, const ShardName *name, unsigned number, const Split *whole,
-                        GError **error)
+static bool add_sibling(Model *model, const ShardName *name, unsigned number,
+                        const GgufSplit *whole, GError **error)
 {
     g_autofree char *path = shard_name_sibling(name, number);
     if (!hub_exists(model->hub, path))
@@ -44,7 +44,7 @@ static bool add_sibling(Model *model, const ShardName *name, unsigned number, co
     g_autoptr(Header) part = source_read_header(model, path, CONTAINER_GGUF, error);
     if (!part)
         return false;
-    Split split = take_split_keys(part->metadata);
+    GgufSplit split = take_split_keys(part->metadata);
     if (split.index + 1 != number || split.count != whole->count ||
         split.tensor_count != whole->tensor_count)
         return status_fail(error,
@@ -58,7 +58,7 @@ static bool add_sibling(Model *model, const ShardName *name, unsigned number, co
 
 static bool add_all_parts(Model *model, Header *named, const ShardName *name, GError **error)
 {
-    Split split = take_split_keys(named->metadata);
+    GgufSplit split = take_split_keys(named->metadata);
     if (split.count <= 1)
         return add_part(model, named, true, error);
     if (name->count != split.count || name->number != split.index + 1)

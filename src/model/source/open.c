@@ -19,7 +19,7 @@ static bool refuse_missing(const char *path, GError **error)
 static bool open_file(Model *model, const char *path, GError **error)
 {
     g_autoptr(Input) input = hub_open_input(model->hub, path, error);
-    Container container;
+    ContainerId container;
     if (!input || !source_identify(input, &container, error))
         return false;
     if (container == CONTAINER_GGUF)
@@ -49,7 +49,7 @@ static bool open_on_hub(Model *model, const char *name, GError **error)
     if (!(is_folder ? source_open_safetensors(model, path, NULL, error)
                     : open_file(model, path, error))) {
         if (error)
-            hub_reword(model->hub, &(*error)->message);
+            hub_rewrite_paths(model->hub, &(*error)->message);
         return false;
     }
     model_note_hub(model);

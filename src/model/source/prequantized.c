@@ -29,7 +29,7 @@ static const struct {
                 {"quantization_config", "an unnamed method"},
                 {"compression_config", "compressed-tensors"}};
 
-bool prequantized_rounds_activations(const json_t *config)
+bool prequantized_quantizes_activations(const json_t *config)
 {
     const json_t *settings = json_object_get(config, "quantization_config");
     json_t *groups = json_object_get(settings, "config_groups"), *group;

@@ -13,7 +13,7 @@ bool prequantized_check_config(const char *path, const json_t *config, const Par
 bool prequantized_check_tensors(const PartTable *table, bool fp8_needs_scales, GError **error);
 
 /* `config` may be NULL. */
-bool prequantized_rounds_activations(const json_t *config);
+bool prequantized_quantizes_activations(const json_t *config);
 
 /* Removes the keys that describe quantization. `config` may be NULL. */
 void prequantized_strip_config(json_t *config);

@@ -15,8 +15,8 @@ static bool recognise_layers(Model *model, PartTable *table, GError **error)
     for (int needs_config = 0; needs_config <= 1; needs_config++) {
         for (FormatId id = 0; id < FORMAT_COUNT; id++) {
             const Format *format = format_get(id);
-            if (format->recognise && format->needs_config == needs_config &&
-                !format->recognise(table, model->config, model->layers, error))
+            if (format->find_layers && format->needs_config == needs_config &&
+                !format->find_layers(table, model->config, model->layers, error))
                 return false;
         }
     }
@@ -44,13 +44,13 @@ static bool check_size(const Model *model, const StoredLayer *layer, GError **er
                            "%s: the quantized layer %s has the shape %s, which is empty or has "
                            "rows past the limit of %d; start from the model in F32, F16 or BF16",
                            model->path, layer->name, shape_text(shape).text, VIEW_MAX_COLUMNS);
-    uint64_t together = MIN(layer->quantum, shape_elements(shape));
-    if (together > CODED_VIEW_MAX_QUANTUM)
+    uint64_t together = MIN(layer->span_unit, shape_elements(shape));
+    if (together > DEQUANTIZE_MAX_UNIT)
         return status_fail(error,
                            "%s: the quantized layer %s codes %" PRIu64
                            " weights together, past the limit of %d; start from the model in F32, "
                            "F16 or BF16",
-                           model->path, layer->name, together, CODED_VIEW_MAX_QUANTUM);
+                           model->path, layer->name, together, DEQUANTIZE_MAX_UNIT);
     return true;
 }
 
@@ -58,7 +58,7 @@ static bool add_layer(Model *model, const StoredLayer *layer, GError **error)
 {
     if (!check_size(model, layer, error))
         return false;
-    View *view = view_new_coded(layer);
+    View *view = view_new_dequantized(layer);
     if (layer->transposed) {
         g_ptr_array_add(model->owned, view);
         view = view_new_transposed(view);
@@ -92,7 +92,7 @@ static bool fp8_needs_scales(const json_t *config)
     return config && !json_object_get(config, "_class_name");
 }
 
-bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
+bool quantized_layers_add_all(Model *model, PartTable *table, GError **error)
 {
     if (g_hash_table_size(table->by_name) < table->parts->len) {
         /* A name comes twice, which model_finish reports. */
@@ -105,7 +105,8 @@ bool stored_layers_add_all(Model *model, PartTable *table, GError **error)
         return false;
     mark_transposed(model);
     bool is_quantized = model->layers->len > 0 || model->tensor_count > 0;
-    model->rounds_activations = is_quantized && prequantized_rounds_activations(model->config);
+    model->quantizes_activations =
+        is_quantized && prequantized_quantizes_activations(model->config);
     prequantized_strip_config(model->config);
     add_plain_tensors(model, table, g_hash_table_size(table->by_name) == table->parts->len);
     for (guint i = 0; i < model->layers->len; i++)

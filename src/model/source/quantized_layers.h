@@ -6,4 +6,4 @@
 
 /* Adds every tensor of the table to the model, and takes quantization out of its config. Refuses
  * codes that no format decodes. */
-bool stored_layers_add_all(Model *model, PartTable *table, GError **error);
+bool quantized_layers_add_all(Model *model, PartTable *table, GError **error);

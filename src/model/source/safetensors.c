@@ -89,7 +89,7 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
     g_autoptr(ShardSet) set = shard_set_find(
         model->hub, folder, file, member_text(model->config, WEIGHTS_KEY), model->warnings, error);
     if (!set || !source_check_file_count(model, set->files->len, error) ||
-        !hub_read_ahead(model->hub, folder, set->files, error))
+        !hub_prefetch_headers(model->hub, folder, set->files, error))
         return false;
     /* An output has files of its own. */
     json_object_del(model->config, WEIGHTS_KEY);
@@ -102,5 +102,5 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
     table->notes = model->notes;
     return shard_index_collect(set, headers, model->config, table, model->warnings, error) &&
            wrappers_remove(table, model->config, error) &&
-           stored_layers_add_all(model, table, error);
+           quantized_layers_add_all(model, table, error);
 }

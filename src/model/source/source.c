@@ -22,7 +22,7 @@ bool source_check_file_count(const Model *model, size_t count, GError **error)
                        model->path, count, 2 * (count + SPARE_DESCRIPTORS));
 }
 
-bool source_identify(const Input *input, Container *container, GError **error)
+bool source_identify(const Input *input, ContainerId *container, GError **error)
 {
     if (!identify_container(input, container, error))
         return false;
@@ -34,13 +34,13 @@ bool source_identify(const Input *input, Container *container, GError **error)
                        input->path, input->size <= 8 ? ", or is cut short" : "");
 }
 
-Header *source_read_header(Model *model, const char *path, Container expected, GError **error)
+Header *source_read_header(Model *model, const char *path, ContainerId expected, GError **error)
 {
     Input *input = hub_open_input(model->hub, path, error);
     if (!input)
         return NULL;
     g_ptr_array_add(model->inputs, input);
-    Container container;
+    ContainerId container;
     if (!source_identify(input, &container, error))
         return NULL;
     if (container != expected) {

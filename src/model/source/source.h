@@ -14,10 +14,10 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
 bool source_check_file_count(const Model *model, size_t count, GError **error);
 
 /* Opens one file of the model, which keeps it open, and reads its header. */
-Header *source_read_header(Model *model, const char *path, Container expected, GError **error);
+Header *source_read_header(Model *model, const char *path, ContainerId expected, GError **error);
 
 bool source_add_tensor(Model *model, const Header *header, const StoredTensor *tensor,
                        GError **error);
 
 /* Fails for a file that is in neither container. */
-bool source_identify(const Input *input, Container *container, GError **error);
+bool source_identify(const Input *input, ContainerId *container, GError **error);

@@ -11,15 +11,15 @@ typedef struct {
     Model *model;
     json_t *config;     /* the part that describes the text model */
     GPtrArray *tensors; /* likewise */
-} TextModel;
+} TextModelSizes;
 
-static uint64_t size_in_config(const TextModel *text, const char *key)
+static uint64_t size_in_config(const TextModelSizes *text, const char *key)
 {
     json_int_t size = json_integer_value(json_object_get(text->config, key));
     return size > 0 ? (uint64_t)size : 0;
 }
 
-static void correct(const TextModel *text, const char *key, uint64_t size)
+static void correct(const TextModelSizes *text, const char *key, uint64_t size)
 {
     uint64_t stated = size_in_config(text, key);
     if (stated == 0 || size == 0 || stated == size)
@@ -32,7 +32,7 @@ static void correct(const TextModel *text, const char *key, uint64_t size)
 }
 
 /* `axes` gives an axis for each ending of a name. The result is 0 unless all such tensors agree. */
-static uint64_t size_in_tensors(const TextModel *text, json_t *axes)
+static uint64_t size_in_tensors(const TextModelSizes *text, json_t *axes)
 {
     uint64_t size = 0;
     const char *ending;
@@ -54,7 +54,7 @@ static uint64_t size_in_tensors(const TextModel *text, json_t *axes)
 
 /* A projection's rows are heads times head_dim, so they settle one only if the other is certain:
  * head_dim from its norm, or both from queries that fit the config. */
-static void correct_heads(const TextModel *text, const json_t *rules)
+static void correct_heads(const TextModelSizes *text, const json_t *rules)
 {
     uint64_t queries = size_in_tensors(text, json_object_get(rules, "queries"));
     uint64_t keys = size_in_tensors(text, json_object_get(rules, "keys"));
@@ -79,7 +79,7 @@ static void correct_heads(const TextModel *text, const json_t *rules)
 /* Layers were taken out if those left are numbered from 0 and the final norm follows them. A config
  * with fewer layers than are stored may mean it, and a list of their kinds cannot be shortened
  * unless they are all alike. */
-static void correct_layers(const TextModel *text)
+static void correct_layers(const TextModelSizes *text)
 {
     uint64_t stated = size_in_config(text, "num_hidden_layers"), count = 0, highest = 0;
     bool has_end = false;
@@ -115,7 +115,7 @@ void stale_sizes_correct(Model *model)
                                   model->tensors[i].name))
             g_ptr_array_add(tensors, &model->tensors[i]);
     json_t *nested = json_object_get(model->config, "text_config");
-    TextModel text = {model, json_is_object(nested) ? nested : model->config, tensors};
+    TextModelSizes text = {model, json_is_object(nested) ? nested : model->config, tensors};
 
     /* Another width means the config of another model, whose other settings are wrong too. */
     uint64_t width = size_in_tensors(&text, json_object_get(knowledge, "hidden_size"));

@@ -10,14 +10,14 @@ typedef struct {
     unsigned line;
     GArray *lexemes;
     const char *problem;
-} Lexer;
+} JinjaLexer;
 
 static void lexeme_clear(void *lexeme)
 {
     g_string_free(((Lexeme *)lexeme)->text, TRUE);
 }
 
-static unsigned current_line(Lexer *lexer)
+static unsigned current_line(JinjaLexer *lexer)
 {
     for (; lexer->counted < lexer->at; lexer->counted++)
         lexer->line += *lexer->counted == '\n';
@@ -25,7 +25,7 @@ static unsigned current_line(Lexer *lexer)
 }
 
 /* Makes a lexeme of the next `length` bytes. */
-static GString *emit(Lexer *lexer, LexemeKind kind, size_t length)
+static GString *emit(JinjaLexer *lexer, LexemeKind kind, size_t length)
 {
     Lexeme lexeme = {kind, current_line(lexer), g_string_new_len(lexer->at, (gssize)length)};
     g_array_append_val(lexer->lexemes, lexeme);
@@ -33,7 +33,7 @@ static GString *emit(Lexer *lexer, LexemeKind kind, size_t length)
     return lexeme.text;
 }
 
-static bool accept(Lexer *lexer, const char *text)
+static bool accept(JinjaLexer *lexer, const char *text)
 {
     bool found = strncmp(lexer->at, text, strlen(text)) == 0;
     if (found)
@@ -41,14 +41,14 @@ static bool accept(Lexer *lexer, const char *text)
     return found;
 }
 
-static void skip_space(Lexer *lexer)
+static void skip_space(JinjaLexer *lexer)
 {
     while (python_is_space(g_utf8_get_char(lexer->at)))
         lexer->at = g_utf8_next_char(lexer->at);
 }
 
 /* Takes the end of a tag, such as "%}" or "-%}", with the white space that it strips. */
-static bool accept_close(Lexer *lexer, const char *close)
+static bool accept_close(JinjaLexer *lexer, const char *close)
 {
     bool is_print = *close == '}';
     char sign = *lexer->at;
@@ -64,7 +64,7 @@ static bool accept_close(Lexer *lexer, const char *close)
 }
 
 /* The text up to `tag`, less what "{%-" or lstrip_blocks strips from its end. */
-static void lex_text(Lexer *lexer, const char *tag)
+static void lex_text(JinjaLexer *lexer, const char *tag)
 {
     const char *end = tag;
     if (*tag && tag[2] != '+' && (tag[2] == '-' || tag[1] != '{')) {
@@ -80,7 +80,7 @@ static void lex_text(Lexer *lexer, const char *tag)
     lexer->at = tag;
 }
 
-static void lex_code_point(Lexer *lexer, GString *text, int base, size_t fewest, size_t most)
+static void lex_code_point(JinjaLexer *lexer, GString *text, int base, size_t fewest, size_t most)
 {
     gunichar character = 0;
     size_t digits = 0;
@@ -97,7 +97,7 @@ static void lex_code_point(Lexer *lexer, GString *text, int base, size_t fewest,
 }
 
 /* Python's escapes. An unknown one keeps its backslash. */
-static void lex_escape(Lexer *lexer, GString *text)
+static void lex_escape(JinjaLexer *lexer, GString *text)
 {
     static const char letters[] = "\\'\"abfnrtv", meanings[] = "\\'\"\a\b\f\n\r\t\v";
     const char *letter = *lexer->at ? strchr(letters, *lexer->at) : NULL;
@@ -119,7 +119,7 @@ static void lex_escape(Lexer *lexer, GString *text)
     }
 }
 
-static void lex_string(Lexer *lexer)
+static void lex_string(JinjaLexer *lexer)
 {
     const char quote[] = {*lexer->at++, '\0'};
     GString *text = emit(lexer, LEXEME_STRING, 0);
@@ -133,7 +133,7 @@ static void lex_string(Lexer *lexer)
     }
 }
 
-static void lex_number(Lexer *lexer)
+static void lex_number(JinjaLexer *lexer)
 {
     static const char digits[] = G_CSET_DIGITS "_";
     const char *whole_end = lexer->at + strspn(lexer->at, digits), *end = whole_end;
@@ -160,7 +160,7 @@ static size_t operator_length(const char *text)
     return strchr("+-*/%~[](){}<>=.:|,", text[0]) != NULL;
 }
 
-static void lex_tag_body(Lexer *lexer, const char *close)
+static void lex_tag_body(JinjaLexer *lexer, const char *close)
 {
     int open_braces = 0; /* inside a dict, "}}" does not end the tag */
     while (!lexer->problem) {
@@ -195,16 +195,16 @@ static const char *find_tag(const char *text)
     return text;
 }
 
-static void enter_tag(Lexer *lexer)
+static void enter_tag(JinjaLexer *lexer)
 {
     lexer->at += 2;
     lexer->at += *lexer->at == '-' || *lexer->at == '+';
 }
 
 /* Takes a whole tag that holds only this word, or else nothing. */
-static bool accept_bare_tag(Lexer *lexer, const char *word)
+static bool accept_bare_tag(JinjaLexer *lexer, const char *word)
 {
-    Lexer ahead = *lexer;
+    JinjaLexer ahead = *lexer;
     if (ahead.at[1] != '%')
         return false;
     enter_tag(&ahead);
@@ -218,13 +218,13 @@ static bool accept_bare_tag(Lexer *lexer, const char *word)
     return true;
 }
 
-static void lex_raw(Lexer *lexer)
+static void lex_raw(JinjaLexer *lexer)
 {
     /* trim_blocks does not apply to the opening tag. */
     if (lexer->at[-1] == '\n' && lexer->at[-2] == '}' && lexer->at[-4] != '-')
         lexer->at--;
     for (const char *tag = find_tag(lexer->at); *tag; tag = find_tag(tag + 1)) {
-        Lexer ahead = {.at = tag};
+        JinjaLexer ahead = {.at = tag};
         if (accept_bare_tag(&ahead, "endraw")) {
             lex_text(lexer, tag);
             lexer->at = ahead.at;
@@ -234,7 +234,7 @@ static void lex_raw(Lexer *lexer)
     lexer->problem = "'raw' has no 'endraw'";
 }
 
-static void lex_tag(Lexer *lexer)
+static void lex_tag(JinjaLexer *lexer)
 {
     char mark = lexer->at[1];
     if (accept_bare_tag(lexer, "raw")) {
@@ -263,7 +263,7 @@ GArray *jinja_lex(const char *source, GError **error)
 
     g_autoptr(GArray) lexemes = g_array_new(FALSE, FALSE, sizeof(Lexeme));
     g_array_set_clear_func(lexemes, lexeme_clear);
-    Lexer lexer = {text->str, text->str, text->str, 1, lexemes, NULL};
+    JinjaLexer lexer = {text->str, text->str, text->str, 1, lexemes, NULL};
     if (!g_utf8_validate(text->str, -1, NULL))
         lexer.problem = "the template is not UTF-8";
     while (*lexer.at && !lexer.problem) {

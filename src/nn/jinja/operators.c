@@ -194,11 +194,11 @@ bool value_compare(Render *render, const char *symbol, JinjaValue left, JinjaVal
 typedef struct {
     Render *render;
     bool reverse;
-} Sorting;
+} JinjaSort;
 
 static int order_pairs(const void *first, const void *second, void *context)
 {
-    const Sorting *sorting = context;
+    const JinjaSort *sorting = context;
     JinjaValue left = value_at(*(const JinjaValue *)first, 0),
                right = value_at(*(const JinjaValue *)second, 0);
     if (!render_step(sorting->render, 1))
@@ -212,7 +212,7 @@ JinjaValue value_sort(Render *render, JinjaValue items, JinjaValue keys, bool re
     JinjaValue sorted = value_container(render, VALUE_LIST);
     for (size_t i = 0; i < value_count(items) && !render->error; i++)
         value_append(render, sorted, value_pair(render, value_at(keys, i), value_at(items, i)));
-    g_ptr_array_sort_with_data(sorted->items, order_pairs, &(Sorting){render, reverse});
+    g_ptr_array_sort_with_data(sorted->items, order_pairs, &(JinjaSort){render, reverse});
     for (size_t i = 0; i < value_count(sorted); i++)
         sorted->items->pdata[i] = (void *)value_at(value_at(sorted, i), 1);
     return sorted;

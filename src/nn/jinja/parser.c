@@ -12,12 +12,12 @@ typedef struct {
     const Lexeme *next;
     unsigned nesting, loops;
     GError *error;
-} Parser;
+} JinjaParser;
 
-static Syntax *parse_expression(Parser *parser);
-static Syntax *parse_body(Parser *parser, const char *const *ends);
+static Syntax *parse_expression(JinjaParser *parser);
+static Syntax *parse_body(JinjaParser *parser, const char *const *ends);
 
-static G_GNUC_PRINTF(2, 3) void refuse(Parser *parser, const char *format, ...)
+static G_GNUC_PRINTF(2, 3) void refuse(JinjaParser *parser, const char *format, ...)
 {
     if (parser->error)
         return;
@@ -30,7 +30,7 @@ static G_GNUC_PRINTF(2, 3) void refuse(Parser *parser, const char *format, ...)
     parser->next = &g_array_index(lexemes, Lexeme, lexemes->len - 1);
 }
 
-static void refuse_next(Parser *parser, const char *expected)
+static void refuse_next(JinjaParser *parser, const char *expected)
 {
     if (parser->next->kind == LEXEME_NAME || parser->next->kind == LEXEME_OPERATOR)
         refuse(parser, "expected %s, not '%s'", expected, parser->next->text->str);
@@ -38,46 +38,46 @@ static void refuse_next(Parser *parser, const char *expected)
         refuse(parser, "expected %s", expected);
 }
 
-static bool at(const Parser *parser, const char *word)
+static bool at(const JinjaParser *parser, const char *word)
 {
     return (parser->next->kind == LEXEME_NAME || parser->next->kind == LEXEME_OPERATOR) &&
            g_str_equal(parser->next->text->str, word);
 }
 
-static bool at_any(const Parser *parser, const char *const *words)
+static bool at_any(const JinjaParser *parser, const char *const *words)
 {
     while (*words && !at(parser, *words))
         words++;
     return *words != NULL;
 }
 
-static bool accept(Parser *parser, const char *word)
+static bool accept(JinjaParser *parser, const char *word)
 {
     bool found = at(parser, word);
     parser->next += found;
     return found;
 }
 
-static bool accept_kind(Parser *parser, LexemeKind kind)
+static bool accept_kind(JinjaParser *parser, LexemeKind kind)
 {
     bool found = parser->next->kind == kind;
     parser->next += found;
     return found;
 }
 
-static void expect(Parser *parser, const char *word)
+static void expect(JinjaParser *parser, const char *word)
 {
     if (!accept(parser, word))
         refuse_next(parser, text_short("'%s'", word).text);
 }
 
-static void expect_close(Parser *parser)
+static void expect_close(JinjaParser *parser)
 {
     if (!accept_kind(parser, LEXEME_CLOSE))
         refuse_next(parser, "the end of the tag");
 }
 
-static const char *expect_name(Parser *parser)
+static const char *expect_name(JinjaParser *parser)
 {
     const char *name = parser->next->text->str;
     if (!accept_kind(parser, LEXEME_NAME))
@@ -85,13 +85,13 @@ static const char *expect_name(Parser *parser)
     return name;
 }
 
-static void nest(Parser *parser)
+static void nest(JinjaParser *parser)
 {
     if (++parser->nesting > MAX_NESTING)
         refuse(parser, "nesting goes past the limit of %d levels", MAX_NESTING);
 }
 
-static Syntax *node_new(Parser *parser, SyntaxKind kind, const char *name)
+static Syntax *node_new(JinjaParser *parser, SyntaxKind kind, const char *name)
 {
     Syntax *node = g_new(Syntax, 1);
     *node = (Syntax){kind, parser->next->line, name, {0}, g_ptr_array_new()};
@@ -111,25 +111,25 @@ static Syntax *add(Syntax *node, Syntax *child)
     return node;
 }
 
-static Syntax *wrap(Parser *parser, SyntaxKind kind, const char *name, Syntax *first_child)
+static Syntax *wrap(JinjaParser *parser, SyntaxKind kind, const char *name, Syntax *first_child)
 {
     return add(node_new(parser, kind, name), first_child);
 }
 
-static Syntax *constant(Parser *parser, JinjaObject value)
+static Syntax *constant(JinjaParser *parser, JinjaObject value)
 {
     Syntax *node = node_new(parser, SYNTAX_CONSTANT, NULL);
     node->constant = value;
     return node;
 }
 
-static Syntax *string_constant(Parser *parser, const GString *text)
+static Syntax *string_constant(JinjaParser *parser, const GString *text)
 {
     return constant(parser, (JinjaObject){VALUE_STRING, .text = text->str, .length = text->len});
 }
 
 /* Whether a list in brackets goes on. It takes the comma before the item, or the bracket. */
-static bool has_item(Parser *parser, bool first, const char *close)
+static bool has_item(JinjaParser *parser, bool first, const char *close)
 {
     if (!first && !at(parser, close))
         expect(parser, ",");
@@ -137,7 +137,7 @@ static bool has_item(Parser *parser, bool first, const char *close)
 }
 
 /* One element, or several with commas between them, which make a tuple. */
-static Syntax *parse_tuple(Parser *parser, Syntax *(*parse_element)(Parser *))
+static Syntax *parse_tuple(JinjaParser *parser, Syntax *(*parse_element)(JinjaParser *))
 {
     Syntax *first = parse_element(parser);
     if (!at(parser, ","))
@@ -148,7 +148,7 @@ static Syntax *parse_tuple(Parser *parser, Syntax *(*parse_element)(Parser *))
     return tuple;
 }
 
-static Syntax *parse_brackets(Parser *parser)
+static Syntax *parse_brackets(JinjaParser *parser)
 {
     if (accept(parser, "(")) {
         Syntax *inside = at(parser, ")") ? node_new(parser, SYNTAX_TUPLE, NULL)
@@ -170,7 +170,7 @@ static Syntax *parse_brackets(Parser *parser)
     return node;
 }
 
-static Syntax *parse_primary(Parser *parser)
+static Syntax *parse_primary(JinjaParser *parser)
 {
     GString *text = parser->next->text;
     if (accept(parser, "true") || accept(parser, "True"))
@@ -199,12 +199,12 @@ static Syntax *parse_primary(Parser *parser)
 }
 
 /* What follows "(". */
-static Syntax *parse_arguments(Parser *parser, Syntax *call)
+static Syntax *parse_arguments(JinjaParser *parser, Syntax *call)
 {
     for (bool first = true; has_item(parser, first, ")"); first = false) {
         if (at(parser, "*") || at(parser, "**"))
             refuse(parser, "arguments with * or ** are not supported");
-        Parser ahead = *parser;
+        JinjaParser ahead = *parser;
         if (accept_kind(&ahead, LEXEME_NAME) && accept(&ahead, "=")) {
             Syntax *keyword = node_new(parser, SYNTAX_KEYWORD, parser->next->text->str);
             parser->next = ahead.next;
@@ -217,7 +217,7 @@ static Syntax *parse_arguments(Parser *parser, Syntax *call)
 }
 
 /* What follows "[". */
-static Syntax *parse_subscript(Parser *parser, Syntax *object)
+static Syntax *parse_subscript(JinjaParser *parser, Syntax *object)
 {
     Syntax *node = wrap(parser, SYNTAX_ITEM, NULL, object);
     add(node, at(parser, ":") ? NULL : parse_expression(parser));
@@ -229,7 +229,7 @@ static Syntax *parse_subscript(Parser *parser, Syntax *object)
     return node;
 }
 
-static Syntax *parse_postfix(Parser *parser, Syntax *node)
+static Syntax *parse_postfix(JinjaParser *parser, Syntax *node)
 {
     for (;;) {
         if (accept(parser, "[")) {
@@ -248,7 +248,7 @@ static Syntax *parse_postfix(Parser *parser, Syntax *node)
 }
 
 /* What follows "is". One argument needs no brackets, as in `x is sameas false`. */
-static Syntax *parse_test(Parser *parser, Syntax *subject)
+static Syntax *parse_test(JinjaParser *parser, Syntax *subject)
 {
     static const char *const followers[] = {"else", "or", "and", "if", NULL};
     bool negated = accept(parser, "not");
@@ -262,13 +262,13 @@ static Syntax *parse_test(Parser *parser, Syntax *subject)
     return negated ? wrap(parser, SYNTAX_NOT, NULL, test) : test;
 }
 
-static Syntax *parse_filter(Parser *parser, Syntax *subject)
+static Syntax *parse_filter(JinjaParser *parser, Syntax *subject)
 {
     Syntax *filter = wrap(parser, SYNTAX_FILTER, expect_name(parser), subject);
     return accept(parser, "(") ? parse_arguments(parser, filter) : filter;
 }
 
-static Syntax *parse_filters(Parser *parser, Syntax *node)
+static Syntax *parse_filters(JinjaParser *parser, Syntax *node)
 {
     for (;;) {
         if (accept(parser, "|"))
@@ -281,7 +281,7 @@ static Syntax *parse_filters(Parser *parser, Syntax *node)
 }
 
 /* A sign binds more tightly than a filter, and is kept as a product with 1 or -1. */
-static Syntax *parse_signed(Parser *parser)
+static Syntax *parse_signed(JinjaParser *parser)
 {
     bool negative = accept(parser, "-");
     if (!negative && !accept(parser, "+"))
@@ -293,7 +293,7 @@ static Syntax *parse_signed(Parser *parser)
     return add(wrap(parser, SYNTAX_ARITHMETIC, "*", sign), operand);
 }
 
-static Syntax *parse_arithmetic(Parser *parser, size_t level)
+static Syntax *parse_arithmetic(JinjaParser *parser, size_t level)
 {
     static const char *const levels[][5] = {{"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}};
     if (level == G_N_ELEMENTS(levels))
@@ -307,7 +307,7 @@ static Syntax *parse_arithmetic(Parser *parser, size_t level)
     return node;
 }
 
-static Syntax *parse_comparison(Parser *parser)
+static Syntax *parse_comparison(JinjaParser *parser)
 {
     static const char *const operators[] = {"==", "!=", "<", "<=", ">", ">=", "in", "not", NULL};
     Syntax *first = parse_arithmetic(parser, 0);
@@ -327,7 +327,7 @@ static Syntax *parse_comparison(Parser *parser)
     return chain;
 }
 
-static Syntax *parse_not(Parser *parser)
+static Syntax *parse_not(JinjaParser *parser)
 {
     nest(parser);
     Syntax *node = accept(parser, "not") ? wrap(parser, SYNTAX_NOT, NULL, parse_not(parser))
@@ -336,7 +336,7 @@ static Syntax *parse_not(Parser *parser)
     return node;
 }
 
-static Syntax *parse_and(Parser *parser)
+static Syntax *parse_and(JinjaParser *parser)
 {
     Syntax *node = parse_not(parser);
     while (accept(parser, "and")) {
@@ -346,7 +346,7 @@ static Syntax *parse_and(Parser *parser)
     return node;
 }
 
-static Syntax *parse_or(Parser *parser)
+static Syntax *parse_or(JinjaParser *parser)
 {
     Syntax *node = parse_and(parser);
     while (accept(parser, "or")) {
@@ -356,7 +356,7 @@ static Syntax *parse_or(Parser *parser)
     return node;
 }
 
-static Syntax *parse_expression(Parser *parser)
+static Syntax *parse_expression(JinjaParser *parser)
 {
     nest(parser);
     Syntax *node = parse_or(parser);
@@ -371,7 +371,7 @@ static Syntax *parse_expression(Parser *parser)
 }
 
 /* A name, a namespace's attribute, or targets in brackets. */
-static Syntax *parse_target(Parser *parser)
+static Syntax *parse_target(JinjaParser *parser)
 {
     if (accept(parser, "(")) {
         nest(parser);
@@ -385,7 +385,7 @@ static Syntax *parse_target(Parser *parser)
 }
 
 /* The rest of an opening tag, the body, and the tag that ends it. `break` cannot leave it. */
-static Syntax *parse_block(Parser *parser, const char *end)
+static Syntax *parse_block(JinjaParser *parser, const char *end)
 {
     unsigned loops = parser->loops;
     parser->loops = 0;
@@ -395,7 +395,7 @@ static Syntax *parse_block(Parser *parser, const char *end)
     return body;
 }
 
-static Syntax *parse_if(Parser *parser)
+static Syntax *parse_if(JinjaParser *parser)
 {
     Syntax *node = node_new(parser, SYNTAX_IF, NULL);
     do {
@@ -410,7 +410,7 @@ static Syntax *parse_if(Parser *parser)
     return node;
 }
 
-static Syntax *parse_for(Parser *parser)
+static Syntax *parse_for(JinjaParser *parser)
 {
     Syntax *node = node_new(parser, SYNTAX_FOR, NULL);
     add(node, parse_tuple(parser, parse_target));
@@ -428,7 +428,7 @@ static Syntax *parse_for(Parser *parser)
     return node;
 }
 
-static Syntax *parse_set(Parser *parser)
+static Syntax *parse_set(JinjaParser *parser)
 {
     Syntax *node = node_new(parser, SYNTAX_SET, NULL);
     add(node, parse_tuple(parser, parse_target));
@@ -440,7 +440,7 @@ static Syntax *parse_set(Parser *parser)
     return node;
 }
 
-static Syntax *parse_macro(Parser *parser)
+static Syntax *parse_macro(JinjaParser *parser)
 {
     Syntax *node = wrap(parser, SYNTAX_MACRO, expect_name(parser), NULL);
     expect(parser, "(");
@@ -456,7 +456,7 @@ static Syntax *parse_macro(Parser *parser)
 }
 
 /* From the tag's word to just before the end of the statement's last tag. */
-static Syntax *parse_statement(Parser *parser)
+static Syntax *parse_statement(JinjaParser *parser)
 {
     if (accept(parser, "if"))
         return parse_if(parser);
@@ -485,7 +485,7 @@ static Syntax *parse_statement(Parser *parser)
 
 /* From the end of an opening tag to just before one of the words in `ends`. Without `ends`, the
  * whole template. */
-static Syntax *parse_body(Parser *parser, const char *const *ends)
+static Syntax *parse_body(JinjaParser *parser, const char *const *ends)
 {
     if (ends)
         expect_close(parser);
@@ -525,7 +525,7 @@ Jinja *jinja_parse(const char *source, GError **error)
         return NULL;
     g_autoptr(Jinja) template = g_new(Jinja, 1);
     *template = (Jinja){lexemes, g_ptr_array_new_with_free_func(node_free), NULL};
-    Parser parser = {.template = template, .next = &g_array_index(lexemes, Lexeme, 0)};
+    JinjaParser parser = {.template = template, .next = &g_array_index(lexemes, Lexeme, 0)};
     template->body = parse_body(&parser, NULL);
     if (!parser.error)
         return g_steal_pointer(&template);

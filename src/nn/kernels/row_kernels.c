@@ -218,8 +218,8 @@ static void limit(const float *values, size_t count, float least, float greatest
                              clamp(load(values + at, some), splat(least), splat(greatest))));
 }
 
-static void descend(float *values, float *gradients, float *means, float *squares, size_t count,
-                    float rate)
+static void adam_step(float *values, float *gradients, float *means, float *squares, size_t count,
+                      float rate)
 {
     EACH_VECTOR(count, {
         Floats gradient = load(gradients + at, some);
@@ -244,6 +244,6 @@ static void to_codes(float *values, size_t count, float top, uint8_t *codes)
 }
 
 const RowKernels PER_ISA(row_kernels) = {
-    add,        add_squares,  dot,           scale_by, multiply, normalise, turn,
-    cap,        exponentiate, softmax,       activate, to_bf16,  limit,     normalise_back,
-    cap_slopes, softmax_back, activate_back, descend,  to_codes};
+    add,        add_squares,  dot,           scale_by,  multiply, normalise, turn,
+    cap,        exponentiate, softmax,       activate,  to_bf16,  limit,     normalise_back,
+    cap_slopes, softmax_back, activate_back, adam_step, to_codes};

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-/* How long `descend` remembers a gradient, and its square. */
+/* How long `adam_step` remembers a gradient, and its square. */
 #define ADAM_MEAN_DECAY 0.9F
 #define ADAM_SQUARE_DECAY 0.99F
 
@@ -49,8 +49,8 @@ typedef struct {
     /* Training. */
 
     /* A step of Adam's, which clears the gradients. */
-    void (*descend)(float *values, float *gradients, float *means, float *squares, size_t count,
-                    float rate);
+    void (*adam_step)(float *values, float *gradients, float *means, float *squares, size_t count,
+                      float rate);
     /* Keeps the values from 0 to `top`, and rounds them. */
     void (*to_codes)(float *values, size_t count, float top, uint8_t *codes);
 } RowKernels;

@@ -13,12 +13,12 @@ typedef struct {
     GgufString word;
     GArray *pieces; /* by the byte that each starts at */
     GArray *heap;
-} Merger;
+} BpeMerger;
 
-void merger_init(Merger *merger, MergeRank *rank, void *context);
-void merger_clear(Merger *merger);
+void bpe_merger_init(BpeMerger *merger, MergeRank *rank, void *context);
+void bpe_merger_clear(BpeMerger *merger);
 
 /* The word is UTF-8, and is borrowed until the next call. */
-void merger_run(Merger *merger, GgufString word);
+void bpe_merger_run(BpeMerger *merger, GgufString word);
 /* The piece that starts at this byte: 0, or the end of another. */
-GgufString merger_piece(const Merger *merger, size_t start);
+GgufString bpe_merger_piece(const BpeMerger *merger, size_t start);

@@ -23,19 +23,19 @@ static const json_t *find_entry(const json_t *data, const char *name)
     return json_object_get(json_object_get(data, "recognised"), same ? same : name);
 }
 
-bool splitter_adds_bos(const char *name)
+bool pre_tokenizer_adds_bos(const char *name)
 {
     g_autoptr(json_t) data = embedded_json("pre_tokenizers.json");
     return json_is_true(json_object_get(find_entry(data, name), "adds_bos"));
 }
 
-bool splitter_init(Splitter *splitter, const char *name)
+bool pre_tokenizer_init(PreTokenizer *splitter, const char *name)
 {
     g_autoptr(json_t) data = embedded_json("pre_tokenizers.json");
     const json_t *entry = find_entry(data, name);
     if (!entry)
         return false;
-    *splitter = (Splitter){
+    *splitter = (PreTokenizer){
         .steps = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref),
         .ignores_merges = json_is_true(json_object_get(entry, "ignore_merges")) ||
                           json_is_true(json_object_get(entry, "usually_ignores_merges")),
@@ -50,7 +50,7 @@ bool splitter_init(Splitter *splitter, const char *name)
     return true;
 }
 
-void splitter_clear(Splitter *splitter)
+void pre_tokenizer_clear(PreTokenizer *splitter)
 {
     g_clear_pointer(&splitter->steps, g_ptr_array_unref);
 }
@@ -59,10 +59,11 @@ typedef struct {
     const GPtrArray *steps;
     WordTask *take;
     void *context;
-} Cutting;
+} PreTokenization;
 
 /* Every match is a word, and so is what lies between two. */
-static bool cut(const Cutting *cutting, guint step, const char *text, size_t length, GError **error)
+static bool cut(const PreTokenization *cutting, guint step, const char *text, size_t length,
+                GError **error)
 {
     if (length == 0)
         return true;
@@ -86,8 +87,9 @@ static bool cut(const Cutting *cutting, guint step, const char *text, size_t len
     return cut(cutting, step + 1, text + done, length - (size_t)done, error);
 }
 
-bool splitter_run(const Splitter *splitter, GgufString text, WordTask *take, void *context,
-                  GError **error)
+bool pre_tokenizer_run(const PreTokenizer *splitter, GgufString text, WordTask *take, void *context,
+                       GError **error)
 {
-    return cut(&(Cutting){splitter->steps, take, context}, 0, text.text, text.length, error);
+    return cut(&(PreTokenization){splitter->steps, take, context}, 0, text.text, text.length,
+               error);
 }

@@ -5,20 +5,20 @@
 #include "container/gguf/metadata.h"
 
 /* What stands in for a pre-tokenizer that is not described. */
-#define SPLITTER_USUAL "gpt-2"
+#define PRE_TOKENIZER_DEFAULT "gpt-2"
 
 typedef struct {
     GPtrArray *steps;    /* of GRegex: each cuts the words of the one before it */
     bool ignores_merges; /* a word that is a token needs no merging */
-} Splitter;
+} PreTokenizer;
 
 /* False, with nothing to clear, if the name is not described. */
-bool splitter_init(Splitter *splitter, const char *name);
-void splitter_clear(Splitter *splitter);
+bool pre_tokenizer_init(PreTokenizer *splitter, const char *name);
+void pre_tokenizer_clear(PreTokenizer *splitter);
 
 /* Whether models with this pre-tokenizer take BOS, where their GGUF does not say. */
-bool splitter_adds_bos(const char *name);
+bool pre_tokenizer_adds_bos(const char *name);
 
 typedef void WordTask(void *context, GgufString word);
-bool splitter_run(const Splitter *splitter, GgufString text, WordTask *take, void *context,
-                  GError **error);
+bool pre_tokenizer_run(const PreTokenizer *splitter, GgufString text, WordTask *take, void *context,
+                       GError **error);

@@ -16,11 +16,11 @@ enum { BYTES = 256, NONE = -1 };
 typedef struct {
     GArray *texts;
     GHashTable *index;
-} Table;
+} StringIndex;
 
 struct Tokenizer {
     const Export *export;
-    Table tokens;
+    StringIndex tokens;
     int32_t *types;
     AddedTokens added;
     bool strips_after; /* control tokens swallow the white space after them */
@@ -28,8 +28,8 @@ struct Tokenizer {
     int64_t byte_tokens[BYTES]; /* or NONE */
 
     /* Byte-level BPE. */
-    Table merges;
-    Splitter splitter;
+    StringIndex merges;
+    PreTokenizer splitter;
 
     /* SentencePiece. */
     bool ranks_merges; /* as byte-level BPE does, and has no use for scores */
@@ -37,7 +37,7 @@ struct Tokenizer {
     bool adds_space_prefix;
 };
 
-static void table_read(Table *table, const GgufMetadata *metadata, const char *key)
+static void table_read(StringIndex *table, const GgufMetadata *metadata, const char *key)
 {
     table->texts = gguf_get_strings(metadata, key);
     table->index = g_hash_table_new(gguf_string_hash, gguf_string_equal);
@@ -45,18 +45,18 @@ static void table_read(Table *table, const GgufMetadata *metadata, const char *k
         g_hash_table_add(table->index, &g_array_index(table->texts, GgufString, i));
 }
 
-static void table_clear(Table *table)
+static void table_clear(StringIndex *table)
 {
     g_array_unref(table->texts);
     g_hash_table_unref(table->index);
 }
 
-static GgufString table_text(const Table *table, int64_t place)
+static GgufString table_text(const StringIndex *table, int64_t place)
 {
     return g_array_index(table->texts, GgufString, place);
 }
 
-static int64_t table_find(const Table *table, GgufString text)
+static int64_t table_find(const StringIndex *table, GgufString text)
 {
     const GgufString *found = g_hash_table_lookup(table->index, &text);
     return found ? found - &g_array_index(table->texts, GgufString, 0) : NONE;
@@ -77,12 +77,13 @@ static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
 {
     const Export *export = tokenizer->export;
     g_autofree char *name = gguf_get_string(export->metadata, KEY("pre"));
-    if (!name || !splitter_init(&tokenizer->splitter, name)) {
+    if (!name || !pre_tokenizer_init(&tokenizer->splitter, name)) {
         warnings_add(warnings,
                      "%s: quantplan does not know how this tokenizer (%s) finds words, and finds "
-                     "them as " SPLITTER_USUAL " does, so some text gets other tokens than usual",
+                     "them as " PRE_TOKENIZER_DEFAULT
+                     " does, so some text gets other tokens than usual",
                      export->model->path, name ? name : "default");
-        splitter_init(&tokenizer->splitter, SPLITTER_USUAL);
+        pre_tokenizer_init(&tokenizer->splitter, PRE_TOKENIZER_DEFAULT);
     }
     /* A visible byte is spelled as itself, and the others as U+0100 onwards. */
     gunichar next_stand_in = 0x100;
@@ -149,7 +150,7 @@ bool tokenizer_adds_bos(const GgufMetadata *metadata)
 {
     g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
     g_autofree char *name = gguf_get_string(metadata, KEY("pre"));
-    bool usually = g_strcmp0(kind, "llama") == 0 || (name && splitter_adds_bos(name));
+    bool usually = g_strcmp0(kind, "llama") == 0 || (name && pre_tokenizer_adds_bos(name));
     /* llama.cpp overrules such a file, since the model is lost without the token. */
     return g_strcmp0(kind, "gemma4") == 0 || gguf_get_bool(metadata, KEY("add_bos_token"), usually);
 }
@@ -191,7 +192,7 @@ void tokenizer_free(Tokenizer *tokenizer)
     table_clear(&tokenizer->tokens);
     table_clear(&tokenizer->merges);
     added_clear(&tokenizer->added);
-    splitter_clear(&tokenizer->splitter);
+    pre_tokenizer_clear(&tokenizer->splitter);
     g_free(tokenizer->types);
     g_free(tokenizer->scores);
     g_free(tokenizer);
@@ -205,9 +206,9 @@ int64_t tokenizer_first_token(const Tokenizer *tokenizer)
 typedef struct {
     const Tokenizer *tokenizer;
     GArray *ids;
-    Merger merger;
+    BpeMerger merger;
     GString *word, *pair;
-} Encoding;
+} Tokenization;
 
 static void append(GString *text, GgufString more)
 {
@@ -219,7 +220,7 @@ static GgufString counted(const GString *text)
     return (GgufString){text->str, text->len};
 }
 
-static bool emit(Encoding *encoding, int64_t token)
+static bool emit(Tokenization *encoding, int64_t token)
 {
     uint32_t id = (uint32_t)token;
     if (token != NONE)
@@ -229,7 +230,7 @@ static bool emit(Encoding *encoding, int64_t token)
 
 static bool rank_by_merge(void *context, GgufString pair, size_t cut, float *rank)
 {
-    Encoding *encoding = context;
+    Tokenization *encoding = context;
     append(g_string_truncate(encoding->pair, 0), pair);
     g_string_insert_c(encoding->pair, (gssize)cut, ' ');
     int64_t place = table_find(&encoding->tokenizer->merges, counted(encoding->pair));
@@ -239,7 +240,7 @@ static bool rank_by_merge(void *context, GgufString pair, size_t cut, float *ran
 
 static bool rank_by_score(void *context, GgufString pair, size_t cut G_GNUC_UNUSED, float *rank)
 {
-    const Tokenizer *tokenizer = ((Encoding *)context)->tokenizer;
+    const Tokenizer *tokenizer = ((Tokenization *)context)->tokenizer;
     int64_t id = table_find(&tokenizer->tokens, pair);
     if (id == NONE || tokenizer->types[id] != TOKEN_NORMAL)
         return false;
@@ -250,7 +251,7 @@ static bool rank_by_score(void *context, GgufString pair, size_t cut G_GNUC_UNUS
 /* A byte that has no token is dropped, as the tokenizers library drops it. */
 static void encode_word(void *context, GgufString bytes)
 {
-    Encoding *encoding = context;
+    Tokenization *encoding = context;
     const Tokenizer *tokenizer = encoding->tokenizer;
     GString *word = g_string_truncate(encoding->word, 0);
     for (size_t i = 0; i < bytes.length; i++) {
@@ -261,15 +262,15 @@ static void encode_word(void *context, GgufString bytes)
     if (tokenizer->splitter.ignores_merges &&
         emit(encoding, table_find(&tokenizer->tokens, counted(word))))
         return;
-    merger_run(&encoding->merger, counted(word));
+    bpe_merger_run(&encoding->merger, counted(word));
     for (size_t start = 0; start < word->len;) {
-        GgufString piece = merger_piece(&encoding->merger, start);
+        GgufString piece = bpe_merger_piece(&encoding->merger, start);
         emit(encoding, table_find(&tokenizer->tokens, piece));
         start += piece.length;
     }
 }
 
-static void fall_back(Encoding *encoding, GgufString character)
+static void fall_back(Tokenization *encoding, GgufString character)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
     bool spelled = false;
@@ -279,7 +280,7 @@ static void fall_back(Encoding *encoding, GgufString character)
         emit(encoding, special_token(tokenizer, KEY("unknown_token_id")));
 }
 
-static void encode_sentence(Encoding *encoding, GgufString text)
+static void encode_sentence(Tokenization *encoding, GgufString text)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
     GString *word = g_string_assign(encoding->word, tokenizer->adds_space_prefix ? SPACE_MARK : "");
@@ -288,9 +289,9 @@ static void encode_sentence(Encoding *encoding, GgufString text)
             g_string_append(word, SPACE_MARK);
         else
             g_string_append_c(word, text.text[i]);
-    merger_run(&encoding->merger, counted(word));
+    bpe_merger_run(&encoding->merger, counted(word));
     for (size_t start = 0; start < word->len;) {
-        GgufString piece = merger_piece(&encoding->merger, start);
+        GgufString piece = bpe_merger_piece(&encoding->merger, start);
         if (!emit(encoding, table_find(&tokenizer->tokens, piece)))
             fall_back(encoding, piece);
         start += piece.length;
@@ -314,7 +315,7 @@ static GString *normalize(GgufString text, GNormalizeMode form)
 }
 
 /* Text with no added token in it. */
-static bool encode_between(Encoding *encoding, GgufString text, GError **error)
+static bool encode_between(Tokenization *encoding, GgufString text, GError **error)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
     const Export *export = tokenizer->export;
@@ -322,7 +323,7 @@ static bool encode_between(Encoding *encoding, GgufString text, GError **error)
     if (normal)
         text = counted(normal);
     if (tokenizer->splitter.steps)
-        return splitter_run(&tokenizer->splitter, text, encode_word, encoding, error);
+        return pre_tokenizer_run(&tokenizer->splitter, text, encode_word, encoding, error);
     if (text.length > 0)
         encode_sentence(encoding, text);
     return true;
@@ -334,7 +335,7 @@ static bool swallows_spaces(const Tokenizer *tokenizer, uint32_t id)
            id != find_token(tokenizer, "<unk>") && id != find_token(tokenizer, "<|endoftext|>");
 }
 
-static bool encode_all(Encoding *encoding, GgufString text, bool controls, GError **error)
+static bool encode_all(Tokenization *encoding, GgufString text, bool controls, GError **error)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
     while (text.length > 0) {
@@ -355,10 +356,10 @@ bool tokenizer_encode(const Tokenizer *tokenizer, GgufString text, bool controls
 {
     g_autoptr(GString) word = g_string_new(NULL);
     g_autoptr(GString) pair = g_string_new(NULL);
-    Encoding encoding = {.tokenizer = tokenizer, .ids = ids, .word = word, .pair = pair};
-    merger_init(&encoding.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score,
-                &encoding);
+    Tokenization encoding = {.tokenizer = tokenizer, .ids = ids, .word = word, .pair = pair};
+    bpe_merger_init(&encoding.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score,
+                    &encoding);
     bool done = encode_all(&encoding, text, controls, error);
-    merger_clear(&encoding.merger);
+    bpe_merger_clear(&encoding.merger);
     return done;
 }

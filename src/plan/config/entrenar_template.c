@@ -7,9 +7,9 @@
 #define ENVIRONMENT "env."
 
 typedef struct {
-    const Node *node, *root;
+    const YamlNode *node, *root;
     GError *problem;
-} Expansion;
+} TemplateExpansion;
 
 static bool append_time(GString *out, const char *format)
 {
@@ -19,7 +19,7 @@ static bool append_time(GString *out, const char *format)
     return true;
 }
 
-static bool append_value(Expansion *expansion, const char *name, GString *out)
+static bool append_value(TemplateExpansion *expansion, const char *name, GString *out)
 {
     static const char *const names[] = {"name", "version", "seed", "timestamp",
                                         "date", "env.VAR", NULL};
@@ -33,7 +33,7 @@ static bool append_value(Expansion *expansion, const char *name, GString *out)
         g_string_append(out, value);
         return true;
     }
-    Node word = *expansion->node;
+    YamlNode word = *expansion->node;
     word.text = (char *)name;
     size_t index = 0;
     if (!field_word(&word, "a template of entrenar's", names, &index, error))
@@ -44,7 +44,7 @@ static bool append_value(Expansion *expansion, const char *name, GString *out)
     if (g_str_equal(names[index], "date"))
         return append_time(out, "%F");
 
-    const Node *field = node_get(expansion->root, names[index]);
+    const YamlNode *field = node_get(expansion->root, names[index]);
     if (!field)
         return node_fail(expansion->node, error, "{{ %s }} has no value; add the line '%s: ...'",
                          name, names[index]);
@@ -60,11 +60,11 @@ static gboolean replace(const GMatchInfo *match, GString *out, void *expansion)
     return !append_value(expansion, name, out);
 }
 
-char *entrenar_expand(const Node *node, const Node *root, GError **error)
+char *entrenar_expand(const YamlNode *node, const YamlNode *root, GError **error)
 {
     if (!field_is_text(node, "a path", error))
         return NULL;
-    Expansion expansion = {node, root, NULL};
+    TemplateExpansion expansion = {node, root, NULL};
     g_autoptr(GRegex) regex = g_regex_new(TEMPLATE, 0, 0, NULL);
     g_autofree char *text =
         g_regex_replace_eval(regex, node->text, -1, 0, 0, replace, &expansion, NULL);

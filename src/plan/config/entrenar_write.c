@@ -23,11 +23,13 @@ static void add_coding(Translator *translator, json_t *block)
 {
     const Layout *layout = translator->layout;
     g_autofree char *scheme = translator_value(translator, OPTION_SCHEME);
-    g_autofree char *grain = translator_value(translator, OPTION_GRANULARITY);
+    g_autofree char *granularity = translator_value(translator, OPTION_GRANULARITY);
     g_autofree char *group = translator_value(translator, OPTION_GROUP_SIZE);
     const char *their_scheme = g_str_equal(scheme, "none") ? "symmetric" : scheme;
     const char *their_grain =
-        g_str_equal(grain, "per_tensor") || g_str_equal(grain, "per_channel") ? grain : "per_group";
+        g_str_equal(granularity, "per_tensor") || g_str_equal(granularity, "per_channel")
+            ? granularity
+            : "per_group";
     translator_settle(translator, OPTION_SCHEME, their_scheme);
     translator_settle(translator, OPTION_GRANULARITY, their_grain);
     translator_settle(translator, OPTION_DOUBLE_QUANT, "false");

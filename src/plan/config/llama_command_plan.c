@@ -19,10 +19,10 @@ typedef struct {
     const Type **stated; /* for each tensor: what a flag gives it, or NULL */
     bool embedding_type_used, output_type_used, output_left;
     size_t *matches; /* for each override: the tensors that it decides */
-} Imitation;
+} LlamaEmulation;
 
 /* Whether it looks at patterns, roles and row lengths at all. */
-static bool mixes(const Imitation *self)
+static bool mixes(const LlamaEmulation *self)
 {
     const Preset *preset = self->command->preset;
     return !preset->copies && !plan_is_pure(self->plan) && type_is_quantized(preset->base);
@@ -38,7 +38,7 @@ static const Type *fitting(const Type *type, size_t columns)
                                                         : type;
 }
 
-static const Type *type_by_pattern(Imitation *self, const char *name)
+static const Type *type_by_pattern(LlamaEmulation *self, const char *name)
 {
     const GPtrArray *overrides = self->command->overrides;
     for (guint i = 0; i < overrides->len; i++) {
@@ -51,7 +51,7 @@ static const Type *type_by_pattern(Imitation *self, const char *name)
     return NULL;
 }
 
-static const Type *stated_type(Imitation *self, size_t index)
+static const Type *stated_type(LlamaEmulation *self, size_t index)
 {
     const LlamaCommand *command = self->command;
     const ExportTensor *tensor = &self->catalog->tensors[index];
@@ -79,17 +79,17 @@ static const Type *stated_type(Imitation *self, size_t index)
     return type ? fitting(type, facts->columns) : NULL;
 }
 
-static const char *why_unmixed(const Imitation *self)
+static const char *why_unmixed(const LlamaEmulation *self)
 {
     return plan_is_pure(self->plan) && !self->command->preset->copies ? "--pure"
                                                                       : self->command->name.text;
 }
 
-static void warn_of_idle_flags(const Imitation *self)
+static void warn_of_ignored_flags(const LlamaEmulation *self)
 {
     const LlamaCommand *command = self->command;
     const struct {
-        bool is_idle;
+        bool is_ignored;
         const char *name;
     } flags[] = {
         {command->embedding_type && !self->embedding_type_used, "token-embedding-type"},
@@ -98,7 +98,7 @@ static void warn_of_idle_flags(const Imitation *self)
          "leave-output-tensor"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(flags); i++)
-        if (flags[i].is_idle)
+        if (flags[i].is_ignored)
             warnings_add(
                 self->warnings, "--%s has no effect, as in llama-quantize, since %s", flags[i].name,
                 command->preset->copies
@@ -118,7 +118,7 @@ static void warn_of_idle_flags(const Imitation *self)
 /* The presets go by depth, which llama-quantize tells by counting. It does not count a tensor that
  * a flag names, and it takes the number of blocks from before pruning. So these are the facts of an
  * export that has such tensors last, and the source's settings. */
-static PresetFacts *facts_as_counted(const Imitation *self, GError **error)
+static PresetFacts *facts_as_counted(const LlamaEmulation *self, GError **error)
 {
     const Catalog *catalog = self->catalog;
     g_autoptr(Export) unpruned = NULL;
@@ -126,7 +126,7 @@ static PresetFacts *facts_as_counted(const Imitation *self, GError **error)
     if (plan_text(self->plan, OPTION_PRUNE_LAYERS)) {
         if (!(unpruned = export_gguf(catalog->model, error)))
             return NULL;
-        amend_metadata(counted.metadata = unpruned->metadata, self->plan);
+        overrides_edit_metadata(counted.metadata = unpruned->metadata, self->plan);
     }
     g_autofree ExportTensor *tensors = counted.tensors = g_new(ExportTensor, catalog->count);
     g_autofree size_t *places = g_new(size_t, catalog->count);
@@ -141,14 +141,14 @@ static PresetFacts *facts_as_counted(const Imitation *self, GError **error)
     return facts;
 }
 
-static const Type *usual_type(const Imitation *self, const PresetFacts *facts)
+static const Type *default_type(const LlamaEmulation *self, const PresetFacts *facts)
 {
     const Preset *preset = self->command->preset;
     return fitting(mixes(self) ? preset_type(preset, facts, self->has_imatrix) : preset->base,
                    facts->columns);
 }
 
-static bool check_type(const Imitation *self, const ExportTensor *tensor, const Type *type,
+static bool check_type(const LlamaEmulation *self, const ExportTensor *tensor, const Type *type,
                        GError **error)
 {
     const char *path = self->catalog->model->path;
@@ -175,10 +175,10 @@ static bool check_type(const Imitation *self, const ExportTensor *tensor, const 
 }
 
 /* `departures` has a type for each tensor that needs a rule. */
-static void add_rules(const Imitation *self, const Type **departures)
+static void add_rules(const LlamaEmulation *self, const Type **departures)
 {
     const Catalog *catalog = self->catalog;
-    g_autoptr(Outline) outline = outline_new(catalog->export);
+    g_autoptr(TensorTree) tree = tensor_tree_new(catalog->export);
     g_autofree bool *selected = g_new(bool, catalog->count);
     for (size_t first = 0; first < catalog->count; first++) {
         const Type *type = departures[first];
@@ -189,13 +189,13 @@ static void add_rules(const Imitation *self, const Type **departures)
                 departures[i] = NULL;
         /* Any other is the type that those tensors have. */
         if (type_can_encode(type))
-            rules_set_type(self->plan, catalog, outline, selected, type);
+            rules_set_type(self->plan, catalog, tree, selected, type);
         else
-            rules_exclude(self->plan, catalog, outline, selected, true);
+            rules_exclude(self->plan, catalog, tree, selected, true);
     }
 }
 
-static bool imitate(Imitation *self, GError **error)
+static bool emulate(LlamaEmulation *self, GError **error)
 {
     const Catalog *catalog = self->catalog;
     g_autofree const Type **stated = self->stated = g_new0(const Type *, catalog->count);
@@ -204,7 +204,7 @@ static bool imitate(Imitation *self, GError **error)
     bool copies = self->command->preset->copies;
     for (size_t i = 0; !copies && i < catalog->count; i++)
         stated[i] = catalog->tensors[i].fixed_type ? NULL : stated_type(self, i);
-    warn_of_idle_flags(self);
+    warn_of_ignored_flags(self);
     if (copies)
         return true;
 
@@ -214,10 +214,10 @@ static bool imitate(Imitation *self, GError **error)
     for (size_t i = 0; facts && i < catalog->count; i++) {
         if (catalog->tensors[i].fixed_type)
             continue;
-        const Type *type = stated[i] ? stated[i] : usual_type(self, &facts[i]);
+        const Type *type = stated[i] ? stated[i] : default_type(self, &facts[i]);
         if (!check_type(self, &catalog->tensors[i], type, error))
             return false;
-        departures[i] = type == usual_type(self, &catalog->facts[i]) ? NULL : type;
+        departures[i] = type == default_type(self, &catalog->facts[i]) ? NULL : type;
         shifted += departures[i] && !stated[i];
     }
     if (shifted > 0)
@@ -230,7 +230,7 @@ static bool imitate(Imitation *self, GError **error)
 }
 
 /* llama-quantize goes on without a matrix of which nothing is left. */
-static bool settle_imatrix(Imitation *self, GError **error)
+static bool settle_imatrix(LlamaEmulation *self, GError **error)
 {
     Plan *plan = self->plan;
     const char *path = plan_text(plan, OPTION_IMATRIX);
@@ -239,7 +239,7 @@ static bool settle_imatrix(Imitation *self, GError **error)
     if (path && !imatrix)
         return false;
     if (imatrix)
-        amend_imatrix(imatrix, plan);
+        overrides_edit_imatrix(imatrix, plan);
     if ((self->has_imatrix = imatrix && g_hash_table_size(imatrix->entries) > 0))
         return true;
     const char *flag = plan_text(plan, OPTION_IMATRIX_ONLY)   ? "--include-weights"
@@ -268,13 +268,13 @@ static void keep_split(Plan *plan, const Model *model)
 }
 
 /* The budget is the preset's own bits, or the fewest that this model can have. */
-static bool refuse_preset(const Imitation *self, GError **error)
+static bool refuse_preset(const LlamaEmulation *self, GError **error)
 {
     const LlamaCommand *command = self->command;
     g_autoptr(Plan) plan = plan_copy(self->plan);
     plan_unset(plan, OPTION_PURE);
     g_autoptr(Imatrix) imatrix =
-        self->has_imatrix ? amend_open_imatrix(plan, self->warnings, NULL) : NULL;
+        self->has_imatrix ? plan_open_imatrix(plan, self->warnings, NULL) : NULL;
     g_autoptr(Layout) layout = layout_new(self->catalog, plan, imatrix, NULL, NULL, error);
     if (!layout) {
         g_prefix_error(error, "quantplan cannot encode the preset %s, nor replace it with --bpw: ",
@@ -301,8 +301,9 @@ Plan *llama_command_plan(const LlamaCommand *command, GPtrArray *warnings, GErro
     g_autoptr(Catalog) catalog = catalog_open(plan, NULL, error);
     if (catalog && command->keeps_split)
         keep_split(plan, catalog->model);
-    Imitation self = {.command = command, .catalog = catalog, .plan = plan, .warnings = warnings};
+    LlamaEmulation self = {
+        .command = command, .catalog = catalog, .plan = plan, .warnings = warnings};
     bool done = catalog && settle_imatrix(&self, error) &&
-                (command->preset ? imitate(&self, error) : refuse_preset(&self, error));
+                (command->preset ? emulate(&self, error) : refuse_preset(&self, error));
     return done ? g_steal_pointer(&plan) : NULL;
 }

@@ -238,7 +238,7 @@ static bool read_preset(LlamaCommand *command, const char *word)
     return means(word, "COPY", -1) && take_preset(command, "COPY", 0);
 }
 
-static char *usual_output(const LlamaCommand *command, const char *input)
+static char *default_output(const LlamaCommand *command, const char *input)
 {
     const char *slash = hub_is_id(input) ? NULL : strrchr(input, '/');
     return g_strdup_printf("%.*sggml-model-%s.gguf", slash ? (int)(slash + 1 - input) : 0, input,
@@ -270,7 +270,7 @@ static bool read_operands(LlamaCommand *command, char *const *words, GPtrArray *
     if (names_output && (!words[2] || !read_preset(command, words[2])))
         return status_usage(error, "'%s' is not a preset, such as Q4_K_M or COPY; " USAGE,
                             words[2] ? words[2] : words[1]);
-    g_autofree char *output = names_output ? g_strdup(words[1]) : usual_output(command, words[0]);
+    g_autofree char *output = names_output ? g_strdup(words[1]) : default_output(command, words[0]);
     g_autofree char *destination = path_skip_detours(output);
     for (guint i = 0; i < command->type_files->len; i++)
         if (path_is_same(command->type_files->pdata[i], destination))

@@ -13,11 +13,11 @@ typedef struct {
     char *rest; /* of the name */
     const Type *type;
     GString *blocks; /* as "0|1|7"; empty for a tensor outside the blocks */
-} Override;
+} TensorTypeFlag;
 
 static void override_free(void *pointer)
 {
-    Override *override = pointer;
+    TensorTypeFlag *override = pointer;
     g_free(override->rest);
     g_string_free(override->blocks, TRUE);
     g_free(override);
@@ -38,7 +38,8 @@ static void append_path(GString *command, const char *before, const char *path)
 }
 
 /* The type under that preset with no overrides; NULL stands for COPY. */
-static const Type *usual_type(const Layout *layout, size_t tensor, const Preset *preset, bool pure)
+static const Type *default_type(const Layout *layout, size_t tensor, const Preset *preset,
+                                bool pure)
 {
     const PresetFacts *facts = &layout->catalog->facts[tensor];
     if (!preset)
@@ -50,7 +51,7 @@ static const Type *usual_type(const Layout *layout, size_t tensor, const Preset 
 static bool departs(const Layout *layout, size_t tensor, const Preset *preset, bool pure)
 {
     return !layout->catalog->tensors[tensor].fixed_type &&
-           layout->tensors[tensor].type != usual_type(layout, tensor, preset, pure);
+           layout->tensors[tensor].type != default_type(layout, tensor, preset, pure);
 }
 
 static bool any_departs(const Layout *layout, const Preset *preset, bool pure)
@@ -74,10 +75,10 @@ static void note_override(GPtrArray *overrides, GHashTable *known, const char *n
     size_t digits = strspn(number, G_CSET_DIGITS);
     const char *rest = digits ? number + digits : name;
     char *key = g_strdup_printf("%s %d %s", type->name, digits > 0, rest);
-    Override *override = g_hash_table_lookup(known, key);
+    TensorTypeFlag *override = g_hash_table_lookup(known, key);
     if (!override) {
-        override =
-            g_memdup2(&(Override){g_strdup(rest), type, g_string_new(NULL)}, sizeof *override);
+        override = g_memdup2(&(TensorTypeFlag){g_strdup(rest), type, g_string_new(NULL)},
+                             sizeof *override);
         g_ptr_array_add(overrides, override);
     }
     g_hash_table_replace(known, key, override);
@@ -86,7 +87,7 @@ static void note_override(GPtrArray *overrides, GHashTable *known, const char *n
 }
 
 /* llama-quantize lowers a pattern's case and cuts it at '=', so those characters go by number. */
-static void append_override(GString *command, const Override *override)
+static void append_override(GString *command, const TensorTypeFlag *override)
 {
     g_autoptr(GString) rule = g_string_new("^");
     const char *blocks = override->blocks->str;

@@ -5,14 +5,14 @@
 
 typedef struct {
     const char *tool; /* NULL for our own */
-    bool (*read)(Reading *reading, const Node *root, GError **error);
-} Form;
+    bool (*read)(ConfigReader *reader, const YamlNode *root, GError **error);
+} ConfigForm;
 
-static const Form own = {NULL, own_read};
-static const Form entrenar = {"entrenar", entrenar_read};
-static const Form oumi = {"oumi", oumi_read};
+static const ConfigForm own = {NULL, own_read};
+static const ConfigForm entrenar = {"entrenar", entrenar_read};
+static const ConfigForm oumi = {"oumi", oumi_read};
 
-static bool has_any(const Node *map, const char *keys)
+static bool has_any(const YamlNode *map, const char *keys)
 {
     g_auto(GStrv) names = g_strsplit(keys, " ", -1);
     for (char **name = names; *name; name++)
@@ -22,9 +22,9 @@ static bool has_any(const Node *map, const char *keys)
 }
 
 /* Only two of the forms name themselves. What fits none is refused by our own reader. */
-static const Form *form_of(const Node *root)
+static const ConfigForm *form_of(const YamlNode *root)
 {
-    const Node *model = node_get(root, "model");
+    const YamlNode *model = node_get(root, "model");
     if (has_any(root, MANIFEST_VERSION_KEY))
         return &own;
     if (has_any(root, "entrenar"))
@@ -51,27 +51,27 @@ bool manifest_is(const char *path)
 
 const char *manifest_foreign_tool(const char *path)
 {
-    g_autoptr(Document) document =
+    g_autoptr(YamlTree) document =
         g_file_test(path, G_FILE_TEST_IS_REGULAR) ? document_read(path, NULL) : NULL;
     return document ? form_of(document->root)->tool : NULL;
 }
 
 Plan *manifest_read(const char *path, GPtrArray *warnings, GError **error)
 {
-    g_autoptr(Document) document = document_read(path, error);
+    g_autoptr(YamlTree) document = document_read(path, error);
     if (!document)
         return NULL;
-    const Node *root = document->root;
+    const YamlNode *root = document->root;
     if (root->kind != NODE_MAP) {
         node_set_error(root, error, "expected lines such as 'type: Q4_K_M'; see quantplan(5)");
         return NULL;
     }
     g_autoptr(Plan) plan = plan_new();
-    g_autoptr(GArray) idle = g_array_new(FALSE, FALSE, sizeof(Idle));
-    Reading reading = {.plan = plan, .warnings = warnings, .idle = idle};
-    if (!form_of(root)->read(&reading, root, error))
+    g_autoptr(GArray) ignored = g_array_new(FALSE, FALSE, sizeof(IgnoredField));
+    ConfigReader reader = {.plan = plan, .warnings = warnings, .ignored = ignored};
+    if (!form_of(root)->read(&reader, root, error))
         return NULL;
-    reading_report_idle(&reading);
+    reader_report_ignored(&reader);
     plan->is_from_file = true;
     return g_steal_pointer(&plan);
 }
@@ -98,7 +98,7 @@ void manifest_override(Plan *plan, const char *source, const Plan *flags)
 {
     const char *type = plan_text(flags, OPTION_TYPE);
     bool departs = (type && !plan_says(plan, OPTION_TYPE, type)) ||
-                   aim_is_named(plan_text(flags, OPTION_OUTPUT), ".gguf");
+                   path_ends_in(plan_text(flags, OPTION_OUTPUT), ".gguf");
     if (departs && plan_text(plan, OPTION_FORMAT) && !plan_says(plan, OPTION_FORMAT, "gguf") &&
         manifest_foreign_tool(source))
         plan_unset(plan, OPTION_FORMAT);

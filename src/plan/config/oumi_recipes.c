@@ -2,7 +2,7 @@
 
 #define GROUPS(how) .scheme = (how), .granularity = "per_group"
 
-const Recipe oumi_methods[] = {
+const OumiRecipe oumi_methods[] = {
     {"awq_q4_0", "int4", .method = "awq", GROUPS("asymmetric"), .in_gguf = "Q4_0"},
     {"awq_q4_1", "int4", .method = "awq", GROUPS("asymmetric"), .in_gguf = "Q4_1"},
     {"awq_q8_0", "int8", .method = "awq", GROUPS("asymmetric"), .in_gguf = "Q8_0"},
@@ -19,7 +19,7 @@ const Recipe oumi_methods[] = {
     {0},
 };
 
-const Recipe oumi_schemes[] = {
+const OumiRecipe oumi_schemes[] = {
     {"fp8_dynamic", "fp8", .scheme = "dynamic", .granularity = "per_channel",
      .takes_algorithm = true},
     {"fp8_block", "fp8", .scheme = "dynamic", .granularity = "per_block", .takes_algorithm = true},

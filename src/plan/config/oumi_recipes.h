@@ -13,10 +13,10 @@ typedef struct {
     const char *in_gguf; /* the preset of the same name, for an output that is GGUF */
     bool double_quant;
     bool takes_algorithm; /* rtn, gptq or awq may replace `method` */
-} Recipe;
+} OumiRecipe;
 
 /* The values of the released form's `method`, whose first is its default, and of the newer form's
  * `scheme`. Each ends with a row that has no name. */
-extern const Recipe oumi_methods[], oumi_schemes[];
+extern const OumiRecipe oumi_methods[], oumi_schemes[];
 
 enum { OUMI_GROUP_SIZE = 128, OUMI_SAMPLES = 512 };

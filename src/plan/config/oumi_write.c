@@ -9,21 +9,21 @@
 #include <string.h>
 
 typedef struct {
-    const Recipe *recipe;
+    const OumiRecipe *recipe;
     bool is_scheme;
-} Pick;
+} OumiPick;
 
-static bool is_auto_awq(Pick pick)
+static bool is_auto_awq(OumiPick pick)
 {
     return !pick.is_scheme && g_strcmp0(pick.recipe->method, "awq") == 0;
 }
 
-static const Type *base_of(Pick pick)
+static const Type *base_of(OumiPick pick)
 {
     return preset_named(pick.recipe->type)->base;
 }
 
-static const char *format_of(Pick pick, const Layout *layout)
+static const char *format_of(OumiPick pick, const Layout *layout)
 {
     if (pick.recipe->format)
         return pick.recipe->format;
@@ -41,10 +41,10 @@ static bool differs(const Translator *translator, OptionId option, const char *t
 }
 
 /* How much of the plan a recipe loses. Each kind of difference outweighs those after it. */
-static double distance(const Translator *translator, Pick pick, bool spares)
+static double distance(const Translator *translator, OumiPick pick, bool spares)
 {
     const Layout *layout = translator->layout;
-    const Recipe *recipe = pick.recipe;
+    const OumiRecipe *recipe = pick.recipe;
     bool named_awq = g_str_has_prefix(recipe->name, "awq_");
     if (named_awq && !plan_says(layout->plan, OPTION_METHOD, "awq"))
         return INFINITY;
@@ -59,12 +59,12 @@ static double distance(const Translator *translator, Pick pick, bool spares)
            (pick.is_scheme ? 0.5 : !named_awq && !g_str_has_prefix(recipe->name, "bnb_"));
 }
 
-static Pick nearest_recipe(const Translator *translator, bool spares)
+static OumiPick nearest_recipe(const Translator *translator, bool spares)
 {
-    Pick best = {oumi_schemes, true};
+    OumiPick best = {oumi_schemes, true};
     for (int is_scheme = 0; is_scheme < 2; is_scheme++)
-        for (Pick pick = {is_scheme ? oumi_schemes : oumi_methods, is_scheme}; pick.recipe->name;
-             pick.recipe++)
+        for (OumiPick pick = {is_scheme ? oumi_schemes : oumi_methods, is_scheme};
+             pick.recipe->name; pick.recipe++)
             if (distance(translator, pick, spares) < distance(translator, best, spares))
                 best = pick;
     return best;
@@ -105,7 +105,7 @@ static bool add_adapter(Translator *translator, json_t *model, GError **error)
     return translator_set_path(model, "adapter_model", path, error);
 }
 
-static bool add_model(Translator *translator, json_t *root, Pick pick, GError **error)
+static bool add_model(Translator *translator, json_t *root, OumiPick pick, GError **error)
 {
     const Layout *layout = translator->layout;
     const char *path = translator_carry(translator, OPTION_MODEL);
@@ -125,14 +125,14 @@ static bool add_model(Translator *translator, json_t *root, Pick pick, GError **
     return add_adapter(translator, model, error);
 }
 
-static void add_coding(Translator *translator, json_t *root, Pick pick)
+static void add_coding(Translator *translator, json_t *root, OumiPick pick)
 {
-    const Recipe *recipe = pick.recipe;
+    const OumiRecipe *recipe = pick.recipe;
     g_autofree char *group = translator_value(translator, OPTION_GROUP_SIZE);
-    const char *scheme = recipe->scheme, *grain = recipe->granularity;
-    if (g_strcmp0(grain, "per_group") == 0) {
+    const char *scheme = recipe->scheme, *granularity = recipe->granularity;
+    if (g_strcmp0(granularity, "per_group") == 0) {
         bool whole_rows = !differs(translator, OPTION_GRANULARITY, "per_channel");
-        grain = whole_rows ? "per_channel" : grain;
+        granularity = whole_rows ? "per_channel" : granularity;
         if (whole_rows || g_ascii_isdigit(*group))
             set_count(root, pick.is_scheme ? "group_size" : "awq_group_size",
                       whole_rows ? "-1" : group);
@@ -148,12 +148,12 @@ static void add_coding(Translator *translator, json_t *root, Pick pick)
     }
     if (scheme)
         translator_settle(translator, OPTION_SCHEME, scheme);
-    if (grain)
-        translator_settle(translator, OPTION_GRANULARITY, grain);
+    if (granularity)
+        translator_settle(translator, OPTION_GRANULARITY, granularity);
     translator_settle(translator, OPTION_DOUBLE_QUANT, recipe->double_quant ? "true" : "false");
 }
 
-static void add_method(Translator *translator, json_t *root, Pick pick)
+static void add_method(Translator *translator, json_t *root, OumiPick pick)
 {
     static const char *const algorithms[] = {"rtn", "gptq", "awq", NULL};
     g_autofree char *ours = translator_value(translator, OPTION_METHOD);
@@ -174,7 +174,7 @@ static void add_method(Translator *translator, json_t *root, Pick pick)
 }
 
 /* A stated list replaces oumi's own, which spares the output layer. */
-static void add_spared(Translator *translator, json_t *root, Pick pick, json_t *spared)
+static void add_spared(Translator *translator, json_t *root, OumiPick pick, json_t *spared)
 {
     const Layout *layout = translator->layout;
     if (json_array_size(spared) == 0)
@@ -207,7 +207,7 @@ static bool add_output(Translator *translator, json_t *root, const char *format,
 char *oumi_write(Translator *translator, GError **error)
 {
     json_auto_t *spared = translator_spared(translator, glob_as_regex);
-    Pick pick = nearest_recipe(translator, json_array_size(spared) > 0);
+    OumiPick pick = nearest_recipe(translator, json_array_size(spared) > 0);
     json_auto_t *root = json_object();
     if (!add_model(translator, root, pick, error))
         return NULL;

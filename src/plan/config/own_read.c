@@ -22,51 +22,51 @@ static bool names_the_hub(const char *manifest, OptionId option, const char *tex
     return manifest_is_hub_id(option, text) && !g_file_test(beside, G_FILE_TEST_IS_DIR);
 }
 
-static bool read_rule_pairs(Reading *reading, const Node *map, GError **error)
+static bool read_rule_pairs(ConfigReader *reader, const YamlNode *map, GError **error)
 {
     for (size_t i = 0; i < node_count(map); i++) {
-        const Entry *entry = node_entry(map, i);
+        const YamlEntry *entry = node_entry(map, i);
         if (entry->value->kind != NODE_TEXT)
             return node_fail(entry->key, error, "write a rule as PATTERN: TYPE");
         g_autofree char *rule = g_strconcat(entry->key->text, "=", entry->value->text, NULL);
         if (!field_is_text(entry->value, "a type", error) ||
-            !reading_set(reading, OPTION_SET, entry->key, rule, error))
+            !reader_set(reader, OPTION_SET, entry->key, rule, error))
             return false;
     }
     return true;
 }
 
-static bool read_item(Reading *reading, OptionId option, const Node *node, GError **error)
+static bool read_item(ConfigReader *reader, OptionId option, const YamlNode *node, GError **error)
 {
     const char *text = node->text;
     if (option == OPTION_SET && node->kind == NODE_MAP)
-        return read_rule_pairs(reading, node, error);
+        return read_rule_pairs(reader, node, error);
     /* A pattern has no limit of its own, since the planner may write a long one. */
     if (options[option].kind == OPTION_KIND_RULES && node->kind == NODE_TEXT)
-        return reading_set(reading, option, node, text, error);
+        return reader_set(reader, option, node, text, error);
     if (node->kind != NODE_TEXT || !*text || !option_is_path(option, text) ||
         names_the_hub(node->path, option, text))
-        return reading_take(reading, option, node, error);
+        return reader_take(reader, option, node, error);
     g_autofree char *path = path_beside(node->path, text);
-    return reading_set(reading, option, node, path, error);
+    return reader_set(reader, option, node, path, error);
 }
 
-static bool read_option(Reading *reading, OptionId option, const Node *node, GError **error)
+static bool read_option(ConfigReader *reader, OptionId option, const YamlNode *node, GError **error)
 {
     if (!option_repeats(option))
-        return read_item(reading, option, node, error);
+        return read_item(reader, option, node, error);
     if (option == OPTION_MIX_PRIORITY && field_item_count(node) == 0)
-        reading_put(reading, option, node, "none");
+        reader_put(reader, option, node, "none");
     for (size_t i = 0; i < field_item_count(node); i++)
-        if (!read_item(reading, option, field_item(node, i), error))
+        if (!read_item(reader, option, field_item(node, i), error))
             return false;
     return true;
 }
 
-static bool check_version(const Node *root, GError **error)
+static bool check_version(const YamlNode *root, GError **error)
 {
-    const Entry *stated = node_find(root, MANIFEST_VERSION_KEY);
-    const Entry *loose = node_find(root, "model_name");
+    const YamlEntry *stated = node_find(root, MANIFEST_VERSION_KEY);
+    const YamlEntry *loose = node_find(root, "model_name");
     if (!stated && loose)
         return node_fail(loose->key, error, "indent 'model_name' under 'model:', as oumi has it");
     if (!stated)
@@ -82,17 +82,17 @@ static bool check_version(const Node *root, GError **error)
                      MANIFEST_VERSION);
 }
 
-bool own_read(Reading *reading, const Node *root, GError **error)
+bool own_read(ConfigReader *reader, const YamlNode *root, GError **error)
 {
     g_autoptr(GString) keys = g_string_new(MANIFEST_VERSION_KEY);
     for (OptionId option = 0; option < OPTION_COUNT; option++)
         g_string_append_printf(keys, " %s", option_key(option).text);
     if (!check_version(root, error) ||
-        !reading_section(reading, root, &(Section){.prefix = "", .read = keys->str}, error))
+        !reader_section(reader, root, &(YamlSection){.prefix = "", .read = keys->str}, error))
         return false;
     for (OptionId option = 0; option < OPTION_COUNT; option++) {
-        const Node *node = node_get(root, options[option].name);
-        if (node && !read_option(reading, option, node, error))
+        const YamlNode *node = node_get(root, options[option].name);
+        if (node && !read_option(reader, option, node, error))
             return false;
     }
     return true;

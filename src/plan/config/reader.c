@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MOST_IDLE_NAMES = 24 };
+enum { MAX_IDLE_NAMES = 24 };
 
 static GStrv split_keys(const char *keys)
 {
@@ -19,21 +19,21 @@ static const char *key_among(GStrv keys, const char *typed)
     return NULL;
 }
 
-static void note_idle(Reading *reading, const Entry *entry, const char *prefix)
+static void note_ignored(ConfigReader *reader, const YamlEntry *entry, const char *prefix)
 {
-    const Node *value = entry->value;
+    const YamlNode *value = entry->value;
     if (value->kind != NODE_NULL && (!value->entries || node_count(value) > 0))
-        g_array_append_vals(reading->idle, &(Idle){prefix, entry->key}, 1);
+        g_array_append_vals(reader->ignored, &(IgnoredField){prefix, entry->key}, 1);
 }
 
-static const char *nearest_key(const Node *key, GStrv keys)
+static const char *nearest_key(const YamlNode *key, GStrv keys)
 {
     return text_nearest(text_short("%s", key->text).text, (const char *const *)keys);
 }
 
-static bool refuse_key(const Node *key, const Section *section, GError **error)
+static bool refuse_key(const YamlNode *key, const YamlSection *section, GError **error)
 {
-    g_autofree char *joined = g_strjoin(" ", section->read, section->idle, NULL);
+    g_autofree char *joined = g_strjoin(" ", section->read, section->ignored, NULL);
     g_auto(GStrv) keys = split_keys(joined);
     const char *nearest = nearest_key(key, keys);
     g_autofree char *list = g_strjoinv(", ", keys);
@@ -42,113 +42,115 @@ static bool refuse_key(const Node *key, const Section *section, GError **error)
                      nearest ? text_short("did you mean %s? The", nearest).text : "the", list);
 }
 
-static bool is_slip(const Node *key, GStrv read)
+static bool is_misspelling(const YamlNode *key, GStrv read)
 {
     const char *nearest = nearest_key(key, read);
     return nearest && text_distance(key->text, nearest) <= strlen(nearest) / 3;
 }
 
 /* Settings may be gathered under any name, for aliases to use elsewhere. */
-static bool only_holds_anchor(const Entry *entry, GStrv read)
+static bool only_holds_anchor(const YamlEntry *entry, GStrv read)
 {
     return entry->value->reused &&
-           (entry->value->kind == NODE_MAP ? !is_slip(entry->key, read)
+           (entry->value->kind == NODE_MAP ? !is_misspelling(entry->key, read)
                                            : !nearest_key(entry->key, read));
 }
 
-bool reading_section(Reading *reading, const Node *node, const Section *section, GError **error)
+bool reader_section(ConfigReader *reader, const YamlNode *node, const YamlSection *section,
+                    GError **error)
 {
     g_auto(GStrv) read = split_keys(section->read);
-    g_auto(GStrv) idle = split_keys(section->idle);
+    g_auto(GStrv) ignored = split_keys(section->ignored);
     g_auto(GStrv) skipped = split_keys(section->skipped);
     if (node && node->kind != NODE_MAP)
         return node_fail(node, error, "expected indented lines here, such as '%s: ...'", read[0]);
 
     for (size_t i = 0; i < node_count(node); i++) {
-        const Entry *entry = node_entry(node, i);
-        const Node *key = entry->key;
+        const YamlEntry *entry = node_entry(node, i);
+        const YamlNode *key = entry->key;
         if (key_among(read, key->text)) {
-            const Entry *first = node_find(node, key->text);
+            const YamlEntry *first = node_find(node, key->text);
             if (first != entry && !entry->merged)
                 return node_fail(key, error, "duplicate key '%s', first on line %zu; keep one",
                                  key->text, first->key->line);
         } else if (!key_among(skipped, key->text) && !only_holds_anchor(entry, read)) {
-            if (!key_among(idle, key->text) && (!section->open || is_slip(key, read)))
+            if (!key_among(ignored, key->text) && (!section->open || is_misspelling(key, read)))
                 return refuse_key(key, section, error);
-            note_idle(reading, entry, section->prefix);
+            note_ignored(reader, entry, section->prefix);
         }
     }
     return true;
 }
 
-void reading_idle(Reading *reading, const Node *map, const char *prefix, const char *key)
+void reader_ignore(ConfigReader *reader, const YamlNode *map, const char *prefix, const char *key)
 {
-    const Entry *entry = node_find(map, key);
+    const YamlEntry *entry = node_find(map, key);
     if (entry)
-        note_idle(reading, entry, prefix);
+        note_ignored(reader, entry, prefix);
 }
 
 static int compare_lines(const void *a, const void *b)
 {
-    size_t first = ((const Idle *)a)->key->line, second = ((const Idle *)b)->key->line;
+    size_t first = ((const IgnoredField *)a)->key->line,
+           second = ((const IgnoredField *)b)->key->line;
     return (first > second) - (first < second);
 }
 
-void reading_report_idle(Reading *reading)
+void reader_report_ignored(ConfigReader *reader)
 {
-    guint count = reading->idle->len;
+    guint count = reader->ignored->len;
     if (count == 0)
         return;
-    g_array_sort(reading->idle, compare_lines);
-    const Idle *idle = &g_array_index(reading->idle, Idle, 0);
+    g_array_sort(reader->ignored, compare_lines);
+    const IgnoredField *ignored = &g_array_index(reader->ignored, IgnoredField, 0);
     g_autoptr(GString) names = g_string_new(NULL);
-    for (guint i = 0; i < MIN(count, MOST_IDLE_NAMES); i++)
+    for (guint i = 0; i < MIN(count, MAX_IDLE_NAMES); i++)
         g_string_append_printf(names, "%s%s", i ? ", " : "",
-                               text_short("%s%s", idle[i].prefix, idle[i].key->text).text);
-    if (count > MOST_IDLE_NAMES)
-        g_string_append_printf(names, " and %u more", count - MOST_IDLE_NAMES);
-    reading_warn(reading, idle->key, "%s no effect here: %s",
-                 count == 1 ? "this field has" : "these fields have", names->str);
+                               text_short("%s%s", ignored[i].prefix, ignored[i].key->text).text);
+    if (count > MAX_IDLE_NAMES)
+        g_string_append_printf(names, " and %u more", count - MAX_IDLE_NAMES);
+    reader_warn(reader, ignored->key, "%s no effect here: %s",
+                count == 1 ? "this field has" : "these fields have", names->str);
 }
 
-void reading_warn(Reading *reading, const Node *node, const char *format, ...)
+void reader_warn(ConfigReader *reader, const YamlNode *node, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     g_autofree char *place = node_place(node);
-    warnings_add(reading->warnings, "%s: %s", place, message);
+    warnings_add(reader->warnings, "%s: %s", place, message);
 }
 
-void reading_put(Reading *reading, OptionId option, const Node *node, const char *text)
+void reader_put(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text)
 {
     g_autofree char *place = node_place(node);
-    plan_put(reading->plan, option, text, place);
+    plan_put(reader->plan, option, text, place);
 }
 
-bool reading_set(Reading *reading, OptionId option, const Node *node, const char *text,
-                 GError **error)
+bool reader_set(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text,
+                GError **error)
 {
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autoptr(GError) problem = NULL;
     g_autofree char *standard = option_normalize(option, text, warnings, &problem);
     if (!standard)
         return node_fail(node, error, "%s", problem->message);
-    reading_put(reading, option, node, standard);
+    reader_put(reader, option, node, standard);
     for (guint i = 0; i < warnings->len; i++)
-        reading_warn(reading, node, "%s", (char *)warnings->pdata[i]);
+        reader_warn(reader, node, "%s", (char *)warnings->pdata[i]);
     return true;
 }
 
-bool reading_take(Reading *reading, OptionId option, const Node *node, GError **error)
+bool reader_take(ConfigReader *reader, OptionId option, const YamlNode *node, GError **error)
 {
     g_autofree char *allowed = option_allowed(option);
     return !node || (field_is_text(node, allowed, error) &&
-                     reading_set(reading, option, node, node->text, error));
+                     reader_set(reader, option, node, node->text, error));
 }
 
-bool field_is_text(const Node *node, const char *wanted, GError **error)
+bool field_is_text(const YamlNode *node, const char *wanted, GError **error)
 {
     if (node && node->kind != NODE_TEXT)
         return node_fail(node, error, "expected plain text here: %s", wanted);
@@ -157,7 +159,7 @@ bool field_is_text(const Node *node, const char *wanted, GError **error)
                      LIMIT_MANIFEST_WORD_BYTES);
 }
 
-bool field_truth(const Node *node, bool *truth, GError **error)
+bool field_truth(const YamlNode *node, bool *truth, GError **error)
 {
     if (!node || !field_is_text(node, "true or false", error))
         return !node;
@@ -169,7 +171,7 @@ bool field_truth(const Node *node, bool *truth, GError **error)
     return true;
 }
 
-bool field_integer(const Node *node, int least, int most, int *number, GError **error)
+bool field_integer(const YamlNode *node, int least, int most, int *number, GError **error)
 {
     ShortText wanted = text_short("a whole number from %d to %d", least, most);
     if (!node || !field_is_text(node, wanted.text, error))
@@ -183,7 +185,7 @@ bool field_integer(const Node *node, int least, int most, int *number, GError **
     return true;
 }
 
-bool field_word(const Node *node, const char *what, const char *const *words, size_t *index,
+bool field_word(const YamlNode *node, const char *what, const char *const *words, size_t *index,
                 GError **error)
 {
     g_autofree char *list = g_strjoinv(", ", (char **)words);
@@ -201,12 +203,12 @@ bool field_word(const Node *node, const char *what, const char *const *words, si
     return node_fail(node, error, "%s", problem->message);
 }
 
-size_t field_item_count(const Node *node)
+size_t field_item_count(const YamlNode *node)
 {
     return node_is(node, NODE_LIST) ? node_count(node) : node != NULL;
 }
 
-const Node *field_item(const Node *node, size_t index)
+const YamlNode *field_item(const YamlNode *node, size_t index)
 {
     return node->kind == NODE_LIST ? node_entry(node, index)->value : node;
 }

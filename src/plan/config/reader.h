@@ -9,50 +9,52 @@
 /* A field that has no effect here. */
 typedef struct {
     const char *prefix;
-    const Node *key;
-} Idle;
+    const YamlNode *key;
+} IgnoredField;
 
 typedef struct {
     Plan *plan;
     GPtrArray *warnings;
-    GArray *idle; /* of Idle */
-} Reading;
+    GArray *ignored; /* of IgnoredField */
+} ConfigReader;
 
 /* The keys of a mapping, each list separated by spaces. */
 typedef struct {
     const char *prefix;  /* that leads to the mapping, as "model." */
     const char *read;    /* by the caller */
-    const char *idle;    /* reported as having no effect */
+    const char *ignored; /* reported as having no effect */
     const char *skipped; /* about something other than quantization */
     bool open; /* other keys are idle too, unless they look like slips for those that are read */
-} Section;
+} YamlSection;
 
 /* Checks that the node is a mapping, with no unknown key and none twice. */
-bool reading_section(Reading *reading, const Node *node, const Section *section, GError **error);
+bool reader_section(ConfigReader *reader, const YamlNode *node, const YamlSection *section,
+                    GError **error);
 
 /* Notes that the field, if it is there, has no effect. */
-void reading_idle(Reading *reading, const Node *map, const char *prefix, const char *key);
+void reader_ignore(ConfigReader *reader, const YamlNode *map, const char *prefix, const char *key);
 /* Gathers those fields into one warning. */
-void reading_report_idle(Reading *reading);
+void reader_report_ignored(ConfigReader *reader);
 
-void reading_warn(Reading *reading, const Node *node, const char *format, ...) G_GNUC_PRINTF(3, 4);
+void reader_warn(ConfigReader *reader, const YamlNode *node, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
 
 /* Gives the option a value that follows from the node, and is in its standard spelling. */
-void reading_put(Reading *reading, OptionId option, const Node *node, const char *text);
+void reader_put(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text);
 /* The same, for text that has to be checked. */
-bool reading_set(Reading *reading, OptionId option, const Node *node, const char *text,
-                 GError **error);
+bool reader_set(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text,
+                GError **error);
 /* The same, for the node's own text. */
-bool reading_take(Reading *reading, OptionId option, const Node *node, GError **error);
+bool reader_take(ConfigReader *reader, OptionId option, const YamlNode *node, GError **error);
 
 /* Checks that the node is text of a sane length; `wanted` says what may stand there. */
-bool field_is_text(const Node *node, const char *wanted, GError **error);
-bool field_truth(const Node *node, bool *truth, GError **error);
-bool field_integer(const Node *node, int least, int most, int *number, GError **error);
+bool field_is_text(const YamlNode *node, const char *wanted, GError **error);
+bool field_truth(const YamlNode *node, bool *truth, GError **error);
+bool field_integer(const YamlNode *node, int least, int most, int *number, GError **error);
 /* Finds the node's text in a list ended by NULL. `what` is as in "'x' is not a scheme". */
-bool field_word(const Node *node, const char *what, const char *const *words, size_t *index,
+bool field_word(const YamlNode *node, const char *what, const char *const *words, size_t *index,
                 GError **error);
 
 /* A list's items, or a single value as a list of one. */
-size_t field_item_count(const Node *node);
-const Node *field_item(const Node *node, size_t index);
+size_t field_item_count(const YamlNode *node);
+const YamlNode *field_item(const YamlNode *node, size_t index);

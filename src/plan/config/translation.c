@@ -25,9 +25,9 @@ static char *longest_group(const Layout *layout)
 {
     uint32_t longest = 0;
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
+        const StorageForm *form = layout->forms->pdata[i];
         if (form->users > 0 && form->storage.type == layout->preset->base)
-            longest = MAX(longest, form->storage.coding.group);
+            longest = MAX(longest, form->storage.scheme.group);
     }
     return longest ? g_strdup_printf("%u", longest) : g_strdup("none");
 }
@@ -110,7 +110,7 @@ json_t *translator_spared(Translator *translator, char *(*spell)(const char *glo
 
     size_t by_rule = 0, by_ratio = 0;
     for (size_t i = 0; i < layout->count; i++) {
-        const Choice *choice = &layout->choices[i];
+        const TypeChoice *choice = &layout->choices[i];
         const ExportTensor *tensor = &layout->catalog->tensors[i];
         const Type *type = layout->tensors[i].type;
         if (choice->reason == REASON_EXCLUDED) {

@@ -19,30 +19,30 @@ typedef struct {
     GBytes *contents;
     yaml_parser_t parser;
     yaml_event_t event; /* the latest */
-    Document *document;
+    YamlTree *document;
     GHashTable *anchors; /* name → Node, once that has ended */
     size_t extent;       /* of all that has been read */
-} Loader;
+} YamlLoader;
 
 static void node_free(void *pointer)
 {
-    Node *node = pointer;
+    YamlNode *node = pointer;
     g_clear_pointer(&node->entries, g_array_unref);
     g_free(node->text);
     g_free(node);
 }
 
-static Node *node_at(Loader *loader, yaml_mark_t mark)
+static YamlNode *node_at(YamlLoader *loader, yaml_mark_t mark)
 {
-    Node *node = g_new(Node, 1);
-    *node = (Node){.path = loader->path, .line = mark.line + 1, .column = mark.column + 1};
+    YamlNode *node = g_new(YamlNode, 1);
+    *node = (YamlNode){.path = loader->path, .line = mark.line + 1, .column = mark.column + 1};
     node->text = g_strdup("");
     g_ptr_array_add(loader->document->nodes, node);
     return node;
 }
 
 /* libyaml gives only an offset for a byte that it cannot decode. */
-static yaml_mark_t mark_of_bad_byte(const Loader *loader)
+static yaml_mark_t mark_of_bad_byte(const YamlLoader *loader)
 {
     yaml_encoding_t found = loader->parser.encoding;
     const char *encoding = found == YAML_UTF16LE_ENCODING   ? "UTF-16LE"
@@ -77,7 +77,7 @@ static const char *syntax_advice(GBytes *contents, const char *problem)
            "[";
 }
 
-static bool advance(Loader *loader, GError **error)
+static bool advance(YamlLoader *loader, GError **error)
 {
     const yaml_parser_t *parser = &loader->parser;
     yaml_event_delete(&loader->event);
@@ -92,7 +92,7 @@ static bool advance(Loader *loader, GError **error)
                      syntax_advice(loader->contents, parser->problem));
 }
 
-static bool grow(Loader *loader, size_t bytes, GError **error)
+static bool grow(YamlLoader *loader, size_t bytes, GError **error)
 {
     loader->extent += bytes;
     return loader->extent <= LIMIT_MANIFEST_EXTENT_BYTES ||
@@ -102,10 +102,10 @@ static bool grow(Loader *loader, size_t bytes, GError **error)
                      text_bytes(LIMIT_MANIFEST_EXTENT_BYTES).text);
 }
 
-static const Node *load_alias(Loader *loader, GError **error)
+static const YamlNode *load_alias(YamlLoader *loader, GError **error)
 {
     const char *name = (const char *)loader->event.data.alias.anchor;
-    Node *node = g_hash_table_lookup(loader->anchors, name);
+    YamlNode *node = g_hash_table_lookup(loader->anchors, name);
     if (node) {
         node->reused = true;
         return grow(loader, node->extent, error) ? node : NULL;
@@ -117,7 +117,7 @@ static const Node *load_alias(Loader *loader, GError **error)
     return NULL;
 }
 
-static bool load_scalar(const yaml_event_t *event, Node *node, GError **error)
+static bool load_scalar(const yaml_event_t *event, YamlNode *node, GError **error)
 {
     g_free(node->text);
     const char *text = node->text = g_strdup((const char *)event->data.scalar.value);
@@ -132,14 +132,14 @@ static bool load_scalar(const yaml_event_t *event, Node *node, GError **error)
            node_fail(node, error, NO_BREAK_ADVICE);
 }
 
-static const Node *load_node(Loader *loader, int depth, GError **error);
+static const YamlNode *load_node(YamlLoader *loader, int depth, GError **error);
 
-static bool load_list(Loader *loader, Node *list, int depth, GError **error)
+static bool load_list(YamlLoader *loader, YamlNode *list, int depth, GError **error)
 {
     while (advance(loader, error)) {
         if (loader->event.type == YAML_SEQUENCE_END_EVENT)
             return true;
-        Entry entry = {.value = load_node(loader, depth, error)};
+        YamlEntry entry = {.value = load_node(loader, depth, error)};
         if (!entry.value)
             return false;
         g_array_append_val(list->entries, entry);
@@ -148,16 +148,16 @@ static bool load_list(Loader *loader, Node *list, int depth, GError **error)
 }
 
 /* Of several mappings, the first to give a key wins. */
-static bool merge(Node *map, const Node *sources, GHashTable *keys, GError **error)
+static bool merge(YamlNode *map, const YamlNode *sources, GHashTable *keys, GError **error)
 {
-    g_autoptr(GArray) merged = g_array_new(FALSE, FALSE, sizeof(Entry));
+    g_autoptr(GArray) merged = g_array_new(FALSE, FALSE, sizeof(YamlEntry));
     bool several = sources->kind == NODE_LIST;
     for (size_t i = 0; i < (several ? node_count(sources) : 1); i++) {
-        const Node *source = several ? node_entry(sources, i)->value : sources;
+        const YamlNode *source = several ? node_entry(sources, i)->value : sources;
         if (source->kind != NODE_MAP)
             return node_fail(source, error, "<< merges only mappings, as in '<<: *defaults'");
         for (size_t k = 0; k < node_count(source); k++) {
-            Entry entry = {node_entry(source, k)->key, node_entry(source, k)->value, true};
+            YamlEntry entry = {node_entry(source, k)->key, node_entry(source, k)->value, true};
             if (g_hash_table_add(keys, entry.key->text))
                 g_array_append_val(merged, entry);
         }
@@ -166,13 +166,13 @@ static bool merge(Node *map, const Node *sources, GHashTable *keys, GError **err
     return true;
 }
 
-static bool note_key(GHashTable *keys, const Node *key, GError **error)
+static bool note_key(GHashTable *keys, const YamlNode *key, GError **error)
 {
     if (key->entries || key->kind == NODE_OTHER)
         return node_fail(key, error,
                          "a key must be plain text; put quotes around text that starts with {{ or "
                          "another sign");
-    const Node *first = g_hash_table_lookup(keys, key->text);
+    const YamlNode *first = g_hash_table_lookup(keys, key->text);
     if (first)
         return node_fail(key, error, "duplicate key '%s', first on line %zu; keep one",
                          text_short("%s", key->text).text, first->line);
@@ -180,16 +180,16 @@ static bool note_key(GHashTable *keys, const Node *key, GError **error)
     return true;
 }
 
-static bool load_map(Loader *loader, Node *map, int depth, GError **error)
+static bool load_map(YamlLoader *loader, YamlNode *map, int depth, GError **error)
 {
     g_autoptr(GHashTable) keys = g_hash_table_new(g_str_hash, g_str_equal);
-    const Node *sources = NULL;
+    const YamlNode *sources = NULL;
     while (advance(loader, error)) {
         const yaml_event_t *event = &loader->event;
         if (event->type == YAML_MAPPING_END_EVENT)
             return !sources || merge(map, sources, keys, error);
         bool is_plain = event->type == YAML_SCALAR_EVENT && event->data.scalar.plain_implicit;
-        Entry entry = {.key = load_node(loader, depth, error)};
+        YamlEntry entry = {.key = load_node(loader, depth, error)};
         if (!entry.key || !note_key(keys, entry.key, error) || !advance(loader, error) ||
             !(entry.value = load_node(loader, depth, error)))
             return false;
@@ -201,18 +201,18 @@ static bool load_map(Loader *loader, Node *map, int depth, GError **error)
     return false;
 }
 
-static bool load_collection(Loader *loader, Node *node, int depth, GError **error)
+static bool load_collection(YamlLoader *loader, YamlNode *node, int depth, GError **error)
 {
     if (depth == LIMIT_MANIFEST_DEPTH)
         return node_fail(node, error, "nesting passes the limit of %d levels; see quantplan(5)",
                          LIMIT_MANIFEST_DEPTH);
-    node->entries = g_array_new(FALSE, FALSE, sizeof(Entry));
+    node->entries = g_array_new(FALSE, FALSE, sizeof(YamlEntry));
     node->kind = loader->event.type == YAML_MAPPING_START_EVENT ? NODE_MAP : NODE_LIST;
     return (node->kind == NODE_MAP ? load_map : load_list)(loader, node, depth + 1, error);
 }
 
 /* Reads the node that the latest event starts. */
-static const Node *load_node(Loader *loader, int depth, GError **error)
+static const YamlNode *load_node(YamlLoader *loader, int depth, GError **error)
 {
     const yaml_event_t *event = &loader->event;
     if (event->type == YAML_ALIAS_EVENT)
@@ -224,7 +224,7 @@ static const Node *load_node(Loader *loader, int depth, GError **error)
     bool is_foreign =
         tag && !g_regex_match_simple("^" STANDARD_TAG "(str|int|float|bool|null|seq|map)$", tag,
                                      G_REGEX_RAW, 0);
-    Node *node = node_at(loader, event->start_mark);
+    YamlNode *node = node_at(loader, event->start_mark);
     size_t before = loader->extent;
     bool loaded = event->type == YAML_SCALAR_EVENT ? load_scalar(event, node, error)
                                                    : load_collection(loader, node, depth, error);
@@ -238,16 +238,16 @@ static const Node *load_node(Loader *loader, int depth, GError **error)
 }
 
 /* Empty documents, which a stray --- makes, do not count. */
-static bool load_stream(Loader *loader, GError **error)
+static bool load_stream(YamlLoader *loader, GError **error)
 {
-    Document *document = loader->document;
+    YamlTree *document = loader->document;
     document->root = node_at(loader, (yaml_mark_t){0});
     while (advance(loader, error)) {
         if (loader->event.type == YAML_STREAM_END_EVENT)
             return true;
         if (loader->event.type != YAML_DOCUMENT_START_EVENT)
             continue;
-        const Node *root = advance(loader, error) ? load_node(loader, 0, error) : NULL;
+        const YamlNode *root = advance(loader, error) ? load_node(loader, 0, error) : NULL;
         if (!root)
             return false;
         if (root->kind == NODE_NULL)
@@ -267,15 +267,16 @@ static void start_parser(yaml_parser_t *parser, GBytes *contents)
                                  g_bytes_get_size(contents));
 }
 
-Document *document_read(const char *path, GError **error)
+YamlTree *document_read(const char *path, GError **error)
 {
     g_autoptr(GBytes) contents = input_read_all(path, LIMIT_MANIFEST_BYTES, error);
     if (!contents)
         return NULL;
-    g_autoptr(Document) document = g_new0(Document, 1);
+    g_autoptr(YamlTree) document = g_new0(YamlTree, 1);
     document->nodes = g_ptr_array_new_with_free_func(node_free);
     g_autoptr(GHashTable) anchors = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Loader loader = {.path = path, .contents = contents, .document = document, .anchors = anchors};
+    YamlLoader loader = {
+        .path = path, .contents = contents, .document = document, .anchors = anchors};
     start_parser(&loader.parser, contents);
     bool done = load_stream(&loader, error);
     yaml_event_delete(&loader.event);
@@ -283,7 +284,7 @@ Document *document_read(const char *path, GError **error)
     return done ? g_steal_pointer(&document) : NULL;
 }
 
-void document_free(Document *document)
+void document_free(YamlTree *document)
 {
     if (!document)
         return;
@@ -312,29 +313,29 @@ bool document_has_key(const char *path, const char *const *keys)
     return found;
 }
 
-const Entry *node_find(const Node *map, const char *key)
+const YamlEntry *node_find(const YamlNode *map, const char *key)
 {
-    const Entry *found = NULL;
+    const YamlEntry *found = NULL;
     for (size_t i = 0; node_is(map, NODE_MAP) && i < node_count(map); i++) {
-        const Entry *entry = node_entry(map, i);
+        const YamlEntry *entry = node_entry(map, i);
         if (text_same_word(entry->key->text, key) && (!found || (found->merged && !entry->merged)))
             found = entry;
     }
     return found;
 }
 
-const Node *node_get(const Node *map, const char *key)
+const YamlNode *node_get(const YamlNode *map, const char *key)
 {
-    const Entry *entry = node_find(map, key);
+    const YamlEntry *entry = node_find(map, key);
     return entry && entry->value->kind != NODE_NULL ? entry->value : NULL;
 }
 
-char *node_place(const Node *node)
+char *node_place(const YamlNode *node)
 {
     return g_strdup_printf("%s:%zu:%zu", node->path, node->line, node->column);
 }
 
-void node_set_error(const Node *node, GError **error, const char *format, ...)
+void node_set_error(const YamlNode *node, GError **error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);

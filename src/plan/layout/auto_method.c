@@ -121,7 +121,7 @@ void confirm_auto_method(Layout *layout)
     for (size_t i = 0; i < layout->count; i++)
         if (layout_quantizes_anew(layout, i) &&
             type_bits(layout->tensors[i].type) < BITS_THAT_GAIN_NOTHING &&
-            outline_is_in_block(layout->catalog->tensors[i].name))
+            tensor_tree_is_in_block(layout->catalog->tensors[i].name))
             return;
     layout->rtn_reason = text_short("these types gain nothing from an importance matrix");
 }

@@ -21,15 +21,15 @@ typedef struct {
     char *architecture;
     char *pre_tokenizer; /* or NULL */
     GString *lines;      /* which the patterns of engines.json are matched against */
-} Description;
+} GgufDescription;
 
-static void description_clear(Description *description)
+static void description_clear(GgufDescription *description)
 {
     g_free(description->architecture);
     g_free(description->pre_tokenizer);
     g_string_free(description->lines, TRUE);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Description, description_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GgufDescription, description_clear)
 
 /* Whether the period of the sliding window leaves it to all of the blocks, or to none. */
 static bool has_one_kind_of_layer(const GgufMetadata *metadata, const char *architecture)
@@ -40,7 +40,7 @@ static bool has_one_kind_of_layer(const GgufMetadata *metadata, const char *arch
     return period == 1 || period > gguf_get_count(metadata, blocks_key, 0);
 }
 
-static Description describe_gguf(const Layout *layout)
+static GgufDescription describe_gguf(const Layout *layout)
 {
     const GgufMetadata *metadata = layout->metadata;
     char *architecture = gguf_get_string(metadata, "general.architecture");
@@ -72,10 +72,10 @@ static Description describe_gguf(const Layout *layout)
         g_string_append_printf(lines, "%s:one_kind_of_layer\n", architecture);
     if (layout->shards->len > 1)
         g_string_append_printf(lines, "%s:shards\n", architecture);
-    return (Description){architecture, pre_tokenizer, lines};
+    return (GgufDescription){architecture, pre_tokenizer, lines};
 }
 
-static bool has_line(const Description *description, const char *pattern)
+static bool has_line(const GgufDescription *description, const char *pattern)
 {
     g_autofree char *anchored = g_strconcat("^", pattern, NULL);
     return g_regex_match_simple(anchored, description->lines->str, G_REGEX_MULTILINE | G_REGEX_RAW,
@@ -91,7 +91,7 @@ static bool is_known_by(const json_t *releases, size_t last, const char *list, c
 }
 
 /* What a release cannot load of the file, such as "its types"; NULL if it loads it. */
-static const char *find_obstacle(const json_t *releases, size_t index, const Description *file)
+static const char *find_obstacle(const json_t *releases, size_t index, const GgufDescription *file)
 {
     if (!is_known_by(releases, index, "architectures", file->architecture))
         return "its architecture";
@@ -110,7 +110,7 @@ static const char *find_obstacle(const json_t *releases, size_t index, const Des
 }
 
 /* Why the file is not a model that an engine runs by itself, or NULL. */
-static const char *why_not_a_model(const Description *file)
+static const char *why_not_a_model(const GgufDescription *file)
 {
     if (g_str_equal(file->architecture, "clip"))
         return "a projector runs only beside its text model, with --mmproj";
@@ -135,7 +135,7 @@ static void add_release(json_t *engines, const char *name, const json_t *release
 
 static void add_gguf_engines(json_t *engines, const json_t *knowledge, const Layout *layout)
 {
-    g_auto(Description) file = describe_gguf(layout);
+    g_auto(GgufDescription) file = describe_gguf(layout);
     const char *why_not = why_not_a_model(&file);
     if (why_not) {
         add_engine(engines, PACKAGE, NULL, why_not);
@@ -189,7 +189,7 @@ static const char *needed_release(const json_t *engine, const Layout *layout)
         release = later_release(
             release, member_text(json_object_get(engine, "architectures"), architecture));
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
+        const StorageForm *form = layout->forms->pdata[i];
         if (form->users > 0)
             release = later_release(
                 release, member_text(json_object_get(engine, "types"), form->storage.type->name));
@@ -200,17 +200,17 @@ static const char *needed_release(const json_t *engine, const Layout *layout)
 static void add_safetensors_engines(json_t *engines, const json_t *knowledge, const Layout *layout)
 {
     static const struct {
-        ReaderFlag reader;
+        Engine reader;
         const char *name;
     } rows[] = {
-        {READER_TRANSFORMERS, "transformers"},
-        {READER_VLLM, "vLLM"},
-        {READER_MLX_LM, "mlx-lm"},
-        {READER_AUTOAWQ, "AutoAWQ"},
-        {READER_COMFYUI, "ComfyUI"},
+        {ENGINE_TRANSFORMERS, "transformers"},
+        {ENGINE_VLLM, "vLLM"},
+        {ENGINE_MLX_LM, "mlx-lm"},
+        {ENGINE_AUTOAWQ, "AutoAWQ"},
+        {ENGINE_COMFYUI, "ComfyUI"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
-        if (layout->readers & rows[i].reader)
+        if (layout->engines & rows[i].reader)
             add_engine(engines, rows[i].name,
                        needed_release(json_object_get(knowledge, rows[i].name), layout), NULL);
     if (json_object_size(engines) == 0)

@@ -17,7 +17,7 @@ static bool is_off(const Layout *layout)
 const char *layout_reason(const Layout *layout, size_t tensor)
 {
     const ExportTensor *source = &layout->catalog->tensors[tensor];
-    const Choice *choice = &layout->choices[tensor];
+    const TypeChoice *choice = &layout->choices[tensor];
     switch (choice->reason) {
     case REASON_FIXED:
         return source->fixed_reason;
@@ -46,7 +46,7 @@ const char *layout_reason(const Layout *layout, size_t tensor)
 static char *explain_choice(const Layout *layout, size_t tensor)
 {
     const ExportTensor *source = &layout->catalog->tensors[tensor];
-    const Choice *choice = &layout->choices[tensor];
+    const TypeChoice *choice = &layout->choices[tensor];
     const Preset *preset = layout->preset;
     const char *type = choice->wanted->name;
     if (choice->follows)
@@ -80,13 +80,13 @@ static char *explain_choice(const Layout *layout, size_t tensor)
     if (choice->wanted->kind == TYPE_KIND_SCALED)
         return g_strdup_printf(
             "The base type, %s: %s", type,
-            layout_coding_text(&layout->tensors[tensor].form->storage.coding).text);
+            layout_coding_text(&layout->tensors[tensor].form->storage.scheme).text);
     return g_strdup_printf("The plan's base type is %s", type);
 }
 
 char *layout_explain(const Layout *layout, size_t tensor)
 {
-    const Choice *choice = &layout->choices[tensor];
+    const TypeChoice *choice = &layout->choices[tensor];
     const Placement *placed = &layout->tensors[tensor];
     size_t columns = layout->catalog->facts[tensor].columns;
     const char *asker = choice->reason == REASON_RATIO ? "mixed ratio" : "preset";
@@ -95,7 +95,7 @@ char *layout_explain(const Layout *layout, size_t tensor)
     if (placed->type == choice->wanted)
         return g_strdup_printf("Rows of %zu do not divide by %u, so it is %s", columns,
                                layout->target.request.group,
-                               layout_coding_text(&placed->form->storage.coding).text);
+                               layout_coding_text(&placed->form->storage.scheme).text);
     if (layout->catalog->tensors[tensor].keeps_shape)
         return g_strdup("Its reader tells the architecture by its shape, so it stays at 8 bits");
     if (choice->wanted->kind == TYPE_KIND_SCALED)
@@ -124,33 +124,33 @@ Compression layout_compression(const Layout *layout)
     return ratio < 1 ? (Compression){1 / ratio, true} : (Compression){ratio, false};
 }
 
-ShortText layout_coding_text(const Coding *coding)
+ShortText layout_coding_text(const QuantScheme *scheme)
 {
-    static const char *const levels[LEVELS_GRID + 1] = {[LEVELS_SYMMETRIC] = "symmetric, ",
-                                                        [LEVELS_ZERO_POINT] = "asymmetric, ",
-                                                        [LEVELS_AFFINE] = "affine, "};
-    ShortText grain =
-        coding->grain == GRAIN_GROUP ? text_short("groups of %u", coding->group)
-        : coding->grain == GRAIN_TILE
-            ? text_short("blocks of %ux%u", coding->group, coding->group)
-            : text_short("per %s", coding->grain == GRAIN_TENSOR ? "tensor" : "channel");
-    return text_short("%s%s%s%s%s", coding->rotated ? "rotated, " : "",
-                      levels[coding->levels] ? levels[coding->levels] : "", grain.text,
-                      coding->double_quant ? ", double quantized" : "",
-                      coding->dynamic_activations  ? ", dynamic activations"
-                      : coding->static_activations ? ", static activations"
+    static const char *const levels[LEVELS_TWO_LEVEL + 1] = {[LEVELS_SYMMETRIC] = "symmetric, ",
+                                                             [LEVELS_ZERO_POINT] = "asymmetric, ",
+                                                             [LEVELS_AFFINE] = "affine, "};
+    ShortText granularity =
+        scheme->granularity == PER_GROUP ? text_short("groups of %u", scheme->group)
+        : scheme->granularity == PER_TILE
+            ? text_short("blocks of %ux%u", scheme->group, scheme->group)
+            : text_short("per %s", scheme->granularity == PER_TENSOR ? "tensor" : "channel");
+    return text_short("%s%s%s%s%s", scheme->rotated ? "rotated, " : "",
+                      levels[scheme->levels] ? levels[scheme->levels] : "", granularity.text,
+                      scheme->double_quant ? ", double quantized" : "",
+                      scheme->dynamic_activations  ? ", dynamic activations"
+                      : scheme->static_activations ? ", static activations"
                                                    : "");
 }
 
-const Coding *layout_main_coding(const Layout *layout)
+const QuantScheme *layout_main_coding(const Layout *layout)
 {
-    const Form *commonest = NULL;
+    const StorageForm *commonest = NULL;
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
+        const StorageForm *form = layout->forms->pdata[i];
         if (form->storage.type == layout->preset->base &&
             form->storage.type->kind == TYPE_KIND_SCALED &&
             form->users > (commonest ? commonest->users : 0))
             commonest = form;
     }
-    return commonest ? &commonest->storage.coding : NULL;
+    return commonest ? &commonest->storage.scheme : NULL;
 }

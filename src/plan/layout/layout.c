@@ -8,41 +8,42 @@
 
 #include <string.h>
 
-static Form *add_form(const Layout *layout, size_t tensor, const Type *type)
+static StorageForm *add_form(const Layout *layout, size_t tensor, const Type *type)
 {
     const Catalog *catalog = layout->catalog;
-    Form *form = g_new(Form, 1);
-    *form = (Form){encoder_storage(&layout->target, &catalog->tensors[tensor], type),
-                   .example = tensor};
+    StorageForm *form = g_new(StorageForm, 1);
+    *form = (StorageForm){encoder_storage(&layout->target, &catalog->tensors[tensor], type),
+                          .example = tensor};
     form->header_room = safetensors_parts_room(&form->storage.parts);
-    const Request *request = &layout->target.request;
-    bool wants_groups = request->group && (!request->grain_stated || request->grain == GRAIN_GROUP);
+    const SchemeRequest *request = &layout->target.request;
+    bool wants_groups =
+        request->group && (!request->granularity_stated || request->granularity == PER_GROUP);
     form->regrouped = type->kind == TYPE_KIND_SCALED && wants_groups &&
                       catalog->facts[tensor].columns % request->group != 0 &&
-                      form->storage.coding.group != request->group;
+                      form->storage.scheme.group != request->group;
     g_ptr_array_add(layout->forms, form);
     return form;
 }
 
-static inline Form *form_for(const Layout *layout, size_t tensor, const Type *type)
+static inline StorageForm *form_for(const Layout *layout, size_t tensor, const Type *type)
 {
-    Form **known =
-        &layout->forms_by_kind[layout->catalog->kinds[tensor] * SLOT_COUNT + slot_of(type)];
+    StorageForm **known =
+        &layout->forms_by_kind[layout->catalog->kinds[tensor] * TYPE_SLOT_COUNT + slot_of(type)];
     /* The types that are only copied share a slot. */
     if (!*known || (*known)->storage.type != type)
         *known = add_form(layout, tensor, type);
     return *known;
 }
 
-const Form *layout_form(const Layout *layout, size_t tensor, const Type *type)
+const StorageForm *layout_form(const Layout *layout, size_t tensor, const Type *type)
 {
     return form_for(layout, tensor, type);
 }
 
-bool layout_bars(const Layout *layout, size_t tensor, const Type *type)
+bool layout_forbids(const Layout *layout, size_t tensor, const Type *type)
 {
     return type == type_get(TYPE_NVFP4) && layout->catalog->tensors[tensor].tied &&
-           layout->readers & READER_LLAMA_CPP && !layout->plan->is_drop_in;
+           layout->engines & ENGINE_LLAMA_CPP && !layout->plan->is_drop_in;
 }
 
 bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
@@ -55,12 +56,12 @@ bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
         return false;
     if (scaled && type_bits(type) < 8 && layout->catalog->tensors[tensor].keeps_shape)
         return false;
-    if (layout_bars(layout, tensor, type))
+    if (layout_forbids(layout, tensor, type))
         return false;
     return format_holds(format, type) && layout_form(layout, tensor, type)->storage.fits;
 }
 
-static const Type *usual_mix_type(const Layout *layout)
+static const Type *default_mix_type(const Layout *layout)
 {
     const Format *format = layout->target.format;
     const Type *base = layout->preset->base;
@@ -80,10 +81,10 @@ static void choose_mix_type(Layout *layout)
     const Format *format = layout->target.format;
     const char *name = plan_text(layout->plan, OPTION_MIX_TYPE);
     const Type *stated = name ? format_own_type(format, type_named(name)) : NULL;
-    const Type *nearest = stated ? aim_nearest_type(format, stated) : NULL;
+    const Type *nearest = stated ? nearest_held_type(format, stated) : NULL;
     bool is_second_width =
         nearest && layout_holds_one_width(layout) && nearest->kind == TYPE_KIND_SCALED;
-    layout->mix_type = nearest && !is_second_width ? nearest : usual_mix_type(layout);
+    layout->mix_type = nearest && !is_second_width ? nearest : default_mix_type(layout);
     if (stated && layout->mix_type != stated)
         warnings_add(layout->warnings, "the %s format cannot mix in %s%s; the mixed ratio uses %s",
                      format->name, stated->name,
@@ -122,7 +123,7 @@ static void size_tensors(Layout *layout)
 {
     for (size_t i = 0; i < layout->count; i++) {
         Placement *tensor = &layout->tensors[i];
-        Form *form = form_for(layout, i, tensor->type);
+        StorageForm *form = form_for(layout, i, tensor->type);
         form->users++;
         tensor->form = form;
         tensor->bytes = form->storage.bytes;
@@ -142,18 +143,18 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
         .plan = plan_copy(plan),
         .target = catalog_target(catalog, plan),
         .tensors = g_new(Placement, catalog->count),
-        .choices = g_new(Choice, catalog->count),
+        .choices = g_new(TypeChoice, catalog->count),
         .count = catalog->count,
         .forms = g_ptr_array_new_with_free_func(g_free),
-        .forms_by_kind = g_new0(Form *, catalog->kind_count * SLOT_COUNT),
-        .fittings = g_new0(Fitting, catalog->kind_count),
-        .one_file = aim_is_one_file(plan, catalog->model, format),
+        .forms_by_kind = g_new0(StorageForm *, catalog->kind_count * TYPE_SLOT_COUNT),
+        .fallbacks = g_new0(TypeFallback, catalog->kind_count),
+        .one_file = output_is_one_file(plan, catalog->model, format),
         .shards = g_array_new(FALSE, FALSE, sizeof(Shard)),
-        .readers = catalog->export->readers,
-        .unmeasured = g_array_new(FALSE, FALSE, sizeof(Wish)),
+        .engines = catalog->export->engines,
+        .unmeasured = g_array_new(FALSE, FALSE, sizeof(MeasureRequest)),
         .warnings = warnings_new(),
     };
-    layout->preset = aim_of(plan, catalog->model, layout->warnings).preset;
+    layout->preset = resolve_target(plan, catalog->model, layout->warnings).preset;
     /* It followed from the source, which a manifest's writer does not see. */
     if (layout->preset->copies && !plan_text(plan, OPTION_TYPE))
         plan_put(layout->plan, OPTION_TYPE, PRESET_COPY, ORIGIN_PLANNER);
@@ -193,7 +194,7 @@ bool layout_bytes_with(const Layout *layout, const Type *const *types, uint64_t 
 }
 
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
-                   const Estimate *const *errors, const Costs *costs, GError **error)
+                   const NmseEstimate *const *errors, const Costs *costs, GError **error)
 {
     g_autoptr(Layout) layout = layout_start(catalog, plan, imatrix);
     choose_costs(layout, costs);
@@ -204,7 +205,7 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
     if (!check_sources(layout, error))
         return NULL;
     size_tensors(layout);
-    if (!namesakes_check(layout, error) || !check_method(layout, error) ||
+    if (!name_collisions_check(layout, error) || !check_method(layout, error) ||
         !check_stream(layout, error) || !place(layout, error) || !check_shards(layout, error))
         return NULL;
     warn_of_options(layout);
@@ -222,11 +223,11 @@ void layout_free(Layout *layout)
     g_free(layout->choices);
     g_ptr_array_unref(layout->forms);
     g_free(layout->forms_by_kind);
-    g_free(layout->fittings);
+    g_free(layout->fallbacks);
     g_array_unref(layout->shards);
     g_array_unref(layout->unmeasured);
     costs_unref(layout->costs);
-    costs_unref(layout->stand_in);
+    costs_unref(layout->interim_costs);
     g_free(layout->refusal);
     g_ptr_array_unref(layout->warnings);
     g_free(layout);

@@ -18,28 +18,28 @@ typedef enum {
 
 typedef struct {
     Reason reason;
-    bool follows;       /* the rule names a tensor that is fused with this one */
-    const Type *wanted; /* differs from the tensor's type where the rows did not fit it */
-    const Value *rule;  /* the exclusion or rule that decided, or NULL */
-} Choice;
+    bool follows;          /* the rule names a tensor that is fused with this one */
+    const Type *wanted;    /* differs from the tensor's type where the rows did not fit it */
+    const PlanValue *rule; /* the exclusion or rule that decided, or NULL */
+} TypeChoice;
 
 /* How the tensors of one kind are stored in one type. */
 typedef struct {
-    Storage storage;
+    TensorStorage storage;
     size_t header_room;
     bool regrouped; /* its groups are not the stated ones */
     size_t users;   /* tensors */
     size_t example; /* one of its kind */
-} Form;
+} StorageForm;
 
 /* A type that was asked for, and what the tensors of one kind take for it. */
 typedef struct {
     const Type *wanted, *taken;
-} Fitting;
+} TypeFallback;
 
 typedef struct {
     const Type *type;
-    const Form *form;
+    const StorageForm *form;
     uint64_t bytes;
 } Placement;
 
@@ -57,8 +57,8 @@ typedef struct {
     uint64_t memory;
     uint64_t tied;         /* the second copy of a tied embedding */
     uint64_t ram, experts; /* with --ram: that memory, and the part of the file that it holds */
-    Footprint footprint;
-} Fit;
+    InferenceMemory footprint;
+} FitBudget;
 
 typedef struct {
     const Catalog *catalog;
@@ -67,19 +67,19 @@ typedef struct {
     const Preset *preset;
     const Type *mix_type;
     const Type *float_type; /* what all float tensors become; NULL leaves each its own */
-    Target target;
+    FormatTarget target;
 
     Placement *tensors; /* one for each of the catalog's */
-    Choice *choices;
+    TypeChoice *choices;
     size_t count;
     GPtrArray *forms;
-    Form **forms_by_kind; /* then by slot */
-    Fitting *fittings;    /* the latest of each kind */
+    StorageForm **forms_by_kind; /* then by slot */
+    TypeFallback *fallbacks;     /* the latest of each kind */
 
     bool one_file;
     GArray *shards;
     GgufMetadata *metadata; /* for GGUF */
-    unsigned readers;       /* of ReaderFlag */
+    unsigned engines;       /* of Engine */
 
     uint64_t bytes; /* of all files of weights */
     uint64_t weights;
@@ -87,16 +87,17 @@ typedef struct {
     size_t mix_candidates; /* layers that the mixed ratio could raise */
     size_t mix_raised;
     uint64_t mix_bytes; /* what raising them costs */
-    /* Of Wish: errors that order the mixed ratio and are not exactly known yet. Until there are
-     * none, the layout is provisional. */
+    /* Of MeasureRequest: errors that order the mixed ratio and are not exactly known yet. Until
+     * there are none, the layout is provisional. */
     GArray *unmeasured;
     /* What a budget or the ratio's order chooses by. While the costs are NULL, it is provisional.
      */
     CostKind wants_costs;
     Costs *costs;
-    Costs *stand_in; /* by error, for a budget to go by while it waits for sensitivity; or NULL */
-    uint64_t budget; /* the most bytes that the files may have; 0 without a budget */
-    Fit fit;
+    Costs *
+        interim_costs; /* by error, for a budget to go by while it waits for sensitivity; or NULL */
+    uint64_t budget;   /* the most bytes that the files may have; 0 without a budget */
+    FitBudget fit;
     size_t quantized;             /* tensors */
     size_t weighted;              /* those of them that the importance matrix covers */
     bool calibrates;              /* the job runs the model first */
@@ -113,7 +114,7 @@ typedef struct {
  * or can stand in for it.
  * Makes every refusal that needs no weights, and reads none. */
 Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
-                   const Estimate *const *errors, const Costs *costs, GError **error);
+                   const NmseEstimate *const *errors, const Costs *costs, GError **error);
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
@@ -141,8 +142,8 @@ GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard);
 char *layout_why_not_run(const Layout *layout);
 
 /* How the tensor would be stored in a type. It lasts as long as the layout. */
-const Form *layout_form(const Layout *layout, size_t tensor, const Type *type);
-/* A new array of Module, for config.json. */
+const StorageForm *layout_form(const Layout *layout, size_t tensor, const Type *type);
+/* A new array of HfModule, for config.json. */
 GArray *layout_modules(const Layout *layout);
 
 /* Whether a rule could give the tensor that type. */
@@ -185,9 +186,9 @@ char *layout_explain(const Layout *layout, size_t tensor);
 ShortText layout_type_name(const Layout *layout);
 
 /* "asymmetric, groups of 64" */
-ShortText layout_coding_text(const Coding *coding);
+ShortText layout_coding_text(const QuantScheme *scheme);
 /* The coding of most tensors of the base type, or NULL if none has one. */
-const Coding *layout_main_coding(const Layout *layout);
+const QuantScheme *layout_main_coding(const Layout *layout);
 
 /* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
 char *layout_file_name(const Layout *layout, const char *suffix);

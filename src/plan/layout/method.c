@@ -51,7 +51,7 @@ static bool quantizes_blocks(const Layout *layout)
 {
     for (size_t i = 0; i < layout->count; i++)
         if (layout_quantizes_anew(layout, i) &&
-            outline_is_in_block(layout->catalog->tensors[i].name))
+            tensor_tree_is_in_block(layout->catalog->tensors[i].name))
             return true;
     return false;
 }
@@ -101,16 +101,16 @@ static char *refuse_feedback(const Layout *layout, const char *method)
         return g_strdup(
             "the qat method needs at least 2 sequences, to hold one out; raise --samples");
     for (size_t i = 0; i < layout->count; i++) {
-        const Storage *storage = &layout->tensors[i].form->storage;
+        const TensorStorage *storage = &layout->tensors[i].form->storage;
         const ExportTensor *tensor = &layout->catalog->tensors[i];
         if (!layout_quantizes_anew(layout, i) || storage->copied)
             continue;
-        if (!lattice_serves(storage->type, &storage->coding))
+        if (!quantized_matrix_supports(storage->type, &storage->scheme))
             return g_strdup_printf(
                 "the %s method serves GGUF's block types, the plain integer "
                 "ones, mxfp4 and nvfp4, and not %s in the %s format; " ROUND_PLAINLY,
                 method, storage->type->name, layout->target.format->name);
-        if (tensor->crosswise)
+        if (tensor->transposed_groups)
             return g_strdup_printf(
                 "the %s method needs a matrix's rows to be its outputs, and the %s format keeps %s "
                 "the other way round; --format gguf and mlx do not, and " ROUND_PLAINLY,
@@ -119,7 +119,7 @@ static char *refuse_feedback(const Layout *layout, const char *method)
     return refuse_unless_run(layout, method);
 }
 
-static FeedbackMethod feedback_of(const char *method)
+static FeedbackMethod gptq_variant_of(const char *method)
 {
     return g_str_equal(method, "gptq")   ? FEEDBACK_GPTQ
            : g_str_equal(method, "qat")  ? FEEDBACK_QAT
@@ -130,14 +130,14 @@ static FeedbackMethod feedback_of(const char *method)
 const Type *layout_e2m1_partner(const Layout *layout)
 {
     const char *method = plan_text(layout->plan, OPTION_METHOD);
-    return type_get(method && feedback_of(method) != FEEDBACK_NONE ? TYPE_INT8 : TYPE_FP8);
+    return type_get(method && gptq_variant_of(method) != FEEDBACK_NONE ? TYPE_INT8 : TYPE_FP8);
 }
 
 static bool check_activations(Layout *layout, GError **error)
 {
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
-        layout->static_activations |= form->users > 0 && form->storage.coding.static_activations;
+        const StorageForm *form = layout->forms->pdata[i];
+        layout->static_activations |= form->users > 0 && form->storage.scheme.static_activations;
     }
     layout->calibrates = layout->static_activations;
     g_autofree char *why = layout->static_activations ? layout_why_not_run(layout) : NULL;
@@ -173,7 +173,7 @@ bool check_method(Layout *layout, GError **error)
     } else {
         layout->calibrates = true;
         layout->awq = by_awq;
-        layout->feedback = feedback_of(method);
+        layout->feedback = gptq_variant_of(method);
         warn_of_experts(layout);
     }
     return true;

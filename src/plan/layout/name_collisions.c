@@ -14,9 +14,9 @@ typedef struct {
     const ExportTensor *tensors;
     GHashTable *by_name;
     bool *suspect;
-} Search;
+} CollisionSearch;
 
-static void suspect_owner(const Search *search, size_t tensor, const char *name)
+static void suspect_owner(const CollisionSearch *search, size_t tensor, const char *name)
 {
     const ExportTensor *owner = g_hash_table_lookup(search->by_name, name);
     if (owner && owner != search->tensors + tensor)
@@ -24,7 +24,7 @@ static void suspect_owner(const Search *search, size_t tensor, const char *name)
 }
 
 /* A part's tail follows its layer's name, or stands for the word "weight" in it. */
-static void suspect_owners(const Search *search, size_t tensor)
+static void suspect_owners(const CollisionSearch *search, size_t tensor)
 {
     const char *name = search->tensors[tensor].name;
     g_autoptr(GString) owner = g_string_new(NULL);
@@ -37,11 +37,11 @@ static void suspect_owners(const Search *search, size_t tensor)
     }
 }
 
-GArray *namesakes_find(const ExportTensor *tensors, size_t count)
+GArray *name_collisions_find(const ExportTensor *tensors, size_t count)
 {
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *suspect = g_new0(bool, count);
-    const Search search = {tensors, by_name, suspect};
+    const CollisionSearch search = {tensors, by_name, suspect};
     for (size_t i = 0; i < count; i++) {
         suspect_owner(&search, i, tensors[i].name);
         g_hash_table_insert(by_name, (void *)tensors[i].name, (void *)&tensors[i]);
@@ -59,12 +59,12 @@ GArray *namesakes_find(const ExportTensor *tensors, size_t count)
     return found;
 }
 
-bool namesakes_check(const Layout *layout, GError **error)
+bool name_collisions_check(const Layout *layout, GError **error)
 {
     const Catalog *catalog = layout->catalog;
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (guint i = 0; i < catalog->namesakes->len; i++) {
-        uint32_t tensor = g_array_index(catalog->namesakes, uint32_t, i);
+    for (guint i = 0; i < catalog->collision_suspects->len; i++) {
+        uint32_t tensor = g_array_index(catalog->collision_suspects, uint32_t, i);
         const Parts *parts = &layout->tensors[tensor].form->storage.parts;
         for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
             char *name = part_name(catalog->tensors[tensor].name, part->tail, part->naming);

@@ -13,23 +13,23 @@ static const char *choice_at(OptionId option, int index)
 }
 
 /* The option's value that describes a coding; NULL where none does. */
-static const char *value_in(const Coding *coding, OptionId option, ShortText *number)
+static const char *value_in(const QuantScheme *scheme, OptionId option, ShortText *number)
 {
     switch (option) {
     case OPTION_SCHEME:
-        if (coding->dynamic_activations)
+        if (scheme->dynamic_activations)
             return "dynamic";
-        return coding->levels == LEVELS_ZERO_POINT || coding->levels == LEVELS_AFFINE ? "asymmetric"
+        return scheme->levels == LEVELS_ZERO_POINT || scheme->levels == LEVELS_AFFINE ? "asymmetric"
                                                                                       : "symmetric";
     case OPTION_GRANULARITY:
-        return choice_at(option, (int)coding->grain);
+        return choice_at(option, (int)scheme->granularity);
     case OPTION_GROUP_SIZE:
-        *number = text_short("%u", coding->group);
-        return coding->group ? number->text : NULL;
+        *number = text_short("%u", scheme->group);
+        return scheme->group ? number->text : NULL;
     case OPTION_DOUBLE_QUANT:
-        return choice_at(option, coding->double_quant);
+        return choice_at(option, scheme->double_quant);
     case OPTION_ACTIVATIONS:
-        return coding->dynamic_activations ? "dynamic" : NULL;
+        return scheme->dynamic_activations ? "dynamic" : NULL;
     default:
         return NULL;
     }
@@ -41,9 +41,9 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     const Catalog *catalog = layout->catalog;
     switch (option) {
     case OPTION_FORMAT:
-        return aim_of(plan, catalog->model, NULL).format->name;
+        return resolve_target(plan, catalog->model, NULL).format->name;
     case OPTION_TYPE:
-        return aim_of(plan, catalog->model, NULL).preset->name;
+        return resolve_target(plan, catalog->model, NULL).preset->name;
     case OPTION_SPLIT_SIZE:
         return layout->one_file ? NULL : USUAL_SPLIT_SIZE;
     case OPTION_SHARDS:
@@ -57,7 +57,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_QUANTIZE:
         return "true";
     case OPTION_CONTEXT:
-        *number = text_short("%" G_GUINT64_FORMAT, footprint_context(catalog, plan));
+        *number = text_short("%" G_GUINT64_FORMAT, inference_memory_context(catalog, plan));
         return number->text;
     case OPTION_CACHE_TYPE:
         return choice_at(option, 0);
@@ -119,22 +119,22 @@ char *layout_default(const Layout *layout, OptionId option)
     return text ? text : g_strdup("none");
 }
 
-static bool is_coded(const Form *form)
+static bool is_coded(const StorageForm *form)
 {
     return form->users > 0 && form->storage.type->kind == TYPE_KIND_SCALED;
 }
 
 /* The request with the option at its `variant`th value; false past the last. */
-static bool vary(Request *request, OptionId option, unsigned variant)
+static bool vary(SchemeRequest *request, OptionId option, unsigned variant)
 {
     switch (option) {
     case OPTION_SCHEME:
         request->scheme = SCHEME_SYMMETRIC + variant;
         return request->scheme <= SCHEME_DYNAMIC;
     case OPTION_GRANULARITY:
-        request->grain_stated = true;
-        request->grain = variant;
-        return request->grain <= GRAIN_TILE;
+        request->granularity_stated = true;
+        request->granularity = variant;
+        return request->granularity <= PER_TILE;
     case OPTION_GROUP_SIZE:
         request->group = 32U << variant;
         return request->group <= 128;
@@ -149,15 +149,15 @@ static bool vary(Request *request, OptionId option, unsigned variant)
 static bool can_recode(const Layout *layout, OptionId option)
 {
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
+        const StorageForm *form = layout->forms->pdata[i];
         ShortText now =
-            is_coded(form) ? layout_coding_text(&form->storage.coding) : (ShortText){""};
-        Target target = layout->target;
+            is_coded(form) ? layout_coding_text(&form->storage.scheme) : (ShortText){""};
+        FormatTarget target = layout->target;
         for (unsigned variant = 0; is_coded(form) && vary(&target.request, option, variant);
              variant++) {
-            Storage other = encoder_storage(&target, &layout->catalog->tensors[form->example],
-                                            form->storage.type);
-            if (other.fits && !g_str_equal(layout_coding_text(&other.coding).text, now.text))
+            TensorStorage other = encoder_storage(&target, &layout->catalog->tensors[form->example],
+                                                  form->storage.type);
+            if (other.fits && !g_str_equal(layout_coding_text(&other.scheme).text, now.text))
                 return true;
         }
     }
@@ -297,15 +297,15 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
     /* The scheme "dynamic" stands for just these two. */
     if (g_strcmp0(asked, "symmetric") == 0 && plan_text(layout->plan, OPTION_ACTIVATIONS))
         return;
-    const Form *example = NULL;
+    const StorageForm *example = NULL;
     size_t count = 0;
     for (guint i = 0; asked && i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
+        const StorageForm *form = layout->forms->pdata[i];
         ShortText number;
         bool is_asked =
             plan_text(layout->plan, option) || form->storage.type == layout->preset->base;
         if (!is_coded(form) || !is_asked ||
-            g_strcmp0(value_in(&form->storage.coding, option, &number), asked) == 0)
+            g_strcmp0(value_in(&form->storage.scheme, option, &number), asked) == 0)
             continue;
         example = example ? example : form;
         count += form->users;
@@ -323,30 +323,30 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
                  "the %s format cannot store %s for %zu tensor%s; %s, for one,%s is %s, %s",
                  layout->target.format->name, wish.text, count, text_plural(count),
                  layout->catalog->tensors[example->example].source_name, cause.text,
-                 example->storage.type->name, layout_coding_text(&example->storage.coding).text);
+                 example->storage.type->name, layout_coding_text(&example->storage.scheme).text);
 }
 
 /* Each of the 4-bit floats has one way to round activations, and two to scale weights. */
-static void warn_of_e2m1(Layout *layout, const Coding *coding)
+static void warn_of_e2m1(Layout *layout, const QuantScheme *scheme)
 {
-    const Request *request = &layout->target.request;
-    const char *type = coding->type->name;
-    if (request->activations == ACTIVATIONS_STATIC && coding->dynamic_activations)
+    const SchemeRequest *request = &layout->target.request;
+    const char *type = scheme->type->name;
+    if (request->activations == ACTIVATIONS_STATIC && scheme->dynamic_activations)
         warnings_add(layout->warnings, "%s has no static scales, so its activations are dynamic",
                      type);
-    if (request->activations == ACTIVATIONS_DYNAMIC && !coding->dynamic_activations &&
+    if (request->activations == ACTIVATIONS_DYNAMIC && !scheme->dynamic_activations &&
         !layout_ignores(layout, OPTION_ACTIVATIONS))
         warnings_add(layout->warnings,
                      "%s's activations stay float, since rounding them takes a calibrated scale; "
                      "ask for --activations static",
                      type);
-    if (layout->readers & READER_TRANSFORMERS && request->float_type != type_get(TYPE_BF16))
+    if (layout->engines & ENGINE_TRANSFORMERS && request->float_type != type_get(TYPE_BF16))
         warnings_add(layout->warnings,
                      "transformers decodes %s to BF16, and fails to run it in a model of %s; add "
                      "--dtype BF16, or load it in that type",
                      type, request->float_type->name);
     if (request->range != RANGE_MSE && request->range != RANGE_MINMAX &&
-        request->range != RANGE_MOVING_AVERAGE && !coding->static_activations)
+        request->range != RANGE_MOVING_AVERAGE && !scheme->static_activations)
         warnings_add(layout->warnings, "%s has no %s range; its scales are those of minmax", type,
                      choice_at(OPTION_RANGE, (int)request->range));
 }
@@ -355,18 +355,18 @@ static void warn_of_e2m1_types(Layout *layout)
 {
     uint64_t seen = 0;
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
-        const Storage *storage = &form->storage;
-        if (!is_coded(form) || storage->coding.levels != LEVELS_E2M1 || storage->copied ||
+        const StorageForm *form = layout->forms->pdata[i];
+        const TensorStorage *storage = &form->storage;
+        if (!is_coded(form) || storage->scheme.levels != LEVELS_E2M1 || storage->copied ||
             seen & TYPE_BIT(type_index(storage->type)))
             continue;
         seen |= TYPE_BIT(type_index(storage->type));
-        warn_of_e2m1(layout, &storage->coding);
+        warn_of_e2m1(layout, &storage->scheme);
     }
 }
 
 /* The steps that own the other options have more to say of them. */
-static const char *idle_reason(const Layout *layout, OptionId option)
+static const char *why_ignored(const Layout *layout, OptionId option)
 {
     bool is_gguf = format_is(layout->target.format, FORMAT_GGUF);
     bool has_coding = !is_gguf && layout->quantized > 0;
@@ -381,11 +381,11 @@ static const char *idle_reason(const Layout *layout, OptionId option)
 }
 
 /* Options that are idle for one reason share a warning. */
-static void warn_of_idle_options(Layout *layout)
+static void warn_of_ignored_options(Layout *layout)
 {
     const char *reasons[OPTION_COUNT];
     for (OptionId option = 0; option < OPTION_COUNT; option++)
-        reasons[option] = idle_reason(layout, option);
+        reasons[option] = why_ignored(layout, option);
     for (OptionId first = 0; first < OPTION_COUNT; first++) {
         const char *reason = reasons[first];
         g_autoptr(GString) names = g_string_new(NULL);
@@ -405,17 +405,17 @@ static void warn_of_idle_options(Layout *layout)
 void warn_of_options(Layout *layout)
 {
     if (plan_says(layout->plan, OPTION_QUANTIZE, "false")) {
-        const Value *value = plan_value(layout->plan, OPTION_QUANTIZE, 0);
+        const PlanValue *value = plan_value(layout->plan, OPTION_QUANTIZE, 0);
         warnings_add(layout->warnings,
                      "quantization is switched off (%s), so every tensor keeps its type; "
                      "--quantize switches it on, with the other settings as they are",
                      value->origin);
         return;
     }
-    warn_of_idle_options(layout);
+    warn_of_ignored_options(layout);
     warn_of_e2m1_types(layout);
-    const Request *request = &layout->target.request;
-    bool has_groups = !request->grain_stated || request->grain == GRAIN_GROUP;
+    const SchemeRequest *request = &layout->target.request;
+    bool has_groups = !request->granularity_stated || request->granularity == PER_GROUP;
     for (OptionId option = OPTION_SCHEME; option <= OPTION_DOUBLE_QUANT; option++) {
         if (option != OPTION_GROUP_SIZE || has_groups)
             warn_if_not_granted(layout, option);

@@ -58,9 +58,9 @@ bool cut_into_shards(Layout *layout, GError **error)
         cut_evenly(layout, count);
     else
         cut_by_size(layout, most);
-    return layout->shards->len <= MOST_SHARDS ||
+    return layout->shards->len <= MAX_SHARDS ||
            status_fail(error, "shards of %s would be %u, past the limit of %d; raise --split-size",
-                       text_bytes(most).text, layout->shards->len, MOST_SHARDS);
+                       text_bytes(most).text, layout->shards->len, MAX_SHARDS);
 }
 
 bool check_shards(const Layout *layout, GError **error)

@@ -5,9 +5,9 @@
 
 #define USUAL_SPLIT_SIZE "5GB"
 
-#define BARRED_BECAUSE "llama.cpp aborts on a tied embedding in NVFP4"
+#define WHY_FORBIDDEN "llama.cpp aborts on a tied embedding in NVFP4"
 /* Whether that is the case. The drop-in writes what llama-quantize would, even so. */
-bool layout_bars(const Layout *layout, size_t tensor, const Type *type);
+bool layout_forbids(const Layout *layout, size_t tensor, const Type *type);
 
 /* Decides whether the method auto could make an importance matrix, which presets ask about. */
 void choose_auto_method(Layout *layout);
@@ -18,7 +18,7 @@ bool choose_types(Layout *layout, GError **error);
 /* Decides which costs the layout wants, and takes these if they are such. */
 void choose_costs(Layout *layout, const Costs *costs);
 bool choose_by_budget(Layout *layout, GError **error);
-void choose_by_ratio(Layout *layout, const Estimate *const *errors);
+void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors);
 
 /* What mxfp4 and nvfp4 mix with: FP8, as in their readers' own recipes, unless the method has
  * feedback, which does not serve it. */
@@ -65,4 +65,4 @@ size_t layout_default_samples(const Layout *layout);
 /* What --mix-priority is when unstated, ended by NULL. */
 const char *const *choose_default_priority(const Layout *layout);
 /* Where a value was stated, to begin a message with, as a new string. */
-char *choose_citation(OptionId option, const Value *value);
+char *choose_citation(OptionId option, const PlanValue *value);

@@ -12,19 +12,19 @@ typedef struct {
     const Export *export;
     const json_t *knowledge;
     bool float_output, scales_by_row;
-} Limits;
+} VllmLimits;
 
 /* What vLLM would take instead of a coding for which it has no kernel. */
-static const char *supported_codings(const Format *format, const Coding *coding)
+static const char *supported_codings(const Format *format, const QuantScheme *scheme)
 {
     if (format_is(format, FORMAT_AWQ))
         return "it takes the GEMM version, in groups of up to 128";
-    if (coding->levels == LEVELS_FP8)
+    if (scheme->levels == LEVELS_FP8)
         return "it takes granularity per_channel, or per_block with dynamic activations";
-    if (coding->bits == 8)
+    if (scheme->bits == 8)
         return "it takes the symmetric scheme, per_channel or, without rounded activations, in "
                "groups of 32, 64 or 128";
-    if (coding->bits == 4)
+    if (scheme->bits == 4)
         return "it takes groups of 32, 64 or 128, or per_channel, without rounded activations";
     return "it takes the symmetric scheme, in groups of 32, 64 or 128 or per_channel, without "
            "rounded activations";
@@ -36,39 +36,40 @@ static bool has_kernels(Layout *layout)
     static const Shape usual = {2, {4096, 4096}};
     const Format *format = layout->target.format;
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
-        const Coding *coding = &form->storage.coding;
+        const StorageForm *form = layout->forms->pdata[i];
+        const QuantScheme *scheme = &form->storage.scheme;
         if (form->users == 0 || form->storage.type->kind != TYPE_KIND_SCALED ||
-            format->readers(coding, &usual) & READER_VLLM)
+            format->engines(scheme, &usual) & ENGINE_VLLM)
             continue;
         warnings_add(layout->warnings,
                      "vLLM will not load the result, having no kernel for this %s (%s); %s",
-                     form->storage.type->name, layout_coding_text(coding).text,
-                     supported_codings(format, coding));
+                     form->storage.type->name, layout_coding_text(scheme).text,
+                     supported_codings(format, scheme));
         return false;
     }
     return true;
 }
 
 /* Its fused MoE kernels take fewer codings than its linear ones. */
-static const char *why_not_expert(const Limits *limits, const Coding *coding, const View *view)
+static const char *why_not_expert(const VllmLimits *limits, const QuantScheme *scheme,
+                                  const View *view)
 {
     enum { MARLIN_TILE = 128 };
-    if (coding->levels == LEVELS_E2M1)
+    if (scheme->levels == LEVELS_E2M1)
         return NULL;
-    if (compressed_tensors_is_packed(coding)) {
+    if (compressed_tensors_is_packed(scheme)) {
         bool takes_rows = format_is(limits->export->format, FORMAT_COMPRESSED_TENSORS) &&
-                          coding->bits % 4 == 0 && view->columns % MARLIN_TILE == 0;
-        if (coding->grain == GRAIN_GROUP || takes_rows)
+                          scheme->bits % 4 == 0 && view->columns % MARLIN_TILE == 0;
+        if (scheme->granularity == PER_GROUP || takes_rows)
             return NULL;
         return "it takes such experts only in groups; use --granularity per_group";
     }
-    bool dynamic_rows = coding->grain == GRAIN_CHANNEL && coding->dynamic_activations;
-    if (coding->levels != LEVELS_FP8)
+    bool dynamic_rows = scheme->granularity == PER_CHANNEL && scheme->dynamic_activations;
+    if (scheme->levels != LEVELS_FP8)
         return dynamic_rows ? NULL
                             : "it takes W8A8 experts only per_channel, with dynamic activations";
-    bool dynamic_blocks = coding->grain == GRAIN_TILE && coding->dynamic_activations;
-    bool static_tensor = coding->grain == GRAIN_TENSOR && coding->static_activations;
+    bool dynamic_blocks = scheme->granularity == PER_TILE && scheme->dynamic_activations;
+    bool static_tensor = scheme->granularity == PER_TENSOR && scheme->static_activations;
     if (dynamic_rows || dynamic_blocks || static_tensor)
         return NULL;
     return "it takes FP8 experts per_channel or per_block with dynamic activations, or per_tensor "
@@ -76,7 +77,7 @@ static const char *why_not_expert(const Limits *limits, const Coding *coding, co
 }
 
 /* Whether each matrix that vLLM fuses, or finds fused in this one, starts on a block of FP8. */
-static bool fills_blocks(const Limits *limits, const ExportTensor *tensor, uint32_t block)
+static bool fills_blocks(const VllmLimits *limits, const ExportTensor *tensor, uint32_t block)
 {
     const json_t *fused = json_object_get(limits->knowledge, "stored_fused");
     uint64_t rows = tensor->view->rows;
@@ -89,7 +90,7 @@ static bool fills_blocks(const Limits *limits, const ExportTensor *tensor, uint3
 }
 
 /* For a tensor that would stay float but for a rule. */
-static const char *why_not_spared(const Limits *limits, const ExportTensor *tensor)
+static const char *why_not_spared(const VllmLimits *limits, const ExportTensor *tensor)
 {
     /* vLLM reads a multi-token head only to speculate. */
     if (g_str_equal(tensor->spared_reason, "multi-token"))
@@ -99,34 +100,35 @@ static const char *why_not_spared(const Limits *limits, const ExportTensor *tens
     return "it may build that as a plain layer; --exclude it";
 }
 
-static const char *why_not(const Limits *limits, const ExportTensor *tensor, const Coding *coding)
+static const char *why_not(const VllmLimits *limits, const ExportTensor *tensor,
+                           const QuantScheme *scheme)
 {
     const char *reason = tensor->spared_reason ? why_not_spared(limits, tensor) : NULL;
     if (reason)
         return reason;
-    if (!(limits->export->format->readers(coding, &tensor->view->shape) & READER_VLLM))
+    if (!(limits->export->format->engines(scheme, &tensor->view->shape) & ENGINE_VLLM))
         return "its kernels do not take that shape; --exclude it";
     if (limits->scales_by_row &&
-        (compressed_tensors_is_packed(coding) || coding->grain != GRAIN_CHANNEL))
+        (compressed_tensors_is_packed(scheme) || scheme->granularity != PER_CHANNEL))
         return "it reorders this model's rows as it loads; use fp8, or int8 with --scheme dynamic";
-    if (coding->grain == GRAIN_TILE && !fills_blocks(limits, tensor, coding->group))
+    if (scheme->granularity == PER_TILE && !fills_blocks(limits, tensor, scheme->group))
         return "its rows do not fill whole blocks; use --granularity per_channel";
-    return module_is_expert(tensor->module) ? why_not_expert(limits, coding, tensor->view) : NULL;
+    return module_is_expert(tensor->module) ? why_not_expert(limits, scheme, tensor->view) : NULL;
 }
 
-static const Coding *coding_of(const Layout *layout, size_t tensor)
+static const QuantScheme *coding_of(const Layout *layout, size_t tensor)
 {
-    const Storage *storage = &layout->tensors[tensor].form->storage;
-    return storage->type->kind == TYPE_KIND_SCALED ? &storage->coding : NULL;
+    const TensorStorage *storage = &layout->tensors[tensor].form->storage;
+    return storage->type->kind == TYPE_KIND_SCALED ? &storage->scheme : NULL;
 }
 
 /* Rows of different lengths can give one type different groups, or make it fall back to another. */
 static bool is_like_fused(const Layout *layout, size_t tensor)
 {
-    const Coding *own = coding_of(layout, tensor);
-    const Coding *next =
+    const QuantScheme *own = coding_of(layout, tensor);
+    const QuantScheme *next =
         coding_of(layout, tensor + (size_t)layout->catalog->tensors[tensor].next_fused);
-    return next && own->type == next->type && own->grain == next->grain &&
+    return next && own->type == next->type && own->granularity == next->granularity &&
            own->group == next->group;
 }
 
@@ -158,23 +160,23 @@ static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
 static bool takes_tensors(Layout *layout, const json_t *knowledge)
 {
     const Export *export = layout->catalog->export;
-    Limits limits = {export, knowledge,
-                     .float_output = format_lists_model(json_object_get(knowledge, "float_output"),
-                                                        export->config),
-                     .scales_by_row = format_lists_model(
-                         json_object_get(knowledge, "scales_by_row"), export->config)};
+    VllmLimits limits = {export, knowledge,
+                         .float_output = format_lists_model(
+                             json_object_get(knowledge, "float_output"), export->config),
+                         .scales_by_row = format_lists_model(
+                             json_object_get(knowledge, "scales_by_row"), export->config)};
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        const Coding *coding = coding_of(layout, i);
-        if (!coding)
+        const QuantScheme *scheme = coding_of(layout, i);
+        if (!scheme)
             continue;
-        const char *reason = why_not(&limits, tensor, coding);
+        const char *reason = why_not(&limits, tensor, scheme);
         if (!reason && !is_like_fused(layout, i))
             reason = "it needs one scheme for all that it fuses with that; state a --group-size "
                      "that divides all their rows, or --granularity per_channel";
         if (reason) {
             warnings_add(layout->warnings, "vLLM will not load the result, where %s is %s: %s",
-                         tensor->source_name, coding->type->name, reason);
+                         tensor->source_name, scheme->type->name, reason);
             return false;
         }
     }
@@ -183,10 +185,10 @@ static bool takes_tensors(Layout *layout, const json_t *knowledge)
 
 void layout_check_vllm(Layout *layout)
 {
-    if (!(layout->catalog->export->readers & READER_VLLM) || layout->quantized == 0)
+    if (!(layout->catalog->export->engines & ENGINE_VLLM) || layout->quantized == 0)
         return;
     g_autoptr(json_t) knowledge = embedded_json("vllm.json");
     if (!has_kernels(layout) || !takes_tensors(layout, knowledge) ||
         !is_uniform_if_needed(layout, knowledge))
-        layout->readers &= ~(unsigned)READER_VLLM;
+        layout->engines &= ~(unsigned)ENGINE_VLLM;
 }

@@ -10,7 +10,7 @@ static void warn_of_quantized_source(Layout *layout)
     bool decodes = false, encodes = false;
     for (size_t i = 0; export->quantized_types && !encodes && i < layout->count; i++) {
         const View *view = export->tensors[i].view;
-        const Storage *storage = &layout->tensors[i].form->storage;
+        const TensorStorage *storage = &layout->tensors[i].form->storage;
         if (!type_is_quantized(view->stored_type) || storage->copied ||
             (storage->type == view->stored_type && storage->type == view->type))
             continue;
@@ -34,8 +34,8 @@ static void warn_if_lost_to_comfyui(Layout *layout)
         warnings_add(layout->warnings,
                      "ComfyUI will not load the result, which is in quantplan's own layout; for "
                      "ComfyUI, add --format comfyui");
-    if (format_is(format, FORMAT_COMFYUI) && output && !aim_is_named(output, ".safetensors") &&
-        !aim_is_named(output, ".sft") && !aim_is_named(output, "/"))
+    if (format_is(format, FORMAT_COMFYUI) && output && !path_ends_in(output, ".safetensors") &&
+        !path_ends_in(output, ".sft") && !path_ends_in(output, "/"))
         warnings_add(layout->warnings,
                      "%s: ComfyUI reads a file by its suffix, so end the name in .safetensors",
                      output);
@@ -47,20 +47,20 @@ static void warn_of_gguf_by_spelling(Layout *layout)
     const Plan *plan = layout->plan;
     const Preset *preset = layout->preset;
     const char *output = plan_text(plan, OPTION_OUTPUT);
-    if (!layout->metadata || !type_namesake(preset->base) || preset->dense || layout->budget ||
+    if (!layout->metadata || !type_counterpart(preset->base) || preset->dense || layout->budget ||
         !layout->catalog->model->config || plan_text(plan, OPTION_FORMAT) ||
-        aim_is_named(output, ".gguf") || !output)
+        path_ends_in(output, ".gguf") || !output)
         return;
     warnings_add(
         layout->warnings,
         "%s in upper case means a GGUF file; for a folder that vLLM loads, ask for type %s",
-        preset->name, type_namesake(preset->base)->name);
+        preset->name, type_counterpart(preset->base)->name);
 }
 
 static bool uses_codebook(const Layout *layout)
 {
     for (guint i = 0; i < layout->forms->len; i++) {
-        const Form *form = layout->forms->pdata[i];
+        const StorageForm *form = layout->forms->pdata[i];
         if (form->users > 0 && type_has_codebook(form->storage.type))
             return true;
     }

@@ -30,7 +30,8 @@ static GArray *parse_blocks(const char *text)
     return blocks;
 }
 
-char *amend_normalize_blocks(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+char *overrides_normalize_blocks(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
+                                 GError **error)
 {
     g_autoptr(GArray) blocks = parse_blocks(text);
     if (!blocks) {
@@ -86,13 +87,13 @@ static bool override_key(GgufMetadata *metadata, const char *text, GError **erro
     return set_value(metadata, key, text + length + 1, error);
 }
 
-char *amend_normalize_override(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+char *overrides_normalize_kv(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     g_autoptr(GgufMetadata) trial = gguf_metadata_new();
     return override_key(trial, text, error) ? g_strdup(text) : NULL;
 }
 
-void amend_metadata(GgufMetadata *metadata, const Plan *plan)
+void overrides_edit_metadata(GgufMetadata *metadata, const Plan *plan)
 {
     for (size_t i = 0; i < plan_count(plan, OPTION_OVERRIDE_KV); i++)
         override_key(metadata, plan_value(plan, OPTION_OVERRIDE_KV, i)->text, NULL);
@@ -104,24 +105,24 @@ static GArray *pruned_blocks(const Plan *plan)
     return parse_blocks(list ? list : "");
 }
 
-bool amend_export(Export *export, const Plan *plan, GError **error)
+bool overrides_edit_export(Export *export, const Plan *plan, GError **error)
 {
-    amend_metadata(export->metadata, plan);
+    overrides_edit_metadata(export->metadata, plan);
     for (size_t i = 0; i < plan_count(plan, OPTION_OVERRIDE_KV); i++)
         if (g_str_has_prefix(plan_value(plan, OPTION_OVERRIDE_KV, i)->text, "tokenizer.ggml.pre="))
             g_clear_pointer(&export->pre_tokenizer_problem, g_free);
     g_autoptr(GArray) pruned = pruned_blocks(plan);
     if (plan->is_drop_in)
-        tensor_scales_set_apart(export);
+        tensor_scales_separate(export);
     else
-        tensor_scales_offer(export);
+        tensor_scales_mark(export);
     return pruned->len == 0 || prune_export(export, pruned, error);
 }
 
 typedef struct {
     const Plan *plan;
     const GArray *pruned;
-} Sieve;
+} ImatrixFilter;
 
 static bool holds_any(const char *name, const Plan *plan, OptionId option)
 {
@@ -131,28 +132,28 @@ static bool holds_any(const char *name, const Plan *plan, OptionId option)
     return false;
 }
 
-static char *sift_entry(const char *name, const void *context)
+static char *filter_entry(const char *name, const void *context)
 {
-    const Sieve *sieve = context;
-    bool chosen = plan_count(sieve->plan, OPTION_IMATRIX_ONLY) == 0 ||
-                  holds_any(name, sieve->plan, OPTION_IMATRIX_ONLY);
-    return chosen && !holds_any(name, sieve->plan, OPTION_IMATRIX_SKIP)
-               ? prune_name(name, sieve->pruned)
+    const ImatrixFilter *filter = context;
+    bool chosen = plan_count(filter->plan, OPTION_IMATRIX_ONLY) == 0 ||
+                  holds_any(name, filter->plan, OPTION_IMATRIX_ONLY);
+    return chosen && !holds_any(name, filter->plan, OPTION_IMATRIX_SKIP)
+               ? prune_name(name, filter->pruned)
                : NULL;
 }
 
-void amend_imatrix(Imatrix *imatrix, const Plan *plan)
+void overrides_edit_imatrix(Imatrix *imatrix, const Plan *plan)
 {
     g_autoptr(GArray) pruned = pruned_blocks(plan);
-    imatrix_rename(imatrix, sift_entry, &(Sieve){plan, pruned});
+    imatrix_rename(imatrix, filter_entry, &(ImatrixFilter){plan, pruned});
 }
 
-Imatrix *amend_open_imatrix(const Plan *plan, GPtrArray *warnings, GError **error)
+Imatrix *plan_open_imatrix(const Plan *plan, GPtrArray *warnings, GError **error)
 {
     g_autoptr(Imatrix) imatrix = hub_open_imatrix(plan_imatrix(plan), warnings, error);
     if (!imatrix)
         return NULL;
-    amend_imatrix(imatrix, plan);
+    overrides_edit_imatrix(imatrix, plan);
     if (g_hash_table_size(imatrix->entries) > 0)
         return g_steal_pointer(&imatrix);
     status_fail(error,

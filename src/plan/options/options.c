@@ -11,8 +11,8 @@
 
 #define ANY_SIZE "a size such as 4GiB"
 #define RATIO_WHEN_UNREADABLE 0.2
-enum { MOST_SAMPLES = 1 << 20, SMALLEST_SHARD = 1000000 };
-enum { MOST_EFFORT = 8, MOST_CONTEXT = 1 << 24, MOST_BITS = 64 };
+enum { MAX_SAMPLES = 1 << 20, SMALLEST_SHARD = 1000000 };
+enum { MAX_EFFORT = 8, MAX_CONTEXT = 1 << 24, MAX_BITS = 64 };
 
 #define CHOICES(function, ...)                                                                     \
     static const char *const *function(void)                                                       \
@@ -189,30 +189,30 @@ static char *whole_number(const char *text, unsigned most, GError **error)
 
 static char *normalize_group(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return whole_number(text, CODING_MAX_GROUP, error);
+    return whole_number(text, MAX_GROUP_SIZE, error);
 }
 
 static char *normalize_samples(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return whole_number(text, MOST_SAMPLES, error);
+    return whole_number(text, MAX_SAMPLES, error);
 }
 
 static char *normalize_shards(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return whole_number(text, MOST_SHARDS, error);
+    return whole_number(text, MAX_SHARDS, error);
 }
 
 static char *normalize_effort(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return whole_number(text, MOST_EFFORT, error);
+    return whole_number(text, MAX_EFFORT, error);
 }
 
 static char *normalize_context(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
     char *end;
     guint64 count = g_ascii_strtoull(text, &end, 10);
-    if (g_ascii_strcasecmp(end, "k") != 0 || count == 0 || count > MOST_CONTEXT / 1024)
-        return whole_number(text, MOST_CONTEXT, error);
+    if (g_ascii_strcasecmp(end, "k") != 0 || count == 0 || count > MAX_CONTEXT / 1024)
+        return whole_number(text, MAX_CONTEXT, error);
     status_usage(error, "'%s' is not a whole number; did you mean %u?", text,
                  (unsigned)count * 1024);
     return NULL;
@@ -222,7 +222,7 @@ static char *normalize_bits(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
 {
     char *end;
     double bits = g_ascii_strtod(text, &end);
-    if (!*end && bits > 0 && bits <= MOST_BITS)
+    if (!*end && bits > 0 && bits <= MAX_BITS)
         return g_strdup(option_ratio_text(bits).text);
     status_usage(error, "'%s' is not %s", text, options[OPTION_BPW].allowed);
     return NULL;
@@ -423,11 +423,11 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PRUNE_LAYERS] = {"prune-layers", OPTION_KIND_WORD, "LIST",
                              "Remove these blocks, and renumber the rest",
                              .allowed = "numbers from 0 and ranges, such as 3,20-23",
-                             .normalize = amend_normalize_blocks},
+                             .normalize = overrides_normalize_blocks},
     [OPTION_OVERRIDE_KV] = {"override-kv", OPTION_KIND_LIST, "KEY=VALUE",
                             "Set metadata, as in general.name=str:Mine",
                             .allowed = "a key, =, then int:, float:, bool: or str: and the value",
-                            .normalize = amend_normalize_override},
+                            .normalize = overrides_normalize_kv},
     [OPTION_IMATRIX_ONLY] = {"imatrix-only", OPTION_KIND_LIST, "TEXT",
                              "Use only the matrix's entries with this text",
                              .allowed = "any part of a GGUF name"},

@@ -27,7 +27,7 @@ typedef enum {
     OPTION_MIX_TYPE,
     OPTION_MIX_PRIORITY,
     OPTION_MIX_ORDER,
-    OPTION_SCHEME, /* from here to OPTION_DTYPE, the options that make up a Request */
+    OPTION_SCHEME, /* from here to OPTION_DTYPE, the options that make up a SchemeRequest */
     OPTION_GRANULARITY,
     OPTION_GROUP_SIZE,
     OPTION_DOUBLE_QUANT,
@@ -81,7 +81,7 @@ typedef struct {
 extern const Option options[OPTION_COUNT];
 
 /* GGUF counts them in 16 bits. */
-enum { MOST_SHARDS = 65535 };
+enum { MAX_SHARDS = 65535 };
 
 static inline bool option_repeats(OptionId option)
 {

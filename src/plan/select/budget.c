@@ -19,59 +19,60 @@ double budget_cost(const Layout *layout, const Costs *costs)
 }
 
 /* The layout was placed once, so it can be again. */
-static uint64_t bytes_at(Menu *menu, Load (*pick)(const Knapsack *, uint8_t *))
+static uint64_t bytes_at(CandidateSet *set, KnapsackTotal (*pick)(const Knapsack *, uint8_t *))
 {
-    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
-    pick(menu->knapsack, labels);
-    g_autofree const Type **types = menu_types(menu, labels);
+    g_autofree uint8_t *labels = g_new(uint8_t, set->layers->len);
+    pick(set->knapsack, labels);
+    g_autofree const Type **types = candidates_types(set, labels);
     uint64_t bytes = 0;
-    layout_bytes_with(menu->layout, types, &bytes, NULL);
+    layout_bytes_with(set->layout, types, &bytes, NULL);
     return bytes;
 }
 
 SizeRange budget_range(const Layout *layout)
 {
-    g_autoptr(Menu) menu =
-        menu_new(layout, layout->costs, layout->fit.ram ? MENU_BUT_EXPERTS : MENU_ALL, false);
-    return (SizeRange){bytes_at(menu, knapsack_smallest), bytes_at(menu, knapsack_cheapest)};
+    g_autoptr(CandidateSet) set = candidates_new(
+        layout, layout->costs, layout->fit.ram ? SCOPE_ALL_BUT_EXPERTS : SCOPE_ALL, false);
+    return (SizeRange){bytes_at(set, knapsack_smallest), bytes_at(set, knapsack_cheapest)};
 }
 
-static bool is_better(const Bargain *bargain, const Bargain *other)
+static bool is_better(const Upgrade *upgrade, const Upgrade *other)
 {
-    return bargain->saving * (double)other->bytes > other->saving * (double)bargain->bytes;
+    return upgrade->saving * (double)other->bytes > other->saving * (double)upgrade->bytes;
 }
 
 /* Its saving is 0 if there is none. */
-static Bargain best_step_up(Menu *menu, size_t tensor)
+static Upgrade best_step_up(CandidateSet *set, size_t tensor)
 {
-    const Layout *layout = menu->layout;
-    Offer offers[KNAPSACK_MOST_OFFERS];
-    size_t count = menu_offers(menu, tensor, offers);
-    Offer now = menu_present(menu, tensor);
-    Bargain best = {.bytes = 1};
-    for (const Offer *offer = offers; offer < offers + count; offer++) {
-        Bargain step = {tensor, NULL, offer->bytes - now.bytes, (double)now.cost - offer->cost};
-        if (offer->bytes <= now.bytes || !is_better(&step, &best))
+    const Layout *layout = set->layout;
+    Candidate candidates[KNAPSACK_MAX_CANDIDATES];
+    size_t count = candidates_of_item(set, tensor, candidates);
+    Candidate now = candidates_present(set, tensor);
+    Upgrade best = {.bytes = 1};
+    for (const Candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+        Upgrade step = {tensor, NULL, candidate->bytes - now.bytes,
+                        (double)now.cost - candidate->cost};
+        if (candidate->bytes <= now.bytes || !is_better(&step, &best))
             continue;
-        step.type = menu_type(menu, tensor, offer->label);
+        step.type = candidates_type(set, tensor, candidate->label);
         best = layout_allows(layout, tensor, step.type) ? step : best;
     }
     return best;
 }
 
-GArray *budget_bargains(const Layout *layout, const Costs *costs, size_t count)
+GArray *budget_upgrades(const Layout *layout, const Costs *costs, size_t count)
 {
-    g_autoptr(Menu) menu = menu_new(layout, costs, MENU_ALL, false);
-    GArray *bargains = g_array_new(FALSE, FALSE, sizeof(Bargain));
-    for (guint i = 0; i < menu->layers->len; i++) {
-        Bargain bargain = best_step_up(menu, g_array_index(menu->layers, size_t, i));
-        guint place = bargains->len;
-        while (place > 0 && is_better(&bargain, &g_array_index(bargains, Bargain, place - 1)))
+    g_autoptr(CandidateSet) set = candidates_new(layout, costs, SCOPE_ALL, false);
+    GArray *upgrades = g_array_new(FALSE, FALSE, sizeof(Upgrade));
+    for (guint i = 0; i < set->layers->len; i++) {
+        Upgrade upgrade = best_step_up(set, g_array_index(set->layers, size_t, i));
+        guint place = upgrades->len;
+        while (place > 0 && is_better(&upgrade, &g_array_index(upgrades, Upgrade, place - 1)))
             place--;
-        if (bargain.saving > 0 && place < count) {
-            g_array_insert_val(bargains, place, bargain);
-            g_array_set_size(bargains, (guint)MIN(bargains->len, count));
+        if (upgrade.saving > 0 && place < count) {
+            g_array_insert_val(upgrades, place, upgrade);
+            g_array_set_size(upgrades, (guint)MIN(upgrades->len, count));
         }
     }
-    return bargains;
+    return upgrades;
 }

@@ -22,8 +22,8 @@ typedef struct {
     const Type *type;
     uint64_t bytes; /* that it adds */
     double saving;  /* of cost */
-} Bargain;
+} Upgrade;
 
 /* A new array of at most `count` Bargain, for different tensors, by falling saving for each byte.
  * It leaves alone what rules and exclusions decide. */
-GArray *budget_bargains(const Layout *layout, const Costs *costs, size_t count);
+GArray *budget_upgrades(const Layout *layout, const Costs *costs, size_t count);

@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* A mix that leaves more of its budget than this is remarked on. */
-#define MOST_UNSPENT 0.005
+#define MAX_UNSPENT 0.005
 
 static char *cite_budget(const Layout *layout, OptionId option)
 {
@@ -52,8 +52,8 @@ static bool find_footprint(Layout *layout, GError **error)
                     layout->target.format->name);
         return plan_cite(layout->plan, OPTION_FIT, error);
     }
-    return footprint_find(layout->catalog, layout->plan, &layout->fit.footprint, layout->warnings,
-                          error);
+    return inference_memory_find(layout->catalog, layout->plan, &layout->fit.footprint,
+                                 layout->warnings, error);
 }
 
 /* llama.cpp loads a tied embedding a second time wherever the output layer lies in other memory
@@ -72,7 +72,7 @@ static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < layout->count; i++)
-        if (footprint_is_of_experts(&layout->catalog->tensors[i]))
+        if (inference_memory_is_of_experts(&layout->catalog->tensors[i]))
             bytes += gguf_padded(
                 layout_form(layout, i, types ? types[i] : layout->tensors[i].type)->storage.bytes);
     return bytes;
@@ -82,23 +82,24 @@ static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
 typedef struct {
     const Type **types;
     uint64_t files, tied, total;
-} Mix;
+} TypeMix;
 
-static void mix_clear(Mix *mix)
+static void mix_clear(TypeMix *mix)
 {
     g_free(mix->types);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Mix, mix_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TypeMix, mix_clear)
 
-static bool weigh(Mix *mix, Menu *menu, const uint8_t *labels, GError **error)
+static bool weigh(TypeMix *mix, CandidateSet *set, const uint8_t *labels, GError **error)
 {
-    const Footprint *footprint = &menu->layout->fit.footprint;
+    const InferenceMemory *footprint = &set->layout->fit.footprint;
     g_free(mix->types);
-    mix->types = menu_types(menu, labels);
-    if (!layout_bytes_with(menu->layout, mix->types, &mix->files, error))
+    mix->types = candidates_types(set, labels);
+    if (!layout_bytes_with(set->layout, mix->types, &mix->files, error))
         return false;
-    mix->tied = tied_bytes(menu->layout, mix->types);
-    mix->total = mix->files - menu->layout->fit.experts + mix->tied + footprint_bytes(footprint);
+    mix->tied = tied_bytes(set->layout, mix->types);
+    mix->total =
+        mix->files - set->layout->fit.experts + mix->tied + inference_memory_bytes(footprint);
     return true;
 }
 
@@ -143,15 +144,17 @@ static const char *way_to_less(const Layout *layout, OptionId option)
     return "";
 }
 
-static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, GError **error)
+static bool refuse(const Layout *layout, OptionId option, const TypeMix *smallest, GError **error)
 {
     g_autofree char *citation = cite_budget(layout, option);
-    const Footprint *footprint = &layout->fit.footprint;
-    uint64_t least = option == OPTION_FIT ? footprint_memory_for(smallest->total) : smallest->total;
+    const InferenceMemory *footprint = &layout->fit.footprint;
+    uint64_t least =
+        option == OPTION_FIT ? inference_memory_memory_for(smallest->total) : smallest->total;
     ShortText detail =
         option == OPTION_FIT
-            ? text_short("%s of them cache, buffers and margin",
-                         text_bytes(footprint_bytes(footprint) + least - smallest->total).text)
+            ? text_short(
+                  "%s of them cache, buffers and margin",
+                  text_bytes(inference_memory_bytes(footprint) + least - smallest->total).text)
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
     return status_fail(
@@ -162,23 +165,23 @@ static bool refuse(const Layout *layout, OptionId option, const Mix *smallest, G
 
 /* `mix` starts as the smallest. The menu knows the header's size only roughly, so the capacity is
  * corrected by what the last mix really took. */
-static bool fill(Mix *mix, Menu *menu, uint64_t limit, bool *lossless, GError **error)
+static bool fill(TypeMix *mix, CandidateSet *set, uint64_t limit, bool *lossless, GError **error)
 {
-    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
-    uint64_t least = knapsack_smallest(menu->knapsack, NULL).bytes;
+    g_autofree uint8_t *labels = g_new(uint8_t, set->layers->len);
+    uint64_t least = knapsack_smallest(set->knapsack, NULL).bytes;
     uint64_t capacity = least + MIN(limit - mix->total, INT64_MAX);
-    Load cheapest = knapsack_cheapest(menu->knapsack, labels);
+    KnapsackTotal cheapest = knapsack_cheapest(set->knapsack, labels);
     if (cheapest.bytes - cheapest.bytes / 16 <= capacity) {
-        if (!weigh(mix, menu, labels, error))
+        if (!weigh(mix, set, labels, error))
             return false;
         if ((*lossless = mix->total <= limit))
             return true;
     }
     do {
-        uint64_t taken = knapsack_solve(menu->knapsack, capacity,
-                                        (uint64_t)(MOST_UNSPENT * (double)limit), labels)
-                             .bytes;
-        if (!weigh(mix, menu, labels, error))
+        uint64_t taken =
+            knapsack_solve(set->knapsack, capacity, (uint64_t)(MAX_UNSPENT * (double)limit), labels)
+                .bytes;
+        if (!weigh(mix, set, labels, error))
             return false;
         capacity = taken - MIN(mix->total - limit, taken);
     } while (mix->total > limit);
@@ -208,13 +211,13 @@ static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, boo
                           : "the types' steps allow no mix as good that is nearer to it");
 }
 
-static void adopt(Layout *layout, const Mix *mix)
+static void adopt(Layout *layout, const TypeMix *mix)
 {
     for (size_t i = 0; i < layout->count; i++) {
-        if (!menu_covers(layout, i))
+        if (!candidates_covers(layout, i))
             continue;
         layout->tensors[i].type = mix->types[i];
-        layout->choices[i] = (Choice){REASON_BUDGET, .wanted = mix->types[i]};
+        layout->choices[i] = (TypeChoice){REASON_BUDGET, .wanted = mix->types[i]};
     }
     if (format_is(layout->target.format, FORMAT_GGUF) && !layout->preset->copies)
         layout->preset = describing_preset(layout);
@@ -222,7 +225,7 @@ static void adopt(Layout *layout, const Mix *mix)
 
 static const Costs *costs_of(const Layout *layout)
 {
-    return layout->costs ? layout->costs : layout->stand_in;
+    return layout->costs ? layout->costs : layout->interim_costs;
 }
 
 /* The two memories share nothing, so the experts' types are chosen first, and by themselves. */
@@ -234,10 +237,10 @@ static bool fill_ram(Layout *layout, GError **error)
         return status_fail(error, "%s holds a mixture's experts, and %s has none; leave it out",
                            citation, path);
     uint64_t limit = stated_bytes(layout, OPTION_RAM);
-    g_autoptr(Menu) menu = menu_new(layout, costs_of(layout), MENU_EXPERTS, false);
-    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
-    uint64_t chosen = knapsack_smallest(menu->knapsack, labels).bytes;
-    g_autofree const Type **smallest = menu_types(menu, labels);
+    g_autoptr(CandidateSet) set = candidates_new(layout, costs_of(layout), SCOPE_EXPERTS, false);
+    g_autofree uint8_t *labels = g_new(uint8_t, set->layers->len);
+    uint64_t chosen = knapsack_smallest(set->knapsack, labels).bytes;
+    g_autofree const Type **smallest = candidates_types(set, labels);
     uint64_t least = expert_bytes(layout, smallest);
     if (least > limit)
         return status_fail(
@@ -246,15 +249,15 @@ static bool fill_ram(Layout *layout, GError **error)
             " bytes)",
             citation, note_on_unit(layout, OPTION_RAM), path, text_bytes_up(least).text, least);
     uint64_t capacity = chosen + MIN(limit - least, INT64_MAX);
-    bool lossless = knapsack_cheapest(menu->knapsack, labels).bytes <= capacity;
+    bool lossless = knapsack_cheapest(set->knapsack, labels).bytes <= capacity;
     if (!lossless)
-        knapsack_solve(menu->knapsack, capacity, (uint64_t)(MOST_UNSPENT * (double)limit), labels);
-    g_autofree const Type **types = menu_types(menu, labels);
+        knapsack_solve(set->knapsack, capacity, (uint64_t)(MAX_UNSPENT * (double)limit), labels);
+    g_autofree const Type **types = candidates_types(set, labels);
     for (size_t i = 0; i < layout->count; i++)
         layout->tensors[i].type = types[i];
     layout->fit.ram = limit;
     layout->fit.experts = expert_bytes(layout, NULL);
-    if (layout->costs && (double)(limit - layout->fit.experts) > MOST_UNSPENT * (double)limit)
+    if (layout->costs && (double)(limit - layout->fit.experts) > MAX_UNSPENT * (double)limit)
         warn_of_unspent(layout, OPTION_RAM, limit - layout->fit.experts, lossless);
     return true;
 }
@@ -269,23 +272,23 @@ bool choose_by_budget(Layout *layout, GError **error)
         (layout->fit.footprint.experts_apart && !fill_ram(layout, error)))
         return false;
     uint64_t memory = option == OPTION_FIT ? stated_bytes(layout, option) : 0;
-    uint64_t limit = stated_bytes(layout, option) - footprint_margin(memory);
-    g_autoptr(Menu) menu =
-        menu_new(layout, costs_of(layout), layout->fit.ram ? MENU_BUT_EXPERTS : MENU_ALL,
-                 option == OPTION_FIT);
-    g_autofree uint8_t *labels = g_new(uint8_t, menu->layers->len);
-    knapsack_smallest(menu->knapsack, labels);
-    g_auto(Mix) mix = {0};
+    uint64_t limit = stated_bytes(layout, option) - inference_memory_margin(memory);
+    g_autoptr(CandidateSet) set =
+        candidates_new(layout, costs_of(layout),
+                       layout->fit.ram ? SCOPE_ALL_BUT_EXPERTS : SCOPE_ALL, option == OPTION_FIT);
+    g_autofree uint8_t *labels = g_new(uint8_t, set->layers->len);
+    knapsack_smallest(set->knapsack, labels);
+    g_auto(TypeMix) mix = {0};
     bool lossless = false;
-    if (!weigh(&mix, menu, labels, error) ||
+    if (!weigh(&mix, set, labels, error) ||
         (mix.total > limit && !refuse(layout, option, &mix, error)) ||
-        !fill(&mix, menu, limit, &lossless, error))
+        !fill(&mix, set, limit, &lossless, error))
         return false;
     adopt(layout, &mix);
     layout->budget = mix.files + (limit - mix.total);
     layout->fit.memory = memory;
     layout->fit.tied = mix.tied;
-    if (layout->costs && (double)(limit - mix.total) > MOST_UNSPENT * (double)limit)
+    if (layout->costs && (double)(limit - mix.total) > MAX_UNSPENT * (double)limit)
         warn_of_unspent(layout, option, limit - mix.total, lossless);
     return true;
 }

@@ -39,7 +39,7 @@ static bool names_any_module(const Layout *layout, const char *text)
 static void check_priority(Layout *layout)
 {
     for (size_t i = 0; i < plan_count(layout->plan, OPTION_MIX_PRIORITY); i++) {
-        const Value *value = plan_value(layout->plan, OPTION_MIX_PRIORITY, i);
+        const PlanValue *value = plan_value(layout->plan, OPTION_MIX_PRIORITY, i);
         if (is_no_priority(value->text) || names_any_module(layout, value->text))
             continue;
         g_autofree char *citation = choose_citation(OPTION_MIX_PRIORITY, value);
@@ -137,13 +137,13 @@ static void rank_by_spread(const Layout *layout, const size_t *candidates, size_
     mix_rank(priority, count, ranking);
 }
 
-static double layer_error(Layout *layout, size_t tensor, const Estimate *const *errors)
+static double layer_error(Layout *layout, size_t tensor, const NmseEstimate *const *errors)
 {
     MeanError mean = {0};
     FOR_FUSED (member, layout->catalog, tensor) {
-        Wish wish = {(uint32_t)member, slot_of(layout->tensors[member].type)};
-        Estimate known = errors ? errors[wish.slot][member] : (Estimate){0};
-        if (known.certainty != FIGURE_EXACT && known.certainty != FIGURE_FAILED)
+        MeasureRequest wish = {(uint32_t)member, slot_of(layout->tensors[member].type)};
+        NmseEstimate known = errors ? errors[wish.slot][member] : (NmseEstimate){0};
+        if (known.certainty != CERTAINTY_EXACT && known.certainty != CERTAINTY_FAILED)
             g_array_append_val(layout->unmeasured, wish);
         mean_error_add(&mean, known.nmse, catalog_weights(layout->catalog, member));
     }
@@ -159,7 +159,7 @@ static int worse_first(const void *a, const void *b, void *errors)
 
 /* The sort is stable, so layers whose errors are still unknown stay spread through the model. */
 static void rank_by_error(Layout *layout, const size_t *candidates, size_t count, size_t *ranking,
-                          const Estimate *const *errors)
+                          const NmseEstimate *const *errors)
 {
     g_autofree double *losses = g_new(double, count);
     for (size_t i = 0; i < count; i++)
@@ -202,11 +202,11 @@ static void raise_layer(Layout *layout, size_t tensor)
         layout->mix_bytes -= layout_form(layout, member, placed->type)->storage.bytes;
         placed->type = choose_fitting_type(layout, member, layout->mix_type);
         layout->mix_bytes += layout_form(layout, member, placed->type)->storage.bytes;
-        layout->choices[member] = (Choice){REASON_RATIO, .wanted = layout->mix_type};
+        layout->choices[member] = (TypeChoice){REASON_RATIO, .wanted = layout->mix_type};
     }
 }
 
-void choose_by_ratio(Layout *layout, const Estimate *const *errors)
+void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors)
 {
     const Plan *plan = layout->plan;
     if (plan_says(plan, OPTION_QUANTIZE, "false") || layout->budget)

@@ -3,14 +3,14 @@
 
 #include <string.h>
 
-char *choose_citation(OptionId option, const Value *value)
+char *choose_citation(OptionId option, const PlanValue *value)
 {
     return value_is_from_file(value)
                ? g_strdup_printf("%s: %s '%s'", value->origin, options[option].name, value->text)
                : g_strdup_printf("--%s '%s'", options[option].name, value->text);
 }
 
-static void assign(Layout *layout, size_t tensor, Choice choice)
+static void assign(Layout *layout, size_t tensor, TypeChoice choice)
 {
     layout->choices[tensor] = choice;
     layout->tensors[tensor].type = choice.wanted;
@@ -53,9 +53,9 @@ static const Type *find_fitting_type(const Layout *layout, size_t tensor, const 
 
 const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type *type)
 {
-    Fitting *latest = &layout->fittings[layout->catalog->kinds[tensor]];
+    TypeFallback *latest = &layout->fallbacks[layout->catalog->kinds[tensor]];
     if (latest->wanted != type)
-        *latest = (Fitting){type, find_fitting_type(layout, tensor, type)};
+        *latest = (TypeFallback){type, find_fitting_type(layout, tensor, type)};
     return latest->taken;
 }
 
@@ -71,25 +71,25 @@ static void apply_preset(Layout *layout, bool keeps_all)
         if (source->fixed_type) {
             bool converts = layout->float_type && facts->decodable;
             assign(layout, i,
-                   (Choice){REASON_FIXED,
-                            .wanted = converts ? layout->float_type : source->fixed_type});
+                   (TypeChoice){REASON_FIXED,
+                                .wanted = converts ? layout->float_type : source->fixed_type});
         } else if (keeps_all || source->spared_reason) {
-            assign(layout, i, (Choice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
+            assign(layout, i, (TypeChoice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
         } else {
             const Type *type = pure ? preset->base : preset_type(preset, facts, has_importance);
-            if (layout_bars(layout, i, type)) {
+            if (layout_forbids(layout, i, type)) {
                 type = preset_type(preset, facts, has_importance);
-                warnings_add(layout->warnings, BARRED_BECAUSE ", so %s is %s despite --pure",
+                warnings_add(layout->warnings, WHY_FORBIDDEN ", so %s is %s despite --pure",
                              source->source_name, choose_fitting_type(layout, i, type)->name);
             }
-            assign(layout, i, (Choice){REASON_PRESET, .wanted = type});
+            assign(layout, i, (TypeChoice){REASON_PRESET, .wanted = type});
             layout->tensors[i].type = choose_fitting_type(layout, i, type);
         }
     }
 }
 
 /* The matches, then the tensors that are fused with them. A NULL type excludes. */
-static void assign_matches(Layout *layout, const Matches *matches, const Value *rule,
+static void assign_matches(Layout *layout, const Matches *matches, const PlanValue *rule,
                            const Type *type)
 {
     Reason reason = type ? REASON_RULE : REASON_EXCLUDED;
@@ -102,13 +102,13 @@ static void assign_matches(Layout *layout, const Matches *matches, const Value *
             if (visited[tensor] && tensor != match)
                 break;
             visited[tensor] = true;
-            const Choice *choice = &layout->choices[tensor];
+            const TypeChoice *choice = &layout->choices[tensor];
             bool named =
                 choice->reason == reason && !choice->follows && (!type || choice->wanted == type);
             if (choice->reason != REASON_FIXED && (tensor == match || !named))
                 assign(layout, tensor,
-                       (Choice){reason, tensor != match,
-                                type ? type : choose_kept_type(layout, tensor), rule});
+                       (TypeChoice){reason, tensor != match,
+                                    type ? type : choose_kept_type(layout, tensor), rule});
         }
     }
 }
@@ -122,7 +122,7 @@ static const char *syntax_hint(const char *pattern)
     return strchr(pattern, ',') && !strchr(pattern, '[') ? " (give each pattern on its own)" : "";
 }
 
-static const Matches *match_or_warn(Layout *layout, OptionId option, const Value *rule,
+static const Matches *match_or_warn(Layout *layout, OptionId option, const PlanValue *rule,
                                     const char *pattern)
 {
     const Matches *matches = catalog_match(layout->catalog, pattern);
@@ -136,7 +136,7 @@ static const Matches *match_or_warn(Layout *layout, OptionId option, const Value
 
 /* A rule passes over the norms and biases of the block that it names. One that names nothing else
  * cannot be obeyed. */
-static bool apply_rule(Layout *layout, const Value *rule, GError **error)
+static bool apply_rule(Layout *layout, const PlanValue *rule, GError **error)
 {
     g_autofree char *pattern = rule_pattern(rule->text);
     const Type *type = format_own_type(layout->target.format, rule_type(rule->text));
@@ -157,13 +157,13 @@ static bool apply_rule(Layout *layout, const Value *rule, GError **error)
 }
 
 /* Exclusions come first, which surprises whoever adds a rule to a manifest that has one. */
-static void warn_if_excluded(Layout *layout, const Value *rule)
+static void warn_if_excluded(Layout *layout, const PlanValue *rule)
 {
     g_autofree char *pattern = rule_pattern(rule->text);
     const Matches *matches = catalog_match(layout->catalog, pattern);
-    const Value *exclusion = NULL;
+    const PlanValue *exclusion = NULL;
     for (size_t i = 0; i < matches->count; i++) {
-        const Choice *choice = &layout->choices[matches->tensors[i]];
+        const TypeChoice *choice = &layout->choices[matches->tensors[i]];
         if (choice->reason == REASON_RULE)
             return;
         exclusion = choice->rule ? choice->rule : exclusion;
@@ -196,8 +196,8 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
     size_t columns = layout->catalog->facts[tensor].columns;
     if (!format_holds(format, type))
         return text_short("the %s format has no %s", format->name, type->name);
-    if (layout_bars(layout, tensor, type))
-        return text_short(BARRED_BECAUSE);
+    if (layout_forbids(layout, tensor, type))
+        return text_short(WHY_FORBIDDEN);
     if (type->kind != TYPE_KIND_SCALED)
         return text_short("its rows of %zu are not a multiple of %u", columns, type->block_length);
     if (!layout_form(layout, tensor, type)->storage.fits)
@@ -213,7 +213,7 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
 static bool check_rules_fit(const Layout *layout, GError **error)
 {
     for (size_t i = 0; i < layout->count; i++) {
-        const Choice *choice = &layout->choices[i];
+        const TypeChoice *choice = &layout->choices[i];
         if (choice->reason != REASON_RULE || layout_allows(layout, i, choice->wanted))
             continue;
         g_autoptr(GString) fitting = g_string_new(NULL);
@@ -256,7 +256,7 @@ bool choose_types(Layout *layout, GError **error)
         if (!apply_rule(layout, plan_value(plan, OPTION_SET, i), error))
             return false;
     for (size_t i = 0; i < plan_count(plan, OPTION_EXCLUDE); i++) {
-        const Value *rule = plan_value(plan, OPTION_EXCLUDE, i);
+        const PlanValue *rule = plan_value(plan, OPTION_EXCLUDE, i);
         assign_matches(layout, match_or_warn(layout, OPTION_EXCLUDE, rule, rule->text), rule, NULL);
     }
     for (size_t i = 0; i < plan_count(plan, OPTION_SET); i++)

@@ -48,5 +48,5 @@ void choose_costs(Layout *layout, const Costs *costs)
     if (costs->kind == layout->wants_costs)
         layout->costs = costs_ref(costs);
     else if (has_budget && costs->kind == COSTS_BY_ERROR)
-        layout->stand_in = costs_ref(costs);
+        layout->interim_costs = costs_ref(costs);
 }

@@ -6,11 +6,11 @@
 
 static char *recipe_of(const Catalog *catalog, const Plan *plan, CostKind kind)
 {
-    g_autofree char *coding = catalog_recipe(catalog, plan);
+    g_autofree char *scheme = catalog_recipe(catalog, plan);
     CalibrationRequest request =
         kind == COSTS_MEASURED ? plan_calibration(plan, 1, NULL) : (CalibrationRequest){0};
     return g_strdup_printf("%s\n%s\n%zu\n%s\n%s\n%s\n%zu %d", catalog->source, catalog->family,
-                           catalog->count, coding, request.text ? request.text : "",
+                           catalog->count, scheme, request.text ? request.text : "",
                            request.pre_tokenizer ? request.pre_tokenizer : "", request.samples,
                            request.runtime.float32);
 }
@@ -31,7 +31,7 @@ Costs *costs_ref(const Costs *costs)
 static void costs_clear(void *pointer)
 {
     Costs *costs = pointer;
-    for (Slot slot = 0; slot < SLOT_COUNT; slot++)
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
         g_free(costs->by_slot[slot]);
     g_free(costs->recipe);
 }

@@ -14,7 +14,7 @@ typedef enum {
 typedef struct {
     CostKind kind;
     /* By tensor; NAN where the type cannot hold it. Slots that no tensor has are NULL. */
-    float *by_slot[SLOT_COUNT];
+    float *by_slot[TYPE_SLOT_COUNT];
     char *recipe;
 } Costs;
 

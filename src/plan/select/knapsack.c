@@ -5,10 +5,10 @@
 #include <string.h>
 
 /* The search takes this many items, and keeps this many partial choices. */
-enum { CORE_ITEMS = 512, MOST_STATES = 512 };
+enum { CORE_ITEMS = 512, MAX_STATES = 512 };
 /* Where the search cannot take every item, one whose step is over this share of the capacity is
  * tried at each of its offers, to this depth. */
-enum { LARGE_SHARE = 500, MOST_PINNED = 2 };
+enum { LARGE_SHARE = 500, MAX_PINNED = 2 };
 /* Among this many items, the search is left out if it could save under this share of the cost. */
 enum { VAST_ITEMS = 8192 };
 #define NEGLIGIBLE_GAIN 0.005
@@ -16,21 +16,21 @@ enum { VAST_ITEMS = 8192 };
 enum { RANK_SHIFT = 15, RANKS = 1 << (31 - RANK_SHIFT) };
 /* Topping up tries pairs among at most this many offers; more than that have fine enough steps. It
  * may add this share of the cost, which is less than costs are known to. */
-enum { MOST_PAIRED = 2048 };
+enum { MAX_PAIRED = 2048 };
 #define TOP_UP_COST 0.02
 
 typedef struct {
     uint64_t bytes;
     float cost;
     float worth; /* saved for each byte since the hull's last corner; 0 off the hull */
-} Rung;
+} ParetoPoint;
 
 struct Knapsack {
     size_t count;
     size_t *starts; /* of each item's rungs, whose bytes rise and costs fall; and of the next's */
-    Rung *rungs;
+    ParetoPoint *rungs;
     uint8_t *labels;
-    Load smallest, cheapest;
+    KnapsackTotal smallest, cheapest;
     uint64_t *by_rank; /* the bytes of all steps along the hulls, by their worth */
 };
 
@@ -41,11 +41,11 @@ static uint32_t rank_of(float worth)
     return bits >> RANK_SHIFT;
 }
 
-Knapsack *knapsack_new(size_t items, size_t offers)
+Knapsack *knapsack_new(size_t items, size_t candidates)
 {
     Knapsack *knapsack = g_new(Knapsack, 1);
-    *knapsack = (Knapsack){0, g_new0(size_t, items + 1), g_new(Rung, items * offers),
-                           g_new(uint8_t, items * offers), .by_rank = g_new0(uint64_t, RANKS)};
+    *knapsack = (Knapsack){0, g_new0(size_t, items + 1), g_new(ParetoPoint, items * candidates),
+                           g_new(uint8_t, items * candidates), .by_rank = g_new0(uint64_t, RANKS)};
     return knapsack;
 }
 
@@ -61,25 +61,25 @@ void knapsack_free(Knapsack *knapsack)
 }
 
 /* They come nearly in order. */
-static void sort_offers(Offer *offers, size_t count)
+static void sort_offers(Candidate *candidates, size_t count)
 {
     for (size_t i = 1; i < count; i++) {
-        Offer moved = offers[i];
+        Candidate moved = candidates[i];
         size_t at = i;
-        for (; at > 0 && offers[at - 1].bytes > moved.bytes; at--)
-            offers[at] = offers[at - 1];
-        offers[at] = moved;
+        for (; at > 0 && candidates[at - 1].bytes > moved.bytes; at--)
+            candidates[at] = candidates[at - 1];
+        candidates[at] = moved;
     }
 }
 
-static float worth_between(const Rung *from, const Rung *to)
+static float worth_between(const ParetoPoint *from, const ParetoPoint *to)
 {
     return MAX((from->cost - to->cost) / (float)(to->bytes - from->bytes), FLT_MIN);
 }
 
-static void mark_hull(Knapsack *knapsack, Rung *rungs, size_t count)
+static void mark_hull(Knapsack *knapsack, ParetoPoint *rungs, size_t count)
 {
-    size_t corners[KNAPSACK_MOST_OFFERS] = {0}, last = 0;
+    size_t corners[KNAPSACK_MAX_CANDIDATES] = {0}, last = 0;
     for (size_t i = 1; i < count; i++) {
         float worth = worth_between(&rungs[corners[last]], &rungs[i]);
         while (last > 0 && worth >= rungs[corners[last]].worth) {
@@ -89,28 +89,28 @@ static void mark_hull(Knapsack *knapsack, Rung *rungs, size_t count)
         rungs[corners[++last] = i].worth = worth;
     }
     for (size_t i = 1; i <= last; i++) {
-        const Rung *from = &rungs[corners[i - 1]], *to = &rungs[corners[i]];
+        const ParetoPoint *from = &rungs[corners[i - 1]], *to = &rungs[corners[i]];
         knapsack->by_rank[rank_of(to->worth)] += to->bytes - from->bytes;
     }
 }
 
-static void add_to(Load *load, const Rung *rung)
+static void add_to(KnapsackTotal *load, const ParetoPoint *rung)
 {
     load->bytes += rung->bytes;
     load->cost += rung->cost;
 }
 
-void knapsack_add(Knapsack *knapsack, Offer *offers, size_t count)
+void knapsack_add(Knapsack *knapsack, Candidate *candidates, size_t count)
 {
-    sort_offers(offers, count);
+    sort_offers(candidates, count);
     size_t start = knapsack->starts[knapsack->count], kept = 0;
-    Rung *rungs = knapsack->rungs + start;
-    for (const Offer *offer = offers; offer < offers + count; offer++) {
-        if (kept > 0 && offer->cost >= rungs[kept - 1].cost)
+    ParetoPoint *rungs = knapsack->rungs + start;
+    for (const Candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+        if (kept > 0 && candidate->cost >= rungs[kept - 1].cost)
             continue;
-        kept -= kept > 0 && offer->bytes == rungs[kept - 1].bytes;
-        knapsack->labels[start + kept] = offer->label;
-        rungs[kept++] = (Rung){offer->bytes, offer->cost, 0};
+        kept -= kept > 0 && candidate->bytes == rungs[kept - 1].bytes;
+        knapsack->labels[start + kept] = candidate->label;
+        rungs[kept++] = (ParetoPoint){candidate->bytes, candidate->cost, 0};
     }
     mark_hull(knapsack, rungs, kept);
     add_to(&knapsack->smallest, rungs);
@@ -119,9 +119,9 @@ void knapsack_add(Knapsack *knapsack, Offer *offers, size_t count)
 }
 
 /* `picks` has each item's rung. */
-static Load load_of(const Knapsack *knapsack, const size_t *picks, uint8_t *labels)
+static KnapsackTotal load_of(const Knapsack *knapsack, const size_t *picks, uint8_t *labels)
 {
-    Load load = {0};
+    KnapsackTotal load = {0};
     for (size_t i = 0; i < knapsack->count; i++) {
         add_to(&load, &knapsack->rungs[picks[i]]);
         if (labels)
@@ -130,14 +130,14 @@ static Load load_of(const Knapsack *knapsack, const size_t *picks, uint8_t *labe
     return load;
 }
 
-Load knapsack_smallest(const Knapsack *knapsack, uint8_t *labels)
+KnapsackTotal knapsack_smallest(const Knapsack *knapsack, uint8_t *labels)
 {
     for (size_t i = 0; labels && i < knapsack->count; i++)
         labels[i] = knapsack->labels[knapsack->starts[i]];
     return knapsack->smallest;
 }
 
-Load knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels)
+KnapsackTotal knapsack_cheapest(const Knapsack *knapsack, uint8_t *labels)
 {
     for (size_t i = 0; labels && i < knapsack->count; i++)
         labels[i] = knapsack->labels[knapsack->starts[i + 1] - 1];
@@ -149,15 +149,15 @@ typedef struct {
     size_t *picks;
     uint64_t spare; /* bytes */
     /* Items that keep their picks. */
-    size_t pinned[MOST_PINNED];
+    size_t pinned[MAX_PINNED];
     size_t pinned_count;
     /* The first step that did not fit: its worth, bytes and item. */
     double price;
     uint64_t missed_bytes;
     size_t missed;
-} Attempt;
+} KnapsackSolution;
 
-static bool is_pinned(const Attempt *attempt, size_t item)
+static bool is_pinned(const KnapsackSolution *attempt, size_t item)
 {
     for (size_t i = 0; i < attempt->pinned_count; i++)
         if (attempt->pinned[i] == item)
@@ -175,11 +175,11 @@ static size_t corner_after(const Knapsack *knapsack, size_t item, size_t rung)
 }
 
 /* The greatest rank whose steps do not all fit after those above it. */
-static uint32_t marginal_rank(const Attempt *attempt)
+static uint32_t marginal_rank(const KnapsackSolution *attempt)
 {
     const Knapsack *knapsack = attempt->knapsack;
     uint64_t spare = attempt->spare;
-    size_t corners[MOST_PINNED];
+    size_t corners[MAX_PINNED];
     for (size_t i = 0; i < attempt->pinned_count; i++)
         corners[i] = knapsack->starts[attempt->pinned[i]];
     for (uint32_t rank = RANKS - 1; rank > 0; rank--) {
@@ -199,29 +199,29 @@ static uint32_t marginal_rank(const Attempt *attempt)
 typedef struct {
     size_t item;
     double key;
-} Keyed;
+} KeyedItem;
 
 static int lower_key_first(const void *a, const void *b)
 {
-    const Keyed *first = a, *second = b;
+    const KeyedItem *first = a, *second = b;
     return first->key != second->key ? (first->key > second->key) - (first->key < second->key)
                                      : (first->item > second->item) - (first->item < second->item);
 }
 
-static void move(Attempt *attempt, size_t item, size_t rung)
+static void move(KnapsackSolution *attempt, size_t item, size_t rung)
 {
-    const Rung *rungs = attempt->knapsack->rungs;
+    const ParetoPoint *rungs = attempt->knapsack->rungs;
     attempt->spare += rungs[attempt->picks[item]].bytes - rungs[rung].bytes;
     attempt->picks[item] = rung;
 }
 
 /* From the smallest offers, takes steps along the hulls by falling worth until one does not fit. */
-static void pick_by_price(Attempt *attempt)
+static void pick_by_price(KnapsackSolution *attempt)
 {
     const Knapsack *knapsack = attempt->knapsack;
-    const Rung *rungs = knapsack->rungs;
+    const ParetoPoint *rungs = knapsack->rungs;
     uint32_t margin = marginal_rank(attempt);
-    g_autoptr(GArray) marginal = g_array_new(FALSE, FALSE, sizeof(Keyed));
+    g_autoptr(GArray) marginal = g_array_new(FALSE, FALSE, sizeof(KeyedItem));
     for (size_t item = 0; item < knapsack->count; item++) {
         size_t end = is_pinned(attempt, item) ? 0 : knapsack->starts[item + 1];
         for (size_t rung = knapsack->starts[item] + 1; rung < end; rung++) {
@@ -233,13 +233,13 @@ static void pick_by_price(Attempt *attempt)
             if (rank > margin)
                 move(attempt, item, rung);
             else
-                g_array_append_val(marginal, ((Keyed){item, -rungs[rung].worth}));
+                g_array_append_val(marginal, ((KeyedItem){item, -rungs[rung].worth}));
         }
     }
     g_array_sort(marginal, lower_key_first);
     attempt->missed_bytes = 0;
     for (guint i = 0; i < marginal->len && !attempt->missed_bytes; i++) {
-        size_t item = g_array_index(marginal, Keyed, i).item;
+        size_t item = g_array_index(marginal, KeyedItem, i).item;
         size_t next = corner_after(knapsack, item, attempt->picks[item]);
         uint64_t bytes = rungs[next].bytes - rungs[attempt->picks[item]].bytes;
         if (bytes <= attempt->spare) {
@@ -257,29 +257,29 @@ typedef struct {
     int64_t bytes; /* more than it */
     double cost;   /* likewise */
     guint change;  /* the last, or 0 */
-} State;
+} CoreState;
 
 typedef struct {
     size_t item, rung;
     guint before;
-} Change;
+} CoreMove;
 
 typedef struct {
-    Attempt *attempt;
+    KnapsackSolution *attempt;
     GArray *states; /* their bytes rise and costs fall */
     GArray *changes;
-    State best; /* of those that fit */
-} Search;
+    CoreState best; /* of those that fit */
+} CoreSearch;
 
-static State difference(const Attempt *attempt, size_t item, size_t rung)
+static CoreState difference(const KnapsackSolution *attempt, size_t item, size_t rung)
 {
-    const Rung *from = &attempt->knapsack->rungs[attempt->picks[item]];
-    const Rung *to = &attempt->knapsack->rungs[rung];
-    return (State){(int64_t)to->bytes - (int64_t)from->bytes, (double)to->cost - from->cost, 0};
+    const ParetoPoint *from = &attempt->knapsack->rungs[attempt->picks[item]];
+    const ParetoPoint *to = &attempt->knapsack->rungs[rung];
+    return (CoreState){(int64_t)to->bytes - (int64_t)from->bytes, (double)to->cost - from->cost, 0};
 }
 
 /* What a difference loses when bytes are paid for at the price. */
-static double regret(const Attempt *attempt, State state)
+static double regret(const KnapsackSolution *attempt, CoreState state)
 {
     return MAX(state.cost + attempt->price * (double)state.bytes, 0);
 }
@@ -291,16 +291,16 @@ static void keep_lowest(GArray *keyed, guint count)
 }
 
 /* The items whose change could pay, keyed and sorted by their least regret for each byte. */
-static GArray *find_core(const Attempt *attempt)
+static GArray *find_core(const KnapsackSolution *attempt)
 {
     const Knapsack *knapsack = attempt->knapsack;
-    GArray *core = g_array_new(FALSE, FALSE, sizeof(Keyed));
+    GArray *core = g_array_new(FALSE, FALSE, sizeof(KeyedItem));
     double most_regret = attempt->price * (double)attempt->spare, most_key = FLT_MAX;
     for (size_t item = 0; item < knapsack->count; item++) {
-        Keyed keyed = {item, most_key};
+        KeyedItem keyed = {item, most_key};
         size_t end = is_pinned(attempt, item) ? 0 : knapsack->starts[item + 1];
         for (size_t rung = knapsack->starts[item]; rung < end; rung++) {
-            State change = difference(attempt, item, rung);
+            CoreState change = difference(attempt, item, rung);
             double lost = regret(attempt, change);
             double bytes = fabs((double)change.bytes);
             if (lost < MIN(most_regret, keyed.key * bytes))
@@ -310,7 +310,7 @@ static GArray *find_core(const Attempt *attempt)
             g_array_append_val(core, keyed);
         if (core->len == 2 * CORE_ITEMS) {
             keep_lowest(core, CORE_ITEMS);
-            most_key = g_array_index(core, Keyed, CORE_ITEMS - 1).key;
+            most_key = g_array_index(core, KeyedItem, CORE_ITEMS - 1).key;
         }
     }
     keep_lowest(core, CORE_ITEMS);
@@ -318,7 +318,7 @@ static GArray *find_core(const Attempt *attempt)
 }
 
 /* Whether changes that each regret at least `rate` for a byte could make it beat the best. */
-static bool has_hope(const Search *search, State state, double rate)
+static bool has_hope(const CoreSearch *search, CoreState state, double rate)
 {
     double price = search->attempt->price;
     double spare = (double)((int64_t)search->attempt->spare - state.bytes);
@@ -327,17 +327,18 @@ static bool has_hope(const Search *search, State state, double rate)
 }
 
 /* Merges `from`, with the item moved to the rung, into the search's states. */
-static void merge_change(Search *search, const GArray *from, Change change, double rate)
+static void merge_change(CoreSearch *search, const GArray *from, CoreMove change, double rate)
 {
-    State step = difference(search->attempt, change.item, change.rung);
+    CoreState step = difference(search->attempt, change.item, change.rung);
     g_autoptr(GArray) kept = search->states;
-    search->states = g_array_sized_new(FALSE, FALSE, sizeof(State), kept->len + from->len);
+    search->states = g_array_sized_new(FALSE, FALSE, sizeof(CoreState), kept->len + from->len);
     double least = INFINITY;
     for (guint old = 0, moved = 0; old < kept->len || moved < from->len;) {
-        State state = moved < from->len ? g_array_index(from, State, moved) : (State){0};
+        CoreState state =
+            moved < from->len ? g_array_index(from, CoreState, moved) : (CoreState){0};
         state.bytes += step.bytes;
         state.cost += step.cost;
-        const State *other = old < kept->len ? &g_array_index(kept, State, old) : NULL;
+        const CoreState *other = old < kept->len ? &g_array_index(kept, CoreState, old) : NULL;
         bool is_new = !other || (moved < from->len &&
                                  (state.bytes < other->bytes ||
                                   (state.bytes == other->bytes && state.cost < other->cost)));
@@ -360,53 +361,54 @@ static void merge_change(Search *search, const GArray *from, Change change, doub
 }
 
 /* Of each run of neighbours, keeps the one with the least regret. */
-static void thin_out(Search *search)
+static void thin_out(CoreSearch *search)
 {
-    State *states = &g_array_index(search->states, State, 0);
+    CoreState *states = &g_array_index(search->states, CoreState, 0);
     guint count = search->states->len;
-    if (count <= MOST_STATES)
+    if (count <= MAX_STATES)
         return;
-    for (guint i = 0; i < MOST_STATES; i++) {
-        State best = states[i * count / MOST_STATES];
-        for (guint at = i * count / MOST_STATES; at < (i + 1) * count / MOST_STATES; at++)
+    for (guint i = 0; i < MAX_STATES; i++) {
+        CoreState best = states[i * count / MAX_STATES];
+        for (guint at = i * count / MAX_STATES; at < (i + 1) * count / MAX_STATES; at++)
             if (regret(search->attempt, states[at]) < regret(search->attempt, best))
                 best = states[at];
         states[i] = best;
     }
-    g_array_set_size(search->states, MOST_STATES);
+    g_array_set_size(search->states, MAX_STATES);
 }
 
-static void search_core(Attempt *attempt)
+static void search_core(KnapsackSolution *attempt)
 {
     const Knapsack *knapsack = attempt->knapsack;
     g_autoptr(GArray) core = find_core(attempt);
-    g_autoptr(GArray) changes = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(Change)), 1);
-    Search search = {attempt, g_array_set_size(g_array_new(FALSE, TRUE, sizeof(State)), 1),
-                     .changes = changes};
+    g_autoptr(GArray) changes = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(CoreMove)), 1);
+    CoreSearch search = {attempt, g_array_set_size(g_array_new(FALSE, TRUE, sizeof(CoreState)), 1),
+                         .changes = changes};
     for (guint i = 0; i < core->len && search.states->len > 0; i++) {
-        Keyed next = g_array_index(core, Keyed, i);
+        KeyedItem next = g_array_index(core, KeyedItem, i);
         g_autoptr(GArray) before = g_array_ref(search.states);
         for (size_t rung = knapsack->starts[next.item]; rung < knapsack->starts[next.item + 1];
              rung++)
             if (rung != attempt->picks[next.item] &&
                 regret(attempt, difference(attempt, next.item, rung)) <
                     search.best.cost + attempt->price * (double)attempt->spare)
-                merge_change(&search, before, (Change){next.item, rung, 0}, next.key);
+                merge_change(&search, before, (CoreMove){next.item, rung, 0}, next.key);
         thin_out(&search);
     }
     g_array_unref(search.states);
-    for (guint at = search.best.change; at; at = g_array_index(changes, Change, at).before)
-        move(attempt, g_array_index(changes, Change, at).item,
-             g_array_index(changes, Change, at).rung);
+    for (guint at = search.best.change; at; at = g_array_index(changes, CoreMove, at).before)
+        move(attempt, g_array_index(changes, CoreMove, at).item,
+             g_array_index(changes, CoreMove, at).rung);
 }
 
 /* `start` has its pinned items' picks, and the others' smallest. Improves `best` if it can. */
-static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, double *best_cost)
+static void solve_from(const KnapsackSolution *start, uint64_t capacity, size_t *best,
+                       double *best_cost)
 {
     const Knapsack *knapsack = start->knapsack;
     size_t size = knapsack->count * sizeof *best;
     g_autofree size_t *picks = g_memdup2(start->picks, size);
-    Attempt attempt = *start;
+    KnapsackSolution attempt = *start;
     attempt.picks = picks;
     pick_by_price(&attempt);
     double cost = load_of(knapsack, picks, NULL).cost;
@@ -415,7 +417,7 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
         return;
     size_t large = attempt.missed;
     bool pins = knapsack->count > CORE_ITEMS && attempt.missed_bytes > capacity / LARGE_SHARE &&
-                start->pinned_count < MOST_PINNED;
+                start->pinned_count < MAX_PINNED;
     bool near_enough = knapsack->count > VAST_ITEMS && !pins && most_gain < NEGLIGIBLE_GAIN * cost;
     if (attempt.missed_bytes && !near_enough) {
         search_core(&attempt);
@@ -438,24 +440,24 @@ static void solve_from(const Attempt *start, uint64_t capacity, size_t *best, do
 }
 
 /* Makes the cheapest one or two changes that leave little enough spare. */
-static void top_up(Attempt *attempt, uint64_t most_spare, double most_cost)
+static void top_up(KnapsackSolution *attempt, uint64_t most_spare, double most_cost)
 {
     const Knapsack *knapsack = attempt->knapsack;
     const size_t *starts = knapsack->starts;
-    Change best[2] = {0};
+    CoreMove best[2] = {0};
     for (size_t item = 0; item < knapsack->count; item++) {
         for (size_t rung = starts[item]; rung < starts[item + 1]; rung++) {
-            State up = difference(attempt, item, rung);
+            CoreState up = difference(attempt, item, rung);
             for (size_t other = 0; up.bytes > 0 && other < knapsack->count; other++) {
                 for (size_t to = starts[other]; other != item && to < starts[other + 1]; to++) {
-                    State second = difference(attempt, other, to);
+                    CoreState second = difference(attempt, other, to);
                     int64_t spare = (int64_t)attempt->spare - up.bytes - second.bytes;
                     if (spare < 0 || (uint64_t)spare > most_spare ||
                         up.cost + second.cost > most_cost)
                         continue;
                     most_cost = up.cost + second.cost;
-                    best[0] = (Change){item, rung, 0};
-                    best[1] = (Change){other, to, 0};
+                    best[0] = (CoreMove){item, rung, 0};
+                    best[1] = (CoreMove){other, to, 0};
                 }
             }
         }
@@ -464,22 +466,22 @@ static void top_up(Attempt *attempt, uint64_t most_spare, double most_cost)
         move(attempt, best[i].item, best[i].rung);
 }
 
-Load knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint64_t most_spare,
-                    uint8_t *labels)
+KnapsackTotal knapsack_solve(const Knapsack *knapsack, uint64_t capacity, uint64_t most_spare,
+                             uint8_t *labels)
 {
-    Load smallest = knapsack->smallest;
+    KnapsackTotal smallest = knapsack->smallest;
     if (capacity <= smallest.bytes)
         return knapsack_smallest(knapsack, labels);
     if (capacity >= knapsack->cheapest.bytes)
         return knapsack_cheapest(knapsack, labels);
     g_autofree size_t *best = g_memdup2(knapsack->starts, knapsack->count * sizeof *best);
     double best_cost = INFINITY;
-    solve_from(&(Attempt){knapsack, knapsack->starts, .spare = capacity - smallest.bytes}, capacity,
-               best, &best_cost);
-    Load load = load_of(knapsack, best, labels);
-    if (capacity - load.bytes <= most_spare || knapsack->starts[knapsack->count] > MOST_PAIRED)
+    solve_from(&(KnapsackSolution){knapsack, knapsack->starts, .spare = capacity - smallest.bytes},
+               capacity, best, &best_cost);
+    KnapsackTotal load = load_of(knapsack, best, labels);
+    if (capacity - load.bytes <= most_spare || knapsack->starts[knapsack->count] > MAX_PAIRED)
         return load;
-    top_up(&(Attempt){knapsack, best, .spare = capacity - load.bytes}, most_spare,
+    top_up(&(KnapsackSolution){knapsack, best, .spare = capacity - load.bytes}, most_spare,
            TOP_UP_COST * load.cost);
     return load_of(knapsack, best, labels);
 }

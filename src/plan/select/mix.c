@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* In the order of selection. */
-typedef enum { PRIORITY_ANCHOR, OTHER_ANCHOR, PRIORITY_REST, OTHER_REST, TIER_COUNT } Tier;
+typedef enum { PRIORITY_ANCHOR, OTHER_ANCHOR, PRIORITY_REST, OTHER_REST, TIER_COUNT } MixTier;
 
 size_t mix_count(size_t count, double ratio)
 {
@@ -12,7 +12,7 @@ size_t mix_count(size_t count, double ratio)
     return (size_t)ceil((double)count * ratio);
 }
 
-static size_t list_tier(const Tier *tiers, size_t count, Tier tier, size_t *members)
+static size_t list_tier(const MixTier *tiers, size_t count, MixTier tier, size_t *members)
 {
     size_t length = 0;
     for (size_t i = 0; i < count; i++)
@@ -22,7 +22,7 @@ static size_t list_tier(const Tier *tiers, size_t count, Tier tier, size_t *memb
 }
 
 /* Moves up to `wanted` evenly spaced layers to another tier, and returns how many. */
-static size_t pick_anchors(Tier *tiers, size_t count, Tier from, Tier to, size_t wanted,
+static size_t pick_anchors(MixTier *tiers, size_t count, MixTier from, MixTier to, size_t wanted,
                            size_t *members)
 {
     size_t length = list_tier(tiers, count, from, members);
@@ -51,7 +51,7 @@ static size_t *append_spread(size_t *ranking, const size_t *members, size_t leng
 
 void mix_rank(const bool *priority, size_t count, size_t *ranking)
 {
-    g_autofree Tier *tiers = g_new(Tier, count);
+    g_autofree MixTier *tiers = g_new(MixTier, count);
     g_autofree size_t *members = g_new0(size_t, count + 1);
     for (size_t i = 0; i < count; i++)
         tiers[i] = priority[i] ? PRIORITY_REST : OTHER_REST;
@@ -60,6 +60,6 @@ void mix_rank(const bool *priority, size_t count, size_t *ranking)
     size_t anchors = (count + 4) / 5;
     anchors -= pick_anchors(tiers, count, PRIORITY_REST, PRIORITY_ANCHOR, anchors, members);
     pick_anchors(tiers, count, OTHER_REST, OTHER_ANCHOR, anchors, members);
-    for (Tier tier = 0; tier < TIER_COUNT; tier++)
+    for (MixTier tier = 0; tier < TIER_COUNT; tier++)
         ranking = append_spread(ranking, members, list_tier(tiers, count, tier, members));
 }

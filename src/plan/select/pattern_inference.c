@@ -4,11 +4,11 @@
 
 typedef struct {
     const Catalog *catalog;
-    const Outline *outline;
+    const TensorTree *tree;
     bool *wanted;
     const bool *allowed;
     size_t seed; /* a wanted tensor that the next pattern must match */
-} Search;
+} PatternSearch;
 
 /* The first parts of the seed's name. Of the numbers in them, the one at `varied` is any of a set;
  * those before it are the seed's, and those after it are anything. */
@@ -17,9 +17,9 @@ typedef struct {
     unsigned varied;
     size_t gain;      /* wanted tensors that it matches */
     GString *numbers; /* the set, as a part of a pattern */
-} Family;
+} NameGroup;
 
-static bool shares_parts(const Role *a, const Role *b, unsigned parts)
+static bool shares_parts(const TreeRole *a, const TreeRole *b, unsigned parts)
 {
     for (unsigned i = 0; i < parts; i++)
         if (i >= b->part_count || g_strcmp0(a->parts[i], b->parts[i]) != 0)
@@ -48,11 +48,11 @@ static void write_numbers(GString *out, const int32_t *gains, unsigned count)
 }
 
 /* Replaces `best` if this family gains more. */
-static void try_family(const Search *search, const bool *roles, unsigned parts, unsigned varied,
-                       bool has_numbers, Family *best)
+static void try_group(const PatternSearch *search, const bool *roles, unsigned parts,
+                      unsigned varied, bool has_numbers, NameGroup *best)
 {
-    const Place *places = search->outline->places, *seed = &places[search->seed];
-    unsigned count = search->outline->largest_number + 1;
+    const TreePosition *places = search->tree->places, *seed = &places[search->seed];
+    unsigned count = search->tree->largest_number + 1;
     /* For each value of the varied number: its wanted tensors, or -1 once one is not allowed. */
     g_autofree int32_t *gains = g_new0(int32_t, count);
     const int32_t *seed_gain = &gains[has_numbers ? seed->numbers[varied] : 0];
@@ -73,35 +73,35 @@ static void try_family(const Search *search, const bool *roles, unsigned parts, 
         total += (size_t)MAX(gains[number], 0);
     if (*seed_gain < 0 || total <= best->gain)
         return;
-    *best = (Family){parts, varied, total, best->numbers};
+    *best = (NameGroup){parts, varied, total, best->numbers};
     if (any_barred)
         write_numbers(best->numbers, gains, count);
     else
         g_string_assign(best->numbers, "*");
 }
 
-static void find_family(const Search *search, const Role *role, Family *best)
+static void find_group(const PatternSearch *search, const TreeRole *role, NameGroup *best)
 {
-    const Outline *outline = search->outline;
-    g_autofree bool *roles = g_new0(bool, outline->roles->len);
+    const TensorTree *tree = search->tree;
+    g_autofree bool *roles = g_new0(bool, tree->roles->len);
     size_t previous = 0;
     unsigned numbers = 0;
     for (unsigned parts = 0; parts <= role->part_count; parts++) {
         bool ends_in_number = parts > 0 && !role->parts[parts - 1];
         size_t sharing = 0;
-        for (guint other = 0; other < outline->roles->len; other++)
-            sharing += roles[other] = shares_parts(role, outline_role(outline, other), parts);
+        for (guint other = 0; other < tree->roles->len; other++)
+            sharing += roles[other] = shares_parts(role, tensor_tree_role(tree, other), parts);
         numbers += ends_in_number;
         for (unsigned varied = 0; varied < MAX(numbers, 1); varied++)
             if (sharing != previous || (ends_in_number && varied + 1 == numbers))
-                try_family(search, roles, parts, varied, numbers > 0, best);
+                try_group(search, roles, parts, varied, numbers > 0, best);
         previous = sharing;
     }
 }
 
 /* A family is reckoned from the source's names, anchored at their start. A pattern is neither, so
  * the matcher has the last word. */
-static bool is_safe(const Search *search, const char *pattern)
+static bool is_safe(const PatternSearch *search, const char *pattern)
 {
     g_autofree char *stripped = g_strstrip(g_strdup(pattern));
     if (!*pattern || !g_str_equal(stripped, pattern) || g_str_has_prefix(pattern, "re:"))
@@ -117,21 +117,20 @@ static bool is_safe(const Search *search, const char *pattern)
 }
 
 /* The shortest ending of the family's parts that means the same; NULL if none does. */
-static char *spell_family(const Search *search, const Role *role, const Family *family)
+static char *spell_group(const PatternSearch *search, const TreeRole *role, const NameGroup *group)
 {
-    if (family->parts == 0)
+    if (group->parts == 0)
         return g_strdup("*");
-    g_auto(GStrv) parts = g_new0(char *, family->parts + 1);
-    unsigned latest_start = family->parts - 1;
-    for (unsigned i = 0, number = 0; i < family->parts; i++) {
+    g_auto(GStrv) parts = g_new0(char *, group->parts + 1);
+    unsigned latest_start = group->parts - 1;
+    for (unsigned i = 0, number = 0; i < group->parts; i++) {
         if (role->parts[i]) {
             parts[i] = g_strdup(role->parts[i]);
             continue;
         }
-        parts[i] =
-            number < family->varied
-                ? g_strdup_printf("%u", search->outline->places[search->seed].numbers[number])
-                : g_strdup(number == family->varied ? family->numbers->str : "*");
+        parts[i] = number < group->varied
+                       ? g_strdup_printf("%u", search->tree->places[search->seed].numbers[number])
+                       : g_strdup(number == group->varied ? group->numbers->str : "*");
         number++;
         /* A number means little without the word before it. */
         if (parts[i][0] != '*')
@@ -147,13 +146,13 @@ static char *spell_family(const Search *search, const Role *role, const Family *
     return NULL;
 }
 
-static char *next_pattern(const Search *search)
+static char *next_pattern(const PatternSearch *search)
 {
-    const Role *role = outline_role(search->outline, search->outline->places[search->seed].role);
+    const TreeRole *role = tensor_tree_role(search->tree, search->tree->places[search->seed].role);
     g_autoptr(GString) numbers = g_string_new(NULL);
-    Family best = {.numbers = numbers};
-    find_family(search, role, &best);
-    char *pattern = best.gain > 0 ? spell_family(search, role, &best) : NULL;
+    NameGroup best = {.numbers = numbers};
+    find_group(search, role, &best);
+    char *pattern = best.gain > 0 ? spell_group(search, role, &best) : NULL;
     if (pattern)
         return pattern;
     g_autofree char *escaped =
@@ -161,11 +160,11 @@ static char *next_pattern(const Search *search)
     return g_strconcat("re:^", escaped, "$", NULL);
 }
 
-GPtrArray *cover_tensors(const Catalog *catalog, const Outline *outline, bool *wanted,
-                         const bool *allowed)
+GPtrArray *infer_patterns(const Catalog *catalog, const TensorTree *tree, bool *wanted,
+                          const bool *allowed)
 {
     GPtrArray *patterns = g_ptr_array_new_with_free_func(g_free);
-    for (Search search = {catalog, outline, wanted, allowed, 0}; search.seed < catalog->count;
+    for (PatternSearch search = {catalog, tree, wanted, allowed, 0}; search.seed < catalog->count;
          search.seed++) {
         if (!wanted[search.seed])
             continue;

@@ -6,5 +6,5 @@
 
 /* New patterns that together match every wanted tensor, and only tensors that are allowed. Every
  * wanted tensor must be allowed. `wanted` is cleared on the way. */
-GPtrArray *cover_tensors(const Catalog *catalog, const Outline *outline, bool *wanted,
-                         const bool *allowed);
+GPtrArray *infer_patterns(const Catalog *catalog, const TensorTree *tree, bool *wanted,
+                          const bool *allowed);

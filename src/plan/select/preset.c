@@ -10,7 +10,7 @@ typedef struct {
     PresetRole role;
     const Type *type;
     unsigned required, forbidden; /* of PresetCondition */
-} Rule;
+} PresetRule;
 
 static const char *const role_names[] = {
     "",          "output", "attn_k",   "attn_v", "attn_output", "ffn_down",
@@ -50,8 +50,8 @@ static void load_rules(GArray *rules, const json_t *list)
     size_t index;
     const json_t *words;
     json_array_foreach (list, index, words) {
-        Rule rule = {position_in(role_names, word_at(words, 0)), type_named(word_at(words, 1)), 0,
-                     0};
+        PresetRule rule = {position_in(role_names, word_at(words, 0)),
+                           type_named(word_at(words, 1)), 0, 0};
         for (size_t i = 2; i < json_array_size(words); i++) {
             const char *condition = word_at(words, i);
             bool negated = *condition == '!';
@@ -84,7 +84,7 @@ static Preset load_preset(const json_t *row)
         .file_type = (uint32_t)json_integer_value(json_object_get(row, "file_type")),
         .nominal_bits = json_number_value(json_object_get(row, "nominal_bits")),
         .quality = (int)json_integer_value(json_object_get(row, "quality")),
-        .rules = g_array_new(FALSE, FALSE, sizeof(Rule)),
+        .rules = g_array_new(FALSE, FALSE, sizeof(PresetRule)),
     };
     if (preset.base->kind == TYPE_KIND_QUANTIZED) {
         const char *before = member_text(row, "before");
@@ -170,7 +170,7 @@ const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has
     unsigned conditions = facts->conditions | (has_imatrix ? WHEN_IMATRIX : 0) |
                           (type_fits(preset->base, facts->columns) ? 0 : WHEN_MISFIT);
     for (guint i = 0; i < preset->rules->len; i++) {
-        const Rule *rule = &g_array_index(preset->rules, Rule, i);
+        const PresetRule *rule = &g_array_index(preset->rules, PresetRule, i);
         if (rule->role == facts->role && (conditions & rule->required) == rule->required &&
             !(conditions & rule->forbidden))
             return rule->type;
@@ -181,7 +181,7 @@ const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has
 bool preset_counts_role(const Preset *preset, PresetRole role)
 {
     for (guint i = 0; i < preset->rules->len; i++) {
-        const Rule *rule = &g_array_index(preset->rules, Rule, i);
+        const PresetRule *rule = &g_array_index(preset->rules, PresetRule, i);
         if (rule->role == role && (rule->required | rule->forbidden) & WHEN_FIRST_EIGHTH)
             return true;
     }

@@ -47,23 +47,23 @@ typedef struct {
     const json_t *entry;
     double weights;
     int32_t first_block, last_block;
-} Share;
+} RoleShare;
 
 float *prior_factors(const Export *export)
 {
     json_auto_t *priors = embedded_json("priors.json");
-    g_autoptr(Outline) outline = outline_new(export);
-    g_autofree Share *shares = g_new0(Share, outline->roles->len);
+    g_autoptr(TensorTree) tree = tensor_tree_new(export);
+    g_autofree RoleShare *shares = g_new0(RoleShare, tree->roles->len);
     double all_weights = 0;
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        Share *share = &shares[outline->places[i].role];
-        int32_t block = outline->places[i].block;
+        RoleShare *share = &shares[tree->places[i].role];
+        int32_t block = tree->places[i].block;
         if (tensor->fixed_type)
             continue;
         if (share->weights == 0)
-            *share =
-                (Share){entry_for(json_object_get(priors, "roles"), tensor->name), 0, block, block};
+            *share = (RoleShare){entry_for(json_object_get(priors, "roles"), tensor->name), 0,
+                                 block, block};
         share->weights += (double)shape_elements(&tensor->view->shape);
         share->first_block = MIN(share->first_block, block);
         share->last_block = MAX(share->last_block, block);
@@ -73,7 +73,7 @@ float *prior_factors(const Export *export)
     float *factors = g_new0(float, export->tensor_count);
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        const Share *share = &shares[outline->places[i].role];
+        const RoleShare *share = &shares[tree->places[i].role];
         if (tensor->fixed_type || share->weights == 0)
             continue;
         double weights = (double)shape_elements(&tensor->view->shape);
@@ -84,7 +84,7 @@ float *prior_factors(const Export *export)
             factor += cost_of(entry_for(json_object_get(priors, "roles"), "output"), export->model);
         if (share->last_block > share->first_block)
             factor *= at_depth(json_object_get(share->entry ? share->entry : priors, "by_depth"),
-                               (double)(outline->places[i].block - share->first_block) /
+                               (double)(tree->places[i].block - share->first_block) /
                                    (share->last_block - share->first_block));
         factors[i] = (float)factor;
     }

@@ -9,12 +9,12 @@ enum { NO_VERDICT, EXCLUDED };
 
 typedef struct {
     const Catalog *catalog;
-    const Outline *outline;
+    const TensorTree *tree;
     OptionId option;
     Verdict *goal; /* for each tensor */
-} Edit;
+} RuleEdit;
 
-static Verdict verdict_of(const Edit *edit, const char *rule)
+static Verdict verdict_of(const RuleEdit *edit, const char *rule)
 {
     if (edit->option != OPTION_SET)
         return EXCLUDED;
@@ -22,18 +22,18 @@ static Verdict verdict_of(const Edit *edit, const char *rule)
     return (Verdict)(type_index(type) + 1);
 }
 
-static const Matches *matches_of(const Edit *edit, const char *rule)
+static const Matches *matches_of(const RuleEdit *edit, const char *rule)
 {
     g_autofree char *pattern = edit->option == OPTION_SET ? rule_pattern(rule) : g_strdup(rule);
     return catalog_match(edit->catalog, pattern);
 }
 
-static bool is_fixed(const Edit *edit, size_t tensor)
+static bool is_fixed(const RuleEdit *edit, size_t tensor)
 {
     return edit->catalog->tensors[tensor].fixed_type;
 }
 
-static void apply(const Edit *edit, const char *rule, Verdict *verdicts)
+static void apply(const RuleEdit *edit, const char *rule, Verdict *verdicts)
 {
     const Matches *matches = matches_of(edit, rule);
     Verdict verdict = verdict_of(edit, rule);
@@ -43,7 +43,7 @@ static void apply(const Edit *edit, const char *rule, Verdict *verdicts)
 }
 
 /* Whether it matches any tensor that it could change. */
-static bool has_effect(const Edit *edit, const char *rule)
+static bool has_effect(const RuleEdit *edit, const char *rule)
 {
     const Matches *matches = matches_of(edit, rule);
     for (size_t i = 0; i < matches->count; i++)
@@ -53,7 +53,7 @@ static bool has_effect(const Edit *edit, const char *rule)
 }
 
 /* Later rules can overrule a rule, but none can take it back. */
-static bool still_holds(const Edit *edit, const char *rule)
+static bool still_holds(const RuleEdit *edit, const char *rule)
 {
     const Matches *matches = matches_of(edit, rule);
     Verdict verdict = verdict_of(edit, rule);
@@ -69,7 +69,7 @@ static bool still_holds(const Edit *edit, const char *rule)
 
 /* Adds the rules that take `verdicts` to the goal. The commonest verdict goes first, in broad
  * patterns, and rarer ones follow as its exceptions. */
-static void add_missing_rules(const Edit *edit, Plan *plan, Verdict *verdicts)
+static void add_missing_rules(const RuleEdit *edit, Plan *plan, Verdict *verdicts)
 {
     size_t count = edit->catalog->count, pending[VERDICT_COUNT] = {0};
     for (size_t i = 0; i < count; i++)
@@ -90,8 +90,7 @@ static void add_missing_rules(const Edit *edit, Plan *plan, Verdict *verdicts)
         }
         pending[next] = 0;
 
-        g_autoptr(GPtrArray) patterns =
-            cover_tensors(edit->catalog, edit->outline, wanted, allowed);
+        g_autoptr(GPtrArray) patterns = infer_patterns(edit->catalog, edit->tree, wanted, allowed);
         for (guint i = 0; i < patterns->len; i++) {
             g_autofree char *rule =
                 edit->option == OPTION_SET
@@ -105,12 +104,12 @@ static void add_missing_rules(const Edit *edit, Plan *plan, Verdict *verdicts)
 
 /* A plan that holds only the rewritten list. Rules that change nothing always stay: they may be
  * meant for another model. */
-static Plan *rewrite(const Edit *edit, const Plan *old, bool keep_users_rules)
+static Plan *rewrite(const RuleEdit *edit, const Plan *old, bool keep_users_rules)
 {
     Plan *plan = plan_new();
     g_autofree Verdict *verdicts = g_new0(Verdict, edit->catalog->count);
     for (size_t i = 0; i < plan_count(old, edit->option); i++) {
-        const Value *rule = plan_value(old, edit->option, i);
+        const PlanValue *rule = plan_value(old, edit->option, i);
         if (!has_effect(edit, rule->text) ||
             (keep_users_rules && !g_str_equal(rule->origin, ORIGIN_PLANNER) &&
              still_holds(edit, rule->text))) {
@@ -122,7 +121,7 @@ static Plan *rewrite(const Edit *edit, const Plan *old, bool keep_users_rules)
     return plan;
 }
 
-static void edit_rules(Plan *plan, Edit *edit, const bool *selected, Verdict verdict)
+static void edit_rules(Plan *plan, RuleEdit *edit, const bool *selected, Verdict verdict)
 {
     OptionId option = edit->option;
     g_autofree Verdict *goal = edit->goal = g_new0(Verdict, edit->catalog->count);
@@ -151,16 +150,16 @@ static void edit_rules(Plan *plan, Edit *edit, const bool *selected, Verdict ver
                   kept && plan_count(kept, option) <= plan_count(fresh, option) ? kept : fresh);
 }
 
-void rules_exclude(Plan *plan, const Catalog *catalog, const Outline *outline, const bool *selected,
+void rules_exclude(Plan *plan, const Catalog *catalog, const TensorTree *tree, const bool *selected,
                    bool excluded)
 {
-    edit_rules(plan, &(Edit){catalog, outline, OPTION_EXCLUDE, NULL}, selected,
+    edit_rules(plan, &(RuleEdit){catalog, tree, OPTION_EXCLUDE, NULL}, selected,
                excluded ? EXCLUDED : NO_VERDICT);
 }
 
-void rules_set_type(Plan *plan, const Catalog *catalog, const Outline *outline,
+void rules_set_type(Plan *plan, const Catalog *catalog, const TensorTree *tree,
                     const bool *selected, const Type *type)
 {
-    edit_rules(plan, &(Edit){catalog, outline, OPTION_SET, NULL}, selected,
+    edit_rules(plan, &(RuleEdit){catalog, tree, OPTION_SET, NULL}, selected,
                type ? (Verdict)(type_index(type) + 1) : NO_VERDICT);
 }

@@ -8,9 +8,9 @@
 
 /* `selected` has an entry for each tensor. Those that are never quantized are passed over, and
  * those that are fused with a selected one go with it. */
-void rules_exclude(Plan *plan, const Catalog *catalog, const Outline *outline, const bool *selected,
+void rules_exclude(Plan *plan, const Catalog *catalog, const TensorTree *tree, const bool *selected,
                    bool excluded);
 
 /* A NULL type hands the tensors back to the preset and the mixed ratio. */
-void rules_set_type(Plan *plan, const Catalog *catalog, const Outline *outline,
+void rules_set_type(Plan *plan, const Catalog *catalog, const TensorTree *tree,
                     const bool *selected, const Type *type);

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { SMALL_BLOCK = 32, LARGE_BLOCK = 256 }; /* weights */
+enum { SMALL_BLOCK = 32, SUPER_BLOCK = 256 }; /* weights */
 
 #define HALF_MAX 65504.0F
 
@@ -14,27 +14,27 @@ typedef struct {
 } StoredHalf;
 
 typedef struct {
-    StoredHalf step;
+    StoredHalf scale;
     uint8_t codes[16];
 } BlockQ40, BlockIq4Nl;
 
 typedef struct {
-    StoredHalf step, offset;
+    StoredHalf scale, min;
     uint8_t codes[16];
 } BlockQ41;
 
 typedef struct {
-    StoredHalf step;
+    StoredHalf scale;
     uint8_t high[4], low[16];
 } BlockQ50;
 
 typedef struct {
-    StoredHalf step, offset;
+    StoredHalf scale, min;
     uint8_t high[4], low[16];
 } BlockQ51;
 
 typedef struct {
-    StoredHalf step;
+    StoredHalf scale;
     int8_t codes[32];
 } BlockQ80;
 
@@ -44,67 +44,67 @@ typedef struct {
 
 /* 64 weights. */
 typedef struct {
-    uint8_t steps[4], codes[32];
+    uint8_t scales[4], codes[32];
 } BlockNvfp4;
 
 /* In a large block, each sub-block's step and offset are small multiples of the block's units. */
 
 typedef struct {
     uint8_t multiples[16], codes[64];
-    StoredHalf step_unit, offset_unit;
+    StoredHalf d, dmin;
 } BlockQ2K;
 
 typedef struct {
     uint8_t high[32], low[64], multiples[12];
-    StoredHalf step_unit;
+    StoredHalf d;
 } BlockQ3K;
 
 typedef struct {
-    StoredHalf step_unit, offset_unit;
+    StoredHalf d, dmin;
     uint8_t multiples[12], codes[128];
 } BlockQ4K;
 
 typedef struct {
-    StoredHalf step_unit, offset_unit;
+    StoredHalf d, dmin;
     uint8_t multiples[12], high[32], low[128];
 } BlockQ5K;
 
 typedef struct {
     uint8_t low[128], high[64];
     int8_t multiples[16];
-    StoredHalf step_unit;
+    StoredHalf d;
 } BlockQ6K;
 
 typedef struct {
-    StoredHalf step_unit;
+    StoredHalf d;
     uint8_t multiples_high[2], multiples_low[4], codes[128];
 } BlockIq4Xs;
 
 /* The codebook types; codebook/types/ draws their bits. */
 
 typedef struct {
-    StoredHalf unit;
+    StoredHalf d;
     struct {
         uint8_t indices[4], sign_word[4];
     } subs[8];
 } BlockIq2Xxs;
 
 typedef struct {
-    StoredHalf unit;
+    StoredHalf d;
     uint8_t octets[32][2], multiples[8];
 } BlockIq2Xs;
 
 typedef struct {
-    StoredHalf unit;
+    StoredHalf d;
     uint8_t low[32], signs[32], high[8], multiples[8];
 } BlockIq2S;
 
 typedef struct {
-    StoredHalf unit;
+    StoredHalf d;
     uint8_t indices[64], sign_words[8][4];
 } BlockIq3Xxs;
 
 typedef struct {
-    StoredHalf unit;
+    StoredHalf d;
     uint8_t low[64], high[8], signs[32], multiples[4];
 } BlockIq3S;

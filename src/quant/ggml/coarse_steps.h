@@ -20,26 +20,27 @@ INLINE Floats nudged_step(StepKind kind, Floats peak, int nudge)
     return from_e4m3(pick_ints(code > 0x7E, splat_int(0x7E), code));
 }
 
-INLINE Floats cheapest_step(const Recipe *recipe, SubBlock sub)
+INLINE Floats cheapest_step(const BlockRecipe *recipe, SubBlock sub)
 {
     Floats peak = magnitude(signed_peak(sub.weights, sub.length));
     peak = greater(peak, splat(NEGLIGIBLE_WEIGHT));
     Floats least_cost = splat(FLT_MAX), best = {0};
     for (size_t i = 0; i < sub.start_count; i++) {
-        Floats step = nudged_step(recipe->steps, peak, step_nudges[i]);
-        Floats cost = rounding_cost(recipe->grid, sub, (Line){.step = step});
-        best = pick(cost < least_cost, step, best);
+        Floats scale = nudged_step(recipe->scales, peak, step_nudges[i]);
+        Floats cost = rounding_cost(recipe->grid, sub, (ScaleMins){.scale = scale});
+        best = pick(cost < least_cost, scale, best);
         least_cost = lesser(cost, least_cost);
     }
     return best;
 }
 
-INLINE void choose_coarse_steps(const Recipe *recipe, const Tile *tile, Scales *scales)
+INLINE void choose_coarse_steps(const BlockRecipe *recipe, const BlockTile *tile,
+                                BlockScales *stored)
 {
-    scales->step_unit = splat(1);
-    scales->offset_unit = splat(0);
+    stored->d = splat(1);
+    stored->dmin = splat(0);
     for (size_t k = 0; k < recipe->length / recipe->sub_length; k++) {
-        scales->step_multiples[k] = cheapest_step(recipe, sub_block(recipe, tile, k));
-        scales->offset_multiples[k] = splat(0);
+        stored->scale_multiples[k] = cheapest_step(recipe, sub_block(recipe, tile, k));
+        stored->min_multiples[k] = splat(0);
     }
 }

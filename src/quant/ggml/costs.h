@@ -7,11 +7,11 @@
 /* Half the smallest step that any block can store. */
 #define NEGLIGIBLE_WEIGHT 0x1p-25F
 /* These two are shares of the greatest importance nearby. */
-#define LEAST_COST 0x1p-20F
+#define MIN_COST 0x1p-20F
 /* Zero says that calibration never reached a column, not that its weights may be lost. */
 #define UNSEEN_COST 0x1p-8F
 
-INLINE void drop_negligible_weights(const Recipe *recipe, Tile *tile)
+INLINE void drop_negligible_weights(const BlockRecipe *recipe, BlockTile *tile)
 {
     IN_FOURS
     for (size_t i = 0; i < recipe->length; i++)
@@ -32,14 +32,14 @@ INLINE Floats normalise_costs(Floats *costs, size_t count)
     IN_FOURS
     for (size_t i = 0; i < count; i++) {
         Ints bits = (Ints)magnitude(costs[i]);
-        Ints scaled = greater_ints(bits + shift, (Ints)splat(LEAST_COST));
+        Ints scaled = greater_ints(bits + shift, (Ints)splat(MIN_COST));
         costs[i] = pick(bits == 0, splat(UNSEEN_COST), (Floats)scaled);
     }
     return (Floats)top;
 }
 
 /* The tile's costs hold the importance on entry. */
-INLINE void costs_from_importance(const Recipe *recipe, Tile *tile)
+INLINE void costs_from_importance(const BlockRecipe *recipe, BlockTile *tile)
 {
     size_t count = recipe->length / recipe->sub_length;
     for (size_t k = 0; k < count; k++)
@@ -55,7 +55,7 @@ INLINE void costs_from_importance(const Recipe *recipe, Tile *tile)
  *
  * A centred grid rounds weights near zero to zero whatever its step, so it needs no left side, and
  * neither does E2M1. */
-INLINE void guess_costs(Grid grid, const Floats *weights, size_t count, Floats *costs)
+INLINE void guess_costs(RecipeGrid grid, const Floats *weights, size_t count, Floats *costs)
 {
     Floats peak = splat(NEGLIGIBLE_WEIGHT);
     IN_FOURS
@@ -71,9 +71,9 @@ INLINE void guess_costs(Grid grid, const Floats *weights, size_t count, Floats *
 }
 
 /* Powers of two leave so little choice that a guess would cost all that the search gains. */
-INLINE void costs_from_weights(const Recipe *recipe, Tile *tile)
+INLINE void costs_from_weights(const BlockRecipe *recipe, BlockTile *tile)
 {
-    if (recipe->steps == STEPS_POWER) {
+    if (recipe->scales == STEPS_POWER) {
         for (size_t i = 0; i < recipe->length; i++)
             tile->costs[i] = splat(1);
         return;

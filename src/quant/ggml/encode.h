@@ -9,25 +9,26 @@ typedef struct {
     const float *weights;
     size_t rows, columns;
     const float *importance; /* NULL, or one for each column */
-} Matrix;
+} WeightRows;
 
-INLINE void encode_tile(const Recipe *recipe, const Tile *tile, Packed *packed)
+INLINE void encode_tile(const BlockRecipe *recipe, const BlockTile *tile, PackedBlocks *packed)
 {
-    Scales scales;
-    choose_scales(recipe, tile, &scales);
+    BlockScales stored;
+    choose_scales(recipe, tile, &stored);
 
-    Ints codes[LARGE_BLOCK];
+    Ints codes[SUPER_BLOCK];
     for (size_t k = 0; k < recipe->length / recipe->sub_length; k++)
-        round_to_codes(recipe->grid, sub_block(recipe, tile, k), stored_line(&scales, k),
+        round_to_codes(recipe->grid, sub_block(recipe, tile, k), stored_line(&stored, k),
                        codes + k * recipe->sub_length);
 
     for (size_t i = 0; i < (recipe->bytes + 15) / 16 * 4; i++)
         packed->words[i] = (Words){0};
-    recipe->pack(&scales, codes, packed);
+    recipe->pack(&stored, codes, packed);
 }
 
 /* Takes the matrix's blocks from `first` on. Spare lanes at the end get the first blocks again. */
-INLINE void prepare_tile(const Recipe *recipe, const Matrix *matrix, size_t first, Tile *tile)
+INLINE void prepare_tile(const BlockRecipe *recipe, const WeightRows *matrix, size_t first,
+                         BlockTile *tile)
 {
     size_t per_row = matrix->columns / recipe->length;
     tile->has_importance = matrix->importance != NULL;
@@ -42,13 +43,13 @@ INLINE void prepare_tile(const Recipe *recipe, const Matrix *matrix, size_t firs
 }
 
 /* Each type inlines this with its own recipe, whose fields then become constants. */
-INLINE void encode_blocks(const Recipe *recipe, const Matrix *matrix, uint8_t *blocks)
+INLINE void encode_blocks(const BlockRecipe *recipe, const WeightRows *matrix, uint8_t *blocks)
 {
     size_t total = matrix->rows * (matrix->columns / recipe->length);
-    Tile tile;
+    BlockTile tile;
     for (size_t first = 0; first < total; first += LANES) {
         prepare_tile(recipe, matrix, first, &tile);
-        Packed packed;
+        PackedBlocks packed;
         encode_tile(recipe, &tile, &packed);
         tile_store(&packed, recipe->bytes, total - first < LANES ? total - first : LANES,
                    blocks + first * recipe->bytes);

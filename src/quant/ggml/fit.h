@@ -15,7 +15,7 @@ typedef struct {
 
 /* The line passes through the mean weight at the mean level. */
 typedef struct {
-    Floats step, mean_level;
+    Floats scale, mean_level;
     Floats saving; /* the cost of storing the mean alone, less the cost of this fit */
 } LineFit;
 
@@ -40,7 +40,7 @@ INLINE void measure_spread(SubBlock sub, Spread *spread)
 }
 
 /* Rounds with the mean at `mean_position` among the levels. */
-INLINE void try_line(Grid grid, SubBlock sub, const Spread *spread, Floats inverse,
+INLINE void try_line(RecipeGrid grid, SubBlock sub, const Spread *spread, Floats inverse,
                      Floats mean_position, LineFit *best)
 {
     Floats centre = nearest_integer(mean_position);
@@ -59,19 +59,19 @@ INLINE void try_line(Grid grid, SubBlock sub, const Spread *spread, Floats inver
     Floats variance = squares - mean_level * levels;
     /* If all the levels are equal, the variance is only rounding noise. */
     Ints sloped = (variance > squares * 0x1p-12F) & (covariance > 0);
-    Floats step = quotient(covariance, pick(sloped, variance, splat(0)));
-    Floats saving = step * covariance;
+    Floats scale = quotient(covariance, pick(sloped, variance, splat(0)));
+    Floats saving = scale * covariance;
 
     Ints better = saving > best->saving;
-    best->step = pick(better, step, best->step);
+    best->scale = pick(better, scale, best->scale);
     best->mean_level = pick(better, centre + mean_level, best->mean_level);
     best->saving = greater(saving, best->saving);
 }
 
 /* A large block can only subtract its offsets, so there the offset is at most zero. */
-INLINE Line fit_line(const Recipe *recipe, SubBlock sub, Floats *mean_level)
+INLINE ScaleMins fit_line(const BlockRecipe *recipe, SubBlock sub, Floats *mean_level)
 {
-    bool subtracts = recipe->length == LARGE_BLOCK;
+    bool subtracts = recipe->length == SUPER_BLOCK;
     Spread spread;
     measure_spread(sub, &spread);
     Floats least = subtracts ? lesser(spread.least, splat(0)) : spread.least;
@@ -79,18 +79,18 @@ INLINE Line fit_line(const Recipe *recipe, SubBlock sub, Floats *mean_level)
 
     LineFit best = {.mean_level = splat(recipe->grid.highest)};
     for (size_t i = 0; i < sub.start_count; i++) {
-        Span start = recipe->spans[i];
+        StartRange start = recipe->spans[i];
         Floats inverse = (start.greatest - start.least) * per_range;
         try_line(recipe->grid, sub, &spread, inverse, start.least + (spread.mean - least) * inverse,
                  &best);
     }
 
     *mean_level = best.mean_level;
-    Line line = {best.step, spread.mean - best.step * best.mean_level};
+    ScaleMins line = {best.scale, spread.mean - best.scale * best.mean_level};
     if (subtracts) {
         Floats through_zero = spread.mean / greater(best.mean_level, splat(1));
-        line.step = pick(line.offset > 0, greater(through_zero, line.step), line.step);
-        line.offset = lesser(line.offset, splat(0));
+        line.scale = pick(line.min > 0, greater(through_zero, line.scale), line.scale);
+        line.min = lesser(line.min, splat(0));
     }
     return line;
 }

@@ -6,7 +6,7 @@
 #include "quant/ggml/rounding.h"
 
 typedef struct {
-    Floats step;
+    Floats scale;
     Floats saving; /* the cost of storing zeros, less the cost of this fit */
 } StepFit;
 
@@ -22,7 +22,7 @@ INLINE Floats signed_peak(const Floats *values, size_t count)
     return pick(greatest > -least, greatest, least);
 }
 
-INLINE void try_step(Grid grid, SubBlock sub, Floats inverse, StepFit *best)
+INLINE void try_step(RecipeGrid grid, SubBlock sub, Floats inverse, StepFit *best)
 {
     Floats products = {0}, squares = {0};
     IN_FOURS
@@ -32,16 +32,16 @@ INLINE void try_step(Grid grid, SubBlock sub, Floats inverse, StepFit *best)
         products += costed * sub.weights[i];
         squares += costed * level;
     }
-    Floats step = quotient(products, squares), saving = step * products;
-    best->step = pick(saving > best->saving, step, best->step);
+    Floats scale = quotient(products, squares), saving = scale * products;
+    best->scale = pick(saving > best->saving, scale, best->scale);
     best->saving = greater(saving, best->saving);
 }
 
-INLINE Line fit_step(const Recipe *recipe, SubBlock sub)
+INLINE ScaleMins fit_step(const BlockRecipe *recipe, SubBlock sub)
 {
     Floats per_peak = quotient(splat(1), signed_peak(sub.weights, sub.length));
     StepFit best = {{0}, {0}};
     for (size_t i = 0; i < sub.start_count; i++)
         try_step(recipe->grid, sub, recipe->peaks[i] * per_peak, &best);
-    return (Line){.step = best.step};
+    return (ScaleMins){.scale = best.scale};
 }

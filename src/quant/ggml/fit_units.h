@@ -12,16 +12,16 @@ typedef struct {
     Floats ss, so, oo, se, oe;
 } UnitSums;
 
-INLINE void add_unit_sums(Grid grid, SubBlock sub, Floats share, const Scales *scales, size_t k,
-                          UnitSums *sums)
+INLINE void add_unit_sums(RecipeGrid grid, SubBlock sub, Floats share, const BlockScales *stored,
+                          size_t k, UnitSums *sums)
 {
-    Line line = stored_line(scales, k);
-    Floats inverse = quotient(splat(1), line.step);
+    ScaleMins line = stored_line(stored, k);
+    Floats inverse = quotient(splat(1), line.scale);
     Floats costs = {0}, levels = {0}, squares = {0}, errors = {0}, products = {0};
     IN_FOURS
     for (size_t i = 0; i < sub.length; i++) {
-        Floats target = sub.weights[i] - line.offset;
-        Floats level = nearest_level(grid, target * inverse), error = target - line.step * level;
+        Floats target = sub.weights[i] - line.min;
+        Floats level = nearest_level(grid, target * inverse), error = target - line.scale * level;
         Floats costed = sub.costs[i] * level;
         costs += sub.costs[i];
         levels += costed;
@@ -29,37 +29,36 @@ INLINE void add_unit_sums(Grid grid, SubBlock sub, Floats share, const Scales *s
         errors += sub.costs[i] * error;
         products += costed * error;
     }
-    Floats s = scales->step_multiples[k];
+    Floats s = stored->scale_multiples[k];
     sums->ss += share * s * s * squares;
     sums->se += share * s * products;
     if (grid.kind == GRID_OFFSET) {
-        Floats o = scales->offset_multiples[k];
+        Floats o = stored->min_multiples[k];
         sums->so += share * s * o * levels;
         sums->oo += share * o * o * costs;
         sums->oe += share * o * errors;
     }
 }
 
-INLINE void fit_units(const Recipe *recipe, const Tile *tile, Scales *scales)
+INLINE void fit_units(const BlockRecipe *recipe, const BlockTile *tile, BlockScales *stored)
 {
     UnitSums sums = {.ss = {0}};
-    for (size_t k = 0; k < LARGE_BLOCK / recipe->sub_length; k++)
-        add_unit_sums(recipe->grid, sub_block(recipe, tile, k), tile->shares[k], scales, k, &sums);
+    for (size_t k = 0; k < SUPER_BLOCK / recipe->sub_length; k++)
+        add_unit_sums(recipe->grid, sub_block(recipe, tile, k), tile->shares[k], stored, k, &sums);
 
     /* One dominant weight makes the two equations nearly the same; the damping keeps them apart. */
     Floats coupling = quotient(sums.so, sums.oo);
     Floats wanted =
         quotient(sums.se - coupling * sums.oe, sums.ss * (1 + 0x1p-14F) - coupling * sums.so);
-    Floats step_unit = nearest_half(scales->step_unit + wanted);
-    Floats step_change = step_unit - scales->step_unit;
-    Floats offset_unit =
-        nearest_half(scales->offset_unit + quotient(sums.oe - step_change * sums.so, sums.oo));
-    Floats offset_change = offset_unit - scales->offset_unit;
+    Floats d = nearest_half(stored->d + wanted);
+    Floats step_change = d - stored->d;
+    Floats dmin = nearest_half(stored->dmin + quotient(sums.oe - step_change * sums.so, sums.oo));
+    Floats offset_change = dmin - stored->dmin;
 
     /* Rounding to half floats can undo the gain. */
     Floats saving =
         step_change * (2 * sums.se - step_change * sums.ss) +
         offset_change * (2 * (sums.oe - step_change * sums.so) - offset_change * sums.oo);
-    scales->step_unit = pick(saving > 0, step_unit, scales->step_unit);
-    scales->offset_unit = pick(saving > 0, offset_unit, scales->offset_unit);
+    stored->d = pick(saving > 0, d, stored->d);
+    stored->dmin = pick(saving > 0, dmin, stored->dmin);
 }

@@ -13,7 +13,7 @@ typedef struct {
 } FloatCodec;
 
 typedef struct {
-    void (*encode)(const Matrix *matrix, uint8_t *blocks);
+    void (*encode)(const WeightRows *matrix, uint8_t *blocks);
     void (*decode)(const void *block, float *weights);
 } BlockCodec;
 
@@ -32,9 +32,9 @@ static void encode(const Type *type, const float *weights, size_t rows, size_t c
     if (type->kind == TYPE_KIND_FLOAT)
         float_codecs[type_index(type)].encode(weights, rows * columns, blocks);
     else if (type_has_codebook(type))
-        book_encode(type, &(Matrix){weights, rows, columns, importance}, blocks);
+        codebook_encode(type, &(WeightRows){weights, rows, columns, importance}, blocks);
     else
-        block_codecs[type_index(type)].encode(&(Matrix){weights, rows, columns, importance},
+        block_codecs[type_index(type)].encode(&(WeightRows){weights, rows, columns, importance},
                                               blocks);
 }
 
@@ -45,7 +45,7 @@ static void decode(const Type *type, const void *blocks, size_t count, float *we
         return;
     }
     if (type_has_codebook(type)) {
-        book_decode(type, blocks, count, weights);
+        codebook_decode(type, blocks, count, weights);
         return;
     }
     const BlockCodec *codec = &block_codecs[type_index(type)];
@@ -54,4 +54,4 @@ static void decode(const Type *type, const void *blocks, size_t count, float *we
         codec->decode(block, weights + done);
 }
 
-const Kernels PER_ISA(kernels) = {floats_peak, encode, decode};
+const GgmlKernels PER_ISA(kernels) = {floats_peak, encode, decode};

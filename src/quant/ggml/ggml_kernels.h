@@ -11,6 +11,6 @@ typedef struct {
     void (*encode)(const Type *type, const float *weights, size_t rows, size_t columns,
                    const float *importance, void *blocks);
     void (*decode)(const Type *type, const void *blocks, size_t count, float *weights);
-} Kernels;
+} GgmlKernels;
 
-extern const Kernels EVERY_ISA(kernels);
+extern const GgmlKernels EVERY_ISA(kernels);

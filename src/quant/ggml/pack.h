@@ -5,12 +5,12 @@
 #include "quant/ggml/unpack.h"
 
 /* The bits must lie within one aligned word. */
-INLINE void pack_bits(Packed *block, size_t at, Ints bits)
+INLINE void pack_bits(PackedBlocks *block, size_t at, Ints bits)
 {
     block->words[at / 4] |= (Words)bits << (uint32_t)(8 * (at % 4));
 }
 
-INLINE void pack_half(Packed *block, size_t at, Floats values)
+INLINE void pack_half(PackedBlocks *block, size_t at, Floats values)
 {
     pack_bits(block, at, __builtin_convertvector(to_halves(values), Ints));
 }
@@ -31,7 +31,7 @@ INLINE Ints striped_byte(Striping striping, const Ints *codes, size_t index)
     return byte;
 }
 
-INLINE void pack_striped(Packed *block, size_t at, Striping striping, const Ints *codes)
+INLINE void pack_striped(PackedBlocks *block, size_t at, Striping striping, const Ints *codes)
 {
     UNROLLED
     for (size_t i = 0; i < striping.count * striping.width / 8; i++)

@@ -22,12 +22,13 @@ typedef enum {
 typedef struct {
     GridKind kind;
     float lowest, highest;
-} Grid;
+} RecipeGrid;
 
 /* How a sub-block's step is stored. */
 typedef enum {
     STEPS_HALF,  /* as a half float, or a multiple of one */
-    STEPS_POWER, /* as a power of two. Here and in the next, Scales has it as a multiple of 1 */
+    STEPS_POWER, /* as a power of two. Here and in the next, BlockScales has it as a multiple of 1
+                  */
     STEPS_E4M3
 } StepKind;
 
@@ -36,45 +37,45 @@ static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
 
 typedef struct {
     float least, greatest;
-} Span;
+} StartRange;
 
 /* Scales as a block stores them. A small block's multiples are 1. */
 typedef struct {
-    Floats step_unit, offset_unit; /* exact half floats */
-    Floats step_multiples[MAX_SUB_BLOCKS], offset_multiples[MAX_SUB_BLOCKS];
-} Scales;
+    Floats d, dmin; /* exact half floats */
+    Floats scale_multiples[MAX_SUB_BLOCKS], min_multiples[MAX_SUB_BLOCKS];
+} BlockScales;
 
 /* A block's bytes, four to a word. */
 typedef struct {
     Words words[(sizeof(BlockQ6K) + 15) / 16 * 4];
-} Packed;
+} PackedBlocks;
 
 typedef struct {
     size_t length, sub_length; /* weights in a block and in a sub-block */
     size_t bytes;
-    Grid grid;
-    StepKind steps;
+    RecipeGrid grid;
+    StepKind scales;
     float lowest_multiple, highest_multiple; /* large blocks only */
 
     /* The search's starts: where a sub-block's extreme weights land among the levels. */
-    const float *peaks; /* without an offset: the weight of greatest magnitude */
-    const Span *spans;  /* with one: the least and the greatest weight */
+    const float *peaks;      /* without an offset: the weight of greatest magnitude */
+    const StartRange *spans; /* with one: the least and the greatest weight */
     size_t start_count;
     size_t plain_start_count; /* without importance, only so many are tried */
 
     /* Sets bits in a block of zeros. */
-    void (*pack)(const Scales *scales, const Ints *codes, Packed *block);
-} Recipe;
+    void (*pack)(const BlockScales *stored, const Ints *codes, PackedBlocks *block);
+} BlockRecipe;
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 /* LANES blocks, ready for the search. */
 typedef struct {
-    Floats weights[LARGE_BLOCK];
-    Floats costs[LARGE_BLOCK];     /* comparable within a sub-block */
+    Floats weights[SUPER_BLOCK];
+    Floats costs[SUPER_BLOCK];     /* comparable within a sub-block */
     Floats shares[MAX_SUB_BLOCKS]; /* with importance: makes them comparable in the block */
     bool has_importance;
-} Tile;
+} BlockTile;
 
 /* The same sub-block of each lane's block. */
 typedef struct {
@@ -85,18 +86,18 @@ typedef struct {
 } SubBlock;
 
 typedef struct {
-    Floats step, offset;
-} Line;
+    Floats scale, min;
+} ScaleMins;
 
-INLINE SubBlock sub_block(const Recipe *recipe, const Tile *tile, size_t k)
+INLINE SubBlock sub_block(const BlockRecipe *recipe, const BlockTile *tile, size_t k)
 {
     size_t first = k * recipe->sub_length;
     return (SubBlock){tile->weights + first, tile->costs + first, recipe->sub_length,
                       tile->has_importance ? recipe->start_count : recipe->plain_start_count};
 }
 
-INLINE Line stored_line(const Scales *scales, size_t k)
+INLINE ScaleMins stored_line(const BlockScales *stored, size_t k)
 {
-    return (Line){scales->step_unit * scales->step_multiples[k],
-                  scales->offset_unit * scales->offset_multiples[k]};
+    return (ScaleMins){stored->d * stored->scale_multiples[k],
+                       stored->dmin * stored->min_multiples[k]};
 }

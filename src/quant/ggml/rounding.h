@@ -25,7 +25,7 @@ INLINE Floats nearest_curved_level(Floats position)
     return to_floats(level);
 }
 
-INLINE Floats nearest_level(Grid grid, Floats position)
+INLINE Floats nearest_level(RecipeGrid grid, Floats position)
 {
     if (grid.kind == GRID_CURVED)
         return nearest_curved_level(position);
@@ -34,7 +34,7 @@ INLINE Floats nearest_level(Grid grid, Floats position)
     return nearest_integer(clamp(position, splat(grid.lowest), splat(grid.highest)));
 }
 
-INLINE Ints nearest_code(Grid grid, Floats position)
+INLINE Ints nearest_code(RecipeGrid grid, Floats position)
 {
     if (grid.kind == GRID_E2M1)
         return e2m1_rank(nearest_e2m1(position));
@@ -48,22 +48,22 @@ INLINE Ints nearest_code(Grid grid, Floats position)
 }
 
 /* The cost of the errors that rounding would leave. */
-INLINE Floats rounding_cost(Grid grid, SubBlock sub, Line line)
+INLINE Floats rounding_cost(RecipeGrid grid, SubBlock sub, ScaleMins line)
 {
-    Floats inverse = quotient(splat(1), line.step), cost = {0};
+    Floats inverse = quotient(splat(1), line.scale), cost = {0};
     IN_FOURS
     for (size_t i = 0; i < sub.length; i++) {
-        Floats target = sub.weights[i] - line.offset;
-        Floats error = target - line.step * nearest_level(grid, target * inverse);
+        Floats target = sub.weights[i] - line.min;
+        Floats error = target - line.scale * nearest_level(grid, target * inverse);
         cost += sub.costs[i] * error * error;
     }
     return cost;
 }
 
-INLINE void round_to_codes(Grid grid, SubBlock sub, Line line, Ints *codes)
+INLINE void round_to_codes(RecipeGrid grid, SubBlock sub, ScaleMins line, Ints *codes)
 {
-    Floats inverse = quotient(splat(1), line.step);
+    Floats inverse = quotient(splat(1), line.scale);
     IN_FOURS
     for (size_t i = 0; i < sub.length; i++)
-        codes[i] = nearest_code(grid, (sub.weights[i] - line.offset) * inverse);
+        codes[i] = nearest_code(grid, (sub.weights[i] - line.min) * inverse);
 }

@@ -18,96 +18,98 @@ INLINE Floats covering_half(Floats values)
 }
 
 /* The two neighbouring multiples around a ratio are this one and the next. */
-INLINE Floats multiple_below(const Recipe *recipe, Floats ratio)
+INLINE Floats multiple_below(const BlockRecipe *recipe, Floats ratio)
 {
     return nearest_integer(
         clamp(ratio - 0.5F, splat(recipe->lowest_multiple), splat(recipe->highest_multiple - 1)));
 }
 
-INLINE void choose_small_scales(const Recipe *recipe, SubBlock block, Scales *scales)
+INLINE void choose_small_scales(const BlockRecipe *recipe, SubBlock block, BlockScales *stored)
 {
     Floats mean_level;
-    Line line = recipe->grid.kind == GRID_OFFSET ? fit_line(recipe, block, &mean_level)
-                                                 : fit_step(recipe, block);
-    scales->step_unit = covering_half(line.step);
-    scales->offset_unit = nearest_half(line.offset);
-    scales->step_multiples[0] = scales->offset_multiples[0] = splat(1);
+    ScaleMins line = recipe->grid.kind == GRID_OFFSET ? fit_line(recipe, block, &mean_level)
+                                                      : fit_step(recipe, block);
+    stored->d = covering_half(line.scale);
+    stored->dmin = nearest_half(line.min);
+    stored->scale_multiples[0] = stored->min_multiples[0] = splat(1);
 }
 
-INLINE void choose_large_steps(const Recipe *recipe, const Tile *tile, Scales *scales)
+INLINE void choose_large_steps(const BlockRecipe *recipe, const BlockTile *tile,
+                               BlockScales *stored)
 {
-    size_t count = LARGE_BLOCK / recipe->sub_length;
-    Floats steps[MAX_SUB_BLOCKS] = {{0}};
+    size_t count = SUPER_BLOCK / recipe->sub_length;
+    Floats scales[MAX_SUB_BLOCKS] = {{0}};
     for (size_t k = 0; k < count; k++)
-        steps[k] = fit_step(recipe, sub_block(recipe, tile, k)).step;
+        scales[k] = fit_step(recipe, sub_block(recipe, tile, k)).scale;
 
     /* The multiples reach further below zero than above it. */
-    Floats unit = covering_half(signed_peak(steps, count) / recipe->lowest_multiple);
-    scales->step_unit = unit;
-    scales->offset_unit = splat(0);
+    Floats d = covering_half(signed_peak(scales, count) / recipe->lowest_multiple);
+    stored->d = d;
+    stored->dmin = splat(0);
     for (size_t k = 0; k < count; k++) {
         SubBlock sub = sub_block(recipe, tile, k);
-        Floats below = multiple_below(recipe, quotient(steps[k], unit)), above = below + 1;
-        Floats below_cost = rounding_cost(recipe->grid, sub, (Line){.step = unit * below});
-        Floats above_cost = rounding_cost(recipe->grid, sub, (Line){.step = unit * above});
-        scales->step_multiples[k] = pick(above_cost < below_cost, above, below);
-        scales->offset_multiples[k] = splat(0);
+        Floats below = multiple_below(recipe, quotient(scales[k], d)), above = below + 1;
+        Floats below_cost = rounding_cost(recipe->grid, sub, (ScaleMins){.scale = d * below});
+        Floats above_cost = rounding_cost(recipe->grid, sub, (ScaleMins){.scale = d * above});
+        stored->scale_multiples[k] = pick(above_cost < below_cost, above, below);
+        stored->min_multiples[k] = splat(0);
     }
 }
 
 /* Tries both neighbours of the step, and for each, both neighbours of the offset that then keeps
  * the line through the mean. */
-INLINE void choose_line_multiples(const Recipe *recipe, SubBlock sub, Line line, Floats mean_level,
-                                  size_t k, Scales *scales)
+INLINE void choose_line_multiples(const BlockRecipe *recipe, SubBlock sub, ScaleMins line,
+                                  Floats mean_level, size_t k, BlockScales *stored)
 {
-    Floats step_below = multiple_below(recipe, quotient(line.step, scales->step_unit));
-    Floats per_offset_unit = quotient(splat(1), scales->offset_unit);
+    Floats step_below = multiple_below(recipe, quotient(line.scale, stored->d));
+    Floats per_offset_unit = quotient(splat(1), stored->dmin);
     Floats least_cost = splat(FLT_MAX), best_step = {0}, best_offset = {0};
     for (int step_up = 0; step_up < 2; step_up++) {
-        Floats step_multiple = step_below + (float)step_up;
-        Floats step = scales->step_unit * step_multiple;
-        Floats offset = line.offset + (line.step - step) * mean_level;
-        Floats offset_below = multiple_below(recipe, offset * per_offset_unit);
+        Floats scale_multiple = step_below + (float)step_up;
+        Floats scale = stored->d * scale_multiple;
+        Floats min = line.min + (line.scale - scale) * mean_level;
+        Floats offset_below = multiple_below(recipe, min * per_offset_unit);
         for (int offset_up = 0; offset_up < 2; offset_up++) {
-            Floats offset_multiple = offset_below + (float)offset_up;
-            Floats cost = rounding_cost(recipe->grid, sub,
-                                        (Line){step, scales->offset_unit * offset_multiple});
-            best_step = pick(cost < least_cost, step_multiple, best_step);
-            best_offset = pick(cost < least_cost, offset_multiple, best_offset);
+            Floats min_multiple = offset_below + (float)offset_up;
+            Floats cost =
+                rounding_cost(recipe->grid, sub, (ScaleMins){scale, stored->dmin * min_multiple});
+            best_step = pick(cost < least_cost, scale_multiple, best_step);
+            best_offset = pick(cost < least_cost, min_multiple, best_offset);
             least_cost = lesser(cost, least_cost);
         }
     }
-    scales->step_multiples[k] = best_step;
-    scales->offset_multiples[k] = best_offset;
+    stored->scale_multiples[k] = best_step;
+    stored->min_multiples[k] = best_offset;
 }
 
-INLINE void choose_large_lines(const Recipe *recipe, const Tile *tile, Scales *scales)
+INLINE void choose_large_lines(const BlockRecipe *recipe, const BlockTile *tile,
+                               BlockScales *stored)
 {
-    size_t count = LARGE_BLOCK / recipe->sub_length;
-    Line lines[MAX_SUB_BLOCKS], extreme = {{0}, {0}};
+    size_t count = SUPER_BLOCK / recipe->sub_length;
+    ScaleMins lines[MAX_SUB_BLOCKS], extreme = {{0}, {0}};
     Floats mean_levels[MAX_SUB_BLOCKS];
     for (size_t k = 0; k < count; k++) {
         lines[k] = fit_line(recipe, sub_block(recipe, tile, k), &mean_levels[k]);
-        extreme.step = greater(extreme.step, lines[k].step);
-        extreme.offset = lesser(extreme.offset, lines[k].offset);
+        extreme.scale = greater(extreme.scale, lines[k].scale);
+        extreme.min = lesser(extreme.min, lines[k].min);
     }
-    scales->step_unit = covering_half(extreme.step / recipe->highest_multiple);
-    scales->offset_unit = covering_half(extreme.offset / recipe->highest_multiple);
+    stored->d = covering_half(extreme.scale / recipe->highest_multiple);
+    stored->dmin = covering_half(extreme.min / recipe->highest_multiple);
     for (size_t k = 0; k < count; k++)
         choose_line_multiples(recipe, sub_block(recipe, tile, k), lines[k], mean_levels[k], k,
-                              scales);
+                              stored);
 }
 
-INLINE void choose_scales(const Recipe *recipe, const Tile *tile, Scales *scales)
+INLINE void choose_scales(const BlockRecipe *recipe, const BlockTile *tile, BlockScales *stored)
 {
-    if (recipe->steps != STEPS_HALF)
-        choose_coarse_steps(recipe, tile, scales);
+    if (recipe->scales != STEPS_HALF)
+        choose_coarse_steps(recipe, tile, stored);
     else if (recipe->length == SMALL_BLOCK)
-        choose_small_scales(recipe, sub_block(recipe, tile, 0), scales);
+        choose_small_scales(recipe, sub_block(recipe, tile, 0), stored);
     else if (recipe->grid.kind == GRID_OFFSET)
-        choose_large_lines(recipe, tile, scales);
+        choose_large_lines(recipe, tile, stored);
     else
-        choose_large_steps(recipe, tile, scales);
-    if (recipe->length == LARGE_BLOCK && tile->has_importance)
-        fit_units(recipe, tile, scales);
+        choose_large_steps(recipe, tile, stored);
+    if (recipe->length == SUPER_BLOCK && tile->has_importance)
+        fit_units(recipe, tile, stored);
 }

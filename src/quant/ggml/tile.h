@@ -34,7 +34,7 @@ static inline void tile_load_ring(const float *ring, size_t total, size_t first,
         tile_load(ring + first * length, length, tile);
         return;
     }
-    float gathered[LANES * LARGE_BLOCK];
+    float gathered[LANES * SUPER_BLOCK];
     for (size_t lane = 0; lane < LANES; lane++) {
         memcpy(gathered + lane * length, ring + first * length, length * sizeof(float));
         first = first + 1 < total ? first + 1 : 0;
@@ -43,9 +43,10 @@ static inline void tile_load_ring(const float *ring, size_t total, size_t first,
 }
 
 /* Writes the blocks of the first `count` lanes. */
-INLINE void tile_store(const Packed *packed, size_t block_bytes, size_t count, uint8_t *blocks)
+INLINE void tile_store(const PackedBlocks *packed, size_t block_bytes, size_t count,
+                       uint8_t *blocks)
 {
-    uint8_t padded[LANES][sizeof(Packed) / LANES];
+    uint8_t padded[LANES][sizeof(PackedBlocks) / LANES];
     for (size_t i = 0; 4 * i < block_bytes; i += 4) {
         Words rows[4];
         transpose_quads(packed->words + i, rows);

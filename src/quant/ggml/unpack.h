@@ -43,25 +43,25 @@ INLINE float unpack_half(StoredHalf half)
 }
 
 /* weight = step * (code - zero) */
-INLINE void expand_centred(const uint8_t *restrict codes, size_t count, float step, int zero,
+INLINE void expand_centred(const uint8_t *restrict codes, size_t count, float scale, int zero,
                            float *restrict weights)
 {
     for (size_t i = 0; i < count; i++)
-        weights[i] = step * (float)(codes[i] - zero);
+        weights[i] = scale * (float)(codes[i] - zero);
 }
 
 /* weight = step * code + offset */
-INLINE void expand_offset(const uint8_t *restrict codes, size_t count, float step, float offset,
+INLINE void expand_offset(const uint8_t *restrict codes, size_t count, float scale, float min,
                           float *restrict weights)
 {
     for (size_t i = 0; i < count; i++)
-        weights[i] = step * (float)codes[i] + offset;
+        weights[i] = scale * (float)codes[i] + min;
 }
 
 /* weight = step * levels[code] */
-INLINE void expand_levels(const uint8_t *restrict codes, size_t count, float step,
+INLINE void expand_levels(const uint8_t *restrict codes, size_t count, float scale,
                           const float levels[16], float *restrict weights)
 {
     for (size_t i = 0; i < count; i++)
-        weights[i] = step * levels[codes[i]];
+        weights[i] = scale * levels[codes[i]];
 }

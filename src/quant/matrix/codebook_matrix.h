@@ -5,4 +5,4 @@
 #include "quant/matrix/matrix_kernels.h"
 
 /* It has no `round`, since a vector's columns cannot be rounded apart. */
-extern const LatticeKernels book_lattice;
+extern const MatrixKernels codebook_matrix;

@@ -15,7 +15,7 @@ typedef float Square[OCTET][OCTET];
 typedef struct {
     const Codebook *book;
     size_t length;
-    float scale;
+    float normalizer;
     float factor[MAX_SUB_LENGTH][MAX_SUB_LENGTH];
     Square metrics[MAX_SUB_LENGTH / SHORT_VECTOR]; /* of each vector */
     Floats costs[MAX_SUB_LENGTH];                  /* their diagonals */
@@ -25,10 +25,10 @@ typedef struct {
 typedef struct {
     Floats targets[OCTET];
     Floats metric[OCTET][OCTET]; /* above the diagonal, twice the entries */
-} Wanted;
+} VectorTarget;
 
 typedef struct {
-    Floats step, cost;
+    Floats scale, cost;
     Ints codes[MAX_SUB_LENGTH];
 } Rounding;
 
@@ -46,16 +46,16 @@ static void couple_vector(Couplings *couplings, size_t first)
     }
 }
 
-static void couple(const StripGroup *group, Couplings *couplings)
+static void couple(const GptqGroup *group, Couplings *couplings)
 {
     float greatest = 0;
     for (size_t i = 0; i < group->length; i++)
         greatest = fmaxf(greatest, group->factor[i * (group->stride + 1)]);
     *couplings = (Couplings){
-        .book = group->ladder->codebook, .length = group->length, .scale = 1 / greatest};
+        .book = group->ladder->codebook, .length = group->length, .normalizer = 1 / greatest};
     for (size_t i = 0; i < group->length; i++)
         for (size_t j = i; j < group->length; j++)
-            couplings->factor[i][j] = group->factor[i * group->stride + j] * couplings->scale;
+            couplings->factor[i][j] = group->factor[i * group->stride + j] * couplings->normalizer;
     for (size_t first = 0; first < group->length; first += couplings->book->length)
         couple_vector(couplings, first);
 }
@@ -79,8 +79,8 @@ INLINE float level_in(const Codebook *book, size_t length, size_t pattern, size_
 }
 
 /* What the half that starts at element `first` costs by itself. Leaves its misses. */
-INLINE Floats half_cost(const Codebook *book, size_t length, const Wanted *wanted, size_t first,
-                        size_t pattern, Floats *misses)
+INLINE Floats half_cost(const Codebook *book, size_t length, const VectorTarget *wanted,
+                        size_t first, size_t pattern, Floats *misses)
 {
     Floats cost = {0};
     UNROLLED
@@ -98,8 +98,8 @@ INLINE Floats half_cost(const Codebook *book, size_t length, const Wanted *wante
 
 /* The cost of the family's cheapest vector. Given its upper half, the terms between the halves are
  * linear in the lower one's levels. */
-INLINE Floats search_family(const Codebook *book, size_t length, const Wanted *wanted,
-                            const Floats *lowers, const Family *family, Ints *best)
+INLINE Floats search_family(const Codebook *book, size_t length, const VectorTarget *wanted,
+                            const Floats *lowers, const VectorFamily *family, Ints *best)
 {
     size_t half = length / 2;
     Floats misses[LONGEST_HALF], slopes[LONGEST_HALF];
@@ -125,7 +125,7 @@ INLINE Floats search_family(const Codebook *book, size_t length, const Wanted *w
     return shared + least;
 }
 
-INLINE Ints cheapest_of_length(const Codebook *book, size_t length, const Wanted *wanted)
+INLINE Ints cheapest_of_length(const Codebook *book, size_t length, const VectorTarget *wanted)
 {
     Floats lowers[HALF_ROOM], misses[LONGEST_HALF], least = splat(INFINITY);
     for (size_t n = 0; n < quarter_count(length); n++) {
@@ -151,8 +151,8 @@ static void round_vector(const Couplings *couplings, size_t first, const Floats 
 {
     const Codebook *book = couplings->book;
     size_t length = book->length;
-    Floats inverse = quotient(splat(1), rounding->step);
-    Wanted wanted;
+    Floats inverse = quotient(splat(1), rounding->scale);
+    VectorTarget wanted;
     for (size_t i = 0; i < length; i++) {
         const float *row = couplings->metrics[first / length][i];
         wanted.targets[i] = with_sign(exact[first + i], signs, i) * inverse;
@@ -172,7 +172,7 @@ static void feed_back(const Couplings *couplings, size_t first, Floats *aims, Ro
 {
     size_t end = first + couplings->book->length;
     for (size_t j = first; j < end; j++) {
-        Floats weight = rounding->step * look_up(couplings->book->levels, rounding->codes[j]);
+        Floats weight = rounding->scale * look_up(couplings->book->levels, rounding->codes[j]);
         for (size_t i = 0; i <= j; i++)
             aims[i] -= couplings->factor[i][j] * weight;
     }
@@ -199,53 +199,52 @@ static void round_octet(const Couplings *couplings, size_t start, Floats *aims, 
     }
 }
 
-static void try_step(const Couplings *couplings, const Floats *aims, Floats step, bool is_first,
+static void try_step(const Couplings *couplings, const Floats *aims, Floats scale, bool is_first,
                      Rounding *best)
 {
     Floats left[MAX_SUB_LENGTH];
     memcpy(left, aims, sizeof left);
-    Rounding rounding = {.step = step};
+    Rounding rounding = {.scale = scale};
     for (size_t end = couplings->length; end > 0; end -= OCTET)
         round_octet(couplings, end - OCTET, left, &rounding);
     Ints wins = is_first ? splat_int(-1) : rounding.cost < best->cost;
     best->cost = pick(wins, rounding.cost, best->cost);
-    best->step = pick(wins, step, best->step);
+    best->scale = pick(wins, scale, best->scale);
     for (size_t i = 0; i < couplings->length; i++)
         best->codes[i] = pick_ints(wins, rounding.codes[i], best->codes[i]);
 }
 
 /* The multiples are neighbours, around the one that suits the weights as feedback has left them. */
-static Rounding search_steps(const Couplings *couplings, const Floats *aims, Floats unit,
-                             size_t tries)
+static Rounding search_steps(const Couplings *couplings, const Floats *aims, Floats d, size_t tries)
 {
     Floats exact[MAX_SUB_LENGTH];
     solve(couplings, aims, 0, couplings->length, exact);
     Floats suited = quotient(typical_size(exact, couplings->costs, couplings->length),
-                             unit * couplings->book->format.landing);
+                             d * couplings->book->format.landing);
     float span = 2 * (float)(tries - 1);
-    Floats least = lesser(nearest_odd(suited - span / 2), splat(MOST_ODD_MULTIPLE - span));
-    Rounding best = {.step = unit};
+    Floats least = lesser(nearest_odd(suited - span / 2), splat(MAX_ODD_MULTIPLE - span));
+    Rounding best = {.scale = d};
     for (size_t i = 0; i < tries; i++)
-        try_step(couplings, aims, unit * (least + 2 * (float)i), i == 0, &best);
+        try_step(couplings, aims, d * (least + 2 * (float)i), i == 0, &best);
     return best;
 }
 
-static void search_vectors(const StripGroup *group, size_t tries)
+static void search_vectors(const GptqGroup *group, size_t tries)
 {
     Couplings couplings;
     couple(group, &couplings);
     for (size_t first = 0; first < STRIP; first += LANES) {
-        Floats aims[MAX_SUB_LENGTH] = {{0}}, unit;
-        memcpy(&unit, group->step_units + first, sizeof unit);
+        Floats aims[MAX_SUB_LENGTH] = {{0}}, d;
+        memcpy(&d, group->d + first, sizeof d);
         for (size_t i = 0; i < group->length; i++) {
             memcpy(&aims[i], group->aims[i] + first, sizeof *aims);
-            aims[i] *= couplings.scale;
+            aims[i] *= couplings.normalizer;
         }
-        Rounding best = search_steps(&couplings, aims, unit, tries);
-        memcpy(*group->steps + first, &best.step, sizeof best.step);
+        Rounding best = search_steps(&couplings, aims, d, tries);
+        memcpy(*group->scales + first, &best.scale, sizeof best.scale);
         for (size_t i = 0; i < group->length; i++) {
             Floats codes = to_floats(best.codes[i]);
-            Floats weights = best.step * look_up(couplings.book->levels, best.codes[i]);
+            Floats weights = best.scale * look_up(couplings.book->levels, best.codes[i]);
             memcpy(group->codes[i] + first, &codes, sizeof codes);
             memcpy(group->weights[i] + first, &weights, sizeof weights);
         }

@@ -6,7 +6,7 @@
 typedef struct {
     /* Rounds a group of a codebook type, whose octets are whole and in order, under so many
      * multiples of its unit, and keeps the best. */
-    void (*search)(const StripGroup *group, size_t tries);
+    void (*search)(const GptqGroup *group, size_t tries);
 } VectorSearch;
 
 extern const VectorSearch EVERY_ISA(vector_search);

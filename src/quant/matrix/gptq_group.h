@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { LONGEST = LONGEST_SEARCHED_GROUP };
+enum { LONGEST = MAX_SEARCHED_GROUP };
 
 /* The factor, with each row divided by its diagonal entry. */
 typedef struct {
@@ -21,14 +21,14 @@ typedef struct {
 } Coupling;
 
 typedef struct {
-    const Ladder *ladder;
+    const ScaleLadder *ladder;
     const Coupling *coupling;
     Floats aims[LONGEST];
     Floats least, greatest; /* of the weights that would meet the aims exactly */
-    Line units;
+    ScaleMins units;
 
     Floats cost; /* the rest is of the best line so far */
-    Line line;
+    ScaleMins line;
     Floats levels[LONGEST];
 } Contest;
 
@@ -46,7 +46,7 @@ INLINE Floats strip_part(const float *strip, size_t first)
     return part;
 }
 
-static void couple(const StripGroup *group, Coupling *coupling)
+static void couple(const GptqGroup *group, Coupling *coupling)
 {
     float greatest = 0;
     coupling->length = group->length;
@@ -79,23 +79,23 @@ INLINE Floats pull_on(const Coupling *coupling, size_t j, const Floats *values)
     return sum;
 }
 
-INLINE Grid grid_of(const Ladder *ladder)
+INLINE RecipeGrid grid_of(const ScaleLadder *ladder)
 {
     static const GridKind kinds[] = {
         [RUNGS_EVEN] = GRID_CENTRED, [RUNGS_IQ4] = GRID_CURVED, [RUNGS_E2M1] = GRID_E2M1};
-    return (Grid){kinds[ladder->rungs], ladder->lowest, ladder->highest};
+    return (RecipeGrid){kinds[ladder->rungs], ladder->lowest, ladder->highest};
 }
 
-INLINE MissSums round_on_line(const Contest *contest, Line line, Floats *levels)
+INLINE MissSums round_on_line(const Contest *contest, ScaleMins line, Floats *levels)
 {
     const Coupling *coupling = contest->coupling;
-    Grid grid = grid_of(contest->ladder);
-    Floats inverse = 1 / line.step;
+    RecipeGrid grid = grid_of(contest->ladder);
+    Floats inverse = 1 / line.scale;
     MissSums sums = {.ee = {0}};
     for (size_t j = coupling->length; j-- > 0;) {
         float cost = coupling->costs[j], o = coupling->sums[j];
         Floats pull = pull_on(coupling, j, levels);
-        Floats position = (contest->aims[j] - line.offset * o) * inverse - pull;
+        Floats position = (contest->aims[j] - line.min * o) * inverse - pull;
         levels[j] = nearest_level(grid, position);
         Floats e = position - levels[j], s = levels[j] + pull;
         Floats costed_e = cost * e, costed_s = cost * s;
@@ -110,40 +110,39 @@ INLINE MissSums round_on_line(const Contest *contest, Line line, Floats *levels)
 }
 
 /* The line that fits the levels best, as it can be stored. */
-INLINE Line refit_line(const Contest *contest, Line line, const MissSums *sums)
+INLINE ScaleMins refit_line(const Contest *contest, ScaleMins line, const MissSums *sums)
 {
-    const Ladder *ladder = contest->ladder;
+    const ScaleLadder *ladder = contest->ladder;
     /* The offset follows a change of the step by so many levels. */
     Floats follows = ladder->offset_snap == SNAP_ZERO         ? splat(0)
-                     : ladder->offset_snap == SNAP_ZERO_POINT ? line.offset / line.step
+                     : ladder->offset_snap == SNAP_ZERO_POINT ? line.min / line.scale
                                                               : -sums->so / sums->oo;
     /* One dominant column makes the two equations nearly the same; damping keeps them apart. */
     Floats growth =
         quotient(sums->se + follows * sums->oe,
                  sums->ss * (1 + 0x1p-14F) + follows * (2 * sums->so + follows * sums->oo));
-    Floats step = snap_step(ladder, line.step + line.step * growth, contest->units.step);
-    Floats offset = line.offset + follows * (step - line.step);
+    Floats scale = snap_step(ladder, line.scale + line.scale * growth, contest->units.scale);
+    Floats min = line.min + follows * (scale - line.scale);
     if (ladder->offset_snap != SNAP_ZERO_POINT)
-        offset += line.step * sums->oe / sums->oo;
-    return (Line){step, snap_offset(ladder, offset, step, contest->units.offset)};
+        min += line.scale * sums->oe / sums->oo;
+    return (ScaleMins){scale, snap_offset(ladder, min, scale, contest->units.min)};
 }
 
 /* A step of zero can be stored, but gives NaN here, and so never wins. */
-static void enter_line(Contest *contest, Line line)
+static void enter_line(Contest *contest, ScaleMins line)
 {
     Floats levels[LONGEST];
     MissSums sums = round_on_line(contest, line, levels);
-    Line fitted = refit_line(contest, line, &sums);
-    Floats s = fitted.step - line.step, o = fitted.offset - line.offset;
+    ScaleMins fitted = refit_line(contest, line, &sums);
+    Floats s = fitted.scale - line.scale, o = fitted.min - line.min;
     Floats change = s * (s * sums.ss + 2 * o * sums.so) + o * o * sums.oo -
-                    2 * line.step * (s * sums.se + o * sums.oe);
+                    2 * line.scale * (s * sums.se + o * sums.oe);
     Ints refits = change < 0;
-    Floats cost = magnitude(line.step * line.step * sums.ee + pick(refits, change, splat(0)));
+    Floats cost = magnitude(line.scale * line.scale * sums.ee + pick(refits, change, splat(0)));
     Ints wins = cost < contest->cost;
     contest->cost = pick(wins, cost, contest->cost);
-    contest->line.step = pick(wins, pick(refits, fitted.step, line.step), contest->line.step);
-    contest->line.offset =
-        pick(wins, pick(refits, fitted.offset, line.offset), contest->line.offset);
+    contest->line.scale = pick(wins, pick(refits, fitted.scale, line.scale), contest->line.scale);
+    contest->line.min = pick(wins, pick(refits, fitted.min, line.min), contest->line.min);
     for (size_t j = 0; j < contest->coupling->length; j++)
         contest->levels[j] = pick(wins, levels[j], contest->levels[j]);
 }
@@ -152,7 +151,7 @@ static void enter_line(Contest *contest, Line line)
  * trying. Longer groups have rarer extremes, and finer ladders lose less by falling short. */
 static float overshoot(const Contest *contest, float share)
 {
-    const Ladder *ladder = contest->ladder;
+    const ScaleLadder *ladder = contest->ladder;
     static const float last_rungs[] = {[RUNGS_EVEN] = 1, [RUNGS_IQ4] = 22, [RUNGS_E2M1] = 2};
     float rung = last_rungs[ladder->rungs];
     float beyond = 0.9F * sqrtf((float)contest->coupling->length / 32);
@@ -168,31 +167,31 @@ static float spread(size_t number, float ratio)
     return place - floorf(place);
 }
 
-static Line centred_line(const Contest *contest, size_t number)
+static ScaleMins centred_line(const Contest *contest, size_t number)
 {
-    const Ladder *ladder = contest->ladder;
+    const ScaleLadder *ladder = contest->ladder;
     float past = overshoot(contest, spread(number, 0.618034F));
     float top = fmaxf(ladder->highest + past, 0.5F), bottom = fminf(ladder->lowest - past, -0.5F);
     Floats upright = greater(contest->greatest / top, contest->least / bottom);
     Floats flipped = greater(contest->greatest / -bottom, contest->least / -top);
     /* The sign that allows the finer step gets two tries in three. */
     Ints flips = number % 3 == 2 ? flipped >= upright : flipped < upright;
-    Floats step = ladder->signed_steps ? pick(flips, -flipped, upright) : upright;
-    return (Line){snap_step(ladder, step, contest->units.step), splat(0)};
+    Floats scale = ladder->signed_steps ? pick(flips, -flipped, upright) : upright;
+    return (ScaleMins){snap_step(ladder, scale, contest->units.scale), splat(0)};
 }
 
-static Line offset_line(const Contest *contest, size_t number)
+static ScaleMins offset_line(const Contest *contest, size_t number)
 {
-    const Ladder *ladder = contest->ladder;
+    const ScaleLadder *ladder = contest->ladder;
     float bottom = -overshoot(contest, spread(number, 0.7548777F));
     float top = ladder->highest + overshoot(contest, spread(number, 0.5698403F));
-    Floats step = snap_step(ladder, (contest->greatest - contest->least) / (top - bottom),
-                            contest->units.step);
-    Floats offset = (contest->greatest + contest->least - step * (top + bottom)) / 2;
-    return (Line){step, snap_offset(ladder, offset, step, contest->units.offset)};
+    Floats scale = snap_step(ladder, (contest->greatest - contest->least) / (top - bottom),
+                             contest->units.scale);
+    Floats min = (contest->greatest + contest->least - scale * (top + bottom)) / 2;
+    return (ScaleMins){scale, snap_offset(ladder, min, scale, contest->units.min)};
 }
 
-static void open_contest(const StripGroup *group, size_t first, Contest *contest)
+static void open_contest(const GptqGroup *group, size_t first, Contest *contest)
 {
     Floats exact[LONGEST];
     contest->least = contest->greatest = splat(0);
@@ -203,22 +202,22 @@ static void open_contest(const StripGroup *group, size_t first, Contest *contest
         contest->greatest = greater(contest->greatest, exact[j]);
         contest->levels[j] = nearest_level(grid_of(group->ladder), splat(0));
     }
-    contest->units =
-        (Line){strip_part(group->step_units, first), strip_part(group->offset_units, first)};
-    contest->line = (Line){strip_part(*group->steps, first), strip_part(*group->offsets, first)};
+    contest->units = (ScaleMins){strip_part(group->d, first), strip_part(group->dmin, first)};
+    contest->line =
+        (ScaleMins){strip_part(*group->scales, first), strip_part(*group->offsets, first)};
     contest->cost = splat(INFINITY);
 }
 
-INLINE void keep_levels(const StripGroup *group, size_t column, size_t first, Line line,
+INLINE void keep_levels(const GptqGroup *group, size_t column, size_t first, ScaleMins line,
                         Floats levels)
 {
     Floats codes = to_floats(nearest_code(grid_of(group->ladder), levels));
-    Floats weights = line.step * levels + line.offset;
+    Floats weights = line.scale * levels + line.min;
     memcpy(group->codes[column] + first, &codes, sizeof codes);
     memcpy(group->weights[column] + first, &weights, sizeof weights);
 }
 
-static void search_strip(const StripGroup *group, size_t tries)
+static void search_strip(const GptqGroup *group, size_t tries)
 {
     Coupling coupling;
     couple(group, &coupling);
@@ -235,24 +234,25 @@ static void search_strip(const StripGroup *group, size_t tries)
         enter_line(&contest, contest.line);
         for (size_t j = 0; j < group->length; j++)
             keep_levels(group, j, first, contest.line, contest.levels[j]);
-        memcpy(*group->steps + first, &contest.line.step, sizeof(Floats));
-        memcpy(*group->offsets + first, &contest.line.offset, sizeof(Floats));
+        memcpy(*group->scales + first, &contest.line.scale, sizeof(Floats));
+        memcpy(*group->offsets + first, &contest.line.min, sizeof(Floats));
     }
 }
 
-static void round_strip(const StripGroup *group)
+static void round_strip(const GptqGroup *group)
 {
     Coupling coupling;
     couple(group, &coupling);
     for (size_t first = 0; first < STRIP; first += LANES) {
         Floats weights[LONGEST];
         for (size_t j = group->length; j-- > 0;) {
-            Line line = {strip_part(group->steps[j], first), strip_part(group->offsets[j], first)};
+            ScaleMins line = {strip_part(group->scales[j], first),
+                              strip_part(group->offsets[j], first)};
             Floats wanted = strip_part(group->aims[j], first) * coupling.inverses[j] -
                             pull_on(&coupling, j, weights);
             Floats levels =
-                nearest_level(grid_of(group->ladder), quotient(wanted - line.offset, line.step));
-            weights[j] = line.step * levels + line.offset;
+                nearest_level(grid_of(group->ladder), quotient(wanted - line.min, line.scale));
+            weights[j] = line.scale * levels + line.min;
             keep_levels(group, j, first, line, levels);
         }
     }

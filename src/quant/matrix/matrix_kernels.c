@@ -3,33 +3,33 @@
 #include "quant/matrix/blocks_apart.h"
 #include "quant/matrix/gptq_group.h"
 
-INLINE void decode_some(const Lattice *lattice, size_t group, size_t first, size_t count,
+INLINE void decode_some(const QuantizedMatrix *matrix, size_t group, size_t first, size_t count,
                         float *weights)
 {
     Bytes bytes = {0};
-    memcpy(&bytes, lattice->codes + first, count);
+    memcpy(&bytes, matrix->codes + first, count);
     Ints codes = from_bytes(bytes);
-    Rungs rungs = lattice->ladder.rungs;
+    Rungs rungs = matrix->ladder.rungs;
     Floats levels = rungs == RUNGS_EVEN
-                        ? to_floats(codes) + lattice->ladder.lowest
+                        ? to_floats(codes) + matrix->ladder.lowest
                         : look_up(rungs == RUNGS_IQ4 ? iq4_levels : e2m1_levels, codes);
-    Floats values = lattice->steps[group] * levels + lattice->offsets[group];
+    Floats values = matrix->scales[group] * levels + matrix->offsets[group];
     memcpy(weights, &values, count * sizeof *weights);
 }
 
-static void decode_lattice(const Lattice *lattice, size_t first, size_t count, float *weights)
+static void decode_matrix(const QuantizedMatrix *matrix, size_t first, size_t count, float *weights)
 {
-    for (size_t group = first / lattice->group, done = 0; done < count; group++) {
-        size_t end = (group + 1) * lattice->group - first;
+    for (size_t group = first / matrix->group, done = 0; done < count; group++) {
+        size_t end = (group + 1) * matrix->group - first;
         end = end < count ? end : count;
         for (; done + LANES <= end; done += LANES)
-            decode_some(lattice, group, first + done, LANES, weights + done);
+            decode_some(matrix, group, first + done, LANES, weights + done);
         if (done < end)
-            decode_some(lattice, group, first + done, end - done, weights + done);
+            decode_some(matrix, group, first + done, end - done, weights + done);
         done = end;
     }
 }
 
-const LatticeKernels PER_ISA(lattice_kernels) = {describe_blocks, encode_apart, pack_apart,
-                                                 snap_lines,      search_strip, round_strip,
-                                                 decode_lattice};
+const MatrixKernels PER_ISA(matrix_kernels) = {describe_blocks, encode_apart, pack_apart,
+                                               snap_lines,      search_strip, round_strip,
+                                               decode_matrix};

@@ -5,7 +5,7 @@
 #include "quant/matrix/quantized_matrix.h"
 #include "quant/simd/per_isa.h"
 
-enum { STRIP = 32, LONGEST_SEARCHED_GROUP = 128 };
+enum { STRIP = 32, MAX_SEARCHED_GROUP = 128 };
 
 /* A number for each of some rows, which are rounded side by side. */
 typedef float Strip[STRIP];
@@ -13,32 +13,32 @@ typedef float Strip[STRIP];
 /* Some columns of those rows, to be given the weights q that make |aims - factor q| least. They are
  * rounded from the last to the first, each making up for the errors before it. */
 typedef struct {
-    const Ladder *ladder;
+    const ScaleLadder *ladder;
     size_t length;
     const float *factor; /* upper triangular, with a positive diagonal */
     size_t stride;
     Strip *aims;
     /* One line for the whole group, or else one for each column. */
-    Strip *steps, *offsets;
-    const float *step_units, *offset_units;
+    Strip *scales, *offsets;
+    const float *d, *dmin;
     Strip *codes, *weights; /* the result */
-} StripGroup;
+} GptqGroup;
 
 typedef struct {
     /* Sets a block type's ladder and group. */
-    void (*describe)(Lattice *lattice);
-    void (*encode)(Lattice *lattice, size_t first_row, size_t rows, const float *weights,
+    void (*describe)(QuantizedMatrix *matrix);
+    void (*encode)(QuantizedMatrix *matrix, size_t first_row, size_t rows, const float *weights,
                    const float *importance);
-    void (*pack)(const Lattice *lattice, uint8_t *blocks);
-    void (*snap)(Lattice *lattice, size_t first_group, size_t count);
+    void (*pack)(const QuantizedMatrix *matrix, uint8_t *blocks);
+    void (*snap)(QuantizedMatrix *matrix, size_t first_group, size_t count);
     /* Tries the group's line and so many others, and keeps the best. */
-    void (*search)(const StripGroup *group, size_t tries);
+    void (*search)(const GptqGroup *group, size_t tries);
     /* With a line for each column, which stays. */
-    void (*round)(const StripGroup *group);
+    void (*round)(const GptqGroup *group);
     /* Of the flattened rows. */
-    void (*decode)(const Lattice *lattice, size_t first, size_t count, float *weights);
-} LatticeKernels;
+    void (*decode)(const QuantizedMatrix *matrix, size_t first, size_t count, float *weights);
+} MatrixKernels;
 
-extern const LatticeKernels EVERY_ISA(lattice_kernels);
+extern const MatrixKernels EVERY_ISA(matrix_kernels);
 
-const LatticeKernels *lattice_kernels(const Lattice *lattice);
+const MatrixKernels *matrix_kernels(const QuantizedMatrix *matrix);

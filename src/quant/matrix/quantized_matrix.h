@@ -32,62 +32,63 @@ typedef struct {
     float tensor_scale;
     bool signed_steps;
     const Codebook *codebook; /* NULL, or it says what codes and multiples there are instead */
-} Ladder;
+} ScaleLadder;
 
-static inline Ladder ladder_of_e2m1(Snap step_snap, float tensor_scale)
+static inline ScaleLadder ladder_of_e2m1(Snap step_snap, float tensor_scale)
 {
-    return (Ladder){RUNGS_E2M1, -6, 6, step_snap, .tensor_scale = tensor_scale};
+    return (ScaleLadder){RUNGS_E2M1, -6, 6, step_snap, .tensor_scale = tensor_scale};
 }
 
 /* Some whole rows. All zeros is an empty one. */
 typedef struct {
     const Type *type;
-    const Coding *coding; /* NULL for a block type */
-    Ladder ladder;
+    const QuantScheme *scheme; /* NULL for a block type */
+    ScaleLadder ladder;
     size_t rows, columns;
     size_t group;    /* along the flattened rows */
     bool adjustable; /* groups lie within rows, and each line may change by itself */
 
     uint8_t *codes;
-    float *steps, *offsets;
-    float *step_units, *offset_units; /* for each large block */
-    Coded coded;
-    CodedStore store;
-} Lattice;
+    float *scales, *offsets;
+    float *d, *dmin; /* for each large block */
+    QuantizedSpan span;
+    SpanBuffer store;
+} QuantizedMatrix;
 
-/* `coding` is that of a scaled type, and is not read for another. */
-bool lattice_serves(const Type *type, const Coding *coding);
+/* `scheme` is that of a scaled type, and is not read for another. */
+bool quantized_matrix_supports(const Type *type, const QuantScheme *scheme);
 
-/* Makes room, in place of whatever it held. A scaled type's rows are a span; see Coded. */
-void lattice_start(Lattice *lattice, const Type *type, const Coding *coding, Shared shared,
-                   size_t first_row, size_t rows, size_t columns);
-void lattice_clear(Lattice *lattice);
+/* Makes room, in place of whatever it held. A scaled type's rows are a span; see QuantizedSpan. */
+void quantized_matrix_init(QuantizedMatrix *matrix, const Type *type, const QuantScheme *scheme,
+                           SharedScales shared, size_t first_row, size_t rows, size_t columns);
+void quantized_matrix_clear(QuantizedMatrix *matrix);
 
 /* Threads may work on different runs of rows, which start at multiples of this. */
-size_t lattice_row_quantum(const Type *type, const Coding *coding, size_t columns);
+size_t quantized_matrix_row_multiple(const Type *type, const QuantScheme *scheme, size_t columns);
 
 /* What the type's ordinary encoder makes of some rows. Here and below, the arrays hold only those
  * rows. `importance` is as for codec_encode. */
-void lattice_encode(Lattice *lattice, size_t first_row, size_t rows, const float *weights,
-                    const float *importance);
-void lattice_decode(const Lattice *lattice, size_t first_row, size_t rows, float *weights);
+void quantized_matrix_encode(QuantizedMatrix *matrix, size_t first_row, size_t rows,
+                             const float *weights, const float *importance);
+void quantized_matrix_decode(const QuantizedMatrix *matrix, size_t first_row, size_t rows,
+                             float *weights);
 
 /* Coarsens a codebook's units, since feedback makes weights larger than those that they were fitted
  * to. Every step must then be chosen again. */
-void lattice_leave_room(Lattice *lattice);
+void quantized_matrix_add_headroom(QuantizedMatrix *matrix);
 
 /* Moves the lines of some groups to the nearest that can be stored. */
-void lattice_snap(Lattice *lattice, size_t first_group, size_t count);
+void quantized_matrix_round_scales(QuantizedMatrix *matrix, size_t first_group, size_t count);
 
-static inline float lattice_top_code(const Lattice *lattice)
+static inline float quantized_matrix_top_code(const QuantizedMatrix *matrix)
 {
-    const Ladder *ladder = &lattice->ladder;
+    const ScaleLadder *ladder = &matrix->ladder;
     return ladder->rungs == RUNGS_IQ4    ? 15
            : ladder->rungs == RUNGS_E2M1 ? 14
                                          : ladder->highest - ladder->lowest;
 }
 
 /* For a block type. */
-void lattice_pack(const Lattice *lattice, void *blocks);
+void quantized_matrix_pack(const QuantizedMatrix *matrix, void *blocks);
 /* For a scaled type. The result lasts until the lattice changes. */
-const Coded *lattice_coded(Lattice *lattice);
+const QuantizedSpan *quantized_matrix_span(QuantizedMatrix *matrix);

@@ -5,7 +5,7 @@
 #include "quant/matrix/quantized_matrix.h"
 #include "quant/simd/floats.h"
 
-INLINE Floats snap_number(const Ladder *ladder, Snap snap, Floats value, Floats unit)
+INLINE Floats snap_number(const ScaleLadder *ladder, Snap snap, Floats value, Floats d)
 {
     switch (snap) {
     case SNAP_F16:
@@ -20,43 +20,43 @@ INLINE Floats snap_number(const Ladder *ladder, Snap snap, Floats value, Floats 
     case SNAP_F32:
         return value;
     case SNAP_MULTIPLE:
-        return unit * nearest_integer(clamp(quotient(value, unit), splat(ladder->lowest_multiple),
-                                            splat(ladder->highest_multiple)));
+        return d * nearest_integer(clamp(quotient(value, d), splat(ladder->lowest_multiple),
+                                         splat(ladder->highest_multiple)));
     default:
         return splat(0);
     }
 }
 
-INLINE Floats snap_step(const Ladder *ladder, Floats step, Floats unit)
+INLINE Floats snap_step(const ScaleLadder *ladder, Floats scale, Floats d)
 {
     if (!ladder->signed_steps)
-        step = greater(step, splat(LEAST_SCALE));
-    return snap_number(ladder, ladder->step_snap, step, unit);
+        scale = greater(scale, splat(MIN_SCALE));
+    return snap_number(ladder, ladder->step_snap, scale, d);
 }
 
-/* `step` is one that can be stored. */
-INLINE Floats snap_offset(const Ladder *ladder, Floats offset, Floats step, Floats unit)
+/* `scale` is one that can be stored. */
+INLINE Floats snap_offset(const ScaleLadder *ladder, Floats min, Floats scale, Floats d)
 {
     if (ladder->offset_snap != SNAP_ZERO_POINT)
-        return snap_number(ladder, ladder->offset_snap, offset, unit);
-    return -step * nearest_integer(clamp(-offset / step, splat(0), splat(ladder->highest)));
+        return snap_number(ladder, ladder->offset_snap, min, d);
+    return -scale * nearest_integer(clamp(-min / scale, splat(0), splat(ladder->highest)));
 }
 
-static void snap_lines(Lattice *lattice, size_t first_group, size_t count)
+static void snap_lines(QuantizedMatrix *matrix, size_t first_group, size_t count)
 {
     for (size_t first = first_group, end = first + count; first < end; first += LANES) {
         size_t some = end - first < LANES ? end - first : LANES;
-        Line line = {splat(1), splat(0)}, units = line;
+        ScaleMins line = {splat(1), splat(0)}, units = line;
         for (size_t lane = 0; lane < some; lane++) {
-            size_t block = (first + lane) * lattice->group / LARGE_BLOCK;
-            line.step[lane] = lattice->steps[first + lane];
-            line.offset[lane] = lattice->offsets[first + lane];
-            units.step[lane] = lattice->step_units[block];
-            units.offset[lane] = lattice->offset_units[block];
+            size_t block = (first + lane) * matrix->group / SUPER_BLOCK;
+            line.scale[lane] = matrix->scales[first + lane];
+            line.min[lane] = matrix->offsets[first + lane];
+            units.scale[lane] = matrix->d[block];
+            units.min[lane] = matrix->dmin[block];
         }
-        line.step = snap_step(&lattice->ladder, line.step, units.step);
-        line.offset = snap_offset(&lattice->ladder, line.offset, line.step, units.offset);
-        memcpy(lattice->steps + first, &line.step, some * sizeof(float));
-        memcpy(lattice->offsets + first, &line.offset, some * sizeof(float));
+        line.scale = snap_step(&matrix->ladder, line.scale, units.scale);
+        line.min = snap_offset(&matrix->ladder, line.min, line.scale, units.min);
+        memcpy(matrix->scales + first, &line.scale, some * sizeof(float));
+        memcpy(matrix->offsets + first, &line.min, some * sizeof(float));
     }
 }

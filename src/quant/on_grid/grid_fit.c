@@ -23,10 +23,10 @@ typedef struct {
     float least, greatest;
     float epsilon;            /* of the narrowest float type that holds the weights */
     float relative, absolute; /* a weight may lie relative * |weight| + absolute from its level */
-} Group;
+} FittedGroup;
 
 /* In lanes, which the compiler makes a vector of. */
-static inline Group group_of(const float *weights, size_t count)
+static inline FittedGroup group_of(const float *weights, size_t count)
 {
     float least[4], greatest[4];
     uint32_t used_bits[4] = {0};
@@ -46,7 +46,7 @@ static inline Group group_of(const float *weights, size_t count)
             used_bits[k] |= bits[k];
         }
     }
-    Group group = {weights, count, least[0], greatest[0], F32_EPSILON, 0, 0};
+    FittedGroup group = {weights, count, least[0], greatest[0], F32_EPSILON, 0, 0};
     for (size_t k = 1; k < 4; k++) {
         group.least = MIN(group.least, least[k]);
         group.greatest = MAX(group.greatest, greatest[k]);
@@ -57,14 +57,14 @@ static inline Group group_of(const float *weights, size_t count)
     return group;
 }
 
-static float signed_peak(const Group *group)
+static float signed_peak(const FittedGroup *group)
 {
     return group->greatest > -group->least ? group->greatest : group->least;
 }
 
 /* A line is drawn through the extremes, so their errors add to each weight's own. Only a fine grid
  * needs less room than BF16 does to be told from its neighbours. */
-static void set_tolerance(const QuantGrid *grid, Group *group)
+static void set_tolerance(const QuantGrid *grid, FittedGroup *group)
 {
     float epsilon = group->epsilon;
     float room = 2 * (grid->count > FINE_GRID && !grid->table ? epsilon : BF16_EPSILON);
@@ -84,9 +84,9 @@ static float level_near(const QuantGrid *grid, float position)
 
 /* Rounds the group under a line and refits the line to those levels. Returns the mean squared
  * error, or infinity at the first weight that lies too far from its level. */
-static double refit(const QuantGrid *grid, const Group *group, GridFit *fit)
+static double refit(const QuantGrid *grid, const FittedGroup *group, GridFit *fit)
 {
-    GridLine line = fit->line;
+    ScaleMin line = fit->line;
     float inverse = 1 / line.scale;
     double levels = 0, squares = 0, errors = 0, products = 0, squared_errors = 0;
     for (size_t i = 0; i < group->count; i++) {
@@ -115,7 +115,7 @@ static void add_fit(GridFits *fits, GridFit fit)
 }
 
 /* The peak is tried on each level. FP8's levels repeat in every binade, so its top one will do. */
-static void fit_table(const QuantGrid *grid, const Group *group, GridFits *fits)
+static void fit_table(const QuantGrid *grid, const FittedGroup *group, GridFits *fits)
 {
     enum { OUTER_LEVELS = 8 };
     float peak = signed_peak(group);
@@ -132,7 +132,7 @@ static void fit_table(const QuantGrid *grid, const Group *group, GridFits *fits)
 }
 
 /* The most steps that lie between the extremes, or without a stored min between 0 and the peak. */
-static int most_steps(const QuantGrid *grid, const Group *group)
+static int most_steps(const QuantGrid *grid, const FittedGroup *group)
 {
     /* Any finer grid is lost in BF16's rounding of the min. */
     if (grid->min_kind == MIN_STORED && group->epsilon == BF16_EPSILON)
@@ -144,13 +144,13 @@ static int most_steps(const QuantGrid *grid, const Group *group)
     return grid->min_kind == MIN_NONE ? -grid->lowest : grid->count - 1;
 }
 
-static float spanned(const QuantGrid *grid, const Group *group)
+static float spanned(const QuantGrid *grid, const FittedGroup *group)
 {
     return grid->min_kind == MIN_STORED ? group->greatest - group->least
                                         : fabsf(signed_peak(group));
 }
 
-static bool find_coarsest(const QuantGrid *grid, const Group *group, GridFit *fit)
+static bool find_coarsest(const QuantGrid *grid, const FittedGroup *group, GridFit *fit)
 {
     float span = spanned(grid, group), min = grid->min_kind == MIN_STORED ? group->least : 0;
     for (int steps = 1; steps <= most_steps(grid, group); steps++) {
@@ -178,12 +178,12 @@ static GridFit relabel(GridFit fit, size_t count, int factor, int shift)
 }
 
 /* Every line that holds the group is the coarsest one, divided, turned over or shifted. */
-static void fit_integers(const QuantGrid *grid, const Group *group, GridFits *fits)
+static void fit_integers(const QuantGrid *grid, const FittedGroup *group, GridFits *fits)
 {
     GridFit coarsest;
     if (!find_coarsest(grid, group, &coarsest))
         return;
-    GridLine line = coarsest.line;
+    ScaleMin line = coarsest.line;
     int low = (int)round_to_integer((group->least - line.min) / line.scale);
     int high = (int)round_to_integer((group->greatest - line.min) / line.scale);
     if (grid->min_kind != MIN_STORED) {
@@ -218,13 +218,13 @@ static void fit_integers(const QuantGrid *grid, const Group *group, GridFits *fi
 
 bool grid_fit(const QuantGrid *grid, const float *weights, size_t count, GridFits *fits)
 {
-    Group group = group_of(weights, count);
+    FittedGroup group = group_of(weights, count);
     double hidden = (double)group.epsilon * signed_peak(&group) / 8;
     set_tolerance(grid, &group);
     fits->count = 0;
     fits->length = count;
     fits->tolerance = hidden * hidden * (double)count;
-    if (spanned(grid, &group) < LEAST_SCALE * GRID_MAX_LEVELS) {
+    if (spanned(grid, &group) < MIN_SCALE * GRID_MAX_LEVELS) {
         double length = (double)count;
         if (grid->min_kind != MIN_STORED)
             group.least = 0;
@@ -242,7 +242,7 @@ bool grid_fit(const QuantGrid *grid, const float *weights, size_t count, GridFit
 
 /* Two weights on a grid are equal or a whole gap apart, but for their rounding. On integers around
  * zero, so are their magnitudes. */
-static bool has_close_pair(const QuantGrid *grid, const Group *group)
+static bool has_close_pair(const QuantGrid *grid, const FittedGroup *group)
 {
     float window[PROBED_WEIGHTS];
     size_t half = PROBED_WEIGHTS / 2;
@@ -276,7 +276,7 @@ bool grid_probe(const QuantGrid *grid, const float *weights, size_t count, size_
     size_t length = MIN(group, PROBED_WEIGHTS);
     /* Equal weights say nothing. */
     for (size_t start = 0; start + length <= count; start += group % length == 0 ? length : group) {
-        Group window = group_of(weights + start, length);
+        FittedGroup window = group_of(weights + start, length);
         if (window.least == window.greatest)
             continue;
         GridFits fits;
@@ -290,12 +290,12 @@ static float store_number(const QuantGrid *grid, double value, float unit)
     return unit * precision_round(&grid->precision, (float)(value / unit));
 }
 
-double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, GridLine *line)
+double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, ScaleMin *line)
 {
     double least_cost = DBL_MAX, length = (double)fits->length;
     for (size_t i = 0; i < fits->count && least_cost > fits->tolerance; i++) {
         const GridFit *fit = &fits->fits[i];
-        GridLine stored = {store_number(grid, fit->line.scale, units.scale), 0};
+        ScaleMin stored = {store_number(grid, fit->line.scale, units.scale), 0};
         double slope = (double)stored.scale - fit->line.scale, shift = 0;
         if (grid->min_kind == MIN_STORED) {
             double wanted = fit->line.min - slope * fit->sum / length;

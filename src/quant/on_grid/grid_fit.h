@@ -14,7 +14,7 @@ enum { GRID_LEAST_GROUP = 16, GRID_MAX_FITS = 48 };
 
 /* A line that holds a group, fitted by least squares. */
 typedef struct {
-    GridLine line;
+    ScaleMin line;
     int zero_point;      /* under MIN_ZERO_POINT; the line then counts levels from it */
     double sum, squares; /* of the weights' levels, which say what another line would cost */
 } GridFit;
@@ -29,7 +29,7 @@ typedef struct {
 } GridFits;
 
 /* What a stored scale and min are multiplied by. A min's unit of 0 leaves it as it is. */
-typedef GridLine GridUnits;
+typedef ScaleMin GridUnits;
 
 /* Whether a row, in groups of that length, starts on the grid. It turns away an ordinary row after
  * a look at 32 weights. */
@@ -39,4 +39,4 @@ bool grid_probe(const QuantGrid *grid, const float *weights, size_t count, size_
 bool grid_fit(const QuantGrid *grid, const float *weights, size_t count, GridFits *fits);
 
 /* Sets the best line that can be stored, and returns the squared error that storing it adds. */
-double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, GridLine *line);
+double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, ScaleMin *line);

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_GROUPS = LARGE_BLOCK / GRID_LEAST_GROUP };
+enum { MAX_GROUPS = SUPER_BLOCK / GRID_LEAST_GROUP };
 
 /* The groups that are stored together: those of a super-block, or one alone. */
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
 static double units_cost(const FittedBlock *block, GridUnits units, double limit)
 {
     double cost = 0;
-    GridLine line;
+    ScaleMin line;
     for (size_t k = 0; k < block->count && cost < limit; k++)
         cost += grid_store(block->grid, &block->groups[k], units, &line);
     return cost;
@@ -115,10 +115,11 @@ static bool choose_unit(const FittedBlock *block, bool of_mins, bool seeks_exact
 }
 
 /* `first` is the block's first weight in the lattice. */
-static void keep_block(Lattice *lattice, FittedBlock *block, size_t first, const float *weights)
+static void keep_block(QuantizedMatrix *matrix, FittedBlock *block, size_t first,
+                       const float *weights)
 {
     const QuantGrid *grid = block->grid;
-    size_t length = lattice->group, first_group = first / length;
+    size_t length = matrix->group, first_group = first / length;
     for (size_t k = 0; k < block->count; k++)
         if (!grid_fit(grid, weights + k * length, length, &block->groups[k]))
             return;
@@ -131,26 +132,26 @@ static void keep_block(Lattice *lattice, FittedBlock *block, size_t first, const
         block->patience += exact ? 1 : -1;
     }
 
-    GridLine lines[MAX_GROUPS];
-    uint8_t codes[LARGE_BLOCK];
+    ScaleMin lines[MAX_GROUPS];
+    uint8_t codes[SUPER_BLOCK];
     double before = 0, after = 0;
     for (size_t k = 0, at = 0; k < block->count; k++, at += length) {
-        GridLine ordinary = {lattice->steps[first_group + k], lattice->offsets[first_group + k]};
+        ScaleMin ordinary = {matrix->scales[first_group + k], matrix->offsets[first_group + k]};
         before +=
-            quant_grid_error(grid, ordinary, weights + at, length, lattice->codes + first + at);
+            quant_grid_error(grid, ordinary, weights + at, length, matrix->codes + first + at);
         grid_store(grid, &block->groups[k], units, &lines[k]);
         after += quant_grid_round(grid, lines[k], weights + at, length, codes + at);
     }
     if (!(after < GRID_ERROR_SHARE * before))
         return;
-    memcpy(lattice->codes + first, codes, block->count * length);
+    memcpy(matrix->codes + first, codes, block->count * length);
     for (size_t k = 0; k < block->count; k++) {
-        lattice->steps[first_group + k] = lines[k].scale;
-        lattice->offsets[first_group + k] = lines[k].min;
+        matrix->scales[first_group + k] = lines[k].scale;
+        matrix->offsets[first_group + k] = lines[k].min;
     }
     if (block->count > 1) {
-        lattice->step_units[first / LARGE_BLOCK] = units.scale;
-        lattice->offset_units[first / LARGE_BLOCK] = units.min;
+        matrix->d[first / SUPER_BLOCK] = units.scale;
+        matrix->dmin[first / SUPER_BLOCK] = units.min;
     }
 }
 
@@ -158,8 +159,8 @@ size_t keep_blocks_find_row(const Type *type, const float *weights, size_t rows,
 {
     if (type->kind != TYPE_KIND_QUANTIZED || type_has_codebook(type))
         return rows;
-    Lattice described = {.type = type};
-    lattice_kernels(&described)->describe(&described);
+    QuantizedMatrix described = {.type = type};
+    matrix_kernels(&described)->describe(&described);
     QuantGrid grid = quant_grid_of_ladder(&described.ladder);
     size_t row = 0;
     while (row < rows && !grid_probe(&grid, weights + row * columns, columns, described.group))
@@ -167,21 +168,21 @@ size_t keep_blocks_find_row(const Type *type, const float *weights, size_t rows,
     return row;
 }
 
-void keep_blocks(Lattice *lattice, size_t first_row, size_t rows, const float *weights)
+void keep_blocks(QuantizedMatrix *matrix, size_t first_row, size_t rows, const float *weights)
 {
-    if (lattice->ladder.codebook)
+    if (matrix->ladder.codebook)
         return;
-    QuantGrid grid = quant_grid_of_ladder(&lattice->ladder);
-    size_t columns = lattice->columns;
-    size_t length = lattice->ladder.step_snap == SNAP_MULTIPLE ? LARGE_BLOCK : lattice->group;
+    QuantGrid grid = quant_grid_of_ladder(&matrix->ladder);
+    size_t columns = matrix->columns;
+    size_t length = matrix->ladder.step_snap == SNAP_MULTIPLE ? SUPER_BLOCK : matrix->group;
     FittedBlock block;
     block.grid = &grid;
-    block.count = length / lattice->group;
+    block.count = length / matrix->group;
     for (size_t row = first_row; row < first_row + rows; row++, weights += columns) {
-        if (!grid_probe(&grid, weights, columns, lattice->group))
+        if (!grid_probe(&grid, weights, columns, matrix->group))
             continue;
         block.patience = 2;
         for (size_t at = 0; at < columns; at += length)
-            keep_block(lattice, &block, row * columns + at, weights + at);
+            keep_block(matrix, &block, row * columns + at, weights + at);
     }
 }

@@ -8,4 +8,4 @@ size_t keep_blocks_find_row(const Type *type, const float *weights, size_t rows,
 
 /* Corrects some rows that the ordinary encoder has filled. The weights and the steps are without
  * any tensor's scale. */
-void keep_blocks(Lattice *lattice, size_t first_row, size_t rows, const float *weights);
+void keep_blocks(QuantizedMatrix *matrix, size_t first_row, size_t rows, const float *weights);

@@ -8,16 +8,16 @@
 #include <string.h>
 
 typedef struct {
-    const Coding *coding;
+    const QuantScheme *scheme;
     QuantGrid grid;
-    Coded *coded;
+    QuantizedSpan *span;
     uint8_t *codes; /* room for a group's */
 } GridKeeper;
 
-static bool find_line(const GridKeeper *keeper, const float *weights, size_t count, GridLine *line)
+static bool find_line(const GridKeeper *keeper, const float *weights, size_t count, ScaleMin *line)
 {
     GridFits fits;
-    GridUnits units = {coding_has_two_scales(keeper->coding) ? keeper->coded->shared.scale : 1, 1};
+    GridUnits units = {scheme_is_nvfp4(keeper->scheme) ? keeper->span->shared.scale : 1, 1};
     if (!grid_fit(&keeper->grid, weights, count, &fits))
         return false;
     grid_store(&keeper->grid, &fits, units, line);
@@ -30,40 +30,40 @@ static bool keep_group(const GridKeeper *keeper, size_t group, size_t first, con
                        size_t count, uint8_t *codes)
 {
     const QuantGrid *grid = &keeper->grid;
-    Coded *coded = keeper->coded;
-    GridLine line, ordinary = quant_grid_line(keeper->coding, coded, first);
+    QuantizedSpan *span = keeper->span;
+    ScaleMin line, ordinary = quant_grid_line(keeper->scheme, span, first);
     if (!find_line(keeper, weights, count, &line))
         return false;
     double error = quant_grid_round(grid, line, weights, count, keeper->codes);
     if (!(error < GRID_ERROR_SHARE * quant_grid_error(grid, ordinary, weights, count, codes)))
         return false;
     memcpy(codes, keeper->codes, count);
-    coded->scales[group] = line.scale;
-    if (keeper->coding->levels == LEVELS_LLM_INT8)
-        coded->scales[group] = precision_round(&grid->precision, line.scale * INT8_MAX);
-    coded->offsets[group] =
+    span->scales[group] = line.scale;
+    if (keeper->scheme->levels == LEVELS_LLM_INT8)
+        span->scales[group] = precision_round(&grid->precision, line.scale * INT8_MAX);
+    span->offsets[group] =
         grid->min_kind == MIN_ZERO_POINT ? fabsf(roundf(line.min / line.scale)) : line.min;
     return true;
 }
 
-static void keep_groups(const GridKeeper *keeper, const float *weights, size_t length)
+static void keep_row_groups(const GridKeeper *keeper, const float *weights, size_t length)
 {
-    Coded *coded = keeper->coded;
-    size_t unit = keep_coded_unit(keeper->coding, coded->columns);
-    for (size_t start = 0; start < coded->count; start += unit) {
-        size_t end = MIN(start + unit, coded->count);
+    QuantizedSpan *span = keeper->span;
+    size_t unit = keep_groups_unit(keeper->scheme, span->columns);
+    for (size_t start = 0; start < span->count; start += unit) {
+        size_t end = MIN(start + unit, span->count);
         if (!grid_probe(&keeper->grid, weights + start, end - start, length))
             continue;
         for (size_t at = start; at < end; at += length)
             keep_group(keeper, at / length, at, weights + at, MIN(length, end - at),
-                       coded->codes + at);
+                       span->codes + at);
     }
 }
 
 static void keep_tiles(const GridKeeper *keeper, const float *weights)
 {
-    Coded *coded = keeper->coded;
-    size_t side = keeper->coding->group, columns = coded->columns, rows = coded->count / columns;
+    QuantizedSpan *span = keeper->span;
+    size_t side = keeper->scheme->group, columns = span->columns, rows = span->count / columns;
     g_autofree float *tile = g_new(float, side *side);
     g_autofree uint8_t *codes = g_malloc(side * side);
     for (size_t top = 0, group = 0; top < rows; top += side) {
@@ -74,12 +74,12 @@ static void keep_tiles(const GridKeeper *keeper, const float *weights)
                 continue;
             for (size_t row = 0; row < height; row++) {
                 memcpy(tile + row * width, weights + first + row * columns, width * sizeof(float));
-                memcpy(codes + row * width, coded->codes + first + row * columns, width);
+                memcpy(codes + row * width, span->codes + first + row * columns, width);
             }
             if (!keep_group(keeper, group, first, tile, height * width, codes))
                 continue;
             for (size_t row = 0; row < height; row++)
-                memcpy(coded->codes + first + row * columns, codes + row * width, width);
+                memcpy(span->codes + first + row * columns, codes + row * width, width);
         }
     }
 }
@@ -87,41 +87,42 @@ static void keep_tiles(const GridKeeper *keeper, const float *weights)
 /* Double quantization rounds the scales of a run together, so all of its codes are chosen again. */
 static void keep_runs(const GridKeeper *keeper, const float *weights)
 {
-    Coded *coded = keeper->coded;
-    size_t length = keeper->coding->group;
-    Scheme scheme = scheme_of(keeper->coding);
-    for (size_t run = 0, start = 0; start < coded->count; run++, start += CODING_RUN * length) {
-        size_t end = MIN(start + CODING_RUN * length, coded->count), groups = 0;
+    QuantizedSpan *span = keeper->span;
+    size_t length = keeper->scheme->group;
+    GroupSpec spec = group_spec_of(keeper->scheme);
+    for (size_t run = 0, start = 0; start < span->count; run++, start += NESTED_BLOCK * length) {
+        size_t end = MIN(start + NESTED_BLOCK * length, span->count), groups = 0;
         if (!grid_probe(&keeper->grid, weights + start, end - start, length))
             continue;
-        float *scales = coded->scales + run * CODING_RUN;
-        Batch batch;
+        float *scales = span->scales + run * NESTED_BLOCK;
+        GroupBatch batch;
         for (size_t at = start; at < end; at += length, groups++) {
-            GridLine line;
+            ScaleMin line;
             bool found = find_line(keeper, weights + at, MIN(length, end - at), &line);
             batch.scales[groups] = found ? line.scale : scales[groups];
         }
-        double_quant_store(&scheme, &batch, groups, coded, run);
+        double_quant_store(&spec, &batch, groups, span, run);
         memcpy(scales, batch.scales, groups * sizeof(float));
         for (size_t at = start; at < end; at += length)
-            quant_grid_round(&keeper->grid, quant_grid_line(keeper->coding, coded, at),
-                             weights + at, MIN(length, end - at), coded->codes + at);
+            quant_grid_round(&keeper->grid, quant_grid_line(keeper->scheme, span, at), weights + at,
+                             MIN(length, end - at), span->codes + at);
     }
 }
 
-void keep_coded(const Coding *coding, const float *weights, Coded *coded)
+void keep_groups(const QuantScheme *scheme, const float *weights, QuantizedSpan *span)
 {
     /* Scales of a byte each are too coarse for a grid of integers. */
-    if (coding->range != RANGE_MSE || coding->rotated || coding->grain == GRAIN_TENSOR ||
-        (coding->double_quant && !levels_are_table(coding->levels)))
+    if (scheme->range != RANGE_MSE || scheme->rotated || scheme->granularity == PER_TENSOR ||
+        (scheme->double_quant && !levels_are_table(scheme->levels)))
         return;
-    size_t length = coding->grain == GRAIN_CHANNEL ? coded->columns : coding->group;
-    g_autofree uint8_t *codes = g_malloc(coding->grain == GRAIN_TILE ? length * length : length);
-    GridKeeper keeper = {coding, quant_grid_of_coding(coding), coded, codes};
-    if (coding->grain == GRAIN_TILE)
+    size_t length = scheme->granularity == PER_CHANNEL ? span->columns : scheme->group;
+    g_autofree uint8_t *codes =
+        g_malloc(scheme->granularity == PER_TILE ? length * length : length);
+    GridKeeper keeper = {scheme, quant_grid_of_coding(scheme), span, codes};
+    if (scheme->granularity == PER_TILE)
         keep_tiles(&keeper, weights);
-    else if (coding->double_quant)
+    else if (scheme->double_quant)
         keep_runs(&keeper, weights);
     else
-        keep_groups(&keeper, weights, length);
+        keep_row_groups(&keeper, weights, length);
 }

@@ -21,9 +21,9 @@ enum { CLASS_SHIFT = 21, CLASSES = 1 << (31 - CLASS_SHIFT) };
 typedef struct {
     float gain; /* what it adds to (rounded - base) . change */
     uint16_t class, code;
-} Move;
+} CodeMove;
 
-static double squared_change(const WeightChange *change)
+static double squared_change(const WeightDelta *change)
 {
     double squares = 0;
     for (size_t i = 0; i < change->count; i++) {
@@ -33,42 +33,43 @@ static double squared_change(const WeightChange *change)
     return squares;
 }
 
-static double light_limit(const WeightChange *change)
+static double light_limit(const WeightDelta *change)
 {
     double squares = 0;
     for (size_t i = 0; i < change->count; i++)
         squares += (double)change->base[i] * change->base[i];
-    return LIGHT_LIMIT * change->usual_error * squares;
+    return LIGHT_LIMIT * change->typical_error * squares;
 }
 
-bool change_is_light(const WeightChange *change)
+bool delta_is_small(const WeightDelta *change)
 {
     return squared_change(change) <= light_limit(change);
 }
 
-static WeightChange part_of(const WeightChange *change, size_t start, size_t count)
+static WeightDelta part_of(const WeightDelta *change, size_t start, size_t count)
 {
-    return (WeightChange){change->base + start, change->merged + start, change->first + start,
-                          MIN(count, change->count - start), change->usual_error};
+    return (WeightDelta){change->base + start, change->merged + start, change->first + start,
+                         MIN(count, change->count - start), change->typical_error};
 }
 
 /* Weight `i` of the row now decodes to `nearest`, and would decode to `next` with that code. */
-static Move weigh_move(const WeightChange *row, size_t i, float nearest, float next, uint16_t code)
+static CodeMove weigh_move(const WeightDelta *row, size_t i, float nearest, float next,
+                           uint16_t code)
 {
     float change = row->merged[i] - row->base[i], error = row->merged[i] - nearest;
     /* The move adds gap * (gap - 2 * ahead) to the squared error. */
     float gap = fabsf(next - nearest), ahead = change > 0 ? error : -error;
-    if (change == 0 || !(gap > LEAST_SCALE && gap < FLT_MAX))
-        return (Move){0};
+    if (change == 0 || !(gap > MIN_SCALE && gap < FLT_MAX))
+        return (CodeMove){0};
     float worth = fabsf(change) / MAX(gap - 2 * ahead, gap * 0x1p-10F);
     worth *= 0.25F + position_noise(row->first + i);
     uint32_t bits;
     memcpy(&bits, &worth, sizeof bits);
-    return (Move){gap * fabsf(change), (uint16_t)((bits >> CLASS_SHIFT) % CLASSES), code};
+    return (CodeMove){gap * fabsf(change), (uint16_t)((bits >> CLASS_SHIFT) % CLASSES), code};
 }
 
 /* Leaves a gain only to the moves that are to be made. `nearest` is what the row decodes to. */
-static void choose_moves(const WeightChange *row, const float *nearest, Move *moves)
+static void choose_moves(const WeightDelta *row, const float *nearest, CodeMove *moves)
 {
     double gains[CLASSES] = {0}, missing = 0;
     for (size_t i = 0; i < row->count; i++) {
@@ -88,13 +89,13 @@ static void choose_moves(const WeightChange *row, const float *nearest, Move *mo
 }
 
 /* `lines` has one for each weight. */
-static void round_row(const QuantGrid *grid, const WeightChange *row, const GridLine *lines,
+static void round_row(const QuantGrid *grid, const WeightDelta *row, const ScaleMin *lines,
                       uint8_t *codes)
 {
-    g_autofree Move *moves = g_new0(Move, row->count);
+    g_autofree CodeMove *moves = g_new0(CodeMove, row->count);
     g_autofree float *nearest = g_new0(float, row->count);
     for (size_t i = 0; i < row->count; i++) {
-        GridLine line = lines[i];
+        ScaleMin line = lines[i];
         nearest[i] = line.min;
         if (line.scale == 0)
             continue;
@@ -114,10 +115,10 @@ static void round_row(const QuantGrid *grid, const WeightChange *row, const Grid
 }
 
 /* For F16 and BF16, whose magnitudes rise with their bits. `codes` come as the nearest. */
-static void round_halves(const Type *type, const WeightChange *row, uint16_t *codes)
+static void round_halves(const Type *type, const WeightDelta *row, uint16_t *codes)
 {
     size_t count = row->count;
-    g_autofree Move *moves = g_new0(Move, count);
+    g_autofree CodeMove *moves = g_new0(CodeMove, count);
     g_autofree uint16_t *next_codes = g_new0(uint16_t, count);
     g_autofree float *nearest = g_new(float, 2 * count);
     codec_decode(type, codes, count, nearest);
@@ -136,7 +137,7 @@ static void round_halves(const Type *type, const WeightChange *row, uint16_t *co
 
 /* A codebook has no next level for one weight. Its encoder is given the change times a gain, which
  * is bisected until as much of the change comes back as went in. */
-static void amplify_row(const Type *type, const WeightChange *row, void *blocks)
+static void amplify_row(const Type *type, const WeightDelta *row, void *blocks)
 {
     enum { BISECTIONS = 7 };
     size_t count = row->count, size = type_bytes(type, count);
@@ -167,27 +168,28 @@ static void amplify_row(const Type *type, const WeightChange *row, void *blocks)
     }
 }
 
-static void round_blocks(const Type *type, Shared shared, const WeightChange *row, void *blocks)
+static void round_blocks(const Type *type, SharedScales shared, const WeightDelta *row,
+                         void *blocks)
 {
-    Lattice lattice = {0};
-    lattice_start(&lattice, type, NULL, shared, 0, 1, row->count);
-    lattice_encode(&lattice, 0, 1, row->base, NULL);
-    QuantGrid grid = quant_grid_of_ladder(&lattice.ladder);
-    g_autofree GridLine *lines = g_new0(GridLine, row->count);
+    QuantizedMatrix matrix = {0};
+    quantized_matrix_init(&matrix, type, NULL, shared, 0, 1, row->count);
+    quantized_matrix_encode(&matrix, 0, 1, row->base, NULL);
+    QuantGrid grid = quant_grid_of_ladder(&matrix.ladder);
+    g_autofree ScaleMin *lines = g_new0(ScaleMin, row->count);
     for (size_t group = 0, i = 0; i < row->count; group++)
-        for (size_t end = i + lattice.group; i < end; i++)
-            lines[i] = (GridLine){lattice.steps[group], lattice.offsets[group]};
-    round_row(&grid, row, lines, lattice.codes);
-    lattice_pack(&lattice, blocks);
-    lattice_clear(&lattice);
+        for (size_t end = i + matrix.group; i < end; i++)
+            lines[i] = (ScaleMin){matrix.scales[group], matrix.offsets[group]};
+    round_row(&grid, row, lines, matrix.codes);
+    quantized_matrix_pack(&matrix, blocks);
+    quantized_matrix_clear(&matrix);
 }
 
-void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
-                         size_t columns, void *blocks)
+void small_delta_blocks(const Type *type, SharedScales shared, const WeightDelta *change,
+                        size_t columns, void *blocks)
 {
     for (size_t start = 0; start < change->count; start += columns) {
-        WeightChange row = part_of(change, start, columns);
-        if (squared_change(&row) == 0 || !change_is_light(&row))
+        WeightDelta row = part_of(change, start, columns);
+        if (squared_change(&row) == 0 || !delta_is_small(&row))
             continue;
         void *row_blocks = (char *)blocks + type_bytes(type, start);
         if (type->kind == TYPE_KIND_FLOAT)
@@ -199,32 +201,32 @@ void light_change_blocks(const Type *type, Shared shared, const WeightChange *ch
     }
 }
 
-void light_change_coded(const Coding *coding, const WeightChange *change, Coded *coded)
+void small_delta_span(const QuantScheme *scheme, const WeightDelta *change, QuantizedSpan *span)
 {
-    size_t length = keep_coded_unit(coding, coded->columns);
+    size_t length = keep_groups_unit(scheme, span->columns);
     g_autofree float *scaled_for = g_new(float, change->count);
     for (size_t start = 0; start < change->count; start += length) {
-        WeightChange row = part_of(change, start, length);
-        memcpy(scaled_for + start, change_is_light(&row) ? row.base : row.merged,
+        WeightDelta row = part_of(change, start, length);
+        memcpy(scaled_for + start, delta_is_small(&row) ? row.base : row.merged,
                row.count * sizeof(float));
     }
-    coding_encode(coding, scaled_for, coded);
+    scheme_encode(scheme, scaled_for, span);
 
-    QuantGrid grid = quant_grid_of_coding(coding);
-    g_autofree GridLine *lines = g_new(GridLine, length);
-    g_autofree float *rotated = g_new(float, coding->rotated ? 2 * length : 0);
+    QuantGrid grid = quant_grid_of_coding(scheme);
+    g_autofree ScaleMin *lines = g_new(ScaleMin, length);
+    g_autofree float *rotated = g_new(float, scheme->rotated ? 2 * length : 0);
     for (size_t start = 0; start < change->count; start += length) {
-        WeightChange row = part_of(change, start, length);
-        if (squared_change(&row) == 0 || !change_is_light(&row))
+        WeightDelta row = part_of(change, start, length);
+        if (squared_change(&row) == 0 || !delta_is_small(&row))
             continue;
-        if (coding->rotated) {
+        if (scheme->rotated) {
             rotated_rotate(row.base, row.count, rotated);
             rotated_rotate(row.merged, row.count, rotated + length);
             row.base = rotated;
             row.merged = rotated + length;
         }
         for (size_t i = 0; i < row.count; i++)
-            lines[i] = quant_grid_line(coding, coded, start + i);
-        round_row(&grid, &row, lines, coded->codes + start);
+            lines[i] = quant_grid_line(scheme, span, start + i);
+        round_row(&grid, &row, lines, span->codes + start);
     }
 }

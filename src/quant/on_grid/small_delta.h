@@ -15,18 +15,18 @@ typedef struct {
     const float *base, *merged;
     uint64_t first;
     size_t count;
-    double usual_error; /* of the type on ordinary weights, as a share of their squares */
-} WeightChange;
+    double typical_error; /* of the type on ordinary weights, as a share of their squares */
+} WeightDelta;
 
 /* A larger change survives ordinary rounding, and needs new scales. */
-bool change_is_light(const WeightChange *change);
+bool delta_is_small(const WeightDelta *change);
 
 /* Encodes again those whole rows of `blocks` whose change is light. The type is not F32. */
-void light_change_blocks(const Type *type, Shared shared, const WeightChange *change,
-                         size_t columns, void *blocks);
+void small_delta_blocks(const Type *type, SharedScales shared, const WeightDelta *change,
+                        size_t columns, void *blocks);
 
-/* In place of coding_encode. */
-void light_change_coded(const Coding *coding, const WeightChange *change, Coded *coded);
+/* In place of scheme_encode. */
+void small_delta_span(const QuantScheme *scheme, const WeightDelta *change, QuantizedSpan *span);
 
 /* A number in [0, 1) that depends on the position alone. */
 static inline float position_noise(uint64_t position)

@@ -6,54 +6,55 @@
 #include <glib.h>
 #include <string.h>
 
-static void add_value(GridSurvey *survey, float value)
+static void add_value(TensorGrid *seen, float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    size_t slot = (bits * 0x9E3779B1U >> 22) % GRID_SURVEY_WEIGHTS;
-    while (survey->weights[slot] != value && survey->weights[slot] != 0)
-        slot = (slot + 1) % GRID_SURVEY_WEIGHTS;
-    survey->count += survey->weights[slot] == 0;
-    survey->weights[slot] = value;
+    size_t slot = (bits * 0x9E3779B1U >> 22) % TENSOR_GRID_WEIGHTS;
+    while (seen->weights[slot] != value && seen->weights[slot] != 0)
+        slot = (slot + 1) % TENSOR_GRID_WEIGHTS;
+    seen->count += seen->weights[slot] == 0;
+    seen->weights[slot] = value;
 }
 
-void grid_survey_add(GridSurvey *survey, const Coding *coding, const float *weights, size_t count)
+void tensor_grid_add(TensorGrid *seen, const QuantScheme *scheme, const float *weights,
+                     size_t count)
 {
-    if (coding->range != RANGE_MSE)
+    if (scheme->range != RANGE_MSE)
         return;
-    survey->seen += count;
-    if (!coding_has_two_scales(coding)) {
-        for (size_t i = 0; i < count && survey->count <= GRID_MAX_LEVELS; i++) {
+    seen->seen += count;
+    if (!scheme_is_nvfp4(scheme)) {
+        for (size_t i = 0; i < count && seen->count <= GRID_MAX_LEVELS; i++) {
             if (weights[i] != 0)
-                add_value(survey, weights[i]);
+                add_value(seen, weights[i]);
             else
-                survey->has_zero = true;
+                seen->has_zero = true;
         }
         return;
     }
-    for (size_t at = 0; at + NVFP4_GROUP <= count && survey->count < GRID_SURVEY_WEIGHTS;
+    for (size_t at = 0; at + NVFP4_GROUP <= count && seen->count < TENSOR_GRID_WEIGHTS;
          at += NVFP4_GROUP) {
         if (codec_peak(weights + at, NVFP4_GROUP) == 0)
             continue;
-        memcpy(survey->weights + survey->count, weights + at, NVFP4_GROUP * sizeof(float));
-        survey->count += NVFP4_GROUP;
+        memcpy(seen->weights + seen->count, weights + at, NVFP4_GROUP * sizeof(float));
+        seen->count += NVFP4_GROUP;
     }
 }
 
-static bool find_only_scale(const GridSurvey *survey, const QuantGrid *grid, Shared *shared)
+static bool find_only_scale(const TensorGrid *seen, const QuantGrid *grid, SharedScales *shared)
 {
     /* Values that do not repeat fit some grid by chance, if they are few. */
-    if (survey->count > GRID_MAX_LEVELS || survey->seen < 2 * survey->count + GRID_LEAST_GROUP)
+    if (seen->count > GRID_MAX_LEVELS || seen->seen < 2 * seen->count + GRID_LEAST_GROUP)
         return false;
     float values[GRID_MAX_LEVELS + 1];
     size_t count = 0;
-    for (size_t slot = 0; slot < GRID_SURVEY_WEIGHTS; slot++)
-        if (survey->weights[slot] != 0)
-            values[count++] = survey->weights[slot];
-    if (count == 0 || survey->has_zero)
+    for (size_t slot = 0; slot < TENSOR_GRID_WEIGHTS; slot++)
+        if (seen->weights[slot] != 0)
+            values[count++] = seen->weights[slot];
+    if (count == 0 || seen->has_zero)
         values[count++] = 0;
     GridFits fits;
-    GridLine line;
+    ScaleMin line;
     if (!grid_fit(grid, values, count, &fits))
         return false;
     grid_store(grid, &fits, (GridUnits){1, 1}, &line);
@@ -68,7 +69,7 @@ static bool find_only_scale(const GridSurvey *survey, const QuantGrid *grid, Sha
 static double scale_cost(const QuantGrid *grid, const GridFits *groups, size_t count, float scale)
 {
     double cost = 0;
-    GridLine line;
+    ScaleMin line;
     for (size_t k = 0; k < count; k++)
         cost += grid_store(grid, &groups[k], (GridUnits){scale, 0}, &line);
     return cost;
@@ -76,16 +77,16 @@ static double scale_cost(const QuantGrid *grid, const GridFits *groups, size_t c
 
 /* A group's scale is the tensor's times an E4M3 number, which has one of 8 fractions. Each group
  * offers those 8, and the least rounded of them wins. */
-static bool find_upper_scale(const GridSurvey *survey, const QuantGrid *grid, Shared *shared)
+static bool find_upper_scale(const TensorGrid *seen, const QuantGrid *grid, SharedScales *shared)
 {
     enum { OFFERING_GROUPS = 8 };
-    size_t count = survey->count / NVFP4_GROUP;
-    if (!grid_probe(grid, survey->weights, survey->count, NVFP4_GROUP))
+    size_t count = seen->count / NVFP4_GROUP;
+    if (!grid_probe(grid, seen->weights, seen->count, NVFP4_GROUP))
         return false;
     g_autofree GridFits *groups = g_new(GridFits, count);
     double tolerance = 0;
     for (size_t k = 0; k < count; k++) {
-        if (!grid_fit(grid, survey->weights + k * NVFP4_GROUP, NVFP4_GROUP, &groups[k]))
+        if (!grid_fit(grid, seen->weights + k * NVFP4_GROUP, NVFP4_GROUP, &groups[k]))
             return false;
         tolerance += groups[k].tolerance;
     }
@@ -113,9 +114,8 @@ static bool find_upper_scale(const GridSurvey *survey, const QuantGrid *grid, Sh
     return shared->scale != power;
 }
 
-bool grid_survey_finish(const GridSurvey *survey, const Coding *coding, Shared *shared)
+bool tensor_grid_finish(const TensorGrid *seen, const QuantScheme *scheme, SharedScales *shared)
 {
-    QuantGrid grid = quant_grid_of_coding(coding);
-    return (coding_has_two_scales(coding) ? find_upper_scale : find_only_scale)(survey, &grid,
-                                                                                shared);
+    QuantGrid grid = quant_grid_of_coding(scheme);
+    return (scheme_is_nvfp4(scheme) ? find_upper_scale : find_only_scale)(seen, &grid, shared);
 }

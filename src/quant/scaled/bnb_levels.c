@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-const float *coding_levels(Levels levels)
+const float *bnb_levels(Levels levels)
 {
     return levels == LEVELS_FP4 ? fp4_levels : nf4_levels;
 }
@@ -26,7 +26,7 @@ static void fill_scale_levels(void)
     scale_levels[255] = 1;
 }
 
-const float *coding_scale_levels(void)
+const float *bnb_nested_levels(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_scale_levels);

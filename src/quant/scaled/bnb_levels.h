@@ -10,5 +10,5 @@ static const float fp4_levels[16] = {
     0.0F, 0.0625F / 12,  8.0F / 12,  1.0F,  4.0F / 12,  6.0F / 12,  2.0F / 12,  3.0F / 12,
     0.0F, -0.0625F / 12, -8.0F / 12, -1.0F, -4.0F / 12, -6.0F / 12, -2.0F / 12, -3.0F / 12};
 
-/* The code of zero among coding_scale_levels(). */
+/* The code of zero among bnb_nested_levels(). */
 enum { SCALE_LEVEL_ZERO = 127 };

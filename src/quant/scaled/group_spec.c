@@ -3,12 +3,12 @@
 #include "quant/codec.h"
 #include "quant/scaled/groups/group_kernels.h"
 
-Scheme scheme_of(const Coding *coding)
+GroupSpec group_spec_of(const QuantScheme *scheme)
 {
-    Storage storage = coding->scale_type == type_get(TYPE_F16)    ? STORED_F16
-                      : coding->scale_type == type_get(TYPE_BF16) ? STORED_BF16
-                                                                  : STORED_F32;
-    return (Scheme){.levels = coding->levels, .bits = coding->bits, .storage = storage};
+    ScaleStorage storage = scheme->scale_type == type_get(TYPE_F16)    ? STORED_F16
+                           : scheme->scale_type == type_get(TYPE_BF16) ? STORED_BF16
+                                                                       : STORED_F32;
+    return (GroupSpec){.levels = scheme->levels, .bits = scheme->bits, .storage = storage};
 }
 
 const GroupKernels *group_kernels(void)

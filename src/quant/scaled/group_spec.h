@@ -3,15 +3,15 @@
 
 #include "quant/scheme.h"
 
-typedef enum { STORED_F32, STORED_F16, STORED_BF16, STORED_BYTE } Storage;
+typedef enum { STORED_F32, STORED_F16, STORED_BF16, STORED_BYTE } ScaleStorage;
 
 typedef struct {
     Levels levels;
     unsigned bits;
-    Storage storage; /* of scales and affine offsets */
-    /* The run's floats under STORED_BYTE; see Coded. */
-    float run_scale, offset_step, offset_least;
-} Scheme;
+    ScaleStorage storage; /* of scales and affine offsets */
+    /* The run's floats under STORED_BYTE; see QuantizedSpan. */
+    float nested_scale, nested_min_scale, nested_min;
+} GroupSpec;
 
 /* Groups of one length, one after another. */
 typedef struct {
@@ -19,14 +19,14 @@ typedef struct {
     size_t length, count;
 } Groups;
 
-/* For up to CODING_RUN groups. Kernels use whole vectors, so start a batch as all zeros. */
+/* For up to NESTED_BLOCK groups. Kernels use whole vectors, so start a batch as all zeros. */
 typedef struct {
-    float least[CODING_RUN], greatest[CODING_RUN];
-    float scales[CODING_RUN], offsets[CODING_RUN];
-} Batch;
+    float least[NESTED_BLOCK], greatest[NESTED_BLOCK];
+    float scales[NESTED_BLOCK], offsets[NESTED_BLOCK];
+} GroupBatch;
 
 /* Before any double quantization. */
-Scheme scheme_of(const Coding *coding);
+GroupSpec group_spec_of(const QuantScheme *scheme);
 
 static inline bool levels_have_offset(Levels levels)
 {

@@ -147,26 +147,26 @@ float histogram_entropy_cut(const Histogram *histogram, size_t levels)
 
 /* Each occupied bin stands in for its weights as their mean. */
 typedef struct {
-    const Scheme *scheme;
+    const GroupSpec *spec;
     size_t count;
     float means[HISTOGRAM_MAX_BINS], decoded[HISTOGRAM_MAX_BINS];
     double counts[HISTOGRAM_MAX_BINS], costs[HISTOGRAM_MAX_BINS];
     uint8_t codes[HISTOGRAM_MAX_BINS];
-    Batch batch;
+    GroupBatch batch;
     Range best;
     double least_cost, error_limit;
-} Trial;
+} RangeTrial;
 
 /* Returns the plain squared error. */
-static double try_range(Trial *trial, Range range)
+static double try_range(RangeTrial *trial, Range range)
 {
     const GroupKernels *kernels = group_kernels();
     trial->batch.least[0] = range.least;
     trial->batch.greatest[0] = range.greatest;
-    kernels->span(trial->scheme, 1, &trial->batch);
+    kernels->span(trial->spec, 1, &trial->batch);
     Scaling scaling = {trial->count, trial->batch.scales, trial->batch.offsets};
-    kernels->encode(trial->scheme, scaling, trial->means, trial->count, trial->codes, trial->means);
-    kernels->decode(trial->scheme, scaling, trial->codes, trial->count, trial->decoded);
+    kernels->encode(trial->spec, scaling, trial->means, trial->count, trial->codes, trial->means);
+    kernels->decode(trial->spec, scaling, trial->codes, trial->count, trial->decoded);
     double error = 0, cost = 0;
     for (size_t i = 0; i < trial->count; i++) {
         double miss = (double)trial->decoded[i] - trial->means[i];
@@ -181,7 +181,7 @@ static double try_range(Trial *trial, Range range)
 }
 
 /* Pulls one end of the best range, or both, from its extreme towards the centre. */
-static void try_clipping(Trial *trial, Range extremes, float centre, bool low, bool high)
+static void try_clipping(RangeTrial *trial, Range extremes, float centre, bool low, bool high)
 {
     enum { CLIPS = 160 };
     Range range = trial->best;
@@ -198,7 +198,7 @@ static void try_clipping(Trial *trial, Range extremes, float centre, bool low, b
 
 /* Clipping a tensor's outliers saves squared error but wrecks a language model, so a weight costs
  * more the further out it lies. */
-static void set_costs(Trial *trial, double centre, double total)
+static void set_costs(RangeTrial *trial, double centre, double total)
 {
     double variance = DBL_MIN;
     for (size_t i = 0; i < trial->count; i++) {
@@ -210,10 +210,10 @@ static void set_costs(Trial *trial, double centre, double total)
         trial->costs[i] = trial->counts[i] + 0.5 * trial->costs[i] / variance;
 }
 
-Range histogram_least_error(const Histogram *histogram, const Scheme *scheme, Range extremes)
+Range histogram_least_error(const Histogram *histogram, const GroupSpec *spec, Range extremes)
 {
-    g_autofree Trial *trial = g_new0(Trial, 1);
-    trial->scheme = scheme;
+    g_autofree RangeTrial *trial = g_new0(RangeTrial, 1);
+    trial->spec = spec;
     double sum = 0;
     for (size_t bin = 0; bin < histogram->bins; bin++) {
         double count = (double)histogram->filled[bin].count;
@@ -223,7 +223,7 @@ Range histogram_least_error(const Histogram *histogram, const Scheme *scheme, Ra
         trial->means[trial->count] = (float)(histogram->filled[bin].sum / count);
         trial->counts[trial->count++] = count;
     }
-    bool has_offset = levels_have_offset(scheme->levels);
+    bool has_offset = levels_have_offset(spec->levels);
     double total = total_count(histogram);
     float centre = has_offset ? (float)(sum / total) : 0;
     set_costs(trial, centre, total);

@@ -31,4 +31,4 @@ Range histogram_trimmed(const Histogram *histogram, double steps);
 float histogram_entropy_cut(const Histogram *histogram, size_t levels);
 
 /* The part of `extremes` whose min/max scale costs least on a histogram of weights. */
-Range histogram_least_error(const Histogram *histogram, const Scheme *scheme, Range extremes);
+Range histogram_least_error(const Histogram *histogram, const GroupSpec *spec, Range extremes);

@@ -1,7 +1,8 @@
 /* MXFP4 and NVFP4 as scaled types: E2M1 codes, in groups within a row whose scales take a byte.
  *
  *     MXFP4   groups of 32; a scale is a power of two
- *     NVFP4   groups of 16; a scale is an E4M3 number times the tensor's, which is Shared.scale
+ *     NVFP4   groups of 16; a scale is an E4M3 number times the tensor's, which is
+ * SharedScales.scale
  *
  * The search is that of GGUF's types of those names. */
 #pragma once
@@ -18,14 +19,14 @@ enum { MXFP4_GROUP = 32, NVFP4_GROUP = 16 };
 typedef enum { LOW_NIBBLE_FIRST, HIGH_NIBBLE_FIRST } NibbleOrder;
 
 typedef struct {
-    void (*encode)(const Coding *coding, const float *weights, Coded *coded);
-    void (*decode)(const Coding *coding, const Coded *coded, float *weights);
+    void (*encode)(const QuantScheme *scheme, const float *weights, QuantizedSpan *span);
+    void (*decode)(const QuantScheme *scheme, const QuantizedSpan *span, float *weights);
 
     /* Between a span and what files hold: two codes to a byte, and a byte for each scale. */
-    void (*pack_codes)(const Coded *coded, NibbleOrder order, uint8_t *bytes);
-    void (*unpack_codes)(const uint8_t *bytes, NibbleOrder order, Coded *coded);
-    void (*pack_scales)(const Coding *coding, const Coded *coded, uint8_t *bytes);
-    void (*unpack_scales)(const Coding *coding, const uint8_t *bytes, Coded *coded);
+    void (*pack_codes)(const QuantizedSpan *span, NibbleOrder order, uint8_t *bytes);
+    void (*unpack_codes)(const uint8_t *bytes, NibbleOrder order, QuantizedSpan *span);
+    void (*pack_scales)(const QuantScheme *scheme, const QuantizedSpan *span, uint8_t *bytes);
+    void (*unpack_scales)(const QuantScheme *scheme, const uint8_t *bytes, QuantizedSpan *span);
 } MicroscaledKernels;
 
 extern const MicroscaledKernels EVERY_ISA(microscaled_kernels);

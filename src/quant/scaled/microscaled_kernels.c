@@ -3,12 +3,12 @@
 #include "quant/scaled/microscaled.h"
 
 /* A lane takes one sub-block of the block type, in units of the tensor's scale. */
-INLINE void encode_groups(const Recipe *blocks, bool searches, float unit, const float *weights,
-                          Coded *coded)
+INLINE void encode_groups(const BlockRecipe *blocks, bool searches, float unit,
+                          const float *weights, QuantizedSpan *span)
 {
-    Recipe recipe = *blocks;
-    size_t length = recipe.length = recipe.sub_length, total = coded->count / length;
-    Tile tile;
+    BlockRecipe recipe = *blocks;
+    size_t length = recipe.length = recipe.sub_length, total = span->count / length;
+    BlockTile tile;
     for (size_t first = 0; first < total; first += LANES) {
         tile_load_ring(weights, total, first, length, tile.weights);
         for (size_t i = 0; i < length; i++)
@@ -16,29 +16,29 @@ INLINE void encode_groups(const Recipe *blocks, bool searches, float unit, const
         drop_negligible_weights(&recipe, &tile);
         costs_from_weights(&recipe, &tile);
         SubBlock sub = {tile.weights, tile.costs, length, searches ? recipe.plain_start_count : 1};
-        Line line = {.step = cheapest_step(&recipe, sub)};
+        ScaleMins line = {.scale = cheapest_step(&recipe, sub)};
 
         Ints codes[MAX_SUB_LENGTH];
         round_to_codes(recipe.grid, sub, line, codes);
-        Packed packed;
+        PackedBlocks packed;
         for (size_t i = 0; i < length; i += 4)
             packed.words[i / 4] =
                 (Words)(codes[i] | codes[i + 1] << 8 | codes[i + 2] << 16 | codes[i + 3] << 24);
         size_t count = MIN(total - first, LANES);
-        tile_store(&packed, length, count, coded->codes + first * length);
-        Floats scales = line.step * unit;
-        memcpy(coded->scales + first, &scales, count * sizeof(float));
+        tile_store(&packed, length, count, span->codes + first * length);
+        Floats scales = line.scale * unit;
+        memcpy(span->scales + first, &scales, count * sizeof(float));
     }
-    memset(coded->offsets, 0, total * sizeof(float));
+    memset(span->offsets, 0, total * sizeof(float));
 }
 
-static void encode_microscaled(const Coding *coding, const float *weights, Coded *coded)
+static void encode_microscaled(const QuantScheme *scheme, const float *weights, QuantizedSpan *span)
 {
-    bool searches = coding->range == RANGE_MSE;
-    if (coding_has_two_scales(coding))
-        encode_groups(&nvfp4_recipe, searches, coded->shared.scale, weights, coded);
+    bool searches = scheme->range == RANGE_MSE;
+    if (scheme_is_nvfp4(scheme))
+        encode_groups(&nvfp4_recipe, searches, span->shared.scale, weights, span);
     else
-        encode_groups(&mxfp4_recipe, searches, 1, weights, coded);
+        encode_groups(&mxfp4_recipe, searches, 1, weights, span);
 }
 
 INLINE Ints load_bytes(const uint8_t *bytes, size_t count)
@@ -55,12 +55,12 @@ INLINE void store_bytes(uint8_t *bytes, size_t count, Ints values)
 }
 
 /* A group is whole vectors. */
-static void decode_microscaled(const Coding *coding, const Coded *coded, float *weights)
+static void decode_microscaled(const QuantScheme *scheme, const QuantizedSpan *span, float *weights)
 {
-    for (size_t group = 0, i = 0; i < coded->count; group++) {
-        for (size_t end = i + coding->group; i < end; i += LANES) {
-            Floats levels = look_up(e2m1_levels, load_bytes(coded->codes + i, LANES));
-            Floats values = levels * coded->scales[group];
+    for (size_t group = 0, i = 0; i < span->count; group++) {
+        for (size_t end = i + scheme->group; i < end; i += LANES) {
+            Floats levels = look_up(e2m1_levels, load_bytes(span->codes + i, LANES));
+            Floats values = levels * span->scales[group];
             memcpy(weights + i, &values, sizeof values);
         }
     }
@@ -76,12 +76,12 @@ INLINE void pack_pairs(const uint8_t *codes, size_t pairs, NibbleOrder order, ui
                 order == LOW_NIBBLE_FIRST ? first | second << 4 : second | first << 4);
 }
 
-static void pack_codes(const Coded *coded, NibbleOrder order, uint8_t *bytes)
+static void pack_codes(const QuantizedSpan *span, NibbleOrder order, uint8_t *bytes)
 {
-    size_t pairs = coded->count / 2, i = 0;
+    size_t pairs = span->count / 2, i = 0;
     for (; i + LANES <= pairs; i += LANES)
-        pack_pairs(coded->codes + 2 * i, LANES, order, bytes + i);
-    pack_pairs(coded->codes + 2 * i, pairs - i, order, bytes + i);
+        pack_pairs(span->codes + 2 * i, LANES, order, bytes + i);
+    pack_pairs(span->codes + 2 * i, pairs - i, order, bytes + i);
 }
 
 INLINE void unpack_pairs(const uint8_t *bytes, size_t pairs, NibbleOrder order, uint8_t *codes)
@@ -93,36 +93,36 @@ INLINE void unpack_pairs(const uint8_t *bytes, size_t pairs, NibbleOrder order, 
     memcpy(codes, &both, 2 * pairs);
 }
 
-static void unpack_codes(const uint8_t *bytes, NibbleOrder order, Coded *coded)
+static void unpack_codes(const uint8_t *bytes, NibbleOrder order, QuantizedSpan *span)
 {
-    size_t pairs = coded->count / 2, i = 0;
+    size_t pairs = span->count / 2, i = 0;
     for (; i + LANES <= pairs; i += LANES)
-        unpack_pairs(bytes + i, LANES, order, coded->codes + 2 * i);
-    unpack_pairs(bytes + i, pairs - i, order, coded->codes + 2 * i);
+        unpack_pairs(bytes + i, LANES, order, span->codes + 2 * i);
+    unpack_pairs(bytes + i, pairs - i, order, span->codes + 2 * i);
 }
 
-static void pack_scales(const Coding *coding, const Coded *coded, uint8_t *bytes)
+static void pack_scales(const QuantScheme *scheme, const QuantizedSpan *span, uint8_t *bytes)
 {
-    bool in_e4m3 = coding_has_two_scales(coding);
-    for (size_t i = 0, total = coded->count / coding->group; i < total; i += LANES) {
+    bool in_e4m3 = scheme_is_nvfp4(scheme);
+    for (size_t i = 0, total = span->count / scheme->group; i < total; i += LANES) {
         size_t count = MIN(total - i, LANES);
         Floats scales = {0};
-        memcpy(&scales, coded->scales + i, count * sizeof(float));
+        memcpy(&scales, span->scales + i, count * sizeof(float));
         store_bytes(bytes + i, count,
-                    in_e4m3 ? to_e4m3(scales / coded->shared.scale) : (Ints)scales >> 23);
+                    in_e4m3 ? to_e4m3(scales / span->shared.scale) : (Ints)scales >> 23);
     }
 }
 
 /* E8M0's least is a subnormal float, and its greatest is not a number. */
-static void unpack_scales(const Coding *coding, const uint8_t *bytes, Coded *coded)
+static void unpack_scales(const QuantScheme *scheme, const uint8_t *bytes, QuantizedSpan *span)
 {
-    bool in_e4m3 = coding_has_two_scales(coding);
-    for (size_t i = 0, total = coded->count / coding->group; i < total; i += LANES) {
+    bool in_e4m3 = scheme_is_nvfp4(scheme);
+    for (size_t i = 0, total = span->count / scheme->group; i < total; i += LANES) {
         size_t count = MIN(total - i, LANES);
         Ints stored = load_bytes(bytes + i, count);
-        Floats scales = in_e4m3 ? from_e4m3(stored) * coded->shared.scale
+        Floats scales = in_e4m3 ? from_e4m3(stored) * span->shared.scale
                                 : (Floats)greater_ints(stored << 23, splat_int(1 << 22));
-        memcpy(coded->scales + i, &scales, count * sizeof(float));
+        memcpy(span->scales + i, &scales, count * sizeof(float));
     }
 }
 

@@ -6,9 +6,9 @@
 
 typedef struct RangeFinder RangeFinder;
 
-/* NULL where the extremes are the range, and for `mse` below GRAIN_TENSOR, which the kernels
+/* NULL where the extremes are the range, and for `mse` below PER_TENSOR, which the kernels
  * search. */
-RangeFinder *range_finder_new(const Coding *coding);
+RangeFinder *range_finder_new(const QuantScheme *scheme);
 void range_finder_free(RangeFinder *finder);
 
 /* Begins on `count` weights, at least one. */

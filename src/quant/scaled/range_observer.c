@@ -1,4 +1,4 @@
-/* Under GRAIN_TENSOR the first pass finds the extremes, and later ones narrow them. */
+/* Under PER_TENSOR the first pass finds the extremes, and later ones narrow them. */
 #include "quant/scaled/range_observer.h"
 
 #include "quant/codec.h"
@@ -9,110 +9,113 @@
 
 #include <glib.h>
 
-struct Survey {
-    Coding coding;
+struct RangeObserver {
+    QuantScheme scheme;
     uint64_t count; /* of weights, or of the groups that `peaks` sums */
     double peaks;
     Range range;
     RangeFinder *finder; /* after the first pass */
-    Batch batch;
-    GridSurvey grid;
+    GroupBatch batch;
+    TensorGrid grid;
 };
 
-SurveyNeed survey_need(const Coding *coding)
+ObserverNeed range_observer_need(const QuantScheme *scheme)
 {
-    if (coding->grain == GRAIN_TENSOR || coding_has_two_scales(coding))
-        return SURVEY_WHOLE;
-    return coding->double_quant && levels_are_table(coding->levels) ? SURVEY_SAMPLE : SURVEY_NONE;
+    if (scheme->granularity == PER_TENSOR || scheme_is_nvfp4(scheme))
+        return OBSERVE_ALL;
+    return scheme->double_quant && levels_are_table(scheme->levels) ? OBSERVE_SAMPLE
+                                                                    : OBSERVE_NOTHING;
 }
 
-unsigned survey_most_passes(RangeMethod range)
+unsigned range_observer_max_passes(RangeMethod range)
 {
     if (range == RANGE_MINMAX || range == RANGE_MOVING_AVERAGE)
         return 1;
     return range == RANGE_PERCENTILE ? 3 : 2; /* a rank is found 16 bits at a time */
 }
 
-Survey *survey_new(const Coding *coding)
+RangeObserver *range_observer_new(const QuantScheme *scheme)
 {
-    Survey *survey = g_new0(Survey, 1);
-    survey->coding = *coding;
-    return survey;
+    RangeObserver *observer = g_new0(RangeObserver, 1);
+    observer->scheme = *scheme;
+    return observer;
 }
 
-void survey_free(Survey *survey)
+void range_observer_free(RangeObserver *observer)
 {
-    if (survey)
-        range_finder_free(survey->finder);
-    g_free(survey);
+    if (observer)
+        range_finder_free(observer->finder);
+    g_free(observer);
 }
 
-static void add_peaks(Survey *survey, const float *weights, size_t count)
+static void add_peaks(RangeObserver *observer, const float *weights, size_t count)
 {
-    size_t length = survey->coding.group;
-    for (size_t start = 0; start < count; start += length, survey->count++)
-        survey->peaks += codec_peak(weights + start, MIN(length, count - start));
+    size_t length = observer->scheme.group;
+    for (size_t start = 0; start < count; start += length, observer->count++)
+        observer->peaks += codec_peak(weights + start, MIN(length, count - start));
 }
 
-static void add_extremes(Survey *survey, const float *weights, size_t count)
+static void add_extremes(RangeObserver *observer, const float *weights, size_t count)
 {
-    group_kernels()->extremes((Groups){weights, count, 1}, &survey->batch, 0);
-    Range range = {survey->batch.least[0], survey->batch.greatest[0]};
-    if (survey->count > 0)
-        range = (Range){MIN(range.least, survey->range.least),
-                        MAX(range.greatest, survey->range.greatest)};
-    survey->range = range;
-    survey->count += count;
-    grid_survey_add(&survey->grid, &survey->coding, weights, count);
+    group_kernels()->extremes((Groups){weights, count, 1}, &observer->batch, 0);
+    Range range = {observer->batch.least[0], observer->batch.greatest[0]};
+    if (observer->count > 0)
+        range = (Range){MIN(range.least, observer->range.least),
+                        MAX(range.greatest, observer->range.greatest)};
+    observer->range = range;
+    observer->count += count;
+    tensor_grid_add(&observer->grid, &observer->scheme, weights, count);
 }
 
-void survey_add(Survey *survey, const float *weights, size_t count)
+void range_observer_add(RangeObserver *observer, const float *weights, size_t count)
 {
-    if (count == 0 || survey_need(&survey->coding) == SURVEY_NONE)
+    if (count == 0 || range_observer_need(&observer->scheme) == OBSERVE_NOTHING)
         return;
-    bool has_one_scale = !coding_has_two_scales(&survey->coding);
-    if (has_one_scale && survey->coding.grain != GRAIN_TENSOR)
-        add_peaks(survey, weights, count);
-    else if (has_one_scale && survey->finder)
-        range_finder_add(survey->finder, weights, count);
+    bool has_one_scale = !scheme_is_nvfp4(&observer->scheme);
+    if (has_one_scale && observer->scheme.granularity != PER_TENSOR)
+        add_peaks(observer, weights, count);
+    else if (has_one_scale && observer->finder)
+        range_finder_add(observer->finder, weights, count);
     else
-        add_extremes(survey, weights, count);
+        add_extremes(observer, weights, count);
 }
 
-static bool finish_range(Survey *survey)
+static bool finish_range(RangeObserver *observer)
 {
-    if (survey->finder) {
-        range_finder_end_pass(survey->finder);
+    if (observer->finder) {
+        range_finder_end_pass(observer->finder);
     } else {
-        survey->finder = survey->count > 0 ? range_finder_new(&survey->coding) : NULL;
-        if (!survey->finder)
+        observer->finder = observer->count > 0 ? range_finder_new(&observer->scheme) : NULL;
+        if (!observer->finder)
             return true;
-        range_finder_start(survey->finder, survey->range, survey->count);
+        range_finder_start(observer->finder, observer->range, observer->count);
     }
-    return range_finder_done(survey->finder, &survey->range);
+    return range_finder_done(observer->finder, &observer->range);
 }
 
-bool survey_finish(Survey *survey, Shared *shared)
+bool range_observer_finish(RangeObserver *observer, SharedScales *shared)
 {
-    if (coding_has_two_scales(&survey->coding)) {
-        float peak = MAX(-survey->range.least, survey->range.greatest);
-        *shared = (Shared){.scale = microscaled_tensor_scale(peak)};
-        grid_survey_finish(&survey->grid, &survey->coding, shared);
+    if (scheme_is_nvfp4(&observer->scheme)) {
+        float peak = MAX(-observer->range.least, observer->range.greatest);
+        *shared = (SharedScales){.scale = microscaled_tensor_scale(peak)};
+        tensor_grid_finish(&observer->grid, &observer->scheme, shared);
         return true;
     }
-    if (survey->coding.grain != GRAIN_TENSOR) {
-        *shared = (Shared){.scale_mean = (float)(survey->peaks / (double)MAX(survey->count, 1))};
+    if (observer->scheme.granularity != PER_TENSOR) {
+        *shared = (SharedScales){.scale_mean =
+                                     (float)(observer->peaks / (double)MAX(observer->count, 1))};
         return true;
     }
-    *shared = (Shared){0};
-    if (!survey->finder && grid_survey_finish(&survey->grid, &survey->coding, shared))
+    *shared = (SharedScales){0};
+    if (!observer->finder && tensor_grid_finish(&observer->grid, &observer->scheme, shared))
         return true;
-    if (!finish_range(survey))
+    if (!finish_range(observer))
         return false;
-    Scheme scheme = scheme_of(&survey->coding);
-    survey->batch.least[0] = survey->range.least;
-    survey->batch.greatest[0] = survey->range.greatest;
-    group_kernels()->span(&scheme, 1, &survey->batch);
-    *shared = (Shared){.scale = survey->batch.scales[0], .offset = survey->batch.offsets[0]};
+    GroupSpec spec = group_spec_of(&observer->scheme);
+    observer->batch.least[0] = observer->range.least;
+    observer->batch.greatest[0] = observer->range.greatest;
+    group_kernels()->span(&spec, 1, &observer->batch);
+    *shared =
+        (SharedScales){.scale = observer->batch.scales[0], .offset = observer->batch.offsets[0]};
     return true;
 }

@@ -4,21 +4,21 @@
 #include "quant/scheme.h"
 
 typedef enum {
-    SURVEY_NONE,
-    SURVEY_SAMPLE, /* any fixed choice of rows will do */
-    SURVEY_WHOLE
-} SurveyNeed;
+    OBSERVE_NOTHING,
+    OBSERVE_SAMPLE, /* any fixed choice of rows will do */
+    OBSERVE_ALL
+} ObserverNeed;
 
-SurveyNeed survey_need(const Coding *coding);
+ObserverNeed range_observer_need(const QuantScheme *scheme);
 
-/* Under GRAIN_TENSOR. */
-unsigned survey_most_passes(RangeMethod range);
+/* Under PER_TENSOR. */
+unsigned range_observer_max_passes(RangeMethod range);
 
-typedef struct Survey Survey;
+typedef struct RangeObserver RangeObserver;
 
-Survey *survey_new(const Coding *coding);
-void survey_free(Survey *survey);
+RangeObserver *range_observer_new(const QuantScheme *scheme);
+void range_observer_free(RangeObserver *observer);
 /* Finite weights, in the same order and pieces on every pass. */
-void survey_add(Survey *survey, const float *weights, size_t count);
+void range_observer_add(RangeObserver *observer, const float *weights, size_t count);
 /* Ends a pass. False asks for another; true sets the result. */
-bool survey_finish(Survey *survey, Shared *shared);
+bool range_observer_finish(RangeObserver *observer, SharedScales *shared);

@@ -5,26 +5,26 @@
 
 #define SIGN_BIT UINT32_C(0x80000000)
 
-Rank rank_new(unsigned digit_bits, bool of_magnitudes)
+RadixSelect radix_select_new(unsigned digit_bits, bool of_magnitudes)
 {
-    return (Rank){.digit_bits = digit_bits,
-                  .of_magnitudes = of_magnitudes,
-                  .counts = g_new0(uint64_t, (size_t)1 << digit_bits)};
+    return (RadixSelect){.digit_bits = digit_bits,
+                         .of_magnitudes = of_magnitudes,
+                         .counts = g_new0(uint64_t, (size_t)1 << digit_bits)};
 }
 
-void rank_clear(Rank *rank)
+void radix_select_clear(RadixSelect *rank)
 {
     g_clear_pointer(&rank->counts, g_free);
 }
 
-void rank_start(Rank *rank, uint64_t place)
+void radix_select_start(RadixSelect *rank, uint64_t place)
 {
     rank->place = place;
     rank->settled = 0;
     rank->open_bits = 32;
 }
 
-void rank_add(Rank *rank, const float *values, size_t count)
+void radix_select_add(RadixSelect *rank, const float *values, size_t count)
 {
     uint32_t kept = rank->of_magnitudes ? ~SIGN_BIT : UINT32_MAX, settled = rank->settled, bits;
     unsigned shift = rank->open_bits - rank->digit_bits;
@@ -39,7 +39,7 @@ void rank_add(Rank *rank, const float *values, size_t count)
     }
 }
 
-bool rank_end_pass(Rank *rank, float *value)
+bool radix_select_end_pass(RadixSelect *rank, float *value)
 {
     uint32_t digits = UINT32_C(1) << rank->digit_bits, digit = 0;
     for (; digit + 1 < digits && rank->place >= rank->counts[digit]; digit++)

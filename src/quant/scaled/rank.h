@@ -14,13 +14,13 @@ typedef struct {
     uint64_t place; /* among the values that begin with the settled digits */
     uint32_t settled;
     unsigned open_bits;
-} Rank;
+} RadixSelect;
 
-Rank rank_new(unsigned digit_bits, bool of_magnitudes);
-void rank_clear(Rank *rank);
+RadixSelect radix_select_new(unsigned digit_bits, bool of_magnitudes);
+void radix_select_clear(RadixSelect *rank);
 
 /* `place` counts from 0, and is less than the number of values. */
-void rank_start(Rank *rank, uint64_t place);
-void rank_add(Rank *rank, const float *values, size_t count);
+void radix_select_start(RadixSelect *rank, uint64_t place);
+void radix_select_add(RadixSelect *rank, const float *values, size_t count);
 /* True once the value is known. */
-bool rank_end_pass(Rank *rank, float *value);
+bool radix_select_end_pass(RadixSelect *rank, float *value);

@@ -18,7 +18,7 @@ static void set_ratio(App *app, int percent)
         return;
     }
     /* A budget would leave the ratio nothing to decide. */
-    g_autoptr(Plan) plan = dial_set(current, OPTION_COUNT, NULL);
+    g_autoptr(Plan) plan = plan_with_budget(current, OPTION_COUNT, NULL);
     plan_unset(plan, OPTION_MIX_RATIO);
     if (percent / 100.0 != plan_mix_ratio(plan))
         plan_put(plan, OPTION_MIX_RATIO, option_ratio_text(percent / 100.0).text, ORIGIN_PLANNER);
@@ -58,11 +58,11 @@ static void show_warnings(App *app)
 
 typedef struct {
     void (*leave)(App *app);
-} Leaving;
+} LeaveRequest;
 
 static void answer_leaving(App *app, Action answer, void *data)
 {
-    const Leaving *leaving = data;
+    const LeaveRequest *leaving = data;
     if (answer == ACTION_WRITE)
         actions_write(app, leaving->leave);
     else if (answer == ACTION_ACCEPT)
@@ -76,7 +76,7 @@ static void leave_plan(App *app, const char *question, void (*leave)(App *app))
         return;
     }
     dialog_question(app, IN_UNSAVED, "The plan has unsaved changes", question, answer_leaving,
-                    (Closure){g_memdup2(&(Leaving){leave}, sizeof(Leaving)), g_free});
+                    (Closure){g_memdup2(&(LeaveRequest){leave}, sizeof(LeaveRequest)), g_free});
 }
 
 static void quit(App *app)
@@ -109,11 +109,11 @@ bool actions_handle(App *app, Event event)
         app->screen = (app->screen + (event.action == ACTION_NEXT_SCREEN ? 1 : SCREEN_COUNT - 1)) %
                       SCREEN_COUNT;
         break;
-    case ACTION_RAISE:
-    case ACTION_LOWER:
-        step_ratio(app, RATIO_STEP_PERCENT, event.action == ACTION_RAISE);
+    case ACTION_RAISE_RATIO:
+    case ACTION_LOWER_RATIO:
+        step_ratio(app, RATIO_STEP_PERCENT, event.action == ACTION_RAISE_RATIO);
         break;
-    case ACTION_NUDGE:
+    case ACTION_FINE_RATIO:
         step_ratio(app, 1, event.argument);
         break;
     case ACTION_SET_RATIO:
@@ -122,15 +122,15 @@ bool actions_handle(App *app, Event event)
     case ACTION_BUDGET:
     case ACTION_SET_BUDGET:
     case ACTION_STEP_BUDGET:
-    case ACTION_NUDGE_BUDGET:
+    case ACTION_FINE_BUDGET:
     case ACTION_DROP_BUDGET:
         actions_budget(app, event);
         break;
     case ACTION_SENSITIVITY:
         actions_sensitivity(app);
         break;
-    case ACTION_BARGAINS:
-        actions_bargains(app);
+    case ACTION_UPGRADES:
+        actions_upgrades(app);
         break;
     case ACTION_PRESET:
         actions_edit_option(app, OPTION_TYPE, 0);
@@ -161,11 +161,11 @@ bool actions_handle(App *app, Event event)
     case ACTION_UNMARK:
         workspace_clear_marks(app->workspace);
         break;
-    case ACTION_GAUGE:
-        actions_gauge(app);
+    case ACTION_MEASURE_KLD:
+        actions_measure_kld(app);
         break;
-    case ACTION_WEIGH:
-        actions_weigh(app);
+    case ACTION_WEIGHT_ERRORS:
+        actions_weight_errors(app);
         break;
     case ACTION_PAUSE:
         toggle_pause(app);
@@ -185,7 +185,7 @@ bool actions_handle(App *app, Event event)
     return true;
 }
 
-static void answer_draft(App *app, Action answer, void *path)
+static void answer_recovery(App *app, Action answer, void *path)
 {
     if (answer == ACTION_DELETE)
         unlink(path);
@@ -193,11 +193,11 @@ static void answer_draft(App *app, Action answer, void *path)
         return;
     Workspace *workspace = app->workspace;
     g_autoptr(GError) error = NULL;
-    g_autoptr(Plan) plan = draft_read(path, workspace_plan(workspace), &error);
+    g_autoptr(Plan) plan = autosave_read(path, workspace_plan(workspace), &error);
     if (plan && !app_change(app, plan, "Restored the unsaved plan"))
         return;
     workspace->restored = true;
-    if (plan && draft_write(&app->draft, workspace, &error))
+    if (plan && autosave_write(&app->autosave, workspace, &error))
         unlink(path);
     else
         app_fail(app, error);
@@ -224,11 +224,11 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
                 "Rows that do not fit the preset's type make %zu tensor%s fall back", substitutions,
                 text_plural(substitutions));
 
-    g_autofree char *draft = draft_find_orphan(plan);
-    if (draft)
+    g_autofree char *autosave = autosave_find_orphan(plan);
+    if (autosave)
         dialog_question(
             app, IN_RECOVERY, "An unsaved plan was recovered",
             "The planner was cut off while this model had unsaved changes. Restore them?",
-            answer_draft, (Closure){g_steal_pointer(&draft), g_free});
+            answer_recovery, (Closure){g_steal_pointer(&autosave), g_free});
     return true;
 }

@@ -11,7 +11,7 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
                   GError **error);
 
 /* Each of these starts a dialog. */
-void actions_bargains(App *app);
+void actions_upgrades(App *app);
 void actions_help(App *app);
 void actions_pick_source(App *app, const Plan *flags); /* which are laid over it; may be NULL */
 void actions_run(App *app);
@@ -21,13 +21,13 @@ void actions_export(App *app);
 void actions_edit_option(App *app, OptionId id, size_t index); /* past the end adds to a list */
 
 /* Starts or cancels a measurement of KL divergence; and, before each frame, takes in its news. */
-void actions_gauge(App *app);
-void actions_follow_gauge(App *app);
-void actions_weigh(App *app);
+void actions_measure_kld(App *app);
+void actions_follow_kld(App *app);
+void actions_weight_errors(App *app);
 
 /* The same two for sensitivity, which also starts by itself when the plan needs it. */
 void actions_sensitivity(App *app);
-void actions_follow_surveys(App *app);
+void actions_follow_costs(App *app);
 /* The best costs at hand for a plan that waits for none. Otherwise NULL: it has them measured, and
  * says so. */
 const Costs *actions_need_costs(App *app);

@@ -15,7 +15,7 @@ static void change(App *app, const Plan *plan)
         return;
     }
     bool went_by_error = app->workspace->layout->wants_costs == COSTS_BY_ERROR;
-    if (!app_change(app, plan, "Set the budget to %s", dial_text(plan).text) || went_by_error ||
+    if (!app_change(app, plan, "Set the budget to %s", budget_text(plan).text) || went_by_error ||
         app->workspace->layout->wants_costs != COSTS_BY_ERROR)
         return;
     /* In place of the layout's warning, which speaks of flags. */
@@ -28,7 +28,7 @@ static void change(App *app, const Plan *plan)
 static Plan *plan_for(const Workspace *workspace, const char *text)
 {
     OptionId option;
-    g_autofree char *value = dial_parse(text, &option);
+    g_autofree char *value = budget_parse(text, &option);
     return value ? workspace_with_budget(workspace, option, value) : NULL;
 }
 
@@ -46,7 +46,7 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
         return NULL;
     double kld = workspace_predict_layout(workspace, layout);
     ShortText predicted = text_short(", with a predicted KLD of %s", prediction_text(kld).text);
-    const Footprint *footprint = &layout->fit.footprint;
+    const InferenceMemory *footprint = &layout->fit.footprint;
     ShortText experts =
         text_short("; %s of experts stay in RAM", text_bytes(layout->fit.experts).text);
     g_autofree char *more =
@@ -57,7 +57,7 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
                   "cache-type.",
                   text_bytes(footprint->cache).text, footprint->context,
                   text_bytes(footprint->state + footprint->compute + layout->fit.tied).text,
-                  text_bytes(footprint_margin(layout->fit.memory)).text,
+                  text_bytes(inference_memory_margin(layout->fit.memory)).text,
                   layout->fit.ram ? experts.text : "")
             : g_strdup("It can be " BUDGET_FORMS ".");
     return g_strdup_printf("That gives %s at %.2f bpw%s. %s", text_bytes(layout->bytes).text,
@@ -75,9 +75,10 @@ static void accept_text(App *app, const char *text, void *data G_GNUC_UNUSED)
 static void ask(App *app)
 {
     const Layout *layout = app->workspace->layout;
-    ShortText suggestion = plan_budget(layout->plan) == OPTION_COUNT
-                               ? dial_step(layout, workspace_range(app->workspace), false, true)
-                               : dial_text(layout->plan);
+    ShortText suggestion =
+        plan_budget(layout->plan) == OPTION_COUNT
+            ? budget_slider_step(layout, workspace_range(app->workspace), false, true)
+            : budget_text(layout->plan);
     dialog_prompt(app, &(Prompt){.title = "The best mix of types within",
                                  .suggestion = suggestion.text,
                                  .note = "It can be " BUDGET_FORMS ".",
@@ -89,11 +90,13 @@ static void move(App *app, Event event)
 {
     const Layout *layout = app->workspace->layout;
     SizeRange range = workspace_range(app->workspace);
-    OptionId option = dial_option(layout->plan);
+    OptionId option = budget_option(layout->plan);
     bool clicked = event.action == ACTION_SET_BUDGET;
     ShortText value =
-        clicked ? dial_nearest(layout, range, dial_bytes(range, event.argument / 100.0))
-                : dial_step(layout, range, event.argument, event.action == ACTION_NUDGE_BUDGET);
+        clicked
+            ? budget_slider_nearest(layout, range,
+                                    budget_slider_bytes(range, event.argument / 100.0))
+            : budget_slider_step(layout, range, event.argument, event.action == ACTION_FINE_BUDGET);
     g_autoptr(Plan) plan = workspace_with_budget(app->workspace, option, value.text);
     if (clicked || !plan_says(layout->plan, option, value.text))
         change(app, plan);
@@ -113,7 +116,7 @@ void actions_budget(App *app, Event event)
     } else if (plan_budget(current) == OPTION_COUNT) {
         app_say(app, STYLE_DIM, "The budget is off already; b names one");
     } else {
-        g_autoptr(Plan) plan = dial_set(current, OPTION_COUNT, NULL);
+        g_autoptr(Plan) plan = plan_with_budget(current, OPTION_COUNT, NULL);
         change(app, plan);
     }
 }

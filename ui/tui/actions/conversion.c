@@ -25,16 +25,16 @@ typedef struct {
     GPtrArray *early;    /* its warnings at the outset, likewise */
     pthread_mutex_t lock;
     GError *error;
-} Run;
+} RunDialog;
 
-static double seconds_of(const Run *run)
+static double seconds_of(const RunDialog *run)
 {
     return (double)(g_get_monotonic_time() - run->started) / G_USEC_PER_SEC;
 }
 
 static void tell(const char *line, void *context)
 {
-    Run *run = context;
+    RunDialog *run = context;
     pthread_mutex_lock(&run->lock);
     g_ptr_array_add(run->lines, g_strdup(line));
     pthread_mutex_unlock(&run->lock);
@@ -42,7 +42,7 @@ static void tell(const char *line, void *context)
 
 static void warn_early(void *context)
 {
-    Run *run = context;
+    RunDialog *run = context;
     pthread_mutex_lock(&run->lock);
     warnings_copy(run->early, run->warnings);
     pthread_mutex_unlock(&run->lock);
@@ -50,7 +50,7 @@ static void warn_early(void *context)
 
 static void *convert(void *argument)
 {
-    Run *run = argument;
+    RunDialog *run = argument;
     if (run->series)
         job_run_together(run->series->jobs, run->series->count, &run->error);
     else
@@ -61,7 +61,7 @@ static void *convert(void *argument)
 }
 
 /* A Markdown table is too wide for a dialog, and cannot be copied out of one. */
-static void show_series(App *app, Page *page, const Run *run)
+static void show_series(App *app, Page *page, const RunDialog *run)
 {
     const Series *series = run->series;
     page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", series->count,
@@ -82,7 +82,7 @@ static void show_series(App *app, Page *page, const Run *run)
     app->card = series_card(series);
 }
 
-static void show_result(App *app, const Run *run)
+static void show_result(App *app, const RunDialog *run)
 {
     const Job *job = run->series->jobs;
     const Layout *layout = job->layout;
@@ -97,9 +97,9 @@ static void show_result(App *app, const Run *run)
                  text_bytes(layout->bytes).text, layout_bits_per_weight(layout),
                  text_duration(seconds_of(run)).text);
     }
-    if (job->receipt->reused_tensors > 0)
+    if (job->summary->reused_tensors > 0)
         page_add(page, STYLE_PLAIN, "Copied %zu of %zu tensors from %s",
-                 job->receipt->reused_tensors, layout->count,
+                 job->summary->reused_tensors, layout->count,
                  plan_text(layout->plan, OPTION_REUSE));
     for (guint i = 0; i < run->warnings->len; i++)
         page_add(page, STYLE_WARNING, "%s", (char *)run->warnings->pdata[i]);
@@ -109,13 +109,13 @@ static void show_result(App *app, const Run *run)
     page_add(page, STYLE_PLAIN, "Try it:");
     page_add_led(page, "  ", STYLE_KEY, command);
     dialog_page(app, "Done", page);
-    g_free(app->farewell);
-    app->farewell = g_strdup_printf("Wrote %s. Try it: %s", file, command);
+    g_free(app->exit_message);
+    app->exit_message = g_strdup_printf("Wrote %s. Try it: %s", file, command);
 }
 
 static void poll_run(App *app, Dialog *dialog)
 {
-    Run *run = (Run *)dialog;
+    RunDialog *run = (RunDialog *)dialog;
     if (!run->finished)
         return;
     app_close_dialog(app, dialog);
@@ -136,7 +136,7 @@ static void poll_run(App *app, Dialog *dialog)
 
 static void draw_run(App *app, Dialog *dialog, Rect area)
 {
-    Run *run = (Run *)dialog;
+    RunDialog *run = (RunDialog *)dialog;
     bool downloading = run->progress.downloading || !run->path;
     const char *stage = run->progress.stage;
     g_autoptr(Page) told = page_new();
@@ -163,14 +163,14 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
 
 static void handle_run(App *app G_GNUC_UNUSED, Dialog *dialog, Event event)
 {
-    Progress *progress = &((Run *)dialog)->progress;
+    Progress *progress = &((RunDialog *)dialog)->progress;
     if (event.action == ACTION_CANCEL)
         progress->cancelled = progress->abandoned = true;
 }
 
 static void destroy_run(Dialog *dialog)
 {
-    Run *run = (Run *)dialog;
+    RunDialog *run = (RunDialog *)dialog;
     run->progress.cancelled = true;
     if (run->running)
         pthread_join(run->thread, NULL);
@@ -197,7 +197,7 @@ Series *conversion_series(const Workspace *workspace, const char *path, GPtrArra
 void conversion_start(App *app, const char *path, bool replace)
 {
     Workspace *workspace = app->workspace;
-    Run *run = g_new0(Run, 1);
+    RunDialog *run = g_new0(RunDialog, 1);
     run->dialog = (Dialog){IN_RUN, draw_run, handle_run, destroy_run, poll_run};
     run->path = g_strdup(path);
     run->warnings = warnings_new();

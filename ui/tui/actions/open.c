@@ -11,7 +11,7 @@ enum { PICKER_WIDTH = 100, PICKER_HEIGHT = 26, KIND_WIDTH = 19 };
 typedef struct {
     Dialog dialog;
     Plan *flags;
-    Field field;
+    TextField field;
     GArray *found;
     List list;
 } Picker;
@@ -54,7 +54,7 @@ static void draw_picker(App *app G_GNUC_UNUSED, Dialog *dialog, Rect area)
     inside.x--;
     inside.width += 2;
     for (int end = list_show(&picker->list, inside), row = picker->list.top; row < end; row++) {
-        const Found *found = &g_array_index(picker->found, Found, row);
+        const SourceEntry *found = &g_array_index(picker->found, SourceEntry, row);
         pen = list_pen(&picker->list, inside, row);
         pen_tail(&pen, found->opens ? STYLE_PLAIN : STYLE_DIM, pen_room(&pen) - KIND_WIDTH - 2,
                  found->label);
@@ -72,8 +72,8 @@ static void handle_picker(App *app, Dialog *dialog, Event event)
     if (list_move(&picker->list, &event))
         return;
 
-    const Found *found =
-        picker->list.count ? &g_array_index(picker->found, Found, picker->list.cursor) : NULL;
+    const SourceEntry *found =
+        picker->list.count ? &g_array_index(picker->found, SourceEntry, picker->list.cursor) : NULL;
     if (event.action == ACTION_CANCEL) {
         app_close_dialog(app, dialog);
         app->quitting = !app->workspace->layout;

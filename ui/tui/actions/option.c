@@ -6,17 +6,17 @@ typedef struct {
     OptionId option;
     size_t index;
     char *current; /* or NULL for a new item of a list */
-} Editing;
+} OptionEdit;
 
 static void editing_free(void *editing)
 {
-    g_free(((Editing *)editing)->current);
+    g_free(((OptionEdit *)editing)->current);
     g_free(editing);
 }
 
 static void accept_text(App *app, const char *text, void *data)
 {
-    const Editing *editing = data;
+    const OptionEdit *editing = data;
     OptionId option = editing->option;
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autoptr(GError) error = NULL;
@@ -42,7 +42,7 @@ static void accept_text(App *app, const char *text, void *data)
 /* A flag that cannot be read falls back with a warning. Here it can simply be typed again. */
 static char *check_text(App *app, const char *text, void *data, GError **error)
 {
-    const Editing *editing = data;
+    const OptionEdit *editing = data;
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autofree char *value = option_normalize(editing->option, text, warnings, error);
     if (value && warnings->len > 0)
@@ -62,7 +62,7 @@ static char *check_text(App *app, const char *text, void *data, GError **error)
 
 static void draw_choice(App *app G_GNUC_UNUSED, Pen *pen, int row, void *data)
 {
-    const Editing *editing = data;
+    const OptionEdit *editing = data;
     const char *choice = options[editing->option].choices()[row];
     pen_left(pen, STYLE_ACCENT, 1, g_strcmp0(choice, editing->current) == 0 ? "◆" : "");
     if (options[editing->option].choices != preset_names) {
@@ -75,10 +75,10 @@ static void draw_choice(App *app G_GNUC_UNUSED, Pen *pen, int row, void *data)
 
 static void accept_choice(App *app, int row, void *data)
 {
-    accept_text(app, options[((const Editing *)data)->option].choices()[row], data);
+    accept_text(app, options[((const OptionEdit *)data)->option].choices()[row], data);
 }
 
-static void choose(App *app, Editing *editing)
+static void choose(App *app, OptionEdit *editing)
 {
     const char *const *choices = options[editing->option].choices();
     Menu menu = {.title = options[editing->option].help,
@@ -95,8 +95,8 @@ void actions_edit_option(App *app, OptionId id, size_t index)
 {
     const Option *option = &options[id];
     const Layout *layout = app->workspace->layout;
-    Editing *editing = g_new(Editing, 1);
-    *editing = (Editing){id, index, NULL};
+    OptionEdit *editing = g_new(OptionEdit, 1);
+    *editing = (OptionEdit){id, index, NULL};
     bool stated = index < plan_count(layout->plan, id);
     if (stated)
         editing->current = g_strdup(plan_value(layout->plan, id, index)->text);

@@ -77,7 +77,7 @@ static void answer_try(App *app, Action answer, void *data G_GNUC_UNUSED)
         ask_for_path(app);
 }
 
-static void answer_plainly(App *app, Action answer, void *data G_GNUC_UNUSED)
+static void answer_use_rtn(App *app, Action answer, void *data G_GNUC_UNUSED)
 {
     g_autoptr(Plan) plan = plan_copy(workspace_plan(app->workspace));
     plan_put(plan, OPTION_METHOD, "rtn", ORIGIN_PLANNER);
@@ -98,13 +98,13 @@ void actions_run(App *app)
         g_autofree char *question = g_strdup_printf(
             "The %s method cannot run here. Round plainly instead, to the same size?",
             plan_text(layout->plan, OPTION_METHOD));
-        dialog_question(app, IN_QUESTION, "The method is not available", question, answer_plainly,
+        dialog_question(app, IN_QUESTION, "The method is not available", question, answer_use_rtn,
                         (Closure){0});
         return;
     }
-    bool by_sensitivity = workspace_awaited(app->workspace) == app->workspace->by_sensitivity;
+    bool by_sensitivity = workspace_awaited(app->workspace) == app->workspace->sensitivity_task;
     if ((by_sensitivity || layout->unmeasured->len > 0) &&
-        preview_is_sparing(app->workspace->preview)) {
+        preview_is_remote(app->workspace->preview)) {
         g_autofree char *question = g_strdup_printf(
             "%s, which takes all the weights. Download %s now?",
             by_sensitivity ? "The types go by sensitivity" : "The mixed ratio goes by error",

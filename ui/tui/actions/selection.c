@@ -47,12 +47,13 @@ static GArray *marked_tensors(const Workspace *workspace)
 /* They may be out of sight, so one of them is named. */
 static char *name_marked(const Workspace *workspace, const GArray *tensors)
 {
-    g_autofree char *first = outline_name(workspace->outline, g_array_index(tensors, uint32_t, 0));
+    g_autofree char *first =
+        tensor_tree_name(workspace->tensor_tree, g_array_index(tensors, uint32_t, 0));
     return tensors->len == 1 ? g_strdup_printf("the marked %s", first)
                              : g_strdup_printf("%s and %u more marked", first, tensors->len - 1);
 }
 
-static Total total_of(const Workspace *workspace, const GArray *tensors)
+static TensorTotals total_of(const Workspace *workspace, const GArray *tensors)
 {
     return workspace_total(workspace, &g_array_index(tensors, uint32_t, 0), tensors->len);
 }
@@ -90,7 +91,7 @@ static void toggle_exclusion(App *app, const GArray *tensors, const char *name)
     bool exclude = total_of(workspace, tensors).excluded < tensors->len;
     g_autofree bool *flags = selection_flags(workspace, tensors);
     g_autoptr(Plan) plan = plan_copy(workspace_plan(workspace));
-    rules_exclude(plan, workspace->catalog, workspace->outline, flags, exclude);
+    rules_exclude(plan, workspace->catalog, workspace->tensor_tree, flags, exclude);
     g_autofree char *description = g_strconcat(exclude ? "Excluded " : "Included ", name, NULL);
     selection_apply(app, tensors, plan, description);
 }

@@ -1,4 +1,4 @@
-/* Edits of a set of tensors, which the Layers and Map screens share. */
+/* Edits of a set of tensors, which the Layers and MapScreen screens share. */
 #pragma once
 
 #include "tui/app.h"

@@ -16,20 +16,20 @@ enum {
 typedef struct {
     const Type *type;
     uint64_t bytes;
-    Estimate error;
-} Offer;
+    NmseEstimate error;
+} TypeMenuRow;
 
 /* The first row hands the tensors back to the preset; the offers follow. */
 typedef struct {
     GArray *selected;
     GArray *tensors; /* those of them that will change */
     char *name;
-    Total now;
+    TensorTotals now;
     uint64_t other_bytes; /* the rest of the file, once these tensors have a rule */
-    Offer offers[TYPE_NAMED_COUNT];
+    TypeMenuRow choices[TYPE_NAMED_COUNT];
     int count;
     double worst_percent;
-    GArray *wishes;
+    GArray *requests;
     unsigned figures_version;
 } TypeMenu;
 
@@ -38,7 +38,7 @@ static void type_menu_free(void *pointer)
     TypeMenu *menu = pointer;
     g_array_unref(menu->selected);
     g_array_unref(menu->tensors);
-    g_array_unref(menu->wishes);
+    g_array_unref(menu->requests);
     g_free(menu->name);
     g_free(menu);
 }
@@ -47,16 +47,16 @@ static void measure(TypeMenu *menu, const Workspace *workspace)
 {
     menu->figures_version = workspace->figures_version;
     menu->worst_percent = 0;
-    for (Offer *offer = menu->offers; offer < menu->offers + menu->count; offer++) {
+    for (TypeMenuRow *choice = menu->choices; choice < menu->choices + menu->count; choice++) {
         ErrorSum sum = {0};
-        Slot slot = slot_of(offer->type);
+        TypeSlot slot = slot_of(choice->type);
         for (guint i = 0; i < menu->tensors->len; i++) {
             uint32_t tensor = g_array_index(menu->tensors, uint32_t, i);
             error_sum_add(&sum, workspace->estimates[slot][tensor], slot,
                           catalog_weights(workspace->catalog, tensor));
         }
-        offer->error = error_sum_estimate(&sum);
-        menu->worst_percent = MAX(menu->worst_percent, estimate_percent(offer->error));
+        choice->error = error_sum_estimate(&sum);
+        menu->worst_percent = MAX(menu->worst_percent, estimate_percent(choice->error));
     }
 }
 
@@ -86,7 +86,7 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
     TypeMenu *menu = data;
     if (menu->figures_version != app->workspace->figures_version)
         measure(menu, app->workspace);
-    app_wish_all(app, LANE_CHOICES, menu->wishes);
+    app_request_all(app, PRIORITY_CHOICES, menu->requests);
     if (row == 0) {
         pen->x += 2;
         pen_left(pen, STYLE_PLAIN, NAME_WIDTH, "automatic");
@@ -96,19 +96,19 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
         return;
     }
 
-    const Offer *offer = &menu->offers[row - 1];
-    bool current = offer->type == menu->now.type;
-    uint64_t before = app->workspace->layout->bytes, after = menu->other_bytes + offer->bytes;
+    const TypeMenuRow *choice = &menu->choices[row - 1];
+    bool current = choice->type == menu->now.type;
+    uint64_t before = app->workspace->layout->bytes, after = menu->other_bytes + choice->bytes;
     pen_left(pen, STYLE_ACCENT, 1, current ? "◆" : "");
-    pen_left(pen, current ? STYLE_STRONG : STYLE_PLAIN, NAME_WIDTH, offer->type->name);
+    pen_left(pen, current ? STYLE_STRONG : STYLE_PLAIN, NAME_WIDTH, choice->type->name);
     pen_right(pen, STYLE_DIM, BITS_WIDTH,
-              text_short("%.2f", 8 * (double)offer->bytes / (double)menu->now.weights).text);
-    pen_right(pen, STYLE_PLAIN, BYTES_WIDTH, text_bytes(offer->bytes).text);
+              text_short("%.2f", 8 * (double)choice->bytes / (double)menu->now.weights).text);
+    pen_right(pen, STYLE_PLAIN, BYTES_WIDTH, text_bytes(choice->bytes).text);
     pen_right(pen, current ? STYLE_DIM : change_style((double)before, (double)after), CHANGE_WIDTH,
               current ? "now" : size_change_text(before, after).text);
-    pen_right(pen, estimate_style(offer->error), ERROR_WIDTH, estimate_text(offer->error).text);
+    pen_right(pen, estimate_style(choice->error), ERROR_WIDTH, estimate_text(choice->error).text);
     pen_bar(pen, STYLE_WARNING, pen_room(pen),
-            estimate_percent(offer->error) / menu->worst_percent);
+            estimate_percent(choice->error) / menu->worst_percent);
 }
 
 /* Exclusions inside a larger selection stay, as they would against --set. A selection that is
@@ -127,8 +127,8 @@ static Plan *plan_with(const Workspace *workspace, const TypeMenu *menu, const T
     g_autofree bool *flags = selection_flags(workspace, menu->selected);
     Plan *plan = plan_copy(workspace_plan(workspace));
     if (menu->now.excluded > 0)
-        rules_exclude(plan, workspace->catalog, workspace->outline, flags, false);
-    rules_set_type(plan, workspace->catalog, workspace->outline, flags, type);
+        rules_exclude(plan, workspace->catalog, workspace->tensor_tree, flags, false);
+    rules_set_type(plan, workspace->catalog, workspace->tensor_tree, flags, type);
     return plan;
 }
 
@@ -146,7 +146,7 @@ static uint64_t other_bytes(const Workspace *workspace, const TypeMenu *menu)
 static void choose(App *app, int row, void *data)
 {
     const TypeMenu *menu = data;
-    const Type *type = row > 0 ? menu->offers[row - 1].type : NULL;
+    const Type *type = row > 0 ? menu->choices[row - 1].type : NULL;
     g_autoptr(Plan) plan = plan_with(app->workspace, menu, type);
     guint kept = menu->selected->len - menu->tensors->len;
     g_autofree char *description =
@@ -183,7 +183,7 @@ void type_menu_open(App *app, GArray *selected, const char *name)
                        .now = workspace_total(workspace, members, tensors->len)};
     menu->other_bytes = other_bytes(workspace, menu);
     int cursor = 0;
-    SlotSet offered = 0;
+    TypeSlotSet offered = 0;
     bool all_fit = true;
     for (unsigned place = 0; place < TYPE_NAMED_COUNT; place++) {
         const Type *type = type_by_size(place);
@@ -194,14 +194,14 @@ void type_menu_open(App *app, GArray *selected, const char *name)
             continue;
         }
         offered |= TYPE_BIT(type_index(type));
-        menu->offers[menu->count++] =
-            (Offer){type, bytes_as(workspace->layout, tensors, type), {0, FIGURE_UNKNOWN}};
+        menu->choices[menu->count++] =
+            (TypeMenuRow){type, bytes_as(workspace->layout, tensors, type), {0, CERTAINTY_UNKNOWN}};
         cursor = type == menu->now.type ? menu->count : cursor;
     }
-    g_autofree SlotSet *wanted = g_new0(SlotSet, workspace->catalog->count);
+    g_autofree TypeSlotSet *wanted = g_new0(TypeSlotSet, workspace->catalog->count);
     for (guint i = 0; i < tensors->len; i++)
         wanted[members[i]] = offered;
-    menu->wishes = wishes_spread(wanted, workspace->catalog->count);
+    menu->requests = measure_requests_spread(wanted, workspace->catalog->count);
 
     g_autofree char *title =
         g_strdup_printf("%s %s", all_fit ? "Type of" : "Types that fit the rows of", name);

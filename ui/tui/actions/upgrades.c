@@ -5,7 +5,7 @@
 #include "tui/widgets/dialogs.h"
 
 enum {
-    MOST_BARGAINS = 8,
+    MAX_UPGRADES = 8,
     NAME_WIDTH = 29,
     TYPES_WIDTH = 16,
     BYTES_WIDTH = 10,
@@ -15,22 +15,22 @@ enum {
 
 /* The last row, past the bargains, takes them all. */
 typedef struct {
-    GArray *bargains;
-    const Type *from[MOST_BARGAINS];
-    Bargain all;
+    GArray *upgrades;
+    const Type *from[MAX_UPGRADES];
+    Upgrade all;
     double cost; /* of the plan */
-} Offers;
+} UpgradeMenu;
 
-static void offers_free(void *offers)
+static void upgrade_menu_free(void *menu)
 {
-    g_array_unref(((Offers *)offers)->bargains);
-    g_free(offers);
+    g_array_unref(((UpgradeMenu *)menu)->upgrades);
+    g_free(menu);
 }
 
-static const Bargain *bargain_at(const Offers *offers, int row)
+static const Upgrade *upgrade_at(const UpgradeMenu *menu, int row)
 {
-    return row < (int)offers->bargains->len ? &g_array_index(offers->bargains, Bargain, row)
-                                            : &offers->all;
+    return row < (int)menu->upgrades->len ? &g_array_index(menu->upgrades, Upgrade, row)
+                                          : &menu->all;
 }
 
 static int name_width(const Pen *pen)
@@ -59,86 +59,87 @@ static void draw_guessed_heading(Pen *pen)
 }
 
 /* With the count of those that are fused with it. */
-static char *name_of(const Workspace *workspace, const Bargain *bargain)
+static char *name_of(const Workspace *workspace, const Upgrade *upgrade)
 {
-    g_autofree char *name = outline_name(workspace->outline, bargain->tensor);
+    g_autofree char *name = tensor_tree_name(workspace->tensor_tree, upgrade->tensor);
     size_t members = 0;
-    FOR_FUSED (member, workspace->catalog, bargain->tensor)
+    FOR_FUSED (member, workspace->catalog, upgrade->tensor)
         members++;
     return members > 1 ? g_strdup_printf("%s +%zu", name, members - 1) : g_steal_pointer(&name);
 }
 
-static double worth(const Bargain *bargain)
+static double worth(const Upgrade *upgrade)
 {
-    return bargain->saving / (double)MAX(bargain->bytes, 1);
+    return upgrade->saving / (double)MAX(upgrade->bytes, 1);
 }
 
 static void draw_row(App *app, Pen *pen, int row, void *data)
 {
-    const Offers *offers = data;
-    const Bargain *bargain = bargain_at(offers, row);
-    bool all = bargain == &offers->all;
+    const UpgradeMenu *menu = data;
+    const Upgrade *upgrade = upgrade_at(menu, row);
+    bool all = upgrade == &menu->all;
     g_autofree char *name =
-        all ? g_strdup_printf("All %d of them", row) : name_of(app->workspace, bargain);
+        all ? g_strdup_printf("All %d of them", row) : name_of(app->workspace, upgrade);
     pen_tail(pen, all ? STYLE_STRONG : STYLE_PLAIN, name_width(pen), name);
     pen_left(pen, STYLE_PLAIN, TYPES_WIDTH,
-             all ? "" : text_short("%s → %s", offers->from[row]->name, bargain->type->name).text);
-    pen_right(pen, STYLE_WARNING, BYTES_WIDTH, size_change_text(0, bargain->bytes).text);
+             all ? "" : text_short("%s → %s", menu->from[row]->name, upgrade->type->name).text);
+    pen_right(pen, STYLE_WARNING, BYTES_WIDTH, size_change_text(0, upgrade->bytes).text);
     pen_right(pen, STYLE_GOOD, SAVING_WIDTH,
-              prediction_change_text(offers->cost, offers->cost - bargain->saving).text);
-    pen_bar(pen, STYLE_ACCENT, pen_room(pen), worth(bargain) / worth(bargain_at(offers, 0)));
+              prediction_change_text(menu->cost, menu->cost - upgrade->saving).text);
+    pen_bar(pen, STYLE_ACCENT, pen_room(pen), worth(upgrade) / worth(upgrade_at(menu, 0)));
 }
 
-static void add_rule(Plan *plan, const Workspace *workspace, const Bargain *bargain)
+static void add_rule(Plan *plan, const Workspace *workspace, const Upgrade *upgrade)
 {
     g_autofree bool *selected = g_new0(bool, workspace->catalog->count);
-    selected[bargain->tensor] = true;
-    rules_set_type(plan, workspace->catalog, workspace->outline, selected, bargain->type);
+    selected[upgrade->tensor] = true;
+    rules_set_type(plan, workspace->catalog, workspace->tensor_tree, selected, upgrade->type);
 }
 
 /* A budget grows by as much, or it would take the bytes back from other layers. */
 static void choose(App *app, int row, void *data)
 {
-    const Offers *offers = data;
+    const UpgradeMenu *menu = data;
     const Workspace *workspace = app->workspace;
     const Layout *layout = workspace->layout;
-    const Bargain *chosen = bargain_at(offers, row);
-    bool all = chosen == &offers->all;
+    const Upgrade *chosen = upgrade_at(menu, row);
+    bool all = chosen == &menu->all;
     bool grows = layout->budget > 0 && layout->bytes + chosen->bytes > layout->budget;
-    g_autoptr(Plan) plan = grows ? dial_set(layout->plan, dial_option(layout->plan),
-                                            dial_enough(layout, layout->bytes + chosen->bytes).text)
-                                 : plan_copy(layout->plan);
-    for (int i = 0; i < (int)offers->bargains->len; i++)
+    g_autoptr(Plan) plan =
+        grows ? plan_with_budget(layout->plan, budget_option(layout->plan),
+                                 budget_slider_enough(layout, layout->bytes + chosen->bytes).text)
+              : plan_copy(layout->plan);
+    for (int i = 0; i < (int)menu->upgrades->len; i++)
         if (all || i == row)
-            add_rule(plan, workspace, bargain_at(offers, i));
+            add_rule(plan, workspace, upgrade_at(menu, i));
 
     g_autofree char *name = all ? g_strdup_printf("%d layers", row) : name_of(workspace, chosen);
     app_change(app, plan, "Raised %s%s%s%s%s", name, all ? "" : " to ",
                all ? "" : chosen->type->name, grows ? ", and the budget to " : "",
-               grows ? dial_text(plan).text : "");
+               grows ? budget_text(plan).text : "");
 }
 
-void actions_bargains(App *app)
+void actions_upgrades(App *app)
 {
     const Workspace *workspace = app->workspace;
     const Layout *layout = workspace->layout;
     const Costs *costs = actions_need_costs(app);
     if (!costs)
         return;
-    Offers *offers = g_new(Offers, 1);
-    *offers =
-        (Offers){budget_bargains(layout, costs, MOST_BARGAINS), .cost = budget_cost(layout, costs)};
-    int count = (int)offers->bargains->len;
+    UpgradeMenu *menu = g_new(UpgradeMenu, 1);
+    *menu = (UpgradeMenu){budget_upgrades(layout, costs, MAX_UPGRADES),
+                          .cost = budget_cost(layout, costs)};
+    int count = (int)menu->upgrades->len;
     if (count == 0) {
         app_say(app, STYLE_DIM, "No layer that is free to change would gain from a larger type");
-        offers_free(offers);
+        upgrade_menu_free(menu);
         return;
     }
     for (int i = 0; i < count; i++) {
-        const Bargain *bargain = bargain_at(offers, i);
-        offers->from[i] = layout->tensors[bargain->tensor].type;
-        offers->all.bytes += bargain->bytes;
-        offers->all.saving += bargain->saving;
+        const Upgrade *upgrade = upgrade_at(menu, i);
+        menu->from[i] = layout->tensors[upgrade->tensor].type;
+        menu->all.bytes += upgrade->bytes;
+        menu->all.saving += upgrade->saving;
     }
     bool measured = costs->kind == COSTS_MEASURED;
     dialog_menu(app,
@@ -149,5 +150,5 @@ void actions_bargains(App *app)
                         .draw_heading = measured ? draw_measured_heading : draw_guessed_heading,
                         .draw_row = draw_row,
                         .chosen = choose,
-                        .closure = {offers, offers_free}});
+                        .closure = {menu, upgrade_menu_free}});
 }

@@ -16,9 +16,9 @@ static void save(App *app, const Destination *destination, const char *path, boo
     workspace_note_saved(app->workspace, path);
     recent_note(path);
     g_autofree char *command = job_manifest_command(path);
-    g_free(app->farewell);
-    app->farewell = g_strconcat("Saved the plan. Convert with: ", command, NULL);
-    app_say(app, STYLE_GOOD, "%s", app->farewell);
+    g_free(app->exit_message);
+    app->exit_message = g_strconcat("Saved the plan. Convert with: ", command, NULL);
+    app_say(app, STYLE_GOOD, "%s", app->exit_message);
     if (destination->then)
         destination->then(app);
 }

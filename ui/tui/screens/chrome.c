@@ -40,7 +40,7 @@ static void draw_title(const App *app, Rect area)
     const Model *model = workspace->catalog->model;
     if (workspace_is_modified(workspace))
         pen_pieces_right(&pen, &(Piece){{" modified"}, .style = STYLE_TITLE_STRONG}, 1);
-    if (preview_is_sparing(workspace->preview))
+    if (preview_is_remote(workspace->preview))
         pen_pieces_right(
             &pen,
             &(Piece){text_short(" on the hub: r %s %s",
@@ -67,28 +67,28 @@ static void draw_title(const App *app, Rect area)
  */
 static Piece divergence_piece(const Workspace *workspace)
 {
-    const GaugeReading *own = gauge_find(workspace->gauge, workspace->now);
-    const GaugeReading *shown = own ? own : gauge_latest(workspace->gauge);
+    const KldReading *own = kld_task_find(workspace->kld_task, workspace->now);
+    const KldReading *shown = own ? own : kld_task_latest(workspace->kld_task);
     if (!own && workspace->sensitivity)
         return (Piece){text_short("  KLD %s", prediction_text(workspace->kld).text),
                        STYLE_STRONG,
                        0,
-                       {ACTION_GAUGE, 0}};
+                       {ACTION_MEASURE_KLD, 0}};
     if (!shown)
         return (Piece){0};
     return (Piece){
         text_short("  KLD %s%s", kld_text(shown->divergence.kld).text, own ? "" : " stale"),
         own ? STYLE_STRONG : STYLE_DIM,
         0,
-        {ACTION_GAUGE, 0}};
+        {ACTION_MEASURE_KLD, 0}};
 }
 
 static void draw_outcome(const Workspace *workspace, Pen pen)
 {
     const Layout *layout = workspace->layout;
-    Estimate error = workspace->now->error;
+    NmseEstimate error = workspace->now->error;
     Piece divergence = divergence_piece(workspace);
-    bool predicted = workspace->sensitivity && !gauge_find(workspace->gauge, workspace->now);
+    bool predicted = workspace->sensitivity && !kld_task_find(workspace->kld_task, workspace->now);
     Compression compression = layout_compression(layout);
     const char *kind = workspace->weighted ? "weighted " : layout->calibrates ? "plain " : "";
 
@@ -116,15 +116,15 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
          {0}},
         {text_short("  %serror ", kind), STYLE_PLAIN, error_rank, {0}},
         {estimate_text(error),
-         error.certainty == FIGURE_FAILED ? STYLE_BAD : STYLE_STRONG,
+         error.certainty == CERTAINTY_FAILED ? STYLE_BAD : STYLE_STRONG,
          error_rank,
          {0}},
         divergence,
-        {text_short("%s", predicted ? " predicted" : ""), STYLE_DIM, 1, {ACTION_GAUGE, 0}},
-        {predicted ? workspace_prediction_proviso(workspace) : (ShortText){""},
+        {text_short("%s", predicted ? " predicted" : ""), STYLE_DIM, 1, {ACTION_MEASURE_KLD, 0}},
+        {predicted ? workspace_prediction_caveat(workspace) : (ShortText){""},
          STYLE_DIM,
          3,
-         {ACTION_GAUGE, 0}},
+         {ACTION_MEASURE_KLD, 0}},
         {text_short("%s%s", estimate_percent(error) > 0 ? "  SNR " : "",
                     estimate_decibels(error).text),
          STYLE_PLAIN,
@@ -203,8 +203,8 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
     draw_slider(&pen, &(Slider){"Mixed ratio",
                                 ratio,
                                 {text_short("%.4g%%", 100 * ratio), STYLE_STRONG, 0, {0}},
-                                {ACTION_LOWER, 0},
-                                {ACTION_RAISE, 0},
+                                {ACTION_LOWER_RATIO, 0},
+                                {ACTION_RAISE_RATIO, 0},
                                 ACTION_SET_RATIO});
 
     Piece pieces[] = {
@@ -238,25 +238,24 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
 }
 
 /* What the budget chooses by, and whether that is final. */
-static void draw_grounds(const Workspace *workspace, Pen pen)
+static void draw_budget_basis(const Workspace *workspace, Pen pen)
 {
     const Layout *layout = workspace->layout;
-    const Surveyor *awaited = workspace_awaited(workspace);
+    const CostTask *awaited = workspace_awaited(workspace);
     bool by_sensitivity = layout->wants_costs == COSTS_MEASURED;
-    Event survey = {ACTION_SENSITIVITY, 0};
+    Event measure = {ACTION_SENSITIVITY, 0};
     if (awaited) {
-        const char *rest = by_sensitivity && preview_is_sparing(workspace->preview)
-                               ? "; r downloads"
-                           : !surveyor_is_measuring(awaited) ? "; S measures"
-                                                             : "";
+        const char *rest = by_sensitivity && preview_is_remote(workspace->preview) ? "; r downloads"
+                           : !cost_task_is_measuring(awaited)                      ? "; S measures"
+                                                                                   : "";
         Piece pieces[] = {
-            {{"  provisional"}, STYLE_WARNING, 0, survey},
-            {text_short(", by %s", layout->stand_in ? "weight error" : "a prior"), STYLE_WARNING, 2,
-             survey},
+            {{"  provisional"}, STYLE_WARNING, 0, measure},
+            {text_short(", by %s", layout->interim_costs ? "weight error" : "a prior"),
+             STYLE_WARNING, 2, measure},
             {text_short("%s", *rest            ? rest
                               : by_sensitivity ? " until sensitivity is in"
                                                : " until errors are in"),
-             STYLE_DIM, *rest ? 1 : 3, survey},
+             STYLE_DIM, *rest ? 1 : 3, measure},
         };
         pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
         return;
@@ -274,8 +273,8 @@ static void draw_grounds(const Workspace *workspace, Pen pen)
          3,
          {0}},
         {text_short("  by %s", by_sensitivity ? "sensitivity" : "weight error"), STYLE_PLAIN, 0,
-         survey},
-        {text_short("%s", by_sensitivity ? "" : " and a prior"), STYLE_PLAIN, 2, survey},
+         measure},
+        {text_short("%s", by_sensitivity ? "" : " and a prior"), STYLE_PLAIN, 2, measure},
         {{"  B off"}, STYLE_DIM, 4, {ACTION_DROP_BUDGET, 0}},
     };
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
@@ -288,16 +287,17 @@ static void draw_budget(Workspace *workspace, Pen pen)
     draw_slider(
         &pen,
         &(Slider){"Budget",
-                  on ? fmax(dial_share(workspace_range(workspace), layout->budget), 1e-3) : 0,
-                  {dial_text(layout->plan), on ? STYLE_STRONG : STYLE_DIM, 0, {ACTION_BUDGET, 0}},
+                  on ? fmax(budget_slider_share(workspace_range(workspace), layout->budget), 1e-3)
+                     : 0,
+                  {budget_text(layout->plan), on ? STYLE_STRONG : STYLE_DIM, 0, {ACTION_BUDGET, 0}},
                   {ACTION_STEP_BUDGET, 0},
                   {ACTION_STEP_BUDGET, 1},
                   ACTION_SET_BUDGET});
     if (on) {
-        draw_grounds(workspace, pen);
+        draw_budget_basis(workspace, pen);
         return;
     }
-    Event other = {workspace->sensitivity ? ACTION_BARGAINS : ACTION_SENSITIVITY, 0};
+    Event other = {workspace->sensitivity ? ACTION_UPGRADES : ACTION_SENSITIVITY, 0};
     Piece pieces[] = {
         {{" b"}, STYLE_KEY, 0, {ACTION_BUDGET, 0}},
         {{" name a size"}, STYLE_DIM, 0, {ACTION_BUDGET, 0}},
@@ -315,7 +315,7 @@ static void draw_measuring(const Workspace *workspace, Pen pen)
 {
     const ErrorSum *total = &workspace->total;
     uint64_t weights = error_sum_weights(total);
-    uint64_t pending = total->weights[FIGURE_UNKNOWN] + total->weights[FIGURE_ESTIMATE];
+    uint64_t pending = total->weights[CERTAINTY_UNKNOWN] + total->weights[CERTAINTY_ESTIMATE];
     size_t unknown = total->unknown_tensors;
     if (preview_outage(workspace->preview)) {
         pen_pieces_right(&pen,
@@ -324,11 +324,11 @@ static void draw_measuring(const Workspace *workspace, Pen pen)
     }
     if (!workspace->paused && pending == 0)
         return;
-    bool sparing = preview_is_sparing(workspace->preview);
-    double share = 1 - (unknown || sparing ? (double)unknown / (double)workspace->catalog->count
-                                           : (double)pending / (double)MAX(weights, 1));
+    bool remote = preview_is_remote(workspace->preview);
+    double share = 1 - (unknown || remote ? (double)unknown / (double)workspace->catalog->count
+                                          : (double)pending / (double)MAX(weights, 1));
     const char *stage = workspace->paused ? "paused at"
-                        : sparing         ? "sampled"
+                        : remote          ? "sampled"
                         : unknown         ? "estimating"
                                           : "measuring";
     pen_pieces_right(
@@ -338,11 +338,11 @@ static void draw_measuring(const Workspace *workspace, Pen pen)
         1);
 }
 
-static void draw_errand(App *app, Pen *pen, Errand *errand, Action stops)
+static void draw_task(App *app, Pen *pen, BackgroundTask *task, Action stops)
 {
     enum { FRAME_MS = 200, ROOM_FOR_FIGURES = 10 };
-    const Progress *progress = &errand->progress;
-    Pace pace = progress_pace(progress, stopwatch_seconds(&errand->stopwatch, progress));
+    const Progress *progress = &task->progress;
+    Pace pace = progress_pace(progress, stopwatch_seconds(&task->stopwatch, progress));
     const char *stage = progress->stage;
     /* A long name is cut down to its last word. */
     if (stage && strrchr(stage, ' ') && draw_width(stage) + ROOM_FOR_FIGURES > pen_room(pen))
@@ -355,7 +355,7 @@ static void draw_errand(App *app, Pen *pen, Errand *errand, Action stops)
         {pace.seconds_left > 0 ? left : (ShortText){""}, STYLE_DIM, 2, cancel},
     };
     pen_pieces_right(pen, pieces, G_N_ELEMENTS(pieces));
-    if (!errand->finished)
+    if (!task->finished)
         app_frame_within(app, FRAME_MS);
 }
 
@@ -378,16 +378,16 @@ static void draw_tabs(App *app, Pen pen)
     }
     pen.end--;
 
-    if (workspace->gauge->pending) {
-        draw_errand(app, &pen, &workspace->gauge->errand, ACTION_GAUGE);
+    if (workspace->kld_task->pending) {
+        draw_task(app, &pen, &workspace->kld_task->background, ACTION_MEASURE_KLD);
         return;
     }
-    Surveyor *surveyor = surveyor_is_measuring(workspace->by_sensitivity)
-                             ? workspace->by_sensitivity
-                             : workspace->by_error;
-    if (surveyor_is_measuring(surveyor)) {
-        draw_errand(app, &pen, &surveyor->errand,
-                    surveyor == workspace->by_error ? ACTION_NONE : ACTION_SENSITIVITY);
+    CostTask *task = cost_task_is_measuring(workspace->sensitivity_task)
+                         ? workspace->sensitivity_task
+                         : workspace->error_task;
+    if (cost_task_is_measuring(task)) {
+        draw_task(app, &pen, &task->background,
+                  task == workspace->error_task ? ACTION_NONE : ACTION_SENSITIVITY);
         return;
     }
     if (workspace->pinned)

@@ -7,4 +7,4 @@
 int chrome_header_height(const Workspace *workspace, Rect all);
 void chrome_draw_header(App *app, Rect area);
 void chrome_draw_status(const App *app, Rect area);
-void chrome_draw_keys(const Workspace *workspace, Context context, Rect area);
+void chrome_draw_keys(const Workspace *workspace, KeyContext context, Rect area);

@@ -29,7 +29,7 @@ static bool is_pointless(const Workspace *workspace, Action action)
            (action == ACTION_REDO && workspace->redo->len == 0);
 }
 
-void chrome_draw_keys(const Workspace *workspace, Context context, Rect area)
+void chrome_draw_keys(const Workspace *workspace, KeyContext context, Rect area)
 {
     g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
     for (const Binding *binding = bindings; binding->action; binding++) {

@@ -16,8 +16,8 @@ enum {
 /* What the pane is about. A group's histograms and statistics are those of its worst tensor. */
 typedef struct {
     Selection selection;
-    Total total;
-    Stats stats;
+    TensorTotals total;
+    ErrorStats stats;
     bool measured;
     const char *mark; /* "~" on estimates */
     uint32_t subject;
@@ -37,7 +37,7 @@ Rect detail_take_foot(Rect *area)
     return rect_take_bottom(area, 2 + 2 * CLAMP(area->height / 11, 1, 3));
 }
 
-static bool is_worse(const Cost *a, const Cost *b)
+static bool is_worse(const TensorState *a, const TensorState *b)
 {
     return a->error.nmse > b->error.nmse ||
            (a->error.nmse == b->error.nmse && a->weights > b->weights);
@@ -46,20 +46,20 @@ static bool is_worse(const Cost *a, const Cost *b)
 static Detail gather(App *app, Selection selection)
 {
     const Workspace *workspace = app->workspace;
-    const Slot *slots = workspace->now->slots;
+    const TypeSlot *slots = workspace->now->slots;
     Detail detail = {selection, workspace_total(workspace, selection.tensors, selection.count),
                      .subject = selection.tensors[0]};
     for (size_t i = 0; i < selection.count; i++)
         if (is_worse(&workspace->costs[selection.tensors[i]], &workspace->costs[detail.subject]))
             detail.subject = selection.tensors[i];
-    const Figure *figure =
-        preview_figure(workspace->preview, detail.subject, slots[detail.subject]);
+    const ErrorMeasurement *figure =
+        preview_measurement(workspace->preview, detail.subject, slots[detail.subject]);
     detail.stats = figure->stats;
-    detail.mark = figure->certainty == FIGURE_EXACT ? "" : "~";
+    detail.mark = figure->certainty == CERTAINTY_EXACT ? "" : "~";
     detail.measured = detail.stats.count > 0;
     detail.histograms =
         preview_histograms(workspace->preview, detail.subject, slots[detail.subject]);
-    app_wish(app, LANE_HISTOGRAMS, detail.subject, slots[detail.subject]);
+    app_request(app, PRIORITY_HISTOGRAMS, detail.subject, slots[detail.subject]);
     return detail;
 }
 
@@ -103,11 +103,11 @@ static void add_figure(GArray *pieces, const Detail *detail, const char *name, S
     g_array_append_vals(pieces, pair, G_N_ELEMENTS(pair));
 }
 
-typedef enum { WEIGHT_FIGURES = 1, ERROR_FIGURES = 2, QUALITY_FIGURES = 4 } Shown;
+typedef enum { WEIGHT_FIGURES = 1, ERROR_FIGURES = 2, QUALITY_FIGURES = 4 } FigureGroup;
 
 static void draw_figures(const Detail *detail, Pen pen, unsigned shown)
 {
-    const Stats *stats = &detail->stats;
+    const ErrorStats *stats = &detail->stats;
     g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
     if (shown & WEIGHT_FIGURES) {
         add_figure(pieces, detail, "rms", text_short("%.3g", stats_rms(stats)), 0);
@@ -133,13 +133,13 @@ static void draw_figures(const Detail *detail, Pen pen, unsigned shown)
 /* The types that fit one tensor, in order of size. */
 typedef struct {
     const Type *types[TYPE_NAMED_COUNT];
-    Estimate errors[TYPE_NAMED_COUNT];
+    NmseEstimate errors[TYPE_NAMED_COUNT];
     double klds[TYPE_NAMED_COUNT]; /* predicted, where the sensitivity is known */
     int count, current;
-} Ladder;
+} TypeChoices;
 
 /* With little room, the older types of 32 weights give way where rows fit blocks of 256. */
-static bool is_on_ladder(const Layout *layout, size_t tensor, const Type *type, bool brief)
+static bool is_shown_type(const Layout *layout, size_t tensor, const Type *type, bool brief)
 {
     size_t columns = layout->catalog->facts[tensor].columns;
     bool superseded = type->kind == TYPE_KIND_QUANTIZED && type != type_get(TYPE_Q8_0) &&
@@ -148,34 +148,34 @@ static bool is_on_ladder(const Layout *layout, size_t tensor, const Type *type, 
     return type_is_quantized(type) && layout_allows(layout, tensor, type) && !(brief && superseded);
 }
 
-static Ladder ladder_of(App *app, uint32_t tensor, bool brief)
+static TypeChoices type_choices_of(App *app, uint32_t tensor, bool brief)
 {
     const Workspace *workspace = app->workspace;
     const Type *own = workspace->layout->tensors[tensor].type;
-    Ladder ladder = {.count = 0};
+    TypeChoices choices = {.count = 0};
     for (TypeId place = 0; place < TYPE_NAMED_COUNT; place++) {
         const Type *type = type_by_size(place);
         TypeId id = type_index(type);
-        if (type != own && !is_on_ladder(workspace->layout, tensor, type, brief))
+        if (type != own && !is_shown_type(workspace->layout, tensor, type, brief))
             continue;
-        ladder.current = type == own ? ladder.count : ladder.current;
-        ladder.errors[ladder.count] = workspace->estimates[id][tensor];
-        ladder.klds[ladder.count] = workspace_predict_tensor(workspace, tensor, (Slot)id);
-        ladder.types[ladder.count++] = type;
-        app_wish(app, LANE_NEARBY, tensor, (Slot)id);
+        choices.current = type == own ? choices.count : choices.current;
+        choices.errors[choices.count] = workspace->estimates[id][tensor];
+        choices.klds[choices.count] = workspace_predict_tensor(workspace, tensor, (TypeSlot)id);
+        choices.types[choices.count++] = type;
+        app_request(app, PRIORITY_NEARBY, tensor, (TypeSlot)id);
     }
-    return ladder;
+    return choices;
 }
 
-static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
+static void draw_types_line(App *app, uint32_t tensor, Pen pen)
 {
-    Ladder ladder = ladder_of(app, tensor, true);
+    TypeChoices choices = type_choices_of(app, tensor, true);
     Piece pieces[2 * TYPE_NAMED_COUNT];
-    for (int i = 0; i < ladder.count; i++) {
-        int rank = ABS(i - ladder.current);
-        ShortText figure = app->workspace->sensitivity ? prediction_text(ladder.klds[i])
-                                                       : estimate_text(ladder.errors[i]);
-        pieces[2 * i] = (Piece){text_short("%s ", ladder.types[i]->name),
+    for (int i = 0; i < choices.count; i++) {
+        int rank = ABS(i - choices.current);
+        ShortText figure = app->workspace->sensitivity ? prediction_text(choices.klds[i])
+                                                       : estimate_text(choices.errors[i]);
+        pieces[2 * i] = (Piece){text_short("%s ", choices.types[i]->name),
                                 rank ? STYLE_DIM : STYLE_KEY,
                                 rank,
                                 {ACTION_TYPE, 0}};
@@ -184,48 +184,49 @@ static void draw_ladder_line(App *app, uint32_t tensor, Pen pen)
                                     rank,
                                     {ACTION_TYPE, 0}};
     }
-    pen_pieces(&pen, pieces, 2 * (size_t)ladder.count);
+    pen_pieces(&pen, pieces, 2 * (size_t)choices.count);
 }
 
-static void draw_ladder_table(App *app, const Detail *detail, Rect rect)
+static void draw_types_table(App *app, const Detail *detail, Rect rect)
 {
-    Ladder ladder = ladder_of(app, detail->subject, false);
-    if (ladder.count > rect.height)
-        ladder = ladder_of(app, detail->subject, true);
-    int shown = MIN(ladder.count, rect.height);
-    int first = CLAMP(ladder.current - shown / 2, 0, ladder.count - shown);
+    TypeChoices choices = type_choices_of(app, detail->subject, false);
+    if (choices.count > rect.height)
+        choices = type_choices_of(app, detail->subject, true);
+    int shown = MIN(choices.count, rect.height);
+    int first = CLAMP(choices.current - shown / 2, 0, choices.count - shown);
     bool predicts = app->workspace->sensitivity;
     double worst = 0;
     int name_width = 7;
     for (int i = first; i < first + shown; i++) {
-        worst = fmax(worst, predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i]));
-        name_width = MAX(name_width, draw_width(ladder.types[i]->name));
+        worst = fmax(worst, predicts ? choices.klds[i] : estimate_percent(choices.errors[i]));
+        name_width = MAX(name_width, draw_width(choices.types[i]->name));
     }
     for (int i = first; i < first + shown; i++) {
         Pen pen = pen_at(rect, i - first);
-        bool own = ladder.types[i] == detail->total.type;
+        bool own = choices.types[i] == detail->total.type;
         uint64_t bytes =
-            layout_form(app->workspace->layout, detail->subject, ladder.types[i])->storage.bytes;
+            layout_form(app->workspace->layout, detail->subject, choices.types[i])->storage.bytes;
         pen_left(&pen, STYLE_ACCENT, 1, own ? "◆" : "");
-        pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, name_width, ladder.types[i]->name);
+        pen_left(&pen, own ? STYLE_STRONG : STYLE_PLAIN, name_width, choices.types[i]->name);
         pen_right(&pen, STYLE_PLAIN, 10, text_bytes(bytes).text);
-        pen_right(&pen, estimate_style(ladder.errors[i]), 7, estimate_text(ladder.errors[i]).text);
+        pen_right(&pen, estimate_style(choices.errors[i]), 7,
+                  estimate_text(choices.errors[i]).text);
         if (predicts)
-            pen_right(&pen, STYLE_PLAIN, 9, prediction_column_text(ladder.klds[i]).text);
+            pen_right(&pen, STYLE_PLAIN, 9, prediction_column_text(choices.klds[i]).text);
         pen_bar(&pen, STYLE_WARNING, pen_room(&pen),
-                (predicts ? ladder.klds[i] : estimate_percent(ladder.errors[i])) / worst);
+                (predicts ? choices.klds[i] : estimate_percent(choices.errors[i])) / worst);
     }
 }
 
 static void draw_worst(const Workspace *workspace, const Detail *detail, Pen pen)
 {
-    g_autofree char *name = outline_name(workspace->outline, detail->subject);
+    g_autofree char *name = tensor_tree_name(workspace->tensor_tree, detail->subject);
     pen_format(&pen, STYLE_PLAIN, "%s ",
                estimate_text(workspace->costs[detail->subject].error).text);
     pen_format(&pen, STYLE_DIM, "in %s, as above", name);
 }
 
-static bool has_ladder(const Detail *detail)
+static bool shows_other_types(const Detail *detail)
 {
     return detail->selection.count == 1 && detail->total.editable == 1;
 }
@@ -258,11 +259,11 @@ static void draw_at_foot(App *app, const Detail *detail, Rect pane)
     pane = rect_padded(pane);
     Pen pen = pen_at(rect_take_bottom(&pane, 1), 0);
     pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
-             has_ladder(detail)            ? (app->workspace->sensitivity ? "KLD in" : "types")
+             shows_other_types(detail)     ? (app->workspace->sensitivity ? "KLD in" : "types")
              : detail->selection.count > 1 ? "worst"
                                            : "");
-    if (has_ladder(detail))
-        draw_ladder_line(app, detail->subject, pen);
+    if (shows_other_types(detail))
+        draw_types_line(app, detail->subject, pen);
     else if (detail->selection.count > 1)
         draw_worst(app->workspace, detail, pen);
 
@@ -326,13 +327,13 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
 
     pen = pen_at(rect_take_top(&pane, 1), 0);
     pen_text(&pen, STYLE_STRONG,
-             has_ladder(detail)
+             shows_other_types(detail)
                  ? (workspace->sensitivity ? "In other types, with error and predicted KLD"
                                            : "In other types")
              : detail->selection.count > 1 ? "Worst error"
                                            : "");
-    if (has_ladder(detail))
-        draw_ladder_table(app, detail, pane);
+    if (shows_other_types(detail))
+        draw_types_table(app, detail, pane);
     else if (detail->selection.count > 1)
         draw_worst(workspace, detail, pen_at(pane, 0));
 }
@@ -340,7 +341,7 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
 static void set_hint(App *app, const Detail *detail)
 {
     const Workspace *workspace = app->workspace;
-    Total total = detail->total;
+    TensorTotals total = detail->total;
     ShortText share = text_short("%.2g%% of the file",
                                  100 * (double)total.bytes / (double)workspace->layout->bytes);
     if (total.bytes * 10 > workspace->layout->bytes * 9)
@@ -348,7 +349,7 @@ static void set_hint(App *app, const Detail *detail)
     if (total.tensors > 1) {
         app_hint(app, "%zu tensors at %.2f bits per weight, %s", total.tensors,
                  8 * (double)total.bytes / (double)MAX(total.weights, 1), share.text);
-    } else if (total.error.certainty == FIGURE_FAILED) {
+    } else if (total.error.certainty == CERTAINTY_FAILED) {
         app_hint(app, "This tensor cannot be converted; ! says why");
     } else if (total.unlike_pinned) {
         const Type *pinned = slot_type(workspace->pinned->slots[detail->subject],

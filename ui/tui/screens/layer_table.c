@@ -13,18 +13,18 @@ enum {
     KLD_WIDTH = 8,
     LONG_REASON_WIDTH = 19,
     AMPLE_NAME_WIDTH = 28,
-    LEAST_BAR = 4,
+    MIN_BAR = 4,
     AMPLE_BAR = 60
 };
 /* A folded group of thousands would keep the rows below it waiting. */
-enum { MOST_WISHES_FOR_A_ROW = 16 };
+enum { MAX_REQUESTS_PER_ROW = 16 };
 
 typedef struct {
     int name, shape, type, bar, reason; /* widths; the shape's is 0 where there is no room for it */
     int size_bar, error;                /* likewise */
     uint64_t most_bytes;
     double most_error, most_kld;
-} Scale;
+} TableScale;
 
 /* Enough to tell the format's types apart, and for their whole names where there is room. */
 static int type_width(const Format *format, int width)
@@ -36,11 +36,11 @@ static int type_width(const Format *format, int width)
     return width >= ROOM_FOR_SHAPE ? longest : MIN(longest, TYPE_WIDTH + 1);
 }
 
-static Scale scale_for(const Tree *tree, int width)
+static TableScale scale_for(const LayerTree *tree, int width)
 {
-    Scale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0,
-                   .type = type_width(tree->workspace->layout->target.format, width),
-                   .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
+    TableScale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0,
+                        .type = type_width(tree->workspace->layout->target.format, width),
+                        .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
     int fixed = MARK_WIDTH + scale.type + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
     int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
     bool predicts = tree->workspace->sensitivity;
@@ -48,14 +48,14 @@ static Scale scale_for(const Tree *tree, int width)
     scale.error = predicts && width < ROOM_FOR_ERROR_AND_KLD ? 0 : ERROR_WIDTH;
     room += (2 - bars) + (scale.error ? 0 : ERROR_WIDTH + 1) - (predicts ? KLD_WIDTH + 1 : 0);
     int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
-    scale.bar = CLAMP((room - MAX(name, room / 3)) / bars, LEAST_BAR, AMPLE_BAR);
+    scale.bar = CLAMP((room - MAX(name, room / 3)) / bars, MIN_BAR, AMPLE_BAR);
     scale.size_bar = bars == 2 ? scale.bar : 0;
     scale.name = MIN(room - bars * scale.bar, 2 * AMPLE_NAME_WIDTH);
 
     /* Over all the rows rather than those in view, so that bars keep their length in scrolling. */
-    const Cost *costs = tree->workspace->costs;
+    const TensorState *costs = tree->workspace->costs;
     for (guint i = 0; i < tree->tops->len; i++) {
-        const Row *top = &g_array_index(tree->tops, Row, i);
+        const TreeRow *top = &g_array_index(tree->tops, TreeRow, i);
         uint64_t bytes = 0;
         for (uint32_t member = 0; member < top->count; member++) {
             bytes += costs[top->tensors[member]].bytes;
@@ -66,12 +66,12 @@ static Scale scale_for(const Tree *tree, int width)
             scale.most_kld = fmax(scale.most_kld,
                                   workspace_total(tree->workspace, top->tensors, top->count).kld);
     }
-    scale.most_error = estimate_percent((Estimate){(float)scale.most_error, FIGURE_EXACT});
+    scale.most_error = estimate_percent((NmseEstimate){(float)scale.most_error, CERTAINTY_EXACT});
     return scale;
 }
 
-static void draw_heading(const Tree *tree, Pen *pen, Order order, const char *title, int width,
-                         bool right)
+static void draw_heading(const LayerTree *tree, Pen *pen, SortOrder order, const char *title,
+                         int width, bool right)
 {
     /* Numbers are sorted from the largest, and text from A. */
     bool falling = (order == BY_NAME || order == BY_REASON) == tree->inverted;
@@ -81,7 +81,7 @@ static void draw_heading(const Tree *tree, Pen *pen, Order order, const char *ti
     (right ? pen_right : pen_left)(pen, sorted ? STYLE_KEY : STYLE_STRONG, width, text);
 }
 
-static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
+static void draw_headings(const LayerTree *tree, const TableScale *scale, Pen pen)
 {
     g_autofree char *name = tree->filter
                                 ? g_strdup_printf("Filter '%s': %zu", tree->filter, tree->shown)
@@ -111,7 +111,8 @@ static void draw_headings(const Tree *tree, const Scale *scale, Pen pen)
     draw_heading(tree, &pen, BY_REASON, "Why", REASON_WIDTH, false);
 }
 
-static void draw_name(const Tree *tree, const Row *row, const Total *total, int width, Pen *pen)
+static void draw_name(const LayerTree *tree, const TreeRow *row, const TensorTotals *total,
+                      int width, Pen *pen)
 {
     int indent = row->group != NO_GROUP && !row->is_group ? 2 : 0;
     const char *glyph = row->is_group          ? (tree->unfolded[row->group] ? "▾" : "▸")
@@ -129,16 +130,16 @@ static void draw_name(const Tree *tree, const Row *row, const Total *total, int 
     pen_tail(pen, style, width - indent - 2, label);
 }
 
-static ShortText shape_of(const Workspace *workspace, const Row *row, const Total *total)
+static ShortText shape_of(const Workspace *workspace, const TreeRow *row, const TensorTotals *total)
 {
     if (row->is_group)
         return text_count(total->weights);
     return shape_glyphs(&workspace->catalog->tensors[row->tensors[0]].view->shape);
 }
 
-static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen pen)
+static void draw_row(const LayerTree *tree, const TreeRow *row, const TableScale *scale, Pen pen)
 {
-    Total total = workspace_total(tree->workspace, row->tensors, row->count);
+    TensorTotals total = workspace_total(tree->workspace, row->tensors, row->count);
     Style style = total.editable ? STYLE_PLAIN : STYLE_DIM;
     draw_name(tree, row, &total, scale->name, &pen);
     if (scale->shape)
@@ -168,20 +169,20 @@ static void draw_row(const Tree *tree, const Row *row, const Scale *scale, Pen p
     pen_left(&pen, chosen ? STYLE_ACCENT : STYLE_DIM, scale->reason, reason.text);
 }
 
-void layer_table_draw(App *app, const Tree *tree, List *list, Rect area)
+void layer_table_draw(App *app, const LayerTree *tree, List *list, Rect area)
 {
-    Scale scale = scale_for(tree, area.width);
+    TableScale scale = scale_for(tree, area.width);
     draw_headings(tree, &scale, pen_at(rect_take_top(&area, 1), 0));
     for (int end = list_show(list, area), index = list->top; index < end; index++) {
-        const Row *row = tree_row(tree, index);
+        const TreeRow *row = tree_row(tree, index);
         Pen pen = list_pen(list, area, index);
         pen.x -= MARK_WIDTH;
         draw_row(tree, row, &scale, pen);
-        uint32_t wishes = MIN(row->count, MOST_WISHES_FOR_A_ROW);
-        for (uint32_t i = 0; i < wishes; i++) {
-            uint32_t tensor = row->tensors[(uint64_t)i * row->count / wishes];
-            app_wish(app, LANE_IN_VIEW, tensor, app->workspace->now->slots[tensor]);
-            app_wish(app, LANE_IN_VIEW_EXACT, tensor, app->workspace->now->slots[tensor]);
+        uint32_t requests = MIN(row->count, MAX_REQUESTS_PER_ROW);
+        for (uint32_t i = 0; i < requests; i++) {
+            uint32_t tensor = row->tensors[(uint64_t)i * row->count / requests];
+            app_request(app, PRIORITY_IN_VIEW, tensor, app->workspace->now->slots[tensor]);
+            app_request(app, PRIORITY_IN_VIEW_EXACT, tensor, app->workspace->now->slots[tensor]);
         }
     }
 }

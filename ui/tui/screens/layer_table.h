@@ -6,4 +6,4 @@
 #include "tui/widgets/list.h"
 
 /* Also wishes for the figures of the rows in view. */
-void layer_table_draw(App *app, const Tree *tree, List *list, Rect area);
+void layer_table_draw(App *app, const LayerTree *tree, List *list, Rect area);

@@ -14,7 +14,7 @@ typedef enum {
     BY_REASON,
     BY_KLD, /* last, since it is not always there */
     ORDER_COUNT
-} Order;
+} SortOrder;
 enum { NO_GROUP = -1 };
 
 /* A group, one tensor, or the like matrices of a block's numbered experts. */
@@ -23,13 +23,13 @@ typedef struct {
     uint32_t count;
     int32_t group; /* that it is or is in */
     bool is_group;
-} Row;
+} TreeRow;
 
 typedef struct {
     const Workspace *workspace;
     /* Call tree_rebuild after changing any of these. */
     Grouping grouping;
-    Order order;
+    SortOrder order;
     bool inverted;
     char *filter;   /* or NULL */
     bool *unfolded; /* for each group */
@@ -39,28 +39,28 @@ typedef struct {
     uint32_t *members; /* of all the tops */
     uint32_t *runs;    /* for each member that starts a row, the tensors in that row */
     size_t shown;      /* tensors that pass the filter */
-} Tree;
+} LayerTree;
 
-void tree_start(Tree *tree, const Workspace *workspace);
-void tree_clear(Tree *tree);
-void tree_rebuild(Tree *tree);
+void tree_start(LayerTree *tree, const Workspace *workspace);
+void tree_clear(LayerTree *tree);
+void tree_rebuild(LayerTree *tree);
 
 /* The length of `unfolded`. */
-size_t tree_group_limit(const Tree *tree);
-void tree_fold_all(Tree *tree, bool folded);
+size_t tree_group_limit(const LayerTree *tree);
+void tree_fold_all(LayerTree *tree, bool folded);
 
-static inline const Row *tree_row(const Tree *tree, int row)
+static inline const TreeRow *tree_row(const LayerTree *tree, int row)
 {
-    return &g_array_index(tree->rows, Row, row);
+    return &g_array_index(tree->rows, TreeRow, row);
 }
 
 /* The row of the tensor or, if it is folded away or `as_group`, of its group; else -1. */
-int tree_find(const Tree *tree, uint32_t tensor, bool as_group);
+int tree_find(const LayerTree *tree, uint32_t tensor, bool as_group);
 
 /* The row of the next tensor from `from` that has the text in a name, unfolding its group; or -1.
  * `step` is 1 or -1, or 0 to go forwards but count `from` itself. */
-int tree_search(Tree *tree, const char *text, int from, int step);
+int tree_search(LayerTree *tree, const char *text, int from, int step);
 
 /* New strings: as the row shows it, and in full. */
-char *tree_label(const Tree *tree, const Row *row);
-char *tree_name(const Tree *tree, const Row *row);
+char *tree_label(const LayerTree *tree, const TreeRow *row);
+char *tree_name(const LayerTree *tree, const TreeRow *row);

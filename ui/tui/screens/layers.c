@@ -9,7 +9,7 @@
 enum { RESORT_INTERVAL_US = 500000, SORT_MENU_WIDTH = 22 };
 
 typedef struct {
-    Tree tree;
+    LayerTree tree;
     List list;
     unsigned plan_version, figures_version; /* that the rows were built for */
     gint64 built;
@@ -19,22 +19,22 @@ typedef struct {
     /* To go back to, as the search is retyped or cancelled. */
     bool *unfolded_before;
     int cursor_before;
-} Layers;
+} LayersScreen;
 
 static const char *const order_names[ORDER_COUNT] = {
     "the model's order", "name", "shape", "type", "size", "error", "reason", "predicted KLD"};
 
-static const Row *current_row(const Layers *layers)
+static const TreeRow *current_row(const LayersScreen *layers)
 {
     return layers->list.cursor < (int)layers->tree.rows->len
                ? tree_row(&layers->tree, layers->list.cursor)
                : NULL;
 }
 
-static void rebuild(Layers *layers)
+static void rebuild(LayersScreen *layers)
 {
-    Tree *tree = &layers->tree;
-    const Row *row = layers->follows ? current_row(layers) : NULL;
+    LayerTree *tree = &layers->tree;
+    const TreeRow *row = layers->follows ? current_row(layers) : NULL;
     uint32_t tensor = row ? row->tensors[0] : 0;
     bool was_group = row && row->is_group, had_row = row;
     tree_rebuild(tree);
@@ -47,16 +47,16 @@ static void rebuild(Layers *layers)
     layers->built = g_get_monotonic_time();
 }
 
-static void rebuild_from_top(Layers *layers)
+static void rebuild_from_top(LayersScreen *layers)
 {
     layers->follows = false;
     layers->list.cursor = 0;
     rebuild(layers);
 }
 
-static void keep_current(App *app, Layers *layers)
+static void keep_current(App *app, LayersScreen *layers)
 {
-    const Tree *tree = &layers->tree;
+    const LayerTree *tree = &layers->tree;
     bool depends_on_plan = tree->filter || (tree->order != BY_MODEL && tree->order != BY_NAME &&
                                             tree->order != BY_SHAPE);
     bool new_errors = (tree->order == BY_ERROR || tree->order == BY_KLD) &&
@@ -70,7 +70,7 @@ static void keep_current(App *app, Layers *layers)
 
 static void *create(App *app)
 {
-    Layers *layers = g_new0(Layers, 1);
+    LayersScreen *layers = g_new0(LayersScreen, 1);
     tree_start(&layers->tree, app->workspace);
     layers->list.count = (int)layers->tree.rows->len;
     return layers;
@@ -78,7 +78,7 @@ static void *create(App *app)
 
 static void destroy(void *state)
 {
-    Layers *layers = state;
+    LayersScreen *layers = state;
     tree_clear(&layers->tree);
     g_free(layers->search);
     g_free(layers->unfolded_before);
@@ -87,11 +87,11 @@ static void destroy(void *state)
 
 static void draw(App *app, void *state, Rect area)
 {
-    Layers *layers = state;
+    LayersScreen *layers = state;
     keep_current(app, layers);
     Rect pane = detail_take_pane(&area);
     layer_table_draw(app, &layers->tree, &layers->list, area);
-    const Row *row = current_row(layers);
+    const TreeRow *row = current_row(layers);
     if (!row) {
         app_hint(app, "No tensor passes the filter; Esc clears it");
         return;
@@ -100,7 +100,7 @@ static void draw(App *app, void *state, Rect area)
     detail_draw(app, (Selection){row->tensors, row->count, name}, pane);
 }
 
-static bool find(Layers *layers, int step)
+static bool find(LayersScreen *layers, int step)
 {
     int found = tree_search(&layers->tree, layers->search, layers->list.cursor, step);
     layers->list.count = (int)layers->tree.rows->len;
@@ -111,7 +111,7 @@ static bool find(Layers *layers, int step)
 
 static bool search_changed(App *app G_GNUC_UNUSED, const char *text, void *state)
 {
-    Layers *layers = state;
+    LayersScreen *layers = state;
     memcpy(layers->tree.unfolded, layers->unfolded_before,
            tree_group_limit(&layers->tree) * sizeof(bool));
     rebuild(layers);
@@ -121,7 +121,7 @@ static bool search_changed(App *app G_GNUC_UNUSED, const char *text, void *state
     return !layers->search || find(layers, 0);
 }
 
-static void start_search(App *app, Layers *layers)
+static void start_search(App *app, LayersScreen *layers)
 {
     g_free(layers->unfolded_before);
     layers->unfolded_before =
@@ -132,8 +132,8 @@ static void start_search(App *app, Layers *layers)
 
 static bool filter_changed(App *app G_GNUC_UNUSED, const char *text, void *state)
 {
-    Layers *layers = state;
-    Tree *tree = &layers->tree;
+    LayersScreen *layers = state;
+    LayerTree *tree = &layers->tree;
     g_free(tree->filter);
     tree->filter = text && *text ? g_strdup(text) : NULL;
     tree_fold_all(tree, !tree->filter);
@@ -146,9 +146,9 @@ static bool filter_changed(App *app G_GNUC_UNUSED, const char *text, void *state
 
 static void sort_by(App *app, int order, void *state)
 {
-    Layers *layers = state;
+    LayersScreen *layers = state;
     layers->tree.inverted =
-        layers->tree.order == (Order)order && !layers->tree.inverted && order != BY_MODEL;
+        layers->tree.order == (SortOrder)order && !layers->tree.inverted && order != BY_MODEL;
     layers->tree.order = order;
     rebuild_from_top(layers);
     app_say(app, STYLE_PLAIN, "Sorted by %s", order_names[order]);
@@ -156,22 +156,23 @@ static void sort_by(App *app, int order, void *state)
 
 static void draw_order(App *app G_GNUC_UNUSED, Pen *pen, int order, void *state)
 {
-    pen_left(pen, STYLE_ACCENT, 1, ((Layers *)state)->tree.order == (Order)order ? "◆" : "");
+    pen_left(pen, STYLE_ACCENT, 1,
+             ((LayersScreen *)state)->tree.order == (SortOrder)order ? "◆" : "");
     pen_text(pen, STYLE_PLAIN, order_names[order]);
 }
 
-static void regroup(App *app, Layers *layers)
+static void regroup(App *app, LayersScreen *layers)
 {
     static const char *const words[GROUPING_COUNT] = {"Grouped by block", "Grouped by role",
                                                       "Not grouped"};
-    Tree *tree = &layers->tree;
+    LayerTree *tree = &layers->tree;
     tree->grouping = (tree->grouping + 1) % GROUPING_COUNT;
     tree_fold_all(tree, !tree->filter);
     rebuild(layers);
     app_say(app, STYLE_PLAIN, "%s", words[tree->grouping]);
 }
 
-static void fold(Layers *layers, const Row *row, Action action)
+static void fold(LayersScreen *layers, const TreeRow *row, Action action)
 {
     if (row->group == NO_GROUP || (action == ACTION_RIGHT && !row->is_group))
         return;
@@ -180,7 +181,7 @@ static void fold(Layers *layers, const Row *row, Action action)
     rebuild(layers);
 }
 
-static void handle_row(App *app, Layers *layers, const Row *row, Event event)
+static void handle_row(App *app, LayersScreen *layers, const TreeRow *row, Event event)
 {
     if (event.action == ACTION_ACCEPT && !row->is_group)
         event.action = ACTION_TYPE;
@@ -197,8 +198,8 @@ static void handle_row(App *app, Layers *layers, const Row *row, Event event)
 
 static void handle(App *app, void *state, Event event)
 {
-    Layers *layers = state;
-    Tree *tree = &layers->tree;
+    LayersScreen *layers = state;
+    LayerTree *tree = &layers->tree;
     keep_current(app, layers);
     layers->follows = true;
     if (list_move(&layers->list, &event))

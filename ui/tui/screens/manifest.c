@@ -8,11 +8,11 @@
 
 typedef struct {
     int top, height;
-} Manifest;
+} ManifestScreen;
 
 static void *create(App *app G_GNUC_UNUSED)
 {
-    return g_new0(Manifest, 1);
+    return g_new0(ManifestScreen, 1);
 }
 
 /* `text` is NULL if there is an error. */
@@ -95,7 +95,7 @@ static void add_translation(Page *page, const Layout *layout, const Dialect *dia
 
 static void draw(App *app, void *state, Rect area)
 {
-    Manifest *self = state;
+    ManifestScreen *self = state;
     g_autoptr(Page) page = page_new();
     /* There is no margin and no scroll bar, which would be copied with the command. */
     if (app->dialect)
@@ -110,7 +110,7 @@ static void draw(App *app, void *state, Rect area)
 
 static void handle(App *app, void *state, Event event)
 {
-    Manifest *self = state;
+    ManifestScreen *self = state;
     if (page_scroll(&self->top, event, self->height) || event.action != ACTION_VIEW)
         return;
     const Dialect *next = app->dialect ? app->dialect + 1 : dialects;

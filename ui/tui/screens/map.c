@@ -5,26 +5,26 @@
 #include "tui/screens/map_heat.h"
 #include "tui/widgets/list.h"
 
-enum { MOST_CELL_WIDTH = 18, MOST_CELL_HEIGHT = 6, MOST_LABELS_MEASURED = 1000 };
+enum { MAX_CELL_WIDTH = 18, MAX_CELL_HEIGHT = 6, MAX_LABELS_MEASURED = 1000 };
 
 typedef struct {
-    Grid grid;
+    MapGrid grid;
     HeatView view;
     int row, column; /* either may be GRID_ALL */
     int top, left;   /* the first cell in view */
     int page;
-} Map;
+} MapScreen;
 
 /* How the grid lies on the screen. */
 typedef struct {
     Rect labels, numbers, cells;
     int cell_width, cell_height;
     int rows, columns; /* in view */
-} Sheet;
+} MapGeometry;
 
 static void *create(App *app)
 {
-    Map *map = g_new0(Map, 1);
+    MapScreen *map = g_new0(MapScreen, 1);
     grid_start(&map->grid, app->workspace);
     while (map->row + 1 < map->grid.row_count && grid_row(&map->grid, map->row)->spans)
         map->row++;
@@ -33,24 +33,24 @@ static void *create(App *app)
 
 static void destroy(void *state)
 {
-    grid_clear(&((Map *)state)->grid);
+    grid_clear(&((MapScreen *)state)->grid);
     g_free(state);
 }
 
-static const char *role_label(const App *app, const Map *map, int row)
+static const char *role_label(const App *app, const MapScreen *map, int row)
 {
-    return outline_role(app->workspace->outline, grid_row(&map->grid, row)->role)->label;
+    return tensor_tree_role(app->workspace->tensor_tree, grid_row(&map->grid, row)->role)->label;
 }
 
-static unsigned block_number(const Map *map, int column)
+static unsigned block_number(const MapScreen *map, int column)
 {
     return map->grid.numbers->len ? g_array_index(map->grid.numbers, unsigned, column) : 0;
 }
 
-static char *selection_name(const App *app, const Map *map, const GArray *tensors)
+static char *selection_name(const App *app, const MapScreen *map, const GArray *tensors)
 {
     if (tensors->len == 1)
-        return outline_name(app->workspace->outline, g_array_index(tensors, uint32_t, 0));
+        return tensor_tree_name(app->workspace->tensor_tree, g_array_index(tensors, uint32_t, 0));
     if (map->row == GRID_ALL)
         return map->column == GRID_ALL
                    ? g_strdup("every layer")
@@ -68,45 +68,45 @@ static int scrolled(int first, int cursor, int shown, int count)
     return MAX(MIN(first, count - shown), 0);
 }
 
-static Sheet lay_out(const App *app, Map *map, Rect area)
+static MapGeometry lay_out(const App *app, MapScreen *map, Rect area)
 {
-    const Grid *grid = &map->grid;
+    const MapGrid *grid = &map->grid;
     int label_width = draw_width("all");
-    for (int row = 0; row < MIN(grid->row_count, MOST_LABELS_MEASURED); row++) {
+    for (int row = 0; row < MIN(grid->row_count, MAX_LABELS_MEASURED); row++) {
         int width = draw_width(role_label(app, map, row));
         label_width = MAX(label_width, MIN(width, area.width / 3));
     }
-    Sheet sheet = {.labels = rect_take_left(&area, label_width + 1)};
-    sheet.numbers = rect_take_top(&area, 1);
-    sheet.cells = area;
-    sheet.cell_width = CLAMP(area.width / grid->column_count, 1, MOST_CELL_WIDTH);
-    sheet.cell_height = CLAMP(area.height / grid->row_count, 1, MOST_CELL_HEIGHT);
-    sheet.columns = MIN(grid->column_count, area.width / sheet.cell_width);
-    map->page = sheet.rows = MAX(MIN(grid->row_count, area.height / sheet.cell_height), 1);
-    map->top = scrolled(map->top, map->row, sheet.rows, grid->row_count);
-    map->left = scrolled(map->left, map->column, sheet.columns, grid->column_count);
-    return sheet;
+    MapGeometry geometry = {.labels = rect_take_left(&area, label_width + 1)};
+    geometry.numbers = rect_take_top(&area, 1);
+    geometry.cells = area;
+    geometry.cell_width = CLAMP(area.width / grid->column_count, 1, MAX_CELL_WIDTH);
+    geometry.cell_height = CLAMP(area.height / grid->row_count, 1, MAX_CELL_HEIGHT);
+    geometry.columns = MIN(grid->column_count, area.width / geometry.cell_width);
+    map->page = geometry.rows = MAX(MIN(grid->row_count, area.height / geometry.cell_height), 1);
+    map->top = scrolled(map->top, map->row, geometry.rows, grid->row_count);
+    map->left = scrolled(map->left, map->column, geometry.columns, grid->column_count);
+    return geometry;
 }
 
-static void make_target(const Map *map, Rect rect, int row, int column)
+static void make_target(const MapScreen *map, Rect rect, int row, int column)
 {
     draw_target(rect, ACTION_POINT, (row + 1) * (map->grid.column_count + 1) + column + 1);
 }
 
-static void draw_numbers(const Map *map, const Sheet *sheet)
+static void draw_numbers(const MapScreen *map, const MapGeometry *geometry)
 {
     int digits = draw_width(text_short("%u", block_number(map, map->grid.column_count - 1)).text);
-    int every = sheet->cell_width > digits ? 1 : 2 * sheet->cell_width > digits ? 2 : 5;
-    for (int shown = 0; shown < sheet->columns && map->grid.numbers->len > 0; shown++) {
+    int every = geometry->cell_width > digits ? 1 : 2 * geometry->cell_width > digits ? 2 : 5;
+    for (int shown = 0; shown < geometry->columns && map->grid.numbers->len > 0; shown++) {
         int column = map->left + shown;
         bool current = column == map->column;
         bool crowded =
-            map->column != GRID_ALL && ABS(column - map->column) * sheet->cell_width <= digits;
+            map->column != GRID_ALL && ABS(column - map->column) * geometry->cell_width <= digits;
         ShortText number = text_short("%u", block_number(map, column));
-        Pen pen = pen_at(sheet->numbers, 0);
-        pen.x += shown * sheet->cell_width;
-        make_target(map, (Rect){pen.x, pen.y, sheet->cell_width, 1}, GRID_ALL, column);
-        pen.x += MAX(sheet->cell_width - draw_width(number.text), 0) / 2;
+        Pen pen = pen_at(geometry->numbers, 0);
+        pen.x += shown * geometry->cell_width;
+        make_target(map, (Rect){pen.x, pen.y, geometry->cell_width, 1}, GRID_ALL, column);
+        pen.x += MAX(geometry->cell_width - draw_width(number.text), 0) / 2;
         if (current || (!crowded && column % every == 0))
             pen_text(&pen,
                      !current               ? STYLE_DIM
@@ -116,7 +116,7 @@ static void draw_numbers(const Map *map, const Sheet *sheet)
     }
 }
 
-static void draw_label(const Map *map, Rect rect, int row, const char *text)
+static void draw_label(const MapScreen *map, Rect rect, int row, const char *text)
 {
     Style style = row != map->row           ? (row == GRID_ALL ? STYLE_DIM : STYLE_PLAIN)
                   : map->column == GRID_ALL ? STYLE_SELECTED
@@ -127,39 +127,40 @@ static void draw_label(const Map *map, Rect rect, int row, const char *text)
 }
 
 /* The scale is that of the cells in view, so all are added up before any is drawn. */
-static void draw_cells(App *app, const Map *map, const Sheet *sheet, Heat *heat)
+static void draw_cells(App *app, const MapScreen *map, const MapGeometry *geometry, Heat *heat)
 {
     typedef struct {
-        Total total;
+        TensorTotals total;
         Rect rect;
         bool selected;
-    } Cell;
-    g_autoptr(GArray) cells = g_array_new(FALSE, FALSE, sizeof(Cell));
-    for (int row = map->top; row < map->top + sheet->rows; row++) {
+    } MapCell;
+    g_autoptr(GArray) cells = g_array_new(FALSE, FALSE, sizeof(MapCell));
+    for (int row = map->top; row < map->top + geometry->rows; row++) {
         bool spans = grid_row(&map->grid, row)->spans;
-        int y = sheet->cells.y + (row - map->top) * sheet->cell_height;
-        draw_label(map, (Rect){sheet->labels.x, y, sheet->labels.width, sheet->cell_height}, row,
-                   role_label(app, map, row));
-        for (int shown = 0; shown < (spans ? 1 : sheet->columns); shown++) {
+        int y = geometry->cells.y + (row - map->top) * geometry->cell_height;
+        draw_label(map,
+                   (Rect){geometry->labels.x, y, geometry->labels.width, geometry->cell_height},
+                   row, role_label(app, map, row));
+        for (int shown = 0; shown < (spans ? 1 : geometry->columns); shown++) {
             int column = map->left + shown;
             Selection members = grid_cell(&map->grid, row, column);
-            Cell cell = {
+            MapCell cell = {
                 workspace_total(app->workspace, members.tensors, members.count),
-                {sheet->cells.x + shown * sheet->cell_width, y,
-                 sheet->cell_width * (spans ? sheet->columns : 1), sheet->cell_height},
+                {geometry->cells.x + shown * geometry->cell_width, y,
+                 geometry->cell_width * (spans ? geometry->columns : 1), geometry->cell_height},
                 (map->row == GRID_ALL || map->row == row) &&
                     (map->column == GRID_ALL || (spans ? map->row == row : map->column == column))};
             make_target(map, cell.rect, row, column);
             g_array_append_val(cells, cell);
             if (members.count > 0) {
                 heat_add(heat, &cell.total);
-                app_wish(app, LANE_IN_VIEW, members.tensors[0],
-                         app->workspace->now->slots[members.tensors[0]]);
+                app_request(app, PRIORITY_IN_VIEW, members.tensors[0],
+                            app->workspace->now->slots[members.tensors[0]]);
             }
         }
     }
     for (guint i = 0; i < cells->len; i++) {
-        const Cell *cell = &g_array_index(cells, Cell, i);
+        const MapCell *cell = &g_array_index(cells, MapCell, i);
         Pen pen = pen_at(cell->rect, 0);
         if (cell->total.tensors > 0)
             heat_draw_cell(heat, &cell->total, cell->rect, cell->selected);
@@ -168,7 +169,7 @@ static void draw_cells(App *app, const Map *map, const Sheet *sheet, Heat *heat)
     }
 }
 
-static void draw_legend(const Map *map, const Heat *heat, Pen pen)
+static void draw_legend(const MapScreen *map, const Heat *heat, Pen pen)
 {
     static const char *const names[HEAT_VIEW_COUNT] = {"Error", "Type", "Size", "Predicted KLD"};
     pen_pieces(&pen,
@@ -179,7 +180,7 @@ static void draw_legend(const Map *map, const Heat *heat, Pen pen)
 
 static void draw(App *app, void *state, Rect area)
 {
-    Map *map = state;
+    MapScreen *map = state;
     if (map->grid.row_count == 0) {
         draw_paragraph(rect_padded(area), STYLE_DIM,
                        "This model has no tensor that can be quantized.");
@@ -194,15 +195,15 @@ static void draw(App *app, void *state, Rect area)
     area = rect_padded(area);
     Rect legend = rect_take_bottom(&area, 2);
 
-    Sheet sheet = lay_out(app, map, area);
+    MapGeometry geometry = lay_out(app, map, area);
     Heat heat = {.view = map->view};
-    draw_label(map, rect_take_top(&sheet.labels, 1), GRID_ALL, "all");
-    draw_numbers(map, &sheet);
-    draw_cells(app, map, &sheet, &heat);
-    sheet.cells.width++;
-    list_draw_scroll_bar(sheet.cells, map->top,
-                         sheet.rows < map->grid.row_count ? map->grid.row_count : 0);
-    legend.y = sheet.cells.y + sheet.rows * sheet.cell_height;
+    draw_label(map, rect_take_top(&geometry.labels, 1), GRID_ALL, "all");
+    draw_numbers(map, &geometry);
+    draw_cells(app, map, &geometry, &heat);
+    geometry.cells.width++;
+    list_draw_scroll_bar(geometry.cells, map->top,
+                         geometry.rows < map->grid.row_count ? map->grid.row_count : 0);
+    legend.y = geometry.cells.y + geometry.rows * geometry.cell_height;
     draw_legend(map, &heat, pen_at(legend, 1));
     if (selection.count > 0)
         detail_draw(app, selection, pane);
@@ -210,7 +211,7 @@ static void draw(App *app, void *state, Rect area)
         app_hint(app, "Block %u has no such tensor", block_number(map, map->column));
 }
 
-static bool move(Map *map, Event *event)
+static bool move(MapScreen *map, Event *event)
 {
     int columns = map->grid.column_count, row = map->row, column = map->column;
     bool spans = row != GRID_ALL && grid_row(&map->grid, row)->spans;
@@ -251,7 +252,7 @@ static bool move(Map *map, Event *event)
 
 static void handle(App *app, void *state, Event event)
 {
-    Map *map = state;
+    MapScreen *map = state;
     if (map->grid.row_count == 0 || move(map, &event))
         return;
     if (event.action == ACTION_VIEW) {

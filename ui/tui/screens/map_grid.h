@@ -19,18 +19,18 @@ typedef struct {
     uint32_t *tensors; /* cell after cell, along each row */
     uint64_t *cells;   /* the row and column of each of those */
     size_t count;
-} Grid;
+} MapGrid;
 
-void grid_start(Grid *grid, const Workspace *workspace);
-void grid_clear(Grid *grid);
+void grid_start(MapGrid *grid, const Workspace *workspace);
+void grid_clear(MapGrid *grid);
 
-static inline const GridRow *grid_row(const Grid *grid, int row)
+static inline const GridRow *grid_row(const MapGrid *grid, int row)
 {
     return &g_array_index(grid->rows, GridRow, row);
 }
 
 /* One cell, without a name. */
-Selection grid_cell(const Grid *grid, int row, int column);
+Selection grid_cell(const MapGrid *grid, int row, int column);
 
 /* A new array of the tensors in a cell, a row, a column or everything. */
-GArray *grid_select(const Grid *grid, int row, int column);
+GArray *grid_select(const MapGrid *grid, int row, int column);

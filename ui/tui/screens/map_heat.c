@@ -8,14 +8,14 @@
 /* Cells that are smaller than the largest by more than the span share the lowest level. */
 enum { KLD_WIDTH = 9, KLD_SPAN = 1000 };
 
-static double value_of(const Heat *heat, const Total *cell)
+static double value_of(const Heat *heat, const TensorTotals *cell)
 {
     if (heat->view == HEAT_KLD)
         return cell->kld > 0 ? cell->kld : 0;
     return heat->view == HEAT_SIZE ? (double)cell->bytes : estimate_percent(cell->error);
 }
 
-void heat_add(Heat *heat, const Total *cell)
+void heat_add(Heat *heat, const TensorTotals *cell)
 {
     double value = value_of(heat, cell);
     if (value > 0) {
@@ -62,10 +62,10 @@ static const char *level_glyph(int level)
 }
 
 /* The longest wording that fits. */
-static ShortText cell_text(const Heat *heat, const Total *cell, int width)
+static ShortText cell_text(const Heat *heat, const TensorTotals *cell, int width)
 {
     double value = value_of(heat, cell);
-    if (cell->error.certainty == FIGURE_FAILED)
+    if (cell->error.certainty == CERTAINTY_FAILED)
         return text_short("!");
     if (cell->excluded == cell->editable &&
         (width < 5 || heat->view == HEAT_ERROR || heat->view == HEAT_KLD))
@@ -79,7 +79,7 @@ static ShortText cell_text(const Heat *heat, const Total *cell, int width)
         return width > KLD_WIDTH || value == 0 ? figure : (ShortText){""};
     }
     if (value == 0)
-        return text_short(cell->error.certainty == FIGURE_UNKNOWN ? "…" : "0");
+        return text_short(cell->error.certainty == CERTAINTY_UNKNOWN ? "…" : "0");
     ShortText full = heat->view == HEAT_SIZE ? value_text(heat, value) : estimate_text(cell->error);
     if (width > (heat->view == HEAT_SIZE ? 8 : 6))
         return full;
@@ -93,7 +93,7 @@ static ShortText cell_text(const Heat *heat, const Total *cell, int width)
     return text_short("%s", "");
 }
 
-void heat_draw_cell(const Heat *heat, const Total *cell, Rect rect, bool selected)
+void heat_draw_cell(const Heat *heat, const TensorTotals *cell, Rect rect, bool selected)
 {
     double value = value_of(heat, cell);
     Style style = heat->view == HEAT_TYPE ? theme_type_style(cell->type)

@@ -4,9 +4,9 @@
 
 enum {
     NAME_WIDTH = 14,
-    LEAST_ORIGIN_WIDTH = 14,
-    MOST_ORIGIN_WIDTH = 30,
-    MOST_VALUE_WIDTH = 60,
+    MIN_ORIGIN_WIDTH = 14,
+    MAX_ORIGIN_WIDTH = 30,
+    MAX_VALUE_WIDTH = 60,
     HELP_WIDTH = 52,
     HELP_HEIGHT = 4,
     GAPS = 6,
@@ -17,18 +17,18 @@ enum {
 typedef struct {
     OptionId option;
     size_t index;
-} Line;
+} SettingRow;
 
 typedef struct {
     int value, origin, help; /* the last is 0 where there is no room for it */
-} Widths;
+} SettingsWidths;
 
-static Widths widths_for(int width)
+static SettingsWidths widths_for(int width)
 {
-    Widths widths = {.help = width >= ROOM_FOR_HELP ? HELP_WIDTH : 0};
+    SettingsWidths widths = {.help = width >= ROOM_FOR_HELP ? HELP_WIDTH : 0};
     int room = width - NAME_WIDTH - widths.help - GAPS;
-    widths.origin = CLAMP(room / 3, LEAST_ORIGIN_WIDTH, MOST_ORIGIN_WIDTH);
-    widths.value = MIN(room - widths.origin, MOST_VALUE_WIDTH);
+    widths.origin = CLAMP(room / 3, MIN_ORIGIN_WIDTH, MAX_ORIGIN_WIDTH);
+    widths.value = MIN(room - widths.origin, MAX_VALUE_WIDTH);
     return widths;
 }
 
@@ -36,24 +36,24 @@ typedef struct {
     List list;
     GArray *lines;
     unsigned plan_version;
-} Settings;
+} SettingsScreen;
 
-static Line line_at(const Settings *self, int row)
+static SettingRow line_at(const SettingsScreen *self, int row)
 {
-    return g_array_index(self->lines, Line, row);
+    return g_array_index(self->lines, SettingRow, row);
 }
 
 /* Unstated options that do not apply go last. The cursor stays with its option. */
-static void follow_plan(Settings *self, const Workspace *workspace)
+static void follow_plan(SettingsScreen *self, const Workspace *workspace)
 {
     const Layout *layout = workspace->layout;
     if (self->plan_version == workspace->plan_version)
         return;
     self->plan_version = workspace->plan_version;
-    Line selected = self->lines->len > 0 ? line_at(self, self->list.cursor) : (Line){0};
+    SettingRow selected = self->lines->len > 0 ? line_at(self, self->list.cursor) : (SettingRow){0};
     g_array_set_size(self->lines, 0);
     guint applying = 0;
-    for (Line line = {0}; line.option < OPTION_COUNT; line.option++) {
+    for (SettingRow line = {0}; line.option < OPTION_COUNT; line.option++) {
         size_t stated = plan_count(layout->plan, line.option);
         bool goes_last = stated == 0 && layout_ignores(layout, line.option);
         for (line.index = 0; line.index < MAX(stated, 1); line.index++)
@@ -66,7 +66,7 @@ static void follow_plan(Settings *self, const Workspace *workspace)
             self->list.cursor = row;
 }
 
-static const Value *value_of(const Plan *plan, Line line)
+static const PlanValue *value_of(const Plan *plan, SettingRow line)
 {
     return line.index < plan_count(plan, line.option) ? plan_value(plan, line.option, line.index)
                                                       : NULL;
@@ -74,20 +74,20 @@ static const Value *value_of(const Plan *plan, Line line)
 
 static void *create(App *app G_GNUC_UNUSED)
 {
-    Settings *self = g_new0(Settings, 1);
-    self->lines = g_array_new(FALSE, FALSE, sizeof(Line));
+    SettingsScreen *self = g_new0(SettingsScreen, 1);
+    self->lines = g_array_new(FALSE, FALSE, sizeof(SettingRow));
     return self;
 }
 
 static void destroy(void *state)
 {
-    g_array_unref(((Settings *)state)->lines);
+    g_array_unref(((SettingsScreen *)state)->lines);
     g_free(state);
 }
 
-static void draw_line(const Layout *layout, Line line, Widths widths, Pen pen)
+static void draw_line(const Layout *layout, SettingRow line, SettingsWidths widths, Pen pen)
 {
-    const Value *value = value_of(layout->plan, line);
+    const PlanValue *value = value_of(layout->plan, line);
     const char *ignored = layout_ignores(layout, line.option);
     g_autofree char *fallback = value ? NULL : layout_default(layout, line.option);
     pen_left(&pen, ignored ? STYLE_DIM : STYLE_PLAIN, NAME_WIDTH,
@@ -107,11 +107,11 @@ static void draw_line(const Layout *layout, Line line, Widths widths, Pen pen)
         pen_text(&pen, ignored ? STYLE_DIM : STYLE_PLAIN, options[line.option].help);
 }
 
-static void draw_help(App *app, Line line, Rect area)
+static void draw_help(App *app, SettingRow line, Rect area)
 {
     const Layout *layout = app->workspace->layout;
     const Option *option = &options[line.option];
-    const Value *value = value_of(layout->plan, line);
+    const PlanValue *value = value_of(layout->plan, line);
     const char *ignored = layout_ignores(layout, line.option);
     g_autofree char *allowed = option_allowed(line.option);
     g_autofree char *title = g_strdup_printf("--%s: %s", option->name, option->help);
@@ -135,11 +135,11 @@ static void draw_help(App *app, Line line, Rect area)
 
 static void draw(App *app, void *state, Rect area)
 {
-    Settings *self = state;
+    SettingsScreen *self = state;
     List *list = &self->list;
     const Layout *layout = app->workspace->layout;
     follow_plan(self, app->workspace);
-    Widths widths = widths_for(area.width);
+    SettingsWidths widths = widths_for(area.width);
     Pen pen = pen_at(rect_padded(rect_take_top(&area, 1)), 0);
     pen_left(&pen, STYLE_STRONG, NAME_WIDTH, "Option");
     pen_left(&pen, STYLE_STRONG, widths.value + 1, "Value");
@@ -152,10 +152,10 @@ static void draw(App *app, void *state, Rect area)
     draw_help(app, line_at(self, list->cursor), area);
 }
 
-static void reset(App *app, Line line)
+static void reset(App *app, SettingRow line)
 {
     const Plan *current = workspace_plan(app->workspace);
-    const Value *value = value_of(current, line);
+    const PlanValue *value = value_of(current, line);
     const char *name = options[line.option].name;
     if (!value || line.option == OPTION_MODEL) {
         app_say(app, STYLE_DIM, value ? "A plan needs a model" : "It has its default already");
@@ -171,13 +171,13 @@ static void reset(App *app, Line line)
 
 static void handle(App *app, void *state, Event event)
 {
-    Settings *self = state;
+    SettingsScreen *self = state;
     List *list = &self->list;
     const Plan *plan = workspace_plan(app->workspace);
     follow_plan(self, app->workspace);
     if (list_move(list, &event))
         return;
-    Line line = line_at(self, list->cursor);
+    SettingRow line = line_at(self, list->cursor);
     if (event.action == ACTION_ACCEPT)
         actions_edit_option(app, line.option, line.index);
     else if (event.action == ACTION_DELETE)

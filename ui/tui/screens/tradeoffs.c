@@ -23,7 +23,7 @@ enum {
     NARROW_TABLE = 38,
     WIDE_TABLE = 65,
     ROOM_FOR_WIDE_TABLE = 120,
-    MOST_PLOT_ROWS = 44,
+    MAX_PLOT_ROWS = 44,
     ROWS_FOR_PURE_LABELS = 30,
     MEASURING_FRAME_MS = 20
 };
@@ -35,18 +35,18 @@ typedef struct {
     ShortText rival;    /* kept for a preset of these bytes, under that version of the prediction */
     uint64_t rival_bytes;
     unsigned rival_version;
-} Tradeoffs;
+} TradeoffsScreen;
 
 static void *create(App *app G_GNUC_UNUSED)
 {
-    Tradeoffs *self = g_new0(Tradeoffs, 1);
+    TradeoffsScreen *self = g_new0(TradeoffsScreen, 1);
     alternatives_start(&self->alternatives);
     return self;
 }
 
 static void destroy(void *state)
 {
-    alternatives_clear(&((Tradeoffs *)state)->alternatives);
+    alternatives_clear(&((TradeoffsScreen *)state)->alternatives);
     g_free(state);
 }
 
@@ -61,11 +61,11 @@ static int home_row(const Alternatives *alternatives, const Workspace *workspace
     return current >= 0 ? current : below;
 }
 
-static void update(App *app, Tradeoffs *self)
+static void update(App *app, TradeoffsScreen *self)
 {
     Alternatives *alternatives = &self->alternatives;
     if (!alternatives_update(alternatives, app->workspace, app->answering))
-        app_frame_within(app, alternatives->wishes ? MEASURING_FRAME_MS : 0);
+        app_frame_within(app, alternatives->requests ? MEASURING_FRAME_MS : 0);
     self->list.count = (int)alternatives->snapshots->len;
     if (!*self->selected.text)
         self->list.cursor = home_row(alternatives, app->workspace);
@@ -124,12 +124,12 @@ static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row
               CHANGE_WIDTH + 1, size_change_text(now->bytes, row->bytes).text);
     Style change = predicted ? change_style(workspace->kld, kld)
                              : change_style(now->error.nmse, row->error.nmse);
-    ShortText damage = predicted ? prediction_change_text(workspace->kld, kld)
-                                 : error_change_text(now->error, row->error);
-    pen_right(&pen, dim ? style : change, CHANGE_WIDTH - 2, damage.text);
+    ShortText loss = predicted ? prediction_change_text(workspace->kld, kld)
+                               : error_change_text(now->error, row->error);
+    pen_right(&pen, dim ? style : change, CHANGE_WIDTH - 2, loss.text);
 }
 
-static void draw_table(const Workspace *workspace, Tradeoffs *self, Rect area, bool wide)
+static void draw_table(const Workspace *workspace, TradeoffsScreen *self, Rect area, bool wide)
 {
     const Alternatives *alternatives = &self->alternatives;
     draw_headings(pen_at(rect_take_top(&area, 1), 0), wide, workspace->sensitivity);
@@ -159,12 +159,12 @@ static void draw_table(const Workspace *workspace, Tradeoffs *self, Rect area, b
 
 /* Floats are left out: their size would squeeze the curve into a corner. */
 static void add_point(GArray *points, const Workspace *workspace, const Snapshot *snapshot,
-                      Point point)
+                      PlotPoint point)
 {
     point.bytes = (double)snapshot->bytes;
-    point.damage = workspace->sensitivity ? predicted_for(workspace, snapshot)
-                                          : estimate_percent(snapshot->error);
-    if (point.damage > 0 &&
+    point.loss = workspace->sensitivity ? predicted_for(workspace, snapshot)
+                                        : estimate_percent(snapshot->error);
+    if (point.loss > 0 &&
         (alternatives_is_mix(snapshot) || type_is_quantized(plan_preset(snapshot->plan)->base)))
         g_array_append_val(points, point);
 }
@@ -173,16 +173,17 @@ static void add_point(GArray *points, const Workspace *workspace, const Snapshot
 static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
 {
     static const char *const letters[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
-    const GPtrArray *readings = workspace->gauge->readings;
-    const GaugeReading *current = gauge_find(workspace->gauge, workspace->now);
+    const GPtrArray *readings = workspace->kld_task->readings;
+    const KldReading *current = kld_task_find(workspace->kld_task, workspace->now);
     int count = MIN((int)MIN(readings->len, G_N_ELEMENTS(letters)), area->height / 4);
     Rect key = rect_take_bottom(area, count);
     for (int row = 0; row < count; row++) {
         guint index = readings->len - (guint)(count - row);
-        const GaugeReading *reading = readings->pdata[index];
+        const KldReading *reading = readings->pdata[index];
         const char *letter = letters[index % G_N_ELEMENTS(letters)];
         Style style = reading == current ? STYLE_KEY : STYLE_STRONG;
-        add_point(points, workspace, reading->snapshot, (Point){.glyph = letter, .style = style});
+        add_point(points, workspace, reading->snapshot,
+                  (PlotPoint){.glyph = letter, .style = style});
         Piece pieces[] = {
             {text_short("%s KLD %s", reading == current ? "◆" : letter,
                         kld_text(reading->divergence.kld).text),
@@ -201,7 +202,7 @@ static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
     }
 }
 
-static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect area)
+static void draw_plot(const Workspace *workspace, const TradeoffsScreen *self, Rect area)
 {
     const Alternatives *alternatives = &self->alternatives;
     Pen pen = pen_at(rect_take_top(&area, 1), 0);
@@ -222,7 +223,7 @@ static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect ar
     };
     pen_pieces(&pen, legend, G_N_ELEMENTS(legend));
 
-    g_autoptr(GArray) points = g_array_new(FALSE, FALSE, sizeof(Point));
+    g_autoptr(GArray) points = g_array_new(FALSE, FALSE, sizeof(PlotPoint));
     int current = alternatives_current(alternatives, workspace);
     for (int best = 0; best < 2; best++) {
         for (int i = 0; i < self->list.count; i++) {
@@ -232,43 +233,43 @@ static void draw_plot(const Workspace *workspace, const Tradeoffs *self, Rect ar
                          (area.height > ROWS_FOR_PURE_LABELS || !plan_is_pure(choice->plan));
             if (best == !alternatives_better(alternatives, choice))
                 add_point(points, workspace, choice,
-                          (Point){.glyph = mix    ? MIX_GLYPH
-                                           : best ? "●"
-                                                  : "×",
-                                  .style = mix    ? STYLE_GOOD
-                                           : best ? STYLE_ACCENT
-                                                  : STYLE_DIM,
-                                  .label = named ? choice->name.text : NULL,
-                                  .on_curve = mixes ? mix : best,
-                                  .click = {ACTION_POINT, i}});
+                          (PlotPoint){.glyph = mix    ? MIX_GLYPH
+                                               : best ? "●"
+                                                      : "×",
+                                      .style = mix    ? STYLE_GOOD
+                                               : best ? STYLE_ACCENT
+                                                      : STYLE_DIM,
+                                      .label = named ? choice->name.text : NULL,
+                                      .on_curve = mixes ? mix : best,
+                                      .click = {ACTION_POINT, i}});
         }
     }
-    area.height = MIN(area.height, MOST_PLOT_ROWS);
+    area.height = MIN(area.height, MAX_PLOT_ROWS);
     add_readings(points, workspace, &area);
     if (workspace->pinned)
         add_point(points, workspace, workspace->pinned,
-                  (Point){.glyph = "◇", .style = STYLE_MARKED});
+                  (PlotPoint){.glyph = "◇", .style = STYLE_MARKED});
     bool apart = self->list.count > 0 && self->list.cursor != current;
     add_point(points, workspace, workspace->now,
-              (Point){.glyph = "◆",
-                      .style = apart ? STYLE_KEY : STYLE_SELECTED,
-                      .label = workspace->now->name.text});
+              (PlotPoint){.glyph = "◆",
+                          .style = apart ? STYLE_KEY : STYLE_SELECTED,
+                          .label = workspace->now->name.text});
     if (apart) {
         const Snapshot *selected = alternatives_at(alternatives, self->list.cursor);
         add_point(points, workspace, selected,
-                  (Point){.glyph = "●", .style = STYLE_SELECTED, .label = selected->name.text});
+                  (PlotPoint){.glyph = "●", .style = STYLE_SELECTED, .label = selected->name.text});
     }
-    plot_draw(area, (const Point *)(void *)points->data, points->len,
+    plot_draw(area, (const PlotPoint *)(void *)points->data, points->len,
               workspace->sensitivity ? "" : "%");
 }
 
 /* How the best mix in a preset's room compares with it; empty if it is no better. */
-static ShortText rival_of(const Workspace *workspace, Tradeoffs *self, const Snapshot *preset)
+static ShortText rival_of(const Workspace *workspace, TradeoffsScreen *self, const Snapshot *preset)
 {
     if (self->rival_bytes == preset->bytes && self->rival_version == workspace->prediction_version)
         return self->rival;
-    g_autoptr(Plan) plan = dial_set(self->alternatives.mix_basis, OPTION_SIZE,
-                                    text_short("%" PRIu64, preset->bytes).text);
+    g_autoptr(Plan) plan = plan_with_budget(self->alternatives.mix_basis, OPTION_SIZE,
+                                            text_short("%" PRIu64, preset->bytes).text);
     g_autoptr(Layout) layout = workspace_try(workspace, plan, NULL);
     double kld = layout ? workspace_predict_layout(workspace, layout) : NAN;
     self->rival_bytes = preset->bytes;
@@ -279,7 +280,7 @@ static ShortText rival_of(const Workspace *workspace, Tradeoffs *self, const Sna
                              : (ShortText){""};
 }
 
-static void describe_prediction(App *app, Tradeoffs *self)
+static void describe_prediction(App *app, TradeoffsScreen *self)
 {
     const Workspace *workspace = app->workspace;
     const Snapshot *choice = alternatives_at(&self->alternatives, self->list.cursor);
@@ -293,7 +294,7 @@ static void describe_prediction(App *app, Tradeoffs *self)
                                          : rival_of(workspace, self, choice).text);
 }
 
-static void describe(App *app, const Tradeoffs *self)
+static void describe(App *app, const TradeoffsScreen *self)
 {
     const Snapshot *now = app->workspace->now,
                    *choice = alternatives_at(&self->alternatives, self->list.cursor);
@@ -318,10 +319,10 @@ static void describe(App *app, const Tradeoffs *self)
 
 static void draw(App *app, void *state, Rect area)
 {
-    Tradeoffs *self = state;
+    TradeoffsScreen *self = state;
     update(app, self);
-    if (self->alternatives.wishes)
-        app_wish_all(app, LANE_CHOICES, self->alternatives.wishes);
+    if (self->alternatives.requests)
+        app_request_all(app, PRIORITY_CHOICES, self->alternatives.requests);
     bool wide = area.width >= ROOM_FOR_WIDE_TABLE;
     draw_table(
         app->workspace, self,
@@ -337,7 +338,7 @@ static void draw(App *app, void *state, Rect area)
 
 static void handle(App *app, void *state, Event event)
 {
-    Tradeoffs *self = state;
+    TradeoffsScreen *self = state;
     /* Keys that are typed ahead must reach the same row as those that wait for the list. */
     alternatives_complete(&self->alternatives, app->workspace);
     update(app, self);

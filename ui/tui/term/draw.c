@@ -6,7 +6,7 @@
 typedef struct {
     Rect rect;
     Event event;
-} Target;
+} ClickTarget;
 
 static struct {
     GArray *targets;
@@ -277,7 +277,7 @@ Rect draw_box(Rect area, int width, int height, const char *title)
 Rect draw_begin(void)
 {
     if (!frame.targets)
-        frame.targets = g_array_new(FALSE, FALSE, sizeof(Target));
+        frame.targets = g_array_new(FALSE, FALSE, sizeof(ClickTarget));
     g_array_set_size(frame.targets, 0);
     frame.cursor_x = -1;
     theme_use(STYLE_PLAIN);
@@ -306,14 +306,14 @@ void draw_repaint(void)
 
 void draw_target(Rect rect, Action action, int argument)
 {
-    Target target = {rect, {action, argument}};
+    ClickTarget target = {rect, {action, argument}};
     g_array_append_val(frame.targets, target);
 }
 
 Event draw_target_at(int x, int y)
 {
     for (guint i = frame.targets ? frame.targets->len : 0; i-- > 0;) {
-        const Target *target = &g_array_index(frame.targets, Target, i);
+        const ClickTarget *target = &g_array_index(frame.targets, ClickTarget, i);
         Rect rect = target->rect;
         if (x >= rect.x && x < rect.x + rect.width && y >= rect.y && y < rect.y + rect.height)
             return target->event;

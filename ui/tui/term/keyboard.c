@@ -23,10 +23,10 @@ static Event read_mouse(void)
 
 /* A sequence that the terminal's description lacks must not be taken for the keys that spell it.
  * An arrow with Shift or Ctrl counts as the arrow. */
-static Key read_sequence(void)
+static KeyCode read_sequence(void)
 {
     static const char finals[] = "ABCDHF";
-    static const Key keys[] = {-KEY_UP, -KEY_DOWN, -KEY_RIGHT, -KEY_LEFT, -KEY_HOME, -KEY_END};
+    static const KeyCode keys[] = {-KEY_UP, -KEY_DOWN, -KEY_RIGHT, -KEY_LEFT, -KEY_HOME, -KEY_END};
     int byte = getch();
     if (byte != '[' && byte != 'O') {
         if (byte != ERR)
@@ -44,7 +44,7 @@ static Key read_sequence(void)
 }
 
 /* Paths are UTF-8 whatever the locale says, so curses is not asked to decode them. */
-static Key read_character(int first)
+static KeyCode read_character(int first)
 {
     char bytes[LONGEST_CHARACTER] = {(char)first};
     int length = MIN(g_utf8_skip[first], LONGEST_CHARACTER);
@@ -59,10 +59,10 @@ static Key read_character(int first)
         bytes[i] = (char)byte;
     }
     gunichar character = g_utf8_get_char_validated(bytes, length);
-    return g_unichar_validate(character) ? (Key)character : NO_KEY;
+    return g_unichar_validate(character) ? (KeyCode)character : NO_KEY;
 }
 
-bool keyboard_read(Context context, Event *event)
+bool keyboard_read(KeyContext context, Event *event)
 {
     int code = getch();
     if (code == ERR)

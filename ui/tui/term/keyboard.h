@@ -4,4 +4,4 @@
 #include "tui/term/keys.h"
 
 /* The next event that is waiting; false if there is none. */
-bool keyboard_read(Context context, Event *event);
+bool keyboard_read(KeyContext context, Event *event);

@@ -29,9 +29,9 @@ const Binding bindings[] = {
     {ACTION_ADD, IN_SETTINGS, {'a'}, 2, "add", "Add to a list", NULL},
     {ACTION_DELETE, IN_SETTINGS, {'d', -KEY_DC}, 1, "reset",
      "Remove from a list, or go back to the default", NULL},
-    {ACTION_RAISE, IN_SCREENS, {'+', '='}, 2, "ratio", "Raise or lower the mixed ratio by 5%", "+/-"},
-    {ACTION_LOWER, IN_SCREENS, {'-', '_'}, 0, NULL, NULL, NULL},
-    {ACTION_NUDGE, IN_SCREENS, {'<', '>'}, 0, NULL, "Lower or raise it by 1%", NULL},
+    {ACTION_RAISE_RATIO, IN_SCREENS, {'+', '='}, 2, "ratio", "Raise or lower the mixed ratio by 5%", "+/-"},
+    {ACTION_LOWER_RATIO, IN_SCREENS, {'-', '_'}, 0, NULL, NULL, NULL},
+    {ACTION_FINE_RATIO, IN_SCREENS, {'<', '>'}, 0, NULL, "Lower or raise it by 1%", NULL},
     {ACTION_MARK, IN_EDITORS, {'m'}, 6, "mark",
      "Mark or unmark the selection, to change several at once", NULL},
     {ACTION_UNMARK, IN_EDITORS, {'M'}, 0, NULL, "Clear all marks", NULL},
@@ -63,18 +63,18 @@ const Binding bindings[] = {
     {ACTION_BUDGET, IN_SCREENS, {'b'}, 6, "budget",
      "Name a size, and get the best mix of types that fits it", NULL},
     {ACTION_STEP_BUDGET, IN_SCREENS, {'[', ']'}, 0, NULL, "Lower or raise the budget", NULL},
-    {ACTION_NUDGE_BUDGET, IN_SCREENS, {'{', '}'}, 0, NULL, "Lower or raise it a little", NULL},
+    {ACTION_FINE_BUDGET, IN_SCREENS, {'{', '}'}, 0, NULL, "Lower or raise it a little", NULL},
     {ACTION_DROP_BUDGET, IN_SCREENS, {'B'}, 0, NULL, "Turn the budget off", NULL},
-    {ACTION_BARGAINS, IN_SCREENS, {'c'}, 7, "changes",
+    {ACTION_UPGRADES, IN_SCREENS, {'c'}, 7, "changes",
      "List the changes that buy the most for the fewest bytes", NULL},
     {ACTION_WRITE, IN_SCREENS, {'w'}, 0, "write", "Write the plan as a manifest", NULL},
     {ACTION_RUN, IN_SCREENS, {'r'}, 0, "run", "Run the conversion", NULL},
     {ACTION_OPEN, IN_SCREENS, {'o'}, 11, "open", "Open another model or plan", NULL},
-    {ACTION_GAUGE, IN_SCREENS, {'K'}, 5, "KLD",
+    {ACTION_MEASURE_KLD, IN_SCREENS, {'K'}, 5, "KLD",
      "Measure the plan's KL divergence in the background; again to cancel", NULL},
     {ACTION_SENSITIVITY, IN_SCREENS, {'S'}, 0, NULL,
      "Measure each layer's sensitivity, to predict KL divergence; again to cancel", NULL},
-    {ACTION_WEIGH, IN_SCREENS, {'A'}, 0, NULL,
+    {ACTION_WEIGHT_ERRORS, IN_SCREENS, {'A'}, 0, NULL,
      "Weigh errors by activations, from the importance matrix, or go back", NULL},
     {ACTION_PAUSE, IN_SCREENS, {'z'}, 0, NULL, "Pause or resume measuring", NULL},
     {ACTION_WARNINGS, IN_SCREENS, {'!'}, 0, NULL, "Show the warnings", NULL},
@@ -120,7 +120,7 @@ const Binding bindings[] = {
 };
 /* clang-format on */
 
-Event keys_event(Context context, Key key)
+Event keys_event(KeyContext context, KeyCode key)
 {
     if (key == '\n' || key == -KEY_ENTER)
         key = '\r';
@@ -132,10 +132,10 @@ Event keys_event(Context context, Key key)
     return (Event){typed ? ACTION_CHARACTER : ACTION_NONE, key};
 }
 
-static ShortText key_label(Key key)
+static ShortText key_label(KeyCode key)
 {
     static const struct {
-        Key key;
+        KeyCode key;
         const char *name;
     } names[] = {{' ', "Space"},       {'\r', "Enter"},         {'\t', "Tab"},
                  {ESCAPE, "Esc"},      {-KEY_UP, "Up"},         {-KEY_DOWN, "Down"},

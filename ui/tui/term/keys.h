@@ -24,15 +24,15 @@ typedef enum {
     ACTION_SCREEN, /* the argument is its position */
     ACTION_NEXT_SCREEN,
     ACTION_PREVIOUS_SCREEN,
-    ACTION_RAISE,
-    ACTION_LOWER,
-    ACTION_NUDGE,       /* the argument is 0 for down and 1 for up */
+    ACTION_RAISE_RATIO,
+    ACTION_LOWER_RATIO,
+    ACTION_FINE_RATIO,  /* the argument is 0 for down and 1 for up */
     ACTION_STEP_BUDGET, /* likewise, as for the next */
-    ACTION_NUDGE_BUDGET,
+    ACTION_FINE_BUDGET,
     ACTION_BUDGET,
     ACTION_DROP_BUDGET,
     ACTION_SENSITIVITY,
-    ACTION_BARGAINS,
+    ACTION_UPGRADES,
     ACTION_PRESET,
     ACTION_UNDO,
     ACTION_REDO,
@@ -41,8 +41,8 @@ typedef enum {
     ACTION_RUN,
     ACTION_OPEN,
     ACTION_PAUSE,
-    ACTION_GAUGE,
-    ACTION_WEIGH,
+    ACTION_MEASURE_KLD,
+    ACTION_WEIGHT_ERRORS,
     ACTION_WARNINGS,
     ACTION_HELP,
     ACTION_QUIT,
@@ -87,10 +87,10 @@ typedef enum {
     IN_RECOVERY = 1 << 14,
     IN_SCREENS = IN_LAYERS | IN_TRADEOFFS | IN_MAP | IN_SETTINGS | IN_MANIFEST,
     IN_FIELDS = IN_LIVE_PROMPT | IN_PROMPT | IN_PATH_PROMPT | IN_PICKER
-} Context;
+} KeyContext;
 
 /* A character, or minus the curses code of a function key. */
-typedef int32_t Key;
+typedef int32_t KeyCode;
 
 typedef struct {
     Action action;
@@ -100,7 +100,7 @@ typedef struct {
 typedef struct {
     Action action;
     unsigned contexts;
-    Key keys[5];       /* ended by 0, if there is room */
+    KeyCode keys[5];   /* ended by 0, if there is room */
     int rank;          /* in the key bar, hints of a higher rank give way first */
     const char *hint;  /* NULL leaves it out of the key bar */
     const char *help;  /* NULL leaves it out of the help */
@@ -110,7 +110,7 @@ typedef struct {
 /* In the order of the key bar; ends with ACTION_NONE. */
 extern const Binding bindings[];
 
-Event keys_event(Context context, Key key);
+Event keys_event(KeyContext context, KeyCode key);
 
 /* The name of a binding's first key, or of them all. */
 ShortText keys_label(const Binding *binding, bool all);

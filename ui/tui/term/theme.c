@@ -9,11 +9,11 @@ typedef struct {
     short basic;                  /* a foreground of 8 colours */
     attr_t attributes;
     attr_t substitute; /* added where the colours are missing */
-} Look;
+} StyleColours;
 
 /* Text is in the terminal's own colour or in a middle tone, which reads on dark and on light.
  * Whatever sets a background sets its text's colour too. */
-static const Look looks[STYLE_COUNT] = {
+static const StyleColours looks[STYLE_COUNT] = {
     [STYLE_PLAIN] = {USUAL, USUAL, USUAL, A_NORMAL, A_NORMAL},
     [STYLE_STRONG] = {USUAL, USUAL, USUAL, A_BOLD, A_NORMAL},
     [STYLE_DIM] = {244, USUAL, USUAL, A_NORMAL, A_DIM},
@@ -59,7 +59,7 @@ void theme_start(void)
     /* A direct-colour terminal has more, but numbers them another way. */
     theme.colours = COLORS == 256 ? 256 : 8;
     for (Style style = 0; style < STYLE_COUNT; style++) {
-        const Look *look = &looks[style];
+        const StyleColours *look = &looks[style];
         if (theme.colours == 256)
             init_pair((short)(style + 1), look->foreground, look->background);
         else
@@ -76,7 +76,7 @@ void theme_use(Style style)
 {
     if (theme.muted)
         style = STYLE_DIM;
-    const Look *look = &looks[style];
+    const StyleColours *look = &looks[style];
     attr_set(look->attributes | (theme.colours == 256 ? A_NORMAL : look->substitute),
              (short)(theme.colours ? style + 1 : 0), NULL);
 }
@@ -94,11 +94,11 @@ bool theme_has_unicode(void)
 gunichar theme_glyph(gunichar character)
 {
     /* Each glyph that the planner draws, followed by its twin. */
-    static const char twins[] = "→>←<↑^↓v·|×x±~≈~…~●*▪m○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
-                                "━=╸-▕ █#▁_▂.▃:▄:▅=▆%▇%░.∙.";
+    static const char ascii_pairs[] = "→>←<↑^↓v·|×x±~≈~…~●*▪m○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
+                                      "━=╸-▕ █#▁_▂.▃:▄:▅=▆%▇%░.∙.";
     if (character < 0x80 || theme.unicode)
         return character;
-    const char *found = g_utf8_strchr(twins, -1, character);
+    const char *found = g_utf8_strchr(ascii_pairs, -1, character);
     return found ? (gunichar)*g_utf8_next_char(found) : '?';
 }
 

@@ -6,25 +6,26 @@ typedef struct {
     Destination destination;
     char *path;
     GPtrArray *taken; /* as the latest check found */
-} Asking;
+} DestinationDialog;
 
 static void asking_free(void *asking)
 {
-    g_free(((Asking *)asking)->path);
-    g_ptr_array_unref(((Asking *)asking)->taken);
+    g_free(((DestinationDialog *)asking)->path);
+    g_ptr_array_unref(((DestinationDialog *)asking)->taken);
     g_free(asking);
 }
 
 static Closure asking_new(const Destination *destination, const char *path)
 {
-    Asking *asking = g_new(Asking, 1);
-    *asking = (Asking){*destination, g_strdup(path), g_ptr_array_new_with_free_func(g_free)};
+    DestinationDialog *asking = g_new(DestinationDialog, 1);
+    *asking =
+        (DestinationDialog){*destination, g_strdup(path), g_ptr_array_new_with_free_func(g_free)};
     return (Closure){asking, asking_free};
 }
 
 static char *check_path(App *app, const char *path, void *data, GError **error)
 {
-    Asking *asking = data;
+    DestinationDialog *asking = data;
     g_ptr_array_set_size(asking->taken, 0);
     g_autofree char *note = asking->destination.check(app, path, asking->taken, error);
     return note ? g_strconcat(note, asking->taken->len ? " It exists already." : "", NULL) : NULL;
@@ -32,7 +33,7 @@ static char *check_path(App *app, const char *path, void *data, GError **error)
 
 static void answer_replace(App *app, Action answer, void *data)
 {
-    Asking *asking = data;
+    DestinationDialog *asking = data;
     asking->destination.suggestion_is_ours = false;
     if (answer == ACTION_ACCEPT)
         asking->destination.write(app, &asking->destination, asking->path, true);
@@ -42,7 +43,7 @@ static void answer_replace(App *app, Action answer, void *data)
 
 static void accept_path(App *app, const char *path, void *data)
 {
-    const Asking *asking = data;
+    const DestinationDialog *asking = data;
     const Destination *destination = &asking->destination;
     bool ours = destination->suggestion_is_ours && g_str_equal(path, asking->path);
     const GPtrArray *taken = asking->taken;

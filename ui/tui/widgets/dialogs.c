@@ -10,7 +10,7 @@ typedef struct {
     char *title;
     Page *page;
     int top, height;
-    Answered *answered; /* or NULL */
+    AnswerCallback *answered; /* or NULL */
     Closure closure;
 } PageDialog;
 
@@ -45,7 +45,7 @@ static void destroy_page(Dialog *dialog)
     g_free(self);
 }
 
-static PageDialog *open_page(App *app, Context context, const char *title, Page *page)
+static PageDialog *open_page(App *app, KeyContext context, const char *title, Page *page)
 {
     PageDialog *self = g_new(PageDialog, 1);
     *self = (PageDialog){{context, draw_page, handle_page, destroy_page, NULL},
@@ -60,8 +60,8 @@ void dialog_page(App *app, const char *title, Page *page)
     open_page(app, IN_PAGER, title, page);
 }
 
-void dialog_question(App *app, Context context, const char *title, const char *question,
-                     Answered *answered, Closure closure)
+void dialog_question(App *app, KeyContext context, const char *title, const char *question,
+                     AnswerCallback *answered, Closure closure)
 {
     Page *page = page_new();
     page_add(page, STYLE_PLAIN, "%s", question);

@@ -20,9 +20,9 @@ static inline void closure_clear(Closure *closure)
 void dialog_page(App *app, const char *title, Page *page);
 
 /* The answers are the actions that the table of keys binds in the context. */
-typedef void Answered(App *app, Action answer, void *data);
-void dialog_question(App *app, Context context, const char *title, const char *question,
-                     Answered *answered, Closure closure);
+typedef void AnswerCallback(App *app, Action answer, void *data);
+void dialog_question(App *app, KeyContext context, const char *title, const char *question,
+                     AnswerCallback *answered, Closure closure);
 
 typedef struct {
     const char *title;
@@ -50,6 +50,6 @@ void dialog_prompt(App *app, const Prompt *prompt);
 
 /* A prompt on the status line, for text that takes effect as it is typed. `changed` gets NULL if
  * it is cancelled, and returns whether the text finds anything. */
-typedef bool Changed(App *app, const char *text, void *data);
-void dialog_live_prompt(App *app, const char *label, const char *text, Changed *changed,
+typedef bool ChangeCallback(App *app, const char *text, void *data);
+void dialog_live_prompt(App *app, const char *label, const char *text, ChangeCallback *changed,
                         void *data);

@@ -4,41 +4,41 @@
 
 #include <string.h>
 
-void field_start(Field *field, const char *suggestion)
+void field_start(TextField *field, const char *suggestion)
 {
-    *field = (Field){g_string_new(suggestion), strlen(suggestion), *suggestion != '\0'};
+    *field = (TextField){g_string_new(suggestion), strlen(suggestion), *suggestion != '\0'};
 }
 
-void field_clear(Field *field)
+void field_clear(TextField *field)
 {
     g_string_free(field->text, TRUE);
 }
 
-void field_set(Field *field, const char *text)
+void field_set(TextField *field, const char *text)
 {
-    *field = (Field){g_string_assign(field->text, text), strlen(text), false};
+    *field = (TextField){g_string_assign(field->text, text), strlen(text), false};
 }
 
 /* A path need not be valid UTF-8, and these two step over whatever is there. */
-static size_t before(const Field *field, size_t at)
+static size_t before(const TextField *field, size_t at)
 {
     const char *previous = g_utf8_find_prev_char(field->text->str, field->text->str + at);
     return previous ? (size_t)(previous - field->text->str) : 0;
 }
 
-static size_t after(const Field *field, size_t at)
+static size_t after(const TextField *field, size_t at)
 {
     const char *text = field->text->str;
     return text[at] ? (size_t)(g_utf8_find_next_char(text + at, NULL) - text) : at;
 }
 
-static void erase(Field *field, size_t start, size_t end)
+static void erase(TextField *field, size_t start, size_t end)
 {
     g_string_erase(field->text, (gssize)start, (gssize)(end - start));
     field->caret = start;
 }
 
-static size_t word_start(const Field *field)
+static size_t word_start(const TextField *field)
 {
     size_t start = before(field, field->caret);
     while (start > 0 && !strchr("/ ", field->text->str[start - 1]))
@@ -46,7 +46,7 @@ static size_t word_start(const Field *field)
     return start;
 }
 
-bool field_edit(Field *field, Event event)
+bool field_edit(TextField *field, Event event)
 {
     switch (event.action) {
     case ACTION_CHARACTER:
@@ -84,7 +84,7 @@ bool field_edit(Field *field, Event event)
     return true;
 }
 
-void field_draw(const Field *field, Pen *pen)
+void field_draw(const TextField *field, Pen *pen)
 {
     Style style = field->offered ? STYLE_SELECTED : STYLE_PLAIN;
     g_autofree char *left = g_strndup(field->text->str, field->caret);
@@ -95,7 +95,7 @@ void field_draw(const Field *field, Pen *pen)
     pen_text(pen, style, field->text->str + field->caret);
 }
 
-char *field_complete_path(Field *field)
+char *field_complete_path(TextField *field)
 {
     const char *typed, *first = NULL;
     g_autoptr(GPtrArray) names = folder_names(field->text->str, &typed);

@@ -7,16 +7,16 @@ typedef struct {
     GString *text;
     size_t caret; /* in bytes */
     bool offered; /* the text is a suggestion, which typing replaces */
-} Field;
+} TextField;
 
-void field_start(Field *field, const char *suggestion);
-void field_clear(Field *field);
-void field_set(Field *field, const char *text);
+void field_start(TextField *field, const char *suggestion);
+void field_clear(TextField *field);
+void field_set(TextField *field, const char *text);
 
 /* False if the event is no edit. */
-bool field_edit(Field *field, Event event);
+bool field_edit(TextField *field, Event event);
 /* Takes the rest of the pen's row, and puts the cursor there. */
-void field_draw(const Field *field, Pen *pen);
+void field_draw(const TextField *field, Pen *pen);
 
 /* Completes the path as far as it is certain. Returns the possibilities, as a new string. */
-char *field_complete_path(Field *field);
+char *field_complete_path(TextField *field);

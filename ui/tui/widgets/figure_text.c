@@ -2,33 +2,33 @@
 
 #include <math.h>
 
-ShortText estimate_text(Estimate estimate)
+ShortText estimate_text(NmseEstimate estimate)
 {
-    if (estimate.certainty < FIGURE_ESTIMATE)
-        return text_short(estimate.certainty == FIGURE_FAILED ? "bad" : "…");
+    if (estimate.certainty < CERTAINTY_ESTIMATE)
+        return text_short(estimate.certainty == CERTAINTY_FAILED ? "bad" : "…");
     ShortText figure = nmse_text(estimate.nmse);
-    return estimate.certainty == FIGURE_ESTIMATE && figure.text[0] != '<'
+    return estimate.certainty == CERTAINTY_ESTIMATE && figure.text[0] != '<'
                ? text_short("~%s", figure.text)
                : figure;
 }
 
-Style estimate_style(Estimate estimate)
+Style estimate_style(NmseEstimate estimate)
 {
-    if (estimate.certainty == FIGURE_FAILED)
+    if (estimate.certainty == CERTAINTY_FAILED)
         return STYLE_BAD;
-    return estimate.certainty == FIGURE_UNKNOWN || estimate.nmse == 0 ? STYLE_DIM : STYLE_PLAIN;
+    return estimate.certainty == CERTAINTY_UNKNOWN || estimate.nmse == 0 ? STYLE_DIM : STYLE_PLAIN;
 }
 
-ShortText estimate_decibels(Estimate estimate)
+ShortText estimate_decibels(NmseEstimate estimate)
 {
     double decibels = nmse_decibels(estimate.nmse);
     return estimate_percent(estimate) > 0 ? text_short("%.*f dB", decibels < 99.95, decibels)
                                           : (ShortText){""};
 }
 
-double estimate_percent(Estimate estimate)
+double estimate_percent(NmseEstimate estimate)
 {
-    return estimate.certainty >= FIGURE_ESTIMATE ? 100 * sqrt((double)estimate.nmse) : 0;
+    return estimate.certainty >= CERTAINTY_ESTIMATE ? 100 * sqrt((double)estimate.nmse) : 0;
 }
 
 ShortText prediction_text(double kld)
@@ -72,9 +72,9 @@ ShortText size_change_text(uint64_t before, uint64_t after)
                       text_bytes(MAX(before, after) - MIN(before, after)).text);
 }
 
-ShortText error_change_text(Estimate before, Estimate after)
+ShortText error_change_text(NmseEstimate before, NmseEstimate after)
 {
-    if (MIN(before.certainty, after.certainty) < FIGURE_ESTIMATE)
+    if (MIN(before.certainty, after.certainty) < CERTAINTY_ESTIMATE)
         return text_short("…");
     double change = estimate_percent(after) - estimate_percent(before);
     return text_short("%+.*f%%",

@@ -5,12 +5,12 @@
 #include "tui/term/theme.h"
 
 /* "6.51%", "~6.51%" for an estimate, "…" until it is known, or "bad". */
-ShortText estimate_text(Estimate estimate);
-Style estimate_style(Estimate estimate);
+ShortText estimate_text(NmseEstimate estimate);
+Style estimate_style(NmseEstimate estimate);
 /* "22.9 dB", or nothing where there is no error or none is known. */
-ShortText estimate_decibels(Estimate estimate);
+ShortText estimate_decibels(NmseEstimate estimate);
 /* The percentage that estimate_text shows, or 0. */
-double estimate_percent(Estimate estimate);
+double estimate_percent(NmseEstimate estimate);
 
 /* "≈0.031": a predicted KL divergence, to two figures. NAN is one that cannot be told. */
 ShortText prediction_text(double kld);
@@ -24,6 +24,6 @@ ShortText shape_glyphs(const Shape *shape);
 
 /* "+31.0 MiB", and "-0.41%" in points of error. */
 ShortText size_change_text(uint64_t before, uint64_t after);
-ShortText error_change_text(Estimate before, Estimate after);
+ShortText error_change_text(NmseEstimate before, NmseEstimate after);
 /* Less of either is good. */
 Style change_style(double before, double after);

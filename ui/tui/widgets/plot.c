@@ -18,9 +18,9 @@ static double dot_x(const Canvas *canvas, double bytes)
            (canvas->rect.width * DOTS_ACROSS - 1);
 }
 
-static double dot_y(const Canvas *canvas, double damage)
+static double dot_y(const Canvas *canvas, double loss)
 {
-    return (canvas->most_log - log(damage)) / (canvas->most_log - canvas->least_log) *
+    return (canvas->most_log - log(loss)) / (canvas->most_log - canvas->least_log) *
            (canvas->rect.height * DOTS_DOWN - 1);
 }
 
@@ -29,29 +29,29 @@ static int column_of(const Canvas *canvas, double bytes)
     return (int)lround(dot_x(canvas, bytes)) / DOTS_ACROSS;
 }
 
-static int row_of(const Canvas *canvas, double damage)
+static int row_of(const Canvas *canvas, double loss)
 {
-    return (int)lround(dot_y(canvas, damage)) / DOTS_DOWN;
+    return (int)lround(dot_y(canvas, loss)) / DOTS_DOWN;
 }
 
-static void fit(Canvas *canvas, const Point *points, size_t count)
+static void fit(Canvas *canvas, const PlotPoint *points, size_t count)
 {
     canvas->least_bytes = canvas->least_log = INFINITY;
     canvas->most_bytes = canvas->most_log = -INFINITY;
-    for (const Point *point = points; point < points + count; point++) {
+    for (const PlotPoint *point = points; point < points + count; point++) {
         canvas->least_bytes = fmin(canvas->least_bytes, point->bytes * 0.97);
         canvas->most_bytes = fmax(canvas->most_bytes, point->bytes * 1.02);
-        canvas->least_log = fmin(canvas->least_log, log(point->damage) - 0.1);
-        canvas->most_log = fmax(canvas->most_log, log(point->damage) + 0.1);
+        canvas->least_log = fmin(canvas->least_log, log(point->loss) - 0.1);
+        canvas->most_log = fmax(canvas->most_log, log(point->loss) + 0.1);
     }
 }
 
-static void trace(Canvas *canvas, const Point *from, const Point *to)
+static void trace(Canvas *canvas, const PlotPoint *from, const PlotPoint *to)
 {
     static const uint8_t bits[DOTS_DOWN][DOTS_ACROSS] = {
         {0x01, 0x08}, {0x02, 0x10}, {0x04, 0x20}, {0x40, 0x80}};
     double x = dot_x(canvas, from->bytes), across = dot_x(canvas, to->bytes) - x;
-    double y = dot_y(canvas, from->damage), down = dot_y(canvas, to->damage) - y;
+    double y = dot_y(canvas, from->loss), down = dot_y(canvas, to->loss) - y;
     int steps = (int)fmax(fabs(across), fabs(down)) + 1;
     for (int step = 0; step <= steps; step++) {
         int at_x = (int)lround(x + across * step / steps),
@@ -68,10 +68,10 @@ static Pen pen_in(const Canvas *canvas, int column, int row)
     return pen;
 }
 
-static void draw_curve(Canvas *canvas, const Point *points, size_t count)
+static void draw_curve(Canvas *canvas, const PlotPoint *points, size_t count)
 {
-    const Point *previous = NULL;
-    for (const Point *point = points; point < points + count; point++) {
+    const PlotPoint *previous = NULL;
+    for (const PlotPoint *point = points; point < points + count; point++) {
         if (point->on_curve && previous)
             trace(canvas, previous, point);
         previous = point->on_curve ? point : previous;
@@ -133,10 +133,10 @@ static void draw_axes(const Canvas *canvas, Rect left, Rect below, const char *u
 
 /* The curve falls to the right, so there is most room above it on that side and below on the left.
  */
-static void draw_label(Canvas *canvas, const Point *point)
+static void draw_label(Canvas *canvas, const PlotPoint *point)
 {
     int width = draw_width(point->label), column = column_of(canvas, point->bytes),
-        row = row_of(canvas, point->damage);
+        row = row_of(canvas, point->loss);
     const int places[][2] = {{column + 2, row},
                              {column - width - 1, row},
                              {column + 1, row - 1},
@@ -162,7 +162,7 @@ static void draw_label(Canvas *canvas, const Point *point)
     }
 }
 
-void plot_draw(Rect area, const Point *points, size_t count, const char *unit)
+void plot_draw(Rect area, const PlotPoint *points, size_t count, const char *unit)
 {
     Rect below = rect_take_bottom(&area, 2), left = rect_take_left(&area, AXIS_WIDTH + 1);
     if (count == 0 || area.width < 8 || area.height < 3)
@@ -174,8 +174,8 @@ void plot_draw(Rect area, const Point *points, size_t count, const char *unit)
     draw_axes(&canvas, left, below, unit);
     draw_curve(&canvas, points, count);
 
-    for (const Point *point = points; point < points + count; point++) {
-        int column = column_of(&canvas, point->bytes), row = row_of(&canvas, point->damage);
+    for (const PlotPoint *point = points; point < points + count; point++) {
+        int column = column_of(&canvas, point->bytes), row = row_of(&canvas, point->loss);
         Pen pen = pen_in(&canvas, column, row);
         pen_pieces(&pen, &(Piece){text_short("%s", point->glyph), point->style, 0, point->click},
                    1);

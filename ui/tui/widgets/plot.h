@@ -5,14 +5,14 @@
 
 typedef struct {
     double bytes;
-    double damage; /* above 0 */
+    double loss; /* above 0 */
     const char *glyph;
     Style style;
     const char *label; /* or NULL */
     bool on_curve;     /* those that are must come in order of size */
     Event click;
-} Point;
+} PlotPoint;
 
 /* Later points lie on top, and have first claim to room for their labels. `unit` follows the
  * figures on the axis of damage. */
-void plot_draw(Rect area, const Point *points, size_t count, const char *unit);
+void plot_draw(Rect area, const PlotPoint *points, size_t count, const char *unit);

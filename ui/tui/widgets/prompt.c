@@ -10,7 +10,7 @@ typedef struct {
     Dialog dialog;
     Prompt prompt;
     char *title, *standing_note;
-    Field field;
+    TextField field;
     char *note;
     bool refused;
 } PromptDialog;
@@ -93,8 +93,8 @@ void dialog_prompt(App *app, const Prompt *prompt)
 typedef struct {
     Dialog dialog;
     ShortText label;
-    Field field;
-    Changed *changed;
+    TextField field;
+    ChangeCallback *changed;
     void *data;
     bool finds;
 } LiveDialog;
@@ -129,7 +129,8 @@ static void destroy_live(Dialog *dialog)
     g_free(dialog);
 }
 
-void dialog_live_prompt(App *app, const char *label, const char *text, Changed *changed, void *data)
+void dialog_live_prompt(App *app, const char *label, const char *text, ChangeCallback *changed,
+                        void *data)
 {
     LiveDialog *self = g_new(LiveDialog, 1);
     *self = (LiveDialog){{IN_LIVE_PROMPT, draw_live, handle_live, destroy_live, NULL},

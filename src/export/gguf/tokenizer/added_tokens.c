@@ -48,7 +48,7 @@ static bool put_added(const VocabularyReader *reader, const char *path, int64_t 
 }
 
 /* In the order in which transformers appends them. */
-static json_t *named_special_tokens(Settings *config)
+static json_t *named_special_tokens(JsonSettings *config)
 {
     static const char *const keys[] = {"additional_special_tokens",
                                        "extra_special_tokens",
@@ -79,8 +79,8 @@ static json_t *named_special_tokens(Settings *config)
 bool vocabulary_put_special(const VocabularyReader *reader, const json_t *texts, uint32_t first,
                             GError **error)
 {
-    Settings *config = reader->vocabulary->config;
-    g_autoptr(Settings) oldest = settings_read(reader->model, "added_tokens.json", error);
+    JsonSettings *config = reader->vocabulary->config;
+    g_autoptr(JsonSettings) oldest = settings_read(reader->model, "added_tokens.json", error);
     if (!oldest)
         return false;
     /* Those that follow the ranks are a guess, for which a file that gives ids leaves no need. */
@@ -109,9 +109,9 @@ static int64_t id_of(const json_t *value)
 /* Three files may list added tokens. The newer kinds come later, and win. */
 bool vocabulary_read_added(const VocabularyReader *reader, GError **error)
 {
-    Settings *config = reader->vocabulary->config;
-    Settings *details = reader->vocabulary->details;
-    g_autoptr(Settings) oldest = settings_read(reader->model, "added_tokens.json", error);
+    JsonSettings *config = reader->vocabulary->config;
+    JsonSettings *details = reader->vocabulary->details;
+    g_autoptr(JsonSettings) oldest = settings_read(reader->model, "added_tokens.json", error);
     if (!oldest)
         return false;
 

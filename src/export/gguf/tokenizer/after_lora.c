@@ -125,7 +125,7 @@ static bool replace_tokenizer(Export *export, const Architecture *architecture,
 /* The file's templates all go if an adapter has any. */
 static bool drop_replaced_templates(Export *export, GError **error)
 {
-    g_autoptr(Settings) config = settings_read(export->model, "tokenizer_config.json", error);
+    g_autoptr(JsonSettings) config = settings_read(export->model, "tokenizer_config.json", error);
     g_autoptr(GgufMetadata) found = gguf_metadata_new();
     Export trial = {.model = export->model, .metadata = found, .warnings = export->warnings};
     if (!config || !chat_template_export(&trial, config, NULL, error))

@@ -21,9 +21,9 @@ typedef struct {
 
 typedef struct {
     char *path;
-    GArray *tokens; /* of BpeToken */
-    GArray *merges; /* of BpeMerge, by rank */
-    Settings *rest; /* the rest of tokenizer.json; NULL for any other file */
+    GArray *tokens;     /* of BpeToken */
+    GArray *merges;     /* of BpeMerge, by rank */
+    JsonSettings *rest; /* the rest of tokenizer.json; NULL for any other file */
 
     GStringChunk *texts;
 } BpeTables;

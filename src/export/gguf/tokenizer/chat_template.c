@@ -30,7 +30,7 @@ void chat_template_set(GgufMetadata *metadata, const char *name, const char *tex
 }
 
 /* The setting is one template, a list of named ones, or an object of them. */
-static bool add_from_settings(json_t *templates, Settings *settings, GError **error)
+static bool add_from_settings(json_t *templates, JsonSettings *settings, GError **error)
 {
     json_t *value = settings_get(settings, SETTING);
     if (json_is_object(value)) {
@@ -91,7 +91,7 @@ static bool add_from_processor(json_t *templates, const Model *model, GError **e
 {
     static const char *const files[] = {"processor_config.json", "chat_template.json"};
     for (size_t i = 0; i < G_N_ELEMENTS(files) && json_object_size(templates) == 0; i++) {
-        g_autoptr(Settings) settings = settings_read(model, files[i], error);
+        g_autoptr(JsonSettings) settings = settings_read(model, files[i], error);
         if (!settings || !add_from_settings(templates, settings, error))
             return false;
     }
@@ -100,7 +100,7 @@ static bool add_from_processor(json_t *templates, const Model *model, GError **e
 
 /* What the JSON files hold. transformers chats with a multimodal model through its processor, and
  * with any other through its tokenizer. */
-static bool add_from_json(json_t *templates, const Model *model, Settings *tokenizer_config,
+static bool add_from_json(json_t *templates, const Model *model, JsonSettings *tokenizer_config,
                           GError **error)
 {
     bool multimodal = json_is_object(json_object_get(model->config, "text_config"));
@@ -127,7 +127,7 @@ static char *with_variables(const char *template, json_t *variables)
     return g_string_free(g_string_append(text, template), FALSE);
 }
 
-bool chat_template_export(Export *export, Settings *tokenizer_config, json_t *variables,
+bool chat_template_export(Export *export, JsonSettings *tokenizer_config, json_t *variables,
                           GError **error)
 {
     g_autoptr(json_t) templates = json_object();

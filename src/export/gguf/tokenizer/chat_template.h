@@ -8,7 +8,7 @@
 
 /* `variables` is NULL, or an object of those that llama.cpp would give another value than
  * transformers does. A template that uses one then sets it itself. */
-bool chat_template_export(Export *export, Settings *tokenizer_config, json_t *variables,
+bool chat_template_export(Export *export, JsonSettings *tokenizer_config, json_t *variables,
                           GError **error);
 
 /* Sets one template, and lists its name unless that is "default". */

@@ -3,7 +3,8 @@
 #include "base/embedded.h"
 #include "export/gguf/tokenizer/pre_tokenizer.h"
 
-static void frame_add(Frame *frame, const Vocabulary *vocabulary, FrameEnd end, const json_t *id)
+static void frame_add(AddedTokenFrame *frame, const Vocabulary *vocabulary, FrameEnd end,
+                      const json_t *id)
 {
     if (!json_is_integer(id) || json_integer_value(id) < 0 ||
         json_integer_value(id) >= vocabulary->count) {
@@ -16,7 +17,8 @@ static void frame_add(Frame *frame, const Vocabulary *vocabulary, FrameEnd end, 
 }
 
 /* Goes outwards from the text. An item of a template may stand for several tokens. */
-static void frame_add_template(Frame *frame, const Vocabulary *vocabulary, const json_t *step)
+static void frame_add_template(AddedTokenFrame *frame, const Vocabulary *vocabulary,
+                               const json_t *step)
 {
     const json_t *items = json_object_get(step, "single");
     size_t count = json_array_size(items), text = 0;
@@ -40,13 +42,13 @@ static void frame_add_template(Frame *frame, const Vocabulary *vocabulary, const
 
 /* Where there is a tokenizer.json, transformers goes by its post-processor and ignores
  * add_bos_token and add_eos_token. A few classes replace the post-processor. */
-Frame frame_find(const Vocabulary *vocabulary, int64_t bos, int64_t eos)
+AddedTokenFrame frame_find(const Vocabulary *vocabulary, int64_t bos, int64_t eos)
 {
-    Frame frame = {.outermost = {NO_TOKEN, NO_TOKEN}};
-    Settings *config = vocabulary->config;
-    g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
+    AddedTokenFrame frame = {.outermost = {NO_TOKEN, NO_TOKEN}};
+    JsonSettings *config = vocabulary->config;
+    g_autoptr(json_t) data = embedded_json("tokenizers.json");
     const json_t *by_class =
-        json_object_get(json_object_get(knowledge, "classes_that_decide_bos"), vocabulary->class);
+        json_object_get(json_object_get(data, "classes_that_decide_bos"), vocabulary->class);
     if (!vocabulary->details) {
         bool usually = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
         if (settings_flag(config, "add_bos_token", usually))

@@ -8,7 +8,7 @@ typedef enum { FRAME_BEFORE, FRAME_AFTER, FRAME_ENDS } FrameEnd;
 typedef struct {
     int64_t outermost[FRAME_ENDS]; /* or NO_TOKEN */
     size_t counts[FRAME_ENDS];     /* of those that a post-processor adds */
-} Frame;
+} AddedTokenFrame;
 
 /* `bos` and `eos` are the tokens that the files name so. A mistake is left in the settings. */
-Frame frame_find(const Vocabulary *vocabulary, int64_t bos, int64_t eos);
+AddedTokenFrame frame_find(const Vocabulary *vocabulary, int64_t bos, int64_t eos);

@@ -12,7 +12,7 @@ static void set_merges(GgufMetadata *metadata, const GArray *merges)
     gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
 }
 
-static void set_normal_form(Export *export, Settings *details)
+static void set_normal_form(Export *export, JsonSettings *details)
 {
     static const char *const forms[] = {[G_NORMALIZE_NFD] = "NFD",
                                         [G_NORMALIZE_NFC] = "NFC",
@@ -36,9 +36,9 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
 {
     GgufMetadata *metadata = export->metadata;
     const char *pre_tokenizer = vocabulary->pre_tokenizer;
-    const char *usual_kind = vocabulary->byte_level ? "gpt2" : "llama";
+    const char *default_kind = vocabulary->byte_level ? "gpt2" : "llama";
     gguf_set_string(metadata, "tokenizer.ggml.model",
-                    vocabulary->merging_kind ? vocabulary->merging_kind : usual_kind);
+                    vocabulary->merging_kind ? vocabulary->merging_kind : default_kind);
     gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer ? pre_tokenizer : "default");
     if (!pre_tokenizer)
         export->pre_tokenizer_problem = g_strdup_printf(

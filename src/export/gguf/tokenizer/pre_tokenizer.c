@@ -53,7 +53,7 @@ static void flatten(json_t *step, json_t *steps)
             flatten(json_array_get(list, i), steps);
 }
 
-json_t *tokenizer_steps(Settings *tokenizer, const char *stage)
+json_t *tokenizer_steps(JsonSettings *tokenizer, const char *stage)
 {
     json_t *steps = json_array();
     json_t *top = settings_get_typed(tokenizer, stage, JSON_OBJECT);
@@ -62,7 +62,7 @@ json_t *tokenizer_steps(Settings *tokenizer, const char *stage)
     return steps;
 }
 
-const json_t *tokenizer_step(Settings *tokenizer, const char *stage, const char *type)
+const json_t *tokenizer_step(JsonSettings *tokenizer, const char *stage, const char *type)
 {
     g_autoptr(json_t) steps = tokenizer_steps(tokenizer, stage);
     size_t i;
@@ -123,7 +123,7 @@ static const char *find_splitter(const json_t *described, bool ignores_merges)
     return NULL;
 }
 
-const char *pre_tokenizer_by_structure(Settings *tokenizer)
+const char *pre_tokenizer_by_structure(JsonSettings *tokenizer)
 {
     g_autoptr(json_t) steps = tokenizer_steps(tokenizer, "pre_tokenizer");
     g_autoptr(json_t) described = json_array();

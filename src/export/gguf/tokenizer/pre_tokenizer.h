@@ -6,13 +6,13 @@
 
 /* The steps of one stage of tokenizer.json ("normalizer", "pre_tokenizer", "post_processor" or
  * "decoder"), with sequences flattened, as a new list. */
-json_t *tokenizer_steps(Settings *tokenizer, const char *stage);
+json_t *tokenizer_steps(JsonSettings *tokenizer, const char *stage);
 
 /* The first of those that has this type, or NULL. It is borrowed from the tokenizer. */
-const json_t *tokenizer_step(Settings *tokenizer, const char *stage, const char *type);
+const json_t *tokenizer_step(JsonSettings *tokenizer, const char *stage, const char *type);
 
 /* Each returns a name that lasts, or NULL. */
-const char *pre_tokenizer_by_structure(Settings *tokenizer);
+const char *pre_tokenizer_by_structure(JsonSettings *tokenizer);
 /* For a vocabulary of ranks, whose words are the matches of a regular expression. */
 const char *pre_tokenizer_by_pattern(const char *pattern);
 /* For a folder with no tokenizer.json. */

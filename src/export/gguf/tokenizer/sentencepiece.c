@@ -25,15 +25,15 @@ enum { ALGORITHM_BPE = 2 };
 typedef struct {
     const char *at;
     size_t left;
-} Span;
+} ProtoSpan;
 
 typedef struct {
     uint64_t tag;
     uint64_t number; /* of a varint */
-    Span bytes;      /* of any other */
-} Field;
+    ProtoSpan bytes; /* of any other */
+} ProtoField;
 
-static bool take_varint(Span *span, uint64_t *number)
+static bool take_varint(ProtoSpan *span, uint64_t *number)
 {
     *number = 0;
     for (unsigned shift = 0; shift < 64 && span->left > 0; shift += 7) {
@@ -46,9 +46,9 @@ static bool take_varint(Span *span, uint64_t *number)
     return false;
 }
 
-static bool take_field(Span *span, Field *field)
+static bool take_field(ProtoSpan *span, ProtoField *field)
 {
-    *field = (Field){.bytes = {span->at, 0}};
+    *field = (ProtoField){.bytes = {span->at, 0}};
     if (!take_varint(span, &field->tag))
         return false;
     uint64_t size;
@@ -70,15 +70,15 @@ static bool take_field(Span *span, Field *field)
     }
     if (size > span->left)
         return false;
-    field->bytes = (Span){span->at, size};
-    *span = (Span){span->at + size, span->left - size};
+    field->bytes = (ProtoSpan){span->at, size};
+    *span = (ProtoSpan){span->at + size, span->left - size};
     return true;
 }
 
-static bool parse_piece(SentencePiece *model, Span span)
+static bool parse_piece(SentencePiece *model, ProtoSpan span)
 {
     Token piece = {.type = TOKEN_NORMAL};
-    for (Field field; span.left > 0;) {
+    for (ProtoField field; span.left > 0;) {
         if (!take_field(&span, &field))
             return false;
         if (field.tag == PIECE_TEXT) {
@@ -95,9 +95,9 @@ static bool parse_piece(SentencePiece *model, Span span)
     return piece.text.length > 0 && !isnan(piece.score);
 }
 
-static bool parse_options(SentencePiece *model, uint64_t owner, Span span)
+static bool parse_options(SentencePiece *model, uint64_t owner, ProtoSpan span)
 {
-    for (Field field; span.left > 0;) {
+    for (ProtoField field; span.left > 0;) {
         if (!take_field(&span, &field))
             return false;
         if (owner == MODEL_TRAINER && field.tag == TRAINER_ALGORITHM)
@@ -110,9 +110,9 @@ static bool parse_options(SentencePiece *model, uint64_t owner, Span span)
     return true;
 }
 
-static bool parse_model(SentencePiece *model, Span span)
+static bool parse_model(SentencePiece *model, ProtoSpan span)
 {
-    for (Field field; span.left > 0;) {
+    for (ProtoField field; span.left > 0;) {
         if (!take_field(&span, &field))
             return false;
         if (field.tag == MODEL_PIECE &&
@@ -131,7 +131,7 @@ SentencePiece *sentencepiece_parse(GBytes *file, const char *path, GError **erro
     model->pieces = g_array_new(FALSE, FALSE, sizeof(Token));
     model->adds_space_prefix = true;
     model->file = g_bytes_ref(file);
-    if (parse_model(model, (Span){g_bytes_get_data(file, NULL), g_bytes_get_size(file)}))
+    if (parse_model(model, (ProtoSpan){g_bytes_get_data(file, NULL), g_bytes_get_size(file)}))
         return g_steal_pointer(&model);
     ShortText flaw = model->pieces->len == LIMIT_TOKENS
                          ? text_short("the tokens go past the limit of %d", LIMIT_TOKENS)

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-typedef enum { ROLE_BOS = FRAME_BEFORE, ROLE_EOS = FRAME_AFTER, ROLE_COUNT = 8 } Role;
+typedef enum { ROLE_BOS = FRAME_BEFORE, ROLE_EOS = FRAME_AFTER, ROLE_COUNT = 8 } SpecialRole;
 
 static const struct {
     const char *source; /* before "_token" */
@@ -16,12 +16,12 @@ static const struct {
     {"eot", "eot"}, {"eom", "eom"}, {"unk", "unknown"},   {"pad", "padding"}, {"mask", "mask"},
 };
 
-static void warn(Export *export, const Settings *settings, const char *key, const char *reason)
+static void warn(Export *export, const JsonSettings *settings, const char *key, const char *reason)
 {
     g_ptr_array_add(export->warnings, settings_complaint(settings, key, reason));
 }
 
-static int64_t id_by_text(Export *export, const Vocabulary *vocabulary, Settings *settings,
+static int64_t id_by_text(Export *export, const Vocabulary *vocabulary, JsonSettings *settings,
                           const char *role)
 {
     ShortText key = text_short("%s_token", role);
@@ -34,7 +34,7 @@ static int64_t id_by_text(Export *export, const Vocabulary *vocabulary, Settings
     return id;
 }
 
-static int64_t id_by_number(Export *export, const Vocabulary *vocabulary, Settings *settings,
+static int64_t id_by_number(Export *export, const Vocabulary *vocabulary, JsonSettings *settings,
                             const char *role)
 {
     ShortText key = text_short("%s_token_id", role);
@@ -66,8 +66,8 @@ static int64_t customary_eos(const Vocabulary *vocabulary)
  * gets the texts of the tokens that lose theirs, under the names that chat templates use. */
 static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids, json_t *displaced)
 {
-    Frame frame = frame_find(vocabulary, ids[ROLE_BOS], ids[ROLE_EOS]);
-    for (Role end = ROLE_BOS; end <= ROLE_EOS; end++) {
+    AddedTokenFrame frame = frame_find(vocabulary, ids[ROLE_BOS], ids[ROLE_EOS]);
+    for (SpecialRole end = ROLE_BOS; end <= ROLE_EOS; end++) {
         const char *role = roles[end].source;
         int64_t added = frame.outermost[end];
         gguf_set_bool(export->metadata, text_short("tokenizer.ggml.add_%s_token", role).text,
@@ -115,18 +115,18 @@ static void set_name(Export *export, const Vocabulary *vocabulary)
                      export->model->path);
 }
 
-bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Settings *model_config,
+bool special_tokens_export(Export *export, const Vocabulary *vocabulary, JsonSettings *model_config,
                            GError **error)
 {
-    g_autoptr(Settings) map = settings_read(export->model, "special_tokens_map.json", error);
-    g_autoptr(Settings) generation =
+    g_autoptr(JsonSettings) map = settings_read(export->model, "special_tokens_map.json", error);
+    g_autoptr(JsonSettings) generation =
         map ? settings_read(export->model, "generation_config.json", error) : NULL;
     if (!generation)
         return false;
     /* transformers lets the older file win, unless the newer one lists the added tokens. */
     bool map_wins = !settings_get(vocabulary->config, "added_tokens_decoder");
-    Settings *first = map_wins ? map : vocabulary->config;
-    Settings *second = map_wins ? vocabulary->config : map;
+    JsonSettings *first = map_wins ? map : vocabulary->config;
+    JsonSettings *second = map_wins ? vocabulary->config : map;
     int64_t ids[ROLE_COUNT];
     for (size_t role = 0; role < ROLE_COUNT; role++) {
         ids[role] = id_by_text(export, vocabulary, first, roles[role].source);

@@ -4,5 +4,5 @@
 
 #include "export/gguf/tokenizer/vocabulary.h"
 
-bool special_tokens_export(Export *export, const Vocabulary *vocabulary, Settings *model_config,
+bool special_tokens_export(Export *export, const Vocabulary *vocabulary, JsonSettings *model_config,
                            GError **error);

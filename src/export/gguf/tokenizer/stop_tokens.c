@@ -11,7 +11,7 @@ enum { MAX_STOP_TOKENS = 1024 };
 static const char *const stopping_roles[] = {"eot", "eom", "fim_pad", "fim_sep", "fim_rep"};
 
 /* The ids of a setting that is one or a list, as a new array of int32_t. */
-static GArray *read_ids(Export *export, const Vocabulary *vocabulary, Settings *settings,
+static GArray *read_ids(Export *export, const Vocabulary *vocabulary, JsonSettings *settings,
                         const char *key)
 {
     GArray *ids = g_array_new(FALSE, FALSE, sizeof(int32_t));
@@ -46,7 +46,7 @@ static void add_stop(GArray *stops, int64_t token)
         g_array_append_val(stops, id);
 }
 
-static void add_stop_strings(Export *export, const Vocabulary *vocabulary, Settings *generation,
+static void add_stop_strings(Export *export, const Vocabulary *vocabulary, JsonSettings *generation,
                              GArray *stops)
 {
     g_autoptr(json_t) strings = list_of_values(settings_get(generation, "stop_strings"));
@@ -70,7 +70,7 @@ static bool add_from_config(Export *export, const Vocabulary *vocabulary, bool c
                             GArray *stops, GError **error)
 {
     static const char *const keys[] = {"eos_token_id", "text_config.eos_token_id"};
-    g_autoptr(Settings) config =
+    g_autoptr(JsonSettings) config =
         settings_new(export->model, "config.json", json_incref(export->model->config));
     for (size_t key = 0; key < G_N_ELEMENTS(keys); key++) {
         g_autoptr(GArray) ids = read_ids(export, vocabulary, config, keys[key]);
@@ -99,13 +99,13 @@ static bool give_stopping_role(GgufMetadata *metadata, uint32_t id)
 /* The first of `stops` is EOS. */
 static void set_stops(Export *export, const Vocabulary *vocabulary, const GArray *stops)
 {
-    g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
+    g_autoptr(json_t) data = embedded_json("tokenizers.json");
     g_autoptr(GString) unheld = g_string_new(NULL);
     for (guint i = 1; i < stops->len; i++) {
         int32_t id = g_array_index(stops, int32_t, i);
         GgufString token = vocabulary->tokens[id].text;
         g_autofree char *text = g_strndup(token.text, token.length);
-        if (!list_has_text(json_object_get(knowledge, "llama_cpp_stops_at"), text) &&
+        if (!list_has_text(json_object_get(data, "llama_cpp_stops_at"), text) &&
             !give_stopping_role(export->metadata, (uint32_t)id))
             g_string_append_printf(unheld, "%s'%s'", unheld->len ? ", " : "", text);
     }
@@ -122,7 +122,8 @@ static void set_stops(Export *export, const Vocabulary *vocabulary, const GArray
 bool stop_tokens_export(Export *export, const Vocabulary *vocabulary, int64_t named_eos,
                         GError **error)
 {
-    g_autoptr(Settings) generation = settings_read(export->model, "generation_config.json", error);
+    g_autoptr(JsonSettings) generation =
+        settings_read(export->model, "generation_config.json", error);
     if (!generation)
         return false;
     g_autoptr(GArray) stops = g_array_new(FALSE, FALSE, sizeof(int32_t));

@@ -73,7 +73,7 @@ static bool derive_merges(BpeTables *tables, GError **error)
     return true;
 }
 
-bool ranked_tokens_is_tiktoken(GBytes *file)
+bool tiktoken_is_file(GBytes *file)
 {
     size_t size;
     const char *data = g_bytes_get_data(file, &size);
@@ -107,7 +107,7 @@ static bool read_lines(BpeTables *tables, GBytes *file, GError **error)
 }
 
 /* The published vocabularies are known by their size or their file's name. */
-static void add_what_is_known(RankedTokens *ranked, const char *name)
+static void add_what_is_known(TiktokenVocabulary *ranked, const char *name)
 {
     const GArray *tokens = ranked->tables->tokens;
     ranked->first_special =
@@ -126,7 +126,7 @@ static void add_what_is_known(RankedTokens *ranked, const char *name)
     }
 }
 
-static bool read_tiktoken(const Model *model, RankedTokens *ranked, GError **error)
+static bool read_tiktoken(const Model *model, TiktokenVocabulary *ranked, GError **error)
 {
     g_autoptr(GPtrArray) names = settings_list_files(model, "", ".tiktoken");
     if (names->len > 1)
@@ -170,7 +170,7 @@ static void scan_tekken_vocab(JsonScan *scan, BpeTables *tables)
 }
 
 /* The special tokens take the first ids, and those that have no name are numbered. */
-static void list_tekken_specials(RankedTokens *ranked, Settings *rest)
+static void list_tekken_specials(TiktokenVocabulary *ranked, JsonSettings *rest)
 {
     g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
     const json_t *listed = settings_get_typed(rest, "special_tokens", JSON_ARRAY);
@@ -198,10 +198,11 @@ static void list_tekken_specials(RankedTokens *ranked, Settings *rest)
     }
 }
 
-static bool read_tekken(const Model *model, GBytes *file, RankedTokens *ranked, GError **error)
+static bool read_tekken(const Model *model, GBytes *file, TiktokenVocabulary *ranked,
+                        GError **error)
 {
     BpeTables *tables = ranked->tables = bpe_tables_new(model, TEKKEN);
-    g_autoptr(Settings) rest = settings_new(model, TEKKEN, json_object());
+    g_autoptr(JsonSettings) rest = settings_new(model, TEKKEN, json_object());
     g_autoptr(GString) key = g_string_new(NULL);
     JsonScan scan = json_scan_start(file);
     for (bool first = true; !*scan.problem && json_scan_key(&scan, first, key); first = false) {
@@ -229,9 +230,9 @@ static bool read_tekken(const Model *model, GBytes *file, RankedTokens *ranked, 
     return settings_ok(rest, error) && derive_merges(tables, error);
 }
 
-bool ranked_tokens_read(const Model *model, RankedTokens *ranked, GError **error)
+bool tiktoken_read(const Model *model, TiktokenVocabulary *ranked, GError **error)
 {
-    *ranked = (RankedTokens){0};
+    *ranked = (TiktokenVocabulary){0};
     g_autoptr(GBytes) tekken = NULL;
     if (!model_read_file(model, TEKKEN, &tekken, error))
         return false;

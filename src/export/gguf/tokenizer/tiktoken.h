@@ -12,11 +12,11 @@ typedef struct {
     json_t *special_tokens; /* their texts, in the order of their ids */
     uint32_t first_special; /* the id of the first */
     json_t *roles;          /* defaults for tokenizer_config.json */
-} RankedTokens;
+} TiktokenVocabulary;
 
 /* Whether the file starts as tiktoken's do; tokenizer.model may be that or SentencePiece's. */
-bool ranked_tokens_is_tiktoken(GBytes *file);
+bool tiktoken_is_file(GBytes *file);
 
 /* From tekken.json or else a tiktoken file. `tables` stays NULL if there is neither. The caller
  * owns the members, also after a failure. */
-bool ranked_tokens_read(const Model *model, RankedTokens *ranked, GError **error);
+bool tiktoken_read(const Model *model, TiktokenVocabulary *ranked, GError **error);

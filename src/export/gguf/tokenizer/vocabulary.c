@@ -106,7 +106,7 @@ static bool put_pieces(const VocabularyReader *reader, const char *path, GError 
     return true;
 }
 
-static bool details_add_space_prefix(Settings *details)
+static bool details_add_space_prefix(JsonSettings *details)
 {
     const json_t *metaspace = tokenizer_step(details, "pre_tokenizer", "Metaspace");
     return tokenizer_step(details, "normalizer", "Prepend") ||
@@ -128,7 +128,7 @@ static bool prefixes_only_start(const Vocabulary *vocabulary)
 static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
-    Settings *details = vocabulary->details;
+    JsonSettings *details = vocabulary->details;
     g_autofree char *path = settings_path(reader->model, "tokenizer.model");
     if (file) {
         vocabulary->sentencepiece = sentencepiece_parse(file, path, error);
@@ -184,7 +184,7 @@ static bool read_byte_level(const VocabularyReader *reader, GError **error)
     static const char *const affixes[] = {"model.continuing_subword_prefix",
                                           "model.end_of_word_suffix"};
     Vocabulary *vocabulary = reader->vocabulary;
-    Settings *details = vocabulary->details;
+    JsonSettings *details = vocabulary->details;
     if (details) {
         vocabulary->pre_tokenizer = pre_tokenizer_by_structure(details);
         for (size_t i = 0; i < G_N_ELEMENTS(affixes); i++)
@@ -214,15 +214,15 @@ static const char *pre_tokenizer_of_tiktoken(const VocabularyReader *reader)
 static bool read_ranked(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
-    RankedTokens ranked;
-    bool read = ranked_tokens_read(reader->model, &ranked, error);
+    TiktokenVocabulary ranked;
+    bool read = tiktoken_read(reader->model, &ranked, error);
     vocabulary->tables = ranked.tables;
     g_autoptr(json_t) special_tokens = ranked.special_tokens;
     g_autoptr(json_t) roles = ranked.roles;
     if (!read || !ranked.tables)
         return read;
 
-    Settings *config = vocabulary->config;
+    JsonSettings *config = vocabulary->config;
     if (!config->values)
         config->values = json_object();
     json_object_update_missing(config->values, roles);
@@ -244,7 +244,7 @@ static bool handles_spaces(const json_t *step)
 
 static void warn_of_skipped_steps(const VocabularyReader *reader, const char *stage)
 {
-    Settings *details = reader->vocabulary->details;
+    JsonSettings *details = reader->vocabulary->details;
     g_autoptr(json_t) steps = tokenizer_steps(details, stage);
     size_t i;
     json_t *step;
@@ -263,7 +263,8 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
     Vocabulary *vocabulary = reader->vocabulary;
     if (!bpe_tables_read(reader->model, &vocabulary->tables, error))
         return false;
-    Settings *details = vocabulary->details = vocabulary->tables ? vocabulary->tables->rest : NULL;
+    JsonSettings *details = vocabulary->details =
+        vocabulary->tables ? vocabulary->tables->rest : NULL;
     bool is_bpe = details && strcmp(settings_text(details, "model.type", "BPE"), "BPE") == 0;
     if (is_bpe && tokenizer_step(details, "pre_tokenizer", "ByteLevel"))
         return read_byte_level(reader, error);
@@ -271,7 +272,7 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
     g_autoptr(GBytes) pieces = NULL;
     if (!model_read_file(reader->model, "tokenizer.model", &pieces, error))
         return false;
-    if (pieces && ranked_tokens_is_tiktoken(pieces))
+    if (pieces && tiktoken_is_file(pieces))
         g_clear_pointer(&pieces, g_bytes_unref);
     if (pieces || (is_bpe && settings_flag(details, "model.byte_fallback", false)))
         return read_sentencepiece(reader, pieces, error);

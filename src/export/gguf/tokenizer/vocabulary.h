@@ -21,8 +21,8 @@ typedef struct {
     bool strips_before;
     bool strips_after;
 
-    Settings *config;  /* tokenizer_config.json */
-    Settings *details; /* tokenizer.json without its tables, or NULL */
+    JsonSettings *config;  /* tokenizer_config.json */
+    JsonSettings *details; /* tokenizer.json without its tables, or NULL */
 
     /* What the tokens' texts point into, and an index of them. */
     BpeTables *tables;

@@ -5,8 +5,8 @@
 #include "quant/ggml/unpack.h"
 
 /* Both lengths of vector are made of quads, so any number of lanes takes whole ones. */
-INLINE void expand_vectors(const Codebook *book, size_t length, const BookFields *fields,
-                           size_t first, float step, float *weights)
+INLINE void expand_vectors(const Codebook *book, size_t length, const CodebookFields *fields,
+                           size_t first, float scale, float *weights)
 {
     Floats levels = {0};
     Words lane_bits = {0};
@@ -22,25 +22,26 @@ INLINE void expand_vectors(const Codebook *book, size_t length, const BookFields
     UNROLLED
     for (size_t lane = 0; lane < LANES; lane++)
         lane_bits[lane] = 1U << lane;
-    Floats values = pick((lane_bits & signs) != 0, splat(-step), splat(step)) * levels;
+    Floats values = pick((lane_bits & signs) != 0, splat(-scale), splat(scale)) * levels;
     memcpy(weights + first, &values, sizeof values);
 }
 
-static inline void book_decode(const Type *type, const uint8_t *block, size_t count, float *weights)
+static inline void codebook_decode(const Type *type, const uint8_t *block, size_t count,
+                                   float *weights)
 {
     const Codebook *book = codebook_of(type);
     size_t sub_length = book->format.sub_length;
-    for (size_t done = 0; done < count; done += LARGE_BLOCK, block += type->block_bytes) {
-        BookFields fields;
+    for (size_t done = 0; done < count; done += SUPER_BLOCK, block += type->block_bytes) {
+        CodebookFields fields;
         book->format.unpack(block, &fields);
-        float unit = unpack_half(fields.unit);
-        for (size_t k = 0, first = 0; first < LARGE_BLOCK; k++) {
-            float step = unit * (float)(2 * fields.multiples[k] + 1);
+        float d = unpack_half(fields.d);
+        for (size_t k = 0, first = 0; first < SUPER_BLOCK; k++) {
+            float scale = d * (float)(2 * fields.multiples[k] + 1);
             for (; first < (k + 1) * sub_length; first += LANES)
                 if (book->length == OCTET)
-                    expand_vectors(book, OCTET, &fields, first, step, weights + done);
+                    expand_vectors(book, OCTET, &fields, first, scale, weights + done);
                 else
-                    expand_vectors(book, SHORT_VECTOR, &fields, first, step, weights + done);
+                    expand_vectors(book, SHORT_VECTOR, &fields, first, scale, weights + done);
         }
     }
 }

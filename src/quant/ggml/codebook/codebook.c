@@ -11,7 +11,7 @@
 #include <glib.h>
 #include <pthread.h>
 
-static const BookFormat *const formats[TYPE_ENCODED_COUNT] = {
+static const CodebookLayout *const formats[TYPE_ENCODED_COUNT] = {
     [TYPE_IQ2_XXS] = &iq2_xxs_format, [TYPE_IQ2_XS] = &iq2_xs_format, [TYPE_IQ2_S] = &iq2_s_format,
     [TYPE_IQ3_XXS] = &iq3_xxs_format, [TYPE_IQ3_S] = &iq3_s_format,
 };

@@ -14,8 +14,8 @@
 enum {
     OCTET = 8, /* weights whose signs share a byte: one long vector, or two short ones */
     SHORT_VECTOR = 4,
-    MOST_VECTORS = 1024,
-    MOST_ODD_MULTIPLE = 31,
+    MAX_VECTORS = 1024,
+    MAX_ODD_MULTIPLE = 31,
     HALF_PATTERNS = 81, /* the most that half a vector can have */
     HALF_ROOM = 256,    /* above any half's pattern */
     PARTNER_RUN = 4,
@@ -24,41 +24,41 @@ enum {
 
 /* A block, apart from how its type lays out the bits. */
 typedef struct {
-    StoredHalf unit;
+    StoredHalf d;
     uint8_t multiples[16];
-    uint8_t signs[LARGE_BLOCK / OCTET]; /* a bit is set for a negative weight */
-    uint16_t indices[LARGE_BLOCK / SHORT_VECTOR];
-} BookFields;
+    uint8_t signs[SUPER_BLOCK / OCTET]; /* a bit is set for a negative weight */
+    uint16_t indices[SUPER_BLOCK / SHORT_VECTOR];
+} CodebookFields;
 
 typedef struct {
     size_t sub_length;
     bool even_signs; /* an octet has an even number of negative weights */
     float landing;   /* the level that a sub-block's typical size is best put near */
     /* Sets bits in a block of zeros. */
-    void (*pack)(const BookFields *fields, void *block);
-    void (*unpack)(const void *block, BookFields *fields);
-} BookFormat;
+    void (*pack)(const CodebookFields *fields, void *block);
+    void (*unpack)(const void *block, CodebookFields *fields);
+} CodebookLayout;
 
 /* The vectors that share their upper half. */
 typedef struct {
     uint16_t first, count; /* of their indices */
     uint16_t runs;         /* of partners */
     uint8_t upper;
-} Family;
+} VectorFamily;
 
 typedef struct {
-    BookFormat format;
+    CodebookLayout format;
     size_t length; /* of a vector: long ones have three levels, and short ones eight */
     float levels[2 * NEGATIVE_CODE]; /* by code */
-    float vectors[MOST_VECTORS * OCTET];
-    uint16_t patterns[MOST_VECTORS];
+    float vectors[MAX_VECTORS * OCTET];
+    uint16_t patterns[MAX_VECTORS];
     uint16_t indices[1 << 16]; /* by pattern */
 
-    Family families[HALF_PATTERNS]; /* the smallest first */
+    VectorFamily families[HALF_PATTERNS]; /* the smallest first */
     size_t family_count;
     /* Each family's lower halves in turn, with repeats to make whole runs. A partner is the pattern
      * of one, or HALF_ROOM plus the place of an earlier family for all of that one's. */
-    uint16_t partners[MOST_VECTORS + HALF_PATTERNS * PARTNER_RUN];
+    uint16_t partners[MAX_VECTORS + HALF_PATTERNS * PARTNER_RUN];
 } Codebook;
 
 /* Of an element in a pattern. */

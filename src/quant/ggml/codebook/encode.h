@@ -12,7 +12,7 @@ static const float book_starts[] = {0.82F, 0.94F, 1.06F, 1.2F};
 enum { BOOK_STARTS = LENGTH(book_starts), UNIT_TRIES = 8 };
 
 /* Units are tried from this share of the one that just reaches the greatest step, upwards. */
-#define LEAST_UNIT 0.92F
+#define MIN_UNIT 0.92F
 #define UNIT_SPACING 0.03F
 
 /* Sums over a sub-block's levels, weighted by cost. */
@@ -23,22 +23,23 @@ typedef struct {
 typedef struct {
     const Codebook *book;
     size_t sub_count;
-    Tile tile; /* once the signs are chosen, a weight is negative only where its sign is wrong */
-    Ints signs[LARGE_BLOCK / OCTET], patterns[LARGE_BLOCK / SHORT_VECTOR];
+    BlockTile
+        tile; /* once the signs are chosen, a weight is negative only where its sign is wrong */
+    Ints signs[SUPER_BLOCK / OCTET], patterns[SUPER_BLOCK / SHORT_VECTOR];
     Parabola starts[MAX_SUB_BLOCKS][BOOK_STARTS];
-    Floats unit, odds[MAX_SUB_BLOCKS];
-} BookSearch;
+    Floats d, odds[MAX_SUB_BLOCKS];
+} CodebookSearch;
 
 /* The cost of storing zeros, less that of these levels under a step. */
-INLINE Floats parabola_saving(Parabola parabola, Floats step)
+INLINE Floats parabola_saving(Parabola parabola, Floats scale)
 {
-    return step * (2 * parabola.products - step * parabola.squares);
+    return scale * (2 * parabola.products - scale * parabola.squares);
 }
 
-static inline void take_signs(BookSearch *search)
+static inline void take_signs(CodebookSearch *search)
 {
     const Ints even = {0};
-    for (size_t octet = 0; octet < LARGE_BLOCK / OCTET; octet++) {
+    for (size_t octet = 0; octet < SUPER_BLOCK / OCTET; octet++) {
         Floats *weights = search->tile.weights + octet * OCTET;
         search->signs[octet] = choose_signs(weights, search->tile.costs + octet * OCTET, OCTET,
                                             search->book->format.even_signs ? &even : NULL);
@@ -48,7 +49,7 @@ static inline void take_signs(BookSearch *search)
 }
 
 /* Leaves the patterns in the search. */
-static inline Parabola round_sub_block(BookSearch *search, size_t k, Floats inverse)
+static inline Parabola round_sub_block(CodebookSearch *search, size_t k, Floats inverse)
 {
     const Codebook *book = search->book;
     size_t length = book->length, count = book->format.sub_length / length;
@@ -71,9 +72,9 @@ static inline Parabola round_sub_block(BookSearch *search, size_t k, Floats inve
 }
 
 /* Returns the step that the sub-block would choose by itself. */
-static inline Floats try_starts(BookSearch *search, size_t k)
+static inline Floats try_starts(CodebookSearch *search, size_t k)
 {
-    const BookFormat *format = &search->book->format;
+    const CodebookLayout *format = &search->book->format;
     size_t first = k * format->sub_length;
     Floats size =
         typical_size(search->tile.weights + first, search->tile.costs + first, format->sub_length);
@@ -81,24 +82,24 @@ static inline Floats try_starts(BookSearch *search, size_t k)
     StepFit best = {{0}, {0}};
     for (size_t i = 0; i < BOOK_STARTS; i++) {
         Parabola sums = search->starts[k][i] = round_sub_block(search, k, inverse * book_starts[i]);
-        Floats step = sums.products / sums.squares, saving = step * sums.products;
-        best.step = pick(saving > best.saving, step, best.step);
+        Floats scale = sums.products / sums.squares, saving = scale * sums.products;
+        best.scale = pick(saving > best.saving, scale, best.scale);
         best.saving = greater(saving, best.saving);
     }
-    return best.step;
+    return best.scale;
 }
 
 /* Gives each sub-block its best multiple of a unit, and returns what they save. */
-static inline Floats judge_unit(const BookSearch *search, Floats unit, Floats *odds)
+static inline Floats judge_unit(const CodebookSearch *search, Floats d, Floats *odds)
 {
-    Floats total = {0}, inverse = quotient(splat(1), unit);
+    Floats total = {0}, inverse = quotient(splat(1), d);
     for (size_t k = 0; k < search->sub_count; k++) {
         Floats most = splat(-FLT_MAX);
         odds[k] = splat(1);
         for (size_t i = 0; i < BOOK_STARTS; i++) {
             Parabola sums = search->starts[k][i];
             Floats odd = nearest_odd(sums.products / sums.squares * inverse);
-            Floats saving = parabola_saving(sums, unit * odd);
+            Floats saving = parabola_saving(sums, d * odd);
             odds[k] = pick(saving > most, odd, odds[k]);
             most = greater(saving, most);
         }
@@ -108,21 +109,21 @@ static inline Floats judge_unit(const BookSearch *search, Floats unit, Floats *o
 }
 
 /* A block that would do better as zeros gets a unit of zero. */
-static inline void choose_unit(BookSearch *search, Floats greatest_step)
+static inline void choose_unit(CodebookSearch *search, Floats greatest_step)
 {
     Floats most = {0}, best = {0};
     for (size_t i = 0; i < UNIT_TRIES; i++) {
-        float share = (LEAST_UNIT + UNIT_SPACING * (float)i) / MOST_ODD_MULTIPLE;
-        Floats unit = covering_half(greatest_step * share);
-        Floats saving = judge_unit(search, unit, search->odds);
-        best = pick(saving > most, unit, best);
+        float share = (MIN_UNIT + UNIT_SPACING * (float)i) / MAX_ODD_MULTIPLE;
+        Floats d = covering_half(greatest_step * share);
+        Floats saving = judge_unit(search, d, search->odds);
+        best = pick(saving > most, d, best);
         most = greater(saving, most);
     }
-    search->unit = best;
+    search->d = best;
     judge_unit(search, best, search->odds);
 }
 
-static inline void search_block(BookSearch *search)
+static inline void search_block(CodebookSearch *search)
 {
     take_signs(search);
     Floats greatest_step = {0};
@@ -133,35 +134,35 @@ static inline void search_block(BookSearch *search)
     Parabola whole = {{0}, {0}};
     for (size_t k = 0; k < search->sub_count; k++) {
         Floats odd = search->odds[k];
-        Parabola sums = round_sub_block(search, k, quotient(splat(1), search->unit * odd));
+        Parabola sums = round_sub_block(search, k, quotient(splat(1), search->d * odd));
         whole.products += odd * sums.products;
         whole.squares += odd * odd * sums.squares;
     }
     Floats refitted = nearest_half(whole.products / whole.squares);
-    search->unit = pick(refitted > 0, refitted, search->unit);
+    search->d = pick(refitted > 0, refitted, search->d);
 }
 
-static inline void store_lane(const BookSearch *search, size_t lane, uint8_t *block)
+static inline void store_lane(const CodebookSearch *search, size_t lane, uint8_t *block)
 {
     const Codebook *book = search->book;
-    uint16_t unit = to_halves(search->unit)[lane];
-    BookFields fields = {.unit = {{(uint8_t)unit, (uint8_t)(unit >> 8)}}};
+    uint16_t d = to_halves(search->d)[lane];
+    CodebookFields fields = {.d = {{(uint8_t)d, (uint8_t)(d >> 8)}}};
     for (size_t k = 0; k < search->sub_count; k++)
         fields.multiples[k] = (uint8_t)(search->odds[k][lane] / 2);
-    for (size_t i = 0; i < LARGE_BLOCK / OCTET; i++)
+    for (size_t i = 0; i < SUPER_BLOCK / OCTET; i++)
         fields.signs[i] = (uint8_t)search->signs[i][lane];
-    for (size_t i = 0; i * book->length < LARGE_BLOCK; i++)
+    for (size_t i = 0; i * book->length < SUPER_BLOCK; i++)
         fields.indices[i] = book->indices[search->patterns[i][lane]];
     book->format.pack(&fields, block);
 }
 
-static inline void book_encode(const Type *type, const Matrix *matrix, uint8_t *blocks)
+static inline void codebook_encode(const Type *type, const WeightRows *matrix, uint8_t *blocks)
 {
-    BookSearch search = {.book = codebook_of(type)};
-    const Recipe recipe = {LARGE_BLOCK, search.book->format.sub_length,
-                           .grid = {.kind = GRID_CENTRED}};
-    size_t total = matrix->rows * (matrix->columns / LARGE_BLOCK);
-    search.sub_count = LARGE_BLOCK / recipe.sub_length;
+    CodebookSearch search = {.book = codebook_of(type)};
+    const BlockRecipe recipe = {SUPER_BLOCK, search.book->format.sub_length,
+                                .grid = {.kind = GRID_CENTRED}};
+    size_t total = matrix->rows * (matrix->columns / SUPER_BLOCK);
+    search.sub_count = SUPER_BLOCK / recipe.sub_length;
     memset(blocks, 0, total * type->block_bytes);
     for (size_t first = 0; first < total; first += LANES) {
         prepare_tile(&recipe, matrix, first, &search.tile);

@@ -17,20 +17,21 @@ static int count_shared(const Halves *a, const Halves *b)
 
 static int compare_sizes(const void *a, const void *b, void *data G_GNUC_UNUSED)
 {
-    return ((const Family *)a)->count - ((const Family *)b)->count;
+    return ((const VectorFamily *)a)->count - ((const VectorFamily *)b)->count;
 }
 
 static void list_families(Codebook *book, size_t count)
 {
     int bits = half_bits(book->length);
     for (size_t index = 0; index < count;) {
-        Family family = {.first = (uint16_t)index,
-                         .upper = (uint8_t)(book->patterns[index] >> bits)};
+        VectorFamily family = {.first = (uint16_t)index,
+                               .upper = (uint8_t)(book->patterns[index] >> bits)};
         for (; index < count && book->patterns[index] >> bits == family.upper; index++)
             family.count++;
         book->families[book->family_count++] = family;
     }
-    g_qsort_with_data(book->families, (int)book->family_count, sizeof(Family), compare_sizes, NULL);
+    g_qsort_with_data(book->families, (int)book->family_count, sizeof(VectorFamily), compare_sizes,
+                      NULL);
 }
 
 /* The earlier family that lies within this one and has most of what is left; this one if none has
@@ -74,7 +75,7 @@ void families_find(Codebook *book, size_t count)
     Halves sets[HALF_PATTERNS] = {0};
     uint16_t *partners = book->partners;
     for (size_t place = 0; place < book->family_count; place++) {
-        Family *family = &book->families[place];
+        VectorFamily *family = &book->families[place];
         for (size_t i = 0; i < family->count; i++) {
             size_t lower = book->patterns[family->first + i] % (1U << half_bits(book->length));
             sets[place].words[lower / 64] |= UINT64_C(1) << lower % 64;

@@ -15,13 +15,13 @@ static inline uint8_t complete_signs(uint32_t bits)
 }
 
 /* Two multiples to a byte, the first in its low bits. */
-static inline void pack_multiples(const BookFields *fields, size_t count, uint8_t *bytes)
+static inline void pack_multiples(const CodebookFields *fields, size_t count, uint8_t *bytes)
 {
     for (size_t k = 0; k < count; k++)
         bytes[k / 2] |= (uint8_t)(fields->multiples[k] << k % 2 * 4);
 }
 
-static inline void unpack_multiples(const uint8_t *bytes, size_t count, BookFields *fields)
+static inline void unpack_multiples(const uint8_t *bytes, size_t count, CodebookFields *fields)
 {
     for (size_t k = 0; k < count; k++)
         fields->multiples[k] = bytes[k / 2] >> k % 2 * 4 & 15;
@@ -29,7 +29,7 @@ static inline void unpack_multiples(const uint8_t *bytes, size_t count, BookFiel
 
 /* A word for sub-block k, low byte first: seven signs for each of four octets, then the multiple.
  */
-static inline void pack_sign_word(const BookFields *fields, size_t k, uint8_t bytes[4])
+static inline void pack_sign_word(const CodebookFields *fields, size_t k, uint8_t bytes[4])
 {
     uint32_t word = (uint32_t)fields->multiples[k] << 28;
     for (size_t i = 0; i < 4; i++)
@@ -38,7 +38,7 @@ static inline void pack_sign_word(const BookFields *fields, size_t k, uint8_t by
         bytes[i] = (uint8_t)(word >> 8 * i);
 }
 
-static inline void unpack_sign_word(const uint8_t bytes[4], size_t k, BookFields *fields)
+static inline void unpack_sign_word(const uint8_t bytes[4], size_t k, CodebookFields *fields)
 {
     uint32_t word = 0;
     for (size_t i = 0; i < 4; i++)
@@ -49,7 +49,7 @@ static inline void unpack_sign_word(const uint8_t bytes[4], size_t k, BookFields
 }
 
 /* A byte for each index, and its further bits in 64 bits of their own, from the lowest. */
-static inline void pack_long_indices(const BookFields *fields, size_t count, uint8_t *low,
+static inline void pack_long_indices(const CodebookFields *fields, size_t count, uint8_t *low,
                                      uint8_t high[8])
 {
     size_t width = 64 / count;
@@ -60,7 +60,7 @@ static inline void pack_long_indices(const BookFields *fields, size_t count, uin
 }
 
 static inline void unpack_long_indices(const uint8_t *low, const uint8_t high[8], size_t count,
-                                       BookFields *fields)
+                                       CodebookFields *fields)
 {
     size_t width = 64 / count;
     for (size_t i = 0; i < count; i++)

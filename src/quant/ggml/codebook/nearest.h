@@ -11,10 +11,10 @@
 #include <float.h>
 
 /* Keeps a cost that carries a pattern from being subnormal. */
-#define LEAST_MISS 0x1p-80F
+#define MIN_MISS 0x1p-80F
 /* Of a typical size's square to the mean square. Codebooks lack vectors of high levels throughout.
  */
-#define LEAST_SQUARE_RATIO 1.7F
+#define MIN_SQUARE_RATIO 1.7F
 enum { QUARTER_ROOM = 16 }; /* above any quarter's pattern */
 
 /* A bit for each negative weight. Where `parity` is not NULL, their number is made even or odd as
@@ -58,19 +58,19 @@ INLINE Floats typical_size(const Floats *weights, const Floats *costs, size_t co
         fourths += costed * square;
     }
     return square_root(
-        greater(quotient(fourths, squares), plain * (LEAST_SQUARE_RATIO / (float)count)));
+        greater(quotient(fourths, squares), plain * (MIN_SQUARE_RATIO / (float)count)));
 }
 
 /* The odd multiple of a unit that is nearest to a ratio. */
 INLINE Floats nearest_odd(Floats ratio)
 {
-    return 2 * nearest_integer(clamp(ratio, splat(1), splat(MOST_ODD_MULTIPLE)) * 0.5F - 0.5F) + 1;
+    return 2 * nearest_integer(clamp(ratio, splat(1), splat(MAX_ODD_MULTIPLE)) * 0.5F - 0.5F) + 1;
 }
 
 INLINE Floats level_cost(const Codebook *book, size_t place, Floats target, Floats cost)
 {
     Floats miss = target - book->levels[place];
-    return cost * miss * miss + LEAST_MISS;
+    return cost * miss * miss + MIN_MISS;
 }
 
 /* A quarter of a vector is two elements of three levels, or one of eight. */

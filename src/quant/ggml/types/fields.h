@@ -9,10 +9,10 @@ static const Striping small_nibbles = {SMALL_BLOCK, .stripe = 16, .width = 4};
 /* Bit i of a 32-bit word is the fifth bit of code i. */
 static const Striping small_fifth_bits = {SMALL_BLOCK, .stripe = 1, .width = 1, .first_bit = 4};
 
-static const Striping large_pairs = {LARGE_BLOCK, .stripe = 32, .width = 2};
-static const Striping large_nibbles = {LARGE_BLOCK, .stripe = 32, .width = 4};
+static const Striping large_pairs = {SUPER_BLOCK, .stripe = 32, .width = 2};
+static const Striping large_nibbles = {SUPER_BLOCK, .stripe = 32, .width = 4};
 
-INLINE void pack_e2m1(Packed *block, size_t at, Striping striping, const Ints *ranks)
+INLINE void pack_e2m1(PackedBlocks *block, size_t at, Striping striping, const Ints *ranks)
 {
     Ints bits[2 * SMALL_BLOCK];
     for (size_t i = 0; i < striping.count; i++)
@@ -27,23 +27,23 @@ INLINE void pack_e2m1(Packed *block, size_t at, Striping striping, const Ints *r
  *     byte k + 4   o[k+4] >> 4     |        o[k]
  *     byte k + 8          o[k+4] & 15        | s[k+4] & 15
  */
-INLINE void unpack_six_bit_pairs(const uint8_t field[12], uint8_t steps[8], uint8_t offsets[8])
+INLINE void unpack_six_bit_pairs(const uint8_t field[12], uint8_t scales[8], uint8_t mins[8])
 {
     for (size_t k = 0; k < 4; k++) {
-        steps[k] = field[k] & 63;
-        offsets[k] = field[k + 4] & 63;
-        steps[k + 4] = (uint8_t)((field[k + 8] & 15) | field[k] >> 6 << 4);
-        offsets[k + 4] = (uint8_t)(field[k + 8] >> 4 | field[k + 4] >> 6 << 4);
+        scales[k] = field[k] & 63;
+        mins[k] = field[k + 4] & 63;
+        scales[k + 4] = (uint8_t)((field[k + 8] & 15) | field[k] >> 6 << 4);
+        mins[k + 4] = (uint8_t)(field[k + 8] >> 4 | field[k + 4] >> 6 << 4);
     }
 }
 
-INLINE void pack_six_bit_pairs(Packed *block, size_t at, const Scales *scales)
+INLINE void pack_six_bit_pairs(PackedBlocks *block, size_t at, const BlockScales *stored)
 {
     for (size_t k = 0; k < 4; k++) {
-        Ints later_step = to_ints(scales->step_multiples[k + 4]);
-        Ints later_offset = to_ints(scales->offset_multiples[k + 4]);
-        pack_bits(block, at + k, to_ints(scales->step_multiples[k]) | later_step >> 4 << 6);
-        pack_bits(block, at + k + 4, to_ints(scales->offset_multiples[k]) | later_offset >> 4 << 6);
+        Ints later_step = to_ints(stored->scale_multiples[k + 4]);
+        Ints later_offset = to_ints(stored->min_multiples[k + 4]);
+        pack_bits(block, at + k, to_ints(stored->scale_multiples[k]) | later_step >> 4 << 6);
+        pack_bits(block, at + k + 4, to_ints(stored->min_multiples[k]) | later_offset >> 4 << 6);
         pack_bits(block, at + k + 8, (later_step & 15) | (later_offset & 15) << 4);
     }
 }

@@ -9,19 +9,19 @@ static inline void iq4_nl_decode(const void *restrict bytes, float *restrict wei
     const BlockIq4Nl *block = bytes;
     uint8_t codes[SMALL_BLOCK] = {0};
     unpack_striped(block->codes, small_nibbles, codes);
-    expand_levels(codes, SMALL_BLOCK, unpack_half(block->step), iq4_levels, weights);
+    expand_levels(codes, SMALL_BLOCK, unpack_half(block->scale), iq4_levels, weights);
 }
 
-static inline void iq4_nl_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void iq4_nl_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
-    pack_half(block, offsetof(BlockIq4Nl, step), scales->step_unit);
+    pack_half(block, offsetof(BlockIq4Nl, scale), stored->d);
     pack_striped(block, offsetof(BlockIq4Nl, codes), small_nibbles, codes);
 }
 
 static const float iq4_nl_starts[] = {-133, -124, -109, 116, -142, 128,
                                       110,  -117, 89,   -91, 134,  -129};
 
-static const Recipe iq4_nl_recipe = {
+static const BlockRecipe iq4_nl_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockIq4Nl),
@@ -32,7 +32,7 @@ static const Recipe iq4_nl_recipe = {
     .pack = iq4_nl_pack,
 };
 
-static inline void iq4_nl_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void iq4_nl_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&iq4_nl_recipe, matrix, blocks);
 }

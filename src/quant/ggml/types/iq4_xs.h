@@ -1,35 +1,35 @@
 /* IQ4_XS: 8 sub-blocks of 32 four-bit codes, each laid out as in IQ4_NL. Each sub-block has a
  * six-bit multiple s, whose low four and high two bits are in separate fields.
  *
- *     weight = step_unit * (s - 32) * iq4_levels[code]
+ *     weight = d * (s - 32) * iq4_levels[code]
  */
 #pragma once
 
 #include "quant/ggml/encode.h"
 #include "quant/ggml/types/fields.h"
 
-static const Striping iq4_xs_codes = {LARGE_BLOCK, .stripe = 16, .width = 4};
+static const Striping iq4_xs_codes = {SUPER_BLOCK, .stripe = 16, .width = 4};
 static const Striping iq4_xs_multiples_low = {8, .stripe = 1, .width = 4};
 static const Striping iq4_xs_multiples_high = {8, .stripe = 1, .width = 2, .first_bit = 4};
 
 static inline void iq4_xs_decode(const void *restrict bytes, float *restrict weights)
 {
     const BlockIq4Xs *block = bytes;
-    uint8_t codes[LARGE_BLOCK] = {0}, multiples[8] = {0};
+    uint8_t codes[SUPER_BLOCK] = {0}, multiples[8] = {0};
     unpack_striped(block->codes, iq4_xs_codes, codes);
     unpack_striped(block->multiples_low, iq4_xs_multiples_low, multiples);
     unpack_striped(block->multiples_high, iq4_xs_multiples_high, multiples);
-    float step_unit = unpack_half(block->step_unit);
+    float d = unpack_half(block->d);
     for (size_t k = 0; k < 8; k++)
-        expand_levels(codes + 32 * k, 32, step_unit * (float)(multiples[k] - 32), iq4_levels,
+        expand_levels(codes + 32 * k, 32, d * (float)(multiples[k] - 32), iq4_levels,
                       weights + 32 * k);
 }
 
-static inline void iq4_xs_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void iq4_xs_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
     Ints multiples[8];
-    biased_multiples(scales->step_multiples, 8, 32, multiples);
-    pack_half(block, offsetof(BlockIq4Xs, step_unit), scales->step_unit);
+    biased_multiples(stored->scale_multiples, 8, 32, multiples);
+    pack_half(block, offsetof(BlockIq4Xs, d), stored->d);
     pack_striped(block, offsetof(BlockIq4Xs, multiples_high), iq4_xs_multiples_high, multiples);
     pack_striped(block, offsetof(BlockIq4Xs, multiples_low), iq4_xs_multiples_low, multiples);
     pack_striped(block, offsetof(BlockIq4Xs, codes), iq4_xs_codes, codes);
@@ -38,8 +38,8 @@ static inline void iq4_xs_pack(const Scales *scales, const Ints *codes, Packed *
 static const float iq4_xs_starts[] = {-133, -124, -109, 116, -142, 128,
                                       110,  -117, 89,   -91, 134,  -129};
 
-static const Recipe iq4_xs_recipe = {
-    .length = LARGE_BLOCK,
+static const BlockRecipe iq4_xs_recipe = {
+    .length = SUPER_BLOCK,
     .sub_length = 32,
     .bytes = sizeof(BlockIq4Xs),
     .grid = {GRID_CURVED, -127, 113},
@@ -51,7 +51,7 @@ static const Recipe iq4_xs_recipe = {
     .pack = iq4_xs_pack,
 };
 
-static inline void iq4_xs_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void iq4_xs_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&iq4_xs_recipe, matrix, blocks);
 }

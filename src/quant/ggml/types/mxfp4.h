@@ -15,24 +15,24 @@ static inline void mxfp4_decode(const void *restrict bytes, float *restrict weig
     expand_levels(codes, SMALL_BLOCK, ldexpf(1, block->exponent - 128), e2m1_doubled, weights);
 }
 
-static inline void mxfp4_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void mxfp4_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
-    pack_bits(block, offsetof(BlockMxfp4, exponent), (Ints)scales->step_multiples[0] >> 23);
+    pack_bits(block, offsetof(BlockMxfp4, exponent), (Ints)stored->scale_multiples[0] >> 23);
     pack_e2m1(block, offsetof(BlockMxfp4, codes), small_nibbles, codes);
 }
 
-static const Recipe mxfp4_recipe = {
+static const BlockRecipe mxfp4_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockMxfp4),
     .grid = {GRID_E2M1, -E2M1_MAX, E2M1_MAX},
-    .steps = STEPS_POWER,
+    .scales = STEPS_POWER,
     .start_count = 3,
     .plain_start_count = 3,
     .pack = mxfp4_pack,
 };
 
-static inline void mxfp4_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void mxfp4_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&mxfp4_recipe, matrix, blocks);
 }

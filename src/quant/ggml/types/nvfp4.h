@@ -23,29 +23,29 @@ static inline void nvfp4_decode(const void *restrict bytes, float *restrict weig
     uint8_t codes[64] = {0};
     unpack_striped(block->codes, nvfp4_codes, codes);
     for (size_t k = 0; k < 4; k++)
-        expand_levels(codes + 16 * k, 16, nvfp4_step(block->steps[k]) / 2, e2m1_doubled,
+        expand_levels(codes + 16 * k, 16, nvfp4_step(block->scales[k]) / 2, e2m1_doubled,
                       weights + 16 * k);
 }
 
-static inline void nvfp4_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void nvfp4_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
     for (size_t k = 0; k < 4; k++)
-        pack_bits(block, offsetof(BlockNvfp4, steps) + k, to_e4m3(scales->step_multiples[k]));
+        pack_bits(block, offsetof(BlockNvfp4, scales) + k, to_e4m3(stored->scale_multiples[k]));
     pack_e2m1(block, offsetof(BlockNvfp4, codes), nvfp4_codes, codes);
 }
 
-static const Recipe nvfp4_recipe = {
+static const BlockRecipe nvfp4_recipe = {
     .length = 64,
     .sub_length = 16,
     .bytes = sizeof(BlockNvfp4),
     .grid = {GRID_E2M1, -E2M1_MAX, E2M1_MAX},
-    .steps = STEPS_E4M3,
+    .scales = STEPS_E4M3,
     .start_count = LENGTH(step_nudges),
     .plain_start_count = 8,
     .pack = nvfp4_pack,
 };
 
-static inline void nvfp4_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void nvfp4_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&nvfp4_recipe, matrix, blocks);
 }

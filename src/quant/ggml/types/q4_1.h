@@ -9,23 +9,22 @@ static inline void q4_1_decode(const void *restrict bytes, float *restrict weigh
     const BlockQ41 *block = bytes;
     uint8_t codes[SMALL_BLOCK] = {0};
     unpack_striped(block->codes, small_nibbles, codes);
-    expand_offset(codes, SMALL_BLOCK, unpack_half(block->step), unpack_half(block->offset),
-                  weights);
+    expand_offset(codes, SMALL_BLOCK, unpack_half(block->scale), unpack_half(block->min), weights);
 }
 
-static inline void q4_1_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void q4_1_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
-    pack_half(block, offsetof(BlockQ41, step), scales->step_unit);
-    pack_half(block, offsetof(BlockQ41, offset), scales->offset_unit);
+    pack_half(block, offsetof(BlockQ41, scale), stored->d);
+    pack_half(block, offsetof(BlockQ41, min), stored->dmin);
     pack_striped(block, offsetof(BlockQ41, codes), small_nibbles, codes);
 }
 
-static const Span q4_1_starts[] = {{-0.4F, 14.8F}, {-0.2F, 15.2F}, {0.2F, 15.4F},  {1.1F, 15},
-                                   {-0.2F, 15.6F}, {-0.9F, 15.2F}, {-0.2F, 13.9F}, {0.2F, 14.8F},
-                                   {1.1F, 13.9F},  {-0.6F, 15.2F}, {0, 15.9F},     {0.2F, 14.3F},
-                                   {0, 15},        {-0.6F, 14.3F}};
+static const StartRange q4_1_starts[] = {
+    {-0.4F, 14.8F}, {-0.2F, 15.2F}, {0.2F, 15.4F}, {1.1F, 15},    {-0.2F, 15.6F},
+    {-0.9F, 15.2F}, {-0.2F, 13.9F}, {0.2F, 14.8F}, {1.1F, 13.9F}, {-0.6F, 15.2F},
+    {0, 15.9F},     {0.2F, 14.3F},  {0, 15},       {-0.6F, 14.3F}};
 
-static const Recipe q4_1_recipe = {
+static const BlockRecipe q4_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ41),
@@ -36,7 +35,7 @@ static const Recipe q4_1_recipe = {
     .pack = q4_1_pack,
 };
 
-static inline void q4_1_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void q4_1_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&q4_1_recipe, matrix, blocks);
 }

@@ -1,6 +1,6 @@
 /* Q4_K: 8 sub-blocks of 32 four-bit codes. Each sub-block has six-bit multiples s and o.
  *
- *     weight = step_unit * s * code - offset_unit * o
+ *     weight = d * s * code - dmin * o
  */
 #pragma once
 
@@ -10,28 +10,28 @@
 static inline void q4_k_decode(const void *restrict bytes, float *restrict weights)
 {
     const BlockQ4K *block = bytes;
-    uint8_t codes[LARGE_BLOCK] = {0}, steps[8], offsets[8];
+    uint8_t codes[SUPER_BLOCK] = {0}, scales[8], mins[8];
     unpack_striped(block->codes, large_nibbles, codes);
-    unpack_six_bit_pairs(block->multiples, steps, offsets);
-    float step_unit = unpack_half(block->step_unit), offset_unit = unpack_half(block->offset_unit);
+    unpack_six_bit_pairs(block->multiples, scales, mins);
+    float d = unpack_half(block->d), dmin = unpack_half(block->dmin);
     for (size_t k = 0; k < 8; k++)
-        expand_offset(codes + 32 * k, 32, step_unit * (float)steps[k],
-                      -(offset_unit * (float)offsets[k]), weights + 32 * k);
+        expand_offset(codes + 32 * k, 32, d * (float)scales[k], -(dmin * (float)mins[k]),
+                      weights + 32 * k);
 }
 
-static inline void q4_k_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void q4_k_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
-    pack_half(block, offsetof(BlockQ4K, step_unit), scales->step_unit);
-    pack_half(block, offsetof(BlockQ4K, offset_unit), -scales->offset_unit);
-    pack_six_bit_pairs(block, offsetof(BlockQ4K, multiples), scales);
+    pack_half(block, offsetof(BlockQ4K, d), stored->d);
+    pack_half(block, offsetof(BlockQ4K, dmin), -stored->dmin);
+    pack_six_bit_pairs(block, offsetof(BlockQ4K, multiples), stored);
     pack_striped(block, offsetof(BlockQ4K, codes), large_nibbles, codes);
 }
 
-static const Span q4_k_starts[] = {{-0.6F, 15},    {0, 13.9F}, {0, 15},      {0, 15.6F},
-                                   {-0.4F, 15.4F}, {0, 14.3F}, {1.1F, 13.9F}};
+static const StartRange q4_k_starts[] = {{-0.6F, 15},    {0, 13.9F}, {0, 15},      {0, 15.6F},
+                                         {-0.4F, 15.4F}, {0, 14.3F}, {1.1F, 13.9F}};
 
-static const Recipe q4_k_recipe = {
-    .length = LARGE_BLOCK,
+static const BlockRecipe q4_k_recipe = {
+    .length = SUPER_BLOCK,
     .sub_length = 32,
     .bytes = sizeof(BlockQ4K),
     .grid = {GRID_OFFSET, 0, 15},
@@ -43,7 +43,7 @@ static const Recipe q4_k_recipe = {
     .pack = q4_k_pack,
 };
 
-static inline void q4_k_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void q4_k_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&q4_k_recipe, matrix, blocks);
 }

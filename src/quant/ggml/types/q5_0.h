@@ -10,12 +10,12 @@ static inline void q5_0_decode(const void *restrict bytes, float *restrict weigh
     uint8_t codes[SMALL_BLOCK] = {0};
     unpack_striped(block->low, small_nibbles, codes);
     unpack_striped(block->high, small_fifth_bits, codes);
-    expand_centred(codes, SMALL_BLOCK, unpack_half(block->step), 16, weights);
+    expand_centred(codes, SMALL_BLOCK, unpack_half(block->scale), 16, weights);
 }
 
-static inline void q5_0_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void q5_0_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
-    pack_half(block, offsetof(BlockQ50, step), scales->step_unit);
+    pack_half(block, offsetof(BlockQ50, scale), stored->d);
     pack_striped(block, offsetof(BlockQ50, high), small_fifth_bits, codes);
     pack_striped(block, offsetof(BlockQ50, low), small_nibbles, codes);
 }
@@ -23,7 +23,7 @@ static inline void q5_0_pack(const Scales *scales, const Ints *codes, Packed *bl
 static const float q5_0_starts[] = {-16.8F, -16,    -15.2F, -14.2F, 11.8F,  -18,   -13.2F,
                                     -16.4F, -14.8F, 11.4F,  -15.8F, -13.8F, -17.2F};
 
-static const Recipe q5_0_recipe = {
+static const BlockRecipe q5_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ50),
@@ -34,7 +34,7 @@ static const Recipe q5_0_recipe = {
     .pack = q5_0_pack,
 };
 
-static inline void q5_0_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void q5_0_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&q5_0_recipe, matrix, blocks);
 }

@@ -7,21 +7,21 @@
 static inline void q8_0_decode(const void *restrict bytes, float *restrict weights)
 {
     const BlockQ80 *block = bytes;
-    float step = unpack_half(block->step);
+    float scale = unpack_half(block->scale);
     for (size_t i = 0; i < SMALL_BLOCK; i++)
-        weights[i] = step * (float)block->codes[i];
+        weights[i] = scale * (float)block->codes[i];
 }
 
-static inline void q8_0_pack(const Scales *scales, const Ints *codes, Packed *block)
+static inline void q8_0_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
 {
-    pack_half(block, offsetof(BlockQ80, step), scales->step_unit);
+    pack_half(block, offsetof(BlockQ80, scale), stored->d);
     for (size_t i = 0; i < SMALL_BLOCK; i++)
         pack_bits(block, offsetof(BlockQ80, codes) + i, (codes[i] - 127) & 0xFF);
 }
 
 static const float q8_0_starts[] = {127, 126, 124, 125};
 
-static const Recipe q8_0_recipe = {
+static const BlockRecipe q8_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ80),
@@ -32,7 +32,7 @@ static const Recipe q8_0_recipe = {
     .pack = q8_0_pack,
 };
 
-static inline void q8_0_encode(const Matrix *matrix, uint8_t *blocks)
+static inline void q8_0_encode(const WeightRows *matrix, uint8_t *blocks)
 {
     encode_blocks(&q8_0_recipe, matrix, blocks);
 }

@@ -1,4 +1,4 @@
-/* The one list of the types that have a Recipe, from which the kernels' tables are made. */
+/* The one list of the types that have a BlockRecipe, from which the kernels' tables are made. */
 #pragma once
 
 #include "quant/ggml/types/iq4_nl.h"

@@ -111,24 +111,24 @@ INLINE void decode_as(Levels levels, Ruler ruler, Scaling scaling, const uint8_t
     }
 }
 
-INLINE Ruler ruler_of(const Scheme *scheme, const float *table)
+INLINE Ruler ruler_of(const GroupSpec *spec, const float *table)
 {
     return (Ruler){
-        .middle = splat(middle_code(scheme)), .top = splat(top_code(scheme)), .table = table};
+        .middle = splat(middle_code(spec)), .top = splat(top_code(spec)), .table = table};
 }
 
-static void encode_groups(const Scheme *scheme, Scaling scaling, const float *weights, size_t count,
-                          uint8_t *codes, const float *next)
+static void encode_groups(const GroupSpec *spec, Scaling scaling, const float *weights,
+                          size_t count, uint8_t *codes, const float *next)
 {
     float midpoints[16];
     nf4_midpoints(midpoints);
-    Ruler ruler = ruler_of(scheme, midpoints);
-    WITH_LEVELS(scheme->levels, encode_as, ruler, scaling, weights, count, codes, next);
+    Ruler ruler = ruler_of(spec, midpoints);
+    WITH_LEVELS(spec->levels, encode_as, ruler, scaling, weights, count, codes, next);
 }
 
-static void decode_groups(const Scheme *scheme, Scaling scaling, const uint8_t *codes, size_t count,
-                          float *weights)
+static void decode_groups(const GroupSpec *spec, Scaling scaling, const uint8_t *codes,
+                          size_t count, float *weights)
 {
-    Ruler ruler = ruler_of(scheme, scheme->levels == LEVELS_FP4 ? fp4_levels : nf4_levels);
-    WITH_LEVELS(scheme->levels, decode_as, ruler, scaling, codes, count, weights);
+    Ruler ruler = ruler_of(spec, spec->levels == LEVELS_FP4 ? fp4_levels : nf4_levels);
+    WITH_LEVELS(spec->levels, decode_as, ruler, scaling, codes, count, weights);
 }

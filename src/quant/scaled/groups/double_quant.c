@@ -14,7 +14,7 @@ static uint8_t nearest_byte(float position)
 
 /* The offsets are one affine group of 8 bits. It is moved to hold zero exactly where a group of
  * zeros needs that. */
-static void span_offsets(Scheme *scheme, const Batch *batch, size_t count)
+static void span_offsets(GroupSpec *spec, const GroupBatch *batch, size_t count)
 {
     float least = batch->least[0], greatest = least;
     bool needs_zero = false;
@@ -23,29 +23,29 @@ static void span_offsets(Scheme *scheme, const Batch *batch, size_t count)
         greatest = MAX(greatest, batch->least[i]);
         needs_zero |= batch->least[i] == 0 && batch->greatest[i] == 0;
     }
-    scheme->offset_step = greatest > least ? MAX((greatest - least) / 255, LEAST_SCALE) : 1;
-    scheme->offset_least = least;
+    spec->nested_min_scale = greatest > least ? MAX((greatest - least) / 255, MIN_SCALE) : 1;
+    spec->nested_min = least;
     if (needs_zero && least < 0) {
-        scheme->offset_step = MAX((greatest - least) / 254, LEAST_SCALE);
-        scheme->offset_least = -ceilf(-least / scheme->offset_step) * scheme->offset_step;
+        spec->nested_min_scale = MAX((greatest - least) / 254, MIN_SCALE);
+        spec->nested_min = -ceilf(-least / spec->nested_min_scale) * spec->nested_min_scale;
     }
 }
 
-void double_quant_prepare(Scheme *scheme, Batch *batch, size_t count)
+void double_quant_prepare(GroupSpec *spec, GroupBatch *batch, size_t count)
 {
-    if (levels_are_table(scheme->levels))
+    if (levels_are_table(spec->levels))
         return;
-    group_kernels()->span(scheme, count, batch);
-    float greatest = LEAST_SCALE;
+    group_kernels()->span(spec, count, batch);
+    float greatest = MIN_SCALE;
     for (size_t i = 0; i < count; i++) {
         /* A constant affine group's scale of 1 means nothing, and would drown the others. */
-        if (scheme->levels != LEVELS_AFFINE || batch->greatest[i] > batch->least[i])
+        if (spec->levels != LEVELS_AFFINE || batch->greatest[i] > batch->least[i])
             greatest = MAX(greatest, batch->scales[i]);
     }
-    scheme->storage = STORED_BYTE;
-    scheme->run_scale = greatest;
-    if (scheme->levels == LEVELS_AFFINE)
-        span_offsets(scheme, batch, count);
+    spec->storage = STORED_BYTE;
+    spec->nested_scale = greatest;
+    if (spec->levels == LEVELS_AFFINE)
+        span_offsets(spec, batch, count);
 }
 
 /* The binary searches advance together, so that none waits for its own last step. */
@@ -62,11 +62,11 @@ static void find_levels_below(const float *levels, const float *positions, size_
 /* Returns the run's scale. */
 static float store_table_scales(float *scales, size_t count, float mean, uint8_t *codes)
 {
-    const float *levels = coding_scale_levels();
-    float peak = LEAST_SCALE;
+    const float *levels = bnb_nested_levels();
+    float peak = MIN_SCALE;
     for (size_t i = 0; i < count; i++)
         peak = MAX(peak, fabsf(scales[i] - mean));
-    float positions[CODING_RUN];
+    float positions[NESTED_BLOCK];
     for (size_t i = 0; i < count; i++)
         positions[i] = (scales[i] - mean) / peak;
     find_levels_below(levels, positions, count, codes);
@@ -74,7 +74,7 @@ static float store_table_scales(float *scales, size_t count, float mean, uint8_t
         size_t code = MIN(codes[i], 254);
         code += positions[i] - levels[code] > levels[code + 1] - positions[i];
         /* A small group's scale must not come back as zero. */
-        while (code < 255 && levels[code] * peak + mean < LEAST_SCALE)
+        while (code < 255 && levels[code] * peak + mean < MIN_SCALE)
             code++;
         codes[i] = (uint8_t)code;
         scales[i] = levels[code] * peak + mean;
@@ -82,24 +82,25 @@ static float store_table_scales(float *scales, size_t count, float mean, uint8_t
     return peak;
 }
 
-void double_quant_store(const Scheme *scheme, Batch *batch, size_t count, Coded *coded, size_t run)
+void double_quant_store(const GroupSpec *spec, GroupBatch *batch, size_t count, QuantizedSpan *span,
+                        size_t run)
 {
-    uint8_t *codes = coded->scale_codes + run * CODING_RUN;
-    if (levels_are_table(scheme->levels)) {
-        coded->run_scales[run] =
-            store_table_scales(batch->scales, count, coded->shared.scale_mean, codes);
+    uint8_t *codes = span->scale_codes + run * NESTED_BLOCK;
+    if (levels_are_table(spec->levels)) {
+        span->nested_scales[run] =
+            store_table_scales(batch->scales, count, span->shared.scale_mean, codes);
         return;
     }
-    coded->run_scales[run] = scheme->run_scale;
+    span->nested_scales[run] = spec->nested_scale;
     for (size_t i = 0; i < count; i++)
-        codes[i] = nearest_byte(batch->scales[i] * (255 / scheme->run_scale));
-    if (scheme->levels != LEVELS_AFFINE)
+        codes[i] = nearest_byte(batch->scales[i] * (255 / spec->nested_scale));
+    if (spec->levels != LEVELS_AFFINE)
         return;
-    codes = coded->offset_codes + run * CODING_RUN;
-    coded->run_offset_steps[run] = scheme->offset_step;
-    coded->run_offset_leasts[run] = scheme->offset_least;
+    codes = span->offset_codes + run * NESTED_BLOCK;
+    span->nested_min_scales[run] = spec->nested_min_scale;
+    span->nested_mins[run] = spec->nested_min;
     for (size_t i = 0; i < count; i++) {
-        codes[i] = nearest_byte((batch->offsets[i] - scheme->offset_least) / scheme->offset_step);
-        batch->offsets[i] = (float)codes[i] * scheme->offset_step + scheme->offset_least;
+        codes[i] = nearest_byte((batch->offsets[i] - spec->nested_min) / spec->nested_min_scale);
+        batch->offsets[i] = (float)codes[i] * spec->nested_min_scale + spec->nested_min;
     }
 }

@@ -30,7 +30,7 @@ INLINE void narrow_extremes(const float *weights, size_t length, Floats *least, 
     *greatest = high;
 }
 
-static void find_extremes(Groups groups, Batch *batch, size_t first)
+static void find_extremes(Groups groups, GroupBatch *batch, size_t first)
 {
     Floats lows[LANES] = {0}, highs[LANES] = {0}, low[LANES], high[LANES];
     for (size_t done = 0; done < groups.count; done += LANES) {

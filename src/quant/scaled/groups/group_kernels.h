@@ -12,16 +12,16 @@ typedef struct {
 
 typedef struct {
     /* Sets the batch's least and greatest weights, from place `first` on. */
-    void (*extremes)(Groups groups, Batch *batch, size_t first);
+    void (*extremes)(Groups groups, GroupBatch *batch, size_t first);
     /* Sets the scales and offsets whose levels span the batch's first `count` ranges. */
-    void (*span)(const Scheme *scheme, size_t count, Batch *batch);
+    void (*span)(const GroupSpec *spec, size_t count, GroupBatch *batch);
     /* Replaces them where others give less error. */
-    void (*search)(const Scheme *scheme, Groups groups, Batch *batch, size_t first);
+    void (*search)(const GroupSpec *spec, Groups groups, GroupBatch *batch, size_t first);
 
     /* Meanwhile fetches `count` floats at `next` into the cache. */
-    void (*encode)(const Scheme *scheme, Scaling scaling, const float *weights, size_t count,
+    void (*encode)(const GroupSpec *spec, Scaling scaling, const float *weights, size_t count,
                    uint8_t *codes, const float *next);
-    void (*decode)(const Scheme *scheme, Scaling scaling, const uint8_t *codes, size_t count,
+    void (*decode)(const GroupSpec *spec, Scaling scaling, const uint8_t *codes, size_t count,
                    float *weights);
 } GroupKernels;
 

@@ -13,23 +13,23 @@
 enum { CACHED_WEIGHTS = 4096, WIDEST_VECTOR = 16 };
 
 typedef struct {
-    const Coding *coding;
+    const QuantScheme *scheme;
     const GroupKernels *kernels;
-    Scheme scheme;
+    GroupSpec spec;
     RangeFinder *finder; /* NULL where the extremes are the range */
-    Batch batch;
-} Encoder;
+    GroupBatch batch;
+} GroupEncoder;
 
-static size_t group_length(const Coding *coding, const Coded *coded)
+static size_t group_length(const QuantScheme *scheme, const QuantizedSpan *span)
 {
-    return coding->grain == GRAIN_TENSOR    ? coded->count
-           : coding->grain == GRAIN_CHANNEL ? coded->columns
-                                            : coding->group;
+    return scheme->granularity == PER_TENSOR    ? span->count
+           : scheme->granularity == PER_CHANNEL ? span->columns
+                                                : scheme->group;
 }
 
-static void narrow_ranges(Encoder *encoder, Groups groups, size_t first)
+static void narrow_ranges(GroupEncoder *encoder, Groups groups, size_t first)
 {
-    Batch *batch = &encoder->batch;
+    GroupBatch *batch = &encoder->batch;
     for (size_t i = 0; i < groups.count; i++) {
         Range range = {batch->least[first + i], batch->greatest[first + i]};
         range_finder_start(encoder->finder, range, groups.length);
@@ -42,7 +42,7 @@ static void narrow_ranges(Encoder *encoder, Groups groups, size_t first)
     }
 }
 
-static void find_ranges(Encoder *encoder, Groups groups, size_t first)
+static void find_ranges(GroupEncoder *encoder, Groups groups, size_t first)
 {
     encoder->kernels->extremes(groups, &encoder->batch, first);
     if (encoder->finder)
@@ -50,64 +50,63 @@ static void find_ranges(Encoder *encoder, Groups groups, size_t first)
 }
 
 /* Sets the scales and offsets of one batch, which starts at the span's scale number `first`. */
-static void fit_batch(Encoder *encoder, const float *weights, size_t count, size_t length,
-                      Coded *coded, size_t first)
+static void fit_batch(GroupEncoder *encoder, const float *weights, size_t count, size_t length,
+                      QuantizedSpan *span, size_t first)
 {
     Groups whole = {weights, length, count / length};
     Groups last = {weights + whole.count * length, count % length, count % length != 0};
     size_t groups = whole.count + last.count;
-    Scheme scheme = encoder->scheme;
-    Batch *batch = &encoder->batch;
+    GroupSpec spec = encoder->spec;
+    GroupBatch *batch = &encoder->batch;
 
     find_ranges(encoder, whole, 0);
     find_ranges(encoder, last, whole.count);
-    if (encoder->coding->double_quant)
-        double_quant_prepare(&scheme, batch, groups);
-    encoder->kernels->span(&scheme, groups, batch);
-    if (encoder->coding->range == RANGE_MSE) {
-        encoder->kernels->search(&scheme, whole, batch, 0);
-        encoder->kernels->search(&scheme, last, batch, whole.count);
+    if (encoder->scheme->double_quant)
+        double_quant_prepare(&spec, batch, groups);
+    encoder->kernels->span(&spec, groups, batch);
+    if (encoder->scheme->range == RANGE_MSE) {
+        encoder->kernels->search(&spec, whole, batch, 0);
+        encoder->kernels->search(&spec, last, batch, whole.count);
     }
-    if (encoder->coding->double_quant)
-        double_quant_store(&scheme, batch, groups, coded, first / CODING_RUN);
-    memcpy(coded->scales + first, batch->scales, groups * sizeof(float));
-    memcpy(coded->offsets + first, batch->offsets, groups * sizeof(float));
+    if (encoder->scheme->double_quant)
+        double_quant_store(&spec, batch, groups, span, first / NESTED_BLOCK);
+    memcpy(span->scales + first, batch->scales, groups * sizeof(float));
+    memcpy(span->offsets + first, batch->offsets, groups * sizeof(float));
 }
 
-static size_t batch_size(const Coding *coding, size_t length)
+static size_t batch_size(const QuantScheme *scheme, size_t length)
 {
-    if (coding->double_quant)
-        return CODING_RUN;
+    if (scheme->double_quant)
+        return NESTED_BLOCK;
     /* Only the search needs a group for each lane. */
-    size_t fewest = coding->range == RANGE_MSE ? WIDEST_VECTOR : 1;
-    return CLAMP(CACHED_WEIGHTS / length / fewest * fewest, fewest, CODING_RUN);
+    size_t fewest = scheme->range == RANGE_MSE ? WIDEST_VECTOR : 1;
+    return CLAMP(CACHED_WEIGHTS / length / fewest * fewest, fewest, NESTED_BLOCK);
 }
 
 /* Codes `count` weights from `start` on, while the same number `ahead` of them are fetched. */
-static void encode_part(const Encoder *encoder, Scaling scaling, const float *weights, Coded *coded,
-                        size_t start, size_t count, size_t ahead)
+static void encode_part(const GroupEncoder *encoder, Scaling scaling, const float *weights,
+                        QuantizedSpan *span, size_t start, size_t count, size_t ahead)
 {
-    encoder->kernels->encode(&encoder->scheme, scaling, weights + start, count,
-                             coded->codes + start,
-                             weights + MIN(start + ahead, coded->count - count));
+    encoder->kernels->encode(&encoder->spec, scaling, weights + start, count, span->codes + start,
+                             weights + MIN(start + ahead, span->count - count));
 }
 
-static void encode_runs(Encoder *encoder, const float *weights, Coded *coded)
+static void encode_runs(GroupEncoder *encoder, const float *weights, QuantizedSpan *span)
 {
-    size_t length = group_length(encoder->coding, coded);
-    size_t groups = batch_size(encoder->coding, length);
-    for (size_t first = 0; first * length < coded->count; first += groups) {
-        size_t start = first * length, count = MIN(groups * length, coded->count - start);
-        fit_batch(encoder, weights + start, count, length, coded, first);
-        Scaling scaling = {length, coded->scales + first, coded->offsets + first};
-        encode_part(encoder, scaling, weights, coded, start, count, count);
+    size_t length = group_length(encoder->scheme, span);
+    size_t groups = batch_size(encoder->scheme, length);
+    for (size_t first = 0; first * length < span->count; first += groups) {
+        size_t start = first * length, count = MIN(groups * length, span->count - start);
+        fit_batch(encoder, weights + start, count, length, span, first);
+        Scaling scaling = {length, span->scales + first, span->offsets + first};
+        encode_part(encoder, scaling, weights, span, start, count, count);
     }
 }
 
-static Scaling row_of_tiles(const Coding *coding, const Coded *coded, size_t row)
+static Scaling row_of_tiles(const QuantScheme *scheme, const QuantizedSpan *span, size_t row)
 {
-    size_t across = divide_up(coded->columns, coding->group);
-    return (Scaling){coding->group, coded->scales + row / coding->group * across, NULL};
+    size_t across = divide_up(span->columns, scheme->group);
+    return (Scaling){scheme->group, span->scales + row / scheme->group * across, NULL};
 }
 
 /* Copies `width` columns so that each tile's weights follow each other. */
@@ -121,66 +120,67 @@ static void gather_tiles(const float *band, size_t rows, size_t columns, size_t 
     }
 }
 
-static void encode_tiles(Encoder *encoder, const float *weights, Coded *coded)
+static void encode_tiles(GroupEncoder *encoder, const float *weights, QuantizedSpan *span)
 {
-    size_t side = encoder->coding->group, columns = coded->columns, rows = coded->count / columns;
-    size_t stride = batch_size(encoder->coding, side * side) * side, first = 0;
+    size_t side = encoder->scheme->group, columns = span->columns, rows = span->count / columns;
+    size_t stride = batch_size(encoder->scheme, side * side) * side, first = 0;
     g_autofree float *tiles = g_new(float, MIN(stride, columns) * MIN(side, rows));
     for (size_t top = 0; top < rows; top += side) {
         size_t height = MIN(side, rows - top);
         for (size_t left = 0; left < columns; left += stride) {
             size_t width = MIN(stride, columns - left);
             gather_tiles(weights + top * columns + left, height, columns, width, side, tiles);
-            fit_batch(encoder, tiles, height * width, height * side, coded, first);
-            first += coding_scales(encoder->coding, width, height * width);
+            fit_batch(encoder, tiles, height * width, height * side, span, first);
+            first += scheme_scale_count(encoder->scheme, width, height * width);
         }
         for (size_t row = top; row < top + height; row++)
-            encode_part(encoder, row_of_tiles(encoder->coding, coded, row), weights, coded,
+            encode_part(encoder, row_of_tiles(encoder->scheme, span, row), weights, span,
                         row * columns, columns, side * columns);
     }
 }
 
-static Scaling shared_scaling(const Coded *coded)
+static Scaling shared_scaling(const QuantizedSpan *span)
 {
-    return (Scaling){coded->count, &coded->shared.scale, &coded->shared.offset};
+    return (Scaling){span->count, &span->shared.scale, &span->shared.offset};
 }
 
-void grouped_encode(const Coding *coding, const float *weights, Coded *coded)
+void groups_encode(const QuantScheme *scheme, const float *weights, QuantizedSpan *span)
 {
-    if (coded->count == 0)
+    if (span->count == 0)
         return;
-    Encoder encoder = {.coding = coding, .kernels = group_kernels(), .scheme = scheme_of(coding)};
-    if (coding->grain == GRAIN_TENSOR) {
-        encode_part(&encoder, shared_scaling(coded), weights, coded, 0, coded->count, 0);
+    GroupEncoder encoder = {
+        .scheme = scheme, .kernels = group_kernels(), .spec = group_spec_of(scheme)};
+    if (scheme->granularity == PER_TENSOR) {
+        encode_part(&encoder, shared_scaling(span), weights, span, 0, span->count, 0);
         return;
     }
-    encoder.finder = range_finder_new(coding);
-    (coding->grain == GRAIN_TILE ? encode_tiles : encode_runs)(&encoder, weights, coded);
+    encoder.finder = range_finder_new(scheme);
+    (scheme->granularity == PER_TILE ? encode_tiles : encode_runs)(&encoder, weights, span);
     range_finder_free(encoder.finder);
 }
 
-static void decode_by_codebook(const Coded *coded, Scaling scaling, float *weights)
+static void decode_by_codebook(const QuantizedSpan *span, Scaling scaling, float *weights)
 {
-    for (size_t start = 0, group = 0; start < coded->count; start += scaling.length, group++)
-        for (size_t i = start; i < MIN(start + scaling.length, coded->count); i++)
-            weights[i] = coded->codebook[coded->codes[i]] * scaling.scales[group];
+    for (size_t start = 0, group = 0; start < span->count; start += scaling.length, group++)
+        for (size_t i = start; i < MIN(start + scaling.length, span->count); i++)
+            weights[i] = span->codebook[span->codes[i]] * scaling.scales[group];
 }
 
-void grouped_decode(const Coding *coding, const Coded *coded, float *weights)
+void groups_decode(const QuantScheme *scheme, const QuantizedSpan *span, float *weights)
 {
     const GroupKernels *kernels = group_kernels();
-    Scheme scheme = scheme_of(coding);
-    if (coding->grain == GRAIN_TILE) {
-        for (size_t start = 0, row = 0; start < coded->count; start += coded->columns, row++)
-            kernels->decode(&scheme, row_of_tiles(coding, coded, row), coded->codes + start,
-                            coded->columns, weights + start);
+    GroupSpec spec = group_spec_of(scheme);
+    if (scheme->granularity == PER_TILE) {
+        for (size_t start = 0, row = 0; start < span->count; start += span->columns, row++)
+            kernels->decode(&spec, row_of_tiles(scheme, span, row), span->codes + start,
+                            span->columns, weights + start);
         return;
     }
-    Scaling scaling = {group_length(coding, coded), coded->scales, coded->offsets};
-    if (coding->grain == GRAIN_TENSOR)
-        scaling = shared_scaling(coded);
-    if (coded->codebook)
-        decode_by_codebook(coded, scaling, weights);
+    Scaling scaling = {group_length(scheme, span), span->scales, span->offsets};
+    if (scheme->granularity == PER_TENSOR)
+        scaling = shared_scaling(span);
+    if (span->codebook)
+        decode_by_codebook(span, scaling, weights);
     else
-        kernels->decode(&scheme, scaling, coded->codes, coded->count, weights);
+        kernels->decode(&spec, scaling, span->codes, span->count, weights);
 }

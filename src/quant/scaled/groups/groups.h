@@ -1,7 +1,7 @@
-/* coding_encode and coding_decode for the codings that are not rotated. */
+/* scheme_encode and scheme_decode for the codings that are not rotated. */
 #pragma once
 
 #include "quant/scheme.h"
 
-void grouped_encode(const Coding *coding, const float *weights, Coded *coded);
-void grouped_decode(const Coding *coding, const Coded *coded, float *weights);
+void groups_encode(const QuantScheme *scheme, const float *weights, QuantizedSpan *span);
+void groups_decode(const QuantScheme *scheme, const QuantizedSpan *span, float *weights);

@@ -63,14 +63,14 @@ INLINE Floats with_sign(Floats size, Floats signs)
 }
 
 /* 2^(bits - 1) and 2^bits - 1. */
-INLINE float middle_code(const Scheme *scheme)
+INLINE float middle_code(const GroupSpec *spec)
 {
-    return (float)(1 << (scheme->bits - 1));
+    return (float)(1 << (spec->bits - 1));
 }
 
-INLINE float top_code(const Scheme *scheme)
+INLINE float top_code(const GroupSpec *spec)
 {
-    return (float)((1 << scheme->bits) - 1);
+    return (float)((1 << spec->bits) - 1);
 }
 
 /* As roundf, for magnitudes below 2^22. Adding a whole half would carry 0.49999997 up. */

@@ -10,17 +10,17 @@
 typedef struct {
     Floats misses_squared, products, levels_squared;
     Floats misses, levels, count; /* only for affine levels */
-} Sums;
+} ErrorSums;
 
 /* How a line differs from the tried one: by a share of its scale, and a number of its steps. */
 typedef struct {
     Floats growth, shift;
-} Change;
+} ScaleChange;
 
 /* A line, ready to place weights. */
 typedef struct {
     Floats offset, inverse, low, high;
-} Placing;
+} Positioner;
 
 /* How many of the search's steps make a scale. */
 INLINE float steps_in_scale(Levels levels)
@@ -42,31 +42,31 @@ INLINE Floats level_near(Levels levels, Floats position, Floats low, Floats high
     }
 }
 
-INLINE Placing placing_of(Levels levels, const Scheme *scheme, Lines lines)
+INLINE Positioner placing_of(Levels levels, const GroupSpec *spec, GroupScales lines)
 {
-    Floats low = levels == LEVELS_SYMMETRIC    ? splat(-middle_code(scheme))
+    Floats low = levels == LEVELS_SYMMETRIC    ? splat(-middle_code(spec))
                  : levels == LEVELS_ZERO_POINT ? -lines.offset
                  : levels == LEVELS_LLM_INT8   ? splat(-LLM_INT8_MAX)
                                                : splat(0);
-    Floats high = levels == LEVELS_LLM_INT8 ? -low : low + top_code(scheme);
-    return (Placing){lines.offset, steps_in_scale(levels) / lines.scale, low, high};
+    Floats high = levels == LEVELS_LLM_INT8 ? -low : low + top_code(spec);
+    return (Positioner){lines.offset, steps_in_scale(levels) / lines.scale, low, high};
 }
 
 /* The sums of one weight. */
-INLINE Sums miss_between(Floats position, Floats level)
+INLINE ErrorSums miss_between(Floats position, Floats level)
 {
     Floats miss = position - level;
-    return (Sums){miss * miss, miss * level, level * level, miss, level, splat(1)};
+    return (ErrorSums){miss * miss, miss * level, level * level, miss, level, splat(1)};
 }
 
-INLINE Sums miss_of(Levels levels, Placing placing, Floats weight)
+INLINE ErrorSums miss_of(Levels levels, Positioner placing, Floats weight)
 {
     Floats position =
         (levels == LEVELS_AFFINE ? weight - placing.offset : weight) * placing.inverse;
     return miss_between(position, level_near(levels, position, placing.low, placing.high));
 }
 
-INLINE Sums add_sums(Levels levels, Sums sums, Floats times, Sums more)
+INLINE ErrorSums add_sums(Levels levels, ErrorSums sums, Floats times, ErrorSums more)
 {
     sums.misses_squared += times * more.misses_squared;
     sums.products += times * more.products;
@@ -80,7 +80,7 @@ INLINE Sums add_sums(Levels levels, Sums sums, Floats times, Sums more)
 }
 
 /* In one loop, the chain from weight to sum is too long for a processor to overlap. */
-INLINE Sums add_nf4_misses(Floats inverse, const Floats *weights, size_t count, Sums sums)
+INLINE ErrorSums add_nf4_misses(Floats inverse, const Floats *weights, size_t count, ErrorSums sums)
 {
     Ints codes[WINDOW];
     for (size_t i = 0; i < count; i++)
@@ -92,8 +92,8 @@ INLINE Sums add_nf4_misses(Floats inverse, const Floats *weights, size_t count, 
 }
 
 /* For at most a window of weights. */
-INLINE Sums add_misses(Levels levels, Placing placing, const Floats *weights, size_t count,
-                       Sums sums)
+INLINE ErrorSums add_misses(Levels levels, Positioner placing, const Floats *weights, size_t count,
+                            ErrorSums sums)
 {
     if (levels == LEVELS_NF4)
         return add_nf4_misses(placing.inverse, weights, count, sums);
@@ -105,7 +105,7 @@ INLINE Sums add_misses(Levels levels, Placing placing, const Floats *weights, si
 }
 
 /* The sum of squared misses under the changed line, if each weight keeps its level. */
-INLINE Floats misses_after(Levels levels, Sums sums, Change change)
+INLINE Floats misses_after(Levels levels, ErrorSums sums, ScaleChange change)
 {
     Floats error = sums.misses_squared +
                    change.growth * (change.growth * sums.levels_squared - 2 * sums.products);
@@ -115,7 +115,8 @@ INLINE Floats misses_after(Levels levels, Sums sums, Change change)
     return error + change.shift * (change.shift * sums.count - 2 * left);
 }
 
-INLINE Lines refit(Levels levels, const Scheme *scheme, Lines tried, Sums sums, Change *change)
+INLINE GroupScales refit(Levels levels, const GroupSpec *spec, GroupScales tried, ErrorSums sums,
+                         ScaleChange *change)
 {
     Floats variance = sums.levels_squared, covariance = sums.products;
     Floats per_count = levels == LEVELS_AFFINE ? 1 / sums.count : splat(0),
@@ -128,11 +129,11 @@ INLINE Lines refit(Levels levels, const Scheme *scheme, Lines tried, Sums sums, 
     Ints sloped = variance > sums.levels_squared * 0x1p-12F;
     Floats growth = (Floats)((Ints)(covariance / greater(variance, splat(0x1p-20F))) & sloped);
 
-    Lines fit = {stored_scale(scheme, tried.scale + tried.scale * growth), tried.offset};
+    GroupScales fit = {stored_scale(spec, tried.scale + tried.scale * growth), tried.offset};
     change->growth = (fit.scale - tried.scale) * inverse;
     if (levels == LEVELS_AFFINE) {
         Floats left = sums.misses - change->growth * sums.levels;
-        fit.offset = stored_offset(scheme, tried.offset + tried.scale * per_count * left);
+        fit.offset = stored_offset(spec, tried.offset + tried.scale * per_count * left);
     }
     change->shift = (fit.offset - tried.offset) * inverse;
     return fit;

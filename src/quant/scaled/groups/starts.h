@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     Floats least, greatest, mean, deviation;
-} Shape;
+} GroupMoments;
 
 /* Chosen one at a time, for the most error removed on SmolLM2's weights. */
 static const Starts starts_by_levels[] = {
@@ -34,42 +34,42 @@ static const Starts starts_by_levels[] = {
 static const float normal_spans[] = {0, 0.80F, 1.49F, 2.05F, 2.51F, 2.92F, 3.28F, 3.61F, 3.93F};
 
 /* How far an end may be clipped: to where normal weights would want it, and at least a step. */
-INLINE Floats reach(const Scheme *scheme, const Shape *shape, Floats distance, Floats step)
+INLINE Floats reach(const GroupSpec *spec, const GroupMoments *shape, Floats distance, Floats step)
 {
-    Floats normal = distance - normal_spans[scheme->bits] * shape->deviation;
+    Floats normal = distance - normal_spans[spec->bits] * shape->deviation;
     return lesser(greater(normal, step), 0.9F * distance);
 }
 
-INLINE Lines start_with_offset(const Scheme *scheme, const Shape *shape, Start start)
+INLINE GroupScales start_with_offset(const GroupSpec *spec, const GroupMoments *shape, Start start)
 {
-    bool affine = scheme->levels == LEVELS_AFFINE;
-    float per_code = 1 / top_code(scheme);
+    bool affine = spec->levels == LEVELS_AFFINE;
+    float per_code = 1 / top_code(spec);
     Floats least = affine ? shape->least : lesser(shape->least, splat(0));
     Floats greatest = affine ? shape->greatest : greater(shape->greatest, splat(0));
     Floats step = (greatest - least) * per_code;
-    least += start.low * reach(scheme, shape, shape->mean - least, step);
-    greatest -= start.high * reach(scheme, shape, greatest - shape->mean, step);
-    Floats scale = stored_scale(scheme, (greatest - least) * per_code);
-    return (Lines){scale, affine ? stored_offset(scheme, least)
-                                 : nearest_zero_point(scheme, -least / scale)};
+    least += start.low * reach(spec, shape, shape->mean - least, step);
+    greatest -= start.high * reach(spec, shape, greatest - shape->mean, step);
+    Floats scale = stored_scale(spec, (greatest - least) * per_code);
+    return (GroupScales){scale, affine ? stored_offset(spec, least)
+                                       : nearest_zero_point(spec, -least / scale)};
 }
 
-INLINE Lines start_lines(const Scheme *scheme, const Shape *shape, Start start)
+INLINE GroupScales start_lines(const GroupSpec *spec, const GroupMoments *shape, Start start)
 {
     Floats peak = greater(-shape->least, shape->greatest), scale;
-    switch (scheme->levels) {
+    switch (spec->levels) {
     case LEVELS_ZERO_POINT:
     case LEVELS_AFFINE:
-        return start_with_offset(scheme, shape, start);
+        return start_with_offset(spec, shape, start);
     case LEVELS_SYMMETRIC: {
         /* There is one more level below zero than above. */
-        float middle = middle_code(scheme), half_span = middle - 0.5F;
+        float middle = middle_code(spec), half_span = middle - 0.5F;
         Floats step = greater(shape->least * (-1 / middle), shape->greatest * (1 / (middle - 1)));
-        scale = step - start.high / half_span * reach(scheme, shape, step * half_span, step);
+        scale = step - start.high / half_span * reach(spec, shape, step * half_span, step);
         break;
     }
     case LEVELS_LLM_INT8:
-        scale = peak - start.high * reach(scheme, shape, peak, peak * (1 / LLM_INT8_MAX));
+        scale = peak - start.high * reach(spec, shape, peak, peak * (1 / LLM_INT8_MAX));
         break;
     case LEVELS_FP8:
         scale = peak * ((1 - start.high / 4) / E4M3_MAX);
@@ -77,5 +77,5 @@ INLINE Lines start_lines(const Scheme *scheme, const Shape *shape, Start start)
     default:
         scale = peak * (1 - start.high / 4);
     }
-    return (Lines){.scale = stored_scale(scheme, scale)};
+    return (GroupScales){.scale = stored_scale(spec, scale)};
 }

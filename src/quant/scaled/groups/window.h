@@ -12,15 +12,15 @@ typedef struct {
     Groups groups;
     size_t start, length; /* of the part that is shown */
     Floats weights[WINDOW];
-} Window;
+} GroupWindow;
 
-static inline void window_open(Window *window, Groups groups)
+static inline void window_open(GroupWindow *window, Groups groups)
 {
     window->groups = groups;
     window->start = window->length = 0;
 }
 
-static inline void window_move(Window *window, size_t start)
+static inline void window_move(GroupWindow *window, size_t start)
 {
     Groups groups = window->groups;
     if (window->length > 0 && window->start == start)

@@ -29,7 +29,7 @@ INLINE void transpose_four(Floats x[4])
 INLINE void mix_low_digits(const float *in, float *out)
 {
     enum { SQUARE_BYTES = 16 * sizeof(float) };
-    for (size_t start = 0; start < CODING_ROTATION; start += (size_t)4 * LANES) {
+    for (size_t start = 0; start < HADAMARD_SIZE; start += (size_t)4 * LANES) {
         Floats x[4];
         UNROLLED
         for (size_t i = 0; i < 4; i++)
@@ -63,12 +63,12 @@ INLINE void mix_high_digits(float *run)
     }
 }
 
-/* In runs of CODING_ROTATION. `out` may be `in`. */
+/* In runs of HADAMARD_SIZE. `out` may be `in`. */
 static inline void rotate(const float *in, size_t count, float *out)
 {
-    for (size_t start = 0; start < count; start += CODING_ROTATION)
+    for (size_t start = 0; start < count; start += HADAMARD_SIZE)
         mix_low_digits(in + start, out + start);
-    for (size_t start = 0; start < count; start += CODING_ROTATION)
+    for (size_t start = 0; start < count; start += HADAMARD_SIZE)
         mix_high_digits(out + start);
 }
 

@@ -15,22 +15,22 @@ static const RotatedKernels *kernels(void)
     return FOR_ISA(rotated_kernels, isa);
 }
 
-void rotated_encode(const Coding *coding, const float *weights, Coded *coded)
+void rotated_encode(const QuantScheme *scheme, const float *weights, QuantizedSpan *span)
 {
-    g_assert(coded->columns % CODING_ROTATION == 0 && coding->other_rotation == 0);
-    g_assert(coding->levels != LEVELS_GRID || coding->group == (coding->bits == 4 ? 16 : 32));
-    g_autofree float *scratch = g_new(float, rotated_scratch_length(coded->columns));
-    kernels()->encode(coding, weights, coded, scratch);
+    g_assert(span->columns % HADAMARD_SIZE == 0 && scheme->other_rotation == 0);
+    g_assert(scheme->levels != LEVELS_TWO_LEVEL || scheme->group == (scheme->bits == 4 ? 16 : 32));
+    g_autofree float *scratch = g_new(float, rotated_scratch_length(span->columns));
+    kernels()->encode(scheme, weights, span, scratch);
 }
 
-void rotated_decode(const Coding *coding, const Coded *coded, float *weights)
+void rotated_decode(const QuantScheme *scheme, const QuantizedSpan *span, float *weights)
 {
-    kernels()->decode(coding, coded, weights);
+    kernels()->decode(scheme, span, weights);
 }
 
-void rotated_refit(const float *weights, Coded *coded)
+void rotated_refit(const float *weights, QuantizedSpan *span)
 {
-    kernels()->refit(weights, coded);
+    kernels()->refit(weights, span);
 }
 
 void rotated_rotate(const float *in, size_t count, float *out)

@@ -14,9 +14,10 @@ static inline size_t rotated_scratch_length(size_t columns)
 }
 
 typedef struct {
-    void (*encode)(const Coding *coding, const float *weights, Coded *coded, float *scratch);
-    void (*decode)(const Coding *coding, const Coded *coded, float *weights);
-    void (*refit)(const float *weights, Coded *coded);
+    void (*encode)(const QuantScheme *scheme, const float *weights, QuantizedSpan *span,
+                   float *scratch);
+    void (*decode)(const QuantScheme *scheme, const QuantizedSpan *span, float *weights);
+    void (*refit)(const float *weights, QuantizedSpan *span);
     void (*rotate)(const float *in, size_t count, float *out);
 } RotatedKernels;
 

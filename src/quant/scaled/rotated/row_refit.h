@@ -25,7 +25,7 @@ INLINE void round_run(const float *weights, float gain, uint8_t *codes, Refit *r
 }
 
 /* Returns the step. The row may have any length. */
-static inline float row_round_and_refit(Row row, uint8_t *codes)
+static inline float row_round_and_refit(RotatedRow row, uint8_t *codes)
 {
     Refit refit = {0};
     float gain = BYTE_TOP / row.peak;

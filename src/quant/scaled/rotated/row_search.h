@@ -10,16 +10,16 @@ typedef struct {
     const float *weights;
     size_t length;
     float peak; /* at least the greatest magnitude, and never near underflow */
-} Row;
+} RotatedRow;
 
 /* What rounding leaves when the top level stands for `range`, a share of the peak. */
 typedef struct {
     float range;
     float error;
     float pull; /* positive if least squares would lengthen the step */
-} Trial;
+} ClipTrial;
 
-INLINE Trial try_range(const Row *row, float top, float range, bool with_pull)
+INLINE ClipTrial try_range(const RotatedRow *row, float top, float range, bool with_pull)
 {
     Floats squares[SUM_VECTORS] = {0}, pulls[SUM_VECTORS] = {0};
     float gain = top / (range * row->peak);
@@ -33,16 +33,16 @@ INLINE Trial try_range(const Row *row, float top, float range, bool with_pull)
                 pulls[i] += rest * level;
         }
     }
-    return (Trial){range, row_total(squares) * range * range, with_pull ? row_total(pulls) : 0};
+    return (ClipTrial){range, row_total(squares) * range * range, with_pull ? row_total(pulls) : 0};
 }
 
-static inline Trial better_trial(Trial best, Trial other)
+static inline ClipTrial better_trial(ClipTrial best, ClipTrial other)
 {
     return other.error < best.error ? other : best;
 }
 
 /* As a share of the peak. */
-static inline float root_mean_square(const Row *row)
+static inline float root_mean_square(const RotatedRow *row)
 {
     /* With a top level of a quarter, everything rounds to zero. */
     return 4 * sqrtf(try_range(row, 0.25F, 1, false).error / (float)row->length);
@@ -50,13 +50,13 @@ static inline float root_mean_square(const Row *row)
 
 /* Few levels are best spent on the bulk of the row: for Gaussian weights, on about 2.5 deviations.
  * Bisects between 2 and the peak, on a logarithmic scale. */
-static inline float search_coarse_range(const Row *row, float top)
+static inline float search_coarse_range(const RotatedRow *row, float top)
 {
     enum { HALVINGS = 4 };
-    Trial best = try_range(row, top, 1, false);
+    ClipTrial best = try_range(row, top, 1, false);
     float low = 2 * root_mean_square(row), high = 1;
     for (int i = 0; i < HALVINGS && low > 0x1p-12F && low < 1; i++) {
-        Trial middle = try_range(row, top, sqrtf(low * high), true);
+        ClipTrial middle = try_range(row, top, sqrtf(low * high), true);
         best = better_trial(best, middle);
         if (middle.pull > 0)
             low = middle.range;
@@ -67,24 +67,24 @@ static inline float search_coarse_range(const Row *row, float top)
 }
 
 /* With many levels only the peak can be clipped, by a step or two; the rest is luck in rounding. */
-static inline float search_fine_range(const Row *row, float top)
+static inline float search_fine_range(const RotatedRow *row, float top)
 {
     enum { TRIALS = 3 };
-    Trial best = {1, INFINITY, 0};
+    ClipTrial best = {1, INFINITY, 0};
     for (int clipped = 0; clipped < TRIALS; clipped++)
         best = better_trial(best, try_range(row, top, top / (top + (float)clipped), false));
     return best.range;
 }
 
 /* Returns the step. The lowest code is left unused, as GPU kernels expect. */
-static inline float row_encode(const Coding *coding, const Row *row, uint8_t *codes)
+static inline float row_encode(const QuantScheme *scheme, const RotatedRow *row, uint8_t *codes)
 {
-    float zero = (float)(1U << (coding->bits - 1)), top = zero - 1;
-    float range = coding->range == RANGE_MINMAX ? 1
-                  : coding->bits == 8           ? search_fine_range(row, top)
+    float zero = (float)(1U << (scheme->bits - 1)), top = zero - 1;
+    float range = scheme->range == RANGE_MINMAX ? 1
+                  : scheme->bits == 8           ? search_fine_range(row, top)
                                                 : search_coarse_range(row, top);
     float gain = top / (range * row->peak);
-    Row whole = *row; /* a copy, which the codes cannot overlap */
+    RotatedRow whole = *row; /* a copy, which the codes cannot overlap */
     for (size_t i = 0; i < whole.length; i += LANES) {
         Floats steps = clamp(row_load(whole.weights + i) * gain, splat(-top), splat(top));
         Bytes bytes = to_bytes(to_ints(nearest_integer(steps) + zero));

@@ -19,7 +19,7 @@ typedef struct {
     float landings[3];
     Floats (*error)(const Floats *group, Floats scale);
     Ints (*codes)(Floats weights, Floats scale);
-} GridRecipe;
+} TwoLevelRecipe;
 
 /* A NaN stays one. */
 INLINE Floats on_grid(Floats values)
@@ -88,7 +88,7 @@ INLINE Ints uniform_codes(Floats weights, Floats scale)
     return UNIFORM_TOP + 1 + pick_ints(weights < 0, -level, level);
 }
 
-static const GridRecipe codebook_grid = {
+static const TwoLevelRecipe codebook_grid = {
     .group = 16,
     .top_level = 0.98F,
     .least_scale = 8,
@@ -100,7 +100,7 @@ static const GridRecipe codebook_grid = {
     .codes = codebook_codes,
 };
 
-static const GridRecipe uniform_grid = {
+static const TwoLevelRecipe uniform_grid = {
     .group = 32,
     .top_level = UNIFORM_TOP,
     .least_scale = 1,
@@ -113,7 +113,7 @@ static const GridRecipe uniform_grid = {
 };
 
 /* Reads LANES groups, in steps of the grid. */
-INLINE void load_groups(const GridRecipe *grid, const float *weights, float gain, Floats *group)
+INLINE void load_groups(const TwoLevelRecipe *grid, const float *weights, float gain, Floats *group)
 {
     tile_load(weights, grid->group, group);
     for (size_t i = 0; i < grid->group; i++)
@@ -121,7 +121,7 @@ INLINE void load_groups(const GridRecipe *grid, const float *weights, float gain
 }
 
 /* The E4M3 number that lies so many places above the first that reaches `scale`. */
-INLINE Floats neighbouring_scale(const GridRecipe *grid, Floats scale, int places)
+INLINE Floats neighbouring_scale(const TwoLevelRecipe *grid, Floats scale, int places)
 {
     Ints bits = (Ints)greater(scale, splat(0.25F));
     bits = ((bits + E4M3_UNIT - 1) & -E4M3_UNIT) + places * E4M3_UNIT;
@@ -129,7 +129,7 @@ INLINE Floats neighbouring_scale(const GridRecipe *grid, Floats scale, int place
 }
 
 /* Returns each group's error. */
-INLINE Floats choose_scales(const GridRecipe *grid, const Floats *group, bool search,
+INLINE Floats choose_scales(const TwoLevelRecipe *grid, const Floats *group, bool search,
                             Floats *scales)
 {
     Floats peak = {0}, least = splat(INFINITY);
@@ -146,15 +146,15 @@ INLINE Floats choose_scales(const GridRecipe *grid, const Floats *group, bool se
     return least;
 }
 
-INLINE size_t groups_from(const GridRecipe *grid, const Row *row, size_t first)
+INLINE size_t groups_from(const TwoLevelRecipe *grid, const RotatedRow *row, size_t first)
 {
     size_t left = row->length / grid->group - first;
     return left < LANES ? left : LANES;
 }
 
 /* Sets the row's scales, and returns its error in units that are the same for every landing. */
-INLINE float try_landing(const GridRecipe *grid, const Row *row, float landing, bool search,
-                         float *scales)
+INLINE float try_landing(const TwoLevelRecipe *grid, const RotatedRow *row, float landing,
+                         bool search, float *scales)
 {
     Floats errors[SUM_VECTORS] = {0};
     for (size_t first = 0; first * grid->group < row->length; first += LANES) {
@@ -167,7 +167,8 @@ INLINE float try_landing(const GridRecipe *grid, const Row *row, float landing, 
 }
 
 /* Writes LANES groups of codes, one after another. */
-INLINE void round_groups(const GridRecipe *grid, const Floats *group, Floats scales, uint8_t *codes)
+INLINE void round_groups(const TwoLevelRecipe *grid, const Floats *group, Floats scales,
+                         uint8_t *codes)
 {
     for (size_t start = 0; start < grid->group; start += 16) {
         Words words[4] = {0}, rows[4];
@@ -180,8 +181,8 @@ INLINE void round_groups(const GridRecipe *grid, const Floats *group, Floats sca
     }
 }
 
-INLINE void round_row(const GridRecipe *grid, const Row *row, float landing, const float *scales,
-                      uint8_t *codes)
+INLINE void round_row(const TwoLevelRecipe *grid, const RotatedRow *row, float landing,
+                      const float *scales, uint8_t *codes)
 {
     for (size_t first = 0; first * grid->group < row->length; first += LANES) {
         size_t count = groups_from(grid, row, first);
@@ -195,8 +196,8 @@ INLINE void round_row(const GridRecipe *grid, const Row *row, float landing, con
 }
 
 /* Returns the row's scale. Zeros follow the row, and `spare` has room for its group scales. */
-INLINE float grid_encode(const GridRecipe *grid, const Row *row, bool search, float *spare,
-                         float *scales, uint8_t *codes)
+INLINE float grid_encode(const TwoLevelRecipe *grid, const RotatedRow *row, bool search,
+                         float *spare, float *scales, uint8_t *codes)
 {
     float best = GRID_TOP, least = INFINITY;
     for (size_t i = 0; i == 0 || (search && grid->landings[i] > 0); i++) {

@@ -3,25 +3,25 @@
 
 #include "quant/ggml/codebook/layouts.h"
 
-static inline void iq2_s_pack(const BookFields *fields, void *bytes)
+static inline void iq2_s_pack(const CodebookFields *fields, void *bytes)
 {
     BlockIq2S *block = bytes;
-    block->unit = fields->unit;
+    block->d = fields->d;
     pack_multiples(fields, 16, block->multiples);
     pack_long_indices(fields, 32, block->low, block->high);
     memcpy(block->signs, fields->signs, sizeof block->signs);
 }
 
-static inline void iq2_s_unpack(const void *bytes, BookFields *fields)
+static inline void iq2_s_unpack(const void *bytes, CodebookFields *fields)
 {
     const BlockIq2S *block = bytes;
-    fields->unit = block->unit;
+    fields->d = block->d;
     unpack_multiples(block->multiples, 16, fields);
     unpack_long_indices(block->low, block->high, 32, fields);
     memcpy(fields->signs, block->signs, sizeof block->signs);
 }
 
-static const BookFormat iq2_s_format = {
+static const CodebookLayout iq2_s_format = {
     .sub_length = 16,
     .landing = 4.6F,
     .pack = iq2_s_pack,

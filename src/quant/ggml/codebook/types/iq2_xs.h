@@ -4,10 +4,10 @@
 
 #include "quant/ggml/codebook/layouts.h"
 
-static inline void iq2_xs_pack(const BookFields *fields, void *bytes)
+static inline void iq2_xs_pack(const CodebookFields *fields, void *bytes)
 {
     BlockIq2Xs *block = bytes;
-    block->unit = fields->unit;
+    block->d = fields->d;
     pack_multiples(fields, 16, block->multiples);
     for (size_t i = 0; i < 32; i++) {
         block->octets[i][0] = (uint8_t)fields->indices[i];
@@ -15,10 +15,10 @@ static inline void iq2_xs_pack(const BookFields *fields, void *bytes)
     }
 }
 
-static inline void iq2_xs_unpack(const void *bytes, BookFields *fields)
+static inline void iq2_xs_unpack(const void *bytes, CodebookFields *fields)
 {
     const BlockIq2Xs *block = bytes;
-    fields->unit = block->unit;
+    fields->d = block->d;
     unpack_multiples(block->multiples, 16, fields);
     for (size_t i = 0; i < 32; i++) {
         fields->indices[i] = (uint16_t)(block->octets[i][0] | (block->octets[i][1] & 1) << 8);
@@ -26,7 +26,7 @@ static inline void iq2_xs_unpack(const void *bytes, BookFields *fields)
     }
 }
 
-static const BookFormat iq2_xs_format = {
+static const CodebookLayout iq2_xs_format = {
     .sub_length = 16,
     .even_signs = true,
     .landing = 4.6F,
