@@ -49,7 +49,6 @@ libengine_a_SOURCES += \
 	src/calib/data/messages.c src/calib/data/messages.h \
 	src/calib/data/records.h \
 	src/calib/sensitivity/cost_estimator.c src/calib/sensitivity/cost_estimator.h \
-	src/calib/sensitivity/expert_fisher.c src/calib/sensitivity/expert_fisher.h \
 	src/calib/sensitivity/fisher.c src/calib/sensitivity/fisher.h \
 	src/calib/sensitivity/sensitivity.c src/calib/sensitivity/sensitivity.h
 
@@ -100,7 +99,7 @@ libengine_a_SOURCES += \
 	src/export/comfyui/family.c src/export/comfyui/family.h \
 	src/export/comfyui/family_file.c src/export/comfyui/family_file.h \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
-	src/export/gguf/block_shapes.c src/export/gguf/block_shapes.h \
+	src/export/gguf/block_types.c src/export/gguf/block_types.h \
 	src/export/gguf/convert.c src/export/gguf/convert.h \
 	src/export/gguf/from_tensors.c \
 	src/export/gguf/front_matter.c src/export/gguf/front_matter.h \
@@ -212,22 +211,19 @@ libengine_a_SOURCES += \
 libengine_a_SOURCES += \
 	src/methods/activation_scales.c src/methods/activation_scales.h \
 	src/methods/hessian.c src/methods/hessian.h \
-	src/methods/refine.c src/methods/refine.h \
+	src/methods/method.c src/methods/method.h \
 	src/methods/refinement.c src/methods/refinement.h \
 	src/methods/awq/awq.c src/methods/awq/awq.h \
 	src/methods/awq/clipping.c src/methods/awq/clipping.h \
-	src/methods/awq/folded_views.c src/methods/awq/folded_views.h \
 	src/methods/awq/folds.c src/methods/awq/folds.h \
-	src/methods/awq/rounder.c src/methods/awq/rounder.h \
 	src/methods/awq/scales.c src/methods/awq/scales.h \
 	src/methods/gptq/cholesky.c src/methods/gptq/cholesky.h \
 	src/methods/gptq/damped_cholesky.c src/methods/gptq/damped_cholesky.h \
-	src/methods/gptq/experts.c src/methods/gptq/experts.h \
 	src/methods/gptq/gptq.c src/methods/gptq/gptq.h \
 	src/methods/gptq/gradient_stats.c src/methods/gptq/gradient_stats.h \
 	src/methods/gptq/matrix.c src/methods/gptq/matrix.h \
 	src/methods/gptq/precomputed_codes.c src/methods/gptq/precomputed_codes.h \
-	src/methods/gptq/schedule.c src/methods/gptq/schedule.h \
+	src/methods/gptq/routed.c src/methods/gptq/routed.h \
 	src/methods/gptq/solver.c src/methods/gptq/solver.h \
 	src/methods/gptq/teacher_student.c src/methods/gptq/teacher_student.h \
 	src/methods/qat/params.c src/methods/qat/params.h \
@@ -281,27 +277,21 @@ libengine_a_SOURCES += \
 
 libengine_a_SOURCES += \
 	src/nn/activations.c src/nn/activations.h \
-	src/nn/attention.c src/nn/attention.h \
 	src/nn/backward.c src/nn/backward.h \
-	src/nn/block.c src/nn/block.h \
-	src/nn/block_backward.c \
-	src/nn/block_inputs.c src/nn/block_inputs.h \
-	src/nn/carried.c src/nn/carried.h \
-	src/nn/delta_net.c src/nn/delta_net.h \
-	src/nn/expert_products.c src/nn/expert_products.h \
-	src/nn/feed.c src/nn/feed.h \
+	src/nn/buffer_plan.c \
 	src/nn/forecast.c src/nn/forecast.h \
 	src/nn/forward.c src/nn/forward.h \
 	src/nn/generate.c src/nn/generate.h \
+	src/nn/graph.c src/nn/graph.h \
+	src/nn/hidden_state.c src/nn/hidden_state.h \
 	src/nn/inference_memory.c src/nn/inference_memory.h \
+	src/nn/loader.c src/nn/loader.h \
+	src/nn/logits.c src/nn/logits.h \
 	src/nn/loss.c src/nn/loss.h \
 	src/nn/matmul.c src/nn/matmul.h \
-	src/nn/mixture.c src/nn/mixture.h \
-	src/nn/mixture_backward.c src/nn/mixture_backward.h \
 	src/nn/network.c src/nn/network.h \
-	src/nn/network_blocks.c \
-	src/nn/network_reading.c src/nn/network_reading.h \
-	src/nn/rope.c src/nn/rope.h \
+	src/nn/pass.c src/nn/pass.h \
+	src/nn/routing.c src/nn/routing.h \
 	src/nn/runtime.c src/nn/runtime.h \
 	src/nn/weights.c src/nn/weights.h \
 	src/nn/jinja/builtins.c src/nn/jinja/builtins.h \
@@ -319,6 +309,18 @@ libengine_a_SOURCES += \
 	src/nn/kernels/delta_kernels.h \
 	src/nn/kernels/row_kernels.h \
 	src/nn/kernels/vectors.h \
+	src/nn/layers/attention.c \
+	src/nn/layers/feed_forward.c \
+	src/nn/layers/gated_delta_net.c \
+	src/nn/layers/layers.c src/nn/layers/layers.h \
+	src/nn/ops/attention.c \
+	src/nn/ops/linear.c \
+	src/nn/ops/op.h \
+	src/nn/ops/ops.h \
+	src/nn/ops/recurrent.c \
+	src/nn/ops/rope.c src/nn/ops/rope.h \
+	src/nn/ops/router.c \
+	src/nn/ops/rowwise.c \
 	src/nn/tokenizer/added_tokens.c src/nn/tokenizer/added_tokens.h \
 	src/nn/tokenizer/bpe.c src/nn/tokenizer/bpe.h \
 	src/nn/tokenizer/pre_tokenizer.c src/nn/tokenizer/pre_tokenizer.h \

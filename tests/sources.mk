@@ -7,9 +7,9 @@ unit_tests += \
 	tests/unit/test_codec_types \
 	tests/unit/test_demo \
 	tests/unit/test_export_views \
-	tests/unit/test_feedback \
 	tests/unit/test_forward \
 	tests/unit/test_gguf \
+	tests/unit/test_gptq \
 	tests/unit/test_grouped_bytes \
 	tests/unit/test_grouped_formulas \
 	tests/unit/test_grouped_ranges \
@@ -23,6 +23,7 @@ unit_tests += \
 	tests/unit/test_microscaled \
 	tests/unit/test_mix \
 	tests/unit/test_model \
+	tests/unit/test_ops \
 	tests/unit/test_pattern \
 	tests/unit/test_rotated \
 	tests/unit/test_row_kernels \
@@ -40,6 +41,10 @@ tests_unit_test_lora_SOURCES = tests/unit/test_lora.c $(scratch_sources)
 tests_unit_test_machine_SOURCES = tests/unit/test_machine.c $(scratch_sources)
 tests_unit_test_model_SOURCES = tests/unit/test_model.c $(scratch_sources)
 tests_unit_test_safetensors_SOURCES = tests/unit/test_safetensors.c $(scratch_sources)
+
+random_tensor_sources = tests/unit/random_tensors.c tests/unit/random_tensors.h
+tests_unit_test_backward_SOURCES = tests/unit/test_backward.c $(random_tensor_sources)
+tests_unit_test_ops_SOURCES = tests/unit/test_ops.c $(random_tensor_sources)
 
 trial_sources = tests/unit/grouped_trial.c tests/unit/grouped_trial.h
 tests_unit_test_grouped_formulas_SOURCES = tests/unit/test_grouped_formulas.c $(trial_sources)

@@ -1,4 +1,4 @@
-/* Runs numbered tasks on several threads. */
+/* Runs numbered tasks on a pool of threads, which lasts from one call to the next. */
 #pragma once
 
 #include "base/progress.h"

@@ -1,55 +1,59 @@
 #include "calib/block_walk.h"
 
-#include "calib/checkpoint.h"
+/* The next block, and what the walk's `save` returned. */
+#define WALK_STATE "(tv)"
 
-void walk_tell_resumed(const Calibration *calibration, size_t next)
+bool block_walk_resumes(const Calibration *calibration, const char *name)
 {
-    progress_tell(calibration->runtime.progress,
-                  text_short("Calibration keeps %zu finished of %zu blocks", next,
-                             calibration->network->block_count)
-                      .text);
+    return calib_checkpoint_exists(&(CalibCheckpoint){calibration, .name = name});
 }
 
-static bool resume(CalibCheckpoint *checkpoint, const BlockWalk *walker, guint64 *next,
+static bool resume(CalibCheckpoint *checkpoint, const BlockWalk *walk, guint64 *next,
                    GError **error)
 {
-    g_autoptr(GVariant) state = calib_checkpoint_load(checkpoint, "(tv)", error);
+    const Calibration *calibration = checkpoint->calibration;
+    g_autoptr(GVariant) state = calib_checkpoint_load(checkpoint, WALK_STATE, error);
     g_autoptr(GVariant) found = NULL;
     if (!state)
         return false;
-    g_variant_get(state, "(tv)", next, &found);
-    if (*next > checkpoint->calibration->network->block_count ||
-        (walker->load && !walker->load(walker->context, found)))
+    g_variant_get(state, WALK_STATE, next, &found);
+    if (*next > calibration->network->block_count ||
+        (walk->load && !walk->load(walk->context, found)))
         return calib_checkpoint_refuse(checkpoint, error);
-    walk_tell_resumed(checkpoint->calibration, *next);
+    progress_tell(calibration->runtime.progress,
+                  text_short("Calibration keeps %zu finished of %zu blocks", (size_t)*next,
+                             calibration->network->block_count)
+                      .text);
     return true;
 }
 
-static bool keep_place(CalibCheckpoint *checkpoint, const BlockWalk *walker, guint64 next,
-                       GError **error)
-{
-    if (!calib_checkpoint_is_due(checkpoint))
-        return true;
-    GVariant *found = walker->save(walker->context, error);
-    return found && calib_checkpoint_save(checkpoint, g_variant_new("(tv)", next, found), error);
-}
-
-bool walk_blocks(const Calibration *calibration, BlockWalk walker, GError **error)
+bool block_walk(const Calibration *calibration, BlockWalk walk, GError **error)
 {
     const Network *network = calibration->network;
     const Runtime *runtime = &calibration->runtime;
-    g_autoptr(Activations) streams = forward_embed(network, calibration->sequences, runtime, error);
-    g_autoptr(TokenBatch) batch = streams ? forward_batch(network, streams, runtime, error) : NULL;
-    CalibCheckpoint checkpoint = {calibration, walker.name, .streams = {streams}};
-    guint64 first = 0;
-    if (!batch ||
-        (calib_checkpoint_exists(&checkpoint) && !resume(&checkpoint, &walker, &first, error)))
+    ModelRun *first = walk.models[0], *second = walk.models[1];
+    if (!first->state && !model_run_start(first, network, calibration->sequences, NULL,
+                                          PASS_FORWARD, runtime, error))
         return false;
-    g_auto(Block) block = {0};
-    for (size_t i = first; i < network->block_count; i++)
-        if (!block_read(&block, network, i, runtime, error) ||
-            !walker.block(walker.context, &block, streams, batch, error) ||
-            !keep_place(&checkpoint, &walker, i + 1, error))
+    CalibCheckpoint checkpoint = {calibration, walk.name,
+                                  .states = {first->state, second ? second->state : NULL},
+                                  walk.warnings, walk.first_warning};
+    guint64 next = 0;
+    if (calib_checkpoint_exists(&checkpoint) && !resume(&checkpoint, &walk, &next, error))
+        return false;
+
+    while (next < network->block_count) {
+        const Graph *graph = &network->blocks[next++];
+        if (!block_read(&first->block, graph, runtime, error) ||
+            (second && !block_read(&second->block, graph, runtime, error)) ||
+            !walk.block(walk.context, graph, error))
             return false;
-    return !walker.end || walker.end(walker.context, streams, batch, error);
+        if (!calib_checkpoint_is_due(&checkpoint))
+            continue;
+        GVariant *found = walk.save(walk.context, error);
+        if (!found ||
+            !calib_checkpoint_save(&checkpoint, g_variant_new(WALK_STATE, next, found), error))
+            return false;
+    }
+    return true;
 }

@@ -1,25 +1,26 @@
-/* Takes a measurement or a search through a model, with one block in memory at a time. */
+/* Takes a measurement or a method through a model, with one block in memory at a time. It saves
+ * checkpoints between blocks, and resumes from the last. */
 #pragma once
 
-#include "calib/calibration.h"
+#include "calib/checkpoint.h"
 #include "nn/forward.h"
 
 typedef struct {
-    /* Gets the streams that enter the block, and moves them on with forward_block. */
-    bool (*block)(void *context, const Block *block, Activations *streams, TokenBatch *batch,
-                  GError **error);
-    /* Gets those that leave the last. It may be NULL. */
-    bool (*end)(void *context, Activations *streams, TokenBatch *batch, GError **error);
-    void *context;
-
-    /* For its bookmark. `save` returns what it has found so far, as a floating value, having synced
-     * what it keeps on disk. `load` takes that back, unless it makes no sense; it may be NULL. */
-    const char *name;
+    const char *name; /* of its checkpoint */
+    /* The models that go through the blocks. The second may be NULL. The walk starts the first,
+     * unless the caller has. */
+    ModelRun *models[MAX_CHECKPOINT_STATES];
+    /* Is called once each model has read the block, and takes their hidden states through it. */
+    bool (*block)(void *context, const Graph *graph, GError **error);
+    /* Returns what has been found so far, as a floating value, having synced any file of it. */
     GVariant *(*save)(void *context, GError **error);
+    /* Takes that back, unless it makes no sense. It may be NULL. */
     bool (*load)(void *context, GVariant *found);
+    void *context;
+    GPtrArray *warnings; /* NULL, or to keep in the checkpoint from `first_warning` on */
+    guint first_warning;
 } BlockWalk;
 
-bool walk_blocks(const Calibration *calibration, BlockWalk walker, GError **error);
-
-/* Tells that a bookmark spares the blocks before `next`. */
-void walk_tell_resumed(const Calibration *calibration, size_t next);
+/* Whether the walk of that name will resume from a checkpoint. */
+bool block_walk_resumes(const Calibration *calibration, const char *name);
+bool block_walk(const Calibration *calibration, BlockWalk walk, GError **error);

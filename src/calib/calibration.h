@@ -12,7 +12,7 @@ typedef struct {
     size_t generated_samples;      /* further ones, which the model writes itself */
     const char *pre_tokenizer;     /* NULL, or a name in place of the model's own */
     bool keep_temp;                /* leave the working folder, and tell its path */
-    const char *checkpoint_folder; /* NULL, or a folder to keep its place in; see checkpoint.h */
+    const char *checkpoint_folder; /* NULL, or a folder for checkpoints; see checkpoint.h */
     Runtime runtime;
 } CalibrationRequest;
 

@@ -6,13 +6,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* A file has the length of a note, the note, the streams and a checksum. The note has the work
- * that is left, the warnings and the state. */
-#define NOTE_TYPE "(taayv)"
-#define SUFFIX ".bookmark"
+#define HEADER_TYPE "(taayv)"
+#define SUFFIX ".checkpoint"
 #define DRAFT_SUFFIX ".draft"
 
-/* So that they take about a fortieth of the time. */
+/* Saving takes about a fortieth of the time. */
 enum { WORK_FOR_EACH_SAVING = 40 };
 
 bool calib_checkpoints_exist(const char *folder)
@@ -81,46 +79,54 @@ bool calib_checkpoint_refuse(const CalibCheckpoint *checkpoint, GError **error)
     return false;
 }
 
-enum { SETS = 2 * CHECKPOINT_MAX_ACTIVATIONS };
-
-/* Each of the streams, then the keys that they carry; or NULL. Blocks' own inputs never change. */
-static Activations *set_at(const CalibCheckpoint *checkpoint, size_t set)
+/* A new list of the Activations that a checkpoint holds. */
+static GPtrArray *list_slots(const CalibCheckpoint *checkpoint)
 {
-    Activations *streams = checkpoint->streams[set / 2];
-    return streams && set % 2 ? streams->keys : streams;
+    GPtrArray *slots = g_ptr_array_new();
+    for (size_t i = 0; i < MAX_CHECKPOINT_STATES; i++) {
+        const HiddenState *state = checkpoint->states[i];
+        for (size_t slot = 0; state && slot < state->network->slot_count; slot++)
+            if (!state->network->slots[slot].constant)
+                g_ptr_array_add(slots, state->slots[slot]);
+    }
+    return slots;
 }
 
-static uint64_t streams_bytes(const CalibCheckpoint *checkpoint)
+static uint64_t slots_bytes(const CalibCheckpoint *checkpoint)
 {
+    g_autoptr(GPtrArray) slots = list_slots(checkpoint);
     uint64_t bytes = 0;
-    for (size_t set = 0; set < SETS; set++) {
-        const Activations *streams = set_at(checkpoint, set);
-        bytes += streams ? streams->count * activations_sequence_bytes(streams) : 0;
+    for (guint i = 0; i < slots->len; i++) {
+        const Activations *slot = slots->pdata[i];
+        bytes += slot->count * activations_sequence_bytes(slot);
     }
     return bytes;
 }
 
 /* Into `output` if there is one, and else from `input`. */
-static bool move_streams(const CalibCheckpoint *checkpoint, const Input *input, const Spill *output,
-                         uint64_t offset, GError **error)
+static bool move_slots(const CalibCheckpoint *checkpoint, const Input *input, const Spill *output,
+                       uint64_t offset, GError **error)
 {
-    for (size_t set = 0; set < SETS; set++) {
-        Activations *streams = set_at(checkpoint, set);
-        size_t size = streams ? activations_sequence_bytes(streams) : 0;
+    g_autoptr(GPtrArray) slots = list_slots(checkpoint);
+    for (guint k = 0; k < slots->len; k++) {
+        Activations *slot = slots->pdata[k];
+        size_t size = activations_sequence_bytes(slot);
         g_autofree float *values = g_malloc(size);
-        for (size_t i = 0; streams && i < streams->count; i++, offset += size)
-            if (output ? !activations_read(streams, i, 1, values, error) ||
-                             !spill_write(output, offset, values, size, error)
-                       : !input_read(input, offset, values, size, error) ||
-                             !activations_write(streams, i, 1, values, error))
+        for (size_t i = 0; i < slot->count; i++, offset += size) {
+            bool moved = output ? activations_read(slot, i, 1, values, error) &&
+                                      spill_write(output, offset, values, size, error)
+                                : input_read(input, offset, values, size, error) &&
+                                      activations_write(slot, i, 1, values, error);
+            if (!moved)
                 return false;
+        }
     }
     return true;
 }
 
-static GVariant *read_note(const CalibCheckpoint *checkpoint, const Input *input, GError **error)
+static GVariant *read_header(const CalibCheckpoint *checkpoint, const Input *input, GError **error)
 {
-    uint64_t size, others = sizeof size + streams_bytes(checkpoint) + sizeof(Digest);
+    uint64_t size, others = sizeof size + slots_bytes(checkpoint) + sizeof(Digest);
     if (input->size < others || !input_read(input, 0, &size, sizeof size, NULL) ||
         size != input->size - others) {
         calib_checkpoint_refuse(checkpoint, error);
@@ -128,23 +134,23 @@ static GVariant *read_note(const CalibCheckpoint *checkpoint, const Input *input
     }
     g_autofree void *bytes = g_malloc(size);
     if (!input_read(input, sizeof size, bytes, size, error) ||
-        !move_streams(checkpoint, input, NULL, sizeof size + size, error))
+        !move_slots(checkpoint, input, NULL, sizeof size + size, error))
         return NULL;
-    g_autoptr(GBytes) note = g_bytes_new_take(g_steal_pointer(&bytes), size);
-    return g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(NOTE_TYPE), note, FALSE));
+    g_autoptr(GBytes) header = g_bytes_new_take(g_steal_pointer(&bytes), size);
+    return g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(HEADER_TYPE), header, FALSE));
 }
 
 GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, GError **error)
 {
     g_autofree char *path = path_of(checkpoint, &(bool){false});
     g_autoptr(Input) input = input_open(path, error);
-    g_autoptr(GVariant) note = input ? read_note(checkpoint, input, error) : NULL;
-    if (!note)
+    g_autoptr(GVariant) header = input ? read_header(checkpoint, input, error) : NULL;
+    if (!header)
         return NULL;
     guint64 left;
     g_auto(GStrv) warnings = NULL;
     g_autoptr(GVariant) state = NULL;
-    g_variant_get(note, "(t^aayv)", &left, &warnings, &state);
+    g_variant_get(header, "(t^aayv)", &left, &warnings, &state);
     if (!g_variant_is_of_type(state, G_VARIANT_TYPE(type))) {
         calib_checkpoint_refuse(checkpoint, error);
         return NULL;
@@ -161,7 +167,7 @@ bool calib_checkpoint_is_due(const CalibCheckpoint *checkpoint)
     return checkpoint->calibration->checkpoint_folder && g_get_monotonic_time() >= checkpoint->due;
 }
 
-static GVariant *make_note(const CalibCheckpoint *checkpoint, GVariant *state)
+static GVariant *make_header(const CalibCheckpoint *checkpoint, GVariant *state)
 {
     const Progress *progress = checkpoint->calibration->runtime.progress;
     uint64_t done = progress->done, total = progress->total;
@@ -172,18 +178,18 @@ static GVariant *make_note(const CalibCheckpoint *checkpoint, GVariant *state)
     return g_variant_ref_sink(g_variant_new("(t@aayv)", total - MIN(done, total), texts, state));
 }
 
-static bool write_file(const CalibCheckpoint *checkpoint, GVariant *note, const char *path,
+static bool write_file(const CalibCheckpoint *checkpoint, GVariant *header, const char *path,
                        GError **error)
 {
-    uint64_t size = g_variant_get_size(note);
-    Spill file = {-1, NULL, "calibration's place"};
-    uint64_t contents = sizeof size + size + streams_bytes(checkpoint);
+    uint64_t size = g_variant_get_size(header);
+    Spill file = {-1, NULL, "calibration's checkpoint"};
+    uint64_t contents = sizeof size + size + slots_bytes(checkpoint);
     int failure = spill_open(&file, path, contents + sizeof(Digest));
     if (failure)
         return status_fail(error, "%s: cannot create: %s", path, g_strerror(failure));
     bool done = spill_write(&file, 0, &size, sizeof size, error) &&
-                spill_write(&file, sizeof size, g_variant_get_data(note), size, error) &&
-                move_streams(checkpoint, NULL, &file, sizeof size + size, error) &&
+                spill_write(&file, sizeof size, g_variant_get_data(header), size, error) &&
+                move_slots(checkpoint, NULL, &file, sizeof size + size, error) &&
                 checksum_append(&file, contents, error) && spill_sync(&file, error);
     spill_close(&file);
     return done;
@@ -192,12 +198,12 @@ static bool write_file(const CalibCheckpoint *checkpoint, GVariant *note, const 
 bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError **error)
 {
     gint64 started = g_get_monotonic_time();
-    g_autoptr(GVariant) note = make_note(checkpoint, state);
+    g_autoptr(GVariant) header = make_header(checkpoint, state);
     g_autofree char *path = path_of(checkpoint, &(bool){false});
     if (!path)
         return true;
     g_autofree char *draft = g_strconcat(path, DRAFT_SUFFIX, NULL);
-    if (!write_file(checkpoint, note, draft, error) ||
+    if (!write_file(checkpoint, header, draft, error) ||
         (rename(draft, path) != 0 && !status_errno(error, "%s: cannot create", path))) {
         unlink(draft);
         return false;

@@ -1,134 +1,85 @@
 #include "calib/importance_matrix.h"
 
 #include "base/checksum.h"
+#include "base/integers.h"
 #include "base/path.h"
 #include "calib/block_walk.h"
-#include "calib/checkpoint.h"
 #include "container/imatrix_write.h"
 #include "encode/cache_key.h"
 #include "nn/kernels/row_kernels.h"
-#include "nn/mixture.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
-#define CACHE_VERSION "2"
+#define CACHE_VERSION "3"
 
 /* Floats add up a run of tokens, and doubles the runs. A run lies within a sequence, so the batch's
  * size does not change the sums. */
 enum { RUN_TOKENS = 128, STRIP_COLUMNS = 512, MAX_CACHES = 20 };
 
+/* Sums over the tokens so far, for one group of the block at hand. */
 typedef struct {
-    const Runtime *runtime;
-    const Inputs *inputs;
-    double *sums[TAP_OUTPUT]; /* of the block at hand */
-    double *router_sums;
-    double *growing; /* those of `inputs` */
-    const Mixture *mixture;
-    /* Likewise by expert: of the first matrices' inputs, of the last's, and of tokens. */
-    double *wide_sums, *inner_sums, *visits;
-    GArray *entries; /* of ImatrixSums */
-    GPtrArray *owned;
+    double *squares; /* [n_matrix, columns] */
+    double *counts;  /* [n_matrix]: the tokens that came to each expert */
+} GroupSums;
+
+typedef struct {
+    ModelRun model;
+    GroupSums *sums;           /* by group */
+    const GroupInputs *inputs; /* that are being added */
+    GArray *entries;           /* of ImatrixSums */
+    GPtrArray *owned;          /* what those point to */
 } ImatrixCollector;
 
 static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED,
                       GError **error G_GNUC_UNUSED)
 {
     const ImatrixCollector *collector = context;
-    const Inputs *inputs = collector->inputs;
+    const GroupInputs *inputs = collector->inputs;
     size_t first = strip * STRIP_COLUMNS, columns = MIN(STRIP_COLUMNS, inputs->columns - first);
-    for (size_t start = 0; start < inputs->tokens; start += RUN_TOKENS) {
+    double *squares = collector->sums[inputs->group->index].squares + first;
+    for (size_t start = 0; start < inputs->rows; start += RUN_TOKENS) {
         float run[STRIP_COLUMNS] = {0};
-        for (size_t token = start; token < MIN(start + RUN_TOKENS, inputs->tokens); token++)
-            row_kernels()->add_squares(run, inputs->values + token * inputs->columns + first,
+        for (size_t row = start; row < MIN(start + RUN_TOKENS, inputs->rows); row++)
+            row_kernels()->add_squares(run, inputs->values + row * inputs->columns + first,
                                        columns);
         for (size_t i = 0; i < columns; i++)
-            collector->growing[first + i] += run[i];
+            squares[i] += run[i];
     }
     return true;
-}
-
-static bool add_inputs(ImatrixCollector *collector, const Inputs *inputs, double **sums,
-                       GError **error)
-{
-    if (!*sums)
-        *sums = g_new0(double, inputs->columns);
-    collector->inputs = inputs;
-    collector->growing = *sums;
-    return runtime_spread(collector->runtime, (inputs->columns + STRIP_COLUMNS - 1) / STRIP_COLUMNS,
-                          add_strip, collector, error);
-}
-
-static bool see(void *context, const Inputs *inputs, GError **error)
-{
-    ImatrixCollector *collector = context;
-    return add_inputs(collector, inputs, &collector->sums[inputs->tap], error);
-}
-
-static void add_visits(const Mixture *mixture, size_t expert, const float *inputs, size_t columns,
-                       double *sums)
-{
-    g_autofree float *run = g_new(float, columns);
-    for (size_t visit = mixture->starts[expert]; visit < mixture->starts[expert + 1];) {
-        memset(run, 0, columns * sizeof *run);
-        for (size_t end = mixture_run_end(mixture, expert, visit); visit < end; visit++)
-            row_kernels()->add_squares(run, inputs + visit * columns, columns);
-        for (size_t i = 0; i < columns; i++)
-            sums[expert * columns + i] += run[i];
-    }
 }
 
 static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED,
                        GError **error G_GNUC_UNUSED)
 {
     const ImatrixCollector *collector = context;
-    const Mixture *mixture = collector->mixture;
-    add_visits(mixture, expert, mixture->wide, mixture->network->width, collector->wide_sums);
-    add_visits(mixture, expert, mixture->active, mixture->network->expert_width,
-               collector->inner_sums);
-    collector->visits[expert] += (double)(mixture->starts[expert + 1] - mixture->starts[expert]);
+    const GroupInputs *inputs = collector->inputs;
+    const GroupSums *sums = &collector->sums[inputs->group->index];
+    const uint64_t *starts = inputs->routing->starts;
+    size_t columns = inputs->columns;
+    g_autofree float *run = g_new(float, columns);
+    for (size_t row = starts[expert]; row < starts[expert + 1];) {
+        memset(run, 0, columns * sizeof *run);
+        for (size_t end = routing_run_end(inputs->routing, expert, row); row < end; row++)
+            row_kernels()->add_squares(run, inputs->values + row * columns, columns);
+        for (size_t i = 0; i < columns; i++)
+            sums->squares[expert * columns + i] += run[i];
+    }
+    sums->counts[expert] += (double)(starts[expert + 1] - starts[expert]);
     return true;
 }
 
-static bool see_experts(void *context, const Block *block, const Mixture *mixture, GError **error)
+static bool add_inputs(void *context, const GroupInputs *inputs, GError **error)
 {
     ImatrixCollector *collector = context;
-    const Network *network = block->network;
-    if (!collector->visits) {
-        collector->wide_sums = g_new0(double, network->experts * network->width);
-        collector->inner_sums = g_new0(double, network->experts * network->expert_width);
-        collector->visits = g_new0(double, network->experts);
-    }
-    collector->mixture = mixture;
-    Inputs routed = {.values = mixture_routed(mixture, block), mixture->tokens, network->width};
-    return add_inputs(collector, &routed, &collector->router_sums, error) &&
-           runtime_spread(collector->runtime, network->experts, add_expert, collector, error);
-}
-
-static void forget_sums(ImatrixCollector *collector)
-{
-    for (Tap tap = 0; tap < TAP_OUTPUT; tap++)
-        g_clear_pointer(&collector->sums[tap], g_free);
-    g_clear_pointer(&collector->router_sums, g_free);
-    g_clear_pointer(&collector->wide_sums, g_free);
-    g_clear_pointer(&collector->inner_sums, g_free);
-    g_clear_pointer(&collector->visits, g_free);
-}
-
-/* NULL for a module that has no entry. */
-static const double *sums_of(const ImatrixCollector *collector, const Block *block, ModuleKind kind)
-{
-    const Weights *weights = &block->modules[kind];
-    bool is_second_half =
-        kind == MODULE_EXPERT_UP && weights->tensor == block->modules[MODULE_EXPERT_GATE].tensor;
-    if (!weights->tensor || is_second_half)
-        return NULL;
-    if (weights->stack)
-        return kind == MODULE_EXPERT_DOWN ? collector->inner_sums : collector->wide_sums;
-    return kind == MODULE_ROUTER || kind == MODULE_DENSE_SHARE ? collector->router_sums
-                                                               : collector->sums[module_tap(kind)];
+    const Runtime *runtime = collector->model.pass->runtime;
+    collector->inputs = inputs;
+    if (inputs->routing)
+        return runtime_spread(runtime, inputs->group->n_matrix, add_expert, collector, error);
+    return runtime_spread(runtime, divide_up(inputs->columns, STRIP_COLUMNS), add_strip, collector,
+                          error);
 }
 
 /* NULL if any is not finite. */
@@ -136,45 +87,56 @@ static const float *keep_as_floats(ImatrixCollector *collector, const double *va
 {
     float *kept = g_new(float, count);
     g_ptr_array_add(collector->owned, kept);
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(kept[i] = (float)values[i]))
+    for (size_t i = 0; i < count; i++) {
+        kept[i] = (float)values[i];
+        if (!isfinite(kept[i]))
             return NULL;
+    }
     return kept;
 }
 
-static bool add_entries(ImatrixCollector *collector, const Block *block, GError **error)
+/* One for each of the group's matrices. */
+static bool add_entries(ImatrixCollector *collector, const LinearGroup *group, GError **error)
 {
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        const Weights *weights = &block->modules[kind];
-        const double *sums = sums_of(collector, block, kind);
-        if (!sums)
-            continue;
-        size_t experts = weights->stack ? block->network->experts : 0;
-        ImatrixSums entry = {
-            weights->tensor->name,
-            keep_as_floats(collector, sums, MAX(experts, 1) * weights->columns), weights->columns,
-            experts, experts ? keep_as_floats(collector, collector->visits, experts) : NULL};
-        if (!entry.sums) {
-            status_set(
-                error, STATUS_DAMAGED,
-                "%s: the inputs of %s are not finite, so a weight before it is NaN, infinite or "
-                "far too large; quantplan plan --measure names such a tensor",
-                block->network->export->model->path, weights->tensor->source_name);
-            return false;
-        }
+    const GroupSums *sums = &collector->sums[group->index];
+    ImatrixSums entry = {.columns = group->input->width};
+    entry.sums = keep_as_floats(collector, sums->squares, group->n_matrix * entry.columns);
+    if (!entry.sums) {
+        status_set(error, STATUS_DAMAGED,
+                   "%s: the inputs of %s are not finite, so a weight before it is NaN, infinite or "
+                   "far too large; quantplan plan --measure names such a tensor",
+                   collector->model.pass->network->export->model->path,
+                   group->linears[0]->parameter.weight->source_name);
+        return false;
+    }
+    if (group->kind == GROUP_ROUTED) {
+        entry.experts = group->n_matrix;
+        entry.counts = keep_as_floats(collector, sums->counts, group->n_matrix);
+    }
+    for (size_t i = 0; i < group->count; i++) {
+        entry.name = group->linears[i]->parameter.weight->name;
         g_array_append_val(collector->entries, entry);
     }
-    forget_sums(collector);
     return true;
 }
 
-static bool measure_block(void *context, const Block *block, Activations *streams,
-                          TokenBatch *batch, GError **error)
+static bool measure_block(void *context, const Graph *graph, GError **error)
 {
     ImatrixCollector *collector = context;
-    Observer observer = {see, collector, see_experts};
-    return forward_block(block, streams, batch, &observer, TAP_NONE, collector->runtime, error) &&
-           add_entries(collector, block, error);
+    g_autofree GroupSums *sums = g_new(GroupSums, graph->group_count);
+    for (size_t i = 0; i < graph->group_count; i++) {
+        const LinearGroup *group = &graph->groups[i];
+        sums[i] = (GroupSums){g_new0(double, group->n_matrix * group->input->width),
+                              g_new0(double, group->n_matrix)};
+    }
+    collector->sums = sums;
+    bool done = forward_block(&collector->model, &(InputObserver){add_inputs, collector}, error);
+    for (size_t i = 0; i < graph->group_count; i++) {
+        done = done && add_entries(collector, &graph->groups[i], error);
+        g_free(sums[i].squares);
+        g_free(sums[i].counts);
+    }
+    return done;
 }
 
 #define SAVED_ENTRIES "a(sttayay)"
@@ -238,11 +200,11 @@ GBytes *imatrix_compute(const Calibration *calibration, GError **error)
         return NULL;
     g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(ImatrixSums));
     g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func(g_free);
-    ImatrixCollector collector = {
-        .runtime = &calibration->runtime, .entries = entries, .owned = owned};
-    BlockWalk walker = {measure_block, NULL, &collector, "importance", save_entries, load_entries};
-    bool done = walk_blocks(calibration, walker, error);
-    forget_sums(&collector);
+    ImatrixCollector collector = {.entries = entries, .owned = owned};
+    BlockWalk walk = {"imatrix",    {&collector.model}, measure_block,
+                      save_entries, load_entries,       .context = &collector};
+    bool done = block_walk(calibration, walk, error);
+    model_run_clear(&collector.model);
     if (!done)
         return NULL;
     g_autoptr(GBytes) file =

@@ -1,4 +1,6 @@
-/* Importance matrices: the mean square of each input of each matrix in a block. */
+/* Importance matrices, as llama.cpp's llama-imatrix makes them. For a matrix with inputs x, column
+ * j has the importance mean(x[j]²) over the tokens: the diagonal of GPTQ's Hessian. An encoder
+ * weights each squared error by it. Each expert has importances of its own. */
 #pragma once
 
 #include "calib/calibration.h"

@@ -14,7 +14,7 @@ enum { MAX_CACHED = 8, PIECE_BYTES = 1 << 20 };
 struct CalibStore {
     Spill file;
     uint64_t size;
-    ChecksumLog *log; /* for one that bookmarks rely on; else NULL */
+    ChecksumLog *log; /* for one that checkpoints rely on; else NULL */
 };
 
 CalibStore *calib_store_new(void)

@@ -24,7 +24,7 @@ bool calib_store_read(const CalibStore *store, uint64_t offset, void *bytes, siz
 bool calib_store_write(const CalibStore *store, uint64_t offset, const void *bytes, size_t size,
                        GError **error);
 
-/* Before a bookmark, while nothing writes. What has been written may not change afterwards. */
+/* Before a checkpoint, while nothing writes. What has been written may not change afterwards. */
 bool calib_store_sync(const CalibStore *store, GError **error);
 /* Once all is written: copies it to the cache, if that has room. */
 void calib_store_keep(const CalibStore *store, const char *path);

@@ -4,18 +4,17 @@
 #include "model/transforms.h"
 #include "nn/forecast.h"
 #include "nn/kernels/row_kernels.h"
+#include "nn/logits.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Logits exist for only so many tokens of the vocabulary at a time. */
-enum { SLAB = 4096 };
 enum { MODEL, COPY, SIDES };
 
-/* What one prediction comes to, over the slabs so far. */
+/* What one prediction comes to, over the slabs of the vocabulary so far. */
 typedef struct {
     struct {
-        double log_total; /* of the exponentials of the logits */
+        double log_sum; /* of the exponentials of the logits */
         float top_logit, true_logit;
         size_t top;
     } sides[SIDES];
@@ -23,15 +22,10 @@ typedef struct {
 } Prediction;
 
 typedef struct {
-    const Network *networks[SIDES];
-    const Activations *streams[SIDES];
     const Sequences *sequences;
-    size_t skipped, scored; /* tokens of each window */
-    Prediction *predictions;
-
-    /* One window's, for one slab. */
-    size_t window, first_token, slab_tokens;
-    float *hidden, *logits[SIDES];
+    const Runtime *runtime;
+    Prediction *predictions; /* [windows, scored tokens] */
+    const LogitsSlab *slab;  /* the one at hand */
 } Scoring;
 
 KldBaseline *kld_baseline_new(const Export *export, GError **error)
@@ -49,13 +43,8 @@ void kld_baseline_free(KldBaseline *baseline)
         return;
     network_free(baseline->network);
     sequences_free(baseline->sequences);
-    activations_free(baseline->streams);
+    activations_free(baseline->hidden);
     g_free(baseline);
-}
-
-static double log_add(double a, double b)
-{
-    return fmax(a, b) + log1p(exp(-fabs(a - b)));
 }
 
 static size_t find_top(const float *logits, size_t count)
@@ -71,16 +60,14 @@ static size_t find_top(const float *logits, size_t count)
     return top;
 }
 
-/* Turns the logits into probabilities within the slab, and returns the slab's share of all so far.
- */
-static double take_side(const Scoring *scoring, size_t row, int side)
+/* Turns one side's logits into probabilities within the slab, and returns the slab's share of the
+ * probability so far. */
+static double add_side(const Scoring *scoring, size_t row, int side, Prediction *prediction)
 {
-    size_t count = scoring->slab_tokens, first = scoring->first_token;
-    const Sequences *sequences = scoring->sequences;
-    size_t truth =
-        sequences->tokens[scoring->window * sequences->length + scoring->skipped + row + 1];
-    Prediction *prediction = &scoring->predictions[scoring->window * scoring->scored + row];
-    float *logits = scoring->logits[side] + row * count;
+    const LogitsSlab *slab = scoring->slab;
+    size_t count = slab->rows, first = slab->first_row;
+    size_t truth = scoring->sequences->tokens[slab->first_token + row + 1];
+    float *logits = slab->models[side].logits + row * count;
     size_t top = find_top(logits, count);
     float peak = logits[top];
     if (first == 0 || peak > prediction->sides[side].top_logit) {
@@ -90,104 +77,54 @@ static double take_side(const Scoring *scoring, size_t row, int side)
     if (truth >= first && truth < first + count)
         prediction->sides[side].true_logit = logits[truth - first];
     row_kernels()->softmax(logits, count, 1, 0);
-    double own = peak - log((double)logits[top]), *total = &prediction->sides[side].log_total;
-    *total = first == 0 ? own : log_add(*total, own);
-    return exp(own - *total);
+    double own = peak - log((double)logits[top]), *all = &prediction->sides[side].log_sum;
+    *all = first == 0 ? own : log_add_exp(*all, own);
+    return exp(own - *all);
 }
 
-static void take_row(const void *context, size_t row)
+static void add_row(const void *context, size_t row)
 {
     const Scoring *scoring = context;
-    size_t count = scoring->slab_tokens;
-    const float *own = scoring->logits[MODEL] + row * count;
-    float gaps[SLAB];
-    memcpy(gaps, own, count * sizeof *gaps);
-    row_kernels()->add(gaps, scoring->logits[COPY] + row * count, -1, count);
-    take_side(scoring, row, COPY);
-    double share = take_side(scoring, row, MODEL);
-    Prediction *prediction = &scoring->predictions[scoring->window * scoring->scored + row];
-    prediction->gap += share * (row_kernels()->dot(own, gaps, count) - prediction->gap);
+    const LogitsSlab *slab = scoring->slab;
+    Prediction *prediction = &scoring->predictions[slab->sequence * slab->tokens + row];
+    const float *own = slab->models[MODEL].logits + row * slab->rows;
+    float gaps[LOGITS_SLAB];
+    memcpy(gaps, own, slab->rows * sizeof *gaps);
+    row_kernels()->add(gaps, slab->models[COPY].logits + row * slab->rows, -1, slab->rows);
+    add_side(scoring, row, COPY, prediction);
+    double share = add_side(scoring, row, MODEL, prediction);
+    prediction->gap += share * (row_kernels()->dot(own, gaps, slab->rows) - prediction->gap);
 }
 
-static bool score_window(const Scoring *scoring, const Weights *slabs, const Runtime *runtime,
-                         GError **error)
+static bool add_slab(void *context, const LogitsSlab *slab, GError **error)
 {
-    for (int side = 0; side < SIDES; side++) {
-        const Network *network = scoring->networks[side];
-        if (!activations_read(scoring->streams[side], scoring->window, 1, scoring->hidden, error) ||
-            !forward_logits(network, &slabs[side],
-                            scoring->hidden + scoring->skipped * network->width, scoring->scored,
-                            scoring->logits[side], runtime, error))
-            return false;
-    }
-    return runtime_each_row(runtime, scoring->scored, take_row, scoring, error);
+    Scoring *scoring = context;
+    scoring->slab = slab;
+    return runtime_each_row(scoring->runtime, slab->tokens, add_row, scoring, error);
 }
 
-/* In the progress's unit, which is a weight that meets every token: both sides' meet half. */
-static uint64_t scoring_work(const Network *network, size_t tokens)
+static bool sum_up(const LogitsModel *models, const Prediction *predictions, size_t count,
+                   KldResult *divergence, GError **error)
 {
-    return tokens * network->width;
-}
-
-static bool score_slab(Scoring *scoring, Weights *slabs, const Runtime *runtime, GError **error)
-{
-    for (int side = 0; side < SIDES; side++)
-        if (!weights_read(&slabs[side], scoring->networks[side]->output, scoring->first_token,
-                          scoring->slab_tokens, runtime, error))
-            return false;
-    uint64_t work = scoring_work(scoring->networks[MODEL], scoring->slab_tokens);
-    size_t windows = scoring->sequences->count;
-    for (scoring->window = 0; scoring->window < windows; scoring->window++) {
-        if (!score_window(scoring, slabs, runtime, error))
-            return false;
-        runtime->progress->done += work / windows;
-    }
-    return true;
-}
-
-static bool score(Scoring *scoring, const Runtime *runtime, GError **error)
-{
-    const Network *network = scoring->networks[MODEL];
-    g_autofree float *hidden = g_new(float, scoring->sequences->length * network->width);
-    g_autofree float *logits = g_new(float, SIDES * scoring->scored * SLAB);
-    scoring->hidden = hidden;
-    scoring->logits[MODEL] = logits;
-    scoring->logits[COPY] = logits + scoring->scored * SLAB;
-    Weights slabs[SIDES] = {0};
-    bool done = true;
-    for (size_t first = 0; done && first < network->vocabulary; first += SLAB) {
-        scoring->first_token = first;
-        scoring->slab_tokens = MIN(SLAB, network->vocabulary - first);
-        done = score_slab(scoring, slabs, runtime, error);
-    }
-    weights_clear(&slabs[MODEL]);
-    weights_clear(&slabs[COPY]);
-    return done;
-}
-
-static bool sum_up(const Scoring *scoring, KldResult *divergence, GError **error)
-{
-    size_t count = scoring->sequences->count * scoring->scored, same = 0;
+    size_t same = 0;
     double sum = 0, squares = 0, losses[SIDES] = {0};
-    for (const Prediction *each = scoring->predictions; each < scoring->predictions + count;
-         each++) {
-        double kld = each->gap - (each->sides[MODEL].log_total - each->sides[COPY].log_total);
+    for (const Prediction *each = predictions; each < predictions + count; each++) {
+        double kld = each->gap - (each->sides[MODEL].log_sum - each->sides[COPY].log_sum);
         sum += kld;
         squares += kld * kld;
         same += each->sides[MODEL].top == each->sides[COPY].top;
         for (int side = 0; side < SIDES; side++)
-            losses[side] += each->sides[side].log_total - each->sides[side].true_logit;
+            losses[side] += each->sides[side].log_sum - each->sides[side].true_logit;
     }
     for (int side = 0; side < SIDES; side++)
         if (!isfinite(losses[side]))
-            return status_fail(
-                error,
-                "%s: predicts NaN or infinity on this text; look for damaged weights "
-                "with quantplan plan --measure",
-                scoring->networks[side]->export->model->path);
+            return status_fail(error,
+                               "%s: predicts NaN or infinity on this text; look for corrupt "
+                               "weights with quantplan plan --measure",
+                               models[side].network->export->model->path);
     double tokens = (double)count, mean = sum / tokens;
     *divergence = (KldResult){
-        .windows = scoring->sequences->count,
+        .windows = models->hidden->count,
         .tokens = count,
         .kld = fmax(mean, 0),
         .kld_error = sqrt(fmax(squares / tokens - mean * mean, 0) / (tokens - 1)),
@@ -198,44 +135,38 @@ static bool sum_up(const Scoring *scoring, KldResult *divergence, GError **error
     return true;
 }
 
-static bool begin(const KldBaseline *baseline, const Runtime *runtime, GError **error)
-{
-    const Network *network = baseline->network;
-    size_t count = baseline->sequences->count, length = baseline->sequences->length;
-    unsigned passes = baseline->streams ? 1 : SIDES;
-    uint64_t scoring = scoring_work(network, network->vocabulary);
-    Forecast forecast = forecast_forward(network, count, length, runtime);
-    forecast.operations = passes * forecast.operations + 2.0 * (double)(count * length * scoring);
-    forecast.disk *= SIDES;
-    forecast.memory += activations_resident(count, length, network->width, runtime) * length *
-                           network->width * sizeof(float) +
-                       count * length / 2 * sizeof(Prediction);
-    ShortText what = text_short("Scoring %zu window%s", count, text_plural(count));
-    if (!forecast_tell(&forecast, what.text, runtime, error))
-        return false;
-    progress_begin(runtime->progress, "Scoring", passes * network->block_weights + scoring);
-    return true;
-}
-
 static bool measure(KldBaseline *baseline, const Network *other, const Runtime *runtime,
                     KldResult *divergence, GError **error)
 {
+    const Network *network = baseline->network;
     const Sequences *sequences = baseline->sequences;
-    if (!begin(baseline, runtime, error))
+    size_t count = sequences->count, length = sequences->length;
+    size_t skipped = length / 2, scored = length - skipped - 1;
+
+    /* The progress counts weights that meet every token. Each side's output layer meets half. */
+    unsigned passes = baseline->hidden ? 1 : SIDES;
+    uint64_t scoring_work = network->n_vocab * network->n_embd;
+    Forecast forecast = forecast_forward(network, count, length, runtime);
+    forecast.operations =
+        passes * forecast.operations + 2.0 * (double)(count * length * scoring_work);
+    forecast.memory += count * scored * sizeof(Prediction);
+    forecast_add_activations(&forecast, count, length, network->n_embd, runtime);
+    ShortText what = text_short("Scoring %zu window%s", count, text_plural(count));
+    if (!forecast_tell(&forecast, what.text, runtime, error))
         return false;
-    if (!baseline->streams &&
-        !(baseline->streams = forward_run(baseline->network, sequences, NULL, runtime, error)))
-        return false;
-    g_autoptr(Activations) streams = forward_run(other, sequences, NULL, runtime, error);
-    size_t skipped = sequences->length / 2, scored = sequences->length - skipped - 1;
-    g_autofree Prediction *predictions = g_new0(Prediction, sequences->count * scored);
-    Scoring scoring = {.networks = {baseline->network, other},
-                       .streams = {baseline->streams, streams},
-                       .sequences = sequences,
-                       .skipped = skipped,
-                       .scored = scored,
-                       .predictions = predictions};
-    return streams && score(&scoring, runtime, error) && sum_up(&scoring, divergence, error);
+    progress_begin(runtime->progress, "Scoring", passes * network->block_weights + scoring_work);
+
+    if (!baseline->hidden)
+        baseline->hidden = forward_run(network, sequences, runtime, error);
+    g_autoptr(Activations) hidden =
+        baseline->hidden ? forward_run(other, sequences, runtime, error) : NULL;
+    LogitsModel models[SIDES] = {{network, baseline->hidden}, {other, hidden}};
+    g_autofree Prediction *predictions = g_new0(Prediction, count * scored);
+    Scoring scoring = {sequences, runtime, .predictions = predictions};
+    return hidden &&
+           logits_visit(models, SIDES, skipped, scored, add_slab, &scoring, scoring_work, runtime,
+                        error) &&
+           sum_up(models, predictions, count * scored, divergence, error);
 }
 
 static Model *with_settings_of(const Model *model, const Model *copy, GError **error)
@@ -252,13 +183,13 @@ bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtim
     const Network *network = baseline->network;
     const Model *model = network->export->model;
     g_autoptr(Model) whole = NULL;
-    if (!copy->metadata && !copy->config && !(copy = whole = with_settings_of(model, copy, error)))
-        return false;
-    g_autoptr(Export) export = export_gguf(copy, error);
+    if (!copy->metadata && !copy->config)
+        copy = whole = with_settings_of(model, copy, error);
+    g_autoptr(Export) export = copy ? export_gguf(copy, error) : NULL;
     g_autoptr(Network) other = export ? network_new(export, error) : NULL;
     if (!other)
         return false;
-    if (other->vocabulary != network->vocabulary || other->width != network->width)
+    if (other->n_vocab != network->n_vocab || other->n_embd != network->n_embd)
         return status_fail(error,
                            "%s and %s have embeddings of different shapes; compare a model with a "
                            "copy of itself",

@@ -1,5 +1,9 @@
-/* How far a copy's predictions are from a model's own. As in llama-perplexity, each sequence is a
- * window, and only the predictions in its second half count. */
+/* The KL divergence of a copy's predictions q from a model's own p, averaged over tokens:
+ *
+ *     KL(p || q) = sum over the vocabulary of p (z - z') - (logsumexp(z) - logsumexp(z'))
+ *
+ * for their logits z and z'. As in llama-perplexity, each sequence is a window, and only the
+ * predictions in its second half count. */
 #pragma once
 
 #include "nn/forward.h"
@@ -15,7 +19,7 @@ typedef struct {
 typedef struct {
     Network *network;
     Sequences *sequences;
-    Activations *streams; /* NULL until a measurement has run the model */
+    Activations *hidden; /* what its output layer multiplies; NULL until it has been run */
 } KldBaseline;
 
 /* Its sequences are the caller's to set. `export` is GGUF-side, and must outlive the result. */

@@ -7,6 +7,7 @@ static const Format format_gguf = {
     .types = TYPE_BIT(TYPE_F16) - 1,
     .default_type = TYPE_Q4_K,
     .single_file = true,
+    .takes_importance = true,
     .takes_awq = true,
     .suffix = ".gguf",
 };

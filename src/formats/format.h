@@ -62,6 +62,7 @@ typedef struct Format {
     bool single_file;       /* never a folder, and never sharded */
     bool one_width;         /* all quantized layers have the same number of bits */
     bool fuses;             /* vLLM reads it, so q, k and v, and gate and up, must be alike */
+    bool takes_importance;  /* its encoders weight errors by an importance matrix */
     bool takes_awq;         /* the awq method serves it */
     const char *suffix;     /* ends an output's usual name; may be NULL without `single_file` */
     /* Asked of the plan where it cannot store the model's own float type; otherwise NULL. */

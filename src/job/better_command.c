@@ -43,7 +43,7 @@ char *better_command(const Layout *layout, unsigned threads, double *seconds)
 
     /* The present types cost as much to calibrate as those that a budget would choose. */
     g_autoptr(Layout) best = layout_new(layout->catalog, plan, NULL, NULL, NULL, NULL);
-    if (!best || best->feedback != FEEDBACK_BEST)
+    if (!best || best->method != &method_best)
         return NULL;
     bool has_budget = layout->metadata || layout->budget;
     Job job = {.layout = best, .threads = threads};

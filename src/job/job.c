@@ -4,7 +4,6 @@
 #include "job/output/atomic_file.h"
 #include "job/output/other_shards.h"
 #include "job/supply.h"
-#include "methods/refine.h"
 
 static bool check_part(const Job *job, GError **error)
 {
@@ -13,14 +12,14 @@ static bool check_part(const Job *job, GError **error)
         return status_usage(error,
                             "%s: this plan writes one %s file, which has no parts; drop --part",
                             job->output, layout->target.format->name);
-    if (refine_is_needed(layout))
+    if (layout_refines(layout))
         return status_usage(
             error,
             "%s runs the whole model for one plan, each block on the results of those before, so "
             "it cannot be split into parts; convert on one machine with --shards, or drop that",
-            layout->awq || layout->feedback ? text_short("--method %s", layout_method(layout)).text
-                                            : "finding static activation scales");
-    if (layout->calibrates && !layout_calibrates_briefly(layout))
+            layout->method->run ? text_short("--method %s", layout_method(layout)).text
+                                : "finding static activation scales");
+    if (layout_calibrates(layout) && !layout_calibrates_briefly(layout))
         warnings_add(job->warnings,
                      "every part calibrates for itself; quantplan calibrate does it once, for "
                      "--imatrix");

@@ -4,8 +4,6 @@
 #include "calib/sensitivity/sensitivity.h"
 #include "job/output/paths.h"
 #include "job/output/staging.h"
-#include "methods/gptq/schedule.h"
-#include "methods/refine.h"
 #include "nn/backward.h"
 #include "nn/generate.h"
 
@@ -44,27 +42,28 @@ static Forecast forecast_job(const Layout *layout, const Calibration *calibratio
 {
     const Sequences *sequences = calibration->sequences;
     Forecast total = {0};
-    /* Each pass leaves a checkpoint of its activations. GPTQ has a teacher's and a student's. */
+    /* Each pass leaves a checkpoint of its hidden states. */
     unsigned sets = 0;
     if (layout_has_importance(layout)) {
         total = calibration_forecast(calibration);
         sets++;
     }
     Forecast search;
-    if (refine_is_needed(layout) && refine_forecast(layout, calibration, &search, NULL)) {
+    MethodTarget target = layout_method_target(layout);
+    if (layout_refines(layout) && refine_forecast(&target, calibration, &search, NULL)) {
         add_step(&total, search);
-        sets += layout->awq + layout->static_activations + 2 * (layout->feedback != FEEDBACK_NONE);
+        sets += layout->method->hidden_states + layout->static_activations;
     }
-    total.staged +=
-        CHECKPOINT_COPIES * sets *
-        forecast_activation_bytes(calibration->network, sequences->count, sequences->length);
+    g_free(target.storages);
+    total.staged += CHECKPOINT_COPIES * sets *
+                    hidden_state_bytes(calibration->network, sequences->count, sequences->length);
     return total;
 }
 
 MethodForecast method_forecast(const Job *jobs, size_t count, bool sensitivity)
 {
     const Job *first = jobs;
-    while (first < jobs + count && !first->layout->calibrates)
+    while (first < jobs + count && !layout_calibrates(first->layout))
         first++;
     if (first == jobs + count)
         return (MethodForecast){0};
@@ -82,7 +81,8 @@ MethodForecast method_forecast(const Job *jobs, size_t count, bool sensitivity)
 
     Progress progress = {0};
     CalibrationRequest request = layout_calibration(first->layout, first->threads, &progress);
-    size_t own = gptq_own_samples(first->layout, request.samples);
+    size_t own = method_generated_samples(first->layout->method, plan_effort(first->layout->plan),
+                                          request.samples);
     Sequences sequences = {.count = count_sequences(network->export, &request) + own,
                            .length = CORPUS_LENGTH};
     Calibration calibration = {network, &sequences, .runtime = request.runtime};
@@ -96,7 +96,7 @@ MethodForecast method_forecast(const Job *jobs, size_t count, bool sensitivity)
                                    CORPUS_LENGTH, &request.runtime));
     /* One importance matrix serves all the jobs, but each has a search of its own. */
     for (const Job *job = first; job < jobs + count; job++)
-        if (job == first || refine_is_needed(job->layout))
+        if (job == first || layout_refines(job->layout))
             add_step(&forecast.cost, forecast_job(job->layout, &calibration));
     if (!forecast_seconds(&forecast.cost, &request.runtime, &forecast.seconds, NULL))
         return (MethodForecast){0};

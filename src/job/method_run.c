@@ -2,7 +2,6 @@
 
 #include "calib/importance_matrix.h"
 #include "encode/quantized_model.h"
-#include "methods/refine.h"
 #include "model/fetch.h"
 
 static Imatrix *make_imatrix(const Job *job, const CalibrationRequest *request, GError **error)
@@ -41,15 +40,22 @@ bool method_run_start(MethodRun *method_run, const Job *job, GError **error)
     CalibrationRequest request = layout_calibration(layout, job->threads, job->progress);
     request.runtime.announced = job->output != NULL;
     request.checkpoint_folder = method_run->folder;
-    bool wants_imatrix = layout->calibrates && layout_has_importance(layout);
+    bool wants_imatrix = layout->method->makes_imatrix;
     if (!wants_imatrix)
         method_run->borrowed = NULL;
-    if (wants_imatrix && !method_run->borrowed &&
-        !(method_run->made = make_imatrix(job, &request, error)))
-        return false;
-    if (refine_is_needed(layout) &&
-        !(method_run->refined = refine(layout, request, job->warnings, error)))
-        return false;
+    if (wants_imatrix && !method_run->borrowed) {
+        method_run->made = make_imatrix(job, &request, error);
+        if (!method_run->made)
+            return false;
+    }
+    if (layout_refines(layout)) {
+        MethodTarget target = layout_method_target(layout);
+        g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
+        method_run->refined = refine(&target, recipe, request, job->warnings, error);
+        g_free(target.storages);
+        if (!method_run->refined)
+            return false;
+    }
     method_run->encoder = encoder_new(
         method_run->refined ? &method_run->refined->export : layout->catalog->export,
         layout->imatrix ? layout->imatrix : method_run_imatrix(method_run), &layout->target);

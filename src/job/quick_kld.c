@@ -93,7 +93,7 @@ bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads,
     g_autoptr(Layout) layout = settled_layout(catalog, plan, imatrix, job, error);
     if (!(job.layout = layout))
         return false;
-    if (layout->calibrates && !cache->unseen)
+    if (layout_calibrates(layout) && !cache->unseen)
         warnings_add(warnings, "calibration read the same text, which flatters the figure; give a "
                                "longer one, or lower --samples");
     quick_kld_warn_of_activations(layout, NULL, warnings);

@@ -1,6 +1,5 @@
 #include "job/series.h"
 
-#include "methods/refine.h"
 #include "plan/resolved_target.h"
 
 #include <string.h>
@@ -183,7 +182,7 @@ static char *card_row(const Job *job, size_t folder_length)
     append_as_text(line, file + folder_length);
     g_string_append_printf(line, " | %s", layout_type_name(layout).text);
     /* Such a method adds error to the weights, which would mislead without its name. */
-    if (refine_is_needed(layout))
+    if (layout_refines(layout))
         g_string_append_printf(line, ", %s", layout_method(layout));
     g_string_append_printf(line, " | %s", text_bytes(layout->bytes).text);
     if (layout->shards->len > 1)

@@ -1,8 +1,6 @@
 #include "methods/activation_scales.h"
 
 #include "calib/block_walk.h"
-#include "calib/checkpoint.h"
-#include "nn/mixture.h"
 #include "quant/codec.h"
 #include "quant/scaled/range_observer.h"
 
@@ -14,15 +12,11 @@
 /* Squares of these stay finite. */
 #define MAX_ACTIVATION 0x1p48F
 
-/* Where inputs are seen: at a tap, or at one of these. A block's experts share their scales, as
- * vLLM's kernels need, so one that calibration never visits has them too. */
-enum { SITE_EXPERTS_UP = TAP_OUTPUT + 1, SITE_EXPERTS_DOWN, SITE_COUNT };
-
-/* The range of one site's inputs, while it is being found. */
+/* The range of one group's inputs, while it is being found. */
 typedef struct {
-    size_t tensor;         /* the first layer that needs it */
-    RangeObserver *survey; /* NULL if none does, and once it is found */
-    float *divisors;
+    size_t leader;
+    RangeObserver *observer; /* NULL if no matrix needs the range, and once it is found */
+    float *divisors;         /* NULL, or what AWQ divides the inputs by */
     bool averaged;
     float ends[2]; /* the moving averages of the least and greatest */
     size_t sequences;
@@ -30,12 +24,15 @@ typedef struct {
 
 struct ActivationScales {
     Refinement *refinement;
-    size_t *leaders;   /* for each tensor: the first that shares its inputs, or NO_TENSOR */
-    size_t *of_sites;  /* those first ones, by block and site; the output layer comes last */
+    /* For each tensor: the first that shares its inputs, or NO_TENSOR. A stack's experts share
+     * their scale, as vLLM's kernels need, so one that calibration never reaches has it too. */
+    size_t *leaders;
     const View *found; /* a scale for each tensor that leads */
-    InputRange ranges[SITE_COUNT];
-    const Calibration *calibration;
-    float *values;
+
+    /* While it runs. */
+    ModelRun model;
+    InputRange *ranges; /* by group */
+    float *values;      /* of `found` */
 };
 
 static bool is_static(const Refinement *refinement, size_t tensor)
@@ -43,134 +40,99 @@ static bool is_static(const Refinement *refinement, size_t tensor)
     return tensor != NO_TENSOR && refinement_storage(refinement, tensor)->scheme.static_activations;
 }
 
-static size_t *leader_at(const ActivationScales *scales, size_t block, unsigned site)
+/* Gives the group's tensors their leader, and returns that; or NO_TENSOR. */
+static size_t join_group(const ActivationScales *scales, const LinearGroup *group)
 {
-    return &scales->of_sites[block * SITE_COUNT + site];
-}
-
-static void join(const ActivationScales *scales, size_t block, unsigned site, size_t tensor)
-{
-    size_t *leader = leader_at(scales, block, site);
-    if (site == TAP_NONE || !is_static(scales->refinement, tensor))
-        return;
-    *leader = *leader == NO_TENSOR ? tensor : *leader;
-    scales->leaders[tensor] = *leader;
-}
-
-static void join_block(const ActivationScales *scales, size_t block)
-{
-    const Refinement *refinement = scales->refinement;
-    const Network *network = refinement->network;
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        const ExportTensor *weight = network->blocks[block].modules[kind].weight;
-        bool is_down = kind == MODULE_EXPERT_DOWN;
-        if (!is_down && kind != MODULE_EXPERT_GATE && kind != MODULE_EXPERT_UP) {
-            join(scales, block, module_tap(kind), refinement_place(refinement, weight));
+    size_t leader = NO_TENSOR;
+    for (size_t i = 0; group->kind != GROUP_ROUTER && i < group->count * group->n_matrix; i++) {
+        const Node *linear = group->linears[i / group->n_matrix];
+        size_t tensor = refinement_place(scales->refinement, linear, i % group->n_matrix).tensor;
+        if (!is_static(scales->refinement, tensor))
             continue;
-        }
-        for (size_t expert = 0; weight && expert < network->experts; expert++)
-            join(scales, block, is_down ? SITE_EXPERTS_DOWN : SITE_EXPERTS_UP,
-                 refinement_expert_place(refinement, weight, expert).tensor);
+        if (leader == NO_TENSOR)
+            leader = tensor;
+        scales->leaders[tensor] = leader;
     }
-}
-
-/* A checkpoint may store keys and values that nothing computes, beside queries with their inputs.
- */
-static void join_fused(const ActivationScales *scales, size_t tensor)
-{
-    const ExportTensor *tensors = scales->refinement->export.tensors, *own = &tensors[tensor];
-    for (const ExportTensor *other = own + own->next_fused;
-         other != own && scales->leaders[tensor] == NO_TENSOR; other += other->next_fused)
-        scales->leaders[tensor] = scales->leaders[other - tensors];
-}
-
-static size_t *no_tensors(size_t count)
-{
-    size_t *tensors = g_new(size_t, count);
-    for (size_t i = 0; i < count; i++)
-        tensors[i] = NO_TENSOR;
-    return tensors;
+    return leader;
 }
 
 ActivationScales *activation_scales_new(Refinement *refinement, GError **error)
 {
     const Network *network = refinement->network;
+    const ExportTensor *tensors = refinement->export.tensors;
     size_t count = refinement->export.tensor_count;
     g_autoptr(ActivationScales) scales = g_new(ActivationScales, 1);
     *scales = (ActivationScales){
         .refinement = refinement,
-        .leaders = no_tensors(count),
-        .of_sites = no_tensors((network->block_count + 1) * SITE_COUNT),
+        .leaders = g_new(size_t, count),
         .found = refinement_keep(refinement, calib_store_new_vector(refinement->store, count))};
+    size_t output = refinement_tensor(refinement, network->output.weight);
+    for (size_t i = 0; i < count; i++)
+        scales->leaders[i] = i == output && is_static(refinement, i) ? i : NO_TENSOR;
     for (size_t block = 0; block < network->block_count; block++)
-        join_block(scales, block);
-    join(scales, network->block_count, TAP_OUTPUT,
-         refinement_place(refinement, network->output.weight));
+        for (size_t i = 0; i < network->blocks[block].group_count; i++)
+            join_group(scales, &network->blocks[block].groups[i]);
+
     for (size_t i = 0; i < count; i++) {
         if (!is_static(refinement, i))
             continue;
-        join_fused(scales, i);
+        /* A checkpoint may store keys and values that nothing computes, fused with queries. */
+        for (const ExportTensor *other = &tensors[i] + tensors[i].next_fused;
+             other != &tensors[i] && scales->leaders[i] == NO_TENSOR; other += other->next_fused)
+            scales->leaders[i] = scales->leaders[other - tensors];
         if (scales->leaders[i] != NO_TENSOR)
             continue;
         status_set(error, STATUS_FAILED,
                    "%s: calibration does not reach %s, so it can have no static scale; --exclude "
                    "it, or use --activations dynamic",
-                   refinement->export.model->path, refinement->export.tensors[i].source_name);
+                   refinement->export.model->path, tensors[i].source_name);
         return NULL;
     }
     return g_steal_pointer(&scales);
-}
-
-static void gauge_clear(InputRange *range)
-{
-    range_observer_free(range->survey);
-    g_free(range->divisors);
-    *range = (InputRange){0};
 }
 
 void activation_scales_free(ActivationScales *scales)
 {
     if (!scales)
         return;
-    for (unsigned site = 0; site < SITE_COUNT; site++)
-        gauge_clear(&scales->ranges[site]);
     g_free(scales->leaders);
-    g_free(scales->of_sites);
     g_free(scales->values);
     g_free(scales);
 }
 
 unsigned activation_scales_passes(const ActivationScales *scales)
 {
-    return range_observer_max_passes(scales->refinement->layout->target.request.range);
+    return range_observer_max_passes(scales->refinement->target.format->request.range);
 }
 
-static bool start_gauges(ActivationScales *scales, size_t block, GError **error)
+static bool range_start(InputRange *range, const Refinement *refinement, size_t leader,
+                        GError **error)
 {
-    const Refinement *refinement = scales->refinement;
-    for (unsigned site = TAP_QKV; site < SITE_COUNT; site++) {
-        InputRange *range = &scales->ranges[site];
-        size_t tensor = *leader_at(scales, block, site);
-        if (tensor == NO_TENSOR)
-            continue;
-        QuantScheme scheme = refinement_storage(refinement, tensor)->scheme;
-        /* NVFP4's is the scale of its groups' scales, which are E4M3. */
-        if (scheme.levels == LEVELS_E2M1) {
-            scheme.levels = LEVELS_FP8;
-            scheme.scale_type = type_get(TYPE_F32);
-        }
-        scheme.bits = 8;
-        scheme.granularity = PER_TENSOR;
-        const View *divisors = refinement->input_divisors[tensor];
-        *range = (InputRange){.tensor = tensor,
-                              .survey = range_observer_new(&scheme),
-                              .divisors = divisors ? g_new(float, divisors->rows) : NULL,
-                              .averaged = scheme.range == RANGE_MOVING_AVERAGE};
-        if (divisors && !view_read(divisors, 0, divisors->rows, range->divisors, error))
-            return false;
+    if (!is_static(refinement, leader))
+        return true;
+    QuantScheme scheme = refinement_storage(refinement, leader)->scheme;
+    /* NVFP4's is the scale of its groups' scales, which are E4M3. */
+    if (scheme.levels == LEVELS_E2M1) {
+        scheme.levels = LEVELS_FP8;
+        scheme.scale_type = type_get(TYPE_F32);
     }
-    return true;
+    scheme.bits = 8;
+    scheme.granularity = PER_TENSOR;
+    const View *divisors = refinement->input_divisors[leader];
+    *range = (InputRange){.leader = leader,
+                          .observer = range_observer_new(&scheme),
+                          .divisors = divisors ? g_new(float, divisors->rows) : NULL,
+                          .averaged = scheme.range == RANGE_MOVING_AVERAGE};
+    return !divisors || view_read(divisors, 0, divisors->rows, range->divisors, error);
 }
+
+static void range_clear(InputRange *range)
+{
+    range_observer_free(range->observer);
+    g_free(range->divisors);
+    *range = (InputRange){0};
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InputRange, range_clear)
 
 static void add_to_average(InputRange *range, const float *values, size_t count)
 {
@@ -183,106 +145,91 @@ static void add_to_average(InputRange *range, const float *values, size_t count)
     range->ends[1] += share * (greatest - range->ends[1]);
 }
 
-/* A sequence at a time, so that the size of a batch changes nothing. */
-static bool add_sequence(const ActivationScales *scales, InputRange *range, const float *values,
-                         size_t count, GError **error)
+/* A sequence at a time, so that the size of a batch changes nothing. It changes `values`. */
+static bool add_sequence(const ActivationScales *scales, InputRange *range, float *values,
+                         size_t rows, size_t columns, GError **error)
 {
-    if (!range->survey)
-        return true;
-    if (!(codec_peak(values, count) <= MAX_ACTIVATION))
+    for (size_t row = 0; range->divisors && row < rows; row++)
+        for (size_t i = 0; i < columns; i++)
+            values[row * columns + i] /= range->divisors[i];
+    if (!(codec_peak(values, rows * columns) <= MAX_ACTIVATION))
         return refinement_refuse_not_finite(scales->refinement, error);
     if (range->averaged)
-        add_to_average(range, values, count);
+        add_to_average(range, values, rows * columns);
     else
-        range_observer_add(range->survey, values, count);
+        range_observer_add(range->observer, values, rows * columns);
     return true;
 }
 
-static bool see_inputs(void *context, const Inputs *inputs, GError **error)
+static bool see_inputs(void *context, const GroupInputs *inputs, GError **error)
 {
     ActivationScales *scales = context;
-    InputRange *range = &scales->ranges[inputs->tap];
-    if (!range->survey)
+    InputRange *range = &scales->ranges[inputs->group->index];
+    if (!range->observer)
         return true;
-    size_t columns = inputs->columns, count = scales->calibration->sequences->length * columns;
-    g_autofree float *divided = range->divisors ? g_new0(float, count) : NULL;
-    for (size_t first = 0; first < inputs->tokens * columns; first += count) {
-        const float *values = inputs->values + first;
-        for (size_t start = 0; divided && start < count; start += columns)
-            for (size_t i = 0; i < columns; i++)
-                divided[start + i] = values[start + i] / range->divisors[i];
-        if (!add_sequence(scales, range, divided ? divided : values, count, error))
+    size_t rows = inputs->rows / scales->model.pass->sequences, columns = inputs->columns;
+    g_autofree float *sequence = g_new0(float, rows *columns);
+    for (size_t first = 0; first < inputs->rows; first += rows) {
+        for (size_t i = 0; i < rows; i++) {
+            size_t row = inputs->routing ? inputs->routing->rows[first + i] : first + i;
+            memcpy(sequence + i * columns, inputs->values + row * columns, columns * sizeof(float));
+        }
+        if (!add_sequence(scales, range, sequence, rows, columns, error))
             return false;
     }
     return true;
 }
 
-static bool see_experts(void *context, const Block *block, const Mixture *mixture, GError **error)
+/* Some ranges take several passes over the inputs. */
+static void end_pass(ActivationScales *scales, InputRange *range)
 {
-    ActivationScales *scales = context;
-    const Network *network = block->network;
-    size_t visits = mixture->length * network->experts_used, width = network->expert_width;
-    g_autofree float *active = g_new(float, visits *width);
-    for (size_t token = 0; token < mixture->tokens; token += mixture->length) {
-        const uint32_t *own = mixture->visits + token * network->experts_used;
-        for (size_t i = 0; i < visits; i++)
-            memcpy(active + i * width, mixture->active + own[i] * width, width * sizeof *active);
-        if (!add_sequence(scales, &scales->ranges[SITE_EXPERTS_UP],
-                          mixture->inputs + token * network->width,
-                          mixture->length * network->width, error) ||
-            !add_sequence(scales, &scales->ranges[SITE_EXPERTS_DOWN], active, visits * width,
-                          error))
-            return false;
-    }
-    return true;
+    SharedScales shared;
+    if (range->averaged)
+        range_observer_add(range->observer, range->ends, G_N_ELEMENTS(range->ends));
+    if (!range->observer || !range_observer_finish(range->observer, &shared))
+        return;
+    scales->values[range->leader] = shared.scale;
+    range_clear(range);
 }
 
-static void end_pass(ActivationScales *scales)
-{
-    for (InputRange *range = scales->ranges; range < scales->ranges + SITE_COUNT; range++) {
-        SharedScales shared;
-        if (range->averaged)
-            range_observer_add(range->survey, range->ends, G_N_ELEMENTS(range->ends));
-        if (!range->survey || !range_observer_finish(range->survey, &shared))
-            continue;
-        scales->values[range->tensor] = shared.scale;
-        gauge_clear(range);
-    }
-}
-
-/* Only the last pass moves the streams on. */
-static bool measure_block(void *context, const Block *block, Activations *streams,
-                          TokenBatch *batch, GError **error)
+static bool measure_block(void *context, const Graph *graph, GError **error)
 {
     ActivationScales *scales = context;
-    const Runtime *runtime = &scales->calibration->runtime;
-    Observer observer = {.see = see_inputs, .context = scales, .see_experts = see_experts};
-    if (!start_gauges(scales, block->index, error))
+    g_autofree InputRange *ranges = g_new0(InputRange, graph->group_count);
+    scales->ranges = ranges;
+    bool done = true;
+    for (size_t i = 0; done && i < graph->group_count; i++)
+        done = range_start(&ranges[i], scales->refinement, join_group(scales, &graph->groups[i]),
+                           error);
+    /* Only the last pass moves the hidden state on. */
+    InputObserver observer = {see_inputs, scales};
+    for (unsigned left = activation_scales_passes(scales); done && left-- > 0;) {
+        done = (left ? forward_observe : forward_block)(&scales->model, &observer, error);
+        scales->model.pass->runtime->progress->done += left ? graph->weight_count : 0;
+        for (size_t i = 0; done && i < graph->group_count; i++)
+            end_pass(scales, &ranges[i]);
+    }
+    for (size_t i = 0; i < graph->group_count; i++)
+        range_clear(&ranges[i]);
+    return done;
+}
+
+static bool measure_output(ActivationScales *scales, GError **error)
+{
+    const Refinement *refinement = scales->refinement;
+    g_auto(InputRange) range = {0};
+    if (!range_start(&range, refinement,
+                     refinement_tensor(refinement, refinement->network->output.weight), error) ||
+        !forward_finish(&scales->model, error))
         return false;
-    for (unsigned left = activation_scales_passes(scales); left-- > 0;) {
-        if (!forward_block(block, streams, batch, &observer,
-                           left ? network_last_tap(block->network) : TAP_NONE, runtime, error))
-            return false;
-        if (left)
-            runtime->progress->done += block->network->blocks[block->index].weight_count;
-        end_pass(scales);
-    }
-    return true;
-}
-
-static bool measure_output(void *context, Activations *streams, TokenBatch *batch, GError **error)
-{
-    ActivationScales *scales = context;
-    if (!start_gauges(scales, batch->network->block_count, error) ||
-        !forward_finish(streams, batch, NULL, &scales->calibration->runtime, error))
-        return false;
-    Inputs inputs = {NULL, TAP_OUTPUT, batch->normed, streams->length, streams->width};
-    while (scales->ranges[TAP_OUTPUT].survey) {
-        for (size_t i = 0; i < streams->count; i++)
-            if (!activations_read(streams, i, 1, batch->normed, error) ||
-                !see_inputs(scales, &inputs, error))
+    const Activations *hidden = hidden_state_residual(scales->model.state);
+    g_autofree float *sequence = g_new(float, hidden->length * hidden->width);
+    while (range.observer) {
+        for (size_t i = 0; i < hidden->count; i++)
+            if (!activations_read(hidden, i, 1, sequence, error) ||
+                !add_sequence(scales, &range, sequence, hidden->length, hidden->width, error))
                 return false;
-        end_pass(scales);
+        end_pass(scales, &range);
     }
     return true;
 }
@@ -305,12 +252,12 @@ static bool load_values(void *context, GVariant *saved)
 bool activation_scales_search(ActivationScales *scales, const Calibration *calibration,
                               GError **error)
 {
-    scales->calibration = calibration;
     scales->values = g_new0(float, scales->found->rows);
-    BlockWalk walker = {measure_block, measure_output, scales,
-                        "activations", save_values,    load_values};
-    return walk_blocks(calibration, walker, error) &&
-           calib_store_write_vector(scales->found, scales->values, error);
+    BlockWalk walk = {"activations", {&scales->model}, measure_block,
+                      save_values,   load_values,      .context = scales};
+    bool done = block_walk(calibration, walk, error) && measure_output(scales, error);
+    model_run_clear(&scales->model);
+    return done && calib_store_write_vector(scales->found, scales->values, error);
 }
 
 bool activation_scales_apply(const ActivationScales *scales, GError **error)

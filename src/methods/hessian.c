@@ -42,11 +42,12 @@ static bool add_run(Hessian *hessian, const float *values, size_t tokens, const 
 }
 
 /* A sequence at a time, so that the size of a batch changes nothing. */
-bool hessian_add(Hessian *hessian, const Inputs *inputs, const Runtime *runtime, GError **error)
+bool hessian_add(Hessian *hessian, const float *x, size_t tokens, const Runtime *runtime,
+                 GError **error)
 {
-    for (size_t first = 0; first < inputs->tokens; first += CORPUS_LENGTH)
-        if (!add_run(hessian, inputs->values + first * inputs->columns,
-                     MIN(CORPUS_LENGTH, inputs->tokens - first), runtime, error))
+    for (size_t first = 0; first < tokens; first += CORPUS_LENGTH)
+        if (!add_run(hessian, x + first * hessian->columns, MIN(CORPUS_LENGTH, tokens - first),
+                     runtime, error))
             return false;
     return true;
 }

@@ -1,7 +1,9 @@
-/* XᵀX of the inputs X of some matrices. With it, a row's error e costs e·XᵀX·e in the output. */
+/* The Hessian H = XᵀX of a matrix's inputs X: [tokens, columns]. An error e in one of the matrix's
+ * rows then costs eᵀHe in the squared error of the outputs (up to a factor of 2, it is that error's
+ * second derivative). The same sums serve as the covariance of gradients. */
 #pragma once
 
-#include "nn/block.h"
+#include "nn/runtime.h"
 
 /* For each token and element, with most of the lower triangle skipped. */
 #define HESSIAN_OPERATIONS 1.4
@@ -9,12 +11,14 @@
 /* All zeros is an empty one. */
 typedef struct {
     size_t columns;
-    float *sums; /* columns by columns */
+    float *sums; /* [columns, columns] */
 } Hessian;
 
 /* Forgets what it held. */
 bool hessian_start(Hessian *hessian, size_t columns, GError **error);
-bool hessian_add(Hessian *hessian, const Inputs *inputs, const Runtime *runtime, GError **error);
+/* x: [tokens, columns] */
+bool hessian_add(Hessian *hessian, const float *x, size_t tokens, const Runtime *runtime,
+                 GError **error);
 /* Until this, only the upper triangle is right. False if the inputs were not all finite. */
 bool hessian_finish(Hessian *hessian);
 void hessian_clear(Hessian *hessian);

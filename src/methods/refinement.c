@@ -6,44 +6,44 @@
 
 #include <math.h>
 
-static size_t place_of(const Refinement *refinement, const ExportTensor *own)
+static size_t index_of(const Refinement *refinement, const ExportTensor *own)
 {
     return own ? (size_t)(own - refinement->export.tensors) : NO_TENSOR;
 }
 
-static void find_places(Refinement *refinement)
+size_t refinement_tensor(const Refinement *refinement, const ExportTensor *of_network)
 {
-    const Export *run = refinement->network->export;
-    refinement->by_source = export_by_source(&refinement->export);
-    refinement->places = g_new(size_t, run->tensor_count);
-    for (size_t i = 0; i < run->tensor_count; i++)
-        refinement->places[i] = place_of(
-            refinement, g_hash_table_lookup(refinement->by_source, run->tensors[i].source_name));
+    if (!of_network)
+        return NO_TENSOR;
+    return index_of(refinement,
+                    g_hash_table_lookup(refinement->by_source, of_network->source_name));
 }
 
-ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
-                                    size_t expert)
+MatrixPlace refinement_place(const Refinement *refinement, const Node *linear, size_t expert)
 {
-    const ExportTensor *own = export_find_expert(refinement->by_source, stack, expert);
+    const ExportTensor *weight = linear->parameter.weight;
+    if (!linear->router)
+        return (MatrixPlace){refinement_tensor(refinement, weight), 0};
+    const ExportTensor *own = export_find_expert(refinement->by_source, weight, expert);
     bool stacked = own && own->view->shape.rank == 3;
-    return (ExpertPlace){place_of(refinement, own),
-                         stacked ? expert * stack->view->shape.dims[1] : 0};
+    return (MatrixPlace){index_of(refinement, own), stacked ? expert * linear->width : 0};
 }
 
-Refinement *refinement_new(const Layout *layout, const Network *network)
+Refinement *refinement_new(const MethodTarget *target, const Network *network)
 {
-    const Export *export = layout->catalog->export;
+    const Export *export = target->export;
+    size_t count = export->tensor_count;
     Refinement *refinement = g_new(Refinement, 1);
-    *refinement = (Refinement){.layout = layout,
+    *refinement = (Refinement){.target = *target,
                                .network = network,
                                .export = *export,
-                               .input_divisors = g_new0(const View *, export->tensor_count),
-                               .on_grid = g_new0(bool, export->tensor_count),
+                               .input_divisors = g_new0(const View *, count),
+                               .on_grid = g_new0(bool, count),
                                .store = calib_store_new()};
-    refinement->export.tensors =
-        g_memdup2(export->tensors, export->tensor_count * sizeof *export->tensors);
+    refinement->target.storages = g_memdup2(target->storages, count * sizeof(TensorStorage *));
+    refinement->export.tensors = g_memdup2(export->tensors, count * sizeof *export->tensors);
     refinement->export.owned = g_ptr_array_new_with_free_func(g_free);
-    find_places(refinement);
+    refinement->by_source = export_by_source(&refinement->export);
     return refinement;
 }
 
@@ -53,7 +53,7 @@ void refinement_free(Refinement *refinement)
         return;
     g_free(refinement->export.tensors);
     g_ptr_array_unref(refinement->export.owned);
-    g_free(refinement->places);
+    g_free(refinement->target.storages);
     g_hash_table_unref(refinement->by_source);
     g_free(refinement->input_divisors);
     g_free(refinement->on_grid);
@@ -81,15 +81,15 @@ const View *refinement_keep(Refinement *refinement, View *view)
 
 bool refinement_is_copied(const Refinement *refinement, size_t tensor)
 {
-    const Type *type = refinement->layout->tensors[tensor].type;
+    const Type *type = refinement_storage(refinement, tensor)->type;
     return refinement->on_grid[tensor] || !type_can_plan(type) ||
            (type_is_quantized(type) &&
-            type == refinement->layout->catalog->tensors[tensor].view->type);
+            type == refinement->target.export->tensors[tensor].view->type);
 }
 
-bool refinement_is_rounded(const Refinement *refinement, size_t tensor)
+bool refinement_is_quantized(const Refinement *refinement, size_t tensor)
 {
-    return tensor != NO_TENSOR && type_is_quantized(refinement->layout->tensors[tensor].type) &&
+    return tensor != NO_TENSOR && type_is_quantized(refinement_storage(refinement, tensor)->type) &&
            !refinement_is_copied(refinement, tensor);
 }
 

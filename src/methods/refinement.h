@@ -1,26 +1,42 @@
-/* A layout's tensors as calibration has changed them. The ordinary encoders take it from there. */
+/* The output's tensors as a method has changed them: with views stacked on them, or with their
+ * final codes. The ordinary encoders take it from there.
+ *
+ * A method works on two exports of one model. The network runs the GGUF-side one, and the output
+ * has its format's own, whose names and order of rows may differ. A "tensor" of type size_t is an
+ * index in the output's. */
 #pragma once
 
 #include "calib/store.h"
+#include "formats/storage.h"
 #include "nn/network.h"
-#include "plan/layout/layout.h"
 
 #define NO_TENSOR SIZE_MAX
 
+typedef struct Method Method;
+
+/* What a plan asks of a method. A refinement copies the array of storages, and borrows the rest. */
 typedef struct {
-    const Layout *layout;
-    const Network *network; /* the source's; needed only while searching */
-    Export export;          /* the layout's, but for `tensors` and `owned` */
-    size_t *places;         /* for each of the network's tensors: the layout's, or NO_TENSOR */
-    GHashTable *by_source;  /* the layout's tensors */
+    const Method *method;
+    unsigned effort;
+    bool static_activations;
+    const Export *export;
+    const FormatTarget *format;
+    const TensorStorage **storages; /* for each of the export's tensors */
+} MethodTarget;
+
+typedef struct {
+    MethodTarget target;
+    const Network *network; /* needed only while the method runs */
+    Export export;          /* the target's, but for `tensors` and `owned` */
+    GHashTable *by_source;  /* those tensors; see export_by_source */
     /* For each tensor: NULL, or the vector that its inputs are now divided by. */
     const View **input_divisors;
-    bool *on_grid; /* for each tensor: it lies on its type's grid, but for any light LoRA */
+    bool *on_grid; /* for each tensor: it lies on its type's grid, but for any small LoRA */
     CalibStore *store;
 } Refinement;
 
-/* One that changes nothing yet. The layout must outlive it. */
-Refinement *refinement_new(const Layout *layout, const Network *network);
+/* One that changes nothing yet. */
+Refinement *refinement_new(const MethodTarget *target, const Network *network);
 void refinement_free(Refinement *refinement);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Refinement, refinement_free)
 
@@ -30,31 +46,28 @@ bool refinement_find_grids(Refinement *refinement, GError **error);
 /* Takes a view, for as long as the refinement lasts. */
 const View *refinement_keep(Refinement *refinement, View *view);
 
-/* `tensor` is one of the network's, or NULL. */
-static inline size_t refinement_place(const Refinement *refinement, const ExportTensor *tensor)
-{
-    return tensor ? refinement->places[tensor - refinement->network->export->tensors] : NO_TENSOR;
-}
+/* The output's tensor for one of the network's, which may be NULL; or NO_TENSOR. */
+size_t refinement_tensor(const Refinement *refinement, const ExportTensor *of_network);
 
-/* Where one expert of the network's stack lies in the layout, which may hold them apart. */
+/* Where one matrix of a linear node lies in the output, which may hold a stack's experts apart. */
 typedef struct {
     size_t tensor; /* or NO_TENSOR */
     size_t first_row;
-} ExpertPlace;
+} MatrixPlace;
 
-ExpertPlace refinement_expert_place(const Refinement *refinement, const ExportTensor *stack,
-                                    size_t expert);
+/* `expert` is 0 for a dense node. */
+MatrixPlace refinement_place(const Refinement *refinement, const Node *linear, size_t expert);
 
 static inline const TensorStorage *refinement_storage(const Refinement *refinement, size_t tensor)
 {
-    return &refinement->layout->tensors[tensor].form->storage;
+    return refinement->target.storages[tensor];
 }
 
 /* Whether the tensor's bytes are the source's own codes, or its weights lie on its type's grid.
  * Any change would spoil those. */
 bool refinement_is_copied(const Refinement *refinement, size_t tensor);
-/* Whether it is quantized on its way out. */
-bool refinement_is_rounded(const Refinement *refinement, size_t tensor);
+/* Whether the tensor, which may be NO_TENSOR, is quantized anew on its way out. */
+bool refinement_is_quantized(const Refinement *refinement, size_t tensor);
 
 /* Refuses the first tensor that holds NaN or an infinity. It reads every weight. */
 bool refinement_check_finite(const Export *export, GError **error);

@@ -9,11 +9,12 @@ size_t activations_resident(size_t count, size_t length, size_t width, const Run
     return MIN(count, runtime->memory / MAX(length * width * sizeof(float), 1));
 }
 
-static bool open_file(Activations *streams, const char *kept_in, GError **error)
+static bool open_file(Activations *activations, const char *kept_in, GError **error)
 {
     const char *folder = kept_in ? kept_in : g_get_tmp_dir();
-    uint64_t bytes = (streams->count - streams->resident) * activations_sequence_bytes(streams);
-    int failure = spill_create(&streams->file, folder, "streams", bytes, kept_in != NULL);
+    uint64_t bytes =
+        (activations->count - activations->resident) * activations_sequence_bytes(activations);
+    int failure = spill_create(&activations->file, folder, "activations", bytes, kept_in != NULL);
     return !failure ||
            status_fail(error,
                        "%s: cannot hold %s of activations: %s; raise --memory, or set TMPDIR to "
@@ -24,77 +25,79 @@ static bool open_file(Activations *streams, const char *kept_in, GError **error)
 Activations *activations_new(size_t count, size_t length, size_t width, const Runtime *runtime,
                              GError **error)
 {
-    g_autoptr(Activations) streams = g_new(Activations, 1);
+    g_autoptr(Activations) activations = g_new(Activations, 1);
     size_t resident = activations_resident(count, length, width, runtime);
-    *streams = (Activations){count, length, width, resident, .file = {-1, NULL, "activations"}};
-    if (!(streams->memory = runtime_floats(resident * length * width, error)) ||
-        (resident < count && !open_file(streams, runtime->folder, error)))
+    *activations = (Activations){count, length, width, resident, .file = {-1, NULL, "activations"}};
+    activations->memory = runtime_floats(resident * length * width, error);
+    if (!activations->memory ||
+        (resident < count && !open_file(activations, runtime->folder, error)))
         return NULL;
-    return g_steal_pointer(&streams);
+    return g_steal_pointer(&activations);
 }
 
-void activations_free(Activations *streams)
+void activations_free(Activations *activations)
 {
-    if (!streams)
+    if (!activations)
         return;
-    activations_free(streams->keys);
-    activations_free(streams->inputs);
-    spill_close(&streams->file);
-    g_free(streams->memory);
-    g_free(streams);
+    spill_close(&activations->file);
+    g_free(activations->memory);
+    g_free(activations);
 }
 
-static bool move_sequence(const Activations *streams, size_t index, char *bytes, bool writing,
+static bool move_sequence(const Activations *activations, size_t index, char *bytes, bool writing,
                           GError **error)
 {
-    size_t size = activations_sequence_bytes(streams);
-    if (index < streams->resident) {
-        char *held = (char *)streams->memory + index * size;
+    size_t size = activations_sequence_bytes(activations);
+    if (index < activations->resident) {
+        char *held = (char *)activations->memory + index * size;
         memcpy(writing ? held : bytes, writing ? bytes : held, size);
         return true;
     }
-    uint64_t offset = (index - streams->resident) * size;
-    return writing ? spill_write(&streams->file, offset, bytes, size, error)
-                   : spill_read(&streams->file, offset, bytes, size, error);
+    uint64_t offset = (index - activations->resident) * size;
+    return writing ? spill_write(&activations->file, offset, bytes, size, error)
+                   : spill_read(&activations->file, offset, bytes, size, error);
 }
 
-static bool move(const Activations *streams, size_t first, size_t count, char *bytes, bool writing,
-                 GError **error)
+static bool move(const Activations *activations, size_t first, size_t count, char *bytes,
+                 bool writing, GError **error)
 {
     for (size_t i = 0; i < count; i++)
-        if (!move_sequence(streams, first + i, bytes + i * activations_sequence_bytes(streams),
-                           writing, error))
+        if (!move_sequence(activations, first + i,
+                           bytes + i * activations_sequence_bytes(activations), writing, error))
             return false;
     return true;
 }
 
-bool activations_read(const Activations *streams, size_t first, size_t count, float *values,
+bool activations_read(const Activations *activations, size_t first, size_t count, float *values,
                       GError **error)
 {
-    return move(streams, first, count, (char *)values, false, error);
+    return move(activations, first, count, (char *)values, false, error);
 }
 
-bool activations_write(Activations *streams, size_t first, size_t count, const float *values,
+bool activations_write(Activations *activations, size_t first, size_t count, const float *values,
                        GError **error)
 {
-    return move(streams, first, count, (char *)values, true, error);
+    return move(activations, first, count, (char *)values, true, error);
 }
 
-bool activations_read_token(const Activations *streams, size_t token, float *row, GError **error)
+bool activations_read_token(const Activations *activations, size_t token, float *row,
+                            GError **error)
 {
-    size_t size = streams->width * sizeof *row, held = streams->resident * streams->length;
+    size_t size = activations->width * sizeof *row,
+           held = activations->resident * activations->length;
     if (token >= held)
-        return spill_read(&streams->file, (token - held) * size, row, size, error);
-    memcpy(row, streams->memory + token * streams->width, size);
+        return spill_read(&activations->file, (token - held) * size, row, size, error);
+    memcpy(row, activations->memory + token * activations->width, size);
     return true;
 }
 
-bool activations_copy(const Activations *from, Activations *to, size_t first, float *room,
-                      GError **error)
+bool activations_copy(const Activations *from, size_t first_from, Activations *to, size_t first_to,
+                      size_t count, GError **error)
 {
-    for (size_t i = 0; i < from->count; i++)
-        if (!activations_read(from, i, 1, room, error) ||
-            !activations_write(to, first + i, 1, room, error))
+    g_autofree float *sequence = runtime_floats(from->length * from->width, error);
+    for (size_t i = 0; sequence && i < count; i++)
+        if (!activations_read(from, first_from + i, 1, sequence, error) ||
+            !activations_write(to, first_to + i, 1, sequence, error))
             return false;
-    return true;
+    return sequence != NULL;
 }

@@ -1,8 +1,8 @@
 #include "nn/forecast.h"
 
 #include "base/machine.h"
-#include "nn/forward.h"
 #include "nn/matmul.h"
+#include "nn/pass.h"
 
 #include <math.h>
 #include <sys/statvfs.h>
@@ -12,42 +12,31 @@
 /* A pass against the probe, for attention, the other row kernels and reading. */
 #define PASS_SLOWNESS 1.15
 
-/* With a state, for each token: it decays, recalls, learns and answers. */
-enum { RECURRENCE_PRODUCTS = 4 };
 enum { PROBE_ROWS = 512, PROBE_WIDTH = 1024, PROBE_TRIES = 3, PROGRAM_BYTES = 64 << 20 };
-
-Forecast forecast_carried(const Network *network, size_t count, size_t length,
-                          const Runtime *runtime)
-{
-    uint64_t bytes = count * length * carried_stream_floats(network) * sizeof(float);
-    uint64_t resident = MIN(bytes, runtime->memory);
-    return (Forecast){.memory = resident, .disk = bytes - resident};
-}
 
 Forecast forecast_forward(const Network *network, size_t count, size_t length,
                           const Runtime *runtime)
 {
-    uint64_t largest = 0, mixing = 0;
+    uint64_t largest = 0, cost = 0;
     for (size_t i = 0; i < network->block_count; i++) {
-        const BlockShape *shape = &network->blocks[i].shape;
         largest = MAX(largest, network->blocks[i].weight_count);
-        mixing += block_mixed_width(network, shape) *
-                  (shape->recurrent ? RECURRENCE_PRODUCTS * shape->head_width : length);
+        cost += graph_cost(&network->blocks[i], length);
     }
-    uint64_t sequence_bytes = length * network->width * sizeof(float);
-    size_t resident = activations_resident(count, length, network->width, runtime);
-    Forecast carried = forecast_carried(network, count, length, runtime);
+    uint64_t resident = hidden_state_resident_bytes(network, count, length, runtime);
+    uint64_t batch = MIN(runtime->batch, count) * length * pass_token_bytes(network, PASS_FORWARD);
     return (Forecast){
-        .operations = 2.0 * (double)(count * length) * (double)(network->block_weights + mixing),
-        .memory = PROGRAM_BYTES + largest * sizeof(float) + resident * sequence_bytes +
-                  carried.memory + MIN(runtime->batch, count) * length * batch_token_bytes(network),
-        .disk = (count - resident) * sequence_bytes + carried.disk,
+        .operations = 2.0 * (double)(count * length) * (double)cost,
+        .memory = PROGRAM_BYTES + largest * sizeof(float) + resident + batch,
+        .disk = hidden_state_bytes(network, count, length) - resident,
     };
 }
 
-uint64_t forecast_activation_bytes(const Network *network, size_t count, size_t length)
+void forecast_add_activations(Forecast *forecast, size_t count, size_t length, size_t width,
+                              const Runtime *runtime)
 {
-    return count * length * (network->width + carried_stream_floats(network)) * sizeof(float);
+    size_t resident = activations_resident(count, length, width, runtime);
+    forecast->memory += resident * length * width * sizeof(float);
+    forecast->disk += (count - resident) * length * width * sizeof(float);
 }
 
 /* Operations a second, with a tile for each thread. */

@@ -15,12 +15,9 @@ typedef struct {
 /* Of forward_run. A caller adds its own work to it. */
 Forecast forecast_forward(const Network *network, size_t count, size_t length,
                           const Runtime *runtime);
-/* Its part for what passes between blocks besides the residual. */
-Forecast forecast_carried(const Network *network, size_t count, size_t length,
-                          const Runtime *runtime);
-
-/* Of one set of activations, with what passes between blocks. */
-uint64_t forecast_activation_bytes(const Network *network, size_t count, size_t length);
+/* Adds the memory and the disk of one more set of Activations. */
+void forecast_add_activations(Forecast *forecast, size_t count, size_t length, size_t width,
+                              const Runtime *runtime);
 
 /* Times a product to tell how long the work takes; 0 for work of a few seconds at most. */
 bool forecast_seconds(const Forecast *forecast, const Runtime *runtime, double *seconds,

@@ -2,41 +2,35 @@
  * follows one block. */
 #pragma once
 
-#include "nn/activations.h"
-#include "nn/block.h"
+#include "nn/pass.h"
 
-/* Every step below. The result is what the output layer multiplies. It adds the network's
- * block_weights to the progress's `done`, a batch at a time; the total is the caller's to set.
+/* A whole pass. The result is what the output layer multiplies. It adds the network's block_weights
+ * to the progress's `done`, a batch at a time; the total is the caller's to set. */
+Activations *forward_run(const Network *network, const Sequences *sequences, const Runtime *runtime,
+                         GError **error);
+
+/* A model part of the way through some sequences, for a caller that observes or changes its blocks.
+ * All zeros is one that has not started. */
+typedef struct {
+    HiddenState *state;
+    Pass *pass;  /* for batches of the runtime's size */
+    Block block; /* the caller reads each in turn, with block_read */
+} ModelRun;
+
+/* Embeds the tokens, and refuses one that the model lacks. `embedding` is NULL, or replaces the
+ * token embedding. */
+bool model_run_start(ModelRun *run, const Network *network, const Sequences *sequences,
+                     const View *embedding, PassKind kind, const Runtime *runtime, GError **error);
+void model_run_clear(ModelRun *run);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ModelRun, model_run_clear)
+
+/* Loads the batch of sequences that starts at `first`, at a position of the block's graph. */
+bool model_run_load(ModelRun *run, size_t first, size_t position, GError **error);
+
+/* Takes every sequence through the block, and adds its weight_count to the progress's `done`.
  * `observer` may be NULL. */
-Activations *forward_run(const Network *network, const Sequences *sequences,
-                         const Observer *observer, const Runtime *runtime, GError **error);
-
-/* The steps, for a caller that changes a block between passes or keeps two sets of streams. */
-
-/* Refuses a token that the model lacks. */
-Activations *forward_embed(const Network *network, const Sequences *sequences,
-                           const Runtime *runtime, GError **error);
-/* One token's stream, from its row of the embedding and the network's `positions`. */
-void forward_embed_token(const Network *network, const float *row, const Weights *positions,
-                         size_t position, float *residual);
-/* A batch that suits these streams. */
-TokenBatch *forward_batch(const Network *network, const Activations *streams,
-                          const Runtime *runtime, GError **error);
-/* Takes every sequence through a block. With `last` other than TAP_NONE it stops at that tap and
- * leaves the streams and the progress as they were. */
-bool forward_block(const Block *block, Activations *streams, TokenBatch *batch,
-                   const Observer *observer, Tap last, const Runtime *runtime, GError **error);
-/* Applies the last norm, and shows TAP_OUTPUT. */
-bool forward_finish(Activations *streams, TokenBatch *batch, const Observer *observer,
-                    const Runtime *runtime, GError **error);
-
-/* Whether logits are other than the output layer's products. */
-static inline bool forward_bends_logits(const Network *network)
-{
-    return network->logit_cap > 0 || network->logit_scale != 1;
-}
-
-/* The logits of a slab of the vocabulary, which is weights_read of the network's `output`, for
- * `count` rows from finished streams: count by the slab's rows. */
-bool forward_logits(const Network *network, const Weights *slab, const float *hidden, size_t count,
-                    float *logits, const Runtime *runtime, GError **error);
+bool forward_block(ModelRun *run, const InputObserver *observer, GError **error);
+/* Shows every group's inputs as forward_block does, but leaves the state and the progress alone. */
+bool forward_observe(ModelRun *run, const InputObserver *observer, GError **error);
+/* Applies the final norm: the state's residual becomes what the output layer multiplies. */
+bool forward_finish(ModelRun *run, GError **error);

@@ -1,151 +1,142 @@
 #include "nn/generate.h"
 
-#include "nn/block_inputs.h"
-#include "nn/forward.h"
-#include "nn/kernels/row_kernels.h"
-
-#include <math.h>
-#include <string.h>
+#include "nn/logits.h"
+#include "nn/ops/op.h"
+#include "nn/pass.h"
 
 /* Against a forward pass: the weights come from memory for a few rows at a time. */
 #define DECODING_SLOWNESS 2.0
 
-typedef struct {
-    const Network *network;
-    const Runtime *runtime;
-    Block *blocks;
-    Weights positions, norm, output;
-    TokenBatch *batch;
-    BlockInputs inputs;
-    float **caches; /* each block's; NULL for one that borrows another's */
-    float *logits;
-
-    uint32_t *tokens; /* of the sequences being written */
-    GRand **chances;  /* one for each of them */
-} Writer;
-
 Forecast generate_forecast(const Network *network, size_t count, size_t length, size_t together)
 {
-    uint64_t weights = generate_step_work(network);
-    uint64_t cached = 0;
-    for (size_t i = 0; i < network->block_count; i++)
-        cached += block_cache_floats(&network->blocks[i].shape, length);
+    uint64_t weights = generate_step_work(network), cached = 0;
+    for (const Graph *graph = network->blocks; graph < network->blocks + network->block_count;
+         graph++)
+        for (size_t i = 0; i < graph->node_count; i++)
+            if (!graph->nodes[i]->cache.owner)
+                cached += cache_floats(&graph->nodes[i]->cache, length);
     return (Forecast){
         .operations = DECODING_SLOWNESS * 2 * (double)(count * length) * (double)weights,
-        .memory = sizeof(float) * (weights + MIN(together, count) * (cached + network->vocabulary)),
+        .memory = sizeof(float) * (weights + MIN(together, count) * (cached + network->n_vocab)),
     };
 }
 
-static void writer_clear(Writer *writer)
-{
-    for (size_t i = 0; i < writer->network->block_count; i++) {
-        block_clear(&writer->blocks[i]);
-        g_free(writer->caches[i]);
-    }
-    block_inputs_clear(&writer->inputs);
-    g_free(writer->blocks);
-    weights_clear(&writer->positions);
-    weights_clear(&writer->norm);
-    weights_clear(&writer->output);
-    batch_free(writer->batch);
-    g_free(writer->caches);
-    g_free(writer->logits);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Writer, writer_clear)
+/* The whole model in memory, and one token of each of a batch of sequences. */
+typedef struct {
+    const Network *network;
+    Block *blocks; /* the embedding, the blocks, and the final norm */
+    Weights output;
+    Pass *pass;
+    Sequences *latest; /* of one token each */
+    HiddenState *state;
+    float *logits;
+    GRand **randoms; /* one for each sequence */
+} Generator;
 
-static bool writer_load(Writer *writer, size_t together, size_t length, GError **error)
+static void generator_clear(Generator *generator)
 {
-    const Network *network = writer->network;
-    const Runtime *runtime = writer->runtime;
-    if (!(writer->batch = batch_new(network, together, 1, length, error)) ||
-        !block_inputs_start(&writer->inputs, network, together, runtime, error) ||
-        !(writer->logits = runtime_floats(together * network->vocabulary, error)))
+    for (size_t i = 0; i < generator->network->block_count + 2; i++)
+        block_clear(&generator->blocks[i]);
+    for (size_t i = 0; i < generator->latest->count; i++)
+        g_rand_free(generator->randoms[i]);
+    g_free((void *)generator->randoms);
+    g_free(generator->blocks);
+    weights_clear(&generator->output);
+    pass_free(generator->pass);
+    hidden_state_free(generator->state);
+    sequences_free(generator->latest);
+    g_free(generator->logits);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Generator, generator_clear)
+
+static bool generator_load(Generator *generator, size_t length, const Runtime *runtime,
+                           GError **error)
+{
+    const Network *network = generator->network;
+    size_t together = generator->latest->count, blocks = network->block_count;
+    for (size_t i = 0; i < together; i++)
+        generator->randoms[i] = g_rand_new_with_seed(0);
+    Runtime resident = *runtime;
+    resident.memory = UINT64_MAX;
+    generator->pass = pass_new(network, PASS_FORWARD, together, 1, runtime, error);
+    if (!generator->pass || !pass_keep_caches(generator->pass, length, error))
         return false;
-    for (size_t i = 0; i < network->block_count; i++) {
-        size_t cached = together * block_cache_floats(&network->blocks[i].shape, length);
-        if (!block_read(&writer->blocks[i], network, i, runtime, error) ||
-            (cached && !(writer->caches[i] = runtime_floats(cached, error))))
+    generator->state = hidden_state_new(network, generator->latest, &resident, error);
+    if (generator->state)
+        generator->logits = runtime_floats(together * network->n_vocab, error);
+    if (!generator->logits)
+        return false;
+    for (size_t i = 0; i < blocks; i++)
+        if (!block_read(&generator->blocks[i + 1], &network->blocks[i], runtime, error))
             return false;
-    }
-    return weights_read(&writer->positions, network->positions, 0, length, runtime, error) &&
-           weights_read(&writer->norm, network->output_norm, 0, 0, runtime, error) &&
-           weights_read(&writer->output, network->output, 0, 0, runtime, error);
+    return block_read(&generator->blocks[0], &network->embedding, runtime, error) &&
+           block_read(&generator->blocks[blocks + 1], &network->final_norm, runtime, error) &&
+           weights_read(&generator->output, network->output, runtime, error);
 }
 
-static bool embed(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED, GError **error)
-{
-    const Writer *writer = context;
-    const Network *network = writer->network;
-    const TokenBatch *batch = writer->batch;
-    size_t width = network->width;
-    float *row = batch->normed + sequence * width, *residual = batch->residual + sequence * width;
-    if (!view_read(network->embedding.weight->view,
-                   writer->tokens[sequence * batch->longest + batch->position], 1, row, error))
-        return false;
-    forward_embed_token(network, row, &writer->positions, batch->position, residual);
-    return true;
-}
-
+/* Replaces a sequence's latest token with one that is drawn from its logits. */
 static bool sample(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED, GError **error)
 {
-    const Writer *writer = context;
-    size_t vocabulary = writer->network->vocabulary, token = 0;
-    float *shares = writer->logits + sequence * vocabulary;
-    row_kernels()->softmax(shares, vocabulary, 1, 0);
-    double left = g_rand_double(writer->chances[sequence]);
-    while (token + 1 < vocabulary && (left -= shares[token]) >= 0)
-        token++;
-    writer->tokens[sequence * writer->batch->longest + writer->batch->position + 1] =
-        (uint32_t)token;
+    const Generator *generator = context;
+    size_t n_vocab = generator->network->n_vocab, token = 0;
+    float *p = generator->logits + sequence * n_vocab;
+    row_kernels()->softmax(p, n_vocab, 1, 0);
+    double left = g_rand_double(generator->randoms[sequence]) - p[0];
+    while (token + 1 < n_vocab && left >= 0)
+        left -= p[++token];
+    generator->latest->tokens[sequence] = (uint32_t)token;
     if (isnan(left))
         status_set(error, STATUS_DAMAGED,
                    "%s: its logits are not finite, so a weight is corrupt or its activations "
                    "overflow; look for NaN with plan --measure",
-                   writer->network->export->model->path);
+                   generator->network->export->model->path);
     return !isnan(left);
 }
 
-static bool step(Writer *writer, bool samples, GError **error)
+/* Takes the token at `position` of `count` sequences through the model, and may draw the next. */
+static bool decode(Generator *generator, uint32_t *tokens, size_t count, size_t position,
+                   bool samples, GError **error)
 {
-    const Network *network = writer->network;
-    const Runtime *runtime = writer->runtime;
-    TokenBatch *batch = writer->batch;
-    if (!runtime_spread(runtime, batch->sequences, embed, writer, error) ||
-        !block_inputs_find(&writer->inputs, writer->tokens + batch->position, batch->longest,
-                           batch->residual, batch->sequences, runtime, error))
-        return false;
-    for (size_t i = 0; i < network->block_count; i++) {
-        const BlockShape *shape = &network->blocks[i].shape;
-        batch->cache = writer->caches[shape->borrows ? shape->lender : i];
-        block_inputs_take(&writer->inputs, i, batch->sequences, batch->carried.inputs);
-        if (!block_apply(&writer->blocks[i], batch, NULL, TAP_NONE, runtime, error))
+    const Network *network = generator->network;
+    Pass *pass = generator->pass;
+    for (size_t i = 0; i < count; i++)
+        generator->latest->tokens[i] = tokens[i * pass->max_length + position];
+    pass->n_past = position;
+    for (size_t i = 0; i < network->block_count + 2; i++) {
+        const Block *block = &generator->blocks[i];
+        if (!pass_load(pass, block, generator->state, 0, count, 0, error) ||
+            !pass_run(pass, block->graph->node_count, NULL, error) ||
+            !pass_store(pass, generator->state, error))
             return false;
     }
-    runtime->progress->done += batch->sequences * generate_step_work(network);
-    return !samples || (weights_normalise_rows(&writer->norm, network, batch->residual,
-                                               batch->sequences, batch->normed, runtime, error) &&
-                        forward_logits(network, &writer->output, batch->normed, batch->sequences,
-                                       writer->logits, runtime, error) &&
-                        runtime_spread(runtime, batch->sequences, sample, writer, error));
+    pass->runtime->progress->done += count * generate_step_work(network);
+    if (!samples)
+        return true;
+    if (!logits_compute(network, &generator->output, pass_values(pass, network->final_norm.output),
+                        count, generator->logits, pass->runtime, error) ||
+        !runtime_spread(pass->runtime, count, sample, generator, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        tokens[i * pass->max_length + position + 1] = generator->latest->tokens[i];
+    return true;
 }
 
 bool generate(const Network *network, Sequences *sequences, size_t given, size_t together,
               const Runtime *runtime, GError **error)
 {
-    g_auto(Writer) writer = {network, runtime, .blocks = g_new0(Block, network->block_count),
-                             .caches = g_new0(float *, network->block_count)};
-    if (!writer_load(&writer, MIN(together, sequences->count), sequences->length, error))
+    together = MIN(together, sequences->count);
+    g_auto(Generator) generator = {network, g_new0(Block, network->block_count + 2),
+                                   .latest = sequences_new(together, 1),
+                                   .randoms = g_new(GRand *, together)};
+    if (!generator_load(&generator, sequences->length, runtime, error))
         return false;
-    TokenBatch *batch = writer.batch;
-    for (size_t first = 0; first < sequences->count; first += batch->sequences) {
-        batch->sequences = MIN(together, sequences->count - first);
-        g_autoptr(GPtrArray) chances = g_ptr_array_new_with_free_func((GDestroyNotify)g_rand_free);
-        for (size_t i = 0; i < batch->sequences; i++)
-            g_ptr_array_add(chances, g_rand_new_with_seed((guint32)(first + i)));
-        writer.chances = (GRand **)chances->pdata;
-        writer.tokens = sequences->tokens + first * sequences->length;
-        for (batch->position = 0; batch->position + 1 < sequences->length; batch->position++)
-            if (!step(&writer, batch->position + 1 >= given, error))
+    for (size_t first = 0; first < sequences->count; first += together) {
+        size_t count = MIN(together, sequences->count - first);
+        for (size_t i = 0; i < count; i++)
+            g_rand_set_seed(generator.randoms[i], (guint32)(first + i));
+        for (size_t position = 0; position + 1 < sequences->length; position++)
+            if (!decode(&generator, sequences->tokens + first * sequences->length, count, position,
+                        position + 1 >= given, error))
                 return false;
     }
     return true;

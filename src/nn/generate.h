@@ -15,5 +15,5 @@ bool generate(const Network *network, Sequences *sequences, size_t given, size_t
 
 static inline uint64_t generate_step_work(const Network *network)
 {
-    return network->block_weights + network->vocabulary * network->width;
+    return network->block_weights + network->n_vocab * network->n_embd;
 }

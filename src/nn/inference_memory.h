@@ -1,7 +1,7 @@
 /* The memory that llama.cpp takes to run a GGUF model, besides the file's weights. */
 #pragma once
 
-#include "plan/catalog.h"
+#include "export/export.h"
 
 typedef struct {
     uint64_t context; /* tokens */
@@ -18,17 +18,18 @@ static inline uint64_t inference_memory_bytes(const InferenceMemory *footprint)
     return footprint->cache + footprint->state + footprint->compute;
 }
 
-/* The plan's context, or the usual one for the model. */
-uint64_t inference_memory_context(const Catalog *catalog, const Plan *plan);
+/* The context to plan for where the user names none. */
+uint64_t inference_memory_default_context(const Export *export);
 
-/* For the plan's context and cache type, from the metadata alone. */
-bool inference_memory_find(const Catalog *catalog, const Plan *plan, InferenceMemory *footprint,
-                           GPtrArray *warnings, GError **error);
+/* Completes one that has its context, cache_type and experts_apart. The sizes come from the
+ * network's graphs, and no weight is read. */
+bool inference_memory_find(const Export *export, InferenceMemory *footprint, GPtrArray *warnings,
+                           GError **error);
 
 /* What --fit leaves free of a memory, for the GPU's driver and the desktop. */
 uint64_t inference_memory_margin(uint64_t memory);
 /* The least memory that holds so many bytes beside its margin. */
-uint64_t inference_memory_memory_for(uint64_t bytes);
+uint64_t inference_memory_with_margin(uint64_t bytes);
 
 /* The flags that make llama-server take just that, as a new string. */
 char *inference_memory_flags(const InferenceMemory *footprint);

@@ -1,118 +1,65 @@
 #include "nn/loss.h"
 
-#include "base/integers.h"
 #include "nn/kernels/row_kernels.h"
 
-#include <math.h>
-
-enum { SLAB = 2048 };
-
-/* The scored tokens of one sequence, against one slab. */
+/* One sweep over the slabs of the vocabulary. */
 typedef struct {
     const Network *network;
     const Runtime *runtime;
-    const Activations *hidden;
-    size_t unscored;
+    const LogitsSlab *slab; /* the one at hand */
+    SampledLabel *labels;
 
-    Weights slab;
-    size_t first_row, sequence, first_token, tokens;
-    float *rows;            /* the whole sequence's */
-    float *logits, *slopes; /* tokens by the slab's rows; no slopes without a scale or a cap */
-} Visit;
+    /* To draw the labels. */
+    GRand *random;
+    double *uniforms; /* one for each of the slab's tokens */
 
-typedef bool Visitor(void *context, GError **error);
+    /* To find the gradients. */
+    const SampledLoss *options;
+    Activations *gradients;
+    float *sequence; /* one sequence of those */
+    float *slopes;   /* NULL where the logits are linear */
+} LossSweep;
 
-uint64_t loss_bytes(const Network *network, size_t length)
+/* Reservoir sampling: a slab takes over the label with the probability of its share of the mass so
+ * far, so that one sweep draws from the whole vocabulary. */
+static void draw_label(const void *context, size_t row)
 {
-    return sizeof(float) * ((length + SLAB) * network->width + 2 * length * SLAB);
-}
-
-static bool visit_slab(Visit *visit, Visitor *visitor, void *context, GError **error)
-{
-    const Network *network = visit->network;
-    if (!weights_read(&visit->slab, network->output, visit->first_row,
-                      MIN(SLAB, network->vocabulary - visit->first_row), visit->runtime, error))
-        return false;
-    for (visit->sequence = 0; visit->sequence < visit->hidden->count; visit->sequence++) {
-        visit->first_token = visit->sequence * visit->hidden->length + visit->unscored;
-        if (!activations_read(visit->hidden, visit->sequence, 1, visit->rows, error) ||
-            !forward_logits(network, &visit->slab, visit->rows + visit->unscored * network->width,
-                            visit->tokens, visit->logits, visit->runtime, error) ||
-            !visitor(context, error))
-            return false;
-    }
-    return true;
-}
-
-/* Reads the output layer once. */
-static bool visit_all(Visit *visit, Visitor *visitor, void *context, uint64_t work, GError **error)
-{
-    const Network *network = visit->network;
-    size_t length = visit->hidden->length, slabs = divide_up(network->vocabulary, SLAB);
-    g_autofree float *room = runtime_floats(length * (network->width + 2 * SLAB), error);
-    if (!room)
-        return false;
-    visit->tokens = length - visit->unscored;
-    visit->rows = room;
-    visit->logits = room + length * network->width;
-    visit->slopes = forward_bends_logits(network) ? visit->logits + length * SLAB : NULL;
-    bool done = true;
-    for (size_t i = 0; done && i < slabs; i++) {
-        visit->first_row = i * SLAB;
-        done = visit_slab(visit, visitor, context, error);
-        visit->runtime->progress->done += portion(work, i, i + 1, slabs);
-    }
-    weights_clear(&visit->slab);
-    return done;
-}
-
-typedef struct {
-    Visit visit;
-    Label *labels;
-    double *chances; /* one for each of the visit's tokens */
-    GRand *chance;
-} Drawing;
-
-/* A slab takes over the label as often as its share of the probability so far, so that one sweep
- * draws from the whole vocabulary. */
-static void draw_row(const void *context, size_t row)
-{
-    const Drawing *drawing = context;
-    const Visit *visit = &drawing->visit;
-    Label *label = &drawing->labels[visit->first_token + row];
-    float *shares = visit->logits + row * visit->slab.rows;
-    double own = row_kernels()->softmax(shares, visit->slab.rows, 1, 0);
-    double before = visit->first_row ? label->log_total : -INFINITY;
-    label->log_total = fmax(own, before) + log1p(exp(-fabs(own - before)));
-    double left = drawing->chances[row] * exp(label->log_total - own);
+    const LossSweep *sweep = context;
+    const LogitsSlab *slab = sweep->slab;
+    SampledLabel *label = &sweep->labels[slab->first_token + row];
+    float *p = slab->models[0].logits + row * slab->rows;
+    double slab_log_sum = row_kernels()->softmax(p, slab->rows, 1, 0);
+    label->log_sum = log_add_exp(slab_log_sum, slab->first_row ? label->log_sum : -INFINITY);
+    double left = sweep->uniforms[row] * exp(label->log_sum - slab_log_sum);
     if (!(left < 1))
         return;
-    for (size_t i = 0; i < visit->slab.rows && left >= 0; left -= shares[i++])
-        if (shares[i] > 0)
-            label->token = (uint32_t)(visit->first_row + i);
+    for (size_t i = 0; i < slab->rows && left >= 0; left -= p[i++])
+        if (p[i] > 0)
+            label->token = (uint32_t)(slab->first_row + i);
 }
 
-static bool draw(void *context, GError **error)
+static bool draw_labels(void *context, const LogitsSlab *slab, GError **error)
 {
-    Drawing *drawing = context;
-    for (size_t i = 0; i < drawing->visit.tokens; i++)
-        drawing->chances[i] = g_rand_double(drawing->chance);
-    return runtime_each_row(drawing->visit.runtime, drawing->visit.tokens, draw_row, drawing,
-                            error);
+    LossSweep *sweep = context;
+    sweep->slab = slab;
+    for (size_t i = 0; i < slab->tokens; i++)
+        sweep->uniforms[i] = g_rand_double(sweep->random);
+    return runtime_each_row(sweep->runtime, slab->tokens, draw_label, sweep, error);
 }
 
-Label *loss_draw_labels(const Network *network, const Activations *hidden, size_t unscored,
-                        uint64_t work, const Runtime *runtime, GError **error)
+SampledLabel *sampled_labels(const Network *network, const Activations *hidden, size_t unscored,
+                             uint64_t work, const Runtime *runtime, GError **error)
 {
     size_t count = hidden->count * hidden->length;
-    g_autofree Label *labels = g_new0(Label, count);
-    g_autofree double *chances = g_new(double, hidden->length);
-    g_autoptr(GRand) chance = g_rand_new_with_seed(0);
-    Drawing drawing = {{network, runtime, hidden, .unscored = unscored}, labels, chances, chance};
-    if (!visit_all(&drawing.visit, draw, &drawing, work, error))
+    g_autofree SampledLabel *labels = g_new0(SampledLabel, count);
+    g_autofree double *uniforms = g_new(double, hidden->length);
+    g_autoptr(GRand) random = g_rand_new_with_seed(0);
+    LossSweep sweep = {network, runtime, .labels = labels, .random = random, .uniforms = uniforms};
+    if (!logits_visit(&(LogitsModel){network, hidden}, 1, unscored, hidden->length - unscored,
+                      draw_labels, &sweep, work, runtime, error))
         return NULL;
     for (size_t i = 0; i < count; i++) {
-        if (isfinite(labels[i].log_total))
+        if (isfinite(labels[i].log_sum))
             continue;
         status_set(error, STATUS_DAMAGED,
                    "%s: its logits are not finite, so it cannot be calibrated; check that the "
@@ -123,79 +70,74 @@ Label *loss_draw_labels(const Network *network, const Activations *hidden, size_
     return g_steal_pointer(&labels);
 }
 
-typedef struct {
-    Visit visit;
-    const Label *labels;
-    const GradientObserver *observer;
-    Activations *gradients;
-} Descent;
-
-static void find_slopes(const Network *network, const float *logits, size_t count, float *slopes)
+/* Turns a token's logits into probabilities, having found the slopes of their scale and cap. */
+static void find_probabilities(const void *context, size_t row)
 {
-    if (network->logit_cap > 0) {
-        row_kernels()->cap_slopes(logits, count, network->logit_cap, slopes);
+    const LossSweep *sweep = context;
+    const Network *network = sweep->network;
+    size_t count = sweep->slab->rows;
+    float *logits = sweep->slab->models[0].logits + row * count;
+    if (sweep->slopes) {
+        float *slopes = sweep->slopes + row * count;
+        row_kernels()->cap_slopes(logits, count,
+                                  network->logit_cap > 0 ? network->logit_cap : INFINITY, slopes);
         row_kernels()->scale(slopes, count, network->logit_scale);
-        return;
     }
-    for (size_t i = 0; i < count; i++)
-        slopes[i] = network->logit_scale;
-}
-
-static void share_row(const void *context, size_t row)
-{
-    const Descent *descent = context;
-    const Visit *visit = &descent->visit;
-    size_t count = visit->slab.rows;
-    float *logits = visit->logits + row * count;
-    if (visit->slopes)
-        find_slopes(visit->network, logits, count, visit->slopes + row * count);
     row_kernels()->exponentiate(logits, count,
-                                (float)descent->labels[visit->first_token + row].log_total);
+                                (float)sweep->labels[sweep->slab->first_token + row].log_sum);
 }
 
-/* From probabilities to the gradients of the slab's outputs. */
-static void subtract_labels(const Descent *descent)
+/* d(hidden) += ((p - onehot(y)) * slopes) W, for the slab's rows W of the output layer. */
+static bool add_gradients(void *context, const LogitsSlab *slab, GError **error)
 {
-    const Visit *visit = &descent->visit;
-    size_t count = visit->slab.rows;
-    for (size_t row = 0; row < visit->tokens; row++) {
-        size_t label = descent->labels[visit->first_token + row].token;
-        if (label >= visit->first_row && label < visit->first_row + count)
-            visit->logits[row * count + label - visit->first_row] -= 1;
-    }
-    if (visit->slopes)
-        row_kernels()->multiply(visit->logits, visit->slopes, visit->tokens * count, visit->logits);
-}
-
-static bool descend(void *context, GError **error)
-{
-    const Descent *descent = context;
-    const Visit *visit = &descent->visit;
-    const GradientObserver *observer = descent->observer;
-    size_t width = visit->network->width, count = visit->slab.rows;
-    float *scored = visit->rows + visit->unscored * width;
-    Inputs inputs = {NULL, TAP_OUTPUT, scored, visit->tokens, width};
-    if (!runtime_each_row(visit->runtime, visit->tokens, share_row, descent, error) ||
-        (observer->see_output &&
-         !observer->see_output(observer->context, &inputs, visit->first_token, visit->first_row,
-                               count, visit->logits, visit->slopes, error)))
+    LossSweep *sweep = context;
+    const SampledLoss *options = sweep->options;
+    sweep->slab = slab;
+    if (!runtime_each_row(sweep->runtime, slab->tokens, find_probabilities, sweep, error) ||
+        (options->see_output && !options->see_output(options->context, slab, sweep->slopes, error)))
         return false;
-    subtract_labels(descent);
-    return activations_read(descent->gradients, visit->sequence, 1, visit->rows, error) &&
-           weights_multiply_back(&visit->slab, visit->logits, count, visit->tokens, scored, true,
-                                 visit->runtime, error) &&
-           activations_write(descent->gradients, visit->sequence, 1, visit->rows, error);
+    float *dy = slab->models[0].logits;
+    for (size_t row = 0; row < slab->tokens; row++) {
+        size_t label = sweep->labels[slab->first_token + row].token;
+        if (label >= slab->first_row && label < slab->first_row + slab->rows)
+            dy[row * slab->rows + label - slab->first_row] -= 1;
+    }
+    if (sweep->slopes)
+        row_kernels()->multiply(dy, sweep->slopes, slab->tokens * slab->rows, dy);
+    float *scored = sweep->sequence + options->unscored * sweep->network->n_embd;
+    return activations_read(sweep->gradients, slab->sequence, 1, sweep->sequence, error) &&
+           weights_multiply_back(slab->models[0].weights, dy, slab->tokens, scored, sweep->runtime,
+                                 error) &&
+           activations_write(sweep->gradients, slab->sequence, 1, sweep->sequence, error);
 }
 
-Activations *loss_gradient(const Network *network, const Activations *hidden, const Label *labels,
-                           const GradientObserver *observer, uint64_t work, const Runtime *runtime,
-                           GError **error)
+static bool find_gradient(const void *context, const Network *network, const Activations *hidden,
+                          Activations *gradients, uint64_t work, const Runtime *runtime,
+                          GError **error)
 {
-    g_autoptr(Activations) gradients =
-        activations_new(hidden->count, hidden->length, hidden->width, runtime, error);
-    Descent descent = {
-        {network, runtime, hidden, .unscored = observer->unscored}, labels, observer, gradients};
-    return gradients && visit_all(&descent.visit, descend, &descent, work, error)
-               ? g_steal_pointer(&gradients)
-               : NULL;
+    const SampledLoss *options = context;
+    size_t length = hidden->length;
+    /* Drawing takes one of the three products. */
+    g_autofree SampledLabel *labels =
+        sampled_labels(network, hidden, options->unscored, work / 3, runtime, error);
+    g_autofree float *memory =
+        labels ? runtime_floats(length * (network->n_embd + LOGITS_SLAB), error) : NULL;
+    if (!memory)
+        return false;
+    LossSweep sweep = {network,
+                       runtime,
+                       .labels = labels,
+                       .options = options,
+                       .gradients = gradients,
+                       .sequence = memory,
+                       .slopes =
+                           logits_are_linear(network) ? NULL : memory + length * network->n_embd};
+    return logits_visit(&(LogitsModel){network, hidden}, 1, options->unscored,
+                        length - options->unscored, add_gradients, &sweep, work - work / 3, runtime,
+                        error);
+}
+
+Loss sampled_loss(const SampledLoss *options)
+{
+    return (Loss){find_gradient, options};
 }

@@ -1,23 +1,32 @@
-/* The loss that a backward pass starts from: the cross-entropy of labels that the model itself
- * draws. Logits exist for a slab of the vocabulary and one sequence at a time. */
+/* The summed cross-entropy of labels y that are sampled from the model's own predictions p, from a
+ * fixed seed:
+ *
+ *     L = -sum over tokens of log p(y),   dL/d(logits) = p - onehot(y)
+ *
+ * The mean square of a gradient of this loss is the Fisher information, which is the curvature of
+ * the KL divergence (Martens 2020, "New insights and perspectives on the natural gradient method").
+ * Predictions that are not finite are refused as corrupt. */
 #pragma once
 
 #include "nn/backward.h"
+#include "nn/logits.h"
+
+typedef struct {
+    size_t unscored; /* tokens at the start of each sequence whose predictions the loss omits */
+    /* NULL, or is shown every slab, with probabilities in the place of its logits. `slopes` is
+     * NULL, or like them holds the derivatives of the logits' scale and cap. */
+    bool (*see_output)(void *context, const LogitsSlab *slab, const float *slopes, GError **error);
+    void *context;
+} SampledLoss;
 
 typedef struct {
     uint32_t token;
-    double log_total; /* of the exponentials of all the logits */
-} Label;
+    double log_sum; /* of the exponentials of all the logits */
+} SampledLabel;
 
-/* One for each token of finished streams, but for each sequence's first `unscored`, which stay 0.
- * The seed is fixed. Both functions add `work` to the progress's `done`. Freed with g_free. */
-Label *loss_draw_labels(const Network *network, const Activations *hidden, size_t unscored,
-                        uint64_t work, const Runtime *runtime, GError **error);
+/* The loss's labels, as a new array with one for each token. Those of unscored tokens are 0. */
+SampledLabel *sampled_labels(const Network *network, const Activations *hidden, size_t unscored,
+                             uint64_t work, const Runtime *runtime, GError **error);
 
-/* The gradient of the finished streams. It calls the observer's see_output. */
-Activations *loss_gradient(const Network *network, const Activations *hidden, const Label *labels,
-                           const GradientObserver *observer, uint64_t work, const Runtime *runtime,
-                           GError **error);
-
-/* What either takes beside the streams. */
-uint64_t loss_bytes(const Network *network, size_t length);
+/* The options must outlive the result. */
+Loss sampled_loss(const SampledLoss *options);

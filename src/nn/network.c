@@ -1,187 +1,167 @@
 #include "nn/network.h"
 
+#include "base/json.h"
 #include "export/gguf/task.h"
+#include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/chat_template.h"
-#include "nn/network_reading.h"
+#include "model/architecture.h"
+#include "nn/layers/layers.h"
 
 #include <math.h>
-#include <string.h>
 
-enum { MAX_EXPERTS = 4096, MAX_INPUT_WIDTH = 4096 };
+enum { MAX_BLOCKS = 4096, MAX_EXPERTS = 4096 };
 
-static void read_sizes(Reading *reading)
+static size_t rows_of(const Graph *graph, const char *name)
 {
-    Network *network = reading->network;
-    network->width = reading_count(reading, "embedding_length", 0, 1, VIEW_MAX_COLUMNS);
-    network->input_width =
-        reading_count(reading, "embedding_length_per_layer_input", 0, 0, MAX_INPUT_WIDTH);
-    if (!(network->experts = reading_count(reading, "expert_count", 0, 0, MAX_EXPERTS)))
-        return;
-    network->experts_used = reading_count(reading, "expert_used_count", 0, 1, network->experts);
-    network->expert_width = reading_count(
-        reading, "expert_feed_forward_length",
-        reading_count(reading, "feed_forward_length", 0, 0, VIEW_MAX_COLUMNS), 1, VIEW_MAX_COLUMNS);
+    const ExportTensor *tensor = graph_find(graph, name);
+    return tensor ? MAX(tensor->view->rows, 1) : 1;
 }
 
-/* Of the last block that attends with a window, or without; failing that, of the last block. */
-static const BlockShape *shape_of_kind(const Network *network, bool slides)
+/* The hyperparameters that are the whole model's. */
+static void read_hparams(Network *network, Graph *graph)
 {
-    for (size_t i = network->block_count; i-- > 0;) {
-        const BlockShape *shape = &network->blocks[i].shape;
-        if (!shape->recurrent && (shape->window > 0) == slides)
-            return shape;
+    network->n_embd = hparam_count(graph, "embedding_length", 0, 1, VIEW_MAX_COLUMNS);
+    network->n_vocab = rows_of(graph, GGUF_EMBEDDING);
+    network->block_count = hparam_count(graph, "block_count", 0, 1, MAX_BLOCKS);
+    network->n_expert = hparam_count(graph, "expert_count", 0, 0, MAX_EXPERTS);
+    if (network->n_expert)
+        network->n_expert_used = hparam_count(graph, "expert_used_count", 0, 1, network->n_expert);
+    network->norm_epsilon =
+        hparam_real(graph,
+                    arch_option_is(graph, "norm", "layer") ? "attention.layer_norm_epsilon"
+                                                           : "attention.layer_norm_rms_epsilon",
+                    NAN);
+    network->logit_scale = 1 / hparam_multiplier(graph, "logit_scale", 1);
+    network->logit_cap =
+        hparam_real(graph, "final_logit_softcapping", arch_number(graph, "logit_cap"));
+}
+
+static void build_embedding(Network *network)
+{
+    Graph *graph = &network->embedding;
+    Node *x = op_token_lookup(graph, "token_embd", network->n_vocab, network->n_embd);
+    network->token_embedding = x;
+    bool by_width = arch_option_is(graph, "embedding_scale", "root_of_width");
+    float scale = by_width ? sqrtf((float)network->n_embd) : 1;
+    x = op_scale(graph, x, hparam_multiplier(graph, "embedding_scale", scale));
+
+    network->max_length = SIZE_MAX;
+    if (member_text(graph->loader->options, "rope")) {
+        rope_read(graph, network->ropes);
+    } else {
+        network->max_length = rows_of(graph, "position_embd.weight");
+        x = op_add(graph, x,
+                   op_position_lookup(graph, "position_embd", network->max_length, x->width));
     }
-    return &network->blocks[network->block_count - 1].shape;
+    graph_share(graph, "residual", 0, x);
+    network->slots[SLOT_RESIDUAL].constant = false;
+    per_layer_embeddings(graph, x);
 }
 
-/* llama.cpp takes 0 to mean that there is none. */
-static float multiplier_of(Reading *reading, const char *key, float usual)
+/* Each entry of the description's "layers" that applies to the block is a sublayer:
+ *
+ *     x = x + residual_scale * post_norm(layer(norm(x)))
+ *
+ * where either norm may be absent. */
+static void build_block(Graph *graph)
 {
-    bool has_any = json_is_true(json_object_get(reading->manners, "multipliers"));
-    float value = has_any ? reading_real(reading, key, 0) : 0;
-    return value > 0 ? value : usual;
-}
-
-static void read_multipliers(Reading *reading)
-{
-    Network *network = reading->network;
-    network->embedding_scale = multiplier_of(reading, "embedding_scale", network->embedding_scale);
-    network->query_scale = multiplier_of(reading, "attention.scale", network->query_scale);
-    network->residual_scale = multiplier_of(reading, "residual_scale", 1);
-    network->logit_scale = 1 / multiplier_of(reading, "logit_scale", 1);
-}
-
-static void read_manners(Reading *reading)
-{
-    Network *network = reading->network;
-    network->centred = reading_manner_is(reading, "norm", "layer");
-    network->epsilon = reading_real(reading,
-                                    network->centred ? "attention.layer_norm_epsilon"
-                                                     : "attention.layer_norm_rms_epsilon",
-                                    NAN);
-    network->activation =
-        reading_manner_is(reading, "activation", "gelu") ? ACTIVATION_GELU : ACTIVATION_SILU;
-    network->embedding_scale = reading_manner_is(reading, "embedding_scale", "root_of_width")
-                                   ? sqrtf((float)network->width)
-                                   : 1;
-    bool by_width = reading_manner_number(reading, "blocks_with_queries_scaled_by_width") ==
-                    (double)network->block_count;
-    const BlockShape *shape = shape_of_kind(network, false);
-    network->query_scale =
-        1 / sqrtf((float)(by_width ? MAX(network->width / shape->heads, 1) : shape->head_width));
-    if (reading_manner_number(reading, "query_scale") > 0)
-        network->query_scale = (float)reading_manner_number(reading, "query_scale");
-    network->gated_queries = json_is_true(json_object_get(reading->manners, "gated_queries"));
-    network->normed_values = json_is_true(json_object_get(reading->manners, "normed_values"));
-    network->attention_cap = reading_real(reading, "attn_logit_softcapping",
-                                          reading_manner_number(reading, "attention_cap"));
-    network->logit_cap = reading_real(reading, "final_logit_softcapping",
-                                      reading_manner_number(reading, "logit_cap"));
-}
-
-static void read_rotary_scaling(Reading *reading, Rotary *rotary)
-{
-    g_autofree char *key = g_strjoin(".", reading->architecture, "rope.scaling.type", NULL);
-    g_autofree char *type = gguf_get_string(reading->network->export->metadata, key);
-    float factor =
-        reading_real(reading, "rope.scaling.factor", reading_real(reading, "rope.scale_linear", 0));
-    rotary->yarn = g_strcmp0(type, "yarn") == 0;
-    rotary->factor = factor > 0 && g_strcmp0(type, "none") != 0 ? factor : 1;
-    if (type &&
-        !g_strv_contains((const char *[]){"none", "linear", "yarn", "longrope", NULL}, type))
-        reading_complain(reading, "%s is %s, which is not known", key, type);
-    rotary->magnitude = reading_real(reading, "rope.scaling.attn_factor", 1);
-    rotary->fast_turns = reading_real(reading, "rope.scaling.yarn_beta_fast", 32);
-    rotary->slow_turns = reading_real(reading, "rope.scaling.yarn_beta_slow", 1);
-    rotary->original_context =
-        reading_count(reading, "rope.scaling.original_context_length",
-                      reading_count(reading, "context_length", 0, 0, UINT32_MAX), 0, UINT32_MAX);
-}
-
-static const View *claim_divisors(Reading *reading, const char *name, const Rotary *rotary)
-{
-    const ExportTensor *tensor = reading_claim(reading, name, 0, rotary->dimensions / 2);
-    return tensor ? tensor->view : NULL;
-}
-
-static void read_rotary(Reading *reading)
-{
-    Network *network = reading->network;
-    Rotary *rotary = &network->rotary;
-    size_t head = shape_of_kind(network, false)->head_width;
-    rotary->dimensions = reading_count(reading, "rope.dimension_count", head, 2, head);
-    rotary->neighbours = reading_manner_is(reading, "rotation", "neighbours");
-    rotary->base = reading_real(reading, "rope.freq_base", 10000);
-    read_rotary_scaling(reading, rotary);
-    rotary->long_divisors = claim_divisors(reading, "rope_factors_long.weight", rotary);
-    rotary->divisors = claim_divisors(
-        reading, rotary->long_divisors ? "rope_factors_short.weight" : "rope_freqs.weight", rotary);
-
-    double own_base = reading_manner_number(reading, "window_rope_base");
-    network->window_rotary = *rotary;
-    if (own_base > 0)
-        network->window_rotary =
-            (Rotary){.neighbours = rotary->neighbours,
-                     .base = reading_real(reading, "rope.freq_base_swa", own_base),
-                     .factor = 1,
-                     .magnitude = 1};
-    network->window_rotary.dimensions =
-        reading_count(reading, "rope.dimension_count_swa", rotary->dimensions, 2,
-                      shape_of_kind(network, true)->head_width);
-}
-
-static void read_ends(Reading *reading)
-{
-    Network *network = reading->network;
-    size_t width = network->width;
-    network->vocabulary = MAX(reading_rows(reading, "token_embd.weight"), 1);
-    network->embedding.weight =
-        reading_claim(reading, "token_embd.weight", network->vocabulary, width);
-    if (!network->embedding.weight)
-        reading_complain(reading, "token_embd.weight is missing");
-    network->output_norm = reading_claim_module(reading, "output_norm", 0, width, true);
-    network->output = reading_claim_module(reading, "output", network->vocabulary, width, false);
-    if (!network->output.weight)
-        network->output = network->embedding;
-
-    network->longest = SIZE_MAX;
-    if (member_text(reading->manners, "rotation")) {
-        read_rotary(reading);
-        return;
+    g_autoptr(GPtrArray) entries = g_ptr_array_new();
+    size_t index;
+    json_t *listed;
+    json_array_foreach (json_object_get(graph->loader->options, "layers"), index, listed) {
+        const char *wanted = member_text(listed, "if"), *unwanted = member_text(listed, "unless");
+        if ((!wanted || block_has(graph, wanted)) && !(unwanted && block_has(graph, unwanted)))
+            g_ptr_array_add(entries, listed);
     }
-    network->longest = MAX(reading_rows(reading, "position_embd.weight"), 1);
-    network->positions.weight =
-        reading_claim(reading, "position_embd.weight", network->longest, width);
-    if (!network->positions.weight)
-        reading_complain(reading, "position_embd.weight is missing");
+
+    float residual_scale = hparam_multiplier(graph, "residual_scale", 1);
+    Node *x = op_input(graph, SLOT_RESIDUAL, graph_network(graph)->n_embd);
+    for (guint i = 0; i < entries->len; i++) {
+        const json_t *entry = entries->pdata[i];
+        const char *pre = member_text(entry, "norm"), *post = member_text(entry, "post_norm");
+        size_t begin = graph->node_count;
+        Node *residual = x;
+        Node *change =
+            layer_named(member_text(entry, "layer"))(graph, pre ? norm(graph, pre, x) : x);
+        if (post)
+            change = norm(graph, post, change);
+        x = op_add(graph, residual, op_scale(graph, change, residual_scale));
+        /* Gemma 4 scales all that leaves a block. */
+        if (i + 1 == entries->len && graph_find(graph, "layer_output_scale.weight")) {
+            x = op_mul_tensor(graph, "layer_output_scale.weight", x, 1);
+            change = NULL;
+        }
+        graph_end_sublayer(graph, begin, residual, change, residual_scale);
+    }
+    graph_keep(graph, x, SLOT_RESIDUAL);
 }
 
-static void read_block_inputs(Reading *reading)
+static void build_output(Network *network)
 {
-    Network *network = reading->network;
-    size_t all = network->block_count * network->input_width;
-    if (all == 0)
-        return;
-    network->input_embedding =
-        reading_claim_module(reading, "per_layer_token_embd", network->vocabulary, all, true);
-    network->input_projection =
-        reading_claim_module(reading, "per_layer_model_proj", all, network->width, true);
-    network->input_norm =
-        reading_claim_module(reading, "per_layer_proj_norm", 0, network->input_width, true);
+    Graph *graph = &network->final_norm;
+    Node *x = op_input(graph, SLOT_RESIDUAL, network->n_embd);
+    graph_keep(graph, norm(graph, "output_norm", x), SLOT_RESIDUAL);
+    network->output = network->token_embedding->parameter;
+    if (graph_find(graph, GGUF_OUTPUT))
+        network->output =
+            graph_claim_module(graph, "output", (Shape){2, {network->n_vocab, network->n_embd}});
 }
 
-/* The forward pass is causal, and ends with the next token's logits. A reranker's head is some rows
- * of those, so it need not be run. */
-static bool check_task(Reading *reading, GError **error)
+static void loader_clear(NetworkLoader *loader)
 {
-    const Export *export = reading->network->export;
-    ShortText causal = text_short("%s.attention.causal", reading->architecture);
-    if (!gguf_get_bool(export->metadata, causal.text, true))
+    g_free(loader->block_types);
+    g_clear_pointer(&loader->unclaimed, g_hash_table_unref);
+    g_clear_pointer(&loader->slot_names, g_ptr_array_unref);
+    g_free(loader->problem);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NetworkLoader, loader_clear)
+
+/* The loader comes with its `options`, and is left with the problem and the unclaimed tensors. */
+static Network *build(const Export *export, NetworkLoader *loader, bool known)
+{
+    Network *network = g_new(Network, 1);
+    Graph outside_blocks = {NO_BLOCK, .loader = loader};
+    *network = (Network){export, .embedding = outside_blocks, .final_norm = outside_blocks};
+    loader->network = network;
+    loader->slot_names = g_ptr_array_new_with_free_func(g_free);
+    loader->unclaimed = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < export->tensor_count; i++)
+        g_hash_table_insert(loader->unclaimed, (char *)export->tensors[i].name,
+                            &export->tensors[i]);
+
+    read_hparams(network, &outside_blocks);
+    loader->block_types =
+        block_types_read(export->metadata, known ? loader->options : NULL, &network->block_count);
+    build_embedding(network);
+    network->blocks = g_new0(Graph, network->block_count);
+    for (size_t i = 0; i < network->block_count; i++) {
+        network->blocks[i] = (Graph){i, .loader = loader};
+        build_block(&network->blocks[i]);
+        network->block_weights += network->blocks[i].weight_count;
+    }
+    build_output(network);
+    return network;
+}
+
+Network *network_outline(const Export *export, const json_t *options)
+{
+    g_autoptr(json_t) plain = json_pack("{s:[{ss},{ss},{ssss}]}", "layers", "layer", "attention",
+                                        "layer", "mlp", "layer", "moe", "if", "experts");
+    g_auto(NetworkLoader) loader = {.options = options ? options : plain};
+    return build(export, &loader, options != NULL);
+}
+
+/* The graphs are causal, and end with the next token's logits. A reranker's head is some rows of
+ * those, so it need not be run. */
+static bool check_task(const Export *export, GHashTable *unclaimed, GError **error)
+{
+    g_autofree char *causal = gguf_arch_key(export->metadata, "attention.causal");
+    if (!gguf_get_bool(export->metadata, causal, true))
         return status_fail(error,
                            "%s: its attention is bidirectional, and quantplan runs only causal "
                            "models; use --method rtn",
                            export->model->path);
-    if (g_hash_table_remove(reading->unused, GGUF_CLASSIFIER) &&
+    if (g_hash_table_remove(unclaimed, GGUF_CLASSIFIER) &&
         !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE "." GGUF_RERANK_TEMPLATE))
         return status_fail(error,
                            "%s: is a classifier, which quantplan cannot run; use --method rtn",
@@ -189,83 +169,82 @@ static bool check_task(Reading *reading, GError **error)
     return true;
 }
 
-static bool read_network(Reading *reading, GError **error)
+/* A tensor that no node takes would change the model's results in a way that is not known here. */
+static bool check_all_claimed(const NetworkLoader *loader, const char *architecture, GError **error)
 {
-    const Export *export = reading->network->export;
-    for (size_t i = 0; i < export->tensor_count; i++)
-        g_hash_table_insert(reading->unused, (char *)export->tensors[i].name, &export->tensors[i]);
-    if (!check_task(reading, error))
-        return false;
-    read_sizes(reading);
-    reading_block_shapes(reading);
-    read_manners(reading);
-    read_multipliers(reading);
-    read_ends(reading);
-    read_block_inputs(reading);
-    reading_block_modules(reading);
-    if (reading->problem)
-        return status_fail(error, "%s: cannot be run, since %s; convert the model again",
-                           export->model->path, reading->problem);
-    for (size_t i = 0; i < export->tensor_count; i++)
-        if (g_hash_table_contains(reading->unused, export->tensors[i].name))
+    const Network *network = loader->network;
+    const Export *export = network->export;
+    bool has_head = gguf_arch_count(export->metadata, "block_count", 0, 0) > network->block_count;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const char *name = export->tensors[i].name;
+        uint64_t block = 0;
+        bool in_head =
+            has_head && gguf_split_block_name(name, &block) && block >= network->block_count;
+        if (!in_head && g_hash_table_contains(loader->unclaimed, name))
             return status_fail(
                 error, "%s: quantplan cannot run a %s model that has %s; use llama.cpp's tools",
-                export->model->path, reading->architecture, export->tensors[i].name);
+                export->model->path, architecture, name);
+    }
     return true;
 }
 
 Network *network_new(const Export *export, GError **error)
 {
+    const char *path = export->model->path;
     g_autofree char *name = gguf_get_string(export->metadata, "general.architecture");
     g_autoptr(GString) known = g_string_new(NULL);
     g_autoptr(json_t) description = architecture_describe(name, known);
-    if (!description && (!name || g_str_equal(name, "unknown"))) {
+    if (!name || g_str_equal(name, "unknown")) {
         status_set(error, STATUS_FAILED,
                    "%s: names no architecture, so quantplan cannot run it; give a language model's "
                    "folder, with its config.json, or its GGUF",
-                   export->model->path);
+                   path);
         return NULL;
     }
     if (!description) {
         status_set(error, STATUS_FAILED,
                    "%s: quantplan cannot run the architecture '%s' (it runs %s); use llama.cpp's "
                    "tools",
-                   export->model->path, name, known->str);
+                   path, name, known->str);
         return NULL;
     }
-    g_autoptr(Network) network = g_new0(Network, 1);
-    network->export = export;
-    g_autoptr(GHashTable) unused = g_hash_table_new(g_str_hash, g_str_equal);
-    Reading reading = {network, name, json_object_get(description, "runtime"), unused, NULL};
-    bool read = read_network(&reading, error);
-    g_free(reading.problem);
-    return read ? g_steal_pointer(&network) : NULL;
-}
 
-size_t network_most(const Network *network, BlockSize *size)
-{
-    size_t most = 0;
+    g_auto(NetworkLoader) loader = {.options = json_object_get(description, "runtime")};
+    g_autoptr(Network) network = build(export, &loader, true);
+    if (!check_task(export, loader.unclaimed, error))
+        return NULL;
+    if (loader.problem) {
+        status_set(error, STATUS_FAILED, "%s: cannot be run, since %s; convert the model again",
+                   path, loader.problem);
+        return NULL;
+    }
+    if (!check_all_claimed(&loader, name, error))
+        return NULL;
+    graph_plan_buffers(&network->embedding);
+    graph_plan_buffers(&network->final_norm);
     for (size_t i = 0; i < network->block_count; i++)
-        most = MAX(most, size(network, &network->blocks[i].shape));
-    return most;
+        graph_plan_buffers(&network->blocks[i]);
+    return g_steal_pointer(&network);
 }
 
 bool network_check_length(const Network *network, size_t length, GError **error)
 {
-    return length <= network->longest ||
+    return length <= network->max_length ||
            status_fail(error,
                        "%s: has positions for only %zu tokens, and sequences have %zu; use a model "
                        "with a longer context",
-                       network->export->model->path, network->longest, length);
+                       network->export->model->path, network->max_length, length);
 }
 
 void network_free(Network *network)
 {
     if (!network)
         return;
+    graph_clear(&network->embedding);
+    graph_clear(&network->final_norm);
     for (size_t i = 0; i < network->block_count; i++)
-        for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-            g_free(network->blocks[i].modules[kind].half);
+        graph_clear(&network->blocks[i]);
     g_free(network->blocks);
+    g_free(network->slots);
     g_free(network);
 }

@@ -12,7 +12,7 @@ typedef struct {
     bool brief;         /* work that is long enough for a forecast is cancelled instead */
     bool announced;     /* the caller has shown the forecast already */
     size_t batch;       /* sequences that go through a block together */
-    uint64_t memory;    /* bytes of each set of streams that stay in memory */
+    uint64_t memory;    /* bytes of each set of activations that stay in memory */
     /* Where the rest of them go, in files that stay; NULL for nameless ones in TMPDIR. */
     const char *folder;
 } Runtime;

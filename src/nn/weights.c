@@ -4,6 +4,8 @@
 #include "nn/kernels/row_kernels.h"
 #include "nn/matmul.h"
 
+#include <string.h>
+
 /* Slices are whole tiles for the views that work on several rows at once. */
 enum { SLICE_WEIGHTS = 1 << 19, SLICE_ROWS_STEP = 64 };
 
@@ -11,60 +13,57 @@ typedef struct {
     const View *view;
     size_t first_row, rows, slice_rows;
     float *values;
-} Load;
+} WeightSlices;
 
-static bool load_slice(void *context, size_t task, unsigned worker G_GNUC_UNUSED, GError **error)
+static bool read_slice(void *context, size_t task, unsigned worker G_GNUC_UNUSED, GError **error)
 {
-    const Load *load = context;
-    size_t row = task * load->slice_rows;
-    return view_read(load->view, load->first_row + row, MIN(load->slice_rows, load->rows - row),
-                     load->values + row * load->view->columns, error);
+    const WeightSlices *slices = context;
+    size_t row = task * slices->slice_rows;
+    return view_read(slices->view, slices->first_row + row,
+                     MIN(slices->slice_rows, slices->rows - row),
+                     slices->values + row * slices->view->columns, error);
 }
 
-static bool load_rows(const View *view, size_t first_row, size_t rows, float *values,
-                      const Runtime *runtime, GError **error)
+bool weights_open(Weights *weights, Parameter parameter, GError **error)
 {
-    size_t slice_rows = (SLICE_WEIGHTS / view->columns / SLICE_ROWS_STEP + 1) * SLICE_ROWS_STEP;
-    Load load = {view, first_row, rows, slice_rows, values};
-    return runtime_spread(runtime, divide_up(rows, slice_rows), load_slice, &load, error);
-}
-
-static bool read_bias(Weights *weights, const View *view, size_t first, size_t count,
-                      GError **error)
-{
-    g_autofree float *all = runtime_floats(shape_elements(&view->shape), error);
-    if (!all || !view_read(view, 0, view->rows, all, error))
-        return false;
-    weights->bias = g_memdup2(all + first, count * sizeof *all);
-    return true;
-}
-
-bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size_t rows,
-                  const Runtime *runtime, GError **error)
-{
-    if (!module.weight) {
-        weights_clear(weights);
-        return true;
+    weights_clear(weights);
+    if (parameter.weight) {
+        const View *view = parameter.weight->view;
+        size_t rank = view->shape.rank;
+        *weights = (Weights){parameter.weight, rank > 1 ? view->shape.dims[rank - 2] : 1,
+                             shape_columns(&view->shape), .view = view};
     }
-    const View *view = module.half ? module.half : module.weight->view;
-    if (view->shape.rank == 3 && rows == 0) {
-        weights_clear(weights);
-        *weights = (Weights){module.weight, view->shape.dims[1], view->columns, .stack = view};
+    if (!parameter.bias)
         return true;
-    }
-    bool is_norm = view->shape.rank == 1;
-    rows = rows ? rows : view->rows;
+    const View *bias = parameter.bias->view;
+    weights->bias = runtime_floats(shape_elements(&bias->shape), error);
+    return weights->bias && view_read(bias, 0, bias->rows, weights->bias, error);
+}
+
+bool weights_read_rows(Weights *weights, Parameter parameter, size_t first_row, size_t rows,
+                       const Runtime *runtime, GError **error)
+{
+    const View *view = parameter.weight->view;
     /* Blocks are alike, and fresh pages cost as much as filling them. */
     bool reusable = weights->rows * weights->columns == rows * view->columns;
-    float *values = reusable ? g_steal_pointer(&weights->values) : NULL;
-    weights_clear(weights);
-    if (!values && !(values = runtime_floats(rows * view->columns, error)))
+    g_autofree float *values = reusable ? g_steal_pointer(&weights->values) : NULL;
+    if (!weights_open(weights, parameter, error))
         return false;
-    *weights =
-        (Weights){module.weight, is_norm ? 1 : rows, shape_columns(&view->shape), .values = values};
-    return load_rows(view, first_row, rows, values, runtime, error) &&
-           (!module.bias || read_bias(weights, module.bias->view, first_row,
-                                      is_norm ? weights->columns : rows, error));
+    weights->values =
+        values ? g_steal_pointer(&values) : runtime_floats(rows * view->columns, error);
+    if (view->shape.rank > 1)
+        weights->rows = rows;
+    if (weights->bias && first_row > 0)
+        memmove(weights->bias, weights->bias + first_row, rows * sizeof(float));
+    size_t slice_rows = (SLICE_WEIGHTS / view->columns / SLICE_ROWS_STEP + 1) * SLICE_ROWS_STEP;
+    WeightSlices slices = {view, first_row, rows, slice_rows, weights->values};
+    return weights->values &&
+           runtime_spread(runtime, divide_up(rows, slice_rows), read_slice, &slices, error);
+}
+
+bool weights_read(Weights *weights, Parameter parameter, const Runtime *runtime, GError **error)
+{
+    return weights_read_rows(weights, parameter, 0, parameter.weight->view->rows, runtime, error);
 }
 
 void weights_clear(Weights *weights)
@@ -76,75 +75,41 @@ void weights_clear(Weights *weights)
 
 typedef struct {
     const Weights *weights;
-    const Network *network;
-    const float *inputs;
-    float *outputs;
-    size_t stride;
-} Rows;
+    float *y;
+} BiasedRows;
 
 static void add_bias(const void *context, size_t row)
 {
-    const Rows *rows = context;
-    row_kernels()->add(rows->outputs + row * rows->stride, rows->weights->bias, 1,
-                       rows->weights->rows);
+    const BiasedRows *rows = context;
+    size_t width = rows->weights->rows;
+    row_kernels()->add(rows->y + row * width, rows->weights->bias, 1, width);
 }
 
-bool weights_multiply(const Weights *weights, const float *inputs, size_t count, float *outputs,
-                      size_t stride, const Runtime *runtime, GError **error)
+bool weights_multiply(const Weights *weights, const float *x, size_t count, float *y,
+                      const Runtime *runtime, GError **error)
 {
     Matmul product = {.rows = count,
                       .depth = weights->columns,
                       .columns = weights->rows,
-                      .left = {inputs, weights->columns, false},
+                      .left = {x, weights->columns, false},
                       .right = {weights->values, weights->columns, true},
-                      .result = outputs,
-                      .stride = stride};
-    Rows rows = {.weights = weights, .outputs = outputs, .stride = stride};
+                      .result = y,
+                      .stride = weights->rows};
     return matmul(runtime, &product, error) &&
-           (!weights->bias || runtime_each_row(runtime, count, add_bias, &rows, error));
+           (!weights->bias ||
+            runtime_each_row(runtime, count, add_bias, &(BiasedRows){weights, y}, error));
 }
 
-bool weights_multiply_back(const Weights *weights, const float *outputs, size_t stride,
-                           size_t count, float *inputs, bool accumulate, const Runtime *runtime,
-                           GError **error)
+bool weights_multiply_back(const Weights *weights, const float *dy, size_t count, float *dx,
+                           const Runtime *runtime, GError **error)
 {
     Matmul product = {.rows = count,
                       .depth = weights->rows,
                       .columns = weights->columns,
-                      .left = {outputs, stride, false},
+                      .left = {dy, weights->rows, false},
                       .right = {weights->values, weights->columns, false},
-                      .result = inputs,
+                      .result = dx,
                       .stride = weights->columns,
-                      .accumulate = accumulate};
+                      .accumulate = true};
     return matmul(runtime, &product, error);
-}
-
-void weights_normalise(const Weights *norm, const Network *network, const float *input,
-                       float *output)
-{
-    row_kernels()->normalise(input, norm->values, norm->columns, network->centred, network->epsilon,
-                             output);
-    if (norm->bias)
-        row_kernels()->add(output, norm->bias, 1, norm->columns);
-}
-
-void weights_normalise_back(const Weights *norm, const Network *network, const float *input,
-                            float *gradient)
-{
-    row_kernels()->normalise_back(input, norm->values, norm->columns, network->centred,
-                                  network->epsilon, gradient);
-}
-
-static void normalise_row(const void *context, size_t row)
-{
-    const Rows *rows = context;
-    weights_normalise(rows->weights, rows->network, rows->inputs + row * rows->stride,
-                      rows->outputs + row * rows->stride);
-}
-
-bool weights_normalise_rows(const Weights *norm, const Network *network, const float *inputs,
-                            size_t count, float *outputs, const Runtime *runtime, GError **error)
-{
-    Rows rows = {norm, network, inputs, outputs, norm->columns};
-    return runtime_each_row(runtime, count, normalise_row, &rows, error);
 }

@@ -1,44 +1,34 @@
-/* A module's weights in memory, as floats, and the two things that a module can do, forward and
- * back. */
+/* A parameter of the model, and its weights in memory as floats. */
 #pragma once
 
-#include "nn/network.h"
+#include "export/export.h"
 #include "nn/runtime.h"
 
-/* Its owner may change the values between uses. */
+/* Tensors of the network's export. Either may be NULL. */
 typedef struct {
-    const ExportTensor *tensor; /* NULL for a module that the model lacks */
-    size_t rows, columns;       /* a norm has one row */
-    float *values;
-    float *bias; /* or NULL */
-    /* A stack of experts has no values, and the rows of one expert. It is read from here as it is
-     * used. */
-    const View *stack;
+    const ExportTensor *weight, *bias;
+} Parameter;
+
+/* All zeros is an empty one. Its owner may change `values`, or replace `view`, between uses. */
+typedef struct {
+    const ExportTensor *tensor;
+    size_t rows, columns; /* a vector has one row; a stack has the rows of one expert */
+    float *values;        /* NULL for stacks and embeddings, which are read as they are used */
+    float *bias;          /* or NULL */
+    const View *view;     /* what those are read from */
 } Weights;
 
-/* Reads some rows of a matrix or, if `rows` is 0, the whole module, in place of whatever `weights`
- * held. It starts zeroed. */
-bool weights_read(Weights *weights, NetworkModule module, size_t first_row, size_t rows,
-                  const Runtime *runtime, GError **error);
+/* Each replaces whatever `weights` held. The first reads nothing but the bias. */
+bool weights_open(Weights *weights, Parameter parameter, GError **error);
+bool weights_read(Weights *weights, Parameter parameter, const Runtime *runtime, GError **error);
+bool weights_read_rows(Weights *weights, Parameter parameter, size_t first_row, size_t rows,
+                       const Runtime *runtime, GError **error);
 void weights_clear(Weights *weights);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Weights, weights_clear)
 
-/* outputs = inputs · Wᵀ + bias, for `count` dense rows of inputs. */
-bool weights_multiply(const Weights *weights, const float *inputs, size_t count, float *outputs,
-                      size_t stride, const Runtime *runtime, GError **error);
-
-/* The gradients of those inputs, from those of the outputs: inputs = outputs · W, or with
- * `accumulate` inputs += outputs · W. */
-bool weights_multiply_back(const Weights *weights, const float *outputs, size_t stride,
-                           size_t count, float *inputs, bool accumulate, const Runtime *runtime,
-                           GError **error);
-
-/* One row through a norm. The two may be the same. */
-void weights_normalise(const Weights *norm, const Network *network, const float *input,
-                       float *output);
-/* `gradient` comes as that of the norm's output for this input, and becomes that of the input. */
-void weights_normalise_back(const Weights *norm, const Network *network, const float *input,
-                            float *gradient);
-/* weights_normalise for dense rows. */
-bool weights_normalise_rows(const Weights *norm, const Network *network, const float *inputs,
-                            size_t count, float *outputs, const Runtime *runtime, GError **error);
+/* Y = X Wᵀ + bias.  X: [count, columns], Y: [count, rows] */
+bool weights_multiply(const Weights *weights, const float *x, size_t count, float *y,
+                      const Runtime *runtime, GError **error);
+/* dX += dY W */
+bool weights_multiply_back(const Weights *weights, const float *dy, size_t count, float *dx,
+                           const Runtime *runtime, GError **error);

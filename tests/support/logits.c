@@ -4,6 +4,7 @@
  * the first sequence stays in memory, and the vocabulary is taken in slabs.
  *
  * MODEL may be a manifest. It then stands for what its method hands to the encoders. */
+#include "nn/logits.h"
 #include "encode/quantized_model.h"
 #include "job/method_run.h"
 #include "nn/forward.h"
@@ -18,18 +19,18 @@ enum { SLAB = 100, FIRST_TOKEN = 5 };
 static bool write_logits(const Network *network, const Sequences *sequences, const Runtime *runtime,
                          const char *path, GError **error)
 {
-    size_t tokens = sequences->count * sequences->length, vocabulary = network->vocabulary;
-    g_autoptr(Activations) streams = forward_run(network, sequences, NULL, runtime, error);
-    g_autofree float *hidden = g_new(float, tokens * network->width);
+    size_t tokens = sequences->count * sequences->length, vocabulary = network->n_vocab;
+    g_autoptr(Activations) finished = forward_run(network, sequences, runtime, error);
+    g_autofree float *hidden = g_new(float, tokens * network->n_embd);
     g_autofree float *some = g_new(float, tokens *SLAB);
     g_autofree float *all = g_new(float, tokens *vocabulary);
-    if (!streams || !activations_read(streams, 0, sequences->count, hidden, error))
+    if (!finished || !activations_read(finished, 0, sequences->count, hidden, error))
         return false;
     g_auto(Weights) slab = {0};
     for (size_t first = 0; first < vocabulary; first += SLAB) {
         size_t rows = MIN(SLAB, vocabulary - first);
-        if (!weights_read(&slab, network->output, first, rows, runtime, error) ||
-            !forward_logits(network, &slab, hidden, tokens, some, runtime, error))
+        if (!weights_read_rows(&slab, network->output, first, rows, runtime, error) ||
+            !logits_compute(network, &slab, hidden, tokens, some, runtime, error))
             return false;
         for (size_t token = 0; token < tokens; token++)
             memcpy(all + token * vocabulary + first, some + token * rows, rows * sizeof *all);
@@ -91,7 +92,7 @@ int main(int count, char **words)
         Runtime runtime = runtime_default((unsigned)strtoul(words[3], NULL, 10), &progress);
         runtime.float32 = true;
         runtime.batch = 2;
-        runtime.memory = length * network->width * sizeof(float);
+        runtime.memory = length * network->n_embd * sizeof(float);
         if (write_logits(network, sequences, &runtime, words[4], &error))
             return 0;
     }

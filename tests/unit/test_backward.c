@@ -1,621 +1,348 @@
-/* Gradients against finite differences, on small random networks of every manner. */
-#include "nn/delta_net.h"
+/* Whole networks of each architecture, small and random: their gradients against finite
+ * differences, and generation against a whole pass. */
 #include "nn/generate.h"
 #include "nn/loss.h"
-#include "nn/mixture.h"
-#include "quant/codec.h"
+#include "random_tensors.h"
 
-#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
 /* Longer than a tile of attention, and in sizes that are no whole number of vectors. */
-enum {
-    COUNT = 3,
-    LENGTH = 70,
-    TOKENS = COUNT * LENGTH,
-    WIDTH = 22,
-    MAX_BLOCKS = 4,
-    MAX_TENSORS = 128
+enum { COUNT = 3, LENGTH = 70, TOKENS = COUNT * LENGTH, WIDTH = 22, SEVERAL_SLABS = 2600 };
+
+typedef struct {
+    const char *architecture;
+    const char *hparams; /* beyond the common ones; a number with a point is a float */
+    const char
+        *optional; /* tensors that a model need not have, of every block if they start with . */
+    size_t n_vocab, unscored;
+} NetworkCase;
+
+#define COMMON                                                                                     \
+    "block_count=2 embedding_length=22 feed_forward_length=35 attention.head_count=4 "             \
+    "attention.head_count_kv=2 attention.key_length=10 attention.value_length=10 "                 \
+    "attention.layer_norm_rms_epsilon=0.01 attention.layer_norm_epsilon=0.01 "                     \
+    "rope.freq_base=100.0 "
+#define EXPERTS "expert_count=3 expert_feed_forward_length=19 "
+#define HYBRID                                                                                     \
+    "full_attention_interval=2 rope.dimension_count=4 ssm.time_step_rank=4 ssm.group_count=2 "     \
+    "ssm.state_size=19 ssm.conv_kernel=3 "
+#define GEMMA4                                                                                     \
+    "block_count=4 attention.shared_kv_layers=2 attention.sliding_window_pattern=2 "               \
+    "attention.sliding_window=5 attention.key_length=14 attention.value_length=14 "                \
+    "attention.key_length_swa=10 attention.value_length_swa=10 rope.dimension_count_swa=10 "       \
+    "attention.layer_norm_rms_epsilon=0.3 "
+
+static const NetworkCase cases[] = {
+    {"llama", "", "", SEVERAL_SLABS, 40},
+    {"qwen3", "", "output.weight .attn_q.bias .attn_q_norm.weight .attn_k_norm.weight", 50, 0},
+    {"gemma2", "attention.sliding_window=5 attn_logit_softcapping=1.5 final_logit_softcapping=1.5",
+     "", 50, 0},
+    {"phi3", "rope.dimension_count=6", "output.weight .attn_qkv.weight .ffn_up.weight", 50, 0},
+    {"gpt2", "", "position_embd.weight .attn_qkv.weight .attn_qkv.bias .ffn_norm.bias", 50, 0},
+    {"granitemoe",
+     EXPERTS "expert_used_count=2 embedding_scale=2.0 residual_scale=0.6 logit_scale=1.4", "", 50,
+     0},
+    {"qwen35", HYBRID, "output.weight", 50, 0},
+    {"qwen35moe", HYBRID EXPERTS "expert_used_count=3 expert_shared_feed_forward_length=35",
+     ".ffn_gate_inp_shexp.weight .ffn_gate_up_exps.weight", 50, 0},
+    {"gemma4", GEMMA4 "embedding_length_per_layer_input=9",
+     ".attn_q_norm.weight blk.0.attn_v.weight .layer_output_scale.weight", 50, 0},
+    {"gemma4", GEMMA4 EXPERTS "expert_used_count=3", "output.weight .ffn_down_exps.scale", 50, 0},
 };
-enum { SEVERAL_SLABS = 2600 };
 
 typedef struct {
-    const char *name;
-    size_t vocabulary, kv_heads, rotated, window, unscored, experts, experts_used;
-    bool neighbours, centred, gelu, biased, fused_qkv, head_norms, post_norms, tied;
-    enum { GATE_SEPARATE, GATE_FUSED, GATE_NONE } gate;
-    float cap, embedding_scale;
-    bool multipliers, experts_alone;
-    bool hybrid;  /* the first block recurs, the next has gated queries; a dense share by experts */
-    bool sharing; /* two more blocks borrow keys, and the rest is as in Gemma 4 */
-} Manner;
-
-static const Manner manners[] = {
-    {"llama", SEVERAL_SLABS, .kv_heads = 2, .rotated = 10, .neighbours = true, .tied = true,
-     .unscored = 40},
-    {"qwen", 50, .kv_heads = 1, .rotated = 10, .biased = true, .head_norms = true},
-    {"gemma", 50, .kv_heads = 2, .rotated = 10, .window = 5, .gelu = true, .post_norms = true,
-     .tied = true, .cap = 1.5F, .embedding_scale = 2.5F},
-    {"phi", 50, .kv_heads = 4, .rotated = 6, .fused_qkv = true, .gate = GATE_FUSED},
-    {"gpt2", 50, .kv_heads = 4, .centred = true, .gelu = true, .biased = true, .fused_qkv = true,
-     .gate = GATE_NONE},
-    {"granitemoe", 50, .kv_heads = 2, .rotated = 10, .embedding_scale = 2, .multipliers = true,
-     .experts = 3, .experts_used = 2, .experts_alone = true},
-    {"shared expert", 50, .kv_heads = 2, .rotated = 10, .post_norms = true, .experts = 3,
-     .experts_used = 3},
-    {"qwen35", 50, .kv_heads = 2, .rotated = 4, .head_norms = true, .hybrid = true},
-    {"qwen35moe", 50, .kv_heads = 1, .rotated = 4, .hybrid = true, .experts = 3, .experts_used = 3},
-    {"gemma4", 50, .kv_heads = 2, .rotated = 10, .window = 5, .gelu = true, .head_norms = true,
-     .post_norms = true, .tied = true, .embedding_scale = 2, .sharing = true},
-    {"gemma4 with experts", 50, .kv_heads = 2, .rotated = 10, .window = 5, .gelu = true,
-     .post_norms = true, .sharing = true, .experts = 3, .experts_used = 3},
-};
-
-typedef struct {
-    View view;
-    float *values;
-    double *gradient;
-} Held;
-
-typedef struct {
-    const Manner *manner;
-    GRand *chance;
-    Model model;
-    Export export;
-    ExportTensor tensors[MAX_TENSORS];
-    Held held[MAX_TENSORS];
-    NetworkBlock blocks[MAX_BLOCKS];
-    Network network;
+    const NetworkCase *given;
+    RandomTensors *all;
+    Network *network;
     Sequences *sequences;
     Progress progress;
     Runtime runtime;
-    Label *labels;
-    uint64_t routes; /* a hash of the experts that the last loss chose */
+    SampledLabel *labels;
 } Trial;
 
-static float *random_floats(Trial *trial, size_t count, double middle, double reach)
+static void set_hparams(GgufMetadata *metadata, const char *text)
 {
-    float *values = g_new(float, count);
-    for (size_t i = 0; i < count; i++)
-        values[i] = (float)g_rand_double_range(trial->chance, middle - reach, middle + reach);
-    return values;
-}
-
-static bool read_held(const View *view, uint64_t first_row, size_t rows, float *weights,
-                      GError **error G_GNUC_UNUSED)
-{
-    memcpy(weights, ((const Held *)view)->values + first_row * view->columns,
-           rows * view->columns * sizeof *weights);
-    return true;
-}
-
-static const ExportTensor *add_tensor(Trial *trial, Shape shape, double middle, double reach)
-{
-    size_t index = trial->export.tensor_count++, count = shape_elements(&shape);
-    Held *held = &trial->held[index];
-    view_init(&held->view, read_held, &shape, type_get(TYPE_F32));
-    held->values = random_floats(trial, count, middle, reach);
-    held->gradient = g_new0(double, count);
-    trial->tensors[index].view = &held->view;
-    return &trial->tensors[index];
-}
-
-/* `rows` is 0 for a norm. */
-static NetworkModule add_module(Trial *trial, size_t rows, size_t columns)
-{
-    NetworkModule module = {.weight = rows ? add_tensor(trial, (Shape){2, {rows, columns}}, 0,
-                                                        2 / sqrt((double)columns))
-                                           : add_tensor(trial, (Shape){1, {columns}}, 1, 0.5)};
-    if (trial->manner->biased)
-        module.bias = add_tensor(trial, (Shape){1, {rows ? rows : columns}}, 0, 0.3);
-    return module;
-}
-
-static BlockShape shape_of(const Manner *manner, size_t index)
-{
-    BlockShape shape = {.heads = 4,
-                        .kv_heads = manner->kv_heads,
-                        .head_width = 10,
-                        .window = index % 2 ? 0 : manner->window,
-                        .feed_width = manner->experts_alone ? 0
-                                      : index < 2           ? 35
-                                                            : 45,
-                        .lends = manner->sharing && index < 2,
-                        .borrows = index >= 2,
-                        .lender = index % 2};
-    if (manner->hybrid && index == 0)
-        return (BlockShape){true, 4, 2, 19, .convolution = 3, .feed_width = shape.feed_width};
-    if (manner->sharing && !shape.window) {
-        shape.kv_heads = 1;
-        shape.head_width = 14;
+    g_auto(GStrv) words = g_strsplit_set(text, " =", -1);
+    for (char **word = words; word[0] && word[1]; word += 2) {
+        g_autofree char *key = gguf_arch_key(metadata, word[0]);
+        if (strchr(word[1], '.'))
+            gguf_set_f32(metadata, key, strtof(word[1], NULL));
+        else
+            gguf_set_u32(metadata, key, (uint32_t)strtoul(word[1], NULL, 10));
     }
-    return shape;
 }
 
-static void add_block(Trial *trial, NetworkBlock *block)
+/* Gives the model the tensor that the error calls for. */
+static void supply_tensor(RandomTensors *all, const char *message)
 {
-    const Manner *manner = trial->manner;
-    Network *network = &trial->network;
-    const BlockShape *sizes = &block->shape;
-    block->shape = shape_of(manner, (size_t)(block - trial->blocks));
-    size_t head = sizes->head_width, queries = sizes->heads * head, keys = sizes->kv_heads * head,
-           inner = sizes->feed_width, own = network->input_width;
-    bool recurs = sizes->recurrent, apart = !manner->fused_qkv && !recurs;
-    bool has_keys = apart && !sizes->borrows, both_normed = manner->sharing && manner->experts;
-    const struct {
-        bool present;
-        size_t rows, columns;
-    } modules[MODULE_COUNT] = {
-        [MODULE_ATTENTION_NORM] = {true, 0, WIDTH},
-        [MODULE_QKV] = {!apart, queries + 2 * keys, WIDTH},
-        [MODULE_QUERY] = {apart, manner->hybrid ? 2 * queries : queries, WIDTH},
-        [MODULE_KEY] = {has_keys, keys, WIDTH},
-        [MODULE_VALUE] = {has_keys && (!manner->sharing || sizes->window), keys, WIDTH},
-        [MODULE_HEAD_GATE] = {recurs, queries, WIDTH},
-        [MODULE_DECAY] = {recurs, sizes->heads, WIDTH},
-        [MODULE_BLEND] = {recurs, sizes->heads, WIDTH},
-        [MODULE_CONVOLUTION] = {recurs, delta_net_channels(sizes), sizes->convolution},
-        [MODULE_DECAY_BIAS] = {recurs, 0, sizes->heads},
-        [MODULE_STATE_NORM] = {recurs, 0, head},
-        [MODULE_QUERY_NORM] = {manner->head_norms && !recurs, 0, head},
-        [MODULE_KEY_NORM] = {manner->head_norms && has_keys, 0, head},
-        [MODULE_ATTENTION_OUTPUT] = {true, WIDTH, queries},
-        [MODULE_POST_ATTENTION_NORM] = {manner->post_norms, 0, WIDTH},
-        [MODULE_FEED_NORM] = {true, 0, WIDTH},
-        [MODULE_GATE] = {inner && manner->gate == GATE_SEPARATE, inner, WIDTH},
-        [MODULE_UP] = {inner > 0, manner->gate == GATE_FUSED ? 2 * inner : inner, WIDTH},
-        [MODULE_DOWN] = {inner > 0, WIDTH, inner},
-        [MODULE_ROUTER] = {manner->experts > 0, manner->experts, WIDTH},
-        [MODULE_EXPERT_SCALE] = {both_normed, 0, manner->experts},
-        [MODULE_DENSE_SHARE] = {manner->hybrid && manner->experts, 1, WIDTH},
-        [MODULE_ROUTER_NORM] = {both_normed, 0, WIDTH},
-        [MODULE_EXPERT_NORM] = {both_normed, 0, WIDTH},
-        [MODULE_POST_DENSE_NORM] = {both_normed, 0, WIDTH},
-        [MODULE_POST_EXPERT_NORM] = {both_normed, 0, WIDTH},
-        [MODULE_POST_FEED_NORM] = {manner->post_norms, 0, WIDTH},
-        [MODULE_INPUT_GATE] = {own > 0, own, WIDTH},
-        [MODULE_INPUT_PROJECTION] = {own > 0, WIDTH, own},
-        [MODULE_POST_INPUT_NORM] = {own > 0, 0, WIDTH},
-        [MODULE_OUTPUT_SCALE] = {manner->sharing, 0, 1},
-    };
-    if (recurs)
-        block->modules[MODULE_DECAY_RATE].weight =
-            add_tensor(trial, (Shape){1, {sizes->heads}}, -0.2, 0.15);
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        if (modules[kind].present)
-            block->modules[kind] = add_module(trial, modules[kind].rows, modules[kind].columns);
-        block->weight_count += modules[kind].present * modules[kind].rows * modules[kind].columns;
-    }
-    for (ModuleKind kind = MODULE_EXPERT_GATE; manner->experts && kind <= MODULE_EXPERT_DOWN;
-         kind++) {
-        size_t rows = kind == MODULE_EXPERT_DOWN ? WIDTH : network->expert_width;
-        Shape shape = {3, {manner->experts, rows, WIDTH + network->expert_width - rows}};
-        block->modules[kind].weight = add_tensor(trial, shape, 0, 0.4);
-    }
-    network->block_weights += block->weight_count;
-    if (manner->rotated)
-        block->rotary = sizes->window ? &network->window_rotary : &network->rotary;
+    const char *name = strstr(message, "since "), *wanted = strstr(message, "call for ");
+    if (!name || (!wanted && !strstr(message, " is missing")))
+        fail_msg("%s", message);
+    name += strlen("since ");
+    g_autofree char *own = g_strndup(name, strcspn(name, " "));
+    Shape shape = {wanted ? 0 : 1, {1}};
+    for (char *next = (char *)wanted; next && strpbrk(next, "123456789");)
+        shape.dims[shape.rank++] = strtoul(strpbrk(next, "123456789"), &next, 10);
+    RandomTensor *tensor = random_tensors_put(all, own, shape);
+    /* The rates of decay are negative. */
+    for (size_t i = 0; g_str_has_suffix(own, "ssm_a") && i < shape.dims[0]; i++)
+        tensor->values[i] *= -0.2F;
 }
 
-static Trial *trial_new(const Manner *manner)
+static Trial *trial_new(const NetworkCase *given)
 {
+    RandomTensors *all = random_tensors_new(given->architecture);
+    GgufMetadata *metadata = all->export.metadata;
+    gguf_set_string(metadata, "general.architecture", given->architecture);
+    set_hparams(metadata, COMMON);
+    set_hparams(metadata, given->hparams);
+    random_tensors_put(all, "token_embd.weight", (Shape){2, {given->n_vocab, WIDTH}});
+    g_auto(GStrv) optional = g_strsplit(given->optional, " ", -1);
+    for (char **name = optional; *name; name++)
+        for (size_t block = 0; block < gguf_arch_count(metadata, "block_count", 0, 0); block++)
+            random_tensors_put(all,
+                               **name == '.' ? text_short("blk.%zu%s", block, *name).text : *name,
+                               (Shape){2, {LENGTH, 1}});
+
     Trial *trial = g_new(Trial, 1);
-    Rotary rotary = {.dimensions = manner->rotated,
-                     .neighbours = manner->neighbours,
-                     .base = 100,
-                     .factor = 1,
-                     .magnitude = 1.1F};
-    *trial = (Trial){
-        .manner = manner,
-        .chance = g_rand_new_with_seed(1),
-        .model.path = (char *)manner->name,
-        .export.model = &trial->model,
-        .network = {&trial->export,
-                    WIDTH,
-                    .input_width = manner->sharing && !manner->experts ? 9 : 0,
-                    .gated_queries = manner->hybrid,
-                    .normed_values = manner->sharing,
-                    .experts = manner->experts,
-                    .experts_used = manner->experts_used,
-                    .expert_width = 19,
-                    .residual_scale = manner->multipliers ? 0.6F : 1,
-                    .logit_scale = manner->multipliers ? 0.7F : 1,
-                    .vocabulary = manner->vocabulary,
-                    .longest = LENGTH,
-                    .centred = manner->centred,
-                    .activation = manner->gelu ? ACTIVATION_GELU : ACTIVATION_SILU,
-                    .epsilon = manner->sharing ? 0.3F : 0.01F,
-                    .embedding_scale = MAX(manner->embedding_scale, 1),
-                    .query_scale = 0.4F,
-                    .attention_cap = manner->cap,
-                    .logit_cap = manner->cap,
-                    .rotary = rotary,
-                    .window_rotary = rotary,
-                    .blocks = trial->blocks,
-                    .block_count = manner->sharing ? MAX_BLOCKS : 2},
-        .sequences = sequences_new(COUNT, LENGTH),
-        .runtime = {1, &trial->progress, .float32 = true, .batch = 2, .memory = RUNTIME_MEMORY}};
-    Network *network = &trial->network;
-    network->window_rotary.base = 7;
-    network->embedding.weight = add_tensor(trial, (Shape){2, {manner->vocabulary, WIDTH}}, 0, 0.7);
-    if (!manner->rotated)
-        network->positions.weight = add_tensor(trial, (Shape){2, {LENGTH, WIDTH}}, 0, 0.3);
-    size_t own_inputs = network->block_count * network->input_width;
-    if (own_inputs) {
-        network->input_embedding = add_module(trial, manner->vocabulary, own_inputs);
-        network->input_projection = add_module(trial, own_inputs, WIDTH);
-        network->input_norm = add_module(trial, 0, network->input_width);
+    *trial = (Trial){given, all, .sequences = sequences_new(COUNT, LENGTH),
+                     .runtime = {1, &trial->progress, true, .batch = 2, .memory = RUNTIME_MEMORY}};
+    while (!trial->network) {
+        g_autoptr(GError) error = NULL;
+        trial->network = network_new(&all->export, &error);
+        if (error)
+            supply_tensor(all, error->message);
     }
-    for (size_t i = 0; i < network->block_count; i++)
-        add_block(trial, &trial->blocks[i]);
-    network->output_norm = add_module(trial, 0, WIDTH);
-    network->output =
-        manner->tied ? network->embedding : add_module(trial, manner->vocabulary, WIDTH);
     for (size_t i = 0; i < TOKENS; i++)
         trial->sequences->tokens[i] =
-            (uint32_t)g_rand_int_range(trial->chance, 0, (gint32)manner->vocabulary);
+            (uint32_t)g_rand_int_range(all->random, 0, (gint32)given->n_vocab);
     return trial;
 }
 
 static void trial_free(Trial *trial)
 {
-    for (size_t i = 0; i < trial->export.tensor_count; i++) {
-        g_free(trial->held[i].values);
-        g_free(trial->held[i].gradient);
-    }
+    network_free(trial->network);
+    random_tensors_free(trial->all);
     sequences_free(trial->sequences);
-    g_rand_free(trial->chance);
     g_free(trial->labels);
     g_free(trial);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trial, trial_free)
 
-static Held *held_of(Trial *trial, const ExportTensor *tensor)
+static void add_to_row(const ExportTensor *tensor, size_t row, double factor, const float *values)
 {
-    return &trial->held[tensor - trial->tensors];
+    size_t columns = tensor->view->columns;
+    for (size_t i = 0; i < columns; i++)
+        random_tensor_of(tensor)->gradient[row * columns + i] += factor * values[i];
 }
 
-static void add_to_row(Held *held, size_t row, double factor, const float *values)
-{
-    for (size_t i = 0; i < held->view.columns; i++)
-        held->gradient[row * held->view.columns + i] += factor * values[i];
-}
-
-static bool see(void *context, const Gradients *seen, GError **error G_GNUC_UNUSED)
-{
-    Held *held = held_of(context, seen->block->modules[seen->kind].tensor);
-    for (size_t token = 0; token < seen->tokens; token++)
-        for (size_t row = 0; row < seen->rows; row++)
-            add_to_row(held, seen->first_row + row, seen->gradients[token * seen->stride + row],
-                       seen->inputs + token * held->view.columns);
-    return true;
-}
-
-static bool see_experts(void *context, const ExpertGradients *seen, GError **error G_GNUC_UNUSED)
-{
-    const Weights *stack = &seen->block->modules[seen->kind];
-    for (size_t visit = 0; visit < mixture_visit_count(seen->mixture); visit++)
-        for (size_t row = 0; row < stack->rows; row++)
-            add_to_row(held_of(context, stack->tensor),
-                       mixture_expert_of(seen->mixture, visit) * stack->rows + row,
-                       seen->gradients[visit * stack->rows + row],
-                       seen->inputs + visit * stack->columns);
-    return true;
-}
-
-static bool see_output(void *context, const Inputs *inputs, size_t first_token, size_t first_row,
-                       size_t rows, const float *shares, const float *slopes,
+static bool see_linear(void *context G_GNUC_UNUSED, const OutputGradients *seen,
                        GError **error G_GNUC_UNUSED)
 {
-    Trial *trial = context;
-    for (size_t i = 0; i < inputs->tokens * rows; i++) {
-        size_t token = i / rows, row = first_row + i % rows;
-        double miss = (double)shares[i] - (trial->labels[first_token + token].token == row);
-        add_to_row(held_of(trial, trial->network.output.weight), row,
-                   slopes ? miss * slopes[i] : miss, inputs->values + token * WIDTH);
+    size_t rows = seen->node->width, columns = seen->group->input->width;
+    for (size_t i = 0; seen->group->kind != GROUP_ROUTER && i < seen->rows; i++) {
+        size_t first_row = seen->routing ? routing_expert_of(seen->routing, i) * rows : 0;
+        for (size_t row = 0; row < rows; row++)
+            add_to_row(seen->node->parameter.weight, first_row + row,
+                       seen->gradients[i * rows + row], seen->inputs + i * columns);
     }
     return true;
 }
 
-static bool see_embedding(void *context, const Activations *gradients, GError **error)
+static bool see_lookup(void *context G_GNUC_UNUSED, const OutputGradients *seen,
+                       GError **error G_GNUC_UNUSED)
 {
-    Trial *trial = context;
-    float rows[TOKENS][WIDTH];
-    assert_true(activations_read(gradients, 0, COUNT, rows[0], error));
-    for (size_t i = 0; i < TOKENS; i++)
-        add_to_row(held_of(trial, trial->network.embedding.weight), trial->sequences->tokens[i], 1,
-                   rows[i]);
+    for (size_t i = 0; i < seen->rows; i++)
+        add_to_row(seen->node->parameter.weight, seen->indices[i], 1,
+                   seen->gradients + i * seen->node->width);
     return true;
 }
 
-static bool see_input_embedding(void *context, size_t sequence, const float *gradients,
-                                GError **error G_GNUC_UNUSED)
+static bool see_output(void *context, const LogitsSlab *slab, const float *slopes,
+                       GError **error G_GNUC_UNUSED)
 {
-    Trial *trial = context;
-    Held *held = held_of(trial, trial->network.input_embedding.weight);
-    for (size_t i = 0; i < LENGTH; i++)
-        add_to_row(held, trial->sequences->tokens[sequence * LENGTH + i], 1,
-                   gradients + i * held->view.columns);
+    const Trial *trial = context;
+    for (size_t i = 0; i < slab->tokens * slab->rows; i++) {
+        size_t token = i / slab->rows, row = slab->first_row + i % slab->rows;
+        double dy = (double)slab->models[0].logits[i] -
+                    (trial->labels[slab->first_token + token].token == row);
+        add_to_row(trial->network->output.weight, row, slopes ? dy * slopes[i] : dy,
+                   slab->models[0].hidden + token * WIDTH);
+    }
     return true;
 }
 
 /* With the labels that the pass will draw. */
 static void find_gradients(Trial *trial)
 {
-    size_t unscored = trial->manner->unscored;
-    g_autoptr(Activations) hidden =
-        forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
-    trial->labels = loss_draw_labels(&trial->network, hidden, unscored, 0, &trial->runtime, NULL);
+    const Network *network = trial->network;
+    SampledLoss loss = {trial->given->unscored, see_output, trial};
+    g_autoptr(Activations) hidden = forward_run(network, trial->sequences, &trial->runtime, NULL);
+    trial->labels = sampled_labels(network, hidden, loss.unscored, 0, &trial->runtime, NULL);
     trial->progress.done = 0;
-    GradientObserver observer = {see,   see_output, NULL,        see_embedding,
-                                 trial, unscored,   see_experts, see_input_embedding};
-    assert_true(backward_run(&trial->network, trial->sequences, &observer, &trial->runtime, NULL));
-    assert_int_equal(trial->progress.done, BACKWARD_PASSES * trial->network.block_weights);
+    GradientObserver observer = {see_linear, .see_lookup = see_lookup};
+    assert_true(backward_run(network, trial->sequences, sampled_loss(&loss), &observer,
+                             &trial->runtime, NULL));
+    assert_int_equal(trial->progress.done, BACKWARD_PASSES * network->block_weights);
 }
 
-/* Those of one row of finished streams. */
-static double *probabilities(const Trial *trial, const Weights *output, const float *hidden)
+/* A new array [count, n_vocab], for some rows of what the output layer multiplies. */
+static double *probabilities(const Trial *trial, const float *hidden, size_t count)
 {
-    g_autofree float *logits = g_new(float, output->rows);
-    assert_true(forward_logits(&trial->network, output, hidden, 1, logits, &trial->runtime, NULL));
-    double *shares = g_new0(double, output->rows), total = 0;
-    for (size_t i = 0; i < output->rows; i++)
-        total += shares[i] = expf(logits[i]);
-    for (size_t i = 0; i < output->rows; i++)
-        shares[i] /= total;
-    return shares;
+    size_t n_vocab = trial->network->n_vocab;
+    g_auto(Weights) output = {0};
+    g_autofree float *logits = g_new(float, count *n_vocab);
+    assert_true(weights_read(&output, trial->network->output, &trial->runtime, NULL));
+    assert_true(
+        logits_compute(trial->network, &output, hidden, count, logits, &trial->runtime, NULL));
+    double *p = g_new0(double, count *n_vocab);
+    for (size_t first = 0; first < count * n_vocab; first += n_vocab) {
+        double total = 0;
+        for (size_t i = first; i < first + n_vocab; i++)
+            total += p[i] = exp((double)logits[i]);
+        for (size_t i = first; i < first + n_vocab; i++)
+            p[i] /= total;
+    }
+    return p;
 }
 
-typedef double Loss(Trial *trial, void *context);
+static bool note_routes(void *context, const GroupInputs *inputs, GError **error G_GNUC_UNUSED)
+{
+    uint64_t *routes = context;
+    for (size_t row = 0; inputs->routing && row < inputs->rows; row++)
+        *routes = *routes * 31 + inputs->routing->tokens[row];
+    return true;
+}
 
-static bool note_routes(void *context, const Block *block G_GNUC_UNUSED, const Mixture *mixture,
-                        GError **error G_GNUC_UNUSED)
+static double loss_of(void *context, uint64_t *routes)
 {
     Trial *trial = context;
-    for (size_t visit = 0; visit < mixture_visit_count(mixture); visit++)
-        trial->routes = trial->routes * 31 + mixture->visitors[visit];
-    return true;
-}
-
-static double model_loss(Trial *trial, void *context G_GNUC_UNUSED)
-{
-    Observer observer = {.see_experts = note_routes, .context = trial};
-    g_autoptr(Activations) hidden =
-        forward_run(&trial->network, trial->sequences, &observer, &trial->runtime, NULL);
-    g_auto(Weights) output = {0};
-    assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));
+    const Network *network = trial->network;
+    g_auto(ModelRun) run = {0};
+    assert_true(model_run_start(&run, network, trial->sequences, NULL, PASS_FORWARD,
+                                &trial->runtime, NULL));
+    for (size_t i = 0; i < network->block_count; i++)
+        assert_true(block_read(&run.block, &network->blocks[i], &trial->runtime, NULL) &&
+                    forward_block(&run, &(InputObserver){note_routes, routes}, NULL));
+    assert_true(forward_finish(&run, NULL));
+    g_autofree double *p = probabilities(trial, hidden_state_residual(run.state)->memory, TOKENS);
     double loss = 0;
-    for (size_t i = 0; i < TOKENS; i++) {
-        if (i % LENGTH < trial->manner->unscored)
-            continue;
-        g_autofree double *shares = probabilities(trial, &output, hidden->memory + i * WIDTH);
-        loss -= log(shares[trial->labels[i].token]);
-    }
+    for (size_t i = 0; i < TOKENS; i++)
+        if (i % LENGTH >= trial->given->unscored)
+            loss -= log(p[i * network->n_vocab + trial->labels[i].token]);
     return loss;
 }
 
-/* Along a random direction, in which the slope is usually about the gradient's length. False if
- * a token changes its experts on the way, since the loss jumps there. */
-static bool try_slope(Trial *trial, Held *held, Loss *loss, void *context)
+static void check_gradient(Trial *trial, const ExportTensor *tensor)
 {
-    const float step = 1e-3F;
-    size_t count = shape_elements(&held->view.shape);
-    g_autofree float *direction = random_floats(trial, count, 0, sqrt(3));
-    g_autofree float *before = g_memdup2(held->values, count * sizeof *before);
-    double expected = 0, squares = 0, found = 0;
-    for (size_t i = 0; i < count; i++) {
-        expected += held->gradient[i] * direction[i];
-        squares += held->gradient[i] * held->gradient[i];
-    }
-    /* Many norms of small rows bend the loss within a step, which two more points make up for. */
-    static const struct {
-        float place;
-        double weight, bent_weight;
-    } points[] = {{-1, -0.5, -2.0 / 3}, {1, 0.5, 2.0 / 3}, {-2, 0, 1.0 / 12}, {2, 0, -1.0 / 12}};
-    bool bent = trial->manner->sharing, steady = true;
-    uint64_t routes = 0;
-    for (size_t k = 0; k < (bent ? 4 : 2); k++) {
-        for (size_t i = 0; i < count; i++)
-            held->values[i] = before[i] + points[k].place * step * direction[i];
-        trial->routes = 0;
-        found += (bent ? points[k].bent_weight : points[k].weight) * loss(trial, context) / step;
-        steady &= k == 0 || trial->routes == routes;
-        routes = trial->routes;
-    }
-    memcpy(held->values, before, count * sizeof *before);
-    if (!steady)
-        return false;
-    if (!(fabs(found - expected) < 2e-3 * sqrt(squares)))
-        fail_msg("%s: tensor %td has a slope of %g, not %g", trial->manner->name,
-                 held - trial->held, found, expected);
-    return true;
+    RandomTensor *held = random_tensor_of(tensor);
+    if (!gradient_matches(trial->all, held->values, held->gradient,
+                          shape_elements(&held->view.shape), loss_of, trial))
+        fail_msg("%s: %s has a wrong gradient", trial->given->architecture, tensor->name);
 }
 
-static void check_slope(Trial *trial, Held *held, Loss *loss, void *context)
+static void test_gradients_match_finite_differences(void **state G_GNUC_UNUSED)
 {
-    for (int tries = 0; !try_slope(trial, held, loss, context); tries++)
-        assert_in_range(tries, 0, 200);
-}
-
-static void check_matrices(Trial *trial, const NetworkBlock *block, Loss *loss, void *context)
-{
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (block->modules[kind].weight &&
-            (module_tap(kind) != TAP_NONE || block->modules[kind].weight->view->shape.rank == 3))
-            check_slope(trial, held_of(trial, block->modules[kind].weight), loss, context);
-}
-
-static void test_a_model_s_gradients_match_finite_differences(void **state G_GNUC_UNUSED)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(manners); i++) {
-        g_autoptr(Trial) trial = trial_new(&manners[i]);
+    for (const NetworkCase *given = cases; given < cases + G_N_ELEMENTS(cases); given++) {
+        g_autoptr(Trial) trial = trial_new(given);
+        const Network *network = trial->network;
         find_gradients(trial);
-        for (size_t block = 0; block < trial->network.block_count; block++)
-            check_matrices(trial, &trial->blocks[block], model_loss, NULL);
-        check_slope(trial, held_of(trial, trial->network.embedding.weight), model_loss, NULL);
-        check_slope(trial, held_of(trial, trial->network.output.weight), model_loss, NULL);
-        if (trial->network.input_width)
-            check_slope(trial, held_of(trial, trial->network.input_embedding.weight), model_loss,
-                        NULL);
+        for (const Graph *graph = network->blocks; graph < network->blocks + network->block_count;
+             graph++)
+            for (size_t g = 0; g < graph->group_count; g++)
+                for (size_t i = 0;
+                     graph->groups[g].kind != GROUP_ROUTER && i < graph->groups[g].count; i++)
+                    check_gradient(trial, graph->groups[g].linears[i]->parameter.weight);
+        for (size_t i = 0; i < network->embedding.node_count; i++)
+            if (node_is_lookup(network->embedding.nodes[i]))
+                check_gradient(trial, network->embedding.nodes[i]->parameter.weight);
+        check_gradient(trial, network->output.weight);
     }
-}
-
-/* The loss is the first block's output, times `aim`. */
-typedef struct {
-    TokenBatch *batch;
-    Block block;
-    const Held *input;
-    float *aim;
-} Lesson;
-
-static void prepare(Trial *trial, Lesson *lesson)
-{
-    memcpy(lesson->batch->residual, lesson->input->values, sizeof(float[TOKENS][WIDTH]));
-    assert_true(block_read(&lesson->block, &trial->network, 0, &trial->runtime, NULL));
-}
-
-static double block_loss(Trial *trial, void *context)
-{
-    Lesson *lesson = context;
-    prepare(trial, lesson);
-    Observer observer = {.see_experts = note_routes, .context = trial};
-    assert_true(
-        block_apply(&lesson->block, lesson->batch, &observer, TAP_NONE, &trial->runtime, NULL));
-    double loss = 0;
-    for (size_t i = 0; i < TOKENS * WIDTH; i++)
-        loss += (double)lesson->batch->residual[i] * lesson->aim[i];
-    return loss;
-}
-
-static void check_block(const Manner *manner)
-{
-    g_autoptr(Trial) trial = trial_new(manner);
-    g_autoptr(TokenBatch) batch = batch_new(&trial->network, COUNT, LENGTH, LENGTH, NULL);
-    g_autoptr(Tape) tape = tape_new(batch, NULL);
-    Held *input = held_of(trial, add_tensor(trial, (Shape){2, {TOKENS, WIDTH}}, 0.2, 1));
-    g_autofree float *aim = random_floats(trial, TOKENS * WIDTH, 0, 1);
-    for (size_t i = 0; i < TOKENS * trial->network.input_width; i++)
-        batch->carried.inputs[i] = aim[i];
-    Lesson lesson = {.batch = batch, .input = input, .aim = aim};
-    float applied[TOKENS * WIDTH], gradient[TOKENS * WIDTH];
-    block_loss(trial, &lesson);
-    memcpy(applied, batch->residual, sizeof applied);
-
-    prepare(trial, &lesson);
-    assert_true(block_record(&lesson.block, batch, tape, &trial->runtime, NULL));
-    assert_memory_equal(applied, batch->residual, sizeof applied);
-    memcpy(gradient, aim, sizeof gradient);
-    GradientObserver observer = {.see = see, .context = trial, .see_experts = see_experts};
-    assert_true(
-        block_backward(&lesson.block, batch, tape, gradient, &observer, &trial->runtime, NULL));
-    for (size_t i = 0; i < TOKENS * WIDTH; i++)
-        input->gradient[i] = gradient[i];
-    check_slope(trial, input, block_loss, &lesson);
-    check_matrices(trial, trial->blocks, block_loss, &lesson);
-    block_clear(&lesson.block);
-}
-
-static void test_a_block_s_gradients_match_finite_differences_in_every_instruction_set(
-    void **state G_GNUC_UNUSED)
-{
-    Isa usual = codec_isa();
-    for (Isa isa = 0; isa < ISA_COUNT; isa++) {
-        for (size_t i = 0; isa_available(isa) && i < G_N_ELEMENTS(manners); i++) {
-            codec_use_isa(isa);
-            check_block(&manners[i]);
-        }
-    }
-    codec_use_isa(usual);
 }
 
 static void test_labels_are_drawn_as_often_as_the_model_predicts(void **state G_GNUC_UNUSED)
 {
     enum { DRAWS = 4000, BINS = 13 };
-    g_autoptr(Trial) trial = trial_new(&manners[0]);
+    g_autoptr(Trial) trial = trial_new(&cases[0]);
     g_autoptr(Activations) hidden = activations_new(DRAWS / 100, 100, WIDTH, &trial->runtime, NULL);
-    g_autofree float *row = random_floats(trial, WIDTH, 0, 2);
+    g_autofree float *row = random_floats(trial->all, WIDTH, 0, 2);
     for (size_t i = 0; i < DRAWS; i++)
         memcpy(hidden->memory + i * WIDTH, row, sizeof(float[WIDTH]));
-    g_auto(Weights) output = {0};
-    assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));
-    g_autofree double *shares = probabilities(trial, &output, row);
-    g_autofree Label *labels =
-        loss_draw_labels(&trial->network, hidden, 0, 0, &trial->runtime, NULL);
+    g_autofree double *p = probabilities(trial, row, 1);
+    g_autofree SampledLabel *labels =
+        sampled_labels(trial->network, hidden, 0, 0, &trial->runtime, NULL);
 
     double expected[BINS] = {0}, found[BINS] = {0};
     for (size_t i = 0; i < SEVERAL_SLABS; i++)
-        expected[i * BINS / SEVERAL_SLABS] += DRAWS * shares[i];
+        expected[i * BINS / SEVERAL_SLABS] += DRAWS * p[i];
     for (size_t i = 0; i < DRAWS; i++)
         found[labels[i].token * BINS / SEVERAL_SLABS]++;
     for (size_t i = 0; i < BINS; i++)
         assert_true(fabs(found[i] - expected[i]) < 4 * sqrt(expected[i]));
 }
 
-static void check_threads_and_spilling(const Manner *manner)
-{
-    g_autoptr(Trial) plain = trial_new(manner);
-    g_autoptr(Trial) spilled = trial_new(manner);
-    spilled->runtime.threads = 3;
-    spilled->runtime.memory = sizeof(float[LENGTH][WIDTH]);
-    find_gradients(plain);
-    find_gradients(spilled);
-    for (size_t i = 0; i < plain->export.tensor_count; i++)
-        assert_memory_equal(plain->held[i].gradient, spilled->held[i].gradient,
-                            shape_elements(&plain->held[i].view.shape) * sizeof(double));
-}
-
 static void test_threads_and_spilling_change_no_bit(void **state G_GNUC_UNUSED)
 {
-    for (const Manner *manner = manners; manner < manners + G_N_ELEMENTS(manners); manner++)
-        if (manner->window || manner->hybrid)
-            check_threads_and_spilling(manner);
+    for (const NetworkCase *given = cases + 1; given < cases + G_N_ELEMENTS(cases); given++) {
+        g_autoptr(Trial) plain = trial_new(given);
+        g_autoptr(Trial) spilled = trial_new(given);
+        spilled->runtime.threads = 3;
+        spilled->runtime.memory = sizeof(float[LENGTH][WIDTH]);
+        find_gradients(plain);
+        find_gradients(spilled);
+        for (size_t i = 0; i < plain->all->export.tensor_count; i++)
+            assert_memory_equal(plain->all->held[i].gradient, spilled->all->held[i].gradient,
+                                shape_elements(&plain->all->held[i].view.shape) * sizeof(double));
+    }
 }
 
 /* Each token was drawn by the same chance from the same probabilities, whether those come from
  * caches and states or from whole sequences. */
 static void test_generating_predicts_as_a_whole_pass_does(void **state G_GNUC_UNUSED)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(manners); i++) {
-        g_autoptr(Trial) trial = trial_new(&manners[i]);
-        assert_true(generate(&trial->network, trial->sequences, 1, 2, &trial->runtime, NULL));
+    enum { GIVEN = 2 };
+    for (const NetworkCase *given = cases; given < cases + G_N_ELEMENTS(cases); given++) {
+        g_autoptr(Trial) trial = trial_new(given);
+        const uint32_t *tokens = trial->sequences->tokens;
+        uint32_t last_given = tokens[LENGTH + GIVEN - 1];
+        assert_true(generate(trial->network, trial->sequences, GIVEN, 2, &trial->runtime, NULL));
+        assert_int_equal(tokens[LENGTH + GIVEN - 1], last_given);
         g_autoptr(Activations) hidden =
-            forward_run(&trial->network, trial->sequences, NULL, &trial->runtime, NULL);
-        g_auto(Weights) output = {0};
-        assert_true(weights_read(&output, trial->network.output, 0, 0, &trial->runtime, NULL));
-        g_autoptr(GRand) chance = g_rand_new_with_seed(1);
-        for (size_t token = LENGTH; token + 1 < 2 * LENGTH; token++) {
-            g_autofree double *shares =
-                probabilities(trial, &output, hidden->memory + token * WIDTH);
-            uint32_t drawn = trial->sequences->tokens[token + 1];
-            double left = g_rand_double(chance);
-            g_assert(drawn < output.rows);
-            for (uint32_t before = 0; before < drawn; before++)
-                left -= shares[before];
-            assert_true(left > -1e-4 && left < shares[drawn] + 1e-4);
+            forward_run(trial->network, trial->sequences, &trial->runtime, NULL);
+        g_autofree double *all = probabilities(trial, hidden->memory, TOKENS);
+        for (guint32 sequence = 0; sequence < COUNT; sequence++) {
+            g_autoptr(GRand) random = g_rand_new_with_seed(sequence);
+            for (size_t i = sequence * LENGTH + GIVEN; i < (sequence + 1) * LENGTH; i++) {
+                const double *p = all + (i - 1) * given->n_vocab;
+                double left = g_rand_double(random);
+                for (uint32_t before = 0; before < tokens[i]; before++)
+                    left -= p[before];
+                assert_true(left > -1e-4 && left < p[tokens[i]] + 1e-4);
+            }
         }
     }
 }
 
 static void test_predictions_that_are_not_finite_are_refused(void **state G_GNUC_UNUSED)
 {
-    g_autoptr(Trial) trial = trial_new(&manners[0]);
+    g_autoptr(Trial) trial = trial_new(&cases[0]);
     g_autoptr(GError) error = NULL;
-    held_of(trial, trial->blocks[1].modules[MODULE_UP].weight)->values[3] = NAN;
-    assert_false(backward_run(&trial->network, trial->sequences, &(GradientObserver){0},
-                              &trial->runtime, &error));
+    random_tensor_of(trial->network->blocks[1].groups[2].linears[0]->parameter.weight)->values[3] =
+        NAN;
+    assert_false(backward_run(trial->network, trial->sequences, sampled_loss(&(SampledLoss){0}),
+                              &(GradientObserver){0}, &trial->runtime, &error));
     assert_int_equal(error->code, STATUS_DAMAGED);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_model_s_gradients_match_finite_differences),
-        cmocka_unit_test(
-            test_a_block_s_gradients_match_finite_differences_in_every_instruction_set),
+        cmocka_unit_test(test_gradients_match_finite_differences),
         cmocka_unit_test(test_labels_are_drawn_as_often_as_the_model_predicts),
         cmocka_unit_test(test_threads_and_spilling_change_no_bit),
         cmocka_unit_test(test_generating_predicts_as_a_whole_pass_does),

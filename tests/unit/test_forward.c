@@ -1,7 +1,6 @@
 /* The logits themselves are checked against transformers, in tests/e2e/readers. */
 #include "nn/forecast.h"
 #include "nn/forward.h"
-#include "nn/generate.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -21,15 +20,12 @@ typedef struct {
     Runtime runtime;
 } Fixture;
 
-/* The demo's first two blocks, the second with a window. */
 static int set_up(void **state)
 {
     Fixture *fixture = *state = g_new0(Fixture, 1);
     fixture->model = model_open(MODEL_DEMO, NULL);
     fixture->export = export_gguf(fixture->model, NULL);
     fixture->network = network_new(fixture->export, NULL);
-    fixture->network->block_count = 2;
-    fixture->network->blocks[1].shape.window = 5;
     fixture->sequences = sequences_new(COUNT, LENGTH);
     for (uint32_t i = 0; i < TOKENS; i++)
         fixture->sequences->tokens[i] = i * i % 300;
@@ -50,81 +46,84 @@ static int tear_down(void **state)
     return 0;
 }
 
-static float *logits_of(const Fixture *fixture)
+static bool note_group(void *context, const GroupInputs *inputs, GError **error G_GNUC_UNUSED)
 {
-    const Network *network = fixture->network;
-    const Runtime *runtime = &fixture->runtime;
-    g_autoptr(Activations) streams = forward_run(network, fixture->sequences, NULL, runtime, NULL);
-    g_auto(Weights) output = {0};
-    float *logits = g_new(float, TOKENS * network->vocabulary);
-    assert_true(weights_read(&output, network->output, 0, 0, runtime, NULL));
-    assert_true(forward_logits(network, &output, streams->memory, TOKENS, logits, runtime, NULL));
-    return logits;
-}
-
-/* Whether a token's share of the probability, laid out in order of ids, holds the point. */
-static bool holds(const float *logits, size_t vocabulary, uint32_t token, double point)
-{
-    double before = 0, total = 0;
-    for (size_t i = 0; i < vocabulary; i++) {
-        total += exp((double)logits[i]);
-        before += i < token ? exp((double)logits[i]) : 0;
-    }
-    return point > before / total - 1e-5 &&
-           point < (before + exp((double)logits[token])) / total + 1e-5;
-}
-
-static void test_decoding_with_a_cache_samples_from_the_logits_of_a_whole_pass(void **state)
-{
-    Fixture *fixture = *state;
-    enum { GIVEN = 2 };
-    const uint32_t *tokens = fixture->sequences->tokens;
-    size_t vocabulary = fixture->network->vocabulary;
-    assert_true(generate(fixture->network, fixture->sequences, GIVEN, 2, &fixture->runtime, NULL));
-    assert_int_equal(tokens[LENGTH + 1], (LENGTH + 1) * (LENGTH + 1));
-    g_autofree float *logits = logits_of(fixture);
-    for (guint32 sequence = 0; sequence < COUNT; sequence++) {
-        g_autoptr(GRand) chance = g_rand_new_with_seed(sequence);
-        for (size_t i = sequence * LENGTH + GIVEN; i < (sequence + 1) * LENGTH; i++)
-            assert_true(
-                holds(logits + (i - 1) * vocabulary, vocabulary, tokens[i], g_rand_double(chance)));
-    }
-}
-
-static bool note_tap(void *context, const Inputs *inputs, GError **error G_GNUC_UNUSED)
-{
-    g_string_append_printf(context, "%d:%zux%zu ", inputs->tap, inputs->tokens, inputs->columns);
+    g_string_append_printf(context, "%s+%zu:%zu ",
+                           inputs->group->linears[0]->parameter.weight->name,
+                           inputs->group->count - 1, inputs->rows);
     return true;
 }
 
-static void test_a_pass_that_stops_at_a_tap_leaves_the_streams_alone(void **state)
+static void start_first_block(Fixture *fixture, ModelRun *run)
+{
+    assert_true(model_run_start(run, fixture->network, fixture->sequences, NULL, PASS_FORWARD,
+                                &fixture->runtime, NULL));
+    assert_true(block_read(&run->block, fixture->network->blocks, &fixture->runtime, NULL));
+}
+
+static void test_observing_shows_each_group_and_leaves_the_state_alone(void **state)
 {
     Fixture *fixture = *state;
-    const Network *network = fixture->network;
-    const Runtime *runtime = &fixture->runtime;
-    g_autoptr(Activations) streams = forward_embed(network, fixture->sequences, runtime, NULL);
-    g_autoptr(TokenBatch) batch = forward_batch(network, streams, runtime, NULL);
-    size_t size = TOKENS * network->width * sizeof(float);
-    g_autofree float *before = g_memdup2(streams->memory, size);
-    g_auto(Block) block = {0};
-    g_autoptr(GString) taps = g_string_new(NULL);
-    Observer observer = {.see = note_tap, .context = taps};
-    assert_true(block_read(&block, network, 0, runtime, NULL));
-    assert_true(forward_block(&block, streams, batch, &observer, TAP_UP, runtime, NULL));
-    assert_string_equal(taps->str, "1:24x512 2:24x512 3:24x512 1:12x512 2:12x512 3:12x512 ");
-    assert_memory_equal(before, streams->memory, size);
+    fixture->runtime.batch = COUNT;
+    g_auto(ModelRun) run = {0};
+    start_first_block(fixture, &run);
+    const float *residual = hidden_state_residual(run.state)->memory;
+    size_t size = TOKENS * fixture->network->n_embd * sizeof(float);
+    g_autofree float *before = g_memdup2(residual, size);
+    g_autoptr(GString) seen = g_string_new(NULL);
+    assert_true(forward_observe(&run, &(InputObserver){note_group, seen}, NULL));
+    assert_string_equal(seen->str, "blk.0.attn_q.weight+2:36 blk.0.attn_output.weight+0:36 "
+                                   "blk.0.ffn_gate.weight+1:36 blk.0.ffn_down.weight+0:36 ");
+    assert_memory_equal(before, residual, size);
 
-    assert_true(forward_block(&block, streams, batch, NULL, TAP_NONE, runtime, NULL));
-    assert_memory_not_equal(before, streams->memory, size);
-    assert_int_equal(fixture->progress.done, network->blocks[0].weight_count);
+    assert_true(forward_block(&run, NULL, NULL));
+    assert_memory_not_equal(before, residual, size);
+    assert_int_equal(fixture->progress.done, fixture->network->blocks[0].weight_count);
+}
+
+static void test_a_pass_that_pauses_at_every_group_gives_the_same_bits(void **state)
+{
+    Fixture *fixture = *state;
+    g_auto(ModelRun) whole = {0};
+    g_auto(ModelRun) paused = {0};
+    start_first_block(fixture, &whole);
+    start_first_block(fixture, &paused);
+    assert_true(forward_block(&whole, NULL, NULL));
+    const Graph *graph = paused.block.graph;
+    for (size_t i = 0, from = 0; i <= graph->group_count; i++) {
+        size_t to = i < graph->group_count ? graph->groups[i].position : graph->node_count;
+        for (size_t first = 0; first < COUNT; first += paused.pass->capacity)
+            assert_true(model_run_load(&paused, first, from, NULL) &&
+                        pass_run(paused.pass, to, NULL, NULL) &&
+                        pass_store(paused.pass, paused.state, NULL));
+        from = to;
+    }
+    assert_memory_equal(hidden_state_residual(whole.state)->memory,
+                        hidden_state_residual(paused.state)->memory,
+                        TOKENS * fixture->network->n_embd * sizeof(float));
+}
+
+static void test_scales_fold_into_the_rows_that_make_each_input(void **state)
+{
+    static const char *const sources[] = {"blk.0.attn_norm.weight", "blk.0.attn_v.weight",
+                                          "blk.0.ffn_norm.weight", "blk.0.ffn_up.weight"};
+    const Graph *graph = ((Fixture *)*state)->network->blocks;
+    assert_int_equal(graph->group_count, G_N_ELEMENTS(sources));
+    for (size_t i = 0; i < G_N_ELEMENTS(sources); i++) {
+        ScaleSource source;
+        assert_true(group_find_scale_source(&graph->groups[i], &source));
+        assert_string_equal(source.node->parameter.weight->name, sources[i]);
+        assert_int_equal(source.channels, source.node->width);
+        g_free(source.channel_of);
+    }
 }
 
 static void test_a_token_past_the_vocabulary_is_refused(void **state)
 {
     Fixture *fixture = *state;
     g_autoptr(GError) error = NULL;
-    fixture->sequences->tokens[7] = (uint32_t)fixture->network->vocabulary;
-    assert_null(forward_run(fixture->network, fixture->sequences, NULL, &fixture->runtime, &error));
+    fixture->sequences->tokens[7] = (uint32_t)fixture->network->n_vocab;
+    assert_null(forward_run(fixture->network, fixture->sequences, &fixture->runtime, &error));
     assert_non_null(strstr(error->message, "the embedding has only"));
 }
 
@@ -147,8 +146,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_brief_runtime_declines_only_long_work),
-        TEST(test_decoding_with_a_cache_samples_from_the_logits_of_a_whole_pass),
-        TEST(test_a_pass_that_stops_at_a_tap_leaves_the_streams_alone),
+        TEST(test_observing_shows_each_group_and_leaves_the_state_alone),
+        TEST(test_a_pass_that_pauses_at_every_group_gives_the_same_bits),
+        TEST(test_scales_fold_into_the_rows_that_make_each_input),
         TEST(test_a_token_past_the_vocabulary_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

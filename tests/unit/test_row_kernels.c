@@ -63,7 +63,7 @@ static void check_softmax(float spread, float limit)
 static void check_norm(bool centred)
 {
     Row in = row_of(3), gains = row_of(2), out = in;
-    row_kernels()->normalise(out.values, gains.values, COUNT, centred, 0.5F, out.values);
+    row_kernels()->normalize(out.values, gains.values, COUNT, centred, 0.5F, out.values);
     double mean = 0, squares = 0;
     for (int i = 0; centred && i < COUNT; i++)
         mean += in.values[i] / (double)COUNT;

@@ -92,7 +92,7 @@ static void warn_of_missing_text(Batch *batch, const Arguments *arguments)
 {
     const char *text = plan_calibration(batch->layout->plan, 0, NULL).text;
     if (arguments->command == COMMAND_PLAN && !arguments->flags[FLAG_MEASURE] &&
-        batch->layout->calibrates && text && !g_str_equal(text, CALIBRATION_SELF) &&
+        layout_calibrates(batch->layout) && text && !g_str_equal(text, CALIBRATION_SELF) &&
         !g_file_test(text, G_FILE_TEST_EXISTS))
         warnings_add(batch->warnings, "%s: no such file; running this plan will need it", text);
 }

@@ -182,7 +182,7 @@ static bool is_same_text(const char *path, const char *other)
 static void warn_of_calibration_overlap(const CompareRun *run, const char *text)
 {
     const Layout *layout = run->batch.layout;
-    if (layout && layout->calibrates &&
+    if (layout && layout_calibrates(layout) &&
         is_same_text(corpus_path(text), plan_calibration(layout->plan, 0, NULL).text))
         warnings_add(run->warnings, "calibration read the same text, which flatters the "
                                     "figures; score on another");

@@ -64,7 +64,8 @@ static void report_format(const Layout *layout)
     if (scheme)
         console_line("Coding: %s; %s range%s", layout_coding_text(scheme).text,
                      options[OPTION_RANGE].choices()[scheme->range],
-                     format_is(export->format, FORMAT_AWQ) && !layout->refusal && !layout->awq
+                     format_is(export->format, FORMAT_AWQ) && !layout->refusal &&
+                             !layout->method->folds_scales
                          ? "; plain rounding in AWQ's packing, without AWQ's search"
                          : "");
     if (export->family)
@@ -123,10 +124,10 @@ void report_summary(const Layout *layout, const ErrorStats *stats)
     report_format(layout);
     if (stats)
         report_mean_error(stats, layout->count);
-    if (stats && layout->awq)
+    if (stats && layout->method->folds_scales)
         console_line("That is against the weights as AWQ scaled and clipped them, not the "
                      "source's; quantplan compare --text measures the damage");
-    if (stats && layout->feedback)
+    if (stats && layout->method->chooses_codes)
         console_line("Feedback adds error to the weights to take it from the outputs; quantplan "
                      "compare --text measures the damage");
 }
@@ -208,7 +209,7 @@ json_t *report_json(const Layout *layout, const ErrorStats *stats)
     if (stats) {
         report_json_mean_error(report, stats, layout->count);
         json_object_set_new(report, "error_against",
-                            json_string(layout->awq ? "refined" : "source"));
+                            json_string(layout->method->folds_scales ? "refined" : "source"));
     }
     json_object_set_new(report, "tensors", tensors);
     return report;

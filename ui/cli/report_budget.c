@@ -55,7 +55,7 @@ static void report_prediction(const Layout *layout)
 {
     bool by_importance = format_is(layout->target.format, FORMAT_GGUF);
     ShortText own = {""};
-    if (layout->awq || layout->feedback != FEEDBACK_NONE)
+    if (layout->method->run)
         own = text_short(", before %s", plan_text(layout->plan, OPTION_METHOD));
     console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
                  budget_cost(layout, layout->costs),

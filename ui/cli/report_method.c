@@ -3,14 +3,9 @@
 #include "cli/console.h"
 #include "job/better_command.h"
 
-static const char *const feedback_words[] = {
-    [FEEDBACK_GPTQ] = "gptq, in which each weight makes up for the errors before it",
-    [FEEDBACK_QAT] = "qat, which trains each block from best's codes",
-    [FEEDBACK_BEST] = "best, which is gptq guided by the model's gradients"};
-
 void report_method(const Layout *layout)
 {
-    bool makes_imatrix = layout->calibrates && layout_has_importance(layout);
+    bool makes_imatrix = layout->method->makes_imatrix;
     size_t samples = layout_calibration(layout, 1, NULL).samples;
     if (layout->imatrix)
         console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
@@ -23,16 +18,14 @@ void report_method(const Layout *layout)
         console_line("Importance matrix: made on the way, for the matrices of every block");
     else if (*layout->rtn_reason.text && layout->quantized > 0)
         console_line("Method: rtn (round-to-nearest), since %s", layout->rtn_reason.text);
-    if (layout->awq)
-        console_line("Method: AWQ, which scales and clips the matrices of every block");
-    if (layout->feedback)
-        console_line("Method: %s", feedback_words[layout->feedback]);
+    if (layout->method->run)
+        console_line("Method: %s", layout->method->summary);
 }
 
 void report_json_method(json_t *report, const Layout *layout)
 {
     const char *method = layout_has_importance(layout) ? "imatrix" : "rtn";
-    if (layout->refusal || layout->awq || layout->feedback)
+    if (layout->refusal || layout->method->run)
         method = layout_method(layout);
     json_object_set_new(report, "method", json_string(method));
     if (layout->metadata && *layout->rtn_reason.text)

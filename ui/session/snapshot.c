@@ -7,7 +7,7 @@
 static ShortText method_of(const Layout *layout)
 {
     const char *method = plan_named_method(layout->plan);
-    if (method && layout->calibrates && !layout->refusal && !g_str_equal(method, "rtn"))
+    if (method && layout_calibrates(layout) && !layout->refusal && !g_str_equal(method, "rtn"))
         return text_short(" + %s", method);
     return text_short("%s", layout_has_importance(layout) ? " + imatrix" : "");
 }

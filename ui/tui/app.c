@@ -34,7 +34,8 @@ void app_fail(App *app, const GError *error)
 static bool shows_rtn_errors(const Workspace *workspace)
 {
     const Layout *layout = workspace->layout;
-    return layout->calibrates && !layout_calibrates_briefly(layout) && *workspace->now->method.text;
+    return layout_calibrates(layout) && !layout_calibrates_briefly(layout) &&
+           *workspace->now->method.text;
 }
 
 bool app_change(App *app, const Plan *plan, const char *format, ...)

@@ -37,12 +37,12 @@ static size_t open_sequences(Sequences *sequences, const Network *network)
 {
     const GgufMetadata *metadata = network->export->metadata;
     uint64_t bos = gguf_get_count(metadata, "tokenizer.ggml.bos_token_id", UINT64_MAX);
-    bool has_bos = bos < network->vocabulary && tokenizer_adds_bos(metadata);
+    bool has_bos = bos < network->n_vocab && tokenizer_adds_bos(metadata);
     g_autoptr(GRand) chance = g_rand_new_with_seed(SEED);
     for (size_t i = 0; i < sequences->count; i++) {
         uint32_t *tokens = sequences->tokens + i * sequences->length;
         tokens[0] = (uint32_t)bos;
-        tokens[has_bos] = (uint32_t)(g_rand_int(chance) % network->vocabulary);
+        tokens[has_bos] = (uint32_t)(g_rand_int(chance) % network->n_vocab);
     }
     return 1 + has_bos;
 }
@@ -90,7 +90,7 @@ Sequences *generated_text(const Network *network, size_t count, const Runtime *r
     g_autoptr(Sequences) sequences = sequences_new(count, CORPUS_LENGTH);
     size_t size = count * CORPUS_LENGTH * sizeof(uint32_t);
     g_autoptr(GBytes) cached = cache_load(path, size);
-    if (cached && generated_text_restore(sequences, cached, network->vocabulary))
+    if (cached && generated_text_restore(sequences, cached, network->n_vocab))
         return g_steal_pointer(&sequences);
     if (!write_text(sequences, network, together, runtime, error))
         return NULL;

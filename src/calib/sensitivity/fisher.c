@@ -1,9 +1,9 @@
 #include "calib/sensitivity/fisher.h"
 
 #include "base/search.h"
-#include "calib/sensitivity/expert_fisher.h"
-#include "nn/backward.h"
+#include "model/experts.h"
 #include "nn/kernels/row_kernels.h"
+#include "nn/loss.h"
 #include "nn/matmul.h"
 
 #include <math.h>
@@ -11,16 +11,14 @@
 
 /* A block's matrix gives one row in so many, within limits. The vocabulary's rows differ more. */
 enum { ROWS_APART = 8, FEWEST_ROWS = 64, MAX_ROWS = 256, VOCABULARY_ROWS = 1024 };
+/* A stack's rows are shared among its experts. */
+enum { STACK_ROWS = 512, FEWEST_EXPERT_ROWS = 4 };
 /* The part of a sample that is spread evenly, since shares are only a guess. */
 #define EVEN_PART 0.3
 
-/* A matrix that is shown in two parts stands for two modules. */
-enum { MAX_SAMPLES = MODULE_COUNT };
-enum { END_OUTPUT, END_EMBEDDING, END_POSITIONS, ENDS };
-
-/* Each row's chance is added up, and one is taken whenever the sum passes a whole number. */
-static void pick_rows(FisherDiagonal *sample, uint64_t first_row, size_t rows, const double *shares,
-                      size_t most)
+/* Systematic sampling: each row's chance is added up, and one is taken whenever the sum passes a
+ * whole number. */
+static void pick_rows(FisherDiagonal *sample, size_t rows, const double *shares, size_t most)
 {
     double total = 0, owed = 0.5;
     for (size_t i = 0; shares && i < rows; i++)
@@ -30,21 +28,22 @@ static void pick_rows(FisherDiagonal *sample, uint64_t first_row, size_t rows, c
         double share = even ? 1 / (double)rows
                             : EVEN_PART / (double)rows + (1 - EVEN_PART) * shares[i] / total;
         double chance = rows <= most ? 1 : fmin(share * (double)most, 1);
-        if ((owed += chance) < 1)
+        owed += chance;
+        if (owed < 1)
             continue;
         owed -= 1;
-        sample->rows[sample->count] = first_row + i;
+        sample->rows[sample->count] = i;
         sample->stands_for[sample->count++] = (float)(1 / chance);
     }
 }
 
 /* Its weights are left to fill. */
-static void start_sample(FisherDiagonal *sample, size_t columns, uint64_t first_row, size_t rows,
-                         const double *shares, size_t most)
+static void start_sample(FisherDiagonal *sample, size_t columns, size_t rows, const double *shares,
+                         size_t most)
 {
     *sample = (FisherDiagonal){
         .columns = columns, .rows = g_new(uint64_t, most), .stands_for = g_new(float, most)};
-    pick_rows(sample, first_row, rows, shares, most);
+    pick_rows(sample, rows, shares, most);
     sample->weights = g_new(float, sample->count *columns);
     sample->prices = g_new0(float, sample->count *columns);
 }
@@ -52,7 +51,7 @@ static void start_sample(FisherDiagonal *sample, size_t columns, uint64_t first_
 bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t most,
                    GError **error)
 {
-    start_sample(sample, view->columns, 0, view->rows, shares, most);
+    start_sample(sample, view->columns, view->rows, shares, most);
     for (size_t i = 0; i < sample->count; i++)
         if (!view_read(view, sample->rows[i], 1, sample->weights + i * view->columns, error))
             return false;
@@ -69,87 +68,109 @@ void fisher_clear(FisherDiagonal *sample)
     *sample = (FisherDiagonal){0};
 }
 
-/* Until they are handed over, prices are sums of squared gradients. */
+/* The samples of one node: one, or one for each expert. Until they are handed over, their prices
+ * are sums of squared gradients, and their importances sums of squared inputs. */
 typedef struct {
-    const Network *network;
+    FisherDiagonal *samples;
+    uint64_t *tokens; /* that each has seen */
+    size_t count;
+} NodeSamples;
+
+static NodeSamples *node_samples_new(size_t count)
+{
+    NodeSamples *node = g_new(NodeSamples, 1);
+    *node = (NodeSamples){g_new0(FisherDiagonal, count), g_new0(uint64_t, count), count};
+    return node;
+}
+
+static void node_samples_free(void *samples)
+{
+    NodeSamples *node = samples;
+    for (size_t i = 0; i < node->count; i++)
+        fisher_clear(&node->samples[i]);
+    g_free(node->samples);
+    g_free(node->tokens);
+    g_free(node);
+}
+
+typedef struct {
     const Sequences *sequences;
     const Runtime *runtime;
     FisherSink *sink;
     void *context;
     size_t unscored;
+    GHashTable *by_node; /* NodeSamples; the output layer's are under NULL */
 
-    FisherDiagonal ends[ENDS], input_embedding;
-    FisherDiagonal
-        samples[MAX_SAMPLES]; /* of the block at hand, in the order that they are shown */
-    size_t count, next;
-    ExpertFisher experts; /* likewise */
+    /* What the threads are adding to a stack's samples. */
+    const OutputGradients *seen;
+    NodeSamples *stack;
 } FisherPass;
 
-static void study_clear(FisherPass *study)
+/* Gives the sink the samples of some nodes, and forgets them. */
+static bool hand_over(const FisherPass *pass, Node *const *nodes, size_t node_count, GError **error)
 {
-    for (size_t i = 0; i < ENDS; i++)
-        fisher_clear(&study->ends[i]);
-    for (size_t i = 0; i < MAX_SAMPLES; i++)
-        fisher_clear(&study->samples[i]);
-    fisher_clear(&study->input_embedding);
-    expert_fisher_clear(&study->experts);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(FisherPass, study_clear)
-
-static bool hand_over(const FisherPass *study, FisherDiagonal *samples, size_t count,
-                      GError **error)
-{
-    const Sequences *sequences = study->sequences;
-    float scored = (float)(sequences->count * (sequences->length - study->unscored));
-    for (FisherDiagonal *sample = samples; sample < samples + count; sample++) {
-        for (size_t row = 0; row < sample->count; row++)
-            for (size_t i = 0; i < sample->columns; i++)
-                sample->prices[row * sample->columns + i] *= sample->stands_for[row] / (2 * scored);
-        for (size_t i = 0; sample->importance && i < sample->columns; i++)
-            sample->importance[i] /= (float)(sequences->count * sequences->length);
+    const Sequences *sequences = pass->sequences;
+    float scored = (float)(sequences->count * (sequences->length - pass->unscored));
+    g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(FisherDiagonal));
+    for (size_t n = 0; n < node_count; n++) {
+        const NodeSamples *node = g_hash_table_lookup(pass->by_node, nodes[n]);
+        for (size_t k = 0; node && k < node->count; k++) {
+            FisherDiagonal *sample = &node->samples[k];
+            for (size_t row = 0; row < sample->count; row++)
+                row_kernels()->scale(sample->prices + row * sample->columns, sample->columns,
+                                     sample->stands_for[row] / (2 * scored));
+            float tokens = (float)node->tokens[k];
+            for (size_t i = 0; sample->importance && i < sample->columns; i++)
+                sample->importance[i] = tokens > 0 ? sample->importance[i] / tokens : 1;
+            g_array_append_val(all, *sample);
+        }
     }
-    bool done = study->sink(study->context, samples, count, error);
-    for (size_t i = 0; i < count; i++)
-        fisher_clear(&samples[i]);
+    bool done = pass->sink(pass->context, (FisherDiagonal *)(void *)all->data, all->len, error);
+    for (size_t n = 0; n < node_count; n++)
+        g_hash_table_remove(pass->by_node, nodes[n]);
     return done;
 }
 
-/* result = byᵀ · inputs, where both have a dense row for each token. */
-static bool sum_over_tokens(const FisherPass *study, const float *by, size_t rows,
-                            const float *inputs, size_t columns, size_t tokens, float *result,
-                            bool accumulate, GError **error)
+static bool block_done(void *context, const Block *block, GError **error)
+{
+    return hand_over(context, block->graph->nodes, block->graph->node_count, error);
+}
+
+/* result = Aᵀ X.  A: [tokens, rows], X: [tokens, columns] */
+static bool sum_over_tokens(const FisherPass *pass, const float *a, size_t rows, const float *x,
+                            size_t columns, size_t tokens, float *result, bool accumulate,
+                            GError **error)
 {
     Matmul product = {.rows = rows,
                       .depth = tokens,
                       .columns = columns,
-                      .left = {by, rows, true},
-                      .right = {inputs, columns, false},
-                      .result = result,
+                      .left = {a, rows, true},
+                      .right = {x, columns, false},
                       .stride = columns,
                       .accumulate = accumulate};
-    return matmul(study->runtime, &product, error);
+    product.result = result;
+    return matmul(pass->runtime, &product, error);
 }
 
 /* A few rows can carry much of a matrix's cost. The first sequence tells which. */
-static void sample_matrix(const FisherPass *study, FisherDiagonal *sample, const Gradients *seen)
+static void sample_matrix(const FisherPass *pass, FisherDiagonal *sample,
+                          const OutputGradients *seen)
 {
     const RowKernels *kernels = row_kernels();
-    const Weights *matrix = &seen->block->modules[seen->kind];
-    size_t columns = matrix->columns;
-    g_autofree double *shares = g_new0(double, seen->rows);
-    for (size_t token = 0; token < study->sequences->length; token++) {
-        const float *input = seen->inputs + token * columns,
-                    *gradient = seen->gradients + token * seen->stride;
-        double energy = kernels->dot(input, input, columns);
-        for (size_t i = 0; i < seen->rows; i++)
-            shares[i] += energy * gradient[i] * gradient[i];
+    const Weights *matrix = block_weights(seen->block, seen->node);
+    size_t rows = matrix->rows, columns = matrix->columns;
+    g_autofree double *shares = g_new0(double, rows);
+    for (size_t token = 0; token < pass->sequences->length; token++) {
+        const float *x = seen->inputs + token * columns, *dy = seen->gradients + token * rows;
+        double energy = kernels->dot(x, x, columns);
+        for (size_t i = 0; i < rows; i++)
+            shares[i] += energy * dy[i] * dy[i];
     }
-    for (size_t i = 0; i < seen->rows; i++) {
-        const float *row = matrix->values + (seen->first_row + i) * columns;
+    for (size_t i = 0; i < rows; i++) {
+        const float *row = matrix->values + i * columns;
         shares[i] *= kernels->dot(row, row, columns);
     }
-    start_sample(sample, columns, seen->first_row, seen->rows, shares,
-                 CLAMP(seen->rows / ROWS_APART, FEWEST_ROWS, MAX_ROWS));
+    start_sample(sample, columns, rows, shares, CLAMP(rows / ROWS_APART, FEWEST_ROWS, MAX_ROWS));
     sample->tensor = matrix->tensor;
     sample->importance = g_new0(float, columns);
     for (size_t i = 0; i < sample->count; i++)
@@ -157,48 +178,85 @@ static void sample_matrix(const FisherPass *study, FisherDiagonal *sample, const
                columns * sizeof(float));
 }
 
-/* A whole sequence's gradient is squared, and not each token's: through attention, what an error
- * does to many tokens adds up or cancels. */
-static bool see(void *context, const Gradients *seen, GError **error)
+static bool add_matrix(const FisherPass *pass, NodeSamples *node, const OutputGradients *seen,
+                       GError **error)
 {
-    FisherPass *study = context;
-    if (seen->first_token == 0)
-        sample_matrix(study, &study->samples[study->count++], seen);
-    FisherDiagonal *sample = &study->samples[study->next++ % study->count];
-    size_t length = study->sequences->length, count = sample->count, columns = sample->columns;
-    g_autofree float *picked = g_new(float, length *count);
-    g_autofree float *gradient = g_new(float, count *columns);
-    for (size_t start = 0; start < seen->tokens; start += length) {
-        const float *inputs = seen->inputs + start * columns;
+    FisherDiagonal *sample = node->samples;
+    if (!sample->tensor)
+        sample_matrix(pass, sample, seen);
+    size_t length = pass->sequences->length, count = sample->count, columns = sample->columns;
+    g_autofree float *dy = g_new(float, length *count);
+    g_autofree float *dw = g_new(float, count *columns);
+    for (size_t start = 0; start < seen->rows; start += length) {
+        const float *x = seen->inputs + start * columns;
         for (size_t token = 0; token < length; token++) {
-            const float *row = seen->gradients + (start + token) * seen->stride;
+            const float *row = seen->gradients + (start + token) * seen->node->width;
             for (size_t i = 0; i < count; i++)
-                picked[token * count + i] = row[sample->rows[i] - seen->first_row];
-            row_kernels()->add_squares(sample->importance, inputs + token * columns, columns);
+                dy[token * count + i] = row[sample->rows[i]];
+            row_kernels()->add_squares(sample->importance, x + token * columns, columns);
         }
-        if (!sum_over_tokens(study, picked, count, inputs, columns, length, gradient, false, error))
+        if (!sum_over_tokens(pass, dy, count, x, columns, length, dw, false, error))
             return false;
-        row_kernels()->add_squares(sample->prices, gradient, count * columns);
+        row_kernels()->add_squares(sample->prices, dw, count * columns);
     }
+    *node->tokens += seen->rows;
     return true;
 }
 
-static bool see_experts(void *context, const ExpertGradients *seen, GError **error)
+static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED, GError **error)
 {
-    FisherPass *study = context;
-    return expert_fisher_add(&study->experts, seen, study->runtime, error);
+    const FisherPass *pass = context;
+    const OutputGradients *seen = pass->seen;
+    const Weights *stack = block_weights(seen->block, seen->node);
+    FisherDiagonal *sample = &pass->stack->samples[expert];
+    size_t columns = stack->columns;
+    if (!sample->tensor) {
+        g_autofree View *view = view_new_expert(stack->view, expert);
+        if (!fisher_sample(sample, view, NULL,
+                           MAX(STACK_ROWS / pass->stack->count, FEWEST_EXPERT_ROWS), error))
+            return false;
+        sample->tensor = stack->tensor;
+        sample->expert = expert;
+        sample->importance = g_new0(float, columns);
+    }
+
+    const uint64_t *starts = seen->routing->starts;
+    g_autofree float *dw = g_new(float, sample->count *columns);
+    for (size_t row = starts[expert]; row < starts[expert + 1];) {
+        memset(dw, 0, sample->count * columns * sizeof *dw);
+        for (size_t end = routing_run_end(seen->routing, expert, row); row < end; row++) {
+            const float *x = seen->inputs + row * columns;
+            for (size_t i = 0; i < sample->count; i++)
+                row_kernels()->add(dw + i * columns, x,
+                                   seen->gradients[row * stack->rows + sample->rows[i]], columns);
+            row_kernels()->add_squares(sample->importance, x, columns);
+        }
+        row_kernels()->add_squares(sample->prices, dw, sample->count * columns);
+    }
+    pass->stack->tokens[expert] += starts[expert + 1] - starts[expert];
+    return true;
 }
 
-static bool block_done(void *context, const Block *block G_GNUC_UNUSED, GError **error)
+static bool see_linear(void *context, const OutputGradients *seen, GError **error)
 {
-    FisherPass *study = context;
-    size_t count = study->count;
-    study->count = study->next = 0;
-    size_t of_experts = expert_fisher_finish(&study->experts, study->sequences);
-    bool done = hand_over(study, study->samples, count, error) &&
-                (of_experts == 0 || hand_over(study, study->experts.samples, of_experts, error));
-    expert_fisher_clear(&study->experts);
-    return done;
+    FisherPass *pass = context;
+    if (seen->group->kind == GROUP_ROUTER)
+        return true;
+    NodeSamples *node = g_hash_table_lookup(pass->by_node, seen->node);
+    if (!node) {
+        node = node_samples_new(seen->group->n_matrix);
+        g_hash_table_insert(pass->by_node, (void *)seen->node, node);
+    }
+    if (!seen->routing)
+        return add_matrix(pass, node, seen, error);
+    pass->seen = seen;
+    pass->stack = node;
+    return runtime_spread(pass->runtime, node->count, add_expert, pass, error);
+}
+
+static FisherDiagonal *sample_of(const FisherPass *pass, const Node *node)
+{
+    return ((NodeSamples *)g_hash_table_lookup(pass->by_node, node))->samples;
 }
 
 /* How many of a sample's rows come before that one. */
@@ -207,94 +265,70 @@ static size_t rank_of(const FisherDiagonal *sample, uint64_t row)
     return search_count_below(sample->rows, sample->count, row);
 }
 
-/* Here the mean over all labels is known: a logit's curvature is p (1 - p). */
-static bool see_output(void *context, const Inputs *inputs, size_t first_token G_GNUC_UNUSED,
-                       size_t first_row, size_t rows, const float *shares, const float *slopes,
-                       GError **error)
+/* For the output layer the mean over all labels is known: a logit's curvature is p (1 - p). */
+static bool see_output(void *context, const LogitsSlab *slab, const float *slopes, GError **error)
 {
-    FisherPass *study = context;
-    FisherDiagonal *sample = &study->ends[END_OUTPUT];
-    size_t first = rank_of(sample, first_row), count = rank_of(sample, first_row + rows) - first;
-    g_autofree float *picked = g_new(float, inputs->tokens *count);
-    g_autofree float *squares = g_new(float, inputs->tokens * inputs->columns);
-    row_kernels()->multiply(inputs->values, inputs->values, inputs->tokens * inputs->columns,
-                            squares);
-    for (size_t token = 0; token < inputs->tokens; token++) {
+    const FisherPass *pass = context;
+    FisherDiagonal *sample = sample_of(pass, NULL);
+    size_t first = rank_of(sample, slab->first_row), columns = sample->columns;
+    size_t count = rank_of(sample, slab->first_row + slab->rows) - first;
+    const float *hidden = slab->models[0].hidden, *p = slab->models[0].logits;
+    g_autofree float *curvatures = g_new(float, slab->tokens *count);
+    g_autofree float *squares = g_new(float, slab->tokens *columns);
+    row_kernels()->multiply(hidden, hidden, slab->tokens * columns, squares);
+    for (size_t token = 0; token < slab->tokens; token++) {
         for (size_t i = 0; i < count; i++) {
-            size_t at = token * rows + sample->rows[first + i] - first_row;
+            size_t at = token * slab->rows + sample->rows[first + i] - slab->first_row;
             float slope = slopes ? slopes[at] : 1;
-            picked[token * count + i] = shares[at] * fmaxf(1 - shares[at], 0) * slope * slope;
+            curvatures[token * count + i] = p[at] * fmaxf(1 - p[at], 0) * slope * slope;
         }
     }
-    return sum_over_tokens(study, picked, count, squares, inputs->columns, inputs->tokens,
-                           sample->prices + first * sample->columns, true, error);
+    return sum_over_tokens(pass, curvatures, count, squares, columns, slab->tokens,
+                           sample->prices + first * columns, true, error);
 }
 
-/* `rows` are those that a sequence's tokens looked up, or NULL for their positions. */
-static void add_lookups(FisherDiagonal *sample, const uint32_t *rows, const float *gradients,
-                        size_t length, float factor)
+/* It is shown one sequence at a time. */
+static bool see_lookup(void *context, const OutputGradients *seen, GError **error G_GNUC_UNUSED)
 {
+    FisherDiagonal *sample = sample_of(context, seen->node);
     size_t columns = sample->columns;
-    g_autofree float *sums = g_new0(float, sample->count *columns);
-    for (size_t token = 0; token < length; token++) {
-        size_t row = rows ? rows[token] : token, place = rank_of(sample, row);
-        if (place < sample->count && sample->rows[place] == row)
-            row_kernels()->add(sums + place * columns, gradients + token * columns, factor,
-                               columns);
+    g_autofree float *dw = g_new0(float, sample->count *columns);
+    for (size_t token = 0; token < seen->rows; token++) {
+        size_t place = rank_of(sample, seen->indices[token]);
+        if (place < sample->count && sample->rows[place] == seen->indices[token])
+            row_kernels()->add(dw + place * columns, seen->gradients + token * columns, 1, columns);
     }
-    row_kernels()->add_squares(sample->prices, sums, sample->count * columns);
-}
-
-static bool see_input_embedding(void *context, size_t sequence, const float *gradients,
-                                GError **error)
-{
-    FisherPass *study = context;
-    const Sequences *sequences = study->sequences;
-    add_lookups(&study->input_embedding, sequences->tokens + sequence * sequences->length,
-                gradients, sequences->length, 1);
-    return sequence + 1 < sequences->count || hand_over(study, &study->input_embedding, 1, error);
-}
-
-static bool see_embedding(void *context, const Activations *gradients, GError **error)
-{
-    FisherPass *study = context;
-    size_t length = gradients->length;
-    bool has_positions = study->network->positions.weight != NULL;
-    g_autofree float *rows = g_new(float, length * gradients->width);
-    for (size_t i = 0; i < gradients->count; i++) {
-        if (!activations_read(gradients, i, 1, rows, error))
-            return false;
-        add_lookups(&study->ends[END_EMBEDDING], study->sequences->tokens + i * length, rows,
-                    length, 1);
-        if (has_positions)
-            add_lookups(&study->ends[END_POSITIONS], NULL, rows, length,
-                        1 / study->network->embedding_scale);
-    }
-    return hand_over(study, study->ends, has_positions ? ENDS : END_POSITIONS, error);
-}
-
-/* The rows of frequent tokens carry most of the cost at both ends. */
-static bool sample_ends(FisherPass *study, GError **error)
-{
-    const Network *network = study->network;
-    const Sequences *sequences = study->sequences;
-    g_autofree double *counts = g_new0(double, network->vocabulary);
-    for (size_t i = 0; i < sequences->count * sequences->length; i++)
-        if (sequences->tokens[i] < network->vocabulary)
-            counts[sequences->tokens[i]]++;
-    const ExportTensor *tensors[ENDS] = {network->output.weight, network->embedding.weight,
-                                         network->positions.weight};
-    for (size_t i = 0; i < ENDS && tensors[i]; i++) {
-        if (!fisher_sample(&study->ends[i], tensors[i]->view, i == END_POSITIONS ? NULL : counts,
-                           VOCABULARY_ROWS, error))
-            return false;
-        study->ends[i].tensor = tensors[i];
-    }
-    const ExportTensor *second = network->input_embedding.weight;
-    if (second && !fisher_sample(&study->input_embedding, second->view, counts, MAX_ROWS, error))
-        return false;
-    study->input_embedding.tensor = second;
+    row_kernels()->add_squares(sample->prices, dw, sample->count * columns);
     return true;
+}
+
+static bool start_table(const FisherPass *pass, const Node *node, const ExportTensor *tensor,
+                        const double *shares, size_t most, GError **error)
+{
+    NodeSamples *samples = node_samples_new(1);
+    g_hash_table_insert(pass->by_node, (void *)node, samples);
+    bool done = fisher_sample(samples->samples, tensor->view, shares, most, error);
+    samples->samples->tensor = tensor;
+    return done;
+}
+
+/* In the embeddings and the output layer, the rows of frequent tokens carry most of the cost. */
+static bool start_tables(const FisherPass *pass, const Network *network, GError **error)
+{
+    const Sequences *sequences = pass->sequences;
+    g_autofree double *counts = g_new0(double, network->n_vocab);
+    for (size_t i = 0; i < sequences->count * sequences->length; i++)
+        if (sequences->tokens[i] < network->n_vocab)
+            counts[sequences->tokens[i]]++;
+    for (size_t i = 0; i < network->embedding.node_count; i++) {
+        const Node *node = network->embedding.nodes[i];
+        size_t most = node->width > network->n_embd ? MAX_ROWS : VOCABULARY_ROWS;
+        if (node_is_lookup(node) &&
+            !start_table(pass, node, node->parameter.weight,
+                         node_is_token_lookup(node) ? counts : NULL, most, error))
+            return false;
+    }
+    return start_table(pass, NULL, network->output.weight, counts, VOCABULARY_ROWS, error);
 }
 
 bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *context, GError **error)
@@ -302,9 +336,6 @@ bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *cont
     const Network *network = calibration->network;
     const Sequences *sequences = calibration->sequences;
     const Runtime *runtime = &calibration->runtime;
-    /* Predictions count where they do in kld.h. */
-    g_auto(FisherPass) study = {network, sequences, runtime,
-                                sink,    context,   .unscored = sequences->length / 2};
     Forecast forecast = backward_forecast(network, sequences->count, sequences->length, runtime);
     ShortText what = text_short("Measuring sensitivity on %zu sequence%s", sequences->count,
                                 text_plural(sequences->count));
@@ -312,8 +343,15 @@ bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *cont
         return false;
     progress_begin(runtime->progress, "Measuring sensitivity",
                    BACKWARD_PASSES * network->block_weights);
-    GradientObserver observer = {see,    see_output,     block_done,  see_embedding,
-                                 &study, study.unscored, see_experts, see_input_embedding};
-    return sample_ends(&study, error) &&
-           backward_run(network, sequences, &observer, runtime, error);
+
+    g_autoptr(GHashTable) by_node = g_hash_table_new_full(NULL, NULL, NULL, node_samples_free);
+    /* Predictions count where they do in eval/kld.h. */
+    FisherPass pass = {sequences,         runtime, sink, context, sequences->length / 2,
+                       .by_node = by_node};
+    SampledLoss loss = {pass.unscored, see_output, &pass};
+    GradientObserver observer = {see_linear, see_lookup, block_done, &pass};
+    return start_tables(&pass, network, error) &&
+           backward_run(network, sequences, sampled_loss(&loss), &observer, runtime, error) &&
+           hand_over(&pass, (Node *[]){NULL}, 1, error) &&
+           hand_over(&pass, network->embedding.nodes, network->embedding.node_count, error);
 }

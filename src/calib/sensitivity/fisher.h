@@ -1,5 +1,11 @@
-/* How fast the KL divergence grows with the error of each weight: the diagonal of the Fisher
- * information, on a sample of each matrix's rows. */
+/* The diagonal of the Fisher information, on a sample of each matrix's rows. To second order,
+ * errors e in the weights raise the KL divergence by
+ *
+ *     1/2 * sum over weights of F[w] e[w]²,        F[w] = E[(dL/dw)²]
+ *
+ * where L is the loss of nn/loss.h (Martens 2020; SqueezeLLM, Kim et al. 2023). It is the gradient
+ * of a whole sequence that is squared, and not each token's: through attention, what an error does
+ * to many tokens adds up or cancels. */
 #pragma once
 
 #include "calib/calibration.h"
@@ -13,7 +19,7 @@ typedef struct {
     size_t count, columns;
     uint64_t *rows;          /* in rising order */
     float *stands_for;       /* how many of the matrix's rows each does */
-    float *weights, *prices; /* count by columns */
+    float *weights, *prices; /* [count, columns]; a price is F / 2, times stands_for */
     float *importance;       /* as in an importance matrix, or NULL where that has none */
 } FisherDiagonal;
 
@@ -24,7 +30,8 @@ bool fisher_sample(FisherDiagonal *sample, const View *view, const double *share
 void fisher_clear(FisherDiagonal *sample);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(FisherDiagonal, fisher_clear)
 
-/* Gets a block's samples, or those of the model's two ends. A stack's lie together, in order. */
+/* Gets a block's samples, or one of an embedding or the output layer. A stack's lie together, in
+ * order. */
 typedef bool FisherSink(void *context, const FisherDiagonal *samples, size_t count, GError **error);
 
 /* One backward pass, with its forecast and its stage of the progress. */

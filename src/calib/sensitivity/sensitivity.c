@@ -10,7 +10,7 @@
 
 /* Raise it when the method or a CachedSensitivity changes. A change of encoder is noticed without
  * it. */
-#define CACHE_VERSION "1"
+#define CACHE_VERSION "2"
 
 /* The plan that is measured for the scale is like the usual ones. */
 #define TRIAL_BLOCK_BITS 4.5
@@ -136,7 +136,7 @@ static double choose_trial(const CostEstimator *estimator, const Network *networ
     double sum = 0, cost;
     for (size_t i = 0; i < export->tensor_count; i++) {
         const char *name = export->tensors[i].source_name;
-        bool is_end = g_str_equal(name, network->embedding.weight->source_name) ||
+        bool is_end = g_str_equal(name, network->token_embedding->parameter.weight->source_name) ||
                       g_str_equal(name, network->output.weight->source_name);
         types[i] = trial_type(estimator, i, is_end ? TRIAL_END_BITS : TRIAL_BLOCK_BITS, &cost);
         sum += cost;

@@ -192,19 +192,44 @@ static Elements elements_of(const GgufField *field)
                       bytes + 12};
 }
 
-static bool first_is_negative(Elements integers)
+static bool is_negative(GgufValueType type, const char *integer)
 {
-    return value_types[integers.type].is_signed &&
-           (integers.first[gguf_value_width(integers.type) - 1] & 0x80);
+    return value_types[type].is_signed && (integer[gguf_value_width(type) - 1] & 0x80);
+}
+
+/* Element `index` of an array that is long enough, or else the first value. */
+static uint64_t count_at(const GgufField *field, size_t index, uint64_t absent)
+{
+    Elements elements = elements_of(field);
+    if (elements.count == 0 || !value_types[elements.type].is_integer)
+        return absent;
+    size_t width = gguf_value_width(elements.type);
+    const char *value = elements.first + (index < elements.count ? index * width : 0);
+    return is_negative(elements.type, value) ? absent : load_unsigned(value, width);
 }
 
 uint64_t gguf_get_count(const GgufMetadata *metadata, const char *key, uint64_t absent)
 {
-    Elements elements = elements_of(gguf_find(metadata, key));
-    if (elements.count == 0 || !value_types[elements.type].is_integer ||
-        first_is_negative(elements))
-        return absent;
-    return load_unsigned(elements.first, gguf_value_width(elements.type));
+    return count_at(gguf_find(metadata, key), 0, absent);
+}
+
+char *gguf_arch_key(const GgufMetadata *metadata, const char *name)
+{
+    g_autofree char *architecture = gguf_get_string(metadata, "general.architecture");
+    return g_strjoin(".", architecture ? architecture : "", name, NULL);
+}
+
+uint64_t gguf_arch_count(const GgufMetadata *metadata, const char *name, size_t block,
+                         uint64_t absent)
+{
+    g_autofree char *key = gguf_arch_key(metadata, name);
+    return count_at(gguf_find(metadata, key), block, absent);
+}
+
+double gguf_arch_real(const GgufMetadata *metadata, const char *name, double absent)
+{
+    g_autofree char *key = gguf_arch_key(metadata, name);
+    return gguf_get_real(metadata, key, absent);
 }
 
 double gguf_get_real(const GgufMetadata *metadata, const char *key, double absent)
@@ -287,7 +312,7 @@ char *gguf_field_describe(const GgufField *field)
     case GGUF_F64:
         return describe_real("%.15g", value.f64);
     default:
-        if (first_is_negative(elements))
+        if (is_negative(elements.type, elements.first))
             return g_strdup_printf("%" PRId64,
                                    (int64_t)(value.bits | UINT64_MAX << (8 * width - 1)));
         return g_strdup_printf("%" PRIu64, value.bits);

@@ -84,5 +84,13 @@ size_t gguf_get_length(const GgufMetadata *metadata, const char *key);
 void *gguf_get_numbers(const GgufMetadata *metadata, const char *key, GgufValueType type,
                        size_t count);
 
+/* Hyperparameters, whose keys start with the file's general.architecture. The first returns such a
+ * key as a new string: "llama.block_count" for "block_count". A count may be one for all blocks, or
+ * an array with one for each. */
+char *gguf_arch_key(const GgufMetadata *metadata, const char *name);
+uint64_t gguf_arch_count(const GgufMetadata *metadata, const char *name, size_t block,
+                         uint64_t absent);
+double gguf_arch_real(const GgufMetadata *metadata, const char *name, double absent);
+
 /* The value for people to read, as a new string: an array gives its length and element type. */
 char *gguf_field_describe(const GgufField *field);

@@ -1,6 +1,6 @@
 #include "export/gguf/prune.h"
 
-#include "export/gguf/block_shapes.h"
+#include "export/gguf/block_types.h"
 #include "export/gguf/tensor_table.h"
 #include "model/architecture.h"
 
@@ -67,13 +67,12 @@ typedef struct {
 
 static uint64_t setting(const Pruning *pruning, const char *name)
 {
-    g_autofree char *key = g_strjoin(".", pruning->architecture, name, NULL);
-    return gguf_get_count(pruning->export->metadata, key, 0);
+    return gguf_arch_count(pruning->export->metadata, name, 0, 0);
 }
 
 static void set_setting(const Pruning *pruning, const char *name, uint64_t count)
 {
-    g_autofree char *key = g_strjoin(".", pruning->architecture, name, NULL);
+    g_autofree char *key = gguf_arch_key(pruning->export->metadata, name);
     if (count > 0)
         gguf_set_u32(pruning->export->metadata, key, (uint32_t)count);
     else
@@ -98,22 +97,21 @@ static void prune_settings(const Pruning *pruning)
 }
 
 /* llama.cpp knows some things about a block by its number alone, which pruning changes. */
-static bool check_kinds(const Pruning *pruning, const BlockShape *before, size_t count,
-                        const BlockShape *after, GError **error)
+static bool check_kinds(const Pruning *pruning, const BlockType *before, size_t count,
+                        const BlockType *after, GError **error)
 {
     const char *path = pruning->export->model->path;
     for (size_t block = 0; block < count; block++) {
         if (is_pruned(pruning->pruned, block))
             continue;
-        const BlockShape *was = &before[block], *is = &after[count_kept(pruning->pruned, block)];
-        if (is->recurrent != was->recurrent)
+        const BlockType *was = &before[block], *is = &after[count_kept(pruning->pruned, block)];
+        if ((is->attention == ATTENTION_LINEAR) != (was->attention == ATTENTION_LINEAR))
             return status_fail(error,
                                "%s: llama.cpp tells recurrent blocks by their numbers, and would "
                                "mistake block %zu; " WHOLE_PERIODS ", or the last blocks",
                                path, block);
-        if (is->borrows != was->borrows ||
-            (was->borrows && (is_pruned(pruning->pruned, was->lender) ||
-                              is->lender != count_kept(pruning->pruned, was->lender))))
+        if (is_pruned(pruning->pruned, was->kv_block) ||
+            is->kv_block != count_kept(pruning->pruned, was->kv_block))
             return status_fail(error,
                                "%s: block %zu would attend to another block's keys; prune only "
                                "before the blocks that share theirs",
@@ -137,18 +135,16 @@ static bool update_settings(const Pruning *pruning, GError **error)
                            export->model->path);
     g_autoptr(GString) known = g_string_new(NULL);
     g_autoptr(json_t) description = architecture_describe(pruning->architecture, known);
-    const json_t *manners = json_object_get(description, "runtime");
-    /* A name can claim any number, and the shapes take memory for each. */
-    if (!manners || pruning->blocks > export->tensor_count) {
+    const json_t *options = json_object_get(description, "runtime");
+    /* A name can claim any number, and the types take memory for each. */
+    if (!options || pruning->blocks > export->tensor_count) {
         prune_settings(pruning);
         return true;
     }
     size_t count = pruning->blocks, left = count_kept(pruning->pruned, pruning->blocks);
-    g_autofree BlockShape *before =
-        block_shapes_read(export->metadata, pruning->architecture, manners, &count);
+    g_autofree BlockType *before = block_types_read(export->metadata, options, &count);
     prune_settings(pruning);
-    g_autofree BlockShape *after =
-        block_shapes_read(export->metadata, pruning->architecture, manners, &left);
+    g_autofree BlockType *after = block_types_read(export->metadata, options, &left);
     return check_kinds(pruning, before, count, after, error);
 }
 

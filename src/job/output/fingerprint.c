@@ -5,14 +5,13 @@
 #include "calib/data/corpus.h"
 #include "encode/cache_key.h"
 #include "eval/measurements.h"
-#include "methods/refine.h"
 #include "nn/matmul.h"
 #include "quant/codec.h"
 
 #include <string.h>
 
 /* Raise it when the stage's files or the journal's records change. */
-#define VERSION_OF_WORK "2"
+#define VERSION_OF_WORK "3"
 
 G_STATIC_ASSERT((int)FINGERPRINT_COUNT <= (int)JOURNAL_MAX_FIELDS);
 
@@ -132,10 +131,10 @@ bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Finger
     const Model *model = layout->catalog->model;
     *fingerprint = (Fingerprint){0};
     FingerprintField *fields = fingerprint->fields;
-    if (layout->calibrates && !take_calibration(fields, layout, error))
+    if (layout_calibrates(layout) && !take_calibration(fields, layout, error))
         return false;
     set_plain_field(&fields[FINGERPRINT_METHOD],
-                    layout->calibrates ? layout_method(layout) : "rtn");
+                    layout_calibrates(layout) ? layout_method(layout) : "rtn");
 
     g_autoptr(GChecksum) sum = cache_key_new(VERSION_OF_WORK);
     finish_field(&fields[FINGERPRINT_RELEASE], sum, PACKAGE_VERSION);
@@ -169,7 +168,7 @@ bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Finger
     for (FingerprintFieldId id = 0; id < FINGERPRINT_TYPES; id++)
         add_digest(sum, fields[id].digest);
     /* A search makes every tensor depend on how the others are rounded. */
-    if (layout->calibrates && refine_is_needed(layout))
+    if (layout_refines(layout))
         add_digest(sum, fields[FINGERPRINT_TYPES].digest);
     fingerprint->origin = digest_finish(sum);
     return true;

@@ -4,7 +4,6 @@
 #include "container/gguf/read.h"
 #include "container/safetensors/read.h"
 #include "job/output/other_shards.h"
-#include "methods/refine.h"
 
 #include <string.h>
 #ifdef HAVE_LGETXATTR
@@ -72,7 +71,7 @@ static const char *distrust(const Input *input, const Layout *layout, Digest ori
         return "has been changed since it was written";
     if (digest_equal(found.origin, origin))
         return NULL;
-    return refine_is_needed(layout)
+    return layout_refines(layout)
                ? "was made by another plan, and under this method each tensor depends on the others"
                : "was made from another source, or with another method, importance matrix, coding, "
                  "pruning or --override-kv";

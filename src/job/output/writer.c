@@ -10,7 +10,6 @@
 #include "job/output/path_checks.h"
 #include "job/output/resume.h"
 #include "job/output/reuse.h"
-#include "methods/refine.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -230,7 +229,7 @@ bool writer_start(OutputWriter *writer, GError **error)
     if (writer->sealed)
         return true;
     /* Beside a search, one more reading of the source costs nothing to speak of. */
-    if (refine_is_needed(job->layout) &&
+    if (layout_refines(job->layout) &&
         !fingerprint_read_source(&writer->fingerprint, job->layout->catalog->model, job->progress,
                                  error))
         return false;
@@ -356,7 +355,7 @@ bool writer_is_worth_keeping(const OutputWriter *writer, const GError *failure)
     bool is_costly = resume_is_costly(time_worked(writer));
     /* A source that was only touched still has its bytes, which a search's fingerprint can tell. */
     if (status_is(failure, STATUS_STALE))
-        return is_costly && refine_is_needed(writer->job->layout);
+        return is_costly && layout_refines(writer->job->layout);
     return is_costly || writer->inherited || !writer->job->progress->abandoned;
 }
 

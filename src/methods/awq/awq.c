@@ -2,199 +2,174 @@
 
 #include "calib/block_walk.h"
 #include "methods/awq/clipping.h"
-#include "methods/awq/folded_views.h"
 #include "methods/awq/scales.h"
+#include "model/architecture.h"
 
-/* The views that a fold's search fills. Each may be NULL. */
 typedef struct {
-    const View *of_channels, *of_columns; /* the scales */
-    const View *importance;
-    const View *clipped[MAX_USERS];
-} AwqVectors;
-
-struct Awq {
     Refinement *refinement;
-    const Runtime *runtime;
-    AwqFold *folds;
-    AwqVectors *findings; /* for each fold */
-    size_t fold_count;
-    Hessian hessians[FOLDS_IN_BLOCK];
-    Scratches scratches;
-};
+    AwqFold **folds; /* by block, then by group, and ended by one without a group */
+    size_t block_count;
 
-static const View *new_vector(Refinement *refinement, size_t count)
-{
-    return refinement_keep(refinement, calib_store_new_vector(refinement->store, count));
-}
+    /* While it runs. */
+    ModelRun model;
+    Scratch *scratches; /* for each thread */
+} Awq;
 
-static void divide_rows(Refinement *refinement, size_t tensor, const View *scales, float offset)
+static void stack_clipping(Refinement *refinement, AwqFold *fold)
 {
-    const View **view = &refinement->export.tensors[tensor].view;
-    *view = refinement_keep(refinement, view_new_rows_divided(*view, scales, offset));
-}
-
-static void stack_scales(Refinement *refinement, const AwqFold *fold, AwqVectors *findings)
-{
-    findings->of_channels = new_vector(refinement, fold->channels);
-    findings->of_columns = new_vector(refinement, fold->columns);
-    divide_rows(refinement, fold->maker, findings->of_channels, fold->norm_offset);
-    if (fold->maker_bias != NO_TENSOR)
-        divide_rows(refinement, fold->maker_bias, findings->of_channels, 0);
-    for (size_t user = 0; user < fold->user_count; user++) {
-        size_t tensor = fold->users[user].tensor;
-        const View **view = &refinement->export.tensors[tensor].view;
-        *view = refinement_keep(refinement, view_new_multiplied(*view, findings->of_columns));
-        refinement->input_divisors[tensor] = findings->of_columns;
-    }
-}
-
-static void stack_clipping(Refinement *refinement, const AwqFold *fold, AwqVectors *findings)
-{
-    if (format_is(refinement->export.format, FORMAT_GGUF))
-        findings->importance = new_vector(refinement, fold->columns);
-    for (size_t user = 0; user < fold->user_count; user++) {
-        size_t place = fold->users[user].tensor;
-        if (!refinement_is_rounded(refinement, place))
+    if (refinement->export.format->takes_importance)
+        fold->importance = refinement_keep(
+            refinement, calib_store_new_vector(refinement->store, fold->group->input->width));
+    for (size_t i = 0; i < fold->group->count; i++) {
+        if (!refinement_is_quantized(refinement, fold->tensors[i]))
             continue;
-        ExportTensor *tensor = &refinement->export.tensors[place];
-        View *clipped = view_new_clipped(tensor->view, refinement_storage(refinement, place),
-                                         refinement->store);
-        tensor->importance = findings->importance;
+        ExportTensor *tensor = &refinement->export.tensors[fold->tensors[i]];
+        View *clipped = view_new_clipped(
+            tensor->view, refinement_storage(refinement, fold->tensors[i]), refinement->store);
+        tensor->importance = fold->importance;
         if (clipped)
-            tensor->view = findings->clipped[user] = refinement_keep(refinement, clipped);
+            tensor->view = fold->clipped[i] = refinement_keep(refinement, clipped);
     }
 }
 
-Awq *awq_new(Refinement *refinement)
+void *awq_prepare(Refinement *refinement)
 {
-    size_t count = refinement->network->block_count * FOLDS_IN_BLOCK;
+    const Network *network = refinement->network;
+    g_autofree char *name = gguf_get_string(network->export->metadata, "general.architecture");
+    g_autoptr(GString) others = g_string_new(NULL);
+    g_autoptr(json_t) description = architecture_describe(name, others);
     Awq *awq = g_new(Awq, 1);
-    *awq = (Awq){.refinement = refinement,
-                 .folds = folds_find(refinement),
-                 .findings = g_new0(AwqVectors, count),
-                 .fold_count = count};
-    for (size_t i = 0; i < count; i++)
-        if (awq->folds[i].scaled)
-            stack_scales(refinement, &awq->folds[i], &awq->findings[i]);
-    /* A matrix is clipped after both its columns and its rows are scaled. */
-    for (size_t i = 0; i < count; i++)
-        if (awq->folds[i].rounded)
-            stack_clipping(refinement, &awq->folds[i], &awq->findings[i]);
+    *awq = (Awq){refinement, g_new(AwqFold *, network->block_count),
+                 .block_count = network->block_count};
+    for (size_t block = 0; block < network->block_count; block++) {
+        const Graph *graph = &network->blocks[block];
+        AwqFold *folds = awq->folds[block] = g_new0(AwqFold, graph->group_count + 1);
+        for (size_t i = 0; i < graph->group_count; i++)
+            awq_fold_start(&folds[i], refinement, &graph->groups[i], description);
+        /* A matrix is clipped after both its columns and its rows are scaled. */
+        for (size_t i = 0; i < graph->group_count; i++)
+            if (folds[i].quantized)
+                stack_clipping(refinement, &folds[i]);
+    }
     return awq;
 }
 
-static void forget_work(Awq *awq)
+void awq_free(void *state)
 {
-    for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
-        hessian_clear(&awq->hessians[i]);
-    scratches_clear(&awq->scratches);
-}
-
-void awq_free(Awq *awq)
-{
-    if (!awq)
-        return;
-    forget_work(awq);
+    Awq *awq = state;
+    for (size_t block = 0; block < awq->block_count; block++) {
+        for (AwqFold *fold = awq->folds[block]; fold->group; fold++) {
+            hessian_clear(&fold->hessian);
+            g_free(fold->source.channel_of);
+        }
+        g_free(awq->folds[block]);
+    }
     g_free(awq->folds);
-    g_free(awq->findings);
     g_free(awq);
 }
 
-void awq_add_cost(const Awq *awq, const Sequences *sequences, Forecast *forecast)
+unsigned awq_add_cost(const void *state, const Calibration *calibration, Forecast *forecast)
 {
-    double tokens = (double)(sequences->count * sequences->length);
-    for (size_t i = 0; i < awq->fold_count; i++) {
-        uint64_t square = awq->folds[i].columns * awq->folds[i].columns;
-        if (i < FOLDS_IN_BLOCK)
-            forecast->memory += square * sizeof(float);
-        if (awq->folds[i].rounded)
-            forecast->operations += HESSIAN_OPERATIONS * tokens * (double)square;
-        for (size_t user = 0; user < MAX_USERS; user++)
-            if (awq->findings[i].clipped[user])
-                forecast->operations += awq_clipping_operations(awq->findings[i].clipped[user]);
+    const Awq *awq = state;
+    double tokens = (double)(calibration->sequences->count * calibration->sequences->length);
+    uint64_t largest = 0;
+    forecast->operations += calibration_forecast(calibration).operations;
+    for (size_t block = 0; block < awq->block_count; block++) {
+        uint64_t elements = 0;
+        for (const AwqFold *fold = awq->folds[block]; fold->group; fold++) {
+            elements += fold->quantized ? fold->group->input->width * fold->group->input->width : 0;
+            for (size_t i = 0; i < fold->group->count; i++)
+                if (fold->clipped[i])
+                    forecast->operations += awq_clipping_operations(fold->clipped[i]);
+        }
+        forecast->operations += HESSIAN_OPERATIONS * tokens * (double)elements;
+        largest = MAX(largest, elements);
     }
+    forecast->memory += largest * sizeof(float);
+    return 1;
 }
 
-static bool see_inputs(void *context, const Inputs *inputs, GError **error)
+static bool add_inputs(void *context, const GroupInputs *inputs, GError **error)
 {
     Awq *awq = context;
-    size_t place = inputs->tap - TAP_QKV;
-    return !awq->folds[inputs->block->index * FOLDS_IN_BLOCK + place].rounded ||
-           hessian_add(&awq->hessians[place], inputs, awq->runtime, error);
+    AwqFold *fold = &awq->folds[inputs->block->graph->block][inputs->group->index];
+    return !fold->quantized || hessian_add(&fold->hessian, inputs->values, inputs->rows,
+                                           awq->model.pass->runtime, error);
 }
 
-static bool search_scales(Awq *awq, const Block *block, size_t index, GError **error)
+/* Afterwards the fold's Hessian is that of the scaled inputs. */
+static bool search_scales(Awq *awq, AwqFold *fold, GError **error)
 {
-    const AwqFold *fold = &awq->folds[index];
-    Hessian *hessian = &awq->hessians[index % FOLDS_IN_BLOCK];
-    if (fold->rounded && !hessian_finish(hessian))
-        return refinement_refuse_not_finite(awq->refinement, error);
-    if (!fold->scaled)
-        return true;
-    g_autofree float *of_channels = g_new0(float, fold->channels);
-    g_autofree float *of_columns = g_new(float, fold->columns);
-    ScaleSearch search = {awq->refinement, fold, block, hessian, awq->scratches, awq->runtime};
+    size_t columns = fold->group->input->width;
+    g_autofree float *of_channels = g_new0(float, fold->source.channels);
+    g_autofree float *of_columns = g_new(float, columns);
+    ScaleSearch search = {awq->refinement, fold, &awq->model.block, awq->scratches,
+                          awq->model.pass->runtime};
     if (!awq_search_scales(&search, of_channels, error))
         return false;
-    for (size_t i = 0; i < fold->columns; i++)
-        of_columns[i] = of_channels[fold_channel(fold, i)];
-    hessian_divide(hessian, of_columns);
-    return calib_store_write_vector(awq->findings[index].of_channels, of_channels, error) &&
-           calib_store_write_vector(awq->findings[index].of_columns, of_columns, error);
+    for (size_t i = 0; i < columns; i++)
+        of_columns[i] = of_channels[fold->source.channel_of[i]];
+    hessian_divide(&fold->hessian, of_columns);
+    return calib_store_write_vector(fold->channel_scales, of_channels, error) &&
+           calib_store_write_vector(fold->column_scales, of_columns, error);
 }
 
-static bool search_clipping(const Awq *awq, size_t index, GError **error)
+static bool search_clipping(const Awq *awq, const AwqFold *fold, GError **error)
 {
-    const AwqVectors *findings = &awq->findings[index];
-    const Hessian *hessian = &awq->hessians[index % FOLDS_IN_BLOCK];
-    g_autofree float *importance = findings->importance ? g_new(float, hessian->columns) : NULL;
+    const Hessian *hessian = &fold->hessian;
+    g_autofree float *importance = fold->importance ? g_new(float, hessian->columns) : NULL;
     for (size_t i = 0; importance && i < hessian->columns; i++)
         importance[i] = hessian_diagonal(hessian, i);
-    if (importance && !calib_store_write_vector(findings->importance, importance, error))
+    if (importance && !calib_store_write_vector(fold->importance, importance, error))
         return false;
-    for (size_t user = 0; user < MAX_USERS; user++)
-        if (findings->clipped[user] &&
-            !awq_search_clipping(findings->clipped[user], hessian, importance, awq->scratches,
-                                 awq->runtime, error))
+    for (size_t i = 0; i < fold->group->count; i++)
+        if (fold->clipped[i] &&
+            !awq_search_clipping(fold->clipped[i], hessian, importance, awq->scratches,
+                                 awq->model.pass->runtime, error))
             return false;
     return true;
 }
 
-/* Every block is fed by the unquantized model. */
-static bool search_block(void *context, const Block *block, Activations *streams, TokenBatch *batch,
-                         GError **error)
+static bool search_block(void *context, const Graph *graph, GError **error)
 {
     Awq *awq = context;
-    size_t first = block->index * FOLDS_IN_BLOCK;
-    for (size_t i = 0; i < FOLDS_IN_BLOCK; i++)
-        if (awq->folds[first + i].columns > 0 &&
-            !hessian_start(&awq->hessians[i], awq->folds[first + i].columns, error))
+    AwqFold *folds = awq->folds[graph->block];
+    for (AwqFold *fold = folds; fold->group; fold++)
+        if (fold->quantized && !hessian_start(&fold->hessian, fold->group->input->width, error))
             return false;
-    Observer observer = {.see = see_inputs, .context = awq};
-    if (!forward_block(block, streams, batch, &observer, TAP_NONE, awq->runtime, error))
+    if (!forward_block(&awq->model, &(InputObserver){add_inputs, awq}, error))
         return false;
-    for (size_t i = first; i < first + FOLDS_IN_BLOCK; i++)
-        if (!search_scales(awq, block, i, error))
+    for (AwqFold *fold = folds; fold->group; fold++) {
+        if (fold->quantized && !hessian_finish(&fold->hessian))
+            return refinement_refuse_not_finite(awq->refinement, error);
+        if (fold->scaled && !search_scales(awq, fold, error))
             return false;
-    for (size_t i = first; i < first + FOLDS_IN_BLOCK; i++)
-        if (!search_clipping(awq, i, error))
+    }
+    for (AwqFold *fold = folds; fold->group; fold++) {
+        if (!search_clipping(awq, fold, error))
             return false;
+        hessian_clear(&fold->hessian);
+    }
     return true;
 }
 
-/* All that it finds is in the notebook. */
-static GVariant *save_findings(void *context, GError **error)
+/* All that it finds is in the store. */
+static GVariant *sync_store(void *context, GError **error)
 {
     const Awq *awq = context;
     return calib_store_sync(awq->refinement->store, error) ? g_variant_new("()") : NULL;
 }
 
-bool awq_search(Awq *awq, const Calibration *calibration, GError **error)
+bool awq_run(void *state, const Calibration *calibration, GPtrArray *warnings G_GNUC_UNUSED,
+             GError **error)
 {
-    awq->runtime = &calibration->runtime;
-    awq->scratches = scratches_new(awq->runtime->threads);
-    bool done = walk_blocks(
-        calibration, (BlockWalk){search_block, NULL, awq, "awq", save_findings, NULL}, error);
-    forget_work(awq);
+    Awq *awq = state;
+    awq->scratches = g_new0(Scratch, calibration->runtime.threads);
+    BlockWalk walk = {"awq", {&awq->model}, search_block, sync_store, .context = awq};
+    bool done = block_walk(calibration, walk, error);
+    model_run_clear(&awq->model);
+    for (unsigned i = 0; i < calibration->runtime.threads; i++)
+        scratch_clear(&awq->scratches[i]);
+    g_free(awq->scratches);
     return done;
 }

@@ -1,18 +1,19 @@
-/* Activation-aware weight quantization. Channels with large activations are scaled up before
- * rounding, the scales are folded into whatever makes those channels, and groups are clipped. */
+/* Activation-aware weight quantization (Lin et al. 2023, "AWQ"). A rounding error costs more in a
+ * column whose activations are large. So for each group of matrices that share an input:
+ *
+ *  1. the Hessian of the input is measured on the unquantized model;
+ *  2. columns are scaled up before rounding, and the input scaled down to match (scales.h,
+ * folds.h);
+ *  3. the extremes of each group of weights are clipped (clipping.h).
+ *
+ * The results are views, which the ordinary encoders round. These functions fill a row of Method.
+ */
 #pragma once
 
 #include "calib/calibration.h"
 #include "methods/refinement.h"
 
-typedef struct Awq Awq;
-
-/* Stacks views on the refinement's, which read what the search will write in the notebook. */
-Awq *awq_new(Refinement *refinement);
-void awq_free(Awq *awq);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Awq, awq_free)
-
-/* What the search costs beyond its one forward pass. */
-void awq_add_cost(const Awq *awq, const Sequences *sequences, Forecast *forecast);
-
-bool awq_search(Awq *awq, const Calibration *calibration, GError **error);
+void *awq_prepare(Refinement *refinement);
+void awq_free(void *state);
+unsigned awq_add_cost(const void *state, const Calibration *calibration, Forecast *forecast);
+bool awq_run(void *state, const Calibration *calibration, GPtrArray *warnings, GError **error);

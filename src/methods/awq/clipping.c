@@ -28,7 +28,7 @@ typedef struct {
     uint64_t offset;
     size_t unit;  /* the weights that share a choice */
     size_t group; /* and those that share extremes */
-    float reach;  /* multiplies the pulls */
+    float reach;  /* multiplies clip_shares */
 } ClippedView;
 
 typedef struct {
@@ -69,9 +69,21 @@ static bool read_clipped(const View *view, uint64_t first_row, size_t rows, floa
     return true;
 }
 
+size_t awq_encoded_run(const TensorStorage *storage, size_t columns)
+{
+    const QuantScheme *scheme = &storage->scheme;
+    if (storage->type->kind != TYPE_KIND_SCALED)
+        return storage->type->block_length;
+    if (scheme->granularity == PER_CHANNEL)
+        return columns;
+    bool apart =
+        scheme->granularity == PER_GROUP && !scheme->double_quant && columns % scheme->group == 0;
+    return apart ? scheme->group : 0;
+}
+
 View *view_new_clipped(const View *source, const TensorStorage *storage, CalibStore *store)
 {
-    size_t unit = rounder_unit(storage, source->columns);
+    size_t unit = awq_encoded_run(storage, source->columns);
     int bits = (int)type_bits(storage->type);
     if (unit == 0 || bits > MAX_BITS)
         return NULL;
@@ -94,7 +106,7 @@ typedef struct {
     const ClippedView *clipped;
     const Hessian *hessian;
     const float *importance;
-    Scratches scratches;
+    Scratch *scratches;
     size_t task_rows;
 } ClipSearch;
 
@@ -104,8 +116,8 @@ typedef struct {
     Scratch *scratch;
     size_t rows;
     float *weights;
-    float *errors;  /* of the units that are chosen so far */
-    float *carried; /* rows by unit: those errors times the covariance with this unit */
+    float *errors;     /* of the units that are chosen so far */
+    float *cross_term; /* [rows, unit]: those errors times the Hessian's columns of this unit */
     uint8_t *choices;
 } ClipTask;
 
@@ -132,7 +144,8 @@ static void try_choices(const ClipTask *task, size_t start)
                            task->weights + i / CHOICES * columns + start, -1, unit);
 }
 
-/* A choice's cost counts how its errors add to those of the row's other units, or cancel them. */
+/* A choice with errors e costs eᵀHe + 2 eᵀH e', where e' are the errors of the row's other units.
+ */
 static void choose(const ClipTask *task, size_t start, size_t row)
 {
     size_t unit = task->search->clipped->unit, columns = task->search->clipped->view.columns;
@@ -143,7 +156,7 @@ static void choose(const ClipTask *task, size_t start, size_t row)
     size_t best = 0;
     for (size_t choice = 0; choice < CHOICES; choice++) {
         float cost = kernels->dot(errors + choice * unit, weighted + choice * unit, unit) +
-                     2 * kernels->dot(errors + choice * unit, task->carried + row * unit, unit);
+                     2 * kernels->dot(errors + choice * unit, task->cross_term + row * unit, unit);
         if (cost < least) {
             least = cost;
             best = choice;
@@ -173,7 +186,7 @@ static bool search_unit(const ClipTask *task, size_t start, size_t chosen, GErro
                      .columns = unit,
                      .left = {task->errors, columns, false},
                      .right = {sums + start, columns, false},
-                     .result = task->carried,
+                     .result = task->cross_term,
                      .stride = unit};
     if (!matmul_here(&own, error) || (chosen > 0 && !matmul_here(&others, error)))
         return false;
@@ -182,7 +195,7 @@ static bool search_unit(const ClipTask *task, size_t start, size_t chosen, GErro
     return true;
 }
 
-/* In the second, each unit chooses again, knowing the errors of those after it. */
+/* In a second sweep each unit chooses again, knowing the errors of those after it. */
 static size_t sweeps(const ClippedView *self)
 {
     return self->unit < self->view.columns ? 2 : 1;
@@ -197,8 +210,8 @@ static bool search_rows(void *context, size_t number, unsigned worker, GError **
     size_t rows = MIN(search->task_rows, self->view.rows - first);
     g_autofree float *memory = g_new0(float, rows *(2 * columns + self->unit));
     g_autofree uint8_t *choices = g_malloc0(rows * units);
-    ClipTask task = {search, &search->scratches.each[worker], rows,
-                     memory, memory + rows * columns,         memory + 2 * rows * columns,
+    ClipTask task = {search, &search->scratches[worker], rows,
+                     memory, memory + rows * columns,    memory + 2 * rows * columns,
                      choices};
     scratch_reserve(task.scratch, rows * CHOICES * self->unit);
     if (!view_read(self->source, first, rows, task.weights, error))
@@ -222,7 +235,7 @@ double awq_clipping_operations(const View *clipped)
 }
 
 bool awq_search_clipping(const View *clipped, const Hessian *hessian, const float *importance,
-                         Scratches scratches, const Runtime *runtime, GError **error)
+                         Scratch *scratches, const Runtime *runtime, GError **error)
 {
     const ClippedView *self = (const ClippedView *)clipped;
     size_t rows = CLAMP(TASK_WEIGHTS / self->unit, 1, TASK_ROWS);

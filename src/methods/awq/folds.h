@@ -1,35 +1,31 @@
-/* Where AWQ can move a scale without changing what a model computes: into the columns of the
- * matrices that share an input, and out of the rows that make it. "folds" in an architecture's
- * description names those rows' module. */
+/* Where AWQ can move scales s without changing what a model computes:
+ *
+ *     W x = (W diag(s)) (x / s)
+ *
+ * The columns of a group's matrices are multiplied by s, and the rows that make their input, a
+ * norm's gains or an earlier matrix's, are divided by it. The graph tells which rows those are. */
 #pragma once
 
+#include "methods/hessian.h"
 #include "methods/refinement.h"
 
-enum { FOLDS_IN_BLOCK = TAPS_IN_BLOCK, MAX_USERS = 4 };
-
-/* Tensors are the layout's. */
 typedef struct {
-    size_t columns;
-    struct {
-        ModuleKind kind;
-        size_t tensor;
-    } users[MAX_USERS];
-    size_t user_count;
-    bool rounded; /* some user is */
+    const LinearGroup *group;
+    size_t tensors[MAX_GROUP_LINEARS];
+    bool quantized;  /* some of them are, and the group is dense */
+    Hessian hessian; /* while its block is searched */
 
     /* The rest is set where scales can be folded. */
     bool scaled;
-    size_t maker, maker_bias; /* the input comes from their last `channels` rows */
-    size_t channels;
-    size_t head_width, sharers; /* so many heads in a row use the same channels */
-    bool maker_is_norm;
-    float norm_offset; /* what readers add to the stored norm */
+    ScaleSource source;
+    size_t source_tensor;
+    float norm_offset;                          /* what engines add to the stored norm */
+    const View *channel_scales, *column_scales; /* in the store, for the search to fill */
+
+    /* Likewise for clipping. Each may be NULL. */
+    const View *importance, *clipped[MAX_GROUP_LINEARS];
 } AwqFold;
 
-/* A new array, with FOLDS_IN_BLOCK for each block in the order of their taps. */
-AwqFold *folds_find(const Refinement *refinement);
-
-static inline size_t fold_channel(const AwqFold *fold, size_t column)
-{
-    return column / fold->head_width / fold->sharers * fold->head_width + column % fold->head_width;
-}
+/* Finds a group's fold, and stacks the views that apply its scales on the refinement's tensors. */
+void awq_fold_start(AwqFold *fold, Refinement *refinement, const LinearGroup *group,
+                    const json_t *description);

@@ -13,7 +13,7 @@
 
 enum { SAMPLED_ROWS = 96 };
 
-/* The first of both make no scaling at all. */
+/* Alpha and beta. The first of both make no scaling at all. */
 static const float input_powers[] = {0, 0.15F, 0.25F, 0.35F, 0.45F, 0.55F, 0.7F, 0.9F};
 static const float weight_powers[] = {0, 0.3F, 0.6F, 0.9F};
 enum { CANDIDATES = G_N_ELEMENTS(input_powers) * G_N_ELEMENTS(weight_powers) };
@@ -21,7 +21,7 @@ enum { CANDIDATES = G_N_ELEMENTS(input_powers) * G_N_ELEMENTS(weight_powers) };
 typedef struct {
     const ScaleSearch *search;
     float *inputs, *weights; /* each channel's mean square, over that of all; 0 if it is dead */
-    double errors[CANDIDATES][MAX_USERS];
+    double errors[CANDIDATES][MAX_GROUP_LINEARS];
 } ScaleTrial;
 
 static void divide_by_mean(float *values, size_t count)
@@ -39,22 +39,22 @@ static void measure_channels(const ScaleTrial *trial)
 {
     const ScaleSearch *search = trial->search;
     const AwqFold *fold = search->fold;
-    for (size_t column = 0; column < fold->columns; column++)
-        trial->inputs[fold_channel(fold, column)] += hessian_diagonal(search->hessian, column);
-    for (size_t user = 0; user < fold->user_count; user++) {
-        if (!refinement_is_rounded(search->refinement, fold->users[user].tensor))
+    for (size_t column = 0; column < fold->group->input->width; column++)
+        trial->inputs[fold->source.channel_of[column]] += hessian_diagonal(&fold->hessian, column);
+    for (size_t m = 0; m < fold->group->count; m++) {
+        if (!refinement_is_quantized(search->refinement, fold->tensors[m]))
             continue;
-        const Weights *matrix = &search->block->modules[fold->users[user].kind];
-        g_autofree float *squares = g_new0(float, fold->columns);
+        const Weights *matrix = block_weights(search->block, fold->group->linears[m]);
+        g_autofree float *squares = g_new0(float, fold->group->input->width);
         for (size_t row = 0; row < matrix->rows; row++)
-            row_kernels()->add_squares(squares, matrix->values + row * fold->columns,
-                                       fold->columns);
-        divide_by_mean(squares, fold->columns);
-        for (size_t column = 0; column < fold->columns; column++)
-            trial->weights[fold_channel(fold, column)] += squares[column];
+            row_kernels()->add_squares(squares, matrix->values + row * fold->group->input->width,
+                                       fold->group->input->width);
+        divide_by_mean(squares, fold->group->input->width);
+        for (size_t column = 0; column < fold->group->input->width; column++)
+            trial->weights[fold->source.channel_of[column]] += squares[column];
     }
-    divide_by_mean(trial->inputs, fold->channels);
-    divide_by_mean(trial->weights, fold->channels);
+    divide_by_mean(trial->inputs, fold->source.channels);
+    divide_by_mean(trial->weights, fold->source.channels);
 }
 
 static bool is_dead(const ScaleTrial *trial, size_t channel)
@@ -67,7 +67,7 @@ static void make_scales(const ScaleTrial *trial, size_t candidate, float *scales
 {
     float of_inputs = input_powers[candidate / G_N_ELEMENTS(weight_powers)] / 2;
     float of_weights = weight_powers[candidate % G_N_ELEMENTS(weight_powers)] / 2;
-    size_t channels = trial->search->fold->channels, live = 0;
+    size_t channels = trial->search->fold->source.channels, live = 0;
     double sum = 0;
     for (size_t i = 0; i < channels; i++) {
         if (is_dead(trial, i))
@@ -82,7 +82,7 @@ static void make_scales(const ScaleTrial *trial, size_t candidate, float *scales
     }
 }
 
-/* Rounding errors are nearly independent, so the covariance's diagonal gives their expected cost,
+/* Rounding errors are nearly independent, so the Hessian's diagonal gives their expected cost,
  * with less noise on a sample than the whole would. */
 static double output_error(const TensorStorage *storage, const Weights *matrix, const float *scales,
                            const float *energies, Scratch *scratch)
@@ -112,21 +112,21 @@ static bool try_candidate(void *context, size_t candidate, unsigned worker,
     ScaleTrial *trial = context;
     const ScaleSearch *search = trial->search;
     const AwqFold *fold = search->fold;
-    g_autofree float *own = g_new0(float, fold->channels);
-    g_autofree float *scales = g_new0(float, fold->columns);
-    g_autofree float *energies = g_new(float, fold->columns);
+    g_autofree float *own = g_new0(float, fold->source.channels);
+    g_autofree float *scales = g_new0(float, fold->group->input->width);
+    g_autofree float *energies = g_new(float, fold->group->input->width);
     make_scales(trial, candidate, own);
-    for (size_t i = 0; i < fold->columns; i++) {
-        scales[i] = own[fold_channel(fold, i)];
-        energies[i] = hessian_diagonal(search->hessian, i) / (scales[i] * scales[i]);
+    for (size_t i = 0; i < fold->group->input->width; i++) {
+        scales[i] = own[fold->source.channel_of[i]];
+        energies[i] = hessian_diagonal(&fold->hessian, i) / (scales[i] * scales[i]);
     }
-    for (size_t user = 0; user < fold->user_count; user++) {
-        size_t tensor = fold->users[user].tensor;
-        if (refinement_is_rounded(search->refinement, tensor))
-            trial->errors[candidate][user] =
+    for (size_t m = 0; m < fold->group->count; m++) {
+        size_t tensor = fold->tensors[m];
+        if (refinement_is_quantized(search->refinement, tensor))
+            trial->errors[candidate][m] =
                 output_error(refinement_storage(search->refinement, tensor),
-                             &search->block->modules[fold->users[user].kind], scales, energies,
-                             &search->scratches.each[worker]);
+                             block_weights(search->block, fold->group->linears[m]), scales,
+                             energies, &search->scratches[worker]);
     }
     return true;
 }
@@ -137,19 +137,19 @@ static size_t best_candidate(const ScaleTrial *trial)
 {
     const ScaleSearch *search = trial->search;
     const AwqFold *fold = search->fold;
-    double worths[MAX_USERS] = {0}, least = INFINITY;
-    for (size_t user = 0; user < fold->user_count; user++) {
-        const Weights *matrix = &search->block->modules[fold->users[user].kind];
+    double worths[MAX_GROUP_LINEARS] = {0}, least = INFINITY;
+    for (size_t m = 0; m < fold->group->count; m++) {
+        const Weights *matrix = block_weights(search->block, fold->group->linears[m]);
         size_t count = matrix->rows * matrix->columns;
         double squares = row_kernels()->dot(matrix->values, matrix->values, count);
         if (squares > 0)
-            worths[user] = (double)matrix->rows / (double)MIN(matrix->rows, SAMPLED_ROWS) / squares;
+            worths[m] = (double)matrix->rows / (double)MIN(matrix->rows, SAMPLED_ROWS) / squares;
     }
     size_t best = 0;
     for (size_t candidate = 0; candidate < CANDIDATES; candidate++) {
         double cost = 0;
-        for (size_t user = 0; user < fold->user_count; user++)
-            cost += worths[user] * trial->errors[candidate][user];
+        for (size_t m = 0; m < fold->group->count; m++)
+            cost += worths[m] * trial->errors[candidate][m];
         if (cost < least) {
             least = cost;
             best = candidate;
@@ -163,12 +163,12 @@ static size_t best_candidate(const ScaleTrial *trial)
 static bool suit_to_norm(const ScaleSearch *search, float *scales, GError **error)
 {
     const AwqFold *fold = search->fold;
-    const Layout *layout = search->refinement->layout;
-    const Type *type = layout->tensors[fold->maker].type;
-    g_autofree float *gains = g_new(float, fold->channels);
-    if (!view_read(layout->catalog->tensors[fold->maker].view, 0, fold->channels, gains, error))
+    const Type *type = refinement_storage(search->refinement, fold->source_tensor)->type;
+    const View *view = search->refinement->target.export->tensors[fold->source_tensor].view;
+    g_autofree float *gains = g_new(float, fold->source.channels);
+    if (!view_read(view, fold->source.first_row, fold->source.channels, gains, error))
         return false;
-    for (size_t i = 0; i < fold->channels; i++) {
+    for (size_t i = 0; i < fold->source.channels; i++) {
         float gain = gains[i] + fold->norm_offset, stored = gain / scales[i] - fold->norm_offset;
         float block = 0, exact = 0;
         if (fabsf(stored) <= type->largest) {
@@ -183,12 +183,13 @@ static bool suit_to_norm(const ScaleSearch *search, float *scales, GError **erro
 
 bool awq_search_scales(const ScaleSearch *search, float *scales, GError **error)
 {
-    g_autofree float *inputs = g_new0(float, search->fold->channels);
-    g_autofree float *weights = g_new0(float, search->fold->channels);
+    g_autofree float *inputs = g_new0(float, search->fold->source.channels);
+    g_autofree float *weights = g_new0(float, search->fold->source.channels);
     ScaleTrial trial = {.search = search, .inputs = inputs, .weights = weights};
     measure_channels(&trial);
     if (!runtime_spread(search->runtime, CANDIDATES, try_candidate, &trial, error))
         return false;
     make_scales(&trial, best_candidate(&trial), scales);
-    return !search->fold->maker_is_norm || suit_to_norm(search, scales, error);
+    return search->fold->source.node->parameter.weight->view->shape.rank > 1 ||
+           suit_to_norm(search, scales, error);
 }

@@ -1,17 +1,20 @@
-/* AWQ's search for a fold's scales: a power of each channel's activations over a power of its
- * weights, whichever pair of powers costs the outputs least after rounding. */
+/* AWQ's search for a fold's scales. With the root mean squares a[c] of a channel's activations and
+ * w[c] of its weights, the candidates are
+ *
+ *     s[c] = a[c]^alpha / w[c]^beta
+ *
+ * on a grid of alpha and beta. The one whose rounding errors cost the outputs least wins. */
 #pragma once
 
+#include "encode/round_trip.h"
 #include "methods/awq/folds.h"
-#include "methods/awq/rounder.h"
-#include "methods/hessian.h"
+#include "nn/pass.h"
 
 typedef struct {
     const Refinement *refinement;
-    const AwqFold *fold;
+    const AwqFold *fold; /* with its Hessian */
     const Block *block;
-    const Hessian *hessian; /* of the fold's inputs */
-    Scratches scratches;
+    Scratch *scratches; /* for each thread */
     const Runtime *runtime;
 } ScaleSearch;
 

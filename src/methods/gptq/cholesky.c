@@ -132,7 +132,8 @@ bool cholesky_factor(float *values, size_t size, bool *definite, const Runtime *
             {values, size, size}, true, values + first, count, size, first, count};
         if (!subtract_solved(&band, error))
             return false;
-        if (!(*definite = factor_corner(values + first * (size + 1), count, size, diagonal)))
+        *definite = factor_corner(values + first * (size + 1), count, size, diagonal);
+        if (!*definite)
             return true;
         band.sides += count;
         band.columns = size - first - count;

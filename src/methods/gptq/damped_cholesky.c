@@ -1,8 +1,8 @@
 #include "methods/gptq/damped_cholesky.h"
 
 /* Every entry also grows by this share of the median, so that a dead column still counts. */
-#define FLOOR_SHARE 0.02F
-enum { DAMPING_TRIES = 4, DAMPING_GROWTH = 10, SHIFT_TILE = 16 };
+#define DIAGONAL_FLOOR 0.02F
+enum { DAMPING_TRIES = 4, DAMPING_GROWTH = 10, TRANSPOSE_TILE = 16 };
 
 static int compare_by(const void *a, const void *b, void *keys)
 {
@@ -70,21 +70,21 @@ static void fill_row(const void *context, size_t place)
     row[place] = cholesky->energies[cholesky->order[place]] * (1 + filling->damping);
 }
 
-bool damped_cholesky_find_for_vectors(DampedCholesky *cholesky, const Hessian *hessian,
-                                      size_t group, size_t vector, float damping,
-                                      const Runtime *runtime, GError **error)
+bool damped_cholesky_find(DampedCholesky *cholesky, const Hessian *hessian, size_t group,
+                          size_t vector, float damping, const Runtime *runtime, GError **error)
 {
     size_t size = hessian->columns;
     damped_cholesky_clear(cholesky);
     *cholesky = (DampedCholesky){size, group, vector, g_new0(uint32_t, size),
                                  .energies = g_new0(float, size)};
-    if (!(cholesky->factor = runtime_floats(size * size, error)))
+    cholesky->factor = runtime_floats(size * size, error);
+    if (!cholesky->factor)
         return false;
     for (size_t i = 0; i < size; i++)
         cholesky->energies[i] = MAX(hessian_diagonal(hessian, i), 0);
     cholesky->unit = typical_energy(cholesky);
     for (size_t i = 0; i < size; i++)
-        cholesky->energies[i] = cholesky->energies[i] / cholesky->unit + FLOOR_SHARE;
+        cholesky->energies[i] = cholesky->energies[i] / cholesky->unit + DIAGONAL_FLOOR;
     find_order(cholesky);
 
     DampedFill filling = {cholesky, hessian, damping};
@@ -115,24 +115,26 @@ void damped_cholesky_costs(const DampedCholesky *cholesky, float *costs)
     }
 }
 
-bool damped_cholesky_shift(const DampedCholesky *cholesky, const float *cross_term, float share,
-                           float *weights, size_t rows, const Runtime *runtime, GError **error)
+bool damped_cholesky_add_solution(const DampedCholesky *cholesky, const float *cross_term,
+                                  float share, float *weights, size_t rows, const Runtime *runtime,
+                                  GError **error)
 {
     size_t size = cholesky->size;
-    g_autofree float *shifts = runtime_floats(size * rows, error);
-    if (!shifts)
+    g_autofree float *solution = runtime_floats(size * rows, error);
+    if (!solution)
         return false;
     for (size_t place = 0; place < size; place++)
         for (size_t row = 0; row < rows; row++)
-            shifts[place * rows + row] =
+            solution[place * rows + row] =
                 cross_term[cholesky->order[place] * rows + row] / cholesky->unit;
     Cholesky factor = damped_cholesky_triangle(cholesky, 0, size);
-    if (!cholesky_solve(factor, true, shifts, rows, runtime, error) ||
-        !cholesky_solve(factor, false, shifts, rows, runtime, error))
+    if (!cholesky_solve(factor, true, solution, rows, runtime, error) ||
+        !cholesky_solve(factor, false, solution, rows, runtime, error))
         return false;
-    for (size_t top = 0; top < rows; top += SHIFT_TILE)
+    for (size_t top = 0; top < rows; top += TRANSPOSE_TILE)
         for (size_t place = 0; place < size; place++)
-            for (size_t row = top; row < MIN(rows, top + SHIFT_TILE); row++)
-                weights[row * size + cholesky->order[place]] += share * shifts[place * rows + row];
+            for (size_t row = top; row < MIN(rows, top + TRANSPOSE_TILE); row++)
+                weights[row * size + cholesky->order[place]] +=
+                    share * solution[place * rows + row];
     return true;
 }

@@ -1,5 +1,10 @@
-/* What errors cost, given a covariance: an error e costs |U e|², with its elements in an order
- * that feedback goes through from the last to the first. The costliest come last. */
+/* The Cholesky factor U of a Hessian that has been damped and put in activation order:
+ *
+ *     UᵀU = H / unit, with each diagonal entry d made (d + floor) (1 + damping)
+ *
+ * Its columns rise by their diagonal entry. GPTQ rounds from the last to the first, so the columns
+ * whose errors cost most go first, while the most others are left to make up for them. A column's
+ * "place" is its position in that order. */
 #pragma once
 
 #include "methods/gptq/cholesky.h"
@@ -8,27 +13,19 @@
 /* All zeros is an empty one. */
 typedef struct {
     size_t size;
-    size_t group;    /* runs of this many elements stay together */
+    size_t group;    /* runs of this many columns stay together */
     size_t vector;   /* and within those, runs of this many keep their order */
-    uint32_t *order; /* the element in each place */
+    uint32_t *order; /* the column in each place */
     float *factor;   /* U, by places */
-    float *energies; /* the damped diagonal, by elements */
-    float unit;      /* the covariance was divided by this */
-    bool diagonal;   /* no damping made it positive definite, so nothing is fed back */
+    float *energies; /* d + floor, by columns */
+    float unit;      /* the median of H's diagonal */
+    bool diagonal;   /* no damping made H positive definite, so U is of its diagonal alone */
 } DampedCholesky;
 
-/* In place of whatever it held. The covariance is finished. Each diagonal entry grows by the share
- * `damping` of itself, which draws correlations that were measured on few tokens towards none. */
-bool damped_cholesky_find_for_vectors(DampedCholesky *cholesky, const Hessian *hessian,
-                                      size_t group, size_t vector, float damping,
-                                      const Runtime *runtime, GError **error);
-
-static inline bool damped_cholesky_find(DampedCholesky *cholesky, const Hessian *hessian,
-                                        size_t group, float damping, const Runtime *runtime,
-                                        GError **error)
-{
-    return damped_cholesky_find_for_vectors(cholesky, hessian, group, 1, damping, runtime, error);
-}
+/* Replaces whatever `cholesky` held. The Hessian is finished. Damping draws correlations that were
+ * measured on few tokens towards none, and is raised if the factor does not exist. */
+bool damped_cholesky_find(DampedCholesky *cholesky, const Hessian *hessian, size_t group,
+                          size_t vector, float damping, const Runtime *runtime, GError **error);
 
 void damped_cholesky_clear(DampedCholesky *cholesky);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DampedCholesky, damped_cholesky_clear)
@@ -40,10 +37,11 @@ static inline Cholesky damped_cholesky_triangle(const DampedCholesky *cholesky, 
     return (Cholesky){cholesky->factor + first * (cholesky->size + 1), count, cholesky->size};
 }
 
-/* What each element's error costs, once those after it have made up for what they can. */
+/* U[i][i]², by columns: what an error costs once the other columns have made up for what they can.
+ */
 void damped_cholesky_costs(const DampedCholesky *cholesky, float *costs);
 
-/* Adds to each row of `weights` a share of the inverse covariance times its column of `cross_term`.
- */
-bool damped_cholesky_shift(const DampedCholesky *cholesky, const float *cross_term, float share,
-                           float *weights, size_t rows, const Runtime *runtime, GError **error);
+/* W += share * (H⁻¹ C)ᵀ.  C: [size, rows], W: [rows, size] */
+bool damped_cholesky_add_solution(const DampedCholesky *cholesky, const float *cross_term,
+                                  float share, float *weights, size_t rows, const Runtime *runtime,
+                                  GError **error);

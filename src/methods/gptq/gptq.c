@@ -1,386 +1,432 @@
 #include "methods/gptq/gptq.h"
 
+#include "base/integers.h"
 #include "calib/block_walk.h"
-#include "calib/checkpoint.h"
 #include "encode/quantized_model.h"
-#include "methods/gptq/experts.h"
 #include "methods/gptq/gradient_stats.h"
-#include "methods/gptq/matrix.h"
 #include "methods/gptq/precomputed_codes.h"
-#include "methods/gptq/schedule.h"
+#include "methods/gptq/routed.h"
+#include "methods/method.h"
 #include "methods/qat/qat.h"
 #include "model/transforms.h"
+#include "nn/backward.h"
+
+#define CHECKPOINT_NAME "gptq"
 
 /* The correlations of gradients can be trusted less than those of inputs. */
 #define GRADIENT_DAMPING(dimensions, tokens) (0.1F + 2 * INPUT_DAMPING(dimensions, tokens))
-/* Without a guide, damping also stands for a tied embedding's work as an input. */
+/* Without gradients, damping also stands for a tied embedding's work as an input. */
 #define EMBEDDING_DAMPING 0.3F
 #define GUIDED_EMBEDDING_DAMPING 0.05F
+
+enum { EPOCHS = 2, HELD_OUT_SHARE = 8, EMBEDDING_SEQUENCES = 8 };
+/* What the progress counts for the teacher's and the student's work, in forward passes. */
+enum { GPTQ_PASSES = 4 };
+
+static bool is_tied(const Network *network)
+{
+    return network->output.weight == network->token_embedding->parameter.weight;
+}
+
+/* How much text serves for what. */
+typedef struct {
+    size_t counted; /* sequences that are learnt from; the others judge the training */
+    size_t probed;  /* sequences for a tied embedding's Hessian; 0 for none */
+    size_t steps;   /* of each block's training; 0 for none */
+    unsigned training_passes;
+} GptqSchedule;
+
+static GptqSchedule schedule_of(const Refinement *refinement, const Calibration *calibration)
+{
+    const Method *method = refinement->target.method;
+    const Network *network = calibration->network;
+    size_t count = calibration->sequences->count;
+    GptqSchedule schedule = {.counted = count};
+    if (method->trains) {
+        schedule.counted -= MAX(count / HELD_OUT_SHARE, 1);
+        schedule.steps = schedule.counted * EPOCHS * refinement->target.effort;
+        schedule.training_passes = (unsigned)divide_up(QAT_STEP_PASSES * schedule.steps, count) + 1;
+    }
+    if (!method->guided && is_tied(network) &&
+        precomputed_codes_exist(refinement, refinement_tensor(refinement, network->output.weight)))
+        schedule.probed = MIN(count, EMBEDDING_SEQUENCES);
+    return schedule;
+}
+
+void *gptq_prepare(Refinement *refinement)
+{
+    const Network *network = refinement->network;
+    precomputed_codes_reserve(refinement, refinement_tensor(refinement, network->output.weight));
+    /* Only gradients tell what an error costs in an embedding that is not the output layer too. */
+    if (refinement->target.method->guided)
+        precomputed_codes_reserve(
+            refinement, refinement_tensor(refinement, network->token_embedding->parameter.weight));
+    for (size_t block = 0; block < network->block_count; block++) {
+        for (size_t g = 0; g < network->blocks[block].group_count; g++) {
+            const LinearGroup *group = &network->blocks[block].groups[g];
+            for (size_t i = 0; group->kind != GROUP_ROUTER && i < group->count; i++)
+                for (size_t expert = 0; expert < group->n_matrix; expert++)
+                    precomputed_codes_reserve(
+                        refinement, refinement_place(refinement, group->linears[i], expert).tensor);
+        }
+    }
+    return refinement;
+}
+
+/* Factoring and solving are in float32. In the operations of a product, they take this much for
+ * each element of a Hessian, times its columns and its matrices' rows. */
+#define FACTOR_OPERATIONS 1.0
+#define SOLVE_OPERATIONS 10.0
+
+/* What a group costs beyond the two models' forward passes. */
+static double group_operations(const LinearGroup *group, double tokens, double n_embd)
+{
+    double columns = (double)group->input->width, rows = n_embd;
+    double per_row = HESSIAN_OPERATIONS * columns + 2 * n_embd; /* H, and the drift */
+    if (group->kind == GROUP_ROUTED) {
+        rows = (double)(group->count * group->linears[0]->width);
+        per_row = HESSIAN_OPERATIONS * columns;
+        /* An expert's earlier matrices are multiplied once more. */
+        if (group->input != group->dispatch)
+            per_row += 4 * (double)group->dispatch->width;
+    }
+    return tokens * (double)node_rows_per_token(group->input) * columns * per_row +
+           (double)group->n_matrix * columns * columns *
+               (FACTOR_OPERATIONS * columns + SOLVE_OPERATIONS * rows);
+}
+
+unsigned gptq_add_cost(const void *state, const Calibration *calibration, Forecast *forecast)
+{
+    const Refinement *refinement = state;
+    const Network *network = calibration->network;
+    const Runtime *runtime = &calibration->runtime;
+    size_t count = calibration->sequences->count, length = calibration->sequences->length;
+    GptqSchedule schedule = schedule_of(refinement, calibration);
+    Forecast pass = calibration_forecast(calibration);
+    forecast->operations += pass.operations * (2 + schedule.training_passes);
+    forecast->memory += pass.memory;
+    forecast->disk += pass.disk;
+
+    size_t widest = 0, widest_kept = 0;
+    for (size_t block = 0; block < network->block_count; block++) {
+        for (size_t i = 0; i < network->blocks[block].group_count; i++) {
+            const LinearGroup *group = &network->blocks[block].groups[i];
+            if (group->kind == GROUP_ROUTER)
+                continue;
+            forecast->operations +=
+                group_operations(group, (double)(count * length), (double)network->n_embd);
+            widest = MAX(widest, group->input->width);
+            const Node *kept = group->dispatch ? group->dispatch->inputs[0] : group->input;
+            widest_kept = MAX(widest_kept, kept->width);
+        }
+    }
+    forecast->memory += sizeof(float) * widest * (2 * widest + 4 * network->n_embd);
+    forecast_add_activations(forecast, count, length, widest_kept, runtime);
+    if (schedule.steps) {
+        forecast->memory += QAT_PARAMS_BYTES * network->block_weights / network->block_count;
+        forecast_add_activations(forecast, count, length, network->n_embd, runtime);
+    }
+    unsigned passes = GPTQ_PASSES + schedule.training_passes + (schedule.probed > 0);
+    if (!refinement->target.method->guided)
+        return passes;
+    Sequences first;
+    Calibration counted = calibration_truncated(calibration, schedule.counted, &first);
+    gradient_stats_add_cost(&counted, forecast);
+    return passes + BACKWARD_PASSES;
+}
 
 typedef struct {
     const Refinement *refinement;
     const Calibration *calibration;
-    const Network *network;
     GptqSchedule schedule;
-    GptqMatrices rounding;
-    GradientStats *gradient_stats;
+    GradientStats *gradients; /* NULL unless the method is guided */
     TeacherStudent models;
-    InputStats stats;
-    GptqExperts experts;
+    GptqQuantizer quantizer;
+    ExpertCounts experts;
+    size_t blocks_improved;
 
     /* Of the block at hand. */
-    QuantizedMatrix lattices[MODULE_COUNT];
-    uint32_t *row_places[MODULE_COUNT]; /* the layout's row for each of the network's */
-    Activations *entering;              /* for training */
-    size_t blocks_improved;
-} GptqSearch;
+    GArray *linears;       /* of QuantizedLinear: the dense ones so far */
+    GPtrArray *views;      /* that the student reads its quantized experts from */
+    Activations *entering; /* for training: the student's residual before the block */
+} GptqRun;
 
-static void search_clear(GptqSearch *search)
+static void gptq_run_clear(GptqRun *run)
 {
-    encoder_free(search->rounding.encoder);
-    damped_cholesky_clear(&search->rounding.columns);
-    gradient_stats_free(search->gradient_stats);
-    teacher_student_clear(&search->models);
-    input_stats_clear(&search->stats);
-    gptq_experts_clear(&search->experts);
-    activations_free(search->entering);
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        quantized_matrix_clear(&search->lattices[kind]);
-        g_free(search->row_places[kind]);
-    }
+    gradient_stats_free(run->gradients);
+    teacher_student_clear(&run->models);
+    gptq_quantizer_clear(&run->quantizer);
+    g_array_unref(run->linears);
+    g_ptr_array_unref(run->views);
+    activations_free(run->entering);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GptqSearch, search_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GptqRun, gptq_run_clear)
 
-static bool is_tied(const Network *network)
+static bool measure_gradients(GptqRun *run, GError **error)
 {
-    return network->output.weight == network->embedding.weight;
-}
-
-static void reserve(Refinement *refinement, const ExportTensor *tensor)
-{
-    size_t place = refinement_place(refinement, tensor);
-    if (refinement_is_rounded(refinement, place) && !refinement_storage(refinement, place)->copied)
-        precomputed_codes_reserve(refinement, place);
-}
-
-void gptq_reserve(Refinement *refinement)
-{
-    const Network *network = refinement->network;
-    reserve(refinement, network->output.weight);
-    /* Only a guide knows what an error costs in an embedding that is nothing else. */
-    if (gptq_is_guided(refinement->layout) && !is_tied(network))
-        reserve(refinement, network->embedding.weight);
-    for (size_t i = 0; i < network->block_count; i++)
-        for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-            if (module_tap(kind) != TAP_NONE)
-                reserve(refinement, network->blocks[i].modules[kind].weight);
-    gptq_experts_reserve(refinement);
-}
-
-/* NO_TENSOR unless the search rounds it. */
-static size_t place_of(const GptqSearch *search, const ExportTensor *tensor)
-{
-    const Refinement *refinement = search->refinement;
-    size_t place = refinement_place(refinement, tensor);
-    return place != NO_TENSOR && refinement->export.tensors[place].codes ? place : NO_TENSOR;
-}
-
-static bool measure_guide(GptqSearch *search, GError **error)
-{
-    if (!search->schedule.guided)
-        return true;
-    Sequences room;
-    Calibration brief = calibration_truncated(search->calibration, search->schedule.counted, &room);
+    Sequences first;
+    Calibration counted = calibration_truncated(run->calibration, run->schedule.counted, &first);
     g_autoptr(GError) failure = NULL;
-    search->gradient_stats = gradient_stats_measure(&brief, &failure);
+    run->gradients = gradient_stats_measure(&counted, &failure);
     if (status_is(failure, STATUS_DAMAGED))
-        return refinement_refuse_not_finite(search->refinement, error);
+        return refinement_refuse_not_finite(run->refinement, error);
     if (failure)
         g_propagate_error(error, g_steal_pointer(&failure));
-    return search->gradient_stats != NULL;
+    return run->gradients != NULL;
 }
 
-static bool see_hidden(void *context, const Inputs *inputs, GError **error)
+/* The embedding goes first, so a tied one is quantized for the original model's last hidden states.
+ */
+static bool quantize_embedding(GptqRun *run, size_t tensor, GError **error)
 {
-    GptqSearch *search = context;
-    return inputs->tap != TAP_OUTPUT ||
-           hessian_add(&search->stats.hessian, inputs, search->rounding.runtime, error);
-}
-
-static bool gather_hidden(GptqSearch *search, GError **error)
-{
-    Sequences room;
-    Calibration first = calibration_truncated(search->calibration, search->schedule.probed, &room);
-    Observer observer = {.see = see_hidden, .context = search};
-    g_autoptr(Activations) streams =
-        forward_run(search->network, first.sequences, &observer, search->rounding.runtime, error);
-    return streams != NULL;
-}
-
-/* It goes first, so a tied one is rounded for the original model's last inputs. */
-static bool round_embedding(GptqSearch *search, GError **error)
-{
-    size_t place = place_of(search, search->network->embedding.weight);
-    if (place == NO_TENSOR)
-        return true;
-    InputStats *stats = &search->stats;
-    bool guided = search->schedule.guided;
-    if (!hessian_start(&stats->hessian, search->network->width, error) ||
-        (!guided && !gather_hidden(search, error)))
+    const Network *network = run->calibration->network;
+    const Runtime *runtime = &run->calibration->runtime;
+    Hessian *hessian = &run->quantizer.stats.hessian;
+    if (!hessian_start(hessian, network->n_embd, error))
         return false;
-    if (guided)
-        gradient_stats_add_embedding(search->gradient_stats, is_tied(search->network),
-                                     &stats->hessian);
-    return rounding_take_moments(&search->rounding, stats,
-                                 guided ? GUIDED_EMBEDDING_DAMPING : EMBEDDING_DAMPING, error) &&
-           rounding_in_slabs(&search->rounding, place, error);
+    if (run->gradients) {
+        gradient_stats_add_embedding(run->gradients, is_tied(network), hessian);
+    } else {
+        Sequences first;
+        calibration_truncated(run->calibration, run->schedule.probed, &first);
+        g_autoptr(Activations) hidden = forward_run(network, &first, runtime, error);
+        g_autofree float *sequence = g_new(float, first.length * network->n_embd);
+        if (!hidden)
+            return false;
+        for (size_t i = 0; i < first.count; i++)
+            if (!activations_read(hidden, i, 1, sequence, error) ||
+                !hessian_add(hessian, sequence, first.length, runtime, error))
+                return false;
+    }
+    float damping = run->gradients ? GUIDED_EMBEDDING_DAMPING : EMBEDDING_DAMPING;
+    return gptq_use_stats(&run->quantizer, damping, error) &&
+           gptq_quantize_in_slabs(&run->quantizer, tensor, error);
 }
 
-static bool start_twins(GptqSearch *search, GError **error)
+/* The student starts from the embedding as it will be written. */
+static bool start_models(GptqRun *run, GError **error)
 {
-    const Refinement *refinement = search->refinement;
-    const ExportTensor *embedding = search->network->embedding.weight;
-    const Sequences *sequences = search->calibration->sequences;
-    size_t place = refinement_place(refinement, embedding);
-    g_autofree View *rounded =
-        refinement_is_rounded(refinement, place)
-            ? view_new_round_trip(search->rounding.encoder, place,
-                                  refinement_storage(refinement, place)->type)
-            : NULL;
-    return teacher_student_start(&search->models, search->calibration,
-                                 rounded ? rounded : embedding->view, search->schedule.counted,
-                                 error) &&
-           (search->schedule.steps == 0 ||
-            (search->entering =
-                 activations_new(sequences->count, sequences->length, search->network->width,
-                                 search->rounding.runtime, error)));
-}
-
-static bool gather(GptqSearch *search, Tap tap, GError **error)
-{
-    const Sequences *sequences = search->calibration->sequences;
-    InputStats *stats = &search->stats;
-    bool weighted = search->schedule.guided && tap != TAP_OUTPUT;
-    g_autofree float *weights =
-        weighted ? g_new(float, sequences->count * sequences->length) : NULL;
-    damped_cholesky_clear(&search->rounding.columns);
-    return (!weighted ||
-            gradient_stats_read_tokens(search->gradient_stats, search->models.rounded.block.index,
-                                       tap, weights, error)) &&
-           teacher_student_gather(&search->models, tap, weights, stats, error) &&
-           rounding_take_moments(&search->rounding, stats,
-                                 INPUT_DAMPING(stats->hessian.columns, stats->tokens), error);
-}
-
-/* Outside GGUF, the rows of queries and keys may lie in another order than the network's. */
-static uint32_t *find_row_places(const GptqSearch *search, const View *view)
-{
-    bool same = search->network->export == search->refinement->layout->catalog->export;
-    uint32_t *places = g_new(uint32_t, view->rows);
-    for (size_t row = 0; row < view->rows; row++)
-        places[row] = (uint32_t)(same ? row : view_source_row(view, row));
-    return places;
-}
-
-static bool read_gradients(const GptqSearch *search, ModuleKind kind, const uint32_t *places,
-                           Hessian *hessian, float *damping, GError **error)
-{
-    if (!gradient_stats_read_rows(search->gradient_stats, search->models.rounded.block.index, kind,
-                                  places, hessian, error))
+    const Refinement *refinement = run->refinement;
+    const Calibration *calibration = run->calibration;
+    size_t tensor =
+        refinement_tensor(refinement, calibration->network->token_embedding->parameter.weight);
+    if (precomputed_codes_exist(refinement, tensor) &&
+        !block_walk_resumes(calibration, CHECKPOINT_NAME) &&
+        !quantize_embedding(run, tensor, error))
         return false;
-    size_t tokens = search->schedule.counted * search->calibration->sequences->length;
-    *damping = GRADIENT_DAMPING(
-        gradient_stats_band(search->gradient_stats, search->models.rounded.block.index, kind),
-        tokens);
-    return hessian_finish(hessian) || refinement_refuse_not_finite(search->refinement, error);
+    g_autofree View *embedding = NULL;
+    if (refinement_is_quantized(refinement, tensor))
+        embedding = view_new_round_trip(run->quantizer.encoder, tensor,
+                                        refinement_storage(refinement, tensor)->type);
+    return teacher_student_start(&run->models, calibration, embedding, run->schedule.counted,
+                                 error);
 }
 
-static bool find_row_metric(const GptqSearch *search, ModuleKind kind, DampedCholesky *cholesky,
-                            GError **error)
+/* The covariance G of the gradients of a matrix's outputs, and its damping. `row_places` is as in
+ * QuantizedLinear, or NULL. */
+static bool read_covariance(const GptqRun *run, const Node *linear, const uint32_t *row_places,
+                            Hessian *covariance, float *damping, GError **error)
 {
-    Hessian hessian = {0};
-    float damping = 0;
-    bool done =
-        read_gradients(search, kind, search->row_places[kind], &hessian, &damping, error) &&
-        damped_cholesky_find(cholesky, &hessian, 1, damping, search->rounding.runtime, error);
-    hessian_clear(&hessian);
-    return done;
+    size_t tokens = run->schedule.counted * run->calibration->sequences->length;
+    *damping = GRADIENT_DAMPING(gradient_stats_band(linear), tokens);
+    return gradient_stats_read_covariance(run->gradients, linear, row_places, covariance, error) &&
+           (hessian_finish(covariance) || refinement_refuse_not_finite(run->refinement, error));
 }
 
-static bool round_module(GptqSearch *search, ModuleKind kind, GError **error)
+/* Quantizes one dense matrix, and gives the student the result. */
+static bool quantize_linear(GptqRun *run, const Node *node, size_t tensor, GError **error)
 {
-    Weights *weights = &search->models.rounded.block.modules[kind];
-    size_t place = place_of(search, weights->tensor);
-    QuantizedMatrix *lattice = &search->lattices[kind];
-    quantized_matrix_clear(lattice);
-    if (place == NO_TENSOR)
-        return true;
-    g_free(search->row_places[kind]);
-    const uint32_t *rows = search->row_places[kind] =
-        find_row_places(search, weights->tensor->view);
-    g_auto(DampedCholesky) cholesky = {0};
-    bool guided = search->schedule.guided;
-    if ((guided && !find_row_metric(search, kind, &cholesky, error)) ||
-        !rounding_whole(&search->rounding, place, guided ? &cholesky : NULL, lattice, error))
+    const Refinement *refinement = run->refinement;
+    Weights *weights = block_weights(&run->models.student.block, node);
+    g_array_set_size(run->linears, run->linears->len + 1);
+    QuantizedLinear *linear = &g_array_index(run->linears, QuantizedLinear, run->linears->len - 1);
+    *linear = (QuantizedLinear){node, tensor, .row_places = g_new(uint32_t, weights->rows)};
+    bool same_export = refinement->network->export == refinement->target.export;
+    for (size_t row = 0; row < weights->rows; row++)
+        linear->row_places[row] =
+            (uint32_t)(same_export ? row : view_source_row(weights->view, row));
+
+    g_auto(DampedCholesky) of_rows = {0};
+    if (run->gradients) {
+        Hessian covariance = {0};
+        float damping = 0;
+        bool found = read_covariance(run, node, linear->row_places, &covariance, &damping, error) &&
+                     damped_cholesky_find(&of_rows, &covariance, 1, 1, damping,
+                                          &run->calibration->runtime, error);
+        hessian_clear(&covariance);
+        if (!found)
+            return false;
+    }
+    if (!gptq_quantize_whole(&run->quantizer, tensor, run->gradients ? &of_rows : NULL,
+                             &linear->matrix, error))
         return false;
     for (size_t row = 0; row < weights->rows; row++)
-        quantized_matrix_decode(lattice, rows[row], 1, weights->values + row * weights->columns);
+        quantized_matrix_decode(&linear->matrix, linear->row_places[row], 1,
+                                weights->values + row * weights->columns);
     return true;
 }
 
-static bool keep_entering(const GptqSearch *search, GError **error)
+static bool quantize_dense_group(GptqRun *run, const LinearGroup *group, GError **error)
 {
-    const ModelCopy *rounded = &search->models.rounded;
-    return activations_copy(rounded->streams, search->entering, 0, rounded->batch->residual, error);
+    InputStats *stats = &run->quantizer.stats;
+    const Sequences *sequences = run->calibration->sequences;
+    g_autofree float *token_weights =
+        run->gradients ? g_new(float, sequences->count * sequences->length) : NULL;
+    /* The last group's factor goes before this one's Hessian comes. */
+    damped_cholesky_clear(&run->quantizer.cholesky);
+    if ((run->gradients &&
+         !gradient_stats_read_token_weights(run->gradients, group, token_weights, error)) ||
+        !teacher_student_gather(&run->models, group, token_weights, stats, error) ||
+        !gptq_use_stats(&run->quantizer, INPUT_DAMPING(stats->hessian.columns, stats->tokens),
+                        error))
+        return false;
+    for (size_t i = 0; i < group->count; i++) {
+        size_t tensor = refinement_place(run->refinement, group->linears[i], 0).tensor;
+        if (precomputed_codes_exist(run->refinement, tensor) &&
+            !quantize_linear(run, group->linears[i], tensor, error))
+            return false;
+    }
+    return true;
 }
 
-static bool train_block(GptqSearch *search, GError **error)
+static bool group_has_codes(const Refinement *refinement, const LinearGroup *group)
 {
-    const Block *block = &search->models.rounded.block;
+    for (size_t i = 0; i < group->count; i++)
+        for (size_t expert = 0; expert < group->n_matrix; expert++)
+            if (precomputed_codes_exist(
+                    refinement, refinement_place(refinement, group->linears[i], expert).tensor))
+                return true;
+    return false;
+}
+
+static bool train_block(GptqRun *run, const Graph *graph, GError **error)
+{
+    /* Where the last matrix adds straight to the residual, its gradients are the block's. */
+    const LinearGroup *last = &graph->groups[graph->group_count - 1];
     Hessian outputs = {0};
-    /* Unless a norm follows it, the last matrix's gradients are the block's. */
-    bool weighed =
-        block->modules[MODULE_DOWN].tensor && !block->modules[MODULE_POST_FEED_NORM].tensor;
-    QatBlock training = {.models = &search->models,
-                         .entering = search->entering,
-                         .lattices = search->lattices,
-                         .row_places = search->row_places,
-                         .outputs = weighed ? &outputs : NULL,
-                         .steps = search->schedule.steps,
-                         .work = search->schedule.training_passes *
-                                 search->network->blocks[block->index].weight_count};
     float damping = 0;
-    bool kept = false,
-         done = !weighed || read_gradients(search, MODULE_DOWN, NULL, &outputs, &damping, error);
+    bool weighted = last->residual_gain != 0;
+    bool done =
+        !weighted || read_covariance(run, last->linears[0], NULL, &outputs, &damping, error);
     for (size_t i = 0; done && i < outputs.columns; i++)
         outputs.sums[i * (outputs.columns + 1)] *= 1 + damping;
-    done = done && qat_train_block(&training, &kept, error);
-    search->blocks_improved += kept;
+    QatBlock training = {.models = &run->models,
+                         .entering = run->entering,
+                         .linears = run->linears,
+                         .outputs = weighted ? &outputs : NULL,
+                         .steps = run->schedule.steps,
+                         .work = run->schedule.training_passes * graph->weight_count};
+    bool improved = false;
+    done = done && qat_train_block(&training, &improved, error);
+    run->blocks_improved += improved;
     hessian_clear(&outputs);
     return done;
 }
 
-static bool write_block(GptqSearch *search, GError **error)
+static bool quantize_block(void *context, const Graph *graph, GError **error)
 {
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        size_t place = place_of(search, search->models.rounded.block.modules[kind].tensor);
-        /* Experts were written as they were rounded. */
-        if (place != NO_TENSOR && module_tap(kind) != TAP_NONE &&
-            !precomputed_codes_write(search->refinement, place, 0, &search->lattices[kind], error))
+    GptqRun *run = context;
+    const Activations *residual = hidden_state_residual(run->models.student.state);
+    if (run->entering && !activations_copy(residual, 0, run->entering, 0, residual->count, error))
+        return false;
+    for (size_t i = 0; i < graph->group_count; i++) {
+        const LinearGroup *group = &graph->groups[i];
+        bool has_codes = group_has_codes(run->refinement, group);
+        if (has_codes && group->kind == GROUP_DENSE && !quantize_dense_group(run, group, error))
+            return false;
+        if (has_codes && group->kind == GROUP_ROUTED &&
+            !gptq_quantize_routed(&run->quantizer, &run->models, group, run->views, &run->experts,
+                                  error))
+            return false;
+        if (group->ends_sublayer && !teacher_student_end_sublayer(&run->models, group, error))
+            return false;
+        run->calibration->runtime.progress->done +=
+            portion(GPTQ_PASSES * graph->weight_count, i, i + 1, graph->group_count);
+    }
+    if (run->entering && !train_block(run, graph, error))
+        return false;
+
+    /* Experts were stored as they were quantized. */
+    for (guint i = 0; i < run->linears->len; i++) {
+        QuantizedLinear *linear = &g_array_index(run->linears, QuantizedLinear, i);
+        if (!precomputed_codes_write(run->refinement, linear->tensor, 0, &linear->matrix, error))
             return false;
     }
+    g_array_set_size(run->linears, 0);
+    g_ptr_array_set_size(run->views, 0);
     return true;
 }
 
-static bool round_at(GptqSearch *search, Tap tap, GError **error)
+/* The codes are in the store, so a checkpoint needs only the counts that are reported at the end.
+ */
+#define SAVED_COUNTS "(tttt)"
+
+static GVariant *save_counts(void *context, GError **error)
 {
-    const Block *block = &search->models.rounded.block;
-    if (tap == TAP_UP && block_has_experts(block) &&
-        !gptq_experts_run(&search->experts, &search->models, &search->rounding, error))
+    const GptqRun *run = context;
+    if (!calib_store_sync(run->refinement->store, error))
+        return NULL;
+    return g_variant_new(SAVED_COUNTS, (guint64)run->blocks_improved, run->experts.quantized,
+                         run->experts.starved, run->experts.unreached);
+}
+
+static bool load_counts(void *context, GVariant *saved)
+{
+    GptqRun *run = context;
+    guint64 improved;
+    if (!g_variant_is_of_type(saved, G_VARIANT_TYPE(SAVED_COUNTS)))
         return false;
-    if (!block->modules[stage_matrix(tap)].tensor)
-        return true;
-    if (!gather(search, tap, error))
-        return false;
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (module_tap(kind) == tap && !round_module(search, kind, error))
-            return false;
+    g_variant_get(saved, SAVED_COUNTS, &improved, &run->experts.quantized, &run->experts.starved,
+                  &run->experts.unreached);
+    run->blocks_improved = improved;
     return true;
 }
 
-static bool round_block(GptqSearch *search, size_t index, GError **error)
+bool gptq_run(void *state, const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
-    bool trains = search->schedule.steps > 0;
-    if (!teacher_student_read_block(&search->models, index, error) ||
-        (trains && !keep_entering(search, error)))
-        return false;
-    for (Tap tap = TAP_QKV; tap <= network_last_tap(search->network); tap++) {
-        if (!round_at(search, tap, error) ||
-            (tap_ends_stage(tap) && !teacher_student_end_stage(&search->models, tap, error)))
-            return false;
-        if (tap <= TAP_DOWN)
-            search->rounding.runtime->progress->done += search->network->blocks[index].weight_count;
-    }
-    return (!trains || train_block(search, error)) && write_block(search, error);
-}
-
-static bool round_output(GptqSearch *search, GError **error)
-{
-    size_t place = place_of(search, search->network->output.weight);
-    return place == NO_TENSOR || is_tied(search->network) ||
-           (gather(search, TAP_OUTPUT, error) &&
-            rounding_in_slabs(&search->rounding, place, error));
-}
-
-/* The next block, and the counts that are reported at the end. */
-#define PLACE "(ttttt)"
-
-static bool keep_place(const GptqSearch *search, CalibCheckpoint *checkpoint, guint64 next,
-                       GError **error)
-{
-    const GptqExperts *experts = &search->experts;
-    return !calib_checkpoint_is_due(checkpoint) ||
-           (calib_store_sync(search->refinement->store, error) &&
-            calib_checkpoint_save(checkpoint,
-                                  g_variant_new(PLACE, next, (guint64)search->blocks_improved,
-                                                (guint64)experts->rounded,
-                                                (guint64)experts->starved,
-                                                (guint64)experts->unreached),
-                                  error));
-}
-
-static bool resume(GptqSearch *search, CalibCheckpoint *checkpoint, guint64 *next, GError **error)
-{
-    g_autoptr(GVariant) place = calib_checkpoint_load(checkpoint, PLACE, error);
-    if (!place)
-        return false;
-    guint64 improved, rounded, starved, unreached;
-    g_variant_get(place, PLACE, next, &improved, &rounded, &starved, &unreached);
-    search->blocks_improved = improved;
-    search->experts = (GptqExperts){.rounded = rounded, .starved = starved, .unreached = unreached};
-    walk_tell_resumed(search->calibration, *next);
-    return true;
-}
-
-static bool round_blocks(GptqSearch *search, GError **error)
-{
-    GPtrArray *warnings = search->rounding.warnings;
-    CalibCheckpoint checkpoint = {search->calibration, "feedback", .warnings = warnings,
-                                  .first_warning = warnings->len};
-    bool resumes = calib_checkpoint_exists(&checkpoint);
-    if ((!resumes && !round_embedding(search, error)) || !start_twins(search, error))
-        return false;
-    checkpoint.streams[0] = search->models.teacher.streams;
-    checkpoint.streams[1] = search->models.rounded.streams;
-    guint64 first = 0;
-    if (resumes && !resume(search, &checkpoint, &first, error))
-        return false;
-    for (size_t i = first; i < search->network->block_count; i++)
-        if (!round_block(search, i, error) || !keep_place(search, &checkpoint, i + 1, error))
-            return false;
-    return true;
-}
-
-bool gptq_search(const Refinement *refinement, const Calibration *calibration, GPtrArray *warnings,
-                 GError **error)
-{
+    const Refinement *refinement = state;
     const Network *network = calibration->network;
-    Encoder *encoder = encoder_new(&refinement->export, NULL, &refinement->layout->target);
-    g_auto(GptqSearch) search = {
-        refinement, calibration, network, gptq_schedule(refinement->layout, calibration),
-        .rounding = {refinement, encoder, &calibration->runtime, .warnings = warnings}};
-    if (search.schedule.counted == 0)
+    const Runtime *runtime = &calibration->runtime;
+    const Sequences *sequences = calibration->sequences;
+    g_auto(GptqRun) run = {refinement,
+                           calibration,
+                           schedule_of(refinement, calibration),
+                           .quantizer = gptq_quantizer(refinement, runtime, warnings),
+                           .linears = g_array_new(FALSE, TRUE, sizeof(QuantizedLinear)),
+                           .views = g_ptr_array_new_with_free_func(g_free)};
+    g_array_set_clear_func(run.linears, (GDestroyNotify)quantized_linear_clear);
+    if (run.schedule.counted == 0)
         return status_fail(error,
                            "%s: the qat method needs at least 2 sequences of calibration, to hold "
                            "one out; raise --samples, or give a longer text",
                            network->export->model->path);
-    if (!measure_guide(&search, error) || !round_blocks(&search, error))
+    BlockWalk walk = {CHECKPOINT_NAME, {&run.models.teacher, &run.models.student},
+                      quantize_block,  save_counts,
+                      load_counts,     &run,
+                      warnings,        warnings->len};
+    if ((refinement->target.method->guided && !measure_gradients(&run, error)) ||
+        !start_models(&run, error))
         return false;
-    gptq_experts_report(&search.experts, warnings);
-    if (search.schedule.steps > 0)
-        progress_tell(calibration->runtime.progress,
+    if (run.schedule.steps) {
+        run.entering =
+            activations_new(sequences->count, sequences->length, network->n_embd, runtime, error);
+        if (!run.entering)
+            return false;
+    }
+    if (!block_walk(calibration, walk, error))
+        return false;
+
+    expert_counts_report(&run.experts, warnings);
+    if (run.schedule.steps)
+        progress_tell(runtime->progress,
                       text_short("Training lowered the held-out error in %zu of %zu blocks",
-                                 search.blocks_improved, network->block_count)
+                                 run.blocks_improved, network->block_count)
                           .text);
-    return round_output(&search, error);
+    size_t output = refinement_tensor(refinement, network->output.weight);
+    if (is_tied(network) || !precomputed_codes_exist(refinement, output))
+        return true;
+    InputStats *stats = &run.quantizer.stats;
+    return teacher_student_gather_output(&run.models, stats, error) &&
+           gptq_use_stats(&run.quantizer, INPUT_DAMPING(network->n_embd, stats->tokens), error) &&
+           gptq_quantize_in_slabs(&run.quantizer, output, error);
 }

@@ -2,229 +2,229 @@
 
 #include "calib/checkpoint.h"
 #include "calib/store.h"
-#include "nn/backward.h"
 #include "nn/kernels/row_kernels.h"
+#include "nn/loss.h"
 
 #include <math.h>
 #include <string.h>
 
-/* The outputs of a tall matrix are measured in bands, as if those had nothing to do with one
- * another, so that time and disk follow the number of weights. */
-enum { TALLEST_BAND = 2048 };
+enum { MAX_BAND = 2048 };
 
 /* The chance that two draws of the next token differ, which scales the output layer's curvature. */
-#define USUAL_DOUBT 0.5F
+#define TYPICAL_DOUBT 0.5F
 
+/* The sums of one matrix, while its block is measured. */
 typedef struct {
-    size_t rows, band;
-    uint64_t offset;
-} GradientBands;
+    Hessian *bands;                            /* ended by an empty one */
+    float *input_energies, *gradient_energies; /* |x|² and |g|², by token */
+} LinearSums;
 
 struct GradientStats {
     const Network *network;
-    const Runtime *runtime; /* only while it is measured */
     size_t tokens;
-    CalibStore *store;    /* starts with the tokens' weights */
-    GradientBands *bands; /* for each module of each block */
-    Hessian as_input, as_output;
+    CalibStore *store;
+    GHashTable
+        *offsets; /* in the store: of each dense group's weights, and of each of its nodes' G */
+    Hessian as_input, as_output; /* for the embedding */
 
-    /* Of the block that is being measured. */
-    Hessian *sums[MODULE_COUNT];               /* for each band */
-    float *input_energies, *gradient_energies; /* by module, then by token */
-    float *scaled;
-    size_t scaled_room;
+    /* While it is measured. */
+    const Runtime *runtime;
+    GHashTable *sums; /* LinearSums, by node */
+    const OutputGradients *seen;
+    float *scaled; /* its gradients, as [bands, tokens, band] */
+    size_t scaled_floats;
 };
 
-static GradientBands bands_of(const Network *network, size_t block, ModuleKind kind)
+size_t gradient_stats_band(const Node *linear)
 {
-    const ExportTensor *tensor = network->blocks[block].modules[kind].weight;
-    if (!tensor || module_tap(kind) == TAP_NONE)
-        return (GradientBands){0};
-    size_t rows = tensor->view->rows;
-    size_t part = module_tap(kind) == TAP_UP ? network->blocks[block].shape.feed_width : rows,
-           count = 1;
-    while (part % count != 0 || part / count > TALLEST_BAND)
+    size_t count = 1;
+    while (linear->width % count != 0 || linear->width / count > MAX_BAND)
         count++;
-    return (GradientBands){rows, part / count, 0};
+    return linear->width / count;
 }
 
-static uint64_t bands_bytes(GradientBands bands)
+/* Places everything in a store, in `offsets` if that is not NULL. Returns the elements of all G. */
+static uint64_t lay_out(const Network *network, size_t tokens, CalibStore *store,
+                        GHashTable *offsets)
 {
-    return bands.rows * bands.band * sizeof(float);
+    uint64_t elements = 0;
+    for (size_t block = 0; block < network->block_count; block++) {
+        for (size_t g = 0; g < network->blocks[block].group_count; g++) {
+            const LinearGroup *group = &network->blocks[block].groups[g];
+            for (size_t i = 0; group->kind == GROUP_DENSE && i <= group->count; i++) {
+                const Node *linear = i < group->count ? group->linears[i] : NULL;
+                uint64_t floats = linear ? linear->width * gradient_stats_band(linear) : tokens;
+                uint64_t offset = calib_store_reserve(store, floats * sizeof(float));
+                elements += linear ? floats : 0;
+                if (offsets)
+                    g_hash_table_insert(offsets, linear ? (void *)linear : (void *)group,
+                                        g_memdup2(&offset, sizeof offset));
+            }
+        }
+    }
+    return elements;
 }
 
-static uint64_t tokens_offset(const GradientStats *guide, size_t block, Tap tap)
+static uint64_t offset_of(const GradientStats *stats, const void *node_or_group)
 {
-    return (block * TAPS_IN_BLOCK + tap - TAP_QKV) * guide->tokens * sizeof(float);
+    return *(const uint64_t *)g_hash_table_lookup(stats->offsets, node_or_group);
 }
 
 void gradient_stats_add_cost(const Calibration *calibration, Forecast *forecast)
 {
     const Network *network = calibration->network;
-    const Sequences *sequences = calibration->sequences;
-    Forecast own =
-        backward_forecast(network, sequences->count, sequences->length, &calibration->runtime);
-    uint64_t elements = 0;
-    for (size_t i = 0; i < network->block_count; i++)
-        for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-            elements += bands_bytes(bands_of(network, i, kind)) / sizeof(float);
-    forecast->operations += own.operations + HESSIAN_OPERATIONS * (double)elements *
-                                                 (double)(sequences->count * sequences->length);
+    size_t count = calibration->sequences->count, length = calibration->sequences->length;
+    Forecast own = backward_forecast(network, count, length, &calibration->runtime);
+    CalibStore *store = calib_store_new();
+    uint64_t elements = lay_out(network, count * length, store, NULL);
+    forecast->operations +=
+        own.operations + HESSIAN_OPERATIONS * (double)elements * (double)(count * length);
     forecast->memory =
         MAX(forecast->memory, own.memory + elements * sizeof(float) / MAX(network->block_count, 1));
-    forecast->disk += own.disk + elements * sizeof(float);
+    forecast->disk += own.disk + calib_store_size(store);
+    calib_store_free(store);
 }
 
-typedef struct {
-    GradientStats *guide;
-    const Gradients *seen;
-    size_t band;
-} GradientBatch;
+static void linear_sums_free(void *pointer)
+{
+    LinearSums *sums = pointer;
+    for (Hessian *band = sums->bands; band->sums; band++)
+        hessian_clear(band);
+    g_free(sums->bands);
+    g_free(sums->input_energies);
+    g_free(sums->gradient_energies);
+    g_free(sums);
+}
 
 static void measure_token(const void *context, size_t token)
 {
-    const GradientBatch *sighting = context;
-    const GradientStats *guide = sighting->guide;
-    const Gradients *seen = sighting->seen;
-    size_t columns = seen->block->modules[seen->kind].columns;
-    size_t at = seen->kind * guide->tokens + seen->first_token + token;
-    const float *inputs = seen->inputs + token * columns;
-    const float *gradients = seen->gradients + token * seen->stride;
-    float input = row_kernels()->dot(inputs, inputs, columns);
-    float gradient = row_kernels()->dot(gradients, gradients, seen->rows);
-    guide->input_energies[at] = input;
-    guide->gradient_energies[at] += gradient;
+    const GradientStats *stats = context;
+    const OutputGradients *seen = stats->seen;
+    const LinearSums *sums = g_hash_table_lookup(stats->sums, seen->node);
+    size_t columns = seen->group->input->width, rows = seen->node->width,
+           band = sums->bands->columns;
+    const float *x = seen->inputs + token * columns, *g = seen->gradients + token * rows;
+    float input = row_kernels()->dot(x, x, columns), gradient = row_kernels()->dot(g, g, rows);
+    sums->input_energies[seen->first_token + token] = input;
+    sums->gradient_energies[seen->first_token + token] = gradient;
 
-    /* A token's share of the loss has a heavy tail, which labels that are drawn at random add to.
-     * It counts by the root of that share, or a few tokens would decide everything. */
+    /* A token's share |x|²|g|² of the loss has a heavy tail, which randomly drawn labels add to. It
+     * counts by the root of that share, or a few tokens would decide everything. */
     float factor = gradient > 0x1p-100F ? sqrtf(sqrtf(input) / sqrtf(gradient)) : 0;
-    for (size_t first = 0; first < seen->rows; first += sighting->band) {
-        float *scaled = guide->scaled + first * seen->tokens + token * sighting->band;
-        memset(scaled, 0, sighting->band * sizeof *scaled);
-        row_kernels()->add(scaled, gradients + first, factor, sighting->band);
+    for (size_t first = 0; first < rows; first += band) {
+        float *scaled = stats->scaled + first * seen->rows + token * band;
+        memset(scaled, 0, band * sizeof *scaled);
+        row_kernels()->add(scaled, g + first, factor, band);
     }
 }
 
-static bool see(void *context, const Gradients *seen, GError **error)
+static bool see_linear(void *context, const OutputGradients *seen, GError **error)
 {
-    GradientStats *guide = context;
-    GradientBands bands = guide->bands[seen->block->index * MODULE_COUNT + seen->kind];
-    if (guide->scaled_room < seen->tokens * seen->rows) {
-        g_free(guide->scaled);
-        if (!(guide->scaled =
-                  runtime_floats(guide->scaled_room = seen->tokens * seen->rows, error)))
-            return false;
+    GradientStats *stats = context;
+    if (seen->group->kind != GROUP_DENSE)
+        return true;
+    size_t band = gradient_stats_band(seen->node), bands = seen->node->width / band;
+    LinearSums *sums = g_hash_table_lookup(stats->sums, seen->node);
+    if (!sums) {
+        sums = g_new(LinearSums, 1);
+        *sums = (LinearSums){g_new0(Hessian, bands + 1), g_new0(float, stats->tokens),
+                             g_new0(float, stats->tokens)};
+        g_hash_table_insert(stats->sums, (void *)seen->node, sums);
+        for (size_t i = 0; i < bands; i++)
+            if (!hessian_start(&sums->bands[i], band, error))
+                return false;
     }
-    GradientBatch sighting = {guide, seen, bands.band};
-    if (!runtime_each_row(guide->runtime, seen->tokens, measure_token, &sighting, error))
+    if (stats->scaled_floats < seen->rows * seen->node->width) {
+        g_free(stats->scaled);
+        stats->scaled_floats = seen->rows * seen->node->width;
+        stats->scaled = runtime_floats(stats->scaled_floats, error);
+    }
+    stats->seen = seen;
+    if (!stats->scaled ||
+        !runtime_each_row(stats->runtime, seen->rows, measure_token, stats, error))
         return false;
-    if (!guide->sums[seen->kind])
-        guide->sums[seen->kind] = g_new0(Hessian, bands.rows / bands.band + 1);
-    for (size_t first = 0; first < seen->rows; first += bands.band) {
-        Hessian *sums = &guide->sums[seen->kind][(seen->first_row + first) / bands.band];
-        Inputs band = {.values = guide->scaled + first * seen->tokens, seen->tokens, bands.band};
-        if ((!sums->sums && !hessian_start(sums, bands.band, error)) ||
-            !hessian_add(sums, &band, guide->runtime, error))
+    for (size_t i = 0; i < bands; i++)
+        if (!hessian_add(&sums->bands[i], stats->scaled + i * band * seen->rows, seen->rows,
+                         stats->runtime, error))
             return false;
-    }
     return true;
 }
 
-static void forget_sums(GradientStats *guide)
+/* A group's matrices share one Hessian, and each has the same say in its tokens' weights. */
+static bool store_group(const GradientStats *stats, const LinearGroup *group, GError **error)
 {
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        for (Hessian *sums = guide->sums[kind]; sums && sums->sums; sums++)
-            hessian_clear(sums);
-        g_clear_pointer(&guide->sums[kind], g_free);
-    }
-}
+    g_autofree float *weights = g_new0(float, stats->tokens);
+    for (size_t i = 0; i < group->count; i++) {
+        const LinearSums *sums = g_hash_table_lookup(stats->sums, group->linears[i]);
+        float total =
+            row_kernels()->dot(sums->input_energies, sums->gradient_energies, stats->tokens);
+        for (size_t token = 0; total > 0 && token < stats->tokens; token++)
+            weights[token] += sums->gradient_energies[token] / total * (float)stats->tokens;
 
-/* The matrices at a tap share one covariance, and each has the same say in its tokens' weights. */
-static bool write_tokens(const GradientStats *guide, const Block *block, Tap tap, GError **error)
-{
-    g_autofree float *weights = g_new0(float, guide->tokens);
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        if (module_tap(kind) != tap || !block->modules[kind].tensor)
-            continue;
-        const float *inputs = guide->input_energies + kind * guide->tokens;
-        const float *gradients = guide->gradient_energies + kind * guide->tokens;
-        float total = row_kernels()->dot(inputs, gradients, guide->tokens);
-        for (size_t i = 0; total > 0 && i < guide->tokens; i++)
-            weights[i] += gradients[i] / total * (float)guide->tokens;
+        uint64_t offset = offset_of(stats, group->linears[i]);
+        for (Hessian *band = sums->bands; band->sums; band++) {
+            size_t size = band->columns * band->columns * sizeof(float);
+            hessian_finish(band);
+            if (!calib_store_write(stats->store, offset, band->sums, size, error))
+                return false;
+            offset += size;
+        }
     }
-    return calib_store_write(guide->store, tokens_offset(guide, block->index, tap), weights,
-                             guide->tokens * sizeof *weights, error);
+    return calib_store_write(stats->store, offset_of(stats, group), weights,
+                             stats->tokens * sizeof *weights, error);
 }
 
 static bool block_done(void *context, const Block *block, GError **error)
 {
-    GradientStats *guide = context;
-    for (Tap tap = TAP_QKV; tap <= network_last_tap(block->network); tap++)
-        if (!write_tokens(guide, block, tap, error))
+    GradientStats *stats = context;
+    for (size_t i = 0; i < block->graph->group_count; i++) {
+        const LinearGroup *group = &block->graph->groups[i];
+        if (group->kind == GROUP_DENSE && !store_group(stats, group, error))
             return false;
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++) {
-        GradientBands bands = guide->bands[block->index * MODULE_COUNT + kind];
-        size_t size = bands.band * bands.band * sizeof(float);
-        for (size_t i = 0; guide->sums[kind] && guide->sums[kind][i].sums; i++) {
-            hessian_finish(&guide->sums[kind][i]);
-            if (!calib_store_write(guide->store, bands.offset + i * size, guide->sums[kind][i].sums,
-                                   size, error))
-                return false;
-        }
     }
-    forget_sums(guide);
-    memset(guide->gradient_energies, 0, MODULE_COUNT * guide->tokens * sizeof(float));
+    g_hash_table_remove_all(stats->sums);
     return true;
 }
 
-static bool see_output(void *context, const Inputs *inputs, size_t first_token G_GNUC_UNUSED,
-                       size_t first_row, size_t rows G_GNUC_UNUSED,
-                       const float *shares G_GNUC_UNUSED, const float *slopes G_GNUC_UNUSED,
+static bool see_output(void *context, const LogitsSlab *slab, const float *slopes G_GNUC_UNUSED,
                        GError **error)
 {
-    GradientStats *guide = context;
-    return first_row > 0 || hessian_add(&guide->as_output, inputs, guide->runtime, error);
+    GradientStats *stats = context;
+    return slab->first_row > 0 || hessian_add(&stats->as_output, slab->models[0].hidden,
+                                              slab->tokens, stats->runtime, error);
 }
 
-static bool see_embedding(void *context, const Activations *gradients, GError **error)
+static bool see_lookup(void *context, const OutputGradients *seen, GError **error)
 {
-    GradientStats *guide = context;
-    g_autofree float *rows = runtime_floats(gradients->length * gradients->width, error);
-    Inputs sequence = {.values = rows, gradients->length, gradients->width};
-    for (size_t i = 0; rows && i < gradients->count; i++)
-        if (!activations_read(gradients, i, 1, rows, error) ||
-            !hessian_add(&guide->as_input, &sequence, guide->runtime, error))
-            return false;
-    return rows != NULL;
+    GradientStats *stats = context;
+    return seen->node != stats->network->token_embedding ||
+           hessian_add(&stats->as_input, seen->gradients, seen->rows, stats->runtime, error);
 }
 
-static bool measure(GradientStats *guide, CalibCheckpoint *checkpoint, GError **error)
+/* A checkpoint holds the embedding's two matrices, and says that the store is full. */
+static bool measure(GradientStats *stats, CalibCheckpoint *checkpoint, GError **error)
 {
-    GradientObserver observer = {.see = see,
-                                 .see_output = see_output,
-                                 .block_done = block_done,
-                                 .see_embedding = see_embedding,
-                                 .context = guide};
-    const Network *network = guide->network;
-    if (!backward_run(network, checkpoint->calibration->sequences, &observer, guide->runtime,
-                      error))
+    SampledLoss loss = {.see_output = see_output, .context = stats};
+    GradientObserver observer = {see_linear, see_lookup, block_done, stats};
+    if (!backward_run(stats->network, checkpoint->calibration->sequences, sampled_loss(&loss),
+                      &observer, stats->runtime, error))
         return false;
-    g_clear_pointer(&guide->scaled, g_free);
-    size_t count = network->width * network->width;
+    g_clear_pointer(&stats->scaled, g_free);
+    size_t count = stats->network->n_embd * stats->network->n_embd;
     return !calib_checkpoint_is_due(checkpoint) ||
-           (calib_store_sync(guide->store, error) &&
+           (calib_store_sync(stats->store, error) &&
             calib_checkpoint_save(
                 checkpoint,
-                g_variant_new("(@ay@ay)", calib_checkpoint_floats(guide->as_input.sums, count),
-                              calib_checkpoint_floats(guide->as_output.sums, count)),
+                g_variant_new("(@ay@ay)", calib_checkpoint_floats(stats->as_input.sums, count),
+                              calib_checkpoint_floats(stats->as_output.sums, count)),
                 error));
 }
 
-static bool recall(GradientStats *guide, CalibCheckpoint *checkpoint, GError **error)
+static bool resume(GradientStats *stats, CalibCheckpoint *checkpoint, GError **error)
 {
     g_autoptr(GVariant) state = calib_checkpoint_load(checkpoint, "(ayay)", error);
-    size_t count = guide->network->width * guide->network->width;
-    float *sums[] = {guide->as_input.sums, guide->as_output.sums};
+    size_t count = stats->network->n_embd * stats->network->n_embd;
+    float *sums[] = {stats->as_input.sums, stats->as_output.sums};
     for (size_t i = 0; state && i < G_N_ELEMENTS(sums); i++) {
         g_autoptr(GVariant) saved = g_variant_get_child_value(state, i);
         const void *values = calib_checkpoint_get_floats(saved, count);
@@ -238,91 +238,72 @@ static bool recall(GradientStats *guide, CalibCheckpoint *checkpoint, GError **e
 GradientStats *gradient_stats_measure(const Calibration *calibration, GError **error)
 {
     const Network *network = calibration->network;
-    size_t tokens = calibration->sequences->count * calibration->sequences->length;
-    g_autoptr(GradientStats) guide = g_new(GradientStats, 1);
-    *guide = (GradientStats){network,
-                             &calibration->runtime,
-                             tokens,
+    g_autoptr(GradientStats) stats = g_new(GradientStats, 1);
+    *stats = (GradientStats){network,
+                             calibration->sequences->count * calibration->sequences->length,
                              calib_store_new(),
-                             .bands = g_new(GradientBands, network->block_count * MODULE_COUNT),
-                             .input_energies = g_new0(float, MODULE_COUNT *tokens),
-                             .gradient_energies = g_new0(float, MODULE_COUNT *tokens)};
-    calib_store_reserve(guide->store, tokens_offset(guide, network->block_count, TAP_QKV));
-    for (size_t i = 0; i < network->block_count * MODULE_COUNT; i++) {
-        guide->bands[i] = bands_of(network, i / MODULE_COUNT, (ModuleKind)(i % MODULE_COUNT));
-        guide->bands[i].offset = calib_store_reserve(guide->store, bands_bytes(guide->bands[i]));
-    }
+                             g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                             .runtime = &calibration->runtime,
+                             .sums = g_hash_table_new_full(NULL, NULL, NULL, linear_sums_free)};
+    lay_out(network, stats->tokens, stats->store, stats->offsets);
     bool found;
-    g_autofree char *path = calib_checkpoints_file(calibration, "guide", &found);
-    CalibCheckpoint checkpoint = {.calibration = calibration, .name = "guide"};
-    if (!calib_store_open(guide->store, path, error) ||
-        !hessian_start(&guide->as_input, network->width, error) ||
-        !hessian_start(&guide->as_output, network->width, error) ||
-        !(found && calib_checkpoint_exists(&checkpoint) ? recall : measure)(guide, &checkpoint,
-                                                                            error))
+    g_autofree char *path = calib_checkpoints_file(calibration, "gradients", &found);
+    CalibCheckpoint checkpoint = {.calibration = calibration, .name = "gradients"};
+    if (!calib_store_open(stats->store, path, error) ||
+        !hessian_start(&stats->as_input, network->n_embd, error) ||
+        !hessian_start(&stats->as_output, network->n_embd, error))
         return NULL;
-    return g_steal_pointer(&guide);
+    bool done = found && calib_checkpoint_exists(&checkpoint) ? resume(stats, &checkpoint, error)
+                                                              : measure(stats, &checkpoint, error);
+    return done ? g_steal_pointer(&stats) : NULL;
 }
 
-void gradient_stats_free(GradientStats *guide)
+void gradient_stats_free(GradientStats *stats)
 {
-    if (!guide)
+    if (!stats)
         return;
-    forget_sums(guide);
-    calib_store_free(guide->store);
-    hessian_clear(&guide->as_input);
-    hessian_clear(&guide->as_output);
-    g_free(guide->bands);
-    g_free(guide->input_energies);
-    g_free(guide->gradient_energies);
-    g_free(guide->scaled);
-    g_free(guide);
+    calib_store_free(stats->store);
+    g_hash_table_unref(stats->offsets);
+    g_hash_table_unref(stats->sums);
+    hessian_clear(&stats->as_input);
+    hessian_clear(&stats->as_output);
+    g_free(stats->scaled);
+    g_free(stats);
 }
 
-bool gradient_stats_read_tokens(const GradientStats *guide, size_t block, Tap tap, float *weights,
-                                GError **error)
+bool gradient_stats_read_token_weights(const GradientStats *stats, const LinearGroup *group,
+                                       float *weights, GError **error)
 {
-    return calib_store_read(guide->store, tokens_offset(guide, block, tap), weights,
-                            guide->tokens * sizeof *weights, error);
+    return calib_store_read(stats->store, offset_of(stats, group), weights,
+                            stats->tokens * sizeof *weights, error);
 }
 
-static size_t place_in(const uint32_t *places, size_t row)
+bool gradient_stats_read_covariance(const GradientStats *stats, const Node *linear,
+                                    const uint32_t *places, Hessian *covariance, GError **error)
 {
-    return places ? places[row] : row;
-}
-
-bool gradient_stats_read_rows(const GradientStats *guide, size_t block, ModuleKind kind,
-                              const uint32_t *places, Hessian *hessian, GError **error)
-{
-    GradientBands bands = guide->bands[block * MODULE_COUNT + kind];
-    g_autofree float *band = runtime_floats(bands.band * bands.band, error);
-    if (!band || !hessian_start(hessian, bands.rows, error))
+    size_t rows = linear->width, band = gradient_stats_band(linear);
+    g_autofree float *values = runtime_floats(band * band, error);
+    if (!values || !hessian_start(covariance, rows, error))
         return false;
-    size_t size = bands.band * bands.band * sizeof *band;
-    for (size_t first = 0; first < bands.rows; first += bands.band) {
-        if (!calib_store_read(guide->store, bands.offset + first / bands.band * size, band, size,
-                              error))
+    for (size_t first = 0; first < rows; first += band) {
+        if (!calib_store_read(stats->store, offset_of(stats, linear) + first * band * sizeof(float),
+                              values, band * band * sizeof(float), error))
             return false;
-        for (size_t i = 0; i < bands.band; i++)
-            for (size_t k = 0; k < bands.band; k++)
-                hessian
-                    ->sums[place_in(places, first + i) * bands.rows + place_in(places, first + k)] =
-                    band[i * bands.band + k];
+        for (size_t i = 0; i < band; i++) {
+            float *row = covariance->sums + (places ? places[first + i] : first + i) * rows;
+            for (size_t k = 0; k < band; k++)
+                row[places ? places[first + k] : first + k] = values[i * band + k];
+        }
     }
     return true;
 }
 
-size_t gradient_stats_band(const GradientStats *guide, size_t block, ModuleKind kind)
-{
-    return guide->bands[block * MODULE_COUNT + kind].band;
-}
-
-void gradient_stats_add_embedding(const GradientStats *guide, bool tied, Hessian *hessian)
+void gradient_stats_add_embedding(const GradientStats *stats, bool tied, Hessian *hessian)
 {
     size_t count = hessian->columns * hessian->columns;
-    row_kernels()->add(hessian->sums, guide->as_input.sums, 1, count);
-    float scale = guide->network->logit_scale;
+    row_kernels()->add(hessian->sums, stats->as_input.sums, 1, count);
+    float scale = stats->network->logit_scale;
     if (tied)
-        row_kernels()->add(hessian->sums, guide->as_output.sums, USUAL_DOUBT * scale * scale,
+        row_kernels()->add(hessian->sums, stats->as_output.sums, TYPICAL_DOUBT * scale * scale,
                            count);
 }

@@ -1,5 +1,11 @@
-/* What a backward pass knows that a block cannot see: how much each token counts at each tap, and
- * which mixtures of a matrix's outputs the predictions depend on. */
+/* What a backward pass knows that one block cannot see. For a matrix with inputs x and gradients g
+ * of its outputs, errors E in the weights raise the KL divergence by about the mean of (gᵀEx)² / 2.
+ * GPTQ takes that for the Kronecker product tr(G E H Eᵀ), as YAQA does (Tseng et al. 2025), where
+ *
+ *     H = sum of w x xᵀ, in which a token's weight w follows |g|² (GuidedQuant, Kim et al. 2025);
+ *     G = sum of (|x| / |g|) g gᵀ, the covariance of the outputs' gradients.
+ *
+ * This measures the tokens' weights and G, for the loss of nn/loss.h, and keeps them on disk. */
 #pragma once
 
 #include "calib/calibration.h"
@@ -11,21 +17,22 @@ typedef struct GradientStats GradientStats;
 void gradient_stats_add_cost(const Calibration *calibration, Forecast *forecast);
 
 GradientStats *gradient_stats_measure(const Calibration *calibration, GError **error);
-void gradient_stats_free(GradientStats *guide);
+void gradient_stats_free(GradientStats *stats);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GradientStats, gradient_stats_free)
 
-/* The squared size of every token's gradient at a tap of a block, in a unit of its own. */
-bool gradient_stats_read_tokens(const GradientStats *guide, size_t block, Tap tap, float *weights,
-                                GError **error);
+/* Every token's |g|² at a dense group, in a unit of the group's own. */
+bool gradient_stats_read_token_weights(const GradientStats *stats, const LinearGroup *group,
+                                       float *weights, GError **error);
 
-/* The covariance of a matrix's outputs' gradients, in place of whatever it held, with its rows and
- * columns moved to `places` unless that is NULL. */
-bool gradient_stats_read_rows(const GradientStats *guide, size_t block, ModuleKind kind,
-                              const uint32_t *places, Hessian *hessian, GError **error);
+/* Replaces `covariance` with a dense matrix's G, whose rows and columns are moved to `places`
+ * unless that is NULL. */
+bool gradient_stats_read_covariance(const GradientStats *stats, const Node *linear,
+                                    const uint32_t *places, Hessian *covariance, GError **error);
 
-/* The most outputs of such a matrix whose covariance is measured together. */
-size_t gradient_stats_band(const GradientStats *guide, size_t block, ModuleKind kind);
+/* G is block diagonal, in bands of this many outputs, so that time and disk follow the number of
+ * weights. */
+size_t gradient_stats_band(const Node *linear);
 
 /* Adds what an error in a row of the embedding costs as an input and, if it is tied, as an output.
  */
-void gradient_stats_add_embedding(const GradientStats *guide, bool tied, Hessian *hessian);
+void gradient_stats_add_embedding(const GradientStats *stats, bool tied, Hessian *hessian);

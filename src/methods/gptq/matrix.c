@@ -2,127 +2,139 @@
 
 #include "base/integers.h"
 #include "encode/encoding.h"
-#include "methods/awq/rounder.h"
+#include "encode/round_trip.h"
 #include "methods/gptq/precomputed_codes.h"
 #include "nn/kernels/row_kernels.h"
 #include "quant/codec.h"
 
 #include <math.h>
 
-/* Of the move that would best cancel the drift on the calibration's tokens. More of it fits those
- * tokens at the cost of others. */
-#define SHIFT_SHARE 0.5F
+/* Of the move Cᵀ H⁻¹ that would best cancel the drift on the calibration's tokens. More of it fits
+ * those tokens at the cost of others. */
+#define DRIFT_SHARE 0.5F
 enum { SLAB_ROWS = 4096 };
 
-bool rounding_take_moments(GptqMatrices *rounding, InputStats *stats, float damping, GError **error)
+GptqQuantizer gptq_quantizer(const Refinement *refinement, const Runtime *runtime,
+                             GPtrArray *warnings)
 {
-    damped_cholesky_clear(&rounding->columns);
-    rounding->stats = stats;
-    rounding->damping = damping;
-    return hessian_finish(&stats->hessian) ||
-           refinement_refuse_not_finite(rounding->refinement, error);
+    Encoder *encoder = encoder_new(&refinement->export, NULL, refinement->target.format);
+    return (GptqQuantizer){refinement, encoder, runtime, .warnings = warnings};
 }
 
-static bool find_metric(GptqMatrices *rounding, size_t tensor, const QuantizedMatrix *lattice,
-                        GError **error)
+void gptq_quantizer_clear(GptqQuantizer *quantizer)
 {
-    DampedCholesky *cholesky = &rounding->columns;
-    size_t group = gptq_group_size(lattice), vector = gptq_vector_size(lattice);
+    encoder_free(quantizer->encoder);
+    input_stats_clear(&quantizer->stats);
+    damped_cholesky_clear(&quantizer->cholesky);
+}
+
+bool gptq_use_stats(GptqQuantizer *quantizer, float damping, GError **error)
+{
+    damped_cholesky_clear(&quantizer->cholesky);
+    quantizer->damping = damping;
+    return hessian_finish(&quantizer->stats.hessian) ||
+           refinement_refuse_not_finite(quantizer->refinement, error);
+}
+
+/* The order of the columns depends on the type's groups, so matrices of different types that share
+ * their inputs need different factors. */
+static bool factor_hessian(GptqQuantizer *quantizer, size_t tensor, const QuantizedMatrix *matrix,
+                           GError **error)
+{
+    DampedCholesky *cholesky = &quantizer->cholesky;
+    size_t group = gptq_group_size(matrix), vector = gptq_vector_size(matrix);
     if (cholesky->group == group && cholesky->vector == vector)
         return true;
-    if (!damped_cholesky_find_for_vectors(cholesky, &rounding->stats->hessian, group, vector,
-                                          rounding->damping, rounding->runtime, error))
+    if (!damped_cholesky_find(cholesky, &quantizer->stats.hessian, group, vector,
+                              quantizer->damping, quantizer->runtime, error))
         return false;
     if (cholesky->diagonal)
-        warnings_add(rounding->warnings,
-                     "%s is rounded plainly, with any matrix that shares its inputs: no damping "
-                     "makes their covariance positive definite",
-                     rounding->refinement->export.tensors[tensor].source_name);
+        warnings_add(quantizer->warnings,
+                     "%s is rounded to nearest, with any matrix that shares its inputs: no damping "
+                     "makes their Hessian positive definite",
+                     quantizer->refinement->export.tensors[tensor].source_name);
     return true;
 }
 
-static bool cancel_drift(const GptqMatrices *rounding, Weights *weights, GError **error)
+static const View *view_of(const GptqQuantizer *quantizer, size_t tensor)
 {
-    if (!rounding->stats->cross || rounding->columns.diagonal)
-        return true;
-    const Runtime *runtime = rounding->runtime;
-    g_autofree float *cross_term = runtime_floats(weights->rows * weights->columns, error);
-    return cross_term &&
-           input_stats_pulls(rounding->stats, weights->values, weights->rows, cross_term, runtime,
-                             error) &&
-           damped_cholesky_shift(&rounding->columns, cross_term, SHIFT_SHARE, weights->values,
-                                 weights->rows, runtime, error);
+    return encoder_view(&quantizer->refinement->export.tensors[tensor],
+                        refinement_storage(quantizer->refinement, tensor)->type);
 }
 
-static bool find_shared(const GptqMatrices *rounding, size_t tensor, SharedScales *shared,
-                        GError **error)
+static bool quantize_rows(GptqQuantizer *quantizer, size_t tensor, Slice slice,
+                          const DampedCholesky *of_rows, QuantizedMatrix *matrix, GError **error)
 {
-    const Type *type = refinement_storage(rounding->refinement, tensor)->type;
+    const Runtime *runtime = quantizer->runtime;
+    const TensorStorage *storage = refinement_storage(quantizer->refinement, tensor);
+
+    /* Scales that the whole tensor shares are the ordinary encoder's. */
     TensorEncoding encoding;
     Scratch scratch = {0};
-    bool done = encoding_start(&encoding, rounding->encoder, tensor, type, &scratch, error);
+    bool started =
+        encoding_start(&encoding, quantizer->encoder, tensor, storage->type, &scratch, error);
     scratch_clear(&scratch);
-    *shared = encoding.shared;
-    return done;
-}
-
-static const View *view_of(const GptqMatrices *rounding, size_t tensor)
-{
-    return encoder_view(&rounding->refinement->export.tensors[tensor],
-                        refinement_storage(rounding->refinement, tensor)->type);
-}
-
-static bool round_slice(GptqMatrices *rounding, size_t tensor, Slice slice,
-                        const DampedCholesky *rows, QuantizedMatrix *lattice, GError **error)
-{
-    const TensorStorage *storage = refinement_storage(rounding->refinement, tensor);
-    ExportTensor source = {.view = view_of(rounding, tensor)};
+    ExportTensor source = {.view = view_of(quantizer, tensor)};
     g_auto(Weights) weights = {0};
-    SharedScales shared;
-    if (!find_shared(rounding, tensor, &shared, error) ||
-        !weights_read(&weights, (NetworkModule){.weight = &source}, slice.first_row, slice.rows,
-                      rounding->runtime, error))
+    if (!started || !weights_read_rows(&weights, (Parameter){.weight = &source}, slice.first_row,
+                                       slice.rows, runtime, error))
         return false;
-    quantized_matrix_init(lattice, storage->type, &storage->scheme, shared, slice.first_row,
+    size_t count = slice.rows * weights.columns;
+    quantized_matrix_init(matrix, storage->type, &storage->scheme, encoding.shared, slice.first_row,
                           slice.rows, weights.columns);
-    if (!find_metric(rounding, tensor, lattice, error) || !cancel_drift(rounding, &weights, error))
+    if (!factor_hessian(quantizer, tensor, matrix, error))
         return false;
-    size_t count = weights.rows * weights.columns;
+
+    if (quantizer->stats.cross && !quantizer->cholesky.diagonal) {
+        g_autofree float *cross_term = runtime_floats(count, error);
+        if (!cross_term ||
+            !input_stats_cross_term(&quantizer->stats, weights.values, slice.rows, cross_term,
+                                    runtime, error) ||
+            !damped_cholesky_add_solution(&quantizer->cholesky, cross_term, DRIFT_SHARE,
+                                          weights.values, slice.rows, runtime, error))
+            return false;
+    }
     if (!isfinite(codec_peak(weights.values, count)))
-        return refinement_refuse_not_finite(rounding->refinement, error);
-    /* The job refuses a source's weight beyond this; the shift must not make one. */
+        return refinement_refuse_not_finite(quantizer->refinement, error);
+    /* The job refuses a source's weight beyond this, and cancelling the drift must not make one. */
     float largest = round_trip_largest(storage);
     row_kernels()->limit(weights.values, count, -largest, largest, weights.values);
-    GptqSolver solver = {&rounding->columns, rows};
-    return gptq_quantize(&solver, lattice, weights.values, rounding->runtime, error);
+    return gptq_solve(&(GptqSolver){&quantizer->cholesky, of_rows}, matrix, weights.values, runtime,
+                      error);
 }
 
-bool rounding_whole(GptqMatrices *rounding, size_t tensor, const DampedCholesky *rows,
-                    QuantizedMatrix *lattice, GError **error)
+bool gptq_quantize_whole(GptqQuantizer *quantizer, size_t tensor, const DampedCholesky *of_rows,
+                         QuantizedMatrix *matrix, GError **error)
 {
-    return round_slice(rounding, tensor, (Slice){0, view_of(rounding, tensor)->rows}, rows, lattice,
-                       error);
+    Slice all = {0, view_of(quantizer, tensor)->rows};
+    return quantize_rows(quantizer, tensor, all, of_rows, matrix, error);
 }
 
-bool rounding_of_slice(GptqMatrices *rounding, size_t tensor, Slice slice, GError **error)
+bool gptq_quantize_slice(GptqQuantizer *quantizer, size_t tensor, Slice slice, GError **error)
 {
-    QuantizedMatrix lattice = {0};
+    QuantizedMatrix matrix = {0};
     bool done =
-        round_slice(rounding, tensor, slice, NULL, &lattice, error) &&
-        precomputed_codes_write(rounding->refinement, tensor, slice.first_row, &lattice, error);
-    quantized_matrix_clear(&lattice);
+        quantize_rows(quantizer, tensor, slice, NULL, &matrix, error) &&
+        precomputed_codes_write(quantizer->refinement, tensor, slice.first_row, &matrix, error);
+    quantized_matrix_clear(&matrix);
     return done;
 }
 
-bool rounding_in_slabs(GptqMatrices *rounding, size_t tensor, GError **error)
+bool gptq_quantize_in_slabs(GptqQuantizer *quantizer, size_t tensor, GError **error)
 {
-    const TensorStorage *storage = refinement_storage(rounding->refinement, tensor);
-    const View *view = view_of(rounding, tensor);
+    const TensorStorage *storage = refinement_storage(quantizer->refinement, tensor);
+    const View *view = view_of(quantizer, tensor);
     size_t step = round_up(
         SLAB_ROWS, quantized_matrix_row_multiple(storage->type, &storage->scheme, view->columns));
     for (size_t first = 0; first < view->rows; first += step)
-        if (!rounding_of_slice(rounding, tensor, (Slice){first, MIN(step, view->rows - first)},
-                               error))
+        if (!gptq_quantize_slice(quantizer, tensor, (Slice){first, MIN(step, view->rows - first)},
+                                 error))
             return false;
     return true;
+}
+
+void quantized_linear_clear(QuantizedLinear *linear)
+{
+    g_free(linear->row_places);
+    quantized_matrix_clear(&linear->matrix);
 }

@@ -1,4 +1,4 @@
-/* One matrix of a layout, from its moments to its codes. */
+/* GPTQ for one of the output's matrices, from the stats of its inputs to its codes. */
 #pragma once
 
 #include "encode/encoder.h"
@@ -10,27 +10,41 @@
 /* The fewer the tokens for each dimension, the less their correlations can be trusted. */
 #define INPUT_DAMPING(dimensions, tokens) (2 * (float)(dimensions) / (float)(tokens))
 
-/* What the matrices of a search share. */
+/* What the matrices of one group share. */
 typedef struct {
     const Refinement *refinement;
     Encoder *encoder; /* of the refinement's export */
     const Runtime *runtime;
     GPtrArray *warnings;
 
-    /* The tap's. */
-    const InputStats *stats;
+    InputStats stats; /* the caller fills them, and then calls gptq_use_stats */
     float damping;
-    DampedCholesky columns; /* as the last matrix wanted it */
-} GptqMatrices;
+    DampedCholesky cholesky; /* of their Hessian, in the order that the last matrix's type needed */
+} GptqQuantizer;
 
-/* Finishes the moments, and refuses ones that are not finite. */
-bool rounding_take_moments(GptqMatrices *rounding, InputStats *stats, float damping,
-                           GError **error);
+GptqQuantizer gptq_quantizer(const Refinement *refinement, const Runtime *runtime,
+                             GPtrArray *warnings);
+void gptq_quantizer_clear(GptqQuantizer *quantizer);
 
-/* The whole of a layout's tensor. `rows` is as in GptqSolver. */
-bool rounding_whole(GptqMatrices *rounding, size_t tensor, const DampedCholesky *rows,
-                    QuantizedMatrix *lattice, GError **error);
-/* Some of its rows, straight into the notebook. */
-bool rounding_of_slice(GptqMatrices *rounding, size_t tensor, Slice slice, GError **error);
-/* An embedding or an output layer, a slab at a time, straight into the notebook. */
-bool rounding_in_slabs(GptqMatrices *rounding, size_t tensor, GError **error);
+/* Finishes the stats, and refuses ones that are not finite. */
+bool gptq_use_stats(GptqQuantizer *quantizer, float damping, GError **error);
+
+/* The whole of a tensor. `of_rows` is as in GptqSolver. */
+bool gptq_quantize_whole(GptqQuantizer *quantizer, size_t tensor, const DampedCholesky *of_rows,
+                         QuantizedMatrix *matrix, GError **error);
+/* Some of its rows, straight into the store. */
+bool gptq_quantize_slice(GptqQuantizer *quantizer, size_t tensor, Slice slice, GError **error);
+/* An embedding or an output layer, a slab of rows at a time, straight into the store. */
+bool gptq_quantize_in_slabs(GptqQuantizer *quantizer, size_t tensor, GError **error);
+
+/* A dense matrix of the block at hand, until its codes are stored. */
+typedef struct {
+    const Node *node;
+    size_t tensor;
+    /* For each of the network's rows, the output's. Outside GGUF, the rows of queries and keys may
+     * lie in another order. */
+    uint32_t *row_places;
+    QuantizedMatrix matrix;
+} QuantizedLinear;
+
+void quantized_linear_clear(QuantizedLinear *linear);

@@ -99,6 +99,10 @@ static bool read_blocks(const PrecomputedCodes *codes, uint64_t first_row, size_
 
 void precomputed_codes_reserve(Refinement *refinement, size_t tensor)
 {
+    if (!refinement_is_quantized(refinement, tensor) ||
+        precomputed_codes_exist(refinement, tensor) ||
+        refinement_storage(refinement, tensor)->copied)
+        return;
     const TensorStorage *storage = refinement_storage(refinement, tensor);
     const View *view = encoder_view(&refinement->export.tensors[tensor], storage->type);
     StoredCodes *self = g_new(StoredCodes, 1);
@@ -121,17 +125,17 @@ void precomputed_codes_reserve(Refinement *refinement, size_t tensor)
 }
 
 bool precomputed_codes_write(const Refinement *refinement, size_t tensor, size_t first_row,
-                             QuantizedMatrix *lattice, GError **error)
+                             QuantizedMatrix *matrix, GError **error)
 {
     const StoredCodes *self = owner_of(refinement->export.tensors[tensor].codes);
-    if (!lattice->scheme) {
-        size_t size = rows_bytes(self, lattice->rows);
+    if (!matrix->scheme) {
+        size_t size = rows_bytes(self, matrix->rows);
         g_autofree void *blocks = g_malloc(size);
-        quantized_matrix_pack(lattice, blocks);
+        quantized_matrix_pack(matrix, blocks);
         return calib_store_write(self->store, self->offset + rows_bytes(self, first_row), blocks,
                                  size, error);
     }
-    const QuantizedSpan *span = quantized_matrix_span(lattice);
+    const QuantizedSpan *span = quantized_matrix_span(matrix);
     size_t size = bit_stream_bytes(span->count, self->bits);
     g_autofree uint8_t *bytes = g_malloc(size);
     bit_stream_pack(span->codes, span->count, self->bits, bytes);

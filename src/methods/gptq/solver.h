@@ -1,25 +1,36 @@
-/* Error feedback: a matrix is rounded a column at a time, and each column aims to cancel what the
- * errors of those before it do to the outputs. Rows can do the same for one another. */
+/* The core of GPTQ (Frantar et al. 2022): choose a row's quantized weights q to minimize eᵀHe,
+ * where e = w - q. With the Cholesky factor H = UᵀU, which is upper triangular,
+ *
+ *     eᵀHe = |U e|² = sum over i of (U[i][i] e[i] + sum over j > i of U[i][j] e[j])²
+ *
+ * So the columns are rounded from the last to the first, each to the value that makes its own term
+ * least:
+ *
+ *     q[i] = round(w[i] + sum over j > i of U[i][j] e[j] / U[i][i])
+ *
+ * This gives the same codes as the paper's updates through H⁻¹, without the inverse; it is Babai's
+ * nearest-plane algorithm (Chen et al. 2025), and QuIP's LDLQ (Chee et al. 2023). The order of the
+ * columns is the paper's activation order; see damped_cholesky.h. As each group of columns comes
+ * up, its scale is searched for again.
+ *
+ * Given the covariance G = VᵀV of the outputs' gradients, the loss is |V E Uᵀ|², and rows make up
+ * for one another in the same way: a row aims at w + (the later rows' errors, through V). */
 #pragma once
 
 #include "methods/gptq/damped_cholesky.h"
 #include "quant/matrix/quantized_matrix.h"
 
 typedef struct {
-    const DampedCholesky *columns; /* of the inputs, in groups of gptq_group_size, or of 1 */
-    const DampedCholesky *rows; /* of the outputs' gradients; NULL where each row is on its own */
+    const DampedCholesky *columns; /* U, in groups of gptq_group_size, or of 1 */
+    const DampedCholesky *rows;    /* V, or NULL where each row is on its own */
 } GptqSolver;
 
-/* The columns whose line is searched as they are rounded, or 1 where the encoder's lines stay. */
-size_t gptq_group_size(const QuantizedMatrix *lattice);
-/* The columns that are rounded together, and so must keep their order in the metric. Where that is
- * more than one, its groups must be gptq_group_size's. */
-size_t gptq_vector_size(const QuantizedMatrix *lattice);
+/* The columns whose scale is searched as they are rounded, or 1 where the encoder's scales stay. */
+size_t gptq_group_size(const QuantizedMatrix *matrix);
+/* The columns that a codebook rounds together, and that must therefore keep their order. Where that
+ * is more than one, the factor's groups must be gptq_group_size's. */
+size_t gptq_vector_size(const QuantizedMatrix *matrix);
 
-/* The type's ordinary encoder, on the runtime's threads. */
-bool gptq_encode(QuantizedMatrix *lattice, const float *weights, const float *importance,
-                 const Runtime *runtime, GError **error);
-
-/* Fills the lattice from weights that its type can hold. */
-bool gptq_quantize(const GptqSolver *solver, QuantizedMatrix *lattice, const float *weights,
-                   const Runtime *runtime, GError **error);
+/* Fills the matrix from weights that its type can hold.  weights: [rows, columns] */
+bool gptq_solve(const GptqSolver *solver, QuantizedMatrix *matrix, const float *weights,
+                const Runtime *runtime, GError **error);

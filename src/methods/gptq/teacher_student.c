@@ -4,7 +4,6 @@
 #include "nn/matmul.h"
 
 #include <math.h>
-#include <string.h>
 
 void input_stats_clear(InputStats *stats)
 {
@@ -13,11 +12,38 @@ void input_stats_clear(InputStats *stats)
     *stats = (InputStats){0};
 }
 
-bool input_stats_pulls(const InputStats *stats, const float *weights, size_t rows,
-                       float *cross_term, const Runtime *runtime, GError **error)
+static bool input_stats_start(InputStats *stats, size_t columns, size_t outputs, GError **error)
+{
+    input_stats_clear(stats);
+    stats->outputs = outputs;
+    stats->cross = runtime_floats(columns * (outputs ? outputs : columns), error);
+    return stats->cross && hessian_start(&stats->hessian, columns, error);
+}
+
+/* Adds one sequence, so that the size of a batch changes nothing. `target` is Y, or X - X̃. */
+static bool input_stats_add(InputStats *stats, const float *inputs, const float *target,
+                            size_t length, const Runtime *runtime, GError **error)
+{
+    size_t columns = stats->hessian.columns, width = stats->outputs ? stats->outputs : columns;
+    Matmul product = {.rows = columns,
+                      .depth = length,
+                      .columns = width,
+                      .left = {inputs, columns, true},
+                      .right = {target, width, false},
+                      .result = stats->cross,
+                      .stride = width,
+                      .accumulate = true};
+    stats->tokens += length;
+    return matmul(runtime, &product, error) &&
+           hessian_add(&stats->hessian, inputs, length, runtime, error);
+}
+
+/* With `outputs`, C = X̃ᵀY - H Wᵀ. Without, C = X̃ᵀ(X - X̃) Wᵀ. */
+bool input_stats_cross_term(const InputStats *stats, const float *weights, size_t rows,
+                            float *cross_term, const Runtime *runtime, GError **error)
 {
     size_t columns = stats->hessian.columns;
-    /* The difference below is a small part of either term. */
+    /* The difference is a small part of either term. */
     Runtime exact = *runtime;
     exact.float32 = true;
     Matmul product = {.rows = columns,
@@ -34,268 +60,154 @@ bool input_stats_pulls(const InputStats *stats, const float *weights, size_t row
     return true;
 }
 
-static bool start_twin(ModelCopy *model, const Network *network, const Calibration *calibration,
-                       const View *embedding, GError **error)
-{
-    const Runtime *runtime = &calibration->runtime;
-    ExportTensor tensor = *network->embedding.weight;
-    Network embedded = *network;
-    tensor.view = embedding;
-    embedded.embedding.weight = &tensor;
-    return (model->streams = forward_embed(&embedded, calibration->sequences, runtime, error)) &&
-           (model->batch = forward_batch(network, model->streams, runtime, error));
-}
-
-static Activations **inputs_at(TeacherStudent *models, Tap tap)
-{
-    return &models->inputs[tap_stage(tap)];
-}
-
 bool teacher_student_start(TeacherStudent *models, const Calibration *calibration,
                            const View *embedding, size_t counted, GError **error)
 {
     const Network *network = calibration->network;
-    *models = (TeacherStudent){network, &calibration->runtime, .counted = counted};
-    return start_twin(&models->teacher, network, calibration, network->embedding.weight->view,
-                      error) &&
-           start_twin(&models->rounded, network, calibration, embedding, error);
-}
-
-static void clear_twin(ModelCopy *model)
-{
-    block_clear(&model->block);
-    activations_free(model->streams);
-    batch_free(model->batch);
+    const Runtime *runtime = &calibration->runtime;
+    models->counted = counted;
+    return model_run_start(&models->teacher, network, calibration->sequences, NULL, PASS_FORWARD,
+                           runtime, error) &&
+           model_run_start(&models->student, network, calibration->sequences, embedding,
+                           PASS_FORWARD, runtime, error);
 }
 
 void teacher_student_clear(TeacherStudent *models)
 {
-    clear_twin(&models->teacher);
-    clear_twin(&models->rounded);
-    for (size_t i = 0; i < STAGES_IN_BLOCK; i++)
-        activations_free(models->inputs[i]);
-    *models = (TeacherStudent){0};
+    model_run_clear(&models->teacher);
+    model_run_clear(&models->student);
 }
 
-static bool fit_inputs(TeacherStudent *models, size_t block, Tap tap, GError **error)
+/* Takes a batch from one position to another, and keeps it there. */
+static bool advance(ModelRun *model, size_t first, size_t from, size_t to, GError **error)
 {
-    Activations **inputs = inputs_at(models, tap);
-    const Activations *like = models->teacher.streams;
-    size_t columns = tap_columns(models->network, block, tap);
-    if (columns == 0 || (*inputs && (*inputs)->width == columns))
-        return true;
-    activations_free(*inputs);
-    return (*inputs = activations_new(like->count, like->length, columns, models->runtime, error));
+    return model_run_load(model, first, from, error) && pass_run(model->pass, to, NULL, error) &&
+           pass_store(model->pass, model->state, error);
 }
 
-bool teacher_student_read_block(TeacherStudent *models, size_t index, GError **error)
-{
-    for (Tap tap = TAP_QKV; tap < TAP_OUTPUT; tap++)
-        if (tap_ends_stage(tap) && !fit_inputs(models, index, tap, error))
-            return false;
-    return block_read(&models->teacher.block, models->network, index, models->runtime, error) &&
-           block_read(&models->rounded.block, models->network, index, models->runtime, error);
-}
-
-/* One batch on its way into the moments. */
+/* Both models' rows for one batch at a group. */
 typedef struct {
-    TeacherStudent *models;
-    Tap tap;
-    InputStats *stats;
-    const float *token_weights;
-    Weights output_norm;
-    size_t first, count; /* the batch's sequences */
-} StatsBatch;
+    const TeacherStudent *models;
+    const LinearGroup *group;
+    const float *token_weights; /* NULL, or from the batch's first token on */
+    float *inputs;              /* X̃ */
+    float *target;              /* the teacher's rows, which become Y or X - X̃ */
+    size_t target_width;
+} GroupBatch;
 
-static bool take_batch(const StatsBatch *gathering, const ModelCopy *model, GError **error)
-{
-    model->batch->sequences = gathering->count;
-    return batch_read(model->batch, model->streams, model->block.index, gathering->first, error);
-}
-
-static bool reach_tap(const StatsBatch *gathering, const ModelCopy *model, GError **error)
-{
-    const Runtime *runtime = gathering->models->runtime;
-    TokenBatch *batch = model->batch;
-    Tap tap = gathering->tap;
-    if (!take_batch(gathering, model, error))
-        return false;
-    if (tap == TAP_OUTPUT)
-        return weights_normalise_rows(&gathering->output_norm, batch->network, batch->residual,
-                                      batch->sequences * batch->length, batch->normed, runtime,
-                                      error);
-    return (!tap_ends_stage(tap) || block_reach(&model->block, batch, tap - 1, runtime, error)) &&
-           block_reach(&model->block, batch, tap, runtime, error);
-}
-
-static bool move_on(const StatsBatch *gathering, const ModelCopy *model, GError **error)
-{
-    return block_end_stage(&model->block, model->batch, gathering->tap, gathering->models->runtime,
-                           error) &&
-           batch_write(model->batch, model->streams, model->block.index, gathering->first, error);
-}
-
-/* What the original has that the rounded model should come to. */
-static float *wanted_rows(const StatsBatch *gathering, size_t *width)
-{
-    const TokenBatch *batch = gathering->models->teacher.batch;
-    const InputStats *stats = gathering->stats;
-    *width = stats->outputs ? stats->outputs : stats->hessian.columns;
-    return stats->outputs ? batch->residual : batch_inputs(batch, gathering->tap);
-}
-
-/* The root of a token's weight. A few tokens have a huge residual, which the next norm divides by,
- * so their errors count less. A measured weight is too noisy to stand alone, and is met half way.
+/* Finds a token's target, and multiplies it and the inputs by the root of the token's weight.
+ *
+ * A few tokens have a huge residual, which the next norm divides by, so their errors at the end of
+ * a sublayer count less. A weight from gradients is too noisy to stand alone, and is met half way.
  */
-static float token_factor(const StatsBatch *gathering, size_t token)
+static void prepare_token(const void *context, size_t token)
 {
-    const TokenBatch *batch = gathering->models->teacher.batch;
-    size_t width = batch->network->width;
-    const float *residual = batch->residual + token * width;
+    const GroupBatch *batch = context;
+    const LinearGroup *group = batch->group;
+    const Pass *teacher = batch->models->teacher.pass, *student = batch->models->student.pass;
+    const RowKernels *kernels = row_kernels();
+    size_t n_embd = teacher->network->n_embd, columns = group->input->width;
     float weight = 1;
-    if (tap_ends_stage(gathering->tap))
-        weight /=
-            row_kernels()->dot(residual, residual, width) / (float)width + batch->network->epsilon;
-    if (gathering->token_weights)
-        weight = sqrtf(weight * gathering->token_weights[gathering->first * batch->length + token]);
-    return sqrtf(weight);
-}
+    if (group->ends_sublayer) {
+        const float *residual = pass_values(teacher, group->residual_out) + token * n_embd;
+        weight /= kernels->dot(residual, residual, n_embd) / (float)n_embd +
+                  teacher->network->norm_epsilon;
+    }
+    if (batch->token_weights)
+        weight = sqrtf(weight * batch->token_weights[token]);
 
-/* Turns the original's row into a difference, and weighs both. */
-static void weigh_token(const void *context, size_t token)
-{
-    const StatsBatch *gathering = context;
-    const ModelCopy *rounded = &gathering->models->rounded;
-    size_t width, columns = gathering->stats->hessian.columns;
-    float factor = token_factor(gathering, token);
-    float *inputs = batch_inputs(rounded->batch, gathering->tap) + token * columns;
-    float *wanted = wanted_rows(gathering, &width);
-    wanted += token * width;
-    if (gathering->stats->outputs) {
-        const float *bias = rounded->block.modules[stage_matrix(gathering->tap)].bias;
-        row_kernels()->add(wanted, rounded->batch->residual + token * width, -1, width);
-        row_kernels()->scale(wanted, width, 1 / gathering->models->network->residual_scale);
+    float *inputs = batch->inputs + token * columns;
+    float *target = batch->target + token * batch->target_width;
+    if (group->residual_gain != 0) {
+        const float *bias = block_weights(student->block, group->linears[0])->bias;
+        kernels->add(target, pass_values(student, group->residual_in) + token * n_embd, -1, n_embd);
+        kernels->scale(target, n_embd, 1 / group->residual_gain);
         if (bias)
-            row_kernels()->add(wanted, bias, -1, width);
+            kernels->add(target, bias, -1, n_embd);
     } else {
-        row_kernels()->add(wanted, inputs, -1, width);
+        kernels->add(target, inputs, -1, columns);
     }
-    row_kernels()->scale(wanted, width, factor);
-    row_kernels()->scale(inputs, columns, factor);
+    kernels->scale(target, batch->target_width, sqrtf(weight));
+    kernels->scale(inputs, columns, sqrtf(weight));
 }
 
-/* A sequence at a time, so that the size of a batch changes nothing. */
-static bool add_batch(const StatsBatch *gathering, GError **error)
+/* Brings both models' passes to a group. At the last of a sublayer they keep their work: the
+ * teacher goes on to the end, and the student waits for the quantized weights. */
+static bool reach_group(TeacherStudent *models, const LinearGroup *group, size_t first,
+                        GError **error)
 {
-    const TeacherStudent *models = gathering->models;
-    const TokenBatch *batch = models->rounded.batch;
-    InputStats *stats = gathering->stats;
-    size_t width, columns = stats->hessian.columns, length = batch->length;
-    size_t counted =
-        MIN(gathering->count, models->counted - MIN(models->counted, gathering->first));
-    const float *wanted = wanted_rows(gathering, &width);
-    Inputs inputs = {NULL, gathering->tap, batch_inputs(batch, gathering->tap), counted * length,
-                     columns};
-    if (!runtime_each_row(models->runtime, inputs.tokens, weigh_token, gathering, error))
+    if (group->ends_sublayer)
+        return advance(&models->teacher, first, group->begin, group->end, error) &&
+               advance(&models->student, first, group->begin, group->position, error);
+    return model_run_load(&models->teacher, first, group->begin, error) &&
+           pass_peek(models->teacher.pass, group->input, error) &&
+           model_run_load(&models->student, first, group->begin, error) &&
+           pass_peek(models->student.pass, group->input, error);
+}
+
+bool teacher_student_gather(TeacherStudent *models, const LinearGroup *group,
+                            const float *token_weights, InputStats *stats, GError **error)
+{
+    const Pass *teacher = models->teacher.pass, *student = models->student.pass;
+    const Node *target = group->residual_gain != 0 ? group->residual_out : group->input;
+    size_t columns = group->input->width, length = teacher->length;
+    if (!input_stats_start(stats, columns, group->residual_gain != 0 ? target->width : 0, error))
         return false;
-    for (size_t token = 0; token < inputs.tokens; token += length) {
-        Matmul product = {.rows = columns,
-                          .depth = length,
-                          .columns = width,
-                          .left = {inputs.values + token * columns, columns, true},
-                          .right = {wanted + token * width, width, false},
-                          .result = stats->cross,
-                          .stride = width,
-                          .accumulate = true};
-        if (!matmul(models->runtime, &product, error))
+    size_t count = group->ends_sublayer ? models->teacher.state->count : models->counted;
+    for (size_t first = 0; first < count; first += teacher->capacity) {
+        if (!reach_group(models, group, first, error))
             return false;
+        size_t counted = MIN(teacher->sequences, models->counted - MIN(models->counted, first));
+        GroupBatch batch = {models,
+                            group,
+                            token_weights ? token_weights + first * length : NULL,
+                            pass_values(student, group->input),
+                            pass_values(teacher, target),
+                            target->width};
+        if (!runtime_each_row(teacher->runtime, counted * length, prepare_token, &batch, error))
+            return false;
+        for (size_t token = 0; token < counted * length; token += length)
+            if (!input_stats_add(stats, batch.inputs + token * columns,
+                                 batch.target + token * target->width, length, teacher->runtime,
+                                 error))
+                return false;
     }
-    stats->tokens += inputs.tokens;
-    return hessian_add(&stats->hessian, &inputs, models->runtime, error);
-}
-
-static bool gather_batch(const StatsBatch *gathering, GError **error)
-{
-    TeacherStudent *models = gathering->models;
-    Tap tap = gathering->tap;
-    if (!reach_tap(gathering, &models->teacher, error) ||
-        !reach_tap(gathering, &models->rounded, error))
-        return false;
-    /* The rounded model will not compute its keys again. */
-    const ModelCopy *rounded = &models->rounded;
-    if (tap == TAP_ATTENTION_OUTPUT && block_shape(&rounded->block)->lends &&
-        !batch_write(rounded->batch, rounded->streams, rounded->block.index, gathering->first,
-                     error))
-        return false;
-    if (tap_ends_stage(tap) &&
-        (!move_on(gathering, &models->teacher, error) ||
-         !activations_write(*inputs_at(models, tap), gathering->first, gathering->count,
-                            batch_inputs(models->rounded.batch, tap), error)))
-        return false;
-    return add_batch(gathering, error);
-}
-
-static bool ends_with_experts(const TeacherStudent *models, Tap tap)
-{
-    return tap == TAP_DOWN && block_has_experts(&models->teacher.block);
-}
-
-static bool start_moments(const TeacherStudent *models, Tap tap, InputStats *stats, GError **error)
-{
-    size_t columns = tap_columns(models->network, models->teacher.block.index, tap);
-    input_stats_clear(stats);
-    /* Through a norm, or beside experts, a matrix cannot aim at the residual. */
-    if (tap_ends_stage(tap) && !models->teacher.block.modules[stage_post_norm(tap)].tensor &&
-        !ends_with_experts(models, tap))
-        stats->outputs = models->network->width;
-    return hessian_start(&stats->hessian, columns, error) &&
-           (stats->cross =
-                runtime_floats(columns * (stats->outputs ? stats->outputs : columns), error));
-}
-
-static bool next_batch(StatsBatch *gathering)
-{
-    const TeacherStudent *models = gathering->models;
-    gathering->first += gathering->count;
-    gathering->count =
-        MIN(models->runtime->batch, models->teacher.streams->count - gathering->first);
-    return gathering->count > 0;
-}
-
-bool teacher_student_gather(TeacherStudent *models, Tap tap, const float *token_weights,
-                            InputStats *stats, GError **error)
-{
-    StatsBatch gathering = {models, tap, stats, .token_weights = token_weights};
-    bool done =
-        start_moments(models, tap, stats, error) &&
-        (tap != TAP_OUTPUT || weights_read(&gathering.output_norm, models->network->output_norm, 0,
-                                           0, models->runtime, error));
-    while (done && next_batch(&gathering))
-        done = gather_batch(&gathering, error);
-    weights_clear(&gathering.output_norm);
-    return done;
-}
-
-static bool cross_stage(TeacherStudent *models, const ModelCopy *model, Tap tap, GError **error)
-{
-    for (StatsBatch gathering = {models, .tap = tap}; next_batch(&gathering);)
-        if (!reach_tap(&gathering, model, error) || !move_on(&gathering, model, error))
-            return false;
+    models->paused_at = group->ends_sublayer ? group : NULL;
     return true;
 }
 
-bool teacher_student_end_stage(TeacherStudent *models, Tap tap, GError **error)
+bool teacher_student_end_sublayer(TeacherStudent *models, const LinearGroup *last, GError **error)
 {
-    const ModelCopy *rounded = &models->rounded;
-    if (ends_with_experts(models, tap))
-        return cross_stage(models, rounded, tap, error) &&
-               (rounded->block.modules[MODULE_DOWN].tensor ||
-                cross_stage(models, &models->teacher, tap, error));
-    for (StatsBatch gathering = {models, .tap = tap}; next_batch(&gathering);)
-        if (!take_batch(&gathering, rounded, error) ||
-            !activations_read(*inputs_at(models, tap), gathering.first, gathering.count,
-                              batch_inputs(rounded->batch, tap), error) ||
-            !move_on(&gathering, rounded, error))
+    bool paused = models->paused_at == last;
+    for (size_t first = 0; first < models->student.state->count;
+         first += models->student.pass->capacity)
+        if ((!paused && !advance(&models->teacher, first, last->begin, last->end, error)) ||
+            !advance(&models->student, first, paused ? last->position : last->begin, last->end,
+                     error))
             return false;
+    hidden_state_drop_paused(models->student.state);
+    models->paused_at = NULL;
+    return true;
+}
+
+bool teacher_student_gather_output(TeacherStudent *models, InputStats *stats, GError **error)
+{
+    const Activations *teacher = hidden_state_residual(models->teacher.state);
+    const Activations *student = hidden_state_residual(models->student.state);
+    size_t floats = teacher->length * teacher->width;
+    g_autofree float *inputs = g_new(float, floats);
+    g_autofree float *target = g_new(float, floats);
+    if (!forward_finish(&models->teacher, error) || !forward_finish(&models->student, error) ||
+        !input_stats_start(stats, teacher->width, 0, error))
+        return false;
+    for (size_t i = 0; i < models->counted; i++) {
+        if (!activations_read(teacher, i, 1, target, error) ||
+            !activations_read(student, i, 1, inputs, error))
+            return false;
+        row_kernels()->add(target, inputs, -1, floats);
+        if (!input_stats_add(stats, inputs, target, teacher->length, models->student.pass->runtime,
+                             error))
+            return false;
+    }
     return true;
 }

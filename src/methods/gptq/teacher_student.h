@@ -1,55 +1,55 @@
-/* The original model and the one that is being rounded, taken through a block side by side. What
- * they differ by at a tap is what the matrices there can still make up for. */
+/* The original model (the teacher) and the one that is being quantized (the student), taken through
+ * a block side by side.
+ *
+ * At a group, the teacher's inputs are X and the student's X̃, both [tokens, columns]. Plain GPTQ
+ * keeps a matrix W's outputs near X̃Wᵀ. Here they aim at a target Y that also undoes the errors of
+ * earlier matrices (GPTAQ, Li et al. 2025; Qronos, Zhang et al. 2025):
+ *
+ *     Y = what would bring the student's residual to the teacher's, if W adds straight to it;
+ *     Y = X Wᵀ otherwise.
+ *
+ * The least-squares W for that target is W + Cᵀ H⁻¹, with the cross term C = X̃ᵀ(Y - X̃Wᵀ). */
 #pragma once
 
 #include "calib/calibration.h"
 #include "methods/hessian.h"
 #include "nn/forward.h"
 
-/* Sums over tokens, of the rounded model's inputs X̃ at one tap. All zeros is an empty one. */
+/* Sums over the tokens at one group. All zeros is an empty one. */
 typedef struct {
-    Hessian hessian;
-    /* With `outputs`, X̃ᵀY, where Y would bring the residual to the original's: columns by outputs.
-     * Without, X̃ᵀ(X − X̃), for the original's inputs X: columns by columns. NULL for no drift. */
+    Hessian hessian; /* X̃ᵀX̃ */
+    /* With `outputs`, X̃ᵀY: [columns, outputs]. Without, X̃ᵀ(X - X̃): [columns, columns]. NULL where
+     * there is no teacher to aim at. */
     float *cross;
     size_t outputs;
     size_t tokens;
 } InputStats;
 
 void input_stats_clear(InputStats *stats);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InputStats, input_stats_clear)
-/* X̃ᵀ times what the outputs of some rows of weights lack: columns by rows. They are all of the rows
- * where the moments have `outputs`. */
-bool input_stats_pulls(const InputStats *stats, const float *weights, size_t rows,
-                       float *cross_term, const Runtime *runtime, GError **error);
+/* C, as [columns, rows], for some rows of W. With `outputs` they must be all of its rows. */
+bool input_stats_cross_term(const InputStats *stats, const float *weights, size_t rows,
+                            float *cross_term, const Runtime *runtime, GError **error);
 
+/* All zeros is one that has not started. The caller reads each block into both models, and then
+ * replaces the student's weights group by group. */
 typedef struct {
-    Block block;
-    Activations *streams;
-    TokenBatch *batch;
-} ModelCopy;
-
-/* All zeros is one that has not started. */
-typedef struct {
-    const Network *network;
-    const Runtime *runtime;
-    ModelCopy teacher, rounded;
-    size_t counted; /* the sequences that moments are taken over; the others are held out */
-    Activations *inputs[STAGES_IN_BLOCK]; /* the rounded model's, at the end of each stage */
+    ModelRun teacher, student;
+    size_t counted; /* the sequences that sums are taken over; the others are held out */
+    /* NULL, or the sublayer's last group, at which the student waits and which the teacher has
+     * passed. Otherwise both stand at the start of the sublayer. */
+    const LinearGroup *paused_at;
 } TeacherStudent;
 
-/* `embedding` is the rounded model's. */
+/* `embedding` is the student's, or NULL for the original. */
 bool teacher_student_start(TeacherStudent *models, const Calibration *calibration,
                            const View *embedding, size_t counted, GError **error);
 void teacher_student_clear(TeacherStudent *models);
 
-/* Both get the block's original weights. The caller then rounds one's, tap after tap. */
-bool teacher_student_read_block(TeacherStudent *models, size_t index, GError **error);
-
-/* In place of whatever the moments held. At the end of a stage, this also moves the original on.
- * `token_weights` is NULL, or the squared size of each token's gradient there. */
-bool teacher_student_gather(TeacherStudent *models, Tap tap, const float *token_weights,
-                            InputStats *stats, GError **error);
-/* Moves the rounded model on, once the stage's last matrix is rounded. A stage that has only
- * experts is not gathered at, so there it moves both. */
-bool teacher_student_end_stage(TeacherStudent *models, Tap tap, GError **error);
+/* Replaces `stats` with those of a dense group. `token_weights` is NULL, or the squared size of
+ * each token's gradient there. */
+bool teacher_student_gather(TeacherStudent *models, const LinearGroup *group,
+                            const float *token_weights, InputStats *stats, GError **error);
+/* Takes both to the end of a sublayer, once its last group is quantized. */
+bool teacher_student_end_sublayer(TeacherStudent *models, const LinearGroup *last, GError **error);
+/* After the last block: applies the final norm, and gathers the output layer's stats. */
+bool teacher_student_gather_output(TeacherStudent *models, InputStats *stats, GError **error);

@@ -1,26 +1,26 @@
-/* A matrix in training. Each code is the rounding of a number that follows the gradient as if
- * there were no rounding, and each line is the nearest that can be stored to one that follows it
- * too. */
+/* The trainable parameters of one quantized matrix, whose weights are scale * level(code) + min.
+ *
+ * Each code is the rounding of a real number that follows the gradient as if there were no
+ * rounding: the straight-through estimator (Bengio et al. 2013). Each group's scale and min are
+ * likewise the nearest storable values to two real numbers. All of them take Adam's steps (Kingma
+ * and Ba 2014). */
 #pragma once
 
-#include "nn/backward.h"
-#include "quant/matrix/quantized_matrix.h"
+#include "methods/gptq/matrix.h"
 
 typedef struct QatParams QatParams;
 
-/* `weights` holds the lattice's values, with its rows in `places`. All three are borrowed, and the
- * first two change with each step. */
-QatParams *qat_params_new(QuantizedMatrix *lattice, Weights *weights, const uint32_t *places,
-                          GError **error);
+/* `weights` holds the linear's decoded values. Both are borrowed, and change with each step. */
+QatParams *qat_params_new(QuantizedLinear *linear, Weights *weights, GError **error);
 void qat_params_free(QatParams *params);
 
-/* What it takes beside them, for each weight. */
+/* What it takes beside those, for each weight. */
 enum { QAT_PARAMS_BYTES = 4 * sizeof(float) + 1 };
 
-/* Adds to the gradient of the next step. */
-bool qat_params_see(QatParams *params, const Gradients *gradients, const Runtime *runtime,
-                    GError **error);
-/* `pace` is 1 at the most. */
+/* Adds dYᵀ X to the weights' gradient for the next step. */
+bool qat_params_add_gradient(QatParams *params, const OutputGradients *seen, const Runtime *runtime,
+                             GError **error);
+/* `pace` multiplies the learning rates, and is 1 at the most. */
 bool qat_params_step(QatParams *params, float pace, const Runtime *runtime, GError **error);
-/* Gives the lattice back what it began with. */
-void qat_params_forget(QatParams *params);
+/* Gives the matrix back the codes and scales that it began with. */
+void qat_params_restore(QatParams *params);

@@ -9,149 +9,154 @@
 
 typedef struct {
     const QatBlock *training;
-    const Runtime *runtime;
     const Block *block;
-    TokenBatch *batch; /* of one sequence */
-    Tape *tape;
-    float *wanted, *gradient;
-    QatParams *matrices[MODULE_COUNT];
+    HiddenState before; /* the student's, but with the residual that entered the block */
+    Pass *pass;         /* of one sequence */
+    GHashTable *params; /* QatParams, by node */
+    float *wanted;      /* y */
+    float *gradient;
 } QatTrainer;
 
-static void course_clear(QatTrainer *trainer)
+static void trainer_clear(QatTrainer *trainer)
 {
-    batch_free(trainer->batch);
-    tape_free(trainer->tape);
+    g_free(trainer->before.slots);
+    pass_free(trainer->pass);
+    g_hash_table_unref(trainer->params);
     g_free(trainer->wanted);
     g_free(trainer->gradient);
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        qat_params_free(trainer->matrices[kind]);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QatTrainer, course_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(QatTrainer, trainer_clear)
 
-static bool course_start(QatTrainer *trainer, GError **error)
-{
-    const QatBlock *training = trainer->training;
-    TeacherStudent *models = training->models;
-    size_t length = training->entering->length, count = length * models->network->width;
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (training->lattices[kind].type &&
-            !(trainer->matrices[kind] =
-                  qat_params_new(&training->lattices[kind], &models->rounded.block.modules[kind],
-                                 training->row_places[kind], error)))
-            return false;
-    return (trainer->batch = batch_new(models->network, 1, length, length, error)) &&
-           (trainer->tape = tape_new(trainer->batch, error)) &&
-           (trainer->wanted = runtime_floats(count, error)) &&
-           (trainer->gradient = runtime_floats(count, error));
-}
-
-/* Adds the loss of the sequence that the batch's residual holds, and leaves its gradient. An error
- * counts against the size of its token's residual, which the next norm divides by. */
-static bool score(QatTrainer *trainer, size_t sequence, double *loss, GError **error)
+/* Adds a sequence's loss, and leaves half its gradient in the trainer. It spoils `outputs`. */
+static bool add_loss(QatTrainer *trainer, size_t sequence, float *outputs, double *loss,
+                     GError **error)
 {
     const QatBlock *training = trainer->training;
     const RowKernels *kernels = row_kernels();
-    size_t width = trainer->batch->network->width, length = trainer->batch->length;
-    if (!activations_read(training->models->teacher.streams, sequence, 1, trainer->wanted, error))
+    const Pass *pass = trainer->pass;
+    size_t width = pass->network->n_embd, count = pass->length * width;
+    if (!activations_read(hidden_state_residual(training->models->teacher.state), sequence, 1,
+                          trainer->wanted, error))
         return false;
-    float *errors = trainer->batch->residual;
-    kernels->add(errors, trainer->wanted, -1, length * width);
-    Matmul weighing = {.rows = length,
-                       .depth = width,
-                       .columns = width,
-                       .left = {errors, width, false},
-                       .right = {training->outputs ? training->outputs->sums : NULL, width, true},
-                       .result = trainer->gradient,
-                       .stride = width};
-    if (!training->outputs)
-        memcpy(trainer->gradient, errors, length * width * sizeof *errors);
-    else if (!matmul(trainer->runtime, &weighing, error))
-        return false;
-    for (size_t at = 0; at < length * width; at += width) {
+    float *errors = outputs;
+    kernels->add(errors, trainer->wanted, -1, count);
+    if (training->outputs) {
+        Weights covariance = {.rows = width, .columns = width, .values = training->outputs->sums};
+        if (!weights_multiply(&covariance, errors, pass->length, trainer->gradient, pass->runtime,
+                              error))
+            return false;
+    } else {
+        memcpy(trainer->gradient, errors, count * sizeof *errors);
+    }
+    for (size_t at = 0; at < count; at += width) {
         float size = kernels->dot(trainer->wanted + at, trainer->wanted + at, width);
-        kernels->scale(trainer->gradient + at, width,
-                       1 / (size + trainer->batch->network->epsilon));
+        kernels->scale(trainer->gradient + at, width, 1 / (size + pass->network->norm_epsilon));
         *loss += (double)kernels->dot(trainer->gradient + at, errors + at, width);
     }
     return true;
 }
 
-static bool see(void *context, const Gradients *gradients, GError **error)
+/* Takes a sequence through the block, and returns ŷ. */
+static float *run_sequence(QatTrainer *trainer, size_t sequence, GError **error)
+{
+    const Graph *graph = trainer->block->graph;
+    bool done = pass_load(trainer->pass, trainer->block, &trainer->before, sequence, 1, 0, error) &&
+                pass_run(trainer->pass, graph->node_count, NULL, error);
+    return done ? pass_values(trainer->pass, graph->output) : NULL;
+}
+
+static bool see_linear(void *context, const OutputGradients *seen, GError **error)
 {
     const QatTrainer *trainer = context;
-    QatParams *params = trainer->matrices[gradients->kind];
-    return !params || qat_params_see(params, gradients, trainer->runtime, error);
+    QatParams *params = g_hash_table_lookup(trainer->params, seen->node);
+    return !params || qat_params_add_gradient(params, seen, trainer->pass->runtime, error);
 }
 
-static bool enter(const QatTrainer *trainer, size_t sequence, GError **error)
+static QatParams *params_at(const QatTrainer *trainer, guint index)
 {
-    const TeacherStudent *models = trainer->training->models;
-    return activations_read(trainer->training->entering, sequence, 1, trainer->batch->residual,
-                            error) &&
-           carried_read(models->rounded.streams, models->network, trainer->block->index, sequence,
-                        1, &trainer->batch->carried, error);
+    const GArray *linears = trainer->training->linears;
+    return g_hash_table_lookup(trainer->params,
+                               g_array_index(linears, QuantizedLinear, index).node);
 }
 
-static bool learn(QatTrainer *trainer, size_t sequence, float pace, GError **error)
+static bool take_step(QatTrainer *trainer, size_t sequence, float pace, GError **error)
 {
-    GradientObserver observer = {.see = see, .context = trainer};
+    Pass *pass = trainer->pass;
     double loss = 0;
-    if (!enter(trainer, sequence, error) ||
-        !block_record(trainer->block, trainer->batch, trainer->tape, trainer->runtime, error) ||
-        !score(trainer, sequence, &loss, error))
+    float *outputs = run_sequence(trainer, sequence, error);
+    if (!outputs || !add_loss(trainer, sequence, outputs, &loss, error))
         return false;
     /* Such a step would leave numbers that no type can hold. */
     if (!isfinite(loss))
         return true;
-    if (!block_backward(trainer->block, trainer->batch, trainer->tape, trainer->gradient, &observer,
-                        trainer->runtime, error))
+    memcpy(pass_gradients(pass, trainer->block->graph->output), trainer->gradient,
+           pass->length * pass->network->n_embd * sizeof(float));
+    if (!pass_backward(pass, NULL, &(GradientObserver){see_linear, .context = trainer}, error))
         return false;
-    for (ModuleKind kind = 0; kind < MODULE_COUNT; kind++)
-        if (trainer->matrices[kind] &&
-            !qat_params_step(trainer->matrices[kind], pace, trainer->runtime, error))
+    for (guint i = 0; i < trainer->training->linears->len; i++)
+        if (!qat_params_step(params_at(trainer, i), pace, pass->runtime, error))
             return false;
     return true;
 }
 
-static bool pass(QatTrainer *trainer, size_t sequence, GError **error)
-{
-    return enter(trainer, sequence, error) &&
-           block_apply(trainer->block, trainer->batch, NULL, TAP_NONE, trainer->runtime, error);
-}
-
-static bool examine(QatTrainer *trainer, bool *improved, GError **error)
+/* The student's hidden state still holds the untrained block's outputs. */
+static bool judge(QatTrainer *trainer, bool *improved, GError **error)
 {
     const TeacherStudent *models = trainer->training->models;
+    const Activations *untrained = hidden_state_residual(models->student.state);
+    g_autofree float *earlier = g_new(float, untrained->length * untrained->width);
     double before = 0, after = 0;
-    for (size_t i = models->counted; i < models->rounded.streams->count; i++)
-        if (!activations_read(models->rounded.streams, i, 1, trainer->batch->residual, error) ||
-            !score(trainer, i, &before, error) || !pass(trainer, i, error) ||
-            !score(trainer, i, &after, error))
+    for (size_t i = models->counted; i < untrained->count; i++) {
+        float *outputs = run_sequence(trainer, i, error);
+        if (!outputs || !add_loss(trainer, i, outputs, &after, error) ||
+            !activations_read(untrained, i, 1, earlier, error) ||
+            !add_loss(trainer, i, earlier, &before, error))
             return false;
+    }
     *improved = after < before;
     return true;
 }
 
-bool qat_train_block(const QatBlock *training, bool *kept, GError **error)
+bool qat_train_block(const QatBlock *training, bool *improved, GError **error)
 {
-    TeacherStudent *models = training->models;
-    g_auto(QatTrainer) trainer = {training, models->runtime, .block = &models->rounded.block};
-    if (!course_start(&trainer, error))
+    ModelRun *student = &training->models->student;
+    const Network *network = student->state->network;
+    const Runtime *runtime = student->pass->runtime;
+    size_t length = student->state->length;
+    g_auto(QatTrainer) trainer = {
+        training,
+        &student->block,
+        *student->state,
+        pass_new(network, PASS_BACKWARD, 1, length, runtime, error),
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)qat_params_free),
+        g_new(float, length * network->n_embd),
+        g_new(float, length * network->n_embd)};
+    trainer.before.slots =
+        g_memdup2(student->state->slots, network->slot_count * sizeof(Activations *));
+    trainer.before.slots[SLOT_RESIDUAL] = training->entering;
+    if (!trainer.pass)
         return false;
-    size_t steps = training->steps;
-    for (size_t step = 0; step < steps; step++) {
-        if (!learn(&trainer, step % models->counted, 1 - (float)step / (float)steps, error))
+    for (guint i = 0; i < training->linears->len; i++) {
+        QuantizedLinear *linear = &g_array_index(training->linears, QuantizedLinear, i);
+        QatParams *params =
+            qat_params_new(linear, block_weights(trainer.block, linear->node), error);
+        if (!params)
             return false;
-        models->runtime->progress->done += portion(training->work, step, step + 1, steps);
+        g_hash_table_insert(trainer.params, (void *)linear->node, params);
     }
-    if (!examine(&trainer, kept, error))
+
+    for (size_t step = 0; step < training->steps; step++) {
+        float pace = 1 - (float)step / (float)training->steps;
+        if (!take_step(&trainer, step % training->models->counted, pace, error))
+            return false;
+        runtime->progress->done += portion(training->work, step, step + 1, training->steps);
+    }
+    if (!judge(&trainer, improved, error))
         return false;
-    for (ModuleKind kind = 0; !*kept && kind < MODULE_COUNT; kind++)
-        if (trainer.matrices[kind])
-            qat_params_forget(trainer.matrices[kind]);
-    for (size_t i = 0; *kept && i < models->rounded.streams->count; i++)
-        if (!pass(&trainer, i, error) ||
-            !batch_write(trainer.batch, models->rounded.streams, trainer.block->index, i, error))
+    for (guint i = 0; !*improved && i < training->linears->len; i++)
+        qat_params_restore(params_at(&trainer, i));
+    for (size_t i = 0; *improved && i < student->state->count; i++)
+        if (!run_sequence(&trainer, i, error) || !pass_store(trainer.pass, student->state, error))
             return false;
     return true;
 }

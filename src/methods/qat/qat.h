@@ -1,25 +1,26 @@
-/* Quantization-aware training of one block, against what the original model makes of the same
- * tokens. */
+/* Quantization-aware training of one block at a time, as in EfficientQAT (Chen et al. 2024). With
+ * the teacher's output y and the student's ŷ, each step takes one sequence and lowers
+ *
+ *     sum over tokens of (ŷ - y)ᵀ G (ŷ - y) / |y|²
+ *
+ * where G weights the directions that predictions depend on, and |y|² is what the next norm divides
+ * by. The result is kept only if that loss falls on held-out sequences. */
 #pragma once
 
-#include "methods/gptq/teacher_student.h"
 #include "methods/qat/params.h"
 
 typedef struct {
-    /* Both have been through the block. Their held-out sequences judge the result. */
-    TeacherStudent *models;
-    const Activations *entering; /* the rounded model's, before the block */
-    QuantizedMatrix *lattices;   /* by module; an empty one for each that is not trained */
-    uint32_t *const *row_places; /* likewise; see qat_params_new */
-    /* NULL, or the covariance of the gradients of the block's outputs, to weigh the error by. */
-    const Hessian *outputs;
-    size_t steps;  /* of one sequence each */
+    TeacherStudent *models; /* both have been through the block */
+    Activations *entering;  /* the student's residual before the block */
+    GArray *linears;        /* of QuantizedLinear: the matrices to train */
+    const Hessian *outputs; /* G, or NULL for the identity */
+    size_t steps;
     uint64_t work; /* to add to the progress */
 } QatBlock;
 
 /* What a step costs, in forward passes of its sequence. */
-enum { STEP_PASSES = 4 };
+enum { QAT_STEP_PASSES = 4 };
 
-/* If the held-out error falls, says so, and leaves the result in the lattices and the rounded
- * model's streams. Otherwise those stay as they were. */
-bool qat_train_block(const QatBlock *training, bool *kept, GError **error);
+/* If the held-out loss falls, sets `improved`, and leaves the result in the linears and the
+ * student's hidden state. Otherwise those stay as they were. */
+bool qat_train_block(const QatBlock *training, bool *improved, GError **error);

@@ -2,7 +2,7 @@
 
 #include "nn/kernels/vectors.h"
 
-_Static_assert((int)LANES <= (int)DELTA_MOST_LANES, "the room for a strip of states is too small");
+_Static_assert((int)LANES <= (int)DELTA_MAX_LANES, "the room for a strip of states is too small");
 
 /* Some columns of a state, with a row for each dimension of the keys. */
 typedef struct {
@@ -44,7 +44,7 @@ INLINE Floats step(const DeltaRows *rows, size_t token, size_t width, size_t at,
 {
     const float *query = rows->queries + token * width, *key = rows->keys + token * width;
     float decay = rows->decays[token];
-    Floats change = rows->blends[token] * surprise(rows, token, width, at, some, before);
+    Floats change = rows->betas[token] * surprise(rows, token, width, at, some, before);
     Floats output = {0};
     for (size_t i = 0; i < width; i++) {
         Floats row = decay * row_of(before, i) + key[i] * change;
@@ -75,12 +75,12 @@ INLINE void step_back(const DeltaRows *rows, size_t token, size_t width, size_t 
 {
     size_t place = token * width;
     const float *query = rows->queries + place, *key = rows->keys + place;
-    float decay = rows->decays[token], blend = rows->blends[token];
-    Floats miss = surprise(rows, token, width, at, some, before), change = blend * miss;
+    float decay = rows->decays[token], beta = rows->betas[token];
+    Floats miss = surprise(rows, token, width, at, some, before), change = beta * miss;
     Floats given = load(gradients->outputs + place + at, some), of_change = {0}, of_decay = {0};
     for (size_t i = 0; i < width; i++)
         of_change += key[i] * (row_of(owed, i) + query[i] * given);
-    Floats of_miss = blend * of_change;
+    Floats of_miss = beta * of_change;
     for (size_t i = 0; i < width; i++) {
         Floats decayed = decay * row_of(before, i), of_row = row_of(owed, i) + query[i] * given;
         gradients->queries[place + i] += total((decayed + key[i] * change) * given);
@@ -90,7 +90,7 @@ INLINE void step_back(const DeltaRows *rows, size_t token, size_t width, size_t 
         set_row(owed, i, decay * of_decayed);
     }
     store(gradients->values + place + at, some, of_miss);
-    gradients->blends[token] += total(of_change * miss);
+    gradients->betas[token] += total(of_change * miss);
     gradients->decays[token] += total(of_decay);
 }
 

@@ -18,6 +18,12 @@ static void add_squares(float *sums, const float *values, size_t count)
     });
 }
 
+static void add_products(float *sums, const float *a, const float *b, size_t count)
+{
+    EACH_VECTOR(count, store(sums + at, some,
+                             load(sums + at, some) + load(a + at, some) * load(b + at, some)));
+}
+
 static float dot(const float *a, const float *b, size_t count)
 {
     Floats sums = {0};
@@ -63,7 +69,7 @@ INLINE Floats gains_at(const float *gains, size_t at, size_t some)
     return gains ? load(gains + at, some) : splat(1);
 }
 
-static void normalise(const float *input, const float *gains, size_t count, bool centred,
+static void normalize(const float *input, const float *gains, size_t count, bool centred,
                       float epsilon, float *output)
 {
     Standard standard = standard_of(input, count, centred, epsilon);
@@ -72,7 +78,7 @@ static void normalise(const float *input, const float *gains, size_t count, bool
                       standardise(load(input + at, some), standard) * gains_at(gains, at, some)));
 }
 
-static void normalise_back(const float *input, const float *gains, size_t count, bool centred,
+static void normalize_back(const float *input, const float *gains, size_t count, bool centred,
                            float epsilon, float *gradient)
 {
     Standard standard = standard_of(input, count, centred, epsilon);
@@ -97,9 +103,9 @@ INLINE Floats swap_neighbours(Floats vector)
     return (Floats)((Pairs)vector << 32 | (Pairs)vector >> 32);
 }
 
-static void turn(float *head, const float *turns, size_t dimensions, bool neighbours, float sense)
+static void rope(float *head, const float *angles, size_t dimensions, bool neighbours, float sense)
 {
-    const float *cosines = turns, *sines = turns + dimensions;
+    const float *cosines = angles, *sines = angles + dimensions;
     size_t half = dimensions / 2;
     if (neighbours) {
         EACH_VECTOR(2 * half, {
@@ -243,7 +249,8 @@ static void to_codes(float *values, size_t count, float top, uint8_t *codes)
     });
 }
 
-const RowKernels PER_ISA(row_kernels) = {
-    add,        add_squares,  dot,           scale_by,  multiply, normalise, turn,
-    cap,        exponentiate, softmax,       activate,  to_bf16,  limit,     normalise_back,
-    cap_slopes, softmax_back, activate_back, adam_step, to_codes};
+const RowKernels PER_ISA(row_kernels) = {add,          add_squares,   add_products,   dot,
+                                         scale_by,     multiply,      normalize,      rope,
+                                         cap,          exponentiate,  softmax,        activate,
+                                         to_bf16,      limit,         normalize_back, cap_slopes,
+                                         softmax_back, activate_back, adam_step,      to_codes};

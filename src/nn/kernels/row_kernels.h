@@ -16,15 +16,17 @@ typedef struct {
     void (*add)(float *sums, const float *values, float factor, size_t count);
     /* sums += values * values */
     void (*add_squares)(float *sums, const float *values, size_t count);
+    /* sums += a * b */
+    void (*add_products)(float *sums, const float *a, const float *b, size_t count);
     float (*dot)(const float *a, const float *b, size_t count);
     void (*scale)(float *values, size_t count, float factor);
     /* The products may replace either factor. */
     void (*multiply)(const float *a, const float *b, size_t count, float *products);
     /* `gains` may be NULL. */
-    void (*normalise)(const float *input, const float *gains, size_t count, bool centred,
+    void (*normalize)(const float *input, const float *gains, size_t count, bool centred,
                       float epsilon, float *output);
-    /* `turns` is a position's part of a rotary_table. `sense` is 1, or -1 to turn back. */
-    void (*turn)(float *head, const float *turns, size_t dimensions, bool neighbours, float sense);
+    /* `angles` is a position's row of a rope_table. `sense` is 1, or -1 for the inverse. */
+    void (*rope)(float *head, const float *angles, size_t dimensions, bool neighbours, float sense);
     /* values = limit * tanh(values / limit) */
     void (*cap)(float *values, size_t count, float limit);
     /* values = exp(values - offset) */
@@ -36,9 +38,9 @@ typedef struct {
     void (*to_bf16)(const float *values, size_t count, uint16_t *rounded);
     void (*limit)(const float *values, size_t count, float least, float greatest, float *limited);
 
-    /* The way back. Each `gradient` comes as that of the step's output, and becomes its input's. */
+    /* Backward. Each `gradient` comes as that of the output, and becomes that of the input. */
 
-    void (*normalise_back)(const float *input, const float *gains, size_t count, bool centred,
+    void (*normalize_back)(const float *input, const float *gains, size_t count, bool centred,
                            float epsilon, float *gradient);
     /* The derivative of `cap`, from its results. */
     void (*cap_slopes)(const float *capped, size_t count, float limit, float *slopes);
@@ -55,7 +57,7 @@ typedef struct {
     void (*to_codes)(float *values, size_t count, float top, uint8_t *codes);
 } RowKernels;
 
-static inline float logistic(float x)
+static inline float sigmoid(float x)
 {
     return 1 / (1 + expf(-x));
 }

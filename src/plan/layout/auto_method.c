@@ -58,7 +58,7 @@ size_t layout_default_samples(const Layout *layout)
         return CORPUS_SAMPLES;
     const Network *network = layout->catalog->network;
     size_t tokens =
-        network->experts ? TOKENS_PER_EXPERT * network->experts / network->experts_used : 0;
+        network->n_expert ? TOKENS_PER_EXPERT * network->n_expert / network->n_expert_used : 0;
     return CLAMP(divide_up(tokens, CORPUS_LENGTH), BRIEF_SAMPLES, CORPUS_SAMPLES);
 }
 

@@ -154,7 +154,7 @@ static bool build_metadata(Layout *layout, GError **error)
         keep_provenance(metadata, export->model);
     if (layout->imatrix)
         describe_imatrix(metadata, layout->imatrix);
-    if (layout->calibrates && layout_has_importance(layout)) {
+    if (layout->method->makes_imatrix) {
         g_autofree char *dataset = calibration_dataset(plan_text(layout->plan, OPTION_CALIBRATION));
         gguf_set_string(metadata, "quantize.imatrix.dataset", dataset);
     }

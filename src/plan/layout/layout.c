@@ -141,6 +141,7 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
         .catalog = catalog,
         .imatrix = format_is(format, FORMAT_GGUF) ? imatrix : NULL,
         .plan = plan_copy(plan),
+        .method = &method_rtn,
         .target = catalog_target(catalog, plan),
         .tensors = g_new(Placement, catalog->count),
         .choices = g_new(TypeChoice, catalog->count),

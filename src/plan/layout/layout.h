@@ -2,6 +2,7 @@
  * planner, `plan` and `run` all come through here, so the size on screen is the size on disk. */
 #pragma once
 
+#include "methods/method.h"
 #include "nn/inference_memory.h"
 #include "plan/select/costs.h"
 
@@ -49,9 +50,6 @@ typedef struct {
     uint64_t data_start, bytes;
 } Shard;
 
-/* The methods that choose codes with error feedback. */
-typedef enum { FEEDBACK_NONE, FEEDBACK_GPTQ, FEEDBACK_QAT, FEEDBACK_BEST } FeedbackMethod;
-
 /* What --fit shares out besides the file; all zeros without it. */
 typedef struct {
     uint64_t memory;
@@ -98,13 +96,14 @@ typedef struct {
         interim_costs; /* by error, for a budget to go by while it waits for sensitivity; or NULL */
     uint64_t budget;   /* the most bytes that the files may have; 0 without a budget */
     FitBudget fit;
-    size_t quantized;             /* tensors */
-    size_t weighted;              /* those of them that the importance matrix covers */
-    bool calibrates;              /* the job runs the model first */
-    bool awq, static_activations; /* what it does that for, besides an importance matrix */
-    FeedbackMethod feedback;      /* likewise */
-    ShortText rtn_reason;         /* why the method auto comes to rtn; empty if it does not */
-    char *refusal;                /* why it can be planned but not run, or NULL */
+    size_t quantized; /* tensors */
+    size_t weighted;  /* those of them that the importance matrix covers */
+    /* What the job runs. It is rtn beside a ready importance matrix, and where there is a refusal.
+     */
+    const Method *method;
+    bool static_activations;
+    ShortText rtn_reason; /* why the method auto comes to rtn; empty if it does not */
+    char *refusal;        /* why it can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;
 
@@ -122,6 +121,20 @@ static inline bool layout_lacks_costs(const Layout *layout)
 {
     return layout->wants_costs != COSTS_NONE && !layout->costs;
 }
+
+/* Whether the job runs the model first; and whether that changes tensors or gives them scales. */
+static inline bool layout_calibrates(const Layout *layout)
+{
+    return layout->method != &method_rtn || layout->static_activations;
+}
+
+static inline bool layout_refines(const Layout *layout)
+{
+    return layout->method->run || layout->static_activations;
+}
+
+/* What the layout asks of its method. The caller frees `storages`. */
+MethodTarget layout_method_target(const Layout *layout);
 
 /* Whether its types may change once more is measured. */
 static inline bool layout_is_provisional(const Layout *layout)

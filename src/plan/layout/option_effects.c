@@ -57,7 +57,8 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_QUANTIZE:
         return "true";
     case OPTION_CONTEXT:
-        *number = text_short("%" G_GUINT64_FORMAT, inference_memory_context(catalog, plan));
+        *number =
+            text_short("%" G_GUINT64_FORMAT, inference_memory_default_context(catalog->export));
         return number->text;
     case OPTION_CACHE_TYPE:
         return choice_at(option, 0);
@@ -205,15 +206,16 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
         return NOTHING_QUANTIZED;
     if (option == OPTION_METHOD)
         return NULL;
-    if (option == OPTION_EFFORT)
-        return plan_says(plan, OPTION_METHOD, "gptq") || plan_says(plan, OPTION_METHOD, "qat") ||
-                       plan_says(plan, OPTION_METHOD, "best")
-                   ? NULL
-                   : "the method is not gptq, qat or best";
-    if (option != OPTION_IMATRIX)
-        return layout->refusal || layout->calibrates ? NULL
-               : layout->imatrix                     ? "the importance matrix is ready made"
-                                                     : "the method does not calibrate";
+    if (option == OPTION_EFFORT) {
+        const Method *named = method_named(plan_text(plan, OPTION_METHOD));
+        return named && named->chooses_codes ? NULL : "the method is not gptq, qat or best";
+    }
+    if (option != OPTION_IMATRIX) {
+        if (layout->refusal || layout_calibrates(layout))
+            return NULL;
+        return layout->imatrix ? "the importance matrix is ready made"
+                               : "the method does not calibrate";
+    }
     if (!format_is(layout->target.format, FORMAT_GGUF))
         return "an importance matrix serves GGUF alone";
     return plan_named_method(plan) && !plan_says(plan, OPTION_METHOD, "imatrix")

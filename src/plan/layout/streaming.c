@@ -28,7 +28,7 @@ bool check_stream(const Layout *layout, GError **error)
     if (layout->static_activations)
         return refuse(layout, "static activations run the model", "use --activations dynamic",
                       error);
-    if (layout->calibrates)
+    if (layout_calibrates(layout))
         return refuse(layout,
                       text_short("the %s method runs the model", layout_method(layout)).text,
                       format_is(layout->target.format, FORMAT_GGUF)

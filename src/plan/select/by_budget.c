@@ -52,8 +52,15 @@ static bool find_footprint(Layout *layout, GError **error)
                     layout->target.format->name);
         return plan_cite(layout->plan, OPTION_FIT, error);
     }
-    return inference_memory_find(layout->catalog, layout->plan, &layout->fit.footprint,
-                                 layout->warnings, error);
+    const Export *export = layout->catalog->export;
+    const char *context = plan_text(layout->plan, OPTION_CONTEXT);
+    const char *cache_type = plan_text(layout->plan, OPTION_CACHE_TYPE);
+    layout->fit.footprint =
+        (InferenceMemory){.context = context ? g_ascii_strtoull(context, NULL, 10)
+                                             : inference_memory_default_context(export),
+                          .cache_type = cache_type ? type_named(cache_type) : type_get(TYPE_F16),
+                          .experts_apart = plan_text(layout->plan, OPTION_RAM) != NULL};
+    return inference_memory_find(export, &layout->fit.footprint, layout->warnings, error);
 }
 
 /* llama.cpp loads a tied embedding a second time wherever the output layer lies in other memory
@@ -149,7 +156,7 @@ static bool refuse(const Layout *layout, OptionId option, const TypeMix *smalles
     g_autofree char *citation = cite_budget(layout, option);
     const InferenceMemory *footprint = &layout->fit.footprint;
     uint64_t least =
-        option == OPTION_FIT ? inference_memory_memory_for(smallest->total) : smallest->total;
+        option == OPTION_FIT ? inference_memory_with_margin(smallest->total) : smallest->total;
     ShortText detail =
         option == OPTION_FIT
             ? text_short(

@@ -90,7 +90,9 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     Piece divergence = divergence_piece(workspace);
     bool predicted = workspace->sensitivity && !kld_task_find(workspace->kld_task, workspace->now);
     Compression compression = layout_compression(layout);
-    const char *kind = workspace->weighted ? "weighted " : layout->calibrates ? "plain " : "";
+    const char *kind = workspace->weighted         ? "weighted "
+                       : layout_calibrates(layout) ? "plain "
+                                                   : "";
 
     /* A prediction and what is said of it take the first ranks. */
     int after = predicted ? 3 : 0, error_rank = predicted ? 2 : 0;

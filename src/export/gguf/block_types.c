@@ -1,0 +1,46 @@
+#include "export/gguf/block_types.h"
+
+#define WINDOW_PATTERN "attention.sliding_window_pattern"
+
+/* The last block of each period has full attention. With a period of 0, none has. */
+static bool ends_period(size_t block, uint64_t period)
+{
+    return period > 0 && (block + 1) % period == 0;
+}
+
+BlockType *block_types_read(const GgufMetadata *metadata, const json_t *options, size_t *count)
+{
+    g_autofree char *pattern_key = gguf_arch_key(metadata, WINDOW_PATTERN);
+    g_autofree uint8_t *slides = gguf_get_numbers(metadata, pattern_key, GGUF_BOOL, *count);
+    uint64_t in_head = options ? gguf_arch_count(metadata, "nextn_predict_layers", 0, 0) : 0;
+    *count -= in_head < *count ? in_head : 0;
+
+    /* An architecture has sliding or linear attention only if it gives a default period. */
+    const json_t *sliding = json_object_get(options, "window_period");
+    const json_t *linear = json_object_get(options, "attention_period");
+    uint64_t sliding_period =
+        gguf_arch_count(metadata, WINDOW_PATTERN, 0, (uint64_t)json_integer_value(sliding));
+    uint64_t linear_period = gguf_arch_count(metadata, "full_attention_interval", 0,
+                                             (uint64_t)json_integer_value(linear));
+    uint64_t window = gguf_arch_count(metadata, "attention.sliding_window", 0, 0);
+    BlockType *types = g_new0(BlockType, *count);
+    for (size_t i = 0; i < *count; i++) {
+        types[i].kv_block = i;
+        if (linear && !ends_period(i, linear_period)) {
+            types[i].attention = ATTENTION_LINEAR;
+        } else if (sliding && (slides ? slides[i] : !ends_period(i, sliding_period))) {
+            types[i].attention = ATTENTION_SLIDING;
+            types[i].window = MIN(window, UINT32_MAX);
+        }
+    }
+
+    /* Of the last two blocks that have keys of their own, llama.cpp takes the first to slide. */
+    uint64_t shared = options ? gguf_arch_count(metadata, "attention.shared_kv_layers", 0, 0) : 0;
+    if (*count < 2 || shared > *count - 2)
+        return types;
+    for (size_t i = *count - shared; i < *count; i++) {
+        types[i].kv_block = *count - shared - (types[i].window ? 2 : 1);
+        types[types[i].kv_block].shares_kv = true;
+    }
+    return types;
+}

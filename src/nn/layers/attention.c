@@ -1,0 +1,123 @@
+/* Grouped-query attention (Vaswani et al. 2017; Ainslie et al. 2023), with the variations that
+ * models add to it:
+ *
+ *     q = rope(q_norm(Wq x))        [n_head, key_dim]
+ *     k = rope(k_norm(Wk x))        [n_head_kv, key_dim]
+ *     v = Wv x                      [n_head_kv, value_dim]
+ *     y = Wo attention(q, k, v)
+ *
+ * Wq, Wk and Wv may be one matrix. Qwen3.5 has a gate after each head's queries, whose sigmoid
+ * multiplies that head's output. Gemma 4 normalizes the values, may take Wk x for them, and has
+ * blocks that attend to an earlier block's keys and values. */
+#include "nn/layers/layers.h"
+
+#include <math.h>
+
+static AttentionOptions read_options(Graph *graph)
+{
+    const Network *network = graph_network(graph);
+    const BlockType *type = graph_block_type(graph);
+    AttentionOptions options = {.window = type->window};
+    options.n_head = hparam_count(graph, "attention.head_count", 0, 1, MAX_HEADS);
+    options.n_head_kv =
+        hparam_count(graph, "attention.head_count_kv", options.n_head, 0, MAX_HEADS);
+    if (options.n_head_kv == 0 || options.n_head % options.n_head_kv != 0)
+        graph_complain(graph, "its %zu heads cannot share %zu keys", options.n_head,
+                       options.n_head_kv);
+    size_t even_dim = network->n_embd / options.n_head;
+    options.key_dim = hparam_count(graph, "attention.key_length", even_dim, 1, MAX_HEAD_DIM);
+    options.value_dim = hparam_count(graph, "attention.value_length", even_dim, 1, MAX_HEAD_DIM);
+    if (type->attention == ATTENTION_SLIDING) {
+        options.key_dim =
+            hparam_count(graph, "attention.key_length_swa", options.key_dim, 1, MAX_HEAD_DIM);
+        options.value_dim =
+            hparam_count(graph, "attention.value_length_swa", options.value_dim, 1, MAX_HEAD_DIM);
+    }
+
+    /* llama.cpp knows the 27B Gemmas, which scale by n_embd / n_head, by their number of blocks. */
+    bool by_width =
+        arch_number(graph, "blocks_with_queries_scaled_by_width") == (double)network->block_count;
+    options.scale = (float)arch_number(graph, "query_scale");
+    if (options.scale == 0)
+        options.scale = 1 / sqrtf((float)(by_width ? MAX(even_dim, 1) : options.key_dim));
+    options.scale = hparam_multiplier(graph, "attention.scale", options.scale);
+    options.cap = hparam_real(graph, "attn_logit_softcapping", arch_number(graph, "attention_cap"));
+    return options;
+}
+
+static Node *norm_and_rope(Graph *graph, const char *norm_name, Node *x, size_t n_head,
+                           const AttentionOptions *options)
+{
+    if (graph_find(graph, text_short("%s.weight", norm_name).text))
+        x = head_norm(graph, norm_name, x, options->key_dim);
+    return op_rope(graph, x, n_head, options->window ? ROPE_SLIDING : ROPE_FULL);
+}
+
+/* The attention of an earlier block, whose KV cache this block uses. */
+static const Node *find_cache_owner(Graph *graph, size_t block, const AttentionOptions *own)
+{
+    const Graph *earlier = &graph_network(graph)->blocks[block];
+    for (size_t i = 0; i < earlier->node_count; i++) {
+        const CacheShape *cache = &earlier->nodes[i]->cache;
+        if (cache->n_head == own->n_head_kv && cache->key_dim == own->key_dim &&
+            cache->value_dim == own->value_dim && cache->window == own->window)
+            return earlier->nodes[i];
+    }
+    graph_complain(graph, "block %zu cannot share the keys of block %zu", graph->block, block);
+    return earlier->output;
+}
+
+Node *layer_attention(Graph *graph, Node *x)
+{
+    AttentionOptions options = read_options(graph);
+    const BlockType *type = graph_block_type(graph);
+    bool gated = arch_flag(graph, "gated_queries"),
+         normed_values = arch_flag(graph, "normed_values");
+    size_t q_rows = options.n_head * options.key_dim * (gated ? 2 : 1);
+    size_t k_rows = options.n_head_kv * options.key_dim;
+    size_t v_rows = options.n_head_kv * options.value_dim;
+
+    Node *q, *k, *v;
+    if (type->kv_block != graph->block) {
+        q = op_linear(graph, "attn_q", x, q_rows);
+        k = graph_shared(graph, "keys", type->kv_block);
+        v = graph_shared(graph, "values", type->kv_block);
+        options.cache_owner = find_cache_owner(graph, type->kv_block, &options);
+        /* llama.cpp's converter keeps these where a checkpoint has them, and nothing uses them. */
+        graph_ignore(graph, "attn_k.weight");
+        graph_ignore(graph, "attn_v.weight");
+        graph_ignore(graph, "attn_k_norm.weight");
+    } else if (graph_find(graph, "attn_qkv.weight")) {
+        Node *qkv = op_linear(graph, "attn_qkv", x, q_rows + k_rows + v_rows);
+        q = op_slice(graph, qkv, 1, 0, q_rows);
+        k = op_slice(graph, qkv, 1, q_rows, k_rows);
+        v = op_slice(graph, qkv, 1, q_rows + k_rows, v_rows);
+    } else {
+        bool keys_are_values =
+            normed_values && k_rows == v_rows && !graph_find(graph, "attn_v.weight");
+        q = op_linear(graph, "attn_q", x, q_rows);
+        k = op_linear(graph, "attn_k", x, k_rows);
+        v = keys_are_values ? k : op_linear(graph, "attn_v", x, v_rows);
+    }
+
+    Node *gate = NULL;
+    if (gated) {
+        gate = op_slice(graph, q, options.n_head, options.key_dim, options.key_dim);
+        q = op_slice(graph, q, options.n_head, 0, options.key_dim);
+    }
+    q = norm_and_rope(graph, "attn_q_norm", q, options.n_head, &options);
+    if (!options.cache_owner) {
+        if (normed_values)
+            v = head_norm(graph, NULL, v, options.value_dim);
+        k = norm_and_rope(graph, "attn_k_norm", k, options.n_head_kv, &options);
+    }
+    if (type->shares_kv) {
+        graph_share(graph, "keys", graph->block, k);
+        graph_share(graph, "values", graph->block, v);
+    }
+
+    Node *heads = op_attention(graph, q, k, v, options);
+    if (gate)
+        heads = op_mul(graph, heads, op_sigmoid(graph, gate));
+    return op_linear(graph, "attn_output", heads, x->width);
+}

@@ -1,0 +1,113 @@
+/* The layers that treat each token alone: MLPs, mixtures of experts, and per-layer inputs. */
+#include "nn/layers/layers.h"
+
+#include <math.h>
+
+typedef Node *LinearOp(Graph *graph, const char *name, Node *x, size_t rows);
+
+static Node *activate(Graph *graph, Node *x, Node *up)
+{
+    bool gelu = arch_option_is(graph, "activation", "gelu");
+    return op_activation(graph, gelu ? ACTIVATION_GELU : ACTIVATION_SILU, x, up);
+}
+
+/* A gated linear unit (Shazeer 2020): down(act(gate x) * up x). The names end in `suffix`. If the
+ * model has the matrix `fused`, that holds the gate's rows and then the up matrix's. */
+static Node *glu(Graph *graph, LinearOp *linear, const char *suffix, const char *fused, Node *x,
+                 size_t n_ff)
+{
+    Node *gate, *up;
+    if (fused && graph_find(graph, text_short("%s.weight", fused).text)) {
+        Node *both = linear(graph, fused, x, 2 * n_ff);
+        gate = op_slice(graph, both, 1, 0, n_ff);
+        up = op_slice(graph, both, 1, n_ff, n_ff);
+    } else {
+        gate = linear(graph, text_short("ffn_gate%s", suffix).text, x, n_ff);
+        up = linear(graph, text_short("ffn_up%s", suffix).text, x, n_ff);
+    }
+    return linear(graph, text_short("ffn_down%s", suffix).text, activate(graph, gate, up),
+                  x->width);
+}
+
+Node *layer_mlp(Graph *graph, Node *x)
+{
+    size_t n_ff = hparam_count(graph, "feed_forward_length", 0, 1, VIEW_MAX_COLUMNS);
+    if (!arch_option_is(graph, "gate", "none"))
+        return glu(graph, op_linear, "", arch_option_is(graph, "gate", "fused") ? "ffn_up" : NULL,
+                   x, n_ff);
+    Node *hidden = activate(graph, op_linear(graph, "ffn_up", x, n_ff), NULL);
+    return op_linear(graph, "ffn_down", hidden, x->width);
+}
+
+static size_t expert_width(Graph *graph)
+{
+    size_t n_ff = hparam_count(graph, "feed_forward_length", 0, 0, VIEW_MAX_COLUMNS);
+    return hparam_count(graph, "expert_feed_forward_length", n_ff, 1, VIEW_MAX_COLUMNS);
+}
+
+/* A sparse mixture (Shazeer et al. 2017): the sum, over the n_expert_used experts e that the router
+ * chooses, of weight[e] * glu_e(x). */
+static Node *routed_experts(Graph *graph, Node *x, Node *router_input)
+{
+    const Network *network = graph_network(graph);
+    RouteOptions options = {network->n_expert_used, .normalized = true, .scale = 1,
+                            .expert_scales = "ffn_down_exps.scale"};
+    Node *logits = op_router_linear(graph, "ffn_gate_inp", router_input, network->n_expert);
+    Node *routed = op_dispatch(graph, x, op_route(graph, logits, options));
+    return op_combine(graph, glu(graph, op_expert_linear, "_exps", "ffn_gate_up_exps", routed,
+                                 expert_width(graph)));
+}
+
+/* Routed experts, and maybe a shared one that every token passes through. Qwen gates that one. */
+Node *layer_moe(Graph *graph, Node *x)
+{
+    size_t n_ff = hparam_count(graph, "expert_shared_feed_forward_length", 0, 0, VIEW_MAX_COLUMNS);
+    if (n_ff == 0 || !arch_flag(graph, "shared_expert"))
+        return routed_experts(graph, x, x);
+    Node *shared = glu(graph, op_linear, "_shexp", NULL, x, n_ff);
+    if (graph_find(graph, "ffn_gate_inp_shexp.weight"))
+        shared = op_mul(graph, shared,
+                        op_sigmoid(graph, op_router_linear(graph, "ffn_gate_inp_shexp", x, 1)));
+    return op_add(graph, shared, routed_experts(graph, x, x));
+}
+
+/* Gemma 4's: an MLP and a mixture side by side, each between norms of its own. x is the residual.
+ */
+Node *layer_mlp_beside_moe(Graph *graph, Node *x)
+{
+    Node *dense = layer_mlp(graph, norm(graph, "ffn_norm", x));
+    dense = norm(graph, "post_ffw_norm_1", dense);
+    Node *router_input = op_mul_tensor(graph, "ffn_gate_inp.scale", norm(graph, NULL, x), x->width);
+    router_input = op_scale(graph, router_input, 1 / sqrtf((float)x->width));
+    Node *sparse = routed_experts(graph, norm(graph, "pre_ffw_norm_2", x), router_input);
+    return op_add(graph, dense, norm(graph, "post_ffw_norm_2", sparse));
+}
+
+/* Gemma's per-layer embeddings give each block an input [dim] that depends on the token alone:
+ *
+ *     input = (sqrt(dim) * embedding[token] + norm(W embedded / sqrt(n_embd))) / sqrt(2)
+ */
+void per_layer_embeddings(Graph *graph, Node *embedded)
+{
+    const Network *network = graph_network(graph);
+    size_t dim = hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM);
+    size_t all = network->block_count * dim;
+    if (all == 0)
+        return;
+    Node *looked_up = op_token_lookup(graph, "per_layer_token_embd", network->n_vocab, all);
+    looked_up = op_scale(graph, looked_up, sqrtf((float)dim));
+    Node *projected = op_linear(graph, "per_layer_model_proj", embedded, all);
+    projected = op_scale(graph, projected, 1 / sqrtf((float)network->n_embd));
+    projected = head_norm(graph, "per_layer_proj_norm", projected, dim);
+    Node *inputs = op_scale(graph, op_add(graph, looked_up, projected), (float)(1 / G_SQRT2));
+    for (size_t block = 0; block < network->block_count; block++)
+        graph_share(graph, "input", block, op_slice(graph, inputs, 1, block * dim, dim));
+}
+
+/* proj(act(gate x) * input) */
+Node *layer_per_layer_input(Graph *graph, Node *x)
+{
+    Node *input = graph_shared(graph, "input", graph->block);
+    Node *gate = op_linear(graph, "inp_gate", x, input->width);
+    return op_linear(graph, "proj", activate(graph, gate, input), x->width);
+}

@@ -1,0 +1,43 @@
+#include "nn/layers/layers.h"
+
+Layer *layer_named(const char *name)
+{
+    static const struct {
+        const char *name;
+        Layer *layer;
+    } layers[] = {
+        {"attention", layer_attention},
+        {"gated_delta_net", layer_gated_delta_net},
+        {"mlp", layer_mlp},
+        {"moe", layer_moe},
+        {"mlp_beside_moe", layer_mlp_beside_moe},
+        {"per_layer_input", layer_per_layer_input},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(layers); i++)
+        if (g_str_equal(name, layers[i].name))
+            return layers[i].layer;
+    g_error("a description in data/ names the layer %s", name);
+}
+
+bool block_has(Graph *graph, const char *condition)
+{
+    if (g_str_equal(condition, "experts"))
+        return graph_network(graph)->n_expert > 0;
+    if (g_str_equal(condition, "linear_attention"))
+        return graph_block_type(graph)->attention == ATTENTION_LINEAR;
+    if (g_str_equal(condition, "per_layer_input"))
+        return hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM) > 0;
+    g_error("a description in data/ names the condition %s", condition);
+}
+
+Node *head_norm(Graph *graph, const char *name, Node *x, size_t head_dim)
+{
+    NormOptions options = {head_dim, .centred = arch_option_is(graph, "norm", "layer"),
+                           .epsilon = graph_network(graph)->norm_epsilon};
+    return op_norm(graph, name, x, options);
+}
+
+Node *norm(Graph *graph, const char *name, Node *x)
+{
+    return head_norm(graph, name, x, x->width);
+}

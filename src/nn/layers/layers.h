@@ -1,0 +1,24 @@
+/* The layers that an architecture's description can list. Each is written forward only, as the
+ * operations that it adds to a block's graph. x: [n_embd], and so is the result. */
+#pragma once
+
+#include "nn/loader.h"
+#include "nn/ops/ops.h"
+
+enum { MAX_HEADS = 4096, MAX_HEAD_DIM = 8192 };
+
+typedef Node *Layer(Graph *graph, Node *x);
+
+Layer layer_attention, layer_gated_delta_net;
+Layer layer_mlp, layer_moe, layer_mlp_beside_moe, layer_per_layer_input;
+
+/* By the names in a description: a "layer", and a condition in "if" or "unless". */
+Layer *layer_named(const char *name);
+bool block_has(Graph *graph, const char *condition);
+
+/* The architecture's kind of norm, over all of x or over each head. `name` may be NULL. */
+Node *norm(Graph *graph, const char *name, Node *x);
+Node *head_norm(Graph *graph, const char *name, Node *x, size_t head_dim);
+
+/* Adds to the embedding's graph what layer_per_layer_input reads, if the model has that. */
+void per_layer_embeddings(Graph *graph, Node *embedded);
