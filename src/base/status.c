@@ -30,21 +30,38 @@ bool status_is(const GError *error, StatusCode code)
     return g_error_matches(error, status_domain(), (int)code);
 }
 
-GPtrArray *warnings_new(void)
+static void warning_free(void *pointer)
 {
-    return g_ptr_array_new_with_free_func(g_free);
+    Warning *warning = pointer;
+    g_free(warning->id);
+    g_free(warning->text);
+    g_free(warning);
 }
 
-void warnings_add(GPtrArray *warnings, const char *format, ...)
+GPtrArray *warnings_new(void)
+{
+    return g_ptr_array_new_with_free_func(warning_free);
+}
+
+void warnings_add(GPtrArray *warnings, const char *id, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_ptr_array_add(warnings, g_strdup_vprintf(format, arguments));
+    Warning warning = {g_strdup(id), g_strdup_vprintf(format, arguments)};
     va_end(arguments);
+    g_ptr_array_add(warnings, g_memdup2(&warning, sizeof warning));
 }
 
 void warnings_copy(GPtrArray *warnings, const GPtrArray *more)
 {
     for (guint i = 0; i < more->len; i++)
-        g_ptr_array_add(warnings, g_strdup(more->pdata[i]));
+        warnings_add(warnings, warning_at(more, i)->id, "%s", warning_at(more, i)->text);
+}
+
+bool warnings_contain(const GPtrArray *warnings, const char *text)
+{
+    for (guint i = 0; i < warnings->len; i++)
+        if (g_str_equal(warning_at(warnings, i)->text, text))
+            return true;
+    return false;
 }

@@ -36,7 +36,18 @@ static inline bool status_false(void)
     return false;
 }
 
-/* Warnings are a GPtrArray that owns its strings. */
+typedef struct {
+    char *id; /* such as "no-effect". Scripts and tests match it, so it never changes */
+    char *text;
+} Warning;
+
+/* Warnings are a GPtrArray that owns its elements. */
 GPtrArray *warnings_new(void);
-void warnings_add(GPtrArray *warnings, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void warnings_add(GPtrArray *warnings, const char *id, const char *format, ...) G_GNUC_PRINTF(3, 4);
 void warnings_copy(GPtrArray *warnings, const GPtrArray *more);
+bool warnings_contain(const GPtrArray *warnings, const char *text);
+
+static inline Warning *warning_at(const GPtrArray *warnings, guint index)
+{
+    return warnings->pdata[index];
+}

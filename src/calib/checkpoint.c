@@ -155,8 +155,8 @@ GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, G
         calib_checkpoint_refuse(checkpoint, error);
         return NULL;
     }
-    for (GStrv warning = warnings; checkpoint->warnings && *warning; warning++)
-        warnings_add(checkpoint->warnings, "%s", *warning);
+    for (GStrv pair = warnings; checkpoint->warnings && pair[0] && pair[1]; pair += 2)
+        warnings_add(checkpoint->warnings, pair[0], "%s", pair[1]);
     Progress *progress = checkpoint->calibration->runtime.progress;
     progress->total = progress->done + left;
     return g_steal_pointer(&state);
@@ -172,9 +172,12 @@ static GVariant *make_header(const CalibCheckpoint *checkpoint, GVariant *state)
     const Progress *progress = checkpoint->calibration->runtime.progress;
     uint64_t done = progress->done, total = progress->total;
     const GPtrArray *warnings = checkpoint->warnings;
-    guint count = warnings ? warnings->len - checkpoint->first_warning : 0;
-    GVariant *texts = g_variant_new_bytestring_array(
-        count ? (const char *const *)warnings->pdata + checkpoint->first_warning : NULL, count);
+    g_autoptr(GPtrArray) pairs = g_ptr_array_new();
+    for (guint i = checkpoint->first_warning; warnings && i < warnings->len; i++) {
+        g_ptr_array_add(pairs, warning_at(warnings, i)->id);
+        g_ptr_array_add(pairs, warning_at(warnings, i)->text);
+    }
+    GVariant *texts = g_variant_new_bytestring_array((const char *const *)pairs->pdata, pairs->len);
     return g_variant_ref_sink(g_variant_new("(t@aayv)", total - MIN(done, total), texts, state));
 }
 

@@ -248,7 +248,7 @@ static Imatrix *find_or_measure(const Calibration *calibration, GPtrArray *warni
     if (cache_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MAX_CACHES,
                     &failure))
         return imatrix_open(path, error);
-    warnings_add(warnings, "the importance matrix is not kept for another run: %s",
+    warnings_add(warnings, "not-cached", "the importance matrix is not kept for another run: %s",
                  failure->message);
     return open_uncached(file, error);
 }
@@ -272,7 +272,7 @@ Imatrix *imatrix_compute_cached(const Calibration *calibration, GPtrArray *warni
     if (imatrix)
         count_experts(imatrix, calibration->network->export, &coverage);
     if (coverage.unreached > 0)
-        warnings_add(warnings,
+        warnings_add(warnings, "unreached-experts",
                      "calibration never reached %" PRIu64 " of %" PRIu64
                      " experts' matrices, which weigh all columns equally; more --samples or more "
                      "varied text may reach them",

@@ -45,8 +45,9 @@ static GArray *list_tensors(Comparison *comparison, int side, GError **error)
 static void warn_unpaired(Comparison *comparison, size_t count, const char *example, int side)
 {
     if (count > 0)
-        warnings_add(comparison->warnings, "not compared: %zu tensor%s only in %s, such as %s",
-                     count, text_plural(count), comparison->models[side]->path, example);
+        warnings_add(comparison->warnings, "not-compared",
+                     "not compared: %zu tensor%s only in %s, such as %s", count, text_plural(count),
+                     comparison->models[side]->path, example);
 }
 
 static bool add_pair(Comparison *comparison, const ExportTensor *original, const View *other,
@@ -59,8 +60,9 @@ static bool add_pair(Comparison *comparison, const ExportTensor *original, const
                            comparison->models[0]->path, shape_text(&other->shape).text,
                            comparison->models[1]->path);
     if (original->view->type->kind == TYPE_KIND_OTHER || other->type->kind == TYPE_KIND_OTHER)
-        warnings_add(comparison->warnings, "not compared: %s holds %s data, not weights",
-                     original->source_name, other->type->name);
+        warnings_add(comparison->warnings, "not-compared",
+                     "not compared: %s holds %s data, not weights", original->source_name,
+                     other->type->name);
     else
         comparison->tensors[comparison->tensor_count++] =
             (ComparedTensor){original->source_name, original->view, other};
@@ -155,7 +157,7 @@ static void warn_if_folded(Comparison *comparison)
         if (tensor->other->shape.rank != 1 || type_is_quantized(tensor->other->stored_type) ||
             stats_nmse(&comparison->stats[i]) < FOLDED_NMSE)
             continue;
-        warnings_add(comparison->warnings,
+        warnings_add(comparison->warnings, "vectors-differ",
                      "vectors such as %s differ by more than rounding. If AWQ folded scales into "
                      "them, the weights' error counts those scales and not the damage, which "
                      "--text measures",

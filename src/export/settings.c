@@ -90,7 +90,7 @@ json_t *settings_get(const JsonSettings *settings, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-char *settings_complaint(const JsonSettings *settings, const char *key, const char *reason)
+static char *settings_complaint(const JsonSettings *settings, const char *key, const char *reason)
 {
     enum { LONGEST_SHOWN = 60 };
     json_t *value = settings_get(settings, key);
@@ -223,4 +223,11 @@ bool settings_hold(JsonSettings *settings, const char *condition)
         if (!passes(settings, *test))
             return false;
     return true;
+}
+
+void settings_warn(GPtrArray *warnings, const char *id, const JsonSettings *settings,
+                   const char *key, const char *reason)
+{
+    g_autofree char *complaint = settings_complaint(settings, key, reason);
+    warnings_add(warnings, id, "%s", complaint);
 }

@@ -35,8 +35,9 @@ json_t *settings_get(const JsonSettings *settings, const char *key);
 /* The same, for a value that must be an object, an array or a string. */
 json_t *settings_get_typed(JsonSettings *settings, const char *key, json_type type);
 
-/* "PATH: KEY is VALUE, but REASON", as a new string. */
-char *settings_complaint(const JsonSettings *settings, const char *key, const char *reason);
+/* Adds the warning "FILE: KEY is VALUE, but REASON". */
+void settings_warn(GPtrArray *warnings, const char *id, const JsonSettings *settings,
+                   const char *key, const char *reason);
 /* Keeps that complaint as the error. */
 void settings_refuse(JsonSettings *settings, const char *key, const char *format, ...)
     G_GNUC_PRINTF(3, 4);

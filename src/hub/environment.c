@@ -96,7 +96,7 @@ bool hub_token(char **token, GPtrArray *warnings, GError **error)
         text = profile_token(source, profile);
         /* Any other token would be another account's. */
         if (!text)
-            warnings_add(warnings,
+            warnings_add(warnings, "no-such-profile",
                          "HF_PROFILE is \"%s\", and %s has no such profile, so no token is sent; "
                          "unset it, or run `hf auth login`",
                          profile, source);

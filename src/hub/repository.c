@@ -78,7 +78,8 @@ HubRepository *hub_open(const char *name, GPtrArray *warnings, GError **error)
     }
     hub->offline = g_strdup(failure->message);
     if (!hub_offline_variable())
-        warnings_add(warnings, "%s: using the cache's copy, which may be out of date: %s", name,
+        warnings_add(warnings, "stale-hub-cache",
+                     "%s: using the cache's copy, which may be out of date: %s", name,
                      hub->offline);
     return g_steal_pointer(&hub);
 }

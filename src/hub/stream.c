@@ -387,7 +387,7 @@ void hub_stream_close(HubStream *stream)
     for (unsigned i = 0; i < stream->fetcher_count; i++)
         pthread_join(stream->fetchers[i], NULL);
     if (stream->warnings && stream->repeated_bytes > stream->memory)
-        warnings_add(stream->warnings,
+        warnings_add(stream->warnings, "fetched-again",
                      "%s: %s had to be fetched again, since %s of memory does not hold the "
                      "tensors that the plan or the files' checksums go back to; raise --memory to "
                      "avoid that",

@@ -20,7 +20,7 @@ static bool check_part(const Job *job, GError **error)
             layout->method->run ? text_short("--method %s", layout_method(layout)).text
                                 : "finding static activation scales");
     if (layout_calibrates(layout) && !layout_calibrates_briefly(layout))
-        warnings_add(job->warnings,
+        warnings_add(job->warnings, "parts-calibrate",
                      "every part calibrates for itself; quantplan calibrate does it once, for "
                      "--imatrix");
     return true;
@@ -34,8 +34,8 @@ static bool open_reuse(ActiveOutput *product, GError **error)
         return true;
     if (job->stats) {
         const char *idle = "--reuse has no effect, since measuring encodes every tensor";
-        if (!g_ptr_array_find_with_equal_func(job->warnings, idle, g_str_equal, NULL))
-            warnings_add(job->warnings, "%s", idle);
+        if (!warnings_contain(job->warnings, idle))
+            warnings_add(job->warnings, "no-effect", "%s", idle);
         return true;
     }
     product->reuse = reuse_open(writer->map, writer->fingerprint.origin, job->warnings, error);

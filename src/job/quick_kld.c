@@ -76,7 +76,8 @@ static bool plan_rounds_activations(const Layout *layout)
 void quick_kld_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings)
 {
     if (layout ? plan_rounds_activations(layout) : written->quantizes_activations)
-        warnings_add(warnings, "only weights are rounded here; rounding activations adds damage");
+        warnings_add(warnings, "activations-not-rounded",
+                     "only weights are rounded here; rounding activations adds damage");
 }
 
 bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads, Progress *progress,
@@ -94,8 +95,9 @@ bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads,
     if (!(job.layout = layout))
         return false;
     if (layout_calibrates(layout) && !cache->unseen)
-        warnings_add(warnings, "calibration read the same text, which flatters the figure; give a "
-                               "longer one, or lower --samples");
+        warnings_add(warnings, "scored-on-calibration",
+                     "calibration read the same text, which flatters the figure; give a "
+                     "longer one, or lower --samples");
     quick_kld_warn_of_activations(layout, NULL, warnings);
     g_auto(MethodRun) method_run = {0};
     g_autoptr(Model) outcome = method_run_outcome(&method_run, &job, "the plan", error);

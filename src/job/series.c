@@ -65,13 +65,14 @@ static Layout *lay_out(const Job *first, const char *type, GError **error)
 static void pass_on_warnings(const Job *first, const Layout *layout)
 {
     for (guint i = 0; i < layout->warnings->len; i++) {
-        const char *warning = layout->warnings->pdata[i];
-        if (g_ptr_array_find_with_equal_func(first->layout->warnings, warning, g_str_equal, NULL))
+        const Warning *warning = warning_at(layout->warnings, i);
+        if (warnings_contain(first->layout->warnings, warning->text))
             continue;
-        if (g_str_has_prefix(warning, layout->preset->name))
-            warnings_add(first->warnings, "%s", warning);
+        if (g_str_has_prefix(warning->text, layout->preset->name))
+            warnings_add(first->warnings, warning->id, "%s", warning->text);
         else
-            warnings_add(first->warnings, "%s: %s", layout->preset->name, warning);
+            warnings_add(first->warnings, warning->id, "%s: %s", layout->preset->name,
+                         warning->text);
     }
 }
 

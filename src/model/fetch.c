@@ -105,7 +105,7 @@ void model_note_hub(Model *model)
 {
     const HubRepository *hub = model->hub;
     for (guint i = 0; i < model->warnings->len; i++)
-        hub_rewrite_paths(hub, (char **)&model->warnings->pdata[i]);
+        hub_rewrite_paths(hub, &warning_at(model->warnings, i)->text);
     /* Until this commit is downloaded, an older one that is stays the one to use offline. */
     g_autofree char *older = hub_cache_read_ref(&hub->cache, hub->id->revision);
     if (!older)

@@ -129,7 +129,7 @@ bool inference_memory_find(const Export *export, InferenceMemory *footprint, GPt
                            "width, which this lacks; use --size",
                            export->model->path);
     if (!description)
-        warnings_add(warnings,
+        warnings_add(warnings, "fit-unknown-architecture",
                      "--fit does not know the architecture '%s', so it counts full attention in "
                      "every block; llama.cpp may need less",
                      name);
@@ -146,7 +146,8 @@ bool inference_memory_find(const Export *export, InferenceMemory *footprint, GPt
 
     uint64_t trained = gguf_arch_count(metadata, "context_length", 0, 0);
     if (trained && footprint->context > trained)
-        warnings_add(warnings, "--context %" PRIu64 " is more than the model's own %" PRIu64,
+        warnings_add(warnings, "context-too-long",
+                     "--context %" PRIu64 " is more than the model's own %" PRIu64,
                      footprint->context, trained);
     return true;
 }

@@ -84,7 +84,7 @@ static const Format *possible_format(const Format *format, const Model *model, G
     if (!format->needs_config || is_hugging_face(model))
         return format;
     if (warnings)
-        warnings_add(warnings,
+        warnings_add(warnings, "format-changed",
                      "%s needs a Hugging Face folder with its config.json, which %s is not; "
                      "writing safetensors in quantplan's own layout instead",
                      format->name, model->path);
@@ -111,8 +111,9 @@ ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *w
     if (!nearest)
         resolved.format = possible_format(home_of(preset, plan, model), model, warnings);
     if (warnings && !(nearest && text_same_word(resolved.preset->name, preset->name)))
-        warnings_add(warnings, "the %s format cannot hold %s; writing %s as %s instead",
-                     format->name, preset->name, resolved.preset->name, resolved.format->name);
+        warnings_add(warnings, "format-changed",
+                     "the %s format cannot hold %s; writing %s as %s instead", format->name,
+                     preset->name, resolved.preset->name, resolved.format->name);
     return resolved;
 }
 

@@ -180,7 +180,7 @@ def test_oumis_settings_keep_the_working_folder():
     assert folder.name in told and "no effect" not in told
     assert len((folder / "tokens.txt").read_text().splitlines()) == 3
     assert (folder / "imatrix.gguf").read_bytes() == calibrated("llama", *TEXT)
-    assert [path.stat().st_size for path in folder.glob("*streams*")] == [3 * 512 * 32 * 4]
+    assert [path.stat().st_size for path in folder.glob("*activations*")] == [3 * 512 * 32 * 4]
     quantplan("plan", "oumi.yaml", "-o", "plan.yaml")
     assert "batch_size: 2" in Path("plan.yaml").read_text()
 

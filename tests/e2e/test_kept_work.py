@@ -37,18 +37,18 @@ def flip_bit(path, offset):
 
 def stop_after_a_block(*command):
     assert attempt("run", *command, calls="rename", at=2, signal=KILL)[0] == -KILL
-    [bookmark] = STAGE.glob("calibration/*.bookmark")
-    return bookmark
+    [checkpoint] = STAGE.glob("calibration/*.checkpoint")
+    return checkpoint
 
 
-def pretend_it_took(seconds, bookmark):
-    """A bookmark's age tells how long calibration had run."""
-    moment = bookmark.stat().st_mtime + seconds
-    os.utime(bookmark, (moment, moment))
+def pretend_it_took(seconds, checkpoint):
+    """A checkpoint's age tells how long calibration had run."""
+    moment = checkpoint.stat().st_mtime + seconds
+    os.utime(checkpoint, (moment, moment))
 
 
 @pytest.fixture
-def bookmark(in_scratch_folder):
+def checkpoint(in_scratch_folder):
     Path("text.txt").write_text(" ".join(map(str, range(400))))
     return stop_after_a_block(llama_folder(width=32), *GPTQ)
 
@@ -58,7 +58,7 @@ def resumes(*command):
     return "keeps 1 finished of 2 blocks" in messages and "afresh" not in messages
 
 
-def test_work_outlasts_every_rerun_that_cannot_start(bookmark):
+def test_work_outlasts_every_rerun_that_cannot_start(checkpoint):
     kept = files_of(STAGE)
     Path("short.txt").write_text("too short")
     for mistake in ("--calibration=text.tx", "--calibration=short.txt", "--reuse=none.gguf"):
@@ -74,7 +74,7 @@ def test_work_outlasts_every_rerun_that_cannot_start(bookmark):
     assert resumes("llama", *GPTQ, "--force")
 
 
-def test_work_outlasts_what_changes_no_byte(bookmark):
+def test_work_outlasts_what_changes_no_byte(checkpoint):
     os.chmod("llama/model.safetensors", 0o444)
     os.link("llama/model.safetensors", "link")
     os.utime("text.txt", (1, 1))
@@ -125,8 +125,8 @@ def test_a_search_outlasts_a_touch_of_a_large_source():
         ((), "the source has changed"),
     ],
 )
-def test_discarding_more_than_a_minute_needs_force(bookmark, flags, words):
-    pretend_it_took(300, bookmark)
+def test_discarding_more_than_a_minute_needs_force(checkpoint, flags, words):
+    pretend_it_took(300, checkpoint)
     kept = files_of(STAGE)
     if not flags:
         flip_bit(Path("llama/model.safetensors"), -4)
@@ -136,20 +136,20 @@ def test_discarding_more_than_a_minute_needs_force(bookmark, flags, words):
     assert not resumes("llama", *GPTQ, *flags, "--force")
 
 
-def test_the_time_of_earlier_runs_counts_too(bookmark):
-    pretend_it_took(300, bookmark)
-    # The second run saves a bookmark of its own, which is young.
+def test_the_time_of_earlier_runs_counts_too(checkpoint):
+    pretend_it_took(300, checkpoint)
+    # The second run saves a checkpoint of its own, which is young.
     assert attempt("run", "llama", *GPTQ, calls="rename", at=2, signal=KILL)[0] == -KILL
     assert "5 min" in quantplan("run", "llama", *GPTQ, "--samples=2", status=1).stderr
 
 
-def test_a_corrupt_checkpoint_is_made_again(bookmark, cache):
+def test_a_corrupt_checkpoint_is_made_again(checkpoint, cache):
     shutil.copytree(STAGE, "saved")
     assert resumes("llama", *GPTQ)
     expected = Path("out.gguf").read_bytes()
-    log = Path("saved/calibration/notebook.checksums").read_bytes()
-    places = {bookmark.name: -100, "notebook": int.from_bytes(log[:8], "little")}
-    for name, offset in (places | {"notebook.checksums": 9}).items():
+    log = Path("saved/calibration/store.checksums").read_bytes()
+    places = {checkpoint.name: -100, "store": int.from_bytes(log[:8], "little")}
+    for name, offset in (places | {"store.checksums": 9}).items():
         shutil.rmtree(cache, ignore_errors=True)
         shutil.copytree("saved", STAGE)
         flip_bit(STAGE / "calibration" / name, offset)
@@ -157,16 +157,16 @@ def test_a_corrupt_checkpoint_is_made_again(bookmark, cache):
         assert Path("out.gguf").read_bytes() == expected
 
 
-def test_a_costly_checkpoint_that_cannot_be_read_is_not_discarded(bookmark):
-    pretend_it_took(300, bookmark)
-    log = STAGE / "calibration/notebook.checksums"
+def test_a_costly_checkpoint_that_cannot_be_read_is_not_discarded(checkpoint):
+    pretend_it_took(300, checkpoint)
+    log = STAGE / "calibration/store.checksums"
     log.rename("away")
     assert "add --force to discard it" in quantplan("run", "llama", *GPTQ, status=1).stderr
     Path("away").rename(log)
     assert resumes("llama", *GPTQ)
 
 
-def test_work_with_an_unknown_journal_is_discarded_only_by_force(bookmark):
+def test_work_with_an_unknown_journal_is_discarded_only_by_force(checkpoint):
     journal = STAGE / "quantplan.journal"
     journal.write_bytes(b"another release's" * 9)
     before = files_of(STAGE)

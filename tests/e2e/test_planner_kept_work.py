@@ -26,15 +26,15 @@ def test_it_asks_before_discarding_more_than_a_minute(terminal, tmp_path, monkey
     model = tiny_llama().write(tmp_path / "m")
     earlier = ("--type=Q4_0", "--method=gptq", "--samples=1", "-o", tmp_path / "out.gguf")
     attempt("run", model, *earlier, calls="rename", at=2, signal=int(signal.SIGKILL))
-    [bookmark] = tmp_path.glob("out.gguf.partial/calibration/*.bookmark")
-    later = bookmark.stat().st_mtime + 300
-    os.utime(bookmark, (later, later))
+    [checkpoint] = tmp_path.glob("out.gguf.partial/calibration/*.checkpoint")
+    later = checkpoint.stat().st_mtime + 300
+    os.utime(checkpoint, (later, later))
 
     terminal.start(model, "--type=Q8_0", "-o", "out.gguf")
     terminal.wait_for("Mixed ratio")
     terminal.press("r", "Enter")
     terminal.wait_for("Replace 5 min", "gptq")
-    assert bookmark.exists()
+    assert checkpoint.exists()
     terminal.press("y")
     terminal.wait_for("Wrote")
-    assert not bookmark.exists()
+    assert not checkpoint.exists()

@@ -311,7 +311,7 @@ def test_200_kills_at_random_moments():
 
 
 @pytest.mark.parametrize(
-    ("make", "flags", "bookmarks"),
+    ("make", "flags", "checkpoints"),
     [
         (tiny_llama, ("--method=imatrix",), 1),
         (tiny_mixture, ("--method=imatrix",), 1),
@@ -320,16 +320,16 @@ def test_200_kills_at_random_moments():
         (tiny_llama, ("--method=qat",), 2),
     ],
 )
-def test_calibration_keeps_its_finished_blocks(cache, make, flags, bookmarks):
+def test_calibration_keeps_its_finished_blocks(cache, make, flags, checkpoints):
     model = make(width=64).write(Path("model"))
     plan = (model, "--type=Q4_0", "--samples=2", *flags)
     expected = quantplan_json("run", *plan, "-o", "whole.gguf")
     shutil.rmtree(cache)
-    # Only bookmarks are renamed so early, and the first of each kind is always due.
+    # Only checkpoints are renamed so early, and the first of each kind is always due.
     status, _ = attempt(
-        "run", *plan, "-o", "out.gguf", calls="rename", at=bookmarks + 1, signal=KILL
+        "run", *plan, "-o", "out.gguf", calls="rename", at=checkpoints + 1, signal=KILL
     )
-    assert status == -KILL and list(STAGE.glob("calibration/*.bookmark"))
+    assert status == -KILL and list(STAGE.glob("calibration/*.checkpoint"))
     shutil.rmtree(cache, ignore_errors=True)
     done = quantplan("run", *plan, "-o", "out.gguf")
     assert "Calibration keeps 1 finished of 2 blocks" in done.stderr
@@ -353,7 +353,7 @@ def test_a_search_for_static_scales_keeps_its_finished_blocks(cache):
     plan = ("run", model, "--type=fp8", "--activations=static", "--samples=2", "-o")
     quantplan(*plan, "whole")
     shutil.rmtree(cache)
-    # The folder's other files are renamed first, and then the bookmarks.
+    # The folder's other files are renamed first, and then the checkpoints.
     others = len(os.listdir("whole")) - 1
     assert attempt(*plan, "out", calls="rename", at=others + 2, signal=KILL)[0] == -KILL
     assert "Calibration keeps 1 finished of 2 blocks" in quantplan(*plan, "out").stderr

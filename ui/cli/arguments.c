@@ -220,7 +220,7 @@ static void warn_of_replaced_type(Arguments *arguments, const GArray *typed)
             continue;
         if (earlier)
             warnings_add(
-                arguments->warnings,
+                arguments->warnings, "type-replaced",
                 "--type %s replaces the one before it; for an output of each, write --type %s,%s",
                 flag->value, earlier, flag->value);
         earlier = flag->value;

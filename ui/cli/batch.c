@@ -34,7 +34,7 @@ static void warn_of_unused_mix_options(const Layout *layout, GPtrArray *warnings
         if (plan_text(plan, dependent[i]) && !plan_text(plan, OPTION_MIX_RATIO) &&
             plan_mix_ratio(plan) == 0 && !layout->budget &&
             !(dependent[i] == OPTION_MIX_ORDER && layout->costs))
-            warnings_add(warnings, "--%s has no effect without --mix-ratio%s",
+            warnings_add(warnings, "no-effect", "--%s has no effect without --mix-ratio%s",
                          options[dependent[i]].name,
                          dependent[i] == OPTION_MIX_ORDER ? way_to_predict(layout) : "");
 }
@@ -53,7 +53,7 @@ static bool forecast_method(Batch *batch, const Job *jobs, size_t count, bool ru
     if (method_forecast_check(&batch->forecast, jobs, count, runs ? error : &failure))
         return true;
     if (failure)
-        warnings_add(jobs->warnings, "on this machine: %s", failure->message);
+        warnings_add(jobs->warnings, "will-not-fit", "on this machine: %s", failure->message);
     return !runs;
 }
 
@@ -81,9 +81,9 @@ static void copy_warnings(Batch *batch, const Arguments *arguments)
     const Layout *layout = batch->layout;
     bool fails = layout->refusal && arguments->command != COMMAND_PLAN;
     for (guint i = 0; i < layout->warnings->len; i++) {
-        const char *warning = layout->warnings->pdata[i];
-        if (!fails || !g_str_has_prefix(warning, layout->refusal))
-            warnings_add(batch->warnings, "%s", warning);
+        const Warning *warning = warning_at(layout->warnings, i);
+        if (!fails || !g_str_has_prefix(warning->text, layout->refusal))
+            warnings_add(batch->warnings, warning->id, "%s", warning->text);
     }
 }
 
@@ -94,7 +94,8 @@ static void warn_of_missing_text(Batch *batch, const Arguments *arguments)
     if (arguments->command == COMMAND_PLAN && !arguments->flags[FLAG_MEASURE] &&
         layout_calibrates(batch->layout) && text && !g_str_equal(text, CALIBRATION_SELF) &&
         !g_file_test(text, G_FILE_TEST_EXISTS))
-        warnings_add(batch->warnings, "%s: no such file; running this plan will need it", text);
+        warnings_add(batch->warnings, "missing-calibration",
+                     "%s: no such file; running this plan will need it", text);
 }
 
 static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, GError **error)
@@ -150,10 +151,11 @@ static void show_new_warnings(void *context)
     const GPtrArray *warnings = ((WarningRelay *)context)->warnings;
     meter_erase();
     guint known = batch->warnings->len;
-    for (guint i = 0; i < warnings->len; i++)
-        if (!g_ptr_array_find_with_equal_func(batch->warnings, warnings->pdata[i], g_str_equal,
-                                              NULL))
-            warnings_add(batch->warnings, "%s", (char *)warnings->pdata[i]);
+    for (guint i = 0; i < warnings->len; i++) {
+        const Warning *warning = warning_at(warnings, i);
+        if (!warnings_contain(batch->warnings, warning->text))
+            warnings_add(batch->warnings, warning->id, "%s", warning->text);
+    }
     console_warnings(&(GPtrArray){batch->warnings->pdata + known, batch->warnings->len - known});
 }
 

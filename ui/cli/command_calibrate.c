@@ -51,12 +51,12 @@ static json_t *coverage_json(const ImatrixCoverage *coverage)
 
 static void print_json(const CalibrateResult *result, double seconds)
 {
-    console_json(json_pack(
-        "{so so sI sI ss so sf so}", "model", console_json_text(result->catalog->model->name),
+    json_t *report = json_pack(
+        "{so so sI sI ss so sf}", "model", console_json_text(result->catalog->model->name),
         "output", console_json_text(result->output), "samples", (json_int_t)result->sequences,
         "tokens", (json_int_t)result->tokens, "precision", result->bf16 ? "bf16" : "float32",
-        "coverage", coverage_json(&result->coverage), "seconds", seconds, "warnings",
-        console_json_texts(result->warnings)));
+        "coverage", coverage_json(&result->coverage), "seconds", seconds);
+    console_json(console_json_warnings(report, result->warnings));
 }
 
 static void print_summary(const CalibrateResult *result, double seconds)

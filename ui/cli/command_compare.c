@@ -68,8 +68,7 @@ static void print_json(const CompareRun *run)
         report_json_error(tensor, &comparison->stats[i]);
         json_array_append_new(tensors, tensor);
     }
-    json_t *report =
-        json_pack("{so so}", "tensors", tensors, "warnings", console_json_texts(run->warnings));
+    json_t *report = console_json_warnings(json_pack("{so}", "tensors", tensors), run->warnings);
     report_json_mean_error(report, comparison->stats, comparison->tensor_count);
     if (run->baseline)
         json_object_update_new(report, divergence_json(run));
@@ -143,7 +142,7 @@ static bool read_text(CompareRun *run, const Arguments *arguments, GError **erro
         !(run->baseline = kld_baseline_new(run->export, error)))
         return false;
     if (task_is_pooled(run->export->metadata))
-        warnings_add(run->warnings,
+        warnings_add(run->warnings, "pooled-model",
                      "%s: is an embedding model or a reranker; the KL divergence is that of its "
                      "next-token logits, which only stand in for its results",
                      run->original->path);
@@ -152,7 +151,7 @@ static bool read_text(CompareRun *run, const Arguments *arguments, GError **erro
     Sequences *sequences = run->baseline->sequences =
         (stated ? corpus_read : corpus_read_some)(run->export, path, most, run->warnings, error);
     if (sequences && !stated && sequences->count == most)
-        warnings_add(run->warnings,
+        warnings_add(run->warnings, "windows-limited",
                      "%s: only its first %d windows are scored; --samples sets another number",
                      text, MAX_WINDOWS);
     return sequences != NULL;
@@ -184,8 +183,9 @@ static void warn_of_calibration_overlap(const CompareRun *run, const char *text)
     const Layout *layout = run->batch.layout;
     if (layout && layout_calibrates(layout) &&
         is_same_text(corpus_path(text), plan_calibration(layout->plan, 0, NULL).text))
-        warnings_add(run->warnings, "calibration read the same text, which flatters the "
-                                    "figures; score on another");
+        warnings_add(run->warnings, "scored-on-calibration",
+                     "calibration read the same text, which flatters the "
+                     "figures; score on another");
     quick_kld_warn_of_activations(layout, run->other, run->warnings);
 }
 

@@ -24,12 +24,12 @@ static void print_json(const Model *model)
         json_array_append_new(files, console_json_text(input->path));
         file_bytes += input->size;
     }
-    console_json(json_pack("{so so sb ss so sI sI so so}", "model", console_json_text(model->name),
-                           "architecture", console_json_text(model->architecture), "synthetic",
-                           model->synthetic, "format", format_name(model), "files", files, "bytes",
-                           (json_int_t)(file_bytes ? file_bytes : model->weight_bytes), "weights",
-                           (json_int_t)model->weight_count, "tensors", tensors, "warnings",
-                           console_json_texts(model->warnings)));
+    json_t *report = json_pack("{so so sb ss so sI sI so}", "model", console_json_text(model->name),
+                               "architecture", console_json_text(model->architecture), "synthetic",
+                               model->synthetic, "format", format_name(model), "files", files,
+                               "bytes", (json_int_t)(file_bytes ? file_bytes : model->weight_bytes),
+                               "weights", (json_int_t)model->weight_count, "tensors", tensors);
+    console_json(console_json_warnings(report, model->warnings));
 }
 
 static void print_metadata(const GgufMetadata *metadata, bool whole)

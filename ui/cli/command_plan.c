@@ -52,7 +52,7 @@ static json_t *batch_json(const Batch *batch)
     if (has_several(batch))
         add_json_series(report, batch->series);
     report_json_forecast(report, &batch->forecast);
-    json_object_set_new(report, "warnings", console_json_texts(batch->warnings));
+    console_json_warnings(report, batch->warnings);
     return report;
 }
 
@@ -81,7 +81,7 @@ static bool export_plan(const Arguments *arguments, GError **error)
 
     g_autoptr(GPtrArray) losses = warnings_new();
     for (guint i = 0; i < translation->losses->len; i++)
-        warnings_add(losses, "%s cannot carry %s", dialect->name,
+        warnings_add(losses, "not-exported", "%s cannot carry %s", dialect->name,
                      (char *)translation->losses->pdata[i]);
     console_warnings(losses);
     warnings_copy(batch.warnings, losses);

@@ -29,7 +29,7 @@ void console_message(const char *format, ...)
 void console_warnings(const GPtrArray *warnings)
 {
     for (guint i = 0; i < warnings->len; i++)
-        console_message("warning: %s", (const char *)warnings->pdata[i]);
+        console_message("warning: %s", warning_at(warnings, i)->text);
 }
 
 void console_model(const Model *model)
@@ -119,4 +119,16 @@ json_t *console_json_texts(const GPtrArray *texts)
     for (guint i = 0; i < texts->len; i++)
         json_array_append_new(array, console_json_text(texts->pdata[i]));
     return array;
+}
+
+json_t *console_json_warnings(json_t *report, const GPtrArray *warnings)
+{
+    json_t *texts = json_array(), *ids = json_array();
+    for (guint i = 0; i < warnings->len; i++) {
+        json_array_append_new(texts, console_json_text(warning_at(warnings, i)->text));
+        json_array_append_new(ids, console_json_text(warning_at(warnings, i)->id));
+    }
+    json_object_set_new(report, "warnings", texts);
+    json_object_set_new(report, "warning_ids", ids);
+    return report;
 }

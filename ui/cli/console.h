@@ -25,3 +25,5 @@ json_t *console_json_text(const char *text); /* null for NULL; never fails on ba
 json_t *console_json_number(double number);  /* null unless finite */
 json_t *console_json_shape(const Shape *shape);
 json_t *console_json_texts(const GPtrArray *texts);
+/* Gives a report the lists "warnings" and "warning_ids", in the same order, and returns it. */
+json_t *console_json_warnings(json_t *report, const GPtrArray *warnings);

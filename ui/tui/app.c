@@ -67,8 +67,8 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
         app_say(app, STYLE_PLAIN, "%s", description);
     g_autoptr(GPtrArray) warnings = app_warnings(app);
     for (guint i = 0; i < warnings->len; i++)
-        if (!g_ptr_array_find_with_equal_func(known, warnings->pdata[i], g_str_equal, NULL))
-            app_say(app, STYLE_WARNING, "%s", (char *)warnings->pdata[i]);
+        if (!warnings_contain(known, warning_at(warnings, i)->text))
+            app_say(app, STYLE_WARNING, "%s", warning_at(warnings, i)->text);
     return true;
 }
 
@@ -114,12 +114,13 @@ GPtrArray *app_warnings(const App *app)
     const Workspace *workspace = app->workspace;
     GPtrArray *warnings = warnings_new();
     if (workspace->failure)
-        warnings_add(warnings, "%s", workspace->failure);
+        warnings_add(warnings, "plan-refused", "%s", workspace->failure);
     if (preview_outage(workspace->preview))
-        warnings_add(warnings, "%s", preview_outage(workspace->preview));
+        warnings_add(warnings, "hub-unreachable", "%s", preview_outage(workspace->preview));
     if (preview_has_gaps(workspace->preview))
-        warnings_add(warnings, "Some tensors have no estimate until the model is downloaded, since "
-                               "sampling them would fetch too much of it");
+        warnings_add(warnings, "needs-download",
+                     "Some tensors have no estimate until the model is downloaded, since "
+                     "sampling them would fetch too much of it");
     warnings_copy(warnings, app->source_warnings);
     warnings_copy(warnings, workspace->catalog->model->warnings);
     warnings_copy(warnings, workspace->catalog->export->warnings);

@@ -56,7 +56,8 @@ static bool read_file_start(const CorpusReader *reader, CorpusFile *file, GError
         if (!data.binary || !reader->is_folder)
             return false;
         g_clear_error(error);
-        warnings_add(reader->warnings, "%s: is not text in UTF-8, so it is left out", file->path);
+        warnings_add(reader->warnings, "data-not-text",
+                     "%s: is not text in UTF-8, so it is left out", file->path);
         file->whole = true;
         file->text.text = g_string_new(NULL);
         return true;
@@ -165,8 +166,9 @@ static bool encode_data(CorpusReader *reader, const char *path, GError **error)
     if (!corpus_text_check_rejections(&total, error))
         return false;
     if (total.rejected > 0)
-        warnings_add(reader->warnings, "%s; it is left out, with %zu other%s of the %zu read",
-                     total.rejection, total.rejected - 1, text_plural(total.rejected - 1),
+        warnings_add(reader->warnings, "chat-rejected",
+                     "%s; it is left out, with %zu other%s of the %zu read", total.rejection,
+                     total.rejected - 1, text_plural(total.rejected - 1),
                      total.rejected + total.taken);
     return true;
 }
@@ -205,7 +207,7 @@ Sequences *corpus_read(const Export *export, const char *path, size_t most, GPtr
 {
     Sequences *sequences = corpus_read_some(export, path, most, warnings, error);
     if (sequences && sequences->count < most)
-        warnings_add(warnings,
+        warnings_add(warnings, "short-calibration",
                      "%s: has only %zu sequence%s of %d tokens, not %zu; give a longer text, or "
                      "lower --samples",
                      path ? path : CORPUS_DEFAULT_NAME, sequences->count,

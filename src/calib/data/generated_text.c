@@ -75,7 +75,7 @@ Sequences *generated_text(const Network *network, size_t count, const Runtime *r
            together > FEWEST_TOGETHER)
         together /= 2;
     if (needed > spare) {
-        warnings_add(warnings,
+        warnings_add(warnings, "self-text-too-large",
                      "%s needs %s of memory to write its own text, and this machine can spare %s; "
                      "calibrating on the built-in text instead",
                      network->export->model->path, text_bytes(needed).text, text_bytes(spare).text);
@@ -96,7 +96,7 @@ Sequences *generated_text(const Network *network, size_t count, const Runtime *r
         return NULL;
     g_autoptr(GError) failure = NULL;
     if (!cache_store(path, sequences->tokens, size, MAX_CACHES, &failure))
-        warnings_add(warnings, "the model's text is not kept for another run: %s",
+        warnings_add(warnings, "not-cached", "the model's text is not kept for another run: %s",
                      failure->message);
     return g_steal_pointer(&sequences);
 }

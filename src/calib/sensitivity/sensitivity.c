@@ -207,6 +207,7 @@ Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *enc
         return NULL;
     g_autoptr(GError) failure = NULL;
     if (!cache_store(path, record, record_size(export->tensor_count), MAX_CACHES, &failure))
-        warnings_add(warnings, "the sensitivity is not kept for another run: %s", failure->message);
+        warnings_add(warnings, "not-cached", "the sensitivity is not kept for another run: %s",
+                     failure->message);
     return sensitivity_of(record, export->tensor_count);
 }

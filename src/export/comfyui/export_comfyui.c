@@ -103,13 +103,13 @@ static void warn(Export *export, const ComfyCheckpoint *checkpoint)
 {
     const char *path = export->model->path;
     if (checkpoint->loaded_as_floats)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "comfyui-stays-float",
                      "%s: is a %s, whose codes ComfyUI would take for weights, so every layer "
                      "stays float; %s",
                      path, checkpoint->loaded_as_floats,
                      checkpoint->advice ? checkpoint->advice : "the original serves as well");
     if (export->model->metadata)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "comfyui-gguf-names",
                      "%s: its tensors keep GGUF's names and shapes, which ComfyUI may not know; "
                      "start from the safetensors checkpoint if you can",
                      path);

@@ -192,7 +192,7 @@ static ComfyFamily *choose_from_file(const ComfyCheckpoint *checkpoint, const ch
         return family;
     family_free(family);
     family = detect_builtin(checkpoint, own);
-    warnings_add(warnings,
+    warnings_add(warnings, "family-not-detected",
                  "%s: detection chose %s, and none of this file's families; one needs two of its "
                  "markers and gates in the model's names, or a file to itself",
                  path, family->name);

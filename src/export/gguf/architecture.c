@@ -63,10 +63,9 @@ static bool has_head(const Architecture *architecture, Export *export)
     for (size_t i = 0; head && i < export->model->tensor_count; i++)
         stored |= strstr(export->model->tensors[i].name, member_text(head, "block")) != NULL;
     if (head && !stored && settings_get(architecture->config, key))
-        g_ptr_array_add(export->warnings,
-                        settings_complaint(architecture->config, key,
-                                           "the weights have no multi-token head, so the file "
-                                           "has none"));
+        settings_warn(export->warnings, "no-multi-token-head", architecture->config, key,
+                      "the weights have no multi-token head, so the file "
+                      "has none");
     if (stored && settings_get(architecture->config, key) &&
         settings_count(architecture->config, key) > 1)
         settings_refuse(architecture->config, key,

@@ -130,7 +130,7 @@ bool export_from_bare_tensors(Export *export, GError **error)
     gguf_set_string(export->metadata, "general.architecture", "unknown");
     gguf_set_string(export->metadata, "general.name", name);
     warnings_add(
-        export->warnings,
+        export->warnings, "names-kept",
         "%s: %s, so the tensors keep their names and llama.cpp will not run the result; "
         "%s",
         model->path, model->config ? "config.json has no model_type" : "there is no config.json",

@@ -88,7 +88,7 @@ json_t *front_matter_read(const char *card, const char *path, GPtrArray *warning
         advance(&reader);
     g_autoptr(json_t) value = reader.problem ? NULL : read_value(&reader, 0);
     if (reader.problem)
-        warnings_add(warnings,
+        warnings_add(warnings, "bad-model-card",
                      "%s:%zu: the front matter is not valid YAML (%s), so the file lacks what it "
                      "says from there on; correct it",
                      path, reader.parser.mark.line + 1, reader.problem);

@@ -118,8 +118,7 @@ static void apply_limit(Export *export, JsonSettings *config, const char *key, c
         (!settings_get(config, key) || list_has_text(allowed, settings_text(config, key, NULL))))
         return;
     if (member_text(limit, "warn"))
-        g_ptr_array_add(export->warnings,
-                        settings_complaint(config, key, member_text(limit, "warn")));
+        settings_warn(export->warnings, "engine-differs", config, key, member_text(limit, "warn"));
     else
         settings_refuse(config, key, "%s; check the value, or run this model with transformers",
                         member_text(limit, "refuse"));
@@ -188,10 +187,9 @@ static void limit_context_to_window(Export *export, const Architecture *architec
         return;
     architecture_set_count(architecture, export->metadata, "context_length",
                            settings_count(config, "sliding_window"));
-    g_ptr_array_add(export->warnings,
-                    settings_complaint(config, "sliding_window",
-                                       "llama.cpp runs this architecture with no sliding window, "
-                                       "so the file's context length is cut to that"));
+    settings_warn(export->warnings, "context-cut", config, "sliding_window",
+                  "llama.cpp runs this architecture with no sliding window, "
+                  "so the file's context length is cut to that");
 }
 
 /* Gemma 4 has a word for use_bidirectional_attention, and its limits judge that. */

@@ -173,8 +173,9 @@ bool prune_export(Export *export, const GArray *pruned, GError **error)
                            path, ordinary, text_plural(ordinary));
     guint present = count_below(pruned, pruning.blocks);
     if (present < pruned->len)
-        warnings_add(export->warnings, "%s: has no block %u to prune; they run from 0 to %" PRIu64,
-                     path, g_array_index(pruned, unsigned, present), pruning.blocks - 1);
+        warnings_add(export->warnings, "no-such-block",
+                     "%s: has no block %u to prune; they run from 0 to %" PRIu64, path,
+                     g_array_index(pruned, unsigned, present), pruning.blocks - 1);
     if (architecture && !update_settings(&pruning, error))
         return false;
 

@@ -87,8 +87,8 @@ static void set_scaling_type(const RopeExport *rope, const char *type)
 
 static void warn(const RopeExport *rope, const char *name, const char *reason)
 {
-    g_ptr_array_add(rope->export->warnings,
-                    settings_complaint(rope->config, scaling_key(rope, name).text, reason));
+    settings_warn(rope->export->warnings, "rope-differs", rope->config,
+                  scaling_key(rope, name).text, reason);
 }
 
 static void add_divisors(const RopeExport *rope, const char *name, const float *divisors)

@@ -44,10 +44,9 @@ static bool read_pooling(ModelTask *task, Export *export, JsonSettings *settings
                            "and lasttoken; " OTHER_FORMAT,
                            settings->path, count ? chosen->str : "not known");
     if (task->pooling != POOLING_LAST && !settings_flag(settings, "include_prompt", true))
-        g_ptr_array_add(export->warnings,
-                        settings_complaint(settings, "include_prompt",
-                                           "llama.cpp pools every token, so a text that is given "
-                                           "a prompt gets another embedding"));
+        settings_warn(export->warnings, "prompt-pooled", settings, "include_prompt",
+                      "llama.cpp pools every token, so a text that is given "
+                      "a prompt gets another embedding");
     return settings_ok(settings, error);
 }
 
@@ -124,7 +123,7 @@ static bool read_modules(ModelTask *task, Export *export, GError **error)
     const char *prompt = member_text(settings_get(usage, "prompts"),
                                      settings_text(usage, "default_prompt_name", ""));
     if (prompt && *prompt && task->pooling != POOLING_NONE)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "default-prompt",
                      "%s: a GGUF has no key for the default prompt; start each text with '%s'",
                      usage->path, prompt);
     return true;
@@ -179,7 +178,7 @@ bool task_find(ModelTask *task, Export *export, const Architecture *architecture
     bool tagged = g_strcmp0(member_text(card->front_matter, "pipeline_tag"), "text-ranking") == 0;
     if (!reranker) {
         if (task->reranks || tagged)
-            warnings_add(export->warnings,
+            warnings_add(export->warnings, "reranker-not-run",
                          "%s: is a reranker, and llama.cpp's --rerank does not run %s models; "
                          "score by the logits of the file's answer",
                          model->path, architecture->name);
@@ -241,7 +240,7 @@ static bool add_classifier(const ModelTask *task, Export *export, const Architec
         g_ptr_array_add(labels, name ? g_strdup(name) : g_strdup_printf("LABEL_%u", row));
     }
     if (view->rows == 1) {
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "sigmoid-score",
                      "%s: has one label, and llama.cpp gives the sigmoid of its score; for the "
                      "score itself, as of a reward model, take log(p / (1 - p))",
                      export->model->path);
@@ -293,7 +292,7 @@ bool task_export(const ModelTask *task, Export *export, const Architecture *arch
         chat_template_set(export->metadata, GGUF_RERANK_TEMPLATE,
                           member_text(reranker_of(architecture), "prompt"));
     if (task->reranks && task->assumes_prompt)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "reranker-prompt",
                      "%s: is a reranker, and is given Qwen3-Reranker's prompt; if it was trained "
                      "on another, run llama.cpp with --override-kv " GGUF_CHAT_TEMPLATE
                      "." GGUF_RERANK_TEMPLATE "=str:PROMPT",

@@ -161,10 +161,9 @@ static bool settle_tie(TensorMapping *mapping, bool pools, bool *tied, GError **
         if (!tied_head_is_copy(mapping->export->model, embedding->view, output->view, tied, error))
             return false;
         if (!*tied)
-            g_ptr_array_add(mapping->export->warnings,
-                            settings_complaint(config, "tie_word_embeddings",
-                                               "the stored output layer differs from the "
-                                               "embedding, so both are kept"));
+            settings_warn(mapping->export->warnings, "untied", config, "tie_word_embeddings",
+                          "the stored output layer differs from the "
+                          "embedding, so both are kept");
     }
     if (*tied && output) {
         source_tensors_claim(&mapping->sources, output);
@@ -194,7 +193,7 @@ static void warn_of_vision_and_audio(Export *export, size_t tensors, uint64_t we
     g_autofree char *word = text_shell_word(folder);
     /* An adapter may have changed those tensors too. */
     bool merged = model->adapters->len > 0;
-    warnings_add(export->warnings,
+    warnings_add(export->warnings, "projector-left-out",
                  "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
                  "make their mmproj file, %srun in llama.cpp's folder: "
                  "python3 convert_hf_to_gguf.py --mmproj %s",

@@ -39,7 +39,7 @@ static void use_mlx_names(Export *export, const json_t *entry)
     size_t lost = export->tensor_count - kept;
     export->tensor_count = kept;
     if (lost > 0)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "masks-left-out",
                      "%s: leaving out %zu attention mask%s, which mlx-lm makes itself",
                      export->model->path, lost, text_plural(lost));
 }
@@ -97,7 +97,7 @@ bool layer_finish_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **
     g_autoptr(json_t) data = embedded_json("mlx.json");
     if (!dialect_names_model(data, "models", model)) {
         export->engines &= ~(unsigned)ENGINE_MLX_LM;
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "engine-untested",
                      "%s: mlx-lm is not known to load %s models, so try the result before relying "
                      "on it",
                      model->path, model->architecture ? model->architecture : "such");

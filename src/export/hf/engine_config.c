@@ -108,7 +108,7 @@ static bool list_has_value(const json_t *list, const json_t *value)
 static bool warn_unsupported(Export *export, const JsonSettings *settings, const char *engine,
                              const char *setting)
 {
-    warnings_add(export->warnings,
+    warnings_add(export->warnings, "engine-lacks-setting",
                  "%s: %s does not support this model's %s, and would fail or compute something "
                  "else; choose a format for another engine",
                  settings->path, engine, setting);
@@ -124,7 +124,7 @@ static bool check_keys(Export *export, const JsonSettings *settings, const json_
     json_array_foreach (json_object_get(rule, "needs"), i, needed) {
         if (settings_get(settings, json_string_value(needed)))
             continue;
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "engine-needs-setting",
                      "%s: has no %s, without which %s fails; copy it from the published model's",
                      settings->path, json_string_value(needed), engine);
         return false;
@@ -160,7 +160,8 @@ static bool adapt(Export *export, json_t *config, const json_t *rules, const cha
             continue;
         write_keys(config, settings, rule);
         if (member_text(rule, "warn"))
-            warnings_add(export->warnings, "%s: %s", settings->path, member_text(rule, "warn"));
+            warnings_add(export->warnings, "engine-differs", "%s: %s", settings->path,
+                         member_text(rule, "warn"));
         supported &= check_keys(export, settings, rule, engine);
     }
     return supported;

@@ -112,7 +112,7 @@ static void warn_of_undecoded(Export *export, LayerRoles *roles)
                       : "";
     }
     if (example && undecoded > decoded && export->format->needs_config)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "mostly-float",
                      "%s: most layers stay float in the %s format, whose readers would not decode "
                      "those such as %s (%s)%s",
                      export->model->path, export->format->name, example->source_name,
@@ -138,7 +138,7 @@ void layer_readers_check_complete(Export *export)
     if (!missing)
         return;
     export->engines &= ENGINE_QUANTPLAN;
-    warnings_add(export->warnings,
+    warnings_add(export->warnings, "missing-tensor",
                  "%s: has no tensor %s, which config.json calls for, so no engine will run the "
                  "result; correct config.json, or add the file that holds the tensor",
                  model->path, missing);
@@ -154,13 +154,13 @@ void layer_readers_narrow(Export *export, LayerRoles *roles)
     warn_of_undecoded(export, roles);
     if (!suits_transformers(export, roles, export->format)) {
         export->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
-        warnings_add(export->warnings, "%s: transformers cannot load this architecture from %s%s",
-                     path, export->format->name,
-                     suits_transformers(export, roles, &format_bitsandbytes)
-                         ? "; try --format bitsandbytes"
-                         : "");
+        warnings_add(
+            export->warnings, "transformers-will-not-load",
+            "%s: transformers cannot load this architecture from %s%s", path, export->format->name,
+            suits_transformers(export, roles, &format_bitsandbytes) ? "; try --format bitsandbytes"
+                                                                    : "");
     } else if (export->format->fuses && module_names_unknown(export->config)) {
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "transformers-renames",
                      "%s: transformers renames this architecture's layers in ways that quantplan "
                      "does not know; if it reports missing keys, it has not loaded the result",
                      path);

@@ -44,7 +44,7 @@ static void untie(json_t *config)
 
 static void leave_out(Export *export, ExportTensor *copy, const ExportTensor *original)
 {
-    warnings_add(export->warnings,
+    warnings_add(export->warnings, "tied-copy-left-out",
                  "%s: %s is left out, since tie_word_embeddings makes it a copy of %s",
                  export->model->path, copy->name, original->name);
     g_ptr_array_add(export->float_modules, (char *)copy->module);

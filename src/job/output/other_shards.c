@@ -78,7 +78,7 @@ static void warn_of_other_splits(const OutputPaths *paths, GPtrArray *warnings)
         const char *path = others->pdata[i];
         ShardName shard = shard_name_parse(path);
         if (shard.number == 1)
-            warnings_add(warnings,
+            warnings_add(warnings, "other-shards-stay",
                          "%s: stays, since this output has another number of shards; remove it%s "
                          "if it is out of date",
                          path, shard.count > 1 ? " and its fellow shards" : "");
@@ -102,7 +102,7 @@ static void warn_of_foreign_parts(const OutputPaths *paths, const FileMap *map, 
 {
     for (guint i = 0; i < paths->files->len; i++)
         if (i != paths->first && is_of_another_plan(paths, map, i))
-            warnings_add(warnings,
+            warnings_add(warnings, "part-of-other-plan",
                          "%s: was written by another plan, and does not go with this part; write "
                          "it again with --part %u/%u --force",
                          (char *)paths->files->pdata[i], i + 1, paths->files->len);

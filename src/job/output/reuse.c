@@ -135,7 +135,8 @@ static bool find_tensors(Reuse *reuse, const FileMap *map, Digest origin, GPtrAr
         const Input *input = reuse->model->inputs->pdata[i];
         const char *why = distrust(input, map->layout, origin);
         if (why) {
-            warnings_add(warnings, "%s: %s; so nothing is reused", input->path, why);
+            warnings_add(warnings, "nothing-reused", "%s: %s; so nothing is reused", input->path,
+                         why);
             return true;
         }
     }

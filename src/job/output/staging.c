@@ -62,8 +62,9 @@ static bool lock(StagingDir *staging, const char *output, GPtrArray *warnings, G
         }
         int failure = flock(file->descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
         if (failure && failure != EWOULDBLOCK)
-            warnings_add(warnings, "%s: cannot be locked (%s), so start no second run on it",
-                         output, g_strerror(failure));
+            warnings_add(warnings, "cannot-lock",
+                         "%s: cannot be locked (%s), so start no second run on it", output,
+                         g_strerror(failure));
         if (failure != EWOULDBLOCK && still_has_name(file))
             return true;
         close(file->descriptor);

@@ -38,7 +38,7 @@ static void inherit(OutputWriter *writer)
     bool corrupt;
     size_t written = resume_find_written(writer->paths, writer->map, journal, &corrupt);
     if (corrupt)
-        warnings_add(job->warnings,
+        warnings_add(job->warnings, "corrupt-staged-weights",
                      "%s: its files have changed since the unfinished run, so the corrupt weights "
                      "are written again",
                      job->output);
@@ -83,7 +83,8 @@ static bool weigh_earlier_work(OutputWriter *writer, GError **error)
                                "be read; check its permissions, or add --force to discard it",
                                writer->calibration,
                                text_duration((double)worked / G_USEC_PER_SEC).text);
-        warnings_add(job->warnings, "%s: a checkpoint is corrupt, so calibration starts afresh",
+        warnings_add(job->warnings, "corrupt-checkpoint",
+                     "%s: a checkpoint is corrupt, so calibration starts afresh",
                      writer->calibration);
         path_remove_tree(writer->calibration);
     }
@@ -106,12 +107,13 @@ static bool weigh_earlier_work(OutputWriter *writer, GError **error)
     if (!job->replace && !writer->sealed && !paths_check_vacant(paths, error))
         return false;
     if (lacks_journal)
-        warnings_add(job->warnings,
+        warnings_add(job->warnings, "unreadable-journal",
                      "%s: its journal is corrupt or another release's, so this run starts afresh",
                      paths->staging);
     if (change)
-        warnings_add(job->warnings, "%s: %s since the unfinished run, so this one starts afresh",
-                     job->output, change);
+        warnings_add(job->warnings, "plan-changed",
+                     "%s: %s since the unfinished run, so this one starts afresh", job->output,
+                     change);
     return true;
 }
 

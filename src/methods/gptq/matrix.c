@@ -49,7 +49,7 @@ static bool factor_hessian(GptqQuantizer *quantizer, size_t tensor, const Quanti
                               quantizer->damping, quantizer->runtime, error))
         return false;
     if (cholesky->diagonal)
-        warnings_add(quantizer->warnings,
+        warnings_add(quantizer->warnings, "singular-hessian",
                      "%s is rounded to nearest, with any matrix that shares its inputs: no damping "
                      "makes their Hessian positive definite",
                      quantizer->refinement->export.tensors[tensor].source_name);

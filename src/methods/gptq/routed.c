@@ -148,7 +148,7 @@ bool gptq_quantize_routed(GptqQuantizer *quantizer, TeacherStudent *models,
 void expert_counts_report(const ExpertCounts *counts, GPtrArray *warnings)
 {
     if (counts->starved > 0)
-        warnings_add(warnings,
+        warnings_add(warnings, "experts-saw-few-tokens",
                      "%" PRIu64 " of %" PRIu64 " experts' matrices saw too few tokens for GPTQ, so "
                      "they are rounded to nearest, by importance or, for the %" PRIu64
                      " that saw none, with equal weights; more --samples or more varied text may "

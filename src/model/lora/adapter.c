@@ -179,7 +179,7 @@ void lora_warn_if_source(Model *model)
     for (size_t i = 0; i < model->tensor_count; i++)
         keys += key_patterns_find(endings, model->tensors[i].name, NULL) != NULL;
     if (2 * keys > model->tensor_count)
-        warnings_add(model->warnings,
+        warnings_add(model->warnings, "source-is-lora",
                      "%s: is a LoRA, and not a whole model; name the model that it is for, and "
                      "merge it with --lora",
                      model->path);

@@ -84,7 +84,7 @@ static bool merge_in_folder(Model *model, LoraRequest *requests, size_t count, G
                            pickle);
     if (!has_weights) {
         if (has_settings)
-            warnings_add(model->warnings,
+            warnings_add(model->warnings, "adapter-without-weights",
                          "%s: has " LORA_CONFIG_FILE " and no " LORA_WEIGHTS_STEM
                          ".safetensors, so its weights are taken to hold the adapter already",
                          model->path);
@@ -113,7 +113,7 @@ static bool merge_in_folder(Model *model, LoraRequest *requests, size_t count, G
     if (!lora_merge(model, &own, error))
         return false;
     g_autofree char *word = text_shell_word(model->path);
-    warnings_add(model->warnings,
+    warnings_add(model->warnings, "adapter-in-folder",
                  "%s: the adapter beside its weights is merged, as transformers applies it too; if "
                  "they already hold it, add --lora %s:0",
                  model->path, word);

@@ -53,7 +53,7 @@ bool unmatched_judge(const UnmatchedKeys *unmatched, const TargetIndex *targets,
                            model->path, missed.key, nearest, way_out);
     }
     if (elsewhere.count > 0)
-        warnings_add(model->warnings,
+        warnings_add(model->warnings, "lora-keys-left-out",
                      "%s: %zu of %u keys match no layer and are left out, such as %s, since they "
                      "are for a network that %s does not hold; merge the LoRA into that network's "
                      "own file too",

@@ -103,7 +103,7 @@ static bool settle_tie(LoraMerge *merge, GError **error)
         return true;
     if (!tied_output_untie(model, &merge->tied, error))
         return false;
-    warnings_add(model->warnings,
+    warnings_add(model->warnings, "untied",
                  "%s: changes the embedding and the output layer apart, so they are no longer tied",
                  adapter->path);
     merge->tied = (TiedOutput){0};
@@ -260,7 +260,7 @@ static bool take_tokenizer(const LoraMerge *merge, const LoraRequest *request, G
         return false;
     bool has_files = g_hash_table_size(model->adapter_files) > 0;
     if (merge->merger.added_rows > 0 && !has_files && !request->in_model_folder)
-        warnings_add(model->warnings,
+        warnings_add(model->warnings, "unnamed-tokens",
                      "%s: adds %" PRId64 " rows to the embedding, and has no tokenizer to name "
                      "them, so they are kept as padding; if they are tokens, put the tokenizer "
                      "that it was trained with beside it",
@@ -293,7 +293,7 @@ static bool merge_file(Model *model, const LoraRequest *request, GError **error)
         !check_scale_is_known(&merge, request, error))
         return false;
     if (merge.changed_tied)
-        warnings_add(model->warnings,
+        warnings_add(model->warnings, "tied-both-change",
                      "%s: changes %s, which is both the embedding and the output layer; as after "
                      "PEFT's merge_and_unload, both change",
                      adapter->path, merge.tied.embedding->name);

@@ -79,7 +79,8 @@ static bool check_absent(const ShardSet *set, const PartTable *table, const json
                                set->index_path, name,
                                (char *)g_hash_table_lookup(set->weight_map, name));
     }
-    warnings_add(warnings, "%s: is out of date: it lists %u tensor%s that no shard holds, as %s",
+    warnings_add(warnings, "stale-index",
+                 "%s: is out of date: it lists %u tensor%s that no shard holds, as %s",
                  set->index_path, absent->len, text_plural(absent->len), (char *)absent->pdata[0]);
     return true;
 }
@@ -103,11 +104,11 @@ bool shard_index_collect(const ShardSet *set, const GPtrArray *headers, const js
             part_table_add(table, header->input, tensor);
         }
         if (stale > 0)
-            warnings_add(warnings,
+            warnings_add(warnings, "stale-index",
                          "%s: leaving out %zu tensor%s that the index puts in other files",
                          header->input->path, stale, text_plural(stale));
         if (unlisted > 0 && set->weight_map)
-            warnings_add(warnings,
+            warnings_add(warnings, "stale-index",
                          "%s: also reading %zu tensor%s that the index does not list there",
                          header->input->path, unlisted, text_plural(unlisted));
     }

@@ -359,8 +359,9 @@ static void warn_of_other_sets(const char *folder, const GPtrArray *names, const
         return;
     g_autofree char *left_out = few_names(others);
     g_autofree char *read = few_names(set->files);
-    warnings_add(warnings, "%s: reading %s, and not %s; to read another set, name a file of it",
-                 folder, read, left_out);
+    warnings_add(warnings, "other-weights-ignored",
+                 "%s: reading %s, and not %s; to read another set, name a file of it", folder, read,
+                 left_out);
 }
 
 /* An adapter beside a model's weights is no set of them. Tells whether the folder has a PEFT
@@ -401,7 +402,8 @@ ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const cha
     if (!file)
         warn_of_other_sets(folder, names, set, warnings);
     else if (set->files->len > 1)
-        warnings_add(warnings, "%s: is one of %u shards in %s, which are opened together", file,
+        warnings_add(warnings, "whole-set-opened",
+                     "%s: is one of %u shards in %s, which are opened together", file,
                      set->files->len, folder);
     return g_steal_pointer(&set);
 }

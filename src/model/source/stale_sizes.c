@@ -25,7 +25,7 @@ static void correct(const TextModelSizes *text, const char *key, uint64_t size)
     if (stated == 0 || size == 0 || stated == size)
         return;
     g_autofree char *path = model_file_path(text->model, "config.json");
-    warnings_add(text->model->warnings,
+    warnings_add(text->model->warnings, "stale-size",
                  "%s: %s is %" PRIu64 ", but the tensors make it %" PRIu64 ", which is used", path,
                  key, stated, size);
     json_object_set_new(text->config, key, json_integer((json_int_t)size));

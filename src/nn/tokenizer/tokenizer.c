@@ -78,7 +78,7 @@ static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
     const Export *export = tokenizer->export;
     g_autofree char *name = gguf_get_string(export->metadata, KEY("pre"));
     if (!name || !pre_tokenizer_init(&tokenizer->splitter, name)) {
-        warnings_add(warnings,
+        warnings_add(warnings, "unknown-pre-tokenizer",
                      "%s: quantplan does not know how this tokenizer (%s) finds words, and finds "
                      "them as " PRE_TOKENIZER_DEFAULT
                      " does, so some text gets other tokens than usual",

@@ -179,7 +179,7 @@ static bool read_quantization(ConfigReader *reader, const YamlNode *root, GError
     if (misnamed && node_find(misnamed->value, "bits"))
         return node_fail(misnamed->key, error,
                          "unknown key 'quantization'; did you mean quantize?");
-    reader_warn(reader, root, "this file has no quantize block");
+    reader_warn(reader, root, "no-quantize-block", "this file has no quantize block");
     reader_put(reader, OPTION_TYPE, root, "int8");
     reader_put(reader, OPTION_QUANTIZE, root, "false");
     return true;
@@ -200,7 +200,7 @@ static bool read_model(ConfigReader *reader, const YamlNode *root, GError **erro
     g_autofree char *path = entrenar_expand(source, root, error);
     if (!path || !g_str_has_prefix(path, "pacha://"))
         return path && foreign_set_path(reader, OPTION_MODEL, source, path, error);
-    reader_warn(reader, source,
+    reader_warn(reader, source, "registry-unread",
                 "a pacha registry cannot be read, so --model has to name a copy of %s", path);
     return true;
 }
@@ -218,7 +218,8 @@ static bool read_output(ConfigReader *reader, const YamlNode *root, GError **err
     if (format == SAVED_GGUF)
         reader_put(reader, OPTION_FORMAT, stated, "gguf");
     else if (format != SAVED_SAFETENSORS)
-        reader_warn(reader, stated, "%s files are not written; the weights go into safetensors",
+        reader_warn(reader, stated, "format-changed",
+                    "%s files are not written; the weights go into safetensors",
                     file_formats[format]);
 
     if (folder)

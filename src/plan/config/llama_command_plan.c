@@ -100,16 +100,18 @@ static void warn_of_ignored_flags(const LlamaEmulation *self)
     for (size_t i = 0; i < G_N_ELEMENTS(flags); i++)
         if (flags[i].is_ignored)
             warnings_add(
-                self->warnings, "--%s has no effect, as in llama-quantize, since %s", flags[i].name,
+                self->warnings, "no-effect", "--%s has no effect, as in llama-quantize, since %s",
+                flags[i].name,
                 command->preset->copies
                     ? "COPY converts nothing"
                     : "another flag comes first, or the model has no such tensor of its own");
     if (!mixes(self) && command->overrides->len > 0)
-        warnings_add(self->warnings, "--tensor-type has no effect under %s, as in llama-quantize",
+        warnings_add(self->warnings, "no-effect",
+                     "--tensor-type has no effect under %s, as in llama-quantize",
                      why_unmixed(self));
     for (guint i = 0; mixes(self) && i < command->overrides->len; i++)
         if (self->matches[i] == 0)
-            warnings_add(self->warnings,
+            warnings_add(self->warnings, "no-effect",
                          "--tensor-type '%s' has no effect: it matches no tensor that can be "
                          "quantized, or another flag comes first",
                          ((LlamaOverride *)command->overrides->pdata[i])->text);
@@ -221,7 +223,7 @@ static bool emulate(LlamaEmulation *self, GError **error)
         shifted += departures[i] && !stated[i];
     }
     if (shifted > 0)
-        warnings_add(self->warnings,
+        warnings_add(self->warnings, "depth-miscounted",
                      "%s gives %zu other tensor%s another type than usual, as in llama-quantize, "
                      "which miscounts their depth under these flags",
                      self->command->name.text, shifted, text_plural(shifted));
@@ -246,11 +248,11 @@ static bool settle_imatrix(LlamaEmulation *self, GError **error)
                        : plan_text(plan, OPTION_IMATRIX_SKIP) ? "--exclude-weights"
                                                               : NULL;
     if (path)
-        warnings_add(self->warnings,
+        warnings_add(self->warnings, "imatrix-unused",
                      "%s: %s leaves no entry, so it is not used, as in llama-quantize", path,
                      flag ? flag : "pruning");
     else if (flag)
-        warnings_add(self->warnings, "%s has no effect without --imatrix", flag);
+        warnings_add(self->warnings, "no-effect", "%s has no effect without --imatrix", flag);
     plan_unset(plan, OPTION_IMATRIX);
     plan_unset(plan, OPTION_IMATRIX_ONLY);
     plan_unset(plan, OPTION_IMATRIX_SKIP);

@@ -58,8 +58,9 @@ static bool read_override(LlamaCommand *command, const char *value, GPtrArray *w
     if (!regex)
         return status_usage(error, "%s", problem->message);
     if (g_regex_match_simple("^[^=]*\\\\[A-Z]", value, G_REGEX_RAW, 0))
-        warnings_add(warnings, "--tensor-type '%s' is read as '%s': llama-quantize lowers the case",
-                     value, pattern);
+        warnings_add(warnings, "pattern-lowered",
+                     "--tensor-type '%s' is read as '%s': llama-quantize lowers the case", value,
+                     pattern);
     g_ptr_array_add(command->overrides, g_memdup2(&(LlamaOverride){g_strdup(value), regex, type},
                                                   sizeof(LlamaOverride)));
     return true;
@@ -96,8 +97,8 @@ static bool read_override_file(LlamaCommand *command, const char *path, GPtrArra
         }
     }
     if (words && command->overrides->len == earlier)
-        warnings_add(warnings, "%s: holds no REGEX=TYPE, so --tensor-type-file has no effect",
-                     path);
+        warnings_add(warnings, "no-effect",
+                     "%s: holds no REGEX=TYPE, so --tensor-type-file has no effect", path);
     return words != NULL;
 }
 
@@ -119,7 +120,7 @@ static bool read_metadata(LlamaCommand *command, const char *value, GPtrArray *w
     size_t key_length = strcspn(value, "=");
     if (g_str_has_prefix(value + key_length, "=int:-")) {
         g_string_erase(text, (gssize)(key_length + strlen("=int:")), 1);
-        warnings_add(warnings,
+        warnings_add(warnings, "sign-dropped",
                      "--override-kv '%s' is stored without its sign, as by llama-quantize", value);
     }
     return plan_set(command->plan, OPTION_OVERRIDE_KV, text->str, ORIGIN_FLAG, warnings, error);
@@ -255,7 +256,7 @@ static bool read_threads(LlamaCommand *command, char *const *words, GPtrArray *w
     command->threads = (unsigned)CLAMP(threads, 0, WORKERS_LIMIT);
     if (words[0] && words[1])
         warnings_add(
-            warnings,
+            warnings, "no-effect",
             "'%s' and any words after it are ignored, as by llama-quantize; options come first",
             words[1]);
     return true;

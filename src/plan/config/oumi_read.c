@@ -103,10 +103,10 @@ static bool read_recipe(OumiReader *oumi, GError **error)
     put_default(oumi, OPTION_DOUBLE_QUANT, recipe->double_quant ? "true" : NULL);
     put_default(oumi, OPTION_DTYPE, g_str_equal(recipe->name, "bnb_4bit") ? "F16" : NULL);
     if (g_str_equal(recipe->name, "awq_f16"))
-        reader_warn(oumi->reader, oumi->named,
+        reader_warn(oumi->reader, oumi->named, "awq-at-16-bits",
                     "AWQ has nothing to do at 16 bits, so this is a plain F16 copy");
     if (g_str_equal(recipe->name, "awq_q8_0") && recipe != &oumi->adapted)
-        reader_warn(oumi->reader, oumi->named,
+        reader_warn(oumi->reader, oumi->named, "format-changed",
                     "the awq format holds only 4 bits, so 8-bit AWQ goes into compressed-tensors");
     return true;
 }
@@ -171,7 +171,7 @@ static bool read_calibration(const OumiReader *oumi, GError **error)
         g_regex_match_simple("^(?!.*\\.(jsonl?|txt|[ct]sv|gz|parquet)$)\\w[\\w.-]*(/[\\w.-]+)?$",
                              data->text, G_REGEX_RAW, 0);
     if (calibrates && is_on_hub) {
-        reader_warn(oumi->reader, data,
+        reader_warn(oumi->reader, data, "hub-dataset",
                     "'%s' is not a file, and quantplan reads no data set of the hub's, so it "
                     "calibrates on its default text; to use that data, save it as JSON Lines and "
                     "name the file",
@@ -280,14 +280,16 @@ static bool read_output(const OumiReader *oumi, GError **error)
         *strrchr(path, '.') = '\0';
 
     if (kind == TYPE_KIND_QUANTIZED && stated && format != GGUF)
-        reader_warn(oumi->reader, stated, "only GGUF holds %s, so that is written instead of %s",
-                    oumi->recipe->type, formats[format]);
+        reader_warn(oumi->reader, stated, "format-changed",
+                    "only GGUF holds %s, so that is written instead of %s", oumi->recipe->type,
+                    formats[format]);
     else if (format == PICKLE)
-        reader_warn(oumi->reader, stated,
+        reader_warn(oumi->reader, stated, "format-changed",
                     "pytorch files are not written; the weights go into safetensors%s%s",
                     misnamed ? ", in the folder " : "", misnamed ? path : "");
     else if (misnamed)
-        reader_warn(oumi->reader, named, "the output is a folder, so it is named %s", path);
+        reader_warn(oumi->reader, named, "output-renamed",
+                    "the output is a folder, so it is named %s", path);
 
     if (gguf && kind != TYPE_KIND_QUANTIZED)
         reader_put(oumi->reader, OPTION_FORMAT, stated ? stated : named, "gguf");

@@ -109,18 +109,19 @@ void reader_report_ignored(ConfigReader *reader)
                                text_short("%s%s", ignored[i].prefix, ignored[i].key->text).text);
     if (count > MAX_IDLE_NAMES)
         g_string_append_printf(names, " and %u more", count - MAX_IDLE_NAMES);
-    reader_warn(reader, ignored->key, "%s no effect here: %s",
+    reader_warn(reader, ignored->key, "no-effect", "%s no effect here: %s",
                 count == 1 ? "this field has" : "these fields have", names->str);
 }
 
-void reader_warn(ConfigReader *reader, const YamlNode *node, const char *format, ...)
+void reader_warn(ConfigReader *reader, const YamlNode *node, const char *id, const char *format,
+                 ...)
 {
     va_list arguments;
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     g_autofree char *place = node_place(node);
-    warnings_add(reader->warnings, "%s: %s", place, message);
+    warnings_add(reader->warnings, id, "%s: %s", place, message);
 }
 
 void reader_put(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text)
@@ -139,7 +140,7 @@ bool reader_set(ConfigReader *reader, OptionId option, const YamlNode *node, con
         return node_fail(node, error, "%s", problem->message);
     reader_put(reader, option, node, standard);
     for (guint i = 0; i < warnings->len; i++)
-        reader_warn(reader, node, "%s", (char *)warnings->pdata[i]);
+        reader_warn(reader, node, warning_at(warnings, i)->id, "%s", warning_at(warnings, i)->text);
     return true;
 }
 

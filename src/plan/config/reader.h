@@ -36,8 +36,8 @@ void reader_ignore(ConfigReader *reader, const YamlNode *map, const char *prefix
 /* Gathers those fields into one warning. */
 void reader_report_ignored(ConfigReader *reader);
 
-void reader_warn(ConfigReader *reader, const YamlNode *node, const char *format, ...)
-    G_GNUC_PRINTF(3, 4);
+void reader_warn(ConfigReader *reader, const YamlNode *node, const char *id, const char *format,
+                 ...) G_GNUC_PRINTF(4, 5);
 
 /* Gives the option a value that follows from the node, and is in its standard spelling. */
 void reader_put(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text);

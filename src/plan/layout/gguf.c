@@ -26,7 +26,7 @@ static void warn_of_unreached_experts(Layout *layout)
             example = tensor->name;
     }
     if (example)
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "unreached-experts",
                      "%s: calibration never reached %" PRIu64 " of %" PRIu64
                      " experts' matrices, as in %s; those weigh all columns equally",
                      layout->imatrix->input->path, unreached, experts, example);
@@ -66,9 +66,10 @@ static bool check_imatrix(Layout *layout, GError **error)
             "%s: no entry names a tensor of %s; use an importance matrix made from this model",
             path, layout->catalog->model->path);
     if (layout->quantized == 0)
-        warnings_add(layout->warnings, "%s has no effect, since no tensor is quantized", path);
+        warnings_add(layout->warnings, "no-effect",
+                     "%s has no effect, since no tensor is quantized", path);
     if (unreached > 0)
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "imatrix-incomplete",
                      "%s covers %zu of %zu quantized tensors; the others, such as %s, weigh all "
                      "columns equally",
                      path, layout->weighted, layout->quantized, example);
@@ -144,7 +145,7 @@ static bool build_metadata(Layout *layout, GError **error)
     if (pre_tokenizer && layout_uses_pre_tokenizer(layout))
         gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer);
     else if (pre_tokenizer)
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "no-effect",
                      "--pre-tokenizer has no effect, since %s has no byte-level BPE vocabulary",
                      export->model->path);
 

@@ -86,9 +86,9 @@ static void choose_mix_type(Layout *layout)
         nearest && layout_holds_one_width(layout) && nearest->kind == TYPE_KIND_SCALED;
     layout->mix_type = nearest && !is_second_width ? nearest : default_mix_type(layout);
     if (stated && layout->mix_type != stated)
-        warnings_add(layout->warnings, "the %s format cannot mix in %s%s; the mixed ratio uses %s",
-                     format->name, stated->name,
-                     layout->catalog->export->one_width ? " for this model" : "",
+        warnings_add(layout->warnings, "mix-type-changed",
+                     "the %s format cannot mix in %s%s; the mixed ratio uses %s", format->name,
+                     stated->name, layout->catalog->export->one_width ? " for this model" : "",
                      layout->mix_type->name);
 }
 

@@ -67,7 +67,8 @@ static void warn_of_experts(Layout *layout)
     for (size_t i = 0; method->experts_caveat && i < layout->count; i++) {
         if (!layout_quantizes_anew(layout, i) || !is_of_experts(&layout->catalog->tensors[i]))
             continue;
-        warnings_add(layout->warnings, "the %s method %s", method->name, method->experts_caveat);
+        warnings_add(layout->warnings, "experts-not-calibrated", "the %s method %s", method->name,
+                     method->experts_caveat);
         return;
     }
 }
@@ -154,11 +155,11 @@ bool check_method(Layout *layout, GError **error)
         return status_usage(error, "%s", refusal);
 
     if (layout->quantized == 0) {
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "no-effect",
                      "the %s method has nothing to do, since no tensor is quantized", method->name);
     } else if (refusal) {
-        warnings_add(layout->warnings, "%s. The errors shown are those of round-to-nearest",
-                     refusal);
+        warnings_add(layout->warnings, "method-refused",
+                     "%s. The errors shown are those of round-to-nearest", refusal);
         layout->refusal = g_steal_pointer(&refusal);
     } else {
         layout->method = method;

@@ -321,7 +321,7 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
         option == OPTION_GROUP_SIZE && example->regrouped
             ? text_short(" has rows of %zu and", layout->catalog->facts[example->example].columns)
             : (ShortText){""};
-    warnings_add(layout->warnings,
+    warnings_add(layout->warnings, "scheme-changed",
                  "the %s format cannot store %s for %zu tensor%s; %s, for one,%s is %s, %s",
                  layout->target.format->name, wish.text, count, text_plural(count),
                  layout->catalog->tensors[example->example].source_name, cause.text,
@@ -334,22 +334,23 @@ static void warn_of_e2m1(Layout *layout, const QuantScheme *scheme)
     const SchemeRequest *request = &layout->target.request;
     const char *type = scheme->type->name;
     if (request->activations == ACTIVATIONS_STATIC && scheme->dynamic_activations)
-        warnings_add(layout->warnings, "%s has no static scales, so its activations are dynamic",
-                     type);
+        warnings_add(layout->warnings, "dynamic-activations",
+                     "%s has no static scales, so its activations are dynamic", type);
     if (request->activations == ACTIVATIONS_DYNAMIC && !scheme->dynamic_activations &&
         !layout_ignores(layout, OPTION_ACTIVATIONS))
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "float-activations",
                      "%s's activations stay float, since rounding them takes a calibrated scale; "
                      "ask for --activations static",
                      type);
     if (layout->engines & ENGINE_TRANSFORMERS && request->float_type != type_get(TYPE_BF16))
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "needs-bf16",
                      "transformers decodes %s to BF16, and fails to run it in a model of %s; add "
                      "--dtype BF16, or load it in that type",
                      type, request->float_type->name);
     if (request->range != RANGE_MSE && request->range != RANGE_MINMAX &&
         request->range != RANGE_MOVING_AVERAGE && !scheme->static_activations)
-        warnings_add(layout->warnings, "%s has no %s range; its scales are those of minmax", type,
+        warnings_add(layout->warnings, "range-changed",
+                     "%s has no %s range; its scales are those of minmax", type,
                      choice_at(OPTION_RANGE, (int)request->range));
 }
 
@@ -399,7 +400,7 @@ static void warn_of_ignored_options(Layout *layout)
             reasons[option] = NULL;
         }
         if (count > 0)
-            warnings_add(layout->warnings, "%s ha%s no effect, since %s", names->str,
+            warnings_add(layout->warnings, "no-effect", "%s ha%s no effect, since %s", names->str,
                          count > 1 ? "ve" : "s", reason);
     }
 }
@@ -408,7 +409,7 @@ void warn_of_options(Layout *layout)
 {
     if (plan_says(layout->plan, OPTION_QUANTIZE, "false")) {
         const PlanValue *value = plan_value(layout->plan, OPTION_QUANTIZE, 0);
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "quantization-off",
                      "quantization is switched off (%s), so every tensor keeps its type; "
                      "--quantize switches it on, with the other settings as they are",
                      value->origin);
@@ -422,7 +423,7 @@ void warn_of_options(Layout *layout)
         if (option != OPTION_GROUP_SIZE || has_groups)
             warn_if_not_granted(layout, option);
         else if (request->group && layout->target.format->code && layout->quantized > 0)
-            warnings_add(layout->warnings,
+            warnings_add(layout->warnings, "no-effect",
                          "--group-size has no effect, since the granularity is %s",
                          plan_text(layout->plan, OPTION_GRANULARITY));
     }

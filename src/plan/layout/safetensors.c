@@ -45,7 +45,8 @@ static void check_for_clash(Layout *layout)
     if (!clash)
         return;
     layout->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
-    warnings_add(layout->warnings, "transformers will not load the result, since %s", clash);
+    warnings_add(layout->warnings, "transformers-will-not-load",
+                 "transformers will not load the result, since %s", clash);
 }
 
 static void check_autoawq(Layout *layout)

@@ -41,7 +41,7 @@ static bool has_kernels(Layout *layout)
         if (form->users == 0 || form->storage.type->kind != TYPE_KIND_SCALED ||
             format->engines(scheme, &usual) & ENGINE_VLLM)
             continue;
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "vllm-will-not-load",
                      "vLLM will not load the result, having no kernel for this %s (%s); %s",
                      form->storage.type->name, layout_coding_text(scheme).text,
                      supported_codings(format, scheme));
@@ -146,7 +146,7 @@ static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
         if (export->tensors[i].fixed_type || export->tensors[i].spared_reason)
             continue;
         if (usual && type != usual) {
-            warnings_add(layout->warnings,
+            warnings_add(layout->warnings, "vllm-will-not-load",
                          "vLLM will not load the result, which has both %s and %s: in this "
                          "architecture it needs one type for all layers",
                          usual->name, type->name);
@@ -175,8 +175,9 @@ static bool takes_tensors(Layout *layout, const json_t *knowledge)
             reason = "it needs one scheme for all that it fuses with that; state a --group-size "
                      "that divides all their rows, or --granularity per_channel";
         if (reason) {
-            warnings_add(layout->warnings, "vLLM will not load the result, where %s is %s: %s",
-                         tensor->source_name, scheme->type->name, reason);
+            warnings_add(layout->warnings, "vllm-will-not-load",
+                         "vLLM will not load the result, where %s is %s: %s", tensor->source_name,
+                         scheme->type->name, reason);
             return false;
         }
     }

@@ -18,7 +18,7 @@ static void warn_of_quantized_source(Layout *layout)
         encodes = type_is_quantized(storage->type);
     }
     if (decodes)
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "requantized",
                      "%s: is already quantized (%s), and %s the damage; for the best result start "
                      "from the model in F32, F16 or BF16",
                      export->model->path, export->quantized_types,
@@ -31,12 +31,12 @@ static void warn_if_lost_to_comfyui(Layout *layout)
     const char *output = plan_text(layout->plan, OPTION_OUTPUT);
     if (format_is(format, FORMAT_SAFETENSORS) && layout->quantized > 0 &&
         layout->catalog->export->is_diffusion_checkpoint && !plan_text(layout->plan, OPTION_FORMAT))
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "comfyui-will-not-load",
                      "ComfyUI will not load the result, which is in quantplan's own layout; for "
                      "ComfyUI, add --format comfyui");
     if (format_is(format, FORMAT_COMFYUI) && output && !path_ends_in(output, ".safetensors") &&
         !path_ends_in(output, ".sft") && !path_ends_in(output, "/"))
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "comfyui-suffix",
                      "%s: ComfyUI reads a file by its suffix, so end the name in .safetensors",
                      output);
 }
@@ -52,7 +52,7 @@ static void warn_of_gguf_by_spelling(Layout *layout)
         path_ends_in(output, ".gguf") || !output)
         return;
     warnings_add(
-        layout->warnings,
+        layout->warnings, "upper-case-type",
         "%s in upper case means a GGUF file; for a folder that vLLM loads, ask for type %s",
         preset->name, type_counterpart(preset->base)->name);
 }
@@ -75,7 +75,7 @@ static void warn_of_blind_codebook(Layout *layout)
         return;
     size_t tensor = layout_first_lacking_importance(layout);
     if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "needs-calibration",
                      "%s does much more damage without calibration; add --imatrix FILE, --method "
                      "imatrix or --method best",
                      layout->choices[tensor].reason == REASON_PRESET
@@ -91,7 +91,7 @@ static void warn_if_no_experts(Layout *layout)
         idle = !layout->catalog->facts[i].stacked;
     if (idle)
         warnings_add(
-            layout->warnings,
+            layout->warnings, "no-experts",
             "%s: has no experts, so %s comes to %s; --type %s gives that type to any layer",
             layout->catalog->model->path, preset->name, preset->dense->name, preset->base->name);
 }
@@ -104,7 +104,7 @@ static void warn_of_float_experts(Layout *layout)
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];
         if (g_strcmp0(tensor->fixed_reason, LAYER_STACKED) == 0) {
-            warnings_add(layout->warnings,
+            warnings_add(layout->warnings, "experts-stay-float",
                          "the safetensors format quantizes only matrices, so stacked experts such "
                          "as %s stay float",
                          tensor->source_name);

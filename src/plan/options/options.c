@@ -167,12 +167,13 @@ static char *normalize_ratio(const char *text, GPtrArray *warnings, GError **err
     }
     if (end == text || *end || !isfinite(ratio)) {
         ratio = RATIO_WHEN_UNREADABLE;
-        warnings_add(warnings,
+        warnings_add(warnings, "bad-mix-ratio",
                      "'%s' is not a number such as 0.3 or 30%%; using a mixed ratio of %g", text,
                      ratio);
     } else if (ratio < 0 || ratio > 1) {
         ratio = CLAMP(ratio, 0, 1);
-        warnings_add(warnings, "the mixed ratio %s is outside 0 to 1; using %g%s", text, ratio,
+        warnings_add(warnings, "bad-mix-ratio", "the mixed ratio %s is outside 0 to 1; using %g%s",
+                     text, ratio,
                      ratio == 1 && !strchr(text, '%') ? " (a percentage ends in %)" : "");
     }
     return g_strdup(option_ratio_text(fabs(ratio)).text);

@@ -212,7 +212,7 @@ static const Preset *describing_preset(const Layout *layout)
 static void warn_of_unspent(Layout *layout, OptionId option, uint64_t bytes, bool lossless)
 {
     g_autofree char *citation = cite_budget(layout, option);
-    warnings_add(layout->warnings, "%s leaves %s unspent, since %s", citation,
+    warnings_add(layout->warnings, "budget-unspent", "%s leaves %s unspent, since %s", citation,
                  text_bytes(bytes).text,
                  lossless ? "all that it may choose is lossless already"
                           : "the types' steps allow no mix as good that is nearer to it");

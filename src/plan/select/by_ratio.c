@@ -44,12 +44,13 @@ static void check_priority(Layout *layout)
             continue;
         g_autofree char *citation = choose_citation(OPTION_MIX_PRIORITY, value);
         if (catalog_containing(layout->catalog, value->text)->count > 0)
-            warnings_add(layout->warnings,
+            warnings_add(layout->warnings, "priority-unmatched",
                          "%s is in no layer's name; leave out the model's prefix and .weight",
                          citation);
         else
-            warnings_add(layout->warnings, "%s is in no tensor's name; the nearest name is %s",
-                         citation, catalog_nearest(layout->catalog, value->text));
+            warnings_add(layout->warnings, "priority-unmatched",
+                         "%s is in no tensor's name; the nearest name is %s", citation,
+                         catalog_nearest(layout->catalog, value->text));
     }
 }
 
@@ -218,7 +219,7 @@ void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors)
     size_t count = layout->mix_candidates = listed->len;
     layout->mix_raised = mix_count(count, plan_mix_ratio(plan));
     if (count == 0 && plan_mix_ratio(plan) > 0)
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "no-effect",
                      "the mixed ratio has no effect, since %s would raise no layer; name a higher "
                      "--mix-type%s or a lower --type",
                      layout->mix_type->name,

@@ -79,8 +79,9 @@ static void apply_preset(Layout *layout, bool keeps_all)
             const Type *type = pure ? preset->base : preset_type(preset, facts, has_importance);
             if (layout_forbids(layout, i, type)) {
                 type = preset_type(preset, facts, has_importance);
-                warnings_add(layout->warnings, WHY_FORBIDDEN ", so %s is %s despite --pure",
-                             source->source_name, choose_fitting_type(layout, i, type)->name);
+                warnings_add(layout->warnings, "type-replaced",
+                             WHY_FORBIDDEN ", so %s is %s despite --pure", source->source_name,
+                             choose_fitting_type(layout, i, type)->name);
             }
             assign(layout, i, (TypeChoice){REASON_PRESET, .wanted = type});
             layout->tensors[i].type = choose_fitting_type(layout, i, type);
@@ -128,7 +129,8 @@ static const Matches *match_or_warn(Layout *layout, OptionId option, const PlanV
     const Matches *matches = catalog_match(layout->catalog, pattern);
     if (matches->count == 0) {
         g_autofree char *citation = choose_citation(option, rule);
-        warnings_add(layout->warnings, "%s matches no tensor; the nearest name is %s%s", citation,
+        warnings_add(layout->warnings, "pattern-unmatched",
+                     "%s matches no tensor; the nearest name is %s%s", citation,
                      catalog_nearest(layout->catalog, pattern), syntax_hint(pattern));
     }
     return matches;
@@ -170,8 +172,9 @@ static void warn_if_excluded(Layout *layout, const PlanValue *rule)
     }
     g_autofree char *citation = choose_citation(OPTION_SET, rule);
     if (exclusion && !g_str_equal(rule->origin, ORIGIN_PLANNER))
-        warnings_add(layout->warnings, "%s has no effect, since '%s' excludes what it matches",
-                     citation, exclusion->text);
+        warnings_add(layout->warnings, "no-effect",
+                     "%s has no effect, since '%s' excludes what it matches", citation,
+                     exclusion->text);
 }
 
 static void warn_of_followers(Layout *layout)
@@ -181,7 +184,7 @@ static void warn_of_followers(Layout *layout)
         if (layout->choices[i].follows && count++ == 0)
             first = i;
     if (count > 0)
-        warnings_add(layout->warnings,
+        warnings_add(layout->warnings, "fused-tensors",
                      "%s, so they are planned alike: '%s' also decides "
                      "%s, one of %zu such tensor%s",
                      layout->target.format->fuses ? "vLLM fuses some projections"

@@ -24,7 +24,7 @@ static void warn_of_prior(Layout *layout, const char *chooser, const char *why_n
             ? "since measured sensitivity does not hold for rtn; it does for --method imatrix"
             : "not by measured sensitivity; for that, add --calibration built-in or a calibrated "
               "--method";
-    warnings_add(layout->warnings,
+    warnings_add(layout->warnings, "costs-by-prior",
                  "the %s goes by weight error and a prior by role and depth, %s%s", chooser, cause,
                  why_not_run ? why_not_run : "");
 }

@@ -52,7 +52,7 @@ static void show_warnings(App *app)
     }
     Page *page = page_new();
     for (guint i = 0; i < warnings->len; i++)
-        page_add_led(page, "! ", STYLE_PLAIN, warnings->pdata[i]);
+        page_add_led(page, "! ", STYLE_PLAIN, warning_at(warnings, i)->text);
     dialog_page(app, "Warnings", page);
 }
 

@@ -102,7 +102,7 @@ static void show_result(App *app, const RunDialog *run)
                  job->summary->reused_tensors, layout->count,
                  plan_text(layout->plan, OPTION_REUSE));
     for (guint i = 0; i < run->warnings->len; i++)
-        page_add(page, STYLE_WARNING, "%s", (char *)run->warnings->pdata[i]);
+        page_add(page, STYLE_WARNING, "%s", warning_at(run->warnings, i)->text);
     for (guint i = 0; plan_says(layout->plan, OPTION_KEEP_TEMP, "true") && i < run->lines->len; i++)
         page_add(page, STYLE_DIM, "%s", (char *)run->lines->pdata[i]);
     page_add(page, STYLE_PLAIN, "%s", "");

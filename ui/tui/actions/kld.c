@@ -6,7 +6,7 @@ static void say_reading(App *app, const KldReading *reading, const GPtrArray *wa
     const KldResult *found = &reading->divergence;
     if (warnings && warnings->len > 0) {
         app_say(app, STYLE_WARNING, "KLD %s, but %s", kld_text(found->kld).text,
-                (char *)warnings->pdata[warnings->len - 1]);
+                warning_at(warnings, warnings->len - 1)->text);
         return;
     }
     app_say(app, STYLE_PLAIN, "KLD %s ± %s; same top token %.1f%%; perplexity %.5g → %.5g",

@@ -104,7 +104,7 @@ static void report(App *app, const CostTask *task)
         app_fail(app, background->error);
     else if (background->warnings->len > 0)
         app_say(app, STYLE_WARNING, "%s",
-                (char *)background->warnings->pdata[background->warnings->len - 1]);
+                warning_at(background->warnings, background->warnings->len - 1)->text);
     else if (task->kind == COSTS_MEASURED)
         app_say(app, STYLE_GOOD,
                 "Measured the sensitivity; c lists the best changes, and 2 the best mixes");

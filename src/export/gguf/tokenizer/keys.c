@@ -77,7 +77,7 @@ void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export
     bool adds = vocabulary->adds_space_prefix;
     if (adds && vocabulary->prefixes_only_start) {
         adds = !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE);
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "space-prefix",
                      "%s: the tokenizer adds a space only at the start of a text, which llama.cpp "
                      "cannot do; %s",
                      export->model->path,

@@ -18,7 +18,7 @@ static const struct {
 
 static void warn(Export *export, const JsonSettings *settings, const char *key, const char *reason)
 {
-    g_ptr_array_add(export->warnings, settings_complaint(settings, key, reason));
+    settings_warn(export->warnings, "no-such-token", settings, key, reason);
 }
 
 static int64_t id_by_text(Export *export, const Vocabulary *vocabulary, JsonSettings *settings,
@@ -81,7 +81,7 @@ static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids
         }
         ids[end] = added;
         if (frame.counts[end] > 1)
-            warnings_add(export->warnings,
+            warnings_add(export->warnings, "added-tokens",
                          "%s: adds %zu tokens %s every text, and llama.cpp adds only the "
                          "outermost; put the others in the prompt",
                          vocabulary->details->path, frame.counts[end],
@@ -109,7 +109,7 @@ static void set_name(Export *export, const Vocabulary *vocabulary)
     gguf_set_string(export->metadata, "general.name", name);
 
     if (vocabulary->strips_before || (vocabulary->strips_after && !like_phi3))
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "token-strips-space",
                      "%s: some added tokens swallow the white space beside them (lstrip, rstrip), "
                      "which llama.cpp keeps; leave it out of prompts",
                      export->model->path);

@@ -30,9 +30,8 @@ static GArray *read_ids(Export *export, const Vocabulary *vocabulary, JsonSettin
         }
     }
     if (beyond)
-        g_ptr_array_add(
-            export->warnings,
-            settings_complaint(settings, key, "an id past the vocabulary's end is left out"));
+        settings_warn(export->warnings, "no-such-token", settings, key,
+                      "an id past the vocabulary's end is left out");
     return ids;
 }
 
@@ -58,10 +57,9 @@ static void add_stop_strings(Export *export, const Vocabulary *vocabulary, JsonS
         add_stop(stops, id);
     }
     if (!all_tokens)
-        g_ptr_array_add(export->warnings,
-                        settings_complaint(generation, "stop_strings",
-                                           "a GGUF can stop only at single tokens; give llama.cpp "
-                                           "the others with --reverse-prompt"));
+        settings_warn(export->warnings, "stop-strings", generation, "stop_strings",
+                      "a GGUF can stop only at single tokens; give llama.cpp "
+                      "the others with --reverse-prompt");
 }
 
 /* config.json is often out of date where generation_config.json names the stop tokens, so its ids
@@ -110,7 +108,7 @@ static void set_stops(Export *export, const Vocabulary *vocabulary, const GArray
             g_string_append_printf(unheld, "%s'%s'", unheld->len ? ", " : "", text);
     }
     if (unheld->len > 0)
-        warnings_add(export->warnings,
+        warnings_add(export->warnings, "too-many-stop-tokens",
                      "%s: has more stop tokens than llama.cpp has keys for; to stop at %s too, run "
                      "it with --special, and with --reverse-prompt for each",
                      export->model->path, unheld->str);

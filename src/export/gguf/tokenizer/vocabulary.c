@@ -95,12 +95,12 @@ static bool put_pieces(const VocabularyReader *reader, const char *path, GError 
         if (!vocabulary_put(reader, path, id, g_array_index(model->pieces, Token, id), error))
             return false;
     if (!model->is_bpe)
-        warnings_add(reader->warnings,
+        warnings_add(reader->warnings, "not-bpe",
                      "%s: is not a BPE model, but llama.cpp merges its pieces as one, so some text "
                      "will get other tokens",
                      path);
     if (model->normalizes)
-        warnings_add(reader->warnings,
+        warnings_add(reader->warnings, "normalizer-skipped",
                      "%s: normalizes text, which llama.cpp does not; normalize prompts first",
                      path);
     return true;
@@ -174,8 +174,9 @@ static bool put_byte_level_tokens(const VocabularyReader *reader, GError **error
     vocabulary->byte_level = true;
     const char *name = vocabulary->pre_tokenizer;
     if (name && pre_tokenizer_caveat(name))
-        warnings_add(reader->warnings, "%s: llama.cpp's %s pre-tokenizer %s",
-                     vocabulary->tables->path, name, pre_tokenizer_caveat(name));
+        warnings_add(reader->warnings, "pre-tokenizer-differs",
+                     "%s: llama.cpp's %s pre-tokenizer %s", vocabulary->tables->path, name,
+                     pre_tokenizer_caveat(name));
     return put_table_tokens(reader, error);
 }
 
@@ -252,7 +253,7 @@ static void warn_of_skipped_steps(const VocabularyReader *reader, const char *st
         const char *type = member_text(step, "type");
         if (reader->vocabulary->byte_level || !handles_spaces(step))
             warnings_add(
-                reader->warnings,
+                reader->warnings, "normalizer-skipped",
                 "%s: llama.cpp skips the %s %s, so text that it would change gets other tokens",
                 details->path, type ? type : "unnamed", stage);
     }
@@ -335,7 +336,7 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
                            token->text.text);
     }
     if (!vocabulary->byte_level && byte_pieces == 0)
-        warnings_add(reader->warnings,
+        warnings_add(reader->warnings, "no-byte-pieces",
                      "%s: the tokenizer has no byte pieces, so llama.cpp fails on any character "
                      "outside its vocabulary",
                      reader->model->path);
