@@ -35,8 +35,6 @@ libengine_a_SOURCES += \
 	src/calib/block_walk.c src/calib/block_walk.h \
 	src/calib/calibration.c src/calib/calibration.h \
 	src/calib/checkpoint.c src/calib/checkpoint.h \
-	src/calib/importance_matrix.c src/calib/importance_matrix.h \
-	src/calib/store.c src/calib/store.h \
 	src/calib/data/chat_format.c src/calib/data/chat_format.h \
 	src/calib/data/corpus.c src/calib/data/corpus.h \
 	src/calib/data/corpus_text.c src/calib/data/corpus_text.h \
@@ -48,26 +46,28 @@ libengine_a_SOURCES += \
 	src/calib/data/json_records.c \
 	src/calib/data/messages.c src/calib/data/messages.h \
 	src/calib/data/records.h \
+	src/calib/importance_matrix.c src/calib/importance_matrix.h \
 	src/calib/sensitivity/cost_estimator.c src/calib/sensitivity/cost_estimator.h \
 	src/calib/sensitivity/fisher.c src/calib/sensitivity/fisher.h \
-	src/calib/sensitivity/sensitivity.c src/calib/sensitivity/sensitivity.h
+	src/calib/sensitivity/sensitivity.c src/calib/sensitivity/sensitivity.h \
+	src/calib/store.c src/calib/store.h
 
 libengine_a_SOURCES += \
 	src/container/container.c src/container/container.h \
 	src/container/cursor.c src/container/cursor.h \
-	src/container/header.c src/container/header.h \
-	src/container/imatrix.c src/container/imatrix.h \
-	src/container/imatrix_write.c src/container/imatrix_write.h \
-	src/container/local_paths.c src/container/local_paths.h \
-	src/container/stored_tensor.h \
-	src/container/tensor_name.c src/container/tensor_name.h \
-	src/container/zero_runs.c src/container/zero_runs.h \
 	src/container/gguf/metadata.c src/container/gguf/metadata.h \
 	src/container/gguf/put.h \
 	src/container/gguf/read.c src/container/gguf/read.h \
 	src/container/gguf/write.c src/container/gguf/write.h \
+	src/container/header.c src/container/header.h \
+	src/container/imatrix.c src/container/imatrix.h \
+	src/container/imatrix_write.c src/container/imatrix_write.h \
+	src/container/local_paths.c src/container/local_paths.h \
 	src/container/safetensors/read.c src/container/safetensors/read.h \
-	src/container/safetensors/write.c src/container/safetensors/write.h
+	src/container/safetensors/write.c src/container/safetensors/write.h \
+	src/container/stored_tensor.h \
+	src/container/tensor_name.c src/container/tensor_name.h \
+	src/container/zero_runs.c src/container/zero_runs.h
 
 libengine_a_SOURCES += \
 	src/encode/cache_key.c src/encode/cache_key.h \
@@ -92,12 +92,11 @@ libengine_a_SOURCES += \
 	src/eval/preview.c src/eval/preview.h
 
 libengine_a_SOURCES += \
-	src/export/export.c src/export/export.h \
-	src/export/settings.c src/export/settings.h \
 	src/export/comfyui/checkpoint.c src/export/comfyui/checkpoint.h \
 	src/export/comfyui/export_comfyui.c \
 	src/export/comfyui/family.c src/export/comfyui/family.h \
 	src/export/comfyui/family_file.c src/export/comfyui/family_file.h \
+	src/export/export.c src/export/export.h \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
 	src/export/gguf/block_types.c src/export/gguf/block_types.h \
 	src/export/gguf/convert.c src/export/gguf/convert.h \
@@ -136,7 +135,8 @@ libengine_a_SOURCES += \
 	src/export/hf/layer_target.c src/export/hf/layer_target.h \
 	src/export/hf/mlx_experts.c src/export/hf/mlx_experts.h \
 	src/export/hf/order.c src/export/hf/order.h \
-	src/export/hf/ties.c src/export/hf/ties.h
+	src/export/hf/ties.c src/export/hf/ties.h \
+	src/export/settings.c src/export/settings.h
 
 libengine_a_SOURCES += \
 	src/formats/awq.c \
@@ -184,13 +184,6 @@ libengine_a_SOURCES += \
 	src/job/method_forecast.c src/job/method_forecast.h \
 	src/job/method_run.c src/job/method_run.h \
 	src/job/next_command.c \
-	src/job/plan_costs.c src/job/plan_costs.h \
-	src/job/quick_kld.c src/job/quick_kld.h \
-	src/job/saving.c \
-	src/job/series.c src/job/series.h \
-	src/job/settling.c \
-	src/job/slice_output.c src/job/slice_output.h \
-	src/job/supply.c src/job/supply.h \
 	src/job/output/atomic_file.c src/job/output/atomic_file.h \
 	src/job/output/companions.c src/job/output/companions.h \
 	src/job/output/file_map.c src/job/output/file_map.h \
@@ -206,13 +199,17 @@ libengine_a_SOURCES += \
 	src/job/output/resume.c src/job/output/resume.h \
 	src/job/output/reuse.c src/job/output/reuse.h \
 	src/job/output/staging.c src/job/output/staging.h \
-	src/job/output/writer.c src/job/output/writer.h
+	src/job/output/writer.c src/job/output/writer.h \
+	src/job/plan_costs.c src/job/plan_costs.h \
+	src/job/quick_kld.c src/job/quick_kld.h \
+	src/job/saving.c \
+	src/job/series.c src/job/series.h \
+	src/job/settling.c \
+	src/job/slice_output.c src/job/slice_output.h \
+	src/job/supply.c src/job/supply.h
 
 libengine_a_SOURCES += \
 	src/methods/activation_scales.c src/methods/activation_scales.h \
-	src/methods/hessian.c src/methods/hessian.h \
-	src/methods/method.c src/methods/method.h \
-	src/methods/refinement.c src/methods/refinement.h \
 	src/methods/awq/awq.c src/methods/awq/awq.h \
 	src/methods/awq/clipping.c src/methods/awq/clipping.h \
 	src/methods/awq/folds.c src/methods/awq/folds.h \
@@ -226,8 +223,11 @@ libengine_a_SOURCES += \
 	src/methods/gptq/routed.c src/methods/gptq/routed.h \
 	src/methods/gptq/solver.c src/methods/gptq/solver.h \
 	src/methods/gptq/teacher_student.c src/methods/gptq/teacher_student.h \
+	src/methods/hessian.c src/methods/hessian.h \
+	src/methods/method.c src/methods/method.h \
 	src/methods/qat/params.c src/methods/qat/params.h \
-	src/methods/qat/qat.c src/methods/qat/qat.h
+	src/methods/qat/qat.c src/methods/qat/qat.h \
+	src/methods/refinement.c src/methods/refinement.h
 
 libengine_a_SOURCES += \
 	src/model/architecture.c src/model/architecture.h \
@@ -236,14 +236,6 @@ libengine_a_SOURCES += \
 	src/model/experts.c src/model/experts.h \
 	src/model/fetch.c src/model/fetch.h \
 	src/model/layer_roles.c src/model/layer_roles.h \
-	src/model/model.c src/model/model.h \
-	src/model/shard_name.c src/model/shard_name.h \
-	src/model/side_scales.c src/model/side_scales.h \
-	src/model/tied_head.c src/model/tied_head.h \
-	src/model/tiled.c src/model/tiled.h \
-	src/model/transforms.c src/model/transforms.h \
-	src/model/unfused.c src/model/unfused.h \
-	src/model/view.c src/model/view.h \
 	src/model/lora/adapter.c src/model/lora/adapter.h \
 	src/model/lora/changes.c src/model/lora/changes.h \
 	src/model/lora/classifier_head.c src/model/lora/classifier_head.h \
@@ -260,6 +252,9 @@ libengine_a_SOURCES += \
 	src/model/lora/targets.c src/model/lora/targets.h \
 	src/model/lora/tied_output.c src/model/lora/tied_output.h \
 	src/model/lora/tokenizer_files.c src/model/lora/tokenizer_files.h \
+	src/model/model.c src/model/model.h \
+	src/model/shard_name.c src/model/shard_name.h \
+	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source/demo.c src/model/source/demo.h \
 	src/model/source/demo_weights.c src/model/source/demo_weights.h \
 	src/model/source/dequantized_view.c src/model/source/dequantized_view.h \
@@ -273,7 +268,12 @@ libengine_a_SOURCES += \
 	src/model/source/shard_set.c src/model/source/shard_set.h \
 	src/model/source/source.c src/model/source/source.h \
 	src/model/source/stale_sizes.c src/model/source/stale_sizes.h \
-	src/model/source/wrappers.c src/model/source/wrappers.h
+	src/model/source/wrappers.c src/model/source/wrappers.h \
+	src/model/tied_head.c src/model/tied_head.h \
+	src/model/tiled.c src/model/tiled.h \
+	src/model/transforms.c src/model/transforms.h \
+	src/model/unfused.c src/model/unfused.h \
+	src/model/view.c src/model/view.h
 
 libengine_a_SOURCES += \
 	src/nn/activations.c src/nn/activations.h \
@@ -285,15 +285,6 @@ libengine_a_SOURCES += \
 	src/nn/graph.c src/nn/graph.h \
 	src/nn/hidden_state.c src/nn/hidden_state.h \
 	src/nn/inference_memory.c src/nn/inference_memory.h \
-	src/nn/loader.c src/nn/loader.h \
-	src/nn/logits.c src/nn/logits.h \
-	src/nn/loss.c src/nn/loss.h \
-	src/nn/matmul.c src/nn/matmul.h \
-	src/nn/network.c src/nn/network.h \
-	src/nn/pass.c src/nn/pass.h \
-	src/nn/routing.c src/nn/routing.h \
-	src/nn/runtime.c src/nn/runtime.h \
-	src/nn/weights.c src/nn/weights.h \
 	src/nn/jinja/builtins.c src/nn/jinja/builtins.h \
 	src/nn/jinja/filters.c \
 	src/nn/jinja/jinja.h \
@@ -313,6 +304,11 @@ libengine_a_SOURCES += \
 	src/nn/layers/feed_forward.c \
 	src/nn/layers/gated_delta_net.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
+	src/nn/loader.c src/nn/loader.h \
+	src/nn/logits.c src/nn/logits.h \
+	src/nn/loss.c src/nn/loss.h \
+	src/nn/matmul.c src/nn/matmul.h \
+	src/nn/network.c src/nn/network.h \
 	src/nn/ops/attention.c \
 	src/nn/ops/linear.c \
 	src/nn/ops/op.h \
@@ -321,17 +317,18 @@ libengine_a_SOURCES += \
 	src/nn/ops/rope.c src/nn/ops/rope.h \
 	src/nn/ops/router.c \
 	src/nn/ops/rowwise.c \
+	src/nn/pass.c src/nn/pass.h \
+	src/nn/routing.c src/nn/routing.h \
+	src/nn/runtime.c src/nn/runtime.h \
 	src/nn/tokenizer/added_tokens.c src/nn/tokenizer/added_tokens.h \
 	src/nn/tokenizer/bpe.c src/nn/tokenizer/bpe.h \
 	src/nn/tokenizer/pre_tokenizer.c src/nn/tokenizer/pre_tokenizer.h \
-	src/nn/tokenizer/tokenizer.c src/nn/tokenizer/tokenizer.h
+	src/nn/tokenizer/tokenizer.c src/nn/tokenizer/tokenizer.h \
+	src/nn/weights.c src/nn/weights.h
 
 libengine_a_SOURCES += \
 	src/plan/catalog.c src/plan/catalog.h \
 	src/plan/catalog_names.c \
-	src/plan/plan.c src/plan/plan.h \
-	src/plan/resolved_target.c src/plan/resolved_target.h \
-	src/plan/tensor_tree.c src/plan/tensor_tree.h \
 	src/plan/config/entrenar_read.c \
 	src/plan/config/entrenar_template.c \
 	src/plan/config/entrenar_write.c \
@@ -372,6 +369,8 @@ libengine_a_SOURCES += \
 	src/plan/options/gguf_overrides.c src/plan/options/gguf_overrides.h \
 	src/plan/options/options.c src/plan/options/options.h \
 	src/plan/options/pattern.c src/plan/options/pattern.h \
+	src/plan/plan.c src/plan/plan.h \
+	src/plan/resolved_target.c src/plan/resolved_target.h \
 	src/plan/select/budget.c src/plan/select/budget.h \
 	src/plan/select/by_budget.c \
 	src/plan/select/by_ratio.c \
@@ -385,29 +384,13 @@ libengine_a_SOURCES += \
 	src/plan/select/preset.c src/plan/select/preset.h \
 	src/plan/select/preset_facts.c \
 	src/plan/select/prior.c src/plan/select/prior.h \
-	src/plan/select/rule_editing.c src/plan/select/rule_editing.h
+	src/plan/select/rule_editing.c src/plan/select/rule_editing.h \
+	src/plan/tensor_tree.c src/plan/tensor_tree.h
 
 libengine_a_SOURCES += \
 	src/quant/codec.c src/quant/codec.h \
-	src/quant/grid.c src/quant/grid.h \
-	src/quant/low_rank.c src/quant/low_rank.h \
-	src/quant/low_rank_kernels.h \
-	src/quant/scheme.c src/quant/scheme.h \
-	src/quant/type.c src/quant/type.h \
 	src/quant/ggml/blocks.h \
 	src/quant/ggml/coarse_steps.h \
-	src/quant/ggml/costs.h \
-	src/quant/ggml/encode.h \
-	src/quant/ggml/fit.h \
-	src/quant/ggml/fit_step.h \
-	src/quant/ggml/fit_units.h \
-	src/quant/ggml/ggml_kernels.h \
-	src/quant/ggml/pack.h \
-	src/quant/ggml/recipe.h \
-	src/quant/ggml/rounding.h \
-	src/quant/ggml/scales.h \
-	src/quant/ggml/tile.h \
-	src/quant/ggml/unpack.h \
 	src/quant/ggml/codebook/book_decode.h \
 	src/quant/ggml/codebook/codebook.c src/quant/ggml/codebook/codebook.h \
 	src/quant/ggml/codebook/encode.h \
@@ -419,6 +402,17 @@ libengine_a_SOURCES += \
 	src/quant/ggml/codebook/types/iq2_xxs.h \
 	src/quant/ggml/codebook/types/iq3_s.h \
 	src/quant/ggml/codebook/types/iq3_xxs.h \
+	src/quant/ggml/costs.h \
+	src/quant/ggml/encode.h \
+	src/quant/ggml/fit.h \
+	src/quant/ggml/fit_step.h \
+	src/quant/ggml/fit_units.h \
+	src/quant/ggml/ggml_kernels.h \
+	src/quant/ggml/pack.h \
+	src/quant/ggml/recipe.h \
+	src/quant/ggml/rounding.h \
+	src/quant/ggml/scales.h \
+	src/quant/ggml/tile.h \
 	src/quant/ggml/types/fields.h \
 	src/quant/ggml/types/iq4_nl.h \
 	src/quant/ggml/types/iq4_xs.h \
@@ -435,6 +429,10 @@ libengine_a_SOURCES += \
 	src/quant/ggml/types/q6_k.h \
 	src/quant/ggml/types/q8_0.h \
 	src/quant/ggml/types/recipes.h \
+	src/quant/ggml/unpack.h \
+	src/quant/grid.c src/quant/grid.h \
+	src/quant/low_rank.c src/quant/low_rank.h \
+	src/quant/low_rank_kernels.h \
 	src/quant/matrix/blocks_apart.h \
 	src/quant/matrix/codebook_matrix.c src/quant/matrix/codebook_matrix.h \
 	src/quant/matrix/gptq_codebook_kernels.h \
@@ -450,12 +448,6 @@ libengine_a_SOURCES += \
 	src/quant/scaled/bit_stream.c src/quant/scaled/bit_stream.h \
 	src/quant/scaled/bnb_levels.c src/quant/scaled/bnb_levels.h \
 	src/quant/scaled/group_spec.c src/quant/scaled/group_spec.h \
-	src/quant/scaled/histogram.c src/quant/scaled/histogram.h \
-	src/quant/scaled/microscaled.h \
-	src/quant/scaled/range.c src/quant/scaled/range.h \
-	src/quant/scaled/range_observer.c src/quant/scaled/range_observer.h \
-	src/quant/scaled/rank.c src/quant/scaled/rank.h \
-	src/quant/scaled/tensor_scale.c src/quant/scaled/tensor_scale.h \
 	src/quant/scaled/groups/codes.h \
 	src/quant/scaled/groups/double_quant.c src/quant/scaled/groups/double_quant.h \
 	src/quant/scaled/groups/extremes.h \
@@ -467,6 +459,11 @@ libengine_a_SOURCES += \
 	src/quant/scaled/groups/search.h \
 	src/quant/scaled/groups/starts.h \
 	src/quant/scaled/groups/window.h \
+	src/quant/scaled/histogram.c src/quant/scaled/histogram.h \
+	src/quant/scaled/microscaled.h \
+	src/quant/scaled/range.c src/quant/scaled/range.h \
+	src/quant/scaled/range_observer.c src/quant/scaled/range_observer.h \
+	src/quant/scaled/rank.c src/quant/scaled/rank.h \
 	src/quant/scaled/rotated/hadamard.h \
 	src/quant/scaled/rotated/rotated.c src/quant/scaled/rotated/rotated.h \
 	src/quant/scaled/rotated/rotated_kernels.h \
@@ -474,8 +471,11 @@ libengine_a_SOURCES += \
 	src/quant/scaled/rotated/row_search.h \
 	src/quant/scaled/rotated/row_sums.h \
 	src/quant/scaled/rotated/two_level_search.h \
+	src/quant/scaled/tensor_scale.c src/quant/scaled/tensor_scale.h \
+	src/quant/scheme.c src/quant/scheme.h \
 	src/quant/simd/e2m1.h \
 	src/quant/simd/float8.h \
 	src/quant/simd/floats.h \
 	src/quant/simd/lanes.h \
-	src/quant/simd/per_isa.h
+	src/quant/simd/per_isa.h \
+	src/quant/type.c src/quant/type.h

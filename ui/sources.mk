@@ -34,8 +34,6 @@ quantplan_SOURCES += \
 	ui/session/workspace.c ui/session/workspace.h
 
 quantplan_SOURCES += \
-	ui/tui/app.c ui/tui/app.h \
-	ui/tui/planner.c ui/tui/planner.h \
 	ui/tui/actions/actions.c ui/tui/actions/actions.h \
 	ui/tui/actions/budget.c \
 	ui/tui/actions/conversion.c ui/tui/actions/conversion.h \
@@ -49,6 +47,8 @@ quantplan_SOURCES += \
 	ui/tui/actions/type_menu.c ui/tui/actions/type_menu.h \
 	ui/tui/actions/upgrades.c \
 	ui/tui/actions/write.c \
+	ui/tui/app.c ui/tui/app.h \
+	ui/tui/planner.c ui/tui/planner.h \
 	ui/tui/screens/chrome.c ui/tui/screens/chrome.h \
 	ui/tui/screens/chrome_footer.c \
 	ui/tui/screens/detail.c ui/tui/screens/detail.h \
