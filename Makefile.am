@@ -49,40 +49,40 @@ zshcompletiondir = $(datadir)/zsh/site-functions
 fishcompletiondir = $(datadir)/fish/vendor_completions.d
 
 dist_man_MANS = man/quantplan.1 man/quantplan.5
-dist_doc_DATA = \
-	NEWS \
-	README.md \
-	docs/architecture.md \
-	docs/awq.md \
-	docs/benchmarks.md \
-	docs/budgets.md \
-	docs/calibration-data.md \
-	docs/calibration.md \
-	docs/codebooks.md \
-	docs/comfyui.md \
-	docs/configurations.md \
-	docs/curve.png \
-	docs/damage.md \
-	docs/encoders.md \
-	docs/engines.md \
-	docs/feedback.md \
-	docs/formats.md \
-	docs/grids.md \
-	docs/hub.md \
-	docs/install.md \
-	docs/llama-quantize.md \
-	docs/lora.md \
-	docs/models.md \
-	docs/planner.md \
-	docs/planner.png \
-	docs/publishing.md \
-	docs/robustness.md \
-	docs/safetensors-layout.md \
-	docs/safety.md \
-	docs/scaled-types.md \
-	docs/sensitivity.md \
-	docs/sources.md \
-	docs/walkthroughs.md
+dist_doc_DATA = NEWS README.md
+# The pages keep their folders, so that their links work where they are installed.
+nobase_dist_doc_DATA = \
+	docs/guide/awq.md \
+	docs/guide/budgets.md \
+	docs/guide/calibration-data.md \
+	docs/guide/calibration.md \
+	docs/guide/comfyui.md \
+	docs/guide/configurations.md \
+	docs/guide/gptq.md \
+	docs/guide/grids.md \
+	docs/guide/hub.md \
+	docs/guide/install.md \
+	docs/guide/llama-quantize.md \
+	docs/guide/lora.md \
+	docs/guide/planner.md \
+	docs/guide/planner.png \
+	docs/guide/publishing.md \
+	docs/guide/quality.md \
+	docs/guide/safety.md \
+	docs/guide/sources.md \
+	docs/guide/walkthroughs.md \
+	docs/internals/architecture.md \
+	docs/internals/codebooks.md \
+	docs/internals/encoders.md \
+	docs/internals/sensitivity.md \
+	docs/reference/benchmarks.md \
+	docs/reference/curve.png \
+	docs/reference/engines.md \
+	docs/reference/formats.md \
+	docs/reference/limits.md \
+	docs/reference/models.md \
+	docs/reference/safetensors-layout.md \
+	docs/reference/scaled-types.md
 noticedir = $(docdir)
 dist_notice_DATA = data/codebooks.LICENSE
 dist_examples_DATA = contrib/slurm-array.sh

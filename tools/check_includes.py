@@ -1,4 +1,4 @@
-"""Checks that each folder includes only those above it in the table of docs/architecture.md.
+"""Checks that each folder includes only those above it in the table of folders (see TABLE).
 
 Usage: check_includes.py ROOT
 """
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-TABLE = "docs/architecture.md"
+TABLE = "docs/internals/architecture.md"
 TOPS = ("src", "ui")  # the compiler's include path
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -1,4 +1,4 @@
-"""Draws docs/curve.png: size against KL divergence, ours beside llama-quantize's."""
+"""Draws docs/reference/curve.png: size against KL divergence, ours beside llama-quantize's."""
 
 import argparse
 import tempfile
@@ -62,7 +62,9 @@ def main() -> None:
         method: [our_point(judge, method, size, options.samples) for size in MEGABYTES]
         for method in METHODS
     }
-    draw("SmolLM2-135M-Instruct on Wikipedia text", presets, ours, ROOT / "docs/curve.png")
+    draw(
+        "SmolLM2-135M-Instruct on Wikipedia text", presets, ours, ROOT / "docs/reference/curve.png"
+    )
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ def main() -> None:
             picture_everything(terminal, everything)
         else:
             hold_still(terminal)
-            picture(terminal, DARK).save(ROOT / "docs" / "planner.png", optimize=True)
+            picture(terminal, DARK).save(ROOT / "docs/guide/planner.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ def write(files):
 
 def check_includes(files, status):
     headers = ["src/base/a.h", "src/plan/config/b.h", "ui/cli/c.h", "tests/unit/d.h"]
-    table = {"docs/architecture.md": (ROOT / "docs/architecture.md").read_text()}
+    table = {
+        "docs/internals/architecture.md": (ROOT / "docs/internals/architecture.md").read_text()
+    }
     write(dict.fromkeys(headers, "") | table | files)
     return run(sys.executable, ROOT / "tools/check_includes.py", ".", status=status).stderr
 

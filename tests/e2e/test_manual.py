@@ -103,8 +103,8 @@ def test_the_exit_statuses_are_those_listed():
 
 def test_every_page_is_installed():
     makefile = (ROOT / "Makefile.am").read_text().replace("\\\n", " ")
-    listed = " ".join(re.findall(r"^dist_doc_DATA \+?=(.*)", makefile, re.MULTILINE)).split()
-    pages = [f"docs/{page.name}" for page in (ROOT / "docs").glob("*[!~]") if page.name[0] != "."]
+    listed = " ".join(re.findall(r"dist_doc_DATA =(.*)", makefile)).split()
+    pages = [str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("[!.]*.*[!~]")]
     assert sorted(listed) == sorted(["NEWS", "README.md", *pages])
 
 
