@@ -2,6 +2,16 @@
 
 #include <string.h>
 
+static const Container *const containers[] = {
+    [CONTAINER_GGUF] = &container_gguf,
+    [CONTAINER_SAFETENSORS] = &container_safetensors,
+};
+
+const Container *container_get(ContainerId id)
+{
+    return containers[id];
+}
+
 static bool starts_with(const char *start, size_t size, const char *prefix)
 {
     return size >= strlen(prefix) && g_ascii_strncasecmp(start, prefix, strlen(prefix)) == 0;
@@ -33,13 +43,6 @@ bool identify_refuse_pickle(const char *path, GError **error)
                        path);
 }
 
-/* Safetensors has no magic number: eight bytes that are not text precede a JSON object. */
-static bool is_safetensors(const char *start, size_t size)
-{
-    return size > 8 && !g_utf8_validate_len(start, 8, NULL) &&
-           (start[8] == '{' || g_ascii_isspace(start[8]));
-}
-
 /* torch.save writes a zip archive or, in old versions, a bare pickle of protocol 2 to 5. */
 static bool is_pickle(const char *start, size_t size)
 {
@@ -56,11 +59,10 @@ bool identify_container(const Input *input, ContainerId *container, GError **err
     if (!input_read(input, 0, start, size, error))
         return false;
 
-    *container = memcmp(start, "GGUF", 4) == 0 ? CONTAINER_GGUF
-                 : is_safetensors(start, size) ? CONTAINER_SAFETENSORS
-                                               : CONTAINER_UNKNOWN;
-    if (*container != CONTAINER_UNKNOWN)
-        return true;
+    for (*container = CONTAINER_GGUF; *container < G_N_ELEMENTS(containers); ++*container)
+        if (containers[*container]->recognises(start, size))
+            return true;
+    *container = CONTAINER_UNKNOWN;
     if (memcmp(start, (char[sizeof start]){0}, sizeof start) == 0 && size == sizeof start)
         return status_fail(error,
                            "%s: starts with zeros where its header should be; let its download or "

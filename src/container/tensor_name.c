@@ -1,8 +1,21 @@
 #include "container/tensor_name.h"
 
-#include "formats/parts.h"
-
+#include <glib.h>
 #include <string.h>
+
+char *part_name(const char *layer, const char *tail, PartNaming naming)
+{
+    size_t kept = strlen(layer);
+    if (naming == PART_REPLACES_WEIGHT && g_str_has_suffix(layer, "weight"))
+        kept -= strlen("weight");
+    return g_strdup_printf("%.*s%s", (int)kept, layer, tail);
+}
+
+const char *name_last_word(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
 
 size_t name_block_length(const char *name)
 {

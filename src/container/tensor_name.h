@@ -4,6 +4,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* With the layer NAME.weight, "_scale" appended is NAME.weight_scale, and "scales" in place of the
+ * word is NAME.scales. A format that replaces it is given only layers whose names end in it. */
+typedef enum { PART_APPENDS, PART_REPLACES_WEIGHT } PartNaming;
+
+/* The name of one of a layer's parts, as a new string. */
+char *part_name(const char *layer, const char *tail, PartNaming naming);
+
+/* What follows the last dot, or else the whole name. */
+const char *name_last_word(const char *name);
+
 /* The length of the name up to the dot after its last number: "layers.3." of
  * "layers.3.mlp.up.weight". 0 for a name with no number for a component. */
 size_t name_block_length(const char *name);

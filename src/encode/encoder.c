@@ -51,8 +51,8 @@ TensorStorage encoder_storage(const FormatTarget *target, const ExportTensor *te
     const View *view = tensor->view;
     TensorStorage storage =
         storage_of(target, type, &encoder_view(tensor, type)->shape, view->layer);
-    if (format_is(target->format, FORMAT_COMFYUI) && type->kind == TYPE_KIND_SCALED &&
-        storage.fits && !storage.copied)
+    if (target->format->keeps_input_settings && type->kind == TYPE_KIND_SCALED && storage.fits &&
+        !storage.copied)
         keep_input_settings(&storage, target->format, tensor);
     if (type != type_get(TYPE_NVFP4))
         return storage;

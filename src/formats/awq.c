@@ -150,12 +150,18 @@ static bool find_layers(PartTable *table, const json_t *config, GPtrArray *layer
 
 const Format format_awq = {
     .name = "awq",
+    .container = &container_safetensors,
     .types = TYPE_BIT(TYPE_INT4),
     .default_type = TYPE_INT4,
     .needs_config = true,
     .one_width = true,
     .fuses = true,
     .takes_awq = true,
+    .layer_kinds = LAYER_BIT(LAYER_LINEAR),
+    .has_versions = true,
+    .implies_awq = true,
+    .loaded_by = ENGINE_TRANSFORMERS | ENGINE_VLLM | ENGINE_AUTOAWQ,
+    .vllm_schemes = "it takes the GEMM version, in groups of up to 128",
     .float_type = float_type,
     .code = code,
     .engines = engines,

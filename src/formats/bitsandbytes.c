@@ -201,11 +201,16 @@ static void describe(json_t *config, const HfModule *modules, size_t count)
 
 const Format format_bitsandbytes = {
     .name = "bitsandbytes",
+    .container = &container_safetensors,
     .types = TYPE_BIT(TYPE_NF4) | TYPE_BIT(TYPE_FP4) | TYPE_BIT(TYPE_INT8),
     .default_type = TYPE_NF4,
     .needs_config = true,
     .one_width = true,
     .fuses = true,
+    .layer_kinds = LINEAR_LAYERS | LAYER_BIT(LAYER_TRANSPOSED),
+    .refuses_experts = true,
+    .untransposes = true,
+    .loaded_by = ENGINE_TRANSFORMERS,
     .code = code,
     .engines = engines,
     .parts = parts,

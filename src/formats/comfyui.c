@@ -272,8 +272,23 @@ static bool unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error
                              span->count / span->columns, span->row_scales, error));
 }
 
+static const Type *mix_type(const Type *base G_GNUC_UNUSED)
+{
+    return type_get(TYPE_INT8_CONVROT);
+}
+
+static const char *narrower_types(const Type *base)
+{
+    if (base == type_get(TYPE_W4A4))
+        return NULL;
+    if (base == type_get(TYPE_W4A8))
+        return "--type int4_full goes lower";
+    return "--type int4_full goes lower, and --type w4a8 nearly as low";
+}
+
 const Format format_comfyui = {
     .name = "comfyui",
+    .container = &container_safetensors,
     .types = TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_INT8_CONVROT) | TYPE_BIT(TYPE_W4A4) |
              TYPE_BIT(TYPE_W4A8) | TYPE_BIT(TYPE_W6A8) | TYPE_BIT(TYPE_SCALED_NVFP4) |
              TYPE_BIT(TYPE_FP8),
@@ -281,6 +296,11 @@ const Format format_comfyui = {
     .default_type = TYPE_INT8,
     .single_file = true,
     .suffix = ".safetensors",
+    .keeps_input_settings = true,
+    .has_families = true,
+    .loaded_by = ENGINE_COMFYUI,
+    .mix_type = mix_type,
+    .narrower_types = narrower_types,
     .code = code,
     .engines = engines,
     .parts = comfyui_parts,

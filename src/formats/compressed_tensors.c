@@ -207,8 +207,14 @@ static bool pack(const QuantScheme *scheme, const Shape *shape, const QuantizedS
            (scheme->levels != LEVELS_ZERO_POINT || write_zero_points(scheme, span, writer, error));
 }
 
+static const char *narrower_types(const Type *base)
+{
+    return base == type_get(TYPE_INT2) ? NULL : "--type int2 goes lower";
+}
+
 const Format format_compressed_tensors = {
     .name = "compressed-tensors",
+    .container = &container_safetensors,
     .types = TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |
              TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_FP8) | TYPE_BIT(TYPE_SCALED_MXFP4) |
              TYPE_BIT(TYPE_SCALED_NVFP4),
@@ -216,6 +222,12 @@ const Format format_compressed_tensors = {
     .needs_config = true,
     .fuses = true,
     .takes_awq = true,
+    .generic_types = true,
+    .layer_kinds = LINEAR_LAYERS,
+    .takes_activations = true,
+    .loaded_by = ENGINE_TRANSFORMERS | ENGINE_VLLM,
+    .channel_experts = true,
+    .narrower_types = narrower_types,
     .code = code,
     .engines = engines,
     .parts = parts,

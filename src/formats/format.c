@@ -2,17 +2,27 @@
 
 #include "base/json.h"
 
+static const Type *gguf_mix_type(const Type *base)
+{
+    return type_get(type_bits(base) < type_bits(type_get(TYPE_Q6_K)) ? TYPE_Q6_K : TYPE_Q8_0);
+}
+
 static const Format format_gguf = {
     .name = "gguf",
+    .container = &container_gguf,
+    .suffix = ".gguf",
+    .single_file = true,
     .types = TYPE_BIT(TYPE_F16) - 1,
     .default_type = TYPE_Q4_K,
-    .single_file = true,
+    .block_types = true,
+    .mixes_types = true,
     .takes_importance = true,
     .takes_awq = true,
-    .suffix = ".gguf",
+    .loaded_by = ENGINE_LLAMA_CPP,
+    .mix_type = gguf_mix_type,
 };
 
-static const Format *const formats[FORMAT_COUNT] = {
+static const Format *const formats[FORMAT_COUNT + 1] = {
     [FORMAT_GGUF] = &format_gguf,
     [FORMAT_COMPRESSED_TENSORS] = &format_compressed_tensors,
     [FORMAT_AWQ] = &format_awq,
@@ -35,6 +45,11 @@ const Format *format_named(const char *name)
     return NULL;
 }
 
+const Format *const *format_all(void)
+{
+    return formats;
+}
+
 const char *const *format_names(void)
 {
     static const char *names[FORMAT_COUNT + 1];
@@ -52,6 +67,18 @@ bool format_holds(const Format *format, const Type *type)
 bool format_keeps(const Format *format, const Type *type)
 {
     return format_holds(format, type) && !(format->decoded_types & TYPE_BIT(type_index(type)));
+}
+
+const Type *format_mix_type(const Format *format, const Type *base)
+{
+    if (format->mix_type)
+        return format->mix_type(base);
+    return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);
+}
+
+bool format_quantizes(const Format *format, LayerKind kind)
+{
+    return format->any_matrix || format->layer_kinds & LAYER_BIT(kind);
 }
 
 const Type *format_own_type(const Format *format, const Type *type)

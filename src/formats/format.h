@@ -26,6 +26,22 @@ typedef enum {
     ENGINE_QUANTPLAN = 1 << 6
 } Engine;
 
+/* What a matrix is to a Hugging Face model. */
+typedef enum {
+    LAYER_LINEAR,
+    LAYER_TRANSPOSED, /* a linear layer stored as [inputs, outputs] */
+    LAYER_EMBEDDING,  /* of tokens */
+    LAYER_TABLE,      /* any other table that is looked up */
+    LAYER_OUTPUT,     /* over the vocabulary, so that it may be tied */
+    LAYER_HEAD,       /* any other last layer */
+    LAYER_ROUTER,
+    LAYER_RAW, /* the format's engines need it as plain floats */
+    LAYER_KIND_COUNT
+} LayerKind;
+
+#define LAYER_BIT(kind) (1U << (kind))
+#define LINEAR_LAYERS (LAYER_BIT(LAYER_LINEAR) | LAYER_BIT(LAYER_OUTPUT) | LAYER_BIT(LAYER_HEAD))
+
 typedef enum { SCHEME_UNSTATED, SCHEME_SYMMETRIC, SCHEME_ASYMMETRIC, SCHEME_DYNAMIC } SchemeOption;
 
 typedef enum { ACTIVATIONS_UNSTATED, ACTIVATIONS_DYNAMIC, ACTIVATIONS_STATIC } ActivationsOption;
@@ -55,18 +71,53 @@ typedef struct {
 
 typedef struct Format {
     const char *name;
+    const Container *container;
+    const char *suffix; /* ends an output's default name; may be NULL without `single_file` */
+    bool single_file;   /* never a folder */
+    bool needs_config;  /* its engines load a folder; the others' layers describe themselves */
+
+    /* What it can hold. */
     uint64_t types;         /* a TYPE_BIT for each type that it quantizes to */
     uint64_t decoded_types; /* of those: a source's layers keep them only if the plan asks */
     TypeId default_type;    /* where a plan names the format alone */
-    bool needs_config;      /* its readers load a folder; the others' layers describe themselves */
-    bool single_file;       /* never a folder, and never sharded */
-    bool one_width;         /* all quantized layers have the same number of bits */
-    bool fuses;             /* vLLM reads it, so q, k and v, and gate and up, must be alike */
+    /* Each type is a block with its scheme built in, and the engine sets the small tensors' float
+     * types, so a SchemeRequest has no effect. */
+    bool block_types;
+    /* Its presets are recipes that mix many types, and the file records which. A budget takes the
+     * recipe's place, and what no type of a recipe fits becomes F16. */
+    bool mixes_types;
+    /* Its types are no one engine's, so a plan that names only the type may get another format. */
+    bool generic_types;
+    bool one_width;       /* all quantized layers have the same number of bits */
+    unsigned layer_kinds; /* a LAYER_BIT for each kind that its engines can load quantized */
+    bool any_matrix;      /* it quantizes a matrix whatever its name, and as it is stored */
+    bool refuses_experts; /* transformers cannot merge its numbered experts into one parameter */
+    bool untransposes;    /* it stores LAYER_TRANSPOSED as [outputs, inputs], and does not say so */
+    bool keeps_input_settings; /* a layer that is encoded again keeps its source's input scale */
+
+    /* Which options and methods apply. */
     bool takes_importance;  /* its encoders weight errors by an importance matrix */
     bool takes_awq;         /* the awq method serves it */
-    const char *suffix;     /* ends an output's usual name; may be NULL without `single_file` */
-    /* Asked of the plan where it cannot store the model's own float type; otherwise NULL. */
+    bool takes_activations; /* --activations: it records how inputs are quantized */
+    bool has_versions;      /* --awq-version: it has several packings */
+    bool has_families;      /* --family: a model family's rules choose its layers, by module name */
+    bool implies_awq;       /* its files are taken to come from AWQ, and may hold AWQ's scales */
+
+    /* Who loads it. */
+    unsigned loaded_by;   /* of Engine: all that can, given a model and schemes that suit them */
+    bool own_layout;      /* only quantplan loads its quantized layers, so it is the last resort */
+    bool fuses;           /* vLLM reads it, so q, k and v, and gate and up, must be alike */
+    bool channel_experts; /* vLLM takes its packed experts per channel, and not only in groups */
+    const char *vllm_schemes; /* what vLLM takes of it; NULL where that depends on the type */
+
+    /* These three may be NULL. */
+
+    /* The float type to use, where the format cannot store every one. */
     const Type *(*float_type)(const Type *wanted);
+    /* What the mixed ratio raises `base` to by default; see format_mix_type. */
+    const Type *(*mix_type)(const Type *base);
+    /* Advice, such as "--type int2 goes lower", for a budget that `base` cannot meet; or NULL. */
+    const char *(*narrower_types)(const Type *base);
 
     /* The rest is NULL for GGUF. A `shape` is that of a matrix of weights, [outputs, inputs]. */
 
@@ -99,7 +150,8 @@ _Static_assert(TYPE_NAMED_COUNT <= 64, "a set of types needs room for more");
 
 const Format *format_get(FormatId id);
 const Format *format_named(const char *name);
-/* Ended by NULL. */
+/* Both lists end in NULL. */
+const Format *const *format_all(void);
 const char *const *format_names(void);
 
 static inline bool format_is(const Format *format, FormatId id)
@@ -112,7 +164,11 @@ bool format_holds(const Format *format, const Type *type);
 
 /* Whether a source's layer of that type stays in it where the plan leaves the layer alone. */
 bool format_keeps(const Format *format, const Type *type);
-/* The type, or its namesake if the format holds that instead. */
+/* The type that the mixed ratio raises `base` to, unless the plan names one. */
+const Type *format_mix_type(const Format *format, const Type *base);
+/* Whether the format's engines can load that kind of layer quantized. */
+bool format_quantizes(const Format *format, LayerKind kind);
+/* The type, or its counterpart if the format holds that instead. */
 const Type *format_own_type(const Format *format, const Type *type);
 
 /* The coding that a type has where a format sets no limits, with F32 scales: a place for `code`

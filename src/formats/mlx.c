@@ -174,12 +174,15 @@ static bool unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error
 
 const Format format_mlx = {
     .name = "mlx",
+    .container = &container_safetensors,
     .types = TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |
              TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_AFFINE4) | TYPE_BIT(TYPE_AFFINE8),
     .default_type = TYPE_INT4,
     .needs_config = true,
     .takes_awq = true,
     .suffix = "-mlx",
+    .layer_kinds = LINEAR_LAYERS | LAYER_BIT(LAYER_TRANSPOSED) | LAYER_BIT(LAYER_EMBEDDING),
+    .loaded_by = ENGINE_MLX_LM,
     .code = code,
     .engines = engines,
     .parts = parts_of,

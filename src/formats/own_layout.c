@@ -208,10 +208,14 @@ static bool unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error
 
 const Format format_own_layout = {
     .name = "safetensors",
+    .container = &container_safetensors,
     .types = TYPE_BIT(TYPE_INT2) | TYPE_BIT(TYPE_INT3) | TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT6) |
              TYPE_BIT(TYPE_INT8) | TYPE_BIT(TYPE_FP8) | TYPE_BIT(TYPE_NF4) | TYPE_BIT(TYPE_FP4) |
              TYPE_BIT(TYPE_AFFINE4) | TYPE_BIT(TYPE_AFFINE8),
     .default_type = TYPE_AFFINE4,
+    .any_matrix = true,
+    .loaded_by = ENGINE_TRANSFORMERS /* while nothing is quantized */,
+    .own_layout = true,
     .code = code,
     .engines = engines,
     .parts = parts_of,

@@ -7,18 +7,12 @@
 
 #include <string.h>
 
-char *part_name(const char *layer, const char *tail, PartNaming naming)
+size_t parts_entry_bytes(const Parts *parts, const Container *container)
 {
-    size_t kept = strlen(layer);
-    if (naming == PART_REPLACES_WEIGHT && g_str_has_suffix(layer, "weight"))
-        kept -= strlen("weight");
-    return g_strdup_printf("%.*s%s", (int)kept, layer, tail);
-}
-
-const char *name_last_word(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
+    size_t bytes = 0;
+    for (size_t i = 0; i < parts->count; i++)
+        bytes += container->entry_bytes(&parts->parts[i]);
+    return bytes;
 }
 
 uint64_t parts_span_unit(const Parts *parts, const QuantScheme *scheme, size_t columns)

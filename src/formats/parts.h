@@ -1,24 +1,12 @@
 /* The tensors that store one quantized layer: how they are named, written, found and read. */
 #pragma once
 
-#include "base/input.h"
-#include "container/stored_tensor.h"
+#include "container/container.h"
 #include "quant/scheme.h"
 
 #include <jansson.h>
 
 enum { MAX_PARTS = 8 };
-
-/* With the layer NAME.weight, "_scale" appended is NAME.weight_scale, and "scales" in place of the
- * word is NAME.scales. A format that replaces it is given only layers whose names end in it. */
-typedef enum { PART_APPENDS, PART_REPLACES_WEIGHT } PartNaming;
-
-typedef struct {
-    const char *tail; /* static, and plain ASCII */
-    PartNaming naming;
-    const Type *type;
-    Shape shape;
-} Part;
 
 typedef struct {
     Part parts[MAX_PARTS];
@@ -31,22 +19,15 @@ typedef struct {
     bool scattered;
 } Parts;
 
+/* The room that the parts' entries take in a header, but for their layer's name. */
+size_t parts_entry_bytes(const Parts *parts, const Container *container);
+
 static inline void parts_add(Parts *parts, Part part)
 {
     g_assert(parts->count < MAX_PARTS);
     parts->parts[parts->count++] = part;
 }
 
-static inline uint64_t part_bytes(const Part *part)
-{
-    return type_bytes(part->type, shape_elements(&part->shape));
-}
-
-/* A new string. */
-char *part_name(const char *layer, const char *tail, PartNaming naming);
-
-/* What follows the last dot, or else the whole name. */
-const char *name_last_word(const char *name);
 /* The weights at which spans may start are the multiples of this. */
 uint64_t parts_span_unit(const Parts *parts, const QuantScheme *scheme, size_t columns);
 

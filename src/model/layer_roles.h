@@ -4,18 +4,6 @@
 
 #include "formats/format.h"
 
-typedef enum {
-    LAYER_LINEAR,
-    LAYER_TRANSPOSED, /* a linear layer stored as [inputs, outputs] */
-    LAYER_EMBEDDING,  /* of tokens */
-    LAYER_TABLE,      /* any other table that is looked up */
-    LAYER_OUTPUT,     /* over the vocabulary, so that it may be tied */
-    LAYER_HEAD,       /* any other last layer */
-    LAYER_ROUTER,
-    LAYER_RAW, /* the format's readers need it as plain floats */
-    LAYER_KIND_COUNT
-} LayerKind;
-
 enum { LAYER_UNFUSED = -1 };
 
 typedef struct {

@@ -1,6 +1,8 @@
 #include "container/gguf/write.h"
 
+#include "container/container.h"
 #include "container/gguf/put.h"
+#include "container/gguf/read.h"
 
 #include <string.h>
 
@@ -47,3 +49,60 @@ GBytes *gguf_header(const GgufMetadata *metadata, const StoredTensor *tensors, s
         g_string_append_c(out, '\0');
     return g_string_free_to_bytes(out);
 }
+
+static bool holds(const Type *type)
+{
+    return type->gguf_id >= 0;
+}
+
+static bool recognises(const char *start, size_t size G_GNUC_UNUSED)
+{
+    return memcmp(start, "GGUF", 4) == 0;
+}
+
+static size_t entry_bytes(const Part *part)
+{
+    size_t replaced = part->naming == PART_REPLACES_WEIGHT ? strlen("weight") : 0;
+    return gguf_entry_bytes(part->tail, &part->shape) - replaced;
+}
+
+static uint64_t data_start(HeaderMetadata metadata, TensorTotals totals)
+{
+    return gguf_data_start(metadata.gguf, totals.entry_bytes);
+}
+
+static GBytes *write_header(HeaderMetadata metadata, StoredTensor *tensors, size_t count,
+                            uint64_t offset)
+{
+    for (size_t i = 0; i < count; i++) {
+        tensors[i].offset = offset;
+        offset += gguf_padded(stored_tensor_bytes(&tensors[i]));
+    }
+    return gguf_header(metadata.gguf, tensors, count);
+}
+
+static char *shard_path(const char *file, const char *numbers)
+{
+    if (!*numbers)
+        return g_strdup(file);
+    const char *dot = strrchr(file, '.');
+    size_t stem =
+        dot && g_ascii_strcasecmp(dot, ".gguf") == 0 ? (size_t)(dot - file) : strlen(file);
+    return g_strdup_printf("%.*s%s.gguf", (int)stem, file, numbers);
+}
+
+const Container container_gguf = {
+    .name = "GGUF",
+    .suffix = ".gguf",
+    .padding = GGUF_ALIGNMENT,
+    .describes_model = true,
+    .self_indexed = true,
+    .holds = holds,
+    .recognises = recognises,
+    .read_header = gguf_read,
+    .name_bytes = strlen,
+    .entry_bytes = entry_bytes,
+    .data_start = data_start,
+    .write_header = write_header,
+    .shard_path = shard_path,
+};

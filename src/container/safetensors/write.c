@@ -2,7 +2,8 @@
 
 #include "base/integers.h"
 #include "base/json_scan.h"
-#include "container/header.h"
+#include "container/container.h"
+#include "container/safetensors/read.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -28,14 +29,11 @@ size_t safetensors_name_room(const char *name)
     return room;
 }
 
-size_t safetensors_parts_room(const Parts *parts)
+static size_t entry_bytes(const Part *part)
 {
-    size_t room = 0;
-    for (const Part *part = parts->parts; part < parts->parts + parts->count; part++) {
-        room += strlen(EMPTY_ENTRY) + strlen(part->tail) + strlen(part->type->name);
-        for (unsigned i = 0; i < part->shape.rank; i++)
-            room += digits_of(part->shape.dims[i]) + (i > 0);
-    }
+    size_t room = strlen(EMPTY_ENTRY) + strlen(part->tail) + strlen(part->type->name);
+    for (unsigned i = 0; i < part->shape.rank; i++)
+        room += digits_of(part->shape.dims[i]) + (i > 0);
     return room;
 }
 
@@ -103,3 +101,49 @@ GBytes *safetensors_header(const json_t *notes, const StoredTensor *tensors, siz
         g_string_append_c(out, ' ');
     return g_string_free_to_bytes(out);
 }
+
+static bool holds(const Type *type)
+{
+    return type->in_safetensors;
+}
+
+/* Safetensors has no magic number: eight bytes that are not text precede a JSON object. */
+static bool recognises(const char *start, size_t size)
+{
+    return size > 8 && !g_utf8_validate_len(start, 8, NULL) &&
+           (start[8] == '{' || g_ascii_isspace(start[8]));
+}
+
+static uint64_t data_start(HeaderMetadata metadata, TensorTotals totals)
+{
+    return safetensors_data_start(metadata.notes, totals.entry_bytes, totals.entries,
+                                  totals.data_bytes);
+}
+
+static GBytes *write_header(HeaderMetadata metadata, StoredTensor *tensors, size_t count,
+                            uint64_t start)
+{
+    safetensors_place(tensors, count, start);
+    return safetensors_header(metadata.notes, tensors, count, start);
+}
+
+static char *shard_path(const char *folder, const char *numbers)
+{
+    g_autofree char *name = g_strconcat("model", numbers, ".safetensors", NULL);
+    return g_build_filename(folder, name, NULL);
+}
+
+const Container container_safetensors = {
+    .name = "safetensors",
+    .suffix = ".safetensors",
+    .reserved_name = SAFETENSORS_NOTES,
+    .padding = 1,
+    .holds = holds,
+    .recognises = recognises,
+    .read_header = safetensors_read,
+    .name_bytes = safetensors_name_room,
+    .entry_bytes = entry_bytes,
+    .data_start = data_start,
+    .write_header = write_header,
+    .shard_path = shard_path,
+};

@@ -4,14 +4,15 @@
  * always enough, and the header is padded to it with spaces. */
 #pragma once
 
-#include "formats/parts.h"
+#include "container/stored_tensor.h"
+
+#include <jansson.h>
 
 /* The key of a header that no tensor can have. */
 #define SAFETENSORS_NOTES "__metadata__"
 
-/* The room for a name, which each of a layer's parts needs, and for the rest of their entries. */
+/* The room for a name, which each of a layer's parts needs. */
 size_t safetensors_name_room(const char *name);
-size_t safetensors_parts_room(const Parts *parts);
 
 /* The first tensor's offset, given the room for all entries. `notes` may be NULL. */
 uint64_t safetensors_data_start(const json_t *notes, uint64_t room, size_t entries,

@@ -14,7 +14,7 @@ static StorageForm *add_form(const Layout *layout, size_t tensor, const Type *ty
     StorageForm *form = g_new(StorageForm, 1);
     *form = (StorageForm){encoder_storage(&layout->target, &catalog->tensors[tensor], type),
                           .example = tensor};
-    form->header_room = safetensors_parts_room(&form->storage.parts);
+    form->header_room = parts_entry_bytes(&form->storage.parts, layout->target.format->container);
     const SchemeRequest *request = &layout->target.request;
     bool wants_groups =
         request->group && (!request->granularity_stated || request->granularity == PER_GROUP);
