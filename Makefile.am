@@ -35,7 +35,7 @@ CLEANFILES = src/base/embedded_files.c
 
 if HAVE_CMOCKA
 check_PROGRAMS = $(unit_tests) tests/support/digests tests/support/kernel_rates \
-	tests/support/logits tests/support/preview_figures tests/support/render_template \
+	tests/support/logits tests/support/preview_errors tests/support/render_template \
 	tests/support/token_ids
 TESTS = $(unit_tests)
 endif

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from bench import inputs
-from bench.damage import Judge
+from bench.kld import Judge
 from bench.report import Report
 from bench.speed import Cost, bring_into_page_cache, measure
 from support.programs import QUANTPLAN, READERS

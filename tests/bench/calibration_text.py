@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from bench import inputs
-from bench.damage import Judge, our_scores
+from bench.kld import Judge, our_scores
 from bench.report import Report
 from support.programs import quantplan
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 from bench import inputs
-from bench.damage import Judge, peer_file
+from bench.kld import Judge, peer_file
 from support.programs import ROOT, quantplan
 
 PRESETS = ["Q2_K", "IQ4_XS", "Q3_K_M", "Q4_K_M", "Q5_K_M"]

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from bench import inputs
-from bench.damage import Judge, peer_file
+from bench.kld import Judge, peer_file
 from bench.report import Report
 from bench.speed import bring_into_page_cache, measure
 from support.programs import QUANTPLAN, READERS, quantplan

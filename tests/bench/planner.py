@@ -25,7 +25,7 @@ import pyte
 from bench import inputs
 from bench.report import Report
 from support.files import Stored, hole, write_gguf
-from support.preview import preview_figures, share_within
+from support.preview import preview_errors, share_within
 from support.programs import QUANTPLAN, ROOT, run
 from support.terminal import private_environment
 
@@ -179,9 +179,9 @@ def main() -> int:
         report.row(what, f"{value:.1f}", f"<= {limit}", met=value <= limit)
 
     model = inputs.smollm2("1.7B")
-    run(Path("make"), "-C", ROOT, "tests/support/preview_figures")
+    run(Path("make"), "-C", ROOT, "tests/support/preview_errors")
     # This reads every weight, which also brings the model into the page cache.
-    close = 100 * share_within(preview_figures(model, "Q4_K_M"), 0.05)
+    close = 100 * share_within(preview_errors(model, "Q4_K_M"), 0.05)
     report.row("1.7B: estimates within 5%, % of tensors", f"{close:.1f}", ">= 95", met=close >= 95)
 
     # Short runs, each from an empty cache, so that the workers are busy at every key.

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from bench import inputs
-from bench.damage import Judge
+from bench.kld import Judge
 from bench.report import Report
 from support.programs import RTN, quantplan_json
 

@@ -204,7 +204,7 @@ def pattern() -> Seeds:
 def caches() -> Seeds:
     """Each starts with its kind, as in fuzz_caches.c, and whether a digest is to follow it."""
     folder = tiny_llama(blocks=1).write(Path("runs"))
-    run(ROOT / "tests/support/preview_figures", folder, "Q4_0")
+    run(ROOT / "tests/support/preview_errors", folder, "Q4_0")
     flags = ["--type=Q4_0", "--calibration=self", "--samples=1"]
     quantplan("plan", folder, *flags, "--bpw=12")
     quantplan("run", folder, *flags, "--method=awq", "-o", "awq.gguf")

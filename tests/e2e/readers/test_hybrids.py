@@ -20,7 +20,7 @@ from test_architectures import (
     random_model,
     save,
 )
-from test_mixtures import IDS, assert_computes_as_we_do
+from test_moe import IDS, assert_computes_as_we_do
 from test_presets import assert_presets_agree
 from test_tokens import TEXT, UNSEEN, as_tokenizer_json, token_ids, train_sentencepiece
 from tokenizers import normalizers

@@ -1,4 +1,4 @@
-/* Usage: preview_figures MODEL TYPE
+/* Usage: preview_errors MODEL TYPE
  *
  * Prints each tensor's name, the NMSE that the planner's preview first estimates for it, and the
  * one that it settles on. The planner itself shows the first only for a moment. */
@@ -8,24 +8,25 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static void await(Preview *preview, Priority lane, GArray *wishes, Certainty certainty, int wake)
+static void await(Preview *preview, Priority priority, GArray *requests, Certainty certainty,
+                  int wake)
 {
-    preview_request(preview, lane, wishes);
-    for (guint i = 0; i < wishes->len; i++) {
-        MeasureRequest wish = g_array_index(wishes, MeasureRequest, i);
-        while (preview_measurement(preview, wish.tensor, wish.slot)->certainty < certainty) {
+    preview_request(preview, priority, requests);
+    for (guint i = 0; i < requests->len; i++) {
+        MeasureRequest request = g_array_index(requests, MeasureRequest, i);
+        while (preview_measurement(preview, request.tensor, request.slot)->certainty < certainty) {
             char byte;
-            if (preview_failure(preview, wish.tensor, wish.slot) || read(wake, &byte, 1) != 1)
+            if (preview_failure(preview, request.tensor, request.slot) || read(wake, &byte, 1) != 1)
                 g_error("the preview failed");
             preview_collect(preview);
         }
     }
 }
 
-static double nmse_of(const Preview *preview, const GArray *wishes, size_t index)
+static double nmse_of(const Preview *preview, const GArray *requests, size_t index)
 {
-    MeasureRequest wish = g_array_index(wishes, MeasureRequest, index);
-    return stats_nmse(&preview_measurement(preview, wish.tensor, wish.slot)->stats);
+    MeasureRequest request = g_array_index(requests, MeasureRequest, index);
+    return stats_nmse(&preview_measurement(preview, request.tensor, request.slot)->stats);
 }
 
 int main(int count, char **words)
@@ -48,19 +49,19 @@ int main(int count, char **words)
         return 1;
     }
 
-    g_autoptr(GArray) wishes = g_array_new(FALSE, FALSE, sizeof(MeasureRequest));
+    g_autoptr(GArray) requests = g_array_new(FALSE, FALSE, sizeof(MeasureRequest));
     for (uint32_t i = 0; i < layout->count; i++) {
-        MeasureRequest wish = {i, slot_of(layout->tensors[i].type)};
-        g_array_append_val(wishes, wish);
+        MeasureRequest request = {i, slot_of(layout->tensors[i].type)};
+        g_array_append_val(requests, request);
     }
-    await(preview, PRIORITY_PLAN, wishes, CERTAINTY_ESTIMATE, wake[0]);
+    await(preview, PRIORITY_PLAN, requests, CERTAINTY_ESTIMATE, wake[0]);
     g_autofree double *estimates = g_new0(double, layout->count);
     for (size_t i = 0; i < layout->count; i++)
-        estimates[i] = nmse_of(preview, wishes, i);
-    await(preview, PRIORITY_PLAN_EXACT, wishes, CERTAINTY_EXACT, wake[0]);
+        estimates[i] = nmse_of(preview, requests, i);
+    await(preview, PRIORITY_PLAN_EXACT, requests, CERTAINTY_EXACT, wake[0]);
     for (size_t i = 0; i < layout->count; i++)
         printf("%s %.17g %.17g\n", catalog->tensors[i].source_name, estimates[i],
-               nmse_of(preview, wishes, i));
+               nmse_of(preview, requests, i));
     preview_free(preview);
     return 0;
 }
