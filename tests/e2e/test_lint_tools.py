@@ -42,12 +42,80 @@ def test_a_folder_may_include_itself_and_those_above():
     ],
 )
 def test_a_folder_may_not_include_any_other(header, folder):
-    found = check_includes({"src/codec/kernels/x.h": f"\n#include {header}\n"}, status=1)
-    assert found.startswith(f"src/codec/kernels/x.h:2: src/codec may not include {folder};")
+    found = check_includes({"src/quant/ggml/x.h": f"\n#include {header}\n"}, status=1)
+    assert found.startswith(f"src/quant/ggml/x.h:2: src/quant may not include {folder};")
 
 
 def test_a_new_folder_needs_a_place():
     assert "src/new is not in the table" in check_includes({"src/new/x.c": ""}, status=1)
+
+
+def check(tool, files, status):
+    write(files)
+    return run(sys.executable, ROOT / f"tools/check_{tool}.py", ".", status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "typedef struct {\n    struct { int a; } inner;\n    void (*call)(int);\n} Twin;",
+        "typedef enum { A, B } Twin;",
+        "struct Twin {\n    int a;\n};",
+        "typedef bool (*Twin)(int a, int b);",
+        "typedef bool Twin(int a, int b);",
+        "typedef float Twin[LENGTH];",
+        "typedef int Other, *Twin;",
+        "typedef float Twin __attribute__((vector_size(16)));",
+    ],
+)
+def test_a_type_name_is_defined_once(definition):
+    files = {"src/base/a.h": "typedef int Twin;\n", "ui/cli/b.c": f"/* A\n b */\n{definition}\n"}
+    found = check("type_names", files, status=1)
+    assert found == "src/base/a.h:1: the type Twin is also defined at ui/cli/b.c:3; rename one\n"
+
+
+def test_declarations_comments_and_branches_define_no_second_type():
+    files = {
+        "src/base/a.h": "typedef struct Model Model;\n/* typedef int Lane; */\n",
+        "src/base/b.h": 'typedef struct Model Model;\nchar *text = "typedef int Lane;";\n',
+        "src/base/a.c": "struct Model {\n    int a;\n};\n",
+        "src/base/c.h": "#if A\ntypedef int Lane;\n#else\ntypedef long Lane;\n#endif\n",
+    }
+    assert check("type_names", files, status=0) == ""
+
+
+ROWS = {
+    "src/formats/mlx.c": 'const Format format_mlx = {.name = "mlx"};\n',
+    "src/container/gguf/write.c": 'const Container container_gguf = {.name = "GGUF"};\n',
+}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "format == &format_mlx",
+        "format->container != &container_gguf",
+        'format == format_named("mlx")',
+        'format_named("compressed-tensors") != format',
+        'const Format *mlx = format_named("mlx"); return format == mlx',
+        'g_str_equal(layout->target.format->name, "mlx")',
+        'strcmp("GGUF", format->container->name)',
+    ],
+)
+def test_only_its_own_folders_test_for_a_format(code):
+    homes = dict.fromkeys(["src/formats/x.c", "src/export/hf/x.c"], f"{code};\n")
+    assert check("format_tests", ROWS | homes, status=0) == ""
+    found = check("format_tests", {"src/export/x.c": f"\n{code};\n"}, status=1)
+    assert found.startswith("src/export/x.c:2: tests for a particular format")
+
+
+def test_any_folder_may_select_a_format_and_ask_its_row():
+    code = """/* Not format == &format_mlx. */
+        const Format *gguf = format_named("gguf");
+        if (format == model->format || format->container->describes_model || gguf->types != 0)
+            return gguf;
+    """
+    assert check("format_tests", ROWS | {"src/plan/x.c": code}, status=0) == ""
 
 
 @pytest.mark.skipif(not shutil.which("clang") or not shutil.which("clang-tidy"), reason="no clang")
