@@ -11,6 +11,7 @@ kernel_sources = \
 	src/quant/scaled/rotated/rotated_kernels.c
 
 libengine_a_SOURCES += \
+	src/base/cache.c src/base/cache.h \
 	src/base/checksum.c src/base/checksum.h \
 	src/base/cpu.c src/base/cpu.h \
 	src/base/digest.c src/base/digest.h \
@@ -24,7 +25,6 @@ libengine_a_SOURCES += \
 	src/base/machine.c src/base/machine.h \
 	src/base/path.c src/base/path.h \
 	src/base/progress.h \
-	src/base/search.h \
 	src/base/shape.c src/base/shape.h \
 	src/base/spill.c src/base/spill.h \
 	src/base/status.c src/base/status.h \
@@ -80,7 +80,8 @@ libengine_a_SOURCES += \
 	src/encode/round_trip.c src/encode/round_trip.h \
 	src/encode/row_sample.c src/encode/row_sample.h \
 	src/encode/slices.c src/encode/slices.h \
-	src/encode/small_lora.c src/encode/small_lora.h
+	src/encode/small_lora.c src/encode/small_lora.h \
+	src/encode/type_slot.h
 
 libengine_a_SOURCES += \
 	src/eval/compare.c src/eval/compare.h \

@@ -1,6 +1,7 @@
 #include "base/checksum.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -33,22 +34,27 @@ bool checksum_of_input(const Input *input, uint64_t offset, uint64_t size, Diges
     return checksum_of_range(&file, offset, size, digest, error);
 }
 
-bool checksum_append(const Spill *file, uint64_t size, GError **error)
+bool checksum_commit(const Spill *draft, uint64_t size, const char *path, bool durable,
+                     GError **error)
 {
     Digest digest;
-    return checksum_of_range(file, 0, size, &digest, error) &&
-           spill_write(file, size, &digest, sizeof digest, error);
+    if (!checksum_of_range(draft, 0, size, &digest, error) ||
+        !spill_write(draft, size, &digest, sizeof digest, error) ||
+        (durable && !spill_sync(draft, error)))
+        return false;
+    return rename(draft->path, path) == 0 || status_errno(error, "%s: cannot create", path);
 }
 
-bool checksum_file_is_intact(const char *path)
+Input *checksum_open_intact(const char *path)
 {
     g_autoptr(Input) file = input_open(path, NULL);
     Digest stated, found;
     if (!file || file->size < sizeof stated)
-        return false;
+        return NULL;
     uint64_t size = file->size - sizeof stated;
-    return input_read(file, size, &stated, sizeof stated, NULL) &&
-           checksum_of_input(file, 0, size, &found, NULL) && digest_equal(stated, found);
+    bool intact = input_read(file, size, &stated, sizeof stated, NULL) &&
+                  checksum_of_input(file, 0, size, &found, NULL) && digest_equal(stated, found);
+    return intact ? g_steal_pointer(&file) : NULL;
 }
 
 /* A log is a row of these. A changed bit in any field makes the digest disagree. */

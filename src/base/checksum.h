@@ -12,10 +12,12 @@ bool checksum_of_range(const Spill *file, uint64_t offset, uint64_t size, Digest
 bool checksum_of_input(const Input *input, uint64_t offset, uint64_t size, Digest *digest,
                        GError **error);
 
-/* Writes the digest of the file's first `size` bytes after them. */
-bool checksum_append(const Spill *file, uint64_t size, GError **error);
-/* Whether the file can be read, and ends with the digest of the rest. */
-bool checksum_file_is_intact(const char *path);
+/* Writes the digest of the draft's first `size` bytes after them, and renames the draft to `path`.
+ * A `durable` file reaches the disk before it gets that name. */
+bool checksum_commit(const Spill *draft, uint64_t size, const char *path, bool durable,
+                     GError **error);
+/* Opens a file that was committed; NULL unless it ends with the digest of the rest. */
+Input *checksum_open_intact(const char *path);
 
 /* The log of PATH is PATH.checksums. */
 #define CHECKSUM_LOG_SUFFIX ".checksums"

@@ -1,4 +1,4 @@
-/* 128 bits, to tell contents apart and to notice damage. It is no defence against forgery. */
+/* A 128-bit hash that tells contents apart and reveals corruption, though not forgery. */
 #pragma once
 
 #include <glib.h>

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static _Thread_local InputTerms *thread_terms;
+static _Thread_local InputTerms *thread_budget;
 
 Input *input_open(const char *path, GError **error)
 {
@@ -59,21 +59,21 @@ bool input_make_local(Input *input, const char *path, GError **error)
     return true;
 }
 
-void input_set_terms(InputTerms *terms)
+void input_set_budget(InputTerms *budget)
 {
-    thread_terms = terms;
+    thread_budget = budget;
 }
 
-bool input_terms_spend(InputTerms *terms, uint64_t bytes, GError **error)
+bool input_terms_spend(InputTerms *budget, uint64_t bytes, GError **error)
 {
-    if (!terms)
+    if (!budget)
         return true;
-    if (terms->requests == 0 || bytes > terms->bytes) {
-        status_set(error, STATUS_TOO_DEAR, "needs too much of a file that is not downloaded");
+    if (budget->requests == 0 || bytes > budget->bytes) {
+        status_set(error, STATUS_OVER_BUDGET, "needs too much of a file that is not downloaded");
         return false;
     }
-    terms->requests--;
-    terms->bytes -= bytes;
+    budget->requests--;
+    budget->bytes -= bytes;
     return true;
 }
 
@@ -88,7 +88,7 @@ bool input_read_unchecked(const Input *input, uint64_t offset, void *buffer, siz
     if (input_is_remote(input))
         return offset > input->size || size > input->size - offset
                    ? refuse_short(input, error)
-                   : input->remote->read(input->remote, offset, buffer, size, thread_terms, error);
+                   : input->remote->read(input->remote, offset, buffer, size, thread_budget, error);
     for (size_t done = 0; done < size;) {
         ssize_t got =
             pread(input->descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));

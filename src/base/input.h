@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-/* What a thread's reads may still cost where they go over the network. */
+/* What a thread may still download by reading remote files. */
 typedef struct {
     uint64_t bytes;
     unsigned requests;
@@ -18,7 +18,7 @@ typedef struct {
 typedef struct InputRemote InputRemote;
 struct InputRemote {
     bool (*read)(const InputRemote *remote, uint64_t offset, void *buffer, size_t size,
-                 InputTerms *terms, GError **error);
+                 InputTerms *budget, GError **error);
 };
 
 typedef struct Input Input;
@@ -52,13 +52,13 @@ static inline bool input_is_remote(const Input *input)
 {
     return input->descriptor < 0;
 }
-/* Turns to a copy of a remote file, even while other threads read. */
+/* Switches a remote input to a local copy, even while other threads read. */
 bool input_make_local(Input *input, const char *path, GError **error);
 
-/* Holds the calling thread's reads to these terms, through any views, until it passes NULL. */
-void input_set_terms(InputTerms *terms);
-/* Takes one request from the terms, if there are any, or fails with STATUS_TOO_DEAR. */
-bool input_terms_spend(InputTerms *terms, uint64_t bytes, GError **error);
+/* Charges the calling thread's remote reads to the budget, until the thread passes NULL. */
+void input_set_budget(InputTerms *budget);
+/* Charges one request to the budget, which may be NULL, or fails with STATUS_OVER_BUDGET. */
+bool input_terms_spend(InputTerms *budget, uint64_t bytes, GError **error);
 
 /* Reads exactly `size` bytes; a file that ends sooner is an error. */
 bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error);

@@ -1,4 +1,4 @@
-/* What the readers accept. Each limit is well above what real models bring, and is checked before
+/* What the parsers accept. Each limit is well above what real models bring, and is checked before
  * memory is set aside for the thing that it bounds. quantplan(1) states every one. */
 #pragma once
 

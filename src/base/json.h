@@ -1,4 +1,4 @@
-/* Questions about JSON values. Each takes NULL, or a value of another kind, as an empty one. */
+/* Helpers for Jansson values. Each treats NULL, or a value of another kind, as empty. */
 #pragma once
 
 #include <glib.h>

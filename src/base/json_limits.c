@@ -49,7 +49,7 @@ bool json_within_limits(const char *text, size_t size, size_t *values, json_erro
     return true;
 }
 
-size_t json_find_surplus(const char *text, size_t size, size_t most)
+size_t json_find_surplus(const char *text, size_t size, size_t max_members)
 {
     size_t commas[LIMIT_JSON_DEPTH + 1] = {0}, depth = 0;
     for (size_t at = 0; at < size; at++) {
@@ -60,7 +60,7 @@ size_t json_find_surplus(const char *text, size_t size, size_t most)
             commas[++depth] = 0;
         else if ((mark == ']' || mark == '}') && depth > 0)
             depth--;
-        else if (mark == ',' && ++commas[depth] == most)
+        else if (mark == ',' && ++commas[depth] == max_members)
             return at;
     }
     return size;

@@ -32,7 +32,7 @@ json_t *json_scan_value(JsonScan *scan);
 /* Whether the next value starts with this character. */
 bool json_scan_at(JsonScan *scan, char mark);
 
-/* Records a problem of the caller's at the current position. Is false. */
+/* Records a problem of the caller's at the current position, and returns false. */
 bool json_scan_refuse(JsonScan *scan, const char *problem);
 bool json_scan_refuse_count(JsonScan *scan, const char *what, size_t limit);
 /* Refuses a large document with too many of `what` in one object or list, which also has up to

@@ -1,5 +1,4 @@
-/* Paths that one file holds about another, and the program's own files. Strings returned are new.
- */
+/* Paths, folders and small files of saved state. Every string returned is new. */
 #pragma once
 
 #include "base/status.h"
@@ -27,7 +26,7 @@ bool path_is_same(const char *one, const char *other);
  * leaves again. Unlike the path itself, the result shows what is there now. */
 char *path_skip_detours(const char *path);
 
-/* Replaces a cache or a file of saved state whole, making its folder if need be. */
+/* Replaces a small file atomically, making its folder if need be. */
 bool path_store(const char *path, const void *contents, size_t size, GError **error);
 
 /* What tells one state of a file from another. It has no padding, so its bytes can be compared. */
@@ -35,7 +34,7 @@ typedef struct {
     int64_t size, seconds, nanoseconds;
 } FileStamp;
 
-/* When its contents were last written. */
+/* The file's size, and when its contents were last written. */
 FileStamp path_stamp_written(const struct stat *file);
 
 /* Makes a folder's entries last through a loss of power. */

@@ -1,4 +1,4 @@
-/* How long work says where it is, and how it is told to stop. */
+/* How a long computation reports its progress, and how it is cancelled. */
 #pragma once
 
 #include "base/text.h"
@@ -15,9 +15,9 @@ struct Progress {
     atomic_bool downloading;
     _Atomic(const char *) waiting_for; /* what holds up a download, such as "the hub"; or NULL */
     _Atomic(const char *) stage; /* a step before the work itself, such as "Calibrating"; or NULL */
-    /* Any thread or signal handler may set it. */
+    /* Any thread or signal handler may set these. */
     atomic_bool cancelled;
-    atomic_bool abandoned; /* set before that, where nobody means to go on later */
+    atomic_bool abandoned; /* set before `cancelled` if the work will not be resumed */
     /* Optional. Called often, and only on the thread that started the work. */
     void (*report)(const Progress *progress, void *context);
     /* Optional, on that thread too: a line to be read before the work ends, such as its cost. */
@@ -61,12 +61,12 @@ static inline ShortText progress_pace_text(const Progress *progress, Pace pace)
         return text_short("%s of %s  %s/s  %s", text_bytes(progress->done).text,
                           text_bytes(progress->total).text, text_bytes((uint64_t)pace.rate).text,
                           left.text);
-    return progress->stage
-               ? left
-               : text_short("%s weights/s  %s", text_count((uint64_t)pace.rate).text, left.text);
+    if (progress->stage)
+        return left;
+    return text_short("%s weights/s  %s", text_count((uint64_t)pace.rate).text, left.text);
 }
 
-/* Times the download, each stage and the work apart. All zeros is one that has not started. */
+/* Restarts with each stage, and when a download begins or ends. It starts as all zeros. */
 typedef struct {
     gint64 started;
     bool downloading;

@@ -11,7 +11,7 @@ typedef struct {
 } Shape;
 
 /* Whether the product of the non-zero dimensions is small enough (below 2^56) for sizes to be
- * computed unchecked. Readers refuse every other shape. */
+ * computed unchecked. Parsers refuse every other shape. */
 bool shape_is_sane(const Shape *shape);
 
 uint64_t shape_elements(const Shape *shape);

@@ -1,4 +1,4 @@
-/* Working files of a known size, for what must not stay in memory. */
+/* Working files of a known size, for data that is spilled from memory to disk. */
 #pragma once
 
 #include "base/status.h"
@@ -7,12 +7,12 @@
 
 typedef struct {
     int descriptor;       /* -1 while it is not open */
-    char *path;           /* that it was opened under */
-    const char *contents; /* in words, for messages */
+    char *path;           /* under which it was opened */
+    const char *contents; /* a description, for messages */
 } Spill;
 
 /* Makes quantplan-KIND-XXXXXX in `folder`, with room for `size` bytes. Unless it is `named`, the
- * name goes at once. Returns 0, or an errno with nothing left open or on disk. */
+ * file is unlinked at once. Returns 0, or an errno with nothing left open or on disk. */
 int spill_create(Spill *spill, const char *folder, const char *kind, uint64_t size, bool named);
 /* Likewise under a path of the caller's, where a file that is there already keeps its contents. */
 int spill_open(Spill *spill, const char *path, uint64_t size);

@@ -41,8 +41,8 @@ int text_compare_naturally(const char *a, const char *b);
 /* Equality that ignores letter case, '-' and '_'. */
 bool text_same_word(const char *a, const char *b);
 
-/* Edits between two strings, ignoring case; for "did you mean". */
+/* The Levenshtein distance, ignoring case; for "did you mean". */
 size_t text_distance(const char *a, const char *b);
 
-/* The word of a NULL-ended list that `typed` is probably a slip for, or NULL. */
+/* The word of a NULL-ended list that `typed` is probably a typo for, or NULL. */
 const char *text_nearest(const char *typed, const char *const *words);

@@ -156,7 +156,7 @@ bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *arg
     return true;
 }
 
-void workers_give_way(void)
+void workers_lower_priority(void)
 {
 #ifdef __linux__
     enum { NICENESS = 10 };

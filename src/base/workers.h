@@ -25,7 +25,7 @@ bool workers_start_background(pthread_t *thread, void *(*run)(void *), void *arg
                               GError **error);
 
 /* Lowers the calling thread's priority, on systems where a thread has its own. */
-void workers_give_way(void);
+void workers_lower_priority(void);
 
 /* Wakes the thread that polls the other end of a non-blocking pipe. Safe in a signal handler. */
 void workers_wake(int descriptor);

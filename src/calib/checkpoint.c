@@ -3,7 +3,6 @@
 #include "base/checksum.h"
 #include "base/path.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #define HEADER_TYPE "(taayv)"
@@ -39,8 +38,9 @@ bool calib_checkpoints_are_intact(const char *folder)
         const char *path = paths->pdata[i];
         if (g_str_has_suffix(path, DRAFT_SUFFIX) || g_str_has_suffix(path, CHECKSUM_LOG_SUFFIX))
             continue;
-        if (g_str_has_suffix(path, SUFFIX) ? !checksum_file_is_intact(path)
-                                           : !checksum_log_is_intact(path))
+        bool is_checkpoint = g_str_has_suffix(path, SUFFIX);
+        g_autoptr(Input) checkpoint = is_checkpoint ? checksum_open_intact(path) : NULL;
+        if (is_checkpoint ? !checkpoint : !checksum_log_is_intact(path))
             return false;
     }
     return true;
@@ -185,16 +185,19 @@ static bool write_file(const CalibCheckpoint *checkpoint, GVariant *header, cons
                        GError **error)
 {
     uint64_t size = g_variant_get_size(header);
-    Spill file = {-1, NULL, "calibration's checkpoint"};
     uint64_t contents = sizeof size + size + slots_bytes(checkpoint);
-    int failure = spill_open(&file, path, contents + sizeof(Digest));
+    g_autofree char *draft = g_strconcat(path, DRAFT_SUFFIX, NULL);
+    Spill file = {-1, NULL, "calibration's checkpoint"};
+    int failure = spill_open(&file, draft, contents + sizeof(Digest));
     if (failure)
-        return status_fail(error, "%s: cannot create: %s", path, g_strerror(failure));
-    bool done = spill_write(&file, 0, &size, sizeof size, error) &&
+        status_set(error, STATUS_FAILED, "%s: cannot create: %s", draft, g_strerror(failure));
+    bool done = !failure && spill_write(&file, 0, &size, sizeof size, error) &&
                 spill_write(&file, sizeof size, g_variant_get_data(header), size, error) &&
                 move_slots(checkpoint, NULL, &file, sizeof size + size, error) &&
-                checksum_append(&file, contents, error) && spill_sync(&file, error);
+                checksum_commit(&file, contents, path, true, error);
     spill_close(&file);
+    if (!done)
+        unlink(draft);
     return done;
 }
 
@@ -205,12 +208,8 @@ bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError 
     g_autofree char *path = path_of(checkpoint, &(bool){false});
     if (!path)
         return true;
-    g_autofree char *draft = g_strconcat(path, DRAFT_SUFFIX, NULL);
-    if (!write_file(checkpoint, header, draft, error) ||
-        (rename(draft, path) != 0 && !status_errno(error, "%s: cannot create", path))) {
-        unlink(draft);
+    if (!write_file(checkpoint, header, path, error))
         return false;
-    }
     gint64 now = g_get_monotonic_time();
     checkpoint->due = now + WORK_FOR_EACH_SAVING * (now - started);
     return true;

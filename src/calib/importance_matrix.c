@@ -1,6 +1,5 @@
 #include "calib/importance_matrix.h"
 
-#include "base/checksum.h"
 #include "base/integers.h"
 #include "base/path.h"
 #include "calib/block_walk.h"
@@ -237,19 +236,16 @@ static Imatrix *find_or_measure(const Calibration *calibration, GPtrArray *warni
 {
     g_autofree char *path = cached_path(calibration, error);
     /* A working folder is kept to see the work. */
-    bool is_cached = path && !calibration->folder && checksum_file_is_intact(path);
-    Imatrix *cached = is_cached ? imatrix_open(path, NULL) : NULL;
+    g_autoptr(Input) entry = path && !calibration->folder ? checksum_open_intact(path) : NULL;
+    Imatrix *cached = entry ? imatrix_open(path, NULL) : NULL;
     if (cached || !path)
         return cached;
     g_autoptr(GBytes) file = imatrix_compute(calibration, error);
     if (!file)
         return NULL;
-    g_autoptr(GError) failure = NULL;
     if (cache_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MAX_CACHES,
-                    &failure))
+                    "the importance matrix", warnings))
         return imatrix_open(path, error);
-    warnings_add(warnings, "not-cached", "the importance matrix is not kept for another run: %s",
-                 failure->message);
     return open_uncached(file, error);
 }
 

@@ -1,15 +1,8 @@
 #include "calib/store.h"
 
-#include "base/checksum.h"
-#include "base/text.h"
-#include "encode/cache_key.h"
+#include "base/cache.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-
-enum { MAX_CACHED = 8, PIECE_BYTES = 1 << 20 };
+enum { MAX_CACHED = 8 };
 
 struct CalibStore {
     Spill file;
@@ -64,16 +57,19 @@ bool calib_store_sync(const CalibStore *store, GError **error)
            (!store->log || checksum_log_sync(store->log, &store->file, error));
 }
 
-bool calib_store_recall(CalibStore *store, const char *path)
+bool calib_store_load_cached(CalibStore *store, const char *path)
 {
-    struct stat file;
+    g_autoptr(Input) entry = checksum_open_intact(path);
+    if (!entry || entry->size != store->size + sizeof(Digest))
+        return false;
     store->file.path = g_strdup(path);
-    store->file.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (store->file.descriptor >= 0 && fstat(store->file.descriptor, &file) == 0 &&
-        (uint64_t)file.st_size == store->size + sizeof(Digest) && checksum_file_is_intact(path))
-        return true;
-    spill_close(&store->file);
-    return false;
+    store->file.descriptor = atomic_exchange(&entry->descriptor, -1);
+    return true;
+}
+
+void calib_store_save_cached(const CalibStore *store, const char *path)
+{
+    cache_store_file(path, &store->file, store->size, MAX_CACHED);
 }
 
 bool calib_store_open(CalibStore *store, const char *path, GError **error)
@@ -91,27 +87,6 @@ bool calib_store_open(CalibStore *store, const char *path, GError **error)
                        path ? path : g_get_tmp_dir(), text_bytes(store->size).text,
                        g_strerror(failure),
                        path ? "make space or write elsewhere" : "set TMPDIR to another folder");
-}
-
-void calib_store_keep(const CalibStore *store, const char *path)
-{
-    g_autofree char *folder = g_path_get_dirname(path);
-    Spill copy = {-1, NULL, store->file.contents};
-    if (g_mkdir_with_parents(folder, 0700) != 0 ||
-        spill_create(&copy, folder, "search", store->size + sizeof(Digest), true) != 0)
-        return;
-    g_autofree void *piece = g_malloc(PIECE_BYTES);
-    bool copied = true;
-    for (uint64_t done = 0; copied && done < store->size; done += PIECE_BYTES) {
-        size_t size = MIN(PIECE_BYTES, store->size - done);
-        copied = calib_store_read(store, done, piece, size, NULL) &&
-                 spill_write(&copy, done, piece, size, NULL);
-    }
-    if (copied && checksum_append(&copy, store->size, NULL) && rename(copy.path, path) == 0)
-        cache_trim(path, MAX_CACHED);
-    else
-        unlink(copy.path);
-    spill_close(&copy);
 }
 
 typedef struct {

@@ -84,7 +84,7 @@ static bool check_range(const TensorEncoding *encoding, const float *weights, si
                                                    : type->largest;
     if (copied || (isfinite(peak) && peak <= largest))
         return true;
-    status_set(error, STATUS_UNFIT,
+    status_set(error, STATUS_OUT_OF_RANGE,
                "%s: %s holds a weight of %g, and %s holds at most %g; give that tensor "
                "BF16 or F32 with --set, or --exclude it",
                model->path, tensor->source_name, (double)peak, type->name, (double)largest);

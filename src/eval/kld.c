@@ -1,6 +1,6 @@
 #include "eval/kld.h"
 
-#include "calib/data/corpus.h"
+#include "calib/calibration.h"
 #include "model/transforms.h"
 #include "nn/forecast.h"
 #include "nn/kernels/row_kernels.h"
@@ -31,10 +31,8 @@ typedef struct {
 KldBaseline *kld_baseline_new(const Export *export, GError **error)
 {
     g_autoptr(KldBaseline) baseline = g_new0(KldBaseline, 1);
-    baseline->network = network_new(export, error);
-    return baseline->network && network_check_length(baseline->network, CORPUS_LENGTH, error)
-               ? g_steal_pointer(&baseline)
-               : NULL;
+    baseline->network = calibration_network(export, error);
+    return baseline->network ? g_steal_pointer(&baseline) : NULL;
 }
 
 void kld_baseline_free(KldBaseline *baseline)
@@ -195,6 +193,19 @@ bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtim
                            "copy of itself",
                            model->path, copy->path);
     return measure(baseline, other, runtime, divergence, error);
+}
+
+bool kld_measure_once(const Export *original, const Model *copy, Sequences *sequences,
+                      const Runtime *runtime, double *kld, GError **error)
+{
+    g_autoptr(KldBaseline) baseline = g_new0(KldBaseline, 1);
+    baseline->sequences = sequences;
+    baseline->network = calibration_network(original, error);
+    KldResult result;
+    if (!baseline->network || !kld_measure(baseline, copy, runtime, &result, error))
+        return false;
+    *kld = result.kld;
+    return true;
 }
 
 static int decimals_for(double kld)

@@ -31,7 +31,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(KldBaseline, kld_baseline_free)
  * takes the model's. */
 bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtime,
                  KldResult *divergence, GError **error);
+/* The same for a single copy: the KldFunction that sensitivity_open needs. */
+bool kld_measure_once(const Export *original, const Model *copy, Sequences *sequences,
+                      const Runtime *runtime, double *kld, GError **error);
 
-/* Three figures, as in "0.0312"; and the standard error, to the same place. */
+/* Three significant digits, as in "0.0312"; and the standard error, to the same place. */
 ShortText kld_text(double kld);
 ShortText kld_error_text(const KldResult *divergence);

@@ -2,7 +2,6 @@
 
 #include "encode/cache_key.h"
 #include "encode/encoding.h"
-#include "quant/codec.h"
 
 #include <math.h>
 #include <string.h>
@@ -30,45 +29,6 @@ struct Measurements {
     char *cache;                             /* NULL for a model that has no files */
     bool changed;
 };
-
-enum { PROBE_LENGTH = 1024 };
-
-static void digest_codings(GChecksum *digest, const FormatTarget *target, const float *weights)
-{
-    SpanBuffer store = {0};
-    float decoded[PROBE_LENGTH];
-    for (TypeId id = TYPE_DECODED_COUNT; id < TYPE_NAMED_COUNT; id++) {
-        TensorStorage storage =
-            storage_of(target, type_get(id), &(Shape){2, {1, PROBE_LENGTH}}, NULL);
-        if (!storage.fits)
-            continue;
-        QuantizedSpan coded =
-            span_in_buffer(&store, &storage.scheme, PROBE_LENGTH, 0, PROBE_LENGTH);
-        coded.shared.scale = 1;
-        scheme_encode(&storage.scheme, weights, &coded);
-        scheme_decode(&storage.scheme, &coded, decoded);
-        g_checksum_update(digest, (const guchar *)decoded, sizeof decoded);
-    }
-    span_buffer_clear(&store);
-}
-
-void cache_key_add_encoders(GChecksum *digest, const FormatTarget *target)
-{
-    float weights[PROBE_LENGTH], importance[PROBE_LENGTH], blocks[PROBE_LENGTH];
-    for (int i = 0; i < PROBE_LENGTH; i++) {
-        weights[i] = (float)(i * 7919 % 1009 - 504) / (float)(1 + i * 31 % 17);
-        importance[i] = (float)(1 + i * 13 % 29);
-    }
-    digest_codings(digest, target, weights);
-    for (TypeId id = 0; id < TYPE_ENCODED_COUNT; id++) {
-        for (int weighted = 0; weighted < 2; weighted++) {
-            codec_encode(type_get(id), weights, 1, PROBE_LENGTH, weighted ? importance : NULL,
-                         blocks);
-            g_checksum_update(digest, (const guchar *)blocks,
-                              (gssize)type_bytes(type_get(id), PROBE_LENGTH));
-        }
-    }
-}
 
 static char *measurements_path(const Encoder *encoder, const char *recipe)
 {
@@ -140,7 +100,7 @@ static void save(const Measurements *measurements)
         }
     }
     cache_store(measurements->cache, records->data, records->len * sizeof(CachedMeasurement),
-                MAX_CACHES, NULL);
+                MAX_CACHES, NULL, NULL);
 }
 
 Measurements *measurements_open(const Encoder *encoder, const char *recipe)

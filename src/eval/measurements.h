@@ -3,6 +3,7 @@
 
 #include "encode/encoder.h"
 #include "encode/error_stats.h"
+#include "encode/type_slot.h"
 
 /* In rising order. */
 typedef enum { CERTAINTY_UNKNOWN, CERTAINTY_FAILED, CERTAINTY_ESTIMATE, CERTAINTY_EXACT } Certainty;
@@ -18,28 +19,10 @@ typedef struct {
     Certainty certainty;
 } NmseEstimate;
 
-/* A type as one byte: its TypeId, or the last slot for a tensor that is copied as it is. */
-typedef uint8_t TypeSlot;
-#define TYPE_SLOT_COPIED ((TypeSlot)TYPE_NAMED_COUNT)
-#define TYPE_SLOT_COUNT ((TypeSlot)(TYPE_NAMED_COUNT + 1))
-
-typedef uint64_t TypeSlotSet; /* a bit for each */
-_Static_assert(TYPE_SLOT_COUNT <= 8 * sizeof(TypeSlotSet), "SlotSet needs more bits");
-
 typedef struct {
     uint32_t tensor;
     TypeSlot slot; /* of a type that fits the tensor */
 } MeasureRequest;
-
-static inline TypeSlot slot_of(const Type *type)
-{
-    return (TypeSlot)MIN(type_index(type), TYPE_SLOT_COPIED);
-}
-
-static inline const Type *slot_type(TypeSlot slot, const ExportTensor *tensor)
-{
-    return slot == TYPE_SLOT_COPIED ? tensor->view->type : type_get(slot);
-}
 
 typedef struct Measurements Measurements;
 
@@ -60,6 +43,3 @@ const NmseEstimate *const *measurements_estimates(const Measurements *measuremen
 const NmseEstimate *const *measurements_weighted_estimates(const Measurements *measurements);
 void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,
                       const ErrorMeasurement *measurement);
-
-/* Adds to a cache's key what each encoder makes of a probe, so that a change of one is noticed. */
-void cache_key_add_encoders(GChecksum *digest, const FormatTarget *target);

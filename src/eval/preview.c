@@ -172,7 +172,7 @@ static void *work(void *argument)
 {
     Preview *preview = argument;
     Scratch scratch = {0};
-    workers_give_way();
+    workers_lower_priority();
     hub_set_watcher(&preview->network);
     pthread_mutex_lock(&preview->lock);
     while (!preview->stopping) {
@@ -187,9 +187,9 @@ static void *work(void *argument)
             continue;
         }
         pthread_mutex_unlock(&preview->lock);
-        input_set_terms(&task.left);
+        input_set_budget(&task.left);
         perform(preview, &task, &scratch);
-        input_set_terms(NULL);
+        input_set_budget(NULL);
         pthread_mutex_lock(&preview->lock);
         answer(preview, &task);
     }
@@ -311,7 +311,7 @@ void preview_pause(Preview *preview, bool paused)
 static bool is_about_weights(const GError *error)
 {
     return status_is(error, STATUS_FAILED) || status_is(error, STATUS_DAMAGED) ||
-           status_is(error, STATUS_UNFIT);
+           status_is(error, STATUS_OUT_OF_RANGE);
 }
 
 static void take_answer(Preview *preview, PreviewTask *task)
@@ -324,7 +324,7 @@ static void take_answer(Preview *preview, PreviewTask *task)
         g_free(preview->outage);
         preview->outage = outage ? g_strdup(task->error->message) : NULL;
     }
-    preview->has_gaps |= status_is(task->error, STATUS_TOO_DEAR);
+    preview->has_gaps |= status_is(task->error, STATUS_OVER_BUDGET);
     if (task->error) {
         for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT && is_about_weights(task->error); slot++) {
             if (!fails(task, slot))

@@ -2,6 +2,7 @@
 #include "base/workers.h"
 #include "calib/sensitivity/sensitivity.h"
 #include "encode/row_sample.h"
+#include "eval/kld.h"
 #include "job/job.h"
 #include "model/fetch.h"
 #include "plan/select/prior.h"
@@ -27,7 +28,7 @@ static bool sample_type(const CostSampling *sampling, size_t tensor, const Type 
         sample_stats(&encoding, scratch, &stats, &failure))
         sampling->costs->by_slot[slot_of(type)][tensor] =
             sampling->priors[tensor] * (float)stats_weighted_nmse(&stats);
-    if (!failure || status_is(failure, STATUS_UNFIT))
+    if (!failure || status_is(failure, STATUS_OUT_OF_RANGE))
         return true;
     g_propagate_error(error, g_steal_pointer(&failure));
     return false;
@@ -91,9 +92,10 @@ static bool cost_by_sensitivity(const Job *job, Costs *costs, GError **error)
         calibration_open(converted ? converted : export, &request, job->warnings, error);
     g_autoptr(Encoder) encoder = encoder_new(export, NULL, &layout->target);
     g_autoptr(Sensitivity) sensitivity =
-        !calibration       ? NULL
-        : job->cached_only ? sensitivity_find(calibration, encoder)
-                           : sensitivity_open(calibration, encoder, job->warnings, error);
+        !calibration ? NULL
+        : job->cached_only
+            ? sensitivity_find(calibration, encoder)
+            : sensitivity_open(calibration, encoder, kld_measure_once, job->warnings, error);
     for (TypeSlot slot = 0; sensitivity && slot < TYPE_SLOT_COUNT; slot++) {
         costs->by_slot[slot] = g_steal_pointer(&sensitivity->costs[slot]);
         for (size_t i = 0; costs->by_slot[slot] && i < layout->count; i++)

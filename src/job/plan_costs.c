@@ -1,6 +1,6 @@
 #include "job/plan_costs.h"
 
-#include "encode/cache_key.h"
+#include "base/cache.h"
 #include "plan/options/gguf_overrides.h"
 
 Costs *plan_measure_costs(const Plan *plan, CostKind kind, Job job, GError **error)
@@ -17,9 +17,7 @@ Costs *plan_measure_costs(const Plan *plan, CostKind kind, Job job, GError **err
 
 bool sensitivity_cache_exists(void)
 {
-    g_autoptr(GChecksum) key = cache_key_new("");
-    g_autofree char *path = cache_path("sensitivity", key);
-    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *folder = cache_folder("sensitivity");
     return g_file_test(folder, G_FILE_TEST_IS_DIR);
 }
 

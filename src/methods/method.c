@@ -2,7 +2,6 @@
 
 #include "calib/checkpoint.h"
 #include "encode/cache_key.h"
-#include "eval/measurements.h"
 #include "methods/activation_scales.h"
 #include "methods/awq/awq.h"
 #include "methods/gptq/gptq.h"
@@ -135,11 +134,10 @@ static char *cached_path(const MethodTarget *target, const char *recipe,
                          const Calibration *calibration, GError **error)
 {
     g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
-    g_checksum_update(key, (const guchar *)recipe, -1);
-    ShortText method = text_short("%s %u", target->method->name, target->effort);
-    g_checksum_update(key, (const guchar *)method.text, -1);
+    cache_key_add_text(key, recipe);
+    cache_key_add_text(key, text_short("%s %u", target->method->name, target->effort).text);
     for (size_t i = 0; i < target->export->tensor_count; i++)
-        g_checksum_update(key, (const guchar *)target->storages[i]->type->name, -1);
+        cache_key_add_text(key, target->storages[i]->type->name);
     cache_key_add_encoders(key, target->format);
     return calibration_add_to_key(calibration, key, error) ? cache_path("searches", key) : NULL;
 }
@@ -155,13 +153,13 @@ static bool recall_or_run(Refinement *refinement, const char *recipe,
         return false;
     /* Whoever keeps the working folder wants to see the work. */
     bool caches = !calibration->folder && calib_store_size(refinement->store) <= MAX_CACHED_BYTES;
-    if (!caches || !calib_store_recall(refinement->store, path)) {
+    if (!caches || !calib_store_load_cached(refinement->store, path)) {
         guint warned = warnings->len;
         if (!fill_store(&prepared, refinement, calibration, warnings, error))
             return false;
         /* A warning would be lost on whoever found the result in the cache. */
         if (caches && warnings->len == warned)
-            calib_store_keep(refinement->store, path);
+            calib_store_save_cached(refinement->store, path);
     }
     return !prepared.scales || activation_scales_apply(prepared.scales, error);
 }

@@ -1,6 +1,6 @@
 #include "nn/routing.h"
 
-#include "base/search.h"
+#include "base/integers.h"
 
 #include <glib.h>
 

@@ -3,10 +3,11 @@
  * fuzzer would find by itself. */
 #include "fuzz.h"
 
+#include "base/cache.h"
 #include "calib/data/generated_text.h"
 #include "calib/sensitivity/sensitivity.h"
 #include "calib/store.h"
-#include "encode/cache_key.h"
+#include "eval/measurements.h"
 #include "hub/cache.h"
 #include "hub/hub_id.h"
 #include "hub/listing.h"
@@ -63,7 +64,7 @@ static bool read_search(size_t size)
     g_autofree void *bytes = g_malloc(size);
     CalibStore *store = calib_store_new();
     calib_store_reserve(store, size);
-    bool found = calib_store_recall(store, CACHED);
+    bool found = calib_store_load_cached(store, CACHED);
     if (found && !calib_store_read(store, 0, bytes, size, &error))
         g_error("%s", error->message);
     calib_store_free(store);
@@ -103,7 +104,7 @@ bool fuzz_caches(GBytes *input)
     size -= LEAD;
     mkdir("refs", 0700);
     if (data[1] % 2)
-        cache_store(CACHED, data + LEAD, size, 1, NULL);
+        cache_store(CACHED, data + LEAD, size, 1, NULL, NULL);
     else
         fuzz_write(CACHED, data + LEAD, size);
 

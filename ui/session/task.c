@@ -29,7 +29,7 @@ static void tell(const char *line, void *context)
 static void *run(void *argument)
 {
     BackgroundTask *task = argument;
-    workers_give_way();
+    workers_lower_priority();
     hub_set_watcher(&task->progress);
     task->work(task->context);
     task->finished = true;

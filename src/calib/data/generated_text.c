@@ -94,9 +94,6 @@ Sequences *generated_text(const Network *network, size_t count, const Runtime *r
         return g_steal_pointer(&sequences);
     if (!write_text(sequences, network, together, runtime, error))
         return NULL;
-    g_autoptr(GError) failure = NULL;
-    if (!cache_store(path, sequences->tokens, size, MAX_CACHES, &failure))
-        warnings_add(warnings, "not-cached", "the model's text is not kept for another run: %s",
-                     failure->message);
+    cache_store(path, sequences->tokens, size, MAX_CACHES, "the model's text", warnings);
     return g_steal_pointer(&sequences);
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "calib/sensitivity/fisher.h"
-#include "eval/measurements.h"
+#include "encode/encoder.h"
+#include "encode/type_slot.h"
 
 typedef struct CostEstimator CostEstimator;
 

@@ -1,6 +1,6 @@
 #include "calib/sensitivity/fisher.h"
 
-#include "base/search.h"
+#include "base/integers.h"
 #include "model/experts.h"
 #include "nn/kernels/row_kernels.h"
 #include "nn/loss.h"

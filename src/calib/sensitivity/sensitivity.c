@@ -3,7 +3,6 @@
 #include "calib/sensitivity/cost_estimator.h"
 #include "encode/cache_key.h"
 #include "encode/quantized_model.h"
-#include "eval/kld.h"
 
 #include <math.h>
 #include <string.h>
@@ -155,8 +154,8 @@ static Sequences *spread_sequences(const Sequences *all, size_t most)
     return some;
 }
 
-static bool measure_scale(const Calibration *first, const CostEstimator *estimator, double *scale,
-                          GError **error)
+static bool measure_scale(const Calibration *first, const CostEstimator *estimator,
+                          KldFunction *measure_kld, double *scale, GError **error)
 {
     Encoder *encoder = cost_estimator_encoder(estimator);
     g_autofree const Type **types = g_new(const Type *, encoder->export->tensor_count);
@@ -166,19 +165,18 @@ static bool measure_scale(const Calibration *first, const CostEstimator *estimat
         return true;
     g_autoptr(Model) copy =
         quantized_model_new(encoder, types, encoder->export->model->path, error);
-    g_autoptr(KldBaseline) baseline = copy ? kld_baseline_new(first->network->export, error) : NULL;
-    if (!baseline)
+    double kld;
+    if (!copy || !measure_kld(first->network->export, copy,
+                              spread_sequences(first->sequences, TRIAL_SEQUENCES), &first->runtime,
+                              &kld, error))
         return false;
-    baseline->sequences = spread_sequences(first->sequences, TRIAL_SEQUENCES);
-    KldResult divergence;
-    if (!kld_measure(baseline, copy, &first->runtime, &divergence, error))
-        return false;
-    if (divergence.kld > 0 && isnormal(divergence.kld / predicted))
-        *scale = divergence.kld / predicted;
+    if (kld > 0 && isnormal(kld / predicted))
+        *scale = kld / predicted;
     return true;
 }
 
-static CachedSensitivity *measure(const Calibration *first, const Encoder *encoder, GError **error)
+static CachedSensitivity *measure(const Calibration *first, const Encoder *encoder,
+                                  KldFunction *measure_kld, GError **error)
 {
     size_t size = record_size(encoder->export->tensor_count);
     g_autofree CachedSensitivity *record = g_malloc0(size);
@@ -186,14 +184,14 @@ static CachedSensitivity *measure(const Calibration *first, const Encoder *encod
         cost_estimator_new(encoder->export, &encoder->target, &first->runtime, error);
     if (!estimator || !fisher_measure(first, cost_estimator_add, estimator, error) ||
         !cost_estimator_finish(estimator, error) ||
-        !measure_scale(first, estimator, &record->scale, error))
+        !measure_scale(first, estimator, measure_kld, &record->scale, error))
         return NULL;
     memcpy(record->costs, cost_estimator_costs(estimator), size - sizeof *record);
     return g_steal_pointer(&record);
 }
 
 Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *encoder,
-                              GPtrArray *warnings, GError **error)
+                              KldFunction *measure_kld, GPtrArray *warnings, GError **error)
 {
     const Export *export = encoder->export;
     Sequences sequences;
@@ -202,12 +200,10 @@ Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *enc
     Sensitivity *cached = path ? load(path, export) : NULL;
     if (cached || !path)
         return cached;
-    g_autofree CachedSensitivity *record = measure(&first, encoder, error);
+    g_autofree CachedSensitivity *record = measure(&first, encoder, measure_kld, error);
     if (!record)
         return NULL;
-    g_autoptr(GError) failure = NULL;
-    if (!cache_store(path, record, record_size(export->tensor_count), MAX_CACHES, &failure))
-        warnings_add(warnings, "not-cached", "the sensitivity is not kept for another run: %s",
-                     failure->message);
+    cache_store(path, record, record_size(export->tensor_count), MAX_CACHES, "the sensitivity",
+                warnings);
     return sensitivity_of(record, export->tensor_count);
 }

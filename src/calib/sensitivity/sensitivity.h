@@ -3,7 +3,8 @@
 #pragma once
 
 #include "calib/calibration.h"
-#include "eval/measurements.h"
+#include "encode/encoder.h"
+#include "encode/type_slot.h"
 
 enum { SENSITIVITY_SEQUENCES = 16 };
 
@@ -17,11 +18,15 @@ typedef struct {
     double scale;
 } Sensitivity;
 
+/* Measures the KL divergence of a quantized copy from the original, on sequences that it takes. */
+typedef bool KldFunction(const Export *original, const Model *copy, Sequences *sequences,
+                         const Runtime *runtime, double *kld, GError **error);
+
 /* Runs the model backward on the calibration's first sequences, unless the cache has the result.
  * The encoder's export is of the same model, in any format; its importance matrix is not used. A
  * hub model has been fetched. */
 Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *encoder,
-                              GPtrArray *warnings, GError **error);
+                              KldFunction *measure_kld, GPtrArray *warnings, GError **error);
 /* The same from the cache alone: NULL, and no error, if it is not there. */
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder);
 /* From what a file of the cache holds; NULL if that is unsound. */

@@ -1,6 +1,6 @@
 #include "tui/screens/map_grid.h"
 
-#include "base/search.h"
+#include "base/integers.h"
 
 #include <stdlib.h>
 
