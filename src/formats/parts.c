@@ -48,10 +48,10 @@ bool part_write_codes(const PartWriter *writer, size_t part, unsigned bits, uint
 /* Adds to each byte, modulo 256. */
 static void add_to_bytes(const uint8_t *bytes, size_t count, uint8_t addend, uint8_t *sums)
 {
-    typedef uint8_t PartBytes __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef uint8_t ByteVector __attribute__((vector_size(16), aligned(1), may_alias));
     size_t i = 0;
-    for (; i + sizeof(PartBytes) <= count; i += sizeof(Bytes))
-        *(PartBytes *)(sums + i) = *(const Bytes *)(bytes + i) + addend;
+    for (; i + sizeof(ByteVector) <= count; i += sizeof(ByteVector))
+        *(ByteVector *)(sums + i) = *(const ByteVector *)(bytes + i) + addend;
     for (; i < count; i++)
         sums[i] = (uint8_t)(bytes[i] + addend);
 }
