@@ -96,47 +96,38 @@ libengine_a_SOURCES += \
 	src/export/comfyui/checkpoint.c src/export/comfyui/checkpoint.h \
 	src/export/comfyui/export_comfyui.c \
 	src/export/comfyui/family.c src/export/comfyui/family.h \
-	src/export/comfyui/family_file.c src/export/comfyui/family_file.h \
 	src/export/export.c src/export/export.h \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
 	src/export/gguf/block_types.c src/export/gguf/block_types.h \
-	src/export/gguf/convert.c src/export/gguf/convert.h \
-	src/export/gguf/from_tensors.c \
-	src/export/gguf/front_matter.c src/export/gguf/front_matter.h \
+	src/export/gguf/convert.c \
 	src/export/gguf/general.c src/export/gguf/general.h \
-	src/export/gguf/hyperparameters.c src/export/gguf/hyperparameters.h \
+	src/export/gguf/hyperparameters.c \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
-	src/export/gguf/rope.c src/export/gguf/rope.h \
-	src/export/gguf/sampling.c src/export/gguf/sampling.h \
+	src/export/gguf/rope.c \
 	src/export/gguf/source_tensors.c src/export/gguf/source_tensors.h \
+	src/export/gguf/steps.h \
 	src/export/gguf/task.c src/export/gguf/task.h \
-	src/export/gguf/tensor_map.c src/export/gguf/tensor_map.h \
+	src/export/gguf/tensor_map.c \
 	src/export/gguf/tensor_scales.c src/export/gguf/tensor_scales.h \
 	src/export/gguf/tensor_table.c src/export/gguf/tensor_table.h \
 	src/export/gguf/tokenizer/added_tokens.c \
-	src/export/gguf/tokenizer/after_lora.c src/export/gguf/tokenizer/after_lora.h \
+	src/export/gguf/tokenizer/after_lora.c \
 	src/export/gguf/tokenizer/bpe_tables.c src/export/gguf/tokenizer/bpe_tables.h \
 	src/export/gguf/tokenizer/chat_template.c src/export/gguf/tokenizer/chat_template.h \
-	src/export/gguf/tokenizer/framing.c src/export/gguf/tokenizer/framing.h \
-	src/export/gguf/tokenizer/keys.c \
+	src/export/gguf/tokenizer/keys.c src/export/gguf/tokenizer/keys.h \
 	src/export/gguf/tokenizer/pre_tokenizer.c src/export/gguf/tokenizer/pre_tokenizer.h \
 	src/export/gguf/tokenizer/sentencepiece.c src/export/gguf/tokenizer/sentencepiece.h \
-	src/export/gguf/tokenizer/special_tokens.c src/export/gguf/tokenizer/special_tokens.h \
-	src/export/gguf/tokenizer/stop_tokens.c src/export/gguf/tokenizer/stop_tokens.h \
+	src/export/gguf/tokenizer/special_tokens.c \
+	src/export/gguf/tokenizer/stop_tokens.c \
 	src/export/gguf/tokenizer/tiktoken.c src/export/gguf/tokenizer/tiktoken.h \
 	src/export/gguf/tokenizer/token.h \
 	src/export/gguf/tokenizer/vocabulary.c src/export/gguf/tokenizer/vocabulary.h \
-	src/export/gguf/tokenizer/vocabulary_reader.h \
-	src/export/hf/dialects.c src/export/hf/dialects.h \
-	src/export/hf/engine_config.c src/export/hf/engine_config.h \
+	src/export/hf/dialects.c \
+	src/export/hf/engine_config.c \
 	src/export/hf/engines.c src/export/hf/engines.h \
 	src/export/hf/export_hf.c \
-	src/export/hf/fusion.c src/export/hf/fusion.h \
 	src/export/hf/layer_target.c src/export/hf/layer_target.h \
-	src/export/hf/mlx_experts.c src/export/hf/mlx_experts.h \
-	src/export/hf/order.c src/export/hf/order.h \
-	src/export/hf/ties.c src/export/hf/ties.h \
 	src/export/settings.c src/export/settings.h
 
 libengine_a_SOURCES += \
@@ -171,7 +162,6 @@ libengine_a_SOURCES += \
 	src/hub/hub_id.c src/hub/hub_id.h \
 	src/hub/listing.c src/hub/listing.h \
 	src/hub/range_cache.c src/hub/range_cache.h \
-	src/hub/refusal.c src/hub/refusal.h \
 	src/hub/repository.c src/hub/repository.h \
 	src/hub/stream.c src/hub/stream.h \
 	src/hub/stream_file.c src/hub/stream_file.h \
@@ -239,41 +229,31 @@ libengine_a_SOURCES += \
 	src/model/layer_roles.c src/model/layer_roles.h \
 	src/model/lora/adapter.c src/model/lora/adapter.h \
 	src/model/lora/changes.c src/model/lora/changes.h \
-	src/model/lora/classifier_head.c src/model/lora/classifier_head.h \
 	src/model/lora/config.c src/model/lora/config.h \
 	src/model/lora/factor.c src/model/lora/factor.h \
 	src/model/lora/heads.c src/model/lora/heads.h \
 	src/model/lora/in_folder.c \
-	src/model/lora/leftovers.c src/model/lora/leftovers.h \
 	src/model/lora/lora.c src/model/lora/lora.h \
 	src/model/lora/merged.c src/model/lora/merged.h \
 	src/model/lora/names.c src/model/lora/names.h \
-	src/model/lora/renames.c src/model/lora/renames.h \
 	src/model/lora/target_parameters.c src/model/lora/target_parameters.h \
 	src/model/lora/targets.c src/model/lora/targets.h \
-	src/model/lora/tied_output.c src/model/lora/tied_output.h \
 	src/model/lora/tokenizer_files.c src/model/lora/tokenizer_files.h \
 	src/model/model.c src/model/model.h \
 	src/model/shard_name.c src/model/shard_name.h \
 	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source/demo.c src/model/source/demo.h \
-	src/model/source/demo_weights.c src/model/source/demo_weights.h \
-	src/model/source/dequantized_view.c src/model/source/dequantized_view.h \
-	src/model/source/fp8_stacks.c src/model/source/fp8_stacks.h \
 	src/model/source/gguf.c \
 	src/model/source/open.c \
 	src/model/source/prequantized.c src/model/source/prequantized.h \
-	src/model/source/quantized_layers.c src/model/source/quantized_layers.h \
+	src/model/source/quantized_layers.c \
 	src/model/source/safetensors.c \
-	src/model/source/shard_index.c src/model/source/shard_index.h \
 	src/model/source/shard_set.c src/model/source/shard_set.h \
-	src/model/source/source.c src/model/source/source.h \
-	src/model/source/stale_sizes.c src/model/source/stale_sizes.h \
+	src/model/source/source.h \
+	src/model/source/stale_sizes.c \
 	src/model/source/wrappers.c src/model/source/wrappers.h \
 	src/model/tied_head.c src/model/tied_head.h \
-	src/model/tiled.c src/model/tiled.h \
 	src/model/transforms.c src/model/transforms.h \
-	src/model/unfused.c src/model/unfused.h \
 	src/model/view.c src/model/view.h
 
 libengine_a_SOURCES += \

@@ -4,7 +4,7 @@
 #include "encode/infinities.h"
 #include "eval/loose_scales.h"
 #include "formats/module_names.h"
-#include "model/unfused.h"
+#include "model/experts.h"
 #include "quant/codec.h"
 
 #include <math.h>

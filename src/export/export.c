@@ -1,6 +1,6 @@
 #include "export/export.h"
 
-#include "export/gguf/convert.h"
+#include "container/tensor_name.h"
 
 static char *list_quantized_types(const Model *model)
 {
@@ -28,6 +28,46 @@ Export *export_new(const Model *model, const Format *format)
     return export;
 }
 
+void export_add_tensor(Export *export, ExportTensor tensor)
+{
+    size_t count = export->tensor_count++;
+    bool full = (count & (count - 1)) == 0; /* the capacity is a power of two */
+    if (full)
+        export->tensors = g_renew(ExportTensor, export->tensors, MAX(2 * count, 1));
+    export->tensors[count] = tensor;
+}
+
+void *export_keep(Export *export, void *allocation)
+{
+    g_ptr_array_add(export->owned, allocation);
+    return allocation;
+}
+
+unsigned export_true_rank(const Shape *shape)
+{
+    unsigned ones = 0;
+    while (ones < shape->rank && shape->dims[ones] == 1)
+        ones++;
+    return shape->rank - ones;
+}
+
+const char *export_unquantizable_reason(const char *name, const View *view)
+{
+    if (view->type->kind == TYPE_KIND_OTHER)
+        return "integers";
+    if (shape_elements(&view->shape) == 0)
+        return "empty";
+    if (strstr(name_last_word(name), "mask") && !name_is_parameter(name, view->shape.rank))
+        return "mask";
+    if (export_true_rank(&view->shape) >= 2)
+        return NULL;
+    if (g_str_has_suffix(name, "bias"))
+        return "bias";
+    if (strstr(name, "norm"))
+        return "norm";
+    return export_true_rank(&view->shape) == 0 ? "scalar" : "vector";
+}
+
 GHashTable *export_by_source(const Export *export)
 {
     GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
@@ -48,8 +88,8 @@ ExportTensor *export_find_expert(GHashTable *by_source, const ExportTensor *stac
                : g_hash_table_lookup(by_source, stack->expert_names[expert]);
 }
 
-/* Such a file's weights mean something only under the same transform of the activations. */
-static bool check_unrotated(const Model *model, GError **error)
+/* The weights of a rotated GGUF mean something only under the same transform of the activations. */
+bool export_check_unrotated(const Model *model, GError **error)
 {
     for (guint i = 0; model->metadata && i < model->metadata->fields->len; i++) {
         const GgufField *field = model->metadata->fields->pdata[i];
@@ -73,34 +113,7 @@ bool export_check_decodable(const Model *model, GError **error)
                                "in F32, F16 or BF16",
                                model->path, model->tensors[i].name, type->name);
     }
-    return check_unrotated(model, error);
-}
-
-static Export *convert(const Model *model, bool to_run, GError **error)
-{
-    if (!check_unrotated(model, error))
-        return NULL;
-    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
-    export->heads_grouped = to_run;
-    export->only_to_run = to_run;
-    export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
-    export->normalizes = gguf_get_bool(export->metadata, GGUF_NORMALIZES_NFC, false);
-    export->normal_form = G_NORMALIZE_NFC;
-    bool done = model->metadata ? export_from_gguf(export, error)
-                : json_object_get(model->config, "model_type")
-                    ? export_from_folder(export, error)
-                    : export_from_bare_tensors(export, error);
-    return done ? g_steal_pointer(&export) : NULL;
-}
-
-Export *export_gguf(const Model *model, GError **error)
-{
-    return convert(model, false, error);
-}
-
-Export *export_gguf_to_run(const Model *model, GError **error)
-{
-    return convert(model, !model->metadata, error);
+    return export_check_unrotated(model, error);
 }
 
 void export_free(Export *export)

@@ -1,61 +1,13 @@
 #include "export/settings.h"
 
-#include "hub/repository.h"
-
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-char *settings_path(const Model *model, const char *name)
-{
-    return model_file_path(model, name);
-}
-
-static void add_if_wanted(GPtrArray *names, const char *name, const char *prefix,
-                          const char *suffix)
-{
-    const char *own = g_str_has_prefix(name, prefix) ? name + strlen(prefix) : ".";
-    if (*own != '.' && !strchr(own, '/') && g_str_has_suffix(own, suffix) &&
-        !g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
-        g_ptr_array_add(names, g_strdup(name));
-}
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(*(char *const *)left, *(char *const *)right);
-}
-
-GPtrArray *settings_list_files(const Model *model, const char *folder, const char *suffix)
-{
-    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-    g_autofree char *prefix = g_strconcat(folder, *folder ? "/" : "", NULL);
-    g_autoptr(GPtrArray) own = g_ptr_array_new_with_free_func(g_free);
-    if (model->folder) {
-        g_autofree char *path = g_build_filename(model->folder, folder, NULL);
-        g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
-        const char *name = directory ? g_dir_read_name(directory) : NULL;
-        for (; name; name = g_dir_read_name(directory))
-            g_ptr_array_add(own, g_strdup(name));
-        g_autoptr(GPtrArray) listed = hub_files_in(model->hub, path);
-        for (guint i = 0; i < listed->len; i++)
-            g_ptr_array_add(own, g_path_get_basename(((const HubFile *)listed->pdata[i])->path));
-    }
-    for (guint i = 0; i < own->len; i++) {
-        g_autofree char *name = g_strconcat(prefix, own->pdata[i], NULL);
-        if (!model_file_is_replaced(model, name))
-            add_if_wanted(names, name, prefix, suffix);
-    }
-    g_autoptr(GPtrArray) adapters = model_adapter_file_names(model);
-    for (guint i = 0; i < adapters->len; i++)
-        add_if_wanted(names, adapters->pdata[i], prefix, suffix);
-    g_ptr_array_sort(names, compare_names);
-    return names;
-}
-
 JsonSettings *settings_new(const Model *model, const char *name, json_t *values)
 {
     JsonSettings *settings = g_new0(JsonSettings, 1);
-    settings->path = settings_path(model, name);
+    settings->path = model_file_path(model, name);
     settings->values = values;
     return settings;
 }
@@ -94,12 +46,11 @@ static char *settings_complaint(const JsonSettings *settings, const char *key, c
 {
     enum { LONGEST_SHOWN = 60 };
     json_t *value = settings_get(settings, key);
-    char *text =
-        value ? json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9))
-              : NULL;
-    char *complaint = g_strdup_printf("%s: %s is %.*s%s, but %s", settings->path, key,
-                                      LONGEST_SHOWN, text ? text : "not set",
-                                      text && strlen(text) > LONGEST_SHOWN ? "..." : "", reason);
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
+    const char *shown = text ? text : "not set";
+    char *complaint =
+        g_strdup_printf("%s: %s is %.*s%s, but %s", settings->path, key, LONGEST_SHOWN, shown,
+                        strlen(shown) > LONGEST_SHOWN ? "..." : "", reason);
     free(text);
     return complaint;
 }
@@ -121,10 +72,9 @@ json_t *settings_get_typed(JsonSettings *settings, const char *key, json_type ty
     json_t *value = settings_get(settings, key);
     if (!value || json_typeof(value) == type)
         return value;
-    settings_refuse(settings, key, "it must be %s; correct it",
-                    type == JSON_OBJECT  ? "an object"
-                    : type == JSON_ARRAY ? "a list"
-                                         : "a string");
+    static const char *const kinds[] = {
+        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "a list", [JSON_STRING] = "a string"};
+    settings_refuse(settings, key, "it must be %s; correct it", kinds[type]);
     return NULL;
 }
 
@@ -157,6 +107,7 @@ static bool is_count(double number)
     return number >= 1 && number <= UINT32_MAX && number == floor(number);
 }
 
+/* A formula's number, or the value of its key, which may be derived by another formula. */
 static double operand(JsonSettings *settings, const char *word)
 {
     if (g_ascii_isdigit(*word))

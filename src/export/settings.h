@@ -15,12 +15,6 @@ typedef struct {
     GError *problem;
 } JsonSettings;
 
-/* The path of one of the model's companion files, as a new string. */
-char *settings_path(const Model *model, const char *name);
-
-/* The names of those in a subfolder ("" for the model's own) that end so, as a new sorted array. */
-GPtrArray *settings_list_files(const Model *model, const char *folder, const char *suffix);
-
 /* A missing file gives settings that have no keys. */
 JsonSettings *settings_read(const Model *model, const char *name, GError **error);
 /* Takes the values. */
@@ -38,13 +32,13 @@ json_t *settings_get_typed(JsonSettings *settings, const char *key, json_type ty
 /* Adds the warning "FILE: KEY is VALUE, but REASON". */
 void settings_warn(GPtrArray *warnings, const char *id, const JsonSettings *settings,
                    const char *key, const char *reason);
-/* Keeps that complaint as the error. */
+/* Keeps the same sentence as the error, unless there is one already. */
 void settings_refuse(JsonSettings *settings, const char *key, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 
 bool settings_flag(JsonSettings *settings, const char *key, bool absent);
 const char *settings_text(JsonSettings *settings, const char *key, const char *absent);
-/* Above zero, and within a float's range. The key is required if `absent` is 0. */
+/* A number above zero and within a float's range. The key is required if `absent` is 0. */
 double settings_real(JsonSettings *settings, const char *key, double absent);
 
 /* A formula is a sum of products and whole quotients of keys and numbers, with a space around each

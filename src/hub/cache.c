@@ -109,7 +109,7 @@ bool hub_cache_link(const HubCache *cache, const HubFile *file, bool is_new, GEr
     g_autofree char *path = g_build_filename(cache->snapshot, file->path, NULL);
     g_autofree char *blob = hub_cache_blob(cache, file, "");
     g_autoptr(GString) target = g_string_new("../../");
-    for (const char *at = file->path; (at = strchr(at, '/')); at++)
+    for (const char *slash = strchr(file->path, '/'); slash; slash = strchr(slash + 1, '/'))
         g_string_append(target, "../");
     g_string_append_printf(target, "blobs/%s", hub_file_etag(file));
     if (!make_parent(path, error))
@@ -124,7 +124,7 @@ bool hub_cache_link(const HubCache *cache, const HubFile *file, bool is_new, GEr
     if (!is_new && (linkat(AT_FDCWD, blob, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ||
                     symlink(target->str, path) == 0))
         return true;
-    /* Another process may have just put it there. */
+    /* Another process may have just put the file there. */
     return is_whole(path, file) || rename(blob, path) == 0 ||
            status_errno(error, "cannot put the file at %s", path);
 }
@@ -146,8 +146,8 @@ int hub_cache_lock(const HubCache *cache, const HubFile *file, GError **error)
             status_errno(error, "cannot open the lock %s", path);
             return -1;
         }
-        /* A disk without locks leaves it to the checksum. Some clients remove a lock as they let
-         * go of it. */
+        /* On a file system without locks, only the checksum guards the blob. Some clients delete
+         * the lock file as they unlock, so the one that was locked must still be in place. */
         if ((flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
             is_still_at(descriptor, path))
             return descriptor;

@@ -17,7 +17,7 @@
 typedef struct {
     char *root;
     char *locks;
-    char *commit; /* NULL until it is chosen, like the rest */
+    char *commit; /* NULL until hub_cache_choose, like the paths below */
     char *snapshot;
     char *listing, *shared_listing;
 } HubCache;
@@ -26,20 +26,21 @@ void hub_cache_init(HubCache *cache, const char *repository);
 void hub_cache_choose(HubCache *cache, const char *commit);
 void hub_cache_clear(HubCache *cache);
 
-/* The commit that the revision stood for when it was last written, or NULL. */
+/* The commit that a branch or tag pointed to when its ref was last written, or NULL. */
 char *hub_cache_read_ref(const HubCache *cache, const char *revision);
 void hub_cache_write_ref(const HubCache *cache, const char *revision);
 
-/* Replaces a file that only saves asking again, so a cache that is read-only is no error. */
+/* Writes a ref or a listing. Such a file only saves a request, so a read-only cache is no error. */
 void hub_cache_store(const char *path, const char *text);
 
 bool hub_cache_make_folder(const char *folder, GError **error);
 
+/* The path of a file's blob with a suffix, as a new string. */
 char *hub_cache_blob(const HubCache *cache, const HubFile *file, const char *suffix);
 
 /* Whether the snapshot has the file. A blob from another commit is linked into it on the way. */
 bool hub_cache_has(const HubCache *cache, const HubFile *file);
-/* Puts a blob in the snapshot. Only one that `is_new` is known to be in no other snapshot. */
+/* Puts a blob in the snapshot. `is_new` says that no other snapshot can link to the blob yet. */
 bool hub_cache_link(const HubCache *cache, const HubFile *file, bool is_new, GError **error);
 
 /* Waits until no other process writes the blob. Closing the descriptor unlocks; -1 is failure. */

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "hub/environment.h"
-#include "hub/refusal.h"
 #include "hub/watch.h"
 
 #include <inttypes.h>
@@ -10,7 +9,8 @@
 
 enum { MAX_REDIRECTS = 10, PAGE_BYTES = 32 << 20 };
 
-/* How many failures in a row to bear, and the longest wait in seconds that a server may ask for. */
+/* How many attempts in a row may get no answer, or any failure; and the longest wait, in seconds,
+ * that a server may ask for. */
 typedef struct {
     unsigned unanswered, failures;
     double longest_wait;
@@ -18,7 +18,7 @@ typedef struct {
 
 static const RetryPolicy interactive = {2, 5, 10}, downloading = {9, 9, 330};
 
-/* One thing asked for, through all its attempts. */
+/* One request, through all its redirects and retries. */
 typedef struct {
     const HubClient *client;
     HttpRequest request;
@@ -35,6 +35,98 @@ static void call_clear(HubCall *call)
     g_free(call->url);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HubCall, call_clear)
+
+enum { UNAUTHORIZED = 401, FORBIDDEN = 403, NOT_FOUND = 404, TOO_MANY_REQUESTS = 429 };
+
+#define LOG_IN "set HF_TOKEN or run `hf auth login`"
+
+static bool has_code(const HttpReply *reply, const char *code)
+{
+    return strcmp(http_header(reply, "x-error-code"), code) == 0;
+}
+
+/* Whether the same request may succeed later. */
+static bool is_transient(const HttpReply *reply)
+{
+    static const long transient_statuses[] = {408, TOO_MANY_REQUESTS, 500, 502, 503, 504};
+    for (size_t i = 0; i < G_N_ELEMENTS(transient_statuses); i++)
+        if (reply->status == transient_statuses[i])
+            return !has_code(reply, "EgressLimitReached");
+    return reply->failure && reply->status < 400;
+}
+
+/* The seconds that the server asks us to wait, or -1. */
+static double retry_after(const HttpReply *reply)
+{
+    enum { DAY = 86400 };
+    /* Any reply may say when the rate limit resets, but that matters only once the limit is
+     * reached. */
+    const char *renewal = strstr(http_header(reply, "ratelimit"), ";t=");
+    const char *seconds = renewal && reply->status == TOO_MANY_REQUESTS
+                              ? renewal + strlen(";t=")
+                              : http_header(reply, "retry-after");
+    if (!g_ascii_isdigit(*seconds))
+        return -1;
+    return (double)MIN(g_ascii_strtoull(seconds, NULL, 10), DAY);
+}
+
+static void explain_transient(const HubClient *client, const HttpReply *reply, const char *host,
+                              GError **error)
+{
+    double wait = retry_after(reply);
+    const char *log_in = client->token ? "" : ", or " LOG_IN " for a higher limit";
+    if (reply->status == TOO_MANY_REQUESTS)
+        status_set(error, STATUS_NETWORK, "%s has had too many requests; try again in %s%s", host,
+                   wait > 0 ? text_duration(wait).text : "a few minutes", log_in);
+    else if (reply->status >= 400)
+        status_set(error, STATUS_NETWORK, "%s is failing (HTTP %ld); try again later", host,
+                   reply->status);
+    else
+        status_set(error, STATUS_NETWORK, "%s %s (%s); check the network and try again",
+                   reply->status ? "lost the connection to" : "cannot reach", host, reply->failure);
+}
+
+static bool explain_access(const HubClient *client, const HttpReply *reply, GError **error)
+{
+    if (has_code(reply, "GatedRepo"))
+        return status_fail(error, "the model is gated; ask for access at %s/%s, %s",
+                           client->endpoint, client->repository,
+                           client->token ? "and check that your token may read gated models"
+                                         : "then " LOG_IN);
+    if (has_code(reply, "RevisionNotFound"))
+        return status_fail(error, "the model has no such branch, tag or commit; see %s/%s",
+                           client->endpoint, client->repository);
+    if (has_code(reply, "EntryNotFound"))
+        return status_fail(error, "the hub has no such file; see %s/%s", client->endpoint,
+                           client->repository);
+    if (client->token && reply->status == UNAUTHORIZED && !has_code(reply, "RepoNotFound"))
+        return status_fail(error, "the hub does not accept your token; with a new one, " LOG_IN);
+    const char *also_missing = *http_header(reply, "x-error-code") ? "" : ", revision or file";
+    return status_fail(error, "the hub has no such model%s, or it is private; check the name, %s",
+                       also_missing,
+                       client->token ? "and that your token may read it" : "or " LOG_IN);
+}
+
+/* Sets the error for a failed reply. `from_hub` is false for a storage host that the hub redirected
+ * to. */
+static bool explain_failure(const HubClient *client, const HttpReply *reply, bool from_hub,
+                            GError **error)
+{
+    /* A signed address is as secret as a token, so it is never shown. */
+    const char *host = from_hub ? client->endpoint : "the hub's storage";
+    long status = reply->status;
+    if (is_transient(reply)) {
+        explain_transient(client, reply, host, error);
+        return false;
+    }
+    const char *words = http_header(reply, "x-error-message");
+    bool about_access = status == UNAUTHORIZED || status == NOT_FOUND ||
+                        (status == FORBIDDEN && (!*words || has_code(reply, "GatedRepo")));
+    if (from_hub && about_access)
+        return explain_access(client, reply, error);
+    return status_fail(error, "%s refuses (HTTP %ld%s%.300s); see %s/%s", host, status,
+                       *words ? ": " : "", words, client->endpoint, client->repository);
+}
 
 /* "scheme://host:port", or NULL for what is not an address on the web. */
 static char *origin_of(const char *url)
@@ -83,7 +175,7 @@ void hub_client_free(HubClient *client)
     g_free(client);
 }
 
-/* Where a link leads, unless that is off the web or from HTTPS to HTTP. */
+/* The absolute address of a link. Refuses one that is not HTTP, or that goes from HTTPS to HTTP. */
 static char *resolve_link(const char *base, const char *link, GError **error)
 {
     g_autofree char *url =
@@ -95,14 +187,8 @@ static char *resolve_link(const char *base, const char *link, GError **error)
     return NULL;
 }
 
-static bool is_redirect(const HubCall *call)
-{
-    const HttpReply *reply = &call->reply;
-    return reply->status / 100 == 3 && *http_header(reply, "location") &&
-           !(call->request.head && *http_header(reply, "x-linked-etag"));
-}
-
-/* Makes one attempt. It is true whatever the last reply says. */
+/* Sends the request once and follows its redirects. An HTTP error is left in call->reply, and is no
+ * failure here. */
 static bool attempt(HubCall *call, const char *url, GError **error)
 {
     char *next = g_strdup(url);
@@ -117,7 +203,10 @@ static bool attempt(HubCall *call, const char *url, GError **error)
         }
         if (hub_watcher()->cancelled)
             return status_cancel(error);
-        if (!is_redirect(call))
+        /* A HEAD request wants only the checksum, which the redirect itself states. */
+        const HttpReply *reply = &call->reply;
+        if (reply->status / 100 != 3 || !*http_header(reply, "location") ||
+            (call->request.head && *http_header(reply, "x-linked-etag")))
             return true;
         if (hops == MAX_REDIRECTS)
             return status_fail(error, "the hub redirects without end; check HF_ENDPOINT");
@@ -126,8 +215,8 @@ static bool attempt(HubCall *call, const char *url, GError **error)
     return false;
 }
 
-/* After a failed attempt, waits for the next one or gives up. The first comes at once, since a kept
- * connection may only have gone stale. */
+/* After a failed attempt, backs off exponentially or gives up. The first retry is immediate, since
+ * a kept-alive connection may only have gone stale. */
 static bool wait_to_retry(HubCall *call, const RetryPolicy *policy, GError **error)
 {
     const HttpReply *reply = &call->reply;
@@ -205,16 +294,16 @@ char *hub_client_etag(const HubClient *client, const char *url, GError **error)
 typedef struct {
     HubCall *call;
     HubRange *range;
-    bool started;      /* on this attempt's body */
+    bool started;      /* the body of this attempt has been checked */
     uint64_t position; /* in the file, of the body's next byte */
 } RangeReceiver;
 
-/* The parts of a file must be of one version. No checksum covers samples, and a stream's is known
- * only at its end. */
+/* Checks by the ETag that all ranges of a file are of one version. No checksum covers samples, and
+ * a stream's checksum is known only at its end. */
 static bool check_unchanged(const RangeReceiver *receiver, const HttpReply *reply, GError **error)
 {
     static GMutex lock;
-    const char *tag = strchr(http_header(reply, "etag"), '"'); /* past the mark of a weak one */
+    const char *tag = strchr(http_header(reply, "etag"), '"'); /* skips the W/ of a weak ETag */
     if (!tag || (receiver->range->is_download && !receiver->range->is_one_of_many))
         return true;
     GHashTable *tags = receiver->call->client->tags;

@@ -1,7 +1,7 @@
-/* Asks the hub for things: follows its redirects, tries again, and words its refusals. The token
- * goes to the endpoint's own scheme, host and port, and nowhere else.
+/* Requests to the hub, with redirects, retries and clear errors. The token goes only to the
+ * endpoint's own scheme, host and port.
  *
- * A failure that may pass is STATUS_NETWORK. Messages do not say what was asked for. */
+ * A transient failure is STATUS_NETWORK. Messages do not name the file, so callers prefix them. */
 #pragma once
 
 #include "hub/http.h"
@@ -27,14 +27,14 @@ char *hub_client_etag(const HubClient *client, const char *url, GError **error);
 
 typedef struct {
     const char *url;
-    /* Where `url` led before, which saves a request until its signature expires; or NULL. It is
-     * kept current, and is the caller's to free. */
+    /* NULL, or the signed address that `url` redirected to, which saves a request until it expires.
+     * hub_client_range updates it, and the caller frees it. */
     char *signed_url;
     uint64_t file_size;
     uint64_t offset, end; /* `offset` advances as bytes are taken */
-    /* Set for a download, which sits out long outages and a server that knows no ranges. */
+    /* A download retries through long outages, and accepts a server that ignores Range. */
     bool is_download;
-    bool is_one_of_many; /* so that such a server would send the file many times over */
+    bool is_one_of_many; /* of the file's ranges; a server that ignores Range is then refused */
     bool (*take)(void *context, const char *bytes, size_t size, GError **error);
     void *context;
 } HubRange;

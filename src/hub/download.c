@@ -15,7 +15,7 @@
 
 enum { THREADS = 4, PIECE_BYTES = 1 << 20 };
 
-/* One file on its way in. */
+/* The download of one file into its ETAG.incomplete. */
 typedef struct {
     const HubRepository *hub;
     const HubFile *file;
@@ -30,7 +30,7 @@ static bool refuse_write(const Download *download, GError **error)
                        download->path, g_strerror(errno));
 }
 
-static bool take(void *context, const char *bytes, size_t size, GError **error)
+static bool write_bytes(void *context, const char *bytes, size_t size, GError **error)
 {
     Download *download = context;
     for (size_t done = 0; done < size;) {
@@ -44,7 +44,7 @@ static bool take(void *context, const char *bytes, size_t size, GError **error)
     return true;
 }
 
-/* Starts the checksum, and takes it through the bytes that are already there. */
+/* Restarts the checksum, and feeds it the bytes that an earlier download left. */
 static bool digest_kept(Download *download, uint64_t kept, GError **error)
 {
     g_clear_pointer(&download->digest, g_checksum_free);
@@ -73,7 +73,7 @@ static bool receive_from(Download *download, uint64_t kept, GError **error)
                       .offset = kept,
                       .end = download->file->size,
                       .is_download = hub_watcher()->downloading,
-                      .take = take,
+                      .take = write_bytes,
                       .context = download};
     bool received =
         digest_kept(download, kept, error) && hub_client_range(hub->client, &range, error);
@@ -101,7 +101,7 @@ static bool receive(Download *download, GError **error)
     uint64_t kept = kept_bytes(download->hub, download->file);
     if (!receive_from(download, kept, error))
         return false;
-    /* What was kept may be what is wrong. */
+    /* The bytes from the earlier download may be the corrupt ones, so start again from nothing. */
     if (kept > 0 && !is_intact(download)) {
         hub_watcher()->total += download->file->size;
         if (!receive_from(download, 0, error))

@@ -1,14 +1,15 @@
-/* Brings whole files into the cache. A file gets its name there only once its checksum is right,
- * and one that was cut off goes on from where it stopped. */
+/* Downloads whole files into the cache. A file gets its name there only once its checksum is right,
+ * and an interrupted download resumes. */
 #pragma once
 
 #include "hub/repository.h"
 #include "hub/watch.h"
 
-/* What the cache lacks of an array of HubFile. */
+/* The bytes that are still to download, for an array of HubFile. */
 uint64_t hub_missing_bytes(const HubRepository *hub, const GPtrArray *files);
 
-/* Counts bytes in `progress`, and leaves its counts at zero. */
+/* Downloads the files that the cache lacks. Counts bytes in `progress`, and leaves its counts at
+ * zero. */
 bool hub_download(const HubRepository *hub, const GPtrArray *files, Progress *progress,
                   GError **error);
 

@@ -38,6 +38,7 @@ static char *expand(const char *path)
     return g_regex_replace_eval(reference, in_home, -1, 0, 0, append_variable, NULL, NULL);
 }
 
+/* The stated path or else HF_HOME/NAME, expanded. */
 static char *stated_or_in_home(const char *stated, const char *name)
 {
     if (stated)
@@ -94,7 +95,7 @@ bool hub_token(char **token, GPtrArray *warnings, GError **error)
         g_free(source);
         source = g_build_filename(folder, "stored_tokens", NULL);
         text = profile_token(source, profile);
-        /* Any other token would be another account's. */
+        /* There is no fallback, since any other token would be another account's. */
         if (!text)
             warnings_add(warnings, "no-such-profile",
                          "HF_PROFILE is \"%s\", and %s has no such profile, so no token is sent; "
@@ -138,21 +139,11 @@ const char *hub_certificates(void)
     return file ? file : either("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE");
 }
 
-static long seconds_in(const char *name)
+long hub_timeout(const char *name)
 {
     gint64 seconds;
     return variable(name) &&
                    g_ascii_string_to_signed(variable(name), 10, 1, MAX_SECONDS, &seconds, NULL)
                ? (long)seconds
                : USUAL_SECONDS;
-}
-
-long hub_connect_seconds(void)
-{
-    return seconds_in("HF_HUB_ETAG_TIMEOUT");
-}
-
-long hub_stall_seconds(void)
-{
-    return seconds_in("HF_HUB_DOWNLOAD_TIMEOUT");
 }

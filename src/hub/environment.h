@@ -1,14 +1,14 @@
-/* The variables that every client of the hub obeys. Strings returned are new. */
+/* The environment variables of huggingface_hub. A `char *` result is a new string. */
 #pragma once
 
 #include "base/status.h"
 
 char *hub_cache_folder(void);
 
-/* Without a trailing slash. */
+/* The hub's address, without a trailing slash. */
 char *hub_endpoint(void);
 
-/* The token is NULL where the user has none. */
+/* Finds the user's access token; NULL if there is none. */
 bool hub_token(char **token, GPtrArray *warnings, GError **error);
 
 /* Whether a snapshot should link to its files, and not hold them. */
@@ -20,6 +20,5 @@ const char *hub_offline_variable(void);
 /* A file of trusted certificates, or NULL for the system's. */
 const char *hub_certificates(void);
 
-/* How long to wait for a connection, and for one that has gone quiet. */
-long hub_connect_seconds(void);
-long hub_stall_seconds(void);
+/* The seconds in a variable such as HF_HUB_ETAG_TIMEOUT, or huggingface_hub's default. */
+long hub_timeout(const char *name);

@@ -8,7 +8,8 @@
 
 enum { POLL_MS = 20, BUFFER_BYTES = 256 << 10, MAX_UNWANTED_BYTES = 64 << 10 };
 
-/* The multi handle keeps the sockets, and lets a thread look up while it waits. */
+/* The multi handle keeps the sockets alive, and lets the thread check for cancellation while it
+ * waits. */
 typedef struct {
     CURLM *multi;
     CURL *easy;
@@ -79,10 +80,13 @@ static size_t take_body(char *bytes, size_t width G_GNUC_UNUSED, size_t size, vo
     HttpExchange *exchange = context;
     const HttpRequest *request = exchange->request;
     long status = exchange->reply->status;
-    /* A short page of error is read out, so that the connection can be used again. */
-    exchange->ended = status == HTTP_OK || status == HTTP_PARTIAL
-                          ? !request->receive(request->context, exchange->reply, bytes, size)
-                          : (exchange->unwanted += size) > MAX_UNWANTED_BYTES;
+    if (status == HTTP_OK || status == HTTP_PARTIAL) {
+        exchange->ended = !request->receive(request->context, exchange->reply, bytes, size);
+    } else {
+        /* A short error page is read to its end, so that the connection can be used again. */
+        exchange->unwanted += size;
+        exchange->ended = exchange->unwanted > MAX_UNWANTED_BYTES;
+    }
     return exchange->ended ? 0 : size;
 }
 
@@ -103,11 +107,11 @@ static void set_up(HttpExchange *exchange)
     if (hub_certificates())
         curl_easy_setopt(easy, CURLOPT_CAINFO, hub_certificates());
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, hub_connect_seconds());
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, hub_timeout("HF_HUB_ETAG_TIMEOUT"));
     curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, hub_stall_seconds());
+    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, hub_timeout("HF_HUB_DOWNLOAD_TIMEOUT"));
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    /* Otherwise cancelling waits for a name server. */
+    /* Without this, cancelling waits for a DNS lookup to finish. */
     curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);

@@ -1,5 +1,5 @@
-/* One HTTP exchange at a time on a kept connection, which the thread's watcher can cancel. It
- * follows no redirect and repeats nothing. */
+/* Single HTTP exchanges over kept-alive connections, which the thread's watcher can cancel.
+ * Redirects and retries are client.h's. */
 #pragma once
 
 #include "base/status.h"
@@ -33,5 +33,5 @@ typedef struct Http Http;
 Http *http_new(void);
 void http_free(Http *http);
 
-/* Replaces what `reply` held. */
+/* Sends a request, and replaces what `reply` held. */
 void http_exchange(Http *http, const HttpRequest *request, HttpReply *reply);

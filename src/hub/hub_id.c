@@ -7,7 +7,7 @@
 #define PAGE "^(?:https?://)?(?:www\\.)?(?:huggingface\\.co|hf\\.co)/"
 #define PART "[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 #define REPOSITORY "(?<repository>" PART "/" PART ")"
-/* These revisions may be written with their slashes. */
+/* refs/pr/N and refs/convert/X may be written with their slashes unescaped. */
 #define REVISION "(?<revision>refs/(?:pr|convert)/[^/?#]+|[^/?#]+)"
 
 #define BARE_FORM "^" REPOSITORY "(?:@(?<revision>.+))?$"
@@ -29,7 +29,7 @@ static bool is_bare_id(const char *text)
 {
     if (!matches(BARE_FORM, text) || matches(LOCAL_FILE, text))
         return false;
-    /* Under a folder that exists, a slip in the name is the likelier mistake. */
+    /* If OWNER is a folder here, the text is more likely a mistyped path. */
     g_autofree char *owner = g_strndup(text, strcspn(text, "/"));
     return !g_file_test(owner, G_FILE_TEST_IS_DIR);
 }
@@ -51,19 +51,14 @@ bool hub_is_hex(const char *text, size_t digits)
     return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
 }
 
-static char *part_of(const GMatchInfo *match, const char *name, bool escaped, const char *absent)
+static char *named_group(const GMatchInfo *match, const char *name, bool escaped,
+                         const char *absent)
 {
     g_autofree char *text = g_match_info_fetch_named(match, name);
     if (!text || !*text)
         return g_strdup(absent);
     char *plain = escaped ? g_uri_unescape_string(text, NULL) : NULL;
     return plain ? plain : g_steal_pointer(&text);
-}
-
-static bool is_sound(const HubId *id)
-{
-    return !matches("\\.\\.|--", id->repository) && hub_path_is_safe(id->revision) &&
-           (!*id->path || hub_path_is_safe(id->path));
 }
 
 HubId *hub_id_parse(const char *text, GError **error)
@@ -74,11 +69,12 @@ HubId *hub_id_parse(const char *text, GError **error)
     g_autoptr(GMatchInfo) match = NULL;
     g_autoptr(HubId) id = g_new0(HubId, 1);
     if (g_regex_match(regex, text, 0, &match)) {
-        id->repository = part_of(match, "repository", false, "");
-        id->revision = part_of(match, "revision", true, "main");
-        id->path = part_of(match, "path", page, "");
+        id->repository = named_group(match, "repository", false, "");
+        id->revision = named_group(match, "revision", true, "main");
+        id->path = named_group(match, "path", page, "");
         id->bare = bare;
-        if (is_sound(id))
+        if (!matches("\\.\\.|--", id->repository) && hub_path_is_safe(id->revision) &&
+            (!*id->path || hub_path_is_safe(id->path)))
             return g_steal_pointer(&id);
     }
     status_fail(error,

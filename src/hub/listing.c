@@ -1,12 +1,13 @@
 #include "hub/listing.h"
 
+#include "base/input.h"
 #include "base/input_limits.h"
 #include "base/json.h"
 #include "base/json_limits.h"
+#include "base/json_scan.h"
 #include "base/text.h"
 #include "hub/cache.h"
 #include "hub/hub_id.h"
-#include "model/companion.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -21,7 +22,6 @@ static void file_free(void *pointer)
     g_free(file->path);
     g_free(file->blob_id);
     g_free(file->sha256);
-    g_free(file->xet_hash);
     g_free(file);
 }
 
@@ -82,7 +82,8 @@ char *listing_resolve(const HubClient *client, const char *revision, GError **er
     return NULL;
 }
 
-/* Paths and checksums become names in the cache, so nothing else gets in. `draft` is borrowed. */
+/* Adds a copy of `draft`. Its path and checksum become file names in the cache, so both are
+ * validated. */
 static bool add_file(GTree *listing, const HubFile *draft, const json_t *size, GError **error)
 {
     const char *flaw = NULL;
@@ -99,7 +100,7 @@ static bool add_file(GTree *listing, const HubFile *draft, const json_t *size, G
                            draft->path ? draft->path : "", flaw);
     HubFile *file = g_new(HubFile, 1);
     *file = (HubFile){g_strdup(draft->path), (uint64_t)bytes, g_strdup(draft->blob_id),
-                      g_strdup(draft->sha256), g_strdup(draft->xet_hash)};
+                      g_strdup(draft->sha256)};
     g_tree_replace(listing, file->path, file);
     return true;
 }
@@ -111,10 +112,9 @@ static bool add_entry(GTree *listing, const json_t *entry, const HubClient *clie
         return true;
     HubFile draft = {.path = (char *)member_text(entry, "path"),
                      .blob_id = (char *)member_text(entry, "oid"),
-                     .sha256 = (char *)member_text(json_object_get(entry, "lfs"), "oid"),
-                     .xet_hash = (char *)member_text(entry, "xetHash")};
-    /* A gated model's checksums may be starred out. Asking for the file gives one, or the reason.
-     */
+                     .sha256 = (char *)member_text(json_object_get(entry, "lfs"), "oid")};
+    /* A gated model's listing may show asterisks for checksums. A HEAD request for the file gives
+     * the checksum, or the reason for refusing access. */
     g_autofree char *asked = NULL;
     if (draft.path && hub_path_is_safe(draft.path) && draft.sha256 && *draft.sha256 == '*') {
         g_autofree char *url = hub_file_url(client, commit, &draft);
@@ -122,7 +122,6 @@ static bool add_entry(GTree *listing, const json_t *entry, const HubClient *clie
         if (!asked)
             return false;
         draft.sha256 = asked;
-        draft.xet_hash = NULL;
     }
     return add_file(listing, &draft, json_object_get(entry, "size"), error);
 }
@@ -153,8 +152,10 @@ GTree *listing_fetch(const HubClient *client, const char *commit, GError **error
 
 GTree *listing_load(const char *path)
 {
-    g_autoptr(json_t) saved = NULL;
-    companion_read_json(path, &saved, NULL);
+    g_autoptr(GBytes) text = input_read_all(path, LIMIT_COMPANION_BYTES, NULL);
+    if (!text)
+        return NULL;
+    g_autoptr(json_t) saved = json_scan_file(path, text, NULL);
     json_t *files = json_object_get(saved, "files"), *entry;
     if (json_integer_value(json_object_get(saved, "format_version")) != SAVED_VERSION ||
         !json_is_object(files))
@@ -171,22 +172,15 @@ GTree *listing_load(const char *path)
     return g_steal_pointer(&listing);
 }
 
-static gboolean describe_file(void *path, void *value, void *files)
-{
-    const HubFile *file = value;
-    json_int_t size = (json_int_t)file->size;
-    json_object_set_new(files, path,
-                        json_pack("{sI ss ss* so* ss*}", "size", size, "blob_id", file->blob_id,
-                                  "lfs_sha256", file->sha256, "lfs_size",
-                                  file->sha256 ? json_integer(size) : NULL, "xet_hash",
-                                  file->xet_hash));
-    return FALSE;
-}
-
 void listing_save(GTree *listing, const char *path)
 {
     json_t *files = json_object();
-    g_tree_foreach(listing, describe_file, files);
+    for (GTreeNode *node = g_tree_node_first(listing); node; node = g_tree_node_next(node)) {
+        const HubFile *file = g_tree_node_value(node);
+        json_object_set_new(files, file->path,
+                            json_pack("{sI ss ss*}", "size", (json_int_t)file->size, "blob_id",
+                                      file->blob_id, "lfs_sha256", file->sha256));
+    }
     g_autoptr(json_t) saved = json_pack("{si so}", "format_version", SAVED_VERSION, "files", files);
     char *text = json_dumps(saved, JSON_INDENT(1));
     hub_cache_store(path, text);

@@ -6,9 +6,8 @@
 typedef struct {
     char *path; /* in the repository; it passes hub_path_is_safe */
     uint64_t size;
-    char *blob_id;  /* git's SHA-1 */
-    char *sha256;   /* of a large file; else NULL */
-    char *xet_hash; /* kept for other clients; or NULL */
+    char *blob_id; /* git's SHA-1 */
+    char *sha256;  /* of a large file; else NULL */
 } HubFile;
 
 /* The checksum that names the file in the cache. */
@@ -17,19 +16,19 @@ static inline const char *hub_file_etag(const HubFile *file)
     return file->sha256 ? file->sha256 : file->blob_id;
 }
 
-/* A new checksum which, given the file's bytes, ends as its etag. */
+/* A new checksum that, once fed the file's bytes, equals its ETag. */
 GChecksum *hub_file_start_checksum(const HubFile *file);
 
 char *hub_file_url(const HubClient *client, const char *commit, const HubFile *file);
 
-/* The commit that a revision stands for now. */
+/* The commit that a branch or tag points to on the hub, as a new string. */
 char *listing_resolve(const HubClient *client, const char *revision, GError **error);
 
 /* A listing is a tree from path to HubFile. */
 GTree *listing_new(void);
 GTree *listing_fetch(const HubClient *client, const char *commit, GError **error);
 
-/* NULL for a file that is missing or unsound. */
+/* Reads a saved listing; NULL if the file is missing or invalid. */
 GTree *listing_load(const char *path);
-/* Failing to is no error: the hub is then asked again. */
+/* A failure to save is no error: the hub is then asked again next time. */
 void listing_save(GTree *listing, const char *path);

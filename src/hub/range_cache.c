@@ -12,7 +12,7 @@ enum {
     POLL_MICROSECONDS = 20000
 };
 
-/* Excerpts of a file never overlap, so no byte is asked for twice while it is remembered. */
+/* The ranges of a file never overlap, so no byte is fetched twice while it is cached. */
 typedef struct {
     const HubFile *file;
     uint64_t offset;
@@ -24,8 +24,8 @@ struct RangeCache {
     GMutex lock;
     GCond arrived;
     GTree *all;              /* of CachedRange, by file and offset */
-    GQueue by_age;           /* those that have arrived */
-    uint64_t bytes;          /* in those */
+    GQueue by_age;           /* the ranges that have arrived, oldest first */
+    uint64_t bytes;          /* their total size */
     GHashTable *signed_urls; /* from HubFile to its signed address */
 
     GRWLock override_lock;
@@ -75,7 +75,7 @@ void range_cache_free(RangeCache *ranges)
     g_free(ranges);
 }
 
-static void forget_past(RangeCache *ranges, uint64_t bytes)
+static void evict_down_to(RangeCache *ranges, uint64_t bytes)
 {
     while (ranges->bytes > bytes) {
         CachedRange *oldest = g_queue_pop_head(&ranges->by_age);
@@ -87,10 +87,10 @@ static void forget_past(RangeCache *ranges, uint64_t bytes)
 void hub_clear_range_cache(const HubRepository *hub)
 {
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&hub->ranges->lock);
-    forget_past(hub->ranges, 0);
+    evict_down_to(hub->ranges, 0);
 }
 
-/* The excerpt that holds `offset`; or else NULL, and `gap_end` is where the next one starts. */
+/* The cached range that holds `offset`, or NULL. `gap_end` is where the next range starts. */
 static CachedRange *look_up(const RangeCache *ranges, const HubFile *file, uint64_t offset,
                             uint64_t *gap_end)
 {
@@ -110,7 +110,8 @@ static bool append(void *cursor, const char *bytes, size_t size, GError **error 
     return true;
 }
 
-/* Called with the lock held, and lets go of it meanwhile. */
+/* Fetches a range into the cache. The caller holds the lock, which is released during the
+ * request. */
 static bool fetch(const RemoteFile *remote, uint64_t offset, size_t size, GError **error)
 {
     const HubRepository *hub = remote->hub;
@@ -139,30 +140,34 @@ static bool fetch(const RemoteFile *remote, uint64_t offset, size_t size, GError
     if (!arrived) {
         g_tree_remove(ranges->all, cached);
         g_prefix_error(error, "%s/%s: ", hub->name, remote->file->path);
-        /* A refusal to serve so large a file has a way out of its own. */
+        /* If the file is too large for plain HTTP, say so in place of the hub's refusal. */
         if (error && status_is(*error, STATUS_FAILED) && !hub_check_size(hub, remote->file, NULL)) {
             g_clear_error(error);
             hub_check_size(hub, remote->file, error);
         }
-        /* Whatever the hub said, it says nothing of the weights. */
+        /* Any failure here is the network's, and must not be taken for corrupt weights. */
         if (error && !status_is(*error, STATUS_CANCELLED))
             (*error)->code = STATUS_NETWORK;
         return false;
     }
-    forget_past(ranges, KEPT_BYTES - size);
+    evict_down_to(ranges, KEPT_BYTES - size);
     cached->bytes = g_steal_pointer(&bytes);
     ranges->bytes += size;
     g_queue_push_tail(&ranges->by_age, cached);
     return true;
 }
 
-/* A header is read from its start, in small steps, so requests grow as long as that goes on. */
+/* A header is parsed from the file's start in small reads. While the cached bytes run unbroken from
+ * there to `offset`, each request grows with what has been read. */
 static size_t request_size(const RemoteFile *remote, uint64_t offset, size_t wanted)
 {
-    uint64_t unused, unbroken = 0;
-    for (const CachedRange *at;
-         unbroken < offset && (at = look_up(remote->hub->ranges, remote->file, unbroken, &unused));)
-        unbroken = at->offset + at->size;
+    uint64_t unbroken = 0, gap_end;
+    while (unbroken < offset) {
+        const CachedRange *cached = look_up(remote->hub->ranges, remote->file, unbroken, &gap_end);
+        if (!cached)
+            break;
+        unbroken = cached->offset + cached->size;
+    }
     return unbroken == offset ? MAX(wanted, MAX(FIRST_BYTES, offset / 2)) : wanted;
 }
 

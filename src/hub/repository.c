@@ -50,30 +50,27 @@ static bool open_cached(HubRepository *hub)
     return g_file_test(hub->cache.snapshot, G_FILE_TEST_IS_DIR);
 }
 
-static char *full_name(const HubId *id)
-{
-    g_autofree char *revision = g_uri_escape_string(id->revision, NULL, TRUE);
-    bool usual = strcmp(revision, "main") == 0;
-    return g_strconcat("hf://", id->repository, usual ? NULL : "@", revision, NULL);
-}
-
 HubRepository *hub_open(const char *name, GPtrArray *warnings, GError **error)
 {
     HubId *id = hub_id_parse(name, error);
     if (!id)
         return NULL;
+    g_autofree char *revision = g_uri_escape_string(id->revision, NULL, TRUE);
     g_autoptr(HubRepository) hub = g_new(HubRepository, 1);
-    *hub = (HubRepository){.id = id, .name = full_name(id), .ranges = range_cache_new()};
+    *hub = (HubRepository){.id = id, .ranges = range_cache_new()};
+    hub->name = g_str_equal(revision, "main")
+                    ? g_strconcat("hf://", id->repository, NULL)
+                    : g_strconcat("hf://", id->repository, "@", revision, NULL);
     hub_cache_init(&hub->cache, id->repository);
 
     g_autoptr(GError) failure = NULL;
     if (open_online(hub, warnings, &failure))
         return g_steal_pointer(&hub);
     if (status_is(failure, STATUS_CANCELLED) || !open_cached(hub)) {
-        const char *uncached = hub_offline_variable() ? "is not in the cache, and " : "";
-        status_set(error, (StatusCode)failure->code, "%s: %s%s", name,
-                   id->bare ? "no such file or folder, here or in the hub's cache, and " : uncached,
-                   failure->message);
+        const char *context = hub_offline_variable() ? "is not in the cache, and " : "";
+        if (id->bare)
+            context = "no such file or folder, here or in the hub's cache, and ";
+        status_set(error, (StatusCode)failure->code, "%s: %s%s", name, context, failure->message);
         return NULL;
     }
     hub->offline = g_strdup(failure->message);
@@ -98,7 +95,7 @@ void hub_close(HubRepository *hub)
     g_free(hub);
 }
 
-/* What follows the snapshot's own path; NULL for a path elsewhere. */
+/* A path relative to the snapshot; NULL for a path elsewhere. */
 static const char *within(const HubRepository *hub, const char *path)
 {
     if (!hub || !g_str_has_prefix(path, hub->cache.snapshot))
@@ -116,7 +113,9 @@ const HubFile *hub_find(const HubRepository *hub, const char *path)
 char *hub_prefix(const HubRepository *hub, const char *folder)
 {
     const char *inside = within(hub, folder);
-    return inside ? g_strconcat(inside, *inside ? "/" : "", NULL) : NULL;
+    if (!inside)
+        return NULL;
+    return g_strconcat(inside, *inside ? "/" : "", NULL);
 }
 
 GPtrArray *hub_files_in(const HubRepository *hub, const char *folder)
@@ -140,9 +139,8 @@ bool hub_exists(const HubRepository *hub, const char *path)
 static bool refuse_unlisted(const HubRepository *hub, GError **error)
 {
     const char *path = hub->id->path;
-    if (hub->offline)
-        return status_fail(error, "%s/%s: is not in the cache, and %s", hub->name, path,
-                           hub->offline);
+    if (!hub_check_online(hub, &(HubFile){.path = hub->id->path}, error))
+        return false;
     g_autoptr(GPtrArray) paths = g_ptr_array_new();
     for (GTreeNode *node = g_tree_node_first(hub->listing); node; node = g_tree_node_next(node))
         g_ptr_array_add(paths, g_tree_node_key(node));

@@ -1,7 +1,7 @@
-/* A repository on the hub, at one commit, seen as its folder in the cache with the files that are
- * not there yet. Any thread may use it once it is open.
+/* A repository on the hub at one commit, seen as its snapshot folder in the cache plus the listed
+ * files that are not there yet. Any thread may use an open repository.
  *
- * Functions that take a path in that folder also take a NULL repository, which has no files. */
+ * Functions that take a path in that folder also accept a NULL repository, which has no files. */
 #pragma once
 
 #include "hub/cache.h"
@@ -13,23 +13,26 @@ typedef struct HubRepository {
     HubId *id;
     char *name; /* hf://OWNER/NAME[@REVISION] */
     HubCache cache;
-    GTree *listing;    /* empty where only the cache is known, and that has none */
+    GTree *listing;    /* empty if the hub is offline and the cache has no listing */
     HubClient *client; /* NULL where only the cache can be used */
-    char *offline;     /* why that is */
+    char *offline;     /* the reason that there is no client */
     RangeCache *ranges;
 } HubRepository;
 
-/* Falls back on the cache, with a warning, where the hub does not help. */
+/* Opens a repository by any name in hub_id.h. If the hub fails, uses the cache, with a warning. */
 HubRepository *hub_open(const char *name, GPtrArray *warnings, GError **error);
 void hub_close(HubRepository *hub);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HubRepository, hub_close)
 
-/* The path of the file or folder that was named, which the repository is checked to have. */
+/* The local path of the file or folder that the name points to. Fails if the repository lacks
+ * it. */
 char *hub_named_path(const HubRepository *hub, bool *is_folder, GError **error);
 
+/* The listed file at a local path, or NULL. */
 const HubFile *hub_find(const HubRepository *hub, const char *path);
 
-/* What the listed paths under a folder start with, as a new string; NULL for one elsewhere. */
+/* The prefix of the listed paths under a local folder, as a new string; NULL for a folder outside
+ * the snapshot. */
 char *hub_prefix(const HubRepository *hub, const char *folder);
 
 /* A new array that borrows the HubFiles directly in a folder. */
@@ -44,5 +47,5 @@ bool hub_check_online(const HubRepository *hub, const HubFile *file, GError **er
 /* Fails for a file that is too large for the hub to serve over plain HTTP. */
 bool hub_check_size(const HubRepository *hub, const HubFile *file, GError **error);
 
-/* Replaces a message with one that says hf://OWNER/NAME for the folder in the cache. */
+/* Rewrites a message to say hf://OWNER/NAME in place of the snapshot's path. */
 void hub_rewrite_paths(const HubRepository *hub, char **message);

@@ -14,7 +14,7 @@ enum {
     REQUESTS_AHEAD = 3,
     MAX_PIECES_AHEAD = 256, /* keeps a file of tiny tensors quick */
     MIN_MEMORY = 1 << 20,
-    MAX_ORDERS = 8, /* of one piece; more than any survey makes */
+    MAX_FETCHES = 8, /* of one piece; more than the passes of any range search */
     POLL_MICROSECONDS = 20000
 };
 
@@ -23,7 +23,7 @@ typedef struct {
     HubStream *stream;
     StreamFile *file;
     StreamPiece *next, *end;
-    size_t filled; /* of the next */
+    size_t filled; /* bytes received of the piece `next` */
 } StreamRequest;
 
 struct HubStream {
@@ -35,23 +35,24 @@ struct HubStream {
     GHashTable *files; /* from HubFile to StreamFile */
     pthread_t fetchers[CONNECTIONS];
     unsigned fetcher_count;
-    Progress watcher; /* the fetchers' */
+    Progress watcher; /* of the fetcher threads */
 
-    GMutex lock; /* of the rest, and of the pieces */
+    GMutex lock; /* guards the members below, and the pieces */
     GCond requested, arrived;
     GQueue requests;
     GQueue unread, consumed;
-    uint64_t unread_bytes; /* with those on order */
+    uint64_t unread_bytes; /* including the pieces that are requested */
     uint64_t consumed_bytes;
     uint64_t repeated_bytes;
     GError *error; /* the first request or checksum that failed */
 };
 
+/* The LRU queue that holds a piece; NULL unless the piece's bytes have arrived. */
 static GQueue *queue_of(HubStream *stream, const StreamPiece *piece)
 {
-    return piece->state == PIECE_CONSUMED ? &stream->consumed
-           : piece->state == PIECE_UNREAD ? &stream->unread
-                                          : NULL;
+    if (piece->state == PIECE_CONSUMED)
+        return &stream->consumed;
+    return piece->state == PIECE_UNREAD ? &stream->unread : NULL;
 }
 
 static uint64_t *tally_of(HubStream *stream, const StreamPiece *piece)
@@ -59,7 +60,7 @@ static uint64_t *tally_of(HubStream *stream, const StreamPiece *piece)
     return piece->state == PIECE_CONSUMED ? &stream->consumed_bytes : &stream->unread_bytes;
 }
 
-/* Also makes it the latest used. */
+/* Moves a piece to the end of its new state's queue, and updates the byte counts. */
 static void set_state(HubStream *stream, StreamPiece *piece, PieceState state)
 {
     if (queue_of(stream, piece))
@@ -72,7 +73,8 @@ static void set_state(HubStream *stream, StreamPiece *piece, PieceState state)
         g_queue_push_tail_link(queue_of(stream, piece), &piece->link);
 }
 
-/* Drops the queue's oldest pieces, and tells whether that was enough. */
+/* Drops the queue's oldest pieces until `size` more bytes fit in memory. False if they still do
+ * not. */
 static bool make_room(HubStream *stream, const GQueue *queue, size_t size)
 {
     for (GList *link = queue->head;
@@ -89,9 +91,9 @@ static bool make_room(HubStream *stream, const GQueue *queue, size_t size)
     return true;
 }
 
-/* Orders as much from `first` on as is worth having while `wanted` is read, and returns the piece
- * after that. Other tensors may not be wanted for a long while, so they get only a share of the
- * memory. */
+/* Queues one request for the pieces from `first` on that are worth having while `wanted` is read,
+ * and returns the piece after them. Other tensors may not be read for a long while, so they get
+ * only a quarter of the memory. */
 static StreamPiece *queue_request(HubStream *stream, StreamFile *file, StreamPiece *first,
                                   const StreamPiece *wanted)
 {
@@ -131,7 +133,7 @@ static void prefetch_from(HubStream *stream, StreamFile *file, StreamPiece *want
     }
 }
 
-/* What has been converted from such a file is of no use. */
+/* STATUS_STALE tells the job to discard what it has converted from the file. */
 static bool refuse_corrupt(GError **error)
 {
     status_set(error, STATUS_STALE,
@@ -139,7 +141,8 @@ static bool refuse_corrupt(GError **error)
     return false;
 }
 
-/* A piece that is on order is its fetcher's alone, so it is filled without the lock. */
+/* Receives a request's bytes. A requested piece belongs to its fetcher alone, so it is filled
+ * without the lock. */
 static bool take(void *context, const char *bytes, size_t size, GError **error)
 {
     StreamRequest *request = context;
@@ -147,7 +150,8 @@ static bool take(void *context, const char *bytes, size_t size, GError **error)
     for (size_t done = 0, length; done < size; done += length) {
         length = MIN(size - done, request->next->size - request->filled);
         memcpy(request->next->bytes + request->filled, bytes + done, length);
-        if ((request->filled += length) < request->next->size)
+        request->filled += length;
+        if (request->filled < request->next->size)
             break;
         request->filled = 0;
         if (!piece_matches(request->next, request->next->bytes))
@@ -160,7 +164,7 @@ static bool take(void *context, const char *bytes, size_t size, GError **error)
     return true;
 }
 
-/* Called with the lock held, and lets go of it meanwhile. */
+/* Carries out one request. The caller holds the lock, which is released meanwhile. */
 static void fetch_request(HubStream *stream, StreamRequest *request)
 {
     const HubRepository *hub = stream->hub;
@@ -203,7 +207,7 @@ static void *run_fetcher(void *context)
     return NULL;
 }
 
-static bool check_sound(const HubStream *stream, GError **error)
+static bool check_no_error(const HubStream *stream, GError **error)
 {
     if (stream->error)
         g_propagate_error(error, g_error_copy(stream->error));
@@ -214,7 +218,7 @@ static bool check_sound(const HubStream *stream, GError **error)
 static bool wait_briefly(HubStream *stream, GError **error)
 {
     Progress *progress = stream->progress;
-    if (!check_sound(stream, error))
+    if (!check_no_error(stream, error))
         return false;
     if (progress->cancelled || stream->watcher.cancelled)
         return status_cancel(error);
@@ -226,9 +230,10 @@ static bool wait_briefly(HubStream *stream, GError **error)
     return true;
 }
 
+/* Requests a piece if it is absent, prefetches those after it, and waits for it to arrive. */
 static bool obtain(HubStream *stream, StreamFile *file, StreamPiece *piece, GError **error)
 {
-    if (piece->state == PIECE_ABSENT && piece->requests >= MAX_ORDERS)
+    if (piece->state == PIECE_ABSENT && piece->requests >= MAX_FETCHES)
         return status_fail(error,
                            "%s/%s: the plan goes over one of its tensors again and again, and %s "
                            "of memory does not hold it; raise --memory, or drop --stream",
@@ -236,27 +241,27 @@ static bool obtain(HubStream *stream, StreamFile *file, StreamPiece *piece, GErr
     piece->waiters++;
     if (piece->state == PIECE_ABSENT || piece->unread == piece->size - piece->padding)
         prefetch_from(stream, file, piece);
-    bool sound = true;
-    while (sound && piece->state == PIECE_REQUESTED)
-        sound = wait_briefly(stream, error);
+    bool ok = true;
+    while (ok && piece->state == PIECE_REQUESTED)
+        ok = wait_briefly(stream, error);
     piece->waiters--;
-    return sound;
+    return ok;
 }
 
-/* Adds the file's next piece to its checksum, letting go of the lock meanwhile, and judges the
- * checksum after the last. */
-static bool hash_next(HubStream *stream, StreamFile *file, bool is_passing, GError **error)
+/* Adds the file's next piece to its checksum, without the lock, and verifies the checksum after the
+ * last piece. With `fetches`, the piece is fetched if it is absent. */
+static bool hash_next(HubStream *stream, StreamFile *file, bool fetches, GError **error)
 {
     StreamPiece *piece = file->unhashed;
-    if (is_passing && !obtain(stream, file, piece, error))
+    if (fetches && !obtain(stream, file, piece, error))
         return false;
     piece->waiters++;
     g_mutex_unlock(&stream->lock);
     g_checksum_update(file->checksum, (const guchar *)piece->bytes, (gssize)piece->size);
     g_mutex_lock(&stream->lock);
     piece->waiters--;
-    /* The job has passed it by, so it may be dropped. */
-    if (is_passing)
+    /* The job has gone past this piece, so it may be dropped. */
+    if (fetches)
         set_state(stream, piece, PIECE_CONSUMED);
 
     file->unhashed++;
@@ -267,11 +272,11 @@ static bool hash_next(HubStream *stream, StreamFile *file, bool is_passing, GErr
         refuse_corrupt(&stream->error);
         g_prefix_error(&stream->error, "%s/%s: ", stream->hub->name, file->file->path);
     }
-    return check_sound(stream, error);
+    return check_no_error(stream, error);
 }
 
-/* Takes the file's checksum up to `fetch_before`, fetching what it needs, and then on through the
- * pieces that are here. Readers take turns at it, which keeps them from outrunning it. */
+/* Advances the file's checksum to `fetch_before`, fetching as needed, and then on through the
+ * pieces in memory. The readers take turns at hashing, which keeps them from outrunning it. */
 static bool hash_pieces(HubStream *stream, StreamFile *file, const StreamPiece *fetch_before,
                         GError **error)
 {
@@ -279,16 +284,16 @@ static bool hash_pieces(HubStream *stream, StreamFile *file, const StreamPiece *
         if (!wait_briefly(stream, error))
             return false;
     file->is_hashing = true;
-    bool sound = true;
-    while (sound && file->unhashed < stream_file_end(file)) {
-        bool is_passing = file->unhashed < fetch_before;
-        if (!is_passing && !queue_of(stream, file->unhashed))
+    bool ok = true;
+    while (ok && file->unhashed < stream_file_end(file)) {
+        bool fetches = file->unhashed < fetch_before;
+        if (!fetches && !queue_of(stream, file->unhashed))
             break;
-        sound = hash_next(stream, file, is_passing, error);
+        ok = hash_next(stream, file, fetches, error);
     }
     file->is_hashing = false;
     g_cond_broadcast(&stream->arrived);
-    return sound;
+    return ok;
 }
 
 static bool read_streamed(void *context, const HubFile *source, uint64_t offset, void *buffer,
@@ -316,10 +321,10 @@ static bool read_streamed(void *context, const HubFile *source, uint64_t offset,
     return true;
 }
 
-static bool cut_files(HubStream *stream, const Model *model, GError **error)
+static bool cut_files(HubStream *stream, const GPtrArray *inputs, GError **error)
 {
-    for (guint i = 0; i < model->inputs->len; i++) {
-        const Input *input = model->inputs->pdata[i];
+    for (guint i = 0; i < inputs->len; i++) {
+        const Input *input = inputs->pdata[i];
         if (!input_is_remote(input))
             continue;
         if (!hub_check_size(stream->hub, hub_file_of(input), error))
@@ -332,15 +337,15 @@ static bool cut_files(HubStream *stream, const Model *model, GError **error)
     return true;
 }
 
-HubStream *hub_stream_open(const Model *model, uint64_t memory, Progress *progress,
-                           GPtrArray *warnings, GError **error)
+HubStream *hub_stream_open(const HubRepository *hub, const GPtrArray *inputs, uint64_t memory,
+                           Progress *progress, GPtrArray *warnings, GError **error)
 {
     memory = MAX(memory, MIN_MEMORY);
     g_autoptr(HubStream) stream = g_new(HubStream, 1);
     *stream = (HubStream){
-        .hub = model->hub,
+        .hub = hub,
         .memory = memory,
-        .request_bytes = MIN(memory, STREAM_USUAL_MEMORY) / REQUESTS_IN_MEMORY,
+        .request_bytes = MIN(memory, STREAM_DEFAULT_MEMORY) / REQUESTS_IN_MEMORY,
         .progress = progress,
         .owner = pthread_self(),
         .warnings = warnings,
@@ -349,14 +354,14 @@ HubStream *hub_stream_open(const Model *model, uint64_t memory, Progress *progre
     g_mutex_init(&stream->lock);
     g_cond_init(&stream->requested);
     g_cond_init(&stream->arrived);
-    if (!cut_files(stream, model, error))
+    if (!cut_files(stream, inputs, error))
         return NULL;
-    hub_clear_range_cache(model->hub);
+    hub_clear_range_cache(hub);
     for (; stream->fetcher_count < CONNECTIONS; stream->fetcher_count++)
         if (!workers_start_background(&stream->fetchers[stream->fetcher_count], run_fetcher, stream,
                                       error))
             return NULL;
-    hub_override_reads(model->hub, read_streamed, stream);
+    hub_override_reads(hub, read_streamed, stream);
     return g_steal_pointer(&stream);
 }
 
@@ -372,7 +377,7 @@ bool hub_stream_verify(HubStream *stream, GError **error)
         if (file->was_read && !hash_pieces(stream, file, stream_file_end(file), error))
             return false;
     }
-    return check_sound(stream, error);
+    return check_no_error(stream, error);
 }
 
 void hub_stream_close(HubStream *stream)

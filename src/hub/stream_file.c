@@ -11,7 +11,7 @@ static int compare_offsets(const void *one, const void *other)
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-/* The bytes from `data_end` on are padding. */
+/* Appends the pieces of one tensor, whose bytes from `data_end` on are padding. */
 static void cut(GArray *pieces, uint64_t start, uint64_t data_end, uint64_t end, size_t longest)
 {
     size_t tensor = pieces->len;
@@ -25,16 +25,17 @@ static void cut(GArray *pieces, uint64_t start, uint64_t data_end, uint64_t end,
     }
 }
 
-/* The checksum takes the header as it was parsed, from the excerpts that opening the file left. */
-static bool hash_header(StreamFile *pieces, const Input *input, GError **error)
+/* Hashes the header from the range cache, so that the checksum covers the very bytes that were
+ * parsed. */
+static bool hash_header(StreamFile *file, const Input *input, GError **error)
 {
-    for (; pieces->unhashed < stream_file_end(pieces) && pieces->unhashed->tensor == 0;
-         pieces->unhashed++) {
-        const StreamPiece *piece = pieces->unhashed;
+    for (; file->unhashed < stream_file_end(file) && file->unhashed->tensor == 0;
+         file->unhashed++) {
+        const StreamPiece *piece = file->unhashed;
         g_autofree guchar *bytes = g_malloc(piece->size);
         if (!input_read(input, piece->offset, bytes, piece->size, error))
             return false;
-        g_checksum_update(pieces->checksum, bytes, (gssize)piece->size);
+        g_checksum_update(file->checksum, bytes, (gssize)piece->size);
     }
     return true;
 }
@@ -62,14 +63,14 @@ StreamFile *stream_file_new(const Input *input, size_t longest, GError **error)
     }
     cut(all, start, data_end, input->size, longest);
 
-    StreamFile *pieces = g_new(StreamFile, 1);
-    *pieces = (StreamFile){.file = hub_file_of(input),
-                           .pieces = all,
-                           .checksum = hub_file_start_checksum(hub_file_of(input)),
-                           .unhashed = &g_array_index(all, StreamPiece, 0)};
-    if (hash_header(pieces, input, error))
-        return pieces;
-    stream_file_free(pieces);
+    StreamFile *file = g_new(StreamFile, 1);
+    *file = (StreamFile){.file = hub_file_of(input),
+                         .pieces = all,
+                         .checksum = hub_file_start_checksum(hub_file_of(input)),
+                         .unhashed = &g_array_index(all, StreamPiece, 0)};
+    if (hash_header(file, input, error))
+        return file;
+    stream_file_free(file);
     return NULL;
 }
 
@@ -83,11 +84,10 @@ bool piece_matches(StreamPiece *piece, const void *bytes)
     return true;
 }
 
-bool stream_file_should_catch_up(const StreamFile *pieces, const StreamPiece *wanted,
-                                 uint64_t memory)
+bool stream_file_should_catch_up(const StreamFile *file, const StreamPiece *wanted, uint64_t memory)
 {
     uint64_t read = 0, skipped = 0;
-    for (const StreamPiece *piece = pieces->unhashed; piece < wanted; piece++) {
+    for (const StreamPiece *piece = file->unhashed; piece < wanted; piece++) {
         if (piece->was_read)
             read += piece->size;
         else if (piece->state == PIECE_ABSENT)
@@ -96,20 +96,19 @@ bool stream_file_should_catch_up(const StreamFile *pieces, const StreamPiece *wa
     return skipped == 0 || (read >= skipped && read > memory);
 }
 
-void stream_file_free(StreamFile *pieces)
+void stream_file_free(StreamFile *file)
 {
-    for (guint i = 0; i < pieces->pieces->len; i++)
-        g_free(g_array_index(pieces->pieces, StreamPiece, i).bytes);
-    g_array_unref(pieces->pieces);
-    g_free(pieces->signed_url);
-    g_checksum_free(pieces->checksum);
-    g_free(pieces);
+    for (guint i = 0; i < file->pieces->len; i++)
+        g_free(g_array_index(file->pieces, StreamPiece, i).bytes);
+    g_array_unref(file->pieces);
+    g_free(file->signed_url);
+    g_checksum_free(file->checksum);
+    g_free(file);
 }
 
-StreamPiece *stream_file_find(const StreamFile *pieces, uint64_t offset)
+StreamPiece *stream_file_find(const StreamFile *file, uint64_t offset)
 {
-    StreamPiece *low = &g_array_index(pieces->pieces, StreamPiece, 0),
-                *high = stream_file_end(pieces);
+    StreamPiece *low = &g_array_index(file->pieces, StreamPiece, 0), *high = stream_file_end(file);
     while (high - low > 1) {
         StreamPiece *middle = low + (high - low) / 2;
         if (middle->offset <= offset)

@@ -8,7 +8,7 @@
 typedef enum {
     PIECE_ABSENT,
     PIECE_REQUESTED,
-    PIECE_UNREAD, /* it is here, and some of it has not been read */
+    PIECE_UNREAD, /* in memory, and not yet read to its end */
     PIECE_CONSUMED
 } PieceState;
 
@@ -16,18 +16,18 @@ typedef enum {
 typedef struct {
     uint64_t offset;
     size_t size;
-    size_t padding; /* at its end, which no one reads */
-    size_t tensor;  /* the same for the pieces of one */
+    size_t padding; /* bytes at its end that belong to no tensor */
+    size_t tensor;  /* shared by the pieces of one tensor; 0 for the header */
 
     PieceState state;
     char *bytes;
     size_t unread;
-    unsigned requests; /* so far */
-    unsigned waiters;  /* threads that it must stay for */
-    GList link;        /* among those of its state, from the longest unused */
+    unsigned requests; /* how often it has been requested */
+    unsigned waiters;  /* threads that need it to stay in memory */
+    GList link;        /* in the LRU queue of its state */
 
     bool was_read; /* by the job, and not only for the checksum */
-    bool was_seen; /* its bytes have been here, and `digest` is theirs */
+    bool was_seen; /* it has arrived before, with this `digest` */
     Digest digest;
 } StreamPiece;
 
@@ -38,30 +38,30 @@ typedef struct {
 
     /* The file's checksum, which takes the pieces in order. */
     GChecksum *checksum;
-    StreamPiece *unhashed; /* the first that it has not taken */
-    bool is_hashing;       /* some thread is at it */
+    StreamPiece *unhashed; /* the first piece that the checksum lacks */
+    bool is_hashing;       /* a thread is advancing the checksum */
     bool was_read;
 } StreamFile;
 
-/* For a remote input in either container. No piece is longer than `longest`. */
+/* Cuts a remote GGUF or safetensors file into pieces of at most `longest` bytes. */
 StreamFile *stream_file_new(const Input *input, size_t longest, GError **error);
-void stream_file_free(StreamFile *pieces);
+void stream_file_free(StreamFile *file);
 
-/* Whether the bytes are the same as whenever the piece was seen before, so that the file's checksum
- * stands for every copy of it. */
+/* Whether a piece's bytes are those of its earlier fetches, so that the file's checksum covers
+ * every copy of it. */
 bool piece_matches(StreamPiece *piece, const void *bytes);
 
-/* Whether the checksum should go on to `wanted`, though the pieces on the way must be fetched for
- * it alone. Those that the job has read must be fetched again once they are dropped, and those
- * that it has yet to read would be fetched twice; so it goes on once the first outweigh the second,
- * and have outgrown `memory`. */
-bool stream_file_should_catch_up(const StreamFile *pieces, const StreamPiece *wanted,
+/* Whether to advance the checksum to `wanted` now, although absent pieces on the way must be
+ * fetched for it alone. Waiting means fetching again the pieces that the job has read, once they
+ * are dropped; advancing means fetching twice those that the job has yet to read. So it advances
+ * once the read bytes outweigh the absent ones and exceed `memory`. */
+bool stream_file_should_catch_up(const StreamFile *file, const StreamPiece *wanted,
                                  uint64_t memory);
 
-/* The one that holds a byte of the file. */
-StreamPiece *stream_file_find(const StreamFile *pieces, uint64_t offset);
+/* The piece that holds the byte at `offset`. */
+StreamPiece *stream_file_find(const StreamFile *file, uint64_t offset);
 
-static inline StreamPiece *stream_file_end(const StreamFile *pieces)
+static inline StreamPiece *stream_file_end(const StreamFile *file)
 {
-    return &g_array_index(pieces->pieces, StreamPiece, pieces->pieces->len);
+    return &g_array_index(file->pieces, StreamPiece, file->pieces->len);
 }

@@ -47,7 +47,10 @@ static void *work(void *argument)
 {
     HubTaskGroup *group = argument;
     hub_set_watcher(&group->progress);
-    for (size_t task; !group->progress.cancelled && (task = group->next++) < group->count;) {
+    while (!group->progress.cancelled) {
+        size_t task = group->next++;
+        if (task >= group->count)
+            break;
         GError *error = NULL, *none = NULL;
         if (group->run(group->context, task, &error))
             continue;
@@ -59,6 +62,8 @@ static void *work(void *argument)
     return NULL;
 }
 
+/* Copies the tasks' progress to the caller's, and its cancellation to theirs, until all threads
+ * have ended. */
 static void watch(HubTaskGroup *group, unsigned threads, Progress *progress)
 {
     progress->downloading = group->progress.downloading;

@@ -10,10 +10,11 @@ bool supply_weights(const Job *job, HubStream **stream, GError **error)
     if (!layout_streams(layout))
         return model_fetch(model, job->progress, error) &&
                tied_head_verify(model, job->threads, job->progress, error);
-    uint64_t memory = STREAM_USUAL_MEMORY;
+    uint64_t memory = STREAM_DEFAULT_MEMORY;
     if (plan_text(layout->plan, OPTION_MEMORY))
         text_parse_bytes(plan_text(layout->plan, OPTION_MEMORY), &memory);
     return model_fetch_companions(model, job->progress, error) &&
            tied_head_verify(model, job->threads, job->progress, error) &&
-           (*stream = hub_stream_open(model, memory, job->progress, job->warnings, error));
+           (*stream = hub_stream_open(model->hub, model->inputs, memory, job->progress,
+                                      job->warnings, error));
 }

@@ -1,15 +1,14 @@
 #include "model/architecture.h"
 
 #include "base/embedded.h"
-#include "export/export.h"
 
 #include <string.h>
 
 #define FOLDER "architectures/"
 #define SUFFIX ".json"
 
-/* Objects merge member by member, and a member that is null takes away the inherited one. It takes
- * `own`. */
+/* Lays one description over another, and takes `own`. Objects merge member by member, and a null
+ * member removes the inherited one. */
 static void lay_over(json_t *merged, json_t *own)
 {
     const char *part;
@@ -32,7 +31,7 @@ static void lay_over(json_t *merged, json_t *own)
     json_decref(own);
 }
 
-/* A description over the one that it extends. */
+/* Loads a description with everything that it inherits through "extends" and "with". */
 static json_t *description_load(const char *file)
 {
     json_t *own = embedded_json(file);
@@ -45,122 +44,46 @@ static json_t *description_load(const char *file)
     return merged;
 }
 
-static json_t *description_find(const Model *model, GError **error)
+static void list_name(GString *known, const char *name)
 {
-    g_autofree char *path = settings_path(model, "config.json");
-    if (!model->architecture) {
-        status_fail(error, "%s: model_type must be a string; correct it", path);
-        return NULL;
-    }
-    g_autoptr(GString) known = g_string_new(NULL);
-    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
-        if (!g_str_has_prefix(file->name, FOLDER))
-            continue;
-        g_autofree char *type =
-            g_strndup(file->name + strlen(FOLDER), strlen(file->name) - strlen(FOLDER SUFFIX));
-        if (strcmp(type, model->architecture) == 0)
-            return description_load(file->name);
-        g_string_append_printf(known, "%s%s", known->len ? ", " : "", type);
-    }
-    status_fail(error,
-                "%s: model_type '%s' does not convert to GGUF from a folder (these do: %s); "
-                "choose another format, as with --type int4 or nf4, or make a BF16 GGUF with "
-                "llama.cpp's convert_hf_to_gguf.py --outtype bf16 and give quantplan that file",
-                path, model->architecture, known->str);
-    return NULL;
+    if (known)
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", name);
 }
 
 json_t *architecture_describe(const char *name, GString *known)
 {
     for (const EmbeddedFile *file = embedded_files; file->name; file++) {
-        g_autoptr(json_t) own =
-            g_str_has_prefix(file->name, FOLDER) ? embedded_json(file->name) : NULL;
+        if (!g_str_has_prefix(file->name, FOLDER))
+            continue;
+        g_autoptr(json_t) own = embedded_json(file->name);
         const char *own_name = member_text(own, "architecture");
         if (!own_name)
             continue;
         if (g_strcmp0(own_name, name) == 0)
             return description_load(file->name);
-        g_string_append_printf(known, "%s%s", known->len ? ", " : "", own_name);
+        list_name(known, own_name);
     }
     return NULL;
 }
 
-bool export_gguf_knows(const Model *model)
+json_t *architecture_describe_model_type(const char *model_type, GString *known)
 {
-    json_auto_t *description = description_find(model, NULL);
-    return description != NULL;
-}
-
-Architecture *architecture_open(const Model *model, GError **error)
-{
-    json_t *description = description_find(model, error);
-    if (!description)
-        return NULL;
-    Architecture *architecture = g_new0(Architecture, 1);
-    architecture->description = description;
-    architecture->name = member_text(description, "architecture");
-
-    json_t *values = json_copy(architecture_part(architecture, "defaults"));
-    json_object_update(values, model->config);
-    JsonSettings *config = architecture->config = settings_new(model, "config.json", values);
-    config->derived = architecture_part(architecture, "derived");
-
-    const char *nest = member_text(description, "nested_config");
-    g_autoptr(json_t) nested =
-        nest ? json_incref(settings_get_typed(config, nest, JSON_OBJECT)) : NULL;
-    if (nested)
-        json_object_update(values, nested);
-    /* Whichever part says so, a tied checkpoint may lack its output layer. */
-    if (nested && json_is_true(json_object_get(model->config, "tie_word_embeddings")))
-        json_object_set_new(values, "tie_word_embeddings", json_true());
-
-    size_t i;
-    json_t *key;
-    json_array_foreach (architecture_part(architecture, "unread_keys"), i, key)
-        json_object_del(values, json_string_value(key));
-    json_array_foreach (architecture_part(architecture, "zero_is_none"), i, key) {
-        const json_t *value = json_object_get(values, json_string_value(key));
-        if (json_is_integer(value) && json_integer_value(value) == 0)
-            json_object_del(values, json_string_value(key));
+    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
+        if (!g_str_has_prefix(file->name, FOLDER))
+            continue;
+        g_autofree char *stem =
+            g_strndup(file->name + strlen(FOLDER), strlen(file->name) - strlen(FOLDER SUFFIX));
+        if (g_strcmp0(stem, model_type) == 0)
+            return description_load(file->name);
+        list_name(known, stem);
     }
-    return architecture;
+    return NULL;
 }
 
-void architecture_free(Architecture *architecture)
+const char *gguf_split_block_name(const char *name, uint64_t *block)
 {
-    if (!architecture)
-        return;
-    settings_free(architecture->config);
-    json_decref(architecture->description);
-    json_decref(architecture->whole);
-    json_decref(architecture->blocks);
-    g_free(architecture);
-}
-
-void architecture_set_count(const Architecture *architecture, GgufMetadata *metadata,
-                            const char *key, uint32_t value)
-{
-    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
-    gguf_set_u32(metadata, full, value);
-}
-
-void architecture_set_list(const Architecture *architecture, GgufMetadata *metadata,
-                           const char *key, GgufValueType type, const void *values, size_t count)
-{
-    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
-    gguf_set_numbers(metadata, full, type, values, count);
-}
-
-void architecture_set_real(const Architecture *architecture, GgufMetadata *metadata,
-                           const char *key, double value)
-{
-    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
-    gguf_set_f32(metadata, full, (float)value);
-}
-
-void architecture_set_text(const Architecture *architecture, GgufMetadata *metadata,
-                           const char *key, const char *value)
-{
-    g_autofree char *full = g_strjoin(".", architecture->name, key, NULL);
-    gguf_set_string(metadata, full, value);
+    char *rest = NULL;
+    if (g_str_has_prefix(name, GGUF_BLOCK) && g_ascii_isdigit(name[strlen(GGUF_BLOCK)]))
+        *block = g_ascii_strtoull(name + strlen(GGUF_BLOCK), &rest, 10);
+    return rest && *rest == '.' ? rest : NULL;
 }

@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "base/json_scan.h"
 #include "model/experts.h"
-#include "model/source/stale_sizes.h"
 #include "model/transforms.h"
 
 #include <inttypes.h>
@@ -53,17 +52,11 @@ static GHashTable *tensors_by_name(const Model *model)
     return table;
 }
 
-static void replace_view(Model *model, Tensor *tensor, View *view)
-{
-    g_ptr_array_add(model->owned, tensor->view);
-    tensor->view = view;
-}
-
 static void transpose_back(Model *model, Tensor *tensor)
 {
-    /* The model owns its layers. */
+    /* The cast is safe, since the model owns its layers. */
     StoredLayer *layer = (StoredLayer *)tensor->view->layer;
-    replace_view(model, tensor, view_new_transposed(tensor->view));
+    model_replace_view(model, tensor, view_new_transposed(tensor->view));
     tensor->view->layer = layer;
     if (layer)
         layer->transposed = true;
@@ -114,7 +107,8 @@ static void replace_prefix(Tensor *tensor, json_t *prefixes)
     }
 }
 
-/* mlx-lm saves some models as it computes with them, which data/mlx_layouts.json describes. */
+/* mlx-lm saves some models with kernels channels-last, 1 added to norms and other prefixes; see
+ * data/mlx_layouts.json. */
 static void undo_mlx_layout(Model *model)
 {
     g_autoptr(json_t) layouts = embedded_json("mlx_layouts.json");
@@ -129,9 +123,9 @@ static void undo_mlx_layout(Model *model)
         bool has_floats = view->type->kind == TYPE_KIND_FLOAT && view->rows > 0;
         if (has_floats && view->shape.rank >= 3 &&
             dialect_lists(layout, "channels_last", tensor->name))
-            replace_view(model, tensor, view_new_channels_first(view));
+            model_replace_view(model, tensor, view_new_channels_first(view));
         if (has_floats && dialect_lists(layout, "one_added", tensor->name)) {
-            replace_view(model, tensor, view_new_shifted(view, -1));
+            model_replace_view(model, tensor, view_new_shifted(view, -1));
             /* The 1 was added in this type, so taking it away is exact in it. */
             tensor->view->type = view->type;
             tensor->view->stored_type = view->stored_type;
@@ -141,11 +135,12 @@ static void undo_mlx_layout(Model *model)
     }
 }
 
-/* AWQ's readers divide the activation by its scales, so the next layer's columns are divided. */
+/* AutoAWQ computes W (x / s) after some activations. Folding the scales gives the plain layer W /
+ * s. */
 static void fold_activation_scales(Model *model, const json_t *entry)
 {
     g_autoptr(GHashTable) tensors = tensors_by_name(model);
-    Tensor *end = model->tensors + model->tensor_count, *kept = model->tensors;
+    Tensor *end = model->tensors + model->tensor_count;
     for (Tensor *tensor = model->tensors; tensor < end; tensor++) {
         g_autofree char *name = dialect_activation_scales(entry, tensor->name);
         Tensor *scales = name ? g_hash_table_lookup(tensors, name) : NULL;
@@ -155,16 +150,10 @@ static void fold_activation_scales(Model *model, const json_t *entry)
             continue;
         View *divided = view_new_divided(tensor->view, scales->view);
         divided->stored_bytes = view_stored_bytes(tensor->view) + view_stored_bytes(scales->view);
-        replace_view(model, tensor, divided);
-        replace_view(model, scales, NULL);
+        model_replace_view(model, tensor, divided);
+        model_replace_view(model, scales, NULL);
     }
-    for (Tensor *tensor = model->tensors; tensor < end; tensor++) {
-        if (tensor->view)
-            *kept++ = *tensor;
-        else
-            g_free(tensor->name);
-    }
-    model->tensor_count = (size_t)(kept - model->tensors);
+    model_drop_tensors(model);
 }
 
 static bool is_stack(const Tensor *tensor, const char *stack_word)
@@ -200,7 +189,7 @@ static bool split_stacks(Model *model, const char *stack_word, GError **error)
         if (model->tensor_count + tensor->view->shape.dims[0] > LIMIT_TENSORS)
             return status_fail(error,
                                "%s: the experts in %s take the model past the limit of %d tensors; "
-                               "if the file is damaged, download or write it again",
+                               "if the file is corrupt, download or write it again",
                                model->path, tensor->name, LIMIT_TENSORS);
         split_stack(model, i, stack_word);
     }
@@ -218,9 +207,6 @@ bool dialects_undo(Model *model, GError **error)
     if (renamed)
         undo_mlx_names(model, renamed);
     undo_mlx_layout(model);
-    if (dialect_names_model(mlx, "stacked_experts", model) &&
-        !split_stacks(model, dialect_stack_word(mlx, model), error))
-        return false;
-    stale_sizes_correct(model);
-    return true;
+    return !dialect_names_model(mlx, "stacked_experts", model) ||
+           split_stacks(model, dialect_stack_word(mlx, model), error);
 }

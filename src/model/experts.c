@@ -1,5 +1,14 @@
 #include "model/experts.h"
 
+#include "base/embedded.h"
+#include "base/json.h"
+#include "base/json_scan.h"
+#include "base/text.h"
+#include "formats/module_names.h"
+
+#include <inttypes.h>
+#include <string.h>
+
 typedef struct {
     View view;
     const View *matrices[];
@@ -35,54 +44,178 @@ View *view_new_stack(const View *const *matrices, size_t count)
     return &self->view;
 }
 
+/* Row r of group g is the source's row first + g * stride + r. */
 typedef struct {
     View view;
-    const View *stack;
-    uint64_t first_row;
+    const View *source;
+    uint64_t first, stride, height;
 } RowGroupView;
 
-static bool read_expert(const View *view, uint64_t first_row, size_t rows, float *weights,
-                        GError **error)
+static bool read_row_groups(const View *view, uint64_t first_row, size_t rows, float *weights,
+                            GError **error)
 {
     const RowGroupView *self = (const RowGroupView *)view;
-    return view_read(self->stack, self->first_row + first_row, rows, weights, error);
-}
-
-View *view_new_expert(const View *stack, uint64_t index)
-{
-    const uint64_t *dims = stack->shape.dims;
-    RowGroupView *self = g_new(RowGroupView, 1);
-    view_init(&self->view, read_expert, &(Shape){2, {dims[1], dims[2]}}, stack->type);
-    self->view.stored_type = stack->stored_type;
-    self->view.stored_bytes = view_stored_bytes(stack) / dims[0];
-    self->stack = stack;
-    self->first_row = index * dims[1];
-    return &self->view;
-}
-
-static bool read_halves(const View *view, uint64_t first_row, size_t rows, float *weights,
-                        GError **error)
-{
-    const RowGroupView *self = (const RowGroupView *)view;
-    uint64_t height = view->shape.dims[1];
     for (size_t done = 0, count; done < rows; done += count) {
-        uint64_t row = first_row + done;
-        count = MIN(rows - done, height - row % height);
-        if (!view_read(self->stack, self->first_row + row + row / height * height, count,
+        uint64_t group = (first_row + done) / self->height, row = (first_row + done) % self->height;
+        count = MIN(rows - done, self->height - row);
+        if (!view_read(self->source, self->first + group * self->stride + row, count,
                        weights + done * view->columns, error))
             return false;
     }
     return true;
 }
 
+View *view_new_row_groups(const View *source, uint64_t groups, uint64_t first, uint64_t count)
+{
+    RowGroupView *self = g_new(RowGroupView, 1);
+    *self = (RowGroupView){
+        .source = source, .first = first, .stride = source->rows / groups, .height = count};
+    view_init(&self->view, read_row_groups, &(Shape){3, {groups, count, source->columns}},
+              source->type);
+    self->view.stored_type = source->stored_type;
+    uint64_t bytes = view_stored_bytes(source);
+    self->view.stored_bytes =
+        bytes / self->stride * count + bytes % self->stride * count / self->stride;
+    return &self->view;
+}
+
+View *view_new_expert(const View *stack, uint64_t index)
+{
+    uint64_t height = stack->shape.dims[1];
+    View *view = view_new_row_groups(stack, 1, index * height, height);
+    view->shape = (Shape){2, {height, stack->columns}};
+    return view;
+}
+
 View *view_new_halves(const View *stack, bool second)
 {
-    const uint64_t *dims = stack->shape.dims;
-    RowGroupView *self = g_new(RowGroupView, 1);
-    view_init(&self->view, read_halves, &(Shape){3, {dims[0], dims[1] / 2, dims[2]}}, stack->type);
-    self->view.stored_type = stack->stored_type;
-    self->view.stored_bytes = view_stored_bytes(stack) / 2;
-    self->stack = stack;
-    self->first_row = second ? dims[1] / 2 : 0;
-    return &self->view;
+    uint64_t half = stack->shape.dims[1] / 2;
+    return view_new_row_groups(stack, stack->shape.dims[0], second ? half : 0, half);
+}
+
+#define NUMBER_MARK ".E."
+
+/* A stack stays fused past these limits, which are far above any real model's. */
+enum { MAX_EXPERTS = 4096, MAX_MADE = 1 << 20 };
+
+static json_t *entry_for(const Model *model)
+{
+    g_autoptr(json_t) data = embedded_json("fused_experts.json");
+    json_t *entry = json_object_get(data, model->architecture);
+    return json_incref(json_is_string(entry) ? json_object_get(data, json_string_value(entry))
+                                             : entry);
+}
+
+bool unfused_suits(const Model *model, const Format *format)
+{
+    g_autoptr(json_t) entry = entry_for(model);
+    return list_has_text(json_object_get(entry, "formats"), format->name);
+}
+
+bool unfused_loses_transformers(const Model *model)
+{
+    g_autoptr(json_t) entry = entry_for(model);
+    bool needs = json_is_true(json_object_get(entry, "transformers_needs_fused"));
+    for (size_t i = 0; needs && i < model->tensor_count; i++)
+        if (module_is_expert(model->tensors[i].name))
+            return true;
+    return false;
+}
+
+static void *keep(GPtrArray *owned, void *allocation)
+{
+    g_ptr_array_add(owned, allocation);
+    return allocation;
+}
+
+/* The name with its ending replaced by one of the entry's tables, as a new string; NULL if the
+ * table has no such ending. */
+static char *with_new_ending(const json_t *entry, const char *table, const char *name)
+{
+    const char *ending;
+    json_t *replacement;
+    json_object_foreach (json_object_get(entry, table), ending, replacement)
+        if (g_str_has_suffix(name, ending))
+            return g_strdup_printf("%.*s%s", (int)(strlen(name) - strlen(ending)), name,
+                                   json_string_value(replacement));
+    return NULL;
+}
+
+static const char *const *numbered(const json_t *entry, const char *name, uint64_t experts,
+                                   GPtrArray *owned)
+{
+    g_autofree char *pattern = with_new_ending(entry, "stacks", name);
+    if (!pattern || experts > MAX_EXPERTS || owned->len > MAX_MADE)
+        return NULL;
+    const char *mark = g_strrstr(pattern, NUMBER_MARK);
+    const char **names = keep(owned, g_new(const char *, experts));
+    for (uint64_t i = 0; i < experts; i++)
+        names[i] = keep(owned, g_strdup_printf("%.*s.%" PRIu64 ".%s", (int)(mark - pattern),
+                                               pattern, i, mark + strlen(NUMBER_MARK)));
+    return names;
+}
+
+const char *const *unfused_names(const Model *model, const char *name, uint64_t experts,
+                                 GPtrArray *owned)
+{
+    g_autoptr(json_t) entry = entry_for(model);
+    return numbered(entry, name, experts, owned);
+}
+
+static void add_experts(GArray *tensors, const char *const *names, const View *stack,
+                        GPtrArray *owned)
+{
+    for (uint64_t i = 0; i < stack->shape.dims[0]; i++) {
+        UnfusedTensor expert = {names[i], names[i], keep(owned, view_new_expert(stack, i))};
+        g_array_append_val(tensors, expert);
+    }
+}
+
+/* Appends a stack's experts to `tensors`. False if the entry does not know the tensor as a
+ * stack. */
+static bool split_stack(GArray *tensors, const json_t *entry, const Tensor *tensor,
+                        GPtrArray *owned)
+{
+    const View *view = tensor->view;
+    if (view->shape.rank != 3 || view->rows == 0 || view->type->kind != TYPE_KIND_FLOAT)
+        return false;
+    uint64_t experts = view->shape.dims[0];
+    const char *const *whole = numbered(entry, tensor->name, experts, owned);
+    if (whole) {
+        add_experts(tensors, whole, view, owned);
+        return true;
+    }
+    g_autofree char *gate_name = g_strconcat(tensor->name, ".gate", NULL);
+    g_autofree char *up_name = g_strconcat(tensor->name, ".up", NULL);
+    const char *const *gates = numbered(entry, gate_name, experts, owned);
+    const char *const *ups = numbered(entry, up_name, experts, owned);
+    if (!gates || !ups || view->shape.dims[1] % 2 != 0)
+        return false;
+    add_experts(tensors, gates, keep(owned, view_new_halves(view, false)), owned);
+    add_experts(tensors, ups, keep(owned, view_new_halves(view, true)), owned);
+    return true;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return text_compare_naturally(((const UnfusedTensor *)a)->name,
+                                  ((const UnfusedTensor *)b)->name);
+}
+
+GArray *unfused_tensors(const Model *model, bool split, GPtrArray *owned)
+{
+    g_autoptr(json_t) entry = split ? entry_for(model) : NULL;
+    GArray *tensors =
+        g_array_sized_new(FALSE, FALSE, sizeof(UnfusedTensor), (guint)model->tensor_count);
+    for (const Tensor *from = model->tensors; from < model->tensors + model->tensor_count; from++) {
+        if (entry && split_stack(tensors, entry, from, owned))
+            continue;
+        char *renamed = with_new_ending(entry, "renames", from->name);
+        UnfusedTensor tensor = {renamed ? keep(owned, renamed) : from->name, from->name,
+                                from->view};
+        g_array_append_val(tensors, tensor);
+    }
+    if (entry)
+        g_array_sort(tensors, compare_names);
+    return tensors;
 }

@@ -1,13 +1,40 @@
-/* Views between the matrices of a block's experts and one tensor [experts, outputs, inputs]. */
+/* A block's experts in their two forms: a matrix for each, or fused into a stack [experts, outputs,
+ * inputs]. Most inference engines load quantized experts only as numbered matrices, whose names
+ * data/fused_experts.json gives. */
 #pragma once
 
-#include "model/view.h"
+#include "model/model.h"
 
-/* The matrices have one shape, which is not empty. It borrows them, but not the array. */
+/* A stack of matrices of one shape, which is not empty. It borrows the matrices, but not the
+ * array. */
 View *view_new_stack(const View *const *matrices, size_t count);
 
 /* One matrix of a stack, which it borrows. */
 View *view_new_expert(const View *stack, uint64_t index);
 
+/* Cuts the source's rows into `groups` equal groups, such as heads or experts, and keeps `count`
+ * rows of each from its row `first` on: [groups, count, columns]. It borrows the source. */
+View *view_new_row_groups(const View *source, uint64_t groups, uint64_t first, uint64_t count);
+
 /* The first or the second half of the rows of each matrix of a stack, which it borrows. */
 View *view_new_halves(const View *stack, bool second);
+
+typedef struct {
+    const char *name;
+    const char *stored_name; /* the source's; for an expert that was fused, `name` */
+    const View *view;
+} UnfusedTensor;
+
+/* Whether the model's experts, if they are fused, must be numbered in this format. */
+bool unfused_suits(const Model *model, const Format *format);
+/* Whether transformers cannot load the model because its experts are not fused. */
+bool unfused_loses_transformers(const Model *model);
+
+/* All of the model's tensors as a new array of UnfusedTensor, in natural order. With `split`, each
+ * stack becomes its experts. The names and views that are made are added to `owned`. */
+GArray *unfused_tensors(const Model *model, bool split, GPtrArray *owned);
+
+/* The names that a stack's experts have when numbered, or NULL. The `name` of a half of
+ * gate_up_proj ends in ".gate" or ".up". */
+const char *const *unfused_names(const Model *model, const char *name, uint64_t experts,
+                                 GPtrArray *owned);

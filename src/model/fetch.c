@@ -11,7 +11,8 @@
 #include <string.h>
 
 #define ADAPTER_WEIGHTS LORA_WEIGHTS_STEM ".safetensors"
-/* These are downloaded merely to plan, so a model named by mistake is not. */
+/* Adapters and importance matrices are downloaded even to plan. This limit stops a whole model that
+ * was named by mistake. */
 #define LARGEST_EXTRA (UINT64_C(4) << 30)
 
 bool model_is_remote(const Model *model)
@@ -22,7 +23,8 @@ bool model_is_remote(const Model *model)
     return false;
 }
 
-/* `path` is from the model's folder. The index of the weights in use was fetched on opening. */
+/* `path` is relative to the model's folder. Indexes do not count: the one in use was fetched on
+ * opening. */
 static bool is_companion(const char *path)
 {
     if (*path == '.' || strstr(path, "/.") || g_str_has_suffix(path, ".index.json"))
@@ -144,7 +146,8 @@ static bool want(GPtrArray *files, const HubRepository *hub, const char *folder,
     return hub_exists(hub, path);
 }
 
-/* PEFT's folder, or else the folder's only safetensors file. */
+/* Finds the adapter in a folder on the hub: PEFT's folder itself, or else its only safetensors
+ * file. */
 static char *adapter_in(const HubRepository *hub, const char *folder, GPtrArray *files,
                         GError **error)
 {
@@ -167,7 +170,7 @@ static char *adapter_in(const HubRepository *hub, const char *folder, GPtrArray 
     return NULL;
 }
 
-/* An adapter's settings, and its files that take the place of the model's. */
+/* Adds adapter_config.json, and the adapter's files that replace the model's. */
 static void want_adapter_files(GPtrArray *files, const HubRepository *hub, const char *folder)
 {
     if (!want(files, hub, folder, LORA_CONFIG_FILE))

@@ -53,7 +53,8 @@ const json_t *layer_roles_data(const LayerRoles *roles)
     return roles->knowledge;
 }
 
-/* Whether one part fits one part of a pattern. Each ends at a dot or with its string. */
+/* Whether one dot-separated part of a name matches one part of a pattern, in which * is any
+ * text. */
 static bool part_fits(const char *pattern, const char *part)
 {
     const char *star = NULL, *resume = NULL;
@@ -81,7 +82,7 @@ static const char *next_part(const char *text)
     return dot ? dot + 1 : NULL;
 }
 
-/* A last part of "*" stands for any number of parts. */
+/* Whether a pattern matches a whole stem. A last part of "*" stands for any number of parts. */
 static bool fits_from(const char *pattern, const char *stem)
 {
     for (; pattern && stem; pattern = next_part(pattern), stem = next_part(stem)) {
@@ -148,7 +149,8 @@ static void set_stem(GString *stem, const char *name)
 {
     g_string_assign(stem, name);
     char *end = stem->str;
-    for (const char *part = name, *dot; (dot = strchr(part, '.')); part = dot + 1) {
+    for (const char *part = name; strchr(part, '.'); part = next_part(part)) {
+        const char *dot = strchr(part, '.');
         const char *digits_end = part;
         while (g_ascii_isdigit(*digits_end))
             digits_end++;

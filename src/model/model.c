@@ -1,20 +1,11 @@
 #include "model/model.h"
 
-#include "hub/download.h"
-#include "model/companion.h"
+#include "base/embedded.h"
+#include "base/json.h"
+#include "hub/repository.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static void close_input(void *input)
-{
-    input_close(input);
-}
-
-static void free_layer(void *layer)
-{
-    stored_layer_free(layer);
-}
 
 static void free_adapter_file(void *pointer)
 {
@@ -33,8 +24,8 @@ Model *model_new(const char *path)
 {
     Model *model = g_new0(Model, 1);
     model->path = g_strdup(path);
-    model->inputs = g_ptr_array_new_with_free_func(close_input);
-    model->layers = g_ptr_array_new_with_free_func(free_layer);
+    model->inputs = g_ptr_array_new_with_free_func((GDestroyNotify)input_close);
+    model->layers = g_ptr_array_new_with_free_func((GDestroyNotify)stored_layer_free);
     model->merged_factors = g_array_new(FALSE, FALSE, sizeof(double));
     model->adapter_files =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_adapter_file);
@@ -97,6 +88,24 @@ void model_add_tensor(Model *model, const char *name, View *view)
     model->tensors[count] = (Tensor){g_strdup(name), view};
 }
 
+void model_replace_view(Model *model, Tensor *tensor, View *view)
+{
+    g_ptr_array_add(model->owned, tensor->view);
+    tensor->view = view;
+}
+
+void model_drop_tensors(Model *model)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        if (model->tensors[i].view)
+            model->tensors[kept++] = model->tensors[i];
+        else
+            g_free(model->tensors[i].name);
+    }
+    model->tensor_count = kept;
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return text_compare_naturally(((const Tensor *)a)->name, ((const Tensor *)b)->name);
@@ -155,6 +164,26 @@ const Tensor *model_find(const Model *model, const char *name)
     return bsearch(&wanted, model->tensors, model->tensor_count, sizeof(Tensor), compare_names);
 }
 
+bool model_is_diffusion_checkpoint(const Model *model)
+{
+    if (model->metadata || model->config)
+        return false;
+    g_autoptr(json_t) data = embedded_json("comfyui.json");
+    const json_t *prefixes = json_object_get(data, "diffusion_prefixes");
+    size_t index;
+    json_t *text;
+    json_array_foreach (json_object_get(data, "denoisers"), index, text) {
+        g_autoptr(GPatternSpec) denoiser = g_pattern_spec_new(json_string_value(text));
+        for (size_t i = 0; i < model->tensor_count; i++)
+            if (g_pattern_spec_match_string(denoiser, model->tensors[i].name))
+                return true;
+    }
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (list_prefix_length(prefixes, model->tensors[i].name) > 0)
+            return true;
+    return false;
+}
+
 static const Type *commonest_type(const Model *model, bool as_stored)
 {
     g_autoptr(GArray) totals = g_array_new(FALSE, TRUE, sizeof(uint64_t));
@@ -166,9 +195,10 @@ static const Type *commonest_type(const Model *model, bool as_stored)
         unsigned index = type_index(type);
         if (index >= totals->len)
             g_array_set_size(totals, index + 1);
-        uint64_t total = g_array_index(totals, uint64_t, index) += shape_elements(&view->shape);
-        if (total > most) {
-            most = total;
+        uint64_t *total = &g_array_index(totals, uint64_t, index);
+        *total += shape_elements(&view->shape);
+        if (*total > most) {
+            most = *total;
             main_type = type;
         }
     }
@@ -183,80 +213,6 @@ const Type *model_main_type(const Model *model)
 const Type *model_main_stored_type(const Model *model)
 {
     return commonest_type(model, true);
-}
-
-char *model_file_path(const Model *model, const char *name)
-{
-    const AdapterFile *file = g_hash_table_lookup(model->adapter_files, name);
-    if (file)
-        return g_strdup(file->path);
-    return g_build_filename(model->folder ? model->folder : model->path, name, NULL);
-}
-
-bool model_file_is_replaced(const Model *model, const char *name)
-{
-    return g_hash_table_contains(model->adapter_files, name);
-}
-
-static int compare_file_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-GPtrArray *model_adapter_file_names(const Model *model)
-{
-    GPtrArray *names = g_ptr_array_new();
-    GHashTableIter files;
-    g_hash_table_iter_init(&files, model->adapter_files);
-    for (void *name, *file; g_hash_table_iter_next(&files, &name, &file);)
-        if (((const AdapterFile *)file)->contents)
-            g_ptr_array_add(names, name);
-    g_ptr_array_sort(names, compare_file_names);
-    return names;
-}
-
-void model_replace_file(Model *model, const char *name, const char *path, GBytes *contents)
-{
-    AdapterFile *file = g_new(AdapterFile, 1);
-    *file = (AdapterFile){g_strdup(path), contents ? g_bytes_ref(contents) : NULL};
-    g_hash_table_replace(model->adapter_files, g_strdup(name), file);
-}
-
-/* An adapter's companion, or a built-in model's; NULL if there is none. */
-static GBytes *file_in_memory(const Model *model, const char *name)
-{
-    const AdapterFile *file = g_hash_table_lookup(model->adapter_files, name);
-    if (file)
-        return file->contents;
-    return model->builtin_files ? g_hash_table_lookup(model->builtin_files, name) : NULL;
-}
-
-bool model_read_file(const Model *model, const char *name, GBytes **contents, GError **error)
-{
-    *contents = NULL;
-    if (model->folder && !model_file_is_replaced(model, name)) {
-        g_autofree char *path = model_file_path(model, name);
-        return hub_download_companion(model->hub, path, error) &&
-               companion_read(path, contents, error);
-    }
-    GBytes *held = file_in_memory(model, name);
-    if (held)
-        *contents = g_bytes_ref(held);
-    return true;
-}
-
-bool model_read_json(const Model *model, const char *name, json_t **document, GError **error)
-{
-    *document = NULL;
-    g_autofree char *path = model_file_path(model, name);
-    if (model->folder && !model_file_is_replaced(model, name))
-        return hub_download_companion(model->hub, path, error) &&
-               companion_read_json(path, document, error);
-    GBytes *held = file_in_memory(model, name);
-    if (!held)
-        return true;
-    *document = json_scan_file(path, held, error);
-    return *document != NULL;
 }
 
 bool model_class_matches(const json_t *config, const char *pattern)

@@ -6,7 +6,7 @@
 typedef struct {
     View view;
     SideScales stored;
-    /* Read once, since they lie apart from the rows, and perhaps across a network. */
+    /* X.scale is read once, since it lies apart from the rows, perhaps across a network. */
     gint known;
     float factors[];
 } SideScaledView;
@@ -58,19 +58,13 @@ static const Tensor *find_side(const Model *model, const Tensor *weight, SideSca
     Part part = side_part(side, &weight->view->shape);
     g_autofree char *name = part_name(weight->name, part.tail, part.naming);
     const Tensor *found = model_find(model, name);
-    return found && found->view->type == part.type && shape_equal(&found->view->shape, &part.shape)
+    return found && found->view && found->view->type == part.type &&
+                   shape_equal(&found->view->shape, &part.shape)
                ? found
                : NULL;
 }
 
-static bool may_have_sides(const Tensor *tensor)
-{
-    const View *view = tensor->view;
-    return view->type == type_get(TYPE_NVFP4) && view->rows > 0 && view->shape.rank >= 2 &&
-           g_str_has_suffix(tensor->name, ".weight");
-}
-
-static void join(Model *model, Tensor *weight, const Tensor *scale, bool *taken)
+static void join(Model *model, Tensor *weight, const Tensor *scale)
 {
     SideScaledView *self = g_malloc0(sizeof *self + scale->view->rows * sizeof(float));
     self->view = *weight->view;
@@ -78,16 +72,15 @@ static void join(Model *model, Tensor *weight, const Tensor *scale, bool *taken)
     self->view.stored_bytes = view_stored_bytes(weight->view);
     self->stored.blocks = weight->view;
     for (SideScaleKind side = 0; side < SIDE_COUNT; side++) {
-        const Tensor *found = find_side(model, weight, side);
+        Tensor *found = (Tensor *)find_side(model, weight, side);
         if (!found)
             continue;
         self->stored.sides[side] = found->view;
         self->view.stored_bytes += view_stored_bytes(found->view);
         model->weight_count -= found->view->rows;
-        taken[found - model->tensors] = true;
+        model_replace_view(model, found, NULL);
     }
-    g_ptr_array_add(model->owned, weight->view);
-    weight->view = &self->view;
+    model_replace_view(model, weight, &self->view);
 }
 
 void side_scales_join(Model *model)
@@ -95,20 +88,14 @@ void side_scales_join(Model *model)
     g_autoptr(json_t) table = embedded_json("tensor_scales.json");
     const json_t *trained = json_object_get(json_object_get(table, "trained"),
                                             model->architecture ? model->architecture : "");
-    g_autofree bool *taken = g_new0(bool, model->tensor_count);
     for (Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
-        const Tensor *scale = may_have_sides(tensor) ? find_side(model, tensor, SIDE_SCALE) : NULL;
+        const View *view = tensor->view; /* NULL for a side tensor that has been joined */
+        if (!view || view->type != type_get(TYPE_NVFP4) || view->rows == 0 ||
+            view->shape.rank < 2 || !g_str_has_suffix(tensor->name, ".weight"))
+            continue;
+        const Tensor *scale = find_side(model, tensor, SIDE_SCALE);
         if (scale && !list_has_pattern_for(trained, scale->name))
-            join(model, tensor, scale, taken);
+            join(model, tensor, scale);
     }
-    size_t kept = 0;
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        if (taken[i]) {
-            g_free(model->tensors[i].name);
-            g_ptr_array_add(model->owned, model->tensors[i].view);
-        } else {
-            model->tensors[kept++] = model->tensors[i];
-        }
-    }
-    model->tensor_count = kept;
+    model_drop_tensors(model);
 }

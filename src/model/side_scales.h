@@ -1,5 +1,5 @@
-/* In a GGUF file, NVFP4's X.weight may come with X.scale, which multiplies it, and X.input_scale.
- * Each is one F32, or one for each expert. A model holds them all as one tensor. */
+/* In a GGUF file, NVFP4's X.weight may come with the side tensors X.scale, which multiplies it, and
+ * X.input_scale. Each is one F32, or one for each expert. A model holds all three as one tensor. */
 #pragma once
 
 #include "model/model.h"
@@ -11,12 +11,12 @@ typedef struct {
     const View *sides[SIDE_COUNT]; /* the second may be NULL */
 } SideScales;
 
-/* How it is stored beside a weight of that shape. */
+/* The name, type and shape of a side tensor, for a weight of this shape. */
 Part side_part(SideScaleKind side, const Shape *weight);
 
-/* For a finished model from GGUF. The view of such a tensor reads true weights, and can be copied
- * only together with its sides. */
+/* Joins each weight with its side tensors, in a finished model from GGUF. The joined view reads
+ * scaled weights, and can be copied only together with its sides. */
 void side_scales_join(Model *model);
 
-/* NULL unless the view is one of those. */
+/* The stored tensors of a joined view; NULL for any other view. */
 const SideScales *side_scales_of(const View *view);

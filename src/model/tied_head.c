@@ -23,6 +23,7 @@ typedef struct {
     atomic_bool complete; /* every row has been compared, or a difference found */
 } HeadComparison;
 
+/* Sets `differs` if some rows do. Equal stored bytes settle it without decoding. */
 static bool compare_rows(HeadComparison *comparison, uint64_t first, size_t rows, GError **error)
 {
     const View *a = comparison->embedding, *b = comparison->head;

@@ -5,10 +5,12 @@
 #include "base/progress.h"
 #include "model/model.h"
 
-/* Reads up to the first difference, once for each model. Of weights that are still on the hub it
- * reads only a few rows, and leaves the rest to tied_head_verify. The views are the model's own. */
+/* Compares two of the model's views up to their first difference, once for each model. For weights
+ * that are still on the hub it compares only a few rows, and leaves the rest to
+ * tied_head_verify. */
 bool tied_head_is_copy(const Model *model, const View *embedding, const View *head, bool *is_copy,
                        GError **error);
 
-/* Before anything is written: fails if a head that was taken for a copy is none. */
+/* Call it before anything is written. Fails if an output layer that was taken for a copy is not
+ * one. */
 bool tied_head_verify(const Model *model, unsigned threads, Progress *progress, GError **error);

@@ -11,6 +11,7 @@ typedef struct {
     union {
         size_t head_rows;
         float addend;
+        HeadTiling tiling;
         uint64_t picked[2];
         const View *divisors, *factors;
     };
@@ -70,12 +71,67 @@ View *view_new_interleaved(const View *source, size_t head_rows)
     return &self->view;
 }
 
+static size_t source_head(const HeadTiling *tiling, size_t head)
+{
+    return head % tiling->key_heads * (tiling->heads / tiling->key_heads) +
+           head / tiling->key_heads;
+}
+
+static bool read_tiled_rows(const View *view, uint64_t first_row, size_t rows, float *weights,
+                            GError **error)
+{
+    const TransformView *self = (const TransformView *)view;
+    size_t width = self->tiling.head_dim;
+    uint64_t start = view->rows - self->tiling.heads * width;
+    for (size_t done = 0, count; done < rows; done += count) {
+        uint64_t row = first_row + done, from = row, run = start - row;
+        if (row >= start) {
+            size_t within = (row - start) % width;
+            from = start + source_head(&self->tiling, (row - start) / width) * width + within;
+            run = width - within;
+        }
+        count = MIN(rows - done, run);
+        if (!view_read(self->source, from, count, weights + done * view->columns, error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_tiled_columns(const View *view, uint64_t first_row, size_t rows, float *weights,
+                               GError **error)
+{
+    const TransformView *self = (const TransformView *)view;
+    size_t width = self->tiling.head_dim, count = self->tiling.heads * width;
+    if (!view_read(self->source, first_row, rows, weights, error))
+        return false;
+    g_autofree float *grouped = g_new(float, count);
+    for (size_t row = 0; row < rows; row++) {
+        float *heads = weights + (row + 1) * view->columns - count;
+        memcpy(grouped, heads, count * sizeof *heads);
+        for (size_t head = 0; head < self->tiling.heads; head++)
+            memcpy(heads + head * width, grouped + source_head(&self->tiling, head) * width,
+                   width * sizeof *heads);
+    }
+    return true;
+}
+
+View *view_new_tiled(const View *source, HeadTiling tiling)
+{
+    TransformView *self =
+        transform_new(source, tiling.columns ? read_tiled_columns : read_tiled_rows, &source->shape,
+                      source->type);
+    self->view.stored_bytes = view_stored_bytes(source);
+    self->tiling = tiling;
+    return &self->view;
+}
+
 enum {
     TILE_ROWS = 16,          /* source rows at a time: a cache line of each transposed row */
     SKIP_WORTH_A_CALL = 4096 /* bytes that take about as long to copy as a system call takes */
 };
 
-/* Columns `first` to `first + width` of some rows of a stored matrix, packed together. */
+/* Decodes the columns from `first` to `first + width` of some rows of a stored matrix into
+ * `tile`. */
 static bool read_stored_tile(const View *source, uint64_t first_row, size_t rows, size_t first,
                              size_t width, void *bytes, float *tile, GError **error)
 {
@@ -89,6 +145,8 @@ static bool read_stored_tile(const View *source, uint64_t first_row, size_t rows
     return true;
 }
 
+/* The wanted rows are columns of the source, which is read TILE_ROWS rows at a time. A stored
+ * source with long rows is read only in those columns. */
 static bool read_transposed(const View *view, uint64_t first_row, size_t rows, float *weights,
                             GError **error)
 {
@@ -121,7 +179,8 @@ static bool read_unchanged(const View *view, uint64_t first_row, size_t rows, fl
 View *view_new_transposed(const View *source)
 {
     Shape shape = {2, {source->shape.dims[1], source->shape.dims[0]}};
-    /* Done twice, it would read the whole matrix for every few rows. */
+    /* A transpose of a transpose is the source. Stacked, they would read all of it for every few
+     * rows. */
     if (source->read == read_transposed)
         return &transform_new(((const TransformView *)source)->source, read_unchanged, &shape,
                               source->type)
@@ -207,8 +266,8 @@ View *view_new_shifted(const View *source, float addend)
     return &self->view;
 }
 
-static bool read_rates(const View *view, uint64_t first_row, size_t rows, float *weights,
-                       GError **error)
+static bool read_negative_exponential(const View *view, uint64_t first_row, size_t rows,
+                                      float *weights, GError **error)
 {
     if (!read_unchanged(view, first_row, rows, weights, error))
         return false;
@@ -219,7 +278,8 @@ static bool read_rates(const View *view, uint64_t first_row, size_t rows, float 
 
 View *view_new_negative_exponential(const View *source)
 {
-    return &transform_new(source, read_rates, &source->shape, type_get(TYPE_F32))->view;
+    return &transform_new(source, read_negative_exponential, &source->shape, type_get(TYPE_F32))
+                ->view;
 }
 
 View *view_new_matrix_of_rows(const View *source)
@@ -228,16 +288,10 @@ View *view_new_matrix_of_rows(const View *source)
     return &transform_new(source, read_unchanged, &shape, source->type)->view;
 }
 
-static bool read_cut(const View *view, uint64_t first_row, size_t rows, float *weights,
-                     GError **error)
-{
-    return view_read(((const TransformView *)view)->source, first_row, rows, weights, error);
-}
-
 View *view_new_first_rows(const View *source, uint64_t rows)
 {
     Shape shape = {2, {rows, source->columns}};
-    View *view = &transform_new(source, read_cut, &shape, source->type)->view;
+    View *view = &transform_new(source, read_unchanged, &shape, source->type)->view;
     view->input = source->input;
     view->offset = source->offset;
     return view;
@@ -330,17 +384,12 @@ View *view_new_matrix(const float *values, size_t rows, size_t columns)
     return view_new_constant(values, &(Shape){2, {rows, columns}});
 }
 
-static bool read_ones(const View *view G_GNUC_UNUSED, uint64_t first_row G_GNUC_UNUSED, size_t rows,
-                      float *weights, GError **error G_GNUC_UNUSED)
-{
-    for (size_t i = 0; i < rows; i++)
-        weights[i] = 1;
-    return true;
-}
-
 View *view_new_ones(size_t count)
 {
-    View *view = g_new(View, 1);
-    view_init(view, read_ones, &(Shape){1, {count}}, type_get(TYPE_F16));
+    g_autofree float *ones = g_new(float, count);
+    for (size_t i = 0; i < count; i++)
+        ones[i] = 1;
+    View *view = view_new_vector(ones, count);
+    view->type = view->stored_type = type_get(TYPE_F16);
     return view;
 }

@@ -1,47 +1,62 @@
-/* Views that rearrange or adjust another view. Each borrows its source. */
+/* Views that rearrange or adjust another view, and views of values in memory. Each borrows the
+ * views that it is given. */
 #pragma once
 
 #include "model/view.h"
 
-/* Within each head of `head_rows` rows, alternates the rows of its first and second halves: the
- * step from transformers' rotary layout to llama.cpp's. `head_rows` is even and divides the rows.
- */
+/* From transformers' RoPE layout (rotate_half) to llama.cpp's (adjacent pairs). Within each head of
+ * h = `head_rows` rows, row 2i is the source's row i, and row 2i + 1 its row h/2 + i. h is even and
+ * divides the rows. */
 View *view_new_interleaved(const View *source, size_t head_rows);
-/* Where a row of such a view lies in its source. Any other view's rows stay where they are. */
+/* The source's row for a row of an interleaved view. For any other view, the row itself. */
 uint64_t view_source_row(const View *view, uint64_t row);
 
-/* The source is a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
+/* Gated DeltaNet's value heads that share a key head lie together in transformers: by their key
+ * heads, 0 0 1 1 2 2. llama.cpp wants them tiled: 0 1 2 0 1 2. */
+typedef struct {
+    size_t heads, key_heads; /* key_heads divides heads */
+    size_t head_dim;
+    bool columns; /* the heads are the last columns; otherwise the last rows */
+} HeadTiling;
+
+View *view_new_tiled(const View *source, HeadTiling tiling);
+
+/* The transpose of a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
 View *view_new_transposed(const View *source);
-/* Whether it is one of those, and does not merely undo another. */
+/* Whether a view transposes its source, and does not merely undo another transpose. */
 bool view_is_transposed(const View *view);
 
 /* The same values in F32, for a format that lacks the source's type. */
 View *view_new_widened(const View *source);
 
+/* x + addend, for each value. */
 View *view_new_shifted(const View *source, float addend);
 /* -exp(x), for each value. */
 View *view_new_negative_exponential(const View *source);
 /* The same rows in two dimensions. */
 View *view_new_matrix_of_rows(const View *source);
 
-/* Each column of a matrix divided by its element of a vector, which is borrowed too. */
+/* W[i][j] / divisors[j]. */
 View *view_new_divided(const View *source, const View *divisors);
 
-/* The rows in equal runs, each times its element of a vector, which is borrowed too. */
+/* Cuts the rows into as many equal runs as there are factors, and multiplies each run by its
+ * factor. */
 View *view_new_scaled_runs(const View *source, const View *factors);
 
-/* The first rows of a matrix. They can be copied if the source's can. */
+/* The first rows of a matrix, which can be copied from the file if the source's can. */
 View *view_new_first_rows(const View *source, uint64_t rows);
 
 #define VIEW_ZERO_ROW UINT64_MAX
 /* Two rows of a matrix. Either may be VIEW_ZERO_ROW, which is a row of zeros. */
 View *view_new_two_rows(const View *source, uint64_t first, uint64_t second);
 
-/* A convolution's kernel with its last axis moved to the second place: from MLX's to PyTorch's. */
+/* Moves the last axis to the second place. That transposes each matrix of a stack, and takes a
+ * convolution's kernel from MLX's layout to PyTorch's. */
 View *view_new_channels_first(const View *source);
 
 /* A vector that holds a copy of the values. */
 View *view_new_vector(const float *values, size_t count);
-/* Likewise a matrix. */
+/* A matrix that holds a copy of the values. */
 View *view_new_matrix(const float *values, size_t rows, size_t columns);
+/* A vector of ones, in F16. */
 View *view_new_ones(size_t count);

@@ -2,7 +2,7 @@
 
 #include "quant/codec.h"
 
-/* Small enough to be still in the core's cache when it is decoded. */
+/* Stored bytes are decoded in pieces that stay in the core's cache. */
 enum { PIECE_BYTES = 64 << 10 };
 
 void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type)

@@ -4,7 +4,7 @@
 
 #include "formats/parts.h"
 
-/* Readers refuse longer rows, so that a few rows always fit in memory. */
+/* Longer rows are refused, so that a few rows always fit in memory. */
 enum { VIEW_MAX_COLUMNS = 1 << 22 };
 
 typedef struct View View;
@@ -21,10 +21,10 @@ struct View {
     uint64_t rows;
     size_t columns;
     const Type *type; /* the narrowest type that holds these values exactly */
-    /* What the source holds them in. It differs from `type` for a quantized layer, whose type is
-     * F32, and once a LoRA has been merged. */
+    /* The type in the source's file. It differs from `type`, which is then F32, for a quantized
+     * layer and for a tensor that a LoRA has changed. */
     const Type *stored_type;
-    /* 0, or its share of the source's bytes where neither that type nor `layer` tells it. */
+    /* The view's share of the source's bytes, or 0 if stored_type or `layer` tells that. */
     uint64_t stored_bytes;
     /* Set only where the view is a source's quantized layer, unchanged. */
     const StoredLayer *layer;
@@ -36,7 +36,7 @@ struct View {
 /* Fills the common part of a new kind of view. */
 void view_init(View *view, ViewRead *read, const Shape *shape, const Type *type);
 
-/* Reading fails, naming the type, where there is no decoder. */
+/* A tensor as its file holds it. Reading fails, naming the type, if that has no decoder. */
 View *view_new_stored(const Input *input, const StoredTensor *stored);
 
 static inline bool view_read(const View *view, uint64_t first_row, size_t rows, float *weights,
@@ -45,7 +45,7 @@ static inline bool view_read(const View *view, uint64_t first_row, size_t rows, 
     return view->read(view, first_row, rows, weights, error);
 }
 
-/* What the source spends on it, with a quantized layer's scales. */
+/* The bytes that the view's weights take in the source, with a quantized layer's scales. */
 uint64_t view_stored_bytes(const View *view);
 
 /* The stored bytes of some rows, for a view that has an input. */

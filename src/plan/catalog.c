@@ -72,7 +72,7 @@ static bool merge_loras(Model *model, const Plan *plan, GError **error)
     if (!lora_merge_in_folder(model, requests, count, error))
         return plan_cite(plan, OPTION_MODEL, error);
     for (size_t i = 0; i < count; i++)
-        if (!lora_merge(model, &requests[i], error))
+        if (!lora_merge(model, &requests[i], error) || !export_gguf_follow_lora(model, error))
             return plan_cite(plan, OPTION_LORA, error);
     return true;
 }

@@ -3,7 +3,6 @@
 #include "base/embedded.h"
 #include "base/json.h"
 #include "base/json_scan.h"
-#include "export/export.h"
 
 #include <string.h>
 
@@ -14,14 +13,9 @@ bool checkpoint_is_matrix(const Tensor *tensor)
            g_str_has_suffix(tensor->name, ".weight");
 }
 
-static void pattern_free(void *pattern)
-{
-    g_pattern_spec_free(pattern);
-}
-
 static GPtrArray *patterns_new(const json_t *list)
 {
-    GPtrArray *patterns = g_ptr_array_new_with_free_func(pattern_free);
+    GPtrArray *patterns = g_ptr_array_new_with_free_func((GDestroyNotify)g_pattern_spec_free);
     for (size_t i = 0; i < json_array_size(list); i++)
         g_ptr_array_add(patterns, g_pattern_spec_new(json_string_value(json_array_get(list, i))));
     return patterns;
@@ -36,10 +30,10 @@ static bool patterns_match(const GPtrArray *patterns, const char *name)
     return false;
 }
 
-/* Whether the main model has a matrix here. */
+/* Whether the tensor at `index` is a matrix of the main model. */
 static bool is_layer(const ComfyCheckpoint *checkpoint, size_t index)
 {
-    return !checkpoint->members[index].companion &&
+    return !checkpoint->tensors[index].companion &&
            checkpoint_is_matrix(&checkpoint->model->tensors[index]);
 }
 
@@ -47,24 +41,24 @@ static const char *first_layer_among(const ComfyCheckpoint *checkpoint, const js
 {
     g_autoptr(GPtrArray) patterns = patterns_new(list);
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++)
-        if (is_layer(checkpoint, i) && patterns_match(patterns, checkpoint->members[i].bare))
-            return checkpoint->members[i].bare;
+        if (is_layer(checkpoint, i) && patterns_match(patterns, checkpoint->tensors[i].bare))
+            return checkpoint->tensors[i].bare;
     return NULL;
 }
 
-/* Returns whether any tensor has a prefix that only a diffusion model has. */
+/* Sets each tensor's module names. True if any has a prefix that only a diffusion model has. */
 static bool name_modules(ComfyCheckpoint *checkpoint, const json_t *data)
 {
     bool any_prefixed = false;
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
         const char *name = checkpoint->model->tensors[i].name, *dot = strrchr(name, '.');
-        ComfyTensor *member = &checkpoint->members[i];
-        member->module = g_string_chunk_insert_len(checkpoint->texts, name, dot ? dot - name : 0);
+        ComfyTensor *tensor = &checkpoint->tensors[i];
+        tensor->module = g_string_chunk_insert_len(checkpoint->texts, name, dot ? dot - name : 0);
         size_t skipped = list_prefix_length(json_object_get(data, "diffusion_prefixes"), name);
         any_prefixed |= skipped > 0;
         if (skipped == 0)
             skipped = list_prefix_length(json_object_get(data, "other_prefixes"), name);
-        member->bare = member->module + MIN(skipped, strlen(member->module));
+        tensor->bare = tensor->module + MIN(skipped, strlen(tensor->module));
     }
     return any_prefixed;
 }
@@ -80,20 +74,21 @@ static const char *companion_of(const json_t *data, const char *name, bool any_p
     return any_prefixed && outside ? "other model" : NULL;
 }
 
-/* With no diffusion model beside them, they are what is to be converted. */
+/* Marks the tensors of VAEs and text encoders. With no diffusion model beside them they stay
+ * unmarked, since they are then what is to be converted. */
 static void find_companions(ComfyCheckpoint *checkpoint, const json_t *data, bool any_prefixed)
 {
     const Model *model = checkpoint->model;
     bool accompanied = any_prefixed;
     for (size_t i = 0; i < model->tensor_count; i++) {
-        checkpoint->members[i].companion = companion_of(data, model->tensors[i].name, any_prefixed);
+        checkpoint->tensors[i].companion = companion_of(data, model->tensors[i].name, any_prefixed);
         accompanied |= is_layer(checkpoint, i);
     }
     for (size_t i = 0; !accompanied && i < model->tensor_count; i++)
-        checkpoint->members[i].companion = NULL;
+        checkpoint->tensors[i].companion = NULL;
 }
 
-/* A pattern is tried on as many of the last parts as it has itself. */
+/* The last `count` dot-separated parts of a name. */
 static const char *last_parts(const char *name, size_t count)
 {
     const char *start = name + strlen(name);
@@ -102,17 +97,18 @@ static const char *last_parts(const char *name, size_t count)
     return start;
 }
 
+/* Gives `kind` to the matrices whose names end in parts that match the pattern. */
 static void find_kind(ComfyCheckpoint *checkpoint, const char *kind, const char *text)
 {
     g_autoptr(GPatternSpec) pattern = g_pattern_spec_new(text);
     size_t parts = 1;
-    for (const char *dot = text; (dot = strchr(dot, '.')); dot++)
-        parts++;
+    for (const char *at = text; *at; at++)
+        parts += *at == '.';
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-        ComfyTensor *member = &checkpoint->members[i];
-        if (!member->kind && checkpoint->model->tensors[i].view->shape.rank == 2 &&
-            g_pattern_spec_match_string(pattern, last_parts(member->bare, parts)))
-            member->kind = g_intern_string(kind);
+        ComfyTensor *tensor = &checkpoint->tensors[i];
+        if (!tensor->kind && checkpoint->model->tensors[i].view->shape.rank == 2 &&
+            g_pattern_spec_match_string(pattern, last_parts(tensor->bare, parts)))
+            tensor->kind = g_intern_string(kind);
     }
 }
 
@@ -126,8 +122,8 @@ static void find_roles(ComfyCheckpoint *checkpoint, const json_t *data)
 
     g_autoptr(GPtrArray) read = patterns_new(json_object_get(data, "shape_is_read"));
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++)
-        checkpoint->members[i].shape_is_read =
-            is_layer(checkpoint, i) && patterns_match(read, checkpoint->members[i].bare);
+        checkpoint->tensors[i].shape_is_read =
+            is_layer(checkpoint, i) && patterns_match(read, checkpoint->tensors[i].bare);
 }
 
 /* Whether the main model has such a module, with so many rows unless that is 0. */
@@ -135,9 +131,9 @@ static bool has_module(const ComfyCheckpoint *checkpoint, const json_t *text, ui
 {
     g_autoptr(GPatternSpec) pattern = g_pattern_spec_new(json_string_value(text));
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-        const ComfyTensor *member = &checkpoint->members[i];
-        if (!member->companion && (rows == 0 || checkpoint->model->tensors[i].view->rows == rows) &&
-            g_pattern_spec_match_string(pattern, member->bare))
+        const ComfyTensor *tensor = &checkpoint->tensors[i];
+        if (!tensor->companion && (rows == 0 || checkpoint->model->tensors[i].view->rows == rows) &&
+            g_pattern_spec_match_string(pattern, tensor->bare))
             return true;
     }
     return false;
@@ -161,6 +157,7 @@ static bool rule_fits(const ComfyCheckpoint *checkpoint, const json_t *rule)
     return false;
 }
 
+/* Applies the first of the rules for models that ComfyUI loads only as floats. */
 static void find_float_layers(ComfyCheckpoint *checkpoint, const json_t *rules, bool is_denoiser)
 {
     size_t index;
@@ -172,9 +169,9 @@ static void find_float_layers(ComfyCheckpoint *checkpoint, const json_t *rules, 
         const char *kind = g_intern_string(member_text(rule, "kind"));
         g_autoptr(GPtrArray) only = patterns_new(json_object_get(rule, "only"));
         for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-            ComfyTensor *member = &checkpoint->members[i];
-            if (!member->kind && (only->len == 0 || patterns_match(only, member->bare)))
-                member->kind = kind;
+            ComfyTensor *tensor = &checkpoint->tensors[i];
+            if (!tensor->kind && (only->len == 0 || patterns_match(only, tensor->bare)))
+                tensor->kind = kind;
         }
         if (only->len == 0) {
             checkpoint->loaded_as_floats = kind;
@@ -189,7 +186,7 @@ ComfyCheckpoint *checkpoint_new(const Model *model)
     g_autoptr(json_t) data = embedded_json("comfyui.json");
     ComfyCheckpoint *checkpoint = g_new(ComfyCheckpoint, 1);
     *checkpoint = (ComfyCheckpoint){.model = model,
-                                    .members = g_new0(ComfyTensor, model->tensor_count),
+                                    .tensors = g_new0(ComfyTensor, model->tensor_count),
                                     .texts = g_string_chunk_new(1 << 16)};
     bool any_prefixed = name_modules(checkpoint, data);
     find_companions(checkpoint, data, any_prefixed);
@@ -204,24 +201,9 @@ ComfyCheckpoint *checkpoint_new(const Model *model)
     return checkpoint;
 }
 
-bool model_is_diffusion_checkpoint(const Model *model)
-{
-    if (model->metadata || model->config)
-        return false;
-    g_autoptr(json_t) data = embedded_json("comfyui.json");
-    const json_t *prefixes = json_object_get(data, "diffusion_prefixes");
-    g_autoptr(GPtrArray) denoisers = patterns_new(json_object_get(data, "denoisers"));
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const char *name = model->tensors[i].name;
-        if (list_prefix_length(prefixes, name) > 0 || patterns_match(denoisers, name))
-            return true;
-    }
-    return false;
-}
-
 void checkpoint_free(ComfyCheckpoint *checkpoint)
 {
-    g_free(checkpoint->members);
+    g_free(checkpoint->tensors);
     g_string_chunk_free(checkpoint->texts);
     g_free(checkpoint);
 }

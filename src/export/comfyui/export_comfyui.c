@@ -1,6 +1,6 @@
 /* The export for ComfyUI: the source's own tensors, and which of them may be quantized. */
 #include "export/comfyui/family.h"
-#include "export/gguf/tensor_table.h"
+#include "export/export.h"
 #include "formats/comfyui.h"
 
 #include <string.h>
@@ -13,7 +13,8 @@ static bool contains_any(const char *name, char *const *patterns)
     return false;
 }
 
-/* For quantized layers that must be decoded. BF16 holds any of them, but F16 is finer. */
+/* The float type for a source's quantized layers that must be dequantized: the model's own half
+ * type. BF16 holds any value, but F16 is finer. */
 static const Type *half_type(const Model *model)
 {
     uint64_t weights[TYPE_ENCODED_COUNT] = {0};
@@ -25,7 +26,7 @@ static const Type *half_type(const Model *model)
     return type_get(weights[TYPE_F16] > weights[TYPE_BF16] ? TYPE_F16 : TYPE_BF16);
 }
 
-static const char *why_no_matrix(const Tensor *tensor)
+static const char *unquantizable_reason(const Tensor *tensor)
 {
     const View *view = tensor->view;
     const char *reason = export_unquantizable_reason(tensor->name, view);
@@ -38,19 +39,19 @@ static const char *why_no_matrix(const Tensor *tensor)
     return view->stored_type == type_get(TYPE_F64) ? "double precision" : NULL;
 }
 
-static ExportTensor judge(const Tensor *source, const ComfyTensor *member,
-                          const ComfyFamily *family)
+static ExportTensor classify(const Tensor *source, const ComfyTensor *info,
+                             const ComfyFamily *family)
 {
     ExportTensor tensor = {.source_name = source->name, .name = source->name, .view = source->view};
-    tensor.fixed_reason = member->companion ? member->companion : why_no_matrix(source);
+    tensor.fixed_reason = info->companion ? info->companion : unquantizable_reason(source);
     if (tensor.fixed_reason)
         return tensor;
-    bool spared = contains_any(member->module, family->keep_float);
-    tensor.fixed_reason = member->kind;
-    tensor.spared_reason = spared && !member->kind ? "family" : NULL;
-    tensor.keeps_shape = member->shape_is_read;
-    tensor.priority = contains_any(member->bare, family->priority);
-    tensor.holds_place = !spared && (member->kind || member->shape_is_read) &&
+    bool spared = contains_any(info->module, family->keep_float);
+    tensor.fixed_reason = info->kind;
+    tensor.spared_reason = spared && !info->kind ? "family" : NULL;
+    tensor.keeps_shape = info->shape_is_read;
+    tensor.priority = contains_any(info->bare, family->priority);
+    tensor.holds_place = !spared && (info->kind || info->shape_is_read) &&
                          source->view->columns % HADAMARD_SIZE == 0;
     return tensor;
 }
@@ -59,16 +60,6 @@ static int compare_keys(const void *a, const void *b, void *tensors)
 {
     const ExportTensor *table = tensors;
     return strcmp(table[*(const uint32_t *)a].name, table[*(const uint32_t *)b].name);
-}
-
-static uint32_t *byte_order(Export *export)
-{
-    uint32_t *order = g_new(uint32_t, export->tensor_count);
-    for (uint32_t i = 0; i < export->tensor_count; i++)
-        order[i] = i;
-    g_qsort_with_data(order, (int)export->tensor_count, sizeof *order, compare_keys,
-                      export->tensors);
-    return order;
 }
 
 static void add_tensors(Export *export, const ComfyCheckpoint *checkpoint,
@@ -84,14 +75,14 @@ static void add_tensors(Export *export, const ComfyCheckpoint *checkpoint,
             g_hash_table_insert(layers, layer->name, layer);
     }
     for (size_t i = 0; i < model->tensor_count; i++) {
-        ExportTensor tensor = judge(&model->tensors[i], &checkpoint->members[i], family);
+        ExportTensor tensor = classify(&model->tensors[i], &checkpoint->tensors[i], family);
         const Type *stored = tensor.view->stored_type;
         /* FP8 without scales can be copied, but not encoded once a LoRA has changed it. */
         bool stays = stored->in_safetensors && (tensor.view->input || type_can_encode(stored));
         if (tensor.fixed_reason)
             tensor.fixed_type = stays ? stored : decoded;
         if (!tensor.fixed_reason || tensor.holds_place)
-            tensor.module = export_keep(export, g_strdup(checkpoint->members[i].bare));
+            tensor.module = export_keep(export, g_strdup(checkpoint->tensors[i].bare));
         const StoredLayer *layer = g_hash_table_lookup(layers, tensor.source_name);
         tensor.full_precision = layer && layer->scheme.full_precision;
         tensor.input_scale = layer ? layer->shared.input_scale : 0;
@@ -125,7 +116,12 @@ Export *export_comfyui(const Model *model, const char *family, GError **error)
     add_tensors(export, checkpoint, chosen);
     warn(export, checkpoint);
     export->engines = ENGINE_COMFYUI | ENGINE_QUANTPLAN;
-    export->mix_order = byte_order(export);
+    /* The mixed ratio lists the tensors by the bytes of their names. */
+    export->mix_order = g_new(uint32_t, export->tensor_count);
+    for (uint32_t i = 0; i < export->tensor_count; i++)
+        export->mix_order[i] = i;
+    g_qsort_with_data(export->mix_order, (int)export->tensor_count, sizeof(uint32_t), compare_keys,
+                      export->tensors);
     export->priority_names = g_steal_pointer(&chosen->priority);
     export->family = g_steal_pointer(&chosen->name);
     export->family_evidence = g_steal_pointer(&chosen->evidence);

@@ -1,12 +1,144 @@
 #include "export/comfyui/family.h"
 
+#include "base/embedded.h"
+#include "base/input.h"
 #include "base/json.h"
-#include "export/comfyui/family_file.h"
+#include "base/text.h"
 #include "export/export.h"
+#include "model/companion.h"
 
 #include <string.h>
 
+/* A family is detected if the model's names have this many of its markers and gates. */
 enum { MIN_SCORE = 2 };
+
+/* A limit on a user's file, since every pattern is looked for in every name. */
+enum { MAX_PATTERNS = 1024 };
+
+static const char *const file_keys[] = {"families", "about", NULL};
+static const char *const family_keys[] = {"keep_float", "priority", "gates", "markers",
+                                          "signature",  "about",    NULL};
+static const char *const signature_keys[] = {"prefix", "inputs", NULL};
+enum { PATTERN_LISTS = 4 }; /* the first of family_keys */
+
+static bool check_keys(const char *place, json_t *object, const char *const *keys, GError **error)
+{
+    g_autofree char *known = g_strjoinv(", ", (char **)keys);
+    if (!json_is_object(object))
+        return status_fail(error, "%s: must be an object, whose keys are %s", place, known);
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        if (g_strv_contains(keys, key))
+            continue;
+        const char *nearest = text_nearest(key, keys);
+        if (nearest)
+            return status_fail(error, "%s: has no key '%s'; did you mean '%s'?", place, key,
+                               nearest);
+        return status_fail(error, "%s: has no key '%s'; the keys are %s", place, key, known);
+    }
+    return true;
+}
+
+static bool is_pattern(const json_t *value)
+{
+    return json_is_string(value) && *json_string_value(value) != '\0';
+}
+
+static bool is_count(const json_t *value)
+{
+    return json_integer_value(value) > 0;
+}
+
+static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *))
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!is_item(json_array_get(list, i)))
+            return false;
+    return json_is_array(list);
+}
+
+static bool check_signature(const char *family, json_t *signature, GError **error)
+{
+    g_autofree char *place = g_strconcat(family, ".signature", NULL);
+    if (!check_keys(place, signature, signature_keys, error))
+        return false;
+    const json_t *inputs = json_object_get(signature, "inputs");
+    if (!is_pattern(json_object_get(signature, "prefix")) ||
+        (inputs && !is_list_of(inputs, is_count)) || json_array_size(inputs) > MAX_PATTERNS)
+        return status_fail(
+            error,
+            "%s: needs a prefix, which is a text, and may have inputs, a list of up to %d "
+            "row lengths",
+            place, MAX_PATTERNS);
+    return true;
+}
+
+/* Validates a family, and adds its number of patterns to `patterns`. */
+static bool check_family(const char *path, const char *name, json_t *family, size_t *patterns,
+                         GError **error)
+{
+    g_autofree char *place = g_strdup_printf("%s: families.%s", path, name);
+    if (!check_keys(place, family, family_keys, error))
+        return false;
+    for (size_t i = 0; i < PATTERN_LISTS; i++) {
+        const json_t *list = json_object_get(family, family_keys[i]);
+        if (list && !is_list_of(list, is_pattern))
+            return status_fail(error,
+                               "%s.%s: must be a list of texts that are not empty, as in "
+                               "[\"img_in\"]",
+                               place, family_keys[i]);
+        *patterns += json_array_size(list);
+    }
+    json_t *signature = json_object_get(family, "signature");
+    *patterns += signature != NULL;
+    return !signature || check_signature(place, signature, error);
+}
+
+static bool check_file(const char *path, json_t *document, GError **error)
+{
+    json_t *families = json_object_get(document, "families");
+    if (json_object_size(families) == 0)
+        return status_fail(error,
+                           "%s: has no families; write them as "
+                           "{\"families\": {\"NAME\": {\"keep_float\": [\"img_in\"]}}}",
+                           path);
+    if (!check_keys(path, document, file_keys, error))
+        return false;
+    size_t patterns = 0;
+    const char *name;
+    json_t *family;
+    json_object_foreach (families, name, family)
+        if (!check_family(path, name, family, &patterns, error))
+            return false;
+    if (patterns > MAX_PATTERNS)
+        return status_fail(error, "%s: has %zu patterns, past the limit of %d; split the file",
+                           path, patterns, MAX_PATTERNS);
+    return true;
+}
+
+/* The built-in families, as a new reference to an object from name to family. */
+static json_t *family_file_builtin(void)
+{
+    g_autoptr(json_t) document = embedded_json("comfyui_families.json");
+    return json_incref(json_object_get(document, "families"));
+}
+
+/* The same for a user's file, which is validated. */
+static json_t *family_file_read(const char *path, GError **error)
+{
+    g_autoptr(GBytes) contents = NULL;
+    if (!companion_read(path, &contents, error))
+        return NULL;
+    if (!contents) {
+        status_fail(error, "%s: there is no such file of families; correct the path", path);
+        return NULL;
+    }
+    g_autoptr(json_t) document = json_scan_file(path, contents, error);
+    return document && check_file(path, document, error)
+               ? json_incref(json_object_get(document, "families"))
+               : NULL;
+}
 
 const char *const *export_families(void)
 {
@@ -23,29 +155,25 @@ const char *const *export_families(void)
     return names;
 }
 
-static void add_patterns(GPtrArray *patterns, const json_t *list)
-{
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *pattern = json_string_value(json_array_get(list, i));
-        if (!g_ptr_array_find_with_equal_func(patterns, pattern, g_str_equal, NULL))
-            g_ptr_array_add(patterns, g_strdup(pattern));
-    }
-}
-
-/* One family's list, or all of theirs if `only` is NULL. */
+/* One family's list of patterns, or the union of all families' if `only` is NULL. */
 static GStrv gather(json_t *families, const char *only, const char *key)
 {
     GPtrArray *patterns = g_ptr_array_new();
     const char *name;
     json_t *family;
-    json_object_foreach (families, name, family)
-        if (!only || strcmp(name, only) == 0)
-            add_patterns(patterns, json_object_get(family, key));
+    json_object_foreach (families, name, family) {
+        const json_t *list = !only || g_str_equal(name, only) ? json_object_get(family, key) : NULL;
+        for (size_t i = 0; i < json_array_size(list); i++) {
+            const char *pattern = json_string_value(json_array_get(list, i));
+            if (!g_ptr_array_find_with_equal_func(patterns, pattern, g_str_equal, NULL))
+                g_ptr_array_add(patterns, g_strdup(pattern));
+        }
+    }
     g_ptr_array_add(patterns, NULL);
     return (GStrv)g_ptr_array_free(patterns, false);
 }
 
-/* Takes the evidence. */
+/* The family of that name, or the union of all if the name is NULL. Takes the evidence. */
 static ComfyFamily *family_new(json_t *families, const char *name, char *evidence)
 {
     ComfyFamily *family = g_new(ComfyFamily, 1);
@@ -64,22 +192,23 @@ void family_free(ComfyFamily *family)
     g_free(family);
 }
 
-/* The evidence, if the checkpoint has a layer with the signature's name and inputs. */
+/* If the checkpoint has a layer with the signature's name and inputs, a new sentence that says so;
+ * otherwise NULL. */
 static char *match_signature(const ComfyCheckpoint *checkpoint, const json_t *signature)
 {
     const char *prefix = member_text(signature, "prefix");
     const json_t *inputs = json_object_get(signature, "inputs");
     for (size_t i = 0; prefix && i < checkpoint->model->tensor_count; i++) {
-        const ComfyTensor *member = &checkpoint->members[i];
+        const ComfyTensor *info = &checkpoint->tensors[i];
         const Tensor *tensor = &checkpoint->model->tensors[i];
-        if (member->companion || !g_str_has_prefix(member->bare, prefix) ||
+        if (info->companion || !g_str_has_prefix(info->bare, prefix) ||
             !checkpoint_is_matrix(tensor))
             continue;
         if (!inputs)
-            return g_strdup_printf("It has the layer %s.", member->bare);
+            return g_strdup_printf("It has the layer %s.", info->bare);
         for (size_t k = 0; k < json_array_size(inputs); k++)
             if ((size_t)json_integer_value(json_array_get(inputs, k)) == tensor->view->columns)
-                return g_strdup_printf("Its layer %s has %zu inputs.", member->bare,
+                return g_strdup_printf("Its layer %s has %zu inputs.", info->bare,
                                        tensor->view->columns);
     }
     return NULL;
@@ -91,11 +220,11 @@ static GString *list_modules(const ComfyCheckpoint *checkpoint)
     GString *modules = g_string_new(NULL);
     const char *previous = "";
     for (size_t i = 0; i < checkpoint->model->tensor_count; i++) {
-        const ComfyTensor *member = &checkpoint->members[i];
-        if (member->companion || strcmp(member->bare, previous) == 0)
+        const ComfyTensor *info = &checkpoint->tensors[i];
+        if (info->companion || strcmp(info->bare, previous) == 0)
             continue;
-        g_string_append_c(g_string_append(modules, member->bare), '\n');
-        previous = member->bare;
+        g_string_append_c(g_string_append(modules, info->bare), '\n');
+        previous = info->bare;
     }
     return modules;
 }
@@ -113,7 +242,7 @@ static size_t count_found(const char *modules, const json_t *markers, GString *f
     return count;
 }
 
-/* 0 for a family that does not qualify. */
+/* How many of a family's gates and markers the modules contain; 0 if it does not qualify. */
 static size_t score_of(const char *modules, const json_t *family, GString *found)
 {
     const json_t *gates = json_object_get(family, "gates");
@@ -128,7 +257,7 @@ static ComfyFamily *detect_by_markers(const ComfyCheckpoint *checkpoint, json_t 
 {
     g_autoptr(GString) modules = list_modules(checkpoint);
     g_autoptr(GString) evidence = g_string_new(NULL);
-    const char *name, *best = NULL, *rival = NULL;
+    const char *name, *best = NULL, *tied = NULL;
     size_t best_score = 0;
     json_t *family;
     json_object_foreach (families, name, family) {
@@ -137,20 +266,20 @@ static ComfyFamily *detect_by_markers(const ComfyCheckpoint *checkpoint, json_t 
         if (score > best_score) {
             best = name;
             best_score = score;
-            rival = NULL;
+            tied = NULL;
             g_string_assign(evidence, found->str);
         } else if (best && score == best_score) {
-            rival = name;
+            tied = name;
         }
     }
     if (!best)
         return family_new(families, NULL,
                           g_strdup("Its names fit no family, so every family's patterns apply."));
-    if (rival)
+    if (tied)
         return family_new(families, NULL,
                           g_strdup_printf("Its names fit %s and %s equally, so every family's "
                                           "patterns apply.",
-                                          best, rival));
+                                          best, tied));
     return family_new(families, best, g_strdup_printf("Its names contain %s.", evidence->str));
 }
 

@@ -8,12 +8,12 @@
 /* llama.cpp's limit. */
 enum { MAX_BLOCKS = 512 };
 
-static const json_t *head_of(const Architecture *architecture)
+static const json_t *mtp_rules(const Architecture *architecture)
 {
     return architecture_part(architecture, "multi_token_head");
 }
 
-static uint32_t ordinary_blocks(const Architecture *architecture)
+static uint32_t main_block_count(const Architecture *architecture)
 {
     return settings_count(architecture->config, member_text(architecture->description, "blocks"));
 }
@@ -21,7 +21,7 @@ static uint32_t ordinary_blocks(const Architecture *architecture)
 uint32_t architecture_block_count(const Architecture *architecture)
 {
     return architecture->blocks ? (uint32_t)json_array_size(architecture->blocks)
-                                : ordinary_blocks(architecture);
+                                : main_block_count(architecture);
 }
 
 void architecture_select_block(const Architecture *architecture, uint32_t block)
@@ -48,16 +48,17 @@ uint32_t architecture_select_next(const Architecture *architecture, uint32_t fir
 
 char *architecture_mtp_name(const Architecture *architecture, const char *name)
 {
-    const char *prefix = member_text(head_of(architecture), "block");
+    const char *prefix = member_text(mtp_rules(architecture), "block");
     if (!prefix || !g_str_has_prefix(name, prefix))
         return NULL;
-    return g_strdup_printf("layers.%u.%s", ordinary_blocks(architecture), name + strlen(prefix));
+    return g_strdup_printf("layers.%u.%s", main_block_count(architecture), name + strlen(prefix));
 }
 
-/* transformers does not load the head, so a fine-tune loses it and keeps its setting. */
-static bool has_head(const Architecture *architecture, Export *export)
+/* Whether the weights include a multi-token prediction (MTP) head. transformers does not load that
+ * head, so a fine-tune loses the weights and keeps the config's key. */
+static bool has_mtp_head(const Architecture *architecture, Export *export)
 {
-    const json_t *head = head_of(architecture);
+    const json_t *head = mtp_rules(architecture);
     const char *key = member_text(head, "count");
     bool stored = false;
     for (size_t i = 0; head && i < export->model->tensor_count; i++)
@@ -73,8 +74,9 @@ static bool has_head(const Architecture *architecture, Export *export)
     return stored;
 }
 
-/* transformers knows a block's kind from layer_types, or else from a period. */
-static bool is_full(const Architecture *architecture, uint32_t block, uint32_t count)
+/* As in transformers, layer_types gives a block's kind, or else every so many blocks has full
+ * attention. */
+static bool is_full_attention(const Architecture *architecture, uint32_t block, uint32_t count)
 {
     JsonSettings *config = architecture->config;
     const json_t *rule = architecture_part(architecture, "layer_types");
@@ -92,7 +94,7 @@ static bool is_full(const Architecture *architecture, uint32_t block, uint32_t c
                  : (block + 1) % settings_count(config, member_text(rule, "period")) == 0;
 }
 
-static void apply_rules(const Architecture *architecture)
+static void apply_block_settings(const Architecture *architecture)
 {
     JsonSettings *config = architecture->config;
     size_t i;
@@ -107,7 +109,7 @@ static void apply_rules(const Architecture *architecture)
     }
 }
 
-/* transformers 5 lists what single blocks have of their own, by their numbers. */
+/* transformers 5 lists the settings in which single blocks differ, by block number. */
 static void apply_overrides(const Architecture *architecture, uint32_t count)
 {
     JsonSettings *config = architecture->config;
@@ -132,14 +134,16 @@ static void apply_overrides(const Architecture *architecture, uint32_t count)
     }
 }
 
-bool block_settings_find(Architecture *architecture, Export *export, GError **error)
+/* Gives each block a copy of the config with its own values, if the description says that blocks
+ * differ. */
+static bool build_block_configs(Architecture *architecture, Export *export, GError **error)
 {
     JsonSettings *config = architecture->config;
     const char *other = member_text(architecture_part(architecture, "layer_types"), "other");
     if (!other)
         return true;
-    uint32_t count = ordinary_blocks(architecture);
-    bool head = has_head(architecture, export);
+    uint32_t count = main_block_count(architecture);
+    bool head = has_mtp_head(architecture, export);
     if (count > MAX_BLOCKS - (uint32_t)head)
         settings_refuse(config, member_text(architecture->description, "blocks"),
                         "llama.cpp loads at most %d blocks; check the value", MAX_BLOCKS);
@@ -151,7 +155,7 @@ bool block_settings_find(Architecture *architecture, Export *export, GError **er
     architecture->whole = json_incref(config->values);
     architecture->blocks = json_array();
     for (uint32_t block = 0; block < count + head; block++) {
-        bool full = block == count || is_full(architecture, block, count);
+        bool full = block == count || is_full_attention(architecture, block, count);
         json_t *values = json_copy(architecture->whole);
         json_object_update_new(values,
                                json_pack("{sIsbsbsb}", "block", (json_int_t)block + 1, FULL, full,
@@ -161,8 +165,82 @@ bool block_settings_find(Architecture *architecture, Export *export, GError **er
     apply_overrides(architecture, count);
     for (uint32_t block = 0; block < count + head; block++) {
         architecture_select_block(architecture, block);
-        apply_rules(architecture);
+        apply_block_settings(architecture);
     }
     architecture_select_block(architecture, WHOLE_MODEL);
     return settings_ok(config, error);
+}
+
+/* The config as transformers sees it: the description's defaults, then config.json, then the nested
+ * config of a multimodal model's text part. */
+static JsonSettings *read_config(const Model *model, const json_t *description)
+{
+    json_t *values = json_copy(json_object_get(description, "defaults"));
+    json_object_update(values, model->config);
+    JsonSettings *config = settings_new(model, "config.json", values);
+    config->derived = json_object_get(description, "derived");
+
+    const char *nested_key = member_text(description, "nested_config");
+    g_autoptr(json_t) nested =
+        nested_key ? json_incref(settings_get_typed(config, nested_key, JSON_OBJECT)) : NULL;
+    if (nested) {
+        json_object_update(values, nested);
+        /* Whichever level says so, a tied checkpoint may lack its output layer. */
+        if (json_is_true(json_object_get(model->config, "tie_word_embeddings")))
+            json_object_set_new(values, "tie_word_embeddings", json_true());
+    }
+
+    size_t i;
+    json_t *key;
+    json_array_foreach (json_object_get(description, "unread_keys"), i, key)
+        json_object_del(values, json_string_value(key));
+    json_array_foreach (json_object_get(description, "zero_is_none"), i, key) {
+        const json_t *value = json_object_get(values, json_string_value(key));
+        if (json_is_integer(value) && json_integer_value(value) == 0)
+            json_object_del(values, json_string_value(key));
+    }
+    return config;
+}
+
+Architecture *architecture_open(Export *export, GError **error)
+{
+    const Model *model = export->model;
+    g_autofree char *path = model_file_path(model, "config.json");
+    if (!model->architecture) {
+        status_fail(error, "%s: model_type must be a string; correct it", path);
+        return NULL;
+    }
+    g_autoptr(GString) known = g_string_new(NULL);
+    json_t *description = architecture_describe_model_type(model->architecture, known);
+    if (!description) {
+        status_fail(error,
+                    "%s: model_type '%s' does not convert to GGUF from a folder (these do: %s); "
+                    "choose another format, as with --type int4 or nf4, or make a BF16 GGUF with "
+                    "llama.cpp's convert_hf_to_gguf.py --outtype bf16 and give quantplan that file",
+                    path, model->architecture, known->str);
+        return NULL;
+    }
+
+    g_autoptr(Architecture) architecture = g_new0(Architecture, 1);
+    architecture->name = member_text(description, "architecture");
+    architecture->description = description;
+    architecture->config = read_config(model, description);
+    return build_block_configs(architecture, export, error) ? g_steal_pointer(&architecture) : NULL;
+}
+
+bool export_gguf_knows(const Model *model)
+{
+    g_autoptr(json_t) description = architecture_describe_model_type(model->architecture, NULL);
+    return description != NULL;
+}
+
+void architecture_free(Architecture *architecture)
+{
+    if (!architecture)
+        return;
+    settings_free(architecture->config);
+    json_decref(architecture->description);
+    json_decref(architecture->whole);
+    json_decref(architecture->blocks);
+    g_free(architecture);
 }

@@ -1,24 +1,50 @@
-/* The settings of each block, for an architecture whose blocks differ. While a block is selected,
- * the architecture's config also has that block's own values, so the same formulas and conditions
- * serve every block. */
+/* A Hugging Face model's config.json, read through the description of its architecture
+ * (data/architectures/MODEL_TYPE.json).
+ *
+ * Where blocks differ, each has a config of its own. Selecting a block puts that config in the
+ * place of the model's, so the same formulas and conditions serve every block. */
 #pragma once
 
 #include "export/export.h"
+#include "export/settings.h"
 #include "model/architecture.h"
 
 #define WHOLE_MODEL UINT32_MAX
 
-/* Comes before the others. It does nothing for a description without "layer_types". */
-bool block_settings_find(Architecture *architecture, Export *export, GError **error);
+typedef struct {
+    const char *name; /* llama.cpp's */
+    json_t *description;
+    JsonSettings *config; /* of the selected block, or of the whole model */
+    /* The model's values, and a list of each block's; both NULL where all blocks are alike. */
+    json_t *whole, *blocks;
+} Architecture;
 
-/* With those of a multi-token head. */
+/* For export->model. Refuses a model_type that has no description, and tells the way round. */
+Architecture *architecture_open(Export *export, GError **error);
+void architecture_free(Architecture *architecture);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Architecture, architecture_free)
+
+/* A member of the description, or NULL. */
+static inline json_t *architecture_part(const Architecture *architecture, const char *part)
+{
+    return json_object_get(architecture->description, part);
+}
+
+/* gguf_arch_key for the export's metadata, as a string that the export keeps. */
+static inline const char *export_arch_key(Export *export, const char *name)
+{
+    return export_keep(export, gguf_arch_key(export->metadata, name));
+}
+
+/* Includes the block of a multi-token prediction (MTP) head that is converted. */
 uint32_t architecture_block_count(const Architecture *architecture);
+
+/* `block` may be WHOLE_MODEL. */
 void architecture_select_block(const Architecture *architecture, uint32_t block);
-/* Selects the first block from `first` on for which a condition holds, and returns it; or else
- * WHOLE_MODEL. */
+/* Selects and returns the first block from `first` on that meets a condition, or WHOLE_MODEL. */
 uint32_t architecture_select_next(const Architecture *architecture, uint32_t first,
                                   const char *condition);
 
-/* For a tensor of the multi-token head's block, a new string: the name that it would have in an
- * ordinary block after the last. Otherwise NULL. */
+/* For a tensor of the MTP head's block, a new string: the name that the tensor would have in an
+ * ordinary block after the last. NULL for any other tensor. */
 char *architecture_mtp_name(const Architecture *architecture, const char *name);

@@ -1,24 +1,21 @@
-#include "export/gguf/convert.h"
+/* export_gguf, for each of its three kinds of source. A Hugging Face folder gets llama.cpp's names,
+ * keys and vocabulary. A GGUF file, or safetensors with no model_type, keeps its tensors as they
+ * are. */
 
+#include "base/embedded.h"
+#include "base/json.h"
+#include "container/gguf/write.h"
 #include "export/gguf/architecture.h"
 #include "export/gguf/general.h"
-#include "export/gguf/hyperparameters.h"
-#include "export/gguf/rope.h"
-#include "export/gguf/sampling.h"
-#include "export/gguf/tensor_map.h"
+#include "export/gguf/steps.h"
 #include "export/gguf/tensor_table.h"
-#include "export/gguf/tokenizer/special_tokens.h"
-#include "export/gguf/tokenizer/vocabulary.h"
+#include "export/gguf/tokenizer/keys.h"
+#include "model/transforms.h"
 
-static void set_size_label(Export *export)
-{
-    uint64_t weights = 0;
-    for (size_t i = 0; i < export->tensor_count; i++)
-        weights += shape_elements(&export->tensors[i].view->shape);
-    gguf_set_string(export->metadata, "general.size_label", text_count(weights).text);
-}
+#include <string.h>
 
-/* The name and the label are set here to hold their places, and again once more is known. */
+/* The first keys. The name and the size label only hold their places here, and get their values
+ * later. */
 static void set_identity(Export *export, const Architecture *architecture)
 {
     gguf_set_string(export->metadata, "general.architecture", architecture->name);
@@ -30,21 +27,8 @@ static void set_identity(Export *export, const Architecture *architecture)
                         "A synthetic model: its weights come from a seed, not from training.");
 }
 
-Vocabulary *export_tokenizer(Export *export, const Architecture *architecture, GError **error)
-{
-    g_autoptr(Vocabulary) vocabulary =
-        vocabulary_read(export->model, architecture, export->warnings, error);
-    if (!vocabulary)
-        return NULL;
-    vocabulary_export(vocabulary, export);
-    if (!special_tokens_export(export, vocabulary, architecture->config, error))
-        return NULL;
-    vocabulary_export_space_prefix(vocabulary, export);
-    return g_steal_pointer(&vocabulary);
-}
-
-/* An export that is only to be run serves the other formats too, which keep whatever comes after
- * the last block. It needs none of that, so llama.cpp's limits there do not stop it. */
+/* task_find, but lenient for an export that is only to be run. That serves other formats, which
+ * keep whatever follows the last block, so llama.cpp's limits there must not stop it. */
 static bool find_task(ModelTask *task, Export *export, const Architecture *architecture,
                       const ModelCard *card, GError **error)
 {
@@ -60,10 +44,10 @@ static bool find_task(ModelTask *task, Export *export, const Architecture *archi
     return true;
 }
 
-bool export_from_folder(Export *export, GError **error)
+static bool from_folder(Export *export, GError **error)
 {
-    g_autoptr(Architecture) architecture = architecture_open(export->model, error);
-    if (!architecture || !block_settings_find(architecture, export, error))
+    g_autoptr(Architecture) architecture = architecture_open(export, error);
+    if (!architecture)
         return false;
     set_identity(export, architecture);
     g_autoptr(ModelCard) card = model_card_read(export->model, export->warnings, error);
@@ -73,7 +57,8 @@ bool export_from_folder(Export *export, GError **error)
     model_name_export(export->model->name, export->metadata);
     model_card_export(card, export->metadata);
 
-    /* The shapes of the tensors vouch for the sizes that the later steps allocate. */
+    /* The tensors come before RoPE and the vocabulary, since their shapes confirm the sizes that
+     * those steps allocate. */
     if (!sampling_export(export, error) || !hyperparameters_export(export, architecture, error) ||
         !tensor_map_export(export, architecture, &task, error) ||
         !rope_export(export, architecture, error))
@@ -85,7 +70,164 @@ bool export_from_folder(Export *export, GError **error)
     if (!task_export(&task, export, architecture, vocabulary, error))
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));
-    set_size_label(export);
+    uint64_t weights = 0;
+    for (size_t i = 0; i < export->tensor_count; i++)
+        weights += shape_elements(&export->tensors[i].view->shape);
+    gguf_set_string(export->metadata, "general.size_label", text_count(weights).text);
     export->engines = ENGINE_LLAMA_CPP;
     return true;
+}
+
+static bool add_unchanged(Export *export, const Tensor *tensor, GError **error)
+{
+    const char *path = export->model->path;
+    View *view = tensor->view;
+    /* Outside GGUF the only quantized type here is FP8 without scales, which stands for plain
+     * floats. */
+    if (!export->model->metadata && view->type->kind == TYPE_KIND_QUANTIZED) {
+        view = view_new_widened(view);
+        g_ptr_array_add(export->owned, view);
+    }
+    if (strlen(tensor->name) > GGUF_MAX_NAME)
+        return status_fail(error,
+                           "%s: the name %s has %zu bytes, and GGUF allows %d; shorten it in the "
+                           "source",
+                           path, tensor->name, strlen(tensor->name), GGUF_MAX_NAME);
+    if (view->shape.rank > GGUF_MAX_RANK)
+        return status_fail(error,
+                           "%s: %s has %u dimensions, and GGUF allows %d; reshape it in the source",
+                           path, tensor->name, view->shape.rank, GGUF_MAX_RANK);
+    if (view->type->gguf_id < 0)
+        return status_fail(error,
+                           "%s: %s is %s, a type that GGUF lacks; remove it from the source, or "
+                           "save it as signed integers or floats",
+                           path, tensor->name, view->type->name);
+    export_add_tensor(
+        export, (ExportTensor){.source_name = tensor->name, .name = tensor->name, .view = view});
+    return true;
+}
+
+/* Keeps float the tensors that llama-quantize leaves alone in just this architecture. */
+static void spare_by_architecture(Export *export)
+{
+    g_autoptr(json_t) roles = embedded_json("roles.json");
+    const json_t *patterns =
+        json_object_get(json_object_get(roles, "never_quantized_in"), export->model->architecture);
+    for (ExportTensor *tensor = export->tensors; tensor < export->tensors + export->tensor_count;
+         tensor++) {
+        if (tensor->fixed_type || !list_has_pattern_for(patterns, tensor->name))
+            continue;
+        tensor->fixed_type = tensor->view->type;
+        tensor->fixed_reason = "small matrix";
+    }
+}
+
+static bool from_gguf(Export *export, GError **error)
+{
+    const Model *model = export->model;
+    g_autofree char *kind = gguf_get_string(model->metadata, "general.type");
+    if (g_strcmp0(kind, "imatrix") == 0)
+        return status_fail(
+            error, "%s: is an importance matrix, not a model; name it with --imatrix", model->path);
+    /* The layout sets the keys that describe quantization. */
+    static const char *const dropped[] = {"general.file_type", "general.alignment",
+                                          "general.quantization_version", NULL};
+    for (guint i = 0; i < model->metadata->fields->len; i++) {
+        const GgufField *field = model->metadata->fields->pdata[i];
+        if (g_strv_contains(dropped, field->key) || g_str_has_prefix(field->key, "quantize."))
+            gguf_remove(export->metadata, field->key);
+    }
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (!add_unchanged(export, &model->tensors[i], error))
+            return false;
+    tensor_table_finish(export, NULL);
+    spare_by_architecture(export);
+    if (model->architecture && strcmp(model->architecture, "unknown") != 0)
+        export->engines = ENGINE_LLAMA_CPP;
+    return true;
+}
+
+/* Whether a name is a norm's. Only the last module counts: norm1.linear.weight is a matrix inside
+ * an adaptive norm. */
+static bool is_norm(const char *name)
+{
+    gssize suffix = g_str_has_suffix(name, ".weight") ? (gssize)strlen(".weight") : 0;
+    g_autofree char *path = g_ascii_strdown(name, (gssize)strlen(name) - suffix);
+    const char *dot = strrchr(path, '.');
+    const char *module = dot ? dot + 1 : path;
+    return strstr(module, "norm") ||
+           (g_str_has_prefix(module, "ln") && !g_ascii_isalpha(module[2]));
+}
+
+static const char *bare_fixed_reason(const ExportTensor *tensor, bool weights_are_named)
+{
+    const char *reason = export_unquantizable_reason(tensor->name, tensor->view);
+    if (reason)
+        return reason;
+    if (tensor->view->shape.rank > 2)
+        return "not a matrix";
+    if (weights_are_named && !g_str_has_suffix(tensor->name, "weight"))
+        return "not a weight";
+    return is_norm(tensor->name) ? "norm" : NULL;
+}
+
+static bool from_bare_tensors(Export *export, GError **error)
+{
+    const Model *model = export->model;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (!add_unchanged(export, &model->tensors[i], error))
+            return false;
+
+    bool weights_are_named = false;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        weights_are_named |= g_str_has_suffix(model->tensors[i].name, "weight");
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        tensor->fixed_reason = bare_fixed_reason(tensor, weights_are_named);
+        tensor->fixed_type = tensor->fixed_reason ? tensor->view->type : NULL;
+    }
+
+    g_autofree char *name = g_utf8_make_valid(model->name, -1);
+    gguf_set_string(export->metadata, "general.architecture", "unknown");
+    gguf_set_string(export->metadata, "general.name", name);
+    const char *cause = model->config ? "config.json has no model_type" : "there is no config.json";
+    warnings_add(
+        export->warnings, "names-kept",
+        "%s: %s, so the tensors keep their names and llama.cpp will not run the result; "
+        "%s",
+        model->path, cause,
+        export->is_diffusion_checkpoint
+            ? "for ComfyUI, choose --format comfyui or a type such as w4a8_mixed"
+            : "for a language model, give a folder with its config.json and tokenizer files");
+    return true;
+}
+
+static Export *convert(const Model *model, bool to_run, GError **error)
+{
+    if (!export_check_unrotated(model, error))
+        return NULL;
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    export->heads_grouped = to_run;
+    export->only_to_run = to_run;
+    export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
+    export->normalizes = gguf_get_bool(export->metadata, GGUF_NORMALIZES_NFC, false);
+    export->normal_form = G_NORMALIZE_NFC;
+    bool done;
+    if (model->metadata)
+        done = from_gguf(export, error);
+    else if (json_object_get(model->config, "model_type"))
+        done = from_folder(export, error);
+    else
+        done = from_bare_tensors(export, error);
+    return done ? g_steal_pointer(&export) : NULL;
+}
+
+Export *export_gguf(const Model *model, GError **error)
+{
+    return convert(model, false, error);
+}
+
+Export *export_gguf_to_run(const Model *model, GError **error)
+{
+    return convert(model, !model->metadata, error);
 }

@@ -1,14 +1,18 @@
-/* Reads a name in the hub's usual style, such as Mistral-7B-Instruct-v0.3, as GGUF's naming
- * convention does: a base name, a size, a fine-tune and a version. */
+/* GGUF's general.* keys that come from a model's name and its generation_config.json. */
 #pragma once
 
-#include "container/gguf/metadata.h"
+#include "export/export.h"
 
-/* Sets general.basename, finetune and version, unless the name is not in that style. */
+/* Reads a name in the hub's style, such as Mistral-7B-Instruct-v0.3, by GGUF's naming convention,
+ * and sets general.basename, finetune and version. A name in another style sets nothing. */
 void model_name_export(const char *name, GgufMetadata *metadata);
 
-/* A new string, or NULL if the name has no version. */
+/* The version in such a name, as a new string; NULL if it has none. */
 char *model_name_version(const char *name);
 
-/* A new string with spaces for hyphens, and a capital for each word that had none. */
+/* The name as a title, in a new string: spaces for hyphens, and a capital for each word that had
+ * none. */
 char *model_name_title(const char *name);
+
+/* Sets general.sampling.*, which are llama.cpp's defaults for the model. */
+bool sampling_export(Export *export, GError **error);

@@ -1,8 +1,20 @@
-#include "export/gguf/hyperparameters.h"
+/* Turns config.json into GGUF's ARCH.* keys, and refuses or warns of settings that have no key. */
+#include "export/gguf/steps.h"
 
 #include "export/gguf/architecture.h"
 
-/* One count if the blocks agree, and otherwise a list, which Ollama reads only if signed. */
+static void set_count(Export *export, const char *name, uint32_t value)
+{
+    gguf_set_u32(export->metadata, export_arch_key(export, name), value);
+}
+
+static void set_real(Export *export, const char *name, double value)
+{
+    gguf_set_f32(export->metadata, export_arch_key(export, name), (float)value);
+}
+
+/* Sets one count if all blocks agree, and otherwise a list of them, which must be signed for
+ * Ollama. */
 static void set_counts(Export *export, const Architecture *architecture, const char *key,
                        const char *formula)
 {
@@ -15,9 +27,9 @@ static void set_counts(Export *export, const Architecture *architecture, const c
         alike &= counts[block] == counts[0];
     }
     if (alike)
-        architecture_set_count(architecture, export->metadata, key, counts[0]);
+        set_count(export, key, counts[0]);
     else
-        architecture_set_list(architecture, export->metadata, key, GGUF_I32, counts, blocks);
+        gguf_set_numbers(export->metadata, export_arch_key(export, key), GGUF_I32, counts, blocks);
 }
 
 static void set_flags(Export *export, const Architecture *architecture, const char *key,
@@ -29,10 +41,10 @@ static void set_flags(Export *export, const Architecture *architecture, const ch
         architecture_select_block(architecture, block);
         flags[block] = settings_hold(architecture->config, condition);
     }
-    architecture_set_list(architecture, export->metadata, key, GGUF_BOOL, flags, blocks);
+    gguf_set_numbers(export->metadata, export_arch_key(export, key), GGUF_BOOL, flags, blocks);
 }
 
-/* What the blocks of one kind must have in common. */
+/* A count that all blocks of one kind must share. */
 static uint32_t count_in_blocks(const Architecture *architecture, const char *formula,
                                 const char *kind)
 {
@@ -55,7 +67,7 @@ static uint32_t count_in_blocks(const Architecture *architecture, const char *fo
     return count;
 }
 
-/* llama.cpp takes no list of such layers, only the distance between them. */
+/* The distance between the blocks of one kind, which is all that llama.cpp reads of them. */
 static uint32_t period_of_blocks(const Architecture *architecture, const char *kind)
 {
     JsonSettings *config = architecture->config;
@@ -75,22 +87,19 @@ static void set_key(Export *export, const Architecture *architecture, const char
                     const json_t *rule)
 {
     JsonSettings *config = architecture->config;
-    GgufMetadata *metadata = export->metadata;
     const char *count = member_text(rule, "count"), *kind = member_text(rule, "in_blocks");
     if (count)
-        architecture_set_count(architecture, metadata, key,
-                               kind ? count_in_blocks(architecture, count, kind)
-                                    : settings_count(config, count));
+        set_count(export, key,
+                  kind ? count_in_blocks(architecture, count, kind)
+                       : settings_count(config, count));
     else if (member_text(rule, "counts"))
         set_counts(export, architecture, key, member_text(rule, "counts"));
     else if (member_text(rule, "flags"))
         set_flags(export, architecture, key, member_text(rule, "flags"));
     else if (member_text(rule, "period"))
-        architecture_set_count(architecture, metadata, key,
-                               period_of_blocks(architecture, member_text(rule, "period")));
+        set_count(export, key, period_of_blocks(architecture, member_text(rule, "period")));
     else
-        architecture_set_real(architecture, metadata, key,
-                              settings_real(config, member_text(rule, "real"), 0));
+        set_real(export, key, settings_real(config, member_text(rule, "real"), 0));
     architecture_select_block(architecture, WHOLE_MODEL);
 }
 
@@ -103,9 +112,9 @@ static void set_keys(Export *export, const Architecture *architecture)
         if (settings_hold(config, member_text(rule, "when")))
             set_key(export, architecture, key, rule);
         else if (json_object_get(rule, "else_zero") && member_text(rule, "real"))
-            architecture_set_real(architecture, export->metadata, key, 0);
+            set_real(export, key, 0);
         else if (json_object_get(rule, "else_zero"))
-            architecture_set_count(architecture, export->metadata, key, 0);
+            set_count(export, key, 0);
     }
 }
 
@@ -138,8 +147,8 @@ static void apply_limits(Export *export, const Architecture *architecture)
         }
 }
 
-/* llama.cpp takes no list of layers, only a period: the last layer of each sees the whole context.
- */
+/* The period of layer_types, whose last layer has full attention. llama.cpp reads only that, and no
+ * list. */
 static uint32_t period_of_layer_types(JsonSettings *config, const json_t *types, uint64_t blocks)
 {
     size_t period = 1;
@@ -167,12 +176,11 @@ static void set_window_period(Export *export, const Architecture *architecture)
     uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
     uint32_t period =
         types ? period_of_layer_types(config, types, blocks) : settings_count(config, formula);
-    architecture_set_count(architecture, export->metadata, "attention.sliding_window_pattern",
-                           period);
+    set_count(export, "attention.sliding_window_pattern", period);
 }
 
-/* llama.cpp gives some architectures no sliding window. Its results are the model's on texts that
- * fit in the window, so the file claims no longer context. */
+/* llama.cpp ignores the sliding window of some architectures. Its results are right only on texts
+ * that fit in the window, so the file's context length is cut to that. */
 static void limit_context_to_window(Export *export, const Architecture *architecture)
 {
     JsonSettings *config = architecture->config;
@@ -185,14 +193,14 @@ static void limit_context_to_window(Export *export, const Architecture *architec
     if (json_integer_value(first) >= architecture_block_count(architecture) &&
         !list_has_text(settings_get(config, "layer_types"), "sliding_attention"))
         return;
-    architecture_set_count(architecture, export->metadata, "context_length",
-                           settings_count(config, "sliding_window"));
+    set_count(export, "context_length", settings_count(config, "sliding_window"));
     settings_warn(export->warnings, "context-cut", config, "sliding_window",
                   "llama.cpp runs this architecture with no sliding window, "
                   "so the file's context length is cut to that");
 }
 
-/* Gemma 4 has a word for use_bidirectional_attention, and its limits judge that. */
+/* Sets attention.causal to false for a bidirectional model. Gemma 4's use_bidirectional_attention
+ * is a string, which its limits check instead. */
 static void set_causality(Export *export, const Architecture *architecture)
 {
     JsonSettings *config = architecture->config;
@@ -205,8 +213,7 @@ static void set_causality(Export *export, const Architecture *architecture)
         settings_refuse(config, by_class ? "architectures" : key,
                         "llama.cpp runs this architecture causally; choose another format, as "
                         "with --type int8");
-    gguf_set_bool(export->metadata, text_short("%s.attention.causal", architecture->name).text,
-                  false);
+    gguf_set_bool(export->metadata, export_arch_key(export, "attention.causal"), false);
 }
 
 bool hyperparameters_export(Export *export, const Architecture *architecture, GError **error)

@@ -1,16 +1,112 @@
 #include "export/gguf/model_card.h"
 
-#include "export/gguf/front_matter.h"
+#include "base/input_limits.h"
 #include "export/gguf/general.h"
-#include "export/settings.h"
 
 #include <string.h>
+#include <yaml.h>
 
 #define FILE_NAME "README.md"
 #define HUB_URL "https://huggingface.co/"
 
-/* Of each list. Some models name hundreds of data sets, and each takes up to four keys. */
+/* The limit for each list. Some models name hundreds of data sets, and each takes up to four
+ * keys. */
 enum { MAX_VALUES = 1000 };
+
+typedef struct {
+    yaml_parser_t parser;
+    yaml_event_t event; /* the latest that was parsed */
+    json_t *anchors;
+    const char *problem;
+} FrontMatterReader;
+
+static bool advance(FrontMatterReader *reader)
+{
+    if (reader->problem)
+        return false;
+    yaml_event_delete(&reader->event);
+    if (!yaml_parser_parse(&reader->parser, &reader->event))
+        reader->problem = reader->parser.problem;
+    return !reader->problem;
+}
+
+static json_t *read_scalar(const yaml_event_t *event)
+{
+    const char *text = (const char *)event->data.scalar.value;
+    bool is_null = !*text || g_str_equal(text, "~") || g_ascii_strcasecmp(text, "null") == 0;
+    return is_null ? NULL : json_string(text);
+}
+
+/* The value that starts at the latest event, or NULL for an empty one. */
+static json_t *read_value(FrontMatterReader *reader, int depth)
+{
+    const yaml_event_t *event = &reader->event;
+    if (event->type == YAML_ALIAS_EVENT) {
+        json_t *earlier = json_object_get(reader->anchors, (char *)event->data.alias.anchor);
+        /* Only the top level is of use, and lists of aliases of lists could nest without end. */
+        return depth == 1 || json_is_string(earlier) ? json_incref(earlier) : NULL;
+    }
+    if (depth > LIMIT_JSON_DEPTH) {
+        reader->problem = "it is nested too deeply";
+        return NULL;
+    }
+    json_t *value = NULL;
+    g_autofree char *anchor = NULL;
+    if (event->type == YAML_SCALAR_EVENT) {
+        anchor = g_strdup((char *)event->data.scalar.anchor);
+        value = read_scalar(event);
+    } else if (event->type == YAML_SEQUENCE_START_EVENT) {
+        anchor = g_strdup((char *)event->data.sequence_start.anchor);
+        value = json_array();
+        while (advance(reader) && event->type != YAML_SEQUENCE_END_EVENT)
+            json_array_append_new(value, read_value(reader, depth + 1));
+    } else if (event->type == YAML_MAPPING_START_EVENT) {
+        value = json_object();
+        while (advance(reader) && event->type != YAML_MAPPING_END_EVENT) {
+            g_autoptr(json_t) key = read_value(reader, depth + 1);
+            if (advance(reader))
+                json_object_set_new(value, json_string_value(key), read_value(reader, depth + 1));
+        }
+    }
+    if (anchor)
+        json_object_set(reader->anchors, anchor, value);
+    return value;
+}
+
+/* The YAML at the start of a card, as a new object. Every scalar is a string, so that the language
+ * "no" stays one. No loader reads a card, so a mistake in it is only a warning, and the keys before
+ * the mistake are kept. */
+static json_t *front_matter_read(const char *card, const char *path, GPtrArray *warnings)
+{
+    const char *start = card + strspn(card, " \t\r\n");
+    const char *end = g_str_has_prefix(start, "---") ? strstr(start + 1, "---") : NULL;
+    while (end && end[-1] != '\n' && end[-1] != '\r')
+        end = strstr(end + 1, "---");
+    if (!end)
+        return json_object();
+    /* Front matter with benchmark results can be long, but comes nowhere near this limit. */
+    size_t length = MIN((size_t)(end - start), LIMIT_MANIFEST_BYTES);
+    g_autofree char *text = g_utf8_make_valid(start, (gssize)length);
+    /* YAML forbids indenting with tabs, and published cards do it. */
+    g_strdelimit(text, "\t", ' ');
+
+    g_autoptr(json_t) anchors = json_object();
+    FrontMatterReader reader = {.anchors = anchors};
+    yaml_parser_initialize(&reader.parser);
+    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, strlen(text));
+    /* The stream and the document start before its value does. */
+    for (int i = 0; i < 3; i++)
+        advance(&reader);
+    g_autoptr(json_t) value = reader.problem ? NULL : read_value(&reader, 0);
+    if (reader.problem)
+        warnings_add(warnings, "bad-model-card",
+                     "%s:%zu: the front matter is not valid YAML (%s), so the file lacks what it "
+                     "says from there on; correct it",
+                     path, reader.parser.mark.line + 1, reader.problem);
+    yaml_event_delete(&reader.event);
+    yaml_parser_delete(&reader.parser);
+    return json_is_object(value) ? g_steal_pointer(&value) : json_object();
+}
 
 ModelCard *model_card_read(const Model *model, GPtrArray *warnings, GError **error)
 {
@@ -20,7 +116,7 @@ ModelCard *model_card_read(const Model *model, GPtrArray *warnings, GError **err
     ModelCard *card = g_new(ModelCard, 1);
     size_t size = contents ? g_bytes_get_size(contents) : 0;
     card->text = g_strndup(size ? g_bytes_get_data(contents, NULL) : "", size);
-    g_autofree char *path = settings_path(model, FILE_NAME);
+    g_autofree char *path = model_file_path(model, FILE_NAME);
     card->front_matter = front_matter_read(card->text, path, warnings);
     return card;
 }
@@ -44,7 +140,7 @@ json_t *model_card_values(const ModelCard *card, const char *key)
     return texts;
 }
 
-/* One with a user's name or password in it does not count. */
+/* An address with a user's name or password in it does not count. */
 static bool is_web_address(const char *text)
 {
     return g_regex_match_simple("^https?://[^/@\\s]+(/\\S*)?$", text, 0, 0);
@@ -59,7 +155,7 @@ static bool has_local_path(const char *text)
                "(^|[:\\s])(/\\S|~|\\.\\.?(/|$)|\\$)|\\\\|/.*/|/$|/checkpoint-\\d+$", text, 0, 0);
 }
 
-/* What several keys have between them, once each, as a new list. */
+/* The distinct values of several keys, without local paths, as a new list. */
 static json_t *public_values(const ModelCard *card, const char *const *keys)
 {
     json_t *kept = json_array();
@@ -106,9 +202,9 @@ static void set_member(GgufMetadata *metadata, const char *key, size_t index, co
 }
 
 /* Each value is OWNER/NAME on the hub, a name alone, or an address. */
-static void set_repositories(GgufMetadata *metadata, const char *key, const json_t *values,
-                             const char *hub_url)
+static void set_repositories(GgufMetadata *metadata, const char *key, const json_t *values)
 {
+    const char *hub_url = g_str_equal(key, "general.dataset") ? HUB_URL "datasets/" : HUB_URL;
     size_t count = json_array_size(values);
     if (count > 0)
         gguf_set_u32(metadata, text_short("%s.count", key).text, (uint32_t)count);
@@ -138,16 +234,6 @@ static void set_repositories(GgufMetadata *metadata, const char *key, const json
     }
 }
 
-static void set_models(GgufMetadata *metadata, const char *key, const json_t *values)
-{
-    set_repositories(metadata, key, values, HUB_URL);
-}
-
-static void set_datasets(GgufMetadata *metadata, const char *key, const json_t *values)
-{
-    set_repositories(metadata, key, values, HUB_URL "datasets/");
-}
-
 void model_card_export(const ModelCard *card, GgufMetadata *metadata)
 {
     static const struct {
@@ -159,8 +245,8 @@ void model_card_export(const ModelCard *card, GgufMetadata *metadata)
         {"general.license", set_text, {"license", "licence"}},
         {"general.license.name", set_text, {"license_name"}},
         {"general.license.link", set_text, {"license_link"}},
-        {"general.base_model", set_models, {"base_model", "base_models"}},
-        {"general.dataset", set_datasets, {"datasets", "dataset"}},
+        {"general.base_model", set_repositories, {"base_model", "base_models"}},
+        {"general.dataset", set_repositories, {"datasets", "dataset"}},
         {"general.tags", set_list, {"tags", "pipeline_tag"}},
         {"general.languages", set_list, {"languages", "language"}},
     };

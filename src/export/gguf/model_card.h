@@ -5,7 +5,7 @@
 #include "export/export.h"
 
 typedef struct {
-    char *text; /* all of it; "" if there is none */
+    char *text; /* the whole card; "" if there is none */
     json_t *front_matter;
 } ModelCard;
 
@@ -13,7 +13,7 @@ ModelCard *model_card_read(const Model *model, GPtrArray *warnings, GError **err
 void model_card_free(ModelCard *card);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ModelCard, model_card_free)
 
-/* The strings of a key that has one or a list, as a new list. */
+/* A front-matter key's strings, whether it has one or a list, as a new list. */
 json_t *model_card_values(const ModelCard *card, const char *key);
 
 /* Sets GGUF's general.* keys, and leaves out whatever is a path on someone's machine. */

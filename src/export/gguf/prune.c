@@ -1,5 +1,6 @@
 #include "export/gguf/prune.h"
 
+#include "export/gguf/architecture.h"
 #include "export/gguf/block_types.h"
 #include "export/gguf/tensor_table.h"
 #include "model/architecture.h"
@@ -18,7 +19,7 @@ static guint count_below(const GArray *pruned, uint64_t block)
     return count;
 }
 
-/* Of the blocks below this one, which makes it the block's new number. */
+/* How many blocks below this one are kept, which is the block's new number. */
 static uint64_t count_kept(const GArray *pruned, uint64_t block)
 {
     return block - count_below(pruned, block);
@@ -41,7 +42,7 @@ char *prune_name(const char *name, const GArray *pruned)
                : g_strdup_printf(GGUF_BLOCK "%" PRIu64 "%s", count_kept(pruned, block), rest);
 }
 
-/* Some architectures have a setting for each block, such as its heads. */
+/* Removes the pruned blocks' entries from a key that has one for each block, such as its heads. */
 static void prune_array(GgufMetadata *metadata, const GgufField *field, const GArray *pruned,
                         uint64_t blocks)
 {
@@ -62,27 +63,13 @@ typedef struct {
     Export *export;
     const GArray *pruned;
     const char *architecture;
-    uint64_t blocks, in_head; /* the last of them are a multi-token head's */
+    uint64_t blocks, in_head; /* the last `in_head` blocks are an MTP head's */
 } Pruning;
-
-static uint64_t setting(const Pruning *pruning, const char *name)
-{
-    return gguf_arch_count(pruning->export->metadata, name, 0, 0);
-}
-
-static void set_setting(const Pruning *pruning, const char *name, uint64_t count)
-{
-    g_autofree char *key = gguf_arch_key(pruning->export->metadata, name);
-    if (count > 0)
-        gguf_set_u32(pruning->export->metadata, key, (uint32_t)count);
-    else
-        gguf_remove(pruning->export->metadata, key);
-}
 
 static void prune_settings(const Pruning *pruning)
 {
     GgufMetadata *metadata = pruning->export->metadata;
-    g_autofree char *prefix = g_strconcat(pruning->architecture, ".", NULL);
+    const char *prefix = export_arch_key(pruning->export, "");
     for (guint i = 0; i < metadata->fields->len; i++) {
         const GgufField *field = metadata->fields->pdata[i];
         if (field->type == GGUF_ARRAY && g_str_has_prefix(field->key, prefix) &&
@@ -90,10 +77,12 @@ static void prune_settings(const Pruning *pruning)
             prune_array(metadata, field, pruning->pruned, pruning->blocks);
     }
     uint64_t left = count_kept(pruning->pruned, pruning->blocks);
-    set_setting(pruning, "block_count", left);
-    if (pruning->in_head > 0)
-        set_setting(pruning, IN_HEAD,
-                    left - count_kept(pruning->pruned, pruning->blocks - pruning->in_head));
+    gguf_set_u32(metadata, export_arch_key(pruning->export, "block_count"), (uint32_t)left);
+    uint64_t in_head = left - count_kept(pruning->pruned, pruning->blocks - pruning->in_head);
+    if (in_head > 0)
+        gguf_set_u32(metadata, export_arch_key(pruning->export, IN_HEAD), (uint32_t)in_head);
+    else if (pruning->in_head > 0)
+        gguf_remove(metadata, export_arch_key(pruning->export, IN_HEAD));
 }
 
 /* llama.cpp knows some things about a block by its number alone, which pruning changes. */
@@ -128,15 +117,14 @@ static bool check_kinds(const Pruning *pruning, const BlockType *before, size_t 
 static bool update_settings(const Pruning *pruning, GError **error)
 {
     const Export *export = pruning->export;
-    if (setting(pruning, "embedding_length_per_layer_input") > 0)
+    if (gguf_arch_count(export->metadata, "embedding_length_per_layer_input", 0, 0) > 0)
         return status_fail(error,
                            "%s: its embedding has columns for every block, so it cannot be pruned; "
                            "for a smaller file, name a --size",
                            export->model->path);
-    g_autoptr(GString) known = g_string_new(NULL);
-    g_autoptr(json_t) description = architecture_describe(pruning->architecture, known);
+    g_autoptr(json_t) description = architecture_describe(pruning->architecture, NULL);
     const json_t *options = json_object_get(description, "runtime");
-    /* A name can claim any number, and the types take memory for each. */
+    /* A tensor's name can claim any block number, and the types take memory for each block. */
     if (!options || pruning->blocks > export->tensor_count) {
         prune_settings(pruning);
         return true;
@@ -164,8 +152,9 @@ bool prune_export(Export *export, const GArray *pruned, GError **error)
     const char *path = export->model->path;
     g_autofree char *architecture = gguf_get_string(export->metadata, "general.architecture");
     Pruning pruning = {export, pruned, architecture, count_blocks(export), 0};
-    if (architecture && setting(&pruning, IN_HEAD) < pruning.blocks)
-        pruning.in_head = setting(&pruning, IN_HEAD);
+    uint64_t in_head = gguf_arch_count(export->metadata, IN_HEAD, 0, 0);
+    if (in_head < pruning.blocks)
+        pruning.in_head = in_head;
     uint64_t ordinary = pruning.blocks - pruning.in_head;
     if (count_kept(pruned, ordinary) == 0)
         return status_fail(error,

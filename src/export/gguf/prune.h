@@ -3,11 +3,11 @@
 
 #include "export/export.h"
 
-/* In both, `pruned` holds numbers of blocks as unsigned, in rising order and each once. */
+/* For both functions, `pruned` is a sorted array of distinct unsigned block numbers. */
 
-/* Renumbers the other blocks, and mends the settings that count them. Tensors keep their source's
+/* Renumbers the remaining blocks, and updates the keys that count them. Tensors keep their source
  * names. Warns of a number that no block has, and refuses a choice that llama.cpp could not run. */
 bool prune_export(Export *export, const GArray *pruned, GError **error);
 
-/* What a GGUF name becomes, as a new string; NULL for one in a block that goes. */
+/* A GGUF name after pruning, as a new string; NULL for a name in a pruned block. */
 char *prune_name(const char *name, const GArray *pruned);

@@ -1,4 +1,7 @@
-#include "export/gguf/rope.h"
+/* RoPE (Su et al. 2021) rotates pair i of a head's d dimensions by position * base^(-2i / d). Each
+ * kind of scaling below follows transformers' modeling_rope_utils.py, and becomes either GGUF keys
+ * or a tensor with a divisor for each pair's frequency. */
+#include "export/gguf/steps.h"
 
 #include "export/gguf/architecture.h"
 #include "export/gguf/tensor_table.h"
@@ -46,7 +49,8 @@ static double scaling_real(const RopeExport *rope, const char *name, double abse
     return settings_real(rope->config, scaling_key(rope, name).text, absent);
 }
 
-/* The key of a setting that older files keep at the top level. */
+/* Where a RoPE setting is: in the scaling's object, in rope_parameters, or at the top level as in
+ * older files. */
 static ConfigKey moved_key(const RopeExport *rope, const char *name)
 {
     ConfigKey in_parameters = key_in(rope->parameters, name);
@@ -60,7 +64,7 @@ static uint32_t context_length(const RopeExport *rope)
     return settings_count(rope->config, "max_position_embeddings");
 }
 
-/* Here the top level wins, as it does in transformers. */
+/* original_max_position_embeddings. For this setting the top level wins, as in transformers. */
 static uint32_t original_context(const RopeExport *rope)
 {
     if (settings_get(rope->config, ORIGINAL_CONTEXT))
@@ -70,19 +74,20 @@ static uint32_t original_context(const RopeExport *rope)
     return context_length(rope);
 }
 
-static void set_real(const RopeExport *rope, const char *key, double value)
+static void set_real(const RopeExport *rope, const char *name, double value)
 {
-    architecture_set_real(rope->architecture, rope->export->metadata, key, value);
+    gguf_set_f32(rope->export->metadata, export_arch_key(rope->export, name), (float)value);
 }
 
-static void set_count(const RopeExport *rope, const char *key, uint32_t value)
+static void set_count(const RopeExport *rope, const char *name, uint32_t value)
 {
-    architecture_set_count(rope->architecture, rope->export->metadata, key, value);
+    gguf_set_u32(rope->export->metadata, export_arch_key(rope->export, name), value);
 }
 
 static void set_scaling_type(const RopeExport *rope, const char *type)
 {
-    architecture_set_text(rope->architecture, rope->export->metadata, "rope.scaling.type", type);
+    gguf_set_string(rope->export->metadata, export_arch_key(rope->export, "rope.scaling.type"),
+                    type);
 }
 
 static void warn(const RopeExport *rope, const char *name, const char *reason)
@@ -111,6 +116,9 @@ static void scale_dynamic(const RopeExport *rope)
          "max_position_embeddings tokens");
 }
 
+/* Llama 3.1 (Grattafiori et al. 2024). A pair that makes at least `high` rotations within the
+ * original context keeps its frequency, one that makes at most `low` has it divided by `factor`,
+ * and those between are interpolated. */
 static void scale_llama3(const RopeExport *rope)
 {
     double factor = scaling_real(rope, "factor", 0);
@@ -123,8 +131,10 @@ static void scale_llama3(const RopeExport *rope)
 
     g_autofree float *divisors = g_new(float, rope->dimensions / 2);
     for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++) {
-        double turns = original / (2 * G_PI * pow(rope->base, 2.0 * pair / rope->dimensions));
-        double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        double rotations = original / (2 * G_PI * pow(rope->base, 2.0 * pair / rope->dimensions));
+        double kept = rotations >= high ? 1 : 0;
+        if (low < rotations && rotations < high)
+            kept = (rotations - low) / (high - low);
         divisors[pair] = (float)(1 / ((1 - kept) / factor + kept));
     }
     add_divisors(rope, "rope_freqs.weight", divisors);
@@ -143,24 +153,29 @@ static double yarn_weight(const RopeExport *rope, const char *name)
     return none ? 0 : scaling_real(rope, name, 0);
 }
 
-/* YaRN keeps the rate of the pairs before `first`, and slows those from `last` on in full. */
+/* YaRN keeps the frequency of the pairs before `first`, and divides it by the whole factor from
+ * `last` on. The pair that makes r rotations within the original context L is
+ *
+ *     d ln(L / (2 pi r)) / (2 ln base)
+ *
+ * with r = beta_fast for `first`, and r = beta_slow for `last`. */
 typedef struct {
     double first, last;
-} Ramp;
+} YarnRamp;
 
-enum { USUAL_BETA_FAST = 32, USUAL_BETA_SLOW = 1 };
+enum { DEFAULT_BETA_FAST = 32, DEFAULT_BETA_SLOW = 1 };
 
-static Ramp yarn_ramp(const RopeExport *rope, double beta_fast, double beta_slow, bool truncate)
+static YarnRamp yarn_ramp(const RopeExport *rope, double beta_fast, double beta_slow, bool truncate)
 {
-    double turns = original_context(rope) / (2 * G_PI);
+    double rotations = original_context(rope) / (2 * G_PI);
     double pairs = rope->dimensions / (2 * log(rope->base));
-    Ramp ramp = {pairs * log(turns / beta_fast), pairs * log(turns / beta_slow)};
+    YarnRamp ramp = {pairs * log(rotations / beta_fast), pairs * log(rotations / beta_slow)};
     if (truncate)
-        ramp = (Ramp){floor(ramp.first), ceil(ramp.last)};
-    return (Ramp){fmax(ramp.first, 0), fmin(ramp.last, rope->dimensions - 1)};
+        ramp = (YarnRamp){floor(ramp.first), ceil(ramp.last)};
+    return (YarnRamp){fmax(ramp.first, 0), fmin(ramp.last, rope->dimensions - 1)};
 }
 
-static void add_yarn_divisors(const RopeExport *rope, Ramp ramp, double factor)
+static void add_yarn_divisors(const RopeExport *rope, YarnRamp ramp, double factor)
 {
     double length = ramp.last == ramp.first ? 0.001 : ramp.last - ramp.first;
     g_autofree float *divisors = g_new(float, rope->dimensions / 2);
@@ -171,38 +186,42 @@ static void add_yarn_divisors(const RopeExport *rope, Ramp ramp, double factor)
     add_divisors(rope, "rope_freqs.weight", divisors);
 }
 
+/* YaRN (Peng et al. 2023). With m(w) = 1 + 0.1 w ln(factor), transformers multiplies cos and sin by
+ *
+ *     A = attention_factor, or else m(mscale) / m(mscale_all_dim), or else m(1)
+ *
+ * and llama.cpp by F m(1), where F is the key attn_factor. */
 static void scale_yarn(const RopeExport *rope)
 {
     uint32_t original = original_context(rope);
     double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
 
-    /* llama.cpp applies the usual magnitude by itself, and multiplies it by attn_factor. */
-    double usual = yarn_magnitude(factor, 1);
-    double above = yarn_weight(rope, "mscale");
-    double below = yarn_weight(rope, "mscale_all_dim");
-    double implied = above > 0 && below > 0
-                         ? yarn_magnitude(factor, above) / yarn_magnitude(factor, below)
-                         : usual;
-    double wanted = scaling_real(rope, "attention_factor", implied);
+    double mscale = yarn_weight(rope, "mscale");
+    double mscale_all_dim = yarn_weight(rope, "mscale_all_dim");
+    double built_in = yarn_magnitude(factor, 1);
+    double implied = built_in;
+    if (mscale > 0 && mscale_all_dim > 0)
+        implied = yarn_magnitude(factor, mscale) / yarn_magnitude(factor, mscale_all_dim);
+    double magnitude = scaling_real(rope, "attention_factor", implied);
 
     /* llama.cpp reads no ramp from a file. Where it has Llama 3's scaling, it reads each pair's
      * divisor, and so does quantplan's runtime everywhere. */
-    double fast = scaling_real(rope, "beta_fast", USUAL_BETA_FAST);
-    double slow = scaling_real(rope, "beta_slow", USUAL_BETA_SLOW);
+    double fast = scaling_real(rope, "beta_fast", DEFAULT_BETA_FAST);
+    double slow = scaling_real(rope, "beta_slow", DEFAULT_BETA_SLOW);
     bool truncate = settings_flag(rope->config, scaling_key(rope, "truncate").text, true);
-    Ramp ramp = yarn_ramp(rope, fast, slow, truncate);
-    Ramp assumed = yarn_ramp(rope, USUAL_BETA_FAST, USUAL_BETA_SLOW, true);
+    YarnRamp ramp = yarn_ramp(rope, fast, slow, truncate);
+    YarnRamp assumed = yarn_ramp(rope, DEFAULT_BETA_FAST, DEFAULT_BETA_SLOW, true);
     const json_t *kinds =
         json_object_get(architecture_part(rope->architecture, "rope"), "scalings");
     if (ramp.first == assumed.first && ramp.last == assumed.last) {
         set_scaling_type(rope, "yarn");
         set_real(rope, "rope.scaling.factor", factor);
         set_count(rope, "rope.scaling.original_context_length", original);
-        if (wanted != usual)
-            set_real(rope, "rope.scaling.attn_factor", wanted / usual);
+        if (magnitude != built_in)
+            set_real(rope, "rope.scaling.attn_factor", magnitude / built_in);
     } else if (list_has_text(kinds, "llama3") || rope->export->only_to_run) {
         add_yarn_divisors(rope, ramp, factor);
-        set_real(rope, "rope.scaling.attn_factor", wanted);
+        set_real(rope, "rope.scaling.attn_factor", magnitude);
     } else if (!truncate) {
         settings_refuse(rope->config, scaling_key(rope, "truncate").text,
                         "llama.cpp always rounds the ends of YaRN's ramp in a %s model; choose "
@@ -237,6 +256,8 @@ static void add_longrope_factors(const RopeExport *rope, const char *name, const
     add_divisors(rope, tensor, divisors);
 }
 
+/* LongRoPE (Ding et al. 2024): a divisor for each pair in long contexts and in short ones, and cos
+ * and sin times sqrt(1 + ln(factor) / ln(original context)). */
 static void scale_longrope(const RopeExport *rope)
 {
     uint32_t original = original_context(rope);
@@ -248,10 +269,11 @@ static void scale_longrope(const RopeExport *rope)
     add_longrope_factors(rope, "short_factor", "rope_factors_short.weight");
 }
 
-/* The rates are those of a whole head, of which only the fastest pairs turn. */
+/* Gemma 4's proportional RoPE: the frequencies are those of a whole head, but only the fastest
+ * pairs rotate. A huge divisor freezes the others. */
 static void scale_proportionally(const RopeExport *rope)
 {
-    const float still = 1e30F;
+    const float frozen = 1e30F;
     double share = scaling_real(rope, "partial_rotary_factor", 1);
     float factor = (float)scaling_real(rope, "factor", 1);
     if (share > 1)
@@ -259,14 +281,14 @@ static void scale_proportionally(const RopeExport *rope)
                         "it cannot be above 1; correct it");
     g_autofree float *divisors = g_new(float, rope->dimensions / 2);
     for (uint32_t pair = 0; pair < rope->dimensions / 2; pair++)
-        divisors[pair] = pair + 1 <= share * rope->dimensions / 2 ? factor : still;
+        divisors[pair] = pair + 1 <= share * rope->dimensions / 2 ? factor : frozen;
     add_divisors(rope, "rope_freqs.weight", divisors);
 }
 
 static const struct {
     const char *name;
     void (*apply)(const RopeExport *rope);
-    const char *const *members; /* beyond those that any kind may have */
+    const char *const *members; /* besides those that every kind may have */
 } scalings[] = {
     {"linear", scale_linear, (const char *const[]){NULL}},
     {"dynamic", scale_dynamic, (const char *const[]){NULL}},
@@ -295,7 +317,7 @@ static void apply_scaling(const RopeExport *rope, const json_t *description)
 {
     ConfigKey key = scaling_key(
         rope, scaling_has(rope, "type") && !scaling_has(rope, "rope_type") ? "type" : "rope_type");
-    /* A factor with no kind is a slip, not a wish for no scaling. */
+    /* A factor without a type is a mistake, and does not mean no scaling. */
     const char *type =
         settings_text(rope->config, key.text, scaling_has(rope, "factor") ? "" : "default");
     bool optional = !json_is_true(json_object_get(description, "always_scaled"));
@@ -332,13 +354,13 @@ static void set_sliding_base(const RopeExport *rope, const char *old_key)
     set_real(rope, "rope.freq_base_swa", settings_real(rope->config, key, 0));
 }
 
-/* How pairs are dealt out to an image's time, height and width. Text has one position for all
- * three, but llama.cpp does not turn a pair that none of them takes. */
-static void set_sections(const RopeExport *rope, const json_t *usual)
+/* M-RoPE (Qwen2-VL) assigns pairs to an image's time, height and width. Text has one position for
+ * all three, but llama.cpp does not rotate a pair that none of the sections takes. */
+static void set_sections(const RopeExport *rope, const json_t *defaults)
 {
     enum { AXES = 3 };
     ConfigKey key = moved_key(rope, "mrope_section");
-    const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : usual;
+    const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : defaults;
     int32_t sections[AXES + 1] = {0};
     uint32_t total = 0;
     for (size_t axis = 0; axis < AXES; axis++) {
@@ -356,8 +378,9 @@ static void set_sections(const RopeExport *rope, const json_t *usual)
             settings_refuse(rope->config, key.text,
                             "llama.cpp turns every pair only if the sections are as even as they "
                             "can be; check the value");
-    architecture_set_list(rope->architecture, rope->export->metadata, "rope.dimension_sections",
-                          GGUF_I32, sections, AXES + 1);
+    gguf_set_numbers(rope->export->metadata,
+                     export_arch_key(rope->export, "rope.dimension_sections"), GGUF_I32, sections,
+                     AXES + 1);
 }
 
 static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *description)

@@ -3,12 +3,12 @@
 #include "base/json.h"
 #include "export/gguf/tensor_table.h"
 #include "model/experts.h"
-#include "model/unfused.h"
 
 #include <string.h>
 
 #define EXPERT_MARK ".E."
 
+/* A new string with `value` in place of the letter of a mark such as ".N.". */
 static char *with_number(const char *pattern, const char *mark_text, uint32_t value)
 {
     const char *mark = strstr(pattern, mark_text);
@@ -17,9 +17,10 @@ static char *with_number(const char *pattern, const char *mark_text, uint32_t va
     /* Not printf, which would take most of the time for a model with very many tensors. */
     char digits[sizeof "4294967295"] = {0};
     char *number = &digits[sizeof digits - 1];
-    do
+    do {
         *--number = (char)('0' + value % 10);
-    while ((value /= 10) > 0);
+        value /= 10;
+    } while (value > 0);
     char *name = g_malloc(strlen(pattern) + strlen(number));
     size_t head = (size_t)(mark - pattern) + strlen(".");
     g_strlcpy(name, pattern, head + 1);
@@ -46,7 +47,8 @@ static bool refuse_missing(const SourceTensors *sources, const char *name, GErro
                        sources->export->model->path, name);
 }
 
-/* `shape` has the last dimensions of the wanted one, with twice the rows if it is `fused`. */
+/* Claims a tensor, and checks that it is floats of `shape`: the last dimensions of the wanted
+ * shape, with twice the rows if it is `fused`. */
 static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *shape, bool fused,
                  GError **error)
 {
@@ -62,10 +64,11 @@ static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *
         return true;
 
     g_autoptr(GString) origin = g_string_new(NULL);
-    for (size_t i = wanted->shape->rank - shape->rank; i < wanted->shape->rank; i++)
-        g_string_append_printf(origin, "%s%s%s", origin->len ? " by " : "",
-                               fused && i == 1 ? "2 * " : "",
-                               json_string_value(json_array_get(wanted->formulas, i)));
+    for (size_t i = wanted->shape->rank - shape->rank; i < wanted->shape->rank; i++) {
+        g_string_append(origin, origin->len ? " by " : "");
+        g_string_append(origin, fused && i == 1 ? "2 * " : "");
+        g_string_append(origin, json_string_value(json_array_get(wanted->formulas, i)));
+    }
     return status_fail(error,
                        "%s: %s is %s, but config.json makes it %s (%s); correct that, or use "
                        "the config.json that came with these weights",
@@ -73,7 +76,7 @@ static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *
                        origin->str);
 }
 
-/* The stack is named as its first expert is, without the number. */
+/* Stacks numbered experts. The stack's source name is the first expert's, without the number. */
 static bool stack_experts(const WantedTensor *wanted, const char *spelling, const Tensor *first,
                           ExportTensor *found, GError **error)
 {
@@ -100,7 +103,7 @@ static bool stack_experts(const WantedTensor *wanted, const char *spelling, cons
     return true;
 }
 
-/* NULL, or the ending by which a spelling names a half of fused experts. */
+/* The ".gate" or ".up" by which a spelling names a half of fused experts, or NULL. */
 static const char *half_of(const WantedTensor *wanted, const char *spelling)
 {
     const char *dot = strrchr(spelling, '.');
@@ -109,41 +112,25 @@ static const char *half_of(const WantedTensor *wanted, const char *spelling)
                : NULL;
 }
 
-static bool take_half(const WantedTensor *wanted, const char *half, const Tensor *fused,
-                      ExportTensor *found, GError **error)
+/* Takes a tensor that is stored whole, or the half of a fused stack that `half` names. */
+static bool take_stored(const WantedTensor *wanted, const Tensor *stored, const char *half,
+                        ExportTensor *found, GError **error)
 {
     Export *export = wanted->sources->export;
-    const uint64_t *dims = wanted->shape->dims;
-    if (!take(wanted, fused, &(Shape){3, {dims[0], 2 * dims[1], dims[2]}}, true, error))
+    Shape shape = *wanted->shape;
+    if (half)
+        shape.dims[1] *= 2;
+    if (!take(wanted, stored, &shape, half != NULL, error))
         return false;
-    found->source_name = export_keep(export, g_strconcat(fused->name, half, NULL));
-    found->view = export_keep(export, view_new_halves(fused->view, g_str_equal(half, ".up")));
-    return true;
-}
-
-/* The name of the tensor that shows a spelling to be the folder's, as a new string. */
-static char *first_name(const WantedTensor *wanted, const char *spelling)
-{
-    const char *half = half_of(wanted, spelling);
-    return half ? g_strndup(spelling, (size_t)(half - spelling))
-                : with_number(spelling, EXPERT_MARK, 0);
-}
-
-static bool take_spelled(const WantedTensor *wanted, const char *spelling, const Tensor *first,
-                         ExportTensor *found, GError **error)
-{
-    const char *half = half_of(wanted, spelling);
-    if (strstr(spelling, EXPERT_MARK))
-        return stack_experts(wanted, spelling, first, found, error);
-    found->source_name = first->name;
-    found->view = first->view;
-    if (half ? !take_half(wanted, half, first, found, error)
-             : !take(wanted, first, wanted->shape, false, error))
-        return false;
-    Export *export = wanted->sources->export;
-    if (wanted->shape->rank == 3)
+    found->source_name = stored->name;
+    found->view = stored->view;
+    if (half) {
+        found->source_name = export_keep(export, g_strconcat(stored->name, half, NULL));
+        found->view = export_keep(export, view_new_halves(stored->view, g_str_equal(half, ".up")));
+    }
+    if (shape.rank == 3)
         found->expert_names =
-            unfused_names(export->model, found->source_name, wanted->shape->dims[0], export->owned);
+            unfused_names(export->model, found->source_name, shape.dims[0], export->owned);
     return true;
 }
 
@@ -158,10 +145,15 @@ bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint3
             name_in_block(spellings ? json_string_value(json_array_get(spellings, i))
                                     : member_text(rule, "source"),
                           block);
-        g_autofree char *name = first_name(&wanted, spelling);
+        /* The first expert, or the fused stack, shows whether the folder uses this spelling. */
+        const char *half = half_of(&wanted, spelling);
+        g_autofree char *name = half ? g_strndup(spelling, (size_t)(half - spelling))
+                                     : with_number(spelling, EXPERT_MARK, 0);
         const Tensor *first = g_hash_table_lookup(sources->by_name, name);
+        if (first && strstr(spelling, EXPERT_MARK))
+            return stack_experts(&wanted, spelling, first, found, error);
         if (first)
-            return take_spelled(&wanted, spelling, first, found, error);
+            return take_stored(&wanted, first, half, found, error);
         g_string_append_printf(tried, "%s%s", i ? " or " : "", name);
     }
     return refuse_missing(sources, tried->str, error);

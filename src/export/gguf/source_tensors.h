@@ -1,5 +1,6 @@
-/* Finds a GGUF tensor among a folder's, in whichever way a rule says that it may be stored: whole,
- * as numbered experts, or as a half of experts whose gate and up matrices are fused. */
+/* Finds the source of a GGUF tensor among a folder's tensors, in any of the ways that its rule
+ * allows: whole, as numbered experts, or as a half of a stack whose gate and up matrices are
+ * fused. */
 #pragma once
 
 #include "export/export.h"
@@ -10,7 +11,7 @@
 typedef struct {
     Export *export;
     GHashTable *by_name; /* a name without its prefix, to the Tensor */
-    bool *claimed;       /* for each of the model's tensors */
+    bool *claimed;       /* whether a rule has used each of the model's tensors */
 } SourceTensors;
 
 static inline void source_tensors_claim(const SourceTensors *sources, const Tensor *tensor)
@@ -18,8 +19,8 @@ static inline void source_tensors_claim(const SourceTensors *sources, const Tens
     sources->claimed[tensor - sources->export->model->tensors] = true;
 }
 
-/* Claims what the rule names in this block, checks it against `shape`, and fills the view and the
- * source's names of `found`. */
+/* Claims the tensors that the rule names in this block, checks them against `shape`, and fills in
+ * the view and the source names of `found`. */
 bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint32_t block,
                          const Shape *shape, ExportTensor *found, GError **error);
 

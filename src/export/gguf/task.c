@@ -98,7 +98,7 @@ static bool read_module(ModelTask *task, Export *export, const char *list_path,
     return settings_ok(settings, error);
 }
 
-/* sentence-transformers lists the steps from a text to its result. */
+/* modules.json is sentence-transformers' list of the steps from a text to its result. */
 static bool read_modules(ModelTask *task, Export *export, GError **error)
 {
     g_autoptr(GBytes) contents = NULL;
@@ -106,7 +106,7 @@ static bool read_modules(ModelTask *task, Export *export, GError **error)
         return false;
     if (!contents)
         return true;
-    g_autofree char *path = settings_path(export->model, MODULES);
+    g_autofree char *path = model_file_path(export->model, MODULES);
     g_autoptr(json_t) modules = json_scan_file(path, contents, error);
     if (!modules)
         return false;
@@ -135,7 +135,8 @@ static bool mentions(const char *text, const char *lower_case_words)
     return strstr(lower, lower_case_words) != NULL;
 }
 
-/* Such a model's files are those of one that generates, so only its name and its card can tell. */
+/* A reranker's files look like those of a model that generates, so only its name and its card tell
+ * its family. */
 static bool is_of_family(const Model *model, const ModelCard *card, const char *family)
 {
     g_autofree char *heading = g_strconcat("# ", family, NULL);
@@ -193,8 +194,8 @@ bool task_find(ModelTask *task, Export *export, const Architecture *architecture
     return true;
 }
 
-static void add_head(Export *export, const Architecture *architecture, const char *source_name,
-                     const View *view, const GPtrArray *labels)
+static void add_head(Export *export, const char *source_name, const View *view,
+                     const GPtrArray *labels)
 {
     export_add_tensor(export, (ExportTensor){.source_name = source_name,
                                              .name = GGUF_CLASSIFIER,
@@ -203,8 +204,7 @@ static void add_head(Export *export, const Architecture *architecture, const cha
     g_autofree GgufString *texts = g_new(GgufString, labels->len);
     for (guint i = 0; i < labels->len; i++)
         texts[i] = (GgufString){labels->pdata[i], strlen(labels->pdata[i])};
-    gguf_set_strings(export->metadata,
-                     text_short("%s.classifier.output_labels", architecture->name).text, texts,
+    gguf_set_strings(export->metadata, export_arch_key(export, "classifier.output_labels"), texts,
                      labels->len);
 }
 
@@ -247,11 +247,11 @@ static bool add_classifier(const ModelTask *task, Export *export, const Architec
         g_ptr_array_add(labels, g_strconcat("not ", labels->pdata[0], NULL));
         view = export_keep(export, view_new_two_rows(view, 0, VIEW_ZERO_ROW));
     }
-    add_head(export, architecture, task->classifier->name, view, labels);
+    add_head(export, task->classifier->name, view, labels);
     return settings_ok(config, error);
 }
 
-/* The rows of the output layer for the two answers. */
+/* A reranker's classifier is the output layer's two rows for its answers, "yes" and "no". */
 static bool add_answer_rows(const ModelTask *task, Export *export, const Architecture *architecture,
                             const Vocabulary *vocabulary, GError **error)
 {
@@ -279,7 +279,7 @@ static bool add_answer_rows(const ModelTask *task, Export *export, const Archite
     }
     uint64_t second = ids[1] == NO_TOKEN ? VIEW_ZERO_ROW : (uint64_t)ids[1];
     View *rows = export_keep(export, view_new_two_rows(output, (uint64_t)ids[0], second));
-    add_head(export, architecture, GGUF_CLASSIFIER, rows, labels);
+    add_head(export, GGUF_CLASSIFIER, rows, labels);
     return true;
 }
 
@@ -287,7 +287,7 @@ bool task_export(const ModelTask *task, Export *export, const Architecture *arch
                  const Vocabulary *vocabulary, GError **error)
 {
     if (task->pooling != POOLING_NONE)
-        architecture_set_count(architecture, export->metadata, "pooling_type", task->pooling);
+        gguf_set_u32(export->metadata, export_arch_key(export, "pooling_type"), task->pooling);
     if (task->reranks)
         chat_template_set(export->metadata, GGUF_RERANK_TEMPLATE,
                           member_text(reranker_of(architecture), "prompt"));
@@ -304,7 +304,5 @@ bool task_export(const ModelTask *task, Export *export, const Architecture *arch
 
 bool task_is_pooled(const GgufMetadata *metadata)
 {
-    g_autofree char *architecture = gguf_get_string(metadata, "general.architecture");
-    g_autofree char *key = g_strconcat(architecture ? architecture : "", ".pooling_type", NULL);
-    return gguf_get_count(metadata, key, POOLING_NONE) != POOLING_NONE;
+    return gguf_arch_count(metadata, "pooling_type", 0, POOLING_NONE) != POOLING_NONE;
 }

@@ -1,4 +1,4 @@
-/* What a model is for, where that is not to generate text: to embed, to classify or to rerank. */
+/* Models that do not generate text: embedding models, classifiers and rerankers. */
 #pragma once
 
 #include "export/gguf/model_card.h"
@@ -15,15 +15,16 @@ typedef struct {
     const Tensor *classifier; /* a sequence classifier's head, or NULL */
     /* For a reranker that scores by two tokens' logits. An id is NO_TOKEN if no file gives it. */
     bool reranks;
-    bool assumes_prompt; /* nothing says that the model was trained on the usual one */
+    bool assumes_prompt; /* nothing confirms that it was trained on Qwen3-Reranker's prompt */
     int64_t true_token, false_token;
 } ModelTask;
 
-/* Refuses what llama.cpp would leave out of the model's result. */
+/* Finds a folder's task. Refuses a model with a module or a pooling that llama.cpp would leave
+ * out. */
 bool task_find(ModelTask *task, Export *export, const Architecture *architecture,
                const ModelCard *card, GError **error);
 
-/* Comes after the tensors and the tokenizer. */
+/* Adds the task's keys and its classifier. Call it after the tensors and the tokenizer. */
 bool task_export(const ModelTask *task, Export *export, const Architecture *architecture,
                  const Vocabulary *vocabulary, GError **error);
 

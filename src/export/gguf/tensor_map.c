@@ -1,11 +1,12 @@
-#include "export/gguf/tensor_map.h"
+/* Gives a Hugging Face model's tensors llama.cpp's names and arrangement, by the rules of its
+ * architecture. Every tensor must be accounted for, and have the shape that config.json implies. */
+#include "export/gguf/steps.h"
 
 #include "export/gguf/architecture.h"
 #include "export/gguf/source_tensors.h"
 #include "export/gguf/tensor_table.h"
 #include "model/source/wrappers.h"
 #include "model/tied_head.h"
-#include "model/tiled.h"
 #include "model/transforms.h"
 
 #include <string.h>
@@ -42,14 +43,6 @@ static bool index_tensors(TensorMapping *mapping, GError **error)
         g_hash_table_insert(mapping->sources.by_name, (char *)name, tensor);
     }
     return true;
-}
-
-static Shape expected_shape(JsonSettings *config, const json_t *formulas)
-{
-    Shape shape = {.rank = (unsigned)json_array_size(formulas)};
-    for (unsigned i = 0; i < shape.rank; i++)
-        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
-    return shape;
 }
 
 static const View *transformed(const TensorMapping *mapping, const ExportTensor *tensor,
@@ -89,11 +82,12 @@ static const View *tiled(const TensorMapping *mapping, const View *view, const j
     HeadTiling tiling = {settings_count(config, member_text(sizes, "heads")),
                          settings_count(config, member_text(sizes, "keys")),
                          settings_count(config, width), of_columns != NULL};
-    return tiling.heads == tiling.keys ? view
-                                       : export_keep(mapping->export, view_new_tiled(view, tiling));
+    return tiling.heads == tiling.key_heads
+               ? view
+               : export_keep(mapping->export, view_new_tiled(view, tiling));
 }
 
-/* transformers passes over such a tensor too. */
+/* Drops a stored tensor whose rule does not apply in this block, as transformers ignores it. */
 static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uint32_t block)
 {
     g_autofree char *name = name_in_block(member_text(rule, "source"), block);
@@ -102,7 +96,7 @@ static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uin
         source_tensors_claim(&mapping->sources, stored);
 }
 
-/* For some blocks that have the selected settings. */
+/* Applies a tensor's rule in `count` blocks from `first` on, which all have the selected config. */
 static bool apply_rule_to(TensorMapping *mapping, const char *target, const json_t *rule,
                           uint32_t first, uint32_t count, GError **error)
 {
@@ -113,14 +107,19 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
             drop_if_stored(mapping, rule, first + i);
         return true;
     }
-    Shape shape = expected_shape(config, json_object_get(rule, "shape"));
+    const json_t *formulas = json_object_get(rule, "shape");
+    Shape shape = {.rank = (unsigned)json_array_size(formulas)};
+    for (unsigned i = 0; i < shape.rank; i++)
+        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
     if (!settings_ok(config, error))
         return false;
 
     for (uint32_t block = first; block - first < count; block++) {
         ExportTensor tensor = {.name = export_keep(export, name_in_block(target, block))};
-        if (!source_tensors_find(&mapping->sources, rule, block, &shape, &tensor, error) ||
-            !(tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error)))
+        if (!source_tensors_find(&mapping->sources, rule, block, &shape, &tensor, error))
+            return false;
+        tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
+        if (!tensor.view)
             return false;
         tensor.view = tiled(mapping, tensor.view, rule);
         export_add_tensor(export, tensor);
@@ -145,9 +144,10 @@ static bool apply_rule(TensorMapping *mapping, const char *target, const json_t 
     return done;
 }
 
-/* A tied checkpoint may store the shared matrix under either name, or both. One that pools needs no
- * output layer, and llama.cpp loads it as a tied one. */
-static bool settle_tie(TensorMapping *mapping, bool pools, bool *tied, GError **error)
+/* Decides whether the output layer is tied to the embedding. A tied checkpoint may store the matrix
+ * under either name, or both. A model that pools needs no output layer, and llama.cpp loads it as
+ * tied. */
+static bool resolve_tie(TensorMapping *mapping, bool pools, bool *tied, GError **error)
 {
     JsonSettings *config = mapping->architecture->config;
     const json_t *rules = architecture_part(mapping->architecture, "tensors");
@@ -193,36 +193,31 @@ static void warn_of_vision_and_audio(Export *export, size_t tensors, uint64_t we
     g_autofree char *word = text_shell_word(folder);
     /* An adapter may have changed those tensors too. */
     bool merged = model->adapters->len > 0;
+    const char *first_step =
+        merged ? "write the merged folder with --format safetensors, and " : "";
+    const char *source = merged ? "MERGED_FOLDER" : word;
     warnings_add(export->warnings, "projector-left-out",
                  "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
                  "make their mmproj file, %srun in llama.cpp's folder: "
                  "python3 convert_hf_to_gguf.py --mmproj %s",
                  model->path, tensors, has_audio ? " and audio" : "", text_plural(tensors),
-                 text_count(weights).text,
-                 merged ? "write the merged folder with --format safetensors, and " : "",
-                 merged ? "MERGED_FOLDER" : word);
+                 text_count(weights).text, first_step, source);
 }
 
-/* transformers would run the first blocks alone, which may be meant or a stale number. */
-static bool check_block_is_counted(const TensorMapping *mapping, const Tensor *tensor,
-                                   const char *name, GError **error)
+/* The number in a name such as "layers.7.mlp.up_proj.weight", or -1 outside the blocks. */
+static int64_t source_block(const char *name)
 {
-    JsonSettings *config = mapping->architecture->config;
-    const char *key = member_text(mapping->architecture->description, "blocks");
-    const char *number = strchr(name, '.');
-    if (number && g_ascii_isdigit(number[1]) &&
-        g_ascii_strtoull(number + 1, NULL, 10) >= architecture_block_count(mapping->architecture))
-        settings_refuse(config, key,
-                        "the weights have more layers, as %s shows; correct the number, or remove "
-                        "those layers",
-                        tensor->name);
-    return settings_ok(config, error);
+    const char *dot = strchr(name, '.');
+    return dot && g_ascii_isdigit(dot[1]) ? g_ascii_strtoll(dot + 1, NULL, 10) : -1;
 }
 
-static bool account_for_the_rest(const TensorMapping *mapping, GError **error)
+/* Every tensor that no rule has claimed must be a buffer, or part of a vision or audio tower. */
+static bool check_unclaimed(const TensorMapping *mapping, GError **error)
 {
     const Architecture *architecture = mapping->architecture;
     const Model *model = mapping->export->model;
+    JsonSettings *config = architecture->config;
+    int64_t blocks = architecture_block_count(architecture);
     size_t other_tensors = 0;
     uint64_t other_weights = 0;
     bool has_audio = false;
@@ -234,7 +229,14 @@ static bool account_for_the_rest(const TensorMapping *mapping, GError **error)
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name) ||
             name_is_training_state(name))
             continue;
-        if (!check_block_is_counted(mapping, tensor, name, error))
+        /* transformers would run the first blocks alone, which may be meant or a stale number. */
+        if (source_block(name) >= blocks)
+            settings_refuse(
+                config, member_text(architecture->description, "blocks"),
+                "the weights have more layers, as %s shows; correct the number, or remove "
+                "those layers",
+                tensor->name);
+        if (!settings_ok(config, error))
             return false;
         if (list_has_pattern_for(architecture_part(architecture, "audio"), name))
             has_audio = true;
@@ -248,7 +250,7 @@ static bool account_for_the_rest(const TensorMapping *mapping, GError **error)
     }
     if (other_tensors > 0)
         warn_of_vision_and_audio(mapping->export, other_tensors, other_weights, has_audio);
-    return true;
+    return settings_ok(config, error);
 }
 
 bool tensor_map_export(Export *export, const Architecture *architecture, const ModelTask *task,
@@ -259,7 +261,7 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const M
     TensorMapping mapping = {export, architecture, {export, by_name, claimed}};
     bool tied;
     bool needs_output = task->pooling == POOLING_NONE || (task->reranks && !task->classifier);
-    if (!index_tensors(&mapping, error) || !settle_tie(&mapping, !needs_output, &tied, error))
+    if (!index_tensors(&mapping, error) || !resolve_tie(&mapping, !needs_output, &tied, error))
         return false;
     if (task->classifier)
         source_tensors_claim(&mapping.sources, task->classifier);
@@ -271,7 +273,7 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const M
         if (wanted && !apply_rule(&mapping, target, rule, error))
             return false;
     }
-    return settings_ok(architecture->config, error) && account_for_the_rest(&mapping, error);
+    return settings_ok(architecture->config, error) && check_unclaimed(&mapping, error);
 }
 
 /* The first block's weight of this rule that the model lacks, as a new string; or NULL. */
@@ -294,13 +296,13 @@ static char *find_missing_of_rule(const TensorMapping *mapping, const json_t *ru
 
 char *tensor_map_find_missing(const Model *model, bool needs_output)
 {
-    g_autoptr(Architecture) architecture = architecture_open(model, NULL);
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    g_autoptr(Architecture) architecture = architecture_open(export, NULL);
     if (!architecture)
         return NULL;
-    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     TensorMapping mapping = {export, architecture, {export, by_name, NULL}};
-    if (!block_settings_find(architecture, export, NULL) || !index_tensors(&mapping, NULL))
+    if (!index_tensors(&mapping, NULL))
         return NULL;
 
     json_t *rules = architecture_part(architecture, "tensors");

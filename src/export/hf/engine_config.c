@@ -1,4 +1,4 @@
-#include "export/hf/engine_config.h"
+#include "export/hf/engines.h"
 
 #include "base/json.h"
 #include "export/settings.h"
@@ -26,14 +26,14 @@ static json_t *rope_parameters(const json_t *config)
         json_object_set(rope, "rope_type", type);
         json_object_set(rope, "type", type);
     }
-    /* mlx-lm asserts that it is a float. */
+    /* mlx-lm asserts that the factor is a float. */
     json_t *factor = json_object_get(rope, "factor");
     if (json_is_integer(factor))
         json_object_set_new(rope, "factor", json_real(json_number_value(factor)));
     return rope;
 }
 
-/* Describes layer_types by a period, as configs did before it, and by letters. */
+/* Describes layer_types in the two older ways: by a period, and by a letter for each layer. */
 static void add_layer_pattern(json_t *derived, const json_t *layer_types)
 {
     size_t count = json_array_size(layer_types);
@@ -115,7 +115,8 @@ static bool warn_unsupported(Export *export, const JsonSettings *settings, const
     return false;
 }
 
-/* Warns of the first key that the rule `needs` in vain, or whose value its `only` does not list. */
+/* Warns of the first key that the rule `needs` and the config lacks, or whose value the rule's
+ * `only` does not list. */
 static bool check_keys(Export *export, const JsonSettings *settings, const json_t *rule,
                        const char *engine)
 {

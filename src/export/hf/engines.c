@@ -2,22 +2,88 @@
 
 #include "base/embedded.h"
 #include "base/json.h"
-#include "export/gguf/tensor_map.h"
-#include "export/gguf/tensor_table.h"
-#include "export/hf/engine_config.h"
+#include "export/gguf/steps.h"
 #include "export/hf/layer_target.h"
 #include "formats/module_names.h"
 #include "model/dialects.h"
-#include "model/unfused.h"
+#include "model/experts.h"
 
 #include <string.h>
 
-static bool has_tensor(const Export *export, const json_t *patterns)
+void fusion_link(ExportTensor *last, ExportTensor *tensor)
 {
-    for (size_t i = 0; i < export->tensor_count; i++)
-        if (list_has_pattern_for(patterns, export->tensors[i].name))
-            return true;
-    return false;
+    int32_t distance = (int32_t)(tensor - last);
+    tensor->next_fused = last->next_fused - distance;
+    last->next_fused = distance;
+}
+
+static bool is_quantizable(const ExportTensor *tensor)
+{
+    return tensor->module && !tensor->fixed_type;
+}
+
+/* The length of what a layer's name shares with those fused with it: up to its last part, or up to
+ * an expert's number, since one kernel takes all experts of a block. */
+static size_t shared_length(const char *module)
+{
+    const char *number = module_expert_number(module), *dot = strrchr(module, '.');
+    if (number)
+        return (size_t)(number - module);
+    return dot ? (size_t)(dot - module) + 1 : 0;
+}
+
+/* The nearest earlier tensor that vLLM fuses with this one, or NULL. Siblings lie together, so it
+ * is never far. */
+static ExportTensor *fused_before(const Export *export, LayerRoles *roles, ExportTensor *tensor)
+{
+    enum { FARTHEST = 32 };
+    bool is_expert = module_is_expert(tensor->module);
+    int set = is_expert ? LAYER_UNFUSED : layer_role(roles, tensor->name)->fused_set;
+    if (!is_expert && set == LAYER_UNFUSED)
+        return NULL;
+    size_t length = shared_length(tensor->module);
+    size_t reach = MIN((size_t)(tensor - export->tensors), FARTHEST);
+    for (size_t distance = 1; distance <= reach; distance++) {
+        ExportTensor *other = tensor - distance;
+        if (strncmp(other->name, tensor->name, length) != 0)
+            break;
+        if (is_quantizable(other) && shared_length(other->module) == length &&
+            (is_expert || layer_role(roles, other->name)->fused_set == set))
+            return other;
+    }
+    return NULL;
+}
+
+/* Keeps a ring of fused layers float if together they are too narrow for vLLM's kernels. */
+static void spare_if_narrow(ExportTensor *last)
+{
+    uint64_t outputs = 0;
+    ExportTensor *member = last;
+    do {
+        outputs += (member->matrix ? member->matrix : member->view)->rows;
+        member += member->next_fused;
+    } while (member != last);
+    /* Marlin works on tiles of 64 outputs by 128 inputs, and no kernel takes under 32 of either. */
+    uint64_t inputs = (last->matrix ? last->matrix : last->view)->columns;
+    if (MIN(outputs, inputs) >= 32 && (outputs >= 64 || inputs < 128))
+        return;
+    do {
+        member->spared_reason = member->spared_reason ? member->spared_reason : "narrow";
+        member += member->next_fused;
+    } while (member != last);
+}
+
+void fusion_apply(Export *export, LayerRoles *roles)
+{
+    ExportTensor *end = export->tensors + export->tensor_count;
+    for (ExportTensor *tensor = export->tensors; tensor < end; tensor++) {
+        ExportTensor *last = is_quantizable(tensor) ? fused_before(export, roles, tensor) : NULL;
+        if (last)
+            fusion_link(last, tensor);
+    }
+    for (ExportTensor *tensor = export->tensors; tensor < end; tensor++)
+        if (is_quantizable(tensor) && tensor->next_fused <= 0)
+            spare_if_narrow(tensor);
 }
 
 /* vLLM chooses its model class by the first of `architectures`. */
@@ -36,7 +102,7 @@ static bool has_class(const Export *export, json_t *models)
 
 static bool suits_vllm(Export *export)
 {
-    /* Of encoder-decoders, it runs only those that transcribe speech. */
+    /* The only encoder-decoders that vLLM runs are those that transcribe speech. */
     if (json_is_true(json_object_get(export->config, "is_encoder_decoder")) &&
         !json_object_get(export->config, "num_mel_bins"))
         return false;
@@ -44,13 +110,16 @@ static bool suits_vllm(Export *export)
     if (!has_class(export, json_object_get(data, "models")))
         return false;
     const json_t *not_from = json_object_get(data, "not_from");
-    if (dialect_names_model(not_from, export->format->name, export->model) ||
-        has_tensor(export, json_object_get(data, "unknown_tensors")))
+    if (dialect_names_model(not_from, export->format->name, export->model))
         return false;
+    for (size_t i = 0; i < export->tensor_count; i++)
+        if (list_has_pattern_for(json_object_get(data, "unknown_tensors"), export->tensors[i].name))
+            return false;
     return engine_config_adapt(export, json_object_get(data, "config"), "vLLM");
 }
 
-/* A new string: "mlp" of mlp.experts.down_proj, and "moe" of Granite's moe.output_linear.weight. */
+/* The module that owns a stack, as a new string: "mlp" of mlp.experts.down_proj, and "moe" of
+ * Granite's moe.output_linear.weight. */
 static char *parent_of_stack(const char *name)
 {
     const char *end = strstr(name, DIALECT_EXPERTS);
@@ -84,8 +153,8 @@ static void list_stacked_experts(Export *export)
     }
 }
 
-/* The plan gives each tensor's reason. This is for a model that a format can do little for. */
-static void warn_of_undecoded(Export *export, LayerRoles *roles)
+/* Warns if the format must leave most linear layers float, and suggests another format. */
+static void warn_if_mostly_float(Export *export, LayerRoles *roles)
 {
     uint64_t undecoded = 0, decoded = 0;
     const ExportTensor *example = NULL;
@@ -127,7 +196,7 @@ static bool suits_transformers(const Export *export, const LayerRoles *roles, co
 
 /* transformers would fill a missing weight with random numbers, and other engines fail. A model
  * with its own code may have any weights. */
-void layer_readers_check_complete(Export *export)
+void engines_check_complete(Export *export)
 {
     const Model *model = export->model;
     if (!model->config || json_object_get(model->config, "auto_map"))
@@ -144,14 +213,14 @@ void layer_readers_check_complete(Export *export)
                  model->path, missing);
 }
 
-void layer_readers_narrow(Export *export, LayerRoles *roles)
+void engines_narrow(Export *export, LayerRoles *roles)
 {
     const char *path = export->model->path;
     if (layer_target(export->format)->engines & ENGINE_VLLM)
         list_stacked_experts(export);
     if (export->engines & ENGINE_VLLM && !suits_vllm(export))
         export->engines &= ~(unsigned)ENGINE_VLLM;
-    warn_of_undecoded(export, roles);
+    warn_if_mostly_float(export, roles);
     if (!suits_transformers(export, roles, export->format)) {
         export->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
         warnings_add(

@@ -1,4 +1,5 @@
-/* Which of a format's readers know a model, and warnings of what they would make of it. */
+/* The last steps of export_hf, which adapt an export to the inference engines that load its format,
+ * and clear from export->engines those that cannot load this model. */
 #pragma once
 
 #include "export/export.h"
@@ -6,8 +7,23 @@
 
 #define LAYER_STACKED "stacked experts"
 
-/* For an export whose tensors have all been judged. */
-void layer_readers_narrow(Export *export, LayerRoles *roles);
+/* Links the layers that vLLM fuses into one matrix, and keeps float those too narrow for its
+ * kernels. The tensors must be in their final order. */
+void fusion_apply(Export *export, LayerRoles *roles);
+/* Adds a later tensor, which stands alone, to the ring that ends with `last`. */
+void fusion_link(ExportTensor *last, ExportTensor *tensor);
 
-/* Names no engine, with a warning, if the model lacks a weight of its architecture. */
-void layer_readers_check_complete(Export *export);
+/* Checks that vLLM and transformers know the model, and warns if most layers must stay float. */
+void engines_narrow(Export *export, LayerRoles *roles);
+/* Clears every engine, with a warning, if the model lacks a weight of its architecture. */
+void engines_check_complete(Export *export);
+
+/* Engines still read keys of config.json that transformers 5 has renamed or does not save, and
+ * ignore some that change what a model computes. This applies the `config` rules of data/mlx.json
+ * or data/vllm.json to the export's config and its text_config. False, with a warning, if the model
+ * has a setting that the engine would not honour. */
+bool engine_config_adapt(Export *export, const json_t *rules, const char *engine);
+
+/* Apply mlx-lm's dialect, or AutoAWQ's; see model/dialects.h. */
+bool dialect_apply_mlx(Export *export, LayerRoles *roles, GError **error);
+bool dialect_apply_awq(Export *export, LayerRoles *roles, GError **error);

@@ -1,22 +1,23 @@
-/* The export for the formats that keep a source's own tensors: which of them a format's readers
- * would decode, and which had better stay float. */
+/* The export for the formats of Hugging Face folders, which keep the source's own tensors. It
+ * decides which tensors the format's engines can load quantized, and which had better stay
+ * float. */
 #include "base/input_limits.h"
-#include "export/gguf/tensor_table.h"
+#include "base/json.h"
+#include "base/json_scan.h"
 #include "export/hf/engines.h"
-#include "export/hf/fusion.h"
 #include "export/hf/layer_target.h"
-#include "export/hf/order.h"
-#include "export/hf/ties.h"
 #include "formats/comfyui.h"
 #include "formats/module_names.h"
+#include "model/experts.h"
+#include "model/tied_head.h"
 #include "model/transforms.h"
-#include "model/unfused.h"
 
 #include <string.h>
 
 #define WEIGHT ".weight"
 
-/* No format adds more to a layer's name, and the names of its parts must be readable again. */
+/* No format appends more than this to a layer's name, and the names of its parts must stay within
+ * the limit for reading. */
 enum { LONGEST_TAIL = 64 };
 
 typedef struct {
@@ -25,14 +26,14 @@ typedef struct {
     LayerRoles *roles;
 } HfExporter;
 
-static void fix(ExportTensor *tensor, const char *reason)
+static void keep_float(ExportTensor *tensor, const char *reason)
 {
     const Type *stored = tensor->view->stored_type;
     tensor->fixed_type = type_is_quantized(stored) ? type_get(TYPE_F32) : stored;
     tensor->fixed_reason = reason;
 }
 
-static const char *why_no_matrix(const char *name, const View *view)
+static const char *unquantizable_reason(const char *name, const View *view)
 {
     const char *reason = export_unquantizable_reason(name, view);
     if (reason && !(view->shape.rank == 2 && strcmp(reason, "vector") == 0))
@@ -44,28 +45,29 @@ static const char *why_no_matrix(const char *name, const View *view)
     return g_str_has_suffix(name, WEIGHT) ? "convolution" : "not a matrix";
 }
 
-static void judge(const HfExporter *exporter, ExportTensor *tensor)
+/* Decides whether a tensor can be quantized, and whether it is by default. */
+static void classify(const HfExporter *exporter, ExportTensor *tensor)
 {
     const LayerTarget *target = exporter->target;
-    const char *reason = why_no_matrix(tensor->name, tensor->view);
+    const char *reason = unquantizable_reason(tensor->name, tensor->view);
     if (reason) {
-        fix(tensor, reason);
+        keep_float(tensor, reason);
         return;
     }
     if (!g_str_has_suffix(tensor->name, WEIGHT)) {
         if (!target->any_matrix)
-            fix(tensor, "not a layer");
+            keep_float(tensor, "not a layer");
         return;
     }
     const LayerRole *role = layer_role(exporter->roles, tensor->name);
     size_t length = strlen(tensor->name) - strlen(WEIGHT);
     tensor->module = export_keep(exporter->export, g_strndup(tensor->name, length));
     if (!layer_target_decodes(target, role->kind)) {
-        fix(tensor, role->reason);
+        keep_float(tensor, role->reason);
         return;
     }
     if (target->refuses_experts && module_is_expert(tensor->module)) {
-        fix(tensor, "experts");
+        keep_float(tensor, "experts");
         return;
     }
     if (role->kind != LAYER_LINEAR && role->kind != LAYER_TRANSPOSED)
@@ -75,7 +77,7 @@ static void judge(const HfExporter *exporter, ExportTensor *tensor)
     if (target->any_matrix)
         tensor->transposed_groups = true;
     else if (tensor->view->rows > VIEW_MAX_COLUMNS)
-        fix(tensor, "too tall");
+        keep_float(tensor, "too tall");
     else
         tensor->matrix = export_keep(exporter->export, view_new_transposed(tensor->view));
 }
@@ -90,17 +92,167 @@ static void add_tensors(const HfExporter *exporter)
         const UnfusedTensor *source = &g_array_index(sources, UnfusedTensor, i);
         ExportTensor tensor = {
             .source_name = source->stored_name, .name = source->name, .view = source->view};
-        judge(exporter, &tensor);
+        classify(exporter, &tensor);
         export_add_tensor(export, tensor);
     }
     if (unfused_loses_transformers(model))
         export->engines &= ~(unsigned)(ENGINE_TRANSFORMERS | ENGINE_VLLM);
 }
 
-/* A vision or audio model by itself has no embedding of tokens, and is quantized. */
-static void spare_sections(Export *export, LayerRoles *roles)
+enum { DEEPEST = 32 };
+
+typedef struct {
+    json_t *places[2]; /* of words outside blocks, and within them */
+    const ExportTensor *unsorted;
+    ExportTensor *next;
+} NameSorter;
+
+typedef struct {
+    size_t first, count;
+    size_t length; /* of the names' common start, with its dot */
+    json_int_t place;
+} NameBranch;
+
+static json_t *places_of(const json_t *words)
 {
-    if (!layer_ties_embedding(export, roles))
+    json_t *places = json_object();
+    for (size_t i = 0; i < json_array_size(words); i++)
+        json_object_set_new(places, json_string_value(json_array_get(words, i)),
+                            json_integer((json_int_t)i));
+    return places;
+}
+
+static int compare_branches(const void *left, const void *right)
+{
+    const NameBranch *a = left, *b = right;
+    if (a->place != b->place)
+        return a->place < b->place ? -1 : 1;
+    return a->first < b->first ? -1 : 1;
+}
+
+static NameBranch branch_at(const NameSorter *sorter, const NameBranch *node, size_t first,
+                            bool in_block)
+{
+    const char *word = sorter->unsorted[first].name + node->length;
+    size_t length = strcspn(word, ".");
+    const json_t *place = json_object_getn(sorter->places[in_block], word, length);
+    if (!place)
+        place = json_object_get(sorter->places[in_block], "*");
+    NameBranch branch = {first, 1, node->length + length + 1, json_integer_value(place)};
+    while (word[length] && first + branch.count < node->first + node->count &&
+           strncmp(sorter->unsorted[first + branch.count].name + node->length, word, length + 1) ==
+               0)
+        branch.count++;
+    return branch;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST
+static void add_sorted(NameSorter *sorter, const NameBranch *node, bool in_block, unsigned depth)
+{
+    if (node->count == 1 || depth == DEEPEST) {
+        memcpy(sorter->next, sorter->unsorted + node->first, node->count * sizeof *sorter->next);
+        sorter->next += node->count;
+        return;
+    }
+    g_autofree NameBranch *branches = g_new(NameBranch, node->count);
+    size_t count = 0;
+    for (size_t i = node->first; i < node->first + node->count; i += branches[count++].count)
+        branches[count] = branch_at(sorter, node, i, in_block);
+    qsort(branches, count, sizeof *branches, compare_branches);
+    for (size_t i = 0; i < count; i++) {
+        bool numbered = g_ascii_isdigit(sorter->unsorted[branches[i].first].name[node->length]);
+        add_sorted(sorter, &branches[i], in_block || numbered, depth + 1);
+    }
+}
+
+/* Sorts tensors from natural order into the order in which a model computes them, by their names
+ * alone. Names form a tree of dot-separated parts, and natural order keeps each branch together. So
+ * only the branches of each node need sorting, by the place of their word in a list in
+ * data/layers.json. */
+static void sort_by_computation_order(ExportTensor *tensors, size_t count, const json_t *data)
+{
+    g_autofree ExportTensor *unsorted = g_memdup2(tensors, count * sizeof *tensors);
+    g_autoptr(json_t) outside = places_of(json_object_get(data, "order_outside_blocks"));
+    g_autoptr(json_t) within = places_of(json_object_get(data, "order_in_blocks"));
+    NameSorter sorter = {{outside, within}, unsorted, tensors};
+    add_sorted(&sorter, &(NameBranch){.count = count}, false, 0);
+}
+
+/* The largest matrix of that kind in the main model, or NULL. */
+static ExportTensor *largest_of(const Export *export, LayerRoles *roles, LayerKind kind)
+{
+    ExportTensor *largest = NULL;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        if (!tensor->module || (largest && tensor->view->rows <= largest->view->rows))
+            continue;
+        const LayerRole *role = layer_role(roles, tensor->name);
+        if (role->kind == kind && !role->section)
+            largest = tensor;
+    }
+    return largest;
+}
+
+/* The main model's token embedding, or NULL. */
+static ExportTensor *find_embedding(const Export *export, LayerRoles *roles)
+{
+    return largest_of(export, roles, LAYER_EMBEDDING);
+}
+
+static void leave_out(Export *export, ExportTensor *copy, const ExportTensor *original)
+{
+    warnings_add(export->warnings, "tied-copy-left-out",
+                 "%s: %s is left out, since tie_word_embeddings makes it a copy of %s",
+                 export->model->path, copy->name, original->name);
+    g_ptr_array_add(export->float_modules, (char *)copy->module);
+    size_t after = (size_t)(export->tensors + --export->tensor_count - copy);
+    memmove(copy, copy + 1, after * sizeof *copy);
+}
+
+/* Marks a tied embedding, and leaves out a stored copy of it. An output layer that is no copy is
+ * untied. */
+static bool resolve_tie(Export *export, LayerRoles *roles, GError **error)
+{
+    json_t *text_config = json_object_get(export->config, "text_config");
+    const json_t *setting = json_object_get(export->config, "tie_word_embeddings");
+    if (!json_is_boolean(setting))
+        setting = json_object_get(text_config, "tie_word_embeddings");
+    ExportTensor *embedding = find_embedding(export, roles);
+    ExportTensor *output = largest_of(export, roles, LAYER_OUTPUT);
+    if (!output) {
+        if (!model_find(export->model, "lm_head.dense.weight"))
+            g_ptr_array_add(export->float_modules, "lm_head");
+        if (embedding)
+            embedding->tied = !json_is_false(setting);
+        return true;
+    }
+    if (!embedding || json_is_false(setting))
+        return true;
+    const Tensor *stored_embedding = model_find(export->model, embedding->source_name);
+    const Tensor *stored_head = model_find(export->model, output->source_name);
+    bool is_copy = false;
+    if (stored_embedding && stored_head &&
+        !tied_head_is_copy(export->model, stored_embedding->view, stored_head->view, &is_copy,
+                           error))
+        return false;
+    if (is_copy && json_is_true(setting)) {
+        embedding->tied = true;
+        leave_out(export, output, embedding);
+    }
+    /* transformers unties an output layer that differs, but vLLM and mlx-lm go by the setting and
+     * drop the layer. In T5 the setting must stay, since it also scales the decoder's output. */
+    if (!is_copy && !json_is_true(json_object_get(export->config, "is_encoder_decoder"))) {
+        json_object_set_new(export->config, "tie_word_embeddings", json_false());
+        json_object_set_new(text_config, "tie_word_embeddings", json_false());
+    }
+    return true;
+}
+
+/* Keeps the vision and audio towers of a language model float. Such a model by itself has no token
+ * embedding, and is quantized. */
+static void spare_towers(Export *export, LayerRoles *roles)
+{
+    if (!find_embedding(export, roles))
         return;
     for (size_t i = 0; i < export->tensor_count; i++) {
         ExportTensor *tensor = &export->tensors[i];
@@ -109,8 +261,8 @@ static void spare_sections(Export *export, LayerRoles *roles)
     }
 }
 
-/* Some models keep their heads for further tokens as blocks after the last one. */
-static void spare_extra_blocks(Export *export)
+/* Some models keep their multi-token prediction heads as blocks after the last one. */
+static void spare_mtp_blocks(Export *export)
 {
     json_int_t blocks = json_integer_value(json_object_get(export->config, "num_hidden_layers"));
     if (json_integer_value(json_object_get(export->config, "num_nextn_predict_layers")) <= 0)
@@ -143,15 +295,15 @@ Export *export_hf(const Model *model, const Format *format, GError **error)
 
     add_tensors(&exporter);
     sort_by_computation_order(export->tensors, export->tensor_count, layer_roles_data(roles));
-    if (!layer_ties_resolve(export, roles, error))
+    if (!resolve_tie(export, roles, error))
         return NULL;
-    spare_sections(export, roles);
-    spare_extra_blocks(export);
+    spare_towers(export, roles);
+    spare_mtp_blocks(export);
     if (format->fuses)
         fusion_apply(export, roles);
-    layer_readers_narrow(export, roles);
+    engines_narrow(export, roles);
     if (exporter.target->finish && !exporter.target->finish(export, roles, error))
         return NULL;
-    layer_readers_check_complete(export);
+    engines_check_complete(export);
     return g_steal_pointer(&export);
 }

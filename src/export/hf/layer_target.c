@@ -1,6 +1,6 @@
 #include "export/hf/layer_target.h"
 
-#include "export/hf/dialects.h"
+#include "export/hf/engines.h"
 #include "formats/compressed_tensors.h"
 #include "formats/module_names.h"
 
@@ -27,13 +27,13 @@ static const LayerTarget targets[FORMAT_COUNT] = {
                                    .finish = finish_compressed_tensors},
     [FORMAT_AWQ] = {.engines = ENGINE_TRANSFORMERS | ENGINE_VLLM | ENGINE_AUTOAWQ,
                     .decodes = KIND(LINEAR),
-                    .finish = layer_finish_awq},
+                    .finish = dialect_apply_awq},
     [FORMAT_BITSANDBYTES] = {.engines = ENGINE_TRANSFORMERS,
                              .decodes = LINEAR_KINDS | KIND(TRANSPOSED),
                              .refuses_experts = true},
     [FORMAT_MLX] = {.engines = ENGINE_MLX_LM,
                     .decodes = LINEAR_KINDS | KIND(TRANSPOSED) | KIND(EMBEDDING),
-                    .finish = layer_finish_mlx},
+                    .finish = dialect_apply_mlx},
     [FORMAT_SAFETENSORS] = {.engines = ENGINE_TRANSFORMERS, .any_matrix = true},
 };
 

@@ -96,7 +96,7 @@ bool folder_check_strays(const char *path, const GPtrArray *names, bool replace,
                            (char *)strays->pdata[0]);
     g_autofree char *config_path = g_build_filename(path, "config.json", NULL);
     g_autoptr(json_t) config = NULL;
-    companion_read_json(config_path, &config, NULL);
+    companion_read_json(NULL, path, "config.json", &config, NULL);
     if (has_name(names, "config.json") && g_file_test(config_path, G_FILE_TEST_EXISTS) &&
         !json_object_get(config, "model_type"))
         return status_fail(error,

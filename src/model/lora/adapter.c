@@ -120,41 +120,33 @@ bool adapter_same_keys(const LoraAdapter *adapter, const StoredTensor *one,
            adapter_same_bytes(input, one->offset, input, other->offset, stored_tensor_bytes(one));
 }
 
-/* An entry of the data file, with its regular expression compiled. */
-typedef struct {
-    GRegex *regex;
-    const char *key;
-    const json_t *value;
-} KeyPattern;
-
 static void clear_key_pattern(void *entry)
 {
     g_regex_unref(((KeyPattern *)entry)->regex);
 }
 
-static GArray *key_patterns_new(void)
+GArray *key_patterns_new(void)
 {
-    GArray *key_rules = g_array_new(FALSE, FALSE, sizeof(KeyPattern));
-    g_array_set_clear_func(key_rules, clear_key_pattern);
-    return key_rules;
+    GArray *patterns = g_array_new(FALSE, FALSE, sizeof(KeyPattern));
+    g_array_set_clear_func(patterns, clear_key_pattern);
+    return patterns;
 }
 
-static void key_patterns_add(GArray *key_rules, const char *pattern, const char *key,
-                             const json_t *value)
+void key_patterns_add(GArray *patterns, const char *regex, const char *key, const json_t *value)
 {
-    KeyPattern entry = {g_regex_new(pattern, G_REGEX_DOLLAR_ENDONLY, 0, NULL), key, value};
-    g_array_append_val(key_rules, entry);
+    GRegexCompileFlags flags = G_REGEX_DOLLAR_ENDONLY | G_REGEX_OPTIMIZE;
+    KeyPattern pattern = {g_regex_new(regex, flags, 0, NULL), key, value};
+    g_array_append_val(patterns, pattern);
 }
 
-/* The first that matches, and where it starts; or NULL. */
-static const KeyPattern *key_patterns_find(const GArray *key_rules, const char *name, int *start)
+const KeyPattern *key_patterns_find(const GArray *patterns, const char *name, int *start)
 {
-    for (guint i = 0; i < key_rules->len; i++) {
-        const KeyPattern *entry = &g_array_index(key_rules, KeyPattern, i);
+    for (guint i = 0; i < patterns->len; i++) {
+        const KeyPattern *pattern = &g_array_index(patterns, KeyPattern, i);
         g_autoptr(GMatchInfo) match = NULL;
-        if (g_regex_match(entry->regex, name, 0, &match) &&
+        if (g_regex_match(pattern->regex, name, 0, &match) &&
             g_match_info_fetch_pos(match, 0, start, NULL))
-            return entry;
+            return pattern;
     }
     return NULL;
 }
@@ -185,6 +177,8 @@ void lora_warn_if_source(Model *model)
                      model->path);
 }
 
+/* The module that the first `length` bytes of a key name, after the rewrites. It is added if it is
+ * new. */
 static LoraModule *module_for(LoraAdapter *adapter, const GArray *rewrites, const char *key,
                               int length)
 {
@@ -205,7 +199,8 @@ static LoraModule *module_for(LoraAdapter *adapter, const GArray *rewrites, cons
     return module;
 }
 
-/* A key with no known ending is a parameter that was saved whole. */
+/* Files a key in its module, by the kind that its ending shows. A key with no known ending is a
+ * parameter that was saved whole. */
 static bool place_key(const LoraAdapter *adapter, LoraModule *module, const StoredTensor *key,
                       const KeyPattern *ending, GError **error)
 {
@@ -237,7 +232,7 @@ static bool check_pair(const LoraAdapter *adapter, const LoraModule *module, GEr
     return true;
 }
 
-/* Judges by the key's first and last bytes. */
+/* Whether a key's first and last bytes are all zeros. */
 static bool seems_zero(const LoraAdapter *adapter, const StoredTensor *key)
 {
     static const char zeros[256];
@@ -252,12 +247,12 @@ static bool seems_zero(const LoraAdapter *adapter, const StoredTensor *key)
     return length > 0;
 }
 
-/* PEFT starts one matrix of a pair at zero and the other at random, so a pair of zeros beside sound
- * ones is a part of the file that was never written. */
+/* PEFT initializes one matrix of a pair to zero and the other at random. So a pair of zeros beside
+ * normal pairs is a part of the file that was never written. */
 static bool check_is_written(const LoraAdapter *adapter, GError **error)
 {
     const StoredTensor *blank = NULL;
-    bool has_sound = false;
+    bool has_written = false;
     for (guint i = 0; adapter->has_peft_name && i < adapter->modules->len; i++) {
         const StoredTensor *const *keys = ((const LoraModule *)adapter->modules->pdata[i])->keys;
         if (!keys[KEY_DOWN])
@@ -265,9 +260,9 @@ static bool check_is_written(const LoraAdapter *adapter, GError **error)
         if (seems_zero(adapter, keys[KEY_DOWN]) && seems_zero(adapter, keys[KEY_UP]))
             blank = keys[KEY_DOWN];
         else
-            has_sound = true;
+            has_written = true;
     }
-    return !blank || !has_sound ||
+    return !blank || !has_written ||
            status_fail(error,
                        "%s: the file is incomplete: %s and its partner are all zeros; let its "
                        "download or copy finish, or get it again",

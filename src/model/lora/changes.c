@@ -1,7 +1,6 @@
 #include "model/lora/changes.h"
 
 #include "base/json.h"
-#include "export/export.h"
 #include "model/lora/lora.h"
 #include "model/lora/target_parameters.h"
 #include "model/transforms.h"
@@ -14,17 +13,13 @@
 #define CACHE_KEY "lora factors"
 #define WRONG_MODEL "use the model that the LoRA was trained on"
 
-/* Holds the A of a few of the widest layers at rank 128. */
+/* Enough for the A matrices of a few of the widest layers at rank 128. */
 enum { CACHE_BYTES = 64 << 20 };
-/* Of all the experts of a stack together. */
+/* The limit on the rank times the number of experts in a stack. */
 enum { MAX_STACK_RANK = 1 << 18 };
 
-static void free_cache(void *cache)
-{
-    factor_cache_free(cache);
-}
-
-/* The fused query, key and value shows which way such a model's square layers lie too. */
+/* Whether the model stores its layers as GPT-2's Conv1D does. The shape of the fused QKV matrix
+ * tells that, where a square matrix cannot. */
 static bool uses_conv1d(const Model *model, const LoraConfig *config)
 {
     for (size_t i = 0; i < model->tensor_count; i++) {
@@ -40,16 +35,16 @@ LoraMerger merger_start(Model *model, const LoraAdapter *adapter, const LoraConf
 {
     if (!g_datalist_get_data(&model->shared, CACHE_KEY))
         g_datalist_set_data_full(&model->shared, CACHE_KEY, factor_cache_new(CACHE_BYTES),
-                                 free_cache);
+                                 (GDestroyNotify)factor_cache_free);
     return (LoraMerger){model,    adapter,
                         config,   g_datalist_get_data(&model->shared, CACHE_KEY),
                         strength, .conv1d = !model->metadata && uses_conv1d(model, config)};
 }
 
-/* Whether the tensor has a row for each of the module's inputs. As in PEFT, the kind of layer
- * overrules fan_in_fan_out, which therefore counts only where the model's kind is not known. */
-static bool lies_transposed(const LoraMerger *merger, const LoraModule *module,
-                            const LoraTarget *target)
+/* Whether the target is stored [inputs, outputs]. As in PEFT, the kind of layer overrules
+ * fan_in_fan_out, which counts only for a model of unknown architecture. */
+static bool is_stored_transposed(const LoraMerger *merger, const LoraModule *module,
+                                 const LoraTarget *target)
 {
     if (module->embedding)
         return true;
@@ -75,7 +70,7 @@ bool merger_pair_fits(const LoraMerger *merger, const LoraModule *module, const 
         shape_elements(up) == 0 || merged_width(up) != down->dims[0] ||
         up->dims[1] != down->dims[0])
         return false;
-    if (lies_transposed(merger, module, target))
+    if (is_stored_transposed(merger, module, target))
         return merged_width(down) == target->span.count && up->dims[0] == merged_width(layer);
     return up->dims[0] == target->span.count && merged_width(down) == merged_width(layer) &&
            (down->rank == 2 || layer->rank == 2 || down->dims[1] == layer->dims[1]);
@@ -86,12 +81,14 @@ static bool refuse_shape(const LoraMerger *merger, const StoredTensor *key,
 {
     const Shape *whole = &target->tensor->view->shape;
     Shape shape = target_shape(target);
+    ShortText of_partner = {""};
+    if (partner)
+        of_partner = shape_text(&partner->shape);
+    const char *conjunction = partner ? " and its partner " : "";
     return status_fail(error, "%s: %s is %s%s%s, which does not fit %s%s (%s); " WRONG_MODEL,
-                       merger->adapter->path, key->name, shape_text(&key->shape).text,
-                       partner ? " and its partner " : "",
-                       partner ? shape_text(&partner->shape).text : "",
-                       shape_equal(&shape, whole) ? "" : "its part of ", target->tensor->name,
-                       shape_text(&shape).text);
+                       merger->adapter->path, key->name, shape_text(&key->shape).text, conjunction,
+                       of_partner.text, shape_equal(&shape, whole) ? "" : "its part of ",
+                       target->tensor->name, shape_text(&shape).text);
 }
 
 static bool check_type(const LoraMerger *merger, const StoredTensor *key, GError **error)
@@ -107,8 +104,8 @@ static void *keep(const LoraMerger *merger, void *allocation)
     return allocation;
 }
 
-/* A key's values, seen with another shape of as many. */
-static LoraTensor dense_of(const LoraMerger *merger, const StoredTensor *key, const Shape *shape)
+/* A key's values, in another shape with as many elements. */
+static LoraTensor view_of_key(const LoraMerger *merger, const StoredTensor *key, const Shape *shape)
 {
     const Input *input = merger->adapter->header->input;
     StoredTensor stored = {key->name, key->type, *shape, key->offset};
@@ -116,21 +113,23 @@ static LoraTensor dense_of(const LoraMerger *merger, const StoredTensor *key, co
                         keep(merger, g_strdup(key->name))};
 }
 
+/* B [outputs, rank] if `is_up`, and otherwise A [rank, inputs]. */
 static LoraFactor factor_of(const LoraMerger *merger, const StoredTensor *key, bool is_up)
 {
     uint64_t rows = key->shape.dims[0], columns = merged_width(&key->shape);
-    return (LoraFactor){.cache = merger->cache,
-                        .name = keep(merger, g_strdup(key->name)),
-                        .input = merger->adapter->header->input,
-                        .offset = key->offset,
-                        .type = key->type,
-                        .rank = is_up ? columns : rows,
-                        .lines = is_up ? rows : columns,
-                        .lines_are_rows = is_up};
+    LoraFactor factor = {.cache = merger->cache,
+                         .name = keep(merger, g_strdup(key->name)),
+                         .input = merger->adapter->header->input,
+                         .offset = key->offset,
+                         .type = key->type,
+                         .lines_are_rows = is_up};
+    factor.rank = is_up ? columns : rows;
+    factor.lines = is_up ? rows : columns;
+    return factor;
 }
 
-/* Narrows a stack's factors to one expert's: a run of A's rows, and every so many of B's columns.
- */
+/* Narrows a stack's factors to one expert's. With E experts of rank r, expert e has the rows e r to
+ * e r + r - 1 of A, and the columns e, e + E, e + 2 E, ... of B. */
 static void take_expert(LoraMerger *merger, const LoraModule *module, const LoraTarget *target,
                         LoraFactor *down, LoraFactor *up)
 {
@@ -144,17 +143,6 @@ static void take_expert(LoraMerger *merger, const LoraModule *module, const Lora
     down->offset += type_bytes(down->type, target->expert * down->rank * down->lines);
 }
 
-/* PEFT keeps alpha in its settings. For a loose file and an image or video model, diffusers and
- * ComfyUI define a missing alpha as the rank, and such files are published to suit. */
-static bool needs_settings(const LoraMerger *merger, const LoraModule *module,
-                           const LoraTarget *target)
-{
-    const Model *model = merger->model;
-    bool is_transformers_model = model->architecture && target->presumed_encoder == 0 &&
-                                 !model_is_diffusion_checkpoint(model);
-    return module->peft && (is_transformers_model || merger->adapter->has_peft_name);
-}
-
 static bool find_scale(LoraMerger *merger, const LoraModule *module, const LoraTarget *target,
                        double *scale, GError **error)
 {
@@ -162,8 +150,13 @@ static bool find_scale(LoraMerger *merger, const LoraModule *module, const LoraT
     bool assumed;
     if (!lora_config_scale(merger->config, module, rank, scale, &assumed, error))
         return false;
-    merger->assumed_alpha =
-        merger->assumed_alpha || (assumed && needs_settings(merger, module, target));
+    /* PEFT keeps alpha in adapter_config.json, so a missing one is an error. For a diffusion
+     * model's LoRA in a loose file, diffusers and ComfyUI take it to be the rank instead. */
+    const Model *model = merger->model;
+    if (assumed && module->peft && !merger->assumed_alpha)
+        merger->assumed_alpha = merger->adapter->has_peft_name ||
+                                (model->architecture && target->presumed_encoder == 0 &&
+                                 !model_is_diffusion_checkpoint(model));
     return true;
 }
 
@@ -179,7 +172,7 @@ static bool describe_pair(LoraMerger *merger, const LoraModule *module, const Lo
                             max_rank, error) ||
         !find_scale(merger, module, target, &change->scale, error))
         return false;
-    bool transposed = lies_transposed(merger, module, target);
+    bool transposed = is_stored_transposed(merger, module, target);
     change->kind = CHANGE_PRODUCT;
     LoraFactor a = factor_of(merger, down, false), b = factor_of(merger, up, true);
     if (target->experts > 0)
@@ -192,7 +185,7 @@ static bool describe_pair(LoraMerger *merger, const LoraModule *module, const Lo
         return true;
     if (shape_elements(&magnitudes->shape) != up->shape.dims[0] || target->experts > 0)
         return refuse_shape(merger, magnitudes, NULL, target, error);
-    change->dense = dense_of(merger, magnitudes, &(Shape){1, {up->shape.dims[0]}});
+    change->dense = view_of_key(merger, magnitudes, &(Shape){1, {up->shape.dims[0]}});
     change->magnitudes_by_column = transposed;
     return check_type(merger, magnitudes, error);
 }
@@ -217,7 +210,7 @@ static bool describe_dense(LoraMerger *merger, const LoraModule *module, LoraKey
         return false;
     bool saved = kind == KEY_SAVED || kind == KEY_SAVED_BIAS;
     change->kind = saved ? CHANGE_REPLACEMENT : CHANGE_DIFFERENCE;
-    change->dense = dense_of(merger, key, &shape);
+    change->dense = view_of_key(merger, key, &shape);
     if (transposed)
         change->dense.view = keep(merger, view_new_transposed(change->dense.view));
     if (saved && target->plus_one)
@@ -252,18 +245,8 @@ static bool describe_tokens(const LoraMerger *merger, const LoraModule *module,
     }
     change->kind = CHANGE_TOKENS;
     change->tokens = tokens;
-    change->dense = dense_of(merger, key, &key->shape);
+    change->dense = view_of_key(merger, key, &key->shape);
     return check_type(merger, key, error);
-}
-
-static bool describe(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind,
-                     const LoraTarget *target, LoraChange *change, GError **error)
-{
-    if (kind == KEY_DOWN)
-        return describe_pair(merger, module, target, change, error);
-    if (kind == KEY_TOKENS)
-        return describe_tokens(merger, module, target, change, error);
-    return describe_dense(merger, module, kind, target, change, error);
 }
 
 static bool check_target(const LoraMerger *merger, const LoraTarget *target, GError **error)
@@ -271,11 +254,15 @@ static bool check_target(const LoraMerger *merger, const LoraTarget *target, GEr
     const Tensor *tensor = target->tensor;
     const View *view = tensor->view;
     uint64_t width = target->span.in_stack ? view->columns : merged_width(&view->shape);
-    const char *problem = !type_can_decode(view->type) ? "its type cannot be decoded"
-                          : view->rows == 0            ? "it is empty"
-                          : width > VIEW_MAX_COLUMNS   ? "its rows are too long"
-                          : width % view->columns != 0 ? "it is a quantized vector"
-                                                       : NULL;
+    const char *problem = NULL;
+    if (!type_can_decode(view->type))
+        problem = "its type cannot be decoded";
+    else if (view->rows == 0)
+        problem = "it is empty";
+    else if (width > VIEW_MAX_COLUMNS)
+        problem = "its rows are too long";
+    else if (width % view->columns != 0)
+        problem = "it is a quantized vector";
     return !problem ||
            status_fail(error, "%s: cannot be merged into %s (%s in %s), since %s; " WRONG_MODEL,
                        merger->adapter->path, tensor->name, shape_text(&view->shape).text,
@@ -287,8 +274,16 @@ bool merger_apply(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind
 {
     Tensor *tensor = target->tensor;
     LoraChange change = {.span = target->span, .strength = merger->strength, .scale = 1};
-    if (!check_target(merger, target, error) ||
-        !describe(merger, module, kind, target, &change, error))
+    if (!check_target(merger, target, error))
+        return false;
+    bool described;
+    if (kind == KEY_DOWN)
+        described = describe_pair(merger, module, target, &change, error);
+    else if (kind == KEY_TOKENS)
+        described = describe_tokens(merger, module, target, &change, error);
+    else
+        described = describe_dense(merger, module, kind, target, &change, error);
+    if (!described)
         return false;
     if (!(fabs(change.strength * change.scale) <= FLT_MAX))
         return status_fail(error, "%s: a strength of %g and a scale of %g overflow; lower them",
@@ -298,18 +293,20 @@ bool merger_apply(LoraMerger *merger, const LoraModule *module, LoraKeyKind kind
     if (change.strength == 0)
         return true;
 
-    /* Recurrent heads that GGUF has dealt out are gathered for the change, and dealt out again. */
+    /* Heads that GGUF has tiled go back to transformers' order for the change, and are tiled
+     * again. */
     const HeadTiling *tiling = &target->tiling;
     const View *source = tensor->view;
     if (tiling->heads > 0) {
         HeadTiling inverse = *tiling;
-        inverse.keys = tiling->heads / tiling->keys;
+        inverse.key_heads = tiling->heads / tiling->key_heads;
         source = keep(merger, view_new_tiled(source, inverse));
     }
     View *merged = view_new_merged(source, &change, error);
     if (!merged)
         return false;
-    keep(merger, tensor->view);
-    tensor->view = tiling->heads > 0 ? view_new_tiled(keep(merger, merged), *tiling) : merged;
+    if (tiling->heads > 0)
+        merged = view_new_tiled(keep(merger, merged), *tiling);
+    model_replace_view(merger->model, tensor, merged);
     return true;
 }

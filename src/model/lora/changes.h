@@ -1,4 +1,5 @@
-/* Turns one of a module's keys into a change of its target, once the shapes are seen to fit. */
+/* Turns one of a module's keys into a change of its target tensor, after checking that their shapes
+ * fit. */
 #pragma once
 
 #include "model/lora/config.h"
@@ -10,8 +11,8 @@ typedef struct {
     const LoraConfig *config;
     FactorCache *cache;
     double strength;
-    bool conv1d;            /* the model stores GPT-2's kinds of layer with a row for each input */
-    bool assumed_alpha;     /* for one of PEFT's own modules */
+    bool conv1d;            /* the model has GPT-2's Conv1D layers, stored [inputs, outputs] */
+    bool assumed_alpha;     /* some module in PEFT's naming had no alpha */
     int64_t added_rows;     /* of the embedding; negative where it was cut */
     bool stacks_transposed; /* see parameters_lie_transposed */
     /* The B of the stack of experts that was merged last, which its experts share. */

@@ -24,11 +24,6 @@ struct LoraConfig {
     GHashTable *regexes; /* from a pattern to its GRegex */
 };
 
-static void free_regex(void *regex)
-{
-    g_regex_unref(regex);
-}
-
 void lora_config_free(LoraConfig *config)
 {
     g_hash_table_unref(config->regexes);
@@ -48,13 +43,6 @@ static bool is_set(const json_t *value)
            !(json_is_array(value) && json_array_size(value) == 0);
 }
 
-static bool changes_the_base(const LoraConfig *config, const char *start)
-{
-    g_autofree char *lower = g_ascii_strdown(start, -1);
-    return list_has_pattern_for(
-        json_object_get(config->adapter->key_rules, "starts_that_change_the_base"), lower);
-}
-
 static bool check_setting(const LoraConfig *config, const char *key, const json_t *value,
                           GError **error)
 {
@@ -66,13 +54,15 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
         g_ascii_strcasecmp(text, "TRAINABLE_TOKENS") != 0)
         return status_fail(error, "%s: %s is %s, and only LORA can be merged here; %s",
                            config->path, key, text, LORA_MERGE_ELSEWHERE);
-    if (strcmp(name, "init_lora_weights") == 0 && text && changes_the_base(config, text))
+    const json_t *rules = config->adapter->key_rules;
+    g_autofree char *lower = g_ascii_strdown(text ? text : "", -1);
+    if (strcmp(name, "init_lora_weights") == 0 && text &&
+        list_has_pattern_for(json_object_get(rules, "starts_that_change_the_base"), lower))
         return status_fail(error,
                            "%s: %s is %s, so the adapter fits a changed copy of the model; merge "
                            "it with PEFT, or set this to true if the source is that copy",
                            config->path, key, text);
-    if (is_set(value) &&
-        list_has_text(json_object_get(config->adapter->key_rules, "unsupported_settings"), name))
+    if (is_set(value) && list_has_text(json_object_get(rules, "unsupported_settings"), name))
         return refuse(config, key, "is set, which cannot be merged here; " LORA_MERGE_ELSEWHERE,
                       error);
     if ((strcmp(name, "use_rslora") == 0 || strcmp(name, "fan_in_fan_out") == 0) &&
@@ -96,8 +86,9 @@ static bool read_metadata(LoraConfig *config, const char *text, GError **error)
                           METADATA_KEY);
 }
 
-/* Another trainer's file may merely share a folder with a PEFT adapter. */
-static bool may_be_pefts(const LoraAdapter *adapter)
+/* Whether adapter_config.json can be this file's. Another trainer's file may merely share a folder
+ * with a PEFT adapter. */
+static bool may_be_peft(const LoraAdapter *adapter)
 {
     bool may = adapter->has_peft_name;
     for (guint i = 0; i < adapter->header->tensors->len && !may; i++) {
@@ -111,7 +102,7 @@ static bool read_file(LoraConfig *config, Model *model, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(config->adapter->path);
     config->path = g_build_filename(folder, LORA_CONFIG_FILE, NULL);
-    if (!companion_read_json(config->path, &config->values, error))
+    if (!companion_read_json(NULL, folder, LORA_CONFIG_FILE, &config->values, error))
         return false;
     if (!config->values)
         return true;
@@ -125,10 +116,11 @@ LoraConfig *lora_config_read(Model *model, const LoraAdapter *adapter, GError **
 {
     g_autoptr(LoraConfig) config = g_new0(LoraConfig, 1);
     config->adapter = adapter;
-    config->regexes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_regex);
+    config->regexes =
+        g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_regex_unref);
     const char *metadata = member_text(adapter->header->notes, METADATA_KEY);
     if (metadata ? !read_metadata(config, metadata, error)
-                 : may_be_pefts(adapter) && !read_file(config, model, error))
+                 : may_be_peft(adapter) && !read_file(config, model, error))
         return NULL;
     const char *key;
     json_t *value;
@@ -201,8 +193,9 @@ static bool section_exists(const ConfigSection *section)
     return section_get(section, "r") || section_get(section, "lora_alpha");
 }
 
-/* As PEFT does, matches a regular expression against the last parts of the name. Most are plain
- * names, of which there may be one for every module. */
+/* Matches a regular expression against the last parts of a module's name, as PEFT does. Most
+ * patterns are plain names, perhaps one for every module, so those are compared without compiling
+ * them. */
 static bool pattern_matches(const LoraConfig *config, const char *pattern, const char *module,
                             bool *matches, GError **error)
 {
@@ -216,7 +209,8 @@ static bool pattern_matches(const LoraConfig *config, const char *pattern, const
     GRegex *regex = g_hash_table_lookup(config->regexes, pattern);
     if (!regex) {
         g_autofree char *anchored = g_strdup_printf("^(.*\\.)?(%s)$", pattern);
-        if ((regex = g_regex_new(anchored, 0, 0, &problem)))
+        regex = g_regex_new(anchored, 0, 0, &problem);
+        if (regex)
             g_hash_table_insert(config->regexes, (char *)pattern, regex);
     }
     *matches = regex && g_regex_match_full(regex, module, -1, 0, 0, NULL, &problem);
@@ -224,7 +218,8 @@ static bool pattern_matches(const LoraConfig *config, const char *pattern, const
            refuse(config, pattern, "is not a usable regular expression; correct it", error);
 }
 
-/* Leaves `number` as it is where neither key gives one. */
+/* A module's value of a setting: from the first of `patterns_key` that matches, or else from `key`.
+ * `number` is left as it is if neither gives one. */
 static bool number_for(const ConfigSection *section, const char *key, const char *patterns_key,
                        double *number, GError **error)
 {

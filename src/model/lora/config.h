@@ -1,17 +1,18 @@
-/* What scales a LoRA's products: a module's own alpha, or else PEFT's settings, from
- * adapter_config.json or from the metadata that diffusers writes. */
+/* An adapter's settings, from adapter_config.json or from the metadata that diffusers writes. */
 #pragma once
 
 #include "model/lora/adapter.h"
 
 typedef struct LoraConfig LoraConfig;
 
-/* Refuses the settings under which the product is not the whole change. */
+/* Refuses the settings under which B A is not the whole change, such as PiSSA's initialization. */
 LoraConfig *lora_config_read(Model *model, const LoraAdapter *adapter, GError **error);
 void lora_config_free(LoraConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoraConfig, lora_config_free)
 
-/* `assumed` says that nothing gives an alpha, so that the scale is 1. */
+/* The scale of a module's B A: alpha / rank, or alpha / sqrt(rank) with rsLoRA (Kalajdzievski
+ * 2023). A module's own alpha key wins over the settings. If neither has one, the scale is 1 and
+ * `assumed` is set. */
 bool lora_config_scale(const LoraConfig *config, const LoraModule *module, uint64_t rank,
                        double *scale, bool *assumed, GError **error);
 

@@ -89,7 +89,7 @@ static bool gather_expert(const LoraFactor *factor, const FactorTile *tile, floa
     return true;
 }
 
-/* The tile's values, in the file's order. */
+/* Reads a tile's values in the file's order: [lines, rank] for B, and [rank, lines] for A. */
 static bool read_values(const LoraFactor *factor, const FactorTile *tile, float *values,
                         GError **error)
 {
@@ -109,6 +109,7 @@ static bool read_values(const LoraFactor *factor, const FactorTile *tile, float 
     return factor_check_finite(factor->input, factor->name, values, count, error);
 }
 
+/* Reads a tile, and rearranges it into the strips that the low-rank kernel multiplies. */
 static CachedTile *load(const CachedTile *wanted, GError **error)
 {
     const LoraFactor *factor = wanted->factor;
@@ -133,7 +134,7 @@ static CachedTile *load(const CachedTile *wanted, GError **error)
     return tile;
 }
 
-/* The caller has the lock. */
+/* Holds the tile if the cache has it. The caller has the lock. */
 static CachedTile *hold_cached(FactorCache *cache, const CachedTile *wanted)
 {
     CachedTile *tile = g_hash_table_lookup(cache->tiles, wanted);
@@ -142,7 +143,8 @@ static CachedTile *hold_cached(FactorCache *cache, const CachedTile *wanted)
     return tile;
 }
 
-/* Another thread may have loaded the same tile meanwhile. */
+/* Adds a loaded tile to the cache, unless another thread has meanwhile, and evicts idle tiles down
+ * to the budget. */
 static CachedTile *hold_loaded(FactorCache *cache, CachedTile *loaded)
 {
     pthread_mutex_lock(&cache->lock);

@@ -1,5 +1,5 @@
-/* The two thin matrices of a LoRA's layer, read a tile at a time through a cache of bounded size
- * that all threads share. */
+/* A LoRA's factors A and B, read a tile at a time through a cache of bounded size that all threads
+ * share. */
 #pragma once
 
 #include "base/input.h"
@@ -24,8 +24,9 @@ struct LoraFactor {
     size_t rank;
     uint64_t lines;
     bool lines_are_rows; /* as in B; A is stored with a line in each column */
-    /* NULL, or the B of a whole stack of experts, in whose lines the experts' values alternate.
-     * This one is then gathered from its tiles, so that the file is read once for all of them. */
+    /* For one expert's B, the B of its whole stack, in whose lines the experts' values alternate;
+     * otherwise NULL. The expert's values are gathered from the stack's tiles, so that the file is
+     * read once for all experts. */
     const LoraFactor *stack;
     size_t expert;
 };
@@ -36,7 +37,7 @@ typedef struct {
     const float *values; /* laid out by low_rank_place, with a line for a column */
 } FactorTile;
 
-/* The tile that holds a line. It stays in memory until it is released. */
+/* The tile that contains a line. It stays in memory until factor_release. */
 const FactorTile *factor_hold(const LoraFactor *factor, uint64_t line, GError **error);
 void factor_release(const FactorTile *held);
 

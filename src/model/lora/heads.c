@@ -1,7 +1,200 @@
 #include "model/lora/heads.h"
 
+#include "base/json.h"
+#include "model/architecture.h"
+#include "model/transforms.h"
+
 #include <inttypes.h>
 #include <string.h>
+
+#define OUTPUT_MODULE "lm_head"
+#define TIE_KEY "tie_word_embeddings"
+
+/* Names the model's class for the task: LlamaForCausalLM becomes LlamaForTokenClassification. */
+static void set_class(json_t *config, const char *suffix)
+{
+    const char *name =
+        json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
+    if (!name)
+        return;
+    g_autoptr(GRegex) task = g_regex_new("(For[A-Z]\\w*|(LMHead)?Model)?$", 0, 0, NULL);
+    g_auto(GStrv) parts = g_regex_split(task, name, 0);
+    json_object_set_new(config, "architectures",
+                        json_pack("[s+]", parts[0] ? parts[0] : "", suffix));
+}
+
+/* transformers takes the number of labels from id2label, so that must have `count` entries. */
+static void set_labels(json_t *config, uint64_t count)
+{
+    if (json_object_size(json_object_get(config, "id2label")) == count)
+        return;
+    json_t *labels = json_object(), *ids = json_object();
+    for (uint64_t id = 0; id < count; id++) {
+        ShortText label = text_short("LABEL_%" G_GUINT64_FORMAT, id);
+        json_object_set_new(labels, label.text + strlen("LABEL_"), json_string(label.text));
+        json_object_set_new(ids, label.text, json_integer((json_int_t)id));
+    }
+    json_object_set_new(config, "id2label", labels);
+    json_object_set_new(config, "label2id", ids);
+    json_object_del(config, "num_labels");
+}
+
+static void remove_heads(Model *model, const json_t *patterns)
+{
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (list_has_pattern_for(patterns, model->tensors[i].name))
+            model_replace_view(model, &model->tensors[i], NULL);
+    model_drop_tensors(model);
+}
+
+static void add_saved(const LoraMerger *merger, const LoraModule *module, LoraKeyKind kind)
+{
+    if (!module->keys[kind])
+        return;
+    g_autofree char *name =
+        g_strconcat(module->name, kind == KEY_SAVED ? ".weight" : ".bias", NULL);
+    View *stored = view_new_stored(merger->adapter->header->input, module->keys[kind]);
+    g_ptr_array_add(merger->model->owned, stored);
+    model_add_tensor(merger->model, name, view_new_widened(stored));
+}
+
+bool classifier_head_take(const LoraMerger *merger, const TargetIndex *targets, bool *changed,
+                          GError **error)
+{
+    enum { MAX_LABELS = 1 << 20 };
+    const LoraAdapter *adapter = merger->adapter;
+    Model *model = merger->model;
+    const json_t *data = json_object_get(adapter->key_rules, "classifiers");
+    const json_t *heads = json_object_get(data, "heads");
+    const char *task = json_string_value(lora_config_get(merger->config, "task_type"));
+    const char *suffix = task ? member_text(json_object_get(data, "classes"), task) : NULL;
+    *changed = false;
+    if (!suffix || !model->config)
+        return true;
+
+    g_autoptr(GPtrArray) modules = g_ptr_array_new();
+    bool is_new = false;
+    uint64_t labels = 0;
+    for (guint i = 0; i < adapter->modules->len; i++) {
+        LoraModule *module = adapter->modules->pdata[i];
+        const StoredTensor *saved = module->keys[KEY_SAVED];
+        g_autofree char *name = g_strconcat(module->name, ".weight", NULL);
+        /* A masked language model has no pooler, which its classifier needs. */
+        bool is_pooler = list_has_pattern_for(json_object_get(data, "poolers"), name);
+        if (!saved || saved->shape.rank != 2 || !(is_pooler || list_has_pattern_for(heads, name)))
+            continue;
+        LoraTarget target;
+        if (!targets_find(targets, module->name, PARAMETER_WEIGHT, &target, error))
+            return false;
+        if (is_pooler && target.tensor)
+            continue;
+        is_new |= !target.tensor || target.span.count != saved->shape.dims[0];
+        if (!list_has_pattern_for(json_object_get(data, "hidden_layers"), name))
+            labels = saved->shape.dims[0];
+        g_ptr_array_add(modules, module);
+    }
+    if (!is_new || labels == 0)
+        return true;
+    if (merger->strength == 0) {
+        for (guint i = 0; i < modules->len; i++)
+            g_ptr_array_remove(adapter->modules, modules->pdata[i]);
+        return true;
+    }
+    if (!header_check_limit(adapter->header->input, "labels", labels, MAX_LABELS, error))
+        return false;
+
+    remove_heads(model, heads);
+    remove_heads(model, json_object_get(data, "language_heads"));
+    for (guint i = 0; i < modules->len; i++) {
+        add_saved(merger, modules->pdata[i], KEY_SAVED);
+        add_saved(merger, modules->pdata[i], KEY_SAVED_BIAS);
+    }
+    set_class(model->config, suffix);
+    set_labels(model->config, labels);
+    *changed = true;
+    return model_finish(model, error);
+}
+
+static Tensor *find_weight(const TargetIndex *targets, const char *module)
+{
+    LoraTarget target;
+    return targets_find(targets, module, PARAMETER_WEIGHT, &target, NULL) ? target.tensor : NULL;
+}
+
+Tensor *tied_output_embedding(const TargetIndex *targets, const LoraAdapter *adapter)
+{
+    const json_t *names = json_object_get(adapter->key_rules, "embeddings");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        Tensor *embedding = find_weight(targets, json_string_value(json_array_get(names, i)));
+        if (embedding && embedding->view->shape.rank == 2)
+            return embedding;
+    }
+    return NULL;
+}
+
+TiedOutput tied_output_find(const Model *model, const TargetIndex *targets,
+                            const LoraAdapter *adapter)
+{
+    TiedOutput tied = {.copy = find_weight(targets, OUTPUT_MODULE)};
+    const json_t *setting = json_object_get(model->config, TIE_KEY);
+    if (!setting)
+        setting = json_object_get(json_object_get(model->config, "text_config"), TIE_KEY);
+    bool is_tied = tied.copy ? json_is_true(setting)
+                             : (model->config || model->metadata) && !json_is_false(setting);
+    tied.embedding = is_tied ? tied_output_embedding(targets, adapter) : NULL;
+    return tied.embedding ? tied : (TiedOutput){0};
+}
+
+bool tied_output_is_named(const char *module)
+{
+    return strcmp(module, OUTPUT_MODULE) == 0 || g_str_has_suffix(module, "." OUTPUT_MODULE);
+}
+
+bool tied_output_is_separable(const Model *model)
+{
+    if (model->metadata)
+        return gguf_arch_count(model->metadata, "pooling_type", 0, 0) == 0;
+    if (json_is_true(json_object_get(model->config, "is_encoder_decoder")))
+        return false;
+    if (json_object_get(model->config, "architectures"))
+        return model_class_matches(model->config, MODEL_CLASS_GENERATES);
+    g_autoptr(json_t) description = architecture_describe_model_type(model->architecture, NULL);
+    return description != NULL;
+}
+
+/* Older multimodal checkpoints keep a whole language model, with its head, under one prefix. */
+static const char *head_name(const Model *model, const Tensor *embedding)
+{
+    if (model->metadata)
+        return GGUF_OUTPUT;
+    if (g_str_has_prefix(embedding->name, "language_model.model."))
+        return "language_model." OUTPUT_MODULE ".weight";
+    return OUTPUT_MODULE ".weight";
+}
+
+bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error)
+{
+    g_autoptr(json_t) description =
+        model->metadata ? architecture_describe(model->architecture, NULL) : NULL;
+    if (json_is_true(json_object_get(description, "always_tied")))
+        return status_fail(error,
+                           "%s: the LoRA trains the embedding and the output layer apart, but "
+                           "llama.cpp ties them in every %s model; merge it into the model's "
+                           "safetensors, and run that with transformers",
+                           model->path, model->architecture);
+    json_t *nested = json_object_get(model->config, "text_config");
+    if (json_object_get(nested, TIE_KEY))
+        json_object_set_new(nested, TIE_KEY, json_false());
+    if (model->config)
+        json_object_set_new(model->config, TIE_KEY, json_false());
+    if (tied->copy)
+        return true;
+
+    const View *table = tied->embedding->view;
+    model_add_tensor(model, head_name(model, tied->embedding),
+                     view_new_first_rows(table, table->rows));
+    return model_finish(model, error);
+}
 
 typedef struct {
     View view;
@@ -22,7 +215,8 @@ static bool read_resized(const View *view, uint64_t first_row, size_t rows, floa
     return true;
 }
 
-/* The first rows of a matrix or vector, which go on with those of `fill`, or else with zeros. */
+/* A matrix or vector cut or extended to `rows`. The rows past the source's are those of `fill`, or
+ * zeros if that is NULL. */
 static View *view_new_resized(const View *source, uint64_t rows, const View *fill)
 {
     Shape shape = source->shape;
@@ -57,7 +251,7 @@ static bool differs_only_in_rows(const StoredTensor *key, const Tensor *tensor)
            type_can_decode(key->type) && tensor->view->rows == rows_of(tensor);
 }
 
-/* How far the trainable tokens reach past `rows` without a gap. */
+/* The number of rows, counting the trainable tokens that follow the first `rows` without a gap. */
 static uint64_t rows_with_tokens(const json_t *indices, uint64_t rows)
 {
     size_t count = json_array_size(indices), run = 0;
@@ -72,7 +266,7 @@ static uint64_t rows_with_tokens(const json_t *indices, uint64_t rows)
     return rows + run;
 }
 
-/* The table that a module's weight is, or NULL. */
+/* The token table that a module changes, or NULL. */
 static TokenTable *table_of(TokenTable *tables, const TargetIndex *targets,
                             const LoraModule *module)
 {
@@ -103,8 +297,8 @@ bool vocabulary_resize(LoraMerger *merger, const TargetIndex *targets, const Tie
     LoraTarget head, bias;
     if (!tables[EMBEDDING].tensor)
         return true;
-    if (!targets_find(targets, LORA_OUTPUT_MODULE, PARAMETER_WEIGHT, &head, error) ||
-        !targets_find(targets, LORA_OUTPUT_MODULE, PARAMETER_BIAS, &bias, error))
+    if (!targets_find(targets, OUTPUT_MODULE, PARAMETER_WEIGHT, &head, error) ||
+        !targets_find(targets, OUTPUT_MODULE, PARAMETER_BIAS, &bias, error))
         return false;
     tables[HEAD].tensor = head.tensor;
     tables[HEAD_BIAS].tensor = bias.tensor;
@@ -166,8 +360,7 @@ bool vocabulary_resize(LoraMerger *merger, const TargetIndex *targets, const Tie
                                "save it again from the trained model, with both the embedding and "
                                "the output layer",
                                adapter->path, rows, tensor->name);
-        g_ptr_array_add(model->owned, tensor->view);
-        tensor->view = view_new_resized(tensor->view, rows, fill);
+        model_replace_view(model, tensor, view_new_resized(tensor->view, rows, fill));
     }
     merger->added_rows = (int64_t)rows - (int64_t)old_rows;
     set_vocab_size(model, rows);

@@ -6,15 +6,8 @@
 
 #define BASE_KEY "base_model_name_or_path"
 
-static bool read_settings(const HubRepository *hub, const char *folder, json_t **settings,
-                          GError **error)
-{
-    g_autofree char *path = g_build_filename(folder, LORA_CONFIG_FILE, NULL);
-    return hub_download_companion(hub, path, error) && companion_read_json(path, settings, error);
-}
-
-/* As a shell's word, the model that an adapter's settings name; NULL if they name none that can be
- * reached from here. */
+/* The base model that adapter_config.json names, quoted for a shell; NULL if it names none that can
+ * be reached from here. */
 static char *base_word(const json_t *settings)
 {
     const char *base = member_text(settings, BASE_KEY);
@@ -30,7 +23,7 @@ bool lora_refuse_as_model(const HubRepository *hub, const char *folder, const ch
                           GError **error)
 {
     g_autoptr(json_t) settings = NULL;
-    if (!read_settings(hub, folder, &settings, error))
+    if (!companion_read_json(hub, folder, LORA_CONFIG_FILE, &settings, error))
         return false;
     g_autofree char *base = base_word(settings);
     g_autofree char *adapter = text_shell_word(name);
@@ -40,7 +33,8 @@ bool lora_refuse_as_model(const HubRepository *hub, const char *folder, const ch
                        name, base ? base : "MODEL", adapter);
 }
 
-/* A copy counts too: a trainer leaves the same adapter in its last checkpoint. */
+/* Whether a request names this adapter or a copy of it, such as a trainer leaves in its last
+ * checkpoint. */
 static bool is_same_adapter(const char *weights, const char *other_path)
 {
     g_autofree char *other_file = adapter_locate(other_path, NULL);
@@ -51,12 +45,12 @@ static bool is_same_adapter(const char *weights, const char *other_path)
     return input_is_at(own, other_file) || adapter_same_bytes(own, 0, other, 0, own->size);
 }
 
-/* From the hub, transformers passes over the weights beside an adapter, and loads the model that
- * the adapter names. Those weights are then often the merged ones. */
+/* For a model on the hub, transformers ignores the weights beside an adapter, and loads the base
+ * model that the adapter names. The ignored weights are then often already merged. */
 static bool check_base_on_hub(const Model *model, GError **error)
 {
     g_autoptr(json_t) settings = NULL;
-    if (!read_settings(model->hub, model->folder, &settings, error))
+    if (!companion_read_json(model->hub, model->folder, LORA_CONFIG_FILE, &settings, error))
         return false;
     const char *base = member_text(settings, BASE_KEY);
     if (!base || !hub_is_id(base) || g_ascii_strcasecmp(base, model->hub->id->repository) == 0)

@@ -1,18 +1,15 @@
 #include "model/lora/lora.h"
 
-#include "export/gguf/tokenizer/after_lora.h"
 #include "model/lora/changes.h"
-#include "model/lora/classifier_head.h"
 #include "model/lora/heads.h"
-#include "model/lora/leftovers.h"
 #include "model/lora/target_parameters.h"
-#include "model/lora/tied_output.h"
 #include "model/lora/tokenizer_files.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* What a module's keys do, in order: a saved layer is what the product was trained on. */
+/* The order in which the kinds of key are applied. Saved tensors go first, since B A was trained on
+ * top of them. */
 static const struct {
     LoraKeyKind kind;
     ParameterKind parameter;
@@ -22,11 +19,26 @@ static const struct {
              {KEY_BIAS_DIFFERENCE, PARAMETER_BIAS}};
 
 typedef struct {
+    size_t count;
+    const char *key, *module; /* the first */
+} KeyTally;
+
+/* The keys that match no layer. They fail the merge, unless they are for a network that the source
+ * does not hold at all, and that is kept in a file of its own: a text encoder beside a denoiser, or
+ * a vision tower beside a GGUF file. */
+typedef struct {
+    bool has_match[NETWORK_COUNT];
+    bool has_change; /* some key matched that is more than a saved tensor */
+    KeyTally certain;
+    KeyTally doubtful[NETWORK_COUNT]; /* of networks that the model may not hold */
+} UnmatchedKeys;
+
+typedef struct {
     LoraMerger merger;
     TargetIndex *targets;
     TiedOutput tied;
-    unsigned other_encoders; /* a bit for each text encoder that the model is not */
-    GHashTable *claims;      /* from some rows and a kind of key, to the key that changed them */
+    unsigned other_encoders; /* a bit for each text encoder that this model is not */
+    GHashTable *claims;      /* from a target and a kind of key to the key applied */
     bool changed_tied;
     UnmatchedKeys unmatched;
 } LoraMerge;
@@ -62,8 +74,9 @@ static bool find_target(const LoraMerge *merge, const char *module, ParameterKin
     return true;
 }
 
-/* Unless it is told to keep the tie, PEFT adapts each of the two layers by itself, and trains a
- * copy of each of modules_to_save. Saved copies that differ end a tie too. */
+/* Whether the adapter ends the tie between the embedding and the output layer. Unless it is told to
+ * keep the tie, PEFT adapts each of the two by itself, and trains a copy of each of
+ * modules_to_save. Saved copies that differ end a tie too. */
 static bool must_untie(const LoraMerge *merge)
 {
     const LoraMerger *merger = &merge->merger;
@@ -88,14 +101,14 @@ static bool must_untie(const LoraMerge *merge)
     return false;
 }
 
-/* After the model's table of tensors has changed. */
-static void index_again(LoraMerge *merge)
+/* For when the model's table of tensors has changed. */
+static void rebuild_index(LoraMerge *merge)
 {
     targets_free(merge->targets);
     merge->targets = targets_new(merge->merger.model, merge->merger.adapter);
 }
 
-static bool settle_tie(LoraMerge *merge, GError **error)
+static bool untie_if_needed(LoraMerge *merge, GError **error)
 {
     Model *model = merge->merger.model;
     const LoraAdapter *adapter = merge->merger.adapter;
@@ -107,31 +120,35 @@ static bool settle_tie(LoraMerge *merge, GError **error)
                  "%s: changes the embedding and the output layer apart, so they are no longer tied",
                  adapter->path);
     merge->tied = (TiedOutput){0};
-    index_again(merge);
+    rebuild_index(merge);
     return true;
 }
 
-/* SDXL's two text encoders name their layers alike, so only the shapes tell which one is in a file
- * of its own. */
+/* SDXL's two text encoders name their layers alike, so only the shapes tell which of them a file
+ * holds. Returns a bit for each encoder whose keys do not fit, if another's do. */
 static unsigned find_other_encoders(const LoraMerge *merge)
 {
-    unsigned fitting = 0, misfitting = 0;
+    unsigned fitting = 0, not_fitting = 0;
     const GPtrArray *modules = merge->merger.adapter->modules;
     for (guint i = 0; i < modules->len; i++) {
         const LoraModule *module = modules->pdata[i];
         LoraTarget target;
-        if (module->keys[KEY_DOWN] &&
-            find_target(merge, module->name, PARAMETER_WEIGHT, &target, NULL) && target.tensor &&
-            target.presumed_encoder > 0)
-            *(merger_pair_fits(&merge->merger, module, &target) ? &fitting : &misfitting) |=
-                1U << target.presumed_encoder;
+        if (!module->keys[KEY_DOWN] ||
+            !find_target(merge, module->name, PARAMETER_WEIGHT, &target, NULL) || !target.tensor ||
+            target.presumed_encoder == 0)
+            continue;
+        if (merger_pair_fits(&merge->merger, module, &target))
+            fitting |= 1U << target.presumed_encoder;
+        else
+            not_fitting |= 1U << target.presumed_encoder;
     }
-    return fitting & ~misfitting ? misfitting : 0;
+    return fitting & ~not_fitting ? not_fitting : 0;
 }
 
-/* A key of an unknown kind on a layer that exists may change it in some other way. */
-static bool check_unmatched(const LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
-                            GError **error)
+/* An unmatched key of a layer that exists may change that layer in some unknown way, so it is
+ * refused. */
+static bool refuse_unknown_change(const LoraMerge *merge, const LoraModule *module,
+                                  LoraKeyKind kind, GError **error)
 {
     const char *dot = strrchr(module->name, '.');
     if (kind != KEY_UP_BIAS && !(is_saved(kind) && dot))
@@ -149,6 +166,7 @@ static bool check_unmatched(const LoraMerge *merge, const LoraModule *module, Lo
                                          target.tensor->name, LORA_MERGE_ELSEWHERE);
 }
 
+/* Applies a key to a target, and refuses a second key of the same kind for the same rows. */
 static bool apply_once(LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
                        const LoraTarget *target, GError **error)
 {
@@ -170,7 +188,27 @@ static bool apply_once(LoraMerge *merge, const LoraModule *module, LoraKeyKind k
     return merger_apply(&merge->merger, module, kind, target, error);
 }
 
-static bool take_step(LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
+static void tally_add(KeyTally *tally, KeyTally more)
+{
+    if (tally->count == 0)
+        *tally = more;
+    else
+        tally->count += more.count;
+}
+
+static void count_unmatched(UnmatchedKeys *unmatched, const TargetIndex *targets,
+                            const LoraModule *module, LoraKeyKind kind)
+{
+    KeyTally keys = {1, module->keys[kind]->name, module->name};
+    if (kind == KEY_DOWN)
+        keys.count = 2U + !!module->keys[KEY_ALPHA] + !!module->keys[KEY_MAGNITUDE];
+    bool may_be_absent;
+    unsigned network = targets_network(targets, module->name, &may_be_absent);
+    tally_add(may_be_absent ? &unmatched->doubtful[network] : &unmatched->certain, keys);
+}
+
+/* Applies one of a module's keys to its tensor, or to each expert of a stack. */
+static bool merge_key(LoraMerge *merge, const LoraModule *module, LoraKeyKind kind,
                       ParameterKind parameter, GError **error)
 {
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(LoraTarget));
@@ -185,24 +223,63 @@ static bool take_step(LoraMerge *merge, const LoraModule *module, LoraKeyKind ki
     if (found->len == 0 && target.tensor)
         g_array_append_val(found, target);
     if (found->len == 0) {
-        unmatched_note_miss(&merge->unmatched, merge->targets, module, kind);
-        return check_unmatched(merge, module, kind, error);
+        count_unmatched(&merge->unmatched, merge->targets, module, kind);
+        return refuse_unknown_change(merge, module, kind, error);
     }
 
-    /* A tie that lasts is kept in both of a source's copies. */
+    /* While the tie holds, both of the source's stored copies get the change. */
     const TiedOutput *tied = &merge->tied;
     if (tied->copy && is_tied(merge, target.tensor) && kind != KEY_DOWN) {
         target.tensor = target.tensor == tied->copy ? tied->embedding : tied->copy;
         g_array_append_val(found, target);
     }
-    unmatched_note_match(&merge->unmatched, merge->targets, module, kind);
+    bool may_be_absent;
+    merge->unmatched.has_match[targets_network(merge->targets, module->name, &may_be_absent)] =
+        true;
+    merge->unmatched.has_change |= !is_saved(kind);
     for (guint i = 0; i < found->len; i++)
         if (!apply_once(merge, module, kind, &g_array_index(found, LoraTarget, i), error))
             return false;
     return true;
 }
 
-/* A strength can stand for a missing alpha / rank only if it scales nothing but the products. */
+/* Fails for unmatched keys, or warns of those that are for other files. */
+static bool check_unmatched_keys(const UnmatchedKeys *unmatched, const TargetIndex *targets,
+                                 const Model *model, const LoraAdapter *adapter, GError **error)
+{
+    KeyTally missed = unmatched->certain, elsewhere = {0};
+    for (unsigned network = 0; network < NETWORK_COUNT; network++) {
+        bool is_absent = unmatched->has_change && !unmatched->has_match[network];
+        tally_add(is_absent ? &elsewhere : &missed, unmatched->doubtful[network]);
+    }
+    unsigned total = adapter->header->tensors->len;
+    if (missed.count > 0) {
+        const char *nearest = targets_nearest(targets, missed.module);
+        const char *way_out =
+            model->metadata ? "merge it into the safetensors of the model that it was trained on"
+                            : "use the model that the LoRA was trained on";
+        if (!unmatched->has_change)
+            return status_fail(error,
+                               "%s: matches no layer of %s: it has %s, and the nearest name is %s; "
+                               "%s",
+                               adapter->path, model->path, missed.key, nearest, way_out);
+        return status_fail(error,
+                           "%s: %zu of %u keys match%s no layer of %s, such as %s, for which the "
+                           "nearest name is %s; %s",
+                           adapter->path, missed.count, total, missed.count == 1 ? "es" : "",
+                           model->path, missed.key, nearest, way_out);
+    }
+    if (elsewhere.count > 0)
+        warnings_add(model->warnings, "lora-keys-left-out",
+                     "%s: %zu of %u keys match no layer and are left out, such as %s, since they "
+                     "are for a network that %s does not hold; merge the LoRA into that network's "
+                     "own file too",
+                     adapter->path, elsewhere.count, total, elsewhere.key, model->path);
+    return true;
+}
+
+/* Refuses a missing alpha, unless the user's strength can stand for alpha / rank, which it can if
+ * it scales nothing but B A. */
 static bool check_scale_is_known(const LoraMerge *merge, const LoraRequest *request, GError **error)
 {
     const LoraAdapter *adapter = merge->merger.adapter;
@@ -232,10 +309,10 @@ static bool prepare_model(LoraMerge *merge, LoraAdapter *adapter, GError **error
     if (!classifier_head_take(merger, merge->targets, &has_new_head, error))
         return false;
     if (has_new_head)
-        index_again(merge);
+        rebuild_index(merge);
     merge->tied = tied_output_find(merger->model, merge->targets, adapter);
     if (!vocabulary_resize(merger, merge->targets, &merge->tied, error) ||
-        !settle_tie(merge, error) ||
+        !untie_if_needed(merge, error) ||
         !parameters_name(adapter, merger->config, merge->targets, error))
         return false;
     merger->stacks_transposed =
@@ -244,8 +321,10 @@ static bool prepare_model(LoraMerge *merge, LoraAdapter *adapter, GError **error
     return true;
 }
 
-/* Only PEFT's folder is the adapter's own. Another trainer's file may lie among any others. */
-static bool take_tokenizer(const LoraMerge *merge, const LoraRequest *request, GError **error)
+/* Takes the tokenizer's files from a PEFT folder. Another trainer's file may lie among unrelated
+ * files. */
+static bool take_tokenizer(const LoraMerge *merge, const LoraRequest *request,
+                           MergedAdapter *record, GError **error)
 {
     Model *model = merge->merger.model;
     const LoraAdapter *adapter = merge->merger.adapter;
@@ -254,9 +333,9 @@ static bool take_tokenizer(const LoraMerge *merge, const LoraRequest *request, G
     const Tensor *embedding = tied_output_embedding(merge->targets, adapter);
     uint64_t rows = embedding ? embedding->view->rows : 0;
     g_autofree char *folder = g_path_get_dirname(adapter->path);
-    bool is_pefts = lora_config_is_file(merge->merger.config) || adapter->has_peft_name;
-    bool is_the_models = g_strcmp0(request->path, model->folder) == 0;
-    if (is_pefts && !is_the_models && !tokenizer_files_take(model, folder, rows, error))
+    bool is_peft_folder = lora_config_is_file(merge->merger.config) || adapter->has_peft_name;
+    bool is_model_folder = g_strcmp0(request->path, model->folder) == 0;
+    if (is_peft_folder && !is_model_folder && !tokenizer_files_take(model, folder, rows, error))
         return false;
     bool has_files = g_hash_table_size(model->adapter_files) > 0;
     if (merge->merger.added_rows > 0 && !has_files && !request->in_model_folder)
@@ -265,11 +344,13 @@ static bool take_tokenizer(const LoraMerge *merge, const LoraRequest *request, G
                      "them, so they are kept as padding; if they are tokens, put the tokenizer "
                      "that it was trained with beside it",
                      adapter->path, merge->merger.added_rows);
-    bool may_change_keys = merge->merger.added_rows != 0 || has_files;
-    return !model->metadata || !may_change_keys || gguf_tokenizer_update(model, rows, error);
+    record->changes_tokenizer = merge->merger.added_rows != 0 || has_files;
+    record->n_vocab = rows;
+    return true;
 }
 
-static bool merge_file(Model *model, const LoraRequest *request, GError **error)
+static bool merge_file(Model *model, const LoraRequest *request, MergedAdapter *record,
+                       GError **error)
 {
     g_autoptr(LoraAdapter) adapter = adapter_open(model, request->path, error);
     g_autoptr(LoraConfig) config = adapter ? lora_config_read(model, adapter, error) : NULL;
@@ -286,10 +367,10 @@ static bool merge_file(Model *model, const LoraRequest *request, GError **error)
         for (guint i = 0; i < adapter->modules->len; i++) {
             const LoraModule *module = adapter->modules->pdata[i];
             if (module->keys[steps[step].kind] &&
-                !take_step(&merge, module, steps[step].kind, steps[step].parameter, error))
+                !merge_key(&merge, module, steps[step].kind, steps[step].parameter, error))
                 return false;
         }
-    if (!unmatched_judge(&merge.unmatched, merge.targets, model, adapter, error) ||
+    if (!check_unmatched_keys(&merge.unmatched, merge.targets, model, adapter, error) ||
         !check_scale_is_known(&merge, request, error))
         return false;
     if (merge.changed_tied)
@@ -297,16 +378,18 @@ static bool merge_file(Model *model, const LoraRequest *request, GError **error)
                      "%s: changes %s, which is both the embedding and the output layer; as after "
                      "PEFT's merge_and_unload, both change",
                      adapter->path, merge.tied.embedding->name);
-    return take_tokenizer(&merge, request, error);
+    return take_tokenizer(&merge, request, record, error);
 }
 
 bool lora_merge(Model *model, const LoraRequest *request, GError **error)
 {
     /* A strength of 0 is how the folder's own adapter is left out, whatever its kind. */
     bool left_out = request->in_model_folder && request->strength == 0;
-    if (!left_out && !merge_file(model, request, error))
+    MergedAdapter record = {.strength = request->strength,
+                            .in_model_folder = request->in_model_folder};
+    if (!left_out && !merge_file(model, request, &record, error))
         return false;
-    MergedAdapter merged = {g_strdup(request->name), request->strength, request->in_model_folder};
-    g_array_append_val(model->adapters, merged);
+    record.name = g_strdup(request->name);
+    g_array_append_val(model->adapters, record);
     return true;
 }

@@ -1,4 +1,6 @@
-/* Merges a LoRA into a model's views, so that its weights are merged as they are read. */
+/* Merges a LoRA (Hu et al. 2021) into a model's views, so that the weights are merged as they are
+ * read. adapter.h reads its keys, targets.h finds their tensors, changes.h checks each key against
+ * its tensor, and merged.h has the arithmetic. */
 #pragma once
 
 #include "model/model.h"
@@ -15,15 +17,16 @@ typedef struct {
 } LoraRequest;
 
 /* Merges every key, or fails. The adapter's files join the model's inputs, and its tokenizer,
- * templates and generation settings replace the model's. Pointers to the model's tensors become
- * invalid, and after a failure the model is fit only to be freed. */
+ * templates and generation settings replace the model's; a GGUF source then needs
+ * export_gguf_follow_lora. Pointers to the model's tensors become invalid, and after a failure the
+ * model can only be freed. */
 bool lora_merge(Model *model, const LoraRequest *request, GError **error);
 
-/* Merges the adapter that lies in the model's own folder, if any, as transformers does on loading
- * the folder. One that is among the requests is marked there instead, and left to the caller. */
+/* Merges the adapter in the model's own folder, if any, as transformers does on loading the folder.
+ * If that adapter is among the requests, it is only marked there, for the caller to merge. */
 bool lora_merge_in_folder(Model *model, LoraRequest *requests, size_t count, GError **error);
 
-/* Whether a file of an adapter's folder, named from there, takes the place of the model's. */
+/* Whether a file, named relative to an adapter's folder, replaces the model's. */
 bool lora_brings_file(const char *name);
 
 /* Fails for a folder that has an adapter and no model, giving the command that merges it. `hub` may
@@ -31,5 +34,5 @@ bool lora_brings_file(const char *name);
 bool lora_refuse_as_model(const struct HubRepository *hub, const char *folder, const char *name,
                           GError **error);
 
-/* Warns of a model that is itself a LoRA's file, which its user has mistaken for the base. */
+/* Warns if the model is itself a LoRA's file, which its user has mistaken for the base model. */
 void lora_warn_if_source(Model *model);

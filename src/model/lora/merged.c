@@ -12,10 +12,10 @@ enum { BATCH_WEIGHTS = 1 << 17, BATCH_ROWS = 128 };
 typedef struct {
     View view;
     const View *source;
-    const View *original; /* under every merged view */
+    const View *original; /* the view under all merged views: W0 */
     LoraChange change;
     size_t width, batch_rows;
-    float column_gains[]; /* for magnitudes by column */
+    float column_gains[]; /* m / |V|, where DoRA's magnitudes go by column */
 } MergedView;
 
 /* Set during view_read_unmerged, since the views in between know nothing of LoRAs. */
@@ -28,6 +28,7 @@ typedef struct {
     float *weights;
 } MergeBatch;
 
+/* The row of the LoRA's matrix that belongs to a row of the tensor. */
 static uint64_t row_in_lora(const RowSpan *span, uint64_t tensor_row)
 {
     uint64_t row = tensor_row - span->first;
@@ -60,6 +61,7 @@ static bool read_dense(const LoraChange *change, size_t width, const MergeBatch 
                                batch->count * width, error);
 }
 
+/* Copies the left factor's lines for a batch into `left`, [batch rows, rank]. */
 static bool gather_left(const LoraChange *change, const MergeBatch *batch, float *left,
                         GError **error)
 {
@@ -69,7 +71,9 @@ static bool gather_left(const LoraChange *change, const MergeBatch *batch, float
         uint64_t line = row_in_lora(&change->span, batch->first + i);
         if (tile && (line < tile->first_line || line >= tile->first_line + tile->lines))
             factor_release(g_steal_pointer(&tile));
-        if (!tile && !(tile = factor_hold(&change->left, line, error)))
+        if (!tile)
+            tile = factor_hold(&change->left, line, error);
+        if (!tile)
             return false;
         for (size_t k = 0; k < rank; k++)
             left[i * rank + k] = tile->values[low_rank_place(rank, k, line - tile->first_line)];
@@ -99,7 +103,7 @@ static bool add_product(const MergedView *self, const MergeBatch *batch, double 
     return true;
 }
 
-/* What takes a vector with this squared length to the magnitude. */
+/* DoRA's m / |v|, from |v|^2. */
 static float gain_to(float magnitude, double square)
 {
     return square > 0 ? (float)(magnitude / sqrt(square)) : 0;
@@ -115,8 +119,8 @@ static void scale_row(float *row, size_t width, float magnitude)
         row[j] *= gain;
 }
 
-/* DoRA. Its strength blends the weights before with the weights after. */
-static bool add_decomposed(const MergedView *self, const MergeBatch *batch, GError **error)
+/* DoRA. The strength blends the weights before the change with those after it. */
+static bool apply_dora(const MergedView *self, const MergeBatch *batch, GError **error)
 {
     const LoraChange *change = &self->change;
     size_t width = self->width, count = batch->count * width;
@@ -150,7 +154,7 @@ static bool add_dense(const MergedView *self, const MergeBatch *batch, GError **
     const LoraChange *change = &self->change;
     size_t count = batch->count * self->width;
     g_autofree float *values = g_new(float, count);
-    /* Taking the old weights away first leaves exactly the new ones, at a strength of 1. */
+    /* Subtracting W0 first leaves exactly the saved weights at a strength of 1. */
     if (change->kind == CHANGE_REPLACEMENT) {
         if (!read_matrix_rows(self->original, self->width, batch->first, batch->count, values,
                               error))
@@ -184,28 +188,27 @@ static bool blend_tokens(const MergedView *self, const MergeBatch *batch, GError
     return true;
 }
 
-static bool apply(const MergedView *self, const MergeBatch *batch, GError **error)
-{
-    const LoraChange *change = &self->change;
-    if (change->kind == CHANGE_TOKENS)
-        return blend_tokens(self, batch, error);
-    if (change->kind != CHANGE_PRODUCT)
-        return add_dense(self, batch, error);
-    return change->dense.view ? add_decomposed(self, batch, error)
-                              : add_product(self, batch, change->strength * change->scale, error);
-}
-
 static bool read_whole_rows(const MergedView *self, uint64_t first, size_t count, float *weights,
                             GError **error)
 {
     if (!read_matrix_rows(self->source, self->width, first, count, weights, error))
         return false;
-    const RowSpan *span = &self->change.span;
+    const LoraChange *change = &self->change;
+    const RowSpan *span = &change->span;
     uint64_t end = MIN(first + count, span->first + span->count);
     for (uint64_t row = MAX(first, span->first); row < end; row += self->batch_rows) {
         MergeBatch batch = {row, MIN(self->batch_rows, end - row),
                             weights + (row - first) * self->width};
-        if (!apply(self, &batch, error))
+        bool applied;
+        if (change->kind == CHANGE_TOKENS)
+            applied = blend_tokens(self, &batch, error);
+        else if (change->kind != CHANGE_PRODUCT)
+            applied = add_dense(self, &batch, error);
+        else if (change->dense.view)
+            applied = apply_dora(self, &batch, error);
+        else
+            applied = add_product(self, &batch, change->strength * change->scale, error);
+        if (!applied)
             return false;
     }
     return true;
@@ -239,6 +242,8 @@ bool view_read_unmerged(const View *view, uint64_t first_row, size_t rows, float
     return done;
 }
 
+/* For a layer stored [inputs, outputs], DoRA's norms run down the columns, so all rows are read
+ * once in advance. */
 static bool find_column_gains(MergedView *self, GError **error)
 {
     const LoraChange *change = &self->change;

@@ -7,14 +7,10 @@
 #define NESTED ".base_layer"
 #define FUSED "gate_up_proj"
 
-static GArray *targets_array_new(void)
-{
-    return g_array_new(FALSE, FALSE, sizeof(LoraTarget));
-}
-
-/* Adds the matrices OWNER.E.ROLE, for E from 0 on and each of the roles, which ends with NULL. */
-static bool find_apart(const TargetIndex *targets, const char *owner, const char *const *roles,
-                       GArray *found, GError **error)
+/* Appends the matrices OWNER.E.ROLE, for each expert E from 0 on and each of the roles, which end
+ * with NULL. */
+static bool find_numbered_experts(const TargetIndex *targets, const char *owner,
+                                  const char *const *roles, GArray *found, GError **error)
 {
     uint64_t experts = 0, stack_rows = 0;
     for (bool more = true; more; experts += more) {
@@ -71,7 +67,8 @@ bool parameters_find_experts(const TargetIndex *targets, const char *name, GArra
         return true;
     g_autofree char *owner = g_strndup(name, (size_t)(dot - name));
     const char *const halves[] = {"gate_proj", "up_proj", NULL}, *const single[] = {dot + 1, NULL};
-    return find_apart(targets, owner, g_str_equal(dot + 1, FUSED) ? halves : single, found, error);
+    return find_numbered_experts(targets, owner, g_str_equal(dot + 1, FUSED) ? halves : single,
+                                 found, error);
 }
 
 /* A is [experts x rank, inputs], and B [outputs, rank x experts]. */
@@ -90,7 +87,7 @@ bool parameters_pair_fits(const LoraModule *module, const LoraTarget *expert, bo
 static bool fits_stack(const TargetIndex *targets, const LoraModule *module, const char *name,
                        bool transposed)
 {
-    g_autoptr(GArray) experts = targets_array_new();
+    g_autoptr(GArray) experts = g_array_new(FALSE, FALSE, sizeof(LoraTarget));
     return parameters_find_experts(targets, name, experts, NULL) && experts->len > 0 &&
            parameters_pair_fits(module, &g_array_index(experts, LoraTarget, 0), transposed);
 }
@@ -126,11 +123,12 @@ static bool list_parameters(const LoraAdapter *adapter, const json_t *listed,
         if (!wanted || g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL))
             continue;
         LoraTarget target;
-        g_autoptr(GArray) experts = targets_array_new();
+        g_autoptr(GArray) experts = g_array_new(FALSE, FALSE, sizeof(LoraTarget));
         if (!targets_find(targets, name, PARAMETER_ANY, &target, error) ||
             !parameters_find_experts(targets, name, experts, error))
             return false;
-        /* A source with its experts apart has the halves of a fused stack too. */
+        /* In a source with numbered experts, gate_proj and up_proj also match as halves of
+         * gate_up_proj. */
         g_autofree char *fused = g_strconcat(owner, "." FUSED, NULL);
         bool is_half =
             (g_str_has_suffix(name, ".gate_proj") || g_str_has_suffix(name, ".up_proj")) &&
@@ -189,8 +187,8 @@ bool parameters_lie_transposed(const Model *model, const LoraAdapter *adapter,
         if (transposed != fits_stack(targets, module, module->name, false))
             return transposed;
     }
-    /* PEFT took every stack for [experts, inputs, outputs] before release 0.19.0, which then had
-     * the two kinds of model the wrong way round. */
+    /* Before 0.19.0, PEFT took every stack for [experts, inputs, outputs]. 0.19.0 itself had the
+     * two kinds of model the wrong way round. */
     const char *version = json_string_value(lora_config_get(config, "peft_version"));
     if (version && text_compare_naturally(version, "0.19") < 0)
         return true;

@@ -6,20 +6,21 @@
 #include "model/lora/config.h"
 #include "model/lora/targets.h"
 
-/* PEFT's keys name only the module that owns such a parameter, with one "base_layer" more for each
- * parameter of it that was wrapped later. This gives those modules their parameters' names. */
+/* Renames each module that adapts a parameter after that parameter. PEFT's keys name only the
+ * parameter's owner, with one more "base_layer" for each of its parameters that was wrapped
+ * later. */
 bool parameters_name(LoraAdapter *adapter, const LoraConfig *config, const TargetIndex *targets,
                      GError **error);
 
-/* Adds to an array of LoraTarget each expert's rows of the stack with this name, if there is one.
- */
+/* Appends a LoraTarget for each expert of the stack with this name, if there is one. */
 bool parameters_find_experts(const TargetIndex *targets, const char *name, GArray *found,
                              GError **error);
 
-/* Whether a pair for a stack fits one of those, as B A or else as its transpose. */
+/* Whether a stack's A and B fit one of its experts, as B A or, with `transposed`, as its
+ * transpose. */
 bool parameters_pair_fits(const LoraModule *module, const LoraTarget *expert, bool transposed);
 
-/* Whether the adapter's products are the transposes of the source's matrices, which their shapes
- * do not tell where those are square. */
+/* Whether B A is the transpose of the source's expert matrices. The shapes decide, unless the
+ * matrices are square; then PEFT's version does. */
 bool parameters_lie_transposed(const Model *model, const LoraAdapter *adapter,
                                const LoraConfig *config, const TargetIndex *targets);

@@ -4,7 +4,6 @@
 #include "base/json.h"
 #include "model/architecture.h"
 #include "model/lora/names.h"
-#include "model/lora/renames.h"
 
 #include <string.h>
 
@@ -15,8 +14,8 @@ enum { DENOISER = 0, COMPONENTS = 4, NO_COMPONENT = COMPONENTS, VISION_AND_AUDIO
 typedef struct {
     Tensor *tensor;
     const Tensor *duplicate; /* another tensor with this name */
-    const json_t *rule;      /* that converted it to GGUF, in data/architectures; or NULL */
-    unsigned chunk, chunks;  /* the name is of one of so many equal runs of its rows; or 0 */
+    const json_t *rule;      /* its rule in data/architectures, for a GGUF; or NULL */
+    unsigned chunk, chunks;  /* the name means part `chunk` of `chunks` of its rows */
 } IndexEntry;
 
 /* Each table is from a name, with dots and again with underscores, to an IndexEntry. */
@@ -30,7 +29,7 @@ struct TargetIndex {
     const LoraAdapter *adapter;
     json_t *renames;
     json_t *conversion; /* a GGUF file's architecture, as data/architectures has it; or NULL */
-    json_t *experts;    /* likewise the experts that it may have */
+    json_t *experts;    /* data/experts.json, for a GGUF */
     CanonicalNames *names;
     IndexScope scopes[COMPONENTS + 1];
     GHashTable *canonical; /* from a canonical name to an IndexEntry */
@@ -43,7 +42,7 @@ static const json_t *component_prefixes(const TargetIndex *targets, unsigned com
     return json_object_get(json_array_get(components, component), side);
 }
 
-/* NULL if the name has none of the prefixes. */
+/* The rest of a name after one of the prefixes, or NULL if it has none. */
 static const char *after_prefix(const json_t *prefixes, const char *name)
 {
     size_t length = list_prefix_length(prefixes, name);
@@ -53,11 +52,12 @@ static const char *after_prefix(const json_t *prefixes, const char *name)
 static const char *unwrapped(const TargetIndex *targets, const char *name)
 {
     const json_t *wrappers = json_object_get(targets->adapter->key_rules, "wrappers");
-    for (const char *rest; (rest = after_prefix(wrappers, name));)
-        name = rest;
+    while (after_prefix(wrappers, name))
+        name = after_prefix(wrappers, name);
     return name;
 }
 
+/* A name as kohya's trainer writes it, with underscores for dots. */
 static char *flattened(const char *name)
 {
     return g_strdelimit(g_strdup(name), ".", '_');
@@ -109,9 +109,9 @@ static void index_tensor(TargetIndex *targets, Tensor *tensor)
         index_plain(targets, tensor->name, (IndexEntry){.tensor = tensor});
 }
 
-/* `block` is NULL outside the blocks. GGUF stacks the experts that a folder may number, and halves
- * the gate and up matrices that it may fuse: such a stack is named as numbered ones are, less the
- * number. */
+/* Indexes a GGUF tensor under one of its rule's source names. `block` is NULL outside the blocks. A
+ * stack of experts gets the name of a numbered expert, less the number; halves of a fused stack are
+ * skipped. */
 static void index_source_name(TargetIndex *targets, const char *source, const char *block,
                               IndexEntry entry)
 {
@@ -125,7 +125,7 @@ static void index_source_name(TargetIndex *targets, const char *source, const ch
     index_plain(targets, name->str, entry);
 }
 
-/* Gives a GGUF file's tensor the names that it may have been converted from. */
+/* Indexes a GGUF tensor under the names that it may have been converted from. */
 static void index_converted(TargetIndex *targets, Tensor *tensor)
 {
     g_auto(GStrv) parts = g_strsplit(tensor->name, ".", 3);
@@ -158,8 +158,7 @@ TargetIndex *targets_new(Model *model, const LoraAdapter *adapter)
     for (size_t i = 0; i < G_N_ELEMENTS(targets->scopes); i++)
         targets->scopes[i] = (IndexScope){entries_new(), entries_new()};
     if (model->metadata) {
-        g_autoptr(GString) known = g_string_new(NULL);
-        targets->conversion = architecture_describe(model->architecture, known);
+        targets->conversion = architecture_describe(model->architecture, NULL);
         /* A Mixtral's architecture is llama. */
         targets->experts = embedded_json("experts.json");
     }
@@ -234,30 +233,29 @@ static bool refuse_ambiguous(const TargetIndex *targets, const char *module, con
                        targets->adapter->path, module, one->name, other->name);
 }
 
-/* 0 where the metadata does not divide the rows into even heads. */
+/* The head_dim of attn_q or attn_k; 0 if the metadata does not divide the rows into heads of even
+ * size. */
 static size_t head_rows_of(const Model *model, const Tensor *tensor, uint64_t rows)
 {
-    g_autofree char *key = g_strconcat(model->architecture, ".attention.head_count", NULL);
-    g_autofree char *grouped_key = g_strconcat(key, "_kv", NULL);
-    uint64_t heads = gguf_get_count(model->metadata, key, 0);
+    uint64_t block = 0;
+    gguf_split_block_name(tensor->name, &block);
+    uint64_t heads = gguf_arch_count(model->metadata, "attention.head_count", block, 0);
     if (strstr(tensor->name, "attn_k"))
-        heads = gguf_get_count(model->metadata, grouped_key, heads);
+        heads = gguf_arch_count(model->metadata, "attention.head_count_kv", block, heads);
     return heads > 0 && heads < rows && rows % (2 * heads) == 0 ? rows / heads : 0;
 }
 
-/* Fails where the metadata does not say how the recurrent heads were dealt out. */
+/* Sets the target's tiling. False if the metadata does not say how the heads were tiled. */
 static bool find_tiling(const Model *model, const json_t *rule, LoraTarget *target)
 {
     const char *of_columns = member_text(rule, "tiled_columns");
     const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
     if (!width)
         return true;
-    g_autofree char *heads_key = g_strconcat(model->architecture, ".ssm.time_step_rank", NULL);
-    g_autofree char *keys_key = g_strconcat(model->architecture, ".ssm.group_count", NULL);
-    g_autofree char *size_key = g_strconcat(model->architecture, ".ssm.inner_size", NULL);
-    uint64_t heads = gguf_get_count(model->metadata, heads_key, 0);
-    uint64_t keys = gguf_get_count(model->metadata, keys_key, 0);
-    uint64_t size = g_str_equal(width, "1") ? heads : gguf_get_count(model->metadata, size_key, 0);
+    uint64_t heads = gguf_arch_count(model->metadata, "ssm.time_step_rank", 0, 0);
+    uint64_t keys = gguf_arch_count(model->metadata, "ssm.group_count", 0, 0);
+    uint64_t size =
+        g_str_equal(width, "1") ? heads : gguf_arch_count(model->metadata, "ssm.inner_size", 0, 0);
     const View *view = target->tensor->view;
     if (heads == 0 || keys == 0 || heads % keys != 0 || size == 0 || size % heads != 0 ||
         size > (of_columns ? view->columns : view->rows))
@@ -267,6 +265,8 @@ static bool find_tiling(const Model *model, const json_t *rule, LoraTarget *targ
     return true;
 }
 
+/* Fills a target from an index entry, with what is needed to undo GGUF's transform of the
+ * tensor. */
 static bool resolve_entry(const TargetIndex *targets, const char *module, const IndexEntry *entry,
                           LoraTarget *target, GError **error)
 {
@@ -299,8 +299,8 @@ static bool resolve_entry(const TargetIndex *targets, const char *module, const 
                                     model->path, entry->tensor->name);
 }
 
-/* For OWNER.E.ROLE where the source stacks its experts: in OWNER.ROLE, or in a half of
- * OWNER.gate_up_proj. */
+/* Finds the numbered expert OWNER.E.ROLE in a source that stacks its experts: in OWNER.ROLE, or in
+ * a half of OWNER.gate_up_proj. */
 static bool find_in_stack(const TargetIndex *targets, const char *module, LoraTarget *target,
                           GError **error)
 {
@@ -330,7 +330,8 @@ static bool find_in_stack(const TargetIndex *targets, const char *module, LoraTa
     return true;
 }
 
-/* `width` is that of the layer's weight. False where the layer is too short for the part. */
+/* Narrows a fused layer's rows to the part that a rename means. `width` is the layer's number of
+ * inputs. False if the layer has too few rows for the part. */
 static bool narrow(RowSpan *span, const DiffusersRename *rename, uint64_t width)
 {
     span->halves_swapped = rename->shift_first && span->count == 2 * width;
@@ -366,7 +367,8 @@ static bool find_renamed(const TargetIndex *targets, const IndexScope *scope, co
     return true;
 }
 
-/* A module with no component's prefix is the denoiser's, if the model has one. */
+/* A module's name without its component's prefix. A module with no such prefix is the denoiser's,
+ * if the model has one. */
 static const char *split_component(const TargetIndex *targets, const char *module,
                                    unsigned *component)
 {

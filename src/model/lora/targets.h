@@ -3,7 +3,7 @@
 
 #include "model/lora/adapter.h"
 #include "model/lora/merged.h"
-#include "model/tiled.h"
+#include "model/transforms.h"
 
 typedef enum {
     PARAMETER_WEIGHT,
@@ -16,11 +16,12 @@ typedef struct {
     RowSpan span;
     /* How a GGUF file's tensor differs from the one that the LoRA was trained on. */
     bool transposed, plus_one;
-    HeadTiling tiling; /* of no heads where they lie as they did */
-    /* From 1, the text encoder that the module is for, if the model does not say that it is it. */
+    HeadTiling tiling; /* heads is 0 if they are not tiled */
+    /* The text encoder, from 1, that the module is for, where the model's names do not say which
+     * encoder it is; otherwise 0. */
     unsigned presumed_encoder;
-    /* Where the module is a stack of experts: which of how many these rows are of, and how many
-     * rows the module has for each. */
+    /* For a module that is a stack: this expert's number, how many there are, and the rows of
+     * each. */
     uint64_t expert, experts, stack_rows;
 } LoraTarget;
 
@@ -29,19 +30,21 @@ Shape target_shape(const LoraTarget *target);
 
 typedef struct TargetIndex TargetIndex;
 
-/* The model's table of tensors must stay as it is while this lives. */
+/* Indexes the model's tensors under every name that a LoRA may use. The table of tensors must not
+ * change while the index lives. */
 TargetIndex *targets_new(Model *model, const LoraAdapter *adapter);
 void targets_free(TargetIndex *targets);
 
-/* Fails only where two tensors match equally well, or a GGUF file's cannot take a change. */
+/* No match is no failure. Fails only if two tensors match equally well, or if a GGUF tensor cannot
+ * take a change. */
 bool targets_find(const TargetIndex *targets, const char *module, ParameterKind parameter,
                   LoraTarget *target, GError **error);
 
 /* The denoiser or language model, three text encoders, and the towers for vision and audio. */
 enum { NETWORK_COUNT = 5 };
 
-/* The network that a module is part of. `may_be_absent` says that its name tells so, and that
- * nothing shows the model to hold that network. */
+/* The network that a module is part of. `may_be_absent` is set if the module's name says which
+ * network it is, and nothing shows that the model holds it. */
 unsigned targets_network(const TargetIndex *targets, const char *module, bool *may_be_absent);
 
 /* The name of the tensor that is most like the module's. */

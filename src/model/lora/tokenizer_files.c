@@ -1,6 +1,5 @@
 #include "model/lora/tokenizer_files.h"
 
-#include "export/settings.h"
 #include "model/companion.h"
 #include "model/lora/lora.h"
 
@@ -64,7 +63,8 @@ bool tokenizer_files_have_vocabulary(const Model *model)
     return false;
 }
 
-const char *tokenizer_files_special(const json_t *tokenizer_config, const char *key)
+/* The text of a special token such as "eos_token" in tokenizer_config.json, or NULL. */
+static const char *special_token(const json_t *tokenizer_config, const char *key)
 {
     const json_t *token = json_object_get(tokenizer_config, key);
     return json_is_object(token) ? member_text(token, "content") : json_string_value(token);
@@ -73,8 +73,8 @@ const char *tokenizer_files_special(const json_t *tokenizer_config, const char *
 /* A new array with the names of those of a model's files that an adapter may replace. */
 static GPtrArray *replaceable_files(const Model *model)
 {
-    GPtrArray *names = settings_list_files(model, "", "");
-    g_ptr_array_extend_and_steal(names, settings_list_files(model, TEMPLATES_FOLDER, ""));
+    GPtrArray *names = model_list_files(model, "", "");
+    g_ptr_array_extend_and_steal(names, model_list_files(model, TEMPLATES_FOLDER, ""));
     for (guint i = names->len; i-- > 0;)
         if (!lora_brings_file(names->pdata[i]))
             g_ptr_array_remove_index(names, i);
@@ -86,16 +86,11 @@ static bool has_name(GPtrArray *names, const char *name)
     return g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL);
 }
 
-static void withdraw(Model *model, const char *name)
-{
-    g_autofree char *path = model_file_path(model, name);
-    model_replace_file(model, name, path, NULL);
-}
-
+/* Without a text, the file is removed. */
 static void replace_with_text(Model *model, const char *name, const char *text)
 {
     g_autofree char *path = model_file_path(model, name);
-    g_autoptr(GBytes) contents = g_bytes_new_take(g_strdup(text), strlen(text));
+    g_autoptr(GBytes) contents = text ? g_bytes_new_take(g_strdup(text), strlen(text)) : NULL;
     model_replace_file(model, name, path, contents);
 }
 
@@ -173,8 +168,8 @@ static bool tokenizer_read(const Model *model, TokenizerSummary *tokenizer, GErr
     return scan_added_tokens(model, tokenizer->ids, error);
 }
 
-/* The first added token of one tokenizer that the other lacks or numbers otherwise, from an id on;
- * or NULL. */
+/* The first added token, with an id from `first_id` on, that the other tokenizer lacks or numbers
+ * differently; or NULL. */
 static const char *token_not_in(const TokenizerSummary *tokenizer, const TokenizerSummary *other,
                                 uint64_t first_id)
 {
@@ -187,7 +182,8 @@ static const char *token_not_in(const TokenizerSummary *tokenizer, const Tokeniz
     return NULL;
 }
 
-/* A list of ids keeps its others, and so does one id that may become a list. */
+/* Sets a token id in a config. An existing list keeps its other ids, and with `may_list` a single
+ * id becomes a list that keeps it. */
 static void put_id(json_t *settings, const char *key, json_t *id, bool may_list)
 {
     json_t *old = json_object_get(settings, key);
@@ -206,8 +202,8 @@ static void put_id(json_t *settings, const char *key, json_t *id, bool may_list)
     json_object_set_new(settings, key, list);
 }
 
-/* generate() stops at the ids in the model's settings and not at the tokenizer's EOS, so these
- * follow a special token that the adapter changes, as they do in transformers' Trainer. */
+/* generate() stops at the ids in the model's configs, and not at the tokenizer's EOS. So those ids
+ * follow a special token that the adapter changes, as in transformers' Trainer. */
 static bool align_special_tokens(Model *model, const TokenizerSummary *base,
                                  const TokenizerSummary *tuned, bool keep_generation_config,
                                  GError **error)
@@ -218,9 +214,9 @@ static bool align_special_tokens(Model *model, const TokenizerSummary *base,
         return false;
     json_t *nested = json_object_get(model->config, "text_config");
     for (size_t i = 0; i < G_N_ELEMENTS(roles); i++) {
-        const char *text = tokenizer_files_special(tuned->config, roles[i]);
+        const char *text = special_token(tuned->config, roles[i]);
         json_t *id = text ? json_object_get(tuned->ids, text) : NULL;
-        if (!id || g_strcmp0(text, tokenizer_files_special(base->config, roles[i])) == 0)
+        if (!id || g_strcmp0(text, special_token(base->config, roles[i])) == 0)
             continue;
         ShortText key = text_short("%s_id", roles[i]);
         if (nested)
@@ -235,11 +231,11 @@ static bool align_special_tokens(Model *model, const TokenizerSummary *base,
     return true;
 }
 
-/* A template may lie in any of several files. Where the adapter has one, none of the model's may
- * stay to outrank it; where it has none, the model's stays even if its file is replaced. */
-static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *present,
-                             const TokenizerSummary *base, const TokenizerSummary *tuned,
-                             GError **error)
+/* A chat template may lie in any of several files. If the adapter has one, none of the model's may
+ * stay to outrank it. If it has none, the model's template stays even when its file is replaced. */
+static bool reconcile_templates(Model *model, GPtrArray *brought, GPtrArray *present,
+                                const TokenizerSummary *base, const TokenizerSummary *tuned,
+                                GError **error)
 {
     const json_t *inline_template = json_object_get(tuned->config, TEMPLATE_KEY);
     bool has_inline = inline_template && !json_is_null(inline_template);
@@ -258,7 +254,7 @@ static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *presen
 
     for (guint i = 0; i < present->len; i++)
         if (is_template(present->pdata[i]) && !has_name(brought, present->pdata[i]))
-            withdraw(model, present->pdata[i]);
+            replace_with_text(model, present->pdata[i], NULL);
     if (has_inline && !brings_config) {
         json_object_del(tuned->config, TEMPLATE_KEY);
         replace_with_json(model, TOKENIZER_CONFIG, tuned->config);
@@ -285,14 +281,15 @@ static bool settle_templates(Model *model, GPtrArray *brought, GPtrArray *presen
     return true;
 }
 
-/* The model's special tokens may be named in two files, and the adapter's in just one. */
-static bool settle_special_tokens(Model *model, GPtrArray *brought, TokenizerSummary *tuned,
-                                  GError **error)
+/* The model may name its special tokens in two files, and the adapter in just one. The adapter's
+ * must win in both. */
+static bool reconcile_special_tokens(Model *model, GPtrArray *brought, TokenizerSummary *tuned,
+                                     GError **error)
 {
     bool brings_map = has_name(brought, SPECIAL_TOKENS);
     if (has_name(brought, TOKENIZER_CONFIG)) {
-        if (!brings_map && tokenizer_files_special(tuned->config, "eos_token"))
-            withdraw(model, SPECIAL_TOKENS);
+        if (!brings_map && special_token(tuned->config, "eos_token"))
+            replace_with_text(model, SPECIAL_TOKENS, NULL);
         return true;
     }
     g_autoptr(json_t) map = NULL;
@@ -305,8 +302,8 @@ static bool settle_special_tokens(Model *model, GPtrArray *brought, TokenizerSum
     const char *key;
     json_t *token;
     json_object_foreach (map, key, token)
-        if (tokenizer_files_special(map, key))
-            json_object_set_new(tuned->config, key, json_string(tokenizer_files_special(map, key)));
+        if (special_token(map, key))
+            json_object_set_new(tuned->config, key, json_string(special_token(map, key)));
     replace_with_json(model, TOKENIZER_CONFIG, tuned->config);
     return true;
 }
@@ -355,7 +352,7 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
     }
     for (guint i = 0; brings_vocabulary && i < present->len; i++)
         if (is_of_vocabulary(present->pdata[i]))
-            withdraw(model, present->pdata[i]);
+            replace_with_text(model, present->pdata[i], NULL);
     for (guint i = 0; i < brought->len; i++)
         if (!take_file(model, folder, brought->pdata[i], error))
             return false;
@@ -363,7 +360,7 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
     g_auto(TokenizerSummary) tuned = {0};
     if (!tokenizer_read(model, &tuned, error))
         return false;
-    /* A GGUF file's own tokens are not at hand here; its export makes this check. */
+    /* For a GGUF source, export_gguf_follow_lora makes this check against the file's own tokens. */
     const char *rowless = rows > 0 && !model->metadata ? token_not_in(&tuned, &base, rows) : NULL;
     if (rowless)
         return status_fail(error,
@@ -371,7 +368,7 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
                            " rows and the adapter saves no larger one; save the adapter again with "
                            "save_embedding_layers=True",
                            folder, rowless, rows);
-    return settle_special_tokens(model, brought, &tuned, error) &&
-           settle_templates(model, brought, present, &base, &tuned, error) &&
+    return reconcile_special_tokens(model, brought, &tuned, error) &&
+           reconcile_templates(model, brought, present, &base, &tuned, error) &&
            align_special_tokens(model, &base, &tuned, has_name(brought, GENERATION_CONFIG), error);
 }

@@ -1,4 +1,5 @@
 /* Opens a GGUF model, from its one file or from any of its parts. */
+#include "base/input_limits.h"
 #include "hub/repository.h"
 #include "model/shard_name.h"
 #include "model/source/source.h"
@@ -23,14 +24,18 @@ static GgufSplit take_split_keys(GgufMetadata *metadata)
     return split;
 }
 
-/* The first part's metadata is the model's. */
+/* Adds a part's tensors. The first part's metadata becomes the model's. */
 static bool add_part(Model *model, Header *part, bool first, GError **error)
 {
     if (first)
         model->metadata = g_steal_pointer(&part->metadata);
-    for (size_t i = 0; i < part->tensors->len; i++)
-        if (!source_add_tensor(model, part, header_tensor(part, i), error))
+    for (size_t i = 0; i < part->tensors->len; i++) {
+        const StoredTensor *tensor = header_tensor(part, i);
+        model_add_tensor(model, tensor->name, view_new_stored(part->input, tensor));
+        if (!header_check_limit(part->input, "tensors, with the files before it",
+                                model->tensor_count, LIMIT_TENSORS, error))
             return false;
+    }
     return true;
 }
 
@@ -68,10 +73,12 @@ static bool add_all_parts(Model *model, Header *named, const ShardName *name, GE
                            name->path, split.index + 1, split.count, split.index + 1, split.count);
     if (!source_check_file_count(model, name->count, error))
         return false;
-    for (unsigned number = 1; number <= name->count; number++)
-        if (!(number == name->number ? add_part(model, named, number == 1, error)
-                                     : add_sibling(model, name, number, &split, error)))
+    for (unsigned number = 1; number <= name->count; number++) {
+        bool added = number == name->number ? add_part(model, named, number == 1, error)
+                                            : add_sibling(model, name, number, &split, error);
+        if (!added)
             return false;
+    }
     if (model->tensor_count != split.tensor_count)
         return status_fail(error,
                            "%s: its parts hold %zu tensors, where it counts %" PRIu64
@@ -80,7 +87,7 @@ static bool add_all_parts(Model *model, Header *named, const ShardName *name, GE
     return true;
 }
 
-/* NULL for a key that is missing or empty. */
+/* A key's text as a new string of valid UTF-8; NULL if it is missing or empty. */
 static char *text_of(const Model *model, const char *key)
 {
     g_autofree char *value = gguf_get_string(model->metadata, key);

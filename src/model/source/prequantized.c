@@ -6,7 +6,7 @@
 
 #define WAY_OUT "in a way that quantplan cannot decode; start from the model in F32, F16 or BF16"
 
-/* The last part of a tensor's name, where only a quantizer would choose it. */
+/* Last parts of tensors' names that only a quantizer would choose. */
 static const struct {
     const char *part;
     const char *scheme;
@@ -18,7 +18,7 @@ static const struct {
     {"qzeros", "AWQ or GPTQ"},   {"W_q", "HQQ"},
 };
 
-/* The last part of a name that means a matrix of weights, so that integers there are codes. */
+/* Last parts of the names of weight matrices, in which integers must be codes. */
 static const char *const weight_parts[] = {"weight", "_data", "down_proj_blocks",
                                            "gate_up_proj_blocks", NULL};
 
@@ -73,8 +73,8 @@ static bool has_codes(const PartTable *table)
     return false;
 }
 
-/* Whether floats under this section are not the plain model's: BitNet's are made ternary as they
- * are used, and rotated ones need their inputs rotated too. */
+/* Whether even float weights are not the plain model's under this config: BitNet makes them ternary
+ * as it runs, and rotated weights need rotated inputs. */
 static bool changes_floats(const json_t *section)
 {
     return g_strcmp0(member_text(section, "quantization_mode"), "online") == 0 ||
@@ -126,7 +126,8 @@ static const char *scheme_of_codes(const StoredTensor *tensor, bool fp8_needs_sc
     return codes ? scheme_by_type(type) : NULL;
 }
 
-/* X.scale beside X.weight, and X_scale or X.scale beside X. By itself X.scale is often a norm. */
+/* Recognises a quantizer's scale: X.scale beside a quantized X.weight, or X_scale or X.scale beside
+ * a quantized X. By itself, X.scale is often a norm's weight. */
 static const char *scheme_of_scale(const PartTable *table, const StoredTensor *tensor)
 {
     const char *part = name_last_word(tensor->name), *word = strstr(part, "scale");
@@ -162,7 +163,8 @@ bool prequantized_check_tensors(const PartTable *table, bool fp8_needs_scales, G
         scheme = scheme ? scheme : scheme_of_scale(table, &part->tensor);
         if (!scheme || !g_hash_table_contains(table->by_name, part->tensor.name))
             continue;
-        /* Names say more than types do. */
+        /* A telltale name identifies the method better than a type does, so it is reported
+         * first. */
         if (named)
             return refuse(part, named, error);
         if (!suspect) {

@@ -4,15 +4,16 @@
 
 #include "formats/parts.h"
 
-/* Each fails, naming the scheme, where it finds a sign of one. A config's section over
- * tensors that are all floats is none: merging and dequantizing leave it behind. */
+/* Fails, naming the method, if config.json describes quantization that no format has decoded. Such
+ * a section over tensors that are all floats is ignored, since merging and dequantizing leave it
+ * behind. */
 bool prequantized_check_config(const char *path, const json_t *config, const PartTable *table,
                                GError **error);
-/* Looks at the tensors that no layer has taken. Unless they need scales, FP8 tensors without
- * one are plain floats. */
+/* Fails, naming the method, if a tensor that no layer has taken holds codes or scales. Without
+ * `fp8_needs_scales`, FP8 tensors that have no scale are plain floats. */
 bool prequantized_check_tensors(const PartTable *table, bool fp8_needs_scales, GError **error);
 
-/* `config` may be NULL. */
+/* Whether the config, which may be NULL, also quantizes the layers' inputs. */
 bool prequantized_quantizes_activations(const json_t *config);
 
 /* Removes the keys that describe quantization. `config` may be NULL. */

@@ -1,13 +1,232 @@
-#include "model/source/quantized_layers.h"
+/* Turns a safetensors source's tensors into the model's. The parts of each quantized layer become
+ * the one weight that they encode. */
+#include "model/source/source.h"
 
+#include "base/integers.h"
+#include "formats/format.h"
 #include "model/dialects.h"
 #include "model/layer_roles.h"
-#include "model/source/dequantized_view.h"
-#include "model/source/fp8_stacks.h"
 #include "model/source/prequantized.h"
 #include "model/transforms.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+/* Layers that are packed in longer units are refused, since a thread holds a whole unit's codes. */
+enum { DEQUANTIZE_MAX_UNIT = 1 << 26 };
+
+/* How many codes are unpacked at once, unless the layer is packed in longer units. */
+enum { PIECE = 1 << 17 };
+
+typedef struct {
+    View view;
+    const StoredLayer *layer;
+    uint64_t serial; /* unlike an address, never used again */
+} DequantizedView;
+
+typedef struct {
+    uint64_t serial; /* 0 while it holds nothing */
+    SpanBuffer store;
+    QuantizedSpan coded;
+} UnpackedSpan;
+
+/* The spans that a thread unpacked last. A packing unit can be far longer than a read, and the next
+ * read usually wants more of it. There are two, since a comparison reads two layers in turn. */
+typedef struct {
+    UnpackedSpan newer, older;
+} RecentSpans;
+
+static void recent_free(void *data)
+{
+    RecentSpans *recent = data;
+    span_buffer_clear(&recent->newer.store);
+    span_buffer_clear(&recent->older.store);
+    g_free(recent);
+}
+
+/* The thread's span for the view with this serial number, or else its older span, to be reused. */
+static UnpackedSpan *recent_span(uint64_t serial)
+{
+    static GPrivate key = G_PRIVATE_INIT(recent_free);
+    if (!g_private_get(&key))
+        g_private_set(&key, g_new0(RecentSpans, 1));
+    RecentSpans *recent = g_private_get(&key);
+    if (recent->newer.serial != serial)
+        *recent = (RecentSpans){recent->older, recent->newer};
+    return &recent->newer;
+}
+
+/* A span that holds weight `first`, and perhaps more of those before `end`. */
+static const QuantizedSpan *unpacked(const DequantizedView *self, uint64_t first, uint64_t end,
+                                     GError **error)
+{
+    UnpackedSpan *recent = recent_span(self->serial);
+    QuantizedSpan *coded = &recent->coded;
+    if (recent->serial == self->serial && first >= coded->first &&
+        first < coded->first + coded->count)
+        return coded;
+
+    const StoredLayer *layer = self->layer;
+    uint64_t start = first - first % layer->span_unit;
+    uint64_t last = MIN(end, first + PIECE) - 1;
+    uint64_t stop =
+        MIN(last - last % layer->span_unit + layer->span_unit, shape_elements(&layer->shape));
+    recent->serial = 0;
+    *coded =
+        span_in_buffer(&recent->store, &layer->scheme, self->view.columns, start, stop - start);
+    coded->shared = layer->shared;
+    if (!layer->format->unpack(layer, coded, error))
+        return NULL;
+    recent->serial = self->serial;
+    return coded;
+}
+
+/* Decodes at most `wanted` weights after the span's first `skipped`, and returns how many. */
+static size_t decode_some(const QuantScheme *scheme, const QuantizedSpan *coded, size_t skipped,
+                          size_t wanted, float *weights)
+{
+    size_t quantum = scheme_span_unit(scheme, coded->columns);
+    size_t lead = skipped % quantum, left = coded->count - skipped;
+    size_t whole = wanted >= left ? left : wanted - wanted % quantum;
+    if (lead == 0 && whole > 0) {
+        QuantizedSpan part = span_part(coded, scheme, skipped, whole);
+        scheme_decode(scheme, &part, weights);
+        return whole;
+    }
+    QuantizedSpan part = span_part(coded, scheme, skipped - lead, MIN(quantum, lead + left));
+    g_autofree float *all = g_new(float, part.count);
+    scheme_decode(scheme, &part, all);
+    size_t count = MIN(wanted, part.count - lead);
+    memcpy(weights, all + lead, count * sizeof *weights);
+    return count;
+}
+
+static bool read_coded(const View *view, uint64_t first_row, size_t rows, float *weights,
+                       GError **error)
+{
+    const DequantizedView *self = (const DequantizedView *)view;
+    uint64_t first = first_row * view->columns, end = first + rows * view->columns;
+    for (uint64_t at = first; at < end;) {
+        const QuantizedSpan *coded = unpacked(self, at, end, error);
+        if (!coded)
+            return false;
+        at += decode_some(&self->layer->scheme, coded, at - coded->first, end - at,
+                          weights + (at - first));
+    }
+    return true;
+}
+
+/* The layer's weights, [outputs, inputs], in F32. The view borrows the layer. */
+static View *view_new_dequantized(const StoredLayer *layer)
+{
+    static _Atomic uint64_t views_made;
+    DequantizedView *self = g_new(DequantizedView, 1);
+    view_init(&self->view, read_coded, &layer->shape, type_get(TYPE_F32));
+    self->view.stored_type = layer->scheme.type;
+    self->layer = layer;
+    self->serial = atomic_fetch_add(&views_made, 1) + 1;
+    return &self->view;
+}
+
+/* Fused experts in FP8, [experts, outputs, inputs], with a scale for each block of each expert:
+ *
+ *     W[e][i][j] = codes[e][i][j] * scales[e][i / height][j / width]
+ *
+ * Plain FP8 matrices are read as layers of a format instead. */
+typedef struct {
+    View view;
+    const View *codes, *scales;
+    uint64_t height, width; /* of a block; those at an expert's edges may be smaller */
+} Fp8StackView;
+
+static bool read_scaled(const View *view, uint64_t first_row, size_t rows, float *weights,
+                        GError **error)
+{
+    const Fp8StackView *self = (const Fp8StackView *)view;
+    uint64_t expert_rows = view->shape.dims[1], loaded = UINT64_MAX;
+    g_autofree float *scales = g_new0(float, self->scales->columns);
+    if (!view_read(self->codes, first_row, rows, weights, error))
+        return false;
+    for (uint64_t row = first_row; row < first_row + rows; row++, weights += view->columns) {
+        uint64_t band =
+            row / expert_rows * self->scales->shape.dims[1] + row % expert_rows / self->height;
+        if (band != loaded && !view_read(self->scales, band, 1, scales, error))
+            return false;
+        loaded = band;
+        for (size_t block = 0, i = 0; i < view->columns; block++)
+            for (size_t end = MIN(view->columns, i + self->width); i < end; i++)
+                weights[i] *= scales[block];
+    }
+    return true;
+}
+
+/* Takes a part out of the table, as a view that the model owns. */
+static const View *stored_view(Model *model, PartTable *table, const StoredPart *part)
+{
+    View *view = view_new_stored(part->input, &part->tensor);
+    g_ptr_array_add(model->owned, view);
+    g_hash_table_remove(table->by_name, part->tensor.name);
+    return view;
+}
+
+/* A block's height (axis 0) or width (axis 1). Without weight_block_size, an expert is one
+ * block. */
+static uint64_t block_side(const json_t *settings, const Shape *shape, unsigned axis)
+{
+    json_int_t side =
+        json_integer_value(json_array_get(json_object_get(settings, "weight_block_size"), axis));
+    return side > 0 ? MIN((uint64_t)side, shape->dims[1 + axis]) : shape->dims[1 + axis];
+}
+
+static bool add_stack(Model *model, PartTable *table, const json_t *settings,
+                      const StoredPart *codes, const StoredPart *scales, GError **error)
+{
+    const Shape *shape = &codes->tensor.shape;
+    uint64_t height = block_side(settings, shape, 0), width = block_side(settings, shape, 1);
+    Shape grid = {
+        3, {shape->dims[0], divide_up(shape->dims[1], height), divide_up(shape->dims[2], width)}};
+    if (scales->tensor.type->kind != TYPE_KIND_FLOAT || !shape_equal(&scales->tensor.shape, &grid))
+        return status_fail(
+            error,
+            "%s: %s is %s of %s, where weight_block_size in config.json calls for %s "
+            "of F32, F16 or BF16; correct config.json, or start from the model in one "
+            "of those types",
+            table->path, scales->tensor.name, shape_text(&scales->tensor.shape).text,
+            scales->tensor.type->name, shape_text(&grid).text);
+    Fp8StackView *self = g_new(Fp8StackView, 1);
+    *self = (Fp8StackView){.codes = stored_view(model, table, codes),
+                           .scales = stored_view(model, table, scales),
+                           .height = height,
+                           .width = width};
+    view_init(&self->view, read_scaled, shape, type_get(TYPE_F32));
+    self->view.stored_type = type_get(TYPE_FP8);
+    self->view.stored_bytes = view_stored_bytes(self->codes) + view_stored_bytes(self->scales);
+    /* Static activation scales are dropped, since they say nothing of the weights. */
+    const StoredPart *of_inputs =
+        part_table_find(table, codes->tensor.name, "_activation_scale", PART_APPENDS);
+    if (of_inputs)
+        g_hash_table_remove(table->by_name, of_inputs->tensor.name);
+    model_add_tensor(model, codes->tensor.name, &self->view);
+    return true;
+}
+
+/* Moves each FP8 stack and its scales from the table to the model, as one tensor. */
+static bool fp8_stacks_add(Model *model, PartTable *table, GError **error)
+{
+    const json_t *settings = format_config_section(model->config, "fp8");
+    for (guint i = 0; settings && i < table->parts->len; i++) {
+        const StoredPart *codes = table->parts->pdata[i];
+        const StoredTensor *tensor = &codes->tensor;
+        if (tensor->shape.rank != 3 || shape_elements(&tensor->shape) == 0 ||
+            tensor->type->kind != TYPE_KIND_QUANTIZED || !type_can_decode(tensor->type))
+            continue;
+        const StoredPart *scales = part_table_find(table, tensor->name, "_scale_inv", PART_APPENDS);
+        if (scales && !add_stack(model, table, settings, codes, scales, error))
+            return false;
+    }
+    return true;
+}
 
 static bool recognise_layers(Model *model, PartTable *table, GError **error)
 {
@@ -86,22 +305,18 @@ static bool check_config(const Model *model, const PartTable *table, GError **er
     return prequantized_check_config(path, model->config, table, error);
 }
 
-/* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
-static bool fp8_needs_scales(const json_t *config)
-{
-    return config && !json_object_get(config, "_class_name");
-}
-
 bool quantized_layers_add_all(Model *model, PartTable *table, GError **error)
 {
     if (g_hash_table_size(table->by_name) < table->parts->len) {
-        /* A name comes twice, which model_finish reports. */
+        /* A name comes twice. Add everything, so that model_finish reports it. */
         add_plain_tensors(model, table, true);
         return true;
     }
+    /* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
+    bool fp8_needs_scales = model->config && !json_object_get(model->config, "_class_name");
     if (!fp8_stacks_add(model, table, error) || !recognise_layers(model, table, error) ||
         !check_config(model, table, error) ||
-        !prequantized_check_tensors(table, fp8_needs_scales(model->config), error))
+        !prequantized_check_tensors(table, fp8_needs_scales, error))
         return false;
     mark_transposed(model);
     bool is_quantized = model->layers->len > 0 || model->tensor_count > 0;
@@ -112,5 +327,8 @@ bool quantized_layers_add_all(Model *model, PartTable *table, GError **error)
     for (guint i = 0; i < model->layers->len; i++)
         if (!add_layer(model, model->layers->pdata[i], error))
             return false;
-    return dialects_undo(model, error);
+    if (!dialects_undo(model, error))
+        return false;
+    stale_sizes_correct(model);
+    return true;
 }

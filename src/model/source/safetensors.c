@@ -1,12 +1,10 @@
 /* Opens a safetensors model: one file or several, with or without a config.json. */
 #include "base/input_limits.h"
 #include "base/json.h"
-#include "hub/download.h"
+#include "container/tensor_name.h"
 #include "hub/range_cache.h"
 #include "model/companion.h"
 #include "model/shard_name.h"
-#include "model/source/quantized_layers.h"
-#include "model/source/shard_index.h"
 #include "model/source/shard_set.h"
 #include "model/source/source.h"
 #include "model/source/wrappers.h"
@@ -17,20 +15,8 @@
 /* In config.json, the file or index that transformers loads in place of the usual ones. */
 #define WEIGHTS_KEY "transformers_weights"
 
-static bool read_config(Model *model, const char *folder, GError **error)
-{
-    g_autofree char *path = g_build_filename(folder, "config.json", NULL);
-    if (!hub_download_companion(model->hub, path, error) ||
-        !companion_read_json(path, &model->config, error))
-        return false;
-    if (!model->config)
-        return true;
-    model->folder = g_strdup(folder);
-    model->architecture = g_strdup(member_text(model->config, "model_type"));
-    return true;
-}
-
-/* The Hugging Face cache keeps a repository in models--OWNER--NAME/snapshots/COMMIT. */
+/* The folder's name, or the repository's for models--OWNER--NAME/snapshots/COMMIT in the hub's
+ * cache. */
 static char *folder_name(const char *folder)
 {
     char *resolved = realpath(folder, NULL);
@@ -43,7 +29,7 @@ static char *folder_name(const char *folder)
     return g_strdup(*parts[count - 1] ? parts[count - 1] : "model");
 }
 
-/* A file's own name is used only where it says more than the folder's. */
+/* The folder's name, unless there is no config.json and the file has a name of its own. */
 static char *model_name(const Model *model, const char *folder, const char *first_file)
 {
     ShardName shard = shard_name_parse(first_file);
@@ -51,15 +37,6 @@ static char *model_name(const Model *model, const char *folder, const char *firs
     g_autofree char *name =
         model->config || strcmp(stem, "model") == 0 ? folder_name(folder) : g_strdup(stem);
     return g_utf8_make_valid(name, -1);
-}
-
-static void keep_notes(Model *model, const Header *header)
-{
-    if (!header->notes)
-        return;
-    if (!model->notes)
-        model->notes = json_object();
-    json_object_update_missing(model->notes, header->notes);
 }
 
 static GPtrArray *read_headers(Model *model, const char *folder, const ShardSet *set,
@@ -73,7 +50,9 @@ static GPtrArray *read_headers(Model *model, const char *folder, const ShardSet 
         if (!header)
             return NULL;
         g_ptr_array_add(headers, header);
-        keep_notes(model, header);
+        if (header->notes && !model->notes)
+            model->notes = json_object();
+        json_object_update_missing(model->notes, header->notes);
         tensor_count += header->tensors->len;
         if (!header_check_limit(header->input, "tensors, with the files before it", tensor_count,
                                 LIMIT_TENSORS, error))
@@ -82,16 +61,132 @@ static GPtrArray *read_headers(Model *model, const char *folder, const ShardSet 
     return g_steal_pointer(&headers);
 }
 
+/* The names of the tensors that lie where the index says. The result borrows them. */
+static GHashTable *tensors_in_place(const ShardSet *set, const GPtrArray *headers)
+{
+    GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint shard = 0; set->weight_map && shard < headers->len; shard++) {
+        const Header *header = headers->pdata[shard];
+        for (size_t i = 0; i < header->tensors->len; i++) {
+            const char *name = header_tensor(header, i)->name;
+            const char *listed_file = g_hash_table_lookup(set->weight_map, name);
+            if (g_strcmp0(listed_file, set->files->pdata[shard]) == 0)
+                g_hash_table_add(names, (char *)name);
+        }
+    }
+    return names;
+}
+
+/* Every module that has a tensor, at any depth: "", "model.", "model.layers.", and so on. */
+static GHashTable *modules_present(const PartTable *table)
+{
+    GHashTable *modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_hash_table_add(modules, g_strdup(""));
+    for (guint i = 0; i < table->parts->len; i++) {
+        const char *name = ((const StoredPart *)table->parts->pdata[i])->tensor.name;
+        for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
+            g_hash_table_add(modules, g_strndup(name, (size_t)(dot + 1 - name)));
+    }
+    return modules;
+}
+
+/* Whether a tensor that the shards lack leaves a hole in the model. It does not if it is a buffer,
+ * one of a tied pair, stored under another name in its module (as quantizers do), or gone with its
+ * whole block or tower. */
+static bool is_lost_weight(const char *name, GHashTable *modules, const json_t *config)
+{
+    if (!g_str_has_suffix(name, ".weight"))
+        return false;
+    bool may_be_tied = !json_is_false(json_object_get(config, "tie_word_embeddings"));
+    if (may_be_tied && (strstr(name, "lm_head.") || strstr(name, "embed_tokens.")))
+        return false;
+    g_autofree char *module = g_strndup(name, strlen(name) - strlen("weight"));
+    if (g_hash_table_contains(modules, module))
+        return false;
+    size_t parent_length = name_block_length(module);
+    if (parent_length == 0) {
+        module[strlen(module) - 1] = '\0';
+        parent_length = (size_t)(name_last_word(module) - module);
+    }
+    module[parent_length] = '\0';
+    return g_hash_table_contains(modules, module);
+}
+
+static bool check_absent(const ShardSet *set, const PartTable *table, const json_t *config,
+                         GPtrArray *warnings, GError **error)
+{
+    g_autoptr(GPtrArray) absent = g_ptr_array_new();
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, set->weight_map);
+    for (void *name; g_hash_table_iter_next(&entries, &name, NULL);)
+        if (!g_hash_table_contains(table->by_name, name))
+            g_ptr_array_add(absent, name);
+    if (absent->len == 0)
+        return true;
+
+    /* An index with no name right describes some other form of the model, and proves nothing. */
+    bool is_relevant = absent->len < g_hash_table_size(set->weight_map);
+    g_autoptr(GHashTable) modules = modules_present(table);
+    for (guint i = 0; is_relevant && i < absent->len; i++) {
+        const char *name = absent->pdata[i];
+        if (is_lost_weight(name, modules, config))
+            return status_fail(error,
+                               "%s: puts tensor %s in %s, and no shard holds it; delete the index "
+                               "if it is out of date, or else get all the shards from one revision",
+                               set->index_path, name,
+                               (char *)g_hash_table_lookup(set->weight_map, name));
+    }
+    warnings_add(warnings, "stale-index",
+                 "%s: is out of date: it lists %u tensor%s that no shard holds, as %s",
+                 set->index_path, absent->len, text_plural(absent->len), (char *)absent->pdata[0]);
+    return true;
+}
+
+/* Adds the tensors of `headers`, one for each file of the set, to the table. Where the index and
+ * the shards disagree, the shards are right, but the index chooses between two copies of a tensor.
+ * Fails if the index shows that a weight has been lost. `config` may be NULL. */
+static bool collect_tensors(const ShardSet *set, const GPtrArray *headers, const json_t *config,
+                            PartTable *table, GPtrArray *warnings, GError **error)
+{
+    g_autoptr(GHashTable) in_place = tensors_in_place(set, headers);
+    for (guint shard = 0; shard < headers->len; shard++) {
+        const Header *header = headers->pdata[shard];
+        size_t unlisted = 0, stale = 0;
+        for (size_t i = 0; i < header->tensors->len; i++) {
+            const StoredTensor *tensor = header_tensor(header, i);
+            if (!g_hash_table_contains(in_place, tensor->name)) {
+                unlisted++;
+            } else if (!g_str_equal(g_hash_table_lookup(set->weight_map, tensor->name),
+                                    set->files->pdata[shard])) {
+                stale++;
+                continue;
+            }
+            part_table_add(table, header->input, tensor);
+        }
+        if (stale > 0)
+            warnings_add(warnings, "stale-index",
+                         "%s: leaving out %zu tensor%s that the index puts in other files",
+                         header->input->path, stale, text_plural(stale));
+        if (unlisted > 0 && set->weight_map)
+            warnings_add(warnings, "stale-index",
+                         "%s: also reading %zu tensor%s that the index does not list there",
+                         header->input->path, unlisted, text_plural(unlisted));
+    }
+    return !set->weight_map || check_absent(set, table, config, warnings, error);
+}
+
 bool source_open_safetensors(Model *model, const char *folder, const char *file, GError **error)
 {
-    if (!read_config(model, folder, error))
+    if (!companion_read_json(model->hub, folder, "config.json", &model->config, error))
         return false;
+    model->folder = model->config ? g_strdup(folder) : NULL;
+    model->architecture = g_strdup(member_text(model->config, "model_type"));
     g_autoptr(ShardSet) set = shard_set_find(
         model->hub, folder, file, member_text(model->config, WEIGHTS_KEY), model->warnings, error);
     if (!set || !source_check_file_count(model, set->files->len, error) ||
         !hub_prefetch_headers(model->hub, folder, set->files, error))
         return false;
-    /* An output has files of its own. */
+    /* An output names its files in the usual way, so its config must not inherit the key. */
     json_object_del(model->config, WEIGHTS_KEY);
     model->name = model_name(model, folder, set->files->pdata[0]);
 
@@ -100,7 +195,7 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
         return false;
     g_autoptr(PartTable) table = part_table_new(model->path);
     table->notes = model->notes;
-    return shard_index_collect(set, headers, model->config, table, model->warnings, error) &&
+    return collect_tensors(set, headers, model->config, table, model->warnings, error) &&
            wrappers_remove(table, model->config, error) &&
            quantized_layers_add_all(model, table, error);
 }

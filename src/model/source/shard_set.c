@@ -23,7 +23,8 @@ static int compare_names(const void *a, const void *b)
     return text_compare_naturally(*(char *const *)a, *(char *const *)b);
 }
 
-/* Hidden files are left out: macOS puts a ._NAME beside every file that it copies. */
+/* The folder's files, with those that the hub lists. Hidden files are left out, since macOS puts a
+ * ._NAME beside every file that it copies. */
 static GPtrArray *list_folder(const HubRepository *hub, const char *folder, GError **error)
 {
     DIR *stream = opendir(folder);
@@ -32,7 +33,7 @@ static GPtrArray *list_folder(const HubRepository *hub, const char *folder, GErr
         return NULL;
     }
     GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-    for (const struct dirent *entry; (entry = readdir(stream));) {
+    for (const struct dirent *entry = readdir(stream); entry; entry = readdir(stream)) {
         g_autofree char *path = g_build_filename(folder, entry->d_name, NULL);
         if (entry->d_name[0] != '.' && !hub_find(hub, path))
             g_ptr_array_add(names, g_strdup(entry->d_name));
@@ -48,7 +49,7 @@ static GPtrArray *list_folder(const HubRepository *hub, const char *folder, GErr
     return names;
 }
 
-/* The result borrows the names. */
+/* A new array that borrows the names with this suffix. */
 static GPtrArray *with_suffix(const GPtrArray *names, const char *suffix)
 {
     GPtrArray *found = g_ptr_array_new();
@@ -63,6 +64,7 @@ static bool holds(GPtrArray *names, const char *name)
     return g_ptr_array_find_with_equal_func(names, name, g_str_equal, NULL);
 }
 
+/* "a, b, c and 4 more", as a new string. */
 static char *few_names(const GPtrArray *names)
 {
     enum { SHOWN = 3 };
@@ -105,7 +107,8 @@ static char *with_zero_as_one(const char *file)
     return name;
 }
 
-/* Shards count from 1, but gpt-oss's count from 0 and so are one more than their names say. */
+/* The set that a file's numbering implies. Shards count from 1, but gpt-oss's count from 0, so they
+ * are one more than their names say. */
 static ShardSet *set_from_name(GPtrArray *names, const char *file)
 {
     ShardSet *set = set_new();
@@ -127,7 +130,7 @@ static bool stays_inside(const GString *file)
            !strstr(enclosed, "/../");
 }
 
-/* A mistake of syntax is left in `scan`. */
+/* Reads the index's weight_map. A syntax error is left in `scan`. */
 static bool read_weight_map(ShardSet *set, JsonScan *scan, GError **error)
 {
     g_autoptr(GHashTable) files = g_hash_table_new(g_str_hash, g_str_equal);
@@ -140,7 +143,7 @@ static bool read_weight_map(ShardSet *set, JsonScan *scan, GError **error)
             if (!stays_inside(file))
                 return status_fail(error,
                                    "%s: puts tensor %s in \"%s\", which is outside the folder; "
-                                   "move the file there and mend the index",
+                                   "move the file there and fix the index",
                                    set->index_path, tensor->str, file->str);
             kept = g_strdup(file->str);
             g_ptr_array_add(set->files, kept);
@@ -206,6 +209,7 @@ static bool has_any_file(const HubRepository *hub, const char *folder, const Sha
     return false;
 }
 
+/* The set of the index that lists a file, or else the set that its name implies. */
 static ShardSet *set_of_file(const HubRepository *hub, const char *folder, GPtrArray *names,
                              const char *file, GError **error)
 {
@@ -224,7 +228,7 @@ static ShardSet *set_of_usual_file(const HubRepository *hub, const char *folder,
                                    GError **error)
 {
     g_autofree char *path = g_build_filename(folder, USUAL_INDEX, NULL);
-    /* transformers does not download that index, so its cache must do without it. */
+    /* transformers does not download that index, so offline its cache may lack it. */
     if (hub && hub->client && !hub_download_companion(hub, path, error))
         return NULL;
     g_autoptr(GBytes) text = input_read_all(path, LIMIT_COMPANION_BYTES, NULL);
@@ -278,7 +282,7 @@ static bool refuse_folder(const char *folder, const GPtrArray *names, GError **e
                        folder);
 }
 
-/* The only one of the sets, or else the only one with the usual name; or NULL. */
+/* The first file of the only set, or else of the only set with the default name; or NULL. */
 static const char *obvious_set(const GPtrArray *firsts)
 {
     const char *usual = NULL;
@@ -340,10 +344,15 @@ static bool check_complete(const HubRepository *hub, const char *folder, const S
 {
     for (size_t i = 0; i < set->files->len; i++) {
         g_autofree char *path = g_build_filename(folder, set->files->pdata[i], NULL);
-        if (!hub_exists(hub, path))
-            return status_fail(error, "%s: is missing, and %s %s; download it into the same folder",
-                               path, set->index_path ? set->index_path : "the model",
-                               set->index_path ? "lists it" : "needs it");
+        if (hub_exists(hub, path))
+            continue;
+        if (set->index_path)
+            return status_fail(error,
+                               "%s: is missing, and %s lists it; download it into the same folder",
+                               path, set->index_path);
+        return status_fail(
+            error, "%s: is missing, and the model needs it; download it into the same folder",
+            path);
     }
     return true;
 }
@@ -364,7 +373,7 @@ static void warn_of_other_sets(const char *folder, const GPtrArray *names, const
                  left_out);
 }
 
-/* An adapter beside a model's weights is no set of them. Tells whether the folder has a PEFT
+/* Removes from `names` an adapter that lies beside a model's weights. True if the folder has a PEFT
  * adapter and no other weights. */
 static bool leave_out_adapter(GPtrArray *names)
 {

@@ -1,4 +1,6 @@
-#include "model/source/stale_sizes.h"
+/* Scripts that resize or prune a model often leave config.json as it was. data/stale_sizes.json
+ * says which tensors show each size; a size that they leave open stays as it is. */
+#include "model/source/source.h"
 
 #include "base/embedded.h"
 #include "base/json.h"
@@ -10,7 +12,7 @@
 typedef struct {
     Model *model;
     json_t *config;     /* the part that describes the text model */
-    GPtrArray *tensors; /* likewise */
+    GPtrArray *tensors; /* of Tensor: those of the text model */
 } TextModelSizes;
 
 static uint64_t size_in_config(const TextModelSizes *text, const char *key)
@@ -19,6 +21,7 @@ static uint64_t size_in_config(const TextModelSizes *text, const char *key)
     return size > 0 ? (uint64_t)size : 0;
 }
 
+/* Sets a size that the config states otherwise, with a warning. A size of 0 is unknown. */
 static void correct(const TextModelSizes *text, const char *key, uint64_t size)
 {
     uint64_t stated = size_in_config(text, key);
@@ -31,7 +34,8 @@ static void correct(const TextModelSizes *text, const char *key, uint64_t size)
     json_object_set_new(text->config, key, json_integer((json_int_t)size));
 }
 
-/* `axes` gives an axis for each ending of a name. The result is 0 unless all such tensors agree. */
+/* The size that the tensors show: `axes` maps endings of names to an axis of their shape. 0 unless
+ * all such tensors agree. */
 static uint64_t size_in_tensors(const TextModelSizes *text, json_t *axes)
 {
     uint64_t size = 0;
@@ -52,8 +56,8 @@ static uint64_t size_in_tensors(const TextModelSizes *text, json_t *axes)
     return size;
 }
 
-/* A projection's rows are heads times head_dim, so they settle one only if the other is certain:
- * head_dim from its norm, or both from queries that fit the config. */
+/* q_proj has n_head * head_dim rows, so it settles one factor only if the other is certain:
+ * head_dim from the shape of q_norm, or both from a q_proj that fits the config. */
 static void correct_heads(const TextModelSizes *text, const json_t *rules)
 {
     uint64_t queries = size_in_tensors(text, json_object_get(rules, "queries"));
@@ -76,9 +80,9 @@ static void correct_heads(const TextModelSizes *text, const json_t *rules)
         correct(text, "num_key_value_heads", keys / head_dim);
 }
 
-/* Layers were taken out if those left are numbered from 0 and the final norm follows them. A config
- * with fewer layers than are stored may mean it, and a list of their kinds cannot be shortened
- * unless they are all alike. */
+/* Lowers num_hidden_layers if the stored layers are numbered from 0 without a gap and the final
+ * norm is there. A config with fewer layers than are stored may be meant. layer_types can be
+ * shortened only if its entries are all alike. */
 static void correct_layers(const TextModelSizes *text)
 {
     uint64_t stated = size_in_config(text, "num_hidden_layers"), count = 0, highest = 0;
@@ -117,10 +121,10 @@ void stale_sizes_correct(Model *model)
     json_t *nested = json_object_get(model->config, "text_config");
     TextModelSizes text = {model, json_is_object(nested) ? nested : model->config, tensors};
 
-    /* Another width means the config of another model, whose other settings are wrong too. */
-    uint64_t width = size_in_tensors(&text, json_object_get(knowledge, "hidden_size"));
+    /* Another hidden_size means the config of another model, whose other settings are wrong too. */
+    uint64_t n_embd = size_in_tensors(&text, json_object_get(knowledge, "hidden_size"));
     uint64_t stated = size_in_config(&text, "hidden_size");
-    if (width > 0 && stated > 0 && width != stated)
+    if (n_embd > 0 && stated > 0 && n_embd != stated)
         return;
     const char *key;
     json_t *axes;

@@ -5,9 +5,9 @@
 #include <string.h>
 
 /* The attributes in which wrappers hold a module, at any depth. */
-static const char *const private_words[] = {"_orig_mod.",       "_fsdp_wrapped_module.",
-                                            "_fpw_module.",     "_checkpoint_wrapped_module.",
-                                            "_forward_module.", NULL};
+static const char *const wrapper_attributes[] = {"_orig_mod.",       "_fsdp_wrapped_module.",
+                                                 "_fpw_module.",     "_checkpoint_wrapped_module.",
+                                                 "_forward_module.", NULL};
 
 /* Wrappers of the whole model. A model may have such a module itself, so these count only where
  * every name starts with them. */
@@ -36,16 +36,16 @@ static void remove_word(char *name, const char *word)
     }
 }
 
-static void remove_private_words(char *name)
+static void remove_wrapper_attributes(char *name)
 {
-    for (const char *const *word = private_words; *word; word++)
+    for (const char *const *word = wrapper_attributes; *word; word++)
         remove_word(name, *word);
 }
 
 char *name_without_wrappers(const char *name)
 {
     char *plain = g_strdup(name);
-    remove_private_words(plain);
+    remove_wrapper_attributes(plain);
     while (g_str_has_prefix(plain, DDP_WORD))
         remove_text(plain, DDP_WORD);
     return plain;
@@ -59,7 +59,7 @@ static size_t count_prefixed(const GPtrArray *names, const char *prefix)
     return count;
 }
 
-/* Tells whether every name started with the prefix, which is then removed. */
+/* Removes a prefix if every name has it, and tells whether they did. */
 static bool remove_shared_prefix(GPtrArray *names, const char *prefix)
 {
     if (names->len == 0 || count_prefixed(names, prefix) < names->len)
@@ -102,8 +102,9 @@ static const char *find_adapter_tensor(const GPtrArray *names, const char *adapt
     return NULL;
 }
 
-/* A model that is published with named adapters, as Phi-4-multimodal is, needs its names as they
- * are. PEFT calls an adapter "default" unless it is told otherwise. */
+/* Removes PEFT's "base_layer.", and refuses a model whose adapter is still attached, which PEFT
+ * calls "default" unless told otherwise. A model that is published with named adapters, as
+ * Phi-4-multimodal is, keeps its names. */
 static bool remove_peft_word(GPtrArray *names, bool is_peft_model, const char *path, GError **error)
 {
     bool has_base_layers = false;
@@ -138,7 +139,7 @@ bool wrappers_remove(PartTable *table, const json_t *config, GError **error)
     for (guint i = 0; i < table->parts->len; i++) {
         const StoredPart *part = table->parts->pdata[i];
         char *name = (char *)part->tensor.name;
-        remove_private_words(name);
+        remove_wrapper_attributes(name);
         if (g_str_has_prefix(name, TRL_WORD) && !json_object_get(config, "auto_map"))
             remove_text(name, TRL_WORD);
         if (is_language_model)

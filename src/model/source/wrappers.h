@@ -4,8 +4,8 @@
 
 #include "formats/parts.h"
 
-/* A new string: the name without the wrappers' words that no model has itself, such as _orig_mod,
- * and without a leading "module.". */
+/* The name without a leading "module." and without the attributes that only wrappers have, such as
+ * _orig_mod, as a new string. */
 char *name_without_wrappers(const char *name);
 
 /* Renames a checkpoint's tensors. Refuses a PEFT model that was saved with its adapter attached.

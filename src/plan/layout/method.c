@@ -1,6 +1,5 @@
 /* The part of a layout that decides what calibration is to do, and whether it can. */
 #include "formats/module_names.h"
-#include "model/architecture.h"
 #include "plan/layout/steps.h"
 #include "plan/tensor_tree.h"
 #include "quant/matrix/quantized_matrix.h"
@@ -14,10 +13,10 @@ char *layout_why_not_run(const Layout *layout)
     const Model *model = layout->catalog->model;
     if (format_is(layout->target.format, FORMAT_GGUF))
         return layout->catalog->network ? NULL : g_strdup(layout->catalog->why_not_run->message);
-    g_autoptr(Architecture) architecture = architecture_open(model, NULL);
-    return architecture ? NULL
-                        : g_strdup_printf("%s: quantplan cannot run the architecture '%s'",
-                                          model->path, model->architecture);
+    return export_gguf_knows(model)
+               ? NULL
+               : g_strdup_printf("%s: quantplan cannot run the architecture '%s'", model->path,
+                                 model->architecture);
 }
 
 bool layout_has_importance(const Layout *layout)

@@ -90,7 +90,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
         *number = text_short("%d", RUNTIME_BATCH);
         return number->text;
     case OPTION_MEMORY:
-        *number = layout_streams(layout) ? text_short("%dMiB", STREAM_USUAL_MEMORY >> 20)
+        *number = layout_streams(layout) ? text_short("%dMiB", STREAM_DEFAULT_MEMORY >> 20)
                                          : text_short("%dGiB", RUNTIME_MEMORY >> 30);
         return number->text;
     case OPTION_PRECISION:

@@ -1,5 +1,5 @@
 /* Reads the tokens that were added to a vocabulary after it was trained. */
-#include "export/gguf/tokenizer/vocabulary_reader.h"
+#include "export/gguf/tokenizer/vocabulary.h"
 
 /* Tokenizers leave many control tokens unmarked, and those must not be printed as text. */
 static bool looks_like_control(const char *text)
@@ -47,7 +47,8 @@ static bool put_added(const VocabularyReader *reader, const char *path, int64_t 
     return vocabulary_put(reader, path, (uint64_t)id, token, error);
 }
 
-/* In the order in which transformers appends them. */
+/* The special tokens that tokenizer_config.json names, in the order in which transformers appends
+ * them. */
 static json_t *named_special_tokens(JsonSettings *config)
 {
     static const char *const keys[] = {"additional_special_tokens",
@@ -83,7 +84,8 @@ bool vocabulary_put_special(const VocabularyReader *reader, const json_t *texts,
     g_autoptr(JsonSettings) oldest = settings_read(reader->model, "added_tokens.json", error);
     if (!oldest)
         return false;
-    /* Those that follow the ranks are a guess, for which a file that gives ids leaves no need. */
+    /* Special tokens after the ranked ones are a guess, which is not needed if a file gives their
+     * ids. */
     bool has_ids = json_object_size(settings_get(config, "added_tokens_decoder")) > 0 ||
                    json_object_size(oldest->values) > 0;
     if (has_ids && first > 0)
@@ -106,7 +108,8 @@ static int64_t id_of(const json_t *value)
     return json_is_integer(value) ? json_integer_value(value) : NO_TOKEN;
 }
 
-/* Three files may list added tokens. The newer kinds come later, and win. */
+/* Three files may list added tokens. They are read from the oldest kind to the newest, which
+ * wins. */
 bool vocabulary_read_added(const VocabularyReader *reader, GError **error)
 {
     JsonSettings *config = reader->vocabulary->config;

@@ -1,11 +1,11 @@
-#include "export/gguf/tokenizer/after_lora.h"
+/* Rewrites a GGUF source's tokenizer.* and general.sampling.* keys after a LoRA is merged. The
+ * adapter's files are treated as a Hugging Face folder, and go through the same conversion. */
 
 #include "base/input_limits.h"
-#include "export/gguf/convert.h"
-#include "export/gguf/sampling.h"
+#include "export/gguf/general.h"
 #include "export/gguf/tokenizer/chat_template.h"
-#include "export/gguf/tokenizer/special_tokens.h"
-#include "export/gguf/tokenizer/vocabulary_reader.h"
+#include "export/gguf/tokenizer/keys.h"
+#include "export/gguf/tokenizer/vocabulary.h"
 #include "model/lora/tokenizer_files.h"
 
 #include <string.h>
@@ -29,7 +29,8 @@ static void restore_key(GgufMetadata *metadata, const GgufMetadata *before, cons
         gguf_append(metadata, key, field->type, g_bytes_ref(field->value));
 }
 
-/* What config.json would say of the tokens, so that the adapter's files need not repeat it. */
+/* A config.json with the GGUF's vocabulary size, BOS and EOS, so that the adapter's files need not
+ * repeat them. */
 static json_t *config_of(const GgufMetadata *metadata, uint64_t rows)
 {
     json_t *config = json_pack("{sI}", "vocab_size", (json_int_t)rows);
@@ -55,27 +56,21 @@ static Vocabulary *vocabulary_of_file(Export *export, const Architecture *archit
     g_autoptr(GArray) texts = gguf_get_strings(file, KEY("tokens"));
     g_autofree int32_t *types = gguf_get_numbers(file, KEY("token_type"), GGUF_I32, texts->len);
     g_autofree float *scores = gguf_get_numbers(file, KEY("scores"), GGUF_F32, texts->len);
-    g_autoptr(Vocabulary) vocabulary = g_new0(Vocabulary, 1);
-    vocabulary->tokens = g_new0(Token, rows);
+    g_autoptr(Vocabulary) vocabulary = vocabulary_new(export->model, rows, error);
+    if (!vocabulary)
+        return NULL;
     vocabulary->count = rows;
-    vocabulary->class = "";
     vocabulary->byte_level = true; /* so that no BOS is assumed */
-    vocabulary->texts = g_string_chunk_new(1 << 12);
-    vocabulary->by_text = g_hash_table_new(gguf_string_hash, gguf_string_equal);
-    for (uint32_t id = 0; id < rows; id++) {
-        Token *token = &vocabulary->tokens[id];
-        if (id < texts->len) {
-            *token = (Token){g_array_index(texts, GgufString, id),
-                             types ? (TokenType)types[id] : TOKEN_NORMAL, scores ? scores[id] : 0};
-        } else {
-            ShortText pad = text_short("[PAD%u]", id);
-            *token = (Token){vocabulary_keep_text(vocabulary, pad.text, strlen(pad.text)),
-                             TOKEN_UNUSED, ADDED_SCORE};
-        }
+    for (uint32_t id = 0; id < MIN(rows, texts->len); id++) {
+        TokenType type = types ? (TokenType)types[id] : TOKEN_NORMAL;
+        vocabulary->tokens[id] =
+            (Token){g_array_index(texts, GgufString, id), type, scores ? scores[id] : 0};
     }
-    vocabulary->config = settings_read(export->model, "tokenizer_config.json", error);
+    for (uint32_t id = texts->len; id < rows; id++)
+        vocabulary->tokens[id] = vocabulary_padding(vocabulary, id);
+
     VocabularyReader reader = {vocabulary, export->model, architecture, export->warnings, rows};
-    if (!vocabulary->config || !vocabulary_read_added(&reader, error))
+    if (!vocabulary_read_added(&reader, error))
         return NULL;
     for (uint32_t id = 0; id < rows; id++)
         g_hash_table_add(vocabulary->by_text, &vocabulary->tokens[id]);
@@ -83,28 +78,20 @@ static Vocabulary *vocabulary_of_file(Export *export, const Architecture *archit
 }
 
 /* For an adapter that brings no vocabulary of its own. */
-static bool amend_tokenizer(Export *export, const Architecture *architecture,
-                            const GgufMetadata *file, uint32_t rows, GError **error)
+static bool extend_tokenizer(Export *export, const Architecture *architecture,
+                             const GgufMetadata *file, uint32_t rows, GError **error)
 {
     g_autoptr(Vocabulary) vocabulary = vocabulary_of_file(export, architecture, file, rows, error);
     if (!vocabulary)
         return false;
-    g_autofree GgufString *texts = g_new(GgufString, rows);
-    g_autofree int32_t *types = g_new(int32_t, rows);
-    g_autofree float *scores = g_new(float, rows);
-    for (uint32_t id = 0; id < rows; id++) {
-        texts[id] = vocabulary->tokens[id].text;
-        types[id] = (int32_t)vocabulary->tokens[id].type;
-        scores[id] = vocabulary->tokens[id].score;
-    }
     GgufMetadata *metadata = export->metadata;
-    gguf_set_strings(metadata, KEY("tokens"), texts, rows);
-    gguf_set_numbers(metadata, KEY("token_type"), GGUF_I32, types, rows);
+    tokenizer_set_tokens(metadata, vocabulary);
     if (gguf_find(file, KEY("scores")))
-        gguf_set_numbers(metadata, KEY("scores"), GGUF_F32, scores, rows);
+        tokenizer_set_scores(metadata, vocabulary);
     if (!special_tokens_export(export, vocabulary, architecture->config, error))
         return false;
-    /* The vocabulary decides what frames a text, and the adapter has not replaced it. */
+    /* tokenizer.json decides whether BOS and EOS are added, and the adapter has not replaced that
+     * file. */
     restore_key(metadata, file, KEY("add_bos_token"));
     restore_key(metadata, file, KEY("add_eos_token"));
     return true;
@@ -122,7 +109,7 @@ static bool replace_tokenizer(Export *export, const Architecture *architecture,
     return vocabulary != NULL;
 }
 
-/* The file's templates all go if an adapter has any. */
+/* Removes all of the GGUF's chat templates if an adapter brings any. */
 static bool drop_replaced_templates(Export *export, GError **error)
 {
     g_autoptr(JsonSettings) config = settings_read(export->model, "tokenizer_config.json", error);
@@ -135,27 +122,29 @@ static bool drop_replaced_templates(Export *export, GError **error)
     return true;
 }
 
-bool gguf_tokenizer_update(Model *model, uint64_t rows, GError **error)
+bool export_gguf_follow_lora(Model *model, GError **error)
 {
-    g_autofree char *size_key = g_strconcat(model->architecture, ".vocab_size", NULL);
+    const MergedAdapter *adapter =
+        &g_array_index(model->adapters, MergedAdapter, model->adapters->len - 1);
+    if (!model->metadata || !adapter->changes_tokenizer)
+        return true;
     g_autoptr(GgufMetadata) file = gguf_metadata_copy(model->metadata);
     g_autoptr(GArray) tokens = gguf_get_strings(file, KEY("tokens"));
     if (!model->architecture || tokens->len == 0)
         return true;
-    rows = rows > 0 ? rows : tokens->len;
+    uint64_t rows = adapter->n_vocab > 0 ? adapter->n_vocab : tokens->len;
     if (rows > LIMIT_TOKENS)
         return status_fail(error, "%s: would have more tokens than the limit of %d; check the LoRA",
                            model->path, LIMIT_TOKENS);
+    g_autofree char *size_key = gguf_arch_key(file, "vocab_size");
     if (gguf_find(file, size_key))
         gguf_set_u32(model->metadata, size_key, (uint32_t)rows);
 
-    /* The adapters' files stand for a folder, which converts as any other does. */
     g_autoptr(Model) folder = model_new_like(model, model->path);
     folder->config = config_of(file, rows);
-    g_autoptr(GString) known = g_string_new(NULL);
     g_autoptr(Architecture) architecture = g_new0(Architecture, 1);
     architecture->name = model->architecture;
-    architecture->description = architecture_describe(model->architecture, known);
+    architecture->description = architecture_describe(model->architecture, NULL);
     architecture->config = settings_new(folder, "config.json", json_incref(folder->config));
     json_object_del(architecture->description, "cut_surplus_rows");
     Export export = {.model = folder, .metadata = model->metadata, .warnings = model->warnings};
@@ -169,7 +158,7 @@ bool gguf_tokenizer_update(Model *model, uint64_t rows, GError **error)
         return false;
     bool done = tokenizer_files_have_vocabulary(model)
                     ? replace_tokenizer(&export, architecture, file, error)
-                    : amend_tokenizer(&export, architecture, file, (uint32_t)rows, error);
+                    : extend_tokenizer(&export, architecture, file, (uint32_t)rows, error);
     restore_key(model->metadata, file, "general.name");
     return done;
 }

@@ -73,7 +73,8 @@ static bool scan_merges(JsonScan *scan, BpeTables *tables)
     return !*scan->problem;
 }
 
-/* The file's object, or the model's within it, less the two tables. */
+/* Scans the file's object, or with `in_model` its "model". The vocab and merges go to the tables,
+ * and the other members are returned. */
 static json_t *scan_members(JsonScan *scan, BpeTables *tables, bool in_model)
 {
     g_autoptr(json_t) rest = json_object();
@@ -94,7 +95,7 @@ static json_t *scan_members(JsonScan *scan, BpeTables *tables, bool in_model)
 
 static bool read_merge_lines(const Model *model, BpeTables *tables, GError **error)
 {
-    g_autofree char *path = settings_path(model, "merges.txt");
+    g_autofree char *path = model_file_path(model, "merges.txt");
     g_autoptr(GBytes) file = NULL;
     if (!model_read_file(model, "merges.txt", &file, error))
         return false;
@@ -128,7 +129,7 @@ BpeTables *bpe_tables_new(const Model *model, const char *name)
 {
     BpeTables *tables = g_new(BpeTables, 1);
     *tables = (BpeTables){
-        .path = settings_path(model, name),
+        .path = model_file_path(model, name),
         .tokens = g_array_new(FALSE, FALSE, sizeof(BpeToken)),
         .merges = g_array_new(FALSE, FALSE, sizeof(BpeMerge)),
         .texts = g_string_chunk_new(1 << 16),
@@ -136,7 +137,7 @@ BpeTables *bpe_tables_new(const Model *model, const char *name)
     return tables;
 }
 
-static bool read_tables(const Model *model, bool legacy, BpeTables **result, GError **error)
+bool bpe_tables_read(const Model *model, bool legacy, BpeTables **result, GError **error)
 {
     const char *name = legacy ? "vocab.json" : "tokenizer.json";
     g_autoptr(GBytes) file = NULL;
@@ -158,16 +159,6 @@ static bool read_tables(const Model *model, bool legacy, BpeTables **result, GEr
         return false;
     *result = g_steal_pointer(&tables);
     return true;
-}
-
-bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error)
-{
-    return read_tables(model, false, tables, error);
-}
-
-bool bpe_tables_read_legacy(const Model *model, BpeTables **tables, GError **error)
-{
-    return read_tables(model, true, tables, error);
 }
 
 void bpe_tables_free(BpeTables *tables)

@@ -28,13 +28,13 @@ typedef struct {
     GStringChunk *texts;
 } BpeTables;
 
-/* Empty ones, for the model's file of that name. */
+/* Empty tables, for the model's file of that name. */
 BpeTables *bpe_tables_new(const Model *model, const char *name);
 /* A copy that lasts as long as the tables. A NUL follows it. */
 GgufString bpe_tables_keep(BpeTables *tables, const char *text, size_t length);
 
-/* A missing file is no error: the result is then NULL. */
-bool bpe_tables_read(const Model *model, BpeTables **tables, GError **error);
-bool bpe_tables_read_legacy(const Model *model, BpeTables **tables, GError **error);
+/* Reads tokenizer.json, or with `legacy` vocab.json and merges.txt. A missing file is no error, and
+ * gives NULL. */
+bool bpe_tables_read(const Model *model, bool legacy, BpeTables **result, GError **error);
 void bpe_tables_free(BpeTables *tables);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BpeTables, bpe_tables_free)

@@ -40,7 +40,10 @@ static bool add_from_settings(json_t *templates, JsonSettings *settings, GError 
             const json_t *entry = json_array_get(value, i);
             const char *name = member_text(entry, "name");
             json_t *text = json_object_get(entry, "template");
-            json_object_set(templates, name ? name : "", name && text ? text : json_null());
+            if (name && text)
+                json_object_set(templates, name, text);
+            else
+                json_object_set(templates, "", json_null()); /* refused below */
         }
     } else if (value) {
         json_object_set(templates, DEFAULT, settings_get_typed(settings, SETTING, JSON_STRING));
@@ -53,7 +56,7 @@ static bool add_from_settings(json_t *templates, JsonSettings *settings, GError 
     return settings_ok(settings, error);
 }
 
-/* The text as Python reads it, whatever the line endings. */
+/* Adds a template from a .jinja file, with its line endings unified as Python reads them. */
 static bool add_from_file(json_t *templates, const char *name, const Model *model, const char *file,
                           GError **error)
 {
@@ -64,11 +67,11 @@ static bool add_from_file(json_t *templates, const char *name, const Model *mode
         return true;
     g_autoptr(GString) text =
         g_string_new_len(g_bytes_get_data(contents, NULL), (gssize)g_bytes_get_size(contents));
-    g_autofree char *path = settings_path(model, file);
+    g_autofree char *path = model_file_path(model, file);
     if (!g_utf8_validate_len(text->str, text->len, NULL))
         return status_fail(error, "%s: is not UTF-8 text; save it as UTF-8", path);
-    g_string_replace(text, "\r\n", "\n", 0);
-    json_object_set_new(templates, name, json_string(g_strdelimit(text->str, "\r", '\n')));
+    text_unify_line_ends(text);
+    json_object_set_new(templates, name, json_string(text->str));
     return true;
 }
 
@@ -76,7 +79,7 @@ static bool add_from_files(json_t *templates, const Model *model, GError **error
 {
     if (!add_from_file(templates, DEFAULT, model, SETTING SUFFIX, error))
         return false;
-    g_autoptr(GPtrArray) files = settings_list_files(model, FOLDER, SUFFIX);
+    g_autoptr(GPtrArray) files = model_list_files(model, FOLDER, SUFFIX);
     for (guint i = 0; i < files->len; i++) {
         const char *file = files->pdata[i];
         g_autofree char *name = g_utf8_make_valid(
@@ -98,20 +101,8 @@ static bool add_from_processor(json_t *templates, const Model *model, GError **e
     return true;
 }
 
-/* What the JSON files hold. transformers chats with a multimodal model through its processor, and
- * with any other through its tokenizer. */
-static bool add_from_json(json_t *templates, const Model *model, JsonSettings *tokenizer_config,
-                          GError **error)
-{
-    bool multimodal = json_is_object(json_object_get(model->config, "text_config"));
-    if (multimodal && !add_from_processor(templates, model, error))
-        return false;
-    if (json_object_size(templates) == 0 && !add_from_settings(templates, tokenizer_config, error))
-        return false;
-    return multimodal || add_from_processor(templates, model, error);
-}
-
-/* Jinja drops the line break after each statement, so the template gives the same text. */
+/* Starts a template with a {% set %} for each of the variables that it uses. Jinja drops the line
+ * break after a statement, so the output is unchanged. */
 static char *with_variables(const char *template, json_t *variables)
 {
     GString *text = g_string_new(NULL);
@@ -135,8 +126,13 @@ bool chat_template_export(Export *export, JsonSettings *tokenizer_config, json_t
         return false;
     /* Templates in files replace all others, but a chat needs a default one. */
     if (!json_object_get(templates, DEFAULT)) {
+        /* transformers chats with a multimodal model through its processor, and with any other
+         * through its tokenizer. The first file that has a template counts. */
+        bool multimodal = json_is_object(json_object_get(export->model->config, "text_config"));
         g_autoptr(json_t) older = json_object();
-        if (!add_from_json(older, export->model, tokenizer_config, error))
+        if ((multimodal && !add_from_processor(older, export->model, error)) ||
+            (json_object_size(older) == 0 && !add_from_settings(older, tokenizer_config, error)) ||
+            (!multimodal && !add_from_processor(older, export->model, error)))
             return false;
         if (json_object_size(templates) == 0)
             json_object_update(templates, older);

@@ -6,8 +6,8 @@
 
 #define GGUF_CHAT_TEMPLATE "tokenizer.chat_template"
 
-/* `variables` is NULL, or an object of those that llama.cpp would give another value than
- * transformers does. A template that uses one then sets it itself. */
+/* `variables` is NULL, or an object of the variables to which llama.cpp would give other values
+ * than transformers does. A template that uses one is made to set it first. */
 bool chat_template_export(Export *export, JsonSettings *tokenizer_config, json_t *variables,
                           GError **error);
 

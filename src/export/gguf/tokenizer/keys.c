@@ -1,15 +1,26 @@
-/* Writes a vocabulary as GGUF's keys. */
-#include "export/gguf/tokenizer/vocabulary.h"
+#include "export/gguf/tokenizer/keys.h"
 
 #include "export/gguf/tokenizer/chat_template.h"
 #include "export/gguf/tokenizer/pre_tokenizer.h"
 
-static void set_merges(GgufMetadata *metadata, const GArray *merges)
+void tokenizer_set_tokens(GgufMetadata *metadata, const Vocabulary *vocabulary)
 {
-    g_autofree GgufString *texts = g_new(GgufString, merges->len);
-    for (guint i = 0; i < merges->len; i++)
-        texts[i] = g_array_index(merges, BpeMerge, i).text;
-    gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
+    g_autofree GgufString *texts = g_new(GgufString, vocabulary->count);
+    g_autofree int32_t *types = g_new(int32_t, vocabulary->count);
+    for (uint32_t id = 0; id < vocabulary->count; id++) {
+        texts[id] = vocabulary->tokens[id].text;
+        types[id] = (int32_t)vocabulary->tokens[id].type;
+    }
+    gguf_set_strings(metadata, "tokenizer.ggml.tokens", texts, vocabulary->count);
+    gguf_set_numbers(metadata, "tokenizer.ggml.token_type", GGUF_I32, types, vocabulary->count);
+}
+
+void tokenizer_set_scores(GgufMetadata *metadata, const Vocabulary *vocabulary)
+{
+    g_autofree float *scores = g_new(float, vocabulary->count);
+    for (uint32_t id = 0; id < vocabulary->count; id++)
+        scores[id] = vocabulary->tokens[id].score;
+    gguf_set_numbers(metadata, "tokenizer.ggml.scores", GGUF_F32, scores, vocabulary->count);
 }
 
 static void set_normal_form(Export *export, JsonSettings *details)
@@ -32,7 +43,7 @@ static void set_normal_form(Export *export, JsonSettings *details)
         gguf_set_bool(export->metadata, "tokenizer.ggml.normalizer.strip_accents", true);
 }
 
-void vocabulary_export(const Vocabulary *vocabulary, Export *export)
+static void set_vocabulary(const Vocabulary *vocabulary, Export *export)
 {
     GgufMetadata *metadata = export->metadata;
     const char *pre_tokenizer = vocabulary->pre_tokenizer;
@@ -50,27 +61,22 @@ void vocabulary_export(const Vocabulary *vocabulary, Export *export)
     gguf_set_bool(metadata, "tokenizer.ggml.clean_spaces",
                   json_is_true(settings_get(vocabulary->config, "clean_up_tokenization_spaces")));
 
-    uint32_t count = vocabulary->count;
-    g_autofree GgufString *texts = g_new(GgufString, count);
-    g_autofree int32_t *types = g_new(int32_t, count);
-    g_autofree float *scores = g_new(float, count);
-    for (uint32_t id = 0; id < count; id++) {
-        texts[id] = vocabulary->tokens[id].text;
-        types[id] = (int32_t)vocabulary->tokens[id].type;
-        scores[id] = vocabulary->tokens[id].score;
+    tokenizer_set_tokens(metadata, vocabulary);
+    if (vocabulary->byte_level || vocabulary->merging_kind) {
+        const GArray *merges = vocabulary->tables->merges;
+        g_autofree GgufString *texts = g_new(GgufString, merges->len);
+        for (guint i = 0; i < merges->len; i++)
+            texts[i] = g_array_index(merges, BpeMerge, i).text;
+        gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
     }
-    gguf_set_strings(metadata, "tokenizer.ggml.tokens", texts, count);
-    gguf_set_numbers(metadata, "tokenizer.ggml.token_type", GGUF_I32, types, count);
-    if (vocabulary->byte_level || vocabulary->merging_kind)
-        set_merges(metadata, vocabulary->tables->merges);
     if (!vocabulary->byte_level)
-        gguf_set_numbers(metadata, "tokenizer.ggml.scores", GGUF_F32, scores, count);
+        tokenizer_set_scores(metadata, vocabulary);
 }
 
-/* llama.cpp adds the space after every special token too, or nowhere. A chat starts with a special
- * token and has many, so a model with a template gets the tokens that it was trained on only
- * without the space. */
-void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export)
+/* llama.cpp adds SentencePiece's leading space after every special token too, or nowhere. A chat
+ * starts with a special token and has many, so a model with a chat template gets the tokens that it
+ * was trained on only without the space. */
+static void set_space_prefix(const Vocabulary *vocabulary, Export *export)
 {
     if (vocabulary->byte_level)
         return;
@@ -86,4 +92,17 @@ void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export
                             "with a space");
     }
     gguf_set_bool(export->metadata, "tokenizer.ggml.add_space_prefix", adds);
+}
+
+Vocabulary *export_tokenizer(Export *export, const Architecture *architecture, GError **error)
+{
+    g_autoptr(Vocabulary) vocabulary =
+        vocabulary_read(export->model, architecture, export->warnings, error);
+    if (!vocabulary)
+        return NULL;
+    set_vocabulary(vocabulary, export);
+    if (!special_tokens_export(export, vocabulary, architecture->config, error))
+        return NULL;
+    set_space_prefix(vocabulary, export);
+    return g_steal_pointer(&vocabulary);
 }

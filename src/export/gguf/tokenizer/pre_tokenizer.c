@@ -1,42 +1,41 @@
 #include "export/gguf/tokenizer/pre_tokenizer.h"
 
 #include "base/embedded.h"
+#include "base/json.h"
 #include "export/export.h"
-#include "model/architecture.h"
 
-#include <pthread.h>
 #include <string.h>
 
-/* Loaded once and kept, since their names are handed out. */
-static json_t *splitters;
-static GPtrArray *names;
-
-static void load(void)
+/* The data is loaded once and never freed, since callers keep its names. */
+static const json_t *load_data(void)
 {
-    static json_t *document;
-    document = embedded_json("pre_tokenizers.json");
-    splitters = json_object_get(document, "recognised");
-    names = g_ptr_array_new();
-    const char *name;
-    json_t *value;
-    json_object_foreach (splitters, name, value)
-        g_ptr_array_add(names, (char *)name);
-    size_t i;
-    json_array_foreach (json_object_get(document, "by_name_only"), i, value)
-        g_ptr_array_add(names, (char *)json_string_value(value));
-    g_ptr_array_add(names, NULL);
+    static json_t *data;
+    if (g_once_init_enter(&data))
+        g_once_init_leave(&data, embedded_json("pre_tokenizers.json"));
+    return data;
 }
 
-static void load_once(void)
+static json_t *splitters(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    return json_object_get(load_data(), "recognised");
 }
 
 const char *const *export_pre_tokenizers(void)
 {
-    load_once();
-    return (const char *const *)names->pdata;
+    static const char **names;
+    if (g_once_init_enter(&names)) {
+        GPtrArray *list = g_ptr_array_new();
+        const char *name;
+        json_t *value;
+        json_object_foreach (splitters(), name, value)
+            g_ptr_array_add(list, (char *)name);
+        size_t i;
+        json_array_foreach (json_object_get(load_data(), "by_name_only"), i, value)
+            g_ptr_array_add(list, (char *)json_string_value(value));
+        g_ptr_array_add(list, NULL);
+        g_once_init_leave(&names, (const char **)g_ptr_array_free(list, FALSE));
+    }
+    return names;
 }
 
 static void flatten(json_t *step, json_t *steps)
@@ -45,7 +44,7 @@ static void flatten(json_t *step, json_t *steps)
         json_array_append(steps, step);
         return;
     }
-    /* Each stage has its own word for the list. */
+    /* Each stage has its own key for a Sequence's list. */
     const char *key;
     json_t *list;
     json_object_foreach (step, key, list)
@@ -81,24 +80,20 @@ static json_t *describe_split(const char *pattern)
     return json_sprintf("Split %s", escaped->str);
 }
 
-/* The regular expression of a split that keeps every match as a word, or NULL. Keeping only the
- * matches is the same for the known expressions, which leave no text unmatched. */
-static json_t *split_pattern(const json_t *step)
-{
-    bool inverted = json_is_true(json_object_get(step, "invert"));
-    const char *pattern = member_text(json_object_get(step, "pattern"), "Regex");
-    if (!pattern ||
-        g_strcmp0(member_text(step, "behavior"), inverted ? "Removed" : "Isolated") != 0)
-        return NULL;
-    return describe_split(pattern);
-}
-
-/* A step in the data file's words, or NULL for one that no splitter has. */
+/* A step as data/pre_tokenizers.json writes it; NULL for a step that none of llama.cpp's splitters
+ * has. */
 static json_t *describe_step(const json_t *step)
 {
     const char *type = member_text(step, "type");
-    if (g_strcmp0(type, "Split") == 0)
-        return split_pattern(step);
+    if (g_strcmp0(type, "Split") == 0) {
+        /* Only a split that keeps every match as a word counts. Keeping nothing but the matches is
+         * the same for the known expressions, which leave no text unmatched. */
+        const char *keeping =
+            json_is_true(json_object_get(step, "invert")) ? "Removed" : "Isolated";
+        const char *pattern = member_text(json_object_get(step, "pattern"), "Regex");
+        bool keeps = g_strcmp0(member_text(step, "behavior"), keeping) == 0;
+        return pattern && keeps ? describe_split(pattern) : NULL;
+    }
     if (g_strcmp0(type, "Digits") == 0 && json_is_true(json_object_get(step, "individual_digits")))
         return json_string("Digits");
     if (g_strcmp0(type, "ByteLevel") == 0 &&
@@ -111,10 +106,9 @@ static json_t *describe_step(const json_t *step)
 
 static const char *find_splitter(const json_t *described, bool ignores_merges)
 {
-    load_once();
     const char *name;
     json_t *splitter;
-    json_object_foreach (splitters, name, splitter) {
+    json_object_foreach (splitters(), name, splitter) {
         const json_t *required = json_object_get(splitter, "ignore_merges");
         if (json_equal(described, json_object_get(splitter, "steps")) &&
             (!required || json_is_true(required) == ignores_merges))
@@ -141,10 +135,9 @@ const char *pre_tokenizer_by_pattern(const char *pattern)
 
 const char *pre_tokenizer_by_class(const char *tokenizer_class)
 {
-    load_once();
     const char *name;
     json_t *splitter;
-    json_object_foreach (splitters, name, splitter)
+    json_object_foreach (splitters(), name, splitter)
         if (list_has_text(json_object_get(splitter, "classes"), tokenizer_class))
             return name;
     return NULL;
@@ -152,6 +145,5 @@ const char *pre_tokenizer_by_class(const char *tokenizer_class)
 
 const char *pre_tokenizer_caveat(const char *name)
 {
-    load_once();
-    return member_text(json_object_get(splitters, name), "caveat");
+    return member_text(json_object_get(splitters(), name), "caveat");
 }

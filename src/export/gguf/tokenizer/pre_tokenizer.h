@@ -8,12 +8,13 @@
  * "decoder"), with sequences flattened, as a new list. */
 json_t *tokenizer_steps(JsonSettings *tokenizer, const char *stage);
 
-/* The first of those that has this type, or NULL. It is borrowed from the tokenizer. */
+/* The first step of a stage with this type, or NULL. It is borrowed from the tokenizer. */
 const json_t *tokenizer_step(JsonSettings *tokenizer, const char *stage, const char *type);
 
-/* Each returns a name that lasts, or NULL. */
+/* Each returns a static name of llama.cpp's, or NULL. This one goes by the steps in
+ * tokenizer.json. */
 const char *pre_tokenizer_by_structure(JsonSettings *tokenizer);
-/* For a vocabulary of ranks, whose words are the matches of a regular expression. */
+/* For a tiktoken vocabulary, whose words are the matches of a regular expression. */
 const char *pre_tokenizer_by_pattern(const char *pattern);
 /* For a folder with no tokenizer.json. */
 const char *pre_tokenizer_by_class(const char *tokenizer_class);

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     uint64_t tag;
     uint64_t number; /* of a varint */
-    ProtoSpan bytes; /* of any other */
+    ProtoSpan bytes; /* of any other wire type */
 } ProtoField;
 
 static bool take_varint(ProtoSpan *span, uint64_t *number)

@@ -1,10 +1,18 @@
-#include "export/gguf/tokenizer/special_tokens.h"
+#include "export/gguf/tokenizer/keys.h"
 
+#include "base/embedded.h"
 #include "export/gguf/tokenizer/chat_template.h"
-#include "export/gguf/tokenizer/framing.h"
-#include "export/gguf/tokenizer/stop_tokens.h"
+#include "export/gguf/tokenizer/pre_tokenizer.h"
 
 #include <string.h>
+
+typedef enum { FRAME_BEFORE, FRAME_AFTER, FRAME_ENDS } FrameEnd;
+
+/* The tokens that a tokenizer adds before and after every text. */
+typedef struct {
+    int64_t outermost[FRAME_ENDS]; /* or NO_TOKEN */
+    size_t counts[FRAME_ENDS];     /* of those that a post-processor adds */
+} AddedTokenFrame;
 
 typedef enum { ROLE_BOS = FRAME_BEFORE, ROLE_EOS = FRAME_AFTER, ROLE_COUNT = 8 } SpecialRole;
 
@@ -52,18 +60,85 @@ static int64_t id_by_number(Export *export, const Vocabulary *vocabulary, JsonSe
     return NO_TOKEN;
 }
 
-/* transformers' tokenizer classes assume these when no file names one. */
-static int64_t customary_eos(const Vocabulary *vocabulary)
+static void frame_add(AddedTokenFrame *frame, const Vocabulary *vocabulary, FrameEnd end,
+                      const json_t *id)
 {
-    static const char *const texts[] = {"<|endoftext|>", "</s>", "<eos>"};
-    int64_t id = NO_TOKEN;
-    for (size_t i = 0; id == NO_TOKEN && i < G_N_ELEMENTS(texts); i++)
-        id = vocabulary_find(vocabulary, texts[i]);
-    return id;
+    if (!json_is_integer(id) || json_integer_value(id) < 0 ||
+        json_integer_value(id) >= vocabulary->count) {
+        settings_refuse(vocabulary->details, "post_processor",
+                        "it adds a token that the vocabulary lacks; correct it");
+        return;
+    }
+    frame->outermost[end] = json_integer_value(id);
+    frame->counts[end]++;
 }
 
-/* llama.cpp adds only BOS and EOS, so a token that frames the text takes that role. `displaced`
- * gets the texts of the tokens that lose theirs, under the names that chat templates use. */
+/* Adds the tokens of a TemplateProcessing step, from the text outwards. An item of the template may
+ * stand for several tokens. */
+static void frame_add_template(AddedTokenFrame *frame, const Vocabulary *vocabulary,
+                               const json_t *step)
+{
+    const json_t *items = json_object_get(step, "single");
+    size_t count = json_array_size(items), text = 0;
+    while (text < count && !json_object_get(json_array_get(items, text), "Sequence"))
+        text++;
+    for (FrameEnd end = FRAME_BEFORE; end <= FRAME_AFTER; end++) {
+        bool before = end == FRAME_BEFORE;
+        for (size_t i = before ? text - 1 : text + 1; i < count; i = before ? i - 1 : i + 1) {
+            const json_t *item = json_object_get(json_array_get(items, i), "SpecialToken");
+            const json_t *entry =
+                json_object_get(json_object_get(step, "special_tokens"), member_text(item, "id"));
+            const json_t *ids = json_object_get(entry, "ids");
+            size_t length = json_array_size(ids);
+            if (!ids)
+                frame_add(frame, vocabulary, end, NULL);
+            for (size_t k = 0; k < length; k++)
+                frame_add(frame, vocabulary, end, json_array_get(ids, before ? length - 1 - k : k));
+        }
+    }
+}
+
+/* `bos` and `eos` are the tokens that the files name so. Where there is a tokenizer.json,
+ * transformers goes by its post-processor, and ignores add_bos_token and add_eos_token; a few
+ * classes replace the post-processor. A mistake is left in the settings. */
+static AddedTokenFrame frame_find(const Vocabulary *vocabulary, int64_t bos, int64_t eos)
+{
+    AddedTokenFrame frame = {.outermost = {NO_TOKEN, NO_TOKEN}};
+    JsonSettings *config = vocabulary->config;
+    g_autoptr(json_t) data = embedded_json("tokenizers.json");
+    const json_t *by_class =
+        json_object_get(json_object_get(data, "classes_that_decide_bos"), vocabulary->class);
+    if (!vocabulary->details) {
+        bool usually = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
+        if (settings_flag(config, "add_bos_token", usually))
+            frame.outermost[FRAME_BEFORE] = bos;
+        if (settings_flag(config, "add_eos_token", false))
+            frame.outermost[FRAME_AFTER] = eos;
+        return frame;
+    }
+    if (by_class) {
+        frame.outermost[FRAME_BEFORE] = json_is_true(by_class) ? bos : NO_TOKEN;
+        return frame;
+    }
+    g_autoptr(json_t) steps = tokenizer_steps(vocabulary->details, "post_processor");
+    size_t i;
+    json_t *step;
+    json_array_foreach (steps, i, step) {
+        if (json_object_get(step, "single")) {
+            frame_add_template(&frame, vocabulary, step);
+        } else if (json_object_get(step, "cls")) { /* BERT's and RoBERTa's, as [text, id] */
+            frame_add(&frame, vocabulary, FRAME_BEFORE,
+                      json_array_get(json_object_get(step, "cls"), 1));
+            frame_add(&frame, vocabulary, FRAME_AFTER,
+                      json_array_get(json_object_get(step, "sep"), 1));
+        }
+    }
+    return frame;
+}
+
+/* llama.cpp can add only BOS and EOS, so another token that is added to every text takes that role.
+ * `displaced` gets the texts of the tokens that lose their roles, under the names that chat
+ * templates use. */
 static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids, json_t *displaced)
 {
     AddedTokenFrame frame = frame_find(vocabulary, ids[ROLE_BOS], ids[ROLE_EOS]);
@@ -89,9 +164,9 @@ static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids
     }
 }
 
-/* When the name has "phi-3" or "phi3" in it, llama.cpp makes special tokens swallow the white space
- * after them, and fails to load a vocabulary without Phi-3's. So the name has it exactly when the
- * tokenizer behaves that way, whatever the folder is called. */
+/* If general.name contains "phi-3" or "phi3", llama.cpp strips the white space after special
+ * tokens, and fails to load a vocabulary that lacks Phi-3's. So the name contains that exactly when
+ * the tokenizer behaves so, whatever the folder is called. */
 static void set_name(Export *export, const Vocabulary *vocabulary)
 {
     static const char *const required[] = {"<s>", "</s>", "<unk>", "<|endoftext|>"};
@@ -123,7 +198,8 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, JsonSet
         map ? settings_read(export->model, "generation_config.json", error) : NULL;
     if (!generation)
         return false;
-    /* transformers lets the older file win, unless the newer one lists the added tokens. */
+    /* In transformers special_tokens_map.json wins, unless tokenizer_config.json lists the added
+     * tokens. */
     bool map_wins = !settings_get(vocabulary->config, "added_tokens_decoder");
     JsonSettings *first = map_wins ? map : vocabulary->config;
     JsonSettings *second = map_wins ? vocabulary->config : map;
@@ -138,9 +214,11 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, JsonSet
             ids[role] = id_by_number(export, vocabulary, model_config, roles[role].source);
     }
 
-    /* Without the keys of EOS and BOS llama.cpp would give their roles to ordinary tokens. */
-    if (ids[ROLE_EOS] == NO_TOKEN)
-        ids[ROLE_EOS] = customary_eos(vocabulary);
+    /* transformers' tokenizer classes assume one of these when no file names an EOS. Without keys
+     * for EOS and BOS, llama.cpp would give their roles to ordinary tokens. */
+    static const char *const customary[] = {"<|endoftext|>", "</s>", "<eos>"};
+    for (size_t i = 0; ids[ROLE_EOS] == NO_TOKEN && i < G_N_ELEMENTS(customary); i++)
+        ids[ROLE_EOS] = vocabulary_find(vocabulary, customary[i]);
     int64_t named_eos = ids[ROLE_EOS];
     g_autoptr(json_t) displaced = json_object();
     set_frame(export, vocabulary, ids, displaced);

@@ -1,4 +1,5 @@
-#include "export/gguf/tokenizer/stop_tokens.h"
+/* The tokens at which generation stops, and those that it must never produce. */
+#include "export/gguf/tokenizer/keys.h"
 
 #include "base/embedded.h"
 
@@ -81,7 +82,7 @@ static bool add_from_config(Export *export, const Vocabulary *vocabulary, bool c
     return settings_ok(config, error);
 }
 
-/* Gives the token the first free role, unless it has one. False if all are taken. */
+/* Gives a token the first free stopping role, unless it has one. False if all are taken. */
 static bool give_stopping_role(GgufMetadata *metadata, uint32_t id)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(stopping_roles); i++) {
@@ -94,7 +95,7 @@ static bool give_stopping_role(GgufMetadata *metadata, uint32_t id)
     return false;
 }
 
-/* The first of `stops` is EOS. */
+/* Sets the keys for the stop tokens, of which the first is EOS. */
 static void set_stops(Export *export, const Vocabulary *vocabulary, const GArray *stops)
 {
     g_autoptr(json_t) data = embedded_json("tokenizers.json");

@@ -22,7 +22,7 @@ static gunichar character_for(unsigned char byte)
     return byte == 0xad ? 0x143 : byte;
 }
 
-/* Decodes `base64` in place. `scratch` is for the spelling. */
+/* Adds a token in byte-level BPE's spelling. It decodes `base64` in place, and uses `scratch`. */
 static bool add_token(BpeTables *tables, char *base64, uint32_t id, GString *scratch)
 {
     size_t length = strlen(base64);
@@ -107,7 +107,7 @@ static bool read_lines(BpeTables *tables, GBytes *file, GError **error)
 }
 
 /* The published vocabularies are known by their size or their file's name. */
-static void add_what_is_known(TiktokenVocabulary *ranked, const char *name)
+static void add_published_settings(TiktokenVocabulary *ranked, const char *name)
 {
     const GArray *tokens = ranked->tables->tokens;
     ranked->first_special =
@@ -128,7 +128,7 @@ static void add_what_is_known(TiktokenVocabulary *ranked, const char *name)
 
 static bool read_tiktoken(const Model *model, TiktokenVocabulary *ranked, GError **error)
 {
-    g_autoptr(GPtrArray) names = settings_list_files(model, "", ".tiktoken");
+    g_autoptr(GPtrArray) names = model_list_files(model, "", ".tiktoken");
     if (names->len > 1)
         return status_fail(error, "%s: has both %s and %s; keep only the model's own vocabulary",
                            model->path, (char *)names->pdata[0], (char *)names->pdata[1]);
@@ -143,13 +143,14 @@ static bool read_tiktoken(const Model *model, TiktokenVocabulary *ranked, GError
         ranked->tables = bpe_tables_new(model, names->pdata[i]);
         if (!read_lines(ranked->tables, file, error) || !derive_merges(ranked->tables, error))
             return false;
-        add_what_is_known(ranked, names->pdata[i]);
+        add_published_settings(ranked, names->pdata[i]);
         return true;
     }
     return true;
 }
 
-/* An entry's place in the list is its rank. The list is scanned for bpe_tables.h's reason. */
+/* An entry's place in the list is its rank. The list is scanned, since a JSON tree of it would be
+ * slow. */
 static void scan_tekken_vocab(JsonScan *scan, BpeTables *tables)
 {
     g_autoptr(GString) key = g_string_new(NULL);

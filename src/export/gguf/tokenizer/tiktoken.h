@@ -7,7 +7,7 @@
 typedef struct {
     BpeTables *tables;
     bool is_tekken;
-    /* What such a file leaves to the model's code. Each may be NULL. */
+    /* What the file leaves to the model's Python code. Each may be NULL. */
     const char *pre_tokenizer;
     json_t *special_tokens; /* their texts, in the order of their ids */
     uint32_t first_special; /* the id of the first */

@@ -1,4 +1,4 @@
-#include "export/gguf/tokenizer/vocabulary_reader.h"
+#include "export/gguf/tokenizer/vocabulary.h"
 
 #include "base/input_limits.h"
 #include "export/gguf/tokenizer/pre_tokenizer.h"
@@ -8,8 +8,19 @@
 #include <string.h>
 
 #define SPACE_MARK "\u2581"
-/* Below that of any merge. */
+/* The score of a piece that no merge makes, which is below that of any merge. */
 #define UNMERGED_SCORE (-1e9F)
+
+Vocabulary *vocabulary_new(const Model *model, uint32_t rows, GError **error)
+{
+    g_autoptr(Vocabulary) vocabulary = g_new0(Vocabulary, 1);
+    vocabulary->tokens = g_new0(Token, rows);
+    vocabulary->class = "";
+    vocabulary->texts = g_string_chunk_new(1 << 12);
+    vocabulary->by_text = g_hash_table_new(gguf_string_hash, gguf_string_equal);
+    vocabulary->config = settings_read(model, "tokenizer_config.json", error);
+    return vocabulary->config ? g_steal_pointer(&vocabulary) : NULL;
+}
 
 int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text)
 {
@@ -21,6 +32,13 @@ int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text)
 GgufString vocabulary_keep_text(Vocabulary *vocabulary, const char *text, size_t length)
 {
     return (GgufString){g_string_chunk_insert_len(vocabulary->texts, text, (gssize)length), length};
+}
+
+Token vocabulary_padding(Vocabulary *vocabulary, uint32_t id)
+{
+    ShortText text = text_short("[PAD%u]", id);
+    return (Token){vocabulary_keep_text(vocabulary, text.text, strlen(text.text)), TOKEN_UNUSED,
+                   ADDED_SCORE};
 }
 
 bool vocabulary_put(const VocabularyReader *reader, const char *path, uint64_t id, Token token,
@@ -114,7 +132,8 @@ static bool details_add_space_prefix(JsonSettings *details)
             !json_is_false(json_object_get(metaspace, "add_prefix_space")));
 }
 
-/* transformers' class for Llama builds its own pre-tokenizer, whatever tokenizer.json has. */
+/* Whether the leading space is added only at the start of a text. LlamaTokenizer builds its own
+ * pre-tokenizer, whatever tokenizer.json has. */
 static bool prefixes_only_start(const Vocabulary *vocabulary)
 {
     if (g_str_has_prefix(vocabulary->class, "LlamaTokenizer"))
@@ -129,7 +148,7 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
 {
     Vocabulary *vocabulary = reader->vocabulary;
     JsonSettings *details = vocabulary->details;
-    g_autofree char *path = settings_path(reader->model, "tokenizer.model");
+    g_autofree char *path = model_file_path(reader->model, "tokenizer.model");
     if (file) {
         vocabulary->sentencepiece = sentencepiece_parse(file, path, error);
         if (!vocabulary->sentencepiece)
@@ -211,8 +230,9 @@ static const char *pre_tokenizer_of_tiktoken(const VocabularyReader *reader)
     return *usual ? pre_tokenizer_by_class(usual) : "llama-bpe";
 }
 
-/* Leaves the vocabulary without tables if the folder has no such file. */
-static bool read_ranked(const VocabularyReader *reader, GError **error)
+/* Reads tekken.json or a tiktoken file. Leaves the vocabulary without tables if the folder has
+ * neither. */
+static bool read_tiktoken(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
     TiktokenVocabulary ranked;
@@ -234,7 +254,7 @@ static bool read_ranked(const VocabularyReader *reader, GError **error)
            vocabulary_put_special(reader, special_tokens, ranked.first_special, error);
 }
 
-/* With SentencePiece, llama.cpp does the steps that only spell or find spaces. */
+/* Whether a step only marks or splits at spaces, which llama.cpp's SentencePiece does itself. */
 static bool handles_spaces(const json_t *step)
 {
     return g_strcmp0(member_text(step, "type"), "Metaspace") == 0 ||
@@ -259,10 +279,12 @@ static void warn_of_skipped_steps(const VocabularyReader *reader, const char *st
     }
 }
 
+/* Reads the first vocabulary that the folder has: a byte-level tokenizer.json; tokenizer.model, or
+ * a tokenizer.json with byte fallback; vocab.json with merges.txt; tekken.json or tiktoken. */
 static bool read_base_tokens(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
-    if (!bpe_tables_read(reader->model, &vocabulary->tables, error))
+    if (!bpe_tables_read(reader->model, false, &vocabulary->tables, error))
         return false;
     JsonSettings *details = vocabulary->details =
         vocabulary->tables ? vocabulary->tables->rest : NULL;
@@ -285,11 +307,11 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
                            "with llama.cpp's convert_hf_to_gguf.py",
                            details->path);
 
-    if (!bpe_tables_read_legacy(reader->model, &vocabulary->tables, error))
+    if (!bpe_tables_read(reader->model, true, &vocabulary->tables, error))
         return false;
     if (vocabulary->tables)
         return read_byte_level(reader, error);
-    if (!read_ranked(reader, error))
+    if (!read_tiktoken(reader, error))
         return false;
     return vocabulary->tables ||
            status_fail(error,
@@ -298,14 +320,8 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
                        reader->model->path);
 }
 
-/* llama.cpp looks for user-defined tokens in the text before it spells spaces as marks. */
-static GgufString with_plain_spaces(Vocabulary *vocabulary, GgufString text)
-{
-    g_autoptr(GString) plain = g_string_new_len(text.text, (gssize)text.length);
-    g_string_replace(plain, SPACE_MARK, " ", 0);
-    return vocabulary_keep_text(vocabulary, plain->str, plain->len);
-}
-
+/* Pads the rows that have no token, indexes the tokens by text, and refuses a text that comes
+ * twice. */
 static bool fill_and_index(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
@@ -316,12 +332,14 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
     for (uint32_t id = 0; id < vocabulary->count; id++) {
         Token *token = &vocabulary->tokens[id];
         if (token->text.length == 0) {
-            ShortText pad = text_short("[PAD%u]", id);
-            *token = (Token){vocabulary_keep_text(vocabulary, pad.text, strlen(pad.text)),
-                             TOKEN_UNUSED, ADDED_SCORE};
+            *token = vocabulary_padding(vocabulary, id);
         } else if (token->type == TOKEN_USER_DEFINED && !vocabulary->byte_level &&
                    !vocabulary->merging_kind) {
-            token->text = with_plain_spaces(vocabulary, token->text);
+            /* llama.cpp looks for these tokens in the text before it turns spaces into marks. */
+            g_autoptr(GString) plain =
+                g_string_new_len(token->text.text, (gssize)token->text.length);
+            g_string_replace(plain, SPACE_MARK, " ", 0);
+            token->text = vocabulary_keep_text(vocabulary, plain->str, plain->len);
         }
         byte_pieces += token->type == TOKEN_BYTE;
         if (g_hash_table_add(vocabulary->by_text, token))
@@ -353,17 +371,12 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
     if (!settings_ok(architecture->config, error))
         return NULL;
 
-    g_autoptr(Vocabulary) vocabulary = g_new0(Vocabulary, 1);
-    vocabulary->tokens = g_new0(Token, rows);
-    vocabulary->texts = g_string_chunk_new(1 << 12);
-    vocabulary->by_text = g_hash_table_new(gguf_string_hash, gguf_string_equal);
-    vocabulary->config = settings_read(model, "tokenizer_config.json", error);
-    VocabularyReader reader = {vocabulary, model, architecture, warnings, rows};
-    if (!vocabulary->config)
+    g_autoptr(Vocabulary) vocabulary = vocabulary_new(model, rows, error);
+    if (!vocabulary)
         return NULL;
-    bool ignores_class = json_is_true(architecture_part(architecture, "ignores_tokenizer_class"));
-    vocabulary->class =
-        ignores_class ? "" : settings_text(vocabulary->config, "tokenizer_class", "");
+    VocabularyReader reader = {vocabulary, model, architecture, warnings, rows};
+    if (!json_is_true(architecture_part(architecture, "ignores_tokenizer_class")))
+        vocabulary->class = settings_text(vocabulary->config, "tokenizer_class", "");
     if (!read_base_tokens(&reader, error) || !vocabulary_read_added(&reader, error) ||
         !fill_and_index(&reader, error))
         return NULL;

@@ -3,20 +3,21 @@
 #pragma once
 
 #include "export/export.h"
+#include "export/gguf/architecture.h"
 #include "export/gguf/tokenizer/bpe_tables.h"
 #include "export/gguf/tokenizer/sentencepiece.h"
-#include "model/architecture.h"
 
 typedef struct {
     Token *tokens; /* by id */
     uint32_t count;
     bool byte_level; /* byte-level BPE; otherwise SentencePiece */
-    /* NULL, or llama.cpp's name for a kind that has SentencePiece's pieces, and ranks merges. */
+    /* llama.cpp's name for a tokenizer that has SentencePiece's pieces but ranks merges, as Gemma
+     * 4's does; otherwise NULL. */
     const char *merging_kind;
     const char *pre_tokenizer; /* NULL when llama.cpp has none that matches */
     const char *class;         /* the tokenizer_class that transformers goes by, or "" */
     bool adds_space_prefix;
-    bool prefixes_only_start; /* and not the text after each special token too */
+    bool prefixes_only_start; /* the space is not added after special tokens too */
     /* Whether some added tokens swallow the white space before or after them. */
     bool strips_before;
     bool strips_after;
@@ -37,9 +38,38 @@ void vocabulary_free(Vocabulary *vocabulary);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vocabulary, vocabulary_free)
 
 enum { NO_TOKEN = -1 };
-/* The id, or NO_TOKEN. */
+/* A token's id, or NO_TOKEN. */
 int64_t vocabulary_find(const Vocabulary *vocabulary, const char *text);
 
-void vocabulary_export(const Vocabulary *vocabulary, Export *export);
-/* Comes after the chat templates. */
-void vocabulary_export_space_prefix(const Vocabulary *vocabulary, Export *export);
+/* For building one: a vocabulary with room for `rows` tokens, and with the model's
+ * tokenizer_config.json. */
+Vocabulary *vocabulary_new(const Model *model, uint32_t rows, GError **error);
+/* The unused token "[PAD<id>]", for a row of the embedding that has no token. */
+Token vocabulary_padding(Vocabulary *vocabulary, uint32_t id);
+
+/* The score that llama.cpp's converter gives the tokens that no merge makes. */
+#define ADDED_SCORE (-1000.0F)
+
+typedef struct {
+    Vocabulary *vocabulary;
+    const Model *model;
+    const Architecture *architecture;
+    GPtrArray *warnings;
+    uint32_t rows;
+} VocabularyReader;
+
+/* Stores a token, and refuses an id that the embedding has no row for. `path` is the file that gave
+ * it. */
+bool vocabulary_put(const VocabularyReader *reader, const char *path, uint64_t id, Token token,
+                    GError **error);
+
+/* A copy that lasts as long as the vocabulary. */
+GgufString vocabulary_keep_text(Vocabulary *vocabulary, const char *text, size_t length);
+
+/* For a tiktoken vocabulary, before its added tokens: stores control tokens from the id `first` on.
+ * They are `texts`, or if that is NULL those that tokenizer_config.json names without ids. */
+bool vocabulary_put_special(const VocabularyReader *reader, const json_t *texts, uint32_t first,
+                            GError **error);
+
+/* Stores the added tokens, from whichever files list them. */
+bool vocabulary_read_added(const VocabularyReader *reader, GError **error);
