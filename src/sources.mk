@@ -168,10 +168,9 @@ libengine_a_SOURCES += \
 	src/hub/watch.c src/hub/watch.h
 
 libengine_a_SOURCES += \
-	src/job/better_command.c src/job/better_command.h \
 	src/job/conversion.c src/job/conversion.h \
 	src/job/job.c src/job/job.h \
-	src/job/measure_costs.c \
+	src/job/measure.c \
 	src/job/method_forecast.c src/job/method_forecast.h \
 	src/job/method_run.c src/job/method_run.h \
 	src/job/next_command.c \
@@ -191,11 +190,9 @@ libengine_a_SOURCES += \
 	src/job/output/reuse.c src/job/output/reuse.h \
 	src/job/output/staging.c src/job/output/staging.h \
 	src/job/output/writer.c src/job/output/writer.h \
-	src/job/plan_costs.c src/job/plan_costs.h \
+	src/job/outputs.c \
 	src/job/quick_kld.c src/job/quick_kld.h \
 	src/job/saving.c \
-	src/job/series.c src/job/series.h \
-	src/job/settling.c \
 	src/job/slice_output.c src/job/slice_output.h \
 	src/job/supply.c src/job/supply.h
 

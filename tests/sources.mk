@@ -14,6 +14,7 @@ unit_tests += \
 	tests/unit/test_grouped_formulas \
 	tests/unit/test_grouped_ranges \
 	tests/unit/test_imatrix \
+	tests/unit/test_job \
 	tests/unit/test_journal \
 	tests/unit/test_knapsack \
 	tests/unit/test_large_tensor \
@@ -36,6 +37,7 @@ unit_tests += \
 scratch_sources = tests/unit/scratch.c tests/unit/scratch.h
 tests_unit_test_gguf_SOURCES = tests/unit/test_gguf.c $(scratch_sources)
 tests_unit_test_imatrix_SOURCES = tests/unit/test_imatrix.c $(scratch_sources)
+tests_unit_test_job_SOURCES = tests/unit/test_job.c $(scratch_sources)
 tests_unit_test_large_tensor_SOURCES = tests/unit/test_large_tensor.c $(scratch_sources)
 tests_unit_test_lora_SOURCES = tests/unit/test_lora.c $(scratch_sources)
 tests_unit_test_machine_SOURCES = tests/unit/test_machine.c $(scratch_sources)

@@ -1,3 +1,5 @@
+/* A run, in order: open and lock every output; fetch the weights; start the journals; run each
+ * output's method; make one pass over each export; give the finished files their names. */
 #include "job/job.h"
 
 #include "job/conversion.h"
@@ -5,13 +7,13 @@
 #include "job/output/other_shards.h"
 #include "job/supply.h"
 
-static bool check_part(const Job *job, GError **error)
+static bool check_part(const Job *job, const JobOutput *output, GError **error)
 {
-    const Layout *layout = job->layout;
+    const Layout *layout = output->layout;
     if (!layout_can_split(layout))
         return status_usage(error,
                             "%s: this plan writes one %s file, which has no parts; drop --part",
-                            job->output, layout->target.format->name);
+                            output->path, layout->target.format->name);
     if (layout_refines(layout))
         return status_usage(
             error,
@@ -26,84 +28,90 @@ static bool check_part(const Job *job, GError **error)
     return true;
 }
 
-static bool open_reuse(ActiveOutput *product, GError **error)
+static bool open_reuse(const Job *job, ActiveOutput *output, GError **error)
 {
-    const Job *job = product->job;
-    OutputWriter *writer = product->writer;
-    if (!plan_text(job->layout->plan, OPTION_REUSE) || writer->sealed)
+    const OutputWriter *writer = output->writer;
+    if (!plan_text(output->layout->plan, OPTION_REUSE) || writer->sealed)
         return true;
-    if (job->stats) {
+    if (output->stats) {
         const char *idle = "--reuse has no effect, since measuring encodes every tensor";
         if (!warnings_contain(job->warnings, idle))
             warnings_add(job->warnings, "no-effect", "%s", idle);
         return true;
     }
-    product->reuse = reuse_open(writer->map, writer->fingerprint.origin, job->warnings, error);
-    return product->reuse != NULL;
+    output->reuse = reuse_open(writer->map, writer->fingerprint.origin, job->warnings, error);
+    return output->reuse != NULL;
 }
 
-static void take_stock(const ActiveOutput *product)
+static bool open_output(const Job *job, JobOutput *output, ActiveOutput *active,
+                        const Fingerprint *sibling, GError **error)
 {
-    const Job *job = product->job;
-    const OutputWriter *writer = product->writer;
-    OutputSummary summary = {.bytes = writer->paths->bytes};
+    if (!method_run_check(output->layout, error) || (job->part && !check_part(job, output, error)))
+        return false;
+    active->writer = writer_open(job, output, sibling, error);
+    if (!active->writer || !open_reuse(job, active, error))
+        return false;
+    const OutputWriter *writer = active->writer;
+    other_shards_warn(writer->paths, writer->map, job);
+
+    output->bytes = writer->paths->bytes;
     for (size_t i = writer->first; i < writer->end; i++) {
-        const View *view = job->layout->catalog->tensors[i].view;
-        summary.weights += view->rows * view->columns;
-        summary.resumed_weights += i < writer->resumed ? view->rows * view->columns : 0;
-        summary.reused_tensors += reuse_parts(product->reuse, i) != NULL;
+        const View *view = output->layout->catalog->tensors[i].view;
+        output->weights += view->rows * view->columns;
+        output->resumed_weights += i < writer->resumed ? view->rows * view->columns : 0;
+        output->reused_tensors += reuse_parts(active->reuse, i) != NULL;
     }
     if (writer->inherited) {
         g_autofree char *line = g_strdup_printf(
-            "Going on from %s, with %.0f%% written", writer->staging->path,
-            100.0 * (double)summary.resumed_weights / (double)MAX(summary.weights, 1));
+            "Resuming from %s, with %.0f%% written", writer->staging->path,
+            100.0 * (double)output->resumed_weights / (double)MAX(output->weights, 1));
         progress_tell(job->progress, line);
     }
-    if (job->summary)
-        *job->summary = summary;
-}
-
-static bool open_output(ActiveOutput *product, const Fingerprint *sibling, GError **error)
-{
-    const Job *job = product->job;
-    if (!method_run_check(job->layout, error) || (job->part && !check_part(job, error)) ||
-        !(product->writer = writer_open(job, sibling, error)) || !open_reuse(product, error))
-        return false;
-    other_shards_warn(product->writer->paths, product->writer->map, job);
-    take_stock(product);
     return true;
 }
 
 /* The outputs share a disk, as a rule. A download may have taken their room. */
-static bool check_room(const ActiveOutput *products, size_t count, GError **error)
+static bool check_room(const ActiveOutput *outputs, size_t count, GError **error)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        bytes += paths_bytes_wanted(products[i].writer->paths);
-    const OutputWriter *first = products->writer;
+        bytes += paths_bytes_wanted(outputs[i].writer->paths);
+    const OutputWriter *first = outputs->writer;
     return output_check_room(first->paths->path, first->staging->path, bytes, NULL, error);
 }
 
-static bool encodes_anything(const ActiveOutput *product)
+/* The number of outputs, from `first` on, that share its catalog and so one pass. */
+static size_t pass_length(const Job *job, size_t first)
 {
-    for (size_t i = 0; i < product->job->layout->count; i++)
-        if (product_encodes(product, i))
+    size_t end = first + 1;
+    while (end < job->count &&
+           job->outputs[end].layout->catalog == job->outputs[first].layout->catalog)
+        end++;
+    return end - first;
+}
+
+static bool encodes_anything(const ActiveOutput *output)
+{
+    for (size_t i = 0; i < output->layout->count; i++)
+        if (output_encodes(output, i))
             return true;
     return false;
 }
 
-static bool treat(ActiveOutput *products, size_t count, GError **error)
+/* For the outputs of one pass. The first to make an importance matrix lends it to the rest. */
+static bool run_methods(const Job *job, ActiveOutput *outputs, size_t count, GError **error)
 {
-    const MethodRun *earlier = NULL;
-    for (ActiveOutput *product = products; product < products + count; product++) {
-        if (!encodes_anything(product))
+    const Imatrix *imatrix = NULL;
+    for (ActiveOutput *output = outputs; output < outputs + count; output++) {
+        if (!encodes_anything(output))
             continue;
-        product->method_run.borrowed = earlier ? method_run_imatrix(earlier) : NULL;
-        product->method_run.folder = product->writer ? product->writer->calibration : NULL;
-        if (!method_run_start(&product->method_run, product->job, error))
+        MethodRun *run = &output->method_run;
+        run->borrowed = imatrix;
+        run->checkpoint_folder = output->writer ? output->writer->calibration : NULL;
+        if (!method_run_start(run, job, output->layout, error))
             return false;
-        if (method_run_imatrix(&product->method_run))
-            earlier = &product->method_run;
+        if (run->made)
+            imatrix = run->made;
     }
     return true;
 }
@@ -122,57 +130,67 @@ static bool check_unchanged(const Model *model, GError **error)
     return true;
 }
 
-typedef bool WriterStep(OutputWriter *writer, GError **error);
-
-static bool each_writer(ActiveOutput *products, size_t count, WriterStep *step, GError **error)
+static bool run_steps(Job *job, ActiveOutput *active, GError **error)
 {
-    for (size_t i = 0; i < count && products[i].writer; i++)
-        if (!step(products[i].writer, error))
+    const Layout *first = job->outputs->layout;
+    size_t written = job->outputs->path ? job->count : 0;
+    /* The outputs are opened first, so that nothing is downloaded for a run that is refused. */
+    for (size_t i = 0; i < written; i++) {
+        const Fingerprint *sibling = i > 0 ? &active->writer->fingerprint : NULL;
+        if (!open_output(job, &job->outputs[i], &active[i], sibling, error))
+            return false;
+    }
+    if (job->on_open)
+        job->on_open(job->context);
+
+    g_autoptr(HubStream) stream = NULL;
+    if (!supply_weights(job, first, &stream, error) ||
+        (written > 0 && !check_room(active, written, error)))
+        return false;
+    for (size_t i = 0; i < written; i++)
+        if (!writer_start(active[i].writer, error))
+            return false;
+    for (size_t i = 0; i < job->count; i += pass_length(job, i))
+        if (!run_methods(job, active + i, pass_length(job, i), error))
+            return false;
+    for (size_t i = 0; i < written; i++)
+        staging_drop_earlier(active[i].writer->staging);
+
+    for (size_t i = 0; i < job->count; i += pass_length(job, i))
+        if (!conversion_run(job, active + i, pass_length(job, i), error))
+            return false;
+    if (!hub_stream_verify(stream, error) || !check_unchanged(first->catalog->model, error))
+        return false;
+    for (size_t i = 0; i < written; i++)
+        if (!writer_commit(active[i].writer, error))
             return false;
     return true;
 }
 
-/* The outputs are opened first, so that nothing is downloaded for a run that would be refused. */
-static bool produce(ActiveOutput *products, size_t count, GError **error)
+bool job_run(Job *job, GError **error)
 {
-    const Job *job = products->job;
-    const Model *model = job->layout->catalog->model;
-    for (size_t i = 0; job->output && i < count; i++)
-        if (!open_output(&products[i], i > 0 ? &products->writer->fingerprint : NULL, error))
-            return false;
-    if (job->outset.call)
-        job->outset.call(job->outset.context);
-    g_autoptr(HubStream) stream = NULL;
-    if (!supply_weights(job, &stream, error) ||
-        (job->output && !check_room(products, count, error)) ||
-        !each_writer(products, count, writer_start, error) || !treat(products, count, error))
-        return false;
-    for (size_t i = 0; i < count && products[i].writer; i++)
-        staging_drop_earlier(products[i].writer->staging);
-    return conversion_run(products, count, error) && hub_stream_verify(stream, error) &&
-           check_unchanged(model, error) && each_writer(products, count, writer_commit, error);
-}
-
-bool job_run_together(const Job *jobs, size_t count, GError **error)
-{
-    g_autofree ActiveOutput *products = g_new0(ActiveOutput, count);
-    for (size_t i = 0; i < count; i++) {
-        g_assert(!layout_is_provisional(jobs[i].layout));
-        products[i].job = &jobs[i];
+    g_autofree ActiveOutput *active = g_new0(ActiveOutput, job->count);
+    for (size_t i = 0; i < job->count; i++) {
+        const JobOutput *output = &job->outputs[i], *first = job->outputs;
+        g_assert(!layout_is_provisional(output->layout) && !output->path == !first->path);
+        g_assert(output->layout->catalog->model == first->layout->catalog->model);
+        active[i] = (ActiveOutput){.layout = output->layout, .stats = output->stats};
     }
     GError *failure = NULL;
-    bool done = produce(products, count, &failure), told = false;
-    for (size_t i = count; i-- > 0;) {
-        method_run_clear(&products[i].method_run);
-        reuse_free(products[i].reuse);
+    bool done = run_steps(job, active, &failure);
+
+    for (size_t i = job->count; i-- > 0;) {
+        method_run_clear(&active[i].method_run);
+        reuse_free(active[i].reuse);
     }
-    for (size_t i = 0; i < count && products[i].writer; i++) {
+    bool told = false;
+    for (size_t i = 0; i < job->count && active[i].writer; i++) {
         /* After a failure a finished output keeps its journal, so that the rerun knows it. */
-        bool stays = !done && writer_is_worth_keeping(products[i].writer, failure);
+        bool stays = !done && writer_is_worth_keeping(active[i].writer, failure);
         if (stays && !told)
-            writer_tell_kept(products[i].writer, failure);
+            writer_tell_kept(active[i].writer, failure);
         told |= stays;
-        writer_close(products[i].writer, stays);
+        writer_close(active[i].writer, stays);
     }
     if (failure)
         g_propagate_error(error, failure);

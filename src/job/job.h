@@ -1,51 +1,74 @@
-/* Carries out a layout: reads, encodes and writes it, in slices, on several threads. */
+/* A job writes a list of outputs from one model. Each output has a layout of its own, and through
+ * the layout's catalog an export of its own. Outputs that follow one another and share a catalog,
+ * as a plan's several types do, share one pass over the weights and one importance matrix. */
 #pragma once
 
 #include "base/progress.h"
 #include "encode/error_stats.h"
 #include "plan/layout/layout.h"
 
-/* What a job's output came to. */
-typedef struct {
-    uint64_t bytes, weights;  /* of its own shards */
-    uint64_t resumed_weights; /* those that an unfinished run had written */
-    size_t reused_tensors;
-} OutputSummary;
-
-/* Called once the outputs are open, so that the warnings need not wait for the long work. */
-typedef struct {
-    void (*call)(void *context); /* or NULL */
-    void *context;
-} Outset;
-
 typedef struct {
     const Layout *layout;
-    const char *manifest; /* that the plan came from, or NULL */
-    const char *output;   /* NULL measures without writing */
-    unsigned part;        /* the one shard to write, counted from 1; 0 for all */
-    bool replace;
-    bool cached_only;       /* sensitivity that is not in the cache is NULL, with no error */
-    bool brief;             /* in finding costs, as Runtime's */
-    ErrorStats *stats;      /* NULL, or an empty one for each tensor, to be filled */
-    OutputSummary *summary; /* or NULL */
+    char *path;        /* NULL measures without writing; so for all of a job's outputs or none */
+    ErrorStats *stats; /* for each tensor, or NULL if the output is not measured */
+
+    /* Results of job_run, for the shards that the job writes. */
+    uint64_t bytes, weights;
+    uint64_t resumed_weights; /* written by an unfinished run */
+    size_t reused_tensors;
+} JobOutput;
+
+/* The caller fills in the settings, and leaves the rest zero. */
+typedef struct {
     unsigned threads;
     Progress *progress;
-    GPtrArray *warnings; /* to add to */
-    Outset outset;
+    GPtrArray *warnings;  /* to add to */
+    const char *manifest; /* that the plan came from, or NULL */
+    unsigned part;        /* the one shard to write, counted from 1; 0 for all */
+    bool replace;
+    /* Optional. Called once the outputs are open, so that warnings need not wait for the work. */
+    void (*on_open)(void *context);
+    void *context;
+
+    JobOutput *outputs;
+    size_t count;
+    GPtrArray *own_layouts; /* made by job_add_plan, or NULL */
 } Job;
 
-/* Runs jobs that differ only in their layouts of one catalog and in their results, with one reading
- * of the source. It uses nothing of the catalog that changes, so it may run beside the planner's
- * thread. */
-bool job_run_together(const Job *jobs, size_t count, GError **error);
+void job_clear(Job *job);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
-/* Measures costs of either kind for the layout's plan; COSTS_MEASURED needs a model that runs. It
- * too may run beside the planner's thread. It uses the job's warnings. */
-Costs *job_measure_costs(const Job *job, CostKind kind, GError **error);
+/* The job borrows the layout, whose model must be that of the other outputs. `path` may be NULL,
+ * and LAYOUT_TYPE_MARK in it becomes the layout's type. */
+void job_add_output(Job *job, const Layout *layout, const char *path, bool measures);
+
+/* Adds the layout as above, and then an output for each further type of its plan. A further type
+ * whose layout is provisional is settled if the job has a progress, and refused otherwise. */
+bool job_add_plan(Job *job, const Layout *layout, const char *path, bool measures, GError **error);
+
+/* No layout may be provisional. Uses nothing of a catalog that changes, so it may run beside the
+ * planner's thread. */
+bool job_run(Job *job, GError **error);
+
+/* The lines of a Markdown table of the outputs' sizes and errors, in a new array. */
+GPtrArray *job_model_card(const Job *job);
+
+/* Measurements that a layout needs. They use the job's settings, and not its outputs. */
+
+/* COSTS_MEASURED needs a model that supports calibration. May run beside the planner's thread. */
+Costs *job_measure_costs(const Job *job, const Layout *layout, CostKind kind, GError **error);
+/* The same on a model that it opens for itself, so that the planner may go on changing its own. */
+Costs *job_measure_plan_costs(const Job *job, const Plan *plan, CostKind kind, GError **error);
+/* COSTS_MEASURED from the cache, or NULL. Starts no long work. */
+Costs *job_cached_plan_costs(const Job *job, const Plan *plan);
+/* Whether any model's sensitivity is cached, which is quick to tell. */
+bool sensitivity_cache_exists(void);
 
 /* For a provisional layout that was given no errors: measures the errors or costs that it waits
- * for, and returns the final one. */
-Layout *job_settle(const Job *job, GError **error);
+ * for, and returns the final layout. */
+Layout *job_settle(const Job *job, const Layout *layout, GError **error);
+
+/* Paths. */
 
 /* Whether the job could write there now, if it may replace what is there. Each refuses a path that
  * is one of the inputs, or that is named as another kind of file. `free_bytes` is optional. */
@@ -62,8 +85,8 @@ bool job_output_is_taken(const Layout *layout, const char *path);
 /* More than a minute of an earlier run's work that the job would discard, which it does only if it
  * may replace: a new string such as "5 min 02 s of work in out.gguf.partial, since which the plan
  * has changed (--samples was 4)". NULL if there is none. */
-char *job_work_at_stake(const Job *job);
-/* What readers are pointed at, as a new string: the folder, the file, or its first shard. For a
+char *job_work_at_stake(const Job *job, const JobOutput *output);
+/* What an engine is pointed at, as a new string: the folder, the file, or its first shard. For a
  * part, that part's file. */
 char *job_output_file(const Layout *layout, const char *path, unsigned part);
 
@@ -83,3 +106,7 @@ bool job_save_translation(const Layout *layout, const char *manifest, const char
  */
 char *job_next_command(const Layout *layout, const char *path);
 char *job_manifest_command(const char *manifest);
+/* The command that would make a better file of the same size than the method auto does, likewise,
+ * and the forecast_seconds of its calibration. NULL where the plan names its method, or where
+ * `--method best` would gain little, is refused or does not fit. */
+char *job_better_command(const Layout *layout, unsigned threads, double *seconds);

@@ -38,7 +38,7 @@ static void add_step(Forecast *total, Forecast step)
     total->staged += step.staged;
 }
 
-static Forecast forecast_job(const Layout *layout, const Calibration *calibration)
+static Forecast forecast_output(const Layout *layout, const Calibration *calibration)
 {
     const Sequences *sequences = calibration->sequences;
     Forecast total = {0};
@@ -60,45 +60,58 @@ static Forecast forecast_job(const Layout *layout, const Calibration *calibratio
     return total;
 }
 
-MethodForecast method_forecast(const Job *jobs, size_t count, bool sensitivity)
+/* Adds the cost of the outputs that share the catalog of `first`, which calibrates. False if the
+ * model turns out not to support calibration. */
+static bool add_catalog(MethodForecast *forecast, const Job *job, const JobOutput *first,
+                        const CalibrationRequest *request, bool sensitivity)
 {
-    const Job *first = jobs;
-    while (first < jobs + count && !layout_calibrates(first->layout))
-        first++;
-    if (first == jobs + count)
-        return (MethodForecast){0};
-
-    const Catalog *catalog = first->layout->catalog;
+    const Layout *layout = first->layout;
     g_autoptr(Export) converted = NULL;
     g_autoptr(Network) opened = NULL;
-    if (!catalog->network) {
-        converted = calibration_export(catalog->model, NULL);
+    if (!layout->catalog->network) {
+        converted = calibration_export(layout->catalog->model, NULL);
         opened = converted ? calibration_network(converted, NULL) : NULL;
     }
-    Network *network = opened ? opened : catalog->network;
+    Network *network = opened ? opened : layout->catalog->network;
     if (!network)
-        return (MethodForecast){0};
+        return false;
 
-    Progress progress = {0};
-    CalibrationRequest request = layout_calibration(first->layout, first->threads, &progress);
-    size_t own = method_generated_samples(first->layout->method, plan_effort(first->layout->plan),
-                                          request.samples);
-    Sequences sequences = {.count = count_sequences(network->export, &request) + own,
+    size_t own =
+        method_generated_samples(layout->method, plan_effort(layout->plan), request->samples);
+    Sequences sequences = {.count = count_sequences(network->export, request) + own,
                            .length = CORPUS_LENGTH};
-    Calibration calibration = {network, &sequences, .runtime = request.runtime};
-
-    MethodForecast forecast = {.sequences = sequences.count};
-    size_t written = writes_own_text(&request) ? sequences.count : own;
-    forecast.cost.operations = generate_forecast(network, written, CORPUS_LENGTH, 1).operations;
+    Calibration calibration = {network, &sequences, .runtime = request->runtime};
+    forecast->sequences = MAX(forecast->sequences, sequences.count);
+    size_t generated = writes_own_text(request) ? sequences.count : own;
+    forecast->cost.operations += generate_forecast(network, generated, CORPUS_LENGTH, 1).operations;
     if (sensitivity)
-        add_step(&forecast.cost,
+        add_step(&forecast->cost,
                  backward_forecast(network, MIN(sequences.count, SENSITIVITY_SEQUENCES),
-                                   CORPUS_LENGTH, &request.runtime));
-    /* One importance matrix serves all the jobs, but each has a search of its own. */
-    for (const Job *job = first; job < jobs + count; job++)
-        if (job == first || layout_refines(job->layout))
-            add_step(&forecast.cost, forecast_job(job->layout, &calibration));
-    if (!forecast_seconds(&forecast.cost, &request.runtime, &forecast.seconds, NULL))
+                                   CORPUS_LENGTH, &request->runtime));
+    /* One importance matrix serves them all, but each is refined for itself. */
+    const JobOutput *end = job->outputs + job->count;
+    for (const JobOutput *output = first;
+         output < end && output->layout->catalog == layout->catalog; output++)
+        if (output == first || layout_refines(output->layout))
+            add_step(&forecast->cost, forecast_output(output->layout, &calibration));
+    return true;
+}
+
+MethodForecast method_forecast(const Job *job, bool sensitivity)
+{
+    MethodForecast forecast = {0};
+    Progress progress = {0};
+    CalibrationRequest request;
+    const Catalog *counted = NULL;
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+        if (output->layout->catalog == counted || !layout_calibrates(output->layout))
+            continue;
+        counted = output->layout->catalog;
+        request = layout_calibration(output->layout, job->threads, &progress);
+        if (!add_catalog(&forecast, job, output, &request, sensitivity))
+            return (MethodForecast){0};
+    }
+    if (!counted || !forecast_seconds(&forecast.cost, &request.runtime, &forecast.seconds, NULL))
         return (MethodForecast){0};
     return forecast;
 }
@@ -121,8 +134,7 @@ static bool shares_disk_with_tmpdir(const char *path)
     return stat(g_get_tmp_dir(), &temporary) == 0 && own.st_dev == temporary.st_dev;
 }
 
-bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size_t count,
-                           GError **error)
+bool method_forecast_check(const MethodForecast *forecast, const Job *job, GError **error)
 {
     if (forecast->sequences == 0)
         return true;
@@ -132,11 +144,11 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size
 
     /* The outputs share a disk, as a rule. An unfinished run has taken some of the room already. */
     uint64_t output_bytes = 0, taken = 0, free_bytes = 0;
-    g_autofree char *output = NULL;
-    for (const Job *job = jobs; job < jobs + count; job++) {
-        g_free(output);
-        output = job->output ? g_strdup(job->output) : layout_output(job->layout);
-        g_autoptr(OutputPaths) paths = paths_new(job->layout, output, job->part);
+    g_autofree char *path = NULL;
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+        g_free(path);
+        path = output->path ? g_strdup(output->path) : layout_output(output->layout);
+        g_autoptr(OutputPaths) paths = paths_new(output->layout, path, job->part);
         /* An output that cannot be written at all is the job's to refuse. */
         if (!paths_check_room(paths, &free_bytes, NULL))
             return true;
@@ -144,7 +156,7 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size
         taken += staging_bytes(paths->staging);
     }
     uint64_t temporary = forecast->cost.staged;
-    if (shares_disk_with_tmpdir(output))
+    if (shares_disk_with_tmpdir(path))
         temporary += forecast->cost.disk;
     /* Some network file systems report no size at all. */
     if (free_bytes == 0 || output_bytes + temporary <= free_bytes + taken)
@@ -152,6 +164,6 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *jobs, size
     return status_fail(error,
                        "%s: needs %s, and %s more while it calibrates, but the disk has %s free; "
                        "make space, write elsewhere, lower --samples or use --method rtn",
-                       output, text_bytes(output_bytes).text, text_bytes(temporary).text,
+                       path, text_bytes(output_bytes).text, text_bytes(temporary).text,
                        text_bytes(free_bytes).text);
 }

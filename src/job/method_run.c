@@ -4,11 +4,12 @@
 #include "encode/quantized_model.h"
 #include "model/fetch.h"
 
-static Imatrix *make_imatrix(const Job *job, const CalibrationRequest *request, GError **error)
+static Imatrix *make_imatrix(const Job *job, const Layout *layout,
+                             const CalibrationRequest *request, GError **error)
 {
-    const Export *export = job->layout->catalog->export;
+    const Export *export = layout->catalog->export;
     /* How exactly the built-in text is split matters to nobody who did not ask for it. */
-    bool is_unasked = layout_calibrates_briefly(job->layout);
+    bool is_unasked = layout_calibrates_briefly(layout);
     g_autoptr(GPtrArray) unheard = warnings_new();
     g_autoptr(GError) failure = NULL;
     g_autoptr(Calibration) calibration =
@@ -34,20 +35,20 @@ bool method_run_check(const Layout *layout, GError **error)
            plan_cite(layout->plan, OPTION_METHOD, error);
 }
 
-bool method_run_start(MethodRun *method_run, const Job *job, GError **error)
+bool method_run_start(MethodRun *method_run, const Job *job, const Layout *layout, GError **error)
 {
-    const Layout *layout = job->layout;
     CalibrationRequest request = layout_calibration(layout, job->threads, job->progress);
-    request.runtime.announced = job->output != NULL;
-    request.checkpoint_folder = method_run->folder;
-    bool wants_imatrix = layout->method->makes_imatrix;
-    if (!wants_imatrix)
-        method_run->borrowed = NULL;
-    if (wants_imatrix && !method_run->borrowed) {
-        method_run->made = make_imatrix(job, &request, error);
-        if (!method_run->made)
+    request.runtime.announced = method_run->checkpoint_folder != NULL;
+    request.checkpoint_folder = method_run->checkpoint_folder;
+    const Imatrix *imatrix = layout->imatrix;
+    if (layout->method->makes_imatrix) {
+        if (!method_run->borrowed)
+            method_run->made = make_imatrix(job, layout, &request, error);
+        imatrix = method_run->borrowed ? method_run->borrowed : method_run->made;
+        if (!imatrix)
             return false;
     }
+    const Export *export = layout->catalog->export;
     if (layout_refines(layout)) {
         MethodTarget target = layout_method_target(layout);
         g_autofree char *recipe = catalog_recipe(layout->catalog, layout->plan);
@@ -55,10 +56,9 @@ bool method_run_start(MethodRun *method_run, const Job *job, GError **error)
         g_free(target.storages);
         if (!method_run->refined)
             return false;
+        export = &method_run->refined->export;
     }
-    method_run->encoder = encoder_new(
-        method_run->refined ? &method_run->refined->export : layout->catalog->export,
-        layout->imatrix ? layout->imatrix : method_run_imatrix(method_run), &layout->target);
+    method_run->encoder = encoder_new(export, imatrix, &layout->target);
     return true;
 }
 
@@ -69,12 +69,12 @@ void method_run_clear(MethodRun *method_run)
     g_clear_pointer(&method_run->made, imatrix_close);
 }
 
-Model *method_run_outcome(MethodRun *method_run, const Job *job, const char *path, GError **error)
+Model *method_run_outcome(MethodRun *method_run, const Job *job, const Layout *layout,
+                          const char *path, GError **error)
 {
-    const Layout *layout = job->layout;
     if (!method_run_check(layout, error) ||
         !model_fetch(layout->catalog->model, job->progress, error) ||
-        !method_run_start(method_run, job, error))
+        !method_run_start(method_run, job, layout, error))
         return NULL;
     g_autofree const Type **types = g_new(const Type *, layout->count);
     for (size_t i = 0; i < layout->count; i++)

@@ -1,7 +1,10 @@
-/* The commands that use what a job wrote. */
-#include "job/job.h"
+/* The commands that a report suggests: to use what a job wrote, or to do better. */
+#include "job/method_forecast.h"
+#include "plan/config/manifest.h"
 #include "plan/layout/engines.h"
 #include "plan/layout/model_kind.h"
+
+#include <inttypes.h>
 
 #define PIPELINE(task)                                                                             \
     "python3 -c 'import sys, transformers; print(transformers.pipeline(\"" task                    \
@@ -50,7 +53,7 @@ static NextCommand llama_cpp_command(ModelKind kind)
     return inspect;
 }
 
-/* The figures of --fit are those of llama-server with these flags. */
+/* The sizes of --fit are those of llama-server with these flags. */
 static char *fit_command(const Layout *layout, ModelKind kind, const char *file)
 {
     g_autofree char *memory_flags = inference_memory_flags(&layout->fit.footprint);
@@ -62,7 +65,7 @@ static NextCommand folder_command(unsigned engines, ModelKind kind)
 {
     static const struct {
         ModelKind kind;
-        Engine reader;
+        Engine engine;
         NextCommand command;
     } rows[] = {
         {MODEL_KIND_TEXT, ENGINE_VLLM, {"vllm serve", NULL}},
@@ -76,7 +79,7 @@ static NextCommand folder_command(unsigned engines, ModelKind kind)
         {MODEL_KIND_CLASSIFIER, ENGINE_TRANSFORMERS, {PIPELINE("text-classification"), NULL}},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
-        if (rows[i].kind == kind && engines & rows[i].reader)
+        if (rows[i].kind == kind && engines & rows[i].engine)
             return rows[i].command;
     return inspect;
 }
@@ -97,4 +100,69 @@ char *job_next_command(const Layout *layout, const char *path)
 char *job_manifest_command(const char *manifest)
 {
     return command_on((NextCommand){"quantplan run", NULL}, manifest);
+}
+
+/* Rounded down to three digits or more, so that the better file is no larger. */
+static ShortText size_flag(uint64_t bytes)
+{
+    if (bytes >= 100000000)
+        return text_short("%" PRIu64 "MB", bytes / 1000000);
+    return text_short("%" PRIu64 "kB", bytes / 1000);
+}
+
+static bool has_narrow_types(const Layout *layout)
+{
+    for (size_t i = 0; i < layout->count; i++)
+        if (type_bits(layout->tensors[i].type) < 8)
+            return true;
+    return false;
+}
+
+char *job_better_command(const Layout *layout, unsigned threads, double *seconds)
+{
+    if (!plan_method_is_auto(layout->plan) || !has_narrow_types(layout))
+        return NULL;
+    g_autoptr(Plan) plan = plan_copy(layout->plan);
+    static const OptionId unwanted[] = {OPTION_OUTPUT,       OPTION_ALSO_TYPE,   OPTION_REUSE,
+                                        OPTION_STREAM,       OPTION_SAMPLES,     OPTION_IMATRIX,
+                                        OPTION_IMATRIX_ONLY, OPTION_IMATRIX_SKIP};
+    for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
+        plan_unset(plan, unwanted[i]);
+    /* A pipe has been used up. */
+    const char *data = plan_text(plan, OPTION_CALIBRATION);
+    if (data && option_is_path(OPTION_CALIBRATION, data) &&
+        !g_file_test(data, G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_DIR))
+        plan_unset(plan, OPTION_CALIBRATION);
+    plan_put(plan, OPTION_METHOD, "best", ORIGIN_FLAG);
+    /* The output's name may have decided the format. */
+    if (plan_text(layout->plan, OPTION_OUTPUT) && !layout->metadata)
+        plan_put(plan, OPTION_FORMAT, layout->target.format->name, ORIGIN_FLAG);
+
+    /* The present types cost as much to calibrate as those that a budget would choose. */
+    g_autoptr(Layout) best = layout_new(layout->catalog, plan, NULL, NULL, NULL, NULL);
+    if (!best || best->method != &method_best)
+        return NULL;
+    bool has_budget = layout->metadata || layout->budget;
+    g_auto(Job) job = {.threads = threads};
+    job_add_output(&job, best, NULL, false);
+    MethodForecast forecast = method_forecast(&job, has_budget);
+    if (forecast.sequences == 0 || !method_forecast_check(&forecast, &job, NULL))
+        return NULL;
+    *seconds = forecast.seconds;
+
+    if (has_budget && !layout->budget) {
+        plan_unset(plan, OPTION_TYPE);
+        plan_unset(plan, OPTION_PURE);
+        for (OptionId option = OPTION_MIX_RATIO; option <= OPTION_MIX_ORDER; option++)
+            plan_unset(plan, option);
+        plan_put(plan, OPTION_SIZE, size_flag(layout->bytes).text, ORIGIN_FLAG);
+    } else if (!plan_text(layout->plan, OPTION_OUTPUT)) {
+        /* The default name is the one that this run takes. */
+        g_autofree char *taken = layout_output(layout);
+        g_autofree char *name = g_strconcat("best-", taken, NULL);
+        plan_put(plan, OPTION_OUTPUT, name, ORIGIN_FLAG);
+    }
+    g_autoptr(GPtrArray) words = manifest_command(plan);
+    g_ptr_array_add(words, NULL);
+    return g_strjoinv(" ", (char **)words->pdata);
 }

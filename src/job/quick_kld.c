@@ -46,21 +46,12 @@ static bool prepare(QuickKldCache *cache, const Plan *plan, const CalibrationReq
     if (g_strcmp0(text, cache->text) == 0 && catalog_serves(cache->catalog, as_gguf))
         return true;
     quick_kld_cache_clear(cache);
-    if (!(cache->catalog = catalog_open(as_gguf, NULL, error)) ||
-        !(cache->baseline = kld_baseline_new(cache->catalog->export, error)) ||
-        !take_windows(cache, request, warnings, error))
+    cache->catalog = catalog_open(as_gguf, NULL, error);
+    cache->baseline = cache->catalog ? kld_baseline_new(cache->catalog->export, error) : NULL;
+    if (!cache->baseline || !take_windows(cache, request, warnings, error))
         return false;
     cache->text = g_steal_pointer(&text);
     return true;
-}
-
-static Layout *settled_layout(const Catalog *catalog, const Plan *plan, const Imatrix *imatrix,
-                              Job job, GError **error)
-{
-    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
-    job.layout = layout;
-    return layout && layout_is_provisional(layout) ? job_settle(&job, error)
-                                                   : g_steal_pointer(&layout);
 }
 
 static bool plan_rounds_activations(const Layout *layout)
@@ -87,12 +78,19 @@ bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads,
     if (!prepare(cache, plan, &request, warnings, error))
         return false;
     g_autoptr(Catalog) catalog = catalog_open(plan, cache->catalog, error);
-    g_autoptr(Imatrix) imatrix = NULL;
-    if (!catalog || (plan_imatrix(plan) && !(imatrix = plan_open_imatrix(plan, warnings, error))))
+    if (!catalog)
+        return false;
+    g_autoptr(Imatrix) imatrix =
+        plan_imatrix(plan) ? plan_open_imatrix(plan, warnings, error) : NULL;
+    if (plan_imatrix(plan) && !imatrix)
         return false;
     Job job = {.threads = threads, .progress = progress, .warnings = warnings};
-    g_autoptr(Layout) layout = settled_layout(catalog, plan, imatrix, job, error);
-    if (!(job.layout = layout))
+    g_autoptr(Layout) layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
+    if (layout && layout_is_provisional(layout)) {
+        g_autoptr(Layout) provisional = layout;
+        layout = job_settle(&job, provisional, error);
+    }
+    if (!layout)
         return false;
     if (layout_calibrates(layout) && !cache->unseen)
         warnings_add(warnings, "scored-on-calibration",
@@ -100,6 +98,6 @@ bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads,
                      "longer one, or lower --samples");
     quick_kld_warn_of_activations(layout, NULL, warnings);
     g_auto(MethodRun) method_run = {0};
-    g_autoptr(Model) outcome = method_run_outcome(&method_run, &job, "the plan", error);
+    g_autoptr(Model) outcome = method_run_outcome(&method_run, &job, layout, "the plan", error);
     return outcome && kld_measure(cache->baseline, outcome, &request.runtime, divergence, error);
 }

@@ -3,9 +3,8 @@
 #include "model/fetch.h"
 #include "model/tied_head.h"
 
-bool supply_weights(const Job *job, HubStream **stream, GError **error)
+bool supply_weights(const Job *job, const Layout *layout, HubStream **stream, GError **error)
 {
-    const Layout *layout = job->layout;
     const Model *model = layout->catalog->model;
     if (!layout_streams(layout))
         return model_fetch(model, job->progress, error) &&
@@ -13,8 +12,10 @@ bool supply_weights(const Job *job, HubStream **stream, GError **error)
     uint64_t memory = STREAM_DEFAULT_MEMORY;
     if (plan_text(layout->plan, OPTION_MEMORY))
         text_parse_bytes(plan_text(layout->plan, OPTION_MEMORY), &memory);
-    return model_fetch_companions(model, job->progress, error) &&
-           tied_head_verify(model, job->threads, job->progress, error) &&
-           (*stream = hub_stream_open(model->hub, model->inputs, memory, job->progress,
-                                      job->warnings, error));
+    if (!model_fetch_companions(model, job->progress, error) ||
+        !tied_head_verify(model, job->threads, job->progress, error))
+        return false;
+    *stream =
+        hub_stream_open(model->hub, model->inputs, memory, job->progress, job->warnings, error);
+    return *stream != NULL;
 }

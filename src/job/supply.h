@@ -5,4 +5,4 @@
 #include "job/job.h"
 
 /* `stream` stays NULL unless the plan streams. The caller closes it once the weights are read. */
-bool supply_weights(const Job *job, HubStream **stream, GError **error);
+bool supply_weights(const Job *job, const Layout *layout, HubStream **stream, GError **error);

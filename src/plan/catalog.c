@@ -251,6 +251,14 @@ void catalog_free(Catalog *catalog)
     g_free(catalog);
 }
 
+const Export *catalog_runnable_export(const Catalog *catalog, Export **converted, GError **error)
+{
+    if (catalog->export->metadata)
+        return catalog->export;
+    *converted = calibration_export(catalog->model, error);
+    return *converted;
+}
+
 static double number_of(const Plan *plan, OptionId option, double unstated)
 {
     const char *text = plan_text(plan, option);

@@ -43,6 +43,10 @@ bool catalog_serves(const Catalog *catalog, const Plan *plan);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 
+/* The export that calibration runs, which has GGUF's names and metadata: the catalog's own, or else
+ * a new one, which `*converted` then owns. */
+const Export *catalog_runnable_export(const Catalog *catalog, Export **converted, GError **error);
+
 /* What the plan asks of the format. */
 FormatTarget catalog_target(const Catalog *catalog, const Plan *plan);
 

@@ -95,3 +95,8 @@ char *lora_path(const char *value, double *strength);
 /* The two halves of a value of OPTION_SET. The pattern is a new string. */
 char *rule_pattern(const char *rule);
 const Type *rule_type(const char *rule);
+
+static inline bool plan_has_several_types(const Plan *plan)
+{
+    return plan_count(plan, OPTION_ALSO_TYPE) > 0;
+}

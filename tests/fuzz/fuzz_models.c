@@ -66,12 +66,9 @@ static void convert(const char *source, const Conversion *conversion)
     if (!fuzz_check(layout != NULL, &error) || layout->bytes > LARGEST_RESULT)
         return;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    Job job = {.layout = layout,
-               .output = conversion->output,
-               .threads = 1,
-               .progress = &(Progress){0},
-               .warnings = warnings};
-    if (fuzz_check(job_run_together(&job, 1, &error), &error))
+    g_auto(Job) job = {.threads = 1, .progress = &(Progress){0}, .warnings = warnings};
+    job_add_output(&job, layout, conversion->output, false);
+    if (fuzz_check(job_run(&job, &error), &error))
         check_result(layout, conversion->output);
 }
 

@@ -62,8 +62,8 @@ static Model *open_unrounded(Planned *planned, const char *path, GError **error)
         !(planned->layout = layout_new(planned->catalog, plan, NULL, NULL, NULL, error)))
         return NULL;
     const Layout *layout = planned->layout;
-    Job job = {.layout = layout, .threads = 1, .progress = &(Progress){0}, .warnings = warnings};
-    if (!method_run_start(&planned->method_run, &job, error))
+    Job job = {.threads = 1, .progress = &(Progress){0}, .warnings = warnings};
+    if (!method_run_start(&planned->method_run, &job, layout, error))
         return NULL;
     g_autofree const Type **types = g_new(const Type *, layout->count);
     for (size_t i = 0; i < layout->count; i++)

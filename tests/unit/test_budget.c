@@ -23,8 +23,8 @@ static int open_demo(void **state, const char *type)
     Fixture *fixture = *state = g_new(Fixture, 1);
     fixture->catalog = catalog_open(plan, NULL, NULL);
     fixture->layout = layout_new(fixture->catalog, plan, NULL, NULL, NULL, NULL);
-    Job job = {fixture->layout, .threads = 2, .progress = &(Progress){0}};
-    fixture->costs = job_measure_costs(&job, COSTS_BY_ERROR, NULL);
+    Job job = {.threads = 2, .progress = &(Progress){0}};
+    fixture->costs = job_measure_costs(&job, fixture->layout, COSTS_BY_ERROR, NULL);
     return fixture->costs ? 0 : -1;
 }
 

@@ -8,7 +8,7 @@
 
 void batch_clear(Batch *batch)
 {
-    g_clear_pointer(&batch->series, series_free);
+    job_clear(&batch->job);
     g_clear_pointer(&batch->layout, layout_free);
     g_clear_pointer(&batch->imatrix, imatrix_close);
     g_clear_pointer(&batch->catalog, catalog_free);
@@ -41,36 +41,32 @@ static void warn_of_unused_mix_options(const Layout *layout, GPtrArray *warnings
 
 /* Shows a run's forecast once, before any long work, and refuses a run that would not fit. A plan
  * may be meant for another machine, so that is only a warning to it. */
-static bool forecast_method(Batch *batch, const Job *jobs, size_t count, bool runs, GError **error)
+static bool forecast_method(Batch *batch, const Job *job, bool runs, GError **error)
 {
     bool was_shown = batch->forecast.sequences > 0;
-    batch->forecast = method_forecast(jobs, count, false);
+    batch->forecast = method_forecast(job, false);
     if (runs && !was_shown && batch->forecast.seconds > 0) {
         g_autofree char *line = method_forecast_text(&batch->forecast);
-        progress_tell(jobs->progress, line);
+        progress_tell(job->progress, line);
     }
     g_autoptr(GError) failure = NULL;
-    if (method_forecast_check(&batch->forecast, jobs, count, runs ? error : &failure))
+    if (method_forecast_check(&batch->forecast, job, runs ? error : &failure))
         return true;
     if (failure)
-        warnings_add(jobs->warnings, "will-not-fit", "on this machine: %s", failure->message);
+        warnings_add(job->warnings, "will-not-fit", "on this machine: %s", failure->message);
     return !runs;
 }
 
 static bool settle(Batch *batch, const Arguments *arguments, GError **error)
 {
     g_autoptr(Layout) provisional = batch->layout;
-    Job job = {.layout = provisional,
-               .part = arguments->part,
-               .threads = arguments->threads,
-               .progress = meter_start(arguments, "Ranking"),
-               .warnings = batch->warnings};
-    bool runs = arguments->command == COMMAND_RUN;
-    g_autofree char *output = runs ? layout_output(provisional) : NULL;
-    Job awaited = job;
-    awaited.output = output;
-    bool fits = !runs || forecast_method(batch, &awaited, 1, true, error);
-    batch->layout = fits ? job_settle(&job, error) : NULL;
+    g_auto(Job) job = {.part = arguments->part,
+                       .threads = arguments->threads,
+                       .progress = meter_start(arguments, "Ranking"),
+                       .warnings = batch->warnings};
+    job_add_output(&job, provisional, NULL, false);
+    bool fits = arguments->command != COMMAND_RUN || forecast_method(batch, &job, true, error);
+    batch->layout = fits ? job_settle(&job, provisional, error) : NULL;
     meter_finish();
     return batch->layout != NULL;
 }
@@ -141,7 +137,7 @@ bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
 
 typedef struct {
     Batch *batch;
-    const GPtrArray *warnings; /* the jobs' */
+    const GPtrArray *warnings; /* the job's */
 } WarningRelay;
 
 /* Several layouts, and measuring their costs, may each warn of the same thing. */
@@ -162,27 +158,26 @@ static void show_new_warnings(void *context)
 bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
 {
     bool writes = arguments->command == COMMAND_RUN;
-    bool several = series_is_wanted(batch->layout->plan);
+    bool several = plan_has_several_types(batch->layout->plan);
     bool measures = arguments->flags[FLAG_MEASURE] || (writes && several && !arguments->part);
     bool works = writes || measures;
     g_autofree char *output = writes ? layout_output_pattern(batch->layout) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
     WarningRelay relay = {batch, warnings};
-    Job first = {
-        .layout = batch->layout,
+    Job *job = &batch->job;
+    *job = (Job){
         .manifest = arguments->operands[0],
-        .output = output,
         .part = arguments->part,
         .replace = arguments->flags[FLAG_FORCE],
         .threads = arguments->threads,
         .progress =
             works || several ? meter_start(arguments, writes ? "Converting" : "Measuring") : NULL,
         .warnings = warnings,
-        .outset = {show_new_warnings, &relay},
+        .on_open = show_new_warnings,
+        .context = &relay,
     };
-    Series *series = batch->series = series_new(&first, measures, error);
-    bool done = series && forecast_method(batch, series->jobs, series->count, writes, error) &&
-                (!works || job_run_together(series->jobs, series->count, error));
+    bool done = job_add_plan(job, batch->layout, output, measures, error) &&
+                forecast_method(batch, job, writes, error) && (!works || job_run(job, error));
     show_new_warnings(&relay);
     batch->seconds = meter_finish();
     return done;

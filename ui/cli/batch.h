@@ -3,13 +3,12 @@
 
 #include "cli/arguments.h"
 #include "job/method_forecast.h"
-#include "job/series.h"
 
 typedef struct {
     Catalog *catalog;
     Imatrix *imatrix;
     Layout *layout;
-    Series *series;          /* once it has worked */
+    Job job;                 /* has outputs once the batch has worked */
     MethodForecast forecast; /* likewise */
     double seconds;
     GPtrArray *warnings;

@@ -162,11 +162,9 @@ static bool gather_other(CompareRun *run, const Arguments *arguments, Progress *
 {
     if (run->other)
         return model_fetch(run->other, progress, error);
-    Job job = {.layout = run->batch.layout,
-               .threads = arguments->threads,
-               .progress = progress,
-               .warnings = run->warnings};
-    run->other = method_run_outcome(&run->method_run, &job, arguments->operands[1], error);
+    Job job = {.threads = arguments->threads, .progress = progress, .warnings = run->warnings};
+    run->other = method_run_outcome(&run->method_run, &job, run->batch.layout,
+                                    arguments->operands[1], error);
     return run->other != NULL;
 }
 

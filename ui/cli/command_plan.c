@@ -10,39 +10,38 @@
 
 static const ErrorStats *own_stats(const Batch *batch)
 {
-    return batch->series ? batch->series->jobs->stats : NULL;
+    return batch->job.count > 0 ? batch->job.outputs->stats : NULL;
 }
 
 static bool has_several(const Batch *batch)
 {
-    return batch->series && batch->series->count > 1;
+    return batch->job.count > 1;
 }
 
-static void add_json_output(json_t *report, const Job *job)
+static void add_json_output(json_t *report, const Job *job, const JobOutput *output)
 {
-    g_autofree char *file = job_output_file(job->layout, job->output, job->part);
+    g_autofree char *file = job_output_file(output->layout, output->path, job->part);
     json_object_set_new(report, "output", console_json_text(file));
     json_object_set_new(report, "resumed_weights",
-                        json_integer((json_int_t)job->summary->resumed_weights));
-    json_object_set_new(report, "reused_tensors",
-                        json_integer((json_int_t)job->summary->reused_tensors));
+                        json_integer((json_int_t)output->resumed_weights));
+    json_object_set_new(report, "reused_tensors", json_integer((json_int_t)output->reused_tensors));
     if (job->part)
         json_object_set_new(
             report, "part",
-            json_pack("{si sI}", "number", job->part, "bytes", (json_int_t)job->summary->bytes));
+            json_pack("{si sI}", "number", job->part, "bytes", (json_int_t)output->bytes));
 }
 
-static void add_json_series(json_t *report, const Series *series)
+static void add_json_outputs(json_t *report, const Job *job)
 {
     json_t *outputs = json_array();
-    for (const Job *job = series->jobs; job < series->jobs + series->count; job++) {
-        json_t *one = report_json(job->layout, job->stats);
-        if (job->output)
-            add_json_output(one, job);
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+        json_t *one = report_json(output->layout, output->stats);
+        if (output->path)
+            add_json_output(one, job, output);
         json_array_append_new(outputs, one);
     }
     json_object_set_new(report, "outputs", outputs);
-    g_autoptr(GPtrArray) lines = series_card(series);
+    g_autoptr(GPtrArray) lines = job_model_card(job);
     json_object_set_new(report, "card", console_json_texts(lines));
 }
 
@@ -50,7 +49,7 @@ static json_t *batch_json(const Batch *batch)
 {
     json_t *report = report_json(batch->layout, own_stats(batch));
     if (has_several(batch))
-        add_json_series(report, batch->series);
+        add_json_outputs(report, &batch->job);
     report_json_forecast(report, &batch->forecast);
     console_json_warnings(report, batch->warnings);
     return report;
@@ -58,7 +57,7 @@ static json_t *batch_json(const Batch *batch)
 
 static void show_card(const Batch *batch)
 {
-    g_autoptr(GPtrArray) lines = series_card(batch->series);
+    g_autoptr(GPtrArray) lines = job_model_card(&batch->job);
     console_line("%s", "");
     for (guint i = 0; i < lines->len; i++)
         console_line("%s", (char *)lines->pdata[i]);
@@ -106,7 +105,7 @@ bool command_plan(const Arguments *arguments, GError **error)
     if (!batch_open(&batch, arguments, error))
         return false;
     /* Saving comes before a long measurement, but further types are checked only by the work. */
-    bool works_first = series_is_wanted(batch.layout->plan);
+    bool works_first = plan_has_several_types(batch.layout->plan);
     if ((works_first && !batch_work(&batch, arguments, error)) ||
         (manifest &&
          !job_save_manifest(batch.layout, manifest, arguments->flags[FLAG_FORCE], error)) ||
@@ -123,7 +122,7 @@ bool command_plan(const Arguments *arguments, GError **error)
     report_summary(batch.layout, stats);
     report_forecast(&batch.forecast);
     if (!has_several(&batch))
-        report_better(batch.series->jobs);
+        report_better(batch.layout, arguments->threads);
     g_autofree char *output = layout_output(batch.layout);
     g_autofree char *server = job_next_command(batch.layout, output);
     if (batch.layout->fit.memory)
@@ -137,20 +136,20 @@ bool command_plan(const Arguments *arguments, GError **error)
     return true;
 }
 
-static void show_written(const Batch *batch, const Job *job)
+static void show_written(const Batch *batch, const JobOutput *output)
 {
-    const OutputSummary *receipt = job->summary;
-    guint shards = job->layout->shards->len;
-    g_autofree char *file = job_output_file(job->layout, job->output, job->part);
+    const Job *job = &batch->job;
+    guint shards = output->layout->shards->len;
+    g_autofree char *file = job_output_file(output->layout, output->path, job->part);
     ShortText share = job->part ? text_short(", part %u of %u,", job->part, shards)
-                      : shards > 1 && !job_writes_folder(job->layout, job->output)
+                      : shards > 1 && !job_writes_folder(output->layout, output->path)
                           ? text_short(" and %u more shard%s", shards - 1, text_plural(shards - 1))
                           : (ShortText){""};
-    double rate = (double)(receipt->weights - receipt->resumed_weights) / batch->seconds;
-    if (receipt->reused_tensors > 0)
-        console_line("Copied %zu tensor%s from %s", receipt->reused_tensors,
-                     text_plural(receipt->reused_tensors),
-                     plan_text(job->layout->plan, OPTION_REUSE));
+    double rate = (double)(output->weights - output->resumed_weights) / batch->seconds;
+    if (output->reused_tensors > 0)
+        console_line("Copied %zu tensor%s from %s", output->reused_tensors,
+                     text_plural(output->reused_tensors),
+                     plan_text(output->layout->plan, OPTION_REUSE));
     console_line("Wrote %s%s in %s (%s weights/s)", file, share.text,
                  text_duration(batch->seconds).text, text_count((uint64_t)rate).text);
 }
@@ -160,25 +159,25 @@ bool command_run(const Arguments *arguments, GError **error)
     g_auto(Batch) batch = {0};
     if (!batch_open(&batch, arguments, error) || !batch_work(&batch, arguments, error))
         return false;
-    const Job *jobs = batch.series->jobs;
+    const Job *job = &batch.job;
 
     if (arguments->flags[FLAG_JSON]) {
         json_t *report = batch_json(&batch);
-        add_json_output(report, jobs);
+        add_json_output(report, job, job->outputs);
         json_object_set_new(report, "seconds", json_real(batch.seconds));
         console_json(report);
         return true;
     }
-    for (const Job *job = jobs; !arguments->flags[FLAG_QUIET] && job < jobs + batch.series->count;
-         job++) {
-        if (job > jobs)
+    for (size_t i = 0; !arguments->flags[FLAG_QUIET] && i < job->count; i++) {
+        const JobOutput *output = &job->outputs[i];
+        if (i > 0)
             console_line("%s", "");
         if (arguments->flags[FLAG_VERBOSE])
-            report_tensors(job->layout, job->stats);
-        report_summary(job->layout, job->stats);
-        report_better(job);
-        show_written(&batch, job);
-        g_autofree char *next = job_next_command(job->layout, job->output);
+            report_tensors(output->layout, output->stats);
+        report_summary(output->layout, output->stats);
+        report_better(output->layout, job->threads);
+        show_written(&batch, output);
+        g_autofree char *next = job_next_command(output->layout, output->path);
         console_line("%s: %s", job->part ? "Once all parts are there, try it" : "Try it", next);
     }
     if (has_several(&batch) && !arguments->part)

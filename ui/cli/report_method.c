@@ -1,7 +1,6 @@
 #include "cli/report_method.h"
 
 #include "cli/console.h"
-#include "job/better_command.h"
 
 void report_method(const Layout *layout)
 {
@@ -54,10 +53,10 @@ void report_json_forecast(json_t *report, const MethodForecast *forecast)
                                   (json_int_t)disk));
 }
 
-void report_better(const Job *job)
+void report_better(const Layout *layout, unsigned threads)
 {
     double seconds;
-    g_autofree char *command = better_command(job->layout, job->threads, &seconds);
+    g_autofree char *command = job_better_command(layout, threads, &seconds);
     if (command)
         console_line("Better at this size, in %s: %s", forecast_duration(seconds).text, command);
 }

@@ -10,4 +10,4 @@ void report_json_method(json_t *report, const Layout *layout);
 /* These say nothing where there is no forecast, or no better command. */
 void report_forecast(const MethodForecast *forecast);
 void report_json_forecast(json_t *report, const MethodForecast *forecast);
-void report_better(const Job *job);
+void report_better(const Layout *layout, unsigned threads);

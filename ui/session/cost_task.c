@@ -10,8 +10,8 @@ static void measure(void *argument)
                .progress = &background->progress,
                .warnings = background->warnings};
     task->result = task->lookup == LOOKUP_CACHE
-                       ? plan_cached_costs(task->plan, job)
-                       : plan_measure_costs(task->plan, task->kind, job, &background->error);
+                       ? job_cached_plan_costs(&job, task->plan)
+                       : job_measure_plan_costs(&job, task->plan, task->kind, &background->error);
 }
 
 CostTask *cost_task_new(CostKind kind, unsigned threads, int wake_descriptor)

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "job/plan_costs.h"
+#include "job/job.h"
 #include "session/task.h"
 
 typedef enum {

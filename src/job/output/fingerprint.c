@@ -40,15 +40,13 @@ static void set_plain_field(FingerprintField *field, const char *value)
     g_strlcpy(field->value, value, sizeof field->value);
 }
 
-static bool add_tokens(GChecksum *sum, const Export *export, const CalibrationRequest *request,
+static bool add_tokens(GChecksum *sum, const Catalog *catalog, const CalibrationRequest *request,
                        GError **error)
 {
     g_autoptr(Export) converted = NULL;
-    if (!format_is(export->format, FORMAT_GGUF)) {
-        export = converted = calibration_export(export->model, error);
-        if (!converted)
-            return false;
-    }
+    const Export *export = catalog_runnable_export(catalog, &converted, error);
+    if (!export)
+        return false;
     Export tokenizing = *export;
     g_autoptr(GgufMetadata) metadata = tokenizing.metadata = gguf_metadata_copy(export->metadata);
     if (request->pre_tokenizer) {
@@ -65,7 +63,7 @@ static bool add_calibration_text(GChecksum *sum, const Layout *layout,
 {
     add_text(sum, request->pre_tokenizer);
     if (request->text && !g_str_equal(request->text, CALIBRATION_SELF))
-        return add_tokens(sum, layout->catalog->export, request, error);
+        return add_tokens(sum, layout->catalog, request, error);
     static const char *const names[] = {"tokenizer.json",    "tokenizer_config.json",
                                         "tokenizer.model",   "tiktoken.model",
                                         "tekken.json",       "vocab.json",

@@ -52,18 +52,18 @@ static GPtrArray *list_other_splits(const OutputPaths *paths)
 }
 
 /* llama-quantize replaces without being asked, and only the files that it writes. */
-static bool removes_other_splits(const Job *job)
+static bool removes_other_splits(const OutputPaths *paths, const Job *job)
 {
-    return job->replace && !job->layout->plan->is_drop_in;
+    return job->replace && !paths->layout->plan->is_drop_in;
 }
 
 bool other_shards_remove(const OutputPaths *paths, const Job *job, GError **error)
 {
-    if (!removes_other_splits(job))
+    if (!removes_other_splits(paths, job))
         return true;
     g_autoptr(GPtrArray) others = list_other_splits(paths);
     g_autoptr(GPtrArray) inputs =
-        inputs_list(job->layout->catalog->model, job->layout->plan, job->manifest);
+        inputs_list(paths->layout->catalog->model, paths->layout->plan, job->manifest);
     for (guint i = 0; i < others->len; i++)
         if (!inputs_have_file(inputs, others->pdata[i]) &&
             !output_remove_earlier(others->pdata[i], error))
@@ -110,7 +110,7 @@ static void warn_of_foreign_parts(const OutputPaths *paths, const FileMap *map, 
 
 void other_shards_warn(const OutputPaths *paths, const FileMap *map, const Job *job)
 {
-    if (!removes_other_splits(job))
+    if (!removes_other_splits(paths, job))
         warn_of_other_splits(paths, job->warnings);
     if (paths->part)
         warn_of_foreign_parts(paths, map, job->warnings);

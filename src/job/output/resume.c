@@ -115,14 +115,14 @@ size_t resume_find_written(const OutputPaths *paths, const FileMap *map, const J
     return journal->sealed && *corrupt ? first : intact;
 }
 
-char *job_work_at_stake(const Job *job)
+char *job_work_at_stake(const Job *job, const JobOutput *output)
 {
-    g_autoptr(OutputPaths) paths = paths_new(job->layout, job->output, job->part);
+    g_autoptr(OutputPaths) paths = paths_new(output->layout, output->path, job->part);
     g_auto(Journal) journal = staging_peek(paths->staging);
     int64_t worked = resume_time_worked(paths, &journal);
     if (!resume_has_work(paths, &journal) || !resume_is_costly(worked))
         return NULL;
-    FileMap *map = file_map_new(job->layout);
+    FileMap *map = file_map_new(output->layout);
     Fingerprint fingerprint;
     /* A dialog asks, which cannot wait for the source to be read. */
     g_autofree char *change = fingerprint_take(&fingerprint, map, NULL, NULL)

@@ -17,7 +17,7 @@
 
 static const Shard *shard_at(const OutputWriter *writer, guint number)
 {
-    return &g_array_index(writer->job->layout->shards, Shard, number);
+    return &g_array_index(writer->output->layout->shards, Shard, number);
 }
 
 static int64_t time_worked(const OutputWriter *writer)
@@ -41,7 +41,7 @@ static void inherit(OutputWriter *writer)
         warnings_add(job->warnings, "corrupt-staged-weights",
                      "%s: its files have changed since the unfinished run, so the corrupt weights "
                      "are written again",
-                     job->output);
+                     writer->output->path);
     if (corrupt && journal->sealed)
         return;
     if (written == writer->first && !calib_checkpoints_exist(writer->calibration))
@@ -51,12 +51,12 @@ static void inherit(OutputWriter *writer)
     writer->sealed = journal->sealed;
     writer->resumed = writer->recorded = written;
     writer->worked = resume_time_worked(writer->paths, journal);
-    for (guint i = 0; job->stats && i < journal->figures->len; i++) {
+    for (guint i = 0; writer->output->stats && i < journal->figures->len; i++) {
         const JournalStats *figures = &g_array_index(journal->figures, JournalStats, i);
-        if (figures->tensor >= job->layout->count)
+        if (figures->tensor >= writer->output->layout->count)
             continue;
         writer->measured[figures->tensor] = true;
-        job->stats[figures->tensor] = figures->stats;
+        writer->output->stats[figures->tensor] = figures->stats;
     }
 }
 
@@ -68,7 +68,8 @@ static bool weigh_earlier_work(OutputWriter *writer, GError **error)
     writer->found_work = resume_has_work(paths, journal);
     g_autofree char *change =
         writer->found_work
-            ? fingerprint_find_change(&writer->fingerprint, job->layout->catalog->model, journal)
+            ? fingerprint_find_change(&writer->fingerprint, writer->output->layout->catalog->model,
+                                      journal)
             : NULL;
     if (!paths_check_rivals(paths, error))
         return false;
@@ -112,8 +113,8 @@ static bool weigh_earlier_work(OutputWriter *writer, GError **error)
                      paths->staging);
     if (change)
         warnings_add(job->warnings, "plan-changed",
-                     "%s: %s since the unfinished run, so this one starts afresh", job->output,
-                     change);
+                     "%s: %s since the unfinished run, so this one starts afresh",
+                     writer->output->path, change);
     return true;
 }
 
@@ -147,7 +148,7 @@ static bool open_staging(OutputWriter *writer, const Fingerprint *sibling, GErro
     const OutputPaths *paths = writer->paths;
     if (!paths_check(paths, job->manifest, NULL, error))
         return false;
-    writer->map = file_map_new(job->layout);
+    writer->map = file_map_new(writer->output->layout);
     if (!fingerprint_take(&writer->fingerprint, writer->map, sibling, error) ||
         !paths_prepare(paths, error) ||
         !(writer->staging = staging_open(paths->staging, paths->path, job->warnings, error)))
@@ -178,7 +179,7 @@ void writer_close(OutputWriter *writer, bool stays)
         put_clock(records, writer);
         staging_append(writer->staging, records, NULL);
     }
-    for (guint i = 0; i < writer->job->layout->shards->len; i++)
+    for (guint i = 0; i < writer->output->layout->shards->len; i++)
         spill_close(&writer->files[i]);
     if (staging)
         staging_close(staging, stays);
@@ -191,11 +192,14 @@ void writer_close(OutputWriter *writer, bool stays)
     g_free(writer);
 }
 
-OutputWriter *writer_open(const Job *job, const Fingerprint *sibling, GError **error)
+OutputWriter *writer_open(const Job *job, const JobOutput *output, const Fingerprint *sibling,
+                          GError **error)
 {
-    const Layout *layout = job->layout;
+    const Layout *layout = output->layout;
     OutputWriter *writer = g_new(OutputWriter, 1);
-    *writer = (OutputWriter){job, paths_new(layout, job->output, job->part),
+    *writer = (OutputWriter){job,
+                             output,
+                             paths_new(layout, output->path, job->part),
                              .measured = g_new0(bool, layout->count),
                              .files = g_new(Spill, layout->shards->len),
                              .dirty = g_new0(atomic_bool, layout->shards->len)};
@@ -231,9 +235,9 @@ bool writer_start(OutputWriter *writer, GError **error)
     if (writer->sealed)
         return true;
     /* Beside a search, one more reading of the source costs nothing to speak of. */
-    if (layout_refines(job->layout) &&
-        !fingerprint_read_source(&writer->fingerprint, job->layout->catalog->model, job->progress,
-                                 error))
+    if (layout_refines(writer->output->layout) &&
+        !fingerprint_read_source(&writer->fingerprint, writer->output->layout->catalog->model,
+                                 job->progress, error))
         return false;
     writer->started = g_get_monotonic_time();
     bool ready = writer->inherited || staging_restart(writer->staging, error);
@@ -278,9 +282,9 @@ bool writer_record(OutputWriter *writer, size_t end, GError **error)
         return true;
     end = MIN(end, writer->end);
     g_autoptr(GByteArray) records = g_byte_array_new();
-    for (size_t i = writer->first; writer->job->stats && i < end; i++) {
+    for (size_t i = writer->first; writer->output->stats && i < end; i++) {
         if (!writer->measured[i])
-            journal_put_stats(records, &(JournalStats){i, writer->job->stats[i]});
+            journal_put_stats(records, &(JournalStats){i, writer->output->stats[i]});
         writer->measured[i] = true;
     }
     if (end > writer->recorded) {
@@ -357,7 +361,7 @@ bool writer_is_worth_keeping(const OutputWriter *writer, const GError *failure)
     bool is_costly = resume_is_costly(time_worked(writer));
     /* A source that was only touched still has its bytes, which a search's fingerprint can tell. */
     if (status_is(failure, STATUS_STALE))
-        return is_costly && layout_refines(writer->job->layout);
+        return is_costly && layout_refines(writer->output->layout);
     return is_costly || writer->inherited || !writer->job->progress->abandoned;
 }
 

@@ -9,6 +9,7 @@
 
 typedef struct {
     const Job *job;
+    const JobOutput *output;
     OutputPaths *paths;
     FileMap *map;
     Fingerprint fingerprint;
@@ -33,7 +34,8 @@ typedef struct {
  * go to the job's stats. It refuses to discard more than a minute of work unless the job replaces.
  * `sibling` is as fingerprint_take has it.
  */
-OutputWriter *writer_open(const Job *job, const Fingerprint *sibling, GError **error);
+OutputWriter *writer_open(const Job *job, const JobOutput *output, const Fingerprint *sibling,
+                          GError **error);
 /* Once the model's own files are on this machine: starts the journal, opens the shards, and writes
  * the rest of a folder. Earlier work that does not serve is only set aside, until
  * staging_drop_earlier. */

@@ -11,7 +11,7 @@ enum { RUN_WIDTH = 64, FRAME_MS = 100 };
 typedef struct {
     Dialog dialog;
     const Model *model;
-    Series *series; /* NULL where the model is only downloaded */
+    Job job; /* unused where the model is only downloaded */
     char *path;
     Progress progress;
     gint64 started;
@@ -51,8 +51,8 @@ static void warn_early(void *context)
 static void *convert(void *argument)
 {
     RunDialog *run = argument;
-    if (run->series)
-        job_run_together(run->series->jobs, run->series->count, &run->error);
+    if (run->path)
+        job_run(&run->job, &run->error);
     else
         model_fetch(run->model, &run->progress, &run->error);
     run->finished = true;
@@ -61,46 +61,45 @@ static void *convert(void *argument)
 }
 
 /* A Markdown table is too wide for a dialog, and cannot be copied out of one. */
-static void show_series(App *app, Page *page, const RunDialog *run)
+static void show_outputs(App *app, Page *page, const RunDialog *run)
 {
-    const Series *series = run->series;
-    page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", series->count,
+    const Job *job = &run->job;
+    page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", job->count,
              text_duration(seconds_of(run)).text);
-    for (const Job *job = series->jobs; job < series->jobs + series->count; job++) {
-        const Layout *layout = job->layout;
-        g_autofree char *file = job_output_file(layout, job->output, 0);
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+        const Layout *layout = output->layout;
+        g_autofree char *file = job_output_file(layout, output->path, 0);
         g_autofree char *name = g_path_get_basename(file);
         page_add(page, STYLE_PLAIN, "%s", name);
         page_add_led(page, "  ", STYLE_DIM,
                      text_short("%s, %.2f bits per weight, error %s",
                                 text_bytes(layout->bytes).text, layout_bits_per_weight(layout),
-                                nmse_text(stats_mean_nmse(job->stats, layout->count)).text)
+                                nmse_text(stats_mean_nmse(output->stats, layout->count)).text)
                          .text);
     }
     page_add(page, STYLE_PLAIN, "Their table for a model card is printed when you quit.");
     g_clear_pointer(&app->card, g_ptr_array_unref);
-    app->card = series_card(series);
+    app->card = job_model_card(job);
 }
 
 static void show_result(App *app, const RunDialog *run)
 {
-    const Job *job = run->series->jobs;
-    const Layout *layout = job->layout;
-    g_autofree char *file = job_output_file(layout, job->output, 0);
-    g_autofree char *command = job_next_command(layout, job->output);
+    const JobOutput *output = run->job.outputs;
+    const Layout *layout = output->layout;
+    g_autofree char *file = job_output_file(layout, output->path, 0);
+    g_autofree char *command = job_next_command(layout, output->path);
     Page *page = page_new();
-    if (run->series->count > 1) {
-        show_series(app, page, run);
+    if (run->job.count > 1) {
+        show_outputs(app, page, run);
     } else {
         page_add(page, STYLE_PLAIN, "Wrote %s", file);
         page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s",
                  text_bytes(layout->bytes).text, layout_bits_per_weight(layout),
                  text_duration(seconds_of(run)).text);
     }
-    if (job->summary->reused_tensors > 0)
-        page_add(page, STYLE_PLAIN, "Copied %zu of %zu tensors from %s",
-                 job->summary->reused_tensors, layout->count,
-                 plan_text(layout->plan, OPTION_REUSE));
+    if (output->reused_tensors > 0)
+        page_add(page, STYLE_PLAIN, "Copied %zu of %zu tensors from %s", output->reused_tensors,
+                 layout->count, plan_text(layout->plan, OPTION_REUSE));
     for (guint i = 0; i < run->warnings->len; i++)
         page_add(page, STYLE_WARNING, "%s", warning_at(run->warnings, i)->text);
     for (guint i = 0; plan_says(layout->plan, OPTION_KEEP_TEMP, "true") && i < run->lines->len; i++)
@@ -144,7 +143,7 @@ static void draw_run(App *app, Dialog *dialog, Rect area)
     for (guint i = 0; i < run->lines->len; i++)
         page_add(told, STYLE_DIM, "%s", (char *)run->lines->pdata[i]);
     for (guint i = 0; i < run->early->len; i++)
-        page_add(told, STYLE_WARNING, "%s", (char *)run->early->pdata[i]);
+        page_add(told, STYLE_WARNING, "%s", warning_at(run->early, i)->text);
     int told_height =
         run->lines->len + run->early->len ? page_height(told, MIN(RUN_WIDTH, area.width - 4)) : 0;
     pthread_mutex_unlock(&run->lock);
@@ -174,7 +173,7 @@ static void destroy_run(Dialog *dialog)
     run->progress.cancelled = true;
     if (run->running)
         pthread_join(run->thread, NULL);
-    series_free(run->series);
+    job_clear(&run->job);
     g_clear_error(&run->error);
     g_ptr_array_unref(run->warnings);
     g_ptr_array_unref(run->lines);
@@ -183,15 +182,13 @@ static void destroy_run(Dialog *dialog)
     g_free(run);
 }
 
-Series *conversion_series(const Workspace *workspace, const char *path, GPtrArray *warnings,
-                          GError **error)
+bool conversion_job(Job *job, const Workspace *workspace, const char *path, GPtrArray *warnings,
+                    GError **error)
 {
-    Job first = {.layout = workspace->layout,
-                 .manifest = workspace->manifest,
-                 .output = path,
-                 .threads = workspace->threads,
-                 .warnings = warnings};
-    return series_new(&first, series_is_wanted(workspace->layout->plan), error);
+    const Layout *layout = workspace->layout;
+    *job =
+        (Job){.threads = workspace->threads, .warnings = warnings, .manifest = workspace->manifest};
+    return job_add_plan(job, layout, path, plan_has_several_types(layout->plan), error);
 }
 
 void conversion_start(App *app, const char *path, bool replace)
@@ -207,11 +204,11 @@ void conversion_start(App *app, const char *path, bool replace)
     run->progress.tell = tell;
     run->progress.context = run;
     run->model = workspace->layout->catalog->model;
-    run->series = path ? conversion_series(workspace, path, run->warnings, &run->error) : NULL;
-    for (size_t i = 0; run->series && i < run->series->count; i++) {
-        run->series->jobs[i].replace = replace;
-        run->series->jobs[i].progress = &run->progress;
-        run->series->jobs[i].outset = (Outset){warn_early, run};
+    if (path && conversion_job(&run->job, workspace, path, run->warnings, &run->error)) {
+        run->job.replace = replace;
+        run->job.progress = &run->progress;
+        run->job.on_open = warn_early;
+        run->job.context = run;
     }
     run->started = g_get_monotonic_time();
     run->wake_descriptor = workspace->wake_descriptor;

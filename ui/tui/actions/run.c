@@ -28,21 +28,21 @@ static char *check_path(App *app, const char *path, GPtrArray *taken, GError **e
 {
     const Layout *layout = app->workspace->layout;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(Series) series = conversion_series(app->workspace, path, warnings, error);
-    if (!series)
+    g_auto(Job) job = {0};
+    if (!conversion_job(&job, app->workspace, path, warnings, error))
         return NULL;
     uint64_t bytes = 0, free_bytes = 0;
-    for (const Job *job = series->jobs; job < series->jobs + series->count; job++) {
-        if (!job_check_output(job->layout, job->manifest, job->output, &free_bytes, error))
+    for (const JobOutput *output = job.outputs; output < job.outputs + job.count; output++) {
+        if (!job_check_output(output->layout, job.manifest, output->path, &free_bytes, error))
             return NULL;
-        bytes += job->layout->bytes;
-        if (job_output_is_taken(job->layout, job->output))
-            g_ptr_array_add(taken, job_output_file(job->layout, job->output, 0));
-        char *work = job_work_at_stake(job);
+        bytes += output->layout->bytes;
+        if (job_output_is_taken(output->layout, output->path))
+            g_ptr_array_add(taken, job_output_file(output->layout, output->path, 0));
+        char *work = job_work_at_stake(&job, output);
         if (work)
             g_ptr_array_add(taken, work);
     }
-    if (!method_forecast_check(&app->forecast, series->jobs, series->count, error))
+    if (!method_forecast_check(&app->forecast, &job, error))
         return NULL;
     g_autofree char *method = method_note(app);
     g_autofree char *list = engines_describe(layout);
@@ -60,13 +60,13 @@ static void ask_for_path(App *app)
 {
     const Layout *layout = app->workspace->layout;
     g_autofree char *path =
-        (series_is_wanted(layout->plan) ? layout_output_pattern : layout_output)(layout);
+        (plan_has_several_types(layout->plan) ? layout_output_pattern : layout_output)(layout);
     /* The forecast does not depend on the path, and is too slow to make for each key. */
     g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(Series) series = conversion_series(app->workspace, NULL, warnings, NULL);
+    g_auto(Job) job = {0};
     app->forecast = (MethodForecast){0};
-    if (series)
-        app->forecast = method_forecast(series->jobs, series->count, false);
+    if (conversion_job(&job, app->workspace, NULL, warnings, NULL))
+        app->forecast = method_forecast(&job, false);
     destination_ask(app, &(Destination){.title = "Convert to", .check = check_path, .write = start},
                     path);
 }

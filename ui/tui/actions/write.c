@@ -44,8 +44,9 @@ void actions_write(App *app, void (*then)(App *app))
      */
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autoptr(Series) series = conversion_series(workspace, NULL, warnings, &error);
-    if (!series && status_is(error, STATUS_USAGE)) {
+    g_auto(Job) job = {0};
+    if (!conversion_job(&job, workspace, NULL, warnings, &error) &&
+        status_is(error, STATUS_USAGE)) {
         app_fail(app, error);
         return;
     }

@@ -1,8 +1,29 @@
-#include "job/series.h"
-
+/* A job's list of outputs: made from a plan's types, and tabulated for a model card. */
+#include "job/job.h"
 #include "plan/resolved_target.h"
 
 #include <string.h>
+
+void job_add_output(Job *job, const Layout *layout, const char *path, bool measures)
+{
+    job->outputs = g_renew(JobOutput, job->outputs, job->count + 1);
+    job->outputs[job->count++] = (JobOutput){
+        .layout = layout,
+        .path = path ? layout_fill_path(layout, path) : NULL,
+        .stats = measures ? g_new0(ErrorStats, layout->count) : NULL,
+    };
+}
+
+void job_clear(Job *job)
+{
+    for (size_t i = 0; i < job->count; i++) {
+        g_free(job->outputs[i].path);
+        g_free(job->outputs[i].stats);
+    }
+    g_free(job->outputs);
+    g_clear_pointer(&job->own_layouts, g_ptr_array_unref);
+    *job = (Job){0};
+}
 
 static bool holds_preset(const Format *format, const Preset *preset)
 {
@@ -39,22 +60,20 @@ static bool check_plan(const Layout *first, const Plan *plan, GError **error)
         shared ? text_short(", or add --format %s, which holds both", shared->name).text : "");
 }
 
-static Layout *lay_out(const Job *first, const char *type, GError **error)
+/* The layout of the first's plan with another type. */
+static Layout *lay_out(const Job *job, const Layout *first, const char *type, GError **error)
 {
-    const Layout *own = first->layout;
-    g_autoptr(Plan) plan = plan_copy(own->plan);
+    g_autoptr(Plan) plan = plan_copy(first->plan);
     plan_unset(plan, OPTION_ALSO_TYPE);
     plan_put(plan, OPTION_TYPE, type, ORIGIN_FLAG);
-    if (!check_plan(own, plan, error))
+    if (!check_plan(first, plan, error))
         return NULL;
     g_autoptr(Layout) layout =
-        layout_new(own->catalog, plan, own->imatrix, NULL, own->costs, error);
+        layout_new(first->catalog, plan, first->imatrix, NULL, first->costs, error);
     if (!layout || !layout_is_provisional(layout))
         return g_steal_pointer(&layout);
-    Job settling = *first;
-    settling.layout = layout;
-    if (first->progress)
-        return job_settle(&settling, error);
+    if (job->progress)
+        return job_settle(job, layout, error);
     status_fail(error,
                 "the mixed ratio of %s has yet to be measured; save the plan, and convert "
                 "it with quantplan run",
@@ -62,85 +81,52 @@ static Layout *lay_out(const Job *first, const char *type, GError **error)
     return NULL;
 }
 
-static void pass_on_warnings(const Job *first, const Layout *layout)
+static bool add_further_type(Job *job, const Layout *first, const char *type, const char *path,
+                             bool measures, GError **error)
 {
+    Layout *layout = lay_out(job, first, type, error);
+    if (!layout)
+        return false;
+    if (!job->own_layouts)
+        job->own_layouts = g_ptr_array_new_with_free_func((GDestroyNotify)layout_free);
+    g_ptr_array_add(job->own_layouts, layout);
+
+    const char *name = layout->preset->name;
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++)
+        if (output->layout->catalog == layout->catalog && output->layout->preset == layout->preset)
+            return status_usage(error, "the types come to %s twice; name it once", name);
+    /* The caller has shown the first layout's warnings. The others say which type they are of. */
     for (guint i = 0; i < layout->warnings->len; i++) {
         const Warning *warning = warning_at(layout->warnings, i);
-        if (warnings_contain(first->layout->warnings, warning->text))
+        if (warnings_contain(first->warnings, warning->text))
             continue;
-        if (g_str_has_prefix(warning->text, layout->preset->name))
-            warnings_add(first->warnings, warning->id, "%s", warning->text);
+        if (g_str_has_prefix(warning->text, name))
+            warnings_add(job->warnings, warning->id, "%s", warning->text);
         else
-            warnings_add(first->warnings, warning->id, "%s: %s", layout->preset->name,
-                         warning->text);
+            warnings_add(job->warnings, warning->id, "%s: %s", name, warning->text);
     }
-}
-
-static void add_job(Series *series, const Job *first, const Layout *layout, bool measures)
-{
-    Job *job = &series->jobs[series->count++];
-    *job = *first;
-    job->layout = layout;
-    job->output = first->output ? layout_fill_path(layout, first->output) : NULL;
-    job->stats = measures ? g_new0(ErrorStats, layout->count) : NULL;
-    job->summary = g_new0(OutputSummary, 1);
-}
-
-static bool check_new_type(const Series *series, const Layout *layout, GError **error)
-{
-    for (const Job *job = series->jobs; job < series->jobs + series->count; job++)
-        if (job->layout->preset == layout->preset)
-            return status_usage(error, "the types come to %s twice; name it once",
-                                layout->preset->name);
+    job_add_output(job, layout, path, measures);
     return true;
 }
 
-static bool check_pattern(const Job *first, GError **error)
+bool job_add_plan(Job *job, const Layout *layout, const char *path, bool measures, GError **error)
 {
-    const Plan *plan = first->layout->plan;
-    if (!first->output || strstr(first->output, LAYOUT_TYPE_MARK))
+    const Plan *plan = layout->plan;
+    job_add_output(job, layout, path, measures);
+    for (size_t i = 0; i < plan_count(plan, OPTION_ALSO_TYPE); i++) {
+        const char *type = plan_value(plan, OPTION_ALSO_TYPE, i)->text;
+        if (!add_further_type(job, layout, type, path, measures, error)) {
+            plan_prefix_error(plan, OPTION_ALSO_TYPE, error);
+            return false;
+        }
+    }
+    if (!plan_has_several_types(plan) || !path || strstr(path, LAYOUT_TYPE_MARK))
         return true;
     status_usage(error,
                  "%s: would be the output of every type; put " LAYOUT_TYPE_MARK
                  " in its name, as in model-" LAYOUT_TYPE_MARK ".gguf",
-                 first->output);
-    return plan_says(plan, OPTION_OUTPUT, first->output) && plan_cite(plan, OPTION_OUTPUT, error);
-}
-
-Series *series_new(const Job *first, bool measures, GError **error)
-{
-    const Plan *plan = first->layout->plan;
-    size_t others = plan_count(plan, OPTION_ALSO_TYPE);
-    g_autoptr(Series) series = g_new(Series, 1);
-    *series = (Series){g_new(Job, others + 1), 0,
-                       g_ptr_array_new_with_free_func((GDestroyNotify)layout_free)};
-    add_job(series, first, first->layout, measures);
-    for (size_t i = 0; i < others; i++) {
-        Layout *layout = lay_out(first, plan_value(plan, OPTION_ALSO_TYPE, i)->text, error);
-        if (layout)
-            g_ptr_array_add(series->layouts, layout);
-        if (!layout || !check_new_type(series, layout, error)) {
-            plan_prefix_error(plan, OPTION_ALSO_TYPE, error);
-            return NULL;
-        }
-        pass_on_warnings(first, layout);
-        add_job(series, first, layout, measures);
-    }
-    return others == 0 || check_pattern(first, error) ? g_steal_pointer(&series) : NULL;
-}
-
-void series_free(Series *series)
-{
-    if (!series)
-        return;
-    for (Job *job = series->jobs; job < series->jobs + series->count; job++) {
-        g_free((char *)job->output);
-        g_free(job->stats);
-        g_free(job->summary);
-    }
-    g_free(series->jobs);
-    g_ptr_array_unref(series->layouts);
-    g_free(series);
+                 path);
+    return plan_says(plan, OPTION_OUTPUT, path) && plan_cite(plan, OPTION_OUTPUT, error);
 }
 
 /* An underscore within a word means nothing to Markdown, and names are full of them. */
@@ -155,30 +141,30 @@ static void append_as_text(GString *line, const char *name)
     }
 }
 
-static char *file_of(const Job *job)
+static char *file_of(const JobOutput *output)
 {
-    g_autofree char *output = job->output ? g_strdup(job->output) : layout_output(job->layout);
-    g_autofree char *file = job_output_file(job->layout, output, 0);
+    g_autofree char *path = output->path ? g_strdup(output->path) : layout_output(output->layout);
+    g_autofree char *file = job_output_file(output->layout, path, 0);
     return g_canonicalize_filename(file, NULL);
 }
 
 /* The length of the folder that holds all the outputs, with its last slash. */
-static size_t shared_folder(const Series *series)
+static size_t shared_folder(const Job *job)
 {
-    g_autofree char *first = file_of(series->jobs);
+    g_autofree char *first = file_of(job->outputs);
     size_t length = strlen(first);
-    for (size_t i = 0; i < series->count; i++) {
-        g_autofree char *file = file_of(&series->jobs[i]);
+    for (size_t i = 0; i < job->count; i++) {
+        g_autofree char *file = file_of(&job->outputs[i]);
         while (first[length - 1] != '/' || strncmp(first, file, length) != 0)
             length--;
     }
     return length;
 }
 
-static char *card_row(const Job *job, size_t folder_length)
+static char *card_row(const JobOutput *output, size_t folder_length)
 {
-    const Layout *layout = job->layout;
-    g_autofree char *file = file_of(job);
+    const Layout *layout = output->layout;
+    g_autofree char *file = file_of(output);
     GString *line = g_string_new("| ");
     append_as_text(line, file + folder_length);
     g_string_append_printf(line, " | %s", layout_type_name(layout).text);
@@ -189,23 +175,23 @@ static char *card_row(const Job *job, size_t folder_length)
     if (layout->shards->len > 1)
         g_string_append_printf(line, " in %u shards", layout->shards->len);
     g_string_append_printf(line, " | %.2f |", layout_bits_per_weight(layout));
-    double nmse = job->stats ? stats_mean_nmse(job->stats, layout->count) : 0;
+    double nmse = output->stats ? stats_mean_nmse(output->stats, layout->count) : 0;
     if (nmse > 0)
         g_string_append_printf(line, " %s | %.1f dB |", nmse_text(nmse).text, nmse_decibels(nmse));
-    else if (job->stats)
+    else if (output->stats)
         g_string_append(line, " none | exact |");
     return g_string_free(line, FALSE);
 }
 
-GPtrArray *series_card(const Series *series)
+GPtrArray *job_model_card(const Job *job)
 {
-    bool measured = series->jobs->stats != NULL;
+    bool measured = job->outputs->stats != NULL;
     GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(lines, g_strconcat("| File | Type | Size | Bits per weight |",
                                        measured ? " Weight error | SNR |" : "", NULL));
     g_ptr_array_add(lines, g_strconcat("|---|---|---:|---:|", measured ? "---:|---:|" : "", NULL));
-    size_t folder_length = shared_folder(series);
-    for (size_t i = 0; i < series->count; i++)
-        g_ptr_array_add(lines, card_row(&series->jobs[i], folder_length));
+    size_t folder_length = shared_folder(job);
+    for (size_t i = 0; i < job->count; i++)
+        g_ptr_array_add(lines, card_row(&job->outputs[i], folder_length));
     return lines;
 }
