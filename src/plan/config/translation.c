@@ -152,7 +152,7 @@ static void lose_the_rest(Translator *translator)
 
 Translation *translation_new(const Layout *layout, const Dialect *dialect, GError **error)
 {
-    g_autoptr(GPtrArray) losses = warnings_new();
+    g_autoptr(GPtrArray) losses = g_ptr_array_new_with_free_func(g_free);
     Translator translator = {.layout = layout, .losses = losses};
     g_autofree char *body = dialect->write(&translator, error);
     if (!body)
