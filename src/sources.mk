@@ -40,7 +40,6 @@ libengine_a_SOURCES += \
 	src/calib/data/corpus_text.c src/calib/data/corpus_text.h \
 	src/calib/data/csv_records.c \
 	src/calib/data/data_file.c src/calib/data/data_file.h \
-	src/calib/data/data_folder.c src/calib/data/data_folder.h \
 	src/calib/data/example.c src/calib/data/example.h \
 	src/calib/data/generated_text.c src/calib/data/generated_text.h \
 	src/calib/data/json_records.c \
@@ -85,8 +84,6 @@ libengine_a_SOURCES += \
 
 libengine_a_SOURCES += \
 	src/eval/compare.c src/eval/compare.h \
-	src/eval/download_budget.c src/eval/download_budget.h \
-	src/eval/error_sum.c src/eval/error_sum.h \
 	src/eval/kld.c src/eval/kld.h \
 	src/eval/loose_scales.c src/eval/loose_scales.h \
 	src/eval/measurements.c src/eval/measurements.h \

@@ -12,9 +12,9 @@
 Network *calibration_network(const Export *export, GError **error)
 {
     g_autoptr(Network) network = network_new(export, error);
-    return network && network_check_length(network, CORPUS_LENGTH, error)
-               ? g_steal_pointer(&network)
-               : NULL;
+    if (!network || !network_check_length(network, CORPUS_LENGTH, error))
+        return NULL;
+    return g_steal_pointer(&network);
 }
 
 Export *calibration_export(const Model *model, GError **error)
@@ -45,45 +45,49 @@ char *calibration_dataset(const char *text)
     return text ? g_filename_display_basename(text) : g_strdup(CORPUS_BUILT_IN);
 }
 
-static Sequences *read_text(const Calibration *calibration, const CalibrationRequest *request,
-                            GPtrArray *warnings, GError **error)
+static Sequences *read_corpus(const Export *export, const CalibrationRequest *request,
+                              GPtrArray *warnings, GError **error)
 {
-    if (g_strcmp0(request->text, CALIBRATION_SELF) == 0)
-        return generated_text(calibration->network, request->samples + request->generated_samples,
-                              &calibration->runtime, warnings, error);
-    Export export = *calibration->network->export;
-    g_autoptr(GgufMetadata) metadata = export.metadata = gguf_metadata_copy(export.metadata);
+    g_autoptr(GgufMetadata) metadata = gguf_metadata_copy(export->metadata);
+    Export tokenizing = *export;
+    tokenizing.metadata = metadata;
     if (request->pre_tokenizer) {
         gguf_set_string(metadata, "tokenizer.ggml.pre", request->pre_tokenizer);
-        export.pre_tokenizer_problem = NULL;
+        tokenizing.pre_tokenizer_problem = NULL;
     }
-    return corpus_read(&export, request->text, request->samples, warnings, error);
+    return corpus_read(&tokenizing, request->text, request->samples, warnings, error);
 }
 
-static bool add_own_text(Calibration *calibration, const CalibrationRequest *request,
-                         GPtrArray *warnings, GError **error)
+/* The request's text, followed by any that the model generates. */
+static Sequences *read_sequences(const Network *network, const CalibrationRequest *request,
+                                 GPtrArray *warnings, GError **error)
 {
-    if (request->generated_samples == 0 || g_strcmp0(request->text, CALIBRATION_SELF) == 0)
-        return true;
-    if (!generated_text_fits(calibration->network, request->generated_samples))
-        return status_fail(
-            error,
-            "%s: --effort has the model write more text, and it does not fit in this "
-            "machine's memory; give a longer --calibration and more --samples instead",
-            calibration->network->export->model->path);
-    g_autoptr(Sequences) own = generated_text(calibration->network, request->generated_samples,
-                                              &calibration->runtime, warnings, error);
-    if (!own)
-        return false;
-    Sequences *all = calibration->sequences;
-    size_t had = all->count * all->length, added = own->count * own->length;
+    size_t more = request->generated_samples;
+    if (g_strcmp0(request->text, CALIBRATION_SELF) == 0)
+        return generated_text(network, request->samples + more, &request->runtime, warnings, error);
+    g_autoptr(Sequences) all = read_corpus(network->export, request, warnings, error);
+    if (!all || more == 0)
+        return g_steal_pointer(&all);
+
+    if (!generated_text_fits(network, more)) {
+        status_set(error, STATUS_FAILED,
+                   "%s: --effort has the model write more text, and it does not fit in this "
+                   "machine's memory; give a longer --calibration and more --samples instead",
+                   network->export->model->path);
+        return NULL;
+    }
+    g_autoptr(Sequences) generated =
+        generated_text(network, more, &request->runtime, warnings, error);
+    if (!generated)
+        return NULL;
+    size_t had = all->count * all->length, added = generated->count * generated->length;
     all->tokens = g_renew(uint32_t, all->tokens, had + added);
-    memcpy(all->tokens + had, own->tokens, added * sizeof *own->tokens);
-    all->count += own->count;
-    return true;
+    memcpy(all->tokens + had, generated->tokens, added * sizeof *all->tokens);
+    all->count += generated->count;
+    return g_steal_pointer(&all);
 }
 
-/* It starts with the tokens, a line for each sequence. */
+/* Makes the working folder of --keep-temp, with tokens.txt in it: a line for each sequence. */
 static bool make_folder(Calibration *calibration, GError **error)
 {
     calibration->folder = g_build_filename(g_get_tmp_dir(), "quantplan-calibration-XXXXXX", NULL);
@@ -110,10 +114,11 @@ Calibration *calibration_open(const Export *export, const CalibrationRequest *re
     calibration->runtime = request->runtime;
     calibration->checkpoint_folder = request->checkpoint_folder;
     calibration->dataset = calibration_dataset(request->text);
-    if (!(calibration->network = calibration_network(export, error)) ||
-        !(calibration->sequences = read_text(calibration, request, warnings, error)) ||
-        !add_own_text(calibration, request, warnings, error) ||
-        (request->keep_temp && !make_folder(calibration, error)))
+    calibration->network = calibration_network(export, error);
+    if (!calibration->network)
+        return NULL;
+    calibration->sequences = read_sequences(calibration->network, request, warnings, error);
+    if (!calibration->sequences || (request->keep_temp && !make_folder(calibration, error)))
         return NULL;
     return g_steal_pointer(&calibration);
 }
@@ -129,23 +134,23 @@ void calibration_free(Calibration *calibration)
     g_free(calibration);
 }
 
-Calibration calibration_truncated(const Calibration *calibration, size_t most, Sequences *room)
+Calibration calibration_truncated(const Calibration *calibration, size_t count, Sequences *room)
 {
     Calibration first = *calibration;
     *room = *calibration->sequences;
-    room->count = MIN(room->count, most);
+    room->count = MIN(room->count, count);
     first.sequences = room;
     return first;
 }
 
 bool calibration_add_to_key(const Calibration *calibration, GChecksum *key, GError **error)
 {
-    const Sequences *sequences = calibration->sequences;
     ShortText arithmetic =
         text_short("%s %d", isa_name(codec_isa()), matmul_uses_bf16(&calibration->runtime));
-    g_checksum_update(key, (const guchar *)arithmetic.text, -1);
-    g_checksum_update(key, (const guchar *)sequences->tokens,
-                      (gssize)(sequences->count * sequences->length * sizeof *sequences->tokens));
+    cache_key_add_text(key, arithmetic.text);
+    const Sequences *sequences = calibration->sequences;
+    cache_key_add(key, sequences->tokens,
+                  sequences->count * sequences->length * sizeof *sequences->tokens);
     return cache_key_add_export(key, calibration->network->export, error);
 }
 

@@ -3,16 +3,16 @@
 
 #include "nn/forecast.h"
 
-/* In place of a file: text that the model writes itself. */
+/* In place of a file: text that the model generates itself. */
 #define CALIBRATION_SELF "self"
 
 typedef struct {
-    const char *text; /* a file, CALIBRATION_SELF, or NULL for the built-in text */
-    size_t samples;
-    size_t generated_samples;      /* further ones, which the model writes itself */
+    const char *text;              /* a file, CALIBRATION_SELF, or NULL for the built-in text */
+    size_t samples;                /* sequences of CORPUS_LENGTH tokens */
+    size_t generated_samples;      /* further ones, which the model generates */
     const char *pre_tokenizer;     /* NULL, or a name in place of the model's own */
-    bool keep_temp;                /* leave the working folder, and tell its path */
-    const char *checkpoint_folder; /* NULL, or a folder for checkpoints; see checkpoint.h */
+    bool keep_temp;                /* leave a working folder, and tell its path */
+    const char *checkpoint_folder; /* or NULL; see checkpoint.h */
     Runtime runtime;
 } CalibrationRequest;
 
@@ -25,30 +25,32 @@ typedef struct {
     const char *checkpoint_folder; /* the request's */
 } Calibration;
 
-/* `export` is GGUF-side, and must outlive the result. This may take long, and begin a stage of the
- * progress, where the model has to write the text. */
+/* `export` is GGUF-side, and must outlive the result. Where the model has to generate the text,
+ * this takes long, and begins a stage of the progress. */
 Calibration *calibration_open(const Export *export, const CalibrationRequest *request,
                               GPtrArray *warnings, GError **error);
 void calibration_free(Calibration *calibration);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Calibration, calibration_free)
 
-/* The same on its first sequences alone. It borrows from the whole one, and from `room`. */
-Calibration calibration_truncated(const Calibration *calibration, size_t most, Sequences *room);
+/* The calibration on its first `count` sequences alone. It borrows from the whole one, and from
+ * `room`. */
+Calibration calibration_truncated(const Calibration *calibration, size_t count, Sequences *room);
 
-/* The export to run, where the plan's own is not GGUF-side. */
+/* The GGUF-side export to run, where the plan's own export is for another format. */
 Export *calibration_export(const Model *model, GError **error);
 
-/* Refuses a folder of a kind that does not run. Its export would too, with advice on formats. */
+/* Refuses a folder whose architecture does not support calibration. Its export would fail too, but
+ * with advice on formats. */
 bool calibration_check_kind(const Model *model, GError **error);
 
-/* The network that calibration_open would run, or its refusal. Neither reads anything. */
+/* The network that calibration_open would run, or its refusal. Neither reads any weights. */
 Network *calibration_network(const Export *export, GError **error);
 bool calibration_check(const Export *export, GError **error);
 
-/* How a file that was calibrated on this text names it, as a new string. */
+/* The name by which a calibrated file's metadata refers to this text, as a new string. */
 char *calibration_dataset(const char *text);
 
-/* Adds all that decides a forward pass to a cache's key: model, tokens and arithmetic. */
+/* Adds to a cache's key all that decides a forward pass: model, tokens and arithmetic. */
 bool calibration_add_to_key(const Calibration *calibration, GChecksum *key, GError **error);
 
 /* The cost of one forward pass. */

@@ -9,8 +9,8 @@
 #define SUFFIX ".checkpoint"
 #define DRAFT_SUFFIX ".draft"
 
-/* Saving takes about a fortieth of the time. */
-enum { WORK_FOR_EACH_SAVING = 40 };
+/* The next checkpoint is due after so many times as long as the last one took to save. */
+enum { WORK_TO_SAVE_RATIO = 40 };
 
 bool calib_checkpoints_exist(const char *folder)
 {
@@ -57,17 +57,17 @@ char *calib_checkpoints_file(const Calibration *calibration, const char *name, b
     return path;
 }
 
-static char *path_of(const CalibCheckpoint *checkpoint, bool *found)
+static char *path_of(const CalibCheckpoint *checkpoint)
 {
+    bool found;
     return calib_checkpoints_file(checkpoint->calibration,
-                                  text_short("%s" SUFFIX, checkpoint->name).text, found);
+                                  text_short("%s" SUFFIX, checkpoint->name).text, &found);
 }
 
 bool calib_checkpoint_exists(const CalibCheckpoint *checkpoint)
 {
-    bool found;
-    g_free(path_of(checkpoint, &found));
-    return found;
+    g_autofree char *path = path_of(checkpoint);
+    return path && g_file_test(path, G_FILE_TEST_EXISTS);
 }
 
 bool calib_checkpoint_refuse(const CalibCheckpoint *checkpoint, GError **error)
@@ -103,8 +103,8 @@ static uint64_t slots_bytes(const CalibCheckpoint *checkpoint)
     return bytes;
 }
 
-/* Into `output` if there is one, and else from `input`. */
-static bool move_slots(const CalibCheckpoint *checkpoint, const Input *input, const Spill *output,
+/* Copies the hidden states into `output` if there is one, and else out of `input`. */
+static bool copy_slots(const CalibCheckpoint *checkpoint, const Input *input, const Spill *output,
                        uint64_t offset, GError **error)
 {
     g_autoptr(GPtrArray) slots = list_slots(checkpoint);
@@ -113,42 +113,39 @@ static bool move_slots(const CalibCheckpoint *checkpoint, const Input *input, co
         size_t size = activations_sequence_bytes(slot);
         g_autofree float *values = g_malloc(size);
         for (size_t i = 0; i < slot->count; i++, offset += size) {
-            bool moved = output ? activations_read(slot, i, 1, values, error) &&
-                                      spill_write(output, offset, values, size, error)
-                                : input_read(input, offset, values, size, error) &&
-                                      activations_write(slot, i, 1, values, error);
-            if (!moved)
+            bool copied = output ? activations_read(slot, i, 1, values, error) &&
+                                       spill_write(output, offset, values, size, error)
+                                 : input_read(input, offset, values, size, error) &&
+                                       activations_write(slot, i, 1, values, error);
+            if (!copied)
                 return false;
         }
     }
     return true;
 }
 
-static GVariant *read_header(const CalibCheckpoint *checkpoint, const Input *input, GError **error)
+GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, GError **error)
 {
-    uint64_t size, others = sizeof size + slots_bytes(checkpoint) + sizeof(Digest);
-    if (input->size < others || !input_read(input, 0, &size, sizeof size, NULL) ||
-        size != input->size - others) {
+    g_autofree char *path = path_of(checkpoint);
+    g_autoptr(Input) input = input_open(path, error);
+    if (!input)
+        return NULL;
+    uint64_t size, rest = sizeof size + slots_bytes(checkpoint) + sizeof(Digest);
+    if (input->size < rest || !input_read(input, 0, &size, sizeof size, NULL) ||
+        size != input->size - rest) {
         calib_checkpoint_refuse(checkpoint, error);
         return NULL;
     }
-    g_autofree void *bytes = g_malloc(size);
-    if (!input_read(input, sizeof size, bytes, size, error) ||
-        !move_slots(checkpoint, input, NULL, sizeof size + size, error))
+    void *data = g_malloc(size);
+    g_autoptr(GBytes) bytes = g_bytes_new_take(data, size);
+    if (!input_read(input, sizeof size, data, size, error) ||
+        !copy_slots(checkpoint, input, NULL, sizeof size + size, error))
         return NULL;
-    g_autoptr(GBytes) header = g_bytes_new_take(g_steal_pointer(&bytes), size);
-    return g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(HEADER_TYPE), header, FALSE));
-}
 
-GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, GError **error)
-{
-    g_autofree char *path = path_of(checkpoint, &(bool){false});
-    g_autoptr(Input) input = input_open(path, error);
-    g_autoptr(GVariant) header = input ? read_header(checkpoint, input, error) : NULL;
-    if (!header)
-        return NULL;
+    g_autoptr(GVariant) header =
+        g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(HEADER_TYPE), bytes, FALSE));
     guint64 left;
-    g_auto(GStrv) warnings = NULL;
+    g_auto(GStrv) warnings = NULL; /* each identifier, then its text */
     g_autoptr(GVariant) state = NULL;
     g_variant_get(header, "(t^aayv)", &left, &warnings, &state);
     if (!g_variant_is_of_type(state, G_VARIANT_TYPE(type))) {
@@ -193,7 +190,7 @@ static bool write_file(const CalibCheckpoint *checkpoint, GVariant *header, cons
         status_set(error, STATUS_FAILED, "%s: cannot create: %s", draft, g_strerror(failure));
     bool done = !failure && spill_write(&file, 0, &size, sizeof size, error) &&
                 spill_write(&file, sizeof size, g_variant_get_data(header), size, error) &&
-                move_slots(checkpoint, NULL, &file, sizeof size + size, error) &&
+                copy_slots(checkpoint, NULL, &file, sizeof size + size, error) &&
                 checksum_commit(&file, contents, path, true, error);
     spill_close(&file);
     if (!done)
@@ -205,13 +202,13 @@ bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError 
 {
     gint64 started = g_get_monotonic_time();
     g_autoptr(GVariant) header = make_header(checkpoint, state);
-    g_autofree char *path = path_of(checkpoint, &(bool){false});
+    g_autofree char *path = path_of(checkpoint);
     if (!path)
         return true;
     if (!write_file(checkpoint, header, path, error))
         return false;
     gint64 now = g_get_monotonic_time();
-    checkpoint->due = now + WORK_FOR_EACH_SAVING * (now - started);
+    checkpoint->due = now + WORK_TO_SAVE_RATIO * (now - started);
     return true;
 }
 

@@ -19,10 +19,10 @@ enum { MAX_CHECKPOINT_STATES = 2 };
 typedef struct {
     const Calibration *calibration;
     const char *name;
-    HiddenState *states[MAX_CHECKPOINT_STATES]; /* to keep with it; any may be NULL */
+    HiddenState *states[MAX_CHECKPOINT_STATES]; /* saved too; any may be NULL */
     GPtrArray *warnings;                        /* likewise, from `first_warning` on; or NULL */
     guint first_warning;
-    gint64 due;
+    gint64 due; /* monotonic time */
 } CalibCheckpoint;
 
 bool calib_checkpoints_exist(const char *folder);
@@ -36,7 +36,8 @@ bool calib_checkpoints_are_intact(const char *folder);
 char *calib_checkpoints_file(const Calibration *calibration, const char *name, bool *found);
 
 bool calib_checkpoint_exists(const CalibCheckpoint *checkpoint);
-/* For one that exists: fills the hidden states, and returns the caller's state, of that type. */
+/* Fills the hidden states from an existing checkpoint, and returns the caller's state, which must
+ * have the GVariant type `type`. */
 GVariant *calib_checkpoint_load(CalibCheckpoint *checkpoint, const char *type, GError **error);
 
 /* Whether enough work has been done since the last one to be worth the cost of another. */

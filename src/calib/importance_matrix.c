@@ -16,7 +16,7 @@
 
 /* Floats add up a run of tokens, and doubles the runs. A run lies within a sequence, so the batch's
  * size does not change the sums. */
-enum { RUN_TOKENS = 128, STRIP_COLUMNS = 512, MAX_CACHES = 20 };
+enum { RUN_TOKENS = 128, STRIP_COLUMNS = 512, MAX_CACHED = 20 };
 
 /* Sums over the tokens so far, for one group of the block at hand. */
 typedef struct {
@@ -32,6 +32,7 @@ typedef struct {
     GPtrArray *owned;          /* what those point to */
 } ImatrixCollector;
 
+/* squares[j] += sum over the tokens of x[j]², for one strip of columns. */
 static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED,
                       GError **error G_GNUC_UNUSED)
 {
@@ -50,6 +51,7 @@ static bool add_strip(void *context, size_t strip, unsigned worker G_GNUC_UNUSED
     return true;
 }
 
+/* The same for all columns, over the tokens that were routed to one expert. */
 static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED,
                        GError **error G_GNUC_UNUSED)
 {
@@ -81,7 +83,7 @@ static bool add_inputs(void *context, const GroupInputs *inputs, GError **error)
                           error);
 }
 
-/* NULL if any is not finite. */
+/* A copy in floats that the collector owns; NULL if any value is not finite. */
 static const float *keep_as_floats(ImatrixCollector *collector, const double *values, size_t count)
 {
     float *kept = g_new(float, count);
@@ -94,7 +96,7 @@ static const float *keep_as_floats(ImatrixCollector *collector, const double *va
     return kept;
 }
 
-/* One for each of the group's matrices. */
+/* The matrices of a group share their input, so each gets an entry with the same sums. */
 static bool add_entries(ImatrixCollector *collector, const LinearGroup *group, GError **error)
 {
     const GroupSums *sums = &collector->sums[group->index];
@@ -185,9 +187,9 @@ static bool load_entries(void *context, GVariant *saved)
     return true;
 }
 
-static bool keep_copy(const Calibration *calibration, GBytes *file, GError **error)
+static bool keep_copy(const char *folder, GBytes *file, GError **error)
 {
-    g_autofree char *path = g_build_filename(calibration->folder, "imatrix.gguf", NULL);
+    g_autofree char *path = g_build_filename(folder, "imatrix.gguf", NULL);
     return path_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error);
 }
 
@@ -209,44 +211,40 @@ GBytes *imatrix_compute(const Calibration *calibration, GError **error)
     g_autoptr(GBytes) file =
         imatrix_file(&g_array_index(entries, ImatrixSums, 0), entries->len, calibration->dataset,
                      (uint32_t)sequences->count, (uint32_t)sequences->length);
-    return !calibration->folder || keep_copy(calibration, file, error) ? g_steal_pointer(&file)
-                                                                       : NULL;
+    if (calibration->folder && !keep_copy(calibration->folder, file, error))
+        return NULL;
+    return g_steal_pointer(&file);
 }
 
-static char *cached_path(const Calibration *calibration, GError **error)
+static Imatrix *load_or_compute(const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
     g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
-    g_checksum_update(key, (const guchar *)calibration->dataset, -1);
-    return calibration_add_to_key(calibration, key, error) ? cache_path("imatrix", key) : NULL;
-}
-
-/* The file stays open after its name is gone. */
-static Imatrix *open_uncached(GBytes *file, GError **error)
-{
-    g_autofree char *name = g_strdup_printf("quantplan-imatrix-%08x", g_random_int());
-    g_autofree char *path = g_build_filename(g_get_tmp_dir(), name, NULL);
-    if (!path_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error))
+    cache_key_add_text(key, calibration->dataset);
+    if (!calibration_add_to_key(calibration, key, error))
         return NULL;
-    Imatrix *imatrix = imatrix_open(path, error);
-    unlink(path);
-    return imatrix;
-}
+    g_autofree char *path = cache_path("imatrix", key);
+    /* Whoever keeps the working folder wants to see the work. */
+    g_autoptr(Input) entry = calibration->folder ? NULL : checksum_open_intact(path);
+    Imatrix *imatrix = entry ? imatrix_open(path, NULL) : NULL;
+    if (imatrix)
+        return imatrix;
 
-static Imatrix *find_or_measure(const Calibration *calibration, GPtrArray *warnings, GError **error)
-{
-    g_autofree char *path = cached_path(calibration, error);
-    /* A working folder is kept to see the work. */
-    g_autoptr(Input) entry = path && !calibration->folder ? checksum_open_intact(path) : NULL;
-    Imatrix *cached = entry ? imatrix_open(path, NULL) : NULL;
-    if (cached || !path)
-        return cached;
     g_autoptr(GBytes) file = imatrix_compute(calibration, error);
     if (!file)
         return NULL;
-    if (cache_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), MAX_CACHES,
-                    "the importance matrix", warnings))
+    size_t size;
+    const void *contents = g_bytes_get_data(file, &size);
+    if (cache_store(path, contents, size, MAX_CACHED, "the importance matrix", warnings))
         return imatrix_open(path, error);
-    return open_uncached(file, error);
+
+    /* Without a cache, a temporary file serves: it stays open after it is unlinked. */
+    g_autofree char *name = g_strdup_printf("quantplan-imatrix-%08x", g_random_int());
+    g_autofree char *temporary = g_build_filename(g_get_tmp_dir(), name, NULL);
+    if (!path_store(temporary, contents, size, error))
+        return NULL;
+    imatrix = imatrix_open(temporary, error);
+    unlink(temporary);
+    return imatrix;
 }
 
 static void count_experts(const Imatrix *imatrix, const Export *export, ImatrixCoverage *coverage)
@@ -263,7 +261,7 @@ static void count_experts(const Imatrix *imatrix, const Export *export, ImatrixC
 
 Imatrix *imatrix_compute_cached(const Calibration *calibration, GPtrArray *warnings, GError **error)
 {
-    Imatrix *imatrix = find_or_measure(calibration, warnings, error);
+    Imatrix *imatrix = load_or_compute(calibration, warnings, error);
     ImatrixCoverage coverage = {0};
     if (imatrix)
         count_experts(imatrix, calibration->network->export, &coverage);

@@ -1,6 +1,10 @@
-/* Importance matrices, as llama.cpp's llama-imatrix makes them. For a matrix with inputs x, column
- * j has the importance mean(x[j]²) over the tokens: the diagonal of GPTQ's Hessian. An encoder
- * weights each squared error by it. Each expert has importances of its own. */
+/* Importance matrices, as llama.cpp's llama-imatrix makes them. For a matrix W [rows, columns] with
+ * inputs x [columns], the importance is the diagonal of GPTQ's Hessian:
+ *
+ *     importance[j] = mean over the tokens of x[j]²
+ *
+ * If the inputs are uncorrelated, the mean of |(W - Q) x|² is sum of importance[j] (W - Q)[i, j]²,
+ * which is what an encoder then minimizes. Each expert has importances of its own. */
 #pragma once
 
 #include "calib/calibration.h"
@@ -13,7 +17,7 @@ GBytes *imatrix_compute(const Calibration *calibration, GError **error);
 Imatrix *imatrix_compute_cached(const Calibration *calibration, GPtrArray *warnings,
                                 GError **error);
 
-/* What a matrix says about an export's tensors that can be quantized. */
+/* How much of an export's quantizable tensors an importance matrix covers. */
 typedef struct {
     size_t tensors, covered;
     uint64_t columns, silent;    /* of the covered ones; a silent column's input was always 0 */

@@ -7,7 +7,7 @@ enum { MAX_CACHED = 8 };
 struct CalibStore {
     Spill file;
     uint64_t size;
-    ChecksumLog *log; /* for one that checkpoints rely on; else NULL */
+    ChecksumLog *log; /* if checkpoints rely on the store; else NULL */
 };
 
 CalibStore *calib_store_new(void)
@@ -74,19 +74,21 @@ void calib_store_save_cached(const CalibStore *store, const char *path)
 
 bool calib_store_open(CalibStore *store, const char *path, GError **error)
 {
+    const char *place = path, *way_out = "make space or write elsewhere";
+    int failure;
     if (path) {
         store->log = checksum_log_open(path, error);
         if (!store->log)
             return false;
+        failure = spill_open(&store->file, path, store->size);
+    } else {
+        place = g_get_tmp_dir();
+        way_out = "set TMPDIR to another folder";
+        failure = spill_create(&store->file, place, "search", MAX(store->size, 1), false);
     }
-    int failure =
-        path ? spill_open(&store->file, path, store->size)
-             : spill_create(&store->file, g_get_tmp_dir(), "search", MAX(store->size, 1), false);
     return !failure ||
-           status_fail(error, "%s: cannot hold the %s that calibration will find: %s; %s",
-                       path ? path : g_get_tmp_dir(), text_bytes(store->size).text,
-                       g_strerror(failure),
-                       path ? "make space or write elsewhere" : "set TMPDIR to another folder");
+           status_fail(error, "%s: cannot hold the %s that calibration will find: %s; %s", place,
+                       text_bytes(store->size).text, g_strerror(failure), way_out);
 }
 
 typedef struct {

@@ -1,3 +1,10 @@
+/* The logits come in slabs of the vocabulary (nn/logits.h), so the sums of kld.h are kept as in an
+ * online softmax. A slab whose logits have the logsumexp l updates a token's sums by
+ *
+ *     log_sum = log(exp(log_sum) + exp(l))
+ *     gap    += exp(l - log_sum) * (softmax(z) . (z - z') - gap)
+ *
+ * with the softmax over that slab alone. After the last slab, KL = gap - (log_sum - log_sum'). */
 #include "eval/kld.h"
 
 #include "calib/calibration.h"
@@ -11,11 +18,11 @@
 
 enum { MODEL, COPY, SIDES };
 
-/* What one prediction comes to, over the slabs of the vocabulary so far. */
+/* The sums for one token, over the slabs so far. */
 typedef struct {
     struct {
-        double log_sum; /* of the exponentials of the logits */
-        float top_logit, true_logit;
+        double log_sum; /* the logsumexp of the logits */
+        float top_logit, label_logit;
         size_t top;
     } sides[SIDES];
     double gap; /* the model's logit less the copy's, averaged by the model's probabilities */
@@ -45,7 +52,7 @@ void kld_baseline_free(KldBaseline *baseline)
     g_free(baseline);
 }
 
-static size_t find_top(const float *logits, size_t count)
+static size_t argmax(const float *logits, size_t count)
 {
     size_t top = 0;
     float peak = logits[0];
@@ -64,20 +71,21 @@ static double add_side(const Scoring *scoring, size_t row, int side, Prediction 
 {
     const LogitsSlab *slab = scoring->slab;
     size_t count = slab->rows, first = slab->first_row;
-    size_t truth = scoring->sequences->tokens[slab->first_token + row + 1];
+    size_t label = scoring->sequences->tokens[slab->first_token + row + 1];
     float *logits = slab->models[side].logits + row * count;
-    size_t top = find_top(logits, count);
+    size_t top = argmax(logits, count);
     float peak = logits[top];
     if (first == 0 || peak > prediction->sides[side].top_logit) {
         prediction->sides[side].top_logit = peak;
         prediction->sides[side].top = first + top;
     }
-    if (truth >= first && truth < first + count)
-        prediction->sides[side].true_logit = logits[truth - first];
+    if (label >= first && label < first + count)
+        prediction->sides[side].label_logit = logits[label - first];
     row_kernels()->softmax(logits, count, 1, 0);
-    double own = peak - log((double)logits[top]), *all = &prediction->sides[side].log_sum;
-    *all = first == 0 ? own : log_add_exp(*all, own);
-    return exp(own - *all);
+    double slab_log_sum = peak - log((double)logits[top]);
+    double *log_sum = &prediction->sides[side].log_sum;
+    *log_sum = first == 0 ? slab_log_sum : log_add_exp(*log_sum, slab_log_sum);
+    return exp(slab_log_sum - *log_sum);
 }
 
 static void add_row(const void *context, size_t row)
@@ -85,13 +93,13 @@ static void add_row(const void *context, size_t row)
     const Scoring *scoring = context;
     const LogitsSlab *slab = scoring->slab;
     Prediction *prediction = &scoring->predictions[slab->sequence * slab->tokens + row];
-    const float *own = slab->models[MODEL].logits + row * slab->rows;
+    const float *original = slab->models[MODEL].logits + row * slab->rows;
     float gaps[LOGITS_SLAB];
-    memcpy(gaps, own, slab->rows * sizeof *gaps);
+    memcpy(gaps, original, slab->rows * sizeof *gaps);
     row_kernels()->add(gaps, slab->models[COPY].logits + row * slab->rows, -1, slab->rows);
     add_side(scoring, row, COPY, prediction);
     double share = add_side(scoring, row, MODEL, prediction);
-    prediction->gap += share * (row_kernels()->dot(own, gaps, slab->rows) - prediction->gap);
+    prediction->gap += share * (row_kernels()->dot(original, gaps, slab->rows) - prediction->gap);
 }
 
 static bool add_slab(void *context, const LogitsSlab *slab, GError **error)
@@ -112,7 +120,7 @@ static bool sum_up(const LogitsModel *models, const Prediction *predictions, siz
         squares += kld * kld;
         same += each->sides[MODEL].top == each->sides[COPY].top;
         for (int side = 0; side < SIDES; side++)
-            losses[side] += each->sides[side].log_sum - each->sides[side].true_logit;
+            losses[side] += each->sides[side].log_sum - each->sides[side].label_logit;
     }
     for (int side = 0; side < SIDES; side++)
         if (!isfinite(losses[side]))
@@ -167,6 +175,7 @@ static bool measure(KldBaseline *baseline, const Network *other, const Runtime *
            sum_up(models, predictions, count * scored, divergence, error);
 }
 
+/* The copy's tensors, as a model with the original's config.json or metadata. */
 static Model *with_settings_of(const Model *model, const Model *copy, GError **error)
 {
     g_autoptr(Model) whole = model_new_like(model, copy->path);
@@ -181,9 +190,13 @@ bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtim
     const Network *network = baseline->network;
     const Model *model = network->export->model;
     g_autoptr(Model) whole = NULL;
-    if (!copy->metadata && !copy->config)
-        copy = whole = with_settings_of(model, copy, error);
-    g_autoptr(Export) export = copy ? export_gguf(copy, error) : NULL;
+    if (!copy->metadata && !copy->config) {
+        whole = with_settings_of(model, copy, error);
+        if (!whole)
+            return false;
+        copy = whole;
+    }
+    g_autoptr(Export) export = export_gguf(copy, error);
     g_autoptr(Network) other = export ? network_new(export, error) : NULL;
     if (!other)
         return false;

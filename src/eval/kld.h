@@ -22,7 +22,7 @@ typedef struct {
     Activations *hidden; /* what its output layer multiplies; NULL until it has been run */
 } KldBaseline;
 
-/* Its sequences are the caller's to set. `export` is GGUF-side, and must outlive the result. */
+/* The caller sets the baseline's sequences. `export` is GGUF-side, and must outlive the result. */
 KldBaseline *kld_baseline_new(const Export *export, GError **error);
 void kld_baseline_free(KldBaseline *baseline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KldBaseline, kld_baseline_free)

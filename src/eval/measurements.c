@@ -4,15 +4,13 @@
 #include "encode/encoding.h"
 
 #include <math.h>
-#include <string.h>
 
-/* Raise it when sampling or a CachedMeasurement changes. A change of encoder is noticed without it.
- */
+/* Raise it when sampling or CachedMeasurement changes. A change of encoder is noticed anyway. */
 #define CACHE_VERSION "3"
 
-enum { MAX_CACHES = 50 };
+enum { MAX_CACHED = 50 };
 
-/* The cache is a run of these, for this machine alone. */
+/* A cache's entry is an array of these, for this machine alone. */
 typedef struct {
     uint32_t tensor;
     uint16_t slot;
@@ -22,8 +20,7 @@ typedef struct {
 
 struct Measurements {
     size_t tensor_count;
-    ErrorMeasurement
-        *slots[TYPE_SLOT_COUNT]; /* all zeros, and so no memory, until a figure is put */
+    ErrorMeasurement *slots[TYPE_SLOT_COUNT]; /* all zeros, and so no memory, until one is put */
     NmseEstimate *estimates[TYPE_SLOT_COUNT];
     NmseEstimate *weighted[TYPE_SLOT_COUNT]; /* all NULL without an importance matrix */
     char *cache;                             /* NULL for a model that has no files */
@@ -36,19 +33,19 @@ static char *measurements_path(const Encoder *encoder, const char *recipe)
     const Model *model = export->model;
     if (model->inputs->len == 0)
         return NULL;
-    g_autoptr(GChecksum) digest = cache_key_new(CACHE_VERSION);
-    g_checksum_update(digest, (const guchar *)recipe, -1);
-    cache_key_add_encoders(digest, &encoder->target);
-    cache_key_add_model(digest, model);
+    g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
+    cache_key_add_text(key, recipe);
+    cache_key_add_encoders(key, &encoder->target);
+    cache_key_add_model(key, model);
     if (encoder->imatrix)
-        cache_key_add_file(digest, encoder->imatrix->input);
+        cache_key_add_file(key, encoder->imatrix->input);
     /* The same files give other tensors when config.json changes or goes. */
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        g_checksum_update(digest, (const guchar *)tensor->name, -1);
-        g_checksum_update(digest, (const guchar *)&tensor->view->rows, sizeof tensor->view->rows);
+        cache_key_add_text(key, tensor->name);
+        cache_key_add(key, &tensor->view->rows, sizeof tensor->view->rows);
     }
-    return cache_path("figures", digest);
+    return cache_path("figures", key);
 }
 
 static bool is_sound(const Measurements *measurements, const CachedMeasurement *record)
@@ -75,21 +72,12 @@ bool measurements_restore(Measurements *measurements, GBytes *contents)
     return true;
 }
 
-static void load(Measurements *measurements)
-{
-    g_autoptr(GBytes) contents =
-        cache_load(measurements->cache,
-                   measurements->tensor_count * TYPE_SLOT_COUNT * sizeof(CachedMeasurement));
-    if (contents)
-        measurements_restore(measurements, contents);
-}
-
 static void save(const Measurements *measurements)
 {
     g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(CachedMeasurement));
     for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
         for (uint32_t tensor = 0; tensor < measurements->tensor_count; tensor++) {
-            /* Asked first, to leave untouched the pages that hold no figure. */
+            /* Asked first, to leave untouched the pages that hold no measurement. */
             if (measurements->estimates[slot][tensor].certainty < CERTAINTY_ESTIMATE)
                 continue;
             const ErrorMeasurement *measurement = &measurements->slots[slot][tensor];
@@ -100,7 +88,7 @@ static void save(const Measurements *measurements)
         }
     }
     cache_store(measurements->cache, records->data, records->len * sizeof(CachedMeasurement),
-                MAX_CACHES, NULL, NULL);
+                MAX_CACHED, NULL, NULL);
 }
 
 Measurements *measurements_open(const Encoder *encoder, const char *recipe)
@@ -122,8 +110,10 @@ Measurements *measurements_open(const Encoder *encoder, const char *recipe)
         measurements->weighted[slot] =
             g_memdup2(measurements->estimates[slot], export->tensor_count * sizeof(NmseEstimate));
     measurements->cache = measurements_path(encoder, recipe);
-    if (measurements->cache)
-        load(measurements);
+    size_t limit = export->tensor_count * TYPE_SLOT_COUNT * sizeof(CachedMeasurement);
+    g_autoptr(GBytes) cached = measurements->cache ? cache_load(measurements->cache, limit) : NULL;
+    if (cached)
+        measurements_restore(measurements, cached);
     return measurements;
 }
 
@@ -169,4 +159,28 @@ void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,
     }
     measurements->slots[slot][tensor] = *measurement;
     measurements->changed = true;
+}
+
+uint64_t error_sum_weights(const ErrorSum *sum)
+{
+    return sum->weights[CERTAINTY_UNKNOWN] + sum->weights[CERTAINTY_FAILED] +
+           sum->weights[CERTAINTY_ESTIMATE] + sum->weights[CERTAINTY_EXACT];
+}
+
+NmseEstimate error_sum_estimate(const ErrorSum *sum)
+{
+    if (sum->weights[CERTAINTY_FAILED] > 0)
+        return (NmseEstimate){0, CERTAINTY_FAILED};
+    double loss = 0;
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
+        const MeanError *known = &sum->lossy[slot];
+        if (known->weights == 0 && sum->unknown[slot] > 0)
+            return (NmseEstimate){0, CERTAINTY_UNKNOWN};
+        if (known->weights > 0)
+            loss += known->weighted_nmse + mean_error_nmse(known) * (double)sum->unknown[slot];
+    }
+    uint64_t weights = error_sum_weights(sum);
+    return (NmseEstimate){(float)(loss / (double)MAX(weights, 1)),
+                          sum->weights[CERTAINTY_EXACT] == weights ? CERTAINTY_EXACT
+                                                                   : CERTAINTY_ESTIMATE};
 }

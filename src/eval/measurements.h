@@ -1,4 +1,5 @@
-/* The error of each tensor in each type, as far as it is known, and its cache on disk. */
+/* The table of each tensor's error in each type, as far as it is known, with its cache on disk; and
+ * the error of a set of tensors, while only some of theirs are known. preview.h fills the table. */
 #pragma once
 
 #include "encode/encoder.h"
@@ -13,7 +14,7 @@ typedef struct {
     Certainty certainty;
 } ErrorMeasurement;
 
-/* A figure's NMSE alone, small enough that a whole model's add up at every key press. */
+/* A measurement's NMSE alone: small enough to add up a whole model's at every key press. */
 typedef struct {
     float nmse;
     Certainty certainty;
@@ -27,11 +28,11 @@ typedef struct {
 typedef struct Measurements Measurements;
 
 /* Starts from what an earlier run cached for the same files, importance matrix and encoders, and
- * the same `recipe`: text that stands for whatever else decides the figures. */
+ * the same `recipe`: text that stands for whatever else decides the errors. */
 Measurements *measurements_open(const Encoder *encoder, const char *recipe);
-/* Takes what a file of the cache holds: all of it or, if any is unsound, none. */
+/* Takes the contents of a cache's entry: all of them or, if any make no sense, none. */
 bool measurements_restore(Measurements *measurements, GBytes *contents);
-/* Updates the cache. Failing to is no error: the figures are then measured again. */
+/* Updates the cache. Failing to is no error: the tensors are then measured again. */
 void measurements_close(Measurements *measurements);
 
 const ErrorMeasurement *measurements_get(const Measurements *measurements, size_t tensor,
@@ -43,3 +44,29 @@ const NmseEstimate *const *measurements_estimates(const Measurements *measuremen
 const NmseEstimate *const *measurements_weighted_estimates(const Measurements *measurements);
 void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,
                       const ErrorMeasurement *measurement);
+
+/* The error of a set of tensors. All zeros is an empty one. */
+typedef struct {
+    MeanError lossy[TYPE_SLOT_COUNT];      /* of the tensors that are known to lose something */
+    uint64_t unknown[TYPE_SLOT_COUNT];     /* weights */
+    uint64_t weights[CERTAINTY_EXACT + 1]; /* by certainty */
+    size_t unknown_tensors;
+} ErrorSum;
+
+static inline void error_sum_add(ErrorSum *sum, NmseEstimate estimate, TypeSlot slot,
+                                 uint64_t weights)
+{
+    sum->weights[estimate.certainty] += weights;
+    if (estimate.certainty == CERTAINTY_UNKNOWN) {
+        sum->unknown[slot] += weights;
+        sum->unknown_tensors++;
+    } else if (estimate.certainty == CERTAINTY_ESTIMATE || estimate.nmse > 0) {
+        mean_error_add(&sum->lossy[slot], estimate.nmse, weights);
+    }
+}
+
+uint64_t error_sum_weights(const ErrorSum *sum);
+
+/* Tensors that are still unknown are taken to lose as much as the known ones of their type, so the
+ * sum is unknown until each type has one. It is exact only when all of them are. */
+NmseEstimate error_sum_estimate(const ErrorSum *sum);

@@ -1,20 +1,34 @@
 #include "eval/preview.h"
 
 #include "base/workers.h"
-#include "eval/download_budget.h"
 #include "hub/watch.h"
 #include "model/fetch.h"
 
 #include <string.h>
 #include <unistd.h>
 
-/* What has been handed to a worker, for a tensor in a type. */
+/* A cell is one tensor in one type. These flags say which of its tasks workers have been given. */
 enum { STARTED_HISTOGRAMS = 1, STARTED_ESTIMATE = 2, STARTED_EXACT = 4, HAS_FAILED = 8 };
 
 /* For a model on the hub, whose workers mostly wait. */
 enum { NETWORK_THREADS = 8, OUTAGE_SECONDS = 10 };
 
-/* An exact figure in the making. */
+/* What the preview may download of such a model: 1 / DOWNLOAD_SHARE of each tensor and of the
+ * whole, with a little more for small ones. */
+enum {
+    DOWNLOAD_SHARE = 16,
+    SPARE_TENSOR_BYTES = 192 << 10,
+    SPARE_MODEL_BYTES = 4 << 20,
+    MAX_TENSOR_BYTES = 16 << 20,
+    MAX_TENSOR_REQUESTS = 64
+};
+
+typedef struct {
+    uint64_t bytes;       /* left for the whole model */
+    InputTerms tensors[]; /* left for each */
+} DownloadBudget;
+
+/* An exact measurement that is under way. */
 typedef struct {
     uint64_t started, finished; /* slices */
     ErrorStats stats;
@@ -24,7 +38,7 @@ typedef struct {
     MeasureRequest request;
     unsigned kind; /* one of STARTED_... */
     uint64_t slice;
-    InputTerms given, left;
+    InputTerms given, left; /* of the download budget, before and after the task */
     ErrorMeasurement measurement;
     Histograms *histograms;
     GError *error;
@@ -37,7 +51,7 @@ struct Preview {
     pthread_t *threads;
     unsigned thread_count;
 
-    /* The owner's. */
+    /* Only the owner's thread uses these. */
     Measurements *measurements;
     GHashTable *failures, *histograms; /* by cell */
     char *outage;
@@ -50,12 +64,12 @@ struct Preview {
     pthread_cond_t has_work;
     bool paused, stopping;
     GArray *queues[PRIORITY_COUNT];
-    guint served[PRIORITY_COUNT];
-    uint8_t *started;       /* by cell */
-    GHashTable *passes;     /* by cell */
-    GArray *answers;        /* of PreviewTask */
-    DownloadBudget *budget; /* for a model on the hub; else NULL */
-    time_t resting_until;   /* after the network has failed */
+    guint served[PRIORITY_COUNT]; /* the requests of each queue that have no task left */
+    uint8_t *started;             /* by cell */
+    GHashTable *under_way;        /* of ExactProgress, by cell */
+    GArray *results;              /* of PreviewTask */
+    DownloadBudget *budget;       /* for a model on the hub; else NULL */
+    time_t resting_until;         /* after the network has failed */
 };
 
 static size_t cell_of(size_t tensor, TypeSlot slot)
@@ -68,29 +82,54 @@ static void *key_of(MeasureRequest request)
     return GSIZE_TO_POINTER(cell_of(request.tensor, request.slot));
 }
 
-/* Claims the next piece of a wish; false once none is left. */
+static DownloadBudget *download_budget_new(const Export *export)
+{
+    DownloadBudget *budget = g_malloc(sizeof *budget + export->tensor_count * sizeof(InputTerms));
+    budget->bytes = export->model->weight_bytes / DOWNLOAD_SHARE + SPARE_MODEL_BYTES;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        uint64_t share = view_stored_bytes(export->tensors[i].view) / DOWNLOAD_SHARE;
+        budget->tensors[i] =
+            (InputTerms){MIN(share + SPARE_TENSOR_BYTES, MAX_TENSOR_BYTES), MAX_TENSOR_REQUESTS};
+    }
+    return budget;
+}
+
+static void download_budget_spend(DownloadBudget *budget, const PreviewTask *task)
+{
+    InputTerms *tensor = &budget->tensors[task->request.tensor];
+    uint64_t bytes = task->given.bytes - task->left.bytes;
+    budget->bytes -= MIN(budget->bytes, bytes);
+    tensor->bytes -= MIN(tensor->bytes, bytes);
+    tensor->requests -= MIN(tensor->requests, task->given.requests - task->left.requests);
+}
+
+/* Claims the next task of a request; false once none is left. */
 static bool claim(Preview *preview, Priority priority, MeasureRequest request, PreviewTask *task)
 {
     const View *view = preview->export->tensors[request.tensor].view;
     bool exact = priority == PRIORITY_IN_VIEW_EXACT || priority == PRIORITY_PLAN_EXACT;
-    unsigned kind = priority == PRIORITY_HISTOGRAMS ? STARTED_HISTOGRAMS
-                    : !exact || preview->budget || sample_is_whole(preview->encoder, view)
-                        ? STARTED_ESTIMATE
-                        : STARTED_EXACT;
+    unsigned kind = STARTED_ESTIMATE;
+    if (priority == PRIORITY_HISTOGRAMS)
+        kind = STARTED_HISTOGRAMS;
+    else if (exact && !preview->budget && !sample_is_whole(preview->encoder, view))
+        kind = STARTED_EXACT;
     uint8_t *started = &preview->started[cell_of(request.tensor, request.slot)];
     if (*started & (kind | HAS_FAILED))
         return false;
     *task = (PreviewTask){.request = request, .kind = kind};
-    if (preview->budget)
-        task->given = task->left = download_budget_left(preview->budget, request.tensor);
+    if (preview->budget) {
+        task->given = preview->budget->tensors[request.tensor];
+        task->given.bytes = MIN(task->given.bytes, preview->budget->bytes);
+        task->left = task->given;
+    }
     if (kind == STARTED_EXACT) {
-        ExactProgress *pass = g_hash_table_lookup(preview->passes, key_of(request));
-        if (!pass) {
-            pass = g_new0(ExactProgress, 1);
-            g_hash_table_insert(preview->passes, key_of(request), pass);
+        ExactProgress *progress = g_hash_table_lookup(preview->under_way, key_of(request));
+        if (!progress) {
+            progress = g_new0(ExactProgress, 1);
+            g_hash_table_insert(preview->under_way, key_of(request), progress);
         }
-        task->slice = pass->started++;
-        if (pass->started < slice_count(view))
+        task->slice = progress->started++;
+        if (progress->started < slice_count(view))
             return true;
     }
     *started |= (uint8_t)kind;
@@ -130,41 +169,39 @@ static void perform(const Preview *preview, PreviewTask *task, Scratch *scratch)
     }
 }
 
-/* Finding where a tensor is damaged means reading all of it, so that is done for one type only. */
+/* Whether a task's failure stands for that type too. Finding where a tensor is corrupt means
+ * reading all of it, so that is done once for all types. */
 static bool fails(const PreviewTask *task, TypeSlot slot)
 {
     return slot == task->request.slot || status_is(task->error, STATUS_DAMAGED);
 }
 
-static void try_again_later(Preview *preview, const PreviewTask *task)
-{
-    preview->started[cell_of(task->request.tensor, task->request.slot)] &= (uint8_t)~task->kind;
-    memset(preview->served, 0, sizeof preview->served);
-    preview->resting_until = time(NULL) + OUTAGE_SECONDS;
-}
-
-static void answer(Preview *preview, PreviewTask *task)
+/* Under the lock: records a finished task, and passes any result on to the owner. */
+static void finish(Preview *preview, PreviewTask *task)
 {
     MeasureRequest request = task->request;
     bool outage = status_is(task->error, STATUS_NETWORK);
     if (preview->budget && !outage)
-        download_budget_spend(preview->budget, request.tensor, task->given, task->left);
+        download_budget_spend(preview->budget, task);
     if (outage) {
-        try_again_later(preview, task);
+        /* The task is given out again after a rest. */
+        preview->started[cell_of(request.tensor, request.slot)] &= (uint8_t)~task->kind;
+        memset(preview->served, 0, sizeof preview->served);
+        preview->resting_until = time(NULL) + OUTAGE_SECONDS;
     } else if (task->error) {
         for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
             if (fails(task, slot))
                 preview->started[cell_of(request.tensor, slot)] |= HAS_FAILED;
     } else if (task->kind == STARTED_EXACT) {
-        ExactProgress *pass = g_hash_table_lookup(preview->passes, key_of(request));
-        stats_merge(&pass->stats, &task->measurement.stats);
-        if (++pass->finished < slice_count(preview->export->tensors[request.tensor].view))
+        ExactProgress *progress = g_hash_table_lookup(preview->under_way, key_of(request));
+        stats_merge(&progress->stats, &task->measurement.stats);
+        if (++progress->finished < slice_count(preview->export->tensors[request.tensor].view))
             return;
-        task->measurement.stats = pass->stats;
-        g_hash_table_remove(preview->passes, key_of(request));
+        task->measurement.stats = progress->stats;
+        g_hash_table_remove(preview->under_way, key_of(request));
     }
-    g_array_append_val(preview->answers, *task);
-    if (preview->answers->len == 1)
+    g_array_append_val(preview->results, *task);
+    if (preview->results->len == 1)
         workers_wake(preview->wake_descriptor);
 }
 
@@ -191,7 +228,7 @@ static void *work(void *argument)
         perform(preview, &task, &scratch);
         input_set_budget(NULL);
         pthread_mutex_lock(&preview->lock);
-        answer(preview, &task);
+        finish(preview, &task);
     }
     pthread_mutex_unlock(&preview->lock);
     scratch_clear(&scratch);
@@ -217,10 +254,11 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
         .started = g_new0(uint8_t, export->tensor_count * TYPE_SLOT_COUNT),
-        .passes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-        .answers = g_array_new(FALSE, FALSE, sizeof(PreviewTask)),
+        .under_way = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .results = g_array_new(FALSE, FALSE, sizeof(PreviewTask)),
         .budget = encoder->remote_sampling ? download_budget_new(export) : NULL,
     };
+    /* What the cache had needs no task. */
     for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
         const NmseEstimate *estimates = preview_estimates(preview)[slot];
         if (slot != TYPE_SLOT_COPIED && !format_holds(export->format, type_get(slot)))
@@ -229,9 +267,10 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
             if (estimates[tensor].certainty == CERTAINTY_UNKNOWN)
                 continue;
             Certainty known = measurements_get(preview->measurements, tensor, slot)->certainty;
-            preview->started[cell_of(tensor, slot)] =
-                (known >= CERTAINTY_ESTIMATE ? STARTED_ESTIMATE : 0) |
-                (known == CERTAINTY_EXACT ? STARTED_EXACT : 0);
+            if (known >= CERTAINTY_ESTIMATE)
+                preview->started[cell_of(tensor, slot)] |= STARTED_ESTIMATE;
+            if (known == CERTAINTY_EXACT)
+                preview->started[cell_of(tensor, slot)] |= STARTED_EXACT;
         }
     }
     for (; preview->thread_count < threads; preview->thread_count++) {
@@ -262,8 +301,8 @@ void preview_free(Preview *preview)
         g_clear_pointer(&preview->queues[priority], g_array_unref);
     g_hash_table_unref(preview->failures);
     g_hash_table_unref(preview->histograms);
-    g_hash_table_unref(preview->passes);
-    g_array_unref(preview->answers);
+    g_hash_table_unref(preview->under_way);
+    g_array_unref(preview->results);
     encoder_free(preview->encoder);
     g_free(preview->budget);
     g_free(preview->outage);
@@ -314,7 +353,7 @@ static bool is_about_weights(const GError *error)
            status_is(error, STATUS_OUT_OF_RANGE);
 }
 
-static void take_answer(Preview *preview, PreviewTask *task)
+static void take_result(Preview *preview, PreviewTask *task)
 {
     MeasureRequest request = task->request;
     Certainty known =
@@ -346,12 +385,12 @@ static void take_answer(Preview *preview, PreviewTask *task)
 bool preview_collect(Preview *preview)
 {
     pthread_mutex_lock(&preview->lock);
-    g_autoptr(GArray) answers = preview->answers;
-    preview->answers = g_array_new(FALSE, FALSE, sizeof(PreviewTask));
+    g_autoptr(GArray) results = preview->results;
+    preview->results = g_array_new(FALSE, FALSE, sizeof(PreviewTask));
     pthread_mutex_unlock(&preview->lock);
-    for (guint i = 0; i < answers->len; i++)
-        take_answer(preview, &g_array_index(answers, PreviewTask, i));
-    return answers->len > 0;
+    for (guint i = 0; i < results->len; i++)
+        take_result(preview, &g_array_index(results, PreviewTask, i));
+    return results->len > 0;
 }
 
 const ErrorMeasurement *preview_measurement(const Preview *preview, size_t tensor, TypeSlot slot)

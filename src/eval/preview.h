@@ -1,13 +1,15 @@
-/* Measures errors in the background, with the encoders that write the file.
+/* Measures the weights' errors in the background, with the encoders that write the file.
  *
- * One thread owns a preview. It says what it wishes to know, in lanes of falling urgency, and
- * collects the answers when it is woken. Replacing a lane drops its stale wishes within a slice of
- * work; an exact figure that was half done goes on from there if it is wished for again. */
+ * One thread owns a preview. It puts its requests in queues, one for each priority, and collects
+ * the results when it is woken. An estimate comes from a sample of a tensor's rows, and an exact
+ * measurement from all its slices. Replacing a queue drops its requests within one slice of work;
+ * an exact measurement that was half done resumes if it is requested again. */
 #pragma once
 
 #include "encode/row_sample.h"
 #include "eval/measurements.h"
 
+/* The most urgent comes first. */
 typedef enum {
     PRIORITY_HISTOGRAMS,
     PRIORITY_IN_VIEW, /* estimates, like the next three */
@@ -20,7 +22,7 @@ typedef enum {
 } Priority;
 
 /* A new array of MeasureRequest, from a set of slots for each tensor. It strides through the model,
- * so that its first answers already stand for the whole. */
+ * so that its first results already stand for the whole. */
 GArray *measure_requests_spread(const TypeSlotSet *slots, size_t tensor_count);
 
 typedef struct Preview Preview;
@@ -31,8 +33,8 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
                      GError **error);
 void preview_free(Preview *preview);
 
-/* Replaces a lane with an array of MeasureRequest, or with nothing. The array is shared, so it must
- * not change afterwards. */
+/* Replaces a priority's queue with an array of MeasureRequest, or with nothing. The array is
+ * shared, so it must not change afterwards. */
 void preview_request(Preview *preview, Priority priority, GArray *requests);
 void preview_pause(Preview *preview, bool paused);
 
@@ -43,13 +45,14 @@ const ErrorMeasurement *preview_measurement(const Preview *preview, size_t tenso
 /* By slot, then by tensor. */
 const NmseEstimate *const *preview_estimates(const Preview *preview);
 const NmseEstimate *const *preview_weighted_estimates(const Preview *preview);
-/* Whether it began on a model on the hub. It then makes estimates only, from small samples. */
+/* Whether the model was on the hub when the preview began. It then makes estimates only, from small
+ * samples. */
 bool preview_is_remote(const Preview *preview);
-/* Why the network fails it just now, or NULL. It tries again by itself. */
+/* The network's latest failure while that lasts, or NULL. The preview tries again by itself. */
 const char *preview_outage(const Preview *preview);
 /* Whether some tensor has no estimate, because that would take too much downloading. */
 bool preview_has_gaps(const Preview *preview);
 
-/* Each is NULL where there is none, or none yet. */
+/* Why a tensor cannot be measured in a type, and its histograms; NULL where there is none yet. */
 const char *preview_failure(const Preview *preview, size_t tensor, TypeSlot slot);
 const Histograms *preview_histograms(const Preview *preview, size_t tensor, TypeSlot slot);

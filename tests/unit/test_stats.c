@@ -1,4 +1,4 @@
-#include "eval/error_sum.h"
+#include "eval/measurements.h"
 
 #include <float.h>
 #include <math.h>

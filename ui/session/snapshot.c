@@ -1,7 +1,5 @@
 #include "session/snapshot.h"
 
-#include "eval/error_sum.h"
-
 #include <math.h>
 
 static ShortText method_of(const Layout *layout)

@@ -2,7 +2,7 @@
  * It knows nothing of the terminal. */
 #pragma once
 
-#include "eval/error_sum.h"
+#include "eval/measurements.h"
 #include "plan/select/budget.h"
 #include "plan/tensor_tree.h"
 #include "session/cost_task.h"

@@ -28,7 +28,7 @@ typedef struct {
 struct ChatFormat {
     const GgufMetadata *metadata;
     json_t *special_tokens; /* bos_token and the like; NULL until a template is opened */
-    ChatTemplate usual, tool_use;
+    ChatTemplate standard, tool_use;
 };
 
 ChatFormat *chat_format_new(const GgufMetadata *metadata)
@@ -43,7 +43,7 @@ void chat_format_free(ChatFormat *format)
     if (!format)
         return;
     json_decref(format->special_tokens);
-    jinja_free(format->usual.jinja);
+    jinja_free(format->standard.jinja);
     jinja_free(format->tool_use.jinja);
     g_free(format);
 }
@@ -213,7 +213,7 @@ bool chat_format_write(ChatFormat *format, const Example *example, GString *text
         return true;
     }
     bool for_tools = example->tools && gguf_find(format->metadata, TOOL_USE_KEY);
-    ChatTemplate *template = for_tools ? &format->tool_use : &format->usual;
+    ChatTemplate *template = for_tools ? &format->tool_use : &format->standard;
     if (!template->jinja &&
         !open_template(format, template, for_tools ? TOOL_USE_KEY : DEFAULT_KEY, error))
         return false;

@@ -1,5 +1,4 @@
-/* Writes a chat as a model reads it: through its chat template, or as plain lines if it has none.
- */
+/* Writes a chat as a model reads it: through its chat template, or else as plain lines. */
 #pragma once
 
 #include "calib/data/example.h"
@@ -7,7 +6,7 @@
 
 typedef struct ChatFormat ChatFormat;
 
-/* It borrows a GGUF's metadata, and looks at the template only when a chat needs it. */
+/* Borrows a GGUF's metadata, and parses the template only when a chat needs it. */
 ChatFormat *chat_format_new(const GgufMetadata *metadata);
 void chat_format_free(ChatFormat *format);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ChatFormat, chat_format_free)

@@ -1,15 +1,25 @@
+/* The path from a user's data to tokens:
+ *
+ *     data_file      the start of a file, as UTF-8
+ *     records        JSON and CSV, split into records
+ *     example        a record's text, or its chat (see messages.h)
+ *     chat_format    a chat, through the model's template
+ *     corpus_text    all of those joined, for one file
+ *     corpus         tokens, cut into sequences
+ *
+ * Only as much of a file is read as gives the tokens that are wanted. */
 #include "calib/data/corpus.h"
 
+#include "base/cache.h"
 #include "base/embedded.h"
 #include "base/input_limits.h"
 #include "calib/data/corpus_text.h"
-#include "calib/data/data_folder.h"
 #include "nn/tokenizer/tokenizer.h"
 
 #include <string.h>
 
 enum {
-    USUAL_TOKEN_BYTES = 5,
+    BYTES_PER_TOKEN = 5, /* a first guess at how much of a file to read */
     /* The last tokens before a cut may not be those of the whole text. */
     UNSURE_TOKENS = 256
 };
@@ -17,7 +27,7 @@ enum {
 /* A file, and the tokens of as much of it as has been read. */
 typedef struct {
     const char *path; /* NULL for the built-in text */
-    size_t bytes;
+    size_t bytes;     /* that have been read */
     bool whole;
     CorpusText text;
     GArray *ids;
@@ -29,8 +39,8 @@ typedef struct {
     ChatFormat *format;
     bool is_folder;
     GPtrArray *warnings;
-    GArray *ids; /* of all the sequences */
-    size_t wanted;
+    GArray *ids;   /* of all the sequences */
+    size_t wanted; /* tokens */
 } CorpusReader;
 
 static void corpus_file_clear(void *pointer)
@@ -84,7 +94,7 @@ static bool encode_start(const CorpusReader *reader, CorpusFile *file, size_t wa
                                "sequences of %d tokens; lower --samples",
                                file->path, text_bytes(LIMIT_CORPUS_BYTES).text,
                                file->ids->len / CORPUS_LENGTH, CORPUS_LENGTH);
-        file->bytes = MIN(MAX(2 * file->bytes, wanted * USUAL_TOKEN_BYTES), LIMIT_CORPUS_BYTES);
+        file->bytes = MIN(MAX(2 * file->bytes, wanted * BYTES_PER_TOKEN), LIMIT_CORPUS_BYTES);
         corpus_text_clear(&file->text);
         if (!file->path)
             read_built_in_start(file);
@@ -173,7 +183,7 @@ static bool encode_data(CorpusReader *reader, const char *path, GError **error)
     return true;
 }
 
-Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
+Sequences *corpus_read_some(const Export *export, const char *path, size_t max_count,
                             GPtrArray *warnings, GError **error)
 {
     g_autoptr(Tokenizer) tokenizer = tokenizer_new(export, warnings, error);
@@ -187,7 +197,7 @@ Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
                            .format = format,
                            .warnings = warnings,
                            .ids = ids,
-                           .wanted = MIN(most, LIMIT_CORPUS_BYTES) * CORPUS_LENGTH};
+                           .wanted = MIN(max_count, LIMIT_CORPUS_BYTES) * CORPUS_LENGTH};
     if (!encode_data(&reader, path, error))
         return NULL;
     if (ids->len < CORPUS_LENGTH) {
@@ -202,28 +212,28 @@ Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
     return sequences;
 }
 
-Sequences *corpus_read(const Export *export, const char *path, size_t most, GPtrArray *warnings,
-                       GError **error)
+Sequences *corpus_read(const Export *export, const char *path, size_t max_count,
+                       GPtrArray *warnings, GError **error)
 {
-    Sequences *sequences = corpus_read_some(export, path, most, warnings, error);
-    if (sequences && sequences->count < most)
+    Sequences *sequences = corpus_read_some(export, path, max_count, warnings, error);
+    if (sequences && sequences->count < max_count)
         warnings_add(warnings, "short-calibration",
                      "%s: has only %zu sequence%s of %d tokens, not %zu; give a longer text, or "
                      "lower --samples",
                      path ? path : CORPUS_DEFAULT_NAME, sequences->count,
-                     text_plural(sequences->count), CORPUS_LENGTH, most);
+                     text_plural(sequences->count), CORPUS_LENGTH, max_count);
     return sequences;
 }
 
-bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t most,
+bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t max_count,
                        GError **error)
 {
     g_autoptr(GPtrArray) told_by_calibration = warnings_new();
     g_autoptr(Sequences) sequences =
-        corpus_read_some(export, path, most, told_by_calibration, error);
+        corpus_read_some(export, path, max_count, told_by_calibration, error);
     if (!sequences)
         return false;
-    g_checksum_update(key, (const guchar *)sequences->tokens,
-                      (gssize)(sequences->count * sequences->length * sizeof *sequences->tokens));
+    cache_key_add(key, sequences->tokens,
+                  sequences->count * sequences->length * sizeof *sequences->tokens);
     return true;
 }

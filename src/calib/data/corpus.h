@@ -16,18 +16,18 @@ static inline const char *corpus_path(const char *value)
     return g_strcmp0(value, CORPUS_BUILT_IN) == 0 ? NULL : value;
 }
 
-/* Up to `most` sequences of CORPUS_LENGTH tokens, by the vocabulary and the chat template of a
+/* Up to `max_count` sequences of CORPUS_LENGTH tokens, by the vocabulary and the chat template of a
  * GGUF-side export: the first consecutive ones of a file or a pipe, as llama-imatrix takes them;
  * those of a folder's files in turn; or those of the text under data/ if `path` is NULL. See
  * docs/calibration-data.md. A text that holds fewer adds a warning; one that holds none is
  * refused. */
-Sequences *corpus_read(const Export *export, const char *path, size_t most, GPtrArray *warnings,
-                       GError **error);
+Sequences *corpus_read(const Export *export, const char *path, size_t max_count,
+                       GPtrArray *warnings, GError **error);
 /* Likewise, where fewer are no cause for a warning. */
-Sequences *corpus_read_some(const Export *export, const char *path, size_t most,
+Sequences *corpus_read_some(const Export *export, const char *path, size_t max_count,
                             GPtrArray *warnings, GError **error);
 
 /* Adds the tokens of those sequences to a key. They stand for the data, the tokenizer and the chat
  * template at once, whatever the data's name or age. */
-bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t most,
+bool corpus_add_to_key(GChecksum *key, const Export *export, const char *path, size_t max_count,
                        GError **error);

@@ -129,12 +129,12 @@ static CsvCursor find_header(const DataFile *file)
     return best;
 }
 
-/* How many of the rows after the header are as wide as it, up to `most`. The cursor stays at
+/* How many of the rows after the header are as wide as it, up to `max_rows`. The cursor stays at
  * ROW_READ if it stopped at one that is not, or at the last. */
-static size_t count_even_rows(CsvCursor *cursor, size_t width, size_t most)
+static size_t count_even_rows(CsvCursor *cursor, size_t width, size_t max_rows)
 {
     size_t rows = 0;
-    while (rows < most) {
+    while (rows < max_rows) {
         g_autoptr(GPtrArray) row = read_row(cursor);
         if (!row || (row->len != width && used_width(row) > 0))
             break;

@@ -1,4 +1,4 @@
-/* The start of a file or a pipe of calibration data, as text. */
+/* Files of calibration data: the start of a file or a pipe as text, and the files of a folder. */
 #pragma once
 
 #include "base/status.h"
@@ -26,3 +26,7 @@ bool data_file_is_named(const DataFile *file, const char *extensions);
 
 /* The line on which a byte of the text lies. */
 size_t data_file_line(const DataFile *file, size_t offset);
+
+/* A new array of the paths of the files at any depth, in natural order of their names. It leaves
+ * out what is hidden and what only describes a data set, and refuses a folder with nothing else. */
+GPtrArray *data_folder_list(const char *folder, GError **error);

@@ -1,4 +1,5 @@
-/* Calibration text that the model writes itself, from a fixed seed, and its cache. */
+/* Calibration text that the model generates itself, as in LLM-QAT (Liu et al. 2023): each sequence
+ * starts with a random token, and the rest is sampled. The seed is fixed, and the text cached. */
 #pragma once
 
 #include "nn/network.h"
@@ -8,7 +9,8 @@
 Sequences *generated_text(const Network *network, size_t count, const Runtime *runtime,
                           GPtrArray *warnings, GError **error);
 
+/* Whether this machine has the memory to generate so many sequences. */
 bool generated_text_fits(const Network *network, size_t count);
 
-/* Fills the sequences with what a file of the cache holds, if that is sound. */
-bool generated_text_restore(Sequences *sequences, GBytes *cached, size_t vocabulary);
+/* Fills the sequences with the contents of a cache's entry, unless those make no sense. */
+bool generated_text_restore(Sequences *sequences, GBytes *cached, size_t n_vocab);

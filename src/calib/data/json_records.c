@@ -1,3 +1,5 @@
+/* Records in JSON: one on each line, the items of an array, or those of the arrays in a wrapping
+ * object. The text is scanned a record at a time, so the start of a large file is enough. */
 #include "base/json_scan.h"
 #include "calib/data/example.h"
 #include "calib/data/messages.h"
@@ -43,12 +45,17 @@ static size_t next_offset(JsonScan *scan)
     return scan->position;
 }
 
+static void emit(JsonReader *reader, const json_t *record, size_t offset)
+{
+    reader->refused = !reader->sink(reader->context, record, offset, reader->error);
+}
+
 static void read_record(JsonReader *reader)
 {
     size_t offset = next_offset(&reader->scan);
     g_autoptr(json_t) record = next_value(&reader->scan, reader->scan.size);
     if (record)
-        reader->refused = !reader->sink(reader->context, record, offset, reader->error);
+        emit(reader, record, offset);
 }
 
 static void read_array(JsonReader *reader)
@@ -72,13 +79,13 @@ static json_t *peek_item(JsonScan ahead)
 /* Strings under another key are more likely tags, or one column of several. */
 static bool lists_records(const JsonScan *scan, const char *key)
 {
-    static const char *const default_keys[] = {"text",    "texts",    "data",    "documents",
-                                               "samples", "train",    "prompts", "records",
-                                               "rows",    "examples", NULL};
+    static const char *const common_keys[] = {"text",    "texts",    "data",    "documents",
+                                              "samples", "train",    "prompts", "records",
+                                              "rows",    "examples", NULL};
     g_autoptr(json_t) item = peek_item(*scan);
     if (!item || messages_is_message(item))
         return false;
-    return g_strv_contains(default_keys, key) || example_has_layout(item);
+    return g_strv_contains(common_keys, key) || example_has_layout(item);
 }
 
 /* Reads the lists of records among an object's members, and says whether there were any. */
@@ -99,8 +106,7 @@ static bool read_wrapper(JsonReader *reader)
 }
 
 /* Row `row` of a table that is stored by columns, each a list or, as pandas writes it, an object
- * keyed by the rows' labels. A new object; NULL past the last row, or if `table` is no such thing.
- */
+ * keyed by the rows' labels. NULL past the last row, or if `table` is no such thing. */
 static json_t *row_of_columns(const json_t *table, size_t row, const char *label)
 {
     g_autoptr(json_t) record = json_object();
@@ -126,10 +132,10 @@ static void read_columns(JsonReader *reader)
         g_autoptr(json_t) record = row_of_columns(table, rows, json_object_iter_key(label));
         if (!record)
             break;
-        reader->refused = !reader->sink(reader->context, record, offset, reader->error);
+        emit(reader, record, offset);
     }
     if (table && rows == 0)
-        reader->refused = !reader->sink(reader->context, table, offset, reader->error);
+        emit(reader, table, offset);
 }
 
 static void read_object(JsonReader *reader)
@@ -137,7 +143,7 @@ static void read_object(JsonReader *reader)
     JsonScan start = reader->scan;
     g_autoptr(json_t) record = next_value(&reader->scan, LARGE_OBJECT_BYTES);
     if (example_has_layout(record)) {
-        reader->refused = !reader->sink(reader->context, record, start.position, reader->error);
+        emit(reader, record, start.position);
         return;
     }
     bool is_large = reader->scan.position - start.position >= LARGE_OBJECT_BYTES - CUT_MARGIN_BYTES;

@@ -17,7 +17,7 @@ bool messages_is_from_assistant(const json_t *turn);
 
 /* Appends a turn to a list of messages. An empty value adds nothing. */
 bool messages_add(json_t *messages, const json_t *turn, GError **error);
-/* Gives a message the reasoning that `source` has under any of the usual keys. */
+/* Gives a message the reasoning that `source` has under any of the common keys. */
 void messages_copy_reasoning(json_t *message, const json_t *source);
 bool messages_say_nothing(const json_t *messages);
 

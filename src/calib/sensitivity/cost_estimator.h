@@ -1,26 +1,30 @@
-/* Turns curvature into costs: encodes each sample in every type that its tensor could have. */
+/* Step 2 of sensitivity.h: encodes the rows that fisher.h sampled in every type that their tensor
+ * could have, and weighs the squared errors by their curvature. */
 #pragma once
 
-#include "calib/sensitivity/fisher.h"
+#include "calib/calibration.h"
 #include "encode/encoder.h"
 #include "encode/type_slot.h"
 
-typedef struct CostEstimator CostEstimator;
+/* All zeros is an empty one. */
+typedef struct {
+    /* [TYPE_SLOT_COUNT, tensors]: 0 where a type loses nothing, and NAN where it cannot hold the
+     * tensor. */
+    float *costs;
+    /* A copy of the export whose tensors have the importance that the same pass measured, and an
+     * encoder for it. The costs are those of this encoder. */
+    Export export;
+    Encoder *encoder;
+} CostEstimate;
 
-/* Reads every weight, and refuses any that is not finite. The arguments must outlive the result. */
-CostEstimator *cost_estimator_new(const Export *export, const FormatTarget *target,
-                                  const Runtime *runtime, GError **error);
-void cost_estimator_free(CostEstimator *estimator);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(CostEstimator, cost_estimator_free)
+/* `export` is of the calibration's model in any format, and must outlive the estimate. It reads
+ * every weight, and refuses any that is not finite. */
+bool cost_estimate(CostEstimate *estimate, const Calibration *calibration, const Export *export,
+                   const FormatTarget *target, GError **error);
+void cost_estimate_clear(CostEstimate *estimate);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CostEstimate, cost_estimate_clear)
 
-/* A FisherSink, for samples of the same model in any export. */
-bool cost_estimator_add(void *estimator, const FisherDiagonal *samples, size_t count,
-                        GError **error);
-
-/* Last: a tensor that never ran gets the blocks' mean cost for its relative error. */
-bool cost_estimator_finish(CostEstimator *estimator, GError **error);
-
-/* For each slot in turn, a cost for each tensor; NAN where the type cannot hold it. */
-const float *cost_estimator_costs(const CostEstimator *estimator);
-/* It rounds with the importance that the samples brought. */
-Encoder *cost_estimator_encoder(const CostEstimator *estimator);
+static inline float *cost_estimate_at(const CostEstimate *estimate, size_t tensor, TypeSlot slot)
+{
+    return &estimate->costs[slot * estimate->export.tensor_count + tensor];
+}

@@ -10,48 +10,49 @@
 #include <string.h>
 
 /* A block's matrix gives one row in so many, within limits. The vocabulary's rows differ more. */
-enum { ROWS_APART = 8, FEWEST_ROWS = 64, MAX_ROWS = 256, VOCABULARY_ROWS = 1024 };
+enum { ROW_STRIDE = 8, MIN_ROWS = 64, MAX_ROWS = 256, VOCABULARY_ROWS = 1024 };
 /* A stack's rows are shared among its experts. */
-enum { STACK_ROWS = 512, FEWEST_EXPERT_ROWS = 4 };
+enum { STACK_ROWS = 512, MIN_EXPERT_ROWS = 4 };
 /* The part of a sample that is spread evenly, since shares are only a guess. */
 #define EVEN_PART 0.3
 
-/* Systematic sampling: each row's chance is added up, and one is taken whenever the sum passes a
- * whole number. */
-static void pick_rows(FisherDiagonal *sample, size_t rows, const double *shares, size_t most)
+/* Systematic sampling: each row's probability is added up, and one is taken whenever the sum passes
+ * a whole number. */
+static void pick_rows(FisherDiagonal *sample, size_t rows, const double *shares, size_t max_rows)
 {
-    double total = 0, owed = 0.5;
+    double total = 0, cumulative = 0.5;
     for (size_t i = 0; shares && i < rows; i++)
         total += shares[i];
     bool even = !shares || !isnormal(total);
-    for (size_t i = 0; i < rows && sample->count < most; i++) {
+    for (size_t i = 0; i < rows && sample->count < max_rows; i++) {
         double share = even ? 1 / (double)rows
                             : EVEN_PART / (double)rows + (1 - EVEN_PART) * shares[i] / total;
-        double chance = rows <= most ? 1 : fmin(share * (double)most, 1);
-        owed += chance;
-        if (owed < 1)
+        double probability = rows <= max_rows ? 1 : fmin(share * (double)max_rows, 1);
+        cumulative += probability;
+        if (cumulative < 1)
             continue;
-        owed -= 1;
+        cumulative -= 1;
         sample->rows[sample->count] = i;
-        sample->stands_for[sample->count++] = (float)(1 / chance);
+        sample->multiplicity[sample->count++] = (float)(1 / probability);
     }
 }
 
-/* Its weights are left to fill. */
+/* Picks the rows, and leaves their weights for the caller to fill in. */
 static void start_sample(FisherDiagonal *sample, size_t columns, size_t rows, const double *shares,
-                         size_t most)
+                         size_t max_rows)
 {
-    *sample = (FisherDiagonal){
-        .columns = columns, .rows = g_new(uint64_t, most), .stands_for = g_new(float, most)};
-    pick_rows(sample, rows, shares, most);
+    *sample = (FisherDiagonal){.columns = columns,
+                               .rows = g_new(uint64_t, max_rows),
+                               .multiplicity = g_new(float, max_rows)};
+    pick_rows(sample, rows, shares, max_rows);
     sample->weights = g_new(float, sample->count *columns);
-    sample->prices = g_new0(float, sample->count *columns);
+    sample->curvature = g_new0(float, sample->count *columns);
 }
 
-bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t most,
+bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t max_rows,
                    GError **error)
 {
-    start_sample(sample, view->columns, view->rows, shares, most);
+    start_sample(sample, view->columns, view->rows, shares, max_rows);
     for (size_t i = 0; i < sample->count; i++)
         if (!view_read(view, sample->rows[i], 1, sample->weights + i * view->columns, error))
             return false;
@@ -61,15 +62,15 @@ bool fisher_sample(FisherDiagonal *sample, const View *view, const double *share
 void fisher_clear(FisherDiagonal *sample)
 {
     g_free(sample->rows);
-    g_free(sample->stands_for);
+    g_free(sample->multiplicity);
     g_free(sample->weights);
-    g_free(sample->prices);
+    g_free(sample->curvature);
     g_free(sample->importance);
     *sample = (FisherDiagonal){0};
 }
 
-/* The samples of one node: one, or one for each expert. Until they are handed over, their prices
- * are sums of squared gradients, and their importances sums of squared inputs. */
+/* The samples of one node: one, or one for each expert. Until they are flushed, `curvature`
+ * holds sums of squared gradients, and `importance` sums of squared inputs. */
 typedef struct {
     FisherDiagonal *samples;
     uint64_t *tokens; /* that each has seen */
@@ -102,12 +103,13 @@ typedef struct {
     GHashTable *by_node; /* NodeSamples; the output layer's are under NULL */
 
     /* What the threads are adding to a stack's samples. */
-    const OutputGradients *seen;
+    const OutputGradients *observed;
     NodeSamples *stack;
 } FisherPass;
 
-/* Gives the sink the samples of some nodes, and forgets them. */
-static bool hand_over(const FisherPass *pass, Node *const *nodes, size_t node_count, GError **error)
+/* Turns the sums of some nodes' samples into means, gives them to the sink, and frees them. */
+static bool flush_samples(const FisherPass *pass, Node *const *nodes, size_t node_count,
+                          GError **error)
 {
     const Sequences *sequences = pass->sequences;
     float scored = (float)(sequences->count * (sequences->length - pass->unscored));
@@ -117,8 +119,8 @@ static bool hand_over(const FisherPass *pass, Node *const *nodes, size_t node_co
         for (size_t k = 0; node && k < node->count; k++) {
             FisherDiagonal *sample = &node->samples[k];
             for (size_t row = 0; row < sample->count; row++)
-                row_kernels()->scale(sample->prices + row * sample->columns, sample->columns,
-                                     sample->stands_for[row] / (2 * scored));
+                row_kernels()->scale(sample->curvature + row * sample->columns, sample->columns,
+                                     sample->multiplicity[row] / (2 * scored));
             float tokens = (float)node->tokens[k];
             for (size_t i = 0; sample->importance && i < sample->columns; i++)
                 sample->importance[i] = tokens > 0 ? sample->importance[i] / tokens : 1;
@@ -133,7 +135,7 @@ static bool hand_over(const FisherPass *pass, Node *const *nodes, size_t node_co
 
 static bool block_done(void *context, const Block *block, GError **error)
 {
-    return hand_over(context, block->graph->nodes, block->graph->node_count, error);
+    return flush_samples(context, block->graph->nodes, block->graph->node_count, error);
 }
 
 /* result = Aᵀ X.  A: [tokens, rows], X: [tokens, columns] */
@@ -152,16 +154,18 @@ static bool sum_over_tokens(const FisherPass *pass, const float *a, size_t rows,
     return matmul(pass->runtime, &product, error);
 }
 
-/* A few rows can carry much of a matrix's cost. The first sequence tells which. */
+/* A few rows can carry much of a matrix's cost, so row i is picked in proportion to
+ * |W_i|² * sum over the first sequence's tokens of |x|² dy_i². */
 static void sample_matrix(const FisherPass *pass, FisherDiagonal *sample,
-                          const OutputGradients *seen)
+                          const OutputGradients *observed)
 {
     const RowKernels *kernels = row_kernels();
-    const Weights *matrix = block_weights(seen->block, seen->node);
+    const Weights *matrix = block_weights(observed->block, observed->node);
     size_t rows = matrix->rows, columns = matrix->columns;
     g_autofree double *shares = g_new0(double, rows);
     for (size_t token = 0; token < pass->sequences->length; token++) {
-        const float *x = seen->inputs + token * columns, *dy = seen->gradients + token * rows;
+        const float *x = observed->inputs + token * columns,
+                    *dy = observed->gradients + token * rows;
         double energy = kernels->dot(x, x, columns);
         for (size_t i = 0; i < rows; i++)
             shares[i] += energy * dy[i] * dy[i];
@@ -170,7 +174,7 @@ static void sample_matrix(const FisherPass *pass, FisherDiagonal *sample,
         const float *row = matrix->values + i * columns;
         shares[i] *= kernels->dot(row, row, columns);
     }
-    start_sample(sample, columns, rows, shares, CLAMP(rows / ROWS_APART, FEWEST_ROWS, MAX_ROWS));
+    start_sample(sample, columns, rows, shares, CLAMP(rows / ROW_STRIDE, MIN_ROWS, MAX_ROWS));
     sample->tensor = matrix->tensor;
     sample->importance = g_new0(float, columns);
     for (size_t i = 0; i < sample->count; i++)
@@ -178,78 +182,80 @@ static void sample_matrix(const FisherPass *pass, FisherDiagonal *sample,
                columns * sizeof(float));
 }
 
-static bool add_matrix(const FisherPass *pass, NodeSamples *node, const OutputGradients *seen,
+/* For each sequence, dW = dYᵀ X on the sampled rows, and curvature += dW². */
+static bool add_matrix(const FisherPass *pass, NodeSamples *node, const OutputGradients *observed,
                        GError **error)
 {
     FisherDiagonal *sample = node->samples;
     if (!sample->tensor)
-        sample_matrix(pass, sample, seen);
+        sample_matrix(pass, sample, observed);
     size_t length = pass->sequences->length, count = sample->count, columns = sample->columns;
     g_autofree float *dy = g_new(float, length *count);
     g_autofree float *dw = g_new(float, count *columns);
-    for (size_t start = 0; start < seen->rows; start += length) {
-        const float *x = seen->inputs + start * columns;
+    for (size_t start = 0; start < observed->rows; start += length) {
+        const float *x = observed->inputs + start * columns;
         for (size_t token = 0; token < length; token++) {
-            const float *row = seen->gradients + (start + token) * seen->node->width;
+            const float *row = observed->gradients + (start + token) * observed->node->width;
             for (size_t i = 0; i < count; i++)
                 dy[token * count + i] = row[sample->rows[i]];
             row_kernels()->add_squares(sample->importance, x + token * columns, columns);
         }
         if (!sum_over_tokens(pass, dy, count, x, columns, length, dw, false, error))
             return false;
-        row_kernels()->add_squares(sample->prices, dw, count * columns);
+        row_kernels()->add_squares(sample->curvature, dw, count * columns);
     }
-    *node->tokens += seen->rows;
+    *node->tokens += observed->rows;
     return true;
 }
 
 static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUSED, GError **error)
 {
     const FisherPass *pass = context;
-    const OutputGradients *seen = pass->seen;
-    const Weights *stack = block_weights(seen->block, seen->node);
+    const OutputGradients *observed = pass->observed;
+    const Weights *stack = block_weights(observed->block, observed->node);
     FisherDiagonal *sample = &pass->stack->samples[expert];
     size_t columns = stack->columns;
     if (!sample->tensor) {
         g_autofree View *view = view_new_expert(stack->view, expert);
         if (!fisher_sample(sample, view, NULL,
-                           MAX(STACK_ROWS / pass->stack->count, FEWEST_EXPERT_ROWS), error))
+                           MAX(STACK_ROWS / pass->stack->count, MIN_EXPERT_ROWS), error))
             return false;
         sample->tensor = stack->tensor;
         sample->expert = expert;
         sample->importance = g_new0(float, columns);
     }
 
-    const uint64_t *starts = seen->routing->starts;
+    const uint64_t *starts = observed->routing->starts;
     g_autofree float *dw = g_new(float, sample->count *columns);
     for (size_t row = starts[expert]; row < starts[expert + 1];) {
         memset(dw, 0, sample->count * columns * sizeof *dw);
-        for (size_t end = routing_run_end(seen->routing, expert, row); row < end; row++) {
-            const float *x = seen->inputs + row * columns;
+        for (size_t end = routing_run_end(observed->routing, expert, row); row < end; row++) {
+            const float *x = observed->inputs + row * columns;
             for (size_t i = 0; i < sample->count; i++)
                 row_kernels()->add(dw + i * columns, x,
-                                   seen->gradients[row * stack->rows + sample->rows[i]], columns);
+                                   observed->gradients[row * stack->rows + sample->rows[i]],
+                                   columns);
             row_kernels()->add_squares(sample->importance, x, columns);
         }
-        row_kernels()->add_squares(sample->prices, dw, sample->count * columns);
+        row_kernels()->add_squares(sample->curvature, dw, sample->count * columns);
     }
     pass->stack->tokens[expert] += starts[expert + 1] - starts[expert];
     return true;
 }
 
-static bool see_linear(void *context, const OutputGradients *seen, GError **error)
+static bool observe_linear(void *context, const OutputGradients *observed, GError **error)
 {
     FisherPass *pass = context;
-    if (seen->group->kind == GROUP_ROUTER)
+    if (observed->group->kind == GROUP_ROUTER)
         return true;
-    NodeSamples *node = g_hash_table_lookup(pass->by_node, seen->node);
+    NodeSamples *node = g_hash_table_lookup(pass->by_node, observed->node);
     if (!node) {
-        node = node_samples_new(seen->group->n_matrix);
-        g_hash_table_insert(pass->by_node, (void *)seen->node, node);
+        node = node_samples_new(observed->group->n_matrix);
+        g_hash_table_insert(pass->by_node, (void *)observed->node, node);
     }
-    if (!seen->routing)
-        return add_matrix(pass, node, seen, error);
-    pass->seen = seen;
+    if (!observed->routing)
+        return add_matrix(pass, node, observed, error);
+    pass->observed = observed;
     pass->stack = node;
     return runtime_spread(pass->runtime, node->count, add_expert, pass, error);
 }
@@ -259,55 +265,58 @@ static FisherDiagonal *sample_of(const FisherPass *pass, const Node *node)
     return ((NodeSamples *)g_hash_table_lookup(pass->by_node, node))->samples;
 }
 
-/* How many of a sample's rows come before that one. */
+/* How many of a sample's rows come before `row`. */
 static size_t rank_of(const FisherDiagonal *sample, uint64_t row)
 {
     return search_count_below(sample->rows, sample->count, row);
 }
 
 /* For the output layer the mean over all labels is known: a logit's curvature is p (1 - p). */
-static bool see_output(void *context, const LogitsSlab *slab, const float *slopes, GError **error)
+static bool observe_output(void *context, const LogitsSlab *slab, const float *slopes,
+                           GError **error)
 {
     const FisherPass *pass = context;
     FisherDiagonal *sample = sample_of(pass, NULL);
     size_t first = rank_of(sample, slab->first_row), columns = sample->columns;
     size_t count = rank_of(sample, slab->first_row + slab->rows) - first;
     const float *hidden = slab->models[0].hidden, *p = slab->models[0].logits;
-    g_autofree float *curvatures = g_new(float, slab->tokens *count);
+    g_autofree float *logit_curvature = g_new(float, slab->tokens *count);
     g_autofree float *squares = g_new(float, slab->tokens *columns);
     row_kernels()->multiply(hidden, hidden, slab->tokens * columns, squares);
     for (size_t token = 0; token < slab->tokens; token++) {
         for (size_t i = 0; i < count; i++) {
             size_t at = token * slab->rows + sample->rows[first + i] - slab->first_row;
             float slope = slopes ? slopes[at] : 1;
-            curvatures[token * count + i] = p[at] * fmaxf(1 - p[at], 0) * slope * slope;
+            logit_curvature[token * count + i] = p[at] * fmaxf(1 - p[at], 0) * slope * slope;
         }
     }
-    return sum_over_tokens(pass, curvatures, count, squares, columns, slab->tokens,
-                           sample->prices + first * columns, true, error);
+    return sum_over_tokens(pass, logit_curvature, count, squares, columns, slab->tokens,
+                           sample->curvature + first * columns, true, error);
 }
 
-/* It is shown one sequence at a time. */
-static bool see_lookup(void *context, const OutputGradients *seen, GError **error G_GNUC_UNUSED)
+/* An embedding's gradients come one sequence at a time. */
+static bool observe_lookup(void *context, const OutputGradients *observed,
+                           GError **error G_GNUC_UNUSED)
 {
-    FisherDiagonal *sample = sample_of(context, seen->node);
+    FisherDiagonal *sample = sample_of(context, observed->node);
     size_t columns = sample->columns;
     g_autofree float *dw = g_new0(float, sample->count *columns);
-    for (size_t token = 0; token < seen->rows; token++) {
-        size_t place = rank_of(sample, seen->indices[token]);
-        if (place < sample->count && sample->rows[place] == seen->indices[token])
-            row_kernels()->add(dw + place * columns, seen->gradients + token * columns, 1, columns);
+    for (size_t token = 0; token < observed->rows; token++) {
+        size_t place = rank_of(sample, observed->indices[token]);
+        if (place < sample->count && sample->rows[place] == observed->indices[token])
+            row_kernels()->add(dw + place * columns, observed->gradients + token * columns, 1,
+                               columns);
     }
-    row_kernels()->add_squares(sample->prices, dw, sample->count * columns);
+    row_kernels()->add_squares(sample->curvature, dw, sample->count * columns);
     return true;
 }
 
 static bool start_table(const FisherPass *pass, const Node *node, const ExportTensor *tensor,
-                        const double *shares, size_t most, GError **error)
+                        const double *shares, size_t max_rows, GError **error)
 {
     NodeSamples *samples = node_samples_new(1);
     g_hash_table_insert(pass->by_node, (void *)node, samples);
-    bool done = fisher_sample(samples->samples, tensor->view, shares, most, error);
+    bool done = fisher_sample(samples->samples, tensor->view, shares, max_rows, error);
     samples->samples->tensor = tensor;
     return done;
 }
@@ -322,10 +331,10 @@ static bool start_tables(const FisherPass *pass, const Network *network, GError 
             counts[sequences->tokens[i]]++;
     for (size_t i = 0; i < network->embedding.node_count; i++) {
         const Node *node = network->embedding.nodes[i];
-        size_t most = node->width > network->n_embd ? MAX_ROWS : VOCABULARY_ROWS;
+        size_t max_rows = node->width > network->n_embd ? MAX_ROWS : VOCABULARY_ROWS;
         if (node_is_lookup(node) &&
             !start_table(pass, node, node->parameter.weight,
-                         node_is_token_lookup(node) ? counts : NULL, most, error))
+                         node_is_token_lookup(node) ? counts : NULL, max_rows, error))
             return false;
     }
     return start_table(pass, NULL, network->output.weight, counts, VOCABULARY_ROWS, error);
@@ -348,10 +357,10 @@ bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *cont
     /* Predictions count where they do in eval/kld.h. */
     FisherPass pass = {sequences,         runtime, sink, context, sequences->length / 2,
                        .by_node = by_node};
-    SampledLoss loss = {pass.unscored, see_output, &pass};
-    GradientObserver observer = {see_linear, see_lookup, block_done, &pass};
+    SampledLoss loss = {pass.unscored, observe_output, &pass};
+    GradientObserver observer = {observe_linear, observe_lookup, block_done, &pass};
     return start_tables(&pass, network, error) &&
            backward_run(network, sequences, sampled_loss(&loss), &observer, runtime, error) &&
-           hand_over(&pass, (Node *[]){NULL}, 1, error) &&
-           hand_over(&pass, network->embedding.nodes, network->embedding.node_count, error);
+           flush_samples(&pass, (Node *[]){NULL}, 1, error) &&
+           flush_samples(&pass, network->embedding.nodes, network->embedding.node_count, error);
 }

@@ -1,5 +1,5 @@
-/* The diagonal of the Fisher information, on a sample of each matrix's rows. To second order,
- * errors e in the weights raise the KL divergence by
+/* Step 1 of sensitivity.h: the diagonal of the Fisher information, on a sample of each matrix's
+ * rows. To second order, errors e in the weights raise the KL divergence by
  *
  *     1/2 * sum over weights of F[w] e[w]²,        F[w] = E[(dL/dw)²]
  *
@@ -11,21 +11,20 @@
 #include "calib/calibration.h"
 
 /* Rows that stand for a matrix, or for one of its uses. Their cost, in nats for each token, is the
- * sum of each price times its weight's squared error. */
+ * sum over their weights of curvature * error². */
 typedef struct {
     const ExportTensor *tensor;
-    /* Where that is a stack, a sample is of one expert, and counts its rows from 0. */
-    size_t expert;
+    size_t expert; /* in a stack of experts, a sample is of one, and counts its rows from 0 */
     size_t count, columns;
-    uint64_t *rows;          /* in rising order */
-    float *stands_for;       /* how many of the matrix's rows each does */
-    float *weights, *prices; /* [count, columns]; a price is F / 2, times stands_for */
-    float *importance;       /* as in an importance matrix, or NULL where that has none */
+    uint64_t *rows;             /* in rising order */
+    float *multiplicity;        /* of each row: 1 / the probability that it is picked */
+    float *weights, *curvature; /* [count, columns]; curvature = multiplicity * F / 2 */
+    float *importance;          /* as in an importance matrix, or NULL where that has none */
 } FisherDiagonal;
 
-/* Picks at most `most` of a view's rows, more often those with a greater share, and reads them.
- * `shares` is NULL, or has one for each row. Prices start at 0. */
-bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t most,
+/* Picks up to `max_rows` of a view's rows, more often those with a greater share, and reads them.
+ * `shares` is NULL, or has one for each row. The curvature starts at 0. */
+bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t max_rows,
                    GError **error);
 void fisher_clear(FisherDiagonal *sample);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(FisherDiagonal, fisher_clear)

@@ -7,33 +7,33 @@
 #include <math.h>
 #include <string.h>
 
-/* Raise it when the method or a CachedSensitivity changes. A change of encoder is noticed without
- * it. */
+/* Raise it when the method or CachedSensitivity changes. A change of encoder is noticed anyway. */
 #define CACHE_VERSION "2"
 
-/* The plan that is measured for the scale is like the usual ones. */
+/* The plan that fixes the scale is like the ones that people choose: these are its bits per weight
+ * in the blocks, and in the embedding and the output layer. */
 #define TRIAL_BLOCK_BITS 4.5
 #define TRIAL_END_BITS 6.5
 
-enum { TRIAL_SEQUENCES = 2, MAX_CACHES = 50 };
+enum { TRIAL_SEQUENCES = 2, MAX_CACHED = 50 };
 
-/* The cache's file, for this machine alone. */
+/* An entry of the cache, for this machine alone. */
 typedef struct {
     double scale;
-    float costs[]; /* as cost_estimator_costs has them */
+    float costs[]; /* as in a CostEstimate */
 } CachedSensitivity;
 
-static size_t record_size(size_t tensor_count)
+static size_t cached_size(size_t tensor_count)
 {
     return sizeof(CachedSensitivity) + TYPE_SLOT_COUNT * tensor_count * sizeof(float);
 }
 
-static Sensitivity *sensitivity_of(const CachedSensitivity *record, size_t count)
+static Sensitivity *sensitivity_of(const CachedSensitivity *cached, size_t count)
 {
     Sensitivity *sensitivity = g_new(Sensitivity, 1);
-    *sensitivity = (Sensitivity){.scale = record->scale};
+    *sensitivity = (Sensitivity){.scale = cached->scale};
     for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++) {
-        const float *costs = record->costs + slot * count;
+        const float *costs = cached->costs + slot * count;
         for (size_t i = 0; i < count && !sensitivity->costs[slot]; i++)
             if (!isnan(costs[i]))
                 sensitivity->costs[slot] = g_memdup2(costs, count * sizeof *costs);
@@ -48,13 +48,79 @@ void sensitivity_free(Sensitivity *sensitivity)
     g_free(sensitivity);
 }
 
-/* By the codings that it comes to, so that requests which are granted alike share a result. */
-static void add_target(GChecksum *key, const Encoder *encoder)
+/* Of the quantized types in which a tensor loses something, the nearest to so many bits per weight,
+ * and its cost; or else the tensor's own type. */
+static const Type *trial_type(const CostEstimate *estimate, size_t index, double bits, double *cost)
+{
+    const ExportTensor *tensor = &estimate->export.tensors[index];
+    const Type *nearest = tensor->view->type;
+    double least = INFINITY, weights = (double)shape_elements(&tensor->view->shape);
+    *cost = 0;
+    for (TypeSlot slot = 0; slot < TYPE_SLOT_COPIED && !tensor->spared_reason; slot++) {
+        const Type *type = type_get(slot);
+        double type_cost = *cost_estimate_at(estimate, index, slot);
+        if (!(type_cost > 0) || !type_is_quantized(type))
+            continue;
+        uint64_t bytes = encoder_storage(&estimate->encoder->target, tensor, type).bytes;
+        double distance = fabs(8.0 * (double)bytes / weights - bits);
+        if (distance < least || (distance == least && type_cost < *cost)) {
+            nearest = type;
+            least = distance;
+            *cost = type_cost;
+        }
+    }
+    return nearest;
+}
+
+/* Step 3: the scale is a trial plan's measured KL divergence over the sum of its costs. */
+static bool measure_scale(const Calibration *calibration, const CostEstimate *estimate,
+                          KldFunction *measure_kld, double *scale, GError **error)
+{
+    const Network *network = calibration->network;
+    const Export *export = &estimate->export;
+    g_autofree const Type **types = g_new(const Type *, export->tensor_count);
+    double predicted = 0;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const char *name = export->tensors[i].source_name;
+        bool is_end = g_str_equal(name, network->token_embedding->parameter.weight->source_name) ||
+                      g_str_equal(name, network->output.weight->source_name);
+        double cost;
+        types[i] = trial_type(estimate, i, is_end ? TRIAL_END_BITS : TRIAL_BLOCK_BITS, &cost);
+        predicted += cost;
+    }
+    *scale = 1;
+    if (predicted == 0)
+        return true;
+
+    const Sequences *all = calibration->sequences;
+    g_autoptr(Model) trial =
+        quantized_model_new(estimate->encoder, types, export->model->path, error);
+    if (!trial)
+        return false;
+    /* The sequences come from the middles of equal parts, since a text may change in kind. */
+    size_t count = MIN(all->count, TRIAL_SEQUENCES);
+    Sequences *sequences = sequences_new(count, all->length);
+    for (size_t i = 0; i < count; i++)
+        memcpy(sequences->tokens + i * all->length,
+               all->tokens + (2 * i + 1) * all->count / (2 * count) * all->length,
+               all->length * sizeof *all->tokens);
+
+    double kld;
+    if (!measure_kld(network->export, trial, sequences, &calibration->runtime, &kld, error))
+        return false;
+    if (kld > 0 && isnormal(kld / predicted))
+        *scale = kld / predicted;
+    return true;
+}
+
+/* The key has the scheme that each tensor gets in each type, and not the options, so that options
+ * which come to the same schemes share an entry. */
+static char *cached_path(const Calibration *calibration, const Encoder *encoder, GError **error)
 {
     const Export *export = encoder->export;
     g_autoptr(GString) text = g_string_new(encoder->target.format->name);
-    for (const ExportTensor *tensor = export->tensors;
-         tensor < export->tensors + export->tensor_count; tensor++) {
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        const ExportTensor *tensor = &export->tensors[i];
         g_string_append_printf(text, "\n%s %d %d", tensor->source_name, !tensor->fixed_type,
                                !tensor->spared_reason);
         for (TypeId id = TYPE_DECODED_COUNT; !tensor->fixed_type && id < TYPE_NAMED_COUNT; id++) {
@@ -67,30 +133,25 @@ static void add_target(GChecksum *key, const Encoder *encoder)
                     scheme->refit_only, scheme->range, scheme->percentile, !storage.copied);
         }
     }
-    g_checksum_update(key, (const guchar *)text->str, (gssize)text->len);
-    cache_key_add_encoders(key, &encoder->target);
-}
-
-static char *cached_path(const Calibration *first, const Encoder *encoder, GError **error)
-{
     g_autoptr(GChecksum) key = cache_key_new(CACHE_VERSION);
-    add_target(key, encoder);
-    return calibration_add_to_key(first, key, error) ? cache_path("sensitivity", key) : NULL;
+    cache_key_add_text(key, text->str);
+    cache_key_add_encoders(key, &encoder->target);
+    return calibration_add_to_key(calibration, key, error) ? cache_path("sensitivity", key) : NULL;
 }
 
 Sensitivity *sensitivity_restore(GBytes *contents, size_t tensor_count)
 {
     size_t size;
-    const CachedSensitivity *record = g_bytes_get_data(contents, &size);
-    return size == record_size(tensor_count) && isfinite(record->scale) && record->scale > 0
-               ? sensitivity_of(record, tensor_count)
-               : NULL;
+    const CachedSensitivity *cached = g_bytes_get_data(contents, &size);
+    if (size != cached_size(tensor_count) || !isfinite(cached->scale) || cached->scale <= 0)
+        return NULL;
+    return sensitivity_of(cached, tensor_count);
 }
 
-static Sensitivity *load(const char *path, const Export *export)
+static Sensitivity *load_cached(const char *path, size_t tensor_count)
 {
-    g_autoptr(GBytes) contents = cache_load(path, record_size(export->tensor_count));
-    return contents ? sensitivity_restore(contents, export->tensor_count) : NULL;
+    g_autoptr(GBytes) contents = cache_load(path, cached_size(tensor_count));
+    return contents ? sensitivity_restore(contents, tensor_count) : NULL;
 }
 
 Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *encoder)
@@ -98,112 +159,28 @@ Sensitivity *sensitivity_find(const Calibration *calibration, const Encoder *enc
     Sequences sequences;
     Calibration first = calibration_truncated(calibration, SENSITIVITY_SEQUENCES, &sequences);
     g_autofree char *path = cached_path(&first, encoder, NULL);
-    return path ? load(path, encoder->export) : NULL;
-}
-
-/* The quantized type that is nearest to so many bits and loses something, or the tensor's own. */
-static const Type *trial_type(const CostEstimator *estimator, size_t index, double bits,
-                              double *cost)
-{
-    const Encoder *encoder = cost_estimator_encoder(estimator);
-    const ExportTensor *tensor = &encoder->export->tensors[index];
-    const Type *nearest = tensor->view->type;
-    double least = INFINITY;
-    *cost = 0;
-    for (TypeSlot slot = 0; slot < TYPE_SLOT_COPIED && !tensor->spared_reason; slot++) {
-        const Type *type = type_get(slot);
-        double own = cost_estimator_costs(estimator)[slot * encoder->export->tensor_count + index];
-        if (!(own > 0) || !type_is_quantized(type))
-            continue;
-        double distance = fabs(8.0 * (double)encoder_storage(&encoder->target, tensor, type).bytes /
-                                   (double)shape_elements(&tensor->view->shape) -
-                               bits);
-        if (distance < least || (distance == least && own < *cost)) {
-            nearest = type;
-            least = distance;
-            *cost = own;
-        }
-    }
-    return nearest;
-}
-
-/* Returns the sum of their costs. */
-static double choose_trial(const CostEstimator *estimator, const Network *network,
-                           const Type **types)
-{
-    const Export *export = cost_estimator_encoder(estimator)->export;
-    double sum = 0, cost;
-    for (size_t i = 0; i < export->tensor_count; i++) {
-        const char *name = export->tensors[i].source_name;
-        bool is_end = g_str_equal(name, network->token_embedding->parameter.weight->source_name) ||
-                      g_str_equal(name, network->output.weight->source_name);
-        types[i] = trial_type(estimator, i, is_end ? TRIAL_END_BITS : TRIAL_BLOCK_BITS, &cost);
-        sum += cost;
-    }
-    return sum;
-}
-
-/* From the middles of equal stretches, since a text's sequences may differ in kind. */
-static Sequences *spread_sequences(const Sequences *all, size_t most)
-{
-    Sequences *some = sequences_new(MIN(all->count, most), all->length);
-    for (size_t i = 0; i < some->count; i++)
-        memcpy(some->tokens + i * all->length,
-               all->tokens + (2 * i + 1) * all->count / (2 * some->count) * all->length,
-               all->length * sizeof *all->tokens);
-    return some;
-}
-
-static bool measure_scale(const Calibration *first, const CostEstimator *estimator,
-                          KldFunction *measure_kld, double *scale, GError **error)
-{
-    Encoder *encoder = cost_estimator_encoder(estimator);
-    g_autofree const Type **types = g_new(const Type *, encoder->export->tensor_count);
-    double predicted = choose_trial(estimator, first->network, types);
-    *scale = 1;
-    if (predicted == 0)
-        return true;
-    g_autoptr(Model) copy =
-        quantized_model_new(encoder, types, encoder->export->model->path, error);
-    double kld;
-    if (!copy || !measure_kld(first->network->export, copy,
-                              spread_sequences(first->sequences, TRIAL_SEQUENCES), &first->runtime,
-                              &kld, error))
-        return false;
-    if (kld > 0 && isnormal(kld / predicted))
-        *scale = kld / predicted;
-    return true;
-}
-
-static CachedSensitivity *measure(const Calibration *first, const Encoder *encoder,
-                                  KldFunction *measure_kld, GError **error)
-{
-    size_t size = record_size(encoder->export->tensor_count);
-    g_autofree CachedSensitivity *record = g_malloc0(size);
-    g_autoptr(CostEstimator) estimator =
-        cost_estimator_new(encoder->export, &encoder->target, &first->runtime, error);
-    if (!estimator || !fisher_measure(first, cost_estimator_add, estimator, error) ||
-        !cost_estimator_finish(estimator, error) ||
-        !measure_scale(first, estimator, measure_kld, &record->scale, error))
-        return NULL;
-    memcpy(record->costs, cost_estimator_costs(estimator), size - sizeof *record);
-    return g_steal_pointer(&record);
+    return path ? load_cached(path, encoder->export->tensor_count) : NULL;
 }
 
 Sensitivity *sensitivity_open(const Calibration *calibration, const Encoder *encoder,
                               KldFunction *measure_kld, GPtrArray *warnings, GError **error)
 {
-    const Export *export = encoder->export;
+    size_t count = encoder->export->tensor_count, size = cached_size(count);
     Sequences sequences;
     Calibration first = calibration_truncated(calibration, SENSITIVITY_SEQUENCES, &sequences);
     g_autofree char *path = cached_path(&first, encoder, error);
-    Sensitivity *cached = path ? load(path, export) : NULL;
-    if (cached || !path)
-        return cached;
-    g_autofree CachedSensitivity *record = measure(&first, encoder, measure_kld, error);
-    if (!record)
+    if (!path)
         return NULL;
-    cache_store(path, record, record_size(export->tensor_count), MAX_CACHES, "the sensitivity",
-                warnings);
-    return sensitivity_of(record, export->tensor_count);
+    Sensitivity *found = load_cached(path, count);
+    if (found)
+        return found;
+
+    g_auto(CostEstimate) estimate = {0};
+    g_autofree CachedSensitivity *cached = g_malloc0(size);
+    if (!cost_estimate(&estimate, &first, encoder->export, &encoder->target, error) ||
+        !measure_scale(&first, &estimate, measure_kld, &cached->scale, error))
+        return NULL;
+    memcpy(cached->costs, estimate.costs, size - sizeof *cached);
+    cache_store(path, cached, size, MAX_CACHED, "the sensitivity", warnings);
+    return sensitivity_of(cached, count);
 }

@@ -1,7 +1,7 @@
 #include "job/output/inputs.h"
 
 #include "base/path.h"
-#include "calib/data/data_folder.h"
+#include "calib/data/data_file.h"
 #include "job/output/model_files.h"
 #include "model/companion.h"
 
