@@ -14,7 +14,6 @@ libengine_a_SOURCES += \
 	src/base/cache.c src/base/cache.h \
 	src/base/checksum.c src/base/checksum.h \
 	src/base/cpu.c src/base/cpu.h \
-	src/base/digest.c src/base/digest.h \
 	src/base/embedded.c src/base/embedded.h \
 	src/base/input.c src/base/input.h \
 	src/base/input_limits.h \
@@ -85,7 +84,6 @@ libengine_a_SOURCES += \
 libengine_a_SOURCES += \
 	src/eval/compare.c src/eval/compare.h \
 	src/eval/kld.c src/eval/kld.h \
-	src/eval/loose_scales.c src/eval/loose_scales.h \
 	src/eval/measurements.c src/eval/measurements.h \
 	src/eval/preview.c src/eval/preview.h
 

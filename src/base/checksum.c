@@ -10,6 +10,26 @@ enum { PIECE_BYTES = 256 << 10 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(XXH3_state_t, XXH3_freeState)
 
+Digest digest_of(const void *contents, size_t size)
+{
+    XXH128_hash_t hash = XXH3_128bits(contents, size);
+    Digest digest;
+    memcpy(digest.bytes, &hash, sizeof digest.bytes);
+    return digest;
+}
+
+Digest digest_finish(GChecksum *sum)
+{
+    Digest digest;
+    g_checksum_get_digest(sum, digest.bytes, &(gsize){sizeof digest.bytes});
+    return digest;
+}
+
+bool digest_equal(Digest one, Digest other)
+{
+    return memcmp(one.bytes, other.bytes, sizeof one.bytes) == 0;
+}
+
 bool checksum_of_range(const Spill *file, uint64_t offset, uint64_t size, Digest *digest,
                        GError **error)
 {

@@ -2,9 +2,19 @@
  * written once ends with its digest. One that is filled in by offset has a log of its ranges. */
 #pragma once
 
-#include "base/digest.h"
 #include "base/input.h"
 #include "base/spill.h"
+
+/* A 128-bit hash that tells contents apart and reveals corruption, though not forgery. */
+typedef struct {
+    uint8_t bytes[16];
+} Digest;
+
+/* XXH3, which runs at the speed of memory. */
+Digest digest_of(const void *contents, size_t size);
+/* Closes an MD5, in which the few bytes of a key have been gathered. */
+Digest digest_finish(GChecksum *sum);
+bool digest_equal(Digest one, Digest other);
 
 bool checksum_of_range(const Spill *file, uint64_t offset, uint64_t size, Digest *digest,
                        GError **error);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static _Thread_local InputTerms *thread_budget;
+static _Thread_local ReadBudget *thread_budget;
 
 Input *input_open(const char *path, GError **error)
 {
@@ -59,12 +59,12 @@ bool input_make_local(Input *input, const char *path, GError **error)
     return true;
 }
 
-void input_set_budget(InputTerms *budget)
+void input_set_budget(ReadBudget *budget)
 {
     thread_budget = budget;
 }
 
-bool input_terms_spend(InputTerms *budget, uint64_t bytes, GError **error)
+bool read_budget_spend(ReadBudget *budget, uint64_t bytes, GError **error)
 {
     if (!budget)
         return true;
@@ -85,10 +85,11 @@ static bool refuse_short(const Input *input, GError **error)
 bool input_read_unchecked(const Input *input, uint64_t offset, void *buffer, size_t size,
                           GError **error)
 {
-    if (input_is_remote(input))
-        return offset > input->size || size > input->size - offset
-                   ? refuse_short(input, error)
-                   : input->remote->read(input->remote, offset, buffer, size, thread_budget, error);
+    if (input_is_remote(input)) {
+        if (offset > input->size || size > input->size - offset)
+            return refuse_short(input, error);
+        return input->remote->read(input->remote, offset, buffer, size, thread_budget, error);
+    }
     for (size_t done = 0; done < size;) {
         ssize_t got =
             pread(input->descriptor, (char *)buffer + done, size - done, (off_t)(offset + done));

@@ -12,13 +12,13 @@
 typedef struct {
     uint64_t bytes;
     unsigned requests;
-} InputTerms;
+} ReadBudget;
 
 /* How to read a file that is not on this machine. Its maker embeds this in one allocation. */
 typedef struct InputRemote InputRemote;
 struct InputRemote {
     bool (*read)(const InputRemote *remote, uint64_t offset, void *buffer, size_t size,
-                 InputTerms *budget, GError **error);
+                 ReadBudget *budget, GError **error);
 };
 
 typedef struct Input Input;
@@ -56,9 +56,9 @@ static inline bool input_is_remote(const Input *input)
 bool input_make_local(Input *input, const char *path, GError **error);
 
 /* Charges the calling thread's remote reads to the budget, until the thread passes NULL. */
-void input_set_budget(InputTerms *budget);
+void input_set_budget(ReadBudget *budget);
 /* Charges one request to the budget, which may be NULL, or fails with STATUS_OVER_BUDGET. */
-bool input_terms_spend(InputTerms *budget, uint64_t bytes, GError **error);
+bool read_budget_spend(ReadBudget *budget, uint64_t bytes, GError **error);
 
 /* Reads exactly `size` bytes; a file that ends sooner is an error. */
 bool input_read(const Input *input, uint64_t offset, void *buffer, size_t size, GError **error);

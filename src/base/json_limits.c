@@ -70,7 +70,7 @@ json_t *json_load_limited(const char *text, size_t size, size_t flags, json_erro
 {
     json_error_t unwanted;
     size_t values = 0;
-    return json_within_limits(text, size, &values, outcome ? outcome : &unwanted)
-               ? json_loadb(text, size, flags, outcome)
-               : NULL;
+    if (!json_within_limits(text, size, &values, outcome ? outcome : &unwanted))
+        return NULL;
+    return json_loadb(text, size, flags, outcome);
 }

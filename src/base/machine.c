@@ -121,7 +121,7 @@ uint64_t machine_memory(void)
     return MIN(physical, allowed);
 }
 
-/* A figure of /proc in bytes, from a line such as "MemAvailable: 1024 kB"; otherwise `absent`. */
+/* An amount in /proc in bytes, from a line such as "MemAvailable: 1024 kB"; otherwise `absent`. */
 static uint64_t read_kilobytes(const char *name, const char *label, uint64_t absent)
 {
     g_auto(GStrv) around = read_parts("/proc", name, label);

@@ -32,8 +32,10 @@ bool shape_equal(const Shape *a, const Shape *b)
 
 ShortText shape_text(const Shape *shape)
 {
-    ShortText out = {"scalar"};
-    for (unsigned i = 0; i < shape->rank; i++)
-        out = text_short("%s%s%" PRIu64, i ? out.text : "", i ? "x" : "", shape->dims[i]);
+    if (shape->rank == 0)
+        return text_short("scalar");
+    ShortText out = text_short("%" PRIu64, shape->dims[0]);
+    for (unsigned i = 1; i < shape->rank; i++)
+        out = text_short("%sx%" PRIu64, out.text, shape->dims[i]);
     return out;
 }

@@ -10,11 +10,11 @@
 
 typedef enum {
     STATUS_FAILED = 1,
-    STATUS_DAMAGED,      /* the source's weights are corrupt, so no other type would help */
+    STATUS_CORRUPT,      /* the source's weights are corrupt, so no other type would help */
     STATUS_OUT_OF_RANGE, /* the weights are too large for their type */
     STATUS_STALE,        /* unfinished work cannot be resumed */
     STATUS_NETWORK,      /* may pass by itself */
-    STATUS_OVER_BUDGET,  /* a remote read that its InputTerms does not allow */
+    STATUS_OVER_BUDGET,  /* a remote read that its ReadBudget does not allow */
     STATUS_USAGE,
     STATUS_CANCELLED
 } StatusCode;

@@ -27,7 +27,7 @@ static ShortText scaled(uint64_t amount, double step, const char *const units[5]
     int unit = 0;
     for (; value >= step - 0.5 && unit < 4; unit++)
         value /= step;
-    int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+    int decimals = unit == 0 ? 0 : (value < 99.95) + (value < 9.995);
     if (upwards)
         value = ceil(value * pow(10, decimals)) / pow(10, decimals);
     return text_short("%.*f%s", decimals, value, units[unit]);
@@ -84,10 +84,11 @@ bool text_parse_bytes(const char *text, uint64_t *bytes)
 
 int text_character_width(gunichar character)
 {
-    return character < 0x80                   ? 1
-           : g_unichar_iszerowidth(character) ? 0
-           : g_unichar_iswide(character)      ? 2
-                                              : 1;
+    if (character < 0x80)
+        return 1;
+    if (g_unichar_iszerowidth(character))
+        return 0;
+    return g_unichar_iswide(character) ? 2 : 1;
 }
 
 int text_width(const char *printable)

@@ -103,7 +103,7 @@ static bool add_entries(ImatrixCollector *collector, const LinearGroup *group, G
     ImatrixSums entry = {.columns = group->input->width};
     entry.sums = keep_as_floats(collector, sums->squares, group->n_matrix * entry.columns);
     if (!entry.sums) {
-        status_set(error, STATUS_DAMAGED,
+        status_set(error, STATUS_CORRUPT,
                    "%s: the inputs of %s are not finite, so a weight before it is NaN, infinite or "
                    "far too large; quantplan plan --measure names such a tensor",
                    collector->model.pass->network->export->model->path,

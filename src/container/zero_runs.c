@@ -66,7 +66,7 @@ static bool test_bytes(const ReadWindow *window, uint64_t offset, size_t size,
 
 static bool refuse(const Input *input, uint64_t offset, GError **error)
 {
-    status_set(error, STATUS_DAMAGED,
+    status_set(error, STATUS_CORRUPT,
                "%s: the file is incomplete: it has only zeros where weights should be, near byte "
                "%" PRIu64 " of %" PRIu64 "; let its download or copy finish, or get it again",
                input->path, offset, input->size);

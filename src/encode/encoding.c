@@ -44,7 +44,7 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
         view = source->view;
 
     if (model_is_remote(model)) {
-        status_set(error, STATUS_DAMAGED,
+        status_set(error, STATUS_CORRUPT,
                    "%s: %s holds NaN or infinite values; try another revision", model->path, name);
         return false;
     }
@@ -59,7 +59,7 @@ bool encoding_refuse_not_finite(const Model *model, const char *name, const View
                 first = slice.first_row * view->columns + i;
     }
     g_autofree char *position = describe_position(&view->shape, first);
-    status_set(error, STATUS_DAMAGED,
+    status_set(error, STATUS_CORRUPT,
                "%s: %s holds %" PRIu64 " NaN or infinite value%s, the first at %s; export "
                "the model again in BF16 or F32, or take an earlier checkpoint",
                view->input ? view->input->path : model->path, name, count, text_plural(count),

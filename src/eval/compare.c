@@ -2,14 +2,15 @@
 
 #include "encode/encoding.h"
 #include "encode/infinities.h"
-#include "eval/loose_scales.h"
 #include "formats/module_names.h"
 #include "model/experts.h"
+#include "model/transforms.h"
 #include "quant/codec.h"
 
 #include <math.h>
+#include <string.h>
 
-static bool numbers_experts(const Model *model)
+static bool has_separate_experts(const Model *model)
 {
     for (size_t i = 0; i < model->tensor_count; i++)
         if (module_is_expert(model->tensors[i].name))
@@ -24,13 +25,14 @@ static GArray *list_tensors(Comparison *comparison, int side, GError **error)
     const Model *model = comparison->models[side];
     g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(ExportTensor));
     if (comparison->models[0]->metadata || comparison->models[1]->metadata) {
-        Export *export = comparison->exports[side] = export_gguf(model, error);
+        Export *export = export_gguf(model, error);
+        comparison->exports[side] = export;
         if (!export)
             return NULL;
         g_array_append_vals(tensors, export->tensors, (guint) export->tensor_count);
     } else {
         /* A format may have taken fused experts apart. */
-        bool split = numbers_experts(comparison->models[!side]);
+        bool split = has_separate_experts(comparison->models[!side]);
         g_autoptr(GArray) own = unfused_tensors(model, split, comparison->owned);
         for (guint i = 0; i < own->len; i++) {
             const UnfusedTensor *from = &g_array_index(own, UnfusedTensor, i);
@@ -40,6 +42,47 @@ static GArray *list_tensors(Comparison *comparison, int side, GError **error)
         }
     }
     return g_steal_pointer(&tensors);
+}
+
+static bool is_scale_of(const View *scale, const View *weight)
+{
+    const Shape *shape = &weight->shape;
+    return scale->shape.rank == 1 && scale->type->kind == TYPE_KIND_FLOAT && weight->rows > 0 &&
+           shape->rank >= 2 && scale->rows == (shape->rank == 3 ? shape->dims[0] : 1);
+}
+
+/* In a GGUF file, llama.cpp multiplies X.weight by X.scale: one number, or one for each expert. A
+ * Model joins those of NVFP4 to their weights, but llama-quantize leaves them beside other types.
+ * This takes such scales out of `tensors`, and applies them to their weights. One that `others` has
+ * too is a weight like any other, and stays. */
+static void fold_loose_scales(Export *export, GArray *tensors, const GArray *others)
+{
+    g_autoptr(GHashTable) own = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < tensors->len; i++) {
+        const ExportTensor *tensor = &g_array_index(tensors, ExportTensor, i);
+        g_hash_table_insert(own, (char *)tensor->name, (View *)tensor->view);
+    }
+    for (guint i = 0; i < others->len; i++)
+        g_hash_table_remove(own, g_array_index(others, ExportTensor, i).name);
+
+    g_autoptr(GHashTable) folded = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < tensors->len; i++) {
+        ExportTensor *tensor = &g_array_index(tensors, ExportTensor, i);
+        if (!g_str_has_suffix(tensor->name, ".weight"))
+            continue;
+        g_autofree char *name = g_strdup_printf(
+            "%.*sscale", (int)(strlen(tensor->name) - strlen("weight")), tensor->name);
+        View *scale = g_hash_table_lookup(own, name);
+        if (!scale || !is_scale_of(scale, tensor->view))
+            continue;
+        View *scaled = view_new_scaled_runs(tensor->view, scale);
+        g_ptr_array_add(export->owned, scaled);
+        tensor->view = scaled;
+        g_hash_table_add(folded, scale);
+    }
+    for (guint i = tensors->len; i-- > 0;)
+        if (g_hash_table_contains(folded, g_array_index(tensors, ExportTensor, i).view))
+            g_array_remove_index(tensors, i);
 }
 
 static void warn_unpaired(Comparison *comparison, size_t count, const char *example, int side)
@@ -83,9 +126,9 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     if (!others)
         return false;
     if (comparison->models[0]->metadata)
-        loose_scales_fold(comparison->exports[0], originals, others);
+        fold_loose_scales(comparison->exports[0], originals, others);
     if (comparison->models[1]->metadata)
-        loose_scales_fold(comparison->exports[1], others, originals);
+        fold_loose_scales(comparison->exports[1], others, originals);
     g_autoptr(GHashTable) unpaired = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < others->len; i++) {
         ExportTensor *tensor = &g_array_index(others, ExportTensor, i);
@@ -125,6 +168,7 @@ static bool read_finite(const Comparison *comparison, int side, const ComparedTe
             encoding_refuse_not_finite(comparison->models[side], tensor->name, view, error));
 }
 
+/* The view with the longer rows, whose slices are whole rows of the other too. */
 static const View *coarser_view(const ComparedTensor *tensor)
 {
     return tensor->other->columns > tensor->original->columns ? tensor->other : tensor->original;
@@ -159,7 +203,7 @@ static void warn_if_folded(Comparison *comparison)
             continue;
         warnings_add(comparison->warnings, "vectors-differ",
                      "vectors such as %s differ by more than rounding. If AWQ folded scales into "
-                     "them, the weights' error counts those scales and not the damage, which "
+                     "them, the weights' error counts those scales and not the quality loss, which "
                      "--text measures",
                      tensor->name);
         return;

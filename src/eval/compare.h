@@ -1,4 +1,5 @@
-/* The weight error of one model against another, whatever their containers. */
+/* Pairs the tensors of two models by name, whatever their containers, and measures the error of the
+ * second's weights against the first's. kld.h compares their predictions. */
 #pragma once
 
 #include "encode/slices.h"

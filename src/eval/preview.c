@@ -25,7 +25,7 @@ enum {
 
 typedef struct {
     uint64_t bytes;       /* left for the whole model */
-    InputTerms tensors[]; /* left for each */
+    ReadBudget tensors[]; /* left for each */
 } DownloadBudget;
 
 /* An exact measurement that is under way. */
@@ -38,7 +38,7 @@ typedef struct {
     MeasureRequest request;
     unsigned kind; /* one of STARTED_... */
     uint64_t slice;
-    InputTerms given, left; /* of the download budget, before and after the task */
+    ReadBudget given, left; /* of the download budget, before and after the task */
     ErrorMeasurement measurement;
     Histograms *histograms;
     GError *error;
@@ -84,19 +84,19 @@ static void *key_of(MeasureRequest request)
 
 static DownloadBudget *download_budget_new(const Export *export)
 {
-    DownloadBudget *budget = g_malloc(sizeof *budget + export->tensor_count * sizeof(InputTerms));
+    DownloadBudget *budget = g_malloc(sizeof *budget + export->tensor_count * sizeof(ReadBudget));
     budget->bytes = export->model->weight_bytes / DOWNLOAD_SHARE + SPARE_MODEL_BYTES;
     for (size_t i = 0; i < export->tensor_count; i++) {
         uint64_t share = view_stored_bytes(export->tensors[i].view) / DOWNLOAD_SHARE;
         budget->tensors[i] =
-            (InputTerms){MIN(share + SPARE_TENSOR_BYTES, MAX_TENSOR_BYTES), MAX_TENSOR_REQUESTS};
+            (ReadBudget){MIN(share + SPARE_TENSOR_BYTES, MAX_TENSOR_BYTES), MAX_TENSOR_REQUESTS};
     }
     return budget;
 }
 
 static void download_budget_spend(DownloadBudget *budget, const PreviewTask *task)
 {
-    InputTerms *tensor = &budget->tensors[task->request.tensor];
+    ReadBudget *tensor = &budget->tensors[task->request.tensor];
     uint64_t bytes = task->given.bytes - task->left.bytes;
     budget->bytes -= MIN(budget->bytes, bytes);
     tensor->bytes -= MIN(tensor->bytes, bytes);
@@ -173,7 +173,7 @@ static void perform(const Preview *preview, PreviewTask *task, Scratch *scratch)
  * reading all of it, so that is done once for all types. */
 static bool fails(const PreviewTask *task, TypeSlot slot)
 {
-    return slot == task->request.slot || status_is(task->error, STATUS_DAMAGED);
+    return slot == task->request.slot || status_is(task->error, STATUS_CORRUPT);
 }
 
 /* Under the lock: records a finished task, and passes any result on to the owner. */
@@ -349,7 +349,7 @@ void preview_pause(Preview *preview, bool paused)
 
 static bool is_about_weights(const GError *error)
 {
-    return status_is(error, STATUS_FAILED) || status_is(error, STATUS_DAMAGED) ||
+    return status_is(error, STATUS_FAILED) || status_is(error, STATUS_CORRUPT) ||
            status_is(error, STATUS_OUT_OF_RANGE);
 }
 

@@ -172,7 +172,7 @@ static size_t request_size(const RemoteFile *remote, uint64_t offset, size_t wan
 }
 
 static bool read_cached(const RemoteFile *remote, uint64_t offset, void *buffer, size_t size,
-                        InputTerms *terms, GError **error)
+                        ReadBudget *budget, GError **error)
 {
     RangeCache *ranges = remote->hub->ranges;
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&ranges->lock);
@@ -181,9 +181,9 @@ static bool read_cached(const RemoteFile *remote, uint64_t offset, void *buffer,
         if (hub_watcher()->cancelled)
             return status_cancel(error);
         if (!known) {
-            size_t wanted = terms ? end - at : request_size(remote, at, end - at);
+            size_t wanted = budget ? end - at : request_size(remote, at, end - at);
             size_t length = MIN(MIN(wanted, LONGEST_BYTES), gap_end - at);
-            if (!input_terms_spend(terms, length, error) || !fetch(remote, at, length, error))
+            if (!read_budget_spend(budget, length, error) || !fetch(remote, at, length, error))
                 return false;
         } else if (!known->bytes) {
             g_cond_wait_until(&ranges->arrived, &ranges->lock,
@@ -198,18 +198,18 @@ static bool read_cached(const RemoteFile *remote, uint64_t offset, void *buffer,
 }
 
 static bool read_remote(const InputRemote *base, uint64_t offset, void *buffer, size_t size,
-                        InputTerms *terms, GError **error)
+                        ReadBudget *budget, GError **error)
 {
     const RemoteFile *remote = (const RemoteFile *)base;
     RangeCache *ranges = remote->hub->ranges;
-    if (!terms) {
+    if (!budget) {
         G_GNUC_UNUSED g_autoptr(GRWLockReaderLocker) locked =
             g_rw_lock_reader_locker_new(&ranges->override_lock);
         if (ranges->override)
             return ranges->override(ranges->override_context, remote->file, offset, buffer, size,
                                     error);
     }
-    return read_cached(remote, offset, buffer, size, terms, error);
+    return read_cached(remote, offset, buffer, size, budget, error);
 }
 
 void hub_override_reads(const HubRepository *hub, HubReadOverride *read, void *context)

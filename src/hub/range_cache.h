@@ -18,7 +18,7 @@ const HubFile *hub_file_of(const Input *input);
 bool hub_prefetch_headers(const HubRepository *hub, const char *folder, const GPtrArray *names,
                           GError **error);
 
-/* Sends reads of remote files to another function, except for samples, which come with InputTerms.
+/* Sends reads of remote files to another function, except for samples, which come with ReadBudget.
  * A NULL function ends the override, once the reads under way are over. */
 typedef bool HubReadOverride(void *context, const HubFile *file, uint64_t offset, void *buffer,
                              size_t size, GError **error);

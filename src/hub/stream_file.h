@@ -1,7 +1,7 @@
 /* A file on the hub, cut into the pieces that a stream fetches, holds and drops. */
 #pragma once
 
-#include "base/digest.h"
+#include "base/checksum.h"
 #include "base/input.h"
 #include "hub/listing.h"
 

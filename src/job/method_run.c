@@ -19,9 +19,9 @@ static Imatrix *make_imatrix(const Job *job, const Layout *layout,
     progress_begin(job->progress, NULL, 0);
     if (imatrix)
         return imatrix;
-    if (status_is(failure, STATUS_DAMAGED) && !refinement_check_finite(export, error))
+    if (status_is(failure, STATUS_CORRUPT) && !refinement_check_finite(export, error))
         return NULL;
-    if (is_unasked && (status_is(failure, STATUS_FAILED) || status_is(failure, STATUS_DAMAGED)))
+    if (is_unasked && (status_is(failure, STATUS_FAILED) || status_is(failure, STATUS_CORRUPT)))
         status_set(error, (StatusCode)failure->code,
                    "%s. --method rtn converts without calibrating", failure->message);
     else

@@ -120,7 +120,7 @@ bool refinement_refuse_not_finite(const Refinement *refinement, GError **error)
     const Export *export = refinement->network->export;
     if (!refinement_check_finite(export, error))
         return false;
-    status_set(error, STATUS_DAMAGED,
+    status_set(error, STATUS_CORRUPT,
                "%s: its activations overflow, so it cannot be calibrated; check that the "
                "model is sound",
                export->model->path);

@@ -86,7 +86,7 @@ static bool sample(void *context, size_t sequence, unsigned worker G_GNUC_UNUSED
         left -= p[++token];
     generator->latest->tokens[sequence] = (uint32_t)token;
     if (isnan(left))
-        status_set(error, STATUS_DAMAGED,
+        status_set(error, STATUS_CORRUPT,
                    "%s: its logits are not finite, so a weight is corrupt or its activations "
                    "overflow; look for NaN with plan --measure",
                    generator->network->export->model->path);

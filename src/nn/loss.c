@@ -61,7 +61,7 @@ SampledLabel *sampled_labels(const Network *network, const Activations *hidden, 
     for (size_t i = 0; i < count; i++) {
         if (isfinite(labels[i].log_sum))
             continue;
-        status_set(error, STATUS_DAMAGED,
+        status_set(error, STATUS_CORRUPT,
                    "%s: its logits are not finite, so it cannot be calibrated; check that the "
                    "model is sound",
                    network->export->model->path);

@@ -336,7 +336,7 @@ static void test_predictions_that_are_not_finite_are_refused(void **state G_GNUC
         NAN;
     assert_false(backward_run(trial->network, trial->sequences, sampled_loss(&(SampledLoss){0}),
                               &(GradientObserver){0}, &trial->runtime, &error));
-    assert_int_equal(error->code, STATUS_DAMAGED);
+    assert_int_equal(error->code, STATUS_CORRUPT);
 }
 
 int main(void)

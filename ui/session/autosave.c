@@ -1,6 +1,6 @@
 #include "session/autosave.h"
 
-#include "base/digest.h"
+#include "base/checksum.h"
 #include "base/path.h"
 #include "plan/config/manifest.h"
 

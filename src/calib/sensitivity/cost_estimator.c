@@ -168,7 +168,7 @@ static bool list_terms(CostEstimator *estimator, const FisherDiagonal *sample, G
         zeroing_cost += (double)sample->curvature[i] * sample->weights[i] * sample->weights[i];
     if (!isfinite(zeroing_cost) ||
         (sample->importance && !isfinite(codec_peak(sample->importance, sample->columns)))) {
-        status_set(error, STATUS_DAMAGED,
+        status_set(error, STATUS_CORRUPT,
                    "%s: the inputs or gradients of %s overflow, so it cannot be calibrated; check "
                    "that the model is sound",
                    estimate->export.model->path, sample->tensor->source_name);

@@ -2,7 +2,7 @@
  * checksum, so one that a crash tore ends the journal. */
 #pragma once
 
-#include "base/digest.h"
+#include "base/checksum.h"
 #include "encode/error_stats.h"
 
 enum { JOURNAL_MAX_FIELDS = 16 };

@@ -356,7 +356,7 @@ bool writer_is_worth_keeping(const OutputWriter *writer, const GError *failure)
 {
     bool has_work =
         writer->inherited || writer->recorded > writer->first || has_new_bookmark(writer);
-    if (!has_work || status_is(failure, STATUS_DAMAGED) || status_is(failure, STATUS_OUT_OF_RANGE))
+    if (!has_work || status_is(failure, STATUS_CORRUPT) || status_is(failure, STATUS_OUT_OF_RANGE))
         return false;
     bool is_costly = resume_is_costly(time_worked(writer));
     /* A source that was only touched still has its bytes, which a search's fingerprint can tell. */

@@ -168,7 +168,7 @@ static bool measure_gradients(GptqRun *run, GError **error)
     Calibration counted = calibration_truncated(run->calibration, run->schedule.counted, &first);
     g_autoptr(GError) failure = NULL;
     run->gradients = gradient_stats_measure(&counted, &failure);
-    if (status_is(failure, STATUS_DAMAGED))
+    if (status_is(failure, STATUS_CORRUPT))
         return refinement_refuse_not_finite(run->refinement, error);
     if (failure)
         g_propagate_error(error, g_steal_pointer(&failure));

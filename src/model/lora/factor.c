@@ -64,7 +64,7 @@ bool factor_check_finite(const Input *input, const char *name, const float *valu
 {
     if (isfinite(codec_peak(values, count)))
         return true;
-    status_set(error, STATUS_DAMAGED,
+    status_set(error, STATUS_CORRUPT,
                "%s: %s holds NaN or infinite values; the LoRA's training diverged, so take an "
                "earlier checkpoint of it",
                input->path, name);
