@@ -122,7 +122,6 @@ libengine_a_SOURCES += \
 	src/export/hf/engine_config.c \
 	src/export/hf/engines.c src/export/hf/engines.h \
 	src/export/hf/export_hf.c \
-	src/export/hf/layer_target.c src/export/hf/layer_target.h \
 	src/export/settings.c src/export/settings.h
 
 libengine_a_SOURCES += \

@@ -28,6 +28,16 @@ Export *export_new(const Model *model, const Format *format)
     return export;
 }
 
+Export *export_for_format(const Model *model, const Format *format, const char *family,
+                          GError **error)
+{
+    if (format->container->describes_model)
+        return export_gguf(model, error);
+    if (format->has_families)
+        return export_comfyui(model, family, error);
+    return export_hf(model, format, error);
+}
+
 void export_add_tensor(Export *export, ExportTensor tensor)
 {
     size_t count = export->tensor_count++;

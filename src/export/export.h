@@ -94,7 +94,12 @@ typedef struct {
     GPtrArray *owned; /* the names and views that the tensors point to */
 } Export;
 
-/* Each refuses what the format or its engines could not hold. The model must outlive the export. */
+/* Refuses what the format or its engines could not hold. The model must outlive the export.
+ * `family` is for a format that has families. */
+Export *export_for_format(const Model *model, const Format *format, const char *family,
+                          GError **error);
+
+/* The three kinds of export, of which export_for_format chooses one. */
 Export *export_gguf(const Model *model, GError **error);
 /* The same for calibrating an output in another format. Each matrix stays as that format has it, so
  * no columns are reordered. */

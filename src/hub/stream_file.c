@@ -1,8 +1,6 @@
 #include "hub/stream_file.h"
 
 #include "container/container.h"
-#include "container/gguf/read.h"
-#include "container/safetensors/read.h"
 #include "hub/range_cache.h"
 
 static int compare_offsets(const void *one, const void *other)
@@ -45,8 +43,11 @@ StreamFile *stream_file_new(const Input *input, size_t longest, GError **error)
     ContainerId container;
     if (!identify_container(input, &container, error))
         return NULL;
-    g_autoptr(Header) header =
-        container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
+    if (container == CONTAINER_UNKNOWN) {
+        status_fail(error, "%s: has changed since it was opened; run it again", input->path);
+        return NULL;
+    }
+    g_autoptr(Header) header = container_get(container)->read_header(input, error);
     if (!header)
         return NULL;
     g_array_sort(header->tensors, compare_offsets);

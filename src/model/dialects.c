@@ -202,7 +202,7 @@ bool dialects_undo(Model *model, GError **error)
     g_autoptr(json_t) mlx = embedded_json("mlx.json");
     const json_t *scaled = dialect_entry(awq, "scaled_activations", model);
     const json_t *renamed = dialect_entry(mlx, "renamed", model);
-    if (scaled && format_is(model->format, FORMAT_AWQ))
+    if (scaled && model->format && model->format->implies_awq)
         fold_activation_scales(model, scaled);
     if (renamed)
         undo_mlx_names(model, renamed);

@@ -1,5 +1,5 @@
-/* What a matrix is in a Hugging Face model, from its name and data/layers.json (docs/formats.md has
- * the schema). Each name is judged once, whatever its numbers. */
+/* What a matrix is in a Hugging Face model, from its name and data/layers.json.
+ * Each name is classified once, whatever its numbers. */
 #pragma once
 
 #include "formats/format.h"
@@ -8,7 +8,7 @@ enum { LAYER_UNFUSED = -1 };
 
 typedef struct {
     LayerKind kind;
-    const char *reason;  /* a word or two for the kind, which last */
+    const char *reason;  /* a static word or two for the kind */
     const char *section; /* "vision", "audio" or "multi-token"; NULL in the main model */
     int fused_set;       /* siblings with the same number are one matrix in vLLM */
 } LayerRole;

@@ -108,7 +108,7 @@ static void warn(Export *export, const ComfyCheckpoint *checkpoint)
 
 Export *export_comfyui(const Model *model, const char *family, GError **error)
 {
-    g_autoptr(Export) export = export_new(model, format_get(FORMAT_COMFYUI));
+    g_autoptr(Export) export = export_new(model, &format_comfyui);
     g_autoptr(ComfyCheckpoint) checkpoint = checkpoint_new(model);
     g_autoptr(ComfyFamily) chosen = family_choose(checkpoint, family, export->warnings, error);
     if (!chosen || !export_check_decodable(model, error))

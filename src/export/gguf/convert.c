@@ -206,7 +206,7 @@ static Export *convert(const Model *model, bool to_run, GError **error)
 {
     if (!export_check_unrotated(model, error))
         return NULL;
-    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    g_autoptr(Export) export = export_new(model, format_named("gguf"));
     export->heads_grouped = to_run;
     export->only_to_run = to_run;
     export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();

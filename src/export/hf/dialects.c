@@ -3,6 +3,7 @@
 
 #include "base/embedded.h"
 #include "base/json.h"
+#include "formats/compressed_tensors.h"
 #include "formats/module_names.h"
 #include "model/dialects.h"
 #include "model/experts.h"
@@ -161,7 +162,7 @@ static void use_standard_names(Export *export)
     export->tensor_count = kept;
 }
 
-bool dialect_apply_mlx(Export *export, LayerRoles *roles G_GNUC_UNUSED, GError **error)
+static bool apply_mlx(Export *export, GError **error)
 {
     const Model *model = export->model;
     g_autoptr(json_t) data = embedded_json("mlx.json");
@@ -212,8 +213,7 @@ static void add_activation_scales(Export *export, const json_t *entry)
     }
 }
 
-bool dialect_apply_awq(Export *export, LayerRoles *roles G_GNUC_UNUSED,
-                       GError **error G_GNUC_UNUSED)
+static void apply_awq(Export *export)
 {
     g_autoptr(json_t) data = embedded_json("awq.json");
     if (!dialect_names_model(data, "autoawq_models", export->model))
@@ -229,5 +229,28 @@ bool dialect_apply_awq(Export *export, LayerRoles *roles G_GNUC_UNUSED,
         /* Whether vLLM takes those tensors is not known. */
         export->engines &= ~(unsigned)ENGINE_VLLM;
     }
+}
+
+/* transformers decodes some layers as it loads them, all by one scheme: the experts, and every
+ * layer of some architectures. */
+static void limit_compressed_tensors(Export *export)
+{
+    export->one_group = export->one_width = compressed_tensors_decoded_on_load(export->config);
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *tensor = &export->tensors[i];
+        tensor->unmixed = tensor->module && module_is_expert(tensor->module);
+        export->one_group |= tensor->unmixed;
+    }
+}
+
+bool dialect_apply(Export *export, GError **error)
+{
+    const Format *format = export->format;
+    if (format->loaded_by & ENGINE_MLX_LM)
+        return apply_mlx(export, error);
+    if (format->loaded_by & ENGINE_AUTOAWQ)
+        apply_awq(export);
+    else if (format == &format_compressed_tensors && export->engines & ENGINE_TRANSFORMERS)
+        limit_compressed_tensors(export);
     return true;
 }

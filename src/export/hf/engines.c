@@ -3,7 +3,6 @@
 #include "base/embedded.h"
 #include "base/json.h"
 #include "export/gguf/steps.h"
-#include "export/hf/layer_target.h"
 #include "formats/module_names.h"
 #include "model/dialects.h"
 #include "model/experts.h"
@@ -158,7 +157,7 @@ static void warn_if_mostly_float(Export *export, LayerRoles *roles)
 {
     uint64_t undecoded = 0, decoded = 0;
     const ExportTensor *example = NULL;
-    const char *way_out = "";
+    const char *advice = "";
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
         uint64_t weights = shape_elements(&tensor->view->shape);
@@ -174,18 +173,21 @@ static void warn_if_mostly_float(Export *export, LayerRoles *roles)
         if (example && weights <= shape_elements(&example->view->shape))
             continue;
         example = tensor;
-        way_out = kind == LAYER_TRANSPOSED ? "; --format bitsandbytes or mlx can quantize them"
-                  : kind == LAYER_LINEAR   ? "; --format compressed-tensors can quantize them"
-                  : unfused_suits(export->model, format_get(FORMAT_MLX))
-                      ? "; --format gguf or mlx can quantize them"
-                      : "";
+        if (kind == LAYER_TRANSPOSED)
+            advice = "; --format bitsandbytes or mlx can quantize them";
+        else if (kind == LAYER_LINEAR)
+            advice = "; --format compressed-tensors can quantize them";
+        else if (unfused_suits(export->model, format_named("mlx")))
+            advice = "; --format gguf or mlx can quantize them";
+        else
+            advice = "";
     }
     if (example && undecoded > decoded && export->format->needs_config)
         warnings_add(export->warnings, "mostly-float",
-                     "%s: most layers stay float in the %s format, whose readers would not decode "
+                     "%s: most layers stay float in the %s format, whose engines would not decode "
                      "those such as %s (%s)%s",
                      export->model->path, export->format->name, example->source_name,
-                     example->fixed_reason, way_out);
+                     example->fixed_reason, advice);
 }
 
 static bool suits_transformers(const Export *export, const LayerRoles *roles, const Format *format)
@@ -201,7 +203,7 @@ void engines_check_complete(Export *export)
     const Model *model = export->model;
     if (!model->config || json_object_get(model->config, "auto_map"))
         return;
-    bool needs_output = format_is(export->format, FORMAT_MLX) ||
+    bool needs_output = export->format->loaded_by & ENGINE_MLX_LM ||
                         model_class_matches(model->config, MODEL_CLASS_GENERATES);
     g_autofree char *missing = tensor_map_find_missing(model, needs_output);
     if (!missing)
@@ -216,7 +218,7 @@ void engines_check_complete(Export *export)
 void engines_narrow(Export *export, LayerRoles *roles)
 {
     const char *path = export->model->path;
-    if (layer_target(export->format)->engines & ENGINE_VLLM)
+    if (export->format->loaded_by & ENGINE_VLLM)
         list_stacked_experts(export);
     if (export->engines & ENGINE_VLLM && !suits_vllm(export))
         export->engines &= ~(unsigned)ENGINE_VLLM;

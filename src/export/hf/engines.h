@@ -24,6 +24,6 @@ void engines_check_complete(Export *export);
  * has a setting that the engine would not honour. */
 bool engine_config_adapt(Export *export, const json_t *rules, const char *engine);
 
-/* Apply mlx-lm's dialect, or AutoAWQ's; see model/dialects.h. */
-bool dialect_apply_mlx(Export *export, LayerRoles *roles, GError **error);
-bool dialect_apply_awq(Export *export, LayerRoles *roles, GError **error);
+/* Makes the changes that one format's engines need: mlx-lm's and AutoAWQ's names and tensors (see
+ * model/dialects.h), and the limits under which transformers loads compressed-tensors. */
+bool dialect_apply(Export *export, GError **error);

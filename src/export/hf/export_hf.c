@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "base/json_scan.h"
 #include "export/hf/engines.h"
-#include "export/hf/layer_target.h"
 #include "formats/comfyui.h"
 #include "formats/module_names.h"
 #include "model/experts.h"
@@ -19,12 +18,6 @@
 /* No format appends more than this to a layer's name, and the names of its parts must stay within
  * the limit for reading. */
 enum { LONGEST_TAIL = 64 };
-
-typedef struct {
-    Export *export;
-    const LayerTarget *target;
-    LayerRoles *roles;
-} HfExporter;
 
 static void keep_float(ExportTensor *tensor, const char *reason)
 {
@@ -46,27 +39,27 @@ static const char *unquantizable_reason(const char *name, const View *view)
 }
 
 /* Decides whether a tensor can be quantized, and whether it is by default. */
-static void classify(const HfExporter *exporter, ExportTensor *tensor)
+static void classify(Export *export, LayerRoles *roles, ExportTensor *tensor)
 {
-    const LayerTarget *target = exporter->target;
+    const Format *format = export->format;
     const char *reason = unquantizable_reason(tensor->name, tensor->view);
     if (reason) {
         keep_float(tensor, reason);
         return;
     }
     if (!g_str_has_suffix(tensor->name, WEIGHT)) {
-        if (!target->any_matrix)
+        if (!format->any_matrix)
             keep_float(tensor, "not a layer");
         return;
     }
-    const LayerRole *role = layer_role(exporter->roles, tensor->name);
+    const LayerRole *role = layer_role(roles, tensor->name);
     size_t length = strlen(tensor->name) - strlen(WEIGHT);
-    tensor->module = export_keep(exporter->export, g_strndup(tensor->name, length));
-    if (!layer_target_decodes(target, role->kind)) {
+    tensor->module = export_keep(export, g_strndup(tensor->name, length));
+    if (!format_quantizes(format, role->kind)) {
         keep_float(tensor, role->reason);
         return;
     }
-    if (target->refuses_experts && module_is_expert(tensor->module)) {
+    if (format->refuses_experts && module_is_expert(tensor->module)) {
         keep_float(tensor, "experts");
         return;
     }
@@ -74,17 +67,16 @@ static void classify(const HfExporter *exporter, ExportTensor *tensor)
         tensor->spared_reason = role->reason;
     if (role->kind != LAYER_TRANSPOSED)
         return;
-    if (target->any_matrix)
+    if (format->any_matrix)
         tensor->transposed_groups = true;
     else if (tensor->view->rows > VIEW_MAX_COLUMNS)
         keep_float(tensor, "too tall");
     else
-        tensor->matrix = export_keep(exporter->export, view_new_transposed(tensor->view));
+        tensor->matrix = export_keep(export, view_new_transposed(tensor->view));
 }
 
-static void add_tensors(const HfExporter *exporter)
+static void add_tensors(Export *export, LayerRoles *roles)
 {
-    Export *export = exporter->export;
     const Model *model = export->model;
     g_autoptr(GArray) sources =
         unfused_tensors(model, unfused_suits(model, export->format), export->owned);
@@ -92,7 +84,7 @@ static void add_tensors(const HfExporter *exporter)
         const UnfusedTensor *source = &g_array_index(sources, UnfusedTensor, i);
         ExportTensor tensor = {
             .source_name = source->stored_name, .name = source->name, .view = source->view};
-        classify(exporter, &tensor);
+        classify(export, roles, &tensor);
         export_add_tensor(export, tensor);
     }
     if (unfused_loses_transformers(model))
@@ -282,8 +274,7 @@ Export *export_hf(const Model *model, const Format *format, GError **error)
         return NULL;
     g_autoptr(Export) export = export_new(model, format);
     g_autoptr(LayerRoles) roles = layer_roles_new(model->config, format);
-    HfExporter exporter = {export, layer_target(format), roles};
-    export->engines = model->architecture && model->config ? exporter.target->engines
+    export->engines = model->architecture && model->config ? format->loaded_by
                       : export->is_diffusion_checkpoint    ? ENGINE_COMFYUI
                                                            : 0;
     export->engines |= ENGINE_QUANTPLAN;
@@ -293,7 +284,7 @@ Export *export_hf(const Model *model, const Format *format, GError **error)
     json_object_del(export->notes, COMFY_METADATA);
     json_object_set_new(export->notes, "format", json_string("pt"));
 
-    add_tensors(&exporter);
+    add_tensors(export, roles);
     sort_by_computation_order(export->tensors, export->tensor_count, layer_roles_data(roles));
     if (!resolve_tie(export, roles, error))
         return NULL;
@@ -302,7 +293,7 @@ Export *export_hf(const Model *model, const Format *format, GError **error)
     if (format->fuses)
         fusion_apply(export, roles);
     engines_narrow(export, roles);
-    if (exporter.target->finish && !exporter.target->finish(export, roles, error))
+    if (!dialect_apply(export, error))
         return NULL;
     engines_check_complete(export);
     return g_steal_pointer(&export);

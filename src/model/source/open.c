@@ -1,7 +1,5 @@
 /* model_open: tells what kind of source a path names, and opens it. */
 #include "base/input_limits.h"
-#include "container/gguf/read.h"
-#include "container/safetensors/read.h"
 #include "container/zero_runs.h"
 #include "hub/range_cache.h"
 #include "model/fetch.h"
@@ -51,11 +49,10 @@ Header *source_read_header(Model *model, const char *path, ContainerId expected,
         return NULL;
     if (container != expected) {
         status_fail(error, "%s: is a %s file, whatever its name says; open it by itself", path,
-                    container == CONTAINER_GGUF ? "GGUF" : "safetensors");
+                    container_get(container)->name);
         return NULL;
     }
-    Header *header =
-        container == CONTAINER_GGUF ? gguf_read(input, error) : safetensors_read(input, error);
+    Header *header = container_get(container)->read_header(input, error);
     if (header)
         zero_runs_watch(input, header);
     else
@@ -69,7 +66,7 @@ static bool open_file(Model *model, const char *path, GError **error)
     ContainerId container;
     if (!input || !source_identify(input, &container, error))
         return false;
-    if (container == CONTAINER_GGUF)
+    if (container_get(container)->describes_model)
         return source_open_gguf(model, path, error);
     g_autofree char *folder = g_path_get_dirname(path);
     g_autofree char *file = g_path_get_basename(path);

@@ -232,8 +232,8 @@ static bool recognise_layers(Model *model, PartTable *table, GError **error)
 {
     /* Layers that describe themselves go first: config.json may be left over from another tool. */
     for (int needs_config = 0; needs_config <= 1; needs_config++) {
-        for (FormatId id = 0; id < FORMAT_COUNT; id++) {
-            const Format *format = format_get(id);
+        for (const Format *const *row = format_all(); *row; row++) {
+            const Format *format = *row;
             if (format->find_layers && format->needs_config == needs_config &&
                 !format->find_layers(table, model->config, model->layers, error))
                 return false;
@@ -242,15 +242,18 @@ static bool recognise_layers(Model *model, PartTable *table, GError **error)
     return true;
 }
 
-/* bitsandbytes holds every layer as [outputs, inputs], whatever the model does. */
+/* Finds the layers that the model holds as [inputs, outputs], where their format does not say. */
 static void mark_transposed(Model *model)
 {
-    g_autoptr(LayerRoles) roles = layer_roles_new(model->config, &format_bitsandbytes);
+    g_autoptr(LayerRoles) roles = NULL;
     for (guint i = 0; i < model->layers->len; i++) {
         StoredLayer *layer = model->layers->pdata[i];
-        if (layer->format == &format_bitsandbytes)
-            layer->transposed = layer_role(roles, layer->name)->kind == LAYER_TRANSPOSED &&
-                                layer->shape.dims[0] <= VIEW_MAX_COLUMNS;
+        if (!layer->format->untransposes)
+            continue;
+        if (!roles)
+            roles = layer_roles_new(model->config, layer->format);
+        layer->transposed = layer_role(roles, layer->name)->kind == LAYER_TRANSPOSED &&
+                            layer->shape.dims[0] <= VIEW_MAX_COLUMNS;
     }
 }
 
