@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { USUAL_SECONDS = 10, MAX_SECONDS = 3600, TOKEN_FILE_BYTES = 4096 };
+enum { DEFAULT_SECONDS = 10, MAX_SECONDS = 3600, TOKEN_FILE_BYTES = 4096 };
 
 /* An empty variable counts as unset. */
 static const char *variable(const char *name)
@@ -145,5 +145,5 @@ long hub_timeout(const char *name)
     return variable(name) &&
                    g_ascii_string_to_signed(variable(name), 10, 1, MAX_SECONDS, &seconds, NULL)
                ? (long)seconds
-               : USUAL_SECONDS;
+               : DEFAULT_SECONDS;
 }

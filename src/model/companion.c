@@ -1,6 +1,8 @@
 #include "model/companion.h"
 
+#include "base/embedded.h"
 #include "base/input_limits.h"
+#include "base/json.h"
 #include "container/container.h"
 #include "hub/download.h"
 
@@ -8,6 +10,32 @@
 #include <string.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+json_t *companion_group(const char *group, const char *list)
+{
+    g_autoptr(json_t) groups = embedded_json("model_files.json");
+    g_autoptr(json_t) wanted = json_pack("[s]", group);
+    json_t *found = json_array();
+    for (size_t i = 0; i < json_array_size(wanted); i++) {
+        json_t *entry = json_object_get(groups, json_string_value(json_array_get(wanted, i)));
+        json_array_extend(found, json_object_get(entry, list));
+        json_array_extend(wanted, json_object_get(entry, "includes"));
+    }
+    return found;
+}
+
+bool companion_in_group(const char *name, const char *group)
+{
+    g_autoptr(json_t) names = companion_group(group, "names");
+    g_autoptr(json_t) patterns = companion_group(group, "patterns");
+    bool found = list_has_text(names, name);
+    for (size_t i = 0; !found && i < json_array_size(patterns); i++) {
+        g_autofree char *whole =
+            g_strdup_printf("^(?:%s)$", json_string_value(json_array_get(patterns, i)));
+        found = g_regex_match_simple(whole, name, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0);
+    }
+    return found;
+}
 
 bool companion_read(const char *path, GBytes **contents, GError **error)
 {

@@ -13,6 +13,12 @@
     "\\.(json|txt|model|jinja|py|tiktoken|tokenizer|spm|bpe|codes|vocab)$"
 #define COMPANION_FOLDERS "^(additional_chat_templates|custom_generate|\\d+_[A-Z]\\w*)$"
 
+/* The "names" or the "patterns" of a group of files in data/model_files.json, with those of the
+ * groups that it includes, as a new list. A pattern is a regular expression for a whole name. */
+json_t *companion_group(const char *group, const char *list);
+/* Whether a name, relative to a model's folder, is in such a group. */
+bool companion_in_group(const char *name, const char *group);
+
 /* Reads a file by its path. A missing one is no error, and gives NULL. A UTF-8 byte order mark is
  * dropped, and a NUL follows the data. */
 bool companion_read(const char *path, GBytes **contents, GError **error);

@@ -178,7 +178,8 @@ static void want_adapter_files(GPtrArray *files, const HubRepository *hub, const
     g_autofree char *prefix = hub_prefix(hub, folder);
     for (GTreeNode *node = g_tree_node_first(hub->listing); node; node = g_tree_node_next(node)) {
         HubFile *file = g_tree_node_value(node);
-        if (g_str_has_prefix(file->path, prefix) && lora_brings_file(file->path + strlen(prefix)))
+        if (g_str_has_prefix(file->path, prefix) &&
+            companion_in_group(file->path + strlen(prefix), "replaceable"))
             g_ptr_array_add(files, file);
     }
 }

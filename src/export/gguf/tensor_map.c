@@ -296,7 +296,7 @@ static char *find_missing_of_rule(const TensorMapping *mapping, const json_t *ru
 
 char *tensor_map_find_missing(const Model *model, bool needs_output)
 {
-    g_autoptr(Export) export = export_new(model, format_named("gguf"));
+    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
     g_autoptr(Architecture) architecture = architecture_open(export, NULL);
     if (!architecture)
         return NULL;

@@ -274,10 +274,11 @@ Export *export_hf(const Model *model, const Format *format, GError **error)
         return NULL;
     g_autoptr(Export) export = export_new(model, format);
     g_autoptr(LayerRoles) roles = layer_roles_new(model->config, format);
-    export->engines = model->architecture && model->config ? format->loaded_by
-                      : export->is_diffusion_checkpoint    ? ENGINE_COMFYUI
-                                                           : 0;
-    export->engines |= ENGINE_QUANTPLAN;
+    export->engines = ENGINE_QUANTPLAN;
+    if (model->architecture && model->config)
+        export->engines |= format->loaded_by;
+    else if (export->is_diffusion_checkpoint)
+        export->engines |= ENGINE_COMFYUI;
     export->float_modules = g_ptr_array_new();
     export->config = json_deep_copy(model->config);
     export->notes = model->notes ? json_deep_copy(model->notes) : json_object();

@@ -1,6 +1,5 @@
 #include "job/output/model_files.h"
 
-#include "base/embedded.h"
 #include "model/companion.h"
 
 #include <string.h>
@@ -39,18 +38,13 @@ static void add_file(FileListing *listing, const char *subfolder, const char *na
     g_ptr_array_add(listing->names, g_steal_pointer(&relative));
 }
 
-static GRegex *whole_name_regex(const char *pattern)
-{
-    g_autofree char *whole = g_strdup_printf("^(?:%s)$", pattern);
-    return g_regex_new(whole, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0, NULL);
-}
-
 /* A pattern is a regular expression for a name, after a plain folder and a slash if it has one. */
 static void add_matches(FileListing *listing, const char *subfolder, const char *pattern)
 {
     g_auto(GStrv) parts = g_strsplit(pattern, "/", 2);
     g_autofree char *inside = g_build_filename(subfolder, parts[1] ? parts[0] : "", NULL);
-    g_autoptr(GRegex) regex = whole_name_regex(parts[1] ? parts[1] : parts[0]);
+    g_autofree char *whole = g_strdup_printf("^(?:%s)$", parts[1] ? parts[1] : parts[0]);
+    g_autoptr(GRegex) regex = g_regex_new(whole, G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0, NULL);
     g_autofree char *path = g_build_filename(listing->folder, inside, NULL);
     g_autoptr(GDir) entries = g_dir_open(path, 0, NULL);
     for (const char *name; entries && (name = g_dir_read_name(entries));)
@@ -58,15 +52,16 @@ static void add_matches(FileListing *listing, const char *subfolder, const char 
             add_file(listing, inside, name);
 }
 
-/* `kind` is a member of data/model_files.json. */
-static void add_known(FileListing *listing, const char *subfolder, const char *kind)
+/* `group` is one of data/model_files.json. */
+static void add_known(FileListing *listing, const char *subfolder, const char *group)
 {
-    g_autoptr(json_t) known = embedded_json("model_files.json");
+    g_autoptr(json_t) names = companion_group(group, "names");
+    g_autoptr(json_t) patterns = companion_group(group, "patterns");
     size_t i;
     const json_t *item;
-    json_array_foreach (json_object_get(json_object_get(known, kind), "names"), i, item)
+    json_array_foreach (names, i, item)
         add_file(listing, subfolder, json_string_value(item));
-    json_array_foreach (json_object_get(json_object_get(known, kind), "patterns"), i, item)
+    json_array_foreach (patterns, i, item)
         add_matches(listing, subfolder, json_string_value(item));
 }
 
@@ -262,18 +257,6 @@ GPtrArray *model_files_settings(const char *folder)
 
 bool model_files_may_include(const char *name)
 {
-    static const char *const kinds[] = {"companions", "licences"};
-    g_autoptr(json_t) known = embedded_json("model_files.json");
-    bool found = g_str_has_suffix(name, ".py") || strchr(name, '/');
-    for (size_t k = 0; !found && k < G_N_ELEMENTS(kinds); k++) {
-        const json_t *kind = json_object_get(known, kinds[k]);
-        found = list_has_text(json_object_get(kind, "names"), name);
-        size_t i;
-        const json_t *pattern;
-        json_array_foreach (json_object_get(kind, "patterns"), i, pattern) {
-            g_autoptr(GRegex) regex = whole_name_regex(json_string_value(pattern));
-            found = found || g_regex_match(regex, name, 0, NULL);
-        }
-    }
-    return found;
+    return g_str_has_suffix(name, ".py") || strchr(name, '/') ||
+           companion_in_group(name, "companions") || companion_in_group(name, "licences");
 }

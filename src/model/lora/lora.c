@@ -255,19 +255,19 @@ static bool check_unmatched_keys(const UnmatchedKeys *unmatched, const TargetInd
     unsigned total = adapter->header->tensors->len;
     if (missed.count > 0) {
         const char *nearest = targets_nearest(targets, missed.module);
-        const char *way_out =
+        const char *advice =
             model->metadata ? "merge it into the safetensors of the model that it was trained on"
                             : "use the model that the LoRA was trained on";
         if (!unmatched->has_change)
             return status_fail(error,
                                "%s: matches no layer of %s: it has %s, and the nearest name is %s; "
                                "%s",
-                               adapter->path, model->path, missed.key, nearest, way_out);
+                               adapter->path, model->path, missed.key, nearest, advice);
         return status_fail(error,
                            "%s: %zu of %u keys match%s no layer of %s, such as %s, for which the "
                            "nearest name is %s; %s",
                            adapter->path, missed.count, total, missed.count == 1 ? "es" : "",
-                           model->path, missed.key, nearest, way_out);
+                           model->path, missed.key, nearest, advice);
     }
     if (elsewhere.count > 0)
         warnings_add(model->warnings, "lora-keys-left-out",

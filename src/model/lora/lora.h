@@ -26,9 +26,6 @@ bool lora_merge(Model *model, const LoraRequest *request, GError **error);
  * If that adapter is among the requests, it is only marked there, for the caller to merge. */
 bool lora_merge_in_folder(Model *model, LoraRequest *requests, size_t count, GError **error);
 
-/* Whether a file, named relative to an adapter's folder, replaces the model's. */
-bool lora_brings_file(const char *name);
-
 /* Fails for a folder that has an adapter and no model, giving the command that merges it. `hub` may
  * be NULL, and `name` is the folder as the user gave it. */
 bool lora_refuse_as_model(const struct HubRepository *hub, const char *folder, const char *name,

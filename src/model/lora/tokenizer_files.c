@@ -15,50 +15,11 @@
 #define PROCESSOR_TEMPLATE_FILE "chat_template.json"
 #define TEMPLATES_FOLDER "additional_chat_templates"
 
-/* Any one of these is a whole vocabulary. */
-static const char *const vocabularies[] = {"tokenizer.json",
-                                           "tokenizer.model",
-                                           "vocab.json",
-                                           "vocab.txt",
-                                           "tekken.json",
-                                           "spiece.model",
-                                           "spm.model",
-                                           "tiktoken.model",
-                                           "qwen.tiktoken",
-                                           "sentencepiece.bpe.model",
-                                           NULL};
-static const char *const vocabulary_parts[] = {"merges.txt", "added_tokens.json", NULL};
-static const char *const settings_files[] = {TOKENIZER_CONFIG,
-                                             SPECIAL_TOKENS,
-                                             GENERATION_CONFIG,
-                                             "preprocessor_config.json",
-                                             PROCESSOR_CONFIG,
-                                             "video_preprocessor_config.json",
-                                             NULL};
-
-static bool is_template(const char *name)
-{
-    return g_regex_match_simple("^chat_template\\.(jinja|json)$|^" TEMPLATES_FOLDER
-                                "/[^./][^/]*\\.jinja$",
-                                name, G_REGEX_RAW, 0);
-}
-
-static bool is_of_vocabulary(const char *name)
-{
-    return g_strv_contains(vocabularies, name) || g_strv_contains(vocabulary_parts, name) ||
-           g_regex_match_simple("^([\\w.-]+\\.tiktoken|tokenizer\\.model\\.v\\d+\\w*)$", name,
-                                G_REGEX_RAW, 0);
-}
-
-bool lora_brings_file(const char *name)
-{
-    return is_of_vocabulary(name) || is_template(name) || g_strv_contains(settings_files, name);
-}
-
 bool tokenizer_files_have_vocabulary(const Model *model)
 {
-    for (const char *const *name = vocabularies; *name; name++)
-        if (model_file_is_replaced(model, *name))
+    g_autoptr(json_t) names = companion_group("vocabularies", "names");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (model_file_is_replaced(model, json_string_value(json_array_get(names, i))))
             return true;
     return false;
 }
@@ -76,7 +37,7 @@ static GPtrArray *replaceable_files(const Model *model)
     GPtrArray *names = model_list_files(model, "", "");
     g_ptr_array_extend_and_steal(names, model_list_files(model, TEMPLATES_FOLDER, ""));
     for (guint i = names->len; i-- > 0;)
-        if (!lora_brings_file(names->pdata[i]))
+        if (!companion_in_group(names->pdata[i], "replaceable"))
             g_ptr_array_remove_index(names, i);
     return names;
 }
@@ -242,7 +203,7 @@ static bool reconcile_templates(Model *model, GPtrArray *brought, GPtrArray *pre
     bool brings_config = has_name(brought, TOKENIZER_CONFIG);
     bool brings_template = brings_config && has_inline;
     for (guint i = 0; i < brought->len; i++)
-        brings_template |= is_template(brought->pdata[i]);
+        brings_template |= companion_in_group(brought->pdata[i], "chat_templates");
     if (!brings_template) {
         json_t *inherited = json_object_get(base->config, TEMPLATE_KEY);
         if (brings_config && inherited) {
@@ -253,7 +214,8 @@ static bool reconcile_templates(Model *model, GPtrArray *brought, GPtrArray *pre
     }
 
     for (guint i = 0; i < present->len; i++)
-        if (is_template(present->pdata[i]) && !has_name(brought, present->pdata[i]))
+        if (companion_in_group(present->pdata[i], "chat_templates") &&
+            !has_name(brought, present->pdata[i]))
             replace_with_text(model, present->pdata[i], NULL);
     if (has_inline && !brings_config) {
         json_object_del(tuned->config, TEMPLATE_KEY);
@@ -338,20 +300,20 @@ bool tokenizer_files_take(Model *model, const char *folder, uint64_t rows, GErro
         return false;
 
     bool brings_vocabulary = false;
-    for (const char *const *name = vocabularies; *name; name++)
-        brings_vocabulary |= has_name(brought, *name);
+    for (guint i = 0; i < brought->len; i++)
+        brings_vocabulary |= companion_in_group(brought->pdata[i], "vocabularies");
     if (brings_vocabulary && tokenizer_files_have_vocabulary(model)) {
         if (!may_replace_vocabulary(model, adapter, &base, &brings_vocabulary, error))
             return false;
         for (guint i = brought->len; !brings_vocabulary && i-- > 0;) {
             const char *name = brought->pdata[i];
-            if (is_of_vocabulary(name) || g_str_equal(name, TOKENIZER_CONFIG) ||
-                g_str_equal(name, SPECIAL_TOKENS))
+            if (companion_in_group(name, "vocabulary_files") ||
+                g_str_equal(name, TOKENIZER_CONFIG) || g_str_equal(name, SPECIAL_TOKENS))
                 g_ptr_array_remove_index(brought, i);
         }
     }
     for (guint i = 0; brings_vocabulary && i < present->len; i++)
-        if (is_of_vocabulary(present->pdata[i]))
+        if (companion_in_group(present->pdata[i], "vocabulary_files"))
             replace_with_text(model, present->pdata[i], NULL);
     for (guint i = 0; i < brought->len; i++)
         if (!take_file(model, folder, brought->pdata[i], error))

@@ -4,7 +4,8 @@
 
 #include <string.h>
 
-#define WAY_OUT "in a way that quantplan cannot decode; start from the model in F32, F16 or BF16"
+#define UNDECODABLE                                                                                \
+    "in a way that quantplan cannot decode; start from the model in F32, F16 or BF16"
 
 /* Last parts of tensors' names that only a quantizer would choose. */
 static const struct {
@@ -91,8 +92,8 @@ bool prequantized_check_config(const char *path, const json_t *config, const Par
                 continue;
             const char *method = member_text(section, "quant_method");
             return status_fail(error,
-                               "%s: the model is already quantized (%s, by its %s), " WAY_OUT, path,
-                               method ? method : sections[i].scheme, sections[i].key);
+                               "%s: the model is already quantized (%s, by its %s), " UNDECODABLE,
+                               path, method ? method : sections[i].scheme, sections[i].key);
         }
     }
     return true;
@@ -148,7 +149,7 @@ static const char *scheme_of_scale(const PartTable *table, const StoredTensor *t
 
 static bool refuse(const StoredPart *part, const char *scheme, GError **error)
 {
-    return status_fail(error, "%s: is already quantized (%s, by its %s tensor %s), " WAY_OUT,
+    return status_fail(error, "%s: is already quantized (%s, by its %s tensor %s), " UNDECODABLE,
                        part->input->path, scheme, part->tensor.type->name, part->tensor.name);
 }
 

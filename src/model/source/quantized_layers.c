@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     uint64_t serial; /* 0 while it holds nothing */
     SpanBuffer store;
-    QuantizedSpan coded;
+    QuantizedSpan span;
 } UnpackedSpan;
 
 /* The spans that a thread unpacked last. A packing unit can be far longer than a read, and the next
@@ -62,10 +62,9 @@ static const QuantizedSpan *unpacked(const DequantizedView *self, uint64_t first
                                      GError **error)
 {
     UnpackedSpan *recent = recent_span(self->serial);
-    QuantizedSpan *coded = &recent->coded;
-    if (recent->serial == self->serial && first >= coded->first &&
-        first < coded->first + coded->count)
-        return coded;
+    QuantizedSpan *span = &recent->span;
+    if (recent->serial == self->serial && first >= span->first && first < span->first + span->count)
+        return span;
 
     const StoredLayer *layer = self->layer;
     uint64_t start = first - first % layer->span_unit;
@@ -73,28 +72,27 @@ static const QuantizedSpan *unpacked(const DequantizedView *self, uint64_t first
     uint64_t stop =
         MIN(last - last % layer->span_unit + layer->span_unit, shape_elements(&layer->shape));
     recent->serial = 0;
-    *coded =
-        span_in_buffer(&recent->store, &layer->scheme, self->view.columns, start, stop - start);
-    coded->shared = layer->shared;
-    if (!layer->format->unpack(layer, coded, error))
+    *span = span_in_buffer(&recent->store, &layer->scheme, self->view.columns, start, stop - start);
+    span->shared = layer->shared;
+    if (!layer->format->unpack(layer, span, error))
         return NULL;
     recent->serial = self->serial;
-    return coded;
+    return span;
 }
 
 /* Decodes at most `wanted` weights after the span's first `skipped`, and returns how many. */
-static size_t decode_some(const QuantScheme *scheme, const QuantizedSpan *coded, size_t skipped,
+static size_t decode_some(const QuantScheme *scheme, const QuantizedSpan *span, size_t skipped,
                           size_t wanted, float *weights)
 {
-    size_t quantum = scheme_span_unit(scheme, coded->columns);
-    size_t lead = skipped % quantum, left = coded->count - skipped;
-    size_t whole = wanted >= left ? left : wanted - wanted % quantum;
+    size_t unit = scheme_span_unit(scheme, span->columns);
+    size_t lead = skipped % unit, left = span->count - skipped;
+    size_t whole = wanted >= left ? left : wanted - wanted % unit;
     if (lead == 0 && whole > 0) {
-        QuantizedSpan part = span_part(coded, scheme, skipped, whole);
+        QuantizedSpan part = span_part(span, scheme, skipped, whole);
         scheme_decode(scheme, &part, weights);
         return whole;
     }
-    QuantizedSpan part = span_part(coded, scheme, skipped - lead, MIN(quantum, lead + left));
+    QuantizedSpan part = span_part(span, scheme, skipped - lead, MIN(unit, lead + left));
     g_autofree float *all = g_new(float, part.count);
     scheme_decode(scheme, &part, all);
     size_t count = MIN(wanted, part.count - lead);
@@ -102,16 +100,16 @@ static size_t decode_some(const QuantScheme *scheme, const QuantizedSpan *coded,
     return count;
 }
 
-static bool read_coded(const View *view, uint64_t first_row, size_t rows, float *weights,
-                       GError **error)
+static bool read_dequantized(const View *view, uint64_t first_row, size_t rows, float *weights,
+                             GError **error)
 {
     const DequantizedView *self = (const DequantizedView *)view;
     uint64_t first = first_row * view->columns, end = first + rows * view->columns;
     for (uint64_t at = first; at < end;) {
-        const QuantizedSpan *coded = unpacked(self, at, end, error);
-        if (!coded)
+        const QuantizedSpan *span = unpacked(self, at, end, error);
+        if (!span)
             return false;
-        at += decode_some(&self->layer->scheme, coded, at - coded->first, end - at,
+        at += decode_some(&self->layer->scheme, span, at - span->first, end - at,
                           weights + (at - first));
     }
     return true;
@@ -122,7 +120,7 @@ static View *view_new_dequantized(const StoredLayer *layer)
 {
     static _Atomic uint64_t views_made;
     DequantizedView *self = g_new(DequantizedView, 1);
-    view_init(&self->view, read_coded, &layer->shape, type_get(TYPE_F32));
+    view_init(&self->view, read_dequantized, &layer->shape, type_get(TYPE_F32));
     self->view.stored_type = layer->scheme.type;
     self->layer = layer;
     self->serial = atomic_fetch_add(&views_made, 1) + 1;

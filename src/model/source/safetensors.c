@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* In config.json, the file or index that transformers loads in place of the usual ones. */
+/* In config.json, the file or index that transformers loads in place of the default ones. */
 #define WEIGHTS_KEY "transformers_weights"
 
 /* The folder's name, or the repository's for models--OWNER--NAME/snapshots/COMMIT in the hub's
@@ -186,7 +186,7 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
     if (!set || !source_check_file_count(model, set->files->len, error) ||
         !hub_prefetch_headers(model->hub, folder, set->files, error))
         return false;
-    /* An output names its files in the usual way, so its config must not inherit the key. */
+    /* An output has the default file names, so its config must not inherit the key. */
     json_object_del(model->config, WEIGHTS_KEY);
     model->name = model_name(model, folder, set->files->pdata[0]);
 

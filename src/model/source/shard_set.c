@@ -14,9 +14,9 @@
 #define WEIGHTS_SUFFIX ".safetensors"
 #define INDEX_SUFFIX ".safetensors.index.json"
 /* Of several sets, transformers loads the one with this name. */
-#define USUAL_STEM "model"
-#define USUAL_FILE USUAL_STEM WEIGHTS_SUFFIX
-#define USUAL_INDEX USUAL_STEM INDEX_SUFFIX
+#define DEFAULT_STEM "model"
+#define DEFAULT_FILE DEFAULT_STEM WEIGHTS_SUFFIX
+#define DEFAULT_INDEX DEFAULT_STEM INDEX_SUFFIX
 
 static int compare_names(const void *a, const void *b)
 {
@@ -224,21 +224,21 @@ static ShardSet *set_of_file(const HubRepository *hub, const char *folder, GPtrA
 
 /* model.safetensors is a whole model, unless the index lists it with other files. An index that
  * does not mention it is the one that transformers leaves behind when it saves a single file. */
-static ShardSet *set_of_usual_file(const HubRepository *hub, const char *folder, GPtrArray *names,
-                                   GError **error)
+static ShardSet *set_of_default_file(const HubRepository *hub, const char *folder, GPtrArray *names,
+                                     GError **error)
 {
-    g_autofree char *path = g_build_filename(folder, USUAL_INDEX, NULL);
+    g_autofree char *path = g_build_filename(folder, DEFAULT_INDEX, NULL);
     /* transformers does not download that index, so offline its cache may lack it. */
     if (hub && hub->client && !hub_download_companion(hub, path, error))
         return NULL;
     g_autoptr(GBytes) text = input_read_all(path, LIMIT_COMPANION_BYTES, NULL);
-    if (text && strstr(g_bytes_get_data(text, NULL), "\"" USUAL_FILE "\"")) {
+    if (text && strstr(g_bytes_get_data(text, NULL), "\"" DEFAULT_FILE "\"")) {
         g_clear_pointer(&text, g_bytes_unref);
-        g_autoptr(ShardSet) set = set_from_index(hub, folder, USUAL_INDEX, error);
-        if (!set || (set->files->len > 1 && holds(set->files, USUAL_FILE)))
+        g_autoptr(ShardSet) set = set_from_index(hub, folder, DEFAULT_INDEX, error);
+        if (!set || (set->files->len > 1 && holds(set->files, DEFAULT_FILE)))
             return g_steal_pointer(&set);
     }
-    return set_from_name(names, USUAL_FILE);
+    return set_from_name(names, DEFAULT_FILE);
 }
 
 /* One name for each set among the files: that of its first part, whether or not it is there. */
@@ -285,26 +285,27 @@ static bool refuse_folder(const char *folder, const GPtrArray *names, GError **e
 /* The first file of the only set, or else of the only set with the default name; or NULL. */
 static const char *obvious_set(const GPtrArray *firsts)
 {
-    const char *usual = NULL;
+    const char *found = NULL;
     for (size_t i = 0; i < firsts->len; i++) {
         ShardName name = shard_name_parse(firsts->pdata[i]);
         g_autofree char *stem = shard_name_stem(&name);
-        if (firsts->len > 1 && strcmp(stem, USUAL_STEM) != 0)
+        if (firsts->len > 1 && strcmp(stem, DEFAULT_STEM) != 0)
             continue;
-        if (usual)
+        if (found)
             return NULL;
-        usual = name.path;
+        found = name.path;
     }
-    return usual;
+    return found;
 }
 
-/* An index of which no shard is left gives way to shards of the usual name, as after resharding. */
-static ShardSet *set_of_usual_index(const HubRepository *hub, const char *folder, GPtrArray *names,
-                                    const GPtrArray *firsts, GError **error)
+/* An index of which no shard is left gives way to shards of the default name, as after resharding.
+ */
+static ShardSet *set_of_default_index(const HubRepository *hub, const char *folder,
+                                      GPtrArray *names, const GPtrArray *firsts, GError **error)
 {
-    g_autoptr(ShardSet) set = set_from_index(hub, folder, USUAL_INDEX, error);
+    g_autoptr(ShardSet) set = set_from_index(hub, folder, DEFAULT_INDEX, error);
     const char *first = obvious_set(firsts);
-    if (set && first && g_str_has_prefix(first, USUAL_STEM) && !has_any_file(hub, folder, set))
+    if (set && first && g_str_has_prefix(first, DEFAULT_STEM) && !has_any_file(hub, folder, set))
         return set_from_name(names, first);
     return g_steal_pointer(&set);
 }
@@ -316,11 +317,11 @@ static ShardSet *set_of_folder(const HubRepository *hub, const char *folder, GPt
         return g_str_has_suffix(configured, INDEX_SUFFIX)
                    ? set_from_index(hub, folder, configured, error)
                    : set_from_name(names, configured);
-    if (holds(names, USUAL_FILE))
-        return set_of_usual_file(hub, folder, names, error);
+    if (holds(names, DEFAULT_FILE))
+        return set_of_default_file(hub, folder, names, error);
     g_autoptr(GPtrArray) firsts = first_parts(names, WEIGHTS_SUFFIX);
-    if (holds(names, USUAL_INDEX))
-        return set_of_usual_index(hub, folder, names, firsts, error);
+    if (holds(names, DEFAULT_INDEX))
+        return set_of_default_index(hub, folder, names, firsts, error);
     const char *first = obvious_set(firsts);
     if (first)
         return set_of_file(hub, folder, names, first, error);
@@ -402,8 +403,8 @@ ShardSet *shard_set_find(const HubRepository *hub, const char *folder, const cha
     g_autoptr(ShardSet) set = NULL;
     if (!file)
         set = set_of_folder(hub, folder, names, configured, error);
-    else if (g_str_equal(file, USUAL_FILE))
-        set = set_of_usual_file(hub, folder, names, error);
+    else if (g_str_equal(file, DEFAULT_FILE))
+        set = set_of_default_file(hub, folder, names, error);
     else
         set = set_of_file(hub, folder, names, file, error);
     if (!set || !check_complete(hub, folder, set, error))

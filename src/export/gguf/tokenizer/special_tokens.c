@@ -109,8 +109,8 @@ static AddedTokenFrame frame_find(const Vocabulary *vocabulary, int64_t bos, int
     const json_t *by_class =
         json_object_get(json_object_get(data, "classes_that_decide_bos"), vocabulary->class);
     if (!vocabulary->details) {
-        bool usually = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
-        if (settings_flag(config, "add_bos_token", usually))
+        bool by_default = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
+        if (settings_flag(config, "add_bos_token", by_default))
             frame.outermost[FRAME_BEFORE] = bos;
         if (settings_flag(config, "add_eos_token", false))
             frame.outermost[FRAME_AFTER] = eos;

@@ -175,8 +175,8 @@ static void list_tekken_specials(TiktokenVocabulary *ranked, JsonSettings *rest)
 {
     g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
     const json_t *listed = settings_get_typed(rest, "special_tokens", JSON_ARRAY);
-    const json_t *usual = listed ? NULL : json_object_get(knowledge, "tekken_special_tokens");
-    size_t count = json_array_size(listed ? listed : usual);
+    const json_t *defaults = listed ? NULL : json_object_get(knowledge, "tekken_special_tokens");
+    size_t count = json_array_size(listed ? listed : defaults);
     if (settings_get(rest, "config.default_num_special_tokens"))
         count = settings_count(rest, "config.default_num_special_tokens");
     if (count > LIMIT_TOKENS) {
@@ -186,8 +186,8 @@ static void list_tekken_specials(TiktokenVocabulary *ranked, JsonSettings *rest)
     }
     json_t *texts = ranked->special_tokens = json_array();
     for (size_t id = 0; id < count; id++)
-        json_array_append_new(texts, id < json_array_size(usual)
-                                         ? json_incref(json_array_get(usual, id))
+        json_array_append_new(texts, id < json_array_size(defaults)
+                                         ? json_incref(json_array_get(defaults, id))
                                          : json_sprintf("<SPECIAL_%zu>", id));
     for (size_t i = 0; i < json_array_size(listed); i++) {
         const json_t *rank = json_object_get(json_array_get(listed, i), "rank");

@@ -182,9 +182,9 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
 
 static const char *pre_tokenizer_of_class(const VocabularyReader *reader)
 {
-    const char *usual = settings_text(reader->architecture->config, "tokenizer_class", "");
+    const char *default_class = settings_text(reader->architecture->config, "tokenizer_class", "");
     return pre_tokenizer_by_class(
-        settings_text(reader->vocabulary->config, "tokenizer_class", usual));
+        settings_text(reader->vocabulary->config, "tokenizer_class", default_class));
 }
 
 static bool put_byte_level_tokens(const VocabularyReader *reader, GError **error)
@@ -222,12 +222,12 @@ static bool read_byte_level(const VocabularyReader *reader, GError **error)
  * tokenizer comes with code of its own. */
 static const char *pre_tokenizer_of_tiktoken(const VocabularyReader *reader)
 {
-    const char *usual = settings_text(reader->architecture->config, "tokenizer_class", "");
+    const char *default_class = settings_text(reader->architecture->config, "tokenizer_class", "");
     if (pre_tokenizer_of_class(reader))
         return pre_tokenizer_of_class(reader);
     if (settings_get(reader->vocabulary->config, "auto_map"))
         return NULL;
-    return *usual ? pre_tokenizer_by_class(usual) : "llama-bpe";
+    return *default_class ? pre_tokenizer_by_class(default_class) : "llama-bpe";
 }
 
 /* Reads tekken.json or a tiktoken file. Leaves the vocabulary without tables if the folder has
