@@ -157,7 +157,7 @@ def test_errors_say_what_they_measure(llama):
 def test_the_planner_shows_plain_errors_and_writes_what_run_does(llama, terminal):
     flags = (llama.resolve(), "--type=Q4_0", *AWQ)
     terminal.start(*flags)
-    terminal.wait_for("Q4_0 + awq", "plain error")
+    terminal.wait_for("Q4_0 + awq", "RTN error")
     terminal.press("r")
     terminal.wait_for("> llama-Q4_0.gguf")
     terminal.press("Enter")

@@ -132,11 +132,11 @@ def test_the_smallest_size_can_be_typed_back_as_it_is_shown():
 @pytest.mark.parametrize(
     ("flags", "ending"),
     [
-        ("--method=imatrix", "rounding by importance"),
-        ("--method=best", "rounding by importance, before best"),
-        ("--calibration=built-in", "rounding by importance"),
-        ("--calibration=built-in --type=int4", "plain rounding"),
-        ("--method=gptq --type=int4", "plain rounding, before gptq"),
+        ("--method=imatrix", "rounding with an importance matrix"),
+        ("--method=best", "rounding with an importance matrix, before best"),
+        ("--calibration=built-in", "rounding with an importance matrix"),
+        ("--calibration=built-in --type=int4", "round-to-nearest"),
+        ("--method=gptq --type=int4", "round-to-nearest, before gptq"),
     ],
 )
 def test_a_prediction_says_which_rounding_it_is_for(flags, ending):

@@ -208,7 +208,7 @@ def test_bad_requests_are_refused(monkeypatch):
     monkeypatch.setenv("TMPDIR", "absent")
     assert "absent: cannot hold" in refused(*TEXT, "--memory=0", "-oi.gguf")
     Path("llama/config.json").write_text('{"model_type": "t5"}')
-    assert "cannot run model_type 't5'" in refused("-oi.gguf")
+    assert "does not support model_type 't5'" in refused("-oi.gguf")
 
 
 def test_a_damaged_weight_is_traced_to_its_block():
@@ -263,7 +263,7 @@ def test_a_long_run_says_its_cost_first_and_a_signal_leaves_nothing():
 
 def test_the_planner_calibrates_when_it_converts(terminal):
     terminal.start(*ON_THE_WAY, *TEXT, "--keep-temp", environment={"TMPDIR": "tmp"})
-    terminal.wait_for("plain error")
+    terminal.wait_for("RTN error")
     terminal.press("r")
     terminal.wait_for("Convert to")
     terminal.press("Enter")

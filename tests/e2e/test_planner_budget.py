@@ -115,7 +115,7 @@ def test_the_final_mix_is_the_one_that_a_run_writes(terminal, model, tmp_path):
     assert shown_bytes(screen) == len(written)
 
 
-def test_cached_sensitivity_predicts_everywhere_and_a_reading_scales_it(terminal, model, batch):
+def test_cached_sensitivity_predicts_everywhere_and_a_measurement_scales_it(terminal, model, batch):
     """Each digit is a token. The windows that K reads are unlike the one for sensitivity."""
     text = terminal.folder / "text.txt"
     text.write_text("1" * 512 + "23456789" * 576)
@@ -200,11 +200,11 @@ def test_a_provisional_mix_says_so_and_its_measuring_can_be_cancelled(terminal):
     terminal.wait_for("status 0")
 
 
-def test_a_model_that_cannot_run_goes_by_weight_error(terminal, model):
+def test_a_model_without_calibration_support_goes_by_weight_error(terminal, model):
     (model / "config.json").unlink()
     start(terminal, model / "model.safetensors")
     terminal.press("[")
-    terminal.wait_for("The model cannot be run", BY_ERROR)
+    terminal.wait_for("The model does not support calibration", BY_ERROR)
     terminal.press("S")
     # The path's length decides where the lines break.
     terminal.wait_for("architecture", "sensitivity", "measured,")
@@ -222,7 +222,7 @@ def test_a_calibrated_method_is_chosen_in_settings_and_run(terminal, model, tmp_
     terminal.press("4")
     terminal.click(" method  ")
     terminal.press("Enter", *["Down"] * row, "Enter")
-    terminal.wait_for(f"Q4_0 + {method} → gguf", "plain error", "those of plain rounding")
+    terminal.wait_for(f"Q4_0 + {method} → gguf", "RTN error", "for round-to-nearest")
     terminal.type("rplanner.gguf\r")
     terminal.wait_for("Try it")
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}

@@ -63,7 +63,9 @@ def test_every_screen_works_on_a_comfyui_checkpoint(terminal, tmp_path):
         tensors[f"{name}.weight"] = noise(64, 256)
     flags = [write_safetensors(tmp_path / "wan.safetensors", tensors), "--type", "w4a8_mixed"]
     start_wide(terminal, *flags)
-    terminal.wait_for("w4a8_mixed → comfyui", "3 of 12 layers raised", size_of(*flags), "blocks.3")
+    terminal.wait_for(
+        "w4a8_mixed → comfyui", "3 of 12 matrices raised", size_of(*flags), "blocks.3"
+    )
     terminal.wait_for("family: wan · ", "Family wan. Its names contain")
     terminal.press("2")
     terminal.wait_for("int4_full", "w6a8", "int8_convrot", without="Q4_K_M")

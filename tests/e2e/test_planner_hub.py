@@ -73,7 +73,7 @@ def test_it_streams_when_the_plan_says_so(hub, terminal):
     assert output.read_bytes() == written("tiny", "--type", "Q8_0")
 
 
-def test_a_failing_network_is_not_taken_for_damage(hub, terminal):
+def test_a_failing_network_is_not_taken_for_corruption(hub, terminal):
     publish(hub, 256)
     hub.tamper = lambda request, _: is_sample(request) and Reply(503, {"Retry-After": "0"})
     terminal.start(NAME)

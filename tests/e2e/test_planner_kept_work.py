@@ -8,14 +8,14 @@ from support.folders import tiny_llama
 from support.terminal import Terminal
 
 
-def test_a_corrupt_draft_is_not_offered(planner, tmp_path):
+def test_a_corrupt_autosave_is_not_offered(planner, tmp_path):
     planner.press("+", "+")
     planner.wait_for(" 10% ")
     os.kill(planner.planner_pid(), signal.SIGTERM)
     planner.wait_for("The unsaved plan is in")
-    [draft] = tmp_path.glob("state/quantplan/drafts/*.yaml")
-    assert "0.1" in draft.read_text()
-    draft.write_text(draft.read_text().replace("0.1", "0.3"))
+    [autosave] = tmp_path.glob("state/quantplan/drafts/*.yaml")
+    assert "0.1" in autosave.read_text()
+    autosave.write_text(autosave.read_text().replace("0.1", "0.3"))
     with Terminal(tmp_path) as terminal:
         terminal.start("demo")
         assert "recovered" not in terminal.wait_for("Mixed ratio", "q quit")

@@ -84,7 +84,7 @@ def test_a_plan_leaves_as_a_manifest_a_command_or_a_file_and_all_agree(planner, 
     planner.wait_for(f" {len(written):,} B", " 10% ", without="modified")
 
 
-def test_settled_figures_are_those_of_the_written_file(planner, tmp_path):
+def test_settled_errors_are_those_of_the_written_file(planner, tmp_path):
     quantplan("run", "demo", "--method=rtn", "-o", tmp_path / "demo.gguf")
     compared = quantplan_json("compare", "demo", tmp_path / "demo.gguf")
     planner.resize(200, 90)
@@ -173,7 +173,7 @@ def test_a_trade_off_is_adopted_and_shown_against_the_pinned_plan(planner):
         re.compile(rf" {name} .* ~?{100 * math.sqrt(e):.2f}"[:-1]) for name, e in errors.items()
     ]
     planner.wait_for(*rows, "◆ Q4_K_M", "Pinned", "Error against size", "Q2_K_S", "F32")
-    # In the table, since the plot's labels come and go with the figures.
+    # In the table, since the plot's labels come and go with the measurements.
     planner.click(re.compile(r"Q4_1 +[\d.]+ MiB"))
     planner.wait_for(re.compile(r"Q4_1: .* has less error in no more room"))
     planner.click(re.compile(r"Q6_K +[\d.]+ MiB"))
@@ -244,7 +244,7 @@ def test_an_importance_matrix_is_chosen_with_completion_and_changes_the_error(pl
     planner.wait_for("covers 8 of")
 
 
-def test_a_damaged_model_can_be_browsed_but_not_converted(terminal, tmp_path):
+def test_a_corrupt_model_can_be_browsed_but_not_converted(terminal, tmp_path):
     good = np.random.default_rng(0).standard_normal((64, 256), np.float32)
     bad = good.copy()
     bad[3, 7] = np.nan

@@ -17,7 +17,7 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_PLAN] = {"plan", "SOURCE [PLAN FLAGS]", "show types and sizes; save a manifest", 0, 1,
                       true, command_plan, 0},
     [COMMAND_RUN] = {"run", "SOURCE [PLAN FLAGS]", "convert", 0, 1, true, command_run, 0},
-    [COMMAND_COMPARE] = {"compare", "MODEL OTHER", "measure the damage in OTHER", 2, 2, false,
+    [COMMAND_COMPARE] = {"compare", "MODEL OTHER", "measure the quality loss in OTHER", 2, 2, false,
                          command_compare,
                          OPTION(SAMPLES) | OPTION(BATCH_SIZE) | OPTION(MEMORY) | OPTION(PRECISION)},
     [COMMAND_CALIBRATE] = {"calibrate", "MODEL -o FILE", "make an importance matrix", 1, 1, false,

@@ -89,8 +89,8 @@ static Catalog *open_catalog(const Plan *plan, GError **error)
     if (model && model->config && model->architecture && !export_gguf_knows(model)) {
         g_clear_error(error);
         status_set(error, STATUS_FAILED,
-                   "%s: quantplan cannot run model_type '%s'; make a GGUF and its importance "
-                   "matrix with llama.cpp's tools",
+                   "%s: calibration does not support model_type '%s'; make a GGUF and its "
+                   "importance matrix with llama.cpp's tools",
                    model->path, model->architecture);
     }
     return catalog;

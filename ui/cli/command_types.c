@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* entrenar's estimate for an F32 model, in its own arithmetic so that the figures agree. */
+/* entrenar's estimate for an F32 model, in its own arithmetic so that the numbers agree. */
 static uint64_t estimated_bytes(const Preset *preset, uint64_t bytes)
 {
     return (uint64_t)((float)bytes * ((float)preset->nominal_bits / 32.0F));
@@ -68,7 +68,7 @@ static void print_table(const Preset *list, size_t count, const uint64_t *bytes)
     console_line("%s", "");
     console_line("Bits is the true cost of a weight in the base type. Presets raise some tensors");
     console_line("above it; 'quantplan plan MODEL --type NAME' gives a model's exact size.");
-    console_line("The lower-case types are counted in their usual format and groups.");
+    console_line("The lower-case types are counted in their default format and groups.");
     console_line("Nominal bits and quality are entrenar's constants, not measurements.");
     if (bytes)
         console_line("The estimate, in bytes, is entrenar's too, and assumes an F32 model.");

@@ -62,11 +62,11 @@ static void report_format(const Layout *layout)
     const Export *export = layout->catalog->export;
     const QuantScheme *scheme = layout_main_coding(layout);
     if (scheme)
-        console_line("Coding: %s; %s range%s", layout_coding_text(scheme).text,
+        console_line("Scheme: %s; %s range%s", layout_coding_text(scheme).text,
                      options[OPTION_RANGE].choices()[scheme->range],
                      format_is(export->format, FORMAT_AWQ) && !layout->refusal &&
                              !layout->method->folds_scales
-                         ? "; plain rounding in AWQ's packing, without AWQ's search"
+                         ? "; round-to-nearest in AWQ's packing, without AWQ's search"
                          : "");
     if (export->family)
         console_line("Family: %s. %s", export->family,
@@ -116,7 +116,7 @@ void report_summary(const Layout *layout, const ErrorStats *stats)
     report_type_counts(layout);
     report_substitutions(layout);
     if (layout->mix_raised > 0)
-        console_line("Mixed ratio %g%%: %zu of %zu layers raised to %s, for %s",
+        console_line("Mixed ratio %g%%: %zu of %zu matrices raised to %s, for %s",
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
                      layout->mix_type->name, text_bytes(layout->mix_bytes).text);
     report_budget(layout);
@@ -126,10 +126,10 @@ void report_summary(const Layout *layout, const ErrorStats *stats)
         report_mean_error(stats, layout->count);
     if (stats && layout->method->folds_scales)
         console_line("That is against the weights as AWQ scaled and clipped them, not the "
-                     "source's; quantplan compare --text measures the damage");
+                     "source's; quantplan compare --text measures the quality loss");
     if (stats && layout->method->chooses_codes)
-        console_line("Feedback adds error to the weights to take it from the outputs; quantplan "
-                     "compare --text measures the damage");
+        console_line("GPTQ and QAT accept more error in the weights for less in the outputs; "
+                     "quantplan compare --text measures the quality loss");
 }
 
 void report_json_error(json_t *tensor, const ErrorStats *stats)

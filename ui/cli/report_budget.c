@@ -59,7 +59,8 @@ static void report_prediction(const Layout *layout)
         own = text_short(", before %s", plan_text(layout->plan, OPTION_METHOD));
     console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
                  budget_cost(layout, layout->costs),
-                 by_importance ? "rounding by importance" : "plain rounding", own.text);
+                 by_importance ? "rounding with an importance matrix" : "round-to-nearest",
+                 own.text);
 }
 
 void report_budget(const Layout *layout)

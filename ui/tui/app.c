@@ -62,7 +62,7 @@ bool app_change(App *app, const Plan *plan, const char *format, ...)
                 "The error shown will rise, as it moves to where it matters least");
     else if (shows_rtn_errors(workspace) && !calibrated)
         app_say(app, STYLE_PLAIN,
-                "Calibration runs on converting; the errors shown are those of plain rounding");
+                "Calibration runs on converting; the errors shown are for round-to-nearest");
     else
         app_say(app, STYLE_PLAIN, "%s", description);
     g_autoptr(GPtrArray) warnings = app_warnings(app);

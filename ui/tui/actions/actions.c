@@ -95,7 +95,7 @@ static void toggle_pause(App *app)
     workspace->paused = !workspace->paused;
     preview_pause(workspace->preview, workspace->paused);
     app_say(app, STYLE_PLAIN,
-            workspace->paused ? "Measuring is paused; z resumes it" : "Measuring goes on");
+            workspace->paused ? "Measuring is paused; z resumes it" : "Measuring resumed");
 }
 
 bool actions_handle(App *app, Event event)
@@ -216,7 +216,7 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
     const Export *export = app->workspace->catalog->export;
     size_t substitutions = app->workspace->layout->substitutions;
     if (all->len > 0)
-        app_say(app, STYLE_WARNING, "%s", (char *)all->pdata[0]);
+        app_say(app, STYLE_WARNING, "%s", warning_at(all, 0)->text);
     else if (export->family_evidence)
         app_say(app, STYLE_PLAIN, "Family %s. %s", export->family, export->family_evidence);
     else if (substitutions > 0)

@@ -21,8 +21,8 @@ static void change(App *app, const Plan *plan)
     /* In place of the layout's warning, which speaks of flags. */
     g_autofree char *why = layout_why_not_run(app->workspace->layout);
     app_say(app, STYLE_PLAIN,
-            why ? "The model cannot be run, so the budget goes by weight error"
-                : "For a better mix, S measures each layer's sensitivity");
+            why ? "The model does not support calibration, so the budget goes by weight error"
+                : "For a better mix, S measures each matrix's sensitivity");
 }
 
 static Plan *plan_for(const Workspace *workspace, const char *text)

@@ -32,7 +32,7 @@ void actions_help(App *app)
     add_keys(page, screens[app->screen]->title, screens[app->screen]->context);
     add_keys(page, "Everywhere", IN_SCREENS);
 
-    page_add(page, STYLE_STRONG, "Reading the figures");
+    page_add(page, STYLE_STRONG, "Reading the numbers");
     add_entry(
         page, "error",
         "How far the quantized weights lie from the originals, as a share of their magnitude. "
@@ -41,12 +41,12 @@ void actions_help(App *app)
               "KL divergence: how far the predictions move, on a sample of text. 0 is no change, "
               "and a good 4-bit model has a few hundredths. A stale one is an earlier plan's");
     add_entry(page, "≈",
-              "A KL divergence predicted from each layer's sensitivity, which S measures. It is "
+              "A KL divergence predicted from each matrix's sensitivity, which S measures. It is "
               "for rounding with an importance matrix, until K measures a plan of the same method");
-    add_entry(page, "~", "An estimate from sampled rows, until the exact figure is in");
+    add_entry(page, "~", "An estimate from sampled rows, until the exact value is in");
     add_entry(page, "bpw", "Bits per weight, over the whole file");
     add_entry(page, "Mixed ratio",
-              "The share of layers raised to a higher type, the most fragile roles first");
+              "The share of matrices raised to a higher type, the most sensitive roles first");
     add_entry(page, "Budget",
               "A size that chooses the types in place of the preset and the ratio. A provisional "
               "mix will change once the measuring is done");

@@ -66,5 +66,5 @@ void actions_weight_errors(App *app)
     workspace_toggle_weighting(workspace);
     app_say(app, STYLE_PLAIN,
             workspace->weighted ? "Errors are weighted by activations; A goes back"
-                                : "Errors are plain again");
+                                : "Errors are unweighted again");
 }

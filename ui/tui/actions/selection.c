@@ -67,6 +67,11 @@ static void toggle_marks(Workspace *workspace, const GArray *tensors)
     workspace->marked += (mark ? tensors->len : 0) - marked;
 }
 
+static const char *text_matrices(size_t count)
+{
+    return count == 1 ? "matrix" : "matrices";
+}
+
 void selection_apply(App *app, const GArray *tensors, const Plan *plan, const char *description)
 {
     Workspace *workspace = app->workspace;
@@ -81,8 +86,8 @@ void selection_apply(App *app, const GArray *tensors, const Plan *plan, const ch
     for (size_t i = 0; i < workspace->catalog->count; i++)
         others += !edited[i] && workspace->before->slots[i] != workspace->now->slots[i];
     if (others > 0)
-        app_say(app, STYLE_PLAIN, "%s; the %s moved %zu other layer%s", description,
-                workspace->layout->budget ? "budget" : "ratio", others, text_plural(others));
+        app_say(app, STYLE_PLAIN, "%s; the %s moved %zu other %s", description,
+                workspace->layout->budget ? "budget" : "ratio", others, text_matrices(others));
 }
 
 static void toggle_exclusion(App *app, const GArray *tensors, const char *name)

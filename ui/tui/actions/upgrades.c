@@ -40,7 +40,7 @@ static int name_width(const Pen *pen)
 
 static void draw_heading(Pen *pen, const char *saving)
 {
-    pen_left(pen, STYLE_STRONG, name_width(pen), "Layer");
+    pen_left(pen, STYLE_STRONG, name_width(pen), "Matrix");
     pen_left(pen, STYLE_STRONG, TYPES_WIDTH, "Change");
     pen_right(pen, STYLE_STRONG, BYTES_WIDTH, "File");
     pen_right(pen, STYLE_STRONG, SAVING_WIDTH, saving);
@@ -55,7 +55,7 @@ static void draw_measured_heading(Pen *pen)
 
 static void draw_guessed_heading(Pen *pen)
 {
-    draw_heading(pen, "≈Damage");
+    draw_heading(pen, "≈Loss");
 }
 
 /* With the count of those that are fused with it. */
@@ -113,7 +113,7 @@ static void choose(App *app, int row, void *data)
         if (all || i == row)
             add_rule(plan, workspace, upgrade_at(menu, i));
 
-    g_autofree char *name = all ? g_strdup_printf("%d layers", row) : name_of(workspace, chosen);
+    g_autofree char *name = all ? g_strdup_printf("%d matrices", row) : name_of(workspace, chosen);
     app_change(app, plan, "Raised %s%s%s%s%s", name, all ? "" : " to ",
                all ? "" : chosen->type->name, grows ? ", and the budget to " : "",
                grows ? budget_text(plan).text : "");
@@ -131,7 +131,7 @@ void actions_upgrades(App *app)
                           .cost = budget_cost(layout, costs)};
     int count = (int)menu->upgrades->len;
     if (count == 0) {
-        app_say(app, STYLE_DIM, "No layer that is free to change would gain from a larger type");
+        app_say(app, STYLE_DIM, "No matrix that is free to change would gain from a larger type");
         upgrade_menu_free(menu);
         return;
     }

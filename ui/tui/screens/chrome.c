@@ -90,9 +90,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
     Piece divergence = divergence_piece(workspace);
     bool predicted = workspace->sensitivity && !kld_task_find(workspace->kld_task, workspace->now);
     Compression compression = layout_compression(layout);
-    const char *kind = workspace->weighted         ? "weighted "
-                       : layout_calibrates(layout) ? "plain "
-                                                   : "";
+    const char *kind = workspace->weighted ? "weighted " : layout_calibrates(layout) ? "RTN " : "";
 
     /* A prediction and what is said of it take the first ranks. */
     int after = predicted ? 3 : 0, error_rank = predicted ? 2 : 0;
@@ -214,7 +212,7 @@ static void draw_ratio(const Workspace *workspace, Pen pen)
          STYLE_PLAIN,
          0,
          {0}},
-        {{" layers"}, STYLE_PLAIN, 3, {0}},
+        {{" matrices"}, STYLE_PLAIN, 3, {0}},
         {{" raised"}, STYLE_PLAIN, 2, {0}},
         {text_short("%s", layout_lacks_costs(layout) ? " for now" : ""),
          STYLE_WARNING,

@@ -53,7 +53,7 @@ static char *selection_name(const App *app, const MapScreen *map, const GArray *
         return tensor_tree_name(app->workspace->tensor_tree, g_array_index(tensors, uint32_t, 0));
     if (map->row == GRID_ALL)
         return map->column == GRID_ALL
-                   ? g_strdup("every layer")
+                   ? g_strdup("every matrix")
                    : g_strdup_printf("block %u", block_number(map, map->column));
     if (map->column == GRID_ALL)
         return g_strdup_printf("every %s", role_label(app, map, map->row));

@@ -311,7 +311,7 @@ static void describe(App *app, const TradeoffsScreen *self)
         app_hint(app, "%s: %s; %s has less error in no more room", choice->name.text, change.text,
                  better->name.text);
     else if (plan_is_pure(choice->plan))
-        app_hint(app, "%s: %s; pure hurts more than this shows", choice->name.text, change.text);
+        app_hint(app, "%s: %s; pure costs more than this shows", choice->name.text, change.text);
     else
         app_hint(app, "%s: %s. For %s", choice->name.text, change.text,
                  plan_preset(choice->plan)->suits);

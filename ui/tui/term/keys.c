@@ -73,7 +73,7 @@ const Binding bindings[] = {
     {ACTION_MEASURE_KLD, IN_SCREENS, {'K'}, 5, "KLD",
      "Measure the plan's KL divergence in the background; again to cancel", NULL},
     {ACTION_SENSITIVITY, IN_SCREENS, {'S'}, 0, NULL,
-     "Measure each layer's sensitivity, to predict KL divergence; again to cancel", NULL},
+     "Measure each matrix's sensitivity, to predict KL divergence; again to cancel", NULL},
     {ACTION_WEIGHT_ERRORS, IN_SCREENS, {'A'}, 0, NULL,
      "Weigh errors by activations, from the importance matrix, or go back", NULL},
     {ACTION_PAUSE, IN_SCREENS, {'z'}, 0, NULL, "Pause or resume measuring", NULL},

@@ -72,7 +72,7 @@ def test_a_measurement_is_cancelled_by_its_key_and_by_quitting(terminal):
     terminal.wait_for("status 0")
 
 
-def test_a_model_that_cannot_run_says_so(terminal, model):
+def test_a_model_without_calibration_support_says_so(terminal, model):
     (model / "config.json").unlink()
     terminal.start(model / "model.safetensors")
     terminal.wait_for("Mixed ratio")

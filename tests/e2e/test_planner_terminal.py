@@ -104,10 +104,10 @@ def test_the_plan_is_offered_again_after_a_hang_up(planner, tmp_path):
         terminal.wait_for(size, " 10% ", "modified", "Replace other.yaml?")
 
 
-def test_a_running_planners_draft_is_left_alone(planner, tmp_path):
+def test_a_running_planners_autosave_is_left_alone(planner, tmp_path):
     planner.press("+")
     wait_until(lambda: list(tmp_path.glob("state/quantplan/drafts/*.yaml")))
-    # The draft is locked a moment after it is written, and before the planner rests.
+    # The autosave is locked a moment after it is written, and before the planner rests.
     planner.wait_for("modified")
     with Terminal(tmp_path) as second:
         second.start("demo")
@@ -202,7 +202,7 @@ def test_a_conversion_shows_progress_and_can_be_cancelled(terminal, tmp_path):
     assert not [*tmp_path.glob("out.gguf"), *tmp_path.glob("*.partial")]
 
 
-def test_figures_are_cached_until_the_model_changes(terminal, tmp_path):
+def test_errors_are_cached_until_the_model_changes(terminal, tmp_path):
     def settled_error(weights=None):
         if weights is not None:
             write_safetensors(tmp_path / "m.safetensors", {"a.weight": weights.astype("<f4")})
