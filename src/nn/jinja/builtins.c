@@ -68,7 +68,7 @@ static JinjaValue function_range(const JinjaCall *call)
 static JinjaValue function_dict(const JinjaCall *call)
 {
     Render *render = call->render;
-    bool is_dict = g_str_equal(call->name, "dict");
+    bool is_dict = call_is(call, "dict");
     JinjaValue dict = value_container(render, is_dict ? VALUE_DICT : VALUE_NAMESPACE);
     const JinjaValue sources[] = {call_argument(call, 0, NULL, &value_undefined), call->keywords};
     for (size_t i = 0; i < G_N_ELEMENTS(sources); i++) {
@@ -162,7 +162,7 @@ static JinjaValue container_copy(const JinjaCall *call)
 static JinjaValue list_search(const JinjaCall *call)
 {
     Render *render = call->render;
-    bool counts = g_str_equal(call->name, "count");
+    bool counts = call_is(call, "count");
     JinjaValue wanted = call_argument(call, 0, NULL, &value_none);
     int64_t matches = 0;
     for (size_t i = 0; i < value_count(call->self) && !render->error; i++) {

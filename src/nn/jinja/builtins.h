@@ -32,6 +32,12 @@ extern const Builtin string_methods[];
 JinjaValue filter_apply(const JinjaCall *call);
 JinjaValue test_apply(const JinjaCall *call);
 
+/* For a function that serves several names, such as split and rsplit. */
+static inline bool call_is(const JinjaCall *call, const char *name)
+{
+    return g_str_equal(call->name, name);
+}
+
 /* The argument at `index`, or under `keyword` if there is one; else `absent`. */
 JinjaValue call_argument(const JinjaCall *call, size_t index, const char *keyword,
                          JinjaValue absent);

@@ -115,9 +115,9 @@ static JinjaValue filter_tojson(const JinjaCall *call)
     Render *render = call->render;
     JinjaValue indent = call_argument(call, 1, "indent", &value_none);
     JinjaValue separators = call_argument(call, 2, "separators", &value_none);
-    bool one_line = indent->kind == VALUE_NONE;
-    JsonStyle style = {.indent = one_line ? NULL : indentation(render, indent),
-                       .item_separator = value_word(render, one_line ? ", " : ","),
+    indent = indent->kind == VALUE_NONE ? NULL : indentation(render, indent);
+    JsonStyle style = {.indent = indent,
+                       .item_separator = value_word(render, indent ? "," : ", "),
                        .key_separator = value_word(render, ": "),
                        .ensure_ascii = call_flag(call, 0, "ensure_ascii"),
                        .sort_keys = call_flag(call, 3, "sort_keys")};
@@ -221,7 +221,7 @@ static JinjaValue filter_list(const JinjaCall *call)
 /* first and last */
 static JinjaValue filter_end(const JinjaCall *call)
 {
-    JinjaValue index = value_integer(call->render, *call->name == 'f' ? 0 : -1);
+    JinjaValue index = value_integer(call->render, call_is(call, "first") ? 0 : -1);
     return value_item(call->render, value_iterate(call->render, call->self), index);
 }
 
@@ -306,7 +306,7 @@ static JinjaValue filter_extreme(const JinjaCall *call)
     Render *render = call->render;
     JinjaValue items = value_iterate(render, call->self);
     JinjaValue keys = sort_keys(call, items, 0, call_argument(call, 1, "attribute", &value_none));
-    JinjaValue sorted = value_sort(render, items, keys, g_str_equal(call->name, "max"));
+    JinjaValue sorted = value_sort(render, items, keys, call_is(call, "max"));
     return value_item(render, sorted, value_integer(render, 0));
 }
 
@@ -387,7 +387,8 @@ static JinjaValue filter_map(const JinjaCall *call)
 static JinjaValue filter_select(const JinjaCall *call)
 {
     Render *render = call->render;
-    bool by_attribute = g_str_has_suffix(call->name, "attr"), keeps = *call->name == 's';
+    bool by_attribute = g_str_has_suffix(call->name, "attr");
+    bool keeps = g_str_has_prefix(call->name, "select");
     JinjaValue items = items_if_any(call), kept = value_container(render, VALUE_GENERATOR);
     JinjaValue attribute = by_attribute ? call_argument(call, 0, NULL, &value_none) : &value_none;
     JinjaValue subjects = attributes_of(render, items, attribute);

@@ -80,17 +80,18 @@ static void lex_text(JinjaLexer *lexer, const char *tag)
     lexer->at = tag;
 }
 
-static void lex_code_point(JinjaLexer *lexer, GString *text, int base, size_t fewest, size_t most)
+static void lex_code_point(JinjaLexer *lexer, GString *text, int base, size_t min_digits,
+                           size_t max_digits)
 {
     gunichar character = 0;
     size_t digits = 0;
-    for (; digits < most; digits++, lexer->at++) {
+    for (; digits < max_digits; digits++, lexer->at++) {
         int digit = g_ascii_xdigit_value(*lexer->at);
         if (digit < 0 || digit >= base)
             break;
         character = character * base + digit;
     }
-    if (digits < fewest || !g_unichar_validate(character))
+    if (digits < min_digits || !g_unichar_validate(character))
         lexer->problem = "a string has an escape that stands for no character";
     else
         g_string_append_unichar(text, character);

@@ -1,5 +1,10 @@
-/* Recursive descent, with Jinja's precedence. After the first error every lexeme reads as the end,
- * so each loop stops by itself and the tree is thrown away. */
+/* Parses by recursive descent. From the loosest to the tightest, Jinja's operators are
+ *
+ *     if else;  or;  and;  not;  == != < <= > >= in;  + -;  ~;  * / // %;  **;  | is;  signs;  . [
+ * (
+ *
+ * After the first error every lexeme reads as the end, so each loop stops by itself and the tree is
+ * thrown away. */
 #include "nn/jinja/lexer.h"
 #include "nn/jinja/syntax.h"
 

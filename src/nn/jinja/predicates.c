@@ -60,17 +60,17 @@ JinjaValue test_apply(const JinjaCall *call)
     for (size_t i = 0; i < G_N_ELEMENTS(comparisons); i++)
         if (g_strv_contains(comparisons[i], name))
             return value_bool(value_compare(render, comparisons[i][0], self, other));
-    if (g_str_equal(name, "true") || g_str_equal(name, "false"))
-        return value_bool(is_same(render, self, value_bool(*name == 't')));
-    if (g_str_equal(name, "sameas"))
+    if (call_is(call, "true") || call_is(call, "false"))
+        return value_bool(is_same(render, self, value_bool(call_is(call, "true"))));
+    if (call_is(call, "sameas"))
         return value_bool(is_same(render, self, other));
-    if (g_str_equal(name, "odd") || g_str_equal(name, "even"))
-        return leaves_remainder(call, value_integer(render, 2), *name == 'o');
-    if (g_str_equal(name, "divisibleby"))
+    if (call_is(call, "odd") || call_is(call, "even"))
+        return leaves_remainder(call, value_integer(render, 2), call_is(call, "odd"));
+    if (call_is(call, "divisibleby"))
         return leaves_remainder(call, other, 0);
-    if (g_str_equal(name, "lower") || g_str_equal(name, "upper")) {
+    if (call_is(call, "lower") || call_is(call, "upper")) {
         JinjaCall method = *call;
-        method.name = *name == 'l' ? "islower" : "isupper";
+        method.name = call_is(call, "lower") ? "islower" : "isupper";
         method.self = value_to_string(render, self);
         return builtin_find(string_methods, method.name)(&method);
     }

@@ -11,7 +11,8 @@ struct JinjaBinding {
     JinjaBinding *next;
 };
 
-/* Each turn of a loop, call of a macro and captured block has its own. An `if` has none. */
+/* Each iteration of a loop, call of a macro and captured block has its own scope.
+ * An `if` has none. */
 struct JinjaScope {
     JinjaScope *parent;
     JinjaBinding *bindings;
@@ -261,11 +262,11 @@ static Flow execute_for(Render *render, JinjaScope *scope, const Syntax *node, G
         items = kept;
     }
     for (size_t i = 0; i < value_count(items) && !render->error; i++) {
-        JinjaScope *turn = scope_new(render, scope);
+        JinjaScope *iteration = scope_new(render, scope);
         JinjaObject loop = {VALUE_LOOP, .integer = (int64_t)i, .items = items->items};
-        bind(render, turn, "loop", value_new(render, loop));
-        assign(render, turn, target, value_at(items, i));
-        if (execute(render, turn, syntax_child(node, 3), output) == FLOW_BREAK)
+        bind(render, iteration, "loop", value_new(render, loop));
+        assign(render, iteration, target, value_at(items, i));
+        if (execute(render, iteration, syntax_child(node, 3), output) == FLOW_BREAK)
             break;
     }
     if (value_count(items) == 0 && syntax_child(node, 4))

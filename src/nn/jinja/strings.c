@@ -30,7 +30,8 @@ static const char *search(Render *render, const char *start, const char *end, Ji
 {
     if (!last) {
         const char *found = memmem(start, (size_t)(end - start), part->text, part->length);
-        return render_scan(render, (size_t)((found ? found : end) - start)) ? found : NULL;
+        const char *scanned = found ? found : end;
+        return render_scan(render, (size_t)(scanned - start)) ? found : NULL;
     }
     for (ptrdiff_t i = end - start - (ptrdiff_t)part->length; i >= 0; i--) {
         if (!render_scan(render, part->length))
@@ -71,9 +72,9 @@ static JinjaValue method_strip(const JinjaCall *call)
 {
     JinjaValue set = call_string(call, 0, "chars", NULL);
     const char *start = call->self->text, *end = end_of(call->self);
-    if (*call->name != 'r')
+    if (!call_is(call, "rstrip"))
         start = skip_forward(call->render, start, end, set);
-    if (*call->name != 'l')
+    if (!call_is(call, "lstrip"))
         end = skip_back(call->render, start, end, set);
     return between(call->render, start, end);
 }
@@ -126,7 +127,7 @@ static JinjaValue method_split(const JinjaCall *call)
 {
     JinjaValue separator = call_string(call, 0, "sep", NULL);
     int64_t splits = call_integer(call, 1, "maxsplit", -1);
-    bool from_end = *call->name == 'r';
+    bool from_end = call_is(call, "rsplit");
     if (separator)
         return split(call->render, call->self, separator, splits, from_end);
     if (from_end && splits >= 0)
@@ -138,7 +139,7 @@ static JinjaValue method_split(const JinjaCall *call)
 static JinjaValue method_partition(const JinjaCall *call)
 {
     Render *render = call->render;
-    bool from_end = *call->name == 'r';
+    bool from_end = call_is(call, "rpartition");
     JinjaValue separator = required_string(call, 0), empty = value_word(render, "");
     JinjaValue parts = split(render, call->self, separator, 1, from_end);
     if (render->error)
@@ -198,8 +199,8 @@ static JinjaValue method_replace(const JinjaCall *call)
     JinjaValue old = required_string(call, 0), new = required_string(call, 1);
     if (old->length == 0)
         return render_unsupported(render, "replacing an empty string is not supported");
-    int64_t most = call_integer(call, 2, "count", -1);
-    return string_join(render, new, split(render, call->self, old, most, false));
+    int64_t max_count = call_integer(call, 2, "count", -1);
+    return string_join(render, new, split(render, call->self, old, max_count, false));
 }
 
 /* The part that a method's optional `start` and `end` select. */
@@ -223,8 +224,8 @@ static JinjaValue method_find_part(const JinjaCall *call)
 {
     Render *render = call->render;
     JinjaValue text = window(call);
-    const char *found =
-        search(render, text->text, end_of(text), required_string(call, 0), *call->name == 'r');
+    bool last = call_is(call, "rfind") || call_is(call, "rindex");
+    const char *found = search(render, text->text, end_of(text), required_string(call, 0), last);
     if (!found && g_str_has_suffix(call->name, "index"))
         return render_reject(render, "substring not found");
     if (!found)
@@ -249,7 +250,7 @@ static bool has_affix(Render *render, JinjaValue string, JinjaValue affix, bool 
 /* startswith and endswith, with a string or a tuple of them */
 static JinjaValue method_has_affix(const JinjaCall *call)
 {
-    bool at_end = *call->name == 'e';
+    bool at_end = call_is(call, "endswith");
     JinjaValue text = window(call), affixes = call_argument(call, 0, NULL, &value_none);
     if (affixes->kind != VALUE_TUPLE)
         return value_bool(has_affix(call->render, text, affixes, at_end));
@@ -262,7 +263,7 @@ static JinjaValue method_has_affix(const JinjaCall *call)
 /* removeprefix and removesuffix */
 static JinjaValue method_remove_affix(const JinjaCall *call)
 {
-    bool at_end = g_str_equal(call->name, "removesuffix");
+    bool at_end = call_is(call, "removesuffix");
     JinjaValue affix = required_string(call, 0), self = call->self;
     if (!has_affix(call->render, self, affix, at_end))
         return self;
@@ -304,9 +305,9 @@ JinjaValue string_lower(Render *render, JinjaValue string)
 /* isdigit, isalpha, isalnum and isspace */
 static JinjaValue method_is_class(const JinjaCall *call)
 {
-    bool alphanumeric = g_str_equal(call->name, "isalnum");
-    bool digits = alphanumeric || g_str_equal(call->name, "isdigit");
-    bool letters = alphanumeric || g_str_equal(call->name, "isalpha");
+    bool alphanumeric = call_is(call, "isalnum");
+    bool digits = alphanumeric || call_is(call, "isdigit");
+    bool letters = alphanumeric || call_is(call, "isalpha");
     bool spaces = !digits && !letters;
     const char *at = call->self->text, *end = end_of(call->self);
     for (; at < end && render_step(call->render, 1); at = g_utf8_next_char(at)) {
@@ -324,7 +325,7 @@ static JinjaValue method_is_case(const JinjaCall *call)
     Render *render = call->render;
     bool lower = value_equal(render, call->self, change_case(render, call->self, "lower"));
     bool upper = value_equal(render, call->self, change_case(render, call->self, "upper"));
-    return value_bool(lower != upper && lower == g_str_equal(call->name, "islower"));
+    return value_bool(lower != upper && lower == call_is(call, "islower"));
 }
 
 /* The value for {}, {0} or {name}. `next` counts the first kind. */
@@ -389,34 +390,36 @@ JinjaValue string_percent(Render *render, JinjaValue format, JinjaValue values)
     return value_take_string(render, text);
 }
 
-const Builtin string_methods[] = {{"capitalize", method_change_case},
-                                  {"count", method_count},
-                                  {"endswith", method_has_affix},
-                                  {"find", method_find_part},
-                                  {"format", method_format},
-                                  {"index", method_find_part},
-                                  {"isalnum", method_is_class},
-                                  {"isalpha", method_is_class},
-                                  {"isdigit", method_is_class},
-                                  {"islower", method_is_case},
-                                  {"isspace", method_is_class},
-                                  {"isupper", method_is_case},
-                                  {"join", method_join},
-                                  {"lower", method_change_case},
-                                  {"lstrip", method_strip},
-                                  {"partition", method_partition},
-                                  {"removeprefix", method_remove_affix},
-                                  {"removesuffix", method_remove_affix},
-                                  {"replace", method_replace},
-                                  {"rfind", method_find_part},
-                                  {"rindex", method_find_part},
-                                  {"rpartition", method_partition},
-                                  {"rsplit", method_split},
-                                  {"rstrip", method_strip},
-                                  {"split", method_split},
-                                  {"splitlines", method_splitlines},
-                                  {"startswith", method_has_affix},
-                                  {"strip", method_strip},
-                                  {"title", method_change_case},
-                                  {"upper", method_change_case},
-                                  {0}};
+const Builtin string_methods[] = {
+    {"capitalize", method_change_case},
+    {"count", method_count},
+    {"endswith", method_has_affix},
+    {"find", method_find_part},
+    {"format", method_format},
+    {"index", method_find_part},
+    {"isalnum", method_is_class},
+    {"isalpha", method_is_class},
+    {"isdigit", method_is_class},
+    {"islower", method_is_case},
+    {"isspace", method_is_class},
+    {"isupper", method_is_case},
+    {"join", method_join},
+    {"lower", method_change_case},
+    {"lstrip", method_strip},
+    {"partition", method_partition},
+    {"removeprefix", method_remove_affix},
+    {"removesuffix", method_remove_affix},
+    {"replace", method_replace},
+    {"rfind", method_find_part},
+    {"rindex", method_find_part},
+    {"rpartition", method_partition},
+    {"rsplit", method_split},
+    {"rstrip", method_strip},
+    {"split", method_split},
+    {"splitlines", method_splitlines},
+    {"startswith", method_has_affix},
+    {"strip", method_strip},
+    {"title", method_change_case},
+    {"upper", method_change_case},
+    {NULL, NULL},
+};

@@ -1,4 +1,4 @@
-/* Finds the tokens that stand whole in a text, whatever is around them. */
+/* Finds a vocabulary's added tokens in a text. They match whole, whatever is around them. */
 #pragma once
 
 #include "container/gguf/metadata.h"
@@ -6,7 +6,7 @@
 /* A trie. A node's number and the next byte lead to the next node. */
 typedef struct {
     GHashTable *edges;
-    GArray *ends; /* by node, of AddedEnd */
+    GArray *nodes; /* of TrieNode */
 } AddedTokens;
 
 typedef struct {
@@ -14,9 +14,9 @@ typedef struct {
     uint32_t id;
 } AddedMatch;
 
-void added_init(AddedTokens *added);
-void added_clear(AddedTokens *added);
-void added_put(AddedTokens *added, GgufString text, uint32_t id, bool control);
+void added_tokens_init(AddedTokens *added);
+void added_tokens_clear(AddedTokens *added);
+void added_tokens_put(AddedTokens *added, GgufString text, uint32_t id, bool control);
 
-/* The longest of those that start first. With none, it starts at the end and has no length. */
-AddedMatch added_find(const AddedTokens *added, GgufString text, bool controls);
+/* The leftmost match, and the longest there; or else an empty one at the end of the text. */
+AddedMatch added_tokens_find(const AddedTokens *added, GgufString text, bool controls);

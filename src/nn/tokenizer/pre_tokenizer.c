@@ -29,13 +29,13 @@ bool pre_tokenizer_adds_bos(const char *name)
     return json_is_true(json_object_get(find_entry(data, name), "adds_bos"));
 }
 
-bool pre_tokenizer_init(PreTokenizer *splitter, const char *name)
+bool pre_tokenizer_init(PreTokenizer *pre_tokenizer, const char *name)
 {
     g_autoptr(json_t) data = embedded_json("pre_tokenizers.json");
     const json_t *entry = find_entry(data, name);
     if (!entry)
         return false;
-    *splitter = (PreTokenizer){
+    *pre_tokenizer = (PreTokenizer){
         .steps = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref),
         .ignores_merges = json_is_true(json_object_get(entry, "ignore_merges")) ||
                           json_is_true(json_object_get(entry, "usually_ignores_merges")),
@@ -45,51 +45,48 @@ bool pre_tokenizer_init(PreTokenizer *splitter, const char *name)
         const char *pattern = step_pattern(json_string_value(json_array_get(steps, i)));
         /* Unless it is optimized, each match checks the UTF-8 of all the rest of the text. */
         if (pattern)
-            g_ptr_array_add(splitter->steps, g_regex_new(pattern, G_REGEX_OPTIMIZE, 0, NULL));
+            g_ptr_array_add(pre_tokenizer->steps, g_regex_new(pattern, G_REGEX_OPTIMIZE, 0, NULL));
     }
     return true;
 }
 
-void pre_tokenizer_clear(PreTokenizer *splitter)
+void pre_tokenizer_clear(PreTokenizer *pre_tokenizer)
 {
-    g_clear_pointer(&splitter->steps, g_ptr_array_unref);
+    g_clear_pointer(&pre_tokenizer->steps, g_ptr_array_unref);
 }
 
-typedef struct {
-    const GPtrArray *steps;
-    WordTask *take;
-    void *context;
-} PreTokenization;
-
-/* Every match is a word, and so is what lies between two. */
-static bool cut(const PreTokenization *cutting, guint step, const char *text, size_t length,
-                GError **error)
+/* Splits the text by one step's pattern, and hands each part to the next step. Every match is a
+ * part, and so is what lies between two. */
+static bool split(const GPtrArray *steps, guint step, GgufString text, WordTask *take,
+                  void *context, GError **error)
 {
-    if (length == 0)
+    if (text.length == 0)
         return true;
-    if (step == cutting->steps->len) {
-        cutting->take(cutting->context, (GgufString){text, length});
+    if (step == steps->len) {
+        take(context, text);
         return true;
     }
     g_autoptr(GMatchInfo) match = NULL;
     g_autoptr(GError) problem = NULL;
     int done = 0, start, end;
-    g_regex_match_full(cutting->steps->pdata[step], text, (gssize)length, 0, 0, &match, &problem);
+    g_regex_match_full(steps->pdata[step], text.text, (gssize)text.length, 0, 0, &match, &problem);
     for (; g_match_info_matches(match); g_match_info_next(match, &problem)) {
         g_match_info_fetch_pos(match, 0, &start, &end);
-        if (!cut(cutting, step + 1, text + done, (size_t)(start - done), error) ||
-            !cut(cutting, step + 1, text + start, (size_t)(end - start), error))
+        GgufString before = {text.text + done, (size_t)(start - done)};
+        GgufString matched = {text.text + start, (size_t)(end - start)};
+        if (!split(steps, step + 1, before, take, context, error) ||
+            !split(steps, step + 1, matched, take, context, error))
             return false;
         done = end;
     }
     if (problem)
         return status_fail(error, "has a run of millions of like characters; take it out");
-    return cut(cutting, step + 1, text + done, length - (size_t)done, error);
+    GgufString rest = {text.text + done, text.length - (size_t)done};
+    return split(steps, step + 1, rest, take, context, error);
 }
 
-bool pre_tokenizer_run(const PreTokenizer *splitter, GgufString text, WordTask *take, void *context,
-                       GError **error)
+bool pre_tokenizer_run(const PreTokenizer *pre_tokenizer, GgufString text, WordTask *take,
+                       void *context, GError **error)
 {
-    return cut(&(PreTokenization){splitter->steps, take, context}, 0, text.text, text.length,
-               error);
+    return split(pre_tokenizer->steps, 0, text, take, context, error);
 }

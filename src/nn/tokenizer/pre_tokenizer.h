@@ -13,12 +13,12 @@ typedef struct {
 } PreTokenizer;
 
 /* False, with nothing to clear, if the name is not described. */
-bool pre_tokenizer_init(PreTokenizer *splitter, const char *name);
-void pre_tokenizer_clear(PreTokenizer *splitter);
+bool pre_tokenizer_init(PreTokenizer *pre_tokenizer, const char *name);
+void pre_tokenizer_clear(PreTokenizer *pre_tokenizer);
 
 /* Whether models with this pre-tokenizer take BOS, where their GGUF does not say. */
 bool pre_tokenizer_adds_bos(const char *name);
 
 typedef void WordTask(void *context, GgufString word);
-bool pre_tokenizer_run(const PreTokenizer *splitter, GgufString text, WordTask *take, void *context,
-                       GError **error);
+bool pre_tokenizer_run(const PreTokenizer *pre_tokenizer, GgufString text, WordTask *take,
+                       void *context, GError **error);

@@ -9,10 +9,10 @@
 #include <string.h>
 
 #define KEY(name) "tokenizer.ggml." name
-#define SPACE_MARK "\u2581"
+#define METASPACE "\u2581"
 enum { BYTES = 256, NONE = -1 };
 
-/* Texts, each of which can be asked for its place. */
+/* An array of strings, with a hash table from each to its first index. */
 typedef struct {
     GArray *texts;
     GHashTable *index;
@@ -29,15 +29,15 @@ struct Tokenizer {
 
     /* Byte-level BPE. */
     StringIndex merges;
-    PreTokenizer splitter;
+    PreTokenizer pre_tokenizer;
 
     /* SentencePiece. */
-    bool ranks_merges; /* as byte-level BPE does, and has no use for scores */
+    bool ranks_merges; /* pairs rank by the list of merges, as in Gemma 4, and not by scores */
     float *scores;
     bool adds_space_prefix;
 };
 
-static void table_read(StringIndex *table, const GgufMetadata *metadata, const char *key)
+static void index_read(StringIndex *table, const GgufMetadata *metadata, const char *key)
 {
     table->texts = gguf_get_strings(metadata, key);
     table->index = g_hash_table_new(gguf_string_hash, gguf_string_equal);
@@ -45,18 +45,18 @@ static void table_read(StringIndex *table, const GgufMetadata *metadata, const c
         g_hash_table_add(table->index, &g_array_index(table->texts, GgufString, i));
 }
 
-static void table_clear(StringIndex *table)
+static void index_clear(StringIndex *table)
 {
     g_array_unref(table->texts);
     g_hash_table_unref(table->index);
 }
 
-static GgufString table_text(const StringIndex *table, int64_t place)
+static GgufString index_text(const StringIndex *table, int64_t place)
 {
     return g_array_index(table->texts, GgufString, place);
 }
 
-static int64_t table_find(const StringIndex *table, GgufString text)
+static int64_t index_find(const StringIndex *table, GgufString text)
 {
     const GgufString *found = g_hash_table_lookup(table->index, &text);
     return found ? found - &g_array_index(table->texts, GgufString, 0) : NONE;
@@ -64,7 +64,7 @@ static int64_t table_find(const StringIndex *table, GgufString text)
 
 static int64_t find_token(const Tokenizer *tokenizer, const char *text)
 {
-    return table_find(&tokenizer->tokens, (GgufString){text, strlen(text)});
+    return index_find(&tokenizer->tokens, (GgufString){text, strlen(text)});
 }
 
 static int64_t special_token(const Tokenizer *tokenizer, const char *key)
@@ -77,13 +77,13 @@ static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
 {
     const Export *export = tokenizer->export;
     g_autofree char *name = gguf_get_string(export->metadata, KEY("pre"));
-    if (!name || !pre_tokenizer_init(&tokenizer->splitter, name)) {
+    if (!name || !pre_tokenizer_init(&tokenizer->pre_tokenizer, name)) {
         warnings_add(warnings, "unknown-pre-tokenizer",
                      "%s: quantplan does not know how this tokenizer (%s) finds words, and finds "
                      "them as " PRE_TOKENIZER_DEFAULT
                      " does, so some text gets other tokens than usual",
                      export->model->path, name ? name : "default");
-        pre_tokenizer_init(&tokenizer->splitter, PRE_TOKENIZER_DEFAULT);
+        pre_tokenizer_init(&tokenizer->pre_tokenizer, PRE_TOKENIZER_DEFAULT);
     }
     /* A visible byte is spelled as itself, and the others as U+0100 onwards. */
     gunichar next_stand_in = 0x100;
@@ -108,12 +108,12 @@ static void open_added(Tokenizer *tokenizer)
 {
     for (uint32_t id = 0; id < tokenizer->tokens.texts->len; id++) {
         int32_t type = tokenizer->types[id];
-        GgufString text = table_text(&tokenizer->tokens, id);
+        GgufString text = index_text(&tokenizer->tokens, id);
         if ((type == TOKEN_CONTROL || type == TOKEN_UNKNOWN || type == TOKEN_USER_DEFINED) &&
             g_utf8_validate_len(text.text, text.length, NULL))
-            added_put(&tokenizer->added, text, id, type != TOKEN_USER_DEFINED);
+            added_tokens_put(&tokenizer->added, text, id, type != TOKEN_USER_DEFINED);
     }
-    /* The name is the only place where a GGUF says so. */
+    /* Only the model's name tells that it is Phi-3, whose control tokens strip white space. */
     g_autofree char *name = gguf_get_string(tokenizer->export->metadata, "general.name");
     tokenizer->strips_after =
         name && g_regex_match_simple("phi-?3", name, G_REGEX_CASELESS | G_REGEX_RAW, 0);
@@ -150,9 +150,10 @@ bool tokenizer_adds_bos(const GgufMetadata *metadata)
 {
     g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
     g_autofree char *name = gguf_get_string(metadata, KEY("pre"));
-    bool usually = g_strcmp0(kind, "llama") == 0 || (name && pre_tokenizer_adds_bos(name));
+    bool by_default = g_strcmp0(kind, "llama") == 0 || (name && pre_tokenizer_adds_bos(name));
     /* llama.cpp overrules such a file, since the model is lost without the token. */
-    return g_strcmp0(kind, "gemma4") == 0 || gguf_get_bool(metadata, KEY("add_bos_token"), usually);
+    return g_strcmp0(kind, "gemma4") == 0 ||
+           gguf_get_bool(metadata, KEY("add_bos_token"), by_default);
 }
 
 Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **error)
@@ -162,9 +163,9 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
         return NULL;
     g_autoptr(Tokenizer) tokenizer = g_new0(Tokenizer, 1);
     tokenizer->export = export;
-    table_read(&tokenizer->tokens, metadata, KEY("tokens"));
-    table_read(&tokenizer->merges, metadata, KEY("merges"));
-    added_init(&tokenizer->added);
+    index_read(&tokenizer->tokens, metadata, KEY("tokens"));
+    index_read(&tokenizer->merges, metadata, KEY("merges"));
+    added_tokens_init(&tokenizer->added);
     size_t count = tokenizer->tokens.texts->len;
     tokenizer->types = gguf_get_numbers(metadata, KEY("token_type"), GGUF_I32, count);
     tokenizer->scores = gguf_get_numbers(metadata, KEY("scores"), GGUF_F32, count);
@@ -189,10 +190,10 @@ void tokenizer_free(Tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
-    table_clear(&tokenizer->tokens);
-    table_clear(&tokenizer->merges);
-    added_clear(&tokenizer->added);
-    pre_tokenizer_clear(&tokenizer->splitter);
+    index_clear(&tokenizer->tokens);
+    index_clear(&tokenizer->merges);
+    added_tokens_clear(&tokenizer->added);
+    pre_tokenizer_clear(&tokenizer->pre_tokenizer);
     g_free(tokenizer->types);
     g_free(tokenizer->scores);
     g_free(tokenizer);
@@ -215,33 +216,34 @@ static void append(GString *text, GgufString more)
     g_string_append_len(text, more.text, (gssize)more.length);
 }
 
-static GgufString counted(const GString *text)
+static GgufString as_gguf_string(const GString *text)
 {
     return (GgufString){text->str, text->len};
 }
 
-static bool emit(Tokenization *encoding, int64_t token)
+/* Appends the token unless it is NONE, and says whether it did. */
+static bool emit(Tokenization *state, int64_t token)
 {
     uint32_t id = (uint32_t)token;
     if (token != NONE)
-        g_array_append_val(encoding->ids, id);
+        g_array_append_val(state->ids, id);
     return token != NONE;
 }
 
 static bool rank_by_merge(void *context, GgufString pair, size_t cut, float *rank)
 {
-    Tokenization *encoding = context;
-    append(g_string_truncate(encoding->pair, 0), pair);
-    g_string_insert_c(encoding->pair, (gssize)cut, ' ');
-    int64_t place = table_find(&encoding->tokenizer->merges, counted(encoding->pair));
+    Tokenization *state = context;
+    append(g_string_truncate(state->pair, 0), pair);
+    g_string_insert_c(state->pair, (gssize)cut, ' ');
+    int64_t place = index_find(&state->tokenizer->merges, as_gguf_string(state->pair));
     *rank = (float)place;
-    return place != NONE && table_find(&encoding->tokenizer->tokens, pair) != NONE;
+    return place != NONE && index_find(&state->tokenizer->tokens, pair) != NONE;
 }
 
 static bool rank_by_score(void *context, GgufString pair, size_t cut G_GNUC_UNUSED, float *rank)
 {
     const Tokenizer *tokenizer = ((Tokenization *)context)->tokenizer;
-    int64_t id = table_find(&tokenizer->tokens, pair);
+    int64_t id = index_find(&tokenizer->tokens, pair);
     if (id == NONE || tokenizer->types[id] != TOKEN_NORMAL)
         return false;
     *rank = -tokenizer->scores[id];
@@ -249,52 +251,52 @@ static bool rank_by_score(void *context, GgufString pair, size_t cut G_GNUC_UNUS
 }
 
 /* A byte that has no token is dropped, as the tokenizers library drops it. */
-static void encode_word(void *context, GgufString bytes)
+static void encode_byte_level(void *context, GgufString bytes)
 {
-    Tokenization *encoding = context;
-    const Tokenizer *tokenizer = encoding->tokenizer;
-    GString *word = g_string_truncate(encoding->word, 0);
+    Tokenization *state = context;
+    const Tokenizer *tokenizer = state->tokenizer;
+    GString *word = g_string_truncate(state->word, 0);
     for (size_t i = 0; i < bytes.length; i++) {
         int64_t id = tokenizer->byte_tokens[(unsigned char)bytes.text[i]];
         if (id != NONE)
-            append(word, table_text(&tokenizer->tokens, id));
+            append(word, index_text(&tokenizer->tokens, id));
     }
-    if (tokenizer->splitter.ignores_merges &&
-        emit(encoding, table_find(&tokenizer->tokens, counted(word))))
+    if (tokenizer->pre_tokenizer.ignores_merges &&
+        emit(state, index_find(&tokenizer->tokens, as_gguf_string(word))))
         return;
-    bpe_merger_run(&encoding->merger, counted(word));
+    bpe_merger_run(&state->merger, as_gguf_string(word));
     for (size_t start = 0; start < word->len;) {
-        GgufString piece = bpe_merger_piece(&encoding->merger, start);
-        emit(encoding, table_find(&tokenizer->tokens, piece));
-        start += piece.length;
+        GgufString symbol = bpe_merger_symbol(&state->merger, start);
+        emit(state, index_find(&tokenizer->tokens, symbol));
+        start += symbol.length;
     }
 }
 
-static void fall_back(Tokenization *encoding, GgufString character)
+static void emit_byte_fallback(Tokenization *state, GgufString character)
 {
-    const Tokenizer *tokenizer = encoding->tokenizer;
+    const Tokenizer *tokenizer = state->tokenizer;
     bool spelled = false;
     for (size_t i = 0; i < character.length; i++)
-        spelled |= emit(encoding, tokenizer->byte_tokens[(unsigned char)character.text[i]]);
+        spelled |= emit(state, tokenizer->byte_tokens[(unsigned char)character.text[i]]);
     if (!spelled)
-        emit(encoding, special_token(tokenizer, KEY("unknown_token_id")));
+        emit(state, special_token(tokenizer, KEY("unknown_token_id")));
 }
 
-static void encode_sentence(Tokenization *encoding, GgufString text)
+static void encode_sentencepiece(Tokenization *state, GgufString text)
 {
-    const Tokenizer *tokenizer = encoding->tokenizer;
-    GString *word = g_string_assign(encoding->word, tokenizer->adds_space_prefix ? SPACE_MARK : "");
+    const Tokenizer *tokenizer = state->tokenizer;
+    GString *word = g_string_assign(state->word, tokenizer->adds_space_prefix ? METASPACE : "");
     for (size_t i = 0; i < text.length; i++)
         if (text.text[i] == ' ')
-            g_string_append(word, SPACE_MARK);
+            g_string_append(word, METASPACE);
         else
             g_string_append_c(word, text.text[i]);
-    bpe_merger_run(&encoding->merger, counted(word));
+    bpe_merger_run(&state->merger, as_gguf_string(word));
     for (size_t start = 0; start < word->len;) {
-        GgufString piece = bpe_merger_piece(&encoding->merger, start);
-        if (!emit(encoding, table_find(&tokenizer->tokens, piece)))
-            fall_back(encoding, piece);
-        start += piece.length;
+        GgufString symbol = bpe_merger_symbol(&state->merger, start);
+        if (!emit(state, index_find(&tokenizer->tokens, symbol)))
+            emit_byte_fallback(state, symbol);
+        start += symbol.length;
     }
 }
 
@@ -315,17 +317,17 @@ static GString *normalize(GgufString text, GNormalizeMode form)
 }
 
 /* Text with no added token in it. */
-static bool encode_between(Tokenization *encoding, GgufString text, GError **error)
+static bool encode_between(Tokenization *state, GgufString text, GError **error)
 {
-    const Tokenizer *tokenizer = encoding->tokenizer;
+    const Tokenizer *tokenizer = state->tokenizer;
     const Export *export = tokenizer->export;
     g_autoptr(GString) normal = export->normalizes ? normalize(text, export->normal_form) : NULL;
     if (normal)
-        text = counted(normal);
-    if (tokenizer->splitter.steps)
-        return pre_tokenizer_run(&tokenizer->splitter, text, encode_word, encoding, error);
+        text = as_gguf_string(normal);
+    if (tokenizer->pre_tokenizer.steps)
+        return pre_tokenizer_run(&tokenizer->pre_tokenizer, text, encode_byte_level, state, error);
     if (text.length > 0)
-        encode_sentence(encoding, text);
+        encode_sentencepiece(state, text);
     return true;
 }
 
@@ -335,31 +337,23 @@ static bool swallows_spaces(const Tokenizer *tokenizer, uint32_t id)
            id != find_token(tokenizer, "<unk>") && id != find_token(tokenizer, "<|endoftext|>");
 }
 
-static bool encode_all(Tokenization *encoding, GgufString text, bool controls, GError **error)
-{
-    const Tokenizer *tokenizer = encoding->tokenizer;
-    while (text.length > 0) {
-        AddedMatch match = added_find(&tokenizer->added, text, controls);
-        if (!encode_between(encoding, (GgufString){text.text, match.start}, error))
-            return false;
-        size_t end = match.start + match.length;
-        if (match.length > 0 && emit(encoding, match.id) && swallows_spaces(tokenizer, match.id))
-            while (end < text.length && g_ascii_isspace(text.text[end]))
-                end++;
-        text = (GgufString){text.text + end, text.length - end};
-    }
-    return true;
-}
-
 bool tokenizer_encode(const Tokenizer *tokenizer, GgufString text, bool controls, GArray *ids,
                       GError **error)
 {
     g_autoptr(GString) word = g_string_new(NULL);
     g_autoptr(GString) pair = g_string_new(NULL);
-    Tokenization encoding = {.tokenizer = tokenizer, .ids = ids, .word = word, .pair = pair};
-    bpe_merger_init(&encoding.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score,
-                    &encoding);
-    bool done = encode_all(&encoding, text, controls, error);
-    bpe_merger_clear(&encoding.merger);
+    Tokenization state = {.tokenizer = tokenizer, .ids = ids, .word = word, .pair = pair};
+    bpe_merger_init(&state.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score, &state);
+    bool done = true;
+    while (done && text.length > 0) {
+        AddedMatch match = added_tokens_find(&tokenizer->added, text, controls);
+        done = encode_between(&state, (GgufString){text.text, match.start}, error);
+        size_t end = match.start + match.length;
+        if (match.length > 0 && emit(&state, match.id) && swallows_spaces(tokenizer, match.id))
+            while (end < text.length && g_ascii_isspace(text.text[end]))
+                end++;
+        text = (GgufString){text.text + end, text.length - end};
+    }
+    bpe_merger_clear(&state.merger);
     return done;
 }

@@ -1,4 +1,14 @@
-/* Turns text into a model's tokens: byte-level BPE, or SentencePiece with byte fallback. */
+/* Turns text into a model's tokens, from the vocabulary in a GGUF's metadata:
+ *
+ *  1. Added tokens, such as <|im_start|>, are found first (added_tokens.h). The text between them
+ *     is normalized, if the model does that.
+ *  2. Byte-level BPE (GPT-2; Radford et al. 2019) cuts the text into words (pre_tokenizer.h), and
+ *     spells each byte as a visible character. SentencePiece (Kudo and Richardson 2018) keeps the
+ *     text whole, and spells each space as U+2581.
+ *  3. Neighbouring symbols are merged (bpe.h). A pair's rank is its place in the list of merges or,
+ *     for SentencePiece with scores, minus the score of the merged token.
+ *  4. Each symbol that remains is a token. In SentencePiece, an unknown one falls back to the
+ *     tokens of its bytes. */
 #pragma once
 
 #include "export/export.h"
@@ -14,7 +24,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tokenizer, tokenizer_free)
 /* Whether tokenizer_new would accept the vocabulary, to judge by its keys. */
 bool tokenizer_check(const Export *export, GError **error);
 
-/* Whether texts start with BOS. It needs no tokenizer that runs. */
+/* Whether texts start with BOS. The tokenizer need not be of a supported kind. */
 bool tokenizer_adds_bos(const GgufMetadata *metadata);
 
 /* The token that goes before every text, or -1. */
