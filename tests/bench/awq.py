@@ -1,4 +1,4 @@
-"""Compares AWQ's KL divergence with plain rounding's, at 4 bits in asymmetric groups of 64.
+"""Compares AWQ's KL divergence with round-to-nearest's, at 4 bits in asymmetric groups of 64.
 
 Both are written as compressed-tensors and run by transformers, on texts that calibration never saw.
 """

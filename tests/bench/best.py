@@ -64,7 +64,7 @@ def make_peer(options: argparse.Namespace, source: Path, output: Path) -> float:
 
 
 def report_cost(ours: Cost, peer_seconds: float | None) -> bool:
-    report = Report("Cost", "figure".rjust(22), "measured", "target")
+    report = Report("Cost", "quantity".rjust(22), "measured", "target")
     report.row("ours, s", f"{ours.seconds:.0f}", "")
     report.row("ours, CPU s", f"{ours.cpu_seconds:.0f}", "")
     if peer_seconds:
@@ -76,7 +76,7 @@ def report_cost(ours: Cost, peer_seconds: float | None) -> bool:
     return report.missed
 
 
-def report_damage(options: argparse.Namespace, ours: Path, peer: Path) -> bool:
+def report_kld(options: argparse.Namespace, ours: Path, peer: Path) -> bool:
     preset, target = options.preset, TARGETS[options.model][options.preset]
     report = Report(
         f"KL divergence of SmolLM2-{options.model}, {options.chunks} chunks a text: "
@@ -107,7 +107,7 @@ def main() -> int:
         flags = ["--size", peer.stat().st_size, "--method", "best", "--samples", options.samples]
         cost = measure(None, QUANTPLAN, "run", source, *flags, "-j", options.threads, "-o", ours)
         missed = report_cost(cost, None if options.quick_imatrix else seconds)
-        return int(report_damage(options, ours, peer) or missed)
+        return int(report_kld(options, ours, peer) or missed)
 
 
 if __name__ == "__main__":

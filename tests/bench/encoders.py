@@ -89,8 +89,8 @@ def main() -> int:
         for weighted in (False, True):
             ratios = error_ratios(type_name, samples, weighted)
             mean = statistics.mean(ratios)
-            figures = (f"{ratio:.3f}" for ratio in (min(ratios), max(ratios), mean))
-            report.row(type_name, "yes" if weighted else "no", *figures, "<= 1", met=mean <= 1)
+            cells = (f"{ratio:.3f}" for ratio in (min(ratios), max(ratios), mean))
+            report.row(type_name, "yes" if weighted else "no", *cells, "<= 1", met=mean <= 1)
     return int(report.missed)
 
 

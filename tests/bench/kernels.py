@@ -29,7 +29,7 @@ SLOW_RANGES = ["percentile", "histogram", "entropy"]
 CODEBOOK_MATRIX = "blk.15.ffn_down.weight"
 TIMES_GGML = 5
 
-Figures = dict[str, dict[str, float]]  # by coding, then by step
+Results = dict[str, dict[str, float]]  # by scheme, then by step
 
 
 def write_weights(path: Path) -> None:
@@ -38,14 +38,14 @@ def write_weights(path: Path) -> None:
         np.concatenate([model.get_tensor(name).float().numpy() for name in names]).tofile(path)
 
 
-def measure(isa: str, ranges: list[str]) -> tuple[Figures, Figures]:
+def measure(isa: str, ranges: list[str]) -> tuple[Results, Results]:
     """Millions of weights a second, and relative squared errors."""
     with tempfile.TemporaryDirectory() as folder:
         weights = Path(folder) / "weights"
         write_weights(weights)
         printed = run(ROOT / DRIVER, weights, COLUMNS, isa, *ranges).stdout
-    rates: Figures = {}
-    errors: Figures = {}
+    rates: Results = {}
+    errors: Results = {}
     for name, step, rate, error in map(str.split, printed.splitlines()):
         rates.setdefault(name, {})[step] = float(rate)
         errors.setdefault(name, {})[step] = float(error)
@@ -76,8 +76,8 @@ def report_codebooks(isa: str) -> bool:
         for name in ggml.CODEBOOK_TYPES:
             ours = float(run(ROOT / DRIVER, rows, COLUMNS, isa, name).stdout)
             theirs = ggml_rate(name, weights, importance)
-            figures = (f"{figure:.1f}" for figure in (ours, theirs, ours / theirs))
-            report.row(name, *figures, f">= {TIMES_GGML}", met=ours >= TIMES_GGML * theirs)
+            cells = (f"{value:.1f}" for value in (ours, theirs, ours / theirs))
+            report.row(name, *cells, f">= {TIMES_GGML}", met=ours >= TIMES_GGML * theirs)
     return report.missed
 
 
@@ -90,7 +90,7 @@ def report_scaled(options: argparse.Namespace) -> bool:
     steps = ["minmax", *ranges, "decode", "pack", "unpack"]
     speed = Report(
         f"Millions of weights a second; memcpy copies {memcpy:.0f}",
-        *("coding".rjust(width), *steps, "minmax / memcpy", "target"),
+        *("scheme".rjust(width), *steps, "minmax / memcpy", "target"),
     )
     for name, rate in rates.items():
         share = rate["minmax"] / memcpy
@@ -98,11 +98,11 @@ def report_scaled(options: argparse.Namespace) -> bool:
         speed.row(
             name, *cells, f"{share:.2f}", f">= {SHARE_OF_MEMCPY}", met=share >= SHARE_OF_MEMCPY
         )
-        if "survey-minmax" in rate:
-            cells = (f"{rate[f'survey-{step}']:.0f}" for step in ["minmax", *ranges])
-            speed.row("its survey", *cells, *[""] * 5)
+        if "observe-minmax" in rate:
+            cells = (f"{rate[f'observe-{step}']:.0f}" for step in ["minmax", *ranges])
+            speed.row("its range observer", *cells, *[""] * 5)
 
-    loss = Report("Squared error over minmax's", "coding".rjust(width), *ranges, "mse's target")
+    loss = Report("Squared error over minmax's", "scheme".rjust(width), *ranges, "mse's target")
     for name in rates:
         ratios = [errors[name][step] / errors[name]["minmax"] for step in ranges]
         loss.row(name, *(f"{ratio:.3f}" for ratio in ratios), "<= 1", met=ratios[0] <= 1)

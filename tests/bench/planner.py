@@ -105,7 +105,7 @@ def line(screen: pyte.Screen, row: int, columns: int = WIDTH) -> str:
 
 
 def state_of(screen: pyte.Screen) -> object:
-    """What keys change, and arriving figures do not."""
+    """What keys change, and arriving measurements do not."""
     selected = [
         (row, next((x for x in range(WIDTH) if screen.buffer[row][x].bg == SELECTED_BACKGROUND), 0))
         for row in range(TABS_ROW, HEIGHT)

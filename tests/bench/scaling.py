@@ -112,8 +112,8 @@ def growth_report(title: str) -> Report:
 
 
 def growth_cells(seconds: list[float], peaks: list[float], most: int) -> list[str]:
-    figures = [*seconds, seconds[1] / seconds[0]]
-    return [*(f"{x:.2f}" for x in figures), f"<= {most}", *(f"{peak:.0f}" for peak in peaks)]
+    values = [*seconds, seconds[1] / seconds[0]]
+    return [*(f"{x:.2f}" for x in values), f"<= {most}", *(f"{peak:.0f}" for peak in peaks)]
 
 
 def scale_bytes(options: argparse.Namespace) -> bool:

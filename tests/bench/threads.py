@@ -67,7 +67,9 @@ def main() -> int:
     options = parser.parse_args()
     source = inputs.bf16_gguf(options.model)
     bring_into_page_cache(source)
-    report = Report(f"SmolLM2-{options.model} to Q4_K_M", "figure".rjust(44), "measured", "target")
+    report = Report(
+        f"SmolLM2-{options.model} to Q4_K_M", "quantity".rjust(44), "measured", "target"
+    )
     with tempfile.TemporaryDirectory(dir=options.memory) as folder:
         output = Path(folder) / "output.gguf"
         command = (QUANTPLAN, "run", source, *RTN, "-o", output, "--threads")

@@ -75,7 +75,7 @@ def divergence(other):
         ("best", "--type=int4 --granularity=per_channel --dtype=BF16", "q", {}),
     ],
 )
-def test_feedback_does_less_damage_in_the_planned_types(name, flags, output, model):
+def test_gptq_lowers_kl_divergence_in_the_planned_types(name, flags, output, model):
     llama = skewed_llama(**model).write(Path("llama"))
     plain = quantplan_json("run", llama, *flags.split(), "--method=rtn", "-o", f"plain-{output}")
     planned = quantplan_json("plan", llama, *flags.split(), *method(name), "-o", "plan.yaml")
@@ -156,7 +156,7 @@ def test_weights_that_are_not_finite_are_named(cache, name):
         ("--type=int4", {"model_type": "olmo"}, "cannot run the architecture 'olmo'"),
     ],
 )
-def test_what_feedback_cannot_serve_is_planned_but_never_rounded_plainly(flags, config, words):
+def test_what_gptq_cannot_serve_is_planned_but_never_falls_back_to_rtn(flags, config, words):
     folder = skewed_llama()
     folder.config |= config
     flags = [folder.write(Path("llama")), *flags.split(), "--method=gptq"]

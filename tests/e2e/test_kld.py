@@ -9,7 +9,7 @@ from support.tokens import sequences
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 SCORING = ("--text", "built-in", "--samples", "1", "--threads", "1")
-FIGURES = ("kld", "kld_error", "same_top", "perplexity", "other_perplexity")
+METRICS = ("kld", "kld_error", "same_top", "perplexity", "other_perplexity")
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def log_probabilities(model, ids):
     return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
 
 
-def test_the_figures_are_those_of_whole_logits(tmp_path):
+def test_the_metrics_are_those_of_whole_logits(tmp_path):
     """The vocabulary spans two slabs, and the second window lies on disk."""
     folder = tiny_llama(blocks=1, rows=4200)
     folder.tensors["model.norm.weight"] *= 30
@@ -45,7 +45,7 @@ def test_the_figures_are_those_of_whole_logits(tmp_path):
         *(np.exp(-np.take_along_axis(side, truth, -1).mean()) for side in (own, other)),
     ]
     assert (found["windows"], found["tokens"]) == (2, 510)
-    assert [found[name] for name in FIGURES] == pytest.approx(expected, rel=1e-3)
+    assert [found[name] for name in METRICS] == pytest.approx(expected, rel=1e-3)
     assert 0 < found["same_top"] < 1
 
 
@@ -70,7 +70,7 @@ def test_a_manifest_scores_as_what_it_writes(model, flags, output, monkeypatch, 
     quantplan("run", "plan.yaml", "-o", output)
     written = quantplan_json("compare", model, output, *SCORING)
     assert planned["kld"] > 0
-    for key in ("tensors", *FIGURES):
+    for key in ("tensors", *METRICS):
         assert planned[key] == written[key]
 
 
@@ -87,7 +87,7 @@ def test_a_manifest_that_names_no_model_takes_the_first(model, tmp_path):
     assert "name the model first" in quantplan("compare", "plan.yaml", model, status=2).stderr
 
 
-def test_a_figure_that_flatters_says_why(model, monkeypatch, tmp_path):
+def test_a_result_that_flatters_says_why(model, monkeypatch, tmp_path):
     def warnings(other, *scoring):
         return " ".join(quantplan_json("compare", model, other, *scoring)["warnings"])
 

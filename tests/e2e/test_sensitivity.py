@@ -110,7 +110,7 @@ def test_threads_batches_and_spilling_change_nothing():
     assert path.read_bytes() == before
 
 
-def test_it_is_cached_by_tokens_and_coding_and_a_damaged_cache_is_rebuilt():
+def test_it_is_cached_by_tokens_and_scheme_and_a_corrupt_cache_is_rebuilt():
     tiny_llama(width=64).write(Path("model"))
     flags = ("--format", "compressed-tensors", "--set=*_proj=int4")
     first = predictions(*flags)
@@ -119,8 +119,8 @@ def test_it_is_cached_by_tokens_and_coding_and_a_damaged_cache_is_rebuilt():
     assert cached() == {path: inode}
 
     sound = path.read_bytes()
-    for damaged in [sound[:-4], sound[:20] + b"\1" + sound[21:]]:
-        path.write_bytes(damaged)
+    for corrupt in [sound[:-4], sound[:20] + b"\1" + sound[21:]]:
+        path.write_bytes(corrupt)
         assert predictions(*flags) == first
         assert path.read_bytes() == sound
     assert predictions(*flags, "--group-size", 32) != first

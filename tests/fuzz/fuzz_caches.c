@@ -17,24 +17,24 @@
 
 #define CACHED "refs/main"
 
-static bool read_figures(GBytes *contents)
+static bool read_measurements(GBytes *contents)
 {
     /* Opening them runs every encoder, so they serve from one input to the next. */
     static Catalog *catalog;
-    static Measurements *figures;
-    if (!figures) {
+    static Measurements *measurements;
+    if (!measurements) {
         g_autoptr(Plan) plan = plan_new();
         plan_put(plan, OPTION_MODEL, MODEL_DEMO, ORIGIN_FLAG);
         catalog = catalog_open(plan, NULL, NULL);
         FormatTarget target = catalog_target(catalog, plan);
         g_autoptr(Encoder) encoder = encoder_new(catalog->export, NULL, &target);
-        figures = measurements_open(encoder, "");
+        measurements = measurements_open(encoder, "");
     }
-    if (!measurements_restore(figures, contents))
+    if (!measurements_restore(measurements, contents))
         return false;
     for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
         for (size_t i = 0; i < catalog->count; i++)
-            g_assert(measurements_estimates(figures)[slot][i].nmse >= 0);
+            g_assert(measurements_estimates(measurements)[slot][i].nmse >= 0);
     return true;
 }
 
@@ -96,7 +96,7 @@ static bool read_revision(void)
 
 bool fuzz_caches(GBytes *input)
 {
-    enum { FIGURES, SENSITIVITY, TEXT, SEARCH, LISTING, REVISION, KIND_COUNT, LEAD = 2 };
+    enum { MEASUREMENTS, SENSITIVITY, TEXT, SEARCH, LISTING, REVISION, KIND_COUNT, LEAD = 2 };
     size_t size;
     const uint8_t *data = g_bytes_get_data(input, &size);
     if (size < LEAD)
@@ -110,8 +110,8 @@ bool fuzz_caches(GBytes *input)
 
     g_autoptr(GBytes) contents = cache_load(CACHED, size);
     switch (data[0] % KIND_COUNT) {
-    case FIGURES:
-        return contents && read_figures(contents);
+    case MEASUREMENTS:
+        return contents && read_measurements(contents);
     case SENSITIVITY:
         return contents && read_sensitivity(contents);
     case TEXT:

@@ -1,5 +1,5 @@
 /* The journal. No fuzzer finds a checksum, so the input also directs the writing of a sound one,
- * which is then damaged. */
+ * which is then corrupted. */
 #include "fuzz.h"
 
 #include "job/output/journal.h"
@@ -11,13 +11,13 @@ enum { MAX_RECORDS = 32 };
 /* Each record is made of one of these. */
 typedef struct {
     uint8_t kind;
-    uint16_t damage_at;
-    uint8_t damage; /* to XOR there; 0 cuts the journal instead */
+    uint16_t corrupt_at;
+    uint8_t flipped; /* to XOR there; 0 cuts the journal instead */
     union {
         Digest digest;
         WrittenTensors written;
         WorkClock clock;
-        JournalStats figures;
+        JournalStats stats;
     };
 } Direction;
 
@@ -45,14 +45,14 @@ static void put(GByteArray *records, const Direction *direction)
     else if (direction->kind % 4 == 0)
         journal_put_written(records, &direction->written);
     else if (direction->kind % 4 == 1)
-        journal_put_stats(records, &direction->figures);
+        journal_put_stats(records, &direction->stats);
     else if (direction->kind % 4 == 2)
         journal_put_clock(records, direction->clock);
     else
         journal_put_seal(records);
 }
 
-static void write_and_damage(const Direction *directions, size_t count)
+static void write_and_corrupt(const Direction *directions, size_t count)
 {
     g_autoptr(GByteArray) records = g_byte_array_new();
     size_t ends[MAX_RECORDS + 1] = {0};
@@ -62,11 +62,12 @@ static void write_and_damage(const Direction *directions, size_t count)
     }
     g_assert(sound_bytes(records->data, records->len) == records->len);
 
-    size_t place = directions->damage_at % records->len, spared = 0;
+    size_t place = directions->corrupt_at % records->len, spared = 0;
     while (ends[spared + 1] <= place)
         spared++;
-    records->data[place] ^= directions->damage;
-    g_assert(sound_bytes(records->data, directions->damage ? records->len : place) == ends[spared]);
+    records->data[place] ^= directions->flipped;
+    g_assert(sound_bytes(records->data, directions->flipped ? records->len : place) ==
+             ends[spared]);
 }
 
 bool fuzz_journal(GBytes *input)
@@ -76,6 +77,6 @@ bool fuzz_journal(GBytes *input)
     Direction directions[MAX_RECORDS];
     size_t count = MIN(size / sizeof *directions, MAX_RECORDS);
     if (count > 0)
-        write_and_damage(memcpy(directions, data, count * sizeof *directions), count);
+        write_and_corrupt(memcpy(directions, data, count * sizeof *directions), count);
     return sound_bytes(data, size) > 0;
 }

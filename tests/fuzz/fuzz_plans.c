@@ -71,7 +71,7 @@ bool fuzz_pattern(GBytes *input)
     g_autoptr(Pattern) pattern = pattern_new(lines[0] ? lines[0] : "", &error);
     if (!fuzz_check(pattern != NULL, &error))
         return false;
-    /* The readers refuse a name that is not UTF-8. */
+    /* The parsers refuse a name that is not UTF-8. */
     for (char **name = lines + 1; *name; name++)
         if (g_utf8_validate(*name, -1, NULL) && pattern_matches(pattern, *name))
             g_assert(strstr(*name, pattern_needle(pattern)));

@@ -55,7 +55,7 @@ static void note_decoding(GString *lines, const Type *type)
     note(lines, type->name, "decoded", decoded, sizeof decoded);
 }
 
-static void note_coding(GString *lines, const char *name, const QuantScheme *scheme)
+static void note_scheme(GString *lines, const char *name, const QuantScheme *scheme)
 {
     fill(scheme_max_weight(scheme));
     g_auto(Trial) trial = trial_run(scheme, weights, ROWS, COLUMNS);
@@ -85,7 +85,7 @@ static SchemeRequest request_numbered(size_t number)
 static bool note_scaled(GString *lines, const Type *type)
 {
     static const TypeId float_types[] = {TYPE_BF16, TYPE_F16, TYPE_F32};
-    /* Some formats want more rows than it takes to try a coding. */
+    /* Some formats want more rows than it takes to try a scheme. */
     Shape shape = {.rank = 2, .dims = {COLUMNS, COLUMNS}};
     size_t before = lines->len;
     for (FormatId id = 0; id < FORMAT_COUNT; id++) {
@@ -101,7 +101,7 @@ static bool note_scaled(GString *lines, const Type *type)
             g_autofree char *name = g_strdup_printf("%s %s %zu", type->name, format->name, i);
             QuantScheme scheme;
             if (format->code(type, &request, &shape, &scheme))
-                note_coding(lines, name, &scheme);
+                note_scheme(lines, name, &scheme);
         }
     }
     return lines->len > before;
@@ -128,7 +128,7 @@ static char *digests(void)
         if (type_can_decode(type))
             note_decoding(lines, type);
         if (type->kind == TYPE_KIND_SCALED && !note_scaled(lines, type))
-            g_error("no format gave %s a coding", type->name);
+            g_error("no format gave %s a scheme", type->name);
     }
     note_product(lines);
     return g_string_free(lines, FALSE);

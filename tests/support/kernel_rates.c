@@ -61,7 +61,7 @@ static void copy(Work *work)
     memcpy(work->output, work->weights, work->count * sizeof(float));
 }
 
-static void survey(Work *work)
+static void observe(Work *work)
 {
     RangeObserver *made = range_observer_new(&work->scheme);
     do
@@ -144,9 +144,9 @@ static void time_case(Work *work, size_t index, char **ranges)
             continue;
         work->scheme.range = range;
         if (range_observer_need(&work->scheme) == OBSERVE_ALL)
-            printf("%s survey-%s %.0f 0\n", name, range_names[range], rate_of(survey, work));
+            printf("%s observe-%s %.0f 0\n", name, range_names[range], rate_of(observe, work));
         else
-            survey(work);
+            observe(work);
         double rate = rate_of(encode, work);
         printf("%s %s %.0f %g\n", name, range_names[range], rate, relative_error(work));
     }
@@ -170,7 +170,8 @@ int main(int count, char **words)
                  .columns = columns};
     g_autofree float *output = g_new(float, work.count);
     work.output = output;
-    if ((work.type = type_named(words[4]))) {
+    work.type = type_named(words[4]);
+    if (work.type) {
         work.importance = work.weights;
         work.weights += columns;
         work.count -= columns;

@@ -29,11 +29,11 @@ static bool print_all(const Export *export, const char *path, GPtrArray *warning
            print_ids(&g_array_index(ids, uint32_t, 0), ids->len);
 }
 
-static bool print_sequences(const Export *export, const char *path, size_t most,
+static bool print_sequences(const Export *export, const char *path, size_t max_count,
                             GPtrArray *warnings, GError **error)
 {
     g_autoptr(Sequences) sequences =
-        corpus_read(export, g_str_equal(path, "default") ? NULL : path, most, warnings, error);
+        corpus_read(export, g_str_equal(path, "default") ? NULL : path, max_count, warnings, error);
     return sequences && print_ids(sequences->tokens, sequences->count * sequences->length);
 }
 
