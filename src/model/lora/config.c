@@ -57,7 +57,7 @@ static bool check_setting(const LoraConfig *config, const char *key, const json_
     const json_t *rules = config->adapter->key_rules;
     g_autofree char *lower = g_ascii_strdown(text ? text : "", -1);
     if (strcmp(name, "init_lora_weights") == 0 && text &&
-        list_has_pattern_for(json_object_get(rules, "starts_that_change_the_base"), lower))
+        list_has_pattern_for(json_object_get(rules, "inits_that_change_the_base"), lower))
         return status_fail(error,
                            "%s: %s is %s, so the adapter fits a changed copy of the model; merge "
                            "it with PEFT, or set this to true if the source is that copy",

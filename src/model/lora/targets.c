@@ -409,8 +409,8 @@ bool targets_find(const TargetIndex *targets, const char *module, ParameterKind 
 
 unsigned targets_network(const TargetIndex *targets, const char *module, bool *may_be_absent)
 {
-    const json_t *senses = json_object_get(targets->adapter->key_rules, "other_senses");
-    if (targets->conversion && list_has_pattern_for(senses, unwrapped(targets, module))) {
+    const json_t *towers = json_object_get(targets->adapter->key_rules, "vision_and_audio");
+    if (targets->conversion && list_has_pattern_for(towers, unwrapped(targets, module))) {
         *may_be_absent = true;
         return VISION_AND_AUDIO;
     }
