@@ -322,7 +322,7 @@ libengine_a_SOURCES += \
 	src/plan/config/translator.h \
 	src/plan/config/yaml_emit.c src/plan/config/yaml_emit.h \
 	src/plan/config/yaml_tree.c src/plan/config/yaml_tree.h \
-	src/plan/layout/auto_method.c \
+	src/plan/layout/engine_limits.c \
 	src/plan/layout/engines.c src/plan/layout/engines.h \
 	src/plan/layout/explain.c \
 	src/plan/layout/file_names.c \
@@ -332,11 +332,8 @@ libengine_a_SOURCES += \
 	src/plan/layout/model_kind.c src/plan/layout/model_kind.h \
 	src/plan/layout/name_collisions.c src/plan/layout/name_collisions.h \
 	src/plan/layout/option_effects.c \
-	src/plan/layout/safetensors.c \
 	src/plan/layout/shards.c \
 	src/plan/layout/steps.h \
-	src/plan/layout/streaming.c \
-	src/plan/layout/vllm.c src/plan/layout/vllm.h \
 	src/plan/layout/warnings.c \
 	src/plan/options/gguf_overrides.c src/plan/options/gguf_overrides.h \
 	src/plan/options/options.c src/plan/options/options.h \

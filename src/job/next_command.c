@@ -135,14 +135,14 @@ char *job_better_command(const Layout *layout, unsigned threads, double *seconds
         plan_unset(plan, OPTION_CALIBRATION);
     plan_put(plan, OPTION_METHOD, "best", ORIGIN_FLAG);
     /* The output's name may have decided the format. */
-    if (plan_text(layout->plan, OPTION_OUTPUT) && !layout->metadata)
+    if (plan_text(layout->plan, OPTION_OUTPUT) && !layout->target.format->mixes_types)
         plan_put(plan, OPTION_FORMAT, layout->target.format->name, ORIGIN_FLAG);
 
     /* The present types cost as much to calibrate as those that a budget would choose. */
     g_autoptr(Layout) best = layout_new(layout->catalog, plan, NULL, NULL, NULL, NULL);
     if (!best || best->method != &method_best)
         return NULL;
-    bool has_budget = layout->metadata || layout->budget;
+    bool has_budget = layout->target.format->mixes_types || layout->budget;
     g_auto(Job) job = {.threads = threads};
     job_add_output(&job, best, NULL, false);
     MethodForecast forecast = method_forecast(&job, has_budget);

@@ -30,13 +30,13 @@ static bool holds_preset(const Format *format, const Preset *preset)
     return format_holds(format, format_own_type(format, preset->base));
 }
 
-/* One of the two plans' formats that holds both types, and that other programs read; or NULL. */
+/* One of the two plans' formats that holds both types, and that an engine loads; or NULL. */
 static const Format *shared_format(const Layout *first, const Plan *plan)
 {
     ResolvedTarget resolved = resolve_target(plan, first->catalog->model, NULL);
     const Format *formats[] = {first->target.format, resolved.format};
     for (size_t i = 0; !plan_text(plan, OPTION_FORMAT) && i < G_N_ELEMENTS(formats); i++)
-        if (!format_is(formats[i], FORMAT_SAFETENSORS) && holds_preset(formats[i], first->preset) &&
+        if (!formats[i]->own_layout && holds_preset(formats[i], first->preset) &&
             holds_preset(formats[i], resolved.preset))
             return formats[i];
     return NULL;

@@ -37,6 +37,12 @@ extern const Method method_rtn, method_best;
 /* NULL for any other name, such as auto. */
 const Method *method_named(const char *name);
 
+/* Whether the method runs the model on calibration data. */
+static inline bool method_calibrates(const Method *method)
+{
+    return method->makes_imatrix || method->run;
+}
+
 /* The sequences of the model's own text that --effort adds to calibration's. */
 static inline size_t method_generated_samples(const Method *method, unsigned effort, size_t samples)
 {

@@ -1,8 +1,6 @@
 #include "plan/catalog.h"
 
-#include "container/gguf/write.h"
 #include "container/local_paths.h"
-#include "container/safetensors/write.h"
 #include "model/fetch.h"
 #include "model/lora/lora.h"
 #include "model/side_scales.h"
@@ -10,7 +8,7 @@
 #include "plan/options/gguf_overrides.h"
 #include "plan/resolved_target.h"
 
-#define USUAL_PERCENTILE 99.99
+#define DEFAULT_PERCENTILE 99.99
 
 static void append_values(GString *text, const Plan *plan, OptionId option)
 {
@@ -38,7 +36,7 @@ static char *overrides_key_of(const Plan *plan)
 static const char *family_of(const Plan *plan, const Format *format)
 {
     const char *family = plan_text(plan, OPTION_FAMILY);
-    return family && format_is(format, FORMAT_COMFYUI) ? family : "auto";
+    return family && format->has_families ? family : "auto";
 }
 
 static void clear_request(void *pointer)
@@ -91,7 +89,8 @@ static bool open_model(Catalog *catalog, const Plan *plan, const Catalog *earlie
         return true;
     }
     catalog->model_box = g_rc_box_new(Model *);
-    catalog->model = *catalog->model_box = model_open(plan_text(plan, OPTION_MODEL), error);
+    catalog->model = model_open(plan_text(plan, OPTION_MODEL), error);
+    *catalog->model_box = catalog->model;
     if (!catalog->model)
         return plan_cite(plan, OPTION_MODEL, error);
     lora_warn_if_source(catalog->model);
@@ -144,27 +143,26 @@ static uint64_t greatest_divisor(uint64_t a, uint64_t b)
 static const Type *default_float(const Model *model)
 {
     uint64_t weights[TYPE_ENCODED_COUNT] = {0};
-    TypeId most = TYPE_BF16;
-    for (const Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
-         tensor++) {
-        const Type *type = tensor->view->stored_type;
-        if (type->kind == TYPE_KIND_FLOAT && type_can_encode(type) &&
-            (weights[type_index(type)] += shape_elements(&tensor->view->shape)) > weights[most])
-            most = type_index(type);
+    TypeId commonest = TYPE_BF16;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const View *view = model->tensors[i].view;
+        if (view->stored_type->kind != TYPE_KIND_FLOAT || !type_can_encode(view->stored_type))
+            continue;
+        TypeId id = type_index(view->stored_type);
+        weights[id] += shape_elements(&view->shape);
+        if (weights[id] > weights[commonest])
+            commonest = id;
     }
-    return type_get(most);
+    return type_get(commonest);
 }
 
 static void measure_tensors(Catalog *catalog)
 {
-    bool is_gguf = format_is(catalog->export->format, FORMAT_GGUF);
-    catalog->name_rooms = is_gguf ? NULL : g_new(uint32_t, catalog->count);
+    const Container *container = catalog->export->format->container;
+    catalog->name_bytes = g_new(uint32_t, catalog->count);
     for (size_t i = 0; i < catalog->count; i++) {
         const ExportTensor *tensor = &catalog->tensors[i];
-        if (is_gguf)
-            catalog->table_bytes += gguf_entry_bytes(tensor->name, &tensor->view->shape);
-        else
-            catalog->name_rooms[i] = (uint32_t)safetensors_name_room(tensor->name);
+        catalog->name_bytes[i] = (uint32_t)container->name_bytes(tensor->name);
         if (!tensor->fixed_type && !tensor->spared_reason)
             catalog->common_columns =
                 greatest_divisor(catalog->facts[i].columns, catalog->common_columns);
@@ -176,17 +174,14 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     const Model *model = catalog->model;
     const Format *format = resolve_target(plan, model, NULL).format;
     catalog->family = g_strdup(family_of(plan, format));
-    catalog->export = format_is(format, FORMAT_GGUF) ? export_gguf(model, error)
-                      : format_is(format, FORMAT_COMFYUI)
-                          ? export_comfyui(model, catalog->family, error)
-                          : export_hf(model, format, error);
+    catalog->export = export_for_format(model, format, catalog->family, error);
     if (!catalog->export)
         return plan_cite(plan, OPTION_MODEL, error);
     local_paths_strip_json(catalog->export->notes);
     if (catalog->export->metadata)
         local_paths_strip_gguf(catalog->export->metadata);
     catalog->overrides_key = overrides_key_of(plan);
-    if (format_is(format, FORMAT_GGUF) && !overrides_edit_export(catalog->export, plan, error))
+    if (format->container->describes_model && !overrides_edit_export(catalog->export, plan, error))
         return plan_cite(plan, OPTION_PRUNE_LAYERS, error);
     catalog->tensors = catalog->export->tensors;
     catalog->count = catalog->export->tensor_count;
@@ -195,8 +190,8 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     catalog_index_names(catalog);
     sort_into_kinds(catalog);
     measure_tensors(catalog);
-    catalog->collision_suspects = name_collisions_find(catalog->tensors, catalog->count);
-    if (format_is(format, FORMAT_GGUF))
+    catalog->collision_suspects = name_collisions_find(catalog->export);
+    if (format->container->describes_model)
         catalog->network = calibration_network(catalog->export, &catalog->why_not_run);
     return true;
 }
@@ -237,7 +232,7 @@ void catalog_free(Catalog *catalog)
         g_string_free(catalog->names, TRUE);
     }
     g_free(catalog->name_ends);
-    g_free(catalog->name_rooms);
+    g_free(catalog->name_bytes);
     g_clear_pointer(&catalog->collision_suspects, g_array_unref);
     g_free(catalog->kinds);
     g_free(catalog->facts);
@@ -253,7 +248,7 @@ void catalog_free(Catalog *catalog)
 
 const Export *catalog_runnable_export(const Catalog *catalog, Export **converted, GError **error)
 {
-    if (catalog->export->metadata)
+    if (catalog->export->format->container->describes_model)
         return catalog->export;
     *converted = calibration_export(catalog->model, error);
     return *converted;
@@ -282,7 +277,7 @@ FormatTarget catalog_target(const Catalog *catalog, const Plan *plan)
         .double_quant_stated = plan_text(plan, OPTION_DOUBLE_QUANT) != NULL,
         .double_quant = plan_says(plan, OPTION_DOUBLE_QUANT, "true"),
         .range = (RangeMethod)range,
-        .percentile = number_of(plan, OPTION_PERCENTILE, USUAL_PERCENTILE),
+        .percentile = number_of(plan, OPTION_PERCENTILE, DEFAULT_PERCENTILE),
         .activations =
             (ActivationsOption)(ACTIVATIONS_DYNAMIC + plan_choice(plan, OPTION_ACTIVATIONS)),
         .packed_by_rows = plan_says(plan, OPTION_AWQ_VERSION, "gemv"),
@@ -298,11 +293,11 @@ char *catalog_recipe(const Catalog *catalog, const Plan *plan)
     const Format *format = catalog->export->format;
     GString *text = g_string_new(format->name);
     append_values(text, plan, OPTION_LORA);
-    if (format_is(format, FORMAT_GGUF))
+    if (format->takes_importance)
         g_string_append(text, plan_imatrix(plan) ? plan_imatrix(plan) : "");
     for (OptionId option = OPTION_PRUNE_LAYERS; option <= OPTION_IMATRIX_SKIP; option++)
         append_values(text, plan, option);
-    for (OptionId option = OPTION_SCHEME; option <= OPTION_DTYPE && format->code; option++)
+    for (OptionId option = OPTION_SCHEME; option <= OPTION_DTYPE && !format->block_types; option++)
         append_values(text, plan, option);
     return g_string_free(text, FALSE);
 }

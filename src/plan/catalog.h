@@ -13,8 +13,7 @@ typedef struct {
     const ExportTensor *tensors; /* the export's */
     size_t count;
     PresetFacts *facts;
-    uint64_t table_bytes;       /* of the tensors' entries in a GGUF header */
-    uint32_t *name_rooms;       /* in a safetensors header; NULL for GGUF */
+    uint32_t *name_bytes; /* what each tensor's name takes in a header, for each of its parts */
     GArray *collision_suspects; /* see name_collisions.h */
     /* Tensors of one kind can take the same types, and are stored alike in each. A large model has
      * only a few. */
@@ -22,13 +21,14 @@ typedef struct {
     size_t kind_count;
     const Type *float_type;  /* the model's own */
     uint64_t common_columns; /* see SchemeRequest */
-    char *source;            /* stands for the plan's model and LoRAs */
+    char *source;            /* a key for the plan's model and LoRAs */
     char *family;
-    char *overrides_key; /* stands for what the plan changes in the export */
+    char *overrides_key; /* for what the plan changes in the export */
     GString *names;    /* all that each tensor answers to, one after another, each ended by a NUL */
     size_t *name_ends; /* of each tensor's */
     GHashTable *answers;
-    /* GGUF: the model as calibration runs it, or else why it cannot be run. */
+    /* Where the container describes the model: its network, or else why calibration cannot run it.
+     */
     Network *network;
     GError *why_not_run;
 } Catalog;
@@ -50,7 +50,8 @@ const Export *catalog_runnable_export(const Catalog *catalog, Export **converted
 /* What the plan asks of the format. */
 FormatTarget catalog_target(const Catalog *catalog, const Plan *plan);
 
-/* New text that is the same for two plans only if each type gives a tensor the same values. */
+/* A key, as a new string, that is the same for two plans only if each type gives a tensor the same
+ * values. */
 char *catalog_recipe(const Catalog *catalog, const Plan *plan);
 
 /* Visits a tensor, and then each that is fused with it. */
@@ -79,5 +80,5 @@ const Matches *catalog_containing(const Catalog *catalog, const char *text);
 /* For a pattern that matches nothing: the name that comes closest. */
 const char *catalog_nearest(const Catalog *catalog, const char *pattern);
 
-/* The step of opening that those three need. */
+/* For catalog.c: builds the index that the three functions above search. */
 void catalog_index_names(Catalog *catalog);

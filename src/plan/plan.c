@@ -162,13 +162,18 @@ int plan_choice(const Plan *plan, OptionId option)
 const Preset *plan_preset(const Plan *plan)
 {
     const char *name = plan_text(plan, OPTION_TYPE), *stated = plan_text(plan, OPTION_FORMAT);
-    const Format *format = stated ? format_named(stated) : format_get(FORMAT_GGUF);
+    const Format *format = format_named(stated ? stated : "gguf");
     return preset_named(name ? name : type_get(format->default_type)->name);
 }
 
 bool plan_is_pure(const Plan *plan)
 {
     return plan_says(plan, OPTION_PURE, "true");
+}
+
+bool plan_is_off(const Plan *plan)
+{
+    return plan_says(plan, OPTION_QUANTIZE, "false");
 }
 
 double plan_mix_ratio(const Plan *plan)
@@ -192,19 +197,24 @@ bool plan_method_is_auto(const Plan *plan)
     return !plan->is_from_file && !plan->is_drop_in;
 }
 
+const Method *plan_method(const Plan *plan)
+{
+    return method_named(plan_text(plan, OPTION_METHOD));
+}
+
 const char *plan_named_method(const Plan *plan)
 {
-    return plan_method_is_auto(plan) ? NULL : plan_text(plan, OPTION_METHOD);
+    return plan_method(plan) ? plan_method(plan)->name : NULL;
 }
 
 bool plan_names_calibrated_method(const Plan *plan)
 {
-    return plan_named_method(plan) && !plan_says(plan, OPTION_METHOD, "rtn");
+    return plan_method(plan) && method_calibrates(plan_method(plan));
 }
 
 const char *plan_imatrix(const Plan *plan)
 {
-    bool used = !plan_named_method(plan) || plan_says(plan, OPTION_METHOD, "imatrix");
+    bool used = !plan_method(plan) || plan_method(plan)->makes_imatrix;
     return used ? plan_text(plan, OPTION_IMATRIX) : NULL;
 }
 

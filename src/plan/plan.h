@@ -1,7 +1,7 @@
 /* What the user asked for: a value, a list or nothing for each option, and where each came from. */
 #pragma once
 
-#include "calib/calibration.h"
+#include "methods/method.h"
 #include "plan/options/options.h"
 #include "plan/select/preset.h"
 
@@ -73,13 +73,15 @@ int plan_choice(const Plan *plan, OptionId option);
  * the one that the format grants. */
 const Preset *plan_preset(const Plan *plan);
 bool plan_is_pure(const Plan *plan);
+bool plan_is_off(const Plan *plan); /* --no-quantize */
 double plan_mix_ratio(const Plan *plan);
 /* The first of OPTION_SIZE, OPTION_BPW and OPTION_FIT that is stated, or OPTION_COUNT. */
 OptionId plan_budget(const Plan *plan);
 /* Whether the method is auto: as stated, or by default. A file and llama-quantize's command line
  * that state no method mean round-to-nearest, or the importance matrix that they name. */
 bool plan_method_is_auto(const Plan *plan);
-/* The stated method; NULL if there is none, or it is auto. */
+/* The stated method, and its name; NULL if there is none, or it is auto. */
+const Method *plan_method(const Plan *plan);
 const char *plan_named_method(const Plan *plan);
 bool plan_names_calibrated_method(const Plan *plan);
 unsigned plan_shards(const Plan *plan); /* 0 unless stated */

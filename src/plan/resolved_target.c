@@ -43,40 +43,42 @@ static const Format *own_format(const Model *model)
     return NULL;
 }
 
-/* A type that GGUF and other formats both have goes where the source and the output's name point,
- * and failing that, where its spelling does. */
-static const Format *home_of_namesake(const Preset *preset, const char *output, const Model *model)
+/* For a type that GGUF and other formats both have, such as MXFP4 and mxfp4. The source and the
+ * output's name decide, and failing that, the type's spelling. */
+static const Format *format_for_shared_type(const Preset *preset, const char *output,
+                                            const Model *model)
 {
-    const Format *gguf = format_get(FORMAT_GGUF), *comfyui = format_get(FORMAT_COMFYUI);
+    const Format *gguf = format_named("gguf"), *comfyui = format_named("comfyui");
     bool is_file = path_ends_in(output, ".safetensors");
-    if (!is_file && !path_ends_in(output, "/") && (preset->format == gguf || model->metadata))
+    if (!is_file && !path_ends_in(output, "/") && (preset->format->block_types || model->metadata))
         return gguf;
     if (is_hugging_face(model))
-        return format_get(FORMAT_COMPRESSED_TENSORS);
-    return is_file || format_holds(comfyui, format_own_type(comfyui, preset->base)) ? comfyui
-                                                                                    : gguf;
+        return format_named("compressed-tensors");
+    bool suits_comfyui = is_file || format_holds(comfyui, format_own_type(comfyui, preset->base));
+    return suits_comfyui ? comfyui : gguf;
 }
 
-static const Format *home_of(const Preset *preset, const Plan *plan, const Model *model)
+/* The format of a plan that states none. */
+static const Format *default_format(const Preset *preset, const Plan *plan, const Model *model)
 {
     const char *output = plan_text(plan, OPTION_OUTPUT);
-    const Format *plain = format_get(FORMAT_SAFETENSORS);
+    const Format *plain = format_named("safetensors");
     if (preset->copies && model->metadata && !path_ends_in(output, ".safetensors"))
-        return format_get(FORMAT_GGUF);
+        return format_named("gguf");
     if (preset->copies)
         return own_format(model) ? own_format(model) : plain;
     if (preset->base->kind == TYPE_KIND_FLOAT &&
         (path_ends_in(output, ".safetensors") || path_ends_in(output, "/")))
         return plain;
     if (type_counterpart(preset->base) && !preset->dense)
-        return home_of_namesake(preset, output, model);
-    if (!format_is(preset->format, FORMAT_COMPRESSED_TENSORS))
+        return format_for_shared_type(preset, output, model);
+    if (!preset->format->generic_types)
         return preset->format;
     if (!is_hugging_face(model))
         return plain;
-    bool names_awq = plan_says(plan, OPTION_METHOD, "awq") || plan_text(plan, OPTION_AWQ_VERSION);
-    return names_awq && preset->base == type_get(TYPE_INT4) ? format_get(FORMAT_AWQ)
-                                                            : preset->format;
+    const Method *method = plan_method(plan);
+    bool names_awq = (method && method->folds_scales) || plan_text(plan, OPTION_AWQ_VERSION);
+    return names_awq && preset->base == type_get(TYPE_INT4) ? format_named("awq") : preset->format;
 }
 
 static const Format *possible_format(const Format *format, const Model *model, GPtrArray *warnings)
@@ -88,7 +90,7 @@ static const Format *possible_format(const Format *format, const Model *model, G
                      "%s needs a Hugging Face folder with its config.json, which %s is not; "
                      "writing safetensors in quantplan's own layout instead",
                      format->name, model->path);
-    return format_get(FORMAT_SAFETENSORS);
+    return format_named("safetensors");
 }
 
 ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *warnings)
@@ -96,20 +98,21 @@ ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *w
     const char *stated = plan_text(plan, OPTION_FORMAT);
     const Format *format = stated ? format_named(stated) : NULL;
     if (!format && path_ends_in(plan_text(plan, OPTION_OUTPUT), ".gguf"))
-        format = format_get(FORMAT_GGUF);
+        format = format_named("gguf");
 
     /* A checkpoint that is quantized already stays as it is, unless the plan names a type. */
     const Format *own = plan_text(plan, OPTION_TYPE) ? NULL : own_format(model);
     const Preset *preset =
         own && (!format || format == own) ? preset_named(PRESET_COPY) : plan_preset(plan);
-    format = possible_format(format ? format : home_of(preset, plan, model), model, warnings);
+    format =
+        possible_format(format ? format : default_format(preset, plan, model), model, warnings);
 
     const Type *nearest = nearest_held_type(format, preset->base);
     if (nearest == preset->base)
         return (ResolvedTarget){format, preset};
     ResolvedTarget resolved = {format, nearest ? preset_of_type(nearest) : preset};
     if (!nearest)
-        resolved.format = possible_format(home_of(preset, plan, model), model, warnings);
+        resolved.format = possible_format(default_format(preset, plan, model), model, warnings);
     if (warnings && !(nearest && text_same_word(resolved.preset->name, preset->name)))
         warnings_add(warnings, "format-changed",
                      "the %s format cannot hold %s; writing %s as %s instead", format->name,

@@ -1,9 +1,5 @@
 #include "job/output/file_map.h"
 
-#include "container/gguf/write.h"
-#include "container/header.h"
-#include "container/safetensors/write.h"
-
 enum { NAMES_CHUNK = 1 << 16 };
 
 static void list_parts(FileMap *map, size_t tensor)
@@ -18,21 +14,6 @@ static void list_parts(FileMap *map, size_t tensor)
     map->first_parts[tensor + 1] = map->parts->len;
 }
 
-static GBytes *place_parts(const Layout *layout, guint number, StoredTensor *parts, size_t count)
-{
-    uint64_t offset = g_array_index(layout->shards, Shard, number).data_start;
-    if (!layout->metadata) {
-        safetensors_place(parts, count, offset);
-        return safetensors_header(layout->catalog->export->notes, parts, count, offset);
-    }
-    for (size_t i = 0; i < count; i++) {
-        parts[i].offset = offset;
-        offset += gguf_padded(stored_tensor_bytes(&parts[i]));
-    }
-    g_autoptr(GgufMetadata) metadata = layout_shard_metadata(layout, number);
-    return gguf_header(metadata, parts, count);
-}
-
 static void place_shard(FileMap *map, guint number)
 {
     const Shard *shard = &g_array_index(map->layout->shards, Shard, number);
@@ -41,9 +22,13 @@ static void place_shard(FileMap *map, guint number)
         map->shards[i] = number;
         list_parts(map, i);
     }
-    g_ptr_array_add(map->headers, place_parts(map->layout, number,
-                                              &g_array_index(map->parts, StoredTensor, first),
-                                              map->parts->len - first));
+    g_autoptr(GgufMetadata) keys = layout_shard_metadata(map->layout, number);
+    HeaderMetadata metadata = {keys, map->layout->catalog->export->notes};
+    StoredTensor *parts = &g_array_index(map->parts, StoredTensor, first);
+    GBytes *header =
+        layout_container(map->layout)
+            ->write_header(metadata, parts, map->parts->len - first, shard->data_start);
+    g_ptr_array_add(map->headers, header);
 }
 
 FileMap *file_map_new(const Layout *layout)

@@ -7,8 +7,8 @@
 
 #include <string.h>
 
-/* The shards of the GGUF of this name, however it has been split, the newest first. */
-static GPtrArray *list_shards(const char *path)
+/* The shards of the file of this name, however it has been split, the newest first. */
+static GPtrArray *list_shards(const Container *container, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
     g_autoptr(GPtrArray) entries = path_list(folder);
@@ -18,7 +18,8 @@ static GPtrArray *list_shards(const char *path)
     for (guint i = 0; i < entries->len; i++) {
         g_autofree char *name = g_path_get_basename(entries->pdata[i]);
         ShardName numbers = shard_name_parse(name);
-        g_autofree char *shard = paths_gguf_shard(path, numbers.number, numbers.count);
+        g_autofree char *shard =
+            paths_numbered_shard(container, path, numbers.number, numbers.count);
         if (g_str_equal(name, shard + folder_length) && !g_file_test(shard, G_FILE_TEST_IS_DIR))
             g_ptr_array_add(found, g_steal_pointer(&shard));
     }
@@ -28,7 +29,7 @@ static GPtrArray *list_shards(const char *path)
 
 char *other_shards_first(const char *path)
 {
-    g_autoptr(GPtrArray) found = list_shards(path);
+    g_autoptr(GPtrArray) found = list_shards(format_named("gguf")->container, path);
     for (guint i = 0; i < found->len; i++)
         if (shard_name_parse(found->pdata[i]).number == 1)
             return g_strdup(found->pdata[i]);
@@ -38,9 +39,10 @@ char *other_shards_first(const char *path)
 /* The files of the site's name that are not its own. The first part looks after them. */
 static GPtrArray *list_other_splits(const OutputPaths *paths)
 {
-    if (!format_is(paths->layout->target.format, FORMAT_GGUF) || paths->first > 0)
+    const Container *container = layout_container(paths->layout);
+    if (!container->self_indexed || paths->first > 0)
         return g_ptr_array_new();
-    GPtrArray *found = list_shards(paths->path);
+    GPtrArray *found = list_shards(container, paths->path);
     bool names_shard = shard_name_parse(paths->path).count > 0;
     if (!names_shard && g_file_test(paths->path, G_FILE_TEST_IS_REGULAR))
         g_ptr_array_add(found, g_strdup(paths->path));

@@ -55,7 +55,7 @@ static bool check_folder(const OutputPaths *paths, const GPtrArray *inputs, GErr
         if (inputs_need_entry(inputs, touched->pdata[i]))
             return inputs_refuse(touched->pdata[i], error);
 
-    g_autofree char *other = format_is(paths->layout->target.format, FORMAT_MLX)
+    g_autofree char *other = paths->layout->target.format->loaded_by & ENGINE_MLX_LM
                                  ? folder_find_other_safetensors(paths->path, "model")
                                  : NULL;
     return !other ||
@@ -90,31 +90,37 @@ bool paths_check_inputs(const OutputPaths *paths, const char *manifest, GError *
 bool job_writes_folder(const Layout *layout, const char *path)
 {
     const Format *format = layout->target.format;
-    return !format->single_file && (format->needs_config || !path_ends_in(path, ".safetensors"));
+    return !format->single_file &&
+           (format->needs_config || !path_ends_in(path, format->container->suffix));
 }
 
-static bool check_name(const Layout *layout, const char *path, GError **error)
+/* Whether the name is that of a manifest, or of a file of weights other than `container`'s. */
+static bool is_misnamed(const char *path, const Container *container)
 {
-    const Format *format = layout->target.format;
-    bool is_gguf = format_is(format, FORMAT_GGUF), to_folder = job_writes_folder(layout, path);
-    bool misnamed = g_str_equal(path, "-") || path_ends_in(path, ".yaml") ||
-                    path_ends_in(path, ".yml") || (!is_gguf && path_ends_in(path, ".gguf")) ||
-                    ((is_gguf || to_folder) && path_ends_in(path, ".safetensors"));
-    if (misnamed && is_gguf)
-        return status_usage(error,
-                            "%s: this plan writes a GGUF file; name it so, as in model.gguf, or "
-                            "choose another --format",
-                            path);
-    if (misnamed && to_folder)
-        return status_usage(error,
+    for (const Format *const *format = format_all(); *format; format++) {
+        const char *suffix = (*format)->container->suffix;
+        if (path_ends_in(path, suffix))
+            return !container || !path_ends_in(path, container->suffix);
+    }
+    return g_str_equal(path, "-") || path_ends_in(path, ".yaml") || path_ends_in(path, ".yml");
+}
+
+static bool check_name(const OutputPaths *paths, GError **error)
+{
+    const Layout *layout = paths->layout;
+    const Container *container = layout_container(layout);
+    const char *path = paths->path;
+    if (job_writes_folder(layout, path))
+        return !is_misnamed(path, NULL) ||
+               status_usage(error,
                             "%s: this plan writes a %s folder; name a folder, or choose another "
                             "--format, such as safetensors for one file",
-                            path, format->name);
-    if (misnamed)
-        return status_usage(
-            error, "%s: this plan writes a safetensors file; name it so, as in model.safetensors",
-            path);
-    return to_folder || is_gguf || layout->shards->len == 1 ||
+                            path, layout->target.format->name);
+    if (is_misnamed(path, container))
+        return status_usage(error, "%s: this plan writes a %s file; name it so, as in model%s%s",
+                            path, container->name, container->suffix,
+                            container->describes_model ? ", or choose another --format" : "");
+    return container->self_indexed || layout->shards->len == 1 ||
            status_usage(error,
                         "%s: this plan has %u shards; name a folder, or set the plan's output to "
                         "this file first",
@@ -124,8 +130,7 @@ static bool check_name(const Layout *layout, const char *path, GError **error)
 bool paths_check(const OutputPaths *paths, const char *manifest, uint64_t *free_bytes,
                  GError **error)
 {
-    return paths_check_inputs(paths, manifest, error) &&
-           check_name(paths->layout, paths->path, error) &&
+    return paths_check_inputs(paths, manifest, error) && check_name(paths, error) &&
            paths_check_room(paths, free_bytes, error);
 }
 

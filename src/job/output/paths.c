@@ -16,41 +16,33 @@
 #define STAGING_SUFFIX ".partial"
 #define STAGING_IN_FOLDER "quantplan" STAGING_SUFFIX
 
-static ShortText shard_numbers(guint number, guint count)
-{
-    return text_short("-%05u-of-%05u", number, count);
-}
-
 /* A new string. */
-static char *without_shard_numbers(const char *path)
+static char *without_shard_numbers(const char *path, const Container *container)
 {
     ShardName shard = shard_name_parse(path);
     if (shard.count == 0)
         return g_strdup(path);
     const char *after = shard.rest + strlen("-of-");
     after += strspn(after, G_CSET_DIGITS);
-    if (*after && g_ascii_strcasecmp(after, ".gguf") != 0)
+    if (*after && g_ascii_strcasecmp(after, container->suffix) != 0)
         return g_strdup(path);
-    return g_strdup_printf("%.*s.gguf", (int)shard.stem_length, path);
+    return g_strdup_printf("%.*s%s", (int)shard.stem_length, path, container->suffix);
 }
 
-char *paths_gguf_shard(const char *path, guint number, guint count)
+char *paths_numbered_shard(const Container *container, const char *path, guint number, guint count)
 {
-    g_autofree char *whole = without_shard_numbers(path);
-    size_t stem = strlen(whole) - (path_ends_in(whole, ".gguf") ? strlen(".gguf") : 0);
-    return g_strdup_printf("%.*s%s.gguf", (int)stem, whole, shard_numbers(number, count).text);
+    g_autofree char *whole =
+        container->self_indexed ? without_shard_numbers(path, container) : g_strdup(path);
+    return container->shard_path(whole, text_short("-%05u-of-%05u", number, count).text);
 }
 
 static char *shard_path(const OutputPaths *paths, guint shard)
 {
+    const Container *container = layout_container(paths->layout);
     bool is_numbered = layout_numbers_shards(paths->layout);
-    guint count = paths->layout->shards->len;
-    if (!paths->is_folder)
-        return is_numbered ? paths_gguf_shard(paths->path, shard + 1, count)
-                           : g_strdup(paths->path);
-    ShortText numbers = is_numbered ? shard_numbers(shard + 1, count) : (ShortText){""};
-    return g_build_filename(paths->path, text_short("model%s.safetensors", numbers.text).text,
-                            NULL);
+    if (is_numbered && (paths->is_folder || container->self_indexed))
+        return paths_numbered_shard(container, paths->path, shard + 1, paths->layout->shards->len);
+    return paths->is_folder ? container->shard_path(paths->path, "") : g_strdup(paths->path);
 }
 
 /* Only a link that is itself replaced leads the work to another disk. */
@@ -73,7 +65,8 @@ static char *staging_of_whole(const OutputPaths *paths)
 {
     bool is_split_file = !paths->is_folder && layout_numbers_shards(paths->layout);
     g_autofree char *whole =
-        is_split_file ? without_shard_numbers(paths->path) : g_strdup(paths->path);
+        is_split_file ? without_shard_numbers(paths->path, layout_container(paths->layout))
+                      : g_strdup(paths->path);
     char *beside = staging_beside(whole, !is_split_file);
     if (!paths->is_folder || !g_file_test(paths->path, G_FILE_TEST_IS_DIR) ||
         g_file_test(beside, G_FILE_TEST_IS_DIR))

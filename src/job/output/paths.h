@@ -20,9 +20,9 @@ OutputPaths *paths_new(const Layout *layout, const char *path, unsigned part);
 void paths_free(OutputPaths *paths);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputPaths, paths_free)
 
-/* A new path for one shard, counted from 1, of the GGUF that is named `path` when whole.
- * A shard's name stands for the whole too. */
-char *paths_gguf_shard(const char *path, guint number, guint count);
+/* A new path for one shard, counted from 1, of the output that is named `path` when whole. Where
+ * shards lie side by side, a shard's name stands for the whole too. */
+char *paths_numbered_shard(const Container *container, const char *path, guint number, guint count);
 
 /* The room that it needs beyond what its stage has taken. */
 uint64_t paths_bytes_wanted(const OutputPaths *paths);

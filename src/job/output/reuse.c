@@ -1,8 +1,6 @@
 #include "job/output/reuse.h"
 
 #include "base/path.h"
-#include "container/gguf/read.h"
-#include "container/safetensors/read.h"
 #include "job/output/other_shards.h"
 
 #include <string.h>
@@ -107,7 +105,7 @@ static bool match_tensors(Reuse *reuse, const FileMap *map, GError **error)
     g_autoptr(PartTable) table = part_table_new(model->path);
     for (guint i = 0; i < model->inputs->len; i++) {
         const Input *input = model->inputs->pdata[i];
-        Header *header = (model->metadata ? gguf_read : safetensors_read)(input, error);
+        Header *header = layout_container(map->layout)->read_header(input, error);
         if (!header)
             return false;
         g_ptr_array_add(reuse->headers, header);

@@ -53,7 +53,8 @@ static void add_range(Translator *translator, json_t *block)
 {
     static const char *const observers[] = {"minmax", "histogram", "percentile", NULL};
     static const char *const methods[] = {"minmax", "percentile", "mse", NULL};
-    bool trains = plan_says(translator->layout->plan, OPTION_METHOD, "qat");
+    const Method *named = plan_method(translator->layout->plan);
+    bool trains = named && named->trains;
     g_autofree char *range = translator_value(translator, OPTION_RANGE);
     json_auto_t *calibration = json_object();
     bool observed = trains && g_strv_contains(observers, range);
@@ -78,7 +79,7 @@ static json_t *block_of(Translator *translator)
     const Layout *layout = translator->layout;
     const Type *base = layout->preset->base;
     int bits = type_bits(base) < 3 ? 2 : type_bits(base) < 6 ? 4 : 8;
-    bool enabled = type_is_quantized(base) && !plan_says(layout->plan, OPTION_QUANTIZE, "false");
+    bool enabled = type_is_quantized(base) && !plan_is_off(layout->plan);
     translator_carry(translator, OPTION_QUANTIZE);
     translator_settle(translator, OPTION_TYPE,
                       type_is_quantized(base) ? text_short("int%d", bits).text : PRESET_COPY);
@@ -97,7 +98,7 @@ static const char *format_of(Translator *translator)
 {
     const Format *format = translator->layout->target.format;
     translator_carry(translator, OPTION_FORMAT);
-    if (format_is(format, FORMAT_GGUF))
+    if (format->loaded_by & ENGINE_LLAMA_CPP)
         return "gguf";
     const Model *model = translator->layout->catalog->model;
     if (translator->layout->quantized > 0)

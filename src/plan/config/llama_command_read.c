@@ -14,7 +14,7 @@ enum { LONGEST_TYPE_FILE = 16 << 20 };
 static const Type *read_type(const char *name, GError **error)
 {
     const Type *type = type_named(name);
-    type = type ? format_own_type(format_get(FORMAT_GGUF), type) : NULL;
+    type = type ? format_own_type(format_named("gguf"), type) : NULL;
     if (type && type->gguf_id >= 0)
         return type;
     const Preset *mix = preset_named(name);
@@ -212,7 +212,7 @@ static bool means(const char *word, const char *name, json_int_t file_type)
 static bool take_preset(LlamaCommand *command, const char *name, double nominal_bits)
 {
     const Preset *preset = preset_named(name);
-    bool writes_gguf = preset && (preset->copies || (format_is(preset->format, FORMAT_GGUF) &&
+    bool writes_gguf = preset && (preset->copies || (preset->format->loaded_by & ENGINE_LLAMA_CPP &&
                                                      type_can_encode(preset->base)));
     command->name = text_short("%s", name);
     command->preset = writes_gguf ? preset : NULL;
@@ -233,7 +233,7 @@ static bool read_preset(LlamaCommand *command, const char *word)
                                json_number_value(json_object_get(row, "bits")));
     const Preset *all = presets(&count);
     for (const Preset *preset = all; preset < all + count; preset++)
-        if (format_is(preset->format, FORMAT_GGUF) && !preset->ours_alone &&
+        if (preset->format->loaded_by & ENGINE_LLAMA_CPP && !preset->ours_alone &&
             means(word, preset->name, preset->file_type))
             return take_preset(command, preset->name, 0);
     return means(word, "COPY", -1) && take_preset(command, "COPY", 0);

@@ -201,7 +201,7 @@ static const char *append_types(GString *command, Translator *translator)
     for (size_t i = 0; i < G_N_ELEMENTS(covered); i++)
         translator_carry(translator, covered[i]);
     const Layout *layout = translator->layout;
-    bool copies = layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
+    bool copies = layout->preset->copies || plan_is_off(layout->plan);
     const Preset *preset = copies ? NULL : layout->preset;
     if (preset && preset->ours_alone)
         preset = preset_named("MXFP4_MOE");
@@ -234,7 +234,7 @@ static bool finds_scales(const Layout *layout)
 char *llama_quantize_write(Translator *translator, GError **error)
 {
     const Layout *layout = translator->layout;
-    if (!format_is(layout->target.format, FORMAT_GGUF)) {
+    if (!(layout->target.format->loaded_by & ENGINE_LLAMA_CPP)) {
         status_fail(error,
                     "llama-quantize writes only GGUF, and this plan is for %s; choose the gguf "
                     "format and one of its types, such as Q4_K_M",

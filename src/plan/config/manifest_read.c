@@ -99,8 +99,8 @@ void manifest_override(Plan *plan, const char *source, const Plan *flags)
     const char *type = plan_text(flags, OPTION_TYPE);
     bool departs = (type && !plan_says(plan, OPTION_TYPE, type)) ||
                    path_ends_in(plan_text(flags, OPTION_OUTPUT), ".gguf");
-    if (departs && plan_text(plan, OPTION_FORMAT) && !plan_says(plan, OPTION_FORMAT, "gguf") &&
-        manifest_foreign_tool(source))
+    const char *format = plan_text(plan, OPTION_FORMAT);
+    if (departs && format && !format_named(format)->block_types && manifest_foreign_tool(source))
         plan_unset(plan, OPTION_FORMAT);
     if (type && plan_text(plan, OPTION_TYPE) && !plan_says(plan, OPTION_TYPE, type) &&
         value_is_from_file(plan_value(plan, OPTION_TYPE, 0)) &&

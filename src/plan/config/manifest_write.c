@@ -43,8 +43,8 @@ char *manifest_text(const Plan *stated, const char *path, GError **error)
     g_autoptr(Plan) plan = plan_copy(stated);
     const Preset *preset = plan_preset(plan);
     if (plan_budget(plan) != OPTION_COUNT && !plan_text(plan, OPTION_TYPE) &&
-        format_is(preset->format, FORMAT_GGUF))
-        plan_put(plan, OPTION_FORMAT, "gguf", ORIGIN_PLANNER);
+        preset->format->mixes_types)
+        plan_put(plan, OPTION_FORMAT, preset->format->name, ORIGIN_PLANNER);
     else
         plan_put(plan, OPTION_TYPE, preset->name, ORIGIN_PLANNER);
     if (plan_method_is_auto(plan))

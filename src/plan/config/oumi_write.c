@@ -29,7 +29,8 @@ static const char *format_of(OumiPick pick, const Layout *layout)
         return pick.recipe->format;
     if (is_auto_awq(pick) && base_of(pick) == type_get(TYPE_INT4))
         return "awq";
-    if (base_of(pick)->kind == TYPE_KIND_FLOAT && !format_is(layout->target.format, FORMAT_GGUF))
+    if (base_of(pick)->kind == TYPE_KIND_FLOAT &&
+        !(layout->target.format->loaded_by & ENGINE_LLAMA_CPP))
         return "safetensors";
     return preset_named(pick.recipe->type)->format->name;
 }
@@ -192,7 +193,7 @@ static void add_spared(Translator *translator, json_t *root, OumiPick pick, json
 static bool add_output(Translator *translator, json_t *root, const char *format, GError **error)
 {
     g_autofree char *path = layout_output(translator->layout);
-    bool is_gguf = g_str_equal(format, "gguf");
+    bool is_gguf = format_named(format)->loaded_by & ENGINE_LLAMA_CPP;
     translator_carry(translator, OPTION_OUTPUT);
     translator_carry(translator, OPTION_PARENTS);
     translator_settle(translator, OPTION_FORMAT, format);

@@ -221,7 +221,7 @@ static json_t *find_engines(const Layout *layout)
 {
     g_autoptr(json_t) knowledge = embedded_json("engines.json");
     json_t *engines = json_object();
-    if (layout->metadata)
+    if (layout->target.format->loaded_by & ENGINE_LLAMA_CPP)
         add_gguf_engines(engines, knowledge, layout);
     else
         add_safetensors_engines(engines, knowledge, layout);

@@ -11,7 +11,7 @@ static bool is_output(const Layout *layout, size_t tensor)
 
 static bool is_off(const Layout *layout)
 {
-    return plan_says(layout->plan, OPTION_QUANTIZE, "false");
+    return plan_is_off(layout->plan);
 }
 
 const char *layout_reason(const Layout *layout, size_t tensor)
@@ -112,7 +112,8 @@ ShortText layout_type_name(const Layout *layout)
     if (is_off(layout))
         return text_short("unquantized");
     if (layout->budget)
-        return layout->metadata ? text_short("Best mix") : text_short("Best %s mix", preset->name);
+        return layout->target.format->mixes_types ? text_short("Best mix")
+                                                  : text_short("Best %s mix", preset->name);
     return plan_is_pure(layout->plan) && preset->rules->len > 0
                ? text_short("%s pure", preset->base->name)
                : text_short("%s", preset->name);

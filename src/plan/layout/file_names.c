@@ -16,7 +16,7 @@ static char *name_pattern(const Layout *layout, const char *suffix)
 char *layout_fill_path(const Layout *layout, const char *pattern)
 {
     GString *path = g_string_new(pattern);
-    bool is_off = plan_says(layout->plan, OPTION_QUANTIZE, "false");
+    bool is_off = plan_is_off(layout->plan);
     g_string_replace(path, LAYOUT_TYPE_MARK, is_off ? PRESET_COPY : layout->preset->name, 0);
     return g_string_free(path, FALSE);
 }

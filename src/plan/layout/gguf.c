@@ -1,5 +1,4 @@
-/* The part of a layout that is GGUF's alone: its metadata, its files and importance matrices. */
-#include "container/gguf/write.h"
+/* The part of a layout that is GGUF's alone: its metadata and importance matrices. */
 #include "container/local_paths.h"
 #include "export/gguf/tensor_table.h"
 #include "plan/layout/steps.h"
@@ -32,7 +31,7 @@ static void warn_of_unreached_experts(Layout *layout)
                      layout->imatrix->input->path, unreached, experts, example);
 }
 
-static bool check_imatrix(Layout *layout, GError **error)
+bool check_imatrix(Layout *layout, GError **error)
 {
     const char *path = layout->imatrix->input->path;
     const char *example = NULL;
@@ -57,7 +56,10 @@ static bool check_imatrix(Layout *layout, GError **error)
         bool reached = entry && entry->unreached < length / tensor->view->columns;
         layout->weighted += reached;
         /* llama-imatrix records only the blocks, unless it is told otherwise. */
-        if (!reached && g_str_has_prefix(tensor->name, GGUF_BLOCK) && unreached++ == 0)
+        if (reached || !g_str_has_prefix(tensor->name, GGUF_BLOCK))
+            continue;
+        unreached++;
+        if (!example)
             example = tensor->name;
     }
     if (known == 0)
@@ -93,7 +95,7 @@ static void describe_imatrix(GgufMetadata *metadata, const Imatrix *imatrix)
 
 static bool copies(const Layout *layout)
 {
-    return layout->preset->copies || plan_says(layout->plan, OPTION_QUANTIZE, "false");
+    return layout->preset->copies || plan_is_off(layout->plan);
 }
 
 /* Whether it is a copy of a GGUF file in which every tensor keeps its type. */
@@ -134,10 +136,11 @@ static void set_unless_overridden(GgufMetadata *metadata, const char *key, uint3
         gguf_set_u32(metadata, key, value);
 }
 
-static bool build_metadata(Layout *layout, GError **error)
+bool build_metadata(Layout *layout, GError **error)
 {
     const Export *export = layout->catalog->export;
-    GgufMetadata *metadata = layout->metadata = gguf_metadata_copy(export->metadata);
+    GgufMetadata *metadata = gguf_metadata_copy(export->metadata);
+    layout->metadata = metadata;
 
     const char *pre_tokenizer = plan_text(layout->plan, OPTION_PRE_TOKENIZER);
     if (!pre_tokenizer && export->pre_tokenizer_problem)
@@ -180,6 +183,8 @@ static size_t count_parts(const Layout *layout)
 /* llama.cpp looks for the model's keys in the first shard alone. */
 GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard)
 {
+    if (!layout->metadata)
+        return NULL;
     GgufMetadata *metadata =
         shard == 0 ? gguf_metadata_copy(layout->metadata) : gguf_metadata_new();
     if (!layout_numbers_shards(layout))
@@ -190,34 +195,4 @@ GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard)
     gguf_append(metadata, "split.count", GGUF_U16, g_bytes_new(&count, sizeof count));
     gguf_append(metadata, "split.tensors.count", GGUF_I32, g_bytes_new(&tensors, sizeof tensors));
     return metadata;
-}
-
-static void size_shard(const Layout *layout, guint number, Shard *shard)
-{
-    const Catalog *catalog = layout->catalog;
-    bool is_whole = layout->shards->len == 1;
-    uint64_t table = is_whole ? catalog->table_bytes : 0, data = 0;
-    for (size_t i = shard->first; i < shard->end; i++) {
-        if (!is_whole)
-            table += gguf_entry_bytes(catalog->tensors[i].name, &catalog->tensors[i].view->shape);
-        const Parts *parts = &layout->tensors[i].form->storage.parts;
-        data += gguf_padded(part_bytes(parts->parts));
-        for (const Part *side = parts->parts + 1; side < parts->parts + parts->count; side++) {
-            g_autofree char *name = part_name(catalog->tensors[i].name, side->tail, side->naming);
-            table += gguf_entry_bytes(name, &side->shape);
-            data += gguf_padded(part_bytes(side));
-        }
-    }
-    g_autoptr(GgufMetadata) metadata = layout_shard_metadata(layout, number);
-    shard->data_start = gguf_data_start(metadata, table);
-    shard->bytes = shard->data_start + data;
-}
-
-bool place_in_gguf(Layout *layout, GError **error)
-{
-    if (!build_metadata(layout, error))
-        return false;
-    for (guint i = 0; i < layout->shards->len; i++)
-        size_shard(layout, i, &g_array_index(layout->shards, Shard, i));
-    return !layout->imatrix || check_imatrix(layout, error);
 }

@@ -1,6 +1,5 @@
 #include "plan/layout/layout.h"
 
-#include "container/safetensors/write.h"
 #include "formats/e2m1_parts.h"
 #include "plan/layout/name_collisions.h"
 #include "plan/layout/steps.h"
@@ -14,7 +13,10 @@ static StorageForm *add_form(const Layout *layout, size_t tensor, const Type *ty
     StorageForm *form = g_new(StorageForm, 1);
     *form = (StorageForm){encoder_storage(&layout->target, &catalog->tensors[tensor], type),
                           .example = tensor};
-    form->header_room = parts_entry_bytes(&form->storage.parts, layout->target.format->container);
+    const Parts *parts = &form->storage.parts;
+    form->entry_bytes = parts_entry_bytes(parts, layout_container(layout));
+    for (const Part *part = parts->parts; part < parts->parts + parts->count; part++)
+        form->padded_bytes += container_padded(layout_container(layout), part_bytes(part));
     const SchemeRequest *request = &layout->target.request;
     bool wants_groups =
         request->group && (!request->granularity_stated || request->granularity == PER_GROUP);
@@ -63,17 +65,11 @@ bool layout_allows(const Layout *layout, size_t tensor, const Type *type)
 
 static const Type *default_mix_type(const Layout *layout)
 {
-    const Format *format = layout->target.format;
-    const Type *base = layout->preset->base;
-    if (format_is(format, FORMAT_GGUF))
-        return type_get(type_bits(base) < type_bits(type_get(TYPE_Q6_K)) ? TYPE_Q6_K : TYPE_Q8_0);
     if (layout_holds_one_width(layout))
         return layout->float_type ? layout->float_type : layout->catalog->float_type;
-    if (type_is_scaled_e2m1(base))
+    if (type_is_scaled_e2m1(layout->preset->base))
         return layout_e2m1_partner(layout);
-    if (format_is(format, FORMAT_COMFYUI))
-        return type_get(TYPE_INT8_CONVROT);
-    return type_get(base == type_get(TYPE_AFFINE4) ? TYPE_AFFINE8 : TYPE_INT8);
+    return format_mix_type(layout->target.format, layout->preset->base);
 }
 
 static void choose_mix_type(Layout *layout)
@@ -97,8 +93,7 @@ static const Type *float_type_of(const Layout *layout)
 {
     const Preset *preset = layout->preset;
     const char *dtype = plan_text(layout->plan, OPTION_DTYPE);
-    if (format_is(layout->target.format, FORMAT_GGUF) ||
-        plan_says(layout->plan, OPTION_QUANTIZE, "false"))
+    if (layout->target.format->block_types || plan_is_off(layout->plan))
         return NULL;
     if (preset->base->kind == TYPE_KIND_FLOAT && !preset->copies)
         return preset->base;
@@ -139,7 +134,7 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
     Layout *layout = g_new(Layout, 1);
     *layout = (Layout){
         .catalog = catalog,
-        .imatrix = format_is(format, FORMAT_GGUF) ? imatrix : NULL,
+        .imatrix = format->takes_importance ? imatrix : NULL,
         .plan = plan_copy(plan),
         .method = &method_rtn,
         .target = catalog_target(catalog, plan),
@@ -166,14 +161,12 @@ static Layout *layout_start(const Catalog *catalog, const Plan *plan, const Imat
 
 static bool place(Layout *layout, GError **error)
 {
-    if (!cut_into_shards(layout, error))
+    if (!cut_into_shards(layout, error) ||
+        (layout_container(layout)->describes_model && !build_metadata(layout, error)) ||
+        (layout->imatrix && !check_imatrix(layout, error)))
         return false;
-    if (!format_is(layout->target.format, FORMAT_GGUF))
-        place_in_safetensors(layout);
-    else if (!place_in_gguf(layout, error))
-        return false;
-    for (guint i = 0; i < layout->shards->len; i++)
-        layout->bytes += g_array_index(layout->shards, Shard, i).bytes;
+    size_shards(layout);
+    check_engine_limits(layout);
     return true;
 }
 

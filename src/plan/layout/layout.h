@@ -2,7 +2,6 @@
  * planner, `plan` and `run` all come through here, so the size on screen is the size on disk. */
 #pragma once
 
-#include "methods/method.h"
 #include "nn/inference_memory.h"
 #include "plan/select/costs.h"
 
@@ -27,10 +26,11 @@ typedef struct {
 /* How the tensors of one kind are stored in one type. */
 typedef struct {
     TensorStorage storage;
-    size_t header_room;
-    bool regrouped; /* its groups are not the stated ones */
-    size_t users;   /* tensors */
-    size_t example; /* one of its kind */
+    size_t entry_bytes;    /* of its parts in a header, without the tensor's name */
+    uint64_t padded_bytes; /* of its parts in a file */
+    bool regrouped;        /* its groups are not the stated ones */
+    size_t users;          /* tensors */
+    size_t example;        /* one of its kind */
 } StorageForm;
 
 /* A type that was asked for, and what the tensors of one kind take for it. */
@@ -76,7 +76,7 @@ typedef struct {
 
     bool one_file;
     GArray *shards;
-    GgufMetadata *metadata; /* for GGUF */
+    GgufMetadata *metadata; /* NULL unless the container describes the model */
     unsigned engines;       /* of Engine */
 
     uint64_t bytes; /* of all files of weights */
@@ -117,6 +117,11 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
+static inline const Container *layout_container(const Layout *layout)
+{
+    return layout->target.format->container;
+}
+
 static inline bool layout_lacks_costs(const Layout *layout)
 {
     return layout->wants_costs != COSTS_NONE && !layout->costs;
@@ -125,7 +130,7 @@ static inline bool layout_lacks_costs(const Layout *layout)
 /* Whether the job runs the model first; and whether that changes tensors or gives them scales. */
 static inline bool layout_calibrates(const Layout *layout)
 {
-    return layout->method != &method_rtn || layout->static_activations;
+    return method_calibrates(layout->method) || layout->static_activations;
 }
 
 static inline bool layout_refines(const Layout *layout)
@@ -148,7 +153,7 @@ bool layout_streams(const Layout *layout);
 /* Whether its weights could lie in several files, and whether their names say K-of-N. */
 bool layout_can_split(const Layout *layout);
 bool layout_numbers_shards(const Layout *layout);
-/* The keys of a GGUF shard, counted from 0, as a new list. */
+/* The GGUF keys of a shard, counted from 0, as a new list; NULL for other containers. */
 GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard);
 
 /* Why the model cannot be run, as a new string; NULL if it can. */

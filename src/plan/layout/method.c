@@ -1,8 +1,137 @@
-/* The part of a layout that decides what calibration is to do, and whether it can. */
+/* The part of a layout that decides which method runs, and whether it can.
+ *
+ * The method auto comes to a brief importance matrix where the types gain from one and the model
+ * supports calibration, and otherwise to round-to-nearest (rtn). A named method that cannot serve
+ * the layout leaves a refusal, so that the plan can still be shown. --stream rules out every
+ * method that reads the weights twice. */
+#include "base/integers.h"
+#include "base/machine.h"
+#include "calib/data/corpus.h"
 #include "formats/module_names.h"
+#include "model/fetch.h"
+#include "nn/tokenizer/tokenizer.h"
 #include "plan/layout/steps.h"
 #include "plan/tensor_tree.h"
 #include "quant/matrix/quantized_matrix.h"
+
+enum {
+    /* A column's mean square settles within this many sequences. */
+    BRIEF_SAMPLES = 2,
+    /* An expert sees only its share of the tokens, and should see this many on average. */
+    TOKENS_PER_EXPERT = 256,
+    /* From this width up, the rounding error is too small to be worth moving. */
+    BITS_THAT_GAIN_NOTHING = 8
+};
+
+/* GGUF's measured costs are those of rounding by importance, and a mix that is chosen by them does
+ * far worse without it. */
+static bool implies_imatrix(const Layout *layout)
+{
+    return layout->imatrix ||
+           (layout->target.format->takes_importance && layout->wants_costs == COSTS_MEASURED &&
+            plan_text(layout->plan, OPTION_CALIBRATION));
+}
+
+static bool auto_has_the_choice(const Layout *layout)
+{
+    return plan_method_is_auto(layout->plan) && !implies_imatrix(layout);
+}
+
+static bool auto_calibrates(const Layout *layout)
+{
+    return auto_has_the_choice(layout) && !*layout->rtn_reason.text;
+}
+
+const char *layout_unnamed_method(const Layout *layout)
+{
+    return implies_imatrix(layout) || auto_calibrates(layout) ? "imatrix" : "rtn";
+}
+
+const char *layout_method(const Layout *layout)
+{
+    const char *named = plan_named_method(layout->plan);
+    return named ? named : layout_unnamed_method(layout);
+}
+
+/* Whoever names a text wants more than its first page to be read. */
+bool layout_calibrates_briefly(const Layout *layout)
+{
+    return auto_calibrates(layout) && !plan_text(layout->plan, OPTION_CALIBRATION);
+}
+
+size_t layout_default_samples(const Layout *layout)
+{
+    if (!layout_calibrates_briefly(layout))
+        return CORPUS_SAMPLES;
+    const Network *network = layout->catalog->network;
+    size_t tokens =
+        network->n_expert ? TOKENS_PER_EXPERT * network->n_expert / network->n_expert_used : 0;
+    return CLAMP(divide_up(tokens, CORPUS_LENGTH), BRIEF_SAMPLES, CORPUS_SAMPLES);
+}
+
+CalibrationRequest layout_calibration(const Layout *layout, unsigned threads, Progress *progress)
+{
+    CalibrationRequest request = plan_calibration(layout->plan, threads, progress);
+    if (!plan_text(layout->plan, OPTION_SAMPLES))
+        request.samples = layout_default_samples(layout);
+    return request;
+}
+
+/* Read once, since the planner lays out many plans for a key. */
+static uint64_t spare_memory(void)
+{
+    static gsize spare;
+    if (g_once_init_enter(&spare))
+        g_once_init_leave(&spare, CLAMP(machine_memory() / 4 * 3, 1, G_MAXSIZE));
+    return spare;
+}
+
+/* Empty if nothing stands in the way. */
+static ShortText obstacle_to_imatrix(const Layout *layout)
+{
+    const Catalog *catalog = layout->catalog;
+    const Type *base = layout->preset->base;
+    if (!layout->target.format->takes_importance)
+        return text_short("an importance matrix serves GGUF alone");
+    if (!catalog->network)
+        return text_short("quantplan cannot calibrate this model");
+    if (!tokenizer_check(catalog->export, NULL))
+        return text_short("the model has no tokenizer that quantplan runs");
+    if (layout_streams(layout))
+        return text_short("--stream reads the weights only once");
+    /* With importance some presets take other types, which would round such a source twice. */
+    if (type_is_quantized(base) && catalog->export->quantized_types &&
+        plan_budget(layout->plan) == OPTION_COUNT && model_main_stored_type(catalog->model) == base)
+        return text_short("the source is %s already", base->name);
+
+    CalibrationRequest request = layout_calibration(layout, 1, NULL);
+    uint64_t needed =
+        forecast_forward(catalog->network, request.samples, CORPUS_LENGTH, &request.runtime).memory;
+    uint64_t spare = spare_memory();
+    if (needed > spare)
+        return text_short("calibration needs %s of memory, over the %s spare",
+                          text_bytes(needed).text, text_bytes(spare).text);
+    return (ShortText){""};
+}
+
+void choose_auto_method(Layout *layout)
+{
+    if (auto_has_the_choice(layout))
+        layout->rtn_reason = obstacle_to_imatrix(layout);
+}
+
+void confirm_auto_method(Layout *layout)
+{
+    if (!auto_calibrates(layout))
+        return;
+    /* An importance matrix has entries only for the blocks. */
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout_quantizes_anew(layout, i) &&
+            type_bits(layout->tensors[i].type) < BITS_THAT_GAIN_NOTHING &&
+            tensor_tree_is_in_block(layout->catalog->tensors[i].name))
+            return;
+    layout->rtn_reason = text_short("these types gain nothing from an importance matrix");
+}
 
 #define USE_RTN "--method rtn rounds to nearest, to the same size"
 
@@ -11,7 +140,7 @@
 char *layout_why_not_run(const Layout *layout)
 {
     const Model *model = layout->catalog->model;
-    if (format_is(layout->target.format, FORMAT_GGUF))
+    if (layout->target.format->container->describes_model)
         return layout->catalog->network ? NULL : g_strdup(layout->catalog->why_not_run->message);
     return export_gguf_knows(model)
                ? NULL
@@ -21,13 +150,13 @@ char *layout_why_not_run(const Layout *layout)
 
 bool layout_has_importance(const Layout *layout)
 {
-    return layout->imatrix || (format_is(layout->target.format, FORMAT_GGUF) &&
-                               g_str_equal(layout_method(layout), "imatrix"));
+    return layout->imatrix || (layout->target.format->takes_importance &&
+                               method_named(layout_method(layout))->makes_imatrix);
 }
 
 static char *refuse_imatrix(const Layout *layout)
 {
-    if (!format_is(layout->target.format, FORMAT_GGUF))
+    if (!layout->target.format->takes_importance)
         return g_strdup("the imatrix method serves GGUF alone; use --method rtn");
     g_autofree char *why = layout_why_not_run(layout);
     return why ? g_strdup_printf(
@@ -112,7 +241,7 @@ static char *refuse_method(const Layout *layout, const Method *method)
 
 const Type *layout_e2m1_partner(const Layout *layout)
 {
-    const Method *method = method_named(plan_text(layout->plan, OPTION_METHOD));
+    const Method *method = plan_method(layout->plan);
     return type_get(method && method->chooses_codes ? TYPE_INT8 : TYPE_FP8);
 }
 
@@ -146,8 +275,8 @@ bool check_method(Layout *layout, GError **error)
     const Method *method = method_named(layout_method(layout));
     if (!check_activations(layout, error))
         return false;
-    if (method == &method_rtn || layout->imatrix ||
-        (layout->quantized == 0 && !plan_named_method(plan)))
+    if (!method_calibrates(method) || layout->imatrix ||
+        (layout->quantized == 0 && !plan_method(plan)))
         return true;
     g_autofree char *refusal = refuse_method(layout, method);
     if (refusal && method->makes_imatrix && !value_is_from_file(plan_value(plan, OPTION_METHOD, 0)))
@@ -165,4 +294,42 @@ bool check_method(Layout *layout, GError **error)
         warn_of_experts(layout);
     }
     return true;
+}
+
+bool layout_streams(const Layout *layout)
+{
+    return plan_says(layout->plan, OPTION_STREAM, "true") &&
+           model_is_remote(layout->catalog->model);
+}
+
+static bool refuse_stream(const Layout *layout, const char *cause, const char *way_out,
+                          GError **error)
+{
+    const Model *model = layout->catalog->model;
+    status_fail(error,
+                "%s: --stream reads the weights once, and %s before they are converted; %s, or "
+                "drop --stream to download %s",
+                model->path, cause, way_out, text_bytes(model_missing_bytes(model)).text);
+    return plan_cite(layout->plan, OPTION_STREAM, error);
+}
+
+bool check_stream(const Layout *layout, GError **error)
+{
+    if (!layout_streams(layout))
+        return true;
+    if (layout->wants_costs == COSTS_MEASURED)
+        return refuse_stream(layout, "choosing types by sensitivity runs the model",
+                             "choose from samples with --method rtn and no --calibration", error);
+    if (layout->static_activations)
+        return refuse_stream(layout, "static activations run the model",
+                             "use --activations dynamic", error);
+    if (layout_calibrates(layout))
+        return refuse_stream(
+            layout, text_short("the %s method runs the model", layout_method(layout)).text,
+            layout->target.format->takes_importance ? "use --method rtn or a ready --imatrix FILE"
+                                                    : "use --method rtn",
+            error);
+    return layout->unmeasured->len == 0 ||
+           refuse_stream(layout, "--mix-order error measures them all", "use --mix-order spread",
+                         error);
 }

@@ -96,5 +96,6 @@ static ModelKind kind_of_folder(const Model *model)
 
 ModelKind model_kind(const Layout *layout)
 {
-    return layout->metadata ? kind_of_gguf(layout) : kind_of_folder(layout->catalog->model);
+    return layout_container(layout)->describes_model ? kind_of_gguf(layout)
+                                                     : kind_of_folder(layout->catalog->model);
 }

@@ -1,7 +1,5 @@
 #include "plan/layout/name_collisions.h"
 
-#include "container/safetensors/write.h"
-
 #include <string.h>
 
 /* No part of another tensor is named so. */
@@ -29,7 +27,7 @@ static void suspect_owners(const CollisionSearch *search, size_t tensor)
     const char *name = search->tensors[tensor].name;
     g_autoptr(GString) owner = g_string_new(NULL);
     suspect_owner(search, tensor, "weight");
-    for (const char *mark = name; (mark = strpbrk(mark, "._")); mark++) {
+    for (const char *mark = strpbrk(name, "._"); mark; mark = strpbrk(mark + 1, "._")) {
         g_string_append_len(g_string_truncate(owner, 0), name, mark - name);
         suspect_owner(search, tensor, owner->str);
         suspect_owner(search, tensor,
@@ -37,8 +35,10 @@ static void suspect_owners(const CollisionSearch *search, size_t tensor)
     }
 }
 
-GArray *name_collisions_find(const ExportTensor *tensors, size_t count)
+GArray *name_collisions_find(const Export *export)
 {
+    const ExportTensor *tensors = export->tensors;
+    size_t count = export->tensor_count;
     g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
     g_autofree bool *suspect = g_new0(bool, count);
     const CollisionSearch search = {tensors, by_name, suspect};
@@ -49,7 +49,7 @@ GArray *name_collisions_find(const ExportTensor *tensors, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (is_ordinary(tensors[i].name))
             continue;
-        suspect[i] |= g_str_equal(tensors[i].name, SAFETENSORS_NOTES);
+        suspect[i] |= g_strcmp0(tensors[i].name, export->format->container->reserved_name) == 0;
         suspect_owners(&search, i);
     }
     GArray *found = g_array_new(FALSE, FALSE, sizeof(uint32_t));
@@ -75,10 +75,9 @@ bool name_collisions_check(const Layout *layout, GError **error)
                                    catalog->model->path, name);
         }
     }
-    return format_is(layout->target.format, FORMAT_GGUF) ||
-           !g_hash_table_contains(names, SAFETENSORS_NOTES) ||
-           status_fail(error,
-                       "%s: safetensors cannot hold a tensor named " SAFETENSORS_NOTES
-                       "; rename it in the source",
-                       catalog->model->path);
+    const Container *container = layout_container(layout);
+    if (container->reserved_name && g_hash_table_contains(names, container->reserved_name))
+        return status_fail(error, "%s: %s cannot hold a tensor named %s; rename it in the source",
+                           catalog->model->path, container->name, container->reserved_name);
+    return true;
 }

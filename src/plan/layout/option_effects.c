@@ -45,7 +45,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_TYPE:
         return resolve_target(plan, catalog->model, NULL).preset->name;
     case OPTION_SPLIT_SIZE:
-        return layout->one_file ? NULL : USUAL_SPLIT_SIZE;
+        return layout->one_file ? NULL : DEFAULT_SPLIT_SIZE;
     case OPTION_SHARDS:
         *number = text_short("%u", layout->shards->len);
         return number->text;
@@ -168,10 +168,10 @@ static bool can_recode(const Layout *layout, OptionId option)
 static const char *ignored_by_coding(const Layout *layout, OptionId option)
 {
     const Format *format = layout->target.format;
-    if (format_is(format, FORMAT_GGUF) && option == OPTION_ACTIVATIONS)
+    if (format->block_types && option == OPTION_ACTIVATIONS)
         return "llama.cpp scales activations as it runs, and applies no stored input_scale, even "
                "for NVFP4; --format compressed-tensors takes calibrated ones";
-    if (format_is(format, FORMAT_GGUF))
+    if (format->block_types)
         return "GGUF's types decide that for themselves";
     if (option == OPTION_DTYPE)
         return layout->preset->base->kind == TYPE_KIND_FLOAT && !layout->preset->copies
@@ -186,11 +186,9 @@ static const char *ignored_by_coding(const Layout *layout, OptionId option)
         return layout->target.request.range == RANGE_PERCENTILE ? NULL
                                                                 : "the range is not percentile";
     case OPTION_ACTIVATIONS:
-        return format_is(format, FORMAT_COMPRESSED_TENSORS)
-                   ? NULL
-                   : "the format is not compressed-tensors";
+        return format->takes_activations ? NULL : "the format is not compressed-tensors";
     case OPTION_AWQ_VERSION:
-        return format_is(format, FORMAT_AWQ) ? NULL : "the format is not awq";
+        return format->has_versions ? NULL : "the format is not awq";
     default:
         return can_recode(layout, option) ? NULL : "the format leaves these types no choice of it";
     }
@@ -207,7 +205,7 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
     if (option == OPTION_METHOD)
         return NULL;
     if (option == OPTION_EFFORT) {
-        const Method *named = method_named(plan_text(plan, OPTION_METHOD));
+        const Method *named = plan_method(plan);
         return named && named->chooses_codes ? NULL : "the method is not gptq, qat or best";
     }
     if (option != OPTION_IMATRIX) {
@@ -216,9 +214,9 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
         return layout->imatrix ? "the importance matrix is ready made"
                                : "the method does not calibrate";
     }
-    if (!format_is(layout->target.format, FORMAT_GGUF))
+    if (!layout->target.format->takes_importance)
         return "an importance matrix serves GGUF alone";
-    return plan_named_method(plan) && !plan_says(plan, OPTION_METHOD, "imatrix")
+    return plan_method(plan) && !plan_method(plan)->makes_imatrix
                ? "the method uses no importance matrix"
                : NULL;
 }
@@ -227,7 +225,7 @@ static bool is_ruled_by_budget(const Layout *layout, OptionId option)
 {
     return layout->budget &&
            (option == OPTION_PURE || (option >= OPTION_MIX_RATIO && option <= OPTION_MIX_ORDER) ||
-            (option == OPTION_TYPE && format_is(layout->target.format, FORMAT_GGUF) &&
+            (option == OPTION_TYPE && layout->target.format->mixes_types &&
              !layout->preset->copies));
 }
 
@@ -265,16 +263,16 @@ const char *layout_ignores(const Layout *layout, OptionId option)
             return NULL;
         return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
     case OPTION_PRE_TOKENIZER:
-        if (!format_is(format, FORMAT_GGUF))
+        if (!format->container->describes_model)
             return "the format is not gguf";
         return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
     case OPTION_FAMILY:
-        return format_is(format, FORMAT_COMFYUI) ? NULL : "the format is not comfyui";
+        return format->has_families ? NULL : "the format is not comfyui";
     case OPTION_STREAM:
         return model_is_remote(layout->catalog->model) ? NULL : "the weights are on this machine";
     case OPTION_PRUNE_LAYERS:
     case OPTION_OVERRIDE_KV:
-        return format_is(format, FORMAT_GGUF) ? NULL : "the format is not gguf";
+        return format->container->describes_model ? NULL : "the format is not gguf";
     case OPTION_IMATRIX_ONLY:
     case OPTION_IMATRIX_SKIP:
         return layout->imatrix ? NULL : "no ready importance matrix is used";
@@ -371,12 +369,12 @@ static void warn_of_e2m1_types(Layout *layout)
 /* The steps that own the other options have more to say of them. */
 static const char *why_ignored(const Layout *layout, OptionId option)
 {
-    bool is_gguf = format_is(layout->target.format, FORMAT_GGUF);
-    bool has_coding = !is_gguf && layout->quantized > 0;
+    const Format *format = layout->target.format;
+    bool has_scheme = !format->block_types && layout->quantized > 0;
     bool warned = option == OPTION_PURE || option == OPTION_MIX_RATIO || option == OPTION_METHOD ||
-                  (option == OPTION_PRE_TOKENIZER && is_gguf) ||
+                  (option == OPTION_PRE_TOKENIZER && format->container->describes_model) ||
                   (option == OPTION_IMATRIX && layout->imatrix) ||
-                  (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && has_coding);
+                  (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && has_scheme);
     /* The planner leaves its earlier choices in the plan, for when the budget is taken off. */
     if (is_ruled_by_budget(layout, option) && plan_text(layout->plan, option))
         warned = g_str_equal(plan_value(layout->plan, option, 0)->origin, ORIGIN_PLANNER);
@@ -407,7 +405,7 @@ static void warn_of_ignored_options(Layout *layout)
 
 void warn_of_options(Layout *layout)
 {
-    if (plan_says(layout->plan, OPTION_QUANTIZE, "false")) {
+    if (plan_is_off(layout->plan)) {
         const PlanValue *value = plan_value(layout->plan, OPTION_QUANTIZE, 0);
         warnings_add(layout->warnings, "quantization-off",
                      "quantization is switched off (%s), so every tensor keeps its type; "
@@ -422,7 +420,7 @@ void warn_of_options(Layout *layout)
     for (OptionId option = OPTION_SCHEME; option <= OPTION_DOUBLE_QUANT; option++) {
         if (option != OPTION_GROUP_SIZE || has_groups)
             warn_if_not_granted(layout, option);
-        else if (request->group && layout->target.format->code && layout->quantized > 0)
+        else if (request->group && !layout->target.format->block_types && layout->quantized > 0)
             warnings_add(layout->warnings, "no-effect",
                          "--group-size has no effect, since the granularity is %s",
                          plan_text(layout->plan, OPTION_GRANULARITY));

@@ -3,25 +3,25 @@
 
 #include "plan/layout/layout.h"
 
-#define USUAL_SPLIT_SIZE "5GB"
+#define DEFAULT_SPLIT_SIZE "5GB"
 
 #define WHY_FORBIDDEN "llama.cpp aborts on a tied embedding in NVFP4"
-/* Whether that is the case. The drop-in writes what llama-quantize would, even so. */
+/* Whether WHY_FORBIDDEN applies. The drop-in writes what llama-quantize would, even so. */
 bool layout_forbids(const Layout *layout, size_t tensor, const Type *type);
 
 /* Decides whether the method auto could make an importance matrix, which presets ask about. */
 void choose_auto_method(Layout *layout);
-/* Takes that back if none of the chosen types would gain from one. */
+/* Falls back to rtn if none of the chosen types would gain from one. */
 void confirm_auto_method(Layout *layout);
 /* Gives each tensor its type by the preset, the rules and the exclusions. */
 bool choose_types(Layout *layout, GError **error);
-/* Decides which costs the layout wants, and takes these if they are such. */
+/* Decides which costs the layout wants, and takes `costs` if they serve. */
 void choose_costs(Layout *layout, const Costs *costs);
 bool choose_by_budget(Layout *layout, GError **error);
 void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors);
 
-/* What mxfp4 and nvfp4 mix with: FP8, as in their readers' own recipes, unless the method has
- * feedback, which does not serve it. */
+/* What mxfp4 and nvfp4 mix with: FP8, as in their engines' own recipes; or int8 under GPTQ, which
+ * does not serve FP8. */
 const Type *layout_e2m1_partner(const Layout *layout);
 /* Decides whether the job calibrates, and what for. */
 bool check_method(Layout *layout, GError **error);
@@ -31,15 +31,19 @@ bool check_stream(const Layout *layout, GError **error);
 /* Gives the shards their tensors; and refuses a count other than the stated one. */
 bool cut_into_shards(Layout *layout, GError **error);
 bool check_shards(const Layout *layout, GError **error);
-/* Each gives them their sizes. */
-bool place_in_gguf(Layout *layout, GError **error);
-void place_in_safetensors(Layout *layout);
+/* For a container that describes the model. */
+bool build_metadata(Layout *layout, GError **error);
+/* Refuses a ready importance matrix that is another model's, and warns of what it leaves out. */
+bool check_imatrix(Layout *layout, GError **error);
+void size_shards(Layout *layout);
+/* Takes from the layout's engines those that would refuse its schemes, and warns of them. */
+void check_engine_limits(Layout *layout);
 
 /* Warns of stated options that have no effect, or not the one asked for. */
 void warn_of_options(Layout *layout);
 void warn_of_outcome(Layout *layout);
 
-/* What they share. */
+/* What the steps share. */
 
 static inline bool layout_quantizes_anew(const Layout *layout, size_t tensor)
 {

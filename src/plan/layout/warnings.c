@@ -29,12 +29,12 @@ static void warn_if_lost_to_comfyui(Layout *layout)
 {
     const Format *format = layout->target.format;
     const char *output = plan_text(layout->plan, OPTION_OUTPUT);
-    if (format_is(format, FORMAT_SAFETENSORS) && layout->quantized > 0 &&
+    if (format->own_layout && layout->quantized > 0 &&
         layout->catalog->export->is_diffusion_checkpoint && !plan_text(layout->plan, OPTION_FORMAT))
         warnings_add(layout->warnings, "comfyui-will-not-load",
                      "ComfyUI will not load the result, which is in quantplan's own layout; for "
                      "ComfyUI, add --format comfyui");
-    if (format_is(format, FORMAT_COMFYUI) && output && !path_ends_in(output, ".safetensors") &&
+    if (format->loaded_by & ENGINE_COMFYUI && output && !path_ends_in(output, ".safetensors") &&
         !path_ends_in(output, ".sft") && !path_ends_in(output, "/"))
         warnings_add(layout->warnings, "comfyui-suffix",
                      "%s: ComfyUI reads a file by its suffix, so end the name in .safetensors",
@@ -47,8 +47,8 @@ static void warn_of_gguf_by_spelling(Layout *layout)
     const Plan *plan = layout->plan;
     const Preset *preset = layout->preset;
     const char *output = plan_text(plan, OPTION_OUTPUT);
-    if (!layout->metadata || !type_counterpart(preset->base) || preset->dense || layout->budget ||
-        !layout->catalog->model->config || plan_text(plan, OPTION_FORMAT) ||
+    if (!layout->target.format->block_types || !type_counterpart(preset->base) || preset->dense ||
+        layout->budget || !layout->catalog->model->config || plan_text(plan, OPTION_FORMAT) ||
         path_ends_in(output, ".gguf") || !output)
         return;
     warnings_add(
@@ -70,8 +70,8 @@ static bool uses_codebook(const Layout *layout)
 /* A budget without calibration has a warning of its own. */
 static void warn_of_blind_codebook(Layout *layout)
 {
-    if (layout->imatrix || layout->budget || !g_str_equal(layout_method(layout), "rtn") ||
-        !uses_codebook(layout))
+    if (layout->imatrix || layout->budget ||
+        method_calibrates(method_named(layout_method(layout))) || !uses_codebook(layout))
         return;
     size_t tensor = layout_first_lacking_importance(layout);
     if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))
@@ -99,7 +99,7 @@ static void warn_if_no_experts(Layout *layout)
 /* The other formats' exports say so themselves, but this one's also serves to write floats. */
 static void warn_of_float_experts(Layout *layout)
 {
-    if (!format_is(layout->target.format, FORMAT_SAFETENSORS) || layout->quantized == 0)
+    if (!layout->target.format->any_matrix || layout->quantized == 0)
         return;
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];

@@ -1,5 +1,4 @@
 /* The part of a layout that chooses the mix of types that costs least within a budget. */
-#include "container/gguf/write.h"
 #include "plan/layout/steps.h"
 #include "plan/select/candidates.h"
 
@@ -46,7 +45,7 @@ static uint64_t stated_bytes(const Layout *layout, OptionId option)
 
 static bool find_footprint(Layout *layout, GError **error)
 {
-    if (!format_is(layout->target.format, FORMAT_GGUF)) {
+    if (!(layout->target.format->loaded_by & ENGINE_LLAMA_CPP)) {
         status_fail(error,
                     "--fit counts what llama.cpp needs, so it serves GGUF and not %s; use --size",
                     layout->target.format->name);
@@ -70,7 +69,8 @@ static uint64_t tied_bytes(const Layout *layout, const Type *const *types)
     uint64_t bytes = 0;
     for (size_t i = 0; layout->fit.footprint.context && i < layout->count; i++)
         if (layout->catalog->tensors[i].tied)
-            bytes += gguf_padded(layout_form(layout, i, types[i])->storage.bytes);
+            bytes += container_padded(layout_container(layout),
+                                      layout_form(layout, i, types[i])->storage.bytes);
     return bytes;
 }
 
@@ -80,7 +80,8 @@ static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
     uint64_t bytes = 0;
     for (size_t i = 0; i < layout->count; i++)
         if (inference_memory_is_of_experts(&layout->catalog->tensors[i]))
-            bytes += gguf_padded(
+            bytes += container_padded(
+                layout_container(layout),
                 layout_form(layout, i, types ? types[i] : layout->tensors[i].type)->storage.bytes);
     return bytes;
 }
@@ -128,32 +129,30 @@ static const char *note_on_unit(const Layout *layout, OptionId option)
                : "";
 }
 
-static const char *way_to_less(const Layout *layout, OptionId option)
+/* Advice to end a refusal with, punctuation included, as a new string that may be empty. */
+static char *way_to_less(const Layout *layout, OptionId option)
 {
+    const Format *format = layout->target.format;
     if (layout->preset->copies)
-        return "; name a --type, since the source is otherwise copied";
+        return g_strdup("; name a --type, since the source is otherwise copied");
     if (option == OPTION_FIT && !layout->fit.ram && expert_bytes(layout, NULL) > 0)
-        return "; --ram SIZE keeps the experts in system memory";
+        return g_strdup("; --ram SIZE keeps the experts in system memory");
     if (option == OPTION_FIT)
-        return "; a shorter --context or a narrower --cache-type needs less";
+        return g_strdup("; a shorter --context or a narrower --cache-type needs less");
     if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)
-        return " with these rules and exclusions";
-    if (format_is(layout->target.format, FORMAT_GGUF) && is_mostly_too_narrow(layout))
-        return ", since most of its rows do not divide by 256, as the types under 4 bits need";
-    if (format_is(layout->target.format, FORMAT_COMPRESSED_TENSORS) &&
-        layout->preset->base != type_get(TYPE_INT2))
-        return "; --type int2 goes lower";
-    if (format_is(layout->target.format, FORMAT_COMFYUI) &&
-        layout->preset->base != type_get(TYPE_W4A4))
-        return layout->preset->base == type_get(TYPE_W4A8)
-                   ? "; --type int4_full goes lower"
-                   : "; --type int4_full goes lower, and --type w4a8 nearly as low";
-    return "";
+        return g_strdup(" with these rules and exclusions");
+    if (format->block_types && is_mostly_too_narrow(layout))
+        return g_strdup(
+            ", since most of its rows do not divide by 256, as the types under 4 bits need");
+    const char *advice =
+        format->narrower_types ? format->narrower_types(layout->preset->base) : NULL;
+    return advice ? g_strconcat("; ", advice, NULL) : g_strdup("");
 }
 
 static bool refuse(const Layout *layout, OptionId option, const TypeMix *smallest, GError **error)
 {
     g_autofree char *citation = cite_budget(layout, option);
+    g_autofree char *advice = way_to_less(layout, option);
     const InferenceMemory *footprint = &layout->fit.footprint;
     uint64_t least =
         option == OPTION_FIT ? inference_memory_with_margin(smallest->total) : smallest->total;
@@ -167,7 +166,7 @@ static bool refuse(const Layout *layout, OptionId option, const TypeMix *smalles
     return status_fail(
         error, "%s%s is too little for %s: the smallest possible is %s (%" PRIu64 " bytes, %s)%s",
         citation, note_on_unit(layout, option), layout->catalog->model->path,
-        text_bytes_up(least).text, least, detail.text, way_to_less(layout, option));
+        text_bytes_up(least).text, least, detail.text, advice);
 }
 
 /* `mix` starts as the smallest. The menu knows the header's size only roughly, so the capacity is
@@ -226,7 +225,7 @@ static void adopt(Layout *layout, const TypeMix *mix)
         layout->tensors[i].type = mix->types[i];
         layout->choices[i] = (TypeChoice){REASON_BUDGET, .wanted = mix->types[i]};
     }
-    if (format_is(layout->target.format, FORMAT_GGUF) && !layout->preset->copies)
+    if (layout->target.format->mixes_types && !layout->preset->copies)
         layout->preset = describing_preset(layout);
 }
 
@@ -272,7 +271,7 @@ static bool fill_ram(Layout *layout, GError **error)
 bool choose_by_budget(Layout *layout, GError **error)
 {
     OptionId option = plan_budget(layout->plan);
-    if (option == OPTION_COUNT || plan_says(layout->plan, OPTION_QUANTIZE, "false"))
+    if (option == OPTION_COUNT || plan_is_off(layout->plan))
         return true;
     if (!check_one_budget(layout, option, error) ||
         (option == OPTION_FIT && !find_footprint(layout, error)) ||

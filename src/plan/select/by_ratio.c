@@ -24,7 +24,7 @@ static bool is_no_priority(const char *text)
 static bool names_module(const Layout *layout, size_t tensor, const char *text)
 {
     const char *module = layout->catalog->tensors[tensor].module;
-    return !format_is(layout->target.format, FORMAT_COMFYUI) || (module && strstr(module, text));
+    return !layout->target.format->has_families || (module && strstr(module, text));
 }
 
 static bool names_any_module(const Layout *layout, const char *text)
@@ -210,7 +210,7 @@ static void raise_layer(Layout *layout, size_t tensor)
 void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors)
 {
     const Plan *plan = layout->plan;
-    if (plan_says(plan, OPTION_QUANTIZE, "false") || layout->budget)
+    if (plan_is_off(plan) || layout->budget)
         return;
     check_priority(layout);
     bool by_error = plan_says(plan, OPTION_MIX_ORDER, "error");

@@ -22,16 +22,15 @@ const Type *choose_kept_type(const Layout *layout, size_t tensor)
     const Type *stored = view->stored_type;
     if (layout->float_type)
         return layout->float_type;
-    bool is_gguf = format_is(layout->target.format, FORMAT_GGUF);
-    bool can_copy = view->input && (is_gguf ? stored->gguf_id >= 0 : stored->in_safetensors);
-    /* A layer stays quantized only in its own format, and only if that needs no config.json. */
     const Format *format = layout->target.format;
-    bool can_code =
+    bool can_copy = view->input && format->container->holds(stored);
+    /* A layer stays quantized only in its own format, and only if that needs no config.json. */
+    bool can_encode =
         stored->kind != TYPE_KIND_SCALED || (layout->catalog->model->format == format &&
                                              !format->needs_config && format_keeps(format, stored));
-    if (can_copy || (can_code && layout_allows(layout, tensor, stored)))
+    if (can_copy || (can_encode && layout_allows(layout, tensor, stored)))
         return stored;
-    return is_gguf ? type_get(TYPE_F32) : layout->catalog->float_type;
+    return format->block_types ? type_get(TYPE_F32) : layout->catalog->float_type;
 }
 
 static const Type *find_fitting_type(const Layout *layout, size_t tensor, const Type *type)
@@ -42,7 +41,7 @@ static const Type *find_fitting_type(const Layout *layout, size_t tensor, const 
     if (substitute && layout_allows(layout, tensor, substitute))
         return substitute;
     const Format *format = layout->target.format;
-    if (format_is(format, FORMAT_GGUF))
+    if (format->mixes_types)
         return type_get(TYPE_F16);
     substitute = type_get(format->default_type);
     bool no_narrower = type_bits(substitute) >= type_bits(type);
@@ -251,7 +250,7 @@ static bool check_one_width(const Layout *layout, GError **error)
 bool choose_types(Layout *layout, GError **error)
 {
     const Plan *plan = layout->plan;
-    bool is_off = plan_says(plan, OPTION_QUANTIZE, "false");
+    bool is_off = plan_is_off(plan);
     apply_preset(layout, is_off || layout->preset->copies);
     if (is_off || plan_count(plan, OPTION_SET) + plan_count(plan, OPTION_EXCLUDE) == 0)
         return true;

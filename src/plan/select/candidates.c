@@ -1,6 +1,5 @@
 #include "plan/select/candidates.h"
 
-#include "container/gguf/write.h"
 #include "encode/encoding.h"
 #include "formats/e2m1_parts.h"
 #include "plan/layout/steps.h"
@@ -89,10 +88,11 @@ static TensorCandidate step_to(const CandidateSet *set, size_t tensor, const Typ
 {
     const Layout *layout = set->layout;
     const StorageForm *form = layout_form(layout, tensor, type);
-    TensorCandidate step = {type, .bytes = gguf_padded(form->storage.bytes)};
-    if (layout->catalog->name_rooms) {
+    TensorCandidate step = {
+        type, .bytes = container_padded(layout_container(layout), form->storage.bytes)};
+    if (!layout->target.format->block_types) {
         step.parts = (uint32_t)form->storage.parts.count;
-        step.bytes = form->storage.bytes + form->header_room + (uint64_t)step.parts * OFFSETS_ROOM;
+        step.bytes = form->storage.bytes + form->entry_bytes + (uint64_t)step.parts * OFFSETS_ROOM;
     }
     double weights = (double)MAX(catalog_weights(layout->catalog, tensor), 1);
     if (form->storage.copied || encoding_is_lossless(layout->catalog->tensors[tensor].view, type))
@@ -132,7 +132,7 @@ static void add_step(const CandidateSet *set, size_t tensor, const TensorCandida
 {
     const Catalog *catalog = set->layout->catalog;
     candidate->bytes += step->bytes << (set->doubles_tied && catalog->tensors[tensor].tied);
-    candidate->bytes += step->parts ? (uint64_t)step->parts * catalog->name_rooms[tensor] : 0;
+    candidate->bytes += step->parts ? (uint64_t)step->parts * catalog->name_bytes[tensor] : 0;
     candidate->cost += step->costs ? step->costs[tensor] : step->cost;
 }
 

@@ -4,8 +4,8 @@
 /* GGUF's sensitivity is that of rounding by importance, so it says little about plain rounding. */
 static bool rules_out_sensitivity(const Layout *layout)
 {
-    return format_is(layout->target.format, FORMAT_GGUF) &&
-           plan_says(layout->plan, OPTION_METHOD, "rtn");
+    return layout->target.format->takes_importance && plan_method(layout->plan) &&
+           !plan_names_calibrated_method(layout->plan);
 }
 
 static bool asks_for_sensitivity(const Layout *layout)
@@ -33,8 +33,7 @@ void choose_costs(Layout *layout, const Costs *costs)
 {
     const Plan *plan = layout->plan;
     bool has_budget = plan_budget(plan) != OPTION_COUNT;
-    if (plan_says(plan, OPTION_QUANTIZE, "false") ||
-        (!has_budget && !plan_says(plan, OPTION_MIX_ORDER, "sensitivity")))
+    if (plan_is_off(plan) || (!has_budget && !plan_says(plan, OPTION_MIX_ORDER, "sensitivity")))
         return;
     g_autofree char *why = layout_why_not_run(layout);
     if (!why && asks_for_sensitivity(layout)) {

@@ -77,7 +77,7 @@ static Preset load_preset(const json_t *row)
         .base = type_named(member_text(row, "base")),
         .dense = dense ? type_named(dense) : NULL,
         .ours_alone = json_is_true(json_object_get(row, "ours_alone")),
-        .format = format ? format_named(format) : format_get(FORMAT_GGUF),
+        .format = format_named(format ? format : "gguf"),
         .mix_ratio = json_number_value(json_object_get(row, "mix_ratio")),
         .copies = json_is_true(json_object_get(row, "copies")),
         .base_needs_importance = json_is_true(json_object_get(row, "base_needs_importance")),

@@ -1,9 +1,11 @@
-#include "plan/layout/vllm.h"
-
+/* The part of a layout that finds which engines would refuse its schemes or its mix of types. Most
+ * of the limits are vLLM's, with the lists of models in data/vllm.json. */
 #include "base/embedded.h"
 #include "base/json.h"
+#include "formats/awq_config.h"
 #include "formats/compressed_tensors.h"
 #include "formats/module_names.h"
+#include "plan/layout/steps.h"
 
 #include <string.h>
 
@@ -14,11 +16,11 @@ typedef struct {
     bool float_output, scales_by_row;
 } VllmLimits;
 
-/* What vLLM would take instead of a coding for which it has no kernel. */
-static const char *supported_codings(const Format *format, const QuantScheme *scheme)
+/* What vLLM would take instead of a scheme for which it has no kernel. */
+static const char *supported_schemes(const Format *format, const QuantScheme *scheme)
 {
-    if (format_is(format, FORMAT_AWQ))
-        return "it takes the GEMM version, in groups of up to 128";
+    if (format->vllm_schemes)
+        return format->vllm_schemes;
     if (scheme->levels == LEVELS_FP8)
         return "it takes granularity per_channel, or per_block with dynamic activations";
     if (scheme->bits == 8)
@@ -32,25 +34,25 @@ static const char *supported_codings(const Format *format, const QuantScheme *sc
 
 static bool has_kernels(Layout *layout)
 {
-    /* A shape that suits every kernel, so that only the coding is judged. */
-    static const Shape usual = {2, {4096, 4096}};
+    /* A shape that suits every kernel, so that only the scheme is judged. */
+    static const Shape any_shape = {2, {4096, 4096}};
     const Format *format = layout->target.format;
     for (guint i = 0; i < layout->forms->len; i++) {
         const StorageForm *form = layout->forms->pdata[i];
         const QuantScheme *scheme = &form->storage.scheme;
         if (form->users == 0 || form->storage.type->kind != TYPE_KIND_SCALED ||
-            format->engines(scheme, &usual) & ENGINE_VLLM)
+            format->engines(scheme, &any_shape) & ENGINE_VLLM)
             continue;
         warnings_add(layout->warnings, "vllm-will-not-load",
                      "vLLM will not load the result, having no kernel for this %s (%s); %s",
                      form->storage.type->name, layout_coding_text(scheme).text,
-                     supported_codings(format, scheme));
+                     supported_schemes(format, scheme));
         return false;
     }
     return true;
 }
 
-/* Its fused MoE kernels take fewer codings than its linear ones. */
+/* vLLM's fused MoE kernels take fewer schemes than its linear ones. */
 static const char *why_not_expert(const VllmLimits *limits, const QuantScheme *scheme,
                                   const View *view)
 {
@@ -58,8 +60,8 @@ static const char *why_not_expert(const VllmLimits *limits, const QuantScheme *s
     if (scheme->levels == LEVELS_E2M1)
         return NULL;
     if (compressed_tensors_is_packed(scheme)) {
-        bool takes_rows = format_is(limits->export->format, FORMAT_COMPRESSED_TENSORS) &&
-                          scheme->bits % 4 == 0 && view->columns % MARLIN_TILE == 0;
+        bool takes_rows = limits->export->format->channel_experts && scheme->bits % 4 == 0 &&
+                          view->columns % MARLIN_TILE == 0;
         if (scheme->granularity == PER_GROUP || takes_rows)
             return NULL;
         return "it takes such experts only in groups; use --granularity per_group";
@@ -116,7 +118,7 @@ static const char *why_not(const VllmLimits *limits, const ExportTensor *tensor,
     return module_is_expert(tensor->module) ? why_not_expert(limits, scheme, tensor->view) : NULL;
 }
 
-static const QuantScheme *coding_of(const Layout *layout, size_t tensor)
+static const QuantScheme *scheme_of(const Layout *layout, size_t tensor)
 {
     const TensorStorage *storage = &layout->tensors[tensor].form->storage;
     return storage->type->kind == TYPE_KIND_SCALED ? &storage->scheme : NULL;
@@ -125,9 +127,9 @@ static const QuantScheme *coding_of(const Layout *layout, size_t tensor)
 /* Rows of different lengths can give one type different groups, or make it fall back to another. */
 static bool is_like_fused(const Layout *layout, size_t tensor)
 {
-    const QuantScheme *own = coding_of(layout, tensor);
+    const QuantScheme *own = scheme_of(layout, tensor);
     const QuantScheme *next =
-        coding_of(layout, tensor + (size_t)layout->catalog->tensors[tensor].next_fused);
+        scheme_of(layout, tensor + (size_t)layout->catalog->tensors[tensor].next_fused);
     return next && own->type == next->type && own->granularity == next->granularity &&
            own->group == next->group;
 }
@@ -140,19 +142,19 @@ static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
         json_object_get(json_object_get(knowledge, "uniform"), export->format->name);
     if (!format_lists_model(models, export->config))
         return true;
-    const Type *usual = NULL;
+    const Type *first = NULL;
     for (size_t i = 0; i < layout->count; i++) {
         const Type *type = layout->tensors[i].type;
         if (export->tensors[i].fixed_type || export->tensors[i].spared_reason)
             continue;
-        if (usual && type != usual) {
+        if (first && type != first) {
             warnings_add(layout->warnings, "vllm-will-not-load",
                          "vLLM will not load the result, which has both %s and %s: in this "
                          "architecture it needs one type for all layers",
-                         usual->name, type->name);
+                         first->name, type->name);
             return false;
         }
-        usual = type;
+        first = type;
     }
     return true;
 }
@@ -167,7 +169,7 @@ static bool takes_tensors(Layout *layout, const json_t *knowledge)
                              json_object_get(knowledge, "scales_by_row"), export->config)};
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        const QuantScheme *scheme = coding_of(layout, i);
+        const QuantScheme *scheme = scheme_of(layout, i);
         if (!scheme)
             continue;
         const char *reason = why_not(&limits, tensor, scheme);
@@ -184,7 +186,7 @@ static bool takes_tensors(Layout *layout, const json_t *knowledge)
     return true;
 }
 
-void layout_check_vllm(Layout *layout)
+static void check_vllm(Layout *layout)
 {
     if (!(layout->catalog->export->engines & ENGINE_VLLM) || layout->quantized == 0)
         return;
@@ -192,4 +194,59 @@ void layout_check_vllm(Layout *layout)
     if (!has_kernels(layout) || !takes_tensors(layout, knowledge) ||
         !is_uniform_if_needed(layout, knowledge))
         layout->engines &= ~(unsigned)ENGINE_VLLM;
+}
+
+GArray *layout_modules(const Layout *layout)
+{
+    const GPtrArray *others = layout->catalog->export->float_modules;
+    GArray *modules = g_array_new(FALSE, FALSE, sizeof(HfModule));
+    for (size_t i = 0; i < layout->count; i++) {
+        const TensorStorage *storage = &layout->tensors[i].form->storage;
+        HfModule module = {layout->catalog->tensors[i].module,
+                           storage->type->kind == TYPE_KIND_SCALED ? &storage->scheme : NULL};
+        if (module.module)
+            g_array_append_val(modules, module);
+    }
+    for (guint i = 0; others && i < others->len; i++)
+        g_array_append_vals(modules, &(HfModule){others->pdata[i], NULL}, 1);
+    return modules;
+}
+
+static void check_for_clash(Layout *layout)
+{
+    const Export *export = layout->catalog->export;
+    if (!export->one_group || !export->format->clash || layout->quantized == 0)
+        return;
+    g_autoptr(GArray) modules = layout_modules(layout);
+    const char *clash =
+        export->format->clash(export->config, &g_array_index(modules, HfModule, 0), modules->len);
+    if (!clash)
+        return;
+    layout->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
+    warnings_add(layout->warnings, "transformers-will-not-load",
+                 "transformers will not load the result, since %s", clash);
+}
+
+static void check_autoawq(Layout *layout)
+{
+    if (!(layout->engines & ENGINE_AUTOAWQ))
+        return;
+    g_autoptr(GArray) modules = layout_modules(layout);
+    if (!awq_suits_autoawq(&g_array_index(modules, HfModule, 0), modules->len))
+        layout->engines &= ~(unsigned)ENGINE_AUTOAWQ;
+}
+
+void check_engine_limits(Layout *layout)
+{
+    for (guint i = 0; i < layout->forms->len; i++) {
+        const StorageForm *form = layout->forms->pdata[i];
+        const TensorStorage *storage = &form->storage;
+        if (form->users == 0 || storage->type->kind != TYPE_KIND_SCALED)
+            continue;
+        const View *view = encoder_view(&layout->catalog->tensors[form->example], storage->type);
+        layout->engines &= layout->target.format->engines(&storage->scheme, &view->shape);
+    }
+    check_for_clash(layout);
+    check_autoawq(layout);
+    check_vllm(layout);
 }
