@@ -18,7 +18,7 @@ typedef struct {
     size_t entries;
     uint64_t entry_bytes; /* the sum of name_bytes(layer) + entry_bytes(part) */
     uint64_t data_bytes;  /* the sum of container_padded(part_bytes(part)) */
-} TensorTotals;
+} HeaderTotals;
 
 typedef struct {
     const char *name;          /* for messages */
@@ -39,7 +39,7 @@ typedef struct {
     /* A part's entry takes name_bytes of its layer's name, and entry_bytes for the rest. */
     size_t (*name_bytes)(const char *layer);
     size_t (*entry_bytes)(const Part *part);
-    uint64_t (*data_start)(HeaderMetadata metadata, TensorTotals totals);
+    uint64_t (*data_start)(HeaderMetadata metadata, HeaderTotals totals);
     /* Gives the tensors their offsets, and returns the `data_start` bytes that precede them. */
     GBytes *(*write_header)(HeaderMetadata metadata, StoredTensor *tensors, size_t count,
                             uint64_t data_start);

@@ -66,7 +66,7 @@ static size_t entry_bytes(const Part *part)
     return gguf_entry_bytes(part->tail, &part->shape) - replaced;
 }
 
-static uint64_t data_start(HeaderMetadata metadata, TensorTotals totals)
+static uint64_t data_start(HeaderMetadata metadata, HeaderTotals totals)
 {
     return gguf_data_start(metadata.gguf, totals.entry_bytes);
 }

@@ -114,7 +114,7 @@ static bool recognises(const char *start, size_t size)
            (start[8] == '{' || g_ascii_isspace(start[8]));
 }
 
-static uint64_t data_start(HeaderMetadata metadata, TensorTotals totals)
+static uint64_t data_start(HeaderMetadata metadata, HeaderTotals totals)
 {
     return safetensors_data_start(metadata.notes, totals.entry_bytes, totals.entries,
                                   totals.data_bytes);

@@ -69,7 +69,7 @@ void size_shards(Layout *layout)
     const Catalog *catalog = layout->catalog;
     for (guint number = 0; number < layout->shards->len; number++) {
         Shard *shard = &g_array_index(layout->shards, Shard, number);
-        TensorTotals totals = {0};
+        HeaderTotals totals = {0};
         for (size_t i = shard->first; i < shard->end; i++) {
             const StorageForm *form = layout->tensors[i].form;
             size_t parts = form->storage.parts.count;
