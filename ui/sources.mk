@@ -23,10 +23,8 @@ quantplan_SOURCES += \
 	ui/session/autosave.c ui/session/autosave.h \
 	ui/session/budget_slider.c ui/session/budget_slider.h \
 	ui/session/cost_task.c ui/session/cost_task.h \
-	ui/session/folder_names.c ui/session/folder_names.h \
 	ui/session/kld_task.c ui/session/kld_task.h \
 	ui/session/prediction.c \
-	ui/session/recent.c ui/session/recent.h \
 	ui/session/snapshot.c ui/session/snapshot.h \
 	ui/session/source_list.c ui/session/source_list.h \
 	ui/session/task.c ui/session/task.h \
@@ -50,7 +48,6 @@ quantplan_SOURCES += \
 	ui/tui/app.c ui/tui/app.h \
 	ui/tui/planner.c ui/tui/planner.h \
 	ui/tui/screens/chrome.c ui/tui/screens/chrome.h \
-	ui/tui/screens/chrome_footer.c \
 	ui/tui/screens/detail.c ui/tui/screens/detail.h \
 	ui/tui/screens/layer_table.c ui/tui/screens/layer_table.h \
 	ui/tui/screens/layer_tree.c ui/tui/screens/layer_tree.h \
@@ -65,7 +62,6 @@ quantplan_SOURCES += \
 	ui/tui/term/keyboard.c ui/tui/term/keyboard.h \
 	ui/tui/term/keys.c ui/tui/term/keys.h \
 	ui/tui/term/terminal.c ui/tui/term/terminal.h \
-	ui/tui/term/terminal_type.c ui/tui/term/terminal_type.h \
 	ui/tui/term/theme.c ui/tui/term/theme.h \
 	ui/tui/widgets/destination.c ui/tui/widgets/destination.h \
 	ui/tui/widgets/dialogs.c ui/tui/widgets/dialogs.h \

@@ -1,4 +1,4 @@
-/* Finds what the file picker offers. */
+/* What the file picker lists: models and plans in a folder, recent plans and the hub's cache. */
 #pragma once
 
 #include <glib.h>
@@ -15,3 +15,12 @@ typedef struct {
  * folder, recent plans, the Hugging Face cache and the demo. Only labels that hold the typed name
  * are listed, an exact match first. */
 GArray *sources_find(const char *typed);
+
+/* The sorted names in the folder that a path being typed leads to, those of folders ending in '/'.
+ * `typed_name` is set to the part of the path after its last '/'. */
+GPtrArray *folder_names(const char *path, const char **typed_name);
+
+/* The manifests last opened or written that still exist, newest first. The list is kept under
+ * $XDG_STATE_HOME. */
+GStrv recent_manifests(void);
+void recent_note(const char *path);

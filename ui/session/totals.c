@@ -17,9 +17,9 @@ static const Type *shared_type(const TensorState *costs, const uint32_t *tensors
     return type;
 }
 
-TensorTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
+GroupTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count)
 {
-    TensorTotals total = {.tensors = count};
+    GroupTotals total = {.tensors = count};
     ErrorSum sum = {0};
     for (size_t i = 0; i < count; i++) {
         const TensorState *cost = &workspace->costs[tensors[i]];
@@ -46,7 +46,7 @@ TensorTotals workspace_total(const Workspace *workspace, const uint32_t *tensors
 }
 
 ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors,
-                           const TensorTotals *total)
+                           const GroupTotals *total)
 {
     const struct {
         size_t count;

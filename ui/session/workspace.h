@@ -139,10 +139,10 @@ typedef struct {
     /* NULL where they differ. Tensors that are never quantized count only if there are no others.
      */
     const Type *type;
-} TensorTotals;
+} GroupTotals;
 
-TensorTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
+GroupTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
 
 /* Why they have their types: for several, the reason of the highest precedence, with its count. */
 ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors,
-                           const TensorTotals *total);
+                           const GroupTotals *total);

@@ -1,7 +1,7 @@
 #include "tui/actions/actions.h"
 
 #include "session/budget_slider.h"
-#include "session/recent.h"
+#include "session/source_list.h"
 #include "tui/widgets/dialogs.h"
 
 #include <math.h>

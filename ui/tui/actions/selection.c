@@ -53,7 +53,7 @@ static char *name_marked(const Workspace *workspace, const GArray *tensors)
                              : g_strdup_printf("%s and %u more marked", first, tensors->len - 1);
 }
 
-static TensorTotals total_of(const Workspace *workspace, const GArray *tensors)
+static GroupTotals total_of(const Workspace *workspace, const GArray *tensors)
 {
     return workspace_total(workspace, &g_array_index(tensors, uint32_t, 0), tensors->len);
 }

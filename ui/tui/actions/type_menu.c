@@ -24,7 +24,7 @@ typedef struct {
     GArray *selected;
     GArray *tensors; /* those of them that will change */
     char *name;
-    TensorTotals now;
+    GroupTotals now;
     uint64_t other_bytes; /* the rest of the file, once these tensors have a rule */
     TypeMenuRow choices[TYPE_NAMED_COUNT];
     int count;

@@ -1,7 +1,7 @@
 /* Writing the plan as a manifest, or in another tool's form. */
 #include "job/job.h"
 #include "job/output/atomic_file.h"
-#include "session/recent.h"
+#include "session/source_list.h"
 #include "tui/actions/actions.h"
 #include "tui/actions/conversion.h"
 #include "tui/widgets/destination.h"

@@ -10,13 +10,13 @@ enum {
     NARROW_BINS = 16,
     SIDE_TEXT_ROWS = 24,
     TALLEST_HISTOGRAM = 8,
-    ROOM_FOR_FIGURES = 60
+    ROOM_FOR_STATS = 60
 };
 
 /* What the pane is about. A group's histograms and statistics are those of its worst tensor. */
 typedef struct {
     Selection selection;
-    TensorTotals total;
+    GroupTotals total;
     ErrorStats stats;
     bool measured;
     const char *mark; /* "~" on estimates */
@@ -52,10 +52,10 @@ static Detail gather(App *app, Selection selection)
     for (size_t i = 0; i < selection.count; i++)
         if (is_worse(&workspace->costs[selection.tensors[i]], &workspace->costs[detail.subject]))
             detail.subject = selection.tensors[i];
-    const ErrorMeasurement *figure =
+    const ErrorMeasurement *measurement =
         preview_measurement(workspace->preview, detail.subject, slots[detail.subject]);
-    detail.stats = figure->stats;
-    detail.mark = figure->certainty == CERTAINTY_EXACT ? "" : "~";
+    detail.stats = measurement->stats;
+    detail.mark = measurement->certainty == CERTAINTY_EXACT ? "" : "~";
     detail.measured = detail.stats.count > 0;
     detail.histograms =
         preview_histograms(workspace->preview, detail.subject, slots[detail.subject]);
@@ -63,13 +63,15 @@ static Detail gather(App *app, Selection selection)
     return detail;
 }
 
-/* `rect.width` divides HISTOGRAM_BINS. */
-static void draw_histogram(Rect rect, Style style, const uint32_t *bins)
+/* Of the weights, or of their errors. `rect.width` divides HISTOGRAM_BINS. */
+static void draw_histogram(Rect rect, const Histograms *histograms, bool of_errors)
 {
     static const char *const blocks[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
     double columns[HISTOGRAM_BINS] = {0}, tallest = 1;
-    if (!bins)
+    if (!histograms)
         return;
+    const uint32_t *bins = of_errors ? histograms->errors : histograms->weights;
+    Style style = of_errors ? STYLE_WARNING : STYLE_ACCENT;
     for (int bin = 0; bin < HISTOGRAM_BINS; bin++) {
         double *column = &columns[bin * rect.width / HISTOGRAM_BINS];
         *column += bins[bin];
@@ -86,46 +88,41 @@ static void draw_histogram(Rect rect, Style style, const uint32_t *bins)
     }
 }
 
-static void add_figure(GArray *pieces, const Detail *detail, const char *name, ShortText value,
-                       int rank)
+static void add_stat(GArray *pieces, const Detail *detail, const char *name, ShortText value,
+                     int rank)
 {
+    bool is_number = g_ascii_isdigit(value.text[0]) && value.text[1];
+    ShortText marked = text_short("%s%s", is_number ? detail->mark : "", value.text);
     Piece pair[] = {
         {text_short("%s%s ", pieces->len ? "  " : "", name), STYLE_DIM, rank, {0}},
-        {detail->measured
-             ? text_short("%s%s",
-                          g_ascii_isdigit(value.text[0]) && value.text[1] ? detail->mark : "",
-                          value.text)
-             : text_short("…"),
-         STYLE_PLAIN,
-         rank,
-         {0}},
+        {detail->measured ? marked : text_short("…"), STYLE_PLAIN, rank, {0}},
     };
     g_array_append_vals(pieces, pair, G_N_ELEMENTS(pair));
 }
 
-typedef enum { WEIGHT_FIGURES = 1, ERROR_FIGURES = 2, QUALITY_FIGURES = 4 } FigureGroup;
+typedef enum { WEIGHT_STATS = 1, ERROR_STATS = 2, QUALITY_STATS = 4 } StatGroup;
 
-static void draw_figures(const Detail *detail, Pen pen, unsigned shown)
+static void draw_stats(const Detail *detail, Pen pen, unsigned shown)
 {
     const ErrorStats *stats = &detail->stats;
     g_autoptr(GArray) pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
-    if (shown & WEIGHT_FIGURES) {
-        add_figure(pieces, detail, "rms", text_short("%.3g", stats_rms(stats)), 0);
-        add_figure(pieces, detail, "max", text_short("%.3g", (double)stats->peak), 1);
-        add_figure(
-            pieces, detail, "outliers",
-            text_short("%.2g%%", 100 * (double)stats->outliers / (double)MAX(stats->count, 1)), 0);
+    if (shown & WEIGHT_STATS) {
+        add_stat(pieces, detail, "rms", text_short("%.3g", stats_rms(stats)), 0);
+        add_stat(pieces, detail, "max", text_short("%.3g", (double)stats->peak), 1);
+        add_stat(pieces, detail, "outliers",
+                 text_short("%.2g%%", 100 * (double)stats->outliers / (double)MAX(stats->count, 1)),
+                 0);
     }
-    if (shown & ERROR_FIGURES) {
-        add_figure(pieces, detail, "rmse", text_short("%.2g", stats_rmse(stats)), 0);
-        add_figure(pieces, detail, "max", text_short("%.2g", (double)stats->peak_error), 1);
+    if (shown & ERROR_STATS) {
+        add_stat(pieces, detail, "rmse", text_short("%.2g", stats_rmse(stats)), 0);
+        add_stat(pieces, detail, "max", text_short("%.2g", (double)stats->peak_error), 1);
     }
-    if (shown & QUALITY_FIGURES) {
-        add_figure(pieces, detail, "SNR",
-                   stats->noise > 0 ? text_short("%.1f dB", nmse_decibels(stats_nmse(stats)))
-                                    : text_short("exact"),
-                   2);
-        add_figure(pieces, detail, "cos", text_short("%.4f", stats_cosine(stats)), 3);
+    if (shown & QUALITY_STATS) {
+        add_stat(pieces, detail, "SNR",
+                 stats->noise > 0 ? text_short("%.1f dB", nmse_decibels(stats_nmse(stats)))
+                                  : text_short("exact"),
+                 2);
+        add_stat(pieces, detail, "cos", text_short("%.4f", stats_cosine(stats)), 3);
     }
     pen_pieces(&pen, (const Piece *)(void *)pieces->data, pieces->len);
 }
@@ -173,16 +170,14 @@ static void draw_types_line(App *app, uint32_t tensor, Pen pen)
     Piece pieces[2 * TYPE_NAMED_COUNT];
     for (int i = 0; i < choices.count; i++) {
         int rank = ABS(i - choices.current);
-        ShortText figure = app->workspace->sensitivity ? prediction_text(choices.klds[i])
-                                                       : estimate_text(choices.errors[i]);
-        pieces[2 * i] = (Piece){text_short("%s ", choices.types[i]->name),
-                                rank ? STYLE_DIM : STYLE_KEY,
-                                rank,
-                                {ACTION_TYPE, 0}};
-        pieces[2 * i + 1] = (Piece){text_short("%s  ", figure.text),
-                                    rank ? STYLE_PLAIN : STYLE_KEY,
-                                    rank,
-                                    {ACTION_TYPE, 0}};
+        ShortText loss = app->workspace->sensitivity ? prediction_text(choices.klds[i])
+                                                     : estimate_text(choices.errors[i]);
+        Piece *pair = &pieces[2 * i];
+        Event click = {ACTION_TYPE, 0};
+        pair[0] = (Piece){text_short("%s ", choices.types[i]->name), STYLE_DIM, rank, click};
+        pair[1] = (Piece){text_short("%s  ", loss.text), STYLE_PLAIN, rank, click};
+        if (i == choices.current)
+            pair[0].style = pair[1].style = STYLE_KEY;
     }
     pen_pieces(&pen, pieces, 2 * (size_t)choices.count);
 }
@@ -238,7 +233,7 @@ static ShortText extent_of(const Workspace *workspace, const Detail *detail)
     return text_short("%s weights", text_count(detail->total.weights).text);
 }
 
-/* Empty where there is nothing to tell. */
+/* The selection's part of the predicted KL divergence; empty without a prediction. */
 static ShortText prediction_of(const Workspace *workspace, const Detail *detail)
 {
     double kld = detail->total.kld;
@@ -258,40 +253,35 @@ static void draw_at_foot(App *app, const Detail *detail, Rect pane)
     draw_rule(rect_take_top(&pane, 1), title);
     pane = rect_padded(pane);
     Pen pen = pen_at(rect_take_bottom(&pane, 1), 0);
-    pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
-             shows_other_types(detail)     ? (app->workspace->sensitivity ? "KLD in" : "types")
-             : detail->selection.count > 1 ? "worst"
-                                           : "");
-    if (shows_other_types(detail))
+    if (shows_other_types(detail)) {
+        pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
+                 app->workspace->sensitivity ? "KLD in" : "types");
         draw_types_line(app, detail->subject, pen);
-    else if (detail->selection.count > 1)
+    } else if (detail->selection.count > 1) {
+        pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1, "worst");
         draw_worst(app->workspace, detail, pen);
+    }
 
-    int bins = NARROW_BINS * CLAMP((pane.width - ROOM_FOR_FIGURES) / NARROW_BINS, 1, 3);
+    int bins = NARROW_BINS * CLAMP((pane.width - ROOM_FOR_STATS) / NARROW_BINS, 1, 3);
     int height = pane.height / 2;
     for (int errors = 0; errors < 2; errors++) {
         Rect strip = rect_take_top(&pane, height);
         pen = pen_at(rect_take_left(&strip, LABEL_WIDTH), height - 1);
         pen_text(&pen, STYLE_DIM, errors ? "error" : "weights");
-        const Histograms *histograms = detail->histograms;
-        draw_histogram(rect_take_left(&strip, bins), errors ? STYLE_WARNING : STYLE_ACCENT,
-                       !histograms ? NULL
-                       : errors    ? histograms->errors
-                                   : histograms->weights);
+        draw_histogram(rect_take_left(&strip, bins), detail->histograms, errors);
         rect_take_left(&strip, 1);
-        draw_figures(detail, pen_at(strip, height - 1),
-                     errors ? ERROR_FIGURES | QUALITY_FIGURES : WEIGHT_FIGURES);
+        draw_stats(detail, pen_at(strip, height - 1),
+                   errors ? ERROR_STATS | QUALITY_STATS : WEIGHT_STATS);
     }
 }
 
-static void draw_tall_histogram(Rect *pane, const char *title, Style style, const uint32_t *bins,
-                                int height)
+static void draw_tall_histogram(Rect *pane, const Detail *detail, bool of_errors, int height)
 {
     Pen pen = pen_at(rect_take_top(pane, 1), 0);
-    pen_text(&pen, STYLE_STRONG, title);
+    pen_text(&pen, STYLE_STRONG, of_errors ? "Error" : "Weights");
     Rect chart = rect_take_top(pane, height), axis = rect_take_top(pane, 1);
     chart.width = axis.width = HISTOGRAM_BINS / 2;
-    draw_histogram(chart, style, bins);
+    draw_histogram(chart, detail->histograms, of_errors);
     pen = pen_at(axis, 0);
     pen_left(&pen, STYLE_DIM, axis.width / 2 - 1, text_short("-%d rms", HISTOGRAM_REACH).text);
     pen_text(&pen, STYLE_DIM, "0");
@@ -301,7 +291,6 @@ static void draw_tall_histogram(Rect *pane, const char *title, Style style, cons
 static void draw_at_side(App *app, const Detail *detail, Rect pane)
 {
     const Workspace *workspace = app->workspace;
-    const Histograms *histograms = detail->histograms;
     draw_divider(rect_take_left(&pane, 1));
     pane = rect_padded(pane);
     Pen pen = pen_at(pane, 0);
@@ -317,31 +306,27 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
     rect_take_top(&pane, *prediction.text ? 4 : 3);
 
     int height = CLAMP((pane.height - SIDE_TEXT_ROWS) / 2, 2, TALLEST_HISTOGRAM);
-    draw_tall_histogram(&pane, "Weights", STYLE_ACCENT, histograms ? histograms->weights : NULL,
-                        height);
-    draw_figures(detail, pen_at(rect_take_top(&pane, 2), 0), WEIGHT_FIGURES);
-    draw_tall_histogram(&pane, "Error", STYLE_WARNING, histograms ? histograms->errors : NULL,
-                        height);
-    draw_figures(detail, pen_at(rect_take_top(&pane, 1), 0), ERROR_FIGURES);
-    draw_figures(detail, pen_at(rect_take_top(&pane, 2), 0), QUALITY_FIGURES);
+    draw_tall_histogram(&pane, detail, false, height);
+    draw_stats(detail, pen_at(rect_take_top(&pane, 2), 0), WEIGHT_STATS);
+    draw_tall_histogram(&pane, detail, true, height);
+    draw_stats(detail, pen_at(rect_take_top(&pane, 1), 0), ERROR_STATS);
+    draw_stats(detail, pen_at(rect_take_top(&pane, 2), 0), QUALITY_STATS);
 
     pen = pen_at(rect_take_top(&pane, 1), 0);
-    pen_text(&pen, STYLE_STRONG,
-             shows_other_types(detail)
-                 ? (workspace->sensitivity ? "In other types, with error and predicted KLD"
-                                           : "In other types")
-             : detail->selection.count > 1 ? "Worst error"
-                                           : "");
-    if (shows_other_types(detail))
+    if (shows_other_types(detail)) {
+        pen_format(&pen, STYLE_STRONG, "In other types%s",
+                   workspace->sensitivity ? ", with error and predicted KLD" : "");
         draw_types_table(app, detail, pane);
-    else if (detail->selection.count > 1)
+    } else if (detail->selection.count > 1) {
+        pen_text(&pen, STYLE_STRONG, "Worst error");
         draw_worst(workspace, detail, pen_at(pane, 0));
+    }
 }
 
 static void set_hint(App *app, const Detail *detail)
 {
     const Workspace *workspace = app->workspace;
-    TensorTotals total = detail->total;
+    GroupTotals total = detail->total;
     ShortText share = text_short("%.2g%% of the file",
                                  100 * (double)total.bytes / (double)workspace->layout->bytes);
     if (total.bytes * 10 > workspace->layout->bytes * 9)
@@ -358,8 +343,10 @@ static void set_hint(App *app, const Detail *detail)
         app_hint(app, "◇ %s in the pinned plan. %s", pinned->name, reason);
     } else {
         g_autofree char *reason = layout_explain(workspace->layout, detail->subject);
-        bool has_room = total.editable && !total.substituted;
-        app_hint(app, "%s%s%s", reason, has_room ? "; " : "", has_room ? share.text : "");
+        if (total.editable && !total.substituted)
+            app_hint(app, "%s; %s", reason, share.text);
+        else
+            app_hint(app, "%s", reason);
     }
 }
 

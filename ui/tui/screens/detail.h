@@ -7,5 +7,6 @@
 Rect detail_take_pane(Rect *area);
 Rect detail_take_foot(Rect *area);
 
-/* Also wishes for what it shows, and sets the hint to the reason for the selection's type. */
+/* Also requests the measurements that the pane shows, and sets the hint to why the selection has
+ * its type. */
 void detail_draw(App *app, Selection selection, Rect pane);

@@ -6,7 +6,7 @@
 enum { SHAPE_WIDTH = 11, TYPE_WIDTH = 6, BYTES_WIDTH = 8, ERROR_WIDTH = 6, REASON_WIDTH = 11 };
 enum {
     MARK_WIDTH = 1,
-    GAPS = 8, /* between the columns, and for the scroll bar */
+    SCROLL_BAR_WIDTH = 1,
     ROOM_FOR_SHAPE = 96,
     ROOM_FOR_LONG_REASON = 120,
     ROOM_FOR_ERROR_AND_KLD = 76,
@@ -22,8 +22,8 @@ enum { MAX_REQUESTS_PER_ROW = 16 };
 typedef struct {
     int name, shape, type, bar, reason; /* widths; the shape's is 0 where there is no room for it */
     int size_bar, error;                /* likewise */
-    uint64_t most_bytes;
-    double most_error, most_kld;
+    uint64_t max_bytes;
+    double max_error, max_kld;
 } TableScale;
 
 /* Enough to tell the format's types apart, and for their whole names where there is room. */
@@ -38,15 +38,19 @@ static int type_width(const Format *format, int width)
 
 static TableScale scale_for(const LayerTree *tree, int width)
 {
-    TableScale scale = {.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0,
-                        .type = type_width(tree->workspace->layout->target.format, width),
-                        .reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH};
-    int fixed = MARK_WIDTH + scale.type + BYTES_WIDTH + ERROR_WIDTH + scale.reason + GAPS;
-    int room = width - fixed - (scale.shape ? scale.shape + 1 : 0);
     bool predicts = tree->workspace->sensitivity;
-    int bars = predicts && !scale.shape ? 1 : 2;
+    TableScale scale = {.type = type_width(tree->workspace->layout->target.format, width)};
+    scale.shape = width >= ROOM_FOR_SHAPE ? SHAPE_WIDTH : 0;
+    scale.reason = width >= ROOM_FOR_LONG_REASON ? LONG_REASON_WIDTH : REASON_WIDTH;
     scale.error = predicts && width < ROOM_FOR_ERROR_AND_KLD ? 0 : ERROR_WIDTH;
-    room += (2 - bars) + (scale.error ? 0 : ERROR_WIDTH + 1) - (predicts ? KLD_WIDTH + 1 : 0);
+    int bars = predicts && !scale.shape ? 1 : 2;
+
+    /* The name and the bars share what the other columns leave. Each has a space after it. */
+    const int columns[] = {
+        scale.shape, scale.type, BYTES_WIDTH, scale.error, predicts ? KLD_WIDTH : 0, scale.reason};
+    int room = width - MARK_WIDTH - SCROLL_BAR_WIDTH - (1 + bars);
+    for (size_t i = 0; i < G_N_ELEMENTS(columns); i++)
+        room -= columns[i] ? columns[i] + 1 : 0;
     int name = tree->grouping == GROUP_NOT ? AMPLE_NAME_WIDTH * 4 / 3 : AMPLE_NAME_WIDTH;
     scale.bar = CLAMP((room - MAX(name, room / 3)) / bars, MIN_BAR, AMPLE_BAR);
     scale.size_bar = bars == 2 ? scale.bar : 0;
@@ -59,14 +63,14 @@ static TableScale scale_for(const LayerTree *tree, int width)
         uint64_t bytes = 0;
         for (uint32_t member = 0; member < top->count; member++) {
             bytes += costs[top->tensors[member]].bytes;
-            scale.most_error = MAX(scale.most_error, costs[top->tensors[member]].error.nmse);
+            scale.max_error = MAX(scale.max_error, costs[top->tensors[member]].error.nmse);
         }
-        scale.most_bytes = MAX(scale.most_bytes, bytes);
+        scale.max_bytes = MAX(scale.max_bytes, bytes);
         if (predicts)
-            scale.most_kld = fmax(scale.most_kld,
-                                  workspace_total(tree->workspace, top->tensors, top->count).kld);
+            scale.max_kld =
+                fmax(scale.max_kld, workspace_total(tree->workspace, top->tensors, top->count).kld);
     }
-    scale.most_error = estimate_percent((NmseEstimate){(float)scale.most_error, CERTAINTY_EXACT});
+    scale.max_error = estimate_percent((NmseEstimate){(float)scale.max_error, CERTAINTY_EXACT});
     return scale;
 }
 
@@ -76,7 +80,8 @@ static void draw_heading(const LayerTree *tree, Pen *pen, SortOrder order, const
     /* Numbers are sorted from the largest, and text from A. */
     bool falling = (order == BY_NAME || order == BY_REASON) == tree->inverted;
     bool sorted = tree->order == order;
-    g_autofree char *text = g_strconcat(title, !sorted ? "" : falling ? "▼" : "▲", NULL);
+    const char *arrow = falling ? "▼" : "▲";
+    g_autofree char *text = g_strconcat(title, sorted ? arrow : "", NULL);
     draw_target((Rect){pen->x, pen->y, width, 1}, ACTION_SORT_BY, order);
     (right ? pen_right : pen_left)(pen, sorted ? STYLE_KEY : STYLE_STRONG, width, text);
 }
@@ -111,18 +116,20 @@ static void draw_headings(const LayerTree *tree, const TableScale *scale, Pen pe
     draw_heading(tree, &pen, BY_REASON, "Why", REASON_WIDTH, false);
 }
 
-static void draw_name(const LayerTree *tree, const TreeRow *row, const TensorTotals *total,
+static void draw_name(const LayerTree *tree, const TreeRow *row, const GroupTotals *total,
                       int width, Pen *pen)
 {
     int indent = row->group != NO_GROUP && !row->is_group ? 2 : 0;
-    const char *glyph = row->is_group          ? (tree->unfolded[row->group] ? "▾" : "▸")
-                        : total->editable == 0 ? "∙"
-                        : total->excluded      ? "○"
-                                               : "●";
-    Style style = total->marked          ? STYLE_MARKED
-                  : total->editable == 0 ? STYLE_DIM
-                  : row->is_group        ? STYLE_STRONG
-                                         : STYLE_PLAIN;
+    const char *glyph = total->excluded ? "○" : "●";
+    if (row->is_group)
+        glyph = tree->unfolded[row->group] ? "▾" : "▸";
+    else if (total->editable == 0)
+        glyph = "∙";
+    Style style = row->is_group ? STYLE_STRONG : STYLE_PLAIN;
+    if (total->marked)
+        style = STYLE_MARKED;
+    else if (total->editable == 0)
+        style = STYLE_DIM;
     g_autofree char *label = tree_label(tree, row);
     pen_repeat(pen, STYLE_MARKED, total->marked ? "►" : " ", MARK_WIDTH);
     pen->x += indent;
@@ -130,7 +137,7 @@ static void draw_name(const LayerTree *tree, const TreeRow *row, const TensorTot
     pen_tail(pen, style, width - indent - 2, label);
 }
 
-static ShortText shape_of(const Workspace *workspace, const TreeRow *row, const TensorTotals *total)
+static ShortText shape_of(const Workspace *workspace, const TreeRow *row, const GroupTotals *total)
 {
     if (row->is_group)
         return text_count(total->weights);
@@ -139,7 +146,7 @@ static ShortText shape_of(const Workspace *workspace, const TreeRow *row, const 
 
 static void draw_row(const LayerTree *tree, const TreeRow *row, const TableScale *scale, Pen pen)
 {
-    TensorTotals total = workspace_total(tree->workspace, row->tensors, row->count);
+    GroupTotals total = workspace_total(tree->workspace, row->tensors, row->count);
     Style style = total.editable ? STYLE_PLAIN : STYLE_DIM;
     draw_name(tree, row, &total, scale->name, &pen);
     if (scale->shape)
@@ -150,7 +157,7 @@ static void draw_row(const LayerTree *tree, const TreeRow *row, const TableScale
     pen_right(&pen, style, BYTES_WIDTH, text_bytes(total.bytes).text);
     if (scale->size_bar)
         pen_bar(&pen, STYLE_ACCENT, scale->size_bar,
-                total.editable ? (double)total.bytes / (double)scale->most_bytes : 0);
+                total.editable ? (double)total.bytes / (double)scale->max_bytes : 0);
     if (scale->error)
         pen_right(&pen, estimate_style(total.error), ERROR_WIDTH, estimate_text(total.error).text);
     bool predicts = tree->workspace->sensitivity;
@@ -158,8 +165,8 @@ static void draw_row(const LayerTree *tree, const TreeRow *row, const TableScale
         pen_right(&pen, total.kld > 0 ? STYLE_PLAIN : STYLE_DIM, KLD_WIDTH,
                   prediction_column_text(total.kld).text);
     pen_bar(&pen, STYLE_WARNING, scale->bar,
-            predicts ? total.kld / scale->most_kld
-                     : estimate_percent(total.error) / scale->most_error);
+            predicts ? total.kld / scale->max_kld
+                     : estimate_percent(total.error) / scale->max_error);
 
     ShortText reason = workspace_reason(tree->workspace, row->tensors, &total);
     if (!row->is_group && total.substituted && scale->reason == LONG_REASON_WIDTH)

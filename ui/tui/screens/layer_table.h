@@ -5,5 +5,5 @@
 #include "tui/screens/layer_tree.h"
 #include "tui/widgets/list.h"
 
-/* Also wishes for the figures of the rows in view. */
+/* Also requests the errors of the rows in view. */
 void layer_table_draw(App *app, const LayerTree *tree, List *list, Rect area);

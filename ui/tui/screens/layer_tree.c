@@ -72,7 +72,8 @@ static bool row_holds(const LayerTree *tree, const TreeRow *row, const char *tex
     return false;
 }
 
-/* For each tensor that has a top, the first of those that share its row. Freed with g_free. */
+/* A block's numbered experts share one row for each role, whose first tensor is their leader.
+ * Returns a new array of each tensor's leader, which for all others is the tensor itself. */
 static uint32_t *find_leaders(const LayerTree *tree, const uint32_t *top_of_tensor)
 {
     const TensorTree *tensor_tree = tree->workspace->tensor_tree;
@@ -95,7 +96,8 @@ static uint32_t *find_leaders(const LayerTree *tree, const uint32_t *top_of_tens
     return leaders;
 }
 
-/* The tops have their places, and counts of 0. */
+/* Fills `members` by a counting sort, so that the tensors of a row lie side by side. Each top has
+ * its start in `members` already, and a count of 0. */
 static void place_members(LayerTree *tree, const uint32_t *top_of_tensor)
 {
     size_t count = tree->workspace->catalog->count;
@@ -110,14 +112,15 @@ static void place_members(LayerTree *tree, const uint32_t *top_of_tensor)
         if (leaders[tensor] == tensor) {
             TreeRow *top = &g_array_index(tree->tops, TreeRow, top_of_tensor[tensor] - 1);
             uint32_t start = (uint32_t)(top->tensors - tree->members) + top->count;
-            top->count += tree->runs[start] = next[tensor];
+            tree->runs[start] = next[tensor];
+            top->count += next[tensor];
             next[tensor] = start;
         }
         tree->members[next[leaders[tensor]]++] = tensor;
     }
 }
 
-/* Lays out the tops in the model's order, each with its members side by side. */
+/* Makes the top-level rows in the model's order, from the tensors that pass the filter. */
 static void gather(LayerTree *tree)
 {
     size_t count = tree->workspace->catalog->count;
@@ -172,7 +175,7 @@ static SortKey key_of(const LayerTree *tree, const TreeRow *row, uint32_t positi
                              tree->workspace->catalog->tensors[row->tensors[0]].source_name);
         return key;
     }
-    TensorTotals total = workspace_total(tree->workspace, row->tensors, row->count);
+    GroupTotals total = workspace_total(tree->workspace, row->tensors, row->count);
     if (tree->order == BY_REASON)
         key.text = g_intern_string(workspace_reason(tree->workspace, row->tensors, &total).text);
     else if (tree->order == BY_ERROR)
@@ -330,6 +333,8 @@ char *tree_name(const LayerTree *tree, const TreeRow *row)
     if (!row->is_group)
         return row->count > 1 ? experts_name(tree, row)
                               : tensor_tree_name(tree->workspace->tensor_tree, row->tensors[0]);
-    return g_strconcat(tree->grouping == GROUP_BY_ROLE && !tree->filter ? "every " : "",
-                       group_label(tree, row->group), tree->filter ? " (as filtered)" : "", NULL);
+    const char *label = group_label(tree, row->group);
+    if (tree->filter)
+        return g_strconcat(label, " (as filtered)", NULL);
+    return g_strconcat(tree->grouping == GROUP_BY_ROLE ? "every " : "", label, NULL);
 }

@@ -12,16 +12,16 @@ typedef enum {
     BY_SIZE,
     BY_ERROR,
     BY_REASON,
-    BY_KLD, /* last, since it is not always there */
+    BY_KLD, /* last, since it needs the sensitivity */
     ORDER_COUNT
 } SortOrder;
 enum { NO_GROUP = -1 };
 
-/* A group, one tensor, or the like matrices of a block's numbered experts. */
+/* A group, one tensor, or the same matrix of each of a block's numbered experts. */
 typedef struct {
     const uint32_t *tensors;
     uint32_t count;
-    int32_t group; /* that it is or is in */
+    int32_t group; /* the row's own or its parent's; or NO_GROUP */
     bool is_group;
 } TreeRow;
 

@@ -41,12 +41,14 @@ static void add_long_word(Page *page, GString *line, const char *word, int width
             g_string_assign(line, quote ? quote : "");
         }
         next = g_utf8_next_char(at);
-        if (!quote && g_str_has_prefix(at, "$'"))
-            next = at + strlen(quote = "$'");
-        else if (*at == '\\' && g_strcmp0(quote, "'") != 0)
+        if (!quote && g_str_has_prefix(at, "$'")) {
+            quote = "$'";
+            next = at + strlen(quote);
+        } else if (*at == '\\' && g_strcmp0(quote, "'") != 0) {
             next = at + strlen(quote ? "\\000" : "\\'");
-        else if (*at == '\'')
+        } else if (*at == '\'') {
             quote = quote ? NULL : "'";
+        }
         g_string_append_len(line, at, next - at);
     }
 }

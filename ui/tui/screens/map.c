@@ -96,7 +96,9 @@ static void make_target(const MapScreen *map, Rect rect, int row, int column)
 static void draw_numbers(const MapScreen *map, const MapGeometry *geometry)
 {
     int digits = draw_width(text_short("%u", block_number(map, map->grid.column_count - 1)).text);
-    int every = geometry->cell_width > digits ? 1 : 2 * geometry->cell_width > digits ? 2 : 5;
+    int every = 2 * geometry->cell_width > digits ? 2 : 5; /* the step between numbered columns */
+    if (geometry->cell_width > digits)
+        every = 1;
     for (int shown = 0; shown < geometry->columns && map->grid.numbers->len > 0; shown++) {
         int column = map->left + shown;
         bool current = column == map->column;
@@ -107,20 +109,18 @@ static void draw_numbers(const MapScreen *map, const MapGeometry *geometry)
         pen.x += shown * geometry->cell_width;
         make_target(map, (Rect){pen.x, pen.y, geometry->cell_width, 1}, GRID_ALL, column);
         pen.x += MAX(geometry->cell_width - draw_width(number.text), 0) / 2;
-        if (current || (!crowded && column % every == 0))
-            pen_text(&pen,
-                     !current               ? STYLE_DIM
-                     : map->row == GRID_ALL ? STYLE_SELECTED
-                                            : STYLE_KEY,
-                     number.text);
+        if (current)
+            pen_text(&pen, map->row == GRID_ALL ? STYLE_SELECTED : STYLE_KEY, number.text);
+        else if (!crowded && column % every == 0)
+            pen_text(&pen, STYLE_DIM, number.text);
     }
 }
 
 static void draw_label(const MapScreen *map, Rect rect, int row, const char *text)
 {
-    Style style = row != map->row           ? (row == GRID_ALL ? STYLE_DIM : STYLE_PLAIN)
-                  : map->column == GRID_ALL ? STYLE_SELECTED
-                                            : STYLE_KEY;
+    Style style = row == GRID_ALL ? STYLE_DIM : STYLE_PLAIN;
+    if (row == map->row)
+        style = map->column == GRID_ALL ? STYLE_SELECTED : STYLE_KEY;
     Pen pen = pen_at(rect, (rect.height - 1) / 2);
     pen_tail(&pen, style, rect.width - 1, text);
     make_target(map, rect, row, GRID_ALL);
@@ -130,7 +130,7 @@ static void draw_label(const MapScreen *map, Rect rect, int row, const char *tex
 static void draw_cells(App *app, const MapScreen *map, const MapGeometry *geometry, Heat *heat)
 {
     typedef struct {
-        TensorTotals total;
+        GroupTotals total;
         Rect rect;
         bool selected;
     } MapCell;
@@ -144,12 +144,14 @@ static void draw_cells(App *app, const MapScreen *map, const MapGeometry *geomet
         for (int shown = 0; shown < (spans ? 1 : geometry->columns); shown++) {
             int column = map->left + shown;
             Selection members = grid_cell(&map->grid, row, column);
-            MapCell cell = {
-                workspace_total(app->workspace, members.tensors, members.count),
-                {geometry->cells.x + shown * geometry->cell_width, y,
-                 geometry->cell_width * (spans ? geometry->columns : 1), geometry->cell_height},
-                (map->row == GRID_ALL || map->row == row) &&
-                    (map->column == GRID_ALL || (spans ? map->row == row : map->column == column))};
+            bool in_row = map->row == GRID_ALL || map->row == row;
+            bool in_column =
+                map->column == GRID_ALL || (spans ? map->row == row : map->column == column);
+            Rect rect = {geometry->cells.x + shown * geometry->cell_width, y,
+                         geometry->cell_width * (spans ? geometry->columns : 1),
+                         geometry->cell_height};
+            MapCell cell = {workspace_total(app->workspace, members.tensors, members.count), rect,
+                            in_row && in_column};
             make_target(map, cell.rect, row, column);
             g_array_append_val(cells, cell);
             if (members.count > 0) {

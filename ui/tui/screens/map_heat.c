@@ -8,21 +8,21 @@
 /* Cells that are smaller than the largest by more than the span share the lowest level. */
 enum { KLD_WIDTH = 9, KLD_SPAN = 1000 };
 
-static double value_of(const Heat *heat, const TensorTotals *cell)
+static double value_of(const Heat *heat, const GroupTotals *cell)
 {
     if (heat->view == HEAT_KLD)
         return cell->kld > 0 ? cell->kld : 0;
     return heat->view == HEAT_SIZE ? (double)cell->bytes : estimate_percent(cell->error);
 }
 
-void heat_add(Heat *heat, const TensorTotals *cell)
+void heat_add(Heat *heat, const GroupTotals *cell)
 {
     double value = value_of(heat, cell);
     if (value > 0) {
-        heat->least = heat->least > 0 ? MIN(heat->least, value) : value;
-        heat->most = MAX(heat->most, value);
+        heat->min = heat->min > 0 ? MIN(heat->min, value) : value;
+        heat->max = MAX(heat->max, value);
         if (heat->view == HEAT_KLD)
-            heat->least = MAX(heat->least, heat->most / KLD_SPAN);
+            heat->min = MAX(heat->min, heat->max / KLD_SPAN);
     }
     heat->types |= cell->type ? TYPE_BIT(slot_of(cell->type)) : 0;
     heat->has_mixed |= !cell->type;
@@ -32,9 +32,9 @@ void heat_add(Heat *heat, const TensorTotals *cell)
 /* Levels are evenly spaced on a logarithmic scale, since each bit halves the error. */
 static int level_of(const Heat *heat, double value)
 {
-    if (heat->most <= heat->least)
+    if (heat->max <= heat->min)
         return HEAT_LEVELS / 2;
-    int level = (int)(log(value / heat->least) / log(heat->most / heat->least) * HEAT_LEVELS);
+    int level = (int)(log(value / heat->min) / log(heat->max / heat->min) * HEAT_LEVELS);
     return CLAMP(level, 0, HEAT_LEVELS - 1);
 }
 
@@ -45,7 +45,7 @@ static ShortText value_text(const Heat *heat, double value)
     return heat->view == HEAT_SIZE ? text_bytes((uint64_t)value) : nmse_text(value * value / 10000);
 }
 
-/* Its bits, which is all that a narrow cell has room for. */
+/* The first digit of a type's name, which is all that a narrow cell has room for. */
 static ShortText type_initial(const Type *type)
 {
     if (!type)
@@ -62,7 +62,7 @@ static const char *level_glyph(int level)
 }
 
 /* The longest wording that fits. */
-static ShortText cell_text(const Heat *heat, const TensorTotals *cell, int width)
+static ShortText cell_text(const Heat *heat, const GroupTotals *cell, int width)
 {
     double value = value_of(heat, cell);
     if (cell->error.certainty == CERTAINTY_FAILED)
@@ -74,10 +74,8 @@ static ShortText cell_text(const Heat *heat, const TensorTotals *cell, int width
         ShortText name = text_short("%s", cell->type ? cell->type->name : "mixed");
         return draw_width(name.text) < width ? name : type_initial(cell->type);
     }
-    if (heat->view == HEAT_KLD) {
-        ShortText figure = prediction_text(cell->kld);
-        return width > KLD_WIDTH || value == 0 ? figure : (ShortText){""};
-    }
+    if (heat->view == HEAT_KLD)
+        return width > KLD_WIDTH || value == 0 ? prediction_text(cell->kld) : (ShortText){""};
     if (value == 0)
         return text_short(cell->error.certainty == CERTAINTY_UNKNOWN ? "…" : "0");
     ShortText full = heat->view == HEAT_SIZE ? value_text(heat, value) : estimate_text(cell->error);
@@ -86,19 +84,19 @@ static ShortText cell_text(const Heat *heat, const TensorTotals *cell, int width
 
     for (int decimals = value < 9.95;
          heat->view == HEAT_ERROR && theme_has_backgrounds() && decimals >= 0; decimals--) {
-        ShortText figure = text_short("%.*f", decimals, value);
-        if (draw_width(figure.text) < width)
-            return figure;
+        ShortText number = text_short("%.*f", decimals, value);
+        if (draw_width(number.text) < width)
+            return number;
     }
     return text_short("%s", "");
 }
 
-void heat_draw_cell(const Heat *heat, const TensorTotals *cell, Rect rect, bool selected)
+void heat_draw_cell(const Heat *heat, const GroupTotals *cell, Rect rect, bool selected)
 {
     double value = value_of(heat, cell);
-    Style style = heat->view == HEAT_TYPE ? theme_type_style(cell->type)
-                  : value > 0             ? (Style)(STYLE_HEAT + level_of(heat, value))
-                                          : STYLE_DIM;
+    Style style = value > 0 ? (Style)(STYLE_HEAT + level_of(heat, value)) : STYLE_DIM;
+    if (heat->view == HEAT_TYPE)
+        style = theme_type_style(cell->type);
     ShortText text = cell->marked ? text_short("►") : cell_text(heat, cell, rect.width);
     const char *fill = theme_has_backgrounds() || heat->view == HEAT_TYPE || value == 0
                            ? " "
@@ -136,16 +134,16 @@ void heat_draw_legend(const Heat *heat, Pen pen)
                           type_get(id)->name, 0);
         if (heat->has_mixed)
             add_entry(pieces, theme_type_style(NULL), " m ", "mixed", 0);
-    } else if (heat->most > 0) {
+    } else if (heat->max > 0) {
         for (int level = 0; level < HEAT_LEVELS; level++) {
-            if (heat->most == heat->least && level != level_of(heat, heat->most))
+            if (heat->max == heat->min && level != level_of(heat, heat->max))
                 continue;
             bool last = level == HEAT_LEVELS - 1;
             double middle =
-                heat->least * pow(heat->most / heat->least, (double)level / (HEAT_LEVELS - 1));
-            add_entry(pieces, STYLE_HEAT + level,
-                      theme_has_backgrounds() ? "  " : level_glyph(level),
-                      value_text(heat, middle).text, level == 0 || last ? 0 : 1);
+                heat->min * pow(heat->max / heat->min, (double)level / (HEAT_LEVELS - 1));
+            const char *swatch = theme_has_backgrounds() ? "  " : level_glyph(level);
+            add_entry(pieces, STYLE_HEAT + level, swatch, value_text(heat, middle).text,
+                      level == 0 || last ? 0 : 1);
         }
     }
     if (heat->has_excluded)

@@ -10,11 +10,11 @@ typedef enum { HEAT_ERROR, HEAT_TYPE, HEAT_SIZE, HEAT_KLD, HEAT_VIEW_COUNT } Hea
 /* Start with only the view set, then add every cell. */
 typedef struct {
     HeatView view;
-    double least, most; /* of the values above 0 */
+    double min, max; /* of the values above 0 */
     TypeSlotSet types;
     bool has_mixed, has_excluded;
 } Heat;
 
-void heat_add(Heat *heat, const TensorTotals *cell);
-void heat_draw_cell(const Heat *heat, const TensorTotals *cell, Rect rect, bool selected);
+void heat_add(Heat *heat, const GroupTotals *cell);
+void heat_draw_cell(const Heat *heat, const GroupTotals *cell, Rect rect, bool selected);
 void heat_draw_legend(const Heat *heat, Pen pen);

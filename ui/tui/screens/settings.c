@@ -90,21 +90,17 @@ static void draw_line(const Layout *layout, SettingRow line, SettingsWidths widt
     const PlanValue *value = value_of(layout->plan, line);
     const char *ignored = layout_ignores(layout, line.option);
     g_autofree char *fallback = value ? NULL : layout_default(layout, line.option);
-    pen_left(&pen, ignored ? STYLE_DIM : STYLE_PLAIN, NAME_WIDTH,
-             line.index == 0 ? options[line.option].name : "");
-    (options[line.option].kind == OPTION_KIND_PATH ? pen_tail : pen_left)(
-        &pen,
-        ignored ? STYLE_DIM
-        : value ? STYLE_KEY
-                : STYLE_PLAIN,
-        widths.value, value ? value->text : fallback);
+    const Option *option = &options[line.option];
+    const char *origin = ignored ? "does not apply" : "default";
+    Style style = ignored ? STYLE_DIM : STYLE_PLAIN;
+    Style value_style = value && !ignored ? STYLE_KEY : style;
+    const char *text = value ? value->text : fallback;
+    pen_left(&pen, style, NAME_WIDTH, line.index == 0 ? option->name : "");
+    (option->kind == OPTION_KIND_PATH ? pen_tail : pen_left)(&pen, value_style, widths.value, text);
     pen.x++;
-    pen_tail(&pen, STYLE_DIM, widths.origin,
-             ignored && !value ? "does not apply"
-             : value           ? value->origin
-                               : "default");
+    pen_tail(&pen, STYLE_DIM, widths.origin, value ? value->origin : origin);
     if (widths.help && line.index == 0)
-        pen_text(&pen, ignored ? STYLE_DIM : STYLE_PLAIN, options[line.option].help);
+        pen_text(&pen, style, option->help);
 }
 
 static void draw_help(App *app, SettingRow line, Rect area)

@@ -1,4 +1,4 @@
-/* Screen 2: presets, types and best mixes, as a table and as a curve of size against damage. */
+/* Screen 2: presets, types and best mixes, as a table and as a curve of loss against size. */
 #include "session/alternatives.h"
 #include "session/budget_slider.h"
 #include "tui/app.h"
@@ -32,9 +32,10 @@ typedef struct {
     Alternatives alternatives;
     List list;
     ShortText selected; /* the cursor follows this name while the alternatives are laid out again */
-    ShortText rival;    /* kept for a preset of these bytes, under that version of the prediction */
-    uint64_t rival_bytes;
-    unsigned rival_version;
+    /* The latest result of compare_with_best_mix, and the size and prediction that it is for. */
+    ShortText comparison;
+    uint64_t compared_bytes;
+    unsigned compared_version;
 } TradeoffsScreen;
 
 static void *create(App *app G_GNUC_UNUSED)
@@ -50,7 +51,7 @@ static void destroy(void *state)
     g_free(state);
 }
 
-/* The current plan's, or for a budget the nearest below it. */
+/* The current plan's row or, under a budget, that of the largest mix that is no larger. */
 static int home_row(const Alternatives *alternatives, const Workspace *workspace)
 {
     int current = alternatives_current(alternatives, workspace), below = 0;
@@ -92,7 +93,8 @@ static void draw_headings(Pen pen, bool wide, bool predicted)
     pen_right(&pen, STYLE_STRONG, 2 * CHANGE_WIDTH, "Against now");
 }
 
-/* An alternative keeps its own, since adding up every tensor of each would slow the frame. */
+/* An alternative caches its prediction, since adding up every tensor of each would slow the frame.
+ */
 static double predicted_for(const Workspace *workspace, const Snapshot *snapshot)
 {
     return workspace->sensitivity && !isnan(snapshot->kld) ? snapshot->kld
@@ -144,16 +146,15 @@ static void draw_table(const Workspace *workspace, TradeoffsScreen *self, Rect a
         self->list.top = self->list.cursor - area.height / 2;
     for (int end = list_show(&self->list, area), row = self->list.top; row < end; row++) {
         const Snapshot *choice = alternatives_at(alternatives, row);
-        Style style = row == current                              ? STYLE_KEY
-                      : alternatives_better(alternatives, choice) ? STYLE_DIM
-                      : alternatives_is_mix(choice)               ? STYLE_GOOD
-                                                                  : STYLE_PLAIN;
-        draw_row(list_pen(&self->list, area, row),
-                 row == current        ? "◆"
-                 : style == STYLE_DIM  ? "×"
-                 : style == STYLE_GOOD ? MIX_GLYPH
-                                       : "",
-                 style, choice, workspace, wide);
+        Pen pen = list_pen(&self->list, area, row);
+        if (row == current)
+            draw_row(pen, "◆", STYLE_KEY, choice, workspace, wide);
+        else if (alternatives_better(alternatives, choice))
+            draw_row(pen, "×", STYLE_DIM, choice, workspace, wide);
+        else if (alternatives_is_mix(choice))
+            draw_row(pen, MIX_GLYPH, STYLE_GOOD, choice, workspace, wide);
+        else
+            draw_row(pen, "", STYLE_PLAIN, choice, workspace, wide);
     }
 }
 
@@ -169,7 +170,7 @@ static void add_point(GArray *points, const Workspace *workspace, const Snapshot
         g_array_append_val(points, point);
 }
 
-/* The latest readings of KL divergence: a letter for each on the curve, and a line below it. */
+/* The latest measured KL divergences: a letter for each on the curve, and a line below it. */
 static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
 {
     static const char *const letters[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
@@ -184,64 +185,67 @@ static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
         Style style = reading == current ? STYLE_KEY : STYLE_STRONG;
         add_point(points, workspace, reading->snapshot,
                   (PlotPoint){.glyph = letter, .style = style});
+        const Snapshot *plan = reading->snapshot;
+        const char *mark = reading == current ? "◆" : letter;
         Piece pieces[] = {
-            {text_short("%s KLD %s", reading == current ? "◆" : letter,
-                        kld_text(reading->divergence.kld).text),
-             style,
-             0,
-             {0}},
+            {text_short("%s KLD %s", mark, kld_text(reading->divergence.kld).text), style, 0, {0}},
             {text_short(" ± %s", kld_error_text(&reading->divergence).text), STYLE_DIM, 3, {0}},
-            {text_short("  %s%s", reading->snapshot->name.text, reading->snapshot->method.text),
-             STYLE_PLAIN,
-             1,
-             {0}},
-            {text_short("  %s", text_bytes(reading->snapshot->bytes).text), STYLE_PLAIN, 2, {0}},
+            {text_short("  %s%s", plan->name.text, plan->method.text), STYLE_PLAIN, 1, {0}},
+            {text_short("  %s", text_bytes(plan->bytes).text), STYLE_PLAIN, 2, {0}},
         };
         Pen pen = pen_at(key, row);
         pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));
     }
 }
 
+static void draw_legend(const Workspace *workspace, bool mixes, Pen pen)
+{
+    int title_rank = workspace->sensitivity ? 0 : 2;
+    Piece title = {{"Error"}, STYLE_STRONG, title_rank, {0}};
+    if (workspace->sensitivity)
+        title.text = text_short("Predicted KLD");
+    Piece legend[] = {
+        title,
+        {{" against size"}, STYLE_STRONG, 2 + mixes, {0}},
+        {{"  "}, STYLE_STRONG, title_rank, {0}},
+        {{"◆ now"}, STYLE_KEY, 0, {0}},
+        {text_short("%s", workspace->pinned ? "  ◇ pin" : ""), STYLE_MARKED, 0, {0}},
+        {{"  ● best"}, STYLE_ACCENT, 1, {0}},
+        {{" for its size"}, STYLE_ACCENT, 3, {0}},
+        {{"  × beaten"}, STYLE_DIM, mixes ? 4 : 1, {0}},
+    };
+    if (mixes) {
+        legend[5] = (Piece){{"  " MIX_GLYPH " best mix"}, STYLE_GOOD, 1, {0}};
+        legend[6] = (Piece){{"  ● preset"}, STYLE_ACCENT, 2, {0}};
+    }
+    pen_pieces(&pen, legend, G_N_ELEMENTS(legend));
+}
+
 static void draw_plot(const Workspace *workspace, const TradeoffsScreen *self, Rect area)
 {
     const Alternatives *alternatives = &self->alternatives;
-    Pen pen = pen_at(rect_take_top(&area, 1), 0);
     bool mixes = alternatives->mix_basis;
-    Piece legend[] = {
-        {text_short("%s", workspace->sensitivity ? "Predicted KLD" : "Error"),
-         STYLE_STRONG,
-         workspace->sensitivity ? 0 : 2,
-         {0}},
-        {{" against size"}, STYLE_STRONG, mixes ? 3 : 2, {0}},
-        {{"  "}, STYLE_STRONG, workspace->sensitivity ? 0 : 2, {0}},
-        {{"◆ now"}, STYLE_KEY, 0, {0}},
-        {text_short("%s", workspace->pinned ? "  ◇ pin" : ""), STYLE_MARKED, 0, {0}},
-        {text_short("%s", mixes ? "  " MIX_GLYPH " best mix" : ""), STYLE_GOOD, 1, {0}},
-        {text_short("  ● %s", mixes ? "preset" : "best"), STYLE_ACCENT, mixes ? 2 : 1, {0}},
-        {text_short("%s", mixes ? "" : " for its size"), STYLE_ACCENT, 3, {0}},
-        {{"  × beaten"}, STYLE_DIM, mixes ? 4 : 1, {0}},
-    };
-    pen_pieces(&pen, legend, G_N_ELEMENTS(legend));
+    draw_legend(workspace, mixes, pen_at(rect_take_top(&area, 1), 0));
 
     g_autoptr(GArray) points = g_array_new(FALSE, FALSE, sizeof(PlotPoint));
     int current = alternatives_current(alternatives, workspace);
+    /* The beaten choices come first, so that the best lie on top of them. */
     for (int best = 0; best < 2; best++) {
         for (int i = 0; i < self->list.count; i++) {
             const Snapshot *choice = alternatives_at(alternatives, i);
+            if (best != !alternatives_better(alternatives, choice))
+                continue;
             bool mix = alternatives_is_mix(choice);
-            bool named = best && !mix && i != current && i != self->list.cursor &&
-                         (area.height > ROWS_FOR_PURE_LABELS || !plan_is_pure(choice->plan));
-            if (best == !alternatives_better(alternatives, choice))
-                add_point(points, workspace, choice,
-                          (PlotPoint){.glyph = mix    ? MIX_GLYPH
-                                               : best ? "●"
-                                                      : "×",
-                                      .style = mix    ? STYLE_GOOD
-                                               : best ? STYLE_ACCENT
-                                                      : STYLE_DIM,
-                                      .label = named ? choice->name.text : NULL,
-                                      .on_curve = mixes ? mix : best,
-                                      .click = {ACTION_POINT, i}});
+            PlotPoint point = {.glyph = "×", .style = STYLE_DIM};
+            if (mix)
+                point = (PlotPoint){.glyph = MIX_GLYPH, .style = STYLE_GOOD, .on_curve = mixes};
+            else if (best)
+                point = (PlotPoint){.glyph = "●", .style = STYLE_ACCENT, .on_curve = !mixes};
+            if (best && !mix && i != current && i != self->list.cursor &&
+                (area.height > ROWS_FOR_PURE_LABELS || !plan_is_pure(choice->plan)))
+                point.label = choice->name.text;
+            point.click = (Event){ACTION_POINT, i};
+            add_point(points, workspace, choice, point);
         }
     }
     area.height = MIN(area.height, MAX_PLOT_ROWS);
@@ -263,58 +267,56 @@ static void draw_plot(const Workspace *workspace, const TradeoffsScreen *self, R
               workspace->sensitivity ? "" : "%");
 }
 
-/* How the best mix in a preset's room compares with it; empty if it is no better. */
-static ShortText rival_of(const Workspace *workspace, TradeoffsScreen *self, const Snapshot *preset)
+/* How the best mix of a preset's size compares with the preset; empty if the mix is no better. */
+static ShortText compare_with_best_mix(const Workspace *workspace, TradeoffsScreen *self,
+                                       const Snapshot *preset)
 {
-    if (self->rival_bytes == preset->bytes && self->rival_version == workspace->prediction_version)
-        return self->rival;
+    if (self->compared_bytes == preset->bytes &&
+        self->compared_version == workspace->prediction_version)
+        return self->comparison;
     g_autoptr(Plan) plan = plan_with_budget(self->alternatives.mix_basis, OPTION_SIZE,
                                             text_short("%" PRIu64, preset->bytes).text);
     g_autoptr(Layout) layout = workspace_try(workspace, plan, NULL);
     double kld = layout ? workspace_predict_layout(workspace, layout) : NAN;
-    self->rival_bytes = preset->bytes;
-    self->rival_version = workspace->prediction_version;
-    return self->rival = kld < preset->kld * 0.995
-                             ? text_short("; the best mix of that size has %.0f%% less",
-                                          100 * (1 - kld / preset->kld))
-                             : (ShortText){""};
+    self->compared_bytes = preset->bytes;
+    self->compared_version = workspace->prediction_version;
+    self->comparison = (ShortText){""};
+    if (kld < preset->kld * 0.995)
+        self->comparison = text_short("; the best mix of that size has %.0f%% less",
+                                      100 * (1 - kld / preset->kld));
+    return self->comparison;
 }
 
-static void describe_prediction(App *app, TradeoffsScreen *self)
+/* Sets the hint to what adopting the choice under the cursor would change. */
+static void describe(App *app, TradeoffsScreen *self)
 {
     const Workspace *workspace = app->workspace;
     const Snapshot *choice = alternatives_at(&self->alternatives, self->list.cursor);
-    ShortText change =
-        self->list.cursor == alternatives_current(&self->alternatives, workspace)
-            ? text_short("now, KLD %s", prediction_text(choice->kld).text)
-            : text_short("%s, ≈KLD %s", size_change_text(workspace->now->bytes, choice->bytes).text,
-                         prediction_change_text(workspace->kld, choice->kld).text);
-    app_hint(app, "%s: %s%s", choice->name.text, change.text,
-             alternatives_is_mix(choice) ? "; [ and ] reach the sizes between"
-                                         : rival_of(workspace, self, choice).text);
-}
-
-static void describe(App *app, const TradeoffsScreen *self)
-{
-    const Snapshot *now = app->workspace->now,
-                   *choice = alternatives_at(&self->alternatives, self->list.cursor);
+    const char *name = choice->name.text;
+    bool is_current = self->list.cursor == alternatives_current(&self->alternatives, workspace);
+    ShortText size = size_change_text(workspace->now->bytes, choice->bytes);
+    if (workspace->sensitivity) {
+        ShortText kld = prediction_change_text(workspace->kld, choice->kld);
+        ShortText change = is_current ? text_short("now, KLD %s", prediction_text(choice->kld).text)
+                                      : text_short("%s, ≈KLD %s", size.text, kld.text);
+        app_hint(app, "%s: %s%s", name, change.text,
+                 alternatives_is_mix(choice) ? "; [ and ] reach the sizes between"
+                                             : compare_with_best_mix(workspace, self, choice).text);
+        return;
+    }
     const Snapshot *better = alternatives_better(&self->alternatives, choice);
-    bool is_current =
-        self->list.cursor == alternatives_current(&self->alternatives, app->workspace);
-    ShortText change =
-        is_current ? text_short("the current plan")
-                   : text_short("%s, error %s", size_change_text(now->bytes, choice->bytes).text,
-                                error_change_text(now->error, choice->error).text);
+    ShortText error = error_change_text(workspace->now->error, choice->error);
+    ShortText change = is_current ? text_short("the current plan")
+                                  : text_short("%s, error %s", size.text, error.text);
     if (alternatives_is_mix(choice))
-        app_hint(app, "%s: %s; by weight error and a prior", choice->name.text, change.text);
+        app_hint(app, "%s: %s; by weight error and a prior", name, change.text);
     else if (better)
-        app_hint(app, "%s: %s; %s has less error in no more room", choice->name.text, change.text,
+        app_hint(app, "%s: %s; %s has less error in no more room", name, change.text,
                  better->name.text);
     else if (plan_is_pure(choice->plan))
-        app_hint(app, "%s: %s; pure costs more than this shows", choice->name.text, change.text);
+        app_hint(app, "%s: %s; pure costs more than this shows", name, change.text);
     else
-        app_hint(app, "%s: %s. For %s", choice->name.text, change.text,
-                 plan_preset(choice->plan)->suits);
+        app_hint(app, "%s: %s. For %s", name, change.text, plan_preset(choice->plan)->suits);
 }
 
 static void draw(App *app, void *state, Rect area)
@@ -324,15 +326,12 @@ static void draw(App *app, void *state, Rect area)
     if (self->alternatives.requests)
         app_request_all(app, PRIORITY_CHOICES, self->alternatives.requests);
     bool wide = area.width >= ROOM_FOR_WIDE_TABLE;
-    draw_table(
-        app->workspace, self,
-        rect_take_left(&area, (wide ? WIDE_TABLE : NARROW_TABLE) +
-                                  (app->workspace->sensitivity ? KLD_WIDTH - ERROR_WIDTH : 0)),
-        wide);
+    int table_width = wide ? WIDE_TABLE : NARROW_TABLE;
+    if (app->workspace->sensitivity)
+        table_width += KLD_WIDTH - ERROR_WIDTH;
+    draw_table(app->workspace, self, rect_take_left(&area, table_width), wide);
     draw_plot(app->workspace, self, rect_padded(area));
-    if (self->list.count > 0 && app->workspace->sensitivity)
-        describe_prediction(app, self);
-    else if (self->list.count > 0)
+    if (self->list.count > 0)
         describe(app, self);
 }
 

@@ -259,15 +259,17 @@ Rect draw_box(Rect area, int width, int height, const char *title)
     box.y = area.y + (area.height - box.height) / 2;
     draw_target(box, ACTION_NONE, 0);
     for (int row = 0; row < box.height; row++) {
+        static const char *const sides[][2] = {{"╭", "╮"}, {"│", "│"}, {"╰", "╯"}};
         bool top = row == 0, bottom = row == box.height - 1;
+        const char *const *side = sides[top ? 0 : 1 + bottom];
         Pen pen = pen_at(box, row);
-        pen_text(&pen, STYLE_DIM, top ? "╭" : bottom ? "╰" : "│");
+        pen_text(&pen, STYLE_DIM, side[0]);
         pen.end--;
         if (top || bottom)
             draw_titled_line(&pen, top ? title : NULL);
         pen_repeat(&pen, STYLE_PLAIN, " ", pen_room(&pen));
         pen.end++;
-        pen_text(&pen, STYLE_DIM, top ? "╮" : bottom ? "╯" : "│");
+        pen_text(&pen, STYLE_DIM, side[1]);
     }
     rect_take_top(&box, 1);
     rect_take_bottom(&box, 1);

@@ -71,11 +71,13 @@ bool keyboard_read(KeyContext context, Event *event)
         *event = read_mouse();
         return true;
     }
-    *event = keys_event(context, code == ESCAPE    ? read_sequence()
-                                 : code >= KEY_MIN ? -code
-                                                   : read_character(code));
-    /* Pasted text is only ever text: its line breaks submit nothing, and its letters are no keys.
-     */
+    KeyCode key = -code;
+    if (code == ESCAPE)
+        key = read_sequence();
+    else if (code < KEY_MIN)
+        key = read_character(code);
+    *event = keys_event(context, key);
+    /* In pasted text, line breaks submit nothing and letters are not commands. */
     if (pasting && event->action != ACTION_CHARACTER)
         event->action = ACTION_NONE;
     return true;

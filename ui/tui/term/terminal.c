@@ -1,7 +1,6 @@
 #include "tui/term/terminal.h"
 
 #include "base/workers.h"
-#include "tui/term/terminal_type.h"
 #include "tui/term/theme.h"
 
 #include <curses.h>
@@ -10,7 +9,9 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <term.h>
 #include <termios.h>
+#include <unistd.h>
 
 enum { ESCAPE_DELAY_MS = 25 };
 
@@ -23,6 +24,42 @@ static struct {
     volatile sig_atomic_t ending, resized, suspended;
     struct sigaction before_crash[G_N_ELEMENTS(crash_signals)];
 } terminal;
+
+/* A pattern for TERM, and a type that such a terminal emulates; the best comes first. */
+#define XTERM_LIKE                                                                                 \
+    "xterm|kitty|ghostty|alacritty|^(foot|wezterm|contour|rio|st|vte|gnome|konsole|iterm2?|"       \
+    "mintty|ms-terminal|vscode|mlterm|terminator|terminology|putty)\\b|-(direct|256color|"         \
+    "truecolor)"
+static const struct {
+    const char *pattern;
+    const char *type;
+} fallbacks[] = {
+    {"^tmux", "tmux-256color"}, {"^(tmux|screen)", "screen-256color"}, {"^(tmux|screen)", "screen"},
+    {"^rxvt", "rxvt"},          {XTERM_LIKE, "xterm-256color"},        {XTERM_LIKE, "xterm"},
+};
+
+static bool is_in_terminfo(const char *type)
+{
+    int status;
+    if (setupterm(type, STDOUT_FILENO, &status) != OK)
+        return false;
+    del_curterm(cur_term);
+    return true;
+}
+
+/* TERM, unless terminfo lacks it and has a type that the terminal emulates. Newer terminals bring
+ * their own entries, which a server or a container seldom has. NULL if TERM is not set. */
+static const char *terminal_type(void)
+{
+    const char *type = g_getenv("TERM");
+    if (!type || is_in_terminfo(type))
+        return type;
+    for (size_t i = 0; i < G_N_ELEMENTS(fallbacks); i++)
+        if (g_regex_match_simple(fallbacks[i].pattern, type, G_REGEX_CASELESS | G_REGEX_RAW, 0) &&
+            is_in_terminfo(fallbacks[i].type))
+            return fallbacks[i].type;
+    return type;
+}
 
 static void note_signal(int number)
 {
@@ -50,9 +87,9 @@ static void leave_screen(void)
 
 static void suspend(void)
 {
-    struct sigaction ours, usual = {.sa_handler = SIG_DFL};
+    struct sigaction ours, by_default = {.sa_handler = SIG_DFL};
     leave_screen();
-    sigaction(SIGTSTP, &usual, &ours);
+    sigaction(SIGTSTP, &by_default, &ours);
     raise(SIGTSTP);
     sigaction(SIGTSTP, &ours, NULL);
     refresh();

@@ -2,7 +2,7 @@
 
 #include <curses.h>
 
-enum { USUAL = -1, WHITE = 231, BLACK = 16 };
+enum { DEFAULT = -1, WHITE = 231, BLACK = 16 };
 
 typedef struct {
     short foreground, background; /* of 256 colours */
@@ -13,34 +13,34 @@ typedef struct {
 
 /* Text is in the terminal's own colour or in a middle tone, which reads on dark and on light.
  * Whatever sets a background sets its text's colour too. */
-static const StyleColours looks[STYLE_COUNT] = {
-    [STYLE_PLAIN] = {USUAL, USUAL, USUAL, A_NORMAL, A_NORMAL},
-    [STYLE_STRONG] = {USUAL, USUAL, USUAL, A_BOLD, A_NORMAL},
-    [STYLE_DIM] = {244, USUAL, USUAL, A_NORMAL, A_DIM},
-    [STYLE_ACCENT] = {32, USUAL, USUAL, A_NORMAL, A_NORMAL},
-    [STYLE_KEY] = {32, USUAL, USUAL, A_BOLD, A_NORMAL},
-    [STYLE_GOOD] = {29, USUAL, COLOR_GREEN, A_NORMAL, A_NORMAL},
-    [STYLE_WARNING] = {166, USUAL, COLOR_MAGENTA, A_NORMAL, A_NORMAL},
-    [STYLE_BAD] = {196, USUAL, COLOR_RED, A_BOLD, A_NORMAL},
-    [STYLE_MARKED] = {134, USUAL, COLOR_MAGENTA, A_BOLD, A_NORMAL},
-    [STYLE_TITLE] = {253, 24, USUAL, A_NORMAL, A_REVERSE},
-    [STYLE_TITLE_STRONG] = {WHITE, 24, USUAL, A_BOLD, A_REVERSE},
-    [STYLE_SELECTED] = {WHITE, 25, USUAL, A_NORMAL, A_REVERSE},
+static const StyleColours palette[STYLE_COUNT] = {
+    [STYLE_PLAIN] = {DEFAULT, DEFAULT, DEFAULT, A_NORMAL, A_NORMAL},
+    [STYLE_STRONG] = {DEFAULT, DEFAULT, DEFAULT, A_BOLD, A_NORMAL},
+    [STYLE_DIM] = {244, DEFAULT, DEFAULT, A_NORMAL, A_DIM},
+    [STYLE_ACCENT] = {32, DEFAULT, DEFAULT, A_NORMAL, A_NORMAL},
+    [STYLE_KEY] = {32, DEFAULT, DEFAULT, A_BOLD, A_NORMAL},
+    [STYLE_GOOD] = {29, DEFAULT, COLOR_GREEN, A_NORMAL, A_NORMAL},
+    [STYLE_WARNING] = {166, DEFAULT, COLOR_MAGENTA, A_NORMAL, A_NORMAL},
+    [STYLE_BAD] = {196, DEFAULT, COLOR_RED, A_BOLD, A_NORMAL},
+    [STYLE_MARKED] = {134, DEFAULT, COLOR_MAGENTA, A_BOLD, A_NORMAL},
+    [STYLE_TITLE] = {253, 24, DEFAULT, A_NORMAL, A_REVERSE},
+    [STYLE_TITLE_STRONG] = {WHITE, 24, DEFAULT, A_BOLD, A_REVERSE},
+    [STYLE_SELECTED] = {WHITE, 25, DEFAULT, A_NORMAL, A_REVERSE},
 
-    [STYLE_HEAT] = {BLACK, 230, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 229, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 222, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 215, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 209, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 167, USUAL, A_NORMAL, A_NORMAL},
-    [STYLE_TYPE] = {BLACK, 210, USUAL, A_NORMAL, A_NORMAL}, /* 2 bits */
-    {BLACK, 216, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 186, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 114, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 74, USUAL, A_NORMAL, A_NORMAL},
-    {BLACK, 141, USUAL, A_NORMAL, A_NORMAL}, /* 8 bits */
-    {BLACK, 250, USUAL, A_NORMAL, A_NORMAL}, /* floats */
-    {WHITE, 242, USUAL, A_NORMAL, A_NORMAL}, /* several types */
+    [STYLE_HEAT] = {BLACK, 230, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 229, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 222, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 215, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 209, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 167, DEFAULT, A_NORMAL, A_NORMAL},
+    [STYLE_TYPE] = {BLACK, 210, DEFAULT, A_NORMAL, A_NORMAL}, /* 2 bits */
+    {BLACK, 216, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 186, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 114, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 74, DEFAULT, A_NORMAL, A_NORMAL},
+    {BLACK, 141, DEFAULT, A_NORMAL, A_NORMAL}, /* 8 bits */
+    {BLACK, 250, DEFAULT, A_NORMAL, A_NORMAL}, /* floats */
+    {WHITE, 242, DEFAULT, A_NORMAL, A_NORMAL}, /* several types */
 };
 
 static struct {
@@ -59,11 +59,11 @@ void theme_start(void)
     /* A direct-colour terminal has more, but numbers them another way. */
     theme.colours = COLORS == 256 ? 256 : 8;
     for (Style style = 0; style < STYLE_COUNT; style++) {
-        const StyleColours *look = &looks[style];
+        const StyleColours *look = &palette[style];
         if (theme.colours == 256)
             init_pair((short)(style + 1), look->foreground, look->background);
         else
-            init_pair((short)(style + 1), look->basic, USUAL);
+            init_pair((short)(style + 1), look->basic, DEFAULT);
     }
 }
 
@@ -76,7 +76,7 @@ void theme_use(Style style)
 {
     if (theme.muted)
         style = STYLE_DIM;
-    const StyleColours *look = &looks[style];
+    const StyleColours *look = &palette[style];
     attr_set(look->attributes | (theme.colours == 256 ? A_NORMAL : look->substitute),
              (short)(theme.colours ? style + 1 : 0), NULL);
 }
@@ -93,7 +93,7 @@ bool theme_has_unicode(void)
 
 gunichar theme_glyph(gunichar character)
 {
-    /* Each glyph that the planner draws, followed by its twin. */
+    /* Each glyph that the planner draws, followed by its ASCII stand-in. */
     static const char ascii_pairs[] = "→>←<↑^↓v·|×x±~≈~…~●*▪m○o◆@◇P▸+▾-◄<►>▲^▼v─-│|┃#╭+╮+╰+╯+└+┤+┬+"
                                       "━=╸-▕ █#▁_▂.▃:▄:▅=▆%▇%░.∙.";
     if (character < 0x80 || theme.unicode)

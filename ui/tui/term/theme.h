@@ -36,7 +36,7 @@ void theme_mute(bool muted);
 bool theme_has_backgrounds(void);
 bool theme_has_unicode(void);
 
-/* The character itself, or its ASCII twin where the locale is not UTF-8. */
+/* The character itself, or its ASCII stand-in where the locale is not UTF-8. */
 gunichar theme_glyph(gunichar character);
 
 /* The background of a type, or of several (NULL). */

@@ -8,45 +8,47 @@ typedef struct {
     GPtrArray *taken; /* as the latest check found */
 } DestinationDialog;
 
-static void asking_free(void *asking)
+static void destination_free(void *self)
 {
-    g_free(((DestinationDialog *)asking)->path);
-    g_ptr_array_unref(((DestinationDialog *)asking)->taken);
-    g_free(asking);
+    g_free(((DestinationDialog *)self)->path);
+    g_ptr_array_unref(((DestinationDialog *)self)->taken);
+    g_free(self);
 }
 
-static Closure asking_new(const Destination *destination, const char *path)
+static Closure destination_closure(const Destination *destination, const char *path)
 {
-    DestinationDialog *asking = g_new(DestinationDialog, 1);
-    *asking =
+    DestinationDialog *self = g_new(DestinationDialog, 1);
+    *self =
         (DestinationDialog){*destination, g_strdup(path), g_ptr_array_new_with_free_func(g_free)};
-    return (Closure){asking, asking_free};
+    return (Closure){self, destination_free};
 }
 
 static char *check_path(App *app, const char *path, void *data, GError **error)
 {
-    DestinationDialog *asking = data;
-    g_ptr_array_set_size(asking->taken, 0);
-    g_autofree char *note = asking->destination.check(app, path, asking->taken, error);
-    return note ? g_strconcat(note, asking->taken->len ? " It exists already." : "", NULL) : NULL;
+    DestinationDialog *self = data;
+    g_ptr_array_set_size(self->taken, 0);
+    g_autofree char *note = self->destination.check(app, path, self->taken, error);
+    if (note && self->taken->len > 0)
+        return g_strconcat(note, " It exists already.", NULL);
+    return g_steal_pointer(&note);
 }
 
 static void answer_replace(App *app, Action answer, void *data)
 {
-    DestinationDialog *asking = data;
-    asking->destination.suggestion_is_ours = false;
+    DestinationDialog *self = data;
+    self->destination.suggestion_is_ours = false;
     if (answer == ACTION_ACCEPT)
-        asking->destination.write(app, &asking->destination, asking->path, true);
+        self->destination.write(app, &self->destination, self->path, true);
     else
-        destination_ask(app, &asking->destination, asking->path);
+        destination_ask(app, &self->destination, self->path);
 }
 
 static void accept_path(App *app, const char *path, void *data)
 {
-    const DestinationDialog *asking = data;
-    const Destination *destination = &asking->destination;
-    bool ours = destination->suggestion_is_ours && g_str_equal(path, asking->path);
-    const GPtrArray *taken = asking->taken;
+    const DestinationDialog *self = data;
+    const Destination *destination = &self->destination;
+    bool ours = destination->suggestion_is_ours && g_str_equal(path, self->path);
+    const GPtrArray *taken = self->taken;
     if (ours || taken->len == 0) {
         destination->write(app, destination, path, ours);
         return;
@@ -60,7 +62,7 @@ static void accept_path(App *app, const char *path, void *data)
     dialog_question(app, IN_QUESTION,
                     g_file_test(taken->pdata[0], G_FILE_TEST_IS_DIR) ? "The folder exists"
                                                                      : "The file exists",
-                    question->str, answer_replace, asking_new(destination, path));
+                    question->str, answer_replace, destination_closure(destination, path));
 }
 
 void destination_ask(App *app, const Destination *destination, const char *suggestion)
@@ -70,5 +72,5 @@ void destination_ask(App *app, const Destination *destination, const char *sugge
                                  .is_path = true,
                                  .check = check_path,
                                  .accepted = accept_path,
-                                 .closure = asking_new(destination, suggestion)});
+                                 .closure = destination_closure(destination, suggestion)});
 }

@@ -10,8 +10,8 @@ struct Destination {
      * each path that writing there would replace, as a new string. */
     char *(*check)(App *app, const char *path, GPtrArray *taken, GError **error);
     void (*write)(App *app, const Destination *destination, const char *path, bool replace);
-    void (*then)(App *app);  /* for `write` to call if it wishes; may be NULL */
-    bool suggestion_is_ours; /* and so is replaced without a question */
+    void (*then)(App *app);  /* for `write` to call after success; may be NULL */
+    bool suggestion_is_ours; /* the plan's own file, which is replaced without a question */
 };
 
 void destination_ask(App *app, const Destination *destination, const char *suggestion);

@@ -1,6 +1,6 @@
 #include "tui/widgets/field.h"
 
-#include "session/folder_names.h"
+#include "session/source_list.h"
 
 #include <string.h>
 
@@ -50,7 +50,7 @@ bool field_edit(TextField *field, Event event)
 {
     switch (event.action) {
     case ACTION_CHARACTER:
-        if (field->offered)
+        if (field->suggested)
             field_set(field, "");
         g_string_insert_unichar(field->text, (gssize)field->caret, (gunichar)event.argument);
         field->caret = after(field, field->caret);
@@ -80,13 +80,13 @@ bool field_edit(TextField *field, Event event)
     default:
         return false;
     }
-    field->offered = false;
+    field->suggested = false;
     return true;
 }
 
 void field_draw(const TextField *field, Pen *pen)
 {
-    Style style = field->offered ? STYLE_SELECTED : STYLE_PLAIN;
+    Style style = field->suggested ? STYLE_SELECTED : STYLE_PLAIN;
     g_autofree char *left = g_strndup(field->text->str, field->caret);
     if (pen_room(pen) < 2)
         return;
@@ -105,8 +105,11 @@ char *field_complete_path(TextField *field)
         const char *name = names->pdata[i];
         if (!g_str_has_prefix(name, typed))
             continue;
-        if (!first)
-            shared = strlen(first = name);
+        if (!first) {
+            first = name;
+            shared = strlen(name);
+        }
+        /* The common prefix must not end inside a UTF-8 character. */
         while (strncmp(first, name, shared) != 0 || (shared > 0 && (first[shared] & 0xC0) == 0x80))
             shared--;
         g_string_append_printf(possible, "%s  ", name);

@@ -5,8 +5,8 @@
 
 typedef struct {
     GString *text;
-    size_t caret; /* in bytes */
-    bool offered; /* the text is a suggestion, which typing replaces */
+    size_t caret;   /* in bytes */
+    bool suggested; /* the text is a suggestion, which typing replaces */
 } TextField;
 
 void field_start(TextField *field, const char *suggestion);

@@ -6,10 +6,9 @@ ShortText estimate_text(NmseEstimate estimate)
 {
     if (estimate.certainty < CERTAINTY_ESTIMATE)
         return text_short(estimate.certainty == CERTAINTY_FAILED ? "bad" : "…");
-    ShortText figure = nmse_text(estimate.nmse);
-    return estimate.certainty == CERTAINTY_ESTIMATE && figure.text[0] != '<'
-               ? text_short("~%s", figure.text)
-               : figure;
+    ShortText text = nmse_text(estimate.nmse);
+    bool marked = estimate.certainty == CERTAINTY_ESTIMATE && text.text[0] != '<';
+    return marked ? text_short("~%s", text.text) : text;
 }
 
 Style estimate_style(NmseEstimate estimate)
@@ -52,11 +51,10 @@ ShortText prediction_change_text(double before, double after)
     if (!(before > 0) || isnan(after))
         return text_short("%s", "");
     double percent = 100 * (after / before - 1);
-    return percent >= 900
-               ? text_short("×%.0f", after / before)
-               : text_short("%+.*f%%",
-                            (fabs(percent) < 9.95) + (percent != 0 && fabs(percent) < 0.095),
-                            percent);
+    if (percent >= 900)
+        return text_short("×%.0f", after / before);
+    int decimals = (fabs(percent) < 9.95) + (percent != 0 && fabs(percent) < 0.095);
+    return text_short("%+.*f%%", decimals, percent);
 }
 
 ShortText shape_glyphs(const Shape *shape)
@@ -77,14 +75,13 @@ ShortText error_change_text(NmseEstimate before, NmseEstimate after)
     if (MIN(before.certainty, after.certainty) < CERTAINTY_ESTIMATE)
         return text_short("…");
     double change = estimate_percent(after) - estimate_percent(before);
-    return text_short("%+.*f%%",
-                      fabs(change) >= 9.995                ? 1
-                      : change != 0 && fabs(change) < 0.01 ? 3
-                                                           : 2,
-                      change);
+    int decimals = 1 + (fabs(change) < 9.995) + (change != 0 && fabs(change) < 0.01);
+    return text_short("%+.*f%%", decimals, change);
 }
 
 Style change_style(double before, double after)
 {
-    return after < before ? STYLE_GOOD : after > before ? STYLE_WARNING : STYLE_DIM;
+    if (after < before)
+        return STYLE_GOOD;
+    return after > before ? STYLE_WARNING : STYLE_DIM;
 }

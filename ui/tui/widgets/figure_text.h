@@ -12,7 +12,7 @@ ShortText estimate_decibels(NmseEstimate estimate);
 /* The percentage that estimate_text shows, or 0. */
 double estimate_percent(NmseEstimate estimate);
 
-/* "≈0.031": a predicted KL divergence, to two figures. NAN is one that cannot be told. */
+/* "≈0.031": a predicted KL divergence, to two significant digits; "?" for NAN. */
 ShortText prediction_text(double kld);
 /* "≈0.00013": the same for a column, where all have as many decimals. */
 ShortText prediction_column_text(double kld);
@@ -25,5 +25,5 @@ ShortText shape_glyphs(const Shape *shape);
 /* "+31.0 MiB", and "-0.41%" in points of error. */
 ShortText size_change_text(uint64_t before, uint64_t after);
 ShortText error_change_text(NmseEstimate before, NmseEstimate after);
-/* Less of either is good. */
+/* A smaller size or error is good. */
 Style change_style(double before, double after);

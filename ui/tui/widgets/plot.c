@@ -7,20 +7,20 @@ enum { DOTS_ACROSS = 2, DOTS_DOWN = 4, AXIS_WIDTH = 5, ROWS_FOR_LOOSE_LABELS = 2
 
 typedef struct {
     Rect rect;
-    double least_bytes, most_bytes, least_log, most_log;
+    double min_bytes, max_bytes, min_log, max_log;
     uint8_t *dots; /* for each cell */
     bool *taken;   /* by a point or a label */
 } Canvas;
 
 static double dot_x(const Canvas *canvas, double bytes)
 {
-    return (bytes - canvas->least_bytes) / (canvas->most_bytes - canvas->least_bytes) *
+    return (bytes - canvas->min_bytes) / (canvas->max_bytes - canvas->min_bytes) *
            (canvas->rect.width * DOTS_ACROSS - 1);
 }
 
 static double dot_y(const Canvas *canvas, double loss)
 {
-    return (canvas->most_log - log(loss)) / (canvas->most_log - canvas->least_log) *
+    return (canvas->max_log - log(loss)) / (canvas->max_log - canvas->min_log) *
            (canvas->rect.height * DOTS_DOWN - 1);
 }
 
@@ -36,13 +36,13 @@ static int row_of(const Canvas *canvas, double loss)
 
 static void fit(Canvas *canvas, const PlotPoint *points, size_t count)
 {
-    canvas->least_bytes = canvas->least_log = INFINITY;
-    canvas->most_bytes = canvas->most_log = -INFINITY;
+    canvas->min_bytes = canvas->min_log = INFINITY;
+    canvas->max_bytes = canvas->max_log = -INFINITY;
     for (const PlotPoint *point = points; point < points + count; point++) {
-        canvas->least_bytes = fmin(canvas->least_bytes, point->bytes * 0.97);
-        canvas->most_bytes = fmax(canvas->most_bytes, point->bytes * 1.02);
-        canvas->least_log = fmin(canvas->least_log, log(point->loss) - 0.1);
-        canvas->most_log = fmax(canvas->most_log, log(point->loss) + 0.1);
+        canvas->min_bytes = fmin(canvas->min_bytes, point->bytes * 0.97);
+        canvas->max_bytes = fmax(canvas->max_bytes, point->bytes * 1.02);
+        canvas->min_log = fmin(canvas->min_log, log(point->loss) - 0.1);
+        canvas->max_log = fmax(canvas->max_log, log(point->loss) + 0.1);
     }
 }
 
@@ -95,12 +95,12 @@ static void draw_axes(const Canvas *canvas, Rect left, Rect below, const char *u
         pen_text(&pen, STYLE_DIM, "│");
     }
     static const double leads[] = {1, 2, 5};
-    bool crowded = (canvas->most_log - canvas->least_log) / log(2) > left.height;
-    for (int power = (int)floor(canvas->least_log / G_LN10); power * G_LN10 <= canvas->most_log;
+    bool crowded = (canvas->max_log - canvas->min_log) / log(2) > left.height;
+    for (int power = (int)floor(canvas->min_log / G_LN10); power * G_LN10 <= canvas->max_log;
          power++) {
         for (size_t i = 0; i < (crowded ? 1 : G_N_ELEMENTS(leads)); i++) {
             double mark = leads[i] * pow(10, power);
-            if (log(mark) < canvas->least_log || log(mark) > canvas->most_log)
+            if (log(mark) < canvas->min_log || log(mark) > canvas->max_log)
                 continue;
             ShortText label = text_short("%g%s", mark, unit);
             if (draw_width(label.text) > AXIS_WIDTH)
@@ -116,10 +116,10 @@ static void draw_axes(const Canvas *canvas, Rect left, Rect below, const char *u
     pen_repeat(&line, STYLE_DIM, "─", canvas->rect.width);
     /* A power of two gives round numbers of MiB or GiB. */
     enum { LABEL_ROOM = 10 };
-    double step = exp2(
-        ceil(log2((canvas->most_bytes - canvas->least_bytes) * LABEL_ROOM / canvas->rect.width)));
-    for (int64_t mark = (int64_t)ceil(canvas->least_bytes / step);
-         (double)mark * step <= canvas->most_bytes; mark++) {
+    double step =
+        exp2(ceil(log2((canvas->max_bytes - canvas->min_bytes) * LABEL_ROOM / canvas->rect.width)));
+    for (int64_t mark = (int64_t)ceil(canvas->min_bytes / step);
+         (double)mark * step <= canvas->max_bytes; mark++) {
         ShortText label = text_bytes((uint64_t)((double)mark * step));
         int x = canvas->rect.x + column_of(canvas, (double)mark * step),
             width = draw_width(label.text);
@@ -131,8 +131,7 @@ static void draw_axes(const Canvas *canvas, Rect left, Rect below, const char *u
     }
 }
 
-/* The curve falls to the right, so there is most room above it on that side and below on the left.
- */
+/* The curve falls to the right, so a label has most room above right and below left. */
 static void draw_label(Canvas *canvas, const PlotPoint *point)
 {
     int width = draw_width(point->label), column = column_of(canvas, point->bytes),

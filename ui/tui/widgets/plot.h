@@ -14,5 +14,5 @@ typedef struct {
 } PlotPoint;
 
 /* Later points lie on top, and have first claim to room for their labels. `unit` follows the
- * figures on the axis of damage. */
+ * numbers on the vertical axis. */
 void plot_draw(Rect area, const PlotPoint *points, size_t count, const char *unit);

@@ -1,11 +1,11 @@
-/* While the planner's own thread waits for the hub, as when it opens a model, says so and lets the
- * user give up. */
+/* A box that shows while the planner's own thread waits for the hub, as in opening a model, and
+ * lets the user cancel. */
 #pragma once
 
 #include "base/progress.h"
 #include "tui/term/draw.h"
 
-/* Starts afresh; called before anything that may wait. */
+/* Called before anything that may wait. */
 void waiting_reset(void);
 void waiting_stop(void);
 
