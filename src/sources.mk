@@ -19,7 +19,6 @@ libengine_a_SOURCES += \
 	src/base/input_limits.h \
 	src/base/integers.h \
 	src/base/json.c src/base/json.h \
-	src/base/json_limits.c src/base/json_limits.h \
 	src/base/json_scan.c src/base/json_scan.h \
 	src/base/machine.c src/base/machine.h \
 	src/base/path.c src/base/path.h \
@@ -260,7 +259,7 @@ libengine_a_SOURCES += \
 	src/nn/jinja/builtins.c src/nn/jinja/builtins.h \
 	src/nn/jinja/filters.c \
 	src/nn/jinja/jinja.h \
-	src/nn/jinja/lexer.c src/nn/jinja/lexer.h \
+	src/nn/jinja/lexer.c \
 	src/nn/jinja/operators.c src/nn/jinja/operators.h \
 	src/nn/jinja/parser.c \
 	src/nn/jinja/predicates.c \
@@ -292,7 +291,6 @@ libengine_a_SOURCES += \
 	src/nn/pass.c src/nn/pass.h \
 	src/nn/routing.c src/nn/routing.h \
 	src/nn/runtime.c src/nn/runtime.h \
-	src/nn/tokenizer/added_tokens.c src/nn/tokenizer/added_tokens.h \
 	src/nn/tokenizer/bpe.c src/nn/tokenizer/bpe.h \
 	src/nn/tokenizer/pre_tokenizer.c src/nn/tokenizer/pre_tokenizer.h \
 	src/nn/tokenizer/tokenizer.c src/nn/tokenizer/tokenizer.h \

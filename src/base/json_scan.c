@@ -1,7 +1,6 @@
 #include "base/json_scan.h"
 
 #include "base/input_limits.h"
-#include "base/json_limits.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -17,6 +16,82 @@ enum { COUNTED_AHEAD_BYTES = 16 << 20 };
 static const char *const not_finite_words[] = {"Infinity", "-Infinity", "NaN"};
 
 static json_t *scan_value(JsonScan *scan, size_t end, unsigned depth);
+
+static bool refuse_limit(json_error_t *outcome, size_t position, const char *what, ShortText limit)
+{
+    *outcome = (json_error_t){.line = 1, .column = (int)position + 1, .position = (int)position};
+    g_snprintf(outcome->text, sizeof outcome->text, "%s past the limit of %s", what, limit.text);
+    return false;
+}
+
+/* The position of the closing quote, or else `size`. */
+static size_t string_end(const char *text, size_t start, size_t size)
+{
+    for (const char *quote = text + start; (quote = memchr(quote, '"', text + size - quote));) {
+        const char *escapes = quote;
+        while (escapes > text + start && escapes[-1] == '\\')
+            escapes--;
+        if ((quote - escapes) % 2 == 0)
+            return (size_t)(quote - text);
+        quote++;
+    }
+    return size;
+}
+
+/* Jansson's tree takes up to forty times the memory of the text, so the limits are checked first.
+ * Looks over the value that starts the text, and adds the values in it to `values`. Where it passes
+ * a limit, `outcome` gets that position. Syntax is left to the parser. */
+static bool within_limits(const char *text, size_t size, size_t *values, json_error_t *outcome)
+{
+    int depth = 0;
+    for (size_t at = 0; at < size; at++) {
+        char mark = text[at];
+        if (mark == '"') {
+            size_t start = at + 1;
+            at = string_end(text, start, MIN(size, start + LIMIT_JSON_STRING_BYTES + 1));
+            if (at - start > LIMIT_JSON_STRING_BYTES)
+                return refuse_limit(outcome, start, "a string runs",
+                                    text_bytes(LIMIT_JSON_STRING_BYTES));
+        }
+        bool opens = mark == '[' || mark == '{';
+        depth += opens - (mark == ']' || mark == '}');
+        if (depth > LIMIT_JSON_DEPTH)
+            return refuse_limit(outcome, at, "nesting goes",
+                                text_short("%d levels", LIMIT_JSON_DEPTH));
+        if (depth <= 0 && !g_ascii_isspace(mark))
+            break;
+        if ((opens || mark == ',') && ++*values > LIMIT_JSON_VALUES)
+            return refuse_limit(outcome, at, "the values go", text_short("%d", LIMIT_JSON_VALUES));
+    }
+    return true;
+}
+
+/* The position at which some object or list goes past `max_members`, or else `size`. */
+static size_t find_surplus(const char *text, size_t size, size_t max_members)
+{
+    size_t commas[LIMIT_JSON_DEPTH + 1] = {0}, depth = 0;
+    for (size_t at = 0; at < size; at++) {
+        char mark = text[at];
+        if (mark == '"')
+            at = string_end(text, at + 1, size);
+        else if ((mark == '[' || mark == '{') && depth < LIMIT_JSON_DEPTH)
+            commas[++depth] = 0;
+        else if ((mark == ']' || mark == '}') && depth > 0)
+            depth--;
+        else if (mark == ',' && ++commas[depth] == max_members)
+            return at;
+    }
+    return size;
+}
+
+json_t *json_load_limited(const char *text, size_t size, size_t flags, json_error_t *outcome)
+{
+    json_error_t unwanted;
+    size_t values = 0;
+    if (!within_limits(text, size, &values, outcome ? outcome : &unwanted))
+        return NULL;
+    return json_loadb(text, size, flags, outcome);
+}
 
 JsonScan json_scan_start(GBytes *text)
 {
@@ -40,7 +115,7 @@ bool json_scan_count_ahead(JsonScan *scan, const char *what, size_t limit, size_
 {
     if (scan->size < COUNTED_AHEAD_BYTES)
         return true;
-    size_t surplus = json_find_surplus(scan->text, scan->size, limit + others);
+    size_t surplus = find_surplus(scan->text, scan->size, limit + others);
     if (surplus == scan->size)
         return true;
     scan->position = surplus;
@@ -80,8 +155,7 @@ static bool expect(JsonScan *scan, char mark)
 static bool check_limits(JsonScan *scan, size_t end)
 {
     json_error_t outcome;
-    if (json_within_limits(scan->text + scan->position, end - scan->position, &scan->values,
-                           &outcome))
+    if (within_limits(scan->text + scan->position, end - scan->position, &scan->values, &outcome))
         return true;
     scan->position += (size_t)outcome.position;
     return json_scan_refuse(scan, outcome.text);

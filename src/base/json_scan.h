@@ -10,6 +10,9 @@
 
 #include <stdint.h>
 
+/* json_loadb, within the limits of input_limits.h. `outcome` may be NULL. */
+json_t *json_load_limited(const char *text, size_t size, size_t flags, json_error_t *outcome);
+
 typedef struct {
     const char *text;
     size_t size;                          /* below 2 GiB */

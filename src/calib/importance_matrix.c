@@ -187,12 +187,6 @@ static bool load_entries(void *context, GVariant *saved)
     return true;
 }
 
-static bool keep_copy(const char *folder, GBytes *file, GError **error)
-{
-    g_autofree char *path = g_build_filename(folder, "imatrix.gguf", NULL);
-    return path_store(path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error);
-}
-
 GBytes *imatrix_compute(const Calibration *calibration, GError **error)
 {
     const Sequences *sequences = calibration->sequences;
@@ -211,7 +205,10 @@ GBytes *imatrix_compute(const Calibration *calibration, GError **error)
     g_autoptr(GBytes) file =
         imatrix_file(&g_array_index(entries, ImatrixSums, 0), entries->len, calibration->dataset,
                      (uint32_t)sequences->count, (uint32_t)sequences->length);
-    if (calibration->folder && !keep_copy(calibration->folder, file, error))
+    if (!calibration->folder)
+        return g_steal_pointer(&file);
+    g_autofree char *copy = g_build_filename(calibration->folder, "imatrix.gguf", NULL);
+    if (!path_store(copy, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error))
         return NULL;
     return g_steal_pointer(&file);
 }

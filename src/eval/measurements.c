@@ -18,15 +18,6 @@ typedef struct {
     ErrorStats stats;
 } CachedMeasurement;
 
-struct Measurements {
-    size_t tensor_count;
-    ErrorMeasurement *slots[TYPE_SLOT_COUNT]; /* all zeros, and so no memory, until one is put */
-    NmseEstimate *estimates[TYPE_SLOT_COUNT];
-    NmseEstimate *weighted[TYPE_SLOT_COUNT]; /* all NULL without an importance matrix */
-    char *cache;                             /* NULL for a model that has no files */
-    bool changed;
-};
-
 static char *measurements_path(const Encoder *encoder, const char *recipe)
 {
     const Export *export = encoder->export;
@@ -128,23 +119,6 @@ void measurements_close(Measurements *measurements)
     }
     g_free(measurements->cache);
     g_free(measurements);
-}
-
-const ErrorMeasurement *measurements_get(const Measurements *measurements, size_t tensor,
-                                         TypeSlot slot)
-{
-    return &measurements->slots[slot][tensor];
-}
-
-const NmseEstimate *const *measurements_estimates(const Measurements *measurements)
-{
-    return (const NmseEstimate *const *)measurements->estimates;
-}
-
-const NmseEstimate *const *measurements_weighted_estimates(const Measurements *measurements)
-{
-    return (const NmseEstimate *const *)(measurements->weighted[0] ? measurements->weighted
-                                                                   : measurements->estimates);
 }
 
 void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,

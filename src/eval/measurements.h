@@ -25,7 +25,16 @@ typedef struct {
     TypeSlot slot; /* of a type that fits the tensor */
 } MeasureRequest;
 
-typedef struct Measurements Measurements;
+/* Each array is by slot, then by tensor. */
+typedef struct {
+    size_t tensor_count;
+    ErrorMeasurement *slots[TYPE_SLOT_COUNT]; /* all zeros, and so no memory, until one is put */
+    /* A type that holds a tensor's values exactly is known to lose nothing unmeasured. */
+    NmseEstimate *estimates[TYPE_SLOT_COUNT];
+    NmseEstimate *weighted[TYPE_SLOT_COUNT]; /* by the importance matrix; all NULL without one */
+    char *cache; /* the entry's path; NULL for a model that has no files */
+    bool changed;
+} Measurements;
 
 /* Starts from what an earlier run cached for the same files, importance matrix and encoders, and
  * the same `recipe`: text that stands for whatever else decides the errors. */
@@ -35,13 +44,6 @@ bool measurements_restore(Measurements *measurements, GBytes *contents);
 /* Updates the cache. Failing to is no error: the tensors are then measured again. */
 void measurements_close(Measurements *measurements);
 
-const ErrorMeasurement *measurements_get(const Measurements *measurements, size_t tensor,
-                                         TypeSlot slot);
-/* For each slot, an array with an entry for each tensor, kept current. A type that holds a tensor's
- * values exactly is known to lose nothing before it is measured. */
-const NmseEstimate *const *measurements_estimates(const Measurements *measurements);
-/* Likewise, weighted by the importance matrix if there is one. */
-const NmseEstimate *const *measurements_weighted_estimates(const Measurements *measurements);
 void measurements_put(Measurements *measurements, size_t tensor, TypeSlot slot,
                       const ErrorMeasurement *measurement);
 

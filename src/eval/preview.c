@@ -266,7 +266,7 @@ Preview *preview_new(Encoder *encoder, const char *recipe, unsigned threads, int
         for (size_t tensor = 0; tensor < export->tensor_count; tensor++) {
             if (estimates[tensor].certainty == CERTAINTY_UNKNOWN)
                 continue;
-            Certainty known = measurements_get(preview->measurements, tensor, slot)->certainty;
+            Certainty known = preview->measurements->slots[slot][tensor].certainty;
             if (known >= CERTAINTY_ESTIMATE)
                 preview->started[cell_of(tensor, slot)] |= STARTED_ESTIMATE;
             if (known == CERTAINTY_EXACT)
@@ -356,8 +356,7 @@ static bool is_about_weights(const GError *error)
 static void take_result(Preview *preview, PreviewTask *task)
 {
     MeasureRequest request = task->request;
-    Certainty known =
-        measurements_get(preview->measurements, request.tensor, request.slot)->certainty;
+    Certainty known = preview->measurements->slots[request.slot][request.tensor].certainty;
     bool outage = status_is(task->error, STATUS_NETWORK);
     if (outage || task->left.requests < task->given.requests) {
         g_free(preview->outage);
@@ -395,17 +394,18 @@ bool preview_collect(Preview *preview)
 
 const ErrorMeasurement *preview_measurement(const Preview *preview, size_t tensor, TypeSlot slot)
 {
-    return measurements_get(preview->measurements, tensor, slot);
+    return &preview->measurements->slots[slot][tensor];
 }
 
 const NmseEstimate *const *preview_estimates(const Preview *preview)
 {
-    return measurements_estimates(preview->measurements);
+    return (const NmseEstimate *const *)preview->measurements->estimates;
 }
 
 const NmseEstimate *const *preview_weighted_estimates(const Preview *preview)
 {
-    return measurements_weighted_estimates(preview->measurements);
+    NmseEstimate **weighted = preview->measurements->weighted;
+    return weighted[0] ? (const NmseEstimate *const *)weighted : preview_estimates(preview);
 }
 
 bool preview_is_remote(const Preview *preview)

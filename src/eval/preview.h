@@ -42,7 +42,7 @@ void preview_pause(Preview *preview, bool paused);
 bool preview_collect(Preview *preview);
 
 const ErrorMeasurement *preview_measurement(const Preview *preview, size_t tensor, TypeSlot slot);
-/* By slot, then by tensor. */
+/* By slot, then by tensor. The second is weighted by the importance matrix, if there is one. */
 const NmseEstimate *const *preview_estimates(const Preview *preview);
 const NmseEstimate *const *preview_weighted_estimates(const Preview *preview);
 /* Whether the model was on the hub when the preview began. It then makes estimates only, from small

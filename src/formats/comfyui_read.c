@@ -2,7 +2,6 @@
 #include "formats/comfyui.h"
 
 #include "base/json.h"
-#include "base/json_limits.h"
 #include "base/json_scan.h"
 #include "container/header.h"
 #include "quant/codec.h"

@@ -3,7 +3,6 @@
 #include "base/input.h"
 #include "base/input_limits.h"
 #include "base/json.h"
-#include "base/json_limits.h"
 #include "base/json_scan.h"
 #include "base/text.h"
 #include "hub/cache.h"

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from bench import inputs
 from bench.report import Report
-from bench.speed import MOST_RESIDENT_MIB, measure
+from bench.speed import MAX_RESIDENT_MIB, measure
 from support.comfyui import PREFIX, hollow_checkpoint
 from support.programs import QUANTPLAN, RTN, quantplan_json
 
-LEAST_RATE_RATIOS = {"int8": 3, "int8_convrot": 3, "int4_full": 3, "w4a8": 10, "w6a8": 10}
-MOST_ERROR_RATIOS = {"int8": 1, "int8_convrot": 1, "int4_full": 0.7, "w4a8": 1, "w6a8": 1}
+MIN_RATE_RATIOS = {"int8": 3, "int8_convrot": 3, "int4_full": 3, "w4a8": 10, "w6a8": 10}
+MAX_ERROR_RATIOS = {"int8": 1, "int8_convrot": 1, "int4_full": 0.7, "w4a8": 1, "w6a8": 1}
 # FLUX.2's largest.
 LARGE_LAYER = (55296, 6144)
 
@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     inputs.add_model_options(parser, "1.7B")
     parser.add_argument("--blocks", type=int, default=2, help="how many of the model's to encode")
-    parser.add_argument("--modes", nargs="+", default=list(LEAST_RATE_RATIOS))
+    parser.add_argument("--modes", nargs="+", default=list(MIN_RATE_RATIOS))
     parser.add_argument("--gib", type=float, default=20, help="the large checkpoint's size")
     parser.add_argument("--memory", type=Path, default="/dev/shm", help="a memory-backed folder")
     parser.add_argument("--disk", type=Path, help="a folder with room for a third of --gib")
@@ -45,8 +45,8 @@ def check_memory(options: argparse.Namespace) -> Report:
         cost = measure(output, QUANTPLAN, "run", source, *flags)
         report.row(
             *(f"{source.stat().st_size / 2**30:.1f}", f"{cost.seconds:.1f}"),
-            *(f"{cost.resident_mib:.0f}", f"< {MOST_RESIDENT_MIB}"),
-            met=cost.resident_mib < MOST_RESIDENT_MIB,
+            *(f"{cost.resident_mib:.0f}", f"< {MAX_RESIDENT_MIB}"),
+            met=cost.resident_mib < MAX_RESIDENT_MIB,
         )
     return report
 
@@ -107,7 +107,7 @@ def check_encoders(options: argparse.Namespace, folder: Path) -> Report:
         ours = statistics.median(measure(output, *command).seconds for _ in range(3))
         measured = quantplan_json("plan", *flags, "--measure")["tensors"]
         error_ratio = statistics.mean(tensor["nmse"] for tensor in measured) / peer_error
-        least, most = LEAST_RATE_RATIOS[mode], MOST_ERROR_RATIOS[mode]
+        least, most = MIN_RATE_RATIOS[mode], MAX_ERROR_RATIOS[mode]
         report.row(
             *(mode, f"{millions / ours:.0f}", f"{millions / peer:.1f}"),
             *(f"{peer / ours:.1f}", f">= {least}", f"{millions / bare:.1f}", f"{bare / ours:.1f}"),

@@ -15,7 +15,7 @@ from support.programs import quantplan_json
 
 HELD_OUT_SHARE = 8
 # Each is a share of the row before it.
-MOST_RATIOS = {"qat": 0.95, "gptq": 1.0}
+MAX_RATIOS = {"qat": 0.95, "gptq": 1.0}
 
 
 def main() -> int:
@@ -44,7 +44,7 @@ def main() -> int:
             scores = [divergences(original, [model], some)[0] for some in windows]
         means.append(statistics.mean(scores))
         cells = [name, f"{seconds:.0f}", *(f"{score:.4f}" for score in [*scores, means[-1]])]
-        if most := MOST_RATIOS.get(name):
+        if most := MAX_RATIOS.get(name):
             ratio = means[-1] / means[-2]
             report.row(*cells, f"{ratio:.3f}", f"< {most}", met=ratio < most)
         else:

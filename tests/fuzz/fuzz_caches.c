@@ -34,7 +34,7 @@ static bool read_measurements(GBytes *contents)
         return false;
     for (TypeSlot slot = 0; slot < TYPE_SLOT_COUNT; slot++)
         for (size_t i = 0; i < catalog->count; i++)
-            g_assert(measurements_estimates(measurements)[slot][i].nmse >= 0);
+            g_assert(measurements->estimates[slot][i].nmse >= 0);
     return true;
 }
 

@@ -1,4 +1,4 @@
-"""Small Hugging Face folders that need only numpy, to be corrupted in the ways that tests choose."""
+"""Small Hugging Face folders that need only numpy, and that tests can corrupt as they choose."""
 
 import json
 from dataclasses import dataclass, field

@@ -1,6 +1,5 @@
 #include "calib/data/messages.h"
 
-#include "base/json_limits.h"
 #include "base/json_scan.h"
 
 #include <float.h>

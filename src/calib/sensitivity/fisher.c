@@ -16,10 +16,14 @@ enum { STACK_ROWS = 512, MIN_EXPERT_ROWS = 4 };
 /* The part of a sample that is spread evenly, since shares are only a guess. */
 #define EVEN_PART 0.3
 
-/* Systematic sampling: each row's probability is added up, and one is taken whenever the sum passes
- * a whole number. */
-static void pick_rows(FisherDiagonal *sample, size_t rows, const double *shares, size_t max_rows)
+/* Picks rows by systematic sampling: their probabilities are added up, and a row is taken whenever
+ * the sum passes a whole number. The caller fills in the weights. */
+static void start_sample(FisherDiagonal *sample, size_t columns, size_t rows, const double *shares,
+                         size_t max_rows)
 {
+    *sample = (FisherDiagonal){.columns = columns,
+                               .rows = g_new(uint64_t, max_rows),
+                               .multiplicity = g_new(float, max_rows)};
     double total = 0, cumulative = 0.5;
     for (size_t i = 0; shares && i < rows; i++)
         total += shares[i];
@@ -35,16 +39,6 @@ static void pick_rows(FisherDiagonal *sample, size_t rows, const double *shares,
         sample->rows[sample->count] = i;
         sample->multiplicity[sample->count++] = (float)(1 / probability);
     }
-}
-
-/* Picks the rows, and leaves their weights for the caller to fill in. */
-static void start_sample(FisherDiagonal *sample, size_t columns, size_t rows, const double *shares,
-                         size_t max_rows)
-{
-    *sample = (FisherDiagonal){.columns = columns,
-                               .rows = g_new(uint64_t, max_rows),
-                               .multiplicity = g_new(float, max_rows)};
-    pick_rows(sample, rows, shares, max_rows);
     sample->weights = g_new(float, sample->count *columns);
     sample->curvature = g_new0(float, sample->count *columns);
 }
@@ -77,13 +71,6 @@ typedef struct {
     size_t count;
 } NodeSamples;
 
-static NodeSamples *node_samples_new(size_t count)
-{
-    NodeSamples *node = g_new(NodeSamples, 1);
-    *node = (NodeSamples){g_new0(FisherDiagonal, count), g_new0(uint64_t, count), count};
-    return node;
-}
-
 static void node_samples_free(void *samples)
 {
     NodeSamples *node = samples;
@@ -106,6 +93,14 @@ typedef struct {
     const OutputGradients *observed;
     NodeSamples *stack;
 } FisherPass;
+
+static NodeSamples *add_node(const FisherPass *pass, const Node *key, size_t count)
+{
+    NodeSamples *node = g_new(NodeSamples, 1);
+    *node = (NodeSamples){g_new0(FisherDiagonal, count), g_new0(uint64_t, count), count};
+    g_hash_table_insert(pass->by_node, (void *)key, node);
+    return node;
+}
 
 /* Turns the sums of some nodes' samples into means, gives them to the sink, and frees them. */
 static bool flush_samples(const FisherPass *pass, Node *const *nodes, size_t node_count,
@@ -249,10 +244,8 @@ static bool observe_linear(void *context, const OutputGradients *observed, GErro
     if (observed->group->kind == GROUP_ROUTER)
         return true;
     NodeSamples *node = g_hash_table_lookup(pass->by_node, observed->node);
-    if (!node) {
-        node = node_samples_new(observed->group->n_matrix);
-        g_hash_table_insert(pass->by_node, (void *)observed->node, node);
-    }
+    if (!node)
+        node = add_node(pass, observed->node, observed->group->n_matrix);
     if (!observed->routing)
         return add_matrix(pass, node, observed, error);
     pass->observed = observed;
@@ -314,10 +307,9 @@ static bool observe_lookup(void *context, const OutputGradients *observed,
 static bool start_table(const FisherPass *pass, const Node *node, const ExportTensor *tensor,
                         const double *shares, size_t max_rows, GError **error)
 {
-    NodeSamples *samples = node_samples_new(1);
-    g_hash_table_insert(pass->by_node, (void *)node, samples);
-    bool done = fisher_sample(samples->samples, tensor->view, shares, max_rows, error);
-    samples->samples->tensor = tensor;
+    FisherDiagonal *sample = add_node(pass, node, 1)->samples;
+    bool done = fisher_sample(sample, tensor->view, shares, max_rows, error);
+    sample->tensor = tensor;
     return done;
 }
 

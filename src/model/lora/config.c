@@ -1,7 +1,7 @@
 #include "model/lora/config.h"
 
 #include "base/json.h"
-#include "base/json_limits.h"
+#include "base/json_scan.h"
 #include "model/companion.h"
 #include "model/lora/lora.h"
 #include "quant/codec.h"

@@ -137,19 +137,13 @@ static JinjaValue dict_get(const JinjaCall *call)
     return found ? found : call_argument(call, 1, NULL, &value_none);
 }
 
-static JinjaValue dict_items(const JinjaCall *call)
+/* items, keys and values */
+static JinjaValue dict_view(const JinjaCall *call)
 {
-    return value_pairs(call->render, call->self);
-}
-
-static JinjaValue dict_keys(const JinjaCall *call)
-{
-    return value_iterate(call->render, call->self);
-}
-
-static JinjaValue dict_values(const JinjaCall *call)
-{
-    return value_new(call->render, (JinjaObject){VALUE_LIST, .items = call->self->items});
+    if (call_is(call, "items"))
+        return value_pairs(call->render, call->self);
+    GPtrArray *items = call_is(call, "keys") ? call->self->keys : call->self->items;
+    return value_new(call->render, (JinjaObject){VALUE_LIST, .items = items});
 }
 
 /* Nothing can change the original. */
@@ -183,8 +177,8 @@ static JinjaValue loop_cycle(const JinjaCall *call)
 
 BuiltinFunction *method_find(JinjaValue object, const char *name)
 {
-    static const Builtin dict_methods[] = {{"get", dict_get},        {"items", dict_items},
-                                           {"keys", dict_keys},      {"values", dict_values},
+    static const Builtin dict_methods[] = {{"get", dict_get},        {"items", dict_view},
+                                           {"keys", dict_view},      {"values", dict_view},
                                            {"copy", container_copy}, {0}};
     static const Builtin list_methods[] = {
         {"count", list_search}, {"index", list_search}, {"copy", container_copy}, {0}};

@@ -1,6 +1,5 @@
-#include "nn/jinja/lexer.h"
-
-#include "nn/jinja/value.h"
+/* Cuts a template into lexemes, and applies its white space control. */
+#include "nn/jinja/syntax.h"
 
 #include <string.h>
 

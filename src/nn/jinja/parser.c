@@ -5,7 +5,6 @@
  *
  * After the first error every lexeme reads as the end, so each loop stops by itself and the tree is
  * thrown away. */
-#include "nn/jinja/lexer.h"
 #include "nn/jinja/syntax.h"
 
 #include <string.h>

@@ -27,30 +27,15 @@ void render_clear(Render *render)
     g_clear_error(&render->error);
 }
 
-static G_GNUC_PRINTF(3, 0) void fail(Render *render, JinjaError code, const char *format,
-                                     va_list arguments)
+JinjaValue render_fail(Render *render, JinjaError code, const char *format, ...)
 {
     if (render->error)
-        return;
+        return &value_undefined;
+    va_list arguments;
+    va_start(arguments, format);
     render->error = g_error_new_valist(JINJA_ERROR, (int)code, format, arguments);
+    va_end(arguments);
     g_prefix_error(&render->error, "line %u: ", render->line);
-}
-
-JinjaValue render_reject(Render *render, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fail(render, JINJA_REJECTED, format, arguments);
-    va_end(arguments);
-    return &value_undefined;
-}
-
-JinjaValue render_unsupported(Render *render, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fail(render, JINJA_UNSUPPORTED, format, arguments);
-    va_end(arguments);
     return &value_undefined;
 }
 

@@ -61,8 +61,10 @@ void render_init(Render *render);
 void render_clear(Render *render);
 
 /* Each records an error, and returns an undefined value. See JinjaError. */
-JinjaValue render_reject(Render *render, const char *format, ...) G_GNUC_PRINTF(2, 3);
-JinjaValue render_unsupported(Render *render, const char *format, ...) G_GNUC_PRINTF(2, 3);
+JinjaValue render_fail(Render *render, JinjaError code, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
+#define render_reject(render, ...) render_fail(render, JINJA_REJECTED, __VA_ARGS__)
+#define render_unsupported(render, ...) render_fail(render, JINJA_UNSUPPORTED, __VA_ARGS__)
 
 /* Counts work against the limit, and says whether to go on. */
 bool render_step(Render *render, size_t steps);

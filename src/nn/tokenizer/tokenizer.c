@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "export/gguf/tokenizer/token.h"
-#include "nn/tokenizer/added_tokens.h"
 #include "nn/tokenizer/bpe.h"
 #include "nn/tokenizer/pre_tokenizer.h"
 
@@ -18,12 +17,24 @@ typedef struct {
     GHashTable *index;
 } StringIndex;
 
+/* The added tokens form a trie, whose root is node 0. */
+typedef struct {
+    bool is_token, control;
+    uint32_t id;
+} TrieNode;
+
+typedef struct {
+    size_t start, length;
+    uint32_t id;
+} AddedMatch;
+
 struct Tokenizer {
     const Export *export;
     StringIndex tokens;
     int32_t *types;
-    AddedTokens added;
-    bool strips_after; /* control tokens swallow the white space after them */
+    GArray *trie_nodes;
+    GHashTable *trie_edges; /* from a node and the next byte to the next node */
+    bool strips_after;      /* control tokens swallow the white space after them */
     int64_t first_token;
     int64_t byte_tokens[BYTES]; /* or NONE */
 
@@ -104,6 +115,54 @@ static void open_sentencepiece(Tokenizer *tokenizer)
         tokenizer->byte_tokens[byte] = find_token(tokenizer, text_short("<0x%02X>", byte).text);
 }
 
+static void *trie_edge(size_t node, char byte)
+{
+    return GSIZE_TO_POINTER(node << 8 | (unsigned char)byte);
+}
+
+/* 0 where there is no such edge. */
+static size_t trie_follow(const Tokenizer *tokenizer, size_t node, char byte)
+{
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(tokenizer->trie_edges, trie_edge(node, byte)));
+}
+
+static void trie_insert(Tokenizer *tokenizer, GgufString text, TrieNode token)
+{
+    GArray *nodes = tokenizer->trie_nodes;
+    size_t node = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        size_t next = trie_follow(tokenizer, node, text.text[i]);
+        if (!next) {
+            next = nodes->len;
+            g_array_set_size(nodes, nodes->len + 1);
+            g_hash_table_insert(tokenizer->trie_edges, trie_edge(node, text.text[i]),
+                                GSIZE_TO_POINTER(next));
+        }
+        node = next;
+    }
+    g_array_index(nodes, TrieNode, node) = token;
+}
+
+/* The leftmost added token, and the longest there; or else an empty match at the text's end. */
+static AddedMatch find_added(const Tokenizer *tokenizer, GgufString text, bool controls)
+{
+    for (size_t start = 0; start < text.length; start++) {
+        AddedMatch match = {.start = start};
+        size_t node = 0;
+        for (size_t i = start; i < text.length; i++) {
+            node = trie_follow(tokenizer, node, text.text[i]);
+            if (!node)
+                break;
+            const TrieNode *end = &g_array_index(tokenizer->trie_nodes, TrieNode, node);
+            if (end->is_token && (controls || !end->control))
+                match = (AddedMatch){start, i + 1 - start, end->id};
+        }
+        if (match.length)
+            return match;
+    }
+    return (AddedMatch){.start = text.length};
+}
+
 static void open_added(Tokenizer *tokenizer)
 {
     for (uint32_t id = 0; id < tokenizer->tokens.texts->len; id++) {
@@ -111,7 +170,7 @@ static void open_added(Tokenizer *tokenizer)
         GgufString text = index_text(&tokenizer->tokens, id);
         if ((type == TOKEN_CONTROL || type == TOKEN_UNKNOWN || type == TOKEN_USER_DEFINED) &&
             g_utf8_validate_len(text.text, text.length, NULL))
-            added_tokens_put(&tokenizer->added, text, id, type != TOKEN_USER_DEFINED);
+            trie_insert(tokenizer, text, (TrieNode){true, type != TOKEN_USER_DEFINED, id});
     }
     /* Only the model's name tells that it is Phi-3, whose control tokens strip white space. */
     g_autofree char *name = gguf_get_string(tokenizer->export->metadata, "general.name");
@@ -165,7 +224,8 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
     tokenizer->export = export;
     index_read(&tokenizer->tokens, metadata, KEY("tokens"));
     index_read(&tokenizer->merges, metadata, KEY("merges"));
-    added_tokens_init(&tokenizer->added);
+    tokenizer->trie_nodes = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(TrieNode)), 1);
+    tokenizer->trie_edges = g_hash_table_new(NULL, NULL);
     size_t count = tokenizer->tokens.texts->len;
     tokenizer->types = gguf_get_numbers(metadata, KEY("token_type"), GGUF_I32, count);
     tokenizer->scores = gguf_get_numbers(metadata, KEY("scores"), GGUF_F32, count);
@@ -192,7 +252,8 @@ void tokenizer_free(Tokenizer *tokenizer)
         return;
     index_clear(&tokenizer->tokens);
     index_clear(&tokenizer->merges);
-    added_tokens_clear(&tokenizer->added);
+    g_array_unref(tokenizer->trie_nodes);
+    g_hash_table_unref(tokenizer->trie_edges);
     pre_tokenizer_clear(&tokenizer->pre_tokenizer);
     g_free(tokenizer->types);
     g_free(tokenizer->scores);
@@ -346,7 +407,7 @@ bool tokenizer_encode(const Tokenizer *tokenizer, GgufString text, bool controls
     bpe_merger_init(&state.merger, tokenizer->ranks_merges ? rank_by_merge : rank_by_score, &state);
     bool done = true;
     while (done && text.length > 0) {
-        AddedMatch match = added_tokens_find(&tokenizer->added, text, controls);
+        AddedMatch match = find_added(tokenizer, text, controls);
         done = encode_between(&state, (GgufString){text.text, match.start}, error);
         size_t end = match.start + match.length;
         if (match.length > 0 && emit(&state, match.id) && swallows_spaces(tokenizer, match.id))

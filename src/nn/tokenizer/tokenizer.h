@@ -1,7 +1,7 @@
 /* Turns text into a model's tokens, from the vocabulary in a GGUF's metadata:
  *
- *  1. Added tokens, such as <|im_start|>, are found first (added_tokens.h). The text between them
- *     is normalized, if the model does that.
+ *  1. Added tokens, such as <|im_start|>, are found first, whatever is around them. The text
+ *     between them is normalized, if the model does that.
  *  2. Byte-level BPE (GPT-2; Radford et al. 2019) cuts the text into words (pre_tokenizer.h), and
  *     spells each byte as a visible character. SentencePiece (Kudo and Richardson 2018) keeps the
  *     text whole, and spells each space as U+2581.
