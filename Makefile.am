@@ -52,37 +52,41 @@ dist_man_MANS = man/quantplan.1 man/quantplan.5
 dist_doc_DATA = NEWS README.md
 # The pages keep their folders, so that their links work where they are installed.
 nobase_dist_doc_DATA = \
-	docs/guide/awq.md \
+	docs/guide/README.md \
 	docs/guide/budgets.md \
-	docs/guide/calibration-data.md \
 	docs/guide/calibration.md \
 	docs/guide/comfyui.md \
-	docs/guide/configurations.md \
-	docs/guide/gptq.md \
 	docs/guide/grids.md \
 	docs/guide/hub.md \
 	docs/guide/install.md \
-	docs/guide/llama-quantize.md \
 	docs/guide/lora.md \
+	docs/guide/methods.md \
 	docs/guide/planner.md \
 	docs/guide/planner.png \
 	docs/guide/publishing.md \
 	docs/guide/quality.md \
 	docs/guide/safety.md \
-	docs/guide/sources.md \
-	docs/guide/walkthroughs.md \
+	docs/guide/serving.md \
+	docs/internals/README.md \
 	docs/internals/architecture.md \
-	docs/internals/codebooks.md \
+	docs/internals/calibration.md \
+	docs/internals/data-files.md \
 	docs/internals/encoders.md \
-	docs/internals/sensitivity.md \
+	docs/internals/runtime.md \
+	docs/internals/testing.md \
+	docs/reference/README.md \
 	docs/reference/benchmarks.md \
+	docs/reference/calibration-data.md \
+	docs/reference/configurations.md \
 	docs/reference/curve.png \
 	docs/reference/engines.md \
 	docs/reference/formats.md \
-	docs/reference/limits.md \
+	docs/reference/llama-quantize.md \
 	docs/reference/models.md \
 	docs/reference/safetensors-layout.md \
-	docs/reference/scaled-types.md
+	docs/reference/scaled-types.md \
+	docs/reference/sources.md \
+	docs/reference/warnings.md
 noticedir = $(docdir)
 dist_notice_DATA = data/codebooks.LICENSE
 dist_examples_DATA = contrib/slurm-array.sh

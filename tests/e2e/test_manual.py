@@ -1,4 +1,4 @@
-"""The man pages agree with the program."""
+"""The man pages agree with the program, and the other pages with the tree."""
 
 import re
 import shlex
@@ -17,6 +17,7 @@ MANIFEST = (ROOT / "man/quantplan.5").read_text()
 NEGATIONS = {"no-pure", "no-parents", "no-quantize", "no-double-quant", "no-keep-temp"}
 NEGATIONS |= {"no-stream"}
 SOURCES = [file.read_text() for top in ("src", "ui") for file in (ROOT / top).rglob("*.[ch]")]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*/*.md"))]
 READ_BY_GLIB = {
     "g_get_home_dir": "HOME",
     "g_get_tmp_dir": "TMPDIR",
@@ -106,6 +107,65 @@ def test_every_page_is_installed():
     listed = " ".join(re.findall(r"dist_doc_DATA =(.*)", makefile)).split()
     pages = [str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("[!.]*.*[!~]")]
     assert sorted(listed) == sorted(["NEWS", "README.md", *pages])
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    """Each link's file, and its anchor or an empty string."""
+    found = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def test_every_link_leads_somewhere():
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.is_file() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+@pytest.mark.parametrize("part", ["guide", "reference", "internals"])
+def test_every_page_is_in_its_index(part):
+    index = ROOT / "docs" / part / "README.md"
+    assert set(index.parent.glob("*.md")) - {target for target, _ in links(index)} == {index}
+
+
+def test_the_paths_that_pages_name_exist():
+    """A name in capitals, such as MODEL_TYPE.json, is a placeholder."""
+    pattern = r"`((?:src|ui|data|tests|tools|contrib)/[a-z0-9_./-]+)`"
+    named = {path for page in PAGES for path in re.findall(pattern, page.read_text())}
+    assert len(named) > 50
+    assert [path for path in sorted(named) if not (ROOT / path).exists()] == []
+
+
+def test_the_pages_that_other_files_name_exist():
+    folders = ["src", "ui", "data", "man", "tests", "tools"]
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file()]
+    suffixes = {".c", ".h", ".py", ".json", ".1", ".5"}
+    texts = [
+        file.read_text()
+        for file in files
+        if (file.suffix in suffixes and "corpus" not in file.parts) or file.name == "run"
+    ]
+    named = set(re.findall(r"\bdocs/[\w/-]+\.(?:md|png)", "".join(texts)))
+    assert len(named) > 5
+    assert [path for path in sorted(named) if not (ROOT / path).is_file()] == []
+
+
+def test_the_warnings_are_those_that_the_sources_give():
+    call = r'\b(?:warnings_add|\w+_warn)\([^";]*?,\s*"([a-z0-9]+(?:-[a-z0-9]+)*)",'
+    listed = (ROOT / "docs/reference/warnings.md").read_text().split("|---|\n")[1]
+    assert set(re.findall(r"`([\w-]+)`", listed)) == set(re.findall(call, "".join(SOURCES)))
 
 
 def test_the_commands_in_the_examples_run(hub, tmp_path, monkeypatch):
