@@ -1,5 +1,5 @@
 /* Quantplan's own layout, which holds any coding that is not rotated. Each part is one flat array
- * of a QuantizedSpan. See docs/safetensors-layout.md. */
+ * of a QuantizedSpan. See docs/reference/safetensors-layout.md. */
 #include "formats/format.h"
 #include "formats/own_layout_marker.h"
 #include "quant/scaled/bit_stream.h"

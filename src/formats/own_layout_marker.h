@@ -1,5 +1,5 @@
 /* The JSON text by which a layer of quantplan's own layout describes itself. See
- * docs/safetensors-layout.md. */
+ * docs/reference/safetensors-layout.md. */
 #pragma once
 
 #include "formats/parts.h"

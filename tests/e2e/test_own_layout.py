@@ -1,4 +1,4 @@
-"""The safetensors format is what docs/safetensors-layout.md says, and stays readable."""
+"""The safetensors format is what docs/reference/safetensors-layout.md says, and stays readable."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-/* The fuzz targets, which libFuzzer drives and `make check` replays; see docs/reference/limits.md.
+/* The fuzz targets, which libFuzzer drives and `make check` replays; see docs/internals/testing.md.
  *
  * A target gives some bytes to a parser, uses what comes out, and aborts where a promise is broken.
  * It runs in a scratch folder, offline, and never opens or writes a path that a manifest names. */

@@ -19,8 +19,8 @@ static inline const char *corpus_path(const char *value)
 /* Up to `max_count` sequences of CORPUS_LENGTH tokens, by the vocabulary and the chat template of a
  * GGUF-side export: the first consecutive ones of a file or a pipe, as llama-imatrix takes them;
  * those of a folder's files in turn; or those of the text under data/ if `path` is NULL. See
- * docs/guide/calibration-data.md. A text that holds fewer adds a warning; one that holds none is
- * refused. */
+ * docs/reference/calibration-data.md. A text that holds fewer adds a warning; one that holds none
+ * is refused. */
 Sequences *corpus_read(const Export *export, const char *path, size_t max_count,
                        GPtrArray *warnings, GError **error);
 /* Likewise, where fewer are no cause for a warning. */

@@ -1,6 +1,7 @@
 /* Jinja, as far as chat templates use it, and set up as transformers sets it up: trim_blocks,
  * lstrip_blocks, loop controls, values that cannot be changed, and its own tojson, raise_exception
- * and strftime_now. What is not supported is refused by name; see docs/guide/calibration-data.md.
+ * and strftime_now. What is not supported is refused by name; see
+ * docs/reference/calibration-data.md.
  *
  *     text ──► lexer ──► parser ──► render ──► operators, filters, predicates, methods ──► print
  */
