@@ -164,8 +164,9 @@ bool calib_checkpoint_is_due(const CalibCheckpoint *checkpoint)
     return checkpoint->calibration->checkpoint_folder && g_get_monotonic_time() >= checkpoint->due;
 }
 
-static GVariant *make_header(const CalibCheckpoint *checkpoint, GVariant *state)
+bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError **error)
 {
+    gint64 started = g_get_monotonic_time();
     const Progress *progress = checkpoint->calibration->runtime.progress;
     uint64_t done = progress->done, total = progress->total;
     const GPtrArray *warnings = checkpoint->warnings;
@@ -175,12 +176,12 @@ static GVariant *make_header(const CalibCheckpoint *checkpoint, GVariant *state)
         g_ptr_array_add(pairs, warning_at(warnings, i)->text);
     }
     GVariant *texts = g_variant_new_bytestring_array((const char *const *)pairs->pdata, pairs->len);
-    return g_variant_ref_sink(g_variant_new("(t@aayv)", total - MIN(done, total), texts, state));
-}
+    g_autoptr(GVariant) header =
+        g_variant_ref_sink(g_variant_new("(t@aayv)", total - MIN(done, total), texts, state));
+    g_autofree char *path = path_of(checkpoint);
+    if (!path)
+        return true;
 
-static bool write_file(const CalibCheckpoint *checkpoint, GVariant *header, const char *path,
-                       GError **error)
-{
     uint64_t size = g_variant_get_size(header);
     uint64_t contents = sizeof size + size + slots_bytes(checkpoint);
     g_autofree char *draft = g_strconcat(path, DRAFT_SUFFIX, NULL);
@@ -188,28 +189,16 @@ static bool write_file(const CalibCheckpoint *checkpoint, GVariant *header, cons
     int failure = spill_open(&file, draft, contents + sizeof(Digest));
     if (failure)
         status_set(error, STATUS_FAILED, "%s: cannot create: %s", draft, g_strerror(failure));
-    bool done = !failure && spill_write(&file, 0, &size, sizeof size, error) &&
-                spill_write(&file, sizeof size, g_variant_get_data(header), size, error) &&
-                copy_slots(checkpoint, NULL, &file, sizeof size + size, error) &&
-                checksum_commit(&file, contents, path, true, error);
+    bool saved = !failure && spill_write(&file, 0, &size, sizeof size, error) &&
+                 spill_write(&file, sizeof size, g_variant_get_data(header), size, error) &&
+                 copy_slots(checkpoint, NULL, &file, sizeof size + size, error) &&
+                 checksum_commit(&file, contents, path, true, error);
     spill_close(&file);
-    if (!done)
+    if (!saved)
         unlink(draft);
-    return done;
-}
-
-bool calib_checkpoint_save(CalibCheckpoint *checkpoint, GVariant *state, GError **error)
-{
-    gint64 started = g_get_monotonic_time();
-    g_autoptr(GVariant) header = make_header(checkpoint, state);
-    g_autofree char *path = path_of(checkpoint);
-    if (!path)
-        return true;
-    if (!write_file(checkpoint, header, path, error))
-        return false;
     gint64 now = g_get_monotonic_time();
     checkpoint->due = now + WORK_TO_SAVE_RATIO * (now - started);
-    return true;
+    return saved;
 }
 
 GVariant *calib_checkpoint_floats(const float *values, size_t count)

@@ -18,7 +18,7 @@ from bench.report import Report
 from support.programs import quantplan_json
 
 FLAGS = "--format compressed-tensors --type int4 --scheme asymmetric --group-size 64".split()
-MOST_RATIO = 0.6
+MAX_RATIO = 0.6
 
 
 def load(folder: Path) -> Any:
@@ -81,8 +81,8 @@ def main() -> int:
             windows = windows_of(source, text, options.chunks)
             rounded, searched = divergences(original, others, windows)
             ratio = searched / rounded
-            cells = [f"{rounded:.4f}", f"{searched:.4f}", f"{ratio:.3f}", f"<= {MOST_RATIO}"]
-            report.row(name, *cells, met=ratio <= MOST_RATIO)
+            cells = [f"{rounded:.4f}", f"{searched:.4f}", f"{ratio:.3f}", f"<= {MAX_RATIO}"]
+            report.row(name, *cells, met=ratio <= MAX_RATIO)
     return int(report.missed)
 
 

@@ -24,8 +24,8 @@ TARGETS = {
     "1.7B": {"Q4_K_M": 0.55, "IQ2_M": 0.60},
 }
 TEXT_SLACK = 0.1
-MOST_TIME_RATIO = 3
-MOST_RESIDENT_MIB = 6144
+MAX_TIME_RATIO = 3
+MAX_RESIDENT_MIB = 6144
 
 
 def parse_options() -> argparse.Namespace:
@@ -70,9 +70,9 @@ def report_cost(ours: Cost, peer_seconds: float | None) -> bool:
     if peer_seconds:
         ratio = ours.seconds / peer_seconds
         report.row("peer, s", f"{peer_seconds:.0f}", "")
-        report.row("ratio", f"{ratio:.2f}", f"<= {MOST_TIME_RATIO}", met=ratio <= MOST_TIME_RATIO)
-    cells = "peak MiB", f"{ours.resident_mib:.0f}", f"< {MOST_RESIDENT_MIB}"
-    report.row(*cells, met=ours.resident_mib < MOST_RESIDENT_MIB)
+        report.row("ratio", f"{ratio:.2f}", f"<= {MAX_TIME_RATIO}", met=ratio <= MAX_TIME_RATIO)
+    cells = "peak MiB", f"{ours.resident_mib:.0f}", f"< {MAX_RESIDENT_MIB}"
+    report.row(*cells, met=ours.resident_mib < MAX_RESIDENT_MIB)
     return report.missed
 
 

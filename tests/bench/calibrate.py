@@ -12,9 +12,9 @@ from bench.speed import Cost, bring_into_page_cache, measure
 from support.programs import QUANTPLAN, READERS
 from support.runtime import importance, importance_differences
 
-LEAST_RATIO = 3
-MOST_DIFFERENCE = 0.01
-MOST_RESIDENT_MIB = 1536
+MIN_RATIO = 3
+MAX_DIFFERENCE = 0.01
+MAX_RESIDENT_MIB = 1536
 
 
 def calibrate(model: Path, samples: int, threads: int, output: Path) -> Cost:
@@ -45,8 +45,8 @@ def race(options: argparse.Namespace, folder: Path) -> bool:
     times = (ours.seconds, ours.cpu_seconds, peer.seconds, peer.cpu_seconds)
     report.row(
         *(f"{seconds:.1f}" for seconds in times),
-        *(f"{ratio:.2f}", f">= {LEAST_RATIO}", f"{difference:.3%}", f"< {MOST_DIFFERENCE:.0%}"),
-        met=ratio >= LEAST_RATIO and difference < MOST_DIFFERENCE,
+        *(f"{ratio:.2f}", f">= {MIN_RATIO}", f"{difference:.3%}", f"< {MAX_DIFFERENCE:.0%}"),
+        met=ratio >= MIN_RATIO and difference < MAX_DIFFERENCE,
     )
     return report.missed
 
@@ -56,8 +56,8 @@ def weigh(options: argparse.Namespace, folder: Path) -> bool:
     report = Report(f"SmolLM2-{size}, {samples} sequences", "seconds", "peak MiB", "target")
     cost = calibrate(inputs.smollm2(size), samples, options.threads, folder / "large.gguf")
     report.row(
-        *(f"{cost.seconds:.0f}", f"{cost.resident_mib:.0f}", f"< {MOST_RESIDENT_MIB}"),
-        met=cost.resident_mib < MOST_RESIDENT_MIB,
+        *(f"{cost.seconds:.0f}", f"{cost.resident_mib:.0f}", f"< {MAX_RESIDENT_MIB}"),
+        met=cost.resident_mib < MAX_RESIDENT_MIB,
     )
     return report.missed
 

@@ -12,7 +12,7 @@ from bench.report import Report
 from support.programs import quantplan
 
 # How much worse than the model's own text the built-in one may do, and still be the default.
-MOST_RATIO = 1.03
+MAX_RATIO = 1.03
 
 
 def matrices(size: str, samples: int, threads: int, folder: Path) -> dict[str, Path | None]:
@@ -48,8 +48,8 @@ def main() -> int:
                 ratio, is_default = means[name] / means["self"], name == "built-in"
                 report.row(
                     *(preset, name, *(f"{score:.4f}" for score in [*scores, means[name]])),
-                    *(f"{ratio:.3f}", f"<= {MOST_RATIO}" if is_default else "none"),
-                    met=ratio <= MOST_RATIO if is_default else None,
+                    *(f"{ratio:.3f}", f"<= {MAX_RATIO}" if is_default else "none"),
+                    met=ratio <= MAX_RATIO if is_default else None,
                 )
     return int(report.missed)
 

@@ -18,9 +18,9 @@ from bench.speed import bring_into_page_cache, measure
 from support.programs import QUANTPLAN, READERS, quantplan
 
 PRESET = "Q4_K_M"
-MOST_KLD_RATIO = 1.05
-LEAST_SPEED_RATIO = 5  # on cores with BF16
-MOST_RESIDENT_MIB = 1024
+MAX_KLD_RATIO = 1.05
+MIN_SPEED_RATIO = 5  # on cores with BF16
+MAX_RESIDENT_MIB = 1024
 
 
 def compare_divergence(options: argparse.Namespace, scratch: Path) -> bool:
@@ -42,8 +42,8 @@ def compare_divergence(options: argparse.Namespace, scratch: Path) -> bool:
         ratio = sum(ours) / sum(theirs)
         report.row(
             *(model, *(f"{our:.4f} / {their:.4f}" for our, their in pairs)),
-            *(f"{ratio:.3f}", f"<= {MOST_KLD_RATIO}"),
-            met=ratio <= MOST_KLD_RATIO,
+            *(f"{ratio:.3f}", f"<= {MAX_KLD_RATIO}"),
+            met=ratio <= MAX_KLD_RATIO,
         )
     return report.missed
 
@@ -68,9 +68,9 @@ def compare_speed(threads: int, scratch: Path) -> bool:
     )
     report.row(
         *(f"{ours.seconds:.2f}", f"{peer.seconds:.2f}", f"{ratio:.1f}"),
-        f">= {LEAST_SPEED_RATIO}" if has_bf16 else "needs BF16",
-        *(f"{resident:.0f}", f"< {MOST_RESIDENT_MIB}"),
-        met=resident < MOST_RESIDENT_MIB and (ratio >= LEAST_SPEED_RATIO or not has_bf16),
+        f">= {MIN_SPEED_RATIO}" if has_bf16 else "needs BF16",
+        *(f"{resident:.0f}", f"< {MAX_RESIDENT_MIB}"),
+        met=resident < MAX_RESIDENT_MIB and (ratio >= MIN_SPEED_RATIO or not has_bf16),
     )
     return report.missed
 

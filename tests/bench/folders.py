@@ -8,10 +8,10 @@ from pathlib import Path
 
 from bench import inputs
 from bench.report import Report
-from bench.speed import MOST_RESIDENT_MIB, bring_into_page_cache, measure
+from bench.speed import MAX_RESIDENT_MIB, bring_into_page_cache, measure
 from support.programs import QUANTPLAN, RTN
 
-LEAST_RATIO = 5
+MIN_RATIO = 5
 
 # Each is given the source, the output, and a file for its seconds, which leave out the imports.
 BITSANDBYTES = """
@@ -81,9 +81,9 @@ def main() -> int:
             report.row(
                 name,
                 *(f"{seconds:.2f}" for seconds in (ours.seconds, ours.cpu_seconds, peer_seconds)),
-                *(f"{ratio:.1f}", f">= {LEAST_RATIO}"),
-                *(f"{resident:.0f}", f"< {MOST_RESIDENT_MIB}", f"{peer_mib:.0f}"),
-                met=ratio >= LEAST_RATIO and resident < MOST_RESIDENT_MIB,
+                *(f"{ratio:.1f}", f">= {MIN_RATIO}"),
+                *(f"{resident:.0f}", f"< {MAX_RESIDENT_MIB}", f"{peer_mib:.0f}"),
+                met=ratio >= MIN_RATIO and resident < MAX_RESIDENT_MIB,
             )
     return int(report.missed)
 

@@ -13,7 +13,7 @@ from bench.report import Report
 from support.programs import RTN, llama, quantplan
 
 PRESETS = ["Q3_K_M", "Q4_K_M", "IQ4_XS"]
-MOST_RATIO = 1.03
+MAX_RATIO = 1.03
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ def main() -> int:
             ratio = sum(ours) / sum(theirs)
             report.row(
                 *(preset, weighted, *(f"{our:.4f} / {their:.4f}" for our, their in pairs)),
-                *(f"{ratio:.3f}", f"<= {MOST_RATIO}"),
-                met=ratio <= MOST_RATIO,
+                *(f"{ratio:.3f}", f"<= {MAX_RATIO}"),
+                met=ratio <= MAX_RATIO,
             )
     return int(report.missed)
 

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from bench.report import Report
-from bench.speed import MOST_RESIDENT_MIB, measure
+from bench.speed import MAX_RESIDENT_MIB, measure
 from support.batch import noise
 from support.files import bf16, hole, write_safetensors
 from support.programs import QUANTPLAN, RTN
@@ -46,8 +46,8 @@ def main() -> int:
                 *(str(rank), str(lora.stat().st_size >> 20)),
                 *(f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}"),
                 f"{millions / cost.seconds:.0f}",
-                *(f"{cost.resident_mib:.0f}", f"< {MOST_RESIDENT_MIB}"),
-                met=cost.resident_mib < MOST_RESIDENT_MIB,
+                *(f"{cost.resident_mib:.0f}", f"< {MAX_RESIDENT_MIB}"),
+                met=cost.resident_mib < MAX_RESIDENT_MIB,
             )
     return int(report.missed)
 

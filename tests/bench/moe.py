@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from bench.report import Report
-from bench.speed import MOST_RESIDENT_MIB, measure
+from bench.speed import MAX_RESIDENT_MIB, measure
 from support.programs import QUANTPLAN, RTN, real_model
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -25,8 +25,8 @@ def main() -> int:
             cost = measure(output, *command)
             report.row(
                 name,
-                *(f"{cost.cpu_seconds:.2f}", f"{cost.resident_mib:.0f}", f"< {MOST_RESIDENT_MIB}"),
-                met=cost.resident_mib < MOST_RESIDENT_MIB,
+                *(f"{cost.cpu_seconds:.2f}", f"{cost.resident_mib:.0f}", f"< {MAX_RESIDENT_MIB}"),
+                met=cost.resident_mib < MAX_RESIDENT_MIB,
             )
     return int(report.missed)
 

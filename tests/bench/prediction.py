@@ -12,17 +12,17 @@ from bench.kld import Judge
 from bench.report import Report
 from support.programs import RTN, quantplan_json
 
-LEAST_CORRELATION = 0.85
+MIN_CORRELATION = 0.85
 SIZE_TOLERANCE = 0.02
 # They fit rows of any of the models.
 TYPES = ["IQ4_NL", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
-MOST_SHARE = 0.5
+MAX_SHARE = 0.5
 
 
 def random_rules(matrices: list[str], seed: int) -> list[str]:
     """Up to half of the matrices get any type. The budget then makes up the size with the rest."""
     chance = random.Random(seed)
-    chosen = chance.sample(matrices, round(len(matrices) * chance.uniform(0, MOST_SHARE)))
+    chosen = chance.sample(matrices, round(len(matrices) * chance.uniform(0, MAX_SHARE)))
     return [f"--set={name}={chance.choice(TYPES)}" for name in chosen]
 
 
@@ -75,8 +75,8 @@ def main() -> int:
     summary = Report("Over all plans", "predicted / measured", "rank correlation", "target")
     summary.row(
         f"{min(ratios):.2f} to {max(ratios):.2f}",
-        *(f"{correlation:.3f}", f">= {LEAST_CORRELATION}"),
-        met=correlation >= LEAST_CORRELATION,
+        *(f"{correlation:.3f}", f">= {MIN_CORRELATION}"),
+        met=correlation >= MIN_CORRELATION,
     )
     return int(report.missed or summary.missed)
 

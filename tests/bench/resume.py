@@ -13,7 +13,7 @@ from bench.speed import bring_into_page_cache, measure
 from support.programs import CACHE, QUANTPLAN, RTN
 
 KILLED_AT = 0.8
-MOST_SHARE = 0.5
+MAX_SHARE = 0.5
 
 
 def kill_after(seconds: float, *command: object) -> None:
@@ -43,9 +43,7 @@ def main() -> int:
         kill_after(KILLED_AT * whole, *command)
         rest = measure(None, *command).seconds
         share = rest / whole
-        report.row(
-            "rerun", f"{rest:.2f}", f"{share:.2f}", f"< {MOST_SHARE}", met=share < MOST_SHARE
-        )
+        report.row("rerun", f"{rest:.2f}", f"{share:.2f}", f"< {MAX_SHARE}", met=share < MAX_SHARE)
         changed = ["--set", "blk.0=Q8_0", "--reuse", output, "--force"]
         again = measure(output, *command, *changed).seconds
         report.row("--reuse", f"{again:.2f}", f"{again / whole:.2f}", "none")

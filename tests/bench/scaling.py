@@ -18,11 +18,11 @@ from support.folders import Folder, tiny_llama, tiny_mixture
 from support.oversized import CAP, CROWDED, MIB, OVERSIZED, cap_memory
 from support.programs import QUANTPLAN, RTN, quantplan, run
 
-MOST_FOR_BYTES = 11
-MOST_FOR_TENSORS = 12
+MAX_FOR_BYTES = 11
+MAX_FOR_TENSORS = 12
 # What the larger run's peak may add, for the allocator's whims.
 SPARE_MIB = 4
-MOST_REFUSAL_SECONDS = 1
+MAX_REFUSAL_SECONDS = 1
 COLUMNS = 8192
 EXPERTS = 100
 
@@ -123,8 +123,8 @@ def scale_bytes(options: argparse.Namespace) -> bool:
         sources = [one_tensor(Path(folder, f"{mib}.safetensors"), mib) for mib in sizes]
         for name, flags in BY_BYTES.items():
             seconds, peaks = compare(sources, [*flags.split(), "-j2"], options.runs)
-            met = seconds[1] <= MOST_FOR_BYTES * seconds[0] and peaks[1] <= peaks[0] + SPARE_MIB
-            report.row(name, *growth_cells(seconds, peaks, MOST_FOR_BYTES), met=bool(met))
+            met = seconds[1] <= MAX_FOR_BYTES * seconds[0] and peaks[1] <= peaks[0] + SPARE_MIB
+            report.row(name, *growth_cells(seconds, peaks, MAX_FOR_BYTES), met=bool(met))
     return report.missed
 
 
@@ -135,8 +135,8 @@ def scale_tensors(options: argparse.Namespace) -> bool:
         with tempfile.TemporaryDirectory(dir=options.memory) as folder:
             sources = [write(Path(folder, str(count)), count) for count in counts]
             seconds, peaks = compare(sources, [*flags.split(), "-j2"], options.runs)
-        met = seconds[1] <= MOST_FOR_TENSORS * seconds[0]
-        report.row(name, *growth_cells(seconds, peaks, MOST_FOR_TENSORS), met=bool(met))
+        met = seconds[1] <= MAX_FOR_TENSORS * seconds[0]
+        report.row(name, *growth_cells(seconds, peaks, MAX_FOR_TENSORS), met=bool(met))
     return report.missed
 
 
@@ -154,8 +154,8 @@ def time_refusals(options: argparse.Namespace) -> bool:
             start, spent = time.perf_counter(), children_seconds()
             done = quantplan("plan", source, status=1, preexec_fn=cap_memory)
             seconds, spent = time.perf_counter() - start, children_seconds() - spent
-        met = seconds < MOST_REFUSAL_SECONDS and f"limit of {case.limit}" in done.stderr
-        report.row(name, f"{seconds:.2f}", f"{spent:.2f}", f"< {MOST_REFUSAL_SECONDS}", met=met)
+        met = seconds < MAX_REFUSAL_SECONDS and f"limit of {case.limit}" in done.stderr
+        report.row(name, f"{seconds:.2f}", f"{spent:.2f}", f"< {MAX_REFUSAL_SECONDS}", met=met)
     return report.missed
 
 

@@ -19,7 +19,7 @@ from bench.report import Report
 from support.programs import QUANTPLAN, READERS, RTN, quantplan_json
 
 PIECE_BYTES = 1 << 19
-MOST_RESIDENT_MIB = 500
+MAX_RESIDENT_MIB = 500
 
 
 @dataclass(frozen=True, order=True)
@@ -150,8 +150,8 @@ def main() -> int:
                 *(f"{seconds:.2f}" for seconds in times),
                 *(f"{ratio:.1f}", f">= {case.least_ratio}"),
                 *(f"{floor:.2f}", f"{ours.seconds / floor:.1f}"),
-                *(f"{resident:.0f}", f"< {MOST_RESIDENT_MIB}"),
-                met=ratio >= case.least_ratio and resident < MOST_RESIDENT_MIB,
+                *(f"{resident:.0f}", f"< {MAX_RESIDENT_MIB}"),
+                met=ratio >= case.least_ratio and resident < MAX_RESIDENT_MIB,
             )
     return int(report.missed)
 

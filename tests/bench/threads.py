@@ -13,35 +13,43 @@ from bench.report import Report
 from bench.speed import bring_into_page_cache, measure
 from support.programs import QUANTPLAN, RTN, quantplan_json
 
-LEAST_GAIN = 1.8
+MIN_GAIN = 1.8
 MANY = 64
 WRITE_BYTES = 72 << 10  # a slice of Q4_K
 # With this much, 64 threads still give over 32 times one.
-MOST_SERIAL_SHARE = 1 / MANY
+MAX_SERIAL_SHARE = 1 / MANY
 
 
 def traced(output: Path, calls: str, *command: object) -> list[tuple[int, float, str]]:
     """Each call's thread, its time, and the rest of strace's line."""
     log = output.with_suffix(".log")
-    options = ("-f", "--seccomp-bpf", "-ttt", "-T", "-e", f"trace={calls}", "-o", log)
+    options = ("-f", "--seccomp-bpf", "-ttt", "-T", "-y", "-s0", "-e", f"trace={calls}", "-o", log)
     measure(output, "strace", *options, *command)
     lines = (line.split(maxsplit=2) for line in log.read_text().splitlines())
     return [(int(thread), float(moment), rest) for thread, moment, rest in lines]
 
 
-def serial_seconds(events: list[tuple[int, float, str]]) -> float:
-    """Before the last worker starts, and after the first one to end after that has."""
+def serial_seconds(events: list[tuple[int, float, str]], source: Path) -> float:
+    """Before the last worker starts, and after the first of them has read its last slice.
+
+    Workers stay in their pool until the program ends, so their exits say nothing.
+    """
     start = max(moment for _, moment, rest in events if rest.startswith("clone"))
-    end = min(moment for _, moment, rest in events if moment > start and rest.startswith("exit"))
-    return (start - events[0][1]) + (events[-1][1] - end)
+    name = source.resolve().name
+    last_reads = {
+        thread: moment
+        for thread, moment, rest in events
+        if rest.startswith("pread64") and name in rest
+    }
+    return (start - events[0][1]) + (events[-1][1] - min(last_reads.values()))
 
 
-def seconds_in(events: list[tuple[int, float, str]], call: str, *words: str) -> float:
-    """In those calls that have all the words, whose lines another thread's may have split."""
+def seconds_in(events: list[tuple[int, float, str]], call: str, word: str) -> float:
+    """In those calls that have the word, whose lines another thread's may have split."""
     total, begun = 0.0, {}
     for thread, _, rest in events:
         if rest.startswith(call):
-            begun[thread] = all(word in rest for word in words)
+            begun[thread] = word in rest
         taken = re.search(r"<([\d.]+)>$", rest)
         if taken and begun.pop(thread, False):
             total += float(taken[1])
@@ -77,22 +85,21 @@ def main() -> int:
         alone = statistics.median(one for one, _ in pairs)
         gain = statistics.median(one / two for one, two in pairs)
         report.row("one thread, s", f"{alone:.2f}", "none")
-        report.row(
-            "two threads over one", f"{gain:.2f}", f">= {LEAST_GAIN}", met=gain >= LEAST_GAIN
-        )
+        report.row("two threads over one", f"{gain:.2f}", f">= {MIN_GAIN}", met=gain >= MIN_GAIN)
 
-        serial = serial_seconds(traced(output, "execve,clone,clone3,exit,exit_group", *command, 2))
+        events = traced(output, "execve,clone,clone3,pread64,exit_group", *command, 2)
+        serial = serial_seconds(events, source)
         share = serial / alone
         report.row("serial, ms", f"{1000 * serial:.0f}", "none")
         report.row(
             "serial share of one thread's time",
-            *(f"{share:.2%}", f"< {MOST_SERIAL_SHARE:.2%}"),
-            met=share < MOST_SERIAL_SHARE,
+            *(f"{share:.2%}", f"< {MAX_SERIAL_SHARE:.2%}"),
+            met=share < MAX_SERIAL_SHARE,
         )
-        # A mutex waits on a private futex, and joining a thread on a shared one.
+        # A mutex waits with FUTEX_WAIT, and a pool's idle thread with FUTEX_WAIT_BITSET.
         for flags in ((), ("--measure",)):
             waits = seconds_in(
-                traced(output, "futex", *command, MANY, *flags), "futex", "WAIT", "PRIVATE"
+                traced(output, "futex", *command, MANY, *flags), "futex", "FUTEX_WAIT_PRIVATE"
             )
             report.row(
                 f"{MANY} threads' waits on locks, ms {' '.join(flags)}",
