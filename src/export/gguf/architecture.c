@@ -140,7 +140,7 @@ static bool build_block_configs(Architecture *architecture, Export *export, GErr
 {
     JsonSettings *config = architecture->config;
     const char *other = member_text(architecture_part(architecture, "layer_types"), "other");
-    if (!other)
+    if (!other && !architecture_part(architecture, "block_settings"))
         return true;
     uint32_t count = main_block_count(architecture);
     bool head = has_mtp_head(architecture, export);
@@ -155,11 +155,12 @@ static bool build_block_configs(Architecture *architecture, Export *export, GErr
     architecture->whole = json_incref(config->values);
     architecture->blocks = json_array();
     for (uint32_t block = 0; block < count + head; block++) {
-        bool full = block == count || is_full_attention(architecture, block, count);
+        bool full = !other || block == count || is_full_attention(architecture, block, count);
         json_t *values = json_copy(architecture->whole);
-        json_object_update_new(values,
-                               json_pack("{sIsbsbsb}", "block", (json_int_t)block + 1, FULL, full,
-                                         other, !full, "multi_token", block == count));
+        json_object_update_new(values, json_pack("{sIsbsb}", "block", (json_int_t)block + 1, FULL,
+                                                 full, "multi_token", block == count));
+        if (other)
+            json_object_set_new(values, other, json_boolean(!full));
         json_array_append_new(architecture->blocks, values);
     }
     apply_overrides(architecture, count);

@@ -94,6 +94,9 @@ static void set_key(Export *export, const Architecture *architecture, const char
                        : settings_count(config, count));
     else if (member_text(rule, "counts"))
         set_counts(export, architecture, key, member_text(rule, "counts"));
+    else if (member_text(rule, "flag"))
+        gguf_set_bool(export->metadata, export_arch_key(export, key),
+                      settings_hold(config, member_text(rule, "flag")));
     else if (member_text(rule, "flags"))
         set_flags(export, architecture, key, member_text(rule, "flags"));
     else if (member_text(rule, "period"))

@@ -190,7 +190,11 @@ static void add_yarn_divisors(const RopeExport *rope, YarnRamp ramp, double fact
  *
  *     A = attention_factor, or else m(mscale) / m(mscale_all_dim), or else m(1)
  *
- * and llama.cpp by F m(1), where F is the key attn_factor. */
+ * and llama.cpp by F m(1), where F is the key attn_factor.
+ *
+ * An architecture that "scales_scores" also multiplies attention scores by the square of
+ * S = m(mscale_all_dim). For it, llama.cpp takes S = A (1 + M ln(factor)), where M is the key
+ * yarn_log_multiplier, and A = F unless M is 0. */
 static void scale_yarn(const RopeExport *rope)
 {
     uint32_t original = original_context(rope);
@@ -211,17 +215,27 @@ static void scale_yarn(const RopeExport *rope)
     bool truncate = settings_flag(rope->config, scaling_key(rope, "truncate").text, true);
     YarnRamp ramp = yarn_ramp(rope, fast, slow, truncate);
     YarnRamp assumed = yarn_ramp(rope, DEFAULT_BETA_FAST, DEFAULT_BETA_SLOW, true);
-    const json_t *kinds =
-        json_object_get(architecture_part(rope->architecture, "rope"), "scalings");
+    const json_t *description = architecture_part(rope->architecture, "rope");
+    bool scales_scores = json_is_true(json_object_get(description, "scales_scores"));
+    double score_root = yarn_magnitude(factor, mscale_all_dim);
     if (ramp.first == assumed.first && ramp.last == assumed.last) {
         set_scaling_type(rope, "yarn");
         set_real(rope, "rope.scaling.factor", factor);
         set_count(rope, "rope.scaling.original_context_length", original);
+        if (scales_scores && factor > 1 && score_root != magnitude) {
+            set_real(rope, "rope.scaling.yarn_log_multiplier",
+                     (score_root / magnitude - 1) / log(factor));
+            built_in = 1;
+        }
         if (magnitude != built_in)
             set_real(rope, "rope.scaling.attn_factor", magnitude / built_in);
-    } else if (list_has_text(kinds, "llama3") || rope->export->only_to_run) {
+    } else if (list_has_text(json_object_get(description, "scalings"), "llama3") ||
+               rope->export->only_to_run) {
         add_yarn_divisors(rope, ramp, factor);
         set_real(rope, "rope.scaling.attn_factor", magnitude);
+        if (scales_scores)
+            set_real(rope, "attention.scale",
+                     score_root * score_root / sqrt(settings_count(rope->config, "qk_head_dim")));
     } else if (!truncate) {
         settings_refuse(rope->config, scaling_key(rope, "truncate").text,
                         "llama.cpp always rounds the ends of YaRN's ramp in a %s model; choose "

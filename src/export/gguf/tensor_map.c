@@ -5,6 +5,7 @@
 #include "export/gguf/architecture.h"
 #include "export/gguf/source_tensors.h"
 #include "export/gguf/tensor_table.h"
+#include "model/experts.h"
 #include "model/source/wrappers.h"
 #include "model/tied_head.h"
 #include "model/transforms.h"
@@ -87,6 +88,37 @@ static const View *tiled(const TensorMapping *mapping, const View *view, const j
                : export_keep(mapping->export, view_new_tiled(view, tiling));
 }
 
+/* llama.cpp keeps each part of a head's rows as a tensor of its own, with a matrix for each head.
+ */
+static void add_split_by_head(const TensorMapping *mapping, const ExportTensor *whole,
+                              const json_t *parts, uint32_t block)
+{
+    Export *export = mapping->export;
+    JsonSettings *config = mapping->architecture->config;
+    uint32_t heads = settings_count(config, "num_attention_heads"), first_row = 0;
+    size_t index;
+    const json_t *part;
+    json_array_foreach (parts, index, part) {
+        uint32_t rows = settings_count(config, member_text(part, "rows"));
+        const View *stack =
+            export_keep(export, view_new_row_groups(whole->view, heads, first_row, rows));
+        first_row += rows;
+        if (json_is_true(json_object_get(part, "transposed"))) {
+            g_autofree const View **matrices = g_new(const View *, heads);
+            for (uint32_t head = 0; head < heads; head++) {
+                const View *matrix = export_keep(export, view_new_expert(stack, head));
+                matrices[head] = export_keep(export, view_new_transposed(matrix));
+            }
+            stack = export_keep(export, view_new_stack(matrices, heads));
+        }
+        char *source_name = g_strconcat(whole->source_name, member_text(part, "suffix"), NULL);
+        char *name = name_in_block(member_text(part, "name"), block);
+        export_add_tensor(export, (ExportTensor){.source_name = export_keep(export, source_name),
+                                                 .name = export_keep(export, name),
+                                                 .view = stack});
+    }
+}
+
 /* Drops a stored tensor whose rule does not apply in this block, as transformers ignores it. */
 static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uint32_t block)
 {
@@ -122,7 +154,11 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
         if (!tensor.view)
             return false;
         tensor.view = tiled(mapping, tensor.view, rule);
-        export_add_tensor(export, tensor);
+        const json_t *parts = json_object_get(rule, "split_by_head");
+        if (parts && !export->only_to_run)
+            add_split_by_head(mapping, &tensor, parts, block);
+        else
+            export_add_tensor(export, tensor);
     }
     return true;
 }
@@ -211,6 +247,26 @@ static int64_t source_block(const char *name)
     return dot && g_ascii_isdigit(dot[1]) ? g_ascii_strtoll(dot + 1, NULL, 10) : -1;
 }
 
+/* DeepSeek stores its multi-token prediction head as one more block, which one tensor marks.
+ * transformers does not load that block, and llama.cpp's converter leaves it out. */
+static void drop_marked_block(const TensorMapping *mapping)
+{
+    const Architecture *architecture = mapping->architecture;
+    const char *pattern = member_text(architecture->description, "dropped_block");
+    uint32_t block = architecture_block_count(architecture);
+    g_autofree char *mark = pattern ? name_in_block(pattern, block) : NULL;
+    if (!mark || !g_hash_table_contains(mapping->sources.by_name, mark))
+        return;
+    const Model *model = mapping->export->model;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (source_block(without_prefix(architecture, model->tensors[i].name)) == block)
+            source_tensors_claim(&mapping->sources, &model->tensors[i]);
+    warnings_add(mapping->export->warnings, "multi-token-head-left-out",
+                 "%s: left out the multi-token prediction head in layer %u, which only speculative "
+                 "decoding uses",
+                 model->path, block);
+}
+
 /* Every tensor that no rule has claimed must be a buffer, or part of a vision or audio tower. */
 static bool check_unclaimed(const TensorMapping *mapping, GError **error)
 {
@@ -273,6 +329,7 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const M
         if (wanted && !apply_rule(&mapping, target, rule, error))
             return false;
     }
+    drop_marked_block(&mapping);
     return settings_ok(architecture->config, error) && check_unclaimed(&mapping, error);
 }
 
@@ -296,7 +353,7 @@ static char *find_missing_of_rule(const TensorMapping *mapping, const json_t *ru
 
 char *tensor_map_find_missing(const Model *model, bool needs_output)
 {
-    g_autoptr(Export) export = export_new(model, format_get(FORMAT_GGUF));
+    g_autoptr(Export) export = export_new(model, format_named("gguf"));
     g_autoptr(Architecture) architecture = architecture_open(export, NULL);
     if (!architecture)
         return NULL;
