@@ -30,6 +30,7 @@ embedded_data += \
 	data/vllm.json
 
 embedded_data += \
+	data/architectures/deepseek_v3.json \
 	data/architectures/gemma2.json \
 	data/architectures/gemma3.json \
 	data/architectures/gemma3_text.json \

@@ -274,6 +274,7 @@ libengine_a_SOURCES += \
 	src/nn/layers/attention.c \
 	src/nn/layers/feed_forward.c \
 	src/nn/layers/gated_delta_net.c \
+	src/nn/layers/latent_attention.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
 	src/nn/loader.c src/nn/loader.h \
 	src/nn/logits.c src/nn/logits.h \

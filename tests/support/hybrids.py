@@ -117,3 +117,31 @@ def tiny_gemma4(blocks: int = 4, width: int = 64, experts: bool = False) -> Fold
             own = ("per_layer_input_gate", "per_layer_projection")
             shapes |= _weights(prefix, dict.fromkeys(own, (width, width)))
     return _folder(config, shapes, 1)
+
+
+def tiny_deepseek(blocks: int = 2, width: int = 64) -> Folder:
+    """The first block is dense. In the others, each token takes two experts of one of two groups."""
+    config: dict[str, object] = dict(model_type="deepseek_v3", hidden_size=width)
+    config |= dict(num_hidden_layers=blocks, first_k_dense_replace=1, num_attention_heads=2)
+    config |= dict(q_lora_rank=32, kv_lora_rank=64, v_head_dim=64)
+    config |= dict(qk_nope_head_dim=32, qk_rope_head_dim=32)
+    config |= dict(intermediate_size=2 * width, moe_intermediate_size=width)
+    config |= dict(n_routed_experts=4, num_experts_per_tok=2, n_group=2, topk_group=1)
+    attention: Shapes = {"q_a_proj": (32, width), "q_a_layernorm": (32,), "q_b_proj": (128, 32)}
+    attention |= {"kv_a_proj_with_mqa": (96, width), "kv_a_layernorm": (64,)}
+    attention |= {"kv_b_proj": (192, 64), "o_proj": (width, 128)}
+    ends: Shapes = {"model.embed_tokens": (ROWS, width), "lm_head": (ROWS, width)}
+    shapes = _weights("", ends | {"model.norm": (width,)})
+    for block in range(blocks):
+        prefix = f"model.layers.{block}."
+        shapes |= _weights(prefix, {"input_layernorm": (width,)})
+        shapes |= _weights(f"{prefix}self_attn.", attention)
+        shapes |= _weights(prefix, {"post_attention_layernorm": (width,)})
+        if block == 0:
+            shapes |= _dense(f"{prefix}mlp.", width, 2 * width)
+            continue
+        shapes[f"{prefix}mlp.gate.weight"] = (4, width)
+        shapes[f"{prefix}mlp.gate.e_score_correction_bias"] = (4,)
+        for expert in ("shared_experts", *(f"experts.{number}" for number in range(4))):
+            shapes |= _dense(f"{prefix}mlp.{expert}.", width, width)
+    return _folder(config, shapes, gain=1)

@@ -85,7 +85,7 @@ int main(int count, char **words)
     g_auto(Planned) planned = {0};
     g_autoptr(Model) model = manifest_is(words[1]) ? open_unrounded(&planned, words[1], &error)
                                                    : model_open(words[1], &error);
-    g_autoptr(Export) export = model ? export_gguf(model, &error) : NULL;
+    g_autoptr(Export) export = model ? export_gguf_to_run(model, &error) : NULL;
     g_autoptr(Network) network = export ? network_new(export, &error) : NULL;
     if (network) {
         Progress progress = {0};

@@ -30,4 +30,4 @@ def importance_differences(
 ) -> NDArray[np.float32]:
     """Relative, for every column of every entry."""
     assert found.keys() == expected.keys()
-    return np.concatenate([np.abs(found[name] / expected[name] - 1).ravel() for name in expected])
+    return np.concatenate([np.abs(found[n].ravel() / expected[n].ravel() - 1) for n in expected])

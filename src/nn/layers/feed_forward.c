@@ -45,15 +45,40 @@ static size_t expert_width(Graph *graph)
     return hparam_count(graph, "expert_feed_forward_length", n_ff, 1, VIEW_MAX_COLUMNS);
 }
 
+/* For most architectures llama.cpp takes a softmax, and normalizes the chosen experts' weights. For
+ * those with the option "stated_router", it reads all this from the metadata. */
+static RouteOptions route_options(Graph *graph)
+{
+    enum { GATING_UNSTATED, GATING_SOFTMAX, GATING_SIGMOID };
+    const Network *network = graph_network(graph);
+    RouteOptions options = {network->n_expert_used, .normalized = true, .scale = 1,
+                            .expert_scales = "ffn_down_exps.scale"};
+    if (!arch_flag(graph, "stated_router"))
+        return options;
+
+    size_t gating = hparam_count(graph, "expert_gating_func", GATING_UNSTATED, 0, GATING_SIGMOID);
+    options.sigmoid = gating == GATING_SIGMOID;
+    /* llama.cpp knows the first GGUFs of GLM-4.7-Flash, which lack the key, by their vocabulary. */
+    if (gating == GATING_UNSTATED)
+        options.sigmoid =
+            arch_number(graph, "vocabulary_with_sigmoid_router") == (double)network->n_vocab;
+    options.bias = "exp_probs_b.bias";
+    options.n_group = hparam_count(graph, "expert_group_count", 0, 0, network->n_expert);
+    options.n_group_used = hparam_count(graph, "expert_group_used_count", 0, 0, options.n_group);
+    g_autofree char *norm_key = gguf_arch_key(network->export->metadata, "expert_weights_norm");
+    options.normalized = gguf_get_bool(network->export->metadata, norm_key, false);
+    float scale = hparam_real(graph, "expert_weights_scale", 0);
+    options.scale = scale > 0 ? scale : 1;
+    return options;
+}
+
 /* A sparse mixture (Shazeer et al. 2017): the sum, over the n_expert_used experts e that the router
  * chooses, of weight[e] * glu_e(x). */
 static Node *routed_experts(Graph *graph, Node *x, Node *router_input)
 {
     const Network *network = graph_network(graph);
-    RouteOptions options = {network->n_expert_used, .normalized = true, .scale = 1,
-                            .expert_scales = "ffn_down_exps.scale"};
     Node *logits = op_router_linear(graph, "ffn_gate_inp", router_input, network->n_expert);
-    Node *routed = op_dispatch(graph, x, op_route(graph, logits, options));
+    Node *routed = op_dispatch(graph, x, op_route(graph, logits, route_options(graph)));
     return op_combine(graph, glu(graph, op_expert_linear, "_exps", "ffn_gate_up_exps", routed,
                                  expert_width(graph)));
 }
@@ -61,7 +86,9 @@ static Node *routed_experts(Graph *graph, Node *x, Node *router_input)
 /* Routed experts, and maybe a shared one that every token passes through. Qwen gates that one. */
 Node *layer_moe(Graph *graph, Node *x)
 {
-    size_t n_ff = hparam_count(graph, "expert_shared_feed_forward_length", 0, 0, VIEW_MAX_COLUMNS);
+    size_t n_shared = hparam_count(graph, "expert_shared_count", 0, 0, VIEW_MAX_COLUMNS);
+    size_t n_ff = hparam_count(graph, "expert_shared_feed_forward_length",
+                               n_shared * expert_width(graph), 0, VIEW_MAX_COLUMNS);
     if (n_ff == 0 || !arch_flag(graph, "shared_expert"))
         return routed_experts(graph, x, x);
     Node *shared = glu(graph, op_linear, "_shexp", NULL, x, n_ff);

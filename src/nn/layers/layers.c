@@ -7,6 +7,7 @@ Layer *layer_named(const char *name)
         Layer *layer;
     } layers[] = {
         {"attention", layer_attention},
+        {"latent_attention", layer_latent_attention},
         {"gated_delta_net", layer_gated_delta_net},
         {"mlp", layer_mlp},
         {"moe", layer_moe},
@@ -22,7 +23,8 @@ Layer *layer_named(const char *name)
 bool block_has(Graph *graph, const char *condition)
 {
     if (g_str_equal(condition, "experts"))
-        return graph_network(graph)->n_expert > 0;
+        return graph_network(graph)->n_expert > 0 &&
+               graph->block >= hparam_count(graph, "leading_dense_block_count", 0, 0, UINT32_MAX);
     if (g_str_equal(condition, "linear_attention"))
         return graph_block_type(graph)->attention == ATTENTION_LINEAR;
     if (g_str_equal(condition, "per_layer_input"))

@@ -20,6 +20,7 @@ static void read_scaling(Graph *graph, Rope *rope)
     rope->factor = factor > 0 && g_strcmp0(type, "none") != 0 ? factor : 1;
     rope->yarn = g_strcmp0(type, "yarn") == 0;
     rope->magnitude = hparam_real(graph, "rope.scaling.attn_factor", 1);
+    rope->without_growth = gguf_arch_real(metadata, "rope.scaling.yarn_log_multiplier", 0) != 0;
     rope->beta_fast = hparam_real(graph, "rope.scaling.yarn_beta_fast", 32);
     rope->beta_slow = hparam_real(graph, "rope.scaling.yarn_beta_slow", 1);
     size_t context = hparam_count(graph, "context_length", 0, 0, UINT32_MAX);
@@ -71,6 +72,12 @@ static double ramp(const Rope *rope, size_t pair)
     return CLAMP(((double)pair - low) / fmax(high - low, 0.001), 0, 1);
 }
 
+double rope_magnitude(const Rope *rope)
+{
+    bool grows = rope->yarn && rope->factor > 1 && !rope->without_growth;
+    return rope->magnitude * (grows ? 1 + 0.1 * log((double)rope->factor) : 1);
+}
+
 float *rope_table(const Rope *rope, size_t length, GError **error)
 {
     size_t dimensions = rope->dimensions, pairs = dimensions / 2;
@@ -79,9 +86,7 @@ float *rope_table(const Rope *rope, size_t length, GError **error)
     g_autofree float *divisors = g_new(float, view ? view->rows : 0);
     if (view && !view_read(view, 0, view->rows, divisors, error))
         return NULL;
-    double magnitude = rope->magnitude;
-    if (rope->yarn && rope->factor > 1)
-        magnitude *= 1 + 0.1 * log((double)rope->factor);
+    double magnitude = rope_magnitude(rope);
 
     float *table = runtime_floats(length * 2 * dimensions, error);
     for (size_t pair = 0; table && pair < pairs; pair++) {

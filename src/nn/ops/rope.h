@@ -17,6 +17,7 @@ typedef struct {
     float base, factor;
     float magnitude; /* multiplies the result, beyond YaRN's own growth */
     bool yarn;
+    bool without_growth;        /* the attention scales its scores for YaRN instead */
     float beta_fast, beta_slow; /* the ends of YaRN's ramp, in turns */
     size_t original_context;
     /* NULL, or one for each pair. The long ones serve past the original context (LongRoPE). */
@@ -25,6 +26,9 @@ typedef struct {
 
 /* From the hyperparameters, through the loader of a graph outside the blocks. */
 void rope_read(Graph *graph, Rope ropes[ROPE_KINDS]);
+
+/* What multiplies a rotated pair, with YaRN's growth. */
+double rope_magnitude(const Rope *rope);
 
 /* For each position, `dimensions` cosines and then as many signed sines: a dimension becomes itself
  * times its cosine plus its partner times its sine. Freed with g_free. */

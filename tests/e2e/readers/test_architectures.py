@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from support.batch import by_name
+from support.batch import by_name, refusal
 from support.files import read_gguf
 from support.folders import END_ID, byte_level_tokenizer, convert
 from support.llama import last_logits
@@ -80,6 +80,21 @@ GEMMA4_SMALL = dict(
 GEMMA4_LARGE = dict(GEMMA4, attention_k_eq_v=True, num_global_key_value_heads=1)
 GEMMA4_MOE = dict(
     GEMMA4_LARGE, enable_moe_block=True, num_experts=6, top_k_experts=2, moe_intermediate_size=32
+)
+DEEPSEEK = dict(
+    num_hidden_layers=3,
+    num_key_value_heads=4,
+    first_k_dense_replace=1,
+    q_lora_rank=32,
+    kv_lora_rank=64,
+    qk_nope_head_dim=32,
+    qk_rope_head_dim=8,
+    v_head_dim=16,
+    moe_intermediate_size=32,
+    n_routed_experts=12,
+    num_experts_per_tok=3,
+    n_group=4,
+    topk_group=2,
 )
 TOWERS = {
     "gemma3": dict(vision_config=VISION, mm_tokens_per_image=4),
@@ -195,6 +210,28 @@ CASES = {
     "gemma4-experts": Case("gemma4_text", GEMMA4_MOE),
     "gemma4-multimodal": Case("gemma4", GEMMA4_MOE, torch.bfloat16, warning="--mmproj"),
     "gemma4-unified": Case("gemma4_unified_text", dict(GEMMA4_LARGE, tie_word_embeddings=False)),
+    "deepseek2": Case("deepseek_v3", DEEPSEEK),
+    "deepseek2-yarn": Case(
+        "deepseek_v3", dict(DEEPSEEK, rope_scaling=YARN | {"mscale": 1.0, "mscale_all_dim": 1.0})
+    ),
+    "deepseek2-yarn-mscale": Case(
+        "deepseek_v3", dict(DEEPSEEK, rope_scaling=YARN | {"mscale": 2.0, "mscale_all_dim": 0.5})
+    ),
+    "deepseek2-yarn-fused": Case(
+        "deepseek_v3", dict(DEEPSEEK, rope_scaling=YARN), torch.bfloat16, original_names=False
+    ),
+    "deepseek2-lite": Case(
+        "deepseek_v3",
+        dict(
+            DEEPSEEK,
+            q_lora_rank=None,
+            first_k_dense_replace=0,
+            n_shared_experts=2,
+            n_group=1,
+            topk_group=1,
+            norm_topk_prob=False,
+        ),
+    ),
     "gpt2": Case("gpt2"),
     "gpt2-untied": Case("gpt2", dict(n_inner=96, tie_word_embeddings=False), torch.float16),
 }
@@ -220,9 +257,10 @@ def random_model(case):
     maker = getattr(transformers, f"AutoModelFor{kind}")
     model = maker.from_config(config, attn_implementation="eager")
     torch.manual_seed(0)
-    scalars = [item for item in model.named_buffers() if "layer_scalar" in item[0]]
+    trained = ("layer_scalar", "e_score_correction_bias")
+    buffers = [item for item in model.named_buffers() if item[0].endswith(trained)]
     with torch.no_grad():
-        for name, weights in [*model.named_parameters(), *scalars]:
+        for name, weights in [*model.named_parameters(), *buffers]:
             is_gain = weights.ndim == 1 and ("weight" in name or "scal" in name)
             middle = float(is_gain and not adds_one(case, name)) - 2 * ("A_log" in name)
             weights.copy_(torch.normal(middle, 0.15, weights.shape).to(case.dtype))
@@ -272,6 +310,19 @@ def test_logits_are_those_of_transformers(name, tmp_path):
     convert(folder, tmp_path / "old.gguf")
     assert_same_logits(model, case, tmp_path / "old.gguf")
     assert_runs_alike(model, case, tmp_path / "old.gguf")
+
+
+def test_a_yarn_ramp_that_no_gguf_holds_is_calibrated_for_other_formats(tmp_path, monkeypatch):
+    """As Kimi K2 has it."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    ramp = {"beta_fast": 1.0, "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0}
+    case = Case("deepseek_v3", dict(DEEPSEEK, rope_scaling=YARN | ramp))
+    save(random_model(case), case, tmp_path / "model")
+    assert "YaRN's ramp" in refusal("plan", tmp_path / "model")
+    flags = ("--type=int4", "--group-size=32", "--method=gptq", "--samples=1")
+    quantplan("run", tmp_path / "model", *flags, "-o", tmp_path / "q")
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "q", dtype=torch.float32)
+    assert_runs_alike(loaded, case, tmp_path / "q")
 
 
 NVFP4_CASES = ["llama", "llama-biases", "mixtral", "qwen2", "qwen3", "qwen3moe", "gemma2", "phi3"]
@@ -393,6 +444,7 @@ def squared_error(found, expected):
         ("qwen35moe", "gptq"),
         ("gemma4", "qat"),
         ("gemma4-experts", "gptq"),
+        ("deepseek2", "best"),
     ],
 )
 def test_feedback_brings_each_architecture_nearer(name, method, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from support.programs import real_model, run
 ARCHITECTURES = [
     *("llama", "llama-llama3", "mistral", "granite", "granitemoe", "gpt2"),
     *("qwen2", "qwen3-yarn", "qwen3moe", "qwen35", "qwen35moe", "phi3", "gemma2", "gemma3"),
-    *("gemma4", "gemma4-experts"),
+    *("gemma4", "gemma4-experts", "deepseek2-yarn"),
 ]
 KINDS = ["mixtral", "chat", "embedder", "reranker", "bidirectional"]
 REAL = "SmolLM2-135M-Instruct"

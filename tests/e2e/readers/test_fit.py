@@ -9,7 +9,7 @@ import pytest
 from support.batch import noise
 from support.files import read_gguf
 from support.folders import tiny_llama, tiny_mixture
-from support.hybrids import tiny_gemma4, tiny_qwen35
+from support.hybrids import tiny_deepseek, tiny_gemma4, tiny_qwen35
 from support.llama import answer
 from support.programs import READERS, llama, quantplan_json, real_model
 
@@ -90,8 +90,9 @@ def test_generated_models(model_type, blocks, settings, flags, tmp_path):
         (lambda: tiny_qwen35(2, 256, experts=True), "--context 600"),
         (lambda: tiny_gemma4(36, 64), "--context 1000"),
         (lambda: tiny_gemma4(2, 128, experts=True), "--context 2048 --cache-type q4_0"),
+        (lambda: tiny_deepseek(3, 256), "--context 3000"),
     ],
-    ids=["qwen35", "qwen35moe", "gemma4", "gemma4-experts"],
+    ids=["qwen35", "qwen35moe", "gemma4", "gemma4-experts", "deepseek2"],
 )
 def test_models_whose_blocks_differ(folder, flags, tmp_path):
     check(folder().write(tmp_path / "model"), tmp_path / "m.gguf", "--fit=1GiB", *flags.split())

@@ -82,12 +82,13 @@ RUN_EVERYWHERE = ["llama-llama3", "mistral", "mixtral", "qwen2-yarn-tied", "qwen
 RUN_EVERYWHERE += ["gemma2", "gemma3", "gemma3-multimodal", "gemma4", "gemma4-multimodal"]
 RUN_EVERYWHERE += ["gemma4-unified", "phi3-longrope-short", "granite", "granitemoe", "gpt2"]
 RUN_EVERYWHERE += ["qwen35", "qwen35-multimodal", "qwen35moe", "qwen35moe-multimodal"]
+NEED_LATER_OLLAMA = ["qwen3-yarn", "qwen35-yarn-tied", "gemma3-period", "deepseek2-yarn"]
 
 
 def test_the_cases_cover_every_architecture():
     files = (ROOT / "data/architectures").glob("*.json")
     written = {json.loads(file.read_text()).get("architecture") for file in files} - {None}
-    assert written <= {name.split("-")[0] for name in RUN_EVERYWHERE}
+    assert written <= {name.split("-")[0] for name in RUN_EVERYWHERE + NEED_LATER_OLLAMA}
 
 
 @pytest.mark.parametrize("name", RUN_EVERYWHERE)
@@ -97,9 +98,11 @@ def test_every_architecture_runs_in_every_engine(name, ollama):
     assert newer_error(Path("m.gguf")) < TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["qwen3-yarn", "qwen35-yarn-tied", "gemma3-period"])
+@pytest.mark.parametrize("name", NEED_LATER_OLLAMA)
 def test_the_oldest_ollama_computes_these_wrongly(name, ollama):
-    assert convert(saved_case(name), "--type=F32") == LATER_OLLAMA
+    # Ollama picks its own engine for DeepSeek by the pre-tokenizer.
+    flags = ["--pre-tokenizer=deepseek-v3"] if "deepseek" in name else []
+    assert convert(saved_case(name), "--type=F32", *flags) == LATER_OLLAMA
     assert ollama_error(ollama, Path("m.gguf")) > TOLERANCE
     assert newer_error(Path("m.gguf")) < TOLERANCE
 

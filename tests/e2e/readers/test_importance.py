@@ -1,5 +1,7 @@
 """Our importance matrices are llama-imatrix's, and llama-quantize reads them."""
 
+import re
+
 import numpy as np
 import pytest
 from test_architectures import CASES, Case, random_model, save
@@ -17,6 +19,7 @@ MODELS = {
     "qwen35moe": CASES["qwen35moe"],
     "gemma4": CASES["gemma4"],
     "gemma4-experts": CASES["gemma4-experts"],
+    "deepseek2": CASES["deepseek2"],
     "gpt2": Case("gpt2", dict(n_positions=512)),
 }
 
@@ -38,7 +41,9 @@ def test_it_is_what_llama_imatrix_measures(name, tmp_path, monkeypatch):
         return importance_differences(importance(tmp_path / "ours.gguf"), theirs)
 
     def shapes(name):
-        return {key: tensor.shape for key, tensor in read_gguf(tmp_path / name).tensors.items()}
+        """For the matrices of heads, llama-imatrix keeps one count, and we keep one each."""
+        tensors = read_gguf(tmp_path / name).tensors
+        return {key: tensors[key].shape for key in tensors if not re.search("_[kv]_b", key)}
 
     in_float32 = differences("float32")
     # llama.cpp's table of GELU sends a few tokens to other experts.
@@ -47,6 +52,7 @@ def test_it_is_what_llama_imatrix_measures(name, tmp_path, monkeypatch):
     assert shapes("ours.gguf") == shapes("theirs.gguf")
     assert np.median(differences("auto")) < 0.01, "BF16, on a CPU that has it"
 
+    quantplan("run", "model", "--type=Q4_0", "--imatrix=theirs.gguf", "-o", "own.gguf")
     llama("quantize", "--imatrix", "ours.gguf", model, "q.gguf", "Q4_0", 1)
     recorded = read_gguf(tmp_path / "q.gguf").metadata
     assert recorded["quantize.imatrix.entries_count"] == len(theirs)
