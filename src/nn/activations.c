@@ -50,7 +50,10 @@ static bool move_sequence(const Activations *activations, size_t index, char *by
     size_t size = activations_sequence_bytes(activations);
     if (index < activations->resident) {
         char *held = (char *)activations->memory + index * size;
-        memcpy(writing ? held : bytes, writing ? bytes : held, size);
+        if (writing)
+            memcpy(held, bytes, size);
+        else
+            memcpy(bytes, held, size);
         return true;
     }
     uint64_t offset = (index - activations->resident) * size;

@@ -36,13 +36,14 @@ static void find_lifetimes(const Graph *graph, PassKind kind, Buffer *values, Bu
         const Node *node = graph->nodes[i];
         bool is_input = node->op == &OP_INPUT;
         size_t size = node->width * node_rows_per_token(node);
-        values[i] = (Buffer){node, is_input ? 0 : i + 1,
-                             node->is_result ? n + 1 : MAX(i, node->last_use) + 1, .size = size};
+        size_t birth = is_input ? 0 : i + 1;
+        size_t death = node->is_result ? n + 1 : MAX(i, node->last_use) + 1;
+        values[i] = (Buffer){node, birth, death, .size = size};
         if (kind != PASS_BACKWARD)
             continue;
-        gradients[i] = (Buffer){
-            node, node_gradient_is_loaded(node) ? n + 1 : backward_tick(graph, node->last_use),
-            is_input ? 3 * n + 2 : backward_tick(graph, i), .size = size};
+        birth = node_gradient_is_loaded(node) ? n + 1 : backward_tick(graph, node->last_use);
+        death = is_input ? 3 * n + 2 : backward_tick(graph, i);
+        gradients[i] = (Buffer){node, birth, death, .size = size};
         for (size_t k = 0; k < MAX_NODE_INPUTS && node->inputs[k]; k++) {
             Buffer *input = &values[node->inputs[k]->index];
             if (node->op->backward_reads_x)

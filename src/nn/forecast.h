@@ -22,7 +22,7 @@ void forecast_add_activations(Forecast *forecast, size_t count, size_t length, s
 /* Times a product to tell how long the work takes; 0 for work of a few seconds at most. */
 bool forecast_seconds(const Forecast *forecast, const Runtime *runtime, double *seconds,
                       GError **error);
-/* "about 12 min", for that figure. */
+/* "about 12 min", for the result of forecast_seconds. */
 ShortText forecast_duration(double seconds);
 /* "WHAT takes about ...", with the memory and the disk, as a new string. */
 char *forecast_text(const Forecast *forecast, const char *what, double seconds);

@@ -31,12 +31,12 @@ static bool has_recurrent_blocks(const Export *export)
     return false;
 }
 
-static uint64_t cells_of(const InferenceMemory *footprint, uint64_t window)
+static uint64_t cells_of(const InferenceMemory *memory, uint64_t window)
 {
-    uint64_t cells = round_up(footprint->context, CELL_MULTIPLE);
+    uint64_t cells = round_up(memory->context, CELL_MULTIPLE);
     if (window == 0)
         return cells;
-    return round_up(MIN(cells, window + MIN(footprint->context, MICRO_BATCH)), CELL_MULTIPLE);
+    return round_up(MIN(cells, window + MIN(memory->context, MICRO_BATCH)), CELL_MULTIPLE);
 }
 
 /* The greatest of each size over all blocks, which ggml's compute buffer must have room for. All
@@ -47,10 +47,10 @@ typedef struct {
 } ComputePeaks;
 
 /* `slides` is false for an architecture that llama.cpp runs without its window. */
-static bool count_block(const Graph *graph, bool slides, InferenceMemory *footprint,
+static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory,
                         ComputePeaks *peaks, const Export *export, GError **error)
 {
-    const Type *type = footprint->cache_type;
+    const Type *type = memory->cache_type;
     uint64_t state_bytes = 0, n_embd = graph->output->width;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
@@ -79,35 +79,35 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *footpr
         peaks->window = MAX(peaks->window, window);
         if (cache->owner)
             continue;
-        footprint->caching_blocks++;
-        footprint->sliding_blocks += window > 0;
-        footprint->cache += cells_of(footprint, window) * type_bytes(type, cached);
+        memory->caching_blocks++;
+        memory->sliding_blocks += window > 0;
+        memory->cache += cells_of(memory, window) * type_bytes(type, cached);
     }
-    footprint->state += state_bytes;
+    memory->state += state_bytes;
     peaks->state_bytes = MAX(peaks->state_bytes, state_bytes);
     return true;
 }
 
 /* The compute buffer peaks either in a block, beside the attention masks, or at the logits. What
  * lies around the peak depends on ggml's allocator, and the multiples of widths cover that. */
-static uint64_t compute_bytes(const Network *network, const InferenceMemory *footprint,
+static uint64_t compute_bytes(const Network *network, const InferenceMemory *memory,
                               const ComputePeaks *peaks)
 {
-    uint64_t batch = MIN(footprint->context, MICRO_BATCH), cells = cells_of(footprint, 0);
+    uint64_t batch = MIN(memory->context, MICRO_BATCH), cells = cells_of(memory, 0);
     uint64_t n_vocab = MIN(network->n_vocab, UINT32_MAX), per_layer_inputs = 0;
     for (size_t i = 0; i < network->slot_count; i++)
         per_layer_inputs += network->slots[i].constant ? network->slots[i].width : 0;
     uint64_t around = 3 * network->n_embd + 2 * peaks->queries + peaks->cached + per_layer_inputs;
     /* A mask is made in F32 and then copied to F16, as is a block's cache if that is F32. */
-    uint64_t masks = 6 * batch * (cells + (peaks->window ? cells_of(footprint, peaks->window) : 0));
-    uint64_t copy = footprint->cache_type == type_get(TYPE_F32) ? 2 * cells * peaks->cached : 0;
+    uint64_t masks = 6 * batch * (cells + (peaks->window ? cells_of(memory, peaks->window) : 0));
+    uint64_t copy = memory->cache_type == type_get(TYPE_F32) ? 2 * cells * peaks->cached : 0;
     uint64_t in_block = masks + copy + 2 * peaks->state_bytes +
                         4 * batch * MAX(peaks->hidden, 3 * per_layer_inputs);
     uint64_t at_logits = 4 * batch * (n_vocab + 2 * network->n_embd);
     return 4 * batch * around + MAX(in_block, at_logits) + 4 * n_vocab;
 }
 
-bool inference_memory_find(const Export *export, InferenceMemory *footprint, GPtrArray *warnings,
+bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrArray *warnings,
                            GError **error)
 {
     const GgufMetadata *metadata = export->metadata;
@@ -138,17 +138,17 @@ bool inference_memory_find(const Export *export, InferenceMemory *footprint, GPt
     bool slides = json_number_value(json_object_get(options, "window_period")) > 0;
     g_autoptr(Network) network = network_outline(export, options);
     ComputePeaks peaks = {0};
-    footprint->blocks = network->block_count;
+    memory->blocks = network->block_count;
     for (size_t i = 0; i < network->block_count; i++)
-        if (!count_block(&network->blocks[i], slides, footprint, &peaks, export, error))
+        if (!count_block(&network->blocks[i], slides, memory, &peaks, export, error))
             return false;
-    footprint->compute = compute_bytes(network, footprint, &peaks);
+    memory->compute = compute_bytes(network, memory, &peaks);
 
     uint64_t trained = gguf_arch_count(metadata, "context_length", 0, 0);
-    if (trained && footprint->context > trained)
+    if (trained && memory->context > trained)
         warnings_add(warnings, "context-too-long",
-                     "--context %" PRIu64 " is more than the model's own %" PRIu64,
-                     footprint->context, trained);
+                     "--context %" PRIu64 " is more than the model's own %" PRIu64, memory->context,
+                     trained);
     return true;
 }
 
@@ -167,18 +167,17 @@ bool inference_memory_is_of_experts(const ExportTensor *tensor)
     return strstr(tensor->name, ".ffn_") && strstr(tensor->name, "_exps.");
 }
 
-/* Without the last, experts are copied to the GPU for a long prompt, and need room there. */
+/* Without --no-op-offload, experts are copied to the GPU for a long prompt, and need room there. */
 #define EXPERTS_APART " --cpu-moe --no-op-offload"
 
-char *inference_memory_flags(const InferenceMemory *footprint)
+char *inference_memory_flags(const InferenceMemory *memory)
 {
-    g_autofree char *type = g_ascii_strdown(footprint->cache_type->name, -1);
+    g_autofree char *type = g_ascii_strdown(memory->cache_type->name, -1);
     /* Left alone, the server moves layers to the CPU until a margin of its own is free, and keeps
      * gigabytes of earlier prompts, and copies of windows and states. */
+    const char *checkpoints = memory->sliding_blocks || memory->state ? " --ctx-checkpoints 0" : "";
     return g_strdup_printf("--ctx-size %" PRIu64 " --n-gpu-layers all --fit off --parallel 1 "
                            "--flash-attn on --cache-type-k %s --cache-type-v %s --cache-ram 0%s%s",
-                           footprint->context, type, type,
-                           footprint->sliding_blocks || footprint->state ? " --ctx-checkpoints 0"
-                                                                         : "",
-                           footprint->experts_apart ? EXPERTS_APART : "");
+                           memory->context, type, type, checkpoints,
+                           memory->experts_apart ? EXPERTS_APART : "");
 }

@@ -6,24 +6,24 @@
 typedef struct {
     uint64_t context; /* tokens */
     const Type *cache_type;
-    size_t blocks, caching_blocks, sliding_blocks; /* each among those before */
+    size_t blocks, caching_blocks, sliding_blocks; /* each is a subset of the one before */
     uint64_t cache;                                /* of keys and values */
     uint64_t state;                                /* of recurrent blocks */
     uint64_t compute;   /* a generous estimate of the compute and output buffers */
-    bool experts_apart; /* they stay in system memory, and are multiplied there */
+    bool experts_apart; /* the experts stay in system memory, and are multiplied there */
 } InferenceMemory;
 
-static inline uint64_t inference_memory_bytes(const InferenceMemory *footprint)
+static inline uint64_t inference_memory_bytes(const InferenceMemory *memory)
 {
-    return footprint->cache + footprint->state + footprint->compute;
+    return memory->cache + memory->state + memory->compute;
 }
 
 /* The context to plan for where the user names none. */
 uint64_t inference_memory_default_context(const Export *export);
 
-/* Completes one that has its context, cache_type and experts_apart. The sizes come from the
- * network's graphs, and no weight is read. */
-bool inference_memory_find(const Export *export, InferenceMemory *footprint, GPtrArray *warnings,
+/* Completes an InferenceMemory that has its context, cache_type and experts_apart. The sizes come
+ * from the network's graphs, and no weight is read. */
+bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrArray *warnings,
                            GError **error);
 
 /* What --fit leaves free of a memory, for the GPU's driver and the desktop. */
@@ -31,8 +31,8 @@ uint64_t inference_memory_margin(uint64_t memory);
 /* The least memory that holds so many bytes beside its margin. */
 uint64_t inference_memory_with_margin(uint64_t bytes);
 
-/* The flags that make llama-server take just that, as a new string. */
-char *inference_memory_flags(const InferenceMemory *footprint);
+/* The flags that make llama-server take just that memory, as a new string. */
+char *inference_memory_flags(const InferenceMemory *memory);
 
 /* Whether llama.cpp keeps the tensor in system memory when it is told to keep the experts there. */
 bool inference_memory_is_of_experts(const ExportTensor *tensor);

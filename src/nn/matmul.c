@@ -130,7 +130,8 @@ static dnnl_status_t add_matrix(Call *call, const Tiling *tiling, int which, Ope
     if (rounds) {
         size_t lines = matrix.transposed ? columns : rows;
         size_t length = matrix.transposed ? rows : columns;
-        if (!(values = call->rounded[which] = g_try_new(uint16_t, lines * length)))
+        values = call->rounded[which] = g_try_new(uint16_t, lines * length);
+        if (!values)
             return dnnl_out_of_memory;
         for (size_t line = 0; line < lines; line++)
             row_kernels()->to_bf16(matrix.values + line * matrix.stride, length,
@@ -228,12 +229,14 @@ bool matmul(const Runtime *runtime, const Matmul *product, GError **error)
 bool matmul_here(const Matmul *product, GError **error)
 {
     const Operand *left = &product->left, *right = &product->right;
+    char left_form = left->transposed ? 'T' : 'N';
+    char right_form = right->transposed ? 'T' : 'N';
     sigset_t blocked = enter_library();
-    dnnl_status_t status = dnnl_sgemm(
-        left->transposed ? 'T' : 'N', right->transposed ? 'T' : 'N', (dnnl_dim_t)product->rows,
-        (dnnl_dim_t)product->columns, (dnnl_dim_t)product->depth, 1, left->values,
-        (dnnl_dim_t)left->stride, right->values, (dnnl_dim_t)right->stride, product->accumulate,
-        product->result, (dnnl_dim_t)product->stride);
+    dnnl_status_t status =
+        dnnl_sgemm(left_form, right_form, (dnnl_dim_t)product->rows, (dnnl_dim_t)product->columns,
+                   (dnnl_dim_t)product->depth, 1, left->values, (dnnl_dim_t)left->stride,
+                   right->values, (dnnl_dim_t)right->stride, product->accumulate, product->result,
+                   (dnnl_dim_t)product->stride);
     leave_library(&blocked);
     return succeeded(status, error);
 }

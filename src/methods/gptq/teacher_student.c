@@ -93,7 +93,7 @@ typedef struct {
     float *inputs;              /* X̃ */
     float *target;              /* the teacher's rows, which become Y or X - X̃ */
     size_t target_width;
-} GroupBatch;
+} BatchRows;
 
 /* Finds a token's target, and multiplies it and the inputs by the root of the token's weight.
  *
@@ -102,7 +102,7 @@ typedef struct {
  */
 static void prepare_token(const void *context, size_t token)
 {
-    const GroupBatch *batch = context;
+    const BatchRows *batch = context;
     const LinearGroup *group = batch->group;
     const Pass *teacher = batch->models->teacher.pass, *student = batch->models->student.pass;
     const RowKernels *kernels = row_kernels();
@@ -158,7 +158,7 @@ bool teacher_student_gather(TeacherStudent *models, const LinearGroup *group,
         if (!reach_group(models, group, first, error))
             return false;
         size_t counted = MIN(teacher->sequences, models->counted - MIN(models->counted, first));
-        GroupBatch batch = {models,
+        BatchRows batch = {models,
                             group,
                             token_weights ? token_weights + first * length : NULL,
                             pass_values(student, group->input),

@@ -8,21 +8,21 @@ _Static_assert((int)LANES <= (int)DELTA_MAX_LANES, "the room for a strip of stat
 typedef struct {
     float *rows;
     size_t stride, some;
-} Strip;
+} StateStrip;
 
-INLINE Floats row_of(Strip strip, size_t row)
+INLINE Floats row_of(StateStrip strip, size_t row)
 {
     return load(strip.rows + row * strip.stride, strip.some);
 }
 
-/* What fades for long would become subnormal, which is slow. */
-INLINE void set_row(Strip strip, size_t row, Floats values)
+/* A state that decays for long would become subnormal, which is slow. */
+INLINE void set_row(StateStrip strip, size_t row, Floats values)
 {
     store(strip.rows + row * strip.stride, strip.some,
           pick(magnitude(values) < 1e-25F, splat(0), values));
 }
 
-INLINE Floats recall(Strip strip, const float *key, size_t width)
+INLINE Floats recall(StateStrip strip, const float *key, size_t width)
 {
     Floats sum = {0};
     for (size_t i = 0; i < width; i++)
@@ -31,8 +31,8 @@ INLINE Floats recall(Strip strip, const float *key, size_t width)
 }
 
 /* How far a token's value is from what the decayed state has for its key. */
-INLINE Floats surprise(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
-                       Strip before)
+INLINE Floats value_error(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
+                          StateStrip before)
 {
     return load(rows->values + token * width + at, some) -
            rows->decays[token] * recall(before, rows->keys + token * width, width);
@@ -40,11 +40,11 @@ INLINE Floats surprise(const DeltaRows *rows, size_t token, size_t width, size_t
 
 /* Returns the output. The two strips may be the same. */
 INLINE Floats step(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
-                   Strip before, Strip after)
+                   StateStrip before, StateStrip after)
 {
     const float *query = rows->queries + token * width, *key = rows->keys + token * width;
     float decay = rows->decays[token];
-    Floats change = rows->betas[token] * surprise(rows, token, width, at, some, before);
+    Floats change = rows->betas[token] * value_error(rows, token, width, at, some, before);
     Floats output = {0};
     for (size_t i = 0; i < width; i++) {
         Floats row = decay * row_of(before, i) + key[i] * change;
@@ -57,26 +57,26 @@ INLINE Floats step(const DeltaRows *rows, size_t token, size_t width, size_t at,
 static void run(const DeltaRows *rows, size_t tokens, size_t width, float *state)
 {
     EACH_VECTOR(width, {
-        Strip strip = {state + at, width, some};
+        StateStrip strip = {state + at, width, some};
         for (size_t token = 0; token < tokens; token++)
             store(rows->outputs + token * width + at, some,
                   step(rows, token, width, at, some, strip, strip));
     });
 }
 
-INLINE Strip strip_in(float *room, size_t index, size_t width)
+INLINE StateStrip strip_in(float *room, size_t index, size_t width)
 {
-    return (Strip){room + index * width * LANES, LANES, LANES};
+    return (StateStrip){room + index * width * LANES, LANES, LANES};
 }
 
 /* `owed` comes as the gradient of the state after the token, and becomes that of the one before. */
 INLINE void step_back(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
-                      Strip before, Strip owed, const DeltaRows *gradients)
+                      StateStrip before, StateStrip owed, const DeltaRows *gradients)
 {
     size_t place = token * width;
     const float *query = rows->queries + place, *key = rows->keys + place;
     float decay = rows->decays[token], beta = rows->betas[token];
-    Floats miss = surprise(rows, token, width, at, some, before), change = beta * miss;
+    Floats miss = value_error(rows, token, width, at, some, before), change = beta * miss;
     Floats given = load(gradients->outputs + place + at, some), of_change = {0}, of_decay = {0};
     for (size_t i = 0; i < width; i++)
         of_change += key[i] * (row_of(owed, i) + query[i] * given);
@@ -97,7 +97,7 @@ INLINE void step_back(const DeltaRows *rows, size_t token, size_t width, size_t 
 static void run_back(const DeltaRows *rows, size_t tokens, size_t width, const DeltaRows *gradients,
                      float *room)
 {
-    Strip owed = strip_in(room, tokens + 1, width);
+    StateStrip owed = strip_in(room, tokens + 1, width);
     memset(room, 0, width * LANES * sizeof *room);
     EACH_VECTOR(width, {
         for (size_t token = 0; token < tokens; token++)

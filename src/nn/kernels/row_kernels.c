@@ -188,7 +188,8 @@ static void softmax_back(const float *shares, size_t count, float scale, float *
 
 static void activate(float *gate, const float *up, size_t count, bool gelu)
 {
-    float linear = gelu ? GELU_LINEAR : -1, cubic = gelu ? GELU_CUBIC : 0;
+    float linear = gelu ? GELU_LINEAR : -1;
+    float cubic = gelu ? GELU_CUBIC : 0;
     EACH_VECTOR(count, {
         Floats x = load(gate + at, some);
         Floats activated = x / (1 + exponential(x * (linear + cubic * x * x)));
@@ -198,7 +199,8 @@ static void activate(float *gate, const float *up, size_t count, bool gelu)
 
 static void activate_back(const float *gate, float *up, size_t count, bool gelu, float *gradient)
 {
-    float linear = gelu ? GELU_LINEAR : -1, cubic = gelu ? GELU_CUBIC : 0;
+    float linear = gelu ? GELU_LINEAR : -1;
+    float cubic = gelu ? GELU_CUBIC : 0;
     EACH_VECTOR(count, {
         Floats x = load(gate + at, some), given = load(gradient + at, some);
         Floats logistic = 1 / (1 + exponential(x * (linear + cubic * x * x)));
