@@ -6,7 +6,6 @@ quantplan_SOURCES += \
 	ui/cli/command_inspect.c \
 	ui/cli/command_llama_quantize.c \
 	ui/cli/command_plan.c \
-	ui/cli/command_planner.c \
 	ui/cli/command_types.c \
 	ui/cli/commands.h \
 	ui/cli/complete.c \
@@ -14,17 +13,15 @@ quantplan_SOURCES += \
 	ui/cli/help.c \
 	ui/cli/main.c \
 	ui/cli/meter.c ui/cli/meter.h \
-	ui/cli/report.c ui/cli/report.h \
-	ui/cli/report_budget.c ui/cli/report_budget.h \
-	ui/cli/report_method.c ui/cli/report_method.h
+	ui/cli/report.c ui/cli/report.h
 
 quantplan_SOURCES += \
 	ui/session/alternatives.c ui/session/alternatives.h \
 	ui/session/autosave.c ui/session/autosave.h \
 	ui/session/budget_slider.c ui/session/budget_slider.h \
+	ui/session/conversion_task.c ui/session/conversion_task.h \
 	ui/session/cost_task.c ui/session/cost_task.h \
 	ui/session/kld_task.c ui/session/kld_task.h \
-	ui/session/prediction.c \
 	ui/session/snapshot.c ui/session/snapshot.h \
 	ui/session/source_list.c ui/session/source_list.h \
 	ui/session/task.c ui/session/task.h \
@@ -34,22 +31,18 @@ quantplan_SOURCES += \
 quantplan_SOURCES += \
 	ui/tui/actions/actions.c ui/tui/actions/actions.h \
 	ui/tui/actions/budget.c \
-	ui/tui/actions/conversion.c ui/tui/actions/conversion.h \
 	ui/tui/actions/help.c \
-	ui/tui/actions/kld.c \
 	ui/tui/actions/measure.c \
 	ui/tui/actions/open.c \
 	ui/tui/actions/option.c \
 	ui/tui/actions/run.c \
 	ui/tui/actions/selection.c ui/tui/actions/selection.h \
-	ui/tui/actions/type_menu.c ui/tui/actions/type_menu.h \
 	ui/tui/actions/upgrades.c \
 	ui/tui/actions/write.c \
 	ui/tui/app.c ui/tui/app.h \
 	ui/tui/planner.c ui/tui/planner.h \
 	ui/tui/screens/chrome.c ui/tui/screens/chrome.h \
 	ui/tui/screens/detail.c ui/tui/screens/detail.h \
-	ui/tui/screens/layer_table.c ui/tui/screens/layer_table.h \
 	ui/tui/screens/layer_tree.c ui/tui/screens/layer_tree.h \
 	ui/tui/screens/layers.c \
 	ui/tui/screens/manifest.c \
@@ -63,11 +56,10 @@ quantplan_SOURCES += \
 	ui/tui/term/keys.c ui/tui/term/keys.h \
 	ui/tui/term/terminal.c ui/tui/term/terminal.h \
 	ui/tui/term/theme.c ui/tui/term/theme.h \
-	ui/tui/widgets/destination.c ui/tui/widgets/destination.h \
 	ui/tui/widgets/dialogs.c ui/tui/widgets/dialogs.h \
 	ui/tui/widgets/field.c ui/tui/widgets/field.h \
-	ui/tui/widgets/figure_text.c ui/tui/widgets/figure_text.h \
 	ui/tui/widgets/list.c ui/tui/widgets/list.h \
+	ui/tui/widgets/number_text.c ui/tui/widgets/number_text.h \
 	ui/tui/widgets/page.c ui/tui/widgets/page.h \
 	ui/tui/widgets/plot.c ui/tui/widgets/plot.h \
 	ui/tui/widgets/prompt.c \

@@ -164,7 +164,8 @@ static bool apply_flag(Arguments *arguments, const TypedFlag *typed, GError **er
     if (typed->option == OPTION_COUNT || !command_takes(command, typed->option))
         return status_usage(error, "--%s does not apply to %s; see quantplan --help", typed->name,
                             *command->name ? command->name : "the planner");
-    const char *value = typed->value ? typed->value : typed->negated ? "false" : "true";
+    const char *switched = typed->negated ? "false" : "true";
+    const char *value = typed->value ? typed->value : switched;
     if (plan_set(arguments->plan, typed->option, value, ORIGIN_FLAG, arguments->warnings, error))
         return true;
     g_prefix_error(error, "--%s: ", typed->name);
@@ -177,35 +178,41 @@ static bool is_unit_of_size(const char *word)
     return g_ascii_isalpha(*word) && text_parse_bytes(text_short("1 %s", word).text, &bytes);
 }
 
-static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GError **error)
+/* Names the likely mistake behind too many operands. */
+static bool refuse_extra_operands(const Arguments *arguments, const GPtrArray *operands,
+                                  GError **error)
 {
     const Command *command = &commands[arguments->command];
     char **words = (char **)operands->pdata;
-    for (guint i = 0; operands->len > command->most_operands && i < operands->len; i++)
+    for (guint i = 0; i < operands->len; i++)
         if (is_unit_of_size(words[i]))
             return status_usage(error, "unexpected argument '%s'; a size is one word, such as 4%s",
                                 words[i], words[i]);
     const char *type = plan_text(arguments->plan, OPTION_TYPE);
-    const char *extra =
-        operands->len > command->most_operands ? words[command->most_operands] : NULL;
-    if (type && extra && preset_named(extra))
+    const char *extra = words[command->max_operands];
+    if (type && preset_named(extra))
         return status_usage(
             error, "unexpected argument '%s'; several types are one word, as in --type %s,%s",
             extra, type, extra);
-    if (operands->len > command->most_operands && arguments->command == COMMAND_PLANNER)
+    if (arguments->command == COMMAND_PLANNER)
         return status_usage(
             error, "'%s' is not a command; use plan, run, compare, calibrate, inspect or types",
             words[0]);
-    if (operands->len > command->most_operands)
-        return status_usage(error, "unexpected argument '%s'; usage: quantplan %s %s%s",
-                            words[command->most_operands], command->name, command->synopsis,
-                            arguments->command == COMMAND_RUN ? ", with -o FILE and --type NAME"
-                                                              : "");
-    if (operands->len < command->least_operands)
+    const char *advice = arguments->command == COMMAND_RUN ? ", with -o FILE and --type NAME" : "";
+    return status_usage(error, "unexpected argument '%s'; usage: quantplan %s %s%s", extra,
+                        command->name, command->synopsis, advice);
+}
+
+static bool apply_operands(Arguments *arguments, const GPtrArray *operands, GError **error)
+{
+    const Command *command = &commands[arguments->command];
+    if (operands->len > command->max_operands)
+        return refuse_extra_operands(arguments, operands, error);
+    if (operands->len < command->min_operands)
         return status_usage(error, "an argument is missing; usage: quantplan %s %s", command->name,
                             command->synopsis);
     for (guint i = 0; i < operands->len; i++)
-        arguments->operands[i] = words[i];
+        arguments->operands[i] = operands->pdata[i];
     return true;
 }
 

@@ -48,11 +48,10 @@ typedef struct {
     const char *name; /* "" for the planner */
     const char *synopsis;
     const char *help;
-    size_t least_operands, most_operands;
+    size_t min_operands, max_operands;
     bool takes_plan;
     bool (*run)(const Arguments *arguments, GError **error);
-    uint64_t
-        options; /* for one that takes no plan: a bit for each OptionId that it takes even so */
+    uint64_t options; /* without `takes_plan`: a bit for each OptionId that it takes */
 } Command;
 
 /* COMMAND_PLANNER for a word that names no command. */

@@ -25,7 +25,7 @@ static const char *way_to_predict(const Layout *layout)
                  "--method";
 }
 
-/* The planner keeps quiet about these, since there the ratio is one key away. */
+/* Only in batch, since in the planner the ratio is one key away. */
 static void warn_of_unused_mix_options(const Layout *layout, GPtrArray *warnings)
 {
     const Plan *plan = layout->plan;
@@ -96,13 +96,16 @@ static void warn_of_missing_text(Batch *batch, const Arguments *arguments)
 
 static bool lay_out(Batch *batch, const Plan *plan, const Arguments *arguments, GError **error)
 {
-    if (!(batch->catalog = catalog_open(plan, NULL, error)))
+    batch->catalog = catalog_open(plan, NULL, error);
+    if (!batch->catalog)
         return false;
     warnings_copy(batch->warnings, batch->catalog->model->warnings);
     warnings_copy(batch->warnings, batch->catalog->export->warnings);
-    if (plan_imatrix(plan) && !(batch->imatrix = plan_open_imatrix(plan, batch->warnings, error)))
+    batch->imatrix = plan_imatrix(plan) ? plan_open_imatrix(plan, batch->warnings, error) : NULL;
+    if (plan_imatrix(plan) && !batch->imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
-    if (!(batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, NULL, error)) ||
+    batch->layout = layout_new(batch->catalog, plan, batch->imatrix, NULL, NULL, error);
+    if (!batch->layout ||
         (layout_is_provisional(batch->layout) && !settle(batch, arguments, error)))
         return false;
     warn_of_unused_mix_options(batch->layout, batch->warnings);
@@ -170,12 +173,12 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
         .part = arguments->part,
         .replace = arguments->flags[FLAG_FORCE],
         .threads = arguments->threads,
-        .progress =
-            works || several ? meter_start(arguments, writes ? "Converting" : "Measuring") : NULL,
         .warnings = warnings,
         .on_open = show_new_warnings,
         .context = &relay,
     };
+    if (works || several)
+        job->progress = meter_start(arguments, writes ? "Converting" : "Measuring");
     bool done = job_add_plan(job, batch->layout, output, measures, error) &&
                 forecast_method(batch, job, writes, error) && (!works || job_run(job, error));
     show_new_warnings(&relay);

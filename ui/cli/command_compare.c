@@ -137,9 +137,11 @@ static bool read_text(CompareRun *run, const Arguments *arguments, GError **erro
 {
     const char *text = arguments->flags[FLAG_TEXT];
     const char *path = corpus_path(text);
-    if (!calibration_check_kind(run->original, error) ||
-        !(run->export = export_gguf(run->original, error)) ||
-        !(run->baseline = kld_baseline_new(run->export, error)))
+    if (!calibration_check_kind(run->original, error))
+        return false;
+    run->export = export_gguf(run->original, error);
+    run->baseline = run->export ? kld_baseline_new(run->export, error) : NULL;
+    if (!run->baseline)
         return false;
     if (task_is_pooled(run->export->metadata))
         warnings_add(run->warnings, "pooled-model",
@@ -147,10 +149,10 @@ static bool read_text(CompareRun *run, const Arguments *arguments, GError **erro
                      "next-token logits, which only stand in for its results",
                      run->original->path);
     bool stated = plan_text(arguments->plan, OPTION_SAMPLES);
-    size_t most = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MAX_WINDOWS;
+    size_t limit = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MAX_WINDOWS;
     Sequences *sequences = run->baseline->sequences =
-        (stated ? corpus_read : corpus_read_some)(run->export, path, most, run->warnings, error);
-    if (sequences && !stated && sequences->count == most)
+        (stated ? corpus_read : corpus_read_some)(run->export, path, limit, run->warnings, error);
+    if (sequences && !stated && sequences->count == limit)
         warnings_add(run->warnings, "windows-limited",
                      "%s: only its first %d windows are scored; --samples sets another number",
                      text, MAX_WINDOWS);
@@ -181,9 +183,9 @@ static void warn_of_calibration_overlap(const CompareRun *run, const char *text)
     const Layout *layout = run->batch.layout;
     if (layout && layout_calibrates(layout) &&
         is_same_text(corpus_path(text), plan_calibration(layout->plan, 0, NULL).text))
-        warnings_add(run->warnings, "scored-on-calibration",
-                     "calibration read the same text, which flatters the "
-                     "figures; score on another");
+        warnings_add(
+            run->warnings, "scored-on-calibration",
+            "calibration read the same text, so the KL divergence is too low; score on another");
     quick_kld_warn_of_activations(layout, run->other, run->warnings);
 }
 
@@ -192,9 +194,11 @@ static bool compare(CompareRun *run, const Arguments *arguments, Progress *progr
 {
     if ((arguments->flags[FLAG_TEXT] && !read_text(run, arguments, error)) ||
         !model_fetch(run->original, progress, error) ||
-        !gather_other(run, arguments, progress, error) ||
-        !(run->comparison =
-              compare_models(run->original, run->other, arguments->threads, progress, error)))
+        !gather_other(run, arguments, progress, error))
+        return false;
+    run->comparison =
+        compare_models(run->original, run->other, arguments->threads, progress, error);
+    if (!run->comparison)
         return false;
     warnings_copy(run->warnings, run->comparison->warnings);
     if (run->baseline)

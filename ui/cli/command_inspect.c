@@ -5,7 +5,9 @@ enum { LONGEST_VALUE_SHOWN = 60 };
 
 static const char *format_name(const Model *model)
 {
-    return model->format ? model->format->name : model->metadata ? "gguf" : "safetensors";
+    if (model->format)
+        return model->format->name;
+    return model->metadata ? "gguf" : "safetensors";
 }
 
 static void print_json(const Model *model)

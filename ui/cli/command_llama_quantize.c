@@ -32,10 +32,10 @@ static void show_tensor(const Layout *layout, size_t index)
     const View *view = tensor->view;
     g_autoptr(GString) line = g_string_new(NULL);
     g_string_printf(line, "[%4zu/%4zu] %-36s - [", index + 1, layout->count, tensor->name);
-    for (unsigned i = 0; i < SHOWN_DIMENSIONS; i++)
-        g_string_append_printf(line, "%s%6" PRIu64, i ? ", " : "",
-                               i < view->shape.rank ? view->shape.dims[view->shape.rank - 1 - i]
-                                                    : 1);
+    for (unsigned i = 0; i < SHOWN_DIMENSIONS; i++) {
+        uint64_t length = i < view->shape.rank ? view->shape.dims[view->shape.rank - 1 - i] : 1;
+        g_string_append_printf(line, "%s%6" PRIu64, i ? ", " : "", length);
+    }
     g_string_append_printf(line, "], type = %6s, size = ", ggml_name(view->stored_type).text);
     if (placed->type == view->stored_type)
         console_message("%s%8.3f MiB", line->str, mebibytes(placed->bytes));

@@ -3,7 +3,6 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/report.h"
-#include "cli/report_method.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
@@ -141,10 +140,11 @@ static void show_written(const Batch *batch, const JobOutput *output)
     const Job *job = &batch->job;
     guint shards = output->layout->shards->len;
     g_autofree char *file = job_output_file(output->layout, output->path, job->part);
-    ShortText share = job->part ? text_short(", part %u of %u,", job->part, shards)
-                      : shards > 1 && !job_writes_folder(output->layout, output->path)
-                          ? text_short(" and %u more shard%s", shards - 1, text_plural(shards - 1))
-                          : (ShortText){""};
+    ShortText share = {""};
+    if (job->part)
+        share = text_short(", part %u of %u,", job->part, shards);
+    else if (shards > 1 && !job_writes_folder(output->layout, output->path))
+        share = text_short(" and %u more shard%s", shards - 1, text_plural(shards - 1));
     double rate = (double)(output->weights - output->resumed_weights) / batch->seconds;
     if (output->reused_tensors > 0)
         console_line("Copied %zu tensor%s from %s", output->reused_tensors,

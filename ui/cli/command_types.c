@@ -83,6 +83,7 @@ bool command_types(const Arguments *arguments, GError **error)
                             size);
     size_t count;
     const Preset *list = presets(&count);
-    (arguments->flags[FLAG_JSON] ? print_json : print_table)(list, count, size ? &bytes : NULL);
+    const uint64_t *stated = size ? &bytes : NULL;
+    (arguments->flags[FLAG_JSON] ? print_json : print_table)(list, count, stated);
     return true;
 }

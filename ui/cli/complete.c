@@ -25,9 +25,9 @@ typedef struct {
     OptionId option; /* or OPTION_COUNT */
 } PendingFlag;
 
-static const PendingFlag nothing = {FLAG_COUNT, OPTION_COUNT};
+static const PendingFlag no_flag = {FLAG_COUNT, OPTION_COUNT};
 
-static bool is_something(PendingFlag awaiting)
+static bool is_pending(PendingFlag awaiting)
 {
     return awaiting.flag < FLAG_COUNT || awaiting.option < OPTION_COUNT;
 }
@@ -104,7 +104,7 @@ static void offer_values(PartialWord partial, PendingFlag awaiting)
         offer_flag_values(partial, awaiting.flag);
 }
 
-/* Of the first `length` bytes of a word that starts with a dash. */
+/* The flag named by a word's first `length` bytes, if that flag takes a value. */
 static PendingFlag awaited_by(const char *word, size_t length)
 {
     bool is_long = word[1] == '-';
@@ -117,7 +117,7 @@ static PendingFlag awaited_by(const char *word, size_t length)
     for (OptionId id = 0; is_long && id < OPTION_COUNT; id++)
         if (options[id].argument && g_str_equal(name, options[id].name))
             return (PendingFlag){FLAG_COUNT, id};
-    return nothing;
+    return no_flag;
 }
 
 static void offer_operands(PartialWord partial, CommandId command)
@@ -138,7 +138,7 @@ static void offer_for_llama_quantize(PartialWord partial)
     size_t count;
     const Preset *all = presets(&count);
     for (const Preset *preset = all; preset < all + count; preset++)
-        if (g_ascii_isupper(partial.text[0]) && format_is(preset->format, FORMAT_GGUF))
+        if (g_ascii_isupper(partial.text[0]) && preset->format->loaded_by & ENGINE_LLAMA_CPP)
             offer(partial, preset->name, preset->suits);
     puts(FILES_TOO);
 }
@@ -147,10 +147,10 @@ void print_completions(int count, char **words)
 {
     CommandId command = COMMAND_PLANNER;
     size_t operands = 0;
-    PendingFlag awaiting = nothing;
+    PendingFlag awaiting = no_flag;
     for (int i = 0; i < count - 1; i++) {
-        if (is_something(awaiting))
-            awaiting = nothing;
+        if (is_pending(awaiting))
+            awaiting = no_flag;
         else if (words[i][0] == '-')
             awaiting = awaited_by(words[i], strlen(words[i]));
         else if (command == COMMAND_PLANNER && operands == 0 && command_named(words[i]) != command)
@@ -163,12 +163,12 @@ void print_completions(int count, char **words)
     size_t name_length = strcspn(partial.text, "=");
     if (command == COMMAND_LLAMA_QUANTIZE)
         offer_for_llama_quantize(partial);
-    else if (is_something(awaiting))
+    else if (is_pending(awaiting))
         offer_values(partial, awaiting);
     else if (partial.text[0] == '-' && partial.text[name_length])
         offer_values((PartialWord){partial.text, name_length + 1},
                      awaited_by(partial.text, name_length));
-    else if (partial.text[0] == '-' || operands >= commands[command].most_operands)
+    else if (partial.text[0] == '-' || operands >= commands[command].max_operands)
         offer_flags(partial, command);
     else
         offer_operands(partial, command);

@@ -34,10 +34,10 @@ void console_warnings(const GPtrArray *warnings)
 
 void console_model(const Model *model)
 {
-    console_line("%s%s: %s%s%s weights, %s, %s", model->name,
-                 model->synthetic ? " (synthetic)" : "",
-                 model->architecture ? model->architecture : "", model->architecture ? ", " : "",
-                 text_count(model->weight_count).text, model_main_stored_type(model)->name,
+    g_autofree char *kind =
+        model->architecture ? g_strconcat(model->architecture, ", ", NULL) : g_strdup("");
+    console_line("%s%s: %s%s weights, %s, %s", model->name, model->synthetic ? " (synthetic)" : "",
+                 kind, text_count(model->weight_count).text, model_main_stored_type(model)->name,
                  text_bytes(model->weight_bytes).text);
 }
 
@@ -74,9 +74,8 @@ void table_print(Table *table)
         const char *cell = table->cells->pdata[i];
         size_t column = i % table->columns;
         int padding = widths[column] - text_width(cell);
-        bool right = *table->headings[column] == '>';
-        g_string_append_printf(line, "%*s%s%*s  ", right ? padding : 0, "", cell,
-                               right ? 0 : padding, "");
+        int before = *table->headings[column] == '>' ? padding : 0;
+        g_string_append_printf(line, "%*s%s%*s  ", before, "", cell, padding - before, "");
         if (column + 1 == table->columns) {
             puts(g_strchomp(line->str));
             g_string_truncate(line, 0);

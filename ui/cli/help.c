@@ -31,7 +31,7 @@ static void print_llama_quantize_help(void)
     size_t count;
     const Preset *all = presets(&count);
     for (const Preset *preset = all; preset < all + count; preset++)
-        if (format_is(preset->format, FORMAT_GGUF))
+        if (preset->format->loaded_by & ENGINE_LLAMA_CPP)
             printf("  %2u  or  %-10s: %s\n", preset->file_type, preset->name, preset->suits);
     puts("\nThe manual is 'man quantplan'.");
 }

@@ -49,9 +49,10 @@ void meter_erase(void)
 static void show(const Progress *progress, void *context G_GNUC_UNUSED)
 {
     Pace pace = progress_pace(progress, stopwatch_seconds(&meter.stopwatch, progress));
-    const char *activity = progress->downloading ? "Downloading"
-                           : progress->stage     ? progress->stage
-                                                 : meter.activity;
+    const char *stage = progress->stage;
+    const char *activity = stage ? stage : meter.activity;
+    if (progress->downloading)
+        activity = "Downloading";
     gint64 now = g_get_monotonic_time();
     if (!activity)
         meter_erase();

@@ -1,9 +1,8 @@
 #include "cli/report.h"
 
 #include "cli/console.h"
-#include "cli/report_budget.h"
-#include "cli/report_method.h"
 #include "plan/layout/engines.h"
+#include "plan/select/budget.h"
 
 #include <inttypes.h>
 
@@ -23,12 +22,13 @@ void report_tensors(const Layout *layout, const ErrorStats *stats)
         table_add(table, text_bytes(layout->tensors[i].bytes).text);
         if (stats)
             table_add(table, nmse_text(stats_nmse(&stats[i])).text);
-        ShortText instead =
-            wanted != tensor->type ? text_short(" (for %s)", wanted->name)
-            : tensor->form->regrouped
-                ? text_short(" (%s)", layout_coding_text(&tensor->form->storage.scheme).text)
-                : text_short("%s", "");
-        table_add(table, text_short("%s%s", reason, instead.text).text);
+        ShortText why = text_short("%s", reason);
+        if (wanted != tensor->type)
+            why = text_short("%s (for %s)", reason, wanted->name);
+        else if (tensor->form->regrouped)
+            why = text_short("%s (%s)", reason,
+                             layout_coding_text(&tensor->form->storage.scheme).text);
+        table_add(table, why.text);
     }
     table_print(table);
     console_line("%s", "");
@@ -61,13 +61,12 @@ static void report_format(const Layout *layout)
 {
     const Export *export = layout->catalog->export;
     const QuantScheme *scheme = layout_main_coding(layout);
+    bool only_packs =
+        export->format->implies_awq && !layout->refusal && !layout->method->folds_scales;
     if (scheme)
         console_line("Scheme: %s; %s range%s", layout_coding_text(scheme).text,
                      options[OPTION_RANGE].choices()[scheme->range],
-                     format_is(export->format, FORMAT_AWQ) && !layout->refusal &&
-                             !layout->method->folds_scales
-                         ? "; round-to-nearest in AWQ's packing, without AWQ's search"
-                         : "");
+                     only_packs ? "; round-to-nearest in AWQ's packing, without AWQ's search" : "");
     if (export->family)
         console_line("Family: %s. %s", export->family,
                      export->family_evidence ? export->family_evidence : "");
@@ -100,19 +99,197 @@ static void report_loras(const Model *model)
     }
 }
 
+static bool predicts(const Layout *layout)
+{
+    return layout->wants_costs == COSTS_MEASURED;
+}
+
+static uint64_t memory_taken(const Layout *layout)
+{
+    const FitBudget *fit = &layout->fit;
+    return layout->bytes - fit->experts + fit->tied + inference_memory_bytes(&fit->footprint);
+}
+
+static void report_fit(const Layout *layout)
+{
+    const InferenceMemory *memory = &layout->fit.footprint;
+    console_line("Memory in llama.cpp: %s of %s", text_bytes(memory_taken(layout)).text,
+                 text_bytes(layout->fit.memory).text);
+    console_line("  %10s  weights%s", text_bytes(layout->bytes - layout->fit.experts).text,
+                 layout->fit.ram ? ", but for the experts" : "");
+    if (layout->fit.tied)
+        console_line("  %10s  the tied embedding again, as the output layer",
+                     text_bytes(layout->fit.tied).text);
+    ShortText sliding = memory->sliding_blocks
+                            ? text_short("; %zu of %zu blocks keep only a window",
+                                         memory->sliding_blocks, memory->blocks)
+                            : (ShortText){""};
+    ShortText caching =
+        memory->caching_blocks < memory->blocks
+            ? text_short(", for %zu of %zu blocks", memory->caching_blocks, memory->blocks)
+            : (ShortText){""};
+    if (memory->sliding_blocks && *caching.text)
+        sliding = text_short(", %zu of them with only a window", memory->sliding_blocks);
+    console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s%s", text_bytes(memory->cache).text,
+                 memory->context, memory->cache_type->name, caching.text, sliding.text);
+    if (memory->state)
+        console_line("  %10s  state of the recurrent blocks", text_bytes(memory->state).text);
+    console_line("  %10s  compute buffers, estimated", text_bytes(memory->compute).text);
+    console_line("Margin: %s stays free for the GPU's driver and the desktop",
+                 text_bytes(inference_memory_margin(layout->fit.memory)).text);
+    if (layout->fit.ram)
+        console_line("Experts in system memory: %s of %s", text_bytes(layout->fit.experts).text,
+                     text_bytes(layout->fit.ram).text);
+}
+
+/* The costs are those of one way of rounding, whatever the plan's method. */
+static void report_prediction(const Layout *layout)
+{
+    bool by_importance = layout->target.format->takes_importance;
+    ShortText own = {""};
+    if (layout->method->run)
+        own = text_short(", before %s", plan_text(layout->plan, OPTION_METHOD));
+    console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
+                 budget_cost(layout, layout->costs),
+                 by_importance ? "rounding with an importance matrix" : "round-to-nearest",
+                 own.text);
+}
+
+static void report_budget(const Layout *layout)
+{
+    if (layout->budget)
+        console_line("Budget: %.2f%% of %s, chosen by %s",
+                     100 * (double)layout->bytes / (double)layout->budget,
+                     text_bytes(layout->budget).text,
+                     predicts(layout) ? "measured sensitivity" : "weight error and a prior");
+    if (layout->fit.memory)
+        report_fit(layout);
+    if (predicts(layout))
+        report_prediction(layout);
+}
+
+static json_t *json_bytes(uint64_t bytes)
+{
+    return json_integer((json_int_t)MIN(bytes, INT64_MAX));
+}
+
+static json_t *fit_json(const Layout *layout)
+{
+    const InferenceMemory *memory = &layout->fit.footprint;
+    g_autofree char *output = layout_output(layout);
+    g_autofree char *command = job_next_command(layout, output);
+    g_autofree char *cache_type = g_ascii_strdown(memory->cache_type->name, -1);
+    json_t *fit = json_pack(
+        "{so so ss so so so so so so}", "memory", json_bytes(layout->fit.memory), "context",
+        json_bytes(memory->context), "cache_type", cache_type, "weights",
+        json_bytes(layout->bytes - layout->fit.experts), "tied_copy", json_bytes(layout->fit.tied),
+        "kv_cache", json_bytes(memory->cache), "compute", json_bytes(memory->compute), "total",
+        json_bytes(memory_taken(layout)), "command", console_json_text(command));
+    json_object_set_new(fit, "margin", json_bytes(inference_memory_margin(layout->fit.memory)));
+    if (memory->state)
+        json_object_set_new(fit, "recurrent_state", json_bytes(memory->state));
+    if (layout->fit.ram) {
+        json_object_set_new(fit, "ram", json_bytes(layout->fit.ram));
+        json_object_set_new(fit, "experts", json_bytes(layout->fit.experts));
+    }
+    return fit;
+}
+
+static void report_json_budget(json_t *report, const Layout *layout)
+{
+    if (layout->budget)
+        json_object_set_new(report, "budget", json_bytes(layout->budget));
+    if (layout->fit.memory)
+        json_object_set_new(report, "fit", fit_json(layout));
+    if (layout->costs)
+        json_object_set_new(report, "costs",
+                            json_string(predicts(layout) ? "sensitivity" : "error"));
+    if (predicts(layout))
+        json_object_set_new(report, "predicted_kld",
+                            console_json_number(budget_cost(layout, layout->costs)));
+}
+
+static void report_json_prediction(json_t *tensor, const Layout *layout, size_t index)
+{
+    if (predicts(layout))
+        json_object_set_new(tensor, "predicted_kld",
+                            console_json_number(budget_tensor_cost(layout, layout->costs, index)));
+}
+
+static void report_method(const Layout *layout)
+{
+    bool makes_imatrix = layout->method->makes_imatrix;
+    size_t samples = layout_calibration(layout, 1, NULL).samples;
+    if (layout->imatrix)
+        console_line("Importance matrix: covers %zu of %zu quantized tensors", layout->weighted,
+                     layout->quantized);
+    else if (makes_imatrix && layout_calibrates_briefly(layout))
+        console_line("Method: imatrix, from %zu sequence%s of the built-in text, since these types "
+                     "gain from it",
+                     samples, text_plural(samples));
+    else if (makes_imatrix)
+        console_line("Importance matrix: made on the way, for the matrices of every block");
+    else if (*layout->rtn_reason.text && layout->quantized > 0)
+        console_line("Method: rtn (round-to-nearest), since %s", layout->rtn_reason.text);
+    if (layout->method->run)
+        console_line("Method: %s", layout->method->summary);
+}
+
+static void report_json_method(json_t *report, const Layout *layout)
+{
+    const char *method = layout_has_importance(layout) ? "imatrix" : "rtn";
+    if (layout->refusal || layout->method->run)
+        method = layout_method(layout);
+    json_object_set_new(report, "method", json_string(method));
+    if (layout->target.format->takes_importance && *layout->rtn_reason.text)
+        json_object_set_new(report, "rtn_reason", json_string(layout->rtn_reason.text));
+}
+
+void report_forecast(const MethodForecast *forecast)
+{
+    if (forecast->sequences == 0)
+        return;
+    g_autofree char *line = method_forecast_text(forecast);
+    console_line("%s", line);
+}
+
+void report_json_forecast(json_t *report, const MethodForecast *forecast)
+{
+    if (forecast->sequences == 0)
+        return;
+    uint64_t disk = forecast->cost.disk + forecast->cost.staged;
+    /* Work that is too slight to be timed has no forecast of its time. */
+    json_t *seconds = forecast->seconds > 0 ? json_real(forecast->seconds) : json_null();
+    json_object_set_new(report, "forecast",
+                        json_pack("{sI so sI sI}", "sequences", (json_int_t)forecast->sequences,
+                                  "seconds", seconds, "memory_bytes",
+                                  (json_int_t)forecast->cost.memory, "disk_bytes",
+                                  (json_int_t)disk));
+}
+
+void report_better(const Layout *layout, unsigned threads)
+{
+    double seconds;
+    g_autofree char *command = job_better_command(layout, threads, &seconds);
+    if (command)
+        console_line("Better at this size, in %s: %s", forecast_duration(seconds).text, command);
+}
+
 void report_summary(const Layout *layout, const ErrorStats *stats)
 {
     Compression compression = layout_compression(layout);
     ShortText change =
-        compression.factor < 1.05
-            ? text_short("about the same size")
-            : text_short("%.1fx %s", compression.factor, compression.grows ? "larger" : "smaller");
+        text_short("%.1fx %s", compression.factor, compression.grows ? "larger" : "smaller");
+    if (compression.factor < 1.05)
+        change = text_short("about the same size");
+    /* A container that describes the whole model is known by its own name. */
+    const Format *format = layout->target.format;
+    const char *name = format->container->describes_model ? format->container->name : format->name;
     console_model(layout->catalog->model);
     report_loras(layout->catalog->model);
-    console_line(
-        "%s as %s: %s (%" PRIu64 " bytes), %.2f bits per weight, %s", layout_type_name(layout).text,
-        layout->metadata ? "GGUF" : layout->target.format->name, text_bytes(layout->bytes).text,
-        layout->bytes, layout_bits_per_weight(layout), change.text);
+    console_line("%s as %s: %s (%" PRIu64 " bytes), %.2f bits per weight, %s",
+                 layout_type_name(layout).text, name, text_bytes(layout->bytes).text, layout->bytes,
+                 layout_bits_per_weight(layout), change.text);
     report_type_counts(layout);
     report_substitutions(layout);
     if (layout->mix_raised > 0)
@@ -145,7 +322,7 @@ void report_json_mean_error(json_t *report, const ErrorStats *stats, size_t coun
     json_object_set_new(report, "mean_nmse", console_json_number(stats_mean_nmse(stats, count)));
 }
 
-static void add_json_coding(json_t *tensor, const QuantScheme *scheme)
+static void add_json_scheme(json_t *tensor, const QuantScheme *scheme)
 {
     json_object_set_new(tensor, "granularity",
                         json_string(options[OPTION_GRANULARITY].choices()[scheme->granularity]));
@@ -188,7 +365,7 @@ json_t *report_json(const Layout *layout, const ErrorStats *stats)
             json_object_set_new(tensor, "substitute_for",
                                 json_string(layout->choices[i].wanted->name));
         if (stored->type->kind == TYPE_KIND_SCALED)
-            add_json_coding(tensor, &stored->form->storage.scheme);
+            add_json_scheme(tensor, &stored->form->storage.scheme);
         report_json_prediction(tensor, layout, i);
         if (stats)
             report_json_error(tensor, &stats[i]);

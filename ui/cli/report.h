@@ -1,12 +1,16 @@
 /* A layout as text or JSON. `stats` is NULL, or has an entry for each tensor. */
 #pragma once
 
-#include "encode/error_stats.h"
-#include "plan/layout/layout.h"
+#include "job/method_forecast.h"
 
 void report_tensors(const Layout *layout, const ErrorStats *stats);
 void report_summary(const Layout *layout, const ErrorStats *stats);
 json_t *report_json(const Layout *layout, const ErrorStats *stats);
+
+/* These say nothing where there is no forecast, or no better command. */
+void report_forecast(const MethodForecast *forecast);
+void report_json_forecast(json_t *report, const MethodForecast *forecast);
+void report_better(const Layout *layout, unsigned threads);
 
 /* What `compare` prints in the same way. */
 void report_mean_error(const ErrorStats *stats, size_t count);

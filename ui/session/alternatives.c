@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { WORK_MICROSECONDS = 4000, MAX_TENSORS_IN_A_HURRY = 10000, MIXES = 12 };
+enum { WORK_MICROSECONDS = 4000, LARGE_MODEL_TENSORS = 10000, MIXES = 12 };
 
 void alternatives_start(Alternatives *alternatives)
 {
@@ -116,13 +116,13 @@ static void follow_plan(Alternatives *alternatives, const Workspace *workspace)
     alternatives->plan_version = workspace->plan_version;
 }
 
-bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool hurried)
+bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool key_waits)
 {
     gint64 deadline = g_get_monotonic_time() + WORK_MICROSECONDS;
     if (alternatives->plan_version != workspace->plan_version ||
         alternatives->predicted != !!workspace->sensitivity)
         follow_plan(alternatives, workspace);
-    if (hurried && workspace->catalog->count > MAX_TENSORS_IN_A_HURRY)
+    if (key_waits && workspace->catalog->count > LARGE_MODEL_TENSORS)
         return false;
     GPtrArray *snapshots = alternatives->snapshots;
     size_t count;
@@ -143,9 +143,9 @@ bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool 
         alternatives->requests = snapshot_requests((Snapshot **)snapshots->pdata, snapshots->len,
                                                    workspace->catalog->count);
 
-    if (alternatives->figures_version != workspace->figures_version)
+    if (alternatives->errors_version != workspace->errors_version)
         alternatives->stale = snapshots->len;
-    alternatives->figures_version = workspace->figures_version;
+    alternatives->errors_version = workspace->errors_version;
     for (; alternatives->stale > 0 && g_get_monotonic_time() <= deadline; alternatives->stale--) {
         Snapshot *snapshot = snapshots->pdata[alternatives->next++ % snapshots->len];
         snapshot_measure(snapshot, workspace->estimates, workspace->catalog);
@@ -156,19 +156,19 @@ bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool 
 
 void alternatives_complete(Alternatives *alternatives, Workspace *workspace)
 {
-    if (workspace->catalog->count > MAX_TENSORS_IN_A_HURRY)
+    if (workspace->catalog->count > LARGE_MODEL_TENSORS)
         return;
     do
         alternatives_update(alternatives, workspace, false);
     while (!alternatives->requests);
 }
 
-/* NAN until it is known. */
+/* The predicted KL divergence or the weight error; NAN until known. */
 static double loss_of(const Snapshot *snapshot, bool predicted)
 {
-    return predicted                                         ? snapshot->kld
-           : snapshot->error.certainty >= CERTAINTY_ESTIMATE ? snapshot->error.nmse
-                                                             : NAN;
+    if (predicted)
+        return snapshot->kld;
+    return snapshot->error.certainty >= CERTAINTY_ESTIMATE ? snapshot->error.nmse : NAN;
 }
 
 const Snapshot *alternatives_better(const Alternatives *alternatives, const Snapshot *snapshot)

@@ -9,7 +9,7 @@ typedef struct {
     GPtrArray *snapshots; /* in order of size */
     GArray *requests;     /* for their errors; NULL until all are laid out */
 
-    unsigned model_version, plan_version, figures_version;
+    unsigned model_version, plan_version, errors_version;
     Plan *basis;     /* the plan without its type and its budget */
     Plan *mix_basis; /* with its type, to give budgets to; NULL while there are no mixes */
     bool predicted;  /* the sensitivity was known */
@@ -21,9 +21,9 @@ typedef struct {
 void alternatives_start(Alternatives *alternatives);
 void alternatives_clear(Alternatives *alternatives);
 
-/* Works for a few milliseconds; false if more remains. In a hurry, it starts nothing that could
- * take longer. */
-bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool hurried);
+/* Works for a few milliseconds; false if more remains. If a key waits for the frame, starts
+ * nothing that could take longer. */
+bool alternatives_update(Alternatives *alternatives, Workspace *workspace, bool key_waits);
 /* Lays out the rest now, unless the model is so large that a key would wait for it. */
 void alternatives_complete(Alternatives *alternatives, Workspace *workspace);
 
@@ -41,5 +41,6 @@ static inline bool alternatives_is_mix(const Snapshot *snapshot)
  * else error; NULL if there is none. */
 const Snapshot *alternatives_better(const Alternatives *alternatives, const Snapshot *snapshot);
 
-/* The one that gives every tensor the type that the current plan does, or -1. */
+/* The index of the alternative that gives every tensor the type that the current plan does, or -1.
+ */
 int alternatives_current(const Alternatives *alternatives, const Workspace *workspace);

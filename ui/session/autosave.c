@@ -11,7 +11,7 @@
 
 enum { DELAY_MS = 1000 };
 
-/* A draft's last line, a comment, has the checksum of the others. */
+/* An autosave's last line, a comment, has the checksum of the others. */
 #define CHECKSUM_LEAD "# checksum: "
 
 static char *checksum_line(const char *text, size_t size)
@@ -21,7 +21,7 @@ static char *checksum_line(const char *text, size_t size)
     return g_strconcat(CHECKSUM_LEAD, digits, "\n", NULL);
 }
 
-/* A draft without that line is taken as it is, since it may be all that a user has of a plan. */
+/* A file without a checksum is accepted, since it may be all that a user has of a plan. */
 static bool is_corrupt(const Input *file)
 {
     g_autoptr(GBytes) contents = input_read_all(file->path, file->size, NULL);
@@ -93,7 +93,7 @@ bool autosave_follow(Autosave *autosave, const Workspace *workspace, int *wait, 
     return !autosave->due || autosave->due > now || autosave_write(autosave, workspace, error);
 }
 
-/* The intact drafts whose process has ended, newest first. */
+/* The intact autosaves whose process has ended, newest first. */
 static GPtrArray *list_orphans(void)
 {
     g_autofree char *folder = autosave_folder();

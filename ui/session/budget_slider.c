@@ -66,7 +66,8 @@ static double step_at(OptionId option, double amount, bool fine)
 {
     double unit = unit_of(option, amount).size;
     double decade = pow(10, floor(log10(amount / unit))), lead = amount / unit / decade;
-    return unit * decade * (lead < 2 ? 0.05 : lead < 5 ? 0.1 : 0.2) / (fine ? FINE_STEPS : 1);
+    static const double steps[] = {0.05, 0.1, 0.2};
+    return unit * decade * steps[(lead >= 2) + (lead >= 5)] / (fine ? FINE_STEPS : 1);
 }
 
 static ShortText amount_text(OptionId option, double amount)
@@ -83,6 +84,7 @@ static double rounded(OptionId option, double amount)
     return step * round(amount / step);
 }
 
+/* The least finely rounded amount that has room for a file of this size. */
 static double enough(const Layout *layout, uint64_t bytes)
 {
     double amount = amount_for(layout, bytes + 1);
@@ -137,8 +139,10 @@ ShortText budget_text(const Plan *plan)
     OptionId option = plan_budget(plan);
     if (option == OPTION_COUNT)
         return text_short("off");
-    return text_short("%s%s%s", option == OPTION_FIT ? "fit " : "", plan_text(plan, option),
-                      option == OPTION_BPW ? " bpw" : "");
+    const char *value = plan_text(plan, option);
+    if (option == OPTION_FIT)
+        return text_short("fit %s", value);
+    return text_short("%s%s", value, option == OPTION_BPW ? " bpw" : "");
 }
 
 static bool uses_rtn(const Plan *plan)
@@ -168,10 +172,9 @@ Plan *plan_with_budget(const Plan *plan, OptionId option, const char *value)
 
 void plan_use_sensitivity(Plan *plan, const Format *format)
 {
-    bool is_gguf = format_is(format, FORMAT_GGUF);
-    if (is_gguf && uses_rtn(plan))
+    if (format->takes_importance && uses_rtn(plan))
         plan_put(plan, OPTION_METHOD, "imatrix", ORIGIN_PLANNER);
-    else if (!is_gguf && !plan_names_calibrated_method(plan) &&
+    else if (!format->takes_importance && !plan_names_calibrated_method(plan) &&
              !plan_text(plan, OPTION_CALIBRATION))
         plan_put(plan, OPTION_CALIBRATION, CORPUS_BUILT_IN, ORIGIN_PLANNER);
 }

@@ -1,4 +1,4 @@
-/* A plan's budget as something to turn: round values in the unit that the plan states it in. */
+/* The budget's slider, which steps through round values in the unit of the plan's budget. */
 #pragma once
 
 #include "plan/select/budget.h"
@@ -28,6 +28,7 @@ char *budget_parse(const char *text, OptionId *option);
 
 /* A copy with that option as its one budget; OPTION_COUNT leaves it none. */
 Plan *plan_with_budget(const Plan *plan, OptionId option, const char *value);
-/* Unless the plan calibrates anyway, gives it the imatrix method, for which GGUF's types are
- * priced; or, where that cannot be, the built-in text, which leaving the budget takes back. */
+/* Unless the plan calibrates anyway, gives it the imatrix method, which the sensitivity assumes
+ * where the format takes one; or else the built-in text, which plan_with_budget removes with the
+ * budget. */
 void plan_use_sensitivity(Plan *plan, const Format *format);

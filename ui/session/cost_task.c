@@ -20,7 +20,7 @@ CostTask *cost_task_new(CostKind kind, unsigned threads, int wake_descriptor)
     *task = (CostTask){.kind = kind,
                        .found = g_ptr_array_new_with_free_func((GDestroyNotify)costs_unref),
                        .threads = threads};
-    task_prepare(&task->background, measure, task, wake_descriptor);
+    task_init(&task->background, TASK_MEASUREMENT, measure, task, wake_descriptor);
     return task;
 }
 
@@ -28,7 +28,7 @@ void cost_task_free(CostTask *task)
 {
     task_clear(&task->background);
     costs_unref(task->result);
-    costs_unref(task->subject);
+    costs_unref(task->key);
     plan_free(task->plan);
     g_ptr_array_unref(task->found);
     g_free(task);
@@ -36,8 +36,8 @@ void cost_task_free(CostTask *task)
 
 bool cost_task_start(CostTask *task, const Layout *layout, CostLookup lookup, GError **error)
 {
-    costs_unref(task->subject);
-    task->subject = costs_new(layout->catalog, layout->plan, task->kind);
+    costs_unref(task->key);
+    task->key = costs_new(layout->catalog, layout->plan, task->kind);
     plan_free(task->plan);
     task->plan = plan_copy(layout->plan);
     task->lookup = lookup;
@@ -50,7 +50,7 @@ bool cost_task_collect(CostTask *task)
     if (!task_collect(&task->background))
         return false;
     g_autoptr(Costs) result = g_steal_pointer(&task->result);
-    if (result && task->subject && !task->background.error)
+    if (result && task->key && !task->background.error)
         g_ptr_array_add(task->found, g_steal_pointer(&result));
     if (task->found->len > MAX_KEPT)
         g_ptr_array_remove_index(task->found, 0);
@@ -60,7 +60,7 @@ bool cost_task_collect(CostTask *task)
 void cost_task_abandon(CostTask *task)
 {
     task->background.progress.cancelled = true;
-    g_clear_pointer(&task->subject, costs_unref);
+    g_clear_pointer(&task->key, costs_unref);
 }
 
 void cost_task_forget(CostTask *task)

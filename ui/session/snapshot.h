@@ -16,7 +16,7 @@ typedef struct {
     size_t count;
     NmseEstimate error;
     NmseEstimate other_error; /* as it last was under the other weighting */
-    double kld;               /* predicted, for whoever keeps it current; NAN where there is none */
+    double kld;               /* predicted, and kept current only in Alternatives; else NAN */
 } Snapshot;
 
 Snapshot *snapshot_new(const Layout *layout);
@@ -27,5 +27,5 @@ void snapshot_measure(Snapshot *snapshot, const NmseEstimate *const *estimates,
 /* Whether they would round a tensor of one type alike. */
 bool snapshot_same_method(const Snapshot *a, const Snapshot *b);
 
-/* A new array of the wishes that their errors need. NULL snapshots are passed over. */
+/* A new array of the MeasureRequests that their errors need. NULL snapshots are skipped. */
 GArray *snapshot_requests(Snapshot *const *snapshots, size_t count, size_t tensor_count);

@@ -37,7 +37,7 @@ Workspace *workspace_new(unsigned threads, int wake_descriptor)
     return workspace;
 }
 
-static void close_measuring(Workspace *workspace)
+static void close_preview(Workspace *workspace)
 {
     g_clear_pointer(&workspace->preview, preview_free);
     g_clear_pointer(&workspace->imatrix, imatrix_close);
@@ -48,7 +48,7 @@ static void close_model(Workspace *workspace)
     g_clear_pointer(&workspace->now, snapshot_free);
     g_clear_pointer(&workspace->before, snapshot_free);
     g_clear_pointer(&workspace->pinned, snapshot_free);
-    g_clear_pointer(&workspace->costs, g_free);
+    g_clear_pointer(&workspace->tensors, g_free);
     g_clear_pointer(&workspace->marks, g_free);
     g_clear_pointer(&workspace->tensor_tree, tensor_tree_free);
     g_clear_pointer(&workspace->catalog, catalog_free);
@@ -61,7 +61,7 @@ void workspace_free(Workspace *workspace)
     cost_task_free(workspace->sensitivity_task);
     cost_task_free(workspace->error_task);
     costs_unref(workspace->sensitivity);
-    close_measuring(workspace);
+    close_preview(workspace);
     layout_free(workspace->layout);
     close_model(workspace);
     g_free(workspace->manifest);
@@ -71,8 +71,7 @@ void workspace_free(Workspace *workspace)
     g_free(workspace);
 }
 
-/* The preview measures under one recipe, so a plan made under another keeps the figure that it
- * had. */
+/* The preview measures under one recipe, so a plan made under another keeps its old error. */
 bool workspace_can_measure(const Workspace *workspace, const Snapshot *snapshot)
 {
     return snapshot && snapshot->count == workspace->now->count &&
@@ -86,14 +85,15 @@ static void update_errors(Workspace *workspace)
     ErrorSum total = {0};
     workspace->failure = NULL;
     for (size_t i = 0; i < catalog->count; i++) {
-        NmseEstimate error = workspace->costs[i].error = workspace->estimates[slots[i]][i];
-        error_sum_add(&total, error, slots[i], workspace->costs[i].weights);
+        NmseEstimate error = workspace->estimates[slots[i]][i];
+        workspace->tensors[i].error = error;
+        error_sum_add(&total, error, slots[i], workspace->tensors[i].weights);
         if (error.certainty == CERTAINTY_FAILED && !workspace->failure)
             workspace->failure = preview_failure(workspace->preview, i, slots[i]);
     }
     workspace->total = total;
     workspace->now->error = error_sum_estimate(&total);
-    workspace->figures_version++;
+    workspace->errors_version++;
 }
 
 static GPtrArray *earlier_plans(const Workspace *workspace)
@@ -103,9 +103,9 @@ static GPtrArray *earlier_plans(const Workspace *workspace)
         g_ptr_array_add(plans, workspace->before);
     if (workspace->pinned)
         g_ptr_array_add(plans, workspace->pinned);
-    const GPtrArray *readings = workspace->kld_task->readings;
-    for (guint i = 0; i < readings->len; i++)
-        g_ptr_array_add(plans, ((KldReading *)readings->pdata[i])->snapshot);
+    const GPtrArray *results = workspace->kld_task->results;
+    for (guint i = 0; i < results->len; i++)
+        g_ptr_array_add(plans, ((KldMeasurement *)results->pdata[i])->snapshot);
     if (workspace->kld_task->pending && !workspace->kld_task->outdated)
         g_ptr_array_add(plans, workspace->kld_task->pending->snapshot);
     return plans;
@@ -168,7 +168,7 @@ static void take_model(Workspace *workspace, Catalog *catalog)
     workspace->source_type = model_main_type(catalog->model);
     workspace->download_bytes = model_missing_bytes(catalog->model);
     workspace->tensor_tree = tensor_tree_new(catalog->export);
-    workspace->costs = g_new0(TensorState, catalog->count);
+    workspace->tensors = g_new0(TensorState, catalog->count);
     workspace->marks = g_new0(bool, catalog->count);
     workspace->model_version++;
 }
@@ -189,7 +189,7 @@ static void take_layout(Workspace *workspace, Layout *layout)
     snapshot_free(workspace->now);
     workspace->now = snapshot_new(layout);
     for (size_t i = 0; i < layout->count; i++)
-        workspace->costs[i] = (TensorState){
+        workspace->tensors[i] = (TensorState){
             .bytes = layout->tensors[i].bytes,
             .weights = catalog_weights(layout->catalog, i),
             .type = layout->tensors[i].type,
@@ -240,8 +240,8 @@ Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const c
 {
     Plan *plan = plan_with_budget(workspace_plan(workspace), option, value);
     const Format *format = workspace->catalog->export->format;
-    /* In GGUF that takes another method, and one that was named stays. */
-    bool keeps_method = format_is(format, FORMAT_GGUF) && plan_named_method(plan);
+    /* Where sensitivity takes the imatrix method, a method that the user named stays. */
+    bool keeps_method = format->takes_importance && plan_named_method(plan);
     if (option != OPTION_COUNT && !keeps_method &&
         (workspace->sensitivity || cost_task_is_measuring(workspace->sensitivity_task)))
         plan_use_sensitivity(plan, format);
@@ -262,7 +262,7 @@ static void lay_out_again(Workspace *workspace)
         take_layout(workspace, layout);
 }
 
-/* A mixed ratio that goes by error follows the figures as they come in. */
+/* A mixed ratio that goes by error follows the errors as they come in. */
 static void settle_layout(Workspace *workspace)
 {
     if (workspace->layout->unmeasured->len > 0)
@@ -276,34 +276,40 @@ void workspace_take_costs(Workspace *workspace)
     workspace_update_prediction(workspace);
 }
 
-/* Opens whatever the plan needs that is not open, and lets go of nothing until all of it works. */
+/* Makes a plan the current one. Opens what the plan needs and the workspace lacks (the catalog, the
+ * importance matrix, the preview), and replaces nothing until all of them have opened. */
 static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError **error)
 {
     g_autoptr(Plan) plan = plan_copy(asked);
     bool new_model = reopen || !catalog_serves(workspace->catalog, plan);
-    g_autoptr(Catalog) opened = reopen      ? catalog_open_suited(plan, error)
-                                : new_model ? catalog_open(plan, workspace->catalog, error)
-                                            : NULL;
+    g_autoptr(Catalog) opened = NULL;
+    if (reopen)
+        opened = catalog_open_suited(plan, error);
+    else if (new_model)
+        opened = catalog_open(plan, workspace->catalog, error);
     const Catalog *catalog = new_model ? opened : workspace->catalog;
     if (!catalog)
         return false;
     g_autofree char *recipe = catalog_recipe(catalog, plan);
-    bool new_measuring = new_model || !g_str_equal(recipe, workspace->now->recipe);
+    bool new_preview = new_model || !g_str_equal(recipe, workspace->now->recipe);
 
-    const char *importance = new_measuring ? plan_imatrix(plan) : NULL;
+    const char *importance = new_preview ? plan_imatrix(plan) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autoptr(Imatrix) imatrix = importance ? plan_open_imatrix(plan, warnings, error) : NULL;
     if (importance && !imatrix)
         return plan_cite(plan, OPTION_IMATRIX, error);
-    g_autoptr(Layout) layout = reopen ? layout_new(catalog, plan, imatrix, NULL, NULL, error)
-                               : new_measuring
-                                   ? lay_out(workspace, catalog, plan, imatrix, NULL, error)
-                                   : workspace_try(workspace, plan, error);
+    g_autoptr(Layout) layout = NULL;
+    if (reopen)
+        layout = layout_new(catalog, plan, imatrix, NULL, NULL, error);
+    else if (new_preview)
+        layout = lay_out(workspace, catalog, plan, imatrix, NULL, error);
+    else
+        layout = workspace_try(workspace, plan, error);
     if (!layout)
         return false;
     warnings_copy(layout->warnings, warnings);
 
-    if (new_measuring) {
+    if (new_preview) {
         Preview *preview =
             preview_new(encoder_new(catalog->export, layout->imatrix, &layout->target), recipe,
                         workspace->threads, workspace->wake_descriptor, error);
@@ -312,7 +318,7 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
         preview_pause(preview, workspace->paused);
         if (workspace->weighted && !imatrix)
             workspace_toggle_weighting(workspace);
-        close_measuring(workspace);
+        close_preview(workspace);
         take_preview(workspace, preview);
         workspace->imatrix = g_steal_pointer(&imatrix);
     }
@@ -321,7 +327,7 @@ static bool adopt(Workspace *workspace, const Plan *asked, bool reopen, GError *
     snapshot_free(workspace->before);
     workspace->before = g_steal_pointer(&workspace->now);
     take_layout(workspace, g_steal_pointer(&layout));
-    if (new_measuring)
+    if (new_preview)
         settle_layout(workspace);
     return true;
 }
@@ -398,8 +404,8 @@ static bool swap_with(Workspace *workspace, UndoStep *step, GError **error)
     return true;
 }
 
-static const char *travel(Workspace *workspace, GPtrArray *from, GPtrArray *to, const char *verb,
-                          GError **error)
+static const char *move_step(Workspace *workspace, GPtrArray *from, GPtrArray *to, const char *verb,
+                             GError **error)
 {
     if (from->len == 0) {
         status_fail(error, "There is nothing to %s", verb);
@@ -414,12 +420,12 @@ static const char *travel(Workspace *workspace, GPtrArray *from, GPtrArray *to, 
 
 const char *workspace_undo(Workspace *workspace, GError **error)
 {
-    return travel(workspace, workspace->undo, workspace->redo, "undo", error);
+    return move_step(workspace, workspace->undo, workspace->redo, "undo", error);
 }
 
 const char *workspace_redo(Workspace *workspace, GError **error)
 {
-    return travel(workspace, workspace->redo, workspace->undo, "redo", error);
+    return move_step(workspace, workspace->redo, workspace->undo, "redo", error);
 }
 
 bool workspace_is_modified(const Workspace *workspace)
@@ -449,8 +455,9 @@ void workspace_toggle_pin(Workspace *workspace)
 {
     bool is_pinned =
         workspace->pinned && plan_equal(workspace->pinned->plan, workspace_plan(workspace));
-    UndoStep step = {NULL, is_pinned ? NULL : snapshot_new(workspace->layout),
-                     g_strdup(is_pinned ? "Unpinned the plan" : "Pinned the plan")};
+    UndoStep step = {.description = g_strdup(is_pinned ? "Unpinned the plan" : "Pinned the plan")};
+    if (!is_pinned)
+        step.pinned = snapshot_new(workspace->layout);
     swap_with(workspace, &step, NULL);
     record(workspace, step);
 }

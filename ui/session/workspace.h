@@ -1,4 +1,4 @@
-/* What the planner works on: the open model, the plan with its history, and the live figures.
+/* What the planner works on: the open model, the plan with its history, and its live errors.
  * It knows nothing of the terminal. */
 #pragma once
 
@@ -35,19 +35,19 @@ typedef struct {
     Preview *preview;
     const NmseEstimate *const *estimates; /* the preview's, as they are shown */
     Layout *layout;                       /* its plan is the current one */
-    TensorState *costs;
+    TensorState *tensors;
     bool *marks;
     size_t marked;
     ErrorSum total;
     const char *failure; /* why some tensor cannot be converted, or NULL */
-    bool rescaled;       /* kld_scale comes from the gauge */
+    bool rescaled;       /* kld_scale comes from a measurement */
     bool paused;
-    bool requests_stale; /* they wait for the next refresh, so as not to hold up a key */
+    bool requests_stale; /* the preview's requests wait for a refresh, so as not to hold up a key */
 
     Costs *sensitivity; /* NULL until it is known; there are no predictions without it */
     double kld;         /* predicted for the plan */
-    double kld_scale;   /* of the sensitivity's figures */
-    SizeRange range;    /* zeros until it is asked for */
+    double kld_scale;   /* turns a sum of the sensitivity's costs into a KL divergence */
+    SizeRange range;    /* cached by workspace_range, or zeros */
 
     Snapshot *now;
     Snapshot *before; /* the last change, or NULL */
@@ -56,12 +56,12 @@ typedef struct {
     char *manifest; /* the file that the plan was read from or written to, or NULL */
     bool imported;  /* that file is another tool's */
     Plan *saved;    /* the plan as it was then, or at the start */
-    bool restored;  /* since then, a draft of unknown parentage was taken up */
+    bool restored;  /* since then, an autosave was restored, which may be another manifest's */
     GPtrArray *undo, *redo;
 
     /* Each rises with every change, which tells a screen when to redo its own work. A change of
      * one is also a change of those after it. */
-    unsigned model_version, plan_version, prediction_version, figures_version;
+    unsigned model_version, plan_version, prediction_version, errors_version;
 } Workspace;
 
 Workspace *workspace_new(unsigned threads, int wake_descriptor);
@@ -92,12 +92,12 @@ Plan *workspace_with_budget(const Workspace *workspace, OptionId option, const c
 /* The sizes that a budget can reach. */
 SizeRange workspace_range(Workspace *workspace);
 
-/* The surveyor whose costs the layout waits for, or NULL. */
+/* The task whose costs the layout waits for, or NULL. */
 CostTask *workspace_awaited(const Workspace *workspace);
-/* After a surveyor has found some. */
+/* Call after a CostTask has found costs. */
 void workspace_take_costs(Workspace *workspace);
 
-/* Whether the figures in hand hold for an earlier plan, which may be NULL. */
+/* Whether the preview's errors hold for an earlier plan, which may be NULL. */
 bool workspace_can_measure(const Workspace *workspace, const Snapshot *snapshot);
 
 /* Predicted KL divergences, or NAN. */
@@ -105,9 +105,9 @@ double workspace_predict(const Workspace *workspace, const Snapshot *snapshot);
 double workspace_predict_layout(const Workspace *workspace, const Layout *layout);
 double workspace_predict_tensor(const Workspace *workspace, size_t tensor, TypeSlot slot);
 /* " if imatrix" or " before gptq", where the plan is rounded in another way than the sensitivity
- * assumes and no reading makes up for that; otherwise empty. */
+ * assumes and no measurement makes up for that; otherwise empty. */
 ShortText workspace_prediction_caveat(const Workspace *workspace);
-/* After a change of the plan, the sensitivity or the gauge's readings. */
+/* After a change of the plan, the sensitivity or the measured KL divergences. */
 void workspace_update_prediction(Workspace *workspace);
 
 /* After a run, which may have downloaded the model: measures it in full from then on. */
@@ -136,13 +136,13 @@ typedef struct {
     uint64_t bytes, weights;
     NmseEstimate error;
     double kld; /* predicted; 0 without the sensitivity */
-    /* NULL where they differ. Tensors that are never quantized count only if there are no others.
-     */
+    /* NULL if the types differ. Tensors that are never quantized count only if all are. */
     const Type *type;
 } GroupTotals;
 
 GroupTotals workspace_total(const Workspace *workspace, const uint32_t *tensors, size_t count);
 
-/* Why they have their types: for several, the reason of the highest precedence, with its count. */
+/* Why the tensors have their types: for several, the reason of the highest precedence, with its
+ * count. */
 ShortText workspace_reason(const Workspace *workspace, const uint32_t *tensors,
                            const GroupTotals *total);

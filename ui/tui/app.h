@@ -7,7 +7,7 @@
 #include "session/autosave.h"
 #include "session/workspace.h"
 #include "tui/term/draw.h"
-#include "tui/widgets/figure_text.h"
+#include "tui/widgets/number_text.h"
 
 typedef struct App App;
 
@@ -49,19 +49,19 @@ struct App {
     GPtrArray *source_warnings; /* from the flags and the manifest */
     char *message;              /* shown until the next key, or NULL */
     Style message_style;
-    char *hint; /* shown in its place; set anew by each frame */
+    char *hint; /* shown when there is no message; set anew by each frame */
 
-    gint64 figures_due; /* no new figures are taken in before then */
-    bool too_small;     /* the terminal is */
+    gint64 refresh_due; /* no new measurements are taken in before then */
+    bool too_small;     /* the terminal cannot hold a screen */
     bool answering;     /* a key is waiting for this frame */
-    /* Set anew by each frame: what it wishes measured, and how soon it wants another. */
+    /* Set anew by each frame: the measurements that it needs, and when the next frame is due. */
     GArray *requests[PRIORITY_COUNT];
     int next_frame_ms;
 
     MethodForecast forecast; /* for the prompt that converts, while it is open */
     Autosave autosave;
     char *exit_message; /* printed after the terminal is restored, or NULL */
-    GPtrArray *card;    /* likewise: the lines of the table of the latest run of several types */
+    GPtrArray *card;    /* likewise: the model card's table, after a run of several types */
     bool quitting;
 };
 

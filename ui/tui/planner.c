@@ -13,7 +13,7 @@
 enum {
     MIN_WIDTH = 60,
     MIN_HEIGHT = 16,
-    FIGURES_INTERVAL_MS = 60, /* between frames that only bring new figures */
+    REFRESH_INTERVAL_MS = 60, /* between frames that only bring new measurements */
     LONGEST_BURST_MS = 30     /* of typed-ahead keys without a frame */
 };
 
@@ -70,15 +70,14 @@ static void draw(App *app)
     g_clear_pointer(&app->hint, g_free);
     Rect all = draw_begin();
     app->too_small = all.width < MIN_WIDTH || all.height < MIN_HEIGHT;
+    ShortText notice =
+        text_short("The planner needs a terminal of at least %d×%d.", MIN_WIDTH, MIN_HEIGHT);
     if (!app->too_small)
         draw_parts(app, all);
     else if (context_of(app) == IN_UNSAVED)
         app_top_dialog(app)->draw(app, app_top_dialog(app), all);
     else
-        draw_paragraph(
-            all, STYLE_PLAIN,
-            text_short("The planner needs a terminal of at least %d×%d.", MIN_WIDTH, MIN_HEIGHT)
-                .text);
+        draw_paragraph(all, STYLE_PLAIN, notice.text);
     draw_end();
     app->answering = false;
 
@@ -116,12 +115,14 @@ static void keep_autosave(App *app, int *wait)
         app_say(app, STYLE_WARNING, "The plan would not survive a crash: %s", error->message);
 }
 
-static void turn(App *app)
+/* One pass of the loop: takes in the background work's results, draws, then waits for keys and
+ * handles them. A frame that answers a key takes in no measurements, so that it comes at once. */
+static void run_frame(App *app)
 {
     waiting_reset();
-    bool figures_wait = app->answering || now_ms() < app->figures_due;
-    if (!figures_wait && workspace_refresh(app->workspace))
-        app->figures_due = now_ms() + FIGURES_INTERVAL_MS;
+    bool refresh_waits = app->answering || now_ms() < app->refresh_due;
+    if (!refresh_waits && workspace_refresh(app->workspace))
+        app->refresh_due = now_ms() + REFRESH_INTERVAL_MS;
     actions_follow_kld(app);
     actions_follow_costs(app);
     if (app_top_dialog(app) && app_top_dialog(app)->poll)
@@ -131,8 +132,8 @@ static void turn(App *app)
     keep_autosave(app, &autosave_wait);
     draw(app);
 
-    if (figures_wait)
-        app_frame_within(app, (int)MAX(app->figures_due - now_ms(), 0));
+    if (refresh_waits)
+        app_frame_within(app, (int)MAX(app->refresh_due - now_ms(), 0));
     if (autosave_wait >= 0)
         app_frame_within(app, autosave_wait);
 
@@ -219,7 +220,7 @@ bool planner_run(const Plan *plan, const char *manifest, const GPtrArray *warnin
     else
         actions_pick_source(app, plan);
     while (opened && !app->quitting && !terminal_signal())
-        turn(app);
+        run_frame(app);
     waiting_stop();
     finish(app);
     return opened;

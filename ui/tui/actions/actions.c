@@ -33,7 +33,7 @@ static void step_ratio(App *app, int step, bool up)
     set_ratio(app, step * (int)(up ? floor(steps + 1e-6) + 1 : ceil(steps - 1e-6) - 1));
 }
 
-static void travel(App *app, bool back)
+static void undo_or_redo(App *app, bool back)
 {
     g_autoptr(GError) error = NULL;
     const char *step = (back ? workspace_undo : workspace_redo)(app->workspace, &error);
@@ -137,7 +137,7 @@ bool actions_handle(App *app, Event event)
         break;
     case ACTION_UNDO:
     case ACTION_REDO:
-        travel(app, event.action == ACTION_UNDO);
+        undo_or_redo(app, event.action == ACTION_UNDO);
         break;
     case ACTION_PIN:
         workspace_toggle_pin(app->workspace);

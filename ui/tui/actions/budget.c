@@ -45,24 +45,25 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
     if (!layout)
         return NULL;
     double kld = workspace_predict_layout(workspace, layout);
-    ShortText predicted = text_short(", with a predicted KLD of %s", prediction_text(kld).text);
-    const InferenceMemory *footprint = &layout->fit.footprint;
-    ShortText experts =
-        text_short("; %s of experts stay in RAM", text_bytes(layout->fit.experts).text);
-    g_autofree char *more =
-        layout->fit.memory
-            ? g_strdup_printf(
-                  "llama.cpp adds %s of KV cache for %" PRIu64
-                  " tokens, and %s more; %s stays free%s. Settings has ram, context and "
-                  "cache-type.",
-                  text_bytes(footprint->cache).text, footprint->context,
-                  text_bytes(footprint->state + footprint->compute + layout->fit.tied).text,
-                  text_bytes(inference_memory_margin(layout->fit.memory)).text,
-                  layout->fit.ram ? experts.text : "")
-            : g_strdup("It can be " BUDGET_FORMS ".");
-    return g_strdup_printf("That gives %s at %.2f bpw%s. %s", text_bytes(layout->bytes).text,
-                           layout_bits_per_weight(layout),
-                           kld > 0 && !layout_is_provisional(layout) ? predicted.text : "", more);
+    GString *note = g_string_new(NULL);
+    g_string_printf(note, "That gives %s at %.2f bpw", text_bytes(layout->bytes).text,
+                    layout_bits_per_weight(layout));
+    if (kld > 0 && !layout_is_provisional(layout))
+        g_string_append_printf(note, ", with a predicted KLD of %s", prediction_text(kld).text);
+    if (!layout->fit.memory)
+        return g_string_free(g_string_append(note, ". It can be " BUDGET_FORMS "."), FALSE);
+
+    const InferenceMemory *memory = &layout->fit.footprint;
+    g_string_append_printf(
+        note, ". llama.cpp adds %s of KV cache for %" PRIu64 " tokens, and %s more; %s stays free",
+        text_bytes(memory->cache).text, memory->context,
+        text_bytes(memory->state + memory->compute + layout->fit.tied).text,
+        text_bytes(inference_memory_margin(layout->fit.memory)).text);
+    if (layout->fit.ram)
+        g_string_append_printf(note, "; %s of experts stay in RAM",
+                               text_bytes(layout->fit.experts).text);
+    g_string_append(note, ". Settings has ram, context and cache-type.");
+    return g_string_free(note, FALSE);
 }
 
 static void accept_text(App *app, const char *text, void *data G_GNUC_UNUSED)

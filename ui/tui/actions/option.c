@@ -8,16 +8,16 @@ typedef struct {
     char *current; /* or NULL for a new item of a list */
 } OptionEdit;
 
-static void editing_free(void *editing)
+static void edit_free(void *edit)
 {
-    g_free(((OptionEdit *)editing)->current);
-    g_free(editing);
+    g_free(((OptionEdit *)edit)->current);
+    g_free(edit);
 }
 
 static void accept_text(App *app, const char *text, void *data)
 {
-    const OptionEdit *editing = data;
-    OptionId option = editing->option;
+    const OptionEdit *edit = data;
+    OptionId option = edit->option;
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autoptr(GError) error = NULL;
     g_autofree char *value = option_normalize(option, text, warnings, &error);
@@ -27,14 +27,14 @@ static void accept_text(App *app, const char *text, void *data)
     }
     const Workspace *workspace = app->workspace;
     bool is_budget = option >= OPTION_SIZE && option <= OPTION_FIT;
-    /* A GGUF budget would leave the preset nothing to decide. */
+    /* Where presets are mixes of types, a budget would leave the preset nothing to decide. */
     bool ends_budget = option == OPTION_TYPE && workspace->layout->budget &&
-                       format_is(workspace->layout->target.format, FORMAT_GGUF);
-    g_autoptr(Plan) plan =
-        is_budget || ends_budget
-            ? workspace_with_budget(workspace, is_budget ? option : OPTION_COUNT, value)
-            : plan_copy(workspace_plan(workspace));
-    plan_replace(plan, option, editing->index, value, ORIGIN_PLANNER);
+                       workspace->layout->target.format->mixes_types;
+    OptionId budget = is_budget ? option : OPTION_COUNT;
+    g_autoptr(Plan) plan = is_budget || ends_budget
+                               ? workspace_with_budget(workspace, budget, value)
+                               : plan_copy(workspace_plan(workspace));
+    plan_replace(plan, option, edit->index, value, ORIGIN_PLANNER);
     app_change(app, plan, "Set %s to %s%s", options[option].name, value,
                ends_budget ? ", and turned the budget off" : "");
 }
@@ -42,15 +42,14 @@ static void accept_text(App *app, const char *text, void *data)
 /* A flag that cannot be read falls back with a warning. Here it can simply be typed again. */
 static char *check_text(App *app, const char *text, void *data, GError **error)
 {
-    const OptionEdit *editing = data;
+    const OptionEdit *edit = data;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    g_autofree char *value = option_normalize(editing->option, text, warnings, error);
+    g_autofree char *value = option_normalize(edit->option, text, warnings, error);
     if (value && warnings->len > 0)
-        status_usage(error, "It can be %s", options[editing->option].allowed);
-    if (!value || options[editing->option].kind != OPTION_KIND_RULES)
+        status_usage(error, "It can be %s", options[edit->option].allowed);
+    if (!value || options[edit->option].kind != OPTION_KIND_RULES)
         return NULL;
-    g_autofree char *pattern =
-        editing->option == OPTION_SET ? rule_pattern(value) : g_strdup(value);
+    g_autofree char *pattern = edit->option == OPTION_SET ? rule_pattern(value) : g_strdup(value);
     const Catalog *catalog = app->workspace->catalog;
     const Matches *matches = catalog_match(catalog, pattern);
     if (matches->count == 0)
@@ -62,10 +61,10 @@ static char *check_text(App *app, const char *text, void *data, GError **error)
 
 static void draw_choice(App *app G_GNUC_UNUSED, Pen *pen, int row, void *data)
 {
-    const OptionEdit *editing = data;
-    const char *choice = options[editing->option].choices()[row];
-    pen_left(pen, STYLE_ACCENT, 1, g_strcmp0(choice, editing->current) == 0 ? "◆" : "");
-    if (options[editing->option].choices != preset_names) {
+    const OptionEdit *edit = data;
+    const char *choice = options[edit->option].choices()[row];
+    pen_left(pen, STYLE_ACCENT, 1, g_strcmp0(choice, edit->current) == 0 ? "◆" : "");
+    if (options[edit->option].choices != preset_names) {
         pen_text(pen, STYLE_PLAIN, choice);
         return;
     }
@@ -78,15 +77,15 @@ static void accept_choice(App *app, int row, void *data)
     accept_text(app, options[((const OptionEdit *)data)->option].choices()[row], data);
 }
 
-static void choose(App *app, OptionEdit *editing)
+static void choose(App *app, OptionEdit *edit)
 {
-    const char *const *choices = options[editing->option].choices();
-    Menu menu = {.title = options[editing->option].help,
+    const char *const *choices = options[edit->option].choices();
+    Menu menu = {.title = options[edit->option].help,
                  .draw_row = draw_choice,
                  .chosen = accept_choice,
-                 .closure = {editing, editing_free}};
+                 .closure = {edit, edit_free}};
     for (; choices[menu.count]; menu.count++)
-        if (g_strcmp0(choices[menu.count], editing->current) == 0)
+        if (g_strcmp0(choices[menu.count], edit->current) == 0)
             menu.cursor = menu.count;
     dialog_menu(app, &menu);
 }
@@ -95,30 +94,30 @@ void actions_edit_option(App *app, OptionId id, size_t index)
 {
     const Option *option = &options[id];
     const Layout *layout = app->workspace->layout;
-    OptionEdit *editing = g_new(OptionEdit, 1);
-    *editing = (OptionEdit){id, index, NULL};
+    OptionEdit *edit = g_new(OptionEdit, 1);
+    *edit = (OptionEdit){id, index, NULL};
     bool stated = index < plan_count(layout->plan, id);
     if (stated)
-        editing->current = g_strdup(plan_value(layout->plan, id, index)->text);
+        edit->current = g_strdup(plan_value(layout->plan, id, index)->text);
     else if (!option_repeats(id) && id != OPTION_CALIBRATION)
-        editing->current = layout_default(layout, id);
-    if (!stated && !option->choices && g_strcmp0(editing->current, "none") == 0)
-        g_clear_pointer(&editing->current, g_free);
+        edit->current = layout_default(layout, id);
+    if (!stated && !option->choices && g_strcmp0(edit->current, "none") == 0)
+        g_clear_pointer(&edit->current, g_free);
 
     if (option->kind == OPTION_KIND_SWITCH) {
-        accept_text(app, g_strcmp0(editing->current, "true") == 0 ? "false" : "true", editing);
-        editing_free(editing);
+        accept_text(app, g_strcmp0(edit->current, "true") == 0 ? "false" : "true", edit);
+        edit_free(edit);
     } else if (option->choices) {
-        choose(app, editing);
+        choose(app, edit);
     } else {
         g_autofree char *note = g_strdup_printf("It can be %s.", option->allowed);
         dialog_prompt(app,
                       &(Prompt){.title = option->help,
-                                .suggestion = editing->current ? editing->current : "",
+                                .suggestion = edit->current ? edit->current : "",
                                 .note = note,
                                 .is_path = option->kind == OPTION_KIND_PATH || id == OPTION_LORA,
                                 .check = check_text,
                                 .accepted = accept_text,
-                                .closure = {editing, editing_free}});
+                                .closure = {edit, edit_free}});
     }
 }

@@ -1,14 +1,157 @@
-/* The key that converts: what stands in its way, and where the result goes. */
+/* The key that converts: what stands in its way, where the output goes, and the dialog that shows
+ * the progress and then the result. */
 #include "plan/layout/engines.h"
+#include "session/conversion_task.h"
 #include "tui/actions/actions.h"
-#include "tui/actions/conversion.h"
-#include "tui/widgets/destination.h"
 #include "tui/widgets/dialogs.h"
+#include "tui/widgets/waiting.h"
+
+enum { RUN_WIDTH = 64, FRAME_MS = 100 };
+
+/* Takes all keys while it is open, which keeps the plan from changing under the task. */
+typedef struct {
+    Dialog dialog;
+    ConversionTask *task;
+    gint64 started;
+} RunDialog;
+
+/* A Markdown table is too wide for a dialog, and cannot be copied out of one. */
+static void show_outputs(App *app, Page *page, const Job *job, ShortText duration)
+{
+    page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", job->count, duration.text);
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+        const Layout *layout = output->layout;
+        g_autofree char *file = job_output_file(layout, output->path, 0);
+        g_autofree char *name = g_path_get_basename(file);
+        page_add(page, STYLE_PLAIN, "%s", name);
+        ShortText error = nmse_text(stats_mean_nmse(output->stats, layout->count));
+        ShortText summary =
+            text_short("%s, %.2f bits per weight, error %s", text_bytes(layout->bytes).text,
+                       layout_bits_per_weight(layout), error.text);
+        page_add_led(page, "  ", STYLE_DIM, summary.text);
+    }
+    page_add(page, STYLE_PLAIN, "Their table for a model card is printed when you quit.");
+    g_clear_pointer(&app->card, g_ptr_array_unref);
+    app->card = job_model_card(job);
+}
+
+static void show_result(App *app, const RunDialog *run)
+{
+    const Job *job = &run->task->job;
+    const BackgroundTask *background = &run->task->background;
+    ShortText duration =
+        text_duration((double)(g_get_monotonic_time() - run->started) / G_USEC_PER_SEC);
+    const JobOutput *output = job->outputs;
+    const Layout *layout = output->layout;
+    g_autofree char *file = job_output_file(layout, output->path, 0);
+    g_autofree char *command = job_next_command(layout, output->path);
+    Page *page = page_new();
+    if (job->count > 1) {
+        show_outputs(app, page, job, duration);
+    } else {
+        page_add(page, STYLE_PLAIN, "Wrote %s", file);
+        page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s",
+                 text_bytes(layout->bytes).text, layout_bits_per_weight(layout), duration.text);
+    }
+    if (output->reused_tensors > 0)
+        page_add(page, STYLE_PLAIN, "Copied %zu of %zu tensors from %s", output->reused_tensors,
+                 layout->count, plan_text(layout->plan, OPTION_REUSE));
+    for (guint i = 0; i < background->warnings->len; i++)
+        page_add(page, STYLE_WARNING, "%s", warning_at(background->warnings, i)->text);
+    /* With --keep-temp, a message says where the temporary files are. */
+    for (guint i = 0; i < background->messages->len; i++) {
+        const TaskMessage *message = background->messages->pdata[i];
+        if (!message->is_warning && plan_says(layout->plan, OPTION_KEEP_TEMP, "true"))
+            page_add(page, STYLE_DIM, "%s", message->text);
+    }
+    page_add(page, STYLE_PLAIN, "%s", "");
+    page_add(page, STYLE_PLAIN, "Try it:");
+    page_add_led(page, "  ", STYLE_KEY, command);
+    dialog_page(app, "Done", page);
+    g_free(app->exit_message);
+    app->exit_message = g_strdup_printf("Wrote %s. Try it: %s", file, command);
+}
+
+static void poll_run(App *app, Dialog *dialog)
+{
+    RunDialog *run = (RunDialog *)dialog;
+    BackgroundTask *task = &run->task->background;
+    task_read_messages(task);
+    if (!task_collect(task))
+        return;
+    app_close_dialog(app, dialog);
+    workspace_follow_download(app->workspace, task->error ? NULL : &task->error);
+    preview_pause(app->workspace->preview, app->workspace->paused);
+    if (status_is(task->error, STATUS_CANCELLED))
+        app_say(app, STYLE_WARNING, "Cancelled; nothing was written");
+    else if (task->error)
+        app_fail(app, task->error);
+    else if (run->task->path)
+        show_result(app, run);
+    else if (workspace_awaited(app->workspace))
+        app_say(app, STYLE_PLAIN, "Downloaded; measuring the sensitivity");
+    else
+        app_say(app, STYLE_PLAIN, "Downloaded; ranking the matrices by their errors");
+}
+
+static void draw_run(App *app, Dialog *dialog, Rect area)
+{
+    ConversionTask *conversion = ((RunDialog *)dialog)->task;
+    BackgroundTask *task = &conversion->background;
+    const char *stage = task->progress.stage;
+    const char *title = stage ? stage : "Converting", *path = conversion->path;
+    if (task->progress.downloading || !path) {
+        title = "Downloading";
+        path = conversion->model->path;
+    }
+    g_autoptr(Page) messages = page_new();
+    for (guint i = 0; i < task->messages->len; i++) {
+        const TaskMessage *message = task->messages->pdata[i];
+        page_add(messages, message->is_warning ? STYLE_WARNING : STYLE_DIM, "%s", message->text);
+    }
+    int height = page_height(messages, MIN(RUN_WIDTH, area.width - 4));
+    Rect inside = draw_box(area, RUN_WIDTH, 4 + height, title);
+    Pen pen = pen_at(rect_take_top(&inside, 2), 0);
+    pen_tail(&pen, STYLE_PLAIN, inside.width, path);
+    waiting_draw_progress(rect_take_top(&inside, 2), &task->progress,
+                          stopwatch_seconds(&task->stopwatch, &task->progress));
+    page_draw(messages, inside, &(int){0});
+    app_frame_within(app, FRAME_MS);
+}
+
+static void handle_run(App *app G_GNUC_UNUSED, Dialog *dialog, Event event)
+{
+    Progress *progress = &((RunDialog *)dialog)->task->background.progress;
+    if (event.action == ACTION_CANCEL)
+        progress->cancelled = progress->abandoned = true;
+}
+
+static void destroy_run(Dialog *dialog)
+{
+    conversion_task_free(((RunDialog *)dialog)->task);
+    g_free(dialog);
+}
+
+/* Without a path, only downloads the model. */
+static void start_run(App *app, const char *path, bool replace)
+{
+    g_autoptr(GError) error = NULL;
+    RunDialog run = {{IN_RUN, draw_run, handle_run, destroy_run, poll_run},
+                     .started = g_get_monotonic_time()};
+    preview_pause(app->workspace->preview, true);
+    run.task = conversion_task_start(app->workspace, path, replace, &error);
+    if (run.task) {
+        app_open_dialog(app, g_memdup2(&run, sizeof run));
+    } else {
+        preview_pause(app->workspace->preview, app->workspace->paused);
+        app_fail(app, error);
+    }
+}
 
 static void start(App *app, const Destination *destination G_GNUC_UNUSED, const char *path,
                   bool replace)
 {
-    conversion_start(app, path, replace);
+    start_run(app, path, replace);
 }
 
 /* A new sentence with a space before it, or an empty string. */
@@ -19,7 +162,8 @@ static char *method_note(const App *app)
         g_autofree char *text = method_forecast_text(&app->forecast);
         return g_strdup_printf(" %s.", text);
     }
-    if (layout->metadata && layout->quantized > 0 && *layout->rtn_reason.text)
+    if (layout->target.format->takes_importance && layout->quantized > 0 &&
+        *layout->rtn_reason.text)
         return g_strdup_printf(" The method is rtn, since %s.", layout->rtn_reason.text);
     return g_strdup("");
 }
@@ -47,12 +191,12 @@ static char *check_path(App *app, const char *path, GPtrArray *taken, GError **e
     g_autofree char *method = method_note(app);
     g_autofree char *list = engines_describe(layout);
     uint64_t download = app->workspace->download_bytes;
-    ShortText first = text_short("It %s %s from the hub. ",
-                                 layout_streams(layout) ? "streams" : "first downloads",
-                                 text_bytes(download).text);
+    const char *verb = layout_streams(layout) ? "streams" : "first downloads";
+    ShortText first = {""};
+    if (download > 0)
+        first = text_short("It %s %s from the hub. ", verb, text_bytes(download).text);
     return g_strdup_printf("%sIt needs %s, and the disk has %s free. The %s loads in %s.%s",
-                           download > 0 ? first.text : "", text_bytes(bytes).text,
-                           text_bytes(free_bytes).text,
+                           first.text, text_bytes(bytes).text, text_bytes(free_bytes).text,
                            job_writes_folder(layout, path) ? "folder" : "file", list, method);
 }
 
@@ -88,7 +232,7 @@ static void answer_use_rtn(App *app, Action answer, void *data G_GNUC_UNUSED)
 static void answer_download(App *app, Action answer, void *data G_GNUC_UNUSED)
 {
     if (answer == ACTION_ACCEPT)
-        conversion_start(app, NULL, false);
+        start_run(app, NULL, false);
 }
 
 void actions_run(App *app)
@@ -96,7 +240,7 @@ void actions_run(App *app)
     const Layout *layout = app->workspace->layout;
     if (layout->refusal) {
         g_autofree char *question = g_strdup_printf(
-            "The %s method cannot run here. Round plainly instead, to the same size?",
+            "The %s method cannot run here. Use round-to-nearest instead, at the same size?",
             plan_text(layout->plan, OPTION_METHOD));
         dialog_question(app, IN_QUESTION, "The method is not available", question, answer_use_rtn,
                         (Closure){0});

@@ -13,7 +13,7 @@ enum {
     MENU_WIDTH = 74
 };
 
-/* The last row, past the bargains, takes them all. */
+/* A row for each upgrade, and a last one that takes them all. */
 typedef struct {
     GArray *upgrades;
     const Type *from[MAX_UPGRADES];
@@ -53,12 +53,12 @@ static void draw_measured_heading(Pen *pen)
     draw_heading(pen, "≈KLD");
 }
 
-static void draw_guessed_heading(Pen *pen)
+static void draw_prior_heading(Pen *pen)
 {
     draw_heading(pen, "≈Loss");
 }
 
-/* With the count of those that are fused with it. */
+/* The tensor's name, and how many others are fused with it. */
 static char *name_of(const Workspace *workspace, const Upgrade *upgrade)
 {
     g_autofree char *name = tensor_tree_name(workspace->tensor_tree, upgrade->tensor);
@@ -68,7 +68,7 @@ static char *name_of(const Workspace *workspace, const Upgrade *upgrade)
     return members > 1 ? g_strdup_printf("%s +%zu", name, members - 1) : g_steal_pointer(&name);
 }
 
-static double worth(const Upgrade *upgrade)
+static double saving_per_byte(const Upgrade *upgrade)
 {
     return upgrade->saving / (double)MAX(upgrade->bytes, 1);
 }
@@ -86,7 +86,8 @@ static void draw_row(App *app, Pen *pen, int row, void *data)
     pen_right(pen, STYLE_WARNING, BYTES_WIDTH, size_change_text(0, upgrade->bytes).text);
     pen_right(pen, STYLE_GOOD, SAVING_WIDTH,
               prediction_change_text(menu->cost, menu->cost - upgrade->saving).text);
-    pen_bar(pen, STYLE_ACCENT, pen_room(pen), worth(upgrade) / worth(upgrade_at(menu, 0)));
+    pen_bar(pen, STYLE_ACCENT, pen_room(pen),
+            saving_per_byte(upgrade) / saving_per_byte(upgrade_at(menu, 0)));
 }
 
 static void add_rule(Plan *plan, const Workspace *workspace, const Upgrade *upgrade)
@@ -96,7 +97,7 @@ static void add_rule(Plan *plan, const Workspace *workspace, const Upgrade *upgr
     rules_set_type(plan, workspace->catalog, workspace->tensor_tree, selected, upgrade->type);
 }
 
-/* A budget grows by as much, or it would take the bytes back from other layers. */
+/* A budget grows by as much, or it would take the bytes back from other matrices. */
 static void choose(App *app, int row, void *data)
 {
     const UpgradeMenu *menu = data;
@@ -113,10 +114,15 @@ static void choose(App *app, int row, void *data)
         if (all || i == row)
             add_rule(plan, workspace, upgrade_at(menu, i));
 
-    g_autofree char *name = all ? g_strdup_printf("%d matrices", row) : name_of(workspace, chosen);
-    app_change(app, plan, "Raised %s%s%s%s%s", name, all ? "" : " to ",
-               all ? "" : chosen->type->name, grows ? ", and the budget to " : "",
-               grows ? budget_text(plan).text : "");
+    ShortText budget = {""};
+    if (grows)
+        budget = text_short(", and the budget to %s", budget_text(plan).text);
+    if (all) {
+        app_change(app, plan, "Raised %d matrices%s", row, budget.text);
+    } else {
+        g_autofree char *name = name_of(workspace, chosen);
+        app_change(app, plan, "Raised %s to %s%s", name, chosen->type->name, budget.text);
+    }
 }
 
 void actions_upgrades(App *app)
@@ -141,14 +147,16 @@ void actions_upgrades(App *app)
         menu->all.bytes += upgrade->bytes;
         menu->all.saving += upgrade->saving;
     }
-    bool measured = costs->kind == COSTS_MEASURED;
-    dialog_menu(app,
-                &(Menu){.title = measured ? "The best changes, by predicted KL divergence"
-                                          : "The best changes, by weight error and a prior",
-                        .count = count + (count > 1),
-                        .width = MENU_WIDTH,
-                        .draw_heading = measured ? draw_measured_heading : draw_guessed_heading,
-                        .draw_row = draw_row,
-                        .chosen = choose,
-                        .closure = {menu, upgrade_menu_free}});
+    Menu dialog = {.title = "The best changes, by weight error and a prior",
+                   .count = count + (count > 1),
+                   .width = MENU_WIDTH,
+                   .draw_heading = draw_prior_heading,
+                   .draw_row = draw_row,
+                   .chosen = choose,
+                   .closure = {menu, upgrade_menu_free}};
+    if (costs->kind == COSTS_MEASURED) {
+        dialog.title = "The best changes, by predicted KL divergence";
+        dialog.draw_heading = draw_measured_heading;
+    }
+    dialog_menu(app, &dialog);
 }

@@ -1,10 +1,9 @@
 /* Writing the plan as a manifest, or in another tool's form. */
-#include "job/job.h"
 #include "job/output/atomic_file.h"
+#include "session/conversion_task.h"
 #include "session/source_list.h"
 #include "tui/actions/actions.h"
-#include "tui/actions/conversion.h"
-#include "tui/widgets/destination.h"
+#include "tui/widgets/dialogs.h"
 
 static void save(App *app, const Destination *destination, const char *path, bool replace)
 {
@@ -40,8 +39,7 @@ static char *check_path(App *app, const char *path, GPtrArray *taken, GError **e
 void actions_write(App *app, void (*then)(App *app))
 {
     const Workspace *workspace = app->workspace;
-    /* A run would refuse types that do not go together. Other failures are no reason not to save.
-     */
+    /* Only types that do not go together keep the plan from being saved. */
     g_autoptr(GError) error = NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_auto(Job) job = {0};
@@ -51,15 +49,11 @@ void actions_write(App *app, void (*then)(App *app))
         return;
     }
     g_autofree char *path = workspace_manifest_path(workspace);
-    destination_ask(app,
-                    &(Destination){.title = "Write the manifest to",
-                                   .check = check_path,
-                                   .write = save,
-                                   .then = then,
-                                   .suggestion_is_ours = workspace->manifest &&
-                                                         !workspace->imported &&
-                                                         !workspace->restored},
-                    path);
+    Destination destination = {
+        .title = "Write the manifest to", .check = check_path, .write = save, .then = then};
+    destination.suggestion_is_ours =
+        workspace->manifest && !workspace->imported && !workspace->restored;
+    destination_ask(app, &destination, path);
 }
 
 static void save_translation(App *app, const Destination *destination G_GNUC_UNUSED,
@@ -90,12 +84,10 @@ void actions_export(App *app)
     g_autoptr(GError) error = NULL;
     g_autoptr(Translation) translation = translation_new(layout, app->dialect, &error);
     g_autofree char *path = layout_file_name(layout, app->dialect->suffix);
+    Destination destination = {
+        .title = "Export the plan to", .check = check_translation_path, .write = save_translation};
     if (translation)
-        destination_ask(app,
-                        &(Destination){.title = "Export the plan to",
-                                       .check = check_translation_path,
-                                       .write = save_translation},
-                        path);
+        destination_ask(app, &destination, path);
     else
         app_fail(app, error);
 }

@@ -62,8 +62,8 @@ static void draw_title(const App *app, Rect area)
 /* The plan's measured KL divergence, or else its prediction, or else an earlier plan's. */
 static Piece kld_piece(const Workspace *workspace)
 {
-    const KldReading *own = kld_task_find(workspace->kld_task, workspace->now);
-    const KldReading *latest = kld_task_latest(workspace->kld_task);
+    const KldMeasurement *own = kld_task_find(workspace->kld_task, workspace->now);
+    const KldMeasurement *latest = kld_task_latest(workspace->kld_task);
     Piece piece = {.style = STYLE_STRONG, .click = {ACTION_MEASURE_KLD, 0}};
     if (own) {
         piece.text = text_short("  KLD %s", kld_text(own->divergence.kld).text);

@@ -50,7 +50,8 @@ static Detail gather(App *app, Selection selection)
     Detail detail = {selection, workspace_total(workspace, selection.tensors, selection.count),
                      .subject = selection.tensors[0]};
     for (size_t i = 0; i < selection.count; i++)
-        if (is_worse(&workspace->costs[selection.tensors[i]], &workspace->costs[detail.subject]))
+        if (is_worse(&workspace->tensors[selection.tensors[i]],
+                     &workspace->tensors[detail.subject]))
             detail.subject = selection.tensors[i];
     const ErrorMeasurement *measurement =
         preview_measurement(workspace->preview, detail.subject, slots[detail.subject]);
@@ -217,7 +218,7 @@ static void draw_worst(const Workspace *workspace, const Detail *detail, Pen pen
 {
     g_autofree char *name = tensor_tree_name(workspace->tensor_tree, detail->subject);
     pen_format(&pen, STYLE_PLAIN, "%s ",
-               estimate_text(workspace->costs[detail->subject].error).text);
+               estimate_text(workspace->tensors[detail->subject].error).text);
     pen_format(&pen, STYLE_DIM, "in %s, as above", name);
 }
 

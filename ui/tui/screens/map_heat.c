@@ -1,6 +1,6 @@
 #include "tui/screens/map_heat.h"
 
-#include "tui/widgets/figure_text.h"
+#include "tui/widgets/number_text.h"
 
 #include <math.h>
 #include <string.h>

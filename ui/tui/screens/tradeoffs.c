@@ -171,25 +171,25 @@ static void add_point(GArray *points, const Workspace *workspace, const Snapshot
 }
 
 /* The latest measured KL divergences: a letter for each on the curve, and a line below it. */
-static void add_readings(GArray *points, const Workspace *workspace, Rect *area)
+static void add_measured_klds(GArray *points, const Workspace *workspace, Rect *area)
 {
     static const char *const letters[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
-    const GPtrArray *readings = workspace->kld_task->readings;
-    const KldReading *current = kld_task_find(workspace->kld_task, workspace->now);
-    int count = MIN((int)MIN(readings->len, G_N_ELEMENTS(letters)), area->height / 4);
+    const GPtrArray *results = workspace->kld_task->results;
+    const KldMeasurement *current = kld_task_find(workspace->kld_task, workspace->now);
+    int count = MIN((int)MIN(results->len, G_N_ELEMENTS(letters)), area->height / 4);
     Rect key = rect_take_bottom(area, count);
     for (int row = 0; row < count; row++) {
-        guint index = readings->len - (guint)(count - row);
-        const KldReading *reading = readings->pdata[index];
+        guint index = results->len - (guint)(count - row);
+        const KldMeasurement *result = results->pdata[index];
         const char *letter = letters[index % G_N_ELEMENTS(letters)];
-        Style style = reading == current ? STYLE_KEY : STYLE_STRONG;
-        add_point(points, workspace, reading->snapshot,
+        Style style = result == current ? STYLE_KEY : STYLE_STRONG;
+        add_point(points, workspace, result->snapshot,
                   (PlotPoint){.glyph = letter, .style = style});
-        const Snapshot *plan = reading->snapshot;
-        const char *mark = reading == current ? "◆" : letter;
+        const Snapshot *plan = result->snapshot;
+        const char *mark = result == current ? "◆" : letter;
         Piece pieces[] = {
-            {text_short("%s KLD %s", mark, kld_text(reading->divergence.kld).text), style, 0, {0}},
-            {text_short(" ± %s", kld_error_text(&reading->divergence).text), STYLE_DIM, 3, {0}},
+            {text_short("%s KLD %s", mark, kld_text(result->divergence.kld).text), style, 0, {0}},
+            {text_short(" ± %s", kld_error_text(&result->divergence).text), STYLE_DIM, 3, {0}},
             {text_short("  %s%s", plan->name.text, plan->method.text), STYLE_PLAIN, 1, {0}},
             {text_short("  %s", text_bytes(plan->bytes).text), STYLE_PLAIN, 2, {0}},
         };
@@ -249,7 +249,7 @@ static void draw_plot(const Workspace *workspace, const TradeoffsScreen *self, R
         }
     }
     area.height = MIN(area.height, MAX_PLOT_ROWS);
-    add_readings(points, workspace, &area);
+    add_measured_klds(points, workspace, &area);
     if (workspace->pinned)
         add_point(points, workspace, workspace->pinned,
                   (PlotPoint){.glyph = "◇", .style = STYLE_MARKED});

@@ -77,8 +77,8 @@ void theme_use(Style style)
     if (theme.muted)
         style = STYLE_DIM;
     const StyleColours *look = &palette[style];
-    attr_set(look->attributes | (theme.colours == 256 ? A_NORMAL : look->substitute),
-             (short)(theme.colours ? style + 1 : 0), NULL);
+    attr_t substitute = theme.colours == 256 ? A_NORMAL : look->substitute;
+    attr_set(look->attributes | substitute, (short)(theme.colours ? style + 1 : 0), NULL);
 }
 
 bool theme_has_backgrounds(void)

@@ -1,4 +1,4 @@
-#include "tui/widgets/figure_text.h"
+#include "tui/widgets/number_text.h"
 
 #include <math.h>
 
