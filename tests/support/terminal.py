@@ -173,6 +173,24 @@ class Terminal:
             # Each look starts a process, which takes time from the program that is awaited.
             time.sleep(min(max(waited / 8, 0.02), 0.1))
 
+    def _activity(self) -> tuple[str, str | None] | None:
+        """What changes whenever the planner works or draws; None while any of it is awake."""
+        pid = self.planner_pid()
+        threads = [_status(f"{pid}/task/{tid}") for tid in os.listdir(f"/proc/{pid}/task")]
+        if not self._is_at_rest() or any(thread.get("State", "")[:1] != "S" for thread in threads):
+            return None
+        return self.screen(), _status(pid).get("voluntary_ctxt_switches")
+
+    def still_screen(self, seconds: float) -> str:
+        """Returns the screen once the planner, with all its measuring, has slept for that long."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            before = self._activity()
+            time.sleep(seconds if before else 0.1)
+            if before and before == self._activity():
+                return before[0]
+            assert time.monotonic() < deadline, f"the planner never rests:\n{self.screen()}"
+
     def settle(self) -> str:
         """Returns the screen once the plan's error is exact."""
         return self.wait_for(re.compile(r"gguf .* error [\d<]"))

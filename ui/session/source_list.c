@@ -18,7 +18,8 @@ static char *recent_path(void)
     return g_build_filename(g_get_user_state_dir(), PACKAGE, "recent", NULL);
 }
 
-GStrv recent_manifests(void)
+/* Newest first, and only those that still exist. */
+static GStrv recent_manifests(void)
 {
     g_autofree char *path = recent_path();
     g_autoptr(GBytes) contents = input_read_all(path, (uint64_t)MAX_RECENT * PATH_MAX, NULL);

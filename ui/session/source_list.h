@@ -20,7 +20,5 @@ GArray *sources_find(const char *typed);
  * `typed_name` is set to the part of the path after its last '/'. */
 GPtrArray *folder_names(const char *path, const char **typed_name);
 
-/* The manifests last opened or written that still exist, newest first. The list is kept under
- * $XDG_STATE_HOME. */
-GStrv recent_manifests(void);
+/* Adds a manifest that was opened or written to the recent plans, under $XDG_STATE_HOME. */
 void recent_note(const char *path);
