@@ -340,18 +340,15 @@ libengine_a_SOURCES += \
 	src/plan/plan.c src/plan/plan.h \
 	src/plan/resolved_target.c src/plan/resolved_target.h \
 	src/plan/select/budget.c src/plan/select/budget.h \
-	src/plan/select/by_budget.c \
 	src/plan/select/by_ratio.c \
 	src/plan/select/by_rules.c \
 	src/plan/select/candidates.c src/plan/select/candidates.h \
-	src/plan/select/cost_kind.c \
 	src/plan/select/costs.c src/plan/select/costs.h \
 	src/plan/select/knapsack.c src/plan/select/knapsack.h \
 	src/plan/select/mix.c src/plan/select/mix.h \
 	src/plan/select/pattern_inference.c src/plan/select/pattern_inference.h \
 	src/plan/select/preset.c src/plan/select/preset.h \
 	src/plan/select/preset_facts.c \
-	src/plan/select/prior.c src/plan/select/prior.h \
 	src/plan/select/rule_editing.c src/plan/select/rule_editing.h \
 	src/plan/tensor_tree.c src/plan/tensor_tree.h
 

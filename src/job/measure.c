@@ -9,7 +9,6 @@
 #include "job/supply.h"
 #include "model/fetch.h"
 #include "plan/options/gguf_overrides.h"
-#include "plan/select/prior.h"
 
 #include <math.h>
 
@@ -68,7 +67,7 @@ static bool cost_by_error(const Job *job, const Layout *layout, Costs *costs, GE
         for (size_t i = 0; i < layout->count; i++)
             costs->by_slot[id][i] = NAN;
     }
-    g_autofree float *priors = prior_factors(layout->catalog->export);
+    g_autofree float *priors = costs_priors(layout->catalog->export);
     g_autofree Scratch *scratches = g_new0(Scratch, job->threads);
     progress_begin(job->progress, "Sampling", layout->count);
     bool done = workers_run(job->threads, layout->count, sample_tensor,

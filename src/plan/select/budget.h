@@ -1,5 +1,20 @@
-/* What costs say of a layout and of the mixes around it. The costs serve the layout's plan, but
- * need not be those that it chose by, and the plan need not have a budget. */
+/* A budget (--size, --bpw or --fit) chooses each tensor's type t so as to
+ *
+ *     minimise    sum over tensors of cost(tensor, t)
+ *     subject to  file bytes <= limit
+ *
+ * costs.h says what a cost is, candidates.h which types a tensor may take, and knapsack.h solves
+ * the problem. The limit is the stated size, or for --bpw, bits * weights / 8. Under --fit the
+ * constraint is on llama.cpp's memory instead:
+ *
+ *     file bytes - experts + tied embedding + KV cache and buffers <= memory - margin
+ *
+ * where `experts` is 0 without --ram. With it, the experts' types solve a problem of their own,
+ * whose limit is that memory.
+ *
+ * layout_new applies the budget, through choose_by_budget. The functions here answer questions
+ * about a layout: the costs must serve its plan, but need not be those that it chose by, and the
+ * plan need not have a budget. */
 #pragma once
 
 #include "plan/layout/layout.h"
@@ -24,6 +39,6 @@ typedef struct {
     double saving;  /* of cost */
 } Upgrade;
 
-/* A new array of at most `count` Bargain, for different tensors, by falling saving for each byte.
+/* A new array of at most `count` Upgrade, for different tensors, by falling saving for each byte.
  * It leaves alone what rules and exclusions decide. */
 GArray *budget_upgrades(const Layout *layout, const Costs *costs, size_t count);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* What the two offsets of a safetensors entry usually take in the header. */
+/* What the two offsets of a safetensors entry take, as a rule, in the header. */
 enum { OFFSETS_ROOM = 20 };
 
 #define INTEGERS                                                                                   \
@@ -16,9 +16,9 @@ enum { OFFSETS_ROOM = 20 };
 /* These are for the GPUs that multiply them; GGUF has types of their sizes that lose less. */
 #define UNBUDGETED (TYPE_BIT(TYPE_MXFP4) | TYPE_BIT(TYPE_NVFP4))
 
-/* A type goes with the first of these that has it. */
+/* Types that one file can mix. A type belongs to the first family that has it. */
 static const uint64_t families[] = {
-    TYPE_BIT(TYPE_F32) - 1,
+    TYPE_BIT(TYPE_F32) - 1, /* GGUF's block types, F16 and BF16 */
     INTEGERS,
     TYPE_BIT(TYPE_AFFINE4) | TYPE_BIT(TYPE_AFFINE8),
     TYPE_BIT(TYPE_NF4) | TYPE_BIT(TYPE_INT8),
@@ -27,21 +27,21 @@ static const uint64_t families[] = {
     TYPE_BIT(TYPE_W4A4) | ROTATED,
 };
 
-/* What a width comes to for a tensor. */
+/* What one of the set's types comes to for the tensors of one kind. */
 typedef struct {
-    const Type *type;   /* NULL where it would lose the result a reader */
+    const Type *type;   /* NULL where it would lose the result an engine */
     const float *costs; /* by tensor; NULL where `cost` stands for them all */
     float cost;
-    uint32_t parts;
-    uint64_t bytes;
+    uint32_t parts; /* each repeats the tensor's name in the header; 0 if all types have one */
+    uint64_t bytes; /* without those names */
 } TensorCandidate;
 
 _Static_assert((int)TYPE_ENCODED_COUNT < KNAPSACK_MAX_CANDIDATES,
-               "a menu needs room for more types");
+               "an item needs room for more types");
 
 struct KindCandidates {
-    TensorCandidate
-        steps[KNAPSACK_MAX_CANDIDATES]; /* the first has no type until they are filled */
+    /* The first has no type until they are filled. */
+    TensorCandidate by_label[KNAPSACK_MAX_CANDIDATES];
 };
 
 /* A preset of floats names no family, so there a rule's type or else the format's own does. */
@@ -55,26 +55,28 @@ static const Type *leading_type(const Layout *layout)
     return type_get(layout->target.format->default_type);
 }
 
-static void list_widths(CandidateSet *set, const Type *leading)
+static void list_types(CandidateSet *set, const Type *leading)
 {
-    uint64_t own = TYPE_BIT(type_index(leading)), family = own;
-    for (size_t i = G_N_ELEMENTS(families); i-- > 0 && !layout_holds_one_width(set->layout);)
-        family = families[i] & own ? families[i] : family;
-    if (type_is_scaled_e2m1(leading) && !layout_holds_one_width(set->layout))
-        family |= TYPE_BIT(type_index(layout_e2m1_partner(set->layout)));
-    /* vLLM's usual kernel, Marlin, takes only 4 and 8 bits, so a plan that suits it keeps to them.
-     */
+    uint64_t leading_bit = TYPE_BIT(type_index(leading)), family = leading_bit;
+    if (!layout_holds_one_width(set->layout)) {
+        for (size_t i = G_N_ELEMENTS(families); i-- > 0;)
+            if (families[i] & leading_bit)
+                family = families[i];
+        if (type_is_scaled_e2m1(leading))
+            family |= TYPE_BIT(type_index(layout_e2m1_partner(set->layout)));
+    }
+    /* vLLM's Marlin kernel takes only 4 and 8 bits, so a plan that suits it keeps to them. */
     const uint64_t marlin = TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT8);
-    if (own & marlin && set->layout->catalog->export->engines & ENGINE_VLLM)
+    if (leading_bit & marlin && set->layout->catalog->export->engines & ENGINE_VLLM)
         family &= marlin;
-    set->width_count = 1;
+    set->type_count = 1;
     for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
         if (family & ~UNBUDGETED & TYPE_BIT(id) &&
             format_holds(set->layout->target.format, type_get(id)))
-            set->widths[set->width_count++] = type_get(id);
+            set->types[set->type_count++] = type_get(id);
 }
 
-static unsigned readers_of(const Layout *layout, size_t tensor, const Type *type)
+static unsigned engines_of(const Layout *layout, size_t tensor, const Type *type)
 {
     unsigned engines = layout->catalog->export->engines;
     if (type->kind != TYPE_KIND_SCALED)
@@ -84,41 +86,42 @@ static unsigned readers_of(const Layout *layout, size_t tensor, const Type *type
                          &layout_form(layout, tensor, type)->storage.scheme, &view->shape);
 }
 
-static TensorCandidate step_to(const CandidateSet *set, size_t tensor, const Type *type)
+static TensorCandidate tensor_candidate(const CandidateSet *set, size_t tensor, const Type *type)
 {
     const Layout *layout = set->layout;
     const StorageForm *form = layout_form(layout, tensor, type);
-    TensorCandidate step = {
+    TensorCandidate own = {
         type, .bytes = container_padded(layout_container(layout), form->storage.bytes)};
     if (!layout->target.format->block_types) {
-        step.parts = (uint32_t)form->storage.parts.count;
-        step.bytes = form->storage.bytes + form->entry_bytes + (uint64_t)step.parts * OFFSETS_ROOM;
+        own.parts = (uint32_t)form->storage.parts.count;
+        own.bytes = form->storage.bytes + form->entry_bytes + (uint64_t)own.parts * OFFSETS_ROOM;
     }
     double weights = (double)MAX(catalog_weights(layout->catalog, tensor), 1);
     if (form->storage.copied || encoding_is_lossless(layout->catalog->tensors[tensor].view, type))
-        return step;
-    step.costs = set->costs ? set->costs->by_slot[slot_of(type)] : NULL;
+        return own;
+    own.costs = set->costs ? set->costs->by_slot[slot_of(type)] : NULL;
     /* Each bit quarters the squared error. */
-    step.cost =
+    own.cost =
         set->costs ? NAN : (float)(weights * exp2(-16 * (double)form->storage.bytes / weights));
-    return step;
+    return own;
 }
 
-static const TensorCandidate *steps_of(CandidateSet *set, size_t tensor)
+static const TensorCandidate *tensor_candidates(CandidateSet *set, size_t tensor)
 {
     const Layout *layout = set->layout;
-    KindCandidates *ladder = &set->ladders[layout->catalog->kinds[tensor]];
-    if (ladder->steps[0].type)
-        return ladder->steps;
-    ladder->steps[0] = step_to(set, tensor, choose_kept_type(layout, tensor));
+    KindCandidates *kind = &set->by_kind[layout->catalog->kinds[tensor]];
+    if (kind->by_label[0].type)
+        return kind->by_label;
+    kind->by_label[0] = tensor_candidate(set, tensor, choose_kept_type(layout, tensor));
     unsigned engines =
-        readers_of(layout, tensor, choose_fitting_type(layout, tensor, set->leading));
-    for (size_t i = 1; i < set->width_count; i++) {
-        const Type *type = choose_fitting_type(layout, tensor, set->widths[i]);
-        bool loads = (readers_of(layout, tensor, type) & engines) == engines;
-        ladder->steps[i] = loads ? step_to(set, tensor, type) : (TensorCandidate){.cost = NAN};
+        engines_of(layout, tensor, choose_fitting_type(layout, tensor, set->leading));
+    for (size_t i = 1; i < set->type_count; i++) {
+        const Type *type = choose_fitting_type(layout, tensor, set->types[i]);
+        bool loads = (engines_of(layout, tensor, type) & engines) == engines;
+        kind->by_label[i] =
+            loads ? tensor_candidate(set, tensor, type) : (TensorCandidate){.cost = NAN};
     }
-    return ladder->steps;
+    return kind->by_label;
 }
 
 bool candidates_covers(const Layout *layout, size_t tensor)
@@ -127,22 +130,23 @@ bool candidates_covers(const Layout *layout, size_t tensor)
            !layout->catalog->tensors[tensor].unmixed && layout->catalog->facts[tensor].decodable;
 }
 
-static void add_step(const CandidateSet *set, size_t tensor, const TensorCandidate *step,
-                     Candidate *candidate)
+static void add_tensor(const CandidateSet *set, size_t tensor, const TensorCandidate *own,
+                       Candidate *candidate)
 {
     const Catalog *catalog = set->layout->catalog;
-    candidate->bytes += step->bytes << (set->doubles_tied && catalog->tensors[tensor].tied);
-    candidate->bytes += step->parts ? (uint64_t)step->parts * catalog->name_bytes[tensor] : 0;
-    candidate->cost += step->costs ? step->costs[tensor] : step->cost;
+    bool is_doubled = set->doubles_tied && catalog->tensors[tensor].tied;
+    candidate->bytes += is_doubled ? 2 * own->bytes : own->bytes;
+    candidate->bytes += own->parts ? (uint64_t)own->parts * catalog->name_bytes[tensor] : 0;
+    candidate->cost += own->costs ? own->costs[tensor] : own->cost;
 }
 
 Candidate candidates_present(const CandidateSet *set, size_t first_tensor)
 {
     Candidate candidate = {0};
     FOR_FUSED (member, set->layout->catalog, first_tensor) {
-        TensorCandidate step = step_to(set, member, set->layout->tensors[member].type);
+        TensorCandidate own = tensor_candidate(set, member, set->layout->tensors[member].type);
         if (candidates_covers(set->layout, member))
-            add_step(set, member, &step, &candidate);
+            add_tensor(set, member, &own, &candidate);
     }
     return candidate;
 }
@@ -150,20 +154,21 @@ Candidate candidates_present(const CandidateSet *set, size_t first_tensor)
 size_t candidates_of_item(CandidateSet *set, size_t first_tensor, Candidate *candidates)
 {
     const Catalog *catalog = set->layout->catalog;
-    for (size_t i = 0; i < set->width_count; i++)
+    for (size_t i = 0; i < set->type_count; i++)
         candidates[i] = (Candidate){.label = (uint8_t)i};
     FOR_FUSED (member, catalog, first_tensor) {
         if (!candidates_covers(set->layout, member))
             continue;
-        const TensorCandidate *steps = steps_of(set, member);
-        for (size_t i = 0; i < set->width_count; i++)
-            add_step(set, member, &steps[i], &candidates[i]);
+        const TensorCandidate *by_label = tensor_candidates(set, member);
+        for (size_t i = 0; i < set->type_count; i++)
+            add_tensor(set, member, &by_label[i], &candidates[i]);
     }
-    /* A layer can always be kept. That comes last, as it is the largest, but wins every tie. */
+    /* An item can always be kept as it is. That candidate comes last, being the largest, and
+     * replaces any that is neither smaller nor cheaper. */
     Candidate kept = candidates[0];
     kept.cost = isfinite(kept.cost) ? kept.cost : 0;
     size_t count = 0;
-    for (size_t i = 1; i < set->width_count; i++)
+    for (size_t i = 1; i < set->type_count; i++)
         if (isfinite(candidates[i].cost) &&
             (candidates[i].bytes < kept.bytes || candidates[i].cost < kept.cost))
             candidates[count++] = candidates[i];
@@ -173,15 +178,15 @@ size_t candidates_of_item(CandidateSet *set, size_t first_tensor, Candidate *can
 
 const Type *candidates_type(CandidateSet *set, size_t tensor, uint8_t label)
 {
-    return steps_of(set, tensor)[label].type;
+    return tensor_candidates(set, tensor)[label].type;
 }
 
-static bool is_in_part(const ExportTensor *tensor, BudgetScope part)
+static bool is_in_scope(const ExportTensor *tensor, BudgetScope scope)
 {
-    return part == SCOPE_ALL || inference_memory_is_of_experts(tensor) == (part == SCOPE_EXPERTS);
+    return scope == SCOPE_ALL || inference_memory_is_of_experts(tensor) == (scope == SCOPE_EXPERTS);
 }
 
-CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetScope part,
+CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetScope scope,
                              bool doubles_tied)
 {
     CandidateSet *set = g_new(CandidateSet, 1);
@@ -189,21 +194,21 @@ CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetSco
                           costs,
                           doubles_tied,
                           .leading = leading_type(layout),
-                          .layers =
+                          .items =
                               g_array_sized_new(FALSE, FALSE, sizeof(size_t), (guint)layout->count),
-                          .ladders = g_new0(KindCandidates, layout->catalog->kind_count)};
-    list_widths(set, set->leading);
-    set->knapsack = knapsack_new(layout->count, set->width_count);
+                          .by_kind = g_new0(KindCandidates, layout->catalog->kind_count)};
+    list_types(set, set->leading);
+    set->knapsack = knapsack_new(layout->count, set->type_count);
     g_autofree bool *listed = g_new0(bool, layout->count);
     for (size_t i = 0; i < layout->count; i++) {
         if (listed[i] || !candidates_covers(layout, i) ||
-            !is_in_part(&layout->catalog->tensors[i], part))
+            !is_in_scope(&layout->catalog->tensors[i], scope))
             continue;
         FOR_FUSED (member, layout->catalog, i)
             listed[member] = true;
         Candidate candidates[KNAPSACK_MAX_CANDIDATES];
         knapsack_add(set->knapsack, candidates, candidates_of_item(set, i, candidates));
-        g_array_append_val(set->layers, i);
+        g_array_append_val(set->items, i);
     }
     return set;
 }
@@ -212,9 +217,9 @@ void candidates_free(CandidateSet *set)
 {
     if (!set)
         return;
-    g_array_unref(set->layers);
+    g_array_unref(set->items);
     knapsack_free(set->knapsack);
-    g_free(set->ladders);
+    g_free(set->by_kind);
     g_free(set);
 }
 
@@ -224,8 +229,8 @@ const Type **candidates_types(CandidateSet *set, const uint8_t *labels)
     const Type **types = g_new(const Type *, layout->count);
     for (size_t i = 0; i < layout->count; i++)
         types[i] = layout->tensors[i].type;
-    for (guint i = 0; i < set->layers->len; i++)
-        FOR_FUSED (member, layout->catalog, g_array_index(set->layers, size_t, i))
+    for (guint i = 0; i < set->items->len; i++)
+        FOR_FUSED (member, layout->catalog, g_array_index(set->items, size_t, i))
             if (candidates_covers(layout, member))
                 types[member] = candidates_type(set, member, labels[i]);
     return types;

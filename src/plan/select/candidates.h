@@ -1,5 +1,6 @@
-/* What a budget may choose among: the layers that no rule decides, and the types that each can
- * take, with their bytes and costs. Tensors that are fused count as one layer. */
+/* Turns a layout into the knapsack problem of budget.h. An item is a tensor whose type no rule
+ * decides, together with the tensors that are fused with it. Its candidates are the types of the
+ * leading type's family, and the type that it would keep. */
 #pragma once
 
 #include "plan/layout/layout.h"
@@ -14,19 +15,18 @@ typedef struct {
     const Layout *layout;
     const Costs *costs;
     bool doubles_tied;
-    const Type *leading; /* the widths go with it, and keep its readers */
-    /* An offer's label is a place here. The first is NULL, for the type that a tensor would keep.
-     */
-    const Type *widths[KNAPSACK_MAX_CANDIDATES];
-    size_t width_count;
-    GArray *layers; /* of size_t: the first tensor of each of the knapsack's items */
+    const Type *leading; /* chooses the family; no candidate may lose one of its engines */
+    /* A candidate's label is an index here. The first is NULL, for the type that a tensor keeps. */
+    const Type *types[KNAPSACK_MAX_CANDIDATES];
+    size_t type_count;
+    GArray *items; /* of size_t: the first tensor of each */
     Knapsack *knapsack;
-    KindCandidates *ladders; /* by kind */
+    KindCandidates *by_kind; /* see Catalog's kinds; filled as they are needed */
 } CandidateSet;
 
-/* Without costs, a type is taken to lose what its width usually does. With `doubles_tied`, a tied
- * embedding's bytes count twice. */
-CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetScope part,
+/* Without costs, a tensor of n weights at b bits each is taken to cost n * 4^-b. With
+ * `doubles_tied`, a tied embedding's bytes count twice. */
+CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetScope scope,
                              bool doubles_tied);
 void candidates_free(CandidateSet *set);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CandidateSet, candidates_free)
@@ -34,11 +34,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(CandidateSet, candidates_free)
 /* Whether the tensor's type is the budget's to choose. */
 bool candidates_covers(const Layout *layout, size_t tensor);
 
-/* Fills `candidates` for one of the layers, and returns their number. */
+/* Fills `candidates` for one item, and returns their number. */
 size_t candidates_of_item(CandidateSet *set, size_t first_tensor, Candidate *candidates);
-/* The same for the types that the layer has now. */
+/* The same for the types that the item has in the layout. */
 Candidate candidates_present(const CandidateSet *set, size_t first_tensor);
+/* What a label comes to for the tensor, which is a fallback where the type does not fit. */
 const Type *candidates_type(CandidateSet *set, size_t tensor, uint8_t label);
 
-/* A new array of every tensor's type, given a label for each layer. */
+/* A new array of every tensor's type, given a label for each item. */
 const Type **candidates_types(CandidateSet *set, const uint8_t *labels);
