@@ -171,13 +171,12 @@ libengine_a_SOURCES += \
 	src/job/output/companions.c src/job/output/companions.h \
 	src/job/output/file_map.c src/job/output/file_map.h \
 	src/job/output/fingerprint.c src/job/output/fingerprint.h \
-	src/job/output/flusher.c src/job/output/flusher.h \
 	src/job/output/folder.c src/job/output/folder.h \
 	src/job/output/inputs.c src/job/output/inputs.h \
 	src/job/output/journal.c src/job/output/journal.h \
 	src/job/output/model_files.c src/job/output/model_files.h \
 	src/job/output/other_shards.c src/job/output/other_shards.h \
-	src/job/output/path_checks.c src/job/output/path_checks.h \
+	src/job/output/path_checks.c \
 	src/job/output/paths.c src/job/output/paths.h \
 	src/job/output/resume.c src/job/output/resume.h \
 	src/job/output/reuse.c src/job/output/reuse.h \
@@ -185,9 +184,7 @@ libengine_a_SOURCES += \
 	src/job/output/writer.c src/job/output/writer.h \
 	src/job/outputs.c \
 	src/job/quick_kld.c src/job/quick_kld.h \
-	src/job/saving.c \
-	src/job/slice_output.c src/job/slice_output.h \
-	src/job/supply.c src/job/supply.h
+	src/job/saving.c
 
 libengine_a_SOURCES += \
 	src/methods/activation_scales.c src/methods/activation_scales.h \

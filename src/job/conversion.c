@@ -1,16 +1,113 @@
 #include "job/conversion.h"
 
 #include "base/workers.h"
-#include "job/output/flusher.h"
-#include "job/slice_output.h"
+#include "container/header.h"
+#include "encode/encoding.h"
+#include "model/fetch.h"
+#include "model/side_scales.h"
+#include "model/tied_head.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+bool supply_weights(const Job *job, const Layout *layout, HubStream **stream, GError **error)
+{
+    const Model *model = layout->catalog->model;
+    if (!layout_streams(layout))
+        return model_fetch(model, job->progress, error) &&
+               tied_head_verify(model, job->threads, job->progress, error);
+    uint64_t memory = STREAM_DEFAULT_MEMORY;
+    if (plan_text(layout->plan, OPTION_MEMORY))
+        text_parse_bytes(plan_text(layout->plan, OPTION_MEMORY), &memory);
+    if (!model_fetch_companions(model, job->progress, error) ||
+        !tied_head_verify(model, job->threads, job->progress, error))
+        return false;
+    *stream =
+        hub_stream_open(model->hub, model->inputs, memory, job->progress, job->warnings, error);
+    return *stream != NULL;
+}
+
+/* A span has about this many weights, to make each write worth its system call: the second where
+ * its rows are scattered over the file. */
+enum { SPAN = 1 << 19, TALL_SPAN = 1 << 22 };
+
+/* Copies the slice's share of each of MAX_PARTS parts, where the tensor has that many rows. */
+static bool copy_slice(const StoredPart *parts, uint64_t rows, Slice slice,
+                       const PartWriter *writer, GError **error)
+{
+    size_t written = 0;
+    for (const StoredPart *part = parts; part < parts + MAX_PARTS; part++) {
+        if (!part->input)
+            continue;
+        uint64_t size = stored_tensor_bytes(&part->tensor), per_row = size / rows + 1;
+        uint64_t begin = MIN(slice.first_row * per_row, size);
+        size_t length = MIN(slice.rows * per_row, size - begin);
+        g_autofree void *bytes = g_malloc(length);
+        if (!part_read(part, begin, bytes, length, error) ||
+            !part_write(writer, written++, begin, bytes, length, error))
+            return false;
+    }
+    return true;
+}
+
+/* The parts of GGUF's NVFP4 after its blocks. All experts of a stack get the one scale. */
+static bool write_side_scales(const TensorEncoding *encoding, const PartWriter *writer,
+                              GError **error)
+{
+    const Parts *parts = &encoding->storage.parts;
+    const SideScales *stored = side_scales_of(encoding->tensor->view);
+    for (size_t part = 1; part < parts->count; part++) {
+        size_t count = parts->parts[part].shape.dims[0];
+        g_autofree float *values = g_new(float, count);
+        for (size_t i = 0; i < count; i++)
+            values[i] = encoding->shared.scale;
+        if ((stored && !view_read(stored->sides[part - 1], 0, count, values, error)) ||
+            !part_write(writer, part, 0, values, count * sizeof *values, error))
+            return false;
+    }
+    return true;
+}
+
+static bool write_slice(const TensorEncoding *encoding, Slice slice, const Scratch *scratch,
+                        const PartWriter *writer, GError **error)
+{
+    const TensorStorage *storage = &encoding->storage;
+    const View *view = encoder_view(encoding->tensor, storage->type);
+    if (storage->copied)
+        return copy_slice(encoding->tensor->view->layer->parts, encoding->tensor->view->rows, slice,
+                          writer, error);
+    if (storage->type->kind == TYPE_KIND_SCALED)
+        return scratch->span.count == 0 ||
+               encoding->encoder->target.format->pack(&storage->scheme, &view->shape,
+                                                      &scratch->span, writer, error);
+    uint64_t row_bytes = type_bytes(storage->type, view->columns);
+    return part_write(writer, 0, slice.first_row * row_bytes, scratch->blocks,
+                      slice.rows * row_bytes, error) &&
+           (slice.first_row > 0 || write_side_scales(encoding, writer, error));
+}
+
+static void suit_spans_to_format(TensorEncoding *encoding)
+{
+    const TensorStorage *storage = &encoding->storage;
+    if (storage->type->kind != TYPE_KIND_SCALED || storage->copied)
+        return;
+    size_t columns = encoder_view(encoding->tensor, storage->type)->columns;
+    encoding->span_unit = parts_span_unit(&storage->parts, &storage->scheme, columns);
+    encoding->span_unit *=
+        MAX((storage->parts.scattered ? TALL_SPAN : SPAN) / encoding->span_unit, 1);
+}
 
 typedef struct {
     const ActiveOutput *outputs;
     size_t count;
     size_t first; /* the tensor that the slicing starts from */
     Slicing *slicing;
-    JournalFlusher *flusher; /* or NULL */
     pthread_mutex_t stats_lock;
+
+    /* The thread that journals the progress now and then, so that no encoder waits for the disk. */
+    int stop[2]; /* a pipe, closed to stop the thread */
+    atomic_bool flush_failed;
+    GError *flush_error;
 } ConversionPass;
 
 static bool is_in_own_shards(const OutputWriter *writer, size_t tensor)
@@ -94,13 +191,16 @@ static bool make_slice(const ActiveOutput *output, size_t tensor, Slice slice, S
                          &(PartDestination){output->writer, tensor}};
     const StoredPart *old = reuse_parts(output->reuse, tensor);
     if (old)
-        return slice_output_copied(old, output->layout->catalog->tensors[tensor].view->rows, slice,
-                                   &writer, error);
+        return copy_slice(old, output->layout->catalog->tensors[tensor].view->rows, slice, &writer,
+                          error);
     TensorEncoding encoding;
     if (!start(output, tensor, &encoding, scratch, error))
         return false;
-    return output->writer ? slice_output_encoded(&encoding, slice, scratch, stats, &writer, error)
-                          : encoding_run(&encoding, slice, scratch, stats, error);
+    if (!output->writer)
+        return encoding_run(&encoding, slice, scratch, stats, error);
+    suit_spans_to_format(&encoding);
+    return encoding_run(&encoding, slice, scratch, stats, error) &&
+           write_slice(&encoding, slice, scratch, &writer, error);
 }
 
 static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch,
@@ -108,7 +208,7 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
 {
     ConversionPass *pass = context;
     size_t tensor = pass->first + index;
-    if (pass->flusher && flusher_has_failed(pass->flusher))
+    if (pass->flush_failed)
         return status_cancel(error);
     scratch->sharing = pass->count > 1;
     scratch->held = NULL;
@@ -127,9 +227,8 @@ static bool run_slice(void *context, size_t index, Slice slice, Scratch *scratch
     return true;
 }
 
-static bool record(void *context, GError **error)
+static bool record(const ConversionPass *pass, GError **error)
 {
-    const ConversionPass *pass = context;
     size_t end = pass->first + slicing_frontier(pass->slicing);
     for (size_t i = 0; i < pass->count; i++)
         if (!writer_record(pass->outputs[i].writer, end, error))
@@ -137,19 +236,46 @@ static bool record(void *context, GError **error)
     return true;
 }
 
-/* What was finished is recorded after a failure too, if the disk will take it. */
+/* The pauses grow with the run, so that a kill loses about a twentieth of the time spent. */
+static void *flush_journals(void *argument)
+{
+    enum { MIN_PAUSE_MS = 100, MAX_PAUSE_MS = 10000, PAUSES_IN_RUN = 20 };
+    ConversionPass *pass = argument;
+    gint64 started = g_get_monotonic_time();
+    while (!pass->flush_failed) {
+        gint64 pause = (g_get_monotonic_time() - started) / 1000 / PAUSES_IN_RUN;
+        struct pollfd stop = {.fd = pass->stop[0], .events = POLLIN};
+        if (poll(&stop, 1, (int)CLAMP(pause, MIN_PAUSE_MS, MAX_PAUSE_MS)) > 0)
+            break;
+        pass->flush_failed = !record(pass, &pass->flush_error);
+    }
+    return NULL;
+}
+
 static bool run_journalled(ConversionPass *pass, Progress *progress, GError **error)
 {
-    pass->flusher = flusher_start(record, pass, error);
-    if (!pass->flusher)
-        return false;
+    if (pipe(pass->stop) != 0)
+        return status_errno(error, "cannot start the journal");
+    pthread_t flusher;
     g_autoptr(GError) failure = NULL;
-    bool done = slicing_run(pass->slicing, run_slice, pass, NULL, progress, &failure);
-    if (!flusher_stop(pass->flusher, error))
+    bool started = workers_start_background(&flusher, flush_journals, pass, &failure);
+    bool done = started && slicing_run(pass->slicing, run_slice, pass, NULL, progress, &failure);
+    close(pass->stop[1]);
+    if (started)
+        pthread_join(flusher, NULL);
+    close(pass->stop[0]);
+
+    /* The flusher's failure is the cause, where the slices were only cancelled by it. */
+    if (pass->flush_failed) {
+        g_propagate_error(error, pass->flush_error);
         return false;
-    if (!done)
-        g_propagate_error(error, g_steal_pointer(&failure));
-    return record(pass, done ? error : NULL) && done;
+    }
+    if (done)
+        return record(pass, error);
+    /* What was finished is recorded after a failure too, if the disk will take it. */
+    record(pass, NULL);
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return false;
 }
 
 static bool any_lacks(const ConversionPass *pass, size_t tensor)

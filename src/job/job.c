@@ -5,7 +5,6 @@
 #include "job/conversion.h"
 #include "job/output/atomic_file.h"
 #include "job/output/other_shards.h"
-#include "job/supply.h"
 
 static bool check_part(const Job *job, const JobOutput *output, GError **error)
 {
@@ -61,7 +60,7 @@ static bool open_output(const Job *job, JobOutput *output, ActiveOutput *active,
         output->resumed_weights += i < writer->resumed ? view->rows * view->columns : 0;
         output->reused_tensors += reuse_parts(active->reuse, i) != NULL;
     }
-    if (writer->inherited) {
+    if (writer->resumes) {
         g_autofree char *line = g_strdup_printf(
             "Resuming from %s, with %.0f%% written", writer->staging->path,
             100.0 * (double)output->resumed_weights / (double)MAX(output->weights, 1));
@@ -107,7 +106,7 @@ static bool run_methods(const Job *job, ActiveOutput *outputs, size_t count, GEr
             continue;
         MethodRun *run = &output->method_run;
         run->borrowed = imatrix;
-        run->checkpoint_folder = output->writer ? output->writer->calibration : NULL;
+        run->checkpoint_folder = output->writer ? output->writer->paths->calibration : NULL;
         if (!method_run_start(run, job, output->layout, error))
             return false;
         if (run->made)

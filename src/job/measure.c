@@ -5,8 +5,7 @@
 #include "calib/sensitivity/sensitivity.h"
 #include "encode/row_sample.h"
 #include "eval/kld.h"
-#include "job/job.h"
-#include "job/supply.h"
+#include "job/conversion.h"
 #include "model/fetch.h"
 #include "plan/options/gguf_overrides.h"
 

@@ -9,11 +9,11 @@ static Imatrix *make_imatrix(const Job *job, const Layout *layout,
 {
     const Export *export = layout->catalog->export;
     /* How exactly the built-in text is split matters to nobody who did not ask for it. */
-    bool is_unasked = layout_calibrates_briefly(layout);
-    g_autoptr(GPtrArray) unheard = warnings_new();
+    bool is_automatic = layout_calibrates_briefly(layout);
+    g_autoptr(GPtrArray) dropped = warnings_new();
     g_autoptr(GError) failure = NULL;
     g_autoptr(Calibration) calibration =
-        calibration_open(export, request, is_unasked ? unheard : job->warnings, &failure);
+        calibration_open(export, request, is_automatic ? dropped : job->warnings, &failure);
     Imatrix *imatrix =
         calibration ? imatrix_compute_cached(calibration, job->warnings, &failure) : NULL;
     progress_begin(job->progress, NULL, 0);
@@ -21,7 +21,7 @@ static Imatrix *make_imatrix(const Job *job, const Layout *layout,
         return imatrix;
     if (status_is(failure, STATUS_CORRUPT) && !refinement_check_finite(export, error))
         return NULL;
-    if (is_unasked && (status_is(failure, STATUS_FAILED) || status_is(failure, STATUS_CORRUPT)))
+    if (is_automatic && (status_is(failure, STATUS_FAILED) || status_is(failure, STATUS_CORRUPT)))
         status_set(error, (StatusCode)failure->code,
                    "%s. --method rtn converts without calibrating", failure->message);
     else

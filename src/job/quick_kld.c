@@ -68,7 +68,7 @@ void quick_kld_warn_of_activations(const Layout *layout, const Model *written, G
 {
     if (layout ? plan_rounds_activations(layout) : written->quantizes_activations)
         warnings_add(warnings, "activations-not-rounded",
-                     "only weights are rounded here; rounding activations adds damage");
+                     "only weights are rounded here; rounding activations adds quality loss");
 }
 
 bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads, Progress *progress,
@@ -94,7 +94,7 @@ bool quick_kld_measure(QuickKldCache *cache, const Plan *plan, unsigned threads,
         return false;
     if (layout_calibrates(layout) && !cache->unseen)
         warnings_add(warnings, "scored-on-calibration",
-                     "calibration read the same text, which flatters the figure; give a "
+                     "calibration read the same text, which flatters the result; give a "
                      "longer one, or lower --samples");
     quick_kld_warn_of_activations(layout, NULL, warnings);
     g_auto(MethodRun) method_run = {0};

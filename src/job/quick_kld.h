@@ -7,17 +7,18 @@
 
 enum { QUICK_KLD_WINDOWS = 8 };
 
-/* What one trial leaves for the next on the same model and text. All zeros is an empty one. */
+/* What one measurement leaves for the next on the same model and text. All zeros is an empty one.
+ */
 typedef struct {
-    Catalog *catalog; /* GGUF-side */
+    Catalog *catalog; /* for GGUF, as calibration runs it */
     KldBaseline *baseline;
-    char *text;  /* stands for the windows */
-    bool unseen; /* they come after those that calibration takes */
+    char *text;  /* a key for the windows */
+    bool unseen; /* the windows come after those that calibration takes */
 } QuickKldCache;
 
 void quick_kld_cache_clear(QuickKldCache *cache);
 
-/* Scoring rounds no activations. This says so if the readers of the plan would, or without a
+/* Scoring rounds no activations. Warns of that if the plan's engines would, or without a
  * `layout`, those of the written model. */
 void quick_kld_warn_of_activations(const Layout *layout, const Model *written, GPtrArray *warnings);
 

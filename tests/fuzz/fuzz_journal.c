@@ -28,7 +28,7 @@ static size_t sound_bytes(const void *data, size_t size)
     g_assert(whole.bytes <= size);
     Journal sound = journal_parse(data, whole.bytes);
     g_assert(sound.bytes == whole.bytes && sound.sealed == whole.sealed &&
-             sound.figures->len == whole.figures->len && sound.written->len == whole.written->len &&
+             sound.stats->len == whole.stats->len && sound.written->len == whole.written->len &&
              sound.clock.worked == whole.clock.worked &&
              memcmp(sound.fields, whole.fields, sizeof sound.fields) == 0);
     size_t bytes = whole.bytes;

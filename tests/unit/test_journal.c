@@ -23,7 +23,7 @@ static void assert_has_first(const void *bytes, size_t size, size_t count, size_
     assert_int_equal(journal.fields[3].digest.bytes[0], count > 0 ? 2 : 0);
     assert_int_equal(journal.written->len, count >= 2);
     assert_int_equal(journal.clock.worked, count >= 4 ? 30 : 0);
-    assert_int_equal(journal.figures->len, count >= 3);
+    assert_int_equal(journal.stats->len, count >= 3);
     assert_int_equal(journal.sealed, count == RECORDS);
     journal_clear(&journal);
 }

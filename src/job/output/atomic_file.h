@@ -11,7 +11,7 @@ bool output_check_name(const char *path, bool replace, GError **error);
 /* Whether a folder has room for it; `path` is for messages, and `free_bytes` is optional. */
 bool output_check_room(const char *path, const char *folder, uint64_t size, uint64_t *free_bytes,
                        GError **error);
-/* Both of those. */
+/* Checks the name and the room. */
 bool output_check(const char *path, uint64_t size, bool replace, uint64_t *free_bytes,
                   GError **error);
 

@@ -141,7 +141,7 @@ static void list_shard(GString *index, const FileMap *map, guint number, const c
     }
 }
 
-/* It is written as text, since a tree of JSON would take several times the memory. */
+/* The index is written as text, since a tree of JSON would take several times the memory. */
 static bool write_index(const FileMap *map, const GPtrArray *files, const char *folder,
                         GError **error)
 {
@@ -161,8 +161,8 @@ static bool write_index(const FileMap *map, const GPtrArray *files, const char *
 /* Without an index, vLLM reads every safetensors file in the folder, the user's too. */
 static bool needs_index(const OutputPaths *paths)
 {
-    g_autofree char *stranger = folder_find_other_safetensors(paths->path, "");
-    return paths->files->len > 1 || stranger;
+    g_autofree char *other = folder_find_other_safetensors(paths->path, "");
+    return paths->files->len > 1 || other;
 }
 
 GPtrArray *companions_folder_names(const OutputPaths *paths)

@@ -5,7 +5,7 @@
 #include "job/output/file_map.h"
 #include "job/output/paths.h"
 
-/* The names of all the files of the site's folder, its weights too, in a new array. */
+/* The names of all the files of the output's folder, its weights too, in a new array. */
 GPtrArray *companions_folder_names(const OutputPaths *paths);
 
 /* Writes all but the weights into `folder`. */

@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-/* Raise it when the stage's files or the journal's records change. */
+/* Raise this when the staging folder's files or the journal's records change. */
 #define VERSION_OF_WORK "3"
 
 G_STATIC_ASSERT((int)FINGERPRINT_COUNT <= (int)JOURNAL_MAX_FIELDS);
@@ -25,7 +25,7 @@ static void add_digest(GChecksum *sum, Digest digest)
     g_checksum_update(sum, digest.bytes, sizeof digest.bytes);
 }
 
-/* Makes an aspect of what the sum has been given, and empties the sum. `value` may be NULL. */
+/* Makes a field of what the sum has been given, and empties the sum. `value` may be NULL. */
 static void finish_field(FingerprintField *field, GChecksum *sum, const char *value)
 {
     add_text(sum, "");
@@ -165,7 +165,6 @@ bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Finger
 
     for (FingerprintFieldId id = 0; id < FINGERPRINT_TYPES; id++)
         add_digest(sum, fields[id].digest);
-    /* A search makes every tensor depend on how the others are rounded. */
     if (layout_refines(layout))
         add_digest(sum, fields[FINGERPRINT_TYPES].digest);
     fingerprint->origin = digest_finish(sum);
@@ -222,7 +221,7 @@ char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, cons
         [FINGERPRINT_EFFORT] = {"the plan", "--effort", "--effort was"},
         [FINGERPRINT_PROCESSOR] = {"the processor", "its kind", "it was"},
         [FINGERPRINT_IMATRIX] = {"the plan", "its importance matrix", NULL},
-        [FINGERPRINT_OPTIONS] = {"the plan", "its coding, pruning or --override-kv",
+        [FINGERPRINT_OPTIONS] = {"the plan", "its scheme, pruning or --override-kv",
                                  "--format was"},
         [FINGERPRINT_TYPES] = {"the plan", "some tensors' types", "the type was"},
         [FINGERPRINT_OFFSETS] = {"the plan", "its shards or metadata", "the number of shards was"},
@@ -237,6 +236,7 @@ char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, cons
         bool changed = differs(fingerprint, journal, id);
         if (id == FINGERPRINT_OFFSETS && journal->written->len == 0)
             changed = false;
+        /* Equal contents outweigh another path or time of modification. */
         if (id == FINGERPRINT_SOURCE && model && is_known(&journal->fields[FINGERPRINT_CONTENTS]) &&
             fingerprint_read_source(fingerprint, model, NULL, NULL))
             changed = differs(fingerprint, journal, FINGERPRINT_CONTENTS);

@@ -91,7 +91,7 @@ bool folder_check_strays(const char *path, const GPtrArray *names, bool replace,
     g_autoptr(GPtrArray) strays = folder_list_earlier(path, names, false);
     if (strays->len > 0)
         return status_fail(error,
-                           "%s: belongs to another model, and readers would take it for this "
+                           "%s: belongs to another model, and engines would take it for this "
                            "one's; move it, or name another folder",
                            (char *)strays->pdata[0]);
     g_autofree char *config_path = g_build_filename(path, "config.json", NULL);

@@ -16,13 +16,13 @@ bool folder_check_empty(const char *path, const char *ours, GError **error);
 /* The paths of an earlier model's files that are not among `names`, in a new array. */
 GPtrArray *folder_list_earlier(const char *path, const GPtrArray *names, bool weights_only);
 bool folder_check_no_other_weights(const char *path, const GPtrArray *names, GError **error);
-/* Refuses a folder with files that loaders would take for the new model's, unless they go with
+/* Refuses a folder with files that engines would take for the new model's, unless they go with
  * weights that are to be replaced. */
 bool folder_check_strays(const char *path, const GPtrArray *names, bool replace, GError **error);
 /* A new path of a safetensors file whose name starts so, and that is no model's; or NULL. */
 char *folder_find_other_safetensors(const char *path, const char *prefix);
 
-/* Moves what is in `ready` to the folder, and then removes the paths in `earlier`. It takes up a
- * move that was cut short. */
+/* Moves what is in `ready` to the folder, and then removes the paths in `earlier`. Resumes a move
+ * that was cut short. */
 bool folder_publish(const char *path, const char *ready, const GPtrArray *earlier, bool replace,
                     GError **error);

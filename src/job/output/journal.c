@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <string.h>
 
-/* "qpj" and a letter, to be known in a dump. */
+/* "qpj" and a letter, which stand out in a dump. */
 enum {
     KIND_FIELD = 0x416A7071,
     KIND_CLOCK = 0x436A7071,
@@ -22,7 +22,7 @@ typedef struct {
     union {
         NumberedField numbered;
         WorkClock clock;
-        JournalStats figures;
+        JournalStats stats;
         WrittenTensors written;
     };
     Digest check;
@@ -33,7 +33,7 @@ static Digest check_of(const JournalRecord *record)
     return digest_of(record, offsetof(JournalRecord, check));
 }
 
-static bool take(Journal *journal, const JournalRecord *record)
+static bool apply_record(Journal *journal, const JournalRecord *record)
 {
     if (journal->bytes == 0 && record->kind != KIND_FIELD)
         return false;
@@ -48,7 +48,7 @@ static bool take(Journal *journal, const JournalRecord *record)
         journal->clock = record->clock;
         return true;
     case KIND_STATS:
-        g_array_append_val(journal->figures, record->figures);
+        g_array_append_val(journal->stats, record->stats);
         return true;
     case KIND_WRITTEN:
         g_array_append_val(journal->written, record->written);
@@ -64,11 +64,11 @@ static bool take(Journal *journal, const JournalRecord *record)
 Journal journal_parse(const void *bytes, size_t size)
 {
     Journal journal = {.written = g_array_new(FALSE, FALSE, sizeof(WrittenTensors)),
-                       .figures = g_array_new(FALSE, FALSE, sizeof(JournalStats))};
+                       .stats = g_array_new(FALSE, FALSE, sizeof(JournalStats))};
     for (JournalRecord record; size - journal.bytes >= sizeof record;
          journal.bytes += sizeof record) {
         memcpy(&record, (const char *)bytes + journal.bytes, sizeof record);
-        if (!digest_equal(record.check, check_of(&record)) || !take(&journal, &record))
+        if (!digest_equal(record.check, check_of(&record)) || !apply_record(&journal, &record))
             break;
     }
     return journal;
@@ -77,7 +77,7 @@ Journal journal_parse(const void *bytes, size_t size)
 void journal_clear(Journal *journal)
 {
     g_clear_pointer(&journal->written, g_array_unref);
-    g_clear_pointer(&journal->figures, g_array_unref);
+    g_clear_pointer(&journal->stats, g_array_unref);
     *journal = (Journal){0};
 }
 
@@ -86,7 +86,7 @@ static void put(GByteArray *records, uint64_t kind, const void *contents, size_t
     JournalRecord record;
     memset(&record, 0, sizeof record);
     record.kind = kind;
-    memcpy((char *)&record + offsetof(JournalRecord, figures), contents, size);
+    memcpy((char *)&record + offsetof(JournalRecord, stats), contents, size);
     record.check = check_of(&record);
     g_byte_array_append(records, (const guint8 *)&record, sizeof record);
 }
@@ -101,9 +101,9 @@ void journal_put_clock(GByteArray *records, WorkClock clock)
     put(records, KIND_CLOCK, &clock, sizeof clock);
 }
 
-void journal_put_stats(GByteArray *records, const JournalStats *figures)
+void journal_put_stats(GByteArray *records, const JournalStats *stats)
 {
-    put(records, KIND_STATS, figures, sizeof *figures);
+    put(records, KIND_STATS, stats, sizeof *stats);
 }
 
 void journal_put_written(GByteArray *records, const WrittenTensors *written)

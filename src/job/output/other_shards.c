@@ -36,7 +36,7 @@ char *other_shards_first(const char *path)
     return NULL;
 }
 
-/* The files of the site's name that are not its own. The first part looks after them. */
+/* The files of the output's name that are not its own. Of several parts, the first sees to them. */
 static GPtrArray *list_other_splits(const OutputPaths *paths)
 {
     const Container *container = layout_container(paths->layout);
@@ -46,7 +46,7 @@ static GPtrArray *list_other_splits(const OutputPaths *paths)
     bool names_shard = shard_name_parse(paths->path).count > 0;
     if (!names_shard && g_file_test(paths->path, G_FILE_TEST_IS_REGULAR))
         g_ptr_array_add(found, g_strdup(paths->path));
-    /* By identity, since a file of the site may be a link to one of them. */
+    /* By identity, since a file of the output may be a link to one of them. */
     for (guint i = found->len; i-- > 0;)
         if (inputs_need_entry(paths->files, found->pdata[i]))
             g_ptr_array_remove_index(found, i);

@@ -9,10 +9,10 @@
  * if there is none. */
 char *other_shards_first(const char *path);
 
-/* Removes the files of a GGUF of the site's name that has another number of shards, unless it is
+/* Removes the files of a GGUF of the output's name that has another number of shards, unless it is
  * an input. */
 bool other_shards_remove(const OutputPaths *paths, const Job *job, GError **error);
 
-/* Warns of such a GGUF where the job leaves it; and, where the site is a part, of other parts that
- * are not this plan's. */
+/* Warns of such a GGUF where the job leaves it; and, where the run writes a part, of other parts
+ * that are not this plan's. */
 void other_shards_warn(const OutputPaths *paths, const FileMap *map, const Job *job);

@@ -1,27 +1,12 @@
 /* Which paths a job may write. */
-#include "job/output/path_checks.h"
-
 #include "base/path.h"
 #include "job/job.h"
 #include "job/output/companions.h"
 #include "job/output/folder.h"
 #include "job/output/inputs.h"
 #include "job/output/model_files.h"
-#include "plan/config/manifest.h"
+#include "job/output/paths.h"
 #include "plan/resolved_target.h"
-
-bool job_spares_inputs(const Model *model, const Plan *plan, const char *manifest, const char *path,
-                       GError **error)
-{
-    g_autoptr(GPtrArray) inputs = inputs_list(model, plan, manifest);
-    const char *reused = plan_text(plan, OPTION_REUSE);
-    if (reused) {
-        g_ptr_array_add(inputs, g_strdup(reused));
-        g_ptr_array_extend_and_steal(inputs, path_list(reused));
-    }
-    g_autofree char *direct = path_skip_detours(path);
-    return !inputs_have_file(inputs, direct) || inputs_refuse(path, error);
-}
 
 /* By identity rather than by name, since the source may be links that lead into the folder. */
 static bool holds_source(const OutputPaths *paths, const GPtrArray *inputs)
@@ -55,9 +40,9 @@ static bool check_folder(const OutputPaths *paths, const GPtrArray *inputs, GErr
         if (inputs_need_entry(inputs, touched->pdata[i]))
             return inputs_refuse(touched->pdata[i], error);
 
-    g_autofree char *other = paths->layout->target.format->loaded_by & ENGINE_MLX_LM
-                                 ? folder_find_other_safetensors(paths->path, "model")
-                                 : NULL;
+    if (!(paths->layout->target.format->loaded_by & ENGINE_MLX_LM))
+        return true;
+    g_autofree char *other = folder_find_other_safetensors(paths->path, "model");
     return !other ||
            status_fail(error,
                        "%s: mlx-lm would load it as part of the model; move it, or name another "
@@ -151,27 +136,4 @@ char *job_output_file(const Layout *layout, const char *path, unsigned part)
 {
     g_autoptr(OutputPaths) paths = paths_new(layout, path, part);
     return g_strdup(paths->is_folder && !part ? path : paths->files->pdata[paths->first]);
-}
-
-bool job_check_translation(const Layout *layout, const char *manifest, const char *path,
-                           GError **error)
-{
-    if (!*path || g_str_equal(path, "-") ||
-        g_regex_match_simple("\\.(gguf|safetensors)$", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
-        return status_usage(error,
-                            "a plan is saved as a manifest, such as plan.yaml, not as '%s'; to "
-                            "convert, use quantplan run",
-                            path);
-    return job_spares_inputs(layout->catalog->model, layout->plan, manifest, path, error);
-}
-
-bool job_check_manifest(const Layout *layout, const char *path, GError **error)
-{
-    const char *tool = manifest_foreign_tool(path);
-    if (tool)
-        return status_fail(
-            error,
-            "%s: is a configuration of %s's, which a manifest never replaces; name another file",
-            path, tool);
-    return job_check_translation(layout, NULL, path, error);
 }

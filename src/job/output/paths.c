@@ -5,7 +5,6 @@
 #include "job/output/atomic_file.h"
 #include "job/output/companions.h"
 #include "job/output/folder.h"
-#include "job/output/resume.h"
 #include "job/output/staging.h"
 #include "model/shard_name.h"
 #include "plan/resolved_target.h"
@@ -45,7 +44,8 @@ static char *shard_path(const OutputPaths *paths, guint shard)
     return paths->is_folder ? container->shard_path(paths->path, "") : g_strdup(paths->path);
 }
 
-/* Only a link that is itself replaced leads the work to another disk. */
+/* PATH.partial. Where the output is a link, its target is what is replaced, so with
+ * `follows_link` the work goes on the target's disk. */
 static char *staging_beside(const char *path, bool follows_link)
 {
     g_autofree char *target = follows_link ? output_target(path) : g_strdup(path);
@@ -59,8 +59,8 @@ static char *staging_beside(const char *path, bool follows_link)
     return g_strconcat(folder, "/", shorter, STAGING_SUFFIX, NULL);
 }
 
-/* A folder that exists may be a disk of its own, so the stage goes inside. One that lies beside it
- * is from a run that made the folder, or that began before someone did. */
+/* A folder that exists may be a disk of its own, so the staging folder goes inside it. One
+ * that lies beside it is from a run that made the folder, or that began before someone did. */
 static char *staging_of_whole(const OutputPaths *paths)
 {
     bool is_split_file = !paths->is_folder && layout_numbers_shards(paths->layout);
@@ -80,7 +80,7 @@ static char *staging_of_part(const OutputPaths *paths, guint shard)
     return staging_beside(paths->files->pdata[shard], !paths->is_folder);
 }
 
-/* With its dot, a folder that is yet to be made would hold its own stage. */
+/* With its dot, a folder that is yet to be made would hold its own staging folder. */
 static char *without_final_dots(const char *path)
 {
     char *plain = g_strdup(path);
@@ -96,9 +96,9 @@ OutputPaths *paths_new(const Layout *layout, const char *path, unsigned part)
     OutputPaths *paths = g_new(OutputPaths, 1);
     g_autofree char *direct = path_skip_detours(path);
     *paths = (OutputPaths){layout,
-                           without_final_dots(direct),
-                           job_writes_folder(layout, path),
-                           part,
+                           .path = without_final_dots(direct),
+                           .is_folder = job_writes_folder(layout, path),
+                           .part = part,
                            .first = part ? part - 1 : 0,
                            .end = part ? part : count,
                            .files = g_ptr_array_new_with_free_func(g_free)};
@@ -108,6 +108,8 @@ OutputPaths *paths_new(const Layout *layout, const char *path, unsigned part)
         paths->bytes += g_array_index(layout->shards, Shard, i).bytes;
     paths->detour = g_str_equal(direct, path) ? NULL : g_path_get_dirname(path);
     paths->staging = part ? staging_of_part(paths, paths->first) : staging_of_whole(paths);
+    paths->calibration = g_build_filename(paths->staging, "calibration", NULL);
+    paths->ready = g_build_filename(paths->staging, "ready", NULL);
     return paths;
 }
 
@@ -119,7 +121,20 @@ void paths_free(OutputPaths *paths)
     g_free(paths->path);
     g_ptr_array_unref(paths->files);
     g_free(paths->staging);
+    g_free(paths->calibration);
+    g_free(paths->ready);
     g_free(paths);
+}
+
+char *paths_staged_shard(const OutputPaths *paths, guint shard)
+{
+    return g_build_filename(paths->staging, text_short("weights-%u", shard + 1).text, NULL);
+}
+
+char *paths_ready_shard(const OutputPaths *paths, guint shard)
+{
+    g_autofree char *name = g_path_get_basename(paths->files->pdata[shard]);
+    return g_build_filename(paths->ready, name, NULL);
 }
 
 static bool makes_parents(const OutputPaths *paths)
@@ -127,8 +142,9 @@ static bool makes_parents(const OutputPaths *paths)
     return plan_says(paths->layout->plan, OPTION_PARENTS, "true");
 }
 
-/* The folder that the stage is made in, or else the one that those leading to it are made in. */
-static char *ground_of(const OutputPaths *paths)
+/* The staging folder's parent or, where a run would create that, its nearest ancestor that exists.
+ */
+static char *existing_parent(const OutputPaths *paths)
 {
     char *folder = g_path_get_dirname(paths->staging);
     bool climbs = makes_parents(paths) || (paths->is_folder && paths->part);
@@ -150,26 +166,26 @@ static bool check_files(const OutputPaths *paths, bool replace, GError **error)
 
 uint64_t paths_bytes_wanted(const OutputPaths *paths)
 {
-    /* Sealed files have their room, though they may have left the stage. */
+    /* Sealed files have their room, though they may have left the staging folder. */
     g_auto(Journal) journal = staging_peek(paths->staging);
     if (journal.sealed)
         return 0;
     /* Calibration's files stay while the weights are written. */
-    g_autofree char *calibration = resume_calibration_folder(paths);
-    uint64_t kept = staging_bytes(calibration), taken = staging_bytes(paths->staging);
+    uint64_t kept = staging_bytes(paths->calibration), taken = staging_bytes(paths->staging);
     uint64_t staged = taken - MIN(taken, kept);
     return paths->bytes - MIN(paths->bytes, staged);
 }
 
 bool paths_check_room(const OutputPaths *paths, uint64_t *free_bytes, GError **error)
 {
-    if (paths->is_folder
-            ? !folder_check_name(paths->path, error)
-            : !output_check_name(paths->path, true, error) || !check_files(paths, true, error))
+    bool is_named_well = paths->is_folder ? folder_check_name(paths->path, error)
+                                          : output_check_name(paths->path, true, error) &&
+                                                check_files(paths, true, error);
+    if (!is_named_well)
         return false;
-    g_autofree char *ground =
-        paths->detour && !makes_parents(paths) ? g_strdup(paths->detour) : ground_of(paths);
-    return output_check_room(paths->path, ground, paths_bytes_wanted(paths), free_bytes, error);
+    g_autofree char *parent =
+        paths->detour && !makes_parents(paths) ? g_strdup(paths->detour) : existing_parent(paths);
+    return output_check_room(paths->path, parent, paths_bytes_wanted(paths), free_bytes, error);
 }
 
 bool paths_check_vacant(const OutputPaths *paths, GError **error)

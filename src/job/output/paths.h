@@ -5,15 +5,16 @@
 
 typedef struct {
     const Layout *layout;
-    char *path; /* as it was named, but for a final "." or a detour */
+    char *path; /* as it was named, but without a final "." or a detour */
+    /* The folder as it was named, if that is through a missing one and ".."; or NULL. */
+    char *detour;
     bool is_folder;
-    unsigned part;    /* the one shard that is written, counted from 1; 0 for all */
-    guint first, end; /* those shards, counted from 0 */
-    uint64_t bytes;   /* of those */
     GPtrArray *files; /* every shard's path */
-    char *
-        detour; /* the folder as it was named, if that is through a missing one and "..", or NULL */
-    char *staging; /* the folder for the unfinished work */
+    unsigned part;    /* the one shard that the run writes, counted from 1; 0 for all */
+    guint first, end; /* the shards that it writes, counted from 0 */
+    uint64_t bytes;   /* of those */
+    /* The staging folder, and two folders in it; see staging.h. */
+    char *staging, *calibration, *ready;
 } OutputPaths;
 
 OutputPaths *paths_new(const Layout *layout, const char *path, unsigned part);
@@ -24,14 +25,25 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputPaths, paths_free)
  * shards lie side by side, a shard's name stands for the whole too. */
 char *paths_numbered_shard(const Container *container, const char *path, guint number, guint count);
 
-/* The room that it needs beyond what its stage has taken. */
+/* New paths for a shard, counted from 0: in the staging folder, and in its `ready` folder. */
+char *paths_staged_shard(const OutputPaths *paths, guint shard);
+char *paths_ready_shard(const OutputPaths *paths, guint shard);
+
+/* The room that the output needs beyond what its staging folder has taken. */
 uint64_t paths_bytes_wanted(const OutputPaths *paths);
-/* Whether it could be written now, if it may replace what is there. `free_bytes` is optional. */
+/* Whether the output could be written now, if it may replace what is there. `free_bytes` is
+ * optional. */
 bool paths_check_room(const OutputPaths *paths, uint64_t *free_bytes, GError **error);
 /* Whether nothing is there to replace. */
 bool paths_check_vacant(const OutputPaths *paths, GError **error);
 /* Whether no run is writing all of the shards where this is a part, nor a part where it is all. */
 bool paths_check_rivals(const OutputPaths *paths, GError **error);
 
-/* Makes the folders that the stage needs and that the plan lets it make. */
+/* Refuses an output whose run would replace or remove one of its inputs. */
+bool paths_check_inputs(const OutputPaths *paths, const char *manifest, GError **error);
+/* Checks the inputs, the name and the room. */
+bool paths_check(const OutputPaths *paths, const char *manifest, uint64_t *free_bytes,
+                 GError **error);
+
+/* Makes the folders that lead to the staging folder. */
 bool paths_prepare(const OutputPaths *paths, GError **error);

@@ -16,7 +16,6 @@ struct Reuse {
     GPtrArray *parts; /* for each tensor, or NULL */
 };
 
-/* The stamp tells a file that was written to afterwards. */
 typedef struct {
     Digest origin;
     FileStamp stamp;
@@ -58,8 +57,8 @@ void reuse_label(int descriptor, Digest origin)
     write_label(descriptor, &label);
 }
 
-/* NULL if its tensors can be trusted. */
-static const char *distrust(const Input *input, const Layout *layout, Digest origin)
+/* NULL if the file's tensors can be copied. */
+static const char *why_not_reusable(const Input *input, const Layout *layout, Digest origin)
 {
     OriginLabel found;
     if (!read_label(input->descriptor, &found))
@@ -71,7 +70,7 @@ static const char *distrust(const Input *input, const Layout *layout, Digest ori
         return NULL;
     return layout_refines(layout)
                ? "was made by another plan, and under this method each tensor depends on the others"
-               : "was made from another source, or with another method, importance matrix, coding, "
+               : "was made from another source, or with another method, importance matrix, scheme, "
                  "pruning or --override-kv";
 }
 
@@ -127,11 +126,12 @@ static bool find_tensors(Reuse *reuse, const FileMap *map, Digest origin, GPtrAr
     if (!path)
         return status_fail(error, "%s: no such file or folder to reuse; check it, or drop --reuse",
                            named);
-    if (!(reuse->model = model_open(path, error)))
+    reuse->model = model_open(path, error);
+    if (!reuse->model)
         return false;
     for (guint i = 0; i < reuse->model->inputs->len; i++) {
         const Input *input = reuse->model->inputs->pdata[i];
-        const char *why = distrust(input, map->layout, origin);
+        const char *why = why_not_reusable(input, map->layout, origin);
         if (why) {
             warnings_add(warnings, "nothing-reused", "%s: %s; so nothing is reused", input->path,
                          why);

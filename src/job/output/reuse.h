@@ -1,8 +1,10 @@
-/* The tensors of an earlier output that a new one can copy.
+/* --reuse: the tensors of an earlier output that a new one can copy.
  *
  * A file's bytes cannot say what they were made from, or one plan would not give the same bytes
- * everywhere. So each file of weights gets a label, as an extended attribute, and only a file whose
- * label fits is copied from. */
+ * everywhere. So each finished file of weights gets a label, in an extended attribute: the origin
+ * of its fingerprint, and a stamp by which a later change to the file shows. A tensor is copied if
+ * the labels are intact and have the new output's origin, and if its parts have the same names,
+ * types and shapes. */
 #pragma once
 
 #include "job/output/fingerprint.h"

@@ -10,12 +10,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* It is the first file in and the last out, so a folder that has others without it is not ours. */
+/* The first file in and the last out, so a folder that has others without it is not ours. */
 #define JOURNAL "quantplan.journal"
-/* The subfolder for work that has been set aside. */
 #define EARLIER "earlier"
 
-/* A record for each tensor of the largest model, several times over. */
+/* The journal has room for a record for each tensor of the largest model, several times over. */
 enum { MAX_JOURNAL_BYTES = 128 << 20, LOCK_TRIES = 8, STAT_BLOCK_BYTES = 512 };
 
 static bool refuse_busy(const char *output, GError **error)
@@ -41,6 +40,7 @@ static bool still_has_name(const Spill *file)
            held.st_ino == named.st_ino;
 }
 
+/* Tries again where a run that is ending removes the folder or the journal in between. */
 static bool lock(StagingDir *staging, const char *output, GPtrArray *warnings, GError **error)
 {
     Spill *file = &staging->file;
@@ -87,7 +87,7 @@ static bool read_journal(StagingDir *staging, GError **error)
     staging->journal = journal_parse(bytes, size);
     staging->found = g_bytes_new_take(g_steal_pointer(&bytes), staging->journal.bytes);
     /* What follows a torn record must not come back to life behind a new one. A journal
-     * with no sound record may be another release's, and stays until staging_restart. */
+     * with no valid record may be another release's, and stays until staging_restart. */
     return staging->journal.bytes == 0 ||
            ftruncate(staging->file.descriptor, (off_t)staging->journal.bytes) == 0 ||
            status_errno(error, "%s: cannot write", staging->file.path);
@@ -150,7 +150,8 @@ bool staging_check_idle(const char *path, const char *output, GError **error)
     return !held || refuse_busy(output, error);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): a stage is a few levels deep, and no link is followed. */
+/* NOLINTNEXTLINE(misc-no-recursion): a staging folder is a few levels deep, and no link is
+ * followed. */
 uint64_t staging_bytes(const char *path)
 {
     g_autoptr(GPtrArray) paths = path_list(path);

@@ -7,7 +7,6 @@
 #include "job/output/companions.h"
 #include "job/output/folder.h"
 #include "job/output/other_shards.h"
-#include "job/output/path_checks.h"
 #include "job/output/resume.h"
 #include "job/output/reuse.h"
 
@@ -30,166 +29,17 @@ static void put_clock(GByteArray *records, const OutputWriter *writer)
     journal_put_clock(records, (WorkClock){time_worked(writer), g_get_real_time()});
 }
 
-/* Takes up what is intact of an earlier run of the same plan. */
-static void inherit(OutputWriter *writer)
-{
-    const Job *job = writer->job;
-    const Journal *journal = &writer->staging->journal;
-    bool corrupt;
-    size_t written = resume_find_written(writer->paths, writer->map, journal, &corrupt);
-    if (corrupt)
-        warnings_add(job->warnings, "corrupt-staged-weights",
-                     "%s: its files have changed since the unfinished run, so the corrupt weights "
-                     "are written again",
-                     writer->output->path);
-    if (corrupt && journal->sealed)
-        return;
-    if (written == writer->first && !calib_checkpoints_exist(writer->calibration))
-        return;
-
-    writer->inherited = true;
-    writer->sealed = journal->sealed;
-    writer->resumed = writer->recorded = written;
-    writer->worked = resume_time_worked(writer->paths, journal);
-    for (guint i = 0; writer->output->stats && i < journal->figures->len; i++) {
-        const JournalStats *figures = &g_array_index(journal->figures, JournalStats, i);
-        if (figures->tensor >= writer->output->layout->count)
-            continue;
-        writer->measured[figures->tensor] = true;
-        writer->output->stats[figures->tensor] = figures->stats;
-    }
-}
-
-static bool weigh_earlier_work(OutputWriter *writer, GError **error)
-{
-    const Job *job = writer->job;
-    const OutputPaths *paths = writer->paths;
-    const Journal *journal = &writer->staging->journal;
-    writer->found_work = resume_has_work(paths, journal);
-    g_autofree char *change =
-        writer->found_work
-            ? fingerprint_find_change(&writer->fingerprint, writer->output->layout->catalog->model,
-                                      journal)
-            : NULL;
-    if (!paths_check_rivals(paths, error))
-        return false;
-    /* This comes before any other advice to add --force, which would discard the work too. */
-    int64_t worked = resume_time_worked(paths, journal);
-    bool may_resume = writer->found_work && !change;
-    if (may_resume && !journal->sealed && !calib_checkpoints_are_intact(writer->calibration)) {
-        /* A checkpoint that merely cannot be read, as after a chmod, may be of use again. */
-        if (resume_is_costly(worked) && !job->replace)
-            return status_fail(error,
-                               "%s: holds %s of work, and a checkpoint in it is corrupt or cannot "
-                               "be read; check its permissions, or add --force to discard it",
-                               writer->calibration,
-                               text_duration((double)worked / G_USEC_PER_SEC).text);
-        warnings_add(job->warnings, "corrupt-checkpoint",
-                     "%s: a checkpoint is corrupt, so calibration starts afresh",
-                     writer->calibration);
-        path_remove_tree(writer->calibration);
-    }
-    if (may_resume)
-        inherit(writer);
-    if (change && resume_is_costly(worked) && !job->replace)
-        return status_fail(
-            error,
-            "%s: holds %s of work, since which %s; run the earlier command to resume "
-            "it, or add --force to discard it",
-            paths->staging, text_duration((double)worked / G_USEC_PER_SEC).text, change);
-    /* Without its journal, nothing says how long the work took. */
-    bool lacks_journal = !writer->found_work && calib_checkpoints_exist(writer->calibration);
-    writer->found_work |= lacks_journal;
-    if (lacks_journal && !job->replace)
-        return status_fail(error,
-                           "%s: holds unfinished work whose journal is corrupt or another "
-                           "release's; finish it with that release, or add --force to discard it",
-                           paths->staging);
-    if (!job->replace && !writer->sealed && !paths_check_vacant(paths, error))
-        return false;
-    if (lacks_journal)
-        warnings_add(job->warnings, "unreadable-journal",
-                     "%s: its journal is corrupt or another release's, so this run starts afresh",
-                     paths->staging);
-    if (change)
-        warnings_add(job->warnings, "plan-changed",
-                     "%s: %s since the unfinished run, so this one starts afresh",
-                     writer->output->path, change);
-    return true;
-}
-
-static bool open_shard(OutputWriter *writer, guint shard, GError **error)
-{
-    const char *name = writer->paths->files->pdata[shard];
-    g_autofree char *path = resume_staged_shard(writer->paths, shard);
-    Spill *file = &writer->files[shard];
-    /* A run whose calibration is all that it inherits may have laid its tensors out otherwise. */
-    if (writer->inherited && writer->resumed == writer->first)
-        unlink(path);
-    int failure = spill_open(file, path, shard_at(writer, shard)->bytes);
-    if (failure == EMFILE)
-        return status_fail(error,
-                           "%s: has more shards than this process may keep open; raise the limit "
-                           "with `ulimit -n`, or write fewer",
-                           writer->paths->path);
-    if (failure)
-        return status_fail(error, "%s: cannot create: %s", name, g_strerror(failure));
-    /* Messages name the output. */
-    g_free(file->path);
-    file->path = g_strdup(name);
-    GBytes *header = writer->map->headers->pdata[shard];
-    writer->dirty[shard] = true;
-    return spill_write(file, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error);
-}
-
 static bool open_staging(OutputWriter *writer, const Fingerprint *sibling, GError **error)
 {
-    const Job *job = writer->job;
     const OutputPaths *paths = writer->paths;
-    if (!paths_check(paths, job->manifest, NULL, error))
+    if (!paths_check(paths, writer->job->manifest, NULL, error))
         return false;
-    writer->map = file_map_new(writer->output->layout);
+    writer->map = file_map_new(paths->layout);
     if (!fingerprint_take(&writer->fingerprint, writer->map, sibling, error) ||
-        !paths_prepare(paths, error) ||
-        !(writer->staging = staging_open(paths->staging, paths->path, job->warnings, error)))
+        !paths_prepare(paths, error))
         return false;
-    writer->calibration = resume_calibration_folder(paths);
-    return weigh_earlier_work(writer, error);
-}
-
-static bool has_new_bookmark(const OutputWriter *writer)
-{
-    return writer->started && calib_checkpoints_saved_at(writer->calibration) > writer->bookmarked;
-}
-
-void writer_close(OutputWriter *writer, bool stays)
-{
-    StagingDir *staging = writer->staging;
-    if (staging && staging->found && writer->found_work && !has_new_bookmark(writer)) {
-        if (writer->started)
-            staging_undo(staging);
-        stays = true;
-    } else if (staging) {
-        staging_drop_earlier(staging);
-    }
-    /* A bookmark's age misleads where the disk has a clock of its own, so a run that can says how
-     * long it has worked. */
-    if (stays && has_new_bookmark(writer) && !writer->unsound) {
-        g_autoptr(GByteArray) records = g_byte_array_new();
-        put_clock(records, writer);
-        staging_append(writer->staging, records, NULL);
-    }
-    for (guint i = 0; i < writer->output->layout->shards->len; i++)
-        spill_close(&writer->files[i]);
-    if (staging)
-        staging_close(staging, stays);
-    paths_free(writer->paths);
-    file_map_free(writer->map);
-    g_free(writer->calibration);
-    g_free(writer->measured);
-    g_free(writer->files);
-    g_free((void *)writer->dirty);
-    g_free(writer);
+    writer->staging = staging_open(paths->staging, paths->path, writer->job->warnings, error);
+    return writer->staging && resume_earlier_work(writer, error);
 }
 
 OutputWriter *writer_open(const Job *job, const JobOutput *output, const Fingerprint *sibling,
@@ -214,18 +64,41 @@ OutputWriter *writer_open(const Job *job, const JobOutput *output, const Fingerp
     return NULL;
 }
 
+static bool open_shard(OutputWriter *writer, guint shard, GError **error)
+{
+    const char *name = writer->paths->files->pdata[shard];
+    g_autofree char *path = paths_staged_shard(writer->paths, shard);
+    Spill *file = &writer->files[shard];
+    /* If only calibration is resumed, the earlier run's shard may have other offsets. */
+    if (writer->resumes && writer->resumed == writer->first)
+        unlink(path);
+    int failure = spill_open(file, path, shard_at(writer, shard)->bytes);
+    if (failure == EMFILE)
+        return status_fail(error,
+                           "%s: has more shards than this process may keep open; raise the limit "
+                           "with `ulimit -n`, or write fewer",
+                           writer->paths->path);
+    if (failure)
+        return status_fail(error, "%s: cannot create: %s", name, g_strerror(failure));
+    /* Messages name the output. */
+    g_free(file->path);
+    file->path = g_strdup(name);
+    GBytes *header = writer->map->headers->pdata[shard];
+    writer->dirty[shard] = true;
+    return spill_write(file, 0, g_bytes_get_data(header, NULL), g_bytes_get_size(header), error);
+}
+
 static bool add_companions(const OutputWriter *writer, GError **error)
 {
     const OutputPaths *paths = writer->paths;
-    g_autofree char *ready = resume_ready_folder(paths);
-    path_remove_tree(ready);
-    if (mkdir(ready, 0777) != 0)
-        return status_errno(error, "%s: cannot create", ready);
+    path_remove_tree(paths->ready);
+    if (mkdir(paths->ready, 0777) != 0)
+        return status_errno(error, "%s: cannot create", paths->ready);
     if (paths->first > 0)
         return true;
     g_autoptr(GPtrArray) names = companions_folder_names(paths);
     return folder_check_strays(paths->path, names, writer->job->replace, error) &&
-           companions_write(writer->map, paths, ready, error);
+           companions_write(writer->map, paths, paths->ready, error);
 }
 
 bool writer_start(OutputWriter *writer, GError **error)
@@ -234,14 +107,15 @@ bool writer_start(OutputWriter *writer, GError **error)
     const OutputPaths *paths = writer->paths;
     if (writer->sealed)
         return true;
-    /* Beside a search, one more reading of the source costs nothing to speak of. */
+    /* A refining method takes so long that its work should outlast a touch or a copy of the source,
+     * and that one more reading of the source costs nothing to speak of. */
     if (layout_refines(writer->output->layout) &&
         !fingerprint_read_source(&writer->fingerprint, writer->output->layout->catalog->model,
                                  job->progress, error))
         return false;
     writer->started = g_get_monotonic_time();
-    bool ready = writer->inherited || staging_restart(writer->staging, error);
-    writer->bookmarked = calib_checkpoints_saved_at(writer->calibration);
+    bool ready = writer->resumes || staging_restart(writer->staging, error);
+    writer->checkpoint_at_start = calib_checkpoints_saved_at(writer->paths->calibration);
     g_autoptr(GByteArray) records = g_byte_array_new();
     for (FingerprintFieldId id = 0; id < FINGERPRINT_COUNT; id++)
         journal_put_field(records, id, &writer->fingerprint.fields[id]);
@@ -270,7 +144,7 @@ static bool sync_files(OutputWriter *writer, GError **error)
 {
     for (guint i = writer->paths->first; i < writer->paths->end; i++)
         if (atomic_exchange(&writer->dirty[i], false) && !spill_sync(&writer->files[i], error)) {
-            writer->unsound = true;
+            writer->sync_failed = true;
             return false;
         }
     return true;
@@ -278,7 +152,7 @@ static bool sync_files(OutputWriter *writer, GError **error)
 
 bool writer_record(OutputWriter *writer, size_t end, GError **error)
 {
-    if (writer->unsound)
+    if (writer->sync_failed)
         return true;
     end = MIN(end, writer->end);
     g_autoptr(GByteArray) records = g_byte_array_new();
@@ -310,19 +184,19 @@ static bool seal(OutputWriter *writer, GError **error)
         return false;
     for (guint i = paths->first; i < paths->end; i++)
         reuse_label(writer->files[i].descriptor, writer->fingerprint.origin);
-    g_autofree char *ready = resume_ready_folder(paths);
-    if (!sync_files(writer, error) || !path_sync_folder(ready, error))
+    if (!sync_files(writer, error) || !path_sync_folder(paths->ready, error))
         return false;
     g_autoptr(GByteArray) records = g_byte_array_new();
     journal_put_seal(records);
-    return writer->sealed = staging_append(writer->staging, records, error);
+    writer->sealed = staging_append(writer->staging, records, error);
+    return writer->sealed;
 }
 
 static bool move_shard(const OutputWriter *writer, guint shard, GError **error)
 {
     const char *path = writer->paths->files->pdata[shard];
-    g_autofree char *staged = resume_staged_shard(writer->paths, shard);
-    g_autofree char *ready = resume_ready_shard(writer->paths, shard);
+    g_autofree char *staged = paths_staged_shard(writer->paths, shard);
+    g_autofree char *ready = paths_ready_shard(writer->paths, shard);
     if (!g_file_test(staged, G_FILE_TEST_EXISTS))
         return true;
     if (!writer->paths->is_folder)
@@ -338,7 +212,7 @@ bool writer_commit(OutputWriter *writer, GError **error)
     if (!paths_check_inputs(paths, job->manifest, error) ||
         (!writer->sealed && !seal(writer, error)))
         return false;
-    /* Readers start from the first shard, so it comes last. */
+    /* Engines start from the first shard, so it comes last. */
     for (guint i = paths->end; i-- > paths->first;)
         if (!move_shard(writer, i, error))
             return false;
@@ -346,34 +220,67 @@ bool writer_commit(OutputWriter *writer, GError **error)
         g_autofree char *parent = g_path_get_dirname(paths->staging);
         return path_sync_folder(parent, error) && other_shards_remove(paths, job, error);
     }
-    g_autofree char *ready = resume_ready_folder(paths);
     g_autoptr(GPtrArray) names = companions_folder_names(paths);
     g_autoptr(GPtrArray) earlier = folder_list_earlier(paths->path, names, paths->first > 0);
-    return folder_publish(paths->path, ready, earlier, job->replace, error);
+    return folder_publish(paths->path, paths->ready, earlier, job->replace, error);
+}
+
+static bool has_new_checkpoint(const OutputWriter *writer)
+{
+    return writer->started &&
+           calib_checkpoints_saved_at(writer->paths->calibration) > writer->checkpoint_at_start;
 }
 
 bool writer_is_worth_keeping(const OutputWriter *writer, const GError *failure)
 {
     bool has_work =
-        writer->inherited || writer->recorded > writer->first || has_new_bookmark(writer);
+        writer->resumes || writer->recorded > writer->first || has_new_checkpoint(writer);
     if (!has_work || status_is(failure, STATUS_CORRUPT) || status_is(failure, STATUS_OUT_OF_RANGE))
         return false;
     bool is_costly = resume_is_costly(time_worked(writer));
-    /* A source that was only touched still has its bytes, which a search's fingerprint can tell. */
+    /* A source that was only touched still has its bytes, which such a method's fingerprint has. */
     if (status_is(failure, STATUS_STALE))
         return is_costly && layout_refines(writer->output->layout);
-    return is_costly || writer->inherited || !writer->job->progress->abandoned;
+    return is_costly || writer->resumes || !writer->job->progress->abandoned;
 }
 
 void writer_tell_kept(const OutputWriter *writer, GError *failure)
 {
-    g_autofree char *note =
-        g_strdup_printf("The finished work stays in %s, and the same command goes on from it",
-                        writer->staging->path);
+    g_autofree char *note = g_strdup_printf(
+        "The finished work stays in %s, and the same command resumes it", writer->staging->path);
     if (status_is(failure, STATUS_CANCELLED)) {
         progress_tell(writer->job->progress, note);
         return;
     }
     g_autofree char *cause = failure->message;
     failure->message = g_strconcat(cause, ". ", note, NULL);
+}
+
+void writer_close(OutputWriter *writer, bool stays)
+{
+    StagingDir *staging = writer->staging;
+    if (staging && staging->found && writer->found_work && !has_new_checkpoint(writer)) {
+        if (writer->started)
+            staging_undo(staging);
+        stays = true;
+    } else if (staging) {
+        staging_drop_earlier(staging);
+    }
+    /* A checkpoint's time misleads where the disk has a clock of its own, so a run that can says
+     * how long it has worked. */
+    if (stays && has_new_checkpoint(writer) && !writer->sync_failed) {
+        g_autoptr(GByteArray) records = g_byte_array_new();
+        put_clock(records, writer);
+        staging_append(writer->staging, records, NULL);
+    }
+    for (guint i = 0; i < writer->output->layout->shards->len; i++)
+        spill_close(&writer->files[i]);
+    if (staging)
+        staging_close(staging, stays);
+    paths_free(writer->paths);
+    file_map_free(writer->map);
+    g_free(writer->measured);
+    g_free(writer->files);
+    g_free((void *)writer->dirty);
+    g_free(writer);
 }

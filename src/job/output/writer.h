@@ -1,5 +1,4 @@
-/* A job's files while they are being written. They lie in the stage under other names, the journal
- * says how much of them is on disk, and they take their own names at the end. */
+/* An output's files while they are being written, by the steps that resume.h describes. */
 #pragma once
 
 #include "job/job.h"
@@ -14,45 +13,48 @@ typedef struct {
     FileMap *map;
     Fingerprint fingerprint;
     StagingDir *staging;
-    char *calibration;  /* the folder in it for calibration's unfinished work */
-    size_t first, end;  /* the tensors of its shards */
-    size_t resumed;     /* an earlier run wrote those before this one */
-    size_t recorded;    /* and the journal has those before this one now */
-    bool *measured;     /* for each tensor: whether the journal has its figures */
-    Spill *files;       /* for each shard; open for the site's, unless they are sealed */
-    atomic_bool *dirty; /* for each shard */
-    bool found_work;    /* the stage had an earlier run's work */
-    bool inherited;     /* and this run resumes it */
-    int64_t worked;     /* the microseconds that it took */
-    int64_t started;    /* this run's start, by the monotonic clock; 0 before it */
-    int64_t bookmarked; /* when the latest bookmark had been saved then */
-    bool sealed;        /* the files are complete */
-    bool unsound;       /* a sync has failed, so that nothing more may be journalled */
+    Spill *files;       /* for each shard; open for those that the run writes, unless sealed */
+    atomic_bool *dirty; /* for each shard: written to since its last sync */
+
+    /* Tensors, with first <= resumed <= recorded <= end. */
+    size_t first, end; /* those of the run's shards */
+    size_t resumed;    /* an earlier run wrote those before this one */
+    size_t recorded;   /* the journal lists those before this one */
+    bool *measured;    /* for each tensor: whether the journal has its stats */
+
+    bool found_work;  /* the staging folder had an earlier run's work */
+    bool resumes;     /* this run continues that work */
+    bool sealed;      /* the files are complete */
+    bool sync_failed; /* so that nothing more may be journalled */
+
+    /* In microseconds. */
+    int64_t worked;              /* by the runs that this one resumes */
+    int64_t started;             /* by the monotonic clock; 0 before writer_start */
+    int64_t checkpoint_at_start; /* when the latest checkpoint had been saved, as the run started */
 } OutputWriter;
 
-/* Checks the job's output, locks it, and sees what an earlier run left. The figures that it finds
- * go to the job's stats. It refuses to discard more than a minute of work unless the job replaces.
- * `sibling` is as fingerprint_take has it.
- */
+/* Checks the output's paths, locks its staging folder, and takes up what an earlier run left,
+ * stats included. `sibling` is as for fingerprint_take. */
 OutputWriter *writer_open(const Job *job, const JobOutput *output, const Fingerprint *sibling,
                           GError **error);
 /* Once the model's own files are on this machine: starts the journal, opens the shards, and writes
- * the rest of a folder. Earlier work that does not serve is only set aside, until
+ * the rest of a folder. Earlier work that is not resumed is only set aside, until
  * staging_drop_earlier. */
 bool writer_start(OutputWriter *writer, GError **error);
 
 /* Writes within one of a tensor's parts. Safe on any thread. */
 bool writer_write(const OutputWriter *writer, size_t tensor, size_t part, uint64_t offset,
                   const void *bytes, size_t size, GError **error);
-/* Syncs, and journals that all tensors before `end` are written and measured. It may run beside the
- * writers. */
+/* Syncs, and journals that all tensors before `end` are written and measured. May run beside
+ * writer_write. */
 bool writer_record(OutputWriter *writer, size_t end, GError **error);
 
+/* Seals the files, and gives them their names. */
 bool writer_commit(OutputWriter *writer, GError **error);
 
-/* Whether it holds work that another run could go on from, after that failure. */
+/* Whether the staging folder holds work that another run could resume, after that failure. */
 bool writer_is_worth_keeping(const OutputWriter *writer, const GError *failure);
-/* Says so, in the failure's message if that is one that people see. */
+/* Says that the work stays: in the failure's message, or through the progress after a cancel. */
 void writer_tell_kept(const OutputWriter *writer, GError *failure);
-/* Removes the stage, unless it `stays`. A run that got nowhere leaves earlier work as it was. */
+/* Removes the staging folder, unless it `stays`. A run that got nowhere puts earlier work back. */
 void writer_close(OutputWriter *writer, bool stays);
