@@ -298,10 +298,7 @@ libengine_a_SOURCES += \
 	src/plan/catalog.c src/plan/catalog.h \
 	src/plan/catalog_names.c \
 	src/plan/config/entrenar_read.c \
-	src/plan/config/entrenar_template.c \
 	src/plan/config/entrenar_write.c \
-	src/plan/config/foreign.c \
-	src/plan/config/forms.h \
 	src/plan/config/llama_command.h \
 	src/plan/config/llama_command_plan.c \
 	src/plan/config/llama_command_read.c \
@@ -312,7 +309,6 @@ libengine_a_SOURCES += \
 	src/plan/config/oumi_read.c \
 	src/plan/config/oumi_recipes.c src/plan/config/oumi_recipes.h \
 	src/plan/config/oumi_write.c \
-	src/plan/config/own_read.c \
 	src/plan/config/reader.c src/plan/config/reader.h \
 	src/plan/config/translation.c src/plan/config/translation.h \
 	src/plan/config/translator.h \
@@ -321,7 +317,6 @@ libengine_a_SOURCES += \
 	src/plan/layout/engine_limits.c \
 	src/plan/layout/engines.c src/plan/layout/engines.h \
 	src/plan/layout/explain.c \
-	src/plan/layout/file_names.c \
 	src/plan/layout/gguf.c \
 	src/plan/layout/layout.c src/plan/layout/layout.h \
 	src/plan/layout/method.c \

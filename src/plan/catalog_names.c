@@ -14,11 +14,11 @@ typedef struct {
     const char *nearest;
 } NameQuery;
 
-static void answer_free(void *pointer)
+static void query_free(void *pointer)
 {
-    NameQuery *answer = pointer;
-    g_free(answer->matches.tensors);
-    g_free(answer);
+    NameQuery *query = pointer;
+    g_free(query->matches.tensors);
+    g_free(query);
 }
 
 static void add_name(GString *names, const char *name)
@@ -28,7 +28,7 @@ static void add_name(GString *names, const char *name)
 
 void catalog_index_names(Catalog *catalog)
 {
-    catalog->answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, answer_free);
+    catalog->answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, query_free);
     catalog->names = g_string_new(NULL);
     catalog->name_ends = g_new(size_t, catalog->count);
     for (size_t i = 0; i < catalog->count; i++) {
@@ -79,29 +79,29 @@ static Matches search(const Catalog *catalog, const char *needle, const Pattern 
     return (Matches){g_renew(uint32_t, found, count), count};
 }
 
-static NameQuery *answer_for(const Catalog *catalog, const char *text, bool is_pattern)
+static NameQuery *query_for(const Catalog *catalog, const char *text, bool is_pattern)
 {
-    g_autofree char *question = g_strconcat(is_pattern ? "match " : "contain ", text, NULL);
-    NameQuery *answer = g_hash_table_lookup(catalog->answers, question);
-    if (answer)
-        return answer;
+    g_autofree char *key = g_strconcat(is_pattern ? "match " : "contain ", text, NULL);
+    NameQuery *query = g_hash_table_lookup(catalog->answers, key);
+    if (query)
+        return query;
 
     g_autoptr(Pattern) pattern = is_pattern ? pattern_new(text, NULL) : NULL;
     g_assert(pattern || !is_pattern);
-    answer = g_new0(NameQuery, 1);
-    answer->matches = search(catalog, pattern ? pattern_needle(pattern) : text, pattern);
-    g_hash_table_insert(catalog->answers, g_steal_pointer(&question), answer);
-    return answer;
+    query = g_new0(NameQuery, 1);
+    query->matches = search(catalog, pattern ? pattern_needle(pattern) : text, pattern);
+    g_hash_table_insert(catalog->answers, g_steal_pointer(&key), query);
+    return query;
 }
 
 const Matches *catalog_match(const Catalog *catalog, const char *pattern)
 {
-    return &answer_for(catalog, pattern, true)->matches;
+    return &query_for(catalog, pattern, true)->matches;
 }
 
 const Matches *catalog_containing(const Catalog *catalog, const char *text)
 {
-    return &answer_for(catalog, text, false)->matches;
+    return &query_for(catalog, text, false)->matches;
 }
 
 /* The fewest edits from the pattern to a run of as many parts of the name. */
@@ -125,9 +125,9 @@ static size_t distance_to_parts(const char *pattern, size_t dots, const char *na
 
 const char *catalog_nearest(const Catalog *catalog, const char *pattern)
 {
-    NameQuery *answer = answer_for(catalog, pattern, false);
-    if (answer->nearest)
-        return answer->nearest;
+    NameQuery *query = query_for(catalog, pattern, false);
+    if (query->nearest)
+        return query->nearest;
     g_autofree char *typed = g_strndup(pattern + (g_str_has_prefix(pattern, "re:") ? 3 : 0), 128);
     size_t dots = 0, least = SIZE_MAX;
     for (const char *at = typed; *at; at++)
@@ -141,9 +141,9 @@ const char *catalog_nearest(const Catalog *catalog, const char *pattern)
             size_t distance = distance_to_parts(typed, dots, name);
             if (distance < least) {
                 least = distance;
-                answer->nearest = name;
+                query->nearest = name;
             }
         }
     }
-    return answer->nearest;
+    return query->nearest;
 }

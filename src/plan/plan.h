@@ -57,7 +57,7 @@ const char *plan_text(const Plan *plan, OptionId option);
 bool value_is_from_file(const PlanValue *value);
 /* Puts a manifest's FILE:LINE:COLUMN before an error that the option's value led to. */
 void plan_prefix_error(const Plan *plan, OptionId option, GError **error);
-/* The same, and false. Inline so that static analysis sees that. */
+/* The same, returning false. It is inline so that static analysis sees the result. */
 static inline bool plan_cite(const Plan *plan, OptionId option, GError **error)
 {
     plan_prefix_error(plan, option, error);
@@ -88,7 +88,7 @@ unsigned plan_shards(const Plan *plan); /* 0 unless stated */
 unsigned plan_effort(const Plan *plan);
 /* The importance matrix that the method uses, or NULL. */
 const char *plan_imatrix(const Plan *plan);
-/* It borrows the plan's text. The method's own request is layout_calibration. */
+/* The request borrows the plan's text. The method's own request is layout_calibration. */
 CalibrationRequest plan_calibration(const Plan *plan, unsigned threads, Progress *progress);
 
 /* The two halves of a value of OPTION_LORA. The path is a new string. */

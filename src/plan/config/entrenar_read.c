@@ -1,8 +1,81 @@
 /* entrenar's training manifests, its legacy files, and `quantize` blocks that stand alone. The
  * forms share no key that differs in meaning, so one reader takes them all. */
-#include "plan/config/forms.h"
+#include "plan/config/reader.h"
 
 #include <string.h>
+
+/* {{ name }}, and its older spelling, ${name}. */
+#define TEMPLATE "(?|\\{\\{\\s*([^{}\\s]*)\\s*\\}\\}|\\$\\{([^{}]*)\\})"
+#define ENVIRONMENT "env."
+
+typedef struct {
+    const YamlNode *node, *root;
+    GError *problem;
+} TemplateExpansion;
+
+static bool append_time(GString *out, const char *format)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *text = g_date_time_format(now, format);
+    g_string_append(out, text);
+    return true;
+}
+
+static bool append_value(TemplateExpansion *expansion, const char *name, GString *out)
+{
+    static const char *const names[] = {"name", "version", "seed", "timestamp",
+                                        "date", "env.VAR", NULL};
+    GError **error = &expansion->problem;
+    if (g_str_has_prefix(name, ENVIRONMENT)) {
+        const char *variable = name + strlen(ENVIRONMENT), *value = g_getenv(variable);
+        if (!value || !*value)
+            return node_fail(expansion->node, error,
+                             "the variable %s is not set; set it, or write its value here",
+                             variable);
+        g_string_append(out, value);
+        return true;
+    }
+    YamlNode word = *expansion->node;
+    word.text = (char *)name;
+    size_t index = 0;
+    if (!field_word(&word, "a template of entrenar's", names, &index, error))
+        return false;
+    /* ISO 8601's basic form, since some file systems refuse colons. */
+    if (g_str_equal(names[index], "timestamp"))
+        return append_time(out, "%Y%m%dT%H%M%SZ");
+    if (g_str_equal(names[index], "date"))
+        return append_time(out, "%F");
+
+    const YamlNode *field = node_get(expansion->root, names[index]);
+    if (!field)
+        return node_fail(expansion->node, error, "{{ %s }} has no value; add the line '%s: ...'",
+                         name, names[index]);
+    if (!field_is_text(field, "a name or a number", error))
+        return false;
+    g_string_append(out, field->text);
+    return true;
+}
+
+static gboolean replace(const GMatchInfo *match, GString *out, void *expansion)
+{
+    g_autofree char *name = g_match_info_fetch(match, 1);
+    return !append_value(expansion, name, out);
+}
+
+/* The node's text with its templates filled in, as a new string. */
+static char *expand_templates(const YamlNode *node, const YamlNode *root, GError **error)
+{
+    if (!field_is_text(node, "a path", error))
+        return NULL;
+    TemplateExpansion expansion = {node, root, NULL};
+    g_autoptr(GRegex) regex = g_regex_new(TEMPLATE, 0, 0, NULL);
+    g_autofree char *text =
+        g_regex_replace_eval(regex, node->text, -1, 0, 0, replace, &expansion, NULL);
+    if (!expansion.problem)
+        return g_steal_pointer(&text);
+    g_propagate_error(error, expansion.problem);
+    return NULL;
+}
 
 #define DEFAULT_FOLDER "./checkpoints"
 #define BLOCK_KEYS                                                                                 \
@@ -44,7 +117,8 @@ static bool find_either(const YamlNode *map, const char *key, const char *older,
     *node = node_get(map, key);
     if (*node && other)
         return node_fail(other, error, "%s and %s set the same thing; keep one", key, older);
-    *node = *node ? *node : other;
+    if (!*node)
+        *node = other;
     return true;
 }
 
@@ -57,10 +131,10 @@ static bool read_choice(ConfigReader *reader, const YamlNode *block, OptionId op
         return false;
     if (node_get(block, options[option].name))
         return reader_take(reader, option, node, error);
-    bool truth = true;
-    if (!field_truth(node, &truth, error))
+    bool flag = true;
+    if (!field_boolean(node, &flag, error))
         return false;
-    reader_put(reader, option, node ? node : block, truth ? older : when_false);
+    reader_put(reader, option, node ? node : block, flag ? older : when_false);
     return true;
 }
 
@@ -101,7 +175,7 @@ static bool read_range(ConfigReader *reader, const YamlNode *block, GError **err
     size_t index;
     if (!reader_section(reader, qat, &qat_section, error) ||
         !reader_section(reader, calibration, &calibration_section, error) ||
-        !field_truth(node_get(qat, "enabled"), &trains, error) ||
+        !field_boolean(node_get(qat, "enabled"), &trains, error) ||
         !field_word(observer, "an observer", options[OPTION_RANGE].choices(), &index, error) ||
         !reader_take(reader, OPTION_RANGE, method, error) ||
         !reader_take(reader, OPTION_RANGE, trains ? observer : NULL, error) ||
@@ -127,7 +201,7 @@ static bool read_block(ConfigReader *reader, const YamlNode *block, GError **err
     const YamlNode *exclusions = node_get(block, "exclude");
     bool enabled = true;
     if (!reader_section(reader, block, &block_section, error) ||
-        !field_truth(node_get(block, "enabled"), &enabled, error) ||
+        !field_boolean(node_get(block, "enabled"), &enabled, error) ||
         !read_bits(reader, block, enabled, error) ||
         !read_choice(reader, block, OPTION_SCHEME, "symmetric", "asymmetric", error) ||
         !read_choice(reader, block, OPTION_GRANULARITY, "per_channel", "per_tensor", error) ||
@@ -164,7 +238,7 @@ static bool read_quantization(ConfigReader *reader, const YamlNode *root, GError
 {
     const YamlNode *block = node_get(root, "quantize"), *lora = node_get(root, "lora");
     bool qlora = false;
-    if (!field_truth(node_get(lora, "quantize_base"), &qlora, error))
+    if (!field_boolean(node_get(lora, "quantize_base"), &qlora, error))
         return false;
     if (qlora && !block)
         return read_qlora(reader, lora, error);
@@ -172,7 +246,7 @@ static bool read_quantization(ConfigReader *reader, const YamlNode *root, GError
         reader_ignore(reader, lora, "lora.", "quantize_base");
     if (block)
         return read_block(reader, block, error);
-    /* Either slip would leave the model unquantized. */
+    /* Either mistake would leave the model unquantized. */
     const YamlEntry *loose = node_find(root, "bits"), *misnamed = node_find(root, "quantization");
     if (loose)
         return node_fail(loose->key, error, "indent 'bits' and its neighbours under 'quantize:'");
@@ -197,7 +271,7 @@ static bool read_model(ConfigReader *reader, const YamlNode *root, GError **erro
     reader_ignore(reader, model, model_section.prefix, "format");
     if (!source)
         return true;
-    g_autofree char *path = entrenar_expand(source, root, error);
+    g_autofree char *path = expand_templates(source, root, error);
     if (!path || !g_str_has_prefix(path, "pacha://"))
         return path && foreign_set_path(reader, OPTION_MODEL, source, path, error);
     reader_warn(reader, source, "registry-unread",
@@ -230,7 +304,7 @@ static bool read_output(ConfigReader *reader, const YamlNode *root, GError **err
     if (!folder && !node_find(root, "model") && !node_find(root, "entrenar"))
         return true;
     g_autofree char *path =
-        folder ? entrenar_expand(folder, root, error) : g_strdup(DEFAULT_FOLDER);
+        folder ? expand_templates(folder, root, error) : g_strdup(DEFAULT_FOLDER);
     return path && foreign_set_output(reader, folder ? folder : root, path, error);
 }
 

@@ -1,6 +1,5 @@
 /* A plan as one of entrenar's manifests. */
 #include "hub/hub_id.h"
-#include "plan/config/forms.h"
 #include "plan/config/translator.h"
 #include "plan/config/yaml_emit.h"
 
@@ -19,27 +18,27 @@ static bool set_path(Translator *translator, json_t *map, const char *key, const
     return translator_set_path(map, key, path, error);
 }
 
-static void add_coding(Translator *translator, json_t *block)
+static void add_scheme(Translator *translator, json_t *block)
 {
     const Layout *layout = translator->layout;
     g_autofree char *scheme = translator_value(translator, OPTION_SCHEME);
     g_autofree char *granularity = translator_value(translator, OPTION_GRANULARITY);
     g_autofree char *group = translator_value(translator, OPTION_GROUP_SIZE);
     const char *their_scheme = g_str_equal(scheme, "none") ? "symmetric" : scheme;
-    const char *their_grain =
+    const char *their_granularity =
         g_str_equal(granularity, "per_tensor") || g_str_equal(granularity, "per_channel")
             ? granularity
             : "per_group";
-    translator_settle(translator, OPTION_SCHEME, their_scheme);
-    translator_settle(translator, OPTION_GRANULARITY, their_grain);
-    translator_settle(translator, OPTION_DOUBLE_QUANT, "false");
+    translator_assume(translator, OPTION_SCHEME, their_scheme);
+    translator_assume(translator, OPTION_GRANULARITY, their_granularity);
+    translator_assume(translator, OPTION_DOUBLE_QUANT, "false");
     translator_carry(translator, OPTION_GROUP_SIZE);
     json_object_set_new(block, "scheme", json_string(their_scheme));
-    json_object_set_new(block, "granularity", json_string(their_grain));
+    json_object_set_new(block, "granularity", json_string(their_granularity));
     json_int_t size = layout->preset->base->kind == TYPE_KIND_QUANTIZED
                           ? layout->preset->base->block_length
                           : g_ascii_strtoll(group, NULL, 10);
-    if (g_str_equal(their_grain, "per_group") && size > 0)
+    if (g_str_equal(their_granularity, "per_group") && size > 0)
         json_object_set_new(block, "group_size", json_integer(size));
 }
 
@@ -65,7 +64,7 @@ static void add_range(Translator *translator, json_t *block)
         set_number(calibration, "samples", translator_carry(translator, OPTION_SAMPLES));
     }
     const char *method = observed || g_strv_contains(methods, range) ? range : "mse";
-    translator_settle(translator, OPTION_RANGE, method);
+    translator_assume(translator, OPTION_RANGE, method);
     if (!observed)
         json_object_set_new(calibration, "method", json_string(method));
     if (g_str_equal(range, "percentile"))
@@ -78,14 +77,16 @@ static json_t *block_of(Translator *translator)
 {
     const Layout *layout = translator->layout;
     const Type *base = layout->preset->base;
-    int bits = type_bits(base) < 3 ? 2 : type_bits(base) < 6 ? 4 : 8;
+    int bits = type_bits(base) < 6 ? 4 : 8;
+    if (type_bits(base) < 3)
+        bits = 2;
     bool enabled = type_is_quantized(base) && !plan_is_off(layout->plan);
     translator_carry(translator, OPTION_QUANTIZE);
-    translator_settle(translator, OPTION_TYPE,
+    translator_assume(translator, OPTION_TYPE,
                       type_is_quantized(base) ? text_short("int%d", bits).text : PRESET_COPY);
 
     json_t *block = json_pack("{sbsi}", "enabled", enabled, "bits", bits);
-    add_coding(translator, block);
+    add_scheme(translator, block);
     add_range(translator, block);
     json_auto_t *spared = translator_spared(translator, keep_glob);
     if (json_array_size(spared) > 0)
@@ -102,7 +103,7 @@ static const char *format_of(Translator *translator)
         return "gguf";
     const Model *model = translator->layout->catalog->model;
     if (translator->layout->quantized > 0)
-        translator_settle(translator, OPTION_FORMAT,
+        translator_assume(translator, OPTION_FORMAT,
                           model->config && model->architecture ? "compressed-tensors"
                                                                : "safetensors");
     return "safetensors";

@@ -21,7 +21,7 @@ typedef struct {
     size_t *matches; /* for each override: the tensors that it decides */
 } LlamaEmulation;
 
-/* Whether it looks at patterns, roles and row lengths at all. */
+/* Whether llama-quantize looks at patterns, roles and row lengths at all. */
 static bool mixes(const LlamaEmulation *self)
 {
     const Preset *preset = self->command->preset;
@@ -30,12 +30,10 @@ static bool mixes(const LlamaEmulation *self)
 
 static const Type *fitting(const Type *type, size_t columns)
 {
-    if (type_fits(type, columns))
+    if (type_fits(type, columns) || !type_can_encode(type))
         return type;
-    const Type *substitute = type_can_encode(type) ? preset_fallback(type) : NULL;
-    return substitute && type_fits(substitute, columns) ? substitute
-           : type_can_encode(type)                      ? type_get(TYPE_F16)
-                                                        : type;
+    const Type *substitute = preset_fallback(type);
+    return substitute && type_fits(substitute, columns) ? substitute : type_get(TYPE_F16);
 }
 
 static const Type *type_by_pattern(LlamaEmulation *self, const char *name)
@@ -126,9 +124,12 @@ static PresetFacts *facts_as_counted(const LlamaEmulation *self, GError **error)
     g_autoptr(Export) unpruned = NULL;
     Export counted = *catalog->export;
     if (plan_text(self->plan, OPTION_PRUNE_LAYERS)) {
-        if (!(unpruned = export_gguf(catalog->model, error)))
+        unpruned =
+            export_for_format(catalog->model, catalog->export->format, catalog->family, error);
+        if (!unpruned)
             return NULL;
-        overrides_edit_metadata(counted.metadata = unpruned->metadata, self->plan);
+        counted.metadata = unpruned->metadata;
+        overrides_edit_metadata(counted.metadata, self->plan);
     }
     g_autofree ExportTensor *tensors = counted.tensors = g_new(ExportTensor, catalog->count);
     g_autofree size_t *places = g_new(size_t, catalog->count);
@@ -186,10 +187,12 @@ static void add_rules(const LlamaEmulation *self, const Type **departures)
         const Type *type = departures[first];
         if (!type)
             continue;
-        for (size_t i = 0; i < catalog->count; i++)
-            if ((selected[i] = departures[i] == type))
+        for (size_t i = 0; i < catalog->count; i++) {
+            selected[i] = departures[i] == type;
+            if (selected[i])
                 departures[i] = NULL;
-        /* Any other is the type that those tensors have. */
+        }
+        /* A type that cannot be encoded is the one that those tensors have already. */
         if (type_can_encode(type))
             rules_set_type(self->plan, catalog, tree, selected, type);
         else
@@ -242,11 +245,12 @@ static bool settle_imatrix(LlamaEmulation *self, GError **error)
         return false;
     if (imatrix)
         overrides_edit_imatrix(imatrix, plan);
-    if ((self->has_imatrix = imatrix && g_hash_table_size(imatrix->entries) > 0))
+    self->has_imatrix = imatrix && g_hash_table_size(imatrix->entries) > 0;
+    if (self->has_imatrix)
         return true;
-    const char *flag = plan_text(plan, OPTION_IMATRIX_ONLY)   ? "--include-weights"
-                       : plan_text(plan, OPTION_IMATRIX_SKIP) ? "--exclude-weights"
-                                                              : NULL;
+    const char *flag = plan_text(plan, OPTION_IMATRIX_SKIP) ? "--exclude-weights" : NULL;
+    if (plan_text(plan, OPTION_IMATRIX_ONLY))
+        flag = "--include-weights";
     if (path)
         warnings_add(self->warnings, "imatrix-unused",
                      "%s: %s leaves no entry, so it is not used, as in llama-quantize", path,

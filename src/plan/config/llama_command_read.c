@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define USAGE "usage: llama-quantize [OPTIONS] IN.gguf [OUT.gguf] PRESET [THREADS]"
-enum { LONGEST_TYPE_FILE = 16 << 20 };
+enum { MAX_TYPE_FILE_BYTES = 16 << 20 };
 
 static const Type *read_type(const char *name, GError **error)
 {
@@ -26,13 +26,15 @@ static const Type *read_type(const char *name, GError **error)
 static bool read_embedding_type(LlamaCommand *command, const char *value,
                                 GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return (command->embedding_type = read_type(value, error)) != NULL;
+    command->embedding_type = read_type(value, error);
+    return command->embedding_type != NULL;
 }
 
 static bool read_output_type(LlamaCommand *command, const char *value,
                              GPtrArray *warnings G_GNUC_UNUSED, GError **error)
 {
-    return (command->output_type = read_type(value, error)) != NULL;
+    command->output_type = read_type(value, error);
+    return command->output_type != NULL;
 }
 
 static void override_free(void *pointer)
@@ -72,14 +74,14 @@ static GString *read_words(const char *path, GError **error)
     FILE *file = fopen(path, "re");
     g_autoptr(GString) text = g_string_new(NULL);
     char buffer[BUFSIZ];
-    while (file && !feof(file) && !ferror(file) && text->len <= LONGEST_TYPE_FILE)
+    while (file && !feof(file) && !ferror(file) && text->len <= MAX_TYPE_FILE_BYTES)
         g_string_append_len(text, buffer, (gssize)fread(buffer, 1, sizeof buffer, file));
     bool read = (file && !ferror(file)) || status_errno(error, "%s: cannot read", path);
     if (file)
         fclose(file);
-    if (read && (text->len > LONGEST_TYPE_FILE || strlen(text->str) < text->len))
+    if (read && (text->len > MAX_TYPE_FILE_BYTES || strlen(text->str) < text->len))
         read = status_fail(error, "%s: is not text of at most %s; name a file of REGEX=TYPE words",
-                           path, text_bytes(LONGEST_TYPE_FILE).text);
+                           path, text_bytes(MAX_TYPE_FILE_BYTES).text);
     return read ? g_steal_pointer(&text) : NULL;
 }
 

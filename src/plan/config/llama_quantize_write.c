@@ -62,7 +62,7 @@ static bool any_departs(const Layout *layout, const Preset *preset, bool pure)
     return false;
 }
 
-/* llama-quantize then goes by the former number of blocks for the feed-forward layers. */
+/* llama-quantize then goes by the source's number of blocks for the MLP's matrices. */
 static bool prunes(const Layout *layout)
 {
     return plan_text(layout->plan, OPTION_PRUNE_LAYERS) != NULL;
@@ -171,7 +171,7 @@ static void append_inputs_flags(GString *command, Translator *translator)
     if (layout->imatrix) {
         const char *path = translator_carry(translator, OPTION_IMATRIX);
         append_path(command, " --imatrix ", path);
-        /* It takes only one of the two kinds. */
+        /* llama-quantize takes only one of the two kinds. */
         if (plan_text(layout->plan, OPTION_IMATRIX_ONLY))
             append_values(command, translator, OPTION_IMATRIX_ONLY, " --include-weights ");
         else
@@ -187,7 +187,7 @@ static void append_inputs_flags(GString *command, Translator *translator)
     }
     append_values(command, translator, OPTION_PRUNE_LAYERS, " --prune-layers ");
     append_values(command, translator, OPTION_OVERRIDE_KV, NEXT_LINE "--override-kv ");
-    translator_settle(translator, OPTION_METHOD, layout->imatrix ? "imatrix" : "rtn");
+    translator_assume(translator, OPTION_METHOD, layout->imatrix ? "imatrix" : "rtn");
 }
 
 /* Appends the flags that decide types, and returns the name of the preset to go with them. */
@@ -214,7 +214,7 @@ static const char *append_types(GString *command, Translator *translator)
         g_string_append(command, " --pure");
         return preset->name;
     }
-    /* It ignores overrides under --pure and under a preset that is not quantized. */
+    /* llama-quantize ignores overrides under --pure and under a preset that is not quantized. */
     if (!preset || !type_is_quantized(preset->base)) {
         preset = preset_named("Q8_0");
         translator_lose(translator, "the file's label, which becomes Q8_0 so that overrides apply");

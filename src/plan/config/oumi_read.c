@@ -1,7 +1,7 @@
 /* oumi's quantization files: the released form, with `method`, and the newer one, with `scheme`. */
 #include "hub/hub_id.h"
-#include "plan/config/forms.h"
 #include "plan/config/oumi_recipes.h"
+#include "plan/config/reader.h"
 
 #include <string.h>
 
@@ -43,7 +43,7 @@ static void put_default(const OumiReader *oumi, OptionId option, const char *tex
         reader_put(oumi->reader, option, oumi->named, text);
 }
 
-/* The field if it `applies`; otherwise it is reported as idle. */
+/* The field if it `applies`; otherwise it is reported as having no effect. */
 static const YamlNode *field_if(const OumiReader *oumi, bool applies, const char *key)
 {
     if (!applies)
@@ -116,9 +116,9 @@ static bool read_algorithm(const OumiReader *oumi, GError **error)
     static const char *const calibrated[] = {"auto", "rtn", "gptq", "awq", NULL};
     static const char *const bitsandbytes[] = {"auto", "bnb", NULL};
     static const char *const llama_cpp[] = {"auto", "llamacpp", NULL};
-    const char *const *words = oumi->recipe->takes_algorithm       ? calibrated
-                               : kind_of(oumi) == TYPE_KIND_SCALED ? bitsandbytes
-                                                                   : llama_cpp;
+    const char *const *words = kind_of(oumi) == TYPE_KIND_SCALED ? bitsandbytes : llama_cpp;
+    if (oumi->recipe->takes_algorithm)
+        words = calibrated;
     const YamlNode *node = field_if(oumi, oumi->has_scheme, "algorithm");
     size_t index = 0;
     if (!field_word(node, text_short("an algorithm for %s", oumi->recipe->name).text, words, &index,
@@ -147,7 +147,7 @@ static bool read_groups(const OumiReader *oumi, GError **error)
 
     put_default(oumi, OPTION_AWQ_VERSION, packed ? "gemm" : NULL);
     if (!reader_take(reader, OPTION_AWQ_VERSION, field_if(oumi, packed, "awq_version"), error) ||
-        !field_truth(zero_point, &has_zero, error))
+        !field_boolean(zero_point, &has_zero, error))
         return false;
     if (zero_point)
         reader_put(reader, OPTION_SCHEME, zero_point, has_zero ? "asymmetric" : "symmetric");
@@ -183,7 +183,7 @@ static bool read_calibration(const OumiReader *oumi, GError **error)
     put_default(oumi, OPTION_SAMPLES, calibrates ? text_short("%d", OUMI_SAMPLES).text : NULL);
     const YamlNode *cleanup = field_if(oumi, calibrates, "cleanup_temp");
     bool cleans = true;
-    if (!field_truth(cleanup, &cleans, error))
+    if (!field_boolean(cleanup, &cleans, error))
         return false;
     if (!cleans)
         reader_put(oumi->reader, OPTION_KEEP_TEMP, cleanup, "true");
@@ -271,9 +271,8 @@ static bool read_output(const OumiReader *oumi, GError **error)
 
     TypeKind kind = kind_of(oumi);
     bool gguf = kind == TYPE_KIND_QUANTIZED || asks_for_gguf(oumi->root);
-    g_autofree char *path = g_strdup(named                       ? named->text
-                                     : gguf && !oumi->has_scheme ? DEFAULT_OUTPUT ".gguf"
-                                                                 : DEFAULT_OUTPUT);
+    const char *unnamed = gguf && !oumi->has_scheme ? DEFAULT_OUTPUT ".gguf" : DEFAULT_OUTPUT;
+    g_autofree char *path = g_strdup(named ? named->text : unnamed);
     bool misnamed =
         ends_in(path, gguf ? "pytorch|pth?|bin|safetensors" : "pytorch|pth?|bin|safetensors|gguf");
     if (misnamed)
@@ -301,11 +300,11 @@ static bool read_output(const OumiReader *oumi, GError **error)
 /* These may have no effect here, but a wrong one is still a mistake. */
 static bool check_ignored(const YamlNode *root, GError **error)
 {
-    bool truth;
+    bool flag;
     int number;
-    return field_truth(node_get(root, "verbose"), &truth, error) &&
-           field_truth(node_get(root, "cleanup_temp"), &truth, error) &&
-           field_truth(node_get(root, "save_compressed"), &truth, error) &&
+    return field_boolean(node_get(root, "verbose"), &flag, error) &&
+           field_boolean(node_get(root, "cleanup_temp"), &flag, error) &&
+           field_boolean(node_get(root, "save_compressed"), &flag, error) &&
            field_integer(node_get(root, "batch_size"), 0, G_MAXINT, &number, error) &&
            field_integer(node_get(root, "max_seq_length"), 0, G_MAXINT, &number, error);
 }

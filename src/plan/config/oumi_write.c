@@ -1,6 +1,5 @@
 /* A plan as one of oumi's files: in the released form wherever that carries as much. */
 #include "hub/hub_id.h"
-#include "plan/config/forms.h"
 #include "plan/config/oumi_recipes.h"
 #include "plan/config/translator.h"
 #include "plan/config/yaml_emit.h"
@@ -56,7 +55,7 @@ static double distance(const Translator *translator, OumiPick pick, bool spares)
            10 * differs(translator, OPTION_FORMAT, format_of(pick, layout)) +
            4 * (!is_auto_awq(pick) && differs(translator, OPTION_SCHEME, recipe->scheme)) +
            2 * differs(translator, OPTION_GRANULARITY, recipe->granularity) +
-           /* The released form has only awq_ and bnb_ methods; the others are its forebears. */
+           /* The released form has only awq_ and bnb_ methods; the others are older. */
            (pick.is_scheme ? 0.5 : !named_awq && !g_str_has_prefix(recipe->name, "bnb_"));
 }
 
@@ -126,7 +125,7 @@ static bool add_model(Translator *translator, json_t *root, OumiPick pick, GErro
     return add_adapter(translator, model, error);
 }
 
-static void add_coding(Translator *translator, json_t *root, OumiPick pick)
+static void add_scheme(Translator *translator, json_t *root, OumiPick pick)
 {
     const OumiRecipe *recipe = pick.recipe;
     g_autofree char *group = translator_value(translator, OPTION_GROUP_SIZE);
@@ -148,10 +147,10 @@ static void add_coding(Translator *translator, json_t *root, OumiPick pick)
             set_text(root, "awq_version", by_rows ? "GEMV" : "GEMM");
     }
     if (scheme)
-        translator_settle(translator, OPTION_SCHEME, scheme);
+        translator_assume(translator, OPTION_SCHEME, scheme);
     if (granularity)
-        translator_settle(translator, OPTION_GRANULARITY, granularity);
-    translator_settle(translator, OPTION_DOUBLE_QUANT, recipe->double_quant ? "true" : "false");
+        translator_assume(translator, OPTION_GRANULARITY, granularity);
+    translator_assume(translator, OPTION_DOUBLE_QUANT, recipe->double_quant ? "true" : "false");
 }
 
 static void add_method(Translator *translator, json_t *root, OumiPick pick)
@@ -163,7 +162,7 @@ static void add_method(Translator *translator, json_t *root, OumiPick pick)
         theirs = g_strv_contains(algorithms, ours) ? ours : "rtn";
         set_text(root, "algorithm", theirs);
     }
-    translator_settle(translator, OPTION_METHOD, theirs);
+    translator_assume(translator, OPTION_METHOD, theirs);
     if (!g_str_equal(theirs, "rtn") && translator_carry(translator, OPTION_SAMPLES))
         set_count(root, "calibration_samples", translator_carry(translator, OPTION_SAMPLES));
     if (!is_auto_awq(pick))
@@ -196,7 +195,7 @@ static bool add_output(Translator *translator, json_t *root, const char *format,
     bool is_gguf = format_named(format)->loaded_by & ENGINE_LLAMA_CPP;
     translator_carry(translator, OPTION_OUTPUT);
     translator_carry(translator, OPTION_PARENTS);
-    translator_settle(translator, OPTION_FORMAT, format);
+    translator_assume(translator, OPTION_FORMAT, format);
     if (!is_gguf && translator->layout->one_file && strrchr(path, '.') > strrchr(path, '/'))
         *strrchr(path, '.') = '\0';
     if (!translator_set_path(root, "output_path", path, error))
@@ -213,9 +212,9 @@ char *oumi_write(Translator *translator, GError **error)
     if (!add_model(translator, root, pick, error))
         return NULL;
     set_text(root, pick.is_scheme ? "scheme" : "method", pick.recipe->name);
-    translator_settle(translator, OPTION_TYPE, pick.recipe->type);
+    translator_assume(translator, OPTION_TYPE, pick.recipe->type);
     add_method(translator, root, pick);
-    add_coding(translator, root, pick);
+    add_scheme(translator, root, pick);
     add_spared(translator, root, pick, spared);
     if (!add_output(translator, root, format_of(pick, translator->layout), error))
         return NULL;

@@ -1,10 +1,12 @@
 #include "plan/config/reader.h"
 
 #include "base/input_limits.h"
+#include "base/path.h"
+#include "plan/resolved_target.h"
 
 #include <string.h>
 
-enum { MAX_IDLE_NAMES = 24 };
+enum { MAX_IGNORED_NAMES = 24 };
 
 static GStrv split_keys(const char *keys)
 {
@@ -104,11 +106,11 @@ void reader_report_ignored(ConfigReader *reader)
     g_array_sort(reader->ignored, compare_lines);
     const IgnoredField *ignored = &g_array_index(reader->ignored, IgnoredField, 0);
     g_autoptr(GString) names = g_string_new(NULL);
-    for (guint i = 0; i < MIN(count, MAX_IDLE_NAMES); i++)
+    for (guint i = 0; i < MIN(count, MAX_IGNORED_NAMES); i++)
         g_string_append_printf(names, "%s%s", i ? ", " : "",
                                text_short("%s%s", ignored[i].prefix, ignored[i].key->text).text);
-    if (count > MAX_IDLE_NAMES)
-        g_string_append_printf(names, " and %u more", count - MAX_IDLE_NAMES);
+    if (count > MAX_IGNORED_NAMES)
+        g_string_append_printf(names, " and %u more", count - MAX_IGNORED_NAMES);
     reader_warn(reader, ignored->key, "no-effect", "%s no effect here: %s",
                 count == 1 ? "this field has" : "these fields have", names->str);
 }
@@ -160,7 +162,7 @@ bool field_is_text(const YamlNode *node, const char *wanted, GError **error)
                      LIMIT_MANIFEST_WORD_BYTES);
 }
 
-bool field_truth(const YamlNode *node, bool *truth, GError **error)
+bool field_boolean(const YamlNode *node, bool *flag, GError **error)
 {
     if (!node || !field_is_text(node, "true or false", error))
         return !node;
@@ -168,18 +170,18 @@ bool field_truth(const YamlNode *node, bool *truth, GError **error)
     g_autofree char *word = option_normalize(OPTION_QUANTIZE, node->text, NULL, &problem);
     if (!word)
         return node_fail(node, error, "%s", problem->message);
-    *truth = g_str_equal(word, "true");
+    *flag = g_str_equal(word, "true");
     return true;
 }
 
-bool field_integer(const YamlNode *node, int least, int most, int *number, GError **error)
+bool field_integer(const YamlNode *node, int min, int max, int *number, GError **error)
 {
-    ShortText wanted = text_short("a whole number from %d to %d", least, most);
+    ShortText wanted = text_short("a whole number from %d to %d", min, max);
     if (!node || !field_is_text(node, wanted.text, error))
         return !node;
     char *end;
     double value = g_ascii_strtod(node->text, &end);
-    if (end == node->text || end[strspn(end, " ")] || !(value >= least && value <= most) ||
+    if (end == node->text || end[strspn(end, " ")] || !(value >= min && value <= max) ||
         value != (int)value)
         return node_fail(node, error, "'%s' is not %s", node->text, wanted.text);
     *number = (int)value;
@@ -212,4 +214,30 @@ size_t field_item_count(const YamlNode *node)
 const YamlNode *field_item(const YamlNode *node, size_t index)
 {
     return node->kind == NODE_LIST ? node_entry(node, index)->value : node;
+}
+
+bool foreign_set_path(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text,
+                      GError **error)
+{
+    g_autofree char *path = path_expand_home(text);
+    return reader_set(reader, option, node, path, error);
+}
+
+bool foreign_set_output(ConfigReader *reader, const YamlNode *node, const char *path,
+                        GError **error)
+{
+    bool is_folder = *path && !path_ends_in(path, ".gguf") && !path_ends_in(path, ".safetensors");
+    g_autofree char *output = is_folder ? g_build_filename(path, "/", NULL) : g_strdup(path);
+    reader_put(reader, OPTION_PARENTS, node, "true");
+    return foreign_set_path(reader, OPTION_OUTPUT, node, output, error);
+}
+
+bool foreign_take_dtype(ConfigReader *reader, const YamlNode *node, GError **error)
+{
+    if (!node || !field_is_text(node, "auto, float32, float16 or bfloat16", error))
+        return !node;
+    g_autofree char *lower = g_strstrip(g_ascii_strdown(node->text, -1));
+    const char *name = lower + (g_str_has_prefix(lower, "torch.") ? strlen("torch.") : 0);
+    return g_str_equal(name, "auto") ||
+           reader_set(reader, OPTION_DTYPE, node, g_str_equal(name, "float") ? "F32" : name, error);
 }

@@ -24,7 +24,8 @@ typedef struct {
     const char *read;    /* by the caller */
     const char *ignored; /* reported as having no effect */
     const char *skipped; /* about something other than quantization */
-    bool open; /* other keys are idle too, unless they look like slips for those that are read */
+    bool open; /* other keys have no effect either, unless they are misspellings of those that are
+                  read */
 } YamlSection;
 
 /* Checks that the node is a mapping, with no unknown key and none twice. */
@@ -49,8 +50,8 @@ bool reader_take(ConfigReader *reader, OptionId option, const YamlNode *node, GE
 
 /* Checks that the node is text of a sane length; `wanted` says what may stand there. */
 bool field_is_text(const YamlNode *node, const char *wanted, GError **error);
-bool field_truth(const YamlNode *node, bool *truth, GError **error);
-bool field_integer(const YamlNode *node, int least, int most, int *number, GError **error);
+bool field_boolean(const YamlNode *node, bool *flag, GError **error);
+bool field_integer(const YamlNode *node, int min, int max, int *number, GError **error);
 /* Finds the node's text in a list ended by NULL. `what` is as in "'x' is not a scheme". */
 bool field_word(const YamlNode *node, const char *what, const char *const *words, size_t *index,
                 GError **error);
@@ -58,3 +59,16 @@ bool field_word(const YamlNode *node, const char *what, const char *const *words
 /* A list's items, or a single value as a list of one. */
 size_t field_item_count(const YamlNode *node);
 const YamlNode *field_item(const YamlNode *node, size_t index);
+
+/* For the other tools' forms: a path as they take it, from the current folder. */
+bool foreign_set_path(ConfigReader *reader, OptionId option, const YamlNode *node, const char *text,
+                      GError **error);
+/* The output, which is created as needed: a folder, unless it is named as a file of weights. */
+bool foreign_set_output(ConfigReader *reader, const YamlNode *node, const char *path,
+                        GError **error);
+/* A float type by one of PyTorch's names, or auto. */
+bool foreign_take_dtype(ConfigReader *reader, const YamlNode *node, GError **error);
+
+/* Each reads one of those forms. `root` is a mapping. */
+bool entrenar_read(ConfigReader *reader, const YamlNode *root, GError **error);
+bool oumi_read(ConfigReader *reader, const YamlNode *root, GError **error);

@@ -20,7 +20,7 @@ const Dialect *dialect_named(const char *name, GError **error)
     return NULL;
 }
 
-/* Layers whose rows need shorter groups get those again from the longest. */
+/* Matrices whose rows need shorter groups get those again from the longest. */
 static char *longest_group(const Layout *layout)
 {
     uint32_t longest = 0;
@@ -56,7 +56,7 @@ const char *translator_carry(Translator *translator, OptionId option)
     return plan_text(translator->layout->plan, option);
 }
 
-void translator_settle(Translator *translator, OptionId option, const char *theirs)
+void translator_assume(Translator *translator, OptionId option, const char *theirs)
 {
     g_autofree char *ours = translator_value(translator, option);
     translator->accounted[option] = true;
@@ -117,12 +117,15 @@ json_t *translator_spared(Translator *translator, char *(*spell)(const char *glo
             if (!choice->rule || !g_hash_table_contains(spelled, choice->rule->text))
                 json_array_append_new(spared, module_name(tensor));
         } else if (choice->reason == REASON_RULE || choice->reason == REASON_RATIO) {
-            bool is_usual = type == layout->preset->base && !tensor->spared_reason &&
-                            layout->preset->rules->len == 0;
+            bool is_base = type == layout->preset->base && !tensor->spared_reason &&
+                           layout->preset->rules->len == 0;
             if (!type_is_quantized(type))
                 json_array_append_new(spared, module_name(tensor));
-            if (!is_usual && type != (layout->float_type ? layout->float_type : tensor->view->type))
-                ++*(choice->reason == REASON_RULE ? &by_rule : &by_ratio);
+            if (!is_base &&
+                type != (layout->float_type ? layout->float_type : tensor->view->type)) {
+                by_rule += choice->reason == REASON_RULE;
+                by_ratio += choice->reason == REASON_RATIO;
+            }
         }
     }
     if (by_rule > 0)
@@ -141,10 +144,10 @@ static void lose_the_rest(Translator *translator)
         size_t count = plan_count(layout->plan, option);
         if (count == 0 || translator->accounted[option] || layout_ignores(layout, option))
             continue;
-        g_autofree char *usual = layout_default(layout, option);
+        g_autofree char *unstated = layout_default(layout, option);
         for (size_t i = 0; i < count; i++) {
             const char *text = plan_value(layout->plan, option, i)->text;
-            if (!g_str_equal(text, usual))
+            if (!g_str_equal(text, unstated))
                 translator_lose(translator, "%s %s", options[option].name, text);
         }
     }

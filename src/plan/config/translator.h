@@ -16,11 +16,10 @@ char *llama_quantize_write(Translator *translator, GError **error);
 
 /* The value that the option has in the end, stated or not, as a new string; or "none". */
 char *translator_value(const Translator *translator, OptionId option);
-/* The same for an option that the form carries; NULL if the plan leaves it unstated. */
+/* Accounts for an option that the form carries, and returns its stated value, or NULL. */
 const char *translator_carry(Translator *translator, OptionId option);
-/* Accounts for an option that the form gives this value, which is a loss if it is not the plan's.
- */
-void translator_settle(Translator *translator, OptionId option, const char *theirs);
+/* Accounts for an option that the form fixes at `theirs`, a loss unless that is the plan's. */
+void translator_assume(Translator *translator, OptionId option, const char *theirs);
 void translator_lose(Translator *translator, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* Sets a path in a YAML form's mapping, unless it is not UTF-8. */

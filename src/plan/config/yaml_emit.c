@@ -12,7 +12,7 @@ static int append_text(void *text, unsigned char *bytes, size_t count)
 }
 
 /* libyaml quotes what would break the syntax, but not what other readers take for a number, a
- * truth value or null. */
+ * boolean or null. */
 static bool reads_as_text(const char *text)
 {
     static const char *const words[] = {"true", "false", "yes",  "no",   "on",  "off",

@@ -20,7 +20,7 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event; /* the latest */
     YamlTree *document;
-    GHashTable *anchors; /* name → Node, once that has ended */
+    GHashTable *anchors; /* name → YamlNode, once that has ended */
     size_t extent;       /* of all that has been read */
 } YamlLoader;
 
@@ -45,9 +45,9 @@ static YamlNode *node_at(YamlLoader *loader, yaml_mark_t mark)
 static yaml_mark_t mark_of_bad_byte(const YamlLoader *loader)
 {
     yaml_encoding_t found = loader->parser.encoding;
-    const char *encoding = found == YAML_UTF16LE_ENCODING   ? "UTF-16LE"
-                           : found == YAML_UTF16BE_ENCODING ? "UTF-16BE"
-                                                            : "UTF-8";
+    const char *encoding = found == YAML_UTF16LE_ENCODING ? "UTF-16LE" : "UTF-8";
+    if (found == YAML_UTF16BE_ENCODING)
+        encoding = "UTF-16BE";
     size_t offset = MIN(loader->parser.problem_offset, g_bytes_get_size(loader->contents));
     gsize taken;
     g_autofree char *text = g_convert(g_bytes_get_data(loader->contents, NULL), (gssize)offset,
@@ -124,10 +124,11 @@ static bool load_scalar(const yaml_event_t *event, YamlNode *node, GError **erro
     bool is_null = !*text || g_str_equal(text, "~") || g_ascii_strcasecmp(text, "null") == 0;
     bool is_plain = event->data.scalar.plain_implicit ||
                     g_strcmp0((const char *)event->data.scalar.tag, STANDARD_TAG "null") == 0;
-    node->kind = strlen(text) != event->data.scalar.length ? NODE_OTHER
-                 : is_plain && is_null                     ? NODE_NULL
-                                                           : NODE_TEXT;
-    /* In place of an indent, or of the space after a colon, it changes what the lines mean. */
+    node->kind = is_plain && is_null ? NODE_NULL : NODE_TEXT;
+    if (strlen(text) != event->data.scalar.length)
+        node->kind = NODE_OTHER;
+    /* In place of an indent, or of the space after a colon, a no-break space changes what
+     * the lines mean. */
     return !is_plain || !(g_str_has_prefix(text, NO_BREAK) || strstr(text, ":" NO_BREAK)) ||
            node_fail(node, error, NO_BREAK_ADVICE);
 }
@@ -190,8 +191,10 @@ static bool load_map(YamlLoader *loader, YamlNode *map, int depth, GError **erro
             return !sources || merge(map, sources, keys, error);
         bool is_plain = event->type == YAML_SCALAR_EVENT && event->data.scalar.plain_implicit;
         YamlEntry entry = {.key = load_node(loader, depth, error)};
-        if (!entry.key || !note_key(keys, entry.key, error) || !advance(loader, error) ||
-            !(entry.value = load_node(loader, depth, error)))
+        if (!entry.key || !note_key(keys, entry.key, error) || !advance(loader, error))
+            return false;
+        entry.value = load_node(loader, depth, error);
+        if (!entry.value)
             return false;
         if (is_plain && g_str_equal(entry.key->text, MERGE_KEY))
             sources = entry.value;
@@ -267,7 +270,7 @@ static void start_parser(yaml_parser_t *parser, GBytes *contents)
                                  g_bytes_get_size(contents));
 }
 
-YamlTree *document_read(const char *path, GError **error)
+YamlTree *yaml_tree_read(const char *path, GError **error)
 {
     g_autoptr(GBytes) contents = input_read_all(path, LIMIT_MANIFEST_BYTES, error);
     if (!contents)
@@ -284,7 +287,7 @@ YamlTree *document_read(const char *path, GError **error)
     return done ? g_steal_pointer(&document) : NULL;
 }
 
-void document_free(YamlTree *document)
+void yaml_tree_free(YamlTree *document)
 {
     if (!document)
         return;
@@ -292,7 +295,7 @@ void document_free(YamlTree *document)
     g_free(document);
 }
 
-bool document_has_key(const char *path, const char *const *keys)
+bool yaml_tree_has_key(const char *path, const char *const *keys)
 {
     g_autoptr(GBytes) contents = input_read_all(path, LIMIT_MANIFEST_BYTES, NULL);
     if (!contents)

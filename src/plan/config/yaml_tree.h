@@ -6,7 +6,7 @@
 
 typedef enum {
     NODE_NULL,
-    NODE_TEXT, /* numbers and truth values too, quoted or not */
+    NODE_TEXT, /* numbers and booleans too, quoted or not */
     NODE_LIST,
     NODE_MAP,
     NODE_OTHER /* has a program's own tag, or holds a NUL */
@@ -36,12 +36,12 @@ typedef struct {
 } YamlTree;
 
 /* `path` must outlive the result. */
-YamlTree *document_read(const char *path, GError **error);
-void document_free(YamlTree *document);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(YamlTree, document_free)
+YamlTree *yaml_tree_read(const char *path, GError **error);
+void yaml_tree_free(YamlTree *document);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(YamlTree, yaml_tree_free)
 
 /* Whether the file is YAML as far as one of these keys, whatever mistakes follow. */
-bool document_has_key(const char *path, const char *const *keys);
+bool yaml_tree_has_key(const char *path, const char *const *keys);
 
 static inline size_t node_count(const YamlNode *node)
 {

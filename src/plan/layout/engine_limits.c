@@ -150,7 +150,7 @@ static bool is_uniform_if_needed(Layout *layout, const json_t *knowledge)
         if (first && type != first) {
             warnings_add(layout->warnings, "vllm-will-not-load",
                          "vLLM will not load the result, which has both %s and %s: in this "
-                         "architecture it needs one type for all layers",
+                         "architecture it needs one type for all matrices",
                          first->name, type->name);
             return false;
         }

@@ -128,8 +128,10 @@ static void add_release(json_t *engines, const char *name, const json_t *release
 {
     const char *date = member_text(release, "date");
     g_autofree char *remark = NULL;
-    if (obstacle_before)
-        remark = g_strdup_printf("%s%sfor %s", date ? date : "", date ? ", " : "", obstacle_before);
+    if (obstacle_before && date)
+        remark = g_strdup_printf("%s, for %s", date, obstacle_before);
+    else if (obstacle_before)
+        remark = g_strdup_printf("for %s", obstacle_before);
     add_engine(engines, name, member_text(release, "release"), remark);
 }
 
@@ -200,7 +202,7 @@ static const char *needed_release(const json_t *engine, const Layout *layout)
 static void add_safetensors_engines(json_t *engines, const json_t *knowledge, const Layout *layout)
 {
     static const struct {
-        Engine reader;
+        Engine engine;
         const char *name;
     } rows[] = {
         {ENGINE_TRANSFORMERS, "transformers"},
@@ -210,7 +212,7 @@ static void add_safetensors_engines(json_t *engines, const json_t *knowledge, co
         {ENGINE_COMFYUI, "ComfyUI"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
-        if (layout->engines & rows[i].reader)
+        if (layout->engines & rows[i].engine)
             add_engine(engines, rows[i].name,
                        needed_release(json_object_get(knowledge, rows[i].name), layout), NULL);
     if (json_object_size(engines) == 0)

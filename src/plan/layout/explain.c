@@ -1,4 +1,4 @@
-/* Puts a layout's choices into words. */
+/* Puts a layout into words: the reasons for its choices, and the names of its type and files. */
 #include "plan/layout/layout.h"
 
 #include <string.h>
@@ -7,11 +7,6 @@ static bool is_output(const Layout *layout, size_t tensor)
 {
     return layout->catalog->facts[tensor].role == PRESET_ROLE_OUTPUT &&
            layout->choices[tensor].wanted != layout->preset->base;
-}
-
-static bool is_off(const Layout *layout)
-{
-    return plan_is_off(layout->plan);
 }
 
 const char *layout_reason(const Layout *layout, size_t tensor)
@@ -26,9 +21,9 @@ const char *layout_reason(const Layout *layout, size_t tensor)
     case REASON_RULE:
         return "rule";
     case REASON_SPARED:
-        return is_off(layout)           ? "disabled"
-               : layout->preset->copies ? "copy"
-                                        : source->spared_reason;
+        if (plan_is_off(layout->plan))
+            return "disabled";
+        return layout->preset->copies ? "copy" : source->spared_reason;
     case REASON_BUDGET:
         return "budget";
     case REASON_RATIO:
@@ -50,7 +45,7 @@ static char *explain_choice(const Layout *layout, size_t tensor)
     const Preset *preset = layout->preset;
     const char *type = choice->wanted->name;
     if (choice->follows)
-        return g_strdup_printf("%s it with a layer that '%s' names",
+        return g_strdup_printf("%s it with a matrix that '%s' names",
                                layout->target.format->fuses ? "vLLM fuses" : "mlx-lm stacks",
                                choice->rule->text);
     switch (choice->reason) {
@@ -61,7 +56,7 @@ static char *explain_choice(const Layout *layout, size_t tensor)
     case REASON_RULE:
         return g_strdup_printf("Set by '%s' (%s)", choice->rule->text, choice->rule->origin);
     case REASON_SPARED:
-        if (is_off(layout))
+        if (plan_is_off(layout->plan))
             return g_strdup("Quantization is switched off; the settings have the switch");
         return g_strdup_printf("It keeps its type (%s) unless a rule names it",
                                layout_reason(layout, tensor));
@@ -76,7 +71,7 @@ static char *explain_choice(const Layout *layout, size_t tensor)
         return g_strdup_printf("%s keeps the %soutput layer at %s", preset->name,
                                source->tied ? "tied " : "", type);
     if (choice->wanted != preset->base)
-        return g_strdup_printf("%s raises this layer to %s", preset->name, type);
+        return g_strdup_printf("%s raises this matrix to %s", preset->name, type);
     if (choice->wanted->kind == TYPE_KIND_SCALED)
         return g_strdup_printf(
             "The base type, %s: %s", type,
@@ -97,7 +92,7 @@ char *layout_explain(const Layout *layout, size_t tensor)
                                layout->target.request.group,
                                layout_coding_text(&placed->form->storage.scheme).text);
     if (layout->catalog->tensors[tensor].keeps_shape)
-        return g_strdup("Its reader tells the architecture by its shape, so it stays at 8 bits");
+        return g_strdup("The engine detects the architecture by its shape, so it stays at 8 bits");
     if (choice->wanted->kind == TYPE_KIND_SCALED)
         return g_strdup_printf(
             "The %s asks for %s, which %zu rows of %zu do not fit", asker, choice->wanted->name,
@@ -109,7 +104,7 @@ char *layout_explain(const Layout *layout, size_t tensor)
 ShortText layout_type_name(const Layout *layout)
 {
     const Preset *preset = layout->preset;
-    if (is_off(layout))
+    if (plan_is_off(layout->plan))
         return text_short("unquantized");
     if (layout->budget)
         return layout->target.format->mixes_types ? text_short("Best mix")
@@ -131,16 +126,17 @@ ShortText layout_coding_text(const QuantScheme *scheme)
                                                              [LEVELS_ZERO_POINT] = "asymmetric, ",
                                                              [LEVELS_AFFINE] = "affine, "};
     ShortText granularity =
-        scheme->granularity == PER_GROUP ? text_short("groups of %u", scheme->group)
-        : scheme->granularity == PER_TILE
-            ? text_short("blocks of %ux%u", scheme->group, scheme->group)
-            : text_short("per %s", scheme->granularity == PER_TENSOR ? "tensor" : "channel");
+        text_short("per %s", scheme->granularity == PER_TENSOR ? "tensor" : "channel");
+    if (scheme->granularity == PER_GROUP)
+        granularity = text_short("groups of %u", scheme->group);
+    else if (scheme->granularity == PER_TILE)
+        granularity = text_short("blocks of %ux%u", scheme->group, scheme->group);
+    const char *activations = scheme->static_activations ? ", static activations" : "";
+    if (scheme->dynamic_activations)
+        activations = ", dynamic activations";
     return text_short("%s%s%s%s%s", scheme->rotated ? "rotated, " : "",
                       levels[scheme->levels] ? levels[scheme->levels] : "", granularity.text,
-                      scheme->double_quant ? ", double quantized" : "",
-                      scheme->dynamic_activations  ? ", dynamic activations"
-                      : scheme->static_activations ? ", static activations"
-                                                   : "");
+                      scheme->double_quant ? ", double quantized" : "", activations);
 }
 
 const QuantScheme *layout_main_coding(const Layout *layout)
@@ -154,4 +150,48 @@ const QuantScheme *layout_main_coding(const Layout *layout)
             commonest = form;
     }
     return commonest ? &commonest->storage.scheme : NULL;
+}
+
+static char *name_pattern(const Layout *layout, const char *suffix)
+{
+    /* The name may come from a file's metadata, so it must not lead to another folder. */
+    g_autofree char *name = g_strndup(layout->catalog->model->name, 128);
+    g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-", '-');
+    ShortText variant = text_short("%s", plan_is_pure(layout->plan) ? "-pure" : "");
+    if (layout->budget)
+        variant = text_short("-%.2fbpw", layout_bits_per_weight(layout));
+    return g_strconcat(name + strspn(name, ".-"), "-" LAYOUT_TYPE_MARK, variant.text, suffix, NULL);
+}
+
+char *layout_fill_path(const Layout *layout, const char *pattern)
+{
+    GString *path = g_string_new(pattern);
+    const char *type = plan_is_off(layout->plan) ? PRESET_COPY : layout->preset->name;
+    g_string_replace(path, LAYOUT_TYPE_MARK, type, 0);
+    return g_string_free(path, FALSE);
+}
+
+char *layout_file_name(const Layout *layout, const char *suffix)
+{
+    g_autofree char *pattern = name_pattern(layout, suffix);
+    return layout_fill_path(layout, pattern);
+}
+
+char *layout_output_pattern(const Layout *layout)
+{
+    const char *stated = plan_text(layout->plan, OPTION_OUTPUT);
+    const Format *format = layout->target.format;
+    /* Other tools name a folder whatever the format, and this is oumi's name for a file in it. */
+    if (format->single_file && stated && g_str_has_suffix(stated, "/"))
+        return g_strconcat(stated, "model-" LAYOUT_TYPE_MARK, format->suffix, NULL);
+    if (stated)
+        return g_strdup(stated);
+    const char *plain = layout->one_file ? ".safetensors" : "";
+    return name_pattern(layout, format->suffix ? format->suffix : plain);
+}
+
+char *layout_output(const Layout *layout)
+{
+    g_autofree char *pattern = layout_output_pattern(layout);
+    return layout_fill_path(layout, pattern);
 }

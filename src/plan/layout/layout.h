@@ -82,28 +82,26 @@ typedef struct {
     uint64_t bytes; /* of all files of weights */
     uint64_t weights;
     size_t substitutions;
-    size_t mix_candidates; /* layers that the mixed ratio could raise */
+    size_t mix_candidates; /* matrices that the mixed ratio could raise */
     size_t mix_raised;
     uint64_t mix_bytes; /* what raising them costs */
     /* Of MeasureRequest: errors that order the mixed ratio and are not exactly known yet. Until
      * there are none, the layout is provisional. */
     GArray *unmeasured;
-    /* What a budget or the ratio's order chooses by. While the costs are NULL, it is provisional.
-     */
+    /* What a budget or the ratio's order chooses by. While the costs that it wants are NULL, the
+     * layout is provisional. */
     CostKind wants_costs;
     Costs *costs;
-    Costs *
-        interim_costs; /* by error, for a budget to go by while it waits for sensitivity; or NULL */
-    uint64_t budget;   /* the most bytes that the files may have; 0 without a budget */
+    Costs *interim_costs; /* by error, while a budget waits for sensitivity; or NULL */
+    uint64_t budget;      /* the most bytes that the files may have; 0 without a budget */
     FitBudget fit;
     size_t quantized; /* tensors */
     size_t weighted;  /* those of them that the importance matrix covers */
-    /* What the job runs. It is rtn beside a ready importance matrix, and where there is a refusal.
-     */
+    /* What the job runs: rtn beside a ready importance matrix, and where there is a refusal. */
     const Method *method;
     bool static_activations;
     ShortText rtn_reason; /* why the method auto comes to rtn; empty if it does not */
-    char *refusal;        /* why it can be planned but not run, or NULL */
+    char *refusal;        /* why the method can be planned but not run, or NULL */
     GPtrArray *warnings;
 } Layout;
 
@@ -141,7 +139,7 @@ static inline bool layout_refines(const Layout *layout)
 /* What the layout asks of its method. The caller frees `storages`. */
 MethodTarget layout_method_target(const Layout *layout);
 
-/* Whether its types may change once more is measured. */
+/* Whether the types may change once more is measured. */
 static inline bool layout_is_provisional(const Layout *layout)
 {
     return layout->unmeasured->len > 0 || layout_lacks_costs(layout);
@@ -150,13 +148,13 @@ static inline bool layout_is_provisional(const Layout *layout)
 /* Whether a job would read the weights from the hub as it goes, and store none. */
 bool layout_streams(const Layout *layout);
 
-/* Whether its weights could lie in several files, and whether their names say K-of-N. */
+/* Whether the weights could lie in several files, and whether their names say K-of-N. */
 bool layout_can_split(const Layout *layout);
 bool layout_numbers_shards(const Layout *layout);
 /* The GGUF keys of a shard, counted from 0, as a new list; NULL for other containers. */
 GgufMetadata *layout_shard_metadata(const Layout *layout, guint shard);
 
-/* Why the model cannot be run, as a new string; NULL if it can. */
+/* Why the model does not support calibration, as a new string; NULL if it does. */
 char *layout_why_not_run(const Layout *layout);
 
 /* How the tensor would be stored in a type. It lasts as long as the layout. */
@@ -173,12 +171,12 @@ static inline bool layout_is_substitute(const Layout *layout, size_t tensor)
     return placed->type != layout->choices[tensor].wanted || placed->form->regrouped;
 }
 
-/* The method that a plan comes to which names none, and the one in force. Neither is auto. */
+/* The method of a plan that names none, and the one in force. Neither is auto. */
 const char *layout_unnamed_method(const Layout *layout);
 const char *layout_method(const Layout *layout);
 /* Whether the method auto chose to make a brief importance matrix. */
 bool layout_calibrates_briefly(const Layout *layout);
-/* What the method calibrates on. It borrows the plan's text. */
+/* What the method calibrates on. The request borrows the plan's text. */
 CalibrationRequest layout_calibration(const Layout *layout, unsigned threads, Progress *progress);
 
 /* Whether errors are weighed by an importance matrix, which may be one that the job makes. */
@@ -205,14 +203,13 @@ ShortText layout_type_name(const Layout *layout);
 
 /* "asymmetric, groups of 64" */
 ShortText layout_coding_text(const QuantScheme *scheme);
-/* The coding of most tensors of the base type, or NULL if none has one. */
+/* The scheme of most tensors of the base type, or NULL if none has one. */
 const QuantScheme *layout_main_coding(const Layout *layout);
 
 /* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
 char *layout_file_name(const Layout *layout, const char *suffix);
 char *layout_output(const Layout *layout);
-/* That output with LAYOUT_TYPE_MARK still in the type's place, and any path with the mark filled.
- */
+/* The output with this mark still in the type's place; and any path with the mark filled in. */
 #define LAYOUT_TYPE_MARK "{type}"
 char *layout_output_pattern(const Layout *layout);
 char *layout_fill_path(const Layout *layout, const char *pattern);

@@ -23,8 +23,8 @@ enum {
     BITS_THAT_GAIN_NOTHING = 8
 };
 
-/* GGUF's measured costs are those of rounding by importance, and a mix that is chosen by them does
- * far worse without it. */
+/* GGUF's costs are measured with an importance matrix, and a mix that is chosen by them does far
+ * worse without one. */
 static bool implies_imatrix(const Layout *layout)
 {
     return layout->imatrix ||
@@ -53,7 +53,7 @@ const char *layout_method(const Layout *layout)
     return named ? named : layout_unnamed_method(layout);
 }
 
-/* Whoever names a text wants more than its first page to be read. */
+/* A text that the user names is read to the default number of samples. */
 bool layout_calibrates_briefly(const Layout *layout)
 {
     return auto_calibrates(layout) && !plan_text(layout->plan, OPTION_CALIBRATION);
@@ -77,7 +77,7 @@ CalibrationRequest layout_calibration(const Layout *layout, unsigned threads, Pr
     return request;
 }
 
-/* Read once, since the planner lays out many plans for a key. */
+/* Read once, since the planner lays out many plans for each key press. */
 static uint64_t spare_memory(void)
 {
     static gsize spare;
@@ -135,7 +135,7 @@ void confirm_auto_method(Layout *layout)
 
 #define USE_RTN "--method rtn rounds to nearest, to the same size"
 
-/* Outside GGUF this goes by the architecture alone: the rest would take a
+/* Without a network in the catalog, this goes by the architecture alone: the rest would take a
  * second export, and is left to the job. */
 char *layout_why_not_run(const Layout *layout)
 {

@@ -12,7 +12,7 @@ static const char *choice_at(OptionId option, int index)
     return options[option].choices()[index];
 }
 
-/* The option's value that describes a coding; NULL where none does. */
+/* The option's value that describes a scheme; NULL where none does. */
 static const char *value_in(const QuantScheme *scheme, OptionId option, ShortText *number)
 {
     switch (option) {
@@ -120,7 +120,7 @@ char *layout_default(const Layout *layout, OptionId option)
     return text ? text : g_strdup("none");
 }
 
-static bool is_coded(const StorageForm *form)
+static bool has_scheme(const StorageForm *form)
 {
     return form->users > 0 && form->storage.type->kind == TYPE_KIND_SCALED;
 }
@@ -146,16 +146,16 @@ static bool vary(SchemeRequest *request, OptionId option, unsigned variant)
     }
 }
 
-/* Whether some value of the option would change some tensor's coding. */
-static bool can_recode(const Layout *layout, OptionId option)
+/* Whether some value of the option would change some tensor's scheme. */
+static bool can_change_scheme(const Layout *layout, OptionId option)
 {
     for (guint i = 0; i < layout->forms->len; i++) {
         const StorageForm *form = layout->forms->pdata[i];
-        ShortText now =
-            is_coded(form) ? layout_coding_text(&form->storage.scheme) : (ShortText){""};
+        if (!has_scheme(form))
+            continue;
+        ShortText now = layout_coding_text(&form->storage.scheme);
         FormatTarget target = layout->target;
-        for (unsigned variant = 0; is_coded(form) && vary(&target.request, option, variant);
-             variant++) {
+        for (unsigned variant = 0; vary(&target.request, option, variant); variant++) {
             TensorStorage other = encoder_storage(&target, &layout->catalog->tensors[form->example],
                                                   form->storage.type);
             if (other.fits && !g_str_equal(layout_coding_text(&other.scheme).text, now.text))
@@ -165,7 +165,7 @@ static bool can_recode(const Layout *layout, OptionId option)
     return false;
 }
 
-static const char *ignored_by_coding(const Layout *layout, OptionId option)
+static const char *ignored_by_scheme(const Layout *layout, OptionId option)
 {
     const Format *format = layout->target.format;
     if (format->block_types && option == OPTION_ACTIVATIONS)
@@ -190,7 +190,8 @@ static const char *ignored_by_coding(const Layout *layout, OptionId option)
     case OPTION_AWQ_VERSION:
         return format->has_versions ? NULL : "the format is not awq";
     default:
-        return can_recode(layout, option) ? NULL : "the format leaves these types no choice of it";
+        return can_change_scheme(layout, option) ? NULL
+                                                 : "the format leaves these types no choice of it";
     }
 }
 
@@ -237,7 +238,7 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     if (option == OPTION_MEMORY && layout_streams(layout))
         return NULL;
     if (option >= OPTION_SCHEME && option <= OPTION_DTYPE)
-        return ignored_by_coding(layout, option);
+        return ignored_by_scheme(layout, option);
     if (option >= OPTION_METHOD && option <= OPTION_KEEP_TEMP)
         return ignored_by_method(layout, option);
     switch (option) {
@@ -261,7 +262,7 @@ const char *layout_ignores(const Layout *layout, OptionId option)
     case OPTION_MIX_ORDER:
         if (option == OPTION_MIX_ORDER && layout->wants_costs == COSTS_MEASURED)
             return NULL;
-        return layout->mix_candidates == 0 ? "no layer is below the mix type" : NULL;
+        return layout->mix_candidates == 0 ? "no matrix is below the mix type" : NULL;
     case OPTION_PRE_TOKENIZER:
         if (!format->container->describes_model)
             return "the format is not gguf";
@@ -294,7 +295,7 @@ static const char *asked_value(const Layout *layout, OptionId option)
 static void warn_if_not_granted(Layout *layout, OptionId option)
 {
     const char *asked = asked_value(layout, option);
-    /* The scheme "dynamic" stands for just these two. */
+    /* The scheme "dynamic" stands for symmetric weights and dynamic activations. */
     if (g_strcmp0(asked, "symmetric") == 0 && plan_text(layout->plan, OPTION_ACTIVATIONS))
         return;
     const StorageForm *example = NULL;
@@ -304,24 +305,25 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
         ShortText number;
         bool is_asked =
             plan_text(layout->plan, option) || form->storage.type == layout->preset->base;
-        if (!is_coded(form) || !is_asked ||
+        if (!has_scheme(form) || !is_asked ||
             g_strcmp0(value_in(&form->storage.scheme, option, &number), asked) == 0)
             continue;
-        example = example ? example : form;
+        if (!example)
+            example = form;
         count += form->users;
     }
     if (!example)
         return;
-    ShortText wish = option == OPTION_DOUBLE_QUANT
-                         ? text_short("%s quantization", asked[0] == 't' ? "double" : "single")
-                         : text_short("%s %s", options[option].name, asked);
+    ShortText request = text_short("%s %s", options[option].name, asked);
+    if (option == OPTION_DOUBLE_QUANT)
+        request = text_short("%s quantization", g_str_equal(asked, "true") ? "double" : "single");
     ShortText cause =
         option == OPTION_GROUP_SIZE && example->regrouped
             ? text_short(" has rows of %zu and", layout->catalog->facts[example->example].columns)
             : (ShortText){""};
     warnings_add(layout->warnings, "scheme-changed",
                  "the %s format cannot store %s for %zu tensor%s; %s, for one,%s is %s, %s",
-                 layout->target.format->name, wish.text, count, text_plural(count),
+                 layout->target.format->name, request.text, count, text_plural(count),
                  layout->catalog->tensors[example->example].source_name, cause.text,
                  example->storage.type->name, layout_coding_text(&example->storage.scheme).text);
 }
@@ -358,7 +360,7 @@ static void warn_of_e2m1_types(Layout *layout)
     for (guint i = 0; i < layout->forms->len; i++) {
         const StorageForm *form = layout->forms->pdata[i];
         const TensorStorage *storage = &form->storage;
-        if (!is_coded(form) || storage->scheme.levels != LEVELS_E2M1 || storage->copied ||
+        if (!has_scheme(form) || storage->scheme.levels != LEVELS_E2M1 || storage->copied ||
             seen & TYPE_BIT(type_index(storage->type)))
             continue;
         seen |= TYPE_BIT(type_index(storage->type));
@@ -366,22 +368,22 @@ static void warn_of_e2m1_types(Layout *layout)
     }
 }
 
-/* The steps that own the other options have more to say of them. */
+/* NULL for the options whose own steps warn of them, with more to say. */
 static const char *why_ignored(const Layout *layout, OptionId option)
 {
     const Format *format = layout->target.format;
-    bool has_scheme = !format->block_types && layout->quantized > 0;
+    bool uses_schemes = !format->block_types && layout->quantized > 0;
     bool warned = option == OPTION_PURE || option == OPTION_MIX_RATIO || option == OPTION_METHOD ||
                   (option == OPTION_PRE_TOKENIZER && format->container->describes_model) ||
                   (option == OPTION_IMATRIX && layout->imatrix) ||
-                  (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && has_scheme);
+                  (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && uses_schemes);
     /* The planner leaves its earlier choices in the plan, for when the budget is taken off. */
     if (is_ruled_by_budget(layout, option) && plan_text(layout->plan, option))
         warned = g_str_equal(plan_value(layout->plan, option, 0)->origin, ORIGIN_PLANNER);
     return warned || !plan_text(layout->plan, option) ? NULL : layout_ignores(layout, option);
 }
 
-/* Options that are idle for one reason share a warning. */
+/* Options that have no effect for one reason share a warning. */
 static void warn_of_ignored_options(Layout *layout)
 {
     const char *reasons[OPTION_COUNT];

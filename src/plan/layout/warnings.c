@@ -1,4 +1,4 @@
-/* Warnings about a result that is what the plan asks for, but may not be what its maker expects. */
+/* Warnings about a result that is what the plan asks for, but may not be what the user expects. */
 #include "export/hf/engines.h"
 #include "plan/layout/steps.h"
 #include "plan/resolved_target.h"
@@ -18,11 +18,12 @@ static void warn_of_quantized_source(Layout *layout)
         encodes = type_is_quantized(storage->type);
     }
     if (decodes)
-        warnings_add(layout->warnings, "requantized",
-                     "%s: is already quantized (%s), and %s the damage; for the best result start "
-                     "from the model in F32, F16 or BF16",
-                     export->model->path, export->quantized_types,
-                     encodes ? "quantizing it again adds to" : "decoding it does not undo");
+        warnings_add(
+            layout->warnings, "requantized",
+            "%s: is already quantized (%s), and %s the quality loss; for the best result start "
+            "from the model in F32, F16 or BF16",
+            export->model->path, export->quantized_types,
+            encodes ? "quantizing it again adds to" : "decoding it does not undo");
 }
 
 static void warn_if_lost_to_comfyui(Layout *layout)
@@ -68,7 +69,7 @@ static bool uses_codebook(const Layout *layout)
 }
 
 /* A budget without calibration has a warning of its own. */
-static void warn_of_blind_codebook(Layout *layout)
+static void warn_of_uncalibrated_codebook(Layout *layout)
 {
     if (layout->imatrix || layout->budget ||
         method_calibrates(method_named(layout_method(layout))) || !uses_codebook(layout))
@@ -76,7 +77,7 @@ static void warn_of_blind_codebook(Layout *layout)
     size_t tensor = layout_first_lacking_importance(layout);
     if (tensor < layout->count && type_has_codebook(layout->tensors[tensor].type))
         warnings_add(layout->warnings, "needs-calibration",
-                     "%s does much more damage without calibration; add --imatrix FILE, --method "
+                     "%s loses much more quality without calibration; add --imatrix FILE, --method "
                      "imatrix or --method best",
                      layout->choices[tensor].reason == REASON_PRESET
                          ? layout->preset->name
@@ -86,17 +87,18 @@ static void warn_of_blind_codebook(Layout *layout)
 static void warn_if_no_experts(Layout *layout)
 {
     const Preset *preset = layout->preset;
-    bool idle = preset->dense && !plan_is_pure(layout->plan) && layout->quantized > 0;
-    for (size_t i = 0; idle && i < layout->count; i++)
-        idle = !layout->catalog->facts[i].stacked;
-    if (idle)
+    bool lacks_experts = preset->dense && !plan_is_pure(layout->plan) && layout->quantized > 0;
+    for (size_t i = 0; lacks_experts && i < layout->count; i++)
+        lacks_experts = !layout->catalog->facts[i].stacked;
+    if (lacks_experts)
         warnings_add(
             layout->warnings, "no-experts",
-            "%s: has no experts, so %s comes to %s; --type %s gives that type to any layer",
+            "%s: has no experts, so %s comes to %s; --type %s gives that type to any matrix",
             layout->catalog->model->path, preset->name, preset->dense->name, preset->base->name);
 }
 
-/* The other formats' exports say so themselves, but this one's also serves to write floats. */
+/* The other formats' exports say so themselves, but this format's export also serves to write
+ * floats. */
 static void warn_of_float_experts(Layout *layout)
 {
     if (!layout->target.format->any_matrix || layout->quantized == 0)
@@ -115,7 +117,7 @@ static void warn_of_float_experts(Layout *layout)
 
 void warn_of_outcome(Layout *layout)
 {
-    warn_of_blind_codebook(layout);
+    warn_of_uncalibrated_codebook(layout);
     warn_if_no_experts(layout);
     warn_of_float_experts(layout);
     warn_of_quantized_source(layout);

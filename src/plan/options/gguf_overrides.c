@@ -8,23 +8,23 @@
 #include <math.h>
 #include <string.h>
 
-enum { LAST_BLOCK = 9999, LONGEST_KEY = 255 };
+enum { MAX_BLOCK = 9999, MAX_KEY_BYTES = 255 };
 
 /* A new array of the numbers, in rising order and each once; NULL if the text is not a list. */
 static GArray *parse_blocks(const char *text)
 {
-    bool named[LAST_BLOCK + 1] = {0};
+    bool named[MAX_BLOCK + 1] = {0};
     g_auto(GStrv) items = g_strsplit(text, ",", -1);
     for (char **item = items; *item; item++) {
         g_auto(GStrv) ends = g_strsplit(g_strstrip(*item), "-", 2);
         guint64 first, last;
-        if (!ends[0] || !g_ascii_string_to_unsigned(ends[0], 10, 0, LAST_BLOCK, &first, NULL) ||
-            !g_ascii_string_to_unsigned(ends[ends[1] != NULL], 10, first, LAST_BLOCK, &last, NULL))
+        if (!ends[0] || !g_ascii_string_to_unsigned(ends[0], 10, 0, MAX_BLOCK, &first, NULL) ||
+            !g_ascii_string_to_unsigned(ends[ends[1] != NULL], 10, first, MAX_BLOCK, &last, NULL))
             return NULL;
         memset(named + first, true, last - first + 1);
     }
     GArray *blocks = g_array_new(FALSE, FALSE, sizeof(unsigned));
-    for (unsigned block = 0; block <= LAST_BLOCK; block++)
+    for (unsigned block = 0; block <= MAX_BLOCK; block++)
         if (named[block])
             g_array_append_val(blocks, block);
     return blocks;
@@ -36,7 +36,7 @@ char *overrides_normalize_blocks(const char *text, GPtrArray *warnings G_GNUC_UN
     g_autoptr(GArray) blocks = parse_blocks(text);
     if (!blocks) {
         status_usage(error, "'%s' is not a list of blocks from 0 to %d, such as 3,20-23", text,
-                     LAST_BLOCK);
+                     MAX_BLOCK);
         return NULL;
     }
     GString *list = g_string_new(NULL);
@@ -76,11 +76,11 @@ static bool override_key(GgufMetadata *metadata, const char *text, GError **erro
 {
     size_t length = strcspn(text, "=");
     g_autofree char *key = g_strndup(text, length);
-    if (!text[length] || length == 0 || length > LONGEST_KEY)
+    if (!text[length] || length == 0 || length > MAX_KEY_BYTES)
         return status_usage(error,
                             "'%s' is not a key of at most %d bytes and its value, as in "
                             "general.name=str:Mine",
-                            text, LONGEST_KEY);
+                            text, MAX_KEY_BYTES);
     if (g_str_equal(key, "general.alignment") || g_str_has_prefix(key, "split."))
         return status_usage(
             error, "%s says where the tensors lie, so it cannot be overridden; leave it out", key);

@@ -10,10 +10,10 @@ char *overrides_normalize_blocks(const char *text, GPtrArray *warnings, GError *
 char *overrides_normalize_kv(const char *text, GPtrArray *warnings, GError **error);
 
 void overrides_edit_metadata(GgufMetadata *metadata, const Plan *plan);
-/* Its metadata too. */
+/* Overrides the metadata, and prunes. */
 bool overrides_edit_export(Export *export, const Plan *plan, GError **error);
 
-/* It may leave no entry. */
+/* May leave the matrix with no entry. */
 void overrides_edit_imatrix(Imatrix *imatrix, const Plan *plan);
-/* The one that plan_imatrix names, amended. */
+/* Opens the matrix that plan_imatrix names, and edits it so. */
 Imatrix *plan_open_imatrix(const Plan *plan, GPtrArray *warnings, GError **error);

@@ -27,7 +27,7 @@ CHOICES(method_names, "auto", "rtn", "imatrix", "awq", "gptq", "qat", "best")
 CHOICES(order_names, "spread", "error", "sensitivity")
 CHOICES(cache_names, "f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 CHOICES(scheme_names, "symmetric", "asymmetric", "dynamic")
-CHOICES(grain_names, "per_tensor", "per_channel", "per_group", "per_block")
+CHOICES(granularity_names, "per_tensor", "per_channel", "per_group", "per_block")
 CHOICES(range_names, "mse", "minmax", "percentile", "histogram", "entropy", "moving_average")
 CHOICES(activation_names, "dynamic", "static")
 CHOICES(awq_version_names, "gemm", "gemv")
@@ -53,7 +53,8 @@ char *option_refuse_choice(const char *text, const char *what, const char *const
     return NULL;
 }
 
-/* Other tools have one word for these. The nearest spelling would be a type of ComfyUI's. */
+/* Other tools' names for what takes several options here. A suggestion by spelling would be one
+ * of ComfyUI's types. */
 static const char *recipe_called(const char *text)
 {
     static const char *const recipes[][2] = {
@@ -77,8 +78,8 @@ static const char *recipe_called(const char *text)
     return NULL;
 }
 
-/* Publishers' names for a preset whose embedding and output layer are Q8_0. The nearest spelling
- * would be a preset of another width. */
+/* Publishers' names for a preset whose embedding and output layer are Q8_0. A suggestion by
+ * spelling would be a preset of another width. */
 static const char *preset_enlarged_as(const char *text)
 {
     static const char *const names[][2] = {{"Q2_K_L", "Q2_K"},
@@ -145,7 +146,7 @@ static char *normalize_switch(const char *text, GPtrArray *warnings G_GNUC_UNUSE
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
         if (g_ascii_strcasecmp(text, words[i]) == 0)
             return g_strdup(words[i % 2]);
-    return option_refuse_choice(text, "a truth value", switch_names(), error);
+    return option_refuse_choice(text, "a boolean", switch_names(), error);
 }
 
 ShortText option_ratio_text(double ratio)
@@ -179,12 +180,12 @@ static char *normalize_ratio(const char *text, GPtrArray *warnings, GError **err
     return g_strdup(option_ratio_text(fabs(ratio)).text);
 }
 
-static char *whole_number(const char *text, unsigned most, GError **error)
+static char *whole_number(const char *text, unsigned max, GError **error)
 {
     guint64 number;
-    if (g_ascii_string_to_unsigned(text, 10, 1, most, &number, NULL))
+    if (g_ascii_string_to_unsigned(text, 10, 1, max, &number, NULL))
         return g_strdup_printf("%u", (unsigned)number);
-    status_usage(error, "'%s' is not a whole number from 1 to %u", text, most);
+    status_usage(error, "'%s' is not a whole number from 1 to %u", text, max);
     return NULL;
 }
 
@@ -306,6 +307,8 @@ static char *normalize_rule(const char *text, GPtrArray *warnings, GError **erro
     return type ? g_strconcat(pattern, "=", type, NULL) : NULL;
 }
 
+#define SWITCH .choices = switch_names, .normalize = normalize_switch
+
 const Option options[OPTION_COUNT] = {
     [OPTION_MODEL] = {"model", OPTION_KIND_PATH, "MODEL", "The model; replaces a manifest's",
                       .allowed =
@@ -313,17 +316,16 @@ const Option options[OPTION_COUNT] = {
     [OPTION_OUTPUT] = {"output", OPTION_KIND_PATH, "PATH", "The file or folder to write",
                        .allowed = "a path in a folder that exists"},
     [OPTION_PARENTS] = {"parents", OPTION_KIND_SWITCH, NULL,
-                        "Create the folders that lead to the output", .choices = switch_names,
-                        .normalize = normalize_switch},
-    [OPTION_SPLIT_SIZE] = {"split-size", OPTION_KIND_WORD, "SIZE", "The most weights in a shard",
+                        "Create the folders that lead to the output", SWITCH},
+    [OPTION_SPLIT_SIZE] = {"split-size", OPTION_KIND_WORD, "SIZE", "The largest size of a shard",
                            .allowed = "a size such as 5GB or 500MiB, of at least 1MB",
                            .normalize = normalize_split},
-    [OPTION_SHARDS] = {"shards", OPTION_KIND_NUMBER, "N", "Cut the weights into N even shards",
+    [OPTION_SHARDS] = {"shards", OPTION_KIND_NUMBER, "N", "Split the weights into N even shards",
                        .allowed = "1 to 65535", .normalize = normalize_shards},
     [OPTION_REUSE] = {"reuse", OPTION_KIND_PATH, "OLD", "Copy unchanged tensors from this output",
                       .allowed = "a file or folder that quantplan wrote from this model"},
-    [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME", "The format; else it follows the type",
-                       .choices = format_names},
+    [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME",
+                       "The format; by default it follows the type", .choices = format_names},
     [OPTION_TYPE] = {"type", OPTION_KIND_WORD, "NAME",
                      "The preset or type: Q4_K_M (default), int4, ...", .choices = preset_names,
                      .normalize = normalize_preset},
@@ -331,11 +333,9 @@ const Option options[OPTION_COUNT] = {
                           "Write this type too, as does --type A,B", .choices = preset_names,
                           .normalize = normalize_preset},
     [OPTION_PURE] = {"pure", OPTION_KIND_SWITCH, NULL,
-                     "Use the preset's base type wherever it fits", .choices = switch_names,
-                     .normalize = normalize_switch},
+                     "Use the preset's base type wherever it fits", SWITCH},
     [OPTION_QUANTIZE] = {"quantize", OPTION_KIND_SWITCH, NULL,
-                         "When off, every tensor keeps its type", .choices = switch_names,
-                         .normalize = normalize_switch},
+                         "When off, every tensor keeps its type", SWITCH},
     [OPTION_SIZE] = {"size", OPTION_KIND_WORD, "SIZE", "The best mix of types within this size",
                      .allowed = ANY_SIZE, .normalize = normalize_size},
     [OPTION_BPW] = {"bpw", OPTION_KIND_NUMBER, "BITS", "The best mix within these bits per weight",
@@ -352,36 +352,34 @@ const Option options[OPTION_COUNT] = {
     [OPTION_CACHE_TYPE] = {"cache-type", OPTION_KIND_WORD, "TYPE",
                            "The type of the KV cache under --fit", .choices = cache_names},
     [OPTION_MIX_RATIO] = {"mix-ratio", OPTION_KIND_NUMBER, "R",
-                          "The share of layers raised to the mix type",
+                          "The share of matrices raised to the mix type",
                           .allowed = "0 to 1, or a percentage such as 20%",
                           .normalize = normalize_ratio},
     [OPTION_MIX_TYPE] = {"mix-type", OPTION_KIND_WORD, "TYPE",
-                         "The type that the mixed ratio raises layers to", .choices = type_names,
+                         "The type that the mixed ratio raises matrices to", .choices = type_names,
                          .normalize = normalize_type},
     [OPTION_MIX_PRIORITY] = {"mix-priority", OPTION_KIND_LIST, "TEXT",
-                             "Raise layers whose name holds this text first",
+                             "Raise matrices with this in their name first",
                              .allowed = "any part of a name, or none"},
     [OPTION_MIX_ORDER] = {"mix-order", OPTION_KIND_WORD, "NAME",
-                          "Spread raised layers, or go by error or sensitivity",
+                          "Raise matrices evenly, by error or by sensitivity",
                           .choices = order_names},
-    [OPTION_SCHEME] = {"scheme", OPTION_KIND_WORD, "NAME", "How integer codes lie around zero",
-                       .choices = scheme_names},
+    [OPTION_SCHEME] = {"scheme", OPTION_KIND_WORD, "NAME",
+                       "Symmetric or asymmetric integers, or dynamic", .choices = scheme_names},
     [OPTION_GRANULARITY] = {"granularity", OPTION_KIND_WORD, "NAME", "Which weights share a scale",
-                            .choices = grain_names},
+                            .choices = granularity_names},
     [OPTION_GROUP_SIZE] = {"group-size", OPTION_KIND_NUMBER, "N", "The weights in a group",
-                           .allowed = "1 to 8192; most readers take 32, 64 or 128",
+                           .allowed = "1 to 8192; most engines take 32, 64 or 128",
                            .normalize = normalize_group},
     [OPTION_DOUBLE_QUANT] = {"double-quant", OPTION_KIND_SWITCH, NULL,
-                             "Quantize the groups' scales too", .choices = switch_names,
-                             .normalize = normalize_switch},
-    [OPTION_RANGE] = {"range", OPTION_KIND_WORD, "NAME", "How the codes' range is chosen",
+                             "Quantize the groups' scales too", SWITCH},
+    [OPTION_RANGE] = {"range", OPTION_KIND_WORD, "NAME", "How the clipping range is chosen",
                       .choices = range_names},
     [OPTION_PERCENTILE] = {"percentile", OPTION_KIND_NUMBER, "P", "Where the percentile range ends",
                            .allowed = "above 50, and at most 100",
                            .normalize = normalize_percentile},
     [OPTION_ACTIVATIONS] = {"activations", OPTION_KIND_WORD, "NAME",
-                            "Round activations to 8 bits: dynamic or static",
-                            .choices = activation_names},
+                            "Quantize activations: dynamic or static", .choices = activation_names},
     [OPTION_AWQ_VERSION] = {"awq-version", OPTION_KIND_WORD, "NAME", "The awq format's packing",
                             .choices = awq_version_names},
     [OPTION_DTYPE] = {"dtype", OPTION_KIND_WORD, "TYPE", "The type of the tensors that stay float",
@@ -389,19 +387,19 @@ const Option options[OPTION_COUNT] = {
     [OPTION_METHOD] = {"method", OPTION_KIND_WORD, "NAME",
                        "auto, rtn, imatrix, awq, gptq, qat or best", .choices = method_names},
     [OPTION_EFFORT] = {"effort", OPTION_KIND_NUMBER, "N",
-                       "Spend about N times as long, for less damage", .allowed = "1 to 8",
+                       "Spend about N times as long, for less quality loss", .allowed = "1 to 8",
                        .normalize = normalize_effort},
     [OPTION_IMATRIX] = {"imatrix", OPTION_KIND_PATH, "FILE",
-                        "An importance matrix, to spare what matters most",
+                        "An importance matrix to weight the errors by",
                         .allowed = "a file from quantplan calibrate or llama-imatrix"},
     [OPTION_CALIBRATION] = {"calibration", OPTION_KIND_PATH, "FILE",
                             "Text to calibrate on, or self for the model's own",
                             .allowed =
                                 "a file, folder or pipe of text, JSON or CSV; built-in or self"},
     [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
-                        "Sequences of 512 tokens to run the model on", .allowed = "a whole number",
+                        "Sequences of 512 tokens to calibrate on", .allowed = "a whole number",
                         .normalize = normalize_samples},
-    [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences that run together",
+    [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences in each batch",
                            .allowed = "a whole number", .normalize = normalize_samples},
     [OPTION_MEMORY] = {"memory", OPTION_KIND_WORD, "SIZE",
                        "The memory for activations, or for --stream", .allowed = ANY_SIZE,
@@ -410,8 +408,7 @@ const Option options[OPTION_COUNT] = {
                           "Run in BF16 if the CPU has it (auto), or float32",
                           .choices = precision_names},
     [OPTION_KEEP_TEMP] = {"keep-temp", OPTION_KIND_SWITCH, NULL,
-                          "Keep calibration's working folder", .choices = switch_names,
-                          .normalize = normalize_switch},
+                          "Keep calibration's working folder", SWITCH},
     [OPTION_PRE_TOKENIZER] = {"pre-tokenizer", OPTION_KIND_WORD, "NAME",
                               "llama.cpp's name for the way text is split",
                               .choices = export_pre_tokenizers},
@@ -419,8 +416,7 @@ const Option options[OPTION_COUNT] = {
                        "The ComfyUI model family, or a file of them", .choices = export_families,
                        .normalize = normalize_family},
     [OPTION_STREAM] = {"stream", OPTION_KIND_SWITCH, NULL,
-                       "Convert from the hub without storing the source", .choices = switch_names,
-                       .normalize = normalize_switch},
+                       "Convert from the hub without storing the source", SWITCH},
     [OPTION_PRUNE_LAYERS] = {"prune-layers", OPTION_KIND_WORD, "LIST",
                              "Remove these blocks, and renumber the rest",
                              .allowed = "numbers from 0 and ranges, such as 3,20-23",

@@ -1,5 +1,5 @@
-/* The part of a layout that raises a share of the layers to the mix type. Tensors that are fused
- * count as one layer, which the first of them stands for. */
+/* The part of a layout that raises a share of the matrices to the mix type. Tensors that are
+ * fused count as one, which the first of them stands for. */
 #include "plan/layout/steps.h"
 #include "plan/select/mix.h"
 
@@ -45,7 +45,7 @@ static void check_priority(Layout *layout)
         g_autofree char *citation = choose_citation(OPTION_MIX_PRIORITY, value);
         if (catalog_containing(layout->catalog, value->text)->count > 0)
             warnings_add(layout->warnings, "priority-unmatched",
-                         "%s is in no layer's name; leave out the model's prefix and .weight",
+                         "%s is in no module's name; leave out the model's prefix and .weight",
                          citation);
         else
             warnings_add(layout->warnings, "priority-unmatched",
@@ -71,12 +71,15 @@ static bool *find_priority(const Layout *layout)
         if (!is_no_priority(text))
             mark_containing(layout, text, marks);
     }
-    bool export_knows = layout->catalog->export->priority_names;
-    for (size_t i = 0; !stated && export_knows && i < layout->count; i++)
-        marks[i] = layout->catalog->tensors[i].priority;
-    for (const char *const *text = choose_default_priority(layout);
-         !stated && !export_knows && *text; text++)
-        mark_containing(layout, *text, marks);
+    if (stated > 0)
+        return marks;
+    if (layout->catalog->export->priority_names) {
+        for (size_t i = 0; i < layout->count; i++)
+            marks[i] = layout->catalog->tensors[i].priority;
+    } else {
+        for (const char *const *text = choose_default_priority(layout); *text; text++)
+            mark_containing(layout, *text, marks);
+    }
     return marks;
 }
 
@@ -88,8 +91,8 @@ static bool can_raise(const Layout *layout, size_t tensor)
                type_bits(layout->tensors[tensor].type);
 }
 
-/* A new array that says of each tensor whether another stands for it. A block's experts are all one
- * layer, so each is walked only once. */
+/* A new array that says of each tensor whether another stands for it. A block's experts are all
+ * fused, so each ring is walked only once. */
 static bool *find_followers(const Layout *layout)
 {
     bool *follows = g_new0(bool, layout->count);
@@ -110,7 +113,7 @@ static bool is_candidate(const Layout *layout, size_t tensor, bool follows, bool
     return !follows;
 }
 
-/* A new array, which is empty unless the ratio could raise some layer. */
+/* A new array, which is empty unless the ratio could raise some matrix. */
 static GArray *list_candidates(const Layout *layout, bool measured)
 {
     const uint32_t *order = layout->catalog->export->mix_order;
@@ -138,38 +141,38 @@ static void rank_by_spread(const Layout *layout, const size_t *candidates, size_
     mix_rank(priority, count, ranking);
 }
 
-static double layer_error(Layout *layout, size_t tensor, const NmseEstimate *const *errors)
+static double fused_error(Layout *layout, size_t tensor, const NmseEstimate *const *errors)
 {
     MeanError mean = {0};
     FOR_FUSED (member, layout->catalog, tensor) {
-        MeasureRequest wish = {(uint32_t)member, slot_of(layout->tensors[member].type)};
-        NmseEstimate known = errors ? errors[wish.slot][member] : (NmseEstimate){0};
+        MeasureRequest request = {(uint32_t)member, slot_of(layout->tensors[member].type)};
+        NmseEstimate known = errors ? errors[request.slot][member] : (NmseEstimate){0};
         if (known.certainty != CERTAINTY_EXACT && known.certainty != CERTAINTY_FAILED)
-            g_array_append_val(layout->unmeasured, wish);
+            g_array_append_val(layout->unmeasured, request);
         mean_error_add(&mean, known.nmse, catalog_weights(layout->catalog, member));
     }
     return mean_error_nmse(&mean);
 }
 
-static int worse_first(const void *a, const void *b, void *errors)
+static int higher_first(const void *a, const void *b, void *errors)
 {
     double first = ((const double *)errors)[*(const size_t *)a];
     double second = ((const double *)errors)[*(const size_t *)b];
     return (first < second) - (first > second);
 }
 
-/* The sort is stable, so layers whose errors are still unknown stay spread through the model. */
+/* The sort is stable, so matrices whose errors are still unknown stay spread through the model. */
 static void rank_by_error(Layout *layout, const size_t *candidates, size_t count, size_t *ranking,
                           const NmseEstimate *const *errors)
 {
     g_autofree double *losses = g_new(double, count);
     for (size_t i = 0; i < count; i++)
-        losses[i] = layer_error(layout, candidates[i], errors);
-    g_qsort_with_data(ranking, (int)count, sizeof *ranking, worse_first, losses);
+        losses[i] = fused_error(layout, candidates[i], errors);
+    g_qsort_with_data(ranking, (int)count, sizeof *ranking, higher_first, losses);
 }
 
-/* The cost that raising the layer saves, for each byte. */
-static double layer_worth(const Layout *layout, size_t tensor)
+/* The cost that raising the tensor and those fused with it saves, for each byte. */
+static double saving_per_byte(const Layout *layout, size_t tensor)
 {
     double saving = 0, bytes = 0;
     FOR_FUSED (member, layout->catalog, tensor) {
@@ -188,13 +191,13 @@ static double layer_worth(const Layout *layout, size_t tensor)
 static void rank_by_costs(const Layout *layout, const size_t *candidates, size_t count,
                           size_t *ranking)
 {
-    g_autofree double *worths = g_new(double, count);
+    g_autofree double *savings = g_new(double, count);
     for (size_t i = 0; i < count; i++)
-        worths[i] = layer_worth(layout, candidates[i]);
-    g_qsort_with_data(ranking, (int)count, sizeof *ranking, worse_first, worths);
+        savings[i] = saving_per_byte(layout, candidates[i]);
+    g_qsort_with_data(ranking, (int)count, sizeof *ranking, higher_first, savings);
 }
 
-static void raise_layer(Layout *layout, size_t tensor)
+static void raise_fused(Layout *layout, size_t tensor)
 {
     FOR_FUSED (member, layout->catalog, tensor) {
         if (!can_raise(layout, member))
@@ -220,7 +223,7 @@ void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors)
     layout->mix_raised = mix_count(count, plan_mix_ratio(plan));
     if (count == 0 && plan_mix_ratio(plan) > 0)
         warnings_add(layout->warnings, "no-effect",
-                     "the mixed ratio has no effect, since %s would raise no layer; name a higher "
+                     "the mixed ratio has no effect, since %s would raise no matrix; name a higher "
                      "--mix-type%s or a lower --type",
                      layout->mix_type->name,
                      type_is_quantized(layout->mix_type) && type_is_quantized(layout->preset->base)
@@ -243,5 +246,5 @@ void choose_by_ratio(Layout *layout, const NmseEstimate *const *errors)
         selected[ranking[rank]] = true;
     for (size_t i = 0; i < count; i++)
         if (selected[i])
-            raise_layer(layout, candidates[i]);
+            raise_fused(layout, candidates[i]);
 }

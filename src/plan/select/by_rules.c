@@ -88,7 +88,8 @@ static void apply_preset(Layout *layout, bool keeps_all)
     }
 }
 
-/* The matches, then the tensors that are fused with them. A NULL type excludes. */
+/* Gives the type to the matches and to the tensors that are fused with them, unless a rule has
+ * named one of the latter for that type already. A NULL type excludes. */
 static void assign_matches(Layout *layout, const Matches *matches, const PlanValue *rule,
                            const Type *type)
 {
@@ -167,7 +168,8 @@ static void warn_if_excluded(Layout *layout, const PlanValue *rule)
         const TypeChoice *choice = &layout->choices[matches->tensors[i]];
         if (choice->reason == REASON_RULE)
             return;
-        exclusion = choice->rule ? choice->rule : exclusion;
+        if (choice->rule)
+            exclusion = choice->rule;
     }
     g_autofree char *citation = choose_citation(OPTION_SET, rule);
     if (exclusion && !g_str_equal(rule->origin, ORIGIN_PLANNER))
@@ -206,10 +208,10 @@ static ShortText why_not_allowed(const Layout *layout, size_t tensor, const Type
         return text_short("its %zu rows of %zu do not fit %s",
                           (size_t)catalog_weights(layout->catalog, tensor) / MAX(columns, 1),
                           columns, type->name);
-    return layout->catalog->tensors[tensor].keeps_shape
-               ? text_short("its reader tells the architecture by its shape")
-               : text_short("the %s format holds one width%s", format->name,
-                            format->one_width ? "" : " for this model");
+    if (layout->catalog->tensors[tensor].keeps_shape)
+        return text_short("the engine detects the architecture by its shape");
+    return text_short("the %s format holds one width%s", format->name,
+                      format->one_width ? "" : " for this model");
 }
 
 static bool check_rules_fit(const Layout *layout, GError **error)

@@ -21,7 +21,7 @@ static size_t list_tier(const MixTier *tiers, size_t count, MixTier tier, size_t
     return length;
 }
 
-/* Moves up to `wanted` evenly spaced layers to another tier, and returns how many. */
+/* Moves up to `wanted` evenly spaced matrices to another tier, and returns how many. */
 static size_t pick_anchors(MixTier *tiers, size_t count, MixTier from, MixTier to, size_t wanted,
                            size_t *members)
 {
@@ -56,7 +56,7 @@ void mix_rank(const bool *priority, size_t count, size_t *ranking)
     for (size_t i = 0; i < count; i++)
         tiers[i] = priority[i] ? PRIORITY_REST : OTHER_REST;
 
-    /* A fifth of the layers, rounded up, whatever the ratio. */
+    /* A fifth of the matrices, rounded up, whatever the ratio. */
     size_t anchors = (count + 4) / 5;
     anchors -= pick_anchors(tiers, count, PRIORITY_REST, PRIORITY_ANCHOR, anchors, members);
     pick_anchors(tiers, count, OTHER_REST, OTHER_ANCHOR, anchors, members);

@@ -47,7 +47,7 @@ static void write_numbers(GString *out, const int32_t *gains, unsigned count)
         g_string_append_c(g_string_prepend_c(out, '['), ']');
 }
 
-/* Replaces `best` if this family gains more. */
+/* Replaces `best` if this group gains more. */
 static void try_group(const PatternSearch *search, const bool *roles, unsigned parts,
                       unsigned varied, bool has_numbers, NameGroup *best)
 {
@@ -89,8 +89,10 @@ static void find_group(const PatternSearch *search, const TreeRole *role, NameGr
     for (unsigned parts = 0; parts <= role->part_count; parts++) {
         bool ends_in_number = parts > 0 && !role->parts[parts - 1];
         size_t sharing = 0;
-        for (guint other = 0; other < tree->roles->len; other++)
-            sharing += roles[other] = shares_parts(role, tensor_tree_role(tree, other), parts);
+        for (guint other = 0; other < tree->roles->len; other++) {
+            roles[other] = shares_parts(role, tensor_tree_role(tree, other), parts);
+            sharing += roles[other];
+        }
         numbers += ends_in_number;
         for (unsigned varied = 0; varied < MAX(numbers, 1); varied++)
             if (sharing != previous || (ends_in_number && varied + 1 == numbers))
@@ -99,8 +101,8 @@ static void find_group(const PatternSearch *search, const TreeRole *role, NameGr
     }
 }
 
-/* A family is reckoned from the source's names, anchored at their start. A pattern is neither, so
- * the matcher has the last word. */
+/* A group goes by the source's names alone, from their start. A pattern also matches the target's
+ * names, and anywhere in them, so it has to be checked. */
 static bool is_safe(const PatternSearch *search, const char *pattern)
 {
     g_autofree char *stripped = g_strstrip(g_strdup(pattern));
@@ -116,7 +118,7 @@ static bool is_safe(const PatternSearch *search, const char *pattern)
     return has_seed;
 }
 
-/* The shortest ending of the family's parts that means the same; NULL if none does. */
+/* The shortest ending of the group's parts that means the same; NULL if none does. */
 static char *spell_group(const PatternSearch *search, const TreeRole *role, const NameGroup *group)
 {
     if (group->parts == 0)
@@ -128,9 +130,10 @@ static char *spell_group(const PatternSearch *search, const TreeRole *role, cons
             parts[i] = g_strdup(role->parts[i]);
             continue;
         }
-        parts[i] = number < group->varied
-                       ? g_strdup_printf("%u", search->tree->places[search->seed].numbers[number])
-                       : g_strdup(number == group->varied ? group->numbers->str : "*");
+        if (number < group->varied)
+            parts[i] = g_strdup_printf("%u", search->tree->places[search->seed].numbers[number]);
+        else
+            parts[i] = g_strdup(number == group->varied ? group->numbers->str : "*");
         number++;
         /* A number means little without the word before it. */
         if (parts[i][0] != '*')

@@ -1,4 +1,8 @@
-/* Finds a few readable patterns for a set of tensors: thirty of one role become one pattern. */
+/* Finds a few readable patterns for a set of tensors: thirty of one role become one pattern.
+ *
+ * It is a greedy set cover. The first wanted tensor that is not yet matched is the seed. Of the
+ * groups of names that start as the seed's does, the one with the most wanted tensors and none that
+ * is not allowed becomes the next pattern. */
 #pragma once
 
 #include "plan/catalog.h"

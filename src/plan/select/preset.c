@@ -167,8 +167,9 @@ const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has
         return facts->stacked ? preset->base : preset->dense;
     if (facts->role == PRESET_ROLE_NONE)
         return preset->base;
-    unsigned conditions = facts->conditions | (has_imatrix ? WHEN_IMATRIX : 0) |
-                          (type_fits(preset->base, facts->columns) ? 0 : WHEN_MISFIT);
+    unsigned conditions = facts->conditions | (has_imatrix ? WHEN_IMATRIX : 0);
+    if (!type_fits(preset->base, facts->columns))
+        conditions |= WHEN_MISFIT;
     for (guint i = 0; i < preset->rules->len; i++) {
         const PresetRule *rule = &g_array_index(preset->rules, PresetRule, i);
         if (rule->role == facts->role && (conditions & rule->required) == rule->required &&

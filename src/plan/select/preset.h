@@ -42,7 +42,7 @@ typedef struct {
     uint16_t conditions; /* of PresetCondition */
     bool decodable;
     bool stacked; /* it holds several experts */
-    bool unmixed; /* as in its ExportTensor, like the next */
+    bool unmixed; /* this and next_fused are as in ExportTensor */
     int32_t next_fused;
     size_t columns;
     uint64_t weights;
@@ -55,12 +55,12 @@ typedef struct {
     const Type *base;
     const Type *dense;    /* NULL, or in place of rules, the type of all but stacks of experts */
     bool ours_alone;      /* llama-quantize lacks it */
-    const Format *format; /* its home */
+    const Format *format; /* unless the plan or the model calls for another */
     double mix_ratio;     /* when the plan states none */
     bool copies;          /* it leaves each tensor its type, and its base means nothing */
-    bool base_needs_importance; /* as it does not under other presets */
+    bool base_needs_importance; /* though that type needs none under other presets */
     uint32_t file_type;         /* GGUF's general.file_type */
-    double nominal_bits;        /* entrenar's figures; 0 where it has none */
+    double nominal_bits;        /* entrenar's numbers; 0 where it has none */
     int quality;
     GArray *rules;
 } Preset;
@@ -70,8 +70,8 @@ typedef struct {
 /* In order of size within each format, without the one that copies. */
 const Preset *presets(size_t *count);
 const char *const *preset_names(void);
-/* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. Only
- * those of namesakes are told apart by their exact spelling. */
+/* By name or alias, in any case, with or without '-' and '_'; NULL if there is none. Exact
+ * spelling only tells apart such pairs as MXFP4 and mxfp4. */
 const Preset *preset_named(const char *name);
 /* The one that stands for a type; NULL if none has it as its base. The names can differ: IQ2_S is
  * the base of IQ2_M. */

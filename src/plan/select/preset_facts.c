@@ -56,7 +56,7 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
         (!has_output && g_str_equal(tensor->name, "per_layer_token_embd.weight")))
         return PRESET_ROLE_OUTPUT;
     /* Looking around each underscore is far quicker than a search for each part. */
-    for (const char *mark = tensor->name; (mark = strchr(mark, '_')); mark++) {
+    for (const char *mark = strchr(tensor->name, '_'); mark; mark = strchr(mark + 1, '_')) {
         for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
             if (mark[1] != parts[i].after[0] || !g_str_has_prefix(mark + 1, parts[i].after))
                 continue;
@@ -69,7 +69,7 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
     return PRESET_ROLE_NONE;
 }
 
-static bool is_feed_forward(PresetRole role)
+static bool is_mlp(PresetRole role)
 {
     return role == PRESET_ROLE_FFN_DOWN || role == PRESET_ROLE_FFN_GATE ||
            role == PRESET_ROLE_FFN_UP;
@@ -91,7 +91,7 @@ static void add_roles(const Export *export, PresetFacts *facts)
         total[facts[i].role]++;
     }
     for (PresetRole role = 0; role < PRESET_ROLE_COUNT; role++)
-        if (is_feed_forward(role))
+        if (is_mlp(role))
             total[role] = setting(export, architecture, "block_count", total[role]);
 
     /* A mixture of experts can have several tensors of a role in a block, so there the name gives
@@ -102,7 +102,7 @@ static void add_roles(const Export *export, PresetFacts *facts)
         const char *name = export->tensors[i].name;
         uint64_t depth = seen[role]++;
         facts[i].conditions |= depth < total[role] / 8 ? WHEN_FIRST_EIGHTH_SEEN : 0;
-        if (is_feed_forward(role) && has_experts && g_str_has_prefix(name, GGUF_BLOCK))
+        if (is_mlp(role) && has_experts && g_str_has_prefix(name, GGUF_BLOCK))
             depth = g_ascii_strtoull(name + strlen(GGUF_BLOCK), NULL, 10);
         facts[i].conditions |= depth_conditions(depth, total[role]);
     }

@@ -42,7 +42,7 @@ static void apply(const RuleEdit *edit, const char *rule, Verdict *verdicts)
             verdicts[matches->tensors[i]] = verdict;
 }
 
-/* Whether it matches any tensor that it could change. */
+/* Whether the rule matches any tensor that it could change. */
 static bool has_effect(const RuleEdit *edit, const char *rule)
 {
     const Matches *matches = matches_of(edit, rule);
@@ -81,7 +81,8 @@ static void add_missing_rules(const RuleEdit *edit, Plan *plan, Verdict *verdict
     for (;;) {
         Verdict next = NO_VERDICT;
         for (Verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
-            next = pending[verdict] > pending[next] ? verdict : next;
+            if (pending[verdict] > pending[next])
+                next = verdict;
         if (next == NO_VERDICT)
             return;
         for (size_t i = 0; i < count; i++) {
@@ -124,7 +125,8 @@ static Plan *rewrite(const RuleEdit *edit, const Plan *old, bool keep_users_rule
 static void edit_rules(Plan *plan, RuleEdit *edit, const bool *selected, Verdict verdict)
 {
     OptionId option = edit->option;
-    g_autofree Verdict *goal = edit->goal = g_new0(Verdict, edit->catalog->count);
+    g_autofree Verdict *goal = g_new0(Verdict, edit->catalog->count);
+    edit->goal = goal;
     bool has_users_rules = false, changes = false;
     for (size_t i = 0; i < plan_count(plan, option); i++) {
         apply(edit, plan_value(plan, option, i)->text, goal);
