@@ -24,7 +24,7 @@ def imatrix():
 
 def test_going_without_calibration_is_warned_of(model, imatrix):
     [warning] = quantplan_json("plan", model, "--type=IQ2_M")["warnings"]
-    assert "IQ2_M does much more damage without calibration" in warning
+    assert "IQ2_M loses much more quality without calibration" in warning
     assert not quantplan_json("plan", model, "--type=IQ2_M", "--imatrix", imatrix)["warnings"]
     assert not quantplan_json("plan", model, "--type=IQ3_S")["warnings"]
 

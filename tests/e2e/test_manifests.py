@@ -86,7 +86,7 @@ def test_version_1_still_has_its_keys_for_scaled_types():
         (START + "type: Q9_K\n", "3:7", "choose from"),
         (START + "type: [Q8_0]\n", "3:7", "plain text"),
         (START + "type: Q8_0\ntype: Q6_K\n", "4:1", "first on line 3"),
-        (START + "pure: maybe\n", "3:7", "truth value"),
+        (START + "pure: maybe\n", "3:7", "boolean"),
         (START + "exclude:\n- *.ffn_up\n", "4:4", "put quotes around"),
         (START + 'output: "C:\\models"\n', "3:12", "single quotes"),
         (START + "type:Q8_0\n", "4:1", "a colon and a space"),
