@@ -89,8 +89,8 @@ def test_a_model_too_large_for_memory_is_rtn_or_is_refused_before_it_starts():
 
     wide = wide_llama()
     assert "of memory" in quantplan_json("plan", wide, preexec_fn=cap)["rtn_reason"]
-    [warning] = quantplan_json("plan", wide, "--method=gptq", preexec_fn=cap)["warnings"]
-    assert "of memory, and this process may use 2.00 GiB" in warning
+    report = quantplan_json("plan", wide, "--method=gptq", preexec_fn=cap)
+    assert report["warning_ids"] == ["will-not-fit"] and "may use 2.00 GiB" in report["warnings"][0]
     assert "may use 2.00 GiB" in refusal("run", wide, "--method=gptq", "-q", preexec_fn=cap)
 
 

@@ -11,7 +11,7 @@ import yaml
 from support.batch import by_name, noise, refusal, written
 from support.files import bf16, read_gguf, read_safetensors
 from support.folders import tiny_llama
-from support.programs import ROOT, quantplan, quantplan_json
+from support.programs import ROOT, quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -149,7 +149,7 @@ def test_errors_say_what_they_measure(llama):
 
     said = quantplan("run", llama, "--format=awq", *AWQ, "--measure", "-o", "q").stdout
     assert "Method: AWQ" in said and "as AWQ scaled and clipped" in said and "plain" not in said
-    assert "If AWQ folded scales" in quantplan("compare", llama, "q").stderr
+    assert "vectors-differ" in warned("compare", llama, "q")
     report = quantplan_json("plan", llama, "--format=awq", *AWQ, "--measure")
     assert report["error_against"] == "refined" and 0 < max(by_name(report, "nmse").values()) < 0.02
 
@@ -228,8 +228,8 @@ def test_version_1_still_has_its_key_for_activations(llama):
     shutil.copy(ROOT / "tests/formats/manifest-1-activations.yaml", "plan.yaml")
     report = quantplan_json("run", "plan.yaml", "--set=lm_head=int8")
     assert Path("out/model.safetensors").stat().st_size == report["bytes"]
-    [warning] = report["warnings"]
-    assert "vLLM will not load the result, where lm_head.weight is int8" in warning
+    assert report["warning_ids"] == ["vllm-will-not-load"]
+    assert "lm_head.weight is int8" in report["warnings"][0]
     assert tensors_of("out")["lm_head.input_scale"].array() > 0
     settings = json.loads(Path("out/config.json").read_text())["quantization_config"]
     inputs = settings["config_groups"]["group_0"]["input_activations"]
@@ -241,8 +241,8 @@ def test_activations_are_dynamic_idle_or_refused_elsewhere(llama):
         quantplan("run", llama, "--type=int8", flag, "-o", output)
     for name in ("model.safetensors", "config.json"):
         assert Path("a", name).read_bytes() == Path("b", name).read_bytes()
-    idle = quantplan("plan", llama, "--format=mlx", "--activations=static").stderr
-    assert "--activations has no effect" in idle
+    warnings = warned("plan", llama, "--format=mlx", "--activations=static")
+    assert "--activations" in warnings["no-effect"]
 
     folder = loud_llama()
     folder.config["model_type"] = "olmo"

@@ -12,11 +12,10 @@ from support.batch import UP, by_name, choices, gguf_model, llama_folder, noise,
 from support.configs import saved
 from support.files import files_of, read_gguf, write_gguf, write_safetensors
 from support.folders import tiny_llama
-from support.programs import ROOT, quantplan, quantplan_json
+from support.programs import ROOT, quantplan, quantplan_json, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
-BY_ERROR = "goes by weight error and a prior"
 MEASURED = ("--method=imatrix", "--samples=1")
 GEOMETRY = {"block_count": 2, "embedding_length": 64, "attention.head_count": 4}
 
@@ -45,8 +44,8 @@ def test_a_budget_is_filled(bpw):
     report = plan("demo", "--bpw", bpw)
     assert 0.995 * bpw <= report["bits_per_weight"] <= bpw
     assert report["format"] == "gguf" and report["costs"] == "error"
-    [warning] = report["warnings"]
-    assert BY_ERROR in warning and "--calibration" in warning and "predicted_kld" not in report
+    assert report["warning_ids"] == ["costs-by-prior"] and "predicted_kld" not in report
+    assert "--calibration" in report["warnings"][0]
     assert plan("demo", "--size", report["budget"])["tensors"] == report["tensors"]
 
 
@@ -101,7 +100,7 @@ def test_comfyui_mixes_its_rotated_types():
 def test_rules_and_exclusions_come_first_and_the_ratio_gives_way():
     rules = ("--exclude=lm_head", "--set=layers.0.mlp=Q2_K", "--bpw=8")
     report = plan(llama_folder(), *rules, "--type=Q8_0", "--mix-ratio=0.5")
-    assert "--type, --mix-ratio have no effect, since the budget" in report["warnings"][-1]
+    assert re.search("--type, --mix-ratio .* budget", warnings_of(report)["no-effect"])
     assert report["tensors"] == plan("llama", *rules)["tensors"]
     found = choices("llama", *rules)
     assert found["lm_head.weight"] == ("F32", "excluded")
@@ -147,15 +146,15 @@ def test_a_prediction_says_which_rounding_it_is_for(flags, ending):
 
 
 def test_sensitivity_without_calibration_says_how_to_get_a_prediction():
-    [warning] = plan("demo", "--mix-order=sensitivity")["warnings"]
-    assert "for a predicted KL divergence, add --calibration" in warning
+    report = plan("demo", "--mix-order=sensitivity")
+    assert report["warning_ids"] == ["no-effect"] and "add --calibration" in report["warnings"][0]
 
 
 def test_a_budget_that_cannot_be_filled_says_why():
     model = gguf_model({UP: noise(64, 256)})
-    assert "lossless already" in plan(model, "--size=1GB")["warnings"][-1]
+    assert "lossless" in warnings_of(plan(model, "--size=1GB"))["budget-unspent"]
     assert choices(model, "--size=1GB")[UP] == ("F32", "budget")
-    assert "steps allow no mix" in plan(model, "--bpw=12")["warnings"][-1]
+    assert "steps" in warnings_of(plan(model, "--bpw=12"))["budget-unspent"]
 
 
 def test_types_that_cannot_hold_a_tensor_are_passed_over():
@@ -173,7 +172,7 @@ def test_a_plan_has_one_budget_and_a_flag_replaces_the_manifests():
         "method": "auto",
         "size": "1MB",
     }
-    assert len(plan("a.yaml")["warnings"]) == 1
+    assert plan("a.yaml")["warning_ids"] == ["costs-by-prior"]
     assert "size" not in saved("a.yaml", "--bpw=5", to="b.yaml")
     Path("a.yaml").write_text("quantplan: 1\nmodel: llama\nsize: 1MB\nfit: 1GB\n")
     assert refusal("plan", "a.yaml").startswith("a.yaml:4:6: size and fit are both")
@@ -227,7 +226,7 @@ def bytes_in_block(report, block):
 
 def test_measured_costs_put_the_bytes_where_they_matter(lopsided):
     report = quantplan_json("run", lopsided, "--bpw=7", *MEASURED, "-o", "measured.gguf")
-    assert report["costs"] == "sensitivity" and BY_ERROR not in "".join(report["warnings"])
+    assert report["costs"] == "sensitivity" and "costs-by-prior" not in report["warning_ids"]
     assert Path("measured.gguf").stat().st_size <= report["budget"]
     assert bytes_in_block(report, 0) < 0.8 * bytes_in_block(report, 1)
     parts = by_name(report, "predicted_kld").values()
@@ -249,10 +248,8 @@ def test_the_ratio_can_go_by_sensitivity_which_alone_predicts(lopsided):
     raised = [name for name, reason in by_name(mixed, "reason").items() if reason == "ratio"]
     assert len(raised) == 7 and all(".1." in name for name in raised)
     assert 0 < mixed["predicted_kld"] < plain["predicted_kld"] / 10
-    [warning] = plan(lopsided, "--mix-order=sensitivity", "--mix-ratio=0.5", "--type=Q4_0")[
-        "warnings"
-    ]
-    assert BY_ERROR in warning
+    uncalibrated = plan(lopsided, "--mix-order=sensitivity", "--mix-ratio=0.5", "--type=Q4_0")
+    assert uncalibrated["warning_ids"] == ["costs-by-prior"]
 
 
 @pytest.mark.parametrize("chooser", ["--bpw=7", "--mix-order=sensitivity --mix-ratio=0.5"])
@@ -265,13 +262,15 @@ def test_gguf_goes_by_sensitivity_only_if_it_rounds_by_importance(lopsided, choo
 
     plain = plan(*flags, "--method=rtn")
     assert (plain["method"], plain["costs"]) == ("rtn", "error")
-    prior, idle = plain["warnings"]
-    assert BY_ERROR in prior and "--calibration, --samples have no effect" in idle
+    assert plain["warning_ids"] == ["costs-by-prior", "no-effect"]
+    assert "--calibration, --samples" in plain["warnings"][1]
 
 
 def test_a_model_that_cannot_run_goes_by_error():
     report = plan(gguf_model({UP: noise(64, 256)}), "--bpw=4.6", "--calibration=built-in")
-    assert report["costs"] == "error" and "cannot be measured" in report["warnings"][0]
+    assert (
+        report["costs"] == "error" and "cannot be measured" in warnings_of(report)["costs-by-prior"]
+    )
 
 
 def test_fit_shows_its_parts_and_the_command():
@@ -321,12 +320,12 @@ def test_fit_goes_by_tensors_and_not_by_leftover_keys():
 def test_fit_counts_each_blocks_heads_in_an_architecture_that_it_does_not_know():
     report = plan(described(**{"attention.head_count_kv": [4, 1]}), "--fit=1GB", "--context=512")
     assert report["fit"]["kv_cache"] == 512 * 5 * 16 * 2 * 2
-    assert "counts full attention" in "".join(report["warnings"])
+    assert "fit-unknown-architecture" in report["warning_ids"]
 
 
 def test_fit_refuses_what_it_cannot_count():
     assert "heads of 16" in refusal("plan", described(), "--fit=1GB", "--cache-type=q4_0")
     assert "use --size" in refusal("plan", gguf_model({UP: noise(4, 64)}), "--fit=1GB")
     assert "serves GGUF" in refusal("plan", "demo", "--type=int4", "--fit=1GB")
-    assert "no --fit" in plan("demo", "--context=512")["warnings"][0]
-    assert "not gptq, qat or best" in plan("demo", "--effort=2")["warnings"][0]
+    assert "no --fit" in warnings_of(plan("demo", "--context=512"))["no-effect"]
+    assert "gptq, qat or best" in warnings_of(plan("demo", "--effort=2"))["no-effect"]

@@ -118,7 +118,7 @@ def test_the_cache_serves_only_the_same_instruction_set():
 def test_a_cache_that_cannot_be_written_is_only_a_warning():
     Path("cache").write_text("a file")
     report = quantplan_json("run", *ON_THE_WAY, *TEXT, "-o", "out.gguf")
-    assert "not kept for another run" in report["warnings"][0]
+    assert report["warning_ids"][0] == "not-cached"
     assert not list(Path("tmp").iterdir())
 
 
@@ -273,5 +273,6 @@ def test_the_planner_calibrates_when_it_converts(terminal):
 
 def test_a_plan_warns_of_calibration_text_that_is_missing():
     assert quantplan_json("plan", *ON_THE_WAY, *TEXT)["warnings"] == []
-    [warning] = quantplan_json("plan", *ON_THE_WAY, "--calibration", "absent.txt")["warnings"]
-    assert warning.startswith("absent.txt: no such file")
+    report = quantplan_json("plan", *ON_THE_WAY, "--calibration", "absent.txt")
+    assert report["warning_ids"] == ["missing-calibration"]
+    assert report["warnings"][0].startswith("absent.txt: ")

@@ -7,7 +7,7 @@ import pytest
 
 from support.batch import UP, by_name, gguf_model, noise
 from support.files import read_gguf, write_imatrix
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -23,17 +23,16 @@ def imatrix():
 
 
 def test_going_without_calibration_is_warned_of(model, imatrix):
-    [warning] = quantplan_json("plan", model, "--type=IQ2_M")["warnings"]
-    assert "IQ2_M loses much more quality without calibration" in warning
+    report = quantplan_json("plan", model, "--type=IQ2_M")
+    assert report["warning_ids"] == ["needs-calibration"] and "IQ2_M" in report["warnings"][0]
     assert not quantplan_json("plan", model, "--type=IQ2_M", "--imatrix", imatrix)["warnings"]
     assert not quantplan_json("plan", model, "--type=IQ3_S")["warnings"]
 
 
 def test_an_exported_command_says_that_llama_quantize_would_refuse(model, imatrix):
     flags = ["plan", model, "--set=ffn_up=IQ2_XS", "--export=llama-quantize"]
-    refusal = "IQ2_XS without an importance matrix, which it refuses"
-    assert refusal in quantplan(*flags).stderr
-    assert refusal not in quantplan(*flags, "--imatrix", imatrix).stderr
+    assert "IQ2_XS without an importance matrix" in warned(*flags)["not-exported"]
+    assert "not-exported" not in warned(*flags, "--imatrix", imatrix)
 
 
 @pytest.mark.parametrize(

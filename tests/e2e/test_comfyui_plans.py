@@ -8,7 +8,7 @@ import pytest
 from support.batch import by_name, refusal
 from support.comfyui import PREFIX, hollow_checkpoint, model_layers, selection
 from support.files import hole, write_safetensors
-from support.programs import outside_data, quantplan, quantplan_json
+from support.programs import outside_data, quantplan, quantplan_json, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -212,7 +212,7 @@ def test_a_model_whose_codes_comfyui_would_take_for_weights_stays_float(kind, na
     hollow_checkpoint({name: (5120, 256) if name == T5_LAST else SQUARE for name in names})
     report = plan("--format", "comfyui", "--family", "none", type="fp8")
     assert set(by_name(report, "type").values()) == {"BF16"}
-    assert any(kind in warning and "stays float" in warning for warning in report["warnings"])
+    assert kind in warnings_of(report)["comfyui-stays-float"]
 
 
 def test_a_users_family_is_used_or_detected():
@@ -228,9 +228,9 @@ def test_a_users_family_is_used_or_detected():
     assert (report["family"], layers_with(report, "BF16")) == ("other", {"tail"})
 
     flags = family_file({"mine": mine, "other": other | {"gates": ["absent"]}})
-    done = quantplan("plan", "m.safetensors", "--type", "w4a8", *flags, "--json")
-    assert "none of this file's families" in done.stderr
-    assert layers_with(json.loads(done.stdout), "BF16") == {"stem", "tail"}
+    report = quantplan_json("plan", "m.safetensors", "--type", "w4a8", *flags)
+    assert "family-not-detected" in report["warning_ids"]
+    assert layers_with(report, "BF16") == {"stem", "tail"}
 
 
 @pytest.mark.parametrize(
@@ -326,16 +326,15 @@ def test_a_result_that_comfyui_would_not_load_is_warned_of():
     for format in ["comfyui", "safetensors"]:
         assert plan("--format", format, type="int8")["warnings"] == []
     assert plan("--format", "safetensors", type="F16")["readers"] == ["ComfyUI"]
-    done = quantplan("run", "m.safetensors", "--type", "w4a8", "-o", "m.ckpt")
-    assert "end the name in .safetensors" in done.stderr
+    assert "comfyui-suffix" in warned("run", "m.safetensors", "--type", "w4a8", "-o", "m.ckpt")
 
 
 def test_a_quantized_checkpoint_is_warned_of_unless_its_layers_are_copied():
     hollow_checkpoint({"blocks.0.mlp": SQUARE}, "float.safetensors")
     quantplan("run", "float.safetensors", "--type", "w4a8", "-o", "m.safetensors")
     assert plan(type="w4a8")["warnings"] == []
-    assert "quantizing it again" in plan(type="w6a8")["warnings"][0]
-    assert "decoding it does not undo" in plan("--format", "comfyui", type="F16")["warnings"][0]
+    assert "quantizing" in warnings_of(plan(type="w6a8"))["requantized"]
+    assert "decoding" in warnings_of(plan("--format", "comfyui", type="F16"))["requantized"]
 
 
 def test_layers_that_keep_their_shape_are_not_said_to_misfit():
@@ -361,8 +360,8 @@ def test_a_budget_below_8_bits_is_told_of_the_narrower_modes():
 
 
 @pytest.mark.parametrize(
-    "halves, warned", [(("lora_down", "lora_up"), True), (("q_lora", "kv_lora"), False)]
+    "halves, is_lora", [(("lora_down", "lora_up"), True), (("q_lora", "kv_lora"), False)]
 )
-def test_a_lora_in_the_models_place_is_noticed(halves, warned):
+def test_a_lora_in_the_models_place_is_noticed(halves, is_lora):
     hollow_checkpoint({f"blocks.0.qkv.{half}": SQUARE for half in halves})
-    assert any("is a LoRA" in warning for warning in plan()["warnings"]) == warned
+    assert ("source-is-lora" in plan()["warning_ids"]) == is_lora

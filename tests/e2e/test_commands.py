@@ -53,7 +53,7 @@ def test_inspect_lists_metadata_and_tensors():
 @pytest.mark.parametrize("command", ["plan", "run"])
 def test_json_has_the_contracts_keys(command):
     report = quantplan_json(command, llama_folder(width=32), "--measure", "--exclude", "nothing")
-    assert report["format"] == "gguf" and len(report["warnings"]) == 1
+    assert report["format"] == "gguf" and report["warning_ids"] == ["pattern-unmatched"]
     assert report["bits_per_weight"] == pytest.approx(8 * report["bytes"] / report["weights"])
     assert report["tensors"][0]["name"] == "model.embed_tokens.weight"
     for tensor in report["tensors"]:

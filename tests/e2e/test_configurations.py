@@ -9,7 +9,7 @@ import pytest
 from support.batch import by_name, llama_folder, refusal
 from support.configs import saved
 from support.loras import Lora
-from support.programs import outside_data, quantplan, quantplan_json
+from support.programs import outside_data, quantplan, quantplan_json, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -212,10 +212,10 @@ def test_ignored_layers_are_matched_as_modules():
     ],
 )
 def test_fields_without_effect_share_one_warning(text, place, names):
-    [warning] = planned(text)["warnings"]
-    assert warning == f"{FILE}:{place}: these fields have no effect here: " + ", ".join(
-        names.split()
-    )
+    report = planned(text)
+    assert report["warning_ids"] == ["no-effect"]
+    location, _, fields = report["warnings"][0].split(": ")
+    assert (location, fields.split(", ")) == (f"{FILE}:{place}", names.split())
 
 
 @pytest.mark.parametrize(
@@ -223,8 +223,8 @@ def test_fields_without_effect_share_one_warning(text, place, names):
     [
         (OUMI + "method: bnb_4bit\noutput_format: pytorch", "pytorch files", "bitsandbytes"),
         (OUMI + "method: awq_q8_0", "8-bit AWQ", "compressed-tensors"),
-        (OUMI + "method: awq_f16", "nothing to do", "safetensors"),
-        (OUMI + "method: q4_0\noutput_format: safetensors", "only GGUF", "gguf"),
+        (OUMI + "method: awq_f16", "F16", "safetensors"),
+        (OUMI + "method: q4_0\noutput_format: safetensors", "Q4_0", "gguf"),
         (OUMI + "method: bnb_8bit\noutput_format: gguf", "cannot hold int8", "gguf"),
         (
             ENTRENAR + "quantize: {bits: 4}\noutput: {dir: a, model: {format: apr}}",
@@ -235,7 +235,8 @@ def test_fields_without_effect_share_one_warning(text, place, names):
 )
 def test_what_cannot_be_had_becomes_the_nearest_thing(text, words, format):
     report = planned(text)
-    assert report["format"] == format and any(words in line for line in report["warnings"])
+    warning = "awq-at-16-bits" if "awq_f16" in text else "format-changed"
+    assert report["format"] == format and words in warnings_of(report)[warning]
 
 
 @pytest.mark.parametrize("preset", ["Q4_0", "Q4_1", "Q8_0"])
@@ -250,7 +251,7 @@ def test_a_block_that_is_switched_off_keeps_its_settings():
     text = ENTRENAR + "quantize: {enabled: false, bits: 4}"
     report = planned(text)
     assert set(by_name(report, "type").values()) == {"F32"}
-    assert "config.yaml:6:21" in report["warnings"][0]
+    assert "config.yaml:6:21" in warnings_of(report)["quantization-off"]
     assert by_name(planned(text, "--quantize"), "type")[UP] == "int4"
 
 

@@ -89,6 +89,7 @@ def test_compare_reports_what_it_cannot_pair():
     b = write_safetensors(Path("b.safetensors"), {"w": noise(4, 8) * 2, "yours": noise(4)})
     report = quantplan_json("compare", a, b)
     assert by_name(report, "nmse") == {"w": 1}
+    assert report["warning_ids"] == ["not-compared"] * 2
     assert "mine" in report["warnings"][0] and "yours" in report["warnings"][1]
     write_safetensors(b, {"w": noise(8, 4)})
     assert "compare a model with a copy of itself" in quantplan("compare", a, b, status=1).stderr

@@ -51,7 +51,7 @@ def test_fewer_sequences_of_the_built_in_text_are_its_first():
 
 def test_too_little_text_is_reported(tmp_path):
     ids, warnings = sequences("demo", saved(tmp_path / "a.txt", LONG.encode()), 64)
-    assert len(ids) == 512 and "has only 1 sequence of 512 tokens, not 64" in warnings
+    assert len(ids) == 512 and "1 sequence of 512 tokens, not 64" in warnings["short-calibration"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import os
+import re
 import subprocess
 import tarfile
 import zipfile
@@ -257,7 +258,7 @@ def test_chats_that_the_template_rejects():
     good, bad = {"messages": [Q, A]}, {"messages": [A]}
     ids, warnings = sequences(model(strict), saved("a.jsonl", lines([good, bad] + [good] * 40)), 1)
     assert decoded(ids).startswith((PAIR + END) * 9)
-    assert "a.jsonl:2: the model's chat template rejects this chat (line 1: user first)" in warnings
+    assert re.search(r"a\.jsonl:2: .*\(line 1: user first\)", warnings["chat-rejected"])
     assert "it rejects most" in refusal(saved("a.jsonl", lines([good, bad, bad] * 40)))
 
 
@@ -280,7 +281,7 @@ def test_the_files_of_a_folder_take_turns():
 
     saved("data/0.png", b"\x89PNG\0\0")
     ids, warnings = sequences("model", "data", 4)
-    assert decoded(ids) == expected and "0.png: is not text in UTF-8, so it is left out" in warnings
+    assert decoded(ids) == expected and "0.png: " in warnings["data-not-text"]
     saved("data/0.parquet", b"PAR1\0\0")
     assert "0.parquet: is a Parquet file" in refusal("data")
     assert "has no files of data" in refusal(saved("none/README", JOINED).parent)

@@ -9,7 +9,7 @@ import pytest
 
 from support.files import read_safetensors
 from support.folders import converted, tiny_llama, tiny_mixture
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -67,8 +67,9 @@ def test_vllm_is_named_only_for_what_it_has(config, flags, named):
 
 def test_the_layer_that_rules_out_vllm_is_named():
     report, _ = written(tiny_mixture(), "--type fp8 --scheme symmetric")
-    (warning,) = [warning for warning in report["warnings"] if "vLLM" in warning]
-    assert "vLLM" not in report["readers"] and "experts.0.w1" in warning
+    assert report["warning_ids"].count("vllm-will-not-load") == 1
+    assert "experts.0.w1" in warnings_of(report)["vllm-will-not-load"]
+    assert "vLLM" not in report["readers"]
 
 
 @pytest.mark.parametrize(
@@ -132,14 +133,16 @@ def test_settings_that_rule_out_mlx_lm(stated, words):
     folder.config |= stated
     report, _ = written(folder, "--format mlx")
     assert "mlx-lm" not in report["readers"]
-    assert any(f"this model's {words}" in warning for warning in report["warnings"])
+    assert words in warnings_of(report)["engine-lacks-setting"]
 
 
 def test_mlx_lm_ignoring_a_window_is_reported():
     folder = tiny_llama(width=64)
     folder.config |= dict(model_type="mistral", sliding_window=8, max_position_embeddings=64)
     report, _ = written(folder, "--format mlx")
-    assert "mlx-lm" in report["readers"] and "no sliding window" in report["warnings"][0]
+    assert (
+        "mlx-lm" in report["readers"] and "sliding window" in warnings_of(report)["engine-differs"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -175,7 +178,7 @@ def test_no_engine_is_named_when_a_weight_is_missing(missing, flags):
     del folder.tensors[missing]
     report, _ = written(folder, flags)
     assert set(report["readers"]) <= {"quantplan"}
-    assert any(missing.removeprefix("model.") in warning for warning in report["warnings"])
+    assert missing.removeprefix("model.") in warnings_of(report)["missing-tensor"]
 
 
 def test_a_key_that_mixtral_does_not_read_is_passed_over():

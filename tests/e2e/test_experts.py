@@ -12,7 +12,7 @@ from support.batch import by_name, floats_of, llama_folder, refusal, written
 from support.configs import saved
 from support.files import Stored, files_of, read_gguf, write_imatrix
 from support.folders import converted, tiny_mixture
-from support.programs import ROOT, quantplan, quantplan_json
+from support.programs import ROOT, quantplan, quantplan_json, warned
 from support.runtime import runtime_logits
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -80,10 +80,9 @@ def test_a_missing_expert_is_named():
 
 def test_a_format_that_cannot_hold_fused_experts_says_so():
     source = mixture(fused=True)
-    assert (
-        "(stacked experts); --format gguf or mlx" in quantplan("plan", source, "--type=nf4").stderr
-    )
-    assert "experts.gate_up_proj stay float" in quantplan("plan", source, "--type=affine4").stderr
+    advice = warned("plan", source, "--type=nf4")["mostly-float"]
+    assert "(stacked experts); --format gguf or mlx" in advice
+    assert "experts.gate_up_proj" in warned("plan", source, "--type=affine4")["experts-stay-float"]
     assert not quantplan("plan", source, "--type=F16", "--format=safetensors").stderr
 
 
@@ -113,7 +112,7 @@ def test_fp8_experts_are_decoded_with_the_scales_of_their_blocks(fused):
     plain.tensors |= in_fp8(folder)
     source = folder.write(Path("m"))
     gguf, warnings = converted(source)
-    assert warnings.count("already quantized (fp8)") == 1
+    assert warnings["requantized"].count("(fp8)") == 1
     expected, _ = converted(plain.write(Path("plain")))
     assert gguf.tensors == expected.tensors
     decoded = floats_of(source)
@@ -150,15 +149,15 @@ def test_experts_that_no_token_reaches_weigh_columns_equally_and_are_counted():
     assert "Reached 12 of 24 experts' matrices" in summary
 
     def experts(*flags):
-        done = quantplan("run", source, "--type=Q4_1", *flags, "-o", "q.gguf", "--force")
-        return np.frombuffer(read_gguf(Path("q.gguf")).tensors[UP].data, "u1").reshape(4, -1), done
+        said = warned("run", source, "--type=Q4_1", *flags, "-o", "q.gguf", "--force")
+        return np.frombuffer(read_gguf(Path("q.gguf")).tensors[UP].data, "u1").reshape(4, -1), said
 
     plain, _ = experts("--imatrix", write_imatrix(Path("even.gguf"), {UP: np.ones((4, 64))}))
-    weighed, done = experts("--method=imatrix", "--samples=1")
-    assert "never reached 12 of 24" in done.stderr
+    weighed, warnings = experts("--method=imatrix", "--samples=1")
+    assert "12 of 24" in warnings["unreached-experts"]
     assert list((plain == weighed).all(axis=1)) == [False, False, True, True]
-    _, done = experts("--method=gptq", "--samples=1")
-    assert "for the 12 that saw none" in done.stderr
+    _, warnings = experts("--method=gptq", "--samples=1")
+    assert "12 that saw none" in warnings["experts-saw-few-tokens"]
 
 
 def test_feedback_brings_the_experts_nearer_with_any_threads(cache):
@@ -179,9 +178,9 @@ def test_feedback_brings_the_experts_nearer_with_any_threads(cache):
 
 def test_methods_say_what_they_leave_undone_for_experts():
     source = mixture()
-    assert "neither scales nor clips experts" in quantplan("plan", source, "--method=awq").stderr
-    trained = quantplan("run", source, "--method=qat", "--samples=2", "-o", "q.gguf")
-    assert "does not train experts" in trained.stderr
+    assert "awq" in warned("plan", source, "--method=awq")["experts-not-calibrated"]
+    trained = warned("run", source, "--method=qat", "--samples=2", "-o", "q.gguf")
+    assert "qat" in trained["experts-not-calibrated"]
     static = ["--type=int8", "--activations=static", "--samples=1"]
     quantplan("run", source, *static, "--method=awq", "-o", "q")
 
@@ -222,7 +221,7 @@ def test_ram_is_refused_or_remarked_on_where_it_cannot_apply():
     assert "too little for the experts" in refusal("plan", mixture(), "--fit=1GB", "--ram=1KB")
     assert "'16' (bytes, without a unit" in refusal("plan", mixture(), "--fit=1GB", "--ram=16")
     assert "has none" in refusal("plan", llama_folder(), "--fit=1GB", "--ram=1GB")
-    assert "no --fit" in quantplan("plan", "mixture", "--ram=1GB").stderr
+    assert "no --fit" in warned("plan", "mixture", "--ram=1GB")["no-effect"]
 
 
 def test_version_1_still_has_ram():

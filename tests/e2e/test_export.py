@@ -74,14 +74,14 @@ def test_a_tied_embedding_is_stored_once(stored, folder, path):
     shared = folder.tensors.pop(EMBEDDING)
     folder.tensors |= dict.fromkeys(stored, shared)
     gguf, warnings = converted(folder.write(path))
-    assert "output.weight" not in gguf.tensors and "warning" not in warnings
+    assert "output.weight" not in gguf.tensors and not warnings
     assert np.array_equal(gguf.tensors["token_embd.weight"].array(), shared)
 
 
 def test_an_output_layer_that_belies_the_tie_is_kept(folder, path):
     folder.config["tie_word_embeddings"] = True
     gguf, warnings = converted(folder.write(path))
-    assert "output.weight" in gguf.tensors and "both are kept" in warnings
+    assert "output.weight" in gguf.tensors and "untied" in warnings
 
 
 @pytest.mark.parametrize(
@@ -130,16 +130,20 @@ def test_a_gemma_that_llama_cpp_would_misread_is_refused(model_type, settings, w
 
 
 @pytest.mark.parametrize(
-    "settings, words",
+    "settings, warning, words",
     [
-        ({"model_type": "mistral"}, "sliding_window is 4096"),
-        ({"rope_scaling": {"type": "linear", "factor": 2, "alpha": 3}}, "rope_scaling.alpha"),
-        ({"pad_token_id": 5000}, "pad_token_id is 5000"),
+        ({"model_type": "mistral"}, "context-cut", "sliding_window is 4096"),
+        (
+            {"rope_scaling": {"type": "linear", "factor": 2, "alpha": 3}},
+            "rope-differs",
+            "rope_scaling.alpha",
+        ),
+        ({"pad_token_id": 5000}, "no-such-token", "pad_token_id is 5000"),
     ],
 )
-def test_what_the_file_cannot_express_is_reported(settings, words, folder, path):
+def test_what_the_file_cannot_express_is_reported(settings, warning, words, folder, path):
     folder.config |= settings
-    assert words in converted(folder.write(path))[1]
+    assert words in converted(folder.write(path))[1][warning]
 
 
 @pytest.mark.parametrize("period, mixed", [(1, False), (2, True), (6, False)])
@@ -162,7 +166,7 @@ def test_gemma3_leaves_out_vision_and_the_rows_and_token_that_go_with_it(folder,
     folder.tensors |= {"vision_tower.a.weight": ones(4, 4), "multi_modal_projector.b": ones(4)}
     add_token(folder, 264, "<image_soft_token>")
     gguf, warnings = converted(folder.write(path))
-    assert warnings.count("left out 2 vision tensors (20 weights)") == 1
+    assert warnings["projector-left-out"].count("2 vision tensors (20 weights)") == 1
     assert gguf.tensors["token_embd.weight"].shape == (END_ID + 1, 32)
     assert len(gguf.metadata["tokenizer.ggml.tokens"]) == END_ID + 1
     assert (gguf.tensors["blk.0.attn_q_norm.weight"].array() == 2).all()
@@ -229,7 +233,7 @@ def test_sentencepiece_gives_scores_and_types(folder, path):
     assert gguf.metadata["tokenizer.ggml.tokens"][:4] == ["<unk>", "</s>", "▁a", "  "]
     assert gguf.metadata["tokenizer.ggml.token_type"][:5] == [2, 3, 1, 4, 5]
     assert gguf.metadata["tokenizer.ggml.scores"][2] == -1.5
-    assert "not a BPE model" in warnings and "no byte pieces" in warnings
+    assert "not-bpe" in warnings and "no-byte-pieces" in warnings
 
 
 def test_an_unknown_pre_tokenizer_must_be_named(folder, path):
@@ -241,13 +245,13 @@ def test_an_unknown_pre_tokenizer_must_be_named(folder, path):
 
 def test_a_normalizer_is_reported(folder, path):
     folder.files["tokenizer.json"]["normalizer"] = {"type": "NFC"}
-    assert "NFC normalizer" in converted(folder.write(path))[1]
+    assert "NFC normalizer" in converted(folder.write(path))[1]["normalizer-skipped"]
 
 
 def test_a_split_that_sentencepiece_lacks_is_reported(folder, path):
     folder.files["tokenizer.json"]["pre_tokenizer"] = {"type": "Digits", "individual_digits": True}
     folder.files["tokenizer.json"]["model"]["byte_fallback"] = True
-    assert "skips the Digits pre_tokenizer" in converted(folder.write(path))[1]
+    assert "Digits pre_tokenizer" in converted(folder.write(path))[1]["normalizer-skipped"]
 
 
 def test_named_special_tokens_beat_the_ids_of_config_json(folder, path):
@@ -331,7 +335,7 @@ def test_bare_tensors_keep_their_names(tensors, quantized, tmp_path):
     source = write_safetensors(tmp_path / "bare.safetensors", tensors)
     warnings = convert(source, tmp_path / "out.gguf", type_name="Q8_0")
     gguf = read_gguf(tmp_path / "out.gguf")
-    assert "no config.json" in warnings and "will not run" in warnings
+    assert "config.json" in warnings["names-kept"]
     assert gguf.metadata["general.architecture"] == "unknown"
     assert list(gguf.tensors) == sorted(tensors)
     for name, tensor in gguf.tensors.items():

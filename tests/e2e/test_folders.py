@@ -9,7 +9,7 @@ import pytest
 
 from support.batch import by_name, choices, gguf_model, llama_folder, noise, refusal
 from support.files import files_of, write_safetensors
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -29,7 +29,7 @@ PLANS = [
 
 def resolved(*arguments):
     report = quantplan_json("plan", *arguments)
-    return report["format"], report["type"], " ".join(report["warnings"])
+    return report["format"], report["type"], warnings_of(report)
 
 
 @pytest.mark.parametrize("flags", PLANS)
@@ -174,26 +174,42 @@ def test_the_format_follows_from_the_type_the_source_and_the_output():
 
 
 @pytest.mark.parametrize(
-    "flags, format, name, words",
+    "flags, format, name, warning, words",
     [
-        ("--format awq --type int8", "compressed-tensors", "int8", "awq format cannot hold int8"),
-        ("--format mlx --type Q4_K_M", "mlx", "int4", "cannot hold Q4_K_M"),
-        ("--format mlx --type affine4", "mlx", "affine4", "cannot store double quantization"),
-        ("--type int4 --group-size 100", "compressed-tensors", "int4", "group-size 100"),
-        ("--type Q8_0 --scheme asymmetric --range minmax", "gguf", "Q8_0", "--scheme, --range"),
-        ("--type nf4 --mix-ratio 1 --mix-type int8", "bitsandbytes", "nf4", "cannot mix in int8"),
+        ("--format awq --type int8", "compressed-tensors", "int8", "format-changed", "int8"),
+        ("--format mlx --type Q4_K_M", "mlx", "int4", "format-changed", "Q4_K_M"),
+        ("--format mlx --type affine4", "mlx", "affine4", "scheme-changed", "double"),
+        ("--type int4 --group-size 100", "compressed-tensors", "int4", "scheme-changed", "100"),
+        (
+            "--type Q8_0 --scheme asymmetric --range minmax",
+            "gguf",
+            "Q8_0",
+            "no-effect",
+            "--scheme, --range",
+        ),
+        (
+            "--type nf4 --mix-ratio 1 --mix-type int8",
+            "bitsandbytes",
+            "nf4",
+            "mix-type-changed",
+            "int8",
+        ),
     ],
 )
-def test_what_cannot_be_had_becomes_the_nearest_thing_with_a_warning(flags, format, name, words):
+def test_what_cannot_be_had_becomes_the_nearest_thing_with_a_warning(
+    flags, format, name, warning, words
+):
     *outcome, warnings = resolved(llama_folder(), *flags.split())
-    assert outcome == [format, name] and words in warnings
+    assert outcome == [format, name] and words in warnings[warning]
 
 
 def test_other_tools_words_and_habits_are_answered_with_ours():
     model = llama_folder()
     assert "int8 with scheme dynamic" in refusal("plan", model, "--type", "W8A8", status=2)
-    assert "such as BF16" in resolved(model, "--type", "fp8", "--mix-ratio", 0.2)[2]
-    assert "has rows of 256" in resolved(model, "--type", "int4", "--group-size", 100)[2]
+    assert "such as BF16" in resolved(model, "--type", "fp8", "--mix-ratio", 0.2)[2]["no-effect"]
+    assert (
+        "rows of 256" in warned("plan", model, "--type=int4", "--group-size=100")["scheme-changed"]
+    )
     assert "as in :0.8" in refusal("plan", model, "--lora", "style.safetensors:0,8")
 
 
@@ -206,7 +222,7 @@ def test_fused_projections_are_planned_as_one_layer():
     model = llama_folder()
     types = choices(model, "--type", "int4", "--set", "v_proj=int8")
     assert [types[ATTENTION.format(role)][0] for role in "qkvo"] == ["int8"] * 3 + ["int4"]
-    assert "vLLM fuses" in resolved(model, "--type", "int4", "--exclude", "up_proj")[2]
+    assert "vLLM" in resolved(model, "--type", "int4", "--exclude", "up_proj")[2]["fused-tensors"]
     alone = choices(model, "--format", "mlx", "--set", "v_proj=int8")
     assert alone[ATTENTION.format("q")][0] == "int4"
 
@@ -238,7 +254,7 @@ def test_with_quantization_off_every_tensor_keeps_its_type():
     model = llama_folder()
     report = quantplan_json("run", model, "--type", "int4", "--no-quantize", "-o", "out")
     assert by_name(report, "type") == by_name(quantplan_json("inspect", model), "type")
-    assert "switched off" in report["warnings"][0]
+    assert report["warning_ids"][0] == "quantization-off"
     assert "quantization_config" not in json.loads(Path("out/config.json").read_text())
 
 

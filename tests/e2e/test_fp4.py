@@ -1,6 +1,7 @@
 """MXFP4 and NVFP4 in each format that holds them, and ComfyUI's scaled FP8."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -104,17 +105,18 @@ def test_layers_that_vllm_fuses_share_their_global_scales(tmp_path, monkeypatch)
     ("flags", "inputs", "warning"),
     [
         ("--type=mxfp4 --activations=dynamic", True, None),
-        ("--type=mxfp4 --activations=static", True, "its activations are dynamic"),
-        ("--type=nvfp4 --activations=dynamic", False, "ask for --activations static"),
-        ("--type=nvfp4 --scheme=dynamic", False, "cannot store scheme dynamic"),
-        ("--type=nvfp4 --group-size=32", False, "groups of 16"),
-        ("--type=mxfp4 --range=entropy", False, "those of minmax"),
-        ("--type=mxfp4 --dtype=F16", False, "add --dtype BF16"),
+        ("--type=mxfp4 --activations=static", True, "dynamic-activations"),
+        ("--type=nvfp4 --activations=dynamic", False, "float-activations"),
+        ("--type=nvfp4 --scheme=dynamic", False, "scheme-changed"),
+        ("--type=nvfp4 --group-size=32", False, "scheme-changed"),
+        ("--type=mxfp4 --range=entropy", False, "range-changed"),
+        ("--type=mxfp4 --dtype=F16", False, "needs-bf16"),
     ],
 )
 def test_what_the_types_cannot_grant_is_told(flags, inputs, warning):
     done = quantplan_json("run", llama_folder(width=64), "--dtype=BF16", *flags.split(), "-o", "q")
-    assert [warning in line for line in done["warnings"]] == ([True] if warning else [])
+    assert done["warning_ids"] == ([warning] if warning else [])
+    assert "--group-size" not in flags or "groups of 16" in done["warnings"][0]
     config = json.loads(Path("q/config.json").read_text())["quantization_config"]
     assert bool(config["config_groups"]["group_0"]["input_activations"]) == inputs
 
@@ -163,7 +165,7 @@ def test_shapes_that_do_not_fit_fall_back():
 
 def test_a_preset_for_experts_warns_of_a_model_without_them():
     plan = quantplan_json("plan", llama_folder(width=64), "--type=MXFP4_MOE")
-    assert by_name(plan, "type")[DOWN] == "Q8_0" and "has no experts" in plan["warnings"][0]
+    assert by_name(plan, "type")[DOWN] == "Q8_0" and plan["warning_ids"][0] == "no-experts"
 
 
 @pytest.mark.parametrize("type_name", ["nvfp4", "fp8"])
@@ -303,11 +305,11 @@ def test_a_tied_embedding_is_never_nvfp4():
     source = llama_folder(tied=True)
     done = quantplan_json("plan", source, "--type=NVFP4", "--pure")
     assert by_name(done, "type")["model.embed_tokens.weight"] == "Q6_K"
-    assert "aborts on a tied embedding" in done["warnings"][0]
+    assert done["warning_ids"][0] == "type-replaced"
     assert "aborts on a tied" in refusal("run", source, "--type=Q8_0", "--set=embed_tokens=NVFP4")
 
 
 def test_gguf_takes_no_static_activations():
     done = quantplan_json("plan", small_weights(), "--type=NVFP4", "--activations=static")
-    [warning] = done["warnings"]
-    assert "--activations has no effect" in warning and "no stored input_scale" in warning
+    assert done["warning_ids"] == ["no-effect"]
+    assert re.match("--activations .* input_scale", done["warnings"][0])

@@ -52,7 +52,7 @@ def test_stop_tokens_take_the_roles_at_which_llama_cpp_stops(folder):
     roles = "eos", "eot", "eom", "fim_pad", "fim_sep", "fim_rep"
     assert [found[f"{role}_token_id"] for role in roles] == [END_ID, *others[:5]]
     assert found["eos_token_ids"] == [END_ID, known, *others]
-    assert "to stop at '<stop5>' too" in warnings(folder)
+    assert "'<stop5>'" in warnings(folder)["too-many-stop-tokens"]
 
 
 def test_stop_tokens_come_from_every_file(folder):
@@ -90,7 +90,7 @@ def test_a_second_leading_token_is_reported(folder):
     first, _ = add_tokens(folder, "<a>", "<b>")
     folder.files["tokenizer.json"]["post_processor"] = frame(folder, "<a>", "<b>", "A")
     assert keys(folder)["tokenizer.ggml.bos_token_id"] == first
-    assert "adds 2 tokens before every text" in warnings(folder)
+    assert "2 tokens before" in warnings(folder)["added-tokens"]
 
 
 @pytest.mark.parametrize("lists_tokens, winner", [(False, 1), (True, 0)])
@@ -112,9 +112,11 @@ def test_a_space_at_the_start_only_is_kept_for_plain_text_or_for_chats(chats):
     tokenizer["model"]["byte_fallback"] = True
     folder.files["tokenizer_config.json"] = {"chat_template": "a"} if chats else {}
     assert keys(folder)["tokenizer.ggml.add_space_prefix"] is not chats
-    assert "space only at the start" in warnings(folder)
+    assert "space-prefix" in warnings(folder)
     folder.files["tokenizer_config.json"] |= {"tokenizer_class": "LlamaTokenizer", "legacy": True}
-    assert keys(folder)["tokenizer.ggml.add_space_prefix"] and "space" not in warnings(folder)
+    assert keys(folder)["tokenizer.ggml.add_space_prefix"] and "space-prefix" not in warnings(
+        folder
+    )
 
 
 IN_CONFIG = {"tokenizer_config.json": {"chat_template": {"default": "config", "rag": "config rag"}}}
@@ -237,7 +239,7 @@ def test_the_model_card(start, ending, folder):
 def test_a_mistake_in_the_card_does_not_stop_a_conversion(flaw, folder):
     folder.files["README.md"] = b"---\nlicense: mit\n" + flaw + b"\n---\n"
     assert keys(folder)["general.license"] == "mit"
-    assert "README.md:3: the front matter is not valid" in warnings(folder)
+    assert "README.md:3: " in warnings(folder)["bad-model-card"]
 
 
 @pytest.mark.parametrize(
@@ -307,7 +309,7 @@ def test_a_reranker_may_name_its_answer_in_a_module(folder):
     gguf, said = converted(add_modules(folder, LogitScore={"true_token_id": 49}).write(MODEL))
     rows = gguf.tensors["cls.output.weight"].array()
     assert np.array_equal(rows[0], folder.tensors[HEAD][49]) and not rows[1].any()
-    assert "Qwen3-Reranker's prompt" in said
+    assert "reranker-prompt" in said
 
 
 def test_an_embedding_model_is_no_reranker_whatever_its_name(folder):
@@ -367,7 +369,7 @@ def test_a_class_that_names_bidirectional_attention(name, folder):
 
 
 def test_heads_that_llama_cpp_would_change(folder):
-    assert "sigmoid" in warnings(as_classifier(folder, "score"))
+    assert "sigmoid-score" in warnings(as_classifier(folder, "score"))
     folder.config["problem_type"] = "regression"
     assert "only the sigmoid" in refused(folder)
     folder.config["architectures"] = ["Qwen3ForTokenClassification"]

@@ -8,7 +8,7 @@ import yaml
 
 from support.batch import by_name, noise, refusal, written
 from support.folders import tiny_gpt2, tiny_llama
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -80,8 +80,9 @@ def test_gptq_lowers_kl_divergence_in_the_planned_types(name, flags, output, mod
     plain = quantplan_json("run", llama, *flags.split(), "--method=rtn", "-o", f"plain-{output}")
     planned = quantplan_json("plan", llama, *flags.split(), *method(name), "-o", "plan.yaml")
     done = quantplan_json("run", "plan.yaml", "-o", output)
-    shared_warnings = [warning for warning in plain["warnings"] if "method" not in warning]
-    assert (done["method"], done["warnings"]) == (name, shared_warnings)
+    of_rtn = ("needs-calibration", "no-effect")
+    shared = {key: text for key, text in warnings_of(plain).items() if key not in of_rtn}
+    assert (done["method"], warnings_of(done)) == (name, shared)
     assert by_name(done, "type") == by_name(plain, "type")
     weights = Path(output) if output.endswith(".gguf") else Path(output, "model.safetensors")
     assert weights.stat().st_size == planned["bytes"] == plain["bytes"]
@@ -117,7 +118,7 @@ def test_entrenars_qat_trains_from_its_observers_ranges(llama):
 
 
 def test_training_needs_a_sequence_to_hold_out(llama):
-    assert "at least 2" in quantplan("plan", llama, "--type=int4", *method("qat", 1)).stderr
+    assert "at least 2" in warned("plan", llama, "--type=int4", *method("qat", 1))["method-refused"]
     Path("short.txt").write_bytes(random_text(1).read_bytes()[:600])
     flags = ["--type=int4", "--method=qat", "--calibration=short.txt"]
     assert "a longer text" in refusal("run", llama, *flags, "-o", "q")
@@ -177,5 +178,5 @@ def test_a_digit_in_a_name_makes_no_block():
     folder = skewed_llama()
     folder.tensors["adapter.fc1.weight"] = noise(64, 128)
     flags = ["--format=safetensors", "--type=F32", "--set=fc1=int4", "--method=gptq"]
-    [warning] = quantplan_json("plan", folder.write(Path("llama")), *flags)["warnings"]
-    assert "every matrix of the blocks keeps" in warning
+    report = quantplan_json("plan", folder.write(Path("llama")), *flags)
+    assert report["warning_ids"] == ["method-refused"] and "every matrix" in report["warnings"][0]

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -14,7 +15,7 @@ from support.faults import faulty
 from support.files import files_of, write_gguf, write_safetensors
 from support.hub import Reply, etag
 from support.patience import wait_until
-from support.programs import QUANTPLAN, quantplan, quantplan_json
+from support.programs import QUANTPLAN, quantplan, quantplan_json, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -66,7 +67,8 @@ def test_planning_reads_headers_and_running_downloads_one_set(hub, files, simple
 
     plan = quantplan_json("plan", NAME, *FAST)
     assert plan["tensors"] == quantplan_json("plan", "tiny", *FAST)["tensors"]
-    assert "hf://owner/tiny: reading model.safetensors, and not other" in plan["warnings"][0]
+    warning = warnings_of(plan)["other-weights-ignored"]
+    assert re.match(r"hf://owner/tiny: .*model\.safetensors.* other", warning)
     assert hub.sent(WEIGHTS) < 70_000 < len(files[WEIGHTS]) / 10
 
     assert fetch() == written("tiny", *FAST)
@@ -218,13 +220,13 @@ def test_the_cache_serves_offline_and_when_the_hub_fails(hub, files, monkeypatch
     assert Path("offline.gguf").read_bytes() == expected
 
     hub.tamper = lambda *_: Reply(503, {"Retry-After": "0"})
-    assert "using the cache's copy" in quantplan("plan", NAME).stderr
+    assert "stale-hub-cache" in warned("plan", NAME)
     assert "HTTP 503" in failure("plan", "owner/other")
 
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        assert "may be out of date: cannot reach" in quantplan("plan", NAME).stderr
+        assert "cannot reach" in warned("plan", NAME)["stale-hub-cache"]
 
 
 def test_a_download_outlasts_cuts_limits_and_expiry(hub, files):

@@ -9,7 +9,7 @@ import pytest
 from support.batch import llama_folder, written
 from support.faults import faulty
 from support.files import files_of
-from support.programs import quantplan
+from support.programs import quantplan, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -69,9 +69,9 @@ def test_a_profile_sends_its_own_token_or_none(hub, files, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "stated")
     for profile, token in ("work", "chosen"), ("missing", None), ("", "stated"):
         hub.requests.clear()
-        said = quantplan("inspect", NAME, env=os.environ | {"HF_PROFILE": profile}).stderr
+        said = warned("inspect", NAME, env=os.environ | {"HF_PROFILE": profile})
         assert {request.token for request in hub.requests if not request.on_storage} == {token}
-        assert ("no such profile" in said) == (token is None)
+        assert ("no-such-profile" in said) == (token is None)
 
 
 @pytest.mark.parametrize("output", [("--type=Q8_0", "-o", "o.gguf"), ("--type=int8", "-o", "o")])

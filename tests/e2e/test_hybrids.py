@@ -121,11 +121,7 @@ def test_the_command_for_an_mmproj_file_survives_a_shell():
     }
     for tower in ("vision_tower", "audio_tower"):
         folder.tensors[f"model.{tower}.a.weight"] = np.ones((4, 4), "<f4")
-    warning = next(
-        line
-        for line in convert(folder.write(path), Path("m.gguf")).splitlines()
-        if "mmproj" in line
-    )
+    warning = convert(folder.write(path), Path("m.gguf"))["projector-left-out"]
     assert "2 vision and audio tensors" in warning
     command = shlex.split(warning[warning.index("python3") :])
     assert command == ["python3", "convert_hf_to_gguf.py", "--mmproj", str(path.absolute())]

@@ -10,7 +10,7 @@ import pytest
 from support.batch import gguf_model, imatrix_for, llama_folder, noise, written
 from support.faults import attempt
 from support.files import files_of, hole
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -153,7 +153,7 @@ def test_a_corrupt_checkpoint_is_made_again(checkpoint, cache):
         shutil.rmtree(cache, ignore_errors=True)
         shutil.copytree("saved", STAGE)
         flip_bit(STAGE / "calibration" / name, offset)
-        assert "checkpoint is corrupt" in quantplan("run", "llama", *GPTQ, "--force").stderr
+        assert "corrupt-checkpoint" in warned("run", "llama", *GPTQ, "--force")
         assert Path("out.gguf").read_bytes() == expected
 
 
@@ -172,7 +172,7 @@ def test_work_with_an_unknown_journal_is_discarded_only_by_force(checkpoint):
     before = files_of(STAGE)
     assert "add --force to discard it" in quantplan("run", "llama", *GPTQ, status=1).stderr
     assert files_of(STAGE) == before
-    assert "starts afresh" in quantplan("run", "llama", *GPTQ, "--force").stderr
+    assert "unreadable-journal" in warned("run", "llama", *GPTQ, "--force")
 
 
 def test_a_full_cache_keeps_its_new_entry_whatever_the_others_times(cache):
@@ -190,8 +190,7 @@ def test_corrupt_weights_are_written_again():
     command = ("run", source, "--type=Q8_0", "-o", "out.gguf", "--threads=1")
     assert attempt(*command, calls="pwrite", at=5, signal=TERM)[0] == -TERM
     flip_bit(STAGE / "weights-1", 4096)
-    [warning] = quantplan_json(*command)["warnings"]
-    assert "corrupt" in warning
+    assert quantplan_json(*command)["warning_ids"] == ["corrupt-staged-weights"]
     assert Path("out.gguf").read_bytes() == written(source, "--type=Q8_0")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.folders import tiny_llama
-from support.programs import DRIVERS, quantplan, quantplan_json, run
+from support.programs import DRIVERS, quantplan, quantplan_json, run, warned
 from support.tokens import sequences
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -89,16 +89,16 @@ def test_a_manifest_that_names_no_model_takes_the_first(model, tmp_path):
 
 def test_a_result_that_flatters_says_why(model, monkeypatch, tmp_path):
     def warnings(other, *scoring):
-        return " ".join(quantplan_json("compare", model, other, *scoring)["warnings"])
+        return warned("compare", model, other, *scoring)
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (tmp_path / "text.txt").write_text("1234567890" * 60)
     quantplan("plan", model, "--type=int8", "--activations=static", "--samples=1", "-o", "p.yaml")
     quantplan("run", "p.yaml", "-o", "out")
-    assert "same text" in warnings("p.yaml", *SCORING)
+    assert "scored-on-calibration" in warnings("p.yaml", *SCORING)
     for other in "p.yaml", "out":
         said = warnings(other, "--text", "text.txt")
-        assert "only weights" in said and "same text" not in said
+        assert "activations-not-rounded" in said and "scored-on-calibration" not in said
 
 
 def test_refusals(model):

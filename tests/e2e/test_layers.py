@@ -10,7 +10,7 @@ import pytest
 from support.batch import by_name, choices, noise, refusal
 from support.files import Stored, hole, read_safetensors
 from support.folders import Folder, tiny_llama
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -83,7 +83,7 @@ def test_transposed_layers_go_only_where_they_are_decoded():
     model = Folder({"model_type": "gpt2"}, {"h.0.attn.c_attn.weight": weights}).write(Path("gpt2"))
     plan = quantplan_json("plan", model, "--type", "int4")
     assert plan["tensors"][0]["reason"] == "Conv1D"
-    assert "--format bitsandbytes" in plan["warnings"][0]
+    assert "--format bitsandbytes" in warnings_of(plan)["mostly-float"]
 
     quantplan("run", model, "--format", "bitsandbytes", "--type", "int8", "-o", "out")
     assert read_safetensors(Path("out"))["h.0.attn.c_attn.weight"].shape == (192, 64)
@@ -98,7 +98,7 @@ def test_a_tied_output_is_left_out_only_if_it_is_a_copy(is_copy):
         folder.tensors["lm_head.weight"] = folder.tensors["model.embed_tokens.weight"]
     plan = quantplan_json("plan", folder.write(Path("llama")), "--type", "int4")
     assert ("lm_head.weight" not in by_name(plan, "type")) == is_copy
-    assert any("left out" in warning for warning in plan["warnings"]) == is_copy
+    assert ("tied-copy-left-out" in plan["warning_ids"]) == is_copy
 
 
 def test_experts_share_a_group_length_and_a_type():
@@ -121,7 +121,7 @@ def test_experts_share_a_group_length_and_a_type():
     )
     assert list(by_name(plan, "type").values()) == ["int4"] * 6 + ["int8"] * 6
     assert "transformers" not in plan["readers"]
-    assert any("all experts by one scheme" in warning for warning in plan["warnings"])
+    assert "experts" in warnings_of(plan)["transformers-will-not-load"]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_vllm_is_named_only_where_it_has_a_kernel(flags, has_kernel):
 
 
 @pytest.mark.parametrize(
-    "flags, words, mended",
+    "flags, words, fix",
     [
         ("--type int4 --group-size 256", "groups of 32, 64 or 128", "--group-size 64"),
         ("--type int4 --activations dynamic", "without rounded activations", None),
@@ -152,17 +152,15 @@ def test_vllm_is_named_only_where_it_has_a_kernel(flags, has_kernel):
         ("--format awq --awq-version GEMV", "GEMM", "--awq-version GEMM"),
     ],
 )
-def test_a_coding_that_rules_out_vllm_gets_a_way_out(flags, words, mended):
-    (warning,) = quantplan_json("plan", "demo", *flags.split())["warnings"]
-    assert warning.startswith("vLLM will not load") and words in warning
-    plan = quantplan_json(
-        "plan", "demo", *(f"{flags} {mended}" if mended else "--type int4").split()
-    )
-    assert "vLLM" in plan["readers"] and "vLLM" not in " ".join(plan["warnings"])
+def test_a_scheme_that_rules_out_vllm_gets_a_way_out(flags, words, fix):
+    report = quantplan_json("plan", "demo", *flags.split())
+    assert report["warning_ids"] == ["vllm-will-not-load"] and words in report["warnings"][0]
+    plan = quantplan_json("plan", "demo", *(f"{flags} {fix}" if fix else "--type int4").split())
+    assert "vLLM" in plan["readers"] and "vllm-will-not-load" not in plan["warning_ids"]
 
 
 @pytest.mark.parametrize(
-    "flags, warned",
+    "flags, warns",
     [
         ("--type NVFP4", False),
         ("--type MXFP4 -o served", True),
@@ -171,11 +169,9 @@ def test_a_coding_that_rules_out_vllm_gets_a_way_out(flags, words, mended):
         ("--type mxfp4 -o served", False),
     ],
 )
-def test_llm_compressors_spelling_does_not_give_gguf_silently(flags, warned):
+def test_llm_compressors_spelling_does_not_give_gguf_silently(flags, warns):
     model = tiny_llama(width=64).write(Path("llama"))
-    assert (
-        "in upper case means a GGUF" in quantplan("run", model, *flags.split()).stderr
-    ) == warned
+    assert ("upper-case-type" in warned("run", model, *flags.split())) == warns
 
 
 @pytest.mark.parametrize(

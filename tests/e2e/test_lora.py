@@ -11,7 +11,7 @@ from support.batch import by_name, gguf_model, noise, refusal, written
 from support.files import bf16, read_gguf, read_safetensors, write_safetensors
 from support.folders import convert, tiny_llama
 from support.loras import KOHYA, RANK, Lora, assert_changed_by, merged
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -46,7 +46,7 @@ def test_a_peft_folder_or_its_file(llama):
     for path in (folder, folder / "adapter_model.safetensors"):
         found, warnings = merged("llama", path)
         assert_changed_by(found, llama, times(3, changes))
-        assert "adapter" not in warnings
+        assert not any("adapter" in text for text in warnings.values())
 
     (folder / "adapter_config.json").unlink()
     for path in (folder, folder / "adapter_model.safetensors"):
@@ -93,7 +93,7 @@ def test_a_trained_output_layer_ends_a_tie():
     lora.tensors[f"{BASE}lm_head.weight"] = trained
     adapter = lora.write_peft(modules_to_save=["lm_head"])
     flags = ["--lora", adapter, "--format", "compressed-tensors", "--type", "F32"]
-    assert "no longer tied" in quantplan("run", "llama", *flags, "-o", "out").stderr
+    assert "untied" in warned("run", "llama", *flags, "-o", "out")
     found = {name: tensor.array() for name, tensor in read_safetensors(Path("out")).items()}
     assert_changed_by(found, folder.tensors | {"lm_head.weight": trained}, changes)
     assert json.loads(Path("out/config.json").read_text())["tie_word_embeddings"] is False

@@ -10,7 +10,7 @@ from support.batch import noise, refusal, written
 from support.files import files_of, read_gguf
 from support.folders import END, END_ID, byte_level_tokenizer, convert, tiny_llama
 from support.loras import Lora
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -141,7 +141,7 @@ def test_an_adapter_in_the_models_folder_is_merged_once():
     for same in ("model", "./model/adapter_model.safetensors", "adapter"):
         assert written("model", "--lora", same, *FLOATS) == merged
     assert written("model", "--lora", "model:0", *FLOATS) == plain
-    assert "if they already hold it, add --lora model:0" in quantplan("plan", "model").stderr
+    assert "--lora model:0" in warned("plan", "model")["adapter-in-folder"]
 
     quantplan("run", "model", "--format", "safetensors", *FLOATS, "-o", "out")
     assert not list(Path("out").glob("adapter*"))
@@ -158,7 +158,7 @@ def test_half_an_adapter_in_the_models_folder():
     Path("model/adapter_model.safetensors").rename("model/adapter_model.bin")
     assert "in a PyTorch pickle" in refusal("plan", "model")
     Path("model/adapter_model.bin").unlink()
-    assert "taken to hold the adapter already" in quantplan("plan", "model").stderr
+    assert "adapter-without-weights" in warned("plan", "model")
 
 
 def test_an_adapters_folder_is_no_model():

@@ -1,6 +1,7 @@
 """Each trainer's key names find their layers, or the part of a fused layer."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,7 @@ def test_every_spelling_of_a_key():
         }
         found, warnings = merged(source, lora.write())
         assert_changed_by(found, before, changes)
-        assert "no layer" not in warnings
+        assert "lora-keys-left-out" not in warnings
 
 
 def test_kohya_alphas_convolutions_and_differences():
@@ -71,7 +72,7 @@ def test_kohya_alphas_convolutions_and_differences():
         lora.tensors[f"diffusion_model.{key}"] = changes[name]
     found, warnings = merged(source, f"{lora.write()}:0.5")
     assert_changed_by(found, before, {name: change / 2 for name, change in changes.items()})
-    assert "l.safetensors" not in warnings
+    assert not any("l.safetensors" in text for text in warnings.values())
 
 
 def test_diffusers_keeps_alpha_in_the_metadata():
@@ -168,7 +169,7 @@ def test_a_text_encoder_in_its_own_file_takes_the_keys_that_fit():
     lora, _, second = sdxl_lora()
     found, warnings = merged(source, lora.write())
     assert_changed_by(found, before, {name: second})
-    assert "2 of 4 keys match no layer and are left out, such as lora_te1_" in warnings
+    assert re.search("2 of 4 keys .* lora_te1_", warnings["lora-keys-left-out"])
 
 
 def test_ambiguous_names_are_not_guessed():

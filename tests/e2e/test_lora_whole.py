@@ -230,8 +230,8 @@ def test_a_vision_towers_keys_are_for_another_file_only_beside_a_gguf():
     lora, _ = lora_on_q()
     lora.add(f"{BASE}model.vision_tower.encoder.layers.0.self_attn.q_proj", SQUARE)
     adapter = lora.write_peft()
-    said = convert("base.gguf", Path("out.gguf"), "--lora", adapter)
-    assert "2 of 4 keys" in said and "for a network that base.gguf does not hold" in said
+    said = convert("base.gguf", Path("out.gguf"), "--lora", adapter)["lora-keys-left-out"]
+    assert "2 of 4 keys" in said and "base.gguf" in said
     assert "2 of 4 keys match no layer of model" in refusal("plan", "model", "--lora", adapter)
 
 
@@ -243,7 +243,7 @@ def test_a_text_encoders_keys_are_for_another_file_only_if_the_source_has_none()
     lora.add("lora_te_b", SQUARE, KOHYA)
     found, warnings = merged(source, lora.write())
     assert_changed_by(found, denoiser, changes)
-    assert "such as lora_te_b.lora_down.weight, since they are for a network" in warnings
+    assert "lora_te_b.lora_down.weight" in warnings["lora-keys-left-out"]
 
     whole = write_safetensors(Path("whole.safetensors"), denoiser | encoder)
     assert "such as lora_te_b" in refusal("plan", whole, "--lora", lora.write())

@@ -123,7 +123,9 @@ def test_a_mistake_is_located(model, text, place, words):
 
 def test_warnings_are_located(model):
     PLAN.write_text(START + "mix_ratio: 30\nexclude: [nothing]\n")
-    ratio, rule = quantplan_json("plan", PLAN)["warnings"]
+    report = quantplan_json("plan", PLAN)
+    assert report["warning_ids"] == ["bad-mix-ratio", "pattern-unmatched"]
+    ratio, rule = report["warnings"]
     assert ratio.startswith("plan.yaml:3:12: ") and rule.startswith("plan.yaml:4:11: ")
 
 

@@ -13,7 +13,7 @@ import yaml
 
 from support.batch import by_name, imatrix_for, llama_folder, refusal, written
 from support.files import files_of, read_gguf
-from support.programs import QUANTPLAN, ROOT, quantplan, quantplan_json, run
+from support.programs import QUANTPLAN, ROOT, quantplan, quantplan_json, run, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -87,8 +87,9 @@ def test_an_earlier_output_that_is_cut_differently_is_pointed_out(llama, before,
     quantplan(*command, "pp.gguf", "--shards=4")
     for _ in range(2):
         assert quantplan_json(*command, "p.gguf", *before, "--force")["warnings"] == []
-    [warning] = quantplan_json(*command, "p.gguf", *after)["warnings"]
-    assert warning.startswith(f"{stale}: stays") and Path(stale).exists()
+    report = quantplan_json(*command, "p.gguf", *after)
+    assert report["warning_ids"] == ["other-shards-stay"]
+    assert report["warnings"][0].startswith(f"{stale}: ") and Path(stale).exists()
 
 
 @pytest.mark.parametrize(
@@ -97,18 +98,21 @@ def test_an_earlier_output_that_is_cut_differently_is_pointed_out(llama, before,
 def test_a_part_of_another_plan_is_pointed_out(llama, ours, theirs, output):
     def warnings(preset, part, *flags):
         plan = (llama, "--type", preset, "--part", part, "-o", output)
-        return quantplan_json("run", *plan, *flags)["warnings"]
+        return warned("run", *plan, *flags)
 
-    assert warnings(theirs, "2/3") == []
-    [warning] = warnings(ours, "1/3")
+    assert not warnings(theirs, "2/3")
+    [(identifier, warning)] = warnings(ours, "1/3").items()
+    assert identifier == "part-of-other-plan" and "\n" not in warning
     assert "-00002-of-00003" in warning and "--part 2/3 --force" in warning
-    assert warnings(ours, "2/3", "--force") == warnings(ours, "3/3") == []
+    assert warnings(ours, "2/3", "--force") == warnings(ours, "3/3") == {}
 
 
 def test_a_type_that_replaces_another_is_pointed_out_where_the_name_suggests_both(llama):
     command = ("run", llama, "--type=Q4_0", "--type=Q8_0", "-o")
-    [warning] = quantplan_json(*command, "{type}.gguf")["warnings"]
-    assert "--type Q4_0,Q8_0" in warning
+    report = quantplan_json(*command, "{type}.gguf")
+    assert (
+        report["warning_ids"] == ["type-replaced"] and "--type Q4_0,Q8_0" in report["warnings"][0]
+    )
     assert quantplan_json(*command, "one.gguf")["warnings"] == []
 
 
@@ -246,7 +250,7 @@ def test_a_manifest_holds_it_all_and_a_flags_type_replaces_its_list(llama):
     again = yaml.safe_load(Path("again.yaml").read_text())
     assert again == yaml.safe_load(Path("plan.yaml").read_text())
     jsonschema.validate(again, yaml.safe_load((ROOT / "schema/quantplan.schema.json").read_text()))
-    assert "no effect, since measuring" in quantplan("run", "plan.yaml").stderr
+    assert "--reuse" in warned("run", "plan.yaml")["no-effect"]
     assert len(list(Path().glob("m-Q*-of-00002.gguf"))) == 6
     assert "outputs" not in quantplan_json("plan", "plan.yaml", "--type=Q6_K")
 
@@ -302,7 +306,7 @@ def test_an_output_that_does_not_serve_is_not_reused(llama, change, flags, words
     quantplan("run", llama, "-o", "old.gguf")
     change()
     report = quantplan_json("run", llama, *flags, "--reuse=old.gguf", "-o", "new.gguf")
-    assert report["reused_tensors"] == 0 and words in report["warnings"][-1]
+    assert report["reused_tensors"] == 0 and words in warnings_of(report)["nothing-reused"]
     assert Path("new.gguf").read_bytes() == written(llama, *flags)
 
 

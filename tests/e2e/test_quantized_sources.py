@@ -10,7 +10,7 @@ import pytest
 from support.batch import by_name, floats_of, llama_folder, noise, refusal
 from support.files import Stored, read_gguf, read_safetensors, write_safetensors
 from support.folders import Folder
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -112,8 +112,8 @@ def test_a_quantized_folder_is_a_plain_model_to_every_command(name):
     assert sum(by_name(report, "bytes").values()) == stored_bytes
     assert 0 < by_name(quantplan_json("compare", source, folder), "nmse")[f"{UP}.weight"] < 0.01
 
-    done = quantplan("run", folder, "--type", "F32", "-o", "out.gguf")
-    assert done.stderr.count("already quantized (int4)") == 1
+    warnings = warned("run", folder, "--type", "F32", "-o", "out.gguf")
+    assert warnings["requantized"].count("(int4)") == 1
     in_gguf = read_gguf(Path("out.gguf")).tensors["blk.0.ffn_up.weight"]
     assert np.array_equal(in_gguf.array(), floats_of(folder)[f"{UP}.weight"])
     plain = converted(folder, "safetensors --type F32", "plain")

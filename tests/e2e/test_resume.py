@@ -116,20 +116,20 @@ def test_the_journal_is_written_while_the_threads_work():
 
 
 @pytest.mark.parametrize(
-    ("change", "flags", "words"),
+    ("change", "flags", "warning", "words"),
     [
-        (lambda: model_of(8, seed=9), (), "the source has changed"),
-        (lambda: None, ("--set", "blk.0.ffn_up=Q4_0"), "the plan has changed"),
-        (lambda: os.truncate(STAGE / "weights-1", 100), (), "its files have changed"),
+        (lambda: model_of(8, seed=9), (), "plan-changed", "the source"),
+        (lambda: None, ("--set", "blk.0.ffn_up=Q4_0"), "plan-changed", "the plan"),
+        (lambda: os.truncate(STAGE / "weights-1", 100), (), "corrupt-staged-weights", "out.gguf"),
     ],
 )
-def test_a_change_since_the_interruption_is_noticed(change, flags, words):
+def test_a_change_since_the_interruption_is_noticed(change, flags, warning, words):
     model = model_of(8)
     interrupt(model)
     change()
     report = quantplan_json("run", model, "-o", "out.gguf", *flags)
-    [warning] = report["warnings"]
-    assert words in warning and report["resumed_weights"] == 0
+    assert report["warning_ids"] == [warning] and words in report["warnings"][0]
+    assert report["resumed_weights"] == 0
     assert Path("out.gguf").read_bytes() == written(model, *flags)
 
 

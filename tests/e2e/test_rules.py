@@ -7,7 +7,7 @@ import pytest
 
 from support.batch import DOWN, UP, by_name, choices, gguf_model, llama_folder, noise, refusal
 from support.files import hole, write_safetensors
-from support.programs import outside_data, quantplan, quantplan_json
+from support.programs import outside_data, quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -73,8 +73,11 @@ def test_type_spellings():
     "flag", ["--exclude=dwon_proj", "--set=down=Q8_0", "--mix-priority=down_prj"]
 )
 def test_a_rule_that_matches_nothing_is_reported_with_the_nearest_name(flag):
-    [warning] = quantplan("plan", llama_folder(), "--mix-ratio=0.2", flag).stderr.splitlines()
-    assert "the nearest name is model.layers.0.mlp.down_proj.weight" in warning
+    report = quantplan_json("plan", llama_folder(), "--mix-ratio=0.2", flag)
+    assert report["warning_ids"] == [
+        "priority-unmatched" if "priority" in flag else "pattern-unmatched"
+    ]
+    assert "model.layers.0.mlp.down_proj.weight" in report["warnings"][0]
 
 
 def test_rules_pass_over_norms_but_cannot_name_only_them():
@@ -111,9 +114,9 @@ def test_the_ratio_takes_down_value_and_output_projections_first():
 
 def test_mix_flags_that_can_do_nothing_say_so():
     model = gguf_model({UP: noise(2, 256)})
-    assert "no effect" in quantplan("plan", model, "--type", "Q8_0", "--mix-ratio", 0.5).stderr
+    assert "no-effect" in warned("plan", model, "--type", "Q8_0", "--mix-ratio", 0.5)
     for flag in ("--mix-type=Q8_0", "--mix-priority=ffn_up"):
-        assert "without --mix-ratio" in quantplan("plan", model, flag).stderr
+        assert "--mix-ratio" in warned("plan", model, flag)["no-effect"]
         assert not quantplan("plan", model, flag, "--mix-ratio", 0.5).stderr
 
 
@@ -136,12 +139,12 @@ def test_the_ratio_selects_what_the_comfyui_toolkit_selects():
 
 
 @pytest.mark.parametrize(
-    ("flags", "warning"),
+    ("flags", "warning", "words"),
     [
-        (["--exclude", "mlp", "--set", "up_proj=Q8_0"], "no effect, since 'mlp' excludes"),
-        (["--exclude", "q_proj,k_proj"], "give each pattern on its own"),
-        (["--exclude", r"blk\.0\..*"], "starts with re:"),
+        (["--exclude", "mlp", "--set", "up_proj=Q8_0"], "no-effect", "'mlp'"),
+        (["--exclude", "q_proj,k_proj"], "pattern-unmatched", "each pattern on its own"),
+        (["--exclude", r"blk\.0\..*"], "pattern-unmatched", "re:"),
     ],
 )
-def test_a_rule_that_does_nothing_is_explained(flags, warning):
-    assert warning in quantplan("plan", "demo", *flags).stderr
+def test_a_rule_that_does_nothing_is_explained(flags, warning, words):
+    assert words in warned("plan", "demo", *flags)[warning]

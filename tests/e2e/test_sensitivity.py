@@ -7,7 +7,7 @@ import pytest
 
 from support.batch import by_name, noise, refusal
 from support.folders import tiny_gpt2, tiny_llama
-from support.programs import quantplan_json
+from support.programs import quantplan_json, warnings_of
 
 SAMPLES = 4
 TEXT = ("--calibration", "text.txt", "--samples", SAMPLES)
@@ -133,7 +133,7 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning():
     Path("cache").touch()
     report = quantplan_json("plan", "model", "--bpw", 8, *TEXT)
     assert report["predicted_kld"] > 0
-    assert any("the sensitivity is not kept" in warning for warning in report["warnings"])
+    assert "sensitivity" in warnings_of(report)["not-cached"]
 
 
 @pytest.mark.parametrize(

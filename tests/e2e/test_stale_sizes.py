@@ -42,10 +42,10 @@ def outputs(folder):
 def test_the_tensors_correct_a_size(make, key, value):
     folder = make()
     expected, warnings = outputs(folder)
-    assert "the tensors make it" not in warnings
+    assert "stale-size" not in warnings
     folder.config[key] = value
     found, warnings = outputs(folder)
-    assert found == expected and f"{key} is {value}, but the tensors make it" in warnings
+    assert found == expected and f"{key} is {value}," in warnings["stale-size"]
 
 
 @pytest.mark.parametrize("flaw", ["gap", "no end", "width"])

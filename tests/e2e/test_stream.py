@@ -14,7 +14,7 @@ from support.folders import tiny_gpt2, tiny_llama, tiny_mixture
 from support.hub import Reply, etag
 from support.loras import Lora
 from support.patience import PATIENCE
-from support.programs import QUANTPLAN, RTN, quantplan, quantplan_json
+from support.programs import QUANTPLAN, RTN, quantplan, quantplan_json, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -237,7 +237,7 @@ def test_a_plan_of_several_passes_is_refused_before_any(hub, files, flags, words
 
 def test_it_measures_and_says_when_it_has_no_effect(hub, files):
     local = quantplan_json("plan", "tiny", *FAST, "--measure", "--stream")
-    assert "the weights are on this machine" in local["warnings"][0]
+    assert "--stream" in warnings_of(local)["no-effect"]
     assert quantplan_json("plan", NAME, *FAST, "--measure", *STREAM)["tensors"] == local["tensors"]
     assert not list(Path().rglob(etag(WEIGHTS, files[WEIGHTS]) + "*"))
 

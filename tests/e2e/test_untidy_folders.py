@@ -96,7 +96,7 @@ def test_a_weight_that_no_shard_holds_is_refused_unless_it_is_tied() -> None:
     del folder.tensors["lm_head.weight"]
     weight_map = write_sharded(folder)
     write_index({**weight_map, "lm_head.weight": weight_map[DOWN]})
-    assert "out of date" in convert("m", Path("tied"), type_name="int8")
+    assert "stale-index" in convert("m", Path("tied"), type_name="int8")
     del folder.tensors[DOWN]
     write_sharded(folder)
     assert f"puts tensor {DOWN} in" in refusal()

@@ -17,7 +17,7 @@ from support.batch import (
 )
 from support.files import Stored, bf16, read_gguf, stored, write_gguf, write_imatrix
 from support.folders import tiny_llama
-from support.programs import quantplan, quantplan_json
+from support.programs import quantplan, quantplan_json, warned
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -140,14 +140,11 @@ def test_a_layer_without_importance_is_rounded_plainly_and_reported():
     imatrix = write_imatrix(Path("i.gguf"), {UP: noise(256) ** 4})
     plain, weighted = converted(model), converted(model, "--imatrix", imatrix)
     assert weighted[DOWN] == plain[DOWN] and weighted[UP] != plain[UP]
-    warning = quantplan("plan", model, "--imatrix", imatrix).stderr
-    assert "covers 1 of 2" in warning and DOWN in warning
+    warning = warned("plan", model, "--imatrix", imatrix)["imatrix-incomplete"]
+    assert "1 of 2" in warning and DOWN in warning
 
     assert converted(model, "--imatrix", imatrix, "--method", "rtn") == plain
-    assert (
-        "--imatrix has no effect"
-        in quantplan("plan", model, "--imatrix", imatrix, "--method=rtn").stderr
-    )
+    assert "--imatrix" in warned("plan", model, "--imatrix", imatrix, "--method=rtn")["no-effect"]
     assert "--imatrix FILE" in refusal("plan", model, "--method", "imatrix", status=2)
 
 
@@ -158,8 +155,8 @@ def test_each_expert_has_its_own_importance_and_unreached_ones_are_reported():
     entries = {f"{EXPERTS}.in_sum2": importance * counts, f"{EXPERTS}.counts": counts}
     flags = [gguf_model({EXPERTS: weights}), "--imatrix", write_gguf(Path("i.gguf"), {}, entries)]
     together = converted(*flags)[EXPERTS].data
-    warning = quantplan("plan", *flags).stderr
-    assert "never reached 1 of 3 experts" in warning and EXPERTS in warning
+    warning = warned("plan", *flags)["unreached-experts"]
+    assert "1 of 3 experts" in warning and EXPERTS in warning
 
     importance[1] = 1
     names = [f"blk.{i}.ffn_up.weight" for i in range(3)]

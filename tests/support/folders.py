@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from support.files import Gguf, Stored, read_gguf, write_safetensors
-from support.programs import quantplan
+from support.programs import warned
 
 END = "<|endoftext|>"
 END_ID = 258
@@ -119,12 +119,14 @@ def tiny_mixture(experts: int = 4, fused: bool = False, width: int = 64) -> Fold
     return folder
 
 
-def convert(source: Path | str, output: Path, *flags: str, type_name: str = "F32") -> str:
-    """Returns the warnings."""
-    return quantplan("run", source, "--type", type_name, "-o", output, "--force", *flags).stderr
+def convert(
+    source: Path | str, output: Path, *flags: str, type_name: str = "F32"
+) -> dict[str, str]:
+    """Returns the warnings, by identifier."""
+    return warned("run", source, "--type", type_name, "-o", output, "--force", *flags)
 
 
-def converted(source: Path, *flags: str) -> tuple[Gguf, str]:
+def converted(source: Path, *flags: str) -> tuple[Gguf, dict[str, str]]:
     """The source as an F32 GGUF, and the warnings."""
     output = source.with_name("converted.gguf")
     warnings = convert(source, output, *flags)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from support.batch import noise
 from support.files import Stored, read_safetensors, write_safetensors
-from support.programs import quantplan
+from support.programs import warned
 
 Weights = dict[str, NDArray[Any]]
 
@@ -50,12 +50,12 @@ class Lora:
         return self.write(f"{folder}/adapter_model.safetensors").parent
 
 
-def merged(source: object, *loras: object) -> tuple[Weights, str]:
+def merged(source: object, *loras: object) -> tuple[Weights, dict[str, str]]:
     """Every tensor in F32, and the warnings."""
     output = Path("merged.safetensors")
     flags = [word for lora in loras for word in ("--lora", lora)]
-    done = quantplan("run", source, *flags, "--type", "F32", "-o", output, "--force")
-    return {name: tensor.array() for name, tensor in read_safetensors(output).items()}, done.stderr
+    warnings = warned("run", source, *flags, "--type", "F32", "-o", output, "--force")
+    return {name: tensor.array() for name, tensor in read_safetensors(output).items()}, warnings
 
 
 def assert_changed_by(found: Weights, before: Weights, changes: Weights) -> None:

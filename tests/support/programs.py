@@ -42,6 +42,18 @@ def quantplan_json(*arguments: object, **options: Any) -> Any:
     return json.loads(quantplan(*arguments, "--json", **options).stdout)
 
 
+def warnings_of(report: Any) -> dict[str, str]:
+    """A report's warnings by identifier. Those that share one have a line each."""
+    found: dict[str, list[str]] = {}
+    for identifier, text in zip(report["warning_ids"], report["warnings"], strict=True):
+        found.setdefault(identifier, []).append(text)
+    return {identifier: "\n".join(texts) for identifier, texts in found.items()}
+
+
+def warned(*arguments: object, **options: Any) -> dict[str, str]:
+    return warnings_of(quantplan_json(*arguments, **options))
+
+
 def llama(tool: str, *arguments: object, **options: Any) -> Finished:
     return run(READERS / "bin" / f"llama-{tool}", *arguments, **options)
 

@@ -50,7 +50,7 @@ int main(int count, char **words)
     else if (export)
         print_sequences(export, words[2], strtoul(words[3], NULL, 10), warnings, &error);
     for (guint i = 0; i < warnings->len; i++)
-        fprintf(stderr, "%s\n", warning_at(warnings, i)->text);
+        fprintf(stderr, "%s: %s\n", warning_at(warnings, i)->id, warning_at(warnings, i)->text);
     if (error)
         fprintf(stderr, "%s\n", error->message);
     return error != NULL;

@@ -14,7 +14,9 @@ def token_ids(model: Path | str, text: str, scratch: Path) -> list[int]:
     return list(json.loads(run(DRIVER, model, scratch / "text").stdout))
 
 
-def sequences(model: Path | str, text: Path | str, most: int) -> tuple[list[int], str]:
-    """The ids that calibration would take, and the warnings."""
+def sequences(model: Path | str, text: Path | str, most: int) -> tuple[list[int], dict[str, str]]:
+    """The ids that calibration would take, and the warnings by identifier."""
     done = run(DRIVER, model, text, most)
-    return list(json.loads(done.stdout)), done.stderr
+    return list(json.loads(done.stdout)), dict(
+        line.split(": ", 1) for line in done.stderr.splitlines()
+    )

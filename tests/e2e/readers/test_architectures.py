@@ -127,7 +127,7 @@ class Case:
     settings: dict = field(default_factory=dict)
     dtype: torch.dtype = torch.float32
     shard_size: str = "1GB"
-    warning: str = ""
+    warning: str = ""  # the identifier of one that is expected
     flags: tuple = ("--ctx-size", 256)
     original_names: bool = True
 
@@ -140,7 +140,7 @@ CASES = {
     "llama-linear": Case("llama", dict(rope_scaling={"type": "linear", "factor": 4.0})),
     "llama-llama3": Case("llama", dict(rope_scaling=LLAMA3)),
     "llama-dynamic": Case(
-        "llama", dict(rope_scaling={"type": "dynamic", "factor": 2.0}), warning="dynamic"
+        "llama", dict(rope_scaling={"type": "dynamic", "factor": 2.0}), warning="rope-differs"
     ),
     "llama-yarn-attention": Case("llama", dict(rope_scaling=YARN | {"attention_factor": 1.4})),
     "llama-yarn-mscale": Case(
@@ -152,7 +152,7 @@ CASES = {
     ),
     "llama-yarn-unrounded": Case("llama", dict(rope_scaling=YARN | {"truncate": False})),
     "mistral": Case("mistral", dict(sliding_window=None, head_dim=8)),
-    "mistral-window": Case("mistral", dict(sliding_window=128), warning="no sliding window"),
+    "mistral-window": Case("mistral", dict(sliding_window=128), warning="context-cut"),
     "qwen2": Case("qwen2"),
     "qwen2-yarn-tied": Case("qwen2", dict(rope_scaling=YARN, tie_word_embeddings=True)),
     "qwen3": Case("qwen3"),
@@ -169,7 +169,7 @@ CASES = {
     "gemma3-untied-capped": Case(
         "gemma3_text", dict(GEMMA3, tie_word_embeddings=False, final_logit_softcapping=2.0)
     ),
-    "gemma3-multimodal": Case("gemma3", GEMMA3, warning="vision tensors"),
+    "gemma3-multimodal": Case("gemma3", GEMMA3, warning="projector-left-out"),
     "phi3": Case("phi3"),
     "phi3-longrope-short": Case(
         "phi3", dict(original_max_position_embeddings=256, rope_scaling=longrope(8))
@@ -201,14 +201,14 @@ CASES = {
         ),
         torch.bfloat16,
     ),
-    "qwen35-multimodal": Case("qwen3_5", QWEN35, warning="--mmproj"),
+    "qwen35-multimodal": Case("qwen3_5", QWEN35, warning="projector-left-out"),
     "qwen35moe": Case("qwen3_5_moe_text", QWEN35_MOE),
     "qwen35moe-multimodal": Case(
-        "qwen3_5_moe", QWEN35_MOE, warning="--mmproj", original_names=False
+        "qwen3_5_moe", QWEN35_MOE, warning="projector-left-out", original_names=False
     ),
     "gemma4": Case("gemma4_text", GEMMA4_SMALL),
     "gemma4-experts": Case("gemma4_text", GEMMA4_MOE),
-    "gemma4-multimodal": Case("gemma4", GEMMA4_MOE, torch.bfloat16, warning="--mmproj"),
+    "gemma4-multimodal": Case("gemma4", GEMMA4_MOE, torch.bfloat16, warning="projector-left-out"),
     "gemma4-unified": Case("gemma4_unified_text", dict(GEMMA4_LARGE, tie_word_embeddings=False)),
     "deepseek2": Case("deepseek_v3", DEEPSEEK),
     "deepseek2-yarn": Case(
@@ -302,7 +302,7 @@ def test_logits_are_those_of_transformers(name, tmp_path):
     model = random_model(case)
     save(model, case, folder)
     warnings = convert(folder, tmp_path / "new.gguf")
-    assert case.warning in warnings if case.warning else "warning" not in warnings
+    assert case.warning in warnings if case.warning else not warnings
     assert_same_logits(model, case, tmp_path / "new.gguf")
     assert_runs_alike(model, case, folder)
 

@@ -55,7 +55,7 @@ def test_a_multi_token_head_loads_and_changes_no_logit(experts):
     folder = tiny_qwen35(experts=experts, multi_token=True)
     convert(folder.write(Path("m")), Path("with.gguf"))
     folder.tensors = {name: t for name, t in folder.tensors.items() if not name.startswith("mtp.")}
-    assert "no multi-token head" in convert(folder.write(Path("m")), Path("without.gguf"))
+    assert "no-multi-token-head" in convert(folder.write(Path("m")), Path("without.gguf"))
     assert "blk.2.nextn.eh_proj.weight" in read_gguf(Path("with.gguf")).tensors
     found = [last_logits(Path(name), PROMPT)[1] for name in ("with.gguf", "without.gguf")]
     assert np.array_equal(*found)

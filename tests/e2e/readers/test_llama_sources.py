@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.files import read_gguf
-from support.programs import ROOT, llama, quantplan, real_model
+from support.programs import ROOT, llama, quantplan, quantplan_json, real_model
 
 
 def convert(source: object, output: Path, *flags: object) -> Path:
@@ -34,8 +34,8 @@ def test_a_split_source_gives_the_same_file(demo: Path, tmp_path: Path, flags: l
 def test_a_quantized_source_is_decoded_exactly(demo: Path, tmp_path: Path) -> None:
     source, output = tmp_path / "source.gguf", tmp_path / "out.gguf"
     llama("quantize", demo, source, "Q4_K_M", 2)
-    done = quantplan("run", source, "--type", "F32", "-o", output)
-    assert done.stderr.count("already quantized") == 1
+    report = quantplan_json("run", source, "--type", "F32", "-o", output)
+    assert report["warning_ids"].count("requantized") == 1
     decoded = read_gguf(output).tensors
     originals = gguf.GGUFReader(source).tensors
     assert len(decoded) == len(originals)

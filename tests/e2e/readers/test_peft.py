@@ -68,7 +68,7 @@ def assert_same_weights(found, model, prefix=""):
 def test_the_weights_of_merge_and_unload(case):
     model = train(*CASES[case]).merge_and_unload()
     found, warnings = merged("base", "adapter")
-    assert "no layer" not in warnings
+    assert "lora-keys-left-out" not in warnings
     assert_same_weights(found, model)
 
 

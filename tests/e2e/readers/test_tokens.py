@@ -83,7 +83,7 @@ def test_byte_level(name, tmp_path):
     assert read_gguf(gguf).metadata["tokenizer.ggml.pre"] == name
     text = f"{TEXT}<think>in two words{END} {UNSEEN}"
     if "caveat" in SPLITTERS["recognised"][name]:
-        assert "combining marks" in convert(tmp_path / "model", gguf)
+        assert "combining marks" in convert(tmp_path / "model", gguf)["pre-tokenizer-differs"]
         assert tokens.token_ids(gguf, text, tmp_path) == tokenizer.encode(text).ids
         text = "".join(letter for letter in text if unicodedata.category(letter)[0] != "M")
     assert token_ids(gguf, text) == tokenizer.encode(text).ids
