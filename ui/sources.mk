@@ -31,7 +31,6 @@ quantplan_SOURCES += \
 quantplan_SOURCES += \
 	ui/tui/actions/actions.c ui/tui/actions/actions.h \
 	ui/tui/actions/budget.c \
-	ui/tui/actions/help.c \
 	ui/tui/actions/measure.c \
 	ui/tui/actions/open.c \
 	ui/tui/actions/option.c \
@@ -47,12 +46,10 @@ quantplan_SOURCES += \
 	ui/tui/screens/layers.c \
 	ui/tui/screens/manifest.c \
 	ui/tui/screens/map.c \
-	ui/tui/screens/map_grid.c ui/tui/screens/map_grid.h \
 	ui/tui/screens/map_heat.c ui/tui/screens/map_heat.h \
 	ui/tui/screens/settings.c \
 	ui/tui/screens/tradeoffs.c \
 	ui/tui/term/draw.c ui/tui/term/draw.h \
-	ui/tui/term/keyboard.c ui/tui/term/keyboard.h \
 	ui/tui/term/keys.c ui/tui/term/keys.h \
 	ui/tui/term/terminal.c ui/tui/term/terminal.h \
 	ui/tui/term/theme.c ui/tui/term/theme.h \

@@ -138,16 +138,11 @@ bool batch_open(Batch *batch, const Arguments *arguments, GError **error)
     return done;
 }
 
-typedef struct {
-    Batch *batch;
-    const GPtrArray *warnings; /* the job's */
-} WarningRelay;
-
 /* Several layouts, and measuring their costs, may each warn of the same thing. */
 static void show_new_warnings(void *context)
 {
-    Batch *batch = ((WarningRelay *)context)->batch;
-    const GPtrArray *warnings = ((WarningRelay *)context)->warnings;
+    Batch *batch = context;
+    const GPtrArray *warnings = batch->job.warnings;
     meter_erase();
     guint known = batch->warnings->len;
     for (guint i = 0; i < warnings->len; i++) {
@@ -166,7 +161,6 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
     bool works = writes || measures;
     g_autofree char *output = writes ? layout_output_pattern(batch->layout) : NULL;
     g_autoptr(GPtrArray) warnings = warnings_new();
-    WarningRelay relay = {batch, warnings};
     Job *job = &batch->job;
     *job = (Job){
         .manifest = arguments->operands[0],
@@ -175,13 +169,13 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
         .threads = arguments->threads,
         .warnings = warnings,
         .on_open = show_new_warnings,
-        .context = &relay,
+        .context = batch,
     };
     if (works || several)
         job->progress = meter_start(arguments, writes ? "Converting" : "Measuring");
     bool done = job_add_plan(job, batch->layout, output, measures, error) &&
                 forecast_method(batch, job, writes, error) && (!works || job_run(job, error));
-    show_new_warnings(&relay);
+    show_new_warnings(batch);
     batch->seconds = meter_finish();
     return done;
 }

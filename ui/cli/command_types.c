@@ -12,7 +12,8 @@ static uint64_t estimated_bytes(const Preset *preset, uint64_t bytes)
     return (uint64_t)((float)bytes * ((float)preset->nominal_bits / 32.0F));
 }
 
-/* With the scales, which for some types cost more in a small matrix than in this one. */
+/* Bits per weight with the scales, which for some types cost more in a small matrix than in this
+ * one. */
 static double true_bits(const Preset *preset)
 {
     static const Shape square = {2, {4096, 4096}};

@@ -3,7 +3,6 @@
 
 #include "tui/actions/actions.h"
 #include "tui/screens/chrome.h"
-#include "tui/term/keyboard.h"
 #include "tui/term/terminal.h"
 #include "tui/widgets/waiting.h"
 

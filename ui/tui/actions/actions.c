@@ -43,6 +43,71 @@ static void undo_or_redo(App *app, bool back)
         app_say(app, STYLE_WARNING, "%s", error->message);
 }
 
+static const char *const glossary[][2] = {
+    {"error", "How far the quantized weights lie from the originals, as a share of their "
+              "magnitude. It is not a measure of the model's answers."},
+    {"KLD", "KL divergence: how far the predictions move, on a sample of text. 0 is no change, "
+            "and a good 4-bit model has a few hundredths. A stale one is an earlier plan's"},
+    {"≈", "A KL divergence predicted from each matrix's sensitivity, which S measures. It is for "
+          "rounding with an importance matrix, until K measures a plan of the same method"},
+    {"~", "An estimate from sampled rows, until the exact value is in"},
+    {"bpw", "Bits per weight, over the whole file"},
+    {"Mixed ratio",
+     "The share of matrices raised to a higher type, the most sensitive roles first"},
+    {"Budget", "A size that chooses the types in place of the preset and the ratio. A provisional "
+               "mix will change once the measuring is done"},
+    {"last, pin", "What the last change did to size and error, and how the plan differs from the "
+                  "pinned one"},
+    {"fallback", "The rows do not fit the blocks of the type asked for, so a larger one stands in"},
+    {"● ○ ∙", "Follows the plan; excluded; never quantized"},
+};
+
+static void add_entry(Page *page, const char *lead, const char *text)
+{
+    enum { LEAD_WIDTH = 15 };
+    page_add_led(page, text_short(" %s%*s", lead, LEAD_WIDTH - draw_width(lead), "").text,
+                 STYLE_PLAIN, text);
+}
+
+/* `context` is a screen's, or IN_SCREENS for the keys that all of them share. */
+static void add_keys(Page *page, const char *title, unsigned context)
+{
+    bool titled = false;
+    for (const Binding *binding = bindings; binding->action; binding++) {
+        bool shared = (binding->contexts & IN_SCREENS) == IN_SCREENS;
+        if (!binding->help || !(binding->contexts & context) || shared != (context == IN_SCREENS))
+            continue;
+        if (!titled)
+            page_add(page, STYLE_STRONG, "%s", title);
+        titled = true;
+        add_entry(page, keys_label(binding, true).text, binding->help);
+    }
+    if (titled)
+        page_add(page, STYLE_PLAIN, "%s", "");
+}
+
+/* Drawn from the table of keys. */
+static void show_help(App *app)
+{
+    Page *page = page_new();
+    add_keys(page, screens[app->screen]->title, screens[app->screen]->context);
+    add_keys(page, "Everywhere", IN_SCREENS);
+
+    page_add(page, STYLE_STRONG, "Reading the numbers");
+    for (size_t i = 0; i < G_N_ELEMENTS(glossary); i++)
+        add_entry(page, glossary[i][0], glossary[i][1]);
+    page_add(page, STYLE_PLAIN, "%s", "");
+
+    for (int i = 0; i < SCREEN_COUNT; i++)
+        if (i != app->screen)
+            add_keys(page, screens[i]->title, screens[i]->context);
+    page_add(
+        page, STYLE_DIM,
+        "Rows, tabs, headings, the sliders and the key bar take clicks; hold Shift to select text. "
+        "Ctrl-Z suspends. The manual is 'man quantplan'.");
+    dialog_page(app, "Help", page);
+}
+
 static void show_warnings(App *app)
 {
     g_autoptr(GPtrArray) warnings = app_warnings(app);
@@ -98,6 +163,28 @@ static void toggle_pause(App *app)
             workspace->paused ? "Measuring is paused; z resumes it" : "Measuring resumed");
 }
 
+static void toggle_pin(App *app)
+{
+    workspace_toggle_pin(app->workspace);
+    app_say(app, STYLE_PLAIN,
+            app->workspace->pinned
+                ? "Pinned; the header shows the difference from it, and ◇ the rows that differ"
+                : "Unpinned the plan");
+}
+
+/* The actions that take no argument. */
+static void (*const plain_actions[])(App *app) = {
+    [ACTION_SENSITIVITY] = actions_sensitivity,
+    [ACTION_UPGRADES] = actions_upgrades,
+    [ACTION_PIN] = toggle_pin,
+    [ACTION_RUN] = actions_run,
+    [ACTION_MEASURE_KLD] = actions_measure_kld,
+    [ACTION_WEIGHT_ERRORS] = actions_weight_errors,
+    [ACTION_PAUSE] = toggle_pause,
+    [ACTION_WARNINGS] = show_warnings,
+    [ACTION_HELP] = show_help,
+};
+
 bool actions_handle(App *app, Event event)
 {
     switch (event.action) {
@@ -126,12 +213,6 @@ bool actions_handle(App *app, Event event)
     case ACTION_DROP_BUDGET:
         actions_budget(app, event);
         break;
-    case ACTION_SENSITIVITY:
-        actions_sensitivity(app);
-        break;
-    case ACTION_UPGRADES:
-        actions_upgrades(app);
-        break;
     case ACTION_PRESET:
         actions_edit_option(app, OPTION_TYPE, 0);
         break;
@@ -139,21 +220,11 @@ bool actions_handle(App *app, Event event)
     case ACTION_REDO:
         undo_or_redo(app, event.action == ACTION_UNDO);
         break;
-    case ACTION_PIN:
-        workspace_toggle_pin(app->workspace);
-        app_say(app, STYLE_PLAIN,
-                app->workspace->pinned
-                    ? "Pinned; the header shows the difference from it, and ◇ the rows that differ"
-                    : "Unpinned the plan");
-        break;
     case ACTION_WRITE:
         if (screens[app->screen] == &screen_manifest && app->dialect)
             actions_export(app);
         else
             actions_write(app, NULL);
-        break;
-    case ACTION_RUN:
-        actions_run(app);
         break;
     case ACTION_OPEN:
         leave_plan(app, "Open something else, and lose them?", pick_another);
@@ -161,26 +232,13 @@ bool actions_handle(App *app, Event event)
     case ACTION_UNMARK:
         workspace_clear_marks(app->workspace);
         break;
-    case ACTION_MEASURE_KLD:
-        actions_measure_kld(app);
-        break;
-    case ACTION_WEIGHT_ERRORS:
-        actions_weight_errors(app);
-        break;
-    case ACTION_PAUSE:
-        toggle_pause(app);
-        break;
-    case ACTION_WARNINGS:
-        show_warnings(app);
-        break;
-    case ACTION_HELP:
-        actions_help(app);
-        break;
     case ACTION_QUIT:
         leave_plan(app, "Quit, and lose them?", quit);
         break;
     default:
-        return false;
+        if (event.action >= G_N_ELEMENTS(plain_actions) || !plain_actions[event.action])
+            return false;
+        plain_actions[event.action](app);
     }
     return true;
 }

@@ -12,7 +12,6 @@ bool actions_open(App *app, const Plan *plan, const char *manifest, const GPtrAr
 
 /* Each of these starts a dialog. */
 void actions_upgrades(App *app);
-void actions_help(App *app);
 void actions_pick_source(App *app, const Plan *flags); /* `flags` override the source; or NULL */
 void actions_run(App *app);
 void actions_write(App *app, void (*then)(App *app)); /* `then` follows success; or NULL */

@@ -36,7 +36,7 @@ static inline int pen_room(const Pen *pen)
 void pen_text(Pen *pen, Style style, const char *text);
 void pen_format(Pen *pen, Style style, const char *format, ...) G_GNUC_PRINTF(3, 4);
 void pen_repeat(Pen *pen, Style style, const char *glyph, int count);
-/* In exactly `width` cells, then a space. */
+/* Each writes text in exactly `width` cells, then a space. */
 void pen_left(Pen *pen, Style style, int width, const char *text);
 void pen_right(Pen *pen, Style style, int width, const char *text);
 /* Like pen_left, but long text loses its start. */

@@ -110,7 +110,8 @@ typedef struct {
 /* In the order of the key bar; ends with ACTION_NONE. */
 extern const Binding bindings[];
 
-Event keys_event(KeyContext context, KeyCode key);
+/* The next key, click or pasted character that is waiting, as an event; false if there is none. */
+bool keyboard_read(KeyContext context, Event *event);
 
 /* The name of a binding's first key, or of them all. */
 ShortText keys_label(const Binding *binding, bool all);

@@ -1,7 +1,6 @@
 #include "tui/widgets/waiting.h"
 
 #include "hub/watch.h"
-#include "tui/term/keyboard.h"
 #include "tui/term/terminal.h"
 
 /* A shorter wait is not shown, and leaves the keys that are typed meanwhile for later. */
