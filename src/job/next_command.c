@@ -56,7 +56,7 @@ static NextCommand llama_cpp_command(ModelKind kind)
 /* The sizes of --fit are those of llama-server with these flags. */
 static char *fit_command(const Layout *layout, ModelKind kind, const char *file)
 {
-    g_autofree char *memory_flags = inference_memory_flags(&layout->fit.footprint);
+    g_autofree char *memory_flags = inference_memory_flags(&layout->fit.inference);
     g_autofree char *flags = g_strjoin(" ", memory_flags, server_modes[kind], NULL);
     return command_on((NextCommand){"llama-server -m", flags}, file);
 }

@@ -27,7 +27,7 @@ void report_tensors(const Layout *layout, const ErrorStats *stats)
             why = text_short("%s (for %s)", reason, wanted->name);
         else if (tensor->form->regrouped)
             why = text_short("%s (%s)", reason,
-                             layout_coding_text(&tensor->form->storage.scheme).text);
+                             layout_scheme_text(&tensor->form->storage.scheme).text);
         table_add(table, why.text);
     }
     table_print(table);
@@ -60,11 +60,11 @@ static void report_type_counts(const Layout *layout)
 static void report_format(const Layout *layout)
 {
     const Export *export = layout->catalog->export;
-    const QuantScheme *scheme = layout_main_coding(layout);
+    const QuantScheme *scheme = layout_main_scheme(layout);
     bool only_packs =
         export->format->implies_awq && !layout->refusal && !layout->method->folds_scales;
     if (scheme)
-        console_line("Scheme: %s; %s range%s", layout_coding_text(scheme).text,
+        console_line("Scheme: %s; %s range%s", layout_scheme_text(scheme).text,
                      options[OPTION_RANGE].choices()[scheme->range],
                      only_packs ? "; round-to-nearest in AWQ's packing, without AWQ's search" : "");
     if (export->family)
@@ -107,12 +107,12 @@ static bool predicts(const Layout *layout)
 static uint64_t memory_taken(const Layout *layout)
 {
     const FitBudget *fit = &layout->fit;
-    return layout->bytes - fit->experts + fit->tied + inference_memory_bytes(&fit->footprint);
+    return layout->bytes - fit->experts + fit->tied + inference_memory_bytes(&fit->inference);
 }
 
 static void report_fit(const Layout *layout)
 {
-    const InferenceMemory *memory = &layout->fit.footprint;
+    const InferenceMemory *memory = &layout->fit.inference;
     console_line("Memory in llama.cpp: %s of %s", text_bytes(memory_taken(layout)).text,
                  text_bytes(layout->fit.memory).text);
     console_line("  %10s  weights%s", text_bytes(layout->bytes - layout->fit.experts).text,
@@ -175,7 +175,7 @@ static json_t *json_bytes(uint64_t bytes)
 
 static json_t *fit_json(const Layout *layout)
 {
-    const InferenceMemory *memory = &layout->fit.footprint;
+    const InferenceMemory *memory = &layout->fit.inference;
     g_autofree char *output = layout_output(layout);
     g_autofree char *command = job_next_command(layout, output);
     g_autofree char *cache_type = g_ascii_strdown(memory->cache_type->name, -1);

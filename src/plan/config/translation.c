@@ -36,7 +36,7 @@ char *translator_value(const Translator *translator, OptionId option)
 {
     const Layout *layout = translator->layout;
     const char *stated = plan_text(layout->plan, option);
-    if (option == OPTION_GROUP_SIZE && layout_main_coding(layout))
+    if (option == OPTION_GROUP_SIZE && layout_main_scheme(layout))
         return longest_group(layout);
     if (option == OPTION_FORMAT)
         return g_strdup(layout->target.format->name);
@@ -46,7 +46,7 @@ char *translator_value(const Translator *translator, OptionId option)
         return g_strdup(layout->preset->name);
     /* The format may have granted something else than was asked. */
     bool is_granted =
-        option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && layout_main_coding(layout);
+        option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && layout_main_scheme(layout);
     return stated && !is_granted ? g_strdup(stated) : layout_default(layout, option);
 }
 

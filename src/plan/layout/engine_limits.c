@@ -45,7 +45,7 @@ static bool has_kernels(Layout *layout)
             continue;
         warnings_add(layout->warnings, "vllm-will-not-load",
                      "vLLM will not load the result, having no kernel for this %s (%s); %s",
-                     form->storage.type->name, layout_coding_text(scheme).text,
+                     form->storage.type->name, layout_scheme_text(scheme).text,
                      supported_schemes(format, scheme));
         return false;
     }

@@ -75,7 +75,7 @@ static char *explain_choice(const Layout *layout, size_t tensor)
     if (choice->wanted->kind == TYPE_KIND_SCALED)
         return g_strdup_printf(
             "The base type, %s: %s", type,
-            layout_coding_text(&layout->tensors[tensor].form->storage.scheme).text);
+            layout_scheme_text(&layout->tensors[tensor].form->storage.scheme).text);
     return g_strdup_printf("The plan's base type is %s", type);
 }
 
@@ -90,7 +90,7 @@ char *layout_explain(const Layout *layout, size_t tensor)
     if (placed->type == choice->wanted)
         return g_strdup_printf("Rows of %zu do not divide by %u, so it is %s", columns,
                                layout->target.request.group,
-                               layout_coding_text(&placed->form->storage.scheme).text);
+                               layout_scheme_text(&placed->form->storage.scheme).text);
     if (layout->catalog->tensors[tensor].keeps_shape)
         return g_strdup("The engine detects the architecture by its shape, so it stays at 8 bits");
     if (choice->wanted->kind == TYPE_KIND_SCALED)
@@ -120,7 +120,7 @@ Compression layout_compression(const Layout *layout)
     return ratio < 1 ? (Compression){1 / ratio, true} : (Compression){ratio, false};
 }
 
-ShortText layout_coding_text(const QuantScheme *scheme)
+ShortText layout_scheme_text(const QuantScheme *scheme)
 {
     static const char *const levels[LEVELS_TWO_LEVEL + 1] = {[LEVELS_SYMMETRIC] = "symmetric, ",
                                                              [LEVELS_ZERO_POINT] = "asymmetric, ",
@@ -139,7 +139,7 @@ ShortText layout_coding_text(const QuantScheme *scheme)
                       scheme->double_quant ? ", double quantized" : "", activations);
 }
 
-const QuantScheme *layout_main_coding(const Layout *layout)
+const QuantScheme *layout_main_scheme(const Layout *layout)
 {
     const StorageForm *commonest = NULL;
     for (guint i = 0; i < layout->forms->len; i++) {

@@ -55,7 +55,7 @@ typedef struct {
     uint64_t memory;
     uint64_t tied;         /* the second copy of a tied embedding */
     uint64_t ram, experts; /* with --ram: that memory, and the part of the file that it holds */
-    InferenceMemory footprint;
+    InferenceMemory inference;
 } FitBudget;
 
 typedef struct {
@@ -202,9 +202,9 @@ char *layout_explain(const Layout *layout, size_t tensor);
 ShortText layout_type_name(const Layout *layout);
 
 /* "asymmetric, groups of 64" */
-ShortText layout_coding_text(const QuantScheme *scheme);
+ShortText layout_scheme_text(const QuantScheme *scheme);
 /* The scheme of most tensors of the base type, or NULL if none has one. */
-const QuantScheme *layout_main_coding(const Layout *layout);
+const QuantScheme *layout_main_scheme(const Layout *layout);
 
 /* New strings: MODEL-TYPE and a suffix; and the stated output, or else such a name. */
 char *layout_file_name(const Layout *layout, const char *suffix);

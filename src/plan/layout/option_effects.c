@@ -97,7 +97,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
     case OPTION_FAMILY:
         return "auto";
     default:
-        return layout_main_coding(layout) ? value_in(layout_main_coding(layout), option, number)
+        return layout_main_scheme(layout) ? value_in(layout_main_scheme(layout), option, number)
                                           : NULL;
     }
 }
@@ -153,12 +153,12 @@ static bool can_change_scheme(const Layout *layout, OptionId option)
         const StorageForm *form = layout->forms->pdata[i];
         if (!has_scheme(form))
             continue;
-        ShortText now = layout_coding_text(&form->storage.scheme);
+        ShortText now = layout_scheme_text(&form->storage.scheme);
         FormatTarget target = layout->target;
         for (unsigned variant = 0; vary(&target.request, option, variant); variant++) {
             TensorStorage other = encoder_storage(&target, &layout->catalog->tensors[form->example],
                                                   form->storage.type);
-            if (other.fits && !g_str_equal(layout_coding_text(&other.scheme).text, now.text))
+            if (other.fits && !g_str_equal(layout_scheme_text(&other.scheme).text, now.text))
                 return true;
         }
     }
@@ -325,7 +325,7 @@ static void warn_if_not_granted(Layout *layout, OptionId option)
                  "the %s format cannot store %s for %zu tensor%s; %s, for one,%s is %s, %s",
                  layout->target.format->name, request.text, count, text_plural(count),
                  layout->catalog->tensors[example->example].source_name, cause.text,
-                 example->storage.type->name, layout_coding_text(&example->storage.scheme).text);
+                 example->storage.type->name, layout_scheme_text(&example->storage.scheme).text);
 }
 
 /* Each of the 4-bit floats has one way to round activations, and two to scale weights. */

@@ -58,12 +58,12 @@ static bool find_inference_memory(Layout *layout, GError **error)
     const Export *export = layout->catalog->export;
     const char *context = plan_text(layout->plan, OPTION_CONTEXT);
     const char *cache_type = plan_text(layout->plan, OPTION_CACHE_TYPE);
-    layout->fit.footprint =
+    layout->fit.inference =
         (InferenceMemory){.context = context ? g_ascii_strtoull(context, NULL, 10)
                                              : inference_memory_default_context(export),
                           .cache_type = cache_type ? type_named(cache_type) : type_get(TYPE_F16),
                           .experts_apart = plan_text(layout->plan, OPTION_RAM) != NULL};
-    return inference_memory_find(export, &layout->fit.footprint, layout->warnings, error);
+    return inference_memory_find(export, &layout->fit.inference, layout->warnings, error);
 }
 
 static uint64_t padded_bytes(const Layout *layout, size_t tensor, const Type *type)
@@ -77,7 +77,7 @@ static uint64_t padded_bytes(const Layout *layout, size_t tensor, const Type *ty
 static uint64_t tied_bytes(const Layout *layout, const Type *const *types)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; layout->fit.footprint.context && i < layout->count; i++)
+    for (size_t i = 0; layout->fit.inference.context && i < layout->count; i++)
         if (layout->catalog->tensors[i].tied)
             bytes += padded_bytes(layout, i, types[i]);
     return bytes;
@@ -108,7 +108,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TypeMix, mix_clear)
 
 static bool size_mix(TypeMix *mix, CandidateSet *set, const uint8_t *labels, GError **error)
 {
-    const InferenceMemory *inference = &set->layout->fit.footprint;
+    const InferenceMemory *inference = &set->layout->fit.inference;
     g_free(mix->types);
     mix->types = candidates_types(set, labels);
     if (!layout_bytes_with(set->layout, mix->types, &mix->files, error))
@@ -162,7 +162,7 @@ static bool refuse_budget(const Layout *layout, OptionId option, const TypeMix *
 {
     g_autofree char *citation = cite_budget(layout, option);
     g_autofree char *advice = way_to_less(layout, option);
-    const InferenceMemory *inference = &layout->fit.footprint;
+    const InferenceMemory *inference = &layout->fit.inference;
     uint64_t least =
         option == OPTION_FIT ? inference_memory_with_margin(smallest->total) : smallest->total;
     ShortText detail =
@@ -282,7 +282,7 @@ bool choose_by_budget(Layout *layout, GError **error)
         return true;
     if (!check_one_budget(layout, option, error) ||
         (option == OPTION_FIT && !find_inference_memory(layout, error)) ||
-        (layout->fit.footprint.experts_apart && !choose_experts(layout, error)))
+        (layout->fit.inference.experts_apart && !choose_experts(layout, error)))
         return false;
     uint64_t memory = option == OPTION_FIT ? stated_bytes(layout, option) : 0;
     uint64_t limit = stated_bytes(layout, option) - inference_memory_margin(memory);

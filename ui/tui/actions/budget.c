@@ -53,7 +53,7 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
     if (!layout->fit.memory)
         return g_string_free(g_string_append(note, ". It can be " BUDGET_FORMS "."), FALSE);
 
-    const InferenceMemory *memory = &layout->fit.footprint;
+    const InferenceMemory *memory = &layout->fit.inference;
     g_string_append_printf(
         note, ". llama.cpp adds %s of KV cache for %" PRIu64 " tokens, and %s more; %s stays free",
         text_bytes(memory->cache).text, memory->context,

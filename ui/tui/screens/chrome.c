@@ -235,7 +235,7 @@ static void draw_budget_basis(const Workspace *workspace, Pen pen)
     double used = floor(1000 * (double)layout->bytes / (double)layout->budget) / 10;
     ShortText usage = text_short("  %.1f%% used", used), room = {""};
     if (plan_budget(layout->plan) == OPTION_FIT) {
-        usage = text_short("  context %" PRIu64, (uint64_t)layout->fit.footprint.context);
+        usage = text_short("  context %" PRIu64, (uint64_t)layout->fit.inference.context);
         room = text_short(" leaves %s", text_bytes(layout->budget).text);
     }
     const char *basis = by_sensitivity ? "sensitivity" : "weight error";
