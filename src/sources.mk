@@ -296,7 +296,6 @@ libengine_a_SOURCES += \
 
 libengine_a_SOURCES += \
 	src/plan/catalog.c src/plan/catalog.h \
-	src/plan/catalog_names.c \
 	src/plan/config/entrenar_read.c \
 	src/plan/config/entrenar_write.c \
 	src/plan/config/llama_command.h \
@@ -338,7 +337,6 @@ libengine_a_SOURCES += \
 	src/plan/select/costs.c src/plan/select/costs.h \
 	src/plan/select/knapsack.c src/plan/select/knapsack.h \
 	src/plan/select/mix.c src/plan/select/mix.h \
-	src/plan/select/pattern_inference.c src/plan/select/pattern_inference.h \
 	src/plan/select/preset.c src/plan/select/preset.h \
 	src/plan/select/preset_facts.c \
 	src/plan/select/rule_editing.c src/plan/select/rule_editing.h \

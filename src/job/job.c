@@ -33,9 +33,9 @@ static bool open_reuse(const Job *job, ActiveOutput *output, GError **error)
     if (!plan_text(output->layout->plan, OPTION_REUSE) || writer->sealed)
         return true;
     if (output->stats) {
-        const char *idle = "--reuse has no effect, since measuring encodes every tensor";
-        if (!warnings_contain(job->warnings, idle))
-            warnings_add(job->warnings, "no-effect", "%s", idle);
+        const char *text = "--reuse has no effect, since measuring encodes every tensor";
+        if (!warnings_contain(job->warnings, text))
+            warnings_add(job->warnings, "no-effect", "%s", text);
         return true;
     }
     output->reuse = reuse_open(writer->map, writer->fingerprint.origin, job->warnings, error);

@@ -48,10 +48,10 @@ static Forecast forecast_output(const Layout *layout, const Calibration *calibra
         total = calibration_forecast(calibration);
         sets++;
     }
-    Forecast search;
+    Forecast refining;
     MethodTarget target = layout_method_target(layout);
-    if (layout_refines(layout) && refine_forecast(&target, calibration, &search, NULL)) {
-        add_step(&total, search);
+    if (layout_refines(layout) && refine_forecast(&target, calibration, &refining, NULL)) {
+        add_step(&total, refining);
         sets += layout->method->hidden_states + layout->static_activations;
     }
     g_free(target.storages);

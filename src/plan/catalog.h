@@ -79,6 +79,3 @@ const Matches *catalog_containing(const Catalog *catalog, const char *text);
 
 /* For a pattern that matches nothing: the name that comes closest. */
 const char *catalog_nearest(const Catalog *catalog, const char *pattern);
-
-/* For catalog.c: builds the index that the three functions above search. */
-void catalog_index_names(Catalog *catalog);

@@ -17,7 +17,8 @@ G_STATIC_ASSERT((int)FINGERPRINT_COUNT <= (int)JOURNAL_MAX_FIELDS);
 
 static void add_text(GChecksum *sum, const char *text)
 {
-    g_checksum_update(sum, (const guchar *)(text ? text : ""), text ? (gssize)strlen(text) + 1 : 1);
+    text = text ? text : "";
+    cache_key_add(sum, text, strlen(text) + 1);
 }
 
 static void add_digest(GChecksum *sum, Digest digest)
@@ -155,11 +156,10 @@ bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Finger
     for (size_t i = 0; i < layout->count; i++)
         add_text(sum, layout->tensors[i].type->name);
     finish_field(&fields[FINGERPRINT_TYPES], sum, layout_type_name(layout).text);
-    g_checksum_update(sum, (const guchar *)map->shards,
-                      (gssize)(layout->count * sizeof *map->shards));
+    cache_key_add(sum, map->shards, layout->count * sizeof *map->shards);
     for (guint i = 0; i < map->parts->len; i++) {
         const StoredTensor *part = &g_array_index(map->parts, StoredTensor, i);
-        g_checksum_update(sum, (const guchar *)&part->offset, sizeof part->offset);
+        cache_key_add(sum, &part->offset, sizeof part->offset);
     }
     finish_field(&fields[FINGERPRINT_OFFSETS], sum, text_short("%u", layout->shards->len).text);
 

@@ -11,11 +11,11 @@
  *            What was set aside is removed once calibration is over, and put back if the run fails
  *            before it has saved a checkpoint.
  *   write    Threads write slices at their offsets, in any order.
- *   record   Now and then, take the run of tensors that has been finished: sync the shards, and
- * only then append the tensors' digest. So the journal never lists bytes that could be lost. seal
- * Sync everything, and append the seal. commit   Rename the files to the output's names, the first
- * shard last, and remove the folder. A run that finds a seal checks the files wherever they are,
- * and finishes the renaming.
+ *   record   Now and then, for the tensors finished since the last time: sync the shards, and only
+ *            then append the tensors' digest. So the journal never lists bytes that could be lost.
+ *   seal     Sync everything, and append the seal.
+ *   commit   Rename the files to the output's names, the first shard last, and remove the folder.
+ *            A run that finds a seal checks the files wherever they are, and finishes renaming.
  *
  * resume.c has the decisions of `open`, and writer.c the steps. */
 #pragma once

@@ -21,40 +21,25 @@ typedef struct {
     FileStamp stamp;
 } OriginLabel;
 
-static OriginLabel label_for(const struct stat *file, Digest origin)
+/* Of the labelling calls, only Linux's family has lgetxattr. Elsewhere no file has a label. */
+void reuse_label(int descriptor G_GNUC_UNUSED, Digest origin G_GNUC_UNUSED)
 {
-    return (OriginLabel){origin, path_stamp_written(file)};
-}
-
-/* Of the labelling calls, only Linux's family has lgetxattr. */
 #ifdef HAVE_LGETXATTR
-static void write_label(int descriptor, const OriginLabel *label)
-{
-    fsetxattr(descriptor, LABEL, label, sizeof *label, 0);
-}
-
-static bool read_label(int descriptor, OriginLabel *label)
-{
-    return fgetxattr(descriptor, LABEL, label, sizeof *label) == sizeof *label;
-}
-#else
-static void write_label(int descriptor G_GNUC_UNUSED, const OriginLabel *label G_GNUC_UNUSED)
-{
+    struct stat file;
+    if (fstat(descriptor, &file) != 0)
+        return;
+    OriginLabel label = {origin, path_stamp_written(&file)};
+    fsetxattr(descriptor, LABEL, &label, sizeof label, 0);
+#endif
 }
 
 static bool read_label(int descriptor G_GNUC_UNUSED, OriginLabel *label G_GNUC_UNUSED)
 {
+#ifdef HAVE_LGETXATTR
+    return fgetxattr(descriptor, LABEL, label, sizeof *label) == sizeof *label;
+#else
     return false;
-}
 #endif
-
-void reuse_label(int descriptor, Digest origin)
-{
-    struct stat file;
-    if (fstat(descriptor, &file) != 0)
-        return;
-    OriginLabel label = label_for(&file, origin);
-    write_label(descriptor, &label);
 }
 
 /* NULL if the file's tensors can be copied. */
@@ -63,7 +48,7 @@ static const char *why_not_reusable(const Input *input, const Layout *layout, Di
     OriginLabel found;
     if (!read_label(input->descriptor, &found))
         return "lacks the extended attribute that says what it was made from, which cp -a keeps";
-    OriginLabel expected = label_for(&input->identity, found.origin);
+    OriginLabel expected = {found.origin, path_stamp_written(&input->identity)};
     if (memcmp(&found, &expected, sizeof found) != 0)
         return "has been changed since it was written";
     if (digest_equal(found.origin, origin))

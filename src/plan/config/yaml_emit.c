@@ -36,35 +36,26 @@ static int add_text(yaml_document_t *document, const char *text)
     return add_scalar(document, text, reads_as_text(text));
 }
 
-static int add_value(yaml_document_t *document, const json_t *value);
-
-static int add_list(yaml_document_t *document, const json_t *array)
-{
-    int list = yaml_document_add_sequence(document, NULL, YAML_BLOCK_SEQUENCE_STYLE);
-    for (size_t i = 0; i < json_array_size(array); i++)
-        yaml_document_append_sequence_item(document, list,
-                                           add_value(document, json_array_get(array, i)));
-    return list;
-}
-
-static int add_map(yaml_document_t *document, const json_t *object)
-{
-    int map = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
-    const char *name;
-    json_t *value;
-    json_object_foreach ((json_t *)object, name, value) {
-        int key = add_text(document, name);
-        yaml_document_append_mapping_pair(document, map, key, add_value(document, value));
-    }
-    return map;
-}
-
+/* NOLINTNEXTLINE(misc-no-recursion): the values are our own, and a few levels deep. */
 static int add_value(yaml_document_t *document, const json_t *value)
 {
-    if (json_is_object(value))
-        return add_map(document, value);
-    if (json_is_array(value))
-        return add_list(document, value);
+    if (json_is_object(value)) {
+        int map = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
+        const char *name;
+        json_t *member;
+        json_object_foreach ((json_t *)value, name, member) {
+            int key = add_text(document, name);
+            yaml_document_append_mapping_pair(document, map, key, add_value(document, member));
+        }
+        return map;
+    }
+    if (json_is_array(value)) {
+        int list = yaml_document_add_sequence(document, NULL, YAML_BLOCK_SEQUENCE_STYLE);
+        for (size_t i = 0; i < json_array_size(value); i++)
+            yaml_document_append_sequence_item(document, list,
+                                               add_value(document, json_array_get(value, i)));
+        return list;
+    }
     if (json_is_string(value))
         return add_text(document, json_string_value(value));
     if (json_is_number(value))

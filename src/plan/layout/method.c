@@ -23,6 +23,12 @@ enum {
     BITS_THAT_GAIN_NOTHING = 8
 };
 
+static bool quantizes_anew(const Layout *layout, size_t tensor)
+{
+    const Type *type = layout->tensors[tensor].type;
+    return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
+}
+
 /* GGUF's costs are measured with an importance matrix, and a mix that is chosen by them does far
  * worse without one. */
 static bool implies_imatrix(const Layout *layout)
@@ -120,13 +126,14 @@ void choose_auto_method(Layout *layout)
         layout->rtn_reason = obstacle_to_imatrix(layout);
 }
 
-void confirm_auto_method(Layout *layout)
+/* Falls back to rtn if none of the chosen types would gain from an importance matrix. */
+static void confirm_auto_method(Layout *layout)
 {
     if (!auto_calibrates(layout))
         return;
     /* An importance matrix has entries only for the blocks. */
     for (size_t i = 0; i < layout->count; i++)
-        if (layout_quantizes_anew(layout, i) &&
+        if (quantizes_anew(layout, i) &&
             type_bits(layout->tensors[i].type) < BITS_THAT_GAIN_NOTHING &&
             tensor_tree_is_in_block(layout->catalog->tensors[i].name))
             return;
@@ -168,7 +175,7 @@ size_t layout_first_lacking_importance(const Layout *layout)
 {
     const Catalog *catalog = layout->catalog;
     for (size_t i = 0; i < layout->count; i++)
-        if (layout_quantizes_anew(layout, i) &&
+        if (quantizes_anew(layout, i) &&
             preset_needs_importance(layout->preset, &catalog->facts[i], layout->tensors[i].type) &&
             !(layout->imatrix && imatrix_find(layout->imatrix, catalog->tensors[i].name)))
             return i;
@@ -178,8 +185,7 @@ size_t layout_first_lacking_importance(const Layout *layout)
 static bool quantizes_blocks(const Layout *layout)
 {
     for (size_t i = 0; i < layout->count; i++)
-        if (layout_quantizes_anew(layout, i) &&
-            tensor_tree_is_in_block(layout->catalog->tensors[i].name))
+        if (quantizes_anew(layout, i) && tensor_tree_is_in_block(layout->catalog->tensors[i].name))
             return true;
     return false;
 }
@@ -193,7 +199,7 @@ static void warn_of_experts(Layout *layout)
 {
     const Method *method = layout->method;
     for (size_t i = 0; method->experts_caveat && i < layout->count; i++) {
-        if (!layout_quantizes_anew(layout, i) || !is_of_experts(&layout->catalog->tensors[i]))
+        if (!quantizes_anew(layout, i) || !is_of_experts(&layout->catalog->tensors[i]))
             continue;
         warnings_add(layout->warnings, "experts-not-calibrated", "the %s method %s", method->name,
                      method->experts_caveat);
@@ -219,7 +225,7 @@ static char *refuse_method(const Layout *layout, const Method *method)
     for (size_t i = 0; method->chooses_codes && i < layout->count; i++) {
         const TensorStorage *storage = &layout->tensors[i].form->storage;
         const ExportTensor *tensor = &layout->catalog->tensors[i];
-        if (!layout_quantizes_anew(layout, i) || storage->copied)
+        if (!quantizes_anew(layout, i) || storage->copied)
             continue;
         if (!quantized_matrix_supports(storage->type, &storage->scheme))
             return g_strdup_printf("the %s method serves GGUF's block types, the plain integer "

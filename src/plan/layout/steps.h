@@ -11,8 +11,6 @@ bool layout_forbids(const Layout *layout, size_t tensor, const Type *type);
 
 /* Decides whether the method auto could make an importance matrix, which presets ask about. */
 void choose_auto_method(Layout *layout);
-/* Falls back to rtn if none of the chosen types would gain from one. */
-void confirm_auto_method(Layout *layout);
 /* Gives each tensor its type by the preset, the rules and the exclusions. */
 bool choose_types(Layout *layout, GError **error);
 /* Decides which costs the layout wants, and takes `costs` if they serve. */
@@ -44,12 +42,6 @@ void warn_of_options(Layout *layout);
 void warn_of_outcome(Layout *layout);
 
 /* What the steps share. */
-
-static inline bool layout_quantizes_anew(const Layout *layout, size_t tensor)
-{
-    const Type *type = layout->tensors[tensor].type;
-    return type_is_quantized(type) && type != layout->catalog->tensors[tensor].view->type;
-}
 
 static inline bool layout_holds_one_width(const Layout *layout)
 {

@@ -30,8 +30,7 @@ static GArray *parse_blocks(const char *text)
     return blocks;
 }
 
-char *overrides_normalize_blocks(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
-                                 GError **error)
+char *overrides_normalize_blocks(const char *text, GError **error)
 {
     g_autoptr(GArray) blocks = parse_blocks(text);
     if (!blocks) {
@@ -87,7 +86,7 @@ static bool override_key(GgufMetadata *metadata, const char *text, GError **erro
     return set_value(metadata, key, text + length + 1, error);
 }
 
-char *overrides_normalize_kv(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+char *overrides_normalize_kv(const char *text, GError **error)
 {
     g_autoptr(GgufMetadata) trial = gguf_metadata_new();
     return override_key(trial, text, error) ? g_strdup(text) : NULL;

@@ -6,8 +6,8 @@
 #include "plan/plan.h"
 
 /* For the table of options. */
-char *overrides_normalize_blocks(const char *text, GPtrArray *warnings, GError **error);
-char *overrides_normalize_kv(const char *text, GPtrArray *warnings, GError **error);
+char *overrides_normalize_blocks(const char *text, GError **error);
+char *overrides_normalize_kv(const char *text, GError **error);
 
 void overrides_edit_metadata(GgufMetadata *metadata, const Plan *plan);
 /* Overrides the metadata, and prunes. */

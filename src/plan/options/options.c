@@ -93,38 +93,29 @@ static const char *preset_enlarged_as(const char *text)
     return NULL;
 }
 
-static bool names_own_mix(const char *text)
-{
-    return g_regex_match_simple("^UD-|^Q[2-8]_K_XL$", text, G_REGEX_CASELESS | G_REGEX_RAW, 0);
-}
-
-static char *normalize_preset(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_preset(const char *text, GError **error)
 {
     const Preset *preset = preset_named(text);
-    if (!preset && preset_enlarged_as(text)) {
+    if (preset)
+        return g_strdup(preset->name);
+    if (preset_enlarged_as(text))
         status_usage(error,
                      "'%s' is not a preset; files of that name are usually --type %s --set "
                      "token_embd=Q8_0 --set output=Q8_0",
                      text, preset_enlarged_as(text));
-        return NULL;
-    }
-    if (!preset && names_own_mix(text)) {
+    else if (g_regex_match_simple("^UD-|^Q[2-8]_K_XL$", text, G_REGEX_CASELESS | G_REGEX_RAW, 0))
         status_usage(error,
                      "'%s' is not a preset, but a publisher's own mix for each model; give that "
                      "file's size to --size, with --method imatrix",
                      text);
-        return NULL;
-    }
-    if (!preset && recipe_called(text)) {
+    else if (recipe_called(text))
         status_usage(error, "'%s' is not a type here; ask for %s", text, recipe_called(text));
-        return NULL;
-    }
-    return preset
-               ? g_strdup(preset->name)
-               : option_refuse_choice(text, "a type that quantplan writes", preset_names(), error);
+    else
+        option_refuse_choice(text, "a type that quantplan writes", preset_names(), error);
+    return NULL;
 }
 
-static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_type(const char *text, GError **error)
 {
     const Type *type = type_named(text);
     if (type && type_can_plan(type))
@@ -139,7 +130,7 @@ static char *normalize_type(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
     return NULL;
 }
 
-static char *normalize_switch(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_switch(const char *text, GError **error)
 {
     static const char *const words[] = {"false", "true", "no", "yes", "off",
                                         "on",    "0",    "1",  "n",   "y"};
@@ -158,7 +149,8 @@ ShortText option_ratio_text(double ratio)
     return out;
 }
 
-static char *normalize_ratio(const char *text, GPtrArray *warnings, GError **error G_GNUC_UNUSED)
+/* A bad ratio is only warned of. */
+static char *normalize_ratio(const char *text, GPtrArray *warnings)
 {
     char *end;
     double ratio = g_ascii_strtod(text, &end);
@@ -189,27 +181,7 @@ static char *whole_number(const char *text, unsigned max, GError **error)
     return NULL;
 }
 
-static char *normalize_group(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
-{
-    return whole_number(text, MAX_GROUP_SIZE, error);
-}
-
-static char *normalize_samples(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
-{
-    return whole_number(text, MAX_SAMPLES, error);
-}
-
-static char *normalize_shards(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
-{
-    return whole_number(text, MAX_SHARDS, error);
-}
-
-static char *normalize_effort(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
-{
-    return whole_number(text, MAX_EFFORT, error);
-}
-
-static char *normalize_context(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_context(const char *text, GError **error)
 {
     char *end;
     guint64 count = g_ascii_strtoull(text, &end, 10);
@@ -220,7 +192,7 @@ static char *normalize_context(const char *text, GPtrArray *warnings G_GNUC_UNUS
     return NULL;
 }
 
-static char *normalize_bits(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_bits(const char *text, GError **error)
 {
     char *end;
     double bits = g_ascii_strtod(text, &end);
@@ -230,8 +202,7 @@ static char *normalize_bits(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
     return NULL;
 }
 
-static char *normalize_percentile(const char *text, GPtrArray *warnings G_GNUC_UNUSED,
-                                  GError **error)
+static char *normalize_percentile(const char *text, GError **error)
 {
     char *end;
     double percentile = g_ascii_strtod(text, &end);
@@ -253,7 +224,7 @@ static char *refuse_size(const char *text, const char *allowed, GError **error)
     return NULL;
 }
 
-static char *normalize_split(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_split(const char *text, GError **error)
 {
     uint64_t bytes;
     return text_parse_bytes(text, &bytes) && bytes >= SMALLEST_SHARD
@@ -261,13 +232,13 @@ static char *normalize_split(const char *text, GPtrArray *warnings G_GNUC_UNUSED
                : refuse_size(text, options[OPTION_SPLIT_SIZE].allowed, error);
 }
 
-static char *normalize_size(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_size(const char *text, GError **error)
 {
     uint64_t bytes;
     return text_parse_bytes(text, &bytes) ? g_strdup(text) : refuse_size(text, ANY_SIZE, error);
 }
 
-static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_dtype(const char *text, GError **error)
 {
     const Preset *preset = preset_named(text);
     return preset && !preset->copies && preset->base->kind == TYPE_KIND_FLOAT
@@ -275,7 +246,7 @@ static char *normalize_dtype(const char *text, GPtrArray *warnings G_GNUC_UNUSED
                : option_refuse_choice(text, "a float type", dtype_names(), error);
 }
 
-static char *normalize_family(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_family(const char *text, GError **error)
 {
     if (option_is_path(OPTION_FAMILY, text))
         return g_strdup(text);
@@ -286,13 +257,13 @@ static char *normalize_family(const char *text, GPtrArray *warnings G_GNUC_UNUSE
     return option_refuse_choice(text, "a family or a .json file of them", export_families(), error);
 }
 
-static char *normalize_pattern(const char *text, GPtrArray *warnings G_GNUC_UNUSED, GError **error)
+static char *normalize_pattern(const char *text, GError **error)
 {
     g_autoptr(Pattern) pattern = pattern_new(text, error);
     return pattern ? g_strdup(text) : NULL;
 }
 
-static char *normalize_rule(const char *text, GPtrArray *warnings, GError **error)
+static char *normalize_rule(const char *text, GError **error)
 {
     /* The last one, since a regular expression may hold others. */
     const char *equals = strrchr(text, '=');
@@ -302,8 +273,8 @@ static char *normalize_rule(const char *text, GPtrArray *warnings, GError **erro
     }
     g_autofree char *left = g_strstrip(g_strndup(text, (size_t)(equals - text)));
     g_autofree char *right = g_strstrip(g_strdup(equals + 1));
-    g_autofree char *pattern = normalize_pattern(left, warnings, error);
-    g_autofree char *type = pattern ? normalize_type(right, warnings, error) : NULL;
+    g_autofree char *pattern = normalize_pattern(left, error);
+    g_autofree char *type = pattern ? normalize_type(right, error) : NULL;
     return type ? g_strconcat(pattern, "=", type, NULL) : NULL;
 }
 
@@ -321,7 +292,7 @@ const Option options[OPTION_COUNT] = {
                            .allowed = "a size such as 5GB or 500MiB, of at least 1MB",
                            .normalize = normalize_split},
     [OPTION_SHARDS] = {"shards", OPTION_KIND_NUMBER, "N", "Split the weights into N even shards",
-                       .allowed = "1 to 65535", .normalize = normalize_shards},
+                       .allowed = "1 to 65535", .max = MAX_SHARDS},
     [OPTION_REUSE] = {"reuse", OPTION_KIND_PATH, "OLD", "Copy unchanged tensors from this output",
                       .allowed = "a file or folder that quantplan wrote from this model"},
     [OPTION_FORMAT] = {"format", OPTION_KIND_WORD, "NAME",
@@ -353,8 +324,7 @@ const Option options[OPTION_COUNT] = {
                            "The type of the KV cache under --fit", .choices = cache_names},
     [OPTION_MIX_RATIO] = {"mix-ratio", OPTION_KIND_NUMBER, "R",
                           "The share of matrices raised to the mix type",
-                          .allowed = "0 to 1, or a percentage such as 20%",
-                          .normalize = normalize_ratio},
+                          .allowed = "0 to 1, or a percentage such as 20%"},
     [OPTION_MIX_TYPE] = {"mix-type", OPTION_KIND_WORD, "TYPE",
                          "The type that the mixed ratio raises matrices to", .choices = type_names,
                          .normalize = normalize_type},
@@ -370,7 +340,7 @@ const Option options[OPTION_COUNT] = {
                             .choices = granularity_names},
     [OPTION_GROUP_SIZE] = {"group-size", OPTION_KIND_NUMBER, "N", "The weights in a group",
                            .allowed = "1 to 8192; most engines take 32, 64 or 128",
-                           .normalize = normalize_group},
+                           .max = MAX_GROUP_SIZE},
     [OPTION_DOUBLE_QUANT] = {"double-quant", OPTION_KIND_SWITCH, NULL,
                              "Quantize the groups' scales too", SWITCH},
     [OPTION_RANGE] = {"range", OPTION_KIND_WORD, "NAME", "How the clipping range is chosen",
@@ -388,7 +358,7 @@ const Option options[OPTION_COUNT] = {
                        "auto, rtn, imatrix, awq, gptq, qat or best", .choices = method_names},
     [OPTION_EFFORT] = {"effort", OPTION_KIND_NUMBER, "N",
                        "Spend about N times as long, for less quality loss", .allowed = "1 to 8",
-                       .normalize = normalize_effort},
+                       .max = MAX_EFFORT},
     [OPTION_IMATRIX] = {"imatrix", OPTION_KIND_PATH, "FILE",
                         "An importance matrix to weight the errors by",
                         .allowed = "a file from quantplan calibrate or llama-imatrix"},
@@ -398,9 +368,9 @@ const Option options[OPTION_COUNT] = {
                                 "a file, folder or pipe of text, JSON or CSV; built-in or self"},
     [OPTION_SAMPLES] = {"samples", OPTION_KIND_NUMBER, "N",
                         "Sequences of 512 tokens to calibrate on", .allowed = "a whole number",
-                        .normalize = normalize_samples},
+                        .max = MAX_SAMPLES},
     [OPTION_BATCH_SIZE] = {"batch-size", OPTION_KIND_NUMBER, "N", "Sequences in each batch",
-                           .allowed = "a whole number", .normalize = normalize_samples},
+                           .allowed = "a whole number", .max = MAX_SAMPLES},
     [OPTION_MEMORY] = {"memory", OPTION_KIND_WORD, "SIZE",
                        "The memory for activations, or for --stream", .allowed = ANY_SIZE,
                        .normalize = normalize_size},
@@ -456,8 +426,12 @@ char *option_normalize(OptionId id, const char *text, GPtrArray *warnings, GErro
                      allowed);
         return NULL;
     }
+    if (id == OPTION_MIX_RATIO)
+        return normalize_ratio(value, warnings);
+    if (option->max)
+        return whole_number(value, option->max, error);
     if (option->normalize)
-        return option->normalize(value, warnings, error);
+        return option->normalize(value, error);
     if (!option->choices)
         return g_steal_pointer(&value);
     for (const char *const *choice = option->choices(); *choice; choice++)

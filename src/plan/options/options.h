@@ -75,7 +75,8 @@ typedef struct {
     const char *allowed; /* in words, where there is no list of choices */
     const char *const *(*choices)(void);
     /* The standard spelling of a value, as a new string. NULL takes any text as it is. */
-    char *(*normalize)(const char *text, GPtrArray *warnings, GError **error);
+    char *(*normalize)(const char *text, GError **error);
+    unsigned max; /* for a whole number from 1 up, in place of `normalize` */
 } Option;
 
 extern const Option options[OPTION_COUNT];
