@@ -82,6 +82,7 @@ def test_the_variables_are_those_that_the_sources_read():
     read = set()
     for text in SOURCES:
         read |= {name for call, name in READ_BY_GLIB.items() if f"{call}(" in text}
+        read |= set(re.findall(r'hub_timeout\("(\w+)"', text))
         # Some files pass the names through functions of their own.
         if "getenv(" in text:
             read |= set(re.findall(r'"([A-Z][A-Z0-9_]{3,})"', text))
