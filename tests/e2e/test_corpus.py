@@ -36,7 +36,7 @@ def test_only_the_start_of_a_huge_file_is_read(line, tmp_path):
     expected = sequences("demo", path, 50)[0][:1024]
     with path.open("ab") as file:
         file.truncate(1 << 34)
-    assert sequences("demo", path, 2) == (expected, "")
+    assert sequences("demo", path, 2) == (expected, {})
 
 
 def test_the_built_in_text_outlasts_calibration():

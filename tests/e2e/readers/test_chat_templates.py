@@ -160,7 +160,7 @@ def test_a_real_model_calibrates_on_the_tokens_of_apply_chat_template(repository
     )
     # transformers builds a pre-tokenizer of its own for SmolLM2, and not that of tokenizer.json.
     expected = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
-    assert sequences(folder, tmp_path / "chats.json", 3) == (expected[: 3 * 512], "")
+    assert sequences(folder, tmp_path / "chats.json", 3) == (expected[: 3 * 512], {})
 
 
 VARIABLES = {
