@@ -183,11 +183,12 @@ static void warn_if_mostly_float(Export *export, LayerRoles *roles)
             advice = "";
     }
     if (example && undecoded > decoded && export->format->needs_config)
-        warnings_add(export->warnings, "mostly-float",
-                     "%s: most layers stay float in the %s format, whose engines would not decode "
-                     "those such as %s (%s)%s",
-                     export->model->path, export->format->name, example->source_name,
-                     example->fixed_reason, advice);
+        warnings_add(
+            export->warnings, "mostly-float",
+            "%s: most matrices stay float in the %s format, whose engines would not decode "
+            "those such as %s (%s)%s",
+            export->model->path, export->format->name, example->source_name, example->fixed_reason,
+            advice);
 }
 
 static bool suits_transformers(const Export *export, const LayerRoles *roles, const Format *format)

@@ -267,7 +267,7 @@ static bool check_size(const Model *model, const StoredLayer *layer, GError **er
     uint64_t together = MIN(layer->span_unit, shape_elements(shape));
     if (together > DEQUANTIZE_MAX_UNIT)
         return status_fail(error,
-                           "%s: the quantized layer %s codes %" PRIu64
+                           "%s: the quantized layer %s packs %" PRIu64
                            " weights together, past the limit of %d; start from the model in F32, "
                            "F16 or BF16",
                            model->path, layer->name, together, DEQUANTIZE_MAX_UNIT);
