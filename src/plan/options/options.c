@@ -172,12 +172,12 @@ static char *normalize_ratio(const char *text, GPtrArray *warnings)
     return g_strdup(option_ratio_text(fabs(ratio)).text);
 }
 
-static char *whole_number(const char *text, unsigned max, GError **error)
+static char *whole_number(const char *text, size_t max, GError **error)
 {
     guint64 number;
     if (g_ascii_string_to_unsigned(text, 10, 1, max, &number, NULL))
         return g_strdup_printf("%u", (unsigned)number);
-    status_usage(error, "'%s' is not a whole number from 1 to %u", text, max);
+    status_usage(error, "'%s' is not a whole number from 1 to %zu", text, max);
     return NULL;
 }
 

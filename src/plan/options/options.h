@@ -76,7 +76,7 @@ typedef struct {
     const char *const *(*choices)(void);
     /* The standard spelling of a value, as a new string. NULL takes any text as it is. */
     char *(*normalize)(const char *text, GError **error);
-    unsigned max; /* for a whole number from 1 up, in place of `normalize` */
+    size_t max; /* for a whole number from 1 up, in place of `normalize` */
 } Option;
 
 extern const Option options[OPTION_COUNT];
