@@ -58,7 +58,6 @@ libengine_a_SOURCES += \
 	src/container/gguf/write.c src/container/gguf/write.h \
 	src/container/header.c src/container/header.h \
 	src/container/imatrix.c src/container/imatrix.h \
-	src/container/imatrix_write.c src/container/imatrix_write.h \
 	src/container/local_paths.c src/container/local_paths.h \
 	src/container/safetensors/read.c src/container/safetensors/read.h \
 	src/container/safetensors/write.c src/container/safetensors/write.h \
@@ -72,7 +71,6 @@ libengine_a_SOURCES += \
 	src/encode/encoding.c src/encode/encoding.h \
 	src/encode/error_stats.c src/encode/error_stats.h \
 	src/encode/grid_sample.c src/encode/grid_sample.h \
-	src/encode/infinities.c src/encode/infinities.h \
 	src/encode/quantized_model.c src/encode/quantized_model.h \
 	src/encode/round_trip.c src/encode/round_trip.h \
 	src/encode/row_sample.c src/encode/row_sample.h \
@@ -124,25 +122,18 @@ libengine_a_SOURCES += \
 	src/export/settings.c src/export/settings.h
 
 libengine_a_SOURCES += \
-	src/formats/awq.c \
-	src/formats/awq_config.c src/formats/awq_config.h \
-	src/formats/awq_layouts.c src/formats/awq_layouts.h \
-	src/formats/bitsandbytes.c src/formats/bitsandbytes.h \
-	src/formats/bitsandbytes_read.c \
+	src/formats/awq.c src/formats/awq.h \
+	src/formats/awq_layouts.c \
+	src/formats/bitsandbytes.c \
 	src/formats/comfyui.c src/formats/comfyui.h \
-	src/formats/comfyui_nvfp4.c \
 	src/formats/comfyui_read.c \
 	src/formats/compressed_tensors.c src/formats/compressed_tensors.h \
 	src/formats/compressed_tensors_config.c \
-	src/formats/compressed_tensors_e2m1.c \
 	src/formats/compressed_tensors_read.c \
-	src/formats/compressed_tensors_unpack.c \
-	src/formats/e2m1_parts.c src/formats/e2m1_parts.h \
 	src/formats/format.c src/formats/format.h \
 	src/formats/mlx.c \
 	src/formats/module_names.c src/formats/module_names.h \
 	src/formats/own_layout.c \
-	src/formats/own_layout_marker.c src/formats/own_layout_marker.h \
 	src/formats/parts.c src/formats/parts.h \
 	src/formats/storage.c src/formats/storage.h
 
@@ -345,30 +336,19 @@ libengine_a_SOURCES += \
 libengine_a_SOURCES += \
 	src/quant/codec.c src/quant/codec.h \
 	src/quant/ggml/blocks.h \
-	src/quant/ggml/coarse_steps.h \
-	src/quant/ggml/codebook/book_decode.h \
 	src/quant/ggml/codebook/codebook.c src/quant/ggml/codebook/codebook.h \
+	src/quant/ggml/codebook/decode.h \
 	src/quant/ggml/codebook/encode.h \
-	src/quant/ggml/codebook/families.c src/quant/ggml/codebook/families.h \
 	src/quant/ggml/codebook/layouts.h \
 	src/quant/ggml/codebook/nearest.h \
-	src/quant/ggml/codebook/types/iq2_s.h \
-	src/quant/ggml/codebook/types/iq2_xs.h \
-	src/quant/ggml/codebook/types/iq2_xxs.h \
-	src/quant/ggml/codebook/types/iq3_s.h \
-	src/quant/ggml/codebook/types/iq3_xxs.h \
-	src/quant/ggml/costs.h \
 	src/quant/ggml/encode.h \
+	src/quant/ggml/fields.h \
 	src/quant/ggml/fit.h \
-	src/quant/ggml/fit_step.h \
-	src/quant/ggml/fit_units.h \
 	src/quant/ggml/ggml_kernels.h \
-	src/quant/ggml/pack.h \
 	src/quant/ggml/recipe.h \
 	src/quant/ggml/rounding.h \
 	src/quant/ggml/scales.h \
 	src/quant/ggml/tile.h \
-	src/quant/ggml/types/fields.h \
 	src/quant/ggml/types/iq4_nl.h \
 	src/quant/ggml/types/iq4_xs.h \
 	src/quant/ggml/types/mxfp4.h \
@@ -384,47 +364,33 @@ libengine_a_SOURCES += \
 	src/quant/ggml/types/q6_k.h \
 	src/quant/ggml/types/q8_0.h \
 	src/quant/ggml/types/recipes.h \
-	src/quant/ggml/unpack.h \
 	src/quant/grid.c src/quant/grid.h \
-	src/quant/low_rank.c src/quant/low_rank.h \
-	src/quant/low_rank_kernels.h \
-	src/quant/matrix/blocks_apart.h \
-	src/quant/matrix/codebook_matrix.c src/quant/matrix/codebook_matrix.h \
-	src/quant/matrix/gptq_codebook_kernels.h \
+	src/quant/low_rank.h \
+	src/quant/matrix/codebook_matrix.c \
 	src/quant/matrix/gptq_group.h \
 	src/quant/matrix/matrix_kernels.h \
 	src/quant/matrix/quantized_matrix.c src/quant/matrix/quantized_matrix.h \
-	src/quant/matrix/snapping.h \
 	src/quant/on_grid/grid_fit.c src/quant/on_grid/grid_fit.h \
-	src/quant/on_grid/keep_blocks.c src/quant/on_grid/keep_blocks.h \
-	src/quant/on_grid/keep_groups.c src/quant/on_grid/keep_groups.h \
+	src/quant/on_grid/keep_blocks.c \
+	src/quant/on_grid/keep_grid.h \
+	src/quant/on_grid/keep_groups.c \
 	src/quant/on_grid/small_delta.c src/quant/on_grid/small_delta.h \
-	src/quant/on_grid/tensor_grid.c src/quant/on_grid/tensor_grid.h \
+	src/quant/on_grid/tensor_grid.c \
 	src/quant/scaled/bit_stream.c src/quant/scaled/bit_stream.h \
 	src/quant/scaled/bnb_levels.c src/quant/scaled/bnb_levels.h \
-	src/quant/scaled/group_spec.c src/quant/scaled/group_spec.h \
-	src/quant/scaled/groups/codes.h \
-	src/quant/scaled/groups/double_quant.c src/quant/scaled/groups/double_quant.h \
-	src/quant/scaled/groups/extremes.h \
-	src/quant/scaled/groups/group_kernels.h \
+	src/quant/scaled/groups/double_quant.c \
+	src/quant/scaled/groups/error_sums.h \
 	src/quant/scaled/groups/groups.c src/quant/scaled/groups/groups.h \
 	src/quant/scaled/groups/levels.h \
-	src/quant/scaled/groups/lines.h \
-	src/quant/scaled/groups/misses.h \
 	src/quant/scaled/groups/search.h \
-	src/quant/scaled/groups/starts.h \
-	src/quant/scaled/groups/window.h \
 	src/quant/scaled/histogram.c src/quant/scaled/histogram.h \
 	src/quant/scaled/microscaled.h \
 	src/quant/scaled/range.c src/quant/scaled/range.h \
 	src/quant/scaled/range_observer.c src/quant/scaled/range_observer.h \
-	src/quant/scaled/rank.c src/quant/scaled/rank.h \
 	src/quant/scaled/rotated/hadamard.h \
 	src/quant/scaled/rotated/rotated.c src/quant/scaled/rotated/rotated.h \
 	src/quant/scaled/rotated/rotated_kernels.h \
-	src/quant/scaled/rotated/row_refit.h \
 	src/quant/scaled/rotated/row_search.h \
-	src/quant/scaled/rotated/row_sums.h \
 	src/quant/scaled/rotated/two_level_search.h \
 	src/quant/scaled/tensor_scale.c src/quant/scaled/tensor_scale.h \
 	src/quant/scheme.c src/quant/scheme.h \

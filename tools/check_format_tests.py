@@ -15,7 +15,7 @@ from c_sources import line_at, sources
 
 HOMES = ("src/formats", "src/container", "src/export/gguf", "src/export/hf", "src/export/comfyui")
 ROW_DEFINITION = re.compile(r"\bconst (?:Format|Container) (\w+) = \{")
-NAMED = r'format_named\(\s*"[\w-]+"\s*\)'
+NAMED = r'(?:format|container)_named\(\s*"[\w-]+"\s*\)'
 NAME_MEMBER = r"[\w.>()-]*(?:format|container)->name"
 COMPARISON = r"\b\w*(?:str\w*cmp0?|str_equal|same_word)\("
 

@@ -3,7 +3,7 @@
 #include "base/integers.h"
 #include "base/path.h"
 #include "calib/block_walk.h"
-#include "container/imatrix_write.h"
+#include "container/imatrix.h"
 #include "encode/cache_key.h"
 #include "nn/kernels/row_kernels.h"
 

@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-static const Container *const containers[] = {
-    [CONTAINER_GGUF] = &container_gguf,
-    [CONTAINER_SAFETENSORS] = &container_safetensors,
-};
+static const Container *const containers[] = {&container_gguf, &container_safetensors};
 
-const Container *container_get(ContainerId id)
+const Container *container_named(const char *name)
 {
-    return containers[id];
+    for (size_t i = 0; i < G_N_ELEMENTS(containers); i++)
+        if (text_same_word(name, containers[i]->name))
+            return containers[i];
+    return NULL;
 }
 
 static bool starts_with(const char *start, size_t size, const char *prefix)
@@ -50,7 +50,7 @@ static bool is_pickle(const char *start, size_t size)
            (starts_with(start, size, "\x80") && start[1] >= 2 && start[1] <= 5);
 }
 
-bool identify_container(const Input *input, ContainerId *container, GError **error)
+bool identify_container(const Input *input, const Container **container, GError **error)
 {
     char start[256] = {0};
     size_t size = MIN(input->size, sizeof start);
@@ -59,10 +59,12 @@ bool identify_container(const Input *input, ContainerId *container, GError **err
     if (!input_read(input, 0, start, size, error))
         return false;
 
-    for (*container = CONTAINER_GGUF; *container < G_N_ELEMENTS(containers); ++*container)
-        if (containers[*container]->recognises(start, size))
+    for (size_t i = 0; i < G_N_ELEMENTS(containers); i++) {
+        *container = containers[i];
+        if (containers[i]->recognises(start, size))
             return true;
-    *container = CONTAINER_UNKNOWN;
+    }
+    *container = NULL;
     if (memcmp(start, (char[sizeof start]){0}, sizeof start) == 0 && size == sizeof start)
         return status_fail(error,
                            "%s: starts with zeros where its header should be; let its download or "

@@ -56,15 +56,13 @@ static inline uint64_t container_padded(const Container *container, uint64_t byt
     return (bytes + container->padding - 1) / container->padding * container->padding;
 }
 
-typedef enum { CONTAINER_UNKNOWN, CONTAINER_GGUF, CONTAINER_SAFETENSORS } ContainerId;
+/* For a caller that needs a file of one kind: "GGUF" or "safetensors". */
+const Container *container_named(const char *name);
 
-/* NULL for CONTAINER_UNKNOWN. */
-const Container *container_get(ContainerId id);
-
-/* Tells what a file is from its first bytes, whatever its name says.
+/* Tells what a file is from its first bytes, whatever its name says; NULL if no container.
  * Fails, saying what to do instead, for what people mistake for weights: an empty file, a
  * placeholder or a PyTorch pickle. */
-bool identify_container(const Input *input, ContainerId *container, GError **error);
+bool identify_container(const Input *input, const Container **container, GError **error);
 
 /* Fails for a Git LFS pointer or a web page, which bad downloads leave under a file's name. */
 bool identify_refuse_placeholder(const char *path, const char *start, size_t size, GError **error);

@@ -17,7 +17,7 @@ bool cursor_skip(Cursor *cursor, uint64_t count, size_t width, GError **error)
     guint64 size;
     if (!g_uint64_checked_mul(&size, count, width) || size > cursor->limit - cursor->position)
         return status_fail(error,
-                           "%s: the header runs past the limit of %s, so it is probably damaged; "
+                           "%s: the header runs past the limit of %s, so it is probably corrupt; "
                            "write it again, or use another copy",
                            cursor->input->path, text_bytes(cursor->limit).text);
     if (size > cursor->input->size - cursor->position)

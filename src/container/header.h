@@ -29,12 +29,12 @@ static inline uint64_t stored_tensor_bytes(const StoredTensor *tensor)
     return type_bytes(tensor->type, shape_elements(&tensor->shape));
 }
 
-/* Fails, saying that the file is damaged and how. */
+/* Fails, saying that the file is corrupt and how. */
 #define header_corrupt(input, error, format, ...)                                                  \
     status_fail(                                                                                   \
         error,                                                                                     \
         "%s: " format                                                                              \
-        "; the file is damaged or was written wrongly, so write it again or use another copy",     \
+        "; the file is corrupt or was written wrongly, so write it again or use another copy",     \
         (input)->path, __VA_ARGS__)
 
 /* Fails where `amount` is past `limit`. `what` is a plural: "tensors". */

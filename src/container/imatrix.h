@@ -6,6 +6,9 @@
 
 #include "base/input.h"
 
+#include <glib.h>
+#include <stdint.h>
+
 #define IMATRIX_SUMS_SUFFIX ".in_sum2"
 #define IMATRIX_COUNTS_SUFFIX ".counts"
 
@@ -37,3 +40,17 @@ void imatrix_rename(Imatrix *imatrix, char *(*rename)(const char *name, const vo
  * calibration never reached it. Safe on any thread. */
 bool imatrix_read(const Imatrix *imatrix, const ImatrixEntry *entry, uint64_t expert,
                   size_t columns, float *importance, GError **error);
+
+/* An entry to write. */
+typedef struct {
+    const char *name;  /* the weight's GGUF name */
+    const float *sums; /* of each column's squared inputs, over all tokens */
+    size_t columns;
+    /* For a stack of experts: a row of sums for each, and the tokens that each has seen. */
+    size_t experts;
+    const float *counts;
+} ImatrixSums;
+
+/* The whole file, for `chunks` sequences of `chunk_size` tokens. */
+GBytes *imatrix_file(const ImatrixSums *entries, size_t count, const char *dataset, uint32_t chunks,
+                     uint32_t chunk_size);

@@ -24,8 +24,8 @@ typedef struct {
 
 typedef struct {
     InputCheck check;
-    atomic_bool surveyed; /* and found sound */
-    atomic_bool blank;    /* several blocks, and nothing but zeros */
+    atomic_bool scanned; /* and found sound */
+    atomic_bool blank;   /* several blocks, and nothing but zeros */
     size_t count;
     Extent tensors[]; /* in the file's order */
 } Watch;
@@ -174,7 +174,7 @@ static bool is_unwritten(const ReadWindow *window, Watch *watch, const Extent *f
 }
 
 /* Finds the runs whose edges fall between rows, or in rows too short or sparse to show them. */
-static bool survey(const ReadWindow *window, Watch *watch, GError **error)
+static bool scan_file(const ReadWindow *window, Watch *watch, GError **error)
 {
     const Extent *end = watch->tensors + watch->count;
     for (const Extent *first = watch->tensors; first < end;) {
@@ -193,11 +193,11 @@ static bool check_read(InputCheck *check, const Input *input, uint64_t offset, c
 {
     Watch *watch = (Watch *)check;
     ReadWindow window = {input, offset, bytes, size};
-    if (size >= PROBE_BYTES && !watch->surveyed &&
+    if (size >= PROBE_BYTES && !watch->scanned &&
         all_zero(window.bytes + size - PROBE_BYTES, PROBE_BYTES)) {
-        if (!survey(&window, watch, error))
+        if (!scan_file(&window, watch, error))
             return false;
-        watch->surveyed = true;
+        watch->scanned = true;
     }
 
     size_t low = 0, high = watch->count;

@@ -2,6 +2,8 @@
 
 #include "model/side_scales.h"
 
+#include <string.h>
+
 Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const FormatTarget *target)
 {
     Encoder *encoder = g_new(Encoder, 1);
@@ -19,9 +21,34 @@ void encoder_free(Encoder *encoder)
 {
     if (!encoder)
         return;
-    g_hash_table_unref(encoder->surveys);
+    g_hash_table_unref(encoder->shared_scales);
     g_hash_table_unref(encoder->grids);
     g_free(encoder);
+}
+
+static void *cache_slot(const Encoder *encoder, const ExportTensor *tensor, const Type *type)
+{
+    size_t index = (size_t)(tensor - encoder->export->tensors);
+    return GSIZE_TO_POINTER(index * TYPE_NAMED_COUNT + type_index(type));
+}
+
+bool encoder_recall(Encoder *encoder, GHashTable *cache, const ExportTensor *tensor,
+                    const Type *type, void *value, size_t size)
+{
+    pthread_mutex_lock(&encoder->lock);
+    const void *known = g_hash_table_lookup(cache, cache_slot(encoder, tensor, type));
+    if (known)
+        memcpy(value, known, size);
+    pthread_mutex_unlock(&encoder->lock);
+    return known != NULL;
+}
+
+void encoder_remember(Encoder *encoder, GHashTable *cache, const ExportTensor *tensor,
+                      const Type *type, const void *value, size_t size)
+{
+    pthread_mutex_lock(&encoder->lock);
+    g_hash_table_insert(cache, cache_slot(encoder, tensor, type), g_memdup2(value, size));
+    pthread_mutex_unlock(&encoder->lock);
 }
 
 static void add_side(TensorStorage *storage, SideScaleKind side, const Shape *shape)

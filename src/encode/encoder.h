@@ -11,21 +11,24 @@ typedef struct {
     const Export *export;
     const Imatrix *imatrix; /* or NULL */
     FormatTarget target;
-    bool remote_sampling; /* of the network: samples are small, and stand for surveys too */
+    /* Reads cost network requests: samples are small, and a tensor's shared scales come from its
+     * sample. */
+    bool remote_sampling;
 
     pthread_mutex_t lock;
-    GHashTable *surveys, *grids; /* of SharedScales and of GridSample, by encoder_key */
+    GHashTable *shared_scales, *grids; /* caches of SharedScales and of GridSample */
 } Encoder;
-
-static inline void *encoder_key(size_t tensor, const Type *type)
-{
-    return GSIZE_TO_POINTER(tensor * TYPE_NAMED_COUNT + type_index(type));
-}
 
 /* The export and the matrix must outlive it. */
 Encoder *encoder_new(const Export *export, const Imatrix *imatrix, const FormatTarget *target);
 void encoder_free(Encoder *encoder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Encoder, encoder_free)
+
+/* Copy a value out of, and into, one of the encoder's caches. Safe on any thread. */
+bool encoder_recall(Encoder *encoder, GHashTable *cache, const ExportTensor *tensor,
+                    const Type *type, void *value, size_t size);
+void encoder_remember(Encoder *encoder, GHashTable *cache, const ExportTensor *tensor,
+                      const Type *type, const void *value, size_t size);
 
 /* The weights as that type takes them. */
 static inline const View *encoder_view(const ExportTensor *tensor, const Type *type)

@@ -2,10 +2,10 @@
 
 #include "base/integers.h"
 #include "container/tensor_name.h"
-#include "encode/infinities.h"
+#include "encode/round_trip.h"
 #include "encode/row_sample.h"
 #include "encode/small_lora.h"
-#include "formats/e2m1_parts.h"
+#include "formats/parts.h"
 #include "model/fetch.h"
 #include "model/side_scales.h"
 #include "quant/codec.h"
@@ -16,9 +16,36 @@
 #include <math.h>
 #include <string.h>
 
-enum { SURVEYED_ROWS = 32, PIECE_WEIGHTS = 1 << 15 };
+enum { OBSERVED_ROWS = 32, PIECE_WEIGHTS = 1 << 15 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RangeObserver, range_observer_free)
+
+float infinities_peak(const char *name, const View *view, const float *values, size_t count)
+{
+    float peak = codec_peak(values, count);
+    if (isfinite(peak) || name_is_parameter(name, view->shape.rank))
+        return peak;
+    peak = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (isnan(values[i]))
+            return NAN;
+        if (!isinf(values[i]))
+            peak = fmaxf(peak, fabsf(values[i]));
+    }
+    return peak;
+}
+
+void infinities_hide(const char *name, const View *view, Scratch *scratch, size_t count)
+{
+    if (name_is_parameter(name, view->shape.rank))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (isinf(scratch->weights[i]) && scratch->weights[i] == scratch->decoded[i]) {
+            scratch->weights[i] = scratch->decoded[i] = 0;
+            scratch->held = NULL;
+        }
+    }
+}
 
 bool encoding_is_lossless(const View *view, const Type *type)
 {
@@ -80,8 +107,7 @@ static bool check_range(const TensorEncoding *encoding, const float *weights, si
     if (type->kind != TYPE_KIND_FLOAT &&
         !name_is_parameter(tensor->source_name, tensor->view->shape.rank))
         peak = codec_peak(weights, count);
-    float largest = type->kind == TYPE_KIND_SCALED ? scheme_max_weight(&encoding->storage.scheme)
-                                                   : type->largest;
+    float largest = round_trip_largest(&encoding->storage);
     if (copied || (isfinite(peak) && peak <= largest))
         return true;
     status_set(error, STATUS_OUT_OF_RANGE,
@@ -91,13 +117,14 @@ static bool check_range(const TensorEncoding *encoding, const float *weights, si
     return false;
 }
 
-static bool needs_survey(const TensorStorage *storage)
+static bool needs_shared_scales(const TensorStorage *storage)
 {
     return storage->finds_scale || (storage->type->kind == TYPE_KIND_SCALED && !storage->copied &&
                                     range_observer_need(&storage->scheme) != OBSERVE_NOTHING);
 }
 
-static bool survey_tensor(TensorEncoding *encoding, Scratch *scratch, GError **error)
+/* Finds encoding->shared by passes over the tensor, or over a sample of its rows. */
+static bool observe_tensor(TensorEncoding *encoding, Scratch *scratch, GError **error)
 {
     QuantScheme nvfp4 = e2m1_scheme(type_get(TYPE_SCALED_NVFP4), RANGE_MSE);
     const QuantScheme *scheme = encoding->storage.finds_scale ? &nvfp4 : &encoding->storage.scheme;
@@ -106,19 +133,19 @@ static bool survey_tensor(TensorEncoding *encoding, Scratch *scratch, GError **e
     const View *view =
         sampled ? encoding->tensor->view : encoder_view(encoding->tensor, scheme->type);
     bool whole = range_observer_need(scheme) == OBSERVE_ALL;
-    uint64_t slices = sampled ? sample_run_count(encoding)
-                      : whole ? slice_count(view)
-                              : MIN(view->rows, SURVEYED_ROWS);
+    uint64_t slices = whole ? slice_count(view) : MIN(view->rows, OBSERVED_ROWS);
+    if (sampled)
+        slices = sample_run_count(encoding);
     g_autoptr(RangeObserver) observer = range_observer_new(scheme);
     scratch->held = NULL;
     do {
         for (uint64_t i = 0; i < slices; i++) {
-            Slice slice = sampled ? sample_run_at(encoding, i)
-                          : whole ? slice_at(view, i)
-                                  : (Slice){view->rows * i / slices, 1};
+            Slice slice = whole ? slice_at(view, i) : (Slice){view->rows * i / slices, 1};
+            if (sampled)
+                slice = sample_run_at(encoding, i);
             size_t count = slice.rows * view->columns;
             scratch_reserve(scratch, count);
-            if (!small_lora_read_surveyed(encoding, view, slice, scratch->weights, error) ||
+            if (!small_lora_read_observed(encoding, view, slice, scratch->weights, error) ||
                 !check_range(encoding, scratch->weights, count, false, error))
                 return false;
             range_observer_add(observer, scratch->weights, count);
@@ -135,20 +162,15 @@ static bool find_shared(TensorEncoding *encoding, Encoder *encoder, Scratch *scr
     static GMutex network;
     bool is_streamed = !encoder->remote_sampling && model_is_remote(encoder->export->model);
     G_GNUC_UNUSED g_autoptr(GMutexLocker) turn = is_streamed ? g_mutex_locker_new(&network) : NULL;
-    size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
-    void *key = encoder_key(tensor, encoding->storage.type);
-    pthread_mutex_lock(&encoder->lock);
-    const SharedScales *known = g_hash_table_lookup(encoder->surveys, key);
-    if (known)
-        encoding->shared = *known;
-    pthread_mutex_unlock(&encoder->lock);
-    if (known)
+    const Type *type = encoding->storage.type;
+    SharedScales *shared = &encoding->shared;
+    if (encoder_recall(encoder, encoder->shared_scales, encoding->tensor, type, shared,
+                       sizeof *shared))
         return true;
-    if (!survey_tensor(encoding, scratch, error))
+    if (!observe_tensor(encoding, scratch, error))
         return false;
-    pthread_mutex_lock(&encoder->lock);
-    g_hash_table_insert(encoder->surveys, key, g_memdup2(&encoding->shared, sizeof(SharedScales)));
-    pthread_mutex_unlock(&encoder->lock);
+    encoder_remember(encoder, encoder->shared_scales, encoding->tensor, type, shared,
+                     sizeof *shared);
     return true;
 }
 
@@ -161,7 +183,8 @@ static bool share_with_fused(TensorEncoding *encoding, Encoder *encoder, Scratch
     const char *dot = own->next_fused ? strrchr(own->module, '.') : NULL;
     size_t parent = dot ? (size_t)(dot + 1 - own->module) : 0;
     TensorEncoding other = *encoding;
-    while ((other.tensor += other.tensor->next_fused) != own) {
+    for (other.tensor += own->next_fused; other.tensor != own;
+         other.tensor += other.tensor->next_fused) {
         if (strncmp(other.tensor->module, own->module, parent) != 0 ||
             other.tensor->view->columns != own->view->columns)
             continue;
@@ -186,7 +209,7 @@ bool encoding_start(TensorEncoding *encoding, Encoder *encoder, size_t tensor, c
         encoding->span_unit = scheme_span_unit(&encoding->storage.scheme, encoding->span_unit);
     if (!small_lora_find(encoding, encoder, error))
         return false;
-    if (!needs_survey(&encoding->storage))
+    if (!needs_shared_scales(&encoding->storage))
         return true;
     return find_shared(encoding, encoder, scratch, error) &&
            (!scheme_is_nvfp4(&encoding->storage.scheme) ||
@@ -210,12 +233,11 @@ static size_t read_importance(const TensorEncoding *encoding, const ImatrixEntry
     const View *own = encoding->tensor->importance;
     uint64_t expert_rows = view->rows / ((entry ? entry->length : own->rows) / view->columns);
     uint64_t row = slice.first_row + done, expert = row / expert_rows;
-    return (entry
-                ? imatrix_read(encoding->encoder->imatrix, entry, expert, view->columns,
-                               scratch->importance, error)
-                : view_read(own, expert * view->columns, view->columns, scratch->importance, error))
-               ? MIN(slice.rows - done, expert_rows - row % expert_rows)
-               : 0;
+    bool read =
+        entry ? imatrix_read(encoding->encoder->imatrix, entry, expert, view->columns,
+                             scratch->importance, error)
+              : view_read(own, expert * view->columns, view->columns, scratch->importance, error);
+    return read ? MIN(slice.rows - done, expert_rows - row % expert_rows) : 0;
 }
 
 static bool weigh_errors(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
@@ -224,7 +246,8 @@ static bool weigh_errors(const TensorEncoding *encoding, Slice slice, Scratch *s
     const ImatrixEntry *entry = entry_of(encoding);
     size_t columns = encoding->tensor->view->columns;
     for (size_t done = 0, rows; entry && done < slice.rows; done += rows) {
-        if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
+        rows = read_importance(encoding, entry, slice, done, scratch, error);
+        if (rows == 0)
             return false;
         stats_add_weighted(stats, scratch->weights + done * columns,
                            scratch->decoded + done * columns, scratch->importance, rows, columns);
@@ -237,9 +260,10 @@ static bool encode_blocks(const TensorEncoding *encoding, Slice slice, Scratch *
 {
     const View *view = encoding->tensor->view;
     const Type *type = encoding->storage.type;
-    const PrecomputedCodes *chosen = encoding->tensor->codes;
-    if (chosen)
-        return chosen->read_blocks(chosen, slice.first_row, slice.rows, scratch->blocks, error);
+    const PrecomputedCodes *precomputed = encoding->tensor->codes;
+    if (precomputed)
+        return precomputed->read_blocks(precomputed, slice.first_row, slice.rows, scratch->blocks,
+                                        error);
     const float *weights = tensor_scale_remove(encoding->shared.scale, scratch->weights,
                                                slice.rows * view->columns, scratch->decoded);
     const ImatrixEntry *entry = entry_of(encoding);
@@ -249,7 +273,8 @@ static bool encode_blocks(const TensorEncoding *encoding, Slice slice, Scratch *
     }
 
     for (size_t done = 0, rows; done < slice.rows; done += rows) {
-        if (!(rows = read_importance(encoding, entry, slice, done, scratch, error)))
+        rows = read_importance(encoding, entry, slice, done, scratch, error);
+        if (rows == 0)
             return false;
         codec_encode(type, weights + done * view->columns, rows, view->columns, scratch->importance,
                      (char *)scratch->blocks + type_bytes(type, done * view->columns));
@@ -313,9 +338,9 @@ static bool run_piece(const TensorEncoding *encoding, QuantizedSpan *piece, Scra
     if (!view_read(view, piece->first / columns, rows, scratch->weights, error) ||
         !check_range(encoding, weights, piece->count, false, error))
         return false;
-    const PrecomputedCodes *chosen = encoding->tensor->codes;
-    if (chosen ? !chosen->read_span(chosen, piece, error)
-               : !small_lora_encode_span(encoding, weights, piece, error))
+    const PrecomputedCodes *precomputed = encoding->tensor->codes;
+    if (precomputed ? !precomputed->read_span(precomputed, piece, error)
+                    : !small_lora_encode_span(encoding, weights, piece, error))
         return false;
     if (!stats)
         return true;
@@ -354,7 +379,7 @@ static bool run_scaled(const TensorEncoding *encoding, Slice slice, Scratch *scr
     return true;
 }
 
-/* A source's layer that is copied loses nothing, but is read for its figures. */
+/* A source's layer that is copied loses nothing, but is read for its statistics. */
 static bool run_copied_layer(const TensorEncoding *encoding, Slice slice, Scratch *scratch,
                              ErrorStats *stats, GError **error)
 {

@@ -157,9 +157,6 @@ ShortText nmse_text(double nmse)
     double percent = 100 * sqrt(nmse);
     if (percent > 0 && percent < 0.005)
         return text_short("<0.01%%");
-    return text_short("%.*f%%",
-                      percent == 0 || percent >= 99.95 ? 0
-                      : percent >= 9.995               ? 1
-                                                       : 2,
-                      percent);
+    int decimals = percent >= 9.995 ? 1 : 2;
+    return text_short("%.*f%%", percent == 0 || percent >= 99.95 ? 0 : decimals, percent);
 }

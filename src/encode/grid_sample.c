@@ -12,7 +12,7 @@
 /* Runs start at multiples of ROW_MULTIPLE, where tiles and groups that cross rows start too. */
 enum { RUNS = 4, RUN_WEIGHTS = 2048, ROW_MULTIPLE = 128 };
 
-/* Weights on a grid have at most this share of the usual squared error. */
+/* Weights on a grid have at most this share of the typical squared error. */
 #define ON_GRID_SHARE 0.25
 
 /* Sums of squares over the runs. */
@@ -82,17 +82,17 @@ bool grid_sample(const ExportTensor *tensor, const TensorStorage *storage, GridS
         return true;
     sample->typical_error = sums.blurred_error / sums.blurred;
     sample->on_grid = sums.base_error < ON_GRID_SHARE * sample->typical_error * sums.base;
-    bool any_light = false, all_light = true;
+    bool any_small = false, all_small = true;
     for (size_t at = 0; at < runs * count; at += count) {
         WeightDelta change = {base + at, merged + at, 0, count, sample->typical_error};
-        bool light = delta_is_small(&change);
-        all_light &= light;
-        any_light |= light && memcmp(change.base, change.merged, count * sizeof *base) != 0;
+        bool is_small = delta_is_small(&change);
+        all_small &= is_small;
+        any_small |= is_small && memcmp(change.base, change.merged, count * sizeof *base) != 0;
     }
-    /* Every model lies on a float's grid, and few LoRAs are too light for it. */
+    /* Every model lies on a float's grid, and few LoRAs are too small for it. */
     if (type->kind == TYPE_KIND_FLOAT)
-        sample->on_grid &= any_light;
+        sample->on_grid &= any_small;
     else
-        sample->stays_on_grid = sample->on_grid && all_light;
+        sample->stays_on_grid = sample->on_grid && all_small;
     return true;
 }

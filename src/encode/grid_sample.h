@@ -5,11 +5,11 @@
 
 typedef struct {
     bool on_grid;
-    bool stays_on_grid;   /* as well, any LoRA is light in every row that was seen */
+    bool stays_on_grid;   /* as well, any LoRA is small in every row that was seen */
     double typical_error; /* of the type on ordinary weights, as a share of their squares */
 } GridSample;
 
 /* A tensor that is copied, or becomes F32, is on no grid. One in F16 or BF16 counts only if a LoRA
- * is light for that type, and never stays. */
+ * is small for that type, and never stays. */
 bool grid_sample(const ExportTensor *tensor, const TensorStorage *storage, GridSample *sample,
                  GError **error);

@@ -11,7 +11,7 @@ float round_trip_largest(const TensorStorage *storage)
                                                    : storage->type->largest;
 }
 
-static SharedScales survey_weights(const QuantScheme *scheme, const float *weights, size_t count)
+static SharedScales observe_weights(const QuantScheme *scheme, const float *weights, size_t count)
 {
     SharedScales shared = {0};
     if (range_observer_need(scheme) == OBSERVE_NOTHING)
@@ -40,7 +40,7 @@ void round_trip(const TensorStorage *storage, size_t rows, size_t columns, const
         return;
     }
     QuantizedSpan span = span_in_buffer(&scratch->store, &storage->scheme, columns, 0, count);
-    span.shared = survey_weights(&storage->scheme, scratch->weights, count);
+    span.shared = observe_weights(&storage->scheme, scratch->weights, count);
     scheme_encode(&storage->scheme, scratch->weights, &span);
     scheme_decode(&storage->scheme, &span, scratch->decoded);
 }

@@ -4,26 +4,26 @@
 
 #include <math.h>
 
-enum { SAMPLE_WEIGHTS = 1 << 18, MAX_RUNS = 512, FEWEST_RUNS = 8 };
+enum { SAMPLE_WEIGHTS = 1 << 18, MAX_RUNS = 512, MIN_RUNS = 8 };
 
 /* Over the network, where each run is a request. */
-enum { SPARING_WEIGHTS = 1 << 16, SPARING_SHARE = 64, SPARING_RUNS = 4, SPARING_WHOLE = 1 << 14 };
+enum { REMOTE_WEIGHTS = 1 << 16, REMOTE_SHARE = 64, REMOTE_RUNS = 4, REMOTE_WHOLE = 1 << 14 };
 
 static uint64_t sampled_rows(const Encoder *encoder, const View *view)
 {
     size_t columns = MAX(view->columns, 1);
     if (encoder->remote_sampling)
-        return MAX(MIN(view->rows / SPARING_SHARE, SPARING_WEIGHTS / columns), SPARING_RUNS);
-    return MAX(SAMPLE_WEIGHTS / columns, FEWEST_RUNS);
+        return MAX(MIN(view->rows / REMOTE_SHARE, REMOTE_WEIGHTS / columns), REMOTE_RUNS);
+    return MAX(SAMPLE_WEIGHTS / columns, MIN_RUNS);
 }
 
 bool sample_is_whole(const Encoder *encoder, const View *view)
 {
     return view->rows <= 2 * sampled_rows(encoder, view) ||
-           (encoder->remote_sampling && view->rows * view->columns <= SPARING_WHOLE);
+           (encoder->remote_sampling && view->rows * view->columns <= REMOTE_WHOLE);
 }
 
-/* A run is long enough to hold the start of a quantum. */
+/* A run is long enough to hold the start of a span unit. */
 static uint64_t least_rows(const TensorEncoding *encoding)
 {
     const View *view = encoding->tensor->view;
@@ -36,7 +36,7 @@ uint64_t sample_run_count(const TensorEncoding *encoding)
     if (sample_is_whole(encoding->encoder, view))
         return slice_count(view);
     return CLAMP(sampled_rows(encoding->encoder, view) / least_rows(encoding), 1,
-                 encoding->encoder->remote_sampling ? SPARING_RUNS : MAX_RUNS);
+                 encoding->encoder->remote_sampling ? REMOTE_RUNS : MAX_RUNS);
 }
 
 /* One run from each of equal stretches of rows. Its place in the stretch is scrambled, because

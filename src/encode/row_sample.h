@@ -1,4 +1,5 @@
-/* Quick figures from rows spread through a tensor. The same tensor always gives the same rows. */
+/* Quick error measurements from rows spread through a tensor. The same tensor always gives the same
+ * rows. */
 #pragma once
 
 #include "encode/encoding.h"

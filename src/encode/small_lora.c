@@ -8,28 +8,20 @@
 
 bool small_lora_find(TensorEncoding *encoding, Encoder *encoder, GError **error)
 {
-    encoding->grid = (GridSample){0};
+    const Type *type = encoding->storage.type;
+    GridSample *grid = &encoding->grid;
+    *grid = (GridSample){0};
     if (encoder->export->model->merged_factors->len == 0 || encoding->tensor->codes ||
-        !type_can_plan(encoding->storage.type))
+        !type_can_plan(type) ||
+        encoder_recall(encoder, encoder->grids, encoding->tensor, type, grid, sizeof *grid))
         return true;
-    size_t tensor = (size_t)(encoding->tensor - encoder->export->tensors);
-    void *key = encoder_key(tensor, encoding->storage.type);
-    pthread_mutex_lock(&encoder->lock);
-    const GridSample *known = g_hash_table_lookup(encoder->grids, key);
-    if (known)
-        encoding->grid = *known;
-    pthread_mutex_unlock(&encoder->lock);
-    if (known)
-        return true;
-    if (!grid_sample(encoding->tensor, &encoding->storage, &encoding->grid, error))
+    if (!grid_sample(encoding->tensor, &encoding->storage, grid, error))
         return false;
-    pthread_mutex_lock(&encoder->lock);
-    g_hash_table_insert(encoder->grids, key, g_memdup2(&encoding->grid, sizeof(GridSample)));
-    pthread_mutex_unlock(&encoder->lock);
+    encoder_remember(encoder, encoder->grids, encoding->tensor, type, grid, sizeof *grid);
     return true;
 }
 
-bool small_lora_read_surveyed(const TensorEncoding *encoding, const View *view, Slice slice,
+bool small_lora_read_observed(const TensorEncoding *encoding, const View *view, Slice slice,
                               float *weights, GError **error)
 {
     ViewRead *read = encoding->grid.stays_on_grid ? view_read_unmerged : view_read;

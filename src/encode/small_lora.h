@@ -1,4 +1,4 @@
-/* The steps of an TensorEncoding that keep a light LoRA from being rounded away, where the source
+/* The steps of a TensorEncoding that keep a small LoRA from being rounded away, where the source
  * lies on the output's grid; see quant/on_grid/small_delta.h. Without a LoRA they do the ordinary
  * thing. */
 #pragma once
@@ -9,7 +9,7 @@
 bool small_lora_find(TensorEncoding *encoding, Encoder *encoder, GError **error);
 
 /* Reads the weights that the scale of the whole tensor is found from. */
-bool small_lora_read_surveyed(const TensorEncoding *encoding, const View *view, Slice slice,
+bool small_lora_read_observed(const TensorEncoding *encoding, const View *view, Slice slice,
                               float *weights, GError **error);
 
 /* Corrects scratch->blocks, which the ordinary encoder made of scratch->weights. */

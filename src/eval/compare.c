@@ -1,7 +1,6 @@
 #include "eval/compare.h"
 
 #include "encode/encoding.h"
-#include "encode/infinities.h"
 #include "formats/module_names.h"
 #include "model/experts.h"
 #include "model/transforms.h"

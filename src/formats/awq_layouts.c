@@ -1,6 +1,5 @@
-#include "formats/awq_layouts.h"
-
 #include "base/integers.h"
+#include "formats/awq.h"
 #include "quant/codec.h"
 
 #include <string.h>

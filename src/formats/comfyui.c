@@ -3,13 +3,95 @@
  *   8 bits   a byte for each weight
  *   4 bits   a nibble for each, the even column's in the low half
  *   6 bits   each row is its codes' low nibbles, likewise, and then their top two bits, four to a
- *            byte from the lowest */
+ *            byte from the lowest
+ *
+ * NVFP4 differs:
+ *
+ *   weight          U8 [N, K / 2]   the even column's code in the high half
+ *   weight_scale    F8 [N, groups]  in tiles of 128 rows by 4 groups, padded to whole ones
+ *   weight_scale_2  F32 []          the tensor's, which multiplies the others */
 #include "formats/comfyui.h"
 
-#include "formats/e2m1_parts.h"
+#include "base/integers.h"
+#include "formats/parts.h"
 #include "quant/scaled/rotated/rotated.h"
 
 #include <string.h>
+
+enum { TILE_ROWS = 128, TILE_GROUPS = 4, TILE_FOLD = 32 };
+
+static void add_nvfp4_scales(Parts *parts, const QuantScheme *scheme, const Shape *shape)
+{
+    Shape tiled = {
+        2,
+        {round_up(shape->dims[0], TILE_ROWS), round_up(shape->dims[1] / NVFP4_GROUP, TILE_GROUPS)}};
+    parts_add(parts, (Part){"_scale", PART_APPENDS, scheme->scale_type, tiled});
+    parts_add(parts, (Part){"_scale_2", PART_APPENDS, type_get(TYPE_F32), {0}});
+    parts->row_multiple = TILE_ROWS;
+}
+
+/* A span's scales, in rows and in tiles. It starts at a row of tiles. */
+typedef struct {
+    size_t rows, groups, padded_groups;
+    uint64_t offset; /* of its tiles in the part */
+    size_t size;
+    uint8_t *plain, *tiled;
+} TiledScales;
+
+static TiledScales tiled_scales_of(const QuantizedSpan *span)
+{
+    TiledScales scales = {.rows = span->count / span->columns,
+                          .groups = span->columns / NVFP4_GROUP};
+    scales.padded_groups = round_up(scales.groups, TILE_GROUPS);
+    scales.offset = span->first / span->columns * scales.padded_groups;
+    scales.size = round_up(scales.rows, TILE_ROWS) * scales.padded_groups;
+    scales.tiled = g_malloc0(scales.size + scales.rows * scales.groups);
+    scales.plain = scales.tiled + scales.size;
+    return scales;
+}
+
+static void scales_clear(TiledScales *scales)
+{
+    g_free(scales->tiled);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TiledScales, scales_clear)
+
+/* Within a tile, rows that are 32 apart follow each other. */
+static void move_scales(const TiledScales *scales, bool to_tiles)
+{
+    for (size_t row = 0; row < scales->rows; row++) {
+        size_t within = row % TILE_ROWS;
+        size_t place = within % TILE_FOLD * (TILE_ROWS / TILE_FOLD) + within / TILE_FOLD;
+        uint8_t *start =
+            scales->tiled + (row - within) * scales->padded_groups + place * TILE_GROUPS;
+        for (size_t group = 0; group < scales->groups; group += TILE_GROUPS) {
+            uint8_t *tiled = start + group * TILE_ROWS;
+            uint8_t *plain = scales->plain + row * scales->groups + group;
+            memcpy(to_tiles ? tiled : plain, to_tiles ? plain : tiled,
+                   MIN(scales->groups - group, TILE_GROUPS));
+        }
+    }
+}
+
+static bool pack_nvfp4(const QuantScheme *scheme, const QuantizedSpan *span,
+                       const PartWriter *writer, GError **error)
+{
+    g_auto(TiledScales) scales = tiled_scales_of(span);
+    microscaled_kernels()->pack_scales(scheme, span, scales.plain);
+    move_scales(&scales, true);
+    return e2m1_write_codes(writer, COMFY_CODES, HIGH_NIBBLE_FIRST, span, error) &&
+           part_write(writer, COMFY_SCALES, scales.offset, scales.tiled, scales.size, error);
+}
+
+static bool unpack_nvfp4(const StoredLayer *layer, QuantizedSpan *span, GError **error)
+{
+    g_auto(TiledScales) scales = tiled_scales_of(span);
+    if (!part_read(&layer->parts[COMFY_SCALES], scales.offset, scales.tiled, scales.size, error))
+        return false;
+    move_scales(&scales, false);
+    microscaled_kernels()->unpack_scales(&layer->scheme, scales.plain, span);
+    return e2m1_read_codes(&layer->parts[COMFY_CODES], HIGH_NIBBLE_FIRST, span, error);
+}
 
 static const char *const marker_settings[TYPE_NAMED_COUNT] = {
     [TYPE_INT8] = "\"format\":\"int8_tensorwise\"",
@@ -48,8 +130,8 @@ QuantScheme comfyui_scheme(const Type *type)
     return scheme;
 }
 
-static bool code(const Type *type, const SchemeRequest *request, const Shape *shape,
-                 QuantScheme *scheme)
+static bool choose_scheme(const Type *type, const SchemeRequest *request, const Shape *shape,
+                          QuantScheme *scheme)
 {
     *scheme = comfyui_scheme(type);
     scheme->range = request->range;
@@ -79,9 +161,9 @@ static Parts weight_parts(const QuantScheme *scheme, const Shape *shape)
     uint64_t rows = shape->dims[0], columns = shape_columns(shape);
     g_autofree char *marker = marker_of(scheme);
     const Type *f32 = type_get(TYPE_F32);
-    const char *codes = scheme->levels == LEVELS_FP8    ? "F8_E4M3"
-                        : scheme->levels == LEVELS_E2M1 ? "U8"
-                                                        : "I8";
+    const char *codes = scheme->levels == LEVELS_E2M1 ? "U8" : "I8";
+    if (scheme->levels == LEVELS_FP8)
+        codes = "F8_E4M3";
     Parts parts = {0};
     parts_add(&parts, (Part){"",
                              PART_APPENDS,
@@ -92,7 +174,7 @@ static Parts weight_parts(const QuantScheme *scheme, const Shape *shape)
                              type_from_safetensors("U8"),
                              {1, {strlen(marker)}}});
     if (scheme->levels == LEVELS_E2M1) {
-        comfyui_add_nvfp4_scales(&parts, scheme, shape);
+        add_nvfp4_scales(&parts, scheme, shape);
         return parts;
     }
     if (scheme->granularity == PER_TENSOR) {
@@ -126,7 +208,9 @@ Parts comfyui_parts(const QuantScheme *scheme, const Shape *shape)
 /* The bits in which a byte of codes differs from the stored one, which is in two's complement. */
 static uint8_t sign_bits_of(const QuantScheme *scheme)
 {
-    return scheme->levels != LEVELS_SYMMETRIC ? 0 : scheme->bits == 8 ? 0x80 : 0x88;
+    if (scheme->levels != LEVELS_SYMMETRIC)
+        return 0;
+    return scheme->bits == 8 ? 0x80 : 0x88;
 }
 
 /* `out` may be `in`. */
@@ -176,7 +260,7 @@ static bool write_codes(const QuantScheme *scheme, const QuantizedSpan *span,
     return part_write(writer, COMFY_CODES, span->first * scheme->bits / 8, bytes, size, error);
 }
 
-/* The encoder's are all normal E4M3 numbers, so only the exponent's bias differs. */
+/* The encoder's group scales are all normal E4M3 numbers, so only the exponent's bias differs. */
 static bool write_group_scales(const QuantScheme *scheme, const QuantizedSpan *span,
                                const PartWriter *writer, GError **error)
 {
@@ -216,14 +300,15 @@ static bool pack(const QuantScheme *scheme, G_GNUC_UNUSED const Shape *shape,
     if (span->first == 0 && !write_constants(scheme, &span->shared, writer, error))
         return false;
     if (scheme->levels == LEVELS_E2M1)
-        return comfyui_pack_nvfp4(scheme, span, writer, error);
+        return pack_nvfp4(scheme, span, writer, error);
     if (scheme->granularity == PER_TENSOR)
         return write_codes(scheme, span, writer, error);
-    bool grid = scheme->levels == LEVELS_TWO_LEVEL;
+    bool two_level = scheme->levels == LEVELS_TWO_LEVEL;
     return write_codes(scheme, span, writer, error) &&
-           (!grid || write_group_scales(scheme, span, writer, error)) &&
-           part_write_floats(writer, grid ? COMFY_ROW_SCALES : COMFY_SCALES, type_get(TYPE_F32),
-                             span->first / span->columns, grid ? span->row_scales : span->scales,
+           (!two_level || write_group_scales(scheme, span, writer, error)) &&
+           part_write_floats(writer, two_level ? COMFY_ROW_SCALES : COMFY_SCALES,
+                             type_get(TYPE_F32), span->first / span->columns,
+                             two_level ? span->row_scales : span->scales,
                              span->count / span->columns, error);
 }
 
@@ -256,7 +341,7 @@ static bool unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error
     span->shared = layer->shared;
     span->codebook = layer->table;
     if (scheme->levels == LEVELS_E2M1)
-        return comfyui_unpack_nvfp4(layer, span, error);
+        return unpack_nvfp4(layer, span, error);
     if (!read_codes(layer, span, error))
         return false;
     if (scheme->granularity == PER_TENSOR)
@@ -301,7 +386,7 @@ const Format format_comfyui = {
     .loaded_by = ENGINE_COMFYUI,
     .mix_type = mix_type,
     .narrower_types = narrower_types,
-    .code = code,
+    .choose_scheme = choose_scheme,
     .engines = engines,
     .parts = comfyui_parts,
     .pack = pack,

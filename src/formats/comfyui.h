@@ -18,14 +18,8 @@ enum { COMFY_CODES, COMFY_MARKER, COMFY_SCALES, COMFY_ROW_SCALES, COMFY_CODEBOOK
  * scale, which is written after the other parts. */
 enum { COMFY_TENSOR_SCALE = COMFY_ROW_SCALES, COMFY_INPUT_SCALE = COMFY_CODEBOOK + 1 };
 
-/* The coding that is written for a type. */
+/* The scheme that is written for a type. */
 QuantScheme comfyui_scheme(const Type *type);
 Parts comfyui_parts(const QuantScheme *scheme, const Shape *shape);
 
 bool comfyui_find_layers(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
-
-/* NVFP4's scales, and a span's codes and groups' scales. */
-void comfyui_add_nvfp4_scales(Parts *parts, const QuantScheme *scheme, const Shape *shape);
-bool comfyui_pack_nvfp4(const QuantScheme *scheme, const QuantizedSpan *span,
-                        const PartWriter *writer, GError **error);
-bool comfyui_unpack_nvfp4(const StoredLayer *layer, QuantizedSpan *span, GError **error);

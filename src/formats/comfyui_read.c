@@ -1,9 +1,8 @@
 /* Finds the layers of a ComfyUI checkpoint, whoever wrote it. */
-#include "formats/comfyui.h"
-
 #include "base/json.h"
 #include "base/json_scan.h"
 #include "container/header.h"
+#include "formats/comfyui.h"
 #include "quant/codec.h"
 #include "quant/scaled/rotated/rotated.h"
 
@@ -16,7 +15,7 @@
 #define OLD_FLAG "scaled_fp8"
 #define WAY_OUT "start from the model in F32, F16 or BF16"
 
-enum { LONGEST_ROTATION = 1 << 12, FP8_CODES = 256 };
+enum { MAX_ROTATION = 1 << 12, FP8_CODES = 256 };
 
 /* A layer that is being recognised. */
 typedef struct {
@@ -56,17 +55,17 @@ static bool is_set(const json_t *value)
 }
 
 /* A length of at least 4 that divides the rows. */
-static bool read_length(const ComfyLayer *found, const char *key, uint64_t columns, uint32_t most,
+static bool read_length(const ComfyLayer *found, const char *key, uint64_t columns, uint32_t max,
                         uint32_t *length, GError **error)
 {
     const json_t *value = setting(found, key);
     double stated = value ? json_number_value(value) : *length;
-    if (!(stated >= 4 && stated <= most) || stated != (uint32_t)stated ||
+    if (!(stated >= 4 && stated <= max) || stated != (uint32_t)stated ||
         columns % (uint32_t)stated != 0)
         return header_corrupt(found->codes->input, error,
                               "the %s of layer %s must be from 4 to %u, and divide its rows of "
                               "%" G_GUINT64_FORMAT,
-                              key, found->name, most, columns);
+                              key, found->name, max, columns);
     *length = (uint32_t)stated;
     return true;
 }
@@ -76,7 +75,7 @@ static bool read_lengths(const ComfyLayer *found, uint64_t columns, QuantScheme 
 {
     uint32_t rotation = HADAMARD_SIZE;
     if (scheme->rotated &&
-        !read_length(found, "convrot_groupsize", columns, LONGEST_ROTATION, &rotation, error))
+        !read_length(found, "convrot_groupsize", columns, MAX_ROTATION, &rotation, error))
         return false;
     if ((rotation & (rotation - 1)) != 0 || rotation % 3 != 1)
         return refuse(found, "convrot_groupsize", text_short("%u", rotation).text, error);
@@ -117,7 +116,7 @@ static bool is_float(const Type *type)
 }
 
 /* Each of these changes what the codes mean. */
-static bool check_variety(const ComfyLayer *found, const Type *type, GError **error)
+static bool refuse_variants(const ComfyLayer *found, const Type *type, GError **error)
 {
     const char *tails[] = {"weight_correction", "pre_quant_scale",
                            type == type_get(TYPE_W4A8) ? NULL : "weight_codebook", NULL};
@@ -188,7 +187,8 @@ static bool take_codebook(const ComfyLayer *found, StoredLayer *layer, const Par
                              layer->table, error));
 }
 
-static bool take_grid(const ComfyLayer *found, StoredLayer *layer, Parts *wanted, GError **error)
+static bool take_two_level_scales(const ComfyLayer *found, StoredLayer *layer, Parts *wanted,
+                                  GError **error)
 {
     const StoredPart *scales = sibling(found, "weight_s_rel");
     const Type *type = scales ? scales->tensor.type : NULL;
@@ -266,7 +266,7 @@ static bool take_layer(const ComfyLayer *found, const Type *type, const char *te
 {
     QuantScheme scheme = comfyui_scheme(type);
     Shape shape;
-    if (!check_variety(found, type, error) || !read_shape(found, &scheme, &shape, error) ||
+    if (!refuse_variants(found, type, error) || !read_shape(found, &scheme, &shape, error) ||
         !read_lengths(found, shape_columns(&shape), &scheme, error))
         return false;
     StoredLayer *layer = stored_layer_add(layers, &format_comfyui, found->name, &shape, &scheme);
@@ -286,7 +286,7 @@ static bool take_layer(const ComfyLayer *found, const Type *type, const char *te
     if (scheme.levels == LEVELS_E2M1)
         return take_nvfp4_scales(found, layer, &wanted, error);
     return scheme.levels == LEVELS_TWO_LEVEL
-               ? take_grid(found, layer, &wanted, error)
+               ? take_two_level_scales(found, layer, &wanted, error)
                : take_scales(found, layer, wanted.parts[COMFY_SCALES], error);
 }
 

@@ -1,14 +1,77 @@
-/* compressed-tensors, for transformers and vLLM: its codings, and how they are written.
+/* compressed-tensors, for transformers and vLLM: its schemes, and how they are written.
  *
  *   weight_packed      I32 [N, words]   each row a stream of bits; with weight_shape, I64 [2]
  *   weight             I8 or F8 [N, K]  in their place, for W8A8 and FP8
  *   weight_scale       [1], [N, 1], [N, groups] or [tiles, tiles]
  *   weight_zero_point  I32 [words, groups], a stream down each column; I8 [1] for a whole tensor
- *   input_scale        [1], for static activations */
+ *   input_scale        [1], for static activations
+ *
+ * MXFP4 and NVFP4 differ:
+ *
+ *   weight_packed        U8 [N, K / 2]   the even column's code in the low half
+ *   weight_scale         U8 or F8 [N, groups]
+ *   weight_global_scale  F32 [1]         NVFP4's, which divides the others
+ *   input_global_scale   F32 [1]         likewise, for the scales that engines give its inputs */
 #include "formats/compressed_tensors.h"
 
-#include "formats/e2m1_parts.h"
+#include "formats/parts.h"
 #include "quant/scaled/bit_stream.h"
+
+/* NVFP4's inputs need a calibrated scale above those of their groups, and MXFP4's have none. */
+static bool choose_e2m1_scheme(const Type *type, const SchemeRequest *request, const Shape *shape,
+                               QuantScheme *scheme)
+{
+    *scheme = e2m1_scheme(type, request->range);
+    scheme->percentile = request->percentile;
+    bool rounded =
+        request->activations != ACTIVATIONS_UNSTATED || request->scheme == SCHEME_DYNAMIC;
+    if (scheme_is_nvfp4(scheme))
+        scheme->static_activations = request->activations == ACTIVATIONS_STATIC;
+    else
+        scheme->dynamic_activations = rounded;
+    return shape_columns(shape) % scheme->group == 0;
+}
+
+Parts compressed_tensors_e2m1_parts(const QuantScheme *scheme, const Shape *shape)
+{
+    const Type *f32 = type_get(TYPE_F32);
+    bool is_nvfp4 = scheme_is_nvfp4(scheme);
+    Parts parts = {.row_multiple = 1};
+    parts_add(&parts, e2m1_codes_part("_packed", shape));
+    parts_add(&parts, (Part){"_scale", PART_APPENDS,
+                             is_nvfp4 ? scheme->scale_type : type_from_safetensors("U8"),
+                             compressed_tensors_scales_shape(scheme, shape)});
+    if (is_nvfp4)
+        parts_add(&parts, (Part){"_global_scale", PART_APPENDS, f32, {1, {1}}});
+    if (scheme->static_activations)
+        parts_add(&parts, (Part){"input_global_scale", PART_REPLACES_WEIGHT, f32, {1, {1}}});
+    return parts;
+}
+
+/* Calibration finds the inputs' scale as for E4M3 alone, and E2M1 reaches 6 times as far. */
+static bool write_global_scales(const QuantScheme *scheme, const SharedScales *shared,
+                                const PartWriter *writer, GError **error)
+{
+    const Type *f32 = type_get(TYPE_F32);
+    return part_write_floats(writer, COMPRESSED_GLOBAL_SCALE, f32, 0, &(float){1 / shared->scale},
+                             1, error) &&
+           (!scheme->static_activations ||
+            part_write_floats(writer, COMPRESSED_INPUT_SCALE, f32, 0,
+                              &(float){6 / shared->input_scale}, 1, error));
+}
+
+static bool pack_e2m1(const QuantScheme *scheme, const QuantizedSpan *span,
+                      const PartWriter *writer, GError **error)
+{
+    size_t groups = span->count / scheme->group;
+    g_autofree uint8_t *scales = g_malloc(groups);
+    microscaled_kernels()->pack_scales(scheme, span, scales);
+    return e2m1_write_codes(writer, COMPRESSED_CODES, LOW_NIBBLE_FIRST, span, error) &&
+           part_write(writer, COMPRESSED_SCALES, span->first / scheme->group, scales, groups,
+                      error) &&
+           (span->first > 0 || !scheme_is_nvfp4(scheme) ||
+            write_global_scales(scheme, &span->shared, writer, error));
+}
 
 static const uint32_t kernel_groups[] = {32, 64, 128, 0};
 
@@ -18,7 +81,7 @@ static void fall_back_to_rows(QuantScheme *scheme)
     scheme->group = 0;
 }
 
-static void code_activations(const SchemeRequest *request, QuantScheme *scheme)
+static void choose_activations(const SchemeRequest *request, QuantScheme *scheme)
 {
     /* vLLM multiplies in FP8 only if the activations are FP8 too. */
     bool rounded = request->activations != ACTIVATIONS_UNSTATED ||
@@ -31,18 +94,18 @@ static void code_activations(const SchemeRequest *request, QuantScheme *scheme)
         scheme->levels = LEVELS_SYMMETRIC;
 }
 
-static bool code(const Type *type, const SchemeRequest *request, const Shape *shape,
-                 QuantScheme *scheme)
+static bool choose_scheme(const Type *type, const SchemeRequest *request, const Shape *shape,
+                          QuantScheme *scheme)
 {
     if (type_is_scaled_e2m1(type))
-        return compressed_tensors_code_e2m1(type, request, shape, scheme);
+        return choose_e2m1_scheme(type, request, shape, scheme);
     uint64_t columns = shape_columns(shape);
     if (request->one_group && columns % request->common_columns == 0)
         columns = request->common_columns;
     *scheme = format_default_scheme(type, request, &(Shape){2, {shape->dims[0], columns}});
     scheme->scale_type = request->float_type;
     scheme->double_quant = false;
-    code_activations(request, scheme);
+    choose_activations(request, scheme);
     if (scheme->granularity == PER_GROUP && columns % scheme->group != 0) {
         scheme->group = format_nearest_group(scheme->group, columns, kernel_groups);
         if (scheme->group == 0)
@@ -195,7 +258,7 @@ static bool pack(const QuantScheme *scheme, const Shape *shape, const QuantizedS
                  const PartWriter *writer, GError **error)
 {
     if (scheme->levels == LEVELS_E2M1)
-        return compressed_tensors_pack_e2m1(scheme, span, writer, error);
+        return pack_e2m1(scheme, span, writer, error);
     if (!write_codes(scheme, span, writer, error) ||
         (span->first == 0 && !write_shared(scheme, shape, &span->shared, writer, error)))
         return false;
@@ -228,7 +291,7 @@ const Format format_compressed_tensors = {
     .loaded_by = ENGINE_TRANSFORMERS | ENGINE_VLLM,
     .channel_experts = true,
     .narrower_types = narrower_types,
-    .code = code,
+    .choose_scheme = choose_scheme,
     .engines = engines,
     .parts = parts,
     .pack = pack,

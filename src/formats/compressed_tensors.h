@@ -5,6 +5,8 @@
 
 /* The places of a layer's parts. The last two may be missing. */
 enum { COMPRESSED_CODES, COMPRESSED_SCALES, COMPRESSED_SHAPE, COMPRESSED_ZERO_POINTS };
+/* NVFP4 has these in place of the last two. */
+enum { COMPRESSED_GLOBAL_SCALE = COMPRESSED_SHAPE, COMPRESSED_INPUT_SCALE };
 
 enum { COMPRESSED_WORD_BITS = 32 };
 
@@ -28,6 +30,7 @@ static inline uint64_t compressed_tensors_words(uint64_t codes, unsigned bits)
 Shape compressed_tensors_scales_shape(const QuantScheme *scheme, const Shape *shape);
 Part compressed_tensors_codes(const QuantScheme *scheme, const Shape *shape, bool packed);
 Part compressed_tensors_zero_points(const QuantScheme *scheme, const Shape *shape, bool packed);
+Parts compressed_tensors_e2m1_parts(const QuantScheme *scheme, const Shape *shape);
 
 /* Whether transformers touches the weights of such a model while loading it, and so fails on packed
  * layers unless it decodes them at once, which it does with one scheme for all. */
@@ -38,12 +41,3 @@ void compressed_tensors_describe(json_t *config, const HfModule *modules, size_t
 bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtrArray *layers,
                                     GError **error);
 bool compressed_tensors_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error);
-
-/* The same steps for LEVELS_E2M1, whose parts differ. */
-bool compressed_tensors_code_e2m1(const Type *type, const SchemeRequest *request,
-                                  const Shape *shape, QuantScheme *scheme);
-Parts compressed_tensors_e2m1_parts(const QuantScheme *scheme, const Shape *shape);
-bool compressed_tensors_pack_e2m1(const QuantScheme *scheme, const QuantizedSpan *span,
-                                  const PartWriter *writer, GError **error);
-bool compressed_tensors_take_e2m1(StoredLayer *layer, PartTable *table, GError **error);
-bool compressed_tensors_unpack_e2m1(const StoredLayer *layer, QuantizedSpan *span, GError **error);

@@ -39,29 +39,29 @@ static bool needs_decoding(const json_t *config, bool packed)
 typedef struct {
     const QuantScheme *common; /* the first */
     bool several, packed, floats;
-} Variety;
+} SchemeSummary;
 
-static Variety variety_of(const HfModule *modules, size_t count, bool only_experts)
+static SchemeSummary summarize(const HfModule *modules, size_t count, bool only_experts)
 {
-    Variety variety = {0};
+    SchemeSummary summary = {0};
     for (const HfModule *module = modules; module < modules + count; module++) {
         /* transformers does not load a multi-token head. */
         if (g_str_has_prefix(module->module, "mtp.") ||
             (only_experts && !module_is_expert(module->module)))
             continue;
-        variety.floats |= !module->scheme;
+        summary.floats |= !module->scheme;
         if (!module->scheme)
             continue;
-        variety.common = variety.common ? variety.common : module->scheme;
-        variety.several |= !same_scheme(variety.common, module->scheme);
-        variety.packed |= compressed_tensors_is_packed(module->scheme);
+        summary.common = summary.common ? summary.common : module->scheme;
+        summary.several |= !same_scheme(summary.common, module->scheme);
+        summary.packed |= compressed_tensors_is_packed(module->scheme);
     }
-    return variety;
+    return summary;
 }
 
 const char *compressed_tensors_clash(const json_t *config, const HfModule *modules, size_t count)
 {
-    Variety all = variety_of(modules, count, false), experts = variety_of(modules, count, true);
+    SchemeSummary all = summarize(modules, count, false), experts = summarize(modules, count, true);
     if (all.several && needs_decoding(config, all.packed))
         return "it decodes all of this model's layers by one scheme; give them one type";
     if (experts.several || (experts.floats && (experts.packed || all.packed)))
@@ -94,9 +94,9 @@ static const char *layout_name(const QuantScheme *scheme)
 {
     if (scheme->levels == LEVELS_E2M1)
         return scheme_is_nvfp4(scheme) ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
-    return compressed_tensors_is_packed(scheme) ? "pack-quantized"
-           : scheme->levels == LEVELS_FP8       ? "float-quantized"
-                                                : "int-quantized";
+    if (compressed_tensors_is_packed(scheme))
+        return "pack-quantized";
+    return scheme->levels == LEVELS_FP8 ? "float-quantized" : "int-quantized";
 }
 
 static json_t *arguments(const QuantScheme *scheme, unsigned bits, const char *strategy,
@@ -112,11 +112,11 @@ static json_t *arguments(const QuantScheme *scheme, unsigned bits, const char *s
 /* Takes `dynamic`. */
 static json_t *e2m1_arguments(const QuantScheme *scheme, json_t *dynamic)
 {
-    bool two = scheme_is_nvfp4(scheme);
+    bool is_nvfp4 = scheme_is_nvfp4(scheme);
     return json_pack("{si ss sb ss si so ss}", "num_bits", 4, "type", "float", "symmetric", true,
-                     "strategy", two ? "tensor_group" : "group", "group_size", (int)scheme->group,
-                     "dynamic", dynamic, "scale_dtype",
-                     two ? "torch.float8_e4m3fn" : "torch.uint8");
+                     "strategy", is_nvfp4 ? "tensor_group" : "group", "group_size",
+                     (int)scheme->group, "dynamic", dynamic, "scale_dtype",
+                     is_nvfp4 ? "torch.float8_e4m3fn" : "torch.uint8");
 }
 
 static json_t *describe_weights(const QuantScheme *scheme)
@@ -189,7 +189,7 @@ void compressed_tensors_describe(json_t *config, const HfModule *modules, size_t
     const char *layout = layout_name(groups[largest].scheme);
     /* The main group goes last for that warning's sake, but transformers takes experts' scheme from
      * the first group that mentions any, even shared ones. */
-    unsigned first = variety_of(modules, count, true).common ? 0 : 1;
+    unsigned first = summarize(modules, count, true).common ? 0 : 1;
     for (unsigned step = 0; step < found->len; step++) {
         unsigned place = (first + step) % found->len;
         unsigned i = (largest + place) % found->len;

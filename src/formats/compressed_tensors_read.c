@@ -1,21 +1,22 @@
-/* Finds the layers of a compressed-tensors folder, and those of the plain "fp8" method,
+/* Finds and unpacks the layers of a compressed-tensors folder, and those of the plain "fp8" method,
  * which differ only in the name of their scales.
  *
  * A layer's scheme is the one in config.json that its tensors fit. Matching targets instead would
- * take the names and classes of the reader's own modules. */
+ * take the names and classes of the engine's own modules. */
 #include "base/json.h"
 #include "formats/compressed_tensors.h"
-#include "formats/e2m1_parts.h"
+#include "formats/parts.h"
+#include "quant/scaled/bit_stream.h"
 
 #include <string.h>
 
-enum { MAX_SCHEMES = 256, WIDEST_TILE = 1024 };
+enum { MAX_SCHEMES = 256, MAX_TILE = 1024 };
 
 typedef struct {
     PartTable *table;
     GPtrArray *layers;
     GArray *schemes; /* of QuantScheme */
-} Finder;
+} LayerFinder;
 
 static bool says(const json_t *object, const char *key, const char *text)
 {
@@ -36,7 +37,7 @@ static const char *read_tiles(const json_t *sides, QuantScheme *scheme)
     json_int_t side = json_integer_value(json_array_get(sides, 0));
     if (scheme->levels != LEVELS_FP8)
         return "integers in blocks";
-    if (side < 1 || side > WIDEST_TILE || side != json_integer_value(json_array_get(sides, 1)))
+    if (side < 1 || side > MAX_TILE || side != json_integer_value(json_array_get(sides, 1)))
         return "blocks that are not squares of up to 1024";
     scheme->granularity = PER_TILE;
     scheme->group = (uint32_t)side;
@@ -63,15 +64,18 @@ static const char *read_scheme(const json_t *weights, QuantScheme *scheme)
     if (!scheme->type)
         return "integers that are not of 1 to 8 bits";
     scheme->bits = (unsigned)bits;
-    scheme->levels = is_float ? LEVELS_FP8 : symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT;
+    scheme->levels = symmetric ? LEVELS_SYMMETRIC : LEVELS_ZERO_POINT;
+    if (is_float)
+        scheme->levels = LEVELS_FP8;
     if (says(weights, "strategy", "block"))
         return read_tiles(json_object_get(weights, "block_structure"), scheme);
     if (says(weights, "strategy", "tensor_group"))
         return "the tensor_group strategy";
     if (group > MAX_GROUP_SIZE)
         return "groups longer than 8192";
-    bool by_rows = says(weights, "strategy", "channel") || group < 0;
-    scheme->granularity = by_rows ? PER_CHANNEL : group > 0 ? PER_GROUP : PER_TENSOR;
+    scheme->granularity = group > 0 ? PER_GROUP : PER_TENSOR;
+    if (says(weights, "strategy", "channel") || group < 0)
+        scheme->granularity = PER_CHANNEL;
     scheme->group = scheme->granularity == PER_GROUP ? (uint32_t)group : 0;
     return NULL;
 }
@@ -151,7 +155,7 @@ static bool fits(const QuantScheme *scheme, const CompressedLayer *found)
 }
 
 /* Old versions store a zero point of 0 for symmetric schemes too. */
-static const QuantScheme *fitting_scheme(const Finder *finder, const CompressedLayer *found)
+static const QuantScheme *fitting_scheme(const LayerFinder *finder, const CompressedLayer *found)
 {
     const QuantScheme *fitting = NULL;
     for (guint i = 0; i < finder->schemes->len; i++) {
@@ -165,7 +169,7 @@ static const QuantScheme *fitting_scheme(const Finder *finder, const CompressedL
     return fitting;
 }
 
-static bool read_shape(const Finder *finder, CompressedLayer *found, GError **error)
+static bool read_shape(const LayerFinder *finder, CompressedLayer *found, GError **error)
 {
     found->shape = found->codes->tensor.shape;
     const StoredPart *part = part_table_find(finder->table, found->name, "_shape", PART_APPENDS);
@@ -191,7 +195,19 @@ static bool read_shape(const Finder *finder, CompressedLayer *found, GError **er
                        finder->table->path, found->name);
 }
 
-static bool take_parts(const Finder *finder, const CompressedLayer *found, StoredLayer *layer,
+static bool take_e2m1(StoredLayer *layer, PartTable *table, GError **error)
+{
+    Parts parts = compressed_tensors_e2m1_parts(&layer->scheme, &layer->shape);
+    float global_scale = 1;
+    if (!stored_layer_take_all(layer, table, &parts, error) ||
+        (scheme_is_nvfp4(&layer->scheme) &&
+         !part_read_floats(&layer->parts[COMPRESSED_GLOBAL_SCALE], 0, 1, &global_scale, error)))
+        return false;
+    layer->shared.scale = 1 / global_scale;
+    return true;
+}
+
+static bool take_parts(const LayerFinder *finder, const CompressedLayer *found, StoredLayer *layer,
                        GError **error)
 {
     const QuantScheme *scheme = &layer->scheme;
@@ -213,7 +229,7 @@ static bool take_parts(const Finder *finder, const CompressedLayer *found, Store
     return true;
 }
 
-static bool add_layer(const Finder *finder, CompressedLayer *found, GError **error)
+static bool add_layer(const LayerFinder *finder, CompressedLayer *found, GError **error)
 {
     PartTable *table = finder->table;
     if (part_table_find(table, found->name, "_g_idx", PART_APPENDS))
@@ -236,7 +252,7 @@ static bool add_layer(const Finder *finder, CompressedLayer *found, GError **err
     StoredLayer *layer = stored_layer_add(finder->layers, &format_compressed_tensors, found->name,
                                           &found->shape, &scheme);
     if (scheme.levels == LEVELS_E2M1)
-        return compressed_tensors_take_e2m1(layer, table, error);
+        return take_e2m1(layer, table, error);
     return take_parts(finder, found, layer, error) &&
            (scheme.granularity != PER_TENSOR ||
             part_read_floats(&layer->parts[COMPRESSED_SCALES], 0, 1, &layer->shared.scale, error));
@@ -259,7 +275,7 @@ static void drop_other_scales(PartTable *table)
     }
 }
 
-static bool find_layer(const Finder *finder, const StoredPart *scales, const char *tail,
+static bool find_layer(const LayerFinder *finder, const StoredPart *scales, const char *tail,
                        GError **error)
 {
     const char *scales_name = scales->tensor.name;
@@ -290,7 +306,7 @@ bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtr
     if (problem)
         return refuse(table, problem, error);
 
-    Finder finder = {table, layers, schemes};
+    LayerFinder finder = {table, layers, schemes};
     guint before = layers->len;
     for (guint i = 0; i < table->parts->len; i++)
         if (!find_layer(&finder, table->parts->pdata[i], "_scale", error) ||
@@ -299,4 +315,97 @@ bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtr
     if (layers->len > before)
         drop_other_scales(table);
     return true;
+}
+
+static bool holds_words(const StoredPart *part)
+{
+    return part->tensor.type->block_bytes == sizeof(uint32_t);
+}
+
+static bool read_codes(const StoredLayer *layer, QuantizedSpan *span, GError **error)
+{
+    const StoredPart *part = &layer->parts[COMPRESSED_CODES];
+    unsigned bits = layer->scheme.bits;
+    if (layer->scheme.levels == LEVELS_FP8)
+        return part_read(part, span->first, span->codes, span->count, error);
+    if (!holds_words(part))
+        return part_read_signed(part, span->first, span->count, bits, span->codes, error);
+
+    size_t columns = span->columns, rows = span->count / columns;
+    size_t row_bytes = compressed_tensors_words(columns, bits) * sizeof(uint32_t);
+    g_autofree uint8_t *bytes = g_malloc(rows * row_bytes);
+    if (!part_read(part, span->first / columns * row_bytes, bytes, rows * row_bytes, error))
+        return false;
+    for (size_t row = 0; row < rows; row++)
+        bit_stream_unpack(bytes + row * row_bytes, columns, bits, span->codes + row * columns);
+    return true;
+}
+
+static bool read_packed_zero_points(const StoredLayer *layer, QuantizedSpan *span, GError **error)
+{
+    unsigned bits = layer->scheme.bits;
+    size_t across = scheme_scale_count(&layer->scheme, span->columns, span->columns);
+    uint64_t first_row = span->first / span->columns, rows = span->count / span->columns;
+    uint64_t first_word = first_row * bits / COMPRESSED_WORD_BITS;
+    size_t count = (compressed_tensors_words(first_row + rows, bits) - first_word) * across;
+    g_autofree uint32_t *words = g_new0(uint32_t, count + across);
+    if (!part_read(&layer->parts[COMPRESSED_ZERO_POINTS], first_word * across * sizeof *words,
+                   words, count * sizeof *words, error))
+        return false;
+    for (size_t row = 0; row < rows; row++) {
+        uint64_t bit = (first_row + row) * bits;
+        const uint32_t *word = words + (bit / COMPRESSED_WORD_BITS - first_word) * across;
+        for (size_t i = 0; i < across; i++) {
+            uint64_t both = (uint64_t)word[across + i] << COMPRESSED_WORD_BITS | word[i];
+            span->offsets[row * across + i] =
+                (float)(both >> bit % COMPRESSED_WORD_BITS & ((1U << bits) - 1));
+        }
+    }
+    return true;
+}
+
+static bool read_plain_zero_points(const StoredLayer *layer, uint64_t first, size_t count,
+                                   float *offsets, GError **error)
+{
+    g_autofree uint8_t *codes = g_malloc(count);
+    if (!part_read_signed(&layer->parts[COMPRESSED_ZERO_POINTS], first, count, layer->scheme.bits,
+                          codes, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        offsets[i] = codes[i];
+    return true;
+}
+
+static bool unpack_e2m1(const StoredLayer *layer, QuantizedSpan *span, GError **error)
+{
+    const QuantScheme *scheme = &layer->scheme;
+    size_t groups = span->count / scheme->group;
+    g_autofree uint8_t *scales = g_malloc(groups);
+    if (!part_read(&layer->parts[COMPRESSED_SCALES], span->first / scheme->group, scales, groups,
+                   error))
+        return false;
+    microscaled_kernels()->unpack_scales(scheme, scales, span);
+    return e2m1_read_codes(&layer->parts[COMPRESSED_CODES], LOW_NIBBLE_FIRST, span, error);
+}
+
+bool compressed_tensors_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error)
+{
+    const QuantScheme *scheme = &layer->scheme;
+    uint64_t first = scheme_scale_count(scheme, span->columns, span->first);
+    size_t count = scheme_scale_count(scheme, span->columns, span->count);
+    bool whole = scheme->granularity == PER_TENSOR;
+    span->shared = layer->shared;
+    if (scheme->levels == LEVELS_E2M1)
+        return unpack_e2m1(layer, span, error);
+    if (!read_codes(layer, span, error) ||
+        (!whole &&
+         !part_read_floats(&layer->parts[COMPRESSED_SCALES], first, count, span->scales, error)))
+        return false;
+    if (scheme->levels != LEVELS_ZERO_POINT)
+        return true;
+    if (whole)
+        return read_plain_zero_points(layer, 0, 1, &span->shared.offset, error);
+    return holds_words(&layer->parts[COMPRESSED_ZERO_POINTS])
+               ? read_packed_zero_points(layer, span, error)
+               : read_plain_zero_points(layer, first, count, span->offsets, error);
 }

@@ -7,7 +7,7 @@ static const Type *gguf_mix_type(const Type *base)
     return type_get(type_bits(base) < type_bits(type_get(TYPE_Q6_K)) ? TYPE_Q6_K : TYPE_Q8_0);
 }
 
-static const Format format_gguf = {
+const Format format_gguf = {
     .name = "gguf",
     .container = &container_gguf,
     .suffix = ".gguf",
@@ -22,27 +22,16 @@ static const Format format_gguf = {
     .mix_type = gguf_mix_type,
 };
 
-static const Format *const formats[FORMAT_COUNT + 1] = {
-    [FORMAT_GGUF] = &format_gguf,
-    [FORMAT_COMPRESSED_TENSORS] = &format_compressed_tensors,
-    [FORMAT_AWQ] = &format_awq,
-    [FORMAT_BITSANDBYTES] = &format_bitsandbytes,
-    [FORMAT_MLX] = &format_mlx,
-    [FORMAT_COMFYUI] = &format_comfyui,
-    [FORMAT_SAFETENSORS] = &format_own_layout,
-};
-
-const Format *format_get(FormatId id)
-{
-    return formats[id];
-}
+static const Format *const formats[] = {
+    &format_gguf,    &format_compressed_tensors, &format_awq, &format_bitsandbytes, &format_mlx,
+    &format_comfyui, &format_own_layout,         NULL};
 
 const Format *format_named(const char *name)
 {
-    for (FormatId id = 0; id < FORMAT_COUNT; id++)
-        if (text_same_word(name, formats[id]->name))
-            return formats[id];
-    return NULL;
+    const Format *const *format = formats;
+    while (*format && !text_same_word(name, (*format)->name))
+        format++;
+    return *format;
 }
 
 const Format *const *format_all(void)
@@ -52,9 +41,9 @@ const Format *const *format_all(void)
 
 const char *const *format_names(void)
 {
-    static const char *names[FORMAT_COUNT + 1];
-    for (FormatId id = 0; id < FORMAT_COUNT; id++)
-        names[id] = formats[id]->name;
+    static const char *names[G_N_ELEMENTS(formats)];
+    for (size_t i = 0; formats[i]; i++)
+        names[i] = formats[i]->name;
     return names;
 }
 
@@ -140,7 +129,7 @@ static Granularity default_granularity(const QuantScheme *scheme, const SchemeRe
 QuantScheme format_default_scheme(const Type *type, const SchemeRequest *request,
                                   const Shape *shape)
 {
-    enum { USUAL_TILE = 128 };
+    enum { DEFAULT_TILE = 128 };
     TypeId id = type_index(type);
     QuantScheme scheme = {
         .type = type,
@@ -152,7 +141,7 @@ QuantScheme format_default_scheme(const Type *type, const SchemeRequest *request
     };
     scheme.granularity = default_granularity(&scheme, request);
     if (scheme.granularity == PER_TILE)
-        scheme.group = USUAL_TILE;
+        scheme.group = DEFAULT_TILE;
     if (scheme.granularity != PER_GROUP)
         return scheme;
     scheme.group = request->group ? request->group : default_group(id, shape_columns(shape));
@@ -180,9 +169,9 @@ bool format_lists_model_within(const json_t *types, const json_t *config)
 
 const char *format_torch_dtype(const Type *type)
 {
-    return type == type_get(TYPE_F16)    ? "float16"
-           : type == type_get(TYPE_BF16) ? "bfloat16"
-                                         : "float32";
+    if (type == type_get(TYPE_F16))
+        return "float16";
+    return type == type_get(TYPE_BF16) ? "bfloat16" : "float32";
 }
 
 const json_t *format_config_section(const json_t *config, const char *method)

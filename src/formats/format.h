@@ -1,19 +1,11 @@
-/* The one table of formats. A format built on safetensors stores each quantized layer as a few
- * tensors, its parts; its row says which codings it can hold, and packs and unpacks them. */
+/* The one table of formats. A row says which container the format uses, what it can hold and who
+ * loads it. Code outside the formats asks a row for such a property, and never which row it is.
+ *
+ * A format built on safetensors stores each quantized layer as a few tensors, its parts, and its
+ * row packs and unpacks them. */
 #pragma once
 
 #include "formats/parts.h"
-
-typedef enum {
-    FORMAT_GGUF,
-    FORMAT_COMPRESSED_TENSORS,
-    FORMAT_AWQ,
-    FORMAT_BITSANDBYTES,
-    FORMAT_MLX,
-    FORMAT_COMFYUI,
-    FORMAT_SAFETENSORS,
-    FORMAT_COUNT
-} FormatId;
 
 /* The programs that can load a result. */
 typedef enum {
@@ -57,15 +49,15 @@ typedef struct {
     double percentile;
     ActivationsOption activations;
     bool packed_by_rows;
-    const Type *float_type; /* F32, F16 or BF16: what readers will load the model as */
+    const Type *float_type; /* F32, F16 or BF16: what engines will load the model as */
     /* The greatest length that divides the rows of every layer that could be quantized. */
     uint64_t common_columns;
-    bool one_group; /* the readers of this model need its layers' groups to be of one length */
+    bool one_group; /* the engines of this model need its layers' groups to be of one length */
 } SchemeRequest;
 
 /* A matrix of the model, for config.json. */
 typedef struct {
-    const char *module;        /* its name in the format's readers */
+    const char *module;        /* its name in the format's engines */
     const QuantScheme *scheme; /* NULL where it stays float */
 } HfModule;
 
@@ -119,26 +111,27 @@ typedef struct Format {
     /* Advice, such as "--type int2 goes lower", for a budget that `base` cannot meet; or NULL. */
     const char *(*narrower_types)(const Type *base);
 
-    /* The rest is NULL for GGUF. A `shape` is that of a matrix of weights, [outputs, inputs]. */
+    /* The rest is NULL with `block_types`. A `shape` is that of a matrix of weights, [outputs,
+     * inputs]. */
 
-    /* The coding nearest to the request; false if none of that type fits the shape. */
-    bool (*code)(const Type *type, const SchemeRequest *request, const Shape *shape,
-                 QuantScheme *scheme);
-    /* Of Engine. A model loads in those that all of its codings have. */
+    /* The scheme nearest to the request; false if none of that type fits the shape. */
+    bool (*choose_scheme)(const Type *type, const SchemeRequest *request, const Shape *shape,
+                          QuantScheme *scheme);
+    /* Of Engine. A model loads in those that all of its schemes have. */
     unsigned (*engines)(const QuantScheme *scheme, const Shape *shape);
     Parts (*parts)(const QuantScheme *scheme, const Shape *shape);
     /* Writes what a span adds to each part. The span that starts the tensor also writes the parts
      * that are the same for every span. Safe on any thread. */
     bool (*pack)(const QuantScheme *scheme, const Shape *shape, const QuantizedSpan *span,
                  const PartWriter *writer, GError **error);
-    /* Adds what readers need to config.json; may be NULL. Called only if something is quantized. */
+    /* Adds what engines need to config.json; may be NULL. Called only if something is quantized. */
     void (*describe)(json_t *config, const HfModule *modules, size_t count);
-    /* Why transformers could not load those modules together, and the way out; or NULL. May be
+    /* Why transformers could not load those modules together, and what to change; or NULL. May be
      * NULL, and is asked only of an export with `one_group`. */
     const char *(*clash)(const json_t *config, const HfModule *modules, size_t count);
 
     /* Moves the parts of every layer of this format from the table to `layers` (StoredLayer).
-     * Finding none is no error; a layer that is damaged, or of a variety that cannot be decoded,
+     * Finding none is no error; a layer that is corrupt, or of a variant that cannot be decoded,
      * is one. `config` may be NULL. */
     bool (*find_layers)(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
     /* Fills what scheme_decode reads, for a span that is aligned as `pack`'s are. */
@@ -148,16 +141,11 @@ typedef struct Format {
 #define TYPE_BIT(id) (UINT64_C(1) << (id))
 _Static_assert(TYPE_NAMED_COUNT <= 64, "a set of types needs room for more");
 
-const Format *format_get(FormatId id);
+/* For selecting one; NULL if there is none. */
 const Format *format_named(const char *name);
 /* Both lists end in NULL. */
 const Format *const *format_all(void);
 const char *const *format_names(void);
-
-static inline bool format_is(const Format *format, FormatId id)
-{
-    return format == format_get(id);
-}
 
 /* Every format holds F16, BF16 and F32. */
 bool format_holds(const Format *format, const Type *type);
@@ -171,8 +159,9 @@ bool format_quantizes(const Format *format, LayerKind kind);
 /* The type, or its counterpart if the format holds that instead. */
 const Type *format_own_type(const Format *format, const Type *type);
 
-/* The coding that a type has where a format sets no limits, with F32 scales: a place for `code`
- * to start. An unstated group is the longest usual one that divides the rows, if any does. */
+/* The scheme that a type has where a format sets no limits, with F32 scales: a place for
+ * `choose_scheme` to start. An unstated group is the longest of 128, 64 and 32 that divides the
+ * rows, if any does. */
 QuantScheme format_default_scheme(const Type *type, const SchemeRequest *request,
                                   const Shape *shape);
 
@@ -192,5 +181,6 @@ const json_t *format_config_section(const json_t *config, const char *method);
 /* A new list of the modules that stay float, for transformers to skip. */
 json_t *format_float_modules(const HfModule *modules, size_t count);
 
-extern const Format format_compressed_tensors, format_awq, format_bitsandbytes, format_mlx,
-    format_comfyui, format_own_layout;
+/* The rows, for the folders of formats and their exports. */
+extern const Format format_gguf, format_compressed_tensors, format_awq, format_bitsandbytes,
+    format_mlx, format_comfyui, format_own_layout;

@@ -10,16 +10,16 @@
 #include <string.h>
 
 enum { WEIGHT, SCALES, BIASES };
-enum { WORD_BITS = 32, USUAL_GROUP = 64 };
+enum { WORD_BITS = 32, DEFAULT_GROUP = 64 };
 
-static bool code(const Type *type, const SchemeRequest *request, const Shape *shape,
-                 QuantScheme *scheme)
+static bool choose_scheme(const Type *type, const SchemeRequest *request, const Shape *shape,
+                          QuantScheme *scheme)
 {
     static const uint32_t lengths[] = {32, 64, 128, 0};
     *scheme = format_default_scheme(type, request, shape);
-    uint32_t usual = type == type_get(TYPE_AFFINE8) ? 128 : USUAL_GROUP;
+    uint32_t fallback = type == type_get(TYPE_AFFINE8) ? 128 : DEFAULT_GROUP;
     scheme->granularity = PER_GROUP;
-    scheme->group = format_nearest_group(request->group ? request->group : usual,
+    scheme->group = format_nearest_group(request->group ? request->group : fallback,
                                          shape_columns(shape), lengths);
     scheme->double_quant = false;
     scheme->scale_type = request->float_type;
@@ -69,14 +69,18 @@ static json_t *settings_of(const QuantScheme *scheme)
                      "mode", "affine");
 }
 
-static const QuantScheme *commonest(const HfModule *modules, size_t count)
+static const QuantScheme *most_common(const HfModule *modules, size_t count)
 {
-    size_t uses[8 + 1][128 / WORD_BITS + 1] = {0}, most = 0;
+    size_t uses[8 + 1][128 / WORD_BITS + 1] = {0}, max_uses = 0;
     const QuantScheme *found = NULL;
     for (size_t i = 0; i < count; i++) {
         const QuantScheme *scheme = modules[i].scheme;
-        if (scheme && ++uses[scheme->bits][scheme->group / WORD_BITS] > most) {
-            most++;
+        if (!scheme)
+            continue;
+        size_t *own = &uses[scheme->bits][scheme->group / WORD_BITS];
+        ++*own;
+        if (*own > max_uses) {
+            max_uses = *own;
             found = scheme;
         }
     }
@@ -85,12 +89,12 @@ static const QuantScheme *commonest(const HfModule *modules, size_t count)
 
 static void describe(json_t *config, const HfModule *modules, size_t count)
 {
-    const QuantScheme *usual = commonest(modules, count);
-    g_assert(usual);
-    json_t *section = settings_of(usual);
+    const QuantScheme *common = most_common(modules, count);
+    g_assert(common);
+    json_t *section = settings_of(common);
     for (size_t i = 0; i < count; i++) {
         const QuantScheme *scheme = modules[i].scheme;
-        if (scheme && (scheme->bits != usual->bits || scheme->group != usual->group))
+        if (scheme && (scheme->bits != common->bits || scheme->group != common->group))
             json_object_set_new(section, modules[i].module, settings_of(scheme));
     }
     json_object_set_new(config, "quantization", section);
@@ -183,7 +187,7 @@ const Format format_mlx = {
     .suffix = "-mlx",
     .layer_kinds = LINEAR_LAYERS | LAYER_BIT(LAYER_TRANSPOSED) | LAYER_BIT(LAYER_EMBEDDING),
     .loaded_by = ENGINE_MLX_LM,
-    .code = code,
+    .choose_scheme = choose_scheme,
     .engines = engines,
     .parts = parts_of,
     .pack = pack,

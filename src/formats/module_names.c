@@ -8,7 +8,7 @@
 #define EXPERTS ".experts."
 #define ANY_NUMBER "\x01" /* in place of an expert's */
 
-enum { LONGEST_ENDING = 16 }; /* parts */
+enum { MAX_ENDING_PARTS = 16 };
 
 typedef struct {
     const char *text;
@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     unsigned list; /* one of them, or MODULES_FLOAT */
     bool in_several;
-} Uses;
+} ListUses;
 
 struct ModuleNames {
     GArray *names; /* of ModuleName */
@@ -37,19 +37,18 @@ const char *module_expert_number(const char *module)
 
 bool module_is_output(const char *module)
 {
-    const char *dot = strrchr(module, '.');
-    const char *last = dot ? dot + 1 : module;
+    const char *last = name_last_word(module);
     return strcmp(last, "lm_head") == 0 || strcmp(last, "embed_out") == 0;
 }
 
 /* Takes the key. */
 static void note_use(GHashTable *table, char *key, unsigned list)
 {
-    Uses *uses = g_hash_table_lookup(table, key);
+    ListUses *uses = g_hash_table_lookup(table, key);
     if (uses) {
         g_free(key);
     } else {
-        uses = g_new0(Uses, 1);
+        uses = g_new0(ListUses, 1);
         g_hash_table_insert(table, key, uses);
     }
     if (list != MODULES_FLOAT) {
@@ -60,7 +59,7 @@ static void note_use(GHashTable *table, char *key, unsigned list)
 
 static bool belongs_to(GHashTable *table, const char *key, unsigned list)
 {
-    const Uses *uses = g_hash_table_lookup(table, key);
+    const ListUses *uses = g_hash_table_lookup(table, key);
     return list == MODULES_FLOAT ? uses->list == MODULES_FLOAT : !uses->in_several;
 }
 
@@ -83,8 +82,8 @@ static void add_name(ModuleNames *names, const char *text, unsigned list, const 
                        exact ? g_string_chunk_insert(names->texts, exact) : NULL};
     g_hash_table_add(names->known, (char *)name.text);
     g_array_append_val(names->names, name);
-    const char *ending = NULL;
-    for (int i = 0; i < LONGEST_ENDING && (ending = longer_ending(text, ending)); i++) {
+    const char *ending = longer_ending(text, NULL);
+    for (int i = 0; i < MAX_ENDING_PARTS && ending; i++, ending = longer_ending(text, ending)) {
         note_use(names->endings, g_strdup(ending), list);
         note_use(names->words, g_strndup(ending, strcspn(ending, ".")), list);
     }
@@ -235,10 +234,10 @@ static char *float_branch(const ModuleNames *names, const ModuleName *name)
         belongs_to(names->words, "experts", MODULES_FLOAT))
         return escaped("experts", "", "\\..*");
     g_autofree char *branch = NULL;
-    const char *ending = longer_ending(name->text, NULL);
-    for (int i = 1; i < LONGEST_ENDING && (ending = longer_ending(name->text, ending)); i++) {
+    const char *text = name->text, *ending = longer_ending(text, longer_ending(text, NULL));
+    for (int i = 1; i < MAX_ENDING_PARTS && ending; i++, ending = longer_ending(text, ending)) {
         g_autofree char *word = g_strndup(ending, strcspn(ending, "."));
-        /* Readers put "model" before any name. */
+        /* Engines put "model" before any name. */
         if (g_ascii_isalpha(*word) && strcmp(word, "model") != 0 &&
             belongs_to(names->words, word, MODULES_FLOAT)) {
             g_free(branch);
@@ -252,8 +251,8 @@ static char *shortest_ending(const ModuleNames *names, const ModuleName *name)
 {
     /* transformers knows the experts' scheme by that word in its targets. */
     const char *experts = strstr(name->text, EXPERTS ANY_NUMBER);
-    const char *ending = NULL;
-    for (int i = 0; i < LONGEST_ENDING && (ending = longer_ending(name->text, ending)); i++)
+    const char *text = name->text, *ending = longer_ending(text, NULL);
+    for (int i = 0; i < MAX_ENDING_PARTS && ending; i++, ending = longer_ending(text, ending))
         if ((!experts || ending <= experts + 1) && belongs_to(names->endings, ending, name->list))
             return escaped(ending, "", "");
     return escaped(name->text, "^", "");

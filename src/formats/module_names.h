@@ -1,6 +1,6 @@
-/* Lists of modules for config.json that hold under whatever names a reader gives them.
+/* Lists of modules for config.json that hold under whatever names an engine gives them.
  *
- * Readers match such lists against the model that they build, not against the file. Its modules
+ * Engines match such lists against the model that they build, not against the file. Its modules
  * may have gained or lost a prefix, been renamed, or have no tensor at all, as a new head. So
  * beside its exact names, a list has one regular expression for the shortest endings that tell its
  * modules from the others, under the other names in data/module_names.json too. */
@@ -31,7 +31,7 @@ void module_names_add_vllm_aliases(const json_t *config, json_t *entries);
  */
 json_t *module_names_exact(const ModuleNames *names, unsigned list);
 /* A new string that Python's re.match takes, or NULL if there is nothing for it to match. With
- * `only_not_linear`, it matches only what a reader may not build as a Linear: experts, and the
+ * `only_not_linear`, it matches only what an engine may not build as a Linear: experts, and the
  * output layer. */
 char *module_names_expression(const ModuleNames *names, unsigned list, bool only_not_linear);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "container/container.h"
+#include "quant/scaled/microscaled.h"
 #include "quant/scheme.h"
 
 #include <jansson.h>
@@ -11,7 +12,7 @@ enum { MAX_PARTS = 8 };
 typedef struct {
     Part parts[MAX_PARTS];
     size_t count;
-    /* Spans start at a multiple of this many rows, where the coding's quantum is whole rows. */
+    /* Spans start at a multiple of this many rows, where the scheme's span unit is whole rows. */
     size_t row_multiple;
     /* And at a multiple of this many groups, a power of two, where it is not. */
     size_t group_multiple;
@@ -108,7 +109,7 @@ typedef struct {
     Part descriptions[MAX_PARTS];
 } StoredLayer;
 
-/* Adds a new layer to the array, which owns it. Its quantum starts as the coding's. */
+/* Adds a new layer to the array, which owns it. Its span unit starts as the scheme's. */
 StoredLayer *stored_layer_add(GPtrArray *layers, const struct Format *format, const char *name,
                               const Shape *shape, const QuantScheme *scheme);
 void stored_layer_free(StoredLayer *layer);
@@ -118,6 +119,23 @@ void stored_layer_free(StoredLayer *layer);
  * 1, and a NULL type takes any type and shape. The tail must be static. */
 bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const Part *wanted,
                        GError **error);
-/* Takes each of them, in order, and makes the layer's quantum theirs. */
+/* Takes each of them, in order, and makes the layer's span unit theirs. */
 bool stored_layer_take_all(StoredLayer *layer, PartTable *table, const Parts *parts,
                            GError **error);
+
+/* What the formats that hold MXFP4 and NVFP4 share: their schemes, and the part with the codes. */
+
+static inline bool type_is_scaled_e2m1(const Type *type)
+{
+    return type == type_get(TYPE_SCALED_MXFP4) || type == type_get(TYPE_SCALED_NVFP4);
+}
+
+/* For one of those two types. It fits rows that are whole groups. */
+QuantScheme e2m1_scheme(const Type *type, RangeMethod range);
+
+/* U8 [outputs, inputs / 2] */
+Part e2m1_codes_part(const char *tail, const Shape *shape);
+bool e2m1_write_codes(const PartWriter *writer, size_t part, NibbleOrder order,
+                      const QuantizedSpan *span, GError **error);
+bool e2m1_read_codes(const StoredPart *part, NibbleOrder order, QuantizedSpan *span,
+                     GError **error);

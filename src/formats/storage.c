@@ -6,7 +6,7 @@ bool storage_can_copy(const Format *format, const StoredLayer *layer)
            format_holds(format, layer->scheme.type);
 }
 
-/* Whether the plan asks nothing that the layer's coding lacks. */
+/* Whether the plan asks nothing that the layer's scheme lacks. */
 static bool satisfies(const QuantScheme *scheme, const SchemeRequest *request)
 {
     bool has_zero_point = scheme->levels == LEVELS_ZERO_POINT;
@@ -51,20 +51,20 @@ static SourceGrid source_grid_of(const GPtrArray *layers)
 }
 
 /* Where the plan leaves them open, a type that is wide enough for the source's grid takes the
- * shorter groups and the zero points that hold it. Readers have kernels for groups of 32 and 64,
+ * shorter groups and the zero points that hold it. Engines have kernels for groups of 32 and 64,
  * and for zero points at 4 bits outside experts. */
 static SchemeRequest request_for_grid(const FormatTarget *target, const Type *type)
 {
     SchemeRequest request = target->request;
     const SourceGrid *source = &target->source;
     bool is_open = !request.group && !request.granularity_stated;
-    bool is_compressed = format_is(target->format, FORMAT_COMPRESSED_TENSORS);
+    bool is_compressed = target->format == &format_compressed_tensors;
     if (is_open && is_compressed && type == type_get(TYPE_FP8) && source->has_fp8_tiles) {
         request.granularity = PER_TILE;
         request.granularity_stated = true;
     }
     uint32_t group = source->int8_group;
-    if (is_open && (is_compressed || format_is(target->format, FORMAT_MLX)) &&
+    if (is_open && (is_compressed || target->format == &format_mlx) &&
         type == type_get(TYPE_INT8) && (group == 32 || group == 64 || group == 128))
         request.group = group;
 
@@ -92,7 +92,8 @@ TensorStorage storage_of(const FormatTarget *target, const Type *type, const Sha
                satisfies(&layer->scheme, &target->request)) {
         storage =
             (TensorStorage){type, true, 0, layer->scheme, parts_of_layer(layer), layer, false};
-    } else if (format_holds(format, type) && format->code(type, &request, shape, &storage.scheme)) {
+    } else if (format_holds(format, type) &&
+               format->choose_scheme(type, &request, shape, &storage.scheme)) {
         storage.fits = true;
         storage.parts = format->parts(&storage.scheme, shape);
     }

@@ -1,4 +1,4 @@
-/* How a tensor of a given type lies in a format: its coding, its parts and its size. */
+/* How a tensor of a given type lies in a format: its scheme, its parts and its size. */
 #pragma once
 
 #include "formats/format.h"

@@ -40,14 +40,14 @@ static bool hash_header(StreamFile *file, const Input *input, GError **error)
 
 StreamFile *stream_file_new(const Input *input, size_t longest, GError **error)
 {
-    ContainerId container;
+    const Container *container;
     if (!identify_container(input, &container, error))
         return NULL;
-    if (container == CONTAINER_UNKNOWN) {
+    if (!container) {
         status_fail(error, "%s: has changed since it was opened; run it again", input->path);
         return NULL;
     }
-    g_autoptr(Header) header = container_get(container)->read_header(input, error);
+    g_autoptr(Header) header = container->read_header(input, error);
     if (!header)
         return NULL;
     g_array_sort(header->tensors, compare_offsets);

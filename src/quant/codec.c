@@ -1,7 +1,7 @@
 #include "quant/codec.h"
 
 #include "quant/ggml/ggml_kernels.h"
-#include "quant/on_grid/keep_blocks.h"
+#include "quant/on_grid/keep_grid.h"
 
 static Isa chosen = ISA_COUNT; /* none yet */
 
@@ -18,8 +18,7 @@ Isa codec_isa(void)
 
 static const GgmlKernels *kernels(void)
 {
-    Isa isa = codec_isa();
-    return FOR_ISA(kernels, isa);
+    return FOR_ISA(kernels, codec_isa());
 }
 
 float codec_peak(const float *values, size_t count)

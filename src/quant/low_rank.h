@@ -1,6 +1,9 @@
-/* Adds the product of two thin matrices to weights. Every instruction set gives the same bytes,
+/* weights += scale * left right, as for merging a LoRA. Every instruction set gives the same bytes,
  * and a weight's do not depend on the rows or columns that are computed with it. */
 #pragma once
+
+#include "quant/codec.h"
+#include "quant/simd/per_isa.h"
 
 #include <stddef.h>
 
@@ -19,5 +22,14 @@ static inline size_t low_rank_place(size_t rank, size_t k, size_t column)
     return (column / LOW_RANK_STRIP * rank + k) * LOW_RANK_STRIP + column % LOW_RANK_STRIP;
 }
 
+typedef struct {
+    void (*add)(const LowRankProduct *product, float *weights, size_t stride);
+} LowRankKernels;
+
+extern const LowRankKernels EVERY_ISA(low_rank_kernels);
+
 /* `stride` is the distance between rows of the weights. */
-void low_rank_add(const LowRankProduct *product, float *weights, size_t stride);
+static inline void low_rank_add(const LowRankProduct *product, float *weights, size_t stride)
+{
+    FOR_ISA(low_rank_kernels, codec_isa())->add(product, weights, stride);
+}

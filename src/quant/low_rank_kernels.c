@@ -1,7 +1,6 @@
 /* A lane holds one weight's sum, which runs through the rank in order. */
-#include "quant/low_rank_kernels.h"
-
-#include "quant/simd/lanes.h"
+#include "quant/low_rank.h"
+#include "quant/simd/floats.h"
 
 /* A block's sums stay in registers. */
 enum { BLOCK_ROWS = 4, BLOCK_VECTORS = 2, BLOCK_COLUMNS = BLOCK_VECTORS * LANES };
@@ -10,10 +9,7 @@ _Static_assert(LOW_RANK_STRIP % BLOCK_COLUMNS == 0, "a block lies within a strip
 INLINE void add_vector(float *weights, Floats change, ptrdiff_t columns_left)
 {
     if (columns_left >= LANES) {
-        Floats values;
-        memcpy(&values, weights, sizeof values);
-        values += change;
-        memcpy(weights, &values, sizeof values);
+        store_floats(weights, load_floats(weights) + change);
         return;
     }
     for (ptrdiff_t lane = 0; lane < columns_left; lane++)
@@ -30,8 +26,7 @@ INLINE void add_block(const LowRankProduct *product, size_t row, size_t rows, si
     for (size_t k = 0; k < rank; k++) {
         UNROLLED
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            Floats factors;
-            memcpy(&factors, right + k * LOW_RANK_STRIP + v * LANES, sizeof factors);
+            Floats factors = load_floats(right + k * LOW_RANK_STRIP + v * LANES);
             UNROLLED
             for (size_t i = 0; i < rows; i++)
                 sums[i][v] += splat(left[i * rank + k]) * factors;

@@ -2,7 +2,7 @@
 
 #include "base/integers.h"
 #include "quant/ggml/blocks.h"
-#include "quant/on_grid/keep_groups.h"
+#include "quant/on_grid/keep_grid.h"
 #include "quant/scaled/groups/groups.h"
 #include "quant/scaled/microscaled.h"
 #include "quant/scaled/rotated/rotated.h"
@@ -24,6 +24,13 @@ uint64_t scheme_span_unit(const QuantScheme *scheme, size_t columns)
     while (length % 8 != 0)
         length *= 2;
     return length;
+}
+
+size_t scheme_group_length(const QuantScheme *scheme, size_t columns, size_t count)
+{
+    if (scheme->granularity == PER_TENSOR)
+        return count;
+    return scheme->granularity == PER_CHANNEL ? columns : scheme->group;
 }
 
 uint64_t scheme_scale_count(const QuantScheme *scheme, size_t columns, uint64_t count)
@@ -108,8 +115,10 @@ void scheme_encode(const QuantScheme *scheme, const float *weights, QuantizedSpa
         rotated_refit(weights, span);
     else if (scheme->levels == LEVELS_E2M1)
         microscaled_kernels()->encode(scheme, weights, span);
+    else if (scheme->rotated)
+        rotated_encode(scheme, weights, span);
     else
-        (scheme->rotated ? rotated_encode : groups_encode)(scheme, weights, span);
+        groups_encode(scheme, weights, span);
     keep_groups(scheme, weights, span);
 }
 
@@ -117,6 +126,8 @@ void scheme_decode(const QuantScheme *scheme, const QuantizedSpan *span, float *
 {
     if (scheme->levels == LEVELS_E2M1)
         microscaled_kernels()->decode(scheme, span, weights);
+    else if (scheme->rotated)
+        rotated_decode(scheme, span, weights);
     else
-        (scheme->rotated ? rotated_decode : groups_decode)(scheme, span, weights);
+        groups_decode(scheme, span, weights);
 }

@@ -1,7 +1,7 @@
-/* Scaled types: codes whose scales are stored apart from them, as safetensors formats do.
+/* Scaled types: codes whose scales are stored apart from them, as the safetensors formats do.
  *
- * A Coding says everything that decides a tensor's codes and scales, and nothing of how they are
- * packed. Every instruction set gives the same result, and a span's does not depend on what is
+ * A QuantScheme says everything that decides a tensor's codes and scales, and nothing of how they
+ * are packed. Every instruction set gives the same result, and a span's does not depend on what is
  * encoded with it. */
 #pragma once
 
@@ -35,12 +35,12 @@ typedef enum {
 
 /* How the range that the codes span is chosen. */
 typedef enum {
-    RANGE_MSE,
+    RANGE_MSE, /* a search for the least squared error */
     RANGE_MINMAX,
     RANGE_PERCENTILE,
-    RANGE_HISTOGRAM,
-    RANGE_ENTROPY,
-    RANGE_MOVING_AVERAGE
+    RANGE_HISTOGRAM,     /* the ends are trimmed while the estimated squared error falls */
+    RANGE_ENTROPY,       /* the cut with the least KL divergence between histograms */
+    RANGE_MOVING_AVERAGE /* for weights, the same as min/max */
 } RangeMethod;
 
 enum {
@@ -54,7 +54,7 @@ typedef struct {
     Levels levels;
     unsigned bits;
     Granularity granularity;
-    uint32_t group; /* its length, or a tile's side; 0 for the other grains */
+    uint32_t group; /* its length, or a tile's side; 0 for the other granularities */
     /* F32, F16 or BF16; F8_E4M3 for LEVELS_TWO_LEVEL; that or F8_E8M0 for LEVELS_E2M1. Scales and
      * affine offsets are rounded to it before the codes are chosen. */
     const Type *scale_type;
@@ -71,7 +71,7 @@ typedef struct {
     bool has_input_scale; /* ComfyUI's, which is a source's own and takes no calibration */
 } QuantScheme;
 
-/* What a whole tensor's spans share; see survey.h. */
+/* What a whole tensor's spans share; see range_observer.h. */
 typedef struct {
     float scale, offset; /* under PER_TENSOR; and the upper of two scales */
     float scale_mean;    /* what NF4 and FP4 subtract from scales before double quantization */
@@ -101,6 +101,16 @@ typedef struct {
     float *nested_scales, *nested_min_scales, *nested_mins;
 } QuantizedSpan;
 
+static inline bool levels_have_offset(Levels levels)
+{
+    return levels == LEVELS_ZERO_POINT || levels == LEVELS_AFFINE;
+}
+
+static inline bool levels_are_table(Levels levels)
+{
+    return levels == LEVELS_NF4 || levels == LEVELS_FP4;
+}
+
 /* NVFP4: each group's scale is an E4M3 number times a scale for the whole tensor. */
 static inline bool scheme_is_nvfp4(const QuantScheme *scheme)
 {
@@ -110,6 +120,9 @@ static inline bool scheme_is_nvfp4(const QuantScheme *scheme)
 /* The fewest weights that can be encoded by themselves: whole rows wherever groups allow it, and
  * otherwise a multiple of 8. */
 uint64_t scheme_span_unit(const QuantScheme *scheme, size_t columns);
+
+/* How many of a span's `count` weights share a scale. For tiles, how many of each row. */
+size_t scheme_group_length(const QuantScheme *scheme, size_t columns, size_t count);
 
 /* How many scales, and runs of them, the first `count` weights of a tensor or span have. */
 uint64_t scheme_scale_count(const QuantScheme *scheme, size_t columns, uint64_t count);
@@ -129,7 +142,7 @@ QuantizedSpan span_in_buffer(SpanBuffer *store, const QuantScheme *scheme, size_
                              uint64_t first, size_t count);
 void span_buffer_clear(SpanBuffer *store);
 
-/* Part of a span, sharing its arrays. `skipped` is a multiple of the quantum. */
+/* Part of a span, sharing its arrays. `skipped` is a multiple of scheme_span_unit. */
 QuantizedSpan span_part(const QuantizedSpan *whole, const QuantScheme *scheme, size_t skipped,
                         size_t count);
 

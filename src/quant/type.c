@@ -9,7 +9,7 @@
 #define BF16_MAX 0x1.FEp127F
 enum { NOT_IN_GGUF = -1 };
 
-/* Eight codes fill whole bytes. The greatest magnitude depends on the coding. */
+/* Eight codes fill whole bytes. The greatest magnitude depends on the scheme. */
 #define SCALED(name, bits)                                                                         \
     {                                                                                              \
         name, TYPE_KIND_SCALED, NOT_IN_GGUF, false, 8, bits, 0                                     \

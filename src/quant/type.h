@@ -39,7 +39,7 @@ typedef enum {
     TYPE_INT3,
     TYPE_W4A4,
     TYPE_INT4,
-    TYPE_SCALED_MXFP4, /* these two hold the same numbers as their namesakes among the blocks */
+    TYPE_SCALED_MXFP4, /* these two hold the same numbers as their counterparts among the blocks */
     TYPE_SCALED_NVFP4,
     TYPE_NF4,
     TYPE_FP4,
@@ -79,7 +79,7 @@ const Type *type_by_size(unsigned place);
 unsigned type_index(const Type *type);
 
 /* Each returns NULL for a type that the table lacks. A name may be in any case, with or without
- * '-' and '_'; only namesakes are told apart by their exact spelling. */
+ * '-' and '_'; only counterparts are told apart by their exact spelling. */
 const Type *type_named(const char *name);
 const Type *type_from_gguf(uint32_t gguf_id);
 const Type *type_from_safetensors(const char *dtype);

@@ -255,7 +255,7 @@ def test_compressed_tensors_that_cannot_be_decoded_are_refused(settings, weights
     [
         ({"shape": [128]}, "does not describe a matrix"),
         ({"shape": [1 << 40, 1 << 40]}, "impossible shape"),
-        ({"shape": [128, 512]}, "damaged"),
+        ({"shape": [128, 512]}, "corrupt"),
         ({"blocksize": 0}, "blocksize"),
         ({"quant_type": "af4"}, "quant_type"),
     ],

@@ -96,6 +96,7 @@ ROWS = {
         "format == &format_mlx",
         "format->container != &container_gguf",
         'format == format_named("mlx")',
+        'container == container_named("GGUF")',
         'format_named("compressed-tensors") != format',
         'const Format *mlx = format_named("mlx"); return format == mlx',
         'g_str_equal(layout->target.format->name, "mlx")',

@@ -313,7 +313,7 @@ def test_ranges_must_match_their_shapes_and_not_overlap() -> None:
     [
         (b"blk.0", "blk.0.ffn_up.weight comes twice"),
         (b"blk\xff1", "UTF-8"),
-        (b"blk\x001", "damaged"),
+        (b"blk\x001", "corrupt"),
     ],
     ids=["twice", "utf-8", "nul"],
 )

@@ -88,9 +88,9 @@ static bool note_scaled(GString *lines, const Type *type)
     /* Some formats want more rows than it takes to try a scheme. */
     Shape shape = {.rank = 2, .dims = {COLUMNS, COLUMNS}};
     size_t before = lines->len;
-    for (FormatId id = 0; id < FORMAT_COUNT; id++) {
-        const Format *format = format_get(id);
-        if (!format->code || !format_holds(format, type))
+    for (size_t id = 0; format_all()[id]; id++) {
+        const Format *format = format_all()[id];
+        if (format->block_types || !format_holds(format, type))
             continue;
         for (size_t i = 0; i < REQUESTS; i++) {
             SchemeRequest request = request_numbered(i);
@@ -100,7 +100,7 @@ static bool note_scaled(GString *lines, const Type *type)
                 request.float_type = format->float_type(request.float_type);
             g_autofree char *name = g_strdup_printf("%s %s %zu", type->name, format->name, i);
             QuantScheme scheme;
-            if (format->code(type, &request, &shape, &scheme))
+            if (format->choose_scheme(type, &request, &shape, &scheme))
                 note_scheme(lines, name, &scheme);
         }
     }

@@ -103,9 +103,7 @@ static void test_costs_of_another_plan_are_not_taken(void **state)
     const Fixture *fixture = *state;
     g_autoptr(Plan) plan = plan_copy(fixture->layout->plan);
     plan_put(plan, OPTION_BPW, "12", ORIGIN_FLAG);
-    plan_put(plan,
-             format_is(fixture->layout->target.format, FORMAT_GGUF) ? OPTION_LORA
-                                                                    : OPTION_GROUP_SIZE,
+    plan_put(plan, fixture->layout->target.format->block_types ? OPTION_LORA : OPTION_GROUP_SIZE,
              "32", ORIGIN_FLAG);
     g_autoptr(Layout) layout = layout_new(fixture->catalog, plan, NULL, NULL, fixture->costs, NULL);
     assert_true(layout_is_provisional(layout));

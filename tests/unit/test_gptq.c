@@ -68,7 +68,7 @@ static void assert_stored_exactly(QuantizedMatrix *matrix)
         g_autofree void *blocks = g_malloc(type_bytes(matrix->type, COUNT));
         quantized_matrix_pack(matrix, blocks);
         codec_decode(matrix->type, blocks, COUNT, stored);
-        tensor_scale_apply(matrix->ladder.tensor_scale, stored, COUNT);
+        tensor_scale_apply(matrix->grid.tensor_scale, stored, COUNT);
     }
     for (size_t i = 0; i < COUNT; i++)
         assert_true(fabsf(held[i] - stored[i]) <= 1e-6F);
@@ -197,9 +197,10 @@ static void invert(double (*matrix)[COLUMNS])
     }
 }
 
-/* Equations 2 and 3 of Frantar et al. 2022, in doubles, with activation order and fixed scales: round
- * a column, spread its error through the inverse Hessian, and drop it from that inverse. */
-static void textbook_gptq(const Hessian *hessian, const float *scales, size_t group, double *weights)
+/* Equations 2 and 3 of Frantar et al. 2022, in doubles, with activation order and fixed scales:
+ * round a column, spread its error through the inverse Hessian, and drop it from that inverse. */
+static void textbook_gptq(const Hessian *hessian, const float *scales, size_t group,
+                          double *weights)
 {
     g_autofree double(*inverse)[COLUMNS] = g_malloc(sizeof(double[COLUMNS][COLUMNS]));
     for (size_t i = 0; i < (size_t)COLUMNS * COLUMNS; i++)
@@ -229,8 +230,12 @@ static void textbook_gptq(const Hessian *hessian, const float *scales, size_t gr
 static void test_the_codes_are_those_of_the_paper_s_algorithm(void **state G_GNUC_UNUSED)
 {
     const float damping = 0.01F;
-    QuantScheme scheme = {.type = type_get(TYPE_INT4), .bits = 4, .levels = LEVELS_SYMMETRIC,
-                          .granularity = PER_GROUP, 32, type_get(TYPE_F32)};
+    QuantScheme scheme = {.type = type_get(TYPE_INT4),
+                          .bits = 4,
+                          .levels = LEVELS_SYMMETRIC,
+                          .granularity = PER_GROUP,
+                          32,
+                          type_get(TYPE_F32)};
     g_autofree float *weights = noise(COUNT, 6);
     Hessian hessian = correlated(COLUMNS);
     g_auto(DampedCholesky) cholesky = {0};
@@ -308,7 +313,8 @@ static void test_damping_rises_and_at_worst_nothing_is_fed_back(void **state G_G
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         float sums[] = {cases[i].own, cases[i].shared, cases[i].shared, cases[i].own};
         g_auto(DampedCholesky) cholesky = {0};
-        assert_true(damped_cholesky_find(&cholesky, &(Hessian){2, sums}, 1, 1, 0.01F, &runtime, NULL));
+        assert_true(
+            damped_cholesky_find(&cholesky, &(Hessian){2, sums}, 1, 1, 0.01F, &runtime, NULL));
         assert_int_equal(cholesky.diagonal, cases[i].diagonal);
         assert_true(cholesky.factor[0] > 0 && cholesky.factor[2] == 0 && cholesky.factor[3] > 0);
         assert_int_equal(cholesky.factor[1] != 0, i == 1);

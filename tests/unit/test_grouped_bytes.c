@@ -1,6 +1,6 @@
 /* Every instruction set gives the baseline's scales, codes and decoded weights. */
 #include "grouped_trial.h"
-#include "quant/scaled/groups/group_kernels.h"
+#include "quant/scaled/groups/groups.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

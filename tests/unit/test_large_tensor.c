@@ -27,7 +27,7 @@ static void test_the_last_slice_lies_past_4_gib(void **state G_GNUC_UNUSED)
     Model model = {.merged_factors = no_factors};
     Export export = {.model = &model, .tensors = &(ExportTensor){.view = view}};
     g_autoptr(Encoder) encoder =
-        encoder_new(&export, NULL, &(FormatTarget){.format = format_get(FORMAT_GGUF)});
+        encoder_new(&export, NULL, &(FormatTarget){.format = format_named("gguf")});
     TensorEncoding encoding;
     Scratch scratch = {0};
     assert_true(encoding_start(&encoding, encoder, 0, type_get(TYPE_BF16), &scratch, NULL));

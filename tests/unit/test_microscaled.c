@@ -1,5 +1,5 @@
 /* MXFP4 and NVFP4 as scaled types: their levels, hard weights, and the same bytes everywhere. */
-#include "formats/e2m1_parts.h"
+#include "formats/parts.h"
 #include "quant/simd/e2m1.h"
 
 #include <setjmp.h>

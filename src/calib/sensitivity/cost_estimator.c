@@ -2,7 +2,6 @@
 
 #include "calib/sensitivity/fisher.h"
 #include "encode/encoding.h"
-#include "encode/infinities.h"
 #include "model/transforms.h"
 #include "quant/codec.h"
 

@@ -1,4 +1,10 @@
-/* Lays out and serialises the header of a GGUF file (version 3). */
+/* Lays out and serialises the header of a GGUF file (version 3). Numbers are little-endian, and a
+ * string is a u64 length and its bytes.
+ *
+ *     "GGUF"  u32 version  u64 tensors  u64 fields
+ *     each field    string key   u32 type  value
+ *     each tensor   string name  u32 rank  u64 dims[rank], innermost first  u32 type  u64 offset
+ *     padding to GGUF_ALIGNMENT, and then the data, from which the offsets count */
 #pragma once
 
 #include "container/gguf/metadata.h"

@@ -55,8 +55,10 @@ static bool read_entry(Header *header, JsonScan *scan, const char *name, GString
     SafetensorsEntry entry = {.tensor.name = name};
     for (bool first = true; !*scan->problem && json_scan_key(scan, first, word); first = false) {
         if (strcmp(word->str, "dtype") == 0) {
-            if (json_scan_string(scan, word) &&
-                !(entry.tensor.type = type_from_safetensors(word->str)))
+            if (!json_scan_string(scan, word))
+                continue;
+            entry.tensor.type = type_from_safetensors(word->str);
+            if (!entry.tensor.type)
                 return status_fail(error,
                                    "%s: tensor %s has the unknown dtype %s; start from the model "
                                    "in F32, F16 or BF16",
@@ -78,7 +80,7 @@ static bool read_entry(Header *header, JsonScan *scan, const char *name, GString
     return *scan->problem ? refuse_syntax(header, scan, error) : add_entry(header, &entry, error);
 }
 
-/* Readers refuse values that are not strings, so those are kept as their JSON text. */
+/* Other libraries refuse values that are not strings, so those are kept as their JSON text. */
 static void read_notes(Header *header, JsonScan *scan)
 {
     g_autoptr(json_t) notes = json_scan_short_value(scan, LIMIT_SAFETENSORS_NOTE_BYTES);

@@ -1,3 +1,7 @@
+/* The safetensors row of the table of containers, and how its header is sized and written.
+ *
+ * A layout must know a header's size without building it, so these functions count room that is
+ * always enough, and the header is padded to it with spaces. */
 #include "container/safetensors/write.h"
 
 #include "base/integers.h"
@@ -21,7 +25,7 @@ static size_t digits_of(uint64_t number)
     return digits;
 }
 
-size_t safetensors_name_room(const char *name)
+static size_t name_bytes(const char *name)
 {
     size_t room = 0;
     for (const char *at = name; *at; at++)
@@ -37,12 +41,12 @@ static size_t entry_bytes(const Part *part)
     return room;
 }
 
-uint64_t safetensors_data_start(const json_t *notes, uint64_t room, size_t entries,
-                                uint64_t data_bytes)
+static uint64_t data_start(HeaderMetadata metadata, HeaderTotals totals)
 {
-    room += sizeof(uint64_t) + strlen("{}") + 2 * entries * digits_of(data_bytes);
-    if (notes)
-        room += strlen(NOTES_KEY) + json_dumpb(notes, NULL, 0, NOTES_STYLE);
+    uint64_t offsets = 2 * totals.entries * digits_of(totals.data_bytes);
+    uint64_t room = sizeof(uint64_t) + strlen("{}") + totals.entry_bytes + offsets;
+    if (metadata.notes)
+        room += strlen(NOTES_KEY) + json_dumpb(metadata.notes, NULL, 0, NOTES_STYLE);
     return round_up(room, ALIGNMENT);
 }
 
@@ -51,14 +55,15 @@ static unsigned alignment_of(const Type *type)
     return type->block_length == 1 ? type->block_bytes : 1;
 }
 
-void safetensors_place(StoredTensor *tensors, size_t count, uint64_t data_start)
+/* Wide types go first, so that all are aligned. */
+static void place(StoredTensor *tensors, size_t count, uint64_t start)
 {
     for (unsigned alignment = ALIGNMENT; alignment > 0; alignment /= 2) {
         for (StoredTensor *tensor = tensors; tensor < tensors + count; tensor++) {
             if (alignment_of(tensor->type) != alignment)
                 continue;
-            tensor->offset = data_start;
-            data_start += stored_tensor_bytes(tensor);
+            tensor->offset = start;
+            start += stored_tensor_bytes(tensor);
         }
     }
 }
@@ -75,29 +80,31 @@ void safetensors_append_name(GString *out, const char *name)
     json_dump_callback(string, append_text, out, JSON_ENCODE_ANY);
 }
 
-static void append_entry(GString *out, const StoredTensor *tensor, uint64_t data_start)
+static void append_entry(GString *out, const StoredTensor *tensor, uint64_t start)
 {
     safetensors_append_name(out, tensor->name);
     g_string_append_printf(out, ":{\"dtype\":\"%s\",\"shape\":[", tensor->type->name);
     for (unsigned i = 0; i < tensor->shape.rank; i++)
         g_string_append_printf(out, "%s%" PRIu64, i ? "," : "", tensor->shape.dims[i]);
-    uint64_t begin = tensor->offset - data_start;
+    uint64_t begin = tensor->offset - start;
     g_string_append_printf(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin,
                            begin + stored_tensor_bytes(tensor));
 }
 
-GBytes *safetensors_header(const json_t *notes, const StoredTensor *tensors, size_t count,
-                           uint64_t data_start)
+static GBytes *write_header(HeaderMetadata metadata, StoredTensor *tensors, size_t count,
+                            uint64_t start)
 {
-    uint64_t length = data_start - sizeof length;
+    const json_t *notes = metadata.notes;
+    place(tensors, count, start);
+    uint64_t length = start - sizeof length;
     GString *out = g_string_append_c(g_string_new_len((const char *)&length, sizeof length), '{');
     if (notes)
         json_dump_callback(notes, append_text, g_string_append(out, NOTES_KEY), NOTES_STYLE);
     for (size_t i = 0; i < count; i++)
-        append_entry(g_string_append(out, notes || i > 0 ? "," : ""), &tensors[i], data_start);
+        append_entry(g_string_append(out, notes || i > 0 ? "," : ""), &tensors[i], start);
     g_string_append_c(out, '}');
-    g_assert(out->len <= data_start);
-    while (out->len < data_start)
+    g_assert(out->len <= start);
+    while (out->len < start)
         g_string_append_c(out, ' ');
     return g_string_free_to_bytes(out);
 }
@@ -114,19 +121,6 @@ static bool recognises(const char *start, size_t size)
            (start[8] == '{' || g_ascii_isspace(start[8]));
 }
 
-static uint64_t data_start(HeaderMetadata metadata, HeaderTotals totals)
-{
-    return safetensors_data_start(metadata.notes, totals.entry_bytes, totals.entries,
-                                  totals.data_bytes);
-}
-
-static GBytes *write_header(HeaderMetadata metadata, StoredTensor *tensors, size_t count,
-                            uint64_t start)
-{
-    safetensors_place(tensors, count, start);
-    return safetensors_header(metadata.notes, tensors, count, start);
-}
-
 static char *shard_path(const char *folder, const char *numbers)
 {
     g_autofree char *name = g_strconcat("model", numbers, ".safetensors", NULL);
@@ -141,7 +135,7 @@ const Container container_safetensors = {
     .holds = holds,
     .recognises = recognises,
     .read_header = safetensors_read,
-    .name_bytes = safetensors_name_room,
+    .name_bytes = name_bytes,
     .entry_bytes = entry_bytes,
     .data_start = data_start,
     .write_header = write_header,

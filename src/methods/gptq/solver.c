@@ -18,11 +18,11 @@ enum { TRIES = 12 };
 /* Likewise the multiples that a codebook's group tries. */
 enum { VECTOR_TRIES = 6 };
 
-static size_t tries_for(const ScaleLadder *ladder)
+static size_t tries_for(const QuantGrid *grid)
 {
-    if (ladder->codebook)
+    if (grid->codebook)
         return VECTOR_TRIES;
-    return ladder->offset_snap == SNAP_ZERO ? TRIES : 3 * TRIES;
+    return grid->min == STORED_NONE ? TRIES : 3 * TRIES;
 }
 
 size_t gptq_group_size(const QuantizedMatrix *matrix)
@@ -30,7 +30,7 @@ size_t gptq_group_size(const QuantizedMatrix *matrix)
     bool range_is_free = !matrix->scheme || matrix->scheme->range == RANGE_MSE;
     /* E2M1's encoder tries nearly every scale, so a search wins back less than is lost by rounding
      * the columns in groups, and not strictly in activation order. */
-    bool pays = matrix->ladder.rungs != RUNGS_E2M1;
+    bool pays = matrix->grid.kind != GRID_E2M1;
     return pays && range_is_free && matrix->adjustable && matrix->group <= MAX_SEARCHED_GROUP
                ? matrix->group
                : 1;
@@ -38,7 +38,7 @@ size_t gptq_group_size(const QuantizedMatrix *matrix)
 
 size_t gptq_vector_size(const QuantizedMatrix *matrix)
 {
-    return matrix->ladder.codebook ? OCTET : 1;
+    return matrix->grid.codebook ? OCTET : 1;
 }
 
 typedef struct {
@@ -106,13 +106,13 @@ static bool add_targets(const SolverStrip *strip, size_t first, size_t count, si
     return from == end || matmul_here(&product, error);
 }
 
-static void read_scales(const SolverStrip *strip, size_t column, float *scales, float *offsets)
+static void read_scales(const SolverStrip *strip, size_t column, float *scales, float *mins)
 {
     const QuantizedMatrix *matrix = strip->round->matrix;
     for (size_t lane = 0; lane < STRIP; lane++) {
         size_t group = (strip->starts[lane] + column) / matrix->group;
         scales[lane] = matrix->scales[group];
-        offsets[lane] = matrix->offsets[group];
+        mins[lane] = matrix->mins[group];
     }
 }
 
@@ -127,12 +127,12 @@ static void search_scale(const SolverStrip *strip, size_t column, GptqGroup grou
     }
     group.d = d;
     group.dmin = dmin;
-    read_scales(strip, column, *group.scales, *group.offsets);
-    matrix_kernels(matrix)->search(&group, tries_for(group.ladder));
+    read_scales(strip, column, *group.scales, *group.mins);
+    matrix_kernels(matrix)->search(&group, tries_for(group.grid));
     for (size_t lane = 0; lane < strip->count; lane++) {
         size_t index = (strip->starts[lane] + column) / matrix->group;
         matrix->scales[index] = (*group.scales)[lane];
-        matrix->offsets[index] = (*group.offsets)[lane];
+        matrix->mins[index] = (*group.mins)[lane];
     }
 }
 
@@ -141,22 +141,22 @@ static void round_run(SolverStrip *strip, size_t first, size_t count, Strip *tar
     const DampedCholesky *cholesky = strip->round->solver->columns;
     QuantizedMatrix *matrix = strip->round->matrix;
     const uint32_t *columns = cholesky->order + first;
-    Strip scales[FIXED_RUN], offsets[FIXED_RUN];
+    Strip scales[FIXED_RUN], mins[FIXED_RUN];
     Strip codes[MAX_SEARCHED_GROUP], weights[MAX_SEARCHED_GROUP];
-    GptqGroup group = {.ladder = &matrix->ladder,
+    GptqGroup group = {.grid = &matrix->grid,
                        .length = count,
                        .factor = damped_cholesky_triangle(cholesky, first, count).values,
                        .stride = cholesky->size,
-                       .aims = targets,
+                       .targets = targets,
                        .scales = scales,
-                       .offsets = offsets,
+                       .mins = mins,
                        .codes = codes,
                        .weights = weights};
     if (cholesky->group > 1) {
         search_scale(strip, columns[0], group);
     } else {
         for (size_t i = 0; i < count; i++)
-            read_scales(strip, columns[i], scales[i], offsets[i]);
+            read_scales(strip, columns[i], scales[i], mins[i]);
         matrix_kernels(matrix)->round(&group);
     }
     row_kernels()->add(strip->errors[first], *weights, -1, count * STRIP);

@@ -23,9 +23,9 @@ struct QatParams {
     size_t groups; /* whose scales are vector */
     /* Codes are by the network's rows. A scale counts in shares of the one that it began as, and
      * a min in such scales. */
-    AdamVector codes, scales, offsets;
+    AdamVector codes, scales, mins;
     uint8_t *first_codes;
-    float *first_scales, *first_offsets;
+    float *first_scales, *first_mins;
 
     unsigned taken;
     float pace; /* of this step */
@@ -52,9 +52,9 @@ QatParams *qat_params_new(QuantizedLinear *linear, Weights *weights, GError **er
                           groups,
                           .first_codes = g_memdup2(matrix->codes, count),
                           .first_scales = g_memdup2(matrix->scales, groups * sizeof(float)),
-                          .first_offsets = g_memdup2(matrix->offsets, groups * sizeof(float))};
+                          .first_mins = g_memdup2(matrix->mins, groups * sizeof(float))};
     if (!adam_start(&params->codes, count, error) || !adam_start(&params->scales, groups, error) ||
-        !adam_start(&params->offsets, groups, error)) {
+        !adam_start(&params->mins, groups, error)) {
         qat_params_free(params);
         return NULL;
     }
@@ -70,10 +70,10 @@ void qat_params_free(QatParams *params)
         return;
     g_free(params->codes.values);
     g_free(params->scales.values);
-    g_free(params->offsets.values);
+    g_free(params->mins.values);
     g_free(params->first_codes);
     g_free(params->first_scales);
-    g_free(params->first_offsets);
+    g_free(params->first_mins);
     g_free(params);
 }
 
@@ -104,8 +104,7 @@ static void step_scales(const QatParams *params, size_t row)
     QuantizedMatrix *matrix = params->matrix;
     size_t length = matrix->group, count = matrix->columns / length;
     size_t first = params->places[row] * count;
-    Snap snap = matrix->ladder.offset_snap;
-    bool has_min = snap != SNAP_ZERO && snap != SNAP_ZERO_POINT;
+    bool has_min = quant_grid_has_free_min(&matrix->grid);
     for (size_t i = 0, group = first; i < count; i++, group++) {
         size_t at = row * matrix->columns + i * length;
         const float *gradients = params->codes.gradients + at;
@@ -115,15 +114,15 @@ static void step_scales(const QatParams *params, size_t row)
         /* A group grows about zero, since its min grows with its scale. */
         params->scales.gradients[group] =
             row_kernels()->dot(gradients, params->weights->values + at, length);
-        params->offsets.gradients[group] = sum * params->first_scales[group];
+        params->mins.gradients[group] = sum * params->first_scales[group];
     }
     adam_step(&params->scales, first, count, params->pace * SCALE_RATE);
-    adam_step(&params->offsets, first, count, params->pace * MIN_RATE);
+    adam_step(&params->mins, first, count, params->pace * MIN_RATE);
     for (size_t group = first; group < first + count; group++) {
         float growth = 1 + params->scales.values[group], scale = params->first_scales[group];
         matrix->scales[group] = scale * growth;
-        matrix->offsets[group] =
-            params->first_offsets[group] * growth + scale * params->offsets.values[group];
+        matrix->mins[group] =
+            params->first_mins[group] * growth + scale * params->mins.values[group];
     }
     quantized_matrix_round_scales(matrix, first, count);
 }
@@ -135,7 +134,7 @@ static void step_codes(const QatParams *params, size_t row)
     float *values = params->codes.values + row * columns;
     float *gradients = params->codes.gradients + row * columns;
     /* A code that moved by itself would take its vector out of the codebook. */
-    if (matrix->ladder.codebook) {
+    if (matrix->grid.codebook) {
         memset(gradients, 0, columns * sizeof *gradients);
         return;
     }
@@ -146,7 +145,7 @@ static void step_codes(const QatParams *params, size_t row)
         i = end;
     }
     adam_step(&params->codes, row * columns, columns, params->pace * CODE_RATE);
-    row_kernels()->to_codes(values, columns, quantized_matrix_top_code(matrix),
+    row_kernels()->to_codes(values, columns, (float)(matrix->grid.count - 1),
                             matrix->codes + start);
 }
 
@@ -174,6 +173,6 @@ void qat_params_restore(QatParams *params)
     memcpy(matrix->codes, params->first_codes, matrix->rows * matrix->columns);
     for (size_t group = 0; group < params->groups; group++) {
         matrix->scales[group] = params->first_scales[group];
-        matrix->offsets[group] = params->first_offsets[group];
+        matrix->mins[group] = params->first_mins[group];
     }
 }

@@ -4,7 +4,6 @@
 #include "base/json.h"
 #include "base/json_scan.h"
 #include "container/container.h"
-#include "container/safetensors/read.h"
 #include "container/zero_runs.h"
 #include "model/lora/lora.h"
 #include "model/source/wrappers.h"
@@ -51,17 +50,17 @@ static Header *read_header(Model *model, const char *path, GError **error)
     if (!input)
         return NULL;
     g_ptr_array_add(model->inputs, input);
-    ContainerId container;
+    const Container *container;
     if (!identify_container(input, &container, error))
         return NULL;
-    if (container == CONTAINER_SAFETENSORS) {
-        Header *header = safetensors_read(input, error);
+    if (container && !container->describes_model) {
+        Header *header = container->read_header(input, error);
         if (header)
             zero_runs_watch(input, header);
         return header;
     }
     status_fail(error, "%s: is %s; name the LoRA's safetensors file, or PEFT's folder", path,
-                container == CONTAINER_GGUF ? "a GGUF file" : "not a safetensors file");
+                container ? "a GGUF file" : "not a safetensors file");
     return NULL;
 }
 

@@ -46,7 +46,7 @@ static bool add_sibling(Model *model, const ShardName *name, unsigned number,
     if (!hub_exists(model->hub, path))
         return status_fail(error, "%s: part %u of %u is missing; download it into the same folder",
                            path, number, name->count);
-    g_autoptr(Header) part = source_read_header(model, path, CONTAINER_GGUF, error);
+    g_autoptr(Header) part = source_read_header(model, path, container_named("GGUF"), error);
     if (!part)
         return false;
     GgufSplit split = take_split_keys(part->metadata);
@@ -97,7 +97,7 @@ static char *text_of(const Model *model, const char *key)
 bool source_open_gguf(Model *model, const char *path, GError **error)
 {
     ShardName name = shard_name_parse(path);
-    g_autoptr(Header) named = source_read_header(model, path, CONTAINER_GGUF, error);
+    g_autoptr(Header) named = source_read_header(model, path, container_named("GGUF"), error);
     if (!named || !add_all_parts(model, named, &name, error))
         return false;
     model->architecture = text_of(model, "general.architecture");

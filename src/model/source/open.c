@@ -26,11 +26,11 @@ bool source_check_file_count(const Model *model, size_t count, GError **error)
 }
 
 /* Fails for a file that is neither GGUF nor safetensors. */
-static bool source_identify(const Input *input, ContainerId *container, GError **error)
+static bool source_identify(const Input *input, const Container **container, GError **error)
 {
     if (!identify_container(input, container, error))
         return false;
-    if (*container != CONTAINER_UNKNOWN)
+    if (*container)
         return true;
     return status_fail(error,
                        "%s: is neither a GGUF nor a safetensors file%s; name one of those, or a "
@@ -38,21 +38,22 @@ static bool source_identify(const Input *input, ContainerId *container, GError *
                        input->path, input->size <= 8 ? ", or is cut short" : "");
 }
 
-Header *source_read_header(Model *model, const char *path, ContainerId expected, GError **error)
+Header *source_read_header(Model *model, const char *path, const Container *expected,
+                           GError **error)
 {
     Input *input = hub_open_input(model->hub, path, error);
     if (!input)
         return NULL;
     g_ptr_array_add(model->inputs, input);
-    ContainerId container;
+    const Container *container;
     if (!source_identify(input, &container, error))
         return NULL;
     if (container != expected) {
         status_fail(error, "%s: is a %s file, whatever its name says; open it by itself", path,
-                    container_get(container)->name);
+                    container->name);
         return NULL;
     }
-    Header *header = container_get(container)->read_header(input, error);
+    Header *header = container->read_header(input, error);
     if (header)
         zero_runs_watch(input, header);
     else
@@ -63,10 +64,10 @@ Header *source_read_header(Model *model, const char *path, ContainerId expected,
 static bool open_file(Model *model, const char *path, GError **error)
 {
     g_autoptr(Input) input = hub_open_input(model->hub, path, error);
-    ContainerId container;
+    const Container *container;
     if (!input || !source_identify(input, &container, error))
         return false;
-    if (container_get(container)->describes_model)
+    if (container->describes_model)
         return source_open_gguf(model, path, error);
     g_autofree char *folder = g_path_get_dirname(path);
     g_autofree char *file = g_path_get_basename(path);

@@ -46,7 +46,7 @@ static GPtrArray *read_headers(Model *model, const char *folder, const ShardSet 
     size_t tensor_count = 0;
     for (guint i = 0; i < set->files->len; i++) {
         g_autofree char *path = g_build_filename(folder, set->files->pdata[i], NULL);
-        Header *header = source_read_header(model, path, CONTAINER_SAFETENSORS, error);
+        Header *header = source_read_header(model, path, container_named("safetensors"), error);
         if (!header)
             return NULL;
         g_ptr_array_add(headers, header);

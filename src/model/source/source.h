@@ -15,7 +15,8 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
 bool source_check_file_count(const Model *model, size_t count, GError **error);
 
 /* Opens one file of the model, which keeps it open, and reads its header. */
-Header *source_read_header(Model *model, const char *path, ContainerId expected, GError **error);
+Header *source_read_header(Model *model, const char *path, const Container *expected,
+                           GError **error);
 
 /* Adds a safetensors source's tensors to the model, and removes the quantization keys from its
  * config. The parts of each quantized layer become one tensor. Refuses codes that no format

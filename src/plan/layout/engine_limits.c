@@ -2,7 +2,7 @@
  * of the limits are vLLM's, with the lists of models in data/vllm.json. */
 #include "base/embedded.h"
 #include "base/json.h"
-#include "formats/awq_config.h"
+#include "formats/awq.h"
 #include "formats/compressed_tensors.h"
 #include "formats/module_names.h"
 #include "plan/layout/steps.h"

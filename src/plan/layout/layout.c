@@ -1,6 +1,6 @@
 #include "plan/layout/layout.h"
 
-#include "formats/e2m1_parts.h"
+#include "formats/parts.h"
 #include "plan/layout/name_collisions.h"
 #include "plan/layout/steps.h"
 #include "plan/resolved_target.h"

@@ -1,7 +1,7 @@
 #include "plan/select/candidates.h"
 
 #include "encode/encoding.h"
-#include "formats/e2m1_parts.h"
+#include "formats/parts.h"
 #include "plan/layout/steps.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* The bytes of each block type, in storage order. Every field is made of bytes, so a block may lie
- * at any address. kernels/types/ draws the bits within the fields. */
+ * at any address. types/ draws the bits within the fields. */
 #pragma once
 
 #include <stdint.h>
@@ -47,7 +47,8 @@ typedef struct {
     uint8_t scales[4], codes[32];
 } BlockNvfp4;
 
-/* In a large block, each sub-block's step and offset are small multiples of the block's units. */
+/* In a super-block, each sub-block's scale and min are small multiples of the block's d and dmin.
+ */
 
 typedef struct {
     uint8_t multiples[16], codes[64];
@@ -80,7 +81,7 @@ typedef struct {
     uint8_t multiples_high[2], multiples_low[4], codes[128];
 } BlockIq4Xs;
 
-/* The codebook types; codebook/types/ draws their bits. */
+/* The codebook types; codebook/layouts.h draws their bits. */
 
 typedef struct {
     StoredHalf d;

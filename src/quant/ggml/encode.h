@@ -1,7 +1,11 @@
-/* The encoder of every block type: choose scales, round, pack. */
+/* The encoder of ggml's block types: choose scales (scales.h), round to nearest, pack.
+ *
+ * It minimizes each block's weighted squared error, sum_i c_i (w_i - decoded_i)^2, where c_i is the
+ * column's entry in the importance matrix if there is one. The layouts are ggml's; the search is
+ * not. */
 #pragma once
 
-#include "quant/ggml/costs.h"
+#include "quant/ggml/rounding.h"
 #include "quant/ggml/scales.h"
 #include "quant/ggml/tile.h"
 
@@ -18,7 +22,7 @@ INLINE void encode_tile(const BlockRecipe *recipe, const BlockTile *tile, Packed
 
     Ints codes[SUPER_BLOCK];
     for (size_t k = 0; k < recipe->length / recipe->sub_length; k++)
-        round_to_codes(recipe->grid, sub_block(recipe, tile, k), stored_line(&stored, k),
+        round_to_codes(recipe->grid, sub_block(recipe, tile, k), stored_qparams(&stored, k),
                        codes + k * recipe->sub_length);
 
     for (size_t i = 0; i < (recipe->bytes + 15) / 16 * 4; i++)

@@ -1,7 +1,7 @@
 /* Gathers the types into one table. */
 #include "quant/ggml/ggml_kernels.h"
 
-#include "quant/ggml/codebook/book_decode.h"
+#include "quant/ggml/codebook/decode.h"
 #include "quant/ggml/codebook/encode.h"
 #include "quant/ggml/types/recipes.h"
 #include "quant/simd/float8.h"

@@ -1,39 +1,13 @@
 /* What the shared encoder needs to know of a type, and what it hands to the type's packer.
  *
  * A lane holds one block, so LANES blocks are encoded side by side and no lane ever reads another.
- * Within a sub-block, weight = step * level + offset. */
+ * A sub-block's peak is its weight of greatest magnitude. */
 #pragma once
 
-#include "quant/ggml/blocks.h"
-#include "quant/simd/lanes.h"
-
-#include <stdbool.h>
+#include "quant/grid.h"
+#include "quant/simd/floats.h"
 
 enum { MAX_SUB_LENGTH = 32, MAX_SUB_BLOCKS = 16 };
-
-typedef enum {
-    GRID_CENTRED, /* consecutive integers around zero, and no offset */
-    GRID_CURVED,  /* iq4_levels, and no offset */
-    GRID_E2M1,    /* e2m1_levels, and no offset */
-    GRID_OFFSET   /* consecutive integers from zero, and an offset */
-} GridKind;
-
-/* The levels that codes stand for. Code 0 is the lowest. */
-typedef struct {
-    GridKind kind;
-    float lowest, highest;
-} RecipeGrid;
-
-/* How a sub-block's step is stored. */
-typedef enum {
-    STEPS_HALF,  /* as a half float, or a multiple of one */
-    STEPS_POWER, /* as a power of two. Here and in the next, BlockScales has it as a multiple of 1
-                  */
-    STEPS_E4M3
-} StepKind;
-
-static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                     1,    13,   25,  38,  53,  69,  89,  113};
 
 typedef struct {
     float least, greatest;
@@ -53,12 +27,10 @@ typedef struct {
 typedef struct {
     size_t length, sub_length; /* weights in a block and in a sub-block */
     size_t bytes;
-    RecipeGrid grid;
-    StepKind scales;
-    float lowest_multiple, highest_multiple; /* large blocks only */
+    QuantGrid grid;
 
     /* The search's starts: where a sub-block's extreme weights land among the levels. */
-    const float *peaks;      /* without an offset: the weight of greatest magnitude */
+    const float *peaks;      /* without a min: the weight of greatest magnitude */
     const StartRange *spans; /* with one: the least and the greatest weight */
     size_t start_count;
     size_t plain_start_count; /* without importance, only so many are tried */
@@ -66,6 +38,12 @@ typedef struct {
     /* Sets bits in a block of zeros. */
     void (*pack)(const BlockScales *stored, const Ints *codes, PackedBlocks *block);
 } BlockRecipe;
+
+/* MXFP4 and NVFP4. BlockScales has each of their scales as a multiple of d = 1. */
+INLINE bool has_byte_scales(const BlockRecipe *recipe)
+{
+    return recipe->grid.scale == STORED_POWER || recipe->grid.scale == STORED_E4M3;
+}
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -87,7 +65,7 @@ typedef struct {
 
 typedef struct {
     Floats scale, min;
-} ScaleMins;
+} LaneQParams;
 
 INLINE SubBlock sub_block(const BlockRecipe *recipe, const BlockTile *tile, size_t k)
 {
@@ -96,8 +74,8 @@ INLINE SubBlock sub_block(const BlockRecipe *recipe, const BlockTile *tile, size
                       tile->has_importance ? recipe->start_count : recipe->plain_start_count};
 }
 
-INLINE ScaleMins stored_line(const BlockScales *stored, size_t k)
+INLINE LaneQParams stored_qparams(const BlockScales *stored, size_t k)
 {
-    return (ScaleMins){stored->d * stored->scale_multiples[k],
-                       stored->dmin * stored->min_multiples[k]};
+    return (LaneQParams){stored->d * stored->scale_multiples[k],
+                         stored->dmin * stored->min_multiples[k]};
 }

@@ -1,7 +1,7 @@
-#include "quant/matrix/codebook_matrix.h"
-
+/* A QuantizedMatrix of a codebook type. Each weight has a code of its own, as in codebook.h, but
+ * only codes that together make one of the codebook's vectors can be packed. */
 #include "quant/ggml/codebook/codebook.h"
-#include "quant/matrix/gptq_codebook_kernels.h"
+#include "quant/matrix/matrix_kernels.h"
 
 #include <glib.h>
 #include <math.h>
@@ -9,13 +9,13 @@
 static void describe(QuantizedMatrix *matrix)
 {
     const Codebook *book = codebook_of(matrix->type);
-    matrix->group = book->format.sub_length;
-    matrix->ladder = (ScaleLadder){.codebook = book, .step_snap = SNAP_MULTIPLE};
+    matrix->group = book->layout.sub_length;
+    matrix->grid = quant_grid_complete((QuantGrid){.scale = STORED_MULTIPLE, .codebook = book});
 }
 
 static void keep_block(QuantizedMatrix *matrix, size_t block, const CodebookFields *fields)
 {
-    const Codebook *book = matrix->ladder.codebook;
+    const Codebook *book = matrix->grid.codebook;
     size_t groups = SUPER_BLOCK / matrix->group, bits = (size_t)pattern_bits(book->length);
     float *d = &matrix->d[block];
     codec_decode(type_get(TYPE_F16), &fields->d, 1, d);
@@ -39,7 +39,7 @@ static void encode(QuantizedMatrix *matrix, size_t first_row, size_t rows, const
     codec_encode(type, weights, rows, matrix->columns, importance, blocks);
     for (size_t i = 0; i < rows * per_row; i++) {
         CodebookFields fields;
-        matrix->ladder.codebook->format.unpack(blocks + i * type->block_bytes, &fields);
+        matrix->grid.codebook->layout.unpack(blocks + i * type->block_bytes, &fields);
         keep_block(matrix, first_row * per_row + i, &fields);
     }
 }
@@ -53,7 +53,7 @@ static uint8_t nearest_multiple(const QuantizedMatrix *matrix, size_t group)
 
 static CodebookFields take_block(const QuantizedMatrix *matrix, size_t block)
 {
-    const Codebook *book = matrix->ladder.codebook;
+    const Codebook *book = matrix->grid.codebook;
     size_t groups = SUPER_BLOCK / matrix->group, bits = (size_t)pattern_bits(book->length);
     const uint8_t *codes = matrix->codes + block * SUPER_BLOCK;
     CodebookFields fields = {0};
@@ -77,11 +77,11 @@ static void pack(const QuantizedMatrix *matrix, uint8_t *blocks)
     memset(blocks, 0, type_bytes(matrix->type, count));
     for (size_t block = 0; block < count / SUPER_BLOCK; block++) {
         CodebookFields fields = take_block(matrix, block);
-        matrix->ladder.codebook->format.pack(&fields, blocks + block * matrix->type->block_bytes);
+        matrix->grid.codebook->layout.pack(&fields, blocks + block * matrix->type->block_bytes);
     }
 }
 
-static void snap(QuantizedMatrix *matrix, size_t first_group, size_t count)
+static void round_scales(QuantizedMatrix *matrix, size_t first_group, size_t count)
 {
     for (size_t group = first_group; group < first_group + count; group++)
         matrix->scales[group] = matrix->d[group * matrix->group / SUPER_BLOCK] *
@@ -90,13 +90,12 @@ static void snap(QuantizedMatrix *matrix, size_t first_group, size_t count)
 
 static void search(const GptqGroup *group, size_t tries)
 {
-    Isa isa = codec_isa();
-    FOR_ISA(vector_search, isa)->search(group, tries);
+    FOR_ISA(vector_search, codec_isa())->search(group, tries);
 }
 
 static void decode(const QuantizedMatrix *matrix, size_t first, size_t count, float *weights)
 {
-    const float *levels = matrix->ladder.codebook->levels;
+    const float *levels = matrix->grid.codebook->levels;
     for (size_t done = 0; done < count; done += matrix->group) {
         float scale = matrix->scales[(first + done) / matrix->group];
         for (size_t i = done; i < done + matrix->group; i++)
@@ -107,6 +106,6 @@ static void decode(const QuantizedMatrix *matrix, size_t first, size_t count, fl
 const MatrixKernels codebook_matrix = {.describe = describe,
                                        .encode = encode,
                                        .pack = pack,
-                                       .snap = snap,
+                                       .round_scales = round_scales,
                                        .search = search,
                                        .decode = decode};

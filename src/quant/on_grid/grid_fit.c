@@ -11,8 +11,8 @@
 #define F16_EPSILON 0x1p-11F
 #define F32_EPSILON 0x1p-21F
 
-/* The root mean square distance from a grid, in steps, at which it is still plain. That of ordinary
- * weights is 0.29. */
+/* The root mean square distance from a grid, in steps, at which weights still count as lying on it.
+ * That of ordinary weights is 0.29. */
 #define MAX_DISTANCE 0.15
 
 enum { PROBED_WEIGHTS = 32, FINE_GRID = 64 };
@@ -62,16 +62,16 @@ static float signed_peak(const FittedGroup *group)
     return group->greatest > -group->least ? group->greatest : group->least;
 }
 
-/* A line is drawn through the extremes, so their errors add to each weight's own. Only a fine grid
- * needs less room than BF16 does to be told from its neighbours. */
+/* The scale and min come from the extremes, so their errors add to each weight's own. Only a fine
+ * grid needs less room than BF16 does to be told from its neighbours. */
 static void set_tolerance(const QuantGrid *grid, FittedGroup *group)
 {
     float epsilon = group->epsilon;
     float room = 2 * (grid->count > FINE_GRID && !grid->table ? epsilon : BF16_EPSILON);
     float peak = fabsf(signed_peak(group));
-    group->relative = grid->min_kind == MIN_STORED ? 0 : room;
+    group->relative = quant_grid_has_free_min(grid) ? 0 : room;
     group->absolute = peak * 0x1p-17F + (epsilon >= F16_EPSILON ? 0x1p-24F : 0);
-    if (grid->min_kind == MIN_STORED)
+    if (quant_grid_has_free_min(grid))
         group->absolute += room * MAX(peak, group->greatest - group->least);
 }
 
@@ -82,16 +82,17 @@ static float level_near(const QuantGrid *grid, float position)
                        : (float)round_to_integer(position);
 }
 
-/* Rounds the group under a line and refits the line to those levels. Returns the mean squared
- * error, or infinity at the first weight that lies too far from its level. */
+/* Rounds the group under the fit, and refits the scale and min to those levels. Returns the mean
+ * squared error, or infinity at the first weight that lies too far from its level. */
 static double refit(const QuantGrid *grid, const FittedGroup *group, GridFit *fit)
 {
-    ScaleMin line = fit->line;
-    float inverse = 1 / line.scale;
+    QParams qparams = fit->qparams;
+    float inverse = 1 / qparams.scale;
     double levels = 0, squares = 0, errors = 0, products = 0, squared_errors = 0;
     for (size_t i = 0; i < group->count; i++) {
-        float weight = group->weights[i], level = level_near(grid, (weight - line.min) * inverse);
-        double error = weight - ((double)line.scale * level + line.min);
+        float weight = group->weights[i],
+              level = level_near(grid, (weight - qparams.min) * inverse);
+        double error = weight - ((double)qparams.scale * level + qparams.min);
         if (fabs(error) > group->relative * fabsf(weight) + group->absolute)
             return INFINITY;
         levels += level;
@@ -100,11 +101,12 @@ static double refit(const QuantGrid *grid, const FittedGroup *group, GridFit *fi
         products += error * level;
         squared_errors += error * error;
     }
-    double count = (double)group->count, share = grid->min_kind == MIN_STORED ? 1 / count : 0;
+    double count = (double)group->count, share = quant_grid_has_free_min(grid) ? 1 / count : 0;
     double covariance = products - errors * levels * share;
     double slope = covariance / (squares - levels * levels * share);
     double shift = (errors - slope * levels) * share;
-    *fit = (GridFit){{(float)(line.scale + slope), (float)(line.min + shift)}, 0, levels, squares};
+    *fit = (GridFit){
+        {(float)(qparams.scale + slope), (float)(qparams.min + shift)}, 0, levels, squares};
     return (squared_errors - slope * covariance - errors * errors * share) / count;
 }
 
@@ -125,42 +127,42 @@ static void fit_table(const QuantGrid *grid, const FittedGroup *group, GridFits 
         float level = grid->table->levels[rank];
         if (level == 0 || ((level < 0) != (peak < 0) && grid->sign != SIGN_EITHER))
             continue;
-        GridFit fit = {.line.scale = peak / level};
+        GridFit fit = {.qparams.scale = peak / level};
         if (refit(grid, group, &fit) < INFINITY)
             add_fit(fits, fit);
     }
 }
 
 /* The most steps that lie between the extremes, or without a stored min between 0 and the peak. */
-static int most_steps(const QuantGrid *grid, const FittedGroup *group)
+static int max_steps(const QuantGrid *grid, const FittedGroup *group)
 {
     /* Any finer grid is lost in BF16's rounding of the min. */
-    if (grid->min_kind == MIN_STORED && group->epsilon == BF16_EPSILON)
+    if (quant_grid_has_free_min(grid) && group->epsilon == BF16_EPSILON)
         return MIN(grid->count, FINE_GRID) - 1;
-    if (grid->min_kind == MIN_ZERO_POINT && group->least < 0 && group->greatest > 0) {
+    if (grid->min == STORED_ZERO_POINT && group->least < 0 && group->greatest > 0) {
         float peak_share = fabsf(signed_peak(group)) / (group->greatest - group->least);
         return (int)((float)grid->count * peak_share) + 1;
     }
-    return grid->min_kind == MIN_NONE ? -grid->lowest : grid->count - 1;
+    return grid->min == STORED_NONE ? (int)-grid->lowest : grid->count - 1;
 }
 
 static float spanned(const QuantGrid *grid, const FittedGroup *group)
 {
-    return grid->min_kind == MIN_STORED ? group->greatest - group->least
-                                        : fabsf(signed_peak(group));
+    return quant_grid_has_free_min(grid) ? group->greatest - group->least
+                                         : fabsf(signed_peak(group));
 }
 
 static bool find_coarsest(const QuantGrid *grid, const FittedGroup *group, GridFit *fit)
 {
-    float span = spanned(grid, group), min = grid->min_kind == MIN_STORED ? group->least : 0;
-    for (int steps = 1; steps <= most_steps(grid, group); steps++) {
-        *fit = (GridFit){.line = {span / (float)steps, min}};
+    float span = spanned(grid, group), min = quant_grid_has_free_min(grid) ? group->least : 0;
+    for (int steps = 1; steps <= max_steps(grid, group); steps++) {
+        *fit = (GridFit){.qparams = {span / (float)steps, min}};
         double error = refit(grid, group, fit);
         /* On a fine grid, the rounding of the extremes can put a weight on the wrong level. */
-        bool doubtful = (group->relative * span + group->absolute) * 2 > fit->line.scale;
+        bool doubtful = (group->relative * span + group->absolute) * 2 > fit->qparams.scale;
         if (error < INFINITY && doubtful)
             error = refit(grid, group, fit);
-        double limit = MAX_DISTANCE * fit->line.scale;
+        double limit = MAX_DISTANCE * fit->qparams.scale;
         if (error <= limit * limit)
             return true;
     }
@@ -170,48 +172,44 @@ static bool find_coarsest(const QuantGrid *grid, const FittedGroup *group, GridF
 /* The same weights with each level l as factor * l + shift. */
 static GridFit relabel(GridFit fit, size_t count, int factor, int shift)
 {
-    double scale = (double)fit.line.scale / factor, sum = fit.sum * factor;
-    return (GridFit){{(float)scale, (float)(fit.line.min - scale * shift)},
+    double scale = (double)fit.qparams.scale / factor, sum = fit.sum * factor;
+    return (GridFit){{(float)scale, (float)(fit.qparams.min - scale * shift)},
                      0,
                      sum + (double)count * shift,
                      fit.squares * factor * factor + (2 * sum + (double)count * shift) * shift};
 }
 
-/* Every line that holds the group is the coarsest one, divided, turned over or shifted. */
+/* Every fit of the group is the coarsest one, divided, negated or shifted. */
 static void fit_integers(const QuantGrid *grid, const FittedGroup *group, GridFits *fits)
 {
     GridFit coarsest;
     if (!find_coarsest(grid, group, &coarsest))
         return;
-    ScaleMin line = coarsest.line;
-    int low = (int)round_to_integer((group->least - line.min) / line.scale);
-    int high = (int)round_to_integer((group->greatest - line.min) / line.scale);
-    if (grid->min_kind != MIN_STORED) {
+    QParams qparams = coarsest.qparams;
+    int low = (int)round_to_integer((group->least - qparams.min) / qparams.scale);
+    int high = (int)round_to_integer((group->greatest - qparams.min) / qparams.scale);
+    if (!quant_grid_has_free_min(grid)) {
         low = MIN(low, 0);
         high = MAX(high, 0);
     }
-    int top = grid->lowest + grid->count - 1;
+    int bottom = (int)grid->lowest, top = (int)grid->highest;
     for (int factor = 1; factor * MAX(high - low, 1) < grid->count && fits->count < GRID_MAX_FITS;
          factor++) {
         GridFit finer = relabel(coarsest, group->count, factor, 0);
-        switch (grid->min_kind) {
-        case MIN_STORED:
+        if (grid->min == STORED_ZERO_POINT) {
+            finer.zero_point = -factor * low;
+            add_fit(fits, finer);
+        } else if (grid->min != STORED_NONE) {
             for (int shift = -factor * low;
                  shift + factor * high <= top && fits->count < GRID_MAX_FITS; shift++)
                 add_fit(fits, relabel(coarsest, group->count, factor, shift));
-            break;
-        case MIN_ZERO_POINT:
-            finer.zero_point = -factor * low;
-            add_fit(fits, finer);
-            break;
-        case MIN_NONE:
-            if (factor * low >= grid->lowest && factor * high <= top)
+        } else {
+            if (factor * low >= bottom && factor * high <= top)
                 add_fit(fits, finer);
-            bool may_turn = grid->sign == SIGN_EITHER ||
-                            (grid->sign == SIGN_NEGATIVE_IF_NEEDED && fits->count == 0);
-            if (may_turn && -factor * high >= grid->lowest && -factor * low <= top)
+            bool may_negate = grid->sign == SIGN_EITHER ||
+                              (grid->sign == SIGN_NEGATIVE_IF_NEEDED && fits->count == 0);
+            if (may_negate && -factor * high >= bottom && -factor * low <= top)
                 add_fit(fits, relabel(coarsest, group->count, -factor, 0));
-            break;
         }
     }
 }
@@ -226,9 +224,9 @@ bool grid_fit(const QuantGrid *grid, const float *weights, size_t count, GridFit
     fits->tolerance = hidden * hidden * (double)count;
     if (spanned(grid, &group) < MIN_SCALE * GRID_MAX_LEVELS) {
         double length = (double)count;
-        if (grid->min_kind != MIN_STORED)
+        if (!quant_grid_has_free_min(grid))
             group.least = 0;
-        add_fit(fits, (GridFit){.line.min = group.least});
+        add_fit(fits, (GridFit){.qparams.min = group.least});
         /* The K-quants have no positive min. */
         if (group.least > 0)
             add_fit(fits, (GridFit){{group.least, 0}, 0, length, length});
@@ -248,12 +246,12 @@ static bool has_close_pair(const QuantGrid *grid, const FittedGroup *group)
     size_t half = PROBED_WEIGHTS / 2;
     memcpy(window, group->weights, half * sizeof(float));
     memcpy(window + half, group->weights + group->count - half, half * sizeof(float));
-    if (!grid->table && grid->min_kind != MIN_STORED)
+    if (!grid->table && !quant_grid_has_free_min(grid))
         for (size_t k = 0; k < PROBED_WEIGHTS; k++)
             window[k] = fabsf(window[k]);
-    float share = grid->table ? grid->table->least_gap : 1 / (float)most_steps(grid, group);
+    float share = grid->table ? grid->table->least_gap : 1 / (float)max_steps(grid, group);
     /* A decoder may have rounded scale * level before it added the min. */
-    float allowance = grid->min_kind == MIN_STORED ? 0.6F : 0.95F;
+    float allowance = quant_grid_has_free_min(grid) ? 0.6F : 0.95F;
     float least_gap = allowance * share * spanned(grid, group);
     float relative_gap = grid->table ? allowance * grid->table->relative_gap : 0;
     for (size_t i = 0; i < group->count; i++) {
@@ -290,17 +288,17 @@ static float store_number(const QuantGrid *grid, double value, float unit)
     return unit * precision_round(&grid->precision, (float)(value / unit));
 }
 
-double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, ScaleMin *line)
+double grid_store(const QuantGrid *grid, const GridFits *fits, SuperScales super, QParams *qparams)
 {
     double least_cost = DBL_MAX, length = (double)fits->length;
     for (size_t i = 0; i < fits->count && least_cost > fits->tolerance; i++) {
         const GridFit *fit = &fits->fits[i];
-        ScaleMin stored = {store_number(grid, fit->line.scale, units.scale), 0};
-        double slope = (double)stored.scale - fit->line.scale, shift = 0;
-        if (grid->min_kind == MIN_STORED) {
-            double wanted = fit->line.min - slope * fit->sum / length;
-            stored.min = units.min != 0 ? store_number(grid, wanted, units.min) : (float)wanted;
-            shift = (double)stored.min - fit->line.min;
+        QParams stored = {store_number(grid, fit->qparams.scale, super.scale), 0};
+        double slope = (double)stored.scale - fit->qparams.scale, shift = 0;
+        if (quant_grid_has_free_min(grid)) {
+            double wanted = fit->qparams.min - slope * fit->sum / length;
+            stored.min = super.min != 0 ? store_number(grid, wanted, super.min) : (float)wanted;
+            shift = (double)stored.min - fit->qparams.min;
         } else {
             stored.min = (float)-fit->zero_point * stored.scale;
         }
@@ -308,7 +306,7 @@ double grid_store(const QuantGrid *grid, const GridFits *fits, GridUnits units, 
             slope * (slope * fit->squares + 2 * shift * fit->sum) + shift * shift * length;
         if (cost < least_cost) {
             least_cost = cost;
-            *line = stored;
+            *qparams = stored;
         }
     }
     return least_cost;

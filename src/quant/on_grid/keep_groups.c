@@ -1,7 +1,6 @@
-#include "quant/on_grid/keep_groups.h"
-
 #include "quant/on_grid/grid_fit.h"
-#include "quant/scaled/groups/double_quant.h"
+#include "quant/on_grid/keep_grid.h"
+#include "quant/scaled/groups/groups.h"
 
 #include <glib.h>
 #include <math.h>
@@ -14,15 +13,16 @@ typedef struct {
     uint8_t *codes; /* room for a group's */
 } GridKeeper;
 
-static bool find_line(const GridKeeper *keeper, const float *weights, size_t count, ScaleMin *line)
+static bool find_qparams(const GridKeeper *keeper, const float *weights, size_t count,
+                         QParams *qparams)
 {
     GridFits fits;
-    GridUnits units = {scheme_is_nvfp4(keeper->scheme) ? keeper->span->shared.scale : 1, 1};
+    SuperScales super = {scheme_is_nvfp4(keeper->scheme) ? keeper->span->shared.scale : 1, 1};
     if (!grid_fit(&keeper->grid, weights, count, &fits))
         return false;
-    grid_store(&keeper->grid, &fits, units, line);
-    /* Readers divide by a scale. */
-    return line->scale != 0;
+    grid_store(&keeper->grid, &fits, super, qparams);
+    /* Engines divide by a scale. */
+    return qparams->scale != 0;
 }
 
 /* For the span's group `group`, which starts at its weight `first`. */
@@ -31,18 +31,17 @@ static bool keep_group(const GridKeeper *keeper, size_t group, size_t first, con
 {
     const QuantGrid *grid = &keeper->grid;
     QuantizedSpan *span = keeper->span;
-    ScaleMin line, ordinary = quant_grid_line(keeper->scheme, span, first);
-    if (!find_line(keeper, weights, count, &line))
+    QParams qparams, ordinary = span_qparams(keeper->scheme, span, first);
+    if (!find_qparams(keeper, weights, count, &qparams))
         return false;
-    double error = quant_grid_round(grid, line, weights, count, keeper->codes);
+    double error = quant_grid_round(grid, qparams, weights, count, keeper->codes);
     if (!(error < GRID_ERROR_SHARE * quant_grid_error(grid, ordinary, weights, count, codes)))
         return false;
     memcpy(codes, keeper->codes, count);
-    span->scales[group] = line.scale;
+    span->scales[group] = qparams.scale;
     if (keeper->scheme->levels == LEVELS_LLM_INT8)
-        span->scales[group] = precision_round(&grid->precision, line.scale * INT8_MAX);
-    span->offsets[group] =
-        grid->min_kind == MIN_ZERO_POINT ? fabsf(roundf(line.min / line.scale)) : line.min;
+        span->scales[group] = precision_round(&grid->precision, qparams.scale * INT8_MAX);
+    span->offsets[group] = quant_grid_offset(grid, qparams);
     return true;
 }
 
@@ -97,14 +96,14 @@ static void keep_runs(const GridKeeper *keeper, const float *weights)
         float *scales = span->scales + run * NESTED_BLOCK;
         GroupBatch batch;
         for (size_t at = start; at < end; at += length, groups++) {
-            ScaleMin line;
-            bool found = find_line(keeper, weights + at, MIN(length, end - at), &line);
-            batch.scales[groups] = found ? line.scale : scales[groups];
+            QParams qparams;
+            bool found = find_qparams(keeper, weights + at, MIN(length, end - at), &qparams);
+            batch.scales[groups] = found ? qparams.scale : scales[groups];
         }
         double_quant_store(&spec, &batch, groups, span, run);
         memcpy(scales, batch.scales, groups * sizeof(float));
         for (size_t at = start; at < end; at += length)
-            quant_grid_round(&keeper->grid, quant_grid_line(keeper->scheme, span, at), weights + at,
+            quant_grid_round(&keeper->grid, span_qparams(keeper->scheme, span, at), weights + at,
                              MIN(length, end - at), span->codes + at);
     }
 }
@@ -115,10 +114,10 @@ void keep_groups(const QuantScheme *scheme, const float *weights, QuantizedSpan 
     if (scheme->range != RANGE_MSE || scheme->rotated || scheme->granularity == PER_TENSOR ||
         (scheme->double_quant && !levels_are_table(scheme->levels)))
         return;
-    size_t length = scheme->granularity == PER_CHANNEL ? span->columns : scheme->group;
+    size_t length = scheme_group_length(scheme, span->columns, span->count);
     g_autofree uint8_t *codes =
         g_malloc(scheme->granularity == PER_TILE ? length * length : length);
-    GridKeeper keeper = {scheme, quant_grid_of_coding(scheme), span, codes};
+    GridKeeper keeper = {scheme, quant_grid_of_scheme(scheme), span, codes};
     if (scheme->granularity == PER_TILE)
         keep_tiles(&keeper, weights);
     else if (scheme->double_quant)

@@ -1,8 +1,8 @@
 #include "quant/on_grid/small_delta.h"
 
 #include "quant/codec.h"
-#include "quant/grid.h"
-#include "quant/on_grid/keep_groups.h"
+#include "quant/matrix/quantized_matrix.h"
+#include "quant/on_grid/keep_grid.h"
 #include "quant/scaled/rotated/rotated.h"
 
 #include <float.h>
@@ -10,9 +10,9 @@
 #include <math.h>
 #include <string.h>
 
-/* A light change's squares, over those of the type's usual error. There its deviation is 0.4 of a
- * step, and nine tenths of it survive the nearest codes. */
-#define LIGHT_LIMIT 2.0
+/* The limit of a small change's squares, over those of the type's typical error. At the limit its
+ * deviation is 0.4 of a step, and nine tenths of it survive the nearest codes. */
+#define SMALL_LIMIT 2.0
 
 /* Moves are sorted by the float that says what each is worth: 4 classes to a power of two. */
 enum { CLASS_SHIFT = 21, CLASSES = 1 << (31 - CLASS_SHIFT) };
@@ -33,17 +33,17 @@ static double squared_change(const WeightDelta *change)
     return squares;
 }
 
-static double light_limit(const WeightDelta *change)
+static double small_limit(const WeightDelta *change)
 {
     double squares = 0;
     for (size_t i = 0; i < change->count; i++)
         squares += (double)change->base[i] * change->base[i];
-    return LIGHT_LIMIT * change->typical_error * squares;
+    return SMALL_LIMIT * change->typical_error * squares;
 }
 
 bool delta_is_small(const WeightDelta *change)
 {
-    return squared_change(change) <= light_limit(change);
+    return squared_change(change) <= small_limit(change);
 }
 
 static WeightDelta part_of(const WeightDelta *change, size_t start, size_t count)
@@ -88,25 +88,25 @@ static void choose_moves(const WeightDelta *row, const float *nearest, CodeMove 
     }
 }
 
-/* `lines` has one for each weight. */
-static void round_row(const QuantGrid *grid, const WeightDelta *row, const ScaleMin *lines,
+/* `each` has one for each weight. */
+static void round_row(const QuantGrid *grid, const WeightDelta *row, const QParams *each,
                       uint8_t *codes)
 {
     g_autofree CodeMove *moves = g_new0(CodeMove, row->count);
     g_autofree float *nearest = g_new0(float, row->count);
     for (size_t i = 0; i < row->count; i++) {
-        ScaleMin line = lines[i];
-        nearest[i] = line.min;
-        if (line.scale == 0)
+        QParams qparams = each[i];
+        nearest[i] = qparams.min;
+        if (qparams.scale == 0)
             continue;
-        int rank = quant_grid_nearest(grid, (row->merged[i] - line.min) / line.scale);
-        nearest[i] += line.scale * quant_grid_level(grid, rank);
+        int rank = quant_grid_nearest(grid, (row->merged[i] - qparams.min) / qparams.scale);
+        nearest[i] += qparams.scale * quant_grid_level(grid, rank);
         codes[i] = quant_grid_code(grid, rank);
-        int next = rank + ((row->merged[i] > row->base[i]) == (line.scale > 0) ? 1 : -1);
+        int next = rank + ((row->merged[i] > row->base[i]) == (qparams.scale > 0) ? 1 : -1);
         if (next >= 0 && next < grid->count)
-            moves[i] =
-                weigh_move(row, i, nearest[i], line.min + line.scale * quant_grid_level(grid, next),
-                           quant_grid_code(grid, next));
+            moves[i] = weigh_move(row, i, nearest[i],
+                                  qparams.min + qparams.scale * quant_grid_level(grid, next),
+                                  quant_grid_code(grid, next));
     }
     choose_moves(row, nearest, moves);
     for (size_t i = 0; i < row->count; i++)
@@ -143,9 +143,9 @@ static void amplify_row(const Type *type, const WeightDelta *row, void *blocks)
     size_t count = row->count, size = type_bytes(type, count);
     g_autofree float *values = g_new(float, count);
     g_autofree void *tried = g_malloc(size);
-    double wanted = squared_change(row), least_miss = INFINITY;
-    /* At `high`, the change is past the limit of lightness. */
-    double low = 1, high = 1.5 * sqrt(light_limit(row) / wanted);
+    double wanted = squared_change(row), least_error = INFINITY;
+    /* At `high`, the change is past SMALL_LIMIT. */
+    double low = 1, high = 1.5 * sqrt(small_limit(row) / wanted);
     for (int i = 0; i < BISECTIONS; i++) {
         double gain = sqrt(low * high), survived = 0;
         for (size_t k = 0; k < count; k++) {
@@ -157,8 +157,8 @@ static void amplify_row(const Type *type, const WeightDelta *row, void *blocks)
         codec_decode(type, tried, count, values);
         for (size_t k = 0; k < count; k++)
             survived += ((double)values[k] - row->base[k]) * (row->merged[k] - row->base[k]);
-        if (fabs(survived - wanted) < least_miss) {
-            least_miss = fabs(survived - wanted);
+        if (fabs(survived - wanted) < least_error) {
+            least_error = fabs(survived - wanted);
             memcpy(blocks, tried, size);
         }
         if (survived < wanted)
@@ -174,12 +174,11 @@ static void round_blocks(const Type *type, SharedScales shared, const WeightDelt
     QuantizedMatrix matrix = {0};
     quantized_matrix_init(&matrix, type, NULL, shared, 0, 1, row->count);
     quantized_matrix_encode(&matrix, 0, 1, row->base, NULL);
-    QuantGrid grid = quant_grid_of_ladder(&matrix.ladder);
-    g_autofree ScaleMin *lines = g_new0(ScaleMin, row->count);
+    g_autofree QParams *each = g_new0(QParams, row->count);
     for (size_t group = 0, i = 0; i < row->count; group++)
         for (size_t end = i + matrix.group; i < end; i++)
-            lines[i] = (ScaleMin){matrix.scales[group], matrix.offsets[group]};
-    round_row(&grid, row, lines, matrix.codes);
+            each[i] = (QParams){matrix.scales[group], matrix.mins[group]};
+    round_row(&matrix.grid, row, each, matrix.codes);
     quantized_matrix_pack(&matrix, blocks);
     quantized_matrix_clear(&matrix);
 }
@@ -212,8 +211,8 @@ void small_delta_span(const QuantScheme *scheme, const WeightDelta *change, Quan
     }
     scheme_encode(scheme, scaled_for, span);
 
-    QuantGrid grid = quant_grid_of_coding(scheme);
-    g_autofree ScaleMin *lines = g_new(ScaleMin, length);
+    QuantGrid grid = quant_grid_of_scheme(scheme);
+    g_autofree QParams *each = g_new(QParams, length);
     g_autofree float *rotated = g_new(float, scheme->rotated ? 2 * length : 0);
     for (size_t start = 0; start < change->count; start += length) {
         WeightDelta row = part_of(change, start, length);
@@ -226,7 +225,7 @@ void small_delta_span(const QuantScheme *scheme, const WeightDelta *change, Quan
             row.merged = rotated + length;
         }
         for (size_t i = 0; i < row.count; i++)
-            lines[i] = quant_grid_line(scheme, span, start + i);
-        round_row(&grid, &row, lines, span->codes + start);
+            each[i] = span_qparams(scheme, span, start + i);
+        round_row(&grid, &row, each, span->codes + start);
     }
 }

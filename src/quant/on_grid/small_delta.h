@@ -1,5 +1,5 @@
 /* Rounds weights that lay on the type's grid until a change much smaller than a step, such as a
- * light LoRA, was added to them. The nearest code would always be the old one.
+ * weak LoRA, was added to them. The nearest code would always be the old one.
  *
  * Each row keeps its old scales, and some of its codes move a level in the change's direction: as
  * many as make (rounded - base) . change equal to change . change. The moves that cost the least
@@ -21,7 +21,7 @@ typedef struct {
 /* A larger change survives ordinary rounding, and needs new scales. */
 bool delta_is_small(const WeightDelta *change);
 
-/* Encodes again those whole rows of `blocks` whose change is light. The type is not F32. */
+/* Encodes again those whole rows of `blocks` whose change is small. The type is not F32. */
 void small_delta_blocks(const Type *type, SharedScales shared, const WeightDelta *change,
                         size_t columns, void *blocks);
 

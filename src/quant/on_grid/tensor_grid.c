@@ -1,6 +1,5 @@
-#include "quant/on_grid/tensor_grid.h"
-
 #include "quant/on_grid/grid_fit.h"
+#include "quant/on_grid/keep_grid.h"
 #include "quant/scaled/microscaled.h"
 
 #include <glib.h>
@@ -54,24 +53,23 @@ static bool find_only_scale(const TensorGrid *seen, const QuantGrid *grid, Share
     if (count == 0 || seen->has_zero)
         values[count++] = 0;
     GridFits fits;
-    ScaleMin line;
+    QParams qparams;
     if (!grid_fit(grid, values, count, &fits))
         return false;
-    grid_store(grid, &fits, (GridUnits){1, 1}, &line);
-    if (line.scale == 0)
+    grid_store(grid, &fits, (SuperScales){1, 1}, &qparams);
+    if (qparams.scale == 0)
         return false;
-    shared->scale = line.scale;
-    shared->offset =
-        grid->min_kind == MIN_ZERO_POINT ? fabsf(roundf(line.min / line.scale)) : line.min;
+    shared->scale = qparams.scale;
+    shared->offset = quant_grid_offset(grid, qparams);
     return true;
 }
 
 static double scale_cost(const QuantGrid *grid, const GridFits *groups, size_t count, float scale)
 {
     double cost = 0;
-    ScaleMin line;
+    QParams qparams;
     for (size_t k = 0; k < count; k++)
-        cost += grid_store(grid, &groups[k], (GridUnits){scale, 0}, &line);
+        cost += grid_store(grid, &groups[k], (SuperScales){scale, 0}, &qparams);
     return cost;
 }
 
@@ -98,7 +96,8 @@ static bool find_upper_scale(const TensorGrid *seen, const QuantGrid *grid, Shar
         for (size_t i = 0; i < groups[k].count; i++) {
             for (int fraction = 8; fraction < 16; fraction++) {
                 int exponent;
-                float offered = frexpf(groups[k].fits[i].line.scale / (float)fraction, &exponent);
+                float offered =
+                    frexpf(groups[k].fits[i].qparams.scale / (float)fraction, &exponent);
                 float scale = 2 * power * MAX(offered, 0.5F);
                 double cost = scale_cost(grid, groups, count, scale);
                 if (cost < least_cost) {
@@ -116,6 +115,6 @@ static bool find_upper_scale(const TensorGrid *seen, const QuantGrid *grid, Shar
 
 bool tensor_grid_finish(const TensorGrid *seen, const QuantScheme *scheme, SharedScales *shared)
 {
-    QuantGrid grid = quant_grid_of_coding(scheme);
+    QuantGrid grid = quant_grid_of_scheme(scheme);
     return (scheme_is_nvfp4(scheme) ? find_upper_scale : find_only_scale)(seen, &grid, shared);
 }

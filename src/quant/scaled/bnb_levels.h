@@ -1,4 +1,5 @@
-/* bitsandbytes' levels, by code. */
+/* bitsandbytes' levels, by code. NF4's are quantiles of a normal distribution (Dettmers et al.
+ * 2023). */
 #pragma once
 
 static const float nf4_levels[16] = {-1.0F,        -0.6961928F,  -0.52507305F,  -0.3949175F,

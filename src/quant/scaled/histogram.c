@@ -1,6 +1,6 @@
 #include "quant/scaled/histogram.h"
 
-#include "quant/scaled/groups/group_kernels.h"
+#include "quant/scaled/groups/groups.h"
 
 #include <float.h>
 #include <glib.h>
@@ -43,15 +43,15 @@ void histogram_add(Histogram *histogram, const float *weights, size_t count)
 /* The weights beyond one end: their number, and the sum of their distances from it, in bins. */
 typedef struct {
     double count, distances;
-} Tail;
+} ClippedTail;
 
 /* How much clipping's error grows when a bin, evenly filled, joins the tail. */
-static double clipping_added(Tail tail, double count)
+static double clipping_added(ClippedTail tail, double count)
 {
     return 2 * tail.distances + tail.count + count / 3;
 }
 
-static void extend_tail(Tail *tail, double count)
+static void extend_tail(ClippedTail *tail, double count)
 {
     tail->distances += tail->count + count / 2;
     tail->count += count;
@@ -68,7 +68,7 @@ static double total_count(const Histogram *histogram)
 Range histogram_trimmed(const Histogram *histogram, double steps)
 {
     size_t low = 0, high = histogram->bins;
-    Tail below = {0}, above = {0};
+    ClippedTail below = {0}, above = {0};
     double total = total_count(histogram);
     while (high - low > 1) {
         /* Each weight inside has an error of a twelfth of the step squared. */
@@ -94,7 +94,7 @@ Range histogram_trimmed(const Histogram *histogram, double steps)
 /* Sums over the bins before each one. */
 typedef struct {
     double count, occupied, count_log_count;
-} Before;
+} PrefixSums;
 
 static double times_log(double count, double value)
 {
@@ -103,13 +103,13 @@ static double times_log(double count, double value)
 
 /* KL(P, Q) times the total. P is the first `cut` bins with the tail added to the last; Q is those
  * bins without the tail, with each level's count spread over its occupied bins. */
-static double divergence(const Before *before, size_t cut, size_t levels, double total)
+static double divergence(const PrefixSums *before, size_t cut, size_t levels, double total)
 {
     double kept = before[cut].count, tail = total - kept, last = kept - before[cut - 1].count;
     double sum = before[cut - 1].count_log_count + times_log(last + tail, last + tail);
     for (size_t level = 0; level < levels; level++) {
-        const Before *start = &before[level * cut / levels];
-        const Before *end = &before[(level + 1) * cut / levels];
+        const PrefixSums *start = &before[level * cut / levels];
+        const PrefixSums *end = &before[(level + 1) * cut / levels];
         double count = end->count - start->count;
         double share = count / MAX(end->occupied - start->occupied, 1);
         sum -= times_log(level + 1 == levels ? count + tail : count, share);
@@ -120,11 +120,12 @@ static double divergence(const Before *before, size_t cut, size_t levels, double
 float histogram_entropy_cut(const Histogram *histogram, size_t levels)
 {
     size_t bins = histogram->bins, best = bins;
-    g_autofree Before *before = g_new0(Before, bins + 1);
+    g_autofree PrefixSums *before = g_new0(PrefixSums, bins + 1);
     for (size_t bin = 0; bin < bins; bin++) {
         double count = (double)histogram->filled[bin].count;
-        before[bin + 1] = (Before){before[bin].count + count, before[bin].occupied + (count > 0),
-                                   before[bin].count_log_count + times_log(count, count)};
+        before[bin + 1] =
+            (PrefixSums){before[bin].count + count, before[bin].occupied + (count > 0),
+                         before[bin].count_log_count + times_log(count, count)};
     }
     double total = before[bins].count, least = INFINITY;
     /* Few weights get fewer cuts: about two logarithms for each weight. */
@@ -169,9 +170,9 @@ static double try_range(RangeTrial *trial, Range range)
     kernels->decode(trial->spec, scaling, trial->codes, trial->count, trial->decoded);
     double error = 0, cost = 0;
     for (size_t i = 0; i < trial->count; i++) {
-        double miss = (double)trial->decoded[i] - trial->means[i];
-        error += trial->counts[i] * miss * miss;
-        cost += trial->costs[i] * miss * miss;
+        double difference = (double)trial->decoded[i] - trial->means[i];
+        error += trial->counts[i] * difference * difference;
+        cost += trial->costs[i] * difference * difference;
     }
     if (cost < trial->least_cost && error < trial->error_limit) {
         trial->least_cost = cost;

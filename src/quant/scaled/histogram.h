@@ -1,7 +1,7 @@
 /* Equal bins of weights or of their magnitudes, and the ranges that are chosen from them. */
 #pragma once
 
-#include "quant/scaled/group_spec.h"
+#include "quant/scaled/groups/groups.h"
 
 enum { HISTOGRAM_BINS = 2048, HISTOGRAM_MAX_BINS = 8192 };
 

@@ -1,8 +1,8 @@
-/* MXFP4 and NVFP4 as scaled types: E2M1 codes, in groups within a row whose scales take a byte.
+/* MXFP4 (the OCP Microscaling specification) and NVFP4 as scaled types: E2M1 codes, in groups
+ * within a row whose scales take a byte.
  *
- *     MXFP4   groups of 32; a scale is a power of two
- *     NVFP4   groups of 16; a scale is an E4M3 number times the tensor's, which is
- * SharedScales.scale
+ *     MXFP4   groups of 32; weight = level * 2^e
+ *     NVFP4   groups of 16; weight = level * E4M3 number * SharedScales.scale
  *
  * The search is that of GGUF's types of those names. */
 #pragma once
@@ -37,7 +37,7 @@ static inline const MicroscaledKernels *microscaled_kernels(void)
 }
 
 /* NVFP4's scale for a tensor, which leaves room to put its peak on level 4. A power of two loses
- * nothing, since E4M3 floats, and every reader then decodes exactly, whether it multiplies or
+ * nothing, since E4M3 floats, and every engine then decodes exactly, whether it multiplies or
  * divides, and in BF16 too. */
 static inline float microscaled_tensor_scale(float peak)
 {

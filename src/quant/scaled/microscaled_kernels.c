@@ -16,18 +16,17 @@ INLINE void encode_groups(const BlockRecipe *blocks, bool searches, float unit,
         drop_negligible_weights(&recipe, &tile);
         costs_from_weights(&recipe, &tile);
         SubBlock sub = {tile.weights, tile.costs, length, searches ? recipe.plain_start_count : 1};
-        ScaleMins line = {.scale = cheapest_step(&recipe, sub)};
+        LaneQParams qparams = {.scale = cheapest_byte_scale(&recipe, sub)};
 
         Ints codes[MAX_SUB_LENGTH];
-        round_to_codes(recipe.grid, sub, line, codes);
+        round_to_codes(recipe.grid, sub, qparams, codes);
         PackedBlocks packed;
         for (size_t i = 0; i < length; i += 4)
             packed.words[i / 4] =
                 (Words)(codes[i] | codes[i + 1] << 8 | codes[i + 2] << 16 | codes[i + 3] << 24);
         size_t count = MIN(total - first, LANES);
         tile_store(&packed, length, count, span->codes + first * length);
-        Floats scales = line.scale * unit;
-        memcpy(span->scales + first, &scales, count * sizeof(float));
+        store_lanes(span->scales + first, count, qparams.scale * unit);
     }
     memset(span->offsets, 0, total * sizeof(float));
 }
@@ -41,27 +40,13 @@ static void encode_microscaled(const QuantScheme *scheme, const float *weights, 
         encode_groups(&mxfp4_recipe, searches, 1, weights, span);
 }
 
-INLINE Ints load_bytes(const uint8_t *bytes, size_t count)
-{
-    Bytes some = {0};
-    memcpy(&some, bytes, count);
-    return from_bytes(some);
-}
-
-INLINE void store_bytes(uint8_t *bytes, size_t count, Ints values)
-{
-    Bytes some = to_bytes(values);
-    memcpy(bytes, &some, count);
-}
-
 /* A group is whole vectors. */
 static void decode_microscaled(const QuantScheme *scheme, const QuantizedSpan *span, float *weights)
 {
     for (size_t group = 0, i = 0; i < span->count; group++) {
         for (size_t end = i + scheme->group; i < end; i += LANES) {
             Floats levels = look_up(e2m1_levels, load_bytes(span->codes + i, LANES));
-            Floats values = levels * span->scales[group];
-            memcpy(weights + i, &values, sizeof values);
+            store_floats(weights + i, levels * span->scales[group]);
         }
     }
 }
@@ -106,8 +91,7 @@ static void pack_scales(const QuantScheme *scheme, const QuantizedSpan *span, ui
     bool in_e4m3 = scheme_is_nvfp4(scheme);
     for (size_t i = 0, total = span->count / scheme->group; i < total; i += LANES) {
         size_t count = MIN(total - i, LANES);
-        Floats scales = {0};
-        memcpy(&scales, span->scales + i, count * sizeof(float));
+        Floats scales = load_lanes(span->scales + i, count);
         store_bytes(bytes + i, count,
                     in_e4m3 ? to_e4m3(scales / span->shared.scale) : (Ints)scales >> 23);
     }
@@ -122,7 +106,7 @@ static void unpack_scales(const QuantScheme *scheme, const uint8_t *bytes, Quant
         Ints stored = load_bytes(bytes + i, count);
         Floats scales = in_e4m3 ? from_e4m3(stored) * span->shared.scale
                                 : (Floats)greater_ints(stored << 23, splat_int(1 << 22));
-        memcpy(span->scales + i, &scales, count * sizeof(float));
+        store_lanes(span->scales + i, count, scales);
     }
 }
 

@@ -1,8 +1,67 @@
 #include "quant/scaled/range.h"
 
-#include "quant/scaled/rank.h"
-
 #include <glib.h>
+#include <string.h>
+
+/* Radix selection: finds the value at a place in sorted order, exactly and in fixed memory. Each
+ * pass over the values settles one digit of its bits. */
+typedef struct {
+    unsigned digit_bits; /* 4, 8 or 16 */
+    bool of_magnitudes;
+    uint64_t *counts;
+
+    uint64_t place; /* among the values that begin with the settled digits */
+    uint32_t settled;
+    unsigned open_bits;
+} RadixSelect;
+
+#define SIGN_BIT UINT32_C(0x80000000)
+
+static RadixSelect radix_select_new(unsigned digit_bits, bool of_magnitudes)
+{
+    return (RadixSelect){.digit_bits = digit_bits,
+                         .of_magnitudes = of_magnitudes,
+                         .counts = g_new0(uint64_t, (size_t)1 << digit_bits)};
+}
+
+/* `place` counts from 0, and is less than the number of values. */
+static void radix_select_start(RadixSelect *rank, uint64_t place)
+{
+    rank->place = place;
+    rank->settled = 0;
+    rank->open_bits = 32;
+}
+
+static void radix_select_add(RadixSelect *rank, const float *values, size_t count)
+{
+    uint32_t kept = rank->of_magnitudes ? ~SIGN_BIT : UINT32_MAX, settled = rank->settled, bits;
+    unsigned shift = rank->open_bits - rank->digit_bits;
+    uint32_t digits = UINT32_C(1) << rank->digit_bits;
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&bits, values + i, sizeof bits);
+        bits &= kept;
+        uint32_t key = bits & SIGN_BIT ? ~bits : bits | SIGN_BIT; /* orders as the value does */
+        uint32_t digit = (key ^ settled) >> shift;
+        if (digit < digits)
+            rank->counts[digit]++;
+    }
+}
+
+/* True once the value is known. */
+static bool radix_select_end_pass(RadixSelect *rank, float *value)
+{
+    uint32_t digits = UINT32_C(1) << rank->digit_bits, digit = 0;
+    for (; digit + 1 < digits && rank->place >= rank->counts[digit]; digit++)
+        rank->place -= rank->counts[digit];
+    memset(rank->counts, 0, digits * sizeof *rank->counts);
+    rank->open_bits -= rank->digit_bits;
+    rank->settled |= digit << rank->open_bits;
+    if (rank->open_bits > 0)
+        return false;
+    uint32_t bits = rank->settled & SIGN_BIT ? rank->settled & ~SIGN_BIT : ~rank->settled;
+    memcpy(value, &bits, sizeof bits);
+    return true;
+}
 
 struct RangeFinder {
     RangeMethod method;
@@ -39,8 +98,8 @@ void range_finder_free(RangeFinder *finder)
 {
     if (!finder)
         return;
-    radix_select_clear(&finder->low);
-    radix_select_clear(&finder->high);
+    g_free(finder->low.counts);
+    g_free(finder->high.counts);
     g_free(finder->histogram);
     g_free(finder);
 }

@@ -1,4 +1,4 @@
-/* Narrows the extremes of a group or a tensor to the range that its coding asks for, in passes
+/* Narrows the extremes of a group or a tensor to the range that its scheme asks for, in passes
  * over its weights and in fixed memory. */
 #pragma once
 

@@ -2,8 +2,8 @@
 #include "quant/scaled/range_observer.h"
 
 #include "quant/codec.h"
-#include "quant/on_grid/tensor_grid.h"
-#include "quant/scaled/groups/group_kernels.h"
+#include "quant/on_grid/keep_grid.h"
+#include "quant/scaled/groups/groups.h"
 #include "quant/scaled/microscaled.h"
 #include "quant/scaled/range.h"
 

@@ -4,7 +4,7 @@
  *     E5M2   the upper byte of a half float */
 #pragma once
 
-#include "quant/simd/lanes.h"
+#include "quant/simd/floats.h"
 
 #define E4M3_MAX 448.0F
 #define E4M3_LEAST 0x1p-9F
@@ -40,20 +40,11 @@ INLINE Floats from_e5m2(Ints codes)
     return from_halves(__builtin_convertvector(codes << 8, Shorts));
 }
 
-INLINE void widen_some_bytes(Floats convert(Ints), const uint8_t *bytes, size_t count,
-                             float *values)
-{
-    Bytes narrow = {0};
-    memcpy(&narrow, bytes, count);
-    Floats wide = convert(from_bytes(narrow));
-    memcpy(values, &wide, count * sizeof(float));
-}
-
 INLINE void widen_bytes(Floats convert(Ints), const uint8_t *bytes, size_t count, float *values)
 {
     for (; count >= LANES; count -= LANES, values += LANES, bytes += LANES)
-        widen_some_bytes(convert, bytes, LANES, values);
-    widen_some_bytes(convert, bytes, count, values);
+        store_floats(values, convert(load_bytes(bytes, LANES)));
+    store_lanes(values, count, convert(load_bytes(bytes, count)));
 }
 
 static inline void e4m3_decode(const void *elements, size_t count, float *weights)

@@ -1,7 +1,50 @@
-/* The types that hold a weight in each element, and the scan for the greatest magnitude. */
+/* Loads and stores of vectors, the 16-bit floats, and the scan for the greatest magnitude. */
 #pragma once
 
+#include "quant/ggml/blocks.h"
 #include "quant/simd/lanes.h"
+
+/* The lanes beyond `count` are zero. */
+INLINE Floats load_lanes(const float *values, size_t count)
+{
+    Floats vector = {0};
+    if (count == LANES)
+        memcpy(&vector, values, sizeof vector);
+    else
+        memcpy(&vector, values, count * sizeof(float));
+    return vector;
+}
+
+INLINE void store_lanes(float *values, size_t count, Floats vector)
+{
+    if (count == LANES)
+        memcpy(values, &vector, sizeof vector);
+    else
+        memcpy(values, &vector, count * sizeof(float));
+}
+
+INLINE Floats load_floats(const float *values)
+{
+    return load_lanes(values, LANES);
+}
+
+INLINE void store_floats(float *values, Floats vector)
+{
+    store_lanes(values, LANES, vector);
+}
+
+INLINE Ints load_bytes(const uint8_t *bytes, size_t count)
+{
+    Bytes some = {0};
+    memcpy(&some, bytes, count);
+    return from_bytes(some);
+}
+
+INLINE void store_bytes(uint8_t *bytes, size_t count, Ints values)
+{
+    Bytes some = to_bytes(values);
+    memcpy(bytes, &some, count);
+}
 
 /* Magnitudes order as their bits do, with infinity and then NaN above every number. */
 static inline float floats_peak(const float *values, size_t count)
@@ -31,6 +74,20 @@ static inline float floats_peak(const float *values, size_t count)
     return result;
 }
 
+INLINE Floats nearest_half(Floats values)
+{
+    return from_halves(to_halves(clamp(values, splat(-HALF_MAX), splat(HALF_MAX))));
+}
+
+/* Rounds a scale to F16. Subnormal halves are coarse, and a scale that falls well short clips every
+ * large weight, so subnormals round away from zero. */
+INLINE Floats covering_half(Floats values)
+{
+    Floats size = magnitude(values), half = nearest_half(size);
+    half = pick((half < size) & (half < 0x1p-14F), half + 0x1p-24F, half);
+    return pick(values < 0, -half, half);
+}
+
 /* BF16 is the upper half of a float, rounded to nearest, ties to even. */
 INLINE Floats nearest_bf16(Floats values)
 {
@@ -50,9 +107,7 @@ INLINE Floats from_bf16(Shorts values)
 
 INLINE void narrow_some(Shorts convert(Floats), const float *weights, size_t count, uint8_t *bytes)
 {
-    Floats wide = {0};
-    memcpy(&wide, weights, count * sizeof(float));
-    Shorts narrow = convert(wide);
+    Shorts narrow = convert(load_lanes(weights, count));
     memcpy(bytes, &narrow, count * sizeof(uint16_t));
 }
 
@@ -67,8 +122,7 @@ INLINE void widen_some(Floats convert(Shorts), const uint8_t *bytes, size_t coun
 {
     Shorts narrow = {0};
     memcpy(&narrow, bytes, count * sizeof(uint16_t));
-    Floats wide = convert(narrow);
-    memcpy(weights, &wide, count * sizeof(float));
+    store_lanes(weights, count, convert(narrow));
 }
 
 INLINE void widen_all(Floats convert(Shorts), const uint8_t *bytes, size_t count, float *weights)

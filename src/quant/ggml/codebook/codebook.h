@@ -1,6 +1,6 @@
-/* The codebook types, whose large blocks store a few weights at a time:
+/* The codebook types, whose super-blocks store a few weights at a time:
  *
- *     weights = unit * (2 * multiple + 1) * signs * vector
+ *     weights = d * (2 * multiple + 1) * signs * vector
  *
  * The vector is one of a fixed set in data/codebooks.json. Each of its elements is a level, and
  * its pattern has their places among the levels as bit fields, the first element's lowest. */
@@ -47,7 +47,7 @@ typedef struct {
 } VectorFamily;
 
 typedef struct {
-    CodebookLayout format;
+    CodebookLayout layout;
     size_t length; /* of a vector: long ones have three levels, and short ones eight */
     float levels[2 * NEGATIVE_CODE]; /* by code */
     float vectors[MAX_VECTORS * OCTET];

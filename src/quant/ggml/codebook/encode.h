@@ -1,19 +1,25 @@
 /* The encoder of every codebook type, a block in each lane.
  *
- * Each sub-block is rounded under several steps. A rounding's cost is a parabola in the step, so
- * from those few, many units and all their multiples can be judged without rounding again. */
+ * Each sub-block is rounded to its nearest vectors under several scales. With weights w, costs c
+ * and those levels l, the cost under any scale s is a parabola:
+ *
+ *     sum c (w - s l)^2  =  sum c w^2  -  s (2 sum c w l  -  s sum c l^2)
+ *
+ * So from those few roundings, many values of d and all their multiples can be judged without
+ * rounding again. */
 #pragma once
 
 #include "quant/ggml/codebook/nearest.h"
 #include "quant/ggml/encode.h"
 
-/* Where a start puts a sub-block's typical size, as a share of the type's landing. */
+/* Where a start puts a sub-block's typical size, as a share of CodebookLayout.landing. */
 static const float book_starts[] = {0.82F, 0.94F, 1.06F, 1.2F};
-enum { BOOK_STARTS = LENGTH(book_starts), UNIT_TRIES = 8 };
+enum { BOOK_STARTS = LENGTH(book_starts), D_TRIES = 8 };
 
-/* Units are tried from this share of the one that just reaches the greatest step, upwards. */
-#define MIN_UNIT 0.92F
-#define UNIT_SPACING 0.03F
+/* Values of d are tried from this share of the one that just reaches the greatest scale, upwards.
+ */
+#define MIN_D_SHARE 0.92F
+#define D_SPACING 0.03F
 
 /* Sums over a sub-block's levels, weighted by cost. */
 typedef struct {
@@ -30,7 +36,7 @@ typedef struct {
     Floats d, odds[MAX_SUB_BLOCKS];
 } CodebookSearch;
 
-/* The cost of storing zeros, less that of these levels under a step. */
+/* The cost of storing zeros, less that of these levels under a scale. */
 INLINE Floats parabola_saving(Parabola parabola, Floats scale)
 {
     return scale * (2 * parabola.products - scale * parabola.squares);
@@ -42,7 +48,7 @@ static inline void take_signs(CodebookSearch *search)
     for (size_t octet = 0; octet < SUPER_BLOCK / OCTET; octet++) {
         Floats *weights = search->tile.weights + octet * OCTET;
         search->signs[octet] = choose_signs(weights, search->tile.costs + octet * OCTET, OCTET,
-                                            search->book->format.even_signs ? &even : NULL);
+                                            search->book->layout.even_signs ? &even : NULL);
         for (size_t i = 0; i < OCTET; i++)
             weights[i] = with_sign(weights[i], search->signs[octet], i);
     }
@@ -52,7 +58,7 @@ static inline void take_signs(CodebookSearch *search)
 static inline Parabola round_sub_block(CodebookSearch *search, size_t k, Floats inverse)
 {
     const Codebook *book = search->book;
-    size_t length = book->length, count = book->format.sub_length / length;
+    size_t length = book->length, count = book->layout.sub_length / length;
     Parabola sums = {{0}, {0}};
     for (size_t vector = k * count; vector < (k + 1) * count; vector++) {
         const Floats *weights = search->tile.weights + vector * length;
@@ -71,15 +77,15 @@ static inline Parabola round_sub_block(CodebookSearch *search, size_t k, Floats 
     return (Parabola){share * sums.products, share * sums.squares};
 }
 
-/* Returns the step that the sub-block would choose by itself. */
+/* Returns the scale that the sub-block would choose by itself. */
 static inline Floats try_starts(CodebookSearch *search, size_t k)
 {
-    const CodebookLayout *format = &search->book->format;
-    size_t first = k * format->sub_length;
+    const CodebookLayout *layout = &search->book->layout;
+    size_t first = k * layout->sub_length;
     Floats size =
-        typical_size(search->tile.weights + first, search->tile.costs + first, format->sub_length);
-    Floats inverse = quotient(splat(format->landing), size);
-    StepFit best = {{0}, {0}};
+        typical_size(search->tile.weights + first, search->tile.costs + first, layout->sub_length);
+    Floats inverse = quotient(splat(layout->landing), size);
+    ScaleFit best = {{0}, {0}};
     for (size_t i = 0; i < BOOK_STARTS; i++) {
         Parabola sums = search->starts[k][i] = round_sub_block(search, k, inverse * book_starts[i]);
         Floats scale = sums.products / sums.squares, saving = scale * sums.products;
@@ -89,8 +95,8 @@ static inline Floats try_starts(CodebookSearch *search, size_t k)
     return best.scale;
 }
 
-/* Gives each sub-block its best multiple of a unit, and returns what they save. */
-static inline Floats judge_unit(const CodebookSearch *search, Floats d, Floats *odds)
+/* Gives each sub-block its best multiple of d, and returns what the multiples save. */
+static inline Floats judge_d(const CodebookSearch *search, Floats d, Floats *odds)
 {
     Floats total = {0}, inverse = quotient(splat(1), d);
     for (size_t k = 0; k < search->sub_count; k++) {
@@ -108,28 +114,28 @@ static inline Floats judge_unit(const CodebookSearch *search, Floats d, Floats *
     return total;
 }
 
-/* A block that would do better as zeros gets a unit of zero. */
-static inline void choose_unit(CodebookSearch *search, Floats greatest_step)
+/* A block that would do better as zeros gets d = 0. */
+static inline void choose_d(CodebookSearch *search, Floats greatest_scale)
 {
     Floats most = {0}, best = {0};
-    for (size_t i = 0; i < UNIT_TRIES; i++) {
-        float share = (MIN_UNIT + UNIT_SPACING * (float)i) / MAX_ODD_MULTIPLE;
-        Floats d = covering_half(greatest_step * share);
-        Floats saving = judge_unit(search, d, search->odds);
+    for (size_t i = 0; i < D_TRIES; i++) {
+        float share = (MIN_D_SHARE + D_SPACING * (float)i) / MAX_ODD_MULTIPLE;
+        Floats d = covering_half(greatest_scale * share);
+        Floats saving = judge_d(search, d, search->odds);
         best = pick(saving > most, d, best);
         most = greater(saving, most);
     }
     search->d = best;
-    judge_unit(search, best, search->odds);
+    judge_d(search, best, search->odds);
 }
 
 static inline void search_block(CodebookSearch *search)
 {
     take_signs(search);
-    Floats greatest_step = {0};
+    Floats greatest_scale = {0};
     for (size_t k = 0; k < search->sub_count; k++)
-        greatest_step = greater(greatest_step, try_starts(search, k));
-    choose_unit(search, greatest_step);
+        greatest_scale = greater(greatest_scale, try_starts(search, k));
+    choose_d(search, greatest_scale);
 
     Parabola whole = {{0}, {0}};
     for (size_t k = 0; k < search->sub_count; k++) {
@@ -153,14 +159,14 @@ static inline void store_lane(const CodebookSearch *search, size_t lane, uint8_t
         fields.signs[i] = (uint8_t)search->signs[i][lane];
     for (size_t i = 0; i * book->length < SUPER_BLOCK; i++)
         fields.indices[i] = book->indices[search->patterns[i][lane]];
-    book->format.pack(&fields, block);
+    book->layout.pack(&fields, block);
 }
 
 static inline void codebook_encode(const Type *type, const WeightRows *matrix, uint8_t *blocks)
 {
     CodebookSearch search = {.book = codebook_of(type)};
-    const BlockRecipe recipe = {SUPER_BLOCK, search.book->format.sub_length,
-                                .grid = {.kind = GRID_CENTRED}};
+    const BlockRecipe recipe = {SUPER_BLOCK, search.book->layout.sub_length,
+                                .grid = {.kind = GRID_INTEGERS}};
     size_t total = matrix->rows * (matrix->columns / SUPER_BLOCK);
     search.sub_count = SUPER_BLOCK / recipe.sub_length;
     memset(blocks, 0, total * type->block_bytes);

@@ -11,7 +11,7 @@
 #include <float.h>
 
 /* Keeps a cost that carries a pattern from being subnormal. */
-#define MIN_MISS 0x1p-80F
+#define MIN_ERROR 0x1p-80F
 /* Of a typical size's square to the mean square. Codebooks lack vectors of high levels throughout.
  */
 #define MIN_SQUARE_RATIO 1.7F
@@ -46,8 +46,8 @@ INLINE Ints pattern_place(Ints pattern, size_t length, size_t i)
     return pattern >> (int)i * pattern_bits(length) & ((1 << pattern_bits(length)) - 1);
 }
 
-/* A size that is a sub-block's peak where one large weight outweighs the rest, and under twice its
- * root mean square where none does. */
+/* A size that is a sub-block's peak where one large weight outweighs the rest, and under twice
+ * its root mean square where none does. */
 INLINE Floats typical_size(const Floats *weights, const Floats *costs, size_t count)
 {
     Floats plain = {0}, squares = {0}, fourths = {0};
@@ -61,7 +61,7 @@ INLINE Floats typical_size(const Floats *weights, const Floats *costs, size_t co
         greater(quotient(fourths, squares), plain * (MIN_SQUARE_RATIO / (float)count)));
 }
 
-/* The odd multiple of a unit that is nearest to a ratio. */
+/* The odd multiple that is nearest to a ratio of a scale to d. */
 INLINE Floats nearest_odd(Floats ratio)
 {
     return 2 * nearest_integer(clamp(ratio, splat(1), splat(MAX_ODD_MULTIPLE)) * 0.5F - 0.5F) + 1;
@@ -69,8 +69,8 @@ INLINE Floats nearest_odd(Floats ratio)
 
 INLINE Floats level_cost(const Codebook *book, size_t place, Floats target, Floats cost)
 {
-    Floats miss = target - book->levels[place];
-    return cost * miss * miss + MIN_MISS;
+    Floats error = target - book->levels[place];
+    return cost * error * error + MIN_ERROR;
 }
 
 /* A quarter of a vector is two elements of three levels, or one of eight. */
@@ -125,7 +125,7 @@ INLINE Ints nearest_of_length(const Codebook *book, size_t length, const Floats 
         int32_t upper = book->families[f].upper;
         const uint16_t *end = run + (size_t)book->families[f].runs * PARTNER_RUN;
         Floats own = cheapest_in_run(run, lowers);
-        while ((run += PARTNER_RUN) < end)
+        for (run += PARTNER_RUN; run < end; run += PARTNER_RUN)
             own = lesser(own, cheapest_in_run(run, lowers));
         lowers[HALF_ROOM + f] = own;
         Floats sum = quarters[2][upper & ((1 << bits) - 1)] + quarters[3][upper >> bits] + own;
@@ -136,7 +136,7 @@ INLINE Ints nearest_of_length(const Codebook *book, size_t length, const Floats 
     return ((Ints)least & half_mask) << 2 * bits | ((Ints)partner & half_mask);
 }
 
-/* The pattern of the vector with the least sum of costs times squared misses. */
+/* The pattern of the vector with the least sum of costs times squared errors. */
 static inline Ints nearest_pattern(const Codebook *book, const Floats *targets, const Floats *costs)
 {
     return book->length == OCTET ? nearest_of_length(book, OCTET, targets, costs)

@@ -1,8 +1,8 @@
-/* IQ4_NL: 32 codes of four bits. weight = step * iq4_levels[code] */
+/* IQ4_NL: 32 codes of four bits. weight = scale * iq4_levels[code] */
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void iq4_nl_decode(const void *restrict bytes, float *restrict weights)
 {
@@ -25,7 +25,7 @@ static const BlockRecipe iq4_nl_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockIq4Nl),
-    .grid = {GRID_CURVED, -127, 113},
+    .grid = {GRID_IQ4, -127, 113, .scale = STORED_F16, .sign = SIGN_EITHER},
     .peaks = iq4_nl_starts,
     .start_count = LENGTH(iq4_nl_starts),
     .plain_start_count = 8,

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static const Striping iq4_xs_codes = {SUPER_BLOCK, .stripe = 16, .width = 4};
 static const Striping iq4_xs_multiples_low = {8, .stripe = 1, .width = 4};
@@ -42,9 +42,8 @@ static const BlockRecipe iq4_xs_recipe = {
     .length = SUPER_BLOCK,
     .sub_length = 32,
     .bytes = sizeof(BlockIq4Xs),
-    .grid = {GRID_CURVED, -127, 113},
-    .lowest_multiple = -32,
-    .highest_multiple = 31,
+    .grid = {GRID_IQ4, -127, 113, .scale = STORED_MULTIPLE, .sign = SIGN_EITHER,
+             .lowest_multiple = -32, .highest_multiple = 31},
     .peaks = iq4_xs_starts,
     .start_count = LENGTH(iq4_xs_starts),
     .plain_start_count = 8,

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 #include <math.h>
 
-/* Halving the step keeps it finite. */
+/* Halving the scale keeps it finite. */
 static inline void mxfp4_decode(const void *restrict bytes, float *restrict weights)
 {
     const BlockMxfp4 *block = bytes;
@@ -25,8 +25,7 @@ static const BlockRecipe mxfp4_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockMxfp4),
-    .grid = {GRID_E2M1, -E2M1_MAX, E2M1_MAX},
-    .scales = STEPS_POWER,
+    .grid = {GRID_E2M1, -E2M1_MAX, E2M1_MAX, .scale = STORED_POWER},
     .start_count = 3,
     .plain_start_count = 3,
     .pack = mxfp4_pack,

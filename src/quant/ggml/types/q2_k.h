@@ -6,17 +6,17 @@
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void q2_k_decode(const void *restrict bytes, float *restrict weights)
 {
     const BlockQ2K *block = bytes;
     uint8_t codes[SUPER_BLOCK] = {0};
-    unpack_striped(block->codes, large_pairs, codes);
+    unpack_striped(block->codes, super_pairs, codes);
     float d = unpack_half(block->d), dmin = unpack_half(block->dmin);
     for (size_t k = 0; k < 16; k++)
-        expand_offset(codes + 16 * k, 16, d * (float)(block->multiples[k] & 15),
-                      -(dmin * (float)(block->multiples[k] >> 4)), weights + 16 * k);
+        expand_with_min(codes + 16 * k, 16, d * (float)(block->multiples[k] & 15),
+                        -(dmin * (float)(block->multiples[k] >> 4)), weights + 16 * k);
 }
 
 static inline void q2_k_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
@@ -24,7 +24,7 @@ static inline void q2_k_pack(const BlockScales *stored, const Ints *codes, Packe
     for (size_t k = 0; k < 16; k++)
         pack_bits(block, offsetof(BlockQ2K, multiples) + k,
                   to_ints(stored->scale_multiples[k]) | to_ints(stored->min_multiples[k]) << 4);
-    pack_striped(block, offsetof(BlockQ2K, codes), large_pairs, codes);
+    pack_striped(block, offsetof(BlockQ2K, codes), super_pairs, codes);
     pack_half(block, offsetof(BlockQ2K, d), stored->d);
     pack_half(block, offsetof(BlockQ2K, dmin), -stored->dmin);
 }
@@ -36,9 +36,8 @@ static const BlockRecipe q2_k_recipe = {
     .length = SUPER_BLOCK,
     .sub_length = 16,
     .bytes = sizeof(BlockQ2K),
-    .grid = {GRID_OFFSET, 0, 3},
-    .lowest_multiple = 0,
-    .highest_multiple = 15,
+    .grid = {GRID_INTEGERS, 0, 3, .scale = STORED_MULTIPLE, .min = STORED_MULTIPLE,
+             .lowest_multiple = 0, .highest_multiple = 15},
     .spans = q2_k_starts,
     .start_count = LENGTH(q2_k_starts),
     .plain_start_count = 3,

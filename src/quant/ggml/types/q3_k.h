@@ -6,7 +6,7 @@
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static const Striping q3_k_high = {SUPER_BLOCK, .stripe = 32, .width = 1, .first_bit = 2};
 static const Striping q3_k_multiples_low = {16, .stripe = 8, .width = 4};
@@ -16,7 +16,7 @@ static inline void q3_k_decode(const void *restrict bytes, float *restrict weigh
 {
     const BlockQ3K *block = bytes;
     uint8_t codes[SUPER_BLOCK] = {0}, multiples[16] = {0};
-    unpack_striped(block->low, large_pairs, codes);
+    unpack_striped(block->low, super_pairs, codes);
     unpack_striped(block->high, q3_k_high, codes);
     unpack_striped(block->multiples, q3_k_multiples_low, multiples);
     unpack_striped(block->multiples + 8, q3_k_multiples_high, multiples);
@@ -30,7 +30,7 @@ static inline void q3_k_pack(const BlockScales *stored, const Ints *codes, Packe
     Ints multiples[16];
     biased_multiples(stored->scale_multiples, 16, 32, multiples);
     pack_striped(block, offsetof(BlockQ3K, high), q3_k_high, codes);
-    pack_striped(block, offsetof(BlockQ3K, low), large_pairs, codes);
+    pack_striped(block, offsetof(BlockQ3K, low), super_pairs, codes);
     pack_striped(block, offsetof(BlockQ3K, multiples), q3_k_multiples_low, multiples);
     pack_striped(block, offsetof(BlockQ3K, multiples) + 8, q3_k_multiples_high, multiples);
     pack_half(block, offsetof(BlockQ3K, d), stored->d);
@@ -42,9 +42,8 @@ static const BlockRecipe q3_k_recipe = {
     .length = SUPER_BLOCK,
     .sub_length = 16,
     .bytes = sizeof(BlockQ3K),
-    .grid = {GRID_CENTRED, -4, 3},
-    .lowest_multiple = -32,
-    .highest_multiple = 31,
+    .grid = {GRID_INTEGERS, -4, 3, .scale = STORED_MULTIPLE, .sign = SIGN_EITHER,
+             .lowest_multiple = -32, .highest_multiple = 31},
     .peaks = q3_k_starts,
     .start_count = LENGTH(q3_k_starts),
     .plain_start_count = 3,

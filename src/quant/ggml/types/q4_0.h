@@ -1,8 +1,8 @@
-/* Q4_0: 32 codes of four bits. weight = step * (code - 8) */
+/* Q4_0: 32 codes of four bits. weight = scale * (code - 8) */
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void q4_0_decode(const void *restrict bytes, float *restrict weights)
 {
@@ -25,7 +25,7 @@ static const BlockRecipe q4_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ40),
-    .grid = {GRID_CENTRED, -8, 7},
+    .grid = {GRID_INTEGERS, -8, 7, .scale = STORED_F16, .sign = SIGN_EITHER},
     .peaks = q4_0_starts,
     .start_count = LENGTH(q4_0_starts),
     .plain_start_count = 3,

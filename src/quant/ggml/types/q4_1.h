@@ -1,15 +1,16 @@
-/* Q4_1: 32 codes of four bits. weight = step * code + offset */
+/* Q4_1: 32 codes of four bits. weight = scale * code + min */
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void q4_1_decode(const void *restrict bytes, float *restrict weights)
 {
     const BlockQ41 *block = bytes;
     uint8_t codes[SMALL_BLOCK] = {0};
     unpack_striped(block->codes, small_nibbles, codes);
-    expand_offset(codes, SMALL_BLOCK, unpack_half(block->scale), unpack_half(block->min), weights);
+    expand_with_min(codes, SMALL_BLOCK, unpack_half(block->scale), unpack_half(block->min),
+                    weights);
 }
 
 static inline void q4_1_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
@@ -28,7 +29,7 @@ static const BlockRecipe q4_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ41),
-    .grid = {GRID_OFFSET, 0, 15},
+    .grid = {GRID_INTEGERS, 0, 15, .scale = STORED_F16, .min = STORED_F16},
     .spans = q4_1_starts,
     .start_count = LENGTH(q4_1_starts),
     .plain_start_count = 4,

@@ -1,8 +1,8 @@
-/* Q5_0: 32 codes of five bits. weight = step * (code - 16) */
+/* Q5_0: 32 codes of five bits. weight = scale * (code - 16) */
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void q5_0_decode(const void *restrict bytes, float *restrict weights)
 {
@@ -27,7 +27,7 @@ static const BlockRecipe q5_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ50),
-    .grid = {GRID_CENTRED, -16, 15},
+    .grid = {GRID_INTEGERS, -16, 15, .scale = STORED_F16, .sign = SIGN_EITHER},
     .peaks = q5_0_starts,
     .start_count = LENGTH(q5_0_starts),
     .plain_start_count = 4,

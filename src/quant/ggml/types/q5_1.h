@@ -1,8 +1,8 @@
-/* Q5_1: 32 codes of five bits. weight = step * code + offset */
+/* Q5_1: 32 codes of five bits. weight = scale * code + min */
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void q5_1_decode(const void *restrict bytes, float *restrict weights)
 {
@@ -10,7 +10,8 @@ static inline void q5_1_decode(const void *restrict bytes, float *restrict weigh
     uint8_t codes[SMALL_BLOCK] = {0};
     unpack_striped(block->low, small_nibbles, codes);
     unpack_striped(block->high, small_fifth_bits, codes);
-    expand_offset(codes, SMALL_BLOCK, unpack_half(block->scale), unpack_half(block->min), weights);
+    expand_with_min(codes, SMALL_BLOCK, unpack_half(block->scale), unpack_half(block->min),
+                    weights);
 }
 
 static inline void q5_1_pack(const BlockScales *stored, const Ints *codes, PackedBlocks *block)
@@ -30,7 +31,7 @@ static const BlockRecipe q5_1_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ51),
-    .grid = {GRID_OFFSET, 0, 31},
+    .grid = {GRID_INTEGERS, 0, 31, .scale = STORED_F16, .min = STORED_F16},
     .spans = q5_1_starts,
     .start_count = LENGTH(q5_1_starts),
     .plain_start_count = 4,

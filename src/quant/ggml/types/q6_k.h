@@ -5,7 +5,7 @@
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static const Striping q6_k_low = {SUPER_BLOCK, .stripe = 64, .width = 4};
 static const Striping q6_k_high = {SUPER_BLOCK, .stripe = 32, .width = 2, .first_bit = 4};
@@ -37,9 +37,8 @@ static const BlockRecipe q6_k_recipe = {
     .length = SUPER_BLOCK,
     .sub_length = 16,
     .bytes = sizeof(BlockQ6K),
-    .grid = {GRID_CENTRED, -32, 31},
-    .lowest_multiple = -128,
-    .highest_multiple = 127,
+    .grid = {GRID_INTEGERS, -32, 31, .scale = STORED_MULTIPLE, .sign = SIGN_EITHER,
+             .lowest_multiple = -128, .highest_multiple = 127},
     .peaks = q6_k_starts,
     .start_count = LENGTH(q6_k_starts),
     .plain_start_count = 4,

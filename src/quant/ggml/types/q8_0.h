@@ -1,8 +1,8 @@
-/* Q8_0: 32 signed bytes. weight = step * code */
+/* Q8_0: 32 signed bytes. weight = scale * code */
 #pragma once
 
 #include "quant/ggml/encode.h"
-#include "quant/ggml/types/fields.h"
+#include "quant/ggml/fields.h"
 
 static inline void q8_0_decode(const void *restrict bytes, float *restrict weights)
 {
@@ -25,7 +25,7 @@ static const BlockRecipe q8_0_recipe = {
     .length = SMALL_BLOCK,
     .sub_length = SMALL_BLOCK,
     .bytes = sizeof(BlockQ80),
-    .grid = {GRID_CENTRED, -127, 127},
+    .grid = {GRID_INTEGERS, -127, 127, .scale = STORED_F16, .sign = SIGN_EITHER},
     .peaks = q8_0_starts,
     .start_count = LENGTH(q8_0_starts),
     .plain_start_count = 3,

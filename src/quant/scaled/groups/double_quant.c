@@ -1,7 +1,7 @@
-#include "quant/scaled/groups/double_quant.h"
-
+/* Double quantization (Dettmers et al. 2023, QLoRA): the scales and offsets of each run of
+ * NESTED_BLOCK groups are stored in a byte each. QuantizedSpan has the formulas. */
 #include "quant/scaled/bnb_levels.h"
-#include "quant/scaled/groups/group_kernels.h"
+#include "quant/scaled/groups/groups.h"
 
 #include <glib.h>
 #include <math.h>

@@ -3,12 +3,21 @@
 #include "quant/scaled/groups/groups.h"
 
 #include "base/integers.h"
-#include "quant/scaled/groups/double_quant.h"
-#include "quant/scaled/groups/group_kernels.h"
+#include "quant/codec.h"
 #include "quant/scaled/range.h"
 
 #include <glib.h>
 #include <string.h>
+
+GroupSpec group_spec_of(const QuantScheme *scheme)
+{
+    return (GroupSpec){scheme->levels, scheme->bits, .storage = scheme_scale_storage(scheme)};
+}
+
+const GroupKernels *group_kernels(void)
+{
+    return FOR_ISA(group_kernels, codec_isa());
+}
 
 enum { CACHED_WEIGHTS = 4096, WIDEST_VECTOR = 16 };
 
@@ -19,13 +28,6 @@ typedef struct {
     RangeFinder *finder; /* NULL where the extremes are the range */
     GroupBatch batch;
 } GroupEncoder;
-
-static size_t group_length(const QuantScheme *scheme, const QuantizedSpan *span)
-{
-    return scheme->granularity == PER_TENSOR    ? span->count
-           : scheme->granularity == PER_CHANNEL ? span->columns
-                                                : scheme->group;
-}
 
 static void narrow_ranges(GroupEncoder *encoder, Groups groups, size_t first)
 {
@@ -93,7 +95,7 @@ static void encode_part(const GroupEncoder *encoder, Scaling scaling, const floa
 
 static void encode_runs(GroupEncoder *encoder, const float *weights, QuantizedSpan *span)
 {
-    size_t length = group_length(encoder->scheme, span);
+    size_t length = scheme_group_length(encoder->scheme, span->columns, span->count);
     size_t groups = batch_size(encoder->scheme, length);
     for (size_t first = 0; first * length < span->count; first += groups) {
         size_t start = first * length, count = MIN(groups * length, span->count - start);
@@ -176,7 +178,8 @@ void groups_decode(const QuantScheme *scheme, const QuantizedSpan *span, float *
                             span->columns, weights + start);
         return;
     }
-    Scaling scaling = {group_length(scheme, span), span->scales, span->offsets};
+    Scaling scaling = {scheme_group_length(scheme, span->columns, span->count), span->scales,
+                       span->offsets};
     if (scheme->granularity == PER_TENSOR)
         scaling = shared_scaling(span);
     if (span->codebook)

@@ -1,9 +1,12 @@
-/* The level nearest to a position, which is a weight in units of its scale. */
+/* For each kind of Levels: the level nearest to a position, which is a weight in units of its
+ * scale, and the scales and offsets that can be stored. */
 #pragma once
 
+#include "quant/ggml/blocks.h"
 #include "quant/scaled/bnb_levels.h"
-#include "quant/scaled/group_spec.h"
+#include "quant/scaled/groups/groups.h"
 #include "quant/simd/float8.h"
+#include "quant/simd/floats.h"
 
 #define LLM_INT8_MAX 127.0F
 
@@ -31,31 +34,6 @@
     default:                                                                                       \
         function(LEVELS_FP8, __VA_ARGS__);                                                         \
     }
-
-INLINE Floats load_floats(const float *values)
-{
-    Floats vector;
-    memcpy(&vector, values, sizeof vector);
-    return vector;
-}
-
-/* The lanes beyond `count` are zero. */
-INLINE Floats load_lanes(const float *values, size_t count)
-{
-    if (count == LANES)
-        return load_floats(values);
-    Floats vector = {0};
-    memcpy(&vector, values, count * sizeof(float));
-    return vector;
-}
-
-INLINE void store_lanes(float *values, size_t count, Floats vector)
-{
-    if (count == LANES)
-        memcpy(values, &vector, sizeof vector);
-    else
-        memcpy(values, &vector, count * sizeof(float));
-}
 
 INLINE Floats with_sign(Floats size, Floats signs)
 {
@@ -124,4 +102,89 @@ INLINE Ints fp4_code(Floats position)
     Ints large = ((Ints)nearest_large_fp4(size) >> 22 & 7) ^ 6;
     Ints code = pick_ints(size > 1.03125F, large, (size > 0.03125F) & 1);
     return code | ((position < 0) & (code != 0) & 8);
+}
+
+/* entrenar's floor on an integer group's range. */
+#define MIN_INTEGER_RANGE 1e-8F
+
+typedef struct {
+    Floats scale, offset;
+} GroupScales;
+
+INLINE Floats nearest_byte(Floats values, float least)
+{
+    return to_floats(round_away(clamp(values, splat(least), splat(255))));
+}
+
+/* Always positive. */
+INLINE Floats stored_scale(const GroupSpec *spec, Floats scale)
+{
+    scale = greater(scale, splat(MIN_SCALE));
+    switch (spec->storage) {
+    case STORED_F16:
+        return covering_half(scale);
+    case STORED_BF16:
+        return nearest_bf16(scale);
+    case STORED_BYTE:
+        return nearest_byte(255 * scale / spec->nested_scale, 1) * spec->nested_scale / 255;
+    default:
+        return scale;
+    }
+}
+
+INLINE Floats stored_offset(const GroupSpec *spec, Floats offset)
+{
+    switch (spec->storage) {
+    case STORED_F16:
+        return nearest_half(offset);
+    case STORED_BF16:
+        return nearest_bf16(offset);
+    case STORED_BYTE:
+        return nearest_byte((offset - spec->nested_min) / spec->nested_min_scale, 0) *
+                   spec->nested_min_scale +
+               spec->nested_min;
+    default:
+        return offset;
+    }
+}
+
+INLINE Floats nearest_zero_point(const GroupSpec *spec, Floats position)
+{
+    return to_floats(round_away(clamp(position, splat(0), splat(top_code(spec)))));
+}
+
+/* The min/max formulas. */
+INLINE GroupScales min_max_scales(const GroupSpec *spec, Floats least, Floats greatest)
+{
+    Floats peak = greater(-least, greatest), floor = splat(MIN_INTEGER_RANGE), scale;
+    switch (spec->levels) {
+    case LEVELS_SYMMETRIC:
+        scale = greater(peak, floor) / (middle_code(spec) - 1);
+        break;
+    case LEVELS_ZERO_POINT:
+        least = lesser(least, splat(0));
+        scale = greater(greater(greatest, splat(0)) - least, floor) / top_code(spec);
+        scale = stored_scale(spec, scale);
+        return (GroupScales){scale, nearest_zero_point(spec, -least / scale)};
+    case LEVELS_AFFINE:
+        scale = (greatest - least) / top_code(spec);
+        return (GroupScales){stored_scale(spec, pick(greatest > least, scale, splat(1))),
+                             stored_offset(spec, least)};
+    case LEVELS_FP8:
+        scale = peak / E4M3_MAX;
+        break;
+    default:
+        scale = peak;
+    }
+    return (GroupScales){.scale = stored_scale(spec, scale)};
+}
+
+static void span_ranges(const GroupSpec *spec, size_t count, GroupBatch *batch)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        GroupScales found =
+            min_max_scales(spec, load_floats(batch->least + i), load_floats(batch->greatest + i));
+        store_floats(batch->scales + i, found.scale);
+        store_floats(batch->offsets + i, found.offset);
+    }
 }

@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "quant/scaled/rotated/row_sums.h"
 #include "quant/scheme.h"
+#include "quant/simd/floats.h"
 
 INLINE void mix_four(Floats *x, size_t stride)
 {
@@ -50,7 +50,7 @@ INLINE void mix_high_digits(float *run)
         Floats x[16];
         UNROLLED
         for (size_t i = 0; i < 16; i++)
-            x[i] = row_load(run + start + 16 * i);
+            x[i] = load_floats(run + start + 16 * i);
         UNROLLED
         for (size_t i = 0; i < 4; i++)
             mix_four(x + 4 * i, 1);
@@ -59,7 +59,7 @@ INLINE void mix_high_digits(float *run)
             mix_four(x + i, 4);
         UNROLLED
         for (size_t i = 0; i < 16; i++)
-            row_store(run + start + 16 * i, x[i]);
+            store_floats(run + start + 16 * i, x[i]);
     }
 }
 

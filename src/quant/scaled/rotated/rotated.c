@@ -11,8 +11,7 @@ const float rotated_codebook[ROTATED_CODEBOOK_LENGTH] = {
 
 static const RotatedKernels *kernels(void)
 {
-    Isa isa = codec_isa();
-    return FOR_ISA(rotated_kernels, isa);
+    return FOR_ISA(rotated_kernels, codec_isa());
 }
 
 void rotated_encode(const QuantScheme *scheme, const float *weights, QuantizedSpan *span)

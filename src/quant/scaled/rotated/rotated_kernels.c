@@ -1,8 +1,8 @@
-/* Encodes and decodes rotated codings a row at a time. */
+/* Encodes and decodes rotated schemes a row at a time. */
 #include "quant/scaled/rotated/rotated_kernels.h"
 
 #include "quant/scaled/rotated/hadamard.h"
-#include "quant/scaled/rotated/row_refit.h"
+#include "quant/scaled/rotated/row_search.h"
 #include "quant/scaled/rotated/two_level_search.h"
 #include "quant/simd/floats.h"
 
@@ -44,8 +44,8 @@ static void encode(const QuantScheme *scheme, const float *weights, QuantizedSpa
     }
 }
 
-static void decode_steps(const uint8_t *restrict codes, size_t count, int zero, float step,
-                         float *restrict weights)
+static void decode_integers(const uint8_t *restrict codes, size_t count, int zero, float step,
+                            float *restrict weights)
 {
     size_t done = 0;
     for (; done + PARTIAL_SUMS <= count; done += PARTIAL_SUMS)
@@ -59,20 +59,20 @@ static void decode_grid(const QuantScheme *scheme, const QuantizedSpan *span, si
                         float *weights)
 {
     float row_scale = span->row_scales[start / span->columns];
-    const float *codebook = span->codebook      ? span->codebook
-                            : scheme->bits == 4 ? rotated_codebook
-                                                : NULL;
+    const float *codebook = span->codebook;
+    if (!codebook && scheme->bits == 4)
+        codebook = rotated_codebook;
     for (size_t first = 0; first < span->columns; first += scheme->group) {
         const uint8_t *codes = span->codes + start + first;
         float scale = span->scales[(start + first) / scheme->group];
         if (!codebook)
-            decode_steps(codes, scheme->group, 1 << (scheme->bits - 1), scale, weights + first);
+            decode_integers(codes, scheme->group, 1 << (scheme->bits - 1), scale, weights + first);
         for (size_t i = 0; codebook && i < scheme->group; i++)
             weights[first + i] = codebook[codes[i]] * scale;
     }
     /* Adding zero gives every instruction set's zeros the same sign. */
     for (size_t i = 0; i < span->columns; i += LANES)
-        row_store(weights + i, (on_grid(row_load(weights + i)) + 0.0F) * row_scale);
+        store_floats(weights + i, (on_grid(load_floats(weights + i)) + 0.0F) * row_scale);
 }
 
 static void decode(const QuantScheme *scheme, const QuantizedSpan *span, float *weights)
@@ -83,10 +83,10 @@ static void decode(const QuantScheme *scheme, const QuantizedSpan *span, float *
         if (scheme->levels == LEVELS_TWO_LEVEL)
             decode_grid(scheme, span, start, row);
         else
-            decode_steps(span->codes + start, columns, 1 << (scheme->bits - 1),
-                         scheme->granularity == PER_TENSOR ? span->shared.scale
-                                                           : span->scales[start / columns],
-                         row);
+            decode_integers(span->codes + start, columns, 1 << (scheme->bits - 1),
+                            scheme->granularity == PER_TENSOR ? span->shared.scale
+                                                              : span->scales[start / columns],
+                            row);
         if (scheme->other_rotation)
             rotate_slowly(row, columns, scheme->other_rotation);
         else

@@ -1,6 +1,9 @@
-/* A scale for each group of a rotated row, whose levels land on the row's grid of 8-bit integers.
- * Each lane takes a group, and refits its scale by trying the nearby E4M3 numbers on the grid that
- * a reader will compute. */
+/* LEVELS_TWO_LEVEL: each group of a rotated row has an E4M3 scale that puts its levels on the row's
+ * grid of 8-bit integers.
+ *
+ *     weight = row scale * clamp(round(level * group scale), -127, 127)
+ *
+ * Each lane takes a group, and tries the E4M3 numbers near peak / top level by that formula. */
 #pragma once
 
 #include "quant/ggml/tile.h"
@@ -58,24 +61,24 @@ INLINE Ints codebook_codes(Floats weights, Floats scale)
 
 /* The two uniform levels around a magnitude, of which either may be the nearer on the grid. */
 typedef struct {
-    Floats lower, lower_miss, upper_miss;
-} Bracket;
+    Floats lower, lower_error, upper_error;
+} LevelBracket;
 
-INLINE Bracket bracket(Floats weights, Floats scale)
+INLINE LevelBracket bracket(Floats weights, Floats scale)
 {
     Floats size = magnitude(weights);
     Floats lower = nearest_integer(lesser(size * (1 / scale), splat(UNIFORM_TOP - 0.5F)) - 0.5F);
     Floats below = lower * scale, above = below + scale; /* both exact */
-    return (Bracket){lower, magnitude(size - nearest_integer(lesser(below, splat(GRID_TOP)))),
-                     magnitude(size - nearest_integer(lesser(above, splat(GRID_TOP))))};
+    return (LevelBracket){lower, magnitude(size - nearest_integer(lesser(below, splat(GRID_TOP)))),
+                          magnitude(size - nearest_integer(lesser(above, splat(GRID_TOP))))};
 }
 
 INLINE Floats uniform_error(const Floats *group, Floats scale)
 {
     Floats total = {0};
     for (size_t i = 0; i < 32; i++) {
-        Bracket around = bracket(group[i], scale);
-        Floats least = lesser(around.lower_miss, around.upper_miss);
+        LevelBracket around = bracket(group[i], scale);
+        Floats least = lesser(around.lower_error, around.upper_error);
         total += least * least;
     }
     return total;
@@ -83,8 +86,8 @@ INLINE Floats uniform_error(const Floats *group, Floats scale)
 
 INLINE Ints uniform_codes(Floats weights, Floats scale)
 {
-    Bracket around = bracket(weights, scale);
-    Ints level = to_ints(around.lower) - (around.upper_miss < around.lower_miss);
+    LevelBracket around = bracket(weights, scale);
+    Ints level = to_ints(around.lower) - (around.upper_error < around.lower_error);
     return UNIFORM_TOP + 1 + pick_ints(weights < 0, -level, level);
 }
 

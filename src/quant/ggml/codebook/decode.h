@@ -2,7 +2,7 @@
 #pragma once
 
 #include "quant/ggml/codebook/codebook.h"
-#include "quant/ggml/unpack.h"
+#include "quant/ggml/fields.h"
 
 /* Both lengths of vector are made of quads, so any number of lanes takes whole ones. */
 INLINE void expand_vectors(const Codebook *book, size_t length, const CodebookFields *fields,
@@ -30,10 +30,10 @@ static inline void codebook_decode(const Type *type, const uint8_t *block, size_
                                    float *weights)
 {
     const Codebook *book = codebook_of(type);
-    size_t sub_length = book->format.sub_length;
+    size_t sub_length = book->layout.sub_length;
     for (size_t done = 0; done < count; done += SUPER_BLOCK, block += type->block_bytes) {
         CodebookFields fields;
-        book->format.unpack(block, &fields);
+        book->layout.unpack(block, &fields);
         float d = unpack_half(fields.d);
         for (size_t k = 0, first = 0; first < SUPER_BLOCK; k++) {
             float scale = d * (float)(2 * fields.multiples[k] + 1);

@@ -8,13 +8,17 @@
  * Z words hold a row's G zeros and some padding. */
 #pragma once
 
-#include "formats/parts.h"
+#include "formats/format.h"
 
 enum { AWQ_WEIGHT, AWQ_ZEROS, AWQ_SCALES };
 enum { AWQ_BITS = 4, AWQ_PER_WORD = 8 };
 
-/* These are a Format's functions; the coding's packed_by_rows chooses the arrangement. */
+/* These are a Format's functions; the scheme's packed_by_rows chooses the arrangement. */
 Parts awq_parts(const QuantScheme *scheme, const Shape *shape);
 bool awq_pack(const QuantScheme *scheme, const Shape *shape, const QuantizedSpan *span,
               const PartWriter *writer, GError **error);
 bool awq_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error);
+
+/* False where a layer is float in some blocks and quantized in others, which AutoAWQ cannot be
+ * told. */
+bool awq_suits_autoawq(const HfModule *modules, size_t count);
