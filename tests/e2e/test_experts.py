@@ -160,7 +160,7 @@ def test_experts_that_no_token_reaches_weigh_columns_equally_and_are_counted():
     assert "12 that saw none" in warnings["experts-saw-few-tokens"]
 
 
-def test_feedback_brings_the_experts_nearer_with_any_threads(cache):
+def test_gptq_brings_the_experts_nearer_with_any_threads(cache):
     source = mixture()
     ids = np.frombuffer(b"Pack my box with five dozen liquor jugs. " * 6, "u1").astype("i8")[None]
     flags = [source, "--type=F32", "--set=experts=Q4_0", "--samples=2"]

@@ -142,7 +142,7 @@ def test_a_quantized_folder_is_a_plain_model_to_every_command(name):
         ("mlx", {"mode": "mxfp4"}, {}, "is mxfp4"),
     ],
 )
-def test_a_damaged_or_foreign_folder_is_refused(name, settings, tensors, words):
+def test_a_corrupt_or_foreign_folder_is_refused(name, settings, tensors, words):
     source = Folder({"model_type": "llama"}, {f"{UP}.weight": noise(128, 64)}).write(Path("m"))
     folder = converted(source, name)
     config = config_of(folder)

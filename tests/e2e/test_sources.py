@@ -237,7 +237,7 @@ def test_a_shard_outside_the_folder_is_refused() -> None:
         assert_refused("m", INDEX, "outside the folder")
 
 
-def test_300_shards_fit_the_usual_limit_of_open_files() -> None:
+def test_300_shards_fit_the_default_limit_of_open_files() -> None:
     def limited(count: int) -> dict[str, Any]:
         return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))}
 
