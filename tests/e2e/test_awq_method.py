@@ -65,7 +65,7 @@ def divergence(other):
         ("--type=Q4_0", "q.gguf"),
     ],
 )
-def test_awq_does_less_damage_at_the_planned_size(llama, flags, output):
+def test_awq_lowers_kl_divergence_at_the_planned_size(llama, flags, output):
     flags = [*flags.split(), "--exclude=lm_head", "--exclude=embed_tokens"]
     plain = quantplan_json("run", llama, *flags, "--method=rtn", "-o", f"plain-{output}")
     flags += [*AWQ, "--calibration", random_text(1)]

@@ -211,7 +211,7 @@ def test_bad_requests_are_refused(monkeypatch):
     assert "does not support model_type 't5'" in refused("-oi.gguf")
 
 
-def test_a_damaged_weight_is_traced_to_its_block():
+def test_a_corrupt_weight_is_traced_to_its_block():
     folder = tiny_llama()
     folder.tensors["model.layers.1.self_attn.k_proj.weight"][3, 3] = np.nan
     folder.write(Path("llama"))

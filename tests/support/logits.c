@@ -58,8 +58,11 @@ static Model *open_unrounded(Planned *planned, const char *path, GError **error)
 {
     g_autoptr(GPtrArray) warnings = warnings_new();
     g_autoptr(Plan) plan = manifest_read(path, warnings, error);
-    if (!plan || !(planned->catalog = catalog_open(plan, NULL, error)) ||
-        !(planned->layout = layout_new(planned->catalog, plan, NULL, NULL, NULL, error)))
+    planned->catalog = plan ? catalog_open(plan, NULL, error) : NULL;
+    if (!planned->catalog)
+        return NULL;
+    planned->layout = layout_new(planned->catalog, plan, NULL, NULL, NULL, error);
+    if (!planned->layout)
         return NULL;
     const Layout *layout = planned->layout;
     Job job = {.threads = 1, .progress = &(Progress){0}, .warnings = warnings};
