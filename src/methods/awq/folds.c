@@ -83,7 +83,7 @@ static bool can_fold(const Refinement *refinement, const AwqFold *fold)
 static float norm_offset(const Refinement *refinement, const json_t *description,
                          const ExportTensor *norm)
 {
-    ShortText name = text_short("blk.N.%s", gguf_split_block_name(norm->name, &(uint64_t){0}));
+    ShortText name = text_short("blk.N%s", gguf_split_block_name(norm->name, &(uint64_t){0}));
     const json_t *rule = json_object_get(json_object_get(description, "tensors"), name.text);
     bool adds_one = g_strcmp0(member_text(rule, "transform"), "add_one") == 0;
     return adds_one && !refinement->export.metadata ? 1 : 0;
