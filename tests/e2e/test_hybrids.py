@@ -159,7 +159,7 @@ def test_settings_that_llama_cpp_cannot_follow_are_refused(name, settings, words
         ("qwen35", "ssm.conv_kernel", 0, "ssm.conv_kernel is 0"),
         ("qwen35", "ssm.group_count", 3, "cannot share 3 keys"),
         ("qwen35", "nextn_predict_layers", 9, "attn_qkv.weight is missing"),
-        ("gemma4", "attention.sliding_window", 0, "cannot share the keys"),
+        ("gemma4", "attention.sliding_window", 0, "its sliding window is 0"),
         ("gemma4", "attention.shared_kv_layers", 4, "attn_k.weight is missing"),
         ("gemma4", "rope.dimension_count_swa", 64, "not from 2 to 32"),
     ],

@@ -28,6 +28,9 @@ static AttentionOptions read_options(Graph *graph)
     options.key_dim = hparam_count(graph, "attention.key_length", even_dim, 1, MAX_HEAD_DIM);
     options.value_dim = hparam_count(graph, "attention.value_length", even_dim, 1, MAX_HEAD_DIM);
     if (type->attention == ATTENTION_SLIDING) {
+        /* Without a window the block attends fully, which heads of another size cannot. */
+        if (type->window == 0 && hparam_count(graph, "attention.key_length_swa", 0, 0, SIZE_MAX))
+            graph_complain(graph, "its sliding window is 0");
         options.key_dim =
             hparam_count(graph, "attention.key_length_swa", options.key_dim, 1, MAX_HEAD_DIM);
         options.value_dim =
