@@ -1,6 +1,7 @@
 """Trained models, and the demo, work in llama.cpp once converted."""
 
 import difflib
+import inspect
 import math
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from support.folders import convert
 from support.llama import answer, last_logits, perplexity
-from support.programs import QUANTPLAN, RTN, real_model
+from support.programs import QUANTPLAN, RTN, quantplan, quantplan_json, real_model
 
 WINDOW, WINDOWS = 256, 2
 
@@ -46,6 +47,19 @@ def test_perplexity_is_that_of_transformers(repository, gguf, tmp_path):
     convert(folder, gguf)
     expected = transformers_perplexity(folder, text.read_text())
     assert perplexity(gguf, text, WINDOW, WINDOWS) == pytest.approx(expected, rel=2e-3)
+
+
+def test_best_loses_less_than_gptq(gguf, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder, text = real_model("HuggingFaceTB/SmolLM2-135M-Instruct"), tmp_path / "text.txt"
+    text.write_text(inspect.getsource(difflib))
+
+    def kld(method):
+        flags = ("--type=Q4_0", "--calibration=built-in", "--samples=4", "--force")
+        quantplan("run", folder, f"--method={method}", *flags, "-o", gguf)
+        return quantplan_json("compare", folder, gguf, "--text", text, "--samples=4")["kld"]
+
+    assert kld("best") < kld("gptq")
 
 
 def test_a_quantized_model_chats(gguf):
