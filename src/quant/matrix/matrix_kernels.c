@@ -114,25 +114,29 @@ static void round_group_scales(QuantizedMatrix *matrix, size_t first_group, size
     }
 }
 
-INLINE void decode_some(const QuantizedMatrix *matrix, size_t group, size_t first, size_t count,
-                        float *weights)
+/* `table` is NULL for the integers from `lowest`. A matrix's codes are ranks. */
+INLINE Floats levels_of(const float *table, float lowest, Ints codes)
 {
-    Ints codes = load_bytes(matrix->codes + first, count);
-    const float *table = matrix->grid.kind == GRID_IQ4 ? iq4_levels : e2m1_levels;
-    Floats levels = matrix->grid.kind == GRID_INTEGERS ? to_floats(codes) + matrix->grid.lowest
-                                                       : look_up(table, codes);
-    store_lanes(weights, count, matrix->scales[group] * levels + matrix->mins[group]);
+    return table ? look_up(table, codes) : to_floats(codes) + lowest;
 }
 
 static void decode_matrix(const QuantizedMatrix *matrix, size_t first, size_t count, float *weights)
 {
+    const float *table = matrix->grid.table ? matrix->grid.table->levels : NULL;
+    const uint8_t *codes = matrix->codes + first;
+    float lowest = matrix->grid.lowest;
     for (size_t group = first / matrix->group, done = 0; done < count; group++) {
+        float scale = matrix->scales[group], min = matrix->mins[group];
         size_t end = (group + 1) * matrix->group - first;
         end = end < count ? end : count;
-        for (; done + LANES <= end; done += LANES)
-            decode_some(matrix, group, first + done, LANES, weights + done);
-        if (done < end)
-            decode_some(matrix, group, first + done, end - done, weights + done);
+        for (; done + LANES <= end; done += LANES) {
+            Floats levels = levels_of(table, lowest, load_bytes(codes + done, LANES));
+            store_floats(weights + done, scale * levels + min);
+        }
+        if (done < end) {
+            Floats levels = levels_of(table, lowest, load_bytes(codes + done, end - done));
+            store_lanes(weights + done, end - done, scale * levels + min);
+        }
         done = end;
     }
 }

@@ -81,10 +81,15 @@ INLINE Floats nearest_half(Floats values)
 
 /* Rounds a scale to F16. Subnormal halves are coarse, and a scale that falls well short clips every
  * large weight, so subnormals round away from zero. */
+INLINE Floats covering_positive_half(Floats size)
+{
+    Floats half = nearest_half(size);
+    return pick((half < size) & (half < 0x1p-14F), half + 0x1p-24F, half);
+}
+
 INLINE Floats covering_half(Floats values)
 {
-    Floats size = magnitude(values), half = nearest_half(size);
-    half = pick((half < size) & (half < 0x1p-14F), half + 0x1p-24F, half);
+    Floats half = covering_positive_half(magnitude(values));
     return pick(values < 0, -half, half);
 }
 

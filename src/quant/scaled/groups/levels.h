@@ -122,7 +122,7 @@ INLINE Floats stored_scale(const GroupSpec *spec, Floats scale)
     scale = greater(scale, splat(MIN_SCALE));
     switch (spec->storage) {
     case STORED_F16:
-        return covering_half(scale);
+        return covering_positive_half(scale);
     case STORED_BF16:
         return nearest_bf16(scale);
     case STORED_BYTE:
