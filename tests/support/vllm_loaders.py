@@ -43,6 +43,7 @@ from vllm.model_executor.layers.fused_moe.oracle import fp8, int8, int_wna16, mx
 from vllm.model_executor.model_loader import get_model_loader  # noqa: E402
 from vllm.model_executor.model_loader.utils import initialize_model  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
+from vllm.model_executor.models.transformers.fuser import get_fusers  # noqa: E402
 from vllm.platforms import current_platform  # noqa: E402
 from vllm.utils.import_utils import resolve_obj_by_qualname  # noqa: E402
 from vllm.utils.torch_utils import set_default_torch_dtype  # noqa: E402
@@ -108,6 +109,8 @@ def load(folder: Path, dtype: Any = "auto") -> tuple[Any, torch.dtype]:
         use_tqdm_on_load=False,
         compilation_config={"custom_ops": ["none"]},
     )
+    # vLLM remembers by class which projections it fuses, which here changes from model to model.
+    get_fusers.cache_clear()
     with mock.patch.object(triton_utils, "HAS_TRITON", True):
         config = arguments.create_engine_config()
     with set_current_vllm_config(config), set_default_torch_dtype(config.model_config.dtype):

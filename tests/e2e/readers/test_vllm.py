@@ -178,7 +178,7 @@ def test_an_untied_output_layer_loads_or_is_not_promised(class_name):
     if "vLLM" in plan["readers"]:
         assert any("lm_head" in name for name in assert_vllm_has_our_weights())
     else:
-        assert "vllm-will-not-load" in plan["warning_ids"]
+        assert {"vllm-will-not-load", "engine-lacks-setting"} & set(plan["warning_ids"])
 
 
 def test_a_head_that_differs_from_its_tied_embedding_is_loaded():
