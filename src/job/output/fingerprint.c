@@ -5,6 +5,7 @@
 #include "calib/data/corpus.h"
 #include "encode/cache_key.h"
 #include "eval/measurements.h"
+#include "model/companion.h"
 #include "nn/matmul.h"
 #include "quant/codec.h"
 
@@ -65,17 +66,14 @@ static bool add_calibration_text(GChecksum *sum, const Layout *layout,
     add_text(sum, request->pre_tokenizer);
     if (request->text && !g_str_equal(request->text, CALIBRATION_SELF))
         return add_tokens(sum, layout->catalog, request, error);
-    static const char *const names[] = {"tokenizer.json",    "tokenizer_config.json",
-                                        "tokenizer.model",   "tiktoken.model",
-                                        "tekken.json",       "vocab.json",
-                                        "merges.txt",        "chat_template.jinja",
-                                        "added_tokens.json", "special_tokens_map.json"};
     add_text(sum, request->text);
-    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+    g_autoptr(json_t) names = companion_group("tokenizer", "names");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
         g_autoptr(GBytes) file = NULL;
-        if (!model_read_file(layout->catalog->model, names[i], &file, error))
+        if (!model_read_file(layout->catalog->model, name, &file, error))
             return false;
-        add_text(sum, names[i]);
+        add_text(sum, name);
         if (file)
             add_digest(sum, digest_of(g_bytes_get_data(file, NULL), g_bytes_get_size(file)));
     }
