@@ -90,7 +90,7 @@ libengine_a_SOURCES += \
 	src/export/comfyui/family.c src/export/comfyui/family.h \
 	src/export/export.c src/export/export.h \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
-	src/export/gguf/block_types.c src/export/gguf/block_types.h \
+	src/export/gguf/block_attention.c src/export/gguf/block_attention.h \
 	src/export/gguf/convert.c \
 	src/export/gguf/general.c src/export/gguf/general.h \
 	src/export/gguf/hyperparameters.c \

@@ -21,7 +21,7 @@ Export *calibration_export(const Model *model, GError **error)
 {
     Export *export = export_gguf_to_run(model, error);
     if (!export)
-        g_prefix_error(error, "calibration runs the model as llama.cpp would, and cannot: ");
+        g_prefix_error(error, "calibration needs the model in llama.cpp's form: ");
     return export;
 }
 
@@ -29,7 +29,8 @@ bool calibration_check_kind(const Model *model, GError **error)
 {
     return !model->config || !model->architecture || export_gguf_knows(model) ||
            status_fail(error,
-                       "%s: quantplan cannot run model_type '%s', so it can measure only the "
+                       "%s: model_type '%s' does not support calibration, so quantplan can measure "
+                       "only the "
                        "error of its weights",
                        model->path, model->architecture);
 }

@@ -1,5 +1,9 @@
 /* Checkpoints of calibration, from which an interrupted run resumes between two blocks.
  *
+ * A method has one for each pass over the blocks, in the order of the passes: `gradients` if it is
+ * guided, its own, and one for static scales of activations. Its results go into the file `store`
+ * (store.h), which is synced before each checkpoint. `finished` says that the store is full.
+ *
  * They lie in the calibration's `checkpoint_folder`, which the job empties when the model or the
  * plan changes. Without such a folder, none is ever found or due. A file holds
  *

@@ -1,6 +1,9 @@
 /* A job writes a list of outputs from one model. Each output has a layout of its own, and through
  * the layout's catalog an export of its own. Outputs that follow one another and share a catalog,
- * as a plan's several types do, share one pass over the weights and one importance matrix. */
+ * as a plan's several types do, share one pass over the weights and one importance matrix.
+ *
+ * The first output's layout decides whether the source is streamed, and `part` applies to every
+ * output. So all must agree on streaming, on having shards, and on being measured. */
 #pragma once
 
 #include "base/progress.h"

@@ -46,7 +46,7 @@ static size_t join_group(const ActivationScales *scales, const LinearGroup *grou
     size_t leader = NO_TENSOR;
     for (size_t i = 0; group->kind != GROUP_ROUTER && i < group->count * group->n_matrix; i++) {
         const Node *linear = group->linears[i / group->n_matrix];
-        size_t tensor = refinement_place(scales->refinement, linear, i % group->n_matrix).tensor;
+        size_t tensor = refinement_locate(scales->refinement, linear, i % group->n_matrix).tensor;
         if (!is_static(scales->refinement, tensor))
             continue;
         if (leader == NO_TENSOR)

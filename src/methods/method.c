@@ -169,7 +169,7 @@ Refinement *refine(const MethodTarget *target, const char *recipe, CalibrationRe
 {
     const Export *export = target->export;
     g_autoptr(Export) converted = NULL;
-    if (!export->metadata)
+    if (!export->format->container->describes_model)
         export = converted = calibration_export(export->model, error);
     request.generated_samples =
         method_generated_samples(target->method, target->effort, request.samples);

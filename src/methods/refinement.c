@@ -19,14 +19,14 @@ size_t refinement_tensor(const Refinement *refinement, const ExportTensor *of_ne
                     g_hash_table_lookup(refinement->by_source, of_network->source_name));
 }
 
-MatrixPlace refinement_place(const Refinement *refinement, const Node *linear, size_t expert)
+MatrixLocation refinement_locate(const Refinement *refinement, const Node *linear, size_t expert)
 {
     const ExportTensor *weight = linear->parameter.weight;
     if (!linear->router)
-        return (MatrixPlace){refinement_tensor(refinement, weight), 0};
+        return (MatrixLocation){refinement_tensor(refinement, weight), 0};
     const ExportTensor *own = export_find_expert(refinement->by_source, weight, expert);
     bool stacked = own && own->view->shape.rank == 3;
-    return (MatrixPlace){index_of(refinement, own), stacked ? expert * linear->width : 0};
+    return (MatrixLocation){index_of(refinement, own), stacked ? expert * linear->width : 0};
 }
 
 Refinement *refinement_new(const MethodTarget *target, const Network *network)

@@ -53,10 +53,10 @@ size_t refinement_tensor(const Refinement *refinement, const ExportTensor *of_ne
 typedef struct {
     size_t tensor; /* or NO_TENSOR */
     size_t first_row;
-} MatrixPlace;
+} MatrixLocation;
 
 /* `expert` is 0 for a dense node. */
-MatrixPlace refinement_place(const Refinement *refinement, const Node *linear, size_t expert);
+MatrixLocation refinement_locate(const Refinement *refinement, const Node *linear, size_t expert);
 
 static inline const TensorStorage *refinement_storage(const Refinement *refinement, size_t tensor)
 {

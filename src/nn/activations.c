@@ -83,14 +83,15 @@ bool activations_write(Activations *activations, size_t first, size_t count, con
     return move(activations, first, count, (char *)values, true, error);
 }
 
-bool activations_read_token(const Activations *activations, size_t token, float *row,
-                            GError **error)
+bool activations_read_token(const Activations *activations, size_t token, size_t first,
+                            size_t count, float *row, GError **error)
 {
-    size_t size = activations->width * sizeof *row,
-           held = activations->resident * activations->length;
-    if (token >= held)
-        return spill_read(&activations->file, (token - held) * size, row, size, error);
-    memcpy(row, activations->memory + token * activations->width, size);
+    size_t start = token * activations->width + first;
+    size_t resident = activations->resident * activations->length * activations->width;
+    if (start >= resident)
+        return spill_read(&activations->file, (start - resident) * sizeof *row, row + first,
+                          count * sizeof *row, error);
+    memcpy(row + first, activations->memory + start, count * sizeof *row);
     return true;
 }
 

@@ -31,8 +31,9 @@ bool activations_read(const Activations *activations, size_t first, size_t count
                       GError **error);
 bool activations_write(Activations *activations, size_t first, size_t count, const float *values,
                        GError **error);
-/* One token's row, counting through all the sequences. */
-bool activations_read_token(const Activations *activations, size_t token, float *row,
-                            GError **error);
+/* Reads `count` columns of one token's row, from `first` on, into their places in `row`. Tokens are
+ * counted through all the sequences. */
+bool activations_read_token(const Activations *activations, size_t token, size_t first,
+                            size_t count, float *row, GError **error);
 bool activations_copy(const Activations *from, size_t first_from, Activations *to, size_t first_to,
                       size_t count, GError **error);

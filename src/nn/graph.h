@@ -60,7 +60,12 @@ typedef struct {
     size_t count;
 
     /* Positions in the graph, where position p lies just before node p. The group's first linear is
-     * at `position`. Its sublayer, which reads the residual and adds to it, spans [begin, end). */
+     * at `position`. Its sublayer, which reads the residual and adds to it, spans [begin, end):
+     *
+     *     position   1      2   3   4   5           6        7     8
+     *     node       norm   q   k   v   attention   output   add
+     *
+     * Here begin is 1 and end is 8. The group of q, k and v is at 2, and that of output at 6. */
     size_t position, begin, end;
     const Node *residual_in, *residual_out;
     bool ends_sublayer; /* no group follows in the sublayer */
@@ -72,6 +77,12 @@ typedef struct {
     const Node *dispatch;
     size_t n_matrix; /* in each of the group's tensors: its experts, or 1 */
 } LinearGroup;
+
+/* Whether a routed group has a matrix for each head, which sees only that head's columns. */
+static inline bool group_is_by_head(const LinearGroup *group)
+{
+    return group->dispatch->width < group->dispatch->inputs[0]->width;
+}
 
 /* Where each node's value and gradient lie in a pass's memory, in floats for each token. */
 typedef struct {

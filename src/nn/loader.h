@@ -3,19 +3,19 @@
  * network_new to report, and building goes on with harmless values. */
 #pragma once
 
-#include "export/gguf/block_types.h"
+#include "export/gguf/block_attention.h"
 #include "nn/network.h"
 
 struct NetworkLoader {
     Network *network;
     const json_t *options; /* "runtime" in the architecture's description */
-    BlockType *block_types;
+    BlockAttention *attention;
     GHashTable *unclaimed; /* the tensors that no node has taken, by name */
     GPtrArray *slot_names;
     char *problem;
 };
 
-/* Completes the sentence "it cannot be run, since ...". */
+/* Completes the sentence "the model does not support calibration, since ...". */
 void graph_complain(Graph *graph, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* The block's hyperparameters, by llama.cpp's keys without the architecture's name. */
@@ -34,9 +34,9 @@ static inline const Network *graph_network(const Graph *graph)
     return graph->loader->network;
 }
 
-static inline const BlockType *graph_block_type(const Graph *graph)
+static inline const BlockAttention *graph_attention(const Graph *graph)
 {
-    return &graph->loader->block_types[graph->block];
+    return &graph->loader->attention[graph->block];
 }
 
 /* Tensors have their names within the graph's block: "ffn_up.weight" for blk.N.ffn_up.weight. */

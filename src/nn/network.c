@@ -109,7 +109,7 @@ static void build_output(Network *network)
 
 static void loader_clear(NetworkLoader *loader)
 {
-    g_free(loader->block_types);
+    g_free(loader->attention);
     g_clear_pointer(&loader->unclaimed, g_hash_table_unref);
     g_clear_pointer(&loader->slot_names, g_ptr_array_unref);
     g_free(loader->problem);
@@ -130,8 +130,8 @@ static Network *build(const Export *export, NetworkLoader *loader, bool known)
                             &export->tensors[i]);
 
     read_hparams(network, &outside_blocks);
-    loader->block_types =
-        block_types_read(export->metadata, known ? loader->options : NULL, &network->block_count);
+    loader->attention = block_attention_read(export->metadata, known ? loader->options : NULL,
+                                             &network->block_count);
     build_embedding(network);
     network->blocks = g_new0(Graph, network->block_count);
     for (size_t i = 0; i < network->block_count; i++) {
@@ -163,9 +163,9 @@ static bool check_task(const Export *export, GHashTable *unclaimed, GError **err
                            export->model->path);
     if (g_hash_table_remove(unclaimed, GGUF_CLASSIFIER) &&
         !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE "." GGUF_RERANK_TEMPLATE))
-        return status_fail(error,
-                           "%s: is a classifier, which quantplan cannot run; use --method rtn",
-                           export->model->path);
+        return status_fail(
+            error, "%s: is a classifier, which does not support calibration; use --method rtn",
+            export->model->path);
     return true;
 }
 
@@ -182,7 +182,8 @@ static bool check_all_claimed(const NetworkLoader *loader, const char *architect
             has_head && gguf_split_block_name(name, &block) && block >= network->block_count;
         if (!in_head && g_hash_table_contains(loader->unclaimed, name))
             return status_fail(
-                error, "%s: quantplan cannot run a %s model that has %s; use llama.cpp's tools",
+                error,
+                "%s: a %s model that has %s does not support calibration; use llama.cpp's tools",
                 export->model->path, architecture, name);
     }
     return true;
@@ -196,15 +197,16 @@ Network *network_new(const Export *export, GError **error)
     g_autoptr(json_t) description = architecture_describe(name, known);
     if (!name || g_str_equal(name, "unknown")) {
         status_set(error, STATUS_FAILED,
-                   "%s: names no architecture, so quantplan cannot run it; give a language model's "
+                   "%s: names no architecture, so it does not support calibration; give a language "
+                   "model's "
                    "folder, with its config.json, or its GGUF",
                    path);
         return NULL;
     }
     if (!description) {
         status_set(error, STATUS_FAILED,
-                   "%s: quantplan cannot run the architecture '%s' (it runs %s); use llama.cpp's "
-                   "tools",
+                   "%s: the architecture '%s' does not support calibration (these do: %s); use "
+                   "llama.cpp's tools",
                    path, name, known->str);
         return NULL;
     }
@@ -214,8 +216,9 @@ Network *network_new(const Export *export, GError **error)
     if (!check_task(export, loader.unclaimed, error))
         return NULL;
     if (loader.problem) {
-        status_set(error, STATUS_FAILED, "%s: cannot be run, since %s; convert the model again",
-                   path, loader.problem);
+        status_set(error, STATUS_FAILED,
+                   "%s: does not support calibration, since %s; convert the model again", path,
+                   loader.problem);
         return NULL;
     }
     if (!check_all_claimed(&loader, name, error))

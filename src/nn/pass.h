@@ -11,7 +11,8 @@
 #include "nn/hidden_state.h"
 #include "nn/routing.h"
 
-/* A graph with its weights in memory. All zeros is an empty one. */
+/* A graph with its weights in memory: a transformer block, the embedding or the final norm. All
+ * zeros is an empty one. */
 typedef struct {
     const Graph *graph;
     Weights *weights; /* by the index of their node */

@@ -338,7 +338,7 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     measure_tensors(catalog);
     catalog->collision_suspects = name_collisions_find(catalog->export);
     if (format->container->describes_model)
-        catalog->network = calibration_network(catalog->export, &catalog->why_not_run);
+        catalog->network = calibration_network(catalog->export, &catalog->why_no_calibration);
     return true;
 }
 
@@ -386,7 +386,7 @@ void catalog_free(Catalog *catalog)
     g_free(catalog->family);
     g_free(catalog->overrides_key);
     network_free(catalog->network);
-    g_clear_error(&catalog->why_not_run);
+    g_clear_error(&catalog->why_no_calibration);
     export_free(catalog->export);
     g_rc_box_release_full(catalog->model_box, clear_model_box);
     g_free(catalog);

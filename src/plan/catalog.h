@@ -30,7 +30,7 @@ typedef struct {
     /* Where the container describes the model: its network, or else why calibration cannot run it.
      */
     Network *network;
-    GError *why_not_run;
+    GError *why_no_calibration;
 } Catalog;
 
 /* Opens the plan's model for the plan's format. `earlier` is NULL, or a catalog whose model is

@@ -130,7 +130,7 @@ def test_weights_that_are_not_finite_are_named(cache):
     [
         ("--type=nf4", {}, "not the bitsandbytes format"),
         ("--format=safetensors", {}, "not the safetensors format"),
-        ("--type=int4", {"model_type": "olmo"}, "cannot run the architecture 'olmo'"),
+        ("--type=int4", {"model_type": "olmo"}, "'olmo' does not support calibration"),
         ("--format=mlx --exclude=layers --set=lm_head=int4", {}, "keeps the source's type"),
     ],
 )

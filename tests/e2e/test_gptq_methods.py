@@ -154,7 +154,7 @@ def test_weights_that_are_not_finite_are_named(cache, name):
     [
         ("--type=nf4", {}, "not nf4 in the bitsandbytes format"),
         ("--type=fp8", {}, "not fp8 in the compressed-tensors format"),
-        ("--type=int4", {"model_type": "olmo"}, "cannot run the architecture 'olmo'"),
+        ("--type=int4", {"model_type": "olmo"}, "'olmo' does not support calibration"),
     ],
 )
 def test_what_gptq_cannot_serve_is_planned_but_never_falls_back_to_rtn(flags, config, words):

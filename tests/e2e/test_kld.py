@@ -105,7 +105,7 @@ def test_refusals(model):
     assert "only with --text" in quantplan("compare", model, model, "--samples", 1, status=2).stderr
     assert "gone.txt" in quantplan("compare", model, model, "--text", "gone.txt", status=1).stderr
     (model / "config.json").write_text('{"model_type": "t5"}')
-    assert "cannot run model_type" in quantplan("compare", model, model, *SCORING, status=1).stderr
+    assert "support calibration" in quantplan("compare", model, model, *SCORING, status=1).stderr
     (model / "config.json").unlink()
     lone = model / "model.safetensors"
     assert "names no architecture" in quantplan("compare", lone, lone, *SCORING, status=1).stderr

@@ -32,7 +32,7 @@ void trial_clear(Trial *trial)
     g_free(trial->decoded);
 }
 
-QuantScheme plain_coding(Levels levels, unsigned bits, uint32_t group)
+QuantScheme plain_scheme(Levels levels, unsigned bits, uint32_t group)
 {
     return (QuantScheme){.levels = levels,
                          .bits = bits,
@@ -43,7 +43,7 @@ QuantScheme plain_coding(Levels levels, unsigned bits, uint32_t group)
                          .percentile = 99};
 }
 
-QuantScheme coding_of_kind(size_t kind, uint32_t group)
+QuantScheme scheme_of_kind(size_t kind, uint32_t group)
 {
     static const struct {
         Levels levels;
@@ -56,7 +56,7 @@ QuantScheme coding_of_kind(size_t kind, uint32_t group)
         {LEVELS_AFFINE, 8},     {LEVELS_NF4, 4},        {LEVELS_FP4, 4},
         {LEVELS_LLM_INT8, 8},   {LEVELS_FP8, 8},
     };
-    return plain_coding(kinds[kind].levels, kinds[kind].bits, group);
+    return plain_scheme(kinds[kind].levels, kinds[kind].bits, group);
 }
 
 void fill_like_weights(float *weights, size_t count, uint32_t seed)

@@ -18,11 +18,11 @@ void trial_clear(Trial *trial);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trial, trial_clear)
 
 /* With min/max ranges and F32 scales. A group of 0 is a row. */
-QuantScheme plain_coding(Levels levels, unsigned bits, uint32_t group);
+QuantScheme plain_scheme(Levels levels, unsigned bits, uint32_t group);
 
 /* Each kind of levels at each of its widths. */
 enum { KIND_COUNT = 17 };
-QuantScheme coding_of_kind(size_t kind, uint32_t group);
+QuantScheme scheme_of_kind(size_t kind, uint32_t group);
 
 /* Bell-shaped with long tails, as trained weights are. */
 void fill_like_weights(float *weights, size_t count, uint32_t seed);

@@ -36,6 +36,10 @@ typedef struct {
     "attention.sliding_window=5 attention.key_length=14 attention.value_length=14 "                \
     "attention.key_length_swa=10 attention.value_length_swa=10 rope.dimension_count_swa=10 "       \
     "attention.layer_norm_rms_epsilon=0.3 "
+#define LATENT                                                                                     \
+    EXPERTS "expert_used_count=3 expert_gating_func=2 expert_weights_scale=1.5 "                   \
+            "expert_shared_count=1 leading_dense_block_count=1 attention.kv_lora_rank=9 "          \
+            "rope.dimension_count=4 "
 
 static const NetworkCase cases[] = {
     {"llama", "", "", SEVERAL_SLABS, 40},
@@ -53,6 +57,8 @@ static const NetworkCase cases[] = {
     {"gemma4", GEMMA4 "embedding_length_per_layer_input=9",
      ".attn_q_norm.weight blk.0.attn_v.weight .layer_output_scale.weight", 50, 0},
     {"gemma4", GEMMA4 EXPERTS "expert_used_count=3", "output.weight .ffn_down_exps.scale", 50, 0},
+    {"deepseek2", LATENT "attention.q_lora_rank=7", "blk.1.exp_probs_b.bias", 50, 0},
+    {"deepseek2", LATENT, ".attn_q.weight .attn_kv_b.weight", 50, 0},
 };
 
 typedef struct {

@@ -162,7 +162,7 @@ static void assert_gains_in_int4(QuantScheme scheme)
     assert_gptq_gains(scheme.type, &scheme);
 }
 
-static void test_gptq_gains_in_the_integer_codings(void **state G_GNUC_UNUSED)
+static void test_gptq_gains_in_the_integer_schemes(void **state G_GNUC_UNUSED)
 {
     const Type *f32 = type_get(TYPE_F32);
     assert_gains_in_int4((QuantScheme){
@@ -248,7 +248,8 @@ static void test_the_codes_are_those_of_the_paper_s_algorithm(void **state G_GNU
     for (size_t i = 0; i < COUNT; i++)
         expected[i] = weights[i];
     for (size_t i = 0; i < COLUMNS; i++)
-        hessian.sums[i * (COLUMNS + 1)] = cholesky.energies[i] * cholesky.unit * (1 + damping);
+        hessian.sums[i * (COLUMNS + 1)] =
+            cholesky.damped_diagonal[i] * cholesky.median * (1 + damping);
     textbook_gptq(&hessian, matrix.scales, matrix.group, expected);
 
     /* Float32 may break a near tie the other way, and the rest of that row then differs. */
@@ -293,7 +294,7 @@ static void test_a_shift_solves_the_damped_equations(void **state G_GNUC_UNUSED)
     assert_true(
         damped_cholesky_add_solution(&cholesky, cross_term, 0.5F, shifts, SIDES, &runtime, NULL));
     for (size_t i = 0; i < SIZE; i++) {
-        hessian.sums[i * (SIZE + 1)] = cholesky.energies[i] * cholesky.unit * 1.25F;
+        hessian.sums[i * (SIZE + 1)] = cholesky.damped_diagonal[i] * cholesky.median * 1.25F;
         for (size_t side = 0; side < SIDES; side += 37) {
             float sum = 0;
             for (size_t k = 0; k < SIZE; k++)
@@ -304,7 +305,7 @@ static void test_a_shift_solves_the_damped_equations(void **state G_GNUC_UNUSED)
     hessian_clear(&hessian);
 }
 
-static void test_damping_rises_and_at_worst_nothing_is_fed_back(void **state G_GNUC_UNUSED)
+static void test_damping_rises_and_at_worst_the_hessian_is_diagonal(void **state G_GNUC_UNUSED)
 {
     const struct {
         float own, shared;
@@ -327,11 +328,11 @@ int main(void)
         cmocka_unit_test(test_a_quantized_matrix_holds_what_the_encoder_writes),
         cmocka_unit_test(test_gptq_gains_in_every_block_type),
         cmocka_unit_test(test_vectors_are_rounded_alike_on_every_instruction_set),
-        cmocka_unit_test(test_gptq_gains_in_the_integer_codings),
+        cmocka_unit_test(test_gptq_gains_in_the_integer_schemes),
         cmocka_unit_test(test_the_codes_are_those_of_the_paper_s_algorithm),
         cmocka_unit_test(test_rows_make_up_for_one_another),
         cmocka_unit_test(test_a_shift_solves_the_damped_equations),
-        cmocka_unit_test(test_damping_rises_and_at_worst_nothing_is_fed_back),
+        cmocka_unit_test(test_damping_rises_and_at_worst_the_hessian_is_diagonal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -36,7 +36,7 @@ static void encode(const GroupKernels *kernels, const GroupSpec *spec, Groups gr
 static void assert_encodes_as_baseline(const GroupKernels *kernels, Groups groups)
 {
     for (size_t kind = 0; kind < KIND_COUNT; kind++) {
-        QuantScheme scheme = coding_of_kind(kind, 0);
+        QuantScheme scheme = scheme_of_kind(kind, 0);
         for (ScaleStorage storage = STORED_F32; storage <= STORED_BYTE; storage++) {
             GroupSpec spec = {scheme.levels, scheme.bits, storage, 0.3F, 0.001F, -0.2F};
             Result expected = {0}, found = {0};

@@ -116,13 +116,13 @@ static void minmax_follows_the_formulas_at_every_grain(void **state)
     for (size_t i = 0; i < COUNT / 3; i++) /* for ties */
         weights[i] = roundf(weights[i] * 128) / 128 + 0x1p-8F;
     for (size_t kind = 0; kind < KIND_COUNT; kind++) {
-        QuantScheme scheme = coding_of_kind(kind, 0);
+        QuantScheme scheme = scheme_of_kind(kind, 0);
         assert_follows_formula(&scheme);
         scheme.granularity = PER_TENSOR;
         scheme.range = RANGE_MOVING_AVERAGE;
         assert_follows_formula(&scheme);
         for (size_t i = 0; i < G_N_ELEMENTS(groups); i++) {
-            scheme = coding_of_kind(kind, groups[i]);
+            scheme = scheme_of_kind(kind, groups[i]);
             assert_follows_formula(&scheme);
             scheme.granularity = PER_TILE;
             if (scheme.levels == LEVELS_FP8)
@@ -134,7 +134,7 @@ static void minmax_follows_the_formulas_at_every_grain(void **state)
 static void affine_gives_the_reference_vectors(void **state)
 {
     (void)state;
-    QuantScheme scheme = plain_coding(LEVELS_AFFINE, 8, 128);
+    QuantScheme scheme = plain_scheme(LEVELS_AFFINE, 8, 128);
     for (size_t i = 0; i < 256; i++)
         weights[i] = (float)i / 255;
     g_auto(Trial) ramp = trial_run(&scheme, weights, 1, 256);
@@ -143,7 +143,7 @@ static void affine_gives_the_reference_vectors(void **state)
     assert_float_equal(ramp.coded.scales[1], 0.001953095, 1e-9);
     assert_true(ramp.coded.offsets[0] == 0 && ramp.coded.offsets[1] == 0.5019608F);
 
-    scheme = plain_coding(LEVELS_AFFINE, 4, 64);
+    scheme = plain_scheme(LEVELS_AFFINE, 4, 64);
     for (size_t i = 0; i < 128; i++)
         weights[i] = i < 64 ? 0.1F * (float)i : 0.5F;
     g_auto(Trial) tenths = trial_run(&scheme, weights, 2, 64);

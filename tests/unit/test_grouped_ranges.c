@@ -29,7 +29,7 @@ static QuantScheme laid_out(size_t kind, size_t layout, RangeMethod range)
         {PER_GROUP, 20, TYPE_F32, true},   {PER_GROUP, 67, TYPE_F16, false},
         {PER_TILE, 16, TYPE_F32, false},
     };
-    QuantScheme scheme = coding_of_kind(kind, layouts[layout].group);
+    QuantScheme scheme = scheme_of_kind(kind, layouts[layout].group);
     if (layouts[layout].granularity != PER_TILE || scheme.levels == LEVELS_FP8)
         scheme.granularity = layouts[layout].granularity;
     scheme.scale_type = type_get(layouts[layout].scale_type);
@@ -88,7 +88,7 @@ static void percentiles_are_sorted_values(void **state)
     qsort(sizes, COUNT, sizeof(float), compare_floats);
     size_t low = COUNT / 100, high = 99 * COUNT / 100;
     for (Granularity granularity = PER_TENSOR; granularity <= PER_CHANNEL; granularity++) {
-        QuantScheme scheme = plain_coding(LEVELS_AFFINE, 4, 0);
+        QuantScheme scheme = plain_scheme(LEVELS_AFFINE, 4, 0);
         SharedScales found = first_scale(scheme, granularity, RANGE_PERCENTILE, COUNT);
         assert_true(found.offset == sorted[low]);
         assert_true(found.scale == (sorted[high] - sorted[low]) / 15);
@@ -113,7 +113,7 @@ static void histogram_comes_near_the_best_clip(void **state)
             error += pow(weights[i] - scale * fmin(fmax(round(weights[i] / scale), -8), 7), 2);
         least = fmin(least, error);
     }
-    QuantScheme scheme = plain_coding(LEVELS_SYMMETRIC, 4, 0);
+    QuantScheme scheme = plain_scheme(LEVELS_SYMMETRIC, 4, 0);
     assert_true(error_of(scheme, RANGE_MINMAX, 1, COUNT) > 2 * least);
     for (scheme.granularity = PER_TENSOR; scheme.granularity <= PER_CHANNEL; scheme.granularity++) {
         scheme.levels = LEVELS_SYMMETRIC;
@@ -129,7 +129,7 @@ static void mse_spares_an_outlier(void **state)
     (void)state;
     fill_like_weights(weights, LONG_ROW, 6);
     weights[9] = 1;
-    QuantScheme scheme = plain_coding(LEVELS_SYMMETRIC, 6, 0);
+    QuantScheme scheme = plain_scheme(LEVELS_SYMMETRIC, 6, 0);
     for (Granularity granularity = PER_TENSOR; granularity <= PER_CHANNEL; granularity++) {
         assert_true(31 * first_scale(scheme, granularity, RANGE_HISTOGRAM, LONG_ROW).scale < 0.9);
         assert_true(31 * first_scale(scheme, granularity, RANGE_MSE, LONG_ROW).scale > 0.97);
@@ -144,7 +144,7 @@ static void entropy_drops_outliers_and_keeps_the_rest(void **state)
     weights[5] = 30 * peak;
     weights[6] = 30 * peak / 16; /* at the lowest cut that is tried */
     weights[7] = weights[6] * 0.999F;
-    QuantScheme scheme = plain_coding(LEVELS_SYMMETRIC, 8, 0);
+    QuantScheme scheme = plain_scheme(LEVELS_SYMMETRIC, 8, 0);
     for (Granularity granularity = PER_TENSOR; granularity <= PER_CHANNEL; granularity++) {
         float cut = 127 * first_scale(scheme, granularity, RANGE_ENTROPY, LONG_ROW).scale;
         assert_true(cut > peak && cut < 3 * peak);
@@ -238,7 +238,7 @@ static void a_tensor_of_zeros_decodes_to_zeros(void **state)
 static void scales_below_the_normal_halves_clip_nothing(void **state)
 {
     (void)state;
-    QuantScheme scheme = plain_coding(LEVELS_SYMMETRIC, 8, 0);
+    QuantScheme scheme = plain_scheme(LEVELS_SYMMETRIC, 8, 0);
     scheme.scale_type = type_get(TYPE_F16);
     g_auto(Trial) trial = trial_run(&scheme, (float[]){40 * 0x1p-24F, 170 * 0x1p-24F}, 2, 1);
     assert_true(trial.error == 0);

@@ -1,4 +1,4 @@
-/* The rotated codings: their matrix, their error, and the same bytes on every instruction set. */
+/* The rotated schemes: their matrix, their error, and the same bytes on every instruction set. */
 #include "formats/comfyui.h"
 #include "quant/codec.h"
 #include "quant/scaled/rotated/rotated_kernels.h"
@@ -53,7 +53,7 @@ static void fill(bool hard)
                                   : gaussian(random));
 }
 
-static QuantScheme coding_of(TypeId type, RangeMethod range)
+static QuantScheme scheme_of(TypeId type, RangeMethod range)
 {
     QuantScheme scheme = comfyui_scheme(type_get(type));
     scheme.range = range;
@@ -97,7 +97,7 @@ static void every_instruction_set_gives_the_same_bytes(G_GNUC_UNUSED void **stat
 {
     fill(true);
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(types); i++) {
-        QuantScheme scheme = coding_of(types[i / 2], i % 2 ? RANGE_MINMAX : RANGE_MSE);
+        QuantScheme scheme = scheme_of(types[i / 2], i % 2 ? RANGE_MINMAX : RANGE_MSE);
         assert_same_as_baseline(&rotated_kernels_wide, &scheme);
         for (Isa isa = ISA_BASELINE + 1; isa < ISA_COUNT; isa++)
             if (isa_available(isa))
@@ -110,7 +110,7 @@ static void one_code_decodes_to_a_row_of_the_matrix(G_GNUC_UNUSED void **state)
     static const size_t runs[] = {4, 64, HADAMARD_SIZE, 1024};
     for (size_t r = 0; r < G_N_ELEMENTS(runs); r++) {
         size_t run = runs[r];
-        QuantScheme scheme = coding_of(TYPE_INT8_CONVROT, RANGE_MSE);
+        QuantScheme scheme = scheme_of(TYPE_INT8_CONVROT, RANGE_MSE);
         scheme.other_rotation = run == HADAMARD_SIZE ? 0 : (uint32_t)run;
         uint8_t codes[1024];
         float scale = sqrtf((float)run);
@@ -133,8 +133,8 @@ static void searching_lowers_the_error(G_GNUC_UNUSED void **state)
     fill(false);
     SpanBuffer store = {0};
     for (size_t i = 0; i < G_N_ELEMENTS(types); i++) {
-        QuantScheme plain = coding_of(types[i], RANGE_MINMAX),
-                    searched = coding_of(types[i], RANGE_MSE);
+        QuantScheme plain = scheme_of(types[i], RANGE_MINMAX),
+                    searched = scheme_of(types[i], RANGE_MSE);
         round_trip(&rotated_kernels_baseline, &plain, &store);
         double unsearched = relative_error(0, COUNT);
         round_trip(&rotated_kernels_baseline, &searched, &store);
@@ -164,7 +164,7 @@ static void hard_rows_keep_their_values(G_GNUC_UNUSED void **state)
     fill(true);
     SpanBuffer store = {0};
     for (size_t i = 0; i < G_N_ELEMENTS(types); i++) {
-        QuantScheme scheme = coding_of(types[i], RANGE_MSE);
+        QuantScheme scheme = scheme_of(types[i], RANGE_MSE);
         QuantizedSpan coded = round_trip(&rotated_kernels_baseline, &scheme, &store);
         assert_storable(&scheme, &coded);
         for (size_t row = 0; row < ROWS; row++) {
@@ -213,7 +213,7 @@ static void a_damaged_scale_is_not_hidden(G_GNUC_UNUSED void **state)
 {
     fill(false);
     SpanBuffer store = {0};
-    QuantScheme scheme = coding_of(TYPE_W4A8, RANGE_MSE);
+    QuantScheme scheme = scheme_of(TYPE_W4A8, RANGE_MSE);
     QuantizedSpan coded = round_trip(&rotated_kernels_baseline, &scheme, &store);
     coded.scales[0] = NAN;
     scheme_decode(&scheme, &coded, decoded);

@@ -176,6 +176,7 @@ bool batch_work(Batch *batch, const Arguments *arguments, GError **error)
     bool done = job_add_plan(job, batch->layout, output, measures, error) &&
                 forecast_method(batch, job, writes, error) && (!works || job_run(job, error));
     show_new_warnings(batch);
+    job->warnings = NULL;
     batch->seconds = meter_finish();
     return done;
 }

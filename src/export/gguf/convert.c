@@ -37,9 +37,9 @@ static bool find_task(ModelTask *task, Export *export, const Architecture *archi
     if (task_find(task, export, architecture, card, NULL))
         return true;
     if (task->classifier)
-        return status_fail(error,
-                           "%s: is a classifier, which quantplan cannot run; use --method rtn",
-                           export->model->path);
+        return status_fail(
+            error, "%s: is a classifier, which does not support calibration; use --method rtn",
+            export->model->path);
     *task = (ModelTask){.pooling = POOLING_MEAN};
     return true;
 }

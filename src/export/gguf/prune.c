@@ -1,7 +1,7 @@
 #include "export/gguf/prune.h"
 
 #include "export/gguf/architecture.h"
-#include "export/gguf/block_types.h"
+#include "export/gguf/block_attention.h"
 #include "export/gguf/tensor_table.h"
 #include "model/architecture.h"
 
@@ -86,14 +86,15 @@ static void prune_settings(const Pruning *pruning)
 }
 
 /* llama.cpp knows some things about a block by its number alone, which pruning changes. */
-static bool check_kinds(const Pruning *pruning, const BlockType *before, size_t count,
-                        const BlockType *after, GError **error)
+static bool check_kinds(const Pruning *pruning, const BlockAttention *before, size_t count,
+                        const BlockAttention *after, GError **error)
 {
     const char *path = pruning->export->model->path;
     for (size_t block = 0; block < count; block++) {
         if (is_pruned(pruning->pruned, block))
             continue;
-        const BlockType *was = &before[block], *is = &after[count_kept(pruning->pruned, block)];
+        const BlockAttention *was = &before[block],
+                             *is = &after[count_kept(pruning->pruned, block)];
         if ((is->attention == ATTENTION_LINEAR) != (was->attention == ATTENTION_LINEAR))
             return status_fail(error,
                                "%s: llama.cpp tells recurrent blocks by their numbers, and would "
@@ -130,9 +131,9 @@ static bool update_settings(const Pruning *pruning, GError **error)
         return true;
     }
     size_t count = pruning->blocks, left = count_kept(pruning->pruned, pruning->blocks);
-    g_autofree BlockType *before = block_types_read(export->metadata, options, &count);
+    g_autofree BlockAttention *before = block_attention_read(export->metadata, options, &count);
     prune_settings(pruning);
-    g_autofree BlockType *after = block_types_read(export->metadata, options, &left);
+    g_autofree BlockAttention *after = block_attention_read(export->metadata, options, &left);
     return check_kinds(pruning, before, count, after, error);
 }
 

@@ -33,8 +33,7 @@ typedef struct {
 } Fingerprint;
 
 /* Fails where the calibration data cannot be read. `sibling` is NULL, or the fingerprint of another
- * output of the same source,
- * which spares examining the source again. */
+ * output of the same source, which spares examining the source again. */
 bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Fingerprint *sibling,
                       GError **error);
 /* Fills in FINGERPRINT_CONTENTS, by which work outlasts a touch or a copy of a large source.

@@ -5,7 +5,7 @@
  *
  *     kind      contents            appended
  *     field     FingerprintField    one for each field, as a run starts
- *     clock     WorkClock           after the fields, and after each `written`
+ *     clock     WorkClock           after the fields and each `written`, and when calibration stops
  *     stats     JournalStats        for each finished tensor, if the job measures
  *     written   WrittenTensors      once those tensors' bytes have been synced
  *     seal      none                once all the files are complete

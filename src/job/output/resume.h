@@ -17,7 +17,9 @@
  *   commit   Rename the files to the output's names, the first shard last, and remove the folder.
  *            A run that finds a seal checks the files wherever they are, and finishes renaming.
  *
- * resume.c has the decisions of `open`, and writer.c the steps. */
+ * Calibration comes between `start` and `write`, and resumes from checkpoints of its own in the
+ * same folder (calib/checkpoint.h). resume.c has the decisions of `open`, and writer.c the steps.
+ */
 #pragma once
 
 #include "job/output/writer.h"

@@ -259,6 +259,7 @@ void writer_tell_kept(const OutputWriter *writer, GError *failure)
 void writer_close(OutputWriter *writer, bool stays)
 {
     StagingDir *staging = writer->staging;
+    /* A run that saved nothing of its own leaves the earlier work as it found it. */
     if (staging && staging->found && writer->found_work && !has_new_checkpoint(writer)) {
         if (writer->started)
             staging_undo(staging);

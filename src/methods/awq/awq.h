@@ -2,8 +2,8 @@
  * column whose activations are large. So for each group of matrices that share an input:
  *
  *  1. the Hessian of the input is measured on the unquantized model;
- *  2. columns are scaled up before rounding, and the input scaled down to match (scales.h,
- * folds.h);
+ *  2. columns are scaled up before rounding, and the input scaled down to match (scales.h
+ *     and folds.h);
  *  3. the extremes of each group of weights are clipped (clipping.h).
  *
  * The results are views, which the ordinary encoders round. These functions fill a row of Method.

@@ -86,7 +86,7 @@ static float norm_offset(const Refinement *refinement, const json_t *description
     ShortText name = text_short("blk.N%s", gguf_split_block_name(norm->name, &(uint64_t){0}));
     const json_t *rule = json_object_get(json_object_get(description, "tensors"), name.text);
     bool adds_one = g_strcmp0(member_text(rule, "transform"), "add_one") == 0;
-    return adds_one && !refinement->export.metadata ? 1 : 0;
+    return adds_one && !refinement->export.format->container->describes_model ? 1 : 0;
 }
 
 void awq_fold_start(AwqFold *fold, Refinement *refinement, const LinearGroup *group,
@@ -94,7 +94,7 @@ void awq_fold_start(AwqFold *fold, Refinement *refinement, const LinearGroup *gr
 {
     *fold = (AwqFold){.group = group};
     for (size_t i = 0; group->kind == GROUP_DENSE && i < group->count; i++) {
-        fold->tensors[i] = refinement_place(refinement, group->linears[i], 0).tensor;
+        fold->tensors[i] = refinement_locate(refinement, group->linears[i], 0).tensor;
         fold->quantized |= refinement_is_quantized(refinement, fold->tensors[i]);
     }
     fold->scaled = fold->quantized && group_find_scale_source(group, &fold->source) &&

@@ -12,7 +12,7 @@
 typedef struct {
     const LinearGroup *group;
     size_t tensors[MAX_GROUP_LINEARS];
-    bool quantized;  /* some of them are, and the group is dense */
+    bool quantized;  /* the group is dense, and some tensor of it is to be quantized */
     Hessian hessian; /* while its block is searched */
 
     /* The rest is set where scales can be folded. */

@@ -62,7 +62,7 @@ static bool is_dead(const ScaleTrial *trial, size_t channel)
     return trial->inputs[channel] == 0 || trial->weights[channel] == 0;
 }
 
-/* Those of the live channels have a geometric mean of 1, before they are bounded. */
+/* The scales of the live channels have a geometric mean of 1, before they are bounded. */
 static void make_scales(const ScaleTrial *trial, size_t candidate, float *scales)
 {
     float of_inputs = input_powers[candidate / G_N_ELEMENTS(weight_powers)] / 2;

@@ -22,9 +22,9 @@ static void sort_run(uint32_t *run, size_t first, size_t count, float *keys)
 /* Damping must leave something, so a median of zero gives way to the greatest, and that to 1. */
 static float typical_energy(DampedCholesky *cholesky)
 {
-    sort_run(cholesky->order, 0, cholesky->size, cholesky->energies);
-    float median = cholesky->energies[cholesky->order[cholesky->size / 2]];
-    float greatest = cholesky->energies[cholesky->order[cholesky->size - 1]];
+    sort_run(cholesky->order, 0, cholesky->size, cholesky->damped_diagonal);
+    float median = cholesky->damped_diagonal[cholesky->order[cholesky->size / 2]];
+    float greatest = cholesky->damped_diagonal[cholesky->order[cholesky->size - 1]];
     return greatest > 0x1p-60F ? MAX(median, greatest * 0x1p-30F) : 1;
 }
 
@@ -33,15 +33,15 @@ static float *run_energies(const DampedCholesky *cholesky, size_t length)
 {
     float *totals = g_new0(float, cholesky->size / length);
     for (size_t i = 0; i < cholesky->size; i++)
-        totals[i / length] += cholesky->energies[i];
+        totals[i / length] += cholesky->damped_diagonal[i];
     return totals;
 }
 
 static void find_order(DampedCholesky *cholesky)
 {
-    size_t vector = cholesky->vector, groups = cholesky->size / cholesky->group;
-    size_t each = cholesky->group / vector;
-    g_autofree float *of_groups = run_energies(cholesky, cholesky->group);
+    size_t vector = cholesky->vector_size, groups = cholesky->size / cholesky->group_size;
+    size_t each = cholesky->group_size / vector;
+    g_autofree float *of_groups = run_energies(cholesky, cholesky->group_size);
     g_autofree float *of_vectors = run_energies(cholesky, vector);
     g_autofree uint32_t *ranking = g_new0(uint32_t, groups);
     g_autofree uint32_t *vectors = g_new0(uint32_t, groups * each);
@@ -64,10 +64,10 @@ static void fill_row(const void *context, size_t place)
     const DampedCholesky *cholesky = filling->cholesky;
     const float *sums = filling->hessian->sums + cholesky->order[place] * cholesky->size;
     float *row = cholesky->factor + place * cholesky->size;
-    float scale = cholesky->diagonal ? 0 : 1 / cholesky->unit;
+    float scale = cholesky->diagonal ? 0 : 1 / cholesky->median;
     for (size_t i = 0; i < cholesky->size; i++)
         row[i] = sums[cholesky->order[i]] * scale;
-    row[place] = cholesky->energies[cholesky->order[place]] * (1 + filling->damping);
+    row[place] = cholesky->damped_diagonal[cholesky->order[place]] * (1 + filling->damping);
 }
 
 bool damped_cholesky_find(DampedCholesky *cholesky, const Hessian *hessian, size_t group,
@@ -76,15 +76,16 @@ bool damped_cholesky_find(DampedCholesky *cholesky, const Hessian *hessian, size
     size_t size = hessian->columns;
     damped_cholesky_clear(cholesky);
     *cholesky = (DampedCholesky){size, group, vector, g_new0(uint32_t, size),
-                                 .energies = g_new0(float, size)};
+                                 .damped_diagonal = g_new0(float, size)};
     cholesky->factor = runtime_floats(size * size, error);
     if (!cholesky->factor)
         return false;
     for (size_t i = 0; i < size; i++)
-        cholesky->energies[i] = MAX(hessian_diagonal(hessian, i), 0);
-    cholesky->unit = typical_energy(cholesky);
+        cholesky->damped_diagonal[i] = MAX(hessian_diagonal(hessian, i), 0);
+    cholesky->median = typical_energy(cholesky);
     for (size_t i = 0; i < size; i++)
-        cholesky->energies[i] = cholesky->energies[i] / cholesky->unit + DIAGONAL_FLOOR;
+        cholesky->damped_diagonal[i] =
+            cholesky->damped_diagonal[i] / cholesky->median + DIAGONAL_FLOOR;
     find_order(cholesky);
 
     DampedFill filling = {cholesky, hessian, damping};
@@ -103,7 +104,7 @@ void damped_cholesky_clear(DampedCholesky *cholesky)
 {
     g_free(cholesky->order);
     g_free(cholesky->factor);
-    g_free(cholesky->energies);
+    g_free(cholesky->damped_diagonal);
     *cholesky = (DampedCholesky){0};
 }
 
@@ -126,7 +127,7 @@ bool damped_cholesky_add_solution(const DampedCholesky *cholesky, const float *c
     for (size_t place = 0; place < size; place++)
         for (size_t row = 0; row < rows; row++)
             solution[place * rows + row] =
-                cross_term[cholesky->order[place] * rows + row] / cholesky->unit;
+                cross_term[cholesky->order[place] * rows + row] / cholesky->median;
     Cholesky factor = damped_cholesky_triangle(cholesky, 0, size);
     if (!cholesky_solve(factor, true, solution, rows, runtime, error) ||
         !cholesky_solve(factor, false, solution, rows, runtime, error))

@@ -1,6 +1,6 @@
 /* The Cholesky factor U of a Hessian that has been damped and put in activation order:
  *
- *     UᵀU = H / unit, with each diagonal entry d made (d + floor) (1 + damping)
+ *     UᵀU = H / median, with each diagonal entry d made (d + floor) (1 + damping)
  *
  * Its columns rise by their diagonal entry. GPTQ rounds from the last to the first, so the columns
  * whose errors cost most go first, while the most others are left to make up for them. A column's
@@ -13,13 +13,13 @@
 /* All zeros is an empty one. */
 typedef struct {
     size_t size;
-    size_t group;    /* runs of this many columns stay together */
-    size_t vector;   /* and within those, runs of this many keep their order */
-    uint32_t *order; /* the column in each place */
-    float *factor;   /* U, by places */
-    float *energies; /* d + floor, by columns */
-    float unit;      /* the median of H's diagonal */
-    bool diagonal;   /* no damping made H positive definite, so U is of its diagonal alone */
+    size_t group_size;      /* runs of this many columns stay together */
+    size_t vector_size;     /* and within those, runs of this many keep their order */
+    uint32_t *order;        /* the column in each place */
+    float *factor;          /* U, by places */
+    float *damped_diagonal; /* d + floor, by columns */
+    float median;           /* of H's diagonal */
+    bool diagonal;          /* no damping made H positive definite, so U is of its diagonal alone */
 } DampedCholesky;
 
 /* Replaces whatever `cholesky` held. The Hessian is finished. Damping draws correlations that were

@@ -30,9 +30,9 @@ static bool is_tied(const Network *network)
 
 /* How much text serves for what. */
 typedef struct {
-    size_t counted; /* sequences that are learnt from; the others judge the training */
-    size_t probed;  /* sequences for a tied embedding's Hessian; 0 for none */
-    size_t steps;   /* of each block's training; 0 for none */
+    size_t n_train;     /* sequences that are learnt from; the others judge the training */
+    size_t n_embedding; /* sequences for a tied embedding's Hessian; 0 for none */
+    size_t steps;       /* of each block's training; 0 for none */
     unsigned training_passes;
 } GptqSchedule;
 
@@ -41,15 +41,15 @@ static GptqSchedule schedule_of(const Refinement *refinement, const Calibration 
     const Method *method = refinement->target.method;
     const Network *network = calibration->network;
     size_t count = calibration->sequences->count;
-    GptqSchedule schedule = {.counted = count};
+    GptqSchedule schedule = {.n_train = count};
     if (method->trains) {
-        schedule.counted -= MAX(count / HELD_OUT_SHARE, 1);
-        schedule.steps = schedule.counted * EPOCHS * refinement->target.effort;
+        schedule.n_train -= MAX(count / HELD_OUT_SHARE, 1);
+        schedule.steps = schedule.n_train * EPOCHS * refinement->target.effort;
         schedule.training_passes = (unsigned)divide_up(QAT_STEP_PASSES * schedule.steps, count) + 1;
     }
     if (!method->guided && is_tied(network) &&
         precomputed_codes_exist(refinement, refinement_tensor(refinement, network->output.weight)))
-        schedule.probed = MIN(count, EMBEDDING_SEQUENCES);
+        schedule.n_embedding = MIN(count, EMBEDDING_SEQUENCES);
     return schedule;
 }
 
@@ -67,7 +67,8 @@ void *gptq_prepare(Refinement *refinement)
             for (size_t i = 0; group->kind != GROUP_ROUTER && i < group->count; i++)
                 for (size_t expert = 0; expert < group->n_matrix; expert++)
                     precomputed_codes_reserve(
-                        refinement, refinement_place(refinement, group->linears[i], expert).tensor);
+                        refinement,
+                        refinement_locate(refinement, group->linears[i], expert).tensor);
         }
     }
     return refinement;
@@ -126,11 +127,11 @@ unsigned gptq_add_cost(const void *state, const Calibration *calibration, Foreca
         forecast->memory += QAT_PARAMS_BYTES * network->block_weights / network->block_count;
         forecast_add_activations(forecast, count, length, network->n_embd, runtime);
     }
-    unsigned passes = GPTQ_PASSES + schedule.training_passes + (schedule.probed > 0);
+    unsigned passes = GPTQ_PASSES + schedule.training_passes + (schedule.n_embedding > 0);
     if (!refinement->target.method->guided)
         return passes;
     Sequences first;
-    Calibration counted = calibration_truncated(calibration, schedule.counted, &first);
+    Calibration counted = calibration_truncated(calibration, schedule.n_train, &first);
     gradient_stats_add_cost(&counted, forecast);
     return passes + BACKWARD_PASSES;
 }
@@ -145,7 +146,7 @@ typedef struct {
     ExpertCounts experts;
     size_t blocks_improved;
 
-    /* Of the block at hand. */
+    /* The state of the block at hand. */
     GArray *linears;       /* of QuantizedLinear: the dense ones so far */
     GPtrArray *views;      /* that the student reads its quantized experts from */
     Activations *entering; /* for training: the student's residual before the block */
@@ -165,7 +166,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GptqRun, gptq_run_clear)
 static bool measure_gradients(GptqRun *run, GError **error)
 {
     Sequences first;
-    Calibration counted = calibration_truncated(run->calibration, run->schedule.counted, &first);
+    Calibration counted = calibration_truncated(run->calibration, run->schedule.n_train, &first);
     g_autoptr(GError) failure = NULL;
     run->gradients = gradient_stats_measure(&counted, &failure);
     if (status_is(failure, STATUS_CORRUPT))
@@ -188,7 +189,7 @@ static bool quantize_embedding(GptqRun *run, size_t tensor, GError **error)
         gradient_stats_add_embedding(run->gradients, is_tied(network), hessian);
     } else {
         Sequences first;
-        calibration_truncated(run->calibration, run->schedule.probed, &first);
+        calibration_truncated(run->calibration, run->schedule.n_embedding, &first);
         g_autoptr(Activations) hidden = forward_run(network, &first, runtime, error);
         g_autofree float *sequence = g_new(float, first.length * network->n_embd);
         if (!hidden)
@@ -218,18 +219,18 @@ static bool start_models(GptqRun *run, GError **error)
     if (refinement_is_quantized(refinement, tensor))
         embedding = view_new_round_trip(run->quantizer.encoder, tensor,
                                         refinement_storage(refinement, tensor)->type);
-    return teacher_student_start(&run->models, calibration, embedding, run->schedule.counted,
+    return teacher_student_start(&run->models, calibration, embedding, run->schedule.n_train,
                                  error);
 }
 
-/* The covariance G of the gradients of a matrix's outputs, and its damping. `row_places` is as in
+/* The covariance G of the gradients of a matrix's outputs, and its damping. `output_rows` is as in
  * QuantizedLinear, or NULL. */
-static bool read_covariance(const GptqRun *run, const Node *linear, const uint32_t *row_places,
+static bool read_covariance(const GptqRun *run, const Node *linear, const uint32_t *output_rows,
                             Hessian *covariance, float *damping, GError **error)
 {
-    size_t tokens = run->schedule.counted * run->calibration->sequences->length;
+    size_t tokens = run->schedule.n_train * run->calibration->sequences->length;
     *damping = GRADIENT_DAMPING(gradient_stats_band(linear), tokens);
-    return gradient_stats_read_covariance(run->gradients, linear, row_places, covariance, error) &&
+    return gradient_stats_read_covariance(run->gradients, linear, output_rows, covariance, error) &&
            (hessian_finish(covariance) || refinement_refuse_not_finite(run->refinement, error));
 }
 
@@ -240,19 +241,20 @@ static bool quantize_linear(GptqRun *run, const Node *node, size_t tensor, GErro
     Weights *weights = block_weights(&run->models.student.block, node);
     g_array_set_size(run->linears, run->linears->len + 1);
     QuantizedLinear *linear = &g_array_index(run->linears, QuantizedLinear, run->linears->len - 1);
-    *linear = (QuantizedLinear){node, tensor, .row_places = g_new(uint32_t, weights->rows)};
+    *linear = (QuantizedLinear){node, tensor, .output_rows = g_new(uint32_t, weights->rows)};
     bool same_export = refinement->network->export == refinement->target.export;
     for (size_t row = 0; row < weights->rows; row++)
-        linear->row_places[row] =
+        linear->output_rows[row] =
             (uint32_t)(same_export ? row : view_source_row(weights->view, row));
 
     g_auto(DampedCholesky) of_rows = {0};
     if (run->gradients) {
         Hessian covariance = {0};
         float damping = 0;
-        bool found = read_covariance(run, node, linear->row_places, &covariance, &damping, error) &&
-                     damped_cholesky_find(&of_rows, &covariance, 1, 1, damping,
-                                          &run->calibration->runtime, error);
+        bool found =
+            read_covariance(run, node, linear->output_rows, &covariance, &damping, error) &&
+            damped_cholesky_find(&of_rows, &covariance, 1, 1, damping, &run->calibration->runtime,
+                                 error);
         hessian_clear(&covariance);
         if (!found)
             return false;
@@ -261,7 +263,7 @@ static bool quantize_linear(GptqRun *run, const Node *node, size_t tensor, GErro
                              &linear->matrix, error))
         return false;
     for (size_t row = 0; row < weights->rows; row++)
-        quantized_matrix_decode(&linear->matrix, linear->row_places[row], 1,
+        quantized_matrix_decode(&linear->matrix, linear->output_rows[row], 1,
                                 weights->values + row * weights->columns);
     return true;
 }
@@ -281,7 +283,7 @@ static bool quantize_dense_group(GptqRun *run, const LinearGroup *group, GError 
                         error))
         return false;
     for (size_t i = 0; i < group->count; i++) {
-        size_t tensor = refinement_place(run->refinement, group->linears[i], 0).tensor;
+        size_t tensor = refinement_locate(run->refinement, group->linears[i], 0).tensor;
         if (precomputed_codes_exist(run->refinement, tensor) &&
             !quantize_linear(run, group->linears[i], tensor, error))
             return false;
@@ -294,7 +296,7 @@ static bool group_has_codes(const Refinement *refinement, const LinearGroup *gro
     for (size_t i = 0; i < group->count; i++)
         for (size_t expert = 0; expert < group->n_matrix; expert++)
             if (precomputed_codes_exist(
-                    refinement, refinement_place(refinement, group->linears[i], expert).tensor))
+                    refinement, refinement_locate(refinement, group->linears[i], expert).tensor))
                 return true;
     return false;
 }
@@ -395,7 +397,7 @@ bool gptq_run(void *state, const Calibration *calibration, GPtrArray *warnings, 
                            .linears = g_array_new(FALSE, TRUE, sizeof(QuantizedLinear)),
                            .views = g_ptr_array_new_with_free_func(g_free)};
     g_array_set_clear_func(run.linears, (GDestroyNotify)quantized_linear_clear);
-    if (run.schedule.counted == 0)
+    if (run.schedule.n_train == 0)
         return status_fail(error,
                            "%s: the qat method needs at least 2 sequences of calibration, to hold "
                            "one out; raise --samples, or give a longer text",

@@ -5,8 +5,8 @@
  * weights, and the student gets each matrix as it is quantized. For each group of matrices that
  * share an input, in the order that the model computes them:
  *
- *  1. Both run up to the group, which gives the Hessian H = X̃ᵀX̃ of the student's inputs, and how
- * far the student has drifted from the teacher (teacher_student.h).
+ *  1. Both run up to the group. That gives the Hessian H = Σ w x̃ x̃ᵀ of the student's inputs x̃,
+ *     with a weight w for each token, and the student's drift from the teacher (teacher_student.h).
  *  2. Each matrix W is moved to cancel some of that drift (matrix.h).
  *  3. W is rounded a column at a time, so as to minimize the sum of eᵀHe over its rows' errors e
  *     (solver.h).

@@ -11,7 +11,7 @@
 enum { MAX_BAND = 2048 };
 
 /* The chance that two draws of the next token differ, which scales the output layer's curvature. */
-#define TYPICAL_DOUBT 0.5F
+#define MEAN_LOGIT_CURVATURE 0.5F
 
 /* The sums of one matrix, while its block is measured. */
 typedef struct {
@@ -279,7 +279,8 @@ bool gradient_stats_read_token_weights(const GradientStats *stats, const LinearG
 }
 
 bool gradient_stats_read_covariance(const GradientStats *stats, const Node *linear,
-                                    const uint32_t *places, Hessian *covariance, GError **error)
+                                    const uint32_t *output_rows, Hessian *covariance,
+                                    GError **error)
 {
     size_t rows = linear->width, band = gradient_stats_band(linear);
     g_autofree float *values = runtime_floats(band * band, error);
@@ -290,9 +291,10 @@ bool gradient_stats_read_covariance(const GradientStats *stats, const Node *line
                               values, band * band * sizeof(float), error))
             return false;
         for (size_t i = 0; i < band; i++) {
-            float *row = covariance->sums + (places ? places[first + i] : first + i) * rows;
+            float *row =
+                covariance->sums + (output_rows ? output_rows[first + i] : first + i) * rows;
             for (size_t k = 0; k < band; k++)
-                row[places ? places[first + k] : first + k] = values[i * band + k];
+                row[output_rows ? output_rows[first + k] : first + k] = values[i * band + k];
         }
     }
     return true;
@@ -304,6 +306,6 @@ void gradient_stats_add_embedding(const GradientStats *stats, bool tied, Hessian
     row_kernels()->add(hessian->sums, stats->as_input.sums, 1, count);
     float scale = stats->network->logit_scale;
     if (tied)
-        row_kernels()->add(hessian->sums, stats->as_output.sums, TYPICAL_DOUBT * scale * scale,
-                           count);
+        row_kernels()->add(hessian->sums, stats->as_output.sums,
+                           MEAN_LOGIT_CURVATURE * scale * scale, count);
 }

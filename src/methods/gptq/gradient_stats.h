@@ -2,7 +2,8 @@
  * of its outputs, errors E in the weights raise the KL divergence by about the mean of (gᵀEx)² / 2.
  * GPTQ takes that for the Kronecker product tr(G E H Eᵀ), as YAQA does (Tseng et al. 2025), where
  *
- *     H = sum of w x xᵀ, in which a token's weight w follows |g|² (GuidedQuant, Kim et al. 2025);
+ *     H = sum of w x xᵀ, in which a token's weight w grows with |g| (after GuidedQuant, Kim et al.
+ *         2025, which takes |g|²);
  *     G = sum of (|x| / |g|) g gᵀ, the covariance of the outputs' gradients.
  *
  * This measures the tokens' weights and G, for the loss of nn/loss.h, and keeps them on disk. */
@@ -24,10 +25,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GradientStats, gradient_stats_free)
 bool gradient_stats_read_token_weights(const GradientStats *stats, const LinearGroup *group,
                                        float *weights, GError **error);
 
-/* Replaces `covariance` with a dense matrix's G, whose rows and columns are moved to `places`
+/* Replaces `covariance` with a dense matrix's G, whose rows and columns are moved to `output_rows`
  * unless that is NULL. */
 bool gradient_stats_read_covariance(const GradientStats *stats, const Node *linear,
-                                    const uint32_t *places, Hessian *covariance, GError **error);
+                                    const uint32_t *output_rows, Hessian *covariance,
+                                    GError **error);
 
 /* G is block diagonal, in bands of this many outputs, so that time and disk follow the number of
  * weights. */

@@ -9,8 +9,8 @@
 
 #include <math.h>
 
-/* Of the move Cᵀ H⁻¹ that would best cancel the drift on the calibration's tokens. More of it fits
- * those tokens at the cost of others. */
+/* The share that is made of the move Cᵀ H⁻¹, which would best cancel the drift on calibration's
+ * tokens. A larger share fits those tokens at the cost of others. */
 #define DRIFT_SHARE 0.5F
 enum { SLAB_ROWS = 4096 };
 
@@ -43,7 +43,7 @@ static bool factor_hessian(GptqQuantizer *quantizer, size_t tensor, const Quanti
 {
     DampedCholesky *cholesky = &quantizer->cholesky;
     size_t group = gptq_group_size(matrix), vector = gptq_vector_size(matrix);
-    if (cholesky->group == group && cholesky->vector == vector)
+    if (cholesky->group_size == group && cholesky->vector_size == vector)
         return true;
     if (!damped_cholesky_find(cholesky, &quantizer->stats.hessian, group, vector,
                               quantizer->damping, quantizer->runtime, error))
@@ -135,6 +135,6 @@ bool gptq_quantize_in_slabs(GptqQuantizer *quantizer, size_t tensor, GError **er
 
 void quantized_linear_clear(QuantizedLinear *linear)
 {
-    g_free(linear->row_places);
+    g_free(linear->output_rows);
     quantized_matrix_clear(&linear->matrix);
 }

@@ -1,4 +1,9 @@
-/* GPTQ for one of the output's matrices, from the stats of its inputs to its codes. */
+/* GPTQ for one of the output's matrices W, from the stats of its inputs to its codes:
+ *
+ *  1. Damp the Hessian H, and factor it (damped_cholesky.h). The paper adds 0.01 mean(diag H) to
+ * the diagonal (`percdamp`). Here the diagonal is multiplied by 1 + INPUT_DAMPING instead.
+ *  2. Cancel half of the student's drift: W += Cᵀ H⁻¹ / 2, with C as in teacher_student.h.
+ *  3. Clamp W to what its type can hold, and round it (solver.h). */
 #pragma once
 
 #include "encode/encoder.h"
@@ -43,7 +48,7 @@ typedef struct {
     size_t tensor;
     /* For each of the network's rows, the output's. Outside GGUF, the rows of queries and keys may
      * lie in another order. */
-    uint32_t *row_places;
+    uint32_t *output_rows;
     QuantizedMatrix matrix;
 } QuantizedLinear;
 

@@ -15,14 +15,14 @@ typedef struct {
     float weight;
 } RoutedToken;
 
-/* Runs the student's router on the counted sequences. `inputs` gets each token's row as it is
+/* Runs the student's router on the n_train sequences. `inputs` gets each token's row as it is
  * dispatched, and `routed` has a GArray of RoutedToken for each expert. */
 static bool route_tokens(TeacherStudent *models, const LinearGroup *group, Activations *inputs,
                          const GPtrArray *routed, GError **error)
 {
     Pass *pass = models->student.pass;
-    for (size_t first = 0; first < models->counted; first += pass->capacity) {
-        size_t count = MIN(pass->capacity, models->counted - first);
+    for (size_t first = 0; first < models->n_train; first += pass->capacity) {
+        size_t count = MIN(pass->capacity, models->n_train - first);
         if (!pass_load(pass, &models->student.block, models->student.state, first, count,
                        group->begin, error) ||
             !pass_peek(pass, group->dispatch, error) ||
@@ -45,7 +45,8 @@ static bool route_tokens(TeacherStudent *models, const LinearGroup *group, Activ
 static bool find_hessian(Pass *pass, const LinearGroup *group, size_t expert, const GArray *tokens,
                          const Activations *inputs, Hessian *hessian, GError **error)
 {
-    size_t columns = group->input->width;
+    size_t columns = group->input->width, dispatched = group->dispatch->width;
+    size_t first_column = group_is_by_head(group) ? expert * dispatched : 0;
     if (!hessian_start(hessian, columns, error))
         return false;
     for (size_t first = 0; first < tokens->len; first += pass->length) {
@@ -53,7 +54,8 @@ static bool find_hessian(Pass *pass, const LinearGroup *group, size_t expert, co
         size_t count = MIN(pass->length, tokens->len - first);
         float *rows = pass_values(pass, group->dispatch->inputs[0]);
         for (size_t i = 0; i < count; i++)
-            if (!activations_read_token(inputs, some[i].token, rows + i * inputs->width, error))
+            if (!activations_read_token(inputs, some[i].token, first_column, dispatched,
+                                        rows + i * inputs->width, error))
                 return false;
         if (!pass_run_expert(pass, group, expert, count, error))
             return false;
@@ -80,14 +82,15 @@ static bool quantize_expert(GptqQuantizer *quantizer, const LinearGroup *group, 
     if (!gptq_use_stats(quantizer, starved ? 0 : INPUT_DAMPING(columns, tokens), error))
         return false;
     for (size_t i = 0; i < group->count; i++) {
-        MatrixPlace place = refinement_place(quantizer->refinement, group->linears[i], expert);
-        if (!precomputed_codes_exist(quantizer->refinement, place.tensor))
+        MatrixLocation location =
+            refinement_locate(quantizer->refinement, group->linears[i], expert);
+        if (!precomputed_codes_exist(quantizer->refinement, location.tensor))
             continue;
         counts->quantized++;
         counts->starved += starved;
         counts->unreached += tokens == 0;
-        if (!gptq_quantize_slice(quantizer, place.tensor,
-                                 (Slice){place.first_row, group->linears[i]->width}, error))
+        if (!gptq_quantize_slice(quantizer, location.tensor,
+                                 (Slice){location.first_row, group->linears[i]->width}, error))
             return false;
     }
     return true;
@@ -106,7 +109,7 @@ static const View *quantized_stack(const GptqQuantizer *quantizer, const Node *l
     const Refinement *refinement = quantizer->refinement;
     g_autofree const View **matrices = g_new(const View *, count);
     for (size_t expert = 0; expert < count; expert++) {
-        size_t tensor = refinement_place(refinement, linear, expert).tensor;
+        size_t tensor = refinement_locate(refinement, linear, expert).tensor;
         const View *view = linear->parameter.weight->view;
         if (precomputed_codes_exist(refinement, tensor))
             view = keep(views, view_new_round_trip(quantizer->encoder, tensor,
@@ -128,11 +131,14 @@ bool gptq_quantize_routed(GptqQuantizer *quantizer, TeacherStudent *models,
     Runtime nameless = *pass->runtime;
     nameless.folder = NULL;
     g_autoptr(Activations) inputs = activations_new(
-        models->counted, pass->length, group->dispatch->inputs[0]->width, &nameless, error);
+        models->n_train, pass->length, group->dispatch->inputs[0]->width, &nameless, error);
     if (!inputs || !route_tokens(models, group, inputs, routed, error))
         return false;
 
     input_stats_clear(&quantizer->stats);
+    ExpertCounts of_heads = {0};
+    if (group_is_by_head(group))
+        counts = &of_heads;
     for (size_t expert = 0; expert < group->n_matrix; expert++) {
         const GArray *tokens = routed->pdata[expert];
         if (!find_hessian(pass, group, expert, tokens, inputs, &quantizer->stats.hessian, error) ||

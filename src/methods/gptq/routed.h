@@ -5,8 +5,8 @@
 
 #include "methods/gptq/matrix.h"
 
-/* Of experts' matrices: all that were quantized, those whose tokens were too few for GPTQ, and
- * among those the ones that had none. */
+/* Counts of experts' matrices: all that were quantized, the starved ones that saw too few tokens
+ * for GPTQ, and among those the unreached ones that saw none. */
 typedef struct {
     guint64 quantized, starved, unreached;
 } ExpertCounts;

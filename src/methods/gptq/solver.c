@@ -9,9 +9,13 @@
 #include <string.h>
 
 /* Columns go in panels, for which one product sums the errors so far (the paper's lazy batches),
- * and those in runs. Rows that make up for one another go in rounds; within a round they are on
- * their own, and so can share the threads. */
-enum { PANEL = 256, FIXED_RUN = 32, ROW_ROUNDS = 16, ENCODED_ROWS = 64 };
+ * and those in runs. For a row, let z[j] be w[j] until column j is rounded, and e[j] afterwards.
+ * A column's target is t[i] = (U z)[i], so q[i] = round(t[i] / U[i][i]). A run's own columns are
+ * rounded by a kernel; see quant/matrix/gptq_group.h.
+ *
+ * Rows that make up for one another go in batches. Within a batch they are on their own, and so can
+ * share the threads. */
+enum { PANEL = 256, FIXED_RUN = 32, ROW_BATCHES = 16, ENCODED_ROWS = 64 };
 
 /* Scales that each group tries; three times as many where it has a min. More gain nothing. */
 enum { TRIES = 12 };
@@ -70,30 +74,30 @@ typedef struct {
     const GptqSolver *solver;
     QuantizedMatrix *matrix;
     const float *weights;
-    size_t first, end;      /* the places of this round's rows */
+    size_t first, end;      /* the places of this batch's rows */
     float *row_corrections; /* NULL, or what each of them adds to its weights */
     float *errors;          /* NULL, or gets each place's row of w - q */
-} SolverRound;
+} RowBatch;
 
 /* Some rows side by side. Spare lanes repeat the first. */
 typedef struct {
-    const SolverRound *round;
+    const RowBatch *batch;
     size_t count;
     size_t starts[STRIP]; /* of the rows, among the weights */
-    Strip *errors;        /* by place: w, and once that is rounded w - q */
-    Strip targets[PANEL]; /* U times those, for the panel at hand */
+    Strip *errors;        /* z, in activation order */
+    Strip targets[PANEL]; /* t, for the panel at hand */
 } SolverStrip;
 
-static size_t row_at(const SolverRound *round, size_t place)
+static size_t row_at(const RowBatch *batch, size_t place)
 {
-    return round->solver->rows ? round->solver->rows->order[place] : place;
+    return batch->solver->rows ? batch->solver->rows->order[place] : place;
 }
 
 /* targets[first...] += U[first..., from...end] errors[from...end] */
 static bool add_targets(const SolverStrip *strip, size_t first, size_t count, size_t from,
                         size_t end, Strip *targets, GError **error)
 {
-    const DampedCholesky *cholesky = strip->round->solver->columns;
+    const DampedCholesky *cholesky = strip->batch->solver->columns;
     Matmul product = {
         .rows = count,
         .depth = end - from,
@@ -108,7 +112,7 @@ static bool add_targets(const SolverStrip *strip, size_t first, size_t count, si
 
 static void read_scales(const SolverStrip *strip, size_t column, float *scales, float *mins)
 {
-    const QuantizedMatrix *matrix = strip->round->matrix;
+    const QuantizedMatrix *matrix = strip->batch->matrix;
     for (size_t lane = 0; lane < STRIP; lane++) {
         size_t group = (strip->starts[lane] + column) / matrix->group;
         scales[lane] = matrix->scales[group];
@@ -118,7 +122,7 @@ static void read_scales(const SolverStrip *strip, size_t column, float *scales, 
 
 static void search_scale(const SolverStrip *strip, size_t column, GptqGroup group)
 {
-    QuantizedMatrix *matrix = strip->round->matrix;
+    QuantizedMatrix *matrix = strip->batch->matrix;
     Strip d, dmin;
     for (size_t lane = 0; lane < STRIP; lane++) {
         size_t block = (strip->starts[lane] + column) / SUPER_BLOCK;
@@ -138,8 +142,8 @@ static void search_scale(const SolverStrip *strip, size_t column, GptqGroup grou
 
 static void round_run(SolverStrip *strip, size_t first, size_t count, Strip *targets)
 {
-    const DampedCholesky *cholesky = strip->round->solver->columns;
-    QuantizedMatrix *matrix = strip->round->matrix;
+    const DampedCholesky *cholesky = strip->batch->solver->columns;
+    QuantizedMatrix *matrix = strip->batch->matrix;
     const uint32_t *columns = cholesky->order + first;
     Strip scales[FIXED_RUN], mins[FIXED_RUN];
     Strip codes[MAX_SEARCHED_GROUP], weights[MAX_SEARCHED_GROUP];
@@ -152,7 +156,7 @@ static void round_run(SolverStrip *strip, size_t first, size_t count, Strip *tar
                        .mins = mins,
                        .codes = codes,
                        .weights = weights};
-    if (cholesky->group > 1) {
+    if (cholesky->group_size > 1) {
         search_scale(strip, columns[0], group);
     } else {
         for (size_t i = 0; i < count; i++)
@@ -167,8 +171,9 @@ static void round_run(SolverStrip *strip, size_t first, size_t count, Strip *tar
 
 static bool round_columns(SolverStrip *strip, GError **error)
 {
-    const DampedCholesky *cholesky = strip->round->solver->columns;
-    size_t run = cholesky->group > 1 ? cholesky->group : FIXED_RUN, panel = PANEL / run * run;
+    const DampedCholesky *cholesky = strip->batch->solver->columns;
+    size_t run = cholesky->group_size > 1 ? cholesky->group_size : FIXED_RUN,
+           panel = PANEL / run * run;
     for (size_t end = cholesky->size, start; end > 0; end = start) {
         start = end - MIN(end, panel);
         memset(strip->targets, 0, sizeof strip->targets);
@@ -187,68 +192,68 @@ static bool round_columns(SolverStrip *strip, GError **error)
 
 static bool round_strip(void *context, size_t task, unsigned worker G_GNUC_UNUSED, GError **error)
 {
-    const SolverRound *round = context;
-    const uint32_t *order = round->solver->columns->order;
-    size_t first = round->first + task * STRIP, columns = round->matrix->columns;
+    const RowBatch *batch = context;
+    const uint32_t *order = batch->solver->columns->order;
+    size_t first = batch->first + task * STRIP, columns = batch->matrix->columns;
     g_autofree Strip *errors = g_new(Strip, columns);
-    SolverStrip strip = {round, MIN(STRIP, round->end - first), .errors = errors};
+    SolverStrip strip = {batch, MIN(STRIP, batch->end - first), .errors = errors};
     for (size_t lane = 0; lane < STRIP; lane++) {
         size_t place = first + (lane < strip.count ? lane : 0);
-        strip.starts[lane] = row_at(round, place) * columns;
-        const float *row = round->weights + strip.starts[lane];
+        strip.starts[lane] = row_at(batch, place) * columns;
+        const float *row = batch->weights + strip.starts[lane];
         for (size_t i = 0; i < columns; i++)
             errors[i][lane] = row[order[i]];
-        for (size_t i = 0; round->row_corrections && i < columns; i++)
-            errors[i][lane] += round->row_corrections[(place - round->first) * columns + order[i]];
+        for (size_t i = 0; batch->row_corrections && i < columns; i++)
+            errors[i][lane] += batch->row_corrections[(place - batch->first) * columns + order[i]];
     }
     if (!round_columns(&strip, error))
         return false;
-    for (size_t lane = 0; round->errors && lane < strip.count; lane++) {
-        float *row = round->errors + (first + lane) * columns;
-        quantized_matrix_decode(round->matrix, strip.starts[lane] / columns, 1, row);
+    for (size_t lane = 0; batch->errors && lane < strip.count; lane++) {
+        float *row = batch->errors + (first + lane) * columns;
+        quantized_matrix_decode(batch->matrix, strip.starts[lane] / columns, 1, row);
         for (size_t i = 0; i < columns; i++)
-            row[i] = round->weights[strip.starts[lane] + i] - row[i];
+            row[i] = batch->weights[strip.starts[lane] + i] - row[i];
     }
     return true;
 }
 
-static bool round_rows(SolverRound *round, const Runtime *runtime, GError **error)
+static bool round_rows(RowBatch *batch, const Runtime *runtime, GError **error)
 {
-    return runtime_spread(runtime, divide_up(round->end - round->first, STRIP), round_strip, round,
+    return runtime_spread(runtime, divide_up(batch->end - batch->first, STRIP), round_strip, batch,
                           error);
 }
 
-/* V₁₁⁻¹ V₁₂ E, where 1 stands for the rows of this round, and 2 for those that are finished. */
-static bool find_row_corrections(const SolverRound *round, const Runtime *runtime, GError **error)
+/* V₁₁⁻¹ V₁₂ E, where 1 stands for the rows of this batch, and 2 for those that are finished. */
+static bool find_row_corrections(const RowBatch *batch, const Runtime *runtime, GError **error)
 {
-    const DampedCholesky *cholesky = round->solver->rows;
-    size_t count = round->end - round->first, columns = round->matrix->columns;
+    const DampedCholesky *cholesky = batch->solver->rows;
+    size_t count = batch->end - batch->first, columns = batch->matrix->columns;
     Matmul product = {.rows = count,
-                      .depth = cholesky->size - round->end,
+                      .depth = cholesky->size - batch->end,
                       .columns = columns,
-                      .left = {cholesky->factor + round->first * cholesky->size + round->end,
+                      .left = {cholesky->factor + batch->first * cholesky->size + batch->end,
                                cholesky->size, false},
-                      .right = {round->errors + round->end * columns, columns, false},
-                      .result = round->row_corrections,
+                      .right = {batch->errors + batch->end * columns, columns, false},
+                      .result = batch->row_corrections,
                       .stride = columns};
     return product.depth == 0 ||
            (matmul(runtime, &product, error) &&
-            cholesky_solve(damped_cholesky_triangle(cholesky, round->first, count), false,
-                           round->row_corrections, columns, runtime, error));
+            cholesky_solve(damped_cholesky_triangle(cholesky, batch->first, count), false,
+                           batch->row_corrections, columns, runtime, error));
 }
 
-static bool round_rows_in_turn(SolverRound *round, const Runtime *runtime, GError **error)
+static bool round_rows_in_turn(RowBatch *batch, const Runtime *runtime, GError **error)
 {
-    size_t rows = round->matrix->rows, columns = round->matrix->columns;
-    size_t step = round_up(divide_up(rows, ROW_ROUNDS), STRIP);
+    size_t rows = batch->matrix->rows, columns = batch->matrix->columns;
+    size_t step = round_up(divide_up(rows, ROW_BATCHES), STRIP);
     g_autofree float *errors = runtime_floats((rows + step) * columns, error);
     if (!errors)
         return false;
-    round->errors = errors;
-    round->row_corrections = errors + rows * columns;
-    for (round->end = rows; round->end > 0; round->end = round->first) {
-        round->first = round->end - MIN(round->end, step);
-        if (!find_row_corrections(round, runtime, error) || !round_rows(round, runtime, error))
+    batch->errors = errors;
+    batch->row_corrections = errors + rows * columns;
+    for (batch->end = rows; batch->end > 0; batch->end = batch->first) {
+        batch->first = batch->end - MIN(batch->end, step);
+        if (!find_row_corrections(batch, runtime, error) || !round_rows(batch, runtime, error))
             return false;
     }
     return true;
@@ -259,9 +264,9 @@ bool gptq_solve(const GptqSolver *solver, QuantizedMatrix *matrix, const float *
 {
     g_autofree float *importance = g_new(float, matrix->columns);
     damped_cholesky_costs(solver->columns, importance);
-    SolverRound round = {solver, matrix, weights, .end = matrix->rows};
+    RowBatch batch = {solver, matrix, weights, .end = matrix->rows};
     if (!encode(matrix, weights, importance, runtime, error))
         return false;
     quantized_matrix_add_headroom(matrix);
-    return (solver->rows ? round_rows_in_turn : round_rows)(&round, runtime, error);
+    return (solver->rows ? round_rows_in_turn : round_rows)(&batch, runtime, error);
 }

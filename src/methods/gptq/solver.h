@@ -14,7 +14,8 @@
  * up, its scale is searched for again.
  *
  * Given the covariance G = VᵀV of the outputs' gradients, the loss is |V E Uᵀ|², and rows make up
- * for one another in the same way: a row aims at w + (the later rows' errors, through V). */
+ * for one another in the same way. Rows go in batches from the last to the first. With 1 for a
+ * batch and 2 for the finished rows, the batch rounds W₁ + V₁₁⁻¹ V₁₂ E₂ in place of W₁. */
 #pragma once
 
 #include "methods/gptq/damped_cholesky.h"

@@ -61,11 +61,11 @@ bool input_stats_cross_term(const InputStats *stats, const float *weights, size_
 }
 
 bool teacher_student_start(TeacherStudent *models, const Calibration *calibration,
-                           const View *embedding, size_t counted, GError **error)
+                           const View *embedding, size_t n_train, GError **error)
 {
     const Network *network = calibration->network;
     const Runtime *runtime = &calibration->runtime;
-    models->counted = counted;
+    models->n_train = n_train;
     return model_run_start(&models->teacher, network, calibration->sequences, NULL, PASS_FORWARD,
                            runtime, error) &&
            model_run_start(&models->student, network, calibration->sequences, embedding,
@@ -153,20 +153,20 @@ bool teacher_student_gather(TeacherStudent *models, const LinearGroup *group,
     size_t columns = group->input->width, length = teacher->length;
     if (!input_stats_start(stats, columns, group->residual_gain != 0 ? target->width : 0, error))
         return false;
-    size_t count = group->ends_sublayer ? models->teacher.state->count : models->counted;
+    size_t count = group->ends_sublayer ? models->teacher.state->count : models->n_train;
     for (size_t first = 0; first < count; first += teacher->capacity) {
         if (!reach_group(models, group, first, error))
             return false;
-        size_t counted = MIN(teacher->sequences, models->counted - MIN(models->counted, first));
+        size_t n_train = MIN(teacher->sequences, models->n_train - MIN(models->n_train, first));
         BatchRows batch = {models,
-                            group,
-                            token_weights ? token_weights + first * length : NULL,
-                            pass_values(student, group->input),
-                            pass_values(teacher, target),
-                            target->width};
-        if (!runtime_each_row(teacher->runtime, counted * length, prepare_token, &batch, error))
+                           group,
+                           token_weights ? token_weights + first * length : NULL,
+                           pass_values(student, group->input),
+                           pass_values(teacher, target),
+                           target->width};
+        if (!runtime_each_row(teacher->runtime, n_train * length, prepare_token, &batch, error))
             return false;
-        for (size_t token = 0; token < counted * length; token += length)
+        for (size_t token = 0; token < n_train * length; token += length)
             if (!input_stats_add(stats, batch.inputs + token * columns,
                                  batch.target + token * target->width, length, teacher->runtime,
                                  error))
@@ -200,7 +200,7 @@ bool teacher_student_gather_output(TeacherStudent *models, InputStats *stats, GE
     if (!forward_finish(&models->teacher, error) || !forward_finish(&models->student, error) ||
         !input_stats_start(stats, teacher->width, 0, error))
         return false;
-    for (size_t i = 0; i < models->counted; i++) {
+    for (size_t i = 0; i < models->n_train; i++) {
         if (!activations_read(teacher, i, 1, target, error) ||
             !activations_read(student, i, 1, inputs, error))
             return false;

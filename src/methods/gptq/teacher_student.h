@@ -8,7 +8,11 @@
  *     Y = what would bring the student's residual to the teacher's, if W adds straight to it;
  *     Y = X Wᵀ otherwise.
  *
- * The least-squares W for that target is W + Cᵀ H⁻¹, with the cross term C = X̃ᵀ(Y - X̃Wᵀ). */
+ * The least-squares W for that target is W + Cᵀ H⁻¹, with the Hessian H = X̃ᵀX̃ and the cross term
+ * C = X̃ᵀ(Y - X̃Wᵀ). Each token's rows of X̃ and Y are first multiplied by the root of its weight w:
+ *
+ *     r = 1 / (mean(residual²) + epsilon) at a sublayer's last group, and otherwise 1
+ *     w = r, or sqrt(r |g|²) given the gradient g of the group's outputs (gradient_stats.h) */
 #pragma once
 
 #include "calib/calibration.h"
@@ -34,7 +38,7 @@ bool input_stats_cross_term(const InputStats *stats, const float *weights, size_
  * replaces the student's weights group by group. */
 typedef struct {
     ModelRun teacher, student;
-    size_t counted; /* the sequences that sums are taken over; the others are held out */
+    size_t n_train; /* the sequences that sums are taken over; the others are held out */
     /* NULL, or the sublayer's last group, at which the student waits and which the teacher has
      * passed. Otherwise both stand at the start of the sublayer. */
     const LinearGroup *paused_at;
@@ -42,7 +46,7 @@ typedef struct {
 
 /* `embedding` is the student's, or NULL for the original. */
 bool teacher_student_start(TeacherStudent *models, const Calibration *calibration,
-                           const View *embedding, size_t counted, GError **error);
+                           const View *embedding, size_t n_train, GError **error);
 void teacher_student_clear(TeacherStudent *models);
 
 /* Replaces `stats` with those of a dense group. `token_weights` is NULL, or the squared size of

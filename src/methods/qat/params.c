@@ -11,7 +11,7 @@
 #define SCALE_RATE 0.001F
 #define MIN_RATE 0.003F
 
-/* Some numbers that are vector. */
+/* Trained numbers, with Adam's state for each. */
 typedef struct {
     float *values, *gradients, *means, *squares;
 } AdamVector;
@@ -19,8 +19,8 @@ typedef struct {
 struct QatParams {
     QuantizedMatrix *matrix;
     Weights *weights;
-    const uint32_t *places;
-    size_t groups; /* whose scales are vector */
+    const uint32_t *output_rows;
+    size_t groups; /* whose scales are trained */
     /* Codes are by the network's rows. A scale counts in shares of the one that it began as, and
      * a min in such scales. */
     AdamVector codes, scales, mins;
@@ -28,7 +28,7 @@ struct QatParams {
     float *first_scales, *first_mins;
 
     unsigned taken;
-    float pace; /* of this step */
+    float lr_scale; /* of this step */
 };
 
 static bool adam_start(AdamVector *vector, size_t count, GError **error)
@@ -42,13 +42,13 @@ static bool adam_start(AdamVector *vector, size_t count, GError **error)
 QatParams *qat_params_new(QuantizedLinear *linear, Weights *weights, GError **error)
 {
     QuantizedMatrix *matrix = &linear->matrix;
-    const uint32_t *places = linear->row_places;
+    const uint32_t *output_rows = linear->output_rows;
     size_t columns = matrix->columns, count = matrix->rows * columns;
     size_t groups = matrix->adjustable ? count / matrix->group : 0;
     QatParams *params = g_new(QatParams, 1);
     *params = (QatParams){matrix,
                           weights,
-                          places,
+                          output_rows,
                           groups,
                           .first_codes = g_memdup2(matrix->codes, count),
                           .first_scales = g_memdup2(matrix->scales, groups * sizeof(float)),
@@ -60,7 +60,7 @@ QatParams *qat_params_new(QuantizedLinear *linear, Weights *weights, GError **er
     }
     for (size_t row = 0; row < matrix->rows; row++)
         for (size_t i = 0; i < columns; i++)
-            params->codes.values[row * columns + i] = matrix->codes[places[row] * columns + i];
+            params->codes.values[row * columns + i] = matrix->codes[output_rows[row] * columns + i];
     return params;
 }
 
@@ -103,7 +103,7 @@ static void step_scales(const QatParams *params, size_t row)
 {
     QuantizedMatrix *matrix = params->matrix;
     size_t length = matrix->group, count = matrix->columns / length;
-    size_t first = params->places[row] * count;
+    size_t first = params->output_rows[row] * count;
     bool has_min = quant_grid_has_free_min(&matrix->grid);
     for (size_t i = 0, group = first; i < count; i++, group++) {
         size_t at = row * matrix->columns + i * length;
@@ -116,8 +116,8 @@ static void step_scales(const QatParams *params, size_t row)
             row_kernels()->dot(gradients, params->weights->values + at, length);
         params->mins.gradients[group] = sum * params->first_scales[group];
     }
-    adam_step(&params->scales, first, count, params->pace * SCALE_RATE);
-    adam_step(&params->mins, first, count, params->pace * MIN_RATE);
+    adam_step(&params->scales, first, count, params->lr_scale * SCALE_RATE);
+    adam_step(&params->mins, first, count, params->lr_scale * MIN_RATE);
     for (size_t group = first; group < first + count; group++) {
         float growth = 1 + params->scales.values[group], scale = params->first_scales[group];
         matrix->scales[group] = scale * growth;
@@ -130,7 +130,7 @@ static void step_scales(const QatParams *params, size_t row)
 static void step_codes(const QatParams *params, size_t row)
 {
     QuantizedMatrix *matrix = params->matrix;
-    size_t columns = matrix->columns, start = params->places[row] * columns;
+    size_t columns = matrix->columns, start = params->output_rows[row] * columns;
     float *values = params->codes.values + row * columns;
     float *gradients = params->codes.gradients + row * columns;
     /* A code that moved by itself would take its vector out of the codebook. */
@@ -144,7 +144,7 @@ static void step_codes(const QatParams *params, size_t row)
         row_kernels()->scale(gradients + i, end - i, matrix->scales[group]);
         i = end;
     }
-    adam_step(&params->codes, row * columns, columns, params->pace * CODE_RATE);
+    adam_step(&params->codes, row * columns, columns, params->lr_scale * CODE_RATE);
     row_kernels()->to_codes(values, columns, (float)(matrix->grid.count - 1),
                             matrix->codes + start);
 }
@@ -155,15 +155,15 @@ static void step_row(const void *context, size_t row)
     if (params->groups)
         step_scales(params, row);
     step_codes(params, row);
-    quantized_matrix_decode(params->matrix, params->places[row], 1,
+    quantized_matrix_decode(params->matrix, params->output_rows[row], 1,
                             params->weights->values + row * params->weights->columns);
 }
 
-bool qat_params_step(QatParams *params, float pace, const Runtime *runtime, GError **error)
+bool qat_params_step(QatParams *params, float lr_scale, const Runtime *runtime, GError **error)
 {
     float taken = (float)++params->taken;
-    params->pace =
-        pace * sqrtf(1 - powf(ADAM_SQUARE_DECAY, taken)) / (1 - powf(ADAM_MEAN_DECAY, taken));
+    params->lr_scale =
+        lr_scale * sqrtf(1 - powf(ADAM_SQUARE_DECAY, taken)) / (1 - powf(ADAM_MEAN_DECAY, taken));
     return runtime_each_row(runtime, params->matrix->rows, step_row, params, error);
 }
 

@@ -20,7 +20,7 @@ enum { QAT_PARAMS_BYTES = 4 * sizeof(float) + 1 };
 /* Adds dYᵀ X to the weights' gradient for the next step. */
 bool qat_params_add_gradient(QatParams *params, const OutputGradients *seen, const Runtime *runtime,
                              GError **error);
-/* `pace` multiplies the learning rates, and is 1 at the most. */
-bool qat_params_step(QatParams *params, float pace, const Runtime *runtime, GError **error);
+/* `lr_scale` multiplies the learning rates, and is 1 at the most. */
+bool qat_params_step(QatParams *params, float lr_scale, const Runtime *runtime, GError **error);
 /* Gives the matrix back the codes and scales that it began with. */
 void qat_params_restore(QatParams *params);

@@ -79,7 +79,7 @@ static QatParams *params_at(const QatTrainer *trainer, guint index)
                                g_array_index(linears, QuantizedLinear, index).node);
 }
 
-static bool take_step(QatTrainer *trainer, size_t sequence, float pace, GError **error)
+static bool take_step(QatTrainer *trainer, size_t sequence, float lr_scale, GError **error)
 {
     Pass *pass = trainer->pass;
     double loss = 0;
@@ -94,7 +94,7 @@ static bool take_step(QatTrainer *trainer, size_t sequence, float pace, GError *
     if (!pass_backward(pass, NULL, &(GradientObserver){see_linear, .context = trainer}, error))
         return false;
     for (guint i = 0; i < trainer->training->linears->len; i++)
-        if (!qat_params_step(params_at(trainer, i), pace, pass->runtime, error))
+        if (!qat_params_step(params_at(trainer, i), lr_scale, pass->runtime, error))
             return false;
     return true;
 }
@@ -106,7 +106,7 @@ static bool judge(QatTrainer *trainer, bool *improved, GError **error)
     const Activations *untrained = hidden_state_residual(models->student.state);
     g_autofree float *earlier = g_new(float, untrained->length * untrained->width);
     double before = 0, after = 0;
-    for (size_t i = models->counted; i < untrained->count; i++) {
+    for (size_t i = models->n_train; i < untrained->count; i++) {
         float *outputs = run_sequence(trainer, i, error);
         if (!outputs || !add_loss(trainer, i, outputs, &after, error) ||
             !activations_read(untrained, i, 1, earlier, error) ||
@@ -146,8 +146,8 @@ bool qat_train_block(const QatBlock *training, bool *improved, GError **error)
     }
 
     for (size_t step = 0; step < training->steps; step++) {
-        float pace = 1 - (float)step / (float)training->steps;
-        if (!take_step(&trainer, step % training->models->counted, pace, error))
+        float lr_scale = 1 - (float)step / (float)training->steps;
+        if (!take_step(&trainer, step % training->models->n_train, lr_scale, error))
             return false;
         runtime->progress->done += portion(training->work, step, step + 1, training->steps);
     }

@@ -16,7 +16,7 @@
 static AttentionOptions read_options(Graph *graph)
 {
     const Network *network = graph_network(graph);
-    const BlockType *type = graph_block_type(graph);
+    const BlockAttention *type = graph_attention(graph);
     AttentionOptions options = {.window = type->window};
     options.n_head = hparam_count(graph, "attention.head_count", 0, 1, MAX_HEADS);
     options.n_head_kv =
@@ -73,7 +73,7 @@ static const Node *find_cache_owner(Graph *graph, size_t block, const AttentionO
 Node *layer_attention(Graph *graph, Node *x)
 {
     AttentionOptions options = read_options(graph);
-    const BlockType *type = graph_block_type(graph);
+    const BlockAttention *type = graph_attention(graph);
     bool gated = arch_flag(graph, "gated_queries"),
          normed_values = arch_flag(graph, "normed_values");
     size_t q_rows = options.n_head * options.key_dim * (gated ? 2 : 1);

@@ -10,11 +10,11 @@
 
 #include <math.h>
 
-/* Under the root of a query's or key's squared length, whatever the model's other norms add. */
+/* Added to a query's or key's squared length, whatever epsilon the model's other norms have. */
 #define L2_EPSILON 1e-6F
 enum { MAX_KERNEL = 64 };
 
-/* Gives each head that length. An RMSNorm alone gives it sqrt(head_dim). */
+/* Scales each head to `length`. An RMSNorm alone gives it sqrt(head_dim). */
 static Node *l2_norm(Graph *graph, Node *x, size_t head_dim, float length)
 {
     x = op_norm(graph, NULL, x, (NormOptions){head_dim, .epsilon = L2_EPSILON / (float)head_dim});

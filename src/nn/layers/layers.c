@@ -26,7 +26,7 @@ bool block_has(Graph *graph, const char *condition)
         return graph_network(graph)->n_expert > 0 &&
                graph->block >= hparam_count(graph, "leading_dense_block_count", 0, 0, UINT32_MAX);
     if (g_str_equal(condition, "linear_attention"))
-        return graph_block_type(graph)->attention == ATTENTION_LINEAR;
+        return graph_attention(graph)->attention == ATTENTION_LINEAR;
     if (g_str_equal(condition, "per_layer_input"))
         return hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM) > 0;
     g_error("a description in data/ names the condition %s", condition);

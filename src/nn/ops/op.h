@@ -1,5 +1,5 @@
 /* The table of operations, as the code that runs graphs sees it. Each has a shape rule (its
- * constructor in ops.h), a forward pass, a backward pass and a cost. */
+ * constructor in ops.h), a forward pass, a backward pass and, unless it is slight, a cost. */
 #pragma once
 
 #include "nn/kernels/row_kernels.h"

@@ -148,11 +148,12 @@ char *layout_why_not_run(const Layout *layout)
 {
     const Model *model = layout->catalog->model;
     if (layout->target.format->container->describes_model)
-        return layout->catalog->network ? NULL : g_strdup(layout->catalog->why_not_run->message);
+        return layout->catalog->network ? NULL
+                                        : g_strdup(layout->catalog->why_no_calibration->message);
     return export_gguf_knows(model)
                ? NULL
-               : g_strdup_printf("%s: quantplan cannot run the architecture '%s'", model->path,
-                                 model->architecture);
+               : g_strdup_printf("%s: the architecture '%s' does not support calibration",
+                                 model->path, model->architecture);
 }
 
 bool layout_has_importance(const Layout *layout)

@@ -309,6 +309,7 @@ bool choose_by_budget(Layout *layout, GError **error)
     }
     if (layout->target.format->mixes_types && !layout->preset->copies)
         layout->preset = describing_preset(layout);
+    /* The size of the files that would use the whole limit. */
     layout->budget = mix.files + (limit - mix.total);
     layout->fit.memory = memory;
     layout->fit.tied = mix.tied;

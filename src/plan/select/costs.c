@@ -75,17 +75,17 @@ static bool asks_for_sensitivity(const Layout *layout)
             plan_names_calibrated_method(plan));
 }
 
-static void warn_of_prior(Layout *layout, const char *chooser, const char *why_not_run)
+static void warn_of_prior(Layout *layout, const char *chooser, const char *why_no_calibration)
 {
     const char *cause = "not by measured sensitivity; for that, add --calibration built-in or a "
                         "calibrated --method";
-    if (why_not_run)
+    if (why_no_calibration)
         cause = "since sensitivity cannot be measured: ";
     else if (rules_out_sensitivity(layout))
         cause = "since measured sensitivity does not hold for rtn; it does for --method imatrix";
     warnings_add(layout->warnings, "costs-by-prior",
                  "the %s goes by weight error and a prior by role and depth, %s%s", chooser, cause,
-                 why_not_run ? why_not_run : "");
+                 why_no_calibration ? why_no_calibration : "");
 }
 
 void choose_costs(Layout *layout, const Costs *costs)
@@ -155,7 +155,9 @@ typedef struct {
 
 /* A role's cost is shared among its tensors by their weights:
  *
- *     prior = cost(role) * weights / weights of the role * by_depth(role, depth) */
+ *     prior = cost(role) * weights / weights of the role * by_depth(role, depth)
+ *
+ * Unlisted roles share the cost "others", and a tied embedding also bears the output's. */
 float *costs_priors(const Export *export)
 {
     json_auto_t *priors = embedded_json("priors.json");

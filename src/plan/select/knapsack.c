@@ -20,9 +20,9 @@
  *    and a better solution's reduced costs sum to less than the gap. Dynamic programming over the
  *    items that have such a move, the core, finds the best set of moves.
  *
- * 4. Branching. A break step that is a large share of the capacity, such as an embedding's, leaves
- *    a gap that the core cannot close. Its item is then pinned to each of its points in turn, and
- *    steps 2 to 4 are repeated for the other items.
+ * 4. Branching. With more items than the core holds, a break step that is a large share of the
+ *    capacity, such as an embedding's, leaves a gap that the core cannot close. Its item is then
+ *    pinned to each of its points in turn, and steps 2 to 4 are repeated for the other items.
  *
  * 5. Topping up. A solution that leaves too many bytes spare is changed in one or two items. */
 #include "plan/select/knapsack.h"
@@ -491,7 +491,7 @@ static void solve_from(const KnapsackSolution *start, uint64_t capacity, size_t 
     }
 }
 
-/* Step 5: the cheapest pair of moves, of which the second may be to the same point, that leaves at
+/* Step 5: the cheapest pair of moves, of which the second may be no move, that leaves at
  * most `max_spare` bytes and adds at most `max_cost`. */
 static void top_up(KnapsackSolution *solution, uint64_t max_spare, double max_cost)
 {

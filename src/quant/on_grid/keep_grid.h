@@ -1,5 +1,5 @@
 /* Keeps the grid that weights already lie on, after QAT or an earlier quantization. The ordinary
- * encoders' searches would error its exact scale, and add an error where none is needed. */
+ * encoders' searches would miss its exact scale, and add an error where none is needed. */
 #pragma once
 
 #include "quant/matrix/quantized_matrix.h"

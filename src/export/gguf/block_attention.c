@@ -1,4 +1,4 @@
-#include "export/gguf/block_types.h"
+#include "export/gguf/block_attention.h"
 
 #define WINDOW_PATTERN "attention.sliding_window_pattern"
 
@@ -8,7 +8,8 @@ static bool ends_period(size_t block, uint64_t period)
     return period > 0 && (block + 1) % period == 0;
 }
 
-BlockType *block_types_read(const GgufMetadata *metadata, const json_t *options, size_t *count)
+BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t *options,
+                                     size_t *count)
 {
     g_autofree char *pattern_key = gguf_arch_key(metadata, WINDOW_PATTERN);
     g_autofree uint8_t *slides = gguf_get_numbers(metadata, pattern_key, GGUF_BOOL, *count);
@@ -23,7 +24,7 @@ BlockType *block_types_read(const GgufMetadata *metadata, const json_t *options,
     uint64_t linear_period = gguf_arch_count(metadata, "full_attention_interval", 0,
                                              (uint64_t)json_integer_value(linear));
     uint64_t window = gguf_arch_count(metadata, "attention.sliding_window", 0, 0);
-    BlockType *types = g_new0(BlockType, *count);
+    BlockAttention *types = g_new0(BlockAttention, *count);
     for (size_t i = 0; i < *count; i++) {
         types[i].kv_block = i;
         if (linear && !ends_period(i, linear_period)) {

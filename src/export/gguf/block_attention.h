@@ -15,9 +15,10 @@ typedef struct {
     size_t window;   /* how many tokens one attends to, itself included; 0 for all before it */
     size_t kv_block; /* whose keys and values it attends to: its own index, or an earlier one */
     bool shares_kv;  /* later blocks attend to its keys and values */
-} BlockType;
+} BlockAttention;
 
 /* A new array, for `count` blocks. `options` is "runtime" in the architecture's description, or
  * NULL if it has none. `count` loses the blocks of a multi-token prediction head, which come last.
  */
-BlockType *block_types_read(const GgufMetadata *metadata, const json_t *options, size_t *count);
+BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t *options,
+                                     size_t *count);
