@@ -158,7 +158,7 @@ bool group_find_scale_source(const LinearGroup *group, ScaleSource *source)
 
     /* The heads of a norm share its gains, so the group must take all of its columns. */
     size_t rows = node->op == &OP_NORM ? ((const NormOptions *)node->options)->dim : node->width;
-    if (rows < node->width && count != node->width)
+    if (rows == 0 || (rows < node->width && count != node->width))
         return false;
     size_t first = rows, last = 0;
     for (size_t i = 0; i < count; i++) {

@@ -120,7 +120,7 @@ def tiny_gemma4(blocks: int = 4, width: int = 64, experts: bool = False) -> Fold
 
 
 def tiny_deepseek(blocks: int = 2, width: int = 64) -> Folder:
-    """The first block is dense. In the others, each token takes two experts of one of two groups."""
+    """After one dense block, each token takes two experts from one of two groups."""
     config: dict[str, object] = dict(model_type="deepseek_v3", hidden_size=width)
     config |= dict(num_hidden_layers=blocks, first_k_dense_replace=1, num_attention_heads=2)
     config |= dict(q_lora_rank=32, kv_lora_rank=64, v_head_dim=64)

@@ -86,13 +86,14 @@ bool gradient_matches(RandomTensors *all, float *values, const double *gradient,
         memcpy(values, before, count * sizeof *values);
         if (steady < 2)
             continue;
-        /* Many norms of small rows bend the loss within a step, which the outer points make up for. */
+        /* Norms of small rows bend the loss within a step; the outer points correct for that. */
         double found = (losses[1] - losses[0]) / (2 * step);
         if (steady == G_N_ELEMENTS(places))
             found += (found - (losses[3] - losses[2]) / (4 * step)) / 3;
         bool matches = fabs(found - expected) < 2e-3 * sqrt(squares);
         if (!matches)
-            g_printerr("the slope is %g, not %g; |gradient| is %g\n", found, expected, sqrt(squares));
+            g_printerr("the slope is %g, not %g; |gradient| is %g\n", found, expected,
+                       sqrt(squares));
         return matches;
     }
     return false;

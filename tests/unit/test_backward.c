@@ -87,8 +87,10 @@ static void set_hparams(GgufMetadata *metadata, const char *text)
 static void supply_tensor(RandomTensors *all, const char *message)
 {
     const char *name = strstr(message, "since "), *wanted = strstr(message, "call for ");
-    if (!name || (!wanted && !strstr(message, " is missing")))
+    if (!name || (!wanted && !strstr(message, " is missing"))) {
         fail_msg("%s", message);
+        return;
+    }
     name += strlen("since ");
     g_autofree char *own = g_strndup(name, strcspn(name, " "));
     Shape shape = {wanted ? 0 : 1, {1}};

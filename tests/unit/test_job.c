@@ -47,7 +47,7 @@ static DemoLayouts lay_out_demo(void)
         demo.layouts[i] = layout_new(*catalog, plan, NULL, NULL, NULL, NULL);
         assert_non_null(demo.layouts[i]);
     }
-    assert_ptr_not_equal(demo.gguf->export, demo.safetensors->export);
+    assert_true(demo.gguf && demo.safetensors && demo.gguf->export != demo.safetensors->export);
     return demo;
 }
 

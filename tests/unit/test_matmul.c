@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-enum { PADDING = 3 };
+enum { PADDING = 3, THREADS = 3 };
 
 static float *noise(size_t count, guint32 seed)
 {
@@ -48,8 +48,8 @@ static void assert_product(const Matmul *product, const float *before, double to
     }
 }
 
-/* The bits of `manner` transpose each operand and accumulate. */
-static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bool float32)
+/* The bits of `variant` transpose each operand and accumulate. */
+static void check(size_t rows, size_t depth, size_t columns, unsigned variant, bool float32)
 {
     size_t stride = columns + PADDING, size = rows * stride * sizeof(float);
     g_autofree float *before = noise(rows * stride, 3);
@@ -57,11 +57,11 @@ static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bo
     Matmul product = {rows,
                       depth,
                       columns,
-                      operand(rows, depth, manner & 1, 1),
-                      operand(depth, columns, manner & 2, 2),
+                      operand(rows, depth, variant & 1, 1),
+                      operand(depth, columns, variant & 2, 2),
                       alone,
                       stride,
-                      manner & 4};
+                      variant & 4};
     Progress progress = {0};
     Runtime runtime = runtime_default(1, &progress);
     runtime.float32 = float32;
@@ -69,7 +69,7 @@ static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bo
     double exact = 1e-6 * (double)depth;
     assert_product(&product, before, matmul_uses_bf16(&runtime) ? 0.05 : exact);
 
-    runtime.threads = 3;
+    runtime.threads = THREADS;
     product.result = together;
     assert_true(matmul(&runtime, &product, NULL));
     assert_memory_equal(alone, together, size);
@@ -81,37 +81,45 @@ static void check(size_t rows, size_t depth, size_t columns, unsigned manner, bo
     g_free((float *)product.right.values);
 }
 
-static void test_every_manner_and_edge_of_a_tile(void **state G_GNUC_UNUSED)
+static void test_every_transposition_and_edge_of_a_tile(void **state G_GNUC_UNUSED)
 {
     static const size_t shapes[][3] = {{1, 1, 1},    {1, 9, 300},   {7, 1, 5},     {40, 17, 1},
                                        {3, 33, 600}, {513, 19, 21}, {130, 5, 1100}};
     for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++)
-        for (unsigned manner = 0; manner < 8; manner++)
-            check(shapes[i][0], shapes[i][1], shapes[i][2], manner, true);
+        for (unsigned variant = 0; variant < 8; variant++)
+            check(shapes[i][0], shapes[i][1], shapes[i][2], variant, true);
 }
 
 static void test_bf16_where_the_cpu_has_it(void **state G_GNUC_UNUSED)
 {
     if (!matmul_uses_bf16(&(Runtime){0}))
         skip();
-    for (unsigned manner = 0; manner < 8; manner++)
-        check(600, 33, 70, manner, false);
+    for (unsigned variant = 0; variant < 8; variant++)
+        check(600, 33, 70, variant, false);
 }
 
-static void test_no_thread_outlives_a_product(void **state G_GNUC_UNUSED)
+/* The identifiers of this process's threads, or NULL where the system does not list them. */
+static GStrv list_threads(void)
 {
-    check(200, 200, 200, 2, true);
     g_autoptr(GDir) tasks = g_dir_open("/proc/self/task", 0, NULL);
     if (!tasks)
+        return NULL;
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    for (const char *name = g_dir_read_name(tasks); name; name = g_dir_read_name(tasks))
+        g_strv_builder_add(names, name);
+    return g_strv_builder_end(names);
+}
+
+static void test_products_reuse_the_pools_threads_and_start_no_others(void **state G_GNUC_UNUSED)
+{
+    check(513, 19, 1100, 2, true);
+    g_auto(GStrv) first = list_threads();
+    if (!first)
         skip();
-    /* A thread that was joined may still be listed for a moment. */
-    unsigned count = 2;
-    for (int tries = 0; count > 1 && tries < 1000; tries++, g_dir_rewind(tasks)) {
-        for (count = 0; g_dir_read_name(tasks);)
-            count++;
-        g_usleep(1000);
-    }
-    assert_int_equal(count, 1);
+    assert_int_equal(g_strv_length(first), THREADS);
+    check(200, 200, 200, 2, true);
+    g_auto(GStrv) second = list_threads();
+    assert_true(g_strv_equal((const char *const *)first, (const char *const *)second));
 }
 
 static uintptr_t stack_place;
@@ -147,9 +155,9 @@ static void test_a_signal_is_never_handled_on_a_kernels_own_stack(void **state G
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_every_manner_and_edge_of_a_tile),
+        cmocka_unit_test(test_every_transposition_and_edge_of_a_tile),
         cmocka_unit_test(test_bf16_where_the_cpu_has_it),
-        cmocka_unit_test(test_no_thread_outlives_a_product),
+        cmocka_unit_test(test_products_reuse_the_pools_threads_and_start_no_others),
         cmocka_unit_test(test_a_signal_is_never_handled_on_a_kernels_own_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

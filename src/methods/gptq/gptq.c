@@ -124,7 +124,8 @@ unsigned gptq_add_cost(const void *state, const Calibration *calibration, Foreca
     forecast->memory += sizeof(float) * widest * (2 * widest + 4 * network->n_embd);
     forecast_add_activations(forecast, count, length, widest_kept, runtime);
     if (schedule.steps) {
-        forecast->memory += QAT_PARAMS_BYTES * network->block_weights / network->block_count;
+        size_t per_block = network->block_weights / MAX(network->block_count, 1);
+        forecast->memory += QAT_PARAMS_BYTES * per_block;
         forecast_add_activations(forecast, count, length, network->n_embd, runtime);
     }
     unsigned passes = GPTQ_PASSES + schedule.training_passes + (schedule.n_embedding > 0);
