@@ -7,7 +7,8 @@
  * FAULT_PAUSE    the microseconds that every write takes, as on a slow disk
  * FAULT_STALL    the offset from which a write never returns
  * FAULT_NO_LINKS 1 for a disk that has no links of either kind
- * FAULT_FULL     1 for a disk that reports no free space */
+ * FAULT_FULL     1 for a disk that reports no free space
+ * FAULT_LINGER   the microseconds that the program's other threads live on after it exits */
 #include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
@@ -39,6 +40,11 @@ static bool fails(const char *call)
         kill(getpid(), number);
     errno = strcmp(call, "pwrite") == 0 ? ENOSPC : EIO;
     return !number;
+}
+
+__attribute__((destructor)) static void linger(void)
+{
+    usleep((useconds_t)setting("FAULT_LINGER"));
 }
 
 #define UNLESS_IT_FAILS(call, ...)                                                                 \

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from bench.comfyui import MOST_ERROR_RATIOS
+from bench.comfyui import MAX_ERROR_RATIOS
 from bench.inputs import smollm2
 from support import kitchen
 from support.kitchen import relative_error
@@ -40,8 +40,8 @@ def test_kitchen_decodes_and_multiplies_our_layers(layers, mode):
         theirs = kitchen.encode(weights.float(), mode)
         their_error = relative_error(weights, theirs.dequantize())
         # For FP8 both find the same codes, and only the scale's last bit can differ.
-        most_error = (MOST_ERROR_RATIOS | {"nvfp4": 0.8, "fp8": 1 + 1e-6})[mode] * their_error
-        assert relative_error(weights, decoded[name]) <= most_error
+        max_error = (MAX_ERROR_RATIOS | {"nvfp4": 0.8, "fp8": 1 + 1e-6})[mode] * their_error
+        assert relative_error(weights, decoded[name]) <= max_error
 
         # What is left is the rounding of the inputs, to 4 bits or to 8.
         product = torch.nn.functional.linear(inputs, loaded)

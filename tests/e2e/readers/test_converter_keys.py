@@ -51,6 +51,7 @@ DIFFERENCES = {
     ("theirs", "phi3", "ARCH.rope.scaling.original_context_length"): "nothing is scaled",
     ("theirs", "qwen35*", "ARCH.attention.recurrent_layers"): "full_attention_interval says it",
     ("theirs", "qwen35moe", "ARCH.feed_forward_length"): "the model has no dense matrices",
+    ("ours", "deepseek2*", "ARCH.expert_gating_func"): "they need scoring_func in the config",
     ("ours", "*", "tokenizer.ggml.add_?os_token"): "llama.cpp's default depends on the vocabulary",
     ("ours", "*", "tokenizer.ggml.clean_spaces"): "llama.cpp's default is not transformers'",
     ("ours", "phi3", "tokenizer.ggml.add_space_prefix"): "they assume Phi-3's own tokenizer",

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import pytest
 import transformers
 
+from support.faults import faulty
 from support.folders import END, END_ID, byte_level_tokenizer, tiny_llama
 from support.gguf_kinds import KINDS
 from support.patience import PATIENCE
@@ -38,22 +39,18 @@ def test_a_chat_model_answers():
     assert "Because" in run(*gguf_command("chat"), *question).stdout
 
 
-def patient_output(command, last_words):
-    """b9222's small programs now and then exit before their logging thread has printed."""
-    for _ in range(10):
-        printed = run(*command).stdout
-        if last_words in printed:
-            break
-    return printed
+def whole_output(command):
+    """llama.cpp's small programs exit without waiting for the thread that prints their results."""
+    return run(*command, env=faulty(linger=2_000_000)).stdout
 
 
 def test_a_base_model_continues_a_text():
-    assert patient_output(gguf_command("base"), "time").startswith("Once upon a time")
+    assert whole_output(gguf_command("base")).startswith("Once upon a time")
 
 
 @pytest.mark.parametrize("kind", ["classifier", "qwen3 classifier"])
 def test_a_classifier_scores_each_label(kind):
-    printed = patient_output(gguf_command(kind), "[label2]")
+    printed = whole_output(gguf_command(kind))
     assert re.findall(r"score \d+: +-?[\d.]+ \[label(\d)\]", printed) == ["0", "1", "2"]
 
 
