@@ -5,8 +5,6 @@
 #include "model/fetch.h"
 #include "plan/options/gguf_overrides.h"
 
-#include <string.h>
-
 void quick_kld_cache_clear(QuickKldCache *cache)
 {
     kld_baseline_free(cache->baseline);
@@ -28,10 +26,7 @@ static bool take_windows(QuickKldCache *cache, const CalibrationRequest *request
         corpus_read_some(cache->catalog->export, file_of(request), wanted, warnings, error);
     if (!all)
         return false;
-    Sequences *last = cache->baseline->sequences =
-        sequences_new(MIN(all->count, QUICK_KLD_WINDOWS), all->length);
-    memcpy(last->tokens, all->tokens + (all->count - last->count) * all->length,
-           last->count * last->length * sizeof *last->tokens);
+    cache->baseline->sequences = sequences_last(all, MIN(all->count, QUICK_KLD_WINDOWS));
     cache->unseen = all->count == wanted || file_of(request) != request->text;
     return true;
 }

@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <string.h>
+
 enum { TASK_ROWS = 64 };
 
 typedef struct {
@@ -42,6 +44,14 @@ Sequences *sequences_new(size_t count, size_t length)
     Sequences *sequences = g_new(Sequences, 1);
     *sequences = (Sequences){g_new0(uint32_t, count * length), count, length};
     return sequences;
+}
+
+Sequences *sequences_last(const Sequences *all, size_t count)
+{
+    Sequences *last = sequences_new(count, all->length);
+    memcpy(last->tokens, all->tokens + (all->count - count) * all->length,
+           count * all->length * sizeof *last->tokens);
+    return last;
 }
 
 void sequences_free(Sequences *sequences)

@@ -44,5 +44,7 @@ typedef struct {
 } Sequences;
 
 Sequences *sequences_new(size_t count, size_t length);
+/* A copy of the last `count`. */
+Sequences *sequences_last(const Sequences *all, size_t count);
 void sequences_free(Sequences *sequences);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sequences, sequences_free)

@@ -34,7 +34,7 @@ def test_the_metrics_are_those_of_whole_logits(tmp_path):
     flags = ("--samples", 2, "--precision", "float32", "--memory", "64KiB")
     found = quantplan_json("compare", model, "small.gguf", "--text", "built-in", *flags)
 
-    ids, _ = sequences(model, "default", 2)
+    ids = sequences(model, "default", 64 + 2)[0][64 * 512 :]
     own, other = log_probabilities(model, ids), log_probabilities("small.gguf", ids)
     truth = np.reshape(ids, (2, 512, 1))[:, 257:]
     kld = (np.exp(own) * (own - other)).sum(-1)
@@ -95,10 +95,26 @@ def test_a_result_that_flatters_says_why(model, monkeypatch, tmp_path):
     (tmp_path / "text.txt").write_text("1234567890" * 60)
     quantplan("plan", model, "--type=int8", "--activations=static", "--samples=1", "-o", "p.yaml")
     quantplan("run", "p.yaml", "-o", "out")
-    assert "scored-on-calibration" in warnings("p.yaml", *SCORING)
+    assert "scored-on-calibration" not in warnings("p.yaml", *SCORING)
+    for flag in "--samples=65", "--calibration=text.txt":
+        quantplan("plan", "p.yaml", flag, "-o", "overlap.yaml", "--force")
+        scoring = SCORING if "samples" in flag else ("--text", "text.txt")
+        assert "scored-on-calibration" in warnings("overlap.yaml", *scoring)
     for other in "p.yaml", "out":
         said = warnings(other, "--text", "text.txt")
         assert "activations-not-rounded" in said and "scored-on-calibration" not in said
+
+
+def test_the_built_in_text_is_scored_only_where_calibration_does_not_read(model):
+    total = len(sequences(model, "default", 1000)[0]) // 512
+    report = quantplan_json("compare", model, model, "--text=built-in", f"--samples={total}")
+    assert report["windows"] == total - 64
+    assert report["warning_ids"] == ["short-calibration"]
+
+
+def test_the_summary_names_the_other_file(model):
+    quantplan("run", model, "--type=Q8_0", "-o", "out.gguf")
+    assert "\nout.gguf: mostly Q8_0, " in quantplan("compare", model, "out.gguf").stdout
 
 
 def test_refusals(model):

@@ -133,6 +133,30 @@ static bool open_both(CompareRun *run, const Arguments *arguments, GError **erro
     return true;
 }
 
+/* A written model does not say what it was calibrated on, and by default that is the start of the
+ * built-in text. So only the windows after those are scored. */
+static Sequences *read_held_out(const Export *export, size_t max_count, bool stated,
+                                GPtrArray *warnings, GError **error)
+{
+    size_t end = CORPUS_SAMPLES + MIN(max_count, MAX_WINDOWS);
+    g_autoptr(Sequences) all = corpus_read_some(export, NULL, end, warnings, error);
+    if (!all)
+        return NULL;
+    if (all->count <= CORPUS_SAMPLES) {
+        status_set(error, STATUS_FAILED,
+                   "%s: calibration reads all of it in this model's tokens; give --text a file",
+                   CORPUS_DEFAULT_NAME);
+        return NULL;
+    }
+    size_t count = all->count - CORPUS_SAMPLES;
+    if (stated && count < max_count)
+        warnings_add(warnings, "short-calibration",
+                     "%s: has only %zu window%s that calibration does not read, not %zu; give "
+                     "--text a file, or lower --samples",
+                     CORPUS_DEFAULT_NAME, count, text_plural(count), max_count);
+    return sequences_last(all, count);
+}
+
 static bool read_text(CompareRun *run, const Arguments *arguments, GError **error)
 {
     const char *text = arguments->flags[FLAG_TEXT];
@@ -150,8 +174,14 @@ static bool read_text(CompareRun *run, const Arguments *arguments, GError **erro
                      run->original->path);
     bool stated = plan_text(arguments->plan, OPTION_SAMPLES);
     size_t limit = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MAX_WINDOWS;
-    Sequences *sequences = run->baseline->sequences =
-        (stated ? corpus_read : corpus_read_some)(run->export, path, limit, run->warnings, error);
+    Sequences *sequences;
+    if (!path)
+        sequences = read_held_out(run->export, limit, stated, run->warnings, error);
+    else if (stated)
+        sequences = corpus_read(run->export, path, limit, run->warnings, error);
+    else
+        sequences = corpus_read_some(run->export, path, limit, run->warnings, error);
+    run->baseline->sequences = sequences;
     if (sequences && !stated && sequences->count == limit)
         warnings_add(run->warnings, "windows-limited",
                      "%s: only its first %d windows are scored; --samples sets another number",
@@ -170,19 +200,19 @@ static bool gather_other(CompareRun *run, const Arguments *arguments, Progress *
     return run->other != NULL;
 }
 
-static bool is_same_text(const char *path, const char *other)
+static bool calibration_reads(const Layout *layout, const char *path)
 {
-    if (!path || !other)
-        return path == other;
-    g_autofree char *whole = path_absolute(path), *other_whole = path_absolute(other);
-    return g_str_equal(whole, other_whole);
+    CalibrationRequest request = plan_calibration(layout->plan, 0, NULL);
+    if (!path || !request.text)
+        return path == request.text && request.samples > CORPUS_SAMPLES;
+    g_autofree char *scored = path_absolute(path), *calibrated = path_absolute(request.text);
+    return g_str_equal(scored, calibrated);
 }
 
 static void warn_of_calibration_overlap(const CompareRun *run, const char *text)
 {
     const Layout *layout = run->batch.layout;
-    if (layout && layout_calibrates(layout) &&
-        is_same_text(corpus_path(text), plan_calibration(layout->plan, 0, NULL).text))
+    if (layout && layout_calibrates(layout) && calibration_reads(layout, corpus_path(text)))
         warnings_add(
             run->warnings, "scored-on-calibration",
             "calibration read the same text, so the KL divergence is too low; score on another");
@@ -218,7 +248,9 @@ static void print_summary(const CompareRun *run)
                      layout_type_name(layout).text, layout->target.format->name,
                      text_bytes(layout->bytes).text);
     else
-        console_model(run->other);
+        console_line("%s: mostly %s, %s of tensors", run->other->path,
+                     model_main_stored_type(run->other)->name,
+                     text_bytes(run->other->weight_bytes).text);
     report_mean_error(run->comparison->stats, run->comparison->tensor_count);
     if (run->baseline)
         print_divergence(&run->divergence);
