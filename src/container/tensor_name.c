@@ -29,6 +29,11 @@ size_t name_block_length(const char *name)
     return length;
 }
 
+bool name_is_expert_stack(const char *name)
+{
+    return strstr(name, "_exps.") || strstr(name, "_chexps.");
+}
+
 bool name_is_parameter(const char *name, unsigned rank)
 {
     static const char *const signs[] = {"weight", "proj",  "embed", "token", "gamma",

@@ -18,6 +18,9 @@ const char *name_last_word(const char *name);
  * "layers.3.mlp.up.weight". 0 for a name with no number for a component. */
 size_t name_block_length(const char *name);
 
+/* Whether a GGUF's tensor is a stack of experts. Latent attention's heads are stacked too. */
+bool name_is_expert_stack(const char *name);
+
 /* Whether it names something trained, and not a buffer such as a mask or a bound. A "bias" that is
  * not a vector is a mask, as in GPT-2's attention. A tensor with no name counts as trained. */
 bool name_is_parameter(const char *name, unsigned rank);

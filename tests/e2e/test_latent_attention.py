@@ -58,6 +58,19 @@ def test_every_method_brings_the_logits_nearer(method, flags):
     assert error(f"--method={method}", "--samples=2") < 0.95 * error(*RTN)
 
 
+def test_stacked_heads_are_not_taken_for_experts():
+    folder = tiny_deepseek()
+    stacked = converted(folder.write(MODEL))[0].tensors
+    experts = sum(len(tensor.array()) for name, tensor in stacked.items() if "_exps." in name)
+    report = quantplan_json("calibrate", MODEL, "--samples=1", "-o", "imatrix.gguf")
+    assert report["coverage"]["expert_matrices"] == experts
+
+    awq = ("plan", MODEL, "--type=Q4_0", "--method=awq")
+    assert "experts-not-calibrated" in quantplan_json(*awq)["warning_ids"]
+    spared = quantplan_json(*awq, "--exclude=*.experts.*")
+    assert "experts-not-calibrated" not in spared["warning_ids"]
+
+
 def test_sensitivity_predicts_the_kl_divergence():
     source = tiny_deepseek().write(MODEL)
     Path("text").write_text("The quick brown fox jumps over the lazy dog. " * 40)

@@ -1,5 +1,6 @@
 /* The part of a layout that is GGUF's alone: its metadata and importance matrices. */
 #include "container/local_paths.h"
+#include "container/tensor_name.h"
 #include "export/gguf/tensor_table.h"
 #include "plan/layout/steps.h"
 
@@ -13,7 +14,7 @@ static void warn_of_unreached_experts(Layout *layout)
     uint64_t experts = 0, unreached = 0;
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];
-        if (tensor->fixed_type || tensor->view->shape.rank < 3 ||
+        if (tensor->fixed_type || !name_is_expert_stack(tensor->name) ||
             layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
             continue;
         const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);

@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "base/machine.h"
 #include "calib/data/corpus.h"
+#include "container/tensor_name.h"
 #include "formats/module_names.h"
 #include "model/fetch.h"
 #include "nn/tokenizer/tokenizer.h"
@@ -191,8 +192,10 @@ static bool quantizes_blocks(const Layout *layout)
     return false;
 }
 
-static bool is_of_experts(const ExportTensor *tensor)
+static bool is_of_experts(const Layout *layout, const ExportTensor *tensor)
 {
+    if (layout->catalog->export->metadata)
+        return name_is_expert_stack(tensor->name);
     return tensor->view->shape.rank == 3 || module_is_expert(tensor->source_name);
 }
 
@@ -200,7 +203,7 @@ static void warn_of_experts(Layout *layout)
 {
     const Method *method = layout->method;
     for (size_t i = 0; method->experts_caveat && i < layout->count; i++) {
-        if (!quantizes_anew(layout, i) || !is_of_experts(&layout->catalog->tensors[i]))
+        if (!quantizes_anew(layout, i) || !is_of_experts(layout, &layout->catalog->tensors[i]))
             continue;
         warnings_add(layout->warnings, "experts-not-calibrated", "the %s method %s", method->name,
                      method->experts_caveat);

@@ -1,4 +1,5 @@
 /* Reads from a model what the presets' rules ask about. */
+#include "container/tensor_name.h"
 #include "export/gguf/tensor_table.h"
 #include "plan/select/preset.h"
 
@@ -113,13 +114,13 @@ PresetFacts *preset_facts(const Export *export)
     PresetFacts *facts = g_new(PresetFacts, export->tensor_count);
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ExportTensor *tensor = &export->tensors[i];
-        facts[i] = (PresetFacts){
-            .decodable = type_can_decode(tensor->view->type),
-            .stacked = strstr(tensor->name, "_exps.") || strstr(tensor->name, "_chexps."),
-            .unmixed = tensor->unmixed,
-            .next_fused = tensor->next_fused,
-            .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
-            .weights = shape_elements(&tensor->view->shape)};
+        facts[i] =
+            (PresetFacts){.decodable = type_can_decode(tensor->view->type),
+                          .stacked = name_is_expert_stack(tensor->name),
+                          .unmixed = tensor->unmixed,
+                          .next_fused = tensor->next_fused,
+                          .columns = (tensor->matrix ? tensor->matrix : tensor->view)->columns,
+                          .weights = shape_elements(&tensor->view->shape)};
     }
     if (export->metadata)
         add_roles(export, facts);
