@@ -104,9 +104,10 @@ static bool add_gguf_entry(Imatrix *imatrix, const StoredTensor *sums, GHashTabl
 
 static bool refuse_other_file(const Imatrix *imatrix, GError **error)
 {
-    return status_fail(error,
-                       "%s: is not an importance matrix; name a file that llama-imatrix wrote",
-                       imatrix->input->path);
+    return status_fail(
+        error,
+        "%s: is not an importance matrix; make one with quantplan calibrate or llama-imatrix",
+        imatrix->input->path);
 }
 
 static bool read_gguf_layout(Imatrix *imatrix, GError **error)

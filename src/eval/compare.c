@@ -96,11 +96,11 @@ static bool add_pair(Comparison *comparison, const ExportTensor *original, const
                      GError **error)
 {
     if (!shape_equal(&original->view->shape, &other->shape))
-        return status_fail(error,
-                           "%s is %s in %s but %s in %s; compare a model with a copy of itself",
-                           original->source_name, shape_text(&original->view->shape).text,
-                           comparison->models[0]->path, shape_text(&other->shape).text,
-                           comparison->models[1]->path);
+        return status_fail(
+            error, "%s is %s in %s but %s in %s; compare a model with a quantized copy of it",
+            original->source_name, shape_text(&original->view->shape).text,
+            comparison->models[0]->path, shape_text(&other->shape).text,
+            comparison->models[1]->path);
     if (original->view->type->kind == TYPE_KIND_OTHER || other->type->kind == TYPE_KIND_OTHER)
         warnings_add(comparison->warnings, "not-compared",
                      "not compared: %s holds %s data, not weights", original->source_name,
@@ -152,9 +152,10 @@ static bool pair_tensors(Comparison *comparison, GError **error)
     warn_unpaired(comparison, g_hash_table_size(unpaired), extra[0], 1);
 
     return comparison->tensor_count > 0 ||
-           status_fail(error,
-                       "%s and %s have no weights in common; compare a model with a copy of itself",
-                       comparison->models[0]->path, comparison->models[1]->path);
+           status_fail(
+               error,
+               "%s and %s have no weights in common; compare a model with a quantized copy of it",
+               comparison->models[0]->path, comparison->models[1]->path);
 }
 
 /* The two views of a vector can have rows of different lengths, so the range is in elements. */

@@ -203,7 +203,7 @@ bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtim
     if (other->n_vocab != network->n_vocab || other->n_embd != network->n_embd)
         return status_fail(error,
                            "%s and %s have embeddings of different shapes; compare a model with a "
-                           "copy of itself",
+                           "quantized copy of it",
                            model->path, copy->path);
     return measure(baseline, other, runtime, divergence, error);
 }

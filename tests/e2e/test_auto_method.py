@@ -58,7 +58,7 @@ def test_many_experts_get_more_sequences():
     [
         ("llama --type=Q8_0", "gain nothing"),
         ("llama --exclude=layers", "gain nothing"),
-        ("llama --type=int4", "serves GGUF alone"),
+        ("llama --type=int4", "is only for GGUF"),
         ("llama --override-kv=llama.attention.head_count=int:0", "cannot calibrate this model"),
         ("llama --override-kv=tokenizer.ggml.model=str:rwkv", "no tokenizer that quantplan runs"),
         ("q4_0.gguf --type=Q4_0", "the source is Q4_0 already"),

@@ -132,10 +132,10 @@ def test_the_smallest_size_can_be_typed_back_as_it_is_shown():
     ("flags", "ending"),
     [
         ("--method=imatrix", "rounding with an importance matrix"),
-        ("--method=best", "rounding with an importance matrix, before best"),
+        ("--method=best", "rounding with an importance matrix, without the gain of --method best"),
         ("--calibration=built-in", "rounding with an importance matrix"),
         ("--calibration=built-in --type=int4", "round-to-nearest"),
-        ("--method=gptq --type=int4", "round-to-nearest, before gptq"),
+        ("--method=gptq --type=int4", "round-to-nearest, without the gain of --method gptq"),
     ],
 )
 def test_a_prediction_says_which_rounding_it_is_for(flags, ending):

@@ -340,7 +340,7 @@ def test_a_quantized_checkpoint_is_warned_of_unless_its_layers_are_copied():
 def test_layers_that_keep_their_shape_are_not_said_to_misfit():
     hollow_checkpoint({"img_in": SQUARE, "vector_in.in_layer": SQUARE, "blocks.0.qkv": SQUARE})
     summary = quantplan("plan", "m.safetensors", "--type", "w4a8", "--family", "flux2").stdout
-    assert "Kept at 8 bits: 1 tensor " in summary and "Substitutions" not in summary
+    assert "Kept at 8 bits: 1 tensor " in summary and "Fallbacks" not in summary
 
 
 @pytest.mark.parametrize("types", ["w4a8,fp8", "fp8,w4a8"])

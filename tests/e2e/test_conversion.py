@@ -92,7 +92,7 @@ def test_compare_reports_what_it_cannot_pair():
     assert report["warning_ids"] == ["not-compared"] * 2
     assert "mine" in report["warnings"][0] and "yours" in report["warnings"][1]
     write_safetensors(b, {"w": noise(8, 4)})
-    assert "compare a model with a copy of itself" in quantplan("compare", a, b, status=1).stderr
+    assert "with a quantized copy of it" in quantplan("compare", a, b, status=1).stderr
     write_safetensors(b, {"v": noise(4, 8)})
     assert "no weights in common" in quantplan("compare", a, b, status=1).stderr
 

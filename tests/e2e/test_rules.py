@@ -95,7 +95,8 @@ def test_rows_that_do_not_divide_get_a_substitute_unless_a_rule_insists():
         ("Q5_0", 12 * 22, "Q4_K"),
         ("F16", 400, "Q4_K"),
     ]
-    assert "Substitutions: 2 tensors" in quantplan("plan", model).stdout
+    assert "Fallbacks: 2 tensors" in quantplan("plan", model).stdout
+    assert "raised to Q6_K or its fallback" in quantplan("plan", model, "--mix-ratio=1").stdout
     message = refusal("run", model, "--set", "ffn_up=Q4_K")
     assert UP in message and "rows of 96" in message
     assert message.endswith("fit: MXFP4, IQ4_NL, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, F16, BF16, F32")

@@ -83,7 +83,7 @@ static void report_substitutions(const Layout *layout)
         kept += layout->catalog->tensors[i].keeps_shape && layout_is_substitute(layout, i);
     size_t unfit = layout->substitutions - kept;
     if (unfit > 0)
-        console_line("Substitutions: %zu tensor%s whose rows do not fit the planned type's blocks",
+        console_line("Fallbacks: %zu tensor%s whose rows do not fit the planned type's blocks",
                      unfit, text_plural(unfit));
     if (kept > 0)
         console_line("Kept at 8 bits: %zu tensor%s by whose shape ComfyUI tells the architecture",
@@ -142,13 +142,22 @@ static void report_fit(const Layout *layout)
                      text_bytes(layout->fit.ram).text);
 }
 
+static bool mix_falls_back(const Layout *layout)
+{
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->choices[i].reason == REASON_RATIO && layout_is_substitute(layout, i))
+            return true;
+    return false;
+}
+
 /* The costs are those of one way of rounding, whatever the plan's method. */
 static void report_prediction(const Layout *layout)
 {
     bool by_importance = layout->target.format->takes_importance;
     ShortText own = {""};
     if (layout->method->run)
-        own = text_short(", before %s", plan_text(layout->plan, OPTION_METHOD));
+        own =
+            text_short(", without the gain of --method %s", plan_text(layout->plan, OPTION_METHOD));
     console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
                  budget_cost(layout, layout->costs),
                  by_importance ? "rounding with an importance matrix" : "round-to-nearest",
@@ -158,7 +167,7 @@ static void report_prediction(const Layout *layout)
 static void report_budget(const Layout *layout)
 {
     if (layout->budget)
-        console_line("Budget: %.2f%% of %s, chosen by %s",
+        console_line("Budget: the file takes %.2f%% of the %s allowed; types chosen by %s",
                      100 * (double)layout->bytes / (double)layout->budget,
                      text_bytes(layout->budget).text,
                      predicts(layout) ? "measured sensitivity" : "weight error and a prior");
@@ -293,9 +302,10 @@ void report_summary(const Layout *layout, const ErrorStats *stats)
     report_type_counts(layout);
     report_substitutions(layout);
     if (layout->mix_raised > 0)
-        console_line("Mixed ratio %g%%: %zu of %zu matrices raised to %s, for %s",
+        console_line("Mixed ratio %g%%: %zu of %zu matrices raised to %s%s, for %s",
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
-                     layout->mix_type->name, text_bytes(layout->mix_bytes).text);
+                     layout->mix_type->name, mix_falls_back(layout) ? " or its fallback" : "",
+                     text_bytes(layout->mix_bytes).text);
     report_budget(layout);
     report_method(layout);
     report_format(layout);

@@ -156,9 +156,9 @@ void expert_counts_report(const ExpertCounts *counts, GPtrArray *warnings)
     if (counts->starved > 0)
         warnings_add(warnings, "experts-saw-few-tokens",
                      "%" PRIu64 " of %" PRIu64 " experts' matrices saw too few tokens for GPTQ, so "
-                     "they are rounded to nearest, by importance or, for the %" PRIu64
-                     " that saw none, with equal weights; more --samples or more varied text may "
-                     "reach them",
+                     "they are rounded to nearest, and %" PRIu64
+                     " that saw none have no importance matrix either; more --samples or more "
+                     "varied text may reach them",
                      (uint64_t)counts->starved, (uint64_t)counts->quantized,
                      (uint64_t)counts->unreached);
 }

@@ -99,7 +99,7 @@ static ShortText obstacle_to_imatrix(const Layout *layout)
     const Catalog *catalog = layout->catalog;
     const Type *base = layout->preset->base;
     if (!layout->target.format->takes_importance)
-        return text_short("an importance matrix serves GGUF alone");
+        return text_short("an importance matrix is only for GGUF");
     if (!catalog->network)
         return text_short("quantplan cannot calibrate this model");
     if (!tokenizer_check(catalog->export, NULL))
@@ -166,7 +166,7 @@ bool layout_has_importance(const Layout *layout)
 static char *refuse_imatrix(const Layout *layout)
 {
     if (!layout->target.format->takes_importance)
-        return g_strdup("the imatrix method serves GGUF alone; use --method rtn");
+        return g_strdup("the imatrix method is only for GGUF; use --method rtn");
     g_autofree char *why = layout_why_not_run(layout);
     return why ? g_strdup_printf(
                      "%s. The imatrix method also takes a ready matrix, with --imatrix FILE", why)

@@ -216,7 +216,7 @@ static const char *ignored_by_method(const Layout *layout, OptionId option)
                                : "the method does not calibrate";
     }
     if (!layout->target.format->takes_importance)
-        return "an importance matrix serves GGUF alone";
+        return "an importance matrix is only for GGUF";
     return plan_method(plan) && !plan_method(plan)->makes_imatrix
                ? "the method uses no importance matrix"
                : NULL;

@@ -233,8 +233,8 @@ static void warn_of_unspent(Layout *layout, OptionId option, uint64_t limit, uin
     g_autofree char *citation = cite_budget(layout, option);
     warnings_add(layout->warnings, "budget-unspent", "%s leaves %s unspent, since %s", citation,
                  text_bytes(limit - spent).text,
-                 lossless ? "all that it may choose is lossless already"
-                          : "the types' steps allow no mix as good that is nearer to it");
+                 lossless ? "every tensor that it governs is already lossless"
+                          : "the steps between types are too coarse to fill it");
 }
 
 static const Costs *costs_of(const Layout *layout)
