@@ -312,6 +312,7 @@ def test_logits_are_those_of_transformers(name, tmp_path):
     assert_runs_alike(model, case, tmp_path / "old.gguf")
 
 
+@pytest.mark.usefixtures("in_scratch_folder")
 def test_a_yarn_ramp_that_no_gguf_holds_is_calibrated_for_other_formats(tmp_path, monkeypatch):
     """As Kimi K2 has it."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
