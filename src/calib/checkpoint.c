@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #define HEADER_TYPE "(taayv)"
-#define SUFFIX ".checkpoint"
+#define SUFFIX ".bookmark"
 #define DRAFT_SUFFIX ".draft"
 
 /* The next checkpoint is due after so many times as long as the last one took to save. */

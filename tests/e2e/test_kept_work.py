@@ -37,7 +37,7 @@ def flip_bit(path, offset):
 
 def stop_after_a_block(*command):
     assert attempt("run", *command, calls="rename", at=2, signal=KILL)[0] == -KILL
-    [checkpoint] = STAGE.glob("calibration/*.checkpoint")
+    [checkpoint] = STAGE.glob("calibration/*.bookmark")
     return checkpoint
 
 

@@ -26,7 +26,7 @@ def test_it_asks_before_discarding_more_than_a_minute(terminal, tmp_path, monkey
     model = tiny_llama().write(tmp_path / "m")
     earlier = ("--type=Q4_0", "--method=gptq", "--samples=1", "-o", tmp_path / "out.gguf")
     attempt("run", model, *earlier, calls="rename", at=2, signal=int(signal.SIGKILL))
-    [checkpoint] = tmp_path.glob("out.gguf.partial/calibration/*.checkpoint")
+    [checkpoint] = tmp_path.glob("out.gguf.partial/calibration/*.bookmark")
     later = checkpoint.stat().st_mtime + 300
     os.utime(checkpoint, (later, later))
 

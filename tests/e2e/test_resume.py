@@ -329,7 +329,7 @@ def test_calibration_keeps_its_finished_blocks(cache, make, flags, checkpoints):
     status, _ = attempt(
         "run", *plan, "-o", "out.gguf", calls="rename", at=checkpoints + 1, signal=KILL
     )
-    assert status == -KILL and list(STAGE.glob("calibration/*.checkpoint"))
+    assert status == -KILL and list(STAGE.glob("calibration/*.bookmark"))
     shutil.rmtree(cache, ignore_errors=True)
     done = quantplan("run", *plan, "-o", "out.gguf")
     assert "Calibration keeps 1 finished of 2 blocks" in done.stderr
