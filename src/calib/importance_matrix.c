@@ -250,7 +250,7 @@ static void count_experts(const Imatrix *imatrix, const Export *export, ImatrixC
     for (size_t i = 0; i < export->tensor_count; i++) {
         const ImatrixEntry *entry = imatrix_find(imatrix, export->tensors[i].name);
         const View *view = export->tensors[i].view;
-        if (entry && name_is_expert_stack(export->tensors[i].name)) {
+        if (entry && view->shape.rank == 3 && name_is_expert_stack(export->tensors[i].name)) {
             coverage->experts += view->shape.dims[0];
             coverage->unreached += entry->unreached;
         }

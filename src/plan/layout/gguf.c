@@ -14,7 +14,8 @@ static void warn_of_unreached_experts(Layout *layout)
     uint64_t experts = 0, unreached = 0;
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];
-        if (tensor->fixed_type || !name_is_expert_stack(tensor->name) ||
+        if (tensor->fixed_type || tensor->view->shape.rank < 3 ||
+            !name_is_expert_stack(tensor->name) ||
             layout->tensors[i].type->kind != TYPE_KIND_QUANTIZED)
             continue;
         const ImatrixEntry *entry = imatrix_find(layout->imatrix, tensor->name);
