@@ -138,8 +138,8 @@ static bool open_both(CompareRun *run, const Arguments *arguments, GError **erro
 static Sequences *read_held_out(const Export *export, size_t max_count, bool stated,
                                 GPtrArray *warnings, GError **error)
 {
-    size_t end = CORPUS_SAMPLES + MIN(max_count, MAX_WINDOWS);
-    g_autoptr(Sequences) all = corpus_read_some(export, NULL, end, warnings, error);
+    g_autoptr(Sequences) all =
+        corpus_read_some(export, NULL, CORPUS_SAMPLES + max_count, warnings, error);
     if (!all)
         return NULL;
     if (all->count <= CORPUS_SAMPLES) {
