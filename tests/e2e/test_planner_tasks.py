@@ -168,10 +168,10 @@ def test_grouping_by_role_and_sorting_find_the_largest_and_the_worst(planner):
 def test_a_trade_off_is_adopted_and_shown_against_the_pinned_plan(planner):
     planner.resize(160, 48)
     planner.press("2", "p")
-    errors = {name: planned("--type", name, "--measure")["mean_nmse"] for name in ("Q6_K", "Q4_1")}
-    rows = [
-        re.compile(rf" {name} .* ~?{100 * math.sqrt(e):.2f}"[:-1]) for name, e in errors.items()
-    ]
+    # The table gives the errors of RTN, whatever the plan's method.
+    flags = ("--method", "rtn", "--measure")
+    errors = {name: planned("--type", name, *flags)["mean_nmse"] for name in ("Q6_K", "Q4_1")}
+    rows = [re.compile(rf" {name} +\S+ MiB +\S+ +{shown_error(e)}") for name, e in errors.items()]
     planner.wait_for(*rows, "◆ Q4_K_M", "Pinned", "Error against size", "Q2_K_S", "F32")
     # In the table, since the plot's labels come and go with the measurements.
     planner.click(re.compile(r"Q4_1 +[\d.]+ MiB"))
