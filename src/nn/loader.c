@@ -38,6 +38,13 @@ float hparam_real(Graph *graph, const char *key, double absent)
     return (float)value;
 }
 
+bool hparam_flag(const Graph *graph, const char *key, bool absent)
+{
+    const GgufMetadata *metadata = graph_network(graph)->export->metadata;
+    g_autofree char *full = gguf_arch_key(metadata, key);
+    return gguf_get_bool(metadata, full, absent);
+}
+
 float hparam_multiplier(Graph *graph, const char *key, float absent)
 {
     /* llama.cpp takes 0 to mean that there is none. */

@@ -21,6 +21,7 @@ void graph_complain(Graph *graph, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* The block's hyperparameters, by llama.cpp's keys without the architecture's name. */
 size_t hparam_count(Graph *graph, const char *key, size_t absent, size_t min, size_t max);
 float hparam_real(Graph *graph, const char *key, double absent);
+bool hparam_flag(const Graph *graph, const char *key, bool absent);
 /* Granite's multipliers, in the architectures that have the option "multipliers". */
 float hparam_multiplier(Graph *graph, const char *key, float absent);
 

@@ -32,6 +32,8 @@ static void read_hparams(Network *network, Graph *graph)
                                                            : "attention.layer_norm_rms_epsilon",
                     NAN);
     network->logit_scale = 1 / hparam_multiplier(graph, "logit_scale", 1);
+    if (arch_flag(graph, "scaled_logits"))
+        network->logit_scale = hparam_real(graph, "logit_scale", NAN);
     network->logit_cap =
         hparam_real(graph, "final_logit_softcapping", arch_number(graph, "logit_cap"));
 }

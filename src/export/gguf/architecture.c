@@ -94,6 +94,20 @@ static bool is_full_attention(const Architecture *architecture, uint32_t block, 
                  : (block + 1) % settings_count(config, member_text(rule, "period")) == 0;
 }
 
+/* The selected block's entry in a list of flags, which may be written as 0 and 1. A multi-token
+ * head is like the last block. */
+static bool is_listed_for_block(const Architecture *architecture, const char *key)
+{
+    JsonSettings *config = architecture->config;
+    uint32_t count = main_block_count(architecture);
+    const json_t *entry =
+        json_array_get(settings_get(config, key), MIN(settings_count(config, "block"), count) - 1);
+    if (!json_is_integer(entry) && !json_is_boolean(entry))
+        settings_refuse(config, key, "it must have 0 or 1 for each of the %u layers; correct it",
+                        count);
+    return json_is_true(entry) || json_integer_value(entry) != 0;
+}
+
 static void apply_block_settings(const Architecture *architecture)
 {
     JsonSettings *config = architecture->config;
@@ -101,7 +115,9 @@ static void apply_block_settings(const Architecture *architecture)
     json_t *rule;
     json_array_foreach (architecture_part(architecture, "block_settings"), i, rule) {
         bool holds = settings_hold(config, member_text(rule, "when"));
-        const char *formula = member_text(rule, "count");
+        const char *formula = member_text(rule, "count"), *list = member_text(rule, "list");
+        if (list && settings_get_typed(config, list, JSON_ARRAY))
+            holds = is_listed_for_block(architecture, list);
         if (!formula || holds)
             json_object_set_new(config->values, member_text(rule, "key"),
                                 formula ? json_integer(settings_count(config, formula))
@@ -191,8 +207,13 @@ static JsonSettings *read_config(const Model *model, const json_t *description)
             json_object_set_new(values, "tie_word_embeddings", json_true());
     }
 
-    size_t i;
+    const char *older;
     json_t *key;
+    json_object_foreach (json_object_get(description, "renamed_keys"), older, key)
+        if (settings_get(config, older))
+            json_object_set(values, json_string_value(key), settings_get(config, older));
+
+    size_t i;
     json_array_foreach (json_object_get(description, "unread_keys"), i, key)
         json_object_del(values, json_string_value(key));
     json_array_foreach (json_object_get(description, "zero_is_none"), i, key) {

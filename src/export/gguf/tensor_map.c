@@ -63,6 +63,11 @@ static const View *transformed(const TensorMapping *mapping, const ExportTensor 
         return export_keep(
             export,
             view_new_interleaved(view, settings_count(mapping->architecture->config, "head_dim")));
+    if (strcmp(transform, "qkv_by_head") == 0) {
+        size_t heads = settings_count(mapping->architecture->config, "num_attention_heads");
+        HeadTiling tiling = {3 * heads, heads, view->rows / (3 * heads), false};
+        return export_keep(export, view_new_tiled(view, tiling));
+    }
 
     g_assert(strcmp(transform, "transpose") == 0);
     if (view->rows <= VIEW_MAX_COLUMNS)
@@ -221,6 +226,21 @@ static bool resolve_tie(TensorMapping *mapping, bool pools, bool *tied, GError *
     return true;
 }
 
+/* In some architectures llama.cpp wants an output layer even where it is the embedding. */
+static void add_embedding_as_output(const TensorMapping *mapping)
+{
+    Export *export = mapping->export;
+    const json_t *rule =
+        json_object_get(architecture_part(mapping->architecture, "tensors"), GGUF_OUTPUT);
+    for (size_t i = 0; !export->only_to_run && i < export->tensor_count; i++)
+        if (g_str_equal(export->tensors[i].name, GGUF_EMBEDDING))
+            export_add_tensor(export,
+                              (ExportTensor){.source_name = export_keep(
+                                                 export, g_strdup(member_text(rule, "source"))),
+                                             .name = GGUF_OUTPUT,
+                                             .view = export->tensors[i].view});
+}
+
 static void warn_of_vision_and_audio(Export *export, size_t tensors, uint64_t weights,
                                      bool has_audio)
 {
@@ -330,6 +350,8 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const M
             return false;
     }
     drop_marked_block(&mapping);
+    if (tied && json_is_true(architecture_part(architecture, "never_tied")))
+        add_embedding_as_output(&mapping);
     return settings_ok(architecture->config, error) && check_unclaimed(&mapping, error);
 }
 

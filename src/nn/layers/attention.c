@@ -48,11 +48,23 @@ static AttentionOptions read_options(Graph *graph)
     return options;
 }
 
+/* Some architectures leave RoPE out of certain blocks (NoPE; Kazemnejad et al. 2023). */
+static bool block_has_rope(const Graph *graph, const AttentionOptions *options)
+{
+    size_t period = (size_t)arch_number(graph, "no_rope_period");
+    if (period > 0 && (graph->block + 1) % period == 0)
+        return false;
+    return options->window > 0 || !arch_flag(graph, "rope_only_in_windows");
+}
+
 static Node *norm_and_rope(Graph *graph, const char *norm_name, Node *x, size_t n_head,
                            const AttentionOptions *options)
 {
+    size_t norm_dim = arch_flag(graph, "qk_norm_across_heads") ? x->width : options->key_dim;
     if (graph_find(graph, text_short("%s.weight", norm_name).text))
-        x = head_norm(graph, norm_name, x, options->key_dim);
+        x = head_norm(graph, norm_name, x, norm_dim);
+    if (!block_has_rope(graph, options))
+        return x;
     return op_rope(graph, x, n_head, options->window ? ROPE_SLIDING : ROPE_FULL);
 }
 
@@ -123,4 +135,15 @@ Node *layer_attention(Graph *graph, Node *x)
     if (gate)
         heads = op_mul(graph, heads, op_sigmoid(graph, gate));
     return op_linear(graph, "attn_output", heads, x->width);
+}
+
+/* GPT-J's parallel block: attention(norm(x)) + mlp(norm(x)), where x is the residual. The two share
+ * one norm unless the model has a second. */
+Node *layer_attention_beside_mlp(Graph *graph, Node *x)
+{
+    Node *normed = norm(graph, "attn_norm", x);
+    Node *attended = layer_attention(graph, normed);
+    if (graph_find(graph, "ffn_norm.weight"))
+        normed = norm(graph, "ffn_norm", x);
+    return op_add(graph, attended, layer_mlp(graph, normed));
 }

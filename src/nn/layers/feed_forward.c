@@ -51,7 +51,8 @@ static RouteOptions route_options(Graph *graph)
 {
     enum { GATING_UNSTATED, GATING_SOFTMAX, GATING_SIGMOID };
     const Network *network = graph_network(graph);
-    RouteOptions options = {network->n_expert_used, .normalized = true, .scale = 1,
+    RouteOptions options = {network->n_expert_used, .scale = 1,
+                            .normalized = !arch_flag(graph, "unnormalized_router"),
                             .expert_scales = "ffn_down_exps.scale"};
     if (!arch_flag(graph, "stated_router"))
         return options;
@@ -61,12 +62,12 @@ static RouteOptions route_options(Graph *graph)
     /* llama.cpp knows the first GGUFs of GLM-4.7-Flash, which lack the key, by their vocabulary. */
     if (gating == GATING_UNSTATED)
         options.sigmoid =
+            arch_flag(graph, "sigmoid_router") ||
             arch_number(graph, "vocabulary_with_sigmoid_router") == (double)network->n_vocab;
     options.bias = "exp_probs_b.bias";
     options.n_group = hparam_count(graph, "expert_group_count", 0, 0, network->n_expert);
     options.n_group_used = hparam_count(graph, "expert_group_used_count", 0, 0, options.n_group);
-    g_autofree char *norm_key = gguf_arch_key(network->export->metadata, "expert_weights_norm");
-    options.normalized = gguf_get_bool(network->export->metadata, norm_key, false);
+    options.normalized = hparam_flag(graph, "expert_weights_norm", false);
     float scale = hparam_real(graph, "expert_weights_scale", 0);
     options.scale = scale > 0 ? scale : 1;
     return options;

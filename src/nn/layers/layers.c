@@ -7,6 +7,7 @@ Layer *layer_named(const char *name)
         Layer *layer;
     } layers[] = {
         {"attention", layer_attention},
+        {"attention_beside_mlp", layer_attention_beside_mlp},
         {"latent_attention", layer_latent_attention},
         {"gated_delta_net", layer_gated_delta_net},
         {"mlp", layer_mlp},
@@ -29,6 +30,8 @@ bool block_has(Graph *graph, const char *condition)
         return graph_attention(graph)->attention == ATTENTION_LINEAR;
     if (g_str_equal(condition, "per_layer_input"))
         return hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM) > 0;
+    if (g_str_equal(condition, "parallel_residual"))
+        return hparam_flag(graph, "use_parallel_residual", false);
     g_error("a description in data/ names the condition %s", condition);
 }
 

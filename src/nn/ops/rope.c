@@ -44,6 +44,8 @@ void rope_read(Graph *graph, Rope ropes[ROPE_KINDS])
 
     /* Where sliding windows have a base of their own, they are not scaled. */
     double sliding_base = arch_number(graph, "window_rope_base");
+    if (arch_flag(graph, "unscaled_windows"))
+        sliding_base = full->base;
     *sliding = *full;
     if (sliding_base > 0)
         *sliding = (Rope){.interleaved = full->interleaved,
