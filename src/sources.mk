@@ -262,6 +262,7 @@ libengine_a_SOURCES += \
 	src/nn/layers/attention.c \
 	src/nn/layers/feed_forward.c \
 	src/nn/layers/gated_delta_net.c \
+	src/nn/layers/indexer.c src/nn/layers/indexer.h \
 	src/nn/layers/latent_attention.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
 	src/nn/loader.c src/nn/loader.h \
@@ -270,6 +271,7 @@ libengine_a_SOURCES += \
 	src/nn/matmul.c src/nn/matmul.h \
 	src/nn/network.c src/nn/network.h \
 	src/nn/ops/attention.c \
+	src/nn/ops/indexer.c \
 	src/nn/ops/linear.c \
 	src/nn/ops/op.h \
 	src/nn/ops/ops.h \

@@ -6,6 +6,7 @@
  *
  *     dV += Pᵀ dY        dQ += dS K        dK += dSᵀ Q
  *
+ * The mask hides later keys, those before a window, and those that an indexer did not select.
  * Queries go in tiles, and P is computed again for the backward pass, so that no square of
  * positions is ever held. */
 #include "nn/matmul.h"
@@ -31,7 +32,7 @@ typedef struct {
 /* The node's input that holds the values. */
 static size_t value_input(const OpCall *call)
 {
-    return call->x[2] ? 2 : 1;
+    return call->node->cache.value_dim ? 2 : 1;
 }
 
 /* A sequence's cache has a row for each position: the keys of all heads, then their values. */
@@ -60,12 +61,12 @@ static AttentionHead head_of(const OpCall *call, size_t sequence, size_t index)
                           y_offset};
     if (call->cache) {
         head.k = head.v = cache_of(call, sequence);
-        head.v.values += call->x[2] ? options->n_head_kv * options->key_dim : 0;
+        head.v.values += value_input(call) == 2 ? options->n_head_kv * options->key_dim : 0;
     }
     size_t kv_head = index / (options->n_head / options->n_head_kv);
     head.q.values += index * options->key_dim;
     head.k.values += kv_head * options->key_dim;
-    head.v.values += kv_head * (call->x[2] ? options->value_dim : options->key_dim);
+    head.v.values += kv_head * (value_input(call) == 2 ? options->value_dim : options->key_dim);
     return head;
 }
 
@@ -101,6 +102,19 @@ static bool multiply_pairs(AttentionTile tile, Operand a, Operand b, size_t dim,
     return matmul_here(&product, error);
 }
 
+/* `query` counts from the head's first, and `scores` from `first_key`. */
+static void mask_unselected(const AttentionHead *head, size_t query, size_t first_key,
+                            float *scores)
+{
+    const OpCall *call = head->call;
+    if (!head->options->selection)
+        return;
+    size_t top_k = head->options->selection->width;
+    size_t token = head->y_offset / call->node->width + query;
+    selection_mask_scores(call->x[value_input(call) + 1] + token * top_k, top_k,
+                          head->options->pool, call->n_past + query, first_key, scores);
+}
+
 /* P, as [queries, keys]. `cap_slopes` is NULL, or gets the derivatives of the cap. */
 static bool find_probabilities(const AttentionHead *head, AttentionTile tile, float *p,
                                float *cap_slopes, GError **error)
@@ -119,6 +133,7 @@ static bool find_probabilities(const AttentionHead *head, AttentionTile tile, fl
         size_t position = head->call->n_past + tile.first_query + i;
         size_t begin = first_key_of(head->options, position) - tile.first_key;
         size_t end = position + 1 - tile.first_key;
+        mask_unselected(head, tile.first_query + i, tile.first_key, row);
         kernels->softmax(row + begin, end - begin, scale, cap);
         floats_zero(row, begin);
         floats_zero(row + end, tile.keys - end);
@@ -166,8 +181,10 @@ static bool forward_token(void *context, size_t sequence, unsigned worker G_GNUC
             p[h * keys + i] =
                 kernels->dot(heads[h].q.values, from_row(heads[h].k, first_key + i, false).values,
                              options->key_dim);
-    for (size_t h = 0; h < options->n_head; h++)
+    for (size_t h = 0; h < options->n_head; h++) {
+        mask_unselected(&heads[h], 0, first_key, p + h * keys);
         kernels->softmax(p + h * keys, keys, options->scale, options->cap);
+    }
     floats_zero(call->y + sequence * call->node->width, call->node->width);
     for (size_t i = 0; i < keys; i++)
         for (size_t h = 0; h < options->n_head; h++)
@@ -276,7 +293,7 @@ static const Node *attention_source(const Node *node, uint32_t *column)
     const AttentionOptions *options = node->options;
     size_t kv_head = *column / options->value_dim / (options->n_head / options->n_head_kv);
     *column = (uint32_t)(kv_head * options->value_dim + *column % options->value_dim);
-    return node->inputs[2];
+    return node->cache.value_dim ? node->inputs[2] : NULL;
 }
 
 const Op OP_ATTENTION = {.forward = attention_forward,
@@ -288,6 +305,7 @@ const Op OP_ATTENTION = {.forward = attention_forward,
 Node *op_attention(Graph *graph, Node *q, Node *k, Node *v, AttentionOptions options)
 {
     Node node = {&OP_ATTENTION, .inputs = {q, k, v}, options.n_head * options.value_dim};
+    node.inputs[v ? 3 : 2] = options.selection;
     node.cache = (CacheShape){options.n_head_kv, options.key_dim, v ? options.value_dim : 0,
                               options.window, .owner = options.cache_owner};
     return graph_add(graph, node, &options, sizeof options);

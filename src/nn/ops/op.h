@@ -57,7 +57,12 @@ struct Op {
 
 /* The rows that code outside their own files tells apart. */
 extern const Op OP_INPUT, OP_LINEAR, OP_ROUTER_LINEAR, OP_EXPERT_LINEAR, OP_NORM, OP_ACTIVATION,
-    OP_SLICE, OP_DISPATCH, OP_ATTENTION, OP_DELTA_RULE;
+    OP_SLICE, OP_DISPATCH, OP_ATTENTION, OP_DELTA_RULE, OP_SELECT_KEYS;
+
+/* Sets to -infinity a token's scores for the keys, from `first_key` on, of the whole pools that its
+ * row of op_select_keys leaves out. */
+void selection_mask_scores(const float *selection, size_t top_k, size_t pool, size_t position,
+                           size_t first_key, float *scores);
 
 /* Whether a node's gradient starts from what later graphs left in its slot, and not from zero. */
 static inline bool node_gradient_is_loaded(const Node *node)

@@ -56,10 +56,26 @@ Node *op_concat(Graph *graph, Node *a, Node *b, size_t n_head);
 Node *op_rope(Graph *graph, Node *x, size_t n_head, RopeKind kind);
 
 typedef struct {
+    size_t n_head;
+    size_t pool;  /* the consecutive tokens that share one key, which is in the last one's row */
+    size_t top_k; /* the pools that are chosen */
+} IndexerOptions;
+
+#define NO_POOL (-1.0F)
+
+/* Chooses pools of earlier tokens for sparse attention. Its value is their numbers, and then
+ * NO_POOL: [top_k].  q: [n_head, k->width], weights: [n_head], or NULL for ones */
+Node *op_select_keys(Graph *graph, Node *q, Node *k, Node *weights, IndexerOptions options);
+
+typedef struct {
     size_t n_head, n_head_kv, key_dim, value_dim;
     size_t window;    /* how many tokens one attends to, itself included; 0 for all before it */
     float scale, cap; /* of the scores; the cap is 0 for none */
     const Node *cache_owner; /* NULL, or the earlier block's attention that has the same k and v */
+    /* NULL, or the value of op_select_keys. A token then attends only to those pools, of `pool`
+     * tokens each, and to the tokens after the last whole pool. It cannot go with a cap. */
+    const Node *selection;
+    size_t pool;
 } AttentionOptions;
 
 /* Causal attention.  q: [n_head, key_dim], k: [n_head_kv, key_dim], v: [n_head_kv, value_dim].
